@@ -1,0 +1,232 @@
+/* EMLIO: streams training data from near or distant storage into tensors.
+ *
+ * Conventions
+ * - A call that can fail returns a status and, on failure, fills `err` (which may be NULL).
+ * - `options` is NULL or a NULL-terminated list of "key=value" strings, so that new options keep
+ *   the ABI. An unknown key is EMLIO_EINVAL. docs/c-api.md lists them all.
+ * - Structs that the library hands out by pointer may gain members at the end.
+ * - The library never exits, prints or changes a signal handler. Its threads block all signals.
+ */
+#ifndef EMLIO_H
+#define EMLIO_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#ifndef EMLIO_API
+#define EMLIO_API __attribute__((visibility("default")))
+#endif
+
+#define EMLIO_VERSION "0.1.0"
+
+/* The version of the library that is running. */
+EMLIO_API const char *emlio_version(void);
+
+/* Frees text that a call returned through a `char **`. */
+EMLIO_API void emlio_free(char *text);
+
+/* ---- Errors and events ---------------------------------------------------------------------- */
+
+typedef enum emlio_status {
+    EMLIO_OK = 0,
+    EMLIO_END = 1,       /* not a failure: the pass has no more batches */
+    EMLIO_EINVAL = 2,    /* a wrong argument, field or saved state */
+    EMLIO_EDATA = 3,     /* damaged or changed data */
+    EMLIO_ESOURCE = 4,   /* a path or daemon that cannot be reached */
+    EMLIO_EAUTH = 5,     /* a daemon refused the token */
+    EMLIO_ENOMEM = 6,    /* no memory, thread or descriptor is left */
+    EMLIO_ESTATE = 7,    /* a call that cannot be answered at this point */
+    EMLIO_ECANCELED = 8, /* the watch asked to stop */
+} emlio_status;
+
+typedef struct emlio_error {
+    emlio_status status;
+    char message[2044]; /* one line of UTF-8; unprintable bytes in names appear as \xNN */
+} emlio_error;
+
+typedef enum emlio_event_kind {
+    EMLIO_EVENT_WAITING = 0,  /* sent about ten times a second while a call blocks */
+    EMLIO_EVENT_PROGRESS = 1, /* the same, while `done` of `total` shards are being indexed */
+    EMLIO_EVENT_INFO = 2,
+    EMLIO_EVENT_WARNING = 3,
+} emlio_event_kind;
+
+typedef struct emlio_event {
+    emlio_event_kind kind;
+    const char *text; /* one printable line; empty for EMLIO_EVENT_WAITING */
+    uint64_t done, total;
+} emlio_event;
+
+/* Receives a call's log lines and progress, on the calling thread. Returning false from a waiting
+ * or progress event ends the call with EMLIO_ECANCELED. `notify` must not call the object that it
+ * watches. A watch may be NULL. */
+typedef struct emlio_watch {
+    bool (*notify)(void *context, const emlio_event *event);
+    void *context;
+} emlio_watch;
+
+/* ---- Fields and batches --------------------------------------------------------------------- */
+
+/* One column of every batch. */
+typedef struct emlio_field {
+    const char *kind; /* image, crop, size, label, bytes, record, index, key or valid */
+    const char *name; /* the TFRecord feature or tar extension; NULL for the kind's default */
+    const char *const *options;
+} emlio_field;
+
+/* Checks a field's kind and options without a dataset. */
+EMLIO_API emlio_status emlio_field_check(const emlio_field *field, emlio_error *err);
+
+typedef enum emlio_dtype {
+    EMLIO_UINT8 = 0,
+    EMLIO_FLOAT16 = 1,
+    EMLIO_FLOAT32 = 2,
+    EMLIO_FLOAT64 = 3,
+    EMLIO_INT64 = 4,
+    EMLIO_BOOL = 5,
+} emlio_dtype;
+
+/* Writable memory in C order. */
+typedef struct emlio_array {
+    void *data;
+    emlio_dtype dtype;
+    int ndim;
+    const int64_t *shape;
+} emlio_array;
+
+typedef enum emlio_column_kind {
+    EMLIO_COLUMN_DENSE = 0, /* one array, whose first axis is the sample */
+    EMLIO_COLUMN_LIST = 1,  /* one array for each sample */
+    EMLIO_COLUMN_TEXT = 2,  /* one uint8 array for each sample, holding a name */
+} emlio_column_kind;
+
+typedef struct emlio_batch emlio_batch;
+typedef struct emlio_column emlio_column;
+
+/* A batch and its columns may outlive their loader, and may be released on any thread. */
+EMLIO_API size_t emlio_batch_size(const emlio_batch *batch);
+/* The column of field number `field`, valid until the batch is freed unless it is retained. */
+EMLIO_API emlio_column *emlio_batch_column(const emlio_batch *batch, size_t field);
+EMLIO_API void emlio_batch_free(emlio_batch *batch);
+
+EMLIO_API emlio_column_kind emlio_column_kind_of(const emlio_column *column);
+/* Array 0 of a dense column; otherwise the array of sample `i`. NULL past the end. */
+EMLIO_API const emlio_array *emlio_column_array(const emlio_column *column, size_t i);
+/* Keeps one column, and no other, alive after its batch. */
+EMLIO_API void emlio_column_retain(emlio_column *column);
+EMLIO_API void emlio_column_release(emlio_column *column);
+
+/* ---- Datasets: safe to use from several threads --------------------------------------------- */
+
+typedef struct emlio_dataset emlio_dataset;
+
+typedef struct emlio_names {
+    size_t count;
+    const char *const *items;
+} emlio_names;
+
+typedef struct emlio_dataset_info {
+    const char *format; /* "tfrecord", "tar" or "folder"; "mixed" for a list of several */
+    uint64_t samples, shards, bytes;
+    uint64_t ignored;        /* files that were passed over */
+    uint64_t indexed;        /* shards whose index was built, not reused, when it was opened */
+    const char *fingerprint; /* the same for every copy of the data, by every route */
+    emlio_names fields, classes, shard_names;
+    emlio_names warnings;
+    emlio_names datasets; /* all that the daemon offers to this token; none for a path */
+} emlio_dataset_info;
+
+/* Opens `sources`, a NULL-terminated list of paths, patterns and emlio:// URLs, joined in order.
+ * Options: token, timeout, index_dir. */
+EMLIO_API emlio_status emlio_dataset_open(const char *const *sources, const char *const *options,
+                                          const emlio_watch *watch, emlio_dataset **dataset,
+                                          emlio_error *err);
+/* Valid until the dataset is closed. */
+EMLIO_API const emlio_dataset_info *emlio_dataset_describe(const emlio_dataset *dataset);
+/* Reads one sample as a batch of one. Random draws are those of seed 0 and epoch 0. */
+EMLIO_API emlio_status emlio_dataset_read(emlio_dataset *dataset, uint64_t sample,
+                                          const emlio_field *fields, size_t field_count,
+                                          const emlio_watch *watch, emlio_batch **batch,
+                                          emlio_error *err);
+/* Loaders made from the dataset keep working. */
+EMLIO_API void emlio_dataset_close(emlio_dataset *dataset);
+
+/* ---- Loaders: one thread at a time, but emlio_loader_stats from any ------------------------- */
+
+typedef struct emlio_loader emlio_loader;
+
+/* Options: shuffle, seed, rank, world_size, drop_last, ordered, threads, prefetch_bytes, on_error,
+ * max_errors, timeout. Nothing is fetched before the first batch is asked for. */
+EMLIO_API emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size,
+                                         const emlio_field *fields, size_t field_count,
+                                         const char *const *options, emlio_loader **loader,
+                                         emlio_error *err);
+EMLIO_API void emlio_loader_close(emlio_loader *loader);
+
+/* Reads torchrun's, Open MPI's or Slurm's variables. `launcher` becomes the name of the one found,
+ * or NULL, with rank 0 of 1. A loader without ranks calls this when it first needs them. */
+EMLIO_API emlio_status emlio_launcher_ranks(uint32_t *rank, uint32_t *world_size,
+                                            const char **launcher, emlio_error *err);
+/* Gives ranks to a loader that was opened without them. To change them later is EMLIO_EINVAL. */
+EMLIO_API emlio_status emlio_loader_set_ranks(emlio_loader *loader, uint32_t rank,
+                                              uint32_t world_size, emlio_error *err);
+/* This rank's batches and samples (padding included) in a whole epoch. Either may be NULL. */
+EMLIO_API emlio_status emlio_loader_length(emlio_loader *loader, uint64_t *batches,
+                                           uint64_t *samples, emlio_error *err);
+
+/* The next batch of the running pass; if none is running, the next pass begins. After a pass's last
+ * batch comes one EMLIO_END. A failure consumes nothing: the next call tries that batch again. */
+EMLIO_API emlio_status emlio_loader_next(emlio_loader *loader, const emlio_watch *watch,
+                                         emlio_batch **batch, emlio_error *err);
+/* A copy of the batch that is next, in this pass or the one after. Consumes nothing. */
+EMLIO_API emlio_status emlio_loader_peek(emlio_loader *loader, const emlio_watch *watch,
+                                         emlio_batch **batch, emlio_error *err);
+/* Leaves the running pass, if there is one. Its epoch is used up. */
+EMLIO_API void emlio_loader_end_pass(emlio_loader *loader);
+/* Makes the next pass `epoch` from its start, or from a loaded and unused position within it. */
+EMLIO_API void emlio_loader_set_epoch(emlio_loader *loader, uint64_t epoch);
+/* The epoch of the latest pass and the batches it has delivered; after EMLIO_END, set_epoch or
+ * load_state, those of the coming pass. Either may be NULL. */
+EMLIO_API void emlio_loader_position(const emlio_loader *loader, uint64_t *epoch, uint64_t *step);
+
+/* State is a small JSON object, the same on every rank. Loading it ends the running pass. */
+EMLIO_API emlio_status emlio_loader_save_state(const emlio_loader *loader, char **json,
+                                               emlio_error *err);
+EMLIO_API emlio_status emlio_loader_load_state(emlio_loader *loader, const char *json,
+                                               emlio_error *err);
+/* A JSON object of counters since the loader was opened. */
+EMLIO_API emlio_status emlio_loader_stats(emlio_loader *loader, char **json, emlio_error *err);
+
+/* ---- Servers -------------------------------------------------------------------------------- */
+
+typedef struct emlio_server emlio_server;
+
+typedef struct emlio_export {
+    const char *name;
+    const char *const *sources; /* NULL-terminated paths and patterns */
+} emlio_export;
+
+/* Listens at once and indexes in the background. `log` is copied, and receives info and warning
+ * events from any of the server's threads until it stops.
+ * Options: listen, token_file, allow_anonymous, threads, index_dir. */
+EMLIO_API emlio_status emlio_server_start(const emlio_export *exports, size_t export_count,
+                                          const char *const *options, const emlio_watch *log,
+                                          emlio_server **server, emlio_error *err);
+/* Waits until every dataset is indexed, or one of them has failed. */
+EMLIO_API emlio_status emlio_server_wait_ready(emlio_server *server, const emlio_watch *watch,
+                                               emlio_error *err);
+/* "HOST:PORT", with the port that was bound. */
+EMLIO_API const char *emlio_server_address(const emlio_server *server);
+/* Closes every connection, joins the threads and frees the server. */
+EMLIO_API void emlio_server_stop(emlio_server *server);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,23 @@
+/* Monotonic time, in nanoseconds. */
+#ifndef EMLIO_BASE_CLOCK_H
+#define EMLIO_BASE_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+#define EMLIO_MS ((int64_t)1000000)
+#define EMLIO_SECOND ((int64_t)1000000000)
+
+static inline int64_t emlio_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * EMLIO_SECOND + now.tv_nsec;
+}
+
+static inline double emlio_seconds(int64_t nanoseconds)
+{
+    return (double)nanoseconds / 1e9;
+}
+
+#endif

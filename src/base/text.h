@@ -1,0 +1,25 @@
+/* Small string helpers. */
+#ifndef EMLIO_BASE_TEXT_H
+#define EMLIO_BASE_TEXT_H
+
+#include "base/error.h"
+
+/* Copies `text` as one line of valid UTF-8, cut to fit. Control characters and stray bytes become
+ * \xNN, so that a name cannot forge a log line or steer a terminal. */
+void emlio_text_printable(char *out, size_t capacity, const char *text);
+
+/* A new string for free(), or NULL. */
+char *emlio_text_format(const char *format, ...) EMLIO_PRINTF(1, 2);
+
+/* "folder/name" as a new string; just the one if the other is empty. */
+char *emlio_text_join_path(const char *folder, const char *name);
+
+/* The part after the last slash. */
+const char *emlio_text_basename(const char *path);
+
+bool emlio_text_starts(const char *text, const char *prefix);
+
+/* Whether `text` ends, in any case, with one of the NULL-terminated `suffixes`. */
+bool emlio_text_ends_any(const char *text, const char *const *suffixes);
+
+#endif

@@ -1,0 +1,50 @@
+/* Encoded bytes in, pixels out: decode, crop, resize, flip and normalise in one pass. */
+#ifndef EMLIO_IMAGE_IMAGE_H
+#define EMLIO_IMAGE_IMAGE_H
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "plan/draws.h"
+
+/* What an image field asks for. Immutable, so threads may share it. */
+typedef struct emlio_image_spec emlio_image_spec;
+
+/* Options: size, crop, resize, max_size, scale, ratio, flip, interpolation, mean, std, dtype,
+ * layout, mode, exif. One that cannot apply is EMLIO_EINVAL. */
+emlio_status emlio_image_spec_new(const char *const *options, emlio_image_spec **spec,
+                                  emlio_error *err);
+void emlio_image_spec_free(emlio_image_spec *spec);
+emlio_dtype emlio_image_spec_dtype(const emlio_image_spec *spec);
+bool emlio_image_spec_exif(const emlio_image_spec *spec);
+/* Sets `shape` and returns true if every output has the same one. */
+bool emlio_image_spec_shape(const emlio_image_spec *spec, int64_t shape[3]);
+
+/* What one output shows of one image. */
+typedef struct emlio_view {
+    int32_t source_height, source_width;
+    float crop[4]; /* top, left, height and width in source pixels, before flipping */
+    bool flipped;
+    int64_t shape[3]; /* of the output, in the spec's layout */
+} emlio_view;
+
+/* Works out a view from an image's size and a key from emlio_draw_view_key. EMLIO_EDATA if the
+ * output would be empty or absurdly large. */
+emlio_status emlio_image_view(const emlio_image_spec *spec, uint64_t view_key, int32_t height,
+                              int32_t width, emlio_view *view, emlio_error *err);
+
+/* Decoders and scratch memory, kept from one image to the next. One thread at a time. */
+typedef struct emlio_imager emlio_imager;
+
+emlio_imager *emlio_imager_new(void);
+void emlio_imager_free(emlio_imager *imager);
+
+/* Recognises an image by content and reads its size, after EXIF rotation if `exif`. Borrows
+ * `encoded` until the next open. Bad bytes are EMLIO_EDATA, saying what they really are. */
+emlio_status emlio_imager_open(emlio_imager *imager, emlio_span encoded, bool exif, int32_t *height,
+                               int32_t *width, emlio_error *err);
+
+/* Writes the view of the open image to `out`, and nothing past it. At most once for each open. */
+emlio_status emlio_imager_render(emlio_imager *imager, const emlio_image_spec *spec,
+                                 const emlio_view *view, void *out, emlio_error *err);
+
+#endif

@@ -1,0 +1,15 @@
+# Each test_*.c is one cmocka program. Other C files beside them are shared helpers.
+
+find_library(CMOCKA_LIBRARY cmocka REQUIRED)
+
+file(GLOB programs CONFIGURE_DEPENDS unit/test_*.c integration/test_*.c)
+file(GLOB helpers CONFIGURE_DEPENDS support/*.c)
+
+foreach(source ${programs})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source} ${helpers})
+  target_include_directories(${name} PRIVATE .)
+  target_link_libraries(${name} PRIVATE emlio_core ${CMOCKA_LIBRARY})
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+endforeach()
