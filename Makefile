@@ -1,0 +1,84 @@
+# Every target first installs what it needs and lacks: Debian packages, and Python ones in .venv.
+#
+#   make demo [DATA=dir]   start a daemon, then stream and decode an epoch
+#   make build             build/release/emlio, libemlio, and `import emlio` in .venv
+#   make test [ARGS=...]   every test; ARGS go to pytest
+#   make quick [ARGS=...]  the tests that are not marked slow
+#   make lint              clang-format, clang-tidy, ruff and mypy
+#   make format            rewrite the sources as the formatters want them
+#   make sanitize          the C tests and the daemon under ASan, UBSan and TSan
+#   make peers             PyTorch, torchvision and DALI in build/peers (needs micromamba)
+#   make bench [ARGS=...]  the benchmarks
+#   make clean
+
+JOBS ?= $(shell nproc)
+VENV := $(CURDIR)/.venv/bin
+
+C_FILES = $(shell find $(wildcard include src python tests examples bench) -name '*.[ch]')
+WERROR := -DEMLIO_WERROR=$(if $(CI),ON,OFF)
+RELEASE := build/release $(WERROR) -DEMLIO_PYTHON=ON -DPython_EXECUTABLE=$(VENV)/python
+SANITIZED := $(WERROR) -DEMLIO_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1
+CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
+# Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+.PHONY: build build-tests demo test quick lint format sanitize peers bench clean
+.NOTPARALLEL:
+
+build:
+	@scripts/setup build
+	@scripts/build all $(RELEASE)
+
+build-tests:
+	@scripts/setup build test
+	@scripts/build "all tests/all" $(RELEASE) -DEMLIO_TESTS=ON
+
+demo: build
+	@$(if $(DATA),,scripts/setup demo)
+	@PATH="$(VENV):$$PATH" python examples/demo.py $(if $(DATA),"$(DATA)")
+
+test: build-tests
+	@if command -v micromamba >/dev/null; then scripts/peers; fi
+	$(CTEST) build/release
+	.venv/bin/pytest $(ARGS)
+
+quick: build-tests
+	$(CTEST) build/release
+	.venv/bin/pytest -q -m "not slow" $(ARGS)
+
+lint:
+	@scripts/setup build lint
+	@scripts/build "" $(RELEASE) -DEMLIO_TESTS=ON
+	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	@echo clang-tidy; scripts/tidy $(JOBS) $(filter %.c,$(C_FILES))
+
+format:
+	@scripts/setup build lint
+	@clang-format -i $(C_FILES)
+	.venv/bin/ruff check --quiet --select I --fix
+	.venv/bin/ruff format
+
+sanitize: build-tests
+	@scripts/build "emlio_cli tests/all" build/asan $(SANITIZED) -DEMLIO_SANITIZE=address,undefined
+	$(FIXED_ADDRESSES) $(CTEST) build/asan
+	EMLIO_BINARY=build/asan/emlio $(FIXED_ADDRESSES) .venv/bin/pytest -q \
+	    -m "daemon and not slow and not unsanitized"
+	@scripts/build tests/all build/tsan $(SANITIZED) -DEMLIO_SANITIZE=thread
+	$(FIXED_ADDRESSES) $(CTEST) build/tsan
+
+peers:
+	@scripts/peers
+
+bench: build peers
+	@scripts/setup bench
+	PYTHONPATH="$(CURDIR)/python" PATH="$(CURDIR)/build/release:$$PATH" \
+	    build/peers/bin/python -m bench $(ARGS)
+
+# Keeps .venv and build/peers, which are slow to fetch.
+clean:
+	rm -rf build/release build/asan build/tsan python/emlio/*.so

@@ -1,0 +1,101 @@
+"""Fixtures for every test. writers.py makes datasets, and processes.py runs programs."""
+
+import contextlib
+import functools
+import importlib
+import os
+import socket
+
+import hypothesis
+import pytest
+
+pytest.register_assert_rewrite("processes")
+
+from processes import ROOT, Daemon, missing, run_python  # noqa: E402
+
+hypothesis.settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[
+        hypothesis.HealthCheck.function_scoped_fixture,
+        hypothesis.HealthCheck.too_slow,
+    ],
+)
+hypothesis.settings.load_profile("repeatable")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "serve" in item.fixturenames:
+            item.add_marker(pytest.mark.daemon)
+        if {"peers", "tensorflow"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    """No token, and no ranks from a launcher that may have started the tests."""
+    ranks = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "OMPI_", "SLURM_")
+    for name in list(os.environ):
+        if name.startswith((*ranks, "EMLIO_TOKEN")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def index_dir(monkeypatch, tmp_path_factory):
+    """An empty $EMLIO_INDEX_DIR, outside tmp_path so that tmp_path can be a source."""
+    path = tmp_path_factory.mktemp("index")
+    monkeypatch.setenv("EMLIO_INDEX_DIR", str(path))
+    return path
+
+
+@pytest.fixture
+def serve(tmp_path_factory, index_dir, plain_environment):
+    """serve(*args) gives a ready Daemon. It must exit cleanly when the test ends."""
+    with contextlib.ExitStack() as running:
+
+        def start(*args, **popen_options):
+            daemon = Daemon(args, tmp_path_factory.mktemp("daemon") / "stderr", **popen_options)
+            running.callback(daemon.stop)
+            daemon.start()
+            return daemon
+
+        yield start
+
+
+@pytest.fixture(params=["local", pytest.param("daemon", marks=pytest.mark.daemon)])
+def route(request):
+    """route(path, ...) gives a source for those paths: themselves, then a daemon's URL."""
+    if request.param == "local":
+        return lambda *paths: paths[0] if len(paths) == 1 else list(paths)
+    serve = request.getfixturevalue("serve")
+    return lambda *paths: serve(*paths).url
+
+
+@pytest.fixture
+def refusing_url():
+    """A loopback port that refuses connections, and that nothing else can take meanwhile."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"emlio://127.0.0.1:{reserved.getsockname()[1]}"
+
+
+@pytest.fixture(scope="session")
+def peers():
+    """peers(code, *args) is run_python where torch, torchvision and DALI can be imported."""
+    if not (ROOT / "build/peers/packages.txt").exists():
+        missing("needs PyTorch: install micromamba (mamba.readthedocs.io), then run `make peers`")
+    return functools.partial(run_python, python=ROOT / "build/peers/bin/python")
+
+
+@pytest.fixture(scope="session")
+def tensorflow():
+    """The tensorflow module, which takes seconds to import."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    try:
+        return importlib.import_module("tensorflow")
+    except ModuleNotFoundError:
+        missing("needs TensorFlow, which `make test` installs where it has a wheel")
