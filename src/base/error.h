@@ -23,4 +23,12 @@ void emlio_error_prefix(emlio_error *err, const char *format, ...) EMLIO_PRINTF(
     (emlio_error_set_errno(err, status, errnum, __VA_ARGS__), status)
 #define emlio_fail_memory(err) emlio_fail(err, EMLIO_ENOMEM, "out of memory")
 
+/* Passes on a failure that was recorded elsewhere. */
+static inline emlio_status emlio_fail_as(emlio_error *err, const emlio_error *failure)
+{
+    if (err)
+        *err = *failure;
+    return failure->status;
+}
+
 #endif

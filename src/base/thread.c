@@ -1,0 +1,110 @@
+#include "base/thread.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/util.h"
+
+emlio_status emlio_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+                                void *argument, emlio_error *err)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int failure = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (failure)
+        return emlio_fail_errno(err, EMLIO_ENOMEM, failure, "cannot start a thread");
+    pthread_setname_np(*thread, name);
+    return EMLIO_OK;
+}
+
+void emlio_cond_init(pthread_cond_t *cond)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(cond, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+bool emlio_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, int64_t deadline)
+{
+    struct timespec until = {deadline / EMLIO_SECOND, deadline % EMLIO_SECOND};
+    return pthread_cond_timedwait(cond, lock, &until) != ETIMEDOUT;
+}
+
+/* The number that is word `place` (0 or 1) of a file, or 0. */
+static long read_word(const char *path, int place)
+{
+    char line[64] = "", *rest = line;
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return 0;
+    bool read = fgets(line, sizeof line, file) != NULL;
+    fclose(file);
+    long value = 0;
+    for (int i = 0; read && i <= place; i++)
+        value = strtol(rest, &rest, 10);
+    return value;
+}
+
+unsigned emlio_usable_cpus(void)
+{
+    cpu_set_t set;
+    long cpus = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set)
+                                                            : sysconf(_SC_NPROCESSORS_ONLN);
+    long quota = read_word("/sys/fs/cgroup/cpu.max", 0);
+    long period = read_word("/sys/fs/cgroup/cpu.max", 1);
+    if (quota <= 0) {
+        quota = read_word("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0);
+        period = read_word("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0);
+    }
+    if (quota > 0 && period > 0)
+        cpus = EMLIO_MIN(cpus, (quota + period - 1) / period);
+    return (unsigned)EMLIO_MAX(cpus, 1);
+}
+
+static atomic_uint forks;
+
+static void count_fork(void)
+{
+    atomic_fetch_add(&forks, 1);
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, count_fork);
+}
+
+unsigned emlio_fork_count(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    return atomic_load(&forks);
+}
+
+emlio_status emlio_bell_open(int *bell, emlio_error *err)
+{
+    *bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return *bell >= 0 ? EMLIO_OK
+                      : emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot make an eventfd");
+}
+
+void emlio_bell_ring(int bell)
+{
+    eventfd_write(bell, 1);
+}
+
+void emlio_bell_clear(int bell)
+{
+    eventfd_t rings;
+    eventfd_read(bell, &rings);
+}

@@ -1,0 +1,42 @@
+#include "base/watch.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/text.h"
+
+enum {
+    LONGEST_LINE = 2300
+};
+
+static emlio_status notify(const emlio_watch *watch, emlio_event event, emlio_error *err)
+{
+    if (!watch || !watch->notify)
+        return EMLIO_OK;
+    char line[LONGEST_LINE];
+    emlio_text_printable(line, sizeof line, event.text);
+    event.text = line;
+    return watch->notify(watch->context, &event) ? EMLIO_OK
+                                                 : emlio_fail(err, EMLIO_ECANCELED, "interrupted");
+}
+
+void emlio_watch_log(const emlio_watch *watch, emlio_event_kind kind, const char *format, ...)
+{
+    char text[LONGEST_LINE];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    notify(watch, (emlio_event){.kind = kind, .text = text}, NULL);
+}
+
+emlio_status emlio_watch_waiting(const emlio_watch *watch, emlio_error *err)
+{
+    return notify(watch, (emlio_event){.kind = EMLIO_EVENT_WAITING, .text = ""}, err);
+}
+
+emlio_status emlio_watch_progress(const emlio_watch *watch, const char *text, uint64_t done,
+                                  uint64_t total, emlio_error *err)
+{
+    return notify(watch, (emlio_event){EMLIO_EVENT_PROGRESS, text, done, total}, err);
+}

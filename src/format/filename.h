@@ -1,0 +1,23 @@
+/* What the last part of a path suggests. Content decides a format; names only decide what is worth
+ * opening, and whether a file that is no shard should have been one. */
+#ifndef EMLIO_FORMAT_FILENAME_H
+#define EMLIO_FORMAT_FILENAME_H
+
+#include <stdbool.h>
+
+/* Left by operating systems and editors: dotfiles, __MACOSX, Thumbs.db. */
+bool emlio_filename_is_litter(const char *name);
+
+/* Has one of the extensions that torchvision's ImageFolder takes. */
+bool emlio_filename_is_image(const char *name);
+
+/* Commonly lies beside shards: a README, a checksum, an index. */
+bool emlio_filename_is_companion(const char *name);
+
+/* Has a shard's extension, or a number such as -00003-of-00008. */
+bool emlio_filename_is_shard(const char *name);
+
+/* Whether two names differ only in their digits, as those of sibling shards do. */
+bool emlio_filename_same_series(const char *a, const char *b);
+
+#endif

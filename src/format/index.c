@@ -1,0 +1,45 @@
+#include "format/index.h"
+
+#include <inttypes.h>
+
+#include "base/hash.h"
+
+enum {
+    MOST_FIELDS = 4096
+};
+
+const char *const emlio_format_names[] = {"tfrecord", "tar", "folder", NULL};
+
+emlio_status emlio_index_add(emlio_index *index, uint64_t offset, uint64_t size, uint32_t check,
+                             emlio_error *err)
+{
+    if (size > EMLIO_MAX_SAMPLE_BYTES)
+        return emlio_fail(err, EMLIO_EDATA, "a sample of %" PRIu64 " bytes is over the 1 GiB limit",
+                          size);
+    if (emlio_index_count(index) == UINT32_MAX)
+        return emlio_fail(err, EMLIO_EDATA, "a shard holds at most %" PRIu32 " samples",
+                          UINT32_MAX);
+    emlio_record record = {offset, (uint32_t)size, check};
+    emlio_bytes_add(&index->records, &record, sizeof record);
+    index->bytes += size;
+    index->fingerprint = emlio_hash_number(index->fingerprint, size);
+    return index->records.failed || index->tables.failed ? emlio_fail_memory(err) : EMLIO_OK;
+}
+
+emlio_status emlio_index_add_field(emlio_index *index, emlio_span name, emlio_error *err)
+{
+    if (index->fields.count == MOST_FIELDS)
+        return EMLIO_OK;
+    for (size_t i = 0; i < index->fields.count; i++)
+        if (emlio_span_equal(name, emlio_span_of(index->fields.items[i])))
+            return EMLIO_OK;
+    return emlio_strings_take(&index->fields, emlio_span_to_text(name)) ? EMLIO_OK
+                                                                        : emlio_fail_memory(err);
+}
+
+void emlio_index_free(emlio_index *index)
+{
+    emlio_bytes_free(&index->records);
+    emlio_bytes_free(&index->tables);
+    emlio_strings_free(&index->fields);
+}

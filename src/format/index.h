@@ -1,0 +1,56 @@
+/* One shard's index: from a record's number to its bytes. A format fills it; all zeros is empty. */
+#ifndef EMLIO_FORMAT_INDEX_H
+#define EMLIO_FORMAT_INDEX_H
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/names.h"
+#include "base/util.h"
+
+/* The numbers are stored and sent. */
+typedef enum emlio_format {
+    EMLIO_FORMAT_TFRECORD = 0,
+    EMLIO_FORMAT_TAR = 1,
+    EMLIO_FORMAT_FOLDER = 2,
+    EMLIO_FORMAT_UNKNOWN,
+} emlio_format;
+
+/* By format, and ending in NULL. */
+extern const char *const emlio_format_names[];
+
+#define EMLIO_MAX_SAMPLE_BYTES EMLIO_GIB
+
+typedef struct emlio_record {
+    uint64_t offset; /* TFRecord: of the record in its file. Others: of its table in `tables`. */
+    uint32_t size;   /* of the payload, or of all members */
+    uint32_t check;  /* TFRecord: the stored CRC, unmasked. Folder: the file's version, cut. */
+} emlio_record;
+
+typedef struct emlio_index {
+    emlio_format format;
+    emlio_bytes records; /* emlio_record[] */
+    emlio_bytes tables;  /* member tables (format/members.h), each after its size */
+    emlio_strings fields;
+    uint64_t bytes, ignored;
+    uint64_t fingerprint; /* of sizes, member names and stored CRCs; not of times or offsets */
+} emlio_index;
+
+emlio_status emlio_index_add(emlio_index *index, uint64_t offset, uint64_t size, uint32_t check,
+                             emlio_error *err);
+
+/* Notes a field name, if it is new and the list is not yet absurdly long. */
+emlio_status emlio_index_add_field(emlio_index *index, emlio_span name, emlio_error *err);
+
+void emlio_index_free(emlio_index *index);
+
+static inline uint64_t emlio_index_count(const emlio_index *index)
+{
+    return index->records.size / sizeof(emlio_record);
+}
+
+static inline const emlio_record *emlio_index_record(const emlio_index *index, uint64_t number)
+{
+    return (const emlio_record *)(const void *)index->records.data + number;
+}
+
+#endif

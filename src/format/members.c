@@ -1,0 +1,70 @@
+#include "format/members.h"
+
+#include "base/hash.h"
+
+emlio_status emlio_members_add(emlio_index *index, emlio_span key, const emlio_member *members,
+                               size_t count, uint32_t check, emlio_error *err)
+{
+    emlio_bytes table = {0};
+    emlio_bytes_add_sized(&table, key);
+    emlio_bytes_add_varint(&table, count);
+    uint64_t size = 0, hash = emlio_hash_bytes(index->fingerprint, key.data, key.size);
+    emlio_status rc = EMLIO_OK;
+    for (const emlio_member *m = members; m < members + count && rc == EMLIO_OK; m++) {
+        emlio_bytes_add_sized(&table, m->name);
+        emlio_bytes_add_varint(&table, m->offset);
+        emlio_bytes_add_varint(&table, m->size);
+        size += m->size;
+        hash = emlio_hash_number(emlio_hash_bytes(hash, m->name.data, m->name.size), m->size);
+        rc = emlio_index_add_field(index, m->name, err);
+    }
+    index->fingerprint = hash;
+    uint64_t offset = index->tables.size;
+    emlio_bytes_add_sized(&index->tables, emlio_bytes_span(&table));
+    if (rc == EMLIO_OK && table.failed)
+        rc = emlio_fail_memory(err);
+    if (rc == EMLIO_OK && (rc = emlio_index_add(index, offset, size, check, err)) != EMLIO_OK)
+        emlio_error_prefix(err, "%.*s", (int)key.size, (const char *)key.data);
+    emlio_bytes_free(&table);
+    return rc;
+}
+
+static bool take_table(emlio_span *from, emlio_members *walk)
+{
+    *walk = (emlio_members){.table.data = from->data};
+    if (!emlio_span_take_sized(from, &walk->rows))
+        return false;
+    walk->table.size = (size_t)(from->data - walk->table.data);
+    return emlio_span_take_sized(&walk->rows, &walk->key) &&
+           emlio_span_take_varint(&walk->rows, &walk->count);
+}
+
+emlio_members emlio_members_of_record(const emlio_index *index, const emlio_record *record)
+{
+    emlio_span rest = {index->tables.data + record->offset, index->tables.size - record->offset};
+    emlio_members walk;
+    take_table(&rest, &walk);
+    return walk;
+}
+
+bool emlio_members_of_payload(emlio_span payload, emlio_members *walk)
+{
+    if (!take_table(&payload, walk) || !emlio_span_take(&payload, walk->count, &walk->flags))
+        return false;
+    walk->data = payload;
+    return true;
+}
+
+bool emlio_members_next(emlio_members *walk, emlio_member *member)
+{
+    emlio_span flag, data = {0};
+    if (!emlio_span_take_sized(&walk->rows, &member->name) ||
+        !emlio_span_take_varint(&walk->rows, &member->offset) ||
+        !emlio_span_take_varint(&walk->rows, &member->size))
+        return false;
+    if (emlio_span_take(&walk->flags, 1, &flag) && *flag.data &&
+        !emlio_span_take(&walk->data, member->size, &data))
+        return false;
+    member->data = data.data;
+    return true;
+}

@@ -1,0 +1,37 @@
+/* Samples made of named members: those of a tar shard or a class folder.
+ *
+ *   table    sized key, varint count, then for each member: sized name, varint offset, varint size
+ *   payload  sized table, a byte for each member (1 if it follows, else 0), then those members
+ *
+ * "Sized" is a varint length and then the bytes. A payload names every member, so that an error
+ * can list them, but carries only those that were asked for. */
+#ifndef EMLIO_FORMAT_MEMBERS_H
+#define EMLIO_FORMAT_MEMBERS_H
+
+#include "format/index.h"
+
+typedef struct emlio_member {
+    emlio_span name;
+    uint64_t offset, size;
+    const uint8_t *data; /* within the payload; NULL if it is not there */
+} emlio_member;
+
+typedef struct emlio_members {
+    emlio_span table; /* all of it, with its size before it */
+    emlio_span key;
+    uint64_t count;
+    emlio_span rows, flags, data; /* what is still to be walked */
+} emlio_members;
+
+emlio_status emlio_members_add(emlio_index *index, emlio_span key, const emlio_member *members,
+                               size_t count, uint32_t check, emlio_error *err);
+
+/* Begins a walk over a record of the index. */
+emlio_members emlio_members_of_record(const emlio_index *index, const emlio_record *record);
+
+/* Begins a walk over a payload. False if it is malformed. */
+bool emlio_members_of_payload(emlio_span payload, emlio_members *walk);
+
+bool emlio_members_next(emlio_members *walk, emlio_member *member);
+
+#endif

@@ -1,0 +1,18 @@
+/* TFRecord files: runs of length, masked CRC of the length, payload, masked CRC of the payload. */
+#ifndef EMLIO_FORMAT_TFRECORD_H
+#define EMLIO_FORMAT_TFRECORD_H
+
+#include "format/index.h"
+#include "format/scanner.h"
+
+enum {
+    EMLIO_TFRECORD_HEADER = 12,
+    EMLIO_TFRECORD_FOOTER = 4
+};
+
+bool emlio_tfrecord_recognise(emlio_span head);
+
+/* Checks the framing, but not the payloads. Field names come from the first records. */
+emlio_status emlio_tfrecord_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err);
+
+#endif

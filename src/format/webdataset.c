@@ -1,0 +1,139 @@
+/* Adjacent members with one key form a run. A later run with that key joins the same sample,
+ * because an unsorted `tar cf` scatters members, unless it repeats a field: then it is another
+ * sample, as webdataset would read it. Samples stand in the order of their first members. */
+#include "format/webdataset.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "format/filename.h"
+#include "format/members.h"
+#include "format/tar.h"
+
+enum {
+    MOST_MEMBERS = 16384
+};
+
+typedef struct part {
+    char *key; /* owns the field too, which follows its NUL */
+    const char *field;
+    uint64_t offset, size;
+    uint64_t run, sample; /* each named by the offset of its first member */
+} part;
+
+typedef struct collector {
+    emlio_index *index;
+    emlio_bytes parts;
+} collector;
+
+/* webdataset keeps its own metadata under a first component such as __meta__. */
+static bool is_metadata(const char *name)
+{
+    size_t length = strcspn(name, "/");
+    return length >= 4 && emlio_text_starts(name, "__") &&
+           emlio_text_starts(name + length - 2, "__");
+}
+
+static emlio_status collect(void *context, const emlio_tar_entry *entry, emlio_error *err)
+{
+    collector *found = context;
+    const char *base = emlio_text_basename(entry->name), *dot = strchr(base, '.');
+    if (!entry->regular || !dot || emlio_filename_is_litter(base) || is_metadata(entry->name)) {
+        found->index->ignored++;
+        return EMLIO_OK;
+    }
+    char *key = strdup(entry->name);
+    part *added = key ? emlio_bytes_extend(&found->parts, sizeof *added) : NULL;
+    if (!added) {
+        free(key);
+        return emlio_fail_memory(err);
+    }
+    char *field = key + (dot - entry->name);
+    *field++ = '\0';
+    for (char *c = field; *c; c++)
+        if (isascii(*c))
+            *c = (char)tolower(*c);
+    *added = (part){key, field, entry->offset, entry->size, .run = entry->offset};
+    if (found->parts.size > sizeof *added && strcmp(added[-1].key, key) == 0)
+        added->run = added[-1].run;
+    return EMLIO_OK;
+}
+
+static int order(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}
+
+static int by_key(const void *left, const void *right)
+{
+    const part *a = left, *b = right;
+    int keys = strcmp(a->key, b->key);
+    return keys ? keys : order(a->offset, b->offset);
+}
+
+static int by_sample(const void *left, const void *right)
+{
+    const part *a = left, *b = right;
+    return a->sample != b->sample ? order(a->sample, b->sample) : order(a->offset, b->offset);
+}
+
+/* Sets each part's sample. The parts are sorted by key. */
+static emlio_status group(part *parts, size_t count, emlio_error *err)
+{
+    size_t sample = 0, run = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (parts[i].run != parts[run].run)
+            run = i;
+        if (strcmp(parts[i].key, parts[sample].key) != 0)
+            sample = i;
+        if (i - sample == MOST_MEMBERS)
+            return emlio_fail(err, EMLIO_EDATA, "%s has more than %d members", parts[i].key,
+                              MOST_MEMBERS);
+        size_t twin = i;
+        while (twin > sample && strcmp(parts[twin - 1].field, parts[i].field) != 0)
+            twin--;
+        if (twin > run)
+            return emlio_fail(err, EMLIO_EDATA, "offset %llu: sample %s has the field '%s' twice",
+                              (unsigned long long)parts[i].offset, parts[i].key, parts[i].field);
+        if (twin > sample)
+            sample = run;
+        for (size_t j = run; j <= i; j++)
+            parts[j].sample = parts[sample].offset;
+    }
+    return EMLIO_OK;
+}
+
+static emlio_status add_samples(const part *parts, size_t count, emlio_index *index,
+                                emlio_error *err)
+{
+    emlio_member *members = malloc(EMLIO_MIN(count, MOST_MEMBERS) * sizeof *members);
+    emlio_status rc = members ? EMLIO_OK : emlio_fail_memory(err);
+    for (const part *first = parts, *p = parts; p < parts + count && rc == EMLIO_OK; first = p) {
+        for (; p < parts + count && p->sample == first->sample; p++)
+            members[p - first] = (emlio_member){emlio_span_of(p->field), p->offset, p->size, NULL};
+        rc = emlio_members_add(index, emlio_span_of(first->key), members, (size_t)(p - first), 0,
+                               err);
+    }
+    free(members);
+    return rc;
+}
+
+emlio_status emlio_webdataset_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err)
+{
+    collector found = {.index = index};
+    emlio_status rc = emlio_tar_walk(scanner, collect, &found, err);
+    part *parts = (part *)(void *)found.parts.data;
+    size_t count = found.parts.size / sizeof *parts;
+    if (rc == EMLIO_OK && count > 0) {
+        qsort(parts, count, sizeof *parts, by_key);
+        rc = group(parts, count, err);
+        qsort(parts, count, sizeof *parts, by_sample);
+        if (rc == EMLIO_OK)
+            rc = add_samples(parts, count, index, err);
+    }
+    for (size_t i = 0; i < count; i++)
+        free(parts[i].key);
+    emlio_bytes_free(&found.parts);
+    return rc;
+}

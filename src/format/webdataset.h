@@ -1,0 +1,10 @@
+/* WebDataset shards: tar files in which the members that share a key form one sample. */
+#ifndef EMLIO_FORMAT_WEBDATASET_H
+#define EMLIO_FORMAT_WEBDATASET_H
+
+#include "format/index.h"
+#include "format/scanner.h"
+
+emlio_status emlio_webdataset_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err);
+
+#endif

@@ -1,0 +1,182 @@
+/* Files are read with pread, never through a mapping: one that shrinks would raise SIGBUS. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "base/util.h"
+#include "store/store.h"
+
+/* The kernel trims one piece of advice to the device's largest request. */
+#define ADVICE_BYTES (512 * EMLIO_KIB)
+
+static uint64_t hash_time(uint64_t hash, struct timespec time)
+{
+    return emlio_hash_number(hash, (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec);
+}
+
+static emlio_stat describe(const struct stat *info)
+{
+    emlio_stat stat = {.kind = EMLIO_ENTRY_OTHER};
+    if (S_ISDIR(info->st_mode)) {
+        stat.kind = EMLIO_ENTRY_FOLDER;
+    } else if (S_ISREG(info->st_mode)) {
+        stat.kind = EMLIO_ENTRY_FILE;
+        stat.size = (uint64_t)info->st_size;
+    }
+    stat.version = hash_time(stat.size, info->st_mtim);
+    stat.stamp = hash_time(stat.version, info->st_ctim);
+    stat.identity = emlio_hash_number(info->st_dev, info->st_ino);
+    return stat;
+}
+
+static bool is_files_fault(int errnum)
+{
+    return errnum == ENOENT || errnum == EACCES || errnum == ELOOP || errnum == ENOTDIR;
+}
+
+static emlio_status status_of(int errnum)
+{
+    return errnum == EMFILE || errnum == ENFILE || errnum == ENOMEM ? EMLIO_ENOMEM : EMLIO_ESOURCE;
+}
+
+static emlio_status file_stat(const emlio_store *store, const char *path, emlio_stat *out,
+                              emlio_error *err)
+{
+    (void)store;
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", path);
+    *out = describe(&info);
+    return EMLIO_OK;
+}
+
+static emlio_status file_list(const emlio_store *store, const char *path,
+                              emlio_entry_visitor *visit, void *context, emlio_error *err)
+{
+    (void)store;
+    DIR *folder = opendir(path);
+    if (!folder) {
+        emlio_status status = status_of(errno);
+        return emlio_fail_errno(err, status, errno, "cannot list %s", path);
+    }
+    emlio_status rc = EMLIO_OK;
+    while (rc == EMLIO_OK) {
+        errno = 0;
+        const struct dirent *entry = readdir(folder);
+        if (!entry) {
+            if (errno)
+                rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot list %s", path);
+            break;
+        }
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+            continue;
+        struct stat info;
+        if (fstatat(dirfd(folder), entry->d_name, &info, 0) == 0) {
+            emlio_stat stat = describe(&info);
+            rc = visit(context, entry->d_name, &stat, err);
+        } else if (errno != EACCES && is_files_fault(errno)) {
+            rc = visit(context, entry->d_name, &(emlio_stat){.kind = EMLIO_ENTRY_OTHER}, err);
+        } else {
+            rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s/%s", path, entry->d_name);
+        }
+    }
+    closedir(folder);
+    return rc;
+}
+
+static emlio_status file_open(const emlio_store *store, const char *path, emlio_object **out,
+                              emlio_error *err)
+{
+    (void)store;
+    /* Without O_NONBLOCK, a pipe in a file's place would block for ever. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (fd < 0) {
+        emlio_status status = is_files_fault(errno) ? EMLIO_EDATA : status_of(errno);
+        return emlio_fail_errno(err, status, errno, "cannot open %s", path);
+    }
+    *out = malloc(sizeof **out);
+    if (!*out) {
+        close(fd);
+        return emlio_fail_memory(err);
+    }
+    /* Callers say what they will need; the kernel's guesses would only read bytes twice. */
+    posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+    (*out)->fd = fd;
+    return EMLIO_OK;
+}
+
+static emlio_status file_restat(emlio_object *object, emlio_stat *out, emlio_error *err)
+{
+    struct stat info;
+    if (fstat(object->fd, &info) != 0)
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot stat");
+    *out = describe(&info);
+    return EMLIO_OK;
+}
+
+/* Takes what the page cache has, and asks the disk for the rest without waiting. */
+static void start_read(emlio_range *range)
+{
+    range->got = 0;
+    if (range->into && range->size > 0) {
+        struct iovec all = {range->into, range->size};
+        ssize_t got = preadv2(range->object->fd, &all, 1, (off_t)range->offset, RWF_NOWAIT);
+        range->got = got > 0 ? (size_t)got : 0;
+    }
+    for (size_t at = range->got; at < range->size; at += ADVICE_BYTES)
+        posix_fadvise(range->object->fd, (off_t)(range->offset + at),
+                      (off_t)EMLIO_MIN(range->size - at, ADVICE_BYTES), POSIX_FADV_WILLNEED);
+}
+
+static bool finish_read(emlio_range *range)
+{
+    while (range->got < range->size) {
+        /* For a range that stays in the page cache, waiting for its last byte is enough. */
+        uint8_t last;
+        size_t at = range->into ? range->got : range->size - 1;
+        ssize_t got = pread(range->object->fd, range->into ? range->into + at : &last,
+                            range->size - at, (off_t)(range->offset + at));
+        if (got == 0)
+            break;
+        if (got > 0)
+            range->got = at + (size_t)got;
+        else if (errno != EINTR)
+            return false;
+    }
+    return true;
+}
+
+static emlio_status file_read(emlio_range *ranges, size_t count, size_t *failed, emlio_error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        start_read(&ranges[i]);
+    for (size_t i = 0; i < count; i++) {
+        if (!finish_read(&ranges[i])) {
+            *failed = i;
+            return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot read at offset %llu",
+                                    (unsigned long long)ranges[i].offset);
+        }
+    }
+    return EMLIO_OK;
+}
+
+static void file_close(emlio_object *object)
+{
+    close(object->fd);
+    free(object);
+}
+
+const emlio_store emlio_file_store = {
+    .stat = file_stat,
+    .list = file_list,
+    .open = file_open,
+    .restat = file_restat,
+    .read = file_read,
+    .close = file_close,
+};

@@ -1,0 +1,61 @@
+/* The byte seam: list, stat and ranged reads. A store knows no format. Calls block, and may be
+ * made from many threads at once. */
+#ifndef EMLIO_STORE_STORE_H
+#define EMLIO_STORE_STORE_H
+
+#include "base/error.h"
+
+typedef enum emlio_entry_kind {
+    EMLIO_ENTRY_FILE,
+    EMLIO_ENTRY_FOLDER,
+    EMLIO_ENTRY_OTHER, /* a dangling link, a pipe, a device */
+} emlio_entry_kind;
+
+typedef struct emlio_stat {
+    emlio_entry_kind kind;
+    uint64_t size;
+    /* Changes when the content does. Guards reads. */
+    uint64_t version;
+    /* Also changes when the content might have, as after `cp -p`. Guards stored indexes. */
+    uint64_t stamp;
+    /* Equal for two paths to one entry. */
+    uint64_t identity;
+} emlio_stat;
+
+/* An open file. Each store's own struct begins with this one. */
+typedef struct emlio_object {
+    int fd; /* for sendfile, or -1 */
+} emlio_object;
+
+typedef struct emlio_range {
+    emlio_object *object;
+    uint64_t offset;
+    size_t size;
+    uint8_t *into; /* NULL: only bring the range into the page cache; needs an fd */
+    size_t got;    /* set by the read; short only at the file's end */
+} emlio_range;
+
+typedef emlio_status emlio_entry_visitor(void *context, const char *name, const emlio_stat *stat,
+                                         emlio_error *err);
+
+/* Links are followed. Messages name the path where the call has one. */
+typedef struct emlio_store {
+    emlio_status (*stat)(const struct emlio_store *store, const char *path, emlio_stat *stat,
+                         emlio_error *err);
+    /* Visits a folder's entries in any order, until the visitor fails. */
+    emlio_status (*list)(const struct emlio_store *store, const char *path,
+                         emlio_entry_visitor *visit, void *context, emlio_error *err);
+    /* EMLIO_EDATA if the fault is the file's (it is gone or forbidden), not the store's. */
+    emlio_status (*open)(const struct emlio_store *store, const char *path, emlio_object **object,
+                         emlio_error *err);
+    /* What an open file is like now. */
+    emlio_status (*restat)(emlio_object *object, emlio_stat *stat, emlio_error *err);
+    /* Reads all the ranges, at once as far as the store can. On failure `*failed` is the range. */
+    emlio_status (*read)(emlio_range *ranges, size_t count, size_t *failed, emlio_error *err);
+    void (*close)(emlio_object *object);
+} emlio_store;
+
+/* The local file system, with whatever is mounted on it. */
+extern const emlio_store emlio_file_store;
+
+#endif
