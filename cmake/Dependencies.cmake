@@ -19,6 +19,7 @@ endmacro()
 
 emlio_require(jpeglib.h libjpeg-dev jpeg)
 emlio_require(png.h libpng-dev png)
+emlio_require(webp/demux.h libwebp-dev webpdemux)
 emlio_require(webp/decode.h libwebp-dev webp)
 emlio_require(isa-l/crc.h libisal-dev isal)
 emlio_require(xxhash.h libxxhash-dev xxhash)

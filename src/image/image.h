@@ -19,18 +19,29 @@ bool emlio_image_spec_exif(const emlio_image_spec *spec);
 /* Sets `shape` and returns true if every output has the same one. */
 bool emlio_image_spec_shape(const emlio_image_spec *spec, int64_t shape[3]);
 
+/* One direction of a view, before flipping. `length` source pixels from `start` are resized to
+ * `scaled`. The output holds `padding` zeros, `count` of those pixels from `first`, then zeros. */
+typedef struct emlio_axis {
+    int32_t start, length, scaled;
+    int32_t padding, first, count;
+} emlio_axis;
+
 /* What one output shows of one image. */
 typedef struct emlio_view {
     int32_t source_height, source_width;
     float crop[4]; /* top, left, height and width in source pixels, before flipping */
     bool flipped;
     int64_t shape[3]; /* of the output, in the spec's layout */
+    emlio_axis rows, columns;
 } emlio_view;
 
 /* Works out a view from an image's size and a key from emlio_draw_view_key. EMLIO_EDATA if the
  * output would be empty or absurdly large. */
 emlio_status emlio_image_view(const emlio_image_spec *spec, uint64_t view_key, int32_t height,
                               int32_t width, emlio_view *view, emlio_error *err);
+
+/* The source pixels that a view depends on, with the resize filter's margin. */
+emlio_box emlio_image_region(const emlio_image_spec *spec, const emlio_view *view);
 
 /* Decoders and scratch memory, kept from one image to the next. One thread at a time. */
 typedef struct emlio_imager emlio_imager;

@@ -1,0 +1,41 @@
+/* What an image format provides. sniff.c lists the formats. */
+#ifndef EMLIO_IMAGE_DECODER_H
+#define EMLIO_IMAGE_DECODER_H
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "image/stage.h"
+#include "plan/draws.h"
+
+enum {
+    /* How many rows to decode before passing them on: few enough to stay in the nearest cache. */
+    EMLIO_STRIP_ROWS = 8
+};
+
+typedef struct emlio_image_header {
+    int32_t height, width; /* as stored */
+    emlio_span exif;       /* empty if there is none; valid until the decoder is closed */
+} emlio_image_header;
+
+/* Each hook gets `state_size` bytes of its own, which are zeros at first. */
+typedef struct emlio_decoder {
+    size_t state_size;
+    /* Reads the header, with nothing allocated by the size that it claims. Borrows `encoded`. The
+     * search for EXIF data may be left out unless `exif`. */
+    emlio_status (*open)(void *state, emlio_span encoded, bool exif, emlio_image_header *header,
+                         emlio_error *err);
+    /* Gives `next` the RGB pixels of `region`. A file that is cut short fails whatever the region.
+     * At most once. */
+    emlio_status (*decode)(void *state, emlio_box region, emlio_arena *arena, emlio_stage *next,
+                           emlio_error *err);
+    /* Follows every open, even one that failed. */
+    void (*close)(void *state);
+} emlio_decoder;
+
+extern const emlio_decoder emlio_decoder_jpeg, emlio_decoder_png, emlio_decoder_webp;
+
+/* Chooses by content. Anything else is EMLIO_EDATA, saying what the bytes are. */
+emlio_status emlio_decoder_sniff(emlio_span encoded, const emlio_decoder **decoder,
+                                 emlio_error *err);
+
+#endif

@@ -1,0 +1,32 @@
+/* How 8-bit levels become the elements of an output array. */
+#ifndef EMLIO_IMAGE_ENCODING_H
+#define EMLIO_IMAGE_ENCODING_H
+
+#include "emlio.h"
+
+enum {
+    EMLIO_LEVELS = 256
+};
+
+typedef struct emlio_encoding {
+    emlio_dtype dtype;
+    size_t element_size;
+    int channels; /* 1 or 3 */
+    bool planar;  /* CHW */
+    /* A float32 or float16 element is level * scale + bias, in single precision. */
+    float scale[3], bias[3];
+    /* The element for each level of each channel, packed at its own size. */
+    uint8_t table[3][EMLIO_LEVELS * sizeof(double)];
+} emlio_encoding;
+
+/* `mean` and `std` have a number for each channel, on a scale of 0 to 1. uint8 ignores them. */
+void emlio_encoding_init(emlio_encoding *encoding, emlio_dtype dtype, int channels, bool planar,
+                         const double *mean, const double *std);
+
+/* The bytes from one pixel of a row to the next. */
+static inline size_t emlio_encoding_pixel_step(const emlio_encoding *encoding)
+{
+    return encoding->element_size * (size_t)(encoding->planar ? 1 : encoding->channels);
+}
+
+#endif

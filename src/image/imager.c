@@ -1,0 +1,123 @@
+/* Joins a decoder to the stages that a view needs: orient, grey, resize, output. */
+#include <stdlib.h>
+
+#include "image/decoder.h"
+#include "image/grey.h"
+#include "image/orient.h"
+#include "image/output.h"
+#include "image/resize.h"
+#include "image/spec.h"
+
+struct emlio_imager {
+    const emlio_kernels *kernels;
+    emlio_arena arena;
+    /* The open image, if there is a decoder. */
+    const emlio_decoder *decoder;
+    void *state;
+    emlio_image_header header;
+    emlio_orientation orientation;
+};
+
+emlio_imager *emlio_imager_new(void)
+{
+    emlio_imager *imager = calloc(1, sizeof *imager);
+    if (imager)
+        imager->kernels = emlio_kernels_choose();
+    return imager;
+}
+
+static void close_image(emlio_imager *imager)
+{
+    if (imager->decoder)
+        imager->decoder->close(imager->state);
+    imager->decoder = NULL;
+    emlio_arena_reset(&imager->arena);
+}
+
+void emlio_imager_free(emlio_imager *imager)
+{
+    if (!imager)
+        return;
+    close_image(imager);
+    emlio_arena_free(&imager->arena);
+    free(imager);
+}
+
+static emlio_status read_header(emlio_imager *imager, emlio_span encoded, bool exif,
+                                emlio_error *err)
+{
+    const emlio_decoder *decoder;
+    emlio_status rc = emlio_decoder_sniff(encoded, &decoder, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    imager->state = emlio_arena_take(&imager->arena, 1, decoder->state_size);
+    if (!imager->state)
+        return emlio_fail_memory(err);
+    memset(imager->state, 0, decoder->state_size);
+    imager->decoder = decoder;
+
+    emlio_image_header *header = &imager->header;
+    rc = decoder->open(imager->state, encoded, exif, header, err);
+    if (rc == EMLIO_OK && !emlio_image_size_allowed(header->height, header->width))
+        return emlio_fail(err, EMLIO_EDATA,
+                          "the image claims to be %dx%d, over the limit of %d pixels or %d a side",
+                          header->width, header->height, EMLIO_MAX_PIXELS, EMLIO_MAX_SIDE);
+    return rc;
+}
+
+static int32_t upright_height(const emlio_imager *imager)
+{
+    return imager->orientation.transpose ? imager->header.width : imager->header.height;
+}
+
+static int32_t upright_width(const emlio_imager *imager)
+{
+    return imager->orientation.transpose ? imager->header.height : imager->header.width;
+}
+
+emlio_status emlio_imager_open(emlio_imager *imager, emlio_span encoded, bool exif, int32_t *height,
+                               int32_t *width, emlio_error *err)
+{
+    close_image(imager);
+    emlio_status rc = read_header(imager, encoded, exif, err);
+    if (rc != EMLIO_OK) {
+        close_image(imager);
+        return rc;
+    }
+    imager->orientation = emlio_orientation_read(imager->header.exif);
+    *height = upright_height(imager);
+    *width = upright_width(imager);
+    return EMLIO_OK;
+}
+
+/* Builds the chain from its end, and returns its first stage or NULL. */
+static emlio_stage *make_stages(emlio_imager *imager, const emlio_image_spec *spec,
+                                const emlio_view *view, emlio_box region, void *out)
+{
+    emlio_arena *arena = &imager->arena;
+    emlio_stage *stage = emlio_output_stage(arena, imager->kernels, &spec->encoding, view, out);
+    if (stage)
+        stage = emlio_resize_stage(arena, imager->kernels, view, spec->interpolation, stage);
+    if (stage && spec->encoding.channels == 1)
+        stage = emlio_grey_stage(arena, region.width, stage);
+    if (stage && !emlio_orientation_is_upright(imager->orientation))
+        stage = emlio_orient_stage(arena, imager->orientation, region, stage);
+    return stage;
+}
+
+emlio_status emlio_imager_render(emlio_imager *imager, const emlio_image_spec *spec,
+                                 const emlio_view *view, void *out, emlio_error *err)
+{
+    if (!imager->decoder || view->source_height != upright_height(imager) ||
+        view->source_width != upright_width(imager))
+        return emlio_fail(err, EMLIO_ESTATE, "the view is not of an open image");
+    emlio_box region = emlio_image_region(spec, view);
+    emlio_box stored = emlio_orientation_locate(imager->orientation, region, imager->header.height,
+                                                imager->header.width);
+    emlio_stage *first = make_stages(imager, spec, view, region, out);
+    emlio_status rc =
+        first ? imager->decoder->decode(imager->state, stored, &imager->arena, first, err)
+              : emlio_fail_memory(err);
+    close_image(imager);
+    return rc;
+}

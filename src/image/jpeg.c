@@ -1,0 +1,278 @@
+/* JPEG, through libjpeg-turbo.
+ *
+ * Each image gets a new decompressor. A used one keeps the tables of its last image, and would
+ * silently apply them to a file that leaves its own out, as Motion JPEG frames do.
+ *
+ * The library reports errors by longjmp to the hook that is running, and paints over damage with
+ * only a warning. Here every warning that is not known to be harmless is an error too. */
+#include <setjmp.h>
+#include <stdio.h>
+
+#include <jpeglib.h>
+/* It needs jpeglib.h first. */
+#include <jerror.h>
+
+#include "image/decoder.h"
+
+enum {
+    MARKER_PREFIX = 0xff,
+    /* Encoders write about ten. Each costs a pass over the image, however few bytes it has. */
+    MAX_SCANS = 500,
+    /* More zeros than this, at the end of an unfinished scan, are filler rather than data. */
+    MAX_FINAL_ZEROS = 8
+};
+
+typedef struct jpeg_reader {
+    struct jpeg_decompress_struct info;
+    struct jpeg_error_mgr errors;
+    struct jpeg_progress_mgr progress;
+    bool ran_out; /* the library asked for bytes past the end */
+    jmp_buf escape;
+    emlio_error *err;
+    emlio_status status;
+} jpeg_reader;
+
+static _Noreturn void give_up(jpeg_reader *reader, const char *reason)
+{
+    if (reader->ran_out)
+        reader->status = emlio_fail(reader->err, EMLIO_EDATA, "the JPEG is cut short");
+    else
+        reader->status =
+            emlio_fail(reader->err, EMLIO_EDATA, "the JPEG is damaged or unsupported: %s", reason);
+    longjmp(reader->escape, 1);
+}
+
+static _Noreturn void give_up_for_memory(jpeg_reader *reader)
+{
+    reader->status = emlio_fail_memory(reader->err);
+    longjmp(reader->escape, 1);
+}
+
+static void on_error(j_common_ptr info)
+{
+    char reason[JMSG_LENGTH_MAX];
+    if (info->err->msg_code == JERR_OUT_OF_MEMORY)
+        give_up_for_memory(info->client_data);
+    info->err->format_message(info, reason);
+    give_up(info->client_data, reason);
+}
+
+static bool is_restart(int marker)
+{
+    return marker >= JPEG_RST0 && marker < JPEG_RST0 + 8;
+}
+
+static bool is_harmless(const struct jpeg_error_mgr *warning)
+{
+    switch (warning->msg_code) {
+    case JWRN_EXTRANEOUS_DATA:
+        /* Bytes left over inside a scan mean that the decoder lost its place. */
+        return !is_restart(warning->msg_parm.i[1]);
+    case JWRN_ADOBE_XFORM:
+    case JWRN_JFIF_MAJOR:
+    case JWRN_NOT_SEQUENTIAL:
+        return true;
+    default:
+        return false;
+    }
+}
+
+static void on_message(j_common_ptr info, int level)
+{
+    jpeg_reader *reader = info->client_data;
+    if (level >= 0)
+        return;
+    /* The decoder reads ahead, so a file that lacks only its end marker runs out too. Another
+     * warning follows if a block needs the missing bits, except in arithmetic coding. */
+    if (info->err->msg_code == JWRN_JPEG_EOF) {
+        reader->ran_out = true;
+        if (!reader->info.arith_code)
+            return;
+    }
+    if (!is_harmless(info->err))
+        on_error(info);
+}
+
+static void on_progress(j_common_ptr info)
+{
+    jpeg_reader *reader = info->client_data;
+    if (reader->info.input_scan_number > MAX_SCANS)
+        give_up(reader, "it has too many scans");
+}
+
+static emlio_span find_exif(const struct jpeg_decompress_struct *info)
+{
+    for (jpeg_saved_marker_ptr marker = info->marker_list; marker; marker = marker->next)
+        if (marker->data_length >= 6 && memcmp(marker->data, "Exif\0", 6) == 0)
+            return (emlio_span){marker->data, marker->data_length};
+    return (emlio_span){0};
+}
+
+static emlio_status open_jpeg(void *state, emlio_span encoded, bool exif,
+                              emlio_image_header *header, emlio_error *err)
+{
+    jpeg_reader *reader = state;
+    j_decompress_ptr info = &reader->info;
+    info->client_data = reader;
+    info->err = jpeg_std_error(&reader->errors);
+    reader->errors.error_exit = on_error;
+    reader->errors.emit_message = on_message;
+    reader->progress.progress_monitor = on_progress;
+    reader->err = err;
+    if (setjmp(reader->escape))
+        return reader->status;
+
+    jpeg_create_decompress(info);
+    info->progress = &reader->progress;
+    /* All at once, since the fast Huffman loop runs only far from the end of its buffer. */
+    jpeg_mem_src(info, encoded.data, encoded.size);
+    if (exif)
+        jpeg_save_markers(info, JPEG_APP0 + 1, UINT16_MAX);
+    jpeg_read_header(info, TRUE);
+    if (reader->ran_out)
+        give_up(reader, "it ends in its header");
+    *header = (emlio_image_header){(int32_t)info->image_height, (int32_t)info->image_width,
+                                   find_exif(info)};
+    return EMLIO_OK;
+}
+
+/* Whether the scan that is about to be read runs up to an end-of-image marker. */
+static bool scan_is_closed(const struct jpeg_source_mgr *source)
+{
+    const uint8_t *p = source->next_input_byte, *end = p + source->bytes_in_buffer;
+    while ((p = memchr(p, MARKER_PREFIX, (size_t)(end - p))) && ++p < end)
+        if (*p != 0 && *p != MARKER_PREFIX && !is_restart(*p))
+            return *p == JPEG_EOI;
+    return false;
+}
+
+/* An interrupted copy may leave a file at its full size, ending in zeros. They are valid Huffman
+ * codes, and would hide the cut. */
+static void drop_final_zeros(struct jpeg_source_mgr *source)
+{
+    size_t size = source->bytes_in_buffer;
+    while (size > 0 && source->next_input_byte[size - 1] == 0)
+        size--;
+    source->bytes_in_buffer = EMLIO_MIN(source->bytes_in_buffer, size + MAX_FINAL_ZEROS);
+}
+
+/* Whether the scans of a progressive image have given every bit of every coefficient. */
+static bool is_fully_refined(const struct jpeg_decompress_struct *info)
+{
+    for (int c = 0; info->progressive_mode && c < info->num_components; c++)
+        for (int k = 0; k < DCTSIZE2; k++)
+            if (info->coef_bits[c][k] != 0)
+                return false;
+    return true;
+}
+
+/* An image of several scans is read here in full. The library does not mind if some are missing. */
+static void start(jpeg_reader *reader)
+{
+    j_decompress_ptr info = &reader->info;
+    info->out_color_space = info->num_components == 4 ? JCS_CMYK : JCS_EXT_RGBX;
+    jpeg_start_decompress(info);
+    for (int c = 0; c < info->num_components; c++)
+        if (!info->comp_info[c].quant_table)
+            give_up(reader, "a component has no scan");
+    if (reader->ran_out && !is_fully_refined(info))
+        give_up(reader, "scans are missing");
+}
+
+/* Narrows decoding to the region's columns, and returns how many spare ones precede them. */
+static int32_t narrow(j_decompress_ptr info, emlio_box region)
+{
+    /* The smoothing of an unrefined image depends on where the decoded columns begin. */
+    if (!is_fully_refined(info))
+        return region.left;
+    /* Upsampled chroma draws on the next sample to either side. */
+    int32_t margin = info->max_h_samp_factor > 1 ? info->max_h_samp_factor : 0;
+    int32_t end = EMLIO_MIN(region.left + region.width + margin, (int32_t)info->output_width);
+    JDIMENSION left = (JDIMENSION)EMLIO_MAX(region.left - margin, 0);
+    JDIMENSION width = (JDIMENSION)end - left;
+    jpeg_crop_scanline(info, &left, &width);
+    return region.left - (int32_t)left;
+}
+
+static void read_strip(j_decompress_ptr info, emlio_rows strip)
+{
+    JSAMPROW rows[EMLIO_STRIP_ROWS];
+    JDIMENSION count = (JDIMENSION)strip.count;
+    for (int32_t i = 0; i < strip.count; i++)
+        rows[i] = (JSAMPROW)emlio_rows_at(strip, i);
+    for (JDIMENSION done = 0; done < count;)
+        done += jpeg_read_scanlines(info, rows + done, count - done);
+}
+
+/* Takes the inks to be inverted, as Adobe writes them and Pillow always assumes. */
+static void convert_cmyk(emlio_rows rows, int32_t width)
+{
+    for (int32_t row = 0; row < rows.count; row++) {
+        emlio_pixel *pixels = emlio_rows_at(rows, row);
+        for (int32_t x = 0; x < width; x++) {
+            uint8_t *ink = pixels[x].channel;
+            for (int c = 0; c < 3; c++)
+                ink[c] = (uint8_t)((ink[c] * ink[3] + 127) / 255);
+        }
+    }
+}
+
+static void skip_to(j_decompress_ptr info, JDIMENSION row)
+{
+    if (row > info->output_scanline)
+        jpeg_skip_scanlines(info, row - info->output_scanline);
+}
+
+/* Decodes the rest of the scan for its errors. A skip to the very end would read nothing. */
+static void read_to_end(j_decompress_ptr info, emlio_rows strip)
+{
+    if (info->output_scanline == info->output_height)
+        return;
+    skip_to(info, info->output_height - 1);
+    read_strip(info, emlio_rows_part(strip, 0, 0, 1));
+}
+
+static void decode_region(jpeg_reader *reader, emlio_box region, emlio_arena *arena,
+                          emlio_stage *next)
+{
+    j_decompress_ptr info = &reader->info;
+    bool closed = scan_is_closed(info->src);
+    if (!closed)
+        drop_final_zeros(info->src);
+    start(reader);
+    int32_t spare = narrow(info, region);
+    emlio_rows strip;
+    if (!emlio_rows_new(arena, EMLIO_STRIP_ROWS, (int32_t)info->output_width, &strip))
+        give_up_for_memory(reader);
+
+    skip_to(info, (JDIMENSION)region.top);
+    for (int32_t left = region.height; left > 0; left -= strip.count) {
+        strip.count = EMLIO_MIN(left, EMLIO_STRIP_ROWS);
+        read_strip(info, strip);
+        emlio_rows wanted = emlio_rows_part(strip, 0, spare, strip.count);
+        if (info->out_color_space == JCS_CMYK)
+            convert_cmyk(wanted, region.width);
+        next->take(next, wanted);
+    }
+    if (!closed)
+        read_to_end(info, strip);
+}
+
+static emlio_status decode_jpeg(void *state, emlio_box region, emlio_arena *arena,
+                                emlio_stage *next, emlio_error *err)
+{
+    jpeg_reader *reader = state;
+    reader->err = err;
+    if (setjmp(reader->escape))
+        return reader->status;
+    decode_region(reader, region, arena, next);
+    return EMLIO_OK;
+}
+
+static void close_jpeg(void *state)
+{
+    jpeg_reader *reader = state;
+    jpeg_destroy_decompress(&reader->info);
+}
+
+const emlio_decoder emlio_decoder_jpeg = {sizeof(jpeg_reader), open_jpeg, decode_jpeg, close_jpeg};

@@ -1,0 +1,154 @@
+/* PNG, through libpng. Every row is read whatever the region, since the checksums come last.
+ * Alpha, gamma and colour profiles are ignored, as by Pillow's convert("RGB"). */
+#include <png.h>
+#include <stdlib.h>
+
+#include "image/decoder.h"
+
+typedef struct png_reader {
+    png_structp png;
+    png_infop info;
+    emlio_span rest;
+    bool ran_out, no_memory;
+    emlio_error *err;
+    emlio_status status;
+} png_reader;
+
+static void on_error(png_structp png, const char *reason)
+{
+    png_reader *reader = png_get_error_ptr(png);
+    if (reader->no_memory)
+        reader->status = emlio_fail_memory(reader->err);
+    else if (reader->ran_out)
+        reader->status = emlio_fail(reader->err, EMLIO_EDATA, "the PNG is cut short");
+    else
+        reader->status = emlio_fail(reader->err, EMLIO_EDATA, "the PNG is damaged: %s", reason);
+    png_longjmp(png, 1);
+}
+
+static void on_warning(png_structp png, const char *reason)
+{
+    (void)png;
+    (void)reason;
+}
+
+/* So that a lack of memory is not taken for a damaged sample. */
+static void *allocate(png_structp png, png_alloc_size_t size)
+{
+    png_reader *reader = png_get_mem_ptr(png);
+    void *memory = malloc(size);
+    reader->no_memory |= !memory;
+    return memory;
+}
+
+static void read_bytes(png_structp png, png_bytep out, size_t size)
+{
+    png_reader *reader = png_get_io_ptr(png);
+    emlio_span taken;
+    if (!emlio_span_take(&reader->rest, size, &taken)) {
+        reader->ran_out = true;
+        png_error(png, "no more bytes");
+    }
+    memcpy(out, taken.data, size);
+}
+
+/* The chunk may follow the pixels, where libpng would find it too late. */
+static emlio_span find_exif(emlio_span file)
+{
+    emlio_span signature, head, body, crc;
+    emlio_span_take(&file, 8, &signature);
+    while (emlio_span_take(&file, 8, &head) &&
+           emlio_span_take(&file, png_get_uint_32(head.data), &body) &&
+           emlio_span_take(&file, 4, &crc))
+        if (memcmp(head.data + 4, "eXIf", 4) == 0)
+            return body;
+    return (emlio_span){0};
+}
+
+static emlio_status open_png(void *state, emlio_span encoded, bool exif, emlio_image_header *header,
+                             emlio_error *err)
+{
+    png_reader *reader = state;
+    reader->rest = encoded;
+    reader->err = err;
+    reader->png = png_create_read_struct_2(PNG_LIBPNG_VER_STRING, reader, on_error, on_warning,
+                                           reader, allocate, NULL);
+    reader->info = png_create_info_struct(reader->png);
+    if (!reader->info)
+        return emlio_fail_memory(err);
+    if (setjmp(png_jmpbuf(reader->png)))
+        return reader->status;
+
+    png_set_read_fn(reader->png, reader, read_bytes);
+    /* The caller checks the size, and has a clearer message. */
+    png_set_user_limits(reader->png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
+    /* Skips text, profiles and all else that does not make pixels, rather than inflate them. */
+    png_set_keep_unknown_chunks(reader->png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+    png_read_info(reader->png, reader->info);
+    header->height = (int32_t)png_get_image_height(reader->png, reader->info);
+    header->width = (int32_t)png_get_image_width(reader->png, reader->info);
+    header->exif = exif ? find_exif(encoded) : (emlio_span){0};
+    return EMLIO_OK;
+}
+
+/* Asks for four bytes a pixel, and returns the number of passes over the rows. */
+static int start(const png_reader *reader)
+{
+    png_set_expand(reader->png);
+    png_set_strip_16(reader->png);
+    png_set_gray_to_rgb(reader->png);
+    png_set_filler(reader->png, 0, PNG_FILLER_AFTER);
+    int passes = png_set_interlace_handling(reader->png);
+    png_read_update_info(reader->png, reader->info);
+    return passes;
+}
+
+static void skip_rows(png_structp png, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++)
+        png_read_row(png, NULL, NULL);
+}
+
+static emlio_status decode_region(const png_reader *reader, emlio_box region, emlio_arena *arena,
+                                  emlio_stage *next)
+{
+    png_structp png = reader->png;
+    int32_t height = (int32_t)png_get_image_height(png, reader->info);
+    int32_t width = (int32_t)png_get_image_width(png, reader->info);
+    int passes = start(reader);
+    /* The rows of an interlaced image fill up over all its passes, so its strip is the region. */
+    emlio_rows strip;
+    if (!emlio_rows_new(arena, passes > 1 ? region.height : EMLIO_STRIP_ROWS, width, &strip))
+        return emlio_fail_memory(reader->err);
+
+    for (int pass = 1; pass <= passes; pass++) {
+        skip_rows(png, region.top);
+        for (int32_t left = region.height; left > 0; left -= strip.count) {
+            int32_t count = EMLIO_MIN(left, strip.count);
+            for (int32_t i = 0; i < count; i++)
+                png_read_row(png, (png_bytep)emlio_rows_at(strip, i), NULL);
+            if (pass == passes)
+                next->take(next, emlio_rows_part(strip, 0, region.left, count));
+        }
+        skip_rows(png, height - region.top - region.height);
+    }
+    return EMLIO_OK;
+}
+
+static emlio_status decode_png(void *state, emlio_box region, emlio_arena *arena, emlio_stage *next,
+                               emlio_error *err)
+{
+    png_reader *reader = state;
+    reader->err = err;
+    if (setjmp(png_jmpbuf(reader->png)))
+        return reader->status;
+    return decode_region(reader, region, arena, next);
+}
+
+static void close_png(void *state)
+{
+    png_reader *reader = state;
+    png_destroy_read_struct(&reader->png, &reader->info, NULL);
+}
+
+const emlio_decoder emlio_decoder_png = {sizeof(png_reader), open_png, decode_png, close_png};

@@ -1,0 +1,126 @@
+/* Rows are filtered sideways as they arrive, two at a time, into a ring. An output row is blended
+ * as soon as the ring holds its last input. So a waiting output has at most taps - 1 inputs there,
+ * and a ring of taps + 1 rows never overwrites one that is still needed. */
+#include "image/resize.h"
+
+#include <string.h>
+
+typedef struct resizer {
+    emlio_stage stage, *next;
+    const emlio_kernels *kernels;
+    emlio_filter across, down;
+    bool unchanged_across;
+    int32_t ring_size;
+    emlio_pixel **ring; /* lists its rows twice, so that no window of it wraps */
+    emlio_rows blended;
+    int32_t taken, given;
+} resizer;
+
+static void copy_row(const resizer *r, const emlio_pixel *in, emlio_pixel *out)
+{
+    const int32_t *starts = r->across.starts;
+    size_t width = (size_t)r->across.outputs;
+    if (r->unchanged_across)
+        memcpy(out, in, width * sizeof *out);
+    else
+        for (size_t x = 0; x < width; x++)
+            out[x] = in[starts[x]];
+}
+
+/* Adds one row or two to the ring. */
+static void add_rows(resizer *r, emlio_rows rows)
+{
+    emlio_pixel **slots = &r->ring[r->taken % r->ring_size];
+    if (r->across.taps == 1) {
+        for (int32_t i = 0; i < rows.count; i++)
+            copy_row(r, emlio_rows_at(rows, i), slots[i]);
+    } else {
+        const emlio_pixel *in[2] = {rows.pixels, emlio_rows_at(rows, rows.count - 1)};
+        emlio_pixel *out[2] = {slots[0], slots[rows.count - 1]};
+        r->kernels->filter_rows(&r->across, in, out);
+    }
+    r->taken += rows.count;
+}
+
+static void give_ready_rows(resizer *r)
+{
+    const emlio_filter *down = &r->down;
+    for (; r->given < down->outputs; r->given++) {
+        int32_t start = down->starts[r->given];
+        if (r->taken < EMLIO_MIN(start + down->taps, down->inputs))
+            return;
+        emlio_pixel **window = &r->ring[start % r->ring_size];
+        if (down->taps == 1)
+            memcpy(r->blended.pixels, *window, (size_t)r->across.outputs * sizeof **window);
+        else
+            r->kernels->blend_rows(emlio_filter_weights(down, r->given), down->taps, window,
+                                   r->across.outputs, r->blended.pixels);
+        r->next->take(r->next, r->blended);
+    }
+}
+
+static void take(emlio_stage *stage, emlio_rows rows)
+{
+    resizer *r = EMLIO_CONTAINER(stage, resizer, stage);
+    for (int32_t row = 0; row < rows.count; row += 2) {
+        add_rows(r, emlio_rows_part(rows, row, 0, EMLIO_MIN(rows.count - row, 2)));
+        give_ready_rows(r);
+    }
+}
+
+static bool make_ring(resizer *r, emlio_arena *arena)
+{
+    emlio_rows rows;
+    r->ring_size = r->down.taps + 1;
+    r->ring = emlio_arena_take(arena, 2 * (size_t)r->ring_size, sizeof(emlio_pixel *));
+    if (!r->ring || !emlio_rows_new(arena, r->ring_size, r->across.outputs, &rows))
+        return false;
+    for (int32_t i = 0; i < r->ring_size; i++)
+        r->ring[i] = r->ring[i + r->ring_size] = emlio_rows_at(rows, i);
+    return true;
+}
+
+static emlio_stage *new_resizer(emlio_arena *arena, const emlio_kernels *kernels,
+                                const emlio_axis *rows, const emlio_axis *columns, bool flip,
+                                emlio_interpolation interpolation, emlio_stage *next)
+{
+    resizer *r = emlio_arena_take(arena, 1, sizeof *r);
+    if (!r)
+        return NULL;
+    *r = (resizer){.stage = {take},
+                   .next = next,
+                   .kernels = kernels,
+                   .unchanged_across = columns->length == columns->scaled && !flip};
+    bool made = emlio_filter_new(arena, columns, interpolation, flip, &r->across) &&
+                emlio_filter_new(arena, rows, interpolation, false, &r->down) &&
+                emlio_rows_new(arena, 1, columns->count, &r->blended) && make_ring(r, arena);
+    return made ? &r->stage : NULL;
+}
+
+static emlio_axis unchanged(int32_t length)
+{
+    return (emlio_axis){.length = length, .scaled = length, .count = length};
+}
+
+/* Pillow shrinks a very tall image downwards first. The order shows in the result, since pixels
+ * are rounded and clamped between the passes. */
+static bool goes_down_first(const emlio_view *view)
+{
+    return view->rows.length > 100 * view->columns.length && view->rows.scaled < view->rows.length;
+}
+
+emlio_stage *emlio_resize_stage(emlio_arena *arena, const emlio_kernels *kernels,
+                                const emlio_view *view, emlio_interpolation interpolation,
+                                emlio_stage *next)
+{
+    const emlio_axis *rows = &view->rows, *columns = &view->columns;
+    if (!goes_down_first(view))
+        return new_resizer(arena, kernels, rows, columns, view->flipped, interpolation, next);
+
+    emlio_axis same_rows = unchanged(rows->count);
+    emlio_axis same_columns = unchanged(emlio_filter_reach(columns, interpolation).length);
+    next = new_resizer(arena, kernels, &same_rows, columns, view->flipped, interpolation, next);
+    if (!next)
+        return NULL;
+    return new_resizer(arena, kernels, rows, &same_columns, false, interpolation, next);
+}
