@@ -1,0 +1,13 @@
+"""One module for each question. To add one, write a `cases(settings)` and list it here."""
+
+from bench.benchmarks import cold, decode, distance, idle, scale, transport, wan
+
+BENCHMARKS = (
+    decode.cases,
+    distance.cases,
+    transport.cases,
+    wan.cases,
+    cold.cases,
+    scale.cases,
+    idle.cases,
+)

@@ -1,0 +1,29 @@
+"""Does the decoding rate hold as the daemon moves away, with no setting changed?"""
+
+import functools
+from collections.abc import Iterator
+
+from bench.contenders import native
+from bench.meter import Run
+from bench.model import IMAGE_FIGURES, IMAGE_RATE, Case, Check, Settings
+from bench.stats import Target
+
+ROUND_TRIPS_MS = (0.1, 10, 30, 100)
+
+
+def cases(settings: Settings) -> Iterator[Case]:
+    def run(rtt_ms: float, congestion: str) -> Run:
+        link = settings.link(rtt_ms, congestion)
+        return native.through_daemon(settings.images, native.DECODE, settings.window(rtt_ms), link)
+
+    for congestion in ("cubic", "bbr"):
+        contenders = {f"{rtt}ms": functools.partial(run, rtt, congestion) for rtt in ROUND_TRIPS_MS}
+        near, *far = contenders
+        yield Case(
+            f"distance/{congestion}",
+            f"the decode benchmark over the delay link, under {congestion}",
+            contenders,
+            IMAGE_FIGURES,
+            [Check(IMAGE_RATE, name, near, Target(least=0.95)) for name in far],
+            needs_images=True,
+        )

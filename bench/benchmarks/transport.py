@@ -1,0 +1,29 @@
+"""How fast do undecoded records cross loopback, against the paper's own pipeline?"""
+
+from collections.abc import Iterator
+
+from bench.benchmarks.shapes import LARGE, PHOTO, SMALL, Shape
+from bench.contenders import native, paper
+from bench.model import BYTE_CPU, BYTE_FIGURES, BYTE_RATE, Case, Check, Settings
+from bench.stats import Target
+
+
+def cases(settings: Settings) -> Iterator[Case]:
+    for shape, least in ((PHOTO, 2), (LARGE, 2), (SMALL, 1.2)):
+        yield _case(settings, shape, Target(least=least))
+
+
+def _case(settings: Settings, shape: Shape, target: Target) -> Case:
+    window, job = settings.window(), native.Job(shape.batch_size)
+    return Case(
+        f"transport/{shape.name}",
+        f"undecoded TFRecords on loopback, warm page cache, batch {shape.batch_size}",
+        {
+            "emlio": lambda: native.through_daemon(settings.records(shape.size), job, window),
+            "paper": lambda: paper.on_loopback(
+                settings.records(shape.size), shape.batch_size, window
+            ),
+        },
+        BYTE_FIGURES,
+        [Check(BYTE_RATE, "emlio", "paper", target), Check(BYTE_CPU, "emlio", "paper")],
+    )

@@ -1,0 +1,5 @@
+"""One module for each program that is measured.
+
+Libraries are imported inside the functions that run in a fresh process, so that a process holds
+only the library it measures, and a peer that is not installed fails only its own runs.
+"""

@@ -1,0 +1,95 @@
+"""Prepares the datasets, once, in the work folder."""
+
+import contextlib
+import hashlib
+import math
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bench import tfrecord
+from bench.process import BenchError
+
+SHARD_BYTES = 64 << 20
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp"}
+# An epoch should be much longer than any loader's prefetch, as a real one is, yet fit in memory.
+FEWEST_IMAGES = 4000
+MOST_IMAGES = 16000
+
+
+@dataclass(frozen=True)
+class Dataset:
+    path: Path
+    samples: int
+    sample_bytes: float  # the mean size of an image file, or of a record's payload
+
+    @property
+    def bytes(self) -> float:
+        return self.samples * self.sample_bytes
+
+    def files(self) -> list[Path]:
+        return sorted(path for path in self.path.rglob("*") if path.is_file())
+
+
+def records(work: Path, size: int, count: int) -> Dataset:
+    """TFRecord shards that hold `count` payloads of `size` bytes."""
+    path = work / f"records-{size}x{count}"
+    if not path.exists():
+        rng = np.random.default_rng(0)
+        per_shard = math.ceil(SHARD_BYTES / size)
+        with _making(path) as draft:
+            for shard, first in enumerate(range(0, count, per_shard)):
+                rows = tfrecord.records(size, min(per_shard, count - first), rng)
+                rows.tofile(draft / f"{shard:05}.tfrecord")
+    return Dataset(path, count, size)
+
+
+def images(work: Path, folder: Path) -> Dataset:
+    """A class tree, which every loader can read, of the images under any folder.
+
+    A small collection is repeated and a large one is thinned evenly.
+    """
+    found = sorted(
+        path
+        for path in folder.resolve().rglob("*")
+        if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+    )
+    if not found:
+        raise BenchError(f"there are no images under {folder}")
+    chosen = found[:: math.ceil(len(found) / MOST_IMAGES)]
+    repeats = math.ceil(FEWEST_IMAGES / len(chosen))
+    stats = [image.stat() for image in chosen]
+    identity = repr((chosen, repeats, [(stat.st_size, stat.st_mtime_ns) for stat in stats]))
+    path = work / f"images-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+    if not path.exists():
+        with _making(path) as draft:
+            _fill_tree(draft, chosen, repeats)
+    return Dataset(path, len(chosen) * repeats, sum(stat.st_size for stat in stats) / len(chosen))
+
+
+def _fill_tree(tree: Path, originals: list[Path], repeats: int) -> None:
+    classes: dict[Path, int] = {}
+    for number, original in enumerate(originals):
+        folder = tree / f"{classes.setdefault(original.parent, len(classes)):05}"
+        folder.mkdir(exist_ok=True)
+        first, *others = (
+            folder / f"{repeat}-{number:05}{original.suffix.lower()}" for repeat in range(repeats)
+        )
+        shutil.copyfile(original, first)
+        for other in others:
+            other.hardlink_to(first)
+
+
+@contextlib.contextmanager
+def _making(path: Path) -> Iterator[Path]:
+    """Yields a folder that becomes `path` only when it is complete."""
+    print(f"making {path}", file=sys.stderr)
+    draft = path.with_name(f"{path.name}.draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    yield draft
+    draft.rename(path)

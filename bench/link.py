@@ -1,0 +1,89 @@
+"""The network between a storage node and a trainer: loopback, or the delay link of link.c."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from bench.process import BenchError, Command, output_of, started
+
+# A range that is set aside for benchmarks (RFC 2544). The namespaces have no other route.
+STORAGE_ADDRESS = "198.18.0.1"
+TRAINER_ADDRESS = "198.18.0.2"
+
+# The limits that most Linux machines run with, whatever this one has been tuned to.
+USUAL_RECEIVE_LIMIT = 6 << 20
+USUAL_SEND_LIMIT = 4 << 20
+
+CAP_NET_ADMIN = 12
+CAP_SYS_ADMIN = 21
+
+
+@dataclass(frozen=True)
+class Link:
+    rtt_ms: float
+    congestion: str = "cubic"
+    receive_limit: int = USUAL_RECEIVE_LIMIT
+    megabytes_per_second: float | None = None
+
+
+@dataclass(frozen=True)
+class Network:
+    """Where the storage node listens, and the words that start a command at either end."""
+
+    address: str = "127.0.0.1"
+    storage: Command = ()
+    trainer: Command = ()
+    pids: dict[str, int] = field(default_factory=dict)
+
+
+def privileged() -> bool:
+    """Whether this process may make namespaces and TUN devices."""
+    with open("/proc/self/status") as status:
+        held = next(int(line.split()[1], 16) for line in status if line.startswith("CapEff:"))
+    needed = 1 << CAP_NET_ADMIN | 1 << CAP_SYS_ADMIN
+    return held & needed == needed and os.access("/dev/net/tun", os.R_OK | os.W_OK)
+
+
+@contextlib.contextmanager
+def connect(link: Link | None) -> Iterator[Network]:
+    """Lays a new link, so that TCP remembers nothing of earlier runs. `None` is loopback."""
+    if link is None:
+        yield Network()
+        return
+    if not privileged():
+        raise BenchError("the delay link needs root, or CAP_SYS_ADMIN and CAP_NET_ADMIN")
+    cap = [link.megabytes_per_second] if link.megabytes_per_second else []
+    with started(["emlio-link", link.rtt_ms, *cap]) as wire:
+        storage, trainer = (["nsenter", f"--net={wire.read_line()}"] for _ in range(2))
+        sys.stderr.write(wire.log())
+        _configure(storage, STORAGE_ADDRESS, TRAINER_ADDRESS, link)
+        _configure(trainer, TRAINER_ADDRESS, STORAGE_ADDRESS, link)
+        yield Network(STORAGE_ADDRESS, storage, trainer, {"link": wire.pid})
+        if dropped := _dropped(storage) + _dropped(trainer):
+            raise BenchError(f"the delay link dropped {dropped} packets")
+
+
+def _configure(end: Command, address: str, peer: str, link: Link) -> None:
+    # The route names the congestion control, because a namespace's sysctl accepts only those that
+    # the host offers to unprivileged users.
+    script = f"""
+        link set wire addrgenmode none
+        link set wire txqueuelen 30000 up
+        address add {address}/32 dev wire
+        route add {peer}/32 dev wire congctl {link.congestion}
+    """
+    output_of([*end, "ip", "-batch", "-"], script)
+    limits = {
+        "tcp_rmem": f"4096 131072 {link.receive_limit}",
+        "tcp_wmem": f"4096 16384 {USUAL_SEND_LIMIT}",
+    }
+    for name, value in limits.items():
+        output_of([*end, "tee", f"/proc/sys/net/ipv4/{name}"], value)
+
+
+def _dropped(end: Command) -> int:
+    (device,) = json.loads(output_of([*end, "ip", "-json", "-stats", "link", "show", "wire"]))
+    return sum(int(device["stats64"][way]["dropped"]) for way in ("rx", "tx"))

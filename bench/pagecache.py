@@ -1,0 +1,51 @@
+"""Puts files into the page cache or takes them out, and checks that it worked."""
+
+import ctypes
+import mmap
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bench.data import Dataset
+from bench.process import BenchError
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mincore.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p]
+
+
+def resident(files: Sequence[Path]) -> float:
+    """The share of the files' pages that is in memory."""
+    return float(np.concatenate([_resident_pages(file) for file in files]).mean())
+
+
+def warm(dataset: Dataset) -> None:
+    files = dataset.files()
+    if resident(files) == 1:
+        return
+    buffer = bytearray(1 << 20)
+    for file in files:
+        with file.open("rb", buffering=0) as stream:
+            while stream.readinto(buffer):
+                pass
+    if (share := resident(files)) < 0.99:
+        raise BenchError(f"only {share:.0%} of the dataset fits in the page cache")
+
+
+def evict(dataset: Dataset) -> None:
+    files = dataset.files()
+    for file in files:
+        with file.open("rb") as stream:
+            os.fdatasync(stream.fileno())  # dirty pages would stay
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    if (share := resident(files)) > 0.001:
+        raise BenchError(f"{share:.1%} of the dataset stays in the page cache; is it on a disk?")
+
+
+def _resident_pages(file: Path) -> np.ndarray:
+    view = np.memmap(file, np.uint8, "r")
+    pages = np.empty(-(-view.size // mmap.PAGESIZE), np.uint8)
+    if _libc.mincore(view.ctypes.data, view.size, pages.ctypes.data) != 0:
+        raise OSError(ctypes.get_errno(), "mincore failed", str(file))
+    return pages & 1
