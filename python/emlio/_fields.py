@@ -1,0 +1,222 @@
+"""Fields say what a batch holds. They are immutable, and are checked when they are made."""
+
+import dataclasses
+import operator
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Literal, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from . import _native, _options
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+Spec: TypeAlias = tuple[str, bytes | None, tuple[bytes, ...]]  # an emlio_field
+
+
+@dataclass(frozen=True, repr=False)
+class Field:
+    """One column of every batch."""
+
+    _kind: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        for attribute in dataclasses.fields(self):
+            self._set(attribute.name, _options.plain(getattr(self, attribute.name)))
+        self._check()
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{key}={value!r}" for key, value in self._given().items())
+        return f"{type(self).__name__}({arguments})"
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+    def _given(self) -> dict[str, Any]:
+        """The arguments that differ from their defaults."""
+        values = ((a, getattr(self, a.name)) for a in dataclasses.fields(self))
+        return {a.name: value for a, value in values if value != a.default}
+
+    def _check(self) -> None:
+        _native.check_fields((self._spec(()),))
+
+    def _spec(self, fields: Sequence["Field"]) -> Spec:
+        """The field as the library takes it, when it is one of `fields`."""
+        return self._kind, None, ()
+
+
+def _encode_name(name: object) -> bytes:
+    if not isinstance(name, str | bytes):
+        raise ValueError(f"a field's first argument is its name, such as 'image', not {name!r}")
+    return os.fsencode(name)
+
+
+@dataclass(frozen=True, repr=False)
+class Image(Field):
+    """A decoded image: [B, C, H, W] with `size`, otherwise a list of arrays.
+
+    `crop="center"` is torchvision's Resize(resize or size) then CenterCrop(size), "random" its
+    RandomResizedCrop(size, scale, ratio), and None resizes the whole image to `size`. Pixels are
+    uint8, or 0 to 1 with a float `dtype`; `mean` and `std` are on that scale and imply float32.
+    """
+
+    _kind = "image"
+
+    name: str = "image"
+    _: KW_ONLY
+    size: int | tuple[int, int] | None = None
+    crop: Literal["center", "random"] | None = "center"
+    resize: int | None = None
+    max_size: int | None = None
+    scale: tuple[float, float] = (0.08, 1)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    flip: bool = False
+    interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    dtype: npt.DTypeLike | None = None
+    layout: Literal["CHW", "HWC"] = "CHW"
+    mode: Literal["RGB", "L"] = "RGB"
+    exif: bool = False
+
+    def __post_init__(self) -> None:
+        self._set("flip", _options.flag(self.flip))
+        self._set("exif", _options.flag(self.exif))
+        if self.dtype is not None:
+            self._set("dtype", _dtype_name(self.dtype))
+        super().__post_init__()
+
+    def _spec(self, fields: Sequence[Field]) -> Spec:
+        options = self._given()
+        options.pop("name", None)
+        if self.crop is None:
+            options["crop"] = "none"
+        return self._kind, _encode_name(self.name), _options.encode(**options)
+
+
+def _dtype_name(dtype: npt.DTypeLike) -> str:
+    try:
+        return np.dtype(dtype).name
+    except TypeError:
+        return str(dtype).removeprefix("torch.")
+
+
+@dataclass(frozen=True, repr=False)
+class _AboutImage(Field):
+    image_field: Image
+
+    def _check(self) -> None:
+        if not isinstance(self.image_field, Image):
+            raise ValueError(f"{type(self).__name__} takes an Image, not {self.image_field!r}")
+
+
+@dataclass(frozen=True, repr=False)
+class Crop(_AboutImage):
+    """float32 [B, 5]: top, left, height and width in source pixels before flipping, and flipped.
+
+    `image_field` must be among the loader's fields too.
+    """
+
+    _kind = "crop"
+
+    def _spec(self, fields: Sequence[Field]) -> Spec:
+        # Equal Image fields are independent views, so only a lone one can stand for another.
+        same = [i for i, field in enumerate(fields) if field is self.image_field]
+        equal = [i for i, field in enumerate(fields) if field == self.image_field]
+        if not same and len(equal) != 1:
+            raise ValueError(f"Crop needs its own {self.image_field!r} among the fields")
+        return self._kind, None, _options.encode(of=(same or equal)[0])
+
+
+@dataclass(frozen=True, repr=False)
+class Size(_AboutImage):
+    """int64 [B, 2]: the source's height and width."""
+
+    _kind = "size"
+
+    def _spec(self, fields: Sequence[Field]) -> Spec:
+        image = self.image_field
+        return self._kind, _encode_name(image.name), _options.encode(exif=image.exif or None)
+
+
+@dataclass(frozen=True, repr=False)
+class Label(Field):
+    """int64 [B]: as stored, plus `offset`.
+
+    `classes` is a count to check against, or the names that define the numbering.
+    """
+
+    _kind = "label"
+
+    name: str = "label"
+    _: KW_ONLY
+    offset: int = 0
+    classes: int | Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.classes is not None:
+            self._set("classes", _count_or_names(_options.plain(self.classes)))
+        super().__post_init__()
+
+    def _spec(self, fields: Sequence[Field]) -> Spec:
+        options = _options.encode(offset=self.offset or None)
+        if isinstance(self.classes, Sequence):
+            options += tuple(b"class=" + os.fsencode(name) for name in self.classes)
+        else:
+            options += _options.encode(classes=self.classes)
+        return self._kind, _encode_name(self.name), options
+
+
+def _count_or_names(classes: Any) -> int | tuple[str, ...]:
+    if hasattr(classes, "__index__"):
+        return operator.index(classes)
+    # A set has no order that every rank would agree on.
+    if isinstance(classes, Iterable) and not isinstance(classes, str | set | frozenset):
+        names = tuple(classes)
+        if names and all(isinstance(name, str) for name in names):
+            return names
+    raise ValueError(f"classes must be a count or a list of names, not {classes!r:.80}")
+
+
+@dataclass(frozen=True, repr=False)
+class Bytes(Field):
+    """A list of 1-D uint8 arrays: one field as it is stored."""
+
+    _kind = "bytes"
+
+    name: str = "image"
+
+    def _spec(self, fields: Sequence[Field]) -> Spec:
+        return self._kind, _encode_name(self.name), ()
+
+
+@dataclass(frozen=True, repr=False)
+class Record(Field):
+    """A list of 1-D uint8 arrays: whole TFRecord payloads."""
+
+    _kind = "record"
+
+
+@dataclass(frozen=True, repr=False)
+class Index(Field):
+    """int64 [B]: sample numbers."""
+
+    _kind = "index"
+
+
+@dataclass(frozen=True, repr=False)
+class Key(Field):
+    """A list of the samples' names."""
+
+    _kind = "key"
+
+
+@dataclass(frozen=True, repr=False)
+class Valid(Field):
+    """bool [B]: false for padding and for replacements."""
+
+    _kind = "valid"

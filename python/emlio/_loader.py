@@ -1,0 +1,274 @@
+"""The loader, its iterators and its sampler. Epochs and state are kept by the C library."""
+
+import contextlib
+import json
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, Self
+
+from . import _native, _options
+from ._dataset import Dataset, Path, Source
+from ._events import Reporter, log
+from ._layout import Fields, Layout
+from ._ranks import Ranks, find_ranks
+
+
+class Loader:
+    """Yields batches of NumPy arrays shaped like `fields`: one epoch for each `for` loop.
+
+    A batch is writable, and stays valid and untouched for as long as anything refers to it.
+
+    Args:
+        source: a path, a pattern, an emlio:// URL, a Dataset, or a list of those.
+        batch_size: samples for each rank and step.
+        fields: a field, or a tuple, list or dict of them.
+        shuffle: True permutes all samples, "block" runs of adjacent ones; False is stored order.
+        rank, world_size: both or neither. By default they come from torch.distributed or the
+            launcher's variables, at the first len() or batch.
+        drop_last: give full batches only. Otherwise the last may be short, and is padded with
+            repeats up to a multiple of world_size.
+        ordered: False delivers batches as they complete.
+        threads: by default this rank's share of the usable CPUs.
+        prefetch_bytes: a cap on bytes fetched and not yet delivered, such as "256M".
+        on_error: "replace" gives a sound sample for a damaged one, up to max_errors an epoch.
+        timeout: seconds without progress, retries included, before SourceError.
+        token, index_dir: as for emlio.open; unused when the source is already a Dataset.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        batch_size: int,
+        fields: Fields,
+        *,
+        shuffle: bool | Literal["block"] = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        drop_last: bool = False,
+        ordered: bool = True,
+        threads: int | None = None,
+        prefetch_bytes: int | str | None = None,
+        on_error: Literal["raise", "replace"] = "raise",
+        max_errors: int = 100,
+        timeout: float = 60,
+        token: str | None = None,
+        index_dir: Path | None = None,
+    ) -> None:
+        if (rank is None) != (world_size is None):
+            raise ValueError("give both rank and world_size, or neither")
+        self._batch_size = _options.whole_number("batch_size", batch_size, 1)
+        self._layout = Layout(fields)
+        options = _options.encode(
+            shuffle=_options.flag(shuffle),
+            seed=seed,
+            rank=rank,
+            world_size=world_size,
+            drop_last=_options.flag(drop_last),
+            ordered=_options.flag(ordered),
+            threads=threads,
+            prefetch_bytes=prefetch_bytes,
+            on_error=on_error,
+            max_errors=max_errors,
+            timeout=timeout,
+        )
+        self._finds_ranks = rank is None
+        self._found_ranks: Ranks | None = None
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self._running: object = None  # the ticket of the one iterator that may go on
+
+        self._owns_dataset = not isinstance(source, Dataset)
+        if not isinstance(source, Dataset):
+            source = Dataset(source, token=token, timeout=timeout, index_dir=index_dir)
+        self._dataset = source
+        try:
+            specs = self._layout.specs
+            self._handle = _native.Loader(source._handle, self._batch_size, specs, options)
+        except BaseException:
+            self._close_dataset()
+            raise
+
+    @property
+    def dataset(self) -> Dataset:
+        return self._dataset
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
+    @property
+    def sampler(self) -> "Sampler":
+        """For scripts and frameworks that call `loader.sampler.set_epoch`."""
+        return Sampler(self)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the latest pass; of the coming one after its end, set_epoch or a load."""
+        with self._locked():
+            return self._handle.position()[0]
+
+    @property
+    def step(self) -> int:
+        """How many batches of that epoch have been delivered."""
+        with self._locked():
+            return self._handle.position()[1]
+
+    def __iter__(self) -> Iterator[Any]:
+        """An iterator that does nothing until its first next(), which begins a pass."""
+        return _Pass(self)
+
+    def __len__(self) -> int:
+        """The batches of a whole epoch, also after a resume."""
+        return self._length()[0]
+
+    def __bool__(self) -> bool:
+        return True  # without this, `if loader:` would settle the ranks by calling len()
+
+    def __repr__(self) -> str:
+        return f"<emlio.Loader of {self._dataset!r} in batches of {self._batch_size}>"
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass `epoch` from its start, or from a loaded, unused position in it."""
+        with self._locked():
+            self._handle.set_epoch(_options.whole_number("epoch", epoch, 0))
+
+    def peek(self) -> Any:
+        """The next batch, without consuming it."""
+        with self._locked(), Reporter() as report:
+            if self._running is None:
+                self._prepare_pass()
+            return self._layout.arrange(self._handle.peek(report))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the latest pass stands: small, JSON-safe and the same on every rank."""
+        with self._locked():
+            state: dict[str, Any] = json.loads(self._handle.save_state())
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass go on from `state`, or from the very start if it is empty."""
+        try:
+            text = json.dumps({**state}, default=_options.plain)
+        except (TypeError, ValueError):
+            raise ValueError(f"not a result of state_dict(): {state!r:.200}") from None
+        with self._locked():
+            self._handle.load_state(text)
+            self._running = None
+
+    def stats(self) -> dict[str, Any]:
+        """Counters since the loader was made. This never waits for a batch."""
+        stats: dict[str, Any] = json.loads(self._handle.stats())
+        return stats
+
+    def close(self) -> None:
+        """Stops and frees everything but delivered batches. A waiting next() raises Error."""
+        if os.getpid() == self._pid:
+            self._handle.close()
+            self._close_dataset()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _close_dataset(self) -> None:
+        if self._owns_dataset:
+            self._dataset.close()
+
+    def _locked(self) -> "threading.RLock":
+        # A fork copies the lock but not the thread that may hold it.
+        if os.getpid() != self._pid:
+            raise _native.Error("a loader cannot be used after fork: make one in this process")
+        return self._lock
+
+    def _settle_ranks(self) -> None:
+        if not self._finds_ranks:
+            return
+        now, before = find_ranks(), self._found_ranks
+        if before is None:
+            self._handle.set_ranks(now.rank, now.world_size)
+            self._found_ranks = now
+            log.info("reading as %s", now)
+        elif (now.rank, now.world_size) != (before.rank, before.world_size):
+            raise ValueError(
+                f"the loader began as {before} but is now {now}: start the process group before "
+                "the first len() or batch, or pass rank and world_size"
+            )
+
+    def _length(self) -> tuple[int, int]:
+        with self._locked():
+            if self._found_ranks is None:
+                self._settle_ranks()
+            return self._handle.length()
+
+    def _prepare_pass(self) -> None:
+        self._settle_ranks()
+        self._handle.end_pass()
+
+    def _next(self, iterator: "_Pass") -> Any:
+        with self._locked(), Reporter() as report:
+            if iterator.ticket is None:
+                self._prepare_pass()
+                iterator.ticket = self._running = object()
+            if iterator.ticket is not self._running:
+                raise StopIteration
+            columns = self._handle.next(report)
+            if columns is None:
+                self._running = None
+                raise StopIteration
+        return self._layout.arrange(columns)
+
+    def _abandon(self, ticket: object) -> None:
+        """Runs wherever an iterator is collected, so it must neither wait nor raise.
+
+        Telling the library now lets it prefetch the next epoch. If that cannot be done,
+        _prepare_pass does it later.
+        """
+        if ticket is not self._running:
+            return
+        self._running = None
+        with contextlib.suppress(_native.Error):
+            if self._locked().acquire(blocking=False):
+                try:
+                    if self._running is None:
+                        self._handle.end_pass()
+                finally:
+                    self._lock.release()
+
+
+class _Pass:
+    """Not a generator, because one that has raised is finished: an epoch would end in silence."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self.ticket: object = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        return self._loader._next(self)
+
+    def __del__(self) -> None:
+        if self.ticket is not None:
+            self._loader._abandon(self.ticket)
+
+
+class Sampler:
+    """The part of PyTorch's DistributedSampler that training scripts call."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loader.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        """This rank's samples in an epoch, padding included."""
+        return self._loader._length()[1]
+
+    def __bool__(self) -> bool:
+        return True

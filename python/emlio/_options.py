@@ -1,0 +1,48 @@
+"""Python values as the "key=value" strings of the C library, which checks them."""
+
+import operator
+import os
+from typing import Any
+
+import numpy as np
+
+
+def encode(**options: object) -> tuple[bytes, ...]:
+    """Leaves out those that are None."""
+    given = ((key, value) for key, value in options.items() if value is not None)
+    return tuple(os.fsencode(f"{key}={_text(value)}") for key, value in given)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, str | bytes | os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, tuple):
+        return ",".join(map(_text, value))
+    return str(value)
+
+
+def plain(value: Any) -> Any:
+    """Lists, arrays and tensors as hashable tuples of Python numbers; anything else as it is."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return tuple(map(plain, value)) if isinstance(value, list | tuple) else value
+
+
+def flag(value: object) -> object:
+    """Takes 0 and 1 for False and True. Anything else is left for the library to judge."""
+    value = plain(value)
+    return bool(value) if value in (0, 1) else str(value)
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise ValueError(f"{name} must be a whole number, not {value!r}") from None
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    if number >= 2**62:
+        raise ValueError(f"{name} is too large: {number}")
+    return number

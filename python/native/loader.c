@@ -1,0 +1,260 @@
+/* _native.Loader. emlio.Loader's lock keeps other threads out while one waits for a batch, except
+ * from stats() and close(). The waiting thread itself can come back in through a signal handler. It
+ * may then look at the loader, as a checkpoint on SIGTERM does, but not move it.
+ *
+ * close() during a wait only cancels it; the waiter frees the handle on its way out. */
+#include "native.h"
+
+typedef struct loader_object {
+    PyObject base;
+    emlio_loader *handle;
+    size_t field_count;
+    bool waiting, closed;
+    /* What the handle last said, so that a closed loader can still be saved and reported on. */
+    struct {
+        char *state, *stats;
+        uint64_t epoch, step;
+    } last;
+} loader_object;
+
+static const char closed_message[] = "the loader is closed";
+
+/* The handle, for a call that changes the loader. */
+static emlio_loader *idle_handle(PyObject *object)
+{
+    loader_object *self = (loader_object *)object;
+    if (!self->closed && !self->waiting)
+        return self->handle;
+    native_refuse(self->closed ? closed_message : "the loader is already waiting for a batch");
+    return NULL;
+}
+
+static void free_if_unused(loader_object *self)
+{
+    emlio_loader *handle = self->handle;
+    if (!self->closed || self->waiting || !handle)
+        return;
+    if (emlio_loader_save_state(handle, &self->last.state, NULL) != EMLIO_OK)
+        self->last.state = NULL;
+    if (emlio_loader_stats(handle, &self->last.stats, NULL) != EMLIO_OK)
+        self->last.stats = NULL;
+    emlio_loader_position(handle, &self->last.epoch, &self->last.step);
+    self->handle = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    emlio_loader_close(handle);
+    PyEval_RestoreThread(thread);
+}
+
+static bool open_handle(loader_object *self, PyObject *dataset, size_t batch_size, PyObject *specs,
+                        PyObject *options)
+{
+    native_fields fields;
+    emlio_dataset *source = native_dataset_handle(dataset);
+    if (!source || !native_fields_read(&fields, specs))
+        return false;
+    self->field_count = fields.count;
+    const char **option_list = native_strings(options);
+    emlio_error err;
+    bool opened = option_list && emlio_loader_open(source, batch_size, fields.items, fields.count,
+                                                   option_list, &self->handle, &err) == EMLIO_OK;
+    if (option_list && !opened)
+        native_raise(&err);
+    PyMem_Free(option_list);
+    native_fields_free(&fields);
+    return opened;
+}
+
+static PyObject *loader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+    PyObject *dataset, *specs, *options;
+    Py_ssize_t batch_size;
+    if (!PyArg_ParseTuple(args, "O!nOO", native_dataset_type, &dataset, &batch_size, &specs,
+                          &options))
+        return NULL;
+    PyObject *self = PyType_GenericAlloc(type, 0);
+    if (self && !open_handle((loader_object *)self, dataset, (size_t)batch_size, specs, options))
+        Py_CLEAR(self);
+    return self;
+}
+
+static void loader_dealloc(loader_object *self)
+{
+    self->closed = true;
+    free_if_unused(self);
+    emlio_free(self->last.state);
+    emlio_free(self->last.stats);
+    native_free_object(&self->base);
+}
+
+static PyObject *loader_close(PyObject *object, PyObject *Py_UNUSED(args))
+{
+    loader_object *self = (loader_object *)object;
+    self->closed = true;
+    free_if_unused(self);
+    Py_RETURN_NONE;
+}
+
+typedef emlio_status batch_function(emlio_loader *, const emlio_watch *, emlio_batch **,
+                                    emlio_error *);
+
+/* The columns of a batch, or None at the end of the pass. */
+static PyObject *wait_for_batch(PyObject *object, PyObject *report, batch_function *get)
+{
+    loader_object *self = (loader_object *)object;
+    emlio_loader *handle = idle_handle(object);
+    if (!handle)
+        return NULL;
+
+    native_call call;
+    emlio_batch *batch = NULL;
+    PyObject *result = NULL;
+    self->waiting = true;
+    native_call_begin(&call, report, &self->closed);
+    emlio_status status = get(handle, &call.watch, &batch, &call.err);
+    if (native_call_end(&call, status))
+        result = status == EMLIO_OK ? native_columns(batch, self->field_count) : Py_NewRef(Py_None);
+    if (status == EMLIO_OK)
+        emlio_batch_free(batch);
+    self->waiting = false;
+    free_if_unused(self);
+    return result;
+}
+
+static PyObject *loader_next(PyObject *object, PyObject *report)
+{
+    return wait_for_batch(object, report, emlio_loader_next);
+}
+
+static PyObject *loader_peek(PyObject *object, PyObject *report)
+{
+    return wait_for_batch(object, report, emlio_loader_peek);
+}
+
+static PyObject *none_or_raise(emlio_status status, const emlio_error *err)
+{
+    return status == EMLIO_OK ? Py_NewRef(Py_None) : native_raise(err);
+}
+
+static PyObject *loader_set_ranks(PyObject *object, PyObject *args)
+{
+    unsigned rank, world_size;
+    emlio_loader *handle =
+        PyArg_ParseTuple(args, "II", &rank, &world_size) ? idle_handle(object) : NULL;
+    if (!handle)
+        return NULL;
+    emlio_error err;
+    return none_or_raise(emlio_loader_set_ranks(handle, rank, world_size, &err), &err);
+}
+
+static PyObject *loader_end_pass(PyObject *object, PyObject *Py_UNUSED(args))
+{
+    emlio_loader *handle = idle_handle(object);
+    if (!handle)
+        return NULL;
+    emlio_loader_end_pass(handle);
+    Py_RETURN_NONE;
+}
+
+static PyObject *loader_set_epoch(PyObject *object, PyObject *args)
+{
+    unsigned long long epoch;
+    emlio_loader *handle = PyArg_ParseTuple(args, "K", &epoch) ? idle_handle(object) : NULL;
+    if (!handle)
+        return NULL;
+    emlio_loader_set_epoch(handle, epoch);
+    Py_RETURN_NONE;
+}
+
+static PyObject *loader_load_state(PyObject *object, PyObject *args)
+{
+    const char *json;
+    emlio_loader *handle = PyArg_ParseTuple(args, "s", &json) ? idle_handle(object) : NULL;
+    if (!handle)
+        return NULL;
+    emlio_error err;
+    return none_or_raise(emlio_loader_load_state(handle, json, &err), &err);
+}
+
+static PyObject *loader_length(PyObject *object, PyObject *Py_UNUSED(args))
+{
+    emlio_loader *handle = ((loader_object *)object)->handle;
+    if (!handle)
+        return native_refuse(closed_message);
+    uint64_t batches, samples;
+    emlio_error err;
+    if (emlio_loader_length(handle, &batches, &samples, &err) != EMLIO_OK)
+        return native_raise(&err);
+    return Py_BuildValue("KK", (unsigned long long)batches, (unsigned long long)samples);
+}
+
+static PyObject *loader_position(PyObject *object, PyObject *Py_UNUSED(args))
+{
+    loader_object *self = (loader_object *)object;
+    uint64_t epoch = self->last.epoch, step = self->last.step;
+    if (self->handle)
+        emlio_loader_position(self->handle, &epoch, &step);
+    return Py_BuildValue("KK", (unsigned long long)epoch, (unsigned long long)step);
+}
+
+static PyObject *kept_text(const char *text)
+{
+    return text ? PyUnicode_FromString(text) : native_refuse(closed_message);
+}
+
+static PyObject *take_text(char *text)
+{
+    PyObject *result = PyUnicode_FromString(text);
+    emlio_free(text);
+    return result;
+}
+
+static PyObject *loader_save_state(PyObject *object, PyObject *Py_UNUSED(args))
+{
+    loader_object *self = (loader_object *)object;
+    if (!self->handle)
+        return kept_text(self->last.state);
+    char *json;
+    emlio_error err;
+    emlio_status status = emlio_loader_save_state(self->handle, &json, &err);
+    return status == EMLIO_OK ? take_text(json) : native_raise(&err);
+}
+
+static PyObject *loader_stats(PyObject *object, PyObject *Py_UNUSED(args))
+{
+    loader_object *self = (loader_object *)object;
+    if (!self->handle)
+        return kept_text(self->last.stats);
+    char *json;
+    emlio_error err;
+    emlio_status status = emlio_loader_stats(self->handle, &json, &err);
+    return status == EMLIO_OK ? take_text(json) : native_raise(&err);
+}
+
+static PyMethodDef methods[] = {
+    {"next", loader_next, METH_O, NULL},
+    {"peek", loader_peek, METH_O, NULL},
+    {"set_ranks", loader_set_ranks, METH_VARARGS, NULL},
+    {"end_pass", loader_end_pass, METH_NOARGS, NULL},
+    {"set_epoch", loader_set_epoch, METH_VARARGS, NULL},
+    {"load_state", loader_load_state, METH_VARARGS, NULL},
+    {"length", loader_length, METH_NOARGS, NULL},
+    {"position", loader_position, METH_NOARGS, NULL},
+    {"save_state", loader_save_state, METH_NOARGS, NULL},
+    {"stats", loader_stats, METH_NOARGS, NULL},
+    {"close", loader_close, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, loader_new},
+    {Py_tp_dealloc, loader_dealloc},
+    {Py_tp_methods, methods},
+    {0},
+};
+
+PyType_Spec native_loader_spec = {
+    .name = "emlio._native.Loader",
+    .basicsize = sizeof(loader_object),
+    .flags = Py_TPFLAGS_DEFAULT,
+    .slots = slots,
+};
