@@ -1,0 +1,45 @@
+/* The subcommands, and how they read their arguments. */
+#ifndef EMLIO_CLI_CLI_H
+#define EMLIO_CLI_CLI_H
+
+#include "base/names.h"
+#include "base/options.h"
+
+typedef struct cli_command {
+    const char *name, *summary;
+    const char *usage; /* what follows the name */
+    const char *about; /* paragraphs for --help */
+    const char *example;
+    /* argv[0] is the name. EMLIO_EINVAL is a wrong call; EMLIO_END means that help was shown. */
+    emlio_status (*run)(int argc, char **argv, emlio_error *err);
+} cli_command;
+
+extern const cli_command cli_serve, cli_info, cli_index, cli_read, cli_plan;
+
+typedef struct cli_flag {
+    emlio_option option; /* the key is the flag, with its dashes */
+    const char *value;   /* its name in --help; NULL for a switch, which sets a bool */
+    const char *help;
+} cli_flag;
+
+#define CLI_SWITCH(flag, target_, help)                                                            \
+    ((cli_flag){{.key = (flag), .type = EMLIO_OPTION_BOOL, .target = (target_)}, NULL, help})
+#define CLI_TEXT(flag, target_, value, help)                                                       \
+    ((cli_flag){{.key = (flag), .type = EMLIO_OPTION_TEXT, .target = (target_)}, value, help})
+#define CLI_INT(flag, target, min, max, help)                                                      \
+    ((cli_flag){{flag, EMLIO_OPTION_INT, target, min, max, NULL}, "N", help})
+
+/* Sets the flags' targets. `*sources` becomes the other arguments: at least one, then a NULL. */
+emlio_status cli_parse(const cli_command *command, const cli_flag *flags, size_t flag_count,
+                       int argc, char **argv, const char *const **sources, emlio_error *err);
+
+/* An option for the library, which is left out if its value is NULL. */
+typedef struct cli_setting {
+    const char *key, *value;
+} cli_setting;
+
+/* Adds "key=value" strings to `options`, which is yours to free whatever happens. */
+emlio_status cli_options(const cli_setting *settings, size_t count, emlio_strings *options,
+                         emlio_error *err);
+
+#endif

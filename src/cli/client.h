@@ -1,0 +1,30 @@
+/* What the subcommands that open a source have in common. */
+#ifndef EMLIO_CLI_CLIENT_H
+#define EMLIO_CLI_CLIENT_H
+
+#include "cli/cli.h"
+
+typedef struct cli_client {
+    const char *const *sources;
+    const char *timeout, *token_file, *index_dir;
+    bool json;
+} cli_client;
+
+/* Someone who asks a question is not waiting for a daemon to come back, as a training job is. */
+#define CLI_QUERY_TIMEOUT "5s"
+
+#define CLI_INDEX_DIR_FLAG(target)                                                                 \
+    CLI_TEXT("--index-dir", target, "DIR", "where indexes are kept (default $EMLIO_INDEX_DIR)")
+
+#define CLI_CLIENT_FLAGS(client, default_timeout)                                                  \
+    CLI_SWITCH("--json", &(client)->json, "print the result as JSON"),                             \
+        CLI_TEXT("--timeout", &(client)->timeout, "TIME",                                          \
+                 "give up after this long without progress (default " default_timeout ")"),        \
+        CLI_TEXT("--token-file", &(client)->token_file, "FILE",                                    \
+                 "use the first token in it (default $EMLIO_TOKEN)"),                              \
+        CLI_INDEX_DIR_FLAG(&(client)->index_dir)
+
+/* Shows progress and warnings meanwhile. */
+emlio_status cli_client_open(const cli_client *client, emlio_dataset **dataset, emlio_error *err);
+
+#endif

@@ -1,0 +1,69 @@
+#include <inttypes.h>
+
+#include "base/util.h"
+#include "cli/client.h"
+#include "cli/output.h"
+
+static json_t *as_json(const emlio_dataset_info *info)
+{
+    return json_pack("{ss sI sI sI so so sI so ss so so}",       //
+                     "format", info->format,                     //
+                     "samples", (json_int_t)info->samples,       //
+                     "shards", (json_int_t)info->shards,         //
+                     "bytes", (json_int_t)info->bytes,           //
+                     "fields", cli_json_names(info->fields),     //
+                     "classes", cli_json_names(info->classes),   //
+                     "ignored", (json_int_t)info->ignored,       //
+                     "warnings", cli_json_names(info->warnings), //
+                     "fingerprint", info->fingerprint,           //
+                     "datasets", cli_json_names(info->datasets), //
+                     "shard_names", cli_json_names(info->shard_names));
+}
+
+static void print_table(const emlio_dataset_info *info)
+{
+    cli_row("format", "%s", info->format);
+    cli_row("samples", "%" PRIu64, info->samples);
+    cli_row("shards", "%" PRIu64, info->shards);
+    cli_row("bytes", "%" PRIu64 " (%s)", info->bytes, cli_size_of((double)info->bytes).text);
+    cli_row_of_names("fields", info->fields);
+    if (info->classes.count)
+        cli_row_of_names("classes", info->classes);
+    cli_row_of_names("taken", info->shard_names);
+    cli_row("ignored", "%" PRIu64 " file%s", info->ignored, info->ignored == 1 ? "" : "s");
+    cli_row("fingerprint", "%s", info->fingerprint);
+    if (info->datasets.count)
+        cli_row_of_names("datasets", info->datasets);
+    for (size_t i = 0; i < info->warnings.count; i++)
+        cli_row_of_names("warning", (emlio_names){1, &info->warnings.items[i]});
+}
+
+static emlio_status run(int argc, char **argv, emlio_error *err)
+{
+    cli_client client = {.timeout = CLI_QUERY_TIMEOUT};
+    const cli_flag flags[] = {CLI_CLIENT_FLAGS(&client, CLI_QUERY_TIMEOUT)};
+    emlio_dataset *dataset;
+    emlio_status rc =
+        cli_parse(&cli_info, flags, EMLIO_COUNT(flags), argc, argv, &client.sources, err);
+    if (rc == EMLIO_OK)
+        rc = cli_client_open(&client, &dataset, err);
+    if (rc != EMLIO_OK)
+        return rc;
+
+    if (client.json)
+        rc = cli_print_json(as_json(emlio_dataset_describe(dataset)), err);
+    else
+        print_table(emlio_dataset_describe(dataset));
+    emlio_dataset_close(dataset);
+    return rc;
+}
+
+const cli_command cli_info = {
+    .name = "info",
+    .summary = "describe a dataset",
+    .usage = "SOURCE...",
+    .about = "Shows a dataset's format, size, fields and classes, which shards were taken and how\n"
+             "many files were ignored; for a daemon, also the datasets that it offers.",
+    .example = "emlio info /data/train-*.tfrecord",
+    .run = run,
+};

@@ -1,0 +1,28 @@
+/* Results on standard output. Bytes of a name that are not printable UTF-8 appear as \xNN. */
+#ifndef EMLIO_CLI_OUTPUT_H
+#define EMLIO_CLI_OUTPUT_H
+
+#include <jansson.h>
+
+#include "base/error.h"
+
+/* One line of a two-column table. */
+void cli_row(const char *label, const char *format, ...) EMLIO_PRINTF(2, 3);
+
+/* A row of names; of a long list, only its two ends. */
+void cli_row_of_names(const char *label, emlio_names names);
+
+typedef struct cli_size {
+    char text[16];
+} cli_size;
+
+/* Such as "1.5 GiB". */
+cli_size cli_size_of(double bytes);
+
+/* NULL when memory runs out. */
+json_t *cli_json_names(emlio_names names);
+
+/* Prints and releases `value`. NULL means that memory ran out while it was built. */
+emlio_status cli_print_json(json_t *value, emlio_error *err);
+
+#endif
