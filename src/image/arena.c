@@ -5,7 +5,11 @@
 
 #include "base/util.h"
 
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 /* The sanitizer sees an overrun only between separate allocations. */
 static const size_t KEPT_SIZE = 0;
 #else

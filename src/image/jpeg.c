@@ -16,6 +16,7 @@
 
 enum {
     MARKER_PREFIX = 0xff,
+    SEARCH_STEP = 512,
     /* Encoders write about ten. Each costs a pass over the image, however few bytes it has. */
     MAX_SCANS = 500,
     /* More zeros than this, at the end of an unfinished scan, are filler rather than data. */
@@ -136,14 +137,36 @@ static emlio_status open_jpeg(void *state, emlio_span encoded, bool exif,
     return EMLIO_OK;
 }
 
+/* The first marker that would end a scan, or 0. */
+static int find_closing_marker(const uint8_t *p, size_t size)
+{
+    const uint8_t *end = p + size;
+    while ((p = memchr(p, MARKER_PREFIX, (size_t)(end - p))) && ++p < end)
+        if (*p != 0 && *p != MARKER_PREFIX && !is_restart(*p))
+            return *p;
+    return 0;
+}
+
+/* Whether any of `count` bytes is a prefix without a stuffed zero after it. It has no branch, so
+ * that compilers vectorise it. */
+static inline bool has_marker(const uint8_t *p, size_t count)
+{
+    uint8_t codes = 0;
+    for (size_t i = 0; i < count; i++)
+        codes |= p[i + 1] & -(p[i] == MARKER_PREFIX);
+    return codes != 0;
+}
+
 /* Whether the scan that is about to be read runs up to an end-of-image marker. */
 static bool scan_is_closed(const struct jpeg_source_mgr *source)
 {
     const uint8_t *p = source->next_input_byte, *end = p + source->bytes_in_buffer;
-    while ((p = memchr(p, MARKER_PREFIX, (size_t)(end - p))) && ++p < end)
-        if (*p != 0 && *p != MARKER_PREFIX && !is_restart(*p))
-            return *p == JPEG_EOI;
-    return false;
+    for (; end - p > SEARCH_STEP; p += SEARCH_STEP) {
+        int marker = has_marker(p, SEARCH_STEP) ? find_closing_marker(p, SEARCH_STEP + 1) : 0;
+        if (marker)
+            return marker == JPEG_EOI;
+    }
+    return find_closing_marker(p, (size_t)(end - p)) == JPEG_EOI;
 }
 
 /* An interrupted copy may leave a file at its full size, ending in zeros. They are valid Huffman
@@ -194,6 +217,16 @@ static int32_t narrow(j_decompress_ptr info, emlio_box region)
     return region.left - (int32_t)left;
 }
 
+/* The library writes aligned rows with non-temporal stores, past the cache, and the next stage
+ * would wait for each pixel to come back from memory. So these begin one pixel off. */
+static emlio_rows new_strip(jpeg_reader *reader, emlio_arena *arena)
+{
+    emlio_rows strip;
+    if (!emlio_rows_new(arena, EMLIO_STRIP_ROWS, (int32_t)reader->info.output_width + 1, &strip))
+        give_up_for_memory(reader);
+    return emlio_rows_part(strip, 0, 1, strip.count);
+}
+
 static void read_strip(j_decompress_ptr info, emlio_rows strip)
 {
     JSAMPROW rows[EMLIO_STRIP_ROWS];
@@ -241,10 +274,7 @@ static void decode_region(jpeg_reader *reader, emlio_box region, emlio_arena *ar
         drop_final_zeros(info->src);
     start(reader);
     int32_t spare = narrow(info, region);
-    emlio_rows strip;
-    if (!emlio_rows_new(arena, EMLIO_STRIP_ROWS, (int32_t)info->output_width, &strip))
-        give_up_for_memory(reader);
-
+    emlio_rows strip = new_strip(reader, arena);
     skip_to(info, (JDIMENSION)region.top);
     for (int32_t left = region.height; left > 0; left -= strip.count) {
         strip.count = EMLIO_MIN(left, EMLIO_STRIP_ROWS);

@@ -152,6 +152,12 @@ typedef struct recipe {
     __m256 scale, bias;
 } recipe;
 
+static AVX2_INLINE __m256 spread(const float values[3], __m256i channel)
+{
+    __m128 each = _mm_setr_ps(values[0], values[1], values[2], 0);
+    return _mm256_permutevar_ps(_mm256_set_m128(each, each), channel);
+}
+
 static AVX2_INLINE recipe recipe_for(const emlio_encoding *encoding, int vector)
 {
     __m256i pixel = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), channel = _mm256_set1_epi32(vector);
@@ -163,14 +169,8 @@ static AVX2_INLINE recipe recipe_for(const emlio_encoding *encoding, int vector)
         pixel = load(pixels[vector]);
         channel = load(channels[vector]);
     }
-    const float *scale = encoding->scale, *bias = encoding->bias;
-    return (recipe){
-        pixel, _mm256_slli_epi32(channel, 3),
-        _mm256_permutevar_ps(
-            _mm256_setr_ps(scale[0], scale[1], scale[2], 0, scale[0], scale[1], scale[2], 0),
-            channel),
-        _mm256_permutevar_ps(
-            _mm256_setr_ps(bias[0], bias[1], bias[2], 0, bias[0], bias[1], bias[2], 0), channel)};
+    return (recipe){pixel, _mm256_slli_epi32(channel, 3), spread(encoding->scale, channel),
+                    spread(encoding->bias, channel)};
 }
 
 static AVX2_INLINE void encode_vector(const recipe *r, __m256i pixels, emlio_dtype dtype, void *out)

@@ -102,11 +102,12 @@ static emlio_axis unchanged(int32_t length)
     return (emlio_axis){.length = length, .scaled = length, .count = length};
 }
 
-/* Pillow shrinks a very tall image downwards first. The order shows in the result, since pixels
- * are rounded and clamped between the passes. */
-static bool goes_down_first(const emlio_view *view)
+/* Pillow 13 filters downwards first if an image loses over twice as many rows as columns. The
+ * order shows in the result, since pixels are rounded and clamped between the passes. */
+static bool goes_down_first(const emlio_axis *rows, const emlio_axis *columns)
 {
-    return view->rows.length > 100 * view->columns.length && view->rows.scaled < view->rows.length;
+    int32_t rows_lost = rows->length - rows->scaled;
+    return rows_lost > 0 && rows_lost > 2 * (columns->length - columns->scaled);
 }
 
 emlio_stage *emlio_resize_stage(emlio_arena *arena, const emlio_kernels *kernels,
@@ -114,7 +115,7 @@ emlio_stage *emlio_resize_stage(emlio_arena *arena, const emlio_kernels *kernels
                                 emlio_stage *next)
 {
     const emlio_axis *rows = &view->rows, *columns = &view->columns;
-    if (!goes_down_first(view))
+    if (interpolation == EMLIO_NEAREST || !goes_down_first(rows, columns))
         return new_resizer(arena, kernels, rows, columns, view->flipped, interpolation, next);
 
     emlio_axis same_rows = unchanged(rows->count);
