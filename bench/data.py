@@ -15,6 +15,7 @@ from bench import tfrecord
 from bench.process import BenchError
 
 SHARD_BYTES = 64 << 20
+FEWEST_SHARDS = 32  # one for each of fio's threads
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp"}
 # An epoch should be much longer than any loader's prefetch, as a real one is, yet fit in memory.
 FEWEST_IMAGES = 4000
@@ -40,10 +41,10 @@ def records(work: Path, size: int, count: int) -> Dataset:
     path = work / f"records-{size}x{count}"
     if not path.exists():
         rng = np.random.default_rng(0)
-        per_shard = math.ceil(SHARD_BYTES / size)
+        shards = min(count, max(FEWEST_SHARDS, count * size // SHARD_BYTES))
         with _making(path) as draft:
-            for shard, first in enumerate(range(0, count, per_shard)):
-                rows = tfrecord.records(size, min(per_shard, count - first), rng)
+            for shard in range(shards):
+                rows = tfrecord.records(size, len(range(shard, count, shards)), rng)
                 rows.tofile(draft / f"{shard:05}.tfrecord")
     return Dataset(path, count, size)
 

@@ -32,6 +32,9 @@ enum {
     QUEUE_PACKETS = 32768,
     /* Packets moved in one go, so that a busy direction cannot starve the other. */
     BURST = 16,
+    TICKS_PER_DELAY = 25,
+    SHORTEST_TICK_NS = 50000,
+    LONGEST_TICK_NS = 400000,
 };
 
 #define NS_PER_S 1000000000
@@ -118,27 +121,36 @@ static void lane_append(lane *way, packet *item)
     way->count++;
 }
 
-static void lane_admit(lane *way)
+/* Returns whether more packets may be waiting. */
+static bool lane_admit(lane *way)
 {
-    for (int i = 0; i < BURST && way->count < QUEUE_PACKETS; i++) {
+    for (int i = 0; i < BURST; i++) {
+        if (way->count == QUEUE_PACKETS)
+            return false;
         packet *item = lane_take_spare(way);
         ssize_t size = read(way->from, item->bytes, sizeof item->bytes);
         if (size < 0) {
             if (errno != EAGAIN)
                 die("read a packet");
             lane_recycle(way, item);
-            return;
+            return false;
         }
         item->size = (size_t)size;
         lane_append(way, item);
     }
+    return true;
 }
 
-/* Returns when the next packet is due. */
-static int64_t lane_deliver(lane *way)
+static int64_t lane_due(const lane *way)
+{
+    return way->head ? way->head->due_ns : NEVER;
+}
+
+/* Returns whether more packets are due. */
+static bool lane_deliver(lane *way)
 {
     int64_t now = now_ns();
-    for (int i = 0; i < BURST && way->head && way->head->due_ns <= now; i++) {
+    for (int i = 0; i < BURST && lane_due(way) <= now; i++) {
         packet *item = way->head;
         /* EIO means that the far device is not up yet. */
         if (write(way->to, item->bytes, item->size) < 0 && errno != EIO)
@@ -147,31 +159,44 @@ static int64_t lane_deliver(lane *way)
         way->count--;
         lane_recycle(way, item);
     }
-    return way->head ? way->head->due_ns : NEVER;
+    return lane_due(way) <= now;
+}
+
+/* Sleeps until there may be work. Returns false once standard input has ended.
+ *
+ * Waking costs more than moving a packet does. So while a long link holds packets it wakes once a
+ * tick, not for every arrival and departure. That can make a packet late, but never early. */
+static bool wait_for_work(const lane ways[2], int64_t tick_ns)
+{
+    int64_t due = lane_due(&ways[0]) < lane_due(&ways[1]) ? lane_due(&ways[0]) : lane_due(&ways[1]);
+    bool ticking = tick_ns >= SHORTEST_TICK_NS && due != NEVER;
+    struct pollfd watched[3] = {{.fd = STDIN_FILENO, .events = POLLIN}};
+    for (int i = 0; i < 2; i++) {
+        int device = ways[i].count < QUEUE_PACKETS ? ways[i].from : -1;
+        watched[1 + i] = (struct pollfd){.fd = device, .events = POLLIN};
+    }
+    int64_t wait = ticking ? tick_ns : due - now_ns();
+    if (wait <= 0)
+        return true;
+    struct timespec timeout = {.tv_sec = wait / NS_PER_S, .tv_nsec = wait % NS_PER_S};
+    if (ppoll(watched, ticking ? 1 : 3, due == NEVER ? NULL : &timeout, NULL) < 0 && errno != EINTR)
+        die("wait for packets");
+    return watched[0].revents == 0;
 }
 
 static void carry(lane ways[2])
 {
-    for (;;) {
-        struct pollfd watched[3] = {[2] = {.fd = STDIN_FILENO, .events = POLLIN}};
-        int64_t wake = NEVER;
-        for (int i = 0; i < 2; i++) {
-            int64_t due = lane_deliver(&ways[i]);
-            wake = due < wake ? due : wake;
-            watched[i].fd = ways[i].count < QUEUE_PACKETS ? ways[i].from : -1;
-            watched[i].events = POLLIN;
-        }
-        int64_t wait = wake - now_ns();
-        wait = wait > 0 ? wait : 0;
-        struct timespec timeout = {.tv_sec = wait / NS_PER_S, .tv_nsec = wait % NS_PER_S};
-        if (ppoll(watched, 3, wake == NEVER ? NULL : &timeout, NULL) < 0 && errno != EINTR)
-            die("wait for packets");
-        if (watched[2].revents)
-            return;
+    int64_t tick_ns = ways[0].delay_ns / TICKS_PER_DELAY;
+    tick_ns = tick_ns < LONGEST_TICK_NS ? tick_ns : LONGEST_TICK_NS;
+    bool behind;
+    do {
+        /* Deliveries come first, since they give rise to acknowledgements at once. */
+        behind = false;
         for (int i = 0; i < 2; i++)
-            if (watched[i].revents)
-                lane_admit(&ways[i]);
-    }
+            behind |= lane_deliver(&ways[i]);
+        for (int i = 0; i < 2; i++)
+            behind |= lane_admit(&ways[i]);
+    } while (behind || wait_for_work(ways, tick_ns));
 }
 
 /* A wire does not wait for a CPU. Without priority, decoding threads would add milliseconds. */

@@ -1,6 +1,7 @@
 """Measures one run: its rate once it is steady, and the CPU time that each party spent on it."""
 
 import contextlib
+import itertools
 import math
 import os
 import time
@@ -66,6 +67,11 @@ class Stopwatch:
         machine = spent.pop("machine")
         return {**spent, "other": max(0.0, machine - sum(spent.values()))}
 
+    def disk_bytes(self) -> int:
+        """What the processes have read from disks in their whole lives."""
+        pids = itertools.chain.from_iterable(self._families.values())
+        return sum(proc_number(pid, "io", "read_bytes") for pid in pids)
+
     def _read_cpu(self) -> dict[str, float]:
         cpu = {party: sum(map(_cpu_seconds, pids)) for party, pids in self._families.items()}
         return {**cpu, "machine": _machine_busy_seconds()}
@@ -77,17 +83,18 @@ def measure(
     window: Window,
     pids: Mapping[str, int] | None = None,
     stride: int = 1,
-    counters: Callable[[], Mapping[str, float]] = dict,
+    fetched: Callable[[], int] | None = None,
 ) -> Run:
     """Times a loader in this process. `batches` fetches a batch and yields its sample count.
 
     The window opens and closes on a delivery. For a loader that delivers `stride` batches at
-    about the same moment, it holds a multiple of that many. `counters` are running totals of bytes;
-    each is reported as its growth over the window for every byte delivered.
+    about the same moment, it holds a multiple of that many. `fetched` counts the bytes that the
+    loader has received, to show whether the window lived off a buffer.
     """
     _warm_up(batches, sample_bytes, window)
     watch = Stopwatch({"trainer": os.getpid(), **(pids or {})})
-    before = counters()
+    counters = {"disk": watch.disk_bytes, **({"fetched": fetched} if fetched else {})}
+    before = {name: total() for name, total in counters.items()}
     samples = count = 0
     while True:
         samples += next(batches)
@@ -96,7 +103,7 @@ def measure(
         if count % stride == 0 and window.is_over(size, count, seconds):
             break
     cpu = watch.cpu()
-    extra = {name: (total - before[name]) / size for name, total in counters().items()}
+    extra = {name: (total() - before[name]) / size for name, total in counters.items()}
     extra["budgets"] = window.budgets_in(size, count, seconds)
     return Run(seconds, samples, size, cpu, extra)
 

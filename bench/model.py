@@ -35,7 +35,7 @@ class Settings:
     def records(self, size: int, count: int | None = None) -> data.Dataset:
         """Without a count, 2 GiB of them."""
         count = count or (2 << 30) // size
-        return data.records(self.work, size, max(1, round(count * self.scale)))
+        return data.records(self.work, size, max(data.FEWEST_SHARDS, round(count * self.scale)))
 
     def link(self, rtt_ms: float, congestion: str = "cubic") -> Link:
         return Link(rtt_ms, congestion, self.receive_limit)
@@ -88,6 +88,7 @@ _WINDOW = (
     Figure("wall s", lambda run: run.seconds),
     extra("budgets", "budgets"),
     extra("fetched/used", "fetched"),
+    extra("disk/used", "disk"),
 )
 IMAGE_FIGURES = (IMAGE_RATE, IMAGE_CPU, *_IMAGE_PARTIES, *_WINDOW)
 BYTE_FIGURES = (BYTE_RATE, BYTE_CPU, *_BYTE_PARTIES, *_WINDOW)

@@ -22,15 +22,17 @@ def resident(files: Sequence[Path]) -> float:
 
 def warm(dataset: Dataset) -> None:
     files = dataset.files()
-    if resident(files) == 1:
-        return
     buffer = bytearray(1 << 20)
-    for file in files:
-        with file.open("rb", buffering=0) as stream:
-            while stream.readinto(buffer):
-                pass
+    # Some virtual machines take back pages that have been read only once.
+    for _ in range(3):
+        if resident(files) == 1:
+            return
+        for file in files:
+            with file.open("rb", buffering=0) as stream:
+                while stream.readinto(buffer):
+                    pass
     if (share := resident(files)) < 0.99:
-        raise BenchError(f"only {share:.0%} of the dataset fits in the page cache")
+        raise BenchError(f"only {share:.0%} of the dataset stays in the page cache; lower --scale")
 
 
 def evict(dataset: Dataset) -> None:

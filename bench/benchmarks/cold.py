@@ -8,7 +8,7 @@ from bench.benchmarks.shapes import LARGE, PHOTO, SMALL, Shape
 from bench.contenders import fio, native
 from bench.data import Dataset
 from bench.meter import Run, Window
-from bench.model import BYTE_FIGURES, BYTE_RATE, Case, Check, Settings, extra
+from bench.model import BYTE_FIGURES, BYTE_RATE, Case, Check, Settings
 from bench.stats import Target
 
 
@@ -40,7 +40,7 @@ def _case(settings: Settings, shape: Shape, share: float) -> Case:
             "emlio": lambda: run(emlio),
             "fio-buffered": lambda: run(fio.buffered),
         },
-        [*BYTE_FIGURES, extra("disk/used", "disk")],
+        BYTE_FIGURES,
         [
             Check(BYTE_RATE, "emlio", baseline, Target(least=0.8))
             for baseline in ("fio-direct", "fio-buffered")

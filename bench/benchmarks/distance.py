@@ -3,12 +3,20 @@
 import functools
 from collections.abc import Iterator
 
+from bench import machine
 from bench.contenders import native
 from bench.meter import Run
-from bench.model import IMAGE_FIGURES, IMAGE_RATE, Case, Check, Settings
+from bench.model import IMAGE_FIGURES, IMAGE_RATE, Case, Check, Figure, Settings
 from bench.stats import Target
 
 ROUND_TRIPS_MS = (0.1, 10, 30, 100)
+
+# The link shares the cores, and costs more at some distances than at others. This figure gives its
+# time back, to show whether that difference decided a ratio.
+RATE_WITHOUT_LINK = Figure(
+    "images/s, link's CPU refunded",
+    lambda run: run.samples / (run.seconds - run.cpu["link"] / machine.cores()),
+)
 
 
 def cases(settings: Settings) -> Iterator[Case]:
@@ -24,6 +32,7 @@ def cases(settings: Settings) -> Iterator[Case]:
             f"the decode benchmark over the delay link, under {congestion}",
             contenders,
             IMAGE_FIGURES,
-            [Check(IMAGE_RATE, name, near, Target(least=0.95)) for name in far],
+            [Check(IMAGE_RATE, name, near, Target(least=0.95)) for name in far]
+            + [Check(RATE_WITHOUT_LINK, name, near) for name in far],
             needs_images=True,
         )

@@ -2,6 +2,8 @@
 
 import json
 import mmap
+from collections.abc import Sequence
+from pathlib import Path
 
 from bench import pagecache, tfrecord
 from bench.data import Dataset
@@ -13,36 +15,46 @@ QUEUE_DEPTH = 32
 
 def direct(dataset: Dataset, window: Window) -> Run:
     """Past the page cache. O_DIRECT needs alignment, so a read is the nearest whole pages."""
-    pages = max(1, round(dataset.sample_bytes / mmap.PAGESIZE))
-    return _read(dataset, window, pages * mmap.PAGESIZE, direct=True)
+    block = max(1, round(dataset.sample_bytes / mmap.PAGESIZE)) * mmap.PAGESIZE
+    options = [f"--bs={block}", "--direct=1", "--ioengine=libaio", f"--iodepth={QUEUE_DEPTH}"]
+    return _read(dataset, window, options, [dataset.files()])
 
 
 def buffered(dataset: Dataset, window: Window) -> Run:
-    """Through the page cache, at the records' own offsets, as the daemon reads."""
-    stored = tfrecord.HEADER_BYTES + int(dataset.sample_bytes) + tfrecord.FOOTER_BYTES
-    return _read(dataset, window, stored, direct=False)
+    """Through the page cache, at the records' own offsets, as the daemon reads.
+
+    The depth comes from threads: libaio has none without O_DIRECT, and io_uring was no faster.
+    Each thread has files of its own, so that none reads what another has cached.
+    """
+    block = tfrecord.HEADER_BYTES + int(dataset.sample_bytes) + tfrecord.FOOTER_BYTES
+    files = dataset.files()
+    shares = [files[i::QUEUE_DEPTH] for i in range(QUEUE_DEPTH)]
+    return _read(dataset, window, [f"--bs={block}", "--ioengine=psync"], shares)
 
 
-def _read(dataset: Dataset, window: Window, block: int, direct: bool) -> Run:
-    options = {
-        "name": "cold",
-        "filename": ":".join(str(file).replace(":", r"\:") for file in dataset.files()),
-        "file_service_type": "random",
-        "rw": "randread",  # fio's map of the blocks it has read keeps it from reading one twice
-        "bs": block,
-        "direct": int(direct),
-        # Without O_DIRECT, libaio would read one block at a time whatever the depth.
-        "ioengine": "io_uring",
-        "iodepth": QUEUE_DEPTH,
-        "io_size": int(window.warmup_bytes + window.most_bytes),
-        "runtime": f"{round((window.warmup + window.seconds) * 1e3)}ms",
-        "invalidate": 0,
-        "gtod_reduce": 1,
-        "output-format": "json",
-    }
+def _read(
+    dataset: Dataset, window: Window, options: list[str], jobs: Sequence[Sequence[Path]]
+) -> Run:
+    command = [
+        "fio",
+        "--readonly",
+        "--output-format=json",
+        "--group_reporting",
+        "--thread",
+        "--rw=randread",  # fio's map of the blocks it has read keeps it from reading one twice
+        "--file_service_type=random",
+        f"--io_size={int((window.warmup_bytes + window.most_bytes) / len(jobs))}",
+        f"--runtime={round((window.warmup + window.seconds) * 1e3)}ms",
+        "--exitall",  # the last threads would run at less than the full depth
+        "--invalidate=0",
+        "--gtod_reduce=1",
+        *options,
+    ]
+    for files in jobs:
+        names = ":".join(str(file).replace(":", r"\:") for file in files)
+        command += ["--name=cold", f"--filename={names}"]
     pagecache.evict(dataset)
-    command = ["fio", "--readonly", *(f"--{name}={value}" for name, value in options.items())]
-    (job,) = json.loads(output_of(command))["jobs"]
-    read = job["read"]
-    cpu = (job["usr_cpu"] + job["sys_cpu"]) / 100 * job["job_runtime"] / 1e3
+    (group,) = json.loads(output_of(command))["jobs"]
+    read = group["read"]
+    cpu = (group["usr_cpu"] + group["sys_cpu"]) / 100 * group["job_runtime"] / 1e3
     return Run(read["runtime"] / 1e3, read["total_ios"], read["io_bytes"], {"storage": cpu})

@@ -10,7 +10,7 @@ from bench import pagecache
 from bench.contenders import task
 from bench.data import Dataset
 from bench.link import Link, Network, connect
-from bench.meter import Run, Window, measure, proc_number
+from bench.meter import Run, Window, measure
 from bench.process import Command, in_fresh_process, output_of, started
 
 
@@ -100,17 +100,14 @@ def _serve_command(dataset: Dataset, network: Network) -> Command:
 
 
 def _train(source: str, dataset: Dataset, job: Job, window: Window, pids: Mapping[str, int]) -> Run:
-    def counters() -> dict[str, float]:
-        totals = {"fetched": loader.stats()["bytes_received"]}
-        if "storage" in pids:
-            totals["disk"] = proc_number(pids["storage"], "io", "read_bytes")
-        return totals
+    def fetched() -> int:
+        return int(loader.stats()["bytes_received"])
 
     with open_loader(source, job) as loader:
         batches = batch_sizes(loader)
         if job.slowdown:
             batches = _slowed(batches, job.slowdown)
-        run = measure(batches, dataset.sample_bytes, window, pids, counters=counters)
+        run = measure(batches, dataset.sample_bytes, window, pids, fetched=fetched)
         run.stats = loader.stats()
     return run
 
