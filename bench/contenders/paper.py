@@ -1,26 +1,28 @@
 """The pipeline of the EMLIO paper (arXiv 2508.11035, section 4), in Python.
 
-The sender maps TFRecord shards, packs runs of adjacent records with msgpack, and pushes them over
+A sender maps TFRecord shards, packs runs of adjacent records with msgpack, and pushes them over
 ZeroMQ with a high-water mark of 16. The receiver pulls and unpacks them. Nothing checks a CRC,
 and only the order of whole batches is shuffled.
 """
 
+import contextlib
 import mmap
 import random
 import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import pagecache
+from bench import machine, pagecache
 from bench.data import Dataset
 from bench.meter import Run, Window, measure
 from bench.process import calling, in_fresh_process
 from bench.tfrecord import FOOTER_BYTES, HEADER_BYTES
 
 HIGH_WATER_MARK = 16
+MOST_SENDERS = 8
 
 # By default glibc gives each large buffer back to the kernel, and the next batch pays a page fault
-# for every page. Keeping them is the one setting that makes a large difference to this pipeline.
+# for every page.
 KEEP_FREED_MEMORY = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(8 << 30),
@@ -28,30 +30,39 @@ KEEP_FREED_MEMORY = {
 }
 
 
-def on_loopback(dataset: Dataset, batch_size: int, window: Window) -> Run:
+def on_loopback(dataset: Dataset, batch_size: int, window: Window, tuned: bool) -> Run:
+    """Tuned, it has a sending process for each core, free of each other's GIL, and keeps memory."""
+    count = min(machine.cores(), MOST_SENDERS) if tuned else 1
+    env = KEEP_FREED_MEMORY if tuned else {}
     pagecache.warm(dataset)
-    with calling(_send, dataset, batch_size, env=KEEP_FREED_MEMORY) as sender:
-        pids = {"storage": sender.pid}
-        return in_fresh_process(
-            _receive, sender.read_line(), dataset, window, pids, env=KEEP_FREED_MEMORY
-        )
+    shards = dataset.files()
+    with contextlib.ExitStack() as running:
+        senders = [
+            running.enter_context(calling(_send, shards[i::count], batch_size, env=env))
+            for i in range(count)
+        ]
+        endpoints = [sender.read_line() for sender in senders]
+        pids = {f"sender {i}": sender.pid for i, sender in enumerate(senders)}
+        run = in_fresh_process(_receive, endpoints, dataset, window, pids, env=env)
+    run.cpu["storage"] = sum(run.cpu.pop(party) for party in pids)
+    return run
 
 
-def _send(dataset: Dataset, batch_size: int) -> Iterator[str]:
+def _send(shards: list[Path], batch_size: int) -> Iterator[str]:
     import msgpack
     import zmq
 
     # The plan is made before the clock starts, as the paper's comes from index files.
     plan = []
-    for shard in dataset.files():
+    for shard in shards:
         records = list(_records(shard))
         plan += [records[i : i + batch_size] for i in range(0, len(records), batch_size)]
+    capacity = max(sum(len(record) + 16 for record in batch) for batch in plan)
 
     socket = zmq.Context().socket(zmq.PUSH)
     socket.sndhwm = HIGH_WATER_MARK
     socket.bind("tcp://127.0.0.1:*")
     yield socket.last_endpoint.decode()
-    capacity = int(batch_size * (dataset.sample_bytes + 8))
     while True:
         random.shuffle(plan)
         for batch in plan:
@@ -72,7 +83,7 @@ def _records(shard: Path) -> Iterator[memoryview]:
         offset += HEADER_BYTES + size + FOOTER_BYTES
 
 
-def _receive(endpoint: str, dataset: Dataset, window: Window, pids: dict[str, int]) -> Run:
+def _receive(endpoints: list[str], dataset: Dataset, window: Window, pids: dict[str, int]) -> Run:
     import msgpack
     import zmq
 
@@ -80,8 +91,9 @@ def _receive(endpoint: str, dataset: Dataset, window: Window, pids: dict[str, in
         while True:
             yield len(msgpack.unpackb(socket.recv(copy=False).buffer))
 
-    with zmq.Context() as context, context.socket(zmq.PULL) as socket:
+    with zmq.Context(len(endpoints)) as context, context.socket(zmq.PULL) as socket:
         socket.rcvhwm = HIGH_WATER_MARK
         socket.rcvtimeo = 30_000
-        socket.connect(endpoint)
+        for endpoint in endpoints:
+            socket.connect(endpoint)
         return measure(batches(), dataset.sample_bytes, window, pids)
