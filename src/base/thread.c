@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -91,11 +92,22 @@ unsigned emlio_fork_count(void)
     return atomic_load(&forks);
 }
 
-emlio_status emlio_bell_open(int *bell, emlio_error *err)
+emlio_status emlio_poller_open(int *epoll, int *bell, emlio_error *err)
 {
-    *bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    return *bell >= 0 ? EMLIO_OK
-                      : emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot make an eventfd");
+    *epoll = epoll_create1(EPOLL_CLOEXEC);
+    *bell = *epoll < 0 ? -1 : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    struct epoll_event event = {EPOLLIN, {.ptr = NULL}};
+    if (*bell < 0 || epoll_ctl(*epoll, EPOLL_CTL_ADD, *bell, &event) != 0)
+        return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot make an event loop");
+    return EMLIO_OK;
+}
+
+void emlio_poller_close(int epoll, int bell)
+{
+    if (bell >= 0)
+        close(bell);
+    if (epoll >= 0)
+        close(epoll);
 }
 
 void emlio_bell_ring(int bell)

@@ -23,8 +23,10 @@ unsigned emlio_usable_cpus(void);
 /* Differs between a process and a child that it forks later. */
 unsigned emlio_fork_count(void);
 
-/* A bell is an eventfd that wakes a thread which waits on descriptors. */
-emlio_status emlio_bell_open(int *bell, emlio_error *err);
+/* An epoll descriptor with a bell in it: an eventfd that other threads ring to end a wait. The
+ * bell's events carry a NULL pointer. Close both, on failure too. */
+emlio_status emlio_poller_open(int *epoll, int *bell, emlio_error *err);
+void emlio_poller_close(int epoll, int bell);
 void emlio_bell_ring(int bell);
 void emlio_bell_clear(int bell);
 

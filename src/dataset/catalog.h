@@ -1,0 +1,23 @@
+/* A dataset as it lay in its store at one moment: its manifest, and each shard's index. */
+#ifndef EMLIO_DATASET_CATALOG_H
+#define EMLIO_DATASET_CATALOG_H
+
+#include "dataset/survey.h"
+
+/* Constant once open. */
+typedef struct emlio_catalog {
+    emlio_manifest manifest;
+    emlio_parts parts; /* one for each shard of the manifest */
+} emlio_catalog;
+
+/* Indexes that `previous` (or NULL) holds, or that are stored, are used while they are current. */
+emlio_status emlio_catalog_open(emlio_names sources, const char *index_dir,
+                                const emlio_catalog *previous, const emlio_watch *watch,
+                                emlio_catalog **catalog, emlio_error *err);
+
+/* Whether both describe the same files, untouched. */
+bool emlio_catalog_same(const emlio_catalog *a, const emlio_catalog *b);
+
+void emlio_catalog_free(emlio_catalog *catalog);
+
+#endif

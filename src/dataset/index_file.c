@@ -1,0 +1,165 @@
+/* A file is a header, the records, the member tables and the NUL-terminated field names, in this
+ * machine's byte order. Another layout or byte order has another magic number, and so is a miss. */
+#include "dataset/index_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "base/text.h"
+
+#define MAGIC UINT64_C(0x01584449494c4d45) /* "EMLIIDX" and the layout's number */
+
+enum {
+    SECTIONS = 3
+};
+
+typedef struct header {
+    uint64_t magic, stamp, format, bytes, ignored, fingerprint, sizes[SECTIONS];
+    uint64_t checksum; /* of all the rest */
+} header;
+
+char *emlio_index_folder(const char *chosen)
+{
+    const char *const places[][2] = {{chosen, ""},
+                                     {getenv("EMLIO_INDEX_DIR"), ""},
+                                     {getenv("XDG_CACHE_HOME"), "emlio"},
+                                     {getenv("HOME"), ".cache/emlio"}};
+    for (size_t i = 0; i < EMLIO_COUNT(places); i++)
+        if (places[i][0] && *places[i][0])
+            return emlio_text_join_path(places[i][0], places[i][1]);
+    return NULL;
+}
+
+static char *file_path(const char *folder, const emlio_part *part)
+{
+    char *real = realpath(part->path, NULL);
+    const char *key = real ? real : part->path;
+    char *path = emlio_text_format("%s/%016" PRIx64 "%016" PRIx64 ".index", folder,
+                                   emlio_hash_bytes(0, key, strlen(key)),
+                                   emlio_hash_bytes(1, key, strlen(key)));
+    free(real);
+    return path;
+}
+
+static uint64_t checksum(const header *head, const emlio_bytes sections[SECTIONS])
+{
+    uint64_t hash = emlio_hash_bytes(0, head, offsetof(header, checksum));
+    for (int i = 0; i < SECTIONS; i++)
+        hash = emlio_hash_bytes(hash, sections[i].data, sections[i].size);
+    return hash;
+}
+
+static bool read_sections(FILE *file, const header *head, emlio_bytes sections[SECTIONS])
+{
+    struct stat info;
+    if (fstat(fileno(file), &info) != 0)
+        return false;
+    for (int i = 0; i < SECTIONS; i++) {
+        size_t size = head->sizes[i];
+        if (head->sizes[i] > (uint64_t)info.st_size || !emlio_bytes_extend(&sections[i], size) ||
+            fread(sections[i].data, 1, size, file) != size)
+            return false;
+    }
+    return checksum(head, sections) == head->checksum;
+}
+
+static bool split_fields(emlio_span names, emlio_strings *fields)
+{
+    for (emlio_span name; names.size > 0;)
+        if (!emlio_span_take(&names, strnlen((const char *)names.data, names.size) + 1, &name) ||
+            !emlio_strings_add(fields, (const char *)name.data))
+            return false;
+    return true;
+}
+
+bool emlio_index_load(const char *folder, emlio_part *part)
+{
+    char *path = file_path(folder, part);
+    FILE *file = path ? fopen(path, "re") : NULL;
+    free(path);
+    if (!file)
+        return false;
+    header head = {0};
+    emlio_bytes sections[SECTIONS] = {{0}};
+    bool sound = fread(&head, sizeof head, 1, file) == 1 && head.magic == MAGIC &&
+                 head.stamp == part->stat.stamp && head.format < EMLIO_FORMAT_FOLDER &&
+                 (part->forced == EMLIO_FORMAT_UNKNOWN || part->forced == head.format) &&
+                 read_sections(file, &head, sections);
+    fclose(file);
+
+    emlio_index index = {.format = (emlio_format)head.format,
+                         .records = sections[0],
+                         .tables = sections[1],
+                         .bytes = head.bytes,
+                         .ignored = head.ignored,
+                         .fingerprint = head.fingerprint};
+    sound = sound && split_fields(emlio_bytes_span(&sections[2]), &index.fields);
+    emlio_bytes_free(&sections[2]);
+    if (sound)
+        part->index = index;
+    else
+        emlio_index_free(&index);
+    return sound;
+}
+
+static void make_parents(char *path)
+{
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        mkdir(path, 0777);
+        *slash = '/';
+    }
+}
+
+/* Closes `fd`. Sets errno on failure. */
+static bool write_file(int fd, const emlio_part *part)
+{
+    FILE *file = fdopen(fd, "w");
+    if (!file) {
+        close(fd);
+        return false;
+    }
+    const emlio_index *index = &part->index;
+    emlio_bytes sections[SECTIONS] = {index->records, index->tables, {0}};
+    for (size_t i = 0; i < index->fields.count; i++)
+        emlio_bytes_add(&sections[2], index->fields.items[i], strlen(index->fields.items[i]) + 1);
+    header head = {MAGIC,
+                   part->stat.stamp,
+                   index->format,
+                   index->bytes,
+                   index->ignored,
+                   index->fingerprint,
+                   .sizes = {sections[0].size, sections[1].size, sections[2].size}};
+    head.checksum = checksum(&head, sections);
+
+    bool written = !sections[2].failed && fwrite(&head, sizeof head, 1, file) == 1;
+    for (int i = 0; i < SECTIONS && written; i++)
+        written = sections[i].size == 0 || fwrite(sections[i].data, sections[i].size, 1, file) == 1;
+    emlio_bytes_free(&sections[2]);
+    return fclose(file) == 0 && written;
+}
+
+emlio_status emlio_index_save(const char *folder, const emlio_part *part, emlio_error *err)
+{
+    char *path = file_path(folder, part);
+    char *draft = path ? emlio_text_format("%s.XXXXXX", path) : NULL;
+    emlio_status rc = draft ? EMLIO_OK : emlio_fail_memory(err);
+    if (draft) {
+        make_parents(draft);
+        int fd = mkostemp(draft, O_CLOEXEC);
+        if (fd < 0 || !write_file(fd, part) || rename(draft, path) != 0) {
+            rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot keep indexes in %s", folder);
+            if (fd >= 0)
+                unlink(draft);
+        }
+    }
+    free(draft);
+    free(path);
+    return rc;
+}

@@ -1,0 +1,34 @@
+/* One sample on its way from a shard to a batch. */
+#ifndef EMLIO_DATASET_ITEM_H
+#define EMLIO_DATASET_ITEM_H
+
+#include "base/buffer.h"
+#include "base/bytes.h"
+
+/* The payload of a sound item is a TFRecord's, or is laid out as in format/members.h. That of a
+ * damaged one is its key, a NUL and the reason. */
+typedef struct emlio_item {
+    uint32_t shard, record; /* what is asked for; the rest is the answer */
+    uint64_t offset;        /* in its file, for messages */
+    uint32_t size, crc;     /* of the payload */
+    uint8_t *data;          /* NULL if the payload is `size` bytes of `fd` at `fd_offset` */
+    emlio_buffer *buffer;   /* a reference that keeps `data` alive */
+    uint64_t fd_offset;
+    int fd;
+    bool damaged;
+} emlio_item;
+
+static inline emlio_span emlio_item_payload(const emlio_item *item)
+{
+    return (emlio_span){item->data, item->size};
+}
+
+static inline void emlio_items_release(emlio_item *items, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        emlio_buffer_release(items[i].buffer);
+        items[i].buffer = NULL;
+    }
+}
+
+#endif

@@ -1,0 +1,94 @@
+#include "dataset/manifest.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "base/text.h"
+
+enum {
+    MOST_WARNINGS = 20
+};
+
+static bool keep_names(emlio_manifest *manifest, emlio_shard *shard)
+{
+    emlio_strings *roots = &manifest->roots;
+    bool known = roots->count > 0 && strcmp(roots->items[roots->count - 1], shard->root) == 0;
+    if ((!known && !emlio_strings_add(roots, shard->root)) ||
+        !emlio_strings_add(&manifest->shard_names, shard->name))
+        return false;
+    shard->root = roots->items[roots->count - 1];
+    shard->name = manifest->shard_names.items[manifest->shard_count];
+    return shard->format != EMLIO_FORMAT_FOLDER ||
+           emlio_strings_add(&manifest->classes, shard->name);
+}
+
+emlio_status emlio_manifest_add(emlio_manifest *manifest, const emlio_shard *shard,
+                                emlio_error *err)
+{
+    if (manifest->shard_count == manifest->shard_capacity) {
+        size_t capacity = 2 * manifest->shard_capacity + 16;
+        emlio_shard *shards = realloc(manifest->shards, capacity * sizeof *shards);
+        if (!shards)
+            return emlio_fail_memory(err);
+        manifest->shards = shards;
+        manifest->shard_capacity = capacity;
+    }
+    emlio_shard copy = *shard;
+    if (!keep_names(manifest, &copy))
+        return emlio_fail_memory(err);
+    copy.first = manifest->samples;
+    manifest->shards[manifest->shard_count++] = copy;
+    manifest->samples += copy.count;
+    manifest->bytes += copy.bytes;
+    uint64_t hash = emlio_hash_bytes(manifest->fingerprint, copy.name, strlen(copy.name));
+    manifest->fingerprint = emlio_hash_number(hash, copy.fingerprint);
+    return EMLIO_OK;
+}
+
+void emlio_manifest_warn(emlio_manifest *manifest, const char *format, ...)
+{
+    char text[2048], line[sizeof text];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    emlio_text_printable(line, sizeof line, text);
+    if (manifest->warnings.count < MOST_WARNINGS)
+        emlio_strings_add(&manifest->warnings, line);
+    else if (manifest->warnings.count == MOST_WARNINGS)
+        emlio_strings_add(&manifest->warnings, "further warnings are left out");
+}
+
+emlio_status emlio_manifest_finish(emlio_manifest *manifest, emlio_error *err)
+{
+    if (manifest->classes.count > 0 && (!emlio_strings_add(&manifest->fields, "image") ||
+                                        !emlio_strings_add(&manifest->fields, "label")))
+        return emlio_fail_memory(err);
+    emlio_strings_sort_unique(&manifest->fields);
+    emlio_strings_sort_unique(&manifest->classes);
+    for (size_t i = 0; i < manifest->shard_count; i++) {
+        emlio_shard *shard = &manifest->shards[i];
+        shard->label = emlio_names_search(emlio_strings_view(&manifest->classes), shard->name);
+    }
+    return EMLIO_OK;
+}
+
+uint32_t emlio_manifest_locate(const emlio_manifest *manifest, uint64_t sample)
+{
+    size_t low = 0;
+    for (size_t size = manifest->shard_count; size > 1; size -= size / 2)
+        if (manifest->shards[low + size / 2].first <= sample)
+            low += size / 2;
+    return (uint32_t)low;
+}
+
+void emlio_manifest_free(emlio_manifest *manifest)
+{
+    free(manifest->shards);
+    emlio_strings *lists[] = {&manifest->roots,   &manifest->shard_names, &manifest->fields,
+                              &manifest->classes, &manifest->warnings,    &manifest->datasets};
+    for (size_t i = 0; i < EMLIO_COUNT(lists); i++)
+        emlio_strings_free(lists[i]);
+}

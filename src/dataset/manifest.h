@@ -1,0 +1,47 @@
+/* A dataset's shards and their sizes: all that a client knows of it. It never lists samples. */
+#ifndef EMLIO_DATASET_MANIFEST_H
+#define EMLIO_DATASET_MANIFEST_H
+
+#include "format/index.h"
+
+typedef struct emlio_shard {
+    const char *root; /* the folder or URL that `name` is relative to, for messages */
+    const char *name;
+    emlio_format format;
+    uint32_t count;
+    uint64_t bytes, fingerprint;
+    uint64_t first; /* the number of its first sample */
+    int64_t label;  /* a class folder's place among the classes */
+} emlio_shard;
+
+/* All zeros is empty. Add shards, fields and warnings, then finish it; after that it is constant.
+ */
+typedef struct emlio_manifest {
+    emlio_shard *shards;
+    size_t shard_count, shard_capacity;
+    emlio_strings roots, shard_names;
+    emlio_strings fields, classes, warnings;
+    emlio_strings datasets; /* what else the daemon offers */
+    uint64_t samples, bytes, ignored, indexed, fingerprint;
+} emlio_manifest;
+
+/* Copies the shard and its strings, and works out `first`. */
+emlio_status emlio_manifest_add(emlio_manifest *manifest, const emlio_shard *shard,
+                                emlio_error *err);
+
+void emlio_manifest_warn(emlio_manifest *manifest, const char *format, ...) EMLIO_PRINTF(2, 3);
+
+/* Sorts the fields and numbers the classes. */
+emlio_status emlio_manifest_finish(emlio_manifest *manifest, emlio_error *err);
+
+/* The number of the shard that holds a sample. */
+uint32_t emlio_manifest_locate(const emlio_manifest *manifest, uint64_t sample);
+
+void emlio_manifest_free(emlio_manifest *manifest);
+
+static inline uint64_t emlio_shard_mean_size(const emlio_shard *shard)
+{
+    return shard->bytes / EMLIO_MAX(shard->count, 1);
+}
+
+#endif

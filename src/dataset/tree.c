@@ -1,0 +1,116 @@
+#include "dataset/tree.h"
+
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "base/util.h"
+#include "format/filename.h"
+
+enum {
+    ENTRIES_A_PULSE = 256
+};
+
+typedef struct level {
+    emlio_tree *tree;
+    emlio_parallel *run;
+    const char *path;
+    uint64_t identity;
+    const struct level *parent;
+} level;
+
+static emlio_status add_entry(void *context, const char *name, const emlio_stat *stat,
+                              emlio_error *err)
+{
+    const level *at = context;
+    if (emlio_filename_is_litter(name)) {
+        at->tree->litter++;
+        return EMLIO_OK;
+    }
+    emlio_tree_entry entry = {emlio_text_join_path(at->path, name), strlen(at->path), *stat};
+    emlio_tree_entry *place =
+        entry.path ? emlio_bytes_extend(&at->tree->entries, sizeof entry) : NULL;
+    if (!place) {
+        free(entry.path);
+        return emlio_fail_memory(err);
+    }
+    *place = entry;
+    bool pulse = at->run && emlio_tree_count(at->tree) % ENTRIES_A_PULSE == 0;
+    return pulse ? emlio_parallel_pulse(at->run, err) : EMLIO_OK;
+}
+
+static emlio_status list_level(level *at, emlio_error *err)
+{
+    char *path = emlio_text_join_path(at->tree->root, at->path);
+    if (!path)
+        return emlio_fail_memory(err);
+    emlio_status rc = at->tree->store->list(at->tree->store, path, add_entry, at, err);
+    free(path);
+    return rc;
+}
+
+static emlio_status walk(level *at, emlio_error *err)
+{
+    emlio_tree *tree = at->tree;
+    for (const level *above = at->parent; above; above = above->parent)
+        if (above->identity == at->identity)
+            return emlio_strings_add(&tree->loops, at->path) ? EMLIO_OK : emlio_fail_memory(err);
+
+    size_t first = emlio_tree_count(tree);
+    emlio_status rc = list_level(at, err);
+    for (size_t i = first, end = emlio_tree_count(tree); i < end && rc == EMLIO_OK; i++) {
+        emlio_tree_entry entry = emlio_tree_entries(tree)[i];
+        if (entry.stat.kind == EMLIO_ENTRY_FOLDER)
+            rc = walk(&(level){tree, at->run, entry.path, entry.stat.identity, at}, err);
+    }
+    return rc;
+}
+
+static int by_folder_then_name(const void *left, const void *right)
+{
+    const emlio_tree_entry *a = left, *b = right;
+    int folders = memcmp(a->path, b->path, EMLIO_MIN(a->folder_length, b->folder_length));
+    if (folders == 0 && a->folder_length != b->folder_length)
+        return a->folder_length < b->folder_length ? -1 : 1;
+    return folders ? folders : strcmp(a->path, b->path);
+}
+
+static void sort(emlio_tree *tree)
+{
+    if (emlio_tree_count(tree) > 0)
+        qsort(tree->entries.data, emlio_tree_count(tree), sizeof(emlio_tree_entry),
+              by_folder_then_name);
+}
+
+emlio_status emlio_tree_list(emlio_tree *tree, emlio_error *err)
+{
+    emlio_status rc = list_level(&(level){.tree = tree, .path = ""}, err);
+    sort(tree);
+    return rc;
+}
+
+emlio_status emlio_tree_walk(emlio_tree *tree, const emlio_stat *root,
+                             const emlio_tree_entry *folder, emlio_parallel *run, emlio_error *err)
+{
+    level top = {.identity = root->identity};
+    emlio_status rc = walk(&(level){tree, run, folder->path, folder->stat.identity, &top}, err);
+
+    emlio_tree_entry *entries = emlio_tree_entries(tree);
+    size_t files = 0;
+    for (size_t i = 0; i < emlio_tree_count(tree); i++) {
+        if (entries[i].stat.kind == EMLIO_ENTRY_FOLDER)
+            free(entries[i].path);
+        else
+            entries[files++] = entries[i];
+    }
+    tree->entries.size = files * sizeof *entries;
+    sort(tree);
+    return rc;
+}
+
+void emlio_tree_free(emlio_tree *tree)
+{
+    for (size_t i = 0; i < emlio_tree_count(tree); i++)
+        free(emlio_tree_entries(tree)[i].path);
+    emlio_bytes_free(&tree->entries);
+    emlio_strings_free(&tree->loops);
+}

@@ -1,0 +1,46 @@
+/* Lists the files under a folder in the order of torchvision's ImageFolder: folders by their whole
+ * path, then files by name. Links are followed; litter is counted and left out. */
+#ifndef EMLIO_DATASET_TREE_H
+#define EMLIO_DATASET_TREE_H
+
+#include "base/bytes.h"
+#include "base/names.h"
+#include "base/parallel.h"
+#include "store/store.h"
+
+typedef struct emlio_tree_entry {
+    char *path; /* relative to the root */
+    size_t folder_length;
+    emlio_stat stat;
+} emlio_tree_entry;
+
+/* Fill in the first two members and leave the rest zero. */
+typedef struct emlio_tree {
+    const emlio_store *store;
+    const char *root;
+
+    emlio_bytes entries; /* emlio_tree_entry[] */
+    emlio_strings loops; /* links to a folder that contains them, which were not followed */
+    uint64_t litter;
+} emlio_tree;
+
+/* Lists the root's own files and folders, by name. */
+emlio_status emlio_tree_list(emlio_tree *tree, emlio_error *err);
+
+/* Lists the files at any depth under one of the root's folders. */
+emlio_status emlio_tree_walk(emlio_tree *tree, const emlio_stat *root,
+                             const emlio_tree_entry *folder, emlio_parallel *run, emlio_error *err);
+
+void emlio_tree_free(emlio_tree *tree);
+
+static inline size_t emlio_tree_count(const emlio_tree *tree)
+{
+    return tree->entries.size / sizeof(emlio_tree_entry);
+}
+
+static inline emlio_tree_entry *emlio_tree_entries(const emlio_tree *tree)
+{
+    return (emlio_tree_entry *)(void *)tree->entries.data;
+}
+
+#endif

@@ -1,0 +1,78 @@
+#include "source/direct.h"
+
+#include <stdlib.h>
+
+#include "source/gather.h"
+
+typedef struct direct {
+    emlio_source source;
+    emlio_catalog *catalog;
+    emlio_shelf *shelf;
+    emlio_crew *crew;
+    emlio_pool *pool;
+    bool borrowed;
+    atomic_uint_fast64_t progress;
+} direct;
+
+static void answer(emlio_task *task, unsigned worker)
+{
+    (void)worker;
+    emlio_request *request = EMLIO_CONTAINER(task, emlio_request, task);
+    direct *self = (direct *)request->source;
+    emlio_error err;
+    emlio_status rc =
+        emlio_gather(self->catalog, self->shelf, self->pool, request, &self->progress, &err);
+    request->complete(request, rc == EMLIO_OK ? NULL : &err);
+}
+
+static void direct_submit(emlio_source *source, emlio_request *request)
+{
+    request->task.run = answer;
+    emlio_crew_submit(((direct *)source)->crew, &request->task);
+}
+
+static void direct_health(emlio_source *source, emlio_source_health *health)
+{
+    health->progress = atomic_load(&((direct *)source)->progress);
+}
+
+static void direct_free(emlio_source *source)
+{
+    direct *self = (direct *)source;
+    if (!self->borrowed) {
+        emlio_crew_free(self->crew);
+        emlio_pool_close(self->pool);
+    }
+    emlio_shelf_free(self->shelf);
+    emlio_catalog_free(self->catalog);
+    free(self);
+}
+
+static const emlio_source_ops direct_ops = {
+    .submit = direct_submit, .health = direct_health, .free = direct_free};
+
+emlio_status emlio_direct_new(emlio_catalog *catalog, emlio_crew *crew, emlio_pool *pool,
+                              emlio_source **out, emlio_error *err)
+{
+    direct *self = malloc(sizeof *self);
+    if (!self) {
+        emlio_catalog_free(catalog);
+        return emlio_fail_memory(err);
+    }
+    const char *root = catalog->manifest.roots.items[0];
+    *self = (direct){.source = {&direct_ops, &catalog->manifest, *root ? root : "."},
+                     .catalog = catalog,
+                     .shelf = emlio_shelf_new(catalog),
+                     .crew = crew,
+                     .pool = pool ? pool : emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES),
+                     .borrowed = pool != NULL};
+    emlio_status rc = self->shelf && self->pool ? EMLIO_OK : emlio_fail_memory(err);
+    if (rc == EMLIO_OK && !crew)
+        rc = emlio_crew_new("emlio-read", emlio_storage_threads(), &self->crew, err);
+    if (rc != EMLIO_OK) {
+        direct_free(&self->source);
+        return rc;
+    }
+    *out = &self->source;
+    return EMLIO_OK;
+}

@@ -1,0 +1,13 @@
+/* The source that reads a catalog's files in this process. */
+#ifndef EMLIO_SOURCE_DIRECT_H
+#define EMLIO_SOURCE_DIRECT_H
+
+#include "dataset/catalog.h"
+#include "source/source.h"
+
+/* Takes the catalog, on failure too. It borrows the crew and the pool, so that a daemon's datasets
+ * can share them; given NULL for both, it makes its own. */
+emlio_status emlio_direct_new(emlio_catalog *catalog, emlio_crew *crew, emlio_pool *pool,
+                              emlio_source **source, emlio_error *err);
+
+#endif

@@ -1,0 +1,20 @@
+/* Decides when a caller that waits for a source has waited long enough. */
+#ifndef EMLIO_SOURCE_PATIENCE_H
+#define EMLIO_SOURCE_PATIENCE_H
+
+#include "source/source.h"
+
+typedef struct emlio_patience {
+    int64_t timeout, since;
+    uint64_t progress, failures;
+    bool checked, warned;
+} emlio_patience;
+
+emlio_patience emlio_patience_begin(int64_t timeout);
+
+/* Call it every EMLIO_WATCH_PERIOD while waiting. It tells the watch, and warns once of a stall.
+ * EMLIO_ESOURCE after `timeout` without progress. */
+emlio_status emlio_patience_check(emlio_patience *patience, emlio_source *source,
+                                  const emlio_watch *watch, emlio_error *err);
+
+#endif

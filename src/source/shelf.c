@@ -1,0 +1,52 @@
+#include "source/shelf.h"
+
+#include <stdlib.h>
+#include <sys/resource.h>
+
+struct emlio_shelf {
+    const emlio_catalog *catalog;
+    size_t limit;
+    _Atomic(emlio_object *) objects[];
+};
+
+/* By all shelves: descriptors belong to the process. */
+static atomic_size_t kept;
+
+emlio_shelf *emlio_shelf_new(const emlio_catalog *catalog)
+{
+    emlio_shelf *shelf = calloc(1, sizeof *shelf + catalog->parts.count * sizeof *shelf->objects);
+    if (!shelf)
+        return NULL;
+    struct rlimit descriptors;
+    shelf->catalog = catalog;
+    shelf->limit = getrlimit(RLIMIT_NOFILE, &descriptors) == 0 ? descriptors.rlim_cur / 4 : 0;
+    return shelf;
+}
+
+void emlio_shelf_free(emlio_shelf *shelf)
+{
+    for (size_t i = 0; shelf && i < shelf->catalog->parts.count; i++) {
+        emlio_object *object = atomic_load(&shelf->objects[i]);
+        if (object) {
+            shelf->catalog->parts.items[i]->store->close(object);
+            atomic_fetch_sub(&kept, 1);
+        }
+    }
+    free(shelf);
+}
+
+emlio_object *emlio_shelf_get(emlio_shelf *shelf, uint32_t shard)
+{
+    emlio_object *present = atomic_load(&shelf->objects[shard]), *opened;
+    if (present || atomic_load(&kept) >= shelf->limit)
+        return present;
+    const emlio_part *part = shelf->catalog->parts.items[shard];
+    if (part->store->open(part->store, part->path, &opened, NULL) != EMLIO_OK)
+        return NULL;
+    if (!atomic_compare_exchange_strong(&shelf->objects[shard], &present, opened)) {
+        part->store->close(opened);
+        return present;
+    }
+    atomic_fetch_add(&kept, 1);
+    return opened;
+}

@@ -1,0 +1,99 @@
+/* The sample seam. Loaders and servers are both only users of a source. All calls are safe from
+ * any thread. A source never gives up on a fault that may pass: its user watches `progress`, and
+ * cancels. */
+#ifndef EMLIO_SOURCE_SOURCE_H
+#define EMLIO_SOURCE_SOURCE_H
+
+#include <stdatomic.h>
+
+#include "base/crew.h"
+#include "dataset/item.h"
+#include "dataset/manifest.h"
+#include "format/sample.h"
+#include "wire/flow.h"
+
+/* How much released memory a loader's source keeps for reuse. It never exceeds what was in use. */
+#define EMLIO_SOURCE_IDLE_BYTES (512 * EMLIO_MIB)
+
+typedef struct emlio_source emlio_source;
+
+typedef struct emlio_request {
+    const emlio_selection *selection;
+    emlio_item *items;
+    uint32_t count; /* from 1 to EMLIO_MAX_READ_ITEMS */
+    /* If not 0, the source may stop after the item that brings the payloads to this size. */
+    uint64_t enough_bytes;
+    /* The caller passes on the checksums unchecked, and can take file ranges. Otherwise every
+     * sound item is in memory and has been checked. */
+    bool forwarding;
+    /* Called once, on one of the source's threads and never within submit or cancel. `failure`
+     * is NULL on success. Either way the items' buffers are then the caller's to release. */
+    void (*complete)(struct emlio_request *request, const emlio_error *failure);
+
+    uint32_t answered; /* the result: this many of the first items */
+
+    /* The source's own. */
+    emlio_source *source;
+    atomic_bool canceled;
+    emlio_task task;
+    emlio_ticket ticket;
+    bool doubted;
+} emlio_request;
+
+typedef struct emlio_source_health {
+    uint64_t progress; /* grows whenever something useful happens */
+    bool remote;
+    emlio_flow_stats flow;
+    int64_t storage_wait; /* the part of flow.busy that the daemon spent on reads */
+    uint64_t failures;    /* faults that were, or are being, retried */
+    emlio_error last_failure;
+} emlio_source_health;
+
+typedef struct emlio_source_ops {
+    void (*submit)(emlio_source *source, emlio_request *request);
+    /* Some requests' `canceled` has been set. May be NULL. */
+    void (*notice_cancels)(emlio_source *source);
+    /* `health` starts as zeros. */
+    void (*health)(emlio_source *source, emlio_source_health *health);
+    void (*free)(emlio_source *source);
+} emlio_source_ops;
+
+/* Each kind of source begins with this. */
+struct emlio_source {
+    const emlio_source_ops *ops;
+    const emlio_manifest *manifest;
+    const char *name;
+};
+
+/* The request, and all that it points to, must live until it completes. */
+static inline void emlio_source_submit(emlio_source *source, emlio_request *request)
+{
+    request->source = source;
+    request->answered = 0;
+    request->doubted = false;
+    atomic_store(&request->canceled, false);
+    source->ops->submit(source, request);
+}
+
+/* Hastens the completion. Harmless if that has come, as long as the request is still allocated. */
+static inline void emlio_source_cancel(emlio_source *source, emlio_request *request)
+{
+    atomic_store(&request->canceled, true);
+    if (source->ops->notice_cancels)
+        source->ops->notice_cancels(source);
+}
+
+static inline void emlio_source_report(emlio_source *source, emlio_source_health *health)
+{
+    *health = (emlio_source_health){0};
+    source->ops->health(source, health);
+}
+
+/* Every request must have completed. Accepts NULL. */
+static inline void emlio_source_free(emlio_source *source)
+{
+    if (source)
+        source->ops->free(source);
+}
+
+#endif

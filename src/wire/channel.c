@@ -1,0 +1,111 @@
+#include "wire/channel.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+emlio_status emlio_channel_open(emlio_channel *channel, int fd, int epoll, void *owner,
+                                size_t frame_limit, emlio_error *err)
+{
+    *channel = (emlio_channel){.fd = fd, .epoll = epoll, .reader.limit = frame_limit};
+    struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.ptr = owner}};
+    if (epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) == 0)
+        return EMLIO_OK;
+    emlio_error_set_errno(err, EMLIO_ENOMEM, errno, "cannot watch a connection");
+    emlio_channel_close(channel);
+    return EMLIO_ENOMEM;
+}
+
+void emlio_channel_close(emlio_channel *channel)
+{
+    if (channel->fd >= 0) {
+        /* A forked child may hold the socket too, and would keep it open and watched. */
+        epoll_ctl(channel->epoll, EPOLL_CTL_DEL, channel->fd, NULL);
+        shutdown(channel->fd, SHUT_RDWR);
+        close(channel->fd);
+    }
+    emlio_frame_reader_free(&channel->reader);
+    emlio_bytes_free(&channel->out);
+    *channel = (emlio_channel){.fd = -1};
+}
+
+void emlio_channel_note(emlio_channel *channel, uint32_t events)
+{
+    channel->hung_up |= (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
+    channel->readable |= (events & EPOLLIN) || channel->hung_up;
+    channel->writable |= (events & EPOLLOUT) != 0;
+}
+
+/* Turns a call's result into a count. */
+static emlio_status settle(ssize_t result, bool *ready, size_t *count, emlio_error *err)
+{
+    *count = result > 0 ? (size_t)result : 0;
+    if (result >= 0 || errno == EINTR)
+        return EMLIO_OK;
+    *ready = false;
+    return errno == EAGAIN ? EMLIO_OK
+                           : emlio_fail_errno(err, EMLIO_ESOURCE, errno, "the connection failed");
+}
+
+emlio_status emlio_channel_receive(emlio_channel *channel, uint8_t *into, size_t size, size_t *got,
+                                   emlio_error *err)
+{
+    ssize_t result = recv(channel->fd, into, size, 0);
+    emlio_status rc = settle(result, &channel->readable, got, err);
+    return result == 0 ? emlio_fail(err, EMLIO_ESOURCE, "the connection was closed") : rc;
+}
+
+emlio_status emlio_channel_next(emlio_channel *channel, emlio_frame *frame, emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    for (frame->type = 0; rc == EMLIO_OK && frame->type == 0 && channel->readable;) {
+        size_t size, got;
+        uint8_t *space = emlio_frame_space(&channel->reader, &size);
+        rc = emlio_channel_receive(channel, space, size, &got, err);
+        if (rc == EMLIO_OK && got > 0)
+            rc = emlio_frame_filled(&channel->reader, got, frame, err);
+    }
+    return rc;
+}
+
+emlio_status emlio_channel_send(emlio_channel *channel, struct iovec *pieces, size_t count,
+                                bool more, size_t *sent, emlio_error *err)
+{
+    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = count};
+    ssize_t result = sendmsg(channel->fd, &message, MSG_NOSIGNAL | (more ? MSG_MORE : 0));
+    return settle(result, &channel->writable, sent, err);
+}
+
+emlio_status emlio_channel_flush(emlio_channel *channel, emlio_error *err)
+{
+    if (channel->out.failed)
+        return emlio_fail_memory(err);
+    emlio_status rc = EMLIO_OK;
+    while (rc == EMLIO_OK && channel->writable && channel->out_sent < channel->out.size) {
+        struct iovec rest = {channel->out.data + channel->out_sent,
+                             channel->out.size - channel->out_sent};
+        size_t sent;
+        rc = emlio_channel_send(channel, &rest, 1, false, &sent, err);
+        channel->out_sent += sent;
+    }
+    if (channel->out_sent == channel->out.size)
+        channel->out_sent = channel->out.size = 0;
+    return rc;
+}
+
+emlio_status emlio_channel_send_file(emlio_channel *channel, int file, uint64_t offset, size_t size,
+                                     size_t *sent, emlio_error *err)
+{
+    static const uint8_t zeros[16 * 1024];
+    off_t from = (off_t)offset;
+    ssize_t result = sendfile(channel->fd, file, &from, size);
+    if (result > 0 || (result < 0 && errno == EAGAIN))
+        return settle(result, &channel->writable, sent, err);
+    /* If the fault was the socket's, this fails too. */
+    struct iovec filler = {(void *)zeros, EMLIO_MIN(size, sizeof zeros)};
+    return emlio_channel_send(channel, &filler, 1, false, sent, err);
+}

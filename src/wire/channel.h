@@ -1,0 +1,46 @@
+/* A non-blocking connection that carries frames. Both ends use it, each on one thread. */
+#ifndef EMLIO_WIRE_CHANNEL_H
+#define EMLIO_WIRE_CHANNEL_H
+
+#include <sys/uio.h>
+
+#include "wire/frame.h"
+
+typedef struct emlio_channel {
+    int fd; /* -1 when closed */
+    int epoll;
+    /* What edge-triggered epoll last said. Cleared when the socket would block. */
+    bool readable, writable;
+    bool hung_up; /* the peer has closed, though bytes may remain to be read */
+    emlio_frame_reader reader;
+    emlio_bytes out; /* frames to send */
+    size_t out_sent;
+} emlio_channel;
+
+/* Takes `fd`, on failure too. Events on `epoll` carry `owner`. */
+emlio_status emlio_channel_open(emlio_channel *channel, int fd, int epoll, void *owner,
+                                size_t frame_limit, emlio_error *err);
+void emlio_channel_close(emlio_channel *channel);
+
+void emlio_channel_note(emlio_channel *channel, uint32_t epoll_events);
+
+/* The calls below do what they can without blocking, and fail only if the connection is lost. */
+
+/* `frame->type` is 0 if none is whole yet. */
+emlio_status emlio_channel_next(emlio_channel *channel, emlio_frame *frame, emlio_error *err);
+emlio_status emlio_channel_receive(emlio_channel *channel, uint8_t *into, size_t size, size_t *got,
+                                   emlio_error *err);
+
+/* Sends `out`. It has all gone when `out.size` is 0. */
+emlio_status emlio_channel_flush(emlio_channel *channel, emlio_error *err);
+
+/* `more` holds back a last, partly filled packet for what the caller sends next. */
+emlio_status emlio_channel_send(emlio_channel *channel, struct iovec *pieces, size_t count,
+                                bool more, size_t *sent, emlio_error *err);
+
+/* Where the file cannot be read, zeros go in its place: the receiver's checksum then fails, and
+ * it asks for a verdict on that sample. */
+emlio_status emlio_channel_send_file(emlio_channel *channel, int file, uint64_t offset, size_t size,
+                                     size_t *sent, emlio_error *err);
+
+#endif

@@ -1,0 +1,198 @@
+#include "wire/control.h"
+
+#include <openssl/hmac.h>
+#include <stdlib.h>
+
+#include "wire/map.h"
+
+enum {
+    SHARD_COLUMNS = 5
+};
+
+static uint64_t get_number(emlio_map_reader *map, const char *key)
+{
+    return emlio_map_number(map, emlio_map_find(map, key));
+}
+
+void emlio_write_hello(emlio_bytes *out, const emlio_hello *hello)
+{
+    emlio_map_writer map = emlio_map_begin(out, 4);
+    emlio_map_put_number(&map, "oldest", hello->oldest);
+    emlio_map_put_number(&map, "newest", hello->newest);
+    emlio_map_put_number(&map, "needs_token", hello->needs_token);
+    emlio_map_put_bytes(&map, "nonce", (emlio_span){hello->nonce, sizeof hello->nonce});
+    emlio_map_end(&map, EMLIO_FRAME_HELLO);
+}
+
+emlio_status emlio_read_hello(emlio_span body, emlio_hello *hello, emlio_error *err)
+{
+    emlio_map_reader map = emlio_map_open(body);
+    hello->oldest = get_number(&map, "oldest");
+    hello->newest = get_number(&map, "newest");
+    hello->needs_token = get_number(&map, "needs_token") != 0;
+    emlio_map_get_exactly(&map, "nonce", hello->nonce, sizeof hello->nonce);
+    return emlio_map_close(&map, err);
+}
+
+void emlio_write_open(emlio_bytes *out, const emlio_open *open)
+{
+    emlio_map_writer map = emlio_map_begin(out, 2U + open->has_proof + open->has_fingerprint);
+    emlio_map_put_number(&map, "protocol", open->protocol);
+    emlio_map_put_bytes(&map, "dataset", emlio_span_of(open->dataset));
+    if (open->has_proof)
+        emlio_map_put_bytes(&map, "proof", (emlio_span){open->proof, sizeof open->proof});
+    if (open->has_fingerprint)
+        emlio_map_put_number(&map, "fingerprint", open->fingerprint);
+    emlio_map_end(&map, EMLIO_FRAME_OPEN);
+}
+
+emlio_status emlio_read_open(emlio_span body, emlio_open *open, emlio_error *err)
+{
+    emlio_map_reader map = emlio_map_open(body);
+    *open = (emlio_open){.protocol = get_number(&map, "protocol"),
+                         .has_proof = emlio_map_find(&map, "proof") != NULL,
+                         .has_fingerprint = emlio_map_find(&map, "fingerprint") != NULL};
+    emlio_span name = emlio_map_bytes(&map, emlio_map_find(&map, "dataset"));
+    if (name.size <= EMLIO_MAX_NAME)
+        memcpy(open->dataset, name.data, name.size);
+    map.malformed |= strlen(open->dataset) != name.size;
+    if (open->has_proof)
+        emlio_map_get_exactly(&map, "proof", open->proof, sizeof open->proof);
+    if (open->has_fingerprint)
+        open->fingerprint = get_number(&map, "fingerprint");
+    return emlio_map_close(&map, err);
+}
+
+void emlio_write_progress(emlio_bytes *out, uint64_t done, uint64_t total)
+{
+    emlio_map_writer map = emlio_map_begin(out, 2);
+    emlio_map_put_number(&map, "done", done);
+    emlio_map_put_number(&map, "total", total);
+    emlio_map_end(&map, EMLIO_FRAME_PROGRESS);
+}
+
+emlio_status emlio_read_progress(emlio_span body, uint64_t *done, uint64_t *total, emlio_error *err)
+{
+    emlio_map_reader map = emlio_map_open(body);
+    *done = get_number(&map, "done");
+    *total = get_number(&map, "total");
+    return emlio_map_close(&map, err);
+}
+
+static void put_manifest(emlio_map_writer *map, const emlio_manifest *manifest,
+                         emlio_names datasets)
+{
+    emlio_map_put_names(map, "datasets", datasets);
+    emlio_map_put_names(map, "fields", emlio_strings_view(&manifest->fields));
+    emlio_map_put_names(map, "warnings", emlio_strings_view(&manifest->warnings));
+    emlio_map_put_number(map, "ignored", manifest->ignored);
+    msgpack_packer *packer = emlio_map_key(map, "shards");
+    msgpack_pack_array(packer, manifest->shard_count);
+    for (size_t i = 0; i < manifest->shard_count; i++) {
+        const emlio_shard *shard = &manifest->shards[i];
+        msgpack_pack_array(packer, SHARD_COLUMNS);
+        msgpack_pack_bin_with_body(packer, shard->name, strlen(shard->name));
+        msgpack_pack_uint64(packer, shard->format);
+        msgpack_pack_uint64(packer, shard->count);
+        msgpack_pack_uint64(packer, shard->bytes);
+        msgpack_pack_uint64(packer, shard->fingerprint);
+    }
+}
+
+void emlio_write_opened(emlio_bytes *out, const emlio_manifest *manifest, emlio_names datasets,
+                        bool brief)
+{
+    emlio_map_writer map = emlio_map_begin(out, brief ? 1 : 6);
+    emlio_map_put_number(&map, "fingerprint", manifest->fingerprint);
+    if (!brief)
+        put_manifest(&map, manifest, datasets);
+    emlio_map_end(&map, EMLIO_FRAME_OPENED);
+}
+
+static emlio_status get_shard(emlio_map_reader *map, msgpack_object_array row, const char *root,
+                              emlio_manifest *manifest, emlio_error *err)
+{
+    if (row.size < SHARD_COLUMNS) {
+        map->malformed = true;
+        return EMLIO_OK;
+    }
+    uint64_t format = emlio_map_number(map, &row.ptr[1]);
+    uint64_t count = emlio_map_number(map, &row.ptr[2]);
+    uint64_t bytes = emlio_map_number(map, &row.ptr[3]);
+    if (format >= EMLIO_FORMAT_UNKNOWN)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "the dataset is in a format that needs a newer client");
+    map->malformed |= count > UINT32_MAX || bytes > count * EMLIO_MAX_SAMPLE_BYTES;
+    char *name = emlio_span_to_text(emlio_map_bytes(map, &row.ptr[0]));
+    emlio_shard shard = {root,
+                         name,
+                         (emlio_format)format,
+                         (uint32_t)count,
+                         bytes,
+                         .fingerprint = emlio_map_number(map, &row.ptr[4])};
+    emlio_status rc = name ? emlio_manifest_add(manifest, &shard, err) : emlio_fail_memory(err);
+    free(name);
+    return rc;
+}
+
+static emlio_status get_manifest(emlio_map_reader *map, const char *root, emlio_manifest *manifest,
+                                 emlio_error *err)
+{
+    emlio_strings warnings = {0};
+    emlio_map_get_names(map, "warnings", &warnings);
+    for (size_t i = 0; i < warnings.count; i++)
+        emlio_manifest_warn(manifest, "%s", warnings.items[i]);
+    emlio_strings_free(&warnings);
+    emlio_map_get_names(map, "datasets", &manifest->datasets);
+    emlio_map_get_names(map, "fields", &manifest->fields);
+    manifest->ignored = get_number(map, "ignored");
+
+    msgpack_object_array rows = emlio_map_array(map, emlio_map_find(map, "shards"));
+    emlio_status rc = EMLIO_OK;
+    for (uint32_t i = 0; i < rows.size && rc == EMLIO_OK && !map->malformed; i++)
+        rc = get_shard(map, emlio_map_array(map, &rows.ptr[i]), root, manifest, err);
+    map->malformed |= manifest->samples == 0;
+    return rc == EMLIO_OK ? emlio_manifest_finish(manifest, err) : rc;
+}
+
+emlio_status emlio_read_opened(emlio_span body, const char *root, emlio_manifest *manifest,
+                               uint64_t *fingerprint, emlio_error *err)
+{
+    emlio_map_reader map = emlio_map_open(body);
+    *fingerprint = get_number(&map, "fingerprint");
+    emlio_status rc = manifest ? get_manifest(&map, root, manifest, err) : EMLIO_OK;
+    emlio_status closed = emlio_map_close(&map, rc == EMLIO_OK ? err : NULL);
+    return rc == EMLIO_OK ? closed : rc;
+}
+
+void emlio_write_error(emlio_bytes *out, const emlio_error *error)
+{
+    emlio_map_writer map = emlio_map_begin(out, 2);
+    emlio_map_put_number(&map, "status", error->status);
+    emlio_map_put_bytes(&map, "message", emlio_span_of(error->message));
+    emlio_map_end(&map, EMLIO_FRAME_ERROR);
+}
+
+emlio_status emlio_read_error(emlio_span body, emlio_error *err)
+{
+    emlio_map_reader map = emlio_map_open(body);
+    uint64_t sent = get_number(&map, "status");
+    emlio_span message = emlio_map_bytes(&map, emlio_map_find(&map, "message"));
+    /* Whatever else ails the daemon is, to its client, a source that fails. */
+    emlio_status status = sent == EMLIO_EDATA || sent == EMLIO_EAUTH ? sent : EMLIO_ESOURCE;
+    emlio_error_set(err, status, "%.*s", (int)message.size, (const char *)message.data);
+    return emlio_map_close(&map, err) == EMLIO_OK ? status : EMLIO_ESOURCE;
+}
+
+bool emlio_make_proof(const char *token, const uint8_t nonce[EMLIO_NONCE_SIZE], const char *dataset,
+                      uint8_t proof[EMLIO_PROOF_SIZE])
+{
+    static const char purpose[] = "emlio open";
+    uint8_t message[sizeof purpose + EMLIO_NONCE_SIZE + EMLIO_MAX_NAME];
+    size_t name = strnlen(dataset, EMLIO_MAX_NAME);
+    memcpy(message, purpose, sizeof purpose);
+    memcpy(message + sizeof purpose, nonce, EMLIO_NONCE_SIZE);
+    memcpy(message + sizeof purpose + EMLIO_NONCE_SIZE, dataset, name);
+    return HMAC(EVP_sha256(), token, (int)strlen(token), message,
+                sizeof purpose + EMLIO_NONCE_SIZE + name, proof, NULL) != NULL;
+}

@@ -1,0 +1,54 @@
+/* The messages that set up a connection: msgpack maps, whose unknown keys are ignored
+ * (docs/protocol.md). Writers append a whole frame; readers take a frame's body. No I/O. */
+#ifndef EMLIO_WIRE_CONTROL_H
+#define EMLIO_WIRE_CONTROL_H
+
+#include "dataset/manifest.h"
+
+enum {
+    EMLIO_PROTOCOL = 1,
+    EMLIO_NONCE_SIZE = 32,
+    EMLIO_PROOF_SIZE = 32,
+    EMLIO_MAX_NAME = 255,
+};
+
+typedef struct emlio_hello {
+    uint64_t oldest, newest; /* the protocol versions that the daemon speaks */
+    bool needs_token;
+    uint8_t nonce[EMLIO_NONCE_SIZE];
+} emlio_hello;
+
+typedef struct emlio_open {
+    uint64_t protocol;
+    char dataset[EMLIO_MAX_NAME + 1];
+    bool has_proof, has_fingerprint;
+    uint8_t proof[EMLIO_PROOF_SIZE];
+    uint64_t fingerprint; /* of the manifest that the client already holds */
+} emlio_open;
+
+void emlio_write_hello(emlio_bytes *out, const emlio_hello *hello);
+emlio_status emlio_read_hello(emlio_span body, emlio_hello *hello, emlio_error *err);
+
+void emlio_write_open(emlio_bytes *out, const emlio_open *open);
+emlio_status emlio_read_open(emlio_span body, emlio_open *open, emlio_error *err);
+
+void emlio_write_progress(emlio_bytes *out, uint64_t done, uint64_t total);
+emlio_status emlio_read_progress(emlio_span body, uint64_t *done, uint64_t *total,
+                                 emlio_error *err);
+
+/* A `brief` message has only the fingerprint. */
+void emlio_write_opened(emlio_bytes *out, const emlio_manifest *manifest, emlio_names datasets,
+                        bool brief);
+/* Fills and finishes `manifest` unless it is NULL; free it on failure too. */
+emlio_status emlio_read_opened(emlio_span body, const char *root, emlio_manifest *manifest,
+                               uint64_t *fingerprint, emlio_error *err);
+
+void emlio_write_error(emlio_bytes *out, const emlio_error *error);
+/* Never EMLIO_OK. */
+emlio_status emlio_read_error(emlio_span body, emlio_error *err);
+
+/* Shows that the client has the token without sending it, for this connection and dataset only. */
+bool emlio_make_proof(const char *token, const uint8_t nonce[EMLIO_NONCE_SIZE], const char *dataset,
+                      uint8_t proof[EMLIO_PROOF_SIZE]);
+
+#endif

@@ -1,0 +1,42 @@
+/* Addresses and non-blocking TCP sockets. Buffer sizes are left alone: setting one would switch
+ * off the kernel's autotuning. */
+#ifndef EMLIO_WIRE_SOCKET_H
+#define EMLIO_WIRE_SOCKET_H
+
+#include <netdb.h>
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+enum {
+    EMLIO_DEFAULT_PORT = 7420,
+    EMLIO_ADDRESS_TEXT = 280
+};
+
+typedef struct emlio_address {
+    char host[256];
+    unsigned port;
+} emlio_address;
+
+/* HOST, HOST:PORT, [IPV6] or [IPV6]:PORT. The host may be empty. */
+emlio_status emlio_address_parse(emlio_span text, emlio_address *address, emlio_error *err);
+void emlio_address_format(const emlio_address *address, char text[EMLIO_ADDRESS_TEXT]);
+
+/* Blocks. An empty host is every local address. `*unknown`, unless NULL, tells a name that does not
+ * exist from a look-up that failed. Free the list with freeaddrinfo. */
+emlio_status emlio_address_resolve(const emlio_address *address, struct addrinfo **list,
+                                   bool *unknown, emlio_error *err);
+bool emlio_address_is_loopback(const struct addrinfo *address);
+
+emlio_status emlio_socket_listen(const struct addrinfo *address, int *fd, emlio_error *err);
+
+/* Returns at once. A failure may show only at the first read. */
+emlio_status emlio_socket_connect(const struct addrinfo *address, int *fd, emlio_error *err);
+
+/* A new connection, or -1 with errno set. */
+int emlio_socket_accept(int listener);
+
+/* The socket's own address, or its peer's. */
+void emlio_socket_name(int fd, bool peer, char text[EMLIO_ADDRESS_TEXT]);
+
+#endif
