@@ -24,6 +24,15 @@ static inline emlio_names emlio_strings_view(const emlio_strings *list)
     return (emlio_names){list->count, (const char *const *)list->items};
 }
 
+/* Of a NULL-terminated list, which may itself be NULL. */
+static inline emlio_names emlio_names_of(const char *const *items)
+{
+    emlio_names names = {0, items};
+    while (items && items[names.count])
+        names.count++;
+    return names;
+}
+
 /* The place of `text`, or -1. The second form needs a sorted list. */
 ptrdiff_t emlio_names_find(emlio_names names, const char *text);
 ptrdiff_t emlio_names_search(emlio_names sorted, const char *text);

@@ -12,6 +12,12 @@ typedef struct emlio_patience {
 
 emlio_patience emlio_patience_begin(int64_t timeout);
 
+/* Starts the wait afresh, for progress that the source knows nothing of. */
+static inline void emlio_patience_renew(emlio_patience *patience)
+{
+    patience->checked = false;
+}
+
 /* Call it every EMLIO_WATCH_PERIOD while waiting. It tells the watch, and warns once of a stall.
  * EMLIO_ESOURCE after `timeout` without progress. */
 emlio_status emlio_patience_check(emlio_patience *patience, emlio_source *source,

@@ -1,0 +1,152 @@
+#include "batch/label.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/options.h"
+
+enum {
+    LONGEST_TEXT = 255
+};
+
+typedef struct class
+{
+    const char *name;
+    int64_t number;
+} class;
+
+struct emlio_label_spec {
+    int64_t offset;
+    int64_t count; /* 0 if labels are not checked */
+    emlio_strings names;
+    class *sorted; /* NULL without names */
+};
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(((const class *)a)->name, ((const class *)b)->name);
+}
+
+static emlio_status sort_classes(emlio_label_spec *spec, emlio_error *err)
+{
+    size_t count = spec->names.count;
+    if (spec->count > 0)
+        return emlio_fail(err, EMLIO_EINVAL, "give classes as a count or as names, not both");
+    spec->count = (int64_t)count;
+    spec->sorted = malloc(count * sizeof *spec->sorted);
+    if (!spec->sorted)
+        return emlio_fail_memory(err);
+    for (size_t i = 0; i < count; i++)
+        spec->sorted[i] = (class){spec->names.items[i], (int64_t)i};
+    qsort(spec->sorted, count, sizeof *spec->sorted, by_name);
+    for (size_t i = 1; i < count; i++)
+        if (by_name(&spec->sorted[i - 1], &spec->sorted[i]) == 0)
+            return emlio_fail(err, EMLIO_EINVAL, "classes names '%s' twice", spec->sorted[i].name);
+    return EMLIO_OK;
+}
+
+emlio_status emlio_label_spec_new(const char *const *options, emlio_label_spec **out,
+                                  emlio_error *err)
+{
+    emlio_label_spec *spec = calloc(1, sizeof *spec);
+    if (!spec)
+        return emlio_fail_memory(err);
+    const emlio_option table[] = {
+        {"offset", EMLIO_OPTION_INT, &spec->offset, .min = INT64_MIN, .max = INT64_MAX},
+        {"classes", EMLIO_OPTION_INT, &spec->count, .min = 1, .max = INT64_MAX},
+        {"class", EMLIO_OPTION_TEXTS, .target = &spec->names},
+    };
+    emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
+    if (rc == EMLIO_OK && spec->names.count > 0)
+        rc = sort_classes(spec, err);
+    if (rc != EMLIO_OK) {
+        emlio_label_spec_free(spec);
+        return rc;
+    }
+    *out = spec;
+    return EMLIO_OK;
+}
+
+void emlio_label_spec_free(emlio_label_spec *spec)
+{
+    if (!spec)
+        return;
+    emlio_strings_free(&spec->names);
+    free(spec->sorted);
+    free(spec);
+}
+
+static const class *look_up(const emlio_label_spec *spec, const char *name)
+{
+    return bsearch(&(class){name, 0}, spec->sorted, spec->names.count, sizeof(class), by_name);
+}
+
+/* Whether the label, with its offset, is among the classes. */
+static bool shift(const emlio_label_spec *spec, int64_t stored, int64_t *label, emlio_status status,
+                  emlio_error *err)
+{
+    if (__builtin_add_overflow(stored, spec->offset, label)) {
+        emlio_error_set(err, status, "the label %" PRId64 " overflows with its offset", stored);
+        return false;
+    }
+    if (spec->count == 0 || (*label >= 0 && *label < spec->count))
+        return true;
+    emlio_error_set(
+        err, status,
+        "the label %" PRId64 " with offset %" PRId64 " is outside the %" PRId64 " classes%s",
+        stored, spec->offset, spec->count,
+        *label == spec->count && spec->offset == 0 ? "; if labels start at 1, use offset=-1" : "");
+    return false;
+}
+
+emlio_status emlio_label_of_folder(const emlio_label_spec *spec, const emlio_shard *folder,
+                                   int64_t *label, emlio_error *err)
+{
+    const class *found = spec->sorted ? look_up(spec, folder->name) : NULL;
+    if (spec->sorted && !found)
+        return emlio_fail(err, EMLIO_EINVAL, "the class folder '%s' is not among the classes given",
+                          folder->name);
+    if (shift(spec, found ? found->number : folder->label, label, EMLIO_EINVAL, err))
+        return EMLIO_OK;
+    emlio_error_prefix(err, "the class folder '%s'", folder->name);
+    return EMLIO_EINVAL;
+}
+
+/* A name among the classes, or else a decimal number; blanks around either are ignored. */
+static emlio_status read_text(const emlio_label_spec *spec, emlio_span bytes, int64_t *number,
+                              emlio_error *err)
+{
+    static const char blanks[] = " \t\r\n";
+    char buffer[LONGEST_TEXT + 1], *rest;
+    snprintf(buffer, sizeof buffer, "%.*s", (int)bytes.size, (const char *)bytes.data);
+    bool whole = strlen(buffer) == bytes.size;
+    char *text = buffer + (strncmp(buffer, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+    text += strspn(text, blanks);
+    for (size_t end = strlen(text); end > 0 && strchr(blanks, text[end - 1]); end--)
+        text[end - 1] = '\0';
+
+    const class *found = spec->sorted ? look_up(spec, text) : NULL;
+    errno = 0;
+    *number = found ? found->number : strtoll(text, &rest, 10);
+    if (whole && (found || (*text && !*rest && !errno)))
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_EDATA, "the label '%.40s' is not a whole number%s", text,
+                      spec->sorted ? ", nor among the classes given"
+                                   : "; for names, give Label(classes=[...])");
+}
+
+emlio_status emlio_label_of_value(const emlio_label_spec *spec, const emlio_value *value,
+                                  int64_t *label, emlio_error *err)
+{
+    if (value->kind == EMLIO_VALUE_FLOATS)
+        return emlio_fail(err, EMLIO_EDATA, "the label is a float, not a whole number");
+    if (value->count != 1)
+        return emlio_fail(err, EMLIO_EDATA, "the label has %" PRIu64 " values, not one",
+                          value->count);
+    int64_t stored = value->number;
+    if (value->kind == EMLIO_VALUE_BYTES && read_text(spec, value->bytes, &stored, err) != EMLIO_OK)
+        return EMLIO_EDATA;
+    return shift(spec, stored, label, EMLIO_EDATA, err) ? EMLIO_OK : EMLIO_EDATA;
+}

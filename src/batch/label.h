@@ -1,0 +1,23 @@
+/* The label field: a stored number, a class folder, or a stored name looked up among the classes.
+ */
+#ifndef EMLIO_BATCH_LABEL_H
+#define EMLIO_BATCH_LABEL_H
+
+#include "dataset/manifest.h"
+#include "format/example.h"
+
+typedef struct emlio_label_spec emlio_label_spec;
+
+/* Options: offset, and classes (a count) or class (once for each name, in order). */
+emlio_status emlio_label_spec_new(const char *const *options, emlio_label_spec **spec,
+                                  emlio_error *err);
+void emlio_label_spec_free(emlio_label_spec *spec);
+
+/* A class folder's label. EMLIO_EINVAL if the spec has no room for it. */
+emlio_status emlio_label_of_folder(const emlio_label_spec *spec, const emlio_shard *folder,
+                                   int64_t *label, emlio_error *err);
+
+emlio_status emlio_label_of_value(const emlio_label_spec *spec, const emlio_value *value,
+                                  int64_t *label, emlio_error *err);
+
+#endif

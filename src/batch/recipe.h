@@ -1,0 +1,45 @@
+/* A list of fields, checked against a dataset: what to fetch, and what to make of it. Constant. */
+#ifndef EMLIO_BATCH_RECIPE_H
+#define EMLIO_BATCH_RECIPE_H
+
+#include "batch/label.h"
+#include "format/sample.h"
+#include "image/image.h"
+
+typedef enum emlio_field_kind {
+    EMLIO_FIELD_IMAGE,
+    EMLIO_FIELD_CROP,
+    EMLIO_FIELD_SIZE,
+    EMLIO_FIELD_LABEL,
+    EMLIO_FIELD_BYTES,
+    EMLIO_FIELD_RECORD,
+    EMLIO_FIELD_INDEX,
+    EMLIO_FIELD_KEY,
+    EMLIO_FIELD_VALID,
+} emlio_field_kind;
+
+typedef struct emlio_recipe_field {
+    emlio_field_kind kind;
+    char *name;              /* NULL if it reads no stored field */
+    emlio_image_spec *image; /* IMAGE */
+    uint32_t view;           /* IMAGE: its place among the image fields */
+    int64_t of;              /* CROP: its image's place among all fields */
+    bool exif;               /* IMAGE, SIZE */
+    emlio_label_spec *label; /* LABEL */
+} emlio_recipe_field;
+
+typedef struct emlio_recipe {
+    const emlio_manifest *manifest;
+    emlio_selection selection;
+    emlio_strings stored_names;
+    bool decodes;
+    size_t count;
+    emlio_recipe_field fields[];
+} emlio_recipe;
+
+emlio_status emlio_recipe_new(const emlio_field *fields, size_t count,
+                              const emlio_manifest *manifest, emlio_recipe **recipe,
+                              emlio_error *err);
+void emlio_recipe_free(emlio_recipe *recipe);
+
+#endif

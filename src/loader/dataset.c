@@ -1,0 +1,138 @@
+#include "loader/dataset.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/options.h"
+#include "base/thread.h"
+#include "base/watch.h"
+#include "loader/window.h"
+#include "source/open.h"
+
+static void describe(emlio_dataset *dataset)
+{
+    const emlio_manifest *manifest = dataset->source->manifest;
+    const char *format = emlio_format_names[manifest->shards[0].format];
+    for (size_t i = 1; i < manifest->shard_count; i++)
+        if (manifest->shards[i].format != manifest->shards[0].format)
+            format = "mixed";
+    snprintf(dataset->fingerprint, sizeof dataset->fingerprint, "%016" PRIx64,
+             manifest->fingerprint);
+    dataset->info = (emlio_dataset_info){
+        .format = format,
+        .samples = manifest->samples,
+        .shards = manifest->shard_count,
+        .bytes = manifest->bytes,
+        .ignored = manifest->ignored,
+        .indexed = manifest->indexed,
+        .fingerprint = dataset->fingerprint,
+        .fields = emlio_strings_view(&manifest->fields),
+        .classes = emlio_strings_view(&manifest->classes),
+        .shard_names = emlio_strings_view(&manifest->shard_names),
+        .warnings = emlio_strings_view(&manifest->warnings),
+        .datasets = emlio_strings_view(&manifest->datasets),
+    };
+}
+
+static void announce(const emlio_dataset *dataset, const emlio_watch *watch)
+{
+    const emlio_dataset_info *info = &dataset->info;
+    char shards[160];
+    emlio_names_summary(info->shard_names, shards, sizeof shards);
+    emlio_watch_log(
+        watch, EMLIO_EVENT_INFO,
+        "%s: %" PRIu64 " samples in %" PRIu64 " %s shards (%s); %" PRIu64 " files ignored",
+        dataset->source->name, info->samples, info->shards, info->format, shards, info->ignored);
+    for (size_t i = 0; i < info->warnings.count; i++)
+        emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s: %s", dataset->source->name,
+                        info->warnings.items[i]);
+}
+
+emlio_status emlio_dataset_open(const char *const *sources, const char *const *options,
+                                const emlio_watch *watch, emlio_dataset **out, emlio_error *err)
+{
+    emlio_source_settings settings = {.token = getenv("EMLIO_TOKEN"),
+                                      .timeout = EMLIO_DEFAULT_TIMEOUT};
+    const emlio_option table[] = {
+        {"token", EMLIO_OPTION_TEXT, .target = &settings.token},
+        {"timeout", EMLIO_OPTION_TIME, .target = &settings.timeout},
+        {"index_dir", EMLIO_OPTION_TEXT, .target = &settings.index_dir},
+    };
+    emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
+    if (rc != EMLIO_OK)
+        return rc;
+    emlio_dataset *dataset = malloc(sizeof *dataset);
+    if (!dataset)
+        return emlio_fail_memory(err);
+    *dataset =
+        (emlio_dataset){.references = 1, .forks = emlio_fork_count(), .timeout = settings.timeout};
+    rc = emlio_source_open(emlio_names_of(sources), &settings, watch, &dataset->source, err);
+    if (rc != EMLIO_OK) {
+        free(dataset);
+        return rc;
+    }
+    describe(dataset);
+    announce(dataset, watch);
+    *out = dataset;
+    return EMLIO_OK;
+}
+
+const emlio_dataset_info *emlio_dataset_describe(const emlio_dataset *dataset)
+{
+    return &dataset->info;
+}
+
+/* One sample is a step of an unshuffled plan whose batches hold one. */
+emlio_status emlio_dataset_read(emlio_dataset *dataset, uint64_t sample, const emlio_field *fields,
+                                size_t field_count, const emlio_watch *watch, emlio_batch **batch,
+                                emlio_error *err)
+{
+    const emlio_manifest *manifest = dataset->source->manifest;
+    if (sample >= manifest->samples)
+        return emlio_fail(err, EMLIO_EINVAL, "there is no sample %" PRIu64 " among %" PRIu64,
+                          sample, manifest->samples);
+    emlio_recipe *recipe = NULL;
+    emlio_window *window = NULL;
+    emlio_delivery delivery = {0};
+    emlio_status rc = emlio_dataset_check_process(dataset, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_recipe_new(fields, field_count, manifest, &recipe, err);
+    emlio_pipeline_setup setup = {dataset->source, recipe, .threads = 1, .ordered = true};
+    setup.plan = (emlio_plan){.samples = manifest->samples, .batch_size = 1, .world_size = 1};
+    if (rc == EMLIO_OK)
+        rc = emlio_window_new(&setup, 0, dataset->timeout, &window, err);
+    if (rc == EMLIO_OK) {
+        emlio_window_seek(window, (emlio_cursor){0, sample});
+        rc = emlio_window_take(window, true, watch, &delivery, err);
+    }
+    if (rc == EMLIO_OK)
+        *batch = delivery.batch;
+    emlio_window_free(window);
+    emlio_recipe_free(recipe);
+    return rc;
+}
+
+emlio_dataset *emlio_dataset_retain(emlio_dataset *dataset)
+{
+    atomic_fetch_add(&dataset->references, 1);
+    return dataset;
+}
+
+emlio_status emlio_dataset_check_process(const emlio_dataset *dataset, emlio_error *err)
+{
+    if (dataset->forks == emlio_fork_count())
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_ESTATE,
+                      "this was opened before a fork, and its threads stayed in the parent: open "
+                      "it again in this process");
+}
+
+void emlio_dataset_close(emlio_dataset *dataset)
+{
+    if (!dataset || emlio_dataset_check_process(dataset, NULL) != EMLIO_OK ||
+        atomic_fetch_sub(&dataset->references, 1) > 1)
+        return;
+    emlio_source_free(dataset->source);
+    free(dataset);
+}

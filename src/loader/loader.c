@@ -1,0 +1,337 @@
+/* The public loader: options, ranks and passes, over a prefetch window. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/options.h"
+#include "base/thread.h"
+#include "base/watch.h"
+#include "loader/dataset.h"
+#include "loader/launcher.h"
+#include "loader/passes.h"
+#include "loader/state.h"
+#include "loader/stats.h"
+#include "loader/window.h"
+
+enum {
+    MOST_THREADS = 1024,
+    DEFAULT_MAX_ERRORS = 100
+};
+
+struct emlio_loader {
+    emlio_dataset *dataset;
+    emlio_recipe *recipe;
+    emlio_pipeline_setup setup;
+    uint64_t budget;
+    int64_t timeout;
+    bool has_ranks;
+
+    emlio_passes passes;
+    uint64_t pass_errors;
+    bool peeked; /* so the first step has to be the next, even if unordered */
+    int64_t delivered_at, building_then; /* at this pass's latest delivery */
+
+    pthread_mutex_t lock; /* for what emlio_loader_stats reads */
+    emlio_window *window; /* made for the first batch */
+    emlio_counters counters;
+};
+
+static emlio_status check_process(const emlio_loader *loader, emlio_error *err)
+{
+    return emlio_dataset_check_process(loader->dataset, err);
+}
+
+static emlio_status read_options(emlio_loader *loader, const char *const *options, emlio_error *err)
+{
+    static const char *const on_error_names[] = {"raise", "replace", NULL};
+    emlio_pipeline_setup *setup = &loader->setup;
+    int shuffle = EMLIO_SHUFFLE_GLOBAL, replace = 0;
+    int64_t rank = -1, world_size = -1, threads = 0, max_errors = DEFAULT_MAX_ERRORS;
+    const emlio_option table[] = {
+        {"shuffle", EMLIO_OPTION_CHOICE, &shuffle, .choices = emlio_shuffle_names},
+        {"seed", EMLIO_OPTION_SEED, .target = &setup->plan.seed},
+        {"rank", EMLIO_OPTION_INT, &rank, .max = EMLIO_MAX_WORLD - 1},
+        {"world_size", EMLIO_OPTION_INT, &world_size, .min = 1, .max = EMLIO_MAX_WORLD},
+        {"drop_last", EMLIO_OPTION_BOOL, .target = &setup->plan.drop_last},
+        {"ordered", EMLIO_OPTION_BOOL, .target = &setup->ordered},
+        {"threads", EMLIO_OPTION_INT, &threads, .min = 1, .max = MOST_THREADS},
+        {"prefetch_bytes", EMLIO_OPTION_SIZE, .target = &loader->budget},
+        {"on_error", EMLIO_OPTION_CHOICE, &replace, .choices = on_error_names},
+        {"max_errors", EMLIO_OPTION_INT, &max_errors, .max = INT64_MAX},
+        {"timeout", EMLIO_OPTION_TIME, .target = &loader->timeout},
+    };
+    emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
+    if (rc != EMLIO_OK)
+        return rc;
+    setup->plan.shuffle = (emlio_shuffle)shuffle;
+    setup->threads = (unsigned)threads;
+    setup->replace = replace;
+    setup->max_errors = (uint64_t)max_errors;
+    if ((rank < 0) != (world_size < 0))
+        return emlio_fail(err, EMLIO_EINVAL, "give both rank and world_size, or neither");
+    return rank < 0 ? emlio_plan_check(&setup->plan, err)
+                    : emlio_loader_set_ranks(loader, (uint32_t)rank, (uint32_t)world_size, err);
+}
+
+emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const emlio_field *fields,
+                               size_t field_count, const char *const *options, emlio_loader **out,
+                               emlio_error *err)
+{
+    emlio_status rc = emlio_dataset_check_process(dataset, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    emlio_loader *loader = malloc(sizeof *loader);
+    if (!loader)
+        return emlio_fail_memory(err);
+    emlio_source *source = dataset->source;
+    emlio_source_health health;
+    emlio_source_report(source, &health);
+    *loader = (emlio_loader){.dataset = emlio_dataset_retain(dataset),
+                             .setup = {.source = source, .ordered = true},
+                             .budget = EMLIO_AUTOMATIC,
+                             .timeout = dataset->timeout,
+                             .passes = emlio_passes_start(),
+                             .counters.reconnects_before = health.flow.reconnects};
+    loader->setup.plan = (emlio_plan){.samples = source->manifest->samples,
+                                      .batch_size = (uint32_t)EMLIO_MIN(batch_size, UINT32_MAX),
+                                      .world_size = 1};
+    pthread_mutex_init(&loader->lock, NULL);
+    rc = read_options(loader, options, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_recipe_new(fields, field_count, source->manifest, &loader->recipe, err);
+    if (rc != EMLIO_OK) {
+        emlio_loader_close(loader);
+        return rc;
+    }
+    loader->setup.recipe = loader->recipe;
+    *out = loader;
+    return EMLIO_OK;
+}
+
+void emlio_loader_close(emlio_loader *loader)
+{
+    if (!loader || check_process(loader, NULL) != EMLIO_OK)
+        return;
+    emlio_window_free(loader->window);
+    emlio_recipe_free(loader->recipe);
+    emlio_dataset_close(loader->dataset);
+    pthread_mutex_destroy(&loader->lock);
+    free(loader);
+}
+
+emlio_status emlio_loader_set_ranks(emlio_loader *loader, uint32_t rank, uint32_t world_size,
+                                    emlio_error *err)
+{
+    emlio_plan plan = loader->setup.plan;
+    if (loader->has_ranks && (rank != plan.rank || world_size != plan.world_size))
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "this loader began as rank %" PRIu32 " of %" PRIu32 ", but is now rank "
+                          "%" PRIu32 " of %" PRIu32 ": start the process group before using it, "
+                          "or pass rank and world_size",
+                          plan.rank, plan.world_size, rank, world_size);
+    plan.rank = rank;
+    plan.world_size = world_size;
+    emlio_status rc = emlio_plan_check(&plan, err);
+    if (rc == EMLIO_OK) {
+        loader->setup.plan = plan;
+        loader->has_ranks = true;
+    }
+    return rc;
+}
+
+static emlio_status need_ranks(emlio_loader *loader, emlio_error *err)
+{
+    if (loader->has_ranks)
+        return EMLIO_OK;
+    uint32_t rank, world_size;
+    emlio_status rc = emlio_launcher_ranks(&rank, &world_size, NULL, err);
+    return rc == EMLIO_OK ? emlio_loader_set_ranks(loader, rank, world_size, err) : rc;
+}
+
+emlio_status emlio_loader_length(emlio_loader *loader, uint64_t *batches, uint64_t *samples,
+                                 emlio_error *err)
+{
+    emlio_status rc = need_ranks(loader, err);
+    if (rc == EMLIO_OK && batches)
+        *batches = emlio_plan_steps(&loader->setup.plan);
+    if (rc == EMLIO_OK && samples)
+        *samples = emlio_plan_rank_samples(&loader->setup.plan);
+    return rc;
+}
+
+/* Points the window at what comes next, whenever that has changed other than by a delivery. */
+static void aim(emlio_loader *loader)
+{
+    if (loader->window && check_process(loader, NULL) == EMLIO_OK)
+        emlio_window_seek(loader->window, emlio_passes_next(&loader->passes, &loader->setup.plan));
+}
+
+static emlio_status need_window(emlio_loader *loader, emlio_error *err)
+{
+    emlio_status rc = check_process(loader, err);
+    if (rc != EMLIO_OK || loader->window || (rc = need_ranks(loader, err)) != EMLIO_OK)
+        return rc;
+    if (loader->setup.threads == 0)
+        loader->setup.threads = emlio_launcher_cpu_share();
+    pthread_mutex_lock(&loader->lock);
+    rc = emlio_window_new(&loader->setup, loader->budget, loader->timeout, &loader->window, err);
+    pthread_mutex_unlock(&loader->lock);
+    aim(loader);
+    return rc;
+}
+
+/* Logs the replacements, or refuses the batch if they are too many. */
+static emlio_status accept_damage(emlio_loader *loader, const emlio_strings *replaced,
+                                  const emlio_watch *watch, emlio_error *err)
+{
+    uint64_t allowed = loader->setup.max_errors - loader->pass_errors;
+    if (replaced->count > allowed)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "more than max_errors=%" PRIu64 " samples of this epoch are damaged: %s",
+                          loader->setup.max_errors, replaced->items[allowed]);
+    loader->pass_errors += replaced->count;
+    for (size_t i = 0; i < replaced->count; i++)
+        emlio_watch_log(watch, EMLIO_EVENT_WARNING, "replaced a damaged sample: %s",
+                        replaced->items[i]);
+    return EMLIO_OK;
+}
+
+static void count(emlio_loader *loader, const emlio_delivery *delivery, int64_t asked_at)
+{
+    uint64_t budget;
+    int64_t building = emlio_window_report(loader->window, &budget).building, now = emlio_now();
+    emlio_counters *counters = &loader->counters;
+    pthread_mutex_lock(&loader->lock);
+    counters->waited += now - asked_at;
+    counters->batches++;
+    counters->samples += emlio_batch_size(delivery->batch);
+    counters->bad_samples += delivery->replaced.count;
+    if (loader->delivered_at) {
+        counters->running += now - loader->delivered_at;
+        counters->running_waited += now - asked_at;
+        counters->running_building += building - loader->building_then;
+    }
+    pthread_mutex_unlock(&loader->lock);
+    loader->delivered_at = now;
+    loader->building_then = building;
+}
+
+emlio_status emlio_loader_next(emlio_loader *loader, const emlio_watch *watch, emlio_batch **batch,
+                               emlio_error *err)
+{
+    int64_t asked_at = emlio_now();
+    emlio_passes *passes = &loader->passes;
+    const emlio_plan *plan = &loader->setup.plan;
+    emlio_status rc = need_window(loader, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    if (!passes->running) {
+        emlio_passes_begin(passes);
+        loader->pass_errors = 0;
+        loader->delivered_at = 0;
+    }
+    if (emlio_passes_exhausted(passes, plan)) {
+        emlio_loader_end_pass(loader);
+        return EMLIO_END;
+    }
+    emlio_delivery delivery;
+    rc = emlio_window_take(loader->window, loader->peeked, watch, &delivery, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    rc = accept_damage(loader, &delivery.replaced, watch, err);
+    if (rc != EMLIO_OK) {
+        emlio_window_put_back(loader->window, &delivery);
+        return rc;
+    }
+    loader->peeked = false;
+    emlio_passes_deliver(passes, plan);
+    if (emlio_passes_exhausted(passes, plan))
+        aim(loader);
+    count(loader, &delivery, asked_at);
+    emlio_strings_free(&delivery.replaced);
+    *batch = delivery.batch;
+    return EMLIO_OK;
+}
+
+emlio_status emlio_loader_peek(emlio_loader *loader, const emlio_watch *watch, emlio_batch **batch,
+                               emlio_error *err)
+{
+    emlio_delivery delivery;
+    emlio_status rc = need_window(loader, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_window_take(loader->window, true, watch, &delivery, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    /* The caller may write to this batch, so the one that is delivered is made again. */
+    *batch = delivery.batch;
+    delivery.batch = NULL;
+    emlio_window_put_back(loader->window, &delivery);
+    loader->peeked = true;
+    return EMLIO_OK;
+}
+
+void emlio_loader_end_pass(emlio_loader *loader)
+{
+    emlio_passes *passes = &loader->passes;
+    if (!passes->running)
+        return;
+    passes->running = false;
+    passes->describe_coming |= emlio_passes_exhausted(passes, &loader->setup.plan);
+    aim(loader);
+}
+
+void emlio_loader_set_epoch(emlio_loader *loader, uint64_t epoch)
+{
+    emlio_passes *passes = &loader->passes;
+    emlio_passes_set_epoch(passes, EMLIO_MIN(epoch, INT64_MAX / 2));
+    if (!passes->running || emlio_passes_exhausted(passes, &loader->setup.plan))
+        aim(loader);
+}
+
+void emlio_loader_position(const emlio_loader *loader, uint64_t *epoch, uint64_t *step)
+{
+    const emlio_plan *plan = &loader->setup.plan;
+    emlio_cursor at = loader->passes.describe_coming ? loader->passes.coming : loader->passes.at;
+    if (epoch)
+        *epoch = at.epoch;
+    if (step)
+        *step = at.position / ((uint64_t)plan->batch_size * plan->world_size);
+}
+
+emlio_status emlio_loader_save_state(const emlio_loader *loader, char **json, emlio_error *err)
+{
+    const emlio_passes *passes = &loader->passes;
+    emlio_cursor at = emlio_passes_resume(passes, &loader->setup.plan);
+    if (!loader->setup.ordered && !emlio_cursor_equal(at, passes->coming) && loader->delivered_at)
+        return emlio_fail(err, EMLIO_ESTATE,
+                          "with ordered=False there is no state in the middle of an epoch: save "
+                          "it after the epoch's last batch");
+    return emlio_state_save(&loader->setup.plan, &loader->dataset->info, at, json, err);
+}
+
+emlio_status emlio_loader_load_state(emlio_loader *loader, const char *json, emlio_error *err)
+{
+    emlio_cursor at;
+    emlio_status rc = emlio_state_load(&loader->setup.plan, &loader->dataset->info, json, &at, err);
+    if (rc == EMLIO_OK) {
+        emlio_passes_load(&loader->passes, at);
+        aim(loader);
+    }
+    return rc;
+}
+
+emlio_status emlio_loader_stats(emlio_loader *loader, char **json, emlio_error *err)
+{
+    emlio_status rc = check_process(loader, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    emlio_source_health health;
+    emlio_source_report(loader->setup.source, &health);
+    emlio_pipeline_load load = {0};
+    uint64_t budget = loader->budget == EMLIO_AUTOMATIC ? 0 : loader->budget;
+    pthread_mutex_lock(&loader->lock);
+    emlio_counters counters = loader->counters;
+    if (loader->window)
+        load = emlio_window_report(loader->window, &budget);
+    pthread_mutex_unlock(&loader->lock);
+    return emlio_stats_json(&counters, &load, budget, &health, json, err);
+}

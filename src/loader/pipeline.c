@@ -1,0 +1,399 @@
+/* A step is built once all its samples are here, and only while few built ones are waiting: tensors
+ * are several times larger than what they are made from. The lock guards every job's state, but is
+ * not held while samples are assembled. A job that is dropped while others work on it is freed by
+ * the last of them. */
+#include "loader/pipeline.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+
+enum {
+    FEWEST_OPEN = 3,
+    SAMPLES_A_THREAD = 8,
+    FEWEST_ATTEMPTS = 32,
+    MOST_ATTEMPTS = 256
+};
+
+typedef struct job job;
+
+typedef struct builder {
+    emlio_task task;
+    job *job;
+} builder;
+
+struct job {
+    emlio_step step;
+    emlio_pipeline *pipeline;
+    emlio_link link;
+    enum {
+        FETCHING,
+        ARRIVED,
+        BUILDING,
+        FINISHED
+    } state;
+    uint32_t busy; /* requests or builders that are out */
+    atomic_bool dropped;
+    bool open; /* it counts against the limit on built steps */
+    uint64_t bytes;
+    emlio_error *failure;
+    builder builders[];
+};
+
+struct emlio_pipeline {
+    emlio_pipeline_setup setup;
+    emlio_crew *crew;
+    emlio_pool *pool;
+    emlio_imager **imagers; /* one for each worker, made on first use */
+    unsigned builders;      /* for each step */
+    size_t open_limit;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    emlio_link jobs;
+    size_t open, dropped, building;
+    int64_t building_since;
+    emlio_pipeline_load load;
+};
+
+static emlio_error no_memory = {EMLIO_ENOMEM, "out of memory"};
+
+static job *job_at(emlio_link *link)
+{
+    return EMLIO_CONTAINER(link, job, link);
+}
+
+static void free_job(job *j)
+{
+    emlio_step_clear(&j->step);
+    if (j->failure != &no_memory)
+        free(j->failure);
+    free(j);
+}
+
+static void note_failure(job *j, const emlio_error *failure)
+{
+    if (j->failure)
+        return;
+    j->failure = malloc(sizeof *j->failure);
+    if (j->failure)
+        *j->failure = *failure;
+    else
+        j->failure = &no_memory;
+}
+
+static void finish(job *j)
+{
+    j->state = FINISHED;
+    pthread_cond_signal(&j->pipeline->changed);
+}
+
+static void build(emlio_task *task, unsigned worker);
+
+static void begin_building(emlio_pipeline *p, job *j)
+{
+    p->open += !j->open;
+    j->open = true;
+    if (!j->step.batch)
+        j->step.batch = emlio_assemble_begin(p->setup.recipe, j->step.size, p->pool);
+    if (!j->step.batch) {
+        note_failure(j, &no_memory);
+        finish(j);
+        return;
+    }
+    if (p->building++ == 0)
+        p->building_since = emlio_now();
+    j->state = BUILDING;
+    j->busy = EMLIO_MIN(p->builders, j->step.count);
+    for (uint32_t i = 0; i < j->busy; i++) {
+        j->builders[i] = (builder){.task.run = build, .job = j};
+        emlio_crew_submit(p->crew, &j->builders[i].task);
+    }
+}
+
+/* The first step never waits for room, so later ones cannot lock it out. */
+static void open_jobs(emlio_pipeline *p)
+{
+    EMLIO_LIST_EACH (link, &p->jobs) {
+        job *j = job_at(link);
+        bool first = link == p->jobs.next;
+        if (!first && p->open >= p->open_limit)
+            break;
+        if (j->state == ARRIVED)
+            begin_building(p, j);
+        /* Only steps that could be delivered before it may overtake one that is still out. */
+        else if (!j->open && (p->setup.ordered || link->next == &p->jobs ||
+                              job_at(link->next)->step.at.epoch != j->step.at.epoch))
+            break;
+    }
+}
+
+/* Whether the caller was the last one out, and the job still wanted. */
+static bool come_back(emlio_pipeline *p, job *j)
+{
+    if (--j->busy > 0)
+        return false;
+    if (j->state == BUILDING && --p->building == 0)
+        p->load.building += emlio_now() - p->building_since;
+    if (!atomic_load(&j->dropped))
+        return true;
+    free_job(j);
+    if (--p->dropped == 0)
+        pthread_cond_signal(&p->changed);
+    return false;
+}
+
+static void arrive(emlio_pipeline *p, job *j)
+{
+    if (j->failure) {
+        finish(j);
+    } else if (j->open) {
+        begin_building(p, j);
+    } else {
+        p->load.bytes -= j->bytes;
+        j->bytes = emlio_step_weigh(&j->step);
+        p->load.bytes += j->bytes;
+        j->state = ARRIVED;
+        open_jobs(p);
+    }
+}
+
+static void fetched(emlio_request *request, const emlio_error *failure)
+{
+    emlio_step *step = EMLIO_CONTAINER(request, emlio_step_request, request)->step;
+    job *j = EMLIO_CONTAINER(step, job, step);
+    emlio_pipeline *p = j->pipeline;
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; !failure && i < request->count; i++)
+        bytes += request->items[i].size;
+    pthread_mutex_lock(&p->lock);
+    p->load.bytes_received += bytes;
+    if (failure)
+        note_failure(j, failure);
+    if (come_back(p, j))
+        arrive(p, j);
+    pthread_mutex_unlock(&p->lock);
+}
+
+static void begin_fetching(emlio_pipeline *p, job *j)
+{
+    j->state = FETCHING;
+    j->busy = j->step.request_count;
+    for (uint32_t i = 0; i < j->step.request_count; i++) {
+        j->step.requests[i].request.complete = fetched;
+        emlio_source_submit(p->setup.source, &j->step.requests[i].request);
+    }
+}
+
+/* EMLIO_OK if another round should replace the damaged samples. */
+static emlio_status judge_damage(const emlio_pipeline_setup *setup, const emlio_step *step,
+                                 emlio_error *err)
+{
+    if (!setup->replace)
+        return emlio_fail(err, EMLIO_EDATA, "%s", step->entries[0].damage);
+    if (step->round < EMLIO_CLAMP(setup->max_errors, FEWEST_ATTEMPTS, MOST_ATTEMPTS))
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_EDATA,
+                      "too many damaged samples for max_errors=%" PRIu64 ": %" PRIu32
+                      " substitutes in a row were damaged too; the last: %s",
+                      setup->max_errors, step->round, step->entries[0].damage);
+}
+
+static void end_round(emlio_pipeline *p, job *j)
+{
+    emlio_error err;
+    emlio_step_end_round(&j->step);
+    if (j->failure || j->step.count == 0) {
+        finish(j);
+    } else if (judge_damage(&p->setup, &j->step, &err) != EMLIO_OK ||
+               emlio_step_substitute(&j->step, p->setup.recipe, &err) != EMLIO_OK) {
+        note_failure(j, &err);
+        finish(j);
+    } else {
+        begin_fetching(p, j);
+    }
+}
+
+static void build(emlio_task *task, unsigned worker)
+{
+    job *j = EMLIO_CONTAINER(task, builder, task)->job;
+    emlio_pipeline *p = j->pipeline;
+    const emlio_recipe *recipe = p->setup.recipe;
+    if (recipe->decodes && !p->imagers[worker])
+        p->imagers[worker] = emlio_imager_new();
+    emlio_error err;
+    emlio_status rc =
+        recipe->decodes && !p->imagers[worker]
+            ? emlio_fail_memory(&err)
+            : emlio_step_build(&j->step, recipe, p->imagers[worker], p->pool, &j->dropped, &err);
+    pthread_mutex_lock(&p->lock);
+    if (rc != EMLIO_OK)
+        note_failure(j, &err);
+    if (come_back(p, j))
+        end_round(p, j);
+    pthread_mutex_unlock(&p->lock);
+}
+
+static uint64_t bytes_after_first(emlio_pipeline *p)
+{
+    return p->load.bytes - job_at(p->jobs.next)->bytes;
+}
+
+emlio_status emlio_pipeline_add(emlio_pipeline *p, emlio_cursor at, bool first, uint64_t budget,
+                                emlio_error *err)
+{
+    job *j = calloc(1, sizeof *j + p->builders * sizeof(builder));
+    if (!j)
+        return emlio_fail_memory(err);
+    j->pipeline = p;
+    emlio_status rc = emlio_step_init(&j->step, p->setup.recipe, &p->setup.plan, at, err);
+    j->bytes = emlio_step_estimate(&j->step, p->setup.source->manifest);
+
+    pthread_mutex_lock(&p->lock);
+    if (rc == EMLIO_OK && !first && p->load.steps > 0 && bytes_after_first(p) + j->bytes > budget)
+        rc = EMLIO_END;
+    if (rc == EMLIO_OK) {
+        emlio_list_insert_after(first ? &p->jobs : p->jobs.previous, &j->link);
+        p->load.steps++;
+        p->load.bytes += j->bytes;
+        begin_fetching(p, j);
+    }
+    pthread_mutex_unlock(&p->lock);
+    if (rc != EMLIO_OK)
+        free_job(j);
+    return rc;
+}
+
+static void remove_job(emlio_pipeline *p, job *j)
+{
+    emlio_list_remove(&j->link);
+    p->load.steps--;
+    p->load.bytes -= j->bytes;
+    p->open -= j->open;
+}
+
+void emlio_pipeline_drop(emlio_pipeline *p, const emlio_cursor *keep)
+{
+    pthread_mutex_lock(&p->lock);
+    EMLIO_LIST_EACH (link, &p->jobs) {
+        job *j = job_at(link);
+        if (keep && emlio_cursor_equal(j->step.at, *keep))
+            break;
+        remove_job(p, j);
+        if (j->busy == 0) {
+            free_job(j);
+            continue;
+        }
+        p->dropped++;
+        atomic_store(&j->dropped, true);
+        for (uint32_t i = 0; j->state == FETCHING && i < j->step.request_count; i++)
+            emlio_source_cancel(p->setup.source, &j->step.requests[i].request);
+    }
+    open_jobs(p);
+    pthread_mutex_unlock(&p->lock);
+}
+
+static job *find_finished(emlio_pipeline *p, bool only_first)
+{
+    EMLIO_LIST_EACH (link, &p->jobs) {
+        job *j = job_at(link);
+        if (j->step.at.epoch != job_at(p->jobs.next)->step.at.epoch)
+            break;
+        if (j->state == FINISHED)
+            return j;
+        if (only_first || p->setup.ordered)
+            break;
+    }
+    return NULL;
+}
+
+emlio_status emlio_pipeline_take(emlio_pipeline *p, bool only_first, int64_t deadline,
+                                 emlio_delivery *delivery, emlio_error *err)
+{
+    pthread_mutex_lock(&p->lock);
+    job *j;
+    while (!(j = find_finished(p, only_first)) &&
+           emlio_cond_wait_until(&p->changed, &p->lock, deadline))
+        continue;
+    if (j) {
+        remove_job(p, j);
+        open_jobs(p);
+    }
+    pthread_mutex_unlock(&p->lock);
+    if (!j)
+        return EMLIO_END;
+
+    emlio_status rc = j->failure ? emlio_fail_as(err, j->failure) : EMLIO_OK;
+    *delivery = (emlio_delivery){.at = j->step.at, .bytes = j->bytes};
+    if (rc == EMLIO_OK) {
+        delivery->batch = j->step.batch;
+        delivery->replaced = j->step.replaced;
+        j->step.batch = NULL;
+        j->step.replaced = (emlio_strings){0};
+    }
+    free_job(j);
+    return rc;
+}
+
+emlio_pipeline_load emlio_pipeline_report(emlio_pipeline *p)
+{
+    pthread_mutex_lock(&p->lock);
+    emlio_pipeline_load load = p->load;
+    if (load.steps > 0) {
+        load.first = job_at(p->jobs.next)->step.at;
+        load.first_bytes = job_at(p->jobs.next)->bytes;
+    }
+    if (p->building > 0)
+        load.building += emlio_now() - p->building_since;
+    pthread_mutex_unlock(&p->lock);
+    return load;
+}
+
+emlio_status emlio_pipeline_new(const emlio_pipeline_setup *setup, emlio_pipeline **out,
+                                emlio_error *err)
+{
+    emlio_pipeline *p = calloc(1, sizeof *p);
+    if (!p)
+        return emlio_fail_memory(err);
+    p->setup = *setup;
+    /* Without images a step is too little work to be worth sharing. */
+    p->builders = setup->recipe->decodes ? setup->threads : 1;
+    size_t to_keep_busy = 2 + (size_t)p->builders * SAMPLES_A_THREAD / setup->plan.batch_size;
+    p->open_limit = EMLIO_MAX(to_keep_busy, FEWEST_OPEN);
+    pthread_mutex_init(&p->lock, NULL);
+    emlio_cond_init(&p->changed);
+    emlio_list_init(&p->jobs);
+    p->pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES);
+    p->imagers = calloc(p->builders, sizeof(emlio_imager *));
+    emlio_status rc = p->pool && p->imagers
+                          ? emlio_crew_new("emlio-build", p->builders, &p->crew, err)
+                          : emlio_fail_memory(err);
+    if (rc != EMLIO_OK) {
+        emlio_pipeline_free(p);
+        return rc;
+    }
+    *out = p;
+    return EMLIO_OK;
+}
+
+void emlio_pipeline_free(emlio_pipeline *p)
+{
+    if (!p)
+        return;
+    emlio_pipeline_drop(p, NULL);
+    pthread_mutex_lock(&p->lock);
+    while (p->dropped > 0)
+        pthread_cond_wait(&p->changed, &p->lock);
+    pthread_mutex_unlock(&p->lock);
+    emlio_crew_free(p->crew);
+    for (unsigned i = 0; p->imagers && i < p->builders; i++)
+        if (p->imagers[i])
+            emlio_imager_free(p->imagers[i]);
+    free(p->imagers);
+    emlio_pool_close(p->pool);
+    pthread_cond_destroy(&p->changed);
+    pthread_mutex_destroy(&p->lock);
+    free(p);
+}

@@ -1,0 +1,55 @@
+/* Runs steps: fetches each from the source, builds a few at a time on worker threads, and hands
+ * them back. One thread calls it, except for emlio_pipeline_report. */
+#ifndef EMLIO_LOADER_PIPELINE_H
+#define EMLIO_LOADER_PIPELINE_H
+
+#include "loader/step.h"
+
+typedef struct emlio_pipeline emlio_pipeline;
+
+typedef struct emlio_pipeline_setup {
+    emlio_source *source;
+    const emlio_recipe *recipe;
+    emlio_plan plan;
+    unsigned threads;
+    bool ordered;
+    uint64_t max_errors; /* how many damaged samples one step may replace */
+    bool replace;
+} emlio_pipeline_setup;
+
+typedef struct emlio_delivery {
+    emlio_batch *batch;
+    emlio_cursor at;
+    uint64_t bytes;
+    emlio_strings replaced;
+} emlio_delivery;
+
+typedef struct emlio_pipeline_load {
+    size_t steps;
+    uint64_t bytes, first_bytes; /* of all steps, and of the first */
+    emlio_cursor first;
+    uint64_t bytes_received;
+    int64_t building; /* time so far with some step being built */
+} emlio_pipeline_load;
+
+emlio_status emlio_pipeline_new(const emlio_pipeline_setup *setup, emlio_pipeline **pipeline,
+                                emlio_error *err);
+void emlio_pipeline_free(emlio_pipeline *pipeline);
+
+/* Starts the step at `at`, as the last in line or as the `first`. Unless it is the first or the
+ * only one, it is left out if it would take the steps after the first past `budget` bytes:
+ * EMLIO_END. */
+emlio_status emlio_pipeline_add(emlio_pipeline *pipeline, emlio_cursor at, bool first,
+                                uint64_t budget, emlio_error *err);
+
+/* Drops the steps before the one at `*keep`: all, if there is none such or `keep` is NULL. */
+void emlio_pipeline_drop(emlio_pipeline *pipeline, const emlio_cursor *keep);
+
+/* Takes out the first step; or, unless `ordered` or `only_first`, any finished one of its epoch.
+ * EMLIO_END if none is finished by the deadline. A step that failed is taken out too. */
+emlio_status emlio_pipeline_take(emlio_pipeline *pipeline, bool only_first, int64_t deadline,
+                                 emlio_delivery *delivery, emlio_error *err);
+
+emlio_pipeline_load emlio_pipeline_report(emlio_pipeline *pipeline);
+
+#endif

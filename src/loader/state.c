@@ -1,0 +1,99 @@
+#include "loader/state.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    STATE_VERSION = 1,
+    SEED_TEXT = 21
+};
+
+/* The seed is text because JSON's numbers cannot be trusted with 64 bits. */
+typedef struct saved {
+    json_int_t epoch, position, samples, shards, bytes;
+    const char *seed, *shuffle, *fingerprint;
+} saved;
+
+emlio_status emlio_state_save(const emlio_plan *plan, const emlio_dataset_info *dataset,
+                              emlio_cursor at, char **json, emlio_error *err)
+{
+    char seed[SEED_TEXT];
+    snprintf(seed, sizeof seed, "%" PRIu64, plan->seed);
+    json_t *state =
+        json_pack("{si sI sI ss ss s{sI sI sI ss}}", "version", STATE_VERSION, "epoch",
+                  (json_int_t)at.epoch, "position", (json_int_t)at.position, "seed", seed,
+                  "shuffle", emlio_shuffle_names[plan->shuffle], "dataset", "samples",
+                  (json_int_t)dataset->samples, "shards", (json_int_t)dataset->shards, "bytes",
+                  (json_int_t)dataset->bytes, "fingerprint", dataset->fingerprint);
+    *json = state ? json_dumps(state, 0) : NULL;
+    json_decref(state);
+    return *json ? EMLIO_OK : emlio_fail_memory(err);
+}
+
+static emlio_status compare_datasets(const saved *s, const emlio_dataset_info *dataset,
+                                     emlio_error *err)
+{
+    const struct {
+        const char *what;
+        uint64_t then, now;
+    } counts[] = {{"samples", (uint64_t)s->samples, dataset->samples},
+                  {"shards", (uint64_t)s->shards, dataset->shards},
+                  {"bytes", (uint64_t)s->bytes, dataset->bytes}};
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
+        if (counts[i].then != counts[i].now)
+            return emlio_fail(err, EMLIO_EINVAL,
+                              "the state is of another dataset: that had %" PRIu64
+                              " %s, and this has %" PRIu64,
+                              counts[i].then, counts[i].what, counts[i].now);
+    if (strcmp(s->fingerprint, dataset->fingerprint) != 0)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "the state is of another dataset: it is as large, but its names or "
+                          "contents differ (fingerprint %s, now %s)",
+                          s->fingerprint, dataset->fingerprint);
+    return EMLIO_OK;
+}
+
+static emlio_status check(json_t *state, const emlio_plan *plan, const emlio_dataset_info *dataset,
+                          emlio_cursor *at, emlio_error *err)
+{
+    json_int_t version = json_integer_value(json_object_get(state, "version"));
+    if (version > STATE_VERSION)
+        return emlio_fail(err, EMLIO_EINVAL, "the state has version %lld and needs a newer EMLIO",
+                          version);
+    saved s;
+    json_error_t fault;
+    if (json_unpack_ex(state, &fault, 0, "{sI sI sI ss ss s{sI sI sI ss}}", "version", &version,
+                       "epoch", &s.epoch, "position", &s.position, "seed", &s.seed, "shuffle",
+                       &s.shuffle, "dataset", "samples", &s.samples, "shards", &s.shards, "bytes",
+                       &s.bytes, "fingerprint", &s.fingerprint) != 0)
+        return emlio_fail(err, EMLIO_EINVAL, "this is not a loader's state: %s", fault.text);
+    if (version < 1 || s.epoch < 0 || s.position < 0 || s.position >= s.samples)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "the state's version, epoch or position is out of range");
+
+    char seed[SEED_TEXT];
+    snprintf(seed, sizeof seed, "%" PRIu64, plan->seed);
+    if (strcmp(s.seed, seed) != 0)
+        return emlio_fail(err, EMLIO_EINVAL, "the state has seed %s, but this loader has seed %s",
+                          s.seed, seed);
+    if (strcmp(s.shuffle, emlio_shuffle_names[plan->shuffle]) != 0)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "the state has shuffle=%s, but this loader has shuffle=%s", s.shuffle,
+                          emlio_shuffle_names[plan->shuffle]);
+    *at = (emlio_cursor){(uint64_t)s.epoch, (uint64_t)s.position};
+    return compare_datasets(&s, dataset, err);
+}
+
+emlio_status emlio_state_load(const emlio_plan *plan, const emlio_dataset_info *dataset,
+                              const char *json, emlio_cursor *at, emlio_error *err)
+{
+    json_error_t fault;
+    json_t *state = json_loads(json, 0, &fault);
+    if (!state)
+        return emlio_fail(err, EMLIO_EINVAL, "this is not a loader's state: %s", fault.text);
+    emlio_status rc = check(state, plan, dataset, at, err);
+    json_decref(state);
+    return rc;
+}

@@ -1,0 +1,43 @@
+#include "loader/stats.h"
+
+#include <jansson.h>
+
+#include "base/clock.h"
+
+static const char *bottleneck(const emlio_counters *c, const emlio_source_health *health)
+{
+    if (c->running_waited * 10 <= c->running)
+        return "trainer";
+    if (c->running_building * 5 >= c->running * 4)
+        return "decode";
+    return health->remote && health->storage_wait * 2 < health->flow.busy ? "network" : "storage";
+}
+
+emlio_status emlio_stats_json(const emlio_counters *c, const emlio_pipeline_load *load,
+                              uint64_t budget, const emlio_source_health *health, char **json,
+                              emlio_error *err)
+{
+    const struct {
+        const char *key;
+        uint64_t value;
+    } counts[] = {
+        {"samples", c->samples},
+        {"batches", c->batches},
+        {"bad_samples", c->bad_samples},
+        {"bytes_received", load->bytes_received},
+        {"bytes_hedged", health->flow.hedged_bytes},
+        {"prefetch_bytes", budget},
+        {"streams", health->flow.streams},
+        {"reconnects", health->flow.reconnects - c->reconnects_before},
+    };
+    json_t *stats =
+        json_pack("{sf sf ss}", "wait_seconds", emlio_seconds(c->waited), "rtt_ms",
+                  emlio_seconds(health->flow.rtt) * 1e3, "bottleneck", bottleneck(c, health));
+    int failed = !stats;
+    for (size_t i = 0; i < EMLIO_COUNT(counts) && !failed; i++)
+        failed =
+            json_object_set_new(stats, counts[i].key, json_integer((json_int_t)counts[i].value));
+    *json = failed ? NULL : json_dumps(stats, JSON_REAL_PRECISION(9));
+    json_decref(stats);
+    return *json ? EMLIO_OK : emlio_fail_memory(err);
+}

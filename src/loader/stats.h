@@ -1,0 +1,20 @@
+/* A loader's counters, and what they say about its bottleneck. */
+#ifndef EMLIO_LOADER_STATS_H
+#define EMLIO_LOADER_STATS_H
+
+#include "loader/pipeline.h"
+
+typedef struct emlio_counters {
+    uint64_t samples, batches, bad_samples;
+    int64_t waited;
+    /* Within passes, leaving out each one's first batch: time between deliveries, and the parts of
+     * it that the trainer waited and that the workers were building. */
+    int64_t running, running_waited, running_building;
+    uint64_t reconnects_before; /* the source's count when the loader was opened */
+} emlio_counters;
+
+emlio_status emlio_stats_json(const emlio_counters *counters, const emlio_pipeline_load *load,
+                              uint64_t budget, const emlio_source_health *health, char **json,
+                              emlio_error *err);
+
+#endif

@@ -1,0 +1,128 @@
+#include "server/access.h"
+
+#include <errno.h>
+#include <openssl/crypto.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+
+struct emlio_access {
+    emlio_strings tokens;
+    emlio_strings scopes; /* for each token, names between commas; empty for every dataset */
+};
+
+static emlio_status read_line(emlio_access *access, char *line, emlio_error *err)
+{
+    static const char blanks[] = " \t\r\n";
+    char *words[4], *rest;
+    size_t count = 0;
+    for (char *word = strtok_r(line, blanks, &rest); word && *word != '#' && count < 4;
+         word = strtok_r(NULL, blanks, &rest))
+        words[count++] = word;
+    if (count == 0)
+        return EMLIO_OK;
+    if (count > 1 && strcmp(words[count - 1], "admin") == 0)
+        count--;
+    if (count > 2)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "expected TOKEN [dataset,...] [admin], with no blanks around the commas");
+    bool added = emlio_strings_add(&access->tokens, words[0]) &&
+                 emlio_strings_add(&access->scopes, count == 2 ? words[1] : "");
+    return added ? EMLIO_OK : emlio_fail_memory(err);
+}
+
+static emlio_status read_lines(emlio_access *access, FILE *file, emlio_error *err)
+{
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    emlio_status rc = EMLIO_OK;
+    char *line = NULL;
+    size_t capacity = 0, number = 0;
+    for (ssize_t size; rc == EMLIO_OK && (size = getline(&line, &capacity, file)) > 0;) {
+        if (strlen(line) != (size_t)size) {
+            rc = emlio_fail(err, EMLIO_EINVAL, "it has NUL bytes: save it as UTF-8, not UTF-16");
+            break;
+        }
+        char *rest = line + (emlio_text_starts(line, byte_order_mark) ? 3 : 0);
+        number++;
+        for (char *part; rc == EMLIO_OK && (part = strsep(&rest, "\r"));)
+            rc = read_line(access, part, err);
+        if (rc != EMLIO_OK)
+            emlio_error_prefix(err, "line %zu", number);
+    }
+    free(line);
+    if (rc == EMLIO_OK && ferror(file))
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot read it");
+    if (rc == EMLIO_OK && access->tokens.count == 0)
+        return emlio_fail(err, EMLIO_EINVAL, "it holds no token");
+    return rc;
+}
+
+emlio_status emlio_access_load(const char *path, emlio_access **out, emlio_error *err)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "token file %s", path);
+    emlio_access *access = calloc(1, sizeof *access);
+    emlio_status rc = access ? read_lines(access, file, err) : emlio_fail_memory(err);
+    fclose(file);
+    if (rc != EMLIO_OK) {
+        emlio_error_prefix(err, "token file %s", path);
+        emlio_access_free(access);
+        return rc;
+    }
+    *out = access;
+    return EMLIO_OK;
+}
+
+void emlio_access_free(emlio_access *access)
+{
+    if (!access)
+        return;
+    emlio_strings_free(&access->tokens);
+    emlio_strings_free(&access->scopes);
+    free(access);
+}
+
+static bool covers(const char *scope, const char *dataset)
+{
+    if (!*scope)
+        return true;
+    for (;; scope++) {
+        size_t length = strcspn(scope, ",");
+        if (length == strlen(dataset) && memcmp(scope, dataset, length) == 0)
+            return true;
+        scope += length;
+        if (!*scope)
+            return false;
+    }
+}
+
+emlio_status emlio_access_check(const emlio_access *access, const uint8_t nonce[EMLIO_NONCE_SIZE],
+                                const emlio_open *open, emlio_names datasets,
+                                emlio_strings *granted, emlio_error *err)
+{
+    if (!access)
+        return emlio_strings_add_all(granted, datasets) ? EMLIO_OK : emlio_fail_memory(err);
+    bool known = false, allowed = false;
+    for (size_t i = 0; i < access->tokens.count && open->has_proof; i++) {
+        uint8_t proof[EMLIO_PROOF_SIZE];
+        if (!emlio_make_proof(access->tokens.items[i], nonce, open->dataset, proof))
+            return emlio_fail_memory(err);
+        if (CRYPTO_memcmp(proof, open->proof, sizeof proof) != 0)
+            continue;
+        const char *scope = access->scopes.items[i];
+        known = true;
+        allowed |= covers(scope, open->dataset);
+        for (size_t j = 0; j < datasets.count; j++)
+            if (covers(scope, datasets.items[j]) && !emlio_strings_add(granted, datasets.items[j]))
+                return emlio_fail_memory(err);
+    }
+    emlio_strings_sort_unique(granted);
+    if (!known)
+        return emlio_fail(err, EMLIO_EAUTH, "the daemon does not accept this token");
+    if (!allowed)
+        return emlio_fail(err, EMLIO_EAUTH, "this token may not read the dataset '%s'",
+                          open->dataset);
+    return EMLIO_OK;
+}

@@ -1,0 +1,20 @@
+/* Who may read which dataset. Constant once loaded. */
+#ifndef EMLIO_SERVER_ACCESS_H
+#define EMLIO_SERVER_ACCESS_H
+
+#include "wire/control.h"
+
+typedef struct emlio_access emlio_access;
+
+/* Reads lines of `TOKEN [dataset,...] [admin]`. Messages never quote the file. */
+emlio_status emlio_access_load(const char *path, emlio_access **access, emlio_error *err);
+void emlio_access_free(emlio_access *access);
+
+/* Adds to `granted` those of `datasets` that the proof's token may read. EMLIO_EAUTH if it is no
+ * token's proof, or if that token may not read the dataset asked for. A NULL `access` grants all.
+ */
+emlio_status emlio_access_check(const emlio_access *access, const uint8_t nonce[EMLIO_NONCE_SIZE],
+                                const emlio_open *open, emlio_names datasets,
+                                emlio_strings *granted, emlio_error *err);
+
+#endif

@@ -1,0 +1,244 @@
+#include "server/keeper.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/thread.h"
+#include "base/watch.h"
+#include "source/direct.h"
+
+/* A look at millions of files takes seconds. One that was slow and changed nothing, or was the
+ * first, is trusted for a multiple of its duration, so that a job's ranks do not each pay for one.
+ */
+#define SLOW_LOOK EMLIO_SECOND
+#define LONGEST_TRUST (60 * EMLIO_SECOND)
+enum {
+    TRUST_FACTOR = 10
+};
+
+struct emlio_edition {
+    emlio_keeper *keeper;
+    emlio_link link;
+    unsigned references; /* under the keeper's lock */
+    emlio_source *source;
+    const emlio_catalog *catalog;
+};
+
+struct emlio_keeper {
+    char *name;
+    emlio_strings sources;
+    emlio_keeper_setup *setup;
+    pthread_t thread;
+
+    pthread_mutex_t lock;
+    pthread_cond_t asked;
+    bool stopping;
+    uint64_t wanted, begun, ended; /* numbers of looks */
+    emlio_look progress;
+    emlio_error failure; /* of the last look, or EMLIO_OK */
+    int64_t trusted_until;
+    emlio_link editions;
+    emlio_edition *current; /* changed only by the keeper's thread */
+};
+
+static bool notify(void *context, const emlio_event *event)
+{
+    emlio_keeper *keeper = context;
+    bool advanced = event->kind == EMLIO_EVENT_PROGRESS;
+    pthread_mutex_lock(&keeper->lock);
+    if (advanced)
+        keeper->progress = (emlio_look){EMLIO_LOOK_RUNNING, keeper->progress.pulses + 1,
+                                        event->done, event->total, NULL};
+    bool stopping = keeper->stopping;
+    pthread_mutex_unlock(&keeper->lock);
+    if (advanced)
+        keeper->setup->news(keeper->setup);
+    return !stopping;
+}
+
+static void announce(const emlio_keeper *keeper, const emlio_manifest *manifest)
+{
+    const emlio_watch *log = &keeper->setup->log;
+    emlio_watch_log(log, EMLIO_EVENT_INFO, "%s: %s%" PRIu64 " samples in %zu shards", keeper->name,
+                    keeper->current ? "the files have changed: now " : "", manifest->samples,
+                    manifest->shard_count);
+    for (size_t i = 0; i < manifest->warnings.count; i++)
+        emlio_watch_log(log, EMLIO_EVENT_WARNING, "%s: %s", keeper->name,
+                        manifest->warnings.items[i]);
+}
+
+/* `*fresh` stays NULL if nothing has changed. */
+static emlio_status look(emlio_keeper *keeper, emlio_edition **fresh, emlio_error *err)
+{
+    const emlio_keeper_setup *setup = keeper->setup;
+    const emlio_catalog *previous = keeper->current ? keeper->current->catalog : NULL;
+    emlio_catalog *catalog;
+    emlio_status rc = emlio_catalog_open(emlio_strings_view(&keeper->sources), setup->index_dir,
+                                         previous, &(emlio_watch){notify, keeper}, &catalog, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    if (previous && emlio_catalog_same(previous, catalog)) {
+        emlio_catalog_free(catalog);
+        return EMLIO_OK;
+    }
+    announce(keeper, &catalog->manifest);
+    emlio_source *source;
+    rc = emlio_direct_new(catalog, setup->crew, setup->pool, &source, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    *fresh = malloc(sizeof **fresh);
+    if (!*fresh) {
+        emlio_source_free(source);
+        return emlio_fail_memory(err);
+    }
+    **fresh = (emlio_edition){keeper, .references = 1, .source = source, .catalog = catalog};
+    return EMLIO_OK;
+}
+
+static void look_and_publish(emlio_keeper *keeper)
+{
+    int64_t start = emlio_now();
+    emlio_error failure;
+    emlio_edition *fresh = NULL, *old = NULL;
+    emlio_status rc = look(keeper, &fresh, &failure);
+    int64_t end = emlio_now(), took = end - start;
+
+    pthread_mutex_lock(&keeper->lock);
+    keeper->ended = keeper->begun;
+    keeper->failure = rc == EMLIO_OK ? (emlio_error){EMLIO_OK, ""} : failure;
+    keeper->progress.done = keeper->progress.total = 0;
+    /* Only for folders does a look with nothing to index take long. */
+    bool trusted = rc == EMLIO_OK && took >= SLOW_LOOK &&
+                   (!fresh || fresh->catalog->manifest.classes.count > 0);
+    keeper->trusted_until = trusted ? end + EMLIO_MIN(TRUST_FACTOR * took, LONGEST_TRUST) : 0;
+    if (fresh) {
+        old = keeper->current;
+        keeper->current = fresh;
+        emlio_list_insert_after(&keeper->editions, &fresh->link);
+    }
+    pthread_mutex_unlock(&keeper->lock);
+    emlio_edition_release(old);
+    keeper->setup->news(keeper->setup);
+}
+
+static void *keep(void *argument)
+{
+    emlio_keeper *keeper = argument;
+    pthread_mutex_lock(&keeper->lock);
+    while (!keeper->stopping) {
+        if (keeper->begun == keeper->wanted) {
+            pthread_cond_wait(&keeper->asked, &keeper->lock);
+            continue;
+        }
+        keeper->begun = keeper->wanted;
+        pthread_mutex_unlock(&keeper->lock);
+        look_and_publish(keeper);
+        pthread_mutex_lock(&keeper->lock);
+    }
+    pthread_mutex_unlock(&keeper->lock);
+    return NULL;
+}
+
+emlio_status emlio_keeper_new(const emlio_export *export, emlio_keeper_setup *setup,
+                              emlio_keeper **out, emlio_error *err)
+{
+    emlio_keeper *keeper = malloc(sizeof *keeper);
+    if (!keeper)
+        return emlio_fail_memory(err);
+    *keeper = (emlio_keeper){.name = strdup(export->name), .setup = setup, .wanted = 1};
+    pthread_mutex_init(&keeper->lock, NULL);
+    pthread_cond_init(&keeper->asked, NULL);
+    emlio_list_init(&keeper->editions);
+    emlio_status rc =
+        keeper->name && emlio_strings_add_all(&keeper->sources, emlio_names_of(export->sources))
+            ? emlio_thread_start(&keeper->thread, "emlio-keeper", keep, keeper, err)
+            : emlio_fail_memory(err);
+    if (rc != EMLIO_OK) {
+        emlio_keeper_free(keeper);
+        return rc;
+    }
+    *out = keeper;
+    return EMLIO_OK;
+}
+
+void emlio_keeper_stop(emlio_keeper *keeper)
+{
+    pthread_mutex_lock(&keeper->lock);
+    keeper->stopping = true;
+    pthread_cond_signal(&keeper->asked);
+    pthread_mutex_unlock(&keeper->lock);
+    pthread_join(keeper->thread, NULL);
+}
+
+void emlio_keeper_free(emlio_keeper *keeper)
+{
+    emlio_edition_release(keeper->current);
+    pthread_cond_destroy(&keeper->asked);
+    pthread_mutex_destroy(&keeper->lock);
+    emlio_strings_free(&keeper->sources);
+    free(keeper->name);
+    free(keeper);
+}
+
+uint64_t emlio_keeper_ask(emlio_keeper *keeper)
+{
+    pthread_mutex_lock(&keeper->lock);
+    uint64_t number = keeper->ended;
+    if (emlio_now() >= keeper->trusted_until) {
+        number = keeper->wanted = keeper->begun + 1;
+        pthread_cond_signal(&keeper->asked);
+    }
+    pthread_mutex_unlock(&keeper->lock);
+    return number;
+}
+
+emlio_look emlio_keeper_poll(emlio_keeper *keeper, uint64_t number, emlio_error *err)
+{
+    pthread_mutex_lock(&keeper->lock);
+    emlio_look result = keeper->progress;
+    if (keeper->ended >= number && keeper->failure.status != EMLIO_OK) {
+        result.state = EMLIO_LOOK_FAILED;
+        *err = keeper->failure;
+    } else if (keeper->ended >= number) {
+        result = (emlio_look){.state = EMLIO_LOOK_DONE, .edition = keeper->current};
+        keeper->current->references++;
+    }
+    pthread_mutex_unlock(&keeper->lock);
+    return result;
+}
+
+emlio_edition *emlio_keeper_find(emlio_keeper *keeper, uint64_t fingerprint)
+{
+    emlio_edition *found = NULL;
+    pthread_mutex_lock(&keeper->lock);
+    EMLIO_LIST_EACH (link, &keeper->editions) {
+        emlio_edition *edition = EMLIO_CONTAINER(link, emlio_edition, link);
+        if (edition->catalog->manifest.fingerprint == fingerprint) {
+            found = edition;
+            found->references++;
+            break;
+        }
+    }
+    pthread_mutex_unlock(&keeper->lock);
+    return found;
+}
+
+emlio_source *emlio_edition_source(const emlio_edition *edition)
+{
+    return edition->source;
+}
+
+void emlio_edition_release(emlio_edition *edition)
+{
+    if (!edition)
+        return;
+    pthread_mutex_lock(&edition->keeper->lock);
+    bool last = --edition->references == 0;
+    if (last)
+        emlio_list_remove(&edition->link);
+    pthread_mutex_unlock(&edition->keeper->lock);
+    if (last) {
+        emlio_source_free(edition->source);
+        free(edition);
+    }
+}

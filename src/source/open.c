@@ -1,0 +1,48 @@
+#include "source/open.h"
+
+#include <stdlib.h>
+
+#include "source/direct.h"
+#include "source/joined.h"
+#include "source/remote.h"
+#include "source/url.h"
+
+/* Opens one URL, or all the paths up to the next one, and takes them off `names`. */
+static emlio_status open_next(emlio_names *names, const emlio_source_settings *settings,
+                              const emlio_watch *watch, emlio_source **source, emlio_error *err)
+{
+    emlio_names paths = {0, names->items};
+    while (paths.count < names->count && !emlio_is_url(paths.items[paths.count]))
+        paths.count++;
+    size_t taken = EMLIO_MAX(paths.count, 1);
+    *names = (emlio_names){names->count - taken, names->items + taken};
+    if (paths.count == 0) {
+        const char *token = settings->token && *settings->token ? settings->token : NULL;
+        return emlio_remote_open(paths.items[0], token, settings->timeout, watch, source, err);
+    }
+    emlio_catalog *catalog;
+    emlio_status rc = emlio_catalog_open(paths, settings->index_dir, NULL, watch, &catalog, err);
+    return rc == EMLIO_OK ? emlio_direct_new(catalog, NULL, NULL, source, err) : rc;
+}
+
+emlio_status emlio_source_open(emlio_names names, const emlio_source_settings *settings,
+                               const emlio_watch *watch, emlio_source **source, emlio_error *err)
+{
+    if (names.count == 0)
+        return emlio_fail(err, EMLIO_EINVAL, "no source was given");
+    emlio_source **members = calloc(names.count, sizeof(emlio_source *));
+    if (!members)
+        return emlio_fail_memory(err);
+    size_t count = 0;
+    emlio_status rc = EMLIO_OK;
+    while (names.count > 0 && rc == EMLIO_OK)
+        rc = open_next(&names, settings, watch, &members[count++], err);
+    if (rc == EMLIO_OK && count == 1)
+        *source = members[0];
+    else if (rc == EMLIO_OK)
+        rc = emlio_joined_new(members, count, source, err);
+    for (size_t i = 0; rc != EMLIO_OK && i < count; i++)
+        emlio_source_free(members[i]);
+    free(members);
+    return rc;
+}

@@ -1,0 +1,16 @@
+/* Chooses the source for what a user typed. */
+#ifndef EMLIO_SOURCE_OPEN_H
+#define EMLIO_SOURCE_OPEN_H
+
+#include "source/source.h"
+
+typedef struct emlio_source_settings {
+    const char *token, *index_dir; /* either may be NULL */
+    int64_t timeout;
+} emlio_source_settings;
+
+/* Several names are joined in the order given. */
+emlio_status emlio_source_open(emlio_names names, const emlio_source_settings *settings,
+                               const emlio_watch *watch, emlio_source **source, emlio_error *err);
+
+#endif
