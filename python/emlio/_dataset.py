@@ -46,7 +46,8 @@ class Dataset:
             self._add(part)
         if not self._sources:
             raise ValueError("the list of sources is empty")
-        options = _options.encode(token=self._token, timeout=timeout, index_dir=self._index_dir)
+        options = _options.encode(timeout=timeout)
+        options += _options.encode_given(token=self._token, index_dir=self._index_dir)
         with Reporter() as report:
             self._handle = _native.Dataset(tuple(self._sources), options, report)
         self.format, self._samples, self.fields, self.classes = self._handle.describe()

@@ -140,7 +140,7 @@ class Size(_AboutImage):
 
     def _spec(self, fields: Sequence[Field]) -> Spec:
         image = self.image_field
-        return self._kind, _encode_name(image.name), _options.encode(exif=image.exif or None)
+        return self._kind, _encode_name(image.name), _options.encode(exif=image.exif)
 
 
 @dataclass(frozen=True, repr=False)
@@ -163,11 +163,11 @@ class Label(Field):
         super().__post_init__()
 
     def _spec(self, fields: Sequence[Field]) -> Spec:
-        options = _options.encode(offset=self.offset or None)
+        options = _options.encode(offset=self.offset)
         if isinstance(self.classes, Sequence):
             options += tuple(b"class=" + os.fsencode(name) for name in self.classes)
         else:
-            options += _options.encode(classes=self.classes)
+            options += _options.encode_given(classes=self.classes)
         return self._kind, _encode_name(self.name), options
 
 

@@ -63,15 +63,13 @@ class Loader:
         options = _options.encode(
             shuffle=_options.flag(shuffle),
             seed=seed,
-            rank=rank,
-            world_size=world_size,
             drop_last=_options.flag(drop_last),
             ordered=_options.flag(ordered),
-            threads=threads,
-            prefetch_bytes=prefetch_bytes,
             on_error=on_error,
             max_errors=max_errors,
             timeout=timeout,
+        ) + _options.encode_given(
+            rank=rank, world_size=world_size, threads=threads, prefetch_bytes=prefetch_bytes
         )
         self._finds_ranks = rank is None
         self._found_ranks: Ranks | None = None
@@ -89,6 +87,7 @@ class Loader:
         except BaseException:
             self._close_dataset()
             raise
+        self._fresh_state = self._handle.save_state()
 
     @property
     def dataset(self) -> Dataset:
@@ -154,7 +153,7 @@ class Loader:
         except (TypeError, ValueError):
             raise ValueError(f"not a result of state_dict(): {state!r:.200}") from None
         with self._locked():
-            self._handle.load_state(text)
+            self._handle.load_state(text if state else self._fresh_state)
             self._running = None
 
     def stats(self) -> dict[str, Any]:

@@ -8,9 +8,12 @@ import numpy as np
 
 
 def encode(**options: object) -> tuple[bytes, ...]:
-    """Leaves out those that are None."""
-    given = ((key, value) for key, value in options.items() if value is not None)
-    return tuple(os.fsencode(f"{key}={_text(value)}") for key, value in given)
+    return tuple(os.fsencode(f"{key}={_text(value)}") for key, value in options.items())
+
+
+def encode_given(**options: object) -> tuple[bytes, ...]:
+    """For options whose None means the library's default."""
+    return encode(**{key: value for key, value in options.items() if value is not None})
 
 
 def _text(value: object) -> str:
