@@ -2,8 +2,10 @@ cmake_minimum_required(VERSION 3.22)
 
 file(STRINGS include/emlio.h version_line REGEX "^#define EMLIO_VERSION ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
-project(emlio VERSION ${version} LANGUAGES C)
+project(emlio VERSION ${version} LANGUAGES C
+        DESCRIPTION "Streams training data from near or distant storage into tensors")
 
+option(EMLIO_PYTHON "Build the Python extension into python/emlio" OFF)
 option(EMLIO_TESTS "Build the C tests" OFF)
 option(EMLIO_WERROR "Treat compiler warnings as errors" OFF)
 set(EMLIO_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined or thread")
@@ -38,7 +40,30 @@ add_library(emlio_core OBJECT ${core_sources})
 target_include_directories(emlio_core PUBLIC include src)
 target_link_libraries(emlio_core PUBLIC emlio_dependencies)
 
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+add_executable(emlio_cli ${cli_sources})
+set_target_properties(emlio_cli PROPERTIES OUTPUT_NAME emlio)
+target_link_libraries(emlio_cli PRIVATE emlio_core)
+
+if(EMLIO_PYTHON OR SKBUILD)
+  include(cmake/Python.cmake)
+endif()
+
+# A wheel holds only the command and the extension. Each has the core linked in.
+if(SKBUILD)
+  install(TARGETS emlio_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  return()
+endif()
+
+include(cmake/Library.cmake)
+install(TARGETS emlio_cli)
+add_subdirectory(examples)
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+  add_subdirectory(bench)
+endif()
+
 if(EMLIO_TESTS)
   enable_testing()
-  add_subdirectory(tests)
+  add_subdirectory(tests EXCLUDE_FROM_ALL) # built by the target tests/all
 endif()
