@@ -1,0 +1,142 @@
+"""Installing the package and the C library, and running the examples, outside the checkout."""
+
+import os
+import re
+import shutil
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+import emlio
+from processes import EMLIO, ROOT, run
+from writers import picture, write_folder, write_pictures, write_tar
+
+BUILD_SECONDS = 600
+pytestmark = pytest.mark.timeout(BUILD_SECONDS)
+
+
+def pip(*args, **options):
+    return run(sys.executable, "-m", "pip", *args, timeout=BUILD_SECONDS, **options)
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """A repository of the working tree's files, without anything that was built there."""
+    copy = tmp_path_factory.mktemp("checkout") / "emlio"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "*.so", "__pycache__"))
+    git = "git", "-C", copy, "-c", "user.name=Test", "-c", "user.email=test@example.org"
+    isolated = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_SYSTEM": os.devnull}
+    for words in (["init"], ["add", "."], ["commit", "-m", "Everything"]):
+        run(*git, *words, env=isolated)
+    return copy
+
+
+def install_and_use(tmp_path, *requirement):
+    venv, data = tmp_path / "venv", write_pictures(tmp_path / "data")
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip("--python", venv / "bin/python", "install", *requirement)
+    code = (
+        "import emlio, importlib.metadata, sys\n"
+        "assert emlio.__file__.startswith(sys.prefix), emlio.__file__\n"
+        "print(importlib.metadata.version('emlio'))\n"
+        "print(emlio.Loader('data', 5, emlio.Image(size=8)).peek().shape)"
+    )
+    used = run(venv / "bin/python", "-I", "-c", code, cwd=tmp_path)
+    assert used.stdout == f"{emlio.__version__}\n(5, 3, 8, 8)\n"
+    assert "class02" in run(venv / "bin/emlio", "info", data, cwd=tmp_path).stdout
+
+
+@pytest.mark.slow
+def test_a_wheel(checkout, tmp_path):
+    pip("wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, checkout)
+    (wheel,) = tmp_path.glob("*.whl")
+    assert "-cp311-abi3-" in wheel.name
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+    assert {"emlio/py.typed", "emlio/_native.pyi", "emlio/_native.abi3.so"} <= set(names)
+    assert [name for name in names if not name.startswith("emlio") or name.endswith(".c")] == []
+    install_and_use(tmp_path, wheel)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["", "git+file://"], ids=["folder", "git"])
+def test_pip_install(checkout, tmp_path, scheme):
+    install_and_use(tmp_path, "--no-cache-dir", f"{scheme}{checkout}")
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """An installation that has been moved since, which its files must not mind."""
+    folder = tmp_path_factory.mktemp("prefix")
+    run("cmake", "--install", ROOT / "build/release", "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+def exported(library):
+    lines = run("nm", "--dynamic", "--defined-only", library).stdout.splitlines()
+    return {line.split()[-1] for line in lines}
+
+
+def test_only_the_public_interface_is_exported(prefix):
+    header = (prefix / "include/emlio.h").read_text()
+    (library,) = prefix.rglob("libemlio.so")
+    assert exported(library) == set(re.findall(r"^EMLIO_API [^(]*\b(\w+)\(", header, re.M))
+    assert "[libemlio.so.0]" in run("readelf", "--dynamic", library).stdout
+    assert exported(emlio._native.__file__) == {"PyInit__native"}
+    assert emlio.__version__ in run(prefix / "bin/emlio", "--version").stdout
+
+
+def check_example(program, source):
+    lines = run(program, source).stdout.splitlines()
+    assert [line.split(",")[0] for line in lines] == [f"{n} images of 3x224x224" for n in (16, 2)]
+    with emlio.Loader(source, 16, emlio.Label(), seed=7) as loader:
+        labels = np.concatenate(list(loader)).tolist()
+    assert [int(word) for line in lines for word in line.split("labels")[1].split()] == labels
+
+
+def test_the_c_example_builds_with_pkg_config(prefix, tmp_path):
+    (description,) = prefix.rglob("emlio.pc")
+    search = {"PKG_CONFIG_PATH": str(description.parent)}
+    flags = run("pkg-config", "--cflags", "--libs", "emlio", env=search).stdout.split()
+    strict = "-std=c99", "-pedantic", "-Wall", "-Werror", f"-Wl,-rpath,{description.parents[1]}"
+    run("cc", *strict, ROOT / "examples/read_images.c", *flags, "-o", tmp_path / "example")
+    check_example(tmp_path / "example", write_pictures(tmp_path / "data", each=6))
+
+
+def test_the_c_example_builds_with_cmake(prefix, serve, tmp_path):
+    build = tmp_path / "build"
+    run("cmake", "-S", ROOT / "examples", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", build)
+    check_example(build / "read_images", serve(write_pictures(tmp_path / "data", each=6)).url)
+
+
+def run_demo(*args, **options):
+    path = {"PATH": f"{EMLIO.parent}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT / "python")}
+    return run(sys.executable, ROOT / "examples/demo.py", *args, env=path, **options)
+
+
+@pytest.mark.slow
+def test_the_demo_makes_its_own_images():
+    assert "decoded 1024 images" in run_demo().stdout
+
+
+@pytest.mark.parametrize(
+    ("write", "labelled"),
+    [
+        (lambda root: write_pictures(root, classes=2, each=1), True),
+        (lambda root: write_folder(root, {"a.jpg": picture(0), "b.jpg": picture(1)}), True),
+        (lambda root: write_tar(root / "a.tar", {"a.jpg": picture(0), "b.jpg": picture(1)}), False),
+    ],
+    ids=["class folders", "flat folder", "shard"],
+)
+def test_the_demo_reads_the_users_images(tmp_path, write, labelled):
+    shown = run_demo(write(tmp_path)).stdout
+    assert "float32 [2, 3, 224, 224]" in shown and "decoded 2 images" in shown
+    assert ("labels: int64 [2]" in shown) == labelled
+
+
+def test_the_demo_explains_a_missing_folder(tmp_path):
+    complaint = run_demo(tmp_path / "nowhere", status=1).stderr
+    assert "nowhere" in complaint and "Traceback" not in complaint
