@@ -1,0 +1,144 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/options.h"
+#include "base/parallel.h"
+#include "base/text.h"
+#include "base/util.h"
+
+static uint32_t bitwise_crc32c(const uint8_t *data, size_t size)
+{
+    uint32_t crc = UINT32_MAX;
+    for (size_t i = 0; i < size; i++) {
+        crc ^= data[i];
+        for (int bit = 0; bit < 8; bit++)
+            crc = crc >> 1 ^ (crc & 1 ? 0x82f63b78 : 0);
+    }
+    return ~crc;
+}
+
+static void crc32c_is_right_at_any_size_alignment_and_split(void **state)
+{
+    (void)state;
+    assert_int_equal(emlio_crc32c(0, "123456789", 9), 0xe3069283);
+    uint8_t data[1200];
+    for (size_t i = 0; i < sizeof data; i++)
+        data[i] = (uint8_t)emlio_mix(i);
+    for (size_t size = 0; size < 1100; size++) {
+        const uint8_t *from = data + size % 67;
+        size_t split = emlio_mix(size) % (size + 1);
+        assert_int_equal(emlio_crc32c(emlio_crc32c(0, from, split), from + split, size - split),
+                         bitwise_crc32c(from, size));
+    }
+}
+
+static void names_cannot_forge_lines_or_break_utf8(void **state)
+{
+    (void)state;
+    const char *const cases[][2] = {
+        {"caf\xc3\xa9 \xf0\x9f\x90\x88", "caf\xc3\xa9 \xf0\x9f\x90\x88"},
+        {"a\nb\x1b[0m", "a\\x0ab\\x1b[0m"},
+        {"\xe9t\xc3", "\\xe9t\\xc3"},
+        {"\xc0\xaf\xed\xa0\x80", "\\xc0\\xaf\\xed\\xa0\\x80"},
+        {"\xc2\x9b", "\\xc2\\x9b"},
+    };
+    char out[64];
+    for (size_t i = 0; i < EMLIO_COUNT(cases); i++) {
+        emlio_text_printable(out, sizeof out, cases[i][0]);
+        assert_string_equal(out, cases[i][1]);
+    }
+    emlio_text_printable(out, 5, cases[0][0]);
+    assert_string_equal(out, "caf");
+}
+
+static void sizes_and_times_take_units(void **state)
+{
+    (void)state;
+    uint64_t size;
+    int64_t time;
+    const emlio_option table[] = {{"size", EMLIO_OPTION_SIZE, .target = &size},
+                                  {"time", EMLIO_OPTION_TIME, .target = &time}};
+    const struct {
+        const char *size, *time;
+        uint64_t bytes;
+        int64_t nanoseconds;
+    } good[] = {{"size=4096", "time=90", 4096, 90 * EMLIO_SECOND},
+                {"size=64M", "time=250ms", 64 * EMLIO_MIB, 250 * EMLIO_MS},
+                {"size=8GiB", "time=12h", 8 * EMLIO_GIB, 43200 * EMLIO_SECOND},
+                {"size=1.5kb", "time=0.5s", 1536, 500 * EMLIO_MS}};
+    for (size_t i = 0; i < EMLIO_COUNT(good); i++) {
+        const char *options[] = {good[i].size, good[i].time, NULL};
+        assert_int_equal(emlio_options_parse(options, table, 2, NULL), EMLIO_OK);
+        assert_int_equal(size, good[i].bytes);
+        assert_int_equal(time, good[i].nanoseconds);
+    }
+    const char *const bad[] = {"size=",  "size=-1",  "size=3X",  "size=1e30", "size=nan",
+                               "time=0", "time=nan", "time=5yr", "sizes=1",   "size"};
+    for (size_t i = 0; i < EMLIO_COUNT(bad); i++)
+        assert_int_equal(emlio_options_parse((const char *[]){bad[i], NULL}, table, 2, NULL),
+                         EMLIO_EINVAL);
+}
+
+static void buffers_are_reused_and_outlive_their_pool(void **state)
+{
+    (void)state;
+    emlio_pool *pool = emlio_pool_new(64 * EMLIO_MIB);
+    emlio_buffer *kept[40];
+    for (size_t i = 0; i < EMLIO_COUNT(kept); i++) {
+        size_t size = i * i * i * 37;
+        emlio_buffer *first = emlio_pool_take(pool, size);
+        uintptr_t address = (uintptr_t)emlio_buffer_data(first);
+        emlio_buffer_release(first);
+        kept[i] = emlio_pool_take(pool, size);
+        assert_int_equal((uintptr_t)emlio_buffer_data(kept[i]) % 64, 0);
+        assert_true(size < EMLIO_MIB || (uintptr_t)emlio_buffer_data(kept[i]) == address);
+        memset(emlio_buffer_data(kept[i]), (int)i, size);
+    }
+    assert_null(emlio_pool_take(pool, SIZE_MAX));
+    emlio_pool_close(pool);
+    for (size_t i = 0; i < EMLIO_COUNT(kept); i++) {
+        for (size_t at = 0; at < i * i * i * 37; at += 997)
+            assert_int_equal(emlio_buffer_data(kept[i])[at], i);
+        emlio_buffer_release(kept[i]);
+    }
+}
+
+static emlio_status fail_from_300(emlio_parallel *run, void *context, size_t number,
+                                  emlio_error *err)
+{
+    (void)run;
+    ((bool *)context)[number] = true;
+    return number < 300 ? EMLIO_OK : emlio_fail(err, EMLIO_EDATA, "job %zu", number);
+}
+
+static void parallel_jobs_report_their_lowest_failure(void **state)
+{
+    (void)state;
+    for (int trial = 0; trial < 20; trial++) {
+        bool ran[1000] = {false};
+        emlio_error err;
+        assert_int_equal(emlio_parallel_run(fail_from_300, ran, 1000, "", NULL, &err), EMLIO_EDATA);
+        assert_string_equal(err.message, "job 300");
+        assert_null(memchr(ran, false, 300));
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(crc32c_is_right_at_any_size_alignment_and_split),
+        cmocka_unit_test(names_cannot_forge_lines_or_break_utf8),
+        cmocka_unit_test(sizes_and_times_take_units),
+        cmocka_unit_test(buffers_are_reused_and_outlive_their_pool),
+        cmocka_unit_test(parallel_jobs_report_their_lowest_failure),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
