@@ -70,7 +70,7 @@ static PyObject *dataset_close(PyObject *object, PyObject *Py_UNUSED(args))
     dataset_object *self = (dataset_object *)object;
     self->closed = true;
     free_if_unused(self);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *new_names(emlio_names names)

@@ -91,7 +91,7 @@ static PyObject *loader_close(PyObject *object, PyObject *Py_UNUSED(args))
     loader_object *self = (loader_object *)object;
     self->closed = true;
     free_if_unused(self);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 typedef emlio_status batch_function(emlio_loader *, const emlio_watch *, emlio_batch **,
@@ -152,7 +152,7 @@ static PyObject *loader_end_pass(PyObject *object, PyObject *Py_UNUSED(args))
     if (!handle)
         return NULL;
     emlio_loader_end_pass(handle);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *loader_set_epoch(PyObject *object, PyObject *args)
@@ -162,7 +162,7 @@ static PyObject *loader_set_epoch(PyObject *object, PyObject *args)
     if (!handle)
         return NULL;
     emlio_loader_set_epoch(handle, epoch);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *loader_load_state(PyObject *object, PyObject *args)

@@ -1,5 +1,7 @@
 /* emlio._native translates arguments, errors and lifetimes between Python and emlio.h.
- * Everything here is called with the GIL held, and fails with an exception set. */
+ * Everything here is called with the GIL held, and fails with an exception set.
+ *
+ * Avoid Py_RETURN_NONE: the headers of 3.12 leave out its reference, which 3.11 still counts. */
 #ifndef EMLIO_PYTHON_NATIVE_H
 #define EMLIO_PYTHON_NATIVE_H
 
