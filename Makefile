@@ -6,7 +6,7 @@
 #   make quick [ARGS=...]  the tests that are not marked slow
 #   make lint              clang-format, clang-tidy, ruff and mypy
 #   make format            rewrite the sources as the formatters want them
-#   make sanitize          the C tests and the daemon under ASan, UBSan and TSan
+#   make sanitize          the C tests under ASan, UBSan and TSan; the command under the first two
 #   make peers             PyTorch, torchvision and DALI in build/peers (needs micromamba)
 #   make bench [ARGS=...]  the benchmarks
 #   make clean
@@ -66,8 +66,9 @@ format:
 sanitize: build-tests
 	@scripts/build "emlio_cli tests/all" build/asan $(SANITIZED) -DEMLIO_SANITIZE=address,undefined
 	$(FIXED_ADDRESSES) $(CTEST) build/asan
-	EMLIO_BINARY=build/asan/emlio $(FIXED_ADDRESSES) .venv/bin/pytest -q \
-	    -m "daemon and not slow and not unsanitized"
+	EMLIO_BINARY=build/asan/emlio ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99 \
+	    $(FIXED_ADDRESSES) .venv/bin/pytest -q -k "daemon or test_cli" \
+	    -m "not slow and not unsanitized"
 	@scripts/build tests/all build/tsan $(SANITIZED) -DEMLIO_SANITIZE=thread
 	$(FIXED_ADDRESSES) $(CTEST) build/tsan
 
