@@ -102,7 +102,7 @@ static emlio_status begin_job(emlio_session *session, emlio_span body, emlio_err
     return EMLIO_OK;
 }
 
-/* Tells the client why, and closes once that has been sent. */
+/* Tells the client why, and waits for it to hang up. */
 static void refuse(emlio_session *session, const emlio_error *reason)
 {
     emlio_watch_log(session->service->log, EMLIO_EVENT_WARNING, "%s: %s", session->peer,
@@ -269,8 +269,9 @@ static bool work(emlio_session *session)
     if (session->job_count > 0 && channel->writable && !session->idle_since &&
         !sendable_job(session))
         session->idle_since = emlio_now();
+    /* Closing over unread requests would reset the connection, and could destroy the error. */
     if (session->state == LEAVING && channel->out.size == 0)
-        return false;
+        emlio_channel_end_output(channel);
     return (session->state != GREETED && session->state != LEAVING) ||
            emlio_now() < session->deadline;
 }

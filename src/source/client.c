@@ -67,8 +67,8 @@ static void give_up(emlio_client *client, emlio_error *failure)
 static void lose(emlio_client *client, emlio_stream *stream, emlio_error *failure)
 {
     unsigned number = number_of(client, stream);
-    /* An idle stream that is closed has cost nothing, and is not worth a warning. */
-    if (stream->state != EMLIO_STREAM_READY || emlio_flow_expected(client->flow, number))
+    /* A stream that is closed while nothing is wanted is not worth a warning. */
+    if (stream->state != EMLIO_STREAM_READY || !emlio_list_empty(&client->requests))
         note_failure(client, failure);
     emlio_stream_close(stream);
     emlio_flow_down(client->flow, number, emlio_now());
@@ -121,8 +121,11 @@ static void act(emlio_client *client)
             send_request(stream, action.flight);
         else if (action.kind == EMLIO_CONNECT)
             rc = connect_stream(client, stream, &err);
-        else
+        else if (client->state.manifest || stream->state != EMLIO_STREAM_GREETING)
             rc = emlio_fail(&err, EMLIO_ESOURCE, "the daemon does not answer");
+        else
+            rc = emlio_fail(&err, EMLIO_ESOURCE,
+                            "it does not answer: it is unreachable, stopped or no EMLIO daemon");
         if (rc != EMLIO_OK)
             lose(client, stream, &err);
     }
@@ -223,6 +226,8 @@ static void serve(emlio_client *client, emlio_stream *stream)
     emlio_error err;
     emlio_stream_event event;
     emlio_status rc;
+    /* A handshake is not progress: a peer that hung up after each would be waited for for ever. */
+    bool owes = emlio_flow_expected(client->flow, number_of(client, stream)) != NULL;
     do {
         rc = emlio_stream_next(stream, &event, &err);
         if (rc == EMLIO_OK)
@@ -231,7 +236,7 @@ static void serve(emlio_client *client, emlio_stream *stream)
              event.kind != EMLIO_STREAM_LANDED);
     if (stream->heard > 0) {
         emlio_flow_heard(client->flow, number_of(client, stream), stream->heard, emlio_now());
-        client->state.health.progress += !client->failing && stream->state >= EMLIO_STREAM_READY;
+        client->state.health.progress += owes && !client->failing;
         stream->heard = 0;
     }
     if (rc != EMLIO_OK)
@@ -293,6 +298,17 @@ void emlio_client_report(const emlio_client *client, emlio_client_state *state)
     state->health.flow = emlio_flow_report(client->flow);
 }
 
+/* A token has no blanks, but one that was read from a file often comes with its line ending. */
+static char *copy_trimmed(const char *token)
+{
+    static const char blanks[] = " \t\r\n";
+    token += strspn(token, blanks);
+    size_t length = strlen(token);
+    while (length > 0 && strchr(blanks, token[length - 1]))
+        length--;
+    return strndup(token, length);
+}
+
 emlio_status emlio_client_new(const emlio_url *url, const char *token, int64_t timeout,
                               emlio_client **out, emlio_error *err)
 {
@@ -302,7 +318,7 @@ emlio_status emlio_client_new(const emlio_url *url, const char *token, int64_t t
     client->url = *url;
     client->setup.open.protocol = EMLIO_PROTOCOL;
     memcpy(client->setup.open.dataset, url->dataset, sizeof url->dataset);
-    client->setup.token = token ? strdup(token) : NULL;
+    client->setup.token = token ? copy_trimmed(token) : NULL;
     client->setup.pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES);
     client->flow = emlio_flow_new(EMLIO_MIN(timeout / 4, 30 * EMLIO_SECOND));
     emlio_list_init(&client->requests);

@@ -33,6 +33,11 @@ void emlio_channel_close(emlio_channel *channel)
     *channel = (emlio_channel){.fd = -1};
 }
 
+void emlio_channel_end_output(emlio_channel *channel)
+{
+    shutdown(channel->fd, SHUT_WR);
+}
+
 void emlio_channel_note(emlio_channel *channel, uint32_t events)
 {
     channel->hung_up |= (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;

@@ -22,6 +22,9 @@ emlio_status emlio_channel_open(emlio_channel *channel, int fd, int epoll, void 
                                 size_t frame_limit, emlio_error *err);
 void emlio_channel_close(emlio_channel *channel);
 
+/* The peer reads all that was sent, and then the end of the stream. */
+void emlio_channel_end_output(emlio_channel *channel);
+
 void emlio_channel_note(emlio_channel *channel, uint32_t epoll_events);
 
 /* The calls below do what they can without blocking, and fail only if the connection is lost. */
