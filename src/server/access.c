@@ -5,7 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/text.h"
+#include "base/util.h"
+
+/* Whoever records a handshake can try guesses against it offline. */
+enum {
+    SHORTEST_SAFE_TOKEN = 16
+};
 
 struct emlio_access {
     emlio_strings tokens;
@@ -32,9 +37,17 @@ static emlio_status read_line(emlio_access *access, char *line, emlio_error *err
     return added ? EMLIO_OK : emlio_fail_memory(err);
 }
 
+/* Byte-order marks and no-break spaces cannot be seen, and would become part of a token. */
+static void blank_invisibles(char *line)
+{
+    static const char *const invisibles[] = {"\xef\xbb\xbf", "\xc2\xa0", "\xe2\x80\x8b"};
+    for (size_t i = 0; i < EMLIO_COUNT(invisibles); i++)
+        for (char *at = strstr(line, invisibles[i]); at; at = strstr(at, invisibles[i]))
+            memset(at, ' ', strlen(invisibles[i]));
+}
+
 static emlio_status read_lines(emlio_access *access, FILE *file, emlio_error *err)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
     emlio_status rc = EMLIO_OK;
     char *line = NULL;
     size_t capacity = 0, number = 0;
@@ -43,7 +56,8 @@ static emlio_status read_lines(emlio_access *access, FILE *file, emlio_error *er
             rc = emlio_fail(err, EMLIO_EINVAL, "it has NUL bytes: save it as UTF-8, not UTF-16");
             break;
         }
-        char *rest = line + (emlio_text_starts(line, byte_order_mark) ? 3 : 0);
+        blank_invisibles(line);
+        char *rest = line;
         number++;
         for (char *part; rc == EMLIO_OK && (part = strsep(&rest, "\r"));)
             rc = read_line(access, part, err);
@@ -82,6 +96,14 @@ void emlio_access_free(emlio_access *access)
     emlio_strings_free(&access->tokens);
     emlio_strings_free(&access->scopes);
     free(access);
+}
+
+size_t emlio_access_weak_tokens(const emlio_access *access)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < access->tokens.count; i++)
+        count += strlen(access->tokens.items[i]) < SHORTEST_SAFE_TOKEN;
+    return count;
 }
 
 static bool covers(const char *scope, const char *dataset)

@@ -10,6 +10,9 @@ typedef struct emlio_access emlio_access;
 emlio_status emlio_access_load(const char *path, emlio_access **access, emlio_error *err);
 void emlio_access_free(emlio_access *access);
 
+/* How many tokens are short enough to be guessed. A heading in the file would be one. */
+size_t emlio_access_weak_tokens(const emlio_access *access);
+
 /* Adds to `granted` those of `datasets` that the proof's token may read. EMLIO_EAUTH if it is no
  * token's proof, or if that token may not read the dataset asked for. A NULL `access` grants all.
  */

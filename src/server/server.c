@@ -113,6 +113,23 @@ static emlio_status name_datasets(emlio_server *server, const emlio_export *expo
     return EMLIO_OK;
 }
 
+static emlio_status load_tokens(emlio_server *server, const char *path, emlio_error *err)
+{
+    emlio_service *service = &server->service;
+    if (emlio_names_find(emlio_strings_view(&service->names), "admin") >= 0)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "with a token file, 'admin' cannot name a dataset: the line "
+                          "`TOKEN admin` grants every dataset");
+    emlio_status rc = emlio_access_load(path, &service->access, err);
+    size_t weak = rc == EMLIO_OK ? emlio_access_weak_tokens(service->access) : 0;
+    if (weak > 0)
+        emlio_watch_log(service->log, EMLIO_EVENT_WARNING,
+                        "token file %s: %zu of its tokens could be guessed: make long ones with "
+                        "`openssl rand -hex 32`, and begin comments with #",
+                        path, weak);
+    return rc;
+}
+
 static emlio_status open_listener(emlio_server *server, const settings *s, emlio_error *err)
 {
     emlio_address address;
@@ -180,7 +197,7 @@ emlio_status emlio_server_start(const emlio_export *exports, size_t export_count
     if (rc == EMLIO_OK)
         rc = name_datasets(server, exports, export_count, err);
     if (rc == EMLIO_OK && s.token_file)
-        rc = emlio_access_load(s.token_file, &server->service.access, err);
+        rc = load_tokens(server, s.token_file, err);
     if (rc == EMLIO_OK)
         rc = open_listener(server, &s, err);
     if (rc == EMLIO_OK)
