@@ -201,8 +201,9 @@ static unsigned streams_wanted(const emlio_flow *flow)
         return 1;
     /* Before there is a rate to go by, distance alone says that more will be needed. */
     int64_t by_rtt = EMLIO_MIN(2 + flow->stats.rtt / RTT_A_STREAM, MOST_STREAMS_BY_RTT);
-    double by_rate = 1 + flow->rate * emlio_seconds(flow->stats.rtt) / (double)BYTES_A_TRIP;
-    return (unsigned)EMLIO_CLAMP(by_rate, (double)by_rtt, EMLIO_MAX_STREAMS);
+    uint64_t in_flight = (uint64_t)(flow->rate * emlio_seconds(flow->stats.rtt));
+    int64_t by_rate = 1 + (int64_t)(in_flight / BYTES_A_TRIP);
+    return (unsigned)EMLIO_CLAMP(by_rate, by_rtt, EMLIO_MAX_STREAMS);
 }
 
 static bool step_streams(emlio_flow *flow, int64_t now, emlio_action *action)

@@ -1,0 +1,279 @@
+/* The flow against simulated streams, on a clock that the test moves. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+#include <cmocka.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "wire/flow.h"
+
+enum {
+    WINDOW = 128
+};
+#define PATIENCE (2 * EMLIO_SECOND)
+#define HOUR (3600 * EMLIO_SECOND)
+
+typedef struct conditions {
+    uint64_t seed, tickets, ticket_bytes;
+    int64_t rtt;
+    uint64_t rate; /* of one stream, in bytes a second */
+    /* Chances in a thousand, for each reply. */
+    unsigned cuts, stalls, partial_replies, cancels;
+    unsigned refusals; /* for each connection */
+} conditions;
+
+typedef struct line {
+    enum {
+        CLOSED,
+        DIALLING,
+        OPEN,
+        STALLED
+    } state;
+    int64_t free_at;
+    uint32_t sent, landed;
+} line;
+
+typedef struct world {
+    conditions is;
+    emlio_flow *flow;
+    int64_t now;
+    uint64_t draws;
+    line lines[EMLIO_MAX_STREAMS];
+    emlio_ticket tickets[WINDOW];
+    bool out[WINDOW];
+    uint64_t added, ended, received;
+    unsigned most_streams, resets;
+    emlio_flow_stats stats;
+} world;
+
+static uint64_t draw(world *w, uint64_t below)
+{
+    return emlio_hash_number(w->is.seed, w->draws++) % below;
+}
+
+static bool chance(world *w, unsigned in_a_thousand)
+{
+    return draw(w, 1000) < in_a_thousand;
+}
+
+static void end_ticket(world *w, emlio_ticket *ticket)
+{
+    assert_true(w->out[ticket - w->tickets]);
+    emlio_flow_remove(ticket);
+    w->out[ticket - w->tickets] = false;
+    w->ended++;
+}
+
+static void cut(world *w, unsigned stream)
+{
+    w->lines[stream].state = CLOSED;
+    emlio_flow_down(w->flow, stream, w->now);
+}
+
+static void obey(world *w, const emlio_action *action)
+{
+    line *l = &w->lines[action->stream];
+    if (action->kind == EMLIO_CONNECT) {
+        assert_int_equal(l->state, CLOSED);
+        *l = (line){DIALLING, .free_at = w->now + 2 * w->is.rtt};
+    } else if (action->kind == EMLIO_RESET) {
+        assert_int_equal(l->state, STALLED);
+        w->resets++;
+        cut(w, action->stream);
+    } else {
+        const emlio_ticket *ticket = action->flight->ticket;
+        assert_true(l->state == OPEN || l->state == STALLED);
+        assert_true(w->out[ticket - w->tickets]);
+        assert_int_equal(action->flight->id, l->sent++);
+        assert_true(!ticket->flights[1] ||
+                    ticket->flights[0]->stream != ticket->flights[1]->stream);
+    }
+}
+
+static void land(world *w, unsigned stream, const emlio_flight *flight)
+{
+    assert_int_equal(flight->id, w->lines[stream].landed++);
+    w->received += flight->bytes;
+    emlio_flow_heard(w->flow, stream, flight->bytes, w->now);
+    emlio_flow_progressed(w->flow);
+    if (flight->ticket && !chance(w, w->is.partial_replies))
+        end_ticket(w, flight->ticket);
+    emlio_flow_landed(w->flow, stream, w->now);
+
+    uint64_t victim = draw(w, WINDOW);
+    if (chance(w, w->is.cancels) && w->out[victim])
+        end_ticket(w, &w->tickets[victim]);
+}
+
+static void advance_line(world *w, unsigned stream)
+{
+    line *l = &w->lines[stream];
+    if (l->state == DIALLING && w->now >= l->free_at) {
+        l->state = OPEN;
+        if (chance(w, w->is.refusals))
+            cut(w, stream);
+        else
+            emlio_flow_up(w->flow, stream, w->is.rtt, w->now);
+    }
+    for (const emlio_flight *f; l->state == OPEN && (f = emlio_flow_expected(w->flow, stream));) {
+        int64_t due = EMLIO_MAX(l->free_at, f->sent_at + w->is.rtt) +
+                      (int64_t)(f->bytes * EMLIO_SECOND / w->is.rate);
+        if (due > w->now)
+            break;
+        l->free_at = due;
+        if (chance(w, w->is.cuts))
+            cut(w, stream);
+        else if (chance(w, w->is.stalls))
+            l->state = STALLED;
+        else
+            land(w, stream, f);
+    }
+}
+
+/* Like a loader's, the window moves on only when its oldest ticket has ended. */
+static void fill_window(world *w)
+{
+    for (; w->added < w->is.tickets && !w->out[w->added % WINDOW]; w->added++) {
+        w->out[w->added % WINDOW] = true;
+        w->tickets[w->added % WINDOW].bytes = 1 + draw(w, 2 * w->is.ticket_bytes);
+        emlio_flow_add(w->flow, &w->tickets[w->added % WINDOW]);
+    }
+}
+
+/* Returns once every ticket has ended and the flow has come to rest. */
+static void simulate(world *w, conditions is)
+{
+    *w = (world){.is = is, .flow = emlio_flow_new(PATIENCE), .now = HOUR};
+    assert_non_null(w->flow);
+    while (w->ended < is.tickets || emlio_flow_active(w->flow)) {
+        assert_true(w->now < 2 * HOUR);
+        fill_window(w);
+        for (emlio_action action; emlio_flow_step(w->flow, w->now, &action);)
+            obey(w, &action);
+        assert_true(w->ended == w->added || emlio_flow_active(w->flow));
+        w->now += 5 * EMLIO_MS;
+        unsigned up = 0;
+        for (unsigned i = 0; i < EMLIO_MAX_STREAMS; i++) {
+            advance_line(w, i);
+            up += w->lines[i].state >= OPEN;
+        }
+        w->stats = emlio_flow_report(w->flow);
+        assert_int_equal(w->stats.streams, up);
+        assert_true(w->stats.hedged_bytes <= 8 * EMLIO_MIB + w->received / 32);
+        w->most_streams = EMLIO_MAX(w->most_streams, up);
+    }
+    emlio_flow_free(w->flow);
+}
+
+static void every_ticket_ends_once_whatever_the_streams_do(void **state)
+{
+    (void)state;
+    uint64_t hedged = 0, reconnects = 0, resets = 0;
+    for (uint64_t seed = 0; seed < 120; seed++) {
+        world w = {.is.seed = ~seed};
+        conditions is = {seed, .tickets = 300};
+        is.ticket_bytes = UINT64_C(64) << draw(&w, 17);
+        is.rtt = (EMLIO_MS / 8) << draw(&w, 11);
+        is.rate = (20 * EMLIO_MIB) << draw(&w, 6);
+        is.cuts = (unsigned)draw(&w, 60);
+        is.stalls = (unsigned)draw(&w, 15);
+        is.partial_replies = (unsigned)draw(&w, 400);
+        is.cancels = (unsigned)draw(&w, 200);
+        is.refusals = (unsigned)draw(&w, 500);
+        simulate(&w, is);
+        assert_int_equal(w.ended, is.tickets);
+        hedged += w.stats.hedged_bytes;
+        reconnects += w.stats.reconnects;
+        resets += w.resets;
+    }
+    assert_true(hedged > 0 && reconnects > 0 && resets > 0);
+}
+
+static unsigned streams_for(int64_t rtt_ms, uint64_t megabytes_a_second)
+{
+    world w;
+    simulate(&w, (conditions){1, 3000, EMLIO_MIB, .rtt = rtt_ms * EMLIO_MS,
+                              .rate = megabytes_a_second * EMLIO_MIB});
+    assert_int_equal(w.stats.hedged_bytes, 0);
+    assert_int_equal(w.stats.reconnects, 0);
+    return w.most_streams;
+}
+
+static void streams_grow_with_round_trip_and_rate(void **state)
+{
+    (void)state;
+    assert_true(streams_for(1, 100) <= 4);
+    assert_true(streams_for(1, 10) < streams_for(30, 10));
+    assert_true(streams_for(30, 10) < streams_for(30, 200));
+}
+
+static void a_stalled_stream_is_hedged_before_it_is_reset(void **state)
+{
+    (void)state;
+    world w;
+    simulate(&w, (conditions){3, 2000, 16 * EMLIO_KIB, .rtt = 30 * EMLIO_MS,
+                              .rate = 100 * EMLIO_MIB, .stalls = 1});
+    assert_true(w.resets > 0);
+    assert_true(w.stats.hedged_bytes > 0);
+}
+
+/* Moves the clock to the flow's next action, which must be of this kind. */
+static int64_t wait_for(emlio_flow *flow, int64_t *now, unsigned kind)
+{
+    int64_t start = *now;
+    emlio_action action;
+    for (; !emlio_flow_step(flow, *now, &action); *now += EMLIO_MS)
+        assert_true(emlio_flow_active(flow) && *now - start < 60 * EMLIO_SECOND);
+    assert_int_equal(action.kind, kind);
+    assert_int_equal(action.stream, 0);
+    return *now - start;
+}
+
+static void retries_back_off_to_a_second_until_there_is_progress(void **state)
+{
+    (void)state;
+    emlio_flow *flow = emlio_flow_new(PATIENCE);
+    assert_false(emlio_flow_active(flow));
+    emlio_flow_keep_one(flow, true);
+    int64_t now = HOUR, pauses[80];
+    for (size_t i = 0; i < EMLIO_COUNT(pauses); i++) {
+        pauses[i] = wait_for(flow, &now, EMLIO_CONNECT);
+        assert_true(i == 0 || pauses[i] > pauses[i - 1] || pauses[i] == EMLIO_SECOND);
+        emlio_flow_down(flow, 0, now);
+    }
+    assert_int_equal(wait_for(flow, &now, EMLIO_CONNECT), EMLIO_SECOND);
+    emlio_flow_progressed(flow);
+    emlio_flow_down(flow, 0, now);
+    assert_int_equal(wait_for(flow, &now, EMLIO_CONNECT), pauses[1]);
+    emlio_flow_free(flow);
+}
+
+static void patience_with_silence_doubles_twice(void **state)
+{
+    (void)state;
+    emlio_flow *flow = emlio_flow_new(PATIENCE);
+    emlio_flow_keep_one(flow, true);
+    int64_t now = HOUR;
+    for (int i = 0; i < 5; i++) {
+        wait_for(flow, &now, EMLIO_CONNECT);
+        assert_int_equal(wait_for(flow, &now, EMLIO_RESET) / PATIENCE, 1 << EMLIO_MIN(i, 2));
+        emlio_flow_down(flow, 0, now);
+    }
+    emlio_flow_free(flow);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_ticket_ends_once_whatever_the_streams_do),
+        cmocka_unit_test(streams_grow_with_round_trip_and_rate),
+        cmocka_unit_test(a_stalled_stream_is_hedged_before_it_is_reset),
+        cmocka_unit_test(retries_back_off_to_a_second_until_there_is_progress),
+        cmocka_unit_test(patience_with_silence_doubles_twice),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
