@@ -1,11 +1,10 @@
 #include "dataset/catalog.h"
 
-#include <ctype.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "base/text.h"
 #include "dataset/index_file.h"
+#include "dataset/warnings.h"
 #include "format/filename.h"
 
 typedef struct indexing {
@@ -23,8 +22,8 @@ static bool is_shard(const emlio_part *part)
 
 static bool same_part(const emlio_part *a, const emlio_part *b)
 {
-    return a->stat.stamp == b->stat.stamp && a->forced == b->forced &&
-           strcmp(a->path, b->path) == 0 && strcmp(a->name, b->name) == 0;
+    return a->stat.stamp == b->stat.stamp && a->stat.identity == b->stat.identity &&
+           a->forced == b->forced && strcmp(a->path, b->path) == 0 && strcmp(a->name, b->name) == 0;
 }
 
 /* Both lists are in the same order, so one pass finds nearly all that they share. A part that it
@@ -81,29 +80,36 @@ static emlio_status index_parts(emlio_catalog *catalog, const char *index_dir,
 }
 
 /* Whether leaving out a file that is no shard would probably make the dataset smaller. */
-static bool should_be_shard(const emlio_parts *parts, const emlio_part *part)
+static bool should_be_shard(const emlio_parts *parts, size_t number)
 {
+    const emlio_part *part = parts->items[number];
     const char *name = emlio_text_basename(part->name);
-    if (emlio_filename_is_companion(name))
-        return part->named && parts->count == 1;
-    if (part->named || emlio_filename_is_shard(name) || strstr(part->what, "Git LFS"))
+    if (emlio_filename_is_companion(name)
+            ? part->named && parts->count == 1
+            : part->named || emlio_filename_is_shard(name) || strstr(part->what, "Git LFS"))
         return true;
-    for (size_t i = 0; i < parts->count; i++)
+    /* Siblings sort together, with at most a few companions between them. */
+    const size_t near = 16;
+    for (size_t i = number - EMLIO_MIN(number, near); i < EMLIO_MIN(parts->count, number + near);
+         i++)
         if (is_shard(parts->items[i]) &&
             emlio_filename_same_series(parts->items[i]->name, part->name))
             return true;
     return false;
 }
 
-static emlio_status judge_stranger(emlio_catalog *catalog, const emlio_part *part, emlio_error *err)
+static emlio_status judge_stranger(emlio_catalog *catalog, size_t number, emlio_error *err)
 {
+    const emlio_part *part = catalog->parts.items[number];
     static const char *const tar[] = {".tar", NULL};
     emlio_manifest *manifest = &catalog->manifest;
     manifest->ignored++;
+    if (part->unwanted)
+        return EMLIO_OK;
     /* TensorFlow's writers leave empty files for shards that got no records. */
     bool no_records = part->stat.kind == EMLIO_ENTRY_FILE && part->stat.size == 0 &&
                       !emlio_text_ends_any(part->name, tar);
-    if (!no_records && should_be_shard(&catalog->parts, part))
+    if (!no_records && should_be_shard(&catalog->parts, number))
         return emlio_fail(err, EMLIO_EDATA, "%s is not a TFRecord or tar shard: it is %s",
                           part->path, part->what);
     if (!emlio_filename_is_companion(emlio_text_basename(part->name)))
@@ -116,23 +122,23 @@ static emlio_status admit_parts(emlio_catalog *catalog, emlio_error *err)
 {
     emlio_parts *parts = &catalog->parts;
     emlio_manifest *manifest = &catalog->manifest;
+    emlio_warn_of_missing_shards(manifest, parts);
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < parts->count && rc == EMLIO_OK; i++)
         if (!is_shard(parts->items[i]))
-            rc = judge_stranger(catalog, parts->items[i], err);
+            rc = judge_stranger(catalog, i, err);
 
     size_t kept = 0;
     for (size_t i = 0; i < parts->count; i++) {
         emlio_part *part = parts->items[i];
         const emlio_index *index = &part->index;
-        bool unwanted = part->forced != EMLIO_FORMAT_UNKNOWN && part->forced != index->format;
-        if (rc != EMLIO_OK || !is_shard(part) || unwanted) {
-            manifest->ignored += is_shard(part);
+        if (rc != EMLIO_OK || !is_shard(part)) {
             emlio_part_release(part);
             continue;
         }
         parts->items[kept++] = part;
         manifest->ignored += index->ignored;
+        emlio_warn_of_doubts(manifest, part);
         emlio_shard shard = {part->root,    part->name,
                              index->format, (uint32_t)emlio_index_count(index),
                              index->bytes,  .fingerprint = index->fingerprint};
@@ -142,42 +148,6 @@ static emlio_status admit_parts(emlio_catalog *catalog, emlio_error *err)
     }
     parts->count = kept;
     return rc;
-}
-
-/* A class folder has to be named just so; a shard may have the word anywhere in its name. */
-static bool names_split(const emlio_shard *shard, const char *const *words)
-{
-    for (; *words; words++) {
-        if (strcasecmp(shard->name, *words) == 0)
-            return true;
-        const char *at = strcasestr(shard->name, *words);
-        if (at && shard->format != EMLIO_FORMAT_FOLDER &&
-            (at == shard->name || !isalpha((unsigned char)at[-1])) &&
-            !isalpha((unsigned char)at[strlen(*words)]))
-            return true;
-    }
-    return false;
-}
-
-static void warn_of_mixed_splits(emlio_manifest *manifest)
-{
-    static const char *const training[] = {"train", "training", NULL};
-    static const char *const held_out[] = {"val",  "valid", "validation", "eval",
-                                           "test", "dev",   "testing",    NULL};
-    const emlio_shard *first = NULL, *second = NULL;
-    for (size_t i = manifest->shard_count; i-- > 0;) {
-        const emlio_shard *shard = &manifest->shards[i];
-        if (names_split(shard, training))
-            first = shard;
-        else if (names_split(shard, held_out))
-            second = shard;
-    }
-    if (first && second)
-        emlio_manifest_warn(manifest,
-                            "both %s and %s were taken%s, so training and held-out data seem to be "
-                            "mixed: name one split's folder, or use a pattern such as train-*",
-                            first->name, second->name,
-                            first->format == EMLIO_FORMAT_FOLDER ? " as classes" : "");
 }
 
 static emlio_status refuse_empty(const emlio_manifest *manifest, emlio_names sources,
@@ -215,7 +185,7 @@ emlio_status emlio_catalog_open(emlio_names sources, const char *index_dir,
         emlio_catalog_free(catalog);
         return rc;
     }
-    warn_of_mixed_splits(&catalog->manifest);
+    emlio_warn_of_mixed_splits(&catalog->manifest);
     *out = catalog;
     return EMLIO_OK;
 }

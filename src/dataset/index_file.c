@@ -13,7 +13,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 
-#define MAGIC UINT64_C(0x01584449494c4d45) /* "EMLIIDX" and the layout's number */
+#define MAGIC UINT64_C(0x02584449494c4d45) /* "EMLIIDX" and the layout's number */
 
 enum {
     SECTIONS = 3
@@ -21,6 +21,7 @@ enum {
 
 typedef struct header {
     uint64_t magic, stamp, format, bytes, ignored, fingerprint, sizes[SECTIONS];
+    emlio_doubts doubts;
     uint64_t checksum; /* of all the rest */
 } header;
 
@@ -98,6 +99,7 @@ bool emlio_index_load(const char *folder, emlio_part *part)
                          .tables = sections[1],
                          .bytes = head.bytes,
                          .ignored = head.ignored,
+                         .doubts = head.doubts,
                          .fingerprint = head.fingerprint};
     sound = sound && split_fields(emlio_bytes_span(&sections[2]), &index.fields);
     emlio_bytes_free(&sections[2]);
@@ -135,7 +137,8 @@ static bool write_file(int fd, const emlio_part *part)
                    index->bytes,
                    index->ignored,
                    index->fingerprint,
-                   .sizes = {sections[0].size, sections[1].size, sections[2].size}};
+                   .sizes = {sections[0].size, sections[1].size, sections[2].size},
+                   .doubts = index->doubts};
     head.checksum = checksum(&head, sections);
 
     bool written = !sections[2].failed && fwrite(&head, sizeof head, 1, file) == 1;

@@ -1,11 +1,15 @@
 #include "dataset/location.h"
 
+#include <errno.h>
 #include <glob.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/options.h"
 #include "base/text.h"
+#include "format/filename.h"
 
 enum {
     MOST_PATHS = 1000000,
@@ -18,19 +22,63 @@ static bool exists(const char *path)
     return lstat(path, &info) == 0;
 }
 
+/* The length of the leading folders that exist as typed. Nothing in their names is special, or a
+ * pattern under "set[1]/" would read "set1/". */
+static size_t literal_length(const char *pattern)
+{
+    size_t length = 0;
+    for (const char *slash = pattern; (slash = strchr(slash, '/')); slash++) {
+        char folder[PATH_MAX];
+        int size = (int)(slash + 1 - pattern);
+        if (snprintf(folder, sizeof folder, "%.*s", size, pattern) >= PATH_MAX || !exists(folder))
+            break;
+        length = (size_t)size;
+    }
+    return length;
+}
+
+/* Stops glob(), which would pass over a folder that it cannot list, and over the shards in it. */
+static int stop_unless_harmless(const char *folder, int errnum)
+{
+    return errnum != ENOENT && errnum != ENOTDIR &&
+           !emlio_filename_is_litter(emlio_text_basename(folder));
+}
+
+static int find_matches(const char *pattern, size_t literal, glob_t *found)
+{
+    emlio_bytes escaped = {0};
+    for (size_t i = 0; i < literal; i++) {
+        if (strchr("*?[\\", pattern[i]))
+            emlio_bytes_add(&escaped, "\\", 1);
+        emlio_bytes_add(&escaped, pattern + i, 1);
+    }
+    emlio_bytes_add(&escaped, pattern + literal, strlen(pattern + literal) + 1);
+    int result = escaped.failed
+                     ? GLOB_NOSPACE
+                     : glob((const char *)escaped.data, GLOB_NOSORT, stop_unless_harmless, found);
+    emlio_bytes_free(&escaped);
+    return result;
+}
+
 /* Wildcards apply last, and not to a path that exists as it stands. */
 static emlio_status add_matches(const char *pattern, emlio_location *location, emlio_error *err)
 {
     if (location->paths.count >= MOST_PATHS)
         return emlio_fail(err, EMLIO_EINVAL, "the pattern gives more than %d paths", MOST_PATHS);
-    if (!strpbrk(pattern, "*?[") || exists(pattern))
+    size_t literal = strpbrk(pattern, "*?[") ? literal_length(pattern) : 0;
+    if (!strpbrk(pattern + literal, "*?[") || exists(pattern))
         return emlio_strings_add(&location->paths, pattern) ? EMLIO_OK : emlio_fail_memory(err);
     location->wildcard = true;
     glob_t found = {0};
     emlio_status rc = EMLIO_OK;
-    if (glob(pattern, GLOB_NOSORT, NULL, &found) != 0)
+    int result = find_matches(pattern, literal, &found);
+    if (result == GLOB_NOMATCH)
         rc = emlio_fail(err, EMLIO_ESOURCE, "%s: nothing matches this pattern", pattern);
-    else if (!emlio_strings_add_all(&location->paths,
+    else if (result == GLOB_ABORTED)
+        rc = emlio_fail(err, EMLIO_ESOURCE,
+                        "%s: a folder that this pattern covers cannot be listed", pattern);
+    else if (result != 0 ||
+             !emlio_strings_add_all(&location->paths,
                                     (emlio_names){found.gl_pathc, (void *)found.gl_pathv}))
         rc = emlio_fail_memory(err);
     globfree(&found);
@@ -85,7 +133,7 @@ static emlio_status expand(char *pattern, int depth, emlio_location *location, e
 {
     if (!pattern)
         return emlio_fail_memory(err);
-    const char *open = pattern, *close = "";
+    const char *open = pattern + (strchr(pattern, '{') ? literal_length(pattern) : 0), *close = "";
     series range;
     bool numbers = false;
     for (; depth < DEEPEST && (open = strchr(open, '{')); open++) {
@@ -118,8 +166,8 @@ static emlio_status expand(char *pattern, int depth, emlio_location *location, e
 /* Cuts "#key=value&key=value" off the end of `text`. */
 static emlio_status read_settings(char *text, emlio_location *location, emlio_error *err)
 {
-    char *settings = strrchr(text, '#');
-    if (!settings || !strchr(settings, '=') || strchr(settings, '/'))
+    char *settings = strrchr(text + literal_length(text), '#');
+    if (!settings || settings[1 + strcspn(settings + 1, "=/")] != '=')
         return EMLIO_OK;
     *settings++ = '\0';
     int format = EMLIO_FORMAT_UNKNOWN;

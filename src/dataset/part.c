@@ -1,10 +1,15 @@
 #include "dataset/part.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "format/shard.h"
+
+#define LONGEST_KERNEL_TICK (EMLIO_SECOND / 100)
 
 static char *absolute_path(const char *root, const char *name)
 {
@@ -87,6 +92,25 @@ static emlio_status scan(emlio_part *part, reader *from, emlio_format format, em
     return rc;
 }
 
+/* File times move in ticks, so a second write within the tick of the first would leave the stamp
+ * as it is and the index wrong. Reading only once that tick is over makes later writes show. */
+static void outwait_tick(const emlio_object *object)
+{
+    struct stat info;
+    if (object->fd < 0 || fstat(object->fd, &info) != 0)
+        return;
+    /* No fraction means a file system that keeps whole seconds. */
+    int64_t tick = info.st_ctim.tv_nsec ? 1 : EMLIO_SECOND;
+    int64_t over = info.st_ctim.tv_sec * EMLIO_SECOND + info.st_ctim.tv_nsec + tick;
+    for (struct timespec now; clock_gettime(CLOCK_REALTIME_COARSE, &now) == 0;) {
+        int64_t left = over - (now.tv_sec * EMLIO_SECOND + now.tv_nsec);
+        /* A time further ahead is from another machine's clock, and waiting would prove nothing. */
+        if (left <= 0 || left > tick + LONGEST_KERNEL_TICK)
+            return;
+        nanosleep(&(struct timespec){.tv_nsec = LONGEST_KERNEL_TICK / 10}, NULL);
+    }
+}
+
 /* Finds the format, and with a `run` goes on to index the file. */
 static emlio_status examine(emlio_part *part, emlio_parallel *run, emlio_format *format,
                             emlio_error *err)
@@ -105,10 +129,14 @@ static emlio_status examine(emlio_part *part, emlio_parallel *run, emlio_format 
     }
     if (rc != EMLIO_OK)
         return rc;
+    if (run)
+        outwait_tick(from.object);
     rc = emlio_shard_recognise(&from.scanner, format, &part->what, err);
     if (part->named && part->forced != EMLIO_FORMAT_UNKNOWN)
         *format = part->forced;
-    if (rc == EMLIO_OK && run && *format != EMLIO_FORMAT_UNKNOWN)
+    bool known = *format != EMLIO_FORMAT_UNKNOWN;
+    part->unwanted = known && part->forced != EMLIO_FORMAT_UNKNOWN && part->forced != *format;
+    if (rc == EMLIO_OK && run && known && !part->unwanted)
         rc = scan(part, &from, *format, err);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "%s", part->path);

@@ -16,6 +16,7 @@ typedef struct emlio_part {
     emlio_stat stat;     /* a class folder's stamp covers all its files */
     emlio_format forced; /* from #format=, or EMLIO_FORMAT_UNKNOWN */
     bool named;          /* by the user, so it has to be a shard */
+    bool unwanted;       /* a shard, but not in the format that was asked for */
     emlio_index index; /* its format is EMLIO_FORMAT_UNKNOWN until indexed, or if it is no shard */
     const char *what;  /* what it is instead */
 } emlio_part;

@@ -99,13 +99,16 @@ static emlio_status walk_branch(emlio_parallel *run, void *context, size_t numbe
 }
 
 /* Shards beside class folders: either could be the dataset, so the user has to say. */
-static emlio_status refuse_mixture(const survey *s, const emlio_tree_entry *file, emlio_error *err)
+static emlio_status refuse_mixture(survey *s, const emlio_tree_entry *file, emlio_error *err)
 {
-    if (s->forced == EMLIO_FORMAT_FOLDER || emlio_filename_is_image(file->path))
+    const char *name = emlio_text_basename(file->path);
+    if (s->forced == EMLIO_FORMAT_FOLDER || emlio_filename_is_image(name))
         return EMLIO_OK;
     emlio_part *part = emlio_part_new(s->top.store, s->top.root, file->path, &file->stat);
     bool is_shard = false;
     emlio_status rc = part ? emlio_part_recognise(part, &is_shard, err) : emlio_fail_memory(err);
+    if (rc == EMLIO_OK && !is_shard && emlio_filename_is_shard(name))
+        emlio_manifest_warn(s->manifest, "%s is ignored: it is %s", file->path, part->what);
     emlio_part_release(part);
     if (rc != EMLIO_OK || !is_shard)
         return rc;
@@ -113,6 +116,27 @@ static emlio_status refuse_mixture(const survey *s, const emlio_tree_entry *file
                       "%s holds both folders of images and shards such as %s: choose by adding "
                       "#format=folder, #format=tfrecord or #format=tar",
                       s->top.root, file->path);
+}
+
+/* A class may hold a million annotation files, so only the likely ones are opened: those named as
+ * shards are, and the first of unknown purpose. */
+static emlio_status check_others(survey *s, const emlio_tree *others, emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    bool opened = false;
+    for (size_t i = 0; i < emlio_tree_count(others) && rc == EMLIO_OK; i++) {
+        const emlio_tree_entry *entry = &emlio_tree_entries(others)[i];
+        const char *name = emlio_text_basename(entry->path);
+        if (entry->stat.kind == EMLIO_ENTRY_OTHER) {
+            emlio_manifest_warn(s->manifest,
+                                "%s is a link that leads nowhere, or a special file; it is ignored",
+                                entry->path);
+        } else if (opened ? emlio_filename_is_shard(name) : !emlio_filename_is_companion(name)) {
+            opened = true;
+            rc = refuse_mixture(s, entry, err);
+        }
+    }
+    return rc;
 }
 
 static emlio_status add_classes(survey *s, emlio_error *err)
@@ -123,7 +147,9 @@ static emlio_status add_classes(survey *s, emlio_error *err)
         const emlio_tree_entry *entry = &emlio_tree_entries(&s->top)[i];
         s->manifest->ignored += emlio_tree_count(&s->branches[i].others);
         if (s->branches[i].class) {
-            rc = add_part(s->parts, emlio_part_retain(s->branches[i].class), err);
+            rc = check_others(s, &s->branches[i].others, err);
+            if (rc == EMLIO_OK)
+                rc = add_part(s->parts, emlio_part_retain(s->branches[i].class), err);
         } else if (entry->stat.kind != EMLIO_ENTRY_FOLDER) {
             s->manifest->ignored++;
             loose_images += emlio_filename_is_image(entry->path);
@@ -162,6 +188,14 @@ static emlio_status add_tree_files(survey *s, const emlio_tree *tree, size_t *im
     return rc;
 }
 
+static bool only_companions(const emlio_parts *parts, size_t first)
+{
+    for (size_t i = first; i < parts->count; i++)
+        if (!emlio_filename_is_companion(emlio_text_basename(parts->items[i]->name)))
+            return false;
+    return true;
+}
+
 static emlio_status add_shard_files(survey *s, emlio_error *err)
 {
     size_t first = s->parts->count, images = 0;
@@ -176,6 +210,11 @@ static emlio_status add_shard_files(survey *s, emlio_error *err)
                             "%zu images lie directly in %s and are ignored: images need a folder "
                             "for each class, and the source is the folder above those",
                             images, s->top.root);
+    else if (only_companions(s->parts, first))
+        emlio_manifest_warn(s->manifest,
+                            "%s holds nothing that is named like TFRecord shards, tar shards or "
+                            "class folders of images",
+                            s->top.root);
     return rc;
 }
 
@@ -221,6 +260,13 @@ static emlio_status add_folder(survey *s, emlio_error *err)
 static emlio_status add_path(survey *s, const emlio_location *location, const char *path,
                              emlio_error *err)
 {
+    /* A wildcard finds a hidden name only if it asks for one. */
+    const char *name = emlio_text_basename(path);
+    if (location->wildcard && ((name[0] != '.' && emlio_filename_is_litter(name)) ||
+                               emlio_filename_lies_in_litter(path + location->root_length))) {
+        s->manifest->ignored++;
+        return EMLIO_OK;
+    }
     s->top = (emlio_tree){.store = &emlio_file_store, .root = path};
     emlio_status rc = s->top.store->stat(s->top.store, path, &s->top_stat, err);
     if (rc != EMLIO_OK)

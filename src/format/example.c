@@ -4,6 +4,8 @@ enum {
     WIRE_VARINT = 0,
     WIRE_64 = 1,
     WIRE_SIZED = 2,
+    WIRE_GROUP = 3,
+    WIRE_GROUP_END = 4,
     WIRE_32 = 5
 };
 
@@ -14,10 +16,10 @@ typedef struct field {
     emlio_span bytes;
 } field;
 
-static bool take_field(emlio_span *message, field *out)
+static bool take_token(emlio_span *message, field *out)
 {
     uint64_t tag;
-    if (!emlio_span_take_varint(message, &tag) || tag >> 3 == 0)
+    if (!emlio_span_take_varint(message, &tag) || tag >> 3 == 0 || tag > UINT32_MAX)
         return false;
     *out = (field){.number = tag >> 3, .type = tag & 7};
     switch (out->type) {
@@ -30,8 +32,25 @@ static bool take_field(emlio_span *message, field *out)
     case WIRE_32:
         return emlio_span_take(message, 4, &out->bytes);
     default:
-        return false;
+        return out->type == WIRE_GROUP || out->type == WIRE_GROUP_END;
     }
+}
+
+/* No field of an Example is a group, so a group's content is passed over. */
+static bool take_field(emlio_span *message, field *out)
+{
+    if (!take_token(message, out) || out->type == WIRE_GROUP_END)
+        return false;
+    for (size_t depth = out->type == WIRE_GROUP; depth > 0;) {
+        field inner;
+        if (!take_token(message, &inner))
+            return false;
+        depth += inner.type == WIRE_GROUP;
+        depth -= inner.type == WIRE_GROUP_END;
+        if (depth == 0 && inner.number != out->number)
+            return false;
+    }
+    return true;
 }
 
 /* Skips to the next sized field `number`. False at the end, or with `*malformed` set. */

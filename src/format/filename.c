@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "base/util.h"
 
 static bool matches_any(const char *name, const char *const *patterns)
 {
@@ -14,11 +15,29 @@ static bool matches_any(const char *name, const char *const *patterns)
     return false;
 }
 
+static bool is_litter_folder(const char *name, size_t length)
+{
+    static const char *const folders[] = {"__MACOSX", "__pycache__",        "lost+found",
+                                          "@eaDir",   ".ipynb_checkpoints", ".AppleDouble",
+                                          ".git"};
+    for (size_t i = 0; i < EMLIO_COUNT(folders); i++)
+        if (strlen(folders[i]) == length && memcmp(name, folders[i], length) == 0)
+            return true;
+    return false;
+}
+
 bool emlio_filename_is_litter(const char *name)
 {
-    return name[0] == '.' || strcmp(name, "__MACOSX") == 0 || strcmp(name, "__pycache__") == 0 ||
-           strcmp(name, "lost+found") == 0 || strcmp(name, "@eaDir") == 0 ||
+    return name[0] == '.' || is_litter_folder(name, strlen(name)) ||
            strcasecmp(name, "Thumbs.db") == 0 || strcasecmp(name, "desktop.ini") == 0;
+}
+
+bool emlio_filename_lies_in_litter(const char *path)
+{
+    for (const char *slash; (slash = strchr(path, '/')); path = slash + 1)
+        if (is_litter_folder(path, (size_t)(slash - path)))
+            return true;
+    return false;
 }
 
 bool emlio_filename_is_image(const char *name)
@@ -28,21 +47,29 @@ bool emlio_filename_is_image(const char *name)
     return emlio_text_ends_any(name, extensions);
 }
 
-bool emlio_filename_is_companion(const char *name)
+static bool has_companion_extension(const char *name)
 {
     static const char *const extensions[] = {
-        ".txt",    ".md",  ".json", ".yaml",  ".yml", ".csv", ".tsv", ".xml",     ".html",
-        ".pdf",    ".log", ".idx",  ".index", ".md5", ".crc", ".sig", ".sha1",    ".sha256",
-        ".sha512", ".asc", ".py",   ".sh",    ".npy", ".npz", ".pkl", ".parquet", NULL};
-    static const char *const patterns[] = {"README*", "LICEN[SC]E*", "*SUMS", "_SUCCESS", NULL};
-    return emlio_text_ends_any(name, extensions) || matches_any(name, patterns);
+        ".txt",    ".md",        ".rst",    ".json",      ".yaml", ".yml", ".toml",  ".pbtxt",
+        ".csv",    ".tsv",       ".xml",    ".html",      ".pdf",  ".log", ".lock",  ".idx",
+        ".index",  ".tfindex",   ".md5",    ".md5sum",    ".crc",  ".sig", ".sha1",  ".sha1sum",
+        ".sha256", ".sha256sum", ".sha512", ".sha512sum", ".asc",  ".py",  ".ipynb", ".sh",
+        ".npy",    ".npz",       ".pkl",    ".parquet",   NULL};
+    return emlio_text_ends_any(name, extensions);
 }
 
 bool emlio_filename_is_shard(const char *name)
 {
     static const char *const patterns[] = {
         "*.tar", "*.tar.*", "*.tgz", "*.tfrec*", "*.record", "*.records", "*[0-9]-of-[0-9]*", NULL};
-    return !emlio_filename_is_companion(name) && matches_any(name, patterns);
+    return !has_companion_extension(name) && matches_any(name, patterns);
+}
+
+bool emlio_filename_is_companion(const char *name)
+{
+    static const char *const patterns[] = {"README*", "LICEN[SC]E*", "*SUMS", "_SUCCESS", NULL};
+    return has_companion_extension(name) || emlio_filename_is_litter(name) ||
+           (matches_any(name, patterns) && !emlio_filename_is_shard(name));
 }
 
 bool emlio_filename_same_series(const char *a, const char *b)

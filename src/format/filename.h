@@ -8,10 +8,14 @@
 /* Left by operating systems and editors: dotfiles, __MACOSX, Thumbs.db. */
 bool emlio_filename_is_litter(const char *name);
 
+/* Whether a path passes through a folder such as __MACOSX. Other hidden folders do not count: an
+ * archive made in ~/.cache has that in every name. */
+bool emlio_filename_lies_in_litter(const char *path);
+
 /* Has one of the extensions that torchvision's ImageFolder takes. */
 bool emlio_filename_is_image(const char *name);
 
-/* Commonly lies beside shards: a README, a checksum, an index. */
+/* Commonly lies beside shards: a README, a checksum, an index, litter. */
 bool emlio_filename_is_companion(const char *name);
 
 /* Has a shard's extension, or a number such as -00003-of-00008. */

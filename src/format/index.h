@@ -26,12 +26,19 @@ typedef struct emlio_record {
     uint32_t check;  /* TFRecord: the stored CRC, unmasked. Folder: the file's version, cut. */
 } emlio_record;
 
+/* What a tar shard held that may have been meant as samples. */
+typedef struct emlio_doubts {
+    uint64_t links; /* members that are links or devices, with names such as samples have */
+    uint64_t zeros; /* bytes of zeros at its end, if they are more than the usual padding */
+} emlio_doubts;
+
 typedef struct emlio_index {
     emlio_format format;
     emlio_bytes records; /* emlio_record[] */
     emlio_bytes tables;  /* member tables (format/members.h), each after its size */
     emlio_strings fields;
     uint64_t bytes, ignored;
+    emlio_doubts doubts;
     uint64_t fingerprint; /* of sizes, member names and stored CRCs; not of times or offsets */
 } emlio_index;
 

@@ -16,19 +16,24 @@ enum {
     MAGIC_AT = 257,
     PREFIX_AT = 345,
     PREFIX_SIZE = 155,
+    END_MARKER = 2 * EMLIO_TAR_BLOCK,
+    USUAL_RECORD = 20 * EMLIO_TAR_BLOCK, /* most writers pad an archive to a multiple of this */
+    USUAL_PADDING = USUAL_RECORD + EMLIO_TAR_BLOCK, /* at most, with the end marker */
 };
 #define LARGEST_EXTENSION (16 * EMLIO_MIB)
+#define LARGEST_PADDING (4 * EMLIO_MIB)
 
 typedef struct walker {
     emlio_scanner *scanner;
     emlio_tar_visitor *visit;
     void *context;
     uint64_t offset;
-    bool ended; /* the last block was zeros */
+    uint64_t start; /* of the current archive, where several were concatenated */
+    uint64_t zeros; /* the bytes of zero blocks just before `offset` */
     /* What extension headers have said about the next entry. */
     char *name;
     uint64_t size;
-    bool sized, sparse;
+    bool extended, sized, sparse;
 } walker;
 
 /* Octal, or big-endian binary after a 0x80 byte. */
@@ -85,6 +90,10 @@ static bool take_prefix(emlio_span *text, const char *prefix)
 static emlio_status set_name(walker *walk, emlio_span name, emlio_error *err)
 {
     free(walk->name);
+    walk->name = NULL;
+    /* An empty value leaves the header's own name in force. */
+    if (name.size == 0 || name.data[0] == '\0')
+        return EMLIO_OK;
     walk->name = emlio_span_to_text(name);
     return walk->name ? EMLIO_OK : emlio_fail_memory(err);
 }
@@ -115,6 +124,7 @@ static emlio_status read_pax(walker *walk, emlio_span records, emlio_error *err)
 
 static emlio_status read_extension(walker *walk, char type, uint64_t size, emlio_error *err)
 {
+    walk->extended |= type != 'g';
     if (type == 'g' || type == 'K')
         return EMLIO_OK;
     if (size > LARGEST_EXTENSION)
@@ -150,8 +160,47 @@ static emlio_status read_entry(walker *walk, const uint8_t *header, uint64_t siz
         rc = walk->visit(walk->context, &entry, err);
     free(name);
     walk->name = NULL;
-    walk->sized = false;
+    walk->extended = walk->sized = false;
     return rc;
+}
+
+static emlio_status read_header(walker *walk, const uint8_t *header, emlio_error *err)
+{
+    uint64_t left = walk->scanner->file_size - walk->offset - EMLIO_TAR_BLOCK, size;
+    if (!emlio_tar_recognise((emlio_span){header, EMLIO_TAR_BLOCK}) ||
+        !read_number(header + SIZE_AT, SIZE_SIZE, &size))
+        return emlio_fail(err, EMLIO_EDATA, "the tar header is damaged");
+    char type = (char)header[TYPE_AT];
+    bool extension = type && strchr("xXgLK", type);
+    if (!extension && walk->sized)
+        size = walk->size;
+    if (type >= '1' && type <= '6')
+        size = 0;
+    if (size > left)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "the file is cut short: the member needs %" PRIu64 " bytes and %" PRIu64
+                          " remain",
+                          size, left);
+    emlio_status rc =
+        extension ? read_extension(walk, type, size, err) : read_entry(walk, header, size, err);
+    if (rc == EMLIO_OK)
+        walk->offset += (1 + emlio_div_up(size, EMLIO_TAR_BLOCK)) * EMLIO_TAR_BLOCK;
+    return rc;
+}
+
+static emlio_status fail_zeros(walker *walk, emlio_error *err)
+{
+    walk->offset -= walk->zeros;
+    return emlio_fail(err, EMLIO_EDATA,
+                      "zeros stand where a tar header should: the file is damaged or unfinished");
+}
+
+/* Whether the zeros just passed are as many as a writer leaves at the end of an archive. */
+static bool archive_has_ended(const walker *walk)
+{
+    bool padded = (walk->offset - walk->start) % USUAL_RECORD == 0;
+    return walk->zeros == END_MARKER ||
+           (padded && walk->zeros > END_MARKER && walk->zeros <= USUAL_PADDING);
 }
 
 /* Zero blocks are skipped, not obeyed: whatever follows them is another archive or damage, and
@@ -159,47 +208,39 @@ static emlio_status read_entry(walker *walk, const uint8_t *header, uint64_t siz
 static emlio_status read_block(walker *walk, emlio_error *err)
 {
     static const uint8_t zeros[EMLIO_TAR_BLOCK];
-    uint64_t left = walk->scanner->file_size - walk->offset - EMLIO_TAR_BLOCK, size = 0;
-    const uint8_t *header;
-    emlio_status rc =
-        emlio_scanner_peek(walk->scanner, walk->offset, EMLIO_TAR_BLOCK, &header, err);
+    size_t size = EMLIO_MIN(walk->scanner->file_size - walk->offset, EMLIO_TAR_BLOCK);
+    const uint8_t *block;
+    emlio_status rc = emlio_scanner_peek(walk->scanner, walk->offset, size, &block, err);
     if (rc != EMLIO_OK)
         return rc;
-    walk->ended = memcmp(header, zeros, sizeof zeros) == 0;
-    if (!walk->ended) {
-        if (!emlio_tar_recognise((emlio_span){header, EMLIO_TAR_BLOCK}) ||
-            !read_number(header + SIZE_AT, SIZE_SIZE, &size))
-            return emlio_fail(err, EMLIO_EDATA, "the tar header is damaged");
-        char type = (char)header[TYPE_AT];
-        bool extension = type && strchr("xXgLK", type);
-        if (!extension && walk->sized)
-            size = walk->size;
-        if (type >= '1' && type <= '6')
-            size = 0;
-        if (size > left)
-            return emlio_fail(err, EMLIO_EDATA,
-                              "the file is cut short: the member needs %" PRIu64
-                              " bytes and %" PRIu64 " remain",
-                              size, left);
-        rc =
-            extension ? read_extension(walk, type, size, err) : read_entry(walk, header, size, err);
+    if (memcmp(block, zeros, size) == 0) {
+        walk->offset += size;
+        walk->zeros += size;
+        return walk->extended || walk->zeros > LARGEST_PADDING ? fail_zeros(walk, err) : EMLIO_OK;
     }
-    if (rc == EMLIO_OK)
-        walk->offset += (1 + emlio_div_up(size, EMLIO_TAR_BLOCK)) * EMLIO_TAR_BLOCK;
-    return rc;
+    if (walk->zeros > 0) {
+        if (!archive_has_ended(walk))
+            return fail_zeros(walk, err);
+        walk->start = walk->offset;
+        walk->zeros = 0;
+    }
+    if (size < EMLIO_TAR_BLOCK)
+        return emlio_fail(err, EMLIO_EDATA, "the file is cut short within a tar header");
+    return read_header(walk, block, err);
 }
 
 emlio_status emlio_tar_walk(emlio_scanner *scanner, emlio_tar_visitor *visit, void *context,
-                            emlio_error *err)
+                            uint64_t *odd_zeros, emlio_error *err)
 {
     walker walk = {.scanner = scanner, .visit = visit, .context = context};
     emlio_status rc = EMLIO_OK;
-    while (rc == EMLIO_OK && walk.offset + EMLIO_TAR_BLOCK <= scanner->file_size)
+    while (rc == EMLIO_OK && walk.offset < scanner->file_size)
         rc = read_block(&walk, err);
-    if (rc == EMLIO_OK && !walk.ended && scanner->file_size > 0)
+    if (rc == EMLIO_OK && walk.zeros < EMLIO_TAR_BLOCK)
         rc = emlio_fail(err, EMLIO_EDATA, "the file is cut short: the archive has no end marker");
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "offset %" PRIu64, EMLIO_MIN(walk.offset, scanner->file_size));
+    *odd_zeros = walk.zeros > USUAL_PADDING ? walk.zeros : 0;
     free(walk.name);
     return rc;
 }

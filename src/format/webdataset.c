@@ -3,7 +3,6 @@
  * sample, as webdataset would read it. Samples stand in the order of their first members. */
 #include "format/webdataset.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 #include "base/text.h"
@@ -39,7 +38,10 @@ static emlio_status collect(void *context, const emlio_tar_entry *entry, emlio_e
 {
     collector *found = context;
     const char *base = emlio_text_basename(entry->name), *dot = strchr(base, '.');
-    if (!entry->regular || !dot || emlio_filename_is_litter(base) || is_metadata(entry->name)) {
+    bool wanted = dot && !emlio_filename_is_litter(base) &&
+                  !emlio_filename_lies_in_litter(entry->name) && !is_metadata(entry->name);
+    if (!wanted || !entry->regular) {
+        found->index->doubts.links += wanted;
         found->index->ignored++;
         return EMLIO_OK;
     }
@@ -52,8 +54,8 @@ static emlio_status collect(void *context, const emlio_tar_entry *entry, emlio_e
     char *field = key + (dot - entry->name);
     *field++ = '\0';
     for (char *c = field; *c; c++)
-        if (isascii(*c))
-            *c = (char)tolower(*c);
+        if (*c >= 'A' && *c <= 'Z')
+            *c = (char)(*c - 'A' + 'a');
     *added = (part){key, field, entry->offset, entry->size, .run = entry->offset};
     if (found->parts.size > sizeof *added && strcmp(added[-1].key, key) == 0)
         added->run = added[-1].run;
@@ -122,7 +124,7 @@ static emlio_status add_samples(const part *parts, size_t count, emlio_index *in
 emlio_status emlio_webdataset_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err)
 {
     collector found = {.index = index};
-    emlio_status rc = emlio_tar_walk(scanner, collect, &found, err);
+    emlio_status rc = emlio_tar_walk(scanner, collect, &found, &index->doubts.zeros, err);
     part *parts = (part *)(void *)found.parts.data;
     size_t count = found.parts.size / sizeof *parts;
     if (rc == EMLIO_OK && count > 0) {

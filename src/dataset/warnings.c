@@ -1,0 +1,107 @@
+#include "dataset/warnings.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "format/filename.h"
+
+static const char digits[] = "0123456789";
+
+void emlio_warn_of_doubts(emlio_manifest *manifest, const emlio_part *part)
+{
+    const emlio_index *index = &part->index;
+    if (index->doubts.zeros > 0)
+        emlio_manifest_warn(manifest,
+                            "%s ends in %" PRIu64
+                            " zero bytes, more than tar usually pads with: it may be unfinished",
+                            part->name, index->doubts.zeros);
+    if (index->doubts.links > 0)
+        emlio_manifest_warn(manifest,
+                            "%s: %" PRIu64 " members are links or devices, and are ignored: pack "
+                            "it with --dereference --hard-dereference",
+                            part->name, index->doubts.links);
+    else if (index->ignored > 0 && emlio_index_count(index) == 0)
+        emlio_manifest_warn(manifest, "%s holds no samples: none of its members is named KEY.FIELD",
+                            part->name);
+}
+
+/* A name split around its own number: "train-" and "-of-00008.tfrecord". */
+typedef struct numbered {
+    emlio_span before;
+    const char *after; /* NULL if the name has no such number */
+} numbered;
+
+static numbered split_name(const char *name)
+{
+    const char *of = strstr(emlio_text_basename(name), "-of-"), *number = of;
+    while (number && number > name && strchr(digits, number[-1]))
+        number--;
+    if (number == of)
+        return (numbered){0};
+    return (numbered){{(const uint8_t *)name, (size_t)(number - name)}, of};
+}
+
+void emlio_warn_of_missing_shards(emlio_manifest *manifest, const emlio_parts *parts)
+{
+    for (size_t first = 0, end; first < parts->count; first = end) {
+        const emlio_part *part = parts->items[first];
+        numbered series = split_name(part->name);
+        end = first + 1;
+        if (!series.after || part->named || part->index.format == EMLIO_FORMAT_FOLDER ||
+            part->unwanted || !emlio_filename_is_shard(emlio_text_basename(part->name)))
+            continue;
+        /* The parts are sorted by name, so a series lies together, among its companions. */
+        uint64_t found = 1, promised = strtoull(series.after + strlen("-of-"), NULL, 10);
+        for (; end < parts->count; end++) {
+            numbered next = split_name(parts->items[end]->name);
+            if (!emlio_span_equal(next.before, series.before) || !next.after)
+                break;
+            found += strcmp(next.after, series.after) == 0;
+        }
+        if (found < promised)
+            emlio_manifest_warn(manifest,
+                                "%s is one of %" PRIu64 " shards, but only %" PRIu64 " were found",
+                                part->name, promised, found);
+    }
+}
+
+/* A class folder has to be named just so, or with a year; a shard may have the word anywhere in its
+ * name. */
+static bool names_split(const emlio_shard *shard, const char *const *words)
+{
+    for (; *words; words++) {
+        for (const char *at = shard->name; (at = strcasestr(at, *words)); at++) {
+            const char *after = at + strlen(*words);
+            bool starts = at == shard->name;
+            if (shard->format == EMLIO_FORMAT_FOLDER
+                    ? starts && !after[strspn(after, digits)]
+                    : (starts || !isalpha((unsigned char)at[-1])) &&
+                          !isalpha((unsigned char)*after))
+                return true;
+        }
+    }
+    return false;
+}
+
+void emlio_warn_of_mixed_splits(emlio_manifest *manifest)
+{
+    static const char *const training[] = {"train", "training", NULL};
+    static const char *const held_out[] = {"val",  "valid", "validation", "eval",
+                                           "test", "dev",   "testing",    NULL};
+    const emlio_shard *first = NULL, *second = NULL;
+    for (size_t i = manifest->shard_count; i-- > 0;) {
+        const emlio_shard *shard = &manifest->shards[i];
+        if (names_split(shard, training))
+            first = shard;
+        else if (names_split(shard, held_out))
+            second = shard;
+    }
+    if (first && second)
+        emlio_manifest_warn(manifest,
+                            "both %s and %s were taken%s, so training and held-out data seem to be "
+                            "mixed: name one split's folder, or use a pattern such as train-*",
+                            first->name, second->name,
+                            first->format == EMLIO_FORMAT_FOLDER ? " as classes" : "");
+}

@@ -1,0 +1,16 @@
+/* Signs that a readable dataset is not the one that was meant. Each adds warnings to a manifest. */
+#ifndef EMLIO_DATASET_WARNINGS_H
+#define EMLIO_DATASET_WARNINGS_H
+
+#include "dataset/survey.h"
+
+/* What a tar shard held that gave no samples. */
+void emlio_warn_of_doubts(emlio_manifest *manifest, const emlio_part *part);
+
+/* Fewer files than names such as train-00003-of-00008 promise, unless the user named each. */
+void emlio_warn_of_missing_shards(emlio_manifest *manifest, const emlio_parts *parts);
+
+/* Shards or classes with names such as train and val. */
+void emlio_warn_of_mixed_splits(emlio_manifest *manifest);
+
+#endif
