@@ -11,22 +11,30 @@ enum {
     LONGEST_TEXT = 255
 };
 
-typedef struct class
-{
+typedef struct named_class {
     const char *name;
     int64_t number;
-} class;
+} named_class;
 
 struct emlio_label_spec {
     int64_t offset;
     int64_t count; /* 0 if labels are not checked */
     emlio_strings names;
-    class *sorted; /* NULL without names */
+    named_class *sorted; /* NULL without names */
+    bool numerals;       /* some name is a number, so other numbers cannot be taken for places */
 };
 
 static int by_name(const void *a, const void *b)
 {
-    return strcmp(((const class *)a)->name, ((const class *)b)->name);
+    return strcmp(((const named_class *)a)->name, ((const named_class *)b)->name);
+}
+
+static bool read_number(const char *text, int64_t *number)
+{
+    char *rest;
+    errno = 0;
+    *number = strtoll(text, &rest, 10);
+    return *text && !*rest && !errno;
 }
 
 static emlio_status sort_classes(emlio_label_spec *spec, emlio_error *err)
@@ -38,8 +46,11 @@ static emlio_status sort_classes(emlio_label_spec *spec, emlio_error *err)
     spec->sorted = malloc(count * sizeof *spec->sorted);
     if (!spec->sorted)
         return emlio_fail_memory(err);
-    for (size_t i = 0; i < count; i++)
-        spec->sorted[i] = (class){spec->names.items[i], (int64_t)i};
+    for (size_t i = 0; i < count; i++) {
+        int64_t number;
+        spec->sorted[i] = (named_class){spec->names.items[i], (int64_t)i};
+        spec->numerals |= read_number(spec->names.items[i], &number);
+    }
     qsort(spec->sorted, count, sizeof *spec->sorted, by_name);
     for (size_t i = 1; i < count; i++)
         if (by_name(&spec->sorted[i - 1], &spec->sorted[i]) == 0)
@@ -78,9 +89,12 @@ void emlio_label_spec_free(emlio_label_spec *spec)
     free(spec);
 }
 
-static const class *look_up(const emlio_label_spec *spec, const char *name)
+static const named_class *look_up(const emlio_label_spec *spec, const char *name)
 {
-    return bsearch(&(class){name, 0}, spec->sorted, spec->names.count, sizeof(class), by_name);
+    if (!spec->sorted)
+        return NULL;
+    return bsearch(&(named_class){name, 0}, spec->sorted, spec->names.count, sizeof *spec->sorted,
+                   by_name);
 }
 
 /* Whether the label, with its offset, is among the classes. */
@@ -104,7 +118,7 @@ static bool shift(const emlio_label_spec *spec, int64_t stored, int64_t *label, 
 emlio_status emlio_label_of_folder(const emlio_label_spec *spec, const emlio_shard *folder,
                                    int64_t *label, emlio_error *err)
 {
-    const class *found = spec->sorted ? look_up(spec, folder->name) : NULL;
+    const named_class *found = look_up(spec, folder->name);
     if (spec->sorted && !found)
         return emlio_fail(err, EMLIO_EINVAL, "the class folder '%s' is not among the classes given",
                           folder->name);
@@ -119,7 +133,7 @@ static emlio_status read_text(const emlio_label_spec *spec, emlio_span bytes, in
                               emlio_error *err)
 {
     static const char blanks[] = " \t\r\n";
-    char buffer[LONGEST_TEXT + 1], *rest;
+    char buffer[LONGEST_TEXT + 1];
     snprintf(buffer, sizeof buffer, "%.*s", (int)bytes.size, (const char *)bytes.data);
     bool whole = strlen(buffer) == bytes.size;
     char *text = buffer + (strncmp(buffer, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
@@ -127,14 +141,14 @@ static emlio_status read_text(const emlio_label_spec *spec, emlio_span bytes, in
     for (size_t end = strlen(text); end > 0 && strchr(blanks, text[end - 1]); end--)
         text[end - 1] = '\0';
 
-    const class *found = spec->sorted ? look_up(spec, text) : NULL;
-    errno = 0;
-    *number = found ? found->number : strtoll(text, &rest, 10);
-    if (whole && (found || (*text && !*rest && !errno)))
+    const named_class *found = look_up(spec, text);
+    if (found)
+        *number = found->number;
+    if (whole && (found || (!spec->numerals && read_number(text, number))))
         return EMLIO_OK;
-    return emlio_fail(err, EMLIO_EDATA, "the label '%.40s' is not a whole number%s", text,
-                      spec->sorted ? ", nor among the classes given"
-                                   : "; for names, give Label(classes=[...])");
+    return emlio_fail(err, EMLIO_EDATA, "the label '%.40s' is not %s", text,
+                      spec->sorted ? "among the classes given"
+                                   : "a whole number; for names, give Label(classes=[...])");
 }
 
 emlio_status emlio_label_of_value(const emlio_label_spec *spec, const emlio_value *value,
