@@ -138,7 +138,7 @@ static emlio_status open_listener(emlio_server *server, const settings *s, emlio
     if (rc == EMLIO_OK)
         rc = emlio_address_resolve(&address, &list, NULL, err);
     if (rc == EMLIO_OK) {
-        if (emlio_address_is_loopback(list) || s->token_file || s->allow_anonymous)
+        if (emlio_address_is_loopback(list->ai_addr) || s->token_file || s->allow_anonymous)
             rc = emlio_socket_listen(list, &server->listener, err);
         else
             rc = emlio_fail(err, EMLIO_EINVAL,

@@ -61,13 +61,13 @@ emlio_status emlio_address_resolve(const emlio_address *address, struct addrinfo
     return EMLIO_OK;
 }
 
-bool emlio_address_is_loopback(const struct addrinfo *address)
+bool emlio_address_is_loopback(const struct sockaddr *address)
 {
-    const struct sockaddr_in *four = (const void *)address->ai_addr;
-    const struct sockaddr_in6 *six = (const void *)address->ai_addr;
-    if (address->ai_family == AF_INET)
+    const struct sockaddr_in *four = (const void *)address;
+    const struct sockaddr_in6 *six = (const void *)address;
+    if (address->sa_family == AF_INET)
         return ntohl(four->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
-    return address->ai_family == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&six->sin6_addr);
+    return address->sa_family == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&six->sin6_addr);
 }
 
 static void set_option(int fd, int level, int name, int value)
@@ -104,6 +104,10 @@ emlio_status emlio_socket_listen(const struct addrinfo *address, int *fd, emlio_
     if (*fd < 0)
         return fail_socket(fd, "listen", err);
     set_option(*fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    /* Loopback has no queue to protect, and where BBR is the default, its pacing timers cost as much
+     * as the transfer. Every kernel has Reno. Choosing it after the accept leaves pacing on. */
+    if (emlio_address_is_loopback(address->ai_addr))
+        setsockopt(*fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     if (bind(*fd, address->ai_addr, address->ai_addrlen) != 0 || listen(*fd, SOMAXCONN) != 0)
         return fail_socket(fd, "listen", err);
     return EMLIO_OK;

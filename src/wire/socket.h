@@ -26,7 +26,7 @@ void emlio_address_format(const emlio_address *address, char text[EMLIO_ADDRESS_
  * exist from a look-up that failed. Free the list with freeaddrinfo. */
 emlio_status emlio_address_resolve(const emlio_address *address, struct addrinfo **list,
                                    bool *unknown, emlio_error *err);
-bool emlio_address_is_loopback(const struct addrinfo *address);
+bool emlio_address_is_loopback(const struct sockaddr *address);
 
 emlio_status emlio_socket_listen(const struct addrinfo *address, int *fd, emlio_error *err);
 
