@@ -63,8 +63,9 @@ typedef struct emlio_event {
 } emlio_event;
 
 /* Receives a call's log lines and progress, on the calling thread. Returning false from a waiting
- * or progress event ends the call with EMLIO_ECANCELED. `notify` must not call the object that it
- * watches. A watch may be NULL. */
+ * or progress event ends the call with EMLIO_ECANCELED. Of the object that it watches,
+ * `notify` may call only what reads: length, position, save_state and stats. A watch may be NULL.
+ */
 typedef struct emlio_watch {
     bool (*notify)(void *context, const emlio_event *event);
     void *context;

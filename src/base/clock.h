@@ -8,11 +8,16 @@
 #define EMLIO_MS ((int64_t)1000000)
 #define EMLIO_SECOND ((int64_t)1000000000)
 
-static inline int64_t emlio_now(void)
+static inline int64_t emlio_read_clock(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return now.tv_sec * EMLIO_SECOND + now.tv_nsec;
+}
+
+static inline int64_t emlio_now(void)
+{
+    return emlio_read_clock(CLOCK_MONOTONIC);
 }
 
 static inline double emlio_seconds(int64_t nanoseconds)

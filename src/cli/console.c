@@ -1,6 +1,7 @@
 #include "cli/console.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -13,7 +14,7 @@
 
 const emlio_watch cli_console = {cli_show_event, NULL};
 
-/* Guarded by stderr's lock. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards this, and keeps lines whole */
 static struct {
     bool running, terminal, drawn;
     int64_t due;
@@ -44,7 +45,7 @@ static void draw_bar(const char *text, uint64_t done, uint64_t total, const char
 void cli_progress(const char *text, uint64_t done, uint64_t total, const char *unit)
 {
     int64_t now = emlio_now();
-    flockfile(stderr);
+    pthread_mutex_lock(&lock);
     if (!progress.running) {
         progress.running = true;
         progress.terminal = isatty(STDERR_FILENO);
@@ -56,15 +57,15 @@ void cli_progress(const char *text, uint64_t done, uint64_t total, const char *u
         else
             fprintf(stderr, "%s: %" PRIu64 " of %" PRIu64 " %s\n", text, done, total, unit);
     }
-    funlockfile(stderr);
+    pthread_mutex_unlock(&lock);
 }
 
 void cli_progress_end(void)
 {
-    flockfile(stderr);
+    pthread_mutex_lock(&lock);
     erase_bar();
     progress.running = false;
-    funlockfile(stderr);
+    pthread_mutex_unlock(&lock);
 }
 
 bool cli_show_event(void *context, const emlio_event *event)
@@ -73,11 +74,11 @@ bool cli_show_event(void *context, const emlio_event *event)
     if (event->kind == EMLIO_EVENT_PROGRESS) {
         cli_progress(event->text, event->done, event->total, "shards");
     } else if (event->kind != EMLIO_EVENT_WAITING) {
-        flockfile(stderr);
+        pthread_mutex_lock(&lock);
         erase_bar();
         fprintf(stderr, "%s%s\n", event->kind == EMLIO_EVENT_WARNING ? "warning: " : "",
                 event->text);
-        funlockfile(stderr);
+        pthread_mutex_unlock(&lock);
     }
     return true;
 }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "dataset/index_file.h"
 #include "dataset/warnings.h"
@@ -143,6 +144,9 @@ static emlio_status admit_parts(emlio_catalog *catalog, emlio_error *err)
                              index->format, (uint32_t)emlio_index_count(index),
                              index->bytes,  .fingerprint = index->fingerprint};
         rc = emlio_manifest_add(manifest, &shard, err);
+        manifest->edition = emlio_hash_number(manifest->edition, manifest->fingerprint);
+        if (index->format != EMLIO_FORMAT_TFRECORD)
+            manifest->edition = emlio_hash_number(manifest->edition, part->stat.version);
         if (!emlio_strings_add_all(&manifest->fields, emlio_strings_view(&index->fields)))
             rc = emlio_fail_memory(err);
     }

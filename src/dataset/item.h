@@ -5,6 +5,9 @@
 #include "base/buffer.h"
 #include "base/bytes.h"
 
+/* As `fd_offset`: `fd` is a pipe, in which the payload follows that of the item before. */
+#define EMLIO_IN_PIPE UINT64_MAX
+
 /* The payload of a sound item is a TFRecord's, or is laid out as in format/members.h. That of a
  * damaged one is its key, a NUL and the reason. */
 typedef struct emlio_item {

@@ -23,6 +23,9 @@ typedef struct emlio_manifest {
     emlio_strings fields, classes, warnings;
     emlio_strings datasets; /* what else the daemon offers */
     uint64_t samples, bytes, ignored, indexed, fingerprint;
+    /* The fingerprint, with the versions of the files whose content it does not cover. A client
+     * that reconnects must find the same one. */
+    uint64_t edition;
 } emlio_manifest;
 
 /* Copies the shard and its strings, and works out `first`. */

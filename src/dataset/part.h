@@ -13,7 +13,7 @@ typedef struct emlio_part {
     const emlio_store *store;
     char *root, *name;
     char *path;          /* absolute, so that a later chdir does no harm */
-    emlio_stat stat;     /* a class folder's stamp covers all its files */
+    emlio_stat stat;     /* a class folder's version and stamp cover all its files */
     emlio_format forced; /* from #format=, or EMLIO_FORMAT_UNKNOWN */
     bool named;          /* by the user, so it has to be a shard */
     bool unwanted;       /* a shard, but not in the format that was asked for */

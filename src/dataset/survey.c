@@ -74,6 +74,7 @@ static emlio_status take_images(emlio_tree *tree, emlio_part *class, emlio_error
         free(entry.path);
     }
     class->stat.stamp = emlio_hash_number(class->stat.stamp, class->index.fingerprint);
+    class->stat.version = class->stat.stamp;
     tree->entries.size = others * sizeof *entries;
     if (others == 0)
         emlio_bytes_free(&tree->entries);

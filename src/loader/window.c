@@ -116,6 +116,11 @@ emlio_status emlio_window_take(emlio_window *window, bool only_first, const emli
             break;
         if (rc != EMLIO_END) {
             emlio_window_put_back(window, delivery);
+            /* The steps after it may have failed for the same reason, which may pass. */
+            if (!window->shuffled) {
+                emlio_pipeline_drop(window->pipeline, NULL);
+                window->tail = emlio_plan_advance(&window->plan, delivery->at);
+            }
             return rc;
         }
         /* Decoding is progress too, however long it takes. */

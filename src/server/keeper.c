@@ -207,13 +207,13 @@ emlio_look emlio_keeper_poll(emlio_keeper *keeper, uint64_t number, emlio_error 
     return result;
 }
 
-emlio_edition *emlio_keeper_find(emlio_keeper *keeper, uint64_t fingerprint)
+emlio_edition *emlio_keeper_find(emlio_keeper *keeper, uint64_t number)
 {
     emlio_edition *found = NULL;
     pthread_mutex_lock(&keeper->lock);
     EMLIO_LIST_EACH (link, &keeper->editions) {
         emlio_edition *edition = EMLIO_CONTAINER(link, emlio_edition, link);
-        if (edition->catalog->manifest.fingerprint == fingerprint) {
+        if (edition->catalog->manifest.edition == number) {
             found = edition;
             found->references++;
             break;

@@ -42,8 +42,8 @@ uint64_t emlio_keeper_ask(emlio_keeper *keeper);
 /* Fills `err` if the look failed. */
 emlio_look emlio_keeper_poll(emlio_keeper *keeper, uint64_t look, emlio_error *err);
 
-/* An edition with this fingerprint that is still in use, or NULL. */
-emlio_edition *emlio_keeper_find(emlio_keeper *keeper, uint64_t fingerprint);
+/* The edition with this number, if it is still in use; or NULL. */
+emlio_edition *emlio_keeper_find(emlio_keeper *keeper, uint64_t number);
 
 emlio_source *emlio_edition_source(const emlio_edition *edition);
 void emlio_edition_release(emlio_edition *edition);

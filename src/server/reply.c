@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "source/pipes.h"
+
 enum {
     PIECES_A_WRITE = 64
 };
@@ -31,6 +33,7 @@ emlio_status emlio_reply_parse(emlio_reply *reply, emlio_span body, const emlio_
 void emlio_reply_clear(emlio_reply *reply)
 {
     emlio_items_release(reply->request.items, reply->request.count);
+    emlio_pipes_close(&reply->request);
     free(reply->request.items);
     free(reply->failure);
     emlio_strings_free(&reply->fields);
@@ -91,18 +94,24 @@ static emlio_status send_memory(const emlio_reply *reply, emlio_channel *channel
                               number <= reply->request.answered, sent, err);
 }
 
+/* Sends a file range, or all that is left in a pipe. */
+static emlio_status send_descriptor(const emlio_reply *reply, emlio_channel *channel, size_t *sent,
+                                    emlio_error *err)
+{
+    const emlio_item *item = &reply->request.items[reply->next_piece - 1];
+    if (item->fd_offset == EMLIO_IN_PIPE)
+        return emlio_channel_send_pipe(channel, item->fd, sent, err);
+    return emlio_channel_send_file(channel, item->fd, item->fd_offset + reply->piece_sent,
+                                   item->size - reply->piece_sent, sent, err);
+}
+
 emlio_status emlio_reply_send(emlio_reply *reply, emlio_channel *channel, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     while (rc == EMLIO_OK && channel->writable && !emlio_reply_sent(reply)) {
         size_t sent;
-        if (piece(reply, reply->next_piece).iov_base) {
-            rc = send_memory(reply, channel, &sent, err);
-        } else {
-            const emlio_item *item = &reply->request.items[reply->next_piece - 1];
-            rc = emlio_channel_send_file(channel, item->fd, item->fd_offset + reply->piece_sent,
-                                         item->size - reply->piece_sent, &sent, err);
-        }
+        bool in_memory = piece(reply, reply->next_piece).iov_base != NULL;
+        rc = (in_memory ? send_memory : send_descriptor)(reply, channel, &sent, err);
         reply->piece_sent += sent;
         while (!emlio_reply_sent(reply) &&
                reply->piece_sent >= piece(reply, reply->next_piece).iov_len)

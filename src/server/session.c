@@ -118,7 +118,7 @@ static void serve_edition(emlio_session *session, emlio_edition *edition)
     session->state = SERVING;
     session->channel.reader.limit = EMLIO_MAX_READ_FRAME;
     emlio_write_opened(&session->channel.out, emlio_edition_source(edition)->manifest,
-                       emlio_strings_view(&session->granted), session->open.has_fingerprint);
+                       emlio_strings_view(&session->granted), session->open.has_edition);
 }
 
 static emlio_status take_open(emlio_session *session, emlio_span body, emlio_error *err)
@@ -144,7 +144,7 @@ static emlio_status take_open(emlio_session *session, emlio_span body, emlio_err
     }
     session->keeper = service->keepers[place];
     emlio_edition *edition =
-        open->has_fingerprint ? emlio_keeper_find(session->keeper, open->fingerprint) : NULL;
+        open->has_edition ? emlio_keeper_find(session->keeper, open->edition) : NULL;
     if (edition) {
         serve_edition(session, edition);
     } else {

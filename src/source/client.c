@@ -40,10 +40,11 @@ static emlio_request *request_of(const emlio_flight *flight)
     return flight->ticket ? EMLIO_CONTAINER(flight->ticket, emlio_request, ticket) : NULL;
 }
 
-static void finish(emlio_request *request, const emlio_error *failure)
+static void finish(emlio_client *client, emlio_request *request, const emlio_error *failure)
 {
     emlio_flow_remove(&request->ticket);
     emlio_list_remove(&request->task.link);
+    client->state.requests--;
     request->complete(request, failure);
 }
 
@@ -61,7 +62,7 @@ static void give_up(emlio_client *client, emlio_error *failure)
     emlio_flow_keep_one(client->flow, false);
     emlio_error_prefix(failure, "%s", client->url.text);
     EMLIO_LIST_EACH (link, &client->requests)
-        finish(EMLIO_CONTAINER(link, emlio_request, task.link), failure);
+        finish(client, EMLIO_CONTAINER(link, emlio_request, task.link), failure);
 }
 
 static void lose(emlio_client *client, emlio_stream *stream, emlio_error *failure)
@@ -135,23 +136,29 @@ static void act(emlio_client *client)
             lose(client, s, &err);
 }
 
+static void adopt(emlio_client *client, const emlio_manifest *manifest)
+{
+    client->state.manifest = manifest;
+    client->setup.open.has_edition = true;
+    client->setup.open.edition = manifest->edition;
+}
+
 static emlio_status take_opened(emlio_client *client, emlio_stream *stream, emlio_span body,
                                 emlio_error *err)
 {
-    emlio_open *open = &client->setup.open;
-    emlio_manifest *wanted = open->has_fingerprint ? NULL : &client->manifest;
-    uint64_t fingerprint;
-    emlio_status rc = emlio_read_opened(body, client->url.text, wanted, &fingerprint, err);
-    if (rc == EMLIO_OK && !wanted && fingerprint != open->fingerprint)
+    const emlio_open *open = &client->setup.open;
+    emlio_manifest *wanted = open->has_edition ? NULL : &client->manifest;
+    uint64_t edition;
+    emlio_status rc = emlio_read_opened(body, client->url.text, wanted, &edition, err);
+    if (rc == EMLIO_OK && !wanted && edition != open->edition)
         rc = emlio_fail(err, EMLIO_EDATA, "the daemon's dataset has changed since it was opened");
     if (rc != EMLIO_OK) {
         stream->state = EMLIO_STREAM_OPENING;
         stream->refused = true;
         return rc;
     }
-    open->has_fingerprint = true;
-    open->fingerprint = fingerprint;
-    client->state.manifest = &client->manifest;
+    if (wanted)
+        adopt(client, wanted);
     emlio_flow_keep_one(client->flow, false);
     emlio_flow_up(client->flow, number_of(client, stream), stream->rtt, emlio_now());
     return EMLIO_OK;
@@ -190,7 +197,7 @@ static emlio_status take_item(emlio_client *client, const emlio_flight *flight,
     client->state.health.progress++;
     emlio_flow_progressed(client->flow);
     if (request->answered == request->count)
-        finish(request, NULL);
+        finish(client, request, NULL);
     return EMLIO_OK;
 }
 
@@ -271,7 +278,8 @@ void emlio_client_add(emlio_client *client, emlio_request *request)
     request->ticket.bytes = 1;
     for (uint32_t i = 0; i < request->count; i++)
         request->ticket.bytes +=
-            emlio_shard_mean_size(&client->manifest.shards[request->items[i].shard]);
+            emlio_shard_mean_size(&client->state.manifest->shards[request->items[i].shard]);
+    client->state.requests++;
     emlio_list_append(&client->requests, &request->task.link);
     emlio_flow_add(client->flow, &request->ticket);
 }
@@ -282,7 +290,7 @@ void emlio_client_drop_canceled(emlio_client *client)
     EMLIO_LIST_EACH (link, &client->requests) {
         emlio_request *request = EMLIO_CONTAINER(link, emlio_request, task.link);
         if (atomic_load(&request->canceled))
-            finish(request, &canceled);
+            finish(client, request, &canceled);
     }
 }
 
@@ -310,7 +318,7 @@ static char *copy_trimmed(const char *token)
 }
 
 emlio_status emlio_client_new(const emlio_url *url, const char *token, int64_t timeout,
-                              emlio_client **out, emlio_error *err)
+                              const emlio_manifest *manifest, emlio_client **out, emlio_error *err)
 {
     emlio_client *client = calloc(1, sizeof *client);
     if (!client)
@@ -332,7 +340,10 @@ emlio_status emlio_client_new(const emlio_url *url, const char *token, int64_t t
         emlio_client_free(client);
         return rc;
     }
-    emlio_flow_keep_one(client->flow, true);
+    if (manifest)
+        adopt(client, manifest);
+    else
+        emlio_flow_keep_one(client->flow, true);
     *out = client;
     return EMLIO_OK;
 }

@@ -12,11 +12,14 @@ typedef struct emlio_client_state {
     emlio_source_health health;
     const emlio_manifest *manifest; /* NULL until the daemon has sent it; then constant */
     bool hopeless;                  /* there is no manifest, and retrying will not bring one */
+    size_t requests;                /* that have not completed */
     uint64_t done, total;           /* of the daemon's indexing */
 } emlio_client_state;
 
+/* Given another client's `manifest`, it reads the same edition, and connects only on demand. */
 emlio_status emlio_client_new(const emlio_url *url, const char *token, int64_t timeout,
-                              emlio_client **client, emlio_error *err);
+                              const emlio_manifest *manifest, emlio_client **client,
+                              emlio_error *err);
 void emlio_client_free(emlio_client *client);
 
 void emlio_client_add(emlio_client *client, emlio_request *request);

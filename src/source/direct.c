@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "source/gather.h"
+#include "source/pipes.h"
 
 typedef struct direct {
     emlio_source source;
@@ -20,8 +21,9 @@ static void answer(emlio_task *task, unsigned worker)
     emlio_request *request = EMLIO_CONTAINER(task, emlio_request, task);
     direct *self = (direct *)request->source;
     emlio_error err;
-    emlio_status rc =
-        emlio_gather(self->catalog, self->shelf, self->pool, request, &self->progress, &err);
+    emlio_status rc = EMLIO_OK;
+    if (atomic_load(&request->canceled) || !emlio_pipes_fill(self->catalog, self->shelf, request))
+        rc = emlio_gather(self->catalog, self->shelf, self->pool, request, &self->progress, &err);
     request->complete(request, rc == EMLIO_OK ? NULL : &err);
 }
 

@@ -16,9 +16,6 @@ enum {
     ROUND_OPENS = 16
 };
 
-/* Below this, one copy into a shared buffer costs less than a sendfile for each record. */
-#define SENDFILE_BYTES (32 * EMLIO_KIB)
-
 static const char changed[] = "the file has changed since the dataset was opened";
 
 typedef struct reading {
@@ -36,6 +33,7 @@ typedef struct gathering {
     emlio_pool *pool;
     emlio_request *request;
 
+    const emlio_store *store; /* of all the round's items */
     reading round[ROUND_ITEMS];
     size_t count, opens, range_count;
     emlio_range ranges[ROUND_ITEMS + EMLIO_MAX_FIELDS];
@@ -71,7 +69,7 @@ static void measure(const gathering *g, const reading *r)
         return;
     item->size = r->record->size;
     item->crc = r->record->check;
-    if (request->forwarding && request->selection->whole && item->size >= SENDFILE_BYTES) {
+    if (request->forwarding && request->selection->whole && item->size >= EMLIO_SENDFILE_BYTES) {
         const emlio_object *object = emlio_shelf_get(g->shelf, item->shard);
         item->fd = object ? object->fd : -1;
     }
@@ -171,6 +169,7 @@ static void plan_members(gathering *g, const reading *r)
     }
 }
 
+/* EMLIO_END if the item has to wait for the descriptors that this round holds. */
 static emlio_status join_round(gathering *g, emlio_item *item, emlio_error *err)
 {
     reading *r = &g->round[g->count++];
@@ -187,6 +186,10 @@ static emlio_status join_round(gathering *g, emlio_item *item, emlio_error *err)
     emlio_error failure;
     if (open_file(g, r, &failure) != EMLIO_OK) {
         g->range_count = r->first_range;
+        if (failure.status == EMLIO_ENOMEM && g->opens > 0) {
+            g->count--;
+            return EMLIO_END;
+        }
         return failure.status == EMLIO_EDATA ? mark_damaged(g, r, failure.message, err)
                                              : emlio_fail_as(err, &failure);
     }
@@ -268,7 +271,7 @@ static emlio_status check_members(gathering *g, const reading *r, const char **r
 static emlio_status read_round(gathering *g, emlio_error *err)
 {
     size_t failed = 0;
-    emlio_status rc = g->round[0].part->store->read(g->ranges, g->range_count, &failed, err);
+    emlio_status rc = g->store->read(g->ranges, g->range_count, &failed, err);
     const reading *r = g->round;
     if (rc != EMLIO_OK) {
         while (r->first_range + r->ranges <= failed)
@@ -300,7 +303,7 @@ static bool has_room(const gathering *g, const emlio_item *item)
 {
     return g->count == 0 ||
            (g->count < ROUND_ITEMS && g->range_count < ROUND_ITEMS && g->opens < ROUND_OPENS &&
-            g->catalog->parts.items[item->shard]->store == g->round[0].part->store);
+            g->catalog->parts.items[item->shard]->store == g->store);
 }
 
 emlio_status emlio_gather(const emlio_catalog *catalog, emlio_shelf *shelf, emlio_pool *pool,
@@ -311,9 +314,12 @@ emlio_status emlio_gather(const emlio_catalog *catalog, emlio_shelf *shelf, emli
     for (uint32_t next = 0; next < request->answered && rc == EMLIO_OK;) {
         if (atomic_load(&request->canceled))
             return emlio_fail(err, EMLIO_ECANCELED, "canceled");
-        while (rc == EMLIO_OK && next < request->answered && has_room(&g, &request->items[next]))
-            rc = join_round(&g, &request->items[next++], err);
-        if (rc == EMLIO_OK)
+        g.store = catalog->parts.items[request->items[next].shard]->store;
+        while (rc == EMLIO_OK && next < request->answered && has_room(&g, &request->items[next])) {
+            rc = join_round(&g, &request->items[next], err);
+            next += rc == EMLIO_OK;
+        }
+        if (rc == EMLIO_OK || rc == EMLIO_END)
             rc = read_round(&g, err);
         end_round(&g);
         atomic_fetch_add(progress, 1);

@@ -81,9 +81,8 @@ static void deal(const joined *self, split *s)
                 s->items[next++] = (emlio_item){shard, .record = whole->items[i].record};
             }
         }
-        s->shares[m] = (share){{whole->selection, s->items + first, next - first,
-                                .forwarding = whole->forwarding, .complete = share_done},
-                               s};
+        s->shares[m] =
+            (share){{whole->selection, s->items + first, next - first, .complete = share_done}, s};
         s->out += next > first;
     }
 }
@@ -140,19 +139,8 @@ static void joined_health(emlio_source *source, emlio_source_health *sum)
     for (size_t m = 0; m < self->count; m++) {
         emlio_source_health one;
         emlio_source_report(self->members[m].source, &one);
-        if (one.failures > 0 && (sum->failures == 0 || one.flow.streams == 0)) {
-            sum->last_failure = one.last_failure;
+        if (emlio_source_health_add(sum, &one))
             emlio_error_prefix(&sum->last_failure, "%s", self->members[m].source->name);
-        }
-        sum->progress += one.progress;
-        sum->remote |= one.remote;
-        sum->storage_wait += one.storage_wait;
-        sum->failures += one.failures;
-        sum->flow.streams += one.flow.streams;
-        sum->flow.rtt = EMLIO_MAX(sum->flow.rtt, one.flow.rtt);
-        sum->flow.reconnects += one.flow.reconnects;
-        sum->flow.hedged_bytes += one.flow.hedged_bytes;
-        sum->flow.busy += one.flow.busy;
     }
 }
 

@@ -1,4 +1,6 @@
-/* Runs a client on its own thread. Everything that other threads touch is here, under the lock. */
+/* Runs clients, each on a thread of its own: a lane. One lane receives a few gigabytes a second.
+ * The others have no connections until those before them are busy. Everything that several threads
+ * touch is here, under the lock. */
 #include "source/remote.h"
 
 #include <stdlib.h>
@@ -8,33 +10,67 @@
 #include "source/client.h"
 #include "source/patience.h"
 
+enum {
+    MOST_LANES = 4,
+    BUSY_PERCENT = 75
+};
+#define LOAD_PERIOD (200 * EMLIO_MS)
+
+typedef struct lane {
+    struct remote *remote;
+    emlio_client *client;
+    pthread_t thread;
+    int64_t period_start, period_cpu;
+
+    emlio_link inbox;
+    size_t waiting; /* in the inbox */
+    bool cancels;
+    emlio_client_state state;
+} lane;
+
 typedef struct remote {
     emlio_source source;
     emlio_url url;
-    emlio_client *client;
-    pthread_t thread;
 
     pthread_mutex_t lock;
     pthread_cond_t settled; /* the manifest has come, or never will */
-    emlio_link inbox;
-    bool cancels, stopping;
-    emlio_client_state state;
+    bool stopping;
+    unsigned started, active;
+    lane lanes[MOST_LANES];
 } remote;
+
+/* Whether a period has just ended in which the lane's thread had little time to spare. */
+static bool was_busy(lane *self)
+{
+    int64_t now = emlio_now(), period = now - self->period_start;
+    if (period < LOAD_PERIOD)
+        return false;
+    int64_t cpu = emlio_read_clock(CLOCK_THREAD_CPUTIME_ID), used = cpu - self->period_cpu;
+    self->period_start = now;
+    self->period_cpu = cpu;
+    return used > period / 100 * BUSY_PERCENT;
+}
 
 static void *run(void *argument)
 {
-    remote *self = argument;
+    lane *self = argument;
+    remote *r = self->remote;
     for (;;) {
         emlio_link arrivals;
         emlio_list_init(&arrivals);
-        pthread_mutex_lock(&self->lock);
+        bool busy = was_busy(self);
+        pthread_mutex_lock(&r->lock);
         emlio_client_report(self->client, &self->state);
         if (self->state.manifest || self->state.hopeless)
-            pthread_cond_signal(&self->settled);
+            pthread_cond_signal(&r->settled);
+        if (busy && self == &r->lanes[r->active - 1] && r->active < r->started)
+            r->active++;
         emlio_list_move(&arrivals, &self->inbox);
-        bool cancels = self->cancels, stopping = self->stopping;
+        self->state.requests += self->waiting;
+        self->waiting = 0;
+        bool cancels = self->cancels, stopping = r->stopping;
         self->cancels = false;
-        pthread_mutex_unlock(&self->lock);
+        pthread_mutex_unlock(&r->lock);
         if (stopping)
             return NULL;
 
@@ -46,55 +82,62 @@ static void *run(void *argument)
     }
 }
 
+static size_t load_of(const lane *l)
+{
+    return l->state.requests + l->waiting;
+}
+
 static void remote_submit(emlio_source *source, emlio_request *request)
 {
     remote *self = (remote *)source;
     pthread_mutex_lock(&self->lock);
-    bool first = emlio_list_empty(&self->inbox);
-    emlio_list_append(&self->inbox, &request->task.link);
+    lane *best = self->lanes;
+    for (lane *l = self->lanes + 1; l < self->lanes + self->active; l++)
+        if (load_of(l) < load_of(best))
+            best = l;
+    bool first = best->waiting++ == 0;
+    emlio_list_append(&best->inbox, &request->task.link);
     pthread_mutex_unlock(&self->lock);
     if (first)
-        emlio_client_wake(self->client);
-}
-
-static void raise_flag(remote *self, bool *flag)
-{
-    pthread_mutex_lock(&self->lock);
-    bool first = !*flag;
-    *flag = true;
-    pthread_mutex_unlock(&self->lock);
-    if (first)
-        emlio_client_wake(self->client);
+        emlio_client_wake(best->client);
 }
 
 static void remote_notice_cancels(emlio_source *source)
 {
-    raise_flag((remote *)source, &((remote *)source)->cancels);
+    remote *self = (remote *)source;
+    pthread_mutex_lock(&self->lock);
+    for (lane *l = self->lanes; l < self->lanes + self->active; l++) {
+        if (!l->cancels)
+            emlio_client_wake(l->client);
+        l->cancels = true;
+    }
+    pthread_mutex_unlock(&self->lock);
 }
 
 static void remote_health(emlio_source *source, emlio_source_health *health)
 {
     remote *self = (remote *)source;
     pthread_mutex_lock(&self->lock);
-    *health = self->state.health;
+    for (const lane *l = self->lanes; l < self->lanes + self->active; l++)
+        emlio_source_health_add(health, &l->state.health);
     pthread_mutex_unlock(&self->lock);
-}
-
-static void destroy(remote *self)
-{
-    if (self->client)
-        emlio_client_free(self->client);
-    pthread_cond_destroy(&self->settled);
-    pthread_mutex_destroy(&self->lock);
-    free(self);
 }
 
 static void remote_free(emlio_source *source)
 {
     remote *self = (remote *)source;
-    raise_flag(self, &self->stopping);
-    pthread_join(self->thread, NULL);
-    destroy(self);
+    pthread_mutex_lock(&self->lock);
+    self->stopping = true;
+    pthread_mutex_unlock(&self->lock);
+    /* The first lane owns the manifest, so it goes last. */
+    for (unsigned i = self->started; i-- > 0;) {
+        emlio_client_wake(self->lanes[i].client);
+        pthread_join(self->lanes[i].thread, NULL);
+        emlio_client_free(self->lanes[i].client);
+    }
+    pthread_cond_destroy(&self->settled);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
 }
 
 static const emlio_source_ops remote_ops = {.submit = remote_submit,
@@ -102,15 +145,33 @@ static const emlio_source_ops remote_ops = {.submit = remote_submit,
                                             .health = remote_health,
                                             .free = remote_free};
 
+static emlio_status start_lane(remote *self, const char *token, int64_t timeout, emlio_error *err)
+{
+    lane *l = &self->lanes[self->started];
+    *l = (lane){.remote = self, .period_start = emlio_now()};
+    emlio_list_init(&l->inbox);
+    emlio_status rc =
+        emlio_client_new(&self->url, token, timeout, self->source.manifest, &l->client, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    pthread_mutex_lock(&self->lock);
+    rc = emlio_thread_start(&l->thread, "emlio-net", run, l, err);
+    self->started += rc == EMLIO_OK;
+    pthread_mutex_unlock(&self->lock);
+    if (rc != EMLIO_OK)
+        emlio_client_free(l->client);
+    return rc;
+}
+
 static emlio_status await_manifest(remote *self, int64_t timeout, const emlio_watch *watch,
                                    emlio_error *err)
 {
     emlio_patience patience = emlio_patience_begin(timeout);
-    for (;;) {
+    for (const lane *first = self->lanes;;) {
         pthread_mutex_lock(&self->lock);
-        if (!self->state.manifest && !self->state.hopeless)
+        if (!first->state.manifest && !first->state.hopeless)
             emlio_cond_wait_until(&self->settled, &self->lock, emlio_now() + EMLIO_WATCH_PERIOD);
-        emlio_client_state state = self->state;
+        emlio_client_state state = first->state;
         pthread_mutex_unlock(&self->lock);
 
         self->source.manifest = state.manifest;
@@ -137,20 +198,18 @@ emlio_status emlio_remote_open(const char *url, const char *token, int64_t timeo
     if (!self)
         return emlio_fail_memory(err);
     self->source = (emlio_source){.ops = &remote_ops, .name = self->url.text};
+    self->active = 1;
     pthread_mutex_init(&self->lock, NULL);
     emlio_cond_init(&self->settled);
-    emlio_list_init(&self->inbox);
 
     emlio_status rc = emlio_url_parse(url, &self->url, err);
     if (rc == EMLIO_OK)
-        rc = emlio_client_new(&self->url, token, timeout, &self->client, err);
+        rc = start_lane(self, token, timeout, err);
     if (rc == EMLIO_OK)
-        rc = emlio_thread_start(&self->thread, "emlio-net", run, self, err);
-    if (rc != EMLIO_OK) {
-        destroy(self);
-        return rc;
-    }
-    rc = await_manifest(self, timeout, watch, err);
+        rc = await_manifest(self, timeout, watch, err);
+    unsigned cpus = emlio_usable_cpus();
+    while (rc == EMLIO_OK && self->started < EMLIO_MIN(cpus, MOST_LANES))
+        rc = start_lane(self, token, timeout, err);
     if (rc != EMLIO_OK) {
         remote_free(&self->source);
         return rc;

@@ -15,6 +15,9 @@
 /* How much released memory a loader's source keeps for reuse. It never exceeds what was in use. */
 #define EMLIO_SOURCE_IDLE_BYTES (512 * EMLIO_MIB)
 
+/* From this size on, a forwarded TFRecord is worth a sendfile of its own. */
+#define EMLIO_SENDFILE_BYTES (32 * EMLIO_KIB)
+
 typedef struct emlio_source emlio_source;
 
 typedef struct emlio_request {
@@ -31,6 +34,8 @@ typedef struct emlio_request {
     void (*complete)(struct emlio_request *request, const emlio_error *failure);
 
     uint32_t answered; /* the result: this many of the first items */
+    int pipes[6];      /* that a forwarded answer's items lie in; see source/pipes.h */
+    unsigned pipe_count;
 
     /* The source's own. */
     emlio_source *source;
@@ -87,6 +92,25 @@ static inline void emlio_source_report(emlio_source *source, emlio_source_health
 {
     *health = (emlio_source_health){0};
     source->ops->health(source, health);
+}
+
+/* For a source that is made of several. Returns whether `part`'s failure is now the one named. */
+static inline bool emlio_source_health_add(emlio_source_health *sum,
+                                           const emlio_source_health *part)
+{
+    bool named = part->failures > 0 && (sum->failures == 0 || part->flow.streams == 0);
+    if (named)
+        sum->last_failure = part->last_failure;
+    sum->progress += part->progress;
+    sum->remote |= part->remote;
+    sum->storage_wait += part->storage_wait;
+    sum->failures += part->failures;
+    sum->flow.streams += part->flow.streams;
+    sum->flow.rtt = EMLIO_MAX(sum->flow.rtt, part->flow.rtt);
+    sum->flow.reconnects += part->flow.reconnects;
+    sum->flow.hedged_bytes += part->flow.hedged_bytes;
+    sum->flow.busy += part->flow.busy;
+    return named;
 }
 
 /* Every request must have completed. Accepts NULL. */

@@ -120,11 +120,23 @@ static emlio_status file_restat(emlio_object *object, emlio_stat *out, emlio_err
     return EMLIO_OK;
 }
 
-/* Takes what the page cache has, and asks the disk for the rest without waiting. */
-static void start_read(emlio_range *range)
+bool emlio_file_is_cached(int fd, uint64_t offset)
+{
+    uint8_t byte;
+    return preadv2(fd, &(struct iovec){&byte, 1}, 1, (off_t)offset, RWF_NOWAIT) == 1;
+}
+
+/* Takes what the page cache has, and asks the disk for the rest without waiting. Trying the cache
+ * first splits a miss into two reads, so that is done only while `warm`; returns its next value. */
+static bool start_read(emlio_range *range, bool warm)
 {
     range->got = 0;
-    if (range->into && range->size > 0) {
+    /* The ends share their pages with other records, so the middle tells more. */
+    if (!range->into && warm &&
+        emlio_file_is_cached(range->object->fd, range->offset + range->size / 2) &&
+        emlio_file_is_cached(range->object->fd, range->offset + range->size - 1))
+        range->got = range->size;
+    if (range->into && warm && range->size > 0) {
         struct iovec all = {range->into, range->size};
         ssize_t got = preadv2(range->object->fd, &all, 1, (off_t)range->offset, RWF_NOWAIT);
         range->got = got > 0 ? (size_t)got : 0;
@@ -132,6 +144,7 @@ static void start_read(emlio_range *range)
     for (size_t at = range->got; at < range->size; at += ADVICE_BYTES)
         posix_fadvise(range->object->fd, (off_t)(range->offset + at),
                       (off_t)EMLIO_MIN(range->size - at, ADVICE_BYTES), POSIX_FADV_WILLNEED);
+    return warm && range->got == range->size;
 }
 
 static bool finish_read(emlio_range *range)
@@ -154,8 +167,9 @@ static bool finish_read(emlio_range *range)
 
 static emlio_status file_read(emlio_range *ranges, size_t count, size_t *failed, emlio_error *err)
 {
+    bool warm = true;
     for (size_t i = 0; i < count; i++)
-        start_read(&ranges[i]);
+        warm = start_read(&ranges[i], warm);
     for (size_t i = 0; i < count; i++) {
         if (!finish_read(&ranges[i])) {
             *failed = i;

@@ -58,4 +58,7 @@ typedef struct emlio_store {
 /* The local file system, with whatever is mounted on it. */
 extern const emlio_store emlio_file_store;
 
+/* Whether reading this byte would not have to wait. If it would, the kernel starts to fetch it. */
+bool emlio_file_is_cached(int fd, uint64_t offset);
+
 #endif

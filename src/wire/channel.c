@@ -1,6 +1,7 @@
 #include "wire/channel.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -113,4 +114,12 @@ emlio_status emlio_channel_send_file(emlio_channel *channel, int file, uint64_t 
     /* If the fault was the socket's, this fails too. */
     struct iovec filler = {(void *)zeros, EMLIO_MIN(size, sizeof zeros)};
     return emlio_channel_send(channel, &filler, 1, false, sent, err);
+}
+
+emlio_status emlio_channel_send_pipe(emlio_channel *channel, int pipe, size_t *sent,
+                                     emlio_error *err)
+{
+    ssize_t result = splice(pipe, NULL, channel->fd, NULL, EMLIO_GIB, SPLICE_F_NONBLOCK);
+    emlio_status rc = settle(result, &channel->writable, sent, err);
+    return result == 0 ? emlio_fail(err, EMLIO_ESOURCE, "a reply's pipe ran dry") : rc;
 }

@@ -46,4 +46,8 @@ emlio_status emlio_channel_send(emlio_channel *channel, struct iovec *pieces, si
 emlio_status emlio_channel_send_file(emlio_channel *channel, int file, uint64_t offset, size_t size,
                                      size_t *sent, emlio_error *err);
 
+/* Sends from a pipe that is not empty. */
+emlio_status emlio_channel_send_pipe(emlio_channel *channel, int pipe, size_t *sent,
+                                     emlio_error *err);
+
 #endif

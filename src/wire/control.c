@@ -36,13 +36,13 @@ emlio_status emlio_read_hello(emlio_span body, emlio_hello *hello, emlio_error *
 
 void emlio_write_open(emlio_bytes *out, const emlio_open *open)
 {
-    emlio_map_writer map = emlio_map_begin(out, 2U + open->has_proof + open->has_fingerprint);
+    emlio_map_writer map = emlio_map_begin(out, 2U + open->has_proof + open->has_edition);
     emlio_map_put_number(&map, "protocol", open->protocol);
     emlio_map_put_bytes(&map, "dataset", emlio_span_of(open->dataset));
     if (open->has_proof)
         emlio_map_put_bytes(&map, "proof", (emlio_span){open->proof, sizeof open->proof});
-    if (open->has_fingerprint)
-        emlio_map_put_number(&map, "fingerprint", open->fingerprint);
+    if (open->has_edition)
+        emlio_map_put_number(&map, "edition", open->edition);
     emlio_map_end(&map, EMLIO_FRAME_OPEN);
 }
 
@@ -51,15 +51,15 @@ emlio_status emlio_read_open(emlio_span body, emlio_open *open, emlio_error *err
     emlio_map_reader map = emlio_map_open(body);
     *open = (emlio_open){.protocol = get_number(&map, "protocol"),
                          .has_proof = emlio_map_find(&map, "proof") != NULL,
-                         .has_fingerprint = emlio_map_find(&map, "fingerprint") != NULL};
+                         .has_edition = emlio_map_find(&map, "edition") != NULL};
     emlio_span name = emlio_map_bytes(&map, emlio_map_find(&map, "dataset"));
     if (name.size <= EMLIO_MAX_NAME)
         memcpy(open->dataset, name.data, name.size);
     map.malformed |= strlen(open->dataset) != name.size;
     if (open->has_proof)
         emlio_map_get_exactly(&map, "proof", open->proof, sizeof open->proof);
-    if (open->has_fingerprint)
-        open->fingerprint = get_number(&map, "fingerprint");
+    if (open->has_edition)
+        open->edition = get_number(&map, "edition");
     return emlio_map_close(&map, err);
 }
 
@@ -103,7 +103,7 @@ void emlio_write_opened(emlio_bytes *out, const emlio_manifest *manifest, emlio_
                         bool brief)
 {
     emlio_map_writer map = emlio_map_begin(out, brief ? 1 : 6);
-    emlio_map_put_number(&map, "fingerprint", manifest->fingerprint);
+    emlio_map_put_number(&map, "edition", manifest->edition);
     if (!brief)
         put_manifest(&map, manifest, datasets);
     emlio_map_end(&map, EMLIO_FRAME_OPENED);
@@ -156,10 +156,12 @@ static emlio_status get_manifest(emlio_map_reader *map, const char *root, emlio_
 }
 
 emlio_status emlio_read_opened(emlio_span body, const char *root, emlio_manifest *manifest,
-                               uint64_t *fingerprint, emlio_error *err)
+                               uint64_t *edition, emlio_error *err)
 {
     emlio_map_reader map = emlio_map_open(body);
-    *fingerprint = get_number(&map, "fingerprint");
+    *edition = get_number(&map, "edition");
+    if (manifest)
+        manifest->edition = *edition;
     emlio_status rc = manifest ? get_manifest(&map, root, manifest, err) : EMLIO_OK;
     emlio_status closed = emlio_map_close(&map, rc == EMLIO_OK ? err : NULL);
     return rc == EMLIO_OK ? closed : rc;

@@ -21,9 +21,9 @@ typedef struct emlio_hello {
 typedef struct emlio_open {
     uint64_t protocol;
     char dataset[EMLIO_MAX_NAME + 1];
-    bool has_proof, has_fingerprint;
+    bool has_proof, has_edition;
     uint8_t proof[EMLIO_PROOF_SIZE];
-    uint64_t fingerprint; /* of the manifest that the client already holds */
+    uint64_t edition; /* of the manifest that the client already holds */
 } emlio_open;
 
 void emlio_write_hello(emlio_bytes *out, const emlio_hello *hello);
@@ -36,12 +36,12 @@ void emlio_write_progress(emlio_bytes *out, uint64_t done, uint64_t total);
 emlio_status emlio_read_progress(emlio_span body, uint64_t *done, uint64_t *total,
                                  emlio_error *err);
 
-/* A `brief` message has only the fingerprint. */
+/* A `brief` message has only the edition. */
 void emlio_write_opened(emlio_bytes *out, const emlio_manifest *manifest, emlio_names datasets,
                         bool brief);
 /* Fills and finishes `manifest` unless it is NULL; free it on failure too. */
 emlio_status emlio_read_opened(emlio_span body, const char *root, emlio_manifest *manifest,
-                               uint64_t *fingerprint, emlio_error *err);
+                               uint64_t *edition, emlio_error *err);
 
 void emlio_write_error(emlio_bytes *out, const emlio_error *error);
 /* Never EMLIO_OK. */

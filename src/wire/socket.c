@@ -104,8 +104,9 @@ emlio_status emlio_socket_listen(const struct addrinfo *address, int *fd, emlio_
     if (*fd < 0)
         return fail_socket(fd, "listen", err);
     set_option(*fd, SOL_SOCKET, SO_REUSEADDR, 1);
-    /* Loopback has no queue to protect, and where BBR is the default, its pacing timers cost as much
-     * as the transfer. Every kernel has Reno. Choosing it after the accept leaves pacing on. */
+    /* Loopback has no queue to protect, and where BBR is the default, its pacing timers cost as
+     * much as the transfer. Every kernel has Reno. Choosing it after the accept leaves pacing on.
+     */
     if (emlio_address_is_loopback(address->ai_addr))
         setsockopt(*fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     if (bind(*fd, address->ai_addr, address->ai_addrlen) != 0 || listen(*fd, SOMAXCONN) != 0)

@@ -8,13 +8,16 @@ from writers import frame, write_file, write_folder, write_tar, write_tfrecord
 
 FIELDS = (emlio.Index(), emlio.Bytes(), emlio.Label(), emlio.Key(), emlio.Valid())
 RECORD_FIELDS = (emlio.Index(), emlio.Record(), emlio.Valid())
-KINDS = ("small", "large", "tar", "folder")
+KINDS = ("small", "medium", "large", "tar", "folder")
 SAMPLES = 48
 
 
 def content(kind, number, seed=0):
-    """A sample's "image", or for "large" its whole record, which a daemon sends by sendfile."""
-    size = 32768 + number if kind == "large" else 200 + 97 * number
+    """A sample's "image", or for "large" its whole record.
+
+    A daemon copies small records, pipes medium ones and sends large ones by sendfile.
+    """
+    size = {"large": 32768 + number, "medium": 3000 + 97 * number}.get(kind, 200 + 37 * number)
     return random.Random(f"{seed} {number}").randbytes(size)
 
 
@@ -22,7 +25,7 @@ def write_corpus(root, kind, shards=3, seed=0):
     each = SAMPLES // shards
     for shard in range(shards):
         data = {i: content(kind, i, seed) for i in range(shard * each, (shard + 1) * each)}
-        if kind == "small":
+        if kind in ("small", "medium"):
             records = ({"image": image, "label": i, "extra": "x"} for i, image in data.items())
             write_tfrecord(root / f"{shard:03}.tfrecord", records)
         elif kind == "large":

@@ -44,18 +44,20 @@ def test_a_daemon_killed_and_restarted_mid_epoch(serve, tmp_path, kind):
 
 
 @pytest.mark.parametrize("on_error", ["raise", "replace"])
-def test_a_daemon_restarted_over_other_data(serve, tmp_path, on_error):
-    data = write_corpus(tmp_path / "data", "small")
+@pytest.mark.parametrize("prefetch", [1, 20_000])
+@pytest.mark.parametrize("kind", ["small", "tar", "folder"])
+def test_a_daemon_restarted_over_other_data(serve, tmp_path, on_error, prefetch, kind):
+    data = write_corpus(tmp_path / "data", kind)
     daemon = serve(data)
-    with loader_of(daemon.url, "small", prefetch_bytes=1, on_error=on_error) as loader:
+    with loader_of(daemon.url, kind, prefetch_bytes=prefetch, on_error=on_error) as loader:
         batches = iter(loader)
         got = take(batches, 2)
-        daemon.restart(write_corpus(tmp_path / "same-sizes", "small", seed=1))
+        daemon.restart(write_corpus(tmp_path / "same-sizes", kind, seed=1))
         with pytest.raises(emlio.DataError, match=f"{daemon.address}.*has changed"):
             for batch in batches:
                 got.append(digest(batch))
         daemon.restart(data)
-        assert [*got, *map(digest, batches)] == read(data, "small")
+        assert [*got, *map(digest, batches)] == read(data, kind)
 
 
 @pytest.mark.parametrize("joined", [False, True])

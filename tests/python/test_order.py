@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 import pytest
-from writers import frame, picture, write_file, write_tfrecord
 
 import emlio
+from writers import frame, picture, write_file, write_tfrecord
 
 MASK = 2**64 - 1
 

@@ -79,12 +79,12 @@ def test_members(serve, tmp_path, kind, format, key, name, others):
         assert members(payload) == (key, {name: content(kind, 18)} | others)
 
 
-def test_a_known_fingerprint_gets_a_brief_answer(serve, tmp_path):
+def test_a_known_edition_gets_a_brief_answer(serve, tmp_path):
     daemon = serve(write_corpus(tmp_path, "small"))
     with Client(daemon.port) as first, Client(daemon.port) as second, Client(daemon.port) as third:
-        brief = {"fingerprint": first.open()["fingerprint"]}
+        brief = {"edition": first.open()["edition"]}
         assert second.open(**brief) == brief
-        assert third.open(fingerprint=1) == brief
+        assert third.open(edition=1) == brief
 
 
 def test_replies_come_in_order_and_may_be_partial(serve, tmp_path):
@@ -151,7 +151,7 @@ def test_a_client_refuses_an_unknown_version():
 def imitation(answer):
     """A daemon of four records, which gives answer(id) to each READ. None hangs up sooner."""
     lists = {"datasets": [], "fields": [], "warnings": []}
-    opened = {"fingerprint": 1, "ignored": 0, "shards": [[b"a", 0, 4, 4, 1]]} | lists
+    opened = {"edition": 1, "ignored": 0, "shards": [[b"a", 0, 4, 4, 1]]} | lists
 
     def talk(connection):
         connection.sendall(hello())

@@ -118,8 +118,8 @@ static void every_flipped_bit_and_oversized_frame_is_refused(void **state)
 static bool parse_opened(emlio_span body)
 {
     emlio_manifest got = {0};
-    uint64_t fingerprint;
-    bool sound = emlio_read_opened(body, "root", &got, &fingerprint, NULL) == EMLIO_OK;
+    uint64_t edition;
+    bool sound = emlio_read_opened(body, "root", &got, &edition, NULL) == EMLIO_OK;
     for (uint64_t i = 0; sound && i < 2; i++) {
         uint64_t sample = i * (got.samples - 1);
         const emlio_shard *shard = &got.shards[emlio_manifest_locate(&got, sample)];
