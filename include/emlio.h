@@ -157,6 +157,12 @@ EMLIO_API emlio_status emlio_dataset_read(emlio_dataset *dataset, uint64_t sampl
 /* Loaders made from the dataset keep working. */
 EMLIO_API void emlio_dataset_close(emlio_dataset *dataset);
 
+/* The datasets that the daemon at `url` offers to this token, one name on each line.
+ * Options: those of emlio_dataset_open. */
+EMLIO_API emlio_status emlio_daemon_datasets(const char *url, const char *const *options,
+                                             const emlio_watch *watch, char **names,
+                                             emlio_error *err);
+
 /* ---- Loaders: one thread at a time, but emlio_loader_stats from any ------------------------- */
 
 typedef struct emlio_loader emlio_loader;

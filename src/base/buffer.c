@@ -14,7 +14,8 @@
 enum {
     POOLED_BITS = 16,
     LARGEST_BITS = 46,
-    CLASSES = 4 * (LARGEST_BITS - POOLED_BITS)
+    CLASSES = 4 * (LARGEST_BITS - POOLED_BITS),
+    CLASSES_TRIED = 4 /* a buffer up to twice too large beats a fresh one */
 };
 
 struct emlio_buffer {
@@ -98,14 +99,16 @@ void emlio_pool_close(emlio_pool *pool)
 
 static emlio_buffer *take_pooled(emlio_pool *pool, size_t capacity)
 {
-    emlio_link *idle = &pool->idle[size_class(&capacity)];
+    size_t class = size_class(&capacity);
     emlio_buffer *buffer = NULL;
     pthread_mutex_lock(&pool->lock);
     pool->users++;
     pool->idle_limit = EMLIO_MAX(pool->idle_limit, 4 * (uint64_t)capacity);
-    if (!emlio_list_empty(idle)) {
-        buffer = EMLIO_CONTAINER(idle->next, emlio_buffer, in_class);
-        leave_idle(pool, buffer);
+    for (size_t i = class; !buffer && i < EMLIO_MIN(class + CLASSES_TRIED, CLASSES); i++) {
+        if (!emlio_list_empty(&pool->idle[i])) {
+            buffer = EMLIO_CONTAINER(pool->idle[i].next, emlio_buffer, in_class);
+            leave_idle(pool, buffer);
+        }
     }
     pthread_mutex_unlock(&pool->lock);
     if (buffer)

@@ -36,22 +36,43 @@ static emlio_status read_token(const char *path, char **token, emlio_error *err)
     return rc;
 }
 
-emlio_status cli_client_open(const cli_client *client, emlio_dataset **dataset, emlio_error *err)
+static emlio_status client_options(const cli_client *client, emlio_strings *options,
+                                   emlio_error *err)
 {
     char *token = NULL;
     emlio_status rc = client->token_file ? read_token(client->token_file, &token, err) : EMLIO_OK;
-    if (rc != EMLIO_OK)
-        return rc;
-
     const cli_setting settings[] = {
         {"token", token}, {"timeout", client->timeout}, {"index_dir", client->index_dir}};
+    if (rc == EMLIO_OK)
+        rc = cli_options(settings, EMLIO_COUNT(settings), options, err);
+    free(token);
+    return rc;
+}
+
+emlio_status cli_client_open(const cli_client *client, emlio_dataset **dataset, emlio_error *err)
+{
     emlio_strings options = {0};
-    rc = cli_options(settings, EMLIO_COUNT(settings), &options, err);
+    emlio_status rc = client_options(client, &options, err);
     if (rc == EMLIO_OK)
         rc = emlio_dataset_open(client->sources, emlio_strings_view(&options).items, &cli_console,
                                 dataset, err);
     cli_progress_end();
     emlio_strings_free(&options);
-    free(token);
+    return rc;
+}
+
+emlio_status cli_client_list(const cli_client *client, emlio_strings *datasets, emlio_error *err)
+{
+    emlio_strings options = {0};
+    char *lines = NULL;
+    emlio_status rc = client_options(client, &options, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_daemon_datasets(client->sources[0], emlio_strings_view(&options).items,
+                                   &cli_console, &lines, err);
+    for (char *rest = lines; rc == EMLIO_OK && rest && *rest;)
+        if (!emlio_strings_add(datasets, strsep(&rest, "\n")))
+            rc = emlio_fail_memory(err);
+    emlio_free(lines);
+    emlio_strings_free(&options);
     return rc;
 }

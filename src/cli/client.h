@@ -27,4 +27,7 @@ typedef struct cli_client {
 /* Shows progress and warnings meanwhile. */
 emlio_status cli_client_open(const cli_client *client, emlio_dataset **dataset, emlio_error *err);
 
+/* Adds the names of the datasets of the daemon that is the first source. */
+emlio_status cli_client_list(const cli_client *client, emlio_strings *datasets, emlio_error *err);
+
 #endif

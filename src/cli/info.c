@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "cli/client.h"
 #include "cli/output.h"
+#include "source/url.h"
 
 static json_t *as_json(const emlio_dataset_info *info)
 {
@@ -38,6 +39,25 @@ static void print_table(const emlio_dataset_info *info)
         cli_row_of_names("warning", (emlio_names){1, &info->warnings.items[i]});
 }
 
+/* A URL without a name means the default dataset; where there is none, it asks what there is. */
+static emlio_status list_if_no_default(const cli_client *client, bool *listed, emlio_error *err)
+{
+    emlio_url url;
+    if (client->sources[1] || emlio_url_parse(client->sources[0], &url, NULL) != EMLIO_OK ||
+        url.named)
+        return EMLIO_OK;
+    emlio_strings datasets = {0};
+    emlio_status rc = cli_client_list(client, &datasets, err);
+    emlio_names names = emlio_strings_view(&datasets);
+    *listed = rc == EMLIO_OK && emlio_names_find(names, url.dataset) < 0;
+    if (*listed && client->json)
+        rc = cli_print_json(json_pack("{so}", "datasets", cli_json_names(names)), err);
+    else if (*listed)
+        cli_row_of_names("datasets", names);
+    emlio_strings_free(&datasets);
+    return rc;
+}
+
 static emlio_status run(int argc, char **argv, emlio_error *err)
 {
     cli_client client = {.timeout = CLI_QUERY_TIMEOUT};
@@ -45,9 +65,10 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
     emlio_dataset *dataset;
     emlio_status rc =
         cli_parse(&cli_info, flags, EMLIO_COUNT(flags), argc, argv, &client.sources, err);
+    bool listed = false;
     if (rc == EMLIO_OK)
-        rc = cli_client_open(&client, &dataset, err);
-    if (rc != EMLIO_OK)
+        rc = list_if_no_default(&client, &listed, err);
+    if (rc != EMLIO_OK || listed || (rc = cli_client_open(&client, &dataset, err)) != EMLIO_OK)
         return rc;
 
     if (client.json)

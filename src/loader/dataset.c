@@ -9,6 +9,7 @@
 #include "base/watch.h"
 #include "loader/window.h"
 #include "source/open.h"
+#include "source/remote.h"
 
 static void describe(emlio_dataset *dataset)
 {
@@ -40,26 +41,59 @@ static void announce(const emlio_dataset *dataset, const emlio_watch *watch)
     const emlio_dataset_info *info = &dataset->info;
     char shards[160];
     emlio_names_summary(info->shard_names, shards, sizeof shards);
-    emlio_watch_log(
-        watch, EMLIO_EVENT_INFO,
-        "%s: %" PRIu64 " samples in %" PRIu64 " %s shards (%s); %" PRIu64 " files ignored",
-        dataset->source->name, info->samples, info->shards, info->format, shards, info->ignored);
+    emlio_watch_log(watch, EMLIO_EVENT_INFO,
+                    "%s: %" PRIu64 " samples; %s shards: %" PRIu64 " (%s); files ignored: %" PRIu64,
+                    dataset->source->name, info->samples, info->format, info->shards, shards,
+                    info->ignored);
     for (size_t i = 0; i < info->warnings.count; i++)
         emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s: %s", dataset->source->name,
                         info->warnings.items[i]);
 }
 
+static emlio_status read_settings(const char *const *options, emlio_source_settings *settings,
+                                  emlio_error *err)
+{
+    *settings =
+        (emlio_source_settings){.token = getenv("EMLIO_TOKEN"), .timeout = EMLIO_DEFAULT_TIMEOUT};
+    const emlio_option table[] = {
+        {"token", EMLIO_OPTION_TEXT, .target = &settings->token},
+        {"timeout", EMLIO_OPTION_TIME, .target = &settings->timeout},
+        {"index_dir", EMLIO_OPTION_TEXT, .target = &settings->index_dir},
+    };
+    return emlio_options_parse(options, table, EMLIO_COUNT(table), err);
+}
+
+emlio_status emlio_daemon_datasets(const char *text, const char *const *options,
+                                   const emlio_watch *watch, char **names, emlio_error *err)
+{
+    emlio_source_settings settings;
+    emlio_url url;
+    emlio_source *source;
+    emlio_status rc = read_settings(options, &settings, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_url_parse(text, &url, err);
+    url.dataset[0] = '\0';
+    if (rc == EMLIO_OK)
+        rc = emlio_remote_open(&url, settings.token, settings.timeout, watch, &source, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    const emlio_strings *datasets = &source->manifest->datasets;
+    emlio_bytes lines = {0};
+    for (size_t i = 0; i < datasets->count; i++) {
+        emlio_bytes_add(&lines, datasets->items[i], strlen(datasets->items[i]));
+        emlio_bytes_add(&lines, "\n", 1);
+    }
+    emlio_source_free(source);
+    *names = lines.failed ? NULL : emlio_span_to_text(emlio_bytes_span(&lines));
+    emlio_bytes_free(&lines);
+    return *names ? EMLIO_OK : emlio_fail_memory(err);
+}
+
 emlio_status emlio_dataset_open(const char *const *sources, const char *const *options,
                                 const emlio_watch *watch, emlio_dataset **out, emlio_error *err)
 {
-    emlio_source_settings settings = {.token = getenv("EMLIO_TOKEN"),
-                                      .timeout = EMLIO_DEFAULT_TIMEOUT};
-    const emlio_option table[] = {
-        {"token", EMLIO_OPTION_TEXT, .target = &settings.token},
-        {"timeout", EMLIO_OPTION_TIME, .target = &settings.timeout},
-        {"index_dir", EMLIO_OPTION_TEXT, .target = &settings.index_dir},
-    };
-    emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
+    emlio_source_settings settings;
+    emlio_status rc = read_settings(options, &settings, err);
     if (rc != EMLIO_OK)
         return rc;
     emlio_dataset *dataset = malloc(sizeof *dataset);

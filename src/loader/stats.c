@@ -4,11 +4,15 @@
 
 #include "base/clock.h"
 
-static const char *bottleneck(const emlio_counters *c, const emlio_source_health *health)
+static const char *bottleneck(const emlio_counters *c, const emlio_pipeline_load *load,
+                              const emlio_source_health *health)
 {
-    if (c->running_waited * 10 <= c->running)
+    /* Until a pass has had a second batch, there is only the wait for first ones to go by. */
+    bool steady = c->running > 0;
+    int64_t time = steady ? c->running : c->waited;
+    if ((steady ? c->running_waited : c->waited) * 10 <= time)
         return "trainer";
-    if (c->running_building * 5 >= c->running * 4)
+    if ((steady ? c->running_building : load->building) * 5 >= time * 4)
         return "decode";
     return health->remote && health->storage_wait * 2 < health->flow.busy ? "network" : "storage";
 }
@@ -32,7 +36,7 @@ emlio_status emlio_stats_json(const emlio_counters *c, const emlio_pipeline_load
     };
     json_t *stats =
         json_pack("{sf sf ss}", "wait_seconds", emlio_seconds(c->waited), "rtt_ms",
-                  emlio_seconds(health->flow.rtt) * 1e3, "bottleneck", bottleneck(c, health));
+                  emlio_seconds(health->flow.rtt) * 1e3, "bottleneck", bottleneck(c, load, health));
     int failed = !stats;
     for (size_t i = 0; i < EMLIO_COUNT(counts) && !failed; i++)
         failed =

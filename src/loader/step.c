@@ -26,7 +26,8 @@ static uint64_t expected_size(const emlio_item *item, const emlio_manifest *mani
 static emlio_status make_requests(emlio_step *step, const emlio_recipe *recipe, emlio_error *err)
 {
     uint64_t count = emlio_step_estimate(step, recipe->manifest) / REQUEST_BYTES;
-    count = EMLIO_CLAMP(count, emlio_div_up(step->count, REQUEST_ITEMS), step->count);
+    count = EMLIO_MAX(EMLIO_MIN(count, step->count), emlio_div_up(step->count, REQUEST_ITEMS));
+    count = EMLIO_MAX(count, 1);
     free(step->requests);
     step->requests = calloc(count, sizeof *step->requests);
     step->request_count = step->requests ? (uint32_t)count : 0;
@@ -50,16 +51,18 @@ emlio_status emlio_step_init(emlio_step *step, const emlio_recipe *recipe, const
     step->entries = malloc(size * sizeof *step->entries);
     step->items = malloc(size * sizeof *step->items);
     emlio_pick *picks = malloc(size * sizeof *picks);
-    if (picks && step->entries && step->items) {
-        emlio_plan_picks(plan, at, picks);
-        step->size = step->count = size;
-        for (uint32_t i = 0; i < size; i++) {
-            step->entries[i] = (emlio_step_entry){i, picks[i], NULL};
-            aim(&step->items[i], recipe->manifest, picks[i].sample);
-        }
+    if (!picks || !step->entries || !step->items) {
+        free(picks);
+        return emlio_fail_memory(err);
     }
+    emlio_plan_picks(plan, at, picks);
+    for (step->count = 0; step->count < size; step->count++) {
+        step->entries[step->count] = (emlio_step_entry){step->count, picks[step->count], NULL};
+        aim(&step->items[step->count], recipe->manifest, picks[step->count].sample);
+    }
+    step->size = size;
     free(picks);
-    return step->count ? make_requests(step, recipe, err) : emlio_fail_memory(err);
+    return make_requests(step, recipe, err);
 }
 
 void emlio_step_clear(emlio_step *step)

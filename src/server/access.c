@@ -135,7 +135,7 @@ emlio_status emlio_access_check(const emlio_access *access, const uint8_t nonce[
             continue;
         const char *scope = access->scopes.items[i];
         known = true;
-        allowed |= covers(scope, open->dataset);
+        allowed |= !*open->dataset || covers(scope, open->dataset);
         for (size_t j = 0; j < datasets.count; j++)
             if (covers(scope, datasets.items[j]) && !emlio_strings_add(granted, datasets.items[j]))
                 return emlio_fail_memory(err);

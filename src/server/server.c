@@ -17,7 +17,7 @@ enum {
     USUAL_LOOPS = 16,
     ACCEPT_PAUSE_MS = 50
 };
-#define IDLE_BYTES (16 * EMLIO_MIB)
+#define IDLE_BYTES (32 * EMLIO_MIB)
 
 struct emlio_server {
     emlio_service service;

@@ -102,14 +102,19 @@ static emlio_status begin_job(emlio_session *session, emlio_span body, emlio_err
     return EMLIO_OK;
 }
 
-/* Tells the client why, and waits for it to hang up. */
+/* Sends what has been written, and waits for the client to hang up. */
+static void leave(emlio_session *session)
+{
+    session->state = LEAVING;
+    session->deadline = emlio_now() + TIME_TO_OPEN;
+}
+
 static void refuse(emlio_session *session, const emlio_error *reason)
 {
     emlio_watch_log(session->service->log, EMLIO_EVENT_WARNING, "%s: %s", session->peer,
                     reason->message);
     emlio_write_error(&session->channel.out, reason);
-    session->state = LEAVING;
-    session->deadline = emlio_now() + TIME_TO_OPEN;
+    leave(session);
 }
 
 static void serve_edition(emlio_session *session, emlio_edition *edition)
@@ -135,6 +140,12 @@ static emlio_status take_open(emlio_session *session, emlio_span body, emlio_err
     rc = emlio_access_check(service->access, session->nonce, open, names, &session->granted, err);
     if (rc != EMLIO_OK)
         return rc;
+    if (!*open->dataset) {
+        emlio_write_opened(&session->channel.out, &(emlio_manifest){0},
+                           emlio_strings_view(&session->granted), false);
+        leave(session);
+        return EMLIO_OK;
+    }
     ptrdiff_t place = emlio_names_find(names, open->dataset);
     if (place < 0) {
         char known[1024];

@@ -150,6 +150,8 @@ static emlio_status take_opened(emlio_client *client, emlio_stream *stream, emli
     emlio_manifest *wanted = open->has_edition ? NULL : &client->manifest;
     uint64_t edition;
     emlio_status rc = emlio_read_opened(body, client->url.text, wanted, &edition, err);
+    if (rc == EMLIO_OK && wanted && wanted->samples == 0 && *open->dataset)
+        rc = emlio_fail(err, EMLIO_ESOURCE, "the daemon's dataset has no samples");
     if (rc == EMLIO_OK && !wanted && edition != open->edition)
         rc = emlio_fail(err, EMLIO_EDATA, "the daemon's dataset has changed since it was opened");
     if (rc != EMLIO_OK) {
@@ -326,7 +328,8 @@ emlio_status emlio_client_new(const emlio_url *url, const char *token, int64_t t
     client->url = *url;
     client->setup.open.protocol = EMLIO_PROTOCOL;
     memcpy(client->setup.open.dataset, url->dataset, sizeof url->dataset);
-    client->setup.token = token ? copy_trimmed(token) : NULL;
+    bool has_token = token && *token;
+    client->setup.token = has_token ? copy_trimmed(token) : NULL;
     client->setup.pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES);
     client->flow = emlio_flow_new(EMLIO_MIN(timeout / 4, 30 * EMLIO_SECOND));
     emlio_list_init(&client->requests);
@@ -334,7 +337,8 @@ emlio_status emlio_client_new(const emlio_url *url, const char *token, int64_t t
         client->streams[i].channel.fd = -1;
 
     emlio_status rc = emlio_poller_open(&client->epoll, &client->bell, err);
-    if (rc == EMLIO_OK && (!client->flow || !client->setup.pool || (token && !client->setup.token)))
+    if (rc == EMLIO_OK &&
+        (!client->flow || !client->setup.pool || (has_token && !client->setup.token)))
         rc = emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
         emlio_client_free(client);

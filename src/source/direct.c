@@ -61,8 +61,10 @@ emlio_status emlio_direct_new(emlio_catalog *catalog, emlio_crew *crew, emlio_po
         emlio_catalog_free(catalog);
         return emlio_fail_memory(err);
     }
-    const char *root = catalog->manifest.roots.items[0];
-    *self = (direct){.source = {&direct_ops, &catalog->manifest, *root ? root : "."},
+    const emlio_part *first = catalog->parts.items[0];
+    bool one_file = catalog->parts.count == 1 && first->index.format != EMLIO_FORMAT_FOLDER;
+    const char *name = one_file ? first->path : first->root;
+    *self = (direct){.source = {&direct_ops, &catalog->manifest, *name ? name : "."},
                      .catalog = catalog,
                      .shelf = emlio_shelf_new(catalog),
                      .crew = crew,

@@ -17,8 +17,11 @@ static emlio_status open_next(emlio_names *names, const emlio_source_settings *s
     size_t taken = EMLIO_MAX(paths.count, 1);
     *names = (emlio_names){names->count - taken, names->items + taken};
     if (paths.count == 0) {
-        const char *token = settings->token && *settings->token ? settings->token : NULL;
-        return emlio_remote_open(paths.items[0], token, settings->timeout, watch, source, err);
+        emlio_url url;
+        emlio_status rc = emlio_url_parse(paths.items[0], &url, err);
+        if (rc != EMLIO_OK)
+            return rc;
+        return emlio_remote_open(&url, settings->token, settings->timeout, watch, source, err);
     }
     emlio_catalog *catalog;
     emlio_status rc = emlio_catalog_open(paths, settings->index_dir, NULL, watch, &catalog, err);

@@ -191,20 +191,19 @@ static emlio_status await_manifest(remote *self, int64_t timeout, const emlio_wa
     }
 }
 
-emlio_status emlio_remote_open(const char *url, const char *token, int64_t timeout,
+emlio_status emlio_remote_open(const emlio_url *url, const char *token, int64_t timeout,
                                const emlio_watch *watch, emlio_source **out, emlio_error *err)
 {
     remote *self = calloc(1, sizeof *self);
     if (!self)
         return emlio_fail_memory(err);
     self->source = (emlio_source){.ops = &remote_ops, .name = self->url.text};
+    self->url = *url;
     self->active = 1;
     pthread_mutex_init(&self->lock, NULL);
     emlio_cond_init(&self->settled);
 
-    emlio_status rc = emlio_url_parse(url, &self->url, err);
-    if (rc == EMLIO_OK)
-        rc = start_lane(self, token, timeout, err);
+    emlio_status rc = start_lane(self, token, timeout, err);
     if (rc == EMLIO_OK)
         rc = await_manifest(self, timeout, watch, err);
     unsigned cpus = emlio_usable_cpus();

@@ -32,6 +32,7 @@ static emlio_status parse(const char *rest, emlio_url *url, emlio_error *err)
     if (length > EMLIO_MAX_NAME)
         return emlio_fail(err, EMLIO_EINVAL, "a dataset's name has at most %d bytes",
                           EMLIO_MAX_NAME);
+    url->named = length > 0;
     snprintf(url->dataset, sizeof url->dataset, "%.*s", length ? (int)length : EMLIO_MAX_NAME,
              length ? name : "default");
     char address[EMLIO_ADDRESS_TEXT];
@@ -42,6 +43,8 @@ static emlio_status parse(const char *rest, emlio_url *url, emlio_error *err)
 
 emlio_status emlio_url_parse(const char *source, emlio_url *url, emlio_error *err)
 {
+    if (!emlio_is_url(source))
+        return emlio_fail(err, EMLIO_EINVAL, "%s is not an emlio:// URL", source);
     emlio_status rc = parse(source + strlen(scheme), url, err);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "%s", source);

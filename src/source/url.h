@@ -8,6 +8,7 @@
 typedef struct emlio_url {
     emlio_address address;
     char dataset[EMLIO_MAX_NAME + 1];
+    bool named;                                          /* otherwise `dataset` is the default */
     char text[EMLIO_ADDRESS_TEXT + EMLIO_MAX_NAME + 16]; /* in full, with the defaults */
 } emlio_url;
 

@@ -151,7 +151,6 @@ static emlio_status get_manifest(emlio_map_reader *map, const char *root, emlio_
     emlio_status rc = EMLIO_OK;
     for (uint32_t i = 0; i < rows.size && rc == EMLIO_OK && !map->malformed; i++)
         rc = get_shard(map, emlio_map_array(map, &rows.ptr[i]), root, manifest, err);
-    map->malformed |= manifest->samples == 0;
     return rc == EMLIO_OK ? emlio_manifest_finish(manifest, err) : rc;
 }
 

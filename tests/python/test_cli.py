@@ -227,7 +227,20 @@ def test_serve_groups_arguments_by_name(serve, shards, tmp_path):
 
 def test_info_names_the_datasets_of_a_daemon_without_a_default(serve, shards):
     daemon = serve(f"train={shards}", f"val={shards}")
-    assert "train, val" in run_emlio("info", daemon.url, status=1).stderr
+    assert "train, val" in run_emlio("info", daemon.url).stdout
+    assert json.loads(run_emlio("info", daemon.url, "--json").stdout) == {
+        "datasets": ["train", "val"]
+    }
+    assert "train, val" in run_emlio("info", f"{daemon.url}/default", status=1).stderr
+
+
+def test_info_lists_only_what_a_token_may_read(serve, shards, tmp_path_factory):
+    tokens = write_file(tmp_path_factory.mktemp("etc") / "tokens", b"first val\nsecond\n")
+    daemon = serve(f"train={shards}", f"val={shards}", "--token-file", tokens)
+    listed = run_emlio("info", daemon.url, "--json", env={"EMLIO_TOKEN": "first"})
+    assert json.loads(listed.stdout) == {"datasets": ["val"]}
+    refused = run_emlio("info", daemon.url, status=1, env={"EMLIO_TOKEN": "third"})
+    assert "train" not in refused.stdout + refused.stderr
 
 
 def test_a_taken_port_is_a_failure(serve, shards):

@@ -120,7 +120,7 @@ static bool parse_opened(emlio_span body)
     emlio_manifest got = {0};
     uint64_t edition;
     bool sound = emlio_read_opened(body, "root", &got, &edition, NULL) == EMLIO_OK;
-    for (uint64_t i = 0; sound && i < 2; i++) {
+    for (uint64_t i = 0; sound && got.samples > 0 && i < 2; i++) {
         uint64_t sample = i * (got.samples - 1);
         const emlio_shard *shard = &got.shards[emlio_manifest_locate(&got, sample)];
         assert_true(sample - shard->first < shard->count && shard->format < EMLIO_FORMAT_UNKNOWN);
