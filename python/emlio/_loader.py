@@ -112,6 +112,8 @@ class Loader:
     def step(self) -> int:
         """How many batches of that epoch have been delivered."""
         with self._locked():
+            if self._found_ranks is None and self._handle.position()[1]:
+                self._settle_ranks()  # a loaded position is in samples, of all ranks together
             return self._handle.position()[1]
 
     def __iter__(self) -> Iterator[Any]:

@@ -173,7 +173,9 @@ static emlio_status put_bytes(const assembly *a, size_t number, emlio_error *err
     emlio_status rc = name ? find_bytes(a, name, &bytes, err) : EMLIO_OK;
     if (rc != EMLIO_OK)
         return rc;
-    if (overlaps_earlier(a, number, bytes))
+    /* A view keeps its whole buffer alive, so a caption is not made one of its image's. */
+    bool minor = a->payload.size - bytes.size > EMLIO_MAX(bytes.size, EMLIO_KIB);
+    if (minor || overlaps_earlier(a, number, bytes))
         return put_copy(a, number, bytes, err);
     emlio_column_share(emlio_batch_column(a->batch, number), a->place->slot, bytes.data, bytes.size,
                        a->place->item->buffer);

@@ -89,7 +89,7 @@ emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const 
                              .setup = {.source = source, .ordered = true},
                              .budget = EMLIO_AUTOMATIC,
                              .timeout = dataset->timeout,
-                             .passes = emlio_passes_start(),
+                             .passes = emlio_passes_from((emlio_cursor){0, 0}),
                              .counters.reconnects_before = health.flow.reconnects};
     loader->setup.plan = (emlio_plan){.samples = source->manifest->samples,
                                       .batch_size = (uint32_t)EMLIO_MIN(batch_size, UINT32_MAX),
@@ -180,7 +180,7 @@ static emlio_status need_window(emlio_loader *loader, emlio_error *err)
 }
 
 /* Logs the replacements, or refuses the batch if they are too many. */
-static emlio_status accept_damage(emlio_loader *loader, const emlio_strings *replaced,
+static emlio_status accept_damage(const emlio_loader *loader, const emlio_strings *replaced,
                                   const emlio_watch *watch, emlio_error *err)
 {
     uint64_t allowed = loader->setup.max_errors - loader->pass_errors;
@@ -188,7 +188,6 @@ static emlio_status accept_damage(emlio_loader *loader, const emlio_strings *rep
         return emlio_fail(err, EMLIO_EDATA,
                           "more than max_errors=%" PRIu64 " samples of this epoch are damaged: %s",
                           loader->setup.max_errors, replaced->items[allowed]);
-    loader->pass_errors += replaced->count;
     for (size_t i = 0; i < replaced->count; i++)
         emlio_watch_log(watch, EMLIO_EVENT_WARNING, "replaced a damaged sample: %s",
                         replaced->items[i]);
@@ -238,11 +237,15 @@ emlio_status emlio_loader_next(emlio_loader *loader, const emlio_watch *watch, e
     if (rc != EMLIO_OK)
         return rc;
     rc = accept_damage(loader, &delivery.replaced, watch, err);
+    /* A signal that came during the wait must be seen before the batch counts as delivered. */
+    if (rc == EMLIO_OK && (delivery.replaced.count > 0 || emlio_now() - asked_at > EMLIO_MS))
+        rc = emlio_watch_waiting(watch, err);
     if (rc != EMLIO_OK) {
         emlio_window_put_back(loader->window, &delivery);
         return rc;
     }
     loader->peeked = false;
+    loader->pass_errors += delivery.replaced.count;
     emlio_passes_deliver(passes, plan);
     if (emlio_passes_exhausted(passes, plan))
         aim(loader);
@@ -271,19 +274,17 @@ emlio_status emlio_loader_peek(emlio_loader *loader, const emlio_watch *watch, e
 
 void emlio_loader_end_pass(emlio_loader *loader)
 {
-    emlio_passes *passes = &loader->passes;
-    if (!passes->running)
+    if (!loader->passes.running)
         return;
-    passes->running = false;
-    passes->describe_coming |= emlio_passes_exhausted(passes, &loader->setup.plan);
+    emlio_passes_end(&loader->passes, &loader->setup.plan);
     aim(loader);
 }
 
 void emlio_loader_set_epoch(emlio_loader *loader, uint64_t epoch)
 {
     emlio_passes *passes = &loader->passes;
-    emlio_passes_set_epoch(passes, EMLIO_MIN(epoch, INT64_MAX / 2));
-    if (!passes->running || emlio_passes_exhausted(passes, &loader->setup.plan))
+    emlio_passes_set_epoch(passes, &loader->setup.plan, EMLIO_MIN(epoch, INT64_MAX / 2));
+    if (!emlio_passes_midway(passes, &loader->setup.plan))
         aim(loader);
 }
 
@@ -301,7 +302,8 @@ emlio_status emlio_loader_save_state(const emlio_loader *loader, char **json, em
 {
     const emlio_passes *passes = &loader->passes;
     emlio_cursor at = emlio_passes_resume(passes, &loader->setup.plan);
-    if (!loader->setup.ordered && !emlio_cursor_equal(at, passes->coming) && loader->delivered_at)
+    if (!loader->setup.ordered && !passes->describe_coming &&
+        !emlio_passes_exhausted(passes, &loader->setup.plan) && loader->delivered_at)
         return emlio_fail(err, EMLIO_ESTATE,
                           "with ordered=False there is no state in the middle of an epoch: save "
                           "it after the epoch's last batch");
@@ -313,7 +315,7 @@ emlio_status emlio_loader_load_state(emlio_loader *loader, const char *json, eml
     emlio_cursor at;
     emlio_status rc = emlio_state_load(&loader->setup.plan, &loader->dataset->info, json, &at, err);
     if (rc == EMLIO_OK) {
-        emlio_passes_load(&loader->passes, at);
+        loader->passes = emlio_passes_from(at);
         aim(loader);
     }
     return rc;

@@ -152,9 +152,12 @@ static void arrive(emlio_pipeline *p, job *j)
     } else if (j->open) {
         begin_building(p, j);
     } else {
-        p->load.bytes -= j->bytes;
-        j->bytes = emlio_step_weigh(&j->step);
-        p->load.bytes += j->bytes;
+        /* Records that were cut down to a label may still lie in buffers of their full size. */
+        if (p->setup.recipe->selection.whole) {
+            p->load.bytes -= j->bytes;
+            j->bytes = emlio_step_weigh(&j->step);
+            p->load.bytes += j->bytes;
+        }
         j->state = ARRIVED;
         open_jobs(p);
     }

@@ -12,6 +12,7 @@
 #define BUDGET_FLOOR (32 * EMLIO_MIB)
 #define BUDGET_CEILING EMLIO_GIB
 #define FIRST_RATE 100e6
+#define NO_EPOCH UINT64_MAX
 enum {
     ROUND_TRIPS = 6,
     SHARE_OF_MEMORY = 8,
@@ -28,7 +29,7 @@ struct emlio_window {
     emlio_cursor tail; /* the next step to start */
     bool owed;         /* a step was put back, and is to be started before all others */
     emlio_cursor owed_at;
-    bool shuffled; /* steps have been taken out of turn in this epoch */
+    uint64_t gapped_epoch; /* in which steps have been taken out of turn, or NO_EPOCH */
 
     bool automatic;
     atomic_uint_fast64_t budget;
@@ -89,13 +90,13 @@ static emlio_status fill(emlio_window *window, emlio_error *err)
 
 void emlio_window_seek(emlio_window *window, emlio_cursor at)
 {
-    if (window->owed && !window->shuffled && emlio_cursor_equal(window->owed_at, at))
-        return;
     /* Where steps were taken out of turn, those that remain are not all that follow. */
-    emlio_pipeline_load load = emlio_pipeline_report(window->pipeline);
-    bool gaps = window->shuffled && load.steps > 0 && load.first.epoch == at.epoch;
+    bool gaps = window->gapped_epoch == at.epoch;
+    window->gapped_epoch = NO_EPOCH;
+    if (window->owed && !gaps && emlio_cursor_equal(window->owed_at, at))
+        return;
     emlio_pipeline_drop(window->pipeline, gaps ? NULL : &at);
-    window->owed = window->shuffled = false;
+    window->owed = false;
     if (emlio_pipeline_report(window->pipeline).steps == 0)
         window->tail = at;
 }
@@ -104,20 +105,21 @@ emlio_status emlio_window_take(emlio_window *window, bool only_first, const emli
                                emlio_delivery *delivery, emlio_error *err)
 {
     emlio_patience patience = emlio_patience_begin(window->timeout);
-    emlio_pipeline_load load;
     for (;;) {
         emlio_status rc = fill(window, err);
         if (rc != EMLIO_OK)
             return rc;
-        load = emlio_pipeline_report(window->pipeline);
+        emlio_pipeline_load load = emlio_pipeline_report(window->pipeline);
         rc = emlio_pipeline_take(window->pipeline, only_first, emlio_now() + EMLIO_WATCH_PERIOD,
                                  delivery, err);
+        if (rc != EMLIO_END && !emlio_cursor_equal(delivery->at, load.first))
+            window->gapped_epoch = delivery->at.epoch;
         if (rc == EMLIO_OK)
             break;
         if (rc != EMLIO_END) {
             emlio_window_put_back(window, delivery);
             /* The steps after it may have failed for the same reason, which may pass. */
-            if (!window->shuffled) {
+            if (window->gapped_epoch != delivery->at.epoch) {
                 emlio_pipeline_drop(window->pipeline, NULL);
                 window->tail = emlio_plan_advance(&window->plan, delivery->at);
             }
@@ -130,19 +132,14 @@ emlio_status emlio_window_take(emlio_window *window, bool only_first, const emli
         if (rc != EMLIO_OK)
             return rc;
     }
-    emlio_pipeline_load after = emlio_pipeline_report(window->pipeline);
-    window->shuffled |= !emlio_cursor_equal(delivery->at, load.first);
-    window->shuffled &= after.steps > 0 && after.first.epoch == delivery->at.epoch;
     note_delivery(window, delivery->bytes);
-    fill(window, NULL);
+    if (atomic_load(&window->budget) > 0)
+        fill(window, NULL);
     return EMLIO_OK;
 }
 
 void emlio_window_put_back(emlio_window *window, emlio_delivery *delivery)
 {
-    emlio_pipeline_load load = emlio_pipeline_report(window->pipeline);
-    window->shuffled |= load.steps > 0 && load.first.epoch == delivery->at.epoch &&
-                        load.first.position < delivery->at.position;
     window->owed = true;
     window->owed_at = delivery->at;
     emlio_batch_free(delivery->batch);
@@ -172,6 +169,7 @@ emlio_status emlio_window_new(const emlio_pipeline_setup *setup, uint64_t budget
                        .ceiling = EMLIO_MIN(memory / SHARE_OF_MEMORY, BUDGET_CEILING),
                        .step_bytes = (manifest->bytes / manifest->samples + EMLIO_SAMPLE_OVERHEAD) *
                                      emlio_plan_batch_size(&setup->plan, 0),
+                       .gapped_epoch = NO_EPOCH,
                        .rate = FIRST_RATE,
                        .period_start = emlio_now()};
     emlio_status rc = emlio_pipeline_new(setup, &window->pipeline, err);

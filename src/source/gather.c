@@ -12,8 +12,7 @@
 #include "format/tfrecord.h"
 
 enum {
-    ROUND_ITEMS = 64,
-    ROUND_OPENS = 16
+    ROUND_ITEMS = 64
 };
 
 static const char changed[] = "the file has changed since the dataset was opened";
@@ -301,9 +300,9 @@ static void end_round(gathering *g)
 
 static bool has_room(const gathering *g, const emlio_item *item)
 {
-    return g->count == 0 ||
-           (g->count < ROUND_ITEMS && g->range_count < ROUND_ITEMS && g->opens < ROUND_OPENS &&
-            g->catalog->parts.items[item->shard]->store == g->store);
+    return g->count == 0 || (g->count < ROUND_ITEMS && g->range_count < ROUND_ITEMS &&
+                             g->opens < emlio_shelf_allowance(g->shelf) &&
+                             g->catalog->parts.items[item->shard]->store == g->store);
 }
 
 emlio_status emlio_gather(const emlio_catalog *catalog, emlio_shelf *shelf, emlio_pool *pool,

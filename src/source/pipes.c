@@ -36,7 +36,8 @@ static bool describe_items(const emlio_catalog *catalog, emlio_shelf *shelf, eml
         bytes += item->size;
     }
     uint64_t mean = bytes / request->count;
-    if (mean < SMALLEST_RECORD || mean >= EMLIO_SENDFILE_BYTES)
+    if (mean < SMALLEST_RECORD || mean >= EMLIO_SENDFILE_BYTES ||
+        (request->enough_bytes && bytes > request->enough_bytes))
         return false;
     for (uint32_t i = 0; i < request->count; i++) {
         emlio_item *item = &request->items[i];

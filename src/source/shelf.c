@@ -3,9 +3,15 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "base/crew.h"
+
+enum {
+    MOST_ALLOWED = 16
+};
+
 struct emlio_shelf {
     const emlio_catalog *catalog;
-    size_t limit;
+    size_t limit, allowance;
     _Atomic(emlio_object *) objects[];
 };
 
@@ -20,7 +26,14 @@ emlio_shelf *emlio_shelf_new(const emlio_catalog *catalog)
     struct rlimit descriptors;
     shelf->catalog = catalog;
     shelf->limit = getrlimit(RLIMIT_NOFILE, &descriptors) == 0 ? descriptors.rlim_cur / 4 : 0;
+    size_t each = shelf->limit / emlio_storage_threads();
+    shelf->allowance = EMLIO_CLAMP(each, 1, MOST_ALLOWED);
     return shelf;
+}
+
+size_t emlio_shelf_allowance(const emlio_shelf *shelf)
+{
+    return shelf->allowance;
 }
 
 void emlio_shelf_free(emlio_shelf *shelf)

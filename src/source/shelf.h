@@ -14,4 +14,7 @@ void emlio_shelf_free(emlio_shelf *shelf);
  * not open; the caller then opens it for itself. */
 emlio_object *emlio_shelf_get(emlio_shelf *shelf, uint32_t shard);
 
+/* How many other files one storage thread may have open at once. */
+size_t emlio_shelf_allowance(const emlio_shelf *shelf);
+
 #endif
