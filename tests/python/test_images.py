@@ -10,8 +10,6 @@ from PIL import Image, ImageOps
 import emlio
 from writers import picture, write_folder
 
-pytest.importorskip("PIL", minversion="13", reason="older Pillows order their passes differently")
-
 FILTERS = {"bilinear": Image.BILINEAR, "bicubic": Image.BICUBIC, "nearest": Image.NEAREST}
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Ordinary, far smaller, far larger and far thinner than the outputs.
