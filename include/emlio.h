@@ -75,7 +75,7 @@ typedef struct emlio_watch {
 
 /* One column of every batch. */
 typedef struct emlio_field {
-    const char *kind; /* image, crop, size, label, bytes, record, index, key or valid */
+    const char *kind; /* image, crop, size, label, bytes, record, index, key, valid, seed */
     const char *name; /* the TFRecord feature or tar extension; NULL for the kind's default */
     const char *const *options;
 } emlio_field;
@@ -90,6 +90,7 @@ typedef enum emlio_dtype {
     EMLIO_FLOAT64 = 3,
     EMLIO_INT64 = 4,
     EMLIO_BOOL = 5,
+    EMLIO_BFLOAT16 = 6,
 } emlio_dtype;
 
 /* Writable memory in C order. */
@@ -200,6 +201,21 @@ EMLIO_API void emlio_loader_set_epoch(emlio_loader *loader, uint64_t epoch);
 /* The epoch of the latest pass and the batches it has delivered; after EMLIO_END, set_epoch or
  * load_state, those of the coming pass. Either may be NULL. */
 EMLIO_API void emlio_loader_position(const emlio_loader *loader, uint64_t *epoch, uint64_t *step);
+
+/* For code that works on batches before a trainer asks for them: one loader runs ahead, and a
+ * second, which never fetches, keeps the trainer's epochs and state. */
+
+/* Whether the next batch is built, so that taking it will not wait. */
+EMLIO_API bool emlio_loader_ready(emlio_loader *loader);
+/* Passes over up to `batches`, which may be 0, without fetching them. Like emlio_loader_next, it
+ * begins a pass if none is running, and gives EMLIO_END if the pass had none left. */
+EMLIO_API emlio_status emlio_loader_skip(emlio_loader *loader, uint64_t batches, emlio_error *err);
+/* Where the next batch begins. A position counts the samples of all ranks, as in saved state. */
+EMLIO_API emlio_status emlio_loader_tell(emlio_loader *loader, uint64_t *epoch, uint64_t *position,
+                                         emlio_error *err);
+/* Ends the running pass, and makes the next one begin there. */
+EMLIO_API emlio_status emlio_loader_seek(emlio_loader *loader, uint64_t epoch, uint64_t position,
+                                         emlio_error *err);
 
 /* State is a small JSON object, the same on every rank. Loading it ends the running pass. */
 EMLIO_API emlio_status emlio_loader_save_state(const emlio_loader *loader, char **json,

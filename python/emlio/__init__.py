@@ -5,6 +5,10 @@ for images, labels in emlio.Loader("emlio://host/train", 256, fields):
     ...
 """
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from . import _native
 from ._dataset import Dataset, open
 from ._fields import (
@@ -18,11 +22,16 @@ from ._fields import (
     Key,
     Label,
     Record,
+    Seed,
     Size,
     Valid,
 )
 from ._loader import Loader
 from ._native import AuthError, DataError, Error, ResourceError, SourceError
+
+if TYPE_CHECKING:
+    from . import dali as dali
+    from . import torch as torch
 
 __version__ = _native.VERSION
 
@@ -43,8 +52,16 @@ __all__ = [
     "Loader",
     "Record",
     "ResourceError",
+    "Seed",
     "Size",
     "SourceError",
     "Valid",
     "open",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The adapters import large libraries, so each waits for its first use."""
+    if name in ("dali", "torch"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -220,3 +220,10 @@ class Valid(Field):
     """bool [B]: false for padding and for replacements."""
 
     _kind = "valid"
+
+
+@dataclass(frozen=True, repr=False)
+class Seed(Field):
+    """int64 [B]: a seed for your own random draws, which depends on what crops depend on."""
+
+    _kind = "seed"

@@ -13,6 +13,8 @@ from ._events import Reporter, log
 from ._layout import Fields, Layout
 from ._ranks import Ranks, find_ranks
 
+END = object()
+
 
 class Loader:
     """Yields batches of NumPy arrays shaped like `fields`: one epoch for each `for` loop.
@@ -35,6 +37,8 @@ class Loader:
         timeout: seconds without progress, retries included, before SourceError.
         token, index_dir: as for emlio.open; unused when the source is already a Dataset.
     """
+
+    _name = "emlio.Loader"
 
     def __init__(
         self,
@@ -60,7 +64,7 @@ class Loader:
             raise ValueError("give both rank and world_size, or neither")
         self._batch_size = _options.whole_number("batch_size", batch_size, 1)
         self._layout = Layout(fields)
-        options = _options.encode(
+        self._options = _options.encode(
             shuffle=_options.flag(shuffle),
             seed=seed,
             drop_last=_options.flag(drop_last),
@@ -82,12 +86,10 @@ class Loader:
             source = Dataset(source, token=token, timeout=timeout, index_dir=index_dir)
         self._dataset = source
         try:
-            specs = self._layout.specs
-            self._handle = _native.Loader(source._handle, self._batch_size, specs, options)
+            self._handle = self._new_handle()
         except BaseException:
             self._close_dataset()
             raise
-        self._fresh_state = self._handle.save_state()
 
     @property
     def dataset(self) -> Dataset:
@@ -128,7 +130,7 @@ class Loader:
         return True  # without this, `if loader:` would settle the ranks by calling len()
 
     def __repr__(self) -> str:
-        return f"<emlio.Loader of {self._dataset!r} in batches of {self._batch_size}>"
+        return f"<{self._name} of {self._dataset!r} in batches of {self._batch_size}>"
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass `epoch` from its start, or from a loaded, unused position in it."""
@@ -140,7 +142,7 @@ class Loader:
         with self._locked(), Reporter() as report:
             if self._running is None:
                 self._prepare_pass()
-            return self._layout.arrange(self._handle.peek(report))
+            return self._look(report)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest pass stands: small, JSON-safe and the same on every rank."""
@@ -155,7 +157,10 @@ class Loader:
         except (TypeError, ValueError):
             raise ValueError(f"not a result of state_dict(): {state!r:.200}") from None
         with self._locked():
-            self._handle.load_state(text if state else self._fresh_state)
+            if state:
+                self._handle.load_state(text)
+            else:
+                self._handle.seek(0, 0)
             self._running = None
 
     def stats(self) -> dict[str, Any]:
@@ -175,6 +180,13 @@ class Loader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _new_handle(self) -> _native.Loader:
+        specs = self._layout.specs
+        handle = _native.Loader(self._dataset._handle, self._batch_size, specs, self._options)
+        if self._found_ranks is not None:
+            handle.set_ranks(self._found_ranks.rank, self._found_ranks.world_size)
+        return handle
+
     def _close_dataset(self) -> None:
         if self._owns_dataset:
             self._dataset.close()
@@ -185,10 +197,13 @@ class Loader:
             raise _native.Error("a loader cannot be used after fork: make one in this process")
         return self._lock
 
+    def _find_ranks(self) -> Ranks:
+        return find_ranks()
+
     def _settle_ranks(self) -> None:
         if not self._finds_ranks:
             return
-        now, before = find_ranks(), self._found_ranks
+        now, before = self._find_ranks(), self._found_ranks
         if before is None:
             self._handle.set_ranks(now.rank, now.world_size)
             self._found_ranks = now
@@ -216,11 +231,19 @@ class Loader:
                 iterator.ticket = self._running = object()
             if iterator.ticket is not self._running:
                 raise StopIteration
-            columns = self._handle.next(report)
-            if columns is None:
+            batch = self._take(report)
+            if batch is END:
                 self._running = None
                 raise StopIteration
-        return self._layout.arrange(columns)
+        return batch
+
+    def _take(self, report: Reporter) -> Any:
+        """The running pass's next batch, or END."""
+        columns = self._handle.next(report)
+        return END if columns is None else self._layout.arrange(columns)
+
+    def _look(self, report: Reporter) -> Any:
+        return self._layout.arrange(self._handle.peek(report))
 
     def _abandon(self, ticket: object) -> None:
         """Runs wherever an iterator is collected, so it must neither wait nor raise.

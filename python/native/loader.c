@@ -165,6 +165,49 @@ static PyObject *loader_set_epoch(PyObject *object, PyObject *args)
     return Py_NewRef(Py_None);
 }
 
+static PyObject *loader_ready(PyObject *object, PyObject *Py_UNUSED(args))
+{
+    emlio_loader *handle = idle_handle(object);
+    return handle ? PyBool_FromLong(emlio_loader_ready(handle)) : NULL;
+}
+
+/* False at the end of the pass. */
+static PyObject *loader_skip(PyObject *object, PyObject *args)
+{
+    unsigned long long batches;
+    emlio_loader *handle = PyArg_ParseTuple(args, "K", &batches) ? idle_handle(object) : NULL;
+    if (!handle)
+        return NULL;
+    emlio_error err;
+    emlio_status status = emlio_loader_skip(handle, batches, &err);
+    if (status != EMLIO_OK && status != EMLIO_END)
+        return native_raise(&err);
+    return PyBool_FromLong(status == EMLIO_OK);
+}
+
+static PyObject *loader_tell(PyObject *object, PyObject *Py_UNUSED(args))
+{
+    emlio_loader *handle = idle_handle(object);
+    if (!handle)
+        return NULL;
+    uint64_t epoch, position;
+    emlio_error err;
+    if (emlio_loader_tell(handle, &epoch, &position, &err) != EMLIO_OK)
+        return native_raise(&err);
+    return Py_BuildValue("KK", (unsigned long long)epoch, (unsigned long long)position);
+}
+
+static PyObject *loader_seek(PyObject *object, PyObject *args)
+{
+    unsigned long long epoch, position;
+    emlio_loader *handle =
+        PyArg_ParseTuple(args, "KK", &epoch, &position) ? idle_handle(object) : NULL;
+    if (!handle)
+        return NULL;
+    emlio_error err;
+    return none_or_raise(emlio_loader_seek(handle, epoch, position, &err), &err);
+}
+
 static PyObject *loader_load_state(PyObject *object, PyObject *args)
 {
     const char *json;
@@ -236,6 +279,10 @@ static PyMethodDef methods[] = {
     {"set_ranks", loader_set_ranks, METH_VARARGS, NULL},
     {"end_pass", loader_end_pass, METH_NOARGS, NULL},
     {"set_epoch", loader_set_epoch, METH_VARARGS, NULL},
+    {"ready", loader_ready, METH_NOARGS, NULL},
+    {"skip", loader_skip, METH_VARARGS, NULL},
+    {"tell", loader_tell, METH_NOARGS, NULL},
+    {"seek", loader_seek, METH_VARARGS, NULL},
     {"load_state", loader_load_state, METH_VARARGS, NULL},
     {"length", loader_length, METH_NOARGS, NULL},
     {"position", loader_position, METH_NOARGS, NULL},

@@ -35,6 +35,7 @@ static emlio_column *add_column(emlio_batch *batch, const emlio_recipe_field *fi
         return emlio_batch_add_column(batch, EMLIO_COLUMN_DENSE, EMLIO_INT64, 1, shape, pool);
     case EMLIO_FIELD_LABEL:
     case EMLIO_FIELD_INDEX:
+    case EMLIO_FIELD_SEED:
         return emlio_batch_add_column(batch, EMLIO_COLUMN_DENSE, EMLIO_INT64, 0, NULL, pool);
     case EMLIO_FIELD_VALID:
         return emlio_batch_add_column(batch, EMLIO_COLUMN_DENSE, EMLIO_BOOL, 0, NULL, pool);
@@ -213,6 +214,9 @@ static emlio_status put_field(const assembly *a, size_t number, emlio_error *err
         return put_key(a, number, err);
     case EMLIO_FIELD_VALID:
         *(bool *)slot_of(a, number) = a->place->valid;
+        break;
+    case EMLIO_FIELD_SEED:
+        *(int64_t *)slot_of(a, number) = emlio_draw_seed(a->place->draw_key);
         break;
     }
     return EMLIO_OK;

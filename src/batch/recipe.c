@@ -9,7 +9,7 @@ enum {
 };
 
 static const char *const kinds[] = {"image",  "crop",  "size", "label", "bytes",
-                                    "record", "index", "key",  "valid", NULL};
+                                    "record", "index", "key",  "valid", "seed", NULL};
 
 static const char *default_name(emlio_field_kind kind)
 {

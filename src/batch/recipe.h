@@ -16,6 +16,7 @@ typedef enum emlio_field_kind {
     EMLIO_FIELD_INDEX,
     EMLIO_FIELD_KEY,
     EMLIO_FIELD_VALID,
+    EMLIO_FIELD_SEED,
 } emlio_field_kind;
 
 typedef struct emlio_recipe_field {

@@ -12,6 +12,7 @@
 #include "loader/stats.h"
 #include "loader/window.h"
 
+#define LAST_EPOCH ((uint64_t)INT64_MAX) /* what saved state can hold */
 enum {
     MOST_THREADS = 1024,
     DEFAULT_MAX_ERRORS = 100
@@ -214,6 +215,20 @@ static void count(emlio_loader *loader, const emlio_delivery *delivery, int64_t 
     loader->building_then = building;
 }
 
+/* Begins a pass if none is running. EMLIO_END if it has no batch left. */
+static emlio_status enter_pass(emlio_loader *loader)
+{
+    if (!loader->passes.running) {
+        emlio_passes_begin(&loader->passes);
+        loader->pass_errors = 0;
+        loader->delivered_at = 0;
+    }
+    if (!emlio_passes_exhausted(&loader->passes, &loader->setup.plan))
+        return EMLIO_OK;
+    emlio_loader_end_pass(loader);
+    return EMLIO_END;
+}
+
 emlio_status emlio_loader_next(emlio_loader *loader, const emlio_watch *watch, emlio_batch **batch,
                                emlio_error *err)
 {
@@ -221,17 +236,8 @@ emlio_status emlio_loader_next(emlio_loader *loader, const emlio_watch *watch, e
     emlio_passes *passes = &loader->passes;
     const emlio_plan *plan = &loader->setup.plan;
     emlio_status rc = need_window(loader, err);
-    if (rc != EMLIO_OK)
+    if (rc != EMLIO_OK || (rc = enter_pass(loader)) != EMLIO_OK)
         return rc;
-    if (!passes->running) {
-        emlio_passes_begin(passes);
-        loader->pass_errors = 0;
-        loader->delivered_at = 0;
-    }
-    if (emlio_passes_exhausted(passes, plan)) {
-        emlio_loader_end_pass(loader);
-        return EMLIO_END;
-    }
     emlio_delivery delivery;
     rc = emlio_window_take(loader->window, loader->peeked, watch, &delivery, err);
     if (rc != EMLIO_OK)
@@ -272,6 +278,49 @@ emlio_status emlio_loader_peek(emlio_loader *loader, const emlio_watch *watch, e
     return EMLIO_OK;
 }
 
+bool emlio_loader_ready(emlio_loader *loader)
+{
+    return loader->window && check_process(loader, NULL) == EMLIO_OK &&
+           emlio_window_ready(loader->window);
+}
+
+emlio_status emlio_loader_skip(emlio_loader *loader, uint64_t batches, emlio_error *err)
+{
+    emlio_status rc = need_ranks(loader, err);
+    if (rc != EMLIO_OK || (rc = enter_pass(loader)) != EMLIO_OK)
+        return rc;
+    if (loader->window && !loader->setup.ordered)
+        return emlio_fail(err, EMLIO_ESTATE,
+                          "with ordered=false, a loader that has fetched cannot skip a batch");
+    for (; batches > 0 && emlio_passes_midway(&loader->passes, &loader->setup.plan); batches--) {
+        emlio_passes_deliver(&loader->passes, &loader->setup.plan);
+        loader->delivered_at = emlio_now();
+    }
+    aim(loader);
+    return EMLIO_OK;
+}
+
+emlio_status emlio_loader_tell(emlio_loader *loader, uint64_t *epoch, uint64_t *position,
+                               emlio_error *err)
+{
+    emlio_status rc = need_ranks(loader, err);
+    emlio_cursor at = emlio_passes_next(&loader->passes, &loader->setup.plan);
+    *epoch = at.epoch;
+    *position = at.position;
+    return rc;
+}
+
+emlio_status emlio_loader_seek(emlio_loader *loader, uint64_t epoch, uint64_t position,
+                               emlio_error *err)
+{
+    if (epoch > LAST_EPOCH || position >= loader->setup.plan.samples)
+        return emlio_fail(err, EMLIO_EINVAL, "there is no position %" PRIu64 " of epoch %" PRIu64,
+                          position, epoch);
+    loader->passes = emlio_passes_from((emlio_cursor){epoch, position});
+    aim(loader);
+    return EMLIO_OK;
+}
+
 void emlio_loader_end_pass(emlio_loader *loader)
 {
     if (!loader->passes.running)
@@ -283,7 +332,7 @@ void emlio_loader_end_pass(emlio_loader *loader)
 void emlio_loader_set_epoch(emlio_loader *loader, uint64_t epoch)
 {
     emlio_passes *passes = &loader->passes;
-    emlio_passes_set_epoch(passes, &loader->setup.plan, EMLIO_MIN(epoch, INT64_MAX / 2));
+    emlio_passes_set_epoch(passes, &loader->setup.plan, EMLIO_MIN(epoch, LAST_EPOCH / 2));
     if (!emlio_passes_midway(passes, &loader->setup.plan))
         aim(loader);
 }

@@ -347,6 +347,7 @@ emlio_pipeline_load emlio_pipeline_report(emlio_pipeline *p)
     if (load.steps > 0) {
         load.first = job_at(p->jobs.next)->step.at;
         load.first_bytes = job_at(p->jobs.next)->bytes;
+        load.ready = job_at(p->jobs.next)->state == FINISHED;
     }
     if (p->building > 0)
         load.building += emlio_now() - p->building_since;

@@ -138,6 +138,11 @@ emlio_status emlio_window_take(emlio_window *window, bool only_first, const emli
     return EMLIO_OK;
 }
 
+bool emlio_window_ready(emlio_window *window)
+{
+    return !window->owed && emlio_pipeline_report(window->pipeline).ready;
+}
+
 void emlio_window_put_back(emlio_window *window, emlio_delivery *delivery)
 {
     window->owed = true;

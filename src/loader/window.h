@@ -21,6 +21,9 @@ void emlio_window_seek(emlio_window *window, emlio_cursor at);
 emlio_status emlio_window_take(emlio_window *window, bool only_first, const emlio_watch *watch,
                                emlio_delivery *delivery, emlio_error *err);
 
+/* Whether a take would return at once. */
+bool emlio_window_ready(emlio_window *window);
+
 /* Undoes the last take, and frees what the delivery still holds. */
 void emlio_window_put_back(emlio_window *window, emlio_delivery *delivery);
 

@@ -58,6 +58,11 @@ uint64_t emlio_draw_view_key(uint64_t sample_key, uint32_t view)
     return emlio_hash_number(sample_key, view);
 }
 
+int64_t emlio_draw_seed(uint64_t sample_key)
+{
+    return (int64_t)(emlio_draw_view_key(sample_key, UINT32_MAX) >> 1);
+}
+
 bool emlio_draw_flip(uint64_t view_key)
 {
     return emlio_hash_number(view_key, 0) >> 63;

@@ -21,6 +21,9 @@ uint64_t emlio_draw_sample_key(uint64_t seed, uint64_t epoch, uint64_t sample, u
 /* `view` is the field's place among the image fields. */
 uint64_t emlio_draw_view_key(uint64_t sample_key, uint32_t view);
 
+/* 63 bits for a user's own generator, unrelated to every view's draws. */
+int64_t emlio_draw_seed(uint64_t sample_key);
+
 emlio_box emlio_draw_crop(uint64_t view_key, const emlio_crop_bounds *bounds, int32_t height,
                           int32_t width);
 
