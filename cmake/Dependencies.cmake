@@ -25,6 +25,7 @@ emlio_require(isa-l/crc.h libisal-dev isal)
 emlio_require(xxhash.h libxxhash-dev xxhash)
 emlio_require(msgpack.h libmsgpack-dev msgpack-c msgpackc)
 emlio_require(jansson.h libjansson-dev jansson)
+emlio_require(zmq.h libzmq3-dev zmq)
 emlio_require(openssl/hmac.h libssl-dev crypto)
 
 if(missing_packages)

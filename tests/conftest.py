@@ -1,4 +1,4 @@
-"""Fixtures for every test. writers.py makes datasets, and processes.py runs programs."""
+"""Fixtures for every test. In python/, writers.py makes datasets and processes.py runs programs."""
 
 import contextlib
 import functools
@@ -33,6 +33,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.daemon)
         if {"peers", "tensorflow"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not importlib.import_module("torch").cuda.is_available():
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture(autouse=True)
