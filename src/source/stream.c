@@ -108,9 +108,12 @@ static emlio_status next_item(emlio_stream *stream, emlio_stream_event *event, e
     event->item = (emlio_item){.data = data + stream->consumed, .buffer = stream->buffer, .fd = -1};
     emlio_data_row(&stream->reply, stream->row, &event->item);
     while (stream->received < stream->consumed + event->item.size) {
-        if (!stream->channel.readable)
-            return EMLIO_OK;
         size_t wanted = EMLIO_MIN(stream->reply.bytes - stream->received, RECEIVE_BYTES), got;
+        if (!stream->channel.readable) {
+            /* A long link delivers in small packets, and waking for each disturbs the decoders. */
+            emlio_channel_wake_at(&stream->channel, (int)wanted);
+            return EMLIO_OK;
+        }
         emlio_status rc =
             emlio_channel_receive(&stream->channel, data + stream->received, wanted, &got, err);
         if (rc != EMLIO_OK)
@@ -131,6 +134,8 @@ emlio_status emlio_stream_next(emlio_stream *stream, emlio_stream_event *event, 
         return next_item(stream, event, err);
     emlio_frame frame;
     emlio_status rc = emlio_channel_next(&stream->channel, &frame, err);
+    if (!stream->channel.readable)
+        emlio_channel_wake_at(&stream->channel, 1);
     if (rc != EMLIO_OK)
         stream->foreign = stream->state == EMLIO_STREAM_GREETING &&
                           !emlio_frame_has_magic(&stream->channel.reader);

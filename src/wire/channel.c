@@ -46,6 +46,13 @@ void emlio_channel_note(emlio_channel *channel, uint32_t events)
     channel->writable |= (events & EPOLLOUT) != 0;
 }
 
+void emlio_channel_wake_at(emlio_channel *channel, int bytes)
+{
+    if (bytes != EMLIO_MAX(channel->wake_bytes, 1) &&
+        setsockopt(channel->fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes) == 0)
+        channel->wake_bytes = bytes;
+}
+
 /* Turns a call's result into a count. */
 static emlio_status settle(ssize_t result, bool *ready, size_t *count, emlio_error *err)
 {

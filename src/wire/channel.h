@@ -11,7 +11,8 @@ typedef struct emlio_channel {
     int epoll;
     /* What edge-triggered epoll last said. Cleared when the socket would block. */
     bool readable, writable;
-    bool hung_up; /* the peer has closed, though bytes may remain to be read */
+    bool hung_up;   /* the peer has closed, though bytes may remain to be read */
+    int wake_bytes; /* 0 for Linux's default, which is 1 */
     emlio_frame_reader reader;
     emlio_bytes out; /* frames to send */
     size_t out_sent;
@@ -26,6 +27,9 @@ void emlio_channel_close(emlio_channel *channel);
 void emlio_channel_end_output(emlio_channel *channel);
 
 void emlio_channel_note(emlio_channel *channel, uint32_t epoll_events);
+
+/* Epoll will say nothing until this much has arrived, or the connection has ended. */
+void emlio_channel_wake_at(emlio_channel *channel, int bytes);
 
 /* The calls below do what they can without blocking, and fail only if the connection is lost. */
 
