@@ -42,7 +42,7 @@ def records(work: Path, size: int, count: int) -> Dataset:
     if not path.exists():
         rng = np.random.default_rng(0)
         shards = min(count, max(FEWEST_SHARDS, count * size // SHARD_BYTES))
-        with _making(path) as draft:
+        with making(path) as draft:
             for shard in range(shards):
                 rows = tfrecord.records(size, len(range(shard, count, shards)), rng)
                 rows.tofile(draft / f"{shard:05}.tfrecord")
@@ -67,7 +67,7 @@ def images(work: Path, folder: Path) -> Dataset:
     identity = repr((chosen, repeats, [(stat.st_size, stat.st_mtime_ns) for stat in stats]))
     path = work / f"images-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
     if not path.exists():
-        with _making(path) as draft:
+        with making(path) as draft:
             _fill_tree(draft, chosen, repeats)
     return Dataset(path, len(chosen) * repeats, sum(stat.st_size for stat in stats) / len(chosen))
 
@@ -86,7 +86,7 @@ def _fill_tree(tree: Path, originals: list[Path], repeats: int) -> None:
 
 
 @contextlib.contextmanager
-def _making(path: Path) -> Iterator[Path]:
+def making(path: Path) -> Iterator[Path]:
     """Yields a folder that becomes `path` only when it is complete."""
     print(f"making {path}", file=sys.stderr)
     draft = path.with_name(f"{path.name}.draft")

@@ -6,7 +6,7 @@
  *
  * The namespaces have no names: only this process's descriptors, whose paths it prints, and the
  * processes that enter them keep them alive. However it ends, there is nothing to clean up. It ends
- * by itself when its standard input does.
+ * by itself when its standard input does. A line there is a new rate cap, in megabytes a second.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -162,11 +162,49 @@ static bool lane_deliver(lane *way)
     return lane_due(way) <= now;
 }
 
+static bool parse_number(const char *text, double least, double most, double *value)
+{
+    char *end;
+    *value = strtod(text, &end);
+    return end != text && *end == '\0' && *value >= least && *value <= most;
+}
+
+/* Packets that are waiting for the wire slow down or speed up with it. */
+static void lane_set_rate(lane *way, double megabytes_per_s)
+{
+    int64_t now = now_ns();
+    way->ns_per_byte = 1e3 / megabytes_per_s;
+    way->busy_until_ns = now;
+    for (packet *item = way->head; item; item = item->next) {
+        if (item->due_ns - way->delay_ns > now) {
+            way->busy_until_ns += (int64_t)((double)item->size * way->ns_per_byte);
+            item->due_ns = way->busy_until_ns + way->delay_ns;
+        }
+    }
+}
+
+/* Returns false once standard input has ended. */
+static bool obey(lane ways[2])
+{
+    char line[64] = "";
+    if (read(STDIN_FILENO, line, sizeof line - 1) <= 0)
+        return false;
+    line[strcspn(line, "\n")] = '\0';
+    double megabytes_per_s;
+    if (!parse_number(line, 1e-3, 1e6, &megabytes_per_s)) {
+        errno = EINVAL;
+        die("read a rate");
+    }
+    for (int i = 0; i < 2; i++)
+        lane_set_rate(&ways[i], megabytes_per_s);
+    return true;
+}
+
 /* Sleeps until there may be work. Returns false once standard input has ended.
  *
  * Waking costs more than moving a packet does. So while a long link holds packets it wakes once a
  * tick, not for every arrival and departure. That can make a packet late, but never early. */
-static bool wait_for_work(const lane ways[2], int64_t tick_ns)
+static bool wait_for_work(lane ways[2], int64_t tick_ns)
 {
     int64_t due = lane_due(&ways[0]) < lane_due(&ways[1]) ? lane_due(&ways[0]) : lane_due(&ways[1]);
     bool ticking = tick_ns >= SHORTEST_TICK_NS && due != NEVER;
@@ -181,7 +219,7 @@ static bool wait_for_work(const lane ways[2], int64_t tick_ns)
     struct timespec timeout = {.tv_sec = wait / NS_PER_S, .tv_nsec = wait % NS_PER_S};
     if (ppoll(watched, ticking ? 1 : 3, due == NEVER ? NULL : &timeout, NULL) < 0 && errno != EINTR)
         die("wait for packets");
-    return watched[0].revents == 0;
+    return watched[0].revents == 0 || obey(ways);
 }
 
 static void carry(lane ways[2])
@@ -206,13 +244,6 @@ static void keep_time(void)
         (void)fputs("emlio-link: no real-time priority; delays will grow under load\n", stderr);
         prctl(PR_SET_TIMERSLACK, 1UL);
     }
-}
-
-static bool parse_number(const char *text, double least, double most, double *value)
-{
-    char *end;
-    *value = strtod(text, &end);
-    return end != text && *end == '\0' && *value >= least && *value <= most;
 }
 
 int main(int argc, char **argv)

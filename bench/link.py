@@ -7,11 +7,11 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from bench.process import BenchError, Command, output_of, started
+from bench.process import BenchError, Child, Command, output_of, started
 
 # A range that is set aside for benchmarks (RFC 2544). The namespaces have no other route.
-STORAGE_ADDRESS = "198.18.0.1"
-TRAINER_ADDRESS = "198.18.0.2"
+STORAGE_ADDRESS = "198.18.{}.1"
+TRAINER_ADDRESS = "198.18.{}.2"
 
 # The limits that most Linux machines run with, whatever this one has been tuned to.
 USUAL_RECEIVE_LIMIT = 6 << 20
@@ -37,6 +37,12 @@ class Network:
     storage: Command = ()
     trainer: Command = ()
     pids: dict[str, int] = field(default_factory=dict)
+    number: int = 0  # among the links to one trainer
+    wire: Child | None = None
+
+    def set_rate(self, megabytes_per_second: float) -> None:
+        assert self.wire is not None, "loopback has no cap"
+        self.wire.write(f"{megabytes_per_second}\n".encode())
 
 
 def privileged() -> bool:
@@ -48,32 +54,43 @@ def privileged() -> bool:
 
 
 @contextlib.contextmanager
-def connect(link: Link | None) -> Iterator[Network]:
-    """Lays a new link, so that TCP remembers nothing of earlier runs. `None` is loopback."""
+def connect(link: Link | None, beside: Network | None = None) -> Iterator[Network]:
+    """Lays a new link, so that TCP remembers nothing of earlier runs. `None` is loopback.
+
+    With `beside`, it leads from another storage node to the trainer of that link, which is the
+    latest to have been laid.
+    """
     if link is None:
         yield Network()
         return
     if not privileged():
         raise BenchError("the delay link needs root, or CAP_SYS_ADMIN and CAP_NET_ADMIN")
     cap = [link.megabytes_per_second] if link.megabytes_per_second else []
+    number = beside.number + 1 if beside else 0
+    far, near, device = STORAGE_ADDRESS.format(number), TRAINER_ADDRESS.format(number), "wire"
     with started(["emlio-link", link.rtt_ms, *cap]) as wire:
-        storage, trainer = (["nsenter", f"--net={wire.read_line()}"] for _ in range(2))
+        storage: Command = ["nsenter", f"--net={wire.read_line()}"]
+        trainer: Command = ["nsenter", f"--net={wire.read_line()}"]
         sys.stderr.write(wire.log())
-        _configure(storage, STORAGE_ADDRESS, TRAINER_ADDRESS, link)
-        _configure(trainer, TRAINER_ADDRESS, STORAGE_ADDRESS, link)
-        yield Network(STORAGE_ADDRESS, storage, trainer, {"link": wire.pid})
-        if dropped := _dropped(storage) + _dropped(trainer):
+        if beside:
+            device, namespace = f"wire{number}", str(beside.trainer[-1]).removeprefix("--net=")
+            output_of([*trainer, "ip", "link", "set", "wire", "name", device, "netns", namespace])
+            trainer = beside.trainer
+        _configure(storage, "wire", far, near, link)
+        _configure(trainer, device, near, far, link)
+        yield Network(far, storage, trainer, {"link": wire.pid}, number, wire)
+        if dropped := _dropped(storage, "wire") + _dropped(trainer, device):
             raise BenchError(f"the delay link dropped {dropped} packets")
 
 
-def _configure(end: Command, address: str, peer: str, link: Link) -> None:
+def _configure(end: Command, device: str, address: str, peer: str, link: Link) -> None:
     # The route names the congestion control, because a namespace's sysctl accepts only those that
     # the host offers to unprivileged users.
     script = f"""
-        link set wire addrgenmode none
-        link set wire txqueuelen 30000 up
-        address add {address}/32 dev wire
-        route add {peer}/32 dev wire congctl {link.congestion}
+        link set {device} addrgenmode none
+        link set {device} txqueuelen 30000 up
+        address add {address}/32 dev {device}
+        route add {peer}/32 dev {device} congctl {link.congestion}
     """
     output_of([*end, "ip", "-batch", "-"], script)
     limits = {
@@ -84,6 +101,6 @@ def _configure(end: Command, address: str, peer: str, link: Link) -> None:
         output_of([*end, "tee", f"/proc/sys/net/ipv4/{name}"], value)
 
 
-def _dropped(end: Command) -> int:
-    (device,) = json.loads(output_of([*end, "ip", "-json", "-stats", "link", "show", "wire"]))
+def _dropped(end: Command, name: str) -> int:
+    (device,) = json.loads(output_of([*end, "ip", "-json", "-stats", "link", "show", name]))
     return sum(int(device["stats64"][way]["dropped"]) for way in ("rx", "tx"))

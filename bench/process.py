@@ -112,7 +112,7 @@ def calling(
 ) -> Iterator[Child]:
     """Runs a module-level function in a new interpreter. `prefix` chooses its namespace.
 
-    A function that serves until it is stopped is a generator; `read_line` gets what it yields.
+    For a generator, `read_line` gets what it yields and `finish` what it returns, pickled.
     """
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     with started(

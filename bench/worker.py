@@ -12,9 +12,13 @@ def main() -> None:
     with os.fdopen(os.dup(1), "wb") as results:
         os.dup2(2, 1)
         if inspect.isgeneratorfunction(function):
-            for line in function(*args):
-                results.write(f"{line}\n".encode())
-                results.flush()
+            try:
+                lines = function(*args)
+                while True:
+                    results.write(f"{next(lines)}\n".encode())
+                    results.flush()
+            except StopIteration as end:
+                pickle.dump(end.value, results)
         else:
             pickle.dump(function(*args), results)
 

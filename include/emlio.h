@@ -141,10 +141,15 @@ typedef struct emlio_dataset_info {
     emlio_names fields, classes, shard_names;
     emlio_names warnings;
     emlio_names datasets; /* all that the daemon offers to this token; none for a path */
+    emlio_names absent;   /* daemons that were left out, each with the reason */
 } emlio_dataset_info;
 
 /* Opens `sources`, a NULL-terminated list of paths, patterns and emlio:// URLs, joined in order.
- * Options: token, timeout, index_dir. */
+ * Options: token, timeout, index_dir, state, partial.
+ *
+ * Every daemon of a URL must answer, with two exceptions. Given a loader's saved `state`, those
+ * suffice that hold the dataset which it describes. With `partial`, any that answer promptly do;
+ * but while some are absent, nothing can be read until a loader has accepted a saved state. */
 EMLIO_API emlio_status emlio_dataset_open(const char *const *sources, const char *const *options,
                                           const emlio_watch *watch, emlio_dataset **dataset,
                                           emlio_error *err);
@@ -159,7 +164,7 @@ EMLIO_API emlio_status emlio_dataset_read(emlio_dataset *dataset, uint64_t sampl
 EMLIO_API void emlio_dataset_close(emlio_dataset *dataset);
 
 /* The datasets that the daemon at `url` offers to this token, one name on each line.
- * Options: those of emlio_dataset_open. */
+ * Options: token, timeout. */
 EMLIO_API emlio_status emlio_daemon_datasets(const char *url, const char *const *options,
                                              const emlio_watch *watch, char **names,
                                              emlio_error *err);

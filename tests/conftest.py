@@ -13,6 +13,8 @@ pytest.register_assert_rewrite("processes")
 
 from processes import ROOT, Daemon, missing, run_python  # noqa: E402
 
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the network for a new version
+
 hypothesis.settings.register_profile(
     "repeatable",
     derandomize=True,

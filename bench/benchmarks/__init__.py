@@ -1,6 +1,6 @@
 """One module for each question. To add one, write a `cases(settings)` and list it here."""
 
-from bench.benchmarks import cold, decode, distance, idle, scale, transport, wan
+from bench.benchmarks import cold, daemons, decode, distance, idle, scale, transport, wan
 
 BENCHMARKS = (
     decode.cases,
@@ -10,4 +10,5 @@ BENCHMARKS = (
     cold.cases,
     scale.cases,
     idle.cases,
+    daemons.cases,
 )

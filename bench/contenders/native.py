@@ -2,8 +2,9 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from bench import pagecache
@@ -36,8 +37,15 @@ class Daemon:
 @contextlib.contextmanager
 def serving(dataset: Dataset, link: Link | None = None) -> Iterator[Daemon]:
     """A new daemon whose index was built beforehand."""
-    env = _index(dataset)
-    with connect(link) as network, started(_serve_command(dataset, network), env) as daemon:
+    with connect(link) as network, serving_on(network, dataset, [dataset.path]) as daemon:
+        yield daemon
+
+
+@contextlib.contextmanager
+def serving_on(network: Network, dataset: Dataset, paths: Sequence[Path]) -> Iterator[Daemon]:
+    """The same for some of a dataset's files, on a network that is already there."""
+    listen = ["--listen", f"{network.address}:0", "--allow-anonymous"]
+    with started([*network.storage, "emlio", "serve", *paths, *listen], _index(dataset)) as daemon:
         address = daemon.read_line().removeprefix("listening on ")
         yield Daemon(f"emlio://{address}", {"storage": daemon.pid, **network.pids}, network.trainer)
 
@@ -53,14 +61,14 @@ def through_daemon(
     with serving(dataset, link) as daemon:
         prepare(dataset)
         return in_fresh_process(
-            _train, daemon.url, dataset, job, window, daemon.pids, prefix=daemon.trainer
+            train, daemon.url, dataset, job, window, daemon.pids, prefix=daemon.trainer
         )
 
 
 def without_daemon(dataset: Dataset, job: Job, window: Window) -> Run:
     env = _index(dataset)
     pagecache.warm(dataset)
-    return in_fresh_process(_train, str(dataset.path), dataset, job, window, {}, env=env)
+    return in_fresh_process(train, str(dataset.path), dataset, job, window, {}, env=env)
 
 
 def open_loader(source: str, job: Job) -> Any:
@@ -94,12 +102,7 @@ def _index(dataset: Dataset) -> dict[str, str]:
     return env
 
 
-def _serve_command(dataset: Dataset, network: Network) -> Command:
-    listen = ["--listen", f"{network.address}:0", "--allow-anonymous"]
-    return [*network.storage, "emlio", "serve", dataset.path, *listen]
-
-
-def _train(source: str, dataset: Dataset, job: Job, window: Window, pids: Mapping[str, int]) -> Run:
+def train(source: str, dataset: Dataset, job: Job, window: Window, pids: Mapping[str, int]) -> Run:
     def fetched() -> int:
         return int(loader.stats()["bytes_received"])
 

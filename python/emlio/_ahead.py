@@ -16,6 +16,7 @@ from time import monotonic
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from . import _native
+from ._dataset import Dataset
 from ._events import Reporter
 from ._loader import END, Loader
 
@@ -52,11 +53,11 @@ class AheadLoader(Loader, Generic[Work]):
     _depth = 0  # how many batches may have been started beyond the one that is due
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        self._feed: _native.Loader | None = None
         self._fetched: collections.deque[_Fetched[Work]] = collections.deque()
         self._feed_failed = False
         self._counts = _Counts()
         super().__init__(*args, **options)
+        self._feed = self._new_handle()
 
     def _start(self, columns: Columns) -> Work:
         """Begins work on a batch without waiting for it. The result is not None.
@@ -77,12 +78,9 @@ class AheadLoader(Loader, Generic[Work]):
             super().load_state_dict(state)
             # With ordered=False, batches at the same positions need not be the same batches.
             self._forget()
-            if self._feed is not None:
-                self._feed.seek(0, 0)
+            self._feed.seek(0, 0)
 
     def stats(self) -> dict[str, Any]:
-        if self._feed is None:
-            return super().stats()
         stats: dict[str, Any] = json.loads(self._feed.stats())
         counts = self._counts
         if counts.working > max(counts.fetching, (counts.delivered_at - counts.began_at) / 10):
@@ -97,14 +95,17 @@ class AheadLoader(Loader, Generic[Work]):
     def close(self) -> None:
         if os.getpid() != self._pid:
             return
-        if self._feed is not None:
-            self._feed.close()
+        self._feed.close()
         super().close()
         if self._lock.acquire(blocking=False):
             try:
                 self._forget()
             finally:
                 self._lock.release()
+
+    def _adopt(self, dataset: Dataset, handle: _native.Loader) -> None:
+        self._feed = self._new_handle(dataset)
+        super()._adopt(dataset, handle)
 
     def _take(self, report: Reporter) -> Any:
         if not self._handle.skip(0):
@@ -153,23 +154,23 @@ class AheadLoader(Loader, Generic[Work]):
         return self._fetched[0]
 
     def _fetch(self, at: Cursor, report: Reporter) -> None:
-        feed = self._feed or self._open_feed()
+        feed = self._feed
+        if not self._counts.began_at:
+            self._counts.began_at = monotonic()
+            if self._found_ranks is not None:
+                feed.set_ranks(self._found_ranks.rank, self._found_ranks.world_size)
         if feed.tell() != at:
             feed.seek(*at)
         while (columns := feed.next(report)) is None:
             continue
         self._fetched.append(_Fetched(at, feed.tell(), columns))
 
-    def _open_feed(self) -> _native.Loader:
-        self._counts.began_at = monotonic()
-        self._feed = self._new_handle()
-        return self._feed
-
     def _start_ahead(self, report: Reporter) -> None:
         """Takes only batches that are ready. One that fails is tried again when it is due."""
-        assert self._feed is not None
         with contextlib.suppress(_native.Error):
-            while len(self._fetched) <= self._depth and not self._feed_failed and self._feed.ready():
+            while (
+                len(self._fetched) <= self._depth and not self._feed_failed and self._feed.ready()
+            ):
                 self._feed_failed = True
                 self._fetch(self._fetched[-1].after, report)
                 self._feed_failed = False

@@ -39,6 +39,7 @@ class Dataset:
         token: str | None = None,
         timeout: float = 60,
         index_dir: Path | None = None,
+        _partial: bool = False,
     ) -> None:
         self._sources: list[bytes] = []
         self._token, self._timeout, self._index_dir = token, timeout, index_dir
@@ -46,11 +47,16 @@ class Dataset:
             self._add(part)
         if not self._sources:
             raise ValueError("the list of sources is empty")
-        options = _options.encode(timeout=timeout)
-        options += _options.encode_given(token=self._token, index_dir=self._index_dir)
+        self._open(partial=_partial)
+
+    def _open(self, *, partial: bool = False, state: str | None = None) -> None:
+        """With `partial`, daemons may be absent; the dataset is then of no use until reopened."""
+        options = _options.encode(timeout=self._timeout, partial=partial)
+        options += _options.encode_given(token=self._token, index_dir=self._index_dir, state=state)
         with Reporter() as report:
             self._handle = _native.Dataset(tuple(self._sources), options, report)
-        self.format, self._samples, self.fields, self.classes = self._handle.describe()
+        self.format, self._samples, self.fields, self.classes, absent = self._handle.describe()
+        self._whole = not (partial and absent)
 
     def _add(self, part: "Path | Dataset") -> None:
         if isinstance(part, Dataset):

@@ -13,6 +13,7 @@ class Layout:
         self._type: Any = type(fields)
         self._keys = list(fields) if isinstance(fields, Mapping) else None
         flat = _flatten(fields)
+        self.fields = tuple(flat)
         self.specs = tuple(field._spec(flat) for field in flat)
 
     def arrange(self, columns: tuple[Any, ...]) -> Any:

@@ -1,11 +1,12 @@
 """The loader, its iterators and its sampler. Epochs and state are kept by the C library."""
 
 import contextlib
+import copy
 import json
 import os
 import threading
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self
 
 from . import _native, _options
 from ._dataset import Dataset, Path, Source
@@ -78,21 +79,25 @@ class Loader:
         self._finds_ranks = rank is None
         self._found_ranks: Ranks | None = None
         self._pid = os.getpid()
+        self._closed = False
         self._lock = threading.RLock()
         self._running: object = None  # the ticket of the one iterator that may go on
 
         self._owns_dataset = not isinstance(source, Dataset)
         if not isinstance(source, Dataset):
-            source = Dataset(source, token=token, timeout=timeout, index_dir=index_dir)
+            source = Dataset(
+                source, token=token, timeout=timeout, index_dir=index_dir, _partial=True
+            )
         self._dataset = source
         try:
-            self._handle = self._new_handle()
+            self._handle = self._first_handle()
         except BaseException:
             self._close_dataset()
             raise
 
     @property
     def dataset(self) -> Dataset:
+        self._await_daemons()
         return self._dataset
 
     @property
@@ -132,6 +137,12 @@ class Loader:
     def __repr__(self) -> str:
         return f"<{self._name} of {self._dataset!r} in batches of {self._batch_size}>"
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a loader holds threads and connections, so it cannot be pickled or copied: make one "
+            "in each process, and pass state_dict() to go on from the same place"
+        )
+
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass `epoch` from its start, or from a loaded, unused position in it."""
         with self._locked():
@@ -147,6 +158,7 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """Where the latest pass stands: small, JSON-safe and the same on every rank."""
         with self._locked():
+            self._await_daemons()
             state: dict[str, Any] = json.loads(self._handle.save_state())
         return state
 
@@ -158,6 +170,7 @@ class Loader:
             raise ValueError(f"not a result of state_dict(): {state!r:.200}") from None
         with self._locked():
             if state:
+                self._await_daemons(text)
                 self._handle.load_state(text)
             else:
                 self._handle.seek(0, 0)
@@ -171,6 +184,7 @@ class Loader:
     def close(self) -> None:
         """Stops and frees everything but delivered batches. A waiting next() raises Error."""
         if os.getpid() == self._pid:
+            self._closed = True
             self._handle.close()
             self._close_dataset()
 
@@ -180,12 +194,40 @@ class Loader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _new_handle(self) -> _native.Loader:
-        specs = self._layout.specs
-        handle = _native.Loader(self._dataset._handle, self._batch_size, specs, self._options)
-        if self._found_ranks is not None:
-            handle.set_ranks(self._found_ranks.rank, self._found_ranks.world_size)
-        return handle
+    def _first_handle(self) -> _native.Loader:
+        try:
+            return self._new_handle()
+        except ValueError:
+            if self._dataset._whole:
+                raise
+        self._dataset._open()  # an absent daemon may have the field, or the samples, it lacks
+        return self._new_handle()
+
+    def _await_daemons(self, state: str | None = None) -> None:
+        """Daemons that were absent must answer now, unless `state` shows that none is missed.
+
+        This cannot be settled when the loader is made, because state is loaded after that.
+        """
+        if self._dataset._whole:
+            return
+        with self._locked():
+            epoch = self._handle.position()[0]
+            if self._closed:
+                raise _native.Error("the loader is closed")
+            whole = copy.copy(self._dataset)
+            whole._open(state=state)
+            handle = self._new_handle(whole)
+            handle.set_epoch(epoch)
+            self._adopt(whole, handle)
+            if self._closed:
+                self.close()
+
+    def _adopt(self, dataset: Dataset, handle: _native.Loader) -> None:
+        self._dataset, self._handle = dataset, handle
+
+    def _new_handle(self, dataset: Dataset | None = None) -> _native.Loader:
+        source, specs = self._dataset if dataset is None else dataset, self._layout.specs
+        return _native.Loader(source._handle, self._batch_size, specs, self._options)
 
     def _close_dataset(self) -> None:
         if self._owns_dataset:
@@ -201,6 +243,7 @@ class Loader:
         return find_ranks()
 
     def _settle_ranks(self) -> None:
+        self._await_daemons()
         if not self._finds_ranks:
             return
         now, before = self._find_ranks(), self._found_ranks

@@ -93,7 +93,8 @@ static PyObject *dataset_describe(PyObject *object, PyObject *Py_UNUSED(args))
     const emlio_dataset_info *info = emlio_dataset_describe(handle);
     PyObject *fields = new_names(info->fields);
     PyObject *classes = fields ? new_names(info->classes) : NULL;
-    return Py_BuildValue("sKNN", info->format, (unsigned long long)info->samples, fields, classes);
+    return Py_BuildValue("sKNNn", info->format, (unsigned long long)info->samples, fields, classes,
+                         (Py_ssize_t)info->absent.count);
 }
 
 static PyObject *dataset_read(PyObject *object, PyObject *args)

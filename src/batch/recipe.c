@@ -8,8 +8,8 @@ enum {
     LONGEST_NAME = 255
 };
 
-static const char *const kinds[] = {"image",  "crop",  "size", "label", "bytes",
-                                    "record", "index", "key",  "valid", "seed", NULL};
+static const char *const kinds[] = {"image", "crop", "size",  "label", "bytes", "record",
+                                    "index", "key",  "valid", "seed",  NULL};
 
 static const char *default_name(emlio_field_kind kind)
 {

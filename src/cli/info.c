@@ -42,14 +42,15 @@ static void print_table(const emlio_dataset_info *info)
 /* A URL without a name means the default dataset; where there is none, it asks what there is. */
 static emlio_status list_if_no_default(const cli_client *client, bool *listed, emlio_error *err)
 {
-    emlio_url url;
-    if (client->sources[1] || emlio_url_parse(client->sources[0], &url, NULL) != EMLIO_OK ||
-        url.named)
+    emlio_urls urls;
+    bool unnamed = emlio_urls_parse(client->sources[0], &urls, NULL) == EMLIO_OK && !urls.named;
+    emlio_urls_free(&urls);
+    if (client->sources[1] || !unnamed)
         return EMLIO_OK;
     emlio_strings datasets = {0};
     emlio_status rc = cli_client_list(client, &datasets, err);
     emlio_names names = emlio_strings_view(&datasets);
-    *listed = rc == EMLIO_OK && emlio_names_find(names, url.dataset) < 0;
+    *listed = rc == EMLIO_OK && emlio_names_find(names, "default") < 0;
     if (*listed && client->json)
         rc = cli_print_json(json_pack("{so}", "datasets", cli_json_names(names)), err);
     else if (*listed)

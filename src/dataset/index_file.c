@@ -13,7 +13,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 
-#define MAGIC UINT64_C(0x02584449494c4d45) /* "EMLIIDX" and the layout's number */
+#define MAGIC UINT64_C(0x03584449494c4d45) /* "EMLIIDX" and the layout's number */
 
 enum {
     SECTIONS = 3

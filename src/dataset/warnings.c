@@ -43,28 +43,55 @@ static numbered split_name(const char *name)
     return (numbered){{(const uint8_t *)name, (size_t)(number - name)}, of};
 }
 
+#define ONLY_SOME " shards, but only "
+
+/* Counts the series that begins at `first`, and returns where it ends. The names are sorted, so a
+ * series lies together, among its companions. */
+static size_t check_series(emlio_manifest *manifest, emlio_names names, size_t first)
+{
+    const char *name = names.items[first];
+    numbered series = split_name(name);
+    size_t end = first + 1;
+    if (!series.after || !emlio_filename_is_shard(emlio_text_basename(name)))
+        return end;
+    uint64_t found = 1, promised = strtoull(series.after + strlen("-of-"), NULL, 10);
+    for (; end < names.count; end++) {
+        numbered next = split_name(names.items[end]);
+        if (!emlio_span_equal(next.before, series.before) || !next.after)
+            break;
+        found += strcmp(next.after, series.after) == 0;
+    }
+    if (found < promised)
+        emlio_manifest_warn(manifest, "%s is one of %" PRIu64 ONLY_SOME "%" PRIu64 " were found",
+                            name, promised, found);
+    return end;
+}
+
 void emlio_warn_of_missing_shards(emlio_manifest *manifest, const emlio_parts *parts)
 {
-    for (size_t first = 0, end; first < parts->count; first = end) {
+    const char **names = calloc(parts->count + 1, sizeof *names);
+    if (!names)
+        return;
+    for (size_t i = 0; i < parts->count; i++)
+        names[i] = parts->items[i]->name;
+    for (size_t first = 0; first < parts->count;) {
         const emlio_part *part = parts->items[first];
-        numbered series = split_name(part->name);
-        end = first + 1;
-        if (!series.after || part->named || part->index.format == EMLIO_FORMAT_FOLDER ||
-            part->unwanted || !emlio_filename_is_shard(emlio_text_basename(part->name)))
-            continue;
-        /* The parts are sorted by name, so a series lies together, among its companions. */
-        uint64_t found = 1, promised = strtoull(series.after + strlen("-of-"), NULL, 10);
-        for (; end < parts->count; end++) {
-            numbered next = split_name(parts->items[end]->name);
-            if (!emlio_span_equal(next.before, series.before) || !next.after)
-                break;
-            found += strcmp(next.after, series.after) == 0;
-        }
-        if (found < promised)
-            emlio_manifest_warn(manifest,
-                                "%s is one of %" PRIu64 " shards, but only %" PRIu64 " were found",
-                                part->name, promised, found);
+        bool exempt = part->named || part->unwanted || part->index.format == EMLIO_FORMAT_FOLDER;
+        first =
+            exempt ? first + 1 : check_series(manifest, (emlio_names){parts->count, names}, first);
     }
+    free(names);
+}
+
+void emlio_warn_of_gaps_in_series(emlio_manifest *manifest)
+{
+    for (size_t first = 0; first < manifest->shard_count;)
+        first = check_series(manifest, emlio_strings_view(&manifest->shard_names), first);
+}
+
+bool emlio_warning_is_of_missing_shards(const char *warning)
+{
+    return strstr(warning, ONLY_SOME) != NULL;
 }
 
 /* A class folder has to be named just so, or with a year; a shard may have the word anywhere in its

@@ -10,6 +10,10 @@ void emlio_warn_of_doubts(emlio_manifest *manifest, const emlio_part *part);
 /* Fewer files than names such as train-00003-of-00008 promise, unless the user named each. */
 void emlio_warn_of_missing_shards(emlio_manifest *manifest, const emlio_parts *parts);
 
+/* The same for a manifest that was made of several, none of which need have a whole series. */
+void emlio_warn_of_gaps_in_series(emlio_manifest *manifest);
+bool emlio_warning_is_of_missing_shards(const char *warning);
+
 /* Shards or classes with names such as train and val. */
 void emlio_warn_of_mixed_splits(emlio_manifest *manifest);
 

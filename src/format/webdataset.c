@@ -5,13 +5,15 @@
 
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "format/filename.h"
 #include "format/members.h"
 #include "format/tar.h"
 
 enum {
-    MOST_MEMBERS = 16384
+    MOST_MEMBERS = 16384,
+    SMALL_MEMBER = 512
 };
 
 typedef struct part {
@@ -19,10 +21,12 @@ typedef struct part {
     const char *field;
     uint64_t offset, size;
     uint64_t run, sample; /* each named by the offset of its first member */
+    uint64_t digest;
 } part;
 
 typedef struct collector {
     emlio_index *index;
+    emlio_scanner *scanner;
     emlio_bytes parts;
 } collector;
 
@@ -32,6 +36,19 @@ static bool is_metadata(const char *name)
     size_t length = strcspn(name, "/");
     return length >= 4 && emlio_text_starts(name, "__") &&
            emlio_text_starts(name + length - 2, "__");
+}
+
+/* A tar stores no checksum of its members, and relabelling seldom changes their sizes. Small ones
+ * lie beside their header, so their bytes can go into the fingerprint at no cost. */
+static emlio_status digest_if_small(emlio_scanner *scanner, part *member, emlio_error *err)
+{
+    if (member->size == 0 || member->size > SMALL_MEMBER)
+        return EMLIO_OK;
+    const uint8_t *data;
+    emlio_status rc = emlio_scanner_peek(scanner, member->offset, member->size, &data, err);
+    if (rc == EMLIO_OK)
+        member->digest = emlio_hash_bytes(0, data, member->size);
+    return rc;
 }
 
 static emlio_status collect(void *context, const emlio_tar_entry *entry, emlio_error *err)
@@ -59,7 +76,7 @@ static emlio_status collect(void *context, const emlio_tar_entry *entry, emlio_e
     *added = (part){key, field, entry->offset, entry->size, .run = entry->offset};
     if (found->parts.size > sizeof *added && strcmp(added[-1].key, key) == 0)
         added->run = added[-1].run;
-    return EMLIO_OK;
+    return digest_if_small(found->scanner, added, err);
 }
 
 static int order(uint64_t a, uint64_t b)
@@ -112,8 +129,10 @@ static emlio_status add_samples(const part *parts, size_t count, emlio_index *in
     emlio_member *members = malloc(EMLIO_MIN(count, MOST_MEMBERS) * sizeof *members);
     emlio_status rc = members ? EMLIO_OK : emlio_fail_memory(err);
     for (const part *first = parts, *p = parts; p < parts + count && rc == EMLIO_OK; first = p) {
-        for (; p < parts + count && p->sample == first->sample; p++)
+        for (; p < parts + count && p->sample == first->sample; p++) {
             members[p - first] = (emlio_member){emlio_span_of(p->field), p->offset, p->size, NULL};
+            index->fingerprint = emlio_hash_number(index->fingerprint, p->digest);
+        }
         rc = emlio_members_add(index, emlio_span_of(first->key), members, (size_t)(p - first), 0,
                                err);
     }
@@ -123,7 +142,7 @@ static emlio_status add_samples(const part *parts, size_t count, emlio_index *in
 
 emlio_status emlio_webdataset_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err)
 {
-    collector found = {.index = index};
+    collector found = {.index = index, .scanner = scanner};
     emlio_status rc = emlio_tar_walk(scanner, collect, &found, &index->doubts.zeros, err);
     part *parts = (part *)(void *)found.parts.data;
     size_t count = found.parts.size / sizeof *parts;

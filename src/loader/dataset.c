@@ -7,9 +7,9 @@
 #include "base/options.h"
 #include "base/thread.h"
 #include "base/watch.h"
+#include "loader/state.h"
 #include "loader/window.h"
-#include "source/open.h"
-#include "source/remote.h"
+#include "source/daemons.h"
 
 static void describe(emlio_dataset *dataset)
 {
@@ -33,6 +33,7 @@ static void describe(emlio_dataset *dataset)
         .shard_names = emlio_strings_view(&manifest->shard_names),
         .warnings = emlio_strings_view(&manifest->warnings),
         .datasets = emlio_strings_view(&manifest->datasets),
+        .absent = emlio_strings_view(&manifest->absent),
     };
 }
 
@@ -48,17 +49,24 @@ static void announce(const emlio_dataset *dataset, const emlio_watch *watch)
     for (size_t i = 0; i < info->warnings.count; i++)
         emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s: %s", dataset->source->name,
                         info->warnings.items[i]);
+    for (size_t i = 0; i < info->absent.count; i++)
+        emlio_watch_log(watch, EMLIO_EVENT_WARNING,
+                        "%s; going on, since the others hold all that the saved state describes",
+                        info->absent.items[i]);
 }
 
 static emlio_status read_settings(const char *const *options, emlio_source_settings *settings,
-                                  emlio_error *err)
+                                  const char **state, emlio_error *err)
 {
     *settings =
         (emlio_source_settings){.token = getenv("EMLIO_TOKEN"), .timeout = EMLIO_DEFAULT_TIMEOUT};
+    *state = NULL;
     const emlio_option table[] = {
         {"token", EMLIO_OPTION_TEXT, .target = &settings->token},
         {"timeout", EMLIO_OPTION_TIME, .target = &settings->timeout},
         {"index_dir", EMLIO_OPTION_TEXT, .target = &settings->index_dir},
+        {"state", EMLIO_OPTION_TEXT, .target = state},
+        {"partial", EMLIO_OPTION_BOOL, .target = &settings->partial},
     };
     return emlio_options_parse(options, table, EMLIO_COUNT(table), err);
 }
@@ -67,14 +75,17 @@ emlio_status emlio_daemon_datasets(const char *text, const char *const *options,
                                    const emlio_watch *watch, char **names, emlio_error *err)
 {
     emlio_source_settings settings;
-    emlio_url url;
+    const char *state;
+    emlio_urls urls = {0};
     emlio_source *source;
-    emlio_status rc = read_settings(options, &settings, err);
+    emlio_status rc = read_settings(options, &settings, &state, err);
     if (rc == EMLIO_OK)
-        rc = emlio_url_parse(text, &url, err);
-    url.dataset[0] = '\0';
+        rc = emlio_urls_parse(text, &urls, err);
+    for (size_t i = 0; i < urls.count; i++)
+        urls.items[i].dataset[0] = '\0';
     if (rc == EMLIO_OK)
-        rc = emlio_remote_open(&url, settings.token, settings.timeout, watch, &source, err);
+        rc = emlio_daemons_open(&urls, &settings, watch, &source, err);
+    emlio_urls_free(&urls);
     if (rc != EMLIO_OK)
         return rc;
     const emlio_strings *datasets = &source->manifest->datasets;
@@ -89,11 +100,54 @@ emlio_status emlio_daemon_datasets(const char *text, const char *const *options,
     return *names ? EMLIO_OK : emlio_fail_memory(err);
 }
 
+static emlio_status open_once(emlio_dataset *dataset, emlio_names sources,
+                              const emlio_source_settings *settings, const emlio_watch *watch,
+                              emlio_error *err)
+{
+    emlio_source_free(dataset->source);
+    dataset->source = NULL;
+    emlio_status rc = emlio_source_open(sources, settings, watch, &dataset->source, err);
+    if (rc == EMLIO_OK) {
+        describe(dataset);
+        atomic_store(&dataset->whole, dataset->info.absent.count == 0);
+    }
+    return rc;
+}
+
+/* Opens again whenever a daemon turns up, until those that have hold the state's dataset. */
+static emlio_status open_vouched(emlio_dataset *dataset, emlio_names sources,
+                                 emlio_source_settings settings, const char *state,
+                                 const emlio_watch *watch, emlio_error *err)
+{
+    settings.partial = true;
+    for (int64_t deadline = 0;;) {
+        emlio_status rc = open_once(dataset, sources, &settings, watch, err);
+        if (rc != EMLIO_OK || atomic_load(&dataset->whole))
+            return rc;
+        if (emlio_state_vouches(state, &dataset->info)) {
+            atomic_store(&dataset->whole, true);
+            return EMLIO_OK;
+        }
+        deadline = deadline ? deadline : emlio_now() + settings.timeout;
+        emlio_source_health before, now;
+        emlio_source_report(dataset->source, &before);
+        do {
+            if (emlio_now() >= deadline)
+                return emlio_dataset_check_whole(dataset, err);
+            if ((rc = emlio_watch_waiting(watch, err)) != EMLIO_OK)
+                return rc;
+            nanosleep(&(struct timespec){.tv_nsec = EMLIO_WATCH_PERIOD}, NULL);
+            emlio_source_report(dataset->source, &now);
+        } while (now.flow.streams <= before.flow.streams && now.progress == before.progress);
+    }
+}
+
 emlio_status emlio_dataset_open(const char *const *sources, const char *const *options,
                                 const emlio_watch *watch, emlio_dataset **out, emlio_error *err)
 {
     emlio_source_settings settings;
-    emlio_status rc = read_settings(options, &settings, err);
+    const char *state;
+    emlio_status rc = read_settings(options, &settings, &state, err);
     if (rc != EMLIO_OK)
         return rc;
     emlio_dataset *dataset = malloc(sizeof *dataset);
@@ -101,15 +155,29 @@ emlio_status emlio_dataset_open(const char *const *sources, const char *const *o
         return emlio_fail_memory(err);
     *dataset =
         (emlio_dataset){.references = 1, .forks = emlio_fork_count(), .timeout = settings.timeout};
-    rc = emlio_source_open(emlio_names_of(sources), &settings, watch, &dataset->source, err);
+    emlio_names names = emlio_names_of(sources);
+    rc = state ? open_vouched(dataset, names, settings, state, watch, err)
+               : open_once(dataset, names, &settings, watch, err);
     if (rc != EMLIO_OK) {
-        free(dataset);
+        emlio_dataset_close(dataset);
         return rc;
     }
-    describe(dataset);
-    announce(dataset, watch);
+    if (atomic_load(&dataset->whole))
+        announce(dataset, watch);
     *out = dataset;
     return EMLIO_OK;
+}
+
+emlio_status emlio_dataset_check_whole(const emlio_dataset *dataset, emlio_error *err)
+{
+    if (atomic_load(&dataset->whole))
+        return EMLIO_OK;
+    char absent[1500];
+    emlio_names_summary(dataset->info.absent, absent, sizeof absent);
+    return emlio_fail(err, EMLIO_ESOURCE,
+                      "%s; without saved state of the dataset that the other daemons hold, every "
+                      "listed daemon must answer",
+                      absent);
 }
 
 const emlio_dataset_info *emlio_dataset_describe(const emlio_dataset *dataset)
@@ -123,6 +191,8 @@ emlio_status emlio_dataset_read(emlio_dataset *dataset, uint64_t sample, const e
                                 emlio_error *err)
 {
     const emlio_manifest *manifest = dataset->source->manifest;
+    if (emlio_dataset_check_whole(dataset, err) != EMLIO_OK)
+        return EMLIO_ESOURCE;
     if (sample >= manifest->samples)
         return emlio_fail(err, EMLIO_EINVAL, "there is no sample %" PRIu64 " among %" PRIu64,
                           sample, manifest->samples);

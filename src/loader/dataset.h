@@ -11,12 +11,16 @@ struct emlio_dataset {
     atomic_uint references;
     unsigned forks;
     emlio_source *source;
+    atomic_bool whole; /* no daemon is absent, or saved state has shown that none is missed */
     int64_t timeout;
     emlio_dataset_info info;
     char fingerprint[17];
 };
 
 emlio_dataset *emlio_dataset_retain(emlio_dataset *dataset);
+
+/* EMLIO_ESOURCE, naming the absent daemons, unless the dataset is known to be whole. */
+emlio_status emlio_dataset_check_whole(const emlio_dataset *dataset, emlio_error *err);
 
 /* EMLIO_ESTATE in a forked child, which has none of the dataset's threads. */
 emlio_status emlio_dataset_check_process(const emlio_dataset *dataset, emlio_error *err);

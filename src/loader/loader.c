@@ -64,7 +64,8 @@ static emlio_status read_options(emlio_loader *loader, const char *const *option
     if (rc != EMLIO_OK)
         return rc;
     setup->plan.shuffle = (emlio_shuffle)shuffle;
-    setup->threads = (unsigned)threads;
+    setup->threads = threads > 0 ? (unsigned)threads : emlio_launcher_cpu_share();
+    loader->counters.threads = setup->threads;
     setup->replace = replace;
     setup->max_errors = (uint64_t)max_errors;
     if ((rank < 0) != (world_size < 0))
@@ -139,19 +140,21 @@ emlio_status emlio_loader_set_ranks(emlio_loader *loader, uint32_t rank, uint32_
     return rc;
 }
 
-static emlio_status need_ranks(emlio_loader *loader, emlio_error *err)
+/* The plan is final once the ranks are known and the dataset is whole. */
+static emlio_status need_plan(emlio_loader *loader, emlio_error *err)
 {
-    if (loader->has_ranks)
-        return EMLIO_OK;
+    emlio_status rc = emlio_dataset_check_whole(loader->dataset, err);
+    if (rc != EMLIO_OK || loader->has_ranks)
+        return rc;
     uint32_t rank, world_size;
-    emlio_status rc = emlio_launcher_ranks(&rank, &world_size, NULL, err);
+    rc = emlio_launcher_ranks(&rank, &world_size, NULL, err);
     return rc == EMLIO_OK ? emlio_loader_set_ranks(loader, rank, world_size, err) : rc;
 }
 
 emlio_status emlio_loader_length(emlio_loader *loader, uint64_t *batches, uint64_t *samples,
                                  emlio_error *err)
 {
-    emlio_status rc = need_ranks(loader, err);
+    emlio_status rc = need_plan(loader, err);
     if (rc == EMLIO_OK && batches)
         *batches = emlio_plan_steps(&loader->setup.plan);
     if (rc == EMLIO_OK && samples)
@@ -169,10 +172,8 @@ static void aim(emlio_loader *loader)
 static emlio_status need_window(emlio_loader *loader, emlio_error *err)
 {
     emlio_status rc = check_process(loader, err);
-    if (rc != EMLIO_OK || loader->window || (rc = need_ranks(loader, err)) != EMLIO_OK)
+    if (rc != EMLIO_OK || loader->window || (rc = need_plan(loader, err)) != EMLIO_OK)
         return rc;
-    if (loader->setup.threads == 0)
-        loader->setup.threads = emlio_launcher_cpu_share();
     pthread_mutex_lock(&loader->lock);
     rc = emlio_window_new(&loader->setup, loader->budget, loader->timeout, &loader->window, err);
     pthread_mutex_unlock(&loader->lock);
@@ -286,7 +287,7 @@ bool emlio_loader_ready(emlio_loader *loader)
 
 emlio_status emlio_loader_skip(emlio_loader *loader, uint64_t batches, emlio_error *err)
 {
-    emlio_status rc = need_ranks(loader, err);
+    emlio_status rc = need_plan(loader, err);
     if (rc != EMLIO_OK || (rc = enter_pass(loader)) != EMLIO_OK)
         return rc;
     if (loader->window && !loader->setup.ordered)
@@ -303,7 +304,7 @@ emlio_status emlio_loader_skip(emlio_loader *loader, uint64_t batches, emlio_err
 emlio_status emlio_loader_tell(emlio_loader *loader, uint64_t *epoch, uint64_t *position,
                                emlio_error *err)
 {
-    emlio_status rc = need_ranks(loader, err);
+    emlio_status rc = need_plan(loader, err);
     emlio_cursor at = emlio_passes_next(&loader->passes, &loader->setup.plan);
     *epoch = at.epoch;
     *position = at.position;
@@ -349,6 +350,8 @@ void emlio_loader_position(const emlio_loader *loader, uint64_t *epoch, uint64_t
 
 emlio_status emlio_loader_save_state(const emlio_loader *loader, char **json, emlio_error *err)
 {
+    if (emlio_dataset_check_whole(loader->dataset, err) != EMLIO_OK)
+        return EMLIO_ESOURCE;
     const emlio_passes *passes = &loader->passes;
     emlio_cursor at = emlio_passes_resume(passes, &loader->setup.plan);
     if (!loader->setup.ordered && !passes->describe_coming &&
@@ -364,6 +367,7 @@ emlio_status emlio_loader_load_state(emlio_loader *loader, const char *json, eml
     emlio_cursor at;
     emlio_status rc = emlio_state_load(&loader->setup.plan, &loader->dataset->info, json, &at, err);
     if (rc == EMLIO_OK) {
+        atomic_store(&loader->dataset->whole, true);
         loader->passes = emlio_passes_from(at);
         aim(loader);
     }

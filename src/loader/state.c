@@ -97,3 +97,13 @@ emlio_status emlio_state_load(const emlio_plan *plan, const emlio_dataset_info *
     json_decref(state);
     return rc;
 }
+
+bool emlio_state_vouches(const char *json, const emlio_dataset_info *dataset)
+{
+    json_t *state = json_loads(json, 0, NULL);
+    const char *fingerprint =
+        json_string_value(json_object_get(json_object_get(state, "dataset"), "fingerprint"));
+    bool same = fingerprint && strcmp(fingerprint, dataset->fingerprint) == 0;
+    json_decref(state);
+    return same;
+}

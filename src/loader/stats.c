@@ -14,7 +14,8 @@ static const char *bottleneck(const emlio_counters *c, const emlio_pipeline_load
         return "trainer";
     if ((steady ? c->running_building : load->building) * 5 >= time * 4)
         return "decode";
-    return health->remote && health->storage_wait * 2 < health->flow.busy ? "network" : "storage";
+    return health->daemons > 0 && health->storage_wait * 2 < health->flow.busy ? "network"
+                                                                               : "storage";
 }
 
 emlio_status emlio_stats_json(const emlio_counters *c, const emlio_pipeline_load *load,
@@ -31,6 +32,8 @@ emlio_status emlio_stats_json(const emlio_counters *c, const emlio_pipeline_load
         {"bytes_received", load->bytes_received},
         {"bytes_hedged", health->flow.hedged_bytes},
         {"prefetch_bytes", budget},
+        {"threads", c->threads},
+        {"daemons_up", health->daemons - health->daemons_down},
         {"streams", health->flow.streams},
         {"reconnects", health->flow.reconnects - c->reconnects_before},
     };

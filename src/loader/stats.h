@@ -10,6 +10,7 @@ typedef struct emlio_counters {
     /* Within passes, leaving out each one's first batch: time between deliveries, and the parts of
      * it that the trainer waited and that the workers were building. */
     int64_t running, running_waited, running_building;
+    unsigned threads;
     uint64_t reconnects_before; /* the source's count when the loader was opened */
 } emlio_counters;
 

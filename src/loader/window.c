@@ -37,13 +37,12 @@ struct emlio_window {
     double rate; /* of delivery, in bytes a second */
     uint64_t period_bytes;
     int64_t period_start, rtt;
+    unsigned daemons_down; /* that the user has been told of */
 };
 
-static void set_budget(emlio_window *window)
+static void set_budget(emlio_window *window, const emlio_source_health *health)
 {
-    emlio_source_health health;
-    emlio_source_report(window->source, &health);
-    window->rtt = health.flow.rtt;
+    window->rtt = health->flow.rtt;
     if (!window->automatic)
         return;
     double in_flight = ROUND_TRIPS * window->rate * emlio_seconds(window->rtt);
@@ -51,7 +50,17 @@ static void set_budget(emlio_window *window)
     atomic_store(&window->budget, EMLIO_MIN(budget, window->ceiling) + 2 * window->step_bytes);
 }
 
-static void note_delivery(emlio_window *window, uint64_t bytes)
+/* With replicas, a lost daemon stalls nothing, and would otherwise go unnoticed. */
+static void tell_of_losses(emlio_window *window, const emlio_source_health *health,
+                           const emlio_watch *watch)
+{
+    if (health->daemons > 1 && health->daemons_down > window->daemons_down)
+        emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%u of %u daemons cannot be reached: %s",
+                        health->daemons_down, health->daemons, health->last_failure.message);
+    window->daemons_down = health->daemons_down;
+}
+
+static void note_delivery(emlio_window *window, uint64_t bytes, const emlio_watch *watch)
 {
     int64_t now = emlio_now(), period = now - window->period_start;
     window->period_bytes += bytes;
@@ -61,7 +70,10 @@ static void note_delivery(emlio_window *window, uint64_t bytes)
     window->rate = EMLIO_MAX(rate, 0.95 * window->rate);
     window->period_bytes = 0;
     window->period_start = now;
-    set_budget(window);
+    emlio_source_health health;
+    emlio_source_report(window->source, &health);
+    set_budget(window, &health);
+    tell_of_losses(window, &health, watch);
 }
 
 /* Only so many steps at a time, so that filling a deep window does not hold up the first batch. */
@@ -132,7 +144,7 @@ emlio_status emlio_window_take(emlio_window *window, bool only_first, const emli
         if (rc != EMLIO_OK)
             return rc;
     }
-    note_delivery(window, delivery->bytes);
+    note_delivery(window, delivery->bytes, watch);
     if (atomic_load(&window->budget) > 0)
         fill(window, NULL);
     return EMLIO_OK;
@@ -182,7 +194,9 @@ emlio_status emlio_window_new(const emlio_pipeline_setup *setup, uint64_t budget
         free(window);
         return rc;
     }
-    set_budget(window);
+    emlio_source_health health;
+    emlio_source_report(window->source, &health);
+    set_budget(window, &health);
     *out = window;
     return EMLIO_OK;
 }

@@ -10,6 +10,7 @@
 #include "base/thread.h"
 #include "source/stream.h"
 
+#define SWEEP_PERIOD (100 * EMLIO_MS)
 enum {
     TICK_MS = 25,
     STRANGE_GREETINGS = 3
@@ -26,6 +27,7 @@ struct emlio_client {
     emlio_manifest manifest;
     emlio_client_state state;
     unsigned strange_greetings;
+    int64_t sweep_at;
     /* Since the last failure no item has passed, so mere bytes do not count as progress. */
     bool failing;
 };
@@ -59,7 +61,6 @@ static void note_failure(emlio_client *client, const emlio_error *failure)
 static void give_up(emlio_client *client, emlio_error *failure)
 {
     client->state.hopeless = !client->state.manifest;
-    emlio_flow_keep_one(client->flow, false);
     emlio_error_prefix(failure, "%s", client->url.text);
     EMLIO_LIST_EACH (link, &client->requests)
         finish(client, EMLIO_CONTAINER(link, emlio_request, task.link), failure);
@@ -211,6 +212,7 @@ static emlio_status take_event(emlio_client *client, emlio_stream *stream,
     case EMLIO_STREAM_IDLE:
         break;
     case EMLIO_STREAM_INDEXING:
+        client->failing = client->failing && client->state.manifest;
         client->state.done = event->done;
         client->state.total = event->total;
         client->state.health.progress += event->total > 0;
@@ -252,6 +254,17 @@ static void serve(emlio_client *client, emlio_stream *stream)
         lose(client, stream, &err);
 }
 
+/* Takes what has arrived without being enough to wake a stream: on a slow link, it is progress. */
+static void sweep(emlio_client *client)
+{
+    int64_t now = emlio_now();
+    if (now < client->sweep_at)
+        return;
+    client->sweep_at = now + SWEEP_PERIOD;
+    for (emlio_stream *s = client->streams; s < client->streams + EMLIO_MAX_STREAMS; s++)
+        s->channel.readable |= s->channel.wake_bytes > 1;
+}
+
 void emlio_client_turn(emlio_client *client)
 {
     uint64_t failures = client->state.health.failures;
@@ -270,6 +283,7 @@ void emlio_client_turn(emlio_client *client)
         else
             emlio_bell_clear(client->bell);
     }
+    sweep(client);
     for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
         if (client->streams[i].channel.readable)
             serve(client, &client->streams[i]);
@@ -304,8 +318,8 @@ void emlio_client_wake(emlio_client *client)
 void emlio_client_report(const emlio_client *client, emlio_client_state *state)
 {
     *state = client->state;
-    state->health.remote = true;
     state->health.flow = emlio_flow_report(client->flow);
+    state->health.daemons_down = client->failing && state->health.flow.streams == 0;
 }
 
 /* A token has no blanks, but one that was read from a file often comes with its line ending. */

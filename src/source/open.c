@@ -2,10 +2,9 @@
 
 #include <stdlib.h>
 
+#include "source/daemons.h"
 #include "source/direct.h"
-#include "source/joined.h"
-#include "source/remote.h"
-#include "source/url.h"
+#include "source/router.h"
 
 /* Opens one URL, or all the paths up to the next one, and takes them off `names`. */
 static emlio_status open_next(emlio_names *names, const emlio_source_settings *settings,
@@ -17,15 +16,40 @@ static emlio_status open_next(emlio_names *names, const emlio_source_settings *s
     size_t taken = EMLIO_MAX(paths.count, 1);
     *names = (emlio_names){names->count - taken, names->items + taken};
     if (paths.count == 0) {
-        emlio_url url;
-        emlio_status rc = emlio_url_parse(paths.items[0], &url, err);
-        if (rc != EMLIO_OK)
-            return rc;
-        return emlio_remote_open(&url, settings->token, settings->timeout, watch, source, err);
+        emlio_urls urls;
+        emlio_status rc = emlio_urls_parse(paths.items[0], &urls, err);
+        if (rc == EMLIO_OK)
+            rc = emlio_daemons_open(&urls, settings, watch, source, err);
+        emlio_urls_free(&urls);
+        return rc;
     }
     emlio_catalog *catalog;
     emlio_status rc = emlio_catalog_open(paths, settings->index_dir, NULL, watch, &catalog, err);
     return rc == EMLIO_OK ? emlio_direct_new(catalog, NULL, NULL, source, err) : rc;
+}
+
+static emlio_status join(emlio_source *const *members, size_t count, emlio_source **source,
+                         emlio_error *err)
+{
+    const emlio_manifest **manifests = calloc(count, sizeof(emlio_manifest *));
+    const char **names = calloc(count, sizeof *names);
+    emlio_routes routes = {0};
+    emlio_status rc = manifests && names ? EMLIO_OK : emlio_fail_memory(err);
+    for (size_t i = 0; i < count && rc == EMLIO_OK; i++) {
+        manifests[i] = members[i]->manifest;
+        names[i] = members[i]->name;
+    }
+    if (rc == EMLIO_OK)
+        rc = emlio_routes_join(&routes, manifests, count, err);
+    if (rc == EMLIO_OK) {
+        char name[512];
+        emlio_names_summary((emlio_names){count, names}, name, sizeof name);
+        rc = emlio_router_new(name, &routes, members, source, err);
+    }
+    emlio_routes_free(&routes);
+    free(manifests);
+    free(names);
+    return rc;
 }
 
 emlio_status emlio_source_open(emlio_names names, const emlio_source_settings *settings,
@@ -43,7 +67,7 @@ emlio_status emlio_source_open(emlio_names names, const emlio_source_settings *s
     if (rc == EMLIO_OK && count == 1)
         *source = members[0];
     else if (rc == EMLIO_OK)
-        rc = emlio_joined_new(members, count, source, err);
+        rc = join(members, count, source, err);
     for (size_t i = 0; rc != EMLIO_OK && i < count; i++)
         emlio_source_free(members[i]);
     free(members);

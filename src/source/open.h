@@ -7,6 +7,8 @@
 typedef struct emlio_source_settings {
     const char *token, *index_dir; /* either may be NULL */
     int64_t timeout;
+    /* Some of a URL's daemons may be left out. The manifest then lists them as absent. */
+    bool partial;
 } emlio_source_settings;
 
 /* Several names are joined in the order given. */

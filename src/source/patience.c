@@ -22,11 +22,10 @@ emlio_status emlio_patience_check(emlio_patience *patience, emlio_source *source
         patience->checked = true;
     }
     /* An old failure that was got over is not the cause of this stall. */
-    bool failing =
-        health.failures != patience->failures || (health.failures > 0 && health.flow.streams == 0);
-    const char *cause = failing         ? health.last_failure.message
-                        : health.remote ? "the daemon does not answer"
-                                        : "reads do not return";
+    bool failing = health.failures != patience->failures || health.daemons_down > 0;
+    const char *cause = failing              ? health.last_failure.message
+                        : health.daemons > 0 ? "the daemon does not answer"
+                                             : "reads do not return";
     if (now - patience->since >= patience->timeout)
         return emlio_fail(err, EMLIO_ESOURCE, "%s: no progress for %g s: %s", source->name,
                           emlio_seconds(patience->timeout), cause);

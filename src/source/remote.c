@@ -5,10 +5,9 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/thread.h"
-#include "base/watch.h"
 #include "source/client.h"
-#include "source/patience.h"
 
 enum {
     MOST_LANES = 4,
@@ -31,9 +30,12 @@ typedef struct lane {
 typedef struct remote {
     emlio_source source;
     emlio_url url;
+    char *token;
+    int64_t timeout;
+    unsigned wanted; /* lanes */
 
     pthread_mutex_t lock;
-    pthread_cond_t settled; /* the manifest has come, or never will */
+    pthread_cond_t settled; /* the manifest has come, or hope of it has gone */
     bool stopping;
     unsigned started, active;
     lane lanes[MOST_LANES];
@@ -60,8 +62,9 @@ static void *run(void *argument)
         emlio_list_init(&arrivals);
         bool busy = was_busy(self);
         pthread_mutex_lock(&r->lock);
+        bool was_hopeless = self->state.hopeless;
         emlio_client_report(self->client, &self->state);
-        if (self->state.manifest || self->state.hopeless)
+        if (self->state.manifest || self->state.hopeless != was_hopeless)
             pthread_cond_signal(&r->settled);
         if (busy && self == &r->lanes[r->active - 1] && r->active < r->started)
             r->active++;
@@ -121,6 +124,8 @@ static void remote_health(emlio_source *source, emlio_source_health *health)
     for (const lane *l = self->lanes; l < self->lanes + self->active; l++)
         emlio_source_health_add(health, &l->state.health);
     pthread_mutex_unlock(&self->lock);
+    health->daemons = 1;
+    health->daemons_down = health->daemons_down > 0 && health->flow.streams == 0;
 }
 
 static void remote_free(emlio_source *source)
@@ -137,6 +142,7 @@ static void remote_free(emlio_source *source)
     }
     pthread_cond_destroy(&self->settled);
     pthread_mutex_destroy(&self->lock);
+    free(self->token);
     free(self);
 }
 
@@ -145,13 +151,13 @@ static const emlio_source_ops remote_ops = {.submit = remote_submit,
                                             .health = remote_health,
                                             .free = remote_free};
 
-static emlio_status start_lane(remote *self, const char *token, int64_t timeout, emlio_error *err)
+static emlio_status start_lane(remote *self, emlio_error *err)
 {
     lane *l = &self->lanes[self->started];
     *l = (lane){.remote = self, .period_start = emlio_now()};
     emlio_list_init(&l->inbox);
-    emlio_status rc =
-        emlio_client_new(&self->url, token, timeout, self->source.manifest, &l->client, err);
+    emlio_status rc = emlio_client_new(&self->url, self->token, self->timeout,
+                                       self->source.manifest, &l->client, err);
     if (rc != EMLIO_OK)
         return rc;
     pthread_mutex_lock(&self->lock);
@@ -163,52 +169,42 @@ static emlio_status start_lane(remote *self, const char *token, int64_t timeout,
     return rc;
 }
 
-static emlio_status await_manifest(remote *self, int64_t timeout, const emlio_watch *watch,
-                                   emlio_error *err)
+bool emlio_remote_poll(emlio_source *source, int64_t wait, emlio_remote_opening *opening)
 {
-    emlio_patience patience = emlio_patience_begin(timeout);
-    for (const lane *first = self->lanes;;) {
-        pthread_mutex_lock(&self->lock);
-        if (!first->state.manifest && !first->state.hopeless)
-            emlio_cond_wait_until(&self->settled, &self->lock, emlio_now() + EMLIO_WATCH_PERIOD);
-        emlio_client_state state = first->state;
-        pthread_mutex_unlock(&self->lock);
-
-        self->source.manifest = state.manifest;
-        if (state.manifest)
-            return EMLIO_OK;
-        if (state.hopeless) {
-            emlio_status status = state.health.last_failure.status;
-            return emlio_fail(err, status, "%s: %s", self->url.text,
-                              state.health.last_failure.message);
-        }
-        emlio_status rc = emlio_patience_check(&patience, &self->source, watch, err);
-        if (rc == EMLIO_OK && state.total > 0)
-            rc =
-                emlio_watch_progress(watch, "the daemon is indexing", state.done, state.total, err);
-        if (rc != EMLIO_OK)
-            return rc;
-    }
+    remote *self = (remote *)source;
+    const emlio_client_state *state = &self->lanes[0].state;
+    pthread_mutex_lock(&self->lock);
+    if (!state->manifest && wait > 0 && state->hopeless == opening->hopeless)
+        emlio_cond_wait_until(&self->settled, &self->lock, emlio_now() + wait);
+    *opening = (emlio_remote_opening){state->health.daemons_down > 0, state->hopeless,
+                                      state->health.last_failure, state->done, state->total};
+    const emlio_manifest *manifest = state->manifest;
+    pthread_mutex_unlock(&self->lock);
+    if (!manifest || source->manifest)
+        return manifest != NULL;
+    source->manifest = manifest;
+    /* The first lane can do all the work, so failing to start the others is no error. */
+    while (self->started < self->wanted && start_lane(self, NULL) == EMLIO_OK)
+        continue;
+    return true;
 }
 
-emlio_status emlio_remote_open(const emlio_url *url, const char *token, int64_t timeout,
-                               const emlio_watch *watch, emlio_source **out, emlio_error *err)
+emlio_status emlio_remote_start(const emlio_url *url, const char *token, int64_t timeout,
+                                unsigned lanes, emlio_source **out, emlio_error *err)
 {
     remote *self = calloc(1, sizeof *self);
     if (!self)
         return emlio_fail_memory(err);
     self->source = (emlio_source){.ops = &remote_ops, .name = self->url.text};
     self->url = *url;
+    self->token = strdup(token ? token : "");
+    self->timeout = timeout;
+    self->wanted = EMLIO_MIN(lanes, MOST_LANES);
     self->active = 1;
     pthread_mutex_init(&self->lock, NULL);
     emlio_cond_init(&self->settled);
 
-    emlio_status rc = start_lane(self, token, timeout, err);
-    if (rc == EMLIO_OK)
-        rc = await_manifest(self, timeout, watch, err);
-    unsigned cpus = emlio_usable_cpus();
-    while (rc == EMLIO_OK && self->started < EMLIO_MIN(cpus, MOST_LANES))
-        rc = start_lane(self, token, timeout, err);
+    emlio_status rc = self->token ? start_lane(self, err) : emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
         remote_free(&self->source);
         return rc;

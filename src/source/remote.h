@@ -5,9 +5,20 @@
 #include "source/source.h"
 #include "source/url.h"
 
-/* Returns once it has the manifest, or after `timeout` without progress. `token` may be NULL or
- * empty. With an empty dataset name, the manifest has only the daemon's list of datasets. */
-emlio_status emlio_remote_open(const emlio_url *url, const char *token, int64_t timeout,
-                               const emlio_watch *watch, emlio_source **source, emlio_error *err);
+/* Starts to connect, and keeps trying until it is freed. `token` may be NULL or empty. It receives
+ * on up to `lanes` threads. It takes no requests until emlio_remote_poll has returned true. */
+emlio_status emlio_remote_start(const emlio_url *url, const char *token, int64_t timeout,
+                                unsigned lanes, emlio_source **source, emlio_error *err);
+
+typedef struct emlio_remote_opening {
+    bool down;     /* the latest attempt ended in `failure` */
+    bool hopeless; /* and so will the next, unless somebody mends something */
+    emlio_error failure;
+    uint64_t done, total; /* of the daemon's indexing */
+} emlio_remote_opening;
+
+/* Waits up to `wait` for news since `opening`, which starts as zeros. Once the manifest has come,
+ * sets the source's and returns true. One thread at a time. */
+bool emlio_remote_poll(emlio_source *source, int64_t wait, emlio_remote_opening *opening);
 
 #endif

@@ -47,7 +47,7 @@ typedef struct emlio_request {
 
 typedef struct emlio_source_health {
     uint64_t progress; /* grows whenever something useful happens */
-    bool remote;
+    unsigned daemons, daemons_down;
     emlio_flow_stats flow;
     int64_t storage_wait; /* the part of flow.busy that the daemon spent on reads */
     uint64_t failures;    /* faults that were, or are being, retried */
@@ -94,15 +94,15 @@ static inline void emlio_source_report(emlio_source *source, emlio_source_health
     source->ops->health(source, health);
 }
 
-/* For a source that is made of several. Returns whether `part`'s failure is now the one named. */
-static inline bool emlio_source_health_add(emlio_source_health *sum,
+/* For a source that is made of several. */
+static inline void emlio_source_health_add(emlio_source_health *sum,
                                            const emlio_source_health *part)
 {
-    bool named = part->failures > 0 && (sum->failures == 0 || part->flow.streams == 0);
-    if (named)
+    if (part->daemons_down > 0 || (part->failures > 0 && sum->failures == 0))
         sum->last_failure = part->last_failure;
     sum->progress += part->progress;
-    sum->remote |= part->remote;
+    sum->daemons += part->daemons;
+    sum->daemons_down += part->daemons_down;
     sum->storage_wait += part->storage_wait;
     sum->failures += part->failures;
     sum->flow.streams += part->flow.streams;
@@ -110,7 +110,6 @@ static inline bool emlio_source_health_add(emlio_source_health *sum,
     sum->flow.reconnects += part->flow.reconnects;
     sum->flow.hedged_bytes += part->flow.hedged_bytes;
     sum->flow.busy += part->flow.busy;
-    return named;
 }
 
 /* Every request must have completed. Accepts NULL. */

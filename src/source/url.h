@@ -1,18 +1,28 @@
-/* emlio://HOST[:PORT][/NAME] */
+/* emlio://HOST[:PORT][,HOST[:PORT]]...[/NAME] */
 #ifndef EMLIO_SOURCE_URL_H
 #define EMLIO_SOURCE_URL_H
 
 #include "wire/control.h"
 #include "wire/socket.h"
 
+/* A dataset on one daemon. */
 typedef struct emlio_url {
     emlio_address address;
     char dataset[EMLIO_MAX_NAME + 1];
-    bool named;                                          /* otherwise `dataset` is the default */
     char text[EMLIO_ADDRESS_TEXT + EMLIO_MAX_NAME + 16]; /* in full, with the defaults */
 } emlio_url;
 
+typedef struct emlio_urls {
+    emlio_url *items;
+    size_t count;
+    bool named;     /* otherwise the dataset is the default */
+    char text[512]; /* for messages; a long list is cut short */
+} emlio_urls;
+
 bool emlio_is_url(const char *source);
-emlio_status emlio_url_parse(const char *source, emlio_url *url, emlio_error *err);
+
+/* Free the result on failure too. */
+emlio_status emlio_urls_parse(const char *source, emlio_urls *urls, emlio_error *err);
+void emlio_urls_free(emlio_urls *urls);
 
 #endif

@@ -200,6 +200,65 @@ static void joined_sources_are_one_dataset(void **state)
                        open_loader(LIST(sound_url, sound, sound_url), NULL), true);
 }
 
+/* A second server, with `sources` under the first one's name for the damaged data. */
+static emlio_server *start_second(const char *const *sources, char url[TEXT])
+{
+    emlio_error err;
+    emlio_server *second;
+    expect_ok(emlio_server_start(&(emlio_export){"damaged", sources}, 1,
+                                 LIST("listen=127.0.0.1:0", index_option), NULL, &second, &err),
+              &err);
+    snprintf(url, TEXT, "emlio://%s,%s/damaged", emlio_server_address(second),
+             emlio_server_address(server));
+    return second;
+}
+
+static void a_replica_stops_in_the_middle_of_a_pass(void **state)
+{
+    (void)state;
+    for (int step = 0; step < 30; step += 25) {
+        char url[TEXT];
+        emlio_server *second = start_second(LIST(damaged), url);
+        emlio_loader *local = open_loader(LIST(damaged), LIST("on_error=replace"));
+        emlio_loader *both =
+            open_loader(LIST(url), LIST("on_error=replace", "prefetch_bytes=200K"));
+        for (int i = 0; i < SAMPLES / BATCH; i++) {
+            if (i == step)
+                emlio_server_stop(second);
+            assert_int_equal(next_digest(both, false), next_digest(local, false));
+        }
+        emlio_loader_close(local);
+        emlio_loader_close(both);
+    }
+}
+
+static void skipping_and_seeking_lead_where_reading_does(void **state)
+{
+    (void)state;
+    emlio_loader *reading = open_loader(LIST(sound), NULL);
+    emlio_loader *skipping = open_loader(LIST(sound_url), NULL);
+    emlio_loader *seeking = open_loader(LIST(sound_url), NULL);
+    for (uint64_t jump = 0; jump < 7; jump++) {
+        for (uint64_t i = 0; i < jump; i++)
+            next_digest(reading, false);
+        uint64_t epoch, position;
+        assert_int_equal(emlio_loader_skip(skipping, jump, NULL), EMLIO_OK);
+        assert_int_equal(emlio_loader_tell(skipping, &epoch, &position, NULL), EMLIO_OK);
+        assert_int_equal(emlio_loader_seek(seeking, epoch, position, NULL), EMLIO_OK);
+        uint64_t hash = next_digest(reading, false);
+        assert_int_equal(next_digest(skipping, false), hash);
+        assert_int_equal(next_digest(seeking, false), hash);
+        while (!emlio_loader_ready(seeking))
+            usleep(1000);
+    }
+    assert_int_equal(emlio_loader_skip(skipping, UINT64_MAX, NULL), EMLIO_OK);
+    assert_int_equal(emlio_loader_skip(skipping, 0, NULL), EMLIO_END);
+    assert_int_equal(emlio_loader_seek(seeking, 0, SAMPLES, NULL), EMLIO_EINVAL);
+    emlio_loader_close(reading);
+    emlio_loader_close(skipping);
+    emlio_loader_close(seeking);
+}
+
 static void both_routes_replace_a_damaged_sample_alike(void **state)
 {
     (void)state;
@@ -316,6 +375,8 @@ int main(void)
         cmocka_unit_test(epochs_are_those_of_the_local_route),
         cmocka_unit_test(unordered_epochs_hold_the_same_batches),
         cmocka_unit_test(joined_sources_are_one_dataset),
+        cmocka_unit_test(a_replica_stops_in_the_middle_of_a_pass),
+        cmocka_unit_test(skipping_and_seeking_lead_where_reading_does),
         cmocka_unit_test(both_routes_replace_a_damaged_sample_alike),
         cmocka_unit_test(peeks_and_early_exits_change_nothing),
         cmocka_unit_test(loaders_close_with_requests_in_flight),

@@ -1,0 +1,366 @@
+/* One thread does all the routing. Others only leave requests and landed trips in its inbox.
+ *
+ * A sample that is damaged on one replica is asked of the others, so that a batch does not depend
+ * on which of them happened to be chosen. */
+#include "source/router.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+#include "source/remote.h"
+#include "source/split.h"
+
+#define TICK (10 * EMLIO_MS)
+#define REVIEW_PERIOD (100 * EMLIO_MS)
+/* A replica that is dead must not hold up the verdict of one that lives. */
+#define SECOND_OPINION (3 * EMLIO_SECOND)
+
+typedef struct inbox {
+    emlio_link requests, trips;
+    bool cancels, stopping;
+} inbox;
+
+typedef struct member {
+    emlio_source *source;
+    bool admitted;
+} member;
+
+typedef struct router {
+    emlio_source source;
+    char *name;
+    emlio_routes routes;
+    emlio_balance *balance;
+    emlio_link splits;
+    size_t absent; /* members that have not been admitted */
+    size_t doubts; /* pieces that await a second opinion */
+    int64_t review_at;
+    atomic_uint_fast64_t repeated_bytes;
+
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t posted;
+    inbox inbox;
+
+    member members[];
+} router;
+
+static void trip_done(emlio_request *request, const emlio_error *failure)
+{
+    emlio_trip *trip = EMLIO_CONTAINER(request, emlio_trip, request);
+    router *self = trip->router;
+    if (failure)
+        trip->failure = *failure;
+    pthread_mutex_lock(&self->lock);
+    emlio_list_append(&self->inbox.trips, &trip->landed);
+    pthread_cond_signal(&self->posted);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static bool send_trip(void *context, emlio_errand *errand, uint32_t holder)
+{
+    router *self = context;
+    emlio_piece *piece = EMLIO_CONTAINER(errand, emlio_piece, errand);
+    emlio_trip *trip = emlio_trip_new(piece, &self->routes, holder);
+    if (!trip)
+        return false;
+    if (errand->asked > 0)
+        atomic_fetch_add(&self->repeated_bytes, errand->bytes);
+    trip->router = self;
+    trip->request.complete = trip_done;
+    emlio_source_submit(self->members[holder].source, &trip->request);
+    return true;
+}
+
+static void withdraw(router *self, emlio_piece *piece)
+{
+    emlio_balance_remove(&piece->errand);
+    self->doubts -= piece->settle_at != 0;
+    piece->settle_at = 0;
+    piece->settled = true;
+}
+
+static void complete(emlio_split *split, const emlio_error *failure)
+{
+    emlio_request *whole = split->whole;
+    split->whole = NULL;
+    whole->answered = failure ? 0 : whole->count;
+    whole->complete(whole, failure);
+}
+
+static void call_off(router *self, emlio_split *split)
+{
+    for (uint32_t i = 0; i < split->count; i++)
+        withdraw(self, &split->pieces[i]);
+    EMLIO_LIST_EACH (link, &split->trips) {
+        emlio_trip *trip = EMLIO_CONTAINER(link, emlio_trip, link);
+        emlio_source_cancel(self->members[trip->member].source, &trip->request);
+    }
+}
+
+static void abandon(router *self, emlio_split *split, const emlio_error *failure)
+{
+    call_off(self, split);
+    if (split->whole)
+        complete(split, failure);
+}
+
+/* Its other trips go on: their bytes are on the way, and timing them shows who is slow. */
+static void settle(router *self, emlio_piece *piece)
+{
+    withdraw(self, piece);
+    if (--piece->split->unsettled == 0)
+        complete(piece->split, NULL);
+}
+
+static void free_if_spent(emlio_split *split)
+{
+    if (!split->whole && emlio_list_empty(&split->trips))
+        emlio_split_free(split);
+}
+
+static void judge(router *self, emlio_trip *trip, int64_t now)
+{
+    emlio_piece *piece = trip->piece;
+    bool last = piece->errand.out == 0 && piece->errand.asked == piece->errand.holder_count;
+    bool sound = trip->failure.status == EMLIO_OK && emlio_trip_unload(trip);
+    if (sound || (last && piece->answered)) {
+        settle(self, piece);
+    } else if (last) {
+        abandon(self, piece->split, &trip->failure);
+    } else if (piece->answered && piece->settle_at == 0) {
+        piece->settle_at = now + SECOND_OPINION;
+        self->doubts++;
+    }
+}
+
+static void take_trip(router *self, emlio_trip *trip, int64_t now)
+{
+    emlio_split *split = trip->piece->split;
+    emlio_status status = trip->failure.status;
+    emlio_balance_landed(self->balance, &trip->piece->errand, trip->member,
+                         status == EMLIO_OK          ? EMLIO_LANDING_ANSWERED
+                         : status == EMLIO_ECANCELED ? EMLIO_LANDING_CANCELED
+                                                     : EMLIO_LANDING_REFUSED,
+                         now);
+    if (!trip->piece->settled)
+        judge(self, trip, now);
+    emlio_trip_free(trip);
+    free_if_spent(split);
+}
+
+static void take_request(router *self, emlio_request *request)
+{
+    emlio_split *split = emlio_split_new(request, &self->routes);
+    if (!split) {
+        request->complete(request, &(emlio_error){EMLIO_ENOMEM, "out of memory"});
+        return;
+    }
+    emlio_list_append(&self->splits, &split->link);
+    for (uint32_t i = 0; i < split->count; i++)
+        emlio_balance_add(self->balance, &split->pieces[i].errand);
+}
+
+static void drop_canceled(router *self, bool all)
+{
+    static const emlio_error canceled = {EMLIO_ECANCELED, "canceled"};
+    EMLIO_LIST_EACH (link, &self->splits) {
+        emlio_split *split = EMLIO_CONTAINER(link, emlio_split, link);
+        if (all || (split->whole && atomic_load(&split->whole->canceled)))
+            abandon(self, split, &canceled);
+        free_if_spent(split);
+    }
+}
+
+static void end_doubts(router *self, int64_t now)
+{
+    EMLIO_LIST_EACH (link, &self->splits) {
+        emlio_split *split = EMLIO_CONTAINER(link, emlio_split, link);
+        for (emlio_piece *piece = split->pieces; piece < split->pieces + split->count; piece++)
+            if (piece->settle_at != 0 && now >= piece->settle_at)
+                settle(self, piece);
+        free_if_spent(split);
+    }
+}
+
+/* Requests that are under way were cut up among the earlier holders, who may all be dead. */
+static void split_afresh(router *self)
+{
+    emlio_link earlier;
+    emlio_list_init(&earlier);
+    emlio_list_move(&earlier, &self->splits);
+    for (emlio_link *link; (link = emlio_list_pop(&earlier));) {
+        emlio_split *split = EMLIO_CONTAINER(link, emlio_split, link);
+        emlio_list_append(&self->splits, link);
+        call_off(self, split);
+        if (split->whole)
+            take_request(self, split->whole);
+        split->whole = NULL;
+        free_if_spent(split);
+    }
+}
+
+static void admit_if_arrived(router *self, uint32_t number)
+{
+    member *m = &self->members[number];
+    emlio_remote_opening opening = {0};
+    if (m->admitted || !emlio_remote_poll(m->source, 0, &opening) ||
+        !emlio_routes_admit(&self->routes, number, m->source->manifest))
+        return;
+    m->admitted = true;
+    self->absent--;
+    split_afresh(self);
+}
+
+static void review(router *self, int64_t now)
+{
+    self->review_at = now + REVIEW_PERIOD;
+    for (uint32_t i = 0; i < self->routes.members; i++) {
+        admit_if_arrived(self, i);
+        emlio_source_health health;
+        emlio_source_report(self->members[i].source, &health);
+        emlio_balance_set_rtt(self->balance, i, health.flow.rtt);
+    }
+    if (self->doubts > 0)
+        end_doubts(self, now);
+}
+
+static void collect(router *self, bool ticking, inbox *mail)
+{
+    inbox *box = &self->inbox;
+    emlio_list_init(&mail->requests);
+    emlio_list_init(&mail->trips);
+    pthread_mutex_lock(&self->lock);
+    if (emlio_list_empty(&box->requests) && emlio_list_empty(&box->trips) && !box->cancels) {
+        if (ticking)
+            emlio_cond_wait_until(&self->posted, &self->lock, emlio_now() + TICK);
+        else
+            pthread_cond_wait(&self->posted, &self->lock);
+    }
+    emlio_list_move(&mail->requests, &box->requests);
+    emlio_list_move(&mail->trips, &box->trips);
+    mail->cancels = box->cancels;
+    mail->stopping = box->stopping;
+    box->cancels = false;
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void *run(void *argument)
+{
+    router *self = argument;
+    inbox mail = {0};
+    for (bool ticking = false; !mail.stopping || !emlio_list_empty(&self->splits);) {
+        collect(self, ticking, &mail);
+        int64_t now = emlio_now();
+        if (now >= self->review_at)
+            review(self, now);
+        for (emlio_link *link; (link = emlio_list_pop(&mail.trips));)
+            take_trip(self, EMLIO_CONTAINER(link, emlio_trip, landed), now);
+        for (emlio_link *link; (link = emlio_list_pop(&mail.requests));)
+            take_request(self, EMLIO_CONTAINER(link, emlio_request, task.link));
+        if (mail.cancels)
+            drop_canceled(self, mail.stopping);
+        ticking = emlio_balance_step(self->balance, now) || self->doubts > 0 ||
+                  (self->absent > 0 && !emlio_list_empty(&self->splits));
+    }
+    return NULL;
+}
+
+static void router_submit(emlio_source *source, emlio_request *request)
+{
+    router *self = (router *)source;
+    pthread_mutex_lock(&self->lock);
+    emlio_list_append(&self->inbox.requests, &request->task.link);
+    pthread_cond_signal(&self->posted);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void post_cancels(router *self, bool stopping)
+{
+    pthread_mutex_lock(&self->lock);
+    self->inbox.cancels = true;
+    self->inbox.stopping = stopping;
+    pthread_cond_signal(&self->posted);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void router_notice_cancels(emlio_source *source)
+{
+    post_cancels((router *)source, false);
+}
+
+/* The failure names every daemon that is down, since any of them may be the one that is missed. */
+static void router_health(emlio_source *source, emlio_source_health *sum)
+{
+    router *self = (router *)source;
+    for (const member *m = self->members; m < self->members + self->routes.members; m++) {
+        emlio_source_health one;
+        emlio_source_report(m->source, &one);
+        if (one.failures > 0 && one.daemons == 1)
+            emlio_error_prefix(&one.last_failure, "%s", m->source->name);
+        if (sum->daemons_down > 0 && one.daemons_down > 0) {
+            emlio_error latest = one.last_failure;
+            emlio_error_set(&one.last_failure, latest.status, "%s; %s", sum->last_failure.message,
+                            latest.message);
+        }
+        emlio_source_health_add(sum, &one);
+    }
+    sum->flow.hedged_bytes += atomic_load(&self->repeated_bytes);
+}
+
+static void free_own(router *self)
+{
+    emlio_balance_free(self->balance);
+    pthread_cond_destroy(&self->posted);
+    pthread_mutex_destroy(&self->lock);
+    free(self->name);
+    free(self);
+}
+
+static void router_free(emlio_source *source)
+{
+    router *self = (router *)source;
+    post_cancels(self, true);
+    pthread_join(self->thread, NULL);
+    for (size_t m = 0; m < self->routes.members; m++)
+        emlio_source_free(self->members[m].source);
+    emlio_routes_free(&self->routes);
+    free_own(self);
+}
+
+static const emlio_source_ops router_ops = {.submit = router_submit,
+                                            .notice_cancels = router_notice_cancels,
+                                            .health = router_health,
+                                            .free = router_free};
+
+emlio_status emlio_router_new(const char *name, emlio_routes *routes, emlio_source *const *members,
+                              emlio_source **out, emlio_error *err)
+{
+    router *self = calloc(1, sizeof *self + routes->members * sizeof(member));
+    if (!self)
+        return emlio_fail_memory(err);
+    self->name = strdup(name);
+    self->source = (emlio_source){&router_ops, &self->routes.manifest, self->name};
+    self->routes = *routes;
+    self->balance = emlio_balance_new(routes->members, send_trip, self);
+    for (size_t m = 0; m < routes->members; m++) {
+        self->members[m] = (member){members[m], members[m]->manifest != NULL};
+        self->absent += !self->members[m].admitted;
+    }
+    emlio_list_init(&self->splits);
+    emlio_list_init(&self->inbox.requests);
+    emlio_list_init(&self->inbox.trips);
+    pthread_mutex_init(&self->lock, NULL);
+    emlio_cond_init(&self->posted);
+
+    emlio_status rc = self->name && self->balance
+                          ? emlio_thread_start(&self->thread, "emlio-route", run, self, err)
+                          : emlio_fail_memory(err);
+    if (rc != EMLIO_OK) {
+        free_own(self);
+        return rc;
+    }
+    *routes = (emlio_routes){0};
+    *out = &self->source;
+    return EMLIO_OK;
+}

@@ -1,0 +1,239 @@
+#include "source/routes.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* A list of shards that belong to others. */
+typedef struct listing {
+    const emlio_shard **shards;
+    size_t count;
+} listing;
+
+static bool is_copy(const emlio_shard *a, const emlio_shard *b)
+{
+    return a->format == b->format && a->count == b->count && a->bytes == b->bytes &&
+           a->fingerprint == b->fingerprint;
+}
+
+/* By name, and then the fullest first. */
+static int compare(const void *left, const void *right)
+{
+    const emlio_shard *a = *(const emlio_shard *const *)left;
+    const emlio_shard *b = *(const emlio_shard *const *)right;
+    int order = strcmp(a->name, b->name);
+    if (order == 0 && a->count != b->count)
+        return a->count > b->count ? -1 : 1;
+    return order != 0 ? order : strcmp(a->root, b->root);
+}
+
+static int compare_name(const void *name, const void *shard)
+{
+    return strcmp(name, (*(const emlio_shard *const *)shard)->name);
+}
+
+static bool list_sorted(const emlio_manifest *const *members, size_t count, listing *list)
+{
+    size_t total = 1;
+    for (size_t m = 0; m < count; m++)
+        total += members[m] ? members[m]->shard_count : 0;
+    *list = (listing){malloc(total * sizeof(emlio_shard *)), 0};
+    if (!list->shards)
+        return false;
+    for (size_t m = 0; m < count; m++)
+        for (size_t i = 0; members[m] && i < members[m]->shard_count; i++)
+            list->shards[list->count++] = &members[m]->shards[i];
+    qsort(list->shards, list->count, sizeof(emlio_shard *), compare);
+    return true;
+}
+
+/* Splits each group into the shards that the member holds and those that it does not. */
+static bool regroup(emlio_routes *routes, size_t member)
+{
+    size_t shards = routes->manifest.shard_count;
+    uint32_t *successors = calloc(2 * (shards + 1), sizeof *successors), made = 0;
+    if (!successors)
+        return false;
+    for (size_t i = 0; i < shards; i++) {
+        bool held = emlio_routes_of(routes, i)[member] != EMLIO_NOT_HELD;
+        uint32_t *successor = &successors[2 * (size_t)routes->groups[i] + held];
+        if (*successor == 0)
+            *successor = ++made;
+        routes->groups[i] = *successor;
+    }
+    free(successors);
+    return true;
+}
+
+bool emlio_routes_admit(emlio_routes *routes, size_t member, const emlio_manifest *theirs)
+{
+    const emlio_manifest *ours = &routes->manifest;
+    /* A daemon may list one name twice, and then only its place tells which is meant. */
+    bool same =
+        theirs->fingerprint == ours->fingerprint && theirs->shard_count == ours->shard_count;
+    listing list;
+    if (!list_sorted(&theirs, 1, &list))
+        return false;
+    for (size_t i = 0; i < ours->shard_count; i++) {
+        const emlio_shard *const *named = bsearch(ours->shards[i].name, list.shards, list.count,
+                                                  sizeof(emlio_shard *), compare_name);
+        const emlio_shard *found = same ? &theirs->shards[i] : named ? *named : NULL;
+        if (found && is_copy(found, &ours->shards[i]))
+            emlio_routes_of(routes, i)[member] = (uint32_t)(found - theirs->shards);
+    }
+    free(list.shards);
+    if (regroup(routes, member))
+        return true;
+    for (size_t i = 0; i < ours->shard_count; i++)
+        emlio_routes_of(routes, i)[member] = EMLIO_NOT_HELD;
+    return false;
+}
+
+/* Adds what the members know besides their shards, and makes tables in which nobody holds any. */
+static emlio_status finish(emlio_routes *routes, const emlio_manifest *const *members, size_t count,
+                           emlio_error *err)
+{
+    emlio_manifest *to = &routes->manifest;
+    for (size_t m = 0; m < count; m++) {
+        const emlio_manifest *from = members[m];
+        if (!from)
+            continue;
+        to->ignored += from->ignored;
+        to->indexed += from->indexed;
+        if (!emlio_strings_add_all(&to->fields, emlio_strings_view(&from->fields)) ||
+            !emlio_strings_add_all(&to->absent, emlio_strings_view(&from->absent)))
+            return emlio_fail_memory(err);
+    }
+    routes->members = count;
+    size_t cells = EMLIO_MAX(to->shard_count * count, 1);
+    routes->numbers = malloc(cells * sizeof *routes->numbers);
+    routes->groups = calloc(to->shard_count + 1, sizeof *routes->groups);
+    if (!routes->numbers || !routes->groups)
+        return emlio_fail_memory(err);
+    for (size_t i = 0; i < cells; i++)
+        routes->numbers[i] = EMLIO_NOT_HELD;
+    return emlio_manifest_finish(to, err);
+}
+
+static emlio_status add_all(emlio_manifest *to, const emlio_manifest *from, emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    for (size_t i = 0; i < from->shard_count && rc == EMLIO_OK; i++)
+        rc = emlio_manifest_add(to, &from->shards[i], err);
+    return rc;
+}
+
+emlio_status emlio_routes_join(emlio_routes *routes, const emlio_manifest *const *members,
+                               size_t count, emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    for (size_t m = 0; m < count && rc == EMLIO_OK; m++) {
+        rc = add_all(&routes->manifest, members[m], err);
+        for (size_t i = 0; i < members[m]->warnings.count; i++)
+            emlio_manifest_warn(&routes->manifest, "%s", members[m]->warnings.items[i]);
+    }
+    if (rc == EMLIO_OK)
+        rc = finish(routes, members, count, err);
+    for (uint32_t m = 0, shard = 0; m < count && rc == EMLIO_OK; m++) {
+        for (uint32_t i = 0; i < members[m]->shard_count; i++, shard++) {
+            emlio_routes_of(routes, shard)[m] = i;
+            routes->groups[shard] = m;
+        }
+    }
+    return rc;
+}
+
+static emlio_status check_replica(const emlio_shard *kept, const emlio_shard *other,
+                                  emlio_error *err)
+{
+    /* An empty class folder only reserves its class's number. */
+    bool placeholder = other->count == 0 && other->format == EMLIO_FORMAT_FOLDER;
+    if (is_copy(kept, other) || (placeholder && kept->format == EMLIO_FORMAT_FOLDER))
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_EDATA,
+                      "the shard %s has different contents on %s (%" PRIu32 " samples, %" PRIu64
+                      " bytes) and %s (%" PRIu32 " samples, %" PRIu64
+                      " bytes): make the copies equal, or rename one if they are different data",
+                      kept->name, kept->root, kept->count, kept->bytes, other->root, other->count,
+                      other->bytes);
+}
+
+static emlio_status check_unique(const emlio_manifest *member, emlio_error *err)
+{
+    listing list;
+    if (!list_sorted(&member, 1, &list))
+        return emlio_fail_memory(err);
+    emlio_status rc = EMLIO_OK;
+    for (size_t i = 1; i < list.count && rc == EMLIO_OK; i++)
+        if (strcmp(list.shards[i - 1]->name, list.shards[i]->name) == 0)
+            rc = emlio_fail(err, EMLIO_EDATA,
+                            "%s has two shards named %s, so it can only be listed with daemons "
+                            "that serve exactly the same",
+                            list.shards[i]->root, list.shards[i]->name);
+    free(list.shards);
+    return rc;
+}
+
+/* Leaves one shard of each name. */
+static emlio_status drop_replicas(listing *list, emlio_error *err)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        if (kept == 0 || strcmp(list->shards[kept - 1]->name, list->shards[i]->name) != 0)
+            list->shards[kept++] = list->shards[i];
+        else if (check_replica(list->shards[kept - 1], list->shards[i], err) != EMLIO_OK)
+            return EMLIO_EDATA;
+    }
+    list->count = kept;
+    return EMLIO_OK;
+}
+
+static emlio_status add_sorted(emlio_manifest *to, const emlio_manifest *const *members,
+                               size_t count, emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    for (size_t m = 0; m < count && rc == EMLIO_OK; m++)
+        rc = members[m] ? check_unique(members[m], err) : EMLIO_OK;
+    listing list = {0};
+    if (rc == EMLIO_OK)
+        rc =
+            list_sorted(members, count, &list) ? drop_replicas(&list, err) : emlio_fail_memory(err);
+    for (size_t i = 0; i < list.count && rc == EMLIO_OK; i++)
+        rc = emlio_manifest_add(to, list.shards[i], err);
+    free(list.shards);
+    return rc;
+}
+
+/* The manifest that every member has, or NULL if they differ. */
+static const emlio_manifest *common(const emlio_manifest *const *members, size_t count)
+{
+    const emlio_manifest *first = NULL;
+    for (size_t m = 0; m < count; m++) {
+        if (first && members[m] && members[m]->fingerprint != first->fingerprint)
+            return NULL;
+        first = first ? first : members[m];
+    }
+    return first;
+}
+
+emlio_status emlio_routes_unite(emlio_routes *routes, const emlio_manifest *const *members,
+                                size_t count, emlio_error *err)
+{
+    /* Full copies keep their own order, which need not be by name: adding a replica to a URL must
+     * not renumber the samples. */
+    const emlio_manifest *whole = common(members, count);
+    emlio_status rc = whole ? add_all(&routes->manifest, whole, err)
+                            : add_sorted(&routes->manifest, members, count, err);
+    if (rc == EMLIO_OK)
+        rc = finish(routes, members, count, err);
+    for (size_t m = 0; m < count && rc == EMLIO_OK; m++)
+        if (members[m] && !emlio_routes_admit(routes, m, members[m]))
+            rc = emlio_fail_memory(err);
+    return rc;
+}
+
+void emlio_routes_free(emlio_routes *routes)
+{
+    emlio_manifest_free(&routes->manifest);
+    free(routes->numbers);
+    free(routes->groups);
+}

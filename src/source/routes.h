@@ -1,0 +1,37 @@
+/* One manifest made of several members', and which members hold each of its shards. No I/O. */
+#ifndef EMLIO_SOURCE_ROUTES_H
+#define EMLIO_SOURCE_ROUTES_H
+
+#include "dataset/manifest.h"
+
+#define EMLIO_NOT_HELD UINT32_MAX
+
+/* All zeros is empty. Free it after a failure too. */
+typedef struct emlio_routes {
+    emlio_manifest manifest;
+    size_t members;
+    uint32_t *numbers; /* see emlio_routes_of */
+    uint32_t *groups;  /* for each shard; equal where the holders are the same */
+} emlio_routes;
+
+/* The members' shards end to end. */
+emlio_status emlio_routes_join(emlio_routes *routes, const emlio_manifest *const *members,
+                               size_t count, emlio_error *err);
+
+/* Each shard name once; a name on several members is a replica, and EMLIO_EDATA if they differ.
+ * Members that are NULL hold nothing so far. */
+emlio_status emlio_routes_unite(emlio_routes *routes, const emlio_manifest *const *members,
+                                size_t count, emlio_error *err);
+
+/* Makes a member a holder of the shards that it has too. False if memory runs out. */
+bool emlio_routes_admit(emlio_routes *routes, size_t member, const emlio_manifest *manifest);
+
+void emlio_routes_free(emlio_routes *routes);
+
+/* For each member, the shard's number there or EMLIO_NOT_HELD. */
+static inline uint32_t *emlio_routes_of(const emlio_routes *routes, size_t shard)
+{
+    return routes->numbers + shard * routes->members;
+}
+
+#endif
