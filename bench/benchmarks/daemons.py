@@ -1,6 +1,7 @@
 """Do several daemons add up, and is a slow replica worked around?"""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import os
@@ -15,7 +16,7 @@ from bench.benchmarks.shapes import PHOTO
 from bench.contenders import native
 from bench.data import Dataset
 from bench.link import Link, Network, connect
-from bench.meter import Run, Stopwatch, Window
+from bench.meter import Run, Stopwatch
 from bench.model import BYTE_RATE, Case, Check, Figure, Settings, extra
 from bench.process import calling, in_fresh_process
 from bench.stats import Target
@@ -37,7 +38,7 @@ def cases(settings: Settings) -> Iterator[Case]:
             f"daemons/{layout}",
             f"undecoded {PHOTO.name} TFRecords, each daemon behind {SHARDED_RATE} MB/s",
             {str(n): functools.partial(_scaled, settings, n, layout) for n in (1, 2, 4)},
-            [BYTE_RATE, CLIENT_CPU, HEDGED, extra("budgets", "budgets")],
+            [BYTE_RATE, CLIENT_CPU, HEDGED, extra("fetched/used", "fetched")],
             [Check(BYTE_RATE, str(n), "1", Target(least=0.9 * n)) for n in (2, 4)],
         )
     yield Case(
@@ -74,7 +75,8 @@ def _scaled(settings: Settings, count: int, layout: str) -> Run:
     parts = [files[i::count] if layout == "sharded" else files for i in range(count)]
     link = Link(RTT_MS, receive_limit=settings.receive_limit, megabytes_per_second=SHARDED_RATE)
     job, window = native.Job(PHOTO.batch_size), settings.window(RTT_MS)
-    window = Window(window.warmup + 1, window.seconds, 2 * window.budgets, RTT_MS)
+    # Replies that wait for an earlier one are a buffer too, so the window is longer than usual.
+    window = dataclasses.replace(window, seconds=2 * window.seconds, budgets=2 * window.budgets)
     with _cluster(dataset, parts, link) as (url, networks):
         trainer = networks[0].trainer
         return in_fresh_process(native.train, url, dataset, job, window, {}, prefix=trainer)

@@ -6,6 +6,7 @@ import json
 import os
 import threading
 from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any, Literal, NoReturn, Self
 
 from . import _native, _options
@@ -108,6 +109,11 @@ class Loader:
     def sampler(self) -> "Sampler":
         """For scripts and frameworks that call `loader.sampler.set_epoch`."""
         return Sampler(self)
+
+    @property
+    def batch_sampler(self) -> SimpleNamespace:
+        """Lightning expects this of any loader that has a `sampler`."""
+        return SimpleNamespace(sampler=self.sampler, batch_size=self._batch_size)
 
     @property
     def epoch(self) -> int:

@@ -86,7 +86,7 @@ void emlio_split_free(emlio_split *split)
     if (!split)
         return;
     emlio_list_remove(&split->link);
-    for (uint32_t i = 0; i < split->count; i++)
+    for (uint32_t i = 0; split->pieces && i < split->count; i++)
         free(split->pieces[i].errand.holders);
     free(split->pieces);
     free(split->places);
