@@ -3,18 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from ._fields import Field
+from ._fields import Field, Image
 
 Fields: TypeAlias = Field | Sequence[Field] | Mapping[Any, Field]
 
 
-class Layout:
+class Shape:
+    """Takes `fields` apart, and puts values together in the same way."""
+
     def __init__(self, fields: Fields) -> None:
         self._type: Any = type(fields)
         self._keys = list(fields) if isinstance(fields, Mapping) else None
-        flat = _flatten(fields)
-        self.fields = tuple(flat)
-        self.specs = tuple(field._spec(flat) for field in flat)
+        self.fields = tuple(_flatten(fields))
 
     def arrange(self, columns: tuple[Any, ...]) -> Any:
         """Puts each column where its field was."""
@@ -27,6 +27,41 @@ class Layout:
         if hasattr(self._type, "_make"):  # a named tuple
             return self._type._make(columns)
         return list(columns)
+
+
+class Layout(Shape):
+    """What to ask the library for, and how its columns become a batch of NumPy arrays."""
+
+    def __init__(self, fields: Fields) -> None:
+        super().__init__(fields)
+        self.specs = tuple(field._spec(self.fields) for field in self.fields)
+        self._views = {i: _bfloat16() for i, field in enumerate(self.fields) if is_bfloat16(field)}
+
+    def arrange(self, columns: tuple[Any, ...]) -> Any:
+        if self._views:
+            columns = tuple(_view(column, self._views.get(i)) for i, column in enumerate(columns))
+        return super().arrange(columns)
+
+
+def is_bfloat16(field: Field) -> bool:
+    """The library gives such a field's bits as uint16, which no user may see."""
+    return isinstance(field, Image) and field.dtype == "bfloat16"
+
+
+def _bfloat16() -> Any:
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise ValueError(
+            "NumPy has no bfloat16: install ml_dtypes, use emlio.torch.Loader, or choose float16"
+        ) from None
+    return ml_dtypes.bfloat16
+
+
+def _view(column: Any, dtype: Any) -> Any:
+    if dtype is None:
+        return column
+    return [a.view(dtype) for a in column] if isinstance(column, list) else column.view(dtype)
 
 
 def _flatten(fields: Fields) -> list[Field]:

@@ -13,6 +13,7 @@ static const char capsule_name[] = "emlio.column";
 static const int numpy_types[] = {
     [EMLIO_UINT8] = NPY_UINT8,     [EMLIO_FLOAT16] = NPY_FLOAT16, [EMLIO_FLOAT32] = NPY_FLOAT32,
     [EMLIO_FLOAT64] = NPY_FLOAT64, [EMLIO_INT64] = NPY_INT64,     [EMLIO_BOOL] = NPY_BOOL,
+    [EMLIO_BFLOAT16] = NPY_UINT16, /* NumPy has no such type: _layout.py gives the bits one */
 };
 
 int native_import_numpy(void)

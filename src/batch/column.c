@@ -26,8 +26,9 @@ struct emlio_batch {
 /* SIZE_MAX, which no allocation grants, if it overflows. */
 static size_t array_bytes(const emlio_array *array)
 {
-    static const size_t widths[] = {[EMLIO_UINT8] = 1,   [EMLIO_FLOAT16] = 2, [EMLIO_FLOAT32] = 4,
-                                    [EMLIO_FLOAT64] = 8, [EMLIO_INT64] = 8,   [EMLIO_BOOL] = 1};
+    static const size_t widths[] = {
+        [EMLIO_UINT8] = 1, [EMLIO_FLOAT16] = 2, [EMLIO_FLOAT32] = 4, [EMLIO_FLOAT64] = 8,
+        [EMLIO_INT64] = 8, [EMLIO_BOOL] = 1,    [EMLIO_BFLOAT16] = 2};
     size_t bytes = widths[array->dtype];
     for (int i = 0; i < array->ndim; i++)
         if (__builtin_mul_overflow(bytes, array->shape[i], &bytes))

@@ -15,9 +15,18 @@ static uint16_t to_half(float value)
     return (uint16_t)((signbit(value) ? sign : 0) | (bits < infinity ? bits : infinity));
 }
 
+/* The upper half of a float32, rounded to even. No value here is NaN, which the carry would spoil.
+ */
+static uint16_t to_bfloat(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
 static size_t size_of(emlio_dtype dtype)
 {
-    return dtype == EMLIO_UINT8 ? 1 : dtype == EMLIO_FLOAT16 ? 2 : dtype == EMLIO_FLOAT32 ? 4 : 8;
+    return dtype == EMLIO_UINT8 ? 1 : dtype == EMLIO_FLOAT32 ? 4 : dtype == EMLIO_FLOAT64 ? 8 : 2;
 }
 
 static void fill_channel(emlio_encoding *encoding, int channel, double mean, double std)
@@ -28,7 +37,7 @@ static void fill_channel(emlio_encoding *encoding, int channel, double mean, dou
     for (size_t level = 0; level < EMLIO_LEVELS; level++) {
         union {
             uint8_t uint8;
-            uint16_t float16;
+            uint16_t float16, bfloat16;
             float float32;
             double float64;
         } element;
@@ -36,6 +45,8 @@ static void fill_channel(emlio_encoding *encoding, int channel, double mean, dou
             element.uint8 = (uint8_t)level;
         else if (encoding->dtype == EMLIO_FLOAT16)
             element.float16 = to_half((float)level * scale + bias);
+        else if (encoding->dtype == EMLIO_BFLOAT16)
+            element.bfloat16 = to_bfloat((float)level * scale + bias);
         else if (encoding->dtype == EMLIO_FLOAT32)
             element.float32 = (float)level * scale + bias;
         else

@@ -13,7 +13,8 @@ typedef struct emlio_encoding {
     size_t element_size;
     int channels; /* 1 or 3 */
     bool planar;  /* CHW */
-    /* A float32 or float16 element is level * scale + bias, in single precision. */
+    /* A float element of up to 32 bits is level * scale + bias, in single precision.
+     * python/emlio/torch/_columns.py does the same on a GPU. */
     float scale[3], bias[3];
     /* The element for each level of each channel, packed at its own size. */
     uint8_t table[3][EMLIO_LEVELS * sizeof(double)];

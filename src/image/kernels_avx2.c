@@ -173,6 +173,15 @@ static AVX2_INLINE recipe recipe_for(const emlio_encoding *encoding, int vector)
                     spread(encoding->bias, channel)};
 }
 
+static AVX2_INLINE __m128i round_to_bfloat(__m256 values)
+{
+    __m256i bits = _mm256_castps_si256(values);
+    __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+    bits = _mm256_add_epi32(bits, _mm256_add_epi32(odd, _mm256_set1_epi32(0x7fff)));
+    bits = _mm256_srli_epi32(bits, 16);
+    return _mm_packus_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1));
+}
+
 static AVX2_INLINE void encode_vector(const recipe *r, __m256i pixels, emlio_dtype dtype, void *out)
 {
     __m256i levels = _mm256_srlv_epi32(_mm256_permutevar8x32_epi32(pixels, r->pixel), r->shift);
@@ -186,6 +195,8 @@ static AVX2_INLINE void encode_vector(const recipe *r, __m256i pixels, emlio_dty
     __m256 values = _mm256_add_ps(_mm256_mul_ps(_mm256_cvtepi32_ps(levels), r->scale), r->bias);
     if (dtype == EMLIO_FLOAT16)
         _mm_storeu_si128(out, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+    else if (dtype == EMLIO_BFLOAT16)
+        _mm_storeu_si128(out, round_to_bfloat(values));
     else
         _mm256_storeu_ps(out, values);
 }
@@ -215,6 +226,8 @@ static AVX2 void encode_row(const emlio_encoding *encoding, const emlio_pixel *i
         done = encode_as(encoding, in, width, out, plane_size, EMLIO_UINT8);
     else if (encoding->dtype == EMLIO_FLOAT16)
         done = encode_as(encoding, in, width, out, plane_size, EMLIO_FLOAT16);
+    else if (encoding->dtype == EMLIO_BFLOAT16)
+        done = encode_as(encoding, in, width, out, plane_size, EMLIO_BFLOAT16);
     else if (encoding->dtype == EMLIO_FLOAT32)
         done = encode_as(encoding, in, width, out, plane_size, EMLIO_FLOAT32);
     if (done < width)

@@ -9,9 +9,13 @@
 
 enum {
     NOT_GIVEN = -1,
+    DTYPE_UINT8 = 0,
     LAYOUT_CHW = 0,
     MODE_RGB = 0
 };
+
+static const emlio_dtype dtype_choices[] = {EMLIO_UINT8, EMLIO_FLOAT16, EMLIO_FLOAT32,
+                                            EMLIO_FLOAT64, EMLIO_BFLOAT16};
 
 /* The options as they were given. */
 typedef struct request {
@@ -23,10 +27,11 @@ typedef struct request {
 
 static emlio_status parse(const char *const *options, request *r, emlio_error *err)
 {
-    /* In the order of their enums. */
+    /* In the order of their enums, and of dtype_choices. */
     static const char *const crops[] = {"center", "random", "none", NULL};
     static const char *const interpolations[] = {"bilinear", "bicubic", "nearest", NULL};
-    static const char *const dtypes[] = {"uint8", "float16", "float32", "float64", NULL};
+    static const char *const dtypes[] = {"uint8",   "float16",  "float32",
+                                         "float64", "bfloat16", NULL};
     static const char *const layouts[] = {"CHW", "HWC", NULL};
     static const char *const modes[] = {"RGB", "L", NULL};
     const emlio_option table[] = {
@@ -85,7 +90,7 @@ static const char *find_conflict(const request *r)
         return "max_size must be greater than resize";
     if (r->interpolation != EMLIO_BILINEAR && !r->size.count && !r->resize.count)
         return "interpolation applies only with size or resize";
-    if (normalises(r) && r->dtype == EMLIO_UINT8)
+    if (normalises(r) && r->dtype == DTYPE_UINT8)
         return "mean and std need a float dtype, not uint8";
     return NULL;
 }
@@ -172,7 +177,7 @@ static void set_encoding(emlio_encoding *encoding, const request *r)
         std[c] = number_or(&r->std, c, 1);
     }
     emlio_dtype implied = normalises(r) ? EMLIO_FLOAT32 : EMLIO_UINT8;
-    emlio_encoding_init(encoding, r->dtype == NOT_GIVEN ? implied : (emlio_dtype)r->dtype,
+    emlio_encoding_init(encoding, r->dtype == NOT_GIVEN ? implied : dtype_choices[r->dtype],
                         channels_of(r), r->layout == LAYOUT_CHW, mean, std);
 }
 

@@ -132,7 +132,7 @@ def test_fields_are_values():
         (emlio.Image, {"size": 8, "crop": "centre"}, "center"),
         (emlio.Image, {"size": 8, "scale": (0.5, 1)}, "scale"),
         (emlio.Image, {"flip": "yes"}, "flip"),
-        (emlio.Image, {"dtype": "bfloat16"}, "dtype"),
+        (emlio.Image, {"dtype": "int16"}, "dtype"),
         (emlio.Image, {"dtype": np.uint8, "mean": 0.5, "std": 0.5}, "mean"),
         (emlio.Image, {"layout": None}, "layout"),
         (emlio.Label, {"offset": 0.5}, "offset"),

@@ -87,12 +87,14 @@ static void blends_agree(void **state)
 static void random_encoding(emlio_encoding *encoding, uint64_t *seed)
 {
     static const double scales[] = {1, 1, 1e-5, 1e5};
+    static const emlio_dtype dtypes[] = {EMLIO_UINT8, EMLIO_FLOAT16, EMLIO_BFLOAT16, EMLIO_FLOAT32,
+                                         EMLIO_FLOAT64};
     double mean[3], std[3], scale = scales[random_below(seed, EMLIO_COUNT(scales))];
     for (int c = 0; c < 3; c++) {
         mean[c] = random_below(seed, 1000) / 1000.0;
         std[c] = (1 + random_below(seed, 1000)) / 1000.0 * scale;
     }
-    emlio_dtype dtype = (emlio_dtype)random_below(seed, EMLIO_FLOAT64 + 1);
+    emlio_dtype dtype = dtypes[random_below(seed, EMLIO_COUNT(dtypes))];
     int channels = random_below(seed, 3) ? 3 : 1;
     emlio_encoding_init(encoding, dtype, channels, random_below(seed, 2), mean, std);
 }
@@ -118,6 +120,25 @@ static void encodings_agree_and_write_only_their_row(void **state)
     }
 }
 
+/* From 256 to 512, bfloat16 holds the even numbers, so every odd one is a tie. */
+static void bfloat16_ties_go_to_even(void **state)
+{
+    (void)state;
+    const emlio_kernels *twins[] = {emlio_kernels_plain(), vector_kernels()};
+    const double mean = -256.0 / 255, std = 1.0 / 255;
+    emlio_encoding encoding;
+    emlio_encoding_init(&encoding, EMLIO_BFLOAT16, 1, true, &mean, &std);
+    emlio_pixel in[EMLIO_LEVELS];
+    for (int level = 0; level < EMLIO_LEVELS; level++)
+        in[level] = (emlio_pixel){{(uint8_t)level}};
+    for (int t = 0; t < 2; t++) {
+        uint16_t out[EMLIO_LEVELS];
+        twins[t]->encode_row(&encoding, in, EMLIO_LEVELS, (uint8_t *)out, 0);
+        for (int level = 0; level < EMLIO_LEVELS; level++)
+            assert_int_equal(out[level], 0x4380 + level / 2 + (level % 4 == 3));
+    }
+}
+
 static void the_environment_can_force_plain_kernels(void **state)
 {
     (void)state;
@@ -134,6 +155,7 @@ int main(void)
         cmocka_unit_test_prestate(sideways_filters_agree, &arena),
         cmocka_unit_test_prestate(blends_agree, &arena),
         cmocka_unit_test_prestate(encodings_agree_and_write_only_their_row, &arena),
+        cmocka_unit_test(bfloat16_ties_go_to_even),
         cmocka_unit_test(the_environment_can_force_plain_kernels),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
