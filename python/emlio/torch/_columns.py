@@ -1,0 +1,91 @@
+"""For each of the user's fields: what the library is asked for, and what becomes of its column."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._fields import Field, Image, Spec
+from .._layout import is_bfloat16
+
+
+@dataclass(frozen=True, repr=False)
+class _Fetched(Field):
+    """Stands for a field whose spec is settled. So a Crop still finds an Image that was altered."""
+
+    spec: Spec
+
+    def _spec(self, fields: Sequence[Field]) -> Spec:
+        return self.spec
+
+
+class Column:
+    """A field whose arrays become tensors as they are."""
+
+    def __init__(self, field: Field, fields: Sequence[Field]) -> None:
+        self.fetched: Field = _Fetched(field._spec(fields))
+        self._bfloat16 = is_bfloat16(field)
+
+    def tensors(self, column: Any) -> Any:
+        """Shares the column's memory, and keeps it alive."""
+        if isinstance(column, list):
+            return [self.tensors(item) for item in column]
+        if not isinstance(column, np.ndarray):
+            return column
+        if self._bfloat16:
+            return torch.from_numpy(column.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(column)
+
+    def finish(self, tensors: Any) -> Any:
+        """What is left to do once the tensors are on their device."""
+        return tensors
+
+
+class ImageColumn(Column):
+    """An image that may be fetched in another layout, or as uint8 for its device to normalise."""
+
+    def __init__(self, image: Image, *, channels_last: bool, as_levels: bool) -> None:
+        self._permutes = channels_last and can_be_channels_last(image)
+        if self._permutes:
+            image = dataclasses.replace(image, layout="HWC")
+        self._normalise = None
+        if as_levels and dtype_of(image) in ("float16", "bfloat16", "float32"):
+            self._normalise = _Normaliser(image)
+            image = dataclasses.replace(image, dtype=None, mean=None, std=None)
+        super().__init__(image, ())
+
+    def finish(self, tensors: Any) -> Any:
+        if self._normalise is not None:
+            if isinstance(tensors, list):
+                return [self._normalise(tensor) for tensor in tensors]
+            tensors = self._normalise(tensors)
+        return tensors.permute(0, 3, 1, 2) if self._permutes else tensors
+
+
+def can_be_channels_last(field: Field) -> bool:
+    return isinstance(field, Image) and field.size is not None and field.layout == "CHW"
+
+
+def dtype_of(image: Image) -> str:
+    return str(image.dtype or ("uint8" if image.mean is None and image.std is None else "float32"))
+
+
+class _Normaliser:
+    """The arithmetic of src/image/encoding.c, so that every device gives the CPU's bits."""
+
+    def __init__(self, image: Image) -> None:
+        mean = np.array(0 if image.mean is None else image.mean, np.float64)
+        std = np.array(1 if image.std is None else image.std, np.float64)
+        shape = (-1, 1, 1) if image.layout == "CHW" else (-1,)
+        self._scale = torch.from_numpy(np.reshape(1 / (255 * std), shape)).float()
+        self._bias = torch.from_numpy(np.reshape(-mean / std, shape)).float()
+        self._dtype = getattr(torch, dtype_of(image))
+
+    def __call__(self, levels: torch.Tensor) -> torch.Tensor:
+        if self._scale.device != levels.device:
+            self._bias, self._scale = self._bias.to(levels.device), self._scale.to(levels.device)
+        # Two kernels, because a fused multiply-add would round once where the CPU rounds twice.
+        return torch.mul(levels, self._scale).add_(self._bias).to(self._dtype)

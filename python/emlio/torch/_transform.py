@@ -1,0 +1,88 @@
+"""Runs the user's `transform` and `collate` on a batch's columns, the same in any process."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._ahead import Columns
+from .._fields import Field, Image, Index, Seed
+from .._layout import Shape
+from ._columns import Column, dtype_of
+from ._device import map_tensors
+from ._seeds import borrowed_generators
+
+
+class Transformer:
+    def __init__(
+        self,
+        shape: Shape,
+        transform: Callable[[Any], Any] | None,
+        collate: Callable[[list[Any]], Any] | None,
+        *,
+        channels_last: bool,
+    ) -> None:
+        for name, function in (("transform", transform), ("collate", collate)):
+            if function is not None and not callable(function):
+                raise ValueError(f"{name} must be a function, not {function!r:.80}")
+        self._shape = shape
+        self._transform = transform
+        self._collate = torch.utils.data.default_collate if collate is None else collate
+        self._channels_last = channels_last
+        self._columns = [self._column(field) for field in shape.fields]
+        self.fetched = (*(column.fetched for column in self._columns), Index(), Seed())
+
+    def __call__(self, columns: Columns, announce: Callable[[str], None]) -> Any:
+        """`announce` is told of each call into the user's code, to name it if that goes wrong."""
+        *data, numbers, seeds = columns
+        samples = []
+        with borrowed_generators() as seed_all:
+            for number, seed, *values in zip(numbers.tolist(), seeds.tolist(), *data, strict=True):
+                announce(f"transform on sample {number}")
+                sample = self._shape.arrange(tuple(map(self._value, self._columns, values)))
+                if self._transform is not None:
+                    seed_all(seed)
+                    sample = self._transform(sample)
+                samples.append(sample)
+            announce(f"collate on the batch that begins with sample {numbers[0]}")
+            seed_all(int.from_bytes(hashlib.blake2b(seeds, digest_size=7).digest()))
+            batch = self._collate(samples)
+        return map_tensors(_to_channels_last, batch) if self._channels_last else batch
+
+    def _column(self, field: Field) -> Column:
+        if self._transform is not None and isinstance(field, Image):
+            return _PillowColumn(field)
+        return Column(field, self._shape.fields)
+
+    def _value(self, column: Column, value: Any) -> Any:
+        if isinstance(column, _PillowColumn):
+            return column.picture(value)
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, np.ndarray):
+            value = value.copy()  # the user's code may write to it, and then fail and be retried
+        return column.tensors(value) if self._transform is None else value
+
+
+class _PillowColumn(Column):
+    def __init__(self, image: Image) -> None:
+        if dtype_of(image) != "uint8":
+            raise ValueError(
+                f"mean, std and a float dtype cannot apply to {image!r}, because transform takes "
+                "Pillow images: convert and normalise them in the transform"
+            )
+        import PIL.Image
+
+        super().__init__(dataclasses.replace(image, layout="HWC"), ())
+        self._frombytes = PIL.Image.frombytes
+        self._mode = image.mode
+
+    def picture(self, pixels: Any) -> Any:
+        return self._frombytes(self._mode, (pixels.shape[1], pixels.shape[0]), pixels)
+
+
+def _to_channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor
