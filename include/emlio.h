@@ -51,7 +51,7 @@ typedef struct emlio_error {
 
 typedef enum emlio_event_kind {
     EMLIO_EVENT_WAITING = 0,  /* sent about ten times a second while a call blocks */
-    EMLIO_EVENT_PROGRESS = 1, /* the same, while `done` of `total` shards are being indexed */
+    EMLIO_EVENT_PROGRESS = 1, /* the same, with `done` of `total` shards or batches */
     EMLIO_EVENT_INFO = 2,
     EMLIO_EVENT_WARNING = 3,
 } emlio_event_kind;
@@ -229,6 +229,47 @@ EMLIO_API emlio_status emlio_loader_load_state(emlio_loader *loader, const char 
                                                emlio_error *err);
 /* A JSON object of counters since the loader was opened. */
 EMLIO_API emlio_status emlio_loader_stats(emlio_loader *loader, char **json, emlio_error *err);
+
+/* ---- Push mode: batches over ZeroMQ (docs/push.md) ------------------------------------------ */
+
+/* Sends rank i's batches to `receivers`[i], a NULL-terminated list of "tcp://HOST:PORT". Returns
+ * once each receiver's host has acknowledged them all. `json`, unless NULL, becomes an object of
+ * totals. Progress events count batches.
+ * Options: epochs, threads, shuffle, seed, drop_last, on_error, max_errors, timeout. */
+EMLIO_API emlio_status emlio_push(emlio_dataset *dataset, const char *const *receivers,
+                                  size_t batch_size, const char *const *options,
+                                  const emlio_watch *watch, char **json, emlio_error *err);
+
+/* One thread at a time. */
+typedef struct emlio_receiver emlio_receiver;
+
+typedef struct emlio_receiver_info {
+    uint64_t epochs, steps; /* the latter in each epoch, from all senders */
+    uint64_t batch_size;    /* the largest of the senders' */
+    uint32_t rank, world_size;
+    emlio_names classes; /* of all senders, in the order of their labels */
+} emlio_receiver_info;
+
+/* Listens at once, on "tcp://HOST:PORT". The host may be *; port 0 or * picks one.
+ * Options: senders, threads, prefetch_bytes, timeout. */
+EMLIO_API emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields,
+                                           size_t field_count, const char *const *options,
+                                           emlio_receiver **receiver, emlio_error *err);
+EMLIO_API void emlio_receiver_close(emlio_receiver *receiver);
+/* With the port that was bound. */
+EMLIO_API const char *emlio_receiver_endpoint(const emlio_receiver *receiver);
+/* Waits until every sender has begun. `*info` is valid until the receiver is closed. */
+EMLIO_API emlio_status emlio_receiver_describe(emlio_receiver *receiver, const emlio_watch *watch,
+                                               const emlio_receiver_info **info, emlio_error *err);
+/* After each epoch's last batch comes one EMLIO_END; after the last epoch's, EMLIO_ESTATE. A
+ * failure consumes nothing. */
+EMLIO_API emlio_status emlio_receiver_next(emlio_receiver *receiver, const emlio_watch *watch,
+                                           emlio_batch **batch, emlio_error *err);
+/* Discards the rest of the epoch, if a batch of it has been delivered or found damaged. */
+EMLIO_API void emlio_receiver_end_pass(emlio_receiver *receiver);
+/* The present epoch, and the batches that it has delivered. Either may be NULL. */
+EMLIO_API void emlio_receiver_position(const emlio_receiver *receiver, uint64_t *epoch,
+                                       uint64_t *step);
 
 /* ---- Servers -------------------------------------------------------------------------------- */
 

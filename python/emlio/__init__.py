@@ -28,6 +28,7 @@ from ._fields import (
 )
 from ._loader import Loader
 from ._native import AuthError, DataError, Error, ResourceError, SourceError
+from ._receiver import Receiver
 
 if TYPE_CHECKING:
     from . import dali as dali
@@ -50,6 +51,7 @@ __all__ = [
     "Key",
     "Label",
     "Loader",
+    "Receiver",
     "Record",
     "ResourceError",
     "Seed",

@@ -60,3 +60,14 @@ void native_fields_free(native_fields *fields)
         PyMem_Free((void *)fields->items[i].options);
     PyMem_Free(fields->items);
 }
+
+PyObject *native_names(emlio_names names)
+{
+    PyObject *list = PyList_New((Py_ssize_t)names.count);
+    for (size_t i = 0; list && i < names.count; i++) {
+        PyObject *name = PyUnicode_DecodeFSDefault(names.items[i]);
+        if (!name || PyList_SetItem(list, (Py_ssize_t)i, name) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}

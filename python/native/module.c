@@ -52,7 +52,7 @@ static bool fill(PyObject *module)
 {
     native_dataset_type = Py_XNewRef(add_type(module, &native_dataset_spec));
     return native_dataset_type && add_type(module, &native_loader_spec) &&
-           native_add_errors(module) == 0 &&
+           add_type(module, &native_receiver_spec) && native_add_errors(module) == 0 &&
            PyModule_AddStringConstant(module, "VERSION", emlio_version()) == 0 &&
            PyModule_AddIntMacro(module, EMLIO_EVENT_PROGRESS) == 0 &&
            PyModule_AddIntMacro(module, EMLIO_EVENT_WARNING) == 0;

@@ -32,6 +32,9 @@ typedef struct native_fields {
 bool native_fields_read(native_fields *fields, PyObject *tuple);
 void native_fields_free(native_fields *fields);
 
+/* The other way: a new list of strings. */
+PyObject *native_names(emlio_names names);
+
 /* ---- call.c: one blocking call of the library ---- */
 
 typedef struct native_call {
@@ -56,9 +59,9 @@ int native_import_numpy(void);
 /* A tuple with, for each column, an array, a list of arrays or a list of names. */
 PyObject *native_columns(const emlio_batch *batch, size_t count);
 
-/* ---- dataset.c and loader.c ---- */
+/* ---- dataset.c, loader.c and receiver.c ---- */
 
-extern PyType_Spec native_dataset_spec, native_loader_spec;
+extern PyType_Spec native_dataset_spec, native_loader_spec, native_receiver_spec;
 extern PyObject *native_dataset_type;
 
 /* The handle of an open _native.Dataset, valid while the GIL is held. */

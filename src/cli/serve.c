@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/util.h"
@@ -77,16 +76,6 @@ static void catalogue_free(catalogue *offer)
     free(offer->exports);
 }
 
-/* The usual soft limit of 1,024 exists for select(), and is less than many datasets' shards. */
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
-
 static bool until_signal(void *signals, const emlio_event *event)
 {
     cli_show_event(NULL, event);
@@ -104,7 +93,7 @@ static emlio_status serve(const catalogue *offer, const char *const *options, em
     sigaddset(&signals, SIGINT);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     signal(SIGPIPE, SIG_IGN); /* a daemon outlives whatever reads its log */
-    raise_descriptor_limit();
+    cli_raise_descriptor_limit();
 
     emlio_server *server;
     emlio_status rc =

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "base/watch.h"
 
 enum {
     FEWEST_OPEN = 3,
@@ -244,29 +245,62 @@ static uint64_t bytes_after_first(emlio_pipeline *p)
     return p->load.bytes - job_at(p->jobs.next)->bytes;
 }
 
+static job *new_job(emlio_pipeline *p)
+{
+    job *j = calloc(1, sizeof *j + p->builders * sizeof(builder));
+    if (j)
+        j->pipeline = p;
+    return j;
+}
+
+static void insert_job(emlio_pipeline *p, job *j, bool first)
+{
+    emlio_list_insert_after(first ? &p->jobs : p->jobs.previous, &j->link);
+    p->load.steps++;
+    p->load.bytes += j->bytes;
+}
+
 emlio_status emlio_pipeline_add(emlio_pipeline *p, emlio_cursor at, bool first, uint64_t budget,
                                 emlio_error *err)
 {
-    job *j = calloc(1, sizeof *j + p->builders * sizeof(builder));
+    job *j = new_job(p);
     if (!j)
         return emlio_fail_memory(err);
-    j->pipeline = p;
     emlio_status rc = emlio_step_init(&j->step, p->setup.recipe, &p->setup.plan, at, err);
+    if (rc == EMLIO_OK && p->setup.keep_raw && !(j->step.raw = emlio_raw_batch_new(j->step.size)))
+        rc = emlio_fail_memory(err);
     j->bytes = emlio_step_estimate(&j->step, p->setup.source->manifest);
 
     pthread_mutex_lock(&p->lock);
     if (rc == EMLIO_OK && !first && p->load.steps > 0 && bytes_after_first(p) + j->bytes > budget)
         rc = EMLIO_END;
     if (rc == EMLIO_OK) {
-        emlio_list_insert_after(first ? &p->jobs : p->jobs.previous, &j->link);
-        p->load.steps++;
-        p->load.bytes += j->bytes;
+        insert_job(p, j, first);
         begin_fetching(p, j);
     }
     pthread_mutex_unlock(&p->lock);
     if (rc != EMLIO_OK)
         free_job(j);
     return rc;
+}
+
+emlio_status emlio_pipeline_adopt(emlio_pipeline *p, const emlio_raw_batch *raw, uint64_t seed,
+                                  emlio_cursor at, emlio_error *err)
+{
+    job *j = new_job(p);
+    if (!j)
+        return emlio_fail_memory(err);
+    emlio_status rc = emlio_step_adopt(&j->step, raw, seed, at, err);
+    if (rc != EMLIO_OK) {
+        free_job(j);
+        return rc;
+    }
+    j->bytes = emlio_step_weigh(&j->step);
+    pthread_mutex_lock(&p->lock);
+    insert_job(p, j, false);
+    arrive(p, j);
+    pthread_mutex_unlock(&p->lock);
+    return EMLIO_OK;
 }
 
 static void remove_job(emlio_pipeline *p, job *j)
@@ -332,12 +366,37 @@ emlio_status emlio_pipeline_take(emlio_pipeline *p, bool only_first, int64_t dea
     *delivery = (emlio_delivery){.at = j->step.at, .bytes = j->bytes};
     if (rc == EMLIO_OK) {
         delivery->batch = j->step.batch;
+        delivery->raw = j->step.raw;
         delivery->replaced = j->step.replaced;
         j->step.batch = NULL;
+        j->step.raw = NULL;
         j->step.replaced = (emlio_strings){0};
     }
     free_job(j);
     return rc;
+}
+
+emlio_status emlio_delivery_accept(const emlio_delivery *delivery,
+                                   const emlio_pipeline_setup *setup, uint64_t earlier,
+                                   const emlio_watch *watch, emlio_error *err)
+{
+    const emlio_strings *replaced = &delivery->replaced;
+    uint64_t allowed = setup->max_errors - earlier;
+    if (replaced->count > allowed)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "more than max_errors=%" PRIu64 " samples of this epoch are damaged: %s",
+                          setup->max_errors, replaced->items[allowed]);
+    for (size_t i = 0; i < replaced->count; i++)
+        emlio_watch_log(watch, EMLIO_EVENT_WARNING, "replaced a damaged sample: %s",
+                        replaced->items[i]);
+    return EMLIO_OK;
+}
+
+void emlio_delivery_clear(emlio_delivery *delivery)
+{
+    emlio_batch_free(delivery->batch);
+    emlio_raw_batch_free(delivery->raw);
+    emlio_strings_free(&delivery->replaced);
 }
 
 emlio_pipeline_load emlio_pipeline_report(emlio_pipeline *p)

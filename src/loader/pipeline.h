@@ -1,9 +1,13 @@
 /* Runs steps: fetches each from the source, builds a few at a time on worker threads, and hands
- * them back. One thread calls it, except for emlio_pipeline_report. */
+ * them back. One thread at a time calls it, except where noted. */
 #ifndef EMLIO_LOADER_PIPELINE_H
 #define EMLIO_LOADER_PIPELINE_H
 
 #include "loader/step.h"
+
+enum {
+    EMLIO_DEFAULT_MAX_ERRORS = 100
+};
 
 typedef struct emlio_pipeline emlio_pipeline;
 
@@ -15,14 +19,23 @@ typedef struct emlio_pipeline_setup {
     bool ordered;
     uint64_t max_errors; /* how many damaged samples one step may replace */
     bool replace;
+    bool keep_raw; /* deliver the samples as fetched too */
 } emlio_pipeline_setup;
 
 typedef struct emlio_delivery {
     emlio_batch *batch;
+    emlio_raw_batch *raw;
     emlio_cursor at;
     uint64_t bytes;
     emlio_strings replaced;
 } emlio_delivery;
+
+/* Logs the replacements, or refuses the batch if, with the epoch's `earlier` ones, they are too
+ * many. */
+emlio_status emlio_delivery_accept(const emlio_delivery *delivery,
+                                   const emlio_pipeline_setup *setup, uint64_t earlier,
+                                   const emlio_watch *watch, emlio_error *err);
+void emlio_delivery_clear(emlio_delivery *delivery);
 
 typedef struct emlio_pipeline_load {
     size_t steps;
@@ -42,6 +55,11 @@ void emlio_pipeline_free(emlio_pipeline *pipeline);
  * EMLIO_END. */
 emlio_status emlio_pipeline_add(emlio_pipeline *pipeline, emlio_cursor at, bool first,
                                 uint64_t budget, emlio_error *err);
+
+/* Starts a step, as the last in line, from samples that came some other way; a pipeline of only
+ * such steps needs no source. It retains the samples. Any thread, as are drop and report. */
+emlio_status emlio_pipeline_adopt(emlio_pipeline *pipeline, const emlio_raw_batch *raw,
+                                  uint64_t seed, emlio_cursor at, emlio_error *err);
 
 /* Drops the steps before the one at `*keep`: all, if there is none such or `keep` is NULL. */
 void emlio_pipeline_drop(emlio_pipeline *pipeline, const emlio_cursor *keep);

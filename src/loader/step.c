@@ -11,6 +11,21 @@ enum {
     REQUEST_ITEMS = 512
 };
 
+emlio_raw_batch *emlio_raw_batch_new(uint32_t count)
+{
+    emlio_raw_batch *raw = calloc(1, sizeof *raw + count * sizeof *raw->samples);
+    if (raw)
+        raw->count = count;
+    return raw;
+}
+
+void emlio_raw_batch_free(emlio_raw_batch *raw)
+{
+    for (uint32_t i = 0; raw && i < raw->count; i++)
+        emlio_buffer_release(raw->samples[i].item.buffer);
+    free(raw);
+}
+
 static void aim(emlio_item *item, const emlio_manifest *manifest, uint64_t sample)
 {
     uint32_t shard = emlio_manifest_locate(manifest, sample);
@@ -42,16 +57,22 @@ static emlio_status make_requests(emlio_step *step, const emlio_recipe *recipe, 
     return step->requests ? EMLIO_OK : emlio_fail_memory(err);
 }
 
+static bool begin(emlio_step *step, uint32_t size, uint64_t seed, emlio_cursor at)
+{
+    step->at = at;
+    step->seed = seed;
+    step->size = size;
+    step->entries = malloc(size * sizeof *step->entries);
+    step->items = malloc(size * sizeof *step->items);
+    return step->entries && step->items;
+}
+
 emlio_status emlio_step_init(emlio_step *step, const emlio_recipe *recipe, const emlio_plan *plan,
                              emlio_cursor at, emlio_error *err)
 {
     uint32_t size = emlio_plan_batch_size(plan, at.position);
-    step->at = at;
-    step->seed = plan->seed;
-    step->entries = malloc(size * sizeof *step->entries);
-    step->items = malloc(size * sizeof *step->items);
     emlio_pick *picks = malloc(size * sizeof *picks);
-    if (!picks || !step->entries || !step->items) {
+    if (!picks || !begin(step, size, plan->seed, at)) {
         free(picks);
         return emlio_fail_memory(err);
     }
@@ -60,9 +81,22 @@ emlio_status emlio_step_init(emlio_step *step, const emlio_recipe *recipe, const
         step->entries[step->count] = (emlio_step_entry){step->count, picks[step->count], NULL};
         aim(&step->items[step->count], recipe->manifest, picks[step->count].sample);
     }
-    step->size = size;
     free(picks);
     return make_requests(step, recipe, err);
+}
+
+emlio_status emlio_step_adopt(emlio_step *step, const emlio_raw_batch *raw, uint64_t seed,
+                              emlio_cursor at, emlio_error *err)
+{
+    if (!begin(step, raw->count, seed, at))
+        return emlio_fail_memory(err);
+    for (; step->count < raw->count; step->count++) {
+        const emlio_raw_sample *sample = &raw->samples[step->count];
+        step->entries[step->count] = (emlio_step_entry){step->count, {0, sample->repeat}, NULL};
+        step->items[step->count] = sample->item;
+        emlio_buffer_retain(sample->item.buffer);
+    }
+    return EMLIO_OK;
 }
 
 void emlio_step_clear(emlio_step *step)
@@ -75,6 +109,7 @@ void emlio_step_clear(emlio_step *step)
     free(step->requests);
     emlio_strings_free(&step->replaced);
     emlio_batch_free(step->batch);
+    emlio_raw_batch_free(step->raw);
 }
 
 uint64_t emlio_step_estimate(const emlio_step *step, const emlio_manifest *manifest)
@@ -93,15 +128,20 @@ uint64_t emlio_step_weigh(const emlio_step *step)
     return bytes;
 }
 
+/* A substitute must not repeat the crop that it has in its own place. */
+static uint64_t repeat_of(const emlio_step *step, uint32_t i)
+{
+    emlio_pick planned = step->entries[i].planned;
+    return step->round == 0 ? planned.repeat
+                            : emlio_hash_number(planned.sample, planned.repeat) | UINT64_C(1) << 63;
+}
+
 static emlio_placement place(const emlio_step *step, const emlio_manifest *manifest, uint32_t i)
 {
     const emlio_step_entry *entry = &step->entries[i];
     const emlio_item *item = &step->items[i];
     uint64_t sample = manifest->shards[item->shard].first + item->record;
-    uint64_t repeat = entry->planned.repeat;
-    /* A substitute must not repeat the crop that it has in its own place. */
-    if (step->round > 0)
-        repeat = emlio_hash_number(entry->planned.sample, repeat) | UINT64_C(1) << 63;
+    uint64_t repeat = repeat_of(step, i);
     return (emlio_placement){item, entry->slot,
                              emlio_draw_sample_key(step->seed, step->at.epoch, sample, repeat),
                              .valid = repeat == 0};
@@ -118,6 +158,11 @@ emlio_status emlio_step_build(emlio_step *step, const emlio_recipe *recipe, emli
             return emlio_fail_memory(err);
         if (rc != EMLIO_OK && rc != EMLIO_EDATA)
             return rc;
+        if (rc == EMLIO_OK && step->raw) {
+            step->raw->samples[placement.slot] =
+                (emlio_raw_sample){step->items[i], repeat_of(step, i)};
+            step->items[i].buffer = NULL;
+        }
         emlio_items_release(&step->items[i], 1);
     }
     return EMLIO_OK;

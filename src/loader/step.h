@@ -12,6 +12,22 @@ enum {
     EMLIO_SAMPLE_OVERHEAD = 256
 };
 
+/* A batch's samples as their source gave them, for building elsewhere. */
+typedef struct emlio_raw_sample {
+    emlio_item item;
+    uint64_t repeat; /* as emlio_draw_sample_key takes it; 0 for a valid sample */
+} emlio_raw_sample;
+
+typedef struct emlio_raw_batch {
+    uint32_t count;
+    emlio_raw_sample samples[];
+} emlio_raw_batch;
+
+/* Zeroed samples, or NULL. */
+emlio_raw_batch *emlio_raw_batch_new(uint32_t count);
+/* Releases their buffers too. Accepts NULL. */
+void emlio_raw_batch_free(emlio_raw_batch *raw);
+
 typedef struct emlio_step emlio_step;
 
 typedef struct emlio_step_request {
@@ -31,6 +47,7 @@ struct emlio_step {
     uint64_t seed;
     uint32_t size;
     emlio_batch *batch;
+    emlio_raw_batch *raw;   /* unless NULL, it keeps each sample that is built */
     emlio_strings replaced; /* what was wrong with each planned sample that was given up */
 
     uint32_t round, count;
@@ -44,6 +61,9 @@ struct emlio_step {
 /* Fills a zeroed step, and prepares its first round. Clear it afterwards, on failure too. */
 emlio_status emlio_step_init(emlio_step *step, const emlio_recipe *recipe, const emlio_plan *plan,
                              emlio_cursor at, emlio_error *err);
+/* The same for samples that are already here, and so need no requests. It retains them. */
+emlio_status emlio_step_adopt(emlio_step *step, const emlio_raw_batch *raw, uint64_t seed,
+                              emlio_cursor at, emlio_error *err);
 void emlio_step_clear(emlio_step *step);
 
 /* The memory that the round's samples take, as estimated before they arrive and as found after. */

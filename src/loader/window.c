@@ -159,8 +159,7 @@ void emlio_window_put_back(emlio_window *window, emlio_delivery *delivery)
 {
     window->owed = true;
     window->owed_at = delivery->at;
-    emlio_batch_free(delivery->batch);
-    emlio_strings_free(&delivery->replaced);
+    emlio_delivery_clear(delivery);
 }
 
 emlio_pipeline_load emlio_window_report(emlio_window *window, uint64_t *budget)

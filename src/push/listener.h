@@ -1,0 +1,29 @@
+/* A receiver's port: accepts connections, and gives each an inlet and a thread. */
+#ifndef EMLIO_PUSH_LISTENER_H
+#define EMLIO_PUSH_LISTENER_H
+
+#include "push/inlet.h"
+
+typedef struct emlio_listener emlio_listener;
+
+/* Both are called on the listener's threads. */
+typedef struct emlio_listener_hooks {
+    /* The connection is closed when this returns. */
+    void (*serve)(void *context, emlio_inlet *inlet, const char *peer);
+    /* A connection could not be taken. */
+    void (*fail)(void *context, const emlio_error *failure);
+    void *context;
+} emlio_listener_hooks;
+
+/* `threads` is the number of ZeroMQ's. */
+emlio_status emlio_listener_open(const char *endpoint, unsigned threads, emlio_listener_hooks hooks,
+                                 emlio_listener **listener, emlio_error *err);
+/* Cancels the inlets, and waits for every `serve` to return. Accepts NULL. */
+void emlio_listener_close(emlio_listener *listener);
+
+/* With the port that was bound. */
+const char *emlio_listener_endpoint(const emlio_listener *listener);
+/* Grows as bytes arrive. */
+uint64_t emlio_listener_progress(const emlio_listener *listener);
+
+#endif

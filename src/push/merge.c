@@ -1,0 +1,331 @@
+#include "push/merge.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "wire/socket.h"
+
+typedef struct origin origin;
+
+struct emlio_merge_stream {
+    origin *origin;
+    uint64_t next; /* the number of its next message */
+    enum {
+        UNSEEN,
+        OPEN,
+        CLOSED
+    } state;
+};
+
+struct origin {
+    emlio_envelope envelope; /* with epoch and step 0 */
+    char peer[EMLIO_ADDRESS_TEXT];
+    emlio_manifest manifest;
+    uint32_t *places; /* of its shards, in the whole dataset */
+    uint64_t step;    /* its next in the present epoch */
+    emlio_error failure;
+    emlio_merge_stream streams[EMLIO_PUSH_MOST_STREAMS];
+};
+
+struct emlio_merge {
+    size_t senders, count, described;
+    emlio_manifest manifest;
+    emlio_receiver_info info;
+    emlio_cursor at;
+    origin *due; /* NULL until all are described */
+    origin *origins[];
+};
+
+/* One sender's shard, on its way into the whole dataset. */
+typedef struct candidate {
+    const emlio_shard *shard;
+    uint32_t *place;
+    size_t order;
+} candidate;
+
+#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
+
+emlio_merge *emlio_merge_new(size_t senders)
+{
+    emlio_merge *m = calloc(1, sizeof *m + senders * sizeof(origin *));
+    if (m)
+        m->senders = senders;
+    return m;
+}
+
+void emlio_merge_free(emlio_merge *m)
+{
+    if (!m)
+        return;
+    for (size_t i = 0; i < m->count; i++) {
+        emlio_manifest_free(&m->origins[i]->manifest);
+        free(m->origins[i]->places);
+        free(m->origins[i]);
+    }
+    emlio_manifest_free(&m->manifest);
+    free(m);
+}
+
+/* Each sender's batches are spread evenly over the epoch. */
+static void choose_due(emlio_merge *m)
+{
+    double earliest = 1;
+    for (size_t i = 0; i < m->count; i++) {
+        origin *o = m->origins[i];
+        double when = ((double)o->step + 0.5) / (double)o->envelope.steps;
+        if (when < earliest) {
+            earliest = when;
+            m->due = o;
+        }
+    }
+}
+
+static int by_content(const void *left, const void *right)
+{
+    const origin *a = *(origin *const *)left, *b = *(origin *const *)right;
+    int order = ORDER(a->manifest.fingerprint, b->manifest.fingerprint);
+    order = order ? order : ORDER(a->envelope.seed, b->envelope.seed);
+    order = order ? order : strcmp(a->manifest.shards[0].root, b->manifest.shards[0].root);
+    return order ? order : ORDER(a->envelope.sender, b->envelope.sender);
+}
+
+static int by_name(const void *left, const void *right)
+{
+    const candidate *a = left, *b = right;
+    int order = strcmp(a->shard->name, b->shard->name);
+    order = order ? order : ORDER(a->shard->fingerprint, b->shard->fingerprint);
+    return order ? order : ORDER(a->order, b->order);
+}
+
+/* One sender's shards keep its order. Those of several go by name, as within one folder. */
+static emlio_status add_shards(emlio_merge *m, candidate *all, size_t count, emlio_error *err)
+{
+    if (m->count > 1)
+        qsort(all, count, sizeof *all, by_name);
+    emlio_status rc = EMLIO_OK;
+    for (size_t i = 0; i < count && rc == EMLIO_OK; i++) {
+        const emlio_shard *shard = all[i].shard, *before = i > 0 ? all[i - 1].shard : NULL;
+        if (m->count > 1 && before && shard->count > 0 && strcmp(before->name, shard->name) == 0 &&
+            before->fingerprint == shard->fingerprint)
+            emlio_manifest_warn(&m->manifest,
+                                "%s seems to be sent twice, so its samples come twice an epoch: "
+                                "give each sender shards of its own",
+                                shard->name);
+        *all[i].place = (uint32_t)i;
+        rc = emlio_manifest_add(&m->manifest, shard, err);
+    }
+    return rc == EMLIO_OK ? emlio_manifest_finish(&m->manifest, err) : rc;
+}
+
+static emlio_status unite(emlio_merge *m, emlio_error *err)
+{
+    qsort(m->origins, m->count, sizeof(origin *), by_content);
+    emlio_bytes all = {0};
+    size_t count = 0;
+    for (size_t i = 0; i < m->count; i++) {
+        origin *o = m->origins[i];
+        o->places = calloc(o->manifest.shard_count, sizeof *o->places);
+        all.failed |= !o->places || !emlio_strings_add_all(&m->manifest.fields,
+                                                           emlio_strings_view(&o->manifest.fields));
+        for (size_t j = 0; j < o->manifest.shard_count && !all.failed; j++)
+            emlio_bytes_add(&all, &(candidate){&o->manifest.shards[j], &o->places[j], count++},
+                            sizeof(candidate));
+        m->info.steps += o->envelope.steps;
+        m->info.batch_size = EMLIO_MAX(m->info.batch_size, o->envelope.batch_size);
+    }
+    emlio_status rc = all.failed ? emlio_fail_memory(err)
+                                 : add_shards(m, (candidate *)(void *)all.data, count, err);
+    emlio_bytes_free(&all);
+    if (rc != EMLIO_OK)
+        return rc;
+    const emlio_envelope *any = &m->origins[0]->envelope;
+    m->info.epochs = any->epochs;
+    m->info.rank = (uint32_t)any->rank;
+    m->info.world_size = (uint32_t)any->world_size;
+    m->info.classes = emlio_strings_view(&m->manifest.classes);
+    choose_due(m);
+    return EMLIO_OK;
+}
+
+static emlio_status check_newcomer(const emlio_merge *m, const emlio_envelope *new,
+                                   emlio_error *err)
+{
+    if (m->count == m->senders)
+        return emlio_fail(err, EMLIO_ESOURCE,
+                          "it is one more than senders=%zu; if it was restarted, restart the "
+                          "receivers too, since a push cannot be resumed",
+                          m->senders);
+    if (m->count == 0)
+        return EMLIO_OK;
+    const origin *first = m->origins[0];
+    if (new->rank != first->envelope.rank || new->world_size != first->envelope.world_size)
+        return emlio_fail(err, EMLIO_ESOURCE,
+                          "it lists this receiver as rank %" PRIu64 " of %" PRIu64 ", but the one "
+                          "at %s as rank %" PRIu64 " of %" PRIu64
+                          ": give every sender the same --to",
+                          new->rank, new->world_size, first->peer, first->envelope.rank,
+                          first->envelope.world_size);
+    if (new->epochs != first->envelope.epochs)
+        return emlio_fail(err, EMLIO_ESOURCE,
+                          "it has --epochs %" PRIu64 ", but the one at %s has --epochs %" PRIu64,
+                          new->epochs, first->peer, first->envelope.epochs);
+    return EMLIO_OK;
+}
+
+static origin *find_origin(const emlio_merge *m, uint64_t sender)
+{
+    for (size_t i = 0; i < m->count; i++)
+        if (m->origins[i]->envelope.sender == sender)
+            return m->origins[i];
+    return NULL;
+}
+
+static emlio_status need_origin(emlio_merge *m, emlio_envelope envelope, const char *peer,
+                                origin **out, emlio_error *err)
+{
+    envelope.epoch = envelope.step = 0;
+    origin *o = *out = find_origin(m, envelope.sender);
+    if (o && o->envelope.rank != envelope.rank)
+        return emlio_fail(err, EMLIO_ESOURCE, "it lists this receiver twice in --to");
+    if (o && memcmp(&o->envelope, &envelope, sizeof envelope) != 0)
+        return emlio_fail(err, EMLIO_EDATA, "its messages disagree about its plan");
+    if (o)
+        return EMLIO_OK;
+    emlio_status rc = check_newcomer(m, &envelope, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    if (!(o = *out = calloc(1, sizeof *o)))
+        return emlio_fail_memory(err);
+    o->envelope = envelope;
+    snprintf(o->peer, sizeof o->peer, "%s", peer);
+    for (size_t i = 0; i < envelope.streams; i++)
+        o->streams[i] = (emlio_merge_stream){o, i, UNSEEN};
+    m->origins[m->count++] = o;
+    return EMLIO_OK;
+}
+
+emlio_status emlio_merge_note(emlio_merge *m, emlio_message *message, const char *peer,
+                              emlio_merge_stream **connection, emlio_error *err)
+{
+    const emlio_envelope *envelope = &message->envelope;
+    origin *o;
+    emlio_status rc = need_origin(m, *envelope, peer, &o, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    uint64_t number = emlio_envelope_number(envelope);
+    emlio_merge_stream *stream = &o->streams[number % envelope->streams];
+    if (message->failure.status != EMLIO_OK)
+        o->failure = message->failure;
+    else if (number != stream->next)
+        return emlio_fail(err, EMLIO_ESOURCE,
+                          "a message was lost or repeated: step %" PRIu64 " of epoch %" PRIu64
+                          " came in place of step %" PRIu64 " of epoch %" PRIu64,
+                          envelope->step, envelope->epoch, stream->next % envelope->steps,
+                          stream->next / envelope->steps);
+    *connection = stream;
+    stream->state = OPEN;
+    if (message->failure.status != EMLIO_OK)
+        return EMLIO_OK;
+    stream->next += envelope->streams;
+    if (number > 0)
+        return EMLIO_OK;
+    o->manifest = message->manifest;
+    message->manifest = (emlio_manifest){0};
+    return ++m->described == m->senders ? unite(m, err) : EMLIO_OK;
+}
+
+void emlio_merge_hang_up(emlio_merge_stream *stream)
+{
+    if (stream)
+        stream->state = CLOSED;
+}
+
+const emlio_manifest *emlio_merge_manifest(const emlio_merge *m)
+{
+    return m->due ? &m->manifest : NULL;
+}
+
+const emlio_receiver_info *emlio_merge_info(const emlio_merge *m)
+{
+    return m->due ? &m->info : NULL;
+}
+
+emlio_merge_turn emlio_merge_judge(const emlio_merge *m, const emlio_envelope *envelope)
+{
+    if (envelope->epoch < m->at.epoch)
+        return EMLIO_MERGE_SKIPPED;
+    bool due = m->due && envelope->sender == m->due->envelope.sender &&
+               envelope->epoch == m->at.epoch && envelope->step == m->due->step;
+    return due ? EMLIO_MERGE_DUE : EMLIO_MERGE_EARLY;
+}
+
+emlio_status emlio_merge_accept(emlio_merge *m, emlio_message *message, emlio_cursor *at,
+                                emlio_error *err)
+{
+    origin *o = m->due;
+    for (uint32_t i = 0; i < message->raw->count; i++) {
+        uint64_t index = message->indexes[i];
+        if (index >= o->manifest.samples)
+            return emlio_fail(err, EMLIO_EDATA, "it has no sample %" PRIu64, index);
+        uint32_t shard = emlio_manifest_locate(&o->manifest, index);
+        emlio_item *item = &message->raw->samples[i].item;
+        item->shard = o->places[shard];
+        item->record = (uint32_t)(index - o->manifest.shards[shard].first);
+    }
+    *at = m->at;
+    o->step++;
+    if (++m->at.position == m->info.steps)
+        emlio_merge_skip_to(m, m->at.epoch + 1);
+    else
+        choose_due(m);
+    return EMLIO_OK;
+}
+
+void emlio_merge_skip_to(emlio_merge *m, uint64_t epoch)
+{
+    if (epoch <= m->at.epoch)
+        return;
+    m->at = (emlio_cursor){epoch, 0};
+    for (size_t i = 0; i < m->count; i++)
+        m->origins[i]->step = 0;
+    choose_due(m);
+}
+
+static bool may_come(const origin *o, uint64_t number)
+{
+    const emlio_merge_stream *wanted = &o->streams[number % o->envelope.streams];
+    if (wanted->state != UNSEEN)
+        return wanted->state == OPEN;
+    /* A connection that ended before its first message cannot be told from a stranger's. */
+    for (const emlio_merge_stream *s = o->streams; s < o->streams + o->envelope.streams; s++)
+        if (s->state == CLOSED && s->next < o->envelope.epochs * o->envelope.steps &&
+            o->failure.status == EMLIO_OK)
+            return false;
+    return true;
+}
+
+static bool awaits_batch(const origin *o, uint64_t epoch, emlio_error *err)
+{
+    bool coming = may_come(o, epoch * o->envelope.steps + o->step);
+    if (!coming && o->failure.status != EMLIO_OK)
+        emlio_error_set(err, o->failure.status, "the sender at %s failed: %s", o->peer,
+                        o->failure.message);
+    else
+        emlio_error_set(err, EMLIO_ESOURCE,
+                        "the sender at %s %s its step %" PRIu64 " of epoch %" PRIu64, o->peer,
+                        coming ? "has not sent" : "went away before", o->step, epoch);
+    return coming;
+}
+
+bool emlio_merge_awaits(const emlio_merge *m, emlio_error *err)
+{
+    if (m->due)
+        return awaits_batch(m->due, m->at.epoch, err);
+    for (size_t i = 0; i < m->count; i++)
+        if (m->origins[i]->manifest.shard_count == 0 && !awaits_batch(m->origins[i], 0, err))
+            return false;
+    emlio_error_set(err, EMLIO_ESOURCE, "%zu of senders=%zu have begun to push", m->described,
+                    m->senders);
+    return true;
+}

@@ -1,0 +1,375 @@
+/* The public receiver. Each connection's thread holds one message until it is due and the pipeline
+ * has room, and reads nothing meanwhile. That is the whole of flow control: it bounds memory, puts
+ * batches in order, and holds back a sender that is ahead without holding back the others. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/options.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "base/watch.h"
+#include "loader/dataset.h"
+#include "loader/launcher.h"
+#include "loader/window.h"
+#include "push/listener.h"
+#include "push/merge.h"
+
+#define BUDGET_FLOOR (32 * EMLIO_MIB)
+enum {
+    MOST_SENDERS = 1024,
+    MOST_THREADS = 1024,
+    MOST_ZMQ_THREADS = 4,
+    MOST_STEPS = 4096
+};
+
+struct emlio_receiver {
+    unsigned forks, threads;
+    uint64_t budget;
+    int64_t timeout;
+    /* The caller's fields, kept until there is a dataset to check them against. */
+    emlio_field fields[EMLIO_MAX_FIELDS];
+    emlio_strings options[EMLIO_MAX_FIELDS], texts;
+    size_t field_count;
+    emlio_pool *pool;
+    emlio_listener *listener;
+
+    uint64_t epoch, step;
+    emlio_batch *next;  /* taken, and not yet delivered */
+    emlio_error damage; /* why this pass cannot go on */
+    bool announced;
+
+    pthread_mutex_t lock; /* for the rest */
+    pthread_cond_t changed;
+    emlio_merge *merge;
+    emlio_recipe *recipe;
+    emlio_pipeline *pipeline; /* made once the senders are known */
+    emlio_error failure;      /* why no pass can */
+};
+
+static void fail(void *context, const emlio_error *failure)
+{
+    emlio_receiver *r = context;
+    pthread_mutex_lock(&r->lock);
+    if (r->failure.status == EMLIO_OK)
+        r->failure = *failure;
+    pthread_cond_broadcast(&r->changed);
+    pthread_mutex_unlock(&r->lock);
+}
+
+static emlio_status make_pipeline(emlio_receiver *r, emlio_error *err)
+{
+    emlio_status rc = emlio_recipe_new(r->fields, r->field_count, emlio_merge_manifest(r->merge),
+                                       &r->recipe, err);
+    emlio_pipeline_setup setup = {.recipe = r->recipe, .threads = r->threads, .ordered = true};
+    setup.plan.batch_size = (uint32_t)emlio_merge_info(r->merge)->batch_size;
+    return rc == EMLIO_OK ? emlio_pipeline_new(&setup, &r->pipeline, err) : rc;
+}
+
+static bool has_room(emlio_receiver *r, uint64_t bytes)
+{
+    emlio_pipeline_load load = emlio_pipeline_report(r->pipeline);
+    uint64_t budget = r->budget == EMLIO_AUTOMATIC ? BUDGET_FLOOR + 2 * bytes : r->budget;
+    return load.steps == 0 ||
+           (load.steps < MOST_STEPS && load.bytes - load.first_bytes + bytes <= budget);
+}
+
+/* With the lock. EMLIO_END if the connection has no more to give. */
+static emlio_status hand_in(emlio_receiver *r, emlio_message *message, const char *peer,
+                            emlio_merge_stream **stream, emlio_error *err)
+{
+    if (r->failure.status != EMLIO_OK)
+        return EMLIO_END;
+    emlio_status rc = emlio_merge_note(r->merge, message, peer, stream, err);
+    if (rc != EMLIO_OK || !message->raw)
+        return rc == EMLIO_OK ? EMLIO_END : rc;
+    if (!r->pipeline && emlio_merge_info(r->merge)) {
+        make_pipeline(r, &r->failure);
+        pthread_cond_broadcast(&r->changed);
+    }
+    for (; r->failure.status == EMLIO_OK; pthread_cond_wait(&r->changed, &r->lock)) {
+        emlio_merge_turn turn = emlio_merge_judge(r->merge, &message->envelope);
+        if (turn == EMLIO_MERGE_SKIPPED)
+            return EMLIO_OK;
+        if (turn == EMLIO_MERGE_EARLY || !has_room(r, message->bytes))
+            continue;
+        emlio_cursor at;
+        if ((rc = emlio_merge_accept(r->merge, message, &at, err)) == EMLIO_OK)
+            rc = emlio_pipeline_adopt(r->pipeline, message->raw, message->envelope.seed, at, err);
+        pthread_cond_broadcast(&r->changed);
+        return rc;
+    }
+    return EMLIO_END;
+}
+
+static emlio_status receive(emlio_receiver *r, emlio_inlet *inlet, const char *peer,
+                            emlio_merge_stream **stream, emlio_error *err)
+{
+    zmq_msg_t bytes;
+    emlio_message message = {0};
+    zmq_msg_init(&bytes);
+    emlio_status rc = emlio_inlet_receive(inlet, &bytes, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_unpack((emlio_span){zmq_msg_data(&bytes), zmq_msg_size(&bytes)}, r->pool,
+                          &message, err);
+    zmq_msg_close(&bytes);
+
+    pthread_mutex_lock(&r->lock);
+    if (rc == EMLIO_OK)
+        rc = hand_in(r, &message, peer, stream, err);
+    /* Before the lock is given up, so that no later batch can take the place of this one. */
+    if (rc != EMLIO_OK && rc != EMLIO_END && r->failure.status == EMLIO_OK) {
+        emlio_error_prefix(err, "the sender at %s", peer);
+        r->failure = *err;
+    }
+    if (rc != EMLIO_OK) {
+        emlio_merge_hang_up(*stream);
+        pthread_cond_broadcast(&r->changed);
+    }
+    pthread_mutex_unlock(&r->lock);
+    emlio_message_clear(&message);
+    return rc;
+}
+
+static void serve(void *context, emlio_inlet *inlet, const char *peer)
+{
+    emlio_merge_stream *stream = NULL;
+    emlio_error err;
+    while (receive(context, inlet, peer, &stream, &err) == EMLIO_OK)
+        continue;
+}
+
+static const char *keep_text(emlio_receiver *r, const char *text)
+{
+    return text && emlio_strings_add(&r->texts, text) ? r->texts.items[r->texts.count - 1] : NULL;
+}
+
+static emlio_status keep_fields(emlio_receiver *r, const emlio_field *fields, size_t count,
+                                emlio_error *err)
+{
+    if (count < 1 || count > EMLIO_MAX_FIELDS)
+        return emlio_fail(err, EMLIO_EINVAL, "give from 1 to %d fields", EMLIO_MAX_FIELDS);
+    for (const emlio_field *given = fields; given < fields + count; given++) {
+        emlio_status rc = emlio_field_check(given, err);
+        if (rc != EMLIO_OK)
+            return rc;
+        emlio_strings *options = &r->options[r->field_count];
+        emlio_field *kept = &r->fields[r->field_count++];
+        kept->kind = keep_text(r, given->kind);
+        kept->name = keep_text(r, given->name);
+        if (!kept->kind || (given->name && !kept->name) ||
+            !emlio_strings_add_all(options, emlio_names_of(given->options)))
+            return emlio_fail_memory(err);
+        kept->options = emlio_strings_view(options).items;
+    }
+    return EMLIO_OK;
+}
+
+emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields,
+                                 size_t field_count, const char *const *options,
+                                 emlio_receiver **out, emlio_error *err)
+{
+    emlio_receiver *r = calloc(1, sizeof *r);
+    if (!r)
+        return emlio_fail_memory(err);
+    r->forks = emlio_fork_count();
+    r->budget = EMLIO_AUTOMATIC;
+    r->timeout = EMLIO_DEFAULT_TIMEOUT;
+    pthread_mutex_init(&r->lock, NULL);
+    emlio_cond_init(&r->changed);
+    int64_t senders = 1, threads = emlio_launcher_cpu_share();
+    const emlio_option table[] = {
+        {"senders", EMLIO_OPTION_INT, &senders, .min = 1, .max = MOST_SENDERS},
+        {"threads", EMLIO_OPTION_INT, &threads, .min = 1, .max = MOST_THREADS},
+        {"prefetch_bytes", EMLIO_OPTION_SIZE, .target = &r->budget},
+        {"timeout", EMLIO_OPTION_TIME, .target = &r->timeout},
+    };
+    emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
+    r->threads = (unsigned)threads;
+    if (rc == EMLIO_OK)
+        rc = keep_fields(r, fields, field_count, err);
+    if (rc == EMLIO_OK && (!(r->pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES)) ||
+                           !(r->merge = emlio_merge_new((size_t)senders))))
+        rc = emlio_fail_memory(err);
+    if (rc == EMLIO_OK)
+        rc = emlio_listener_open(endpoint, EMLIO_MIN(r->threads, MOST_ZMQ_THREADS),
+                                 (emlio_listener_hooks){serve, fail, r}, &r->listener, err);
+    if (rc != EMLIO_OK) {
+        emlio_receiver_close(r);
+        return rc;
+    }
+    *out = r;
+    return EMLIO_OK;
+}
+
+void emlio_receiver_close(emlio_receiver *r)
+{
+    if (!r || r->forks != emlio_fork_count())
+        return;
+    fail(r, &(emlio_error){EMLIO_ECANCELED, "closed"});
+    emlio_listener_close(r->listener);
+    emlio_batch_free(r->next);
+    emlio_pipeline_free(r->pipeline);
+    emlio_recipe_free(r->recipe);
+    emlio_merge_free(r->merge);
+    emlio_pool_close(r->pool);
+    for (size_t i = 0; i < r->field_count; i++)
+        emlio_strings_free(&r->options[i]);
+    emlio_strings_free(&r->texts);
+    pthread_cond_destroy(&r->changed);
+    pthread_mutex_destroy(&r->lock);
+    free(r);
+}
+
+const char *emlio_receiver_endpoint(const emlio_receiver *r)
+{
+    return emlio_listener_endpoint(r->listener);
+}
+
+static bool knows_senders(emlio_receiver *r)
+{
+    return r->pipeline != NULL;
+}
+
+static bool has_step(emlio_receiver *r)
+{
+    return emlio_pipeline_report(r->pipeline).steps > 0;
+}
+
+/* Waits for something that only a message can bring about. */
+static emlio_status await(emlio_receiver *r, bool (*came)(emlio_receiver *),
+                          const emlio_watch *watch, emlio_error *err)
+{
+    uint64_t progress = emlio_listener_progress(r->listener);
+    for (int64_t since = emlio_now();;) {
+        emlio_error awaited;
+        int64_t deadline = emlio_now() + EMLIO_WATCH_PERIOD;
+        pthread_mutex_lock(&r->lock);
+        while (r->failure.status == EMLIO_OK && !came(r) &&
+               emlio_cond_wait_until(&r->changed, &r->lock, deadline))
+            continue;
+        emlio_status rc = r->failure.status != EMLIO_OK            ? emlio_fail_as(err, &r->failure)
+                          : came(r)                                ? EMLIO_OK
+                          : emlio_merge_awaits(r->merge, &awaited) ? EMLIO_END
+                                                                   : emlio_fail_as(err, &awaited);
+        pthread_mutex_unlock(&r->lock);
+        if (rc != EMLIO_END || (rc = emlio_watch_waiting(watch, err)) != EMLIO_OK)
+            return rc;
+        if (progress != emlio_listener_progress(r->listener)) {
+            progress = emlio_listener_progress(r->listener);
+            since = emlio_now();
+        } else if (emlio_now() - since >= r->timeout) {
+            return emlio_fail(err, EMLIO_ESOURCE, "%s: nothing came for %g s: %s",
+                              emlio_receiver_endpoint(r), emlio_seconds(r->timeout),
+                              awaited.message);
+        }
+    }
+}
+
+static void announce(const emlio_receiver *r, const emlio_receiver_info *info,
+                     const emlio_watch *watch)
+{
+    const emlio_manifest *manifest = r->recipe->manifest;
+    const char *endpoint = emlio_receiver_endpoint(r);
+    emlio_watch_log(watch, EMLIO_EVENT_INFO,
+                    "%s: rank %" PRIu32 " of %" PRIu32 "; %" PRIu64 " samples; steps an epoch: "
+                    "%" PRIu64 "; epochs: %" PRIu64,
+                    endpoint, info->rank, info->world_size, manifest->samples, info->steps,
+                    info->epochs);
+    for (size_t i = 0; i < manifest->warnings.count; i++)
+        emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s: %s", endpoint,
+                        manifest->warnings.items[i]);
+}
+
+emlio_status emlio_receiver_describe(emlio_receiver *r, const emlio_watch *watch,
+                                     const emlio_receiver_info **info, emlio_error *err)
+{
+    if (r->forks != emlio_fork_count())
+        return emlio_fail(err, EMLIO_ESTATE,
+                          "a receiver cannot be used after fork: its threads stayed in the parent");
+    emlio_status rc = await(r, knows_senders, watch, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    pthread_mutex_lock(&r->lock);
+    *info = emlio_merge_info(r->merge);
+    pthread_mutex_unlock(&r->lock);
+    if (!r->announced)
+        announce(r, *info, watch);
+    r->announced = true;
+    return EMLIO_OK;
+}
+
+static emlio_status take(emlio_receiver *r, const emlio_watch *watch, emlio_error *err)
+{
+    emlio_status rc = await(r, has_step, watch, err);
+    while (rc == EMLIO_OK) {
+        emlio_delivery delivery;
+        rc = emlio_pipeline_take(r->pipeline, true, emlio_now() + EMLIO_WATCH_PERIOD, &delivery,
+                                 &r->damage);
+        if (rc == EMLIO_END) {
+            rc = emlio_watch_waiting(watch, err);
+            continue;
+        }
+        r->next = delivery.batch;
+        pthread_mutex_lock(&r->lock);
+        pthread_cond_broadcast(&r->changed);
+        pthread_mutex_unlock(&r->lock);
+        return rc == EMLIO_OK ? rc : emlio_fail_as(err, &r->damage);
+    }
+    return rc;
+}
+
+emlio_status emlio_receiver_next(emlio_receiver *r, const emlio_watch *watch, emlio_batch **batch,
+                                 emlio_error *err)
+{
+    int64_t asked_at = emlio_now();
+    const emlio_receiver_info *info;
+    emlio_status rc = emlio_receiver_describe(r, watch, &info, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    if (r->epoch == info->epochs)
+        return emlio_fail(err, EMLIO_ESTATE,
+                          "%s: there is no epoch %" PRIu64 ": `emlio push` was given --epochs "
+                          "%" PRIu64,
+                          emlio_receiver_endpoint(r), r->epoch, info->epochs);
+    if (r->damage.status != EMLIO_OK)
+        return emlio_fail_as(err, &r->damage);
+    if (r->step == info->steps) {
+        emlio_receiver_end_pass(r);
+        return EMLIO_END;
+    }
+    if (!r->next)
+        rc = take(r, watch, err);
+    /* A signal that came during the wait must be seen before the batch counts as delivered. */
+    if (rc == EMLIO_OK && emlio_now() - asked_at > EMLIO_MS)
+        rc = emlio_watch_waiting(watch, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    *batch = r->next;
+    r->next = NULL;
+    r->step++;
+    return EMLIO_OK;
+}
+
+void emlio_receiver_end_pass(emlio_receiver *r)
+{
+    if (r->forks != emlio_fork_count() || (r->step == 0 && r->damage.status == EMLIO_OK))
+        return;
+    emlio_batch_free(r->next);
+    r->next = NULL;
+    r->damage.status = EMLIO_OK;
+    r->step = 0;
+    r->epoch++;
+    pthread_mutex_lock(&r->lock);
+    emlio_merge_skip_to(r->merge, r->epoch);
+    emlio_pipeline_drop(r->pipeline, &(emlio_cursor){r->epoch, 0});
+    pthread_cond_broadcast(&r->changed);
+    pthread_mutex_unlock(&r->lock);
+}
+
+void emlio_receiver_position(const emlio_receiver *r, uint64_t *epoch, uint64_t *step)
+{
+    if (epoch)
+        *epoch = r->epoch;
+    if (step)
+        *step = r->step;
+}
