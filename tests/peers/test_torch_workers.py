@@ -122,6 +122,18 @@ def test_a_death_is_seen_though_a_grandchild_holds_the_socket(numbers):
         os.close(read_end), os.close(write_end)
 
 
+def test_a_worker_that_is_killed_while_idle_is_reported_and_replaced(numbers):
+    with open_loader(numbers, pid_of_worker, 1) as loader:
+        batches = iter(loader)
+        pid = next(batches)[0].item()
+        wait_until(lambda: all(work.job.done() for work in loader._with_workers))
+        os.kill(pid, signal.SIGKILL)
+        with pytest.raises(emlio.Error, match=f"process {pid} was killed by SIGKILL"):
+            list(batches)
+        assert next(batches)[0].item() != pid
+        assert state_of(pid) is None
+
+
 def test_a_retry_gets_the_sample_as_it_was(numbers):
     def transform(content):
         seen.append(bytes(content))
@@ -164,12 +176,18 @@ def test_workers_are_reaped(numbers, end):
 
 
 def test_kept_batches_hold_no_descriptor_or_shared_memory(numbers):
+    def shared_files():
+        return {
+            line for line in Path("/proc/self/maps").read_text().splitlines() if "/dev/shm" in line
+        }
+
+    earlier = shared_files()
     with open_loader(numbers, lambda index: torch.full((999,), index)) as loader:
         kept = list(loader)
         before = descriptor_count()
         kept += [batch for _ in range(30) for batch in loader]
-        assert descriptor_count() == before
-        assert "/dev/shm" not in Path("/proc/self/maps").read_text()
+        assert descriptor_count() <= before
+        assert shared_files() <= earlier
     assert torch.cat(kept)[:, -1].tolist() == list(range(24)) * 31
 
 

@@ -13,8 +13,8 @@ from .._layout import is_bfloat16
 
 
 @dataclass(frozen=True, repr=False)
-class _Fetched(Field):
-    """Stands for a field whose spec is settled. So a Crop still finds an Image that was altered."""
+class _Settled(Field):
+    """Stands for a field by its spec, so that a Crop still finds an Image that was altered."""
 
     spec: Spec
 
@@ -26,7 +26,7 @@ class Column:
     """A field whose arrays become tensors as they are."""
 
     def __init__(self, field: Field, fields: Sequence[Field]) -> None:
-        self.fetched: Field = _Fetched(field._spec(fields))
+        self.fetched: Field = _Settled(field._spec(fields))
         self._bfloat16 = is_bfloat16(field)
 
     def tensors(self, column: Any) -> Any:

@@ -28,7 +28,7 @@ class Device:
         """Called on the trainer's thread before work on each batch."""
 
     def stage(self, batch: Any) -> Any:
-        """The part of `send` that any thread may do beforehand."""
+        """The part of `send` that a helper thread can do beforehand."""
         return batch
 
     def send(self, batch: Any, finish: Finish) -> Sent:
@@ -54,16 +54,20 @@ class Cuda(Device):
         # Scripts often call torch.cuda.set_device after making the loader.
         if self._stream is None:
             self._stream = torch.cuda.Stream(self._device)
+            torch.get_num_threads()  # fixes this thread's number before `stage` lowers the default
 
     def stage(self, batch: Any) -> Any:
-        # Another thread's current device is GPU 0, where pinning would make a context.
+        # Otherwise each helper thread would start a team as large as the machine for its copies.
+        if torch.get_num_threads() > 1:
+            torch.set_num_threads(1)
+        # A new thread's current device is GPU 0, where pinning could make a context.
         with torch.cuda.device(self._stream.device):
-            return map_tensors(lambda t: t.pin_memory() if t.is_cpu else t, batch)
+            return map_tensors(_pinned, batch)
 
     def send(self, batch: Any, finish: Finish) -> Sent:
         device = self._stream.device
         with torch.cuda.stream(self._stream):
-            moved = map_tensors(lambda t: t.to(device, non_blocking=True), self.stage(batch))
+            moved = map_tensors(lambda t: _pinned(t).to(device, non_blocking=True), batch)
             finished = finish(moved)
         return Sent(finished, self._stream.record_event())
 
@@ -74,6 +78,11 @@ class Cuda(Device):
         # Otherwise a later copy could take this memory while the trainer's kernels still read it.
         map_tensors(lambda tensor: tensor.record_stream(consumer), sent.batch)
         return sent.batch
+
+
+def _pinned(tensor: torch.Tensor) -> torch.Tensor:
+    """Copies nothing if it is pinned already."""
+    return tensor.pin_memory() if tensor.is_cpu else tensor
 
 
 def open_device(name: Any) -> Device:
