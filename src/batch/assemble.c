@@ -4,9 +4,11 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "image/handover.h"
 
 enum {
-    CROP_NUMBERS = 5
+    CROP_NUMBERS = 5,
+    GEOMETRY_NUMBERS = sizeof(emlio_geometry) / sizeof(float)
 };
 
 typedef struct assembly {
@@ -22,7 +24,7 @@ typedef struct assembly {
 static emlio_column *add_column(emlio_batch *batch, const emlio_recipe_field *field,
                                 emlio_pool *pool)
 {
-    int64_t shape[3] = {field->kind == EMLIO_FIELD_CROP ? CROP_NUMBERS : 2};
+    int64_t shape[3] = {0};
     switch (field->kind) {
     case EMLIO_FIELD_IMAGE: {
         bool fixed = emlio_image_spec_shape(field->image, shape);
@@ -30,8 +32,11 @@ static emlio_column *add_column(emlio_batch *batch, const emlio_recipe_field *fi
                                       emlio_image_spec_dtype(field->image), 3, shape, pool);
     }
     case EMLIO_FIELD_CROP:
+    case EMLIO_FIELD_GEOMETRY:
+        shape[0] = field->kind == EMLIO_FIELD_CROP ? CROP_NUMBERS : GEOMETRY_NUMBERS;
         return emlio_batch_add_column(batch, EMLIO_COLUMN_DENSE, EMLIO_FLOAT32, 1, shape, pool);
     case EMLIO_FIELD_SIZE:
+        shape[0] = 2;
         return emlio_batch_add_column(batch, EMLIO_COLUMN_DENSE, EMLIO_INT64, 1, shape, pool);
     case EMLIO_FIELD_LABEL:
     case EMLIO_FIELD_INDEX:
@@ -87,35 +92,43 @@ static emlio_status open_image(const assembly *a, const emlio_recipe_field *fiel
                           : rc;
 }
 
-static void put_crops(const assembly *a, size_t image, const emlio_view *view)
+/* Fills each field of `kind` that describes the field at `image`. */
+static void describe(const assembly *a, size_t image, emlio_field_kind kind, const void *numbers,
+                     size_t size)
 {
-    for (size_t i = 0; i < a->recipe->count; i++) {
-        const emlio_recipe_field *field = &a->recipe->fields[i];
-        if (field->kind == EMLIO_FIELD_CROP && (size_t)field->of == image) {
-            float *crop = slot_of(a, i);
-            memcpy(crop, view->crop, sizeof view->crop);
-            crop[CROP_NUMBERS - 1] = view->flipped;
-        }
-    }
+    for (size_t i = 0; i < a->recipe->count; i++)
+        if (a->recipe->fields[i].kind == kind && (size_t)a->recipe->fields[i].of == image)
+            memcpy(slot_of(a, i), numbers, size);
+}
+
+/* Opens a field's image, draws its view, and fills its crop fields. */
+static emlio_status open_view(const assembly *a, size_t number, emlio_view *view, emlio_error *err)
+{
+    const emlio_recipe_field *field = &a->recipe->fields[number];
+    int32_t height, width;
+    emlio_status rc = open_image(a, field, &height, &width, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_image_view(field->image, emlio_draw_view_key(a->place->draw_key, field->view),
+                              height, width, view, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    float crop[CROP_NUMBERS] = {[CROP_NUMBERS - 1] = view->flipped};
+    memcpy(crop, view->crop, sizeof view->crop);
+    describe(a, number, EMLIO_FIELD_CROP, crop, sizeof crop);
+    return EMLIO_OK;
 }
 
 static emlio_status put_image(const assembly *a, size_t number, emlio_error *err)
 {
-    const emlio_recipe_field *field = &a->recipe->fields[number];
-    int32_t height, width;
     emlio_view view;
-    emlio_status rc = open_image(a, field, &height, &width, err);
-    if (rc == EMLIO_OK)
-        rc = emlio_image_view(field->image, emlio_draw_view_key(a->place->draw_key, field->view),
-                              height, width, &view, err);
+    emlio_status rc = open_view(a, number, &view, err);
     if (rc != EMLIO_OK)
         return rc;
-    put_crops(a, number, &view);
     emlio_column *column = emlio_batch_column(a->batch, number);
     void *out = emlio_column_kind_of(column) == EMLIO_COLUMN_DENSE
                     ? slot_of(a, number)
                     : emlio_column_allocate(column, a->place->slot, view.shape, a->pool);
-    return out ? emlio_imager_render(a->imager, field->image, &view, out, err)
+    return out ? emlio_imager_render(a->imager, a->recipe->fields[number].image, &view, out, err)
                : emlio_fail_memory(err);
 }
 
@@ -156,7 +169,7 @@ static bool overlaps_earlier(const assembly *a, size_t number, emlio_span bytes)
 {
     for (size_t i = 0; i < number; i++) {
         emlio_field_kind kind = a->recipe->fields[i].kind;
-        if (kind != EMLIO_FIELD_BYTES && kind != EMLIO_FIELD_RECORD)
+        if (kind != EMLIO_FIELD_BYTES && kind != EMLIO_FIELD_RECORD && kind != EMLIO_FIELD_ENCODED)
             continue;
         const emlio_array *other =
             emlio_column_array(emlio_batch_column(a->batch, i), a->place->slot);
@@ -183,6 +196,25 @@ static emlio_status put_bytes(const assembly *a, size_t number, emlio_error *err
     return EMLIO_OK;
 }
 
+static emlio_status put_encoded(const assembly *a, size_t number, emlio_error *err)
+{
+    const emlio_image_spec *spec = a->recipe->fields[number].image;
+    emlio_view view;
+    emlio_handover handover;
+    emlio_status rc = open_view(a, number, &view, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_handover_plan(a->imager, spec, &view, &handover, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    describe(a, number, EMLIO_FIELD_GEOMETRY, &handover.geometry, sizeof handover.geometry);
+    if (!handover.rendered_size)
+        return put_bytes(a, number, err);
+    int64_t size = (int64_t)handover.rendered_size;
+    void *out =
+        emlio_column_allocate(emlio_batch_column(a->batch, number), a->place->slot, &size, a->pool);
+    return out ? emlio_handover_render(a->imager, spec, &view, out, err) : emlio_fail_memory(err);
+}
+
 static emlio_status put_key(const assembly *a, size_t number, emlio_error *err)
 {
     if (a->shard->format != EMLIO_FORMAT_TFRECORD)
@@ -198,7 +230,10 @@ static emlio_status put_field(const assembly *a, size_t number, emlio_error *err
     switch (a->recipe->fields[number].kind) {
     case EMLIO_FIELD_IMAGE:
         return put_image(a, number, err);
+    case EMLIO_FIELD_ENCODED:
+        return put_encoded(a, number, err);
     case EMLIO_FIELD_CROP:
+    case EMLIO_FIELD_GEOMETRY:
         break; /* filled with its image */
     case EMLIO_FIELD_SIZE:
         return put_size(a, number, err);

@@ -8,12 +8,14 @@ enum {
     LONGEST_NAME = 255
 };
 
-static const char *const kinds[] = {"image", "crop", "size",  "label", "bytes", "record",
-                                    "index", "key",  "valid", "seed",  NULL};
+static const char *const kinds[] = {"image",   "crop",     "size", "label", "bytes",
+                                    "record",  "index",    "key",  "valid", "seed",
+                                    "encoded", "geometry", NULL};
 
 static const char *default_name(emlio_field_kind kind)
 {
-    if (kind == EMLIO_FIELD_IMAGE || kind == EMLIO_FIELD_SIZE || kind == EMLIO_FIELD_BYTES)
+    if (kind == EMLIO_FIELD_IMAGE || kind == EMLIO_FIELD_ENCODED || kind == EMLIO_FIELD_SIZE ||
+        kind == EMLIO_FIELD_BYTES)
         return "image";
     return kind == EMLIO_FIELD_LABEL ? "label" : NULL;
 }
@@ -24,12 +26,14 @@ static emlio_status read_options(emlio_recipe_field *field, const char *const *o
     const emlio_option of = {"of", EMLIO_OPTION_INT, &field->of, .max = EMLIO_MAX_FIELDS - 1};
     const emlio_option exif = {"exif", EMLIO_OPTION_BOOL, .target = &field->exif};
     switch (field->kind) {
-    case EMLIO_FIELD_IMAGE: {
+    case EMLIO_FIELD_IMAGE:
+    case EMLIO_FIELD_ENCODED: {
         emlio_status rc = emlio_image_spec_new(options, &field->image, err);
         field->exif = rc == EMLIO_OK && emlio_image_spec_exif(field->image);
         return rc;
     }
     case EMLIO_FIELD_CROP:
+    case EMLIO_FIELD_GEOMETRY:
         return emlio_options_parse(options, &of, 1, err);
     case EMLIO_FIELD_SIZE:
         return emlio_options_parse(options, &exif, 1, err);
@@ -115,12 +119,16 @@ static emlio_status bind(emlio_recipe *recipe, const emlio_recipe_field *field, 
     if (field->kind == EMLIO_FIELD_CROP &&
         ((size_t)field->of >= recipe->count || !recipe->fields[field->of].image))
         return emlio_fail(err, EMLIO_EINVAL, "a crop field's image must be among the fields");
+    if (field->kind == EMLIO_FIELD_GEOMETRY &&
+        ((size_t)field->of >= recipe->count ||
+         recipe->fields[field->of].kind != EMLIO_FIELD_ENCODED))
+        return emlio_fail(err, EMLIO_EINVAL, "a geometry field must be of an encoded field");
     emlio_status rc = field->name ? check_name(field->name, manifest, err) : EMLIO_OK;
     for (size_t i = 0; i < manifest->shard_count && rc == EMLIO_OK; i++)
         rc = check_shard(field, &manifest->shards[i], err);
     if (rc == EMLIO_OK && field->name && !emlio_strings_add(&recipe->stored_names, field->name))
         return emlio_fail_memory(err);
-    recipe->decodes |= field->kind == EMLIO_FIELD_IMAGE || field->kind == EMLIO_FIELD_SIZE;
+    recipe->decodes |= field->image || field->kind == EMLIO_FIELD_SIZE;
     /* Anything larger than a label is most of its record, which then travels best as it lies. */
     recipe->selection.whole |= field->kind == EMLIO_FIELD_RECORD || (field->name && !field->label);
     return rc;

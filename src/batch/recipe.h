@@ -17,15 +17,17 @@ typedef enum emlio_field_kind {
     EMLIO_FIELD_KEY,
     EMLIO_FIELD_VALID,
     EMLIO_FIELD_SEED,
+    EMLIO_FIELD_ENCODED,
+    EMLIO_FIELD_GEOMETRY,
 } emlio_field_kind;
 
 typedef struct emlio_recipe_field {
     emlio_field_kind kind;
     char *name;              /* NULL if it reads no stored field */
-    emlio_image_spec *image; /* IMAGE */
-    uint32_t view;           /* IMAGE: its place among the image fields */
-    int64_t of;              /* CROP: its image's place among all fields */
-    bool exif;               /* IMAGE, SIZE */
+    emlio_image_spec *image; /* IMAGE, ENCODED */
+    uint32_t view;           /* IMAGE, ENCODED: its place among the fields of these two kinds */
+    int64_t of;              /* CROP, GEOMETRY: its image's place among all fields */
+    bool exif;               /* IMAGE, ENCODED, SIZE */
     emlio_label_spec *label; /* LABEL */
 } emlio_recipe_field;
 

@@ -54,6 +54,10 @@ void emlio_imager_free(emlio_imager *imager);
 emlio_status emlio_imager_open(emlio_imager *imager, emlio_span encoded, bool exif, int32_t *height,
                                int32_t *width, emlio_error *err);
 
+/* Whether the open image is an upright JPEG that all decoders agree on, judging by its headers and
+ * markers. If it is, it is closed; if not, it can be rendered. */
+emlio_status emlio_imager_check_ordinary(emlio_imager *imager, bool *ordinary, emlio_error *err);
+
 /* Writes the view of the open image to `out`, and nothing past it. At most once for each open. */
 emlio_status emlio_imager_render(emlio_imager *imager, const emlio_image_spec *spec,
                                  const emlio_view *view, void *out, emlio_error *err);

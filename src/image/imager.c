@@ -3,6 +3,7 @@
 
 #include "image/decoder.h"
 #include "image/grey.h"
+#include "image/jpeg.h"
 #include "image/orient.h"
 #include "image/output.h"
 #include "image/resize.h"
@@ -88,6 +89,18 @@ emlio_status emlio_imager_open(emlio_imager *imager, emlio_span encoded, bool ex
     *height = upright_height(imager);
     *width = upright_width(imager);
     return EMLIO_OK;
+}
+
+emlio_status emlio_imager_check_ordinary(emlio_imager *imager, bool *ordinary, emlio_error *err)
+{
+    *ordinary = false;
+    if (imager->decoder != &emlio_decoder_jpeg ||
+        !emlio_orientation_is_upright(imager->orientation))
+        return EMLIO_OK;
+    emlio_status rc = emlio_jpeg_check_ordinary(imager->state, ordinary, err);
+    if (rc != EMLIO_OK || *ordinary)
+        close_image(imager);
+    return rc;
 }
 
 /* Builds the chain from its end, and returns its first stage or NULL. */

@@ -5,6 +5,8 @@
  *
  * The library reports errors by longjmp to the hook that is running, and paints over damage with
  * only a warning. Here every warning that is not known to be harmless is an error too. */
+#include "image/jpeg.h"
+
 #include <setjmp.h>
 #include <stdio.h>
 
@@ -28,6 +30,7 @@ typedef struct jpeg_reader {
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
     bool ran_out; /* the library asked for bytes past the end */
+    bool warned;
     jmp_buf escape;
     emlio_error *err;
     emlio_status status;
@@ -83,6 +86,7 @@ static void on_message(j_common_ptr info, int level)
     jpeg_reader *reader = info->client_data;
     if (level >= 0)
         return;
+    reader->warned = true;
     /* The decoder reads ahead, so a file that lacks only its end marker runs out too. Another
      * warning follows if a block needs the missing bits, except in arithmetic coding. */
     if (info->err->msg_code == JWRN_JPEG_EOF) {
@@ -157,16 +161,31 @@ static inline bool has_marker(const uint8_t *p, size_t count)
     return codes != 0;
 }
 
-/* Whether the scan that is about to be read runs up to an end-of-image marker. */
-static bool scan_is_closed(const struct jpeg_source_mgr *source)
+/* The same as find_closing_marker, but fast over a whole scan. */
+static int search_scan(const uint8_t *p, size_t size)
 {
-    const uint8_t *p = source->next_input_byte, *end = p + source->bytes_in_buffer;
+    const uint8_t *end = p + size;
     for (; end - p > SEARCH_STEP; p += SEARCH_STEP) {
         int marker = has_marker(p, SEARCH_STEP) ? find_closing_marker(p, SEARCH_STEP + 1) : 0;
         if (marker)
-            return marker == JPEG_EOI;
+            return marker;
     }
-    return find_closing_marker(p, (size_t)(end - p)) == JPEG_EOI;
+    return find_closing_marker(p, (size_t)(end - p));
+}
+
+/* Whether the scan that is about to be read runs up to an end-of-image marker. */
+static bool scan_is_closed(const struct jpeg_source_mgr *source)
+{
+    return search_scan(source->next_input_byte, source->bytes_in_buffer) == JPEG_EOI;
+}
+
+/* The same, where that marker ends the file. An earlier one may be damage. */
+static bool scan_fills_file(const struct jpeg_source_mgr *source)
+{
+    const uint8_t *p = source->next_input_byte;
+    size_t size = source->bytes_in_buffer;
+    return size > 2 && p[size - 2] == MARKER_PREFIX && p[size - 1] == JPEG_EOI &&
+           !search_scan(p, size - 2);
 }
 
 /* An interrupted copy may leave a file at its full size, ending in zeros. They are valid Huffman
@@ -296,6 +315,37 @@ static emlio_status decode_jpeg(void *state, emlio_box region, emlio_arena *aren
     if (setjmp(reader->escape))
         return reader->status;
     decode_region(reader, region, arena, next);
+    return EMLIO_OK;
+}
+
+static bool has_usual_components(const struct jpeg_decompress_struct *info)
+{
+    for (int c = 0; c < info->num_components; c++) {
+        const jpeg_component_info *component = &info->comp_info[c];
+        if (EMLIO_MAX(component->h_samp_factor, component->v_samp_factor) > (c == 0 ? 2 : 1))
+            return false;
+    }
+    return info->jpeg_color_space == JCS_YCbCr || info->jpeg_color_space == JCS_GRAYSCALE;
+}
+
+static bool is_ordinary(jpeg_reader *reader)
+{
+    j_decompress_ptr info = &reader->info;
+    bool own_tables = !info->arith_code && info->dc_huff_tbl_ptrs[0];
+    if (reader->warned || !own_tables || !has_usual_components(info) ||
+        jpeg_has_multiple_scans(info) || !scan_fills_file(info->src))
+        return false;
+    start(reader); /* which checks the tables and the sampling */
+    return true;
+}
+
+emlio_status emlio_jpeg_check_ordinary(void *state, bool *ordinary, emlio_error *err)
+{
+    jpeg_reader *reader = state;
+    reader->err = err;
+    if (setjmp(reader->escape))
+        return reader->status;
+    *ordinary = is_ordinary(reader);
     return EMLIO_OK;
 }
 

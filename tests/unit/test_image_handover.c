@@ -1,0 +1,95 @@
+#include "test_image_files.h"
+
+#include "image/handover.h"
+
+enum {
+    HEIGHT = 45,
+    WIDTH = 53
+};
+
+static const struct {
+    jpeg_recipe recipe;
+    bool as_stored;
+} FILES[] = {
+    {{.across = 1, .down = 1}, true},
+    {{.across = 2, .down = 2, .optimised = true, .restart_interval = 2}, true},
+    {{.space = JCS_GRAYSCALE}, true},
+    {{.across = 3, .down = 1}, false},
+    {{.progressive = true}, false},
+    {{.scan_each_component = true}, false},
+    {{.arithmetic = true}, false},
+    {{.space = JCS_RGB}, false},
+    {{.space = JCS_YCCK}, false},
+};
+
+static emlio_status hand_over(const emlio_image_spec *spec, emlio_span file, bool *as_stored)
+{
+    emlio_imager *imager = emlio_imager_new();
+    int32_t height, width;
+    emlio_view view;
+    emlio_handover handover = {0};
+    emlio_status rc = emlio_imager_open(imager, file, false, &height, &width, NULL);
+    if (rc == EMLIO_OK)
+        rc = emlio_image_view(spec, file.size, height, width, &view, NULL);
+    if (rc == EMLIO_OK)
+        rc = emlio_handover_plan(imager, spec, &view, &handover, NULL);
+    *as_stored = rc == EMLIO_OK && !handover.rendered_size;
+    if (rc == EMLIO_OK && handover.rendered_size) {
+        uint8_t *out = must_allocate(handover.rendered_size);
+        rc = emlio_handover_render(imager, spec, &view, out, NULL);
+        free(out);
+    }
+    emlio_imager_free(imager);
+    return rc;
+}
+
+static void only_a_whole_ordinary_jpeg_goes_as_stored(void **state)
+{
+    (void)state;
+    uint64_t seed = 0;
+    emlio_image_spec *spec = new_spec(OPTIONS("size=9,14", "crop=random", "dtype=float32"));
+    for (size_t kind = 0; kind < EMLIO_COUNT(FILES); kind++) {
+        emlio_bytes file = make_jpeg(&seed, HEIGHT, WIDTH, FILES[kind].recipe);
+        bool as_stored;
+        assert_int_equal(hand_over(spec, emlio_bytes_span(&file), &as_stored), EMLIO_OK);
+        assert_int_equal(as_stored, FILES[kind].as_stored);
+        for (size_t size = 0; FILES[kind].as_stored && size < file.size; size++) {
+            uint8_t *cut = memcpy(must_allocate(size), file.data, size);
+            emlio_status rc = hand_over(spec, (emlio_span){cut, size}, &as_stored);
+            assert_false(as_stored);
+            assert_true(rc == EMLIO_EDATA || size + 4 > file.size);
+            free(cut);
+        }
+        emlio_bytes_free(&file);
+    }
+    emlio_image_spec_free(spec);
+}
+
+static void mutated_headers_are_handed_over_or_refused(void **state)
+{
+    (void)state;
+    uint64_t seed = 1;
+    emlio_image_spec *specs[] = {new_spec(OPTIONS("size=12", "flip=true")),
+                                 new_spec(OPTIONS("size=12", "resize=9", "mode=L"))};
+    for (size_t round = 0; round < 2000; round++) {
+        emlio_bytes file =
+            make_jpeg(&seed, HEIGHT, WIDTH, FILES[round % EMLIO_COUNT(FILES)].recipe);
+        size_t place = (size_t)random_below(&seed, 700);
+        file.data[place] = (uint8_t)random_below(&seed, 256);
+        bool as_stored;
+        emlio_status rc = hand_over(specs[round % 2], emlio_bytes_span(&file), &as_stored);
+        assert_true(rc == EMLIO_OK || rc == EMLIO_EDATA);
+        emlio_bytes_free(&file);
+    }
+    for (size_t i = 0; i < EMLIO_COUNT(specs); i++)
+        emlio_image_spec_free(specs[i]);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_a_whole_ordinary_jpeg_goes_as_stored),
+        cmocka_unit_test(mutated_headers_are_handed_over_or_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
