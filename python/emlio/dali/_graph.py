@@ -1,0 +1,71 @@
+"""The DALI operators that stand for an Image field."""
+
+from typing import Any
+
+import numpy as np
+from nvidia.dali import backend, fn, types
+
+from .._fields import Image
+from ._fields import dtype_name
+
+_DTYPES = {"uint8": types.UINT8, "float16": types.FLOAT16, "float32": types.FLOAT}
+_FILTERS = {
+    "bilinear": types.INTERP_LINEAR,
+    "bicubic": types.INTERP_CUBIC,
+    "nearest": types.INTERP_NN,
+}
+
+
+def check(image: Image) -> None:
+    if dtype_name(image) not in _DTYPES:
+        raise ValueError(f"DALI gives images as {', '.join(_DTYPES)}, not {dtype_name(image)}")
+
+
+def render(image: Image, file: Any, geometry: Any, on_gpu: bool) -> Any:
+    """`geometry` is the library's emlio_geometry, which is relative to `file`."""
+    corner, extent, start, end, size = (geometry[i : i + 2] for i in range(0, 10, 2))
+    pixels = fn.decoders.image_slice(
+        file,
+        corner,
+        extent,
+        axis_names="HW",
+        normalized_anchor=False,
+        normalized_shape=False,
+        **_decoder_options(on_gpu),
+    )
+    if image.mode == "L":
+        # A JPEG's own luma differs from this wherever a colour is out of range.
+        pixels = fn.color_space_conversion(pixels, image_type=types.RGB, output_type=types.GRAY)
+    pixels = fn.resize(
+        pixels, roi_start=start, roi_end=end, size=size, interp_type=_FILTERS[image.interpolation]
+    )
+    return fn.crop_mirror_normalize(
+        pixels,
+        mirror=fn.cast(geometry[10], dtype=types.INT32),
+        dtype=_DTYPES[dtype_name(image)],
+        output_layout=image.layout,
+        **_normalisation(image),
+    )
+
+
+def _decoder_options(on_gpu: bool) -> dict[str, Any]:
+    options: dict[str, Any] = {"device": "mixed" if on_gpu else "cpu"}
+    if on_gpu:
+        # Chroma as libjpeg upsamples it, and threads that are not pinned to other ranks' cores.
+        options |= {"jpeg_fancy_upsampling": True, "affine": False}
+    # Newer decoders apply the EXIF orientation unless they are told not to.
+    if backend.GetSchema("decoders__ImageSlice").HasArgument("adjust_orientation"):
+        options["adjust_orientation"] = False
+    return options
+
+
+def _normalisation(image: Image) -> dict[str, list[float]]:
+    if dtype_name(image) == "uint8":
+        return {}
+    channels = 1 if image.mode == "L" else 3
+    mean = 0 if image.mean is None else image.mean
+    std = 1 if image.std is None else image.std
+    return {
+        "mean": (255 * np.full(channels, mean, float)).tolist(),
+        "std": (255 * np.full(channels, std, float)).tolist(),
+    }

@@ -1,0 +1,127 @@
+"""A loader's or a receiver's batches as the inputs of a user's own DALI pipeline."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from nvidia.dali import Pipeline, fn, types
+from nvidia.dali.pipeline import do_not_convert
+
+from .._ahead import AheadLoader
+from .._events import log
+from .._fields import Field, Image
+from .._loader import Loader
+from .._receiver import Receiver
+from ._fields import dtype_name
+
+_DTYPES = {
+    "uint8": types.UINT8,
+    "float16": types.FLOAT16,
+    "float32": types.FLOAT,
+    "float64": types.FLOAT64,
+}
+# For each kind of field but images: the type and rank of one sample.
+_SAMPLES = {
+    "crop": (types.FLOAT, 1),
+    "size": (types.INT64, 1),
+    "label": (types.INT64, 0),
+    "index": (types.INT64, 0),
+    "seed": (types.INT64, 0),
+    "valid": (types.BOOL, 0),
+    "bytes": (types.UINT8, 1),
+    "record": (types.UINT8, 1),
+    "key": (types.UINT8, 1),
+}
+
+
+def external_source(loader: Loader | Receiver) -> Any:
+    """DALI data nodes shaped like the `fields` of an emlio.Loader or an emlio.Receiver.
+
+    Call it while defining a pipeline. One pass over `loader` is one epoch of the pipeline, which
+    then raises StopIteration until its reset(). The pipeline reads ahead of what it has delivered,
+    and so ahead of `loader.state_dict()`; emlio.dali.Loader resumes exactly.
+    """
+    if not isinstance(loader, Loader | Receiver) or isinstance(loader, AheadLoader):
+        raise ValueError(f"expected an emlio.Loader or an emlio.Receiver, not {loader!r:.200}")
+    pipeline = Pipeline.current()
+    if pipeline is None:
+        raise ValueError("call external_source inside a pipeline_def, or under `with pipeline:`")
+    if isinstance(loader, Loader) and loader.batch_size > pipeline.max_batch_size:
+        raise ValueError(
+            f"the loader's batch_size is {loader.batch_size}, "
+            f"but the pipeline's is only {pipeline.max_batch_size}"
+        )
+    layout = loader._layout
+    dtypes, ranks, layouts = zip(*map(_describe, layout.fields), strict=True)
+    nodes = fn.external_source(
+        _Batches(loader),
+        num_outputs=len(layout.fields),
+        dtype=dtypes,
+        ndim=ranks,
+        layout=layouts,
+        no_copy=True,
+    )
+    return layout.arrange(tuple(nodes))
+
+
+# With enable_conditionals, DALI would rewrite this function along with its caller.
+do_not_convert(external_source)
+
+
+def _describe(field: Field) -> tuple[Any, int, str]:
+    if isinstance(field, Image) and dtype_name(field) in _DTYPES:
+        return _DTYPES[dtype_name(field)], 3, field.layout
+    if field._kind not in _SAMPLES:
+        raise ValueError(f"DALI has no type for {field!r}")
+    return *_SAMPLES[field._kind], ""
+
+
+class _Batches:
+    """A callable, since DALI would begin an iterable's next pass as soon as one ends."""
+
+    def __init__(self, loader: Loader | Receiver) -> None:
+        self._loader = loader
+        self._lone = isinstance(loader._layout.arrange(loader._layout.fields), Field)
+        self._pass: Iterator[Any] | None = None
+        self._epoch: int | None = None  # of the pass, once it has begun
+        self._senders_done = False
+
+    def __repr__(self) -> str:
+        return repr(self._loader)
+
+    def __call__(self) -> list[Any]:
+        if self._senders_done:
+            # DALI's iterators look into the next epoch as they reset, also after the last one.
+            # Only a second look gets the receiver's error.
+            self._senders_done = False
+            raise StopIteration
+        if self._pass is None:
+            self._pass = iter(self._loader)
+        try:
+            batch = next(self._pass)
+        except StopIteration:
+            self._end_pass()
+            raise
+        if self._epoch is None:
+            self._epoch = self._loader.epoch
+        columns = [batch] if self._lone else batch.values() if isinstance(batch, Mapping) else batch
+        return [_as_arrays(column) for column in columns]
+
+    def _end_pass(self) -> None:
+        ended, self._epoch, self._pass = self._epoch, None, None
+        if isinstance(self._loader, Receiver):
+            self._senders_done = self._loader.epoch >= self._loader.epochs
+        elif ended is not None and self._loader.epoch != ended + 1:
+            log.warning(
+                "epoch %d follows epoch %d, which DALI had begun before set_epoch or "
+                "load_state_dict was called: call them before making or resetting its iterator",
+                self._loader.epoch,
+                ended,
+            )
+
+
+def _as_arrays(column: Any) -> Any:
+    if isinstance(column[0], str):
+        return [np.frombuffer(os.fsencode(name), np.uint8) for name in column]
+    return column
