@@ -30,7 +30,8 @@ typedef struct packing {
 
     emlio_map_writer map;
     uint8_t *out; /* NULL while measuring */
-    size_t size;
+    size_t size, summed;
+    uint32_t crc;        /* of the first `summed` bytes */
     emlio_bytes entries; /* entry[], of the present sample */
 } packing;
 
@@ -41,6 +42,15 @@ static int append(void *context, const char *data, size_t size)
         memcpy(p->out + p->size, data, size);
     p->size += size;
     return 0;
+}
+
+/* After each sample, while that is still in the CPU's cache. */
+static void sum(packing *p)
+{
+    if (!p->out)
+        return;
+    p->crc = emlio_crc32c(p->crc, p->out + p->summed, p->size - p->summed);
+    p->summed = p->size;
 }
 
 static void pack_bytes(msgpack_packer *packer, emlio_span bytes)
@@ -168,7 +178,7 @@ static void pack_sample(packing *p, const emlio_raw_sample *sample)
     emlio_span payload = emlio_item_payload(item);
     list_entries(&p->entries, shard->format, payload);
     entry none, *entries = p->entries.data ? (entry *)(void *)p->entries.data : &none;
-    size_t count = p->entries.size / sizeof(entry);
+    size_t count = p->entries.data ? p->entries.size / sizeof(entry) : 0;
     const entry *image = p->has_images ? mark_image(entries, count, shard->format, payload) : NULL;
 
     msgpack_packer *packer = &p->map.packer;
@@ -187,6 +197,7 @@ static void pack_sample(packing *p, const emlio_raw_sample *sample)
     emlio_map_put_number(&p->map, "crc", item->crc);
     emlio_map_put_number(&p->map, "offset", item->offset);
     emlio_map_put_number(&p->map, "repeat", sample->repeat);
+    sum(p);
 }
 
 static void pack_dataset(packing *p)
@@ -232,8 +243,9 @@ static void pack_message(packing *p)
             pack_sample(p, &p->raw->samples[i]);
     }
     msgpack_pack_bin(emlio_map_key(&p->map, "crc"), EMLIO_PUSH_CRC_BYTES);
+    sum(p);
     if (p->out)
-        emlio_store32(p->out + p->size, emlio_crc32c(0, p->out, p->size));
+        emlio_store32(p->out + p->size, p->crc);
     p->size += EMLIO_PUSH_CRC_BYTES;
 }
 
