@@ -152,7 +152,7 @@ def test_either_end_may_start_first(push, tmp_path):
 
 
 def test_a_timeout_loses_nothing(push, tmp_path):
-    receiver = push.receiver(INDEX, timeout=0.2)
+    receiver = push.receiver(INDEX, timeout=0.5)
     with pytest.raises(emlio.SourceError, match=f"{receiver.endpoint}: nothing.* 0 of senders=1"):
         next(iter(receiver))
     push.sender(write_numbered(tmp_path, 6), receiver).finish()
@@ -162,7 +162,7 @@ def test_a_timeout_loses_nothing(push, tmp_path):
 def test_an_absent_or_wrong_receiver_is_named(push, bulk, refusing_url):
     absent = refusing_url.replace("emlio", "tcp")
     present = push.receiver(INDEX)
-    log = push.sender(bulk, [present, absent], "--timeout=500ms", ENDLESS).finish(1)
+    log = push.sender(bulk, [absent, present], "--timeout=500ms", ENDLESS).finish(1)
     assert f"{absent}: no receiver after 0.5 s: nothing there" in log
     with pytest.raises(emlio.SourceError, match=r"went away|no receiver after"):
         while True:
