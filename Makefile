@@ -2,12 +2,13 @@
 #
 #   make demo [DATA=dir]   start a daemon, then stream and decode an epoch
 #   make build             build/release/emlio, libemlio, and `import emlio` in .venv
-#   make test [ARGS=...]   every test; ARGS go to pytest
+#   make test [ARGS=...]   every test; with ARGS, which go to pytest, only those in tests/python
+#   make test-peers [ARGS=...]  the tests that run beside PyTorch, DALI and the frameworks
 #   make quick [ARGS=...]  the tests that are not marked slow
 #   make lint              clang-format, clang-tidy, ruff and mypy
 #   make format            rewrite the sources as the formatters want them
 #   make sanitize          the C tests under ASan, UBSan and TSan; the command under the first two
-#   make peers             PyTorch, torchvision and DALI in build/peers (needs micromamba)
+#   make peers             PyTorch, DALI and the frameworks in build/peers (needs micromamba)
 #   make bench [ARGS=...]  the benchmarks
 #   make clean
 
@@ -24,7 +25,7 @@ FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build build-tests demo test quick lint format sanitize peers bench clean
+.PHONY: build build-tests demo test test-peers quick lint format sanitize peers bench clean
 .NOTPARALLEL:
 
 build:
@@ -43,6 +44,11 @@ test: build-tests
 	@if command -v micromamba >/dev/null; then scripts/peers; fi
 	$(CTEST) build/release
 	.venv/bin/pytest $(ARGS)
+	$(if $(ARGS),,@scripts/test-peers)
+
+test-peers: build-tests
+	@if command -v micromamba >/dev/null; then scripts/peers; fi
+	@scripts/test-peers $(ARGS)
 
 quick: build-tests
 	$(CTEST) build/release

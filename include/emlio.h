@@ -75,7 +75,7 @@ typedef struct emlio_watch {
 
 /* One column of every batch. */
 typedef struct emlio_field {
-    const char *kind; /* image, crop, size, label, bytes, record, index, key, valid, seed */
+    const char *kind; /* such as image, label or bytes; docs/c-api.md lists them */
     const char *name; /* the TFRecord feature or tar extension; NULL for the kind's default */
     const char *const *options;
 } emlio_field;

@@ -73,17 +73,6 @@ static PyObject *dataset_close(PyObject *object, PyObject *Py_UNUSED(args))
     return Py_NewRef(Py_None);
 }
 
-static PyObject *new_names(emlio_names names)
-{
-    PyObject *list = PyList_New((Py_ssize_t)names.count);
-    for (size_t i = 0; list && i < names.count; i++) {
-        PyObject *name = PyUnicode_DecodeFSDefault(names.items[i]);
-        if (!name || PyList_SetItem(list, (Py_ssize_t)i, name) < 0)
-            Py_CLEAR(list);
-    }
-    return list;
-}
-
 /* Python calls this before anything else knows the object, so nothing can close it meanwhile. */
 static PyObject *dataset_describe(PyObject *object, PyObject *Py_UNUSED(args))
 {
@@ -91,8 +80,8 @@ static PyObject *dataset_describe(PyObject *object, PyObject *Py_UNUSED(args))
     if (!handle)
         return NULL;
     const emlio_dataset_info *info = emlio_dataset_describe(handle);
-    PyObject *fields = new_names(info->fields);
-    PyObject *classes = fields ? new_names(info->classes) : NULL;
+    PyObject *fields = native_names(info->fields);
+    PyObject *classes = fields ? native_names(info->classes) : NULL;
     return Py_BuildValue("sKNNn", info->format, (unsigned long long)info->samples, fields, classes,
                          (Py_ssize_t)info->absent.count);
 }

@@ -14,8 +14,7 @@
 
 #define LAST_EPOCH ((uint64_t)INT64_MAX) /* what saved state can hold */
 enum {
-    MOST_THREADS = 1024,
-    DEFAULT_MAX_ERRORS = 100
+    MOST_THREADS = 1024
 };
 
 struct emlio_loader {
@@ -46,7 +45,7 @@ static emlio_status read_options(emlio_loader *loader, const char *const *option
     static const char *const on_error_names[] = {"raise", "replace", NULL};
     emlio_pipeline_setup *setup = &loader->setup;
     int shuffle = EMLIO_SHUFFLE_GLOBAL, replace = 0;
-    int64_t rank = -1, world_size = -1, threads = 0, max_errors = DEFAULT_MAX_ERRORS;
+    int64_t rank = -1, world_size = -1, threads = 0, max_errors = EMLIO_DEFAULT_MAX_ERRORS;
     const emlio_option table[] = {
         {"shuffle", EMLIO_OPTION_CHOICE, &shuffle, .choices = emlio_shuffle_names},
         {"seed", EMLIO_OPTION_SEED, .target = &setup->plan.seed},
@@ -181,21 +180,6 @@ static emlio_status need_window(emlio_loader *loader, emlio_error *err)
     return rc;
 }
 
-/* Logs the replacements, or refuses the batch if they are too many. */
-static emlio_status accept_damage(const emlio_loader *loader, const emlio_strings *replaced,
-                                  const emlio_watch *watch, emlio_error *err)
-{
-    uint64_t allowed = loader->setup.max_errors - loader->pass_errors;
-    if (replaced->count > allowed)
-        return emlio_fail(err, EMLIO_EDATA,
-                          "more than max_errors=%" PRIu64 " samples of this epoch are damaged: %s",
-                          loader->setup.max_errors, replaced->items[allowed]);
-    for (size_t i = 0; i < replaced->count; i++)
-        emlio_watch_log(watch, EMLIO_EVENT_WARNING, "replaced a damaged sample: %s",
-                        replaced->items[i]);
-    return EMLIO_OK;
-}
-
 static void count(emlio_loader *loader, const emlio_delivery *delivery, int64_t asked_at)
 {
     uint64_t budget;
@@ -243,7 +227,7 @@ emlio_status emlio_loader_next(emlio_loader *loader, const emlio_watch *watch, e
     rc = emlio_window_take(loader->window, loader->peeked, watch, &delivery, err);
     if (rc != EMLIO_OK)
         return rc;
-    rc = accept_damage(loader, &delivery.replaced, watch, err);
+    rc = emlio_delivery_accept(&delivery, &loader->setup, loader->pass_errors, watch, err);
     /* A signal that came during the wait must be seen before the batch counts as delivered. */
     if (rc == EMLIO_OK && (delivery.replaced.count > 0 || emlio_now() - asked_at > EMLIO_MS))
         rc = emlio_watch_waiting(watch, err);

@@ -23,7 +23,7 @@ from writers import (
     write_tfrecord,
 )
 
-COMMANDS = ["serve", "info", "index", "read", "plan"]
+COMMANDS = ["serve", "info", "index", "read", "plan", "push"]
 
 
 def result_of(*args, **options):
