@@ -11,7 +11,8 @@
 
 enum {
     MOST_LANES = 4,
-    BUSY_PERCENT = 75
+    BUSY_PERCENT = 75,
+    FEW_REQUESTS = 4
 };
 #define LOAD_PERIOD (200 * EMLIO_MS)
 
@@ -85,9 +86,12 @@ static void *run(void *argument)
     }
 }
 
-static size_t load_of(const lane *l)
+/* About how long a request would wait there. A lane that has just been added starts with cold
+ * streams, so it gets a few requests at a time, and more as its rate grows. */
+static double delay_of(const lane *l)
 {
-    return l->state.requests + l->waiting;
+    size_t load = l->state.requests + l->waiting;
+    return load < FEW_REQUESTS ? 0 : (double)load / (l->state.health.flow.rate + 1);
 }
 
 static void remote_submit(emlio_source *source, emlio_request *request)
@@ -96,7 +100,7 @@ static void remote_submit(emlio_source *source, emlio_request *request)
     pthread_mutex_lock(&self->lock);
     lane *best = self->lanes;
     for (lane *l = self->lanes + 1; l < self->lanes + self->active; l++)
-        if (load_of(l) < load_of(best))
+        if (delay_of(l) < delay_of(best))
             best = l;
     bool first = best->waiting++ == 0;
     emlio_list_append(&best->inbox, &request->task.link);

@@ -2,6 +2,7 @@
  * in ticket order, so the head of `flying` is what the reader will need first. */
 #include "wire/flow.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -9,6 +10,8 @@
 enum {
     FLIGHTS = 256, /* on one stream */
     MOST_STREAMS_BY_RTT = 16,
+    FIRST_TRIPS = 8, /* that slow start takes to carry FIRST_DEPTH */
+    CRAWL = 8,
     HEDGE_SHARE = 32, /* of the bytes received, one in this many may be asked for twice */
 };
 
@@ -19,8 +22,10 @@ enum {
 /* Linux's default send buffer lets a stream carry about twice this in each round trip. */
 #define BYTES_A_TRIP (3 * EMLIO_MIB / 2)
 #define RTT_A_STREAM (8 * EMLIO_MS)
+#define REST (2 * EMLIO_SECOND)
 #define HEDGE_BURST FULL_DEPTH
-#define LEAST_LATE (200 * EMLIO_MS)
+#define LEAST_LATE (50 * EMLIO_MS)
+#define RATE_KEPT 0.85 /* at each landing */
 
 typedef struct stream {
     enum {
@@ -30,6 +35,7 @@ typedef struct stream {
     } state;
     bool lagging; /* it gets no new work until it delivers */
     uint64_t owed, depth;
+    double bytes, seconds; /* decaying sums, whose ratio is its rate */
     int64_t heard_at, busy_since;
     uint32_t landed, sent;         /* counts of flights */
     emlio_flight flights[FLIGHTS]; /* a ring */
@@ -45,7 +51,6 @@ struct emlio_flow {
     unsigned failures, resets, lost;
     int64_t retry_at;
 
-    double rate; /* bytes a second: the recent peak */
     uint64_t period_bytes;
     int64_t period_start;
     int64_t latency;     /* from sending to landing, smoothed */
@@ -160,12 +165,13 @@ void emlio_flow_down(emlio_flow *flow, unsigned number, int64_t now)
 void emlio_flow_heard(emlio_flow *flow, unsigned number, uint64_t bytes, int64_t now)
 {
     flow->streams[number].heard_at = now;
-    flow->hedge_credit = EMLIO_MIN(flow->hedge_credit + bytes / HEDGE_SHARE, HEDGE_BURST);
+    uint64_t burst = HEDGE_BURST + (uint64_t)(flow->stats.rate * emlio_seconds(flow->stats.rtt));
+    flow->hedge_credit = EMLIO_MIN(flow->hedge_credit + bytes / HEDGE_SHARE, burst);
     flow->period_bytes += bytes;
     int64_t period = now - flow->period_start;
     if (period >= EMLIO_MAX(2 * flow->stats.rtt, 50 * EMLIO_MS)) {
         double rate = (double)flow->period_bytes / emlio_seconds(period);
-        flow->rate = EMLIO_MAX(rate, 0.9 * flow->rate);
+        flow->stats.rate = EMLIO_MAX(rate, 0.9 * flow->stats.rate);
         flow->period_bytes = 0;
         flow->period_start = now;
     }
@@ -184,6 +190,8 @@ void emlio_flow_landed(emlio_flow *flow, unsigned number, int64_t now)
     flow->latency = flow->latency ? flow->latency + (latency - flow->latency) / 16 : latency;
     flow->newest_sent = EMLIO_MAX(flow->newest_sent, flight->sent_at);
     s->depth = EMLIO_MIN(s->depth + flight->bytes, FULL_DEPTH);
+    s->bytes = s->bytes * RATE_KEPT + (double)flight->bytes;
+    s->seconds = s->seconds * RATE_KEPT + emlio_seconds(now - s->busy_since + 1);
     s->lagging = false;
     retire(flow, s, now);
 }
@@ -191,6 +199,29 @@ void emlio_flow_landed(emlio_flow *flow, unsigned number, int64_t now)
 static bool has_tickets(const emlio_flow *flow)
 {
     return !emlio_list_empty(&flow->queued) || !emlio_list_empty(&flow->flying);
+}
+
+static double first_pace(const emlio_flow *flow)
+{
+    return emlio_seconds(FIRST_TRIPS * flow->stats.rtt) / FIRST_DEPTH;
+}
+
+/* In seconds a byte. */
+static double pace_of(const emlio_flow *flow, const stream *s)
+{
+    return s->bytes > 0 ? s->seconds / s->bytes : first_pace(flow);
+}
+
+/* The pace beyond which a stream crawls: it is slower than a new one, and far slower than
+ * the best. Streams on one long path can differ twentyfold, since CUBIC may leave slow start at any
+ * point, and then grows slowly. */
+static double crawling_pace(const emlio_flow *flow)
+{
+    double best = INFINITY;
+    for (const stream *s = flow->streams; s < flow->streams + EMLIO_MAX_STREAMS; s++)
+        if (s->state == UP && s->bytes > 0 && flow->stats.rtt >= RTT_A_STREAM)
+            best = fmin(best, pace_of(flow, s));
+    return fmax(CRAWL * best, first_pace(flow));
 }
 
 static unsigned streams_wanted(const emlio_flow *flow)
@@ -201,7 +232,7 @@ static unsigned streams_wanted(const emlio_flow *flow)
         return 1;
     /* Before there is a rate to go by, distance alone says that more will be needed. */
     int64_t by_rtt = EMLIO_MIN(2 + flow->stats.rtt / RTT_A_STREAM, MOST_STREAMS_BY_RTT);
-    uint64_t in_flight = (uint64_t)(flow->rate * emlio_seconds(flow->stats.rtt));
+    uint64_t in_flight = (uint64_t)(flow->stats.rate * emlio_seconds(flow->stats.rtt));
     int64_t by_rate = 1 + (int64_t)(in_flight / BYTES_A_TRIP);
     return (unsigned)EMLIO_CLAMP(by_rate, by_rtt, EMLIO_MAX_STREAMS);
 }
@@ -210,6 +241,7 @@ static bool step_streams(emlio_flow *flow, int64_t now, emlio_action *action)
 {
     /* Patience doubles with each reset, so that storage that is merely slow gets to finish. */
     int64_t silent_since = now - (flow->patience << EMLIO_MIN(flow->resets, 2));
+    double crawling = crawling_pace(flow);
     unsigned open = 0, spare = EMLIO_MAX_STREAMS;
     for (unsigned i = EMLIO_MAX_STREAMS; i-- > 0;) {
         const stream *s = &flow->streams[i];
@@ -217,14 +249,14 @@ static bool step_streams(emlio_flow *flow, int64_t now, emlio_action *action)
             spare = i;
             continue;
         }
-        open++;
+        open += s->state != UP || pace_of(flow, s) <= crawling;
         if ((s->state == CONNECTING || s->landed != s->sent) && s->heard_at < silent_since) {
             flow->resets += now >= flow->retry_at;
             *action = (emlio_action){.kind = EMLIO_RESET, .stream = i};
             return true;
         }
     }
-    if (open >= streams_wanted(flow) || now < flow->retry_at)
+    if (open >= streams_wanted(flow) || spare == EMLIO_MAX_STREAMS || now < flow->retry_at)
         return false;
     flow->streams[spare].state = CONNECTING;
     flow->streams[spare].heard_at = now;
@@ -232,18 +264,36 @@ static bool step_streams(emlio_flow *flow, int64_t now, emlio_action *action)
     return true;
 }
 
-/* The stream with room that owes least for its depth, or NULL. */
-static stream *emptiest(emlio_flow *flow, const stream *except, bool even_if_full)
+/* How long the stream would take for what it owes and `bytes` more. */
+static double time_for(const emlio_flow *flow, const stream *s, uint64_t bytes)
+{
+    return (double)(s->owed + bytes) * pace_of(flow, s);
+}
+
+/* The stream that would deliver the ticket soonest, or NULL. */
+static stream *quickest(emlio_flow *flow, const emlio_ticket *ticket, const stream *except,
+                        bool even_if_full)
 {
     stream *best = NULL;
     for (stream *s = flow->streams; s < flow->streams + EMLIO_MAX_STREAMS; s++) {
         if (s->state != UP || s->lagging || s == except || s->sent - s->landed == FLIGHTS ||
             (s->owed >= s->depth && !even_if_full))
             continue;
-        if (!best || s->owed * best->depth < best->owed * s->depth)
+        if (!best || time_for(flow, s, ticket->bytes) < time_for(flow, best, ticket->bytes))
             best = s;
     }
     return best;
+}
+
+/* One that has nothing to do. One that crawls is tried again only after a rest. */
+static stream *idle_stream(emlio_flow *flow, int64_t now)
+{
+    double crawling = crawling_pace(flow);
+    for (stream *s = flow->streams; s < flow->streams + EMLIO_MAX_STREAMS; s++)
+        if (s->state == UP && s->landed == s->sent &&
+            (pace_of(flow, s) <= crawling || now - s->heard_at > REST))
+            return s;
+    return NULL;
 }
 
 static void launch(emlio_flow *flow, stream *s, emlio_ticket *ticket, int64_t now,
@@ -272,12 +322,14 @@ static bool step_hedge(emlio_flow *flow, int64_t now, emlio_action *action)
         if (ticket->flights[1])
             continue;
         const emlio_flight *flight = ticket->flights[0];
-        if (now - flight->sent_at < 4 * flow->latency + LEAST_LATE ||
+        if (now - flight->sent_at < 2 * flow->latency + LEAST_LATE ||
             flow->newest_sent < flight->sent_at || ticket->bytes > flow->hedge_credit)
             return false;
         stream *slow = &flow->streams[flight->stream];
-        stream *other = emptiest(flow, slow, true);
-        if (!other)
+        stream *other = quickest(flow, ticket, slow, true);
+        /* A reply that is late may be expected to take as long again. */
+        if (!other ||
+            emlio_seconds(now - flight->sent_at) < 2 * time_for(flow, other, ticket->bytes))
             return false;
         slow->lagging = true;
         flow->hedge_credit -= ticket->bytes;
@@ -288,15 +340,30 @@ static bool step_hedge(emlio_flow *flow, int64_t now, emlio_action *action)
     return false;
 }
 
+/* A stream that is far slower than the best takes one ticket at a time, and the one that is needed
+ * last. That lets its window grow without holding up the reader. */
+static bool step_send(emlio_flow *flow, int64_t now, emlio_action *action)
+{
+    if (emlio_list_empty(&flow->queued))
+        return false;
+    emlio_ticket *ticket = ticket_at(flow->queued.next);
+    stream *s = quickest(flow, ticket, NULL, false);
+    if (!s)
+        return false;
+    double soonest = time_for(flow, quickest(flow, ticket, NULL, true), ticket->bytes);
+    if (time_for(flow, s, ticket->bytes) > 2 * soonest) {
+        s = idle_stream(flow, now);
+        ticket = ticket_at(flow->queued.previous);
+    }
+    if (s)
+        launch(flow, s, ticket, now, action);
+    return s != NULL;
+}
+
 bool emlio_flow_step(emlio_flow *flow, int64_t now, emlio_action *action)
 {
-    if (step_hedge(flow, now, action))
-        return true;
-    stream *s = emlio_list_empty(&flow->queued) ? NULL : emptiest(flow, NULL, false);
-    if (!s)
-        return step_streams(flow, now, action);
-    launch(flow, s, ticket_at(flow->queued.next), now, action);
-    return true;
+    return step_hedge(flow, now, action) || step_send(flow, now, action) ||
+           step_streams(flow, now, action);
 }
 
 bool emlio_flow_active(const emlio_flow *flow)

@@ -42,6 +42,7 @@ typedef struct emlio_action {
 typedef struct emlio_flow_stats {
     unsigned streams;
     int64_t rtt;
+    double rate; /* bytes a second: the recent peak */
     uint64_t reconnects, hedged_bytes;
     int64_t busy; /* time with a reply outstanding, summed over streams */
 } emlio_flow_stats;

@@ -12,7 +12,8 @@
 #include "wire/flow.h"
 
 enum {
-    WINDOW = 128
+    WINDOW = 128,
+    CRAWL = 50
 };
 #define PATIENCE (2 * EMLIO_SECOND)
 #define HOUR (3600 * EMLIO_SECOND)
@@ -23,7 +24,7 @@ typedef struct conditions {
     uint64_t rate; /* of one stream, in bytes a second */
     /* Chances in a thousand, for each reply. */
     unsigned cuts, stalls, partial_replies, cancels;
-    unsigned refusals; /* for each connection */
+    unsigned refusals, crawls; /* for each connection; one that crawls is CRAWL times slower */
 } conditions;
 
 typedef struct line {
@@ -34,6 +35,7 @@ typedef struct line {
         STALLED
     } state;
     int64_t free_at;
+    uint64_t rate;
     uint32_t sent, landed;
 } line;
 
@@ -80,6 +82,7 @@ static void obey(world *w, const emlio_action *action)
     if (action->kind == EMLIO_CONNECT) {
         assert_int_equal(l->state, CLOSED);
         *l = (line){DIALLING, .free_at = w->now + 2 * w->is.rtt};
+        l->rate = w->is.crawls && chance(w, w->is.crawls) ? w->is.rate / CRAWL : w->is.rate;
     } else if (action->kind == EMLIO_RESET) {
         assert_int_equal(l->state, STALLED);
         w->resets++;
@@ -121,7 +124,7 @@ static void advance_line(world *w, unsigned stream)
     }
     for (const emlio_flight *f; l->state == OPEN && (f = emlio_flow_expected(w->flow, stream));) {
         int64_t due = EMLIO_MAX(l->free_at, f->sent_at + w->is.rtt) +
-                      (int64_t)(f->bytes * EMLIO_SECOND / w->is.rate);
+                      (int64_t)(f->bytes * EMLIO_SECOND / l->rate);
         if (due > w->now)
             break;
         l->free_at = due;
@@ -211,6 +214,19 @@ static void streams_grow_with_round_trip_and_rate(void **state)
     assert_true(streams_for(30, 10) < streams_for(30, 200));
 }
 
+static void crawling_streams_do_not_hold_up_the_others(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < 10; seed++) {
+        conditions is = {seed, 8000, EMLIO_MIB, .rtt = 30 * EMLIO_MS, .rate = 100 * EMLIO_MIB};
+        world even, uneven;
+        simulate(&even, is);
+        is.crawls = 250;
+        simulate(&uneven, is);
+        assert_true(uneven.now - HOUR < 3 * (even.now - HOUR) / 2);
+    }
+}
+
 static void a_stalled_stream_is_hedged_before_it_is_reset(void **state)
 {
     (void)state;
@@ -271,6 +287,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_ticket_ends_once_whatever_the_streams_do),
         cmocka_unit_test(streams_grow_with_round_trip_and_rate),
+        cmocka_unit_test(crawling_streams_do_not_hold_up_the_others),
         cmocka_unit_test(a_stalled_stream_is_hedged_before_it_is_reset),
         cmocka_unit_test(retries_back_off_to_a_second_until_there_is_progress),
         cmocka_unit_test(patience_with_silence_doubles_twice),
