@@ -49,12 +49,21 @@ class Dataset:
             raise ValueError("the list of sources is empty")
         self._open(partial=_partial)
 
-    def _open(self, *, partial: bool = False, state: str | None = None) -> None:
-        """With `partial`, daemons may be absent; the dataset is then of no use until reopened."""
+    def _open(
+        self,
+        *,
+        partial: bool = False,
+        state: str | None = None,
+        on_behalf: _native.Loader | None = None,
+    ) -> None:
+        """With `partial`, daemons may be absent; the dataset is then of no use until reopened.
+
+        Closing the loader `on_behalf` ends the wait.
+        """
         options = _options.encode(timeout=self._timeout, partial=partial)
         options += _options.encode_given(token=self._token, index_dir=self._index_dir, state=state)
         with Reporter() as report:
-            self._handle = _native.Dataset(tuple(self._sources), options, report)
+            self._handle = _native.Dataset(tuple(self._sources), options, report, on_behalf)
         self.format, self._samples, self.fields, self.classes, absent = self._handle.describe()
         self._whole = not (partial and absent)
 

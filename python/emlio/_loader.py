@@ -91,7 +91,7 @@ class Loader:
             )
         self._dataset = source
         try:
-            self._handle = self._first_handle()
+            self._handle = self._new_handle()
         except BaseException:
             self._close_dataset()
             raise
@@ -200,15 +200,6 @@ class Loader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _first_handle(self) -> _native.Loader:
-        try:
-            return self._new_handle()
-        except ValueError:
-            if self._dataset._whole:
-                raise
-        self._dataset._open()  # an absent daemon may have the field, or the samples, it lacks
-        return self._new_handle()
-
     def _await_daemons(self, state: str | None = None) -> None:
         """Daemons that were absent must answer now, unless `state` shows that none is missed.
 
@@ -221,7 +212,7 @@ class Loader:
             if self._closed:
                 raise _native.Error("the loader is closed")
             whole = copy.copy(self._dataset)
-            whole._open(state=state)
+            whole._open(state=state, on_behalf=self._handle)
             handle = self._new_handle(whole)
             handle.set_epoch(epoch)
             self._adopt(whole, handle)

@@ -31,14 +31,14 @@ static void free_if_unused(dataset_object *self)
 }
 
 static bool open_handle(dataset_object *self, PyObject *sources, PyObject *options,
-                        PyObject *report)
+                        PyObject *report, const bool *closed)
 {
     const char **source_list = native_strings(sources);
     const char **option_list = source_list ? native_strings(options) : NULL;
     bool opened = false;
     if (option_list) {
         native_call call;
-        native_call_begin(&call, report, &self->closed);
+        native_call_begin(&call, report, closed);
         opened = native_call_end(&call, emlio_dataset_open(source_list, option_list, &call.watch,
                                                            &self->handle, &call.err));
     }
@@ -49,11 +49,13 @@ static bool open_handle(dataset_object *self, PyObject *sources, PyObject *optio
 
 static PyObject *dataset_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
-    PyObject *sources, *options, *report;
-    if (!PyArg_ParseTuple(args, "OOO", &sources, &options, &report))
+    PyObject *sources, *options, *report, *loader;
+    if (!PyArg_ParseTuple(args, "OOOO", &sources, &options, &report, &loader))
         return NULL;
+    static const bool never = false;
+    const bool *closed = loader == Py_None ? &never : native_loader_closed(loader);
     PyObject *self = PyType_GenericAlloc(type, 0);
-    if (self && !open_handle((dataset_object *)self, sources, options, report))
+    if (self && !open_handle((dataset_object *)self, sources, options, report, closed))
         Py_CLEAR(self);
     return self;
 }

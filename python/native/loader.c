@@ -19,6 +19,11 @@ typedef struct loader_object {
 
 static const char closed_message[] = "the loader is closed";
 
+const bool *native_loader_closed(PyObject *loader)
+{
+    return &((loader_object *)loader)->closed;
+}
+
 /* The handle, for a call that changes the loader. */
 static emlio_loader *idle_handle(PyObject *object)
 {

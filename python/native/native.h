@@ -67,6 +67,9 @@ extern PyObject *native_dataset_type;
 /* The handle of an open _native.Dataset, valid while the GIL is held. */
 emlio_dataset *native_dataset_handle(PyObject *dataset);
 
+/* The flag that a _native.Loader's close() sets. */
+const bool *native_loader_closed(PyObject *loader);
+
 /* The end of a tp_dealloc. */
 static inline void native_free_object(PyObject *object)
 {

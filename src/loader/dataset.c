@@ -114,6 +114,13 @@ static emlio_status open_once(emlio_dataset *dataset, emlio_names sources,
     return rc;
 }
 
+static void name_absent(const emlio_dataset *dataset, const char *consequence, emlio_error *err)
+{
+    char absent[1500];
+    emlio_names_summary(dataset->info.absent, absent, sizeof absent);
+    emlio_error_set(err, EMLIO_ESOURCE, "%s; %s", absent, consequence);
+}
+
 /* Opens again whenever a daemon turns up, until those that have hold the state's dataset. */
 static emlio_status open_vouched(emlio_dataset *dataset, emlio_names sources,
                                  emlio_source_settings settings, const char *state,
@@ -124,16 +131,21 @@ static emlio_status open_vouched(emlio_dataset *dataset, emlio_names sources,
         emlio_status rc = open_once(dataset, sources, &settings, watch, err);
         if (rc != EMLIO_OK || atomic_load(&dataset->whole))
             return rc;
-        if (emlio_state_vouches(state, &dataset->info)) {
-            atomic_store(&dataset->whole, true);
-            return EMLIO_OK;
+        if ((rc = emlio_state_vouches(state, &dataset->info, err)) != EMLIO_END) {
+            atomic_store(&dataset->whole, rc == EMLIO_OK);
+            return rc;
         }
+        emlio_error lack;
+        name_absent(dataset, "the others do not hold the saved state's dataset", &lack);
+        if (!deadline)
+            emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s; retrying for up to %g s", lack.message,
+                            emlio_seconds(settings.timeout));
         deadline = deadline ? deadline : emlio_now() + settings.timeout;
         emlio_source_health before, now;
         emlio_source_report(dataset->source, &before);
         do {
             if (emlio_now() >= deadline)
-                return emlio_dataset_check_whole(dataset, err);
+                return emlio_fail_as(err, &lack);
             if ((rc = emlio_watch_waiting(watch, err)) != EMLIO_OK)
                 return rc;
             nanosleep(&(struct timespec){.tv_nsec = EMLIO_WATCH_PERIOD}, NULL);
@@ -172,12 +184,8 @@ emlio_status emlio_dataset_check_whole(const emlio_dataset *dataset, emlio_error
 {
     if (atomic_load(&dataset->whole))
         return EMLIO_OK;
-    char absent[1500];
-    emlio_names_summary(dataset->info.absent, absent, sizeof absent);
-    return emlio_fail(err, EMLIO_ESOURCE,
-                      "%s; without saved state of the dataset that the other daemons hold, every "
-                      "listed daemon must answer",
-                      absent);
+    name_absent(dataset, "without saved state, every listed daemon must answer", err);
+    return EMLIO_ESOURCE;
 }
 
 const emlio_dataset_info *emlio_dataset_describe(const emlio_dataset *dataset)

@@ -98,12 +98,17 @@ emlio_status emlio_state_load(const emlio_plan *plan, const emlio_dataset_info *
     return rc;
 }
 
-bool emlio_state_vouches(const char *json, const emlio_dataset_info *dataset)
+emlio_status emlio_state_vouches(const char *json, const emlio_dataset_info *dataset,
+                                 emlio_error *err)
 {
     json_t *state = json_loads(json, 0, NULL);
     const char *fingerprint =
         json_string_value(json_object_get(json_object_get(state, "dataset"), "fingerprint"));
-    bool same = fingerprint && strcmp(fingerprint, dataset->fingerprint) == 0;
+    emlio_status rc = EMLIO_OK;
+    if (!fingerprint)
+        rc = emlio_fail(err, EMLIO_EINVAL, "this is not a loader's state: it names no dataset");
+    else if (strcmp(fingerprint, dataset->fingerprint) != 0)
+        rc = EMLIO_END;
     json_decref(state);
-    return same;
+    return rc;
 }

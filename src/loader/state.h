@@ -11,7 +11,8 @@ emlio_status emlio_state_save(const emlio_plan *plan, const emlio_dataset_info *
 emlio_status emlio_state_load(const emlio_plan *plan, const emlio_dataset_info *dataset,
                               const char *json, emlio_cursor *at, emlio_error *err);
 
-/* Whether `json` is a state that was saved over this dataset. */
-bool emlio_state_vouches(const char *json, const emlio_dataset_info *dataset);
+/* EMLIO_OK if `json` is a state that was saved over this dataset, and EMLIO_END if over another. */
+emlio_status emlio_state_vouches(const char *json, const emlio_dataset_info *dataset,
+                                 emlio_error *err);
 
 #endif

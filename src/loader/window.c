@@ -38,6 +38,7 @@ struct emlio_window {
     uint64_t period_bytes;
     int64_t period_start, rtt;
     unsigned daemons_down; /* that the user has been told of */
+    emlio_status loss;
 };
 
 static void set_budget(emlio_window *window, const emlio_source_health *health)
@@ -54,10 +55,13 @@ static void set_budget(emlio_window *window, const emlio_source_health *health)
 static void tell_of_losses(emlio_window *window, const emlio_source_health *health,
                            const emlio_watch *watch)
 {
-    if (health->daemons > 1 && health->daemons_down > window->daemons_down)
-        emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%u of %u daemons cannot be reached: %s",
+    bool news = health->daemons_down > window->daemons_down ||
+                (health->daemons_down > 0 && health->last_failure.status != window->loss);
+    if (health->daemons > 1 && news)
+        emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%u of %u daemons are out of use: %s",
                         health->daemons_down, health->daemons, health->last_failure.message);
     window->daemons_down = health->daemons_down;
+    window->loss = health->last_failure.status;
 }
 
 static void note_delivery(emlio_window *window, uint64_t bytes, const emlio_watch *watch)

@@ -132,7 +132,7 @@ static emlio_status unite(const muster *m, const char *name, emlio_source **sour
                           emlio_error *err)
 {
     emlio_routes routes = {0};
-    emlio_status rc = emlio_routes_unite(&routes, m->manifests, m->count, err);
+    emlio_status rc = emlio_routes_unite(&routes, name, m->manifests, m->count, err);
     if (rc == EMLIO_OK && !take_roll(m, &routes.manifest))
         rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK) {

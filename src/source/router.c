@@ -23,7 +23,9 @@ typedef struct inbox {
 
 typedef struct member {
     emlio_source *source;
-    bool admitted;
+    bool judged; /* its manifest has come, and has been admitted or rejected */
+    atomic_bool rejected;
+    emlio_error why; /* constant once `rejected` is seen */
 } member;
 
 typedef struct router {
@@ -32,7 +34,7 @@ typedef struct router {
     emlio_routes routes;
     emlio_balance *balance;
     emlio_link splits;
-    size_t absent; /* members that have not been admitted */
+    size_t absent; /* members that have not been judged */
     size_t doubts; /* pieces that await a second opinion */
     int64_t review_at;
     atomic_uint_fast64_t repeated_bytes;
@@ -119,6 +121,17 @@ static void free_if_spent(emlio_split *split)
         emlio_split_free(split);
 }
 
+static void take_refusal(router *self, emlio_trip *trip)
+{
+    emlio_piece *piece = trip->piece;
+    piece->refusers += !piece->refused[trip->member];
+    piece->refused[trip->member] = true;
+    if (piece->refusers == piece->errand.holder_count && piece->errand.out == 0)
+        abandon(self, piece->split, &trip->failure);
+    else
+        emlio_balance_ask_again(self->balance, &piece->errand, trip->member);
+}
+
 static void judge(router *self, emlio_trip *trip, int64_t now)
 {
     emlio_piece *piece = trip->piece;
@@ -126,9 +139,9 @@ static void judge(router *self, emlio_trip *trip, int64_t now)
     bool sound = trip->failure.status == EMLIO_OK && emlio_trip_unload(trip);
     if (sound || (last && piece->answered)) {
         settle(self, piece);
-    } else if (last) {
-        abandon(self, piece->split, &trip->failure);
-    } else if (piece->answered && piece->settle_at == 0) {
+    } else if (!piece->answered) {
+        take_refusal(self, trip);
+    } else if (piece->settle_at == 0) {
         piece->settle_at = now + SECOND_OPINION;
         self->doubts++;
     }
@@ -204,12 +217,18 @@ static void admit_if_arrived(router *self, uint32_t number)
 {
     member *m = &self->members[number];
     emlio_remote_opening opening = {0};
-    if (m->admitted || !emlio_remote_poll(m->source, 0, &opening) ||
-        !emlio_routes_admit(&self->routes, number, m->source->manifest))
+    if (m->judged || !emlio_remote_poll(m->source, 0, &opening))
         return;
-    m->admitted = true;
+    emlio_status rc = emlio_routes_check(&self->routes, m->source->manifest, &m->why);
+    if (rc == EMLIO_ENOMEM ||
+        (rc == EMLIO_OK && !emlio_routes_admit(&self->routes, number, m->source->manifest)))
+        return;
+    m->judged = true;
     self->absent--;
-    split_afresh(self);
+    if (rc == EMLIO_OK)
+        split_afresh(self);
+    else
+        atomic_store(&m->rejected, true);
 }
 
 static void review(router *self, int64_t now)
@@ -296,6 +315,10 @@ static void router_health(emlio_source *source, emlio_source_health *sum)
     for (const member *m = self->members; m < self->members + self->routes.members; m++) {
         emlio_source_health one;
         emlio_source_report(m->source, &one);
+        if (atomic_load(&m->rejected)) {
+            one.last_failure = m->why;
+            one.daemons_down = one.failures = 1;
+        }
         if (one.failures > 0 && one.daemons == 1)
             emlio_error_prefix(&one.last_failure, "%s", m->source->name);
         if (sum->daemons_down > 0 && one.daemons_down > 0) {
@@ -344,8 +367,8 @@ emlio_status emlio_router_new(const char *name, emlio_routes *routes, emlio_sour
     self->routes = *routes;
     self->balance = emlio_balance_new(routes->members, send_trip, self);
     for (size_t m = 0; m < routes->members; m++) {
-        self->members[m] = (member){members[m], members[m]->manifest != NULL};
-        self->absent += !self->members[m].admitted;
+        self->members[m] = (member){members[m], .judged = members[m]->manifest != NULL};
+        self->absent += !self->members[m].judged;
     }
     emlio_list_init(&self->splits);
     emlio_list_init(&self->inbox.requests);

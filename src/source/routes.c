@@ -46,6 +46,13 @@ static bool list_sorted(const emlio_manifest *const *members, size_t count, list
     return true;
 }
 
+static const emlio_shard *find(const listing *sorted, const char *name)
+{
+    const emlio_shard *const *found =
+        bsearch(name, sorted->shards, sorted->count, sizeof(emlio_shard *), compare_name);
+    return found ? *found : NULL;
+}
+
 /* Splits each group into the shards that the member holds and those that it does not. */
 static bool regroup(emlio_routes *routes, size_t member)
 {
@@ -74,9 +81,7 @@ bool emlio_routes_admit(emlio_routes *routes, size_t member, const emlio_manifes
     if (!list_sorted(&theirs, 1, &list))
         return false;
     for (size_t i = 0; i < ours->shard_count; i++) {
-        const emlio_shard *const *named = bsearch(ours->shards[i].name, list.shards, list.count,
-                                                  sizeof(emlio_shard *), compare_name);
-        const emlio_shard *found = same ? &theirs->shards[i] : named ? *named : NULL;
+        const emlio_shard *found = same ? &theirs->shards[i] : find(&list, ours->shards[i].name);
         if (found && is_copy(found, &ours->shards[i]))
             emlio_routes_of(routes, i)[member] = (uint32_t)(found - theirs->shards);
     }
@@ -203,6 +208,22 @@ static emlio_status add_sorted(emlio_manifest *to, const emlio_manifest *const *
     return rc;
 }
 
+/* A sample may come from any holder, so a message about it must not name just one. */
+static bool place_replicas(emlio_routes *routes, const char *name)
+{
+    emlio_manifest *manifest = &routes->manifest;
+    if (!emlio_strings_add(&manifest->roots, name))
+        return false;
+    for (size_t i = 0; i < manifest->shard_count; i++) {
+        size_t holders = 0;
+        for (size_t m = 0; m < routes->members; m++)
+            holders += emlio_routes_of(routes, i)[m] != EMLIO_NOT_HELD;
+        if (holders > 1)
+            manifest->shards[i].root = manifest->roots.items[manifest->roots.count - 1];
+    }
+    return true;
+}
+
 /* The manifest that every member has, or NULL if they differ. */
 static const emlio_manifest *common(const emlio_manifest *const *members, size_t count)
 {
@@ -215,8 +236,9 @@ static const emlio_manifest *common(const emlio_manifest *const *members, size_t
     return first;
 }
 
-emlio_status emlio_routes_unite(emlio_routes *routes, const emlio_manifest *const *members,
-                                size_t count, emlio_error *err)
+emlio_status emlio_routes_unite(emlio_routes *routes, const char *name,
+                                const emlio_manifest *const *members, size_t count,
+                                emlio_error *err)
 {
     /* Full copies keep their own order, which need not be by name: adding a replica to a URL must
      * not renumber the samples. */
@@ -228,6 +250,27 @@ emlio_status emlio_routes_unite(emlio_routes *routes, const emlio_manifest *cons
     for (size_t m = 0; m < count && rc == EMLIO_OK; m++)
         if (members[m] && !emlio_routes_admit(routes, m, members[m]))
             rc = emlio_fail_memory(err);
+    return rc == EMLIO_OK && !place_replicas(routes, name) ? emlio_fail_memory(err) : rc;
+}
+
+emlio_status emlio_routes_check(const emlio_routes *routes, const emlio_manifest *theirs,
+                                emlio_error *err)
+{
+    const emlio_manifest *ours = &routes->manifest;
+    listing list;
+    if (theirs->fingerprint == ours->fingerprint)
+        return EMLIO_OK;
+    if (!list_sorted(&ours, 1, &list))
+        return emlio_fail_memory(err);
+    emlio_status rc = EMLIO_OK;
+    for (size_t i = 0; i < theirs->shard_count && rc == EMLIO_OK; i++) {
+        const emlio_shard *shard = &theirs->shards[i], *kept = find(&list, shard->name);
+        if (!kept || check_replica(kept, shard, NULL) != EMLIO_OK)
+            rc =
+                emlio_fail(err, EMLIO_EDATA, "it is not used, because its shard %s %s", shard->name,
+                           kept ? "differs from this job's" : "is not in this job's dataset");
+    }
+    free(list.shards);
     return rc;
 }
 

@@ -19,9 +19,14 @@ emlio_status emlio_routes_join(emlio_routes *routes, const emlio_manifest *const
                                size_t count, emlio_error *err);
 
 /* Each shard name once; a name on several members is a replica, and EMLIO_EDATA if they differ.
- * Members that are NULL hold nothing so far. */
-emlio_status emlio_routes_unite(emlio_routes *routes, const emlio_manifest *const *members,
-                                size_t count, emlio_error *err);
+ * Members that are NULL hold nothing so far. Messages place a replicated shard under `name`. */
+emlio_status emlio_routes_unite(emlio_routes *routes, const char *name,
+                                const emlio_manifest *const *members, size_t count,
+                                emlio_error *err);
+
+/* EMLIO_EDATA unless each of the manifest's shards is a copy of one that the routes have. */
+emlio_status emlio_routes_check(const emlio_routes *routes, const emlio_manifest *manifest,
+                                emlio_error *err);
 
 /* Makes a member a holder of the shards that it has too. False if memory runs out. */
 bool emlio_routes_admit(emlio_routes *routes, size_t member, const emlio_manifest *manifest);

@@ -41,7 +41,8 @@ static bool describe(emlio_piece *piece, const emlio_routes *routes)
     for (uint32_t m = 0; errand->holders && m < routes->members; m++)
         if (numbers[m] != EMLIO_NOT_HELD)
             errand->holders[errand->holder_count++] = m;
-    return errand->holders != NULL;
+    piece->refused = calloc(routes->members, sizeof *piece->refused);
+    return errand->holders && piece->refused;
 }
 
 static bool cut(emlio_split *split, const emlio_routes *routes)
@@ -86,8 +87,10 @@ void emlio_split_free(emlio_split *split)
     if (!split)
         return;
     emlio_list_remove(&split->link);
-    for (uint32_t i = 0; split->pieces && i < split->count; i++)
+    for (uint32_t i = 0; split->pieces && i < split->count; i++) {
         free(split->pieces[i].errand.holders);
+        free(split->pieces[i].refused);
+    }
     free(split->pieces);
     free(split->places);
     emlio_strings_free(&split->names);

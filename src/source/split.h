@@ -14,6 +14,8 @@ typedef struct emlio_piece {
     emlio_split *split;
     const uint64_t *places; /* in the low half of each: an item's place in the request */
     uint32_t count;
+    bool *refused;     /* by each member, at some time */
+    uint32_t refusers; /* how many those are */
     bool answered, settled;
     int64_t settle_at; /* if not 0, when to stop waiting for a second opinion */
 } emlio_piece;

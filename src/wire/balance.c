@@ -17,8 +17,10 @@
 #define LEAST_LATE (30 * EMLIO_MS)
 /* A rate is measured over this long, four round trips or TRIPS_A_RATE, whichever is longest. */
 #define RATE_PERIOD (200 * EMLIO_MS)
+#define LONGEST_MEMORY 4.0 /* seconds */
 /* A holder that is passed over is given a copy of an errand now and then, to see if it has sped up:
- * when it has been idle this long, and at most once in ERRANDS_A_PROBE. */
+ * when it has been idle this long, and at most once in ERRANDS_A_PROBE unless nothing at all is
+ * landing. */
 #define PROBE_PERIOD EMLIO_SECOND
 enum {
     TRIPS_A_RATE = 8,
@@ -40,6 +42,7 @@ typedef struct holder {
 struct emlio_balance {
     emlio_balance_send *send;
     void *context;
+    int64_t landed_at;
     emlio_link errands; /* that have a holder left to ask */
     size_t count;
     holder holders[];
@@ -63,6 +66,7 @@ void emlio_balance_free(emlio_balance *balance)
 void emlio_balance_add(emlio_balance *balance, emlio_errand *errand)
 {
     errand->asked = errand->out = 0;
+    errand->due = 0;
     errand->bytes = EMLIO_MAX(errand->bytes, 1);
     for (uint32_t i = 0; i < errand->holder_count; i++)
         balance->holders[errand->holders[i]].shares |= errand->holder_count > 1;
@@ -72,6 +76,17 @@ void emlio_balance_add(emlio_balance *balance, emlio_errand *errand)
 void emlio_balance_remove(emlio_errand *errand)
 {
     emlio_list_remove(&errand->link);
+}
+
+void emlio_balance_ask_again(emlio_balance *balance, emlio_errand *errand, uint32_t number)
+{
+    uint32_t place = 0;
+    while (errand->holders[place] != number)
+        place++;
+    if (errand->asked == errand->holder_count)
+        emlio_list_insert_after(&balance->errands, &errand->link);
+    errand->holders[place] = errand->holders[--errand->asked];
+    errand->holders[errand->asked] = number;
 }
 
 void emlio_balance_set_rtt(emlio_balance *balance, uint32_t number, int64_t rtt)
@@ -90,12 +105,17 @@ void emlio_balance_landed(emlio_balance *balance, emlio_errand *errand, uint32_t
     double took = emlio_seconds(EMLIO_MAX(now - h->since, 1));
     double period = emlio_seconds(EMLIO_MAX(RATE_PERIOD, 4 * h->rtt));
     double kept = h->probing ? 0 : 1 - EMLIO_MIN(took / period, 1.0 / TRIPS_A_RATE);
+    /* An outage says nothing of the speed after it. */
+    if (h->seconds > 0)
+        kept = EMLIO_MIN(kept, EMLIO_MAX(LONGEST_MEMORY, TRIPS_A_RATE * took) / h->seconds);
     h->bytes = h->bytes * kept + (double)errand->bytes;
     h->seconds = h->seconds * kept + took;
-    /* A refusal comes quickly, and must not be taken for speed. */
-    if (landing == EMLIO_LANDING_REFUSED)
-        h->bytes = h->seconds = 1;
-    h->since = now;
+    /* A refusal must not be taken for speed. Of holders that refuse, the latest ranks last. */
+    if (landing == EMLIO_LANDING_REFUSED) {
+        h->bytes = 1;
+        h->seconds = 1 + emlio_seconds(now);
+    }
+    h->since = balance->landed_at = now;
     h->probing = false;
 }
 
@@ -154,11 +174,12 @@ static bool launch(emlio_balance *balance, emlio_errand *errand, uint32_t place,
     return true;
 }
 
-static void probe_others(emlio_balance *balance, emlio_errand *errand, int64_t now)
+static void probe_others(emlio_balance *balance, emlio_errand *errand, bool stalled, int64_t now)
 {
     for (uint32_t i = errand->asked; i < errand->holder_count; i++) {
         holder *h = &balance->holders[errand->holders[i]];
-        if (h->owed == 0 && ++h->passed_over >= ERRANDS_A_PROBE && now - h->since >= PROBE_PERIOD)
+        if (h->owed == 0 && (stalled || ++h->passed_over >= ERRANDS_A_PROBE) &&
+            now - h->since >= PROBE_PERIOD)
             h->probing = launch(balance, errand, i, now);
     }
 }
@@ -171,13 +192,14 @@ static void plan(emlio_balance *balance, emlio_errand *errand, int64_t now)
     holder *h = &balance->holders[errand->holders[place]];
     double wait = time_to_land(h, errand);
     /* A trip that is late may be expected to take as long again. */
-    if (errand->out > 0 && emlio_seconds(now - errand->due) < wait)
-        return;
-    if (has_room(h) && launch(balance, errand, place, now)) {
-        errand->due = now + (int64_t)(EMLIO_MIN(wait, 1e6) * EMLIO_SECOND);
-        probe_others(balance, errand, now);
+    bool wanted = errand->out == 0 || emlio_seconds(now - errand->due) >= wait;
+    if (wanted && has_room(h) && launch(balance, errand, place, now)) {
+        errand->due = now + (int64_t)(EMLIO_MIN(wait, LONGEST_MEMORY) * EMLIO_SECOND);
+        probe_others(balance, errand, false, now);
+    } else if (now - balance->landed_at >= PROBE_PERIOD) {
+        probe_others(balance, errand, true, now);
     }
-    h->backlog += (double)errand->bytes / h->rate;
+    h->backlog += wanted ? (double)errand->bytes / h->rate : 0;
 }
 
 bool emlio_balance_step(emlio_balance *balance, int64_t now)

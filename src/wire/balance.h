@@ -40,6 +40,9 @@ void emlio_balance_remove(emlio_errand *errand);
 void emlio_balance_landed(emlio_balance *balance, emlio_errand *errand, uint32_t holder,
                           emlio_landing landing, int64_t now);
 
+/* Lets a holder that refused an errand be asked for it again, in case it is mended. */
+void emlio_balance_ask_again(emlio_balance *balance, emlio_errand *errand, uint32_t holder);
+
 void emlio_balance_set_rtt(emlio_balance *balance, uint32_t holder, int64_t rtt);
 
 /* Starts the trips that are due. Returns whether time alone can make more of them due. */

@@ -4,6 +4,7 @@ import itertools
 import json
 import logging
 import shutil
+import threading
 
 import pytest
 from hypothesis import given, settings
@@ -263,7 +264,7 @@ def test_a_lost_replica_is_logged(cluster, whole, caplog):
     with loader_of(url_of(*daemons), **NARROW) as loader:
         epochs(loader)
         daemons[0].kill()
-        wait_until(lambda: epochs(loader) and "1 of 2 daemons cannot be reached" in caplog.text)
+        wait_until(lambda: epochs(loader) and "1 of 2 daemons are out of use" in caplog.text)
     assert daemons[0].address in caplog.text
 
 
@@ -302,6 +303,54 @@ def test_a_replica_that_restarts_over_other_data_is_not_read(cluster, whole, tmp
             epochs(loader, 2)
 
 
+def test_a_mended_replica_takes_over_from_one_that_dies(cluster, whole, tmp_path):
+    mended, doomed = cluster(whole, range(4), range(4))
+    with loader_of(url_of(mended, doomed), timeout=20, **NARROW) as loader:
+        got = epochs(loader)
+        mended.restart(write_corpus(tmp_path / "other", "large", shards=4, seed=1))
+        got += epochs(loader, 2)
+        doomed.kill()
+        restart = threading.Timer(1.5, mended.restart, [whole])
+        restart.start()
+        got += epochs(loader)
+        restart.join()
+    assert got == read(whole, count=4)
+
+
+@pytest.mark.parametrize(("seed", "shards"), [(1, 4), (0, 6)])
+def test_a_late_daemon_with_other_data_is_named_and_left_out(
+    seed, shards, cluster, whole, tmp_path, caplog
+):
+    first, late = cluster(whole, range(4), range(4))
+    late.stop()
+    with loader_of(url_of(first, late), **NARROW) as loader:
+        loader.load_state_dict(state_after(whole, 12))
+        late.start(write_corpus(tmp_path / "other", "large", shards, seed))
+        wait_until(
+            lambda: epochs(loader) and f"{late.address}/default: it is not used" in caplog.text
+        )
+        assert loader.stats()["daemons_up"] == 1
+        loader.set_epoch(0)
+        assert epochs(loader) == read(whole)
+
+
+@pytest.mark.parametrize("wrong", [{"shuffle": "blok"}, {"rank": 3, "world_size": 2}], ids=str)
+def test_an_absent_daemon_does_not_hide_a_wrong_argument(wrong, serve, whole, refusing_url):
+    url = f"{refusing_url},{serve(whole).address}"
+    with pytest.raises(ValueError, match=next(iter(wrong))):
+        loader_of(url, timeout=600, **wrong)
+    with loader_of(url, timeout=600) as loader, pytest.raises(ValueError, match="state"):
+        loader.load_state_dict({"x": 1})
+
+
+@pytest.mark.parametrize("use", [len, lambda loader: next(iter(loader))])
+def test_close_ends_the_wait_for_an_absent_daemon(use, serve, whole, refusing_url):
+    loader = loader_of(f"{refusing_url},{serve(whole).address}", timeout=600)
+    threading.Timer(0.3, loader.close).start()
+    with pytest.raises(emlio.Error, match="closed"):
+        use(loader)
+
+
 @pytest.mark.parametrize("kind", ["cut", "flip", "stall"])
 def test_a_bad_link_to_one_replica_changes_no_batch(kind, cluster, whole):
     good, bad = cluster(whole, range(4), range(4))
@@ -324,7 +373,7 @@ def test_a_sample_is_damaged_only_if_every_copy_is(serve, whole, tmp_path):
     assert read(url, count=4, batch_size=24) == read(whole, count=4, batch_size=24)
 
     flip_bit(copies[1] / "000.tfrecord", 100)
-    with pytest.raises(emlio.DataError, match=r"000\.tfrecord: sample 0 "):
+    with pytest.raises(emlio.DataError, match=rf"{url}/default/000\.tfrecord: sample 0 "):
         read(url)
     assert read(url, on_error="replace") == read(copies[0], on_error="replace")
 

@@ -26,7 +26,7 @@ typedef struct replica {
     struct {
         size_t errand;
         int64_t sent_at;
-    } trips[ERRANDS];
+    } trips[2 * ERRANDS];
     size_t sent, landed;
     double moved; /* of the oldest trip */
 } replica;
@@ -53,7 +53,7 @@ static bool send_trip(void *context, emlio_errand *errand, uint32_t holder)
     replica *r = &w->replicas[holder];
     size_t number = (size_t)(errand - w->errands);
     assert_false(w->arrived[number]);
-    for (size_t i = 0; i < r->sent; i++)
+    for (size_t i = r->landed; i < r->sent; i++)
         assert_int_not_equal(r->trips[i].errand, number);
     r->trips[r->sent].errand = number;
     r->trips[r->sent++].sent_at = w->now;
@@ -96,6 +96,8 @@ static void serve(world *w, uint32_t holder)
     if (!r->refuses) {
         w->arrived[number] = true;
         emlio_balance_remove(&w->errands[number]);
+    } else if (!w->arrived[number]) {
+        emlio_balance_ask_again(w->balance, &w->errands[number], holder);
     }
 }
 
@@ -183,6 +185,26 @@ static void a_replica_that_recovers_is_used_again(void **state)
     }
 }
 
+static void a_replica_takes_over_promptly_however_long_it_was_away(void **state)
+{
+    (void)state;
+    for (int fault = 0; fault < 4; fault++) {
+        world *w = new_world(2, 25e6, EMLIO_MS);
+        take(w, 100);
+        w->replicas[0].rate = fault % 2 ? 25e6 : 0;
+        w->replicas[0].refuses = fault % 2;
+        take(w, 100 + 7 * (size_t)fault);
+        w->now += fault < 2 ? 0 : 3600 * EMLIO_SECOND;
+        w->replicas[0].rate = 25e6;
+        w->replicas[0].refuses = false;
+        w->replicas[1].rate = 0;
+        stretch s = take(w, 300);
+        assert_true(s.longest_wait < 5 * EMLIO_SECOND);
+        assert_true(s.rate > 0.7 * 25);
+        free_world(w);
+    }
+}
+
 static void one_living_replica_is_enough_whatever_the_others_do(void **state)
 {
     (void)state;
@@ -206,6 +228,7 @@ int main(void)
         cmocka_unit_test(rates_add_up_at_any_distance),
         cmocka_unit_test(a_slow_replica_does_not_hold_up_the_reader),
         cmocka_unit_test(a_replica_that_recovers_is_used_again),
+        cmocka_unit_test(a_replica_takes_over_promptly_however_long_it_was_away),
         cmocka_unit_test(one_living_replica_is_enough_whatever_the_others_do),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
