@@ -271,6 +271,34 @@ EMLIO_API void emlio_receiver_end_pass(emlio_receiver *receiver);
 EMLIO_API void emlio_receiver_position(const emlio_receiver *receiver, uint64_t *epoch,
                                        uint64_t *step);
 
+/* ---- Energy: safe to use from several threads ----------------------------------------------- */
+
+typedef struct emlio_monitor emlio_monitor;
+typedef struct emlio_mark emlio_mark;
+
+/* Starts sampling this node. Options: sink, interval, node, process, model, spool_dir, spool_bytes.
+ */
+EMLIO_API emlio_status emlio_monitor_start(const char *const *options, emlio_monitor **monitor,
+                                           emlio_error *err);
+/* A JSON object of all that was used from the start until now, or until the stop. */
+EMLIO_API emlio_status emlio_monitor_summary(emlio_monitor *monitor, char **json, emlio_error *err);
+/* Begins a named window. Windows may overlap, and those of one name are added up. */
+EMLIO_API emlio_status emlio_monitor_begin(emlio_monitor *monitor, const char *name,
+                                           emlio_mark **mark, emlio_error *err);
+/* Ends it, and frees the mark on failure too. `json` may be NULL, or gets this window's figures. */
+EMLIO_API emlio_status emlio_monitor_end(emlio_monitor *monitor, emlio_mark *mark, char **json,
+                                         emlio_error *err);
+/* Keeps the mean power so far as this node's idle baseline, for all that is started later.
+ * EMLIO_ESTATE if the node was busy, or has no counters. */
+EMLIO_API emlio_status emlio_monitor_save_idle(emlio_monitor *monitor, emlio_error *err);
+/* Ends the sampling and empties the sink, which can take a few seconds if a database is down. */
+EMLIO_API void emlio_monitor_stop(emlio_monitor *monitor);
+/* It stops, if it has not, once no loader or receiver uses it. */
+EMLIO_API void emlio_monitor_free(emlio_monitor *monitor);
+
+/* Logs the loader's epochs and batches to the monitor's sink, from the next pass on. NULL ends it. */
+EMLIO_API void emlio_loader_set_monitor(emlio_loader *loader, emlio_monitor *monitor);
+
 /* ---- Servers -------------------------------------------------------------------------------- */
 
 typedef struct emlio_server emlio_server;

@@ -4,25 +4,45 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/account.h"
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/util.h"
+
+typedef struct launch {
+    emlio_account *account;
+    void *(*run)(void *);
+    void *argument;
+} launch;
+
+static void *begin(void *argument)
+{
+    launch l = *(launch *)argument;
+    free(argument);
+    return emlio_account_run(l.account, l.run, l.argument);
+}
 
 emlio_status emlio_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                                 void *argument, emlio_error *err)
 {
+    launch *l = malloc(sizeof *l);
+    if (!l)
+        return emlio_fail_memory(err);
+    *l = (launch){emlio_account_current(), run, argument};
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(thread, NULL, run, argument);
+    int failure = pthread_create(thread, NULL, begin, l);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (failure)
+    if (failure) {
+        free(l);
         return emlio_fail_errno(err, EMLIO_ENOMEM, failure, "cannot start a thread");
+    }
     pthread_setname_np(*thread, name);
     return EMLIO_OK;
 }
@@ -45,14 +65,10 @@ bool emlio_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, int64_t 
 /* The number that is word `place` (0 or 1) of a file, or 0. */
 static long read_word(const char *path, int place)
 {
-    char line[64] = "", *rest = line;
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return 0;
-    bool read = fgets(line, sizeof line, file) != NULL;
-    fclose(file);
+    char line[64], *rest = line;
+    emlio_read_text(path, line, sizeof line);
     long value = 0;
-    for (int i = 0; read && i <= place; i++)
+    for (int i = 0; i <= place; i++)
         value = strtol(rest, &rest, 10);
     return value;
 }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/files.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "dataset/index_file.h"
@@ -66,7 +67,7 @@ static emlio_status index_part(emlio_parallel *run, void *context, size_t number
 static emlio_status index_parts(emlio_catalog *catalog, const char *index_dir,
                                 const emlio_watch *watch, emlio_error *err)
 {
-    char *folder = emlio_index_folder(index_dir);
+    char *folder = emlio_cache_folder(index_dir);
     indexing work = {.parts = &catalog->parts, .folder = folder};
     emlio_status rc =
         emlio_parallel_run(index_part, &work, catalog->parts.count, "indexing", watch, err);

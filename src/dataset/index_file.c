@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "base/hash.h"
 #include "base/text.h"
 
@@ -24,18 +25,6 @@ typedef struct header {
     emlio_doubts doubts;
     uint64_t checksum; /* of all the rest */
 } header;
-
-char *emlio_index_folder(const char *chosen)
-{
-    const char *const places[][2] = {{chosen, ""},
-                                     {getenv("EMLIO_INDEX_DIR"), ""},
-                                     {getenv("XDG_CACHE_HOME"), "emlio"},
-                                     {getenv("HOME"), ".cache/emlio"}};
-    for (size_t i = 0; i < EMLIO_COUNT(places); i++)
-        if (places[i][0] && *places[i][0])
-            return emlio_text_join_path(places[i][0], places[i][1]);
-    return NULL;
-}
 
 static char *file_path(const char *folder, const emlio_part *part)
 {
@@ -110,15 +99,6 @@ bool emlio_index_load(const char *folder, emlio_part *part)
     return sound;
 }
 
-static void make_parents(char *path)
-{
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(path, 0777);
-        *slash = '/';
-    }
-}
-
 /* Closes `fd`. Sets errno on failure. */
 static bool write_file(int fd, const emlio_part *part)
 {
@@ -154,7 +134,7 @@ emlio_status emlio_index_save(const char *folder, const emlio_part *part, emlio_
     char *draft = path ? emlio_text_format("%s.XXXXXX", path) : NULL;
     emlio_status rc = draft ? EMLIO_OK : emlio_fail_memory(err);
     if (draft) {
-        make_parents(draft);
+        emlio_make_folders(folder);
         int fd = mkostemp(draft, O_CLOEXEC);
         if (fd < 0 || !write_file(fd, part) || rename(draft, path) != 0) {
             rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot keep indexes in %s", folder);

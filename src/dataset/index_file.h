@@ -5,9 +5,6 @@
 
 #include "dataset/part.h"
 
-/* `chosen`, $EMLIO_INDEX_DIR or the user's cache folder, as a new string. NULL if there is none. */
-char *emlio_index_folder(const char *chosen);
-
 /* Fills the part's index, if one was stored for the file as it now is. */
 bool emlio_index_load(const char *folder, emlio_part *part);
 

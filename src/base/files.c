@@ -1,0 +1,50 @@
+#include "base/files.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/util.h"
+
+char *emlio_cache_folder(const char *chosen)
+{
+    const char *const places[][2] = {{chosen, ""},
+                                     {getenv("EMLIO_INDEX_DIR"), ""},
+                                     {getenv("XDG_CACHE_HOME"), "emlio"},
+                                     {getenv("HOME"), ".cache/emlio"}};
+    for (size_t i = 0; i < EMLIO_COUNT(places); i++)
+        if (places[i][0] && *places[i][0])
+            return emlio_text_join_path(places[i][0], places[i][1]);
+    return NULL;
+}
+
+bool emlio_make_folders(const char *path)
+{
+    char *copy = strdup(path);
+    for (char *slash = copy; slash && *slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        mkdir(copy, 0777);
+        *slash = '/';
+    }
+    free(copy);
+    return mkdir(path, 0777) == 0 || errno == EEXIST;
+}
+
+bool emlio_read_text(const char *path, char *text, size_t capacity)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t size = fd < 0 ? -1 : read(fd, text, capacity - 1), end = EMLIO_MAX(size, 0);
+    int failure = errno;
+    if (fd >= 0)
+        close(fd);
+    while (end > 0 && isspace((unsigned char)text[end - 1]))
+        end--;
+    text[end] = '\0';
+    errno = failure;
+    return size >= 0;
+}

@@ -1,0 +1,332 @@
+/* The public monitor: options, windows and summaries, over the samplers. */
+#include "energy/monitor.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/options.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "base/util.h"
+#include "energy/node.h"
+#include "energy/sampling.h"
+#include "energy/summary.h"
+
+#define SHORTEST_INTERVAL (EMLIO_MS / 10)
+/* A counter must be read before it can wrap twice. */
+#define LONGEST_INTERVAL (60 * EMLIO_SECOND)
+/* A baseline is refused if the CPUs were busier than this. */
+#define QUIET_SHARE 0.1
+
+/* All the windows of one name, added up. */
+typedef struct window_sum {
+    emlio_snapshot used;
+    uint64_t count;
+} window_sum;
+
+struct emlio_mark {
+    emlio_snapshot start;
+    char name[1024];
+};
+
+struct emlio_monitor {
+    atomic_uint references;
+    unsigned forks;
+    char node[256];
+    int64_t wall_start;
+    emlio_basis bases[EMLIO_COMPONENTS];
+    emlio_journal *journal;
+
+    pthread_mutex_t lock;
+    emlio_sampling *sampling; /* NULL once stopped */
+    emlio_snapshot last;
+    json_t *places; /* from a window's name to its place among the sums */
+    emlio_bytes sums;
+};
+
+static emlio_status check_process(const emlio_monitor *monitor, emlio_error *err)
+{
+    if (monitor->forks == emlio_fork_count())
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_ESTATE,
+                      "the monitor's threads stayed in the parent of this fork, where they count "
+                      "this process too");
+}
+
+/* Takes the lock. */
+static emlio_snapshot lock_and_look(emlio_monitor *monitor)
+{
+    pthread_mutex_lock(&monitor->lock);
+    if (monitor->sampling)
+        emlio_sampling_snapshot(monitor->sampling, &monitor->last);
+    return monitor->last;
+}
+
+static json_t *describe(const emlio_monitor *monitor, const emlio_snapshot *used)
+{
+    emlio_basis bases[EMLIO_COMPONENTS];
+    memcpy(bases, monitor->bases, sizeof bases);
+    for (int c = 0; c < EMLIO_COMPONENTS; c++)
+        if (used->guessed[c] && bases[c].kind != EMLIO_UNAVAILABLE)
+            emlio_basis_set(&bases[c], EMLIO_ESTIMATED, "look in the kernel's log for its driver",
+                            "the counter has stopped answering, so its mean power is carried on");
+    return emlio_summary_json(&used->tally, bases);
+}
+
+static emlio_status hand_over(json_t *value, char **json, emlio_error *err)
+{
+    *json = value ? json_dumps(value, JSON_REAL_PRECISION(15)) : NULL;
+    json_decref(value);
+    return *json ? EMLIO_OK : emlio_fail_memory(err);
+}
+
+emlio_status emlio_monitor_begin(emlio_monitor *monitor, const char *name, emlio_mark **out,
+                                 emlio_error *err)
+{
+    emlio_status rc = check_process(monitor, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    emlio_mark *mark = malloc(sizeof *mark);
+    if (!mark)
+        return emlio_fail_memory(err);
+    emlio_text_printable(mark->name, sizeof mark->name, name);
+    mark->start = lock_and_look(monitor);
+    bool running = monitor->sampling != NULL;
+    pthread_mutex_unlock(&monitor->lock);
+    if (!running) {
+        free(mark);
+        return emlio_fail(err, EMLIO_ESTATE, "the monitor has stopped");
+    }
+    *out = mark;
+    return EMLIO_OK;
+}
+
+/* A quantity that was not yet known at the start was zero then. */
+static emlio_snapshot since(const emlio_snapshot *start, emlio_snapshot now)
+{
+    now.tally.seconds -= start->tally.seconds;
+    for (int q = 0; q < EMLIO_QUANTITIES; q++) {
+        double used = now.tally.amounts[q] - fmax(start->tally.amounts[q], 0);
+        now.tally.amounts[q] = used < 0 ? 0 : used;
+    }
+    for (int c = 0; c < EMLIO_COMPONENTS; c++)
+        now.guessed[c] |= start->guessed[c];
+    return now;
+}
+
+static bool add_window(emlio_monitor *monitor, const char *name, const emlio_snapshot *used)
+{
+    const json_t *place = json_object_get(monitor->places, name);
+    if (!place) {
+        size_t count = monitor->sums.size / sizeof(window_sum);
+        emlio_bytes_add(&monitor->sums, &(window_sum){*used, 1}, sizeof(window_sum));
+        return !monitor->sums.failed &&
+               json_object_set_new(monitor->places, name, json_integer((json_int_t)count)) == 0;
+    }
+    window_sum *sum = (window_sum *)(void *)monitor->sums.data + json_integer_value(place);
+    emlio_tally *tally = &sum->used.tally;
+    sum->count++;
+    tally->seconds += used->tally.seconds;
+    for (int q = 0; q < EMLIO_QUANTITIES; q++)
+        if (!isnan(used->tally.amounts[q]))
+            tally->amounts[q] = fmax(tally->amounts[q], 0) + used->tally.amounts[q];
+    for (int c = 0; c < EMLIO_COMPONENTS; c++)
+        sum->used.guessed[c] |= used->guessed[c];
+    return true;
+}
+
+emlio_status emlio_monitor_end(emlio_monitor *monitor, emlio_mark *mark, char **json,
+                               emlio_error *err)
+{
+    emlio_status rc = check_process(monitor, err);
+    if (rc == EMLIO_OK) {
+        emlio_snapshot used = since(&mark->start, lock_and_look(monitor));
+        rc = add_window(monitor, mark->name, &used) ? EMLIO_OK : emlio_fail_memory(err);
+        pthread_mutex_unlock(&monitor->lock);
+        emlio_happening happening = emlio_happening_of("monitor", "window", mark->name);
+        happening.seconds = used.tally.seconds;
+        emlio_monitor_log(monitor, &happening);
+        if (rc == EMLIO_OK && json)
+            rc = hand_over(describe(monitor, &used), json, err);
+    }
+    free(mark);
+    return rc;
+}
+
+static json_t *describe_windows(const emlio_monitor *monitor)
+{
+    json_t *windows = json_object(), *place;
+    const char *name;
+    json_object_foreach(monitor->places, name, place) {
+        const window_sum *sum = (window_sum *)(void *)monitor->sums.data + json_integer_value(place);
+        json_t *window = describe(monitor, &sum->used);
+        int failed = json_object_set_new(window, "count", json_integer((json_int_t)sum->count));
+        if (json_object_set_new(windows, name, window) != 0 || failed) {
+            json_decref(windows);
+            return NULL;
+        }
+    }
+    return windows;
+}
+
+static json_t *describe_sink(const emlio_monitor *monitor)
+{
+    if (!monitor->journal)
+        return json_null();
+    emlio_sink_state state;
+    emlio_sink_report(emlio_journal_sink(monitor->journal), &state);
+    return json_pack("{ss sI sI sI ss?}", "name", state.name, "written", (json_int_t)state.written,
+                     "waiting", (json_int_t)state.waiting, "dropped", (json_int_t)state.dropped,
+                     "problem", *state.problem ? state.problem : NULL);
+}
+
+emlio_status emlio_monitor_summary(emlio_monitor *monitor, char **json, emlio_error *err)
+{
+    emlio_status rc = check_process(monitor, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    emlio_snapshot used = lock_and_look(monitor);
+    json_t *rest = json_pack("{sI sI so so}", "ticks", (json_int_t)used.ticks, "interpolated_ticks",
+                             (json_int_t)used.interpolated, "windows", describe_windows(monitor),
+                             "sink", describe_sink(monitor));
+    pthread_mutex_unlock(&monitor->lock);
+    json_t *summary =
+        json_pack("{ss sf}", "node", monitor->node, "start", emlio_seconds(monitor->wall_start));
+    int failed = json_object_update_new(summary, describe(monitor, &used));
+    if (json_object_update_new(summary, rest) != 0 || failed) {
+        json_decref(summary);
+        summary = NULL;
+    }
+    return hand_over(summary, json, err);
+}
+
+emlio_status emlio_monitor_save_idle(emlio_monitor *monitor, emlio_error *err)
+{
+    emlio_status rc = check_process(monitor, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    emlio_snapshot used = lock_and_look(monitor);
+    pthread_mutex_unlock(&monitor->lock);
+    double share = used.tally.amounts[EMLIO_NODE_SECONDS] / used.tally.seconds /
+                   (double)sysconf(_SC_NPROCESSORS_ONLN);
+    rc = emlio_node_check_counters(monitor->bases, err);
+    if (rc == EMLIO_OK && share > QUIET_SHARE)
+        return emlio_fail(err, EMLIO_ESTATE,
+                          "this node is not idle: its CPUs were %.0f%% busy, and a baseline needs "
+                          "under %.0f%%",
+                          100 * share, 100 * QUIET_SHARE);
+    return rc == EMLIO_OK ? emlio_node_save_baseline(&used.tally, monitor->bases, err) : rc;
+}
+
+void emlio_monitor_log(emlio_monitor *monitor, const emlio_happening *happening)
+{
+    if (monitor && monitor->journal && check_process(monitor, NULL) == EMLIO_OK)
+        emlio_journal_event(monitor->journal, happening);
+}
+
+static emlio_status choose_tree(const char *process, emlio_sampling_settings *settings,
+                                emlio_error *err)
+{
+    int64_t pid = strcmp(process, "none") == 0 ? 0 : getpid();
+    settings->with_root = strcmp(process, "children") != 0;
+    if (pid != 0 && settings->with_root && strcmp(process, "self") != 0) {
+        const emlio_option option = {"process", EMLIO_OPTION_INT, &pid, .min = 1, .max = INT32_MAX};
+        if (emlio_option_set(&option, process, NULL) != EMLIO_OK)
+            return emlio_fail(err, EMLIO_EINVAL,
+                              "process must be self, children, none or a process id, not '%s'",
+                              process);
+        if (kill((pid_t)pid, 0) != 0 && errno == ESRCH)
+            return emlio_fail(err, EMLIO_EINVAL, "there is no process %s", process);
+    }
+    settings->root = (pid_t)pid;
+    return EMLIO_OK;
+}
+
+static emlio_status start(emlio_monitor *monitor, const char *const *options, emlio_error *err)
+{
+    emlio_sampling_settings settings = {.interval = 100 * EMLIO_MS};
+    emlio_sink_settings sink = {.spool_bytes = 256 * EMLIO_MIB};
+    const char *node = getenv("EMLIO_NODE"), *process = "self";
+    const emlio_option table[] = {
+        {"sink", EMLIO_OPTION_TEXT, .target = &sink.where},
+        {"interval", EMLIO_OPTION_TIME, .target = &settings.interval},
+        {"node", EMLIO_OPTION_TEXT, .target = &node},
+        {"process", EMLIO_OPTION_TEXT, .target = &process},
+        {"model", EMLIO_OPTION_TEXT, .target = &settings.model},
+        {"spool_dir", EMLIO_OPTION_TEXT, .target = &sink.spool_dir},
+        {"spool_bytes", EMLIO_OPTION_SIZE, .target = &sink.spool_bytes},
+    };
+    emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
+    if (rc != EMLIO_OK || (rc = choose_tree(process, &settings, err)) != EMLIO_OK)
+        return rc;
+    if (settings.interval < SHORTEST_INTERVAL || settings.interval > LONGEST_INTERVAL)
+        return emlio_fail(err, EMLIO_EINVAL, "interval must be from 0.0001 to 60 seconds");
+    if (node && *node)
+        emlio_text_printable(monitor->node, sizeof monitor->node, node);
+    else
+        emlio_node_name(monitor->node, sizeof monitor->node);
+    if (sink.where && (rc = emlio_journal_open(&sink, monitor->node, &monitor->journal, err)))
+        return rc;
+    settings.journal = monitor->journal;
+    rc = emlio_sampling_start(&settings, monitor->bases, &monitor->sampling, err);
+    monitor->wall_start = emlio_read_clock(CLOCK_REALTIME);
+    if (rc != EMLIO_OK && monitor->journal)
+        emlio_sink_finish(emlio_journal_sink(monitor->journal));
+    return rc;
+}
+
+emlio_status emlio_monitor_start(const char *const *options, emlio_monitor **out, emlio_error *err)
+{
+    emlio_monitor *monitor = calloc(1, sizeof *monitor);
+    if (!monitor)
+        return emlio_fail_memory(err);
+    atomic_init(&monitor->references, 1);
+    monitor->forks = emlio_fork_count();
+    monitor->places = json_object();
+    pthread_mutex_init(&monitor->lock, NULL);
+    emlio_status rc = monitor->places ? start(monitor, options, err) : emlio_fail_memory(err);
+    if (rc != EMLIO_OK) {
+        emlio_monitor_free(monitor);
+        return rc;
+    }
+    *out = monitor;
+    return EMLIO_OK;
+}
+
+void emlio_monitor_stop(emlio_monitor *monitor)
+{
+    if (check_process(monitor, NULL) != EMLIO_OK)
+        return;
+    pthread_mutex_lock(&monitor->lock);
+    if (monitor->sampling) {
+        emlio_sampling_stop(monitor->sampling, &monitor->last);
+        monitor->sampling = NULL;
+        if (monitor->journal)
+            emlio_sink_finish(emlio_journal_sink(monitor->journal));
+    }
+    pthread_mutex_unlock(&monitor->lock);
+}
+
+emlio_monitor *emlio_monitor_retain(emlio_monitor *monitor)
+{
+    if (monitor)
+        atomic_fetch_add(&monitor->references, 1);
+    return monitor;
+}
+
+void emlio_monitor_free(emlio_monitor *monitor)
+{
+    if (!monitor || check_process(monitor, NULL) != EMLIO_OK ||
+        atomic_fetch_sub(&monitor->references, 1) > 1)
+        return;
+    emlio_monitor_stop(monitor);
+    emlio_journal_free(monitor->journal);
+    json_decref(monitor->places);
+    emlio_bytes_free(&monitor->sums);
+    pthread_mutex_destroy(&monitor->lock);
+    free(monitor);
+}

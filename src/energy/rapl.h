@@ -1,0 +1,21 @@
+/* The energy counters of CPU packages and DRAM: through powercap, or else perf events. One thread
+ * at a time. */
+#ifndef EMLIO_ENERGY_RAPL_H
+#define EMLIO_ENERGY_RAPL_H
+
+#include "energy/figures.h"
+
+typedef struct emlio_rapl emlio_rapl;
+
+/* Sets bases[EMLIO_CPU] and bases[EMLIO_DRAM] to measured or unavailable. NULL if neither is
+ * measured. */
+emlio_rapl *emlio_rapl_open(emlio_basis bases[EMLIO_COMPONENTS]);
+
+/* Sets amounts[EMLIO_CPU] and amounts[EMLIO_DRAM], where measured, to the joules since the opening.
+ * False if a counter could not be read this time; a later reading makes up for it. */
+bool emlio_rapl_read(emlio_rapl *rapl, double amounts[EMLIO_QUANTITIES]);
+
+/* Accepts NULL. */
+void emlio_rapl_close(emlio_rapl *rapl);
+
+#endif

@@ -1,0 +1,319 @@
+/* A sampler sleeps until a tick ends or a snapshot is asked for, and reads its counters without the
+ * lock. Whichever hands in the reading that completes a tick writes it out, so the accumulator
+ * needs no thread. A driver can hang a read for good: nobody waits long for a sampler, and one that
+ * is stuck at the stop is left to free everything when it returns. */
+#include "energy/sampling.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/account.h"
+#include "base/clock.h"
+#include "base/thread.h"
+#include "base/util.h"
+#include "energy/family.h"
+#include "energy/node.h"
+#include "energy/nvml.h"
+
+#define PATIENCE (500 * EMLIO_MS)
+#define SMALLEST_STEP EMLIO_MS
+enum {
+    CPU_SAMPLER,
+    GPU_SAMPLER,
+    SAMPLERS,
+    READ_ATTEMPTS = 3,
+    BARRIER_SHARE = 20 /* a sampler waits for the other for one part in this many of a tick */
+};
+
+typedef struct sampler {
+    emlio_sampling *sampling;
+    pthread_t thread;
+    int64_t arrived_for;   /* the tick at whose barrier it has been */
+    int64_t reading_since; /* 0 unless it is within a read */
+    uint64_t served;       /* the latest snapshot that it has read for */
+    emlio_reading latest;
+} sampler;
+
+struct emlio_sampling {
+    emlio_sampling_settings settings;
+    emlio_node node;
+    emlio_nvml *nvml;
+    emlio_family *family;
+    int64_t start, loader_start; /* the second is negative if loaders are not told apart */
+    size_t count;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    emlio_accumulator *accumulator;
+    int64_t wall_offset;
+    uint64_t asked, ticks, interpolated;
+    bool stopping;
+    unsigned references;
+    sampler samplers[SAMPLERS];
+};
+
+static void release(emlio_sampling *s)
+{
+    pthread_mutex_lock(&s->lock);
+    bool last = --s->references == 0;
+    pthread_mutex_unlock(&s->lock);
+    if (!last)
+        return;
+    emlio_accumulator_free(s->accumulator);
+    emlio_nvml_close(s->nvml);
+    emlio_family_free(s->family);
+    emlio_node_close(&s->node);
+    pthread_cond_destroy(&s->changed);
+    pthread_mutex_destroy(&s->lock);
+    free(s);
+}
+
+static bool read_counters(emlio_sampling *s, size_t number, bool thorough, double *amounts)
+{
+    if (number == GPU_SAMPLER)
+        return emlio_nvml_read(s->nvml, amounts);
+    if (s->loader_start >= 0)
+        amounts[EMLIO_LOADER_SECONDS] = emlio_seconds(emlio_account_time(NULL) - s->loader_start);
+    if (s->family)
+        amounts[EMLIO_PROCESS_SECONDS] = emlio_family_seconds(s->family, thorough);
+    return emlio_node_read(&s->node, s->family ? amounts[EMLIO_PROCESS_SECONDS] : 0, amounts);
+}
+
+static bool take_reading(emlio_sampling *s, size_t number, bool thorough, emlio_reading *reading)
+{
+    for (int q = 0; q < EMLIO_QUANTITIES; q++)
+        reading->amounts[q] = NAN;
+    bool read = false;
+    for (int i = 0; i < READ_ATTEMPTS && !read; i++)
+        read = read_counters(s, number, thorough, reading->amounts);
+    reading->at = emlio_now();
+    return read;
+}
+
+/* The wall clock less the monotonic one. Being interrupted between the two would look like a step. */
+static int64_t read_wall_offset(void)
+{
+    for (;;) {
+        int64_t before = emlio_now(), wall = emlio_read_clock(CLOCK_REALTIME);
+        if (emlio_now() - before < SMALLEST_STEP / 4)
+            return wall - before;
+    }
+}
+
+static void write_ticks(emlio_sampling *s, bool last)
+{
+    for (emlio_tick tick; emlio_accumulator_next(s->accumulator, last, &tick);) {
+        s->ticks++;
+        s->interpolated += tick.interpolated;
+        if (s->settings.journal)
+            emlio_journal_tick(s->settings.journal, &tick);
+    }
+}
+
+static void follow_wall_clock(emlio_sampling *s)
+{
+    int64_t offset = read_wall_offset();
+    if (llabs(offset - s->wall_offset) < SMALLEST_STEP)
+        return;
+    s->wall_offset = offset;
+    emlio_accumulator_realign(s->accumulator, offset);
+    if (s->settings.journal)
+        emlio_journal_step(s->settings.journal);
+}
+
+/* The barrier: so that CPUs and GPUs are read at the same moment, if both samplers are well. */
+static void meet(emlio_sampling *s, sampler *self, int64_t due)
+{
+    const sampler *other = &s->samplers[self == s->samplers];
+    self->arrived_for = due;
+    if (other->arrived_for == due) {
+        pthread_cond_broadcast(&s->changed);
+        return;
+    }
+    int64_t deadline = due + s->settings.interval / BARRIER_SHARE;
+    while (other->arrived_for != due && emlio_cond_wait_until(&s->changed, &s->lock, deadline))
+        continue;
+}
+
+static void sleep_until_needed(emlio_sampling *s, sampler *self)
+{
+    int64_t due = emlio_accumulator_due(s->accumulator, emlio_now());
+    while (!s->stopping && self->served == s->asked) {
+        if (!emlio_cond_wait_until(&s->changed, &s->lock, due)) {
+            if (s->count > 1)
+                meet(s, self, due);
+            return;
+        }
+    }
+}
+
+static void *run(void *argument)
+{
+    sampler *self = argument;
+    emlio_sampling *s = self->sampling;
+    size_t number = (size_t)(self - s->samplers);
+    pthread_mutex_lock(&s->lock);
+    for (sleep_until_needed(s, self); !s->stopping; sleep_until_needed(s, self)) {
+        uint64_t asked = s->asked;
+        bool on_demand = asked != self->served;
+        emlio_reading reading;
+        self->reading_since = emlio_now();
+        pthread_mutex_unlock(&s->lock);
+        bool read = take_reading(s, number, on_demand, &reading);
+        pthread_mutex_lock(&s->lock);
+        self->reading_since = 0;
+        self->served = asked;
+        if (read && !s->stopping) {
+            self->latest = reading;
+            emlio_accumulator_add(s->accumulator, number, &reading);
+            write_ticks(s, false);
+            follow_wall_clock(s);
+        }
+        if (on_demand)
+            pthread_cond_broadcast(&s->changed);
+    }
+    pthread_mutex_unlock(&s->lock);
+    release(s);
+    return NULL;
+}
+
+static void await_reading(emlio_sampling *s, const sampler *from, uint64_t asked, int64_t asked_at)
+{
+    while (from->served < asked) {
+        int64_t since = from->reading_since ? from->reading_since : asked_at;
+        if (!emlio_cond_wait_until(&s->changed, &s->lock, since + PATIENCE))
+            return;
+    }
+}
+
+/* Under the lock. */
+static void take_snapshot(emlio_sampling *s, emlio_snapshot *snapshot)
+{
+    int64_t asked_at = emlio_now();
+    uint64_t asked = ++s->asked;
+    pthread_cond_broadcast(&s->changed);
+    for (size_t i = 0; i < s->count; i++)
+        await_reading(s, &s->samplers[i], asked, asked_at);
+
+    int64_t end = asked_at;
+    for (size_t i = 0; i < s->count; i++)
+        end = EMLIO_MAX(end, s->samplers[i].latest.at);
+    *snapshot = (emlio_snapshot){.tally.seconds = emlio_seconds(end - s->start)};
+    for (int q = 0; q < EMLIO_QUANTITIES; q++) {
+        bool of_gpu = q == EMLIO_GPU || q == EMLIO_PROCESS_GPU;
+        const emlio_reading *latest = &s->samplers[of_gpu].latest;
+        double stretch = (double)(end - s->start) / (double)EMLIO_MAX(latest->at - s->start, 1);
+        bool stale = asked_at - latest->at > s->settings.interval + PATIENCE;
+        snapshot->tally.amounts[q] = latest->amounts[q] * (stale ? stretch : 1);
+        if (q < EMLIO_COMPONENTS)
+            snapshot->guessed[q] = stale && (!of_gpu || s->nvml);
+    }
+}
+
+void emlio_sampling_snapshot(emlio_sampling *s, emlio_snapshot *snapshot)
+{
+    pthread_mutex_lock(&s->lock);
+    take_snapshot(s, snapshot);
+    snapshot->ticks = s->ticks;
+    snapshot->interpolated = s->interpolated;
+    pthread_mutex_unlock(&s->lock);
+}
+
+static void end_threads(emlio_sampling *s, size_t started)
+{
+    bool stuck[SAMPLERS];
+    s->stopping = true;
+    for (size_t i = 0; i < started; i++)
+        stuck[i] = s->samplers[i].reading_since != 0 && s->samplers[i].served < s->asked;
+    pthread_cond_broadcast(&s->changed);
+    pthread_mutex_unlock(&s->lock);
+    for (size_t i = 0; i < started; i++)
+        (void)(stuck[i] ? pthread_detach(s->samplers[i].thread)
+                        : pthread_join(s->samplers[i].thread, NULL));
+    release(s);
+}
+
+void emlio_sampling_stop(emlio_sampling *s, emlio_snapshot *last)
+{
+    pthread_mutex_lock(&s->lock);
+    take_snapshot(s, last);
+    write_ticks(s, true);
+    last->ticks = s->ticks;
+    last->interpolated = s->interpolated;
+    end_threads(s, s->count);
+}
+
+static bool is_ours(void *family, pid_t pid)
+{
+    return emlio_family_has(family, pid);
+}
+
+/* NVML can take seconds to start, so the other counters are opened after it. */
+static emlio_status open_counters(emlio_sampling *s, emlio_basis *bases, emlio_error *err)
+{
+    const emlio_sampling_settings *settings = &s->settings;
+    if (settings->root && !(s->family = emlio_family_new(settings->root, settings->with_root)))
+        return emlio_fail_memory(err);
+    emlio_basis gpu;
+    s->nvml = emlio_nvml_open(&gpu, s->family ? is_ours : NULL, s->family);
+    if (s->family)
+        emlio_family_restart(s->family);
+    s->loader_start =
+        settings->root == getpid() && settings->with_root ? emlio_account_time(NULL) : -1;
+    emlio_status rc = emlio_node_open(&s->node, settings->model, err);
+    if (rc != EMLIO_OK) {
+        emlio_nvml_close(s->nvml);
+        emlio_family_free(s->family);
+        return rc;
+    }
+    memcpy(bases, s->node.bases, sizeof s->node.bases);
+    gpu.idle_watts = bases[EMLIO_GPU].idle_watts;
+    bases[EMLIO_GPU] = gpu;
+    s->start = s->node.opened_at;
+    s->count = s->nvml ? SAMPLERS : 1;
+    return EMLIO_OK;
+}
+
+emlio_status emlio_sampling_start(const emlio_sampling_settings *settings,
+                                  emlio_basis bases[EMLIO_COMPONENTS], emlio_sampling **out,
+                                  emlio_error *err)
+{
+    emlio_sampling *s = calloc(1, sizeof *s);
+    if (!s)
+        return emlio_fail_memory(err);
+    s->settings = *settings;
+    emlio_status rc = open_counters(s, bases, err);
+    if (rc != EMLIO_OK) {
+        free(s);
+        return rc;
+    }
+    pthread_mutex_init(&s->lock, NULL);
+    emlio_cond_init(&s->changed);
+    s->references = 1;
+    s->wall_offset = read_wall_offset();
+    s->accumulator = emlio_accumulator_new(s->count, settings->interval, s->start, s->wall_offset);
+    rc = s->accumulator ? EMLIO_OK : emlio_fail_memory(err);
+    if (rc == EMLIO_OK && settings->journal)
+        emlio_journal_begin(settings->journal, bases, settings->interval);
+    for (sampler *one = s->samplers; one < s->samplers + SAMPLERS; one++) {
+        *one = (sampler){.sampling = s, .latest.at = s->start};
+        for (int q = 0; q < EMLIO_QUANTITIES; q++)
+            one->latest.amounts[q] = NAN;
+    }
+
+    pthread_mutex_lock(&s->lock);
+    size_t started = 0;
+    while (rc == EMLIO_OK && started < s->count) {
+        sampler *next = &s->samplers[started];
+        rc = emlio_thread_start(&next->thread, "emlio-sample", run, next, err);
+        started += rc == EMLIO_OK;
+    }
+    s->references += (unsigned)started;
+    if (rc != EMLIO_OK) {
+        end_threads(s, started);
+        return rc;
+    }
+    pthread_mutex_unlock(&s->lock);
+    *out = s;
+    return EMLIO_OK;
+}
