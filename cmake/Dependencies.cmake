@@ -2,7 +2,7 @@
 
 find_package(Threads REQUIRED)
 add_library(emlio_dependencies INTERFACE)
-target_link_libraries(emlio_dependencies INTERFACE Threads::Threads m)
+target_link_libraries(emlio_dependencies INTERFACE Threads::Threads m ${CMAKE_DL_LIBS})
 
 set(missing_packages "")
 macro(emlio_require header package)
@@ -25,6 +25,7 @@ emlio_require(isa-l/crc.h libisal-dev isal)
 emlio_require(xxhash.h libxxhash-dev xxhash)
 emlio_require(msgpack.h libmsgpack-dev msgpack-c msgpackc)
 emlio_require(jansson.h libjansson-dev jansson)
+emlio_require(curl/curl.h libcurl4-openssl-dev curl)
 emlio_require(zmq.h libzmq3-dev zmq)
 emlio_require(openssl/hmac.h libssl-dev crypto)
 

@@ -90,6 +90,13 @@ def read_epoch(url):
         f"Streamed and decoded {stats['samples']} images in {seconds:.2f} s: "
         f"{stats['samples'] / seconds:.0f} images/s, limited by {stats['bottleneck']}."
     )
+    for end in ("trainer", "storage"):
+        used = stats["energy"][end]
+        if used["joules"] is not None:
+            print(
+                f"  {end}: {used['joules_per_epoch']:.3g} J an epoch, "
+                f"{1e3 * used['joules_per_sample']:.3g} mJ an image ({used['kind']})"
+            )
     if stats["bad_samples"]:
         print(f"Damaged samples that were replaced: {stats['bad_samples']}.")
 

@@ -235,7 +235,7 @@ EMLIO_API emlio_status emlio_loader_stats(emlio_loader *loader, char **json, eml
 /* Sends rank i's batches to `receivers`[i], a NULL-terminated list of "tcp://HOST:PORT". Returns
  * once each receiver's host has acknowledged them all. `json`, unless NULL, becomes an object of
  * totals. Progress events count batches.
- * Options: epochs, threads, shuffle, seed, drop_last, on_error, max_errors, timeout. */
+ * Options: epochs, threads, shuffle, seed, drop_last, on_error, max_errors, timeout, energy. */
 EMLIO_API emlio_status emlio_push(emlio_dataset *dataset, const char *const *receivers,
                                   size_t batch_size, const char *const *options,
                                   const emlio_watch *watch, char **json, emlio_error *err);
@@ -291,13 +291,14 @@ EMLIO_API emlio_status emlio_monitor_end(emlio_monitor *monitor, emlio_mark *mar
 /* Keeps the mean power so far as this node's idle baseline, for all that is started later.
  * EMLIO_ESTATE if the node was busy, or has no counters. */
 EMLIO_API emlio_status emlio_monitor_save_idle(emlio_monitor *monitor, emlio_error *err);
-/* Ends the sampling and empties the sink, which can take a few seconds if a database is down. */
-EMLIO_API void emlio_monitor_stop(emlio_monitor *monitor);
+/* Ends the sampling and empties the sink, which can take a few seconds if a database is down. The watch is warned of lines that have not arrived. */
+EMLIO_API void emlio_monitor_stop(emlio_monitor *monitor, const emlio_watch *watch);
 /* It stops, if it has not, once no loader or receiver uses it. */
 EMLIO_API void emlio_monitor_free(emlio_monitor *monitor);
 
-/* Logs the loader's epochs and batches to the monitor's sink, from the next pass on. NULL ends it. */
+/* These log epochs and batches to the monitor's sink, from the next pass on. NULL ends that. */
 EMLIO_API void emlio_loader_set_monitor(emlio_loader *loader, emlio_monitor *monitor);
+EMLIO_API void emlio_receiver_set_monitor(emlio_receiver *receiver, emlio_monitor *monitor);
 
 /* ---- Servers -------------------------------------------------------------------------------- */
 
@@ -310,7 +311,7 @@ typedef struct emlio_export {
 
 /* Listens at once and indexes in the background. `log` is copied, and receives info and warning
  * events from any of the server's threads until it stops.
- * Options: listen, token_file, allow_anonymous, threads, index_dir. */
+ * Options: listen, token_file, allow_anonymous, threads, index_dir, energy. */
 EMLIO_API emlio_status emlio_server_start(const emlio_export *exports, size_t export_count,
                                           const char *const *options, const emlio_watch *log,
                                           emlio_server **server, emlio_error *err);

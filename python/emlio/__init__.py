@@ -9,7 +9,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import _native
+from . import _native, energy
 from ._dataset import Dataset, open
 from ._fields import (
     IMAGENET_MEAN,
@@ -58,6 +58,7 @@ __all__ = [
     "Size",
     "SourceError",
     "Valid",
+    "energy",
     "open",
 ]
 

@@ -14,6 +14,7 @@ from ._dataset import Dataset, Path, Source
 from ._events import Reporter, log
 from ._layout import Fields, Layout
 from ._ranks import Ranks, find_ranks
+from .energy import Attachment, Energy
 
 END = object()
 
@@ -38,6 +39,7 @@ class Loader:
         on_error: "replace" gives a sound sample for a damaged one, up to max_errors an epoch.
         timeout: seconds without progress, retries included, before SourceError.
         token, index_dir: as for emlio.open; unused when the source is already a Dataset.
+        energy: a Monitor, or a sink for one of the loader's own, to log epochs and batches to.
     """
 
     _name = "emlio.Loader"
@@ -61,6 +63,7 @@ class Loader:
         timeout: float = 60,
         token: str | None = None,
         index_dir: Path | None = None,
+        energy: Energy = None,
     ) -> None:
         if (rank is None) != (world_size is None):
             raise ValueError("give both rank and world_size, or neither")
@@ -92,6 +95,8 @@ class Loader:
         self._dataset = source
         try:
             self._handle = self._new_handle()
+            self._energy = Attachment(energy)
+            self._energy.attach(self._handle)
         except BaseException:
             self._close_dataset()
             raise
@@ -193,6 +198,7 @@ class Loader:
             self._closed = True
             self._handle.close()
             self._close_dataset()
+            self._energy.close()
 
     def __enter__(self) -> Self:
         return self
@@ -220,6 +226,7 @@ class Loader:
                 self.close()
 
     def _adopt(self, dataset: Dataset, handle: _native.Loader) -> None:
+        self._energy.attach(handle)
         self._dataset, self._handle = dataset, handle
 
     def _new_handle(self, dataset: Dataset | None = None) -> _native.Loader:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from . import _native, _options
 from ._events import Reporter
 from ._layout import Fields, Layout
+from .energy import Attachment, Energy
 
 
 class _Info(NamedTuple):
@@ -30,6 +31,7 @@ class Receiver:
         threads: for decoding; by default this rank's share of the usable CPUs.
         prefetch_bytes: a cap on bytes taken in and not yet delivered, such as "256M".
         timeout: seconds of waiting in which nothing comes, before SourceError.
+        energy: a Monitor, or a sink for one of the receiver's own, to log epochs and batches to.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class Receiver:
         threads: int | None = None,
         prefetch_bytes: int | str | None = None,
         timeout: float = 60,
+        energy: Energy = None,
     ) -> None:
         if not isinstance(endpoint, str):
             raise ValueError(f"an endpoint must be tcp://HOST:PORT, not {endpoint!r}")
@@ -48,6 +51,8 @@ class Receiver:
         options = _options.encode(senders=senders, timeout=timeout)
         options += _options.encode_given(threads=threads, prefetch_bytes=prefetch_bytes)
         self._handle = _native.Receiver(endpoint, self._layout.specs, options)
+        self._energy = Attachment(energy)
+        self._energy.attach(self._handle)
         self._endpoint = self._handle.endpoint()
         self._info: _Info | None = None
         self._pid = os.getpid()
@@ -103,6 +108,7 @@ class Receiver:
     def close(self) -> None:
         """Stops and frees everything but delivered batches. A waiting next() raises Error."""
         self._handle.close()
+        self._energy.close()
 
     def __enter__(self) -> Self:
         return self

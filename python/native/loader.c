@@ -170,6 +170,16 @@ static PyObject *loader_set_epoch(PyObject *object, PyObject *args)
     return Py_NewRef(Py_None);
 }
 
+static PyObject *loader_set_monitor(PyObject *object, PyObject *args)
+{
+    PyObject *monitor;
+    emlio_loader *handle = PyArg_ParseTuple(args, "O!", native_monitor_type, &monitor) ? idle_handle(object) : NULL;
+    if (!handle)
+        return NULL;
+    emlio_loader_set_monitor(handle, native_monitor_handle(monitor));
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *loader_ready(PyObject *object, PyObject *Py_UNUSED(args))
 {
     emlio_loader *handle = idle_handle(object);
@@ -249,13 +259,6 @@ static PyObject *kept_text(const char *text)
     return text ? PyUnicode_FromString(text) : native_refuse(closed_message);
 }
 
-static PyObject *take_text(char *text)
-{
-    PyObject *result = PyUnicode_FromString(text);
-    emlio_free(text);
-    return result;
-}
-
 static PyObject *loader_save_state(PyObject *object, PyObject *Py_UNUSED(args))
 {
     loader_object *self = (loader_object *)object;
@@ -264,7 +267,7 @@ static PyObject *loader_save_state(PyObject *object, PyObject *Py_UNUSED(args))
     char *json;
     emlio_error err;
     emlio_status status = emlio_loader_save_state(self->handle, &json, &err);
-    return status == EMLIO_OK ? take_text(json) : native_raise(&err);
+    return status == EMLIO_OK ? native_take_text(json) : native_raise(&err);
 }
 
 static PyObject *loader_stats(PyObject *object, PyObject *Py_UNUSED(args))
@@ -275,7 +278,7 @@ static PyObject *loader_stats(PyObject *object, PyObject *Py_UNUSED(args))
     char *json;
     emlio_error err;
     emlio_status status = emlio_loader_stats(self->handle, &json, &err);
-    return status == EMLIO_OK ? take_text(json) : native_raise(&err);
+    return status == EMLIO_OK ? native_take_text(json) : native_raise(&err);
 }
 
 static PyMethodDef methods[] = {
@@ -284,6 +287,7 @@ static PyMethodDef methods[] = {
     {"set_ranks", loader_set_ranks, METH_VARARGS, NULL},
     {"end_pass", loader_end_pass, METH_NOARGS, NULL},
     {"set_epoch", loader_set_epoch, METH_VARARGS, NULL},
+    {"set_monitor", loader_set_monitor, METH_VARARGS, NULL},
     {"ready", loader_ready, METH_NOARGS, NULL},
     {"skip", loader_skip, METH_VARARGS, NULL},
     {"tell", loader_tell, METH_NOARGS, NULL},

@@ -51,7 +51,9 @@ static PyObject *add_type(PyObject *module, PyType_Spec *spec)
 static bool fill(PyObject *module)
 {
     native_dataset_type = Py_XNewRef(add_type(module, &native_dataset_spec));
-    return native_dataset_type && add_type(module, &native_loader_spec) &&
+    if (native_dataset_type)
+        native_monitor_type = Py_XNewRef(add_type(module, &native_monitor_spec));
+    return native_monitor_type && add_type(module, &native_loader_spec) &&
            add_type(module, &native_receiver_spec) && native_add_errors(module) == 0 &&
            PyModule_AddStringConstant(module, "VERSION", emlio_version()) == 0 &&
            PyModule_AddIntMacro(module, EMLIO_EVENT_PROGRESS) == 0 &&

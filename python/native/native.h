@@ -70,6 +70,21 @@ emlio_dataset *native_dataset_handle(PyObject *dataset);
 /* The flag that a _native.Loader's close() sets. */
 const bool *native_loader_closed(PyObject *loader);
 
+/* ---- monitor.c ---- */
+
+extern PyType_Spec native_monitor_spec;
+extern PyObject *native_monitor_type;
+
+emlio_monitor *native_monitor_handle(PyObject *monitor);
+
+/* Text from the library, which it frees, as a str. */
+static inline PyObject *native_take_text(char *text)
+{
+    PyObject *result = PyUnicode_FromString(text);
+    emlio_free(text);
+    return result;
+}
+
 /* The end of a tp_dealloc. */
 static inline void native_free_object(PyObject *object)
 {

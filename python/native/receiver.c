@@ -145,7 +145,18 @@ static PyObject *receiver_position(PyObject *object, PyObject *Py_UNUSED(args))
     return Py_BuildValue("KK", (unsigned long long)epoch, (unsigned long long)step);
 }
 
+static PyObject *receiver_set_monitor(PyObject *object, PyObject *args)
+{
+    PyObject *monitor;
+    emlio_receiver *handle = PyArg_ParseTuple(args, "O!", native_monitor_type, &monitor) ? idle_handle(object) : NULL;
+    if (!handle)
+        return NULL;
+    emlio_receiver_set_monitor(handle, native_monitor_handle(monitor));
+    return Py_NewRef(Py_None);
+}
+
 static PyMethodDef methods[] = {
+    {"set_monitor", receiver_set_monitor, METH_VARARGS, NULL},
     {"endpoint", receiver_endpoint, METH_NOARGS, NULL},
     {"describe", receiver_describe, METH_O, NULL},
     {"next", receiver_next, METH_O, NULL},

@@ -14,8 +14,8 @@ enum {
 
 static void print_help(const cli_command *command, const cli_flag *flags, size_t flag_count)
 {
-    printf("Usage: emlio %s %s [OPTION]...\n\n%s\n\nOptions:\n", command->name, command->usage,
-           command->about);
+    printf("Usage: emlio %s %s%s\n\n%s\n\nOptions:\n", command->name, command->usage,
+           strstr(command->usage, "[OPTION]") ? "" : " [OPTION]...", command->about);
     for (const cli_flag *flag = flags; flag < flags + flag_count; flag++) {
         int room = FLAG_COLUMN - 1 - (int)strlen(flag->option.key);
         printf("  %s %-*s %s\n", flag->option.key, room, flag->value ? flag->value : "",
@@ -72,8 +72,10 @@ emlio_status cli_parse(const cli_command *command, const cli_flag *flags, size_t
         if (rc != EMLIO_OK)
             return rc;
     }
+    if (!sources)
+        return optind == argc ? EMLIO_OK : emlio_fail(err, EMLIO_EINVAL, "unexpected argument '%s'", argv[optind]);
     if (optind == argc)
-        return emlio_fail(err, EMLIO_EINVAL, "a source is needed");
+        return emlio_fail(err, EMLIO_EINVAL, "%s is needed", command->needs ? command->needs : "a source");
     *sources = (const char *const *)argv + optind;
     return EMLIO_OK;
 }

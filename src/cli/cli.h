@@ -8,13 +8,14 @@
 typedef struct cli_command {
     const char *name, *summary;
     const char *usage; /* what follows the name */
+    const char *needs; /* what its arguments are, if not sources */
     const char *about; /* paragraphs for --help */
     const char *example;
     /* argv[0] is the name. EMLIO_EINVAL is a wrong call; EMLIO_END means that help was shown. */
     emlio_status (*run)(int argc, char **argv, emlio_error *err);
 } cli_command;
 
-extern const cli_command cli_serve, cli_info, cli_index, cli_read, cli_plan, cli_push;
+extern const cli_command cli_serve, cli_info, cli_index, cli_read, cli_plan, cli_energy, cli_push;
 
 typedef struct cli_flag {
     emlio_option option; /* the key is the flag, with its dashes */
@@ -29,7 +30,7 @@ typedef struct cli_flag {
 #define CLI_INT(flag, target, min, max, help)                                                      \
     ((cli_flag){{flag, EMLIO_OPTION_INT, target, min, max, NULL}, "N", help})
 
-/* Sets the flags' targets. `*sources` becomes the other arguments: at least one, then a NULL. */
+/* Sets the flags' targets. `*sources` becomes the other arguments: at least one, then a NULL. Without `sources`, there must be none. */
 emlio_status cli_parse(const cli_command *command, const cli_flag *flags, size_t flag_count,
                        int argc, char **argv, const char *const **sources, emlio_error *err);
 

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "base/util.h"
 #include "cli/console.h"
@@ -76,13 +75,4 @@ emlio_status cli_client_list(const cli_client *client, emlio_strings *datasets, 
     emlio_free(lines);
     emlio_strings_free(&options);
     return rc;
-}
-
-void cli_raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
 }

@@ -30,7 +30,4 @@ emlio_status cli_client_open(const cli_client *client, emlio_dataset **dataset, 
 /* Adds the names of the datasets of the daemon that is the first source. */
 emlio_status cli_client_list(const cli_client *client, emlio_strings *datasets, emlio_error *err);
 
-/* The usual soft limit of 1,024 exists for select(), and is less than many datasets' shards. */
-void cli_raise_descriptor_limit(void);
-
 #endif

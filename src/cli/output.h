@@ -19,6 +19,9 @@ typedef struct cli_size {
 /* Such as "1.5 GiB". */
 cli_size cli_size_of(double bytes);
 
+/* Such as "1.5 kJ". */
+cli_size cli_joules_of(double joules);
+
 /* NULL when memory runs out. */
 json_t *cli_json_names(emlio_names names);
 

@@ -4,13 +4,14 @@
 #include "cli/client.h"
 #include "cli/console.h"
 #include "cli/output.h"
+#include "cli/process.h"
 #include "plan/plan.h"
 
 typedef struct request {
     cli_client client;
     emlio_strings to;
     int64_t batch_size;
-    const char *epochs, *threads, *shuffle, *seed, *on_error, *max_errors;
+    const char *epochs, *threads, *shuffle, *seed, *on_error, *max_errors, *energy;
     bool drop_last;
 } request;
 
@@ -60,6 +61,7 @@ static emlio_status push(const request *asked, emlio_dataset *dataset, emlio_err
         {"drop_last", asked->drop_last ? "true" : NULL},
         {"on_error", asked->on_error},
         {"max_errors", asked->max_errors},
+        {"energy", asked->energy},
     };
     emlio_strings receivers = {0}, options = {0};
     char *totals = NULL;
@@ -96,6 +98,7 @@ static emlio_status parse(request *asked, int argc, char **argv, emlio_error *er
         CLI_TEXT("--on-error", &asked->on_error, "WHAT", "raise (the default) or replace"),
         CLI_TEXT("--max-errors", &asked->max_errors, "N",
                  "replacements a receiver and epoch (default 100)"),
+        CLI_TEXT("--energy", &asked->energy, "SINK", "log energy and batches to a file or InfluxDB"),
         CLI_CLIENT_FLAGS(&asked->client, "60s"),
     };
     emlio_status rc =

@@ -115,6 +115,17 @@ static emlio_status read_epochs(const request *asked, const emlio_dataset_info *
     return EMLIO_OK;
 }
 
+static void print_energy(const char *label, const json_t *figure)
+{
+    const json_t *per_epoch = json_object_get(figure, "joules_per_epoch");
+    if (json_is_number(per_epoch))
+        cli_row(label, "%s an epoch, %s a sample, %.3f CPU s (%s)",
+                cli_joules_of(json_number_value(per_epoch)).text,
+                cli_joules_of(json_number_value(json_object_get(figure, "joules_per_sample"))).text,
+                json_number_value(json_object_get(figure, "cpu_seconds")),
+                json_string_value(json_object_get(figure, "kind")));
+}
+
 static void print_table(const totals *read, const json_t *stats)
 {
     double samples = (double)read->samples, bytes = (double)read->bytes;
@@ -131,6 +142,8 @@ static void print_table(const totals *read, const json_t *stats)
     json_int_t replaced = json_integer_value(json_object_get(stats, "bad_samples"));
     if (replaced > 0)
         cli_row("replaced", "%lld", replaced);
+    print_energy("trainer", json_object_get(json_object_get(stats, "energy"), "trainer"));
+    print_energy("storage", json_object_get(json_object_get(stats, "energy"), "storage"));
     cli_row("bottleneck", "%s", json_string_value(json_object_get(stats, "bottleneck")));
 }
 
@@ -216,7 +229,7 @@ close_dataset:
 
 const cli_command cli_read = {
     .name = "read",
-    .summary = "run a loader, and print its rate and bottleneck",
+    .summary = "run a loader, and print its rate, energy and bottleneck",
     .usage = "SOURCE...",
     .about = "Reads whole epochs as one trainer would, and discards them. Without --decode or\n"
              "--field it takes whole TFRecords, or else each sample's image as it is stored.",

@@ -7,10 +7,11 @@
 #include "base/util.h"
 #include "cli/client.h"
 #include "cli/console.h"
+#include "cli/process.h"
 
 typedef struct request {
     const char *const *arguments;
-    const char *listen, *token_file, *threads, *index_dir;
+    const char *listen, *token_file, *energy, *threads, *index_dir;
     bool allow_anonymous;
 } request;
 
@@ -86,12 +87,7 @@ static bool until_signal(void *signals, const emlio_event *event)
 
 static emlio_status serve(const catalogue *offer, const char *const *options, emlio_error *err)
 {
-    /* They stay blocked to the end, so that a second signal does not spoil a clean stop. */
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    sigset_t signals = cli_block_stop_signals();
     signal(SIGPIPE, SIG_IGN); /* a daemon outlives whatever reads its log */
     cli_raise_descriptor_limit();
 
@@ -122,6 +118,7 @@ static emlio_status parse(request *asked, int argc, char **argv, emlio_error *er
         CLI_SWITCH("--allow-anonymous", &asked->allow_anonymous,
                    "admit anyone who can reach the address"),
         CLI_TEXT("--threads", &asked->threads, "N", "network threads (default: automatic)"),
+        CLI_TEXT("--energy", &asked->energy, "SINK", "log energy and replies to a file or InfluxDB"),
         CLI_INDEX_DIR_FLAG(&asked->index_dir),
     };
     return cli_parse(&cli_serve, flags, EMLIO_COUNT(flags), argc, argv, &asked->arguments, err);
@@ -140,6 +137,7 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
         {"allow_anonymous", asked.allow_anonymous ? "true" : NULL},
         {"threads", asked.threads},
         {"index_dir", asked.index_dir},
+        {"energy", asked.energy},
     };
     emlio_strings options = {0};
     catalogue offer = {0};

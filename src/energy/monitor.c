@@ -2,6 +2,7 @@
 #include "energy/monitor.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/util.h"
+#include "base/watch.h"
 #include "energy/node.h"
 #include "energy/sampling.h"
 #include "energy/summary.h"
@@ -297,18 +299,41 @@ emlio_status emlio_monitor_start(const char *const *options, emlio_monitor **out
     return EMLIO_OK;
 }
 
-void emlio_monitor_stop(emlio_monitor *monitor)
+static void warn_of_losses(const emlio_monitor *monitor, const emlio_watch *watch)
 {
-    if (check_process(monitor, NULL) != EMLIO_OK)
+    emlio_sink_state state;
+    emlio_sink_report(emlio_journal_sink(monitor->journal), &state);
+    if (state.waiting > 0 || state.dropped > 0)
+        emlio_watch_log(watch, EMLIO_EVENT_WARNING,
+                        "%s: %" PRIu64 " lines are waiting and %" PRIu64 " were lost: %s",
+                        state.name, state.waiting, state.dropped, state.problem);
+}
+
+void emlio_monitor_stop(emlio_monitor *monitor, const emlio_watch *watch)
+{
+    if (!monitor || check_process(monitor, NULL) != EMLIO_OK)
         return;
     pthread_mutex_lock(&monitor->lock);
-    if (monitor->sampling) {
+    bool logging = monitor->sampling && monitor->journal;
+    if (monitor->sampling)
         emlio_sampling_stop(monitor->sampling, &monitor->last);
-        monitor->sampling = NULL;
-        if (monitor->journal)
-            emlio_sink_finish(emlio_journal_sink(monitor->journal));
-    }
+    monitor->sampling = NULL;
+    if (logging)
+        emlio_sink_finish(emlio_journal_sink(monitor->journal));
     pthread_mutex_unlock(&monitor->lock);
+    if (logging)
+        warn_of_losses(monitor, watch);
+}
+
+emlio_status emlio_monitor_for_sink(const char *sink, emlio_monitor **monitor, emlio_error *err)
+{
+    if (!sink)
+        return EMLIO_OK;
+    char *option = emlio_text_format("sink=%s", sink);
+    emlio_status rc = option ? emlio_monitor_start((const char *const[]){option, NULL}, monitor, err)
+                             : emlio_fail_memory(err);
+    free(option);
+    return rc;
 }
 
 emlio_monitor *emlio_monitor_retain(emlio_monitor *monitor)
@@ -323,7 +348,7 @@ void emlio_monitor_free(emlio_monitor *monitor)
     if (!monitor || check_process(monitor, NULL) != EMLIO_OK ||
         atomic_fetch_sub(&monitor->references, 1) > 1)
         return;
-    emlio_monitor_stop(monitor);
+    emlio_monitor_stop(monitor, NULL);
     emlio_journal_free(monitor->journal);
     json_decref(monitor->places);
     emlio_bytes_free(&monitor->sums);

@@ -4,6 +4,9 @@
 
 #include "energy/journal.h"
 
+/* Starts a monitor with the usual settings, unless `sink` is NULL. */
+emlio_status emlio_monitor_for_sink(const char *sink, emlio_monitor **monitor, emlio_error *err);
+
 /* These accept NULL. emlio_monitor_free gives a reference back. */
 emlio_monitor *emlio_monitor_retain(emlio_monitor *monitor);
 void emlio_monitor_log(emlio_monitor *monitor, const emlio_happening *happening);

@@ -106,7 +106,9 @@ static emlio_status open_once(emlio_dataset *dataset, emlio_names sources,
 {
     emlio_source_free(dataset->source);
     dataset->source = NULL;
+    emlio_visit visit = emlio_account_enter(&dataset->account);
     emlio_status rc = emlio_source_open(sources, settings, watch, &dataset->source, err);
+    emlio_account_leave(&visit);
     if (rc == EMLIO_OK) {
         describe(dataset);
         atomic_store(&dataset->whole, dataset->info.absent.count == 0);

@@ -2,6 +2,7 @@
 #ifndef EMLIO_LOADER_DATASET_H
 #define EMLIO_LOADER_DATASET_H
 
+#include "base/account.h"
 #include "base/clock.h"
 #include "source/source.h"
 
@@ -12,6 +13,7 @@ struct emlio_dataset {
     unsigned forks;
     emlio_source *source;
     atomic_bool whole; /* no daemon is absent, or saved state has shown that none is missed */
+    emlio_account account; /* of the source's threads */
     int64_t timeout;
     emlio_dataset_info info;
     char fingerprint[17];

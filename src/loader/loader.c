@@ -5,7 +5,9 @@
 #include "base/options.h"
 #include "base/thread.h"
 #include "base/watch.h"
+#include "energy/monitor.h"
 #include "loader/dataset.h"
+#include "loader/expenses.h"
 #include "loader/launcher.h"
 #include "loader/passes.h"
 #include "loader/state.h"
@@ -26,6 +28,7 @@ struct emlio_loader {
     bool has_ranks;
 
     emlio_passes passes;
+    emlio_logbook logbook;
     uint64_t pass_errors;
     bool peeked; /* so the first step has to be the next, even if unordered */
     int64_t delivered_at, building_then; /* at this pass's latest delivery */
@@ -33,6 +36,7 @@ struct emlio_loader {
     pthread_mutex_t lock; /* for what emlio_loader_stats reads */
     emlio_window *window; /* made for the first batch */
     emlio_counters counters;
+    emlio_expenses expenses;
 };
 
 static emlio_status check_process(const emlio_loader *loader, emlio_error *err)
@@ -96,7 +100,10 @@ emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const 
                                       .batch_size = (uint32_t)EMLIO_MIN(batch_size, UINT32_MAX),
                                       .world_size = 1};
     pthread_mutex_init(&loader->lock, NULL);
-    rc = read_options(loader, options, err);
+    loader->logbook = (emlio_logbook){.role = "loader", .name = source->name};
+    rc = emlio_expenses_init(&loader->expenses, dataset, &health, err);
+    if (rc == EMLIO_OK)
+        rc = read_options(loader, options, err);
     if (rc == EMLIO_OK)
         rc = emlio_recipe_new(fields, field_count, source->manifest, &loader->recipe, err);
     if (rc != EMLIO_OK) {
@@ -113,6 +120,8 @@ void emlio_loader_close(emlio_loader *loader)
     if (!loader || check_process(loader, NULL) != EMLIO_OK)
         return;
     emlio_window_free(loader->window);
+    emlio_logbook_set_monitor(&loader->logbook, NULL);
+    emlio_expenses_free(&loader->expenses);
     emlio_recipe_free(loader->recipe);
     emlio_dataset_close(loader->dataset);
     pthread_mutex_destroy(&loader->lock);
@@ -173,9 +182,11 @@ static emlio_status need_window(emlio_loader *loader, emlio_error *err)
     emlio_status rc = check_process(loader, err);
     if (rc != EMLIO_OK || loader->window || (rc = need_plan(loader, err)) != EMLIO_OK)
         return rc;
+    emlio_visit visit = emlio_account_enter(&loader->expenses.account);
     pthread_mutex_lock(&loader->lock);
     rc = emlio_window_new(&loader->setup, loader->budget, loader->timeout, &loader->window, err);
     pthread_mutex_unlock(&loader->lock);
+    emlio_account_leave(&visit);
     aim(loader);
     return rc;
 }
@@ -186,6 +197,7 @@ static void count(emlio_loader *loader, const emlio_delivery *delivery, int64_t 
     int64_t building = emlio_window_report(loader->window, &budget).building, now = emlio_now();
     emlio_counters *counters = &loader->counters;
     pthread_mutex_lock(&loader->lock);
+    emlio_expenses_update(&loader->expenses, now);
     counters->waited += now - asked_at;
     counters->batches++;
     counters->samples += emlio_batch_size(delivery->batch);
@@ -200,11 +212,43 @@ static void count(emlio_loader *loader, const emlio_delivery *delivery, int64_t 
     loader->building_then = building;
 }
 
+static void log_epoch(emlio_loader *loader)
+{
+    emlio_logbook *logbook = &loader->logbook;
+    if (!logbook->monitor)
+        return;
+    logbook->rank = loader->setup.plan.rank;
+    emlio_logbook_begin_epoch(logbook, loader->passes.at.epoch);
+    emlio_source_health health;
+    emlio_source_report(loader->setup.source, &health);
+    emlio_happening offset = emlio_happening_of(logbook->role, "clock_offset", logbook->name);
+    offset.seconds = emlio_seconds(health.clock_offset);
+    if (health.has_clock)
+        emlio_monitor_log(logbook->monitor, &offset);
+}
+
+/* Counts the next batch as delivered. */
+static void step_on(emlio_loader *loader)
+{
+    const emlio_plan *plan = &loader->setup.plan;
+    uint64_t position = loader->passes.at.position;
+    emlio_logbook_batch(&loader->logbook, "batch_received",
+                        position / ((uint64_t)plan->batch_size * plan->world_size),
+                        emlio_plan_batch_size(plan, position), -1);
+    emlio_passes_deliver(&loader->passes, plan);
+}
+
+void emlio_loader_set_monitor(emlio_loader *loader, emlio_monitor *monitor)
+{
+    emlio_logbook_set_monitor(&loader->logbook, monitor);
+}
+
 /* Begins a pass if none is running. EMLIO_END if it has no batch left. */
 static emlio_status enter_pass(emlio_loader *loader)
 {
     if (!loader->passes.running) {
         emlio_passes_begin(&loader->passes);
+        log_epoch(loader);
         loader->pass_errors = 0;
         loader->delivered_at = 0;
     }
@@ -224,7 +268,9 @@ emlio_status emlio_loader_next(emlio_loader *loader, const emlio_watch *watch, e
     if (rc != EMLIO_OK || (rc = enter_pass(loader)) != EMLIO_OK)
         return rc;
     emlio_delivery delivery;
+    emlio_visit visit = emlio_account_enter(&loader->expenses.account);
     rc = emlio_window_take(loader->window, loader->peeked, watch, &delivery, err);
+    emlio_account_leave(&visit);
     if (rc != EMLIO_OK)
         return rc;
     rc = emlio_delivery_accept(&delivery, &loader->setup, loader->pass_errors, watch, err);
@@ -237,7 +283,7 @@ emlio_status emlio_loader_next(emlio_loader *loader, const emlio_watch *watch, e
     }
     loader->peeked = false;
     loader->pass_errors += delivery.replaced.count;
-    emlio_passes_deliver(passes, plan);
+    step_on(loader);
     if (emlio_passes_exhausted(passes, plan))
         aim(loader);
     count(loader, &delivery, asked_at);
@@ -278,7 +324,7 @@ emlio_status emlio_loader_skip(emlio_loader *loader, uint64_t batches, emlio_err
         return emlio_fail(err, EMLIO_ESTATE,
                           "with ordered=false, a loader that has fetched cannot skip a batch");
     for (; batches > 0 && emlio_passes_midway(&loader->passes, &loader->setup.plan); batches--) {
-        emlio_passes_deliver(&loader->passes, &loader->setup.plan);
+        step_on(loader);
         loader->delivered_at = emlio_now();
     }
     aim(loader);
@@ -311,6 +357,7 @@ void emlio_loader_end_pass(emlio_loader *loader)
     if (!loader->passes.running)
         return;
     emlio_passes_end(&loader->passes, &loader->setup.plan);
+    emlio_logbook_end_epoch(&loader->logbook);
     aim(loader);
 }
 
@@ -371,6 +418,8 @@ emlio_status emlio_loader_stats(emlio_loader *loader, char **json, emlio_error *
     emlio_counters counters = loader->counters;
     if (loader->window)
         load = emlio_window_report(loader->window, &budget);
+    emlio_workload work = {counters.samples, load.samples_received, loader->window ? emlio_plan_rank_samples(&loader->setup.plan) : 0};
+    json_t *energy = emlio_expenses_json(&loader->expenses, &health, work);
     pthread_mutex_unlock(&loader->lock);
-    return emlio_stats_json(&counters, &load, budget, &health, json, err);
+    return emlio_stats_json(&counters, &load, budget, &health, energy, json, err);
 }

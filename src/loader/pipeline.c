@@ -174,6 +174,7 @@ static void fetched(emlio_request *request, const emlio_error *failure)
         bytes += request->items[i].size;
     pthread_mutex_lock(&p->lock);
     p->load.bytes_received += bytes;
+    p->load.samples_received += failure ? 0 : request->count;
     if (failure)
         note_failure(j, failure);
     if (come_back(p, j))

@@ -2,6 +2,8 @@
 #ifndef EMLIO_LOADER_STATS_H
 #define EMLIO_LOADER_STATS_H
 
+#include <jansson.h>
+
 #include "loader/pipeline.h"
 
 typedef struct emlio_counters {
@@ -14,8 +16,9 @@ typedef struct emlio_counters {
     uint64_t reconnects_before; /* the source's count when the loader was opened */
 } emlio_counters;
 
+/* Takes `energy`, which is NULL if memory ran out. */
 emlio_status emlio_stats_json(const emlio_counters *counters, const emlio_pipeline_load *load,
-                              uint64_t budget, const emlio_source_health *health, char **json,
+                              uint64_t budget, const emlio_source_health *health, json_t *energy, char **json,
                               emlio_error *err);
 
 #endif

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/watch.h"
+#include "energy/monitor.h"
 #include "loader/dataset.h"
 #include "loader/launcher.h"
 #include "loader/window.h"
@@ -37,6 +38,8 @@ struct emlio_receiver {
     emlio_batch *next;  /* taken, and not yet delivered */
     emlio_error damage; /* why this pass cannot go on */
     bool announced;
+    emlio_account account;
+    emlio_logbook logbook;
 
     pthread_mutex_t lock; /* for the rest */
     pthread_cond_t changed;
@@ -190,13 +193,16 @@ emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields
     if (rc == EMLIO_OK && (!(r->pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES)) ||
                            !(r->merge = emlio_merge_new((size_t)senders))))
         rc = emlio_fail_memory(err);
+    emlio_visit visit = emlio_account_enter(&r->account);
     if (rc == EMLIO_OK)
         rc = emlio_listener_open(endpoint, EMLIO_MIN(r->threads, MOST_ZMQ_THREADS),
                                  (emlio_listener_hooks){serve, fail, r}, &r->listener, err);
+    emlio_account_leave(&visit);
     if (rc != EMLIO_OK) {
         emlio_receiver_close(r);
         return rc;
     }
+    r->logbook = (emlio_logbook){.role = "receiver", .name = emlio_receiver_endpoint(r)};
     *out = r;
     return EMLIO_OK;
 }
@@ -206,6 +212,7 @@ void emlio_receiver_close(emlio_receiver *r)
     if (!r || r->forks != emlio_fork_count())
         return;
     fail(r, &(emlio_error){EMLIO_ECANCELED, "closed"});
+    emlio_logbook_set_monitor(&r->logbook, NULL);
     emlio_listener_close(r->listener);
     emlio_batch_free(r->next);
     emlio_pipeline_free(r->pipeline);
@@ -337,6 +344,9 @@ emlio_status emlio_receiver_next(emlio_receiver *r, const emlio_watch *watch, em
         emlio_receiver_end_pass(r);
         return EMLIO_END;
     }
+    r->logbook.rank = info->rank;
+    if (r->step == 0 && !r->logbook.within_epoch)
+        emlio_logbook_begin_epoch(&r->logbook, r->epoch);
     if (!r->next)
         rc = take(r, watch, err);
     /* A signal that came during the wait must be seen before the batch counts as delivered. */
@@ -344,6 +354,7 @@ emlio_status emlio_receiver_next(emlio_receiver *r, const emlio_watch *watch, em
         rc = emlio_watch_waiting(watch, err);
     if (rc != EMLIO_OK)
         return rc;
+    emlio_logbook_batch(&r->logbook, "batch_received", r->step, emlio_batch_size(r->next), -1);
     *batch = r->next;
     r->next = NULL;
     r->step++;
@@ -357,6 +368,7 @@ void emlio_receiver_end_pass(emlio_receiver *r)
     emlio_batch_free(r->next);
     r->next = NULL;
     r->damage.status = EMLIO_OK;
+    emlio_logbook_end_epoch(&r->logbook);
     r->step = 0;
     r->epoch++;
     pthread_mutex_lock(&r->lock);
@@ -364,6 +376,11 @@ void emlio_receiver_end_pass(emlio_receiver *r)
     emlio_pipeline_drop(r->pipeline, &(emlio_cursor){r->epoch, 0});
     pthread_cond_broadcast(&r->changed);
     pthread_mutex_unlock(&r->lock);
+}
+
+void emlio_receiver_set_monitor(emlio_receiver *r, emlio_monitor *monitor)
+{
+    emlio_logbook_set_monitor(&r->logbook, monitor);
 }
 
 void emlio_receiver_position(const emlio_receiver *r, uint64_t *epoch, uint64_t *step)

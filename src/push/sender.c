@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/watch.h"
+#include "energy/monitor.h"
 #include "loader/dataset.h"
 #include "loader/window.h"
 #include "push/outlet.h"
@@ -26,6 +27,8 @@ typedef struct feed {
     pthread_cond_t changed;
     uint64_t turn;   /* the number of the message to be taken next */
     uint64_t errors; /* in that message's epoch */
+    uint64_t sent;
+    emlio_logbook logbook;
 } feed;
 
 typedef struct lane {
@@ -41,6 +44,8 @@ typedef struct lane {
 struct sender {
     emlio_pipeline_setup setup;
     emlio_recipe *recipe;
+    const char *sink;
+    emlio_monitor *monitor;
     emlio_envelope envelope;
     int64_t timeout;
     uint64_t messages; /* to each receiver */
@@ -116,6 +121,19 @@ static emlio_status take(lane *l, emlio_delivery *delivery, emlio_error *err)
     return EMLIO_OK;
 }
 
+/* With the lock. Lanes finish out of turn, so an epoch begins with whichever of its batches is
+ * first, and ends once as many have gone as it has. */
+static void log_batch(const lane *l, uint64_t samples, uint64_t bytes)
+{
+    feed *f = l->feed;
+    uint64_t steps = l->envelope.steps;
+    if (f->sent % steps == 0)
+        emlio_logbook_begin_epoch(&f->logbook, f->sent / steps);
+    emlio_logbook_batch(&f->logbook, "batch_sent", f->sent % steps, samples, (int64_t)bytes);
+    if (++f->sent % steps == 0)
+        emlio_logbook_end_epoch(&f->logbook);
+}
+
 static emlio_status send_batch(lane *l, emlio_error *err)
 {
     sender *s = l->sender;
@@ -133,6 +151,7 @@ static emlio_status send_batch(lane *l, emlio_error *err)
     if (rc != EMLIO_OK)
         return rc;
     pthread_mutex_lock(&s->lock);
+    log_batch(l, samples, message.size);
     s->batches++;
     s->samples += samples;
     s->replaced += replaced;
@@ -227,6 +246,7 @@ static emlio_status read_options(sender *s, const char *const *options, emlio_er
         {"drop_last", EMLIO_OPTION_BOOL, .target = &plan->drop_last},
         {"on_error", EMLIO_OPTION_CHOICE, &replace, .choices = on_error_names},
         {"max_errors", EMLIO_OPTION_INT, &max_errors, .max = INT64_MAX},
+        {"energy", EMLIO_OPTION_TEXT, .target = &s->sink},
         {"timeout", EMLIO_OPTION_TIME, .target = &s->timeout},
     };
     emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
@@ -275,6 +295,8 @@ static emlio_status add_feed(sender *s, const char *endpoint, emlio_error *err)
     feed *f = &s->feeds[s->feed_count];
     s->setup.plan.rank = (uint32_t)s->feed_count++;
     pthread_cond_init(&f->changed, NULL);
+    f->logbook = (emlio_logbook){.role = "push", .name = endpoint, .rank = s->setup.plan.rank};
+    emlio_logbook_set_monitor(&f->logbook, s->monitor);
     emlio_status rc = emlio_endpoint_parse(endpoint, &f->address, err);
     if (rc != EMLIO_OK)
         return rc;
@@ -311,6 +333,8 @@ static emlio_status start(sender *s, emlio_names receivers, emlio_error *err)
     s->pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES);
     emlio_status rc =
         s->feeds && s->lanes && s->news && s->pool ? make_recipe(s, err) : emlio_fail_memory(err);
+    if (rc == EMLIO_OK)
+        rc = emlio_monitor_for_sink(s->sink, &s->monitor, err);
     for (size_t i = 0; i < receivers.count && rc == EMLIO_OK; i++)
         rc = add_feed(s, receivers.items[i], err);
     unsigned cpus = emlio_usable_cpus();
@@ -336,6 +360,7 @@ static void stop(sender *s)
         emlio_outlet_free(s->lanes[i].outlet);
     for (size_t i = 0; i < s->feed_count; i++) {
         emlio_window_free(s->feeds[i].window);
+        emlio_logbook_set_monitor(&s->feeds[i].logbook, NULL);
         pthread_cond_destroy(&s->feeds[i].changed);
     }
     emlio_recipe_free(s->recipe);
@@ -381,6 +406,8 @@ emlio_status emlio_push(emlio_dataset *dataset, const char *const *endpoints, si
         fail(&s, &failure);
     int64_t ended_at = emlio_now();
     stop(&s);
+    emlio_monitor_stop(s.monitor, watch);
+    emlio_monitor_free(s.monitor);
     pthread_mutex_destroy(&s.lock);
     if (s.failure.status != EMLIO_OK)
         return emlio_fail_as(err, &s.failure);

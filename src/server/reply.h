@@ -2,6 +2,7 @@
 #ifndef EMLIO_SERVER_REPLY_H
 #define EMLIO_SERVER_REPLY_H
 
+#include "server/toll.h"
 #include "source/source.h"
 #include "wire/channel.h"
 #include "wire/transfer.h"
@@ -28,7 +29,7 @@ void emlio_reply_clear(emlio_reply *reply);
 /* Once it is answered: sets `bytes`, and returns how many of them are held in memory. */
 uint64_t emlio_reply_measure(emlio_reply *reply);
 
-emlio_status emlio_reply_begin(emlio_reply *reply, int64_t storage_wait, emlio_error *err);
+emlio_status emlio_reply_begin(emlio_reply *reply, int64_t storage_wait, emlio_toll *toll, emlio_error *err);
 
 /* Writes until all has gone or the socket is full. */
 emlio_status emlio_reply_send(emlio_reply *reply, emlio_channel *channel, emlio_error *err);

@@ -9,6 +9,7 @@
 #include "base/options.h"
 #include "base/thread.h"
 #include "base/watch.h"
+#include "energy/monitor.h"
 #include "server/loop.h"
 #include "wire/socket.h"
 
@@ -36,7 +37,7 @@ struct emlio_server {
 };
 
 typedef struct settings {
-    const char *listen, *token_file, *index_dir;
+    const char *listen, *token_file, *energy, *index_dir;
     bool allow_anonymous;
     int64_t threads;
 } settings;
@@ -80,6 +81,7 @@ static emlio_status read_settings(const char *const *options, settings *s, emlio
     const emlio_option table[] = {
         {"listen", EMLIO_OPTION_TEXT, .target = &s->listen},
         {"token_file", EMLIO_OPTION_TEXT, .target = &s->token_file},
+        {"energy", EMLIO_OPTION_TEXT, .target = &s->energy},
         {"index_dir", EMLIO_OPTION_TEXT, .target = &s->index_dir},
         {"allow_anonymous", EMLIO_OPTION_BOOL, .target = &s->allow_anonymous},
         {"threads", EMLIO_OPTION_INT, &s->threads, .min = 1, .max = MOST_LOOPS},
@@ -164,11 +166,13 @@ static emlio_status start_threads(emlio_server *server, const emlio_export *expo
     if (!setup->pool || !server->service.keepers || (s->index_dir && !setup->index_dir))
         return emlio_fail_memory(err);
 
+    emlio_visit visit = emlio_account_enter(&server->service.toll.account);
     emlio_status rc = emlio_crew_new("emlio-read", emlio_storage_threads(), &setup->crew, err);
     while (rc == EMLIO_OK && server->loop_count < (size_t)s->threads) {
         rc = emlio_loop_new(&server->service, &server->loops[server->loop_count], err);
         server->loop_count += rc == EMLIO_OK;
     }
+    emlio_account_leave(&visit);
     for (size_t i = 0; rc == EMLIO_OK && i < count; i++) {
         rc = emlio_keeper_new(&exports[i], setup, &server->service.keepers[i], err);
         server->keeper_count += rc == EMLIO_OK;
@@ -200,6 +204,10 @@ emlio_status emlio_server_start(const emlio_export *exports, size_t export_count
         rc = load_tokens(server, s.token_file, err);
     if (rc == EMLIO_OK)
         rc = open_listener(server, &s, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_gauge_new(&server->service.toll.gauge, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_monitor_for_sink(s.energy, &server->service.monitor, err);
     if (rc == EMLIO_OK)
         rc = start_threads(server, exports, export_count, &s, err);
     if (rc != EMLIO_OK) {
@@ -259,6 +267,9 @@ void emlio_server_stop(emlio_server *server)
     for (size_t i = 0; i < server->keeper_count; i++)
         emlio_keeper_free(server->service.keepers[i]);
 
+    emlio_monitor_stop(server->service.monitor, server->service.log);
+    emlio_monitor_free(server->service.monitor);
+    emlio_gauge_free(server->service.toll.gauge);
     emlio_pool_close(server->setup.pool);
     emlio_access_free(server->service.access);
     emlio_strings_free(&server->service.names);

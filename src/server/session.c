@@ -6,6 +6,7 @@
 #include <sys/random.h>
 
 #include "base/watch.h"
+#include "energy/monitor.h"
 #include "server/reply.h"
 #include "wire/socket.h"
 
@@ -237,6 +238,15 @@ static job *sendable_job(const emlio_session *session)
     return first->measured ? first : NULL;
 }
 
+/* A daemon knows no epochs, and a batch only as the replies that make it up. */
+static void log_reply(const emlio_session *session, const emlio_reply *reply)
+{
+    emlio_happening happening = emlio_happening_of("daemon", "batch_sent", session->peer);
+    happening.samples = reply->request.answered;
+    happening.bytes = (int64_t)reply->bytes;
+    emlio_monitor_log(session->service->monitor, &happening);
+}
+
 static bool send_job(emlio_session *session, job *j)
 {
     static const emlio_error no_memory = {EMLIO_ENOMEM, "the daemon is out of memory"};
@@ -248,13 +258,15 @@ static bool send_job(emlio_session *session, job *j)
     if (reply->header.size == 0) {
         int64_t waited = session->idle_since ? emlio_now() - session->idle_since : 0;
         session->idle_since = 0;
-        if (emlio_reply_begin(reply, waited, NULL) != EMLIO_OK)
+        if (emlio_reply_begin(reply, waited, &session->service->toll, NULL) != EMLIO_OK)
             return false;
     }
     if (emlio_reply_send(reply, &session->channel, NULL) != EMLIO_OK)
         return false;
-    if (emlio_reply_sent(reply))
+    if (emlio_reply_sent(reply)) {
+        log_reply(session, reply);
         free_job(session, j);
+    }
     return true;
 }
 
@@ -331,6 +343,7 @@ emlio_session *emlio_session_new(int fd, emlio_service *service, const emlio_ses
     emlio_list_init(&session->jobs);
     emlio_socket_name(fd, true, session->peer);
     memcpy(session->nonce, hello.nonce, sizeof hello.nonce);
+    hello.clock = (uint64_t)emlio_read_clock(CLOCK_REALTIME);
     emlio_write_hello(&session->channel.out, &hello);
     return session;
 }

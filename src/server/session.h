@@ -5,6 +5,7 @@
 
 #include "server/access.h"
 #include "server/keeper.h"
+#include "server/toll.h"
 
 /* What a server's sessions share. */
 typedef struct emlio_service {
@@ -12,6 +13,8 @@ typedef struct emlio_service {
     emlio_keeper **keepers; /* one for each name */
     emlio_access *access;   /* NULL lets everyone in */
     const emlio_watch *log;
+    emlio_toll toll;
+    emlio_monitor *monitor; /* or NULL */
     atomic_uint_fast64_t held_bytes; /* by replies that have not been sent */
 } emlio_service;
 

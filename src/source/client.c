@@ -144,6 +144,16 @@ static void adopt(emlio_client *client, const emlio_manifest *manifest)
     client->setup.open.edition = manifest->edition;
 }
 
+/* The greeting took half a round trip. The quickest handshake was the least disturbed. */
+static void compare_clocks(emlio_client *client, const emlio_stream *stream)
+{
+    emlio_source_health *health = &client->state.health;
+    if (!stream->has_clock || (health->has_clock && stream->rtt > emlio_flow_report(client->flow).rtt))
+        return;
+    health->has_clock = true;
+    health->clock_offset = stream->clock_lead + stream->rtt / 2;
+}
+
 static emlio_status take_opened(emlio_client *client, emlio_stream *stream, emlio_span body,
                                 emlio_error *err)
 {
@@ -162,6 +172,7 @@ static emlio_status take_opened(emlio_client *client, emlio_stream *stream, emli
     }
     if (wanted)
         adopt(client, wanted);
+    compare_clocks(client, stream);
     emlio_flow_keep_one(client->flow, false);
     emlio_flow_up(client->flow, number_of(client, stream), stream->rtt, emlio_now());
     return EMLIO_OK;
@@ -221,6 +232,8 @@ static emlio_status take_event(emlio_client *client, emlio_stream *stream,
         return take_opened(client, stream, event->body, err);
     case EMLIO_STREAM_REPLY:
         client->state.health.storage_wait += stream->reply.storage_wait_us * INT64_C(1000);
+        emlio_bill_charge(&client->state.health.bill, stream->reply.cpu_us / 1e6,
+                          (emlio_price){stream->reply.milliwatts / 1e3, stream->reply.measured});
         return check_reply(&stream->reply, emlio_flow_expected(client->flow, number), err);
     case EMLIO_STREAM_ITEM:
         return take_item(client, emlio_flow_expected(client->flow, number), event, err);

@@ -5,10 +5,12 @@
 #define EMLIO_SOURCE_SOURCE_H
 
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "base/crew.h"
 #include "dataset/item.h"
 #include "dataset/manifest.h"
+#include "energy/gauge.h"
 #include "format/sample.h"
 #include "wire/flow.h"
 
@@ -50,6 +52,9 @@ typedef struct emlio_source_health {
     unsigned daemons, daemons_down;
     emlio_flow_stats flow;
     int64_t storage_wait; /* the part of flow.busy that the daemon spent on reads */
+    emlio_bill bill; /* what the daemons have charged */
+    bool has_clock;
+    int64_t clock_offset; /* a daemon's wall clock less ours; of several, the farthest off */
     uint64_t failures;    /* faults that were, or are being, retried */
     emlio_error last_failure;
 } emlio_source_health;
@@ -105,6 +110,10 @@ static inline void emlio_source_health_add(emlio_source_health *sum,
     sum->daemons_down += part->daemons_down;
     sum->storage_wait += part->storage_wait;
     sum->failures += part->failures;
+    emlio_bill_add(&sum->bill, &part->bill, 1);
+    sum->has_clock |= part->has_clock;
+    if (llabs(part->clock_offset) > llabs(sum->clock_offset))
+        sum->clock_offset = part->clock_offset;
     sum->flow.streams += part->flow.streams;
     sum->flow.rtt = EMLIO_MAX(sum->flow.rtt, part->flow.rtt);
     sum->flow.reconnects += part->flow.reconnects;

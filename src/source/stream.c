@@ -28,6 +28,9 @@ static emlio_status answer_hello(emlio_stream *stream, emlio_span body, emlio_er
     emlio_status rc = emlio_read_hello(body, &hello, err);
     if (rc != EMLIO_OK)
         return rc;
+    stream->has_clock = hello.clock > 0 && hello.clock < INT64_MAX / 2;
+    if (stream->has_clock)
+        stream->clock_lead = (int64_t)hello.clock - emlio_read_clock(CLOCK_REALTIME);
     emlio_open open = stream->setup->open;
     const char *token = stream->setup->token;
     stream->refused = true;

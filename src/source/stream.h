@@ -24,6 +24,8 @@ typedef struct emlio_stream {
         EMLIO_STREAM_RECEIVING,
     } state;
     int64_t asked_at, rtt;
+    bool has_clock;
+    int64_t clock_lead; /* the time in the daemon's greeting, less ours when that arrived */
     /* After a failure: it was the daemon's considered answer, or the peer is not a daemon. */
     bool refused, foreign;
     uint64_t heard; /* bytes that the owner has not yet taken note of */

@@ -16,7 +16,8 @@ static uint64_t get_number(emlio_map_reader *map, const char *key)
 
 void emlio_write_hello(emlio_bytes *out, const emlio_hello *hello)
 {
-    emlio_map_writer map = emlio_map_begin(out, 4);
+    emlio_map_writer map = emlio_map_begin(out, 5);
+    emlio_map_put_number(&map, "clock", hello->clock);
     emlio_map_put_number(&map, "oldest", hello->oldest);
     emlio_map_put_number(&map, "newest", hello->newest);
     emlio_map_put_number(&map, "needs_token", hello->needs_token);
@@ -27,6 +28,7 @@ void emlio_write_hello(emlio_bytes *out, const emlio_hello *hello)
 emlio_status emlio_read_hello(emlio_span body, emlio_hello *hello, emlio_error *err)
 {
     emlio_map_reader map = emlio_map_open(body);
+    hello->clock = emlio_map_find(&map, "clock") ? get_number(&map, "clock") : 0;
     hello->oldest = get_number(&map, "oldest");
     hello->newest = get_number(&map, "newest");
     hello->needs_token = get_number(&map, "needs_token") != 0;

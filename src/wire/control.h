@@ -16,6 +16,7 @@ typedef struct emlio_hello {
     uint64_t oldest, newest; /* the protocol versions that the daemon speaks */
     bool needs_token;
     uint8_t nonce[EMLIO_NONCE_SIZE];
+    uint64_t clock; /* the daemon's, in nanoseconds since 1970; 0 if it does not say */
 } emlio_hello;
 
 typedef struct emlio_open {

@@ -7,12 +7,14 @@
 enum {
     HEAD = 12,
     READ_ROW = 8,
-    DATA_ROW = 20
+    DATA_ROW = 20,
+    CHARGE = 12
 };
 enum {
     READ_WHOLE = 1,
     READ_VERIFY = 2,
-    ROW_DAMAGED = 1
+    ROW_DAMAGED = 1,
+    CHARGE_MEASURED = 1
 };
 #define LARGEST_REPLY (2 * EMLIO_GIB)
 
@@ -96,6 +98,12 @@ void emlio_write_data(emlio_bytes *out, const emlio_data_head *head, const emlio
         emlio_store32(row + 12, items[i].crc);
         emlio_store32(row + 16, items[i].damaged ? ROW_DAMAGED : 0);
     }
+    uint8_t *charge = head->cpu_us > 0 ? emlio_bytes_extend(out, CHARGE) : NULL;
+    if (charge) {
+        emlio_store32(charge, head->cpu_us);
+        emlio_store32(charge + 4, head->milliwatts);
+        emlio_store32(charge + 8, head->measured ? CHARGE_MEASURED : 0);
+    }
     emlio_frame_end(out, start, EMLIO_FRAME_DATA);
 }
 
@@ -105,7 +113,12 @@ emlio_status emlio_read_data(emlio_span body, emlio_data_head *head, emlio_error
     emlio_span rows;
     if (!take_table(&body, numbers, DATA_ROW, &rows))
         return emlio_fail(err, EMLIO_ESOURCE, "a reply is malformed");
-    *head = (emlio_data_head){numbers[0], numbers[1], numbers[2], 0, rows.data};
+    *head = (emlio_data_head){numbers[0], numbers[1], numbers[2], .rows = rows.data};
+    if (body.size >= CHARGE) {
+        head->cpu_us = emlio_load32(body.data);
+        head->milliwatts = emlio_load32(body.data + 4);
+        head->measured = emlio_load32(body.data + 8) & CHARGE_MEASURED;
+    }
     for (size_t i = 0; i < head->count; i++)
         head->bytes += emlio_load32(rows.data + i * DATA_ROW + 8);
     if (head->bytes > LARGEST_REPLY)

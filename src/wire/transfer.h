@@ -31,6 +31,9 @@ typedef struct emlio_data_head {
     uint32_t id;
     uint32_t count;           /* the first `count` of the items asked for; at least one */
     uint32_t storage_wait_us; /* how long the connection stood idle for this reply's reads */
+    uint32_t cpu_us;          /* of the daemon's, charged to this reply */
+    uint32_t milliwatts;      /* what a busy CPU draws there */
+    bool measured;            /* that is from counters */
     uint64_t bytes;           /* of all the payloads; set when reading */
     const uint8_t *rows;      /* within the body; set when reading */
 } emlio_data_head;

@@ -108,9 +108,9 @@ class Client:
     def reply(self):
         """The id of the next reply, and (offset, crc, damaged, payload) for each of its rows."""
         body = self.receive(DATA)
-        rows = struct.iter_unpack("<QIII", body[12:])
-        samples = [(at, crc, flags, self.take(size)) for at, size, crc, flags in rows]
         id, count, _ = struct.unpack_from("<III", body)
+        rows = struct.iter_unpack("<QIII", body[12 : 12 + 20 * count])
+        samples = [(at, crc, flags, self.take(size)) for at, size, crc, flags in rows]
         assert count == len(samples)
         return id, samples
 

@@ -1,0 +1,21 @@
+/* Charges a server's CPU time to its replies, so that each client learns what it has cost. A reply
+ * carries all that was used since the last one that carried any, whoever that was for. Over many
+ * replies, each client thereby pays for about its share. Any thread. */
+#ifndef EMLIO_SERVER_TOLL_H
+#define EMLIO_SERVER_TOLL_H
+
+#include <stdatomic.h>
+
+#include "base/account.h"
+#include "energy/gauge.h"
+#include "wire/transfer.h"
+
+typedef struct emlio_toll {
+    emlio_account account; /* of the threads that serve; indexing is not charged */
+    emlio_gauge *gauge;
+    atomic_int_fast64_t due_at, charged_us;
+} emlio_toll;
+
+void emlio_toll_charge(emlio_toll *toll, emlio_data_head *head);
+
+#endif
