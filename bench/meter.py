@@ -91,7 +91,26 @@ def measure(
     about the same moment, it holds a multiple of that many. `fetched` counts the bytes that the
     loader has received, to show whether the window lived off a buffer.
     """
-    _warm_up(batches, sample_bytes, window)
+    from emlio.energy import Monitor
+
+    with Monitor(interval=60) as monitor:
+        _warm_up(batches, sample_bytes, window)
+        with monitor.window("run") as used:
+            run = _time(batches, sample_bytes, window, pids, stride, fetched)
+    # Every party runs on this node, so one price holds for all their CPU seconds.
+    share = used["process"]
+    run.extra[f"{share['kind']} watts"] = share["joules"] / share["cpu_seconds"]
+    return run
+
+
+def _time(
+    batches: Iterator[int],
+    sample_bytes: float,
+    window: Window,
+    pids: Mapping[str, int] | None,
+    stride: int,
+    fetched: Callable[[], int] | None,
+) -> Run:
     watch = Stopwatch({"trainer": os.getpid(), **(pids or {})})
     counters = {"disk": watch.disk_bytes, **({"fetched": fetched} if fetched else {})}
     before = {name: total() for name, total in counters.items()}

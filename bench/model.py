@@ -80,6 +80,19 @@ def _cpu_figures(unit: str, amount: Callable[[Run], float]) -> tuple[Figure, ...
     )
 
 
+def _energy_figures(unit: str, cpu: Figure) -> tuple[Figure, ...]:
+    """Both ends' CPU time at the node's price. A run has one kind of price, so one is shown."""
+
+    def figure(kind: str) -> Figure:
+        def of(run: Run) -> float | None:
+            watts, seconds = run.extra.get(f"{kind} watts"), cpu.of(run)
+            return None if watts is None or seconds is None else watts * seconds
+
+        return Figure(f"{unit} {kind}", of)
+
+    return figure("measured"), figure("estimated")
+
+
 IMAGE_RATE = Figure("images/s", lambda run: run.samples / run.seconds)
 IMAGE_CPU, *_IMAGE_PARTIES = _cpu_figures("CPU ms/image", lambda run: run.samples / 1e3)
 BYTE_RATE = Figure("MB/s", lambda run: run.bytes / run.seconds / 1e6)
@@ -90,8 +103,8 @@ _WINDOW = (
     extra("fetched/used", "fetched"),
     extra("disk/used", "disk"),
 )
-IMAGE_FIGURES = (IMAGE_RATE, IMAGE_CPU, *_IMAGE_PARTIES, *_WINDOW)
-BYTE_FIGURES = (BYTE_RATE, BYTE_CPU, *_BYTE_PARTIES, *_WINDOW)
+IMAGE_FIGURES = (IMAGE_RATE, IMAGE_CPU, *_IMAGE_PARTIES, *_energy_figures("mJ/image", IMAGE_CPU), *_WINDOW)
+BYTE_FIGURES = (BYTE_RATE, BYTE_CPU, *_BYTE_PARTIES, *_energy_figures("J/GB", BYTE_CPU), *_WINDOW)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """One module for each question. To add one, write a `cases(settings)` and list it here."""
 
-from bench.benchmarks import cold, daemons, decode, distance, idle, scale, transport, wan
+from bench.benchmarks import cold, daemons, decode, distance, idle, monitor, scale, transport, wan
 
 BENCHMARKS = (
     decode.cases,
@@ -11,4 +11,5 @@ BENCHMARKS = (
     scale.cases,
     idle.cases,
     daemons.cases,
+    monitor.cases,
 )
