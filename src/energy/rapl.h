@@ -11,8 +11,12 @@ typedef struct emlio_rapl emlio_rapl;
  * measured. */
 emlio_rapl *emlio_rapl_open(emlio_basis bases[EMLIO_COMPONENTS]);
 
-/* Sets amounts[EMLIO_CPU] and amounts[EMLIO_DRAM], where measured, to the joules since the opening.
- * False if a counter could not be read this time; a later reading makes up for it. */
+/* The same, with sysfs mounted at `sys`, and whatever $EMLIO_POWERCAP_DIR says. */
+emlio_rapl *emlio_rapl_open_at(const char *sys, emlio_basis bases[EMLIO_COMPONENTS]);
+
+/* Sets amounts[EMLIO_CPU] and amounts[EMLIO_DRAM] to the joules since the opening. Each is left
+ * alone until its counters have moved, so it is never set to 0. False if a counter could not be
+ * read this time; a later reading makes up for it. */
 bool emlio_rapl_read(emlio_rapl *rapl, double amounts[EMLIO_QUANTITIES]);
 
 /* Accepts NULL. */
