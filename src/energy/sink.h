@@ -1,5 +1,5 @@
 /* Takes lines of the line protocol, and writes them in batches, on a thread of its own, to a file
- * or to InfluxDB. */
+ * or to InfluxDB (docs/energy-sinks.md). In a forked child, every call does nothing. */
 #ifndef EMLIO_ENERGY_SINK_H
 #define EMLIO_ENERGY_SINK_H
 
@@ -17,7 +17,7 @@ typedef struct emlio_sink_settings {
 typedef struct emlio_sink_state {
     char name[512];    /* printable, and without secrets */
     uint64_t written;  /* lines that the file or the database has taken */
-    uint64_t waiting;  /* in memory or in the spool */
+    uint64_t waiting;  /* in memory or in the spool, whichever sink put them there */
     uint64_t dropped;  /* rejected by the database, or over a limit */
     char problem[512]; /* why lines wait or were dropped; empty if all is well */
 } emlio_sink_state;
@@ -34,7 +34,7 @@ void emlio_sink_write(emlio_sink *sink, emlio_span lines);
 void emlio_sink_report(emlio_sink *sink, emlio_sink_state *state);
 
 /* Delivers what is waiting or, after a few seconds, leaves it in the spool for the next sink to the
- * same database. Ends the thread. Once only. */
+ * same database. What neither took counts as dropped. Ends the thread. Once only. */
 void emlio_sink_finish(emlio_sink *sink);
 
 /* It has been finished. Accepts NULL. */

@@ -1,0 +1,126 @@
+/* A regular file is opened anew for each batch. So it may be rotated or deleted, and its lock is on
+ * a descriptor that forked children do not keep. */
+#include "energy/appender.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "energy/line.h"
+
+#define APPENDING (O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY)
+
+struct emlio_appender {
+    emlio_backlog *backlog;
+    emlio_ledger ledger;
+    char *path; /* absolute, of a regular file */
+    int stream; /* anything else, or -1 */
+};
+
+emlio_status emlio_appender_open(const char *path, emlio_backlog *backlog, emlio_appender **out,
+                                 emlio_error *err)
+{
+    if (!*path)
+        return emlio_fail(err, EMLIO_EINVAL, "a sink is a path or a URL, and cannot be empty");
+    /* Opening a pipe that nobody reads would wait. */
+    int fd = open(path, O_WRONLY | O_NONBLOCK | APPENDING, 0666);
+    if (fd < 0)
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write to %s", path);
+    emlio_appender *appender = calloc(1, sizeof *appender);
+    if (!appender) {
+        close(fd);
+        return emlio_fail_memory(err);
+    }
+    struct stat info;
+    if (fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && access(path, R_OK) == 0)
+        appender->path = realpath(path, NULL);
+    if (appender->path)
+        close(fd);
+    else
+        fcntl(fd, F_SETFL, O_APPEND);
+    appender->stream = appender->path ? -1 : fd;
+    appender->backlog = backlog;
+    *out = appender;
+    return EMLIO_OK;
+}
+
+void emlio_appender_close(emlio_appender *appender)
+{
+    if (!appender)
+        return;
+    if (appender->stream >= 0)
+        close(appender->stream);
+    free(appender->path);
+    free(appender);
+}
+
+/* Returns the bytes written, and sets `delay` if they are not all. */
+static size_t write_all(int fd, emlio_span text, emlio_error *delay)
+{
+    size_t done = 0;
+    while (done < text.size) {
+        ssize_t count = write(fd, text.data + done, text.size - done);
+        if (count <= 0) {
+            emlio_error_set_errno(delay, EMLIO_ESOURCE, count ? errno : ENOSPC, "cannot write");
+            break;
+        }
+        done += (size_t)count;
+    }
+    return done;
+}
+
+/* A newline alone would not do: a line that was cut within its time would pass for a sound one. */
+static bool end_last_line(int fd, emlio_error *delay)
+{
+    const emlio_span mark = emlio_span_of(" (unfinished)\n");
+    struct stat info;
+    char last;
+    if (fstat(fd, &info) != 0 || info.st_size == 0 || pread(fd, &last, 1, info.st_size - 1) != 1 ||
+        last == '\n')
+        return true;
+    return write_all(fd, mark, delay) == mark.size;
+}
+
+/* Returns the size of the whole lines that are now in the file. */
+static size_t append(int fd, emlio_span lines, emlio_error *delay)
+{
+    /* Where the file system has no locks, O_APPEND must do. */
+    bool locked = flock(fd, LOCK_EX) == 0;
+    size_t done = end_last_line(fd, delay) ? write_all(fd, lines, delay) : 0;
+    size_t whole = emlio_lines_whole((emlio_span){lines.data, done}).size;
+    if (locked && whole < done && ftruncate(fd, lseek(fd, 0, SEEK_CUR) - (off_t)(done - whole)) != 0)
+        emlio_error_prefix(delay, "a line is left unfinished");
+    flock(fd, LOCK_UN);
+    return whole;
+}
+
+void emlio_appender_deliver(emlio_appender *appender)
+{
+    emlio_ledger *ledger = &appender->ledger;
+    emlio_backlog_collect(appender->backlog);
+    emlio_span lines = emlio_backlog_held(appender->backlog);
+    if (lines.size == 0)
+        return;
+    ledger->delay.status = EMLIO_OK;
+    uint64_t *fate = &ledger->written;
+    int fd = appender->path ? open(appender->path, O_RDWR | APPENDING, 0666) : appender->stream;
+    if (fd < 0) {
+        emlio_error_set_errno(&ledger->delay, EMLIO_ESOURCE, errno, "cannot open the file");
+        lines.size = 0;
+    } else if (!appender->path) {
+        lines.size = write_all(fd, lines, &ledger->delay);
+        lines = emlio_lines_whole(lines);
+    } else {
+        lines.size = append(fd, lines, &ledger->delay);
+        /* NFS reports a full disk only now. Some lines may be there, so none is written again. */
+        if (close(fd) != 0) {
+            emlio_error_set_errno(&ledger->loss, EMLIO_ESOURCE, errno, "a write failed");
+            fate = &ledger->dropped;
+        }
+    }
+    *fate += emlio_lines_count(lines);
+    emlio_backlog_settle(appender->backlog, lines.size, ledger);
+}

@@ -1,0 +1,19 @@
+/* Adds a backlog's lines to a file that other processes may be adding to. One thread at a time. */
+#ifndef EMLIO_ENERGY_APPENDER_H
+#define EMLIO_ENERGY_APPENDER_H
+
+#include "energy/backlog.h"
+
+typedef struct emlio_appender emlio_appender;
+
+/* Creates the file if need be. It may also be a pipe or a terminal. */
+emlio_status emlio_appender_open(const char *path, emlio_backlog *backlog,
+                                 emlio_appender **appender, emlio_error *err);
+
+/* Accepts NULL. */
+void emlio_appender_close(emlio_appender *appender);
+
+/* What the file does not take stays in the backlog. It blocks for as long as the disk does. */
+void emlio_appender_deliver(emlio_appender *appender);
+
+#endif

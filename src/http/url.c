@@ -1,0 +1,117 @@
+#include "http/url.h"
+
+#include <ctype.h>
+#include <curl/curl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+#define ALPHANUMERIC "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
+
+size_t emlio_http_scheme_length(const char *text)
+{
+    size_t length = strspn(text, ALPHANUMERIC "+-.");
+    return emlio_text_starts(text + length, "://") ? length : 0;
+}
+
+/* False if memory runs out. */
+static bool copy_part(CURLU *parsed, CURLUPart which, char **copy)
+{
+    char *part = NULL;
+    CURLUcode rc = curl_url_get(parsed, which, &part, 0);
+    bool given = part && *part;
+    *copy = given ? strdup(part) : NULL;
+    curl_free(part);
+    return given ? *copy != NULL : rc != CURLUE_OUT_OF_MEMORY;
+}
+
+static bool copy_parts(CURLU *parsed, bool secure, emlio_http_url *url)
+{
+    char *host = NULL, *port = NULL;
+    if (copy_part(parsed, CURLUPART_HOST, &host) && copy_part(parsed, CURLUPART_PORT, &port) &&
+        host)
+        url->origin = emlio_text_format("%s://%s%s%s", secure ? "https" : "http", host,
+                                        port ? ":" : "", port ? port : "");
+    free(host);
+    free(port);
+    return url->origin && copy_part(parsed, CURLUPART_USER, &url->user) &&
+           copy_part(parsed, CURLUPART_PASSWORD, &url->password) &&
+           copy_part(parsed, CURLUPART_PATH, &url->path) && url->path &&
+           copy_part(parsed, CURLUPART_QUERY, &url->query);
+}
+
+emlio_status emlio_http_url_parse(const char *text, emlio_http_url *url, emlio_error *err)
+{
+    *url = (emlio_http_url){0};
+    size_t scheme = emlio_http_scheme_length(text);
+    bool secure = strncasecmp(text, "https://", strlen("https://")) == 0;
+    if (!secure && strncasecmp(text, "http://", strlen("http://")) != 0)
+        return emlio_fail(err, EMLIO_EINVAL, "it must begin with http:// or https://%s%.*s",
+                          scheme ? ", not " : "", scheme ? (int)scheme + 3 : 0, text);
+    /* libcurl would skip a third slash, and take the path for the host. */
+    if (text[scheme + strlen("://")] == '/')
+        return emlio_fail(err, EMLIO_EINVAL, "it has no host");
+    if (strchr(text, '#'))
+        return emlio_fail(err, EMLIO_EINVAL, "a # in it must be written as %%23");
+    CURLU *parsed = curl_url();
+    if (!parsed)
+        return emlio_fail_memory(err);
+    CURLUcode rc = curl_url_set(parsed, CURLUPART_URL, text, CURLU_ALLOW_SPACE);
+    bool copied = rc == CURLUE_OK && copy_parts(parsed, secure, url);
+    curl_url_cleanup(parsed);
+    if (rc != CURLUE_OK)
+        return emlio_fail(err, EMLIO_EINVAL, "%s (in a password, write / ? @ as %%2F %%3F %%40)",
+                          curl_url_strerror(rc));
+    if (!copied)
+        return emlio_fail_memory(err);
+    if ((url->user && !emlio_http_decode(url->user, false)) ||
+        (url->password && !emlio_http_decode(url->password, false)))
+        return emlio_fail(err, EMLIO_EINVAL, "it holds %%00");
+    return EMLIO_OK;
+}
+
+void emlio_http_url_free(emlio_http_url *url)
+{
+    free(url->origin);
+    free(url->user);
+    free(url->password);
+    free(url->path);
+    free(url->query);
+    *url = (emlio_http_url){0};
+}
+
+bool emlio_http_decode(char *text, bool in_query)
+{
+    char *out = text;
+    for (const char *p = text; *p; p++, out++) {
+        if (*p == '%' && isxdigit((unsigned char)p[1]) && isxdigit((unsigned char)p[2])) {
+            *out = (char)strtol((const char[]){p[1], p[2], '\0'}, NULL, 16);
+            p += 2;
+        } else {
+            *out = (char)(in_query && *p == '+' ? ' ' : *p);
+        }
+        if (*out == '\0')
+            return false;
+    }
+    *out = '\0';
+    return true;
+}
+
+void emlio_http_add_parameter(emlio_bytes *url, const char *key, const char *value)
+{
+    if (value) {
+        emlio_bytes_add(url, url->size && memchr(url->data, '?', url->size) ? "&" : "?", 1);
+        emlio_bytes_add(url, key, strlen(key));
+        emlio_bytes_add(url, "=", 1);
+    }
+    for (const char *p = value; p && *p; p++) {
+        char coded[sizeof "%XX"];
+        bool plain = strchr(ALPHANUMERIC "-._~", *p) != NULL;
+        snprintf(coded, sizeof coded, plain ? "%c" : "%%%02X", (unsigned char)*p);
+        emlio_bytes_add(url, coded, strlen(coded));
+    }
+    emlio_bytes_add(url, "", 1);
+    url->size -= !url->failed;
+}
