@@ -13,3 +13,9 @@ foreach(source ${programs})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
+
+# Tests put its folder on LD_LIBRARY_PATH, where there may be no GPU.
+add_library(nvidia-ml SHARED standins/nvml.c)
+target_compile_options(nvidia-ml PRIVATE -Wno-missing-prototypes)
+set_target_properties(nvidia-ml PROPERTIES SOVERSION 1 C_VISIBILITY_PRESET default
+                      LIBRARY_OUTPUT_DIRECTORY nvml)
