@@ -300,6 +300,13 @@ EMLIO_API void emlio_monitor_free(emlio_monitor *monitor);
 EMLIO_API void emlio_loader_set_monitor(emlio_loader *loader, emlio_monitor *monitor);
 EMLIO_API void emlio_receiver_set_monitor(emlio_receiver *receiver, emlio_monitor *monitor);
 
+/* Reports on the logs in `sinks`, a NULL-terminated list of files and InfluxDB URLs
+ * (docs/energy-report.md). The watch is given its warnings. EMLIO_ESTATE if the range has no data,
+ * or a log is of a later version.
+ * Options: start, end, intensity, format (json by default; table, csv or html). */
+EMLIO_API emlio_status emlio_energy_report(const char *const *sinks, const char *const *options,
+                                           const emlio_watch *watch, char **text, emlio_error *err);
+
 /* ---- Servers -------------------------------------------------------------------------------- */
 
 typedef struct emlio_server emlio_server;

@@ -1,0 +1,86 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/util.h"
+#include "cli/console.h"
+#include "cli/energy.h"
+#include "report/report.h"
+
+/* `--html *.lp` would otherwise put the page in the place of a log. */
+static emlio_status spare_logs(const char *page, emlio_error *err)
+{
+    struct stat status;
+    FILE *file = stat(page, &status) == 0 && S_ISREG(status.st_mode) ? fopen(page, "re") : NULL;
+    if (!file)
+        return EMLIO_OK;
+    char start[4096];
+    start[fread(start, 1, sizeof start - 1, file)] = '\0';
+    fclose(file);
+    if (*start == '<' || !strstr(start, ",monitor="))
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_EINVAL, "--html would replace %s, which is an energy log", page);
+}
+
+/* "-" is standard output. */
+static emlio_status write_to(const char *path, const emlio_report *report,
+                             emlio_report_format format, emlio_error *err)
+{
+    char *text;
+    emlio_status rc = emlio_report_render(report, format, &text, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    FILE *file = strcmp(path, "-") == 0 ? stdout : fopen(path, "we");
+    bool written = file && fputs(text, file) != EOF;
+    if (file != stdout && (!file || fclose(file) != 0 || !written))
+        rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write %s", path);
+    free(text);
+    return rc;
+}
+
+static emlio_status run(int argc, char **argv, emlio_error *err)
+{
+    emlio_report_settings settings = {0};
+    const char *page = NULL;
+    bool json = false, csv = false;
+    const cli_flag flags[] = {
+        CLI_TEXT("--start", &settings.start, "T", "leave out what came before"),
+        CLI_TEXT("--end", &settings.end, "T", "leave out what came after"),
+        CLI_TEXT("--intensity", &settings.intensity, "G_PER_KWH", "the grid's CO2e, in g/kWh"),
+        CLI_SWITCH("--json", &json, "print JSON"),
+        CLI_SWITCH("--csv", &csv, "print CSV"),
+        CLI_TEXT("--html", &page, "FILE", "also write a page with charts"),
+    };
+    const char *const *sinks;
+    emlio_status rc =
+        cli_parse(&cli_energy_report, flags, EMLIO_COUNT(flags), argc, argv, &sinks, err);
+    if (rc != EMLIO_OK || (page && (rc = spare_logs(page, err)) != EMLIO_OK))
+        return rc;
+    bool page_printed = page && strcmp(page, "-") == 0;
+    if (json + csv + page_printed > 1)
+        return emlio_fail(err, EMLIO_EINVAL, "only one of --json, --csv and --html - can be printed");
+
+    emlio_report *report = NULL;
+    rc = emlio_report_open(sinks, &settings, &cli_console, &report, err);
+    if (rc == EMLIO_OK && page)
+        rc = write_to(page, report, EMLIO_REPORT_HTML, err);
+    emlio_report_format format = json ? EMLIO_REPORT_JSON : csv ? EMLIO_REPORT_CSV : EMLIO_REPORT_TABLE;
+    if (rc == EMLIO_OK && !page_printed)
+        rc = write_to("-", report, format, err);
+    emlio_report_free(report);
+    return rc;
+}
+
+const cli_command cli_energy_report = {
+    .name = "energy report",
+    .summary = "add up logs by node, process, epoch and window",
+    .usage = "SINK...",
+    .needs = "a sink",
+    .about = "Reads files, InfluxDB URLs, or - for standard input. Each machine counts once, however\n"
+             "many monitors logged it, and each epoch is priced on every node.\n\n"
+             "T is a date such as 2026-03-01T14:00:00Z (local time without a zone), Unix seconds,\n"
+             "or a time ago such as -12h or -7d.",
+    .example = "emlio energy report trainer.lp storage.lp --intensity 380 --html energy.html",
+    .run = run,
+};

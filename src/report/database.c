@@ -1,0 +1,146 @@
+/* Reads a log from InfluxDB, in pages. Nodes tick at the same nanosecond, so a page begins with the
+ * time at which the last one ended, and the log drops what comes twice. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/watch.h"
+#include "energy/influx.h"
+#include "report/input.h"
+
+/* A tick's time is its end, which may lie this far beyond the range that it begins in. */
+#define LONGEST_TICK (61 * EMLIO_SECOND)
+enum {
+    PAGE_ROWS = 10000,
+    MOST_ROWS = 100 * PAGE_ROWS
+};
+
+typedef struct reader {
+    emlio_log *log;
+    emlio_influx *influx;
+    const char *name;
+    const emlio_watch *watch;
+    uint64_t damaged;
+} reader;
+
+typedef struct page {
+    size_t rows;
+    int64_t last;
+    bool partial; /* the server has a lower limit than ours */
+} page;
+
+static void set_cell(emlio_point *point, const char *column, const json_t *cell)
+{
+    emlio_point_value value;
+    if (json_is_string(cell))
+        value = (emlio_point_value){EMLIO_POINT_TEXT, .text = json_string_value(cell)};
+    else if (json_is_real(cell))
+        value = (emlio_point_value){EMLIO_POINT_NUMBER, .number = json_real_value(cell)};
+    else if (json_is_integer(cell))
+        value = (emlio_point_value){EMLIO_POINT_INTEGER, .integer = json_integer_value(cell)};
+    else if (json_is_boolean(cell))
+        value = (emlio_point_value){EMLIO_POINT_FLAG, .integer = json_is_true(cell)};
+    else
+        return;
+    if (strcmp(column, "time") == 0)
+        point->time = json_integer_value(cell);
+    else
+        emlio_point_set(point, column, value);
+}
+
+static emlio_status take_series(reader *r, const char *measurement, const json_t *series, page *p,
+                                emlio_error *err)
+{
+    const json_t *columns = json_object_get(series, "columns");
+    const json_t *rows = json_object_get(series, "values");
+    p->partial |= json_is_true(json_object_get(series, "partial"));
+    for (size_t i = 0; i < json_array_size(rows); i++, p->rows++) {
+        emlio_point point;
+        emlio_point_begin(&point, measurement);
+        for (size_t j = 0; j < json_array_size(columns); j++) {
+            const char *column = json_string_value(json_array_get(columns, j));
+            set_cell(&point, column ? column : "", json_array_get(json_array_get(rows, i), j));
+        }
+        p->last = point.time > p->last ? point.time : p->last;
+        emlio_error problem;
+        emlio_status rc = emlio_log_add(r->log, &point, &problem);
+        if (rc != EMLIO_OK && rc != EMLIO_EDATA)
+            return emlio_fail(err, rc, "%s: %s", r->name, problem.message);
+        if (rc == EMLIO_EDATA && r->damaged++ == 0)
+            emlio_log_warn(r->log, "%s: the point of %s at %" PRId64 " is damaged and is left out: %s",
+                           r->name, measurement, point.time, problem.message);
+    }
+    return EMLIO_OK;
+}
+
+static emlio_status read_page(reader *r, const char *measurement, const char *query, page *p,
+                              emlio_error *err)
+{
+    emlio_bytes text = {0};
+    emlio_status rc = emlio_watch_waiting(r->watch, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_influx_query(r->influx, query, r->watch, &text, err);
+    json_t *answer = rc == EMLIO_OK ? json_loadb((const char *)text.data, text.size, 0, NULL) : NULL;
+    emlio_bytes_free(&text);
+    const json_t *result = json_array_get(json_object_get(answer, "results"), 0);
+    const char *refusal = json_string_value(json_object_get(result ? result : answer, "error"));
+    if (rc == EMLIO_OK && (refusal || !json_is_object(result)))
+        rc = emlio_fail(err, EMLIO_ESOURCE, "%s: %s", r->name,
+                        refusal ? refusal : "the answer to a query is not InfluxDB's JSON");
+    const json_t *series = json_object_get(result, "series");
+    p->partial = json_is_true(json_object_get(result, "partial"));
+    for (size_t i = 0; i < json_array_size(series) && rc == EMLIO_OK; i++)
+        rc = take_series(r, measurement, json_array_get(series, i), p, err);
+    json_decref(answer);
+    return rc;
+}
+
+static emlio_status read_all(reader *r, const char *measurement, const char *condition,
+                             emlio_range range, emlio_error *err)
+{
+    for (size_t limit = PAGE_ROWS;;) {
+        char query[256];
+        snprintf(query, sizeof query,
+                 "SELECT * FROM %s WHERE %stime >= %" PRId64 " AND time < %" PRId64 " LIMIT %zu",
+                 measurement, condition, range.start, range.end, limit);
+        page p = {.last = range.start};
+        emlio_status rc = read_page(r, measurement, query, &p, err);
+        if (rc != EMLIO_OK || (p.rows < limit && !p.partial))
+            return rc;
+        if (p.last == range.start && (p.partial || (limit *= 10) > MOST_ROWS))
+            return emlio_fail(err, EMLIO_ESOURCE,
+                              "%s: more points share one time than an answer may hold: raise the "
+                              "server's max-row-limit",
+                              r->name);
+        range.start = p.last;
+    }
+}
+
+emlio_status emlio_log_read_database(emlio_log *log, const char *url, const emlio_watch *watch,
+                                     emlio_error *err)
+{
+    reader r = {.log = log, .watch = watch};
+    emlio_status rc = emlio_influx_open(url, &r.influx, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    r.name = emlio_influx_name(r.influx);
+    const emlio_range always = {0, EMLIO_LAST_MOMENT};
+    const struct {
+        const char *measurement, *condition;
+        emlio_range range;
+    } parts[] = {
+        {"emlio_monitor", "", always},
+        {"emlio_energy", "", {log->range.start, log->range.end + LONGEST_TICK}},
+        {"emlio_event", "\"kind\" !~ /^batch_/ AND ", always},
+        {"emlio_event", "\"kind\" =~ /^batch_/ AND ", log->range},
+    };
+    uint64_t before = log->lines;
+    for (size_t i = 0; i < sizeof parts / sizeof *parts && rc == EMLIO_OK; i++)
+        rc = read_all(&r, parts[i].measurement, parts[i].condition, parts[i].range, err);
+    if (log->lines == before)
+        emlio_log_warn(log, "%s holds no energy log", r.name);
+    if (r.damaged > 1)
+        emlio_log_warn(log, "%s: %" PRIu64 " damaged points in all are left out", r.name, r.damaged);
+    log->damaged += r.damaged;
+    emlio_influx_close(r.influx);
+    return rc;
+}
