@@ -86,6 +86,6 @@ bench: build peers
 	PYTHONPATH="$(CURDIR)/python" PATH="$(CURDIR)/build/release:$$PATH" \
 	    build/peers/bin/python -m bench $(ARGS)
 
-# Keeps .venv and build/peers, which are slow to fetch.
+# Keeps .venv, build/peers and build/influxdb, which are slow to fetch.
 clean:
 	rm -rf build/release build/asan build/tsan python/emlio/*.so

@@ -103,7 +103,13 @@ _WINDOW = (
     extra("fetched/used", "fetched"),
     extra("disk/used", "disk"),
 )
-IMAGE_FIGURES = (IMAGE_RATE, IMAGE_CPU, *_IMAGE_PARTIES, *_energy_figures("mJ/image", IMAGE_CPU), *_WINDOW)
+IMAGE_FIGURES = (
+    IMAGE_RATE,
+    IMAGE_CPU,
+    *_IMAGE_PARTIES,
+    *_energy_figures("mJ/image", IMAGE_CPU),
+    *_WINDOW,
+)
 BYTE_FIGURES = (BYTE_RATE, BYTE_CPU, *_BYTE_PARTIES, *_energy_figures("J/GB", BYTE_CPU), *_WINDOW)
 
 

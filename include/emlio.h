@@ -291,7 +291,8 @@ EMLIO_API emlio_status emlio_monitor_end(emlio_monitor *monitor, emlio_mark *mar
 /* Keeps the mean power so far as this node's idle baseline, for all that is started later.
  * EMLIO_ESTATE if the node was busy, or has no counters. */
 EMLIO_API emlio_status emlio_monitor_save_idle(emlio_monitor *monitor, emlio_error *err);
-/* Ends the sampling and empties the sink, which can take a few seconds if a database is down. The watch is warned of lines that have not arrived. */
+/* Ends the sampling and empties the sink, which can take a few seconds if a database is down. The
+ * watch is warned of lines that have not arrived. */
 EMLIO_API void emlio_monitor_stop(emlio_monitor *monitor, const emlio_watch *watch);
 /* It stops, if it has not, once no loader or receiver uses it. */
 EMLIO_API void emlio_monitor_free(emlio_monitor *monitor);

@@ -47,8 +47,9 @@ def plain_environment(monkeypatch):
     """No token, and no ranks from a launcher that may have started the tests."""
     ranks = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "OMPI_", "SLURM_")
     for name in list(os.environ):
-        if name.startswith((*ranks, "EMLIO_TOKEN")):
+        if name.startswith((*ranks, "EMLIO_TOKEN", "EMLIO_ENERGY", "EMLIO_NODE", "INFLUX_TOKEN")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
 
 
 @pytest.fixture(autouse=True)

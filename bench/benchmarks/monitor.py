@@ -50,7 +50,9 @@ def _record(interval: float, seconds: float) -> Run:
             monitor.finish()
         with log.open("rb") as lines:
             ticks = sum(line.startswith(b"emlio_energy,") for line in lines)
-    return Run(elapsed, ticks, 0, cpu, {"growth": after - before, "resident": after, "ticks": ticks})
+    return Run(
+        elapsed, ticks, 0, cpu, {"growth": after - before, "resident": after, "ticks": ticks}
+    )
 
 
 def _megabytes(pid: int) -> float:

@@ -173,7 +173,8 @@ static PyObject *loader_set_epoch(PyObject *object, PyObject *args)
 static PyObject *loader_set_monitor(PyObject *object, PyObject *args)
 {
     PyObject *monitor;
-    emlio_loader *handle = PyArg_ParseTuple(args, "O!", native_monitor_type, &monitor) ? idle_handle(object) : NULL;
+    emlio_loader *handle =
+        PyArg_ParseTuple(args, "O!", native_monitor_type, &monitor) ? idle_handle(object) : NULL;
     if (!handle)
         return NULL;
     emlio_loader_set_monitor(handle, native_monitor_handle(monitor));

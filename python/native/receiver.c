@@ -148,7 +148,8 @@ static PyObject *receiver_position(PyObject *object, PyObject *Py_UNUSED(args))
 static PyObject *receiver_set_monitor(PyObject *object, PyObject *args)
 {
     PyObject *monitor;
-    emlio_receiver *handle = PyArg_ParseTuple(args, "O!", native_monitor_type, &monitor) ? idle_handle(object) : NULL;
+    emlio_receiver *handle =
+        PyArg_ParseTuple(args, "O!", native_monitor_type, &monitor) ? idle_handle(object) : NULL;
     if (!handle)
         return NULL;
     emlio_receiver_set_monitor(handle, native_monitor_handle(monitor));

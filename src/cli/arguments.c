@@ -73,9 +73,12 @@ emlio_status cli_parse(const cli_command *command, const cli_flag *flags, size_t
             return rc;
     }
     if (!sources)
-        return optind == argc ? EMLIO_OK : emlio_fail(err, EMLIO_EINVAL, "unexpected argument '%s'", argv[optind]);
+        return optind == argc
+                   ? EMLIO_OK
+                   : emlio_fail(err, EMLIO_EINVAL, "unexpected argument '%s'", argv[optind]);
     if (optind == argc)
-        return emlio_fail(err, EMLIO_EINVAL, "%s is needed", command->needs ? command->needs : "a source");
+        return emlio_fail(err, EMLIO_EINVAL, "%s is needed",
+                          command->needs ? command->needs : "a source");
     *sources = (const char *const *)argv + optind;
     return EMLIO_OK;
 }

@@ -30,7 +30,8 @@ typedef struct cli_flag {
 #define CLI_INT(flag, target, min, max, help)                                                      \
     ((cli_flag){{flag, EMLIO_OPTION_INT, target, min, max, NULL}, "N", help})
 
-/* Sets the flags' targets. `*sources` becomes the other arguments: at least one, then a NULL. Without `sources`, there must be none. */
+/* Sets the flags' targets. `*sources` becomes the other arguments: at least one, then a NULL.
+ * Without `sources`, there must be none. */
 emlio_status cli_parse(const cli_command *command, const cli_flag *flags, size_t flag_count,
                        int argc, char **argv, const char *const **sources, emlio_error *err);
 

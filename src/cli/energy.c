@@ -7,7 +7,7 @@
 #include "cli/output.h"
 
 static const cli_command *const commands[] = {&cli_energy_run, &cli_energy_record,
-                                              &cli_energy_report, &cli_energy_idle};
+                                              &cli_energy_idle};
 
 emlio_status cli_monitor_start(const cli_monitor *asked, emlio_monitor **monitor, emlio_error *err)
 {
@@ -47,11 +47,13 @@ static void print_figure(const char *label, const json_t *figure, double seconds
 
 static void print_table(const json_t *summary)
 {
-    static const char *const figures[][2] = {
-        {"cpu", "cpu"},         {"dram", "dram"},
-        {"gpu", "gpu"},         {"total", "total"},
-        {"above_idle", "above idle"}, {"process", "process"},
-        {"process_gpu", "process gpu"}};
+    static const char *const figures[][2] = {{"cpu", "cpu"},
+                                             {"dram", "dram"},
+                                             {"gpu", "gpu"},
+                                             {"total", "total"},
+                                             {"above_idle", "above idle"},
+                                             {"process", "process"},
+                                             {"process_gpu", "process gpu"}};
     double seconds = number_of(summary, "seconds");
     const json_t *process = json_object_get(summary, "process");
     bool has_gpu = !json_is_null(json_object_get(json_object_get(summary, "gpu"), "joules"));
@@ -117,8 +119,9 @@ const cli_command cli_energy = {
     .name = "energy",
     .summary = "measure, log and report energy",
     .usage = "COMMAND [ARGUMENT]...",
-    .about = "Reads the CPUs', the memory's and the GPUs' energy counters, and estimates from CPU\n"
-             "time where there are none. A SINK is a file or an InfluxDB URL. Each command has --help.",
+    .about =
+        "Reads the CPUs', the memory's and the GPUs' energy counters, and estimates from CPU\n"
+        "time where there are none. A SINK is a file or an InfluxDB URL. Each command has --help.",
     .example = "emlio energy run --to run.lp -- python train.py",
     .run = run,
 };

@@ -16,7 +16,8 @@ typedef struct cli_monitor {
 #define CLI_MONITOR_FLAGS(m)                                                                       \
     CLI_TEXT("--interval", &(m)->interval, "TIME", "between samples (default 100ms)"),             \
         CLI_TEXT("--node", &(m)->node, "NAME", "in the log (default: $EMLIO_NODE or the host's)"), \
-        CLI_TEXT("--model", &(m)->model, "IDLE,BUSY", "one CPU's watts, where there is no counter"), \
+        CLI_TEXT("--model", &(m)->model, "IDLE,BUSY",                                              \
+                 "one CPU's watts, where there is no counter"),                                    \
         CLI_TEXT("--spool-dir", &(m)->spool_dir, "DIR", "where lines wait for a database"),        \
         CLI_TEXT("--spool-bytes", &(m)->spool_bytes, "SIZE", "how many may (default 256M)"),       \
         CLI_SWITCH("--json", &(m)->json, "print the summary as JSON")

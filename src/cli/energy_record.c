@@ -8,7 +8,8 @@
 #include "cli/process.h"
 
 #define DURATION_FLAG(target_, help)                                                               \
-    ((cli_flag){{.key = "--duration", .type = EMLIO_OPTION_TIME, .target = (target_)}, "TIME", help})
+    ((cli_flag){                                                                                   \
+        {.key = "--duration", .type = EMLIO_OPTION_TIME, .target = (target_)}, "TIME", help})
 
 /* `*whole` is false if a signal cut the time short. */
 static emlio_status monitor_for(const cli_monitor *asked, int64_t duration, emlio_monitor **monitor,
@@ -34,14 +35,16 @@ static emlio_status record(int argc, char **argv, emlio_error *err)
     cli_monitor asked = {.sink = "emlio-energy.lp", .process = "none"};
     int64_t duration = INT64_MAX;
     const cli_flag flags[] = {
-        CLI_TEXT("--to", &asked.sink, "SINK", "a file or an InfluxDB URL (default emlio-energy.lp)"),
+        CLI_TEXT("--to", &asked.sink, "SINK",
+                 "a file or an InfluxDB URL (default emlio-energy.lp)"),
         DURATION_FLAG(&duration, "stop after this long"),
         CLI_TEXT("--pid", &asked.process, "N", "also give the share of this process's tree"),
         CLI_MONITOR_FLAGS(&asked),
     };
     emlio_monitor *monitor;
     bool whole;
-    emlio_status rc = cli_parse(&cli_energy_record, flags, EMLIO_COUNT(flags), argc, argv, NULL, err);
+    emlio_status rc =
+        cli_parse(&cli_energy_record, flags, EMLIO_COUNT(flags), argc, argv, NULL, err);
     if (rc == EMLIO_OK)
         rc = monitor_for(&asked, duration, &monitor, &whole, err);
     return rc == EMLIO_OK ? cli_monitor_finish(&asked, monitor, err) : rc;
@@ -71,8 +74,9 @@ const cli_command cli_energy_record = {
     .name = "energy record",
     .summary = "log this node's energy until stopped",
     .usage = "[--to SINK]",
-    .about = "Logs a sample every interval until SIGTERM or SIGINT, and then prints a summary. A file\n"
-             "is added to. While a database is down, lines wait on disk.",
+    .about =
+        "Logs a sample every interval until SIGTERM or SIGINT, and then prints a summary. A file\n"
+        "is added to. While a database is down, lines wait on disk.",
     .example = "emlio energy record --to 'http://metrics:8086/write?db=energy'",
     .run = record,
 };

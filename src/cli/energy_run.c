@@ -18,7 +18,7 @@ enum {
     EXIT_SIGNALLED = 128
 };
 
-static const int passed_on[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
+static const int passed_on[] = {SIGHUP,  SIGINT,  SIGQUIT,  SIGTERM, SIGUSR1,
                                 SIGUSR2, SIGALRM, SIGWINCH, SIGXCPU};
 
 static int spawn(const char *const *command, const sigset_t *mask, pid_t *child)
@@ -27,7 +27,8 @@ static int spawn(const char *const *command, const sigset_t *mask, pid_t *child)
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, mask);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-    int failure = posix_spawnp(child, command[0], NULL, &attributes, (char *const *)command, environ);
+    int failure =
+        posix_spawnp(child, command[0], NULL, &attributes, (char *const *)command, environ);
     posix_spawnattr_destroy(&attributes);
     return failure;
 }
@@ -68,7 +69,8 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
     const cli_flag flags[] = {CLI_TEXT("--to", &asked.sink, "SINK", "also log the samples"),
                               CLI_MONITOR_FLAGS(&asked)};
     const char *const *command;
-    emlio_status rc = cli_parse(&cli_energy_run, flags, EMLIO_COUNT(flags), argc, argv, &command, err);
+    emlio_status rc =
+        cli_parse(&cli_energy_run, flags, EMLIO_COUNT(flags), argc, argv, &command, err);
     if (rc != EMLIO_OK)
         return rc;
 
@@ -103,8 +105,9 @@ const cli_command cli_energy_run = {
     .summary = "run a command, and print what it used",
     .usage = "[OPTION]... -- COMMAND",
     .needs = "a command",
-    .about = "Runs the command, and then prints the node's energy and the share of the command and\n"
-             "its descendants. Signals are passed on to it, and its exit status is returned.",
+    .about =
+        "Runs the command, and then prints the node's energy and the share of the command and\n"
+        "its descendants. Signals are passed on to it, and its exit status is returned.",
     .example = "emlio energy run --json -- python train.py",
     .run = run,
 };

@@ -98,7 +98,8 @@ static emlio_status parse(request *asked, int argc, char **argv, emlio_error *er
         CLI_TEXT("--on-error", &asked->on_error, "WHAT", "raise (the default) or replace"),
         CLI_TEXT("--max-errors", &asked->max_errors, "N",
                  "replacements a receiver and epoch (default 100)"),
-        CLI_TEXT("--energy", &asked->energy, "SINK", "log energy and batches to a file or InfluxDB"),
+        CLI_TEXT("--energy", &asked->energy, "SINK",
+                 "log energy and batches to a file or InfluxDB"),
         CLI_CLIENT_FLAGS(&asked->client, "60s"),
     };
     emlio_status rc =

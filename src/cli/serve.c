@@ -118,7 +118,8 @@ static emlio_status parse(request *asked, int argc, char **argv, emlio_error *er
         CLI_SWITCH("--allow-anonymous", &asked->allow_anonymous,
                    "admit anyone who can reach the address"),
         CLI_TEXT("--threads", &asked->threads, "N", "network threads (default: automatic)"),
-        CLI_TEXT("--energy", &asked->energy, "SINK", "log energy and replies to a file or InfluxDB"),
+        CLI_TEXT("--energy", &asked->energy, "SINK",
+                 "log energy and replies to a file or InfluxDB"),
         CLI_INDEX_DIR_FLAG(&asked->index_dir),
     };
     return cli_parse(&cli_serve, flags, EMLIO_COUNT(flags), argc, argv, &asked->arguments, err);

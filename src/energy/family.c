@@ -94,7 +94,8 @@ static void add_children(emlio_family *family, pid_t pid)
 static bool any_born(emlio_family *family)
 {
     char text[128];
-    const char *last = emlio_read_text("/proc/loadavg", text, sizeof text) ? strrchr(text, ' ') : NULL;
+    const char *last =
+        emlio_read_text("/proc/loadavg", text, sizeof text) ? strrchr(text, ' ') : NULL;
     long newest = last ? strtol(last, NULL, 10) : 0, before = family->newest_pid;
     family->newest_pid = newest;
     return newest == 0 || newest != before;
@@ -160,7 +161,8 @@ static double total(emlio_family *family, bool thorough)
         add_children(family, members_of(family, &count)[i].pid);
 
     /* A child that is waited for between the two readings would be counted twice. */
-    for (bool changed = read_own(family) || looking || thorough; changed; changed = read_own(family)) {
+    for (bool changed = read_own(family) || looking || thorough; changed;
+         changed = read_own(family)) {
         member *all = members_of(family, &count);
         for (size_t i = 0; i < count; i++)
             read_collected(&all[i]);

@@ -7,7 +7,8 @@
 
 const char *const emlio_component_names[] = {"cpu", "dram", "gpu", NULL};
 const char *const emlio_quantity_fields[] = {
-    "cpu_j", "dram_j", "gpu_j", "node_cpu_s", "process_cpu_s", "loader_cpu_s", "process_gpu_j", NULL};
+    "cpu_j",         "dram_j",       "gpu_j",         "node_cpu_s",
+    "process_cpu_s", "loader_cpu_s", "process_gpu_j", NULL};
 const char *const emlio_energy_kind_names[] = {"unavailable", "estimated", "measured", NULL};
 
 void emlio_basis_set(emlio_basis *basis, emlio_energy_kind kind, const char *remedy,

@@ -71,8 +71,9 @@ static void refresh(emlio_gauge *gauge, int64_t now)
     gauge->read_at = now;
     emlio_basis unused;
     double busy = recent->amounts[EMLIO_NODE_SECONDS];
-    if (busy >= LEAST_BUSY)
-        gauge->price = (emlio_price){emlio_shared_joules(recent, gauge->node.bases, &unused) / busy, true};
+    if (busy >= LEAST_BUSY && recent->amounts[EMLIO_CPU] > 0)
+        gauge->price =
+            (emlio_price){emlio_shared_joules(recent, gauge->node.bases, &unused) / busy, true};
 }
 
 emlio_price emlio_gauge_price(emlio_gauge *gauge)

@@ -23,7 +23,7 @@ void emlio_logbook_begin_epoch(emlio_logbook *logbook, uint64_t epoch)
 }
 
 void emlio_logbook_batch(emlio_logbook *logbook, const char *kind, uint64_t step, uint64_t samples,
-                       int64_t bytes)
+                         int64_t bytes)
 {
     if (!logbook->within_epoch)
         return;

@@ -73,7 +73,11 @@ static json_t *describe(const emlio_monitor *monitor, const emlio_snapshot *used
     emlio_basis bases[EMLIO_COMPONENTS];
     memcpy(bases, monitor->bases, sizeof bases);
     for (int c = 0; c < EMLIO_COMPONENTS; c++)
-        if (used->guessed[c] && bases[c].kind != EMLIO_UNAVAILABLE)
+        if (bases[c].kind == EMLIO_MEASURED && !(used->tally.amounts[c] > 0))
+            emlio_basis_set(&bases[c], EMLIO_UNAVAILABLE,
+                            "measure for longer; in some virtual machines it never does",
+                            "its counter did not move in this time");
+        else if (used->guessed[c] && bases[c].kind == EMLIO_MEASURED)
             emlio_basis_set(&bases[c], EMLIO_ESTIMATED, "look in the kernel's log for its driver",
                             "the counter has stopped answering, so its mean power is carried on");
     return emlio_summary_json(&used->tally, bases);
@@ -163,8 +167,10 @@ static json_t *describe_windows(const emlio_monitor *monitor)
 {
     json_t *windows = json_object(), *place;
     const char *name;
-    json_object_foreach(monitor->places, name, place) {
-        const window_sum *sum = (window_sum *)(void *)monitor->sums.data + json_integer_value(place);
+    json_object_foreach(monitor->places, name, place)
+    {
+        const window_sum *sum =
+            (window_sum *)(void *)monitor->sums.data + json_integer_value(place);
         json_t *window = describe(monitor, &sum->used);
         int failed = json_object_set_new(window, "count", json_integer((json_int_t)sum->count));
         if (json_object_set_new(windows, name, window) != 0 || failed) {
@@ -330,8 +336,9 @@ emlio_status emlio_monitor_for_sink(const char *sink, emlio_monitor **monitor, e
     if (!sink)
         return EMLIO_OK;
     char *option = emlio_text_format("sink=%s", sink);
-    emlio_status rc = option ? emlio_monitor_start((const char *const[]){option, NULL}, monitor, err)
-                             : emlio_fail_memory(err);
+    emlio_status rc = option
+                          ? emlio_monitor_start((const char *const[]){option, NULL}, monitor, err)
+                          : emlio_fail_memory(err);
     free(option);
     return rc;
 }

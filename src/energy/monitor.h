@@ -24,7 +24,7 @@ typedef struct emlio_logbook {
 void emlio_logbook_begin_epoch(emlio_logbook *logbook, uint64_t epoch);
 /* `kind` is batch_sent or batch_received. `bytes` may be -1. */
 void emlio_logbook_batch(emlio_logbook *logbook, const char *kind, uint64_t step, uint64_t samples,
-                       int64_t bytes);
+                         int64_t bytes);
 /* Does nothing outside an epoch. */
 void emlio_logbook_end_epoch(emlio_logbook *logbook);
 

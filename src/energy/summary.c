@@ -21,8 +21,9 @@ json_t *emlio_figure_json(double joules, const emlio_basis *basis)
 static double add_up(const emlio_tally *tally, const emlio_basis *bases, int count, bool above_idle,
                      emlio_basis *basis)
 {
-    static const char *const sums[] = {"nothing", "cpu",         "dram",         "cpu and dram",
-                                       "gpu",     "cpu and gpu", "dram and gpu", "cpu, dram and gpu"};
+    static const char *const sums[] = {
+        "nothing", "cpu",         "dram",         "cpu and dram",
+        "gpu",     "cpu and gpu", "dram and gpu", "cpu, dram and gpu"};
     const emlio_basis *worst = NULL;
     double joules = 0;
     unsigned included = 0;
@@ -91,12 +92,14 @@ static bool add_shares(json_t *summary, const emlio_tally *tally, const emlio_ba
     double busy = fmax(tally->amounts[EMLIO_NODE_SECONDS], process);
     emlio_basis basis;
     double joules = emlio_shared_joules(tally, bases, &basis), price = busy > 0 ? joules / busy : 0;
-    int failed = json_object_set_new(summary, "process", share_json(process, price, &basis)) |
-                 json_object_set_new(summary, "process_gpu", gpu_share_json(tally, &bases[EMLIO_GPU]));
+    int failed =
+        json_object_set_new(summary, "process", share_json(process, price, &basis)) |
+        json_object_set_new(summary, "process_gpu", gpu_share_json(tally, &bases[EMLIO_GPU]));
     if (!isnan(loader)) {
         loader = EMLIO_MIN(loader, process);
         failed |= json_object_set_new(summary, "loader", share_json(loader, price, &basis));
-        failed |= json_object_set_new(summary, "training", share_json(process - loader, price, &basis));
+        failed |=
+            json_object_set_new(summary, "training", share_json(process - loader, price, &basis));
     }
     return failed != 0;
 }

@@ -1,4 +1,5 @@
-/* Turns a tally into the figures that users see: totals, the part above idle, and shares. No I/O. */
+/* Turns a tally into the figures that users see: totals, the part above idle, and shares. No I/O.
+ */
 #ifndef EMLIO_ENERGY_SUMMARY_H
 #define EMLIO_ENERGY_SUMMARY_H
 

@@ -12,7 +12,7 @@ struct emlio_dataset {
     atomic_uint references;
     unsigned forks;
     emlio_source *source;
-    atomic_bool whole; /* no daemon is absent, or saved state has shown that none is missed */
+    atomic_bool whole;     /* no daemon is absent, or saved state has shown that none is missed */
     emlio_account account; /* of the source's threads */
     int64_t timeout;
     emlio_dataset_info info;

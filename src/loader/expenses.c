@@ -51,9 +51,10 @@ static json_t *describe(const emlio_bill *bill, const emlio_basis *basis, double
     bool known = basis->kind != EMLIO_UNAVAILABLE;
     per_sample = known ? per_sample : NAN;
     json_t *figure = emlio_figure_json(bill->joules, basis);
-    json_t *rates = json_pack("{so so so}", "cpu_seconds", number_or_null(known ? bill->seconds : NAN),
-                              "joules_per_sample", number_or_null(per_sample), "joules_per_epoch",
-                              number_or_null(per_sample * (double)work.epoch));
+    json_t *rates =
+        json_pack("{so so so}", "cpu_seconds", number_or_null(known ? bill->seconds : NAN),
+                  "joules_per_sample", number_or_null(per_sample), "joules_per_epoch",
+                  number_or_null(per_sample * (double)work.epoch));
     if (json_object_update_new(figure, rates) == 0)
         return figure;
     json_decref(figure);

@@ -418,7 +418,8 @@ emlio_status emlio_loader_stats(emlio_loader *loader, char **json, emlio_error *
     emlio_counters counters = loader->counters;
     if (loader->window)
         load = emlio_window_report(loader->window, &budget);
-    emlio_workload work = {counters.samples, load.samples_received, loader->window ? emlio_plan_rank_samples(&loader->setup.plan) : 0};
+    emlio_workload work = {counters.samples, load.samples_received,
+                           loader->window ? emlio_plan_rank_samples(&loader->setup.plan) : 0};
     json_t *energy = emlio_expenses_json(&loader->expenses, &health, work);
     pthread_mutex_unlock(&loader->lock);
     return emlio_stats_json(&counters, &load, budget, &health, energy, json, err);

@@ -17,8 +17,8 @@ static const char *bottleneck(const emlio_counters *c, const emlio_pipeline_load
 }
 
 emlio_status emlio_stats_json(const emlio_counters *c, const emlio_pipeline_load *load,
-                              uint64_t budget, const emlio_source_health *health, json_t *energy, char **json,
-                              emlio_error *err)
+                              uint64_t budget, const emlio_source_health *health, json_t *energy,
+                              char **json, emlio_error *err)
 {
     const struct {
         const char *key;
@@ -35,10 +35,11 @@ emlio_status emlio_stats_json(const emlio_counters *c, const emlio_pipeline_load
         {"streams", health->flow.streams},
         {"reconnects", health->flow.reconnects - c->reconnects_before},
     };
-    json_t *offset = health->has_clock ? json_real(emlio_seconds(health->clock_offset) * 1e3) : json_null();
-    json_t *stats =
-        json_pack("{sf sf so ss so}", "wait_seconds", emlio_seconds(c->waited), "rtt_ms",
-                  emlio_seconds(health->flow.rtt) * 1e3, "clock_offset_ms", offset, "bottleneck", bottleneck(c, load, health), "energy", energy);
+    json_t *offset =
+        health->has_clock ? json_real(emlio_seconds(health->clock_offset) * 1e3) : json_null();
+    json_t *stats = json_pack("{sf sf so ss so}", "wait_seconds", emlio_seconds(c->waited),
+                              "rtt_ms", emlio_seconds(health->flow.rtt) * 1e3, "clock_offset_ms",
+                              offset, "bottleneck", bottleneck(c, load, health), "energy", energy);
     int failed = !stats;
     for (size_t i = 0; i < EMLIO_COUNT(counts) && !failed; i++)
         failed =

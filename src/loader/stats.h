@@ -18,7 +18,7 @@ typedef struct emlio_counters {
 
 /* Takes `energy`, which is NULL if memory ran out. */
 emlio_status emlio_stats_json(const emlio_counters *counters, const emlio_pipeline_load *load,
-                              uint64_t budget, const emlio_source_health *health, json_t *energy, char **json,
-                              emlio_error *err);
+                              uint64_t budget, const emlio_source_health *health, json_t *energy,
+                              char **json, emlio_error *err);
 
 #endif

@@ -53,7 +53,8 @@ uint64_t emlio_reply_measure(emlio_reply *reply)
     return reply->selection.whole ? in_memory : EMLIO_MAX(in_memory, estimate);
 }
 
-emlio_status emlio_reply_begin(emlio_reply *reply, int64_t storage_wait, emlio_toll *toll, emlio_error *err)
+emlio_status emlio_reply_begin(emlio_reply *reply, int64_t storage_wait, emlio_toll *toll,
+                               emlio_error *err)
 {
     emlio_data_head head = {.id = reply->id,
                             .count = reply->request.answered,

@@ -29,7 +29,8 @@ void emlio_reply_clear(emlio_reply *reply);
 /* Once it is answered: sets `bytes`, and returns how many of them are held in memory. */
 uint64_t emlio_reply_measure(emlio_reply *reply);
 
-emlio_status emlio_reply_begin(emlio_reply *reply, int64_t storage_wait, emlio_toll *toll, emlio_error *err);
+emlio_status emlio_reply_begin(emlio_reply *reply, int64_t storage_wait, emlio_toll *toll,
+                               emlio_error *err);
 
 /* Writes until all has gone or the socket is full. */
 emlio_status emlio_reply_send(emlio_reply *reply, emlio_channel *channel, emlio_error *err);

@@ -14,7 +14,7 @@ typedef struct emlio_service {
     emlio_access *access;   /* NULL lets everyone in */
     const emlio_watch *log;
     emlio_toll toll;
-    emlio_monitor *monitor; /* or NULL */
+    emlio_monitor *monitor;          /* or NULL */
     atomic_uint_fast64_t held_bytes; /* by replies that have not been sent */
 } emlio_service;
 

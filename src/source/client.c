@@ -148,7 +148,8 @@ static void adopt(emlio_client *client, const emlio_manifest *manifest)
 static void compare_clocks(emlio_client *client, const emlio_stream *stream)
 {
     emlio_source_health *health = &client->state.health;
-    if (!stream->has_clock || (health->has_clock && stream->rtt > emlio_flow_report(client->flow).rtt))
+    if (!stream->has_clock ||
+        (health->has_clock && stream->rtt > emlio_flow_report(client->flow).rtt))
         return;
     health->has_clock = true;
     health->clock_offset = stream->clock_lead + stream->rtt / 2;

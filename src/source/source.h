@@ -52,7 +52,7 @@ typedef struct emlio_source_health {
     unsigned daemons, daemons_down;
     emlio_flow_stats flow;
     int64_t storage_wait; /* the part of flow.busy that the daemon spent on reads */
-    emlio_bill bill; /* what the daemons have charged */
+    emlio_bill bill;      /* what the daemons have charged */
     bool has_clock;
     int64_t clock_offset; /* a daemon's wall clock less ours; of several, the farthest off */
     uint64_t failures;    /* faults that were, or are being, retried */

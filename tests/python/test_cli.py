@@ -23,7 +23,7 @@ from writers import (
     write_tfrecord,
 )
 
-COMMANDS = ["serve", "info", "index", "read", "plan", "push"]
+COMMANDS = ["serve", "info", "index", "read", "plan", "push", "energy"]
 
 
 def result_of(*args, **options):

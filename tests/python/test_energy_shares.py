@@ -131,7 +131,10 @@ def test_the_tree_counts_each_descendant_once_and_no_stranger():
 def test_a_child_that_is_still_running_counts():
     code = BURN.format(0.3) + "\nprint(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with emlio.energy.Monitor() as monitor, subprocess.Popen([sys.executable, "-c", code], **pipes) as child:
+    with (
+        emlio.energy.Monitor() as monitor,
+        subprocess.Popen([sys.executable, "-c", code], **pipes) as child,
+    ):
         child.stdout.readline()
         assert monitor.summary()["process"]["cpu_seconds"] == pytest.approx(0.3, abs=0.1)
         child.communicate(b"\n")
@@ -183,7 +186,9 @@ def test_stats_give_joules_for_each_sample_and_epoch_at_both_ends(serve, tmp_pat
         assert figure["joules"] == pytest.approx(10 * figure["cpu_seconds"])
         assert figure["joules_per_epoch"] == pytest.approx(24 * figure["joules_per_sample"])
         assert figure["joules_per_sample"] > 0
-    assert energy["joules"] == pytest.approx(energy["trainer"]["joules"] + energy["storage"]["joules"])
+    assert energy["joules"] == pytest.approx(
+        energy["trainer"]["joules"] + energy["storage"]["joules"]
+    )
     assert abs(stats["clock_offset_ms"]) < 5000
 
     with loader_of(tmp_path) as loader:
@@ -195,7 +200,9 @@ def test_stats_give_joules_for_each_sample_and_epoch_at_both_ends(serve, tmp_pat
 def test_read_prints_both_ends(serve, tmp_path):
     url = serve(write_corpus(tmp_path, "large")).url
     rows = dict(line.split(None, 1) for line in run_emlio("read", url).stdout.splitlines())
-    assert all("J an epoch" in rows[end] and "estimated" in rows[end] for end in ("trainer", "storage"))
+    assert all(
+        "J an epoch" in rows[end] and "estimated" in rows[end] for end in ("trainer", "storage")
+    )
 
 
 def test_loader_and_daemon_log_their_work(serve, tmp_path):

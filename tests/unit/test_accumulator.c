@@ -33,7 +33,7 @@ static double curve(int64_t time)
 
 static run begin(void)
 {
-    run r = {emlio_accumulator_new(2, INTERVAL, START, OFFSET), START, OFFSET, START};
+    run r = {emlio_accumulator_new(2, INTERVAL, START, OFFSET), START, OFFSET, .reached = START};
     assert_non_null(r.accumulator);
     return r;
 }
