@@ -56,13 +56,19 @@ emlio_status emlio_node_check_counters(const emlio_basis bases[EMLIO_COMPONENTS]
     for (int c = 0; c < EMLIO_COMPONENTS; c++)
         if (bases[c].kind == EMLIO_MEASURED)
             return EMLIO_OK;
-    return emlio_fail(err, EMLIO_ESTATE, "this node has no counter to take a baseline of: cpu is estimated %s",
+    return emlio_fail(err, EMLIO_ESTATE,
+                      "this node has no counter to take a baseline of: cpu is estimated %s",
                       bases[EMLIO_CPU].reason);
 }
 
 emlio_status emlio_node_save_baseline(const emlio_tally *tally,
                                       const emlio_basis bases[EMLIO_COMPONENTS], emlio_error *err)
 {
+    for (int c = 0; c < EMLIO_COMPONENTS; c++)
+        if (bases[c].kind == EMLIO_MEASURED && !(tally->amounts[c] > 0))
+            return emlio_fail(err, EMLIO_ESTATE,
+                              "the %s counter did not move, so there is no baseline to save",
+                              emlio_component_names[c]);
     json_t *watts = json_object();
     int failed = 0;
     for (int c = 0; c < EMLIO_COMPONENTS; c++)

@@ -24,7 +24,7 @@ typedef struct gpu {
     emlio_counter counter;
     double watts, joules;
     int64_t read_at;
-    double share;           /* ours, in the last period */
+    double share;            /* ours, in the last period */
     double settled, of_ours; /* its joules at that period's end, and our part of them */
 } gpu;
 
@@ -47,7 +47,8 @@ static int read_energy(const emlio_nvml *n, gpu *g, bool first)
     unsigned long long millijoules;
     int result = n->library.energy(g->device, &millijoules);
     if (result == EMLIO_NVML_SUCCESS) {
-        (first ? emlio_counter_start : emlio_counter_advance)(&g->counter, millijoules, emlio_now());
+        (first ? emlio_counter_start : emlio_counter_advance)(&g->counter, millijoules,
+                                                              emlio_now());
         g->joules = g->counter.joules;
     }
     return result;
@@ -205,7 +206,8 @@ static bool is_withheld(int result)
     return result == EMLIO_NVML_NO_PERMISSION || result == EMLIO_NVML_BLOCKED;
 }
 
-/* A GPU that a scheduler withholds is someone else's. Without one that is ours, the sum is short. */
+/* A GPU that a scheduler withholds is someone else's. Without one that is ours, the sum is short.
+ */
 static void describe(const emlio_nvml *n, unsigned present, int failure, emlio_basis *basis)
 {
     size_t counting = 0;

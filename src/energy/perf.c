@@ -140,10 +140,10 @@ bool emlio_perf_find(const char *sys, emlio_zones *zones, emlio_basis *bases)
     char text[TEXT_BYTES], *end;
     read_property(&p, "", "type", "", text);
     p.type = (uint32_t)strtoul(text, &end, 10);
-    bool understood =
-        end > text && read_property(&p, "", "cpumask", "", text) && parse_cpus(&p, text) &&
-        (read_property(&p, "events/", event_names[EMLIO_DRAM], "", text) ||
-         keep_one_for_each_socket(&p));
+    bool understood = end > text && read_property(&p, "", "cpumask", "", text) &&
+                      parse_cpus(&p, text) &&
+                      (read_property(&p, "events/", event_names[EMLIO_DRAM], "", text) ||
+                       keep_one_for_each_socket(&p));
     if (!understood)
         p.count = 0;
     for (int c = 0; c < EMLIO_RAPL_COMPONENTS; c++)

@@ -16,6 +16,8 @@
 #include "energy/nvml.h"
 
 #define PATIENCE (500 * EMLIO_MS)
+/* Ticks wait this long for a counter that fails, and then go on with what can be read. */
+#define LONGEST_FAILURE (10 * EMLIO_SECOND)
 #define SMALLEST_STEP EMLIO_MS
 enum {
     CPU_SAMPLER,
@@ -31,7 +33,7 @@ typedef struct sampler {
     int64_t arrived_for;   /* the tick at whose barrier it has been */
     int64_t reading_since; /* 0 unless it is within a read */
     uint64_t served;       /* the latest snapshot that it has read for */
-    emlio_reading latest;
+    int64_t whole_at;      /* when it last read all its counters */
 } sampler;
 
 struct emlio_sampling {
@@ -47,7 +49,9 @@ struct emlio_sampling {
     emlio_accumulator *accumulator;
     int64_t wall_offset;
     uint64_t asked, ticks, interpolated;
-    bool stopping;
+    double latest[EMLIO_QUANTITIES];
+    int64_t latest_at[EMLIO_QUANTITIES];
+    bool ending, stopping; /* from before the last snapshot, and from after it */
     unsigned references;
     sampler samplers[SAMPLERS];
 };
@@ -81,16 +85,21 @@ static bool read_counters(emlio_sampling *s, size_t number, bool thorough, doubl
 
 static bool take_reading(emlio_sampling *s, size_t number, bool thorough, emlio_reading *reading)
 {
-    for (int q = 0; q < EMLIO_QUANTITIES; q++)
-        reading->amounts[q] = NAN;
-    bool read = false;
-    for (int i = 0; i < READ_ATTEMPTS && !read; i++)
+    bool read = false, prompt = false;
+    for (int i = 0; i < READ_ATTEMPTS && !(read && prompt); i++) {
+        for (int q = 0; q < EMLIO_QUANTITIES; q++)
+            reading->amounts[q] = NAN;
+        int64_t began = emlio_now();
         read = read_counters(s, number, thorough, reading->amounts);
-    reading->at = emlio_now();
+        reading->at = emlio_now();
+        /* The counters that were read before a stall are out of date. */
+        prompt = reading->at - began < PATIENCE;
+    }
     return read;
 }
 
-/* The wall clock less the monotonic one. Being interrupted between the two would look like a step. */
+/* The wall clock less the monotonic one. Being interrupted between the two would look like a step.
+ */
 static int64_t read_wall_offset(void)
 {
     for (;;) {
@@ -147,6 +156,23 @@ static void sleep_until_needed(emlio_sampling *s, sampler *self)
     }
 }
 
+static void hand_in(emlio_sampling *s, sampler *self, const emlio_reading *reading, bool whole)
+{
+    for (int q = 0; q < EMLIO_QUANTITIES; q++) {
+        if (!isnan(reading->amounts[q])) {
+            s->latest[q] = reading->amounts[q];
+            s->latest_at[q] = reading->at;
+        }
+    }
+    if (whole)
+        self->whole_at = reading->at;
+    else if (!s->ending && reading->at - self->whole_at < LONGEST_FAILURE)
+        return;
+    emlio_accumulator_add(s->accumulator, (size_t)(self - s->samplers), reading);
+    write_ticks(s, false);
+    follow_wall_clock(s);
+}
+
 static void *run(void *argument)
 {
     sampler *self = argument;
@@ -163,13 +189,9 @@ static void *run(void *argument)
         pthread_mutex_lock(&s->lock);
         self->reading_since = 0;
         self->served = asked;
-        if (read && !s->stopping) {
-            self->latest = reading;
-            emlio_accumulator_add(s->accumulator, number, &reading);
-            write_ticks(s, false);
-            follow_wall_clock(s);
-        }
-        if (on_demand)
+        if (!s->stopping)
+            hand_in(s, self, &reading, read);
+        if (on_demand || s->stopping)
             pthread_cond_broadcast(&s->changed);
     }
     pthread_mutex_unlock(&s->lock);
@@ -196,17 +218,16 @@ static void take_snapshot(emlio_sampling *s, emlio_snapshot *snapshot)
         await_reading(s, &s->samplers[i], asked, asked_at);
 
     int64_t end = asked_at;
-    for (size_t i = 0; i < s->count; i++)
-        end = EMLIO_MAX(end, s->samplers[i].latest.at);
+    for (int q = 0; q < EMLIO_QUANTITIES; q++)
+        end = EMLIO_MAX(end, s->latest_at[q]);
     *snapshot = (emlio_snapshot){.tally.seconds = emlio_seconds(end - s->start)};
     for (int q = 0; q < EMLIO_QUANTITIES; q++) {
-        bool of_gpu = q == EMLIO_GPU || q == EMLIO_PROCESS_GPU;
-        const emlio_reading *latest = &s->samplers[of_gpu].latest;
-        double stretch = (double)(end - s->start) / (double)EMLIO_MAX(latest->at - s->start, 1);
-        bool stale = asked_at - latest->at > s->settings.interval + PATIENCE;
-        snapshot->tally.amounts[q] = latest->amounts[q] * (stale ? stretch : 1);
+        bool stale = s->latest_at[q] < asked_at && !isnan(s->latest[q]);
+        double stretch =
+            stale ? (double)(end - s->start) / (double)EMLIO_MAX(s->latest_at[q] - s->start, 1) : 1;
+        snapshot->tally.amounts[q] = s->latest[q] * stretch;
         if (q < EMLIO_COMPONENTS)
-            snapshot->guessed[q] = stale && (!of_gpu || s->nvml);
+            snapshot->guessed[q] = stale;
     }
 }
 
@@ -223,9 +244,14 @@ static void end_threads(emlio_sampling *s, size_t started)
 {
     bool stuck[SAMPLERS];
     s->stopping = true;
-    for (size_t i = 0; i < started; i++)
-        stuck[i] = s->samplers[i].reading_since != 0 && s->samplers[i].served < s->asked;
     pthread_cond_broadcast(&s->changed);
+    for (size_t i = 0; i < started; i++) {
+        const sampler *one = &s->samplers[i];
+        while (one->reading_since &&
+               emlio_cond_wait_until(&s->changed, &s->lock, one->reading_since + PATIENCE))
+            continue;
+        stuck[i] = one->reading_since != 0;
+    }
     pthread_mutex_unlock(&s->lock);
     for (size_t i = 0; i < started; i++)
         (void)(stuck[i] ? pthread_detach(s->samplers[i].thread)
@@ -236,6 +262,7 @@ static void end_threads(emlio_sampling *s, size_t started)
 void emlio_sampling_stop(emlio_sampling *s, emlio_snapshot *last)
 {
     pthread_mutex_lock(&s->lock);
+    s->ending = true;
     take_snapshot(s, last);
     write_ticks(s, true);
     last->ticks = s->ticks;
@@ -295,11 +322,10 @@ emlio_status emlio_sampling_start(const emlio_sampling_settings *settings,
     rc = s->accumulator ? EMLIO_OK : emlio_fail_memory(err);
     if (rc == EMLIO_OK && settings->journal)
         emlio_journal_begin(settings->journal, bases, settings->interval);
-    for (sampler *one = s->samplers; one < s->samplers + SAMPLERS; one++) {
-        *one = (sampler){.sampling = s, .latest.at = s->start};
-        for (int q = 0; q < EMLIO_QUANTITIES; q++)
-            one->latest.amounts[q] = NAN;
-    }
+    for (size_t i = 0; i < SAMPLERS; i++)
+        s->samplers[i] = (sampler){.sampling = s, .whole_at = s->start};
+    for (int q = 0; q < EMLIO_QUANTITIES; q++)
+        s->latest[q] = NAN;
 
     pthread_mutex_lock(&s->lock);
     size_t started = 0;

@@ -8,12 +8,15 @@ Outside its `with` block a tree stands still, unless `advance` is called. So a m
 before the block and stops after it must report exactly `joules`, however busy the machine is.
 """
 
+import contextlib
 import math
 import os
 import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+from processes import wait_until
 
 PACKAGE_RANGE = 262_143.32885  # joules
 DRAM_RANGE = 65_712.999613
@@ -152,3 +155,28 @@ class Powercap(Simulation):
                 file.write(text[:cut].encode())
                 os.sched_yield()
                 file.write(text[cut:].encode())
+
+    @contextlib.contextmanager
+    def blocking(self, zone, unless=lambda: False):
+        """Within the block, a monitor is stuck in a read of that zone's counter."""
+        with self.lock:
+            path = self.files.pop(zone)
+        os.mkfifo(path.with_name("new"))
+        path.with_name("new").replace(path)
+        writers = []
+
+        def has_reader():
+            with contextlib.suppress(OSError):
+                writers.append(os.open(path, os.O_WRONLY | os.O_NONBLOCK))
+            return writers or unless()
+
+        wait_until(has_reader)
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.files[zone] = path
+                replace(path, "")
+                self.write()
+            for writer in writers:
+                os.close(writer)

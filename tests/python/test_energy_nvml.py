@@ -10,7 +10,7 @@ import pytest
 
 from gpus import LOST, NO_DRIVER, NO_PERMISSION, WRONG_VERSION, Gpus
 from powercap import Curve, Powercap
-from processes import run_emlio, run_python, wait_until
+from processes import PATIENCE, run_emlio, run_python, wait_until
 from recording import Recording, check_grid, stall
 
 CURVES = [Curve(300, 200), Curve(70, 30, 0.4)]
@@ -58,6 +58,19 @@ def test_a_call_that_never_returns_does_not_hold_up_the_stop(gpus, tmp_path, hun
     assert gpu["kind"] == recording.summary["total"]["kind"] == "estimated"
     assert gpu["joules"] >= gpus.joules()
     assert sum(t.get("gpu_j", 0) for t in recording.ticks) == pytest.approx(gpus.joules(), 1e-4)
+
+
+def test_a_counter_that_blocks_while_the_stop_waits_for_a_gpu_is_left_behind(gpus, tmp_path):
+    tree = Powercap(tmp_path / "powercap")
+    with Recording(tmp_path, gpus.env | tree.env) as recording:
+        tree.advance(1)
+        recording.catch_up()
+        gpus.set("hang")
+        recording.process.terminate()
+        time.sleep(0.1)
+        with tree.blocking("intel-rapl:0", unless=lambda: recording.process.poll() is not None):
+            recording.process.wait(PATIENCE)
+    assert recording.summary["cpu"]["joules"] >= 0.9999 * tree.joules("cpu")
 
 
 def test_a_monitor_in_python_reads_the_gpus(gpus):

@@ -1,7 +1,5 @@
 """CPU and DRAM energy, against a simulated powercap tree."""
 
-import contextlib
-import errno
 import json
 import os
 import subprocess
@@ -12,7 +10,7 @@ import pytest
 
 from emlio.energy import Monitor
 from powercap import DRAM_RANGE, PACKAGE_RANGE, Curve, Powercap, Zone, intel, replace
-from processes import EMLIO, descriptor_count, run, run_emlio, run_python, wait_until
+from processes import EMLIO, descriptor_count, run, run_emlio, run_python
 from recording import Recording, check_grid, read_ticks, stall
 
 
@@ -65,38 +63,11 @@ def test_the_log_follows_the_curve_through_wraps_and_a_stopped_monitor(make_tree
     recording.check_stall(*stalled)
 
 
-@contextlib.contextmanager
-def blocking(tree, zone):
-    """Within the block, the monitor is stuck in a read of that zone's counter."""
-    with tree.lock:
-        path = tree.files.pop(zone)
-    os.mkfifo(pipe := path.with_name("pipe"))
-    os.link(pipe, path.with_name("new"))
-    path.with_name("new").replace(path)
-    writers = []
-
-    def has_reader():
-        try:
-            writers.append(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK))
-        except OSError as error:
-            assert error.errno == errno.ENXIO
-        return writers
-
-    wait_until(has_reader)
-    try:
-        yield
-    finally:
-        with tree.lock:
-            tree.files[zone] = path
-            tree.write()
-        os.close(writers[0])
-
-
 def test_a_counter_that_blocks_costs_no_energy_and_no_tick(make_tree, tmp_path):
     tree = make_tree()
     with Recording(tmp_path, tree.env) as recording, tree:
         time.sleep(0.3)
-        with blocking(tree, "intel-rapl:2"):
+        with tree.blocking("intel-rapl:2"):
             stalled = stall()
         recording.catch_up()
     recording.check(tree, "cpu")
@@ -111,7 +82,7 @@ def test_a_counter_that_blocks_for_good_does_not_hold_up_the_stop(make_tree):
     with Monitor() as monitor:
         tree.advance(1)
         monitor.summary()
-        with blocking(tree, "intel-rapl:0"):
+        with tree.blocking("intel-rapl:0"):
             monitor.close()
     cpu = monitor.summary()["cpu"]
     assert (cpu["kind"], cpu["joules"] >= tree.joules("cpu")) == ("estimated", True)

@@ -53,12 +53,12 @@ static void a_fall_adds_only_what_could_have_been_used(void **state)
     const struct {
         uint64_t range, readings[4], joules;
     } cases[] = {
-        {PACKAGE_RANGE, {90000, 90010, 4, 14}, 24},         /* reset to zero */
-        {PACKAGE_RANGE, {90000, 90010, 1500, 1510}, 20},    /* set back */
-        {PACKAGE_RANGE, {90000, 90010, 90009, 90019}, 20},  /* a little */
-        {PACKAGE_RANGE, {90000, 90010, 0, 90030}, 30},      /* one wrong reading */
-        {0, {90000, 90010, 4, 14}, 24},                     /* no range */
-        {1000 * JOULE, {90000, 90010, 500, 510}, 20},       /* a range that is wrong */
+        {PACKAGE_RANGE, {90000, 90010, 4, 14}, 24},            /* reset to zero */
+        {PACKAGE_RANGE, {90000, 90010, 1500, 1510}, 20},       /* set back */
+        {PACKAGE_RANGE, {90000, 90010, 90009, 90019}, 20},     /* a little */
+        {PACKAGE_RANGE, {90000, 90010, 0, 90030}, 30},         /* one wrong reading */
+        {0, {90000, 90010, 4, 14}, 24},                        /* no range */
+        {1000 * JOULE, {90000, 90010, 500, 510}, 20},          /* a range that is wrong */
         {100000 * JOULE, {75000, 95000, 15000, 35000}, 60000}, /* far above any CPU, but steady */
     };
     for (size_t i = 0; i < EMLIO_COUNT(cases); i++) {
