@@ -1,3 +1,16 @@
+    if (!track) {
+        emlio_basis_set(basis, EMLIO_UNAVAILABLE,
+                        "keep a monitor running, as with `emlio energy record`",
+                        "no tick covers this time");
+        return;
+    }
+    if (track->kinds[c] == EMLIO_MEASURED ? portion->amount == 0
+                                          : track->kinds[c] == EMLIO_ESTIMATED && !portion->worst) {
+        emlio_basis_set(basis, EMLIO_UNAVAILABLE,
+                        "measure for longer; in some virtual machines it never does",
+                        "its counter did not move in this time");
+        return;
+    }
 /* Jansson's setters accept NULL for the object or the value, release what they were given and
  * fail. So a document is built without checks at each step, and `log.failed` collects them. */
 #include "report/document.h"
@@ -44,7 +57,7 @@ static double joules_of(const json_t *summary)
     return json_is_number(joules) ? json_number_value(joules) : NAN;
 }
 
-static void put_times(emlio_report *r, json_t *object, emlio_range wall)
+static void put_times(emlio_report *r, json_t *object, emlio_interval wall)
 {
     put(r, object, "start", json_string(emlio_moment_text(wall.start).text));
     put(r, object, "end", json_string(emlio_moment_text(wall.end).text));
@@ -156,7 +169,7 @@ static void put_prices(emlio_report *r, json_t *object, const emlio_period *peri
         uncovered += missing;
         count.nodes += covered > 0;
         for (int c = 0; c < EMLIO_COMPONENTS; c++)
-            count.with[c] += usage.of[c].worst != NULL;
+            count.with[c] += usage.of[c].amount > 0;
         if (!period)
             warn_of_node(r, &r->nodes[i], &usage);
     }
@@ -242,7 +255,7 @@ static void add_process(emlio_report *r, json_t *processes, const emlio_site *no
         json_pack("{ss ss? so ss}", "node", node->name, "program", logger->program, "pid",
                   logger->pid > 0 ? json_integer(logger->pid) : json_null(), "monitor", logger->id);
     put_times(r, process,
-              (emlio_range){first->uptime.start + first->offset, last->uptime.end + last->offset});
+              (emlio_interval){first->uptime.start + first->offset, last->uptime.end + last->offset});
     put_all(r, process, summarise(&usage, tally, NULL));
     append(r, processes, process);
 }
@@ -277,7 +290,7 @@ static json_t *describe_processes(emlio_report *r)
 json_t *emlio_report_document(emlio_report *r)
 {
     emlio_log *log = &r->log;
-    emlio_range wall = {log->range.start > 0 ? log->range.start : r->extent.start,
+    emlio_interval wall = {log->range.start > 0 ? log->range.start : r->extent.start,
                         log->range.end < EMLIO_LAST_MOMENT ? log->range.end : r->extent.end};
     json_t *document = json_object();
     put_times(r, document, wall);
