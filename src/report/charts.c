@@ -78,13 +78,13 @@ static void begin_chart(FILE *out, int height, const char *what, const char *nam
     fputs("\">", out);
 }
 
-static double place_of(emlio_interval extent, int64_t time)
+static double place_of(emlio_timespan extent, int64_t time)
 {
     double share = (double)(time - extent.start) / (double)(extent.end - extent.start);
     return LEFT + PLOT * EMLIO_CLAMP(share, 0, 1);
 }
 
-static void draw_times(FILE *out, emlio_interval extent, int bottom)
+static void draw_times(FILE *out, emlio_timespan extent, int bottom)
 {
     static const int steps[] = {1,   2,   5,    10,   15,   30,    60,    120,   300,
                                 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400};
@@ -110,12 +110,12 @@ static void draw_times(FILE *out, emlio_interval extent, int bottom)
 }
 
 /* Returns the highest level. */
-static double fill_bins(bin *bins, const emlio_site *node, emlio_interval extent)
+static double fill_bins(bin *bins, const emlio_site *node, emlio_timespan extent)
 {
     double most = 0, length = (double)(extent.end - extent.start) / BINS;
     for (int i = 0; i < BINS; i++) {
         emlio_usage usage = {0};
-        emlio_interval wall = {extent.start + llround(i * length),
+        emlio_timespan wall = {extent.start + llround(i * length),
                             extent.start + llround((i + 1) * length)};
         emlio_site_price(node, wall, &usage);
         bins[i].covered = emlio_usage_covered(&usage) > 0;

@@ -95,7 +95,7 @@ static emlio_status read_page(reader *r, const char *measurement, const char *qu
 }
 
 static emlio_status read_all(reader *r, const char *measurement, const char *condition,
-                             emlio_interval range, emlio_error *err)
+                             emlio_timespan range, emlio_error *err)
 {
     for (size_t limit = PAGE_ROWS;;) {
         char query[256];
@@ -123,10 +123,10 @@ emlio_status emlio_log_read_database(emlio_log *log, const char *url, const emli
     if (rc != EMLIO_OK)
         return rc;
     r.name = emlio_influx_name(r.influx);
-    const emlio_interval always = {0, EMLIO_LAST_MOMENT};
+    const emlio_timespan always = {0, EMLIO_LAST_MOMENT};
     const struct {
         const char *measurement, *condition;
-        emlio_interval range;
+        emlio_timespan range;
     } parts[] = {
         {"emlio_monitor", "", always},
         {"emlio_energy", "", {log->range.start, log->range.end + LONGEST_TICK}},

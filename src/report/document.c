@@ -57,7 +57,7 @@ static double joules_of(const json_t *summary)
     return json_is_number(joules) ? json_number_value(joules) : NAN;
 }
 
-static void put_times(emlio_report *r, json_t *object, emlio_interval wall)
+static void put_times(emlio_report *r, json_t *object, emlio_timespan wall)
 {
     put(r, object, "start", json_string(emlio_moment_text(wall.start).text));
     put(r, object, "end", json_string(emlio_moment_text(wall.end).text));
@@ -255,7 +255,7 @@ static void add_process(emlio_report *r, json_t *processes, const emlio_site *no
         json_pack("{ss ss? so ss}", "node", node->name, "program", logger->program, "pid",
                   logger->pid > 0 ? json_integer(logger->pid) : json_null(), "monitor", logger->id);
     put_times(r, process,
-              (emlio_interval){first->uptime.start + first->offset, last->uptime.end + last->offset});
+              (emlio_timespan){first->uptime.start + first->offset, last->uptime.end + last->offset});
     put_all(r, process, summarise(&usage, tally, NULL));
     append(r, processes, process);
 }
@@ -290,7 +290,7 @@ static json_t *describe_processes(emlio_report *r)
 json_t *emlio_report_document(emlio_report *r)
 {
     emlio_log *log = &r->log;
-    emlio_interval wall = {log->range.start > 0 ? log->range.start : r->extent.start,
+    emlio_timespan wall = {log->range.start > 0 ? log->range.start : r->extent.start,
                         log->range.end < EMLIO_LAST_MOMENT ? log->range.end : r->extent.end};
     json_t *document = json_object();
     put_times(r, document, wall);

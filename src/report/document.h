@@ -8,7 +8,7 @@
 struct emlio_report {
     emlio_log log;
     double intensity;   /* NAN if none was given */
-    emlio_interval extent; /* from the first tick in the range to the last */
+    emlio_timespan extent; /* from the first tick in the range to the last */
     emlio_site all, *nodes;
     size_t node_count;
     emlio_periods epochs, windows;

@@ -292,7 +292,7 @@ static void settle_track(emlio_track *track)
     for (emlio_slice *slice = first + 1; slice <= last; slice++)
         if (slice->start - slice[-1].end < 1000 + (slice->end - slice->start) / 10000)
             slice->start = slice[-1].end;
-    track->uptime = (emlio_interval){first->start, last->end};
+    track->uptime = (emlio_timespan){first->start, last->end};
 }
 
 static void warn_of_conflicts(emlio_log *log, const emlio_logger *logger, const emlio_pile *pile)

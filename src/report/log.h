@@ -42,7 +42,7 @@ typedef struct emlio_track {
     int64_t offset; /* the wall clock less the uptime */
     emlio_energy_kind kinds[EMLIO_COMPONENTS];
     emlio_pile slices;
-    emlio_interval uptime;
+    emlio_timespan uptime;
     size_t kernel; /* equal for the tracks of one boot of one machine */
 } emlio_track;
 
@@ -86,8 +86,8 @@ typedef struct emlio_lane {
 
 /* Set `range` and zero the rest to begin. */
 typedef struct emlio_log {
-    emlio_interval range;
-    emlio_interval seen; /* from the first tick to the last, in the range or not */
+    emlio_timespan range;
+    emlio_timespan seen; /* from the first tick to the last, in the range or not */
     emlio_logger **loggers;
     emlio_track *tracks;
     emlio_lane *lanes;

@@ -7,9 +7,9 @@
 /* In the year 2116. Sums and differences of times up to it do not overflow. */
 #define EMLIO_LAST_MOMENT ((int64_t)1 << 62)
 
-typedef struct emlio_interval {
+typedef struct emlio_timespan {
     int64_t start, end;
-} emlio_interval;
+} emlio_timespan;
 
 /* Reads RFC 3339, Unix seconds, "now" or a time before `now`, such as -12h. `key` is for errors. */
 emlio_status emlio_moment_parse(const char *key, const char *text, int64_t now, int64_t *moment,

@@ -21,7 +21,7 @@ static const emlio_track *clock_of(const emlio_logger *logger, uint32_t steps)
     return NULL;
 }
 
-static uint64_t count_samples(const emlio_lane *lane, emlio_interval wall)
+static uint64_t count_samples(const emlio_lane *lane, emlio_timespan wall)
 {
     uint64_t samples = 0;
     for (int kind = 0; kind < EMLIO_BATCH_KINDS; kind++) {
@@ -34,7 +34,7 @@ static uint64_t count_samples(const emlio_lane *lane, emlio_interval wall)
 }
 
 static bool add_stint(stints *found, const emlio_log *log, const emlio_lane *lane,
-                      const emlio_note *note, emlio_interval wall)
+                      const emlio_note *note, emlio_timespan wall)
 {
     if (wall.end <= log->range.start || wall.start >= log->range.end || wall.end < wall.start)
         return true;
@@ -52,9 +52,9 @@ static bool add_stint(stints *found, const emlio_log *log, const emlio_lane *lan
 }
 
 /* Its length is by the monotonic clock, so this holds even if the wall clock stepped within it. */
-static emlio_interval before(const emlio_note *end)
+static emlio_timespan before(const emlio_note *end)
 {
-    return (emlio_interval){end->stamp.time - llround(end->seconds * 1e9), end->stamp.time};
+    return (emlio_timespan){end->stamp.time - llround(end->seconds * 1e9), end->stamp.time};
 }
 
 /* An epoch with no end lasted until the next began, or for as long as its monitor did. */
@@ -62,7 +62,7 @@ static bool add_unended(stints *found, const emlio_log *log, const emlio_lane *l
 {
     const emlio_note *notes = lane->notes.items, *start = &notes[place];
     const emlio_logger *logger = lane->logger;
-    emlio_interval wall = {start->stamp.time, 0};
+    emlio_timespan wall = {start->stamp.time, 0};
     if (logger->track_count > 0) {
         const emlio_track *last = &logger->tracks[logger->track_count - 1];
         const emlio_track *clock = clock_of(logger, start->stamp.steps);
@@ -222,7 +222,7 @@ double emlio_period_seconds(const emlio_period *period)
 {
     int64_t length = 0, reached = 0;
     for (size_t i = 0; i < period->count; i++) {
-        emlio_interval wall = period->stints[i].wall;
+        emlio_timespan wall = period->stints[i].wall;
         length += EMLIO_MAX(wall.end - EMLIO_MAX(wall.start, reached), 0);
         reached = EMLIO_MAX(reached, wall.end);
     }

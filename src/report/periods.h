@@ -8,7 +8,7 @@
 typedef struct emlio_stint {
     const emlio_lane *lane;
     const emlio_track *clock; /* by which its times are told; may be NULL */
-    emlio_interval wall;
+    emlio_timespan wall;
     int64_t began; /* before it was cut */
     int64_t epoch;
     uint64_t samples;
@@ -19,7 +19,7 @@ typedef struct emlio_stint {
 typedef struct emlio_period {
     emlio_stint *stints; /* by their starts */
     size_t count;
-    emlio_interval wall;
+    emlio_timespan wall;
     const emlio_stint *leader; /* the first of the lowest rank */
 } emlio_period;
 

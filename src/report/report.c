@@ -28,8 +28,8 @@ static emlio_status read_settings(emlio_report *r, const emlio_report_settings *
                                   emlio_error *err)
 {
     int64_t now = emlio_read_clock(CLOCK_REALTIME);
-    emlio_interval *range = &r->log.range;
-    *range = (emlio_interval){0, EMLIO_LAST_MOMENT};
+    emlio_timespan *range = &r->log.range;
+    *range = (emlio_timespan){0, EMLIO_LAST_MOMENT};
     emlio_status rc = EMLIO_OK;
     if (settings->start)
         rc = emlio_moment_parse("start", settings->start, now, &range->start, err);
@@ -68,7 +68,7 @@ static bool find_nodes(emlio_report *r)
 {
     const emlio_track *tracks = r->log.tracks;
     size_t count = r->log.track_count;
-    r->extent = (emlio_interval){EMLIO_LAST_MOMENT, 0};
+    r->extent = (emlio_timespan){EMLIO_LAST_MOMENT, 0};
     for (size_t i = 0, first = 0; i < count; i++) {
         r->extent.start = EMLIO_MIN(r->extent.start, tracks[i].uptime.start + tracks[i].offset);
         r->extent.end = EMLIO_MAX(r->extent.end, tracks[i].uptime.end + tracks[i].offset);

@@ -14,7 +14,7 @@
 #define SAME_BOOT EMLIO_SECOND
 
 typedef struct shift {
-    emlio_interval uptime;
+    emlio_timespan uptime;
     const emlio_track *track;
 } shift;
 
@@ -95,7 +95,7 @@ static bool extend(shifts *list, shift next)
 
 static int compare_starts(const void *left, const void *right)
 {
-    const emlio_interval *a = left, *b = right;
+    const emlio_timespan *a = left, *b = right;
     return EMLIO_COMPARE(a->start, b->start);
 }
 
@@ -190,14 +190,14 @@ void emlio_site_free(emlio_site *site)
     free(site->timelines);
 }
 
-static emlio_interval overlap(emlio_interval a, emlio_interval b)
+static emlio_timespan overlap(emlio_timespan a, emlio_timespan b)
 {
-    return (emlio_interval){EMLIO_MAX(a.start, b.start), EMLIO_MIN(a.end, b.end)};
+    return (emlio_timespan){EMLIO_MAX(a.start, b.start), EMLIO_MIN(a.end, b.end)};
 }
 
-static emlio_interval to_uptime(emlio_interval wall, const emlio_track *clock)
+static emlio_timespan to_uptime(emlio_timespan wall, const emlio_track *clock)
 {
-    return (emlio_interval){wall.start - clock->offset, wall.end - clock->offset};
+    return (emlio_timespan){wall.start - clock->offset, wall.end - clock->offset};
 }
 
 /* Slices and shifts both begin with their start and end. */
@@ -206,7 +206,7 @@ static size_t first_ending_after(const void *items, size_t count, size_t size, i
     size_t low = 0;
     while (low < count) {
         size_t middle = low + (count - low) / 2;
-        emlio_interval range;
+        emlio_timespan range;
         memcpy(&range, (const char *)items + middle * size, sizeof range);
         if (range.end > time)
             count = middle;
@@ -216,13 +216,13 @@ static size_t first_ending_after(const void *items, size_t count, size_t size, i
     return low;
 }
 
-static void add_shift(emlio_portion *portion, int q, const emlio_track *track, emlio_interval uptime)
+static void add_shift(emlio_portion *portion, int q, const emlio_track *track, emlio_timespan uptime)
 {
     const emlio_slice *slices = track->slices.items;
     size_t count = track->slices.count;
     size_t i = first_ending_after(slices, count, sizeof *slices, uptime.start);
     for (; i < count && slices[i].start < uptime.end; i++) {
-        emlio_interval part = overlap((emlio_interval){slices[i].start, slices[i].end}, uptime);
+        emlio_timespan part = overlap((emlio_timespan){slices[i].start, slices[i].end}, uptime);
         portion->amount += slices[i].amounts[q] * ((double)(part.end - part.start) /
                                                    (double)(slices[i].end - slices[i].start));
     }
@@ -236,7 +236,7 @@ static void add_shift(emlio_portion *portion, int q, const emlio_track *track, e
     }
 }
 
-static void price(const emlio_timeline *line, emlio_interval uptime, emlio_usage *usage)
+static void price(const emlio_timeline *line, emlio_timespan uptime, emlio_usage *usage)
 {
     for (int q = 0; q < EMLIO_AMOUNTS && uptime.start < uptime.end; q++) {
         const shift *all = line->of[q].items;
@@ -250,10 +250,10 @@ static void price(const emlio_timeline *line, emlio_interval uptime, emlio_usage
 void emlio_site_total(const emlio_site *site, emlio_usage *usage)
 {
     for (size_t i = 0; i < site->count; i++)
-        price(&site->timelines[i], (emlio_interval){INT64_MIN, INT64_MAX}, usage);
+        price(&site->timelines[i], (emlio_timespan){INT64_MIN, INT64_MAX}, usage);
 }
 
-void emlio_site_price(const emlio_site *site, emlio_interval wall, emlio_usage *usage)
+void emlio_site_price(const emlio_site *site, emlio_timespan wall, emlio_usage *usage)
 {
     for (size_t i = 0; i < site->count; i++) {
         const emlio_timeline *line = &site->timelines[i];
@@ -273,16 +273,16 @@ void emlio_site_price_track(const emlio_site *site, const emlio_track *track, em
 
 /* On its own kernel a stint's place is exact. Elsewhere it is told by the setting of the wall clock
  * that held for most of it. Empty if the timeline has none of that time. */
-static emlio_interval locate(const emlio_timeline *line, const emlio_stint *stint)
+static emlio_timespan locate(const emlio_timeline *line, const emlio_stint *stint)
 {
     if (stint->clock && stint->clock->kernel == line->kernel)
         return to_uptime(stint->wall, stint->clock);
-    emlio_interval best = {0, 0};
+    emlio_timespan best = {0, 0};
     int64_t longest = 0;
     for (size_t i = 0; i < line->clocks.count; i++) {
         const shift *clock = &line->clocks.items[i];
-        emlio_interval uptime = to_uptime(stint->wall, clock->track);
-        emlio_interval shared = overlap(uptime, clock->uptime);
+        emlio_timespan uptime = to_uptime(stint->wall, clock->track);
+        emlio_timespan shared = overlap(uptime, clock->uptime);
         if (shared.end - shared.start > longest) {
             longest = shared.end - shared.start;
             best = uptime;
@@ -293,7 +293,7 @@ static emlio_interval locate(const emlio_timeline *line, const emlio_stint *stin
 
 bool emlio_site_price_period(const emlio_site *site, const emlio_period *period, emlio_usage *usage)
 {
-    emlio_interval *places = calloc(period->count, sizeof *places);
+    emlio_timespan *places = calloc(period->count, sizeof *places);
     if (!places)
         return false;
     for (size_t i = 0; i < site->count; i++) {
@@ -302,7 +302,7 @@ bool emlio_site_price_period(const emlio_site *site, const emlio_period *period,
         emlio_sort(places, period->count, sizeof *places, compare_starts);
         int64_t reached = INT64_MIN;
         for (size_t j = 0; j < period->count; j++) {
-            price(&site->timelines[i], overlap(places[j], (emlio_interval){reached, INT64_MAX}), usage);
+            price(&site->timelines[i], overlap(places[j], (emlio_timespan){reached, INT64_MAX}), usage);
             reached = EMLIO_MAX(reached, places[j].end);
         }
     }

@@ -53,7 +53,7 @@ json_t *emlio_report_batches(const emlio_log *log)
 }
 
 static void add_offset(emlio_log *log, json_t *array, const emlio_lane *lanes, size_t lane_count,
-                       emlio_interval wall)
+                       emlio_timespan wall)
 {
     json_int_t count = 0;
     double farthest = 0;
@@ -84,7 +84,7 @@ static void add_offset(emlio_log *log, json_t *array, const emlio_lane *lanes, s
 json_t *emlio_report_offsets(emlio_log *log, const emlio_periods *epochs)
 {
     /* An offset is logged as its epoch begins, which may be before the range does. */
-    emlio_interval wall = log->range;
+    emlio_timespan wall = log->range;
     if (epochs->count > 0)
         wall.start = EMLIO_MIN(wall.start, epochs->items->stints->began);
     json_t *array = json_array();
