@@ -7,7 +7,7 @@
 #include "cli/output.h"
 
 static const cli_command *const commands[] = {&cli_energy_run, &cli_energy_record,
-                                              &cli_energy_idle};
+                                              &cli_energy_report, &cli_energy_idle};
 
 emlio_status cli_monitor_start(const cli_monitor *asked, emlio_monitor **monitor, emlio_error *err)
 {

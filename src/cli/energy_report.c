@@ -59,13 +59,16 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
         return rc;
     bool page_printed = page && strcmp(page, "-") == 0;
     if (json + csv + page_printed > 1)
-        return emlio_fail(err, EMLIO_EINVAL, "only one of --json, --csv and --html - can be printed");
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "only one of --json, --csv and --html - can be printed");
 
     emlio_report *report = NULL;
     rc = emlio_report_open(sinks, &settings, &cli_console, &report, err);
     if (rc == EMLIO_OK && page)
         rc = write_to(page, report, EMLIO_REPORT_HTML, err);
-    emlio_report_format format = json ? EMLIO_REPORT_JSON : csv ? EMLIO_REPORT_CSV : EMLIO_REPORT_TABLE;
+    emlio_report_format format = json  ? EMLIO_REPORT_JSON
+                                 : csv ? EMLIO_REPORT_CSV
+                                       : EMLIO_REPORT_TABLE;
     if (rc == EMLIO_OK && !page_printed)
         rc = write_to("-", report, format, err);
     emlio_report_free(report);
@@ -77,10 +80,11 @@ const cli_command cli_energy_report = {
     .summary = "add up logs by node, process, epoch and window",
     .usage = "SINK...",
     .needs = "a sink",
-    .about = "Reads files, InfluxDB URLs, or - for standard input. Each machine counts once, however\n"
-             "many monitors logged it, and each epoch is priced on every node.\n\n"
-             "T is a date such as 2026-03-01T14:00:00Z (local time without a zone), Unix seconds,\n"
-             "or a time ago such as -12h or -7d.",
+    .about =
+        "Reads files, InfluxDB URLs, or - for standard input. Each machine counts once, however\n"
+        "many monitors logged it, and each epoch is priced on every node.\n\n"
+        "T is a date such as 2026-03-01T14:00:00Z (local time without a zone), Unix seconds,\n"
+        "or a time ago such as -12h or -7d.",
     .example = "emlio energy report trainer.lp storage.lp --intensity 380 --html energy.html",
     .run = run,
 };

@@ -116,7 +116,7 @@ static double fill_bins(bin *bins, const emlio_site *node, emlio_timespan extent
     for (int i = 0; i < BINS; i++) {
         emlio_usage usage = {0};
         emlio_timespan wall = {extent.start + llround(i * length),
-                            extent.start + llround((i + 1) * length)};
+                               extent.start + llround((i + 1) * length)};
         emlio_site_price(node, wall, &usage);
         bins[i].covered = emlio_usage_covered(&usage) > 0;
         for (int c = 0; c < EMLIO_COMPONENTS; c++) {
@@ -169,8 +169,10 @@ static void draw_gaps(FILE *out, const bin *bins, const scale *s)
         int x = LEFT + BIN * first, width = BIN * (end - first);
         if (bins[first].covered)
             continue;
-        fprintf(out, "<rect class=\"gap\" x=\"%d\" y=\"%d\" width=\"%d\" height=\"%d\">"
-                     "<title>no data</title></rect>", x, s->top, width, s->bottom - s->top);
+        fprintf(out,
+                "<rect class=\"gap\" x=\"%d\" y=\"%d\" width=\"%d\" height=\"%d\">"
+                "<title>no data</title></rect>",
+                x, s->top, width, s->bottom - s->top);
         if (width > 8 * DIGIT)
             fprintf(out, "<text class=\"mid\" x=\"%d\" y=\"%d\">no data</text>", x + width / 2,
                     (s->top + s->bottom) / 2 - 4);
@@ -187,9 +189,10 @@ static void draw_strip(FILE *out, const emlio_report *report, const emlio_series
         double width = place_of(report->extent, epoch->wall.end) - x;
         char number[24];
         snprintf(number, sizeof number, "%lld", (long long)epoch->leader->epoch);
-        fprintf(out, "<rect class=\"epoch%s\" x=\"%.1f\" y=\"%d\" width=\"%.1f\" height=\"%d\">"
-                     "<title>epoch %s of ", i % 2 ? " odd" : "", x, row * STRIP, fmax(width, 1),
-                STRIP - 2, number);
+        fprintf(out,
+                "<rect class=\"epoch%s\" x=\"%.1f\" y=\"%d\" width=\"%.1f\" height=\"%d\">"
+                "<title>epoch %s of ",
+                i % 2 ? " odd" : "", x, row * STRIP, fmax(width, 1), STRIP - 2, number);
         emlio_print_escaped(out, epoch->leader->lane->label);
         fputs("</title></rect>", out);
         if (row == 0 && width >= 3 * DIGIT)
@@ -198,7 +201,8 @@ static void draw_strip(FILE *out, const emlio_report *report, const emlio_series
     for (size_t i = 0; i < series->count; i++) {
         const emlio_period *epoch = &report->epochs.items[series->epochs[i]];
         double x = (place_of(report->extent, epoch->wall.start) +
-                    place_of(report->extent, epoch->wall.end)) / 2;
+                    place_of(report->extent, epoch->wall.end)) /
+                   2;
         if (x < free_from)
             continue;
         fprintf(out, "<text class=\"mid over\" x=\"%.1f\" y=\"%d\">%lld</text>", x,
@@ -283,7 +287,9 @@ static void draw_durations(FILE *out, const emlio_report *report, const emlio_se
     for (int i = 0; i <= s.lines; i++)
         fprintf(out, "<text x=\"%d\" y=\"%.1f\">%g %s</text>", LEFT + PLOT + 8,
                 height_of(&s, i * s.step) + 4, i * s.step / unit,
-                unit == 1 ? "s" : unit == 60 ? "min" : "h");
+                unit == 1    ? "s"
+                : unit == 60 ? "min"
+                             : "h");
     fputs("<polyline class=\"duration\" points=\"", out);
     for (int dots = 0; dots < 2; dots++) {
         for (size_t i = 0; i < series->count; i++) {

@@ -4,10 +4,24 @@
 #include "report/sheets.h"
 
 /* A node's row within an epoch or a window takes the first of these from it. */
-static const char *const plain[] = {
-    "name",    "role",        "epoch", "start",      "end",     "whole",
-    "samples", "count",       "node",  "pid",        "bytes",   "seconds",
-    "uncovered_seconds", "cpu_seconds", "kwh", "co2e_grams", "joules_per_sample", "offset_seconds"};
+static const char *const plain[] = {"name",
+                                    "role",
+                                    "epoch",
+                                    "start",
+                                    "end",
+                                    "whole",
+                                    "samples",
+                                    "count",
+                                    "node",
+                                    "pid",
+                                    "bytes",
+                                    "seconds",
+                                    "uncovered_seconds",
+                                    "cpu_seconds",
+                                    "kwh",
+                                    "co2e_grams",
+                                    "joules_per_sample",
+                                    "offset_seconds"};
 enum {
     INHERITED = 8
 };

@@ -66,7 +66,8 @@ static emlio_status take_series(reader *r, const char *measurement, const json_t
         if (rc != EMLIO_OK && rc != EMLIO_EDATA)
             return emlio_fail(err, rc, "%s: %s", r->name, problem.message);
         if (rc == EMLIO_EDATA && r->damaged++ == 0)
-            emlio_log_warn(r->log, "%s: the point of %s at %" PRId64 " is damaged and is left out: %s",
+            emlio_log_warn(r->log,
+                           "%s: the point of %s at %" PRId64 " is damaged and is left out: %s",
                            r->name, measurement, point.time, problem.message);
     }
     return EMLIO_OK;
@@ -79,7 +80,8 @@ static emlio_status read_page(reader *r, const char *measurement, const char *qu
     emlio_status rc = emlio_watch_waiting(r->watch, err);
     if (rc == EMLIO_OK)
         rc = emlio_influx_query(r->influx, query, r->watch, &text, err);
-    json_t *answer = rc == EMLIO_OK ? json_loadb((const char *)text.data, text.size, 0, NULL) : NULL;
+    json_t *answer =
+        rc == EMLIO_OK ? json_loadb((const char *)text.data, text.size, 0, NULL) : NULL;
     emlio_bytes_free(&text);
     const json_t *result = json_array_get(json_object_get(answer, "results"), 0);
     const char *refusal = json_string_value(json_object_get(result ? result : answer, "error"));
@@ -139,7 +141,8 @@ emlio_status emlio_log_read_database(emlio_log *log, const char *url, const emli
     if (log->lines == before)
         emlio_log_warn(log, "%s holds no energy log", r.name);
     if (r.damaged > 1)
-        emlio_log_warn(log, "%s: %" PRIu64 " damaged points in all are left out", r.name, r.damaged);
+        emlio_log_warn(log, "%s: %" PRIu64 " damaged points in all are left out", r.name,
+                       r.damaged);
     log->damaged += r.damaged;
     emlio_influx_close(r.influx);
     return rc;

@@ -1,16 +1,3 @@
-    if (!track) {
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE,
-                        "keep a monitor running, as with `emlio energy record`",
-                        "no tick covers this time");
-        return;
-    }
-    if (track->kinds[c] == EMLIO_MEASURED ? portion->amount == 0
-                                          : track->kinds[c] == EMLIO_ESTIMATED && !portion->worst) {
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE,
-                        "measure for longer; in some virtual machines it never does",
-                        "its counter did not move in this time");
-        return;
-    }
 /* Jansson's setters accept NULL for the object or the value, release what they were given and
  * fail. So a document is built without checks at each step, and `log.failed` collects them. */
 #include "report/document.h"
@@ -66,12 +53,19 @@ static void put_times(emlio_report *r, json_t *object, emlio_timespan wall)
 static void explain(const emlio_usage *usage, int c, const census *count, emlio_basis *basis)
 {
     const emlio_portion *portion = &usage->of[c];
-    const emlio_track *track = portion->worst ? portion->worst : usage->of[EMLIO_INTERPOLATED].worst;
-    if (!track || (!portion->worst && track->kinds[c] != EMLIO_UNAVAILABLE)) {
+    const emlio_track *track =
+        portion->worst ? portion->worst : usage->of[EMLIO_INTERPOLATED].worst;
+    if (!track) {
         emlio_basis_set(basis, EMLIO_UNAVAILABLE,
-                        track ? "look in the kernel's log for its driver"
-                              : "keep a monitor running, as with `emlio energy record`",
-                        track ? "its counter gave no reading" : "no tick covers this time");
+                        "keep a monitor running, as with `emlio energy record`",
+                        "no tick covers this time");
+        return;
+    }
+    if (track->kinds[c] == EMLIO_MEASURED ? portion->amount == 0
+                                          : track->kinds[c] == EMLIO_ESTIMATED && !portion->worst) {
+        emlio_basis_set(basis, EMLIO_UNAVAILABLE,
+                        "measure for longer; in some virtual machines it never does",
+                        "its counter did not move in this time");
         return;
     }
     char where[64] = "", when[64] = "";
@@ -144,8 +138,10 @@ static void warn_of_node(emlio_report *r, const emlio_site *node, const emlio_us
     }
     double step = emlio_seconds(emlio_site_step(node));
     if (step >= 1)
-        emlio_log_warn(&r->log, "%s: its clock stepped by %.6g s, so the times on one side of the "
-                                "step may not line up with other nodes'", node->name, step);
+        emlio_log_warn(&r->log,
+                       "%s: its clock stepped by %.6g s, so the times on one side of the "
+                       "step may not line up with other nodes'",
+                       node->name, step);
 }
 
 /* Prices a period, or without one the whole log, on all nodes together and on each. */
@@ -188,12 +184,11 @@ static json_t *describe_period(emlio_report *r, const emlio_period *period, bool
         samples += period->stints[i].samples;
         whole &= period->stints[i].whole;
     }
-    json_t *object =
-        is_epoch ? json_pack("{sI ss ss sI}", "epoch", (json_int_t)leader->epoch, "role",
-                             leader->lane->role, "label", leader->lane->label, "ranks",
-                             (json_int_t)period->count)
-                 : json_pack("{ss sI}", "name", leader->lane->label, "count",
-                             (json_int_t)period->count);
+    json_t *object = is_epoch ? json_pack("{sI ss ss sI}", "epoch", (json_int_t)leader->epoch,
+                                          "role", leader->lane->role, "label", leader->lane->label,
+                                          "ranks", (json_int_t)period->count)
+                              : json_pack("{ss sI}", "name", leader->lane->label, "count",
+                                          (json_int_t)period->count);
     put_times(r, object, period->wall);
     put(r, object, "whole", json_boolean(whole));
     if (is_epoch) {
@@ -244,8 +239,10 @@ static void add_process(emlio_report *r, json_t *processes, const emlio_site *no
         emlio_log_warn(&r->log, "%s: %.6g s of the ticks of monitor %s are missing", node->name,
                        lost, logger->id);
     if (!logger->described)
-        emlio_log_warn(&r->log, "%s: the first line of monitor %s is missing, and with it the "
-                                "reasons and the idle baseline", node->name, logger->id);
+        emlio_log_warn(&r->log,
+                       "%s: the first line of monitor %s is missing, and with it the "
+                       "reasons and the idle baseline",
+                       node->name, logger->id);
     if (isnan(tally.amounts[EMLIO_PROCESS_SECONDS]))
         return;
     emlio_usage usage = {0};
@@ -254,15 +251,17 @@ static void add_process(emlio_report *r, json_t *processes, const emlio_site *no
     json_t *process =
         json_pack("{ss ss? so ss}", "node", node->name, "program", logger->program, "pid",
                   logger->pid > 0 ? json_integer(logger->pid) : json_null(), "monitor", logger->id);
-    put_times(r, process,
-              (emlio_timespan){first->uptime.start + first->offset, last->uptime.end + last->offset});
+    put_times(
+        r, process,
+        (emlio_timespan){first->uptime.start + first->offset, last->uptime.end + last->offset});
     put_all(r, process, summarise(&usage, tally, NULL));
     append(r, processes, process);
 }
 
 static int compare_births(const void *left, const void *right)
 {
-    const emlio_track *a = *(const emlio_track *const *)left, *b = *(const emlio_track *const *)right;
+    const emlio_track *a = *(const emlio_track *const *)left,
+                      *b = *(const emlio_track *const *)right;
     int order = strcmp(a->logger->node, b->logger->node);
     order = order ? order : EMLIO_COMPARE(a->uptime.start + a->offset, b->uptime.start + b->offset);
     return order ? order : EMLIO_COMPARE(a, b);
@@ -291,7 +290,7 @@ json_t *emlio_report_document(emlio_report *r)
 {
     emlio_log *log = &r->log;
     emlio_timespan wall = {log->range.start > 0 ? log->range.start : r->extent.start,
-                        log->range.end < EMLIO_LAST_MOMENT ? log->range.end : r->extent.end};
+                           log->range.end < EMLIO_LAST_MOMENT ? log->range.end : r->extent.end};
     json_t *document = json_object();
     put_times(r, document, wall);
     put(r, document, "intensity", number_or_null(r->intensity));

@@ -7,7 +7,7 @@
 
 struct emlio_report {
     emlio_log log;
-    double intensity;   /* NAN if none was given */
+    double intensity;      /* NAN if none was given */
     emlio_timespan extent; /* from the first tick in the range to the last */
     emlio_site all, *nodes;
     size_t node_count;

@@ -26,7 +26,8 @@ static const char head[] =
     "body{margin:0;background:var(--page);color:var(--ink);font:15px/1.45 system-ui,sans-serif;"
     "print-color-adjust:exact}\n"
     "main{max-width:1080px;margin:auto;padding:28px 20px 48px}\n"
-    "h1{font-size:26px;margin:0}h2{font-size:18px;margin:32px 0 6px}h3{font-size:15px;margin:0 0 8px}\n"
+    "h1{font-size:26px;margin:0}h2{font-size:18px;margin:32px 0 6px}h3{font-size:15px;margin:0 0 "
+    "8px}\n"
     "h3,td,li,p{overflow-wrap:anywhere}p{margin:4px 0 10px;color:var(--soft)}\n"
     "small{font-size:13px;font-weight:400;color:var(--soft)}h3 small{margin-left:10px}\n"
     ".card{background:var(--card);border:1px solid var(--line);border-radius:10px;"
@@ -38,7 +39,8 @@ static const char head[] =
     "background:var(--line);color:var(--soft)}\n"
     ".badge.estimated{background:var(--warned);color:var(--warn)}\n"
     ".scroll{overflow-x:auto}.scroll svg{display:block;width:100%;min-width:720px}\n"
-    "table{border-collapse:collapse;width:100%;font-size:13.5px;font-variant-numeric:tabular-nums}\n"
+    "table{border-collapse:collapse;width:100%;font-size:13.5px;font-variant-numeric:tabular-nums}"
+    "\n"
     "th,td{padding:5px 8px;text-align:right;white-space:nowrap;vertical-align:top}\n"
     "th{color:var(--soft);font-weight:500}tr+tr{border-top:1px solid var(--line)}\n"
     ".left{text-align:left}td.name{white-space:normal;min-width:6em;max-width:22em}\n"
@@ -47,7 +49,8 @@ static const char head[] =
     ".key{white-space:nowrap;margin-right:14px}.key svg{width:22px;height:11px;margin-right:5px}\n"
     "svg text{font-size:11.5px;fill:var(--soft)}.mid{text-anchor:middle}.end{text-anchor:end}\n"
     "svg .over{fill:var(--ink);font-size:10.5px;pointer-events:none}\n"
-    ".grid{stroke:var(--line)}.edge{stroke:var(--ink);opacity:.3}.gap{fill:var(--line);opacity:.45}\n"
+    ".grid{stroke:var(--line)}.edge{stroke:var(--ink);opacity:.3}.gap{fill:var(--line);opacity:.45}"
+    "\n"
     ".epoch{fill:var(--line)}.odd{fill:var(--band)}.hatch{fill:var(--card);opacity:.55}\n"
     ".cpu{fill:var(--cpu)}.dram{fill:var(--dram)}.gpu{fill:var(--gpu)}.plain{fill:var(--soft)}\n"
     ".cpu.estimated{fill:url(#cpu)}.dram.estimated{fill:url(#dram)}.gpu.estimated{fill:url(#gpu)}"
@@ -88,8 +91,10 @@ static void print_keys(FILE *out, bool with_duration)
         {"cpu", "CPU"}, {"dram", "DRAM"}, {"gpu", "GPU"}, {"plain estimated", "estimated"}};
     fputs("<p>", out);
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
-        fprintf(out, "<span class=\"key\"><svg><rect class=\"%s\" width=\"22\" height=\"11\" "
-                     "rx=\"2\"/></svg>%s</span> ", keys[i][0], keys[i][1]);
+        fprintf(out,
+                "<span class=\"key\"><svg><rect class=\"%s\" width=\"22\" height=\"11\" "
+                "rx=\"2\"/></svg>%s</span> ",
+                keys[i][0], keys[i][1]);
     fputs(with_duration ? "<span class=\"key\"><svg><path class=\"duration\" d=\"M0 6h22\"/></svg>"
                           "duration, on the right</span></p>\n"
                         : "<small>Times are UTC.</small></p>\n",
@@ -128,7 +133,8 @@ static void print_tiles(FILE *out, const json_t *document)
 static void print_totals(FILE *out, const emlio_report *report)
 {
     const json_t *document = report->document, *warnings = json_object_get(document, "warnings");
-    fprintf(out, "<h1>Energy report</h1>\n<p>%.19sZ to %.19sZ &middot; %s &middot; %zu node%s</p>\n",
+    fprintf(out,
+            "<h1>Energy report</h1>\n<p>%.19sZ to %.19sZ &middot; %s &middot; %zu node%s</p>\n",
             emlio_json_text(document, "start"), emlio_json_text(document, "end"),
             emlio_duration_text(emlio_json_number(document, "seconds")).text, report->node_count,
             report->node_count == 1 ? "" : "s");
@@ -144,7 +150,8 @@ static void print_totals(FILE *out, const emlio_report *report)
         const json_t *figure = json_object_get(document, emlio_component_names[c]);
         double joules = emlio_json_number(figure, "joules");
         fprintf(out, "<tr><th class=\"left\">%s</th><td>%s</td><td class=\"left\">",
-                emlio_total_figures[c][1], isnan(joules) ? "" : emlio_metric_text(joules, "J").text);
+                emlio_total_figures[c][1],
+                isnan(joules) ? "" : emlio_metric_text(joules, "J").text);
         print_badge(out, document, emlio_component_names[c]);
         print_within(out, "</td><td class=\"left why\">", emlio_json_text(figure, "reason"),
                      "</td></tr>\n");
@@ -266,7 +273,8 @@ bool emlio_print_html(FILE *out, const emlio_report *report)
     ok = ok && print_power(out, report, series, count);
     for (const emlio_sheet *sheet = emlio_sheets; sheet->title; sheet++)
         print_sheet(out, sheet, report->document);
-    fprintf(out, "<p><small>%s. Made by EMLIO " EMLIO_VERSION ".</small></p>\n</main></body></html>\n",
+    fprintf(out,
+            "<p><small>%s. Made by EMLIO " EMLIO_VERSION ".</small></p>\n</main></body></html>\n",
             emlio_sheet_legend);
     for (size_t i = 0; i < count; i++)
         free(series[i].epochs);

@@ -165,8 +165,9 @@ static const char *add_tick(emlio_log *log, const emlio_point *point, uint32_t s
     emlio_track shape = {.steps = steps,
                          .offset = point->time - emlio_point_integer(point, EMLIO_KEY_UPTIME)};
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
-        ptrdiff_t kind = emlio_names_find((emlio_names){EMLIO_MEASURED + 1, emlio_energy_kind_names},
-                                          emlio_point_text(point, EMLIO_KEY_BASIS + c));
+        ptrdiff_t kind =
+            emlio_names_find((emlio_names){EMLIO_MEASURED + 1, emlio_energy_kind_names},
+                             emlio_point_text(point, EMLIO_KEY_BASIS + c));
         if (kind < 0 || (kind == EMLIO_UNAVAILABLE && emlio_point_has(point, c)))
             return emlio_component_names[c];
         shape.kinds[c] = (emlio_energy_kind)kind;
@@ -197,7 +198,8 @@ static const char *add_event(emlio_log *log, const emlio_point *point, uint32_t 
     ptrdiff_t kind = emlio_names_find(emlio_names_of(emlio_note_kinds), kind_name);
     if (kind < 0)
         return NULL; /* a later release's */
-    bool batch = kind < EMLIO_BATCH_KINDS, lasts = kind == EMLIO_EPOCH_END || kind == EMLIO_WINDOW_END;
+    bool batch = kind < EMLIO_BATCH_KINDS,
+         lasts = kind == EMLIO_EPOCH_END || kind == EMLIO_WINDOW_END;
     emlio_note note = {{point->time, steps, (uint32_t)kind},
                        emlio_point_integer(point, EMLIO_KEY_EPOCH),
                        emlio_point_integer(point, EMLIO_KEY_SAMPLES),
@@ -226,9 +228,13 @@ static const char *add_event(emlio_log *log, const emlio_point *point, uint32_t 
 emlio_status emlio_log_add(emlio_log *log, const emlio_point *point, emlio_error *err)
 {
     static const char *const measurements[] = {"emlio_energy", "emlio_event", "emlio_monitor"};
-    enum { TICK, EVENT, MONITOR };
-    ptrdiff_t which =
-        emlio_names_find((emlio_names){EMLIO_COUNT(measurements), measurements}, point->measurement);
+    enum {
+        TICK,
+        EVENT,
+        MONITOR
+    };
+    ptrdiff_t which = emlio_names_find((emlio_names){EMLIO_COUNT(measurements), measurements},
+                                       point->measurement);
     bool has_node = *emlio_point_text(point, EMLIO_KEY_NODE);
     bool has_monitor = *emlio_point_text(point, EMLIO_KEY_MONITOR);
     if (which < 0 && has_node && has_monitor && strstr(point->measurement, "emlio"))
@@ -298,8 +304,10 @@ static void settle_track(emlio_track *track)
 static void warn_of_conflicts(emlio_log *log, const emlio_logger *logger, const emlio_pile *pile)
 {
     if (pile->conflicts > 0)
-        emlio_log_warn(log, "%s: copies of a line disagree, so one of them is damaged; only one "
-                            "of each is counted", logger->node);
+        emlio_log_warn(log,
+                       "%s: copies of a line disagree, so one of them is damaged; only one "
+                       "of each is counted",
+                       logger->node);
 }
 
 void emlio_log_settle(emlio_log *log)

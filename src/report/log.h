@@ -28,8 +28,8 @@ typedef struct emlio_logger {
     const char *node, *id;
     const char *boot, *program; /* NULL if unknown */
     int64_t pid;
-    double interval; /* infinite if unknown */
-    bool described;  /* its emlio_monitor line was found */
+    double interval;                     /* infinite if unknown */
+    bool described;                      /* its emlio_monitor line was found */
     emlio_basis bases[EMLIO_COMPONENTS]; /* but the kinds are its tracks' */
     struct emlio_track *tracks;
     size_t track_count;

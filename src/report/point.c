@@ -8,28 +8,60 @@
 #include "base/util.h"
 
 /* The limits are far beyond anything real, and keep later arithmetic from overflowing. */
-#define TEXT(name) {name, EMLIO_POINT_TEXT, 0, 0}
-#define AMOUNT(name) {name, EMLIO_POINT_NUMBER, 0, 1e15}
-#define INTEGER(name, most) {name, EMLIO_POINT_INTEGER, 0, most}
+#define TEXT(name)                                                                                 \
+    {                                                                                              \
+        name, EMLIO_POINT_TEXT, 0, 0                                                               \
+    }
+#define AMOUNT(name)                                                                               \
+    {                                                                                              \
+        name, EMLIO_POINT_NUMBER, 0, 1e15                                                          \
+    }
+#define INTEGER(name, most)                                                                        \
+    {                                                                                              \
+        name, EMLIO_POINT_INTEGER, 0, most                                                         \
+    }
 
 static const struct {
     const char *name;
     enum emlio_point_type type;
     double least, most;
 } keys[] = {
-    AMOUNT("cpu_j"), AMOUNT("dram_j"), AMOUNT("gpu_j"), AMOUNT("node_cpu_s"),
-    AMOUNT("process_cpu_s"), AMOUNT("loader_cpu_s"), AMOUNT("process_gpu_j"),
-    TEXT("cpu"), TEXT("dram"), TEXT("gpu"),
-    TEXT("cpu_reason"), TEXT("dram_reason"), TEXT("gpu_reason"),
-    TEXT("cpu_remedy"), TEXT("dram_remedy"), TEXT("gpu_remedy"),
-    AMOUNT("cpu_idle_w"), AMOUNT("dram_idle_w"), AMOUNT("gpu_idle_w"),
-    TEXT("node"), TEXT("monitor"), TEXT("steps"),
+    AMOUNT("cpu_j"),
+    AMOUNT("dram_j"),
+    AMOUNT("gpu_j"),
+    AMOUNT("node_cpu_s"),
+    AMOUNT("process_cpu_s"),
+    AMOUNT("loader_cpu_s"),
+    AMOUNT("process_gpu_j"),
+    TEXT("cpu"),
+    TEXT("dram"),
+    TEXT("gpu"),
+    TEXT("cpu_reason"),
+    TEXT("dram_reason"),
+    TEXT("gpu_reason"),
+    TEXT("cpu_remedy"),
+    TEXT("dram_remedy"),
+    TEXT("gpu_remedy"),
+    AMOUNT("cpu_idle_w"),
+    AMOUNT("dram_idle_w"),
+    AMOUNT("gpu_idle_w"),
+    TEXT("node"),
+    TEXT("monitor"),
+    TEXT("steps"),
     {"seconds", EMLIO_POINT_NUMBER, -4e9, 4e9},
     INTEGER("uptime", 1e18),
     {"interpolated", EMLIO_POINT_FLAG, 0, 0},
-    TEXT("role"), TEXT("kind"), TEXT("label"),
-    INTEGER("rank", 1e19), INTEGER("epoch", 1e19), INTEGER("samples", 1e15), INTEGER("bytes", 1e15),
-    INTEGER("version", 1e19), TEXT("boot"), TEXT("program"), INTEGER("pid", 1e19),
+    TEXT("role"),
+    TEXT("kind"),
+    TEXT("label"),
+    INTEGER("rank", 1e19),
+    INTEGER("epoch", 1e19),
+    INTEGER("samples", 1e15),
+    INTEGER("bytes", 1e15),
+    INTEGER("version", 1e19),
+    TEXT("boot"),
+    TEXT("program"),
+    INTEGER("pid", 1e19),
     AMOUNT("interval"),
 };
 _Static_assert(EMLIO_COUNT(keys) == EMLIO_KEYS, "one for each key, in their order");

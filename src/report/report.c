@@ -137,8 +137,8 @@ static bool print(FILE *out, const emlio_report *report, emlio_report_format for
     return true;
 }
 
-emlio_status emlio_report_render(const emlio_report *report, emlio_report_format format, char **text,
-                                 emlio_error *err)
+emlio_status emlio_report_render(const emlio_report *report, emlio_report_format format,
+                                 char **text, emlio_error *err)
 {
     locale_t before = enter_plain_locale();
     if (!before)

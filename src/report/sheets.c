@@ -11,17 +11,22 @@ enum {
 
 #define COMPONENTS                                                                                 \
     {"CPU", "cpu", EMLIO_CELL_FIGURE}, {"DRAM", "dram", EMLIO_CELL_FIGURE},                        \
-        {"GPU", "gpu", EMLIO_CELL_FIGURE}, {"Total", "total", EMLIO_CELL_FIGURE}
+        {"GPU", "gpu", EMLIO_CELL_FIGURE},                                                         \
+    {                                                                                              \
+        "Total", "total", EMLIO_CELL_FIGURE                                                        \
+    }
 
 const emlio_sheet emlio_sheets[] = {
-    {"Nodes", "nodes",
+    {"Nodes",
+     "nodes",
      {{"Node", "node", EMLIO_CELL_TEXT},
       COMPONENTS,
       {"Above idle", "above_idle", EMLIO_CELL_FIGURE},
       {"Mean power", "watts", EMLIO_CELL_WATTS},
       {"CPU time", "cpu_seconds", EMLIO_CELL_SECONDS},
       {"Uncovered", "uncovered_seconds", EMLIO_CELL_SECONDS}}},
-    {"Processes", "processes",
+    {"Processes",
+     "processes",
      {{"Node", "node", EMLIO_CELL_TEXT},
       {"Program", "program", EMLIO_CELL_TEXT},
       {"Pid", "pid", EMLIO_CELL_COUNT},
@@ -31,7 +36,8 @@ const emlio_sheet emlio_sheets[] = {
       {"Loader", "loader", EMLIO_CELL_FIGURE},
       {"Training", "training", EMLIO_CELL_FIGURE},
       {"GPU", "process_gpu", EMLIO_CELL_FIGURE}}},
-    {"Epochs", "epochs",
+    {"Epochs",
+     "epochs",
      {{"Epoch", "epoch", EMLIO_CELL_EPOCH},
       {"Source", "label", EMLIO_CELL_TEXT},
       {"Role", "role", EMLIO_CELL_TEXT},
@@ -41,7 +47,8 @@ const emlio_sheet emlio_sheets[] = {
       COMPONENTS,
       {"Per sample", "joules_per_sample", EMLIO_CELL_JOULES},
       {"Uncovered", "uncovered_seconds", EMLIO_CELL_SECONDS}}},
-    {"Windows", "windows",
+    {"Windows",
+     "windows",
      {{"Name", "name", EMLIO_CELL_TEXT},
       {"Count", "count", EMLIO_CELL_EPOCH},
       {"Node", "node", EMLIO_CELL_NODE},
@@ -49,14 +56,16 @@ const emlio_sheet emlio_sheets[] = {
       COMPONENTS,
       {"Above idle", "above_idle", EMLIO_CELL_FIGURE},
       {"Uncovered", "uncovered_seconds", EMLIO_CELL_SECONDS}}},
-    {"Batches", "batches",
+    {"Batches",
+     "batches",
      {{"Node", "node", EMLIO_CELL_TEXT},
       {"Role", "role", EMLIO_CELL_TEXT},
       {"Event", "kind", EMLIO_CELL_TEXT},
       {"Count", "count", EMLIO_CELL_COUNT},
       {"Samples", "samples", EMLIO_CELL_COUNT},
       {"Bytes", "bytes", EMLIO_CELL_BYTES}}},
-    {"Clock offsets", "clock_offsets",
+    {"Clock offsets",
+     "clock_offsets",
      {{"Node", "node", EMLIO_CELL_TEXT},
       {"Source", "label", EMLIO_CELL_TEXT},
       {"Readings", "count", EMLIO_CELL_COUNT},
@@ -67,9 +76,12 @@ const emlio_sheet emlio_sheets[] = {
 const char emlio_sheet_legend[] =
     "~ estimated, - unavailable, * cut by the range or never ended; other figures are measured";
 
-const char *const emlio_total_figures[][2] = {{"cpu", "CPU"},     {"dram", "DRAM"},
-                                              {"gpu", "GPU"},     {"total", "Total"},
-                                              {"above_idle", "Above idle"}, {NULL, NULL}};
+const char *const emlio_total_figures[][2] = {{"cpu", "CPU"},
+                                              {"dram", "DRAM"},
+                                              {"gpu", "GPU"},
+                                              {"total", "Total"},
+                                              {"above_idle", "Above idle"},
+                                              {NULL, NULL}};
 
 const json_t *emlio_sheet_next(const emlio_sheet *sheet, const json_t *document,
                                emlio_sheet_cursor *cursor)
@@ -108,7 +120,8 @@ emlio_phrase emlio_metric_text(double value, const char *unit)
 emlio_phrase emlio_duration_text(double seconds)
 {
     if (seconds < 599.5 || seconds > 1e15)
-        return fabs(seconds) < 1 ? emlio_metric_text(seconds, "s") : emlio_decimal_text(seconds, "s");
+        return fabs(seconds) < 1 ? emlio_metric_text(seconds, "s")
+                                 : emlio_decimal_text(seconds, "s");
     emlio_phrase phrase;
     long long whole = llround(seconds), minutes = llround(seconds / 60);
     if (whole < 3600)
@@ -141,7 +154,8 @@ static const char *energy_cell(double value, const char *unit, bool estimated, e
     return room->text;
 }
 
-const char *emlio_sheet_cell(const emlio_sheet_column *column, const json_t *row, emlio_phrase *room)
+const char *emlio_sheet_cell(const emlio_sheet_column *column, const json_t *row,
+                             emlio_phrase *room)
 {
     const json_t *value = json_object_get(row, column->key);
     if (!value || json_is_null(value))

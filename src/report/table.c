@@ -61,7 +61,8 @@ static void print_totals(FILE *out, const json_t *document)
         fprintf(out, "%-12s ", emlio_total_figures[i][1]);
         if (!isnan(joules))
             fprintf(out, "%s ", emlio_metric_text(joules, "J").text);
-        fprintf(out, "%s: %s\n", emlio_json_text(figure, "kind"), emlio_json_text(figure, "reason"));
+        fprintf(out, "%s: %s\n", emlio_json_text(figure, "kind"),
+                emlio_json_text(figure, "reason"));
     }
     const char *kind = emlio_json_text(json_object_get(document, "total"), "kind");
     double kwh = emlio_json_number(document, "kwh");

@@ -216,7 +216,8 @@ static size_t first_ending_after(const void *items, size_t count, size_t size, i
     return low;
 }
 
-static void add_shift(emlio_portion *portion, int q, const emlio_track *track, emlio_timespan uptime)
+static void add_shift(emlio_portion *portion, int q, const emlio_track *track,
+                      emlio_timespan uptime)
 {
     const emlio_slice *slices = track->slices.items;
     size_t count = track->slices.count;
@@ -302,7 +303,8 @@ bool emlio_site_price_period(const emlio_site *site, const emlio_period *period,
         emlio_sort(places, period->count, sizeof *places, compare_starts);
         int64_t reached = INT64_MIN;
         for (size_t j = 0; j < period->count; j++) {
-            price(&site->timelines[i], overlap(places[j], (emlio_timespan){reached, INT64_MAX}), usage);
+            price(&site->timelines[i], overlap(places[j], (emlio_timespan){reached, INT64_MAX}),
+                  usage);
             reached = EMLIO_MAX(reached, places[j].end);
         }
     }

@@ -43,7 +43,8 @@ void emlio_site_free(emlio_site *site);
  * a track of this site; during a period. The last is false if memory runs out. */
 void emlio_site_price(const emlio_site *site, emlio_timespan wall, emlio_usage *usage);
 void emlio_site_price_track(const emlio_site *site, const emlio_track *track, emlio_usage *usage);
-bool emlio_site_price_period(const emlio_site *site, const emlio_period *period, emlio_usage *usage);
+bool emlio_site_price_period(const emlio_site *site, const emlio_period *period,
+                             emlio_usage *usage);
 
 /* All that it has. */
 void emlio_site_total(const emlio_site *site, emlio_usage *usage);
