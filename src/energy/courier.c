@@ -150,7 +150,7 @@ static void send_held(emlio_courier *c)
     const emlio_watch watch = {while_sending_held, c};
     /* Breaking a request off must not cost any line. */
     bool has_room = !c->ledger.spoiled.status &&
-                    c->used + emlio_backlog_held(c->backlog).size <= c->limit / 2;
+                    c->used + emlio_backlog_held(c->backlog).size <= c->limit / 4 * 3;
     c->give_up_at = has_room ? emlio_now() + EMLIO_BACKLOG_PERIOD : INT64_MAX;
     for (emlio_span lines; (lines = next_lines(c)).size > 0;) {
         size_t settled = send_lines(c, lines, &watch);

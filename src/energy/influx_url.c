@@ -122,12 +122,11 @@ static emlio_status choose_credentials(const emlio_http_url *parts, char *values
     if (values[TOKEN]) {
         user = NULL;
         password = values[TOKEN];
-    } else if (!password && !values[USER] && user) {
-        password = user;
-        user = NULL;
     } else if (!password) {
         password = getenv("INFLUX_TOKEN");
     }
+    if (user && (!password || !*password))
+        return emlio_fail(err, EMLIO_EINVAL, "it has a user, but no password or $INFLUX_TOKEN");
     if (!password || !*password)
         return EMLIO_OK;
     for (const char *p = password; !user && *p; p++)

@@ -13,7 +13,7 @@ typedef struct emlio_influx_url {
     char *user, *password; /* without a user, the password is a token; either may be NULL */
 } emlio_influx_url;
 
-/* Takes $INFLUX_TOKEN if the URL has no credentials. Free it on failure too. */
+/* Takes $INFLUX_TOKEN if the URL has no password. Free it on failure too. */
 emlio_status emlio_influx_url_parse(const char *text, emlio_influx_url *url, emlio_error *err);
 void emlio_influx_url_free(emlio_influx_url *url);
 
