@@ -108,12 +108,12 @@ def test_a_file_that_cannot_be_written_is_an_error_at_once(tmp_path):
 
 
 def test_numbers_do_not_depend_on_the_locale(tmp_path):
-    run("localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "german")
+    run("localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "comma")
     code = """
         import locale, sys, time
         from emlio.energy import Monitor
 
-        locale.setlocale(locale.LC_ALL, "german")
+        locale.setlocale(locale.LC_ALL, "comma")
         assert locale.str(0.5) == "0,5"
         with Monitor(sys.argv[1], 0.01, node="a"):
             time.sleep(0.05)

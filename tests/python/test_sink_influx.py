@@ -13,6 +13,7 @@ import pytest
 import emlio
 from emlio.energy import Monitor
 from influx import Influx
+from network import Fault, Proxy
 from processes import EMLIO, PATIENCE, descriptor_count, run_emlio, thread_count, wait_until
 
 OUTAGE = float(os.environ.get("EMLIO_TEST_OUTAGE", 2))
@@ -81,29 +82,37 @@ def check_series(influx, db, summary):
     return joules
 
 
-def test_two_nodes_sum_to_their_own_totals_and_one_has_an_outage(influx, record, tmp_path):
-    """The first node stops before the database does, so that only the second has the outage."""
-    steady, cut_off = (
-        record(influx.sink("nodes"), node, "--spool-dir", tmp_path / node)
-        for node in ("steady", "cut-off")
-    )
-    wait_until(lambda: all(ticks_of(influx, "nodes", node) for node in ("steady", "cut-off")))
-    summaries = [summary_of(steady)]
-    influx.stop()
-    try:
+def test_two_nodes_sum_to_their_own_totals_though_one_has_an_outage(influx, record, tmp_path):
+    with Proxy(influx) as link:
+        recorders = [
+            record(influx.sink("nodes"), "steady", "--spool-dir", tmp_path),
+            record(f"http://{link.address}/nodes", "cut-off", "--spool-dir", tmp_path),
+        ]
+        wait_until(lambda: ticks_of(influx, "nodes", "cut-off"))
+        link.up = lambda _: Fault("cut", 0)
+        link.cut_all()
         time.sleep(OUTAGE)
-        wait_until(lambda: spooled(tmp_path / "cut-off"))
-        most = len(spooled(tmp_path))
-    finally:
-        influx.start()
-    back = time.monotonic()
-    wait_until(lambda: not spooled(tmp_path))
-    print(f"\n{most} lines spooled in {OUTAGE:g} s; sent {time.monotonic() - back:.1f} s later")
-    summaries.append(summary_of(cut_off))
+        wait_until(lambda: spooled(tmp_path))
+        most, back = len(spooled(tmp_path)), time.monotonic()
+        link.up = lambda _: None
+        wait_until(lambda: not spooled(tmp_path))
+        print(f"\n{most} lines spooled in {OUTAGE:g} s, sent {time.monotonic() - back:.1f} s later")
+        summaries = list(map(summary_of, recorders))
     for summary in summaries:
         stored, own = check_series(influx, "nodes", summary), summary["cpu"]["joules"]
         print(f"{summary['node']}: {summary['ticks']} ticks, {own} J logged, {stored} J stored")
         assert summary["sink"]["waiting"] == 0
+
+
+def test_a_restart_of_the_database_loses_nothing(influx, record, index_dir):
+    recorder = record(influx.sink("restart"), "a")
+    wait_until(lambda: ticks_of(influx, "restart", "a"))
+    influx.stop()
+    try:
+        wait_until(lambda: spooled(index_dir))
+    finally:
+        influx.start()
+    check_series(influx, "restart", summary_of(recorder))
 
 
 def test_a_spool_outlives_a_hanging_database_and_kill_9(influx, record, tmp_path):
