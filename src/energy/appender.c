@@ -91,7 +91,8 @@ static size_t append(int fd, emlio_span lines, emlio_error *delay)
     bool locked = flock(fd, LOCK_EX) == 0;
     size_t done = end_last_line(fd, delay) ? write_all(fd, lines, delay) : 0;
     size_t whole = emlio_lines_whole((emlio_span){lines.data, done}).size;
-    if (locked && whole < done && ftruncate(fd, lseek(fd, 0, SEEK_CUR) - (off_t)(done - whole)) != 0)
+    if (locked && whole < done &&
+        ftruncate(fd, lseek(fd, 0, SEEK_CUR) - (off_t)(done - whole)) != 0)
         emlio_error_prefix(delay, "a line is left unfinished");
     flock(fd, LOCK_UN);
     return whole;

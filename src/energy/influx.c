@@ -221,7 +221,8 @@ static emlio_status create_database(emlio_influx *influx, const emlio_watch *wat
 {
     verdict v = {0};
     char *url = creation_url(influx);
-    emlio_status rc = url ? post(influx, url, (emlio_span){0}, watch, &v, err) : emlio_fail_memory(err);
+    emlio_status rc =
+        url ? post(influx, url, (emlio_span){0}, watch, &v, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK && (v.reply.status != OK || v.from_influx)) {
         receipt->refused = v.reply.status < SERVER_ERROR;
         rc = complain(influx, &v, err);

@@ -56,7 +56,8 @@ static bool cut_end(char *path, const char *end)
 static emlio_status read_path(char *path, char *values[PARAMETERS], emlio_error *err)
 {
     if (strchr(path, '@'))
-        return emlio_fail(err, EMLIO_EINVAL, "in a password, write / as %%2F; in a path, @ as %%40");
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "in a password, write / as %%2F; in a path, @ as %%40");
     while (cut_end(path, "/"))
         continue;
     bool second = cut_end(path, "/api/v2/write") || cut_end(path, "/api/v2");

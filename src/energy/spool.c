@@ -231,8 +231,9 @@ uint64_t emlio_spool_release(emlio_spool *spool, size_t settled)
 static char *folder_for(const char *parent, const char *within, const char *database)
 {
     char *here = *parent == '/' ? NULL : getcwd(NULL, 0);
-    char *folder = emlio_text_format("%s%s%s/%s%016" PRIx64, here ? here : "", here ? "/" : "",
-                                     parent, within, emlio_hash_bytes(0, database, strlen(database)));
+    char *folder =
+        emlio_text_format("%s%s%s/%s%016" PRIx64, here ? here : "", here ? "/" : "", parent, within,
+                          emlio_hash_bytes(0, database, strlen(database)));
     free(here);
     return folder;
 }

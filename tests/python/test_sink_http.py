@@ -1,4 +1,4 @@
-"""The 2.x write API, and failures that a real server does not show on demand, against a stand-in."""
+"""The 2.x write API, and failures that no real server shows on demand, against a stand-in."""
 
 import contextlib
 import http.server

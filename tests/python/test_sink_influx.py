@@ -38,7 +38,7 @@ def record():
 
         def start(sink, node, *flags):
             command = [EMLIO, "energy", "record", "--json", "--to", sink, "--node", node, *flags]
-            pipes = dict(stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
             process = running.enter_context(subprocess.Popen(command, **pipes))
             running.callback(process.kill)
             assert process.stderr.readline().startswith("recording")
