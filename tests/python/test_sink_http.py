@@ -51,9 +51,7 @@ class StandIn(http.server.ThreadingHTTPServer):
 
 
 @pytest.fixture
-def server(monkeypatch):
-    monkeypatch.delenv("INFLUX_TOKEN", raising=False)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+def server():
     with StandIn() as stand_in:
         thread = threading.Thread(target=stand_in.serve_forever, args=[0.01])
         thread.start()

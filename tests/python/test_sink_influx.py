@@ -19,12 +19,6 @@ from processes import EMLIO, PATIENCE, descriptor_count, run_emlio, thread_count
 OUTAGE = float(os.environ.get("EMLIO_TEST_OUTAGE", 2))
 
 
-@pytest.fixture(autouse=True)
-def no_token_or_proxy(monkeypatch):
-    monkeypatch.delenv("INFLUX_TOKEN", raising=False)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-
-
 @pytest.fixture(scope="module")
 def influx():
     with Influx() as server:
