@@ -220,7 +220,7 @@ bool emlio_chart_power(FILE *out, const emlio_report *report, const emlio_site *
     bool many = report->node_count > 4;
     int strips = (int)EMLIO_MIN(series_count, MOST_STRIPS), top = strips * STRIP + 8;
     double most = fill_bins(bins, node, report->extent);
-    scale s = scale_for(most, many ? 3 : 5, top, top + (many ? 72 : 150));
+    scale s = scale_for(most, many ? 4 : 5, top, top + (many ? 72 : 150));
     begin_chart(out, s.bottom + FOOT, "Power over time on", node->name);
     draw_grid(out, &s, "W");
     draw_gaps(out, bins, &s);
@@ -261,6 +261,9 @@ static void draw_bar(FILE *out, const json_t *priced, const char *number, double
                     emlio_metric_text(joules_of(priced, key), "J").text,
                     emlio_json_text(json_object_get(priced, key), "kind"));
     }
+    double uncovered = emlio_json_number(priced, "uncovered_seconds");
+    if (uncovered > 0)
+        fprintf(out, "\n%s uncovered", emlio_duration_text(uncovered).text);
     fputs("</title>", out);
     double below = 0;
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
@@ -274,6 +277,10 @@ static void draw_bar(FILE *out, const json_t *priced, const char *number, double
                 height_of(s, below) - y);
         below += joules;
     }
+    /* Otherwise a gap in the log would look like a saving. */
+    if (uncovered > 0)
+        fprintf(out, "<path class=\"short\" d=\"M%.1f %.1fh8l-4 -7z\"/>", x - 4,
+                height_of(s, below) - 3);
     fputs("</g>", out);
 }
 

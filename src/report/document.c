@@ -75,7 +75,7 @@ static void explain(const emlio_usage *usage, int c, const census *count, emlio_
     else if (portion->worst && covered - portion->seconds > SHORTEST_GAP)
         snprintf(where, sizeof where, "only for %.6g of %.6g s; ", portion->seconds, covered);
     if (portion->estimated_seconds > 0 && portion->estimated_seconds < portion->seconds)
-        snprintf(when, sizeof when, "partly measured, and %.3g%% estimated ",
+        snprintf(when, sizeof when, "partly measured, but for %.3g%% of the time ",
                  100 * portion->estimated_seconds / portion->seconds);
     const emlio_basis *own = &track->logger->bases[c];
     emlio_basis_set(basis, track->kinds[c], own->remedy, "%s%s%s", where, when, own->reason);

@@ -10,7 +10,6 @@ enum {
     MOST_ROWS_UNFOLDED = 24
 };
 
-/* The components' colours can be told apart with any common kind of colour blindness. */
 static const char head[] =
     "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
     "<meta http-equiv=\"Content-Security-Policy\" "
@@ -56,7 +55,7 @@ static const char head[] =
     ".cpu.estimated{fill:url(#cpu)}.dram.estimated{fill:url(#dram)}.gpu.estimated{fill:url(#gpu)}"
     ".plain.estimated{fill:url(#plain)}\n"
     ".duration{fill:none;stroke:var(--ink);stroke-width:1.5;stroke-dasharray:5 3}"
-    ".dot{fill:var(--ink);stroke:var(--card)}\n"
+    ".short{fill:var(--warn)}.dot{fill:var(--ink);stroke:var(--card)}\n"
     "</style></head><body><main>\n";
 
 static void print_patterns(FILE *out)
@@ -87,17 +86,21 @@ static void print_badge(FILE *out, const json_t *priced, const char *figure)
 
 static void print_keys(FILE *out, bool with_duration)
 {
-    static const char *const keys[][2] = {
-        {"cpu", "CPU"}, {"dram", "DRAM"}, {"gpu", "GPU"}, {"plain estimated", "estimated"}};
+    static const char *const keys[][2] = {{"cpu", "CPU"},
+                                          {"dram", "DRAM"},
+                                          {"gpu", "GPU"},
+                                          {"plain estimated", "estimated, at least in part"}};
     fputs("<p>", out);
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
         fprintf(out,
                 "<span class=\"key\"><svg><rect class=\"%s\" width=\"22\" height=\"11\" "
                 "rx=\"2\"/></svg>%s</span> ",
                 keys[i][0], keys[i][1]);
-    fputs(with_duration ? "<span class=\"key\"><svg><path class=\"duration\" d=\"M0 6h22\"/></svg>"
-                          "duration, on the right</span></p>\n"
-                        : "<small>Times are UTC.</small></p>\n",
+    fputs(with_duration
+              ? "<span class=\"key\"><svg><path class=\"duration\" d=\"M0 6h22\"/></svg>"
+                "duration, on the right</span> <span class=\"key\"><svg><path class=\"short\" "
+                "d=\"M12 10h10l-5 -9z\"/></svg>some time has no data</span></p>\n"
+              : "<small>Times are UTC.</small></p>\n",
           out);
 }
 

@@ -147,5 +147,7 @@ def job(trainer="alder", source="emlio://birch:7420/train", window="warm-up", pr
             start = 1.5 + 3.5 * number
             logger.event(start - 0.25, "loader", "clock_offset", source, seconds=-0.002)
             logger.epoch(number, start, start + 3, rank, source)
-            storage.event(start + rank, "daemon", "batch_sent", f"p:{rank}", samples=100, bytes=4096)
+            storage.event(
+                start + rank, "daemon", "batch_sent", f"p:{rank}", samples=100, bytes=4096
+            )
     return [*ranks, storage]

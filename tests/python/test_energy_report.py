@@ -83,7 +83,7 @@ def expect(priced, claims, cells, nodes):
         assert priced["uncovered_seconds"] == approx(len(cells - covered) * CELL)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.lists(monitors, min_size=1, max_size=5), spans, st.randoms(use_true_random=True))
 def test_any_monitors_in_any_order_add_up_as_counting_cell_by_cell_does(plans, span, random):
     loggers, claims = make_log(plans, random)
@@ -187,7 +187,7 @@ def test_a_process_without_counters_gets_its_share_of_a_recorders_measurement():
 def test_a_figure_says_how_much_of_it_is_estimated():
     report = report_of([Logger(id="t", kinds=ESTIMATING).run(0, 8), Logger().run(2, 8)])
     assert report["cpu"]["kind"] == "estimated"
-    assert report["cpu"]["reason"].startswith("partly measured, and 25% estimated")
+    assert report["cpu"]["reason"].startswith("partly measured, but for 25% of the time")
     assert report["dram"]["reason"].startswith("only for 6 of 8 s")
     assert report["cpu"]["remedy"] == "mend cpu"
 

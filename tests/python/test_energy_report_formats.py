@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 from energy_logs import COMPONENTS, Logger, job, joules, report_of, run_report, text_of
-from processes import run_emlio
+from processes import ROOT, run, run_emlio, run_python
 
 LOG = text_of(*job())
 NAMES = [
@@ -56,7 +56,9 @@ def rows_of(text):
 
 
 def test_the_table_labels_estimates_and_gives_no_zero_for_what_is_missing():
-    lines = [" ".join(line.split()) for line in run_report(LOG, "--intensity", 360).stdout.split("\n")]
+    lines = [
+        " ".join(line.split()) for line in run_report(LOG, "--intensity", 360).stdout.split("\n")
+    ]
     for expected in [
         "Total 3.96 kJ estimated: cpu, dram and gpu",
         "Electricity 0.00110 kWh estimated",
@@ -89,7 +91,10 @@ def test_csv_has_every_figure_of_the_json():
                     key, value = f"{key}_joules", value["joules"]
                 if key in row and not isinstance(value, str | bool):
                     assert (float(row[key]) if row[key] else None) == value
-    assert [(r["epoch"], r["node"]) for r in rows if r["scope"] == "epoch_node"][-1] == ("2", "birch")
+    assert [(r["epoch"], r["node"]) for r in rows if r["scope"] == "epoch_node"][-1] == (
+        "2",
+        "birch",
+    )
 
 
 @pytest.mark.parametrize("name", NAMES, ids=lambda name: name[:12])
@@ -172,3 +177,33 @@ def test_wrong_outputs_are_refused(tmp_path):
     assert "only one of" in run_report(LOG, "--json", "--csv", status=2).stderr
     for path in (tmp_path / "absent/page.html", "/dev/full"):
         assert f"cannot write {path}" in run_report(LOG, "--html", path, status=1).stderr
+
+
+def test_the_c_call_gives_the_same_text_whatever_the_locale(tmp_path):
+    run("localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "comma")
+    code = """
+        import ctypes, locale, sys
+
+        locale.setlocale(locale.LC_ALL, "comma")
+        library, text = ctypes.CDLL(sys.argv[1]), ctypes.c_char_p()
+        words = ctypes.c_char_p * 3
+        for name in (b"table", b"json", b"csv", b"html"):
+            sinks, options = words(sys.argv[2].encode()), words(b"format=" + name, b"intensity=0.5")
+            assert library.emlio_energy_report(sinks, options, None, ctypes.byref(text), None) == 0
+            sys.stdout.buffer.write(text.value)
+            library.emlio_free(text)
+        assert locale.str(0.5) == "0,5"
+    """
+    (tmp_path / "log").write_text(LOG)
+    library = ROOT / "build/release/libemlio.so"
+    result = run_python(code, library, tmp_path / "log", env={"LOCPATH": str(tmp_path)})
+    formats = [(), ("--json",), ("--csv",), ("--html", "-")]
+    assert result.stdout == "".join(run_report(LOG, "--intensity", 0.5, *f).stdout for f in formats)
+
+
+def test_a_bar_that_lacks_some_of_its_time_is_marked():
+    def marks(storage):
+        trainer = Logger().run(0, 9).epoch(0, 0, 4).epoch(1, 4, 9)
+        return len(page_of(text_of(trainer, Logger("birch").run(0, storage))).find("path", "short"))
+
+    assert marks(6) - marks(9) == 2  # one for all nodes, and one for birch

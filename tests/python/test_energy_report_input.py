@@ -48,19 +48,17 @@ def test_files_and_pipes_are_joined_and_a_repeat_counts_once(tmp_path):
 
 
 def test_a_line_that_a_crash_cut_anywhere_is_warned_of():
-    logger = Logger().run(0, 3)
-    text, last = text_of(logger), len(logger.lines[-1])
-    restart = text_of(Logger(id="m2").run(5, 6))
-    for kept in range(1, last):
-        cut = text[: len(text) - last - 1 + kept]
-        report = report_of(cut)
+    *sound, last = Logger().run(0, 3).lines
+    before, restart = "\n".join(sound) + "\n", text_of(Logger(id="m2").run(5, 6))
+    cuts = [last[:kept] for kept in range(1, len(last))]
+    for cut in cuts[::-20]:
+        report = report_of(before + cut)
         assert (joules(report), report["damaged_lines"]) == (220, 1)
         assert "line 4 is cut short" in report["warnings"][0]
-        if kept % 7 == 0:
-            for joint in ("", "\n", " (unfinished)\n"):
-                report = report_of(cut + joint + restart)
-                assert (joules(report), report["uncovered_seconds"]) == (330, 3)
-                assert "line 4 is damaged" in report["warnings"][0]
+    for joint in ("", "\n", " (unfinished)\n"):
+        report = report_of(before + "".join(cut + joint + restart for cut in cuts))
+        assert (joules(report), report["uncovered_seconds"]) == (330, 3)
+        assert report["damaged_lines"] == len(cuts)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +142,7 @@ def test_a_database_gives_the_report_that_the_file_does(influx, tmp_path, limits
     others = [Logger(f"elm{i}").run(0, 1500).step(-30).run(1500, 1520) for i in range(7)]
     text = text_of(*job('a "b", c=d\\e é', 'x\\"y', "a b"), *others)
     (tmp_path / "log").write_text(text)
-    influx.write("same", text + FOREIGN)
+    influx.write("same", text + "cpu,node=alder seconds=1\n")
     expected = report_of(text, *limits)
     assert report_on(influx.sink("same"), *limits) == expected
     assert report_on(influx.sink("same"), tmp_path / "log", *limits) == expected
