@@ -100,6 +100,13 @@ static emlio_status check_start(const reader *r, size_t size, emlio_error *err)
     return EMLIO_OK;
 }
 
+/* A carriage return that stands alone ends a line too. The last byte's turn comes with the next. */
+static void end_lines_at_returns(char *start, const char *end)
+{
+    for (char *p = start; (p = memchr(p, '\r', (size_t)(end - p))) && p + 1 < end; p++)
+        *p = p[1] == '\n' || p[1] == '\r' ? ' ' : '\n';
+}
+
 static emlio_status read_lines(reader *r, const emlio_watch *watch, emlio_error *err)
 {
     for (bool first = true;; first = false) {
@@ -110,6 +117,7 @@ static emlio_status read_lines(reader *r, const emlio_watch *watch, emlio_error 
         char *start = r->buffer, *end = start + r->held + size;
         if (size == 0)
             return take_line(r, start, end, false, err);
+        end_lines_at_returns(start, end);
         for (char *stop; (stop = memchr(start, '\n', (size_t)(end - start))); start = stop + 1)
             if ((rc = take_line(r, start, stop, true, err)) != EMLIO_OK)
                 return rc;

@@ -22,6 +22,7 @@ FOREIGN = (
     "change",
     [
         lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
         lambda text: "\ufeff" + text + "\ufeff" + text,
         lambda text: text.rstrip("\n"),
         lambda text: "# a comment\n\n" + text.replace("\n", "  \n \t\n  "),
@@ -31,7 +32,18 @@ FOREIGN = (
         lambda text: "".join(reversed(text.splitlines(keepends=True))),
         lambda text: text * 80,
     ],
-    ids=["crlf", "bom", "unended", "blanks", "foreign", "new keys", "new kind", "reversed", "long"],
+    ids=[
+        "crlf",
+        "cr",
+        "bom",
+        "unended",
+        "blanks",
+        "foreign",
+        "new keys",
+        "new kind",
+        "reversed",
+        "long",
+    ],
 )
 def test_a_file_may_be_written_in_many_ways(change):
     assert report_of(change(LOG)) == report_of(LOG)
