@@ -73,7 +73,7 @@ sanitize: build-tests
 	@scripts/build "emlio_cli tests/all" build/asan $(SANITIZED) -DEMLIO_SANITIZE=address,undefined
 	$(FIXED_ADDRESSES) $(CTEST) build/asan
 	EMLIO_BINARY=build/asan/emlio ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99 \
-	    $(FIXED_ADDRESSES) .venv/bin/pytest -q -k "daemon or test_cli" \
+	    $(FIXED_ADDRESSES) .venv/bin/pytest -q -k "daemon or test_cli or test_energy_rapl or test_energy_nvml" \
 	    -m "not slow and not unsanitized"
 	@scripts/build tests/all build/tsan $(SANITIZED) -DEMLIO_SANITIZE=thread
 	$(FIXED_ADDRESSES) $(CTEST) build/tsan

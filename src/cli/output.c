@@ -77,7 +77,7 @@ json_t *cli_json_names(emlio_names names)
 
 emlio_status cli_print_json(json_t *value, emlio_error *err)
 {
-    char *text = value ? json_dumps(value, JSON_INDENT(2) | JSON_REAL_PRECISION(6)) : NULL;
+    char *text = value ? json_dumps(value, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) : NULL;
     json_decref(value);
     if (!text)
         return emlio_fail_memory(err);
