@@ -276,7 +276,8 @@ EMLIO_API void emlio_receiver_position(const emlio_receiver *receiver, uint64_t 
 typedef struct emlio_monitor emlio_monitor;
 typedef struct emlio_mark emlio_mark;
 
-/* Starts sampling this node. Options: sink, interval, node, process, model, spool_dir, spool_bytes.
+/* Starts sampling this node. Options: sink, interval, node, process, program, model, spool_dir,
+ * spool_bytes.
  */
 EMLIO_API emlio_status emlio_monitor_start(const char *const *options, emlio_monitor **monitor,
                                            emlio_error *err);

@@ -15,7 +15,7 @@ emlio_status cli_monitor_start(const cli_monitor *asked, emlio_monitor **monitor
         {"sink", asked->sink},           {"interval", asked->interval},
         {"node", asked->node},           {"model", asked->model},
         {"spool_dir", asked->spool_dir}, {"spool_bytes", asked->spool_bytes},
-        {"process", asked->process},
+        {"process", asked->process},     {"program", asked->program},
     };
     emlio_strings options = {0};
     emlio_status rc = cli_options(settings, EMLIO_COUNT(settings), &options, err);

@@ -9,7 +9,7 @@
 extern const cli_command cli_energy_run, cli_energy_record, cli_energy_idle, cli_energy_report;
 
 typedef struct cli_monitor {
-    const char *sink, *interval, *node, *model, *spool_dir, *spool_bytes, *process;
+    const char *sink, *interval, *node, *model, *spool_dir, *spool_bytes, *process, *program;
     bool json;
 } cli_monitor;
 

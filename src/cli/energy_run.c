@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "base/util.h"
 #include "cli/energy.h"
 
@@ -74,6 +75,7 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
     if (rc != EMLIO_OK)
         return rc;
 
+    asked.program = emlio_text_basename(command[0]);
     sigset_t signals, before;
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);

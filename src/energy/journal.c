@@ -2,7 +2,6 @@
  * step of the clock begins another, and no two events are given the same nanosecond. */
 #include "energy/journal.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -22,7 +21,8 @@ enum {
 
 struct emlio_journal {
     emlio_sink *sink;
-    char node[256], id[17];
+    char node[256], program[256], id[17];
+    pid_t pid;
     emlio_energy_kind kinds[EMLIO_COMPONENTS];
 
     pthread_mutex_t lock;
@@ -76,8 +76,8 @@ void emlio_journal_begin(emlio_journal *journal, const emlio_basis bases[EMLIO_C
     emlio_line line = begin(journal, "emlio_monitor");
     emlio_line_integer(&line, "version", LOG_VERSION);
     emlio_line_text(&line, "boot", boot);
-    emlio_line_text(&line, "program", program_invocation_short_name);
-    emlio_line_integer(&line, "pid", getpid());
+    emlio_line_text(&line, "program", journal->program);
+    emlio_line_integer(&line, "pid", journal->pid);
     emlio_line_number(&line, "interval", emlio_seconds(interval));
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
         journal->kinds[c] = bases[c].kind;
@@ -136,7 +136,8 @@ emlio_sink *emlio_journal_sink(const emlio_journal *journal)
 }
 
 emlio_status emlio_journal_open(const emlio_sink_settings *settings, const char *node,
-                                emlio_journal **out, emlio_error *err)
+                                const char *program, pid_t pid, emlio_journal **out,
+                                emlio_error *err)
 {
     emlio_journal *journal = calloc(1, sizeof *journal);
     if (!journal)
@@ -146,6 +147,8 @@ emlio_status emlio_journal_open(const emlio_sink_settings *settings, const char 
         id = emlio_hash_number((uint64_t)emlio_now(), (uint64_t)getpid());
     snprintf(journal->id, sizeof journal->id, "%016" PRIx64, id);
     snprintf(journal->node, sizeof journal->node, "%s", node);
+    snprintf(journal->program, sizeof journal->program, "%s", program);
+    journal->pid = pid;
     pthread_mutex_init(&journal->lock, NULL);
     emlio_status rc = emlio_sink_open(settings, &journal->sink, err);
     if (rc != EMLIO_OK) {

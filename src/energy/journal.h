@@ -2,6 +2,8 @@
 #ifndef EMLIO_ENERGY_JOURNAL_H
 #define EMLIO_ENERGY_JOURNAL_H
 
+#include <sys/types.h>
+
 #include "energy/accumulator.h"
 #include "energy/sink.h"
 
@@ -23,8 +25,10 @@ static inline emlio_happening emlio_happening_of(const char *role, const char *k
     return (emlio_happening){role, kind, name, -1, -1, -1, -1, -1, NAN};
 }
 
+/* `program` and `pid` say whose share is logged. */
 emlio_status emlio_journal_open(const emlio_sink_settings *settings, const char *node,
-                                emlio_journal **journal, emlio_error *err);
+                                const char *program, pid_t pid, emlio_journal **journal,
+                                emlio_error *err);
 
 /* Before any tick. */
 void emlio_journal_begin(emlio_journal *journal, const emlio_basis bases[EMLIO_COMPONENTS],

@@ -5,10 +5,12 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -258,12 +260,13 @@ static emlio_status start(emlio_monitor *monitor, const char *const *options, em
 {
     emlio_sampling_settings settings = {.interval = 100 * EMLIO_MS};
     emlio_sink_settings sink = {.spool_bytes = 256 * EMLIO_MIB};
-    const char *node = getenv("EMLIO_NODE"), *process = "self";
+    const char *node = getenv("EMLIO_NODE"), *process = "self", *program = NULL;
     const emlio_option table[] = {
         {"sink", EMLIO_OPTION_TEXT, .target = &sink.where},
         {"interval", EMLIO_OPTION_TIME, .target = &settings.interval},
         {"node", EMLIO_OPTION_TEXT, .target = &node},
         {"process", EMLIO_OPTION_TEXT, .target = &process},
+        {"program", EMLIO_OPTION_TEXT, .target = &program},
         {"model", EMLIO_OPTION_TEXT, .target = &settings.model},
         {"spool_dir", EMLIO_OPTION_TEXT, .target = &sink.spool_dir},
         {"spool_bytes", EMLIO_OPTION_SIZE, .target = &sink.spool_bytes},
@@ -277,7 +280,12 @@ static emlio_status start(emlio_monitor *monitor, const char *const *options, em
         emlio_text_printable(monitor->node, sizeof monitor->node, node);
     else
         emlio_node_name(monitor->node, sizeof monitor->node);
-    if (sink.where && (rc = emlio_journal_open(&sink, monitor->node, &monitor->journal, err)))
+    pid_t pid = settings.root ? settings.root : getpid();
+    char path[64], name[64];
+    snprintf(path, sizeof path, "/proc/%d/comm", (int)pid);
+    emlio_read_text(path, name, sizeof name);
+    if (sink.where && (rc = emlio_journal_open(&sink, monitor->node, program ? program : name, pid,
+                                               &monitor->journal, err)))
         return rc;
     settings.journal = monitor->journal;
     rc = emlio_sampling_start(&settings, monitor->bases, &monitor->sampling, err);
