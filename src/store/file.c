@@ -131,10 +131,12 @@ bool emlio_file_is_cached(int fd, uint64_t offset)
 static bool start_read(emlio_range *range, bool warm)
 {
     range->got = 0;
-    /* The ends share their pages with other records, so the middle tells more. */
+    /* The ends share their pages with other records, so the middle tells more. A small range
+     * was read from the disk in one piece, so one look is enough. */
     if (!range->into && warm &&
         emlio_file_is_cached(range->object->fd, range->offset + range->size / 2) &&
-        emlio_file_is_cached(range->object->fd, range->offset + range->size - 1))
+        (range->size <= ADVICE_BYTES ||
+         emlio_file_is_cached(range->object->fd, range->offset + range->size - 1)))
         range->got = range->size;
     if (range->into && warm && range->size > 0) {
         struct iovec all = {range->into, range->size};

@@ -118,7 +118,7 @@ def test_the_tree_counts_each_descendant_once_and_no_stranger():
     python = f"{sys.executable} -S -c"
     before = cpu_seconds()
     with emlio.energy.Monitor(interval=0.02) as monitor:
-        brief = "for i in 1 2 3 4 5 6; do {} '{}'; done".format(python, BURN.format(0.05))
+        brief = f"for i in 1 2 3 4 5 6; do {python} '{BURN.format(0.05)}'; done"
         subprocess.run(f"({brief}) & {python} '{BURN.format(1.2)}'; wait", shell=True, check=True)
     used = cpu_seconds() - before
     assert monitor.summary()["process"]["cpu_seconds"] == pytest.approx(used, abs=0.08)
