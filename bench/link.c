@@ -34,7 +34,7 @@ enum {
     BURST = 16,
     TICKS_PER_DELAY = 25,
     SHORTEST_TICK_NS = 50000,
-    LONGEST_TICK_NS = 400000,
+    BUSY_TICK_NS = 400000,
 };
 
 #define NS_PER_S 1000000000
@@ -222,10 +222,18 @@ static bool wait_for_work(lane ways[2], int64_t tick_ns)
     return watched[0].revents == 0 || obey(ways);
 }
 
+/* Each tick interrupts a thread that is being measured, so ticks are as rare as the delay allows.
+ * Heavy traffic gets more, so that its packets do not leave in bursts. */
+static int64_t tick_of(const lane ways[2])
+{
+    int64_t rarest = ways[0].delay_ns / TICKS_PER_DELAY;
+    int64_t one_burst = ways[0].delay_ns * BURST / (int64_t)(ways[0].count + ways[1].count + 1);
+    int64_t wanted = one_burst > BUSY_TICK_NS ? one_burst : BUSY_TICK_NS;
+    return wanted < rarest ? wanted : rarest;
+}
+
 static void carry(lane ways[2])
 {
-    int64_t tick_ns = ways[0].delay_ns / TICKS_PER_DELAY;
-    tick_ns = tick_ns < LONGEST_TICK_NS ? tick_ns : LONGEST_TICK_NS;
     bool behind;
     do {
         /* Deliveries come first, since they give rise to acknowledgements at once. */
@@ -234,7 +242,7 @@ static void carry(lane ways[2])
             behind |= lane_deliver(&ways[i]);
         for (int i = 0; i < 2; i++)
             behind |= lane_admit(&ways[i]);
-    } while (behind || wait_for_work(ways, tick_ns));
+    } while (behind || wait_for_work(ways, tick_of(ways)));
 }
 
 /* A wire does not wait for a CPU. Without priority, decoding threads would add milliseconds. */
