@@ -41,7 +41,8 @@ def evict(dataset: Dataset) -> None:
         with file.open("rb") as stream:
             os.fdatasync(stream.fileno())  # dirty pages would stay
             os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    if (share := resident(files)) > 0.001:
+    # The sockets of a daemon that was killed can hold a few of its pages for minutes.
+    if (share := resident(files)) > 0.005:
         raise BenchError(f"{share:.1%} of the dataset stays in the page cache; is it on a disk?")
 
 

@@ -10,6 +10,8 @@
 #include "base/thread.h"
 #include "source/stream.h"
 
+/* Beyond this, letting bytes gather in the socket costs more in acknowledgements than it saves. */
+#define FAST_RATE 400e6
 #define SWEEP_PERIOD (100 * EMLIO_MS)
 enum {
     TICK_MS = 25,
@@ -211,8 +213,10 @@ static emlio_status take_item(emlio_client *client, const emlio_flight *flight,
     client->failing = false;
     client->state.health.progress++;
     emlio_flow_progressed(client->flow);
-    if (request->answered == request->count)
+    if (request->answered == request->count) {
+        client->state.health.samples += request->count;
         finish(client, request, NULL);
+    }
     return EMLIO_OK;
 }
 
@@ -282,6 +286,7 @@ static void sweep(emlio_client *client)
 void emlio_client_turn(emlio_client *client)
 {
     uint64_t failures = client->state.health.failures;
+    client->setup.fast = emlio_flow_report(client->flow).rate > FAST_RATE;
     act(client);
     int timeout = emlio_flow_active(client->flow) ? TICK_MS : -1;
     for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)

@@ -53,6 +53,7 @@ typedef struct emlio_source_health {
     emlio_flow_stats flow;
     int64_t storage_wait; /* the part of flow.busy that the daemon spent on reads */
     emlio_bill bill;      /* what the daemons have charged */
+    uint64_t samples;     /* that they have delivered */
     bool has_clock;
     int64_t clock_offset; /* a daemon's wall clock less ours; of several, the farthest off */
     uint64_t failures;    /* faults that were, or are being, retried */
@@ -111,6 +112,7 @@ static inline void emlio_source_health_add(emlio_source_health *sum,
     sum->storage_wait += part->storage_wait;
     sum->failures += part->failures;
     emlio_bill_add(&sum->bill, &part->bill, 1);
+    sum->samples += part->samples;
     sum->has_clock |= part->has_clock;
     if (llabs(part->clock_offset) > llabs(sum->clock_offset))
         sum->clock_offset = part->clock_offset;

@@ -114,7 +114,7 @@ static emlio_status next_item(emlio_stream *stream, emlio_stream_event *event, e
         size_t wanted = EMLIO_MIN(stream->reply.bytes - stream->received, RECEIVE_BYTES), got;
         if (!stream->channel.readable) {
             /* A long link delivers in small packets, and waking for each disturbs the decoders. */
-            emlio_channel_wake_at(&stream->channel, (int)wanted);
+            emlio_channel_wake_at(&stream->channel, stream->setup->fast ? 1 : (int)wanted);
             return EMLIO_OK;
         }
         emlio_status rc =

@@ -12,6 +12,7 @@ typedef struct emlio_stream_setup {
     emlio_open open;
     char *token; /* or NULL */
     emlio_pool *pool;
+    bool fast; /* so much is arriving that packets are large, and each is worth waking for */
 } emlio_stream_setup;
 
 typedef struct emlio_stream {
