@@ -43,12 +43,14 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def plain_environment(monkeypatch):
+def plain_environment(monkeypatch, request):
     """No token, and no ranks from a launcher that may have started the tests."""
     ranks = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "OMPI_", "SLURM_")
     for name in list(os.environ):
         if name.startswith((*ranks, "EMLIO_TOKEN", "EMLIO_ENERGY", "EMLIO_NODE", "INFLUX_TOKEN")):
             monkeypatch.delenv(name)
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("EMLIO_NVML_LIBRARY", "/dev/null")  # hides this machine's GPUs
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
 
 

@@ -85,6 +85,8 @@ class AheadLoader(Loader, Generic[Work]):
         counts = self._counts
         if counts.working > max(counts.fetching, (counts.delivered_at - counts.began_at) / 10):
             stats["bottleneck"] = "decode"
+        for figure in (stats["energy"], stats["energy"]["trainer"]):
+            figure["reason"] += "; work done by PyTorch, DALI or a transform is not in it"
         waited = counts.fetching + counts.working
         return stats | {
             "samples": counts.samples,

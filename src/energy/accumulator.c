@@ -14,6 +14,7 @@ enum {
 typedef struct track {
     emlio_reading before; /* the latest reading that the ticks have passed */
     double given[EMLIO_QUANTITIES];
+    bool lapsed[EMLIO_QUANTITIES]; /* it was known, and is missing from the latest tick */
     size_t first, count;
     emlio_reading ring[READINGS];
 } track;
@@ -82,6 +83,9 @@ static const emlio_reading *pass(track *t, int64_t end)
 
 static void give(track *t, int quantity, double total, emlio_tick *tick)
 {
+    bool lapsed = isnan(total) && t->given[quantity] > 0;
+    tick->interpolated |= lapsed || t->lapsed[quantity];
+    t->lapsed[quantity] = lapsed;
     if (isnan(total))
         return;
     tick->tally.amounts[quantity] = fmax(total - t->given[quantity], 0);

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -25,6 +26,9 @@ emlio_status emlio_appender_open(const char *path, emlio_backlog *backlog, emlio
 {
     if (!*path)
         return emlio_fail(err, EMLIO_EINVAL, "a sink is a path or a URL, and cannot be empty");
+    if (strcmp(path, "-") == 0)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "a sink cannot be standard output; for a file named -, write ./-");
     /* Opening a pipe that nobody reads would wait. */
     int fd = open(path, O_WRONLY | O_NONBLOCK | APPENDING, 0666);
     if (fd < 0)

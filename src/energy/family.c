@@ -27,6 +27,7 @@ typedef struct member {
     pid_t pid, parent;
     clockid_t clock;
     double own, collected;
+    bool gone;
 } member;
 
 struct emlio_family {
@@ -131,18 +132,18 @@ static bool read_own(emlio_family *family)
 {
     size_t count, kept = 0;
     member *all = members_of(family, &count);
-    pthread_mutex_lock(&family->lock);
     for (size_t i = 0; i < count; i++) {
         struct timespec used;
-        if (clock_gettime(all[i].clock, &used) != 0) {
-            bool waited_for = i > 0 && is_member(family, all[i].parent);
-            family->departed += waited_for ? 0 : all[i].own + all[i].collected;
-            continue;
-        }
-        if (i > 0 || family->with_root)
+        all[i].gone = clock_gettime(all[i].clock, &used) != 0;
+        if (all[i].gone && !is_member(family, all[i].parent))
+            family->departed += all[i].own + all[i].collected;
+        else if (!all[i].gone && (i > 0 || family->with_root))
             all[i].own = (double)used.tv_sec + emlio_seconds(used.tv_nsec);
-        all[kept++] = all[i];
     }
+    pthread_mutex_lock(&family->lock);
+    for (size_t i = 0; i < count; i++)
+        if (!all[i].gone)
+            all[kept++] = all[i];
     family->members.size = kept * sizeof(member);
     pthread_mutex_unlock(&family->lock);
     return kept < count;

@@ -38,9 +38,11 @@ typedef struct emlio_basis {
     double idle_watts;
     char reason[320]; /* what is read, or why nothing is */
     char remedy[320]; /* empty if there is nothing to mend */
+    /* The GPUs that are read, or that a baseline is of: a word for each, followed by a space. */
+    char devices[600];
 } emlio_basis;
 
-/* Leaves `idle_watts` alone. */
+/* Leaves `idle_watts` and `devices` alone. */
 void emlio_basis_set(emlio_basis *basis, emlio_energy_kind kind, const char *remedy,
                      const char *reason_format, ...) EMLIO_PRINTF(4, 5);
 

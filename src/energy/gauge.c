@@ -9,8 +9,8 @@
 
 #define SHORTEST_PERIOD (20 * EMLIO_MS)
 #define USUAL_PERIOD (250 * EMLIO_MS)
-/* A longer one says little about the present, and a counter may have wrapped twice in it. */
-#define LONGEST_PERIOD (60 * EMLIO_SECOND)
+/* A longer one was a pause, whose idle energy must not be charged to the work that follows it. */
+#define LONGEST_PERIOD (2 * EMLIO_SECOND)
 #define MEMORY_SECONDS 2.0
 /* The node's busy time comes in hundredths of a second. */
 #define LEAST_BUSY 0.03
@@ -22,7 +22,7 @@ struct emlio_gauge {
     int64_t read_at;
     double last[EMLIO_QUANTITIES];
     emlio_tally recent; /* decaying sums */
-    emlio_price price;
+    emlio_price price, modelled;
 };
 
 emlio_status emlio_gauge_new(emlio_gauge **out, emlio_error *err)
@@ -38,7 +38,7 @@ emlio_status emlio_gauge_new(emlio_gauge **out, emlio_error *err)
     }
     pthread_mutex_init(&gauge->lock, NULL);
     gauge->read_at = node->opened_at;
-    gauge->price.watts = node->busy_watts - node->idle_watts;
+    gauge->price = gauge->modelled = (emlio_price){node->busy_watts - node->idle_watts, false};
     gauge->basis = node->bases[EMLIO_CPU];
     if (gauge->basis.kind == EMLIO_MEASURED)
         emlio_shared_joules(&gauge->recent, node->bases, &gauge->basis);
@@ -58,7 +58,10 @@ void emlio_gauge_free(emlio_gauge *gauge)
 static void refresh(emlio_gauge *gauge, int64_t now)
 {
     double totals[EMLIO_QUANTITIES] = {0}, seconds = emlio_seconds(now - gauge->read_at);
-    if (!emlio_node_read(&gauge->node, 0, totals))
+    bool read = emlio_node_read(&gauge->node, 0, totals);
+    /* Until the node has been seen at work for a little, the model stands in. */
+    gauge->price = gauge->modelled;
+    if (!read)
         return;
     bool usable = now - gauge->read_at <= LONGEST_PERIOD;
     double kept = exp(-seconds / MEMORY_SECONDS);

@@ -33,12 +33,11 @@ static inline void emlio_bill_charge(emlio_bill *bill, double seconds, emlio_pri
     bill->measured_seconds += price.measured ? seconds : 0;
 }
 
-/* `sign` is 1 or -1. */
-static inline void emlio_bill_add(emlio_bill *bill, const emlio_bill *other, int sign)
+static inline void emlio_bill_add(emlio_bill *bill, const emlio_bill *other, double times)
 {
-    bill->seconds += sign * other->seconds;
-    bill->joules += sign * other->joules;
-    bill->measured_seconds += sign * other->measured_seconds;
+    bill->seconds += times * other->seconds;
+    bill->joules += times * other->joules;
+    bill->measured_seconds += times * other->measured_seconds;
 }
 
 /* The first moments are priced by the model even where there are counters. */

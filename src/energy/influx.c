@@ -52,9 +52,10 @@ typedef struct verdict {
 bool emlio_influx_is_url(const char *where)
 {
     /* Mistyped URLs count too: as paths they would be quoted in errors, passwords and all. */
-    const char *port = strstr(where, ":8086");
+    const char *port = strstr(where, ":8086"), *at = memchr(where, '@', strcspn(where, "/"));
     return emlio_http_scheme_length(where) > 0 || strncasecmp(where, "http:", 5) == 0 ||
            strncasecmp(where, "https:", 6) == 0 ||
+           (at && memchr(where, ':', (size_t)(at - where))) ||
            (port && !memchr(where, '/', (size_t)(port - where))) ||
            (strchr(where, '?') && (strstr(where, "db=") || strstr(where, "bucket=")));
 }

@@ -78,6 +78,7 @@ void emlio_journal_begin(emlio_journal *journal, const emlio_basis bases[EMLIO_C
     emlio_line_text(&line, "boot", boot);
     emlio_line_text(&line, "program", journal->program);
     emlio_line_integer(&line, "pid", journal->pid);
+    emlio_line_text(&line, "gpus", bases[EMLIO_GPU].devices);
     emlio_line_number(&line, "interval", emlio_seconds(interval));
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
         journal->kinds[c] = bases[c].kind;

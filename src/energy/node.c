@@ -47,6 +47,8 @@ static void load_baseline(emlio_basis *bases)
         json_t *watts = json_object_get(json_object_get(saved, "watts"), emlio_component_names[c]);
         bases[c].idle_watts = usable && json_is_number(watts) ? json_number_value(watts) : NAN;
     }
+    const char *gpus = json_string_value(json_object_get(saved, "gpus"));
+    snprintf(bases[EMLIO_GPU].devices, sizeof bases->devices, "%s", gpus ? gpus : "");
     json_decref(saved);
     free(path);
 }
@@ -75,7 +77,8 @@ emlio_status emlio_node_save_baseline(const emlio_tally *tally,
         if (bases[c].kind == EMLIO_MEASURED)
             failed |= json_object_set_new(watts, emlio_component_names[c],
                                           json_real(tally->amounts[c] / tally->seconds));
-    json_t *saved = json_pack("{si so}", "version", BASELINE_VERSION, "watts", watts);
+    json_t *saved = json_pack("{si so ss}", "version", BASELINE_VERSION, "watts", watts, "gpus",
+                              bases[EMLIO_GPU].devices);
     char *path = baseline_path(true);
     emlio_status rc = EMLIO_OK;
     if (!saved || failed)

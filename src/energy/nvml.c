@@ -1,10 +1,12 @@
 #include "energy/nvml.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/util.h"
 #include "energy/counter.h"
 #include "energy/nvml_library.h"
@@ -228,6 +230,15 @@ static void describe(const emlio_nvml *n, unsigned present, int failure, emlio_b
                     present, why.reason);
 }
 
+static void list_devices(const emlio_nvml *n, emlio_basis *basis)
+{
+    for (size_t i = 0, used = 0; i < n->count && used < sizeof basis->devices; i++) {
+        uint32_t word = emlio_crc32c(0, n->gpus[i].uuid, strlen(n->gpus[i].uuid));
+        used += (size_t)snprintf(basis->devices + used, sizeof basis->devices - used,
+                                 "%08" PRIx32 " ", word);
+    }
+}
+
 static bool find_gpus(emlio_nvml *n, emlio_basis *basis)
 {
     unsigned present;
@@ -259,6 +270,7 @@ static bool find_gpus(emlio_nvml *n, emlio_basis *basis)
 
 emlio_nvml *emlio_nvml_open(emlio_basis *basis, emlio_nvml_ours *ours, void *context)
 {
+    *basis->devices = '\0';
     emlio_basis_set(basis, EMLIO_UNAVAILABLE, "", "memory ran out");
     emlio_nvml *n = calloc(1, sizeof *n);
     if (!n || !emlio_nvml_load(&n->library, basis)) {
@@ -272,6 +284,7 @@ emlio_nvml *emlio_nvml_open(emlio_basis *basis, emlio_nvml_ours *ours, void *con
     /* Waking a GPU can take a second, and the totals begin only now. */
     for (size_t i = 0; i < n->count; i++)
         read_gpu(n, &n->gpus[i], true);
+    list_devices(n, basis);
     n->ours = ours;
     n->context = context;
     mark_period(n);

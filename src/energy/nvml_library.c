@@ -1,6 +1,7 @@
 #include "energy/nvml_library.h"
 
 #include <dlfcn.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/util.h"
@@ -12,8 +13,10 @@ static const char install[] = "if this node has an NVIDIA GPU, install its drive
 
 bool emlio_nvml_load(emlio_nvml_library *library, emlio_basis *basis)
 {
+    const char *chosen = secure_getenv("EMLIO_NVML_LIBRARY");
     /* It has threads of its own, which may outlive a shutdown. */
-    library->handle = dlopen(LIBRARY, RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
+    library->handle =
+        dlopen(chosen && *chosen ? chosen : LIBRARY, RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
     if (!library->handle) {
         emlio_basis_set(basis, EMLIO_UNAVAILABLE, install, "NVML cannot be loaded: %s", dlerror());
         return false;

@@ -17,7 +17,7 @@
 
 #define PATIENCE (500 * EMLIO_MS)
 /* Ticks wait this long for a counter that fails, and then go on with what can be read. */
-#define LONGEST_FAILURE (10 * EMLIO_SECOND)
+#define LONGEST_FAILURE (60 * EMLIO_SECOND)
 #define SMALLEST_STEP EMLIO_MS
 enum {
     CPU_SAMPLER,
@@ -294,7 +294,8 @@ static emlio_status open_counters(emlio_sampling *s, emlio_basis *bases, emlio_e
         return rc;
     }
     memcpy(bases, s->node.bases, sizeof s->node.bases);
-    gpu.idle_watts = bases[EMLIO_GPU].idle_watts;
+    bool same_gpus = strcmp(gpu.devices, bases[EMLIO_GPU].devices) == 0;
+    gpu.idle_watts = same_gpus ? bases[EMLIO_GPU].idle_watts : NAN;
     bases[EMLIO_GPU] = gpu;
     s->start = s->node.opened_at;
     s->count = s->nvml ? SAMPLERS : 1;

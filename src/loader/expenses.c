@@ -12,7 +12,8 @@ static int64_t cpu_time(const emlio_expenses *expenses)
 emlio_status emlio_expenses_init(emlio_expenses *expenses, emlio_dataset *dataset,
                                  const emlio_source_health *health, emlio_error *err)
 {
-    *expenses = (emlio_expenses){.dataset = dataset, .storage_before = health->bill};
+    *expenses = (emlio_expenses){
+        .dataset = dataset, .storage_before = health->bill, .samples_before = health->samples};
     expenses->billed = cpu_time(expenses);
     expenses->bill_at = emlio_now() + BILLING_PERIOD;
     return emlio_gauge_new(&expenses->gauge, err);
@@ -80,7 +81,9 @@ static emlio_basis storage_basis(const emlio_source_health *health, const emlio_
         emlio_basis_set(&basis, EMLIO_UNAVAILABLE, "read for longer",
                         "no daemon has reported its share yet");
     else if (emlio_bill_kind(bill) == EMLIO_MEASURED)
-        emlio_basis_set(&basis, EMLIO_MEASURED, "", "a share, by CPU time, of the daemon's node");
+        emlio_basis_set(
+            &basis, EMLIO_MEASURED, "",
+            "a share, by CPU time, of the daemon's node: above idle if that has a baseline");
     else
         emlio_basis_set(&basis, EMLIO_ESTIMATED,
                         "`emlio energy run true` on the daemon's node says what its counters lack",
@@ -91,9 +94,13 @@ static emlio_basis storage_basis(const emlio_source_health *health, const emlio_
 json_t *emlio_expenses_json(emlio_expenses *expenses, const emlio_source_health *health,
                             emlio_workload work)
 {
-    emlio_bill trainer = expenses->trainer, storage = health->bill;
+    emlio_bill trainer = expenses->trainer, charged = health->bill, storage = {0};
     charge(expenses, &trainer);
-    emlio_bill_add(&storage, &expenses->storage_before, -1);
+    /* Loaders that share the dataset divide what it was charged by the samples that each fetched.
+     */
+    emlio_bill_add(&charged, &expenses->storage_before, -1);
+    uint64_t asked = health->samples - expenses->samples_before;
+    emlio_bill_add(&storage, &charged, fmin((double)work.fetched / (double)EMLIO_MAX(asked, 1), 1));
     emlio_basis near = trainer_basis(expenses, &trainer), far = storage_basis(health, &storage);
 
     /* The daemons have also worked for all that is prefetched, which in a short run is much. */

@@ -11,6 +11,7 @@ typedef struct emlio_expenses {
     emlio_dataset *dataset;
     emlio_gauge *gauge;
     emlio_bill trainer, storage_before;
+    uint64_t samples_before;
     int64_t billed, bill_at; /* CPU time that is in `trainer`; when to add more */
 } emlio_expenses;
 

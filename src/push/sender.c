@@ -46,6 +46,7 @@ struct sender {
     emlio_recipe *recipe;
     const char *sink;
     emlio_monitor *monitor;
+    emlio_account account;
     emlio_envelope envelope;
     int64_t timeout;
     uint64_t messages; /* to each receiver */
@@ -335,6 +336,7 @@ static emlio_status start(sender *s, emlio_names receivers, emlio_error *err)
         s->feeds && s->lanes && s->news && s->pool ? make_recipe(s, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         rc = emlio_monitor_for_sink(s->sink, &s->monitor, err);
+    emlio_visit visit = emlio_account_enter(&s->account);
     for (size_t i = 0; i < receivers.count && rc == EMLIO_OK; i++)
         rc = add_feed(s, receivers.items[i], err);
     unsigned cpus = emlio_usable_cpus();
@@ -343,6 +345,7 @@ static emlio_status start(sender *s, emlio_names receivers, emlio_error *err)
                              &s->context, err);
     for (size_t i = 0; i < lanes && rc == EMLIO_OK; i++)
         rc = add_lane(s, err);
+    emlio_account_leave(&visit);
     return rc;
 }
 

@@ -144,6 +144,8 @@ static const char *add_monitor(emlio_log *log, const emlio_point *point)
     logger->described = true;
     logger->boot = *boot ? intern(log, boot) : NULL;
     logger->program = intern(log, emlio_point_text(point, EMLIO_KEY_PROGRAM));
+    emlio_text_printable(logger->bases[EMLIO_GPU].devices, sizeof logger->bases->devices,
+                         emlio_point_text(point, EMLIO_KEY_GPUS));
     logger->pid = emlio_point_integer(point, EMLIO_KEY_PID);
     logger->interval = fmin(emlio_point_number(point, EMLIO_KEY_INTERVAL), INFINITY);
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {

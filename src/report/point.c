@@ -63,6 +63,7 @@ static const struct {
     TEXT("program"),
     INTEGER("pid", 1e19),
     AMOUNT("interval"),
+    TEXT("gpus"),
 };
 _Static_assert(EMLIO_COUNT(keys) == EMLIO_KEYS, "one for each key, in their order");
 

@@ -29,6 +29,7 @@ typedef enum emlio_point_key {
     EMLIO_KEY_PROGRAM,
     EMLIO_KEY_PID,
     EMLIO_KEY_INTERVAL,
+    EMLIO_KEY_GPUS,
     EMLIO_KEYS
 } emlio_point_key;
 

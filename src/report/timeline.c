@@ -4,6 +4,7 @@
 #include "report/timeline.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/util.h"
@@ -16,6 +17,7 @@
 typedef struct shift {
     emlio_timespan uptime;
     const emlio_track *track;
+    bool extra; /* it runs beside another, for GPUs which that one cannot see */
 } shift;
 
 typedef struct shifts {
@@ -69,9 +71,29 @@ void emlio_find_kernels(emlio_log *log)
     }
 }
 
-/* A measurement beats an estimate; then a baseline helps, and then finer ticks. */
+static const char *gpus_of(const emlio_track *track)
+{
+    return track->logger->bases[EMLIO_GPU].devices;
+}
+
+/* A monitor that does not list its GPUs is taken to see them all. */
+static bool share_gpu(const emlio_track *a, const emlio_track *b)
+{
+    const char *ours = gpus_of(a), *theirs = gpus_of(b);
+    bool shared = !*ours || !*theirs;
+    for (size_t length; *ours && !shared; ours += length + strspn(ours + length, " ")) {
+        length = strcspn(ours, " ");
+        shared = length > 0 && memmem(theirs, strlen(theirs), ours, length) != NULL;
+    }
+    return shared;
+}
+
+/* Seeing more GPUs comes first. A measurement beats an estimate; then a baseline helps, and then
+ * finer ticks. */
 static bool is_better(const emlio_track *a, const emlio_track *b, int q)
 {
+    if (q == EMLIO_GPU && strlen(gpus_of(a)) != strlen(gpus_of(b)))
+        return strlen(gpus_of(a)) > strlen(gpus_of(b));
     if (q < EMLIO_COMPONENTS) {
         if (a->kinds[q] != b->kinds[q])
             return a->kinds[q] > b->kinds[q];
@@ -87,7 +109,8 @@ static bool is_better(const emlio_track *a, const emlio_track *b, int q)
 static bool extend(shifts *list, shift next)
 {
     shift *last = list->count ? &list->items[list->count - 1] : NULL;
-    if (!last || last->track != next.track || last->uptime.end != next.uptime.start)
+    if (!last || last->track != next.track || last->extra != next.extra ||
+        last->uptime.end != next.uptime.start)
         return EMLIO_APPEND(list->items, list->count, next);
     last->uptime.end = next.uptime.end;
     return true;
@@ -97,6 +120,29 @@ static int compare_starts(const void *left, const void *right)
 {
     const emlio_timespan *a = left, *b = right;
     return EMLIO_COMPARE(a->start, b->start);
+}
+
+/* Moves the offers that are believed to the front, and returns how many they are: the best and,
+ * where a scheduler shows each rank only its own GPUs, the best for each of the others. */
+static size_t pick(shift *running, size_t count, int q)
+{
+    size_t picked = 0;
+    do {
+        shift *best = NULL;
+        for (shift *offer = running + picked; offer < running + count; offer++) {
+            bool adds = true;
+            for (size_t i = 0; i < picked; i++)
+                adds = adds && !share_gpu(offer->track, running[i].track);
+            if (adds && (!best || is_better(offer->track, best->track, q)))
+                best = offer;
+        }
+        if (!best)
+            break;
+        shift displaced = running[picked];
+        running[picked++] = *best;
+        *best = displaced;
+    } while (q == EMLIO_GPU);
+    return picked;
 }
 
 /* Sweeps over the offers. Those that are running are kept at the front of their array. */
@@ -110,15 +156,14 @@ static bool choose(shifts *offers, int q, shifts *chosen)
             now = all[next].uptime.start;
         while (next < offers->count && all[next].uptime.start <= now)
             all[running++] = all[next++];
-        shift best = all[0];
-        for (size_t i = 1; i < running; i++)
-            best = is_better(all[i].track, best.track, q) ? all[i] : best;
-        best.uptime.start = now;
-        if (next < offers->count)
-            best.uptime.end = EMLIO_MIN(best.uptime.end, all[next].uptime.start);
-        if (!extend(chosen, best))
-            return false;
-        now = best.uptime.end;
+        size_t picked = pick(all, running, q);
+        int64_t end = next < offers->count ? all[next].uptime.start : INT64_MAX;
+        for (size_t i = 0; i < picked; i++)
+            end = EMLIO_MIN(end, all[i].uptime.end);
+        for (size_t i = 0; i < picked; i++)
+            if (!extend(chosen, (shift){{now, end}, all[i].track, i > 0}))
+                return false;
+        now = end;
         for (size_t i = running; i-- > 0;)
             if (all[i].uptime.end <= now)
                 all[i] = all[--running];
@@ -134,7 +179,7 @@ static bool plan_shifts(emlio_timeline *line, int q, const emlio_track *tracks, 
         const emlio_slice *slices = track->slices.items;
         for (size_t i = 0; ok && track->kernel == line->kernel && i < track->slices.count; i++)
             if (!isnan(slices[i].amounts[q]))
-                ok = extend(&offers, (shift){{slices[i].start, slices[i].end}, track});
+                ok = extend(&offers, (shift){{slices[i].start, slices[i].end}, track, false});
     }
     ok = ok && choose(&offers, q, &line->of[q]);
     free(offers.items);
@@ -151,7 +196,7 @@ static bool add_clock(shifts *clocks, const emlio_track *track)
             return true;
         }
     }
-    shift clock = {track->uptime, track};
+    shift clock = {track->uptime, track, false};
     return EMLIO_APPEND(clocks->items, clocks->count, clock);
 }
 
@@ -216,9 +261,9 @@ static size_t first_ending_after(const void *items, size_t count, size_t size, i
     return low;
 }
 
-static void add_shift(emlio_portion *portion, int q, const emlio_track *track,
-                      emlio_timespan uptime)
+static void add_shift(emlio_portion *portion, int q, const shift *from, emlio_timespan uptime)
 {
+    const emlio_track *track = from->track;
     const emlio_slice *slices = track->slices.items;
     size_t count = track->slices.count;
     size_t i = first_ending_after(slices, count, sizeof *slices, uptime.start);
@@ -228,11 +273,12 @@ static void add_shift(emlio_portion *portion, int q, const emlio_track *track,
                                                    (double)(slices[i].end - slices[i].start));
     }
     double seconds = emlio_seconds(uptime.end - uptime.start);
-    portion->seconds += seconds;
+    portion->seconds += from->extra ? 0 : seconds;
     if (!portion->worst || (q < EMLIO_COMPONENTS && track->kinds[q] < portion->worst->kinds[q]))
         portion->worst = track;
     if (q < EMLIO_COMPONENTS) {
-        portion->estimated_seconds += track->kinds[q] == EMLIO_ESTIMATED ? seconds : 0;
+        portion->estimated_seconds +=
+            track->kinds[q] == EMLIO_ESTIMATED && !from->extra ? seconds : 0;
         portion->idle_joules += track->logger->bases[q].idle_watts * seconds;
     }
 }
@@ -244,7 +290,7 @@ static void price(const emlio_timeline *line, emlio_timespan uptime, emlio_usage
         size_t count = line->of[q].count;
         size_t i = first_ending_after(all, count, sizeof *all, uptime.start);
         for (; i < count && all[i].uptime.start < uptime.end; i++)
-            add_shift(&usage->of[q], q, all[i].track, overlap(all[i].uptime, uptime));
+            add_shift(&usage->of[q], q, &all[i], overlap(all[i].uptime, uptime));
     }
 }
 

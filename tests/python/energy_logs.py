@@ -40,12 +40,13 @@ class Logger:
     boot: str | None = None
     booted: float = -1000
     program: str = "python"
+    gpus: str | None = None
 
     def __post_init__(self):
         self.boot = self.boot or f"boot of {self.node}"
         self.lines, self.steps, self.skew, self._latest = [], 0, 0, 0
         fields = {"version": 1, "boot": self.boot, "program": self.program, "pid": 42}
-        fields["interval"] = float(self.interval)
+        fields |= {"interval": float(self.interval), "gpus": self.gpus}
         for name, kind in zip(COMPONENTS, self.kinds, strict=True):
             fields[f"{name}_reason"] = f"why {name} is {kind}"
             fields[f"{name}_remedy"] = "" if kind == "measured" else f"mend {name}"

@@ -4,7 +4,10 @@ import ctypes
 import itertools
 import json
 import os
+import re
+import socket
 import time
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +17,11 @@ from processes import PATIENCE, run_emlio, run_python, wait_until
 from recording import Recording, check_grid, stall
 
 CURVES = [Curve(300, 200), Curve(70, 30, 0.4)]
+
+
+@pytest.fixture(autouse=True)
+def usual_library(monkeypatch, plain_environment):
+    monkeypatch.delenv("EMLIO_NVML_LIBRARY")
 
 
 @pytest.fixture
@@ -202,3 +210,19 @@ def test_a_process_tree_has_its_share_by_utilisation(tmp_path, named):
     else:
         assert (share["kind"], share["joules"]) == ("unavailable", None)
     assert all(b - a >= 1 for a, b in itertools.pairwise(gpus.calls("processes")[::4]))
+
+
+def test_ranks_that_each_see_one_gpu_are_told_apart_and_take_no_baseline_of_both(gpus, tmp_path):
+    idle = Path(os.environ["EMLIO_INDEX_DIR"], f"idle-{socket.gethostname()}.json")
+    lists = []
+    for number in (0, 1):
+        own = Gpus(tmp_path / f"rank{number}", [CURVES[number]])
+        own.set("0/uuid", number)
+        run_emlio("energy", "run", "--to", tmp_path / f"{number}.lp", "true", env=own.env)
+        lists += re.findall(r'gpus="([^"]*)"', (tmp_path / f"{number}.lp").read_text())
+    assert len(set(lists)) == 2
+    idle.write_text(json.dumps({"version": 1, "watts": {"gpu": 7}, "gpus": "".join(lists)}))
+    for env, has_baseline in ((gpus.env, True), (own.env, False)):
+        log = tmp_path / f"{has_baseline}.lp"
+        run_emlio("energy", "run", "--to", log, "true", env=env)
+        assert ("gpu_idle_w=7" in log.read_text()) == has_baseline

@@ -357,3 +357,24 @@ def test_real_monitors_and_loaders_report_what_they_themselves_saw(tmp_path, ser
     assert counts["loader"] == 128 <= counts["daemon"]
     assert [offset["count"] for offset in report["clock_offsets"]] == [4]
     assert "alder and birch are one machine" in report["warnings"][0]
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["a", "b", "c", "bc", "abc"]), spans), min_size=1, max_size=5
+    )
+)
+def test_each_gpu_counts_once_whichever_monitors_see_it(plans):
+    watts, loggers, seen = {"a": 1, "b": 20, "c": 400}, [], set()
+    for number, (gpus, (start, end)) in enumerate(plans):
+        logger = Logger(
+            id=f"m{number}", kinds=("measured",) * 3, gpus="".join(f"{8 * gpu} " for gpu in gpus)
+        )
+        for second in range(start, end):
+            logger.tick(second, second + 1, cpu_j=1, dram_j=1, gpu_j=sum(map(watts.get, gpus)))
+            seen |= {(second, gpu) for gpu in gpus}
+        loggers.append(logger)
+    report = report_of(loggers)
+    assert report["gpu"]["joules"] == approx(sum(watts[gpu] for _, gpu in seen))
+    assert report["cpu"]["joules"] == approx(len({second for second, _ in seen}))

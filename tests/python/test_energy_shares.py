@@ -4,6 +4,8 @@ import json
 import os
 import pty
 import resource
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +15,7 @@ import pytest
 
 import emlio
 from corpus import loader_of, write_bulk, write_corpus
+from powercap import Powercap
 from processes import EMLIO, run_emlio, run_python, thread_count, wait_until
 from writers import write_pictures
 
@@ -366,3 +369,44 @@ def test_a_wrong_call_is_status_2(words, tmp_path):
 
 def test_a_baseline_needs_counters():
     assert "no counter" in run_emlio("energy", "idle", "--duration=50ms", status=1).stderr
+
+
+@pytest.mark.parametrize("sink", ["admin:hunter2@127.0.0.1/energy", "-"])
+def test_a_mistyped_sink_is_refused_without_its_password(sink, tmp_path):
+    result = run_emlio("energy", "run", f"--to={sink}", "true", status=2, cwd=tmp_path)
+    assert "hunter2" not in result.stderr
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_parent_and_child_that_end_together_count_once():
+    worker = f"{sys.executable} -S -c '{BURN.format(0.4)}\ntime.sleep(1.2)'; true"
+    script = f"sh -c {shlex.quote(worker)} & sleep 2.2; wait"
+    before = cpu_seconds()
+    process = energy_run("sh", "-c", script)["process"]
+    assert 0.35 < process["cpu_seconds"] <= cpu_seconds() - before
+
+
+def test_loaders_that_share_a_dataset_divide_the_daemon_s_cost(serve, tmp_path):
+    with emlio.open(serve(write_bulk(tmp_path, 200)).url) as dataset:
+        light, heavy = (loader_of(dataset, prefetch_bytes="1M") for _ in range(2))
+        for loader in (light, heavy, heavy, heavy, heavy):
+            sum(1 for _ in loader)
+    small, large = (loader.stats()["energy"]["storage"] for loader in (light, heavy))
+    assert large["joules"] / small["joules"] == pytest.approx(4, rel=0.1)
+
+
+def test_prices_are_measured_only_while_counters_answer(monkeypatch, serve, tmp_path):
+    tree = Powercap(tmp_path / "powercap")
+    monkeypatch.setenv("EMLIO_POWERCAP_DIR", tree.env["EMLIO_POWERCAP_DIR"])
+    url = serve(write_bulk(tmp_path / "data", 100)).url
+
+    def kinds(loader):
+        sum(1 for _ in loader)
+        return {loader.stats()["energy"][end]["kind"] for end in ("trainer", "storage")}
+
+    with tree, loader_of(url) as loader:
+        wait_until(lambda: kinds(loader) == {"measured"})
+    shutil.rmtree(tmp_path / "powercap")
+    time.sleep(0.3)
+    with loader_of(url) as loader:
+        assert kinds(loader) == {"estimated"}

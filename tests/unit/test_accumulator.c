@@ -136,6 +136,23 @@ static void a_sampler_that_hangs_does_not_hold_up_the_other_for_ever(void **stat
     }
 }
 
+static void ticks_around_a_counter_that_fails_are_marked(void **state)
+{
+    (void)state;
+    run r = begin();
+    run_ticks(&r, 10, 3);
+    for (int i = 0; i < 5; i++) {
+        run_ticks(&r, 1, 2);
+        emlio_reading failed = {.at = r.now};
+        for (int q = 0; q < EMLIO_QUANTITIES; q++)
+            failed.amounts[q] = NAN;
+        emlio_accumulator_add(r.accumulator, 0, &failed);
+    }
+    run_ticks(&r, 10, 3);
+    finish(&r, 3);
+    assert_int_equal(r.interpolated, 6);
+}
+
 static void any_mix_of_stalls_snapshots_and_clock_steps_keeps_the_total(void **state)
 {
     (void)state;
@@ -163,6 +180,7 @@ int main(void)
         cmocka_unit_test(punctual_samplers_give_the_curve),
         cmocka_unit_test(missed_ticks_are_filled_and_marked),
         cmocka_unit_test(a_sampler_that_hangs_does_not_hold_up_the_other_for_ever),
+        cmocka_unit_test(ticks_around_a_counter_that_fails_are_marked),
         cmocka_unit_test(any_mix_of_stalls_snapshots_and_clock_steps_keeps_the_total),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
