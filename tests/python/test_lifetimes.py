@@ -71,6 +71,11 @@ def test_abandoned_iterators_leave_both_ends_level(serve, tmp_path, ordered):
     shard = write_tfrecord(tmp_path / "a.tfrecord", [bytes(4000)])
     shard.write_bytes(shard.read_bytes() * 200)
     daemon = serve(shard)
+
+    def counts(loader):
+        """The client may open more streams as it measures the link."""
+        return held() + held(daemon.pid) - 2 * np.array([0, loader.stats()["streams"]])
+
     for source in (shard, daemon.url):
         with emlio.Loader(
             source, 8, emlio.Record(), ordered=ordered, prefetch_bytes="1M"
@@ -79,12 +84,10 @@ def test_abandoned_iterators_leave_both_ends_level(serve, tmp_path, ordered):
             for count in (100, 1000):
                 for _ in range(count):
                     assert len(next(iter(loader))) == 8
-                # The client may open more streams as it measures the link.
-                streams = np.array([0, loader.stats()["streams"]])
-                memory = resident_bytes() + resident_bytes(daemon.pid)
-                marks.append((held() + held(daemon.pid) - 2 * streams, memory))
-        (counts, memory), (later_counts, later_memory) = marks
-        assert (later_counts <= counts + 2).all()
+                marks.append((counts(loader), resident_bytes() + resident_bytes(daemon.pid)))
+            (earlier, memory), (_, later_memory) = marks
+            # Replies that are under way hold pipes.
+            wait_until(lambda most=earlier + 2: (counts(loader) <= most).all())
         assert later_memory - memory < 16 * MIB
 
 
