@@ -54,4 +54,7 @@ with torch.no_grad():
         counts[1] += valid.sum()
 right, total = accelerator.reduce(counts, "sum").tolist()
 accelerator.print(f"top-1 {right / total:.2%} ({right} of {total})")
+# While the model holds the process group, gloo's threads live on, and can abort Python's exit.
+accelerator.wait_for_everyone()
+model, optimizer = accelerator.free_memory(model, optimizer)
 accelerator.end_training()

@@ -112,8 +112,9 @@ class Daemon:
         """Stops it, and checks that it had not crashed and that it exits cleanly."""
         if self.process is None:
             return
-        self.process.send_signal(signum)
+        # In this order, since a SIGCONT that reaches LeakSanitizer's check at exit hangs it.
         self.resume()
+        self.process.send_signal(signum)
         try:
             status = self.process.wait(PATIENCE)
         finally:

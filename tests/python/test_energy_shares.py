@@ -182,6 +182,7 @@ def test_stats_give_joules_for_each_sample_and_epoch_at_both_ends(serve, tmp_pat
     with loader_of(serve(tmp_path).url, rank=1, world_size=2) as loader:
         assert loader.stats()["energy"]["joules_per_sample"] is None
         list(loader)
+        wait_until(lambda: loader.stats()["energy"]["storage"]["joules"])
         stats = loader.stats()
     energy = stats["energy"]
     for figure in (energy, energy["trainer"], energy["storage"]):
@@ -202,7 +203,9 @@ def test_stats_give_joules_for_each_sample_and_epoch_at_both_ends(serve, tmp_pat
 
 def test_read_prints_both_ends(serve, tmp_path):
     url = serve(write_corpus(tmp_path, "large")).url
-    rows = dict(line.split(None, 1) for line in run_emlio("read", url).stdout.splitlines())
+    rows = dict(
+        line.split(None, 1) for line in run_emlio("read", url, "--epochs=20").stdout.splitlines()
+    )
     assert all(
         "J an epoch" in rows[end] and "estimated" in rows[end] for end in ("trainer", "storage")
     )
