@@ -93,7 +93,7 @@ fuzz: build-tests
 	@CC=clang scripts/build fuzz_splice build/fuzz -DEMLIO_TESTS=ON -DEMLIO_FUZZ=ON \
 	    "-DCMAKE_C_FLAGS=-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
 	build/release/tests/test_splice build/fuzz/corpus
-	$(FIXED_ADDRESSES) build/fuzz/tests/fuzz_splice build/fuzz/corpus -max_len=8192 \
+	$(FIXED_ADDRESSES) build/fuzz/tests/fuzz/fuzz_splice build/fuzz/corpus -max_len=8192 \
 	    -max_total_time=$(SECONDS) -artifact_prefix=build/fuzz/
 
 bench evaluation: build peers

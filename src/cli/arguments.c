@@ -7,7 +7,7 @@
 #include "cli/cli.h"
 
 enum {
-    MAX_FLAGS = 24,
+    MAX_FLAGS = 40,
     FIRST_FLAG = 256, /* getopt's code for flags[0], past every letter */
     FLAG_COLUMN = 23
 };
