@@ -102,6 +102,6 @@ bench evaluation: build peers
 	PYTHONPATH="$(CURDIR)/python" PATH="$(CURDIR)/build/release:$$PATH" \
 	    build/peers/bin/python -m $(if $(filter bench,$@),bench,bench.evaluation) $(ARGS)
 
-# Keeps .venv, build/peers, build/servers and build/influxdb, which are slow to fetch.
+# Keeps .venv and the programs under build/ that are slow to fetch.
 clean:
 	rm -rf build/release build/asan build/tsan python/emlio/*.so
