@@ -45,11 +45,13 @@ add_executable(emlio_cli ${cli_sources})
 set_target_properties(emlio_cli PROPERTIES OUTPUT_NAME emlio)
 target_link_libraries(emlio_cli PRIVATE emlio_core emlio_command_dependencies)
 
+include(cmake/Manual.cmake)
+
 if(EMLIO_PYTHON OR SKBUILD)
   include(cmake/Python.cmake)
 endif()
 
-# A wheel holds only the command and the extension. Each has the core linked in.
+# A wheel needs no library: the command and the extension each have the core linked in.
 if(SKBUILD)
   install(TARGETS emlio_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
   return()

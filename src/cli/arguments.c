@@ -1,29 +1,14 @@
 #include <assert.h>
 #include <getopt.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "cli/cli.h"
+#include "cli/help.h"
 
 enum {
-    MAX_FLAGS = 40,
-    FIRST_FLAG = 256, /* getopt's code for flags[0], past every letter */
-    FLAG_COLUMN = 23
+    MAX_FLAGS = 64,
+    FIRST_FLAG = 256 /* getopt's code for flags[0], past every letter */
 };
-
-static void print_help(const cli_command *command, const cli_flag *flags, size_t flag_count)
-{
-    printf("Usage: emlio %s %s%s\n\n%s\n\nOptions:\n", command->name, command->usage,
-           strstr(command->usage, "[OPTION]") ? "" : " [OPTION]...", command->about);
-    for (const cli_flag *flag = flags; flag < flags + flag_count; flag++) {
-        int room = FLAG_COLUMN - 1 - (int)strlen(flag->option.key);
-        printf("  %s %-*s %s\n", flag->option.key, room, flag->value ? flag->value : "",
-               flag->help);
-    }
-    printf("  %-*s %s\n", FLAG_COLUMN, "-h, --help", "show this help");
-    printf("\nExample:\n  %s\n", command->example);
-}
 
 static emlio_status refuse(int code, const cli_flag *flags, const char *argument, emlio_error *err)
 {
@@ -64,7 +49,7 @@ emlio_status cli_parse(const cli_command *command, const cli_flag *flags, size_t
 
     for (int code; (code = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
         if (code == 'h') {
-            print_help(command, flags, flag_count);
+            cli_help(command, flags, flag_count);
             return EMLIO_END;
         }
         emlio_status rc = code < FIRST_FLAG ? refuse(code, flags, argv[optind - 1], err)

@@ -9,12 +9,19 @@ typedef struct cli_command {
     const char *name, *summary;
     const char *usage; /* what follows the name */
     const char *needs; /* what its arguments are, if not sources */
-    const char *about; /* paragraphs for --help */
+    /* Paragraphs for --help. Where the usage starts with ACTION, its indented lines list the
+     * actions, each with its meaning after two spaces. */
+    const char *about;
     const char *example;
-    /* argv[0] is the name. EMLIO_EINVAL is a wrong call; EMLIO_END means that help was shown. */
+    /* argv[0] is the name. EMLIO_EINVAL is a wrong call; EMLIO_END means that help was shown.
+     * It must have no effect before it has called cli_parse. */
     emlio_status (*run)(int argc, char **argv, emlio_error *err);
+    /* A group has these, up to a NULL, in place of `run`. Their names start with its own. */
+    const struct cli_command *const *members;
 } cli_command;
 
+extern const cli_command cli_emlio; /* the group of all, whose name is empty */
+extern const cli_command cli_manual, cli_completion;
 extern const cli_command cli_serve, cli_info, cli_index, cli_verify, cli_pack, cli_read, cli_plan,
     cli_energy, cli_push, cli_simulate, cli_cache, cli_mount;
 

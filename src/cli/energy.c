@@ -1,13 +1,11 @@
 #include "cli/energy.h"
 
-#include <string.h>
-
 #include "base/util.h"
 #include "cli/console.h"
 #include "cli/output.h"
 
-static const cli_command *const commands[] = {&cli_energy_run, &cli_energy_record,
-                                              &cli_energy_report, &cli_energy_idle};
+static const cli_command *const members[] = {&cli_energy_run, &cli_energy_record,
+                                             &cli_energy_report, &cli_energy_idle, NULL};
 
 emlio_status cli_monitor_start(const cli_monitor *asked, emlio_monitor **monitor, emlio_error *err)
 {
@@ -94,27 +92,6 @@ emlio_status cli_monitor_finish(const cli_monitor *asked, emlio_monitor *monitor
     return EMLIO_OK;
 }
 
-static const char *word_of(const cli_command *command)
-{
-    return strchr(command->name, ' ') + 1;
-}
-
-static emlio_status run(int argc, char **argv, emlio_error *err)
-{
-    if (argc < 2)
-        return emlio_fail(err, EMLIO_EINVAL, "energy needs one of run, record, report and idle");
-    for (size_t i = 0; i < EMLIO_COUNT(commands); i++)
-        if (strcmp(argv[1], word_of(commands[i])) == 0)
-            return commands[i]->run(argc - 1, argv + 1, err);
-    if (strcmp(argv[1], "--help") != 0 && strcmp(argv[1], "-h") != 0)
-        return emlio_fail(err, EMLIO_EINVAL, "unknown command 'energy %s'", argv[1]);
-    printf("Usage: emlio energy %s\n\n%s\n\nCommands:\n", cli_energy.usage, cli_energy.about);
-    for (size_t i = 0; i < EMLIO_COUNT(commands); i++)
-        printf("  %-7s %s\n", word_of(commands[i]), commands[i]->summary);
-    printf("\nExample:\n  %s\n", cli_energy.example);
-    return EMLIO_END;
-}
-
 const cli_command cli_energy = {
     .name = "energy",
     .summary = "measure, log and report energy",
@@ -123,5 +100,5 @@ const cli_command cli_energy = {
         "Reads the CPUs', the memory's and the GPUs' energy counters, and estimates from CPU\n"
         "time where there are none. A SINK is a file or an InfluxDB URL. Each command has --help.",
     .example = "emlio energy run --to run.lp -- python train.py",
-    .run = run,
+    .members = members,
 };

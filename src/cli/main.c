@@ -2,9 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/util.h"
-#include "cli/cli.h"
 #include "cli/console.h"
+#include "cli/help.h"
 
 enum {
     EXIT_DONE,
@@ -12,52 +11,63 @@ enum {
     EXIT_WRONG_CALL
 };
 
-static const cli_command *const commands[] = {&cli_serve, &cli_info,  &cli_index,  &cli_verify,
-                                              &cli_pack,  &cli_read,  &cli_plan,   &cli_push,
-                                              &cli_cache, &cli_mount, &cli_energy, &cli_simulate};
+static const cli_command *const commands[] = {
+    &cli_serve,  &cli_info,     &cli_index,  &cli_verify,     &cli_pack,
+    &cli_read,   &cli_plan,     &cli_push,   &cli_cache,      &cli_mount,
+    &cli_energy, &cli_simulate, &cli_manual, &cli_completion, NULL};
 
-static void print_help(FILE *out)
+const cli_command cli_emlio = {
+    .name = "",
+    .summary = "stream training data from near or distant storage into tensors",
+    .usage = "COMMAND [ARGUMENT]...",
+    .about = "Streams training data from near or distant storage into tensors.\n\n"
+             "A SOURCE is a folder, a file, a pattern, an s3:// or http(s):// URL, or\n"
+             "emlio://HOST[:PORT][/NAME]. `emlio COMMAND --help` explains a command, and\n"
+             "`emlio --version` prints the version.",
+    .example = "emlio serve /data/train &\n  emlio read emlio://localhost --decode 224",
+    .members = commands,
+};
+
+static const char *space_after(const cli_command *command)
 {
-    fputs("Usage: emlio COMMAND [ARGUMENT]...\n\n"
-          "Streams training data from near or distant storage into tensors.\n\nCommands:\n",
-          out);
-    for (size_t i = 0; i < EMLIO_COUNT(commands); i++)
-        fprintf(out, "  %-8s %s\n", commands[i]->name, commands[i]->summary);
-    fputs("\nA SOURCE is a folder, a file, a pattern or emlio://HOST[:PORT][/NAME].\n"
-          "`emlio COMMAND --help` explains a command, and `emlio --version` prints the version.\n\n"
-          "Example:\n  emlio serve /data/train &\n  emlio read emlio://localhost --decode 224\n",
-          out);
+    return *command->name ? " " : "";
 }
 
-static const cli_command *find_command(const char *name)
+/* `word` names no member of the group, or is NULL. */
+static emlio_status run_group(const cli_command *group, const char *word, emlio_error *err)
 {
-    for (size_t i = 0; i < EMLIO_COUNT(commands); i++)
-        if (strcmp(name, commands[i]->name) == 0)
-            return commands[i];
-    return NULL;
-}
-
-static emlio_status run_without_command(const char *word, emlio_error *err)
-{
+    if (!word)
+        return emlio_fail(err, EMLIO_EINVAL, "%s needs a command", group->name);
     if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
-        print_help(stdout);
+        cli_help_group(group, stdout);
     else if (strcmp(word, "--version") == 0)
         printf("emlio %s\n", emlio_version());
     else
-        return emlio_fail(err, EMLIO_EINVAL, "unknown command '%s'", word);
+        return emlio_fail(err, EMLIO_EINVAL, "unknown command '%s%s%s'", group->name,
+                          space_after(group), word);
     return EMLIO_OK;
+}
+
+static const cli_command *find_member(const cli_command *group, const char *word)
+{
+    for (const cli_command *const *member = group->members; word && member && *member; member++)
+        if (strcmp(word, cli_last_word(*member)) == 0)
+            return *member;
+    return NULL;
 }
 
 int main(int argc, char **argv)
 {
     if (argc < 2) {
-        print_help(stderr);
+        cli_help_group(&cli_emlio, stderr);
         return EXIT_WRONG_CALL;
     }
+    const cli_command *command = &cli_emlio;
+    for (const cli_command *member; (member = find_member(command, argv[1])); argc--, argv++)
+        command = member;
     emlio_error err;
-    const cli_command *command = find_command(argv[1]);
     emlio_status rc =
-        command ? command->run(argc - 1, argv + 1, &err) : run_without_command(argv[1], &err);
+        command->members ? run_group(command, argv[1], &err) : command->run(argc, argv, &err);
     cli_progress_end();
 
     if (rc == EMLIO_OK || rc == EMLIO_END) {
@@ -68,6 +78,6 @@ int main(int argc, char **argv)
     fprintf(stderr, "emlio: %s\n", err.message);
     if (rc != EMLIO_EINVAL)
         return EXIT_FAILED;
-    fprintf(stderr, "See `emlio %s%s--help`.\n", command ? command->name : "", command ? " " : "");
+    fprintf(stderr, "See `emlio %s%s--help`.\n", command->name, space_after(command));
     return EXIT_WRONG_CALL;
 }

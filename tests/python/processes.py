@@ -2,6 +2,7 @@
 
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,6 +20,11 @@ PATIENCE = 60  # seconds; only a hang takes this long
 def missing(reason):
     """Skips the test for lack of a dependency, except in CI, which must have them all."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def program(name):
+    """The path of a program that the tests depend on."""
+    return shutil.which(name) or missing(f"needs {name}, which `make test` installs")
 
 
 def run(*command, status=0, env=None, timeout=PATIENCE, **options):
