@@ -82,7 +82,13 @@ class AheadLoader(Loader, Generic[Work]):
     def stats(self) -> dict[str, Any]:
         stats: dict[str, Any] = json.loads(self._feed.stats())
         counts = self._counts
-        if counts.working > max(counts.fetching, (counts.delivered_at - counts.began_at) / 10):
+        seconds = counts.delivered_at - counts.began_at
+        if seconds > 0:
+            # The feed takes the subclass's work for the trainer's.
+            shares, working = stats["time_shares"], counts.working / seconds
+            shares["trainer"] = max(shares["trainer"] - working, 0.0)
+            shares["decode"] = min(shares["decode"] + working, 1.0)
+        if counts.working > max(counts.fetching, seconds / 10):
             stats["bottleneck"] = "decode"
         for figure in (stats["energy"], stats["energy"]["trainer"]):
             figure["reason"] += "; work done by PyTorch, DALI or a transform is not in it"

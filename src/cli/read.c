@@ -1,35 +1,20 @@
-#include <inttypes.h>
+#include "cli/read.h"
+
+#include <errno.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "cli/client.h"
 #include "cli/console.h"
-#include "cli/output.h"
 #include "plan/plan.h"
-
-typedef struct request {
-    cli_client client;
-    int64_t batch_size, epochs;
-    const char *decode, *field, *shuffle, *seed, *threads, *prefetch_bytes, *on_error;
-    const char *cache_ram, *cache_dir, *cache_disk;
-    bool no_crops, unordered;
-} request;
-
-typedef struct totals {
-    uint64_t samples, bytes;
-    double seconds, cpu_seconds;
-} totals;
 
 static double cpu_seconds(void)
 {
-    struct timespec used;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-    return emlio_seconds(used.tv_sec * EMLIO_SECOND + used.tv_nsec);
+    return emlio_seconds(emlio_read_clock(CLOCK_PROCESS_CPUTIME_ID));
 }
 
-static emlio_status open_with(const request *asked, emlio_dataset *dataset, emlio_field field,
-                              emlio_loader **loader, emlio_error *err)
+static emlio_status open_with(const cli_read_request *asked, emlio_dataset *dataset,
+                              emlio_field field, emlio_loader **loader, emlio_error *err)
 {
     const cli_setting settings[] = {
         {"shuffle", asked->shuffle},
@@ -55,7 +40,7 @@ static emlio_status open_with(const request *asked, emlio_dataset *dataset, emli
     return rc;
 }
 
-static emlio_status open_decoder(const request *asked, emlio_dataset *dataset,
+static emlio_status open_decoder(const cli_read_request *asked, emlio_dataset *dataset,
                                  emlio_loader **loader, emlio_error *err)
 {
     const cli_setting settings[] = {{"size", asked->decode}, {"crop", "random"}, {"flip", "true"}};
@@ -68,8 +53,8 @@ static emlio_status open_decoder(const request *asked, emlio_dataset *dataset,
     return rc;
 }
 
-static emlio_status open_loader(const request *asked, emlio_dataset *dataset, emlio_loader **loader,
-                                emlio_error *err)
+static emlio_status open_loader(const cli_read_request *asked, emlio_dataset *dataset,
+                                emlio_loader **loader, emlio_error *err)
 {
     if (asked->decode)
         return open_decoder(asked, dataset, loader, err);
@@ -93,13 +78,24 @@ static uint64_t bytes_in(const emlio_batch *batch)
     return bytes;
 }
 
-static emlio_status read_epochs(const request *asked, const emlio_dataset_info *info,
-                                emlio_loader *loader, totals *read, emlio_error *err)
+/* As a step on a GPU does, it takes time but no CPU. */
+static void take_step(int64_t duration)
+{
+    struct timespec left = {duration / EMLIO_SECOND, duration % EMLIO_SECOND};
+    while (duration > 0 && nanosleep(&left, &left) != 0 && errno == EINTR)
+        continue;
+}
+
+static emlio_status read_epochs(const cli_read_request *asked, const emlio_dataset_info *info,
+                                emlio_loader *loader, cli_read_totals *read, emlio_error *err)
 {
     uint64_t epochs = (uint64_t)asked->epochs;
+    uint64_t samples = epochs * info->samples, batches = (uint64_t)asked->batches;
+    if (batches <= samples / (uint64_t)asked->batch_size)
+        samples = batches * (uint64_t)asked->batch_size;
     int64_t start = emlio_now();
     double cpu_start = cpu_seconds();
-    for (uint64_t finished = 0; finished < epochs;) {
+    for (uint64_t finished = 0; finished < epochs && batches > 0;) {
         emlio_batch *batch;
         emlio_status rc = emlio_loader_next(loader, &cli_console, &batch, err);
         if (rc == EMLIO_END) {
@@ -110,93 +106,21 @@ static emlio_status read_epochs(const request *asked, const emlio_dataset_info *
             return rc;
         read->samples += emlio_batch_size(batch);
         read->bytes += asked->decode ? 0 : bytes_in(batch);
+        take_step(asked->step);
         emlio_batch_free(batch);
-        cli_progress("reading", read->samples, epochs * info->samples, "samples");
+        batches--;
+        cli_progress("reading", read->samples, samples, "samples");
     }
     /* The loader's bytes_received would also count what it fetched for the epoch after the last. */
     if (asked->decode)
-        read->bytes = epochs * info->bytes;
+        read->bytes =
+            (uint64_t)((double)read->samples / (double)info->samples * (double)info->bytes);
     read->seconds = emlio_seconds(emlio_now() - start);
     read->cpu_seconds = cpu_seconds() - cpu_start;
     return EMLIO_OK;
 }
 
-static void print_energy(const char *label, const json_t *figure)
-{
-    const json_t *per_epoch = json_object_get(figure, "joules_per_epoch");
-    if (json_is_number(per_epoch))
-        cli_row(label, "%s an epoch, %s a sample, %.3f CPU s (%s)",
-                cli_joules_of(json_number_value(per_epoch)).text,
-                cli_joules_of(json_number_value(json_object_get(figure, "joules_per_sample"))).text,
-                json_number_value(json_object_get(figure, "cpu_seconds")),
-                json_string_value(json_object_get(figure, "kind")));
-}
-
-static void print_table(const totals *read, const json_t *stats)
-{
-    double samples = (double)read->samples, bytes = (double)read->bytes;
-    cli_row("samples", "%" PRIu64 " (%s)", read->samples, cli_size_of(bytes).text);
-    cli_row("seconds", "%.3f", read->seconds);
-    cli_row("rate", "%.0f samples/s, %s/s", samples / read->seconds,
-            cli_size_of(bytes / read->seconds).text);
-    cli_row("cpu seconds", "%.3f (%.3g ms a sample)", read->cpu_seconds,
-            read->cpu_seconds * 1e3 / samples);
-    json_int_t streams = json_integer_value(json_object_get(stats, "streams"));
-    if (streams > 0)
-        cli_row("streams", "%lld, round trip %.3g ms", streams,
-                json_number_value(json_object_get(stats, "rtt_ms")));
-    json_int_t replaced = json_integer_value(json_object_get(stats, "bad_samples"));
-    if (replaced > 0)
-        cli_row("replaced", "%lld", replaced);
-    const char *tier;
-    json_t *amount;
-    json_object_foreach(json_object_get(stats, "bytes_from"), tier, amount)
-    {
-        char label[16];
-        snprintf(label, sizeof label, "from %s", tier);
-        if (json_integer_value(amount) > 0)
-            cli_row(label, "%s", cli_size_of(json_number_value(amount)).text);
-    }
-    print_energy("trainer", json_object_get(json_object_get(stats, "energy"), "trainer"));
-    print_energy("storage", json_object_get(json_object_get(stats, "energy"), "storage"));
-    cli_row("bottleneck", "%s", json_string_value(json_object_get(stats, "bottleneck")));
-}
-
-/* The loader's own counters follow the totals. */
-static json_t *as_json(const totals *read, json_t *stats)
-{
-    json_t *result = json_pack("{sI sI sf sf sf sf}",                                       //
-                               "samples", (json_int_t)read->samples,                        //
-                               "bytes", (json_int_t)read->bytes,                            //
-                               "seconds", read->seconds,                                    //
-                               "samples_per_second", (double)read->samples / read->seconds, //
-                               "bytes_per_second", (double)read->bytes / read->seconds,     //
-                               "cpu_seconds", read->cpu_seconds);
-    if (json_object_update_missing(result, stats) == 0)
-        return result;
-    json_decref(result);
-    return NULL;
-}
-
-static emlio_status report(emlio_loader *loader, const totals *read, bool json, emlio_error *err)
-{
-    char *text;
-    emlio_status rc = emlio_loader_stats(loader, &text, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    json_t *stats = json_loads(text, 0, NULL);
-    emlio_free(text);
-    if (!stats)
-        return emlio_fail_memory(err);
-    if (json)
-        rc = cli_print_json(as_json(read, stats), err);
-    else
-        print_table(read, stats);
-    json_decref(stats);
-    return rc;
-}
-
-static emlio_status parse(request *asked, int argc, char **argv, emlio_error *err)
+static emlio_status parse(cli_read_request *asked, int argc, char **argv, emlio_error *err)
 {
     const cli_flag flags[] = {
         CLI_INT("--batch-size", &asked->batch_size, 1, EMLIO_MAX_BATCH,
@@ -204,6 +128,10 @@ static emlio_status parse(request *asked, int argc, char **argv, emlio_error *er
         CLI_TEXT("--decode", &asked->decode, "SIZE",
                  "decode images, with a random crop to SIZE or H,W and a flip"),
         CLI_INT("--epochs", &asked->epochs, 1, INT32_MAX, "passes over the data (default 1)"),
+        CLI_INT("--batches", &asked->batches, 1, INT64_MAX, "stop sooner, after this many batches"),
+        {{"--step", EMLIO_OPTION_TIME, .target = &asked->step},
+         "TIME",
+         "pause after each batch, in place of a trainer's step"},
         CLI_TEXT("--field", &asked->field, "NAME", "the feature or extension to read"),
         CLI_TEXT("--shuffle", &asked->shuffle, "HOW", "true (the default), block or false"),
         CLI_TEXT("--seed", &asked->seed, "N", "the loader's seed (default 0)"),
@@ -224,7 +152,7 @@ static emlio_status parse(request *asked, int argc, char **argv, emlio_error *er
 
 static emlio_status run(int argc, char **argv, emlio_error *err)
 {
-    request asked = {.batch_size = 64, .epochs = 1};
+    cli_read_request asked = {.batch_size = 64, .epochs = 1, .batches = INT64_MAX};
     emlio_dataset *dataset;
     emlio_status rc = parse(&asked, argc, argv, err);
     if (rc == EMLIO_OK)
@@ -236,11 +164,11 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
     rc = open_loader(&asked, dataset, &loader, err);
     if (rc != EMLIO_OK)
         goto close_dataset;
-    totals read = {0};
+    cli_read_totals read = {0};
     rc = read_epochs(&asked, emlio_dataset_describe(dataset), loader, &read, err);
     cli_progress_end();
     if (rc == EMLIO_OK)
-        rc = report(loader, &read, asked.client.json, err);
+        rc = cli_read_report(&asked, &read, loader, err);
     emlio_loader_close(loader);
 close_dataset:
     emlio_dataset_close(dataset);
@@ -252,7 +180,8 @@ const cli_command cli_read = {
     .summary = "run a loader, and print its rate, energy and bottleneck",
     .usage = "SOURCE...",
     .about = "Reads whole epochs as one trainer would, and discards them. Without --decode or\n"
-             "--field it takes whole TFRecords, or else each sample's image as it is stored.",
-    .example = "emlio read emlio://storage1/train --decode 224 --epochs 2",
+             "--field it takes whole TFRecords, or else each sample's image as it is stored.\n"
+             "It ends with what held the loader back, and what to change.",
+    .example = "emlio read emlio://storage1/train --decode 224 --step 50ms --batches 500",
     .run = run,
 };

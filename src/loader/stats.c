@@ -1,19 +1,19 @@
 #include "loader/stats.h"
 
 #include "base/clock.h"
+#include "loader/bottleneck.h"
 
-static const char *bottleneck(const emlio_counters *c, const emlio_pipeline_load *load,
-                              const emlio_source_health *health)
+/* Non-zero when memory runs out. */
+static int add_bottleneck(json_t *stats, const emlio_timers *timers)
 {
-    /* Until a pass has had a second batch, there is only the wait for first ones to go by. */
-    bool steady = c->running > 0;
-    int64_t time = steady ? c->running : c->waited;
-    if ((steady ? c->running_waited : c->waited) * 10 <= time)
-        return "trainer";
-    if ((steady ? c->running_building : load->building) * 5 >= time * 4)
-        return "decode";
-    return health->daemons > 0 && health->storage_wait * 2 < health->flow.busy ? "network"
-                                                                               : "storage";
+    emlio_shares shares = emlio_shares_of(timers);
+    json_t *each = json_object();
+    int failed = 0;
+    for (size_t i = 0; i < EMLIO_BOTTLENECKS; i++)
+        failed |= json_object_set_new(each, emlio_bottleneck_names[i], json_real(shares.of[i]));
+    const char *name = emlio_bottleneck_names[emlio_bottleneck_of(&shares)];
+    failed |= json_object_set_new(stats, "bottleneck", json_string(name));
+    return failed | json_object_set_new(stats, "time_shares", each);
 }
 
 emlio_status emlio_stats_json(const emlio_counters *c, const emlio_pipeline_load *load,
@@ -38,10 +38,17 @@ emlio_status emlio_stats_json(const emlio_counters *c, const emlio_pipeline_load
     };
     json_t *offset =
         health->has_clock ? json_real(emlio_seconds(health->clock_offset) * 1e3) : json_null();
-    json_t *stats = json_pack("{sf sf so ss so}", "wait_seconds", emlio_seconds(c->waited),
-                              "rtt_ms", emlio_seconds(health->flow.rtt) * 1e3, "clock_offset_ms",
-                              offset, "bottleneck", bottleneck(c, load, health), "energy", energy);
-    int failed = !stats;
+    json_t *stats = json_pack("{sf sf so so}", "wait_seconds", emlio_seconds(c->waited), "rtt_ms",
+                              emlio_seconds(health->flow.rtt) * 1e3, "clock_offset_ms", offset,
+                              "energy", energy);
+    emlio_timers timers = {.waited = c->waited,
+                           .building = load->building,
+                           .running = c->running,
+                           .running_waited = c->running_waited,
+                           .running_building = c->running_building,
+                           .replying = health->flow.busy,
+                           .daemon_reading = health->storage_wait};
+    int failed = !stats || add_bottleneck(stats, &timers);
     for (size_t i = 0; i < EMLIO_COUNT(counts) && !failed; i++)
         failed =
             json_object_set_new(stats, counts[i].key, json_integer((json_int_t)counts[i].value));

@@ -9,10 +9,7 @@
 
 typedef struct emlio_counters {
     uint64_t samples, batches, bad_samples;
-    int64_t waited;
-    /* Within passes, leaving out each one's first batch: time between deliveries, and the parts of
-     * it that the trainer waited and that the workers were building. */
-    int64_t running, running_waited, running_building;
+    int64_t waited, running, running_waited, running_building; /* see emlio_timers */
     unsigned threads;
     uint64_t reconnects_before; /* the source's count when the loader was opened */
     bool cached;
