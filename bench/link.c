@@ -6,10 +6,12 @@
  *
  * The namespaces have no names: only this process's descriptors, whose paths it prints, and the
  * processes that enter them keep them alive. However it ends, there is nothing to clean up. It ends
- * by itself when its standard input does. A line there is a new rate cap, in megabytes a second.
+ * by itself when its standard input does. A line there is a new rate cap, in megabytes a second, or
+ * "loss SHARE SEED" to lose that share of the packets, which is answered with how many have been.
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <linux/if.h>
 #include <linux/if_tun.h>
 #include <linux/virtio_net.h>
@@ -53,6 +55,9 @@ typedef struct lane {
     int64_t delay_ns;
     double ns_per_byte;    /* 0 without a rate cap */
     int64_t busy_until_ns; /* when the latest packet has been clocked onto the wire */
+    double loss;
+    unsigned short draws[3];
+    uint64_t lost;
     packet *head, *tail;
     size_t count;
     packet *spare; /* a stack, so that the buffer used next is the one most likely in cache */
@@ -136,7 +141,12 @@ static bool lane_admit(lane *way)
             return false;
         }
         item->size = (size_t)size;
-        lane_append(way, item);
+        if (way->loss > 0 && erand48(way->draws) < way->loss) {
+            way->lost++;
+            lane_recycle(way, item);
+        } else {
+            lane_append(way, item);
+        }
     }
     return true;
 }
@@ -183,6 +193,24 @@ static void lane_set_rate(lane *way, double megabytes_per_s)
     }
 }
 
+static void set_loss(lane ways[2], char *words)
+{
+    double share, seed;
+    if (!parse_number(strsep(&words, " "), 0, 1, &share) || !words ||
+        !parse_number(words, 0, UINT32_MAX, &seed)) {
+        errno = EINVAL;
+        die("read a loss");
+    }
+    for (int i = 0; i < 2; i++) {
+        ways[i].loss = share;
+        ways[i].draws[0] = (unsigned short)i;
+        ways[i].draws[1] = (unsigned short)((uint32_t)seed >> 16);
+        ways[i].draws[2] = (unsigned short)(uint32_t)seed;
+    }
+    if (printf("%" PRIu64 "\n", ways[0].lost + ways[1].lost) < 0 || fflush(stdout) != 0)
+        die("print the losses");
+}
+
 /* Returns false once standard input has ended. */
 static bool obey(lane ways[2])
 {
@@ -190,6 +218,11 @@ static bool obey(lane ways[2])
     if (read(STDIN_FILENO, line, sizeof line - 1) <= 0)
         return false;
     line[strcspn(line, "\n")] = '\0';
+    static const char loss[] = "loss ";
+    if (strncmp(line, loss, strlen(loss)) == 0) {
+        set_loss(ways, line + strlen(loss));
+        return true;
+    }
     double megabytes_per_s;
     if (!parse_number(line, 1e-3, 1e6, &megabytes_per_s)) {
         errno = EINVAL;

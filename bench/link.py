@@ -48,6 +48,12 @@ class Network:
         assert self.wire is not None, "loopback has no cap"
         self.wire.write(f"{megabytes_per_second}\n".encode())
 
+    def set_loss(self, share: float, seed: int = 0) -> int:
+        """Loses this share of the packets in both directions. Returns how many it has lost."""
+        assert self.wire is not None, "loopback loses nothing"
+        self.wire.write(f"loss {share} {seed}\n".encode())
+        return int(self.wire.read_line())
+
 
 def privileged() -> bool:
     """Whether this process may make namespaces and TUN devices."""

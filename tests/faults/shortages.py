@@ -1,0 +1,104 @@
+"""No descriptors left, and allocations that fail: in a daemon, a trainer and `emlio pack`."""
+
+import os
+import resource
+import shutil
+
+import emlio
+from hazard import Hazard
+from packing import pack, require_rerun_completes
+from trial import RESUMED, SAME, UNCLEAR, UNFELT, require
+
+NO_DESCRIPTORS = "Too many open files|no descriptors"
+NO_MEMORY = "memory|cannot start a thread"
+SHORTAGE = (emlio.ResourceError, emlio.SourceError, MemoryError)
+
+
+def limit_descriptors(trial, pid):
+    """Leaves it a few, or none. Returns what lifts the limit."""
+    used = {int(name) for name in os.listdir(f"/proc/{pid}/fd")}
+    spare = trial.choose("spare descriptors", [0, 0, 1, 2, 3, 5, 8])
+    soft, hard = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    free = [number for number in range(len(used) + spare + 1) if number not in used]
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (free[spare], hard))
+    return lambda: resource.prlimit(pid, resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def daemon_without_descriptors(trial):
+    """One that cannot accept a connection can say why only in its own log."""
+    daemon = trial.serve()
+    job = trial.impatient_job(daemon.url).take(trial.choose("after batch", [0, 0, 1, 3]))
+    lift = limit_descriptors(trial, daemon.pid)
+    stopped = job.meets(emlio.SourceError, f"{daemon.address}.*({NO_DESCRIPTORS}|does not answer)")
+    lift()
+    job.finish()
+    return RESUMED if stopped else SAME
+
+
+def trainer_without_descriptors(trial):
+    source = trial.source()
+    cache = trial.choose("cache", [None, None, emlio.Cache(ram=0, dir=trial.folder / "cache")])
+    if trial.choose("from the start", [True, False]):
+        job = trial.job(source, timeout=1, cache=cache)
+    else:
+        job = trial.impatient_job(source, cache=cache).take(trial.moment())
+    lift = limit_descriptors(trial, os.getpid())
+    try:
+        stopped = job.meets(SHORTAGE, NO_DESCRIPTORS)
+    finally:
+        lift()
+    job.finish()
+    return RESUMED if stopped else SAME
+
+
+def run_short(trial, hazard, make_job):
+    """One job shows how many allocations there are to choose from. The second is disturbed."""
+    start = hazard.allocations
+    make_job().finish()
+    job, total = make_job(), hazard.allocations - start
+    # Opening has the most kinds of allocation, and reading the most of them.
+    after = int(total * trial.draw.random() ** 2)
+    hazard.fail(after, trial.choose(f"failures after {after} of {total}", [1, 1, 2, 10]))
+    errors = 0
+    while job.meets(SHORTAGE, NO_MEMORY):
+        errors += 1
+        require(errors <= hazard.failed, UNCLEAR, "it stays broken")
+    hazard.relent()
+    job.finish()
+    return RESUMED if errors else SAME if hazard.failed else UNFELT
+
+
+def daemon_without_memory(trial):
+    hazard = Hazard.at(trial.folder / "hazard")
+    flags = trial.choose("flags", [[], [], ["--cache-ram", "16M"]])
+    daemon = trial.serve(*flags, env=os.environ | hazard.environment)
+    return run_short(trial, hazard, lambda: trial.job(daemon.url))
+
+
+def trainer_without_memory(trial):
+    hazard = Hazard.at(trial.folder / "hazard")
+    source = trial.source()
+    cache = trial.choose("cache", [None, emlio.Cache(ram="20K", dir=trial.folder / "cache")])
+    hazard.govern_this_process()
+    return run_short(trial, hazard, lambda: trial.job(source, cache=cache))
+
+
+def pack_without_memory(trial):
+    hazard, out = Hazard.at(trial.folder / "hazard"), trial.folder / "packed"
+    pack(trial, trial.folder / "counted", hazard)
+    shutil.rmtree(trial.index_dir)
+    hazard.fail(int(hazard.allocations * trial.draw.random()), trial.choose("failures", [1, 10]))
+    result = pack(trial, out, hazard)
+    named = any(cause in result.stderr for cause in NO_MEMORY.split("|"))
+    require(result.returncode == 0 or named, UNCLEAR, "that should name the cause")
+    require_rerun_completes(trial, out)
+    return RESUMED if result.returncode else SAME if hazard.failed else UNFELT
+
+
+FAULTS = [
+    daemon_without_descriptors,
+    trainer_without_descriptors,
+    daemon_without_memory,
+    trainer_without_memory,
+    pack_without_memory,
+]

@@ -1,0 +1,60 @@
+"""Runs jobs through seeded faults, and compares each with an undisturbed one (docs/faults.md)."""
+
+import argparse
+import collections
+import sys
+import tempfile
+from pathlib import Path
+
+import daemons
+import disks
+import files
+import kills
+import links
+import shortages
+from layouts import RECIPES, write_layout
+from runs import run_all
+from trial import FAILURES, SUCCESSES
+
+FAULTS = [f for family in (daemons, links, files, disks, shortages, kills) for f in family.FAULTS]
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="make faults", description=__doc__)
+    add = parser.add_argument
+    add("--runs", type=int, default=len(FAULTS), help="how many (default: one of each fault)")
+    add("--seed", type=int, default=0, help="of the first run; the others count on from it")
+    add("--jobs", type=int, default=8, help="runs at a time, which mostly wait (default: 8)")
+    add("--only", default="", metavar="TEXT", help="skip faults whose names lack this")
+    add("--verbose", action="store_true", help="tell what happened in runs that pass, too")
+    return parser.parse_args()
+
+
+def print_table(counts):
+    outcomes = [o for o in (*SUCCESSES, *FAILURES) if any(row[o] for row in counts.values())]
+    total = sum(counts.values(), collections.Counter())
+    print(f"| Fault | Runs | {' | '.join(outcomes)} |\n|{'---|' * (len(outcomes) + 2)}")
+    for name, row in [*counts.items(), ("all", total)]:
+        if row:
+            print(f"| {name} | {row.total()} | {' | '.join(str(row[o] or '') for o in outcomes)} |")
+
+
+def main():
+    args = parse_arguments()
+    seeds = range(args.seed, args.seed + args.runs)
+    plans = [(s, f) for s in seeds if args.only in (f := FAULTS[s % len(FAULTS)]).__name__]
+    counts = {fault.__name__: collections.Counter() for fault in FAULTS}
+    with tempfile.TemporaryDirectory(prefix="emlio-faults-") as folder:
+        layouts = [write_layout(Path(folder), name) for name in RECIPES]
+        for run in run_all(plans, layouts, Path(folder), args.jobs):
+            counts[run.fault][run.outcome] += 1
+            if run.outcome in FAILURES or args.verbose or args.runs == 1:
+                print(f"seed {run.seed}, {run.fault}: {run.outcome}\n{run.story}", flush=True)
+            if run.outcome in FAILURES:
+                print(f"To replay it: make faults RUNS=1 SEED={run.seed}\n", flush=True)
+    print_table(counts)
+    return int(any(row[outcome] for row in counts.values() for outcome in FAILURES))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
