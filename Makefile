@@ -12,6 +12,7 @@
 #   make bench [ARGS=...]  the benchmarks
 #   make evaluation ARGS=… the paper's experiments
 #   make fuzz [SECONDS=60] the JPEG splicer under libFuzzer
+#   make faults [RUNS=1000] [SEED=0] [ARGS=...]  jobs under seeded faults
 #   make clean
 
 JOBS ?= $(shell nproc)
@@ -21,16 +22,18 @@ C_FILES = $(shell find $(wildcard include src python tests examples bench) -name
 WERROR := -DEMLIO_WERROR=$(if $(CI),ON,OFF)
 RELEASE := build/release $(WERROR) -DEMLIO_PYTHON=ON -DPython_EXECUTABLE=$(VENV)/python
 SANITIZED := $(WERROR) -DEMLIO_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1
+# Reports need only line numbers, and nobody debugs in CI.
+SANITIZED += $(if $(CI),-DCMAKE_C_FLAGS_DEBUG=-g1)
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 # The tests spend much of their time waiting.
 SPREAD := -n $(shell echo $$(($(JOBS) + 1))) --maxprocesses 8 --dist loadgroup
-SINGLE_THREADED := image|splice|homes|balance|flow|format|plan
+SINGLE_THREADED := image|splice|homes|balance|flow|format|plan|simulation
 # Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build build-tests demo test test-peers quick lint format sanitize fuzz peers bench evaluation clean
+.PHONY: build build-tests demo test test-peers quick lint format sanitize fuzz faults peers bench evaluation clean
 .NOTPARALLEL:
 
 build:
@@ -95,6 +98,9 @@ fuzz: build-tests
 	build/release/tests/test_splice build/fuzz/corpus
 	$(FIXED_ADDRESSES) build/fuzz/tests/fuzz/fuzz_splice build/fuzz/corpus -max_len=8192 \
 	    -max_total_time=$(SECONDS) -artifact_prefix=build/fuzz/
+
+faults: build-tests
+	.venv/bin/python tests/faults $(if $(RUNS),--runs $(RUNS)) $(if $(SEED),--seed $(SEED)) $(ARGS)
 
 bench evaluation: build peers
 	@scripts/setup bench

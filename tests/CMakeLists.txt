@@ -2,6 +2,16 @@
 
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
+# Each program links the whole core, which takes the default linker three times as long.
+include(CheckLinkerFlag)
+foreach(linker lld gold)
+  check_linker_flag(C -fuse-ld=${linker} has_${linker})
+  if(has_${linker})
+    add_link_options(-fuse-ld=${linker})
+    break()
+  endif()
+endforeach()
+
 file(GLOB programs CONFIGURE_DEPENDS unit/test_*.c integration/test_*.c)
 file(GLOB helpers CONFIGURE_DEPENDS support/*.c)
 
@@ -21,3 +31,4 @@ set_target_properties(nvidia-ml PROPERTIES SOVERSION 1 C_VISIBILITY_PRESET defau
                       LIBRARY_OUTPUT_DIRECTORY nvml)
 
 add_subdirectory(fuzz)
+add_subdirectory(faults)

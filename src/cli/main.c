@@ -67,7 +67,7 @@ int main(int argc, char **argv)
         command = member;
     emlio_error err;
     emlio_status rc =
-        command->members ? run_group(command, argv[1], &err) : command->run(argc, argv, &err);
+        command->run ? command->run(argc, argv, &err) : run_group(command, argv[1], &err);
     cli_progress_end();
 
     if (rc == EMLIO_OK || rc == EMLIO_END) {
