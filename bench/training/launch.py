@@ -10,6 +10,7 @@ from pathlib import Path
 from bench.process import PATIENCE_SECONDS, ROOT, Command, started
 
 WORK = ROOT / "build/bench-data"
+PYTHON = Path(sys.executable)
 ENVIRONMENT = {
     "PYTHONPATH": f"{ROOT / 'python'}:{ROOT}",
     "GLOO_SOCKET_IFNAME": "lo",
@@ -34,7 +35,7 @@ def launched(
     torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--rdzv-backend=c10d"]
     torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     with subprocess.Popen(
-        list(map(str, [*prefix, sys.executable, *(torchrun if ranks else ()), *arguments])),
+        list(map(str, [*prefix, PYTHON, *(torchrun if ranks else ()), *arguments])),
         env=os.environ | ENVIRONMENT | ({} if gpu else {"CUDA_VISIBLE_DEVICES": ""}),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

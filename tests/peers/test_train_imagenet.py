@@ -1,5 +1,6 @@
 """examples/train_imagenet.py as users run it, on a few tiny images."""
 
+import contextlib
 import os
 import re
 import signal
@@ -49,9 +50,14 @@ def right_answers(checkpoint, val):
     return int((answers == torch.tensor(VAL_LABELS)).sum())
 
 
-def last_rank_of(torchrun):
-    lists = Path(f"/proc/{torchrun.pid}/task").glob("*/children")
-    return max(int(pid) for children in lists for pid in children.read_text().split())
+def second_rank_of(checkpoint):
+    """The process that has this test's checkpoint among its arguments, and RANK=1."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if bytes(checkpoint) in (process / "cmdline").read_bytes().split(b"\0") and (
+                b"RANK=1" in (process / "environ").read_bytes().split(b"\0")
+            ):
+                return int(process.name)
 
 
 @pytest.mark.timeout(300)
@@ -63,7 +69,7 @@ def test_sigterm_to_one_rank_stops_both_and_the_resumed_job_ends_as_an_unbroken_
 
     with launch.launched(2, *command, tmp_path / "broken.pt", "--checkpoint-steps", 1) as job:
         assert any("step 1: loss" in line for line in job.stdout)
-        os.kill(last_rank_of(job), signal.SIGTERM)
+        os.kill(second_rank_of(tmp_path / "broken.pt"), signal.SIGTERM)
         stopped = job.stdout.read()
     assert re.search(r"exitcode\s*: 143", stopped), stopped
     resumed = launch.run(2, *command, tmp_path / "broken.pt")
