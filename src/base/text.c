@@ -22,7 +22,10 @@ static size_t printable_length(const unsigned char *p)
     static const uint32_t least[] = {0, 0, 0xa0, 0x800, 0x10000};
     bool surrogate = code >= 0xd800 && code <= 0xdfff;
     bool line_break = code == 0x2028 || code == 0x2029;
-    return code < least[length] || code > 0x10ffff || surrogate || line_break ? 0 : length;
+    bool reorders = code == 0x61c || code == 0x200e || code == 0x200f ||
+                    (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+    return code < least[length] || code > 0x10ffff || surrogate || line_break || reorders ? 0
+                                                                                          : length;
 }
 
 void emlio_text_printable(char *out, size_t capacity, const char *text)

@@ -5,8 +5,9 @@
 #include "base/bytes.h"
 #include "base/error.h"
 
-/* Copies `text` as one line of valid UTF-8, cut to fit. Control characters and stray bytes become
- * \xNN, so that a name cannot forge a log line or steer a terminal. */
+/* Copies `text` as one line of valid UTF-8, cut to fit. Control characters, those that change the
+ * direction of writing, and stray bytes become \xNN, so that a name cannot forge a log line or
+ * steer a terminal. */
 void emlio_text_printable(char *out, size_t capacity, const char *text);
 
 /* A new string for free(), or NULL. */

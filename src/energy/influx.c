@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/redact.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "base/watch.h"
@@ -156,9 +157,7 @@ static const char *advice(const emlio_influx *influx, const verdict *v)
 /* Spoils the words. */
 static emlio_status complain(const emlio_influx *influx, verdict *v, emlio_error *err)
 {
-    const char *secret = influx->url.password;
-    for (char *found = v->words; secret && (found = strstr(found, secret)); found += strlen(secret))
-        memset(found, '*', strlen(secret));
+    emlio_redact_secret(v->words, influx->url.password);
     if (!v->from_influx)
         v->words[strcspn(v->words, "<\r\n")] = '\0';
     int status = v->reply.status;

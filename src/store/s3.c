@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/redact.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "http/url.h"
@@ -123,6 +124,10 @@ static void s3_judge(emlio_far *far, emlio_refusal *refusal)
 
     bool denied = refusal->verdict == EMLIO_REFUSAL_DENIED;
     pthread_rwlock_wrlock(&self->lock);
+    /* Some servers quote the header that they object to. */
+    const char *secrets[] = {self->aws.token, self->aws.secret, self->aws.key};
+    for (size_t i = 0; i < EMLIO_COUNT(secrets) && error.message; i++)
+        emlio_redact_secret(error.message, secrets[i]);
     if (denied)
         reload_key(self);
     if (denied || refusal->verdict == EMLIO_REFUSAL_FINAL) {
