@@ -122,7 +122,7 @@ def test_retry_after_is_honoured_even_at_the_end(server):
 @pytest.mark.parametrize(
     ("reply", "problem"),
     [
-        ((401, {"message": "hunter2 is no token"}, {}), "401: ******* is no token"),
+        ((401, {"message": "hunter2 is no token"}, {}), "401: *** is no token"),
         ((403, {"message": "insufficient permissions"}, {}), "insufficient permissions"),
         ((404, {"message": 'bucket "b" not found'}, {}), 'bucket "b" not found'),
         ((400, "Client sent an HTTP request to an HTTPS server.\n", {}), "HTTPS server"),
