@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #include "base/list.h"
+#include "base/trust.h"
 #include "base/watch.h"
 
 enum {
@@ -109,16 +110,13 @@ static int close_on_exec(void *context, curl_socket_t fd, curlsocktype purpose)
     return CURL_SOCKOPT_OK;
 }
 
-/* The curl command reads these variables, but its library does not. */
 static void choose_authorities(CURL *easy)
 {
-    const char *file = getenv("CURL_CA_BUNDLE"), *folder = getenv("SSL_CERT_DIR");
-    if (!file || !*file)
-        file = getenv("SSL_CERT_FILE");
-    if (file && *file)
-        curl_easy_setopt(easy, CURLOPT_CAINFO, file);
-    if (folder && *folder)
-        curl_easy_setopt(easy, CURLOPT_CAPATH, folder);
+    emlio_trust trust = emlio_trust_find();
+    if (trust.file)
+        curl_easy_setopt(easy, CURLOPT_CAINFO, trust.file);
+    if (trust.folder)
+        curl_easy_setopt(easy, CURLOPT_CAPATH, trust.folder);
 }
 
 static bool prepare(transfer *t, const emlio_http_request *request)
