@@ -4,9 +4,14 @@
 #include <isa-l/igzip_lib.h>
 #include <stdlib.h>
 
+#include "base/limits.h"
 #include "base/util.h"
 
+/* An output that grows past this is measured before it is held. */
+#define LARGE_OUTPUT (32 * EMLIO_MIB)
+
 typedef struct inflater {
+    uint64_t made;
     struct inflate_state state;
     uint8_t output[256 * EMLIO_KIB];
 } inflater;
@@ -52,6 +57,12 @@ static emlio_status inflate_member(const emlio_inflation *work, inflater *self, 
         emlio_status rc = made.size > 0 ? work->store(work->context, made, err) : EMLIO_OK;
         if (rc != EMLIO_OK)
             return rc;
+        self->made += made.size;
+        if (self->made > emlio_limit(EMLIO_LIMIT_INFLATED) &&
+            self->made / emlio_limit(EMLIO_LIMIT_INFLATION_RATIO) > *offset)
+            return emlio_fail_limit(err, EMLIO_LIMIT_INFLATION_RATIO,
+                                    "its first %" PRIu64 " bytes inflate to %" PRIu64 ", a ratio",
+                                    *offset, self->made);
         if (state->block_state == ISAL_BLOCK_FINISH) {
             /* It reads a word at a time, and may hold bytes that belong to what follows. */
             *offset -= (uint64_t)EMLIO_MAX(state->read_in_length, 0) / 8;
@@ -77,7 +88,10 @@ static size_t leading_zeros(emlio_span input)
 emlio_status emlio_inflate(const emlio_inflation *work, emlio_error *err)
 {
     inflater *self = malloc(sizeof *self);
-    emlio_status rc = self ? EMLIO_OK : emlio_fail_memory(err);
+    if (!self)
+        return emlio_fail_memory(err);
+    self->made = 0;
+    emlio_status rc = EMLIO_OK;
     for (uint64_t offset = 0; rc == EMLIO_OK && (offset < work->input_size || offset == 0);) {
         emlio_span input;
         if ((rc = work->fetch(work->context, offset, &input, err)) != EMLIO_OK)
@@ -98,6 +112,7 @@ typedef struct in_memory {
     emlio_span input;
     emlio_bytes *output;
     uint64_t limit, made;
+    uint64_t held; /* beyond this much, output is only counted */
 } in_memory;
 
 static emlio_status fetch_span(void *context, uint64_t offset, emlio_span *input, emlio_error *err)
@@ -113,16 +128,26 @@ static emlio_status store_bytes(void *context, emlio_span output, emlio_error *e
 {
     in_memory *self = context;
     self->made += output.size;
+    if (self->made > emlio_limit(EMLIO_LIMIT_INFLATED))
+        return emlio_fail_limit(err, EMLIO_LIMIT_INFLATED, "it inflates to");
     if (self->made > self->limit)
         return emlio_fail(err, EMLIO_EDATA, "it inflates to over the limit of %" PRIu64 " bytes",
                           self->limit);
-    emlio_bytes_add(self->output, output.data, output.size);
+    if (self->made <= self->held)
+        emlio_bytes_add(self->output, output.data, output.size);
     return self->output->failed ? emlio_fail_memory(err) : EMLIO_OK;
 }
 
 emlio_status emlio_inflate_span(emlio_span input, uint64_t limit, emlio_bytes *output,
                                 emlio_error *err)
 {
-    in_memory self = {input, output, limit, 0};
-    return emlio_inflate(&(emlio_inflation){fetch_span, store_bytes, &self, input.size}, err);
+    in_memory self = {input, output, limit, .held = LARGE_OUTPUT};
+    const emlio_inflation work = {fetch_span, store_bytes, &self, input.size};
+    size_t before = output->size;
+    emlio_status rc = emlio_inflate(&work, err);
+    if (rc != EMLIO_OK || self.made <= self.held)
+        return rc;
+    output->size = before;
+    self = (in_memory){input, output, limit, .held = self.made};
+    return emlio_inflate(&work, err);
 }

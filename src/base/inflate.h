@@ -17,10 +17,12 @@ typedef struct emlio_inflation {
 bool emlio_is_gzip(emlio_span head);
 bool emlio_is_zlib(emlio_span head);
 
-/* EMLIO_EDATA, giving the offset, if the input is damaged or cut short. */
+/* EMLIO_EDATA, giving the offset, if the input is damaged or cut short. The same for output that is
+ * over the limits on both inflated size and ratio. */
 emlio_status emlio_inflate(const emlio_inflation *work, emlio_error *err);
 
-/* Appends to `output`. EMLIO_EDATA too if there would be more than `limit` bytes. */
+/* Appends to `output`. EMLIO_EDATA too if there would be more than `limit` bytes, or than the limit
+ * on inflated size. */
 emlio_status emlio_inflate_span(emlio_span input, uint64_t limit, emlio_bytes *output,
                                 emlio_error *err);
 

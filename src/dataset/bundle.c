@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "dataset/index_file.h"
 #include "format/members.h"
@@ -97,7 +98,7 @@ static bool is_sound(const emlio_index *index)
         return false;
     for (uint64_t i = 0; i < emlio_index_count(index); i++) {
         const emlio_record *record = emlio_index_record(index, i);
-        if (record->size > EMLIO_MAX_SAMPLE_BYTES || (tar && !table_is_sound(index, record)))
+        if (record->size > EMLIO_LARGEST_RECORD || (tar && !table_is_sound(index, record)))
             return false;
     }
     return true;

@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/hash.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "dataset/bundle.h"
 #include "dataset/plain_copy.h"
@@ -259,6 +260,8 @@ emlio_status emlio_catalog_open(emlio_names sources, const emlio_catalog_setup *
                                 const emlio_catalog *previous, const emlio_watch *watch,
                                 emlio_catalog **out, emlio_error *err)
 {
+    if (emlio_limits_load(err) != EMLIO_OK)
+        return EMLIO_EINVAL;
     emlio_catalog *catalog = calloc(1, sizeof *catalog);
     if (!catalog)
         return emlio_fail_memory(err);

@@ -1,15 +1,26 @@
 #include "dataset/indexer.h"
 
+#include "base/limits.h"
 #include "dataset/examine.h"
 #include "dataset/index_file.h"
 #include "dataset/plain_copy.h"
+
+/* It may have been built under a higher limit. Building it again names the sample. */
+static bool is_within_limit(const emlio_index *index)
+{
+    uint64_t limit = emlio_limit(EMLIO_LIMIT_RECORD);
+    for (uint64_t i = 0; i < emlio_index_count(index); i++)
+        if (emlio_index_record(index, i)->size > limit)
+            return false;
+    return true;
+}
 
 static bool load(const char *folder, emlio_part *part)
 {
     emlio_index index;
     if (!folder || !emlio_index_load(folder, part, &index))
         return false;
-    if (!emlio_examine_admits(part, index.format)) {
+    if (!is_within_limit(&index) || !emlio_examine_admits(part, index.format)) {
         emlio_index_free(&index);
         part->unwanted = part->passed_over = false;
         return false;

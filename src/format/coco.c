@@ -72,6 +72,10 @@ static emlio_status take_value(parser *p, emlio_span *value, emlio_error *err)
             return rc;
         emlio_span rest = text;
         bool sound = emlio_json_take(&rest, value);
+        if (!sound && rest.size > 0 && emlio_json_is_too_deep(text, err)) {
+            emlio_error_prefix(err, "offset %" PRIu64, p->offset);
+            return EMLIO_EDATA;
+        }
         if (rest.size > 0 || p->offset + text.size == p->scanner->file_size) {
             p->offset += text.size - rest.size;
             return sound ? EMLIO_OK : refuse_syntax(p->offset, err);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/hash.h"
+#include "base/limits.h"
 
 enum {
     MOST_FIELDS = 4096
@@ -14,9 +15,8 @@ const char *const emlio_format_names[] = {"tfrecord", "tar",   "folder", "jsonl"
 emlio_status emlio_index_add(emlio_index *index, uint64_t offset, uint64_t size, uint32_t check,
                              emlio_error *err)
 {
-    if (size > EMLIO_MAX_SAMPLE_BYTES)
-        return emlio_fail(err, EMLIO_EDATA, "a sample of %" PRIu64 " bytes is over the 1 GiB limit",
-                          size);
+    if (size > emlio_limit(EMLIO_LIMIT_RECORD))
+        return emlio_fail_limit(err, EMLIO_LIMIT_RECORD, "a sample of %" PRIu64 " bytes is", size);
     if (emlio_index_count(index) == UINT32_MAX)
         return emlio_fail(err, EMLIO_EDATA, "a shard holds at most %" PRIu32 " samples",
                           UINT32_MAX);

@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/names.h"
 #include "base/util.h"
 #include "format/windows.h"
@@ -47,7 +48,7 @@ static inline bool emlio_format_has_crcs(emlio_format format)
     return format == EMLIO_FORMAT_TFRECORD || format == EMLIO_FORMAT_LINES;
 }
 
-#define EMLIO_MAX_SAMPLE_BYTES EMLIO_GIB
+#define EMLIO_MAX_SAMPLE_BYTES EMLIO_LARGEST_RECORD
 
 typedef struct emlio_record {
     uint64_t offset; /* of a TFRecord or line in its file, or of a member table in `tables` */

@@ -4,10 +4,12 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/limits.h"
 #include "base/unicode.h"
 
 typedef struct cursor {
     const uint8_t *at, *end;
+    bool too_deep;
 } cursor;
 
 static void skip_blanks(cursor *c)
@@ -111,23 +113,24 @@ static bool skip_string(cursor *c)
     }
 }
 
-static bool skip_value(cursor *c, int depth);
+/* `room` is how many more brackets may be opened. */
+static bool skip_value(cursor *c, uint64_t room);
 
 /* What follows an opening bracket. */
-static bool skip_contents(cursor *c, char closer, int depth)
+static bool skip_contents(cursor *c, char closer, uint64_t room)
 {
     if (skip_mark(c, closer))
         return true;
     do {
         if (closer == '}' && !(skip_mark(c, '"') && skip_string(c) && skip_mark(c, ':')))
             return false;
-        if (!skip_value(c, depth))
+        if (!skip_value(c, room))
             return false;
     } while (skip_mark(c, ','));
     return skip(c, closer);
 }
 
-static bool skip_value(cursor *c, int depth)
+static bool skip_value(cursor *c, uint64_t room)
 {
     skip_blanks(c);
     switch (c->at < c->end ? *c->at : 0) {
@@ -136,7 +139,8 @@ static bool skip_value(cursor *c, int depth)
         return skip_string(c);
     case '[':
     case '{':
-        return depth < EMLIO_JSON_DEPTH && skip_contents(c, *c->at++ == '[' ? ']' : '}', depth + 1);
+        c->too_deep = room == 0;
+        return room > 0 && skip_contents(c, *c->at++ == '[' ? ']' : '}', room - 1);
     case 't':
         return skip_word(c, "true");
     case 'f':
@@ -152,7 +156,7 @@ static bool skip_value(cursor *c, int depth)
 
 static cursor cursor_of(emlio_span text)
 {
-    return (cursor){text.data, text.size ? text.data + text.size : text.data};
+    return (cursor){text.data, .end = text.size ? text.data + text.size : text.data};
 }
 
 static emlio_span rest_of(cursor c)
@@ -173,26 +177,51 @@ bool emlio_json_take_mark(emlio_span *text, char mark)
     return emlio_span_take_prefix(text, (const char[]){mark, '\0'});
 }
 
-bool emlio_json_take(emlio_span *text, emlio_span *value)
+static bool take(emlio_span *text, uint64_t depth, emlio_span *value)
 {
     emlio_json_skip_blanks(text);
     if (text->size == 0)
         return false;
     cursor c = cursor_of(*text);
-    bool sound = skip_value(&c, 0);
+    bool sound = skip_value(&c, depth);
     *value = (emlio_span){text->data, (size_t)(c.at - text->data)};
     *text = rest_of(c);
     return sound;
 }
 
-bool emlio_json_check(emlio_span text, emlio_span *value, size_t *fault)
+bool emlio_json_take(emlio_span *text, emlio_span *value)
+{
+    return take(text, emlio_limit(EMLIO_LIMIT_JSON_DEPTH), value);
+}
+
+static bool check(emlio_span text, uint64_t depth, emlio_span *value, size_t *fault)
 {
     emlio_span rest = text;
-    bool sound = emlio_json_take(&rest, value);
+    bool sound = take(&rest, depth, value);
     if (sound)
         emlio_json_skip_blanks(&rest);
     *fault = text.size - rest.size;
     return sound && rest.size == 0;
+}
+
+bool emlio_json_check(emlio_span text, emlio_span *value, size_t *fault)
+{
+    return check(text, emlio_limit(EMLIO_LIMIT_JSON_DEPTH), value, fault);
+}
+
+bool emlio_json_check_syntax(emlio_span text, emlio_span *value, size_t *fault)
+{
+    return check(text, EMLIO_DEEPEST_JSON, value, fault);
+}
+
+bool emlio_json_is_too_deep(emlio_span text, emlio_error *err)
+{
+    emlio_span_take_prefix(&text, EMLIO_UTF8_BOM);
+    cursor c = cursor_of(text);
+    skip_value(&c, emlio_limit(EMLIO_LIMIT_JSON_DEPTH));
+    if (c.too_deep)
+        emlio_error_set_limit(err, EMLIO_EDATA, EMLIO_LIMIT_JSON_DEPTH, "the JSON is nested");
+    return c.too_deep;
 }
 
 bool emlio_json_enter(emlio_span value, char bracket, emlio_span *walk)
@@ -204,18 +233,18 @@ bool emlio_json_enter(emlio_span value, char bracket, emlio_span *walk)
 bool emlio_json_next(emlio_span *walk, emlio_span *value)
 {
     emlio_json_take_mark(walk, ',');
-    return emlio_json_take(walk, value);
+    return take(walk, EMLIO_DEEPEST_JSON, value);
 }
 
 bool emlio_json_next_member(emlio_span *walk, emlio_span *key, emlio_span *value)
 {
     return emlio_json_next(walk, key) && emlio_json_take_mark(walk, ':') &&
-           emlio_json_take(walk, value);
+           take(walk, EMLIO_DEEPEST_JSON, value);
 }
 
 emlio_span emlio_json_text(emlio_span string, emlio_bytes *scratch)
 {
-    cursor c = {string.data + 1, string.data + string.size - 1};
+    cursor c = {string.data + 1, .end = string.data + string.size - 1};
     const uint8_t *escape = memchr(c.at, '\\', rest_of(c).size);
     if (!escape)
         return rest_of(c);

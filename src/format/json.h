@@ -4,10 +4,7 @@
 #define EMLIO_FORMAT_JSON_H
 
 #include "base/bytes.h"
-
-enum {
-    EMLIO_JSON_DEPTH = 200
-};
+#include "base/error.h"
 
 void emlio_json_skip_blanks(emlio_span *text);
 
@@ -20,6 +17,11 @@ bool emlio_json_take(emlio_span *text, emlio_span *value);
 
 /* Whether `text` is one value between blanks. If not, `*fault` is the offset of the fault. */
 bool emlio_json_check(emlio_span text, emlio_span *value, size_t *fault);
+/* Those two refuse what nests deeper than the user's limit. This goes as deep as that can be
+ * raised, so that an index does not depend on it. */
+bool emlio_json_check_syntax(emlio_span text, emlio_span *value, size_t *fault);
+/* For text that was refused: whether that was for its depth. If so, `err` says it. */
+bool emlio_json_is_too_deep(emlio_span text, emlio_error *err);
 
 /* Begins a walk over a value that has been taken. False unless it opens with `bracket`. */
 bool emlio_json_enter(emlio_span value, char bracket, emlio_span *walk);

@@ -3,10 +3,12 @@
 #include <inttypes.h>
 
 #include "base/hash.h"
+#include "base/limits.h"
 #include "base/unicode.h"
 #include "format/json.h"
 
 #define SMALLEST_READ (256 * EMLIO_KIB)
+#define LONG_LINE (16 * EMLIO_MIB)
 
 /* The index's `tables` hold one of these for each record that follows blank lines. */
 typedef struct landmark {
@@ -45,14 +47,14 @@ bool emlio_lines_recognise(emlio_span head)
     if (head.size == 0 || (head.data[0] != '{' && head.data[0] != '['))
         return false;
     emlio_span line = {head.data, line_length(head)};
-    return emlio_json_check(line, &value, &fault) || fault == head.size;
+    return emlio_json_check_syntax(line, &value, &fault) || fault == head.size;
 }
 
 static emlio_status add_keys(scan *s, emlio_span line, emlio_error *err)
 {
     emlio_span value, walk, key;
     size_t fault;
-    if (!emlio_json_check(line, &value, &fault)) {
+    if (!emlio_json_check_syntax(line, &value, &fault)) {
         if (s->index->doubts.strays++ == 0)
             s->index->doubts.first_stray = s->line;
         return EMLIO_OK;
@@ -85,6 +87,8 @@ static emlio_status add_line(scan *s, emlio_span line, uint64_t offset, emlio_er
     uint32_t crc = emlio_crc32c(0, line.data, line.size);
     s->index->fingerprint = emlio_hash_number(s->index->fingerprint, crc);
     emlio_status rc = emlio_index_add(s->index, offset, line.size, crc, err);
+    if (rc != EMLIO_OK)
+        emlio_error_prefix(err, "line %" PRIu64, s->line);
     return rc == EMLIO_OK ? add_keys(s, line, err) : rc;
 }
 
@@ -108,6 +112,23 @@ static emlio_status add_lines(scan *s, emlio_span text, bool last, uint64_t *off
     return rc;
 }
 
+/* Finds where a long line ends without holding it, so that refusing one takes no memory. */
+static emlio_status measure_line(emlio_scanner *scanner, uint64_t offset, uint64_t number,
+                                 uint64_t *length, emlio_error *err)
+{
+    /* A byte order mark and an end-of-file mark are not part of the sample. */
+    uint64_t most = emlio_limit(EMLIO_LIMIT_RECORD) + strlen(EMLIO_UTF8_BOM) + 1;
+    for (*length = 0; *length <= most;) {
+        emlio_span text;
+        emlio_status rc = emlio_scanner_view(scanner, offset + *length, SMALLEST_READ, &text, err);
+        size_t more = line_length(text);
+        *length += more;
+        if (rc != EMLIO_OK || (*length <= most && (more < text.size || text.size == 0)))
+            return rc;
+    }
+    return emlio_fail_limit(err, EMLIO_LIMIT_RECORD, "line %" PRIu64 " is", number);
+}
+
 emlio_status emlio_lines_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err)
 {
     scan s = {.index = index};
@@ -120,9 +141,10 @@ emlio_status emlio_lines_scan(emlio_scanner *scanner, emlio_index *index, emlio_
         if (rc == EMLIO_OK)
             rc = add_lines(&s, text, offset + text.size == scanner->file_size, &offset, err);
         wanted = offset > start ? SMALLEST_READ : 2 * wanted;
-        if (rc == EMLIO_OK && wanted > EMLIO_MAX_SAMPLE_BYTES)
-            rc = emlio_fail(err, EMLIO_EDATA, "line %" PRIu64 " is over the 1 GiB limit",
-                            s.line + 1);
+        if (rc == EMLIO_OK && wanted > LONG_LINE) {
+            rc = measure_line(scanner, offset, s.line + 1, &wanted, err);
+            wanted += SMALLEST_READ;
+        }
     }
     emlio_bytes_free(&s.scratch);
     return rc;

@@ -134,7 +134,7 @@ static emlio_status find_key(emlio_span line, const char *wanted, emlio_value *f
     emlio_span walk, key, value;
     size_t fault;
     if (!emlio_json_check(line, &value, &fault))
-        return emlio_sample_fail_line(fault, err);
+        return emlio_json_is_too_deep(line, err) ? EMLIO_EDATA : emlio_sample_fail_line(fault, err);
     emlio_bytes scratch = {0};
     int best = NO_MATCH;
     for (bool object = emlio_json_enter(value, '{', &walk);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/hash.h"
+#include "base/limits.h"
 #include "format/example.h"
 
 enum {
@@ -31,7 +32,7 @@ static bool is_sampled(const emlio_scanner *scanner, const emlio_index *index, u
                        uint64_t size)
 {
     uint64_t number = emlio_index_count(index);
-    if (size > EMLIO_MAX_SAMPLE_BYTES)
+    if (size > emlio_limit(EMLIO_LIMIT_RECORD))
         return false;
     if (number % SAMPLING_STEP == 0 || offset + FRAMING + size == scanner->file_size)
         return true;

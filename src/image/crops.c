@@ -77,7 +77,7 @@ bool emlio_crops_region(const emlio_crops *crops, uint64_t draw_key, int32_t hei
         right = EMLIO_MAX(right, box.left + box.width);
     }
     *region = (emlio_box){top, left, bottom - top, right - left};
-    return (int64_t)height * width <= EMLIO_MAX_PIXELS;
+    return true;
 }
 
 void emlio_spliced_write_header(const emlio_spliced *spliced, uint8_t header[EMLIO_SPLICED_HEADER])

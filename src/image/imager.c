@@ -62,11 +62,9 @@ static emlio_status read_header(emlio_imager *imager, emlio_span encoded, bool e
     emlio_image_header *header = &imager->header;
     *header = (emlio_image_header){0};
     rc = decoder->open(imager->state, encoded, exif, header, err);
-    if (rc == EMLIO_OK && !emlio_image_size_allowed(header->height, header->width))
-        return emlio_fail(err, EMLIO_EDATA,
-                          "the image claims to be %dx%d, over the limit of %d pixels or %d a side",
-                          header->width, header->height, EMLIO_MAX_PIXELS, EMLIO_MAX_SIDE);
-    return rc;
+    return rc == EMLIO_OK ? emlio_image_check_size("the image claims to be", header->height,
+                                                   header->width, err)
+                          : rc;
 }
 
 static int32_t upright_height(const emlio_imager *imager)

@@ -3,12 +3,19 @@
 #include <png.h>
 #include <stdlib.h>
 
+#include "base/limits.h"
 #include "image/decoder.h"
+
+enum {
+    BEST_DEFLATION = 1032,
+    READ_AHEAD = 64 << 10
+};
 
 typedef struct png_reader {
     png_structp png;
     png_infop info;
     emlio_span rest;
+    uint64_t allowance; /* how much more of the file the library may read for this row */
     bool ran_out, no_memory, values;
     emlio_error *err;
     emlio_status status;
@@ -49,6 +56,13 @@ static void read_bytes(png_structp png, png_bytep out, size_t size)
         reader->ran_out = true;
         png_error(png, "no more bytes");
     }
+    if (size > reader->allowance) {
+        reader->status =
+            emlio_fail_limit(reader->err, EMLIO_LIMIT_INFLATED,
+                             "the PNG's data goes on past its pixels, and could inflate to");
+        png_longjmp(png, 1);
+    }
+    reader->allowance -= size;
     memcpy(out, taken.data, size);
 }
 
@@ -78,6 +92,7 @@ static emlio_status open_png(void *state, emlio_span encoded, bool exif, emlio_i
 {
     png_reader *reader = state;
     reader->rest = encoded;
+    reader->allowance = encoded.size;
     reader->err = err;
     reader->png = png_create_read_struct_2(PNG_LIBPNG_VER_STRING, reader, on_error, on_warning,
                                            reader, allocate, NULL);
@@ -146,10 +161,19 @@ static int start(const png_reader *reader)
     return passes;
 }
 
+/* After the last row the library inflates all that follows, only to throw it away. */
+static void read_row(png_structp png, emlio_pixel *row)
+{
+    png_reader *reader = png_get_io_ptr(png);
+    reader->allowance = 16 * (uint64_t)png_get_image_width(png, reader->info) + READ_AHEAD +
+                        emlio_limit(EMLIO_LIMIT_INFLATED) / BEST_DEFLATION;
+    png_read_row(png, (png_bytep)row, NULL);
+}
+
 static void skip_rows(png_structp png, int32_t count)
 {
     for (int32_t i = 0; i < count; i++)
-        png_read_row(png, NULL, NULL);
+        read_row(png, NULL);
 }
 
 static emlio_status decode_region(const png_reader *reader, emlio_box region, emlio_arena *arena,
@@ -169,7 +193,7 @@ static emlio_status decode_region(const png_reader *reader, emlio_box region, em
         for (int32_t left = region.height; left > 0; left -= strip.count) {
             int32_t count = EMLIO_MIN(left, strip.count);
             for (int32_t i = 0; i < count; i++)
-                png_read_row(png, (png_bytep)emlio_rows_at(strip, i), NULL);
+                read_row(png, emlio_rows_at(strip, i));
             if (pass < passes)
                 continue;
             for (int32_t i = 0; reader->values && i < count; i++)

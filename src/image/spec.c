@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/limits.h"
 #include "base/options.h"
 #include "base/util.h"
 
@@ -103,9 +104,10 @@ static emlio_status check_sides(const char *key, const emlio_numbers *sides, eml
             return emlio_fail(err, EMLIO_EINVAL, "%s must be in whole pixels from 1 to %d, not %g",
                               key, EMLIO_MAX_SIDE, side);
     }
-    if (number_or(sides, 0, 0) * number_or(sides, 1, 0) > EMLIO_MAX_PIXELS)
-        return emlio_fail(err, EMLIO_EINVAL, "%s must make at most %d pixels", key,
-                          EMLIO_MAX_PIXELS);
+    if (number_or(sides, 0, 0) * number_or(sides, 1, 0) > (double)emlio_limit(EMLIO_LIMIT_PIXELS)) {
+        emlio_error_set_limit(err, EMLIO_EINVAL, EMLIO_LIMIT_PIXELS, "%s must not be", key);
+        return EMLIO_EINVAL;
+    }
     return EMLIO_OK;
 }
 
@@ -185,7 +187,9 @@ emlio_status emlio_image_spec_new(const char *const *options, emlio_image_spec *
                                   emlio_error *err)
 {
     request r;
-    emlio_status rc = parse(options, &r, err);
+    emlio_status rc = emlio_limits_load(err);
+    if (rc == EMLIO_OK)
+        rc = parse(options, &r, err);
     if (rc == EMLIO_OK)
         rc = check(&r, err);
     if (rc != EMLIO_OK)

@@ -5,8 +5,6 @@
 #include "image/encoding.h"
 #include "image/filter.h"
 
-/* The most pixels in an image or an output. Pillow refuses the same as a decompression bomb. */
-#define EMLIO_MAX_PIXELS 178956970
 /* The longest side of an image or an output. A filter's memory grows with it. */
 #define EMLIO_MAX_SIDE 1000000
 
@@ -30,11 +28,9 @@ struct emlio_image_spec {
     emlio_encoding encoding;
 };
 
-static inline bool emlio_image_size_allowed(int64_t height, int64_t width)
-{
-    return height <= EMLIO_MAX_SIDE && width <= EMLIO_MAX_SIDE &&
-           height * width <= EMLIO_MAX_PIXELS;
-}
+/* EMLIO_EDATA if an image or an output is over a limit. The message begins with `what`. */
+emlio_status emlio_image_check_size(const char *what, int64_t height, int64_t width,
+                                    emlio_error *err);
 
 /* The shape of an output of this height and width. */
 void emlio_image_spec_lay_out(const emlio_image_spec *spec, int32_t height, int32_t width,

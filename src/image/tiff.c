@@ -5,9 +5,12 @@
 #include <stdio.h>
 #include <tiffio.h>
 
+#include "base/limits.h"
 #include "image/decoder.h"
 
-#define LARGEST_ALLOCATION EMLIO_GIB
+enum {
+    LARGEST_PIXEL = 16 /* four samples of 32 bits */
+};
 
 typedef struct tiff_reader {
     TIFF *tiff;
@@ -112,7 +115,8 @@ static emlio_status open_tiff(void *state, emlio_span encoded, bool exif,
     TIFFOpenOptions *options = TIFFOpenOptionsAlloc();
     if (!options)
         return emlio_fail_memory(err);
-    TIFFOpenOptionsSetMaxSingleMemAlloc(options, LARGEST_ALLOCATION);
+    TIFFOpenOptionsSetMaxSingleMemAlloc(
+        options, (tmsize_t)EMLIO_MAX(emlio_limit(EMLIO_LIMIT_INFLATED), EMLIO_GIB));
     TIFFOpenOptionsSetErrorHandlerExtR(options, note_error, r);
     TIFFOpenOptionsSetWarningHandlerExtR(options, note_warning, r);
     r->tiff = TIFFClientOpenExt("image", "rm", r, read_file, read_file, seek_file, close_file,
@@ -194,7 +198,7 @@ static emlio_status read_blocks(tiff_reader *r, emlio_arena *arena, emlio_rows c
     else
         b.height = EMLIO_MIN(b.height, r->height);
     b.stride = emlio_div_up((uint64_t)b.width * (r->planes > 1 ? 1 : r->samples) * r->bits, 8);
-    if (b.height == 0 || b.width == 0 || b.stride > LARGEST_ALLOCATION / b.height)
+    if (b.height == 0 || b.width == 0 || b.stride > emlio_limit(EMLIO_LIMIT_INFLATED) / b.height)
         return fail_damaged(r, err);
     if (!(b.data = emlio_arena_take(arena, b.height, b.stride)))
         return emlio_fail_memory(err);
@@ -251,6 +255,21 @@ static emlio_status read_converted(tiff_reader *r, emlio_rows canvas, emlio_erro
     return EMLIO_OK;
 }
 
+/* Tiles may reach far past the image, a pixel may have thousands of samples, and all blocks may be
+ * the same few bytes of the file. So the number of pixels bounds neither memory nor time. */
+static emlio_status check_blocks(const tiff_reader *r, emlio_error *err)
+{
+    bool tiled = TIFFIsTiled(r->tiff);
+    uint64_t size = tiled ? TIFFTileSize64(r->tiff) : TIFFStripSize64(r->tiff);
+    uint64_t count = tiled ? TIFFNumberOfTiles(r->tiff) : TIFFNumberOfStrips(r->tiff);
+    uint64_t limit = emlio_limit(EMLIO_LIMIT_INFLATED);
+    uint64_t needed = LARGEST_PIXEL * (uint64_t)r->height * r->width;
+    if (size > limit || (count > 0 && size > (needed + limit) / count))
+        return emlio_fail_limit(err, EMLIO_LIMIT_INFLATED, "the TIFF's %s inflate to",
+                                tiled ? "tiles" : "strips");
+    return EMLIO_OK;
+}
+
 static emlio_status decode_tiff(void *state, emlio_box region, emlio_arena *arena,
                                 emlio_stage *next, emlio_error *err)
 {
@@ -259,6 +278,8 @@ static emlio_status decode_tiff(void *state, emlio_box region, emlio_arena *aren
         return emlio_fail(err, EMLIO_EDATA,
                           "the TIFF holds signed or 32-bit numbers, which have no set range: read "
                           "it as a Mask, or from Bytes()");
+    if (check_blocks(r, err) != EMLIO_OK)
+        return EMLIO_EDATA;
     emlio_rows canvas;
     if (!emlio_rows_new(arena, (int32_t)r->height, (int32_t)r->width, &canvas))
         return emlio_fail_memory(err);

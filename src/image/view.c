@@ -2,8 +2,12 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/limits.h"
 #include "base/util.h"
 #include "image/spec.h"
+
+/* Before the centre is cropped from it. */
+#define LONGEST_SCALED_SIDE (1 << 28)
 
 typedef struct sides {
     int64_t height, width;
@@ -44,12 +48,27 @@ static void project(const emlio_axis *axis, int64_t output, float *start, float 
     *length = (float)((double)output * axis->length / axis->scaled);
 }
 
+emlio_status emlio_image_check_size(const char *what, int64_t height, int64_t width,
+                                    emlio_error *err)
+{
+    if (height > EMLIO_MAX_SIDE || width > EMLIO_MAX_SIDE)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "%s %" PRId64 "x%" PRId64 ", over the limit of %d pixels a side", what,
+                          width, height, EMLIO_MAX_SIDE);
+    if ((uint64_t)(height * width) > emlio_limit(EMLIO_LIMIT_PIXELS))
+        return emlio_fail_limit(err, EMLIO_LIMIT_PIXELS, "%s %" PRId64 "x%" PRId64 ",", what, width,
+                                height);
+    return EMLIO_OK;
+}
+
 emlio_status emlio_image_view(const emlio_image_spec *spec, uint64_t view_key, int32_t height,
                               int32_t width, emlio_view *view, emlio_error *err)
 {
-    if (height < 1 || width < 1 || !emlio_image_size_allowed(height, width))
+    if (height < 1 || width < 1)
         return emlio_fail(err, EMLIO_EDATA, "an image cannot be %d wide and %d high", width,
                           height);
+    if (emlio_image_check_size("the image is", height, width, err) != EMLIO_OK)
+        return EMLIO_EDATA;
     emlio_box box = {0, 0, height, width};
     if (spec->crop == EMLIO_CROP_RANDOM)
         box = emlio_draw_crop(view_key, &spec->bounds, height, width);
@@ -57,12 +76,14 @@ emlio_status emlio_image_view(const emlio_image_spec *spec, uint64_t view_key, i
     sides output = spec->height ? (sides){spec->height, spec->width} : scaled;
 
     bool empty = scaled.height < 1 || scaled.width < 1;
-    if (empty || EMLIO_MAX(scaled.height, scaled.width) > EMLIO_MAX_PIXELS ||
-        !emlio_image_size_allowed(output.height, output.width))
+    if (empty || EMLIO_MAX(scaled.height, scaled.width) > LONGEST_SCALED_SIDE)
         return emlio_fail(err, EMLIO_EDATA,
                           "a %dx%d image would be resized to %" PRId64 "x%" PRId64 ", which is %s",
                           width, height, scaled.width, scaled.height,
                           empty ? "empty" : "too large");
+    if (emlio_image_check_size("the resized image would be too large:", output.height, output.width,
+                               err) != EMLIO_OK)
+        return EMLIO_EDATA;
 
     *view = (emlio_view){
         .source_height = height,

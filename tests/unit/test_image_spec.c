@@ -25,7 +25,7 @@ static void options_that_cannot_apply_are_refused(void **state)
         {{"size=0"}, "whole pixels"},
         {{"size=8,2.5"}, "whole pixels"},
         {{"resize=1e12"}, "whole pixels"},
-        {{"size=20000"}, "at most"},
+        {{"size=20000"}, "$EMLIO_MAX_PIXELS"},
         {{"size=8", "crop=random", "scale=1,0.5"}, "lower first"},
         {{"size=8", "crop=random", "ratio=0,1"}, "above 0"},
         {{"colour=red"}, "unknown option"},

@@ -1,0 +1,62 @@
+#include "base/limits.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/options.h"
+
+static const struct {
+    const char *variable, *unit;
+    uint64_t usual, most;
+} limits[EMLIO_LIMITS] = {
+    [EMLIO_LIMIT_RECORD] = {"EMLIO_MAX_RECORD", "bytes", EMLIO_GIB, EMLIO_LARGEST_RECORD},
+    /* Pillow refuses more as a decompression bomb. */
+    [EMLIO_LIMIT_PIXELS] = {"EMLIO_MAX_PIXELS", "pixels", 178956970, INT32_MAX},
+    [EMLIO_LIMIT_INFLATED] = {"EMLIO_MAX_INFLATED", "bytes", EMLIO_GIB, 1024 * EMLIO_GIB},
+    /* Nothing but one repeated byte gives 1,030. */
+    [EMLIO_LIMIT_INFLATION_RATIO] = {"EMLIO_MAX_INFLATION_RATIO", "to 1", 500, 1000000},
+    [EMLIO_LIMIT_JSON_DEPTH] = {"EMLIO_MAX_JSON_DEPTH", "levels", 200, EMLIO_DEEPEST_JSON},
+};
+
+static _Atomic uint64_t chosen[EMLIO_LIMITS]; /* 0 for the usual one */
+
+emlio_status emlio_limits_load(emlio_error *err)
+{
+    for (size_t kind = 0; kind < EMLIO_LIMITS; kind++) {
+        uint64_t value = 0;
+        const char *text = getenv(limits[kind].variable);
+        const emlio_option option = {limits[kind].variable, EMLIO_OPTION_SIZE, .target = &value};
+        if (text && *text &&
+            (emlio_option_set(&option, text, NULL) != EMLIO_OK || value == 0 ||
+             value > limits[kind].most))
+            return emlio_fail(err, EMLIO_EINVAL,
+                              "$%s must be a number from 1 to %" PRIu64
+                              ", which may end in K, M or G, not '%s'",
+                              limits[kind].variable, limits[kind].most, text);
+        if (atomic_load(&chosen[kind]) != value)
+            atomic_store(&chosen[kind], value);
+    }
+    return EMLIO_OK;
+}
+
+uint64_t emlio_limit(emlio_limit_kind kind)
+{
+    uint64_t value = atomic_load(&chosen[kind]);
+    return value ? value : limits[kind].usual;
+}
+
+void emlio_error_set_limit(emlio_error *err, emlio_status status, emlio_limit_kind kind,
+                           const char *format, ...)
+{
+    char subject[256];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(subject, sizeof subject, format, args);
+    va_end(args);
+    emlio_error_set(err, status,
+                    "%s over the limit of %" PRIu64 " %s; $%s raises it, up to %" PRIu64, subject,
+                    emlio_limit(kind), limits[kind].unit, limits[kind].variable, limits[kind].most);
+}
