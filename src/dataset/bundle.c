@@ -7,10 +7,8 @@
 #include <unistd.h>
 
 #include "base/hash.h"
-#include "base/limits.h"
 #include "base/text.h"
 #include "dataset/index_file.h"
-#include "format/members.h"
 
 static const char magic[] = "EMLIO indexes\n";
 
@@ -48,12 +46,16 @@ static keyed *list_keys(const emlio_parts *parts)
     return keys;
 }
 
+static bool is_exported(const emlio_index *index)
+{
+    return emlio_format_has_crcs(index->format) || index->format == EMLIO_FORMAT_TAR;
+}
+
 static bool write_entries(FILE *file, const keyed *keys, size_t count)
 {
     bool written = fputs(magic, file) >= 0;
     for (const keyed *k = keys; k < keys + count && written; k++)
-        if (k->part && (emlio_format_has_crcs(k->part->index.format) ||
-                        k->part->index.format == EMLIO_FORMAT_TAR))
+        if (k->part && is_exported(&k->part->index))
             written = fwrite(&k->key, sizeof k->key, 1, file) == 1 &&
                       emlio_index_write(file, k->key, &k->part->index);
     return written && fwrite(&(uint64_t){0}, sizeof(uint64_t), 1, file) == 1;
@@ -77,33 +79,6 @@ emlio_status emlio_bundle_export(const emlio_catalog *catalog, const char *path,
     return rc;
 }
 
-static bool table_is_sound(const emlio_index *index, const emlio_record *record)
-{
-    if (record->offset >= index->tables.size)
-        return false;
-    emlio_members walk = emlio_members_of_record(index, record);
-    uint64_t count = 0, size = 0;
-    for (emlio_member member; emlio_members_next(&walk, &member) && member.size <= record->size;
-         count++)
-        size += member.size;
-    return count > 0 && count == walk.count && size == record->size &&
-           walk.table.size <= EMLIO_LARGEST_TABLE + 8;
-}
-
-/* Its checksum shows only that it is as it was written, and that was on another machine. */
-static bool is_sound(const emlio_index *index)
-{
-    bool tar = index->format == EMLIO_FORMAT_TAR;
-    if ((!tar && !emlio_format_has_crcs(index->format)) || emlio_index_count(index) > UINT32_MAX)
-        return false;
-    for (uint64_t i = 0; i < emlio_index_count(index); i++) {
-        const emlio_record *record = emlio_index_record(index, i);
-        if (record->size > EMLIO_LARGEST_RECORD || (tar && !table_is_sound(index, record)))
-            return false;
-    }
-    return true;
-}
-
 /* EMLIO_END at a fault in the file. */
 static emlio_status read_entries(FILE *file, const keyed *keys, size_t count, const char *folder,
                                  size_t *unmatched, emlio_error *err)
@@ -122,7 +97,7 @@ static emlio_status read_entries(FILE *file, const keyed *keys, size_t count, co
             return EMLIO_END;
         const keyed *found = bsearch(&entry, keys, count, sizeof *keys, by_key);
         *unmatched += !found || !found->part;
-        if (!is_sound(&index))
+        if (!is_exported(&index))
             rc = EMLIO_END;
         else if (found && found->part)
             rc = emlio_index_save(folder, found->part, &index, err);

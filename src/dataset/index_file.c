@@ -12,6 +12,7 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "format/members.h"
 
 #define MAGIC UINT64_C(0x04584449494c4d45) /* "EMLIIDX" and the layout's number */
 
@@ -64,6 +65,19 @@ static bool split_fields(emlio_span names, emlio_strings *fields)
     return true;
 }
 
+/* A checksum shows only that it is as it was written, perhaps on another machine. */
+static bool is_sound(const emlio_index *index)
+{
+    bool members = emlio_format_has_members(index->format);
+    for (uint64_t i = 0; i < emlio_index_count(index); i++) {
+        const emlio_record *record = emlio_index_record(index, i);
+        if (record->size > EMLIO_LARGEST_RECORD ||
+            (members && !emlio_members_are_sound(index, record)))
+            return false;
+    }
+    return emlio_index_count(index) <= UINT32_MAX;
+}
+
 bool emlio_index_read(FILE *file, uint64_t stamp, emlio_index *out)
 {
     header head = {0};
@@ -79,7 +93,8 @@ bool emlio_index_read(FILE *file, uint64_t stamp, emlio_index *out)
                          .ignored = head.ignored,
                          .doubts = head.doubts,
                          .fingerprint = head.fingerprint};
-    sound = sound && split_fields(emlio_bytes_span(&sections[2]), &index.fields);
+    sound =
+        sound && is_sound(&index) && split_fields(emlio_bytes_span(&sections[2]), &index.fields);
     emlio_bytes_free(&sections[2]);
     if (sound)
         *out = index;

@@ -76,6 +76,25 @@ static bool take_table(emlio_span *from, emlio_members *walk)
            emlio_span_take_varint(&walk->rows, &walk->count);
 }
 
+bool emlio_members_are_sound(const emlio_index *index, const emlio_record *record)
+{
+    emlio_span rest = emlio_bytes_span(&index->tables), before;
+    emlio_members walk;
+    if (!emlio_span_take(&rest, record->offset, &before) || !take_table(&rest, &walk) ||
+        walk.rows.size > EMLIO_LARGEST_TABLE || walk.key.size > EMLIO_LARGEST_TABLE)
+        return false;
+    walk.places = rest;
+    bool placed = index->format == EMLIO_FORMAT_FILES || index->format == EMLIO_FORMAT_COCO;
+    uint64_t count = 0, size = 0;
+    for (emlio_member member; walk.rows.size > 0; count++) {
+        if (!emlio_members_next(&walk, &member) || member.size > record->size ||
+            (placed && !emlio_members_next_place(&walk, &member, &(emlio_place){0})))
+            return false;
+        size += member.size;
+    }
+    return count == walk.count && size == record->size;
+}
+
 emlio_members emlio_members_of_record(const emlio_index *index, const emlio_record *record)
 {
     emlio_span rest = {index->tables.data + record->offset, index->tables.size - record->offset};

@@ -46,6 +46,10 @@ emlio_status emlio_members_add_placed(emlio_index *index, emlio_span key,
 /* Takes the next member's place from those that follow its table in the index. */
 bool emlio_members_next_place(emlio_members *walk, const emlio_member *member, emlio_place *place);
 
+/* Whether a record of an index that was read from a file is as the functions above make them. The
+ * users of an index take that for granted. */
+bool emlio_members_are_sound(const emlio_index *index, const emlio_record *record);
+
 /* Begins a walk over a record of the index. */
 emlio_members emlio_members_of_record(const emlio_index *index, const emlio_record *record);
 
