@@ -1,9 +1,24 @@
-# `make fuzz` sets this, with clang and a library that is instrumented for it.
-if(EMLIO_FUZZ)
-  add_executable(fuzz_splice fuzz_splice.c)
-  target_link_options(fuzz_splice PRIVATE -fsanitize=fuzzer)
-else()
-  add_library(fuzz_splice OBJECT fuzz_splice.c)
+file(GLOB fuzz_sources CONFIGURE_DEPENDS *.c)
+
+# Outside scripts/fuzz, the targets are only listed for clang-tidy.
+if(NOT EMLIO_FUZZ)
+  add_library(fuzz OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
+  target_include_directories(fuzz PRIVATE ..)
+  target_link_libraries(fuzz PRIVATE emlio_core)
+  return()
 endif()
-target_include_directories(fuzz_splice PRIVATE ..)
-target_link_libraries(fuzz_splice PRIVATE emlio_core)
+
+# Only the parsers are compiled. The linker drops their functions that no target reaches, and with
+# those the need for the rest of the library.
+set(patterns base/* batch/* dataset/* format/* http/* image/* jpeg/* plan/* report/* store/* wire/*
+    cache/rules cache/slab energy/figures energy/influx* energy/line energy/summary
+    loader/state loader/step
+    push/unpack sim/scenario source/url)
+list(TRANSFORM patterns REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
+file(GLOB parser_sources CONFIGURE_DEPENDS ${patterns})
+
+add_executable(fuzz ${fuzz_sources} ${parser_sources})
+target_include_directories(fuzz PRIVATE .. ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(fuzz PRIVATE -fsanitize=fuzzer -ffunction-sections -fdata-sections)
+target_link_options(fuzz PRIVATE -fsanitize=fuzzer -Wl,--gc-sections)
+target_link_libraries(fuzz PRIVATE emlio_dependencies)

@@ -1,11 +1,38 @@
+/* JPEG splicing, and the payload that carries a part of an image. */
+#include "fuzz/fuzz.h"
 #include "fuzz/splice.h"
+#include "image/crops.h"
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+static bool splice_jpeg(emlio_span file)
 {
     emlio_splicer splicer = {0};
-    check_splicing(&splicer, (emlio_span){data, size}, emlio_hash_bytes(0, data, size));
+    int compared = check_splicing(&splicer, file, emlio_hash_bytes(0, file.data, file.size));
     emlio_splicer_free(&splicer);
-    return 0;
+    return compared > 0;
 }
+
+/* A daemon may place the part anywhere in an image of any size. */
+static bool render_part(emlio_span payload)
+{
+    emlio_spliced spliced;
+    if (!emlio_spliced_read(payload, &spliced))
+        return false;
+    REQUIRE(fuzz_lies_in(spliced.jpeg, payload) && fuzz_lies_in(spliced.rest, payload));
+    emlio_image_spec *spec;
+    emlio_imager *imager = emlio_imager_new();
+    REQUIRE(imager && emlio_image_spec_new((const char *[]){"size=4", "crop=random", NULL}, &spec,
+                                           NULL) == EMLIO_OK);
+    emlio_error err = {0};
+    emlio_view view;
+    uint8_t pixels[3 * 4 * 4];
+    bool sound = fuzz_ok(emlio_imager_open_part(imager, spliced.jpeg, spliced.part, &err), &err) &&
+                 fuzz_ok(emlio_image_view(spec, spliced.whole_size, spliced.part.height,
+                                          spliced.part.width, &view, &err),
+                         &err) &&
+                 fuzz_ok(emlio_imager_render(imager, spec, &view, pixels, &err), &err);
+    emlio_image_spec_free(spec);
+    emlio_imager_free(imager);
+    return sound;
+}
+
+const fuzz_parser fuzz_splice[] = {{'j', splice_jpeg}, {'p', render_part}, {0}};

@@ -12,11 +12,9 @@
 
 #include "base/hash.h"
 #include "base/util.h"
+#include "fuzz/require.h"
 #include "image/image.h"
 #include "jpeg/splice.h"
-
-#define REQUIRE(condition)                                                                         \
-    ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), abort()))
 
 enum {
     MOST_FUZZED_PIXELS = 1 << 18,

@@ -13,8 +13,8 @@ for _ in range(8):
     _TABLE = [crc >> 1 ^ 0x82F63B78 * (crc & 1) for crc in _TABLE]
 
 
-def crc32c(data):
-    crc = 0xFFFFFFFF
+def crc32c(data, before=0):
+    crc = before ^ 0xFFFFFFFF
     for byte in data:
         crc = _TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8
     return crc ^ 0xFFFFFFFF

@@ -1,0 +1,203 @@
+/* What is kept on disk between runs: indexes, entry points, slabs and policies. */
+#include <jansson.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "cache/rules.h"
+#include "cache/slab.h"
+#include "dataset/crop_file.h"
+#include "dataset/index_file.h"
+#include "format/lines.h"
+#include "format/members.h"
+#include "format/sample.h"
+#include "fuzz/fuzz.h"
+
+enum {
+    STAMP = 7
+};
+
+/* As source/gather.c does, which trusts the index. */
+static void use_members(const emlio_index *index, const emlio_record *record)
+{
+    emlio_members walk = emlio_members_of_record(index, record);
+    REQUIRE(fuzz_lies_in(walk.table, emlio_bytes_span(&index->tables)) &&
+            walk.count <= walk.table.size);
+    uint8_t *flags = fuzz_copy((emlio_span){walk.table.data, walk.count});
+    emlio_selection selection = {.names = {2, OPTIONS("image", "label")}};
+    REQUIRE(emlio_select_members(&selection, walk, flags) <= record->size);
+    free(flags);
+    bool placed = index->format == EMLIO_FORMAT_FILES || index->format == EMLIO_FORMAT_COCO;
+    uint64_t count = 0;
+    for (emlio_member member; emlio_members_next(&walk, &member); count++)
+        REQUIRE(!placed || emlio_members_next_place(&walk, &member, &(emlio_place){0}));
+    REQUIRE(count == walk.count);
+}
+
+static bool read_index(FILE *file)
+{
+    emlio_index index;
+    rewind(file);
+    bool sound = emlio_index_read(file, STAMP, &index);
+    fclose(file);
+    if (!sound)
+        return false;
+    for (uint64_t i = 0; i < emlio_index_count(&index); i++) {
+        if (emlio_format_has_members(index.format))
+            use_members(&index, emlio_index_record(&index, i));
+        else
+            emlio_lines_number(&index, i);
+    }
+    emlio_index_free(&index);
+    return true;
+}
+
+static FILE *open_stream(emlio_span content)
+{
+    FILE *file = fdopen(dup(fuzz_file(content, NULL)), "r+");
+    REQUIRE(file);
+    return file;
+}
+
+/* A format, then sized records and tables, and names. Our own writer adds the checksum. Then the
+ * bytes that the input ends in damage the file, unless they are zeros. */
+static bool load_index(emlio_span bytes)
+{
+    uint64_t format, place, flip;
+    emlio_span records, tables, name;
+    if (!emlio_span_take_varint(&bytes, &format) || format > UINT8_MAX ||
+        !emlio_span_take_sized(&bytes, &records) || !emlio_span_take_sized(&bytes, &tables) ||
+        !emlio_span_take_sized(&bytes, &name) || !emlio_span_take_varint(&bytes, &place) ||
+        !emlio_span_take_varint(&bytes, &flip))
+        return false;
+    emlio_index index = {.format = (emlio_format)format};
+    emlio_bytes_add(&index.records, records.data, records.size);
+    emlio_bytes_add(&index.tables, tables.data, tables.size);
+    emlio_index_add_field(&index, name, NULL);
+    FILE *file = open_stream((emlio_span){0});
+    REQUIRE(emlio_index_write(file, STAMP, &index));
+    emlio_index_free(&index);
+    long at = (long)(place % (uint64_t)ftell(file));
+    REQUIRE(fseek(file, at, SEEK_SET) == 0);
+    int byte = fgetc(file);
+    REQUIRE(fseek(file, at, SEEK_SET) == 0 && fputc(byte ^ (uint8_t)flip, file) != EOF);
+    bool sound = read_index(file);
+    REQUIRE(!sound || (uint8_t)flip == 0);
+    return sound;
+}
+
+/* splice.h tries entry points that are wrong but pass their CRC. */
+static bool load_entry_points(emlio_span content)
+{
+    static const uint8_t image[200];
+    const char *path;
+    fuzz_file(content, &path);
+    /* It is opened by name. scripts/fuzz gives each target a working folder. */
+    static const char crop_stem[] = "input", link[] = "input-0.crops";
+    static bool linked;
+    if (!linked)
+        unlink(link);
+    REQUIRE(linked || symlink(path, link) == 0);
+    linked = true;
+    uint64_t size;
+    emlio_crop_file_is_current(crop_stem, &(emlio_part){.stat.stamp = STAMP}, 0, &size);
+    REQUIRE(size == content.size);
+    bool any = false;
+    for (uint32_t record = 0; record < 3; record++) {
+        emlio_bytes scratch = {0};
+        emlio_span points;
+        if (emlio_crop_file_load(crop_stem, record, (emlio_span){image, sizeof image}, &scratch,
+                                 &points)) {
+            REQUIRE(memmem(content.data, content.size, points.data, points.size));
+            any = true;
+        }
+        REQUIRE(scratch.size <= sizeof image);
+        emlio_bytes_free(&scratch);
+    }
+    return any;
+}
+
+typedef struct slab_visit {
+    emlio_span content;
+    int fd;
+    size_t entries;
+} slab_visit;
+
+static void read_entry(void *context, const emlio_slab_row *row)
+{
+    slab_visit *v = context;
+    emlio_slab_row again;
+    emlio_entry entry;
+    REQUIRE(emlio_slab_find(v->fd, v->content.size, row->number, row->key, &again) &&
+            again.offset == row->offset);
+    REQUIRE((uint64_t)row->offset + row->size <= v->content.size);
+    emlio_span stored = {v->content.data + row->offset, row->size};
+    bool sound = emlio_slab_read(v->fd, row, fuzz_pool(), &entry) == EMLIO_OK;
+    REQUIRE(sound == (emlio_crc32c(0, stored.data, stored.size) == row->crc));
+    if (!sound)
+        return;
+    REQUIRE(emlio_span_equal((emlio_span){entry.data, entry.size}, stored));
+    emlio_buffer_release(entry.buffer);
+    v->entries++;
+}
+
+/* A row's CRC is mended if it is odd, so that there are bad rows too. */
+static bool scan_slab(emlio_span bytes)
+{
+    uint8_t *copy = fuzz_copy(bytes);
+    for (size_t end = bytes.size; end >= EMLIO_SLAB_ROW; end -= EMLIO_SLAB_ROW)
+        if (copy[end - 4] % 2)
+            emlio_store32(copy + end - 4,
+                          emlio_crc32c(1, copy + end - EMLIO_SLAB_ROW, EMLIO_SLAB_ROW - 4));
+    slab_visit visit = {.content = {copy, bytes.size}};
+    visit.fd = fuzz_file(visit.content, NULL);
+    emlio_slab slab = {.size = bytes.size};
+    emlio_slab_scan(&slab, visit.fd, read_entry, &visit);
+    free(copy);
+    /* The next process to write goes on with it. */
+    uint8_t data[] = "entry";
+    emlio_entry entry = {data, sizeof data, .crc = emlio_crc32c(0, data, sizeof data)};
+    emlio_slab_row row;
+    struct stat info;
+    if (emlio_slab_fits(&slab, entry.size)) {
+        REQUIRE(emlio_slab_append(&slab, visit.fd, (emlio_key){1, 2}, &entry) &&
+                emlio_slab_find(visit.fd, slab.size, slab.rows - 1, (emlio_key){1, 2}, &row) &&
+                emlio_slab_read(visit.fd, &row, fuzz_pool(), &entry) == EMLIO_OK);
+        emlio_buffer_release(entry.buffer);
+    }
+    emlio_slab_seal(&slab, visit.fd);
+    REQUIRE(fstat(visit.fd, &info) == 0 && (uint64_t)info.st_size == slab.size);
+    return visit.entries > 0;
+}
+
+/* Daemons hear of rules in any order, and must agree. */
+static bool merge_policies(emlio_span text)
+{
+    json_t *json = json_loadb((const char *)text.data, text.size, 0, NULL),
+           *reversed = json_array();
+    emlio_rules rules = {0}, others = {0};
+    emlio_error err = {0};
+    emlio_status rc = emlio_rules_merge(&rules, json, &err);
+    bool sound = rc != EMLIO_END && fuzz_ok(rc, &err);
+    if (sound) {
+        for (size_t i = json_array_size(json); i-- > 0;)
+            json_array_append(reversed, json_array_get(json, i));
+        json_t *written = emlio_rules_json(&rules);
+        REQUIRE(emlio_rules_merge(&others, reversed, NULL) == EMLIO_OK &&
+                emlio_rules_merge(&others, written, NULL) == EMLIO_END);
+        json_decref(written);
+    }
+    for (size_t i = 0; i < rules.count; i++) {
+        emlio_ruling a = emlio_rules_for(&rules, rules.items[i].part),
+                     b = emlio_rules_for(&others, rules.items[i].part);
+        REQUIRE(memcmp(&a, &b, sizeof a) == 0);
+    }
+    emlio_rules_free(&rules);
+    emlio_rules_free(&others);
+    json_decref(reversed);
+    json_decref(json);
+    return sound;
+}
+
+const fuzz_parser fuzz_caches[] = {
+    {'i', load_index}, {'c', load_entry_points}, {'s', scan_slab}, {'p', merge_policies}, {0}};

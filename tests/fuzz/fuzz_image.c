@@ -1,0 +1,101 @@
+/* Sniffing, EXIF, our BMP and Netpbm decoders, and our use of the libraries for the rest. */
+#include <isa-l/crc.h>
+
+#include "fuzz/fuzz.h"
+#include "image/handover.h"
+
+enum {
+    SIDE = 5
+};
+
+static void mend_png(uint8_t *file, size_t size)
+{
+    if (size < 8 || memcmp(file, "\x89PNG", 4) != 0)
+        return;
+    for (size_t at = 8, length; at + 12 <= size; at += 12 + length) {
+        length = __builtin_bswap32(emlio_load32(file + at));
+        if (length <= size - at - 12)
+            emlio_store32(file + at + 8 + length,
+                          __builtin_bswap32(crc32_gzip_refl(0, file + at + 4, 4 + length)));
+    }
+}
+
+static emlio_image_spec *new_spec(const char *const *options)
+{
+    emlio_image_spec *spec;
+    REQUIRE(emlio_image_spec_new(options, &spec, NULL) == EMLIO_OK);
+    return spec;
+}
+
+static bool open_view(emlio_imager *imager, emlio_span file, const emlio_image_spec *spec,
+                      emlio_view *view)
+{
+    emlio_error err = {0};
+    int32_t height, width;
+    return fuzz_ok(
+               emlio_imager_open(imager, file, emlio_image_spec_exif(spec), &height, &width, &err),
+               &err) &&
+           fuzz_ok(emlio_image_view(spec, file.size, height, width, view, &err), &err);
+}
+
+/* The output is filled first, since every byte of it must be written. */
+static bool render(emlio_imager *imager, emlio_span file, const emlio_image_spec *spec, int filler,
+                   emlio_view *view, uint8_t *out)
+{
+    emlio_error err = {0};
+    memset(out, filler, 3 * (size_t)SIDE * SIDE);
+    return open_view(imager, file, spec, view) &&
+           fuzz_ok(emlio_imager_render(imager, spec, view, out, &err), &err);
+}
+
+static void hand_over(emlio_imager *imager, emlio_span file, const emlio_image_spec *spec)
+{
+    emlio_error err = {0};
+    emlio_view view;
+    emlio_handover plan;
+    REQUIRE(open_view(imager, file, spec, &view));
+    if (!fuzz_ok(emlio_handover_plan(imager, spec, &view, &plan, &err), &err) ||
+        !plan.rendered_size)
+        return;
+    uint8_t *out = malloc(plan.rendered_size);
+    REQUIRE(out && emlio_handover_render(imager, spec, &view, out, NULL) == EMLIO_OK);
+    free(out);
+}
+
+static bool decode(emlio_span bytes)
+{
+    static emlio_imager *imager;
+    static emlio_image_spec *specs[2];
+    if (!imager) {
+        REQUIRE((imager = emlio_imager_new()));
+        specs[0] = new_spec(OPTIONS("size=5", "crop=none", "exif=true"));
+        specs[1] = new_spec(OPTIONS("size=5", "crop=random", "flip=true", "interpolation=bicubic"));
+    }
+    uint8_t *copy = fuzz_copy(bytes);
+    mend_png(copy, bytes.size);
+    emlio_span file = {copy, bytes.size};
+    bool sound = false;
+    for (size_t i = 0; i < EMLIO_COUNT(specs); i++) {
+        emlio_error err = {0};
+        emlio_view view = {0};
+        uint8_t first[3 * SIDE * SIDE], second[sizeof first];
+        int64_t mask[SIDE * SIDE];
+        if (render(imager, file, specs[i], 0, &view, first)) {
+            /* Pixels that differ between two decodes come from memory that was never written. */
+            REQUIRE(render(imager, file, specs[i], UINT8_MAX, &view, second) &&
+                    memcmp(first, second, sizeof first) == 0);
+            hand_over(imager, file, specs[i]);
+            sound = true;
+        }
+        if (view.source_height > 0)
+            sound |= fuzz_ok(
+                emlio_imager_render_mask(imager, specs[i], &view, file, file, i, 0, mask, &err),
+                &err);
+    }
+    /* Closes the image, which borrows the copy. */
+    open_view(imager, (emlio_span){0}, specs[0], &(emlio_view){0});
+    free(copy);
+    return sound;
+}
+
+const fuzz_parser fuzz_image[] = {{'i', decode}, {0}};

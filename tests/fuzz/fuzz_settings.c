@@ -1,0 +1,75 @@
+/* What users write or keep as text: saved state, scenarios, fields' options and times. */
+#include "base/clock.h"
+#include "fuzz/fuzz.h"
+#include "loader/state.h"
+#include "report/moment.h"
+#include "sim/scenario.h"
+
+static bool load_state(emlio_span bytes)
+{
+    const emlio_dataset_info dataset = {
+        .samples = 100, .shards = 2, .bytes = 1000, .fingerprint = "f"};
+    const emlio_plan plan = {dataset.samples, .seed = 7, .batch_size = 4, .world_size = 1};
+    char *text = emlio_span_to_text(bytes), *saved;
+    emlio_cursor at, again;
+    emlio_error err = {0};
+    emlio_status vouched = emlio_state_vouches(text, &dataset, NULL);
+    bool sound = fuzz_ok(emlio_state_load(&plan, &dataset, text, &at, &err), &err);
+    free(text);
+    if (!sound)
+        return false;
+    REQUIRE(vouched == EMLIO_OK && at.position < plan.samples &&
+            emlio_state_save(&plan, &dataset, at, &saved, NULL) == EMLIO_OK);
+    REQUIRE(emlio_state_load(&plan, &dataset, saved, &again, NULL) == EMLIO_OK &&
+            emlio_cursor_equal(at, again));
+    free(saved);
+    return true;
+}
+
+static bool parse_scenario(emlio_span text)
+{
+    emlio_scenario s;
+    emlio_error err = {0};
+    if (!fuzz_ok(emlio_scenario_parse("scenario", text, (emlio_names){0}, &s, &err), &err))
+        return false;
+    /* The simulator divides by these. */
+    REQUIRE(s.samples > 0 && s.size > 0 && s.ranks_per_node > 0 && s.ranks_per_node <= s.ranks &&
+            s.batch_size > 0);
+    REQUIRE((s.step_time > 0) != (s.compute_rate > 0) && s.storage_rate.count > 0);
+    for (size_t i = 0; i < s.storage_rate.count; i++)
+        REQUIRE(s.storage_rate.rates[i] > 0 &&
+                s.storage_rate.readers[i] > (i > 0 ? s.storage_rate.readers[i - 1] : 0));
+    return true;
+}
+
+/* The kind, and then each option, on lines of their own. */
+static bool check_field(emlio_span bytes)
+{
+    char *text = emlio_span_to_text(bytes), *rest = text;
+    const char *options[16] = {NULL};
+    emlio_field field = {strsep(&rest, "\n"), "name", options};
+    for (size_t i = 0; i + 1 < EMLIO_COUNT(options); i++)
+        options[i] = strsep(&rest, "\n");
+    emlio_error err = {0};
+    bool sound = fuzz_ok(emlio_field_check(&field, &err), &err);
+    free(text);
+    return sound;
+}
+
+static bool parse_moment(emlio_span bytes)
+{
+    const int64_t now = 1772366400 * EMLIO_SECOND;
+    char *text = emlio_span_to_text(bytes);
+    int64_t moment, again;
+    emlio_error err = {0};
+    bool sound = fuzz_ok(emlio_moment_parse("start", text, now, &moment, &err), &err);
+    REQUIRE(!sound || (moment >= 0 && moment <= EMLIO_LAST_MOMENT &&
+                       emlio_moment_parse("start", emlio_moment_text(moment).text, now, &again,
+                                          NULL) == EMLIO_OK &&
+                       again == moment));
+    free(text);
+    return sound;
+}
+
+const fuzz_parser fuzz_settings[] = {
+    {'s', load_state}, {'c', parse_scenario}, {'f', check_field}, {'t', parse_moment}, {0}};

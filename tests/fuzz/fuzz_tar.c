@@ -1,0 +1,59 @@
+/* tar archives as WebDataset shards, and the payloads that carry their members. */
+#include "format/members.h"
+#include "format/sample.h"
+#include "format/tar.h"
+#include "fuzz/fuzz.h"
+
+enum {
+    SUM_AT = 148,
+    SUM_SIZE = 8,
+    SAMPLES_BUILT = 2
+};
+
+/* A block whose checksum still ends as Python's do is taken for a header. */
+static void mend_checksums(uint8_t *file, size_t size)
+{
+    for (size_t at = 0; at + EMLIO_TAR_BLOCK <= size; at += EMLIO_TAR_BLOCK) {
+        char *field = (char *)file + at + SUM_AT;
+        if (field[SUM_SIZE - 2] != '\0' || field[SUM_SIZE - 1] != ' ')
+            continue;
+        memset(field, ' ', SUM_SIZE);
+        unsigned sum = 0;
+        for (size_t i = 0; i < EMLIO_TAR_BLOCK; i++)
+            sum += file[at + i];
+        snprintf(field, SUM_SIZE - 1, "%06o", sum);
+    }
+}
+
+static bool index_archive(emlio_span bytes)
+{
+    uint8_t *copy = fuzz_copy(bytes);
+    mend_checksums(copy, bytes.size);
+    emlio_span file = {copy, bytes.size};
+    emlio_index index;
+    bool sound = fuzz_scan(file, EMLIO_FORMAT_TAR, EMLIO_NO_DTYPE, &index);
+    REQUIRE(!sound || index.bytes <= file.size);
+    for (uint64_t i = 0; sound && i < EMLIO_MIN(emlio_index_count(&index), SAMPLES_BUILT); i++)
+        fuzz_members(&index, emlio_index_record(&index, i), file);
+    emlio_index_free(&index);
+    free(copy);
+    return sound;
+}
+
+static bool read_payload(emlio_span payload)
+{
+    emlio_value image, after;
+    REQUIRE(fuzz_lies_in(emlio_sample_key(EMLIO_FORMAT_TAR, payload), payload));
+    if (emlio_sample_find(EMLIO_FORMAT_TAR, payload, "image", &image, NULL) == EMLIO_OK) {
+        REQUIRE(fuzz_lies_in(image.bytes, payload));
+        emlio_bytes rest = {0};
+        emlio_sample_without(EMLIO_FORMAT_TAR, payload, &image, &rest);
+        REQUIRE(rest.size == payload.size - image.bytes.size &&
+                emlio_sample_find(EMLIO_FORMAT_TAR, emlio_bytes_span(&rest), "image", &after,
+                                  NULL) != EMLIO_OK);
+        emlio_bytes_free(&rest);
+    }
+    return fuzz_fields(EMLIO_FORMAT_COCO, payload);
+}
+
+const fuzz_parser fuzz_tar[] = {{'a', index_archive}, {'p', read_payload}, {0}};

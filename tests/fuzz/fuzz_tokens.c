@@ -1,0 +1,118 @@
+/* Token files, Megatron's indexes and .npy arrays; and the codings that any shard may come in. */
+#include <iconv.h>
+
+#include "base/dtype.h"
+#include "base/inflate.h"
+#include "base/unicode.h"
+#include "format/npy.h"
+#include "format/tokens.h"
+#include "fuzz/fuzz.h"
+
+static bool index_tokens(emlio_span file, int dtype)
+{
+    emlio_index index;
+    bool sound = fuzz_scan(file, EMLIO_FORMAT_TOKENS, dtype, &index);
+    REQUIRE(!sound ||
+            (emlio_dtype_is_integer(index.tokens.dtype) && index.first_token <= file.size &&
+             index.tokens.count <=
+                 (file.size - index.first_token) / emlio_dtype_width(index.tokens.dtype)));
+    emlio_index_free(&index);
+    return sound;
+}
+
+static bool index_file(emlio_span file)
+{
+    bool described = index_tokens(file, EMLIO_NO_DTYPE);
+    return index_tokens(file, EMLIO_UINT16) || described;
+}
+
+/* The size of the data comes first. */
+static bool read_megatron(emlio_span file)
+{
+    uint64_t data_size;
+    if (!emlio_span_take_varint(&file, &data_size) || !emlio_megatron_recognise(file))
+        return false;
+    int dtype;
+    emlio_error err = {0};
+    emlio_scanner scanner = fuzz_scanner(&file, false);
+    bool sound = fuzz_ok(emlio_megatron_read(&scanner, data_size, &dtype, &err), &err);
+    REQUIRE(!sound || emlio_dtype_is_integer((emlio_dtype)dtype));
+    emlio_scanner_free(&scanner);
+    return sound;
+}
+
+static bool read_array(emlio_span file)
+{
+    emlio_npy npy;
+    emlio_error err = {0};
+    if (!fuzz_ok(emlio_npy_parse(file, file.size, &npy, &err), &err))
+        return false;
+    uint64_t count = 1;
+    for (int axis = 0; axis < npy.ndim; axis++)
+        count *= (uint64_t)npy.shape[axis];
+    REQUIRE(count == npy.count && count <= file.size &&
+            npy.data_offset + count * emlio_dtype_width(npy.dtype) <= file.size);
+    /* A table with no key and the one member "npy", and that member's flag. */
+    emlio_bytes table = {0}, payload = {0};
+    emlio_bytes_add(&table, "\0\1\3npy", 7);
+    emlio_bytes_add_varint(&table, file.size);
+    emlio_bytes_add_sized(&payload, emlio_bytes_span(&table));
+    emlio_bytes_add_varint(&payload, 1);
+    emlio_bytes_add(&payload, file.data, file.size);
+    bool built = fuzz_fields(EMLIO_FORMAT_TAR, emlio_bytes_span(&payload));
+    emlio_bytes_free(&table);
+    emlio_bytes_free(&payload);
+    return built;
+}
+
+static bool inflate(emlio_span input, emlio_bytes *output)
+{
+    emlio_error err = {0};
+    return fuzz_ok(emlio_inflate_span(input, UINT64_MAX, output, &err), &err);
+}
+
+/* Two copies, end to end, must give the output twice: that tests where each member ends. */
+static bool inflate_members(emlio_span input)
+{
+    emlio_bytes once = {0}, doubled = {0}, twice = {0};
+    bool sound = inflate(input, &once);
+    REQUIRE(once.size <= emlio_limit(EMLIO_LIMIT_INFLATED));
+    if (sound && 2 * once.size <= emlio_limit(EMLIO_LIMIT_INFLATED)) {
+        emlio_bytes_add(&doubled, input.data, input.size);
+        emlio_bytes_add(&doubled, input.data, input.size);
+        REQUIRE(inflate(emlio_bytes_span(&doubled), &twice) && twice.size == 2 * once.size);
+        REQUIRE(once.size == 0 || memcmp(twice.data + once.size, once.data, once.size) == 0);
+    }
+    emlio_bytes_free(&once);
+    emlio_bytes_free(&doubled);
+    emlio_bytes_free(&twice);
+    return sound;
+}
+
+static bool convert_utf16(emlio_span input)
+{
+    if (!emlio_is_utf16(input))
+        return false;
+    bool big_endian = input.data[0] == 0xfe;
+    emlio_span rest = input;
+    emlio_bytes text = {0};
+    emlio_utf16_convert(&rest, big_endian, &text);
+    REQUIRE(rest.size < 4 && emlio_utf8_valid_length(emlio_bytes_span(&text)) == text.size);
+
+    static iconv_t converters[2];
+    if (!converters[big_endian])
+        converters[big_endian] = iconv_open("UTF-8", big_endian ? "UTF-16BE" : "UTF-16LE");
+    size_t left = input.size, room = 2 * input.size;
+    char *in = (char *)input.data, *expected = malloc(room), *out = expected;
+    REQUIRE(expected);
+    bool sound = iconv(converters[big_endian], &in, &left, &out, &room) == 0;
+    REQUIRE(!sound ||
+            emlio_span_equal(emlio_bytes_span(&text),
+                             (emlio_span){(uint8_t *)expected, (size_t)(out - expected)}));
+    free(expected);
+    emlio_bytes_free(&text);
+    return sound;
+}
+
+const fuzz_parser fuzz_tokens[] = {{'t', index_file},      {'m', read_megatron}, {'a', read_array},
+                                   {'z', inflate_members}, {'u', convert_utf16}, {0}};
