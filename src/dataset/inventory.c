@@ -161,7 +161,8 @@ emlio_status emlio_inventory_new(emlio_bytes *files, emlio_bytes *stores, const 
 void emlio_inventory_write(const emlio_inventory *inventory, emlio_bytes *out)
 {
     const char *previous = "";
-    for (const emlio_file *f = inventory->files; f < inventory->files + inventory->count; f++) {
+    for (size_t i = 0; i < inventory->count; i++) {
+        const emlio_file *f = &inventory->files[i];
         size_t shared = 0;
         while (previous[shared] && previous[shared] == f->name[shared])
             shared++;
