@@ -4,7 +4,6 @@ import copy
 import functools
 import operator
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
@@ -16,6 +15,7 @@ from ._events import Reporter
 from ._fields import Label
 from ._layout import Fields, Layout
 from ._mix import Mix
+from ._secrets import without_secrets
 
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Source: TypeAlias = "Path | Dataset | Mix | Sequence[Source]"
@@ -130,7 +130,7 @@ class Dataset:
         return self._samples
 
     def __repr__(self) -> str:
-        first, more = _without_secrets(os.fsdecode(self._sources[0])), len(self._sources) - 1
+        first, more = without_secrets(os.fsdecode(self._sources[0])), len(self._sources) - 1
         name = f"{first!r} and {more} more" if more else repr(first)
         return f"<emlio.Dataset {name}: {self._samples} samples, {self.format}>"
 
@@ -222,13 +222,6 @@ def _sample_numbers(indices: Any, samples: int) -> npt.NDArray[np.uint64]:
     if outside.size:
         raise _NoSuchSample(f"there is no sample {outside[0]}: the dataset has {samples}")
     return (array.astype(np.int64) % max(samples, 1)).astype(np.uint64)
-
-
-def _without_secrets(source: str) -> str:
-    """A web address may carry a password, or a signature in its query."""
-    if not re.match("(?i)https?://", source):
-        return source
-    return re.sub(r"(?<=://)[^/]*@|\?[^#]*", "", source)
 
 
 def _parts(source: object) -> Iterator[Path | Dataset]:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
+from ._secrets import shown
+
 if TYPE_CHECKING:
     from ._dataset import Source
 
@@ -23,7 +25,7 @@ class Mix:
             raise ValueError("a mixture needs a part with a weight above 0")
 
     def __repr__(self) -> str:
-        return f"Mix({list(self.parts)!r})"
+        return f"Mix({shown(list(self.parts))})"
 
     def _leaves(self) -> Iterator[tuple["Source", float]]:
         """The parts, with those of inner mixtures in their place."""
@@ -38,7 +40,7 @@ class Mix:
 
 def _checked(pair: Any) -> tuple["Source", float]:
     if not isinstance(pair, tuple | list) or len(pair) != 2 or not isinstance(pair[1], Real):
-        raise ValueError(f"a mixture is made of (source, weight) pairs, not {pair!r:.80}")
+        raise ValueError(f"a mixture is made of (source, weight) pairs, not {shown(pair):.80}")
     weight = float(pair[1])
     if not 0 <= weight < math.inf:
         raise ValueError(f"a mixture's weights must be finite and not negative, not {weight}")

@@ -60,7 +60,7 @@ static bool names_secret(const char *key, size_t length)
 
 static void redact_queries(char *text)
 {
-    while ((text = strpbrk(text, "?&"))) {
+    while ((text = strpbrk(text, "?&#"))) {
         size_t key = strspn(++text, LETTERS DIGITS "-_.");
         if (text[key] != '=' || !names_secret(text, key))
             continue;

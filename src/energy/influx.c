@@ -3,6 +3,7 @@
 #include "energy/influx.h"
 
 #include <jansson.h>
+#include <openssl/evp.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -154,10 +155,24 @@ static const char *advice(const emlio_influx *influx, const verdict *v)
     return status / 100 == 2 && !v->from_influx ? " (this is not how InfluxDB answers)" : "";
 }
 
+/* A proxy may quote the header, in which a password is only encoded. */
+static void redact_login(char *words, const emlio_influx_url *url)
+{
+    char *login = url->user ? emlio_text_format("%s:%s", url->user, url->password) : NULL;
+    unsigned char *coded = login ? malloc(4 * (strlen(login) / 3 + 1) + 1) : NULL;
+    if (coded) {
+        EVP_EncodeBlock(coded, (const unsigned char *)login, (int)strlen(login));
+        emlio_redact_secret(words, (const char *)coded);
+    }
+    emlio_redact_secret(words, url->password);
+    free(coded);
+    free(login);
+}
+
 /* Spoils the words. */
 static emlio_status complain(const emlio_influx *influx, verdict *v, emlio_error *err)
 {
-    emlio_redact_secret(v->words, influx->url.password);
+    redact_login(v->words, &influx->url);
     if (!v->from_influx)
         v->words[strcspn(v->words, "<\r\n")] = '\0';
     int status = v->reply.status;

@@ -28,7 +28,7 @@ def program(name):
 
 
 def run(*command, status=0, env=None, timeout=PATIENCE, **options):
-    """Runs a command to its end and checks its exit status. `env` adds to the environment."""
+    """Runs a command to its end and checks any `status`. `env` adds to the environment."""
     result = subprocess.run(
         [str(word) for word in command],
         env=os.environ | (env or {}),
@@ -38,7 +38,7 @@ def run(*command, status=0, env=None, timeout=PATIENCE, **options):
         timeout=timeout,
         **options,
     )
-    assert result.returncode == status, result.stdout + result.stderr
+    assert status in (None, result.returncode), result.stdout + result.stderr
     return result
 
 
