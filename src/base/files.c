@@ -21,6 +21,7 @@ char *emlio_cache_folder(const char *chosen)
     for (size_t i = 0; i < EMLIO_COUNT(places); i++)
         if (places[i][0] && *places[i][0])
             return emlio_text_join_path(places[i][0], places[i][1]);
+    errno = ENOENT;
     return NULL;
 }
 

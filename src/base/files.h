@@ -4,7 +4,8 @@
 
 #include "base/bytes.h"
 
-/* `chosen`, $EMLIO_INDEX_DIR or the user's cache folder, as a new string. NULL if there is none. */
+/* `chosen`, $EMLIO_INDEX_DIR or the user's cache folder, as a new string. NULL if there is none,
+ * or with errno ENOMEM if memory ran out. */
 char *emlio_cache_folder(const char *chosen);
 
 /* Makes a folder and those above it. False, with errno set, if it cannot. */

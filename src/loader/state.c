@@ -1,9 +1,11 @@
 #include "loader/state.h"
 
+#include <errno.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
+
+#include "base/jansson_io.h"
 
 enum {
     PLAIN_VERSION = 1,
@@ -75,7 +77,7 @@ emlio_status emlio_state_save(const emlio_plan *plan, const emlio_dataset_info *
         emlio_shuffle_names[plan->shuffle], "dataset", "samples", (json_int_t)dataset->samples,
         "shards", (json_int_t)dataset->shards, "bytes", (json_int_t)dataset->bytes, "fingerprint",
         dataset->fingerprint, "choice", plain ? NULL : choice);
-    *json = state && choice ? json_dumps(state, 0) : NULL;
+    *json = state && choice ? emlio_json_dump(state, 0) : NULL;
     json_decref(choice);
     json_decref(state);
     return *json ? EMLIO_OK : emlio_fail_memory(err);
@@ -113,11 +115,14 @@ static emlio_status check(json_t *state, const emlio_plan *plan, const emlio_dat
                           version);
     saved s;
     json_error_t fault;
+    errno = 0;
     if (json_unpack_ex(state, &fault, 0, "{sI sI sI ss ss s{sI sI sI ss}}", "version", &version,
                        "epoch", &s.epoch, "position", &s.position, "seed", &s.seed, "shuffle",
                        &s.shuffle, "dataset", "samples", &s.samples, "shards", &s.shards, "bytes",
                        &s.bytes, "fingerprint", &s.fingerprint) != 0)
-        return emlio_fail(err, EMLIO_EINVAL, "this is not a loader's state: %s", fault.text);
+        return errno == ENOMEM
+                   ? emlio_fail_memory(err)
+                   : emlio_fail(err, EMLIO_EINVAL, "this is not a loader's state: %s", fault.text);
     if (version < 1 || s.epoch < 0 || s.position < 0 ||
         (version == PLAIN_VERSION && s.position >= s.samples))
         return emlio_fail(err, EMLIO_EINVAL,
@@ -141,14 +146,21 @@ static emlio_status check(json_t *state, const emlio_plan *plan, const emlio_dat
     return rc;
 }
 
+static emlio_status parse(const char *json, json_t **state, emlio_error *err)
+{
+    emlio_status rc = emlio_json_load(emlio_span_of(json), state, err);
+    if (rc == EMLIO_EINVAL)
+        emlio_error_prefix(err, "this is not a loader's state");
+    return rc;
+}
+
 emlio_status emlio_state_load(const emlio_plan *plan, const emlio_dataset_info *dataset,
                               const char *json, emlio_cursor *at, emlio_error *err)
 {
-    json_error_t fault;
-    json_t *state = json_loads(json, 0, &fault);
-    if (!state)
-        return emlio_fail(err, EMLIO_EINVAL, "this is not a loader's state: %s", fault.text);
-    emlio_status rc = check(state, plan, dataset, at, err);
+    json_t *state;
+    emlio_status rc = parse(json, &state, err);
+    if (rc == EMLIO_OK)
+        rc = check(state, plan, dataset, at, err);
     json_decref(state);
     return rc;
 }
@@ -156,10 +168,12 @@ emlio_status emlio_state_load(const emlio_plan *plan, const emlio_dataset_info *
 emlio_status emlio_state_vouches(const char *json, const emlio_dataset_info *dataset,
                                  emlio_error *err)
 {
-    json_t *state = json_loads(json, 0, NULL);
+    json_t *state;
+    emlio_status rc = parse(json, &state, err);
+    if (rc != EMLIO_OK)
+        return rc;
     const char *fingerprint =
         json_string_value(json_object_get(json_object_get(state, "dataset"), "fingerprint"));
-    emlio_status rc = EMLIO_OK;
     if (!fingerprint)
         rc = emlio_fail(err, EMLIO_EINVAL, "this is not a loader's state: it names no dataset");
     else if (strcmp(fingerprint, dataset->fingerprint) != 0)

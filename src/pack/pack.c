@@ -6,13 +6,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/jansson_io.h"
 #include "base/text.h"
 #include "format/filename.h"
 #include "format/packed.h"
@@ -39,10 +40,13 @@ static json_t *describe_job(const emlio_manifest *manifest, const emlio_pack_set
     snprintf(source, sizeof source, "%016" PRIx64 "-%016" PRIx64, manifest->fingerprint,
              manifest->edition);
     json_t *classes = json_array();
-    for (size_t i = 0; i < manifest->classes.count; i++) {
+    for (size_t i = 0; classes && i < manifest->classes.count; i++) {
         char name[4 * NAME_MAX + 1];
         emlio_text_printable(name, sizeof name, manifest->classes.items[i]);
-        json_array_append_new(classes, json_string(name));
+        if (json_array_append_new(classes, json_string(name)) != 0) {
+            json_decref(classes);
+            return NULL;
+        }
     }
     return json_pack("{si ss sI ss sI sb ss so}", "version", VERSION, "source", source, "samples",
                      (json_int_t)manifest->samples, "name", setup->name, "shard-size",
@@ -58,8 +62,13 @@ static emlio_status compare_job(int folder, const char *path, const char *file, 
     if (fd < 0)
         return errno == ENOENT ? EMLIO_END
                                : emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s/%s", path, file);
-    json_t *earlier = json_loadfd(fd, 0, NULL);
+    json_t *earlier;
+    emlio_status rc = emlio_json_load_fd(fd, &earlier, err);
     close(fd);
+    if (rc != EMLIO_OK && rc != EMLIO_EINVAL) {
+        emlio_error_prefix(err, "%s/%s", path, file);
+        return rc;
+    }
     const char *differs = NULL;
     for (void *at = json_object_iter(job); at && !differs; at = json_object_iter_next(job, at))
         if (!json_equal(json_object_iter_value(at),
@@ -89,15 +98,19 @@ static emlio_status check_empty(const char *path, emlio_error *err)
 
 static emlio_status write_job(int folder, const char *path, const json_t *job, emlio_error *err)
 {
+    char *text = emlio_json_dump(job, JSON_INDENT(2));
+    if (!text)
+        return emlio_fail_memory(err);
     int fd =
         openat(folder, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, DEFFILEMODE);
-    bool written = fd >= 0 && json_dumpfd(job, fd, JSON_INDENT(2)) == 0 && fdatasync(fd) == 0 &&
+    bool written = fd >= 0 && emlio_write_all(fd, emlio_span_of(text)) && fdatasync(fd) == 0 &&
                    renameat(folder, DRAFT, folder, EMLIO_PACKED_UNFINISHED) == 0;
     emlio_status rc = written
                           ? EMLIO_OK
                           : emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write in %s", path);
     if (fd >= 0)
         close(fd);
+    free(text);
     return rc;
 }
 
