@@ -31,7 +31,8 @@ typedef struct reading {
 typedef struct origin {
     const emlio_store *store;
     const emlio_part *shard; /* NULL for a file of one sample */
-    uint32_t check;          /* of such a file */
+    emlio_span place;        /* of such a file */
+    uint32_t check;          /* likewise */
     bool opened;             /* for this range, not from the shelf or an earlier range */
 } origin;
 
@@ -49,6 +50,7 @@ typedef struct gathering {
     emlio_range ranges[ROUND_ITEMS + EMLIO_MAX_FIELDS];
     origin origins[ROUND_ITEMS + EMLIO_MAX_FIELDS];
     const emlio_object *current; /* its version was right after this round's reads */
+    emlio_error fault;           /* of one of a sample's several files */
 } gathering;
 
 static bool notice(void *context, const emlio_event *event)
@@ -214,7 +216,8 @@ static emlio_status add_loose_range(gathering *g, const reading *r, const emlio_
     length -= length > 0 && root.path[length - 1] == '/';
     char *path = emlio_text_format("%.*s/%.*s", (int)length, root.path, (int)place.path.size,
                                    (const char *)place.path.data);
-    emlio_status rc = open_file(g, (origin){root.store, .check = place.check}, path, &range, err);
+    emlio_status rc = open_file(g, (origin){root.store, .place = place.path, .check = place.check},
+                                path, &range, err);
     free(path);
     if (rc == EMLIO_OK)
         g->ranges[g->range_count++] = range;
@@ -357,14 +360,28 @@ static emlio_status check_by_crc(gathering *g, const reading *r, const char **re
     return EMLIO_OK;
 }
 
+/* An error names the sample by its key, which may be the name of another of its files. */
+static const char *blame_file(gathering *g, const reading *r, emlio_span place, const char *reason)
+{
+    if (place.size == 0 || r->part->index.format == EMLIO_FORMAT_FOLDER ||
+        emlio_span_equal(place, key_of(r)))
+        return reason;
+    emlio_error_set(&g->fault, EMLIO_EDATA, "%.*s: %s", (int)place.size, (const char *)place.data,
+                    reason);
+    return g->fault.message;
+}
+
 static emlio_status check_by_version(gathering *g, const reading *r, const char **reason,
                                      emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
-    for (size_t i = r->first_range; i < r->first_range + r->ranges && rc == EMLIO_OK; i++) {
+    for (size_t i = r->first_range; i < r->first_range + r->ranges && rc == EMLIO_OK && !*reason;
+         i++) {
         if (g->ranges[i].got < g->ranges[i].size)
             *reason = changed;
         rc = check_version(g, i, reason, err);
+        if (*reason)
+            *reason = blame_file(g, r, g->origins[i].place, *reason);
     }
     r->item->crc = emlio_crc32c(0, r->item->data, r->item->size);
     return rc;
