@@ -1,4 +1,4 @@
-# The stand-in that the fault suite preloads, and the program that fails each allocation in turn.
+# What the fault suite preloads, the program that fails each allocation, and the simulation.
 
 add_library(hazard SHARED hazard.c allocator.c)
 target_link_libraries(hazard PRIVATE ${CMAKE_DL_LIBS})
@@ -7,6 +7,13 @@ set_target_properties(hazard PROPERTIES C_VISIBILITY_PRESET default)
 add_executable(starve starve.c workload.c allocator.c)
 target_link_libraries(starve PRIVATE emlio_core)
 set_target_properties(starve PROPERTIES C_VISIBILITY_PRESET default)
+target_link_options(starve PRIVATE LINKER:--export-dynamic-symbol=__lsan_default_suppressions)
 
 # These run before a sanitizer has started.
 set_source_files_properties(hazard.c allocator.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+
+file(GLOB model CONFIGURE_DEPENDS simulation/*.c)
+add_executable(test_simulation ${model})
+target_link_libraries(test_simulation PRIVATE emlio_core)
+add_test(NAME test_simulation COMMAND test_simulation)
+set_tests_properties(test_simulation PROPERTIES TIMEOUT 300)

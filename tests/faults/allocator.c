@@ -4,12 +4,20 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 
 #define FAILS() (allocation_fails(__builtin_return_address(0)) && (errno = ENOMEM))
+
+bool is_dynamic_loader(const void *caller)
+{
+    Dl_info info;
+    return dladdr(caller, &info) && (uintptr_t)info.dli_fbase == getauxval(AT_BASE);
+}
 
 /* NOLINTBEGIN(bugprone-assignment-in-if-condition) */
 

@@ -9,6 +9,9 @@
 /* Whoever links allocator.c defines this. `caller` is the code that asks. Any thread. */
 bool allocation_fails(const void *caller);
 
+/* That one should be spared: it ends the process if it has no memory for a thread's variables. */
+bool is_dynamic_loader(const void *caller);
+
 /* Declares `real`: the function of this name that would otherwise have been called. */
 #define FIND_REAL(name)                                                                            \
     static __typeof__(name) *_Atomic real;                                                         \

@@ -8,7 +8,6 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -39,13 +38,6 @@ __attribute__((constructor)) static void obey_environment(void)
     const char *path = getenv("EMLIO_TEST_HAZARD");
     if (path)
         hazard_obey(path);
-}
-
-/* The dynamic loader ends the process if it has no memory for a thread's variables. */
-static bool is_dynamic_loader(const void *caller)
-{
-    Dl_info info;
-    return dladdr(caller, &info) && (uintptr_t)info.dli_fbase == getauxval(AT_BASE);
 }
 
 static bool is_interpreter(const void *caller)

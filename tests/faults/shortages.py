@@ -27,7 +27,10 @@ def limit_descriptors(trial, pid):
 def daemon_without_descriptors(trial):
     """One that cannot accept a connection can say why only in its own log."""
     daemon = trial.serve()
-    job = trial.impatient_job(daemon.url).take(trial.choose("after batch", [0, 0, 1, 3]))
+    if trial.choose("from the start", [True, False]):
+        job = trial.job(daemon.url, timeout=1)
+    else:
+        job = trial.impatient_job(daemon.url).take(trial.choose("after batch", [0, 0, 1, 3]))
     lift = limit_descriptors(trial, daemon.pid)
     stopped = job.meets(emlio.SourceError, f"{daemon.address}.*({NO_DESCRIPTORS}|does not answer)")
     lift()

@@ -101,9 +101,17 @@ allocation_fails(const void *caller)
     if ((!hunting && owed == 0) || inside)
         return false;
     inside = true;
-    bool fails = choose(caller);
+    bool fails = choose(caller) && !is_dynamic_loader(caller);
     inside = false;
     return fails;
+}
+
+/* LeakSanitizer passes over the dynamic loader's blocks only if nothing stands between them. */
+const char *__lsan_default_suppressions(void);
+
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:ld-linux";
 }
 
 static _Noreturn void give_up(const char *what, const char *detail)
@@ -122,7 +130,8 @@ static void judge(const emlio_error *err)
 {
     if (++errors > MOST_ERRORS)
         give_up("it stays broken: ", err->message);
-    bool named = strcasestr(err->message, "memory") || strstr(err->message, "cannot start a thread");
+    bool named =
+        strcasestr(err->message, "memory") || strstr(err->message, "cannot start a thread");
     if (!named || (err->status != EMLIO_ENOMEM && err->status != EMLIO_ESOURCE))
         complain("an error blames something other than memory: ", err->message);
 }
@@ -224,6 +233,11 @@ int main(int argc, char **argv)
         give_up("usage: starve DEPTH LASTING ROUTES SOURCE FIELDS...", "");
     depth = (int)strtol(argv[1], NULL, 10);
     lasting = (int)strtol(argv[2], NULL, 10);
+    /* ASan takes as long to start a thread as to clear its stack's shadow. */
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, EMLIO_MIB / 2);
+    pthread_setattr_default_np(&attributes);
     backtrace(&(void *){NULL}, 1); /* loads the unwinder */
     for (int i = 3; i < argc; i += 3)
         try_source(argv[i], argv[i + 1], argv[i + 2]);

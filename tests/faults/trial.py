@@ -186,7 +186,7 @@ class Job:
     def take(self, count):
         """No error is allowed, but that a short timeout may strike on a busy machine."""
         end = min(self.taken + count, len(self._trial.expected))
-        excuses = LONG_TIMEOUT / SHORT_TIMEOUT if self._options["timeout"] == SHORT_TIMEOUT else 0
+        excuses = LONG_TIMEOUT / SHORT_TIMEOUT if self._options["timeout"] <= 1 else 0
         while self.taken < end:
             try:
                 self._step()

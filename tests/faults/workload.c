@@ -9,7 +9,7 @@
 #include "pack/pack.h"
 
 enum {
-    BATCH = 8,
+    BATCH = 6,
     EPOCHS = 2,
     URL_SIZE = 160,
     MOST_DAEMONS = 2
@@ -95,7 +95,7 @@ static uint64_t train(const workload *work, emlio_dataset *dataset, const char *
     emlio_loader *loader;
     PERSIST(work, emlio_loader_open(
                       dataset, BATCH, work->fields, work->field_count,
-                      LIST("rank=0", "world_size=1", "threads=2", work->timeout, one, another),
+                      LIST("rank=0", "world_size=4", "threads=2", work->timeout, one, another),
                       &loader, &err));
     emlio_dataset_close(dataset);
     for (int epoch = 0; epoch < EPOCHS; epoch++) {

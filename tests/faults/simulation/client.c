@@ -1,0 +1,229 @@
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "world.h"
+
+#define TICK (25 * EMLIO_MS)
+
+typedef struct stream {
+    enum {
+        CLOSED,
+        DIALLING,
+        OPEN
+    } state;
+    int64_t opens_at, heard_at;
+    connection connection;
+    emlio_frame_reader reader;
+    emlio_data_head reply; /* its count is 0 between replies */
+    uint32_t row, filled, sent;
+    uint8_t payload[LARGEST_PAYLOAD];
+} stream;
+
+struct client {
+    world *w;
+    int64_t rtt, dies_at, returns_at;
+    bool vanishes; /* when it is away; otherwise it refuses connections */
+    emlio_flow *flow;
+    unsigned streams_used;
+    stream streams[EMLIO_MAX_STREAMS];
+};
+
+client *client_new(world *w, int64_t rtt, int64_t dies_at, int64_t returns_at)
+{
+    client *c = calloc(1, sizeof *c);
+    EXPECT(w, c != NULL);
+    *c = (client){w, rtt, dies_at, returns_at, draw(w, 2), .flow = emlio_flow_new(w->patience)};
+    EXPECT(w, c->flow != NULL);
+    return c;
+}
+
+static void hang_up(stream *s)
+{
+    connection_close(&s->connection);
+    emlio_frame_reader_free(&s->reader);
+    *s = (stream){CLOSED};
+}
+
+void client_free(client *c)
+{
+    for (unsigned i = 0; i < c->streams_used; i++)
+        hang_up(&c->streams[i]);
+    emlio_flow_free(c->flow);
+    free(c);
+}
+
+bool client_is_down(const client *c)
+{
+    return emlio_flow_report(c->flow).streams == 0 && c->w->now >= c->dies_at &&
+           c->w->now < c->returns_at;
+}
+
+void client_submit(client *c, trip *t)
+{
+    t->out = true;
+    t->answered = 0;
+    emlio_flow_add(c->flow, &t->ticket);
+}
+
+static void land(trip *t, emlio_landing landing)
+{
+    emlio_flow_remove(&t->ticket);
+    t->out = false;
+    t->landed(t, landing);
+}
+
+void client_cancel(trip *t)
+{
+    land(t, EMLIO_LANDING_CANCELED);
+}
+
+static trip *trip_of(const emlio_flight *flight)
+{
+    return flight->ticket ? EMLIO_CONTAINER(flight->ticket, trip, ticket) : NULL;
+}
+
+static void lose(client *c, unsigned number)
+{
+    hang_up(&c->streams[number]);
+    emlio_flow_down(c->flow, number, c->w->now);
+}
+
+static void send_trip(client *c, stream *s, emlio_flight *flight)
+{
+    trip *t = trip_of(flight);
+    EXPECT(c->w, s->state == OPEN && t && t->out && flight->id == s->sent++);
+    if (t->ticket.flights[1]) {
+        EXPECT(c->w, t->ticket.flights[0]->stream != t->ticket.flights[1]->stream);
+        c->w->happened[HEDGE]++;
+    }
+    flight->first_item = t->answered;
+    const emlio_read_head head = {flight->id, t->count - t->answered, .whole = draw(c->w, 2)};
+    connection_send(c->w, &s->connection, &head, t->items + t->answered);
+}
+
+static void obey(client *c, const emlio_action *action)
+{
+    world *w = c->w;
+    stream *s = &c->streams[action->stream];
+    if (action->kind == EMLIO_CONNECT) {
+        EXPECT(w, s->state == CLOSED);
+        *s = (stream){DIALLING, w->now + 2 * c->rtt, w->now, .reader.limit = EMLIO_MIB};
+        c->streams_used = EMLIO_MAX(c->streams_used, action->stream + 1);
+    } else if (action->kind == EMLIO_RESET) {
+        EXPECT(w, s->state == DIALLING || emlio_flow_expected(c->flow, action->stream));
+        EXPECT(w, w->now - s->heard_at > w->patience);
+        w->happened[RESET]++;
+        lose(c, action->stream);
+    } else {
+        send_trip(c, s, action->flight);
+    }
+}
+
+/* The promise: what passes the protocol's checks is the sample that was planned. */
+static void take_item(client *c, const stream *s, const emlio_flight *flight, uint32_t crc)
+{
+    trip *t = trip_of(flight);
+    if (!t || flight->first_item + s->row != t->answered)
+        return;
+    if (emlio_crc32c(0, s->payload, s->filled) != crc) {
+        c->w->happened[BAD_PAYLOAD]++;
+        return;
+    }
+    uint8_t planned[LARGEST_PAYLOAD];
+    EXPECT(c->w, t->answered < t->count);
+    EXPECT(c->w, emlio_span_equal(payload_of(&t->items[t->answered], planned),
+                                  (emlio_span){s->payload, s->filled}));
+    emlio_flow_progressed(c->flow);
+    if (++t->answered == t->count)
+        land(t, strikes(c->w, c->w->refusals, REFUSAL) ? EMLIO_LANDING_REFUSED
+                                                       : EMLIO_LANDING_ANSWERED);
+}
+
+/* Returns whether it took a whole one. */
+static bool take_payload(client *c, unsigned number, emlio_span *arrived)
+{
+    stream *s = &c->streams[number];
+    emlio_item item;
+    emlio_data_row(&s->reply, s->row, &item);
+    EXPECT(c->w, item.size < LARGEST_PAYLOAD && !item.damaged && !item.spliced);
+    for (emlio_span byte; s->filled < item.size && emlio_span_take(arrived, 1, &byte);)
+        s->payload[s->filled++] = *byte.data;
+    if (s->filled < item.size)
+        return false;
+    take_item(c, s, emlio_flow_expected(c->flow, number), item.crc);
+    s->filled = 0;
+    if (++s->row == s->reply.count) {
+        s->row = s->reply.count = 0;
+        emlio_flow_landed(c->flow, number, c->w->now);
+    }
+    return true;
+}
+
+/* False if a frame was damaged. */
+static bool receive(client *c, unsigned number, emlio_span arrived)
+{
+    stream *s = &c->streams[number];
+    for (;;) {
+        while (s->reply.count > 0 && take_payload(c, number, &arrived))
+            continue;
+        if (arrived.size == 0)
+            return true;
+        emlio_frame frame;
+        if (feed(&s->reader, &arrived, &frame) != EMLIO_OK) {
+            c->w->happened[BAD_FRAME]++;
+            return false;
+        }
+        if (frame.type) {
+            const emlio_flight *flight = emlio_flow_expected(c->flow, number);
+            EXPECT(c->w, frame.type == EMLIO_FRAME_DATA);
+            EXPECT(c->w, emlio_read_data(frame.body, &s->reply, NULL) == EMLIO_OK);
+            EXPECT(c->w, flight && flight->id == s->reply.id);
+        }
+    }
+}
+
+static int64_t stream_due(const stream *s)
+{
+    return s->state == DIALLING ? s->opens_at : connection_due(&s->connection);
+}
+
+static void advance(client *c, unsigned number)
+{
+    world *w = c->w;
+    stream *s = &c->streams[number];
+    if (w->now >= c->dies_at && w->now < c->returns_at) {
+        s->opens_at = s->connection.up.due = s->connection.down.due = NEVER;
+        if (!c->vanishes)
+            lose(c, number);
+    } else if (s->state == DIALLING) {
+        s->state = OPEN;
+        connection_open(w, &s->connection, c->rtt);
+        emlio_flow_up(c->flow, number, c->rtt, w->now);
+    } else {
+        emlio_span arrived = connection_advance(w, &s->connection);
+        if (arrived.size > 0) {
+            s->heard_at = w->now;
+            /* The flow is told of megabytes, as the tickets speak of them. */
+            emlio_flow_heard(c->flow, number, arrived.size << 10, w->now);
+        }
+        if (!receive(c, number, arrived) || s->connection.cut)
+            lose(c, number);
+    }
+}
+
+int64_t client_turn(client *c)
+{
+    for (unsigned i = 0; i < c->streams_used; i++)
+        if (stream_due(&c->streams[i]) <= c->w->now)
+            advance(c, i);
+    for (emlio_action action; emlio_flow_step(c->flow, c->w->now, &action);)
+        obey(c, &action);
+    int64_t due = emlio_flow_active(c->flow) ? c->w->now + TICK : NEVER;
+    unsigned open = 0;
+    for (unsigned i = 0; i < c->streams_used; i++) {
+        due = EMLIO_MIN(due, stream_due(&c->streams[i]));
+        open += c->streams[i].state == OPEN;
+    }
+    EXPECT(c->w, emlio_flow_report(c->flow).streams == open);
+    return due;
+}

@@ -1,0 +1,228 @@
+/* test_simulation [SCHEDULES [FIRST_SEED]]
+ *
+ * Safety: a request is answered once, with its planned samples, and is never under way twice on one
+ * stream or to one daemon. Liveness: once faults cease, the job ends if each request has one living
+ * holder, and then everything comes to rest. Nothing is woken unless it has asked to be. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "world.h"
+
+enum {
+    USUAL_SCHEDULES = 3000,
+    MOST_REQUESTS = 48
+};
+#define START (3600 * EMLIO_SECOND)
+#define TICK (10 * EMLIO_MS)
+#define LONGEST_WAIT (60 * EMLIO_SECOND) /* for the next request to end, once all is calm */
+
+typedef struct job job;
+typedef struct request request;
+
+typedef struct journey {
+    trip trip;
+    request *request;
+} journey;
+
+struct request {
+    job *job;
+    emlio_errand errand;
+    uint32_t holders[MOST_DAEMONS];
+    journey journeys[MOST_DAEMONS];
+    bool ended;
+};
+
+struct job {
+    world w;
+    emlio_balance *balance;
+    uint32_t daemons, survivor;
+    client *clients[MOST_DAEMONS];
+    bool owned, stirred;
+    uint64_t bytes;
+    size_t count, window, added, taken;
+    int64_t moved_at;
+    request requests[MOST_REQUESTS];
+};
+
+uint64_t draw(world *w, uint64_t below)
+{
+    return emlio_hash_number(w->seed, w->draws++) % below;
+}
+
+bool strikes(world *w, unsigned in_a_thousand, happening what)
+{
+    bool struck = w->now < w->calm_at && draw(w, 1000) < in_a_thousand;
+    w->happened[what] += struck;
+    return struck;
+}
+
+void broken(const world *w, const char *promise)
+{
+    fprintf(stderr, "after %.3f s this is false: %s\nTo replay it: test_simulation 1 %" PRIu64 "\n",
+            emlio_seconds(w->now - START), promise, w->seed);
+    abort();
+}
+
+static void end(request *r)
+{
+    emlio_balance_remove(&r->errand);
+    r->ended = true;
+    r->job->moved_at = r->job->w.now;
+}
+
+static void landed(trip *t, emlio_landing landing)
+{
+    journey *way = EMLIO_CONTAINER(t, journey, trip);
+    request *r = way->request;
+    uint32_t holder = (uint32_t)(way - r->journeys);
+    emlio_balance_landed(r->job->balance, &r->errand, holder, landing, r->job->w.now);
+    r->job->stirred = true;
+    if (!r->ended && landing == EMLIO_LANDING_ANSWERED)
+        end(r);
+    else if (!r->ended)
+        emlio_balance_ask_again(r->job->balance, &r->errand, holder);
+}
+
+static bool send_errand(void *context, emlio_errand *errand, uint32_t holder)
+{
+    job *j = context;
+    request *r = EMLIO_CONTAINER(errand, request, errand);
+    trip *t = &r->journeys[holder].trip;
+    EXPECT(&j->w, !r->ended && t->landed && !t->out);
+    if (j->w.now < j->w.calm_at && draw(&j->w, 50) == 0)
+        return false;
+    j->w.happened[SECOND_HOLDER] += errand->out > 0;
+    client_submit(j->clients[holder], t);
+    return true;
+}
+
+static void add_request(job *j)
+{
+    world *w = &j->w;
+    request *r = &j->requests[j->added++];
+    *r = (request){j, .errand = {1 + draw(w, 2 * j->bytes), r->holders, .owned = j->owned}};
+    trip planned = {.ticket.bytes = r->errand.bytes,
+                    .count = 1 + (uint32_t)draw(w, MOST_ITEMS),
+                    .landed = landed};
+    for (uint32_t i = 0; i < planned.count; i++)
+        planned.items[i] = (emlio_item){.shard = draw(w, SHARDS), .record = draw(w, RECORDS)};
+    for (uint32_t i = 0, first = (uint32_t)draw(w, j->daemons); i < j->daemons; i++) {
+        uint32_t holder = (first + i) % j->daemons;
+        if (holder == j->survivor || j->owned || draw(w, 4)) {
+            r->holders[r->errand.holder_count++] = holder;
+            r->journeys[holder] = (journey){planned, r};
+        }
+    }
+    emlio_balance_add(j->balance, &r->errand);
+    j->stirred = true;
+}
+
+static void cancel(job *j, request *r)
+{
+    if (!r->ended)
+        end(r);
+    for (uint32_t i = 0; i < j->daemons; i++)
+        if (r->journeys[i].trip.out)
+            client_cancel(&r->journeys[i].trip);
+    EXPECT(&j->w, r->errand.out == 0);
+}
+
+/* Like a loader's, the window moves on only when its oldest request has ended. */
+static void move_window(job *j)
+{
+    for (; j->taken < j->added && j->requests[j->taken].ended; j->taken++)
+        if (strikes(&j->w, j->w.cancels, CANCEL))
+            cancel(j, &j->requests[j->taken + draw(&j->w, j->added - j->taken)]);
+    while (j->added < EMLIO_MIN(j->taken + j->window, j->count))
+        add_request(j);
+}
+
+/* Returns when the next turn is due. */
+static int64_t turn(job *j)
+{
+    j->stirred = false;
+    for (uint32_t i = 0; j->owned && i < j->daemons; i++)
+        emlio_balance_set_down(j->balance, i, client_is_down(j->clients[i]));
+    int64_t due = emlio_balance_step(j->balance, j->w.now) ? j->w.now + TICK : NEVER;
+    for (uint32_t i = 0; i < j->daemons; i++) {
+        int64_t next = client_turn(j->clients[i]);
+        due = EMLIO_MIN(due, next);
+    }
+    move_window(j);
+    return j->stirred ? j->w.now : EMLIO_MAX(due, j->w.now);
+}
+
+/* Most schedules have only some of the faults, so that rare orders of those come up. */
+static unsigned chance_up_to(world *w, uint64_t most)
+{
+    return draw(w, 3) ? (unsigned)draw(w, most) : 0;
+}
+
+static void set_up(job *j)
+{
+    world *w = &j->w;
+    w->calm_at = START + (int64_t)draw(w, (EMLIO_SECOND / 4) << draw(w, 6));
+    w->patience = (EMLIO_SECOND / 2) << draw(w, 3);
+    w->cuts = chance_up_to(w, 150);
+    w->flips = chance_up_to(w, 150);
+    w->stalls = chance_up_to(w, 60);
+    w->partial_replies = chance_up_to(w, 700);
+    w->refusals = chance_up_to(w, 300);
+    w->cancels = chance_up_to(w, 300);
+    j->daemons = 1 + (uint32_t)draw(w, MOST_DAEMONS);
+    j->survivor = (uint32_t)draw(w, j->daemons);
+    j->owned = draw(w, 4) == 0;
+    j->bytes = UINT64_C(256) << draw(w, 15);
+    j->count = 1 + draw(w, MOST_REQUESTS);
+    j->window = (size_t)1 << draw(w, 6);
+    j->balance = emlio_balance_new(j->daemons, send_errand, j);
+    EXPECT(w, j->balance != NULL);
+    for (uint32_t i = 0; i < j->daemons; i++) {
+        int64_t rtt = (EMLIO_MS / 8) << draw(w, 11);
+        int64_t dies_at = START + (int64_t)draw(w, 1 + (uint64_t)(w->calm_at - START) / 4);
+        int64_t returns_at = i == j->survivor || draw(w, 2) ? w->calm_at : NEVER;
+        j->clients[i] = client_new(w, rtt, draw(w, 2) ? dies_at : NEVER, returns_at);
+        emlio_balance_set_rtt(j->balance, i, rtt);
+    }
+}
+
+static void play(job *j, size_t until_taken)
+{
+    world *w = &j->w;
+    for (int64_t due; (due = turn(j)) != NEVER && j->taken < until_taken; w->now = due)
+        EXPECT(w, w->now < EMLIO_MAX(w->calm_at, j->moved_at) + LONGEST_WAIT);
+}
+
+static void simulate(uint64_t seed, uint64_t happened[HAPPENINGS])
+{
+    job j = {.w = {seed, .now = START, .happened = happened}};
+    set_up(&j);
+    play(&j, j.count);
+    EXPECT(&j.w, j.taken == j.count);
+    for (size_t i = 0; i < j.count; i++)
+        cancel(&j, &j.requests[i]);
+    play(&j, SIZE_MAX);
+    for (uint32_t i = 0; i < j.daemons; i++)
+        client_free(j.clients[i]);
+    emlio_balance_free(j.balance);
+}
+
+int main(int argc, char **argv)
+{
+    static const char *const names[HAPPENINGS] = {
+        "cuts",   "flips",  "stalls",   "damaged frames", "damaged payloads", "partial replies",
+        "hedges", "resets", "refusals", "cancels",        "second holders"};
+    uint64_t count = argc > 1 ? strtoull(argv[1], NULL, 10) : USUAL_SCHEDULES;
+    uint64_t first = argc > 2 ? strtoull(argv[2], NULL, 10) : 0, happened[HAPPENINGS] = {0};
+    for (uint64_t i = 0; i < count; i++)
+        simulate(first + i, happened);
+    bool thorough = true;
+    printf("%" PRIu64 " schedules passed\n", count);
+    for (size_t i = 0; i < HAPPENINGS; i++) {
+        printf("%12" PRIu64 " %s\n", happened[i], names[i]);
+        thorough &= happened[i] > 0;
+    }
+    return thorough || count < USUAL_SCHEDULES ? 0 : 1;
+}
