@@ -41,7 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help="a benchmark or one of its cases (default: all)")
+    add("names", nargs="*", metavar="NAME", help="a benchmark or one of its cases (default: all but soak)")
     add("--list", action="store_true", help="show the cases and their contenders")
     add("--images", type=Path, metavar="DIR", help="a folder of images, flat or a class tree")
     add("--only", metavar="A,B", help="run only these contenders")
@@ -84,7 +84,11 @@ def select(cases: list[Case], names: list[str], only: str | None) -> list[Case]:
     for name in names:
         if not any(matches(case, name) for case in cases):
             raise ValueError(f"there is no benchmark or case named {name}; see --list")
-    cases = [case for case in cases if not names or any(matches(case, name) for name in names)]
+    cases = [
+        case
+        for case in cases
+        if (any(matches(case, name) for name in names) if names else not case.lengthy)
+    ]
     if only is None:
         return cases
     wanted = set(only.split(","))
@@ -103,7 +107,7 @@ def run_with_progress(case: Case, pairs: int | None) -> Outcome:
         value = report.number(figure.of(run) or 0)
         print(f"  {case.name} {name}: {value} {figure.name}", file=sys.stderr)
 
-    return run_case(case, pairs, show)
+    return run_case(case, pairs or (1 if case.lengthy else None), show)
 
 
 def main() -> int:
@@ -114,7 +118,8 @@ def main() -> int:
     )
     cases = [case for benchmark in BENCHMARKS for case in benchmark(settings)]
     try:
-        cases = select(cases, args.names, args.only)
+        names = args.names or ([case.name for case in cases] if args.list else [])
+        cases = select(cases, names, args.only)
     except ValueError as error:
         parser.error(str(error))
     if args.list:

@@ -135,3 +135,4 @@ class Case:
     figures: Sequence[Figure]  # the first is shown with its spread
     checks: Sequence[Check]
     needs_images: bool = False
+    lengthy: bool = False  # it runs only when named, and then once

@@ -10,7 +10,7 @@ from bench.stats import Spread, Target
 
 def number(value: float) -> str:
     """About three significant digits, and no exponent."""
-    decimals = 2 - math.floor(math.log10(value)) if value > 0 else 0
+    decimals = 2 - math.floor(math.log10(abs(value))) if value else 0
     return f"{value:,.{min(3, max(0, decimals))}f}"
 
 

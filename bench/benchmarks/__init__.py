@@ -13,6 +13,7 @@ from bench.benchmarks import (
     s3,
     scale,
     shared,
+    soak,
     tokens,
     transport,
     wan,
@@ -34,4 +35,5 @@ BENCHMARKS = (
     caches.cases,
     shared.cases,
     mount.cases,
+    soak.cases,
 )

@@ -1,0 +1,66 @@
+"""Do a trainer and a daemon hold as much after thousands of loaders as they did at the start?"""
+
+import pickle
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from bench import data
+from bench.contenders.churn import READINGS, churn
+from bench.meter import Run
+from bench.model import Case, Check, Figure, Settings, extra
+from bench.process import calling, started
+from bench.stats import Target
+
+SECONDS = 20 * 60
+PARTIES = ("trainer", "daemon")
+MOST_GROWTH = {"MB": 2.0, "threads": 0.0, "descriptors": 0.0}
+
+
+def small_images(work: Path) -> Path:
+    from PIL import Image
+
+    path = work / "soak-images"
+    if not path.exists():
+        with data.making(path) as draft:
+            for number in range(96):
+                coarse = np.random.default_rng(number).integers(0, 256, (12, 16, 3), np.uint8)
+                (folder := draft / str(number % 4)).mkdir(exist_ok=True)
+                Image.fromarray(coarse).resize((256, 192)).save(folder / f"{number}.jpg")
+    return path
+
+
+def soak(settings: Settings) -> Run:
+    records = data.records(settings.work, 40_000, 256)
+    sources = [f"records={records.path}", f"images={small_images(settings.work)}"]
+    environment = {"EMLIO_INDEX_DIR": str(settings.work / "soak-index")}
+    with started(["emlio", "serve", *sources, "--listen", "127.0.0.1:0"], environment) as daemon:
+        url = f"emlio://{daemon.read_line().removeprefix('listening on ')}"
+        seconds = settings.seconds or SECONDS
+        with calling(churn, url, daemon.pid, seconds, env=environment) as trainer:
+            for _ in range(READINGS):
+                trainer.read_line()
+            run: Run = pickle.loads(trainer.finish())
+    return run
+
+
+def growth(key: str) -> Figure:
+    return Figure(f"{key} gained", lambda run: run.extra[f"{key} end"] - run.extra[f"{key} start"])
+
+
+def cases(settings: Settings) -> Iterator[Case]:
+    limits = {f"{party} {what}": most for party in PARTIES for what, most in MOST_GROWTH.items()}
+    yield Case(
+        "soak/plain",
+        "loaders made and abandoned against one daemon; what is held at the end, and was gained",
+        {"emlio": lambda: soak(settings)},
+        [
+            extra("loaders", "loaders"),
+            extra("killed", "killed"),
+            Figure("cores", lambda run: sum(run.cpu.values()) / run.seconds),
+            *(extra(key, f"{key} end") for key in limits),
+        ],
+        [Check(growth(key), "emlio", target=Target(most=most)) for key, most in limits.items()],
+        lengthy=True,
+    )
