@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/redact.h"
 #include "base/text.h"
 
 static void compose(emlio_error *err, const char *cause, const char *format, va_list args)
@@ -17,6 +18,7 @@ static void compose(emlio_error *err, const char *cause, const char *format, va_
     if (cause)
         snprintf(raw + used, sizeof raw - used, ": %s", cause);
     emlio_text_printable(err->message, sizeof err->message, raw);
+    emlio_redact_urls(err->message);
 }
 
 void emlio_error_set(emlio_error *err, emlio_status status, const char *format, ...)
