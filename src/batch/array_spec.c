@@ -1,8 +1,11 @@
 #include "batch/array_spec.h"
 
 #include "base/convert.h"
-#include "format/index.h"
 #include "format/json.h"
+
+enum {
+    MOST_ELEMENTS = 1 << 30
+};
 
 static bool take_side(emlio_span *text, emlio_array_spec *spec)
 {
@@ -14,11 +17,11 @@ static bool take_side(emlio_span *text, emlio_array_spec *spec)
         spec->shape[spec->ndim++] = -1;
         return true;
     }
-    if (!emlio_span_take_decimal(text, &side) || side > EMLIO_MAX_SAMPLE_BYTES)
+    if (!emlio_span_take_decimal(text, &side) || side > MOST_ELEMENTS)
         return false;
     spec->shape[spec->ndim++] = (int64_t)side;
     spec->count *= side;
-    return spec->count <= EMLIO_MAX_SAMPLE_BYTES;
+    return spec->count <= MOST_ELEMENTS;
 }
 
 emlio_status emlio_array_spec_parse(emlio_array_spec *spec, const char *shape, const char *fill,

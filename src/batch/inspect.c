@@ -69,8 +69,10 @@ static emlio_status inspect_member(emlio_assembly *a, const emlio_member *member
     if (rc != EMLIO_OK)
         return rc;
     if (emlio_text_ends_any(name, json) && !is_json(bytes, &fault))
-        rc =
-            emlio_fail(err, EMLIO_EDATA, "it is not valid JSON in UTF-8, from its byte %zu", fault);
+        rc = emlio_json_is_too_deep(bytes, err)
+                 ? EMLIO_EDATA
+                 : emlio_fail(err, EMLIO_EDATA, "it is not valid JSON in UTF-8, from its byte %zu",
+                              fault);
     else if (emlio_text_ends_any(name, npy) && emlio_npy_recognise(bytes))
         rc = emlio_npy_parse(bytes, bytes.size, &(emlio_npy){0}, err);
     else if (emlio_filename_is_image(name))
@@ -84,7 +86,9 @@ emlio_status emlio_inspect(emlio_assembly *a, emlio_error *err)
 {
     size_t fault;
     if (a->shard->format == EMLIO_FORMAT_LINES)
-        return is_json(a->payload, &fault) ? EMLIO_OK : emlio_sample_fail_line(fault, err);
+        return is_json(a->payload, &fault)               ? EMLIO_OK
+               : emlio_json_is_too_deep(a->payload, err) ? EMLIO_EDATA
+                                                         : emlio_sample_fail_line(fault, err);
     if (!a->recipe->whole_image)
         return EMLIO_OK;
     const uint8_t *done[2] = {NULL};

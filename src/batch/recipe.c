@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/limits.h"
 #include "format/objects.h"
 #include "format/packed.h"
 #include "image/crops.h"
@@ -142,6 +143,8 @@ emlio_status emlio_recipe_new(const emlio_field *fields, size_t count,
 {
     if (count < 1 || count > EMLIO_MAX_FIELDS)
         return emlio_fail(err, EMLIO_EINVAL, "give from 1 to %d fields", EMLIO_MAX_FIELDS);
+    if (emlio_limits_load(err) != EMLIO_OK)
+        return EMLIO_EINVAL;
     emlio_recipe *recipe = calloc(1, sizeof *recipe + count * sizeof *recipe->fields);
     if (!recipe)
         return emlio_fail_memory(err);
@@ -210,6 +213,8 @@ emlio_status emlio_recipe_crop(emlio_recipe *recipe, const emlio_field *fields, 
 emlio_status emlio_recipe_of_everything(const emlio_manifest *manifest, emlio_recipe **out,
                                         emlio_error *err)
 {
+    if (emlio_limits_load(err) != EMLIO_OK)
+        return EMLIO_EINVAL;
     emlio_selection selection = {.whole = true};
     for (size_t i = 0; i < manifest->shard_count; i++)
         if (emlio_format_has_members(manifest->shards[i].format))

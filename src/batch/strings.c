@@ -155,6 +155,8 @@ emlio_status emlio_put_json(emlio_assembly *a, size_t number, emlio_error *err)
     if (emlio_json_check(text, &value, &fault) &&
         (fault = emlio_utf8_valid_length(text)) == text.size)
         return emlio_put_copy(a, number, value, err);
+    if (emlio_json_is_too_deep(text, err))
+        return EMLIO_EDATA;
     if (field->whole_line && a->shard->format == EMLIO_FORMAT_LINES)
         return emlio_sample_fail_line(fault, err);
     return emlio_fail(err, EMLIO_EDATA, "'%s' is not valid JSON in UTF-8, from its byte %zu",

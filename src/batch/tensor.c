@@ -50,7 +50,9 @@ emlio_status emlio_tensor_of_json(emlio_span text, emlio_tensor *t, emlio_error 
     emlio_span value;
     size_t fault;
     if (!emlio_json_check(text, &value, &fault))
-        return emlio_fail(err, EMLIO_EDATA, "it is not valid JSON, from its byte %zu", fault);
+        return emlio_json_is_too_deep(text, err)
+                   ? EMLIO_EDATA
+                   : emlio_fail(err, EMLIO_EDATA, "it is not valid JSON, from its byte %zu", fault);
     t->layout = (emlio_npy){.dtype = EMLIO_INT64};
     t->contents.values.size = 0;
     for (emlio_span start = value;

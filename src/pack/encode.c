@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/convert.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "batch/tensor.h"
 #include "format/json.h"
@@ -166,10 +167,10 @@ emlio_status emlio_encode(emlio_encoder *e, const emlio_shard *shard, const emli
     if (e->features.failed || e->record.failed || e->list.failed || e->name.failed ||
         e->text.failed)
         return emlio_fail_memory(err);
-    if (rc == EMLIO_OK && record->size > EMLIO_MAX_SAMPLE_BYTES)
-        return emlio_fail(err, EMLIO_EDATA,
-                          "%s: sample %" PRIu64 " would be over the 1 GiB limit once packed",
-                          shard->name, shard->first + item->record);
+    if (rc == EMLIO_OK && record->size > emlio_limit(EMLIO_LIMIT_RECORD))
+        return emlio_fail_limit(err, EMLIO_LIMIT_RECORD,
+                                "%s: once packed, sample %" PRIu64 " would be", shard->name,
+                                shard->first + item->record);
     return rc;
 }
 
