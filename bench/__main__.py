@@ -41,7 +41,12 @@ def make_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help="a benchmark or one of its cases (default: all but soak)")
+    add(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="a benchmark or one of its cases (default: all but soak)",
+    )
     add("--list", action="store_true", help="show the cases and their contenders")
     add("--images", type=Path, metavar="DIR", help="a folder of images, flat or a class tree")
     add("--only", metavar="A,B", help="run only these contenders")

@@ -68,7 +68,9 @@ def write_coco(folder):
 
 def write_lines(folder):
     for shard, numbers in by_shard():
-        rows = ({"text": "é\n" + content("small", i).hex()[:300], "ids": [i, i + 1]} for i in numbers)
+        rows = (
+            {"text": "é\n" + content("small", i).hex()[:300], "ids": [i, i + 1]} for i in numbers
+        )
         write_file(folder / f"{shard:03}.jsonl", "\n".join(map(json.dumps, rows)).encode())
 
 
