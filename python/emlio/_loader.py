@@ -16,6 +16,7 @@ from ._cache import Cache, cache_options
 from ._dataset import Dataset, Path, Source
 from ._events import Reporter, log
 from ._layout import Fields, Layout
+from ._pass import Pass
 from ._ranks import Ranks, find_ranks
 from ._rendezvous import Rendezvous
 from .energy import Attachment, Energy
@@ -163,7 +164,7 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         """An iterator that does nothing until its first next(), which begins a pass."""
-        return _Pass(self)
+        return Pass(self._next, self._abandon)
 
     def __len__(self) -> int:
         """The batches of a whole epoch, also after a resume."""
@@ -314,7 +315,7 @@ class Loader:
         if self._rendezvous is not None and not self._closed:
             self._rendezvous.poll()
 
-    def _next(self, iterator: "_Pass") -> Any:
+    def _next(self, iterator: Pass) -> Any:
         with self._locked(), Reporter(self._poll_peers) as report:
             if iterator.ticket is None:
                 self._prepare_pass()
@@ -352,24 +353,6 @@ class Loader:
                         self._handle.end_pass()
                 finally:
                     self._lock.release()
-
-
-class _Pass:
-    """Not a generator, because one that has raised is finished: an epoch would end in silence."""
-
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-        self.ticket: object = None
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        return self._loader._next(self)
-
-    def __del__(self) -> None:
-        if self.ticket is not None:
-            self._loader._abandon(self.ticket)
 
 
 class Sampler:

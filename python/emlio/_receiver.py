@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from . import _native, _options
 from ._events import Reporter
 from ._layout import Fields, Layout
+from ._pass import Pass
 from .energy import Attachment, Energy
 
 
@@ -93,7 +94,7 @@ class Receiver:
 
     def __iter__(self) -> Iterator[Any]:
         """An iterator that does nothing until its first next(), which begins a pass."""
-        return _Pass(self)
+        return Pass(self._next)
 
     def __len__(self) -> int:
         """The batches of an epoch, from all senders together."""
@@ -128,7 +129,7 @@ class Receiver:
                 self._info = _Info(*self._handle.describe(report))
         return self._info
 
-    def _next(self, iterator: "_Pass") -> Any:
+    def _next(self, iterator: Pass) -> Any:
         with self._locked(), Reporter() as report:
             if iterator.ticket is None:
                 self._handle.end_pass()
@@ -140,17 +141,3 @@ class Receiver:
                 self._running = None
                 raise StopIteration
         return self._layout.arrange(columns)
-
-
-class _Pass:
-    """Not a generator, because one that has raised is finished: an epoch would end in silence."""
-
-    def __init__(self, receiver: Receiver) -> None:
-        self._receiver = receiver
-        self.ticket: object = None
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        return self._receiver._next(self)

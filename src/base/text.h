@@ -22,6 +22,9 @@ void emlio_text_add_glob_literal(emlio_bytes *pattern, const char *text, size_t 
 /* The part after the last slash. */
 const char *emlio_text_basename(const char *path);
 
+/* Cuts off the blanks at its end, and returns what follows those at its start. */
+char *emlio_text_trim(char *text);
+
 bool emlio_text_starts(const char *text, const char *prefix);
 
 /* Whether `text` ends, in any case, with one of the NULL-terminated `suffixes`. */

@@ -54,7 +54,7 @@ cli_size cli_joules_of(double joules)
 {
     static const char *const units[] = {"uJ", "mJ", "J", "kJ", "MJ", "GJ"};
     size_t unit = 0;
-    for (joules *= 1e6; joules >= 999.5 && unit + 1 < sizeof units / sizeof *units; unit++)
+    for (joules *= 1e6; joules >= 999.5 && unit + 1 < EMLIO_COUNT(units); unit++)
         joules /= 1000;
     cli_size result;
     snprintf(result.text, sizeof result.text, "%.3g %s", joules, joules == 0 ? "J" : units[unit]);

@@ -185,7 +185,7 @@ static emlio_status complain(const emlio_influx *influx, verdict *v, emlio_error
 static char *query_url(const emlio_influx *influx, const char *query)
 {
     emlio_bytes url = {0};
-    emlio_bytes_add(&url, influx->url.query, strlen(influx->url.query));
+    emlio_bytes_add_text(&url, influx->url.query);
     emlio_http_add_parameter(&url, "q", query);
     if (url.failed)
         emlio_bytes_free(&url);
@@ -219,13 +219,13 @@ emlio_status emlio_influx_query(emlio_influx *influx, const char *query, const e
 static char *creation_url(const emlio_influx *influx)
 {
     emlio_bytes query = {0};
-    emlio_bytes_add(&query, "CREATE DATABASE \"", strlen("CREATE DATABASE \""));
+    emlio_bytes_add_text(&query, "CREATE DATABASE \"");
     for (const char *p = influx->url.database; *p; p++) {
         if (*p == '"' || *p == '\\')
             emlio_bytes_add(&query, "\\", 1);
         emlio_bytes_add(&query, p, 1);
     }
-    emlio_bytes_add(&query, "\"", sizeof "\"");
+    emlio_bytes_add_text(&query, "\"");
     char *url = query.failed ? NULL : query_url(influx, (const char *)query.data);
     emlio_bytes_free(&query);
     return url;

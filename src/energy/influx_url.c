@@ -82,9 +82,9 @@ static emlio_status read_path(char *path, char *values[PARAMETERS], emlio_error 
 static char *compose(const emlio_http_url *parts, const char *path, const char *const *parameters)
 {
     emlio_bytes url = {0};
-    emlio_bytes_add(&url, parts->origin, strlen(parts->origin));
-    emlio_bytes_add(&url, parts->path, strlen(parts->path));
-    emlio_bytes_add(&url, path, strlen(path));
+    emlio_bytes_add_text(&url, parts->origin);
+    emlio_bytes_add_text(&url, parts->path);
+    emlio_bytes_add_text(&url, path);
     for (; *parameters; parameters += 2)
         emlio_http_add_parameter(&url, parameters[0], parameters[1]);
     if (url.failed)

@@ -75,7 +75,6 @@ static void fill(building *b, uint32_t parent, contents all)
             continue;
         }
         b->result->omitted += file && folder;
-        b->result->files += !folder;
         b->result->bytes += folder ? 0 : own->stat.size;
         add(b, (emlio_inode){name, own, node_at(b, parent)->supply, parent, .folder = folder},
             inside);

@@ -16,7 +16,7 @@ typedef struct emlio_inode {
 typedef struct emlio_nodes {
     emlio_inode *items;
     size_t count;
-    uint64_t files, bytes;
+    uint64_t bytes;
     uint64_t omitted; /* what is neither file nor folder, or has a name that no file can have */
 } emlio_nodes;
 

@@ -35,7 +35,7 @@ static double portable_exp(double x)
 
 static double uniform(uint64_t key, uint64_t draw, double low, double high)
 {
-    return low + (high - low) * ((double)(emlio_hash_number(key, draw) >> 11) * 0x1p-53);
+    return low + (high - low) * emlio_draw_real(emlio_hash_number(key, draw));
 }
 
 static int32_t up_to(uint64_t key, uint64_t draw, int32_t most)

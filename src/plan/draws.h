@@ -37,4 +37,10 @@ uint64_t emlio_draw_substitute(uint64_t seed, uint64_t epoch, uint64_t damaged, 
 /* The bits that choose the sample at a position, where there are weights. */
 uint64_t emlio_draw_weighted(uint64_t seed, uint64_t epoch, uint64_t position);
 
+/* A hash as a real number from 0 up to 1. */
+static inline double emlio_draw_real(uint64_t hash)
+{
+    return (double)(hash >> 11) * 0x1p-53;
+}
+
 #endif

@@ -43,7 +43,7 @@ uint32_t emlio_reader(const emlio_readers *readers, uint64_t sample)
     if (member >= plan->samples)
         return (uint32_t)(emlio_hash_number(DOMAIN_HOME, sample) % plan->world_size);
     uint64_t position = emlio_order_position(&readers->order, member);
-    uint64_t within = position % ((uint64_t)plan->batch_size * plan->world_size);
+    uint64_t within = position % emlio_plan_global_batch(plan);
     uint64_t left = emlio_div_up(plan->samples - (position - within), plan->world_size);
     return (uint32_t)(within / EMLIO_MIN(left, plan->batch_size));
 }

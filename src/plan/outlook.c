@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "base/util.h"
+#include "plan/draws.h"
 
 const char *const emlio_tier_names[] = {"ram", "disk", "peer", "origin"};
 
@@ -73,7 +74,7 @@ unsigned emlio_outlook_count(const emlio_outlook *o, uint64_t sample)
 /* The share of all samples that come before this one, with ties broken by a hash. */
 static double standing(const emlio_outlook *o, uint64_t sample, unsigned count)
 {
-    double tie = (double)(emlio_hash_number(o->plan->rank, sample) >> 11) * 0x1p-53;
+    double tie = emlio_draw_real(emlio_hash_number(o->plan->rank, sample));
     return o->at_least[count + 1] + tie * (o->at_least[count] - o->at_least[count + 1]);
 }
 

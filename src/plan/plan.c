@@ -12,11 +12,6 @@ enum {
     WEIGHTED_TRIES = 16
 };
 
-static uint64_t global_batch(const emlio_plan *plan)
-{
-    return (uint64_t)plan->batch_size * plan->world_size;
-}
-
 emlio_status emlio_plan_check(const emlio_plan *plan, emlio_error *err)
 {
     if (plan->batch_size < 1 || plan->batch_size > EMLIO_MAX_BATCH)
@@ -39,7 +34,7 @@ emlio_status emlio_plan_check(const emlio_plan *plan, emlio_error *err)
 uint32_t emlio_plan_batch_size(const emlio_plan *plan, uint64_t position)
 {
     uint64_t left = plan->samples - EMLIO_MIN(position, plan->samples);
-    if (left >= global_batch(plan))
+    if (left >= emlio_plan_global_batch(plan))
         return plan->batch_size;
     return plan->drop_last ? 0 : (uint32_t)emlio_div_up(left, plan->world_size);
 }
@@ -132,14 +127,14 @@ uint64_t emlio_plan_substitute(const emlio_plan *plan, uint64_t epoch, const eml
 
 emlio_cursor emlio_plan_advance(const emlio_plan *plan, emlio_cursor at)
 {
-    at.position += global_batch(plan);
+    at.position += emlio_plan_global_batch(plan);
     return emlio_plan_batch_size(plan, at.position) ? at : (emlio_cursor){at.epoch + 1, 0};
 }
 
 uint64_t emlio_plan_steps(const emlio_plan *plan)
 {
-    return plan->drop_last ? plan->samples / global_batch(plan)
-                           : emlio_div_up(plan->samples, global_batch(plan));
+    return plan->drop_last ? plan->samples / emlio_plan_global_batch(plan)
+                           : emlio_div_up(plan->samples, emlio_plan_global_batch(plan));
 }
 
 uint64_t emlio_plan_rank_samples(const emlio_plan *plan)

@@ -78,4 +78,10 @@ static inline bool emlio_cursor_equal(emlio_cursor a, emlio_cursor b)
     return a.epoch == b.epoch && a.position == b.position;
 }
 
+/* The samples of a full step, of all ranks together. */
+static inline uint64_t emlio_plan_global_batch(const emlio_plan *plan)
+{
+    return (uint64_t)plan->batch_size * plan->world_size;
+}
+
 #endif

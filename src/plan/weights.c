@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "plan/draws.h"
 
 emlio_status emlio_weights_sum(const char *what, const double *values, size_t count, double *sum,
                                emlio_error *err)
@@ -43,7 +44,7 @@ emlio_status emlio_weights_new(const double *values, size_t count, emlio_weights
 uint64_t emlio_weights_draw(const emlio_weights *weights, uint64_t bits)
 {
     size_t low = 0, high = weights->count - 1;
-    double mark = (double)(bits >> 11) * 0x1p-53 * weights->until[high];
+    double mark = emlio_draw_real(bits) * weights->until[high];
     while (low < high) {
         size_t middle = low + (high - low) / 2;
         if (weights->until[middle] > mark)

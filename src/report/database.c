@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/util.h"
 #include "base/watch.h"
 #include "energy/influx.h"
 #include "report/input.h"
@@ -136,7 +137,7 @@ emlio_status emlio_log_read_database(emlio_log *log, const char *url, const emli
         {"emlio_event", "\"kind\" =~ /^batch_/ AND ", log->range},
     };
     uint64_t before = log->lines;
-    for (size_t i = 0; i < sizeof parts / sizeof *parts && rc == EMLIO_OK; i++)
+    for (size_t i = 0; i < EMLIO_COUNT(parts) && rc == EMLIO_OK; i++)
         rc = read_all(&r, parts[i].measurement, parts[i].condition, parts[i].range, err);
     if (log->lines == before)
         emlio_log_warn(log, "%s holds no energy log", r.name);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "base/util.h"
 #include "base/watch.h"
 #include "report/input.h"
 
@@ -94,7 +95,7 @@ static emlio_status check_start(const reader *r, size_t size, emlio_error *err)
         {"\xff\xfe", "is in UTF-16: save it as UTF-8"},
         {"\xfe\xff", "is in UTF-16: save it as UTF-8"},
     };
-    for (size_t i = 0; size >= 2 && i < sizeof others / sizeof *others; i++)
+    for (size_t i = 0; size >= 2 && i < EMLIO_COUNT(others); i++)
         if (memcmp(r->buffer, others[i][0], 2) == 0)
             return emlio_fail(err, EMLIO_EDATA, "%s %s", r->name, others[i][1]);
     return EMLIO_OK;

@@ -2,6 +2,7 @@
  * browser to allow neither. */
 #include <stdlib.h>
 
+#include "base/util.h"
 #include "report/charts.h"
 #include "report/formats.h"
 #include "report/sheets.h"
@@ -62,7 +63,7 @@ static void print_patterns(FILE *out)
 {
     static const char *const names[] = {"cpu", "dram", "gpu", "plain"};
     fputs("<svg width=\"0\" height=\"0\" style=\"position:absolute\" aria-hidden=\"true\">", out);
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+    for (size_t i = 0; i < EMLIO_COUNT(names); i++)
         fprintf(out,
                 "<pattern id=\"%s\" width=\"6\" height=\"6\" patternUnits=\"userSpaceOnUse\" "
                 "patternTransform=\"rotate(45)\"><rect class=\"%s\" width=\"6\" height=\"6\"/>"
@@ -91,7 +92,7 @@ static void print_keys(FILE *out, bool with_duration)
                                           {"gpu", "GPU"},
                                           {"plain estimated", "estimated, at least in part"}};
     fputs("<p>", out);
-    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
+    for (size_t i = 0; i < EMLIO_COUNT(keys); i++)
         fprintf(out,
                 "<span class=\"key\"><svg><rect class=\"%s\" width=\"22\" height=\"11\" "
                 "rx=\"2\"/></svg>%s</span> ",

@@ -140,7 +140,7 @@ static emlio_phrase size_text(double bytes)
     return emlio_decimal_text(bytes, units[unit]);
 }
 
-bool emlio_is_estimated(const json_t *row, const char *figure)
+static bool is_estimated(const json_t *row, const char *figure)
 {
     return strcmp(emlio_json_text(json_object_get(row, figure), "kind"), "estimated") == 0;
 }
@@ -183,12 +183,12 @@ const char *emlio_sheet_cell(const emlio_sheet_column *column, const json_t *row
         *room = emlio_duration_text(number);
         break;
     case EMLIO_CELL_FIGURE:
-        return energy_cell(emlio_json_number(value, "joules"), "J",
-                           emlio_is_estimated(row, column->key), room);
+        return energy_cell(emlio_json_number(value, "joules"), "J", is_estimated(row, column->key),
+                           room);
     case EMLIO_CELL_JOULES:
     case EMLIO_CELL_WATTS:
         return energy_cell(number, column->type == EMLIO_CELL_WATTS ? "W" : "J",
-                           emlio_is_estimated(row, "total"), room);
+                           is_estimated(row, "total"), room);
     }
     return room->text;
 }

@@ -73,8 +73,6 @@ static inline double emlio_json_number(const json_t *object, const char *key)
     return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
-bool emlio_is_estimated(const json_t *row, const char *figure);
-
 /* The document's remedies, each once. `*place` starts at 0. NULL after the last. */
 const char *emlio_next_remedy(const json_t *document, size_t *place);
 

@@ -39,15 +39,6 @@ typedef struct parser {
 
 #define OVERRIDE SIZE_MAX /* in the place of a line's number */
 
-static char *trim(char *text)
-{
-    while (isspace((unsigned char)*text))
-        text++;
-    for (size_t end = strlen(text); end > 0 && isspace((unsigned char)text[end - 1]);)
-        text[--end] = '\0';
-    return text;
-}
-
 static char *unquote(char *text)
 {
     size_t length = strlen(text);
@@ -118,11 +109,11 @@ static emlio_status add_point(emlio_curve *curve, char *point, emlio_error *err)
                            least,
                            INT32_MAX,
                            NULL};
-    emlio_status rc = emlio_option_set(&option, trim(count), err);
+    emlio_status rc = emlio_option_set(&option, emlio_text_trim(count), err);
     if (rc != EMLIO_OK)
         return rc;
     curve->readers[curve->count] = (double)readers;
-    return parse_rate("storage_rate", trim(point), &curve->rates[curve->count++], err);
+    return parse_rate("storage_rate", emlio_text_trim(point), &curve->rates[curve->count++], err);
 }
 
 static emlio_status read_curve(const emlio_option *option, char *value, emlio_error *err)
@@ -184,12 +175,12 @@ static emlio_status set_key(parser *p, const key *k, char *value, size_t line, e
 
 static emlio_status assign(parser *p, char *text, size_t line, emlio_error *err)
 {
-    char *name = trim(strsep(&text, "="));
+    char *name = emlio_text_trim(strsep(&text, "="));
     if (!text)
         return emlio_fail(err, EMLIO_EINVAL, "expected key = value, not '%.60s'", name);
     for (size_t i = 0; i < p->count; i++)
         if (strcasecmp(name, p->keys[i].option.key) == 0)
-            return set_key(p, &p->keys[i], unquote(trim(text)), line, err);
+            return set_key(p, &p->keys[i], unquote(emlio_text_trim(text)), line, err);
     return refuse_key(p, name, err);
 }
 
@@ -210,7 +201,7 @@ static emlio_status read_lines(parser *p, const char *path, char *text, emlio_er
         text = end + (*end != '\0') + emlio_text_starts(end, "\r\n");
         *end = '\0';
         cut_comment(line);
-        emlio_status rc = *trim(line) ? assign(p, line, number, err) : EMLIO_OK;
+        emlio_status rc = *emlio_text_trim(line) ? assign(p, line, number, err) : EMLIO_OK;
         if (rc != EMLIO_OK) {
             emlio_error_prefix(err, "%s:%zu", path, number);
             return rc;

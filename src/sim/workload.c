@@ -19,11 +19,6 @@ enum {
     DOMAIN_SIZE = 0x73697a65
 };
 
-static uint64_t global_batch(const emlio_plan *plan)
-{
-    return (uint64_t)plan->batch_size * plan->world_size;
-}
-
 static size_t reads_an_epoch(const emlio_workload *w)
 {
     return emlio_plan_rank_samples(&w->plan) * w->plan.world_size;
@@ -41,7 +36,7 @@ emlio_plan emlio_plan_of_scenario(const emlio_scenario *s)
 static void choose_extent(emlio_workload *w)
 {
     const emlio_scenario *s = w->scenario;
-    uint64_t global = global_batch(&w->whole);
+    uint64_t global = emlio_plan_global_batch(&w->whole);
     uint64_t samples = s->simulated_samples ? (uint64_t)s->simulated_samples
                                             : EMLIO_MAX(USUAL_SAMPLES, FEWEST_STEPS * global);
     w->plan = w->whole;
@@ -80,12 +75,13 @@ static void draw_sizes(emlio_workload *w)
 
 static size_t start_of(const emlio_workload *w, size_t step)
 {
-    return step / w->steps * reads_an_epoch(w) + step % w->steps * global_batch(&w->plan);
+    return step / w->steps * reads_an_epoch(w) +
+           step % w->steps * emlio_plan_global_batch(&w->plan);
 }
 
 uint32_t emlio_workload_batch_size(const emlio_workload *w, size_t step)
 {
-    return emlio_plan_batch_size(&w->plan, step % w->steps * global_batch(&w->plan));
+    return emlio_plan_batch_size(&w->plan, step % w->steps * emlio_plan_global_batch(&w->plan));
 }
 
 emlio_reads emlio_workload_batch(const emlio_workload *w, emlio_partition partition, size_t step,

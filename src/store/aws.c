@@ -1,12 +1,12 @@
 #include "store/aws.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/text.h"
+#include "base/util.h"
 
 enum {
     KEY,
@@ -29,15 +29,6 @@ static const char *variable(const char *name, const char *fallback)
     return value && *value ? value : fallback;
 }
 
-static char *trim(char *text)
-{
-    while (isspace((unsigned char)*text))
-        text++;
-    for (size_t end = strlen(text); end > 0 && isspace((unsigned char)text[end - 1]);)
-        text[--end] = '\0';
-    return text;
-}
-
 static bool note_setting(profile *into, const char *name, const char *value)
 {
     static const struct {
@@ -48,7 +39,7 @@ static bool note_setting(profile *into, const char *name, const char *value)
                  {"endpoint_url", ENDPOINT},      {"role_arn", INDIRECT},
                  {"sso_session", INDIRECT},       {"sso_start_url", INDIRECT},
                  {"credential_process", INDIRECT}};
-    for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
+    for (size_t i = 0; i < EMLIO_COUNT(known); i++) {
         if (!*value || strcasecmp(name, known[i].name) != 0)
             continue;
         char **place = &into->values[known[i].place];
@@ -62,9 +53,9 @@ static bool note_setting(profile *into, const char *name, const char *value)
 static bool is_section(char *title, const char *name)
 {
     title[strcspn(title, "]")] = '\0';
-    title = trim(title);
+    title = emlio_text_trim(title);
     if (emlio_text_starts(title, "profile "))
-        title = trim(title + strlen("profile "));
+        title = emlio_text_trim(title + strlen("profile "));
     return strcmp(title, name) == 0;
 }
 
@@ -80,14 +71,14 @@ static bool read_profile(const char *file_variable, const char *usual, const cha
     bool kept = path != NULL, inside = false;
     char *line = NULL;
     for (size_t capacity = 0; file && kept && getline(&line, &capacity, file) >= 0;) {
-        char *text = trim(line + (emlio_text_starts(line, "\xef\xbb\xbf") ? 3 : 0));
+        char *text = emlio_text_trim(line + (emlio_text_starts(line, "\xef\xbb\xbf") ? 3 : 0));
         char *value = strpbrk(text, "=:");
         if (*text == '[') {
             inside = is_section(text + 1, name);
             into->found |= inside;
         } else if (inside && value) {
             *value++ = '\0';
-            kept = note_setting(into, trim(text), trim(value));
+            kept = note_setting(into, emlio_text_trim(text), emlio_text_trim(value));
         }
     }
     if (file)
@@ -134,7 +125,7 @@ static emlio_status choose(emlio_aws *aws, const char *name, const profile *cred
         return emlio_fail(err, EMLIO_EAUTH, "there is no secret access key: %s", aws->origin);
     /* These go into headers. */
     const char *sent[] = {aws->key, aws->token, aws->region};
-    for (size_t i = 0; i < sizeof sent / sizeof *sent; i++)
+    for (size_t i = 0; i < EMLIO_COUNT(sent); i++)
         if (sent[i] && strpbrk(sent[i], " \r\n"))
             return emlio_fail(err, EMLIO_EAUTH,
                               "the AWS key, session token or region holds a blank or a line break");
