@@ -18,6 +18,7 @@ import emlio
 from bench import link
 from bench.process import started
 from corpus import write_bulk
+from emlio._ahead import AheadLoader
 from faulty import faulty_server
 from network import Proxy, hang_up
 from processes import EMLIO, run, run_emlio
@@ -139,6 +140,23 @@ def test_decoding_lacks_threads_and_then_cores(tmp_path):
         assert 1 < int(threads) <= len(os.sched_getaffinity(0))
         _, cause, _ = read(source, "--decode", 1024, "--threads", threads, "--batch-size", 16)
     assert cause in ("cores", "shared_cores")
+
+
+def test_an_adapters_own_work_counts_as_decoding(records):
+    class Transforming(AheadLoader):
+        def _start(self, columns):
+            return columns
+
+        def _finish(self, work):
+            time.sleep(0.1)
+            return work
+
+    with Transforming(records, 4, emlio.Index()) as loader:
+        list(loader)
+        stats = loader.stats()
+    assert (
+        stats["bottleneck"] == max(stats["time_shares"], key=stats["time_shares"].get) == "decode"
+    )
 
 
 def test_a_slow_trainer_needs_no_change(route, records):
