@@ -37,6 +37,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.daemon)
         if {"peers", "tensorflow"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+        if "tensorflow" in item.fixturenames:  # so that only one worker imports it
+            item.add_marker(pytest.mark.xdist_group("tensorflow"))
 
 
 def pytest_runtest_setup(item):

@@ -24,7 +24,8 @@ def warm_python(tmp_path_factory):
     )  # torchrun's choice of Python
     python.chmod(0o755)
     with subprocess.Popen(
-        [sys.executable, "-u", WARM, "--serve", address],
+        # With frozen modules on its stack, torchrun searches every module at each step.
+        [sys.executable, "-u", "-Xfrozen_modules=off", WARM, "--serve", address],
         env=os.environ | launch.ENVIRONMENT | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": ""},
         stdin=subprocess.PIPE,  # it ends when this closes
         stdout=subprocess.PIPE,

@@ -20,7 +20,8 @@ import sys
 import threading
 
 # None of them may read a rank's variables as it is imported, as Lightning does.
-IMPORTED = "torch", "torch._dynamo", "torch.distributed.run", "torchvision"
+IMPORTED = ["torch", "torch._dynamo", "torch.distributed.launcher", "torchvision"]
+IMPORTED += ["scipy.signal", "matplotlib.pyplot"]  # most of what Lightning imports
 
 
 def call():
@@ -100,6 +101,8 @@ def serve(path):
     os.environ.clear()
     os.environ.update(environment)
     interpret(words)
+    if "emlio" not in sys.modules:  # torchrun itself, whose slow exit would show nothing
+        os._exit(0)
 
 
 if __name__ == "__main__":

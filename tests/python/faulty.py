@@ -5,6 +5,7 @@ import contextlib
 import http.server
 import re
 import threading
+import time
 import urllib.parse
 import zlib
 
@@ -29,10 +30,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         elif isinstance(fault, int) or not path.is_file():
             self.reply(fault if isinstance(fault, int) else 404, {}, b"<Error></Error>", None)
         elif fault != "reset":
-            self.reply(*self.answer(path.read_bytes(), fault), fault)
+            self.reply(*self.answer(*server.load(path), fault), fault)
 
-    def answer(self, content, fault):
-        headers = {} if fault == "no version" else {"ETag": f'"{zlib.crc32(content):x}"'}
+    def answer(self, content, version, fault):
+        headers = {} if fault == "no version" else {"ETag": f'"{version:x}"'}
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if fault == "login page":
             return 200, {"Content-Type": "text/html"}, b"<html>Sign in</html>"
@@ -75,6 +76,19 @@ class FaultyServer(http.server.ThreadingHTTPServer):
         self.faults, self.always = collections.deque(), None
         self.requests, self.bytes_sent = [], 0
         self.lock, self.closing = threading.Lock(), threading.Event()
+        self._loaded = {}
+
+    def load(self, path):
+        """A file's content and version. They are kept once a change would show in its times."""
+        now, status = time.time(), path.stat()
+        key = status.st_ino, status.st_ctime_ns
+        if key in self._loaded:
+            return self._loaded[key]
+        content = path.read_bytes()
+        loaded = content, zlib.crc32(content)
+        if now - status.st_ctime > 0.1:
+            self._loaded[key] = loaded
+        return loaded
 
     def handle_error(self, *_):
         pass  # clients hang up on replies that they have had enough of

@@ -10,15 +10,16 @@ import numpy as np
 import pytest
 
 import emlio
-from processes import EMLIO, ROOT, run
+from processes import EMLIO, ROOT, program, run, run_emlio
 from writers import picture, write_folder, write_pictures, write_tar
 
 BUILD_SECONDS = 600
 pytestmark = pytest.mark.timeout(BUILD_SECONDS)
 
 
-def pip(*args, **options):
-    return run(sys.executable, "-m", "pip", *args, timeout=BUILD_SECONDS, **options)
+def pip(*args):
+    lazy = {"PIP_COMPILE": "false"}  # of NumPy's bytecode, little is ever needed
+    return run(sys.executable, "-m", "pip", *args, env=lazy, timeout=BUILD_SECONDS)
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +32,39 @@ def checkout(tmp_path_factory):
     for words in (["init"], ["add", "."], ["commit", "-m", "Everything"]):
         run(*git, *words, env=isolated)
     return copy
+
+
+@pytest.fixture
+def cached_compiler(monkeypatch, tmp_path, tmp_path_factory):
+    """Builds as scripts/build does, so that ccache already has what build/release compiled."""
+    if shutil.which("ccache"):
+        options = (ROOT / "build/release/options").read_text().split()
+        settings = {
+            "CC": os.environ.get("CC", "cc"),
+            "CMAKE_ARGS": " ".join(word for word in options if "WERROR" in word),
+            "CMAKE_C_COMPILER_LAUNCHER": "ccache",
+            "CCACHE_BASEDIR": tmp_path_factory.getbasetemp(),
+            "CCACHE_NOHASHDIR": 1,
+            "CCACHE_DEPEND": 1,
+            "SKBUILD_BUILD_DIR": f"build/{tmp_path.name}",
+            "TMPDIR": tmp_path,  # where pip clones
+        }
+        for name, value in settings.items():
+            monkeypatch.setenv(name, str(value))
+
+
+def check_manual_and_completions(prefix):
+    for path, words in {
+        "man/man1/emlio.1": "manual",
+        "bash-completion/completions/emlio": "completion bash",
+        "zsh/site-functions/_emlio": "completion zsh",
+        "fish/vendor_completions.d/emlio.fish": "completion fish",
+    }.items():
+        assert (prefix / "share" / path).read_text() == run_emlio(*words.split()).stdout
+    found = run(
+        program("man"), "-w", "emlio", env={"PATH": f"{prefix}/bin:/usr/bin", "MANPATH": ""}
+    )
+    assert found.stdout.startswith(str(prefix))
 
 
 def install_and_use(tmp_path, *requirement):
@@ -46,10 +80,11 @@ def install_and_use(tmp_path, *requirement):
     used = run(venv / "bin/python", "-I", "-c", code, cwd=tmp_path)
     assert used.stdout == f"{emlio.__version__}\n(5, 3, 8, 8)\n"
     assert "class02" in run(venv / "bin/emlio", "info", data, cwd=tmp_path).stdout
+    check_manual_and_completions(venv)
 
 
 @pytest.mark.slow
-def test_a_wheel(checkout, tmp_path):
+def test_a_wheel(checkout, cached_compiler, tmp_path):
     pip("wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, checkout)
     (wheel,) = tmp_path.glob("*.whl")
     assert "-cp311-abi3-" in wheel.name
@@ -62,7 +97,7 @@ def test_a_wheel(checkout, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["", "git+file://"], ids=["folder", "git"])
-def test_pip_install(checkout, tmp_path, scheme):
+def test_pip_install(checkout, cached_compiler, tmp_path, scheme):
     install_and_use(tmp_path, "--no-cache-dir", f"{scheme}{checkout}")
 
 
@@ -88,8 +123,12 @@ def test_only_the_public_interface_is_exported(prefix):
     assert emlio.__version__ in run(prefix / "bin/emlio", "--version").stdout
 
 
-def check_example(program, source):
-    lines = run(program, source).stdout.splitlines()
+def test_the_manual_and_completions_are_installed(prefix):
+    check_manual_and_completions(prefix)
+
+
+def check_example(example, source):
+    lines = run(example, source).stdout.splitlines()
     assert [line.split(",")[0] for line in lines] == [f"{n} images of 3x224x224" for n in (16, 2)]
     with emlio.Loader(source, 16, emlio.Label(), seed=7) as loader:
         labels = np.concatenate(list(loader)).tolist()
