@@ -14,15 +14,30 @@ endforeach()
 
 file(GLOB programs CONFIGURE_DEPENDS unit/test_*.c integration/test_*.c)
 file(GLOB helpers CONFIGURE_DEPENDS support/*.c)
+set(core emlio_core)
+
+# An emulator is slow, so it runs only what could differ from one CPU to another.
+if(CMAKE_CROSSCOMPILING)
+  list(FILTER programs INCLUDE REGEX "/test_(image_[a-z]+|splice|plan|pinned)\\.c$")
+  list(FILTER core_sources INCLUDE REGEX "/src/(base|image|jpeg|plan)/[^/]*$")
+  set(core emlio_kernels)
+  add_library(${core} STATIC ${core_sources})
+  target_include_directories(${core} PUBLIC ../include ../src)
+  target_link_libraries(${core} PUBLIC emlio_dependencies)
+endif()
 
 foreach(source ${programs})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source} ${helpers})
   target_include_directories(${name} PRIVATE .)
-  target_link_libraries(${name} PRIVATE emlio_core ${CMOCKA_LIBRARY})
+  target_link_libraries(${name} PRIVATE ${core} ${CMOCKA_LIBRARY})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
+
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
 
 # Tests put its folder on LD_LIBRARY_PATH, where there may be no GPU.
 add_library(nvidia-ml SHARED standins/nvml.c)
