@@ -8,10 +8,12 @@
 #   make lint              clang-format, clang-tidy, ruff and mypy
 #   make format            rewrite the sources as the formatters want them
 #   make sanitize          the C tests and the command under ASan, UBSan and TSan
+#   make arm64 [ONLY=...]  the kernels and their tests, cross-compiled and run under qemu-user
+#   make wheel             dist/emlio-*.whl, with every library that it needs inside
 #   make peers             PyTorch, DALI and the frameworks in build/peers (needs micromamba)
 #   make bench [ARGS=...]  the benchmarks
 #   make evaluation ARGS=… the paper's experiments
-#   make fuzz [SECONDS=60] the JPEG splicer under libFuzzer
+#   make fuzz [SECONDS=60] [TARGETS=...]  the parsers under libFuzzer
 #   make faults [RUNS=1000] [SEED=0] [ARGS=...]  jobs under seeded faults
 #   make clean
 
@@ -27,13 +29,13 @@ SANITIZED += $(if $(CI),-DCMAKE_C_FLAGS_DEBUG=-g1)
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 # The tests spend much of their time waiting.
 SPREAD := -n $(shell echo $$(($(JOBS) + 1))) --maxprocesses 8 --dist loadgroup
-SINGLE_THREADED := image|splice|homes|balance|flow|format|plan|simulation
+SINGLE_THREADED := image|splice|homes|balance|flow|format|plan|simulation|pinned
 # Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build build-tests demo test test-peers quick lint format sanitize fuzz faults peers bench evaluation clean
+.PHONY: build build-tests demo test test-peers quick lint format sanitize arm64 wheel fuzz faults peers bench evaluation clean
 .NOTPARALLEL:
 
 build:
@@ -41,7 +43,7 @@ build:
 	@scripts/build all $(RELEASE)
 
 build-tests:
-	@scripts/setup build test
+	@scripts/setup build test wheel
 	@scripts/build "all tests/all" $(RELEASE) -DEMLIO_TESTS=ON
 
 demo: build
@@ -87,17 +89,22 @@ sanitize: build-tests
 	$(FIXED_ADDRESSES) $(CTEST) build/tsan -E '$(SINGLE_THREADED)'
 	EMLIO_BINARY=build/tsan/emlio $(FIXED_ADDRESSES) .venv/bin/pytest -q -m racing
 
+arm64:
+	@scripts/setup build arm64
+	@scripts/build "$(or $(ONLY),tests/all)" build/arm64 $(WERROR) -DEMLIO_TESTS=ON \
+	    -DCMAKE_BUILD_TYPE=Release -DCMAKE_C_FLAGS_RELEASE=-O2 --toolchain cmake/arm64.cmake
+	$(CTEST) build/arm64 $(if $(ONLY),-R "$$(echo $(ONLY) | tr ' ' '|')")
+
+wheel:
+	@scripts/setup build wheel
+	@PATH="$(VENV):$$PATH" python scripts/wheel/build.py dist
+
 peers:
 	@scripts/peers
 
 SECONDS ?= 60
 fuzz: build-tests
-	@scripts/setup build test fuzz
-	@CC=clang scripts/build fuzz_splice build/fuzz -DEMLIO_TESTS=ON -DEMLIO_FUZZ=ON \
-	    "-DCMAKE_C_FLAGS=-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
-	build/release/tests/test_splice build/fuzz/corpus
-	$(FIXED_ADDRESSES) build/fuzz/tests/fuzz/fuzz_splice build/fuzz/corpus -max_len=8192 \
-	    -max_total_time=$(SECONDS) -artifact_prefix=build/fuzz/
+	@scripts/fuzz $(SECONDS) $(TARGETS)
 
 faults: build-tests
 	.venv/bin/python tests/faults $(if $(RUNS),--runs $(RUNS)) $(if $(SEED),--seed $(SEED)) $(ARGS)
@@ -110,4 +117,4 @@ bench evaluation: build peers
 
 # Keeps .venv and the programs under build/ that are slow to fetch.
 clean:
-	rm -rf build/release build/asan build/tsan python/emlio/*.so
+	rm -rf $(addprefix build/,release asan tsan arm64 fuzz fuzz-short) dist python/emlio/*.so

@@ -52,7 +52,15 @@ def plain_environment(monkeypatch, request):
     ranks = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "OMPI_", "SLURM_")
     for name in list(os.environ):
         if name.startswith(
-            (*ranks, "AWS_", "EMLIO_TOKEN", "EMLIO_ENERGY", "EMLIO_NODE", "INFLUX_TOKEN")
+            (
+                *ranks,
+                "AWS_",
+                "EMLIO_TOKEN",
+                "EMLIO_ENERGY",
+                "EMLIO_NODE",
+                "EMLIO_MAX_",
+                "INFLUX_TOKEN",
+            )
         ):
             monkeypatch.delenv(name)
     if not request.node.get_closest_marker("gpu"):

@@ -27,6 +27,14 @@ def program(name):
     return shutil.which(name) or missing(f"needs {name}, which `make test` installs")
 
 
+def bubblewrap():
+    """The start of a command that runs in namespaces of its own, where this machine allows them."""
+    command = program("bwrap"), "--unshare-user", "--unshare-pid", "--die-with-parent"
+    if subprocess.run([*command, "--ro-bind", "/", "/", "--proc", "/proc", "true"]).returncode:
+        pytest.skip("needs the privilege to make namespaces")
+    return command
+
+
 def run(*command, status=0, env=None, timeout=PATIENCE, **options):
     """Runs a command to its end and checks any `status`. `env` adds to the environment."""
     result = subprocess.run(

@@ -1,19 +1,25 @@
 """Installing the package and the C library, and running the examples, outside the checkout."""
 
+import io
 import os
 import re
 import shutil
+import ssl
+import struct
 import sys
 import zipfile
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import emlio
-from processes import EMLIO, ROOT, program, run, run_emlio
-from writers import picture, write_folder, write_pictures, write_tar
+from faulty import faulty_server
+from processes import EMLIO, ROOT, bubblewrap, program, run, run_emlio
+from writers import picture, write_folder, write_numbered, write_pictures, write_tar
 
 BUILD_SECONDS = 600
+ON_EVERY_LINUX = {"libc", "libm", "libpthread", "libresolv", "libgcc_s", "libstdc++", "libz"}
 pytestmark = pytest.mark.timeout(BUILD_SECONDS)
 
 
@@ -83,16 +89,65 @@ def install_and_use(tmp_path, *requirement):
     check_manual_and_completions(venv)
 
 
+def check_that_it_carries_its_libraries(venv):
+    programs = [*venv.rglob("_native.abi3.so"), *venv.rglob("emlio.scripts/emlio")]
+    loaded = dict(re.findall(r"(\S+) => (\S+)", run("ldd", *programs).stdout))
+    foreign = {name.split(".")[0] for name, path in loaded.items() if str(venv) not in path}
+    assert len(programs) == 2 and foreign <= ON_EVERY_LINUX
+    (notice,) = venv.rglob("bundled/NOTICE")
+    sources = dict(re.findall(r"^(lib\S+) +(\S+)=", notice.read_text(), re.M))
+    assert len(sources) == len(list(venv.rglob("emlio.libs/*"))) - 1  # the stand-in for libjbig
+    assert all((notice.parent / source).stat().st_size for source in sources.values())
+    assert "jbigkit" not in sources.values()
+
+
+def check_that_it_refuses_jbig(command, folder):
+    plain, jbig = (struct.pack("<HHIH", 259, 3, 1, compression) for compression in (1, 34661))
+    fax = io.BytesIO()
+    Image.new("1", (8, 8)).save(fax, "TIFF")
+    write_folder(folder, {"fax.tif": fax.getvalue().replace(plain, jbig)})
+    assert "cannot read JBIG" in run(command, "verify", "--decode", folder, status=1).stdout
+
+
+def check_that_it_trusts_what_the_machine_does(command, folder):
+    """The libraries were built to look in Debian's places, and this machine seems to be SUSE."""
+    write_numbered(folder, 3)
+    key, certificate = folder / "key", folder / "certificate"
+    names = "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"
+    request = "req", "-x509", "-newkey", "ed25519", "-nodes", *names
+    run("openssl", *request, "-keyout", key, "-out", certificate)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    machine = *bubblewrap(), "--bind", "/", "/", "--dev", "/dev", "--tmpfs", "/etc/ssl"
+    unset = dict.fromkeys(["CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR"], "")
+    with faulty_server(folder) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        (shard,) = folder.glob("*.tfrecord")
+        info = command, "info", f"https://127.0.0.1:{server.server_port}/{shard.name}"
+        assert "certificate" in run(*machine, *info, env=unset, status=1).stderr
+        run(*machine, "--ro-bind", certificate, "/etc/ssl/ca-bundle.pem", *info, env=unset)
+
+
 @pytest.mark.slow
-def test_a_wheel(checkout, cached_compiler, tmp_path):
+def test_the_wheel(checkout, cached_compiler, tmp_path):
     pip("wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, checkout)
-    (wheel,) = tmp_path.glob("*.whl")
-    assert "-cp311-abi3-" in wheel.name
+    (plain,) = tmp_path.glob("*.whl")
+    tools = {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}"}
+    repair = sys.executable, ROOT / "scripts/wheel/build.py", tmp_path / "dist", plain
+    wheel = run(*repair, env=tools, timeout=BUILD_SECONDS).stdout.strip()
+    assert "-cp311-abi3-manylinux" in wheel
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     assert {"emlio/py.typed", "emlio/_native.pyi", "emlio/_native.abi3.so"} <= set(names)
     assert [name for name in names if not name.startswith("emlio") or name.endswith(".c")] == []
     install_and_use(tmp_path, wheel)
+
+    command = tmp_path / "venv/bin/emlio"
+    check_that_it_carries_its_libraries(tmp_path / "venv")
+    check_that_it_refuses_jbig(command, tmp_path / "fax")
+    ignored = "energy", "run", "--", "grep", "SigIgn", "/proc/self/status"
+    assert run(command, *ignored).stdout.split()[:2] == run_emlio(*ignored).stdout.split()[:2]
+    check_that_it_trusts_what_the_machine_does(command, tmp_path / "shards")
 
 
 @pytest.mark.slow
