@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/jansson_io.h"
 #include "base/text.h"
 #include "base/util.h"
 
@@ -77,7 +78,7 @@ json_t *cli_json_names(emlio_names names)
 
 emlio_status cli_print_json(json_t *value, emlio_error *err)
 {
-    char *text = value ? json_dumps(value, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) : NULL;
+    char *text = emlio_json_dump(value, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
     json_decref(value);
     if (!text)
         return emlio_fail_memory(err);

@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/jansson_io.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -87,7 +88,7 @@ static json_t *describe(const emlio_monitor *monitor, const emlio_snapshot *used
 
 static emlio_status hand_over(json_t *value, char **json, emlio_error *err)
 {
-    *json = value ? json_dumps(value, JSON_REAL_PRECISION(15)) : NULL;
+    *json = emlio_json_dump(value, JSON_REAL_PRECISION(15));
     json_decref(value);
     return *json ? EMLIO_OK : emlio_fail_memory(err);
 }

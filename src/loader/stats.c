@@ -1,6 +1,7 @@
 #include "loader/stats.h"
 
 #include "base/clock.h"
+#include "base/jansson_io.h"
 #include "loader/bottleneck.h"
 
 /* Non-zero when memory runs out. */
@@ -58,7 +59,7 @@ emlio_status emlio_stats_json(const emlio_counters *c, const emlio_pipeline_load
                                       json_integer((json_int_t)c->bytes_from[i]));
     if (from)
         failed |= json_object_set_new(stats, "bytes_from", from);
-    *json = failed ? NULL : json_dumps(stats, JSON_REAL_PRECISION(9));
+    *json = failed ? NULL : emlio_json_dump(stats, JSON_REAL_PRECISION(9));
     json_decref(stats);
     return *json ? EMLIO_OK : emlio_fail_memory(err);
 }

@@ -154,9 +154,8 @@ def test_an_adapters_own_work_counts_as_decoding(records):
     with Transforming(records, 4, emlio.Index()) as loader:
         list(loader)
         stats = loader.stats()
-    assert (
-        stats["bottleneck"] == max(stats["time_shares"], key=stats["time_shares"].get) == "decode"
-    )
+    shares = stats["time_shares"]
+    assert stats["bottleneck"] == max(shares, key=shares.get) == "decode"
 
 
 def test_a_slow_trainer_needs_no_change(route, records):
