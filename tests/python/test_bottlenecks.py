@@ -17,6 +17,7 @@ import pytest
 import emlio
 from bench import link
 from bench.process import started
+from cluster import mounted
 from corpus import write_bulk
 from emlio._ahead import AheadLoader
 from faulty import faulty_server
@@ -177,3 +178,15 @@ def test_small_tcp_buffers_hold_back_a_real_link(tmp_path, monkeypatch):
             flags = ("--batch-size", 4, "--epochs", 3, "--json")
             result = json.loads(run(*network.trainer, EMLIO, "read", url, *flags).stdout)
     assert (result["bottleneck"], result["cause"]) == ("network", "tcp_buffers")
+
+
+def test_a_slow_file_system(bucket, tmp_path_factory):
+    point = tmp_path_factory.mktemp("point")
+    with mounted(bucket.source, point, "--buffer", 0):
+        run_emlio("index", point / "0.tfrecord")
+        with open(point / "0.tfrecord") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        bucket.requests.clear()
+        bottleneck, cause, advice = read(point / "0.tfrecord")
+        assert bucket.requests
+    assert (bottleneck, cause) == ("storage", "disk") and "emlio serve" in advice
