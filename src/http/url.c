@@ -62,7 +62,7 @@ emlio_status emlio_http_url_parse(const char *text, emlio_http_url *url, emlio_e
     CURLUcode rc = curl_url_set(parsed, CURLUPART_URL, text, CURLU_ALLOW_SPACE);
     bool copied = rc == CURLUE_OK && copy_parts(parsed, secure, url);
     curl_url_cleanup(parsed);
-    if (rc != CURLUE_OK)
+    if (rc != CURLUE_OK && rc != CURLUE_OUT_OF_MEMORY)
         return emlio_fail(err, EMLIO_EINVAL, "%s (in a password, write / ? @ as %%2F %%3F %%40)",
                           curl_url_strerror(rc));
     if (!copied)
