@@ -62,6 +62,13 @@ void emlio_ram_free(emlio_ram *ram)
     for (size_t i = 0; i < ram->blocks.capacity; i++)
         free(ram->blocks.slots[i].value.pointer);
     emlio_table_free(&ram->blocks);
+#ifdef __GLIBC__
+    /* Or its memory stays in the heaps of the threads that filled it, which the next cache may not
+     * use.
+     */
+    if (emlio_ram_used(ram) > 0)
+        malloc_trim(0);
+#endif
     pthread_mutex_destroy(&ram->lock);
     free(ram);
 }
