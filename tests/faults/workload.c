@@ -6,11 +6,13 @@
 #include "base/dtype.h"
 #include "base/hash.h"
 #include "base/util.h"
+#include "format/json.h"
 #include "pack/pack.h"
 
 enum {
     BATCH = 6,
     EPOCHS = 2,
+    WORLD_SIZE = 4, /* so that a job reads little */
     URL_SIZE = 160,
     MOST_DAEMONS = 2
 };
@@ -55,6 +57,14 @@ static uint64_t hash_text(uint64_t hash, const char *text)
     return emlio_hash_bytes(hash, text, strlen(text));
 }
 
+/* For JSON whose figures vary: only whether it is well formed. Frees it. */
+static uint64_t hash_verdict(uint64_t hash, char *json)
+{
+    bool sound = emlio_json_check(emlio_span_of(json), &(emlio_span){0}, &(size_t){0});
+    emlio_free(json);
+    return emlio_hash_number(hash, sound);
+}
+
 static uint64_t hash_description(const emlio_dataset *dataset)
 {
     const emlio_dataset_info *info = emlio_dataset_describe(dataset);
@@ -87,17 +97,19 @@ static uint64_t hash_epoch(uint64_t hash, const workload *work, emlio_loader *lo
     return hash;
 }
 
-/* Closes the dataset. The two options may be NULL. */
-static uint64_t train(const workload *work, emlio_dataset *dataset, const char *one,
-                      const char *another)
+/* The two options may be NULL. */
+static emlio_loader *open_loader(const workload *work, emlio_dataset *dataset, uint32_t rank,
+                                 const char *one, const char *another)
 {
-    uint64_t hash = hash_description(dataset);
     emlio_loader *loader;
-    PERSIST(work, emlio_loader_open(
-                      dataset, BATCH, work->fields, work->field_count,
-                      LIST("rank=0", "world_size=4", "threads=2", work->timeout, one, another),
-                      &loader, &err));
-    emlio_dataset_close(dataset);
+    PERSIST(work, emlio_loader_open(dataset, BATCH, work->fields, work->field_count,
+                                    LIST("threads=2", work->timeout, one, another), &loader, &err));
+    PERSIST(work, emlio_loader_set_ranks(loader, rank, WORLD_SIZE, &err));
+    return loader;
+}
+
+static uint64_t hash_epochs(uint64_t hash, const workload *work, emlio_loader *loader)
+{
     for (int epoch = 0; epoch < EPOCHS; epoch++) {
         char *text;
         PERSIST(work, emlio_loader_save_state(loader, &text, &err));
@@ -105,8 +117,19 @@ static uint64_t train(const workload *work, emlio_dataset *dataset, const char *
         hash = hash_epoch(hash_text(hash, text), work, loader);
         emlio_free(text);
         PERSIST(work, emlio_loader_stats(loader, &text, &err));
-        emlio_free(text);
+        hash = hash_verdict(hash, text);
     }
+    return hash;
+}
+
+/* Closes the dataset. */
+static uint64_t train(const workload *work, emlio_dataset *dataset, const char *one,
+                      const char *another)
+{
+    uint64_t hash = hash_description(dataset);
+    emlio_loader *loader = open_loader(work, dataset, 0, one, another);
+    emlio_dataset_close(dataset);
+    hash = hash_epochs(hash, work, loader);
     emlio_loader_close(loader);
     return hash;
 }
@@ -127,6 +150,23 @@ static uint64_t with_crops(const workload *work)
 static uint64_t with_cache(const workload *work)
 {
     return train(work, open_dataset(work, LIST(work->source)), "cache_ram=20K", "cache_dir=cache");
+}
+
+static uint64_t with_monitor(const workload *work)
+{
+    emlio_monitor *monitor;
+    PERSIST(work, emlio_monitor_start(LIST("sink=energy.lp"), &monitor, &err));
+    emlio_dataset *dataset = open_dataset(work, LIST(work->source));
+    emlio_loader *loader = open_loader(work, dataset, 0, NULL, NULL);
+    emlio_dataset_close(dataset);
+    emlio_loader_set_monitor(loader, monitor);
+    uint64_t hash = hash_epochs(0, work, loader);
+    emlio_loader_close(loader);
+    char *summary;
+    PERSIST(work, emlio_monitor_summary(monitor, &summary, &err));
+    hash = hash_verdict(hash, summary);
+    emlio_monitor_free(monitor);
+    return hash;
 }
 
 static uint64_t from_views(const workload *work)
@@ -197,13 +237,9 @@ static uint64_t from_packed(const workload *work)
 }
 
 const route routes[] = {
-    {"path", from_path, true},
-    {"crops", with_crops, true},
-    {"cache", with_cache, true},
-    {"views", from_views, false},
-    {"daemon", from_daemon, false},
-    {"replicas", from_replicas, false},
-    {"caching-daemon", from_caching_daemon, true},
-    {"pack", from_packed, true},
-    {0},
+    {"path", from_path, true},          {"crops", with_crops, true},
+    {"cache", with_cache, true},        {"monitor", with_monitor, false},
+    {"views", from_views, false},       {"daemon", from_daemon, false},
+    {"replicas", from_replicas, false}, {"caching-daemon", from_caching_daemon, true},
+    {"pack", from_packed, true},        {0},
 };
