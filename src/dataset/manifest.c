@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "format/packed.h"
 
 enum {
     MOST_WARNINGS = 20
@@ -84,6 +85,11 @@ emlio_status emlio_manifest_finish(emlio_manifest *manifest, emlio_error *err)
     if (manifest->classes.count > 0 && !emlio_strings_add(&manifest->fields, "label"))
         return emlio_fail_memory(err);
     emlio_strings_sort_unique(&manifest->fields);
+    for (size_t i = 0; i < manifest->fields.count; i++)
+        if (emlio_text_starts(manifest->fields.items[i], EMLIO_PACKED_VERSION))
+            return emlio_fail(err, EMLIO_EDATA,
+                              "shards that were packed in version %s need a newer EMLIO",
+                              manifest->fields.items[i] + strlen(EMLIO_PACKED_VERSION));
     emlio_strings_sort_unique(&manifest->classes);
     for (size_t i = 0; i < manifest->shard_count; i++) {
         emlio_shard *shard = &manifest->shards[i];

@@ -9,6 +9,9 @@
 /* Followed by the length of the feature "tokens". It is in a name, because names are all that a
  * client knows of records before it reads them. */
 #define EMLIO_PACKED_WINDOW "emlio/window/"
+/* Followed by a version from 2 on; a record without it is of version 1. It is in the records, since
+ * shards are copied, matched and served without their emlio-pack.json. */
+#define EMLIO_PACKED_VERSION "emlio/version/"
 
 /* The description of the job, before and after all of the folder's shards are there. */
 #define EMLIO_PACKED_UNFINISHED "emlio-pack.unfinished"

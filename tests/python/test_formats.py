@@ -221,3 +221,9 @@ def drawn(folder, shuffle, seed, epoch):
 def test_the_stored_orders_crops_and_substitutes_are_drawn_again(tmp_path):
     for stored in ORDERS:
         assert drawn(tmp_path, *stored["shuffle, seed, epoch"]) == stored["index, seed, crops"]
+
+
+def test_shards_of_a_later_version_are_refused(tmp_path):
+    write_tfrecord(write_numbered(tmp_path, 3) / "1.tfrecord", [{"emlio/version/2": []}])
+    with pytest.raises(emlio.DataError, match="packed in version 2 need a newer EMLIO"):
+        emlio.open(tmp_path)
