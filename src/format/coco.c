@@ -213,10 +213,10 @@ static emlio_status take_member(parser *p, emlio_error *err)
     emlio_span key;
     emlio_status rc = take_value(p, &key, err);
     if (rc != EMLIO_OK)
- return rc;
-if (!emlio_json_is_string(key))
- return refuse_syntax(p->offset - key.size, err);
-element_reader *add = emlio_span_equal(key, emlio_span_of("\"images\""))        ? add_image
+        return rc;
+    if (!emlio_json_is_string(key))
+        return refuse_syntax(p->offset - key.size, err);
+    element_reader *add = emlio_span_equal(key, emlio_span_of("\"images\""))        ? add_image
                           : emlio_span_equal(key, emlio_span_of("\"annotations\"")) ? add_annotation
                                                                                     : NULL;
     p->has_images |= add == add_image;

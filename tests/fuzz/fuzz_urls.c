@@ -1,6 +1,7 @@
 /* Sources and sinks as users type them, and what web servers and S3 answer. Nothing connects. */
 #include <ctype.h>
 
+#include "base/redact.h"
 #include "base/text.h"
 #include "dataset/location.h"
 #include "energy/influx_url.h"
@@ -110,6 +111,18 @@ static bool parse_influx(emlio_span bytes)
     return sound;
 }
 
+/* In an allocation of the text's own size, since it must never grow. */
+static bool redact(emlio_span bytes)
+{
+    char *text = emlio_span_to_text(bytes);
+    size_t length = strlen(text);
+    emlio_redact_urls(text);
+    emlio_redact_secret(text, "word");
+    REQUIRE(strlen(text) <= length && !strstr(text, "word"));
+    free(text);
+    return true;
+}
+
 static bool read_head(emlio_span head)
 {
     emlio_http_reply reply;
@@ -133,5 +146,10 @@ static bool read_listing(emlio_span document)
     return sound;
 }
 
-const fuzz_parser fuzz_urls[] = {{'e', parse_daemons}, {'l', parse_location}, {'i', parse_influx},
-                                 {'h', read_head},     {'x', read_listing},   {0}};
+const fuzz_parser fuzz_urls[] = {{'e', parse_daemons},
+                                 {'l', parse_location},
+                                 {'i', parse_influx},
+                                 {'r', redact},
+                                 {'h', read_head},
+                                 {'x', read_listing},
+                                 {0}};

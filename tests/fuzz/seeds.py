@@ -208,6 +208,7 @@ def urls():
         "https://[::1]/api/v2/write?org=o&bucket=a/b&token=t",
         "http://host.invalid/name?u=a&p=b",
     )
+    yield from lettered("r", "see htp://user:word@host/a?X-Amz-Signature=s&token=t: no word")
     yield from lettered(
         "h",
         'HTTP/1.1 200 OK\r\nContent-Length: 5\r\nContent-Range: bytes 0-4/9\r\nETag: "e"\r\n'

@@ -114,6 +114,10 @@ def test_however_the_annotations_were_saved(tmp_path, encode):
         (lambda t: t[:-1], "cut short at offset"),
         (lambda t: t[: len(t) // 3], "cut short at offset"),
         (lambda t: t + t, "malformed"),
+        *[
+            (lambda t, key=key: t.replace("{", f"{{{key}: 1, ", 1), "malformed .* at offset 1$")
+            for key in ("1", "null", "[]", "{}")
+        ],
         (lambda t: "[]", "no COCO annotation file"),
         (lambda t: t.replace('"id": 7', '"id": 42'), "two images have the id 42"),
         (lambda t: t.replace("[10, 20, ", "["), "not four numbers"),

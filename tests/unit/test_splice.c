@@ -1,5 +1,5 @@
 /* Generated JPEGs of every sampling, spliced and compared with libjpeg's decode of the whole. Given
- * a folder, it writes them there as the fuzzer's seeds. */
+ * a folder, it writes them there for tests/fuzz/seeds.py. */
 #include "fuzz/splice.h"
 
 #include <stdarg.h>
