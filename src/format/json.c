@@ -156,7 +156,8 @@ static bool skip_value(cursor *c, uint64_t room)
 
 static cursor cursor_of(emlio_span text)
 {
-    return (cursor){text.data, .end = text.size ? text.data + text.size : text.data};
+    const uint8_t *start = text.data ? text.data : (const uint8_t *)"";
+    return (cursor){start, .end = start + text.size};
 }
 
 static emlio_span rest_of(cursor c)

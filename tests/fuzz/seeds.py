@@ -1,4 +1,4 @@
-"""Writes sound inputs for each fuzz target into a folder of its name. Usage: seeds.py FOLDER
+"""Writes the seeds of each fuzz target into a folder of its name. Usage: seeds.py FOLDER
 
 A seed begins with the letter that chooses a parser in fuzz_TARGET.c.
 """
@@ -264,19 +264,22 @@ def wire():
     yield from lettered("p", *pushed())
 
 
+def findings(target, seeds):
+    """Inputs of the kinds that have failed, where only clang's sanitizers show it."""
+    yield from sorted({seed[:1] for seed in seeds})  # nothing, for each parser
+    if target is tfrecord:
+        for name in ("emlio/line", "emlio/key", "emlio/class", "label", "txt", "json", "npy"):
+            yield from lettered("e", *(example({name: value}) for value in ([], 1, 1.0, b"")))
+
+
+def write(folder, *targets):
+    for target in targets:
+        seeds = list(target())
+        for kind, inputs in [("sound", seeds), ("odd", findings(target, seeds))]:
+            for number, content in enumerate(inputs):
+                write_file(folder / target.__name__.rstrip("_") / f"{kind}-{number:02}", content)
+
+
 if __name__ == "__main__":
-    for target in (
-        caches,
-        energy,
-        image,
-        json_,
-        settings,
-        splice,
-        tar,
-        tfrecord,
-        tokens,
-        urls,
-        wire,
-    ):
-        for number, seed in enumerate(target()):
-            write_file(Path(sys.argv[1], target.__name__.rstrip("_"), f"{number:02}"), seed)
+    out = Path(sys.argv[1])
+    write(out, caches, energy, image, json_, settings, splice, tar, tfrecord, tokens, urls, wire)

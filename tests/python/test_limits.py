@@ -51,7 +51,7 @@ def refusals(text, variable, value):
 
 @pytest.fixture(params=["local", pytest.param("daemon", marks=pytest.mark.daemon)])
 def verify(request, monkeypatch):
-    """verify(source) gives all that a failing `emlio verify --decode` says, with both ends capped."""
+    """verify(source) gives what a failing `emlio verify --decode` says. Both ends are capped."""
     monkeypatch.setenv("MALLOC_ARENA_MAX", "1")
 
     def check(source):
@@ -243,7 +243,7 @@ def test_a_huge_mask_is_refused(tmp_path, verify):
 
 
 def deflated(head, mebibytes, wbits):
-    """`head` and then zeros, compressed. The checksum is missing, for nothing is to get that far."""
+    """`head` and then zeros, compressed. It lacks its end, for nothing is to get that far."""
     coder = zlib.compressobj(9, wbits=wbits)
     start = coder.compress(head) + coder.flush(zlib.Z_FULL_FLUSH)
     return start + mebibytes * (coder.compress(bytes(1 << 20)) + coder.flush(zlib.Z_FULL_FLUSH))
