@@ -1,5 +1,6 @@
 #include "dataset/catalog.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "base/files.h"
@@ -267,9 +268,14 @@ emlio_status emlio_catalog_open(emlio_names sources, const emlio_catalog_setup *
         return emlio_fail_memory(err);
     emlio_indexer indexer = {emlio_cache_folder(setup->index_dir), setup->timeout, .watch = watch,
                              .front = setup->front};
-    emlio_status rc = fill(catalog, sources, setup, previous, &indexer, err);
-    if (indexer.folder)
+    emlio_status rc = !indexer.folder && errno == ENOMEM
+                          ? emlio_fail_memory(err)
+                          : fill(catalog, sources, setup, previous, &indexer, err);
+    if (rc == EMLIO_OK && indexer.folder) {
         catalog->cache_folder = emlio_absolute_path(&emlio_file_store, indexer.folder, "");
+        if (!catalog->cache_folder && errno == ENOMEM)
+            rc = emlio_fail_memory(err);
+    }
     free(indexer.folder);
     if (rc == EMLIO_OK)
         rc = emlio_manifest_finish(&catalog->manifest, err);
