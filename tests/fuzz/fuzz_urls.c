@@ -9,6 +9,7 @@
 #include "http/reply.h"
 #include "http/url.h"
 #include "source/url.h"
+#include "store/aws.h"
 #include "store/s3_xml.h"
 
 static bool parse_daemons(emlio_span bytes)
@@ -123,6 +124,20 @@ static bool redact(emlio_span bytes)
     return true;
 }
 
+static bool read_aws_file(emlio_span content)
+{
+    const char *path;
+    fuzz_file(content, &path);
+    setenv("AWS_CONFIG_FILE", path, true);
+    emlio_aws aws;
+    emlio_error err = {0};
+    bool keyed = fuzz_ok(emlio_aws_load(&aws, &err), &err) && aws.key;
+    REQUIRE(!keyed || (aws.secret && !strchr(aws.key, '\n')));
+    emlio_aws_free(&aws);
+    setenv("AWS_CONFIG_FILE", "/dev/null", true);
+    return keyed;
+}
+
 static bool read_head(emlio_span head)
 {
     emlio_http_reply reply;
@@ -146,10 +161,6 @@ static bool read_listing(emlio_span document)
     return sound;
 }
 
-const fuzz_parser fuzz_urls[] = {{'e', parse_daemons},
-                                 {'l', parse_location},
-                                 {'i', parse_influx},
-                                 {'r', redact},
-                                 {'h', read_head},
-                                 {'x', read_listing},
-                                 {0}};
+const fuzz_parser fuzz_urls[] = {
+    {'e', parse_daemons}, {'l', parse_location}, {'i', parse_influx}, {'r', redact},
+    {'a', read_aws_file}, {'h', read_head},      {'x', read_listing}, {0}};

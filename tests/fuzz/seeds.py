@@ -208,6 +208,8 @@ def urls():
         "https://[::1]/api/v2/write?org=o&bucket=a/b&token=t",
         "http://host.invalid/name?u=a&p=b",
     )
+    profile = "[default]\naws_access_key_id = k\naws_secret_access_key=s\n; note\nregion = r\n"
+    yield from lettered("a", profile + "[profile other]\nrole_arn = x\n")
     yield from lettered("r", "see htp://user:word@host/a?X-Amz-Signature=s&token=t: no word")
     yield from lettered(
         "h",
