@@ -38,7 +38,7 @@ typedef enum emlio_status {
     EMLIO_EINVAL = 2,    /* a wrong argument, field or saved state */
     EMLIO_EDATA = 3,     /* damaged or changed data */
     EMLIO_ESOURCE = 4,   /* a path or daemon that cannot be reached */
-    EMLIO_EAUTH = 5,     /* a daemon refused the token */
+    EMLIO_EAUTH = 5,     /* a token or a certificate was refused */
     EMLIO_ENOMEM = 6,    /* no memory, thread or descriptor is left */
     EMLIO_ESTATE = 7,    /* a call that cannot be answered at this point */
     EMLIO_ECANCELED = 8, /* the watch asked to stop */
@@ -60,6 +60,8 @@ typedef struct emlio_event {
     emlio_event_kind kind;
     const char *text; /* one printable line; empty for EMLIO_EVENT_WAITING */
     uint64_t done, total;
+    /* For structured logs: NULL, or a NULL-terminated list of keys and printable values in turn. */
+    const char *const *fields;
 } emlio_event;
 
 /* Receives a call's log lines and progress, on the calling thread. Returning false from a waiting
@@ -161,8 +163,8 @@ typedef struct emlio_dataset_info {
 } emlio_dataset_info;
 
 /* Opens `sources`, a NULL-terminated list of paths, patterns and URLs, joined in order.
- * Options: token, timeout, index_dir, state, partial, salvage, import_indexes, export_indexes,
- * build_crops.
+ * Options: token, ca_file, timeout, index_dir, state, partial, salvage, import_indexes,
+ * export_indexes, build_crops.
  *
  * Every daemon of a URL must answer, with two exceptions. Given a loader's saved `state`, those
  * suffice that hold the dataset which it describes. With `partial`, any that answer promptly do;
@@ -199,7 +201,7 @@ EMLIO_API emlio_status emlio_dataset_combine(const emlio_dataset *const *parts,
 EMLIO_API void emlio_dataset_close(emlio_dataset *dataset);
 
 /* The datasets that the daemon at `url` offers to this token, one name on each line.
- * Options: token, timeout. */
+ * Options: token, ca_file, timeout. */
 EMLIO_API emlio_status emlio_daemon_datasets(const char *url, const char *const *options,
                                              const emlio_watch *watch, char **names,
                                              emlio_error *err);
@@ -210,8 +212,8 @@ typedef struct emlio_loader emlio_loader;
 
 /* Options: shuffle, seed, rank, world_size, drop_last, ordered, threads, prefetch_bytes, on_error,
  * max_errors, timeout, samples_per_epoch, crops, partition, cache_ram, cache_dir, cache_disk,
- * cache_epochs, cache_peer, cache_secret. Nothing is fetched before the first batch is asked for.
- */
+ * cache_epochs, cache_peer, cache_secret, cache_tls. Nothing is fetched before the first batch is
+ * asked for. */
 EMLIO_API emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size,
                                          const emlio_field *fields, size_t field_count,
                                          const char *const *options, emlio_loader **loader,
@@ -381,9 +383,10 @@ typedef struct emlio_export {
 
 /* Listens at once and indexes in the background. `log` is copied, and receives info and warning
  * events from any of the server's threads until it stops.
- * Options: listen, token_file, allow_anonymous, threads, index_dir, energy, crops, crops_limit,
- * files, and for a shared cache (docs/shared-cache.md) cache_ram, cache_dir, cache_disk, peers,
- * eviction and sync_interval. */
+ * Options: listen, token_file, allow_anonymous, tls_cert, tls_key, threads, index_dir, energy,
+ * crops, crops_limit, files; the limits max_connections, max_request, auth_timeout, stall_timeout
+ * and drain_timeout; and for a shared cache (docs/shared-cache.md) cache_ram, cache_dir,
+ * cache_disk, peers, ca_file, eviction and sync_interval. */
 EMLIO_API emlio_status emlio_server_start(const emlio_export *exports, size_t export_count,
                                           const char *const *options, const emlio_watch *log,
                                           emlio_server **server, emlio_error *err);
@@ -392,6 +395,15 @@ EMLIO_API emlio_status emlio_server_wait_ready(emlio_server *server, const emlio
                                                emlio_error *err);
 /* "HOST:PORT", with the port that was bound. */
 EMLIO_API const char *emlio_server_address(const emlio_server *server);
+/* Reads the token file and the certificate again, and hangs up on those whose token has gone. On
+ * failure the earlier ones stay in force. Any thread. */
+EMLIO_API emlio_status emlio_server_reload(emlio_server *server, emlio_error *err);
+/* A JSON object of its state, counters and clients (docs/operating.md). Any thread. */
+EMLIO_API emlio_status emlio_server_stats(emlio_server *server, char **json, emlio_error *err);
+/* Stops listening and taking requests, and waits until those that it has taken are answered.
+ * EMLIO_ESTATE if drain_timeout passes first. Stop it afterwards in any case. */
+EMLIO_API emlio_status emlio_server_drain(emlio_server *server, const emlio_watch *watch,
+                                          emlio_error *err);
 /* Closes every connection, joins the threads and frees the server. */
 EMLIO_API void emlio_server_stop(emlio_server *server);
 

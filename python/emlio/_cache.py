@@ -21,6 +21,7 @@ class Cache:
             each other without it; an empty list stops that.
         epochs: how many the job has. Without it, the cache plans for the next 16.
         secret: what listed peers prove to each other; by default the loader's token.
+        tls: whether peers encrypt; by default, if a source is emlios://.
     """
 
     ram: int | str | None = "8G"
@@ -30,6 +31,7 @@ class Cache:
     epochs: int | None = None
     _: KW_ONLY
     secret: str | None = field(default=None, repr=False)
+    tls: bool | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.peers, str | bytes):
@@ -49,5 +51,6 @@ def cache_options(cache: Cache | None, token: str | None) -> tuple[bytes, ...]:
         cache_disk=cache.disk,
         cache_epochs=cache.epochs,
         cache_secret=cache.secret or token,
+        cache_tls=None if cache.tls is None else _options.flag(cache.tls),
     )
     return options + tuple(_options.encode(cache_peer=peer)[0] for peer in cache.peers or ())

@@ -46,10 +46,12 @@ class Dataset:
         token: str | None = None,
         timeout: float = 60,
         index_dir: Path | None = None,
+        ca_file: Path | None = None,
         _partial: bool = False,
     ) -> None:
         self._sources: list[bytes] = []
         self._token, self._timeout, self._index_dir = token, timeout, index_dir
+        self._ca_file = ca_file
         self._steps: tuple[_Step, ...] = ()  # what makes this of all that the sources hold
         if isinstance(source, Mix):
             parts, weights = zip(*source._leaves(), strict=True)
@@ -74,7 +76,11 @@ class Dataset:
                 part = source
             else:
                 part = Dataset(
-                    source, token=self._token, timeout=self._timeout, index_dir=self._index_dir
+                    source,
+                    token=self._token,
+                    timeout=self._timeout,
+                    index_dir=self._index_dir,
+                    ca_file=self._ca_file,
                 )
                 part.close()
             if tuple(part._sources) not in firsts:
@@ -111,7 +117,9 @@ class Dataset:
         Closing the loader `on_behalf` ends the wait.
         """
         options = _options.encode(timeout=self._timeout, partial=partial)
-        options += _options.encode_given(token=self._token, index_dir=self._index_dir, state=state)
+        options += _options.encode_given(
+            token=self._token, ca_file=self._ca_file, index_dir=self._index_dir, state=state
+        )
         with Reporter() as report:
             self._handle = _native.Dataset(tuple(self._sources), options, report, on_behalf)
         self.format, self._samples, self.fields, self.classes, absent = self._handle.describe()
@@ -122,6 +130,7 @@ class Dataset:
         if isinstance(part, Dataset):
             self._sources += part._sources
             self._token = self._token or part._token
+            self._ca_file = self._ca_file or part._ca_file
             self._index_dir = self._index_dir or part._index_dir
         else:
             self._sources.append(os.fsencode(part))
@@ -243,6 +252,7 @@ def open(
     token: str | None = None,
     timeout: float = 60,
     index_dir: Path | None = None,
+    ca_file: Path | None = None,
 ) -> Dataset:
     """Opens a path, a pattern, a URL, a list of those joined in order, or a Mix.
 
@@ -251,5 +261,6 @@ def open(
         timeout: seconds without progress before SourceError.
         index_dir: where indexes and decompressed shards are kept; by default $EMLIO_INDEX_DIR, or
             $XDG_CACHE_HOME/emlio.
+        ca_file: whom to trust for emlios://; by default $EMLIO_CA_FILE, or the system's list.
     """
-    return Dataset(source, token=token, timeout=timeout, index_dir=index_dir)
+    return Dataset(source, token=token, timeout=timeout, index_dir=index_dir, ca_file=ca_file)

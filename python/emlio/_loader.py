@@ -47,7 +47,7 @@ class Loader:
         prefetch_bytes: a cap on bytes fetched and not yet delivered, such as "256M".
         on_error: "replace" gives a sound sample for a damaged one, up to max_errors an epoch.
         timeout: seconds without progress, retries included, before SourceError.
-        token, index_dir: as for emlio.open; unused when the source is already a Dataset.
+        token, ca_file, index_dir: as for emlio.open; unused when the source is already a Dataset.
         energy: a Monitor, or a sink for one of the loader's own, to log epochs and batches to.
         cache: an emlio.Cache, to keep samples for later epochs and for the other ranks.
         partition: "locality" gives each rank the members of the global batch that it caches.
@@ -76,6 +76,7 @@ class Loader:
         max_errors: int = 100,
         timeout: float = 60,
         token: str | None = None,
+        ca_file: Path | None = None,
         index_dir: Path | None = None,
         energy: Energy = None,
         cache: Cache | None = None,
@@ -117,7 +118,12 @@ class Loader:
         self._owns_dataset = not isinstance(source, Dataset)
         if not isinstance(source, Dataset):
             source = Dataset(
-                source, token=token, timeout=timeout, index_dir=index_dir, _partial=weights is None
+                source,
+                token=token,
+                timeout=timeout,
+                index_dir=index_dir,
+                ca_file=ca_file,
+                _partial=weights is None,
             )
         self._dataset = source
         try:

@@ -22,7 +22,8 @@ int native_add_errors(PyObject *module)
     } subclasses[] = {
         {&data_error, "emlio.DataError", NULL, "Damaged or changed data."},
         {&source_error, "emlio.SourceError", NULL, "A path or daemon that cannot be reached."},
-        {&auth_error, "emlio.AuthError", NULL, "A daemon refused the token."},
+        {&auth_error, "emlio.AuthError", NULL,
+         "A daemon refused the token, or its certificate is not trusted."},
         {&resource_error, "emlio.ResourceError", &PyExc_MemoryError,
          "No memory, thread or descriptor is left."},
     };

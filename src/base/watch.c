@@ -20,14 +20,30 @@ static emlio_status notify(const emlio_watch *watch, emlio_event event, emlio_er
                                                  : emlio_fail(err, EMLIO_ECANCELED, "interrupted");
 }
 
-void emlio_watch_log(const emlio_watch *watch, emlio_event_kind kind, const char *format, ...)
+EMLIO_PRINTF(3, 0)
+static void log_line(const emlio_watch *watch, emlio_event event, const char *format, va_list args)
 {
     char text[LONGEST_LINE];
+    vsnprintf(text, sizeof text, format, args);
+    event.text = text;
+    notify(watch, event, NULL);
+}
+
+void emlio_watch_log(const emlio_watch *watch, emlio_event_kind kind, const char *format, ...)
+{
     va_list args;
     va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
+    log_line(watch, (emlio_event){.kind = kind}, format, args);
     va_end(args);
-    notify(watch, (emlio_event){.kind = kind, .text = text}, NULL);
+}
+
+void emlio_watch_record(const emlio_watch *watch, emlio_event_kind kind, const char *const *fields,
+                        const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    log_line(watch, (emlio_event){.kind = kind, .fields = fields}, format, args);
+    va_end(args);
 }
 
 emlio_status emlio_watch_waiting(const emlio_watch *watch, emlio_error *err)
@@ -38,5 +54,5 @@ emlio_status emlio_watch_waiting(const emlio_watch *watch, emlio_error *err)
 emlio_status emlio_watch_progress(const emlio_watch *watch, const char *text, uint64_t done,
                                   uint64_t total, emlio_error *err)
 {
-    return notify(watch, (emlio_event){EMLIO_EVENT_PROGRESS, text, done, total}, err);
+    return notify(watch, (emlio_event){EMLIO_EVENT_PROGRESS, text, done, total, NULL}, err);
 }

@@ -11,6 +11,10 @@
 void emlio_watch_log(const emlio_watch *watch, emlio_event_kind kind, const char *format, ...)
     EMLIO_PRINTF(3, 4);
 
+/* With the `fields` of an emlio_event, which must be printable. */
+void emlio_watch_record(const emlio_watch *watch, emlio_event_kind kind, const char *const *fields,
+                        const char *format, ...) EMLIO_PRINTF(4, 5);
+
 /* These two return EMLIO_ECANCELED if the watch says to stop. */
 emlio_status emlio_watch_waiting(const emlio_watch *watch, emlio_error *err);
 emlio_status emlio_watch_progress(const emlio_watch *watch, const char *text, uint64_t done,

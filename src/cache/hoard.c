@@ -502,6 +502,14 @@ uint64_t emlio_hoard_capacity(const emlio_hoard *hoard)
     return hoard->capacity[EMLIO_HOLDING_RAM] + hoard->capacity[EMLIO_HOLDING_DISK];
 }
 
+uint64_t emlio_hoard_used(emlio_hoard *hoard)
+{
+    pthread_mutex_lock(&hoard->lock);
+    uint64_t used = hoard->used[EMLIO_HOLDING_RAM] + hoard->used[EMLIO_HOLDING_DISK];
+    pthread_mutex_unlock(&hoard->lock);
+    return used;
+}
+
 uint64_t emlio_ward_promise(emlio_ward *ward, uint64_t cost, bool only_asking)
 {
     pthread_mutex_lock(&ward->hoard->lock);

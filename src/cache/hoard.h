@@ -42,6 +42,7 @@ emlio_status emlio_ward_new(emlio_hoard *hoard, uint64_t family, emlio_judge *ju
 /* What an extent takes of the capacity, at most. */
 uint64_t emlio_extent_cost(uint32_t size);
 uint64_t emlio_hoard_capacity(const emlio_hoard *hoard);
+uint64_t emlio_hoard_used(emlio_hoard *hoard);
 
 /* Notes the cost of all that the ward is to keep, unless it is `only_asking`. Returns that of all
  * wards, with this. */

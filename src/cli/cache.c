@@ -114,11 +114,10 @@ static emlio_status attend(const request *asked, const char *url, json_t *survey
     emlio_status rc = emlio_urls_parse(url, &urls, err);
     if (rc == EMLIO_OK)
         rc = find_token(asked, urls.items->dataset, &token, err);
-    if (rc == EMLIO_OK &&
-        (rc = emlio_meet(&urls, token, (emlio_watch){0}, NULL, &meeting, err)) == EMLIO_OK) {
+    if (rc == EMLIO_OK && (rc = emlio_meet(&urls, token, asked->client.ca_file, (emlio_watch){0},
+                                           NULL, &meeting, err)) == EMLIO_OK) {
         const verb *v = &asked->verb;
-        cli_cached target = {meeting.roster, urls.items->dataset, asked->part, NULL,
-                             asked->timeout};
+        cli_cached target = {meeting.roster, urls.items->dataset, asked->part, asked->timeout};
         if (v->kind)
             rc = cli_cache_order(&target, v->kind, v->value, v->loads && !asked->no_wait, err);
         if (rc == EMLIO_OK)
@@ -169,6 +168,7 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
          "stop waiting for a load after this long without progress (default 60s)"},
         CLI_TEXT("--token-file", &asked.client.token_file, "FILE",
                  "use its admin token, or its first (default $EMLIO_TOKEN)"),
+        CLI_CA_FILE_FLAG(&asked.client),
     };
     const char *const *words;
     emlio_status rc = cli_parse(&cli_cache, flags, EMLIO_COUNT(flags), argc, argv, &words, err);

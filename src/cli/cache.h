@@ -9,13 +9,12 @@
 typedef struct cli_cached {
     emlio_roster *roster;
     const char *dataset, *part;
-    const emlio_watch *watch;
     int64_t timeout;
 } cli_cached;
 
 static inline emlio_dialogue cli_dialogue(const cli_cached *target, size_t member)
 {
-    return (emlio_dialogue){target->roster, member, .watch = target->watch};
+    return (emlio_dialogue){target->roster, .member = member};
 }
 
 static inline json_int_t cli_json_number(const json_t *object, const char *key)

@@ -44,7 +44,7 @@ static emlio_status ask_daemon(const cli_cached *target, size_t member, census *
     emlio_error failure;
     json_t *status;
     uint64_t in_place[4] = {0};
-    emlio_status rc = emlio_dialogue_json(&d, EMLIO_OP_STATUS, NULL, &status, &failure);
+    emlio_status rc = emlio_dialogue_json(&d, EMLIO_OP_STATUS, &status, &failure);
     if (rc == EMLIO_OK &&
         (rc = emlio_dialogue_call(&d, EMLIO_OP_HOLDINGS, emlio_span_of(target->part), &failure)) ==
             EMLIO_OK) {

@@ -77,8 +77,7 @@ static emlio_status poll_all(campaign *c, tally *t, emlio_error *err)
         emlio_dialogue d = cli_dialogue(c->target, m);
         emlio_error failure;
         json_t *status = NULL;
-        if (!c->lost[m] &&
-            emlio_dialogue_json(&d, EMLIO_OP_STATUS, NULL, &status, &failure) != EMLIO_OK)
+        if (!c->lost[m] && emlio_dialogue_json(&d, EMLIO_OP_STATUS, &status, &failure) != EMLIO_OK)
             rc = note_failure(c, &d, &failure, err);
         const json_t *work = json_object_get(status, "work");
         const char *trouble = json_string_value(json_object_get(work, "trouble"));

@@ -23,7 +23,7 @@ typedef struct cli_command {
 extern const cli_command cli_emlio; /* the group of all, whose name is empty */
 extern const cli_command cli_manual, cli_completion;
 extern const cli_command cli_serve, cli_info, cli_index, cli_verify, cli_pack, cli_read, cli_plan,
-    cli_energy, cli_push, cli_simulate, cli_cache, cli_mount;
+    cli_energy, cli_push, cli_simulate, cli_cache, cli_mount, cli_top;
 
 typedef struct cli_flag {
     emlio_option option; /* the key is the flag, with its dashes */

@@ -5,13 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "cli/console.h"
-#include "source/daemons.h"
-
-#define QUERY_TIMEOUT (5 * EMLIO_SECOND)
+#include "source/url.h"
 
 static const char blanks[] = " \t\r\n";
 
@@ -47,10 +44,8 @@ emlio_status cli_client_token(const cli_client *client, char **token, emlio_erro
     *token = NULL;
     if (client->token_file)
         return read_token(client->token_file, token, err);
-    const char *word = getenv("EMLIO_TOKEN");
-    word = word ? word + strspn(word, blanks) : "";
-    return !*word || (*token = strndup(word, strcspn(word, blanks))) ? EMLIO_OK
-                                                                     : emlio_fail_memory(err);
+    const char *set = getenv("EMLIO_TOKEN");
+    return !set || (*token = strdup(set)) ? EMLIO_OK : emlio_fail_memory(err);
 }
 
 static emlio_status client_options(const cli_client *client, emlio_strings *options,
@@ -59,7 +54,9 @@ static emlio_status client_options(const cli_client *client, emlio_strings *opti
     char *token = NULL;
     emlio_status rc = client->token_file ? read_token(client->token_file, &token, err) : EMLIO_OK;
     const cli_setting settings[] = {{"token", token},
+                                    {"ca_file", client->ca_file},
                                     {"timeout", client->timeout},
+                                    {"partial", client->partial ? "true" : NULL},
                                     {"index_dir", client->index_dir},
                                     {"import_indexes", client->import},
                                     {"export_indexes", client->export},
@@ -99,33 +96,16 @@ emlio_status cli_client_list(const cli_client *client, emlio_strings *datasets, 
     return rc;
 }
 
-/* Of the daemons that answer. */
-static emlio_status list_any(const cli_client *client, emlio_urls *urls, emlio_strings *names,
-                             emlio_error *err)
-{
-    char *token;
-    emlio_source *source = NULL;
-    emlio_status rc = cli_client_token(client, &token, err);
-    emlio_source_settings settings = {token, .timeout = QUERY_TIMEOUT, .partial = true};
-    for (size_t i = 0; i < urls->count; i++)
-        urls->items[i].dataset[0] = '\0';
-    if (rc == EMLIO_OK &&
-        (rc = emlio_daemons_open(urls, &settings, &cli_console, &source, err)) == EMLIO_OK &&
-        !emlio_strings_add_all(names, emlio_strings_view(&source->manifest->datasets)))
-        rc = emlio_fail_memory(err);
-    emlio_source_free(source);
-    free(token);
-    return rc;
-}
-
 emlio_status cli_client_spread(const cli_client *client, bool all, emlio_strings *urls,
                                emlio_strings *names, emlio_error *err)
 {
     const char *source = client->sources[0];
     emlio_urls parsed;
     emlio_status rc = emlio_urls_parse(source, &parsed, err);
+    cli_client any = {client->sources, CLI_QUERY_TIMEOUT, client->token_file, client->ca_file,
+                      .partial = true};
     if (rc == EMLIO_OK && !parsed.named)
-        rc = list_any(client, &parsed, names, err);
+        rc = cli_client_list(&any, names, err);
     emlio_urls_free(&parsed);
     if (rc != EMLIO_OK)
         return rc;

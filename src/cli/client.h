@@ -6,9 +6,10 @@
 
 typedef struct cli_client {
     const char *const *sources;
-    const char *timeout, *token_file, *index_dir;
+    const char *timeout, *token_file, *ca_file, *index_dir;
     const char *import, *export; /* files of indexes */
     bool json, salvage, build_crops;
+    bool partial; /* the daemons that answer will do */
 } cli_client;
 
 /* Someone who asks a question is not waiting for a daemon to come back, as a training job is. */
@@ -21,11 +22,16 @@ typedef struct cli_client {
     CLI_TEXT("--token-file", &(client)->token_file, "FILE",                                        \
              "use the first token in it (default $EMLIO_TOKEN)")
 
+#define CLI_CA_FILE_FLAG(client)                                                                   \
+    CLI_TEXT("--ca-file", &(client)->ca_file, "FILE",                                              \
+             "whom to trust for emlios:// (default $EMLIO_CA_FILE)")
+
 #define CLI_CLIENT_FLAGS(client, default_timeout)                                                  \
     CLI_SWITCH("--json", &(client)->json, "print the result as JSON"),                             \
         CLI_TEXT("--timeout", &(client)->timeout, "TIME",                                          \
                  "give up after this long without progress (default " default_timeout ")"),        \
-        CLI_TOKEN_FILE_FLAG(client), CLI_INDEX_DIR_FLAG(&(client)->index_dir)
+        CLI_TOKEN_FILE_FLAG(client), CLI_CA_FILE_FLAG(client),                                     \
+        CLI_INDEX_DIR_FLAG(&(client)->index_dir)
 
 /* From --token-file or $EMLIO_TOKEN, for free(); NULL if there is none. */
 emlio_status cli_client_token(const cli_client *client, char **token, emlio_error *err);
@@ -39,7 +45,7 @@ emlio_status cli_client_spread(const cli_client *client, bool all, emlio_strings
 /* Shows progress and warnings meanwhile. */
 emlio_status cli_client_open(const cli_client *client, emlio_dataset **dataset, emlio_error *err);
 
-/* Adds the names of the datasets of the daemon that is the first source. */
+/* Adds the names of the datasets of the daemons that are the first source. */
 emlio_status cli_client_list(const cli_client *client, emlio_strings *datasets, emlio_error *err);
 
 #endif

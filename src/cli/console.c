@@ -1,8 +1,10 @@
 #include "cli/console.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -19,6 +21,40 @@ static struct {
     bool running, terminal, drawn;
     int64_t due;
 } progress;
+
+static bool as_json;
+
+void cli_log_as_json(void)
+{
+    as_json = true;
+}
+
+static void write_json(const char *level, const char *text, const char *const *fields)
+{
+    int64_t now = emlio_wall_microseconds() / 1000;
+    struct tm date;
+    char time[40];
+    size_t used = strftime(time, sizeof time, "%FT%T", gmtime_r(&(time_t){now / 1000}, &date));
+    snprintf(time + used, sizeof time - used, ".%03dZ", (int)(now % 1000));
+    json_t *object = json_pack("{ss ss ss}", "time", time, "level", level, "message", text);
+    for (; fields && *fields; fields += 2)
+        json_object_set_new(object, fields[0], json_string(fields[1]));
+    char *line = json_dumps(object, JSON_COMPACT);
+    json_decref(object);
+    fprintf(stderr, "%s\n",
+            line ? line
+                 : "{\"level\":\"warning\",\"message\":\"no memory for a line of the log\"}");
+    free(line);
+}
+
+/* Under the lock. */
+static void write_line(bool warning, const char *text, const char *const *fields)
+{
+    if (as_json)
+        write_json(warning ? "warning" : "info", text, fields);
+    else
+        fprintf(stderr, "%s%s\n", warning ? "warning: " : "", text);
+}
 
 static void erase_bar(void)
 {
@@ -48,14 +84,16 @@ void cli_progress(const char *text, uint64_t done, uint64_t total, const char *u
     pthread_mutex_lock(&lock);
     if (!progress.running) {
         progress.running = true;
-        progress.terminal = isatty(STDERR_FILENO);
+        progress.terminal = !as_json && isatty(STDERR_FILENO);
         progress.due = now + (progress.terminal ? QUIET_TIME : LINE_TIME);
     } else if (now >= progress.due) {
         progress.due = now + (progress.terminal ? REDRAW_TIME : LINE_TIME);
+        char line[200];
+        snprintf(line, sizeof line, "%s: %" PRIu64 " of %" PRIu64 " %s", text, done, total, unit);
         if (progress.terminal)
             draw_bar(text, done, total, unit);
         else
-            fprintf(stderr, "%s: %" PRIu64 " of %" PRIu64 " %s\n", text, done, total, unit);
+            write_line(false, line, NULL);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -76,9 +114,16 @@ bool cli_show_event(void *context, const emlio_event *event)
     } else if (event->kind != EMLIO_EVENT_WAITING) {
         pthread_mutex_lock(&lock);
         erase_bar();
-        fprintf(stderr, "%s%s\n", event->kind == EMLIO_EVENT_WARNING ? "warning: " : "",
-                event->text);
+        write_line(event->kind == EMLIO_EVENT_WARNING, event->text, event->fields);
         pthread_mutex_unlock(&lock);
     }
     return true;
+}
+
+void cli_show_failure(const char *message, const char *hint)
+{
+    if (as_json)
+        write_json("error", message, NULL);
+    else
+        fprintf(stderr, "emlio: %s\n%s", message, hint);
 }

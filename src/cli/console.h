@@ -4,12 +4,18 @@
 
 #include "emlio.h"
 
+/* From now on each line is an object of JSON. Call it before there are other threads. */
+void cli_log_as_json(void);
+
 /* A bar on a terminal, otherwise a line now and then. Short work shows nothing. */
 void cli_progress(const char *text, uint64_t done, uint64_t total, const char *unit);
 void cli_progress_end(void);
 
 /* Shows an event. It never asks to stop. */
 bool cli_show_event(void *context, const emlio_event *event);
+
+/* The last words of a command. `hint` is left out of JSON. */
+void cli_show_failure(const char *message, const char *hint);
 
 extern const emlio_watch cli_console;
 

@@ -12,9 +12,9 @@ enum {
 };
 
 static const cli_command *const commands[] = {
-    &cli_serve,  &cli_info,     &cli_index,  &cli_verify,     &cli_pack,
-    &cli_read,   &cli_plan,     &cli_push,   &cli_cache,      &cli_mount,
-    &cli_energy, &cli_simulate, &cli_manual, &cli_completion, NULL};
+    &cli_serve, &cli_info,   &cli_index,      &cli_verify, &cli_pack,   &cli_read,
+    &cli_plan,  &cli_push,   &cli_cache,      &cli_mount,  &cli_energy, &cli_simulate,
+    &cli_top,   &cli_manual, &cli_completion, NULL};
 
 const cli_command cli_emlio = {
     .name = "",
@@ -22,8 +22,8 @@ const cli_command cli_emlio = {
     .usage = "COMMAND [ARGUMENT]...",
     .about = "Streams training data from near or distant storage into tensors.\n\n"
              "A SOURCE is a folder, a file, a pattern, an s3:// or http(s):// URL, or\n"
-             "emlio://HOST[:PORT][/NAME]. `emlio COMMAND --help` explains a command, and\n"
-             "`emlio --version` prints the version.",
+             "emlio://HOST[:PORT][/NAME], with emlios:// for TLS. `emlio COMMAND --help` explains\n"
+             "a command, and `emlio --version` prints the version.",
     .example = "emlio serve /data/train &\n  emlio read emlio://localhost --decode 224",
     .members = commands,
 };
@@ -75,9 +75,8 @@ int main(int argc, char **argv)
             return EXIT_DONE;
         rc = emlio_fail_errno(&err, EMLIO_ESOURCE, errno, "cannot write the result");
     }
-    fprintf(stderr, "emlio: %s\n", err.message);
-    if (rc != EMLIO_EINVAL)
-        return EXIT_FAILED;
-    fprintf(stderr, "See `emlio %s%s--help`.\n", command->name, space_after(command));
-    return EXIT_WRONG_CALL;
+    char hint[64];
+    snprintf(hint, sizeof hint, "See `emlio %s%s--help`.\n", command->name, space_after(command));
+    cli_show_failure(err.message, rc == EMLIO_EINVAL ? hint : "");
+    return rc == EMLIO_EINVAL ? EXIT_WRONG_CALL : EXIT_FAILED;
 }

@@ -101,7 +101,7 @@ static emlio_status open_and_show(const request *asked, emlio_names sources, eml
     emlio_supply *supplies = calloc(sources.count + 1, sizeof *supplies);
     emlio_status rc =
         supplies ? cli_client_token(&asked->client, &token, err) : emlio_fail_memory(err);
-    emlio_supply_setup setup = {token, asked->timeout, cli_console};
+    emlio_supply_setup setup = {token, asked->client.ca_file, asked->timeout, cli_console};
     size_t opened = 0;
     for (; opened < sources.count && rc == EMLIO_OK; opened++) {
         rc = emlio_supply_open(sources.items[opened], &setup, &(emlio_watch){show_listing, NULL},
@@ -132,6 +132,7 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
          "SIZE",
          "memory for what is fetched ahead (default 256M)"},
         CLI_TOKEN_FILE_FLAG(&asked.client),
+        CLI_CA_FILE_FLAG(&asked.client),
         CLI_SWITCH("--allow-other", &asked.allow_other, "let every user of this machine read it"),
     };
     emlio_status rc =

@@ -1,18 +1,47 @@
-#include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/text.h"
 #include "base/util.h"
-#include "cli/client.h"
+#include "cli/config.h"
 #include "cli/console.h"
-#include "cli/process.h"
+#include "cli/daemon.h"
+
+/* A flag that is the library's option of the same name, with underscores for its dashes. */
+typedef struct passed_flag {
+    const char *flag, *value, *help;
+} passed_flag;
+
+static const passed_flag passed[] = {
+    {"--listen", "HOST:PORT", "the address (default 127.0.0.1:7420); port 0 picks one"},
+    {"--token-file", "FILE", "admit only these: lines of TOKEN [dataset,...] [admin]"},
+    {"--tls-cert", "FILE", "take only TLS, and show this chain of certificates"},
+    {"--tls-key", "FILE", "the certificate's private key"},
+    {"--threads", "N", "network threads (default: automatic)"},
+    {"--energy", "SINK", "log energy and replies to a file or InfluxDB"},
+    {"--index-dir", "DIR", "where indexes are kept (default $EMLIO_INDEX_DIR)"},
+    {"--crops-limit", "SIZE", "build at most this much of entry points (default 16G)"},
+    {"--cache-ram", "SIZE", "cache this much of the sources in memory"},
+    {"--cache-dir", "DIR", "cache them in this folder"},
+    {"--cache-disk", "SIZE", "that folder's limit (default: half of the space)"},
+    {"--peers", "A,B,...", "all the daemons that share the cache, or one DNS name"},
+    {"--ca-file", "FILE", "whom to trust for their certificates (default $EMLIO_CA_FILE)"},
+    {"--eviction", "NAME", "steady (the default) or lru"},
+    {"--sync-interval", "TIME", "list the cached sources again this often (default: never)"},
+    {"--max-connections", "N", "default: 32768, or what the descriptors allow"},
+    {"--max-request", "SIZE", "the largest request (default 128K)"},
+    {"--auth-timeout", "TIME", "for a client to show its token (default 20s)"},
+    {"--stall-timeout", "TIME", "drop a client that reads nothing for this long (default 60s)"},
+    {"--drain-timeout", "TIME", "for the replies under way at SIGTERM (default 10s)"},
+};
 
 typedef struct request {
+    emlio_strings words; /* the command line, with what --config stands for */
     const char *const *arguments;
-    const char *listen, *token_file, *energy, *threads, *index_dir, *crops_limit;
-    const char *cache_ram, *cache_dir, *cache_disk, *peers, *eviction, *sync_interval;
+    const char *values[EMLIO_COUNT(passed)];
+    const char *config, *metrics;
+    int json_log;
     bool allow_anonymous, no_crops, no_files;
 } request;
 
@@ -78,101 +107,66 @@ static void catalogue_free(catalogue *offer)
     free(offer->exports);
 }
 
-static bool until_signal(void *signals, const emlio_event *event)
-{
-    cli_show_event(NULL, event);
-    /* Only these events can cancel, so the others must leave the signal pending. */
-    bool cancels = event->kind == EMLIO_EVENT_WAITING || event->kind == EMLIO_EVENT_PROGRESS;
-    return !cancels || sigtimedwait(signals, NULL, &(struct timespec){0}) < 0;
-}
-
-static emlio_status serve(const catalogue *offer, const char *const *options, emlio_error *err)
-{
-    sigset_t signals = cli_block_stop_signals();
-    signal(SIGPIPE, SIG_IGN); /* a daemon outlives whatever reads its log */
-    cli_raise_descriptor_limit();
-
-    emlio_server *server;
-    emlio_status rc =
-        emlio_server_start(offer->exports, offer->names.count, options, &cli_console, &server, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    rc = emlio_server_wait_ready(server, &(emlio_watch){until_signal, &signals}, err);
-    cli_progress_end();
-    if (rc == EMLIO_OK) {
-        printf("listening on %s\n", emlio_server_address(server));
-        fflush(stdout);
-        clearerr(stdout);
-        sigwait(&signals, &(int){0});
-    }
-    emlio_server_stop(server);
-    return rc == EMLIO_ECANCELED ? EMLIO_OK : rc;
-}
-
 static emlio_status parse(request *asked, int argc, char **argv, emlio_error *err)
 {
-    const cli_flag flags[] = {
-        CLI_TEXT("--listen", &asked->listen, "HOST:PORT",
-                 "the address (default 127.0.0.1:7420); port 0 picks one"),
-        CLI_TEXT("--token-file", &asked->token_file, "FILE",
-                 "admit only these: lines of TOKEN [dataset,...] [admin]"),
+    static const char *const formats[] = {"text", "json", NULL};
+    const cli_flag own[] = {
         CLI_SWITCH("--allow-anonymous", &asked->allow_anonymous,
                    "admit anyone who can reach the address"),
-        CLI_TEXT("--threads", &asked->threads, "N", "network threads (default: automatic)"),
-        CLI_TEXT("--energy", &asked->energy, "SINK",
-                 "log energy and replies to a file or InfluxDB"),
         CLI_SWITCH("--no-crops", &asked->no_crops, "always send whole images"),
-        CLI_TEXT("--crops-limit", &asked->crops_limit, "SIZE",
-                 "build at most this much of entry points (default 16G)"),
         CLI_SWITCH("--no-files", &asked->no_files, "serve only samples, and refuse mounts"),
-        CLI_TEXT("--cache-ram", &asked->cache_ram, "SIZE",
-                 "cache this much of the sources in memory"),
-        CLI_TEXT("--cache-dir", &asked->cache_dir, "DIR", "cache them in this folder"),
-        CLI_TEXT("--cache-disk", &asked->cache_disk, "SIZE",
-                 "that folder's limit (default: half of the space)"),
-        CLI_TEXT("--peers", &asked->peers, "A,B,...",
-                 "all the daemons that share the cache, or one DNS name"),
-        CLI_TEXT("--eviction", &asked->eviction, "NAME", "steady (the default) or lru"),
-        CLI_TEXT("--sync-interval", &asked->sync_interval, "TIME",
-                 "list the cached sources again this often (default: never)"),
-        CLI_INDEX_DIR_FLAG(&asked->index_dir),
+        CLI_TEXT("--metrics", &asked->metrics, "HOST:PORT", "serve /metrics and /healthz there"),
+        {{"--log-format", EMLIO_OPTION_CHOICE, &asked->json_log, .choices = formats},
+         "NAME",
+         "text (the default) or json"},
+        CLI_TEXT("--config", &asked->config, "FILE", "take flags and datasets from this file too"),
     };
-    return cli_parse(&cli_serve, flags, EMLIO_COUNT(flags), argc, argv, &asked->arguments, err);
+    cli_flag flags[EMLIO_COUNT(passed) + EMLIO_COUNT(own)];
+    for (size_t i = 0; i < EMLIO_COUNT(passed); i++)
+        flags[i] = CLI_TEXT(passed[i].flag, &asked->values[i], passed[i].value, passed[i].help);
+    memcpy(flags + EMLIO_COUNT(passed), own, sizeof own);
+    emlio_status rc = cli_config_expand(flags, EMLIO_COUNT(flags), argc, argv, &asked->words, err);
+    return rc == EMLIO_OK
+               ? cli_parse(&cli_serve, flags, EMLIO_COUNT(flags), (int)asked->words.count,
+                           asked->words.items, &asked->arguments, err)
+               : rc;
+}
+
+static emlio_status make_options(const request *asked, emlio_strings *options, emlio_error *err)
+{
+    for (size_t i = 0; i < EMLIO_COUNT(passed); i++) {
+        if (!asked->values[i])
+            continue;
+        char *option = emlio_text_format("%s=%s", passed[i].flag + strlen("--"), asked->values[i]);
+        if (!emlio_strings_take(options, option))
+            return emlio_fail_memory(err);
+        for (; *option != '='; option++)
+            *option = *option == '-' ? '_' : *option;
+    }
+    const cli_setting switches[] = {{"allow_anonymous", asked->allow_anonymous ? "true" : NULL},
+                                    {"crops", asked->no_crops ? "false" : NULL},
+                                    {"files", asked->no_files ? "false" : NULL}};
+    return cli_options(switches, EMLIO_COUNT(switches), options, err);
 }
 
 static emlio_status run(int argc, char **argv, emlio_error *err)
 {
     request asked = {0};
-    emlio_status rc = parse(&asked, argc, argv, err);
-    if (rc != EMLIO_OK)
-        return rc;
-
-    const cli_setting settings[] = {
-        {"listen", asked.listen},
-        {"token_file", asked.token_file},
-        {"allow_anonymous", asked.allow_anonymous ? "true" : NULL},
-        {"threads", asked.threads},
-        {"index_dir", asked.index_dir},
-        {"energy", asked.energy},
-        {"crops", asked.no_crops ? "false" : NULL},
-        {"crops_limit", asked.crops_limit},
-        {"files", asked.no_files ? "false" : NULL},
-        {"cache_ram", asked.cache_ram},
-        {"cache_dir", asked.cache_dir},
-        {"cache_disk", asked.cache_disk},
-        {"peers", asked.peers},
-        {"eviction", asked.eviction},
-        {"sync_interval", asked.sync_interval},
-    };
     emlio_strings options = {0};
     catalogue offer = {0};
-    rc = cli_options(settings, EMLIO_COUNT(settings), &options, err);
+    emlio_status rc = parse(&asked, argc, argv, err);
+    if (asked.json_log)
+        cli_log_as_json();
+    if (rc == EMLIO_OK)
+        rc = make_options(&asked, &options, err);
     if (rc == EMLIO_OK)
         rc = catalogue_fill(&offer, asked.arguments, err);
     if (rc == EMLIO_OK)
-        rc = serve(&offer, emlio_strings_view(&options).items, err);
+        rc = cli_daemon_run(offer.exports, offer.names.count, emlio_strings_view(&options).items,
+                            asked.metrics, err);
     catalogue_free(&offer);
     emlio_strings_free(&options);
+    emlio_strings_free(&asked.words);
     return rc;
 }
 
@@ -181,10 +175,13 @@ const cli_command cli_serve = {
     .summary = "serve datasets to trainers",
     .usage = "[NAME=]SOURCE...",
     .about =
-        "Serves each dataset as emlio://HOST:PORT/NAME until SIGTERM or SIGINT. Arguments that\n"
-        "share a name form one dataset; those without one form `default`. Once everything is\n"
+        "Serves each dataset as emlio://HOST:PORT/NAME, or with --tls-cert as emlios://. "
+        "Arguments\n"
+        "that share a name form one dataset; those without one form `default`. Once everything is\n"
         "indexed, or with a cache listed, it prints `listening on HOST:PORT`.\n\n"
-        "Any but a loopback address needs --token-file or --allow-anonymous.",
+        "Any but a loopback address needs --token-file or --allow-anonymous.\n\n"
+        "SIGHUP reloads the tokens and the certificate. SIGTERM stops it once the replies under\n"
+        "way have gone; SIGINT, or a second SIGTERM, at once.",
     .example =
         "emlio serve train=/data/train val=/data/val --listen 0.0.0.0:7420 --token-file tokens",
     .run = run,

@@ -3,15 +3,12 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/keyfile.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "cli/cli.h"
 #include "cli/console.h"
 #include "cli/output.h"
-
-enum {
-    LONGEST_SCENARIO = 1 << 20
-};
 
 typedef struct request {
     const char *path, *plot;
@@ -45,22 +42,12 @@ static emlio_status parse(request *asked, int argc, char **argv, emlio_error *er
 
 static emlio_status load(const request *asked, emlio_scenario *scenario, emlio_error *err)
 {
-    uint8_t *text = malloc(LONGEST_SCENARIO + 1);
-    if (!text)
-        return emlio_fail_memory(err);
-    FILE *file = fopen(asked->path, "re");
-    size_t size = file ? fread(text, 1, LONGEST_SCENARIO + 1, file) : 0;
-    emlio_status rc;
-    if (!file || ferror(file))
-        rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot read %s", asked->path);
-    else if (size > LONGEST_SCENARIO)
-        rc = emlio_fail(err, EMLIO_EINVAL, "%s is too long to be a scenario", asked->path);
-    else
-        rc = emlio_scenario_parse(asked->path, (emlio_span){text, size},
+    emlio_bytes text = {0};
+    emlio_status rc = emlio_keyfile_load(asked->path, "a scenario", &text, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_scenario_parse(asked->path, emlio_bytes_span(&text),
                                   emlio_strings_view(&asked->overrides), scenario, err);
-    if (file)
-        fclose(file);
-    free(text);
+    emlio_bytes_free(&text);
     return rc;
 }
 

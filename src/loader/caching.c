@@ -26,6 +26,8 @@ struct emlio_caching {
     const emlio_pipeline_setup *setup;
     emlio_stock_setup tiers;
     char *folder, *secret;
+    bool encrypts;
+    emlio_tls *tls;       /* once it has started with peers, if it encrypts */
     emlio_strings listed; /* the ranks' addresses, if the options have them */
 
     emlio_stock *stock;
@@ -61,9 +63,7 @@ void emlio_caching_tell(emlio_caching *c, const emlio_watch *watch)
 
 static emlio_status parse_peer(const char *text, emlio_address *address, emlio_error *err)
 {
-    emlio_status rc = emlio_address_parse(emlio_span_of(text), address, err);
-    if (rc == EMLIO_OK && (!*address->host || address->port == 0))
-        rc = emlio_fail(err, EMLIO_EINVAL, "it needs a host, and a port other than 0");
+    emlio_status rc = emlio_address_parse_remote(emlio_span_of(text), address, err);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "the cache peer '%s'", text);
     return rc;
@@ -163,6 +163,7 @@ emlio_status emlio_caching_new(const emlio_cache_options *options,
     if (!c)
         return emlio_fail_memory(err);
     c->setup = setup;
+    c->encrypts = options->tls;
     c->tiers.ram = options->ram == EMLIO_NOT_GIVEN ? 0 : options->ram;
     c->tiers.epochs = (uint64_t)options->epochs;
     pthread_mutex_init(&c->lock, NULL);
@@ -190,6 +191,17 @@ void emlio_caching_name(const emlio_caching *c, char name[EMLIO_CACHE_NAME_SIZE]
     snprintf(name, EMLIO_CACHE_NAME_SIZE, "cache-%016" PRIx64, hash);
 }
 
+static emlio_status make_credentials(emlio_caching *c, const char *secret,
+                                     emlio_credentials **credentials, emlio_error *err)
+{
+    emlio_tls_release(c->tls);
+    c->tls = NULL;
+    emlio_status rc = c->encrypts ? emlio_tls_sharing(secret, &c->tls, err) : EMLIO_OK;
+    if (rc == EMLIO_OK && !(*credentials = emlio_credentials_new(secret, c->tls)))
+        rc = emlio_fail_memory(err);
+    return rc;
+}
+
 /* With peers, unless `secret` is NULL. */
 static emlio_status start(emlio_caching *c, const char *secret, emlio_error *err)
 {
@@ -204,10 +216,14 @@ static emlio_status start(emlio_caching *c, const char *secret, emlio_error *err
     emlio_stock_share(c->stock, EMLIO_MIN(emlio_launcher_node_ranks(), setup->plan.world_size));
     char name[EMLIO_CACHE_NAME_SIZE];
     emlio_caching_name(c, name);
-    emlio_peers_setup peers = {setup->plan.world_size, name, secret, manifest->edition, .log = log};
+    emlio_peers_setup peers = {setup->plan.world_size, name, NULL, manifest->edition, .log = log};
+    if (secret && (rc = make_credentials(c, secret, &peers.credentials, err)) != EMLIO_OK)
+        return rc;
     emlio_cached_setup cached = {setup->source, c->stock,       &setup->plan,
                                  selection,     setup->threads, secret ? &peers : NULL};
-    return emlio_cached_new(&cached, &c->source, err);
+    rc = emlio_cached_new(&cached, &c->source, err);
+    emlio_credentials_release(peers.credentials);
+    return rc;
 }
 
 static emlio_status listen_at(emlio_caching *c, const char *listen, const char *secret,
@@ -217,7 +233,7 @@ static emlio_status listen_at(emlio_caching *c, const char *listen, const char *
     emlio_caching_name(c, name);
     emlio_status rc = emlio_address_parse(emlio_span_of(listen), &c->own, err);
     return rc == EMLIO_OK ? emlio_server_lend(emlio_cached_for_guests(c->source), name, listen,
-                                              secret, &c->server, err)
+                                              secret, c->tls, &c->server, err)
                           : rc;
 }
 
@@ -315,6 +331,7 @@ void emlio_caching_free(emlio_caching *c)
     emlio_strings_free(&c->listed);
     emlio_strings_free(&c->notices);
     pthread_mutex_destroy(&c->lock);
+    emlio_tls_release(c->tls);
     free(c->folder);
     free(c->secret);
     free(c);

@@ -16,6 +16,7 @@ typedef struct emlio_cache_options {
     int64_t epochs;
     const char *folder, *secret;
     emlio_strings peers;
+    bool tls;
 } emlio_cache_options;
 
 #define EMLIO_CACHE_DEFAULTS                                                                       \

@@ -66,6 +66,7 @@ static emlio_status read_settings(const char *const *options, emlio_source_setti
     *state = NULL;
     const emlio_option table[] = {
         {"token", EMLIO_OPTION_TEXT, .target = &settings->token},
+        {"ca_file", EMLIO_OPTION_TEXT, .target = &settings->ca_file},
         {"timeout", EMLIO_OPTION_TIME, .target = &settings->timeout},
         {"index_dir", EMLIO_OPTION_TEXT, .target = &settings->index_dir},
         {"state", EMLIO_OPTION_TEXT, .target = state},
@@ -178,6 +179,8 @@ emlio_status emlio_dataset_open(const char *const *sources, const char *const *o
         (emlio_dataset){.references = 1, .forks = emlio_fork_count(), .timeout = settings.timeout};
     dataset->opened = dataset;
     emlio_names names = emlio_names_of(sources);
+    for (size_t i = 0; i < names.count; i++)
+        dataset->secure |= emlio_is_secure_url(names.items[i]);
     rc = state ? open_vouched(dataset, names, settings, state, watch, err)
                : open_once(dataset, names, &settings, watch, err);
     if (rc == EMLIO_OK && !(dataset->choice = emlio_choice_range(0, dataset->info.samples)))

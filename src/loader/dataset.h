@@ -21,6 +21,7 @@ struct emlio_dataset {
     /* Only in the dataset that was opened. */
     atomic_bool whole;     /* no daemon is absent, or saved state has shown that none is missed */
     emlio_account account; /* of the source's threads */
+    bool secure;           /* a source is emlios:// */
     char fingerprint[17];
 };
 

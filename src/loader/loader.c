@@ -76,6 +76,7 @@ static emlio_status read_options(emlio_loader *loader, const char *const *option
         {"cache_disk", EMLIO_OPTION_SIZE, .target = &cache->disk},
         {"cache_epochs", EMLIO_OPTION_INT, &cache->epochs, .min = 1, .max = INT64_MAX},
         {"cache_peer", EMLIO_OPTION_TEXTS, .target = &cache->peers},
+        {"cache_tls", EMLIO_OPTION_BOOL, .target = &cache->tls},
         {"cache_secret", EMLIO_OPTION_TEXT, .target = &cache->secret},
     };
     emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
@@ -121,6 +122,7 @@ emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const 
     pthread_mutex_init(&loader->lock, NULL);
     loader->logbook = (emlio_logbook){.role = "loader", .name = source->name};
     emlio_cache_options cache = EMLIO_CACHE_DEFAULTS;
+    cache.tls = dataset->opened->secure;
     rc = emlio_expenses_init(&loader->expenses, dataset->opened, &health, err);
     if (rc == EMLIO_OK)
         rc = read_options(loader, options, &cache, err);

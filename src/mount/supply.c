@@ -67,7 +67,7 @@ emlio_status emlio_supply_open(const char *source, const emlio_supply_setup *set
     emlio_meeting meeting = {0};
     emlio_status rc = emlio_urls_parse(source, &urls, err);
     if (rc == EMLIO_OK)
-        rc = emlio_meet(&urls, setup->token, setup->log, watch, &meeting, err);
+        rc = emlio_meet(&urls, setup->token, setup->ca_file, setup->log, watch, &meeting, err);
     supply->roster = meeting.roster;
     if (rc == EMLIO_OK)
         rc = meeting.spokesman == EMLIO_NOBODY

@@ -11,7 +11,7 @@ typedef struct emlio_supply {
 } emlio_supply;
 
 typedef struct emlio_supply_setup {
-    const char *token; /* or NULL */
+    const char *token, *ca_file; /* either may be NULL */
     int64_t timeout;
     emlio_watch log; /* warned of daemons that fail, on any thread */
 } emlio_supply_setup;

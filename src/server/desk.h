@@ -2,7 +2,7 @@
 #ifndef EMLIO_SERVER_DESK_H
 #define EMLIO_SERVER_DESK_H
 
-#include "server/session.h"
+#include "server/service.h"
 #include "wire/channel.h"
 
 typedef struct emlio_desk emlio_desk;

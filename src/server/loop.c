@@ -7,13 +7,13 @@
 #include "base/thread.h"
 
 enum {
-    EVENTS_A_WAIT = 64,
-    TICK_MS = 1000
+    EVENTS_A_WAIT = 64
 };
 
 typedef struct seat {
     emlio_loop *loop;
     int fd; /* until there is a session */
+    emlio_guest *guest;
     emlio_session *session;
     uint32_t events;
     emlio_link seated, ticking;
@@ -25,6 +25,8 @@ struct emlio_loop {
     pthread_t thread;
     int epoll, bell;
     emlio_link seats, ticking;
+    int64_t tick_at;
+    atomic_bool news, roused;
 
     pthread_mutex_t lock;
     emlio_link due;
@@ -64,6 +66,7 @@ static void unseat(emlio_loop *loop, seat *s)
     emlio_list_remove(&s->seated);
     if (s->session)
         emlio_session_free(s->session);
+    emlio_guestbook_dismiss(s->guest);
     free(s);
 }
 
@@ -71,8 +74,8 @@ static void advance(emlio_loop *loop, seat *s, bool stopping)
 {
     if (!s->session) {
         emlio_list_append(&loop->seats, &s->seated);
-        s->session =
-            emlio_session_new(s->fd, loop->service, &(emlio_session_host){loop->epoll, s, post});
+        s->session = emlio_session_new(s->fd, s->guest, loop->service,
+                                       &(emlio_session_host){loop->epoll, s, post});
     }
     if (s->session && stopping)
         emlio_session_close(s->session);
@@ -94,7 +97,8 @@ static void wait_for_events(emlio_loop *loop)
     bool asleep = loop->asleep = loop->due_count == 0;
     pthread_mutex_unlock(&loop->lock);
     struct epoll_event events[EVENTS_A_WAIT];
-    int timeout = emlio_list_empty(&loop->ticking) ? -1 : TICK_MS;
+    int64_t until_tick = EMLIO_MAX(loop->tick_at - emlio_now(), 0) / EMLIO_MS + 1;
+    int timeout = emlio_list_empty(&loop->ticking) ? -1 : (int)until_tick;
     int count = epoll_wait(loop->epoll, events, EVENTS_A_WAIT, asleep ? timeout : 0);
 
     pthread_mutex_lock(&loop->lock);
@@ -108,8 +112,13 @@ static void wait_for_events(emlio_loop *loop)
             emlio_bell_clear(loop->bell);
         }
     }
-    EMLIO_LIST_EACH (link, &loop->ticking)
-        make_due(loop, EMLIO_CONTAINER(link, seat, ticking));
+    /* Not at every turn, or idle strangers would slow down those who are served. */
+    int64_t now = emlio_now();
+    if (atomic_exchange(&loop->news, false) || now >= loop->tick_at) {
+        loop->tick_at = now + EMLIO_SESSION_TICK;
+        EMLIO_LIST_EACH (link, &loop->ticking)
+            make_due(loop, EMLIO_CONTAINER(link, seat, ticking));
+    }
     pthread_mutex_unlock(&loop->lock);
 }
 
@@ -118,7 +127,7 @@ static bool take_turns(emlio_loop *loop)
 {
     pthread_mutex_lock(&loop->lock);
     bool stopping = loop->stopping;
-    if (stopping)
+    if (atomic_exchange(&loop->roused, false) || stopping)
         EMLIO_LIST_EACH (link, &loop->seats)
             make_due(loop, EMLIO_CONTAINER(link, seat, seated));
     for (size_t turns = loop->due_count; turns > 0 && loop->due_count > 0; turns--) {
@@ -168,14 +177,15 @@ emlio_status emlio_loop_new(emlio_service *service, emlio_loop **out, emlio_erro
     return EMLIO_OK;
 }
 
-void emlio_loop_adopt(emlio_loop *loop, int fd)
+void emlio_loop_adopt(emlio_loop *loop, int fd, emlio_guest *guest)
 {
     seat *s = malloc(sizeof *s);
     if (!s) {
         close(fd);
+        emlio_guestbook_dismiss(guest);
         return;
     }
-    *s = (seat){.loop = loop, .fd = fd};
+    *s = (seat){.loop = loop, .fd = fd, .guest = guest};
     emlio_list_init(&s->ticking);
     emlio_list_init(&s->due);
     post(s, NULL);
@@ -183,6 +193,13 @@ void emlio_loop_adopt(emlio_loop *loop, int fd)
 
 void emlio_loop_wake(emlio_loop *loop)
 {
+    atomic_store(&loop->news, true);
+    emlio_bell_ring(loop->bell);
+}
+
+void emlio_loop_rouse(emlio_loop *loop)
+{
+    atomic_store(&loop->roused, true);
     emlio_bell_ring(loop->bell);
 }
 

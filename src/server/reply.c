@@ -8,11 +8,8 @@ enum {
     PIECES_A_WRITE = 64
 };
 
-/* Bounds what one request can make the daemon hold. The client asks again for the rest. */
-#define ENOUGH_BYTES (4 * EMLIO_MIB)
-
 emlio_status emlio_reply_parse(emlio_reply *reply, emlio_span body, const emlio_manifest *manifest,
-                               emlio_error *err)
+                               uint64_t enough_bytes, emlio_error *err)
 {
     emlio_read_head head;
     emlio_request *request = &reply->request;
@@ -27,9 +24,9 @@ emlio_status emlio_reply_parse(emlio_reply *reply, emlio_span body, const emlio_
                                          head.windows, emlio_bytes_span(&reply->crops)};
     request->selection = &reply->selection;
     request->count = head.count;
-    request->enough_bytes = ENOUGH_BYTES;
+    request->enough_bytes = enough_bytes;
     request->forwarding = !head.verify;
-    for (uint32_t i = 0; i < head.count && reply->bytes < ENOUGH_BYTES; i++) {
+    for (uint32_t i = 0; i < head.count && reply->bytes < enough_bytes; i++) {
         emlio_shard shard = manifest->shards[request->items[i].shard];
         emlio_shard_cut(&shard, head.windows);
         reply->bytes += emlio_shard_mean_size(&shard);

@@ -22,9 +22,10 @@ typedef struct emlio_reply {
     size_t piece_sent;
 } emlio_reply;
 
-/* Fills a zeroed reply, except for `request.complete`. Clear it afterwards, on failure too. */
+/* Fills a zeroed reply, except for `request.complete`. It will stop after the sample that brings it
+ * to `enough_bytes`. Clear it afterwards, on failure too. */
 emlio_status emlio_reply_parse(emlio_reply *reply, emlio_span body, const emlio_manifest *manifest,
-                               emlio_error *err);
+                               uint64_t enough_bytes, emlio_error *err);
 void emlio_reply_clear(emlio_reply *reply);
 
 /* Once it is answered: sets `bytes`, and returns how many of them are held in memory. */

@@ -3,10 +3,13 @@
 #define EMLIO_SERVER_SERVER_H
 
 #include "source/source.h"
+#include "wire/tls.h"
 
-/* Serves a source, which it borrows, to those who have the token. It logs nothing. */
+/* Serves a source, which it borrows, to those who have the token. `tls` may be NULL. It logs
+ * nothing. */
 emlio_status emlio_server_lend(emlio_source *source, const char *name, const char *listen,
-                               const char *token, emlio_server **server, emlio_error *err);
+                               const char *token, emlio_tls *tls, emlio_server **server,
+                               emlio_error *err);
 
 /* When a request for samples last came, by emlio_now. 0 if no client is connected. */
 int64_t emlio_server_last_read(emlio_server *server);

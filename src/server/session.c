@@ -1,34 +1,21 @@
-/* Requests are taken from the socket only while there is room for their replies. That window is
- * both the disk's read-ahead and the bound on what a client that stops reading can cost. */
 #include "server/session.h"
 
 #include <stdlib.h>
 #include <sys/random.h>
 
-#include "base/watch.h"
-#include "energy/monitor.h"
 #include "server/desk.h"
-#include "server/reply.h"
-#include "wire/socket.h"
+#include "server/queue.h"
 
 enum {
-    WINDOW_REQUESTS = 32,
     REPLIES_A_TURN = 4
 };
-#define WINDOW_BYTES (8 * EMLIO_MIB)
-/* Past this, in all sessions together, each has only one request at a time. */
-#define SERVICE_BYTES (48 * EMLIO_MIB)
 #define LARGEST_OPEN (4 * EMLIO_KIB)
-#define TIME_TO_OPEN (20 * EMLIO_SECOND)
-
-typedef struct job {
-    emlio_reply reply;
-    emlio_link link;
-    emlio_session *session;
-    atomic_bool answered;
-    bool measured;
-    uint64_t held;
-} job;
+#define NO_DATASET SIZE_MAX
+#define TIME_TO_LEAVE (20 * EMLIO_SECOND)
+/* A client with TLS speaks first and at once. One without waits for us. */
+#define TIME_TO_BEGIN_TLS (400 * EMLIO_MS)
+/* For a stalled client, while memory is short or the daemon is draining. */
+#define SHORT_PATIENCE (3 * EMLIO_SECOND)
 
 struct emlio_session {
     emlio_service *service;
@@ -43,91 +30,59 @@ struct emlio_session {
         LEAVING,
         CLOSED
     } state;
-    int64_t deadline; /* while GREETED or LEAVING */
+    int64_t since; /* when it became GREETED or LEAVING */
 
     uint8_t nonce[EMLIO_NONCE_SIZE];
     emlio_open open;
+    unsigned generation; /* of the gate, when that granted the next two */
     emlio_strings granted;
+    bool admin;
+
     emlio_keeper *keeper;
     uint64_t look, pulses;
     emlio_edition *edition;
     emlio_share *share; /* or NULL */
-    emlio_desk *desk;
+    emlio_desk *desk;   /* or NULL */
+    emlio_queue queue;
 
-    emlio_link jobs;
-    size_t job_count;
-    uint64_t window_bytes;
-    int64_t idle_since; /* when the first job began to keep the socket waiting, or 0 */
+    uint64_t booked,
+        held; /* bytes that the guestbook knows of; and of `out`, that the service does */
+    int64_t blocked_since; /* the socket has been full, and the peer has taken nothing; or 0 */
+    size_t unacknowledged;
 };
-
-static void hold(job *j, uint64_t bytes)
-{
-    bytes += bytes ? j->reply.request.count * sizeof(emlio_item) : 0;
-    atomic_fetch_add(&j->session->service->held_bytes, bytes - j->held);
-    j->held = bytes;
-}
-
-static void free_job(emlio_session *session, job *j)
-{
-    emlio_list_remove(&j->link);
-    session->job_count--;
-    session->window_bytes -= j->reply.bytes;
-    hold(j, 0);
-    emlio_reply_clear(&j->reply);
-    free(j);
-}
-
-static void answered(emlio_request *request, const emlio_error *failure)
-{
-    job *j = EMLIO_CONTAINER(request, job, reply.request);
-    j->reply.failed = failure != NULL;
-    if (failure && (j->reply.failure = malloc(sizeof *failure)))
-        *j->reply.failure = *failure;
-    j->session->host.post(j->session->host.owner, &j->answered);
-}
-
-static emlio_status begin_job(emlio_session *session, emlio_span body, emlio_error *err)
-{
-    job *j = calloc(1, sizeof *j);
-    if (!j)
-        return emlio_fail_memory(err);
-    emlio_source *source = emlio_edition_source(session->edition);
-    emlio_status rc = emlio_reply_parse(&j->reply, body, source->manifest, err);
-    j->session = session;
-    emlio_list_append(&session->jobs, &j->link);
-    session->job_count++;
-    session->window_bytes += j->reply.bytes;
-    if (rc != EMLIO_OK) {
-        free_job(session, j);
-        return rc;
-    }
-    hold(j, j->reply.bytes + 1);
-    atomic_store_explicit(&session->service->read_at, emlio_now(), memory_order_relaxed);
-    j->reply.request.complete = answered;
-    emlio_source_submit(source, &j->reply.request);
-    return EMLIO_OK;
-}
 
 /* Sends what has been written, and waits for the client to hang up. */
 static void leave(emlio_session *session)
 {
     session->state = LEAVING;
-    session->deadline = emlio_now() + TIME_TO_OPEN;
+    session->since = emlio_now();
 }
 
-static void refuse(emlio_session *session, const emlio_error *reason)
+/* An error cannot be put into the middle of a reply. False if it would have to be. */
+static bool say_last(emlio_session *session, const emlio_error *word)
 {
-    emlio_watch_log(session->service->log, EMLIO_EVENT_WARNING, "%s: %s", session->peer,
-                    reason->message);
-    emlio_write_error(&session->channel.out, reason);
+    if (emlio_queue_is_sending(&session->queue))
+        return false;
+    emlio_write_error(&session->channel.out, word);
     leave(session);
+    return true;
+}
+
+static void note_refusal(const emlio_session *session, emlio_refusal kind, const emlio_error *why)
+{
+    emlio_guestbook_refusal(session->service->guestbook, kind, session->peer, why->message);
+}
+
+static bool refuse(emlio_session *session, emlio_refusal kind, const emlio_error *why)
+{
+    note_refusal(session, kind, why);
+    return say_last(session, why);
 }
 
 static void serve_edition(emlio_session *session, emlio_edition *edition)
 {
     session->edition = edition;
     session->state = SERVING;
-    session->channel.reader.limit = EMLIO_MAX_READ_FRAME;
     /* The members may change while the edition stays. */
     emlio_manifest manifest = *emlio_edition_source(edition)->manifest;
     emlio_roster *roster = session->share ? emlio_share_roster(session->share) : NULL;
@@ -139,21 +94,70 @@ static void serve_edition(emlio_session *session, emlio_edition *edition)
     emlio_roster_release(roster);
 }
 
-static emlio_status serve_calls(emlio_session *session, bool admin, emlio_error *err)
+static void serve_samples(emlio_session *session, emlio_keeper *keeper)
 {
-    if (!session->share)
+    const emlio_open *open = &session->open;
+    emlio_edition *edition = open->has_edition ? emlio_keeper_find(keeper, open->edition) : NULL;
+    if (edition) {
+        serve_edition(session, edition);
+        return;
+    }
+    session->state = OPENING;
+    session->keeper = keeper;
+    session->look = emlio_keeper_ask(keeper);
+    emlio_write_progress(&session->channel.out, 0, 0);
+}
+
+static emlio_status serve_calls(emlio_session *session, emlio_error *err)
+{
+    if (!session->service->shares)
         return emlio_fail(err, EMLIO_ESOURCE, "this is a rank's cache, not a daemon");
-    if (!(session->desk = emlio_desk_new(session->share, admin, &session->host)))
+    if (session->share &&
+        !(session->desk = emlio_desk_new(session->share, session->admin, &session->host)))
         return emlio_fail_memory(err);
     session->state = CALLING;
-    session->channel.reader.limit = EMLIO_LARGEST_CALL;
     emlio_write_opened(&session->channel.out, &(emlio_manifest){0}, (emlio_names){0}, true);
+    return EMLIO_OK;
+}
+
+static emlio_status authorize(emlio_session *session, emlio_error *err)
+{
+    emlio_gate *gate = session->service->gate;
+    session->generation = emlio_gate_generation(gate);
+    emlio_strings_free(&session->granted);
+    return emlio_gate_check(gate, session->nonce, &session->open, &session->granted,
+                            &session->admin, err);
+}
+
+static void book(const emlio_session *session, emlio_count count, int64_t amount)
+{
+    const emlio_patron *patron = &session->queue.patron;
+    if (patron->dataset != NO_DATASET)
+        emlio_guestbook_add(patron->guest, patron->dataset, count, amount);
+}
+
+static emlio_status open_dataset(emlio_session *session, emlio_error *err)
+{
+    const emlio_service *service = session->service;
+    const emlio_open *open = &session->open;
+    ptrdiff_t place = emlio_names_find(emlio_strings_view(&service->names), open->dataset);
+    if (place < 0) {
+        char known[1024];
+        emlio_names_summary(emlio_strings_view(&session->granted), known, sizeof known);
+        return emlio_fail(err, EMLIO_ESOURCE, "there is no dataset '%s'; the daemon serves: %s",
+                          open->dataset, known);
+    }
+    session->queue.patron.dataset = (size_t)place;
+    book(session, EMLIO_COUNT_CONNECTIONS, 1);
+    session->share = service->shares ? service->shares[place] : NULL;
+    if (open->calls)
+        return serve_calls(session, err);
+    serve_samples(session, service->keepers[place]);
     return EMLIO_OK;
 }
 
 static emlio_status take_open(emlio_session *session, emlio_span body, emlio_error *err)
 {
-    const emlio_service *service = session->service;
     emlio_open *open = &session->open;
     emlio_status rc = emlio_read_open(body, open, err);
     if (rc != EMLIO_OK)
@@ -161,39 +165,48 @@ static emlio_status take_open(emlio_session *session, emlio_span body, emlio_err
     if (open->protocol != EMLIO_PROTOCOL)
         return emlio_fail(err, EMLIO_ESOURCE, "this daemon speaks protocol version %d, not %llu",
                           EMLIO_PROTOCOL, (unsigned long long)open->protocol);
-    emlio_names names = emlio_strings_view(&service->names);
-    bool admin;
-    rc = emlio_access_check(service->access, session->nonce, open, names, &session->granted, &admin,
-                            err);
-    if (rc != EMLIO_OK)
+    if ((rc = authorize(session, err)) != EMLIO_OK)
         return rc;
-    if (!*open->dataset) {
-        emlio_write_opened(&session->channel.out, &(emlio_manifest){0},
-                           emlio_strings_view(&session->granted), false);
-        leave(session);
-        return EMLIO_OK;
-    }
-    ptrdiff_t place = emlio_names_find(names, open->dataset);
-    if (place < 0) {
-        char known[1024];
-        emlio_names_summary(emlio_strings_view(&session->granted), known, sizeof known);
-        return emlio_fail(err, EMLIO_ESOURCE, "there is no dataset '%s'; the daemon serves: %s",
-                          open->dataset, known);
-    }
-    session->share = service->shares ? service->shares[place] : NULL;
+    session->channel.reader.limit = session->service->limits.request_bytes;
+    if (*open->dataset)
+        return open_dataset(session, err);
     if (open->calls)
-        return serve_calls(session, admin, err);
-    session->keeper = service->keepers[place];
-    emlio_edition *edition =
-        open->has_edition ? emlio_keeper_find(session->keeper, open->edition) : NULL;
-    if (edition) {
-        serve_edition(session, edition);
-    } else {
-        session->state = OPENING;
-        session->look = emlio_keeper_ask(session->keeper);
-        emlio_write_progress(&session->channel.out, 0, 0);
-    }
+        return serve_calls(session, err);
+    emlio_write_opened(&session->channel.out, &(emlio_manifest){0},
+                       emlio_strings_view(&session->granted), false);
+    leave(session);
     return EMLIO_OK;
+}
+
+/* The statistics are answered on this thread, so that they come when all others are stuck. */
+static emlio_status take_call(emlio_session *session, emlio_span call, emlio_error *err)
+{
+    emlio_span argument = call;
+    if (emlio_take_op(&argument) != EMLIO_OP_STATS) {
+        book(session, EMLIO_COUNT_REQUESTS, 1);
+        return session->desk ? emlio_desk_take(session->desk, call, err)
+                             : emlio_fail(err, EMLIO_ESOURCE, "this call needs a dataset");
+    }
+    char *stats = emlio_service_stats(session->service, emlio_strings_view(&session->granted));
+    if (!stats)
+        return emlio_fail_memory(err);
+    emlio_answer_begin(&session->channel.out);
+    emlio_bytes_add_text(&session->channel.out, stats);
+    emlio_answer_end(&session->channel.out, NULL);
+    free(stats);
+    return EMLIO_OK;
+}
+
+static emlio_status take_frame(emlio_session *session, const emlio_frame *frame, emlio_error *err)
+{
+    if (frame->type == EMLIO_FRAME_OPEN && session->state == GREETED)
+        return take_open(session, frame->body, err);
+    if (frame->type == EMLIO_FRAME_READ && session->state == SERVING)
+        return emlio_queue_take(&session->queue, emlio_edition_source(session->edition),
+                                frame->body, err);
+    if (frame->type == EMLIO_FRAME_CALL && session->state == CALLING)
+        return take_call(session, frame->body, err);
+    return emlio_fail(err, EMLIO_ESOURCE, "a frame of type %u came out of turn", frame->type);
 }
 
 static void follow_look(emlio_session *session)
@@ -201,7 +214,7 @@ static void follow_look(emlio_session *session)
     emlio_error err;
     emlio_look look = emlio_keeper_poll(session->keeper, session->look, &err);
     if (look.state == EMLIO_LOOK_FAILED)
-        refuse(session, &err);
+        refuse(session, EMLIO_REFUSED_FAILURE, &err);
     else if (look.state == EMLIO_LOOK_DONE)
         serve_edition(session, look.edition);
     else if (look.pulses != session->pulses && session->channel.out.size == 0)
@@ -209,131 +222,201 @@ static void follow_look(emlio_session *session)
     session->pulses = look.pulses;
 }
 
-static bool wants_frame(const emlio_session *session)
+static bool is_draining(const emlio_session *session)
 {
-    if (session->state == CALLING)
-        return !emlio_desk_is_busy(session->desk) && session->channel.out.size == 0;
-    if (session->state != SERVING)
-        return session->state == GREETED;
-    return session->job_count == 0 ||
-           (session->job_count < WINDOW_REQUESTS && session->window_bytes < WINDOW_BYTES &&
-            atomic_load(&session->service->held_bytes) < SERVICE_BYTES);
+    return atomic_load_explicit(&session->service->draining, memory_order_relaxed);
 }
 
-/* False if the connection has to be dropped. */
+static bool owes_nothing(const emlio_session *session)
+{
+    return session->queue.count == 0 && !emlio_desk_is_busy(session->desk) &&
+           session->channel.out.size == 0;
+}
+
+/* Requests are taken from the socket only while there is room for their replies. */
+static bool wants_frame(const emlio_session *session)
+{
+    if (is_draining(session))
+        return false;
+    if (session->state == SERVING)
+        return emlio_queue_has_room(&session->queue);
+    return session->state == GREETED || (session->state == CALLING && owes_nothing(session));
+}
+
+/* A damaged frame gets no answer, since the network may be at fault. */
+static bool take_failure(emlio_session *session, emlio_error *err)
+{
+    const emlio_channel *channel = &session->channel;
+    if (channel->reader.too_large) {
+        emlio_error_prefix(err, "%s",
+                           session->state == GREETED ? "the opening is too large"
+                                                     : "the daemon's --max-request is too small");
+        return refuse(session, EMLIO_REFUSED_REQUEST_SIZE, err);
+    }
+    if (emlio_channel_is_at(channel, EMLIO_TUNNEL_FAILED) && session->state == GREETED)
+        note_refusal(session, EMLIO_REFUSED_TLS, err);
+    return false;
+}
+
+static emlio_refusal kind_of(emlio_status failure)
+{
+    return failure == EMLIO_EAUTH    ? EMLIO_REFUSED_TOKEN
+           : failure == EMLIO_ENOMEM ? EMLIO_REFUSED_FAILURE
+                                     : EMLIO_REFUSED_REQUEST;
+}
+
+/* From here on, false means that the connection has to be dropped. */
 static bool receive(emlio_session *session)
 {
     while (wants_frame(session) && session->channel.readable) {
         emlio_error err;
         emlio_frame frame;
-        emlio_status rc = emlio_channel_next(&session->channel, &frame, &err);
-        if (rc != EMLIO_OK || frame.type == 0)
-            return rc == EMLIO_OK;
-        if (frame.type == EMLIO_FRAME_OPEN && session->state == GREETED)
-            rc = take_open(session, frame.body, &err);
-        else if (frame.type == EMLIO_FRAME_READ && session->state == SERVING)
-            rc = begin_job(session, frame.body, &err);
-        else if (frame.type == EMLIO_FRAME_CALL && session->state == CALLING)
-            rc = emlio_desk_take(session->desk, frame.body, &err);
-        else
-            rc = emlio_fail(&err, EMLIO_ESOURCE, "a frame of type %u came out of turn", frame.type);
-        if (rc == EMLIO_OK)
-            continue;
-        /* An error cannot be put into the middle of a reply. */
-        if (session->job_count > 0 &&
-            EMLIO_CONTAINER(session->jobs.next, job, link)->reply.header.size > 0)
-            return false;
-        refuse(session, &err);
+        if (emlio_channel_next(&session->channel, &frame, &err) != EMLIO_OK)
+            return take_failure(session, &err);
+        emlio_status rc = frame.type ? take_frame(session, &frame, &err) : EMLIO_OK;
+        if (rc != EMLIO_OK)
+            return refuse(session, kind_of(rc), &err);
     }
     return true;
 }
 
-/* Swaps estimates for real sizes. */
-static void measure_jobs(emlio_session *session)
+static bool can_reply(emlio_session *session)
 {
-    EMLIO_LIST_EACH (link, &session->jobs) {
-        job *j = EMLIO_CONTAINER(link, job, link);
-        if (j->measured || !atomic_load(&j->answered))
-            continue;
-        j->measured = true;
-        session->window_bytes -= j->reply.bytes;
-        hold(j, emlio_reply_measure(&j->reply) + 1);
-        session->window_bytes += j->reply.bytes;
-    }
+    return session->state == SERVING && emlio_queue_review(&session->queue) &&
+           session->channel.out.size == 0 && session->channel.writable;
 }
 
-static job *sendable_job(const emlio_session *session)
-{
-    if (session->state != SERVING || session->job_count == 0 || session->channel.out.size > 0 ||
-        !session->channel.writable)
-        return NULL;
-    job *first = EMLIO_CONTAINER(session->jobs.next, job, link);
-    return first->measured ? first : NULL;
-}
-
-/* A daemon knows no epochs, and a batch only as the replies that make it up. */
-static void log_reply(const emlio_session *session, const emlio_reply *reply)
-{
-    emlio_happening happening = emlio_happening_of("daemon", "batch_sent", session->peer);
-    happening.samples = reply->request.answered;
-    happening.bytes = (int64_t)reply->bytes;
-    emlio_monitor_log(session->service->monitor, &happening);
-}
-
-static bool send_job(emlio_session *session, job *j)
-{
-    static const emlio_error no_memory = {EMLIO_ENOMEM, "the daemon is out of memory"};
-    emlio_reply *reply = &j->reply;
-    if (reply->failed) {
-        refuse(session, reply->failure ? reply->failure : &no_memory);
-        return true;
-    }
-    if (reply->header.size == 0) {
-        int64_t waited = session->idle_since ? emlio_now() - session->idle_since : 0;
-        session->idle_since = 0;
-        if (emlio_reply_begin(reply, waited, &session->service->toll, NULL) != EMLIO_OK)
-            return false;
-    }
-    if (emlio_reply_send(reply, &session->channel, NULL) != EMLIO_OK)
-        return false;
-    if (emlio_reply_sent(reply)) {
-        log_reply(session, reply);
-        free_job(session, j);
-    }
-    return true;
-}
-
-static bool work(emlio_session *session)
+static bool exchange(emlio_session *session)
 {
     emlio_channel *channel = &session->channel;
-    if (channel->hung_up && session->state != GREETED)
-        return false;
     for (int turn = 0;; turn++) {
         if (!receive(session))
             return false;
         if (session->state == OPENING)
             follow_look(session);
-        if (session->state == CALLING)
+        if (session->state == CALLING && session->desk)
             emlio_desk_advance(session->desk, channel);
         if (emlio_channel_flush(channel, NULL) != EMLIO_OK)
             return false;
-        measure_jobs(session);
-        job *j = sendable_job(session);
-        if (!j || turn == REPLIES_A_TURN)
-            break;
-        if (!send_job(session, j))
+        if (!can_reply(session) || turn == REPLIES_A_TURN)
+            return true;
+        const emlio_error *failure = emlio_queue_failure(&session->queue);
+        if (!(failure ? refuse(session, EMLIO_REFUSED_FAILURE, failure)
+                      : emlio_queue_send(&session->queue)))
             return false;
     }
-    if (session->state == CALLING && !emlio_desk_is_busy(session->desk))
-        emlio_desk_advance(session->desk, channel);
-    if (session->job_count > 0 && channel->writable && !session->idle_since &&
-        !sendable_job(session))
-        session->idle_since = emlio_now();
-    /* Closing over unread requests would reset the connection, and could destroy the error. */
-    if (session->state == LEAVING && channel->out.size == 0)
-        emlio_channel_end_output(channel);
-    return (session->state != GREETED && session->state != LEAVING) ||
-           emlio_now() < session->deadline;
+}
+
+/* A reload applies to those who are already in. One whose rights have changed connects again. */
+static bool check_token_again(emlio_session *session)
+{
+    if (session->state == GREETED || session->state == LEAVING ||
+        session->generation == emlio_gate_generation(session->service->gate))
+        return true;
+    emlio_error err;
+    bool admin = session->admin;
+    emlio_status rc = authorize(session, &err);
+    return rc == EMLIO_OK ? !session->desk || admin == session->admin
+                          : refuse(session, kind_of(rc), &err);
+}
+
+static bool check_handshake(emlio_session *session)
+{
+    static const emlio_error plain = {EMLIO_EAUTH, "the daemon takes only TLS: write emlios://"};
+    emlio_channel *channel = &session->channel;
+    int64_t waited = emlio_now() - session->since, allowed = session->service->limits.auth_timeout;
+    if (emlio_channel_is_at(channel, EMLIO_TUNNEL_UNHEARD) && waited >= TIME_TO_BEGIN_TLS) {
+        emlio_channel_forgo_tls(channel);
+        return refuse(session, EMLIO_REFUSED_TLS, &plain);
+    }
+    if (waited < allowed)
+        return true;
+    emlio_error err;
+    emlio_error_set(&err, EMLIO_ESOURCE,
+                    "the client did not open a dataset within the daemon's --auth-timeout of %g s",
+                    emlio_seconds(allowed));
+    /* It has had its time, so it gets the message but no more time to read it. */
+    refuse(session, EMLIO_REFUSED_AUTH_TIMEOUT, &err);
+    emlio_channel_flush(channel, NULL);
+    return false;
+}
+
+/* Epoll speaks only when a third of the socket is free, which on a slow link takes long. */
+static bool check_for_stall(emlio_session *session)
+{
+    const emlio_channel *channel = &session->channel;
+    bool blocked = !channel->writable && (channel->out.size > 0 || session->queue.count > 0);
+    if (!blocked || !session->blocked_since || channel->written != session->booked) {
+        session->blocked_since = blocked ? emlio_now() : 0;
+        return true;
+    }
+    int64_t now = emlio_now(), patience = session->service->limits.stall_timeout;
+    size_t unacknowledged = emlio_channel_unacknowledged(channel);
+    if (unacknowledged != session->unacknowledged)
+        session->blocked_since = now;
+    session->unacknowledged = unacknowledged;
+    bool hurried = patience > SHORT_PATIENCE &&
+                   (is_draining(session) ||
+                    atomic_load(&session->service->held_bytes) >= EMLIO_SERVICE_CEILING);
+    if (now - session->blocked_since < (hurried ? SHORT_PATIENCE : patience))
+        return true;
+    emlio_error err;
+    emlio_error_set(&err, EMLIO_ESOURCE, "dropped, having read nothing for %g s (%s)",
+                    emlio_seconds(hurried ? SHORT_PATIENCE : patience),
+                    !hurried               ? "--stall-timeout"
+                    : is_draining(session) ? "the daemon is stopping"
+                                           : "memory for replies is short");
+    note_refusal(session, EMLIO_REFUSED_STALLED, &err);
+    return false;
+}
+
+/* Closing over unread requests would reset the connection, and could destroy what was sent last. */
+static bool await_hang_up(emlio_session *session)
+{
+    if (session->channel.out.size == 0)
+        emlio_channel_end_output(&session->channel);
+    int64_t waited = emlio_now() - session->since;
+    if (is_draining(session) && waited >= EMLIO_SESSION_TICK && session->channel.out.size == 0 &&
+        (waited >= SHORT_PATIENCE || emlio_channel_unacknowledged(&session->channel) == 0))
+        return false;
+    return waited < TIME_TO_LEAVE;
+}
+
+/* Whoever has been promised something gets it first. */
+static bool drain(emlio_session *session)
+{
+    static const emlio_error stopping = {EMLIO_ESOURCE, "the daemon is stopping"};
+    if (session->state == GREETED || session->state == OPENING)
+        return false;
+    if (session->state == LEAVING || !owes_nothing(session))
+        return true;
+    if (session->state == CALLING && emlio_channel_unacknowledged(&session->channel) == 0)
+        return false;
+    return say_last(session, &stopping);
+}
+
+static bool work(emlio_session *session)
+{
+    if ((session->channel.hung_up && session->state != GREETED) || !check_token_again(session) ||
+        !exchange(session) || (is_draining(session) && !drain(session)) ||
+        (session->state == GREETED && !check_handshake(session)))
+        return false;
+    if (session->state == LEAVING)
+        return emlio_channel_flush(&session->channel, NULL) == EMLIO_OK && await_hang_up(session);
+    return check_for_stall(session);
+}
+
+/* Manifests and answers can be large, and a connection may then be idle for hours. */
+static void keep_books(emlio_session *session)
+{
+    emlio_channel *channel = &session->channel;
+    book(session, EMLIO_COUNT_BYTES, (int64_t)(channel->written - session->booked));
+    session->booked = channel->written;
+    if (channel->out.size == 0 && !channel->out.failed)
+        emlio_bytes_free(&channel->out);
+    if (channel->out.size != session->held)
+        atomic_fetch_add(&session->service->held_bytes, channel->out.size - session->held);
+    session->held = channel->out.size;
 }
 
 emlio_session_need emlio_session_advance(emlio_session *session, uint32_t events)
@@ -341,59 +424,69 @@ emlio_session_need emlio_session_advance(emlio_session *session, uint32_t events
     emlio_channel_note(&session->channel, events);
     if (session->state != CLOSED && !work(session))
         emlio_session_close(session);
+    keep_books(session);
     if (session->state == CLOSED) {
-        EMLIO_LIST_EACH (link, &session->jobs)
-            if (atomic_load(&EMLIO_CONTAINER(link, job, link)->answered))
-                free_job(session, EMLIO_CONTAINER(link, job, link));
+        emlio_queue_sweep(&session->queue);
         if (session->desk)
             emlio_desk_advance(session->desk, &session->channel);
-        return session->job_count == 0 && !emlio_desk_is_busy(session->desk) ? EMLIO_SESSION_FREE
-                                                                             : EMLIO_SESSION_EVENT;
+        return owes_nothing(session) ? EMLIO_SESSION_FREE : EMLIO_SESSION_EVENT;
     }
-    if (sendable_job(session) || (wants_frame(session) && session->channel.readable))
+    if (can_reply(session) || (wants_frame(session) && session->channel.readable))
         return EMLIO_SESSION_TURN;
-    bool idle = session->state == CALLING && !emlio_desk_is_busy(session->desk);
-    return session->state == SERVING || idle ? EMLIO_SESSION_EVENT : EMLIO_SESSION_TICKS;
+    bool settled = session->state == SERVING ||
+                   (session->state == CALLING && !emlio_desk_is_busy(session->desk));
+    return settled && !session->blocked_since ? EMLIO_SESSION_EVENT : EMLIO_SESSION_TICKS;
 }
 
 void emlio_session_close(emlio_session *session)
 {
+    keep_books(session);
     session->state = CLOSED;
+    session->booked = 0;
     emlio_channel_close(&session->channel);
-    EMLIO_LIST_EACH (link, &session->jobs)
-        emlio_source_cancel(emlio_edition_source(session->edition),
-                            &EMLIO_CONTAINER(link, job, link)->reply.request);
+    emlio_queue_cancel(&session->queue);
 }
 
-emlio_session *emlio_session_new(int fd, emlio_service *service, const emlio_session_host *host)
+static bool greet(emlio_session *session)
+{
+    emlio_gate *gate = session->service->gate;
+    emlio_hello hello = {EMLIO_PROTOCOL, EMLIO_PROTOCOL,
+                         .needs_token = emlio_gate_needs_token(gate), .calls = true};
+    if (getrandom(hello.nonce, sizeof hello.nonce, 0) != sizeof hello.nonce)
+        return false;
+    memcpy(session->nonce, hello.nonce, sizeof hello.nonce);
+    hello.clock = (uint64_t)emlio_read_clock(CLOCK_REALTIME);
+    emlio_write_hello(&session->channel.out, &hello);
+    emlio_tls *tls = emlio_gate_tls(gate);
+    emlio_status rc = tls ? emlio_channel_secure(&session->channel, tls, NULL, NULL) : EMLIO_OK;
+    emlio_tls_release(tls);
+    return rc == EMLIO_OK;
+}
+
+emlio_session *emlio_session_new(int fd, emlio_guest *guest, emlio_service *service,
+                                 const emlio_session_host *host)
 {
     emlio_channel channel;
     if (emlio_channel_open(&channel, fd, host->epoll, host->owner, LARGEST_OPEN, NULL) != EMLIO_OK)
         return NULL;
-    emlio_hello hello = {EMLIO_PROTOCOL, EMLIO_PROTOCOL, .needs_token = service->access != NULL,
-                         .calls = true};
-    emlio_session *session = calloc(1, sizeof *session);
-    if (!session || getrandom(hello.nonce, sizeof hello.nonce, 0) != sizeof hello.nonce) {
+    emlio_session *session = malloc(sizeof *session);
+    if (!session) {
         emlio_channel_close(&channel);
-        free(session);
         return NULL;
     }
-    session->service = service;
-    atomic_fetch_add(&service->sessions, 1);
-    session->host = *host;
-    session->channel = channel;
-    session->deadline = emlio_now() + TIME_TO_OPEN;
-    emlio_list_init(&session->jobs);
+    *session = (emlio_session){service, *host, channel, .since = emlio_now()};
+    session->queue.patron = (emlio_patron){service, &session->host, &session->channel,
+                                           guest,   session->peer,  NO_DATASET};
+    emlio_list_init(&session->queue.jobs);
     emlio_socket_name(fd, true, session->peer);
-    memcpy(session->nonce, hello.nonce, sizeof hello.nonce);
-    hello.clock = (uint64_t)emlio_read_clock(CLOCK_REALTIME);
-    emlio_write_hello(&session->channel.out, &hello);
+    if (!greet(session))
+        emlio_session_close(session);
     return session;
 }
 
 void emlio_session_free(emlio_session *session)
 {
-    atomic_fetch_sub(&session->service->sessions, 1);
+    book(session, EMLIO_COUNT_CONNECTIONS, -1);
     emlio_edition_release(session->edition);
     emlio_desk_free(session->desk);
     emlio_strings_free(&session->granted);

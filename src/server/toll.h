@@ -4,6 +4,7 @@
 #ifndef EMLIO_SERVER_TOLL_H
 #define EMLIO_SERVER_TOLL_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/account.h"
@@ -13,9 +14,15 @@
 typedef struct emlio_toll {
     emlio_account account; /* of the threads that serve; indexing is not charged */
     emlio_gauge *gauge;    /* NULL if nothing is charged */
-    atomic_int_fast64_t due_at, charged_us;
+    atomic_int_fast64_t due_at;
+    pthread_mutex_t lock; /* yours to set up */
+    emlio_bill bill;
+    int64_t charged_us;
 } emlio_toll;
 
 void emlio_toll_charge(emlio_toll *toll, emlio_data_head *head);
+
+/* All that has been used so far. It needs a gauge. */
+emlio_bill emlio_toll_bill(emlio_toll *toll);
 
 #endif

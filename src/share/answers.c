@@ -143,7 +143,7 @@ static json_t *describe_work(const emlio_porterage *work)
                      work->trouble.status == EMLIO_OK ? "" : work->trouble.message);
 }
 
-static json_t *describe_traffic(emlio_share *share)
+json_t *emlio_share_traffic_json(emlio_share *share)
 {
     return json_pack("{sI sI sI}", "cache", (json_int_t)atomic_load(&share->from_cache), "peer",
                      (json_int_t)atomic_load(&share->from_peers), "origin",
@@ -171,7 +171,7 @@ static emlio_status status(answering *a, emlio_error *err)
                               "policies", emlio_rules_json(&share->rules),                       //
                               "capacity", (json_int_t)(hoard ? emlio_hoard_capacity(hoard) : 0), //
                               "work", describe_work(&share->work),                               //
-                              "bytes_from", describe_traffic(share));
+                              "bytes_from", emlio_share_traffic_json(share));
     pthread_mutex_unlock(&share->lock);
     emlio_status rc = send_json(a, value, err);
     return named == names.count ? rc : emlio_fail_memory(err);

@@ -123,9 +123,10 @@ emlio_status emlio_commons_new(const emlio_commons_setup *setup, emlio_commons *
 }
 
 emlio_status emlio_commons_add(emlio_commons *commons, const emlio_export *export,
-                               const char *token, emlio_share **share, emlio_error *err)
+                               emlio_credentials *credentials, emlio_share **share,
+                               emlio_error *err)
 {
-    emlio_status rc = emlio_share_new(commons, export, token, share, err);
+    emlio_status rc = emlio_share_new(commons, export, credentials, share, err);
     if (rc == EMLIO_OK)
         emlio_list_append(&commons->shares, &(*share)->link);
     return rc;
@@ -144,6 +145,14 @@ emlio_status emlio_commons_start(emlio_commons *commons, emlio_error *err)
         share->has_porter = rc == EMLIO_OK;
     }
     return rc;
+}
+
+json_t *emlio_commons_room_json(const emlio_commons *commons)
+{
+    emlio_hoard *hoard = commons->hoard;
+    return hoard ? json_pack("{sI sI}", "capacity", (json_int_t)emlio_hoard_capacity(hoard), "used",
+                             (json_int_t)emlio_hoard_used(hoard))
+                 : json_null();
 }
 
 void emlio_commons_stop(emlio_commons *commons)

@@ -44,7 +44,7 @@ static emlio_status call_roll(gathering *g, emlio_roster *listed, const emlio_wa
     for (size_t i = 0; i < g->listed.count; i++) {
         json_t *status;
         emlio_status rc = emlio_dialogue_json(&(emlio_dialogue){listed, i, .watch = watch},
-                                              EMLIO_OP_STATUS, NULL, &status, &g->failures[i]);
+                                              EMLIO_OP_STATUS, &status, &g->failures[i]);
         if (rc != EMLIO_OK && rc != EMLIO_ESOURCE)
             return emlio_fail_as(err, &g->failures[i]);
         rc = status ? note_status(g, g->listed.items[i], status, err) : EMLIO_OK;
@@ -61,19 +61,18 @@ static emlio_status call_roll(gathering *g, emlio_roster *listed, const emlio_wa
     return EMLIO_OK;
 }
 
-emlio_status emlio_meet(const emlio_urls *urls, const char *token, emlio_watch log,
-                        const emlio_watch *watch, emlio_meeting *meeting, emlio_error *err)
+emlio_status emlio_meet(const emlio_urls *urls, const char *token, const char *ca_file,
+                        emlio_watch log, const emlio_watch *watch, emlio_meeting *meeting,
+                        emlio_error *err)
 {
     gathering g = {.spokesman = EMLIO_NOBODY, .failures = calloc(urls->count, sizeof *g.failures)};
-    emlio_status rc = g.failures ? EMLIO_OK : emlio_fail_memory(err);
-    for (size_t i = 0; i < urls->count && rc == EMLIO_OK; i++) {
-        char address[EMLIO_ADDRESS_TEXT];
-        emlio_address_format(&urls->items[i].address, address);
-        rc = emlio_strings_add(&g.listed, address) ? EMLIO_OK : emlio_fail_memory(err);
-    }
+    emlio_status rc =
+        g.failures ? emlio_urls_addresses(urls, &g.listed, err) : emlio_fail_memory(err);
     emlio_roster *listed = NULL;
     emlio_roster_setup setup = {emlio_strings_view(&g.listed), .self = EMLIO_NOBODY,
-                                .dataset = urls->items[0].dataset, .token = token};
+                                .dataset = urls->items[0].dataset};
+    if (rc == EMLIO_OK)
+        rc = emlio_urls_credentials(urls, token, ca_file, &log, &setup.credentials, err);
     if (rc == EMLIO_OK && (rc = emlio_roster_new(&setup, &listed, err)) == EMLIO_OK)
         rc = call_roll(&g, listed, watch, err);
     meeting->spokesman = g.outsider ? EMLIO_NOBODY : g.spokesman;
@@ -85,6 +84,7 @@ emlio_status emlio_meet(const emlio_urls *urls, const char *token, emlio_watch l
     if (rc == EMLIO_OK)
         rc = emlio_roster_new(&setup, &meeting->roster, err);
     emlio_roster_release(listed);
+    emlio_credentials_release(setup.credentials);
     emlio_strings_free(&g.listed);
     emlio_strings_free(&g.members);
     free(g.aliases);

@@ -12,8 +12,10 @@ typedef struct emlio_meeting {
     size_t spokesman;
 } emlio_meeting;
 
-/* `token` may be NULL. The roster tells `log`, which is copied, of members that fail later. */
-emlio_status emlio_meet(const emlio_urls *urls, const char *token, emlio_watch log,
-                        const emlio_watch *watch, emlio_meeting *meeting, emlio_error *err);
+/* `token` and `ca_file` may be NULL. The roster tells `log`, which is copied, of members that fail
+ * later. */
+emlio_status emlio_meet(const emlio_urls *urls, const char *token, const char *ca_file,
+                        emlio_watch log, const emlio_watch *watch, emlio_meeting *meeting,
+                        emlio_error *err);
 
 #endif

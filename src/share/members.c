@@ -97,10 +97,8 @@ emlio_status emlio_members_find(const char *peers, int listener, emlio_strings *
     for (const char *rest = peers; rest && rc == EMLIO_OK;
          rest = strchr(rest, ','), rest += !!rest) {
         emlio_address address;
-        rc = emlio_address_parse((emlio_span){(const uint8_t *)rest, strcspn(rest, ",")}, &address,
-                                 err);
-        if (rc == EMLIO_OK && (!*address.host || address.port == 0))
-            rc = emlio_fail(err, EMLIO_EINVAL, "each needs a host, and a port other than 0");
+        rc = emlio_address_parse_remote((emlio_span){(const uint8_t *)rest, strcspn(rest, ",")},
+                                        &address, err);
         if (rc == EMLIO_OK)
             rc = named ? look_up(address, own.any.sa_family, members, err)
                        : add(members, &address, err);

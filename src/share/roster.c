@@ -28,7 +28,8 @@ struct emlio_roster {
     atomic_uint references;
     emlio_strings members;
     size_t self;
-    char *dataset, *token;
+    char *dataset;
+    emlio_credentials *credentials;
     emlio_watch log;
     pthread_mutex_t lock;
     contact contacts[];
@@ -40,12 +41,11 @@ emlio_status emlio_roster_new(const emlio_roster_setup *setup, emlio_roster **ou
     emlio_roster *roster = calloc(1, sizeof *roster + members.count * sizeof(contact));
     if (!roster)
         return emlio_fail_memory(err);
-    *roster =
-        (emlio_roster){1, .self = setup->self, .dataset = strdup(setup->dataset),
-                       .token = setup->token ? strdup(setup->token) : NULL, .log = setup->log};
+    *roster = (emlio_roster){1, .self = setup->self, .dataset = strdup(setup->dataset),
+                             .credentials = emlio_credentials_retain(setup->credentials),
+                             .log = setup->log};
     pthread_mutex_init(&roster->lock, NULL);
-    bool copied = roster->dataset && (roster->token || !setup->token) &&
-                  emlio_strings_add_all(&roster->members, members);
+    bool copied = roster->dataset && emlio_strings_add_all(&roster->members, members);
     emlio_status rc = copied ? EMLIO_OK : emlio_fail_memory(err);
     for (size_t i = 0; i < members.count && rc == EMLIO_OK; i++) {
         const char *alias = setup->addresses ? setup->addresses[i] : NULL;
@@ -82,7 +82,7 @@ void emlio_roster_release(emlio_roster *roster)
     pthread_mutex_destroy(&roster->lock);
     emlio_strings_free(&roster->members);
     free(roster->dataset);
-    free(roster->token);
+    emlio_credentials_release(roster->credentials);
     free(roster);
 }
 
@@ -184,7 +184,7 @@ static emlio_status dial(emlio_dialogue *d, contact *c, emlio_error *err)
 {
     emlio_roster *roster = d->roster;
     emlio_status rc =
-        emlio_line_open(&c->address, roster->dataset, roster->token, d->watch, &d->line, err);
+        emlio_line_open(&c->address, roster->dataset, roster->credentials, d->watch, &d->line, err);
     if (rc == EMLIO_OK && atomic_exchange(&c->rests_until, 0) != 0)
         emlio_watch_log(&roster->log, EMLIO_EVENT_INFO, "%s: %s answers", roster->dataset,
                         roster->members.items[d->member]);
@@ -246,16 +246,12 @@ emlio_status emlio_dialogue_call(emlio_dialogue *d, emlio_op op, emlio_span argu
     return rc == EMLIO_OK ? emlio_dialogue_hear(d, err) : rc;
 }
 
-emlio_status emlio_dialogue_json(emlio_dialogue *d, emlio_op op, const json_t *argument,
-                                 json_t **result, emlio_error *err)
+emlio_status emlio_dialogue_json(emlio_dialogue *d, emlio_op op, json_t **result, emlio_error *err)
 {
-    char *text = argument ? json_dumps(argument, JSON_COMPACT) : strdup("");
-    emlio_status rc =
-        text ? emlio_dialogue_call(d, op, emlio_span_of(text), err) : emlio_fail_memory(err);
+    emlio_status rc = emlio_dialogue_call(d, op, emlio_span_of(""), err);
     *result =
         rc == EMLIO_OK ? json_loadb((const char *)d->result.data, d->result.size, 0, NULL) : NULL;
     emlio_dialogue_end(d);
-    free(text);
     return rc == EMLIO_OK && !*result
                ? emlio_fail(err, EMLIO_ESOURCE, "%s: its answer is malformed",
                             d->roster->members.items[d->member])

@@ -17,8 +17,9 @@ typedef struct emlio_roster_setup {
     emlio_names members;
     const char *const *addresses; /* where to reach each, if not at its name; or NULL */
     size_t self;                  /* or EMLIO_NOBODY */
-    const char *dataset, *token;  /* the latter may be NULL */
-    emlio_watch log;              /* told when a member stops answering, and when it is back */
+    const char *dataset;
+    emlio_credentials *credentials;
+    emlio_watch log; /* told when a member stops answering, and when it is back */
 } emlio_roster_setup;
 
 emlio_status emlio_roster_new(const emlio_roster_setup *setup, emlio_roster **roster,
@@ -63,8 +64,8 @@ void emlio_dialogue_end(emlio_dialogue *dialogue);
 emlio_status emlio_dialogue_call(emlio_dialogue *dialogue, emlio_op op, emlio_span argument,
                                  emlio_error *err);
 
-/* A whole dialogue in JSON. `argument` may be NULL. */
-emlio_status emlio_dialogue_json(emlio_dialogue *dialogue, emlio_op op, const json_t *argument,
-                                 json_t **result, emlio_error *err);
+/* A whole dialogue, for a call that takes no argument and is answered in JSON. */
+emlio_status emlio_dialogue_json(emlio_dialogue *dialogue, emlio_op op, json_t **result,
+                                 emlio_error *err);
 
 #endif

@@ -206,7 +206,7 @@ static emlio_status enrol(emlio_share *share, emlio_names members, size_t self, 
     if (old && same_names(emlio_roster_members(old), members) && emlio_roster_self(old) == self)
         return EMLIO_OK;
     const emlio_watch *log = &share->commons->log;
-    emlio_roster_setup setup = {members, NULL, self, share->name, share->token, *log};
+    emlio_roster_setup setup = {members, NULL, self, share->name, share->credentials, *log};
     emlio_status rc = emlio_roster_new(&setup, &fresh, err);
     if (rc != EMLIO_OK)
         return rc;
@@ -247,22 +247,22 @@ static emlio_status muster_first(emlio_share *share, emlio_error *err)
     return rc == EMLIO_OK || rc == EMLIO_ESOURCE ? EMLIO_OK : emlio_fail_as(err, &failure);
 }
 
-emlio_status emlio_share_new(emlio_commons *commons, const emlio_export *export, const char *token,
-                             emlio_share **out, emlio_error *err)
+emlio_status emlio_share_new(emlio_commons *commons, const emlio_export *export,
+                             emlio_credentials *credentials, emlio_share **out, emlio_error *err)
 {
     emlio_share *share = calloc(1, sizeof *share);
     if (!share)
         return emlio_fail_memory(err);
     share->commons = commons;
     share->name = strdup(export->name);
-    share->token = token ? strdup(token) : NULL;
+    share->credentials = emlio_credentials_retain(credentials);
     share->family = emlio_hash_bytes(EMLIO_EXTENT, export->name, strlen(export->name));
     pthread_mutex_init(&share->listing, NULL);
     pthread_mutex_init(&share->ruling, NULL);
     pthread_mutex_init(&share->lock, NULL);
     emlio_cond_init(&share->changed);
-    bool copied = share->name && (share->token || !token) &&
-                  emlio_strings_add_all(&share->sources, emlio_names_of(export->sources));
+    bool copied =
+        share->name && emlio_strings_add_all(&share->sources, emlio_names_of(export->sources));
     emlio_status rc =
         copied ? enrol(share, (emlio_names){0}, EMLIO_NOBODY, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK && commons->peers)
@@ -291,7 +291,7 @@ void emlio_share_free(emlio_share *share)
     pthread_mutex_destroy(&share->listing);
     emlio_strings_free(&share->sources);
     free(share->policy_file);
-    free(share->token);
+    emlio_credentials_release(share->credentials);
     free(share->name);
     free(share);
 }

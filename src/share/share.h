@@ -37,14 +37,20 @@ typedef struct emlio_commons_setup {
 
 emlio_status emlio_commons_new(const emlio_commons_setup *setup, emlio_commons **commons,
                                emlio_error *err);
-/* The share is the commons' own. `token`, or NULL, is what it shows to the other daemons. */
+/* The share is the commons' own. It calls the other daemons with `credentials`. */
 emlio_status emlio_commons_add(emlio_commons *commons, const emlio_export *export,
-                               const char *token, emlio_share **share, emlio_error *err);
+                               emlio_credentials *credentials, emlio_share **share,
+                               emlio_error *err);
 /* Once all have been added. */
 emlio_status emlio_commons_start(emlio_commons *commons, emlio_error *err);
 /* These two accept NULL. Free it after stopping, once nothing uses its shares. */
 void emlio_commons_stop(emlio_commons *commons);
 void emlio_commons_free(emlio_commons *commons);
+
+/* {"capacity", "used"} in bytes, or null without a cache. NULL if memory runs out. */
+json_t *emlio_commons_room_json(const emlio_commons *commons);
+/* The bytes that it has read from "cache", "peer" and "origin"; likewise. */
+json_t *emlio_share_traffic_json(emlio_share *share);
 
 bool emlio_share_caches(const emlio_share *share);
 

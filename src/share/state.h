@@ -44,7 +44,8 @@ typedef struct emlio_porterage {
 struct emlio_share {
     emlio_commons *commons;
     emlio_link link;
-    char *name, *token, *policy_file;
+    char *name, *policy_file;
+    emlio_credentials *credentials;
     emlio_strings sources;
     uint64_t family;
     emlio_ward *ward; /* NULL if nothing is cached */
@@ -71,8 +72,8 @@ struct emlio_share {
 
 /* share.c */
 
-emlio_status emlio_share_new(emlio_commons *commons, const emlio_export *export, const char *token,
-                             emlio_share **share, emlio_error *err);
+emlio_status emlio_share_new(emlio_commons *commons, const emlio_export *export,
+                             emlio_credentials *credentials, emlio_share **share, emlio_error *err);
 void emlio_share_free(emlio_share *share);
 
 emlio_key emlio_share_key(const emlio_share *share, const emlio_file *file, uint64_t extent);

@@ -72,7 +72,7 @@ static void consult(steward *s, emlio_roster *roster, size_t member)
     emlio_error failure;
     if (member == emlio_roster_self(roster) || !emlio_roster_worth_asking(roster, member) ||
         emlio_dialogue_json(&(emlio_dialogue){roster, member, .watch = &s->watch}, EMLIO_OP_STATUS,
-                            NULL, &status, NULL) != EMLIO_OK)
+                            &status, NULL) != EMLIO_OK)
         return;
     if (emlio_policies_adopt(s->share, json_object_get(status, "policies"), false, &failure) !=
             EMLIO_OK &&

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/keyfile.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "base/unicode.h"
 #include "base/util.h"
 #include "plan/plan.h"
 
@@ -38,15 +38,6 @@ typedef struct parser {
 } parser;
 
 #define OVERRIDE SIZE_MAX /* in the place of a line's number */
-
-static char *unquote(char *text)
-{
-    size_t length = strlen(text);
-    if (length < 2 || !strchr("\"'", *text) || text[length - 1] != *text)
-        return text;
-    text[length - 1] = '\0';
-    return text + 1;
-}
 
 /* "8 GiB" becomes "8GiB", while "1 000" stays wrong. */
 static void join_units(char *text)
@@ -113,7 +104,8 @@ static emlio_status add_point(emlio_curve *curve, char *point, emlio_error *err)
     if (rc != EMLIO_OK)
         return rc;
     curve->readers[curve->count] = (double)readers;
-    return parse_rate("storage_rate", emlio_text_trim(point), &curve->rates[curve->count++], err);
+    return parse_rate("storage_rate", emlio_text_trim(point), &curve->rates[curve->count++],
+                      err);
 }
 
 static emlio_status read_curve(const emlio_option *option, char *value, emlio_error *err)
@@ -173,60 +165,16 @@ static emlio_status set_key(parser *p, const key *k, char *value, size_t line, e
     return k->read ? k->read(&k->option, value, err) : emlio_option_set(&k->option, value, err);
 }
 
-static emlio_status assign(parser *p, char *text, size_t line, emlio_error *err)
+static emlio_status assign(void *context, char *text, size_t line, emlio_error *err)
 {
-    char *name = emlio_text_trim(strsep(&text, "="));
-    if (!text)
+    parser *p = context;
+    char *value, *name = emlio_keyfile_split(text, &value);
+    if (!value)
         return emlio_fail(err, EMLIO_EINVAL, "expected key = value, not '%.60s'", name);
     for (size_t i = 0; i < p->count; i++)
         if (strcasecmp(name, p->keys[i].option.key) == 0)
-            return set_key(p, &p->keys[i], unquote(emlio_text_trim(text)), line, err);
+            return set_key(p, &p->keys[i], value, line, err);
     return refuse_key(p, name, err);
-}
-
-static void cut_comment(char *line)
-{
-    for (char *mark = line; (mark = strchr(mark, '#')); mark++) {
-        if (mark == line || isspace((unsigned char)mark[-1])) {
-            *mark = '\0';
-            return;
-        }
-    }
-}
-
-static emlio_status read_lines(parser *p, const char *path, char *text, emlio_error *err)
-{
-    for (size_t number = 1; *text; number++) {
-        char *line = text, *end = text + strcspn(text, "\r\n");
-        text = end + (*end != '\0') + emlio_text_starts(end, "\r\n");
-        *end = '\0';
-        cut_comment(line);
-        emlio_status rc = *emlio_text_trim(line) ? assign(p, line, number, err) : EMLIO_OK;
-        if (rc != EMLIO_OK) {
-            emlio_error_prefix(err, "%s:%zu", path, number);
-            return rc;
-        }
-    }
-    return EMLIO_OK;
-}
-
-static emlio_status read_file(parser *p, const char *path, emlio_span file, emlio_error *err)
-{
-    emlio_bytes converted = {0};
-    if (emlio_is_utf16(file)) {
-        emlio_utf16_convert(&file, file.data[0] == 0xfe, &converted);
-        file = emlio_bytes_span(&converted);
-    }
-    emlio_span_take_prefix(&file, EMLIO_UTF8_BOM);
-    char *text = converted.failed ? NULL : emlio_span_to_text(file);
-    emlio_bytes_free(&converted);
-    if (!text)
-        return emlio_fail_memory(err);
-    emlio_status rc = strlen(text) == file.size
-                          ? read_lines(p, path, text, err)
-                          : emlio_fail(err, EMLIO_EINVAL, "%s is not a text file", path);
-    free(text);
-    return rc;
 }
 
 static emlio_status read_override(parser *p, const char *override, emlio_error *err)
@@ -295,7 +243,7 @@ emlio_status emlio_scenario_parse(const char *path, emlio_span text, emlio_names
     };
     _Static_assert(EMLIO_COUNT(keys) <= MOST_KEYS, "each key needs a place in `lines`");
     parser p = {.scenario = s, .keys = keys, .count = EMLIO_COUNT(keys)};
-    emlio_status rc = read_file(&p, path, text, err);
+    emlio_status rc = emlio_keyfile_walk(path, text, assign, &p, err);
     for (size_t i = 0; rc == EMLIO_OK && i < overrides.count; i++)
         rc = read_override(&p, overrides.items[i], err);
     s->ranks_per_node = EMLIO_MIN(s->ranks_per_node, s->ranks);

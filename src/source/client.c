@@ -101,7 +101,9 @@ static emlio_status connect_stream(emlio_client *client, emlio_stream *stream, e
     }
     int fd;
     emlio_status rc = emlio_socket_connect(client->address, &fd, err);
-    return rc == EMLIO_OK ? emlio_stream_open(stream, fd, client->epoll, &client->setup, err) : rc;
+    return rc == EMLIO_OK ? emlio_stream_open(stream, fd, client->url.address.host, client->epoll,
+                                              &client->setup, err)
+                          : rc;
 }
 
 static void send_request(const emlio_client *client, emlio_stream *stream, emlio_flight *flight)
@@ -347,18 +349,7 @@ void emlio_client_report(const emlio_client *client, emlio_client_state *state)
     state->health.daemons_down = client->failing && state->health.flow.streams == 0;
 }
 
-/* A token has no blanks, but one that was read from a file often comes with its line ending. */
-static char *copy_trimmed(const char *token)
-{
-    static const char blanks[] = " \t\r\n";
-    token += strspn(token, blanks);
-    size_t length = strlen(token);
-    while (length > 0 && strchr(blanks, token[length - 1]))
-        length--;
-    return strndup(token, length);
-}
-
-emlio_status emlio_client_new(const emlio_url *url, const char *token, int64_t timeout,
+emlio_status emlio_client_new(const emlio_url *url, emlio_credentials *credentials, int64_t timeout,
                               const emlio_manifest *manifest, emlio_client **out, emlio_error *err)
 {
     emlio_client *client = calloc(1, sizeof *client);
@@ -367,8 +358,7 @@ emlio_status emlio_client_new(const emlio_url *url, const char *token, int64_t t
     client->url = *url;
     client->setup.open.protocol = EMLIO_PROTOCOL;
     memcpy(client->setup.open.dataset, url->dataset, sizeof url->dataset);
-    bool has_token = token && *token;
-    client->setup.token = has_token ? copy_trimmed(token) : NULL;
+    client->setup.credentials = emlio_credentials_retain(credentials);
     client->setup.pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES);
     client->flow = emlio_flow_new(EMLIO_MIN(timeout / 4, 30 * EMLIO_SECOND));
     emlio_list_init(&client->requests);
@@ -376,8 +366,7 @@ emlio_status emlio_client_new(const emlio_url *url, const char *token, int64_t t
         client->streams[i].channel.fd = -1;
 
     emlio_status rc = emlio_poller_open(&client->epoll, &client->bell, err);
-    if (rc == EMLIO_OK &&
-        (!client->flow || !client->setup.pool || (has_token && !client->setup.token)))
+    if (rc == EMLIO_OK && (!client->flow || !client->setup.pool))
         rc = emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
         emlio_client_free(client);
@@ -401,6 +390,6 @@ void emlio_client_free(emlio_client *client)
     emlio_manifest_free(&client->manifest);
     emlio_flow_free(client->flow);
     emlio_pool_close(client->setup.pool);
-    free(client->setup.token);
+    emlio_credentials_release(client->setup.credentials);
     free(client);
 }

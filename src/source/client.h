@@ -17,7 +17,7 @@ typedef struct emlio_client_state {
 } emlio_client_state;
 
 /* Given another client's `manifest`, it reads the same edition, and connects only on demand. */
-emlio_status emlio_client_new(const emlio_url *url, const char *token, int64_t timeout,
+emlio_status emlio_client_new(const emlio_url *url, emlio_credentials *credentials, int64_t timeout,
                               const emlio_manifest *manifest, emlio_client **client,
                               emlio_error *err);
 void emlio_client_free(emlio_client *client);

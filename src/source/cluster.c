@@ -39,8 +39,8 @@ static bool is_listed(const emlio_urls *urls, emlio_source *const *remotes,
 }
 
 static emlio_status add_unlisted(const emlio_urls *urls, const emlio_manifest *first,
-                                 const emlio_source_settings *settings, emlio_source **all,
-                                 size_t *count, emlio_error *err)
+                                 emlio_credentials *credentials, int64_t timeout,
+                                 emlio_source **all, size_t *count, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     for (size_t m = 0; m < first->members.count && rc == EMLIO_OK; m++) {
@@ -49,15 +49,15 @@ static emlio_status add_unlisted(const emlio_urls *urls, const emlio_manifest *f
             continue;
         rc = emlio_url_move(&url, first->members.items[m], err);
         if (rc == EMLIO_OK)
-            rc = emlio_remote_start(&url, settings->token, settings->timeout, 1, &all[*count], err);
+            rc = emlio_remote_start(&url, credentials, timeout, 1, &all[*count], err);
         *count += rc == EMLIO_OK;
     }
     return rc;
 }
 
 emlio_status emlio_cluster_open(const emlio_urls *urls, emlio_source *const *remotes,
-                                const emlio_manifest *first, const emlio_source_settings *settings,
-                                emlio_source **source, emlio_error *err)
+                                const emlio_manifest *first, emlio_credentials *credentials,
+                                int64_t timeout, emlio_source **source, emlio_error *err)
 {
     size_t count = urls->count;
     emlio_source **all = calloc(count + first->members.count, sizeof(emlio_source *));
@@ -65,7 +65,7 @@ emlio_status emlio_cluster_open(const emlio_urls *urls, emlio_source *const *rem
         return emlio_fail_memory(err);
     memcpy(all, remotes, count * sizeof(emlio_source *));
     emlio_routes routes = {0};
-    emlio_status rc = add_unlisted(urls, first, settings, all, &count, err);
+    emlio_status rc = add_unlisted(urls, first, credentials, timeout, all, &count, err);
     if (rc == EMLIO_OK)
         rc = emlio_routes_share(&routes, urls->text, first, count, err);
     if (rc == EMLIO_OK)

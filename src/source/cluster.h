@@ -3,7 +3,7 @@
 #ifndef EMLIO_SOURCE_CLUSTER_H
 #define EMLIO_SOURCE_CLUSTER_H
 
-#include "source/open.h"
+#include "source/source.h"
 #include "source/url.h"
 
 /* Whether the manifest is from a cluster that lists this daemon's address. */
@@ -14,7 +14,7 @@ bool emlio_cluster_is_same(const emlio_manifest *a, const emlio_manifest *b);
 
 /* `remotes` are those of the URL's daemons, and are taken on success. `first` is one's manifest. */
 emlio_status emlio_cluster_open(const emlio_urls *urls, emlio_source *const *remotes,
-                                const emlio_manifest *first, const emlio_source_settings *settings,
-                                emlio_source **source, emlio_error *err);
+                                const emlio_manifest *first, emlio_credentials *credentials,
+                                int64_t timeout, emlio_source **source, emlio_error *err);
 
 #endif

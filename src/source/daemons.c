@@ -30,6 +30,7 @@ typedef struct muster {
     emlio_source **members;
     const emlio_manifest **manifests; /* NULL for each that has not answered */
     candidate *candidates;
+    emlio_credentials *credentials;
 } muster;
 
 /* Whether a partial opening goes on without this daemon. */
@@ -162,10 +163,11 @@ static emlio_status start_all(muster *m, const emlio_urls *urls, emlio_error *er
 {
     unsigned cpus = emlio_usable_cpus();
     unsigned lanes = (unsigned)emlio_div_up(EMLIO_MIN(cpus, LANES), m->count);
-    emlio_status rc = EMLIO_OK;
+    emlio_status rc = emlio_urls_credentials(urls, m->settings->token, m->settings->ca_file,
+                                             m->watch, &m->credentials, err);
     for (size_t i = 0; i < m->count && rc == EMLIO_OK; i++) {
         m->candidates[i].patience = emlio_patience_begin(m->settings->timeout);
-        rc = emlio_remote_start(&urls->items[i], m->settings->token, m->settings->timeout, lanes,
+        rc = emlio_remote_start(&urls->items[i], m->credentials, m->settings->timeout, lanes,
                                 &m->members[i], err);
     }
     return rc;
@@ -181,19 +183,23 @@ emlio_status emlio_daemons_open(const emlio_urls *urls, const emlio_source_setti
                 count,
                 calloc(count, sizeof(emlio_source *)),
                 calloc(count, sizeof(emlio_manifest *)),
-                calloc(count, sizeof(candidate))};
+                calloc(count, sizeof(candidate)),
+                NULL};
     emlio_status rc = m.members && m.manifests && m.candidates ? start_all(&m, urls, err)
                                                                : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         rc = await_manifests(&m, err);
-    if (rc == EMLIO_OK && of_cluster(&m))
-        rc = emlio_cluster_open(urls, m.members, of_cluster(&m), settings, source, err);
+    const emlio_manifest *shared = rc == EMLIO_OK ? of_cluster(&m) : NULL;
+    if (shared)
+        rc = emlio_cluster_open(urls, m.members, shared, m.credentials, settings->timeout, source,
+                                err);
     else if (rc == EMLIO_OK && count == 1)
         *source = m.members[0];
     else if (rc == EMLIO_OK)
         rc = unite(&m, urls->text, source, err);
     for (size_t i = 0; rc != EMLIO_OK && m.members && i < count; i++)
         emlio_source_free(m.members[i]);
+    emlio_credentials_release(m.credentials);
     free(m.members);
     free(m.manifests);
     free(m.candidates);

@@ -5,7 +5,7 @@
 #include "source/source.h"
 
 typedef struct emlio_source_settings {
-    const char *token, *index_dir; /* either may be NULL */
+    const char *token, *ca_file, *index_dir; /* each may be NULL */
     int64_t timeout;
     /* Some of a URL's daemons may be left out. The manifest then lists them as absent. */
     bool partial;

@@ -103,7 +103,9 @@ static void write_off(emlio_peers *peers, peer *p, const char *reason)
 static void lose(emlio_peers *peers, peer *p, const emlio_error *failure)
 {
     bool idle = p->ready && emlio_list_empty(&p->queries);
-    if (idle || (!p->met && !p->stream.refused)) {
+    bool refused =
+        p->stream.refused || emlio_channel_is_at(&p->stream.channel, EMLIO_TUNNEL_FAILED);
+    if (idle || (!p->met && !refused)) {
         hang_up(p);
         atomic_store(&p->retry_at, emlio_now() + (idle ? 0 : KNOCK_PERIOD));
     } else {
@@ -132,7 +134,7 @@ static void knock(emlio_peers *peers, peer *p, int64_t now)
         freeaddrinfo(list);
     }
     if (rc == EMLIO_OK)
-        rc = emlio_stream_open(&p->stream, fd, peers->epoll, &peers->streams, &err);
+        rc = emlio_stream_open(&p->stream, fd, address.host, peers->epoll, &peers->streams, &err);
     if (rc != EMLIO_OK)
         lose(peers, p, &err);
 }
@@ -344,7 +346,7 @@ emlio_status emlio_peers_new(const emlio_peers_setup *setup, emlio_peers **out, 
     peers->setup = *setup;
     peers->streams =
         (emlio_stream_setup){{EMLIO_PROTOCOL, .has_edition = true, .edition = setup->edition},
-                             strdup(setup->secret),
+                             emlio_credentials_retain(setup->credentials),
                              emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES),
                              .fast = true};
     memcpy(peers->streams.open.dataset, setup->dataset, strnlen(setup->dataset, EMLIO_MAX_NAME));
@@ -357,7 +359,7 @@ emlio_status emlio_peers_new(const emlio_peers_setup *setup, emlio_peers **out, 
     }
     emlio_status rc = emlio_poller_open(&peers->epoll, &peers->bell, err);
     if (rc == EMLIO_OK)
-        rc = peers->streams.token && peers->streams.pool
+        rc = peers->streams.pool
                  ? emlio_thread_start(&peers->thread, "emlio-peers", run, peers, err)
                  : emlio_fail_memory(err);
     peers->started = rc == EMLIO_OK;
@@ -384,7 +386,7 @@ void emlio_peers_free(emlio_peers *peers)
         hang_up(p);
     emlio_poller_close(peers->epoll, peers->bell);
     emlio_pool_close(peers->streams.pool);
-    free(peers->streams.token);
+    emlio_credentials_release(peers->streams.credentials);
     pthread_mutex_destroy(&peers->lock);
     free(peers);
 }

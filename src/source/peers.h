@@ -5,14 +5,15 @@
 #define EMLIO_SOURCE_PEERS_H
 
 #include "source/source.h"
-#include "wire/control.h"
+#include "wire/credentials.h"
 #include "wire/socket.h"
 
 typedef struct emlio_peers emlio_peers;
 
 typedef struct emlio_peers_setup {
     uint32_t count;
-    const char *dataset, *secret;
+    const char *dataset;
+    emlio_credentials *credentials;
     uint64_t edition;
     emlio_watch log;
     /* How much longer than usual an answer may take, because the origin would be slow too. */

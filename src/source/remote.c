@@ -31,7 +31,7 @@ typedef struct lane {
 typedef struct remote {
     emlio_source source;
     emlio_url url;
-    char *token;
+    emlio_credentials *credentials;
     int64_t timeout;
     unsigned wanted; /* lanes */
 
@@ -146,7 +146,7 @@ static void remote_free(emlio_source *source)
     }
     pthread_cond_destroy(&self->settled);
     pthread_mutex_destroy(&self->lock);
-    free(self->token);
+    emlio_credentials_release(self->credentials);
     free(self);
 }
 
@@ -160,7 +160,7 @@ static emlio_status start_lane(remote *self, emlio_error *err)
     lane *l = &self->lanes[self->started];
     *l = (lane){.remote = self, .period_start = emlio_now()};
     emlio_list_init(&l->inbox);
-    emlio_status rc = emlio_client_new(&self->url, self->token, self->timeout,
+    emlio_status rc = emlio_client_new(&self->url, self->credentials, self->timeout,
                                        self->source.manifest, &l->client, err);
     if (rc != EMLIO_OK)
         return rc;
@@ -193,22 +193,23 @@ bool emlio_remote_poll(emlio_source *source, int64_t wait, emlio_remote_opening 
     return true;
 }
 
-emlio_status emlio_remote_start(const emlio_url *url, const char *token, int64_t timeout,
-                                unsigned lanes, emlio_source **out, emlio_error *err)
+emlio_status emlio_remote_start(const emlio_url *url, emlio_credentials *credentials,
+                                int64_t timeout, unsigned lanes, emlio_source **out,
+                                emlio_error *err)
 {
     remote *self = calloc(1, sizeof *self);
     if (!self)
         return emlio_fail_memory(err);
     self->source = (emlio_source){.ops = &remote_ops, .name = self->url.text};
     self->url = *url;
-    self->token = strdup(token ? token : "");
+    self->credentials = emlio_credentials_retain(credentials);
     self->timeout = timeout;
     self->wanted = EMLIO_MIN(lanes, MOST_LANES);
     self->active = 1;
     pthread_mutex_init(&self->lock, NULL);
     emlio_cond_init(&self->settled);
 
-    emlio_status rc = self->token ? start_lane(self, err) : emlio_fail_memory(err);
+    emlio_status rc = start_lane(self, err);
     if (rc != EMLIO_OK) {
         remote_free(&self->source);
         return rc;

@@ -5,10 +5,11 @@
 #include "source/source.h"
 #include "source/url.h"
 
-/* Starts to connect, and keeps trying until it is freed. `token` may be NULL or empty. It receives
+/* Starts to connect, and keeps trying until it is freed. It receives
  * on up to `lanes` threads. It takes no requests until emlio_remote_poll has returned true. */
-emlio_status emlio_remote_start(const emlio_url *url, const char *token, int64_t timeout,
-                                unsigned lanes, emlio_source **source, emlio_error *err);
+emlio_status emlio_remote_start(const emlio_url *url, emlio_credentials *credentials,
+                                int64_t timeout, unsigned lanes, emlio_source **source,
+                                emlio_error *err);
 
 typedef struct emlio_remote_opening {
     bool down;     /* the latest attempt ended in `failure` */

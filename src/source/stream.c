@@ -6,11 +6,15 @@
 /* Little enough that it is still in the CPU's cache when its checksum is taken. */
 #define RECEIVE_BYTES (256 * EMLIO_KIB)
 
-emlio_status emlio_stream_open(emlio_stream *stream, int fd, int epoll,
+emlio_status emlio_stream_open(emlio_stream *stream, int fd, const char *host, int epoll,
                                const emlio_stream_setup *setup, emlio_error *err)
 {
     *stream = (emlio_stream){.setup = setup, .state = EMLIO_STREAM_GREETING};
-    return emlio_channel_open(&stream->channel, fd, epoll, stream, LARGEST_MANIFEST, err);
+    emlio_status rc =
+        emlio_channel_open(&stream->channel, fd, epoll, stream, LARGEST_MANIFEST, err);
+    return rc == EMLIO_OK
+               ? emlio_credentials_secure(setup->credentials, &stream->channel, host, err)
+               : rc;
 }
 
 void emlio_stream_close(emlio_stream *stream)
@@ -30,7 +34,8 @@ static emlio_status answer_hello(emlio_stream *stream, emlio_span body, emlio_er
     if (stream->has_clock)
         stream->clock_lead = (int64_t)hello.clock - emlio_read_clock(CLOCK_REALTIME);
     emlio_open open = stream->setup->open;
-    if ((rc = emlio_answer_hello(&hello, stream->setup->token, &open, err)) != EMLIO_OK) {
+    rc = emlio_credentials_answer(stream->setup->credentials, &hello, &open, err);
+    if (rc != EMLIO_OK) {
         stream->refused = rc != EMLIO_ENOMEM;
         return rc;
     }
@@ -130,5 +135,8 @@ emlio_status emlio_stream_next(emlio_stream *stream, emlio_stream_event *event, 
     if (rc != EMLIO_OK)
         stream->foreign = stream->state == EMLIO_STREAM_GREETING &&
                           !emlio_frame_has_magic(&stream->channel.reader);
-    return rc == EMLIO_OK && frame.type ? take_frame(stream, &frame, event, err) : rc;
+    else if (frame.type)
+        rc = take_frame(stream, &frame, event, err);
+    stream->refused |= rc == EMLIO_EAUTH && stream->state == EMLIO_STREAM_GREETING;
+    return rc;
 }

@@ -3,14 +3,13 @@
 #ifndef EMLIO_SOURCE_STREAM_H
 #define EMLIO_SOURCE_STREAM_H
 
-#include "wire/channel.h"
-#include "wire/control.h"
+#include "wire/credentials.h"
 #include "wire/transfer.h"
 
 /* What all of a client's streams ask for. */
 typedef struct emlio_stream_setup {
     emlio_open open;
-    char *token; /* or NULL */
+    emlio_credentials *credentials;
     emlio_pool *pool;
     bool fast; /* so much is arriving that packets are large, and each is worth waking for */
 } emlio_stream_setup;
@@ -53,8 +52,8 @@ typedef struct emlio_stream_event {
     emlio_item item;      /* ITEM; its buffer is borrowed */
 } emlio_stream_event;
 
-/* Takes `fd`, a socket that is connecting, on failure too. */
-emlio_status emlio_stream_open(emlio_stream *stream, int fd, int epoll,
+/* Takes `fd`, a socket that is connecting to `host`, on failure too. */
+emlio_status emlio_stream_open(emlio_stream *stream, int fd, const char *host, int epoll,
                                const emlio_stream_setup *setup, emlio_error *err);
 
 /* After a failure, close the stream. */

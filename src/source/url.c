@@ -10,11 +10,19 @@ enum {
     HOSTS_SHOWN = 200 /* bytes */
 };
 
-static const char scheme[] = "emlio://";
+static const char *scheme_of(bool secure)
+{
+    return secure ? "emlios://" : "emlio://";
+}
+
+bool emlio_is_secure_url(const char *source)
+{
+    return emlio_text_starts(source, scheme_of(true));
+}
 
 bool emlio_is_url(const char *source)
 {
-    return emlio_text_starts(source, scheme);
+    return emlio_text_starts(source, scheme_of(false)) || emlio_is_secure_url(source);
 }
 
 static emlio_status parse_daemon(emlio_span host, emlio_span name, emlio_url *url, emlio_error *err)
@@ -28,7 +36,7 @@ static emlio_status parse_daemon(emlio_span host, emlio_span name, emlio_url *ur
     char address[EMLIO_ADDRESS_TEXT];
     emlio_address_format(&url->address, address);
     snprintf(url->dataset, sizeof url->dataset, "%.*s", (int)name.size, (const char *)name.data);
-    snprintf(url->text, sizeof url->text, "%s%s/%s", scheme, address, url->dataset);
+    snprintf(url->text, sizeof url->text, "%s%s/%s", scheme_of(url->secure), address, url->dataset);
     return EMLIO_OK;
 }
 
@@ -55,7 +63,7 @@ static emlio_status parse_windows(char *rest, emlio_windows *windows, emlio_erro
     return rc;
 }
 
-static emlio_status parse(const char *rest, emlio_urls *urls, emlio_error *err)
+static emlio_status parse(const char *rest, bool secure, emlio_urls *urls, emlio_error *err)
 {
     size_t hosts = strcspn(rest, "/"), count = 1;
     emlio_span name = emlio_span_of(rest + hosts + (rest[hosts] == '/'));
@@ -66,7 +74,7 @@ static emlio_status parse(const char *rest, emlio_urls *urls, emlio_error *err)
     urls->named = name.size > 0;
     if (!urls->named)
         name = emlio_span_of("default");
-    snprintf(urls->text, sizeof urls->text, "%s%.*s%s/%.*s", scheme,
+    snprintf(urls->text, sizeof urls->text, "%s%.*s%s/%.*s", scheme_of(secure),
              (int)EMLIO_MIN(hosts, HOSTS_SHOWN), rest, hosts > HOSTS_SHOWN ? "..." : "",
              (int)name.size, (const char *)name.data);
 
@@ -76,6 +84,7 @@ static emlio_status parse(const char *rest, emlio_urls *urls, emlio_error *err)
     emlio_status rc = urls->items ? EMLIO_OK : emlio_fail_memory(err);
     while (urls->count < count && rc == EMLIO_OK) {
         emlio_span host = {(const uint8_t *)rest, strcspn(rest, ",/")};
+        urls->items[urls->count].secure = secure;
         rc = parse_daemon(host, name, &urls->items[urls->count++], err);
         rest += host.size + 1;
     }
@@ -87,16 +96,43 @@ emlio_status emlio_urls_parse(const char *source, emlio_urls *urls, emlio_error 
     *urls = (emlio_urls){0};
     if (!emlio_is_url(source))
         return emlio_fail(err, EMLIO_EINVAL, "%s is not an emlio:// URL", source);
-    char *rest = strdup(source + strlen(scheme));
+    bool secure = emlio_is_secure_url(source);
+    char *rest = strdup(source + strlen(scheme_of(secure)));
     emlio_windows windows = {0};
     emlio_status rc = rest ? parse_windows(rest, &windows, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
-        rc = parse(rest, urls, err);
+        rc = parse(rest, secure, urls, err);
     for (size_t i = 0; i < urls->count; i++)
         urls->items[i].windows = windows;
     free(rest);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "%s", source);
+    return rc;
+}
+
+emlio_status emlio_urls_addresses(const emlio_urls *urls, emlio_strings *addresses,
+                                  emlio_error *err)
+{
+    for (size_t i = 0; i < urls->count; i++) {
+        char address[EMLIO_ADDRESS_TEXT];
+        emlio_address_format(&urls->items[i].address, address);
+        if (!emlio_strings_add(addresses, address))
+            return emlio_fail_memory(err);
+    }
+    return EMLIO_OK;
+}
+
+emlio_status emlio_urls_credentials(const emlio_urls *urls, const char *token, const char *ca_file,
+                                    const emlio_watch *log, emlio_credentials **credentials,
+                                    emlio_error *err)
+{
+    emlio_tls *tls = NULL;
+    emlio_vetting vetting = {ca_file, .cluster = urls->items[0].address.host};
+    emlio_status rc =
+        urls->items[0].secure ? emlio_tls_trusting(&vetting, log, &tls, err) : EMLIO_OK;
+    if (rc == EMLIO_OK && !(*credentials = emlio_credentials_new(token, tls)))
+        rc = emlio_fail_memory(err);
+    emlio_tls_release(tls);
     return rc;
 }
 

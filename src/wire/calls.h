@@ -6,7 +6,6 @@
 #include "dataset/slice.h"
 #include "wire/frame.h"
 
-#define EMLIO_LARGEST_CALL (128 * EMLIO_KIB)
 #define EMLIO_LARGEST_ANSWER (2 * EMLIO_GIB)
 
 /* The numbers are sent. */
@@ -18,6 +17,7 @@ typedef enum emlio_op {
     EMLIO_OP_STATUS = 5,
     EMLIO_OP_HOLDINGS = 6,
     EMLIO_OP_ORDER = 7,
+    EMLIO_OP_STATS = 8, /* of the whole daemon */
 } emlio_op;
 
 void emlio_write_call(emlio_bytes *out, emlio_op op, emlio_span argument);

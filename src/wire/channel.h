@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 
 #include "wire/frame.h"
+#include "wire/tunnel.h"
 
 typedef struct emlio_channel {
     int fd; /* -1 when closed */
@@ -16,12 +17,26 @@ typedef struct emlio_channel {
     emlio_frame_reader reader;
     emlio_bytes out; /* frames to send */
     size_t out_sent;
+    uint64_t written;     /* all that the socket has taken, not counting what TLS adds */
+    emlio_tunnel *tunnel; /* or NULL */
 } emlio_channel;
 
 /* Takes `fd`, on failure too. Events on `epoll`, unless that is -1, carry `owner`. */
 emlio_status emlio_channel_open(emlio_channel *channel, int fd, int epoll, void *owner,
                                 size_t frame_limit, emlio_error *err);
 void emlio_channel_close(emlio_channel *channel);
+
+/* Begins TLS: to `host` or, if that is NULL, as the daemon. Receiving drives the handshake, and
+ * `out` waits for it. Files and pipes cannot then be sent. */
+emlio_status emlio_channel_secure(emlio_channel *channel, emlio_tls *tls, const char *host,
+                                  emlio_error *err);
+/* False without TLS. */
+bool emlio_channel_is_at(const emlio_channel *channel, emlio_tunnel_stage stage);
+/* Gives up on TLS before it has begun, and drops `out`. */
+void emlio_channel_forgo_tls(emlio_channel *channel);
+
+/* What the socket has taken and the peer has not yet acknowledged. */
+size_t emlio_channel_unacknowledged(const emlio_channel *channel);
 
 /* The peer reads all that was sent, and then the end of the stream. */
 void emlio_channel_end_output(emlio_channel *channel);

@@ -55,7 +55,8 @@ static emlio_status begin_body(emlio_frame_reader *reader, emlio_error *err)
         emlio_load32(header + TYPE_AT) == 0)
         return emlio_fail(err, EMLIO_ESOURCE, "a frame's header was damaged in transit");
     size_t size = emlio_load32(header + SIZE_AT);
-    if (size > reader->limit)
+    reader->too_large = size > reader->limit;
+    if (reader->too_large)
         return emlio_fail(err, EMLIO_ESOURCE, "a frame of %zu bytes is over the limit of %zu", size,
                           reader->limit);
     reader->body.size = 0;

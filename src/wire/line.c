@@ -7,8 +7,6 @@
 
 #include "base/watch.h"
 #include "wire/calls.h"
-#include "wire/channel.h"
-#include "wire/control.h"
 
 #define LARGEST_GREETING (64 * EMLIO_KIB)
 #define KEPT_BYTES (2 * EMLIO_EXTENT)
@@ -24,6 +22,8 @@ struct emlio_line {
 static emlio_status await(emlio_line *line, short events, const emlio_watch *watch,
                           emlio_error *err)
 {
+    if (line->channel.tunnel && emlio_tunnel_wants_room(line->channel.tunnel))
+        events |= POLLOUT;
     for (int64_t end = emlio_now() + EMLIO_LONGEST_SILENCE; emlio_now() < end;) {
         struct pollfd socket = {line->channel.fd, events, 0};
         bool ready = poll(&socket, 1, EMLIO_WATCH_PERIOD / EMLIO_MS) > 0;
@@ -64,8 +64,9 @@ static emlio_status expect(emlio_line *line, emlio_frame_type type, const emlio_
                             frame.type);
 }
 
-static emlio_status greet(emlio_line *line, const struct addrinfo *address,
-                          const emlio_watch *watch, emlio_hello *hello, emlio_error *err)
+static emlio_status greet(emlio_line *line, const struct addrinfo *address, const char *host,
+                          emlio_credentials *credentials, const emlio_watch *watch,
+                          emlio_hello *hello, emlio_error *err)
 {
     int fd;
     emlio_span body;
@@ -73,18 +74,21 @@ static emlio_status greet(emlio_line *line, const struct addrinfo *address,
     if (rc == EMLIO_OK)
         rc = emlio_channel_open(&line->channel, fd, -1, NULL, LARGEST_GREETING, err);
     if (rc == EMLIO_OK)
+        rc = emlio_credentials_secure(credentials, &line->channel, host, err);
+    if (rc == EMLIO_OK)
         rc = expect(line, EMLIO_FRAME_HELLO, watch, &body, err);
     return rc == EMLIO_OK ? emlio_read_hello(body, hello, err) : rc;
 }
 
 static emlio_status open_dataset(emlio_line *line, const emlio_hello *hello, const char *dataset,
-                                 const char *token, const emlio_watch *watch, emlio_error *err)
+                                 emlio_credentials *credentials, const emlio_watch *watch,
+                                 emlio_error *err)
 {
     emlio_open open = {EMLIO_PROTOCOL, .calls = true};
     snprintf(open.dataset, sizeof open.dataset, "%s", dataset);
     if (!hello->calls)
         return emlio_fail(err, EMLIO_ESOURCE, "the daemon is too old to offer files or a cache");
-    emlio_status rc = emlio_answer_hello(hello, token, &open, err);
+    emlio_status rc = emlio_credentials_answer(credentials, hello, &open, err);
     if (rc != EMLIO_OK)
         return rc;
     emlio_write_open(&line->channel.out, &open);
@@ -93,8 +97,9 @@ static emlio_status open_dataset(emlio_line *line, const emlio_hello *hello, con
     return rc == EMLIO_OK ? expect(line, EMLIO_FRAME_OPENED, watch, &body, err) : rc;
 }
 
-emlio_status emlio_line_open(const emlio_address *address, const char *dataset, const char *token,
-                             const emlio_watch *watch, emlio_line **out, emlio_error *err)
+emlio_status emlio_line_open(const emlio_address *address, const char *dataset,
+                             emlio_credentials *credentials, const emlio_watch *watch,
+                             emlio_line **out, emlio_error *err)
 {
     emlio_line *line = malloc(sizeof *line);
     if (!line)
@@ -106,13 +111,14 @@ emlio_status emlio_line_open(const emlio_address *address, const char *dataset, 
     if (rc == EMLIO_OK) {
         for (const struct addrinfo *one = list; one; one = one->ai_next) {
             emlio_channel_close(&line->channel);
-            if ((rc = greet(line, one, watch, &hello, err)) != EMLIO_ESOURCE)
+            if ((rc = greet(line, one, address->host, credentials, watch, &hello, err)) !=
+                EMLIO_ESOURCE)
                 break;
         }
         freeaddrinfo(list);
     }
     if (rc == EMLIO_OK)
-        rc = open_dataset(line, &hello, dataset, token, watch, err);
+        rc = open_dataset(line, &hello, dataset, credentials, watch, err);
     if (rc != EMLIO_OK) {
         emlio_line_close(line);
         return rc;

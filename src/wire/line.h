@@ -4,15 +4,16 @@
 #define EMLIO_WIRE_LINE_H
 
 #include "base/clock.h"
+#include "wire/credentials.h"
 #include "wire/socket.h"
 
 #define EMLIO_LONGEST_SILENCE (3 * EMLIO_SECOND)
 
 typedef struct emlio_line emlio_line;
 
-/* `token` may be NULL. */
-emlio_status emlio_line_open(const emlio_address *address, const char *dataset, const char *token,
-                             const emlio_watch *watch, emlio_line **line, emlio_error *err);
+emlio_status emlio_line_open(const emlio_address *address, const char *dataset,
+                             emlio_credentials *credentials, const emlio_watch *watch,
+                             emlio_line **line, emlio_error *err);
 /* Accepts NULL. */
 void emlio_line_close(emlio_line *line);
 

@@ -39,6 +39,14 @@ emlio_status emlio_address_parse(emlio_span text, emlio_address *address, emlio_
     return rc;
 }
 
+emlio_status emlio_address_parse_remote(emlio_span text, emlio_address *address, emlio_error *err)
+{
+    emlio_status rc = emlio_address_parse(text, address, err);
+    if (rc == EMLIO_OK && (!*address->host || address->port == 0))
+        return emlio_fail(err, EMLIO_EINVAL, "an address needs a host, and a port other than 0");
+    return rc;
+}
+
 void emlio_address_format(const emlio_address *address, char text[EMLIO_ADDRESS_TEXT])
 {
     bool six = strchr(address->host, ':') != NULL;
@@ -128,7 +136,7 @@ int emlio_socket_accept(int listener)
     return accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 }
 
-void emlio_socket_name(int fd, bool peer, char text[EMLIO_ADDRESS_TEXT])
+emlio_address emlio_socket_address(int fd, bool peer)
 {
     struct sockaddr_storage storage;
     struct sockaddr *raw = (struct sockaddr *)&storage;
@@ -139,5 +147,11 @@ void emlio_socket_name(int fd, bool peer, char text[EMLIO_ADDRESS_TEXT])
         getnameinfo(raw, size, address.host, sizeof address.host, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV);
     address.port = (unsigned)strtoul(port, NULL, 10);
+    return address;
+}
+
+void emlio_socket_name(int fd, bool peer, char text[EMLIO_ADDRESS_TEXT])
+{
+    emlio_address address = emlio_socket_address(fd, peer);
     emlio_address_format(&address, text);
 }

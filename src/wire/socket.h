@@ -20,6 +20,8 @@ typedef struct emlio_address {
 
 /* HOST, HOST:PORT, [IPV6] or [IPV6]:PORT. The host may be empty. */
 emlio_status emlio_address_parse(emlio_span text, emlio_address *address, emlio_error *err);
+/* The same, for one that can be connected to. */
+emlio_status emlio_address_parse_remote(emlio_span text, emlio_address *address, emlio_error *err);
 void emlio_address_format(const emlio_address *address, char text[EMLIO_ADDRESS_TEXT]);
 
 /* Blocks. An empty host is every local address. `*unknown`, unless NULL, tells a name that does not
@@ -36,7 +38,8 @@ emlio_status emlio_socket_connect(const struct addrinfo *address, int *fd, emlio
 /* A new connection, or -1 with errno set. */
 int emlio_socket_accept(int listener);
 
-/* The socket's own address, or its peer's. */
+/* The socket's own address, or its peer's; and that as text. */
+emlio_address emlio_socket_address(int fd, bool peer);
 void emlio_socket_name(int fd, bool peer, char text[EMLIO_ADDRESS_TEXT]);
 
 #endif

@@ -69,12 +69,18 @@ class Refused(Exception):
 
 
 class Client:
-    def __init__(self, port):
-        self.socket = socket.create_connection(("127.0.0.1", port), timeout=60)
+    def __init__(self, port, tls=None, source="127.0.0.1"):
+        self.socket = socket.create_connection(("127.0.0.1", port), 60, (source, 0))
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname="127.0.0.1")
         self._stream = self.socket.makefile("rb")
         self.send = self.socket.sendall
         self.progress = []
-        self.hello = self.receive(HELLO)
+        try:
+            self.hello = self.receive(HELLO)
+        except BaseException:
+            self.__exit__()
+            raise
 
     def __enter__(self):
         return self

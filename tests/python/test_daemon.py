@@ -73,7 +73,8 @@ def test_more_shards_than_descriptors(serve, tmp_path, kind):
 
 @pytest.mark.unsanitized
 def test_clients_wait_while_no_descriptor_is_left(serve, tmp_path):
-    daemon = serve(write_corpus(tmp_path, "small"), "--threads", "2", **few_descriptors(64))
+    flags = "--threads", "2", "--max-connections", "1000"
+    daemon = serve(write_corpus(tmp_path, "small"), *flags, **few_descriptors(64))
     with contextlib.ExitStack() as crowd:
         for _ in range(80):
             crowd.enter_context(socket.create_connection(("127.0.0.1", daemon.port)))
@@ -119,9 +120,10 @@ def test_sigterm_with_clients_in_every_state(serve, tmp_path):
         flood(stalled)
         next(iter(clients.enter_context(loader_of(daemon.url, "tar"))))
         daemon.stop()
-        for client in (greeted, idle):
-            with pytest.raises(EOFError):
-                client.take(1)
+        with pytest.raises(EOFError):
+            greeted.take(1)
+        with pytest.raises(Refused, match="is stopping"):
+            idle.reply()
 
 
 WRONG_REQUESTS = [
@@ -146,8 +148,9 @@ WRONG_OPENINGS = [
     (framed(OPEN, {"protocol": 1, "dataset": b"default\0"}), "malformed"),
     (framed(OPEN, {"protocol": 1, "dataset": b"\x1b[2J\n"}), "no dataset"),
     (framed(HELLO, b"x"), "out of turn"),
+    (framed(OPEN, bytes(5000)), "opening is too large"),
 ]
-GARBAGE = [b"GET / HTTP/1.1\r\n\r\n", b"EMLI" + bytes(40), framed(OPEN, bytes(5000))]
+GARBAGE = [b"GET / HTTP/1.1\r\n\r\n", b"EMLI" + bytes(40)]
 
 
 def test_wrong_messages_are_refused_while_others_carry_on(serve, tmp_path):

@@ -1,0 +1,35 @@
+/* A server's listening socket, and the thread that admits connections and deals them to the loops.
+ */
+#ifndef EMLIO_SERVER_DOOR_H
+#define EMLIO_SERVER_DOOR_H
+
+#include <pthread.h>
+
+#include "server/loop.h"
+
+/* Begin with zeros, and `listener` at -1. */
+typedef struct emlio_door {
+    int listener;
+    char address[EMLIO_ADDRESS_TEXT]; /* with the port that was bound */
+
+    /* Set these before starting. They are borrowed. */
+    emlio_guestbook *guestbook;
+    const emlio_watch *log;
+    emlio_loop **loops;
+    size_t loop_count;
+
+    pthread_t thread;
+    bool started;
+    atomic_bool shut;
+} emlio_door;
+
+/* Unless `anywhere`, the address must be loopback. */
+emlio_status emlio_door_listen(emlio_door *door, const char *address, bool anywhere,
+                               emlio_error *err);
+emlio_status emlio_door_start(emlio_door *door, emlio_error *err);
+
+/* Refuses connections from now on, and leaves the port to another process. The descriptor stays
+ * yours to close. */
+void emlio_door_shut(emlio_door *door);
+
+#endif

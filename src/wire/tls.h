@@ -1,0 +1,44 @@
+/* What one end of TLS 1.3 connections shows and trusts (docs/security.md). Constant once made; any
+ * thread. */
+#ifndef EMLIO_WIRE_TLS_H
+#define EMLIO_WIRE_TLS_H
+
+#include <openssl/types.h>
+
+#include "base/error.h"
+
+typedef struct emlio_tls emlio_tls;
+
+/* For a daemon. Both are PEM files, and may be the same one. */
+emlio_status emlio_tls_showing(const char *certificate, const char *key, emlio_tls **tls,
+                               emlio_error *err);
+
+/* Each may be NULL. */
+typedef struct emlio_vetting {
+    const char *ca_file; /* by default $EMLIO_CA_FILE, or the system's authorities */
+    const char *own;     /* a further file: a daemon's peers may show what it shows itself */
+    const char *cluster; /* a name that a certificate may have in place of a numeric address */
+} emlio_vetting;
+
+/* For a client. `log` is warned if $EMLIO_TLS_INSECURE turns the checks off. */
+emlio_status emlio_tls_trusting(const emlio_vetting *vetting, const emlio_watch *log,
+                                emlio_tls **tls, emlio_error *err);
+
+/* For both ends, when they have a secret in common and no certificates. */
+emlio_status emlio_tls_sharing(const char *secret, emlio_tls **tls, emlio_error *err);
+
+/* These two accept NULL. */
+emlio_tls *emlio_tls_retain(emlio_tls *tls);
+void emlio_tls_release(emlio_tls *tls);
+
+/* When the certificate that it shows runs out, in seconds since 1970; or 0. */
+int64_t emlio_tls_expiry(const emlio_tls *tls);
+
+/* A connection that accepts or, given the `host` that it expects, connects. It borrows `host` and
+ * `tls`. NULL if memory runs out. */
+SSL *emlio_tls_connection(emlio_tls *tls, const char *host);
+
+/* Why a call on the connection has just failed. EMLIO_EAUTH if its peer is not to be trusted. */
+emlio_status emlio_tls_failure(const SSL *connection, emlio_error *err);
+
+#endif

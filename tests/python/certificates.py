@@ -1,0 +1,42 @@
+"""Certificates for loopback daemons, made by the openssl command."""
+
+import ssl
+from pathlib import Path
+from typing import NamedTuple
+
+from processes import run
+
+_NEW_KEY = "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"
+
+
+class Certificate(NamedTuple):
+    cert: Path
+    key: Path
+    ca: Path
+
+    @property
+    def flags(self):
+        """For `emlio serve`."""
+        return "--tls-cert", self.cert, "--tls-key", self.key
+
+    @property
+    def context(self):
+        """For a client in plain Python."""
+        return ssl.create_default_context(cafile=self.ca)
+
+
+def certificates(folder, names="IP:127.0.0.1,DNS:localhost", days=2):
+    """A new authority in `folder`, and a certificate from it. Negative `days` have passed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    cert, key, ca, ca_key = (folder / f"{n}.pem" for n in ("cert", "key", "ca", "ca-key"))
+    authority = "-subj", f"/CN={folder.name}", "-addext", "keyUsage=keyCertSign"
+    run("openssl", "req", "-x509", *_NEW_KEY, *authority, "-keyout", ca_key, "-out", ca)
+    subject = "-subj", "/O=tests", "-addext", f"subjectAltName={names}"
+    asked = run("openssl", "req", "-new", *_NEW_KEY, *subject, "-keyout", key)
+    issuer = "-CA", ca, "-CAkey", ca_key, "-copy_extensions", "copy"
+    run("openssl", "x509", "-req", *issuer, "-days", days, "-out", cert, input=asked.stdout)
+    return Certificate(cert, key, ca)
+
+
+def secure(url):
+    return url.replace("emlio://", "emlios://", 1)

@@ -1,0 +1,234 @@
+"""What one client may cost a daemon, and what it can reach."""
+
+import contextlib
+import io
+import json
+import resource
+import socket
+import struct
+
+import pytest
+
+import emlio
+from certificates import certificates, secure
+from corpus import read, write_corpus
+from processes import resident_bytes, run_emlio, wait_until
+from protocol import ANSWER, CALL, READ, Client, Refused, crc32c, framed, read_varint, request
+from writers import frame, picture, varint, write_file, write_tar
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write_corpus(tmp_path / "data", "small")
+
+
+def capped():
+    """A gibibyte of written memory, stacks included, and ten seconds of CPU."""
+    resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+    resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+
+
+def header_of(kind, size):
+    head = b"EMLI" + struct.pack("<III", kind, size, 0)
+    return head + struct.pack("<I", crc32c(head))
+
+
+@pytest.mark.unsanitized
+def test_a_request_past_the_limit_is_refused_by_its_header(serve, data):
+    daemon = serve(data, preexec_fn=capped)
+    for kind, calls, size in [(READ, 0, 128 * 1024 + 1), (READ, 0, 2**32 - 1), (CALL, 1, 2**31)]:
+        with Client(daemon.port) as client, pytest.raises(Refused, match=r"--max-request.*131072"):
+            client.open(calls=calls)
+            client.send(header_of(kind, size))
+            client.reply()
+
+
+def test_the_limit_on_requests_moves_both_ways(serve, data):
+    items = [(0, 0)] * 600
+    with Client(serve(data, "--max-request", "4K").port) as client:
+        client.open()
+        assert len(client.read(items[:500])) == 500
+        with pytest.raises(Refused, match="--max-request"):
+            client.read(items)
+    with Client(serve(data, "--max-request", "1M").port) as client:
+        client.open()
+        name = varint(200_000) + b"x" * 200_000
+        client.send(framed(READ, struct.pack("<IIIII", 0, 1, 0, 0, 0) + name))
+        assert len(client.reply()[1]) == 1
+    assert "4K to 64M" in run_emlio("serve", data, "--max-request", "1", status=2).stderr
+
+
+def crowd(stack, daemon, source, **options):
+    """Connects until it is refused. Returns the clients, and the refusal."""
+    clients = []
+    with pytest.raises(Refused) as refusal:
+        for _ in range(100):
+            clients.append(stack.enter_context(Client(daemon.port, source=source, **options)))
+    return clients, refusal.value.args[1]
+
+
+def test_one_address_cannot_take_every_connection(serve, data):
+    daemon = serve(data, "--max-connections", "64")
+    with contextlib.ExitStack() as stack:
+        greedy, message = crowd(stack, daemon, "127.0.0.2")
+        assert len(greedy) == 48 and "kept for others" in message
+        assert read(daemon.url, "small") == read(data, "small")
+
+        while "has all the 64" not in message:
+            message = crowd(stack, daemon, f"127.0.0.{len(greedy)}")[1]
+            greedy.append(None)
+        with pytest.raises(emlio.SourceError, match="--max-connections"):
+            emlio.open(daemon.url, timeout=0.3)
+    assert read(daemon.url, "small") == read(data, "small")
+
+
+def test_a_client_with_tls_learns_of_the_limit_too(serve, data, tmp_path):
+    issued = certificates(tmp_path / "keys")
+    daemon = serve(data, "--max-connections", "1", *issued.flags)
+    with Client(daemon.port, issued.context):
+        with pytest.raises(emlio.SourceError, match="--max-connections"):
+            emlio.open(secure(daemon.url), ca_file=issued.ca, timeout=0.3)
+        said = run_emlio("top", secure(daemon.url), "--ca-file", issued.ca, status=1).stderr
+        assert "--max-connections" in said
+
+
+@pytest.mark.unsanitized
+def test_connections_leave_descriptors_for_the_data(serve, data):
+    few = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))}
+    daemon = serve(data, "--threads", "1", **few)
+    with contextlib.ExitStack() as stack:
+        clients, message = crowd(stack, daemon, "127.0.0.2")
+        assert "of the 40 connections" in message
+        clients[0].open()
+        assert len(clients[0].read([(shard, 0) for shard in range(3)])) == 3
+
+
+def test_a_flood_of_refusals_is_counted_but_not_all_logged(serve, data):
+    daemon = serve(data, "--max-connections", "1")
+    with Client(daemon.port):
+        for _ in range(300):
+            with pytest.raises(Refused):
+                Client(daemon.port)
+    assert "only counted" in daemon.stderr
+    assert daemon.stderr.count("\n") < 150
+
+
+def test_the_time_to_authenticate_is_not_extended_by_dribbling(serve, data, tmp_path):
+    daemon = serve(data, "--auth-timeout", "300ms")
+    with Client(daemon.port) as silent, Client(daemon.port) as slow, Client(daemon.port) as good:
+        good.open()
+        slow.send(header_of(2, 100) + b"x")
+        for client in (silent, slow):
+            with pytest.raises(Refused, match=r"--auth-timeout of 0\.3 s"):
+                client.reply()
+        assert len(good.read([(0, 0)])) == 1
+
+    daemon = serve(data, "--auth-timeout", "300ms", *certificates(tmp_path / "keys").flags)
+    with socket.create_connection(("127.0.0.1", daemon.port), 60) as half:
+        half.sendall(b"\x16\x03\x01")
+        assert half.recv(1) == b""
+    assert "--auth-timeout" in daemon.stderr
+
+
+@pytest.fixture
+def heavy(tmp_path):
+    """Samples that the daemon has to hold in memory."""
+    members = [(f"{i}.{kind}", bytes([i]) * size) for i in range(8) for kind, size in FIELDS]
+    return write_tar(tmp_path / "heavy/0.tar", members)
+
+
+FIELDS = ("jpg", 100_000), ("cls", 0)
+
+
+def stall(stack, daemon):
+    client = stack.enter_context(Client(daemon.port))
+    client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    client.open()
+    client.send(request([(0, i % 8) for i in range(64)], [b"image"], flags=0) * 4)
+    return client
+
+
+def test_a_client_that_reads_nothing_is_dropped_and_an_idle_one_is_not(serve, heavy):
+    daemon = serve(heavy, "--stall-timeout", "300ms")
+    with contextlib.ExitStack() as stack:
+        idle = stack.enter_context(Client(daemon.port))
+        idle.open()
+        stall(stack, daemon)
+        wait_until(lambda: "having read nothing for 0.3 s (--stall-timeout)" in daemon.stderr)
+        assert len(idle.read([(0, 0)], [b"cls"], flags=0)) == 1
+    assert daemon.stderr.count("dropped") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.unsanitized
+def test_hundreds_of_stalled_clients_fit_in_memory_and_starve_no_one(serve, heavy):
+    daemon = serve(heavy, "--threads", "1", preexec_fn=capped)
+    with contextlib.ExitStack() as stack:
+        for _ in range(200):
+            stall(stack, daemon)
+        with emlio.Loader(daemon.url, 4, emlio.Bytes(), shuffle=False) as loader:
+            assert [image[-1] for batch in loader for image in batch] == list(range(8))
+        assert resident_bytes(daemon.pid) < 450 * MIB
+
+
+def call(client, op, argument=b""):
+    client.send(framed(CALL, varint(op) + argument))
+    answer = io.BytesIO(client.receive(ANSWER))
+    return read_varint(answer), answer
+
+
+def listing(client):
+    """Each file's stamp."""
+    _, answer = call(client, 1)
+    stamps, name = {}, b""
+    while answer.tell() < len(answer.getvalue()):
+        name = name[: read_varint(answer)] + answer.read(read_varint(answer))
+        kind, *_ = (read_varint(answer) for _ in range(3))
+        stamp = answer.read(16)[8:]
+        if kind == 0:
+            stamps[name] = stamp
+    return stamps
+
+
+@pytest.mark.parametrize("flags", [(), ("--cache-ram", "8M")], ids=["plain", "caching"])
+def test_no_name_reaches_a_file_outside_the_sources(serve, tmp_path, flags):
+    content = frame(b"a record")
+    for name in ("served/a-1.rec", "served/a-2.rec", "served/b.rec", "other/c.rec"):
+        write_file(tmp_path / name, content)
+    sources = f"some={tmp_path}/served/a-*.rec", f"all={tmp_path}/served", f"other={tmp_path}/other"
+    daemon = serve(*sources, *flags)
+
+    def fetch(client, name, stamp):
+        status, answer = call(client, 2, varint(len(name)) + name + stamp + varint(0) + varint(9))
+        return answer.read() if status == 0 else b"refused"
+
+    stamps = {}
+    for dataset in (b"all", b"other"):
+        with Client(daemon.port) as client:
+            client.open(dataset, calls=1)
+            stamps |= (listed := listing(client))
+            for name in listed:
+                assert fetch(client, name, stamps[name]) == b"\1" + content[:9]
+    with Client(daemon.port) as client:
+        client.open(b"some", calls=1)
+        assert sorted(listing(client)) == [b"a-1.rec", b"a-2.rec"]
+        outside = b"b.rec", b"./b.rec", b"a-1.rec/../b.rec", b"../other/c.rec", b"..//other/c.rec"
+        for name in (*outside, bytes(tmp_path / "other/c.rec"), b"b.rec\0a-1.rec", b"", b".."):
+            for stamp in stamps.values():
+                assert content[:9] not in fetch(client, name, stamp), name
+    for name in (b"../other", bytes(tmp_path / "other"), b"all#format=tar"):
+        with Client(daemon.port) as client, pytest.raises(Refused, match="no dataset"):
+            client.open(name)
+
+
+@pytest.mark.parametrize("name", ["../private.jpg", "{root}/private.jpg", "a/../../private.jpg"])
+def test_annotations_cannot_name_an_image_outside_their_folder(tmp_path, name):
+    write_file(tmp_path / "private.jpg", picture(0))
+    write_file(tmp_path / "images/a/public.jpg", picture(1))
+    images = [{"id": 1, "file_name": name.format(root=tmp_path)}]
+    notes = {"images": images, "annotations": [], "categories": []}
+    path = write_file(tmp_path / "notes.json", json.dumps(notes).encode())
+    source = f"{tmp_path}/images#annotations={path}"
+    assert "private.jpg" in run_emlio("serve", source, "--listen", "127.0.0.1:0", status=1).stderr
