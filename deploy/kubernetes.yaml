@@ -57,20 +57,18 @@ spec:
             - --listen=0.0.0.0:7420
             - --token-file=/etc/emlio/token
             - --index-dir=/var/cache/emlio
+            - --metrics=0.0.0.0:7421
+            - --log-format=json
           ports:
             - name: emlio
               containerPort: 7420
-          # Succeeds once the data is indexed, for which it allows two hours.
-          startupProbe:
-            exec:
-              command: [emlio, info, "emlio://127.0.0.1:7420/train", --token-file=/etc/emlio/token]
-            periodSeconds: 10
-            timeoutSeconds: 10
-            failureThreshold: 720
-          # These only connect: a real client would make the daemon list its files each time.
+            - name: metrics
+              containerPort: 7421
+          # Fails while the data is indexed, so a rolling update waits for that.
           readinessProbe:
-            tcpSocket:
-              port: emlio
+            httpGet:
+              path: /healthz
+              port: metrics
           livenessProbe:
             tcpSocket:
               port: emlio

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/redact.h"
 #include "base/text.h"
 
 enum {
@@ -15,6 +16,7 @@ static emlio_status notify(const emlio_watch *watch, emlio_event event, emlio_er
         return EMLIO_OK;
     char line[LONGEST_LINE];
     emlio_text_printable(line, sizeof line, event.text);
+    emlio_redact_urls(line);
     event.text = line;
     return watch->notify(watch->context, &event) ? EMLIO_OK
                                                  : emlio_fail(err, EMLIO_ECANCELED, "interrupted");

@@ -39,7 +39,9 @@ static void count_holdings(census *c, emlio_span answer, uint64_t *in_place)
 static emlio_status ask_daemon(const cli_cached *target, size_t member, census *c, json_t **row,
                                emlio_error *err)
 {
-    const char *address = emlio_roster_members(target->roster).items[member];
+    char address[4 * EMLIO_ADDRESS_TEXT];
+    emlio_text_printable(address, sizeof address,
+                         emlio_roster_members(target->roster).items[member]);
     emlio_dialogue d = cli_dialogue(target, member);
     emlio_error failure;
     json_t *status;
@@ -51,12 +53,14 @@ static emlio_status ask_daemon(const cli_cached *target, size_t member, census *
         count_holdings(c, d.result, in_place);
         emlio_rules_merge(&c->rules, json_object_get(status, "policies"), NULL);
         const json_t *work = json_object_get(status, "work");
-        *row = json_pack("{ss sb sI sI sI sI sO}", "address", address, "up", true, //
-                         "ram", (json_int_t)in_place[EMLIO_HOLDING_RAM],           //
-                         "disk", (json_int_t)in_place[EMLIO_HOLDING_DISK],         //
-                         "capacity", cli_json_number(status, "capacity"),          //
+        const json_t *from = json_object_get(status, "bytes_from");
+        *row = json_pack("{ss sb sI sI sI sI s{sI sI sI}}", "address", address, "up", true, //
+                         "ram", (json_int_t)in_place[EMLIO_HOLDING_RAM],                    //
+                         "disk", (json_int_t)in_place[EMLIO_HOLDING_DISK],                  //
+                         "capacity", cli_json_number(status, "capacity"),                   //
                          "loading", cli_json_number(work, "total") - cli_json_number(work, "done"),
-                         "bytes_from", json_object_get(status, "bytes_from"));
+                         "bytes_from", "cache", cli_json_number(from, "cache"), "peer",
+                         cli_json_number(from, "peer"), "origin", cli_json_number(from, "origin"));
     } else if (d.lost) {
         *row = json_pack("{ss sb ss}", "address", address, "up", false, "error", failure.message);
     }
@@ -76,12 +80,14 @@ static json_t *describe_rules(const emlio_rules *rules)
                        other->time < rule->time;
         if (rule->kind == EMLIO_RULE_LOAD || rule->kind == EMLIO_RULE_FREE || (usual && !excepts))
             continue;
+        char part[4 * EMLIO_LONGEST_PATH];
+        emlio_text_printable(part, sizeof part, rule->part);
         json_array_append_new(
-            array, json_pack("{ss ss so}", "kind", emlio_rule_names[rule->kind], "part", rule->part,
-                             "value",
-                             rule->kind == EMLIO_RULE_PIN   ? json_boolean(rule->value)
-                             : rule->kind == EMLIO_RULE_TTL ? json_real((double)rule->value / 1e6)
-                                                            : json_integer(rule->value)));
+            array,
+            json_pack("{ss ss so}", "kind", emlio_rule_names[rule->kind], "part", part, "value",
+                      rule->kind == EMLIO_RULE_PIN   ? json_boolean(rule->value)
+                      : rule->kind == EMLIO_RULE_TTL ? json_real((double)rule->value / 1e6)
+                                                     : json_integer(rule->value)));
     }
     return array;
 }
@@ -125,8 +131,7 @@ static cli_size size_of(const json_t *object, const char *key)
 static void print_policy(const json_t *policy)
 {
     const json_t *value = json_object_get(policy, "value");
-    char part[EMLIO_LONGEST_PATH];
-    emlio_text_printable(part, sizeof part, text_of(policy, "part"));
+    const char *part = text_of(policy, "part");
     if (json_is_boolean(value))
         printf("  %s", json_is_true(value) ? "pin" : "unpin");
     else

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/jansson_io.h"
 #include "base/watch.h"
 #include "cli/cache.h"
 #include "cli/console.h"
@@ -41,7 +42,7 @@ static emlio_status note_failure(campaign *c, const emlio_dialogue *d, const eml
 /* All are told before any is heard, since a `sync` may take each of them minutes. */
 static emlio_status tell_all(campaign *c, const json_t *order, emlio_error *err)
 {
-    char *text = json_dumps(order, JSON_COMPACT);
+    char *text = emlio_json_dump(order, JSON_COMPACT);
     emlio_dialogue *dialogues = calloc(c->count, sizeof *dialogues);
     emlio_bytes call = {0};
     emlio_status rc = text && dialogues ? EMLIO_OK : emlio_fail_memory(err);

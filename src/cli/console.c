@@ -1,7 +1,6 @@
 #include "cli/console.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/jansson_io.h"
 
 #define QUIET_TIME (300 * EMLIO_MS)
 #define REDRAW_TIME (80 * EMLIO_MS)
@@ -39,7 +39,7 @@ static void write_json(const char *level, const char *text, const char *const *f
     json_t *object = json_pack("{ss ss ss}", "time", time, "level", level, "message", text);
     for (; fields && *fields; fields += 2)
         json_object_set_new(object, fields[0], json_string(fields[1]));
-    char *line = json_dumps(object, JSON_COMPACT);
+    char *line = emlio_json_dump(object, JSON_COMPACT);
     json_decref(object);
     fprintf(stderr, "%s\n",
             line ? line

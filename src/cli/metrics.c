@@ -35,8 +35,9 @@ static unsigned write_page(FILE *out, emlio_server *server, const char *method, 
         return known ? MHD_HTTP_METHOD_NOT_ALLOWED : MHD_HTTP_NOT_FOUND;
     }
     char *text = NULL;
-    json_t *stats =
-        emlio_server_stats(server, &text, NULL) == EMLIO_OK ? json_loads(text, 0, NULL) : NULL;
+    json_t *stats = NULL;
+    if (emlio_server_stats(server, &text, NULL) == EMLIO_OK)
+        emlio_json_load(emlio_span_of(text), &stats, NULL);
     emlio_free(text);
     if (!stats) {
         fputs("out of memory\n", out);

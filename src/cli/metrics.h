@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "base/json.h"
+#include "base/jansson_io.h"
 #include "emlio.h"
 
 typedef struct cli_metrics cli_metrics;

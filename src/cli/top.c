@@ -92,7 +92,7 @@ static emlio_status show(const request *asked, json_t *daemons, emlio_error *err
     }
     json_t *line =
         json_pack("{sf sO}", "time", (double)emlio_wall_microseconds() / 1e6, "daemons", daemons);
-    char *text = json_dumps(line, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    char *text = emlio_json_dump(line, JSON_COMPACT | JSON_REAL_PRECISION(15));
     json_decref(line);
     if (!text)
         return emlio_fail_memory(err);

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "base/json.h"
+#include "base/jansson_io.h"
 
 /* One daemon's row of `top --json`: the rates between two of its statistics. Without `before`, or
  * after a restart, they are those since it started. NULL if memory runs out. */

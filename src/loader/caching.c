@@ -115,6 +115,8 @@ static bool is_within_samples(const char *folder, const emlio_manifest *manifest
 static emlio_status refuse_folder(emlio_caching *c, const char *folder, int errnum,
                                   emlio_error *err)
 {
+    if (errnum == ENOMEM)
+        return emlio_fail_memory(err);
     emlio_error failure;
     emlio_error_set_errno(&failure, EMLIO_EINVAL, errnum, "the cache folder %s", folder);
     if (errnum != ENOSPC && errnum != EDQUOT)
@@ -135,7 +137,9 @@ static emlio_status take_folder(emlio_caching *c, const emlio_cache_options *opt
                                    : NULL;
     free(base);
     emlio_status rc = EMLIO_OK;
-    if (!folder || !*folder)
+    if (!folder && errno == ENOMEM)
+        rc = emlio_fail_memory(err);
+    else if (!folder || !*folder)
         rc = emlio_fail(err, EMLIO_EINVAL, "the disk cache needs a folder");
     else if (is_within_samples(folder, c->setup->source->manifest))
         rc = emlio_fail(err, EMLIO_EINVAL, "the cache folder %s lies inside the dataset", folder);

@@ -4,7 +4,7 @@
 #define EMLIO_SERVER_GUESTBOOK_H
 
 #include "base/error.h"
-#include "base/json.h"
+#include "base/jansson_io.h"
 
 typedef struct emlio_guestbook emlio_guestbook;
 /* All the connections from one address. */

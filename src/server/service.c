@@ -110,7 +110,8 @@ char *emlio_service_stats(emlio_service *service, emlio_names shown)
                   "cache", emlio_commons_room_json(service->commons),                       //
                   "datasets", datasets_json(service, shown));
     json_t *totals = emlio_guestbook_totals_json(service->guestbook);
-    char *text = json_object_update(stats, totals) == 0 ? json_dumps(stats, JSON_COMPACT) : NULL;
+    char *text =
+        json_object_update(stats, totals) == 0 ? emlio_json_dump(stats, JSON_COMPACT) : NULL;
     json_decref(totals);
     json_decref(stats);
     return text;

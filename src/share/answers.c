@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/jansson_io.h"
 #include "base/text.h"
 #include "share/state.h"
 
@@ -125,7 +126,7 @@ static emlio_status fetch(answering *a, emlio_op op, emlio_error *err)
 /* Takes the value, which is NULL if memory ran out. */
 static emlio_status send_json(answering *a, json_t *value, emlio_error *err)
 {
-    char *text = value ? json_dumps(value, JSON_COMPACT) : NULL;
+    char *text = value ? emlio_json_dump(value, JSON_COMPACT) : NULL;
     json_decref(value);
     if (!text)
         return emlio_fail_memory(err);
@@ -210,7 +211,9 @@ static emlio_status order(answering *a, emlio_error *err)
         return emlio_fail(err, EMLIO_EAUTH,
                           "this needs an admin token: one that is followed by `admin` in the "
                           "daemon's --token-file");
-    json_t *result, *json = json_loadb((const char *)a->argument.data, a->argument.size, 0, NULL);
+    json_t *result, *json;
+    if ((rc = emlio_json_load(a->argument, &json, err)) != EMLIO_OK)
+        return rc;
     rc = emlio_share_obey(a->share, json, &a->watch, &result, err);
     json_decref(json);
     return rc == EMLIO_OK ? send_json(a, result, err) : rc;

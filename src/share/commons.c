@@ -49,6 +49,8 @@ static emlio_status choose_folders(emlio_commons *commons, const emlio_commons_s
     const emlio_cache_settings *cache = &setup->cache;
     bool disk = cache->disk == EMLIO_SIZE_UNSET ? cache->folder != NULL : cache->disk > 0;
     char *home = cache->folder ? strdup(cache->folder) : emlio_cache_folder(setup->index_dir);
+    if (!home && errno == ENOMEM)
+        return emlio_fail_memory(err);
     if (!home)
         return emlio_fail(err, EMLIO_EINVAL,
                           "the cache's policies need a folder: give --cache-dir");

@@ -95,7 +95,7 @@ emlio_status emlio_members_find(const char *peers, int listener, emlio_strings *
     bool named = emlio_peers_are_looked_up(peers);
     emlio_status rc = EMLIO_OK;
     for (const char *rest = peers; rest && rc == EMLIO_OK;
-         rest = strchr(rest, ','), rest += !!rest) {
+         rest = strchr(rest, ','), rest = rest ? rest + 1 : NULL) {
         emlio_address address;
         rc = emlio_address_parse_remote((emlio_span){(const uint8_t *)rest, strcspn(rest, ",")},
                                         &address, err);

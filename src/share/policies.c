@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/jansson_io.h"
 #include "base/text.h"
 #include "base/watch.h"
 #include "share/state.h"
@@ -51,7 +52,7 @@ static emlio_status store(const emlio_share *share, const emlio_rules *rules, in
 {
     json_t *json = json_pack("{si sI so}", "version", VERSION, "loaded", (json_int_t)loaded,
                              "policies", emlio_rules_json(rules));
-    char *text = json ? json_dumps(json, JSON_INDENT(2)) : NULL;
+    char *text = json ? emlio_json_dump(json, JSON_INDENT(2)) : NULL;
     emlio_status rc = text ? EMLIO_OK : emlio_fail_memory(err);
     if (text && (!emlio_make_folders(share->commons->policy_folder) ||
                  !emlio_commit_file(share->policy_file, emlio_span_of(text))))

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/jansson_io.h"
 #include "base/watch.h"
 
 /* A daemon that refuses connections costs nothing to try again. A silent one costs a reader its
@@ -249,11 +250,11 @@ emlio_status emlio_dialogue_call(emlio_dialogue *d, emlio_op op, emlio_span argu
 emlio_status emlio_dialogue_json(emlio_dialogue *d, emlio_op op, json_t **result, emlio_error *err)
 {
     emlio_status rc = emlio_dialogue_call(d, op, emlio_span_of(""), err);
-    *result =
-        rc == EMLIO_OK ? json_loadb((const char *)d->result.data, d->result.size, 0, NULL) : NULL;
+    *result = NULL;
+    bool malformed =
+        rc == EMLIO_OK && (rc = emlio_json_load(d->result, result, err)) == EMLIO_EINVAL;
     emlio_dialogue_end(d);
-    return rc == EMLIO_OK && !*result
-               ? emlio_fail(err, EMLIO_ESOURCE, "%s: its answer is malformed",
-                            d->roster->members.items[d->member])
-               : rc;
+    return malformed ? emlio_fail(err, EMLIO_ESOURCE, "%s: its answer is malformed",
+                                  d->roster->members.items[d->member])
+                     : rc;
 }

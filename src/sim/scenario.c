@@ -104,8 +104,7 @@ static emlio_status add_point(emlio_curve *curve, char *point, emlio_error *err)
     if (rc != EMLIO_OK)
         return rc;
     curve->readers[curve->count] = (double)readers;
-    return parse_rate("storage_rate", emlio_text_trim(point), &curve->rates[curve->count++],
-                      err);
+    return parse_rate("storage_rate", emlio_text_trim(point), &curve->rates[curve->count++], err);
 }
 
 static emlio_status read_curve(const emlio_option *option, char *value, emlio_error *err)

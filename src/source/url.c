@@ -51,7 +51,7 @@ static emlio_status parse_windows(char *rest, emlio_windows *windows, emlio_erro
 {
     char *text = emlio_settings_cut(rest);
     bool foreign = strchr(rest, '#') != NULL;
-    for (const char *at = text; at && !foreign; at = strchr(at, '&'), at += at != NULL)
+    for (const char *at = text; at && !foreign; at = strchr(at, '&'), at = at ? at + 1 : NULL)
         foreign = !emlio_text_starts(at, "length=") && !emlio_text_starts(at, "stride=");
     if (foreign)
         return emlio_fail(

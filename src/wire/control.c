@@ -200,6 +200,7 @@ static emlio_status get_manifest(emlio_map_reader *map, const char *root, emlio_
         manifest->member = get_number(map, "member");
         emlio_span extents = emlio_map_bytes(map, emlio_map_find(map, "extents"));
         emlio_bytes_add(&manifest->extents, extents.data, extents.size);
+        map->starved |= manifest->extents.failed;
     }
 
     msgpack_object_array rows = emlio_map_array(map, emlio_map_find(map, "shards"));

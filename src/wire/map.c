@@ -1,5 +1,7 @@
 #include "wire/map.h"
 
+#include <errno.h>
+
 static int append(void *out, const char *data, size_t size)
 {
     emlio_bytes_add(out, data, size);
@@ -81,16 +83,20 @@ emlio_map_reader emlio_map_open(emlio_span body)
 {
     emlio_map_reader map;
     msgpack_unpacked_init(&map.unpacked);
+    errno = 0; /* msgpack's own verdict is "no memory" for deep nesting too */
     map.malformed = !is_complete(body) ||
                     msgpack_unpack_next(&map.unpacked, (const char *)body.data, body.size, NULL) !=
                         MSGPACK_UNPACK_SUCCESS ||
                     map.unpacked.data.type != MSGPACK_OBJECT_MAP;
+    map.starved = map.malformed && errno == ENOMEM;
     return map;
 }
 
 emlio_status emlio_map_close(emlio_map_reader *map, emlio_error *err)
 {
     msgpack_unpacked_destroy(&map->unpacked);
+    if (map->starved)
+        return emlio_fail_memory(err);
     return map->malformed ? emlio_fail(err, EMLIO_ESOURCE, "a control message is malformed")
                           : EMLIO_OK;
 }
@@ -144,5 +150,5 @@ void emlio_map_get_names(emlio_map_reader *map, const char *key, emlio_strings *
     msgpack_object_array array = emlio_map_array(map, emlio_map_find(map, key));
     for (uint32_t i = 0; i < array.size && !map->malformed; i++)
         if (!emlio_strings_take(names, emlio_span_to_text(emlio_map_bytes(map, &array.ptr[i]))))
-            map->malformed = true;
+            map->malformed = map->starved = true;
 }

@@ -26,6 +26,7 @@ void emlio_map_put_names(emlio_map_writer *map, const char *key, emlio_names nam
 typedef struct emlio_map_reader {
     msgpack_unpacked unpacked;
     bool malformed;
+    bool starved; /* it only seems malformed, because memory ran out */
 } emlio_map_reader;
 
 emlio_map_reader emlio_map_open(emlio_span body);

@@ -6,12 +6,13 @@ import shlex
 import shutil
 import socket
 import string
+import urllib.request
 
 import pytest
 import yaml
 
 import emlio
-from processes import EMLIO, ROOT, missing, run, run_emlio
+from processes import EMLIO, ROOT, missing, run
 from writers import write_file, write_numbered
 
 DEPLOY = ROOT / "deploy"
@@ -28,10 +29,9 @@ def words_after(pattern, name, **variables):
 
 
 def from_unit():
-    (credential,) = re.findall(r"LoadCredential=(\w+):", text_of("emlio.service"))
-    folders = {"CREDENTIALS_DIRECTORY": "/run/credentials", "CACHE_DIRECTORY": "/var/cache/emlio"}
+    folders = {"CACHE_DIRECTORY": "/var/cache/emlio"}
     words = words_after(r"^ExecStart=/usr/local/bin/(.*)", "emlio.service", **folders)
-    return words, f"/run/credentials/{credential}"
+    return words, "/etc/emlio/tokens"
 
 
 def from_slurm():
@@ -56,10 +56,9 @@ def from_kubernetes():
     return container["command"] + container["args"], f"{folder}/{key}"
 
 
-def moved(words, root, address):
-    """With every absolute path under `root`, and `address` for the daemon's."""
-    words = [re.sub(r"(^|=)/", rf"\1{root}/", word) for word in words]
-    return [re.sub(r"[\d.]+:7420", address, word) for word in words]
+def moved(text, root):
+    """With every absolute path under `root`, and free loopback ports for the daemon's."""
+    return re.sub(r"[\d.]+:742\d", "127.0.0.1:0", re.sub(r"(^|= ?)/", rf"\1{root}/", text))
 
 
 @pytest.fixture
@@ -69,8 +68,11 @@ def deployed(tmp_path, serve):
         write_numbered(tmp_path / "data/train", 5, 4)
         write_numbered(tmp_path / "data/val", 3)
         write_file(f"{tmp_path}{token_file}", TOKEN.encode())
-        arguments = moved(words[2:], tmp_path, "127.0.0.1:0")
-        assert "0.0.0.0:7420" in " ".join(words) and "0.0.0.0" not in " ".join(arguments)
+        config = text_of("emlio.conf") if "--config" in words else ""
+        write_file(tmp_path / "etc/emlio/emlio.conf", moved(config, tmp_path).encode())
+        arguments = [moved(word, tmp_path) for word in words[2:]]
+        assert "0.0.0.0:7420" in " ".join(words) + config
+        assert "0.0.0.0" not in " ".join(arguments) + moved(config, tmp_path)
         return serve(*arguments)
 
     return start
@@ -88,16 +90,20 @@ def test_the_daemon_serves_both_splits_to_holders_of_the_token(tmp_path, deploye
         assert any((tmp_path / "var/cache/emlio").iterdir())
 
 
-def test_kubernetes_probes_pass_quietly_until_the_daemon_stops(tmp_path, deployed):
+def test_kubernetes_probes_pass_quietly(deployed):
     service, stateful_set, container = kubernetes()
     daemon = deployed(*from_kubernetes())
-    _, *probe = moved(container["startupProbe"]["exec"]["command"], tmp_path, daemon.address)
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    asked = container["readinessProbe"]["httpGet"]
+    assert f"--metrics=0.0.0.0:{ports[asked['port']]}" in container["args"]
     logged = daemon.stderr
+    (metrics,) = (
+        line["address"] for line in map(json.loads, logged.splitlines()) if "address" in line
+    )
     socket.create_connection(("127.0.0.1", daemon.port)).close()
-    run_emlio(*probe)
+    with urllib.request.urlopen(f"http://{metrics}{asked['path']}") as reply:
+        assert reply.status == 200
     assert daemon.stderr == logged
-    daemon.stop()
-    run_emlio(*probe, "--timeout", "100ms", status=1)
 
     assert service["spec"]["selector"] == stateful_set["spec"]["template"]["metadata"]["labels"]
     assert service["metadata"]["name"] == stateful_set["spec"]["serviceName"]
