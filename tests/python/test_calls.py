@@ -87,7 +87,7 @@ def test_a_wrong_call_gets_a_failure_and_the_connection_goes_on(client):
     ]
     for argument in wrong:
         assert call(client, FETCH, argument)[0] != 0
-    for op in 0, 8, 1 << 40, ORDER:
+    for op in 0, 99, 1 << 40, ORDER:
         assert call(client, op, b"{")[0] != 0
     rng = random.Random(0)
     for _ in range(200):
