@@ -36,18 +36,23 @@ class Daemon:
 
 
 @contextlib.contextmanager
-def serving(dataset: Dataset, link: Link | None = None, suffix: str = "") -> Iterator[Daemon]:
+def serving(
+    dataset: Dataset, link: Link | None = None, suffix: str = "", flags: Command = ()
+) -> Iterator[Daemon]:
     """A new daemon whose index was built beforehand. `suffix` is the source's settings."""
-    with connect(link) as network, serving_on(network, dataset, [dataset.path], suffix) as daemon:
+    with (
+        connect(link) as network,
+        serving_on(network, dataset, [dataset.path], suffix, flags) as daemon,
+    ):
         yield daemon
 
 
 @contextlib.contextmanager
 def serving_on(
-    network: Network, dataset: Dataset, paths: Sequence[Path], suffix: str = ""
+    network: Network, dataset: Dataset, paths: Sequence[Path], suffix: str = "", flags: Command = ()
 ) -> Iterator[Daemon]:
     """The same for some of a dataset's files, on a network that is already there."""
-    listen = ["--listen", f"{network.address}:0", "--allow-anonymous"]
+    listen = ["--listen", f"{network.address}:0", "--allow-anonymous", *flags]
     command = [*network.storage, "emlio", "serve", *(f"{path}{suffix}" for path in paths), *listen]
     with started(command, index(dataset, suffix)) as daemon:
         address = daemon.read_line().removeprefix("listening on ")

@@ -10,9 +10,9 @@ import struct
 import pytest
 
 import emlio
-from certificates import certificates, secure
-from corpus import read, write_corpus
-from processes import resident_bytes, run_emlio, wait_until
+from bench.certificates import certificates, secure
+from corpus import read, write_bulk, write_corpus
+from processes import ROOT, resident_bytes, run, run_emlio, wait_until
 from protocol import ANSWER, CALL, READ, Client, Refused, crc32c, framed, read_varint, request
 from writers import frame, picture, varint, write_file, write_tar
 
@@ -171,6 +171,16 @@ def test_hundreds_of_stalled_clients_fit_in_memory_and_starve_no_one(serve, heav
         with emlio.Loader(daemon.url, 4, emlio.Bytes(), shuffle=False) as loader:
             assert [image[-1] for batch in loader for image in batch] == list(range(8))
         assert resident_bytes(daemon.pid) < 450 * MIB
+
+
+@pytest.mark.parametrize("how", [[], ["verify"]])
+def test_a_hundred_clients_at_once_all_finish(serve, tmp_path, how):
+    daemon = serve(write_bulk(tmp_path, 8, 600_000))
+    crowd = ROOT / "build/release/emlio-crowd"
+    result = json.loads(run(crowd, daemon.url, 100, 0, 0.2, *how).stdout.splitlines()[-1])
+    assert result["finished"] == 100
+    assert result["bytes"] == result["samples"] * 600_000
+    assert "warning" not in daemon.stderr
 
 
 def call(client, op, argument=b""):

@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import emlio
-from certificates import certificates, secure
+from bench.certificates import certificates, secure
 from cluster import ADMIN, READER
 from corpus import digest, loader_of, read, write_bulk, write_corpus
 from processes import EMLIO, PATIENCE, ROOT, missing, run, run_emlio, wait_until

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import emlio
+from bench.certificates import certificates, secure
 from bench.servers import free_ports
-from certificates import certificates, secure
 from cluster import BULK, READER, mounted
 from corpus import KINDS, epochs, loader_of, read, write_bulk, write_corpus
 from network import Fault, Proxy

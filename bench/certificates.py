@@ -4,7 +4,7 @@ import ssl
 from pathlib import Path
 from typing import NamedTuple
 
-from processes import run
+from bench.process import output_of
 
 _NEW_KEY = "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"
 
@@ -15,28 +15,34 @@ class Certificate(NamedTuple):
     ca: Path
 
     @property
-    def flags(self):
+    def flags(self) -> tuple[object, ...]:
         """For `emlio serve`."""
         return "--tls-cert", self.cert, "--tls-key", self.key
 
     @property
-    def context(self):
+    def context(self) -> ssl.SSLContext:
         """For a client in plain Python."""
         return ssl.create_default_context(cafile=self.ca)
 
 
-def certificates(folder, names="IP:127.0.0.1,DNS:localhost", days=2):
+def certificates(
+    folder: Path, names: str = "IP:127.0.0.1,DNS:localhost", days: int = 2
+) -> Certificate:
     """A new authority in `folder`, and a certificate from it. Negative `days` have passed."""
     folder.mkdir(parents=True, exist_ok=True)
     cert, key, ca, ca_key = (folder / f"{n}.pem" for n in ("cert", "key", "ca", "ca-key"))
     authority = "-subj", f"/CN={folder.name}", "-addext", "keyUsage=keyCertSign"
-    run("openssl", "req", "-x509", *_NEW_KEY, *authority, "-keyout", ca_key, "-out", ca)
+    _openssl("req", "-x509", *_NEW_KEY, *authority, "-keyout", ca_key, "-out", ca)
     subject = "-subj", "/O=tests", "-addext", f"subjectAltName={names}"
-    asked = run("openssl", "req", "-new", *_NEW_KEY, *subject, "-keyout", key)
+    asked = _openssl("req", "-new", *_NEW_KEY, *subject, "-keyout", key)
     issuer = "-CA", ca, "-CAkey", ca_key, "-copy_extensions", "copy"
-    run("openssl", "x509", "-req", *issuer, "-days", days, "-out", cert, input=asked.stdout)
+    _openssl("x509", "-req", *issuer, "-days", days, "-out", cert, stdin=asked)
     return Certificate(cert, key, ca)
 
 
-def secure(url):
+def secure(url: str) -> str:
     return url.replace("emlio://", "emlios://", 1)
+
+
+def _openssl(*words: object, stdin: str = "") -> str:
+    return output_of(["openssl", *words], stdin)
