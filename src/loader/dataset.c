@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/options.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "base/watch.h"
 #include "loader/state.h"
@@ -99,7 +100,11 @@ emlio_status emlio_daemon_datasets(const char *text, const char *const *options,
     const emlio_strings *datasets = &source->manifest->datasets;
     emlio_bytes lines = {0};
     for (size_t i = 0; i < datasets->count; i++) {
-        emlio_bytes_add(&lines, datasets->items[i], strlen(datasets->items[i]));
+        /* A line break would make two names of one. Other names must still open as they are. */
+        char escaped[4 * EMLIO_MAX_NAME + 1];
+        const char *name = datasets->items[i];
+        emlio_text_printable(escaped, sizeof escaped, name);
+        emlio_bytes_add_text(&lines, strchr(name, '\n') ? escaped : name);
         emlio_bytes_add(&lines, "\n", 1);
     }
     emlio_source_free(source);

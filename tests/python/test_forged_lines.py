@@ -120,7 +120,7 @@ def test_texts_from_a_daemon(refuses, caplog):
         named = f"{daemon.url}/a"
         for args in ("info", daemon.url), ("info", named), ("read", named), ("verify", named):
             assert_honest(output_of(*args, "--timeout", "200ms"))
-        for args in ("ls", named), ("pin", named):
+        for args in ("ls", daemon.url), ("ls", named), ("pin", named):
             assert_honest(output_of("cache", *args))
         assert_honest(output_of("top", daemon.url, "--count", 1, "--interval", "10ms"))
         assert_honest(python_says(caplog, named, emlio.Label(), timeout=0.2))
