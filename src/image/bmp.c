@@ -71,7 +71,7 @@ static emlio_status open_bmp(void *state, emlio_span encoded, bool exif, emlio_i
     const uint8_t *info = encoded.data + FILE_HEADER;
     uint64_t size = encoded.size >= FILE_HEADER + 4 ? emlio_load32(info) : UINT32_MAX;
     bool masks_follow =
-        size == WINDOWS_HEADER && encoded.size > FILE_HEADER + size && info[16] == BIT_FIELDS;
+        size == WINDOWS_HEADER && encoded.size >= FILE_HEADER + size && info[16] == BIT_FIELDS;
     uint64_t palette = FILE_HEADER + size + (masks_follow ? sizeof reader->masks : 0);
     if (palette > encoded.size)
         return emlio_fail(err, EMLIO_EDATA, cut_short);

@@ -142,7 +142,7 @@ static bool read_head(emlio_span head)
 {
     emlio_http_reply reply;
     emlio_http_reply_clear(&reply);
-    for (emlio_span line; head.size > 0; emlio_http_reply_note(&reply, line)) {
+    for (emlio_span line = head; head.size > 0; emlio_http_reply_note(&reply, line)) {
         const uint8_t *end = memchr(head.data, '\n', head.size);
         emlio_span_take(&head, end ? (size_t)(end + 1 - head.data) : head.size, &line);
     }

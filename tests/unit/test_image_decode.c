@@ -313,9 +313,51 @@ static void mutated_files_are_decoded_or_refused(void **state)
         emlio_image_spec_free(specs[i]);
 }
 
+/* Returns whether the whole file is a picture. No shorter part of it may be one. */
+static bool cut_everywhere(emlio_imager *imager, const emlio_image_spec *spec, emlio_span file)
+{
+    emlio_status status = EMLIO_EDATA;
+    for (size_t size = 0; size <= file.size; size++) {
+        assert_int_equal(status, EMLIO_EDATA);
+        rendering r = render(imager, (emlio_span){file.data, size}, spec, 0);
+        status = r.status;
+        free(r.pixels);
+    }
+    return status == EMLIO_OK;
+}
+
+static void our_own_decoders_read_nothing_past_a_cut(void **state)
+{
+    static const uint32_t headers[] = {40, 52, 56, 108, 124};
+    /* Bits, compression, and how many bytes of palette or masks follow a header of 40. */
+    static const uint8_t kinds[][3] = {{1, 0, 8},  {8, 0, 8},   {8, 1, 8},  {4, 2, 8},
+                                       {16, 0, 0}, {16, 3, 12}, {32, 0, 0}, {32, 3, 12}};
+    emlio_image_spec *spec = new_spec(NULL);
+    for (size_t h = 0; h < EMLIO_COUNT(headers); h++) {
+        for (size_t k = 0; k < EMLIO_COUNT(kinds); k++) {
+            /* One row that fills four bytes; or two runs, each of two bytes. */
+            bool runs = kinds[k][1] == 1 || kinds[k][1] == 2;
+            uint32_t start = 14 + headers[h] + kinds[k][2];
+            uint8_t file[160] = {
+                'B', 'M', [22] = 1, [26] = 1, [28] = kinds[k][0], [30] = kinds[k][1], [46] = 2};
+            emlio_store32(file + 10, start);
+            emlio_store32(file + 14, headers[h]);
+            emlio_store32(file + 18, runs ? 2 : 32U / kinds[k][0]);
+            memset(file + start, 1, 4);
+            assert_true(cut_everywhere(*state, spec, (emlio_span){file, start + 4}));
+        }
+    }
+    const char *const netpbm[] = {"P1 2 1 01", "P2 2 1 9 1 2",  "P3 1 1 #\n9 1 2 3",
+                                  "P4 9 1 ab", "P5 1 1 999 ab", "P6 1 1 255 abc"};
+    for (size_t i = 0; i < EMLIO_COUNT(netpbm); i++)
+        assert_true(cut_everywhere(*state, spec, emlio_span_of(netpbm[i])));
+    emlio_image_spec_free(spec);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(our_own_decoders_read_nothing_past_a_cut),
         cmocka_unit_test(a_region_equals_that_part_of_the_whole),
         cmocka_unit_test(a_progressive_jpeg_may_end_unrefined_but_not_be_cut_there),
         cmocka_unit_test(a_component_without_a_scan_is_damage),
