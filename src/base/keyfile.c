@@ -29,6 +29,21 @@ emlio_status emlio_keyfile_load(const char *path, const char *what, emlio_bytes 
     return rc;
 }
 
+/* No-break spaces come with whatever is pasted from a web page. */
+static char *trim(char *text)
+{
+    static const char *const no_break[] = {"\xc2\xa0", NULL};
+    for (;;) {
+        text = emlio_text_trim(text);
+        if (emlio_text_starts(text, *no_break))
+            text += strlen(*no_break);
+        else if (emlio_text_ends_any(text, no_break))
+            text[strlen(text) - strlen(*no_break)] = '\0';
+        else
+            return text;
+    }
+}
+
 static bool is_quote(char c)
 {
     return c == '"' || c == '\'';
@@ -36,8 +51,8 @@ static bool is_quote(char c)
 
 char *emlio_keyfile_split(char *line, char **value)
 {
-    char *key = emlio_text_trim(strsep(&line, "="));
-    *value = line ? emlio_text_trim(line) : NULL;
+    char *key = trim(strsep(&line, "="));
+    *value = line ? trim(line) : NULL;
     size_t length = line ? strlen(*value) : 0;
     if (length >= 2 && is_quote(**value) && (*value)[length - 1] == **value) {
         (*value)[length - 1] = '\0';
@@ -70,7 +85,7 @@ static emlio_status walk_lines(const char *path, char *text, emlio_keyfile_reade
         text = end + (*end != '\0') + emlio_text_starts(end, "\r\n");
         *end = '\0';
         cut_comment(line);
-        line = emlio_text_trim(line);
+        line = trim(line);
         emlio_status rc = *line ? read(context, line, number, err) : EMLIO_OK;
         if (rc != EMLIO_OK) {
             emlio_error_prefix(err, "%s:%zu", path, number);

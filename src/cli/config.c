@@ -45,10 +45,11 @@ static emlio_status add_flag(expansion *e, const cli_flag *flag, const char *val
         return emlio_fail_memory(err);
     if (flag->value)
         return add_word(e, emlio_text_format("%s=%s", name, value), err);
-    bool on;
-    emlio_status rc =
-        emlio_option_set(&(emlio_option){key, EMLIO_OPTION_BOOL, .target = &on}, value, err);
-    return rc == EMLIO_OK && on ? add_word(e, strdup(name), err) : rc;
+    if (strcasecmp(value, "true") == 0)
+        return add_word(e, strdup(name), err);
+    return strcasecmp(value, "false") == 0
+               ? EMLIO_OK
+               : emlio_fail(err, EMLIO_EINVAL, "%s must be true or false", key);
 }
 
 static emlio_status read_line(void *context, char *line, size_t number, emlio_error *err)

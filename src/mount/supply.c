@@ -92,14 +92,14 @@ static emlio_status ask_all(const emlio_supply *supply, emlio_slice *slices, siz
     uint64_t ceilings[EMLIO_MOST_SLICES];
     memset(ceilings, 0xff, sizeof ceilings);
     for (;;) {
-        emlio_relay relay = {supply->roster, .watch = watch};
+        emlio_relay relay = {supply->roster, EMLIO_OP_FETCH, .watch = watch};
         for (size_t i = 0; i < count; i++) {
             if (slices[i].state == EMLIO_SLICE_READ)
                 continue;
             size_t member = emlio_roster_next(supply->roster, emlio_slice_slot(&slices[i]),
                                               &ceilings[i], insist);
             if (member != EMLIO_NOBODY)
-                emlio_relay_add(&relay, member, EMLIO_OP_FETCH, &slices[i]);
+                emlio_relay_add(&relay, member, &slices[i]);
         }
         if (relay.count == 0)
             return EMLIO_OK;

@@ -122,6 +122,7 @@ static emlio_status start_threads(emlio_server *server, const emlio_export *expo
     emlio_visit visit = emlio_account_enter(&server->service.toll.account);
     emlio_status rc = emlio_crew_new_growing("emlio-read", emlio_storage_threads(),
                                              EMLIO_MOST_FETCHERS, &setup->crew, err);
+    server->service.readers = setup->crew;
     if (rc == EMLIO_OK)
         rc = start_loops(server, (size_t)s->threads, err);
     if (rc == EMLIO_OK)

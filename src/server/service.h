@@ -12,6 +12,7 @@ typedef struct emlio_service {
     emlio_keeper **keepers; /* one for each name */
     emlio_share **shares;   /* likewise, or NULL if it takes no calls */
     emlio_commons *commons; /* theirs, or NULL */
+    emlio_crew *readers;    /* or NULL */
     emlio_gate *gate;
     emlio_guestbook *guestbook;
     emlio_server_limits limits;

@@ -395,6 +395,15 @@ static bool drain(emlio_session *session)
     return say_last(session, &stopping);
 }
 
+/* Reads of a store that is down could take every thread, and starve those who read another. */
+static void find_readers(const emlio_session *session)
+{
+    int64_t since = session->queue.idle_since;
+    if (session->service->readers &&
+        (emlio_desk_is_busy(session->desk) || (since && emlio_now() - since > EMLIO_SESSION_TICK)))
+        emlio_crew_relieve(session->service->readers);
+}
+
 static bool work(emlio_session *session)
 {
     if ((session->channel.hung_up && session->state != GREETED) || !check_token_again(session) ||
@@ -403,6 +412,7 @@ static bool work(emlio_session *session)
         return false;
     if (session->state == LEAVING)
         return emlio_channel_flush(&session->channel, NULL) == EMLIO_OK && await_hang_up(session);
+    find_readers(session);
     return check_for_stall(session);
 }
 
@@ -433,7 +443,7 @@ emlio_session_need emlio_session_advance(emlio_session *session, uint32_t events
     }
     if (can_reply(session) || (wants_frame(session) && session->channel.readable))
         return EMLIO_SESSION_TURN;
-    bool settled = session->state == SERVING ||
+    bool settled = (session->state == SERVING && !session->queue.idle_since) ||
                    (session->state == CALLING && !emlio_desk_is_busy(session->desk));
     return settled && !session->blocked_since ? EMLIO_SESSION_EVENT : EMLIO_SESSION_TICKS;
 }

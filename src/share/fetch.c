@@ -71,7 +71,7 @@ static emlio_claim claim(haul *h, emlio_slice *slice, int64_t insist_since)
 /* The next in rank has the extent if it holds a copy, or owned it before this daemon came. */
 static void ask_neighbours(haul *h)
 {
-    emlio_relay relay = {h->roster, .watch = h->watch};
+    emlio_relay relay = {h->roster, EMLIO_OP_FETCH_HELD, .watch = h->watch};
     for (size_t i = 0; i < h->count; i++) {
         uint16_t slot = emlio_slice_slot(&h->items[i]);
         uint64_t ceiling = h->claimed[i] ? UINT64_MAX : 0;
@@ -79,7 +79,7 @@ static void ask_neighbours(haul *h)
         if (other == emlio_roster_self(h->roster))
             other = emlio_roster_next(h->roster, slot, &ceiling, false);
         if (other != EMLIO_NOBODY)
-            emlio_relay_add(&relay, other, EMLIO_OP_FETCH_HELD, &h->items[i]);
+            emlio_relay_add(&relay, other, &h->items[i]);
     }
     emlio_relay_send(&relay);
     emlio_relay_receive(&relay, NULL);
@@ -162,7 +162,7 @@ static emlio_status fetch_as_owner(haul *h, emlio_slice *const *slices, size_t c
 static emlio_status ask_owners(haul *h, emlio_slice *slices, size_t count, uint64_t *ceilings,
                                bool *more, emlio_error *err)
 {
-    emlio_relay relay = {h->roster, .watch = h->watch};
+    emlio_relay relay = {h->roster, EMLIO_OP_FETCH_OWN, .watch = h->watch};
     emlio_slice *own[EMLIO_MOST_SLICES];
     bool relayed[EMLIO_MOST_SLICES] = {false};
     size_t own_count = 0;
@@ -173,7 +173,7 @@ static emlio_status ask_owners(haul *h, emlio_slice *slices, size_t count, uint6
             emlio_roster_next(h->roster, emlio_slice_slot(&slices[i]), &ceilings[i], false);
         relayed[i] = owner != EMLIO_NOBODY && owner != emlio_roster_self(h->roster);
         if (relayed[i])
-            emlio_relay_add(&relay, owner, EMLIO_OP_FETCH_OWN, &slices[i]);
+            emlio_relay_add(&relay, owner, &slices[i]);
         else
             own[own_count++] = &slices[i];
     }
@@ -218,7 +218,7 @@ emlio_status emlio_share_fetch(emlio_share *share, emlio_op op, emlio_slice *sli
  * once. */
 static void prompt_owners(const haul *h, const emlio_slice *extents, size_t count)
 {
-    emlio_relay relay = {h->roster, .watch = h->watch};
+    emlio_relay relay = {h->roster, EMLIO_OP_FETCH_OWN, .watch = h->watch};
     emlio_slice bytes[EMLIO_MOST_SLICES];
     uint8_t unused;
     for (size_t i = 0; i < count; i++) {
@@ -228,7 +228,7 @@ static void prompt_owners(const haul *h, const emlio_slice *extents, size_t coun
                                          &(uint64_t){UINT64_MAX}, false);
         bytes[i] = emlio_slice_of(extents[i].file, extents[i].offset, 1, &unused);
         if (owner != EMLIO_NOBODY && owner != emlio_roster_self(h->roster))
-            emlio_relay_add(&relay, owner, EMLIO_OP_FETCH_OWN, &bytes[i]);
+            emlio_relay_add(&relay, owner, &bytes[i]);
     }
     emlio_relay_send(&relay);
     emlio_relay_receive(&relay, NULL);

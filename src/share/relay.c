@@ -2,14 +2,14 @@
 
 typedef struct emlio_relay_leg leg;
 
-void emlio_relay_add(emlio_relay *relay, size_t member, emlio_op op, emlio_slice *slice)
+void emlio_relay_add(emlio_relay *relay, size_t member, emlio_slice *slice)
 {
     leg *l = relay->legs;
-    while (l < relay->legs + relay->count && (l->dialogue.member != member || l->op != op))
+    while (l < relay->legs + relay->count && l->dialogue.member != member)
         l++;
     if (l == relay->legs + relay->count)
         relay->legs[relay->count++] =
-            (leg){{relay->roster, member, .watch = relay->watch}, .op = op};
+            (leg){{relay->roster, member, .watch = relay->watch}, .count = 0};
     l->slices[l->count++] = slice;
 }
 
@@ -26,7 +26,7 @@ void emlio_relay_send(emlio_relay *relay)
     for (leg *l = relay->legs; l < relay->legs + relay->count; l++) {
         emlio_error failure;
         call.size = 0;
-        emlio_write_fetch(&call, l->op, l->slices, l->count);
+        emlio_write_fetch(&call, relay->op, l->slices, l->count);
         l->sent = emlio_dialogue_ask(&l->dialogue, &call, &failure) == EMLIO_OK;
         if (!l->sent)
             note(relay, l, &failure);

@@ -4,9 +4,10 @@
 
 #include "share/roster.h"
 
-/* Set the first two members and leave the rest zero; then add, send and receive. */
+/* Set the first three members and leave the rest zero; then add, send and receive. */
 typedef struct emlio_relay {
     emlio_roster *roster;
+    emlio_op op;
     const emlio_watch *watch;
 
     emlio_error missed;  /* why a daemon could not be asked, if its status is not EMLIO_OK */
@@ -15,7 +16,6 @@ typedef struct emlio_relay {
 
     struct emlio_relay_leg {
         emlio_dialogue dialogue;
-        emlio_op op;
         emlio_slice *slices[EMLIO_MOST_SLICES];
         size_t count;
         bool sent;
@@ -24,7 +24,7 @@ typedef struct emlio_relay {
 } emlio_relay;
 
 /* At most EMLIO_MOST_SLICES times. */
-void emlio_relay_add(emlio_relay *relay, size_t member, emlio_op op, emlio_slice *slice);
+void emlio_relay_add(emlio_relay *relay, size_t member, emlio_slice *slice);
 void emlio_relay_send(emlio_relay *relay);
 
 /* Slices that did not come stay wanted. Returns the status of `failure`. */

@@ -12,6 +12,7 @@ import pytest
 import emlio
 from bench.certificates import certificates, secure
 from corpus import read, write_bulk, write_corpus
+from faulty import faulty_server
 from processes import ROOT, resident_bytes, run, run_emlio, wait_until
 from protocol import ANSWER, CALL, READ, Client, Refused, crc32c, framed, read_varint, request
 from writers import frame, picture, varint, write_file, write_tar
@@ -181,6 +182,20 @@ def test_a_hundred_clients_at_once_all_finish(serve, tmp_path, how):
     assert result["finished"] == 100
     assert result["bytes"] == result["samples"] * 600_000
     assert "warning" not in daemon.stderr
+
+
+def test_a_store_that_hangs_starves_nobody_who_reads_another(serve, data):
+    with faulty_server(data) as store, contextlib.ExitStack() as stack:
+        shard = min(data.iterdir()).name
+        daemon = serve(f"far={store.url}/{shard}", f"near={data}")
+        clients = [stack.enter_context(Client(daemon.port)) for _ in range(3)]
+        for client in clients:
+            client.open(b"far")
+        store.always = "stall"
+        for client in clients:
+            client.send(request([(0, 0)]) * 30)
+        assert read(f"{daemon.url}/near", "small", timeout=30) == read(data, "small")
+        assert store.requests[-1].close_connection
 
 
 def call(client, op, argument=b""):

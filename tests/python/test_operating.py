@@ -53,7 +53,7 @@ def test_a_file_stands_for_flags_and_datasets(serve, data, tmp_path, encoding, e
         "# the command line has the last word",
         "listen = 127.0.0.1:1",
         f"token_file = {tokens}  # who may read",
-        "no-files = true",
+        "no-files\xa0=\xa0True",
         "no-crops=false",
         "",
         "[datasets]",
