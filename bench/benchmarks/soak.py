@@ -1,12 +1,16 @@
 """Do a trainer and a daemon hold as much after thousands of loaders as they did at the start?"""
 
+import contextlib
+import functools
 import pickle
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from bench import data
+from bench.certificates import certificates, secure
 from bench.contenders.churn import READINGS, churn
 from bench.meter import Run
 from bench.model import Case, Check, Figure, Settings, extra
@@ -31,17 +35,21 @@ def small_images(work: Path) -> Path:
     return path
 
 
-def soak(settings: Settings) -> Run:
+def soak(settings: Settings, tls: bool) -> Run:
     records = data.records(settings.work, 40_000, 256)
-    sources = [f"records={records.path}", f"images={small_images(settings.work)}"]
-    environment = {"EMLIO_INDEX_DIR": str(settings.work / "soak-index")}
-    with started(["emlio", "serve", *sources, "--listen", "127.0.0.1:0"], environment) as daemon:
+    command = ["emlio", "serve", f"records={records.path}", f"images={small_images(settings.work)}"]
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        issued = certificates(folder / "authority")
+        environment = {"EMLIO_INDEX_DIR": str(folder / "index"), "EMLIO_CA_FILE": str(issued.ca)}
+        flags = ["--listen", "127.0.0.1:0", *(issued.flags if tls else ())]
+        daemon = stack.enter_context(started([*command, *flags], environment))
         url = f"emlio://{daemon.read_line().removeprefix('listening on ')}"
-        seconds = settings.seconds or SECONDS
-        with calling(churn, url, daemon.pid, seconds, env=environment) as trainer:
-            for _ in range(READINGS):
-                trainer.read_line()
-            run: Run = pickle.loads(trainer.finish())
+        job = secure(url) if tls else url, daemon.pid, settings.seconds or SECONDS, folder / "cache"
+        trainer = stack.enter_context(calling(churn, *job, env=environment))
+        for _ in range(READINGS):
+            trainer.read_line()
+        run: Run = pickle.loads(trainer.finish())
     return run
 
 
@@ -51,16 +59,17 @@ def growth(key: str) -> Figure:
 
 def cases(settings: Settings) -> Iterator[Case]:
     limits = {f"{party} {what}": most for party in PARTIES for what, most in MOST_GROWTH.items()}
-    yield Case(
-        "soak/plain",
-        "loaders made and abandoned against one daemon; what is held at the end, and was gained",
-        {"emlio": lambda: soak(settings)},
-        [
-            extra("loaders", "loaders"),
-            extra("killed", "killed"),
-            Figure("cores", lambda run: sum(run.cpu.values()) / run.seconds),
-            *(extra(key, f"{key} end") for key in limits),
-        ],
-        [Check(growth(key), "emlio", target=Target(most=most)) for key, most in limits.items()],
-        lengthy=True,
-    )
+    for name in "plain", "tls":
+        yield Case(
+            f"soak/{name}",
+            "loaders made and abandoned against one daemon; what is held at the end",
+            {"emlio": functools.partial(soak, settings, name == "tls")},
+            [
+                extra("loaders", "loaders"),
+                extra("killed", "killed"),
+                Figure("cores", lambda run: sum(run.cpu.values()) / run.seconds),
+                *(extra(key, f"{key} end") for key in limits),
+            ],
+            [Check(growth(key), "emlio", target=Target(most=most)) for key, most in limits.items()],
+            lengthy=True,
+        )

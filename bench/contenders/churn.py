@@ -1,15 +1,14 @@
 """A trainer that makes and abandons loaders in every way, beside one that it keeps reading."""
 
-import contextlib
 import gc
 import itertools
 import os
 import random
 import signal
 import statistics
-import tempfile
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Mapping
+from pathlib import Path
 from typing import Any
 
 from bench.meter import Run, Stopwatch, proc_number
@@ -20,7 +19,7 @@ READINGS = 100
 COMPARED = {"start": slice(10, 20), "end": slice(-10, None)}
 
 
-def make_loader(url: str, draw: random.Random, cache_dir: str) -> Any:
+def make_loader(url: str, draw: random.Random, cache_dir: Path) -> Any:
     import emlio
 
     options: dict[str, Any] = {
@@ -34,7 +33,7 @@ def make_loader(url: str, draw: random.Random, cache_dir: str) -> Any:
     return emlio.Loader(f"{url}/images", 16, (image, emlio.Label()), **options)
 
 
-def abandon_loader(url: str, draw: random.Random, cache_dir: str) -> int:
+def abandon_loader(url: str, draw: random.Random, cache_dir: Path) -> int:
     """Unused, in mid-epoch or after one; closed, dropped, or left to the cycle collector."""
     loader = make_loader(url, draw, cache_dir)
     batches = iter(loader)
@@ -70,11 +69,7 @@ def holdings(pids: Mapping[str, int]) -> dict[str, float]:
     return held
 
 
-def endless(loader: Any) -> Iterator[Any]:
-    return itertools.chain.from_iterable(itertools.repeat(loader))
-
-
-def churn(url: str, daemon: int, seconds: float) -> Generator[int, None, Run]:
+def churn(url: str, daemon: int, seconds: float, cache_dir: Path) -> Generator[int, None, Run]:
     """Yields once for each reading, to show that it is alive."""
     import emlio
 
@@ -82,10 +77,8 @@ def churn(url: str, daemon: int, seconds: float) -> Generator[int, None, Run]:
     readings: list[dict[str, float]] = []
     counts = {"loaders": 0, "killed": 0}
     samples = 0
-    with contextlib.ExitStack() as stack:
-        cache_dir = stack.enter_context(tempfile.TemporaryDirectory())
-        fields = (emlio.Image(size=64, crop="random"), emlio.Label())
-        steady = endless(stack.enter_context(emlio.Loader(f"{url}/images", 16, fields)))
+    with emlio.Loader(f"{url}/images", 16, emlio.Image(size=64, crop="random")) as loader:
+        steady = itertools.chain.from_iterable(itertools.repeat(loader))
         watch = Stopwatch({"trainer": os.getpid(), "storage": daemon})
 
         def spent() -> dict[str, float]:
@@ -94,7 +87,7 @@ def churn(url: str, daemon: int, seconds: float) -> Generator[int, None, Run]:
             return cpu | {"clients": times.children_user + times.children_system}
 
         while len(readings) < READINGS:
-            samples += len(next(steady)[0])
+            samples += len(next(steady))
             if draw.random() < 0.15:
                 kill_client(url, draw)
                 counts["killed"] += 1

@@ -44,7 +44,7 @@ def ride_out(trial, job, daemon, way):
 
 def alone(trial, way):
     daemon = trial.serve()
-    job = trial.job(daemon.url).open().take(trial.moment())
+    job = trial.job(trial.url(daemon)).open().take(trial.moment())
     for _ in range(trial.choose("times", [1, 2])):
         if way != PAUSE and trial.draw.random() < 0.3:
             shutil.rmtree(trial.index_dir, ignore_errors=True)
@@ -64,12 +64,8 @@ def daemon_paused(trial):
     return alone(trial, PAUSE)
 
 
-def url_of(daemons):
-    return f"emlio://{','.join(daemon.address for daemon in daemons)}"
-
-
 def lose_all(trial, daemons):
-    job = trial.impatient_job(url_of(daemons)).take(trial.moment())
+    job = trial.impatient_job(trial.url(*daemons)).take(trial.moment())
     ways = [trial.choose("failure", [KILL, TERMINATE, PAUSE]) for _ in daemons]
     for daemon, way in zip(daemons, ways, strict=True):
         fail(daemon, way)
@@ -90,7 +86,7 @@ def replicas_all_lost(trial):
 
 def lose_some(trial, daemons):
     """One after another, with at least one always there."""
-    job = trial.job(url_of(daemons)).open()
+    job = trial.job(trial.url(*daemons)).open()
     len(job.loader)  # at the start, all must answer
     job.take(trial.moment())
     for victim in trial.draw.sample(daemons, 2):

@@ -36,7 +36,7 @@ def disk_full_for_indexes(trial):
     if not source:
         daemon = trial.daemon()
         daemon.start()
-    job = trial.job(source or daemon.url)
+    job = trial.job(source or trial.url(daemon))
     stopped = copies and job.meets(emlio.SourceError, NO_SPACE)
     if not stopped:
         job.finish()
@@ -51,7 +51,8 @@ def disk_full_for_cache(trial):
     if at_start:
         disk.fill([0, 1, 20, 230])
     if trial.choose("the cache of", ["trainer", "daemon"]) == "daemon":
-        source, cache = trial.serve("--cache-dir", disk.folder, "--cache-disk", "8M").url, None
+        daemon = trial.serve("--cache-dir", disk.folder, "--cache-disk", "8M")
+        source, cache = trial.url(daemon), None
     else:
         source, cache = trial.source(), emlio.Cache(ram=0, dir=disk.folder, disk="8M")
     job = trial.job(source, cache=cache).take(trial.moment())

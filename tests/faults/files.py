@@ -4,7 +4,6 @@ import os
 import re
 
 import emlio
-from daemons import url_of
 from trial import SAME, STOPPED
 
 
@@ -62,7 +61,7 @@ def file_deleted(trial):
 def file_harmed_on_one_replica(trial):
     data = trial.copy_data("copy")
     daemons = trial.draw.sample([trial.serve(data=data), trial.serve()], 2)
-    job = trial.job(url_of(daemons)).take(1 + trial.moment())
+    job = trial.job(trial.url(*daemons)).take(1 + trial.moment())
     for victim in trial.draw.sample(data.files, 2):
         trial.choose(victim.name, [truncate, rewrite, replace, delete])(victim, trial.draw)
     job.finish()

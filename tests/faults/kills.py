@@ -29,7 +29,7 @@ def killed_while_indexing(trial):
 
     outcome = kill_within(trial, index, trial.index_dir)
     trial.job(trial.data.source).finish()
-    trial.job(trial.serve().url).finish()
+    trial.job(trial.url(trial.serve())).finish()
     return outcome
 
 
@@ -78,12 +78,12 @@ def daemon_killed_while_caching(trial):
 
     watcher = threading.Thread(target=restart_once_dead, daemon=True)
     watcher.start()
-    trial.job(daemon.url).finish()
+    trial.job(trial.url(daemon)).finish()
     if not hazard.has_killed:
         hazard.kill_at = 0
         return UNFELT
     watcher.join()
-    trial.job(daemon.url).finish()
+    trial.job(trial.url(daemon)).finish()
     return SAME
 
 

@@ -23,7 +23,7 @@ def through_proxy(trial, kind, direction, connections, **options):
     }
     print(direction, faults)
     proxy = trial.enter_context(Proxy(daemon, **{direction: faults.get}))
-    stats = trial.job(proxy.url, **options).finish()
+    stats = trial.job(trial.url(proxy), **options).finish()
     require(stats["bad_samples"] == 0, WRONG, "a sound sample was counted as damaged")
     require(trial.data.name != "crops" or stats["bytes_saved"], WRONG, "nothing was spliced")
     return SAME if proxy.struck else UNFELT
@@ -62,13 +62,13 @@ def across_link(trial):
 def packets_lost(trial):
     network, daemon = across_link(trial)
     network.set_loss(trial.choose("share", [0.02, 0.05, 0.1]), trial.draw.getrandbits(32))
-    trial.job(daemon.url).finish()
+    trial.job(trial.url(daemon)).finish()
     return SAME if network.set_loss(0) else UNFELT
 
 
 def black_hole_passing(trial):
     network, daemon = across_link(trial)
-    job = trial.job(daemon.url).take(trial.moment())
+    job = trial.job(trial.url(daemon)).take(trial.moment())
     network.set_loss(1)
     timer = threading.Timer(trial.draw.uniform(0.05, 0.8), network.set_loss, [0])
     timer.start()
@@ -81,7 +81,7 @@ def black_hole_passing(trial):
 
 def black_hole_lasting(trial):
     network, daemon = across_link(trial)
-    job = trial.impatient_job(daemon.url).take(trial.moment())
+    job = trial.impatient_job(trial.url(daemon)).take(trial.moment())
     network.set_loss(1)
     named = job.meets(emlio.SourceError, f"{re.escape(daemon.address)}.*does not answer")
     require(named, UNCLEAR, "there was no error")

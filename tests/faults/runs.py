@@ -28,9 +28,9 @@ class Run(NamedTuple):
     story: str
 
 
-def outcome_of(seed, fault, layouts, folder):
+def outcome_of(seed, fault, stock, folder):
     try:
-        with Trial(seed, layouts, folder) as trial:
+        with Trial(seed, stock, folder) as trial:
             outcome = fault(trial)
     except Verdict as verdict:
         print(verdict)
@@ -41,7 +41,7 @@ def outcome_of(seed, fault, layouts, folder):
     return outcome
 
 
-def be_child(seed, fault, layouts, folder):
+def be_child(seed, fault, stock, folder):
     """Never returns."""
     outcome = CRASH
     try:
@@ -53,7 +53,7 @@ def be_child(seed, fault, layouts, folder):
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1, chain=True)
         logging.basicConfig(format="trainer: %(message)s")
-        outcome = outcome_of(seed, fault, layouts, folder)
+        outcome = outcome_of(seed, fault, stock, folder)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -61,13 +61,13 @@ def be_child(seed, fault, layouts, folder):
 
 
 class Child:
-    def __init__(self, seed, fault, layouts, root):
+    def __init__(self, seed, fault, stock, root):
         self._seed, self._fault, self._folder = seed, fault, root / str(seed)
         self._folder.mkdir()
         sys.stdout.flush()
         self._pid = os.fork()
         if self._pid == 0:
-            be_child(seed, fault, layouts, self._folder)
+            be_child(seed, fault, stock, self._folder)
         self._handle = os.pidfd_open(self._pid)
         self.deadline = time.monotonic() + PATIENCE
 
@@ -94,13 +94,13 @@ class Child:
         return Run(self._seed, self._fault.__name__, HANG if hung else outcome, story)
 
 
-def run_all(plans, layouts, root, jobs):
+def run_all(plans, stock, root, jobs):
     """Yields a Run for each (seed, fault), as they end."""
     waiting, running = list(reversed(plans)), []
     try:
         while waiting or running:
             while waiting and len(running) < jobs:
-                running.append(Child(*waiting.pop(), layouts, root))
+                running.append(Child(*waiting.pop(), stock, root))
             timeout = max(0, running[0].deadline - time.monotonic())
             for child in select.select(running, [], [], timeout)[0] or running[:1]:
                 running.remove(child)

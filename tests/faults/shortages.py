@@ -28,9 +28,9 @@ def daemon_without_descriptors(trial):
     """One that cannot accept a connection can say why only in its own log."""
     daemon = trial.serve()
     if trial.choose("from the start", [True, False]):
-        job = trial.job(daemon.url, timeout=1)
+        job = trial.job(trial.url(daemon), timeout=1)
     else:
-        job = trial.impatient_job(daemon.url).take(trial.choose("after batch", [0, 0, 1, 3]))
+        job = trial.impatient_job(trial.url(daemon)).take(trial.choose("after batch", [0, 0, 1, 3]))
     lift = limit_descriptors(trial, daemon.pid)
     stopped = job.meets(emlio.SourceError, f"{daemon.address}.*({NO_DESCRIPTORS}|does not answer)")
     lift()
@@ -75,7 +75,7 @@ def daemon_without_memory(trial):
     hazard = Hazard.at(trial.folder / "hazard")
     flags = trial.choose("flags", [[], [], ["--cache-ram", "16M"]])
     daemon = trial.serve(*flags, env=os.environ | hazard.environment)
-    return run_short(trial, hazard, lambda: trial.job(daemon.url))
+    return run_short(trial, hazard, lambda: trial.job(trial.url(daemon)))
 
 
 def trainer_without_memory(trial):

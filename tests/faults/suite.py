@@ -12,9 +12,11 @@ import files
 import kills
 import links
 import shortages
+from bench import link
+from bench.certificates import certificates
 from layouts import RECIPES, write_layout
 from runs import run_all
-from trial import FAILURES, SUCCESSES
+from trial import FAILURES, SUCCESSES, Stock
 
 FAULTS = [f for family in (daemons, links, files, disks, shortages, kills) for f in family.FAULTS]
 
@@ -46,7 +48,9 @@ def main():
     counts = {fault.__name__: collections.Counter() for fault in FAULTS}
     with tempfile.TemporaryDirectory(prefix="emlio-faults-") as folder:
         layouts = [write_layout(Path(folder), name) for name in RECIPES]
-        for run in run_all(plans, layouts, Path(folder), args.jobs):
+        names = f"IP:127.0.0.1,IP:{link.STORAGE_ADDRESS.format(0)}"
+        stock = Stock(layouts, certificates(Path(folder, "authority"), names))
+        for run in run_all(plans, stock, Path(folder), args.jobs):
             counts[run.fault][run.outcome] += 1
             if run.outcome in FAILURES or args.verbose or args.runs == 1:
                 print(f"seed {run.seed}, {run.fault}: {run.outcome}\n{run.story}", flush=True)

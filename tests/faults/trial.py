@@ -6,10 +6,12 @@ import random
 import re
 import shutil
 import subprocess
+from typing import NamedTuple
 
 import numpy as np
 
 import emlio
+from bench.certificates import Certificate
 from corpus import SAMPLES
 from processes import EMLIO, PATIENCE, Daemon, run_emlio
 
@@ -23,8 +25,16 @@ SAME, RESUMED, STOPPED, UNFELT, SKIPPED = SUCCESSES = (
 WRONG, UNCLEAR, HANG, CRASH = FAILURES = ("WRONG DATA", "WRONG ERROR", "HANG", "CRASH")
 
 EPOCHS = 3
+SHARE_WITH_TLS = 1 / 3
 LONG_TIMEOUT = 40  # for faults that pass
 SHORT_TIMEOUT = 0.4  # for those that last
+
+
+class Stock(NamedTuple):
+    """What all runs share, and none changes."""
+
+    layouts: list
+    certificate: Certificate
 
 
 class Verdict(Exception):
@@ -69,10 +79,11 @@ def command(*words, hazard=None):
 class Trial(contextlib.ExitStack):
     """Every choice comes from `draw`, and so from the seed."""
 
-    def __init__(self, seed, layouts, folder):
+    def __init__(self, seed, stock, folder):
         super().__init__()
         self.draw, self.folder = random.Random(seed), folder
-        self.data = self.draw.choice(layouts)
+        self.data = self.draw.choice(stock.layouts)
+        self._certificate = stock.certificate if self.draw.random() < SHARE_WITH_TLS else None
         self.index_dir = folder / "index"
         self._daemons = []
         world_size = self.draw.choice([1, 1, 2])
@@ -86,7 +97,10 @@ class Trial(contextlib.ExitStack):
             "prefetch_bytes": self.draw.choice([1, 1, 10_000, 100_000, None]),
         }
         print(f"{self.data.name} in batches of {self.batch_size}, {self.options}")
-        os.environ["EMLIO_INDEX_DIR"] = str(self.index_dir)
+        print(f"daemons use TLS: {bool(self._certificate)}")
+        os.environ.update(
+            EMLIO_INDEX_DIR=str(self.index_dir), EMLIO_CA_FILE=str(stock.certificate.ca)
+        )
         self.expected = self._read_undisturbed()
         self.steps = len(self.expected) // EPOCHS
 
@@ -117,6 +131,7 @@ class Trial(contextlib.ExitStack):
     def daemon(self, *flags, data=None, **popen_options):
         """One that has not been started. At the end it must be alive, or have been killed."""
         log = self.folder / f"{len(self._daemons)}.log"
+        flags += self._certificate.flags if self._certificate else ()
         daemon = Daemon([(data or self.data).source, *flags], log, **popen_options)
         self._daemons.append(daemon)
         self.callback(daemon.stop)
@@ -128,10 +143,15 @@ class Trial(contextlib.ExitStack):
         daemon.start()
         return daemon
 
+    def url(self, *daemons):
+        """Of daemons, or of proxies to them."""
+        scheme = "emlios" if self._certificate else "emlio"
+        return f"{scheme}://{','.join(daemon.address for daemon in daemons)}"
+
     def source(self, data=None):
         """The path, or a daemon in front of it."""
         if self.choose("route", ["path", "daemon"]) == "daemon":
-            return self.serve(data=data).url
+            return self.url(self.serve(data=data))
         self.prepare(data or self.data)
         return (data or self.data).source
 

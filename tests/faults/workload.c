@@ -184,23 +184,26 @@ static uint64_t from_views(const workload *work)
     return hash_batch(train(work, mix, "shuffle=block", NULL), work, batch);
 }
 
-static emlio_status start_daemon(const workload *work, const char *option, emlio_server **server,
-                                 emlio_error *err)
+static emlio_status start_daemon(const workload *work, const char *const options[2],
+                                 emlio_server **server, emlio_error *err)
 {
-    emlio_status rc = emlio_server_start(&(emlio_export){"default", LIST(work->source)}, 1,
-                                         LIST("listen=127.0.0.1:0", "threads=1", INDEX_DIR, option),
-                                         NULL, server, err);
+    emlio_status rc = emlio_server_start(
+        &(emlio_export){"default", LIST(work->source)}, 1,
+        LIST("listen=127.0.0.1:0", "threads=1", INDEX_DIR, options[0], options[1]), NULL, server,
+        err);
     if (rc == EMLIO_OK && (rc = emlio_server_wait_ready(*server, NULL, err)) != EMLIO_OK)
         emlio_server_stop(*server);
     return rc;
 }
 
-static uint64_t from_daemons(const workload *work, size_t count, const char *option)
+static uint64_t from_daemons(const workload *work, size_t count, const char *scheme,
+                             const char *const options[2])
 {
     emlio_server *servers[MOST_DAEMONS];
-    char url[URL_SIZE] = "emlio://";
+    char url[URL_SIZE];
+    snprintf(url, sizeof url, "%s://", scheme);
     for (size_t i = 0; i < count; i++) {
-        PERSIST(work, start_daemon(work, option, &servers[i], &err));
+        PERSIST(work, start_daemon(work, options, &servers[i], &err));
         size_t used = strlen(url);
         snprintf(url + used, sizeof url - used, "%s%s", i ? "," : "",
                  emlio_server_address(servers[i]));
@@ -213,17 +216,22 @@ static uint64_t from_daemons(const workload *work, size_t count, const char *opt
 
 static uint64_t from_daemon(const workload *work)
 {
-    return from_daemons(work, 1, NULL);
+    return from_daemons(work, 1, "emlio", LIST(NULL));
 }
 
 static uint64_t from_replicas(const workload *work)
 {
-    return from_daemons(work, MOST_DAEMONS, NULL);
+    return from_daemons(work, MOST_DAEMONS, "emlio", LIST(NULL));
 }
 
 static uint64_t from_caching_daemon(const workload *work)
 {
-    return from_daemons(work, 1, "cache_dir=cache");
+    return from_daemons(work, 1, "emlio", LIST("cache_dir=cache"));
+}
+
+static uint64_t over_tls(const workload *work)
+{
+    return from_daemons(work, 1, "emlios", LIST("tls_cert=cert.pem", "tls_key=key.pem"));
 }
 
 static uint64_t from_packed(const workload *work)
@@ -237,9 +245,15 @@ static uint64_t from_packed(const workload *work)
 }
 
 const route routes[] = {
-    {"path", from_path, true},          {"crops", with_crops, true},
-    {"cache", with_cache, true},        {"monitor", with_monitor, false},
-    {"views", from_views, false},       {"daemon", from_daemon, false},
-    {"replicas", from_replicas, false}, {"caching-daemon", from_caching_daemon, true},
-    {"pack", from_packed, true},        {0},
+    {"path", from_path, true},
+    {"crops", with_crops, true},
+    {"cache", with_cache, true},
+    {"monitor", with_monitor, false},
+    {"views", from_views, false},
+    {"daemon", from_daemon, false},
+    {"replicas", from_replicas, false},
+    {"caching-daemon", from_caching_daemon, true},
+    {"tls", over_tls, false},
+    {"pack", from_packed, true},
+    {0},
 };

@@ -19,7 +19,8 @@ typedef struct workload {
 
 typedef struct route {
     const char *name;
-    /* Keeps its files under the present folder, and returns a hash of all that it was given. */
+    /* Keeps its files under the present folder, where TLS finds cert.pem and key.pem. Returns a
+     * hash of all that it was given. */
     uint64_t (*run)(const workload *work);
     bool keeps_files; /* that a later job reads */
 } route;
