@@ -2,6 +2,7 @@
 
 #include <stdalign.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/util.h"
 
@@ -21,12 +22,17 @@ struct emlio_arena_extra {
     alignas(EMLIO_ARENA_SLACK) uint8_t data[];
 };
 
+/* It is mapped. Once malloc has been given back so large a block, it keeps as much for each thread.
+ */
 static void *take_kept(emlio_arena *arena, size_t size)
 {
-    if (!arena->kept)
-        arena->kept = aligned_alloc(EMLIO_ARENA_SLACK, KEPT_SIZE);
-    if (!arena->kept)
-        return NULL;
+    if (!arena->kept) {
+        void *kept =
+            mmap(NULL, KEPT_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (kept == MAP_FAILED)
+            return NULL;
+        arena->kept = kept;
+    }
     arena->used += size;
     return arena->kept + arena->used - size;
 }
@@ -63,6 +69,7 @@ void emlio_arena_reset(emlio_arena *arena)
 void emlio_arena_free(emlio_arena *arena)
 {
     emlio_arena_reset(arena);
-    free(arena->kept);
+    if (arena->kept)
+        munmap(arena->kept, KEPT_SIZE);
     arena->kept = NULL;
 }

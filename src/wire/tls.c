@@ -79,10 +79,14 @@ static emlio_status hand_over(emlio_status rc, emlio_tls *tls, emlio_tls **out)
     return rc;
 }
 
+/* errno was cleared before the file was loaded: OpenSSL blames the content for any shortage. */
 static emlio_status refuse_file(const char *what, const char *path, const char *wanted,
                                 emlio_error *err)
 {
+    int errnum = errno;
     const char *reason = take_reason();
+    if (errnum == ENOMEM || errnum == EMFILE || errnum == ENFILE)
+        return emlio_fail_errno(err, EMLIO_ENOMEM, errnum, "%s %s", what, path);
     if (access(path, R_OK) != 0)
         return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s %s", what, path);
     return emlio_fail(err, EMLIO_EINVAL, "%s %s: expected %s (%s)", what, path, wanted, reason);
@@ -95,6 +99,7 @@ emlio_status emlio_tls_showing(const char *certificate, const char *key, emlio_t
     if (!tls)
         return emlio_fail_memory(err);
     emlio_status rc = EMLIO_OK;
+    errno = 0;
     if (!SSL_CTX_use_certificate_chain_file(tls->context, certificate))
         rc = refuse_file("certificate", certificate, "a chain of certificates in PEM", err);
     else if (!SSL_CTX_use_PrivateKey_file(tls->context, key, SSL_FILETYPE_PEM) ||
@@ -130,9 +135,19 @@ static int check_names(int sound, X509_STORE_CTX *chain)
     return 0;
 }
 
+/* OpenSSL distrusts a certificate that it had no memory to check. That must not end a job. */
+static int check_certificate(int sound, X509_STORE_CTX *chain)
+{
+    sound = check_names(sound, chain);
+    if (!sound && errno == ENOMEM)
+        X509_STORE_CTX_set_error(chain, X509_V_ERR_OUT_OF_MEM);
+    return sound;
+}
+
 static emlio_status trust_file(emlio_tls *tls, const char *path, emlio_error *err)
 {
-    return SSL_CTX_load_verify_locations(tls->context, path, NULL)
+    errno = 0;
+    return SSL_CTX_load_verify_locations(tls->context, path, NULL) && errno != ENOMEM
                ? EMLIO_OK
                : refuse_file("CA file", path, "certificates in PEM", err);
 }
@@ -160,7 +175,7 @@ emlio_status emlio_tls_trusting(const emlio_vetting *vetting, const emlio_watch 
     }
     if (vetting->cluster && !is_numeric(vetting->cluster))
         snprintf(tls->cluster, sizeof tls->cluster, "%s", vetting->cluster);
-    SSL_CTX_set_verify(tls->context, SSL_VERIFY_PEER, check_names);
+    SSL_CTX_set_verify(tls->context, SSL_VERIFY_PEER, check_certificate);
     /* So that the daemon's own certificate can be what is trusted, whoever signed it. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(tls->context), X509_V_FLAG_PARTIAL_CHAIN);
     const char *ca_file = vetting->ca_file ? vetting->ca_file : getenv("EMLIO_CA_FILE");

@@ -11,12 +11,24 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
-#define FAILS() (allocation_fails(__builtin_return_address(0)) && (errno = ENOMEM))
+static _Thread_local bool spared __attribute__((tls_model("initial-exec")));
+
+#define FAILS() (!spared && allocation_fails(__builtin_return_address(0)) && (errno = ENOMEM))
 
 bool is_dynamic_loader(const void *caller)
 {
     Dl_info info;
     return dladdr(caller, &info) && (uintptr_t)info.dli_fbase == getauxval(AT_BASE);
+}
+
+/* ASan asks this of each new thread, and ends the process if it fails. */
+int pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes)
+{
+    FIND_REAL(pthread_getattr_np);
+    spared = true;
+    int failure = real(thread, attributes);
+    spared = false;
+    return failure;
 }
 
 /* NOLINTBEGIN(bugprone-assignment-in-if-condition) */

@@ -1,16 +1,23 @@
 """No descriptors left, and allocations that fail: in a daemon, a trainer and `emlio pack`."""
 
+import contextlib
 import os
+import re
 import resource
 import shutil
+import signal
+from http.client import HTTPConnection
+
+import pytest
 
 import emlio
 from hazard import Hazard
 from packing import pack, require_rerun_completes
+from processes import PATIENCE, wait_until
 from trial import RESUMED, SAME, UNCLEAR, UNFELT, require
 
 NO_DESCRIPTORS = "Too many open files|no descriptors"
-NO_MEMORY = "memory|cannot start a thread"
+NO_MEMORY = "[Mm]emory|cannot start a thread"
 SHORTAGE = (emlio.ResourceError, emlio.SourceError, MemoryError)
 
 
@@ -54,14 +61,7 @@ def trainer_without_descriptors(trial):
     return RESUMED if stopped else SAME
 
 
-def run_short(trial, hazard, make_job):
-    """One job shows how many allocations there are to choose from. The second is disturbed."""
-    start = hazard.allocations
-    make_job().finish()
-    job, total = make_job(), hazard.allocations - start
-    # Opening has the most kinds of allocation, and reading the most of them.
-    after = int(total * trial.draw.random() ** 2)
-    hazard.fail(after, trial.choose(f"failures after {after} of {total}", [1, 1, 2, 10]))
+def ride_out(job, hazard):
     errors = 0
     while job.meets(SHORTAGE, NO_MEMORY):
         errors += 1
@@ -71,11 +71,77 @@ def run_short(trial, hazard, make_job):
     return RESUMED if errors else SAME if hazard.failed else UNFELT
 
 
+def run_short(trial, hazard, make_job):
+    """One job shows how many allocations there are to choose from. The second is disturbed."""
+    start = hazard.allocations
+    make_job().finish()
+    job, total = make_job(), hazard.allocations - start
+    # Opening has the most kinds of allocation, and reading the most of them.
+    after = int(total * trial.draw.random() ** 2)
+    hazard.fail(after, trial.choose(f"failures after {after} of {total}", [1, 1, 2, 10]))
+    return ride_out(job, hazard)
+
+
 def daemon_without_memory(trial):
     hazard = Hazard.at(trial.folder / "hazard")
     flags = trial.choose("flags", [[], [], ["--cache-ram", "16M"]])
     daemon = trial.serve(*flags, env=os.environ | hazard.environment)
     return run_short(trial, hazard, lambda: trial.job(trial.url(daemon)))
+
+
+def operated_daemon(trial, hazard):
+    """One that has not been started, with all that an operator would give it."""
+    os.environ["EMLIO_TOKEN"] = token = trial.draw.randbytes(16).hex()
+    tokens, config = trial.folder / "tokens", trial.folder / "config"
+    tokens.write_text(f"{token} default\n")
+    config.write_text(f"token-file = {tokens}\nmetrics = 127.0.0.1:0\nlog-format = json\n")
+    return trial.daemon("--config", config, env=os.environ | hazard.environment)
+
+
+def daemon_starting_without_memory(trial):
+    hazard = Hazard.at(trial.folder / "hazard")
+    daemon = operated_daemon(trial, hazard)
+    daemon.start()
+    total = hazard.allocations
+    daemon.stop()
+    shutil.rmtree(trial.index_dir, ignore_errors=True)
+    # With TLS, most of them are OpenSSL's, and lie between the first and last few hundred.
+    after = trial.choose(f"of {total}, after", [*range(total)[:150], *range(total)[-400:]])
+    hazard.fail(after, trial.choose("failures", [1, 1, 10]))
+    try:
+        daemon.start()
+    except pytest.fail.Exception:
+        last_words = daemon.stderr.splitlines()[-1]
+        require(re.search(NO_MEMORY, last_words), UNCLEAR, "it should have named the cause")
+    hazard.relent()
+    if stopped := daemon.process is None:
+        daemon.start()
+    trial.job(trial.url(daemon)).finish()
+    return RESUMED if stopped else SAME if hazard.failed else UNFELT
+
+
+def daemon_reloading_without_memory(trial):
+    """And answering for its metrics. Either may fail, but the job must not notice."""
+    hazard = Hazard.at(trial.folder / "hazard")
+    daemon = operated_daemon(trial, hazard)
+    daemon.start()
+    port = int(re.search(r"metrics on http://127.0.0.1:(\d+)", daemon.stderr)[1])
+
+    def operate():
+        web = HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
+        with contextlib.closing(web), contextlib.suppress(ConnectionError):
+            web.request("GET", "/metrics")
+            web.getresponse().read()
+        reloads = daemon.stderr.count('"reload')
+        daemon.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: daemon.stderr.count('"reload') > reloads or hazard.failed)
+
+    start = hazard.allocations
+    operate()
+    total = hazard.allocations - start
+    hazard.fail(trial.choose(f"of {total}, after", range(min(total, 600))), 1)
+    operate()
+    return ride_out(trial.job(trial.url(daemon)), hazard)
 
 
 def trainer_without_memory(trial):
@@ -89,10 +155,10 @@ def trainer_without_memory(trial):
 def pack_without_memory(trial):
     hazard, out = Hazard.at(trial.folder / "hazard"), trial.folder / "packed"
     pack(trial, trial.folder / "counted", hazard)
-    shutil.rmtree(trial.index_dir)
+    shutil.rmtree(trial.index_dir, ignore_errors=True)
     hazard.fail(int(hazard.allocations * trial.draw.random()), trial.choose("failures", [1, 10]))
     result = pack(trial, out, hazard)
-    named = any(cause in result.stderr for cause in NO_MEMORY.split("|"))
+    named = re.search(NO_MEMORY, result.stderr)
     require(result.returncode == 0 or named, UNCLEAR, "that should name the cause")
     require_rerun_completes(trial, out)
     return RESUMED if result.returncode else SAME if hazard.failed else UNFELT
@@ -102,6 +168,8 @@ FAULTS = [
     daemon_without_descriptors,
     trainer_without_descriptors,
     daemon_without_memory,
+    daemon_starting_without_memory,
+    daemon_reloading_without_memory,
     trainer_without_memory,
     pack_without_memory,
 ]

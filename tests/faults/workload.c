@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/hash.h"
+#include "base/text.h"
 #include "base/util.h"
 #include "format/json.h"
 #include "pack/pack.h"
@@ -191,7 +192,9 @@ static emlio_status start_daemon(const workload *work, const char *const options
         &(emlio_export){"default", LIST(work->source)}, 1,
         LIST("listen=127.0.0.1:0", "threads=1", INDEX_DIR, options[0], options[1]), NULL, server,
         err);
-    if (rc == EMLIO_OK && (rc = emlio_server_wait_ready(*server, NULL, err)) != EMLIO_OK)
+    /* One with a cache is asked only ten times a second, and its clients wait for it anyway. */
+    bool caches = options[0] && emlio_text_starts(options[0], "cache_");
+    if (rc == EMLIO_OK && !caches && (rc = emlio_server_wait_ready(*server, NULL, err)) != EMLIO_OK)
         emlio_server_stop(*server);
     return rc;
 }
