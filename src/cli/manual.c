@@ -6,6 +6,7 @@
 
 static const char *const environment[][2] = {
     {"EMLIO_TOKEN", "the token to show a daemon, without --token-file"},
+    {"EMLIO_CA_FILE", "the certificates to trust for emlios://, without --ca-file"},
     {"EMLIO_INDEX_DIR", "where indexes are kept (default $XDG_CACHE_HOME/emlio)"},
     {"EMLIO_MAX_RECORD, EMLIO_MAX_PIXELS, EMLIO_MAX_JSON_DEPTH", "limits on what a sample may be"},
     {"EMLIO_MAX_INFLATED, EMLIO_MAX_INFLATION_RATIO", "limits on what compressed data may become"},

@@ -14,6 +14,7 @@ import pytest
 from PIL import Image
 
 import emlio
+from bench.certificates import certificates, secure
 from faulty import faulty_server
 from processes import EMLIO, ROOT, bubblewrap, program, run, run_emlio
 from writers import picture, write_folder, write_numbered, write_pictures, write_tar
@@ -109,27 +110,26 @@ def check_that_it_refuses_jbig(command, folder):
     assert "cannot read JBIG" in run(command, "verify", "--decode", folder, status=1).stdout
 
 
-def check_that_it_trusts_what_the_machine_does(command, folder):
+def check_that_it_trusts_what_the_machine_does(command, folder, serve):
     """The libraries were built to look in Debian's places, and this machine seems to be SUSE."""
     write_numbered(folder, 3)
-    key, certificate = folder / "key", folder / "certificate"
-    names = "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"
-    request = "req", "-x509", "-newkey", "ed25519", "-nodes", *names
-    run("openssl", *request, "-keyout", key, "-out", certificate)
+    certificate = certificates(folder / "keys")
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    tls.load_cert_chain(certificate.cert, certificate.key)
     machine = *bubblewrap(), "--bind", "/", "/", "--dev", "/dev", "--tmpfs", "/etc/ssl"
     unset = dict.fromkeys(["CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR"], "")
     with faulty_server(folder) as server:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
         (shard,) = folder.glob("*.tfrecord")
-        info = command, "info", f"https://127.0.0.1:{server.server_port}/{shard.name}"
-        assert "certificate" in run(*machine, *info, env=unset, status=1).stderr
-        run(*machine, "--ro-bind", certificate, "/etc/ssl/ca-bundle.pem", *info, env=unset)
+        web = f"https://127.0.0.1:{server.server_port}/{shard.name}"
+        trusting = *machine, "--ro-bind", certificate.ca, "/etc/ssl/ca-bundle.pem"
+        for url in web, secure(serve(shard, *certificate.flags).url):
+            assert "certificate" in run(*machine, command, "info", url, env=unset, status=1).stderr
+            run(*trusting, command, "info", url, env=unset)
 
 
 @pytest.mark.slow
-def test_the_wheel(checkout, cached_compiler, tmp_path):
+def test_the_wheel(checkout, cached_compiler, serve, tmp_path):
     pip("wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, checkout)
     (plain,) = tmp_path.glob("*.whl")
     tools = {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}"}
@@ -147,7 +147,7 @@ def test_the_wheel(checkout, cached_compiler, tmp_path):
     check_that_it_refuses_jbig(command, tmp_path / "fax")
     ignored = "energy", "run", "--", "grep", "SigIgn", "/proc/self/status"
     assert run(command, *ignored).stdout.split()[:2] == run_emlio(*ignored).stdout.split()[:2]
-    check_that_it_trusts_what_the_machine_does(command, tmp_path / "shards")
+    check_that_it_trusts_what_the_machine_does(command, tmp_path / "shards", serve)
 
 
 @pytest.mark.slow
