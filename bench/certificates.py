@@ -26,13 +26,19 @@ class Certificate(NamedTuple):
 
 
 def certificates(
-    folder: Path, names: str = "IP:127.0.0.1,DNS:localhost", days: int = 2
+    folder: Path,
+    names: str = "IP:127.0.0.1,DNS:localhost",
+    days: int = 2,
+    authority: Certificate | None = None,
 ) -> Certificate:
-    """A new authority in `folder`, and a certificate from it. Negative `days` have passed."""
+    """A certificate in `folder`, from a new authority or another's. Negative `days` have passed."""
     folder.mkdir(parents=True, exist_ok=True)
-    cert, key, ca, ca_key = (folder / f"{n}.pem" for n in ("cert", "key", "ca", "ca-key"))
-    authority = "-subj", f"/CN={folder.name}", "-addext", "keyUsage=keyCertSign"
-    _openssl("req", "-x509", *_NEW_KEY, *authority, "-keyout", ca_key, "-out", ca)
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    ca = authority.ca if authority else folder / "ca.pem"
+    ca_key = ca.with_name("ca-key.pem")
+    if not authority:
+        signer = "-subj", f"/CN={folder.name}", "-addext", "keyUsage=keyCertSign"
+        _openssl("req", "-x509", *_NEW_KEY, *signer, "-keyout", ca_key, "-out", ca)
     subject = "-subj", "/O=tests", "-addext", f"subjectAltName={names}"
     asked = _openssl("req", "-new", *_NEW_KEY, *subject, "-keyout", key)
     issuer = "-CA", ca, "-CAkey", ca_key, "-copy_extensions", "copy"

@@ -1,6 +1,7 @@
 #include "cli/console.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,20 +14,35 @@
 #define QUIET_TIME (300 * EMLIO_MS)
 #define REDRAW_TIME (80 * EMLIO_MS)
 #define LINE_TIME (10 * EMLIO_SECOND)
+enum {
+    READER_PATIENCE_MS = 100
+};
 
 const emlio_watch cli_console = {cli_show_event, NULL};
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards this, and keeps lines whole */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these, and keeps lines whole */
+static uint64_t dropped;
 static struct {
     bool running, terminal, drawn;
     int64_t due;
 } progress;
 
-static bool as_json;
+static bool as_json, impatient;
 
 void cli_log_as_json(void)
 {
     as_json = true;
+}
+
+void cli_log_without_waiting(void)
+{
+    impatient = true;
+}
+
+/* A pipe or a socket that says so has room for any one line. */
+static bool has_room(int patience_ms)
+{
+    return !impatient || poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, patience_ms) != 0;
 }
 
 static void write_json(const char *level, const char *text, const char *const *fields)
@@ -47,8 +63,7 @@ static void write_json(const char *level, const char *text, const char *const *f
     free(line);
 }
 
-/* Under the lock. */
-static void write_line(bool warning, const char *text, const char *const *fields)
+static void print_line(bool warning, const char *text, const char *const *fields)
 {
     if (as_json)
         write_json(warning ? "warning" : "info", text, fields);
@@ -56,9 +71,25 @@ static void write_line(bool warning, const char *text, const char *const *fields
         fprintf(stderr, "%s%s\n", warning ? "warning: " : "", text);
 }
 
+/* Under the lock. A reader that has stopped must not stop the threads that serve. */
+static void write_line(bool warning, const char *text, const char *const *fields)
+{
+    if (dropped > 0 && has_room(0)) {
+        char line[100];
+        snprintf(line, sizeof line, "%" PRIu64 " lines were dropped while the log was not read",
+                 dropped);
+        print_line(true, line, (const char *[]){"event", "dropped", NULL});
+        dropped = 0;
+    }
+    if (dropped == 0 && has_room(READER_PATIENCE_MS))
+        print_line(warning, text, fields);
+    else
+        dropped++;
+}
+
 static void erase_bar(void)
 {
-    if (progress.drawn)
+    if (progress.drawn && has_room(0))
         fputs("\r\033[K", stderr);
     progress.drawn = false;
 }
@@ -90,10 +121,10 @@ void cli_progress(const char *text, uint64_t done, uint64_t total, const char *u
         progress.due = now + (progress.terminal ? REDRAW_TIME : LINE_TIME);
         char line[200];
         snprintf(line, sizeof line, "%s: %" PRIu64 " of %" PRIu64 " %s", text, done, total, unit);
-        if (progress.terminal)
-            draw_bar(text, done, total, unit);
-        else
+        if (!progress.terminal)
             write_line(false, line, NULL);
+        else if (has_room(0))
+            draw_bar(text, done, total, unit);
     }
     pthread_mutex_unlock(&lock);
 }

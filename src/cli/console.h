@@ -7,6 +7,9 @@
 /* From now on each line is an object of JSON. Call it before there are other threads. */
 void cli_log_as_json(void);
 
+/* From now on, lines that standard error has no room for are counted and dropped. As above. */
+void cli_log_without_waiting(void);
+
 /* A bar on a terminal, otherwise a line now and then. Short work shows nothing. */
 void cli_progress(const char *text, uint64_t done, uint64_t total, const char *unit);
 void cli_progress_end(void);

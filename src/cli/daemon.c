@@ -120,6 +120,7 @@ emlio_status cli_daemon_run(const emlio_export *exports, size_t count, const cha
     sigaddset(&p.signals, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &p.signals, NULL);
     signal(SIGPIPE, SIG_IGN); /* a daemon outlives whatever reads its log */
+    cli_log_without_waiting();
     cli_raise_descriptor_limit();
 
     cli_metrics *metrics = NULL;
@@ -133,9 +134,9 @@ emlio_status cli_daemon_run(const emlio_export *exports, size_t count, const cha
     cli_progress_end();
     if (rc == EMLIO_OK)
         serve(&p);
+    cli_metrics_stop(metrics); /* a successor needs both ports */
     if (p.stopped_by == SIGTERM)
         drain(&p);
-    cli_metrics_stop(metrics);
     emlio_server_stop(p.server);
     return rc == EMLIO_ECANCELED ? EMLIO_OK : rc;
 }

@@ -139,6 +139,7 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
         cli_parse(&cli_mount, flags, EMLIO_COUNT(flags), argc, argv, &asked.client.sources, err);
     if (rc != EMLIO_OK)
         return rc;
+    cli_log_without_waiting();
     cli_raise_descriptor_limit();
     emlio_strings urls = {0}, names = {0};
     emlio_names sources = {1, asked.client.sources};

@@ -3,10 +3,13 @@
 #include <stdlib.h>
 
 #define HEARTBEAT (500 * EMLIO_MS)
+/* Any connection may hold this much without asking. */
+#define SMALL_ANSWER (128 * EMLIO_KIB)
 
 struct emlio_desk {
     emlio_inquiry inquiry;
-    const emlio_session_host *host;
+    const emlio_patron *patron;
+    emlio_ration ration; /* from a fetch's arrival until its answer has gone */
     atomic_bool answered;
     bool busy;
     int64_t beat_at;
@@ -15,14 +18,22 @@ struct emlio_desk {
 static void answered(emlio_inquiry *inquiry)
 {
     emlio_desk *desk = EMLIO_CONTAINER(inquiry, emlio_desk, inquiry);
-    desk->host->post(desk->host->owner, &desk->answered);
+    const emlio_session_host *host = desk->patron->host;
+    host->post(host->owner, &desk->answered);
 }
 
-emlio_desk *emlio_desk_new(emlio_share *share, bool admin, const emlio_session_host *host)
+static void granted(emlio_ration *ration)
+{
+    emlio_inquiry_submit(&EMLIO_CONTAINER(ration, emlio_desk, ration)->inquiry);
+}
+
+emlio_desk *emlio_desk_new(emlio_share *share, bool admin, const emlio_patron *patron)
 {
     emlio_desk *desk = malloc(sizeof *desk);
     if (desk)
-        *desk = (emlio_desk){{share, admin, .done = answered}, .host = host};
+        *desk = (emlio_desk){{share, admin, .done = answered},
+                             patron,
+                             .ration = {patron->guest, .granted = granted}};
     return desk;
 }
 
@@ -30,6 +41,7 @@ void emlio_desk_free(emlio_desk *desk)
 {
     if (!desk)
         return;
+    emlio_ration_give_back(&desk->ration);
     emlio_bytes_free(&desk->inquiry.call);
     emlio_bytes_free(&desk->inquiry.answer);
     free(desk);
@@ -38,6 +50,29 @@ void emlio_desk_free(emlio_desk *desk)
 bool emlio_desk_is_busy(const emlio_desk *desk)
 {
     return desk && desk->busy;
+}
+
+bool emlio_desk_is_in_the_way(const emlio_desk *desk)
+{
+    return desk && emlio_ration_is_missed(&desk->ration);
+}
+
+static void submit(emlio_desk *desk, emlio_span call)
+{
+    unsigned op = emlio_take_op(&call);
+    bool fetch = op >= EMLIO_OP_FETCH && op <= EMLIO_OP_FETCH_HELD;
+    uint64_t size = 0;
+    emlio_wish wish;
+    for (int i = 0; fetch && i < EMLIO_MOST_SLICES && emlio_take_wish(&call, &wish); i++)
+        size += wish.size;
+    emlio_ration_give_back(&desk->ration);
+    desk->ration.size = size;
+    emlio_pantry *pantries =
+        &desk->patron->service->pantries[desk->patron->dataset * EMLIO_FETCH_KINDS];
+    if (size > SMALL_ANSWER)
+        emlio_pantry_ask(&pantries[op - EMLIO_OP_FETCH], &desk->ration);
+    else
+        emlio_inquiry_submit(&desk->inquiry);
 }
 
 emlio_status emlio_desk_take(emlio_desk *desk, emlio_span call, emlio_error *err)
@@ -49,15 +84,16 @@ emlio_status emlio_desk_take(emlio_desk *desk, emlio_span call, emlio_error *err
     desk->busy = true;
     desk->beat_at = emlio_now() + HEARTBEAT;
     atomic_store(&desk->answered, false);
-    emlio_inquiry_submit(&desk->inquiry);
+    submit(desk, call);
     return EMLIO_OK;
 }
 
-void emlio_desk_advance(emlio_desk *desk, emlio_channel *channel)
+void emlio_desk_advance(emlio_desk *desk)
 {
+    emlio_channel *channel = desk->patron->channel;
     if (channel->fd < 0) {
         atomic_store(&desk->inquiry.canceled, true);
-        desk->busy &= !atomic_load(&desk->answered);
+        desk->busy &= !emlio_ration_withdraw(&desk->ration) && !atomic_load(&desk->answered);
         return;
     }
     if (channel->out.size > 0)
@@ -71,4 +107,10 @@ void emlio_desk_advance(emlio_desk *desk, emlio_channel *channel)
         emlio_write_progress(&channel->out, 0, 0);
         desk->beat_at = emlio_now() + HEARTBEAT;
     }
+}
+
+void emlio_desk_clear(emlio_desk *desk)
+{
+    if (desk && !desk->busy && desk->patron->channel->out.size == 0)
+        emlio_ration_give_back(&desk->ration);
 }

@@ -2,23 +2,29 @@
 #ifndef EMLIO_SERVER_DESK_H
 #define EMLIO_SERVER_DESK_H
 
-#include "server/service.h"
-#include "wire/channel.h"
+#include "server/queue.h"
 
 typedef struct emlio_desk emlio_desk;
 
-/* `host` is borrowed. NULL if memory runs out. */
-emlio_desk *emlio_desk_new(emlio_share *share, bool admin, const emlio_session_host *host);
+/* `patron` is borrowed. NULL if memory runs out. */
+emlio_desk *emlio_desk_new(emlio_share *share, bool admin, const emlio_patron *patron);
 /* Once it is not busy. Accepts NULL. */
 void emlio_desk_free(emlio_desk *desk);
 
 /* From a call's arrival until its answer has been handed to the channel. Accepts NULL. */
 bool emlio_desk_is_busy(const emlio_desk *desk);
 
+/* Whether other fetches wait for memory, and it holds some. Accepts NULL. */
+bool emlio_desk_is_in_the_way(const emlio_desk *desk);
+
 emlio_status emlio_desk_take(emlio_desk *desk, emlio_span call, emlio_error *err);
 
 /* Gives the channel the answer, or now and then a sign of life. If the channel has been closed, it
  * cancels the call. */
-void emlio_desk_advance(emlio_desk *desk, emlio_channel *channel);
+void emlio_desk_advance(emlio_desk *desk);
+
+/* Call it after the channel has been flushed, to give back the memory of an answer that has gone.
+ * Accepts NULL. */
+void emlio_desk_clear(emlio_desk *desk);
 
 #endif

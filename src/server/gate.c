@@ -56,7 +56,7 @@ static emlio_status load_certificate(const emlio_gate *gate, keys *k, emlio_erro
     if (rc == EMLIO_OK && emlio_tls_expiry(k->shown) < time(NULL))
         emlio_watch_log(gate->log, EMLIO_EVENT_WARNING,
                         "certificate %s has expired, so clients will refuse it", gate->certificate);
-    emlio_vetting vetting = {gate->authorities, gate->certificate, gate->cluster.host};
+    emlio_vetting vetting = {gate->authorities, k->shown, gate->cluster.host};
     return rc == EMLIO_OK && gate->has_peers
                ? emlio_tls_trusting(&vetting, gate->log, &k->trusted, err)
                : rc;

@@ -98,8 +98,10 @@ static emlio_status start_shares(emlio_server *server, const emlio_export *expor
                                  exports,
                                  count};
     service->shares = calloc(count, sizeof(emlio_share *));
-    emlio_status rc = service->shares ? emlio_commons_new(&setup, &server->service.commons, err)
-                                      : emlio_fail_memory(err);
+    service->pantries = emlio_pantries_new(count * EMLIO_FETCH_KINDS);
+    if (!service->shares || !service->pantries)
+        return emlio_fail_memory(err);
+    emlio_status rc = emlio_commons_new(&setup, &server->service.commons, err);
     for (size_t i = 0; rc == EMLIO_OK && i < count; i++)
         rc = emlio_commons_add(server->service.commons, &exports[i],
                                emlio_gate_credentials(service->gate, i), &service->shares[i], err);
@@ -315,6 +317,7 @@ void emlio_server_stop(emlio_server *server)
     emlio_strings_free(&server->service.names);
     free(server->service.keepers);
     free(server->service.shares);
+    free(server->service.pantries);
     free(server->setup.index_dir);
     pthread_cond_destroy(&server->news);
     pthread_mutex_destroy(&server->service.toll.lock);

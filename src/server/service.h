@@ -4,14 +4,23 @@
 
 #include "server/guestbook.h"
 #include "server/keeper.h"
+#include "server/pantry.h"
 #include "server/settings.h"
 #include "server/toll.h"
+#include "wire/calls.h"
+
+/* A fetch of one kind may wait for one of the next at another daemon, and those of one dataset for
+ * a store that is down. So none of them share their memory. */
+enum {
+    EMLIO_FETCH_KINDS = EMLIO_OP_FETCH_HELD - EMLIO_OP_FETCH + 1
+};
 
 typedef struct emlio_service {
     emlio_strings names;
     emlio_keeper **keepers; /* one for each name */
     emlio_share **shares;   /* likewise, or NULL if it takes no calls */
-    emlio_commons *commons; /* theirs, or NULL */
+    emlio_pantry *pantries; /* EMLIO_FETCH_KINDS for each share */
+    emlio_commons *commons; /* the shares', or NULL */
     emlio_crew *readers;    /* or NULL */
     emlio_gate *gate;
     emlio_guestbook *guestbook;

@@ -13,7 +13,7 @@ enum {
 #define NO_DATASET SIZE_MAX
 #define TIME_TO_LEAVE (20 * EMLIO_SECOND)
 /* A client with TLS speaks first and at once. One without waits for us. */
-#define TIME_TO_BEGIN_TLS (400 * EMLIO_MS)
+#define TIME_TO_BEGIN_TLS (750 * EMLIO_MS)
 /* For a stalled client, while memory is short or the daemon is draining. */
 #define SHORT_PATIENCE (3 * EMLIO_SECOND)
 
@@ -30,7 +30,7 @@ struct emlio_session {
         LEAVING,
         CLOSED
     } state;
-    int64_t since; /* when it became GREETED or LEAVING */
+    int64_t since; /* when it became GREETED; or LEAVING, and last read something */
 
     uint8_t nonce[EMLIO_NONCE_SIZE];
     emlio_open open;
@@ -113,7 +113,7 @@ static emlio_status serve_calls(emlio_session *session, emlio_error *err)
     if (!session->service->shares)
         return emlio_fail(err, EMLIO_ESOURCE, "this is a rank's cache, not a daemon");
     if (session->share &&
-        !(session->desk = emlio_desk_new(session->share, session->admin, &session->host)))
+        !(session->desk = emlio_desk_new(session->share, session->admin, &session->queue.patron)))
         return emlio_fail_memory(err);
     session->state = CALLING;
     emlio_write_opened(&session->channel.out, &(emlio_manifest){0}, (emlio_names){0}, true);
@@ -295,7 +295,7 @@ static bool exchange(emlio_session *session)
         if (session->state == OPENING)
             follow_look(session);
         if (session->state == CALLING && session->desk)
-            emlio_desk_advance(session->desk, channel);
+            emlio_desk_advance(session->desk);
         if (emlio_channel_flush(channel, NULL) != EMLIO_OK)
             return false;
         if (!can_reply(session) || turn == REPLIES_A_TURN)
@@ -341,7 +341,15 @@ static bool check_handshake(emlio_session *session)
     return false;
 }
 
-/* Epoll speaks only when a third of the socket is free, which on a slow link takes long. */
+/* Since it was last asked. Epoll speaks only when a third of the socket is free, which on a slow
+ * link takes long. */
+static bool peer_has_read(emlio_session *session)
+{
+    size_t before = session->unacknowledged;
+    session->unacknowledged = emlio_channel_unacknowledged(&session->channel);
+    return session->unacknowledged != before;
+}
+
 static bool check_for_stall(emlio_session *session)
 {
     const emlio_channel *channel = &session->channel;
@@ -351,12 +359,10 @@ static bool check_for_stall(emlio_session *session)
         return true;
     }
     int64_t now = emlio_now(), patience = session->service->limits.stall_timeout;
-    size_t unacknowledged = emlio_channel_unacknowledged(channel);
-    if (unacknowledged != session->unacknowledged)
+    if (peer_has_read(session))
         session->blocked_since = now;
-    session->unacknowledged = unacknowledged;
     bool hurried = patience > SHORT_PATIENCE &&
-                   (is_draining(session) ||
+                   (is_draining(session) || emlio_desk_is_in_the_way(session->desk) ||
                     atomic_load(&session->service->held_bytes) >= EMLIO_SERVICE_CEILING);
     if (now - session->blocked_since < (hurried ? SHORT_PATIENCE : patience))
         return true;
@@ -375,11 +381,14 @@ static bool await_hang_up(emlio_session *session)
 {
     if (session->channel.out.size == 0)
         emlio_channel_end_output(&session->channel);
+    bool stranger = session->granted.count == 0;
+    if (peer_has_read(session) && !stranger)
+        session->since = emlio_now();
     int64_t waited = emlio_now() - session->since;
     if (is_draining(session) && waited >= EMLIO_SESSION_TICK && session->channel.out.size == 0 &&
-        (waited >= SHORT_PATIENCE || emlio_channel_unacknowledged(&session->channel) == 0))
+        (waited >= SHORT_PATIENCE || session->unacknowledged == 0))
         return false;
-    return waited < TIME_TO_LEAVE;
+    return waited < TIME_TO_LEAVE && !(stranger && waited >= session->service->limits.auth_timeout);
 }
 
 /* Whoever has been promised something gets it first. */
@@ -406,6 +415,8 @@ static void find_readers(const emlio_session *session)
 
 static bool work(emlio_session *session)
 {
+    /* In a crowd, a tick can come before the event that announces the client's first bytes. */
+    session->channel.readable |= emlio_channel_is_at(&session->channel, EMLIO_TUNNEL_UNHEARD);
     if ((session->channel.hung_up && session->state != GREETED) || !check_token_again(session) ||
         !exchange(session) || (is_draining(session) && !drain(session)) ||
         (session->state == GREETED && !check_handshake(session)))
@@ -424,6 +435,7 @@ static void keep_books(emlio_session *session)
     session->booked = channel->written;
     if (channel->out.size == 0 && !channel->out.failed)
         emlio_bytes_free(&channel->out);
+    emlio_desk_clear(session->desk);
     if (channel->out.size != session->held)
         atomic_fetch_add(&session->service->held_bytes, channel->out.size - session->held);
     session->held = channel->out.size;
@@ -434,11 +446,12 @@ emlio_session_need emlio_session_advance(emlio_session *session, uint32_t events
     emlio_channel_note(&session->channel, events);
     if (session->state != CLOSED && !work(session))
         emlio_session_close(session);
+    emlio_channel_end_turn(&session->channel);
     keep_books(session);
     if (session->state == CLOSED) {
         emlio_queue_sweep(&session->queue);
         if (session->desk)
-            emlio_desk_advance(session->desk, &session->channel);
+            emlio_desk_advance(session->desk);
         return owes_nothing(session) ? EMLIO_SESSION_FREE : EMLIO_SESSION_EVENT;
     }
     if (can_reply(session) || (wants_frame(session) && session->channel.readable))
@@ -461,7 +474,7 @@ static bool greet(emlio_session *session)
 {
     emlio_gate *gate = session->service->gate;
     emlio_hello hello = {EMLIO_PROTOCOL, EMLIO_PROTOCOL,
-                         .needs_token = emlio_gate_needs_token(gate), .calls = true};
+                         .needs_token = emlio_gate_needs_token(gate), .calls = true, .stats = true};
     if (getrandom(hello.nonce, sizeof hello.nonce, 0) != sizeof hello.nonce)
         return false;
     memcpy(session->nonce, hello.nonce, sizeof hello.nonce);

@@ -21,6 +21,7 @@ typedef struct contact {
     atomic_int_fast64_t rest;
 
     int64_t failed_at; /* these are under the lock */
+    emlio_status failed_with;
     emlio_line *idle[MOST_IDLE];
     size_t idle_count;
 } contact;
@@ -164,13 +165,14 @@ static emlio_status lose(emlio_dialogue *d, const emlio_error *failure, emlio_er
     int64_t now = emlio_now();
     pthread_mutex_lock(&roster->lock);
     int64_t until = atomic_load(&c->rests_until), rest = until ? atomic_load(&c->rest) : 0;
-    bool news = until == 0;
+    bool news = until == 0 || failure->status != c->failed_with;
     /* Calls that were under way together count as one. */
     if (now - d->began < EMLIO_SECOND)
         rest = SHORT_REST;
     else if (d->began > c->failed_at)
         rest = EMLIO_CLAMP(2 * rest, EMLIO_SECOND, LONGEST_REST);
     c->failed_at = now;
+    c->failed_with = failure->status;
     atomic_store(&c->rest, rest);
     atomic_store(&c->rests_until, now + rest);
     hang_up(c);

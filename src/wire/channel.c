@@ -77,6 +77,11 @@ void emlio_channel_note(emlio_channel *channel, uint32_t events)
         (events & EPOLLOUT) && channel->tunnel && emlio_tunnel_wants_room(channel->tunnel);
 }
 
+void emlio_channel_end_turn(emlio_channel *channel)
+{
+    channel->readable |= channel->tunnel && emlio_tunnel_end_turn(channel->tunnel);
+}
+
 void emlio_channel_wake_at(emlio_channel *channel, int bytes)
 {
     if (channel->tunnel)

@@ -43,6 +43,9 @@ void emlio_channel_end_output(emlio_channel *channel);
 
 void emlio_channel_note(emlio_channel *channel, uint32_t epoll_events);
 
+/* For a daemon, after each turn that it gives the connection. `readable` may become true. */
+void emlio_channel_end_turn(emlio_channel *channel);
+
 /* Epoll will say nothing until this much has arrived, or the connection has ended. */
 void emlio_channel_wake_at(emlio_channel *channel, int bytes);
 

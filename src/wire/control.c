@@ -24,8 +24,10 @@ static uint64_t get_number_or_zero(emlio_map_reader *map, const char *key)
 
 void emlio_write_hello(emlio_bytes *out, const emlio_hello *hello)
 {
-    emlio_map_writer map = emlio_map_begin(out, 6);
+    emlio_map_writer map = emlio_map_begin(out, 6U + hello->stats);
     emlio_map_put_number(&map, "calls", hello->calls);
+    if (hello->stats)
+        emlio_map_put_number(&map, "stats", 1);
     emlio_map_put_number(&map, "clock", hello->clock);
     emlio_map_put_number(&map, "oldest", hello->oldest);
     emlio_map_put_number(&map, "newest", hello->newest);
@@ -39,6 +41,7 @@ emlio_status emlio_read_hello(emlio_span body, emlio_hello *hello, emlio_error *
     emlio_map_reader map = emlio_map_open(body);
     hello->clock = get_number_or_zero(&map, "clock");
     hello->calls = get_number_or_zero(&map, "calls") != 0;
+    hello->stats = get_number_or_zero(&map, "stats") != 0;
     hello->oldest = get_number(&map, "oldest");
     hello->newest = get_number(&map, "newest");
     hello->needs_token = get_number(&map, "needs_token") != 0;

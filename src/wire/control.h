@@ -18,6 +18,7 @@ typedef struct emlio_hello {
     uint8_t nonce[EMLIO_NONCE_SIZE];
     uint64_t clock; /* the daemon's, in nanoseconds since 1970; 0 if it does not say */
     bool calls;     /* it knows of them */
+    bool stats;     /* and of the one that needs no dataset */
 } emlio_hello;
 
 typedef struct emlio_open {

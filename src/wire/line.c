@@ -86,6 +86,8 @@ static emlio_status open_dataset(emlio_line *line, const emlio_hello *hello, con
 {
     emlio_open open = {EMLIO_PROTOCOL, .calls = true};
     snprintf(open.dataset, sizeof open.dataset, "%s", dataset);
+    if (!*dataset && !hello->stats)
+        return emlio_fail(err, EMLIO_ESOURCE, "the daemon is too old to give its statistics");
     if (!hello->calls)
         return emlio_fail(err, EMLIO_ESOURCE, "the daemon is too old to offer files or a cache");
     emlio_status rc = emlio_credentials_answer(credentials, hello, &open, err);

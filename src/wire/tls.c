@@ -22,6 +22,7 @@ static const char identity[] = "emlio peers";
 struct emlio_tls {
     atomic_uint references;
     SSL_CTX *context;
+    X509 *own; /* needs no name; or NULL */
     char cluster[256];
     uint8_t shared_key[SHA256_DIGEST_LENGTH];
 };
@@ -125,8 +126,11 @@ static int check_names(int sound, X509_STORE_CTX *chain)
     if (!sound || X509_STORE_CTX_get_error_depth(chain) > 0)
         return sound;
     const SSL *connection = X509_STORE_CTX_get_ex_data(chain, SSL_get_ex_data_X509_STORE_CTX_idx());
-    const char *host = SSL_get_app_data(connection), *cluster = owner_of(connection)->cluster;
+    const emlio_tls *tls = owner_of(connection);
+    const char *host = SSL_get_app_data(connection), *cluster = tls->cluster;
     X509 *shown = X509_STORE_CTX_get0_cert(chain);
+    if (tls->own && X509_cmp(shown, tls->own) == 0)
+        return 1;
     if (is_numeric(host)
             ? X509_check_ip_asc(shown, host, 0) == 1 || (*cluster && has_name(shown, cluster))
             : has_name(shown, host))
@@ -161,6 +165,16 @@ static emlio_status trust_system(emlio_tls *tls, emlio_error *err)
     return found.file ? trust_file(tls, found.file, err) : EMLIO_OK;
 }
 
+/* Not the rest of its chain: a public authority there would vouch for strangers. */
+static emlio_status trust_own(emlio_tls *tls, const emlio_tls *own, emlio_error *err)
+{
+    tls->own = X509_dup(SSL_CTX_get0_certificate(own->context));
+    if (tls->own && X509_STORE_add_cert(SSL_CTX_get_cert_store(tls->context), tls->own))
+        return EMLIO_OK;
+    ERR_clear_error();
+    return emlio_fail_memory(err);
+}
+
 emlio_status emlio_tls_trusting(const emlio_vetting *vetting, const emlio_watch *log,
                                 emlio_tls **out, emlio_error *err)
 {
@@ -185,7 +199,7 @@ emlio_status emlio_tls_trusting(const emlio_vetting *vetting, const emlio_watch 
     else
         rc = trust_system(tls, err);
     if (rc == EMLIO_OK && vetting->own)
-        rc = trust_file(tls, vetting->own, err);
+        rc = trust_own(tls, vetting->own, err);
     return hand_over(rc, tls, out);
 }
 
@@ -231,6 +245,7 @@ void emlio_tls_release(emlio_tls *tls)
     if (!tls || atomic_fetch_sub(&tls->references, 1) > 1)
         return;
     SSL_CTX_free(tls->context);
+    X509_free(tls->own);
     OPENSSL_cleanse(tls->shared_key, sizeof tls->shared_key);
     free(tls);
 }

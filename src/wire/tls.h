@@ -15,9 +15,9 @@ emlio_status emlio_tls_showing(const char *certificate, const char *key, emlio_t
 
 /* Each may be NULL. */
 typedef struct emlio_vetting {
-    const char *ca_file; /* by default $EMLIO_CA_FILE, or the system's authorities */
-    const char *own;     /* a further file: a daemon's peers may show what it shows itself */
-    const char *cluster; /* a name that a certificate may have in place of a numeric address */
+    const char *ca_file;  /* by default $EMLIO_CA_FILE, or the system's authorities */
+    const emlio_tls *own; /* a daemon's peers may show the certificate that it shows itself */
+    const char *cluster;  /* a name that a certificate may have in place of a numeric address */
 } emlio_vetting;
 
 /* For a client. `log` is warned if $EMLIO_TLS_INSECURE turns the checks off. */

@@ -17,11 +17,14 @@
 #define READ_BYTES (128 * EMLIO_KIB)
 /* A peer can ask for new keys, and so for answers, without ever reading them. */
 #define MOST_SEALED EMLIO_MIB
+/* Or it can send nothing but such records, and one call of OpenSSL's would never return. */
+#define TURN_BYTES (32 * EMLIO_KIB)
 
 struct emlio_tunnel {
     int fd;
     int errnum; /* of the last read, if it failed */
-    bool ended;
+    bool ended, accepting;
+    size_t taken; /* from the socket, in this turn */
     emlio_tls *tls;
     SSL *connection;
     emlio_tunnel_stage stage;
@@ -38,13 +41,20 @@ static int take_records(BIO *bio, const char *data, int size)
     return tunnel->sealed.failed || tunnel->sealed.size > MOST_SEALED ? -1 : size;
 }
 
+static bool has_had_its_turn(const emlio_tunnel *tunnel)
+{
+    return tunnel->accepting && tunnel->taken >= TURN_BYTES;
+}
+
 static int give_records(BIO *bio, char *into, int size)
 {
     emlio_tunnel *tunnel = BIO_get_data(bio);
-    bool held = tunnel->stage == EMLIO_TUNNEL_UNHEARD; /* listen_first has to see the first byte */
+    /* listen_first has to see the first byte. */
+    bool held = tunnel->stage == EMLIO_TUNNEL_UNHEARD || has_had_its_turn(tunnel);
     ssize_t got = held ? -1 : recv(tunnel->fd, into, (size_t)size, 0);
     tunnel->errnum = held ? EAGAIN : got < 0 ? errno : 0;
     tunnel->ended = got == 0;
+    tunnel->taken += (size_t)EMLIO_MAX(got, 0);
     BIO_clear_retry_flags(bio);
     if (tunnel->errnum == EAGAIN)
         BIO_set_retry_read(bio);
@@ -105,6 +115,7 @@ emlio_tunnel *emlio_tunnel_new(emlio_tls *tls, int fd, const char *host)
     if (!tunnel)
         return NULL;
     tunnel->fd = fd;
+    tunnel->accepting = !host;
     tunnel->tls = emlio_tls_retain(tls);
     snprintf(tunnel->host, sizeof tunnel->host, "%s", host ? host : "");
     tunnel->connection = emlio_tls_connection(tls, host ? tunnel->host : NULL);
@@ -133,6 +144,13 @@ emlio_tunnel_stage emlio_tunnel_stage_of(const emlio_tunnel *tunnel)
 bool emlio_tunnel_wants_room(const emlio_tunnel *tunnel)
 {
     return tunnel->sealed.size > 0 && tunnel->unreported == 0;
+}
+
+bool emlio_tunnel_end_turn(emlio_tunnel *tunnel)
+{
+    bool cut_short = has_had_its_turn(tunnel);
+    tunnel->taken = 0;
+    return cut_short;
 }
 
 static emlio_status fail_socket(int errnum, emlio_error *err)

@@ -31,6 +31,9 @@ emlio_tunnel_stage emlio_tunnel_stage_of(const emlio_tunnel *tunnel);
 /* Whether a receive has something of TLS's own to write, once the socket has room. */
 bool emlio_tunnel_wants_room(const emlio_tunnel *tunnel);
 
+/* One that accepts reads only so much until this is called. True if it had got that far. */
+bool emlio_tunnel_end_turn(emlio_tunnel *tunnel);
+
 /* Receiving drives the handshake. `*got` is 0 if the socket would block, or the stage is BARE. */
 emlio_status emlio_tunnel_receive(emlio_tunnel *tunnel, uint8_t *into, size_t size, size_t *got,
                                   emlio_error *err);

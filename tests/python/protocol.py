@@ -69,8 +69,10 @@ class Refused(Exception):
 
 
 class Client:
-    def __init__(self, port, tls=None, source="127.0.0.1"):
+    def __init__(self, port, tls=None, source="127.0.0.1", receive_buffer=None):
         self.socket = socket.create_connection(("127.0.0.1", port), 60, (source, 0))
+        if receive_buffer:
+            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_hostname="127.0.0.1")
         self._stream = self.socket.makefile("rb")

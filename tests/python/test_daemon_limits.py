@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import resource
+import select
 import socket
 import struct
 
@@ -75,13 +76,15 @@ def test_one_address_cannot_take_every_connection(serve, data):
     with contextlib.ExitStack() as stack:
         greedy, message = crowd(stack, daemon, "127.0.0.2")
         assert len(greedy) == 48 and "kept for others" in message
-        assert read(daemon.url, "small") == read(data, "small")
+        other = stack.enter_context(Client(daemon.port))
+        other.open()
+        assert len(other.read([(0, 0)])) == 1
 
         while "has all the 64" not in message:
             message = crowd(stack, daemon, f"127.0.0.{len(greedy)}")[1]
             greedy.append(None)
         with pytest.raises(emlio.SourceError, match="--max-connections"):
-            emlio.open(daemon.url, timeout=0.3)
+            emlio.open(daemon.url, timeout=1)
     assert read(daemon.url, "small") == read(data, "small")
 
 
@@ -90,7 +93,7 @@ def test_a_client_with_tls_learns_of_the_limit_too(serve, data, tmp_path):
     daemon = serve(data, "--max-connections", "1", *issued.flags)
     with Client(daemon.port, issued.context):
         with pytest.raises(emlio.SourceError, match="--max-connections"):
-            emlio.open(secure(daemon.url), ca_file=issued.ca, timeout=0.3)
+            emlio.open(secure(daemon.url), ca_file=issued.ca, timeout=1)
         said = run_emlio("top", secure(daemon.url), "--ca-file", issued.ca, status=1).stderr
         assert "--max-connections" in said
 
@@ -117,13 +120,17 @@ def test_a_flood_of_refusals_is_counted_but_not_all_logged(serve, data):
 
 
 def test_the_time_to_authenticate_is_not_extended_by_dribbling(serve, data, tmp_path):
-    daemon = serve(data, "--auth-timeout", "300ms")
-    with Client(daemon.port) as silent, Client(daemon.port) as slow, Client(daemon.port) as good:
+    daemon = serve(data, "--auth-timeout", "1s")
+    with Client(daemon.port) as good:
         good.open()
-        slow.send(header_of(2, 100) + b"x")
-        for client in (silent, slow):
-            with pytest.raises(Refused, match=r"--auth-timeout of 0\.3 s"):
-                client.reply()
+        with Client(daemon.port) as silent, Client(daemon.port) as slow:
+            slow.send(header_of(2, 4000))
+            with contextlib.suppress(ConnectionError):
+                while not select.select([slow.socket], [], [], 0.1)[0]:
+                    slow.send(b"x")
+            with pytest.raises(Refused, match="--auth-timeout of 1 s"):
+                silent.reply()
+        assert daemon.stderr.count("--auth-timeout") == 2
         assert len(good.read([(0, 0)])) == 1
 
     daemon = serve(data, "--auth-timeout", "300ms", *certificates(tmp_path / "keys").flags)
@@ -131,6 +138,16 @@ def test_the_time_to_authenticate_is_not_extended_by_dribbling(serve, data, tmp_
         half.sendall(b"\x16\x03\x01")
         assert half.recv(1) == b""
     assert "--auth-timeout" in daemon.stderr
+
+
+def test_a_refused_client_keeps_its_place_no_longer_than_a_silent_one(serve, data, tmp_path):
+    tokens = write_file(tmp_path / "tokens", b"t" * 32)
+    flags = "--token-file", tokens, "--max-connections", "1", "--auth-timeout", "1s"
+    daemon = serve(data, *flags)
+    with Client(daemon.port) as intruder:
+        with pytest.raises(Refused):
+            intruder.open(token=b"guess")
+        emlio.open(daemon.url, token="t" * 32, timeout=15).close()
 
 
 @pytest.fixture
@@ -144,8 +161,7 @@ FIELDS = ("jpg", 100_000), ("cls", 0)
 
 
 def stall(stack, daemon):
-    client = stack.enter_context(Client(daemon.port))
-    client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    client = stack.enter_context(Client(daemon.port, receive_buffer=4096))
     client.open()
     client.send(request([(0, i % 8) for i in range(64)], [b"image"], flags=0) * 4)
     return client
@@ -215,6 +231,32 @@ def listing(client):
         if kind == 0:
             stamps[name] = stamp
     return stamps
+
+
+@pytest.mark.slow
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("addresses", [1, 48])
+def test_fetches_that_nobody_reads_fit_in_memory(serve, tmp_path, addresses):
+    daemon = serve(write_bulk(tmp_path, 2, MIB), preexec_fn=capped)
+    with contextlib.ExitStack() as stack:
+        sources = [f"127.0.0.{2 + i % addresses}" for i in range(48)] + ["127.0.0.1"]
+        *greedy, good = (stack.enter_context(Client(daemon.port, source=s)) for s in sources)
+        for client in (*greedy, good):
+            client.open(calls=1)
+        ((name, stamp),) = listing(good).items()
+        wish = varint(len(name)) + name + stamp + varint(0) + varint(MIB)
+        for client in greedy:
+            client.send(framed(CALL, varint(2) + wish * 16))
+        if addresses == 1:
+            assert (
+                call(good, 2, wish)[1].read()
+                == b"\1" + (tmp_path / name.decode()).read_bytes()[:MIB]
+            )
+        wait_until(lambda: "memory for replies is short" in daemon.stderr)
+        assert resident_bytes(daemon.pid) < 250 * MIB
+        for client in greedy:
+            client.__exit__()
+        assert call(good, 2, wish)[0] == 0
 
 
 @pytest.mark.parametrize("flags", [(), ("--cache-ram", "8M")], ids=["plain", "caching"])

@@ -101,7 +101,7 @@ def forger(refuses=False):
 
     def talk(connection):
         hello = {"oldest": 1, "newest": 1, "needs_token": 0, "nonce": bytes(32), "calls": 1}
-        connection.sendall(framed(HELLO, hello))
+        connection.sendall(framed(HELLO, hello | {"stats": 1}))
         with connection.makefile("rb") as stream:
             for asked in frames_of(stream):
                 if asked.kind == OPEN and not refuses:

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import fcntl
 import json
 import os
 import pty
@@ -11,6 +12,7 @@ import signal
 import socket
 import subprocess
 import termios
+import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -19,10 +21,12 @@ import pytest
 
 import emlio
 from bench.certificates import certificates, secure
+from bench.servers import free_ports
 from cluster import ADMIN, READER
 from corpus import digest, loader_of, read, write_bulk, write_corpus
+from network import Peer
 from processes import EMLIO, PATIENCE, ROOT, missing, run, run_emlio, wait_until
-from protocol import Client, Refused, request
+from protocol import DATA, HELLO, Client, Refused, framed, request
 from writers import write_file
 
 OTHER = "o" * 32
@@ -127,36 +131,63 @@ def test_sighup_admits_new_tokens_and_throws_out_old_ones(serve, data, tmp_path)
 
 def test_a_cluster_changes_its_tokens_without_stopping(cluster, origin, shards, monkeypatch):
     daemons = cluster(origin.source, count=2)
+    expected = read(shards, batch_size=32)
+    monkeypatch.setenv("EMLIO_TOKEN", OTHER)
     for text in (f"{READER}\n{OTHER}\n{ADMIN} admin\n", f"{OTHER}\n{ADMIN} admin\n"):
         daemons.tokens.write_text(text)
         for daemon in daemons.daemons:
             hang_up_signal(daemon)
-    monkeypatch.setenv("EMLIO_TOKEN", OTHER)
-    assert read(daemons.url, batch_size=32) == read(shards, batch_size=32)
+            assert read(f"{daemons.daemons[0].url}/default", batch_size=32) == expected
     assert daemons.fetched("peer") > 0
 
 
 # Draining
 
 
+def is_refused(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
 @pytest.mark.racing
-def test_sigterm_finishes_the_replies_under_way_and_frees_the_port_at_once(serve, tmp_path):
-    daemon = serve(write_bulk(tmp_path, 40))
-    with Client(daemon.port) as client:
-        client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+def test_sigterm_finishes_the_replies_under_way_and_frees_the_ports_at_once(serve, tmp_path):
+    metrics = "--metrics", f"127.0.0.1:{free_ports(1)[0]}"
+    daemon = serve(write_bulk(tmp_path, 40), *metrics)
+    with Client(daemon.port, receive_buffer=1 << 16) as client:
         client.open()
         client.send(b"".join(request([(0, i) for i in range(36)], id=id) for id in range(2)))
         client.socket.recv(1, socket.MSG_PEEK)
         daemon.process.send_signal(signal.SIGTERM)
-        wait_until(lambda: "stopping" in daemon.stderr)
+        wait_until(lambda: is_refused(daemon.port))
+        daemon.pause()
+        assert serve(tmp_path, "--listen", daemon.address, *metrics).address == daemon.address
+        daemon.resume()
         for id in range(2):
             answered, samples = client.reply()
             assert (answered, len(samples)) == (id, 36)
         with pytest.raises(Refused, match="is stopping"):
             client.reply()
-        assert serve(tmp_path, "--listen", daemon.address).address == daemon.address
     assert daemon.process.wait(PATIENCE) == 0
     assert "warning" not in daemon.stderr
+
+
+@pytest.mark.slow
+def test_a_drain_waits_for_a_client_that_reads_slowly(serve, tmp_path):
+    """Its reply fits into the socket, and the requests behind it would make a close a reset."""
+    daemon = serve(write_bulk(tmp_path, 1, 600_000), "--drain-timeout", "1h")
+    with Client(daemon.port, receive_buffer=4096) as client:
+        client.open()
+        client.send(request([(0, 0)]))
+        client.socket.recv(1, socket.MSG_PEEK)
+        daemon.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: is_refused(daemon.port))
+        client.send(request([(0, 0)]))
+        client.receive(DATA)
+        for _ in range(40):
+            client.take(15_000)
+            time.sleep(0.1)
+        with pytest.raises(Refused, match="is stopping"):
+            client.reply()
 
 
 @pytest.mark.parametrize("hurry", ["--drain-timeout", signal.SIGTERM, signal.SIGINT])
@@ -173,6 +204,7 @@ def test_a_drain_that_cannot_end_is_ended(serve, tmp_path, hurry):
             daemon.process.send_signal(hurry)
         assert daemon.process.wait(PATIENCE) == 0
     assert ("after the --drain-timeout" in daemon.stderr) == (hurry == "--drain-timeout")
+    assert "dropped" not in daemon.stderr
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -247,6 +279,28 @@ def test_every_line_of_a_structured_log_is_json_to_the_last(serve, data, tmp_pat
     assert last["level"] == "error" and "absent" in last["message"]
 
 
+def test_a_log_that_nobody_reads_stops_nothing(data):
+    read_end, write_end = os.pipe()
+    fcntl.fcntl(write_end, fcntl.F_SETPIPE_SZ, 4096)
+    command = [EMLIO, "serve", data, "--listen=127.0.0.1:0", "--threads=1"]
+    with (
+        open(read_end, "rb", buffering=0) as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=write_end, text=True) as daemon,
+    ):
+        os.close(write_end)
+        try:
+            address = daemon.stdout.readline().split()[-1]
+            for _ in range(25):
+                with Client(int(address.split(":")[1])) as client, pytest.raises(Refused):
+                    client.open(b"x" * 255)
+            assert read(f"emlio://{address}", "small") == read(data, "small")
+            log.read(4096)
+        finally:
+            daemon.terminate()
+        assert re.match(rb"warning: 2\d lines were dropped", log.read(4096))
+    assert daemon.returncode == 0
+
+
 # Metrics
 
 
@@ -307,7 +361,7 @@ def test_the_metrics_count_what_a_client_saw(serve, data, tmp_path):
     assert get(daemon.stderr, "/metrics", "DELETE")[0] == 405
 
 
-def test_health_follows_the_daemon_from_start_to_drain(serve, tmp_path):
+def test_health_follows_the_daemon_as_it_starts(serve, tmp_path):
     write_bulk(tmp_path / "data", 40)
     with socket.create_server(("127.0.0.1", 0)) as silent, (tmp_path / "log").open("w") as log:
         source = f"http://127.0.0.1:{silent.getsockname()[1]}/0.tfrecord"
@@ -322,13 +376,6 @@ def test_health_follows_the_daemon_from_start_to_drain(serve, tmp_path):
 
     daemon = serve(tmp_path / "data", "--metrics", "127.0.0.1:0")
     assert get(daemon.stderr, "/healthz") == (200, "ready\n")
-    with Client(daemon.port) as client:
-        client.open()
-        client.send(request([(0, i) for i in range(40)]) * 30)
-        client.socket.recv(1, socket.MSG_PEEK)
-        daemon.process.send_signal(signal.SIGTERM)
-        wait_until(lambda: get(daemon.stderr, "/healthz") == (503, "draining\n"))
-    assert daemon.process.wait(PATIENCE) == 0
 
 
 # top
@@ -408,3 +455,14 @@ def test_top_fits_its_terminal_and_outlives_a_restart(serve, data):
         daemon.start()
         shown.clear()
         wait_until(lambda: frames("ready"))
+
+
+def test_top_knows_a_daemon_from_before_it():
+    hello = {"oldest": 1, "newest": 1, "needs_token": 0, "nonce": bytes(32), "calls": 1}
+
+    def talk(connection):
+        connection.sendall(framed(HELLO, hello))
+        connection.recv(1)
+
+    with Peer(talk) as old:
+        assert "too old" in run_emlio("top", old.url, status=1).stderr

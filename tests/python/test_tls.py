@@ -1,9 +1,13 @@
 """emlios://: the same batches, nothing to see on the wire, and nobody trusted unchecked."""
 
+import contextlib
 import json
+import select
 import shutil
 import signal
+import socket
 import ssl
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,7 +18,7 @@ from bench.servers import free_ports
 from cluster import BULK, READER, mounted
 from corpus import KINDS, epochs, loader_of, read, write_bulk, write_corpus
 from network import Fault, Proxy
-from processes import run, run_emlio, wait_until
+from processes import descriptor_count, run, run_emlio, wait_until
 from protocol import Client
 from writers import write_file, write_tfrecord
 
@@ -133,6 +137,25 @@ def test_neither_end_falls_back_to_plain_text(serve, data, trusted):
         Client(encrypting.port, old)
 
 
+def test_a_daemon_that_is_late_to_look_mistakes_nobody_for_plain(serve, data, issued):
+    daemon = serve(data, *issued.flags, "--threads", "1")
+    hello = ssl.MemoryBIO()
+    with contextlib.suppress(ssl.SSLWantReadError):
+        issued.context.wrap_bio(ssl.MemoryBIO(), hello, server_hostname="localhost").do_handshake()
+    hello, before = hello.read(), descriptor_count(daemon.pid)
+    with contextlib.ExitStack() as stack:
+        address = "127.0.0.1", daemon.port
+        crowd = [stack.enter_context(socket.create_connection(address, 60)) for _ in range(150)]
+        wait_until(lambda: descriptor_count(daemon.pid) >= before + 150 or "TLS" in daemon.stderr)
+        daemon.pause()
+        in_time = [one for one in crowd if not select.select([one], [], [], 0)[0]]
+        for one in in_time:
+            one.sendall(hello)
+        time.sleep(1)
+        daemon.resume()
+        assert [one.recv(1) for one in in_time].count(b"E") <= 1  # one that it was busy with
+
+
 def test_wrong_files_are_named_and_keys_never_quoted(data, tmp_path, issued, stranger):
     locked = tmp_path / "locked.pem"
     run("openssl", "pkey", "-in", issued.key, "-aes128", "-passout", "pass:word", "-out", locked)
@@ -189,6 +212,24 @@ def test_a_clusters_name_vouches_for_its_numeric_members(serve, shards, tmp_path
         serve(shards, *named.flags, "--listen", f"127.0.0.1:{port}", "--peers", peers)
     listed = run_emlio("cache", "ls", f"emlios://localhost:{ports[0]}/default", "--json")
     assert [one["up"] for one in json.loads(listed.stdout)["datasets"][0]["daemons"]] == [True] * 2
+
+
+@pytest.mark.parametrize("same", [True, False])
+def test_a_peer_may_show_the_daemons_certificate_but_not_just_share_its_authority(
+    serve, shards, tmp_path, stranger, monkeypatch, same
+):
+    own = certificates(tmp_path / "own", "DNS:elsewhere.example")
+    other = own if same else certificates(tmp_path / "other", authority=own)
+    own.cert.write_text(own.cert.read_text() + own.ca.read_text())
+    ports = free_ports(2)
+    flags = "--peers", ",".join(f"127.0.0.1:{port}" for port in ports), "--ca-file", stranger.ca
+    first, _ = (
+        serve(shards, *shown.flags, "--listen", f"127.0.0.1:{port}", *flags)
+        for shown, port in zip((own, other), ports, strict=True)
+    )
+    monkeypatch.setenv("EMLIO_TLS_INSECURE", "1")
+    assert read(secure(first.url), batch_size=32) == read(shards, batch_size=32)
+    assert ("its certificate is not" in first.stderr) != same
 
 
 class Rank:
