@@ -129,7 +129,7 @@ def main() -> int:
         parser.error(str(error))
     if args.list:
         for case in cases:
-            print(f"{case.name:17}{', '.join(case.contenders)}")
+            print(f"{case.name:16} {', '.join(case.contenders)}")
         return 0
     if not (args.images and args.images.is_dir()) and any(case.needs_images for case in cases):
         parser.error("these benchmarks decode images: name a folder of them with --images")

@@ -24,6 +24,12 @@ class Certificate(NamedTuple):
         """For a client in plain Python."""
         return ssl.create_default_context(cafile=self.ca)
 
+    @property
+    def server_context(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(self.cert, self.key)
+        return context
+
 
 def certificates(
     folder: Path,

@@ -174,3 +174,20 @@ def test_the_stage_lets_no_failure_pass(stage, tmp_path, script):
 @pytest.mark.slow
 def test_the_stage_has_no_network_but_loopback(stage, tmp_path):
     assert re.findall(r"(\w+):", perform(stage, tmp_path, "cat /proc/net/dev")) == ["lo"]
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), (path, anchor)
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []

@@ -4,7 +4,6 @@ import io
 import os
 import re
 import shutil
-import ssl
 import struct
 import sys
 import zipfile
@@ -114,12 +113,10 @@ def check_that_it_trusts_what_the_machine_does(command, folder, serve):
     """The libraries were built to look in Debian's places, and this machine seems to be SUSE."""
     write_numbered(folder, 3)
     certificate = certificates(folder / "keys")
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate.cert, certificate.key)
     machine = *bubblewrap(), "--bind", "/", "/", "--dev", "/dev", "--tmpfs", "/etc/ssl"
     unset = dict.fromkeys(["CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR"], "")
     with faulty_server(folder) as server:
-        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.socket = certificate.server_context.wrap_socket(server.socket, server_side=True)
         (shard,) = folder.glob("*.tfrecord")
         web = f"https://127.0.0.1:{server.server_port}/{shard.name}"
         trusting = *machine, "--ro-bind", certificate.ca, "/etc/ssl/ca-bundle.pem"

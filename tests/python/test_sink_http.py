@@ -3,14 +3,14 @@
 import contextlib
 import http.server
 import json
-import ssl
 import threading
 import time
 
 import pytest
 
+from bench.certificates import certificates
 from emlio.energy import Monitor
-from processes import run, wait_until
+from processes import wait_until
 
 PARTIAL = "failure writing points to database: partial write: field type conflict dropped=2"
 
@@ -87,18 +87,13 @@ def test_a_token_and_a_prefix(server, monkeypatch):
 
 
 def test_https_needs_a_trusted_certificate(server, tmp_path, monkeypatch):
-    key, certificate = tmp_path / "key", tmp_path / "certificate"
-    run(
-        *("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"),
-        *("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate),
-    )
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
+    issued = certificates(tmp_path)
+    context = issued.server_context
     server.get_request = lambda: (context.wrap_socket(server.socket.accept()[0], True), None)
     url = server.url.replace("http", "https")
     first = log(url)
     assert "certificate" in first["problem"] and not server.requests
-    monkeypatch.setenv("CURL_CA_BUNDLE", str(certificate))
+    monkeypatch.setenv("CURL_CA_BUNDLE", str(issued.ca))
     assert log(url)["lines"] + first["lines"] == len(server.stored)
 
 

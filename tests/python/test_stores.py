@@ -10,6 +10,7 @@ import pytest
 
 import emlio
 from bench import servers
+from bench.certificates import certificates
 from cluster import mounted
 from corpus import KINDS, read, write_corpus
 from processes import missing, run, run_emlio
@@ -237,30 +238,14 @@ def test_one_machine_indexes_for_all(tmp_path, s3):
 
 
 def test_https_checks_the_certificate(tmp_path, start, monkeypatch):
-    key, certificate = tmp_path / "key", tmp_path / "certificate"
-    run(
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-subj",
-        "/CN=test",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-        "-keyout",
-        key,
-        "-out",
-        certificate,
-    )
-    settings = f"ssl_certificate {certificate}; ssl_certificate_key {key};"
+    issued = certificates(tmp_path)
+    settings = f"ssl_certificate {issued.cert}; ssl_certificate_key {issued.key};"
     url = (
         f"https://127.0.0.1:{start(servers.nginx, write_numbered(tmp_path / 'data', 3), settings)}/"
     )
     with pytest.raises(emlio.SourceError, match="certificate"):
         emlio.open(url, timeout=1)
-    monkeypatch.setenv("CURL_CA_BUNDLE", str(certificate))
+    monkeypatch.setenv("CURL_CA_BUNDLE", str(issued.ca))
     assert emlio.open(url).labels().tolist() == [0, 1, 2]
 
 
