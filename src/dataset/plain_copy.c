@@ -1,4 +1,5 @@
-/* A copy is named after its origin's path and stamp, and gets that name only once it is whole. */
+/* A copy is named after its origin's path and stamp, and gets that name only once it is whole. Its
+ * seal, a file beside it, holds the version that it had then. */
 #include "dataset/plain_copy.h"
 
 #include <errno.h>
@@ -93,10 +94,27 @@ emlio_status emlio_plain_head(emlio_reader *origin, size_t size, emlio_bytes *he
     return decode(&(decoding){origin, head, size, -1}, err);
 }
 
-static bool find_copy(emlio_part *part)
+static bool stat_file(const char *path, emlio_stat *stat)
 {
-    return emlio_file_store.stat(&emlio_file_store, part->copy, NULL, &part->copy_stat, NULL) ==
-           EMLIO_OK;
+    return emlio_file_store.stat(&emlio_file_store, path, NULL, stat, NULL) == EMLIO_OK;
+}
+
+/* One that has changed since it was made does not count: most formats could not tell. */
+static bool find_copy(emlio_part *part, const char *seal)
+{
+    char version[32];
+    return stat_file(part->copy, &part->copy_stat) &&
+           emlio_read_text(seal, version, sizeof version) &&
+           strtoull(version, NULL, 16) == part->copy_stat.version;
+}
+
+static bool publish(emlio_part *part, const char *draft, const char *seal)
+{
+    char version[32];
+    if (!stat_file(draft, &part->copy_stat))
+        return false;
+    snprintf(version, sizeof version, "%016" PRIx64 "\n", part->copy_stat.version);
+    return emlio_replace_file(seal, emlio_span_of(version)) && rename(draft, part->copy) == 0;
 }
 
 /* The lock ends with its process, so a killed one leaves nothing to wait for. */
@@ -153,18 +171,18 @@ static emlio_status write_draft(emlio_part *part, int fd, emlio_parallel *run, e
     return rc;
 }
 
-static emlio_status make_copy(emlio_part *part, const char *stem, emlio_parallel *run,
-                              emlio_error *err)
+static emlio_status make_copy(emlio_part *part, const char *stem, const char *seal,
+                              emlio_parallel *run, emlio_error *err)
 {
     char *draft = emlio_text_format("%s.draft", stem);
     int fd = -1;
     emlio_status rc = draft ? lock_draft(draft, run, &fd, err) : emlio_fail_memory(err);
     bool locked = rc == EMLIO_OK, renamed = false;
-    if (locked && !find_copy(part)) {
+    if (locked && !find_copy(part, seal)) {
         remove_older_copies(stem);
         rc = write_draft(part, fd, run, err);
-        renamed = rc == EMLIO_OK && rename(draft, part->copy) == 0;
-        if (rc == EMLIO_OK && (!renamed || !find_copy(part)))
+        renamed = rc == EMLIO_OK && publish(part, draft, seal);
+        if (rc == EMLIO_OK && (!renamed || !stat_file(part->copy, &part->copy_stat)))
             rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s: %s", advice, part->copy);
     }
     if (locked && !renamed)
@@ -185,11 +203,13 @@ emlio_status emlio_plain_copy_ensure(emlio_part *part, const char *folder, emlio
     free(relative);
     free(part->copy);
     part->copy = stem ? emlio_text_format("%s-%016" PRIx64 ".plain", stem, part->stat.stamp) : NULL;
-    emlio_status rc = part->copy ? EMLIO_OK : emlio_fail_memory(err);
-    if (part->copy && !find_copy(part)) {
+    char *seal = part->copy ? emlio_text_format("%s.seal", stem) : NULL;
+    emlio_status rc = seal ? EMLIO_OK : emlio_fail_memory(err);
+    if (seal && !find_copy(part, seal)) {
         emlio_make_folders(folder);
-        rc = make_copy(part, stem, run, err);
+        rc = make_copy(part, stem, seal, run, err);
     }
+    free(seal);
     free(stem);
     return rc;
 }
@@ -197,7 +217,5 @@ emlio_status emlio_plain_copy_ensure(emlio_part *part, const char *folder, emlio
 bool emlio_plain_copy_is_intact(const emlio_part *part)
 {
     emlio_stat now;
-    return !part->copy ||
-           (emlio_file_store.stat(&emlio_file_store, part->copy, NULL, &now, NULL) == EMLIO_OK &&
-            now.version == part->copy_stat.version);
+    return !part->copy || (stat_file(part->copy, &now) && now.version == part->copy_stat.version);
 }

@@ -77,7 +77,9 @@ def test_many_ranks_at_once_share_one_copy(tmp_path, index_dir):
     root = compress(write_corpus(tmp_path, "large"))
     ranks = [subprocess.Popen([EMLIO, "verify", root], stdout=subprocess.DEVNULL) for _ in range(6)]
     assert [rank.wait() for rank in ranks] == [0] * 6
-    assert sorted(path.suffix for path in index_dir.iterdir()) == [".index"] * 3 + [".plain"] * 3
+    assert sorted(path.suffix for path in index_dir.iterdir()) == sorted(
+        [".index", ".plain", ".seal"] * 3
+    )
 
 
 @pytest.mark.parametrize("coding", ["gzip", "zlib"])
@@ -119,3 +121,23 @@ def test_a_cache_folder_that_cannot_be_written(tmp_path):
     root = compress(write_numbered(tmp_path / "data", 3))
     blocked = write_file(tmp_path / "file", b"") / "cache"
     assert "EMLIO_INDEX_DIR" in run_emlio("info", root, "--index-dir", blocked, status=1).stderr
+
+
+@pytest.mark.parametrize("lost", ["", ".index", ".seal"])
+@pytest.mark.parametrize("harm", [lambda old: old[:-8], lambda old: old.replace(b"7", b"8")])
+def test_a_copy_that_was_changed_is_made_again(tmp_path, index_dir, harm, lost):
+    lines = b"".join(b'{"n": %d}\n' % n for n in range(10))
+    path = write_file(tmp_path / "lines.jsonl.gz", gzip.compress(lines))
+
+    def numbers():
+        with emlio.Loader(path, 10, emlio.Label("n"), shuffle=False) as loader:
+            return next(iter(loader)).tolist()
+
+    assert numbers() == list(range(10))
+    (copy,) = index_dir.glob("*.plain")
+    copy.write_bytes(harm(lines))
+    os.utime(copy, (1, 1))  # the kernel's clock may not have ticked
+    for file in index_dir.iterdir():
+        if file.suffix == lost:
+            file.unlink()
+    assert numbers() == list(range(10))
