@@ -58,11 +58,20 @@ static bool names_secret(const char *key, size_t length)
     return length == 1 && *key == 'p'; /* InfluxDB's */
 }
 
-static void redact_queries(char *text)
+/* An & in a plain path begins no query. */
+static bool lies_in_url(const char *start, const char *mark)
 {
-    while ((text = strpbrk(text, "?&#"))) {
+    for (const char *at = mark + 1; at > start; at--)
+        if (strchr("?#", at[-1]) || strncmp(at - 1, "://", 3) == 0)
+            return true;
+    return false;
+}
+
+static void redact_queries(char *start)
+{
+    for (char *text = start; (text = strpbrk(text, "?&#"));) {
         size_t key = strspn(++text, LETTERS DIGITS "-_.");
-        if (text[key] != '=' || !names_secret(text, key))
+        if (text[key] != '=' || !names_secret(text, key) || !lies_in_url(start, text - 1))
             continue;
         text += key + 1;
         size_t value = strcspn(text, "& ");

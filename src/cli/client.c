@@ -44,8 +44,10 @@ emlio_status cli_client_token(const cli_client *client, char **token, emlio_erro
     *token = NULL;
     if (client->token_file)
         return read_token(client->token_file, token, err);
-    const char *set = getenv("EMLIO_TOKEN");
-    return !set || (*token = strdup(set)) ? EMLIO_OK : emlio_fail_memory(err);
+    const char *word = getenv("EMLIO_TOKEN");
+    word = word ? word + strspn(word, blanks) : "";
+    return !*word || (*token = strndup(word, strcspn(word, blanks))) ? EMLIO_OK
+                                                                     : emlio_fail_memory(err);
 }
 
 static emlio_status client_options(const cli_client *client, emlio_strings *options,

@@ -52,9 +52,17 @@ bool emlio_desk_is_busy(const emlio_desk *desk)
     return desk && desk->busy;
 }
 
+static emlio_pantry *pantry_for(const emlio_desk *desk, unsigned op)
+{
+    const emlio_patron *patron = desk->patron;
+    return &patron->service->pantries[patron->dataset * EMLIO_FETCH_KINDS + op - EMLIO_OP_FETCH];
+}
+
 bool emlio_desk_is_in_the_way(const emlio_desk *desk)
 {
-    return desk && emlio_ration_is_missed(&desk->ration);
+    /* Another daemon reads its own part from the origin before it reads our answer. */
+    return desk && desk->ration.pantry == pantry_for(desk, EMLIO_OP_FETCH) &&
+           emlio_ration_is_missed(&desk->ration);
 }
 
 static void submit(emlio_desk *desk, emlio_span call)
@@ -67,10 +75,8 @@ static void submit(emlio_desk *desk, emlio_span call)
         size += wish.size;
     emlio_ration_give_back(&desk->ration);
     desk->ration.size = size;
-    emlio_pantry *pantries =
-        &desk->patron->service->pantries[desk->patron->dataset * EMLIO_FETCH_KINDS];
     if (size > SMALL_ANSWER)
-        emlio_pantry_ask(&pantries[op - EMLIO_OP_FETCH], &desk->ration);
+        emlio_pantry_ask(pantry_for(desk, op), &desk->ration);
     else
         emlio_inquiry_submit(&desk->inquiry);
 }

@@ -14,7 +14,7 @@ void emlio_desk_free(emlio_desk *desk);
 /* From a call's arrival until its answer has been handed to the channel. Accepts NULL. */
 bool emlio_desk_is_busy(const emlio_desk *desk);
 
-/* Whether other fetches wait for memory, and it holds some. Accepts NULL. */
+/* Whether it holds memory that other clients' fetches wait for. Never for a peer. Accepts NULL. */
 bool emlio_desk_is_in_the_way(const emlio_desk *desk);
 
 emlio_status emlio_desk_take(emlio_desk *desk, emlio_span call, emlio_error *err);

@@ -6,6 +6,7 @@
 #include "base/thread.h"
 #include "base/watch.h"
 #include "dataset/extents.h"
+#include "dataset/plain_copy.h"
 #include "source/direct.h"
 
 /* A look at millions of files takes seconds. One that was slow and changed nothing, or was the
@@ -297,6 +298,19 @@ emlio_edition *emlio_keeper_find(emlio_keeper *keeper, uint64_t number)
 emlio_source *emlio_edition_source(const emlio_edition *edition)
 {
     return edition->source;
+}
+
+void emlio_edition_repair(emlio_edition *edition)
+{
+    for (size_t i = 0; edition->catalog && i < edition->catalog->parts.count; i++) {
+        if (!emlio_plain_copy_is_intact(edition->catalog->parts.items[i])) {
+            pthread_mutex_lock(&edition->keeper->lock);
+            edition->keeper->trusted_until = 0;
+            pthread_mutex_unlock(&edition->keeper->lock);
+            emlio_keeper_ask(edition->keeper);
+            return;
+        }
+    }
 }
 
 void emlio_edition_release(emlio_edition *edition)

@@ -52,6 +52,8 @@ emlio_look emlio_keeper_poll(emlio_keeper *keeper, uint64_t look, emlio_error *e
 emlio_edition *emlio_keeper_find(emlio_keeper *keeper, uint64_t number);
 
 emlio_source *emlio_edition_source(const emlio_edition *edition);
+/* After a read has failed. If a decoded copy is lost, a look makes it again. */
+void emlio_edition_repair(emlio_edition *edition);
 void emlio_edition_release(emlio_edition *edition);
 
 #endif

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #define ONE_CLIENT (EMLIO_PANTRY_BYTES / 2)
+/* The last quarter of that is for rations of this size at most, which a socket soon takes. */
+#define MODEST EMLIO_MIB
 
 emlio_pantry *emlio_pantries_new(size_t count)
 {
@@ -15,36 +17,45 @@ emlio_pantry *emlio_pantries_new(size_t count)
     return pantries;
 }
 
-static bool is_greedy(const emlio_pantry *pantry, const emlio_ration *ration)
+/* These three are called under the lock. */
+static uint64_t held_by(const emlio_pantry *pantry, const void *client)
 {
-    if (pantry->used + ration->size <= ONE_CLIENT)
-        return false;
-    uint64_t total = ration->size;
+    uint64_t total = 0;
     EMLIO_LIST_EACH (link, &pantry->held) {
         const emlio_ration *held = EMLIO_CONTAINER(link, emlio_ration, link);
-        total += held->client == ration->client ? held->size : 0;
+        total += held->client == client ? held->size : 0;
     }
-    return total > ONE_CLIENT;
+    return total;
 }
 
-/* Under the lock. */
-static void grant(emlio_pantry *pantry)
+/* False if one has to wait for the pantry as a whole, and so must not be overtaken. */
+static bool grant_in_order(emlio_pantry *pantry, bool newcomers_only)
 {
-    const void *passed_over = NULL;
+    const void *client = NULL;
+    uint64_t held = 0;
     EMLIO_LIST_EACH (link, &pantry->waiting) {
         emlio_ration *ration = EMLIO_CONTAINER(link, emlio_ration, link);
-        if (ration->client == passed_over || is_greedy(pantry, ration)) {
-            passed_over = ration->client;
+        if (ration->client != client)
+            held = held_by(pantry, client = ration->client);
+        uint64_t most = ration->size <= MODEST ? ONE_CLIENT : ONE_CLIENT / 4 * 3;
+        if ((newcomers_only && held > 0) || held + ration->size > most)
             continue;
-        }
         if (pantry->used + ration->size > EMLIO_PANTRY_BYTES)
-            return;
+            return false;
         pantry->used += ration->size;
+        held += ration->size;
         emlio_list_remove(link);
         emlio_list_append(&pantry->held, link);
         ration->waiting = false;
         ration->granted(ration);
     }
+    return true;
+}
+
+static void grant(emlio_pantry *pantry)
+{
+    if (grant_in_order(pantry, true))
+        grant_in_order(pantry, false);
 }
 
 void emlio_pantry_ask(emlio_pantry *pantry, emlio_ration *ration)

@@ -1,5 +1,5 @@
-/* Memory for the answers to fetches. It is reserved before they are read, in the order asked, and
- * no client's address gets more than half. Any thread. */
+/* Memory for the answers to fetches. It is reserved before they are read, in the order asked, but
+ * first for clients that hold none. No client gets more than half. Any thread. */
 #ifndef EMLIO_SERVER_PANTRY_H
 #define EMLIO_SERVER_PANTRY_H
 
@@ -19,7 +19,7 @@ typedef struct emlio_pantry {
 /* Set the first three members. */
 typedef struct emlio_ration {
     const void *client;
-    uint64_t size; /* at most half of a pantry */
+    uint64_t size; /* at most a quarter of a pantry */
     /* Called on any thread, under the pantry's lock. */
     void (*granted)(struct emlio_ration *ration);
 

@@ -301,6 +301,8 @@ static bool exchange(emlio_session *session)
         if (!can_reply(session) || turn == REPLIES_A_TURN)
             return true;
         const emlio_error *failure = emlio_queue_failure(&session->queue);
+        if (failure)
+            emlio_edition_repair(session->edition);
         if (!(failure ? refuse(session, EMLIO_REFUSED_FAILURE, failure)
                       : emlio_queue_send(&session->queue)))
             return false;

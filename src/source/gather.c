@@ -11,6 +11,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "dataset/loose.h"
+#include "dataset/plain_copy.h"
 #include "format/lines.h"
 #include "format/tfrecord.h"
 
@@ -157,6 +158,11 @@ static emlio_span key_of(const reading *r)
 static emlio_status mark_damaged(const gathering *g, const reading *r, const char *reason,
                                  emlio_error *err)
 {
+    if (!emlio_plain_copy_is_intact(r->part))
+        return emlio_fail(
+            err, EMLIO_ESOURCE,
+            "%s: its decoded copy %s has been deleted or changed: open the dataset again",
+            r->part->name, r->part->copy);
     emlio_span key = key_of(r);
     emlio_item *item = r->item;
     emlio_buffer_release(item->buffer);

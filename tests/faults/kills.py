@@ -3,12 +3,14 @@
 import contextlib
 import os
 import shutil
+import signal
 import threading
+import traceback
 
 import emlio
 from hazard import Hazard
 from packing import pack, require_rerun_completes, require_unreadable
-from trial import SAME, UNFELT, command
+from trial import CRASH, SAME, UNCLEAR, UNFELT, command, require
 
 
 def kill_within(trial, work, folder):
@@ -25,7 +27,8 @@ def kill_within(trial, work, folder):
 
 def killed_while_indexing(trial):
     def index(hazard):
-        command("index", trial.data.source, "--crops", hazard=hazard)
+        result = command("index", trial.data.source, "--crops", hazard=hazard)
+        require(result.returncode == 0 or hazard.has_killed, UNCLEAR, "it had no cause to fail")
 
     outcome = kill_within(trial, index, trial.index_dir)
     trial.job(trial.data.source).finish()
@@ -54,9 +57,13 @@ def killed_while_caching(trial):
                 hazard.govern_this_process()
                 with contextlib.closing(trial.job(source, cache=cache)) as job:
                     job.take(trial.steps)
-            finally:
                 os._exit(0)
-        os.waitpid(pid, 0)
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        killed = status == -signal.SIGKILL and hazard.has_killed
+        require(status == 0 or killed, CRASH, f"the trainer ended with status {status}")
 
     outcome = kill_within(trial, train, folder)
     trial.job(source, cache=cache).finish()

@@ -16,9 +16,10 @@ from bench import link
 from bench.certificates import certificates
 from layouts import RECIPES, write_layout
 from runs import run_all
-from trial import FAILURES, SUCCESSES, Stock
+from trial import FAILURES, SUCCESSES, UNFELT, Stock
 
 FAULTS = [f for family in (daemons, links, files, disks, shortages, kills) for f in family.FAULTS]
+MOST_UNFELT = 8  # a fault that missed its job is tried with further seeds
 
 
 def parse_arguments():
@@ -41,6 +42,18 @@ def print_table(counts):
             print(f"| {name} | {row.total()} | {' | '.join(str(row[o] or '') for o in outcomes)} |")
 
 
+def tell(run, verbose):
+    if run.outcome in FAILURES or verbose:
+        print(f"seed {run.seed}, {run.fault}: {run.outcome}\n{run.story}", flush=True)
+    if run.outcome in FAILURES:
+        print(f"To replay it: make faults RUNS=1 SEED={run.seed}\n", flush=True)
+
+
+def never_felt(row):
+    """In how many runs, or 0 if one did feel it."""
+    return row[UNFELT] if row[UNFELT] == row.total() else 0
+
+
 def main():
     args = parse_arguments()
     seeds = range(args.seed, args.seed + args.runs)
@@ -50,14 +63,20 @@ def main():
         layouts = [write_layout(Path(folder), name) for name in RECIPES]
         names = f"IP:127.0.0.1,IP:{link.STORAGE_ADDRESS.format(0)}"
         stock = Stock(layouts, certificates(Path(folder, "authority"), names))
-        for run in run_all(plans, stock, Path(folder), args.jobs):
-            counts[run.fault][run.outcome] += 1
-            if run.outcome in FAILURES or args.verbose or args.runs == 1:
-                print(f"seed {run.seed}, {run.fault}: {run.outcome}\n{run.story}", flush=True)
-            if run.outcome in FAILURES:
-                print(f"To replay it: make faults RUNS=1 SEED={run.seed}\n", flush=True)
+        while plans:
+            for run in run_all(plans, stock, Path(folder), args.jobs):
+                counts[run.fault][run.outcome] += 1
+                tell(run, args.verbose or args.runs == 1)
+            plans = [
+                (seed + len(FAULTS), fault)
+                for fault, seed in {fault: seed for seed, fault in plans}.items()
+                if args.runs > 1 and 0 < never_felt(counts[fault.__name__]) < MOST_UNFELT
+            ]
     print_table(counts)
-    return int(any(row[outcome] for row in counts.values() for outcome in FAILURES))
+    harmless = [name for name, row in counts.items() if never_felt(row) >= MOST_UNFELT]
+    if harmless:
+        print(f"No run felt these, so the suite itself is broken: {', '.join(harmless)}")
+    return int(bool(harmless) or any(row[o] for row in counts.values() for o in FAILURES))
 
 
 if __name__ == "__main__":

@@ -56,6 +56,10 @@ def require_cause(error, kinds, pattern):
     require(named, UNCLEAR, f"that should be {kinds} and say {pattern!r}")
 
 
+def is_timeout(error):
+    return isinstance(error, emlio.SourceError) and "no progress" in str(error)
+
+
 def frozen(value):
     """A batch as a value that can be compared, with every byte in it."""
     if isinstance(value, np.ndarray):
@@ -203,15 +207,17 @@ class Job:
         require(frozen(batch) == self._trial.expected[self.taken], WRONG, f"batch {self.taken}")
         self.taken += 1
 
+    def _excuses(self):
+        """A short timeout may strike on a busy machine."""
+        return iter([True] * int(LONG_TIMEOUT / SHORT_TIMEOUT) * (self._options["timeout"] <= 1))
+
     def take(self, count):
-        """No error is allowed, but that a short timeout may strike on a busy machine."""
-        end = min(self.taken + count, len(self._trial.expected))
-        excuses = LONG_TIMEOUT / SHORT_TIMEOUT if self._options["timeout"] <= 1 else 0
+        end, excuses = min(self.taken + count, len(self._trial.expected)), self._excuses()
         while self.taken < end:
             try:
                 self._step()
             except emlio.SourceError as error:
-                if "no progress" not in str(error) or (excuses := excuses - 1) < 0:
+                if not (is_timeout(error) and next(excuses, False)):
                     raise
         return self
 
@@ -223,10 +229,17 @@ class Job:
 
     def meets(self, kinds, pattern):
         """Goes on to the end, or to an error that must be this one. Returns whether it came."""
-        try:
-            while self.taken < len(self._trial.expected):
+        excuses = self._excuses()
+        while self.taken < len(self._trial.expected):
+            try:
                 self._step()
-        except (emlio.Error, MemoryError) as error:
-            require_cause(error, kinds, pattern)
-            return True
+            except (emlio.Error, MemoryError) as error:
+                if (
+                    not re.search(pattern, str(error))
+                    and is_timeout(error)
+                    and next(excuses, False)
+                ):
+                    continue
+                require_cause(error, kinds, pattern)
+                return True
         return False

@@ -12,8 +12,8 @@ endif()
 # those the need for the rest of the library.
 set(patterns base/* batch/* dataset/* format/* http/* image/* jpeg/* plan/* report/* store/* wire/*
     cache/rules cache/slab energy/figures energy/influx* energy/line energy/summary
-    loader/state loader/step
-    push/unpack sim/scenario source/url)
+    cli/config loader/state loader/step
+    push/unpack server/access sim/scenario source/url)
 list(TRANSFORM patterns REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
 file(GLOB parser_sources CONFIGURE_DEPENDS ${patterns})
 

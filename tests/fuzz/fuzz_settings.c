@@ -1,8 +1,11 @@
-/* What users write or keep as text: saved state, scenarios, fields' options and times. */
+/* What users write or keep as text: saved state, scenarios, fields' options, times, and a daemon's
+ * configuration and tokens. */
 #include "base/clock.h"
+#include "cli/config.h"
 #include "fuzz/fuzz.h"
 #include "loader/state.h"
 #include "report/moment.h"
+#include "server/access.h"
 #include "sim/scenario.h"
 
 static bool load_state(emlio_span bytes)
@@ -71,5 +74,44 @@ static bool parse_moment(emlio_span bytes)
     return sound;
 }
 
-const fuzz_parser fuzz_settings[] = {
-    {'s', load_state}, {'c', parse_scenario}, {'f', check_field}, {'t', parse_moment}, {0}};
+static bool expand_config(emlio_span bytes)
+{
+    const cli_flag flags[] = {CLI_TEXT("--token-file", NULL, "FILE", ""),
+                              CLI_TEXT("--config", NULL, "FILE", ""),
+                              CLI_SWITCH("--no-files", NULL, "")};
+    const char *argv[] = {"serve", "--config", NULL};
+    fuzz_file(bytes, &argv[2]);
+    emlio_strings words = {0};
+    emlio_error err = {0};
+    bool sound = fuzz_ok(cli_config_expand(flags, EMLIO_COUNT(flags), EMLIO_COUNT(argv),
+                                           (char **)argv, &words, &err),
+                         &err);
+    /* No dataset passes for a flag. */
+    for (size_t i = 1; sound && i + 2 < words.count; i++)
+        REQUIRE(*words.items[i] != '-' || strcmp(words.items[i], "--no-files") == 0 ||
+                strncmp(words.items[i], "--token-file=", strlen("--token-file=")) == 0);
+    emlio_strings_free(&words);
+    return sound;
+}
+
+static bool load_tokens(emlio_span bytes)
+{
+    const char *path;
+    fuzz_file(bytes, &path);
+    emlio_access *access;
+    emlio_error err = {0};
+    if (!fuzz_ok(emlio_access_load(path, &access, &err), &err))
+        return false;
+    const char *token = emlio_access_token(access, "train", false);
+    REQUIRE(!token || (*token && *token != '#' && !strpbrk(token, " \t\r\n")));
+    emlio_access_free(access);
+    return true;
+}
+
+const fuzz_parser fuzz_settings[] = {{'s', load_state},
+                                     {'c', parse_scenario},
+                                     {'f', check_field},
+                                     {'t', parse_moment},
+                                     {'d', expand_config},
+                                     {'k', load_tokens},
+                                     {0}};

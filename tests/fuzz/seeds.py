@@ -130,6 +130,9 @@ def settings():
         "mask\nof=0\nfill=1\ncolor=1,2,3",
     )
     yield from lettered("t", "2026-03-01T14:00:00.5+01:30", "2026-03-01", "1772373600.25", "-12h")
+    config = 'token_file = "a #b" # c\r\nno-files = true\n[datasets]\ntrain = /data#format=tar\n'
+    yield from lettered("d", config, config.encode("utf-16"))
+    yield from lettered("k", "\ufeff# tokens\nabc\ndef val,train admin # both\r\n")
 
 
 def splice():

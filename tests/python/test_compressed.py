@@ -73,6 +73,20 @@ def test_a_daemon_makes_a_lost_copy_again(tmp_path, index_dir, serve):
     assert emlio.open(daemon.url).read(3, emlio.Label()) == 3
 
 
+@pytest.mark.parametrize("harm", [os.unlink, lambda copy: os.truncate(copy, 10)])
+@pytest.mark.parametrize("kind", ["small", "large", "tar"])
+def test_a_copy_that_is_lost_under_a_job_damages_no_sample(tmp_path, index_dir, route, kind, harm):
+    expected = read(write_corpus(tmp_path, kind), kind)
+    with emlio.open(source := route(compress(tmp_path))) as dataset:
+        for copy in copies(index_dir):
+            harm(copy)
+        if source == tmp_path:
+            with pytest.raises(emlio.SourceError, match="decoded copy"):
+                read(dataset, kind, on_error="replace")
+        else:
+            assert read(dataset, kind, on_error="replace") == expected
+
+
 def test_many_ranks_at_once_share_one_copy(tmp_path, index_dir):
     root = compress(write_corpus(tmp_path, "large"))
     ranks = [subprocess.Popen([EMLIO, "verify", root], stdout=subprocess.DEVNULL) for _ in range(6)]

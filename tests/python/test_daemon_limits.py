@@ -7,6 +7,7 @@ import resource
 import select
 import socket
 import struct
+import time
 
 import pytest
 
@@ -235,11 +236,13 @@ def listing(client):
 
 @pytest.mark.slow
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("addresses", [1, 48])
+@pytest.mark.parametrize("addresses", [1, 3, 48])
 def test_fetches_that_nobody_reads_fit_in_memory(serve, tmp_path, addresses):
     daemon = serve(write_bulk(tmp_path, 2, MIB), preexec_fn=capped)
     with contextlib.ExitStack() as stack:
-        sources = [f"127.0.0.{2 + i % addresses}" for i in range(48)] + ["127.0.0.1"]
+        sources = [f"127.0.0.{1 + i % addresses}" for i in range(48)] + [
+            "127.0.0.99" if addresses > 1 else "127.0.0.1"
+        ]
         *greedy, good = (stack.enter_context(Client(daemon.port, source=s)) for s in sources)
         for client in (*greedy, good):
             client.open(calls=1)
@@ -247,16 +250,29 @@ def test_fetches_that_nobody_reads_fit_in_memory(serve, tmp_path, addresses):
         wish = varint(len(name)) + name + stamp + varint(0) + varint(MIB)
         for client in greedy:
             client.send(framed(CALL, varint(2) + wish * 16))
-        if addresses == 1:
-            assert (
-                call(good, 2, wish)[1].read()
-                == b"\1" + (tmp_path / name.decode()).read_bytes()[:MIB]
-            )
+        if addresses < 48:
+            assert call(good, 2, wish)[1].read()[1:] == (tmp_path / "0.tfrecord").read_bytes()[:MIB]
+            assert daemon.stderr.count("dropped") <= 16  # it did not wait for all that came first
         wait_until(lambda: "memory for replies is short" in daemon.stderr)
         assert resident_bytes(daemon.pid) < 250 * MIB
         for client in greedy:
             client.__exit__()
         assert call(good, 2, wish)[0] == 0
+
+
+@pytest.mark.slow
+def test_a_peer_that_is_busy_with_the_origin_has_the_whole_stall_timeout(serve, tmp_path):
+    daemon = serve(write_bulk(tmp_path, 2, MIB), "--cache-ram", "8M")
+    with contextlib.ExitStack() as stack:
+        lines = [stack.enter_context(Client(daemon.port)) for _ in range(4)]
+        for line in lines:
+            line.open(calls=1)
+        ((name, stamp),) = listing(lines[0]).items()
+        wish = varint(len(name)) + name + stamp + varint(0) + varint(MIB)
+        for line in lines:
+            line.send(framed(CALL, varint(3) + wish * 16))
+        time.sleep(4)
+    assert "dropped" not in daemon.stderr
 
 
 @pytest.mark.parametrize("flags", [(), ("--cache-ram", "8M")], ids=["plain", "caching"])

@@ -466,3 +466,13 @@ def test_top_knows_a_daemon_from_before_it():
 
     with Peer(talk) as old:
         assert "too old" in run_emlio("top", old.url, status=1).stderr
+
+
+def test_the_variable_may_hold_a_whole_line_of_the_token_file(serve, data, tmp_path):
+    tokens = write_file(tmp_path / "tokens", f" {ADMIN} admin\n".encode())
+    daemon = serve(data, "--token-file", tokens, "--cache-ram", "8M")
+    for command in ("cache", "ls"), ("top", "--count", "1", "--interval", "1ms"):
+        assert (
+            "default"
+            in run_emlio(*command, daemon.url, env={"EMLIO_TOKEN": tokens.read_text()}).stdout
+        )

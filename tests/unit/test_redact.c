@@ -52,6 +52,7 @@ static void names_and_hints_stay(void **state)
         "http://host:8080/icon@2x.png",
         "emlio://[::1]:7420,b:7420/train/icon@2x.png",
         "emlio://a:7420,b:7420/train/icon@2x.png",
+        "Q&author=smith/train: No such file",
         "s3://bucket/photo.jpg?width=100&page=2",
         "put user:password@ in the URL",
         "http://host:8086/api/v2/write?org=ORG&bucket=NAME",
