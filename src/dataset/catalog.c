@@ -11,6 +11,7 @@
 #include "dataset/plain_copy.h"
 #include "dataset/warnings.h"
 #include "format/filename.h"
+#include "format/shard.h"
 
 static bool same_part(const emlio_part *a, const emlio_part *b)
 {
@@ -129,12 +130,12 @@ static bool should_be_shard(const emlio_parts *parts, size_t number)
 {
     const emlio_part *part = parts->items[number];
     const char *name = emlio_text_basename(part->name);
-    if (emlio_filename_is_companion(name)
-            ? part->named && parts->count == 1
-            : part->named || emlio_filename_is_shard(name) || strstr(part->what, "Git LFS"))
+    if (emlio_filename_is_companion(name) ? part->named && parts->count == 1
+                                          : part->named || emlio_filename_is_shard(name) ||
+                                                emlio_shard_is_lfs_pointer(part->what))
         return true;
     return has_sibling_shard(parts, number) ||
-           ((emlio_filename_is_lines(name) || strstr(part->what, "Git LFS")) &&
+           ((emlio_filename_is_lines(name) || emlio_shard_is_lfs_pointer(part->what)) &&
             is_named_like_lines(parts, name));
 }
 

@@ -135,7 +135,7 @@ static bool is_taken_for_tokens(const emlio_part *part, emlio_span head)
 {
     static const char *const arrays[] = {".npy", NULL};
     const char *name = emlio_text_basename(part->name);
-    if (strstr(part->what, "Git LFS") || emlio_megatron_recognise(head))
+    if (emlio_shard_is_lfs_pointer(part->what) || emlio_megatron_recognise(head))
         return false;
     return emlio_text_ends_any(name, arrays) || emlio_filename_is_tokens(name) ||
            (part->named && !emlio_filename_is_companion(name));
@@ -150,7 +150,7 @@ static emlio_status recognise(emlio_part *part, emlio_reader *from, emlio_span h
     bool tokens = forced == EMLIO_FORMAT_TOKENS && is_taken_for_tokens(part, head);
     emlio_status rc = EMLIO_OK;
     if (found->format == EMLIO_FORMAT_UNKNOWN && emlio_filename_is_tokens(part->name) &&
-        !strstr(part->what, "Git LFS"))
+        !emlio_shard_is_lfs_pointer(part->what))
         rc = consult_megatron(part, from->run, found, err);
     if (rc == EMLIO_OK && found->format == EMLIO_FORMAT_UNKNOWN && emlio_needs_plain_copy(head) &&
         (!tokens || emlio_text_ends_any(part->name, gzip)))
@@ -167,8 +167,7 @@ static emlio_status scan(emlio_part *part, emlio_reader *from, const finding *fo
     emlio_status rc =
         emlio_shard_scan(&from->scanner, found->format, found->dtype, &part->index, err);
     part->index.of_copy = found->coded;
-    emlio_bytes_shrink(&part->index.records);
-    emlio_bytes_shrink(&part->index.tables);
+    emlio_index_shrink(&part->index);
     if (rc == EMLIO_EDATA && found->coded)
         emlio_error_prefix(err, "once decoded");
     return rc == EMLIO_OK ? emlio_reader_check(from, err) : rc;

@@ -55,22 +55,15 @@ static void add_members(runs *r, const emlio_part *part, const emlio_record *rec
 {
     emlio_members members = emlio_members_of_record(&part->index, record);
     emlio_member largest = {0};
-    emlio_span file = members.key, class;
-    bool placed = emlio_format_is_loose(part->index.format);
-    if (part->index.format == EMLIO_FORMAT_FOLDER) {
-        emlio_span_take(&file, strlen(part->name) + 1, &class);
-        placed = false;
-    }
+    emlio_span file = {0};
     for (emlio_member member; emlio_members_next(&members, &member);) {
-        emlio_place place = {.path = file};
-        if (placed)
-            emlio_members_next_place(&members, &member, &place);
+        emlio_place place = emlio_part_next_place(part, record, &members, &member);
         if (member.size >= largest.size && !place.data) {
             largest = member;
             file = place.path;
         }
     }
-    char *name = part->index.format == EMLIO_FORMAT_TAR ? strdup("") : emlio_span_to_text(file);
+    char *name = emlio_span_to_text(file);
     char *path = name ? emlio_text_join_path(part->path, name) : NULL;
     r->out->failed |= !path;
     if (path)

@@ -72,8 +72,7 @@ static emlio_status take_samples(emlio_tree *tree, emlio_part *class, bool image
     if (others == 0)
         emlio_bytes_free(&tree->entries);
     emlio_bytes_shrink(&tree->entries);
-    emlio_bytes_shrink(&class->index.records);
-    emlio_bytes_shrink(&class->index.tables);
+    emlio_index_shrink(&class->index);
     return rc;
 }
 

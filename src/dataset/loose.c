@@ -350,8 +350,7 @@ emlio_status emlio_loose_add(const emlio_loose *loose, const emlio_stat *folder,
     if (rc == EMLIO_OK)
         report(&b, manifest);
     emlio_stat_cover(&part->stat, part->index.fingerprint, part->index.fingerprint);
-    emlio_bytes_shrink(&part->index.records);
-    emlio_bytes_shrink(&part->index.tables);
+    emlio_index_shrink(&part->index);
     free(b.used);
     return rc;
 }

@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "dataset/settings.h"
+#include "format/members.h"
 #include "store/store.h"
 
 /* The name of the one shard that a folder without classes makes. */
@@ -85,6 +86,22 @@ static inline const char *emlio_part_data_path(const emlio_part *part)
 static inline uint64_t emlio_part_data_version(const emlio_part *part)
 {
     return part->copy ? part->copy_stat.version : part->stat.version;
+}
+
+/* The place of the member that `walk` has just given; all zeros unless the format is loose. */
+static inline emlio_place emlio_part_next_place(const emlio_part *part, const emlio_record *record,
+                                                emlio_members *walk, const emlio_member *member)
+{
+    emlio_place place = {0};
+    if (part->index.format == EMLIO_FORMAT_FOLDER) {
+        /* The key is the class's name, a slash and the path. */
+        emlio_span class;
+        place = (emlio_place){walk->key, .check = record->check};
+        emlio_span_take(&place.path, strlen(part->name) + 1, &class);
+    } else if (emlio_format_is_loose(part->index.format)) {
+        emlio_members_next_place(walk, member, &place);
+    }
+    return place;
 }
 
 /* Takes `part`, which is NULL if memory ran out. */

@@ -38,6 +38,12 @@ emlio_status emlio_index_add_field(emlio_index *index, emlio_span name, emlio_er
                                                                         : emlio_fail_memory(err);
 }
 
+void emlio_index_shrink(emlio_index *index)
+{
+    emlio_bytes_shrink(&index->records);
+    emlio_bytes_shrink(&index->tables);
+}
+
 void emlio_index_free(emlio_index *index)
 {
     emlio_bytes_free(&index->records);

@@ -83,6 +83,8 @@ emlio_status emlio_index_add(emlio_index *index, uint64_t offset, uint64_t size,
 /* Notes a field name, if it is new and the list is not yet absurdly long. */
 emlio_status emlio_index_add_field(emlio_index *index, emlio_span name, emlio_error *err);
 
+/* Gives back the room that was never used. */
+void emlio_index_shrink(emlio_index *index);
 void emlio_index_free(emlio_index *index);
 
 static inline uint64_t emlio_index_count(const emlio_index *index)

@@ -76,7 +76,7 @@ emlio_format emlio_shard_recognise(emlio_span head, uint64_t file_size, const ch
         return EMLIO_FORMAT_LINES;
     }
     /* Bare tokens can begin with any two bytes. */
-    if (!*what || (emlio_filename_is_tokens(name) && !strstr(*what, "Git LFS")))
+    if (!*what || (emlio_filename_is_tokens(name) && !emlio_shard_is_lfs_pointer(*what)))
         *what = guess(head, name);
     return EMLIO_FORMAT_UNKNOWN;
 }

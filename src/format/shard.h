@@ -12,6 +12,12 @@
 emlio_format emlio_shard_recognise(emlio_span head, uint64_t file_size, const char *name,
                                    const char **what);
 
+/* Whether that `what` tells of a Git LFS pointer. */
+static inline bool emlio_shard_is_lfs_pointer(const char *what)
+{
+    return strstr(what, "Git LFS") != NULL;
+}
+
 /* Fills an empty index. Messages give the offset but not the file. `dtype` is for tokens. */
 emlio_status emlio_shard_scan(emlio_scanner *scanner, emlio_format format, int dtype,
                               emlio_index *index, emlio_error *err);

@@ -230,18 +230,6 @@ static emlio_status add_loose_range(gathering *g, const reading *r, const emlio_
     return rc;
 }
 
-/* In a class folder the key is the class's name, a slash and the place. */
-static emlio_place next_place(const reading *r, emlio_members *members, const emlio_member *member)
-{
-    emlio_place place = {members->key, .check = r->record->check};
-    emlio_span class;
-    if (r->part->index.format == EMLIO_FORMAT_FOLDER)
-        emlio_span_take(&place.path, strlen(r->part->name) + 1, &class);
-    else
-        emlio_members_next_place(members, member, &place);
-    return place;
-}
-
 /* Writes a payload's table and flags, and notes the ranges of the members that follow them. */
 static emlio_status plan_members(gathering *g, const reading *r, emlio_error *err)
 {
@@ -252,7 +240,7 @@ static emlio_status plan_members(gathering *g, const reading *r, emlio_error *er
     bool loose = emlio_format_is_loose(r->part->index.format);
     emlio_status rc = EMLIO_OK;
     for (emlio_member member; rc == EMLIO_OK && emlio_members_next(&members, &member);) {
-        emlio_place place = loose ? next_place(r, &members, &member) : (emlio_place){0};
+        emlio_place place = emlio_part_next_place(r->part, r->record, &members, &member);
         if (!*flags++)
             continue;
         if (g->range_count == r->first_range)
