@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -69,6 +70,14 @@ const char *emlio_text_basename(const char *path)
     return slash ? slash + 1 : path;
 }
 
+size_t emlio_text_path_length(const char *path)
+{
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    return length;
+}
+
 char *emlio_text_trim(char *text)
 {
     while (isspace((unsigned char)*text))
@@ -101,4 +110,10 @@ void emlio_text_add_glob_literal(emlio_bytes *pattern, const char *text, size_t 
             emlio_bytes_add(pattern, "\\", 1);
         emlio_bytes_add(pattern, text + i, 1);
     }
+}
+
+const char *emlio_text_variable(const char *name, const char *fallback)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : fallback;
 }

@@ -22,6 +22,9 @@ void emlio_text_add_glob_literal(emlio_bytes *pattern, const char *text, size_t 
 /* The part after the last slash. */
 const char *emlio_text_basename(const char *path);
 
+/* The length of a path less the slashes at its end. The root keeps its one. */
+size_t emlio_text_path_length(const char *path);
+
 /* Cuts off the blanks at its end, and returns what follows those at its start. */
 char *emlio_text_trim(char *text);
 
@@ -29,5 +32,8 @@ bool emlio_text_starts(const char *text, const char *prefix);
 
 /* Whether `text` ends, in any case, with one of the NULL-terminated `suffixes`. */
 bool emlio_text_ends_any(const char *text, const char *const *suffixes);
+
+/* An environment variable, or `fallback` if it is unset or empty. */
+const char *emlio_text_variable(const char *name, const char *fallback);
 
 #endif

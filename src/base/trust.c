@@ -1,8 +1,8 @@
 #include "base/trust.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "base/util.h"
 
 static const char *const bundles[] = {
@@ -13,17 +13,12 @@ static const char *const bundles[] = {
     "/etc/ssl/cert.pem",
 };
 
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 emlio_trust emlio_trust_find(void)
 {
-    emlio_trust trust = {variable("CURL_CA_BUNDLE"), variable("SSL_CERT_DIR")};
+    emlio_trust trust = {emlio_text_variable("CURL_CA_BUNDLE", NULL),
+                         emlio_text_variable("SSL_CERT_DIR", NULL)};
     if (!trust.file)
-        trust.file = variable("SSL_CERT_FILE");
+        trust.file = emlio_text_variable("SSL_CERT_FILE", NULL);
     for (size_t i = 0; i < EMLIO_COUNT(bundles) && !trust.file; i++)
         if (access(bundles[i], R_OK) == 0)
             trust.file = bundles[i];

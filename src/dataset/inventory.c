@@ -46,17 +46,9 @@ static size_t first_from(const emlio_inventory *inventory, const char *key, size
     return low;
 }
 
-static size_t without_end_slashes(const char *path)
-{
-    size_t length = strlen(path);
-    while (length > 1 && path[length - 1] == '/')
-        length--;
-    return length;
-}
-
 const emlio_file *emlio_inventory_find(const emlio_inventory *inventory, const char *path)
 {
-    size_t length = without_end_slashes(path), i = first_from(inventory, path, length, false);
+    size_t length = emlio_text_path_length(path), i = first_from(inventory, path, length, false);
     return i < inventory->count && compare(path, length, inventory->files[i].path) == 0
                ? &inventory->files[i]
                : NULL;
@@ -74,7 +66,8 @@ const emlio_file *emlio_inventory_named(const emlio_inventory *inventory, const 
 emlio_status emlio_inventory_list(const emlio_inventory *inventory, const char *folder,
                                   emlio_entry_visitor *visit, void *context, emlio_error *err)
 {
-    size_t length = without_end_slashes(folder), i = first_from(inventory, folder, length, false);
+    size_t length = emlio_text_path_length(folder),
+           i = first_from(inventory, folder, length, false);
     emlio_status rc = emlio_inventory_find(inventory, folder) ? EMLIO_OK : EMLIO_END;
     emlio_span last = {0};
     i += rc == EMLIO_OK;

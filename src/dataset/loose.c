@@ -308,14 +308,6 @@ static void report(const builder *b, emlio_manifest *manifest)
             b->loose->skip_unmasked ? "they are left out" : "add &unmasked=skip to leave them out");
 }
 
-static size_t trimmed_length(const char *path)
-{
-    size_t length = strlen(path);
-    while (length > 1 && path[length - 1] == '/')
-        length--;
-    return length;
-}
-
 static bool locate_masks(builder *b)
 {
     const emlio_tree *masks = b->loose->masks;
@@ -323,8 +315,8 @@ static bool locate_masks(builder *b)
     b->part->masks = (emlio_root){emlio_store_retain(masks->store), path};
     if (!path)
         return false;
-    path[trimmed_length(path)] = '\0';
-    size_t length = trimmed_length(b->part->path);
+    path[emlio_text_path_length(path)] = '\0';
+    size_t length = emlio_text_path_length(b->part->path);
     if (strncmp(path, b->part->path, length) == 0 && (!path[length] || path[length] == '/'))
         b->masks_within = path + length + (path[length] == '/');
     return true;

@@ -56,8 +56,8 @@ static emlio_status add_file(emlio_bytes *files, emlio_file file, emlio_error *e
 static emlio_status add_lead(walk *w, const emlio_store *store, const char *path, emlio_error *err)
 {
     char *whole = emlio_absolute_path(store, path, "");
-    for (size_t end = whole ? strlen(whole) : 0; end > 1 && whole[end - 1] == '/';)
-        whole[--end] = '\0';
+    if (whole)
+        whole[emlio_text_path_length(whole)] = '\0';
     return add_file(&w->files, (emlio_file){whole, .store = store}, err);
 }
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/options.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "base/util.h"
 #include "plan/plan.h"
@@ -18,16 +19,10 @@ static const struct launcher {
     {"Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"},
 };
 
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 static const struct launcher *find_launcher(void)
 {
     for (size_t i = 0; i < EMLIO_COUNT(launchers); i++)
-        if (variable(launchers[i].world_size))
+        if (emlio_text_variable(launchers[i].world_size, NULL))
             return &launchers[i];
     return NULL;
 }
@@ -40,9 +35,10 @@ emlio_status emlio_launcher_ranks(uint32_t *rank, uint32_t *world_size, const ch
     if (launcher) {
         emlio_option size = {launcher->world_size, EMLIO_OPTION_INT, &all, .min = 1,
                              .max = EMLIO_MAX_WORLD};
-        if (emlio_option_set(&size, variable(launcher->world_size), err) != EMLIO_OK)
+        if (emlio_option_set(&size, emlio_text_variable(launcher->world_size, NULL), err) !=
+            EMLIO_OK)
             return EMLIO_EINVAL;
-        const char *given = variable(launcher->rank);
+        const char *given = emlio_text_variable(launcher->rank, NULL);
         if (!given && all > 1)
             return emlio_fail(err, EMLIO_EINVAL,
                               "%s is set but %s is not: set both, or pass rank and world_size",
@@ -61,7 +57,7 @@ emlio_status emlio_launcher_ranks(uint32_t *rank, uint32_t *world_size, const ch
 unsigned emlio_launcher_node_ranks(void)
 {
     const struct launcher *launcher = find_launcher();
-    const char *text = launcher ? variable(launcher->on_node) : NULL;
+    const char *text = launcher ? emlio_text_variable(launcher->on_node, NULL) : NULL;
     long ranks = text ? strtol(text, NULL, 10) : 1;
     return (unsigned)EMLIO_CLAMP(ranks, 1, EMLIO_MAX_WORLD);
 }

@@ -23,12 +23,6 @@ typedef struct profile {
     char *values[SETTINGS];
 } profile;
 
-static const char *variable(const char *name, const char *fallback)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : fallback;
-}
-
 static bool note_setting(profile *into, const char *name, const char *value)
 {
     static const struct {
@@ -63,9 +57,9 @@ static bool is_section(char *title, const char *name)
 static bool read_profile(const char *file_variable, const char *usual, const char *name,
                          profile *into)
 {
-    const char *chosen = variable(file_variable, usual);
+    const char *chosen = emlio_text_variable(file_variable, usual);
     char *path = emlio_text_starts(chosen, "~/")
-                     ? emlio_text_join_path(variable("HOME", "/"), chosen + strlen("~/"))
+                     ? emlio_text_join_path(emlio_text_variable("HOME", "/"), chosen + strlen("~/"))
                      : strdup(chosen);
     FILE *file = path ? fopen(path, "re") : NULL;
     bool kept = path != NULL, inside = false;
@@ -96,9 +90,9 @@ static bool copy(char **to, const char *text)
 static emlio_status choose(emlio_aws *aws, const char *name, const profile *credentials,
                            const profile *config, emlio_error *err)
 {
-    const char *given[] = {variable("AWS_ACCESS_KEY_ID", NULL),
-                           variable("AWS_SECRET_ACCESS_KEY", NULL),
-                           variable("AWS_SESSION_TOKEN", NULL)};
+    const char *given[] = {emlio_text_variable("AWS_ACCESS_KEY_ID", NULL),
+                           emlio_text_variable("AWS_SECRET_ACCESS_KEY", NULL),
+                           emlio_text_variable("AWS_SESSION_TOKEN", NULL)};
     const profile *filed = credentials->values[KEY] ? credentials : config;
     bool from_files = !given[KEY];
     for (int i = KEY; i <= TOKEN && from_files; i++)
@@ -115,11 +109,12 @@ static emlio_status choose(emlio_aws *aws, const char *name, const profile *cred
     else
         aws->origin = strdup("the request was unsigned, because neither $AWS_ACCESS_KEY_ID nor "
                              "the AWS credentials file gives a key");
-    const char *region = variable("AWS_DEFAULT_REGION", config->values[REGION]);
-    const char *endpoint = variable("AWS_ENDPOINT_URL", config->values[ENDPOINT]);
+    const char *region = emlio_text_variable("AWS_DEFAULT_REGION", config->values[REGION]);
+    const char *endpoint = emlio_text_variable("AWS_ENDPOINT_URL", config->values[ENDPOINT]);
     if (!aws->origin || !copy(&aws->key, given[KEY]) || !copy(&aws->secret, given[SECRET]) ||
-        !copy(&aws->token, given[TOKEN]) || !copy(&aws->region, variable("AWS_REGION", region)) ||
-        !copy(&aws->endpoint, variable("AWS_ENDPOINT_URL_S3", endpoint)))
+        !copy(&aws->token, given[TOKEN]) ||
+        !copy(&aws->region, emlio_text_variable("AWS_REGION", region)) ||
+        !copy(&aws->endpoint, emlio_text_variable("AWS_ENDPOINT_URL_S3", endpoint)))
         return emlio_fail_memory(err);
     if (aws->key && !aws->secret)
         return emlio_fail(err, EMLIO_EAUTH, "there is no secret access key: %s", aws->origin);
@@ -129,7 +124,8 @@ static emlio_status choose(emlio_aws *aws, const char *name, const profile *cred
         if (sent[i] && strpbrk(sent[i], " \r\n"))
             return emlio_fail(err, EMLIO_EAUTH,
                               "the AWS key, session token or region holds a blank or a line break");
-    if (from_files && variable("AWS_PROFILE", NULL) && !credentials->found && !config->found)
+    if (from_files && emlio_text_variable("AWS_PROFILE", NULL) && !credentials->found &&
+        !config->found)
         return emlio_fail(err, EMLIO_EAUTH, "the AWS files have no profile '%s'", name);
     return EMLIO_OK;
 }
@@ -137,7 +133,7 @@ static emlio_status choose(emlio_aws *aws, const char *name, const profile *cred
 emlio_status emlio_aws_load(emlio_aws *aws, emlio_error *err)
 {
     *aws = (emlio_aws){0};
-    const char *name = variable("AWS_PROFILE", "default");
+    const char *name = emlio_text_variable("AWS_PROFILE", "default");
     profile credentials = {0}, config = {0};
     bool read =
         read_profile("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials", name, &credentials) &&
