@@ -15,7 +15,7 @@ static double from_half(uint16_t bits)
     return bits & 0x8000 ? -size : size;
 }
 
-static uint16_t to_half(double value)
+uint16_t emlio_to_half(double value)
 {
     unsigned sign = signbit(value) ? 0x8000 : 0;
     value = fabs(value);
@@ -74,7 +74,7 @@ static number load(element e, emlio_dtype type)
 static bool store(number value, emlio_dtype type, element *e)
 {
     if (type == EMLIO_FLOAT16)
-        e->u16 = to_half((double)value);
+        e->u16 = emlio_to_half((double)value);
     else if (type == EMLIO_FLOAT32)
         e->f32 = (float)value;
     else if (type == EMLIO_FLOAT64)

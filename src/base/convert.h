@@ -10,4 +10,7 @@
 emlio_status emlio_convert(const void *from, emlio_dtype from_type, void *to, emlio_dtype to_type,
                            size_t count, emlio_error *err);
 
+/* The bits of an IEEE binary16, rounded to even. C11 has no such type. */
+uint16_t emlio_to_half(double value);
+
 #endif
