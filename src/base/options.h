@@ -16,6 +16,9 @@ typedef enum emlio_option_type {
     EMLIO_OPTION_TEXTS,   /* emlio_strings: one more for each use of the key; yours to free */
 } emlio_option_type;
 
+/* No size that can be given is so large, so a target that still has this was given none. */
+#define EMLIO_SIZE_UNSET (UINT64_MAX - 1)
+
 typedef struct emlio_numbers {
     int count;
     double values[4];

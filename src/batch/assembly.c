@@ -60,7 +60,7 @@ emlio_status emlio_assembly_inflate(emlio_assembly *a, const char *name, emlio_s
     if (!emlio_text_ends_any(name, gzip) || !emlio_is_gzip(*bytes))
         return EMLIO_OK;
     a->inflated.size = 0;
-    emlio_status rc = emlio_inflate_span(*bytes, EMLIO_MAX_SAMPLE_BYTES, &a->inflated, err);
+    emlio_status rc = emlio_inflate_span(*bytes, EMLIO_LARGEST_RECORD, &a->inflated, err);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "'%s'", name);
     *bytes = emlio_bytes_span(&a->inflated);

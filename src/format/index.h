@@ -48,8 +48,6 @@ static inline bool emlio_format_has_crcs(emlio_format format)
     return format == EMLIO_FORMAT_TFRECORD || format == EMLIO_FORMAT_LINES;
 }
 
-#define EMLIO_MAX_SAMPLE_BYTES EMLIO_LARGEST_RECORD
-
 typedef struct emlio_record {
     uint64_t offset; /* of a TFRecord or line in its file, or of a member table in `tables` */
     uint32_t size;   /* of the payload, or of all members */

@@ -129,7 +129,7 @@ static emlio_status refuse_folder(emlio_caching *c, const char *folder, int errn
 static emlio_status take_folder(emlio_caching *c, const emlio_cache_options *options,
                                 emlio_error *err)
 {
-    if (options->disk == 0 || (!options->folder && options->disk == EMLIO_NOT_GIVEN))
+    if (options->disk == 0 || (!options->folder && options->disk == EMLIO_SIZE_UNSET))
         return EMLIO_OK;
     char *base = options->folder ? NULL : emlio_cache_folder(NULL);
     char *folder = options->folder ? strdup(options->folder)
@@ -148,7 +148,7 @@ static emlio_status take_folder(emlio_caching *c, const emlio_cache_options *opt
         rc = refuse_folder(c, folder, errno, err);
     free(folder);
     c->tiers.folder = c->folder;
-    c->tiers.disk = options->disk == EMLIO_NOT_GIVEN ? EMLIO_HALF_THE_DISK : options->disk;
+    c->tiers.disk = options->disk == EMLIO_SIZE_UNSET ? EMLIO_HALF_THE_DISK : options->disk;
     return rc;
 }
 
@@ -156,7 +156,7 @@ emlio_status emlio_caching_new(const emlio_cache_options *options,
                                const emlio_pipeline_setup *setup, emlio_caching **out,
                                emlio_error *err)
 {
-    if (options->ram == EMLIO_NOT_GIVEN && options->disk == EMLIO_NOT_GIVEN && !options->folder) {
+    if (options->ram == EMLIO_SIZE_UNSET && options->disk == EMLIO_SIZE_UNSET && !options->folder) {
         if (setup->plan.partition != EMLIO_PARTITION_EVEN)
             return emlio_fail(err, EMLIO_EINVAL, "partition=locality needs a cache");
         if (options->peers.count > 0 || options->epochs > 0)
@@ -168,7 +168,7 @@ emlio_status emlio_caching_new(const emlio_cache_options *options,
         return emlio_fail_memory(err);
     c->setup = setup;
     c->encrypts = options->tls;
-    c->tiers.ram = options->ram == EMLIO_NOT_GIVEN ? 0 : options->ram;
+    c->tiers.ram = options->ram == EMLIO_SIZE_UNSET ? 0 : options->ram;
     c->tiers.epochs = (uint64_t)options->epochs;
     pthread_mutex_init(&c->lock, NULL);
     emlio_status rc = take_peers(c, options, err);

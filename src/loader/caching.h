@@ -6,8 +6,6 @@
 #include "loader/pipeline.h"
 #include "plan/outlook.h"
 
-#define EMLIO_NOT_GIVEN UINT64_MAX
-
 typedef struct emlio_caching emlio_caching;
 
 /* Begin with EMLIO_CACHE_DEFAULTS, and free `peers`. */
@@ -20,7 +18,7 @@ typedef struct emlio_cache_options {
 } emlio_cache_options;
 
 #define EMLIO_CACHE_DEFAULTS                                                                       \
-    ((emlio_cache_options){.ram = EMLIO_NOT_GIVEN, .disk = EMLIO_NOT_GIVEN})
+    ((emlio_cache_options){.ram = EMLIO_SIZE_UNSET, .disk = EMLIO_SIZE_UNSET})
 
 /* `*caching` stays NULL if the options ask for no cache. It borrows `setup`, whose recipe must be
  * there and whose plan may change until it is started. */

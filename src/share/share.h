@@ -4,6 +4,7 @@
 #define EMLIO_SHARE_SHARE_H
 
 #include "base/crew.h"
+#include "base/options.h"
 #include "share/roster.h"
 
 /* What all of a daemon's datasets have in common: the cache, and the other daemons. */
@@ -15,7 +16,6 @@ typedef struct emlio_share emlio_share;
 #define EMLIO_DAEMON_STORE_TIMEOUT (45 * EMLIO_SECOND)
 /* A miss keeps its thread for as long as the origin is down, and hits must not wait for that. */
 #define EMLIO_MOST_FETCHERS 512
-#define EMLIO_SIZE_UNSET (UINT64_MAX - 1)
 
 /* Texts may be NULL. With no size, folder or peers, nothing is cached. */
 typedef struct emlio_cache_settings {

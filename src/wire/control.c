@@ -169,7 +169,7 @@ static emlio_status get_shard(emlio_map_reader *map, msgpack_object_array row, c
     if (format >= EMLIO_FORMAT_UNKNOWN)
         return emlio_fail(err, EMLIO_EINVAL,
                           "the dataset is in a format that needs a newer client");
-    map->malformed |= count > UINT32_MAX || bytes > count * EMLIO_MAX_SAMPLE_BYTES;
+    map->malformed |= count > UINT32_MAX || bytes > count * EMLIO_LARGEST_RECORD;
     char *name = emlio_span_to_text(emlio_map_bytes(map, &row.ptr[0]));
     emlio_shard shard = {root,
                          name,
