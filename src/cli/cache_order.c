@@ -59,7 +59,9 @@ static emlio_status tell_all(campaign *c, const json_t *order, emlio_error *err)
         if (rc == EMLIO_OK && !c->lost[m] && emlio_dialogue_hear(d, &failure) != EMLIO_OK) {
             rc = note_failure(c, d, &failure, err);
         } else if (d->heard && json_is_true(json_object_get(order, "trial"))) {
-            json_t *result = json_loadb((const char *)d->result.data, d->result.size, 0, NULL);
+            json_t *result;
+            if (emlio_json_load(d->result, &result, NULL) == EMLIO_ENOMEM)
+                rc = emlio_fail_memory(err);
             c->date = EMLIO_MAX(c->date, cli_json_number(result, "time"));
             json_decref(result);
         }
@@ -81,13 +83,13 @@ static emlio_status poll_all(campaign *c, tally *t, emlio_error *err)
         if (!c->lost[m] && emlio_dialogue_json(&d, EMLIO_OP_STATUS, &status, &failure) != EMLIO_OK)
             rc = note_failure(c, &d, &failure, err);
         const json_t *work = json_object_get(status, "work");
-        const char *trouble = json_string_value(json_object_get(work, "trouble"));
+        const char *trouble = emlio_text_at(work, "trouble");
         t->done += (uint64_t)cli_json_number(work, "done");
         t->total += (uint64_t)cli_json_number(work, "total");
         t->unplaced += (uint64_t)cli_json_number(work, c->shortfall);
         t->changed += (uint64_t)cli_json_number(work, "changed");
         t->working += work && cli_json_number(work, "settled") < c->date;
-        if (trouble && *trouble)
+        if (*trouble)
             emlio_error_set(&t->trouble, EMLIO_ESOURCE, ": %s: %s",
                             emlio_roster_members(c->target->roster).items[m], trouble);
         json_decref(status);

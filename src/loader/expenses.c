@@ -1,5 +1,6 @@
 #include "loader/expenses.h"
 
+#include "base/jansson_io.h"
 #include "energy/summary.h"
 
 #define BILLING_PERIOD (250 * EMLIO_MS)
@@ -56,10 +57,7 @@ static json_t *describe(const emlio_bill *bill, const emlio_basis *basis, double
         json_pack("{so so so}", "cpu_seconds", number_or_null(known ? bill->seconds : NAN),
                   "joules_per_sample", number_or_null(per_sample), "joules_per_epoch",
                   number_or_null(per_sample * (double)work.epoch));
-    if (json_object_update_new(figure, rates) == 0)
-        return figure;
-    json_decref(figure);
-    return NULL;
+    return emlio_json_unless(json_object_update_new(figure, rates), figure);
 }
 
 static emlio_basis trainer_basis(const emlio_expenses *expenses, const emlio_bill *bill)
@@ -115,9 +113,6 @@ json_t *emlio_expenses_json(emlio_expenses *expenses, const emlio_source_health 
 
     json_t *energy = describe(&sum, &basis, near_rate + (both ? far_rate : 0), work);
     int failed = json_object_set_new(energy, "trainer", describe(&trainer, &near, near_rate, work));
-    if (json_object_set_new(energy, "storage", describe(&storage, &far, far_rate, work)) == 0 &&
-        !failed)
-        return energy;
-    json_decref(energy);
-    return NULL;
+    failed |= json_object_set_new(energy, "storage", describe(&storage, &far, far_rate, work));
+    return emlio_json_unless(failed, energy);
 }

@@ -40,10 +40,7 @@ static json_t *describe_choice(const emlio_plan *plan, const emlio_dataset_info 
                                      json_integer((json_int_t)plan->samples)) == 0;
     if (plan->weights)
         sound &= json_object_set_new(facts, "weights", digest_text(plan->weights->digest)) == 0;
-    if (sound)
-        return facts;
-    json_decref(facts);
-    return NULL;
+    return emlio_json_unless(!sound, facts);
 }
 
 static emlio_status compare_choices(json_t *then, const emlio_plan *plan,

@@ -126,7 +126,7 @@ static emlio_status fetch(answering *a, emlio_op op, emlio_error *err)
 /* Takes the value, which is NULL if memory ran out. */
 static emlio_status send_json(answering *a, json_t *value, emlio_error *err)
 {
-    char *text = value ? emlio_json_dump(value, JSON_COMPACT) : NULL;
+    char *text = emlio_json_dump(value, JSON_COMPACT);
     json_decref(value);
     if (!text)
         return emlio_fail_memory(err);

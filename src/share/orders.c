@@ -2,6 +2,7 @@
  * can refuse, and then with the latest of the dates that they answered. */
 #include <inttypes.h>
 
+#include "base/jansson_io.h"
 #include "base/watch.h"
 #include "share/state.h"
 
@@ -87,12 +88,11 @@ static emlio_status adopt(emlio_share *share, const json_t *order, const emlio_r
 emlio_status emlio_share_obey(emlio_share *share, const json_t *order, const emlio_watch *watch,
                               json_t **result, emlio_error *err)
 {
-    const char *kind = json_string_value(json_object_get(order, "kind"));
     bool trial = json_is_true(json_object_get(order, "trial"));
     int64_t date = emlio_wall_microseconds();
     emlio_rule rule;
     emlio_status rc = EMLIO_OK;
-    if (kind && strcmp(kind, "sync") == 0) {
+    if (strcmp(emlio_text_at(order, "kind"), "sync") == 0) {
         pthread_mutex_lock(&share->lock);
         date = EMLIO_MAX(date, share->sync_date + 1);
         pthread_mutex_unlock(&share->lock);

@@ -1,5 +1,6 @@
 /* A share's rules, and the file that they outlive the daemon in (docs/shared-cache.md). */
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -14,19 +15,33 @@ enum {
     VERSION = 1
 };
 
-static emlio_status read_file(emlio_share *share, emlio_error *err)
+static emlio_status take_policies(emlio_share *share, const json_t *json, emlio_error *err)
 {
-    json_error_t fault;
-    json_t *json = json_load_file(share->policy_file, 0, &fault);
     json_int_t version = json_integer_value(json_object_get(json, "version"));
     share->loaded = json_integer_value(json_object_get(json, "loaded"));
-    emlio_status rc =
-        !json               ? emlio_fail(err, EMLIO_EDATA, "line %d: %s", fault.line, fault.text)
-        : version > VERSION ? emlio_fail(err, EMLIO_EDATA, "a newer EMLIO wrote it")
-        : version < 1       ? emlio_fail(err, EMLIO_EDATA, "it has no version")
-                      : emlio_rules_merge(&share->rules, json_object_get(json, "policies"), err);
-    json_decref(json);
+    if (version > VERSION)
+        return emlio_fail(err, EMLIO_EDATA, "a newer EMLIO wrote it");
+    if (version < 1)
+        return emlio_fail(err, EMLIO_EDATA, "it has no version");
+    emlio_status rc = emlio_rules_merge(&share->rules, json_object_get(json, "policies"), err);
     return rc == EMLIO_END ? EMLIO_OK : rc;
+}
+
+/* A file that is not there has no policies. */
+static emlio_status read_file(emlio_share *share, emlio_error *err)
+{
+    int fd = open(share->policy_file, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return errno == ENOENT || errno == ENOTDIR
+                   ? EMLIO_OK
+                   : emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot open it");
+    json_t *json;
+    emlio_status rc = emlio_json_load_fd(fd, &json, err);
+    close(fd);
+    if (rc == EMLIO_OK)
+        rc = take_policies(share, json, err);
+    json_decref(json);
+    return rc;
 }
 
 emlio_status emlio_policies_load(emlio_share *share, emlio_error *err)
@@ -38,9 +53,11 @@ emlio_status emlio_policies_load(emlio_share *share, emlio_error *err)
     if (!share->policy_file)
         return emlio_fail_memory(err);
     emlio_error fault;
-    bool absent = access(share->policy_file, F_OK) != 0 && (errno == ENOENT || errno == ENOTDIR);
-    if (absent || read_file(share, &fault) == EMLIO_OK)
+    emlio_status rc = read_file(share, &fault);
+    if (rc == EMLIO_OK)
         return EMLIO_OK;
+    if (rc == EMLIO_ENOMEM)
+        return emlio_fail_memory(err);
     return emlio_fail(err, EMLIO_EDATA,
                       "cannot read the policies in %s: %s; if it is deleted, the daemon learns "
                       "them from its peers",
@@ -52,7 +69,7 @@ static emlio_status store(const emlio_share *share, const emlio_rules *rules, in
 {
     json_t *json = json_pack("{si sI so}", "version", VERSION, "loaded", (json_int_t)loaded,
                              "policies", emlio_rules_json(rules));
-    char *text = json ? emlio_json_dump(json, JSON_INDENT(2)) : NULL;
+    char *text = emlio_json_dump(json, JSON_INDENT(2));
     emlio_status rc = text ? EMLIO_OK : emlio_fail_memory(err);
     if (text && (!emlio_make_folders(share->commons->policy_folder) ||
                  !emlio_commit_file(share->policy_file, emlio_span_of(text))))
