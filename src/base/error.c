@@ -7,9 +7,7 @@
 #include "base/redact.h"
 #include "base/text.h"
 
-static void compose(emlio_error *err, const char *cause, const char *format, va_list args)
-    EMLIO_PRINTF(3, 0);
-
+EMLIO_PRINTF(3, 0)
 static void compose(emlio_error *err, const char *cause, const char *format, va_list args)
 {
     char raw[sizeof err->message];

@@ -94,15 +94,14 @@ static bool read_numbers(const char *text, const emlio_option *option)
 static emlio_status choose(const char *key, const char *const *choices, const char *value,
                            int *place, emlio_error *err)
 {
-    size_t count = 0;
-    for (; choices[count]; count++) {
-        if (strcmp(value, choices[count]) == 0) {
-            *place = (int)count;
-            return EMLIO_OK;
-        }
+    emlio_names names = emlio_names_of(choices);
+    ptrdiff_t found = emlio_names_find(names, value);
+    if (found >= 0) {
+        *place = (int)found;
+        return EMLIO_OK;
     }
     char known[256];
-    emlio_names_summary((emlio_names){count, choices}, known, sizeof known);
+    emlio_names_summary(names, known, sizeof known);
     return emlio_fail(err, EMLIO_EINVAL, "%s must be one of %s, not '%s'", key, known, value);
 }
 

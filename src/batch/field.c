@@ -176,8 +176,7 @@ void emlio_field_clear(emlio_recipe_field *field)
 {
     free(field->name);
     emlio_bytes_free(&field->colours);
-    if (field->image)
-        emlio_image_spec_free(field->image);
+    emlio_image_spec_free(field->image);
     emlio_label_spec_free(field->label);
 }
 

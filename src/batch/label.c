@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/options.h"
+#include "base/unicode.h"
 
 enum {
     LONGEST_TEXT = 255
@@ -141,7 +142,7 @@ static emlio_status read_text(const emlio_label_spec *spec, emlio_span bytes, in
     char buffer[LONGEST_TEXT + 1];
     snprintf(buffer, sizeof buffer, "%.*s", (int)bytes.size, (const char *)bytes.data);
     bool whole = strlen(buffer) == bytes.size;
-    char *text = buffer + (strncmp(buffer, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+    char *text = buffer + (strncmp(buffer, EMLIO_UTF8_BOM, 3) == 0 ? 3 : 0);
     text += strspn(text, blanks);
     for (size_t end = strlen(text); end > 0 && strchr(blanks, text[end - 1]); end--)
         text[end - 1] = '\0';

@@ -237,8 +237,7 @@ void emlio_recipe_free(emlio_recipe *recipe)
         return;
     for (size_t i = 0; i < recipe->count; i++)
         emlio_field_clear(&recipe->fields[i]);
-    if (recipe->whole_image)
-        emlio_image_spec_free(recipe->whole_image);
+    emlio_image_spec_free(recipe->whole_image);
     emlio_bytes_free(&recipe->crops);
     emlio_strings_free(&recipe->stored_names);
     free(recipe);

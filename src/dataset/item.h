@@ -29,6 +29,16 @@ static inline emlio_span emlio_item_payload(const emlio_item *item)
     return (emlio_span){item->data, item->size};
 }
 
+/* Fills in the answer, and retains its buffer. What was asked for stays. */
+static inline void emlio_item_answer(emlio_item *item, emlio_item answer)
+{
+    answer.shard = item->shard;
+    answer.record = item->record;
+    answer.draw_key = item->draw_key;
+    emlio_buffer_retain(answer.buffer);
+    *item = answer;
+}
+
 static inline void emlio_items_release(emlio_item *items, size_t count)
 {
     for (size_t i = 0; i < count; i++) {

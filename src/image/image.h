@@ -13,6 +13,7 @@ typedef struct emlio_image_spec emlio_image_spec;
  * layout, mode, exif. One that cannot apply is EMLIO_EINVAL. */
 emlio_status emlio_image_spec_new(const char *const *options, emlio_image_spec **spec,
                                   emlio_error *err);
+/* Accepts NULL. */
 void emlio_image_spec_free(emlio_image_spec *spec);
 emlio_dtype emlio_image_spec_dtype(const emlio_image_spec *spec);
 bool emlio_image_spec_exif(const emlio_image_spec *spec);
@@ -61,6 +62,7 @@ emlio_box emlio_image_region(const emlio_image_spec *spec, const emlio_view *vie
 typedef struct emlio_imager emlio_imager;
 
 emlio_imager *emlio_imager_new(void);
+/* Accepts NULL. */
 void emlio_imager_free(emlio_imager *imager);
 
 /* Recognises an image by content and reads its size, after EXIF rotation if `exif`. Borrows

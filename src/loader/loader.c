@@ -327,7 +327,7 @@ static void step_on(emlio_loader *loader)
     const emlio_plan *plan = &loader->setup.plan;
     uint64_t position = loader->passes.at.position;
     emlio_logbook_batch(&loader->logbook, "batch_received",
-                        position / ((uint64_t)plan->batch_size * plan->world_size),
+                        position / emlio_plan_global_batch(plan),
                         emlio_plan_batch_size(plan, position), -1);
     emlio_passes_deliver(&loader->passes, plan);
 }
@@ -472,7 +472,7 @@ void emlio_loader_position(const emlio_loader *loader, uint64_t *epoch, uint64_t
     if (epoch)
         *epoch = at.epoch;
     if (step)
-        *step = at.position / ((uint64_t)plan->batch_size * plan->world_size);
+        *step = at.position / emlio_plan_global_batch(plan);
 }
 
 emlio_status emlio_loader_save_state(const emlio_loader *loader, char **json, emlio_error *err)

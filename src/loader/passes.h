@@ -39,7 +39,7 @@ static inline void emlio_passes_begin(emlio_passes *passes)
 
 static inline void emlio_passes_deliver(emlio_passes *passes, const emlio_plan *plan)
 {
-    passes->at.position += (uint64_t)plan->batch_size * plan->world_size;
+    passes->at.position += emlio_plan_global_batch(plan);
     passes->loaded.position = 0;
 }
 

@@ -465,8 +465,7 @@ void emlio_pipeline_free(emlio_pipeline *p)
     pthread_mutex_unlock(&p->lock);
     emlio_crew_free(p->crew);
     for (unsigned i = 0; p->imagers && i < p->builders; i++)
-        if (p->imagers[i])
-            emlio_imager_free(p->imagers[i]);
+        emlio_imager_free(p->imagers[i]);
     free(p->imagers);
     emlio_pool_close(p->pool);
     pthread_cond_destroy(&p->changed);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/jansson_io.h"
+#include "base/util.h"
 
 enum {
     PLAIN_VERSION = 1,
@@ -51,7 +52,7 @@ static emlio_status compare_choices(json_t *then, const emlio_plan *plan,
                                            {"weights", "other weights"}};
     json_t *now = describe_choice(plan, dataset);
     emlio_status rc = now ? EMLIO_OK : emlio_fail_memory(err);
-    for (size_t i = 0; i < sizeof facts / sizeof *facts && rc == EMLIO_OK; i++) {
+    for (size_t i = 0; i < EMLIO_COUNT(facts) && rc == EMLIO_OK; i++) {
         json_t *a = json_object_get(then, facts[i][0]), *b = json_object_get(now, facts[i][0]);
         if ((a || b) && !json_equal(a, b))
             rc = emlio_fail(err, EMLIO_EINVAL, "the state was saved with %s than this loader has",
@@ -89,7 +90,7 @@ static emlio_status compare_datasets(const saved *s, const emlio_dataset_info *d
     } counts[] = {{"samples", (uint64_t)s->samples, dataset->samples},
                   {"shards", (uint64_t)s->shards, dataset->shards},
                   {"bytes", (uint64_t)s->bytes, dataset->bytes}};
-    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
+    for (size_t i = 0; i < EMLIO_COUNT(counts); i++)
         if (counts[i].then != counts[i].now)
             return emlio_fail(err, EMLIO_EINVAL,
                               "the state is of another dataset: that had %" PRIu64

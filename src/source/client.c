@@ -212,12 +212,7 @@ static emlio_status take_item(emlio_client *client, const emlio_flight *flight,
         request->doubted = true;
         return EMLIO_OK;
     }
-    emlio_item *place = &request->items[request->answered++];
-    item.shard = place->shard;
-    item.record = place->record;
-    item.draw_key = place->draw_key;
-    emlio_buffer_retain(item.buffer);
-    *place = item;
+    emlio_item_answer(&request->items[request->answered++], item);
     client->failing = false;
     client->state.health.progress++;
     emlio_flow_progressed(client->flow);

@@ -175,13 +175,8 @@ static emlio_status take_opened(emlio_peers *peers, peer *p, emlio_span body, em
 
 static void take_item(emlio_request *request, emlio_item item)
 {
-    emlio_item *place = &request->items[request->answered++];
-    item.shard = place->shard;
-    item.record = place->record;
-    item.draw_key = place->draw_key;
     item.damaged |= item.spliced;
-    emlio_buffer_retain(item.buffer);
-    *place = item;
+    emlio_item_answer(&request->items[request->answered++], item);
 }
 
 static emlio_status take_event(emlio_peers *peers, peer *p, const emlio_stream_event *event,

@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "base/unicode.h"
 #include "base/util.h"
 
 enum {
@@ -65,7 +66,7 @@ static bool read_profile(const char *file_variable, const char *usual, const cha
     bool kept = path != NULL, inside = false;
     char *line = NULL;
     for (size_t capacity = 0; file && kept && getline(&line, &capacity, file) >= 0;) {
-        char *text = emlio_text_trim(line + (emlio_text_starts(line, "\xef\xbb\xbf") ? 3 : 0));
+        char *text = emlio_text_trim(line + (emlio_text_starts(line, EMLIO_UTF8_BOM) ? 3 : 0));
         char *value = strpbrk(text, "=:");
         if (*text == '[') {
             inside = is_section(text + 1, name);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "base/util.h"
 
 #define HASH_OF_NOTHING "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
@@ -33,7 +34,7 @@ static bool sign_text(const emlio_signing *signing, const char *day, const char 
     char *secret = emlio_text_format("AWS4%s", signing->aws->secret);
     bool done = secret && hmac(secret, strlen(secret), day, out);
     const char *steps[] = {signing->region, "s3", "aws4_request", text};
-    for (size_t i = 0; i < sizeof steps / sizeof *steps && done; i++) {
+    for (size_t i = 0; i < EMLIO_COUNT(steps) && done; i++) {
         digest key = *out;
         done = hmac(key.bytes, sizeof key.bytes, steps[i], out);
     }
