@@ -9,7 +9,7 @@ enum {
     STRIDE = CHUNK + CHECK
 };
 
-uint32_t emlio_chunks_stored_size(uint32_t size)
+static uint32_t stored_size(uint32_t size)
 {
     return size + CHECK * (uint32_t)emlio_div_up(size, CHUNK);
 }
@@ -27,7 +27,7 @@ static uint32_t check_of(emlio_key key, uint32_t chunk, const uint8_t *data, uin
 
 bool emlio_chunks_put(emlio_disk *disk, emlio_key key, const emlio_entry *extent, emlio_pool *pool)
 {
-    emlio_entry stored = {.size = emlio_chunks_stored_size(extent->size), .note = extent->note};
+    emlio_entry stored = {.size = stored_size(extent->size), .note = extent->note};
     emlio_buffer *buffer = emlio_pool_take(pool, stored.size);
     if (!buffer)
         return false;
@@ -48,7 +48,7 @@ bool emlio_chunks_read(emlio_disk *disk, emlio_key key, uint32_t whole, uint32_t
                        uint32_t size, uint8_t *into, emlio_pool *pool)
 {
     uint32_t first = offset / CHUNK, end = (uint32_t)emlio_div_up(offset + size, CHUNK);
-    uint32_t length = EMLIO_MIN(end * STRIDE, emlio_chunks_stored_size(whole)) - first * STRIDE;
+    uint32_t length = EMLIO_MIN(end * STRIDE, stored_size(whole)) - first * STRIDE;
     emlio_buffer *buffer = emlio_pool_take(pool, length);
     uint8_t *data = buffer ? emlio_buffer_data(buffer) : NULL;
     bool sound = data && emlio_disk_peek(disk, key, first * STRIDE, length, data);

@@ -5,8 +5,7 @@
 
 #include "cache/disk.h"
 
-/* From an extent's size to that of its entry, and back. */
-uint32_t emlio_chunks_stored_size(uint32_t size);
+/* From the size of an entry to that of its extent. */
 uint32_t emlio_chunks_plain_size(uint32_t stored);
 
 bool emlio_chunks_put(emlio_disk *disk, emlio_key key, const emlio_entry *extent, emlio_pool *pool);

@@ -218,15 +218,16 @@ typedef struct suitor {
     bool outdated; /* the count includes a time when the extents that it met were still in use */
 } suitor;
 
-static bool yields(const extent *e, suitor *s)
+/* The eviction policy decides, unless the suitor insists. */
+static bool gives_way(const extent *e, suitor *s)
 {
     bool counted = s->read_since >= e->used_at;
     s->outdated |= !counted;
+    if (s->insist_since != 0)
+        return e->used_at < s->insist_since;
     int64_t lead = (int64_t)e->ward->held - (int64_t)(s->ward->held + 2 * s->cost);
     emlio_contest contest = {s->now - e->used_at, counted ? s->reads : 0,
                              e->ward == s->ward ? 0 : lead};
-    if (e->stale || s->insist_since != 0)
-        return e->stale || e->used_at < s->insist_since;
     return s->ward->hoard->setup.eviction->yields(&contest);
 }
 
@@ -242,7 +243,7 @@ static emlio_ward *choose_loser(emlio_hoard *hoard, suitor *s)
         const extent *e = EMLIO_CONTAINER(ward->evictable.next, extent, link);
         if (e->stale)
             return ward;
-        if (e->used_at < used_at && yields(e, s)) {
+        if (e->used_at < used_at && gives_way(e, s)) {
             loser = ward;
             used_at = e->used_at;
         }
@@ -377,8 +378,8 @@ bool emlio_ward_fill(emlio_ward *ward, emlio_key key, uint8_t *data)
     pthread_mutex_lock(&hoard->lock);
     extent *e = find(ward, key);
     /* Another daemon's clock may have dated the last `free`. */
-    int64_t stored_at = e->stored_at = terms_of(ward, key).freed_at + 1;
-    e->stored_at = EMLIO_MAX(stored_at, emlio_wall_microseconds());
+    int64_t freed_at = terms_of(ward, key).freed_at, now = emlio_wall_microseconds();
+    e->stored_at = EMLIO_MAX(freed_at + 1, now);
     emlio_entry entry = {data, e->size, .note = (uint64_t)e->stored_at};
     bool on_disk = e->place == EMLIO_HOLDING_DISK;
     pthread_mutex_unlock(&hoard->lock);
