@@ -37,7 +37,8 @@ static int write_messages(void **state)
     emlio_names names = {2, (const char *[]){"image", "label"}};
     emlio_item items[] = {{0, 8, .size = 5, .crc = 6}, {1, 2, .offset = 7, .damaged = true}};
 
-    emlio_write_hello(&messages[EMLIO_FRAME_HELLO], &(emlio_hello){1, 2, true, {3}, 4, true});
+    emlio_write_hello(&messages[EMLIO_FRAME_HELLO],
+                      &(emlio_hello){1, 2, true, {3}, 4, .calls = true});
     emlio_write_open(&messages[EMLIO_FRAME_OPEN],
                      &(emlio_open){1, "train", true, true, {4}, 5, true});
     emlio_write_progress(&messages[EMLIO_FRAME_PROGRESS], 3, 100000);
