@@ -1,4 +1,4 @@
-# Each test_*.c is one cmocka program. Other C files beside them are shared helpers.
+# Each test_*.c is one cmocka program.
 
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
@@ -13,7 +13,6 @@ foreach(linker lld gold)
 endforeach()
 
 file(GLOB programs CONFIGURE_DEPENDS unit/test_*.c integration/test_*.c)
-file(GLOB helpers CONFIGURE_DEPENDS support/*.c)
 set(core emlio_core)
 
 # An emulator is slow, so it runs only what could differ from one CPU to another.
@@ -28,7 +27,7 @@ endif()
 
 foreach(source ${programs})
   get_filename_component(name ${source} NAME_WE)
-  add_executable(${name} ${source} ${helpers})
+  add_executable(${name} ${source})
   target_include_directories(${name} PRIVATE .)
   target_link_libraries(${name} PRIVATE ${core} ${CMOCKA_LIBRARY})
   add_test(NAME ${name} COMMAND ${name})

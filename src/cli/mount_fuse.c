@@ -285,10 +285,9 @@ static void handle_signals(void (*handler)(int))
 }
 
 /* libfuse has printed the cause of its own failures. */
-static emlio_status run_session(mounted *m, struct fuse_session *session, const char *point,
-                                emlio_error *err)
+static emlio_status run_session(mounted *m, const char *point, emlio_error *err)
 {
-    if (fuse_session_mount(session, point) != 0)
+    if (fuse_session_mount(m->session, point) != 0)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "cannot mount on %s: that needs /dev/fuse, and root or the fuse3 package",
                           point);
@@ -298,11 +297,11 @@ static emlio_status run_session(mounted *m, struct fuse_session *session, const 
     fflush(stdout);
     clearerr(stdout);
     struct fuse_loop_config threads = {.max_idle_threads = IDLE_THREADS};
-    int result = fuse_session_loop_mt(session, &threads);
+    int result = fuse_session_loop_mt(m->session, &threads);
     emlio_reading_stop(m->reading);
     emlio_crew_free(m->crew);
     m->crew = NULL;
-    fuse_session_unmount(session);
+    fuse_session_unmount(m->session);
     return result >= 0 ? EMLIO_OK : emlio_fail_errno(err, EMLIO_ESOURCE, -result, "%s", point);
 }
 
@@ -314,20 +313,19 @@ emlio_status cli_fuse_serve(const emlio_nodes *nodes, emlio_reading *reading, co
     m.common.st_atime = m.common.st_mtime = m.common.st_ctime = time(NULL);
     char *words[] = {"emlio", "-oro,fsname=emlio,subtype=emlio", "-oallow_other"};
     struct fuse_args arguments = FUSE_ARGS_INIT(allow_other ? 3 : 2, words);
-    struct fuse_session *session = fuse_session_new(&arguments, &operations, sizeof operations, &m);
-    emlio_status rc = session && m.pool ? emlio_crew_new("emlio-mount", READERS, &m.crew, err)
-                                        : emlio_fail_memory(err);
-    m.session = session;
+    m.session = fuse_session_new(&arguments, &operations, sizeof operations, &m);
+    emlio_status rc = m.session && m.pool ? emlio_crew_new("emlio-mount", READERS, &m.crew, err)
+                                          : emlio_fail_memory(err);
     signalled = &m;
     if (rc == EMLIO_OK) {
         handle_signals(on_signal);
-        rc = run_session(&m, session, point, err);
+        rc = run_session(&m, point, err);
         handle_signals(SIG_IGN);
     }
     signalled = NULL;
     emlio_crew_free(m.crew);
-    if (session)
-        fuse_session_destroy(session);
+    if (m.session)
+        fuse_session_destroy(m.session);
     fuse_opt_free_args(&arguments);
     emlio_pool_close(m.pool);
     return rc;

@@ -160,8 +160,7 @@ emlio_status emlio_access_check(const emlio_access *access, const uint8_t nonce[
     bool known = false, allowed = false;
     for (size_t i = 0; i < access->tokens.count && open->has_proof; i++) {
         uint8_t proof[EMLIO_PROOF_SIZE];
-        if (!emlio_make_proof(access->tokens.items[i], nonce, open->dataset, proof))
-            return emlio_fail_memory(err);
+        emlio_make_proof(access->tokens.items[i], nonce, open->dataset, proof);
         if (CRYPTO_memcmp(proof, open->proof, sizeof proof) != 0)
             continue;
         const char *scope = access->scopes.items[i];

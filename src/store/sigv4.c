@@ -1,18 +1,17 @@
 #include "store/sigv4.h"
 
-#include <openssl/hmac.h>
-#include <openssl/sha.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sha256.h"
 #include "base/text.h"
 #include "base/util.h"
 
 #define HASH_OF_NOTHING "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 typedef struct digest {
-    uint8_t bytes[SHA256_DIGEST_LENGTH];
-    char hex[2 * SHA256_DIGEST_LENGTH + 1];
+    uint8_t bytes[EMLIO_SHA256_SIZE];
+    char hex[2 * EMLIO_SHA256_SIZE + 1];
 } digest;
 
 static void spell(digest *d)
@@ -22,26 +21,20 @@ static void spell(digest *d)
     d->hex[2 * sizeof d->bytes] = '\0';
 }
 
-static bool hmac(const void *key, size_t size, const char *text, digest *out)
-{
-    return HMAC(EVP_sha256(), key, (int)size, (const uint8_t *)text, strlen(text), out->bytes,
-                NULL) != NULL;
-}
-
 /* The key is derived from the secret through each part of the scope in turn. */
 static bool sign_text(const emlio_signing *signing, const char *day, const char *text, digest *out)
 {
     char *secret = emlio_text_format("AWS4%s", signing->aws->secret);
-    bool done = secret && hmac(secret, strlen(secret), day, out);
-    const char *steps[] = {signing->region, "s3", "aws4_request", text};
-    for (size_t i = 0; i < EMLIO_COUNT(steps) && done; i++) {
-        digest key = *out;
-        done = hmac(key.bytes, sizeof key.bytes, steps[i], out);
-    }
+    if (!secret)
+        return false;
+    emlio_hmac_sha256(emlio_span_of(secret), emlio_span_of(day), out->bytes);
     free(secret);
-    if (done)
-        spell(out);
-    return done;
+    const char *steps[] = {signing->region, "s3", "aws4_request", text};
+    for (size_t i = 0; i < EMLIO_COUNT(steps); i++)
+        emlio_hmac_sha256((emlio_span){out->bytes, sizeof out->bytes}, emlio_span_of(steps[i]),
+                          out->bytes);
+    spell(out);
+    return true;
 }
 
 bool emlio_sign(const emlio_signing *signing, emlio_strings *headers)
@@ -62,7 +55,8 @@ bool emlio_sign(const emlio_signing *signing, emlio_strings *headers)
                                       token ? "\n" : "", names);
     digest d;
     char *text = NULL;
-    if (request && SHA256((const uint8_t *)request, strlen(request), d.bytes)) {
+    if (request) {
+        emlio_sha256(emlio_span_of(request), d.bytes);
         spell(&d);
         text = emlio_text_format("AWS4-HMAC-SHA256\n%s\n%s/%s/s3/aws4_request\n%s", moment, day,
                                  signing->region, d.hex);

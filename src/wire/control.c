@@ -1,10 +1,10 @@
 #include "wire/control.h"
 
 #include <inttypes.h>
-#include <openssl/hmac.h>
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "base/sha256.h"
 #include "wire/map.h"
 
 enum {
@@ -258,12 +258,12 @@ emlio_status emlio_answer_hello(const emlio_hello *hello, const char *token, eml
         return emlio_fail(err, EMLIO_EAUTH,
                           "the daemon needs a token: pass one, or set $EMLIO_TOKEN");
     open->has_proof = hello->needs_token;
-    if (open->has_proof && !emlio_make_proof(token, hello->nonce, open->dataset, open->proof))
-        return emlio_fail_memory(err);
+    if (open->has_proof)
+        emlio_make_proof(token, hello->nonce, open->dataset, open->proof);
     return EMLIO_OK;
 }
 
-bool emlio_make_proof(const char *token, const uint8_t nonce[EMLIO_NONCE_SIZE], const char *dataset,
+void emlio_make_proof(const char *token, const uint8_t nonce[EMLIO_NONCE_SIZE], const char *dataset,
                       uint8_t proof[EMLIO_PROOF_SIZE])
 {
     static const char purpose[] = "emlio open";
@@ -272,6 +272,6 @@ bool emlio_make_proof(const char *token, const uint8_t nonce[EMLIO_NONCE_SIZE], 
     memcpy(message, purpose, sizeof purpose);
     memcpy(message + sizeof purpose, nonce, EMLIO_NONCE_SIZE);
     memcpy(message + sizeof purpose + EMLIO_NONCE_SIZE, dataset, name);
-    return HMAC(EVP_sha256(), token, (int)strlen(token), message,
-                sizeof purpose + EMLIO_NONCE_SIZE + name, proof, NULL) != NULL;
+    emlio_hmac_sha256(emlio_span_of(token),
+                      (emlio_span){message, sizeof purpose + EMLIO_NONCE_SIZE + name}, proof);
 }

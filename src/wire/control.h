@@ -58,7 +58,7 @@ emlio_status emlio_answer_hello(const emlio_hello *hello, const char *token, eml
                                 emlio_error *err);
 
 /* Shows that the client has the token without sending it, for this connection and dataset only. */
-bool emlio_make_proof(const char *token, const uint8_t nonce[EMLIO_NONCE_SIZE], const char *dataset,
+void emlio_make_proof(const char *token, const uint8_t nonce[EMLIO_NONCE_SIZE], const char *dataset,
                       uint8_t proof[EMLIO_PROOF_SIZE]);
 
 #endif

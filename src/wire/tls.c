@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <openssl/err.h>
-#include <openssl/hmac.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 #include <stdatomic.h>
@@ -11,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/sha256.h"
 #include "base/trust.h"
 #include "base/watch.h"
 
@@ -19,12 +19,16 @@ static const char suites[] =
     "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256:TLS_AES_256_GCM_SHA384";
 static const char identity[] = "emlio peers";
 
+enum {
+    MOST_TURNS = 32 /* of a handshake with itself, in each of which 17 KiB can pass */
+};
+
 struct emlio_tls {
     atomic_uint references;
     SSL_CTX *context;
     X509 *own; /* needs no name; or NULL */
     char cluster[256];
-    uint8_t shared_key[SHA256_DIGEST_LENGTH];
+    uint8_t shared_key[EMLIO_SHA256_SIZE];
 };
 
 /* Empties the thread's queue of errors. The first in it is the cause. */
@@ -93,6 +97,32 @@ static emlio_status refuse_file(const char *what, const char *path, const char *
     return emlio_fail(err, EMLIO_EINVAL, "%s %s: expected %s (%s)", what, path, wanted, reason);
 }
 
+/* A handshake with itself. OpenSSL loads its algorithms at their first use, and one that it had no
+ * memory for then stays missing for good. That must happen now, and not once the daemon serves. */
+static emlio_status rehearse(emlio_tls *tls, emlio_error *err)
+{
+    SSL *ends[] = {emlio_tls_connection(tls, "localhost"), emlio_tls_connection(tls, NULL)};
+    BIO *pair[2];
+    bool done = false;
+    if (ends[0] && ends[1] && BIO_new_bio_pair(&pair[0], 0, &pair[1], 0)) {
+        for (int i = 0; i < 2; i++)
+            SSL_set_bio(ends[i], pair[i], pair[i]);
+        for (int turn = 0; turn < MOST_TURNS && !done; turn++) {
+            int result = SSL_do_handshake(ends[turn % 2]);
+            done = result == 1 && turn % 2 == 1;
+            if (SSL_get_error(ends[turn % 2], result) == SSL_ERROR_SSL)
+                break;
+        }
+    }
+    SSL_free(ends[0]);
+    SSL_free(ends[1]);
+    return done ? EMLIO_OK
+                : emlio_fail(err, EMLIO_ESOURCE,
+                             "a trial handshake failed (%s): TLS 1.3 cannot use this certificate, "
+                             "or memory ran out",
+                             take_reason());
+}
+
 emlio_status emlio_tls_showing(const char *certificate, const char *key, emlio_tls **out,
                                emlio_error *err)
 {
@@ -106,6 +136,8 @@ emlio_status emlio_tls_showing(const char *certificate, const char *key, emlio_t
     else if (!SSL_CTX_use_PrivateKey_file(tls->context, key, SSL_FILETYPE_PEM) ||
              !SSL_CTX_check_private_key(tls->context))
         rc = refuse_file("key", key, "the certificate's key in PEM, with no passphrase", err);
+    else
+        rc = rehearse(tls, err);
     return hand_over(rc, tls, out);
 }
 
@@ -223,9 +255,10 @@ static unsigned offer_key(SSL *connection, const char *hint, char *name, unsigne
 emlio_status emlio_tls_sharing(const char *secret, emlio_tls **out, emlio_error *err)
 {
     emlio_tls *tls = new_tls();
-    if (!tls || !HMAC(EVP_sha256(), secret, (int)strlen(secret), (const uint8_t *)identity,
-                      sizeof identity, tls->shared_key, NULL))
-        return hand_over(emlio_fail_memory(err), tls, out);
+    if (!tls)
+        return emlio_fail_memory(err);
+    emlio_hmac_sha256(emlio_span_of(secret),
+                      (emlio_span){(const uint8_t *)identity, sizeof identity}, tls->shared_key);
     SSL_CTX_set_psk_server_callback(tls->context, find_key);
     SSL_CTX_set_psk_client_callback(tls->context, offer_key);
     /* It trusts no authority, so a certificate cannot stand in for the secret. */

@@ -120,6 +120,19 @@ def daemon_starting_without_memory(trial):
     return RESUMED if stopped else SAME if hazard.failed else UNFELT
 
 
+def first_client_without_memory(trial):
+    """That is when libraries set themselves up."""
+    hazard = Hazard.at(trial.folder / "hazard")
+    daemon = operated_daemon(trial, hazard)
+    daemon.start()
+    start = hazard.allocations
+    emlio.open(trial.url(daemon)).close()
+    total = hazard.allocations - start
+    daemon.restart()
+    hazard.fail(trial.choose(f"of {total}, after", range(total)), 1)
+    return ride_out(trial.job(trial.url(daemon)), hazard)
+
+
 def daemon_reloading_without_memory(trial):
     """And answering for its metrics. Either may fail, but the job must not notice."""
     hazard = Hazard.at(trial.folder / "hazard")
@@ -169,6 +182,7 @@ FAULTS = [
     trainer_without_descriptors,
     daemon_without_memory,
     daemon_starting_without_memory,
+    first_client_without_memory,
     daemon_reloading_without_memory,
     trainer_without_memory,
     pack_without_memory,

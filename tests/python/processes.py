@@ -133,7 +133,7 @@ class Daemon:
             status = self.process.wait(PATIENCE)
         finally:
             self.kill()
-        assert status == 0, self.stderr
+        assert status == 0, f"status {status}: {self.stderr}"
 
     def kill(self):
         self.process.kill()

@@ -39,6 +39,14 @@ def test_blanks_around_a_clients_token_are_no_part_of_it(daemon, form):
         assert len(dataset) == 48
 
 
+def test_proofs_are_pythons_hmac_whatever_the_tokens_length(serve, data, tmp_path):
+    tokens = [b"t" * length for length in (1, 63, 64, 65, 300)]
+    daemon = serve(data, "--token-file", write_file(tmp_path / "tokens", b"\n".join(tokens)))
+    for token in tokens:
+        with Client(daemon.port) as client:
+            assert client.open(token=token)["shards"]
+
+
 def test_other_tokens_are_refused_and_never_quoted(daemon):
     for token, name, message in [
         (None, "train", "needs a token"),

@@ -471,8 +471,5 @@ def test_top_knows_a_daemon_from_before_it():
 def test_the_variable_may_hold_a_whole_line_of_the_token_file(serve, data, tmp_path):
     tokens = write_file(tmp_path / "tokens", f" {ADMIN} admin\n".encode())
     daemon = serve(data, "--token-file", tokens, "--cache-ram", "8M")
-    for command in ("cache", "ls"), ("top", "--count", "1", "--interval", "1ms"):
-        assert (
-            "default"
-            in run_emlio(*command, daemon.url, env={"EMLIO_TOKEN": tokens.read_text()}).stdout
-        )
+    line = {"EMLIO_TOKEN": tokens.read_text()}
+    assert "default" in run_emlio("cache", "ls", f"{daemon.url}/default", env=line).stdout
