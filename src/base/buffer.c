@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/clock.h"
 #include "base/list.h"
 #include "base/thread.h"
 
@@ -18,11 +19,14 @@ enum {
     CLASSES_TRIED = 4 /* a buffer up to twice too large beats a fresh one */
 };
 
+#define LONGEST_IDLE (10 * EMLIO_SECOND)
+
 struct emlio_buffer {
     emlio_pool *pool; /* NULL for a small one */
     atomic_size_t references;
     size_t capacity; /* this header included */
     emlio_link in_class, by_age;
+    int64_t idle_since;
     alignas(64) uint8_t data[];
 };
 
@@ -57,8 +61,12 @@ static void trim_and_leave(emlio_pool *pool)
 {
     emlio_link surplus;
     emlio_list_init(&surplus);
-    while (pool->idle_bytes > (pool->closed ? 0 : pool->idle_limit)) {
+    while (!emlio_list_empty(&pool->by_age)) {
         emlio_buffer *oldest = EMLIO_CONTAINER(pool->by_age.next, emlio_buffer, by_age);
+        const emlio_buffer *newest = EMLIO_CONTAINER(pool->by_age.previous, emlio_buffer, by_age);
+        if (!pool->closed && pool->idle_bytes <= pool->idle_limit &&
+            newest->idle_since - oldest->idle_since < LONGEST_IDLE)
+            break;
         leave_idle(pool, oldest);
         emlio_list_append(&surplus, &oldest->by_age);
     }
@@ -167,6 +175,7 @@ void emlio_buffer_release(emlio_buffer *buffer)
         pthread_mutex_lock(&pool->lock);
         emlio_list_insert_after(&pool->idle[size_class(&buffer->capacity)], &buffer->in_class);
         emlio_list_append(&pool->by_age, &buffer->by_age);
+        buffer->idle_since = emlio_now();
         pool->idle_bytes += buffer->capacity;
         trim_and_leave(pool);
     }

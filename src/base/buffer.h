@@ -8,7 +8,8 @@
 typedef struct emlio_pool emlio_pool;
 typedef struct emlio_buffer emlio_buffer;
 
-/* The pool keeps released buffers up to `idle_bytes`, or four of its largest if that is more. */
+/* The pool keeps released buffers up to `idle_bytes`, or four of its largest if that is more.
+ * One that others have been used in place of for 10 s goes, so that a peak is not kept for good. */
 emlio_pool *emlio_pool_new(uint64_t idle_bytes);
 
 /* Frees the idle buffers. Those in use stay valid until they are released. */

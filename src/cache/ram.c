@@ -2,12 +2,12 @@
  * and counts until then. */
 #include "cache/ram.h"
 
-#include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "base/table.h"
 
 typedef struct block {
@@ -62,13 +62,9 @@ void emlio_ram_free(emlio_ram *ram)
     for (size_t i = 0; i < ram->blocks.capacity; i++)
         free(ram->blocks.slots[i].value.pointer);
     emlio_table_free(&ram->blocks);
-#ifdef __GLIBC__
-    /* Or its memory stays in the heaps of the threads that filled it, which the next cache may not
-     * use.
-     */
+    /* The next cache may be filled by other threads. */
     if (emlio_ram_used(ram) > 0)
-        malloc_trim(0);
-#endif
+        emlio_heap_trim();
     pthread_mutex_destroy(&ram->lock);
     free(ram);
 }

@@ -10,10 +10,15 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "base/watch.h"
 #include "cli/console.h"
 #include "cli/metrics.h"
 #include "cli/process.h"
+
+enum {
+    TRIM_SECONDS = 10
+};
 
 typedef struct process {
     emlio_server *server;
@@ -66,7 +71,7 @@ static void reload(const process *p)
         tell_systemd("READY=1");
 }
 
-/* `timeout` may be NULL. False if the signal is one to stop. */
+/* False if the signal is one to stop. */
 static bool take_signal(process *p, const struct timespec *timeout)
 {
     int number = sigtimedwait(&p->signals, NULL, timeout);
@@ -99,8 +104,8 @@ static void serve(process *p)
     fflush(stdout);
     clearerr(stdout);
     tell_systemd("READY=1\nSTATUS=listening on %s", address);
-    while (take_signal(p, NULL))
-        continue;
+    while (take_signal(p, &(struct timespec){.tv_sec = TRIM_SECONDS}))
+        emlio_heap_trim();
 }
 
 static void drain(process *p)

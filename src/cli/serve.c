@@ -141,7 +141,8 @@ static emlio_status make_options(const request *asked, emlio_strings *options, e
         if (!emlio_strings_take(options, option))
             return emlio_fail_memory(err);
         for (; *option != '='; option++)
-            *option = *option == '-' ? '_' : *option;
+            if (*option == '-')
+                *option = '_';
     }
     const cli_setting switches[] = {{"allow_anonymous", asked->allow_anonymous ? "true" : NULL},
                                     {"crops", asked->no_crops ? "false" : NULL},

@@ -319,7 +319,7 @@ def test_a_peer_that_refuses_the_token_is_passed_over_and_named(tmp_path, shards
     ("flags", "status", "message"),
     [
         (["--peers", "127.0.0.1:1,127.0.0.1:2"], 2, "none is this daemon"),
-        (["--peers", "127.0.0.1:1,"], 2, "each needs a host"),
+        (["--peers", "127.0.0.1:1,"], 2, "needs a host"),
         (["--peers", "127.0.0.1:x"], 2, "--peers: the port"),
         (["--peers", "127.0.0.1", "--no-files"], 2, "--no-files"),
         (["--cache-ram", "lots"], 2, "cache_ram"),

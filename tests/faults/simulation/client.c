@@ -41,7 +41,7 @@ static void hang_up(stream *s)
 {
     connection_close(&s->connection);
     emlio_frame_reader_free(&s->reader);
-    *s = (stream){CLOSED};
+    *s = (stream){.state = CLOSED};
 }
 
 void client_free(client *c)
