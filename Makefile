@@ -117,4 +117,4 @@ bench evaluation: build peers
 
 # Keeps .venv and the programs under build/ that are slow to fetch.
 clean:
-	rm -rf $(addprefix build/,release asan tsan arm64 fuzz fuzz-short) dist python/emlio/*.so
+	rm -rf $(addprefix build/,release asan tsan arm64 fuzz fuzz-short tidy) dist python/emlio/*.so

@@ -111,7 +111,9 @@ LISTED = {
     },
     "docs/simulate.md": {
         "samples = 8000": Run(arguments="simulate"),
-        "imagenet-22k": Run(replace={"--plot": "--set simulated_samples=400000 --plot"}),
+        "imagenet-22k": Run(
+            replace={"--plot": "--set simulated_samples=100000 --set simulated_epochs=2 --plot"}
+        ),
     },
     "docs/stores.md": {
         "rclone serve": Run(

@@ -1,5 +1,6 @@
 """Whose energy is whose, and the commands and classes that say so. No counters are needed."""
 
+import gc
 import json
 import os
 import pty
@@ -144,7 +145,9 @@ def test_a_child_that_is_still_running_counts():
         assert monitor.summary()["process"]["cpu_seconds"] == pytest.approx(0.3, abs=0.1)
 
 
-def test_the_loader_is_told_apart_from_training(route, tmp_path):
+def test_the_loader_is_told_apart_from_training(route, tmp_path, request):
+    gc.disable()  # in a process that has run many tests, one collection takes as long as the steps
+    request.addfinalizer(gc.enable)
     source = route(write_pictures(tmp_path, 2, 32))
     with emlio.energy.Monitor() as monitor:
         with emlio.Loader(source, 8, emlio.Image(size=900)) as loader:

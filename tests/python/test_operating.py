@@ -174,8 +174,8 @@ def test_sigterm_finishes_the_replies_under_way_and_frees_the_ports_at_once(serv
 @pytest.mark.slow
 def test_a_drain_waits_for_a_client_that_reads_slowly(serve, tmp_path):
     """Its reply fits into the socket, and the requests behind it would make a close a reset."""
-    daemon = serve(write_bulk(tmp_path, 1, 600_000), "--drain-timeout", "1h")
-    with Client(daemon.port, receive_buffer=4096) as client:
+    daemon = serve(write_bulk(tmp_path, 1, 1_000_000), "--drain-timeout", "1h")
+    with Client(daemon.port, receive_buffer=1 << 16) as client:
         client.open()
         client.send(request([(0, 0)]))
         client.socket.recv(1, socket.MSG_PEEK)
@@ -184,7 +184,7 @@ def test_a_drain_waits_for_a_client_that_reads_slowly(serve, tmp_path):
         client.send(request([(0, 0)]))
         client.receive(DATA)
         for _ in range(40):
-            client.take(15_000)
+            client.take(25_000)
             time.sleep(0.1)
         with pytest.raises(Refused, match="is stopping"):
             client.reply()

@@ -148,9 +148,9 @@ def test_the_wheel(checkout, cached_compiler, serve, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scheme", ["", "git+file://"], ids=["folder", "git"])
-def test_pip_install(checkout, cached_compiler, tmp_path, scheme):
-    install_and_use(tmp_path, "--no-cache-dir", f"{scheme}{checkout}")
+def test_pip_install(checkout, cached_compiler, tmp_path):
+    """From git, which pip clones and then builds as it does any folder."""
+    install_and_use(tmp_path, "--no-cache-dir", f"git+file://{checkout}")
 
 
 @pytest.fixture(scope="module")

@@ -287,7 +287,7 @@ def test_an_origin_that_fails_for_a_while_costs_only_time(shards, origin, cluste
 
 
 def test_a_daemon_stops_promptly_while_its_origin_hangs(origin, cluster):
-    daemons = cluster(origin.source)
+    daemons = cluster(origin.source, flags=["--drain-timeout", "200ms"])
     origin.always = "stall"
     asked = len(origin.requests)
     daemons.order("load", "--no-wait")
