@@ -64,6 +64,15 @@ def test_npy_members_in_every_layout(tmp_path, dtype):
         assert_same(batch(shard, emlio.Array("npy", dtype=other))[0], array.astype(other))
 
 
+@pytest.mark.parametrize("shape", [(2**61, 0), (0, 2**40, 2**40), (2**31, 0, 2**31), (2**50, 0)])
+def test_an_empty_array_of_absurd_sides_is_a_bad_sample(tmp_path, shape):
+    header = io.BytesIO()
+    fields = {"descr": "<f4", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, fields)
+    with pytest.raises(emlio.DataError, match="shape is damaged"):
+        batch(members(tmp_path, "npy", [header.getvalue()]), emlio.Array("npy"))
+
+
 def test_scalars_empty_arrays_and_open_shapes(tmp_path):
     arrays = [np.float32(3), np.zeros((0, 4), np.int16), np.arange(8)]
     dataset = emlio.open(members(tmp_path, "npy", map(npy, arrays)))
