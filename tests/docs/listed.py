@@ -74,7 +74,7 @@ LISTED = {
     },
     "docs/faults.md": {
         "THOROUGH": NotRun("takes many minutes; test_allocations.py runs the first line"),
-        "test_simulation": Run(replace={"build/": "$ROOT/build/", " 1000000 ": " 10 "}),
+        "test_simulation": Run(replace={"build/": "$ROOT/build/", " 100000 ": " 10 "}),
     },
     "docs/fuzzing.md": {"crash-*": NotRun("needs an input that has crashed a fuzzer")},
     "docs/install.md": {
