@@ -84,7 +84,7 @@ sanitize: build-tests
 	$(FIXED_ADDRESSES) $(CTEST) build/asan
 	EMLIO_BINARY=build/asan/emlio ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99 \
 	    $(FIXED_ADDRESSES) .venv/bin/pytest -q -k "daemon or test_cli or test_energy_rapl or test_energy_nvml" \
-	    -m "not slow and not unsanitized" $(SPREAD)
+	    -m "not slow and not unsanitized" -n $(JOBS) --maxprocesses 8 --dist loadgroup
 	@scripts/build "emlio_cli tests/all" build/tsan $(SANITIZED) -DEMLIO_SANITIZE=thread
 	$(FIXED_ADDRESSES) $(CTEST) build/tsan -E '$(SINGLE_THREADED)'
 	EMLIO_BINARY=build/tsan/emlio $(FIXED_ADDRESSES) .venv/bin/pytest -q -m racing

@@ -27,6 +27,8 @@ from writers import example, frame, picture, write_file
 
 STEPPING = ("--step", "100ms", "--batches", 12, "--epochs", 12)
 
+pytestmark = pytest.mark.unsanitized
+
 
 class SlowLink(Proxy):
     """Bytes from the daemon take turns at `rate` bytes a second, and then travel for `delay`."""

@@ -68,6 +68,7 @@ def room(share):
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": "block"}, {"drop_last": True}])
 @pytest.mark.parametrize("tier", ["ram", "disk"])
+@pytest.mark.unsanitized  # ranks choose by the rates that they measure
 def test_the_origin_serves_each_sample_once(bulk, tmp_path, serve, tier, options):
     def cache(rank, _):
         return {"ram": 0, "dir": tmp_path / str(rank)} | {tier: room(1.1)}

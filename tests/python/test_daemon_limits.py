@@ -261,6 +261,7 @@ def test_fetches_that_nobody_reads_fit_in_memory(serve, tmp_path, addresses):
 
 
 @pytest.mark.slow
+@pytest.mark.racing
 def test_a_peer_that_is_busy_with_the_origin_has_the_whole_stall_timeout(serve, tmp_path):
     daemon = serve(write_bulk(tmp_path, 2, MIB), "--cache-ram", "8M")
     with contextlib.ExitStack() as stack:

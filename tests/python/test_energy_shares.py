@@ -22,6 +22,8 @@ from writers import write_pictures
 
 BURN = "import time\nwhile time.process_time() < {}: pass"
 
+pytestmark = pytest.mark.unsanitized
+
 
 @pytest.fixture(autouse=True)
 def no_counters(monkeypatch, tmp_path_factory):

@@ -177,7 +177,7 @@ def test_small_files_are_prefetched_by_folder(web, point, read, ahead):
 @pytest.mark.parametrize("through", ["nothing", "cluster"])
 def test_an_origin_that_fails_gives_eio_and_then_recovers(web, point, cluster, fault, through):
     source = web.source if through == "nothing" else cluster(web.source, count=2).url
-    with mounted(source, point, "--timeout", "400ms") as process:
+    with mounted(source, point, "--timeout", "1s") as process:
         web.always = fault
         assert eio(point / "007")
         assert len(os.listdir(point)) == 201
