@@ -58,7 +58,7 @@ emlio_status emlio_tensor_of_json(emlio_span text, emlio_tensor *t, emlio_error 
     for (emlio_span start = value;
          t->layout.ndim < EMLIO_MAX_DIMS && emlio_json_take_mark(&start, '[');)
         t->layout.shape[t->layout.ndim++] = -1;
-    if (!add_nested(value, 0, t))
+    if (!add_nested(value, 0, t) && !t->contents.values.failed)
         return emlio_fail(err, EMLIO_EDATA,
                           "%.*s is not a number or a regular list of numbers within int64 or "
                           "float64; Json(name) gives any value",

@@ -123,10 +123,15 @@ static emlio_status add_line(emlio_encoder *e, emlio_span line, emlio_error *err
     bool object = emlio_json_enter(line, '{', &walk);
     while (object && rc == EMLIO_OK && emlio_json_next_member(&walk, &key, &value)) {
         key = emlio_json_text(key, &e->name);
-        if (emlio_json_is_string(value))
+        if (emlio_json_is_string(value)) {
             add_named(e, key, EMLIO_VALUE_BYTES, emlio_json_text(value, &e->text));
-        else if (emlio_tensor_of_json(value, &tensor, NULL) == EMLIO_OK)
+            continue;
+        }
+        emlio_status as_numbers = emlio_tensor_of_json(value, &tensor, NULL);
+        if (as_numbers == EMLIO_OK)
             rc = add_numbers(e, key, tensor.data, tensor.layout.dtype, tensor.layout.count, err);
+        else if (as_numbers == EMLIO_ENOMEM)
+            rc = emlio_fail_memory(err);
         else if (value.data[0] != 'n')
             add_named(e, key, EMLIO_VALUE_BYTES, value);
     }

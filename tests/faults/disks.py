@@ -1,5 +1,6 @@
 """A real file system that fills up, under each thing that EMLIO writes."""
 
+import contextlib
 import os
 
 import emlio
@@ -20,8 +21,9 @@ class Disk:
     def fill(self, pages_left):
         left = PAGE * self._trial.choose("pages left", pages_left)
         with self._ballast.open("wb") as ballast:
-            size = os.statvfs(self.folder).f_bavail * PAGE - left
-            os.posix_fallocate(ballast.fileno(), 0, size)
+            while (size := os.statvfs(self.folder).f_bavail * PAGE - left) > 0:
+                with contextlib.suppress(OSError):  # the job has written meanwhile
+                    return os.posix_fallocate(ballast.fileno(), 0, size)
 
     def clear(self):
         self._ballast.unlink()

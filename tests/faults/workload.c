@@ -244,7 +244,10 @@ static uint64_t from_packed(const workload *work)
     emlio_written found, written;
     PERSIST(work, emlio_pack(dataset, &setup, NULL, &found, &written, &err));
     emlio_dataset_close(dataset);
-    return train(work, open_dataset(work, LIST(setup.folder)), NULL, NULL);
+    workload whole = *work;
+    whole.fields[0] = (emlio_field){.kind = "record"};
+    whole.field_count = 1;
+    return train(&whole, open_dataset(work, LIST(setup.folder)), NULL, NULL);
 }
 
 const route routes[] = {

@@ -47,6 +47,7 @@ def sweeps():
     if not THOROUGH:
         routes = dict.fromkeys(["gzip", "files", "coco", "jsonl", "tokens", "encodings"], "path")
         routes |= {"small": ROUTES, "large": "daemon", "crops": "crops", "classes": "pack"}
+        routes |= {"jsonl": "path,pack", "tokens": "path,pack"}
         return [pytest.param(1, 1, routes, id="places")]
     deep = [
         pytest.param(32, lasting, {name: ROUTES}, id=f"{name}-{lasting}")
