@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,13 +38,16 @@ def warm(dataset: Dataset) -> None:
 
 def evict(dataset: Dataset) -> None:
     files = dataset.files()
-    for file in files:
-        with file.open("rb") as stream:
-            os.fdatasync(stream.fileno())  # dirty pages would stay
-            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    # The sockets of a daemon that was killed can hold a few of its pages for minutes.
-    if (share := resident(files)) > 0.005:
-        raise BenchError(f"{share:.1%} of the dataset stays in the page cache; is it on a disk?")
+    for _ in range(20):  # pages that are still being read cannot be dropped
+        for file in files:
+            with file.open("rb") as stream:
+                os.fdatasync(stream.fileno())  # dirty pages would stay
+                os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        # The sockets of a daemon that was killed can hold a few of its pages for minutes.
+        if (share := resident(files)) <= 0.005:
+            return
+        time.sleep(0.2)
+    raise BenchError(f"{share:.1%} of the dataset stays in the page cache; is it on a disk?")
 
 
 def _resident_pages(file: Path) -> np.ndarray:
