@@ -246,7 +246,7 @@ static bool wants_frame(const emlio_session *session)
 /* A damaged frame gets no answer, since the network may be at fault. */
 static bool take_failure(emlio_session *session, emlio_error *err)
 {
-    const emlio_channel *channel = &session->channel;
+    emlio_channel *channel = &session->channel;
     if (channel->reader.too_large) {
         emlio_error_prefix(err, "%s",
                            session->state == GREETED ? "the opening is too large"
@@ -255,6 +255,9 @@ static bool take_failure(emlio_session *session, emlio_error *err)
     }
     if (emlio_channel_is_at(channel, EMLIO_TUNNEL_FAILED) && session->state == GREETED)
         note_refusal(session, EMLIO_REFUSED_TLS, err);
+    /* One who spoke first, perhaps in TLS, learns from the greeting what it has reached. */
+    if (session->state == GREETED)
+        emlio_channel_flush(channel, NULL);
     return false;
 }
 

@@ -137,12 +137,26 @@ def test_neither_end_falls_back_to_plain_text(serve, data, trusted):
         Client(encrypting.port, old)
 
 
-def test_a_daemon_that_is_late_to_look_mistakes_nobody_for_plain(serve, data, issued):
-    daemon = serve(data, *issued.flags, "--threads", "1")
+def client_hello(issued):
     hello = ssl.MemoryBIO()
     with contextlib.suppress(ssl.SSLWantReadError):
         issued.context.wrap_bio(ssl.MemoryBIO(), hello, server_hostname="localhost").do_handshake()
-    hello, before = hello.read(), descriptor_count(daemon.pid)
+    return hello.read()
+
+
+def test_a_plain_daemon_greets_those_who_have_spoken_first(serve, data, issued):
+    daemon = serve(data)
+    for words in client_hello(issued), b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", bytes(99):
+        daemon.pause()
+        with socket.create_connection(("127.0.0.1", daemon.port), 60) as hasty:
+            hasty.sendall(words)
+            daemon.resume()
+            assert hasty.recv(4) == b"EMLI"
+
+
+def test_a_daemon_that_is_late_to_look_mistakes_nobody_for_plain(serve, data, issued):
+    daemon = serve(data, *issued.flags, "--threads", "1")
+    hello, before = client_hello(issued), descriptor_count(daemon.pid)
     with contextlib.ExitStack() as stack:
         address = "127.0.0.1", daemon.port
         crowd = [stack.enter_context(socket.create_connection(address, 60)) for _ in range(150)]
