@@ -21,8 +21,9 @@
 
 enum {
     READ_ITEMS = 16,
-    /* A run that begins with this many samples that are no JPEGs is taken to have none. */
-    PATIENCE = 16,
+    /* A run that begins with this many samples that are no JPEGs is taken to have none. Each such
+     * run in a row halves the number, so that a dataset without JPEGs is hardly read. */
+    PATIENCE = READ_ITEMS,
     TURN_POLL_MS = 50,
     LOWEST_PRIORITY = 19,
     /* For ioprio_set, which has no header in the C library. */
@@ -42,6 +43,7 @@ struct emlio_crop_builder {
     atomic_uint_fast64_t images, bytes;
 
     bool background;
+    uint32_t patience;
     uint64_t limit, used;
     emlio_watch log;
     atomic_bool stopping;
@@ -87,10 +89,11 @@ static emlio_status fill_draft(work *w, run r, emlio_parallel *pulse, emlio_erro
                                      (uint32_t)EMLIO_CROP_RUN);
     emlio_status rc = EMLIO_OK;
     for (uint32_t next = first; rc == EMLIO_OK && next < end;) {
-        if (b->background && !w->any_jpeg && next - first >= PATIENCE)
+        uint32_t wanted = b->background && !w->any_jpeg ? first + b->patience - next : READ_ITEMS;
+        if (wanted == 0)
             return EMLIO_OK;
         emlio_item items[READ_ITEMS];
-        emlio_request request = {&selection, items, EMLIO_MIN(end - next, (uint32_t)READ_ITEMS),
+        emlio_request request = {&selection, items, EMLIO_MIN(end - next, wanted),
                                  .enough_bytes = READ_BYTES};
         for (uint32_t i = 0; i < request.count; i++)
             items[i] = (emlio_item){r.shard, .record = next + i};
@@ -214,10 +217,12 @@ static void build_in_turn(emlio_crop_builder *b)
     emlio_error err;
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < b->runs.size / sizeof *runs && (rc == EMLIO_OK || rc == EMLIO_END); i++)
-        if (atomic_load(&b->stopping))
+        if (atomic_load(&b->stopping)) {
             rc = EMLIO_ECANCELED;
-        else if (rc == EMLIO_OK || runs[i].shard != runs[i - 1].shard)
+        } else if (rc == EMLIO_OK || runs[i].shard != runs[i - 1].shard) {
+            b->patience = rc == EMLIO_OK ? PATIENCE : EMLIO_MAX(b->patience / 2, 1);
             rc = build_run(NULL, b, i, &err);
+        }
     if (rc != EMLIO_OK && rc != EMLIO_END && rc != EMLIO_ECANCELED)
         emlio_watch_log(&b->log, EMLIO_EVENT_WARNING,
                         "no more entry points are built, so some images will be sent whole: %s",

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image as Pillow
 
 import emlio
+from bench.meter import proc_number
 from emlio import Bytes, Crop, Image, Index, Key, Label, Size
 from processes import run_emlio, wait_until
 from test_detection import plain, png
@@ -217,6 +218,18 @@ def test_a_daemon_builds_them_by_itself(tmp_path, serve):
     batches, saved = read(daemon.url)
     assert batches == expected and saved > 0.3
     assert read(serve(tmp_path, "--no-crops").url) == (expected, 0)
+
+
+def test_a_daemon_hardly_reads_shards_without_jpegs(tmp_path, serve):
+    blob = bytes(100_000)
+    for shard in range(20):
+        write_tfrecord(tmp_path / f"a{shard:02}.tfrecord", [{"image/encoded": blob}] * 16)
+    write_tfrecord(tmp_path / "b.tfrecord", ({"image/encoded": x} for x in IMAGES))
+    write_tfrecord(tmp_path / "c.tfrecord", ({"image/encoded": x} for x in [b"x"] * 15 + IMAGES))
+    run_emlio("index", tmp_path)
+    daemon = serve(tmp_path)
+    wait_until(lambda: f"built the entry points of {2 * len(IMAGES)} images" in daemon.stderr)
+    assert proc_number(daemon.pid, "io", "rchar") < 80 * len(blob)
 
 
 def test_a_daemons_datasets_share_the_limit(tmp_path, serve, index_dir):
