@@ -36,6 +36,7 @@ struct emlio_keeper {
     pthread_mutex_t lock;
     pthread_cond_t asked;
     bool stopping;
+    bool read_failed;              /* since the decoded copies were last checked */
     uint64_t wanted, begun, ended; /* numbers of looks */
     emlio_look progress;
     emlio_error failure; /* of the last look, or EMLIO_OK */
@@ -164,19 +165,37 @@ static void look_and_publish(emlio_keeper *keeper)
     emlio_edition_release(old);
 }
 
+/* Called with the lock, which it gives up meanwhile. */
+static void check_copies(emlio_keeper *keeper)
+{
+    keeper->read_failed = false;
+    pthread_mutex_unlock(&keeper->lock);
+    const emlio_catalog *catalog = keeper->current->catalog;
+    bool intact = true;
+    for (size_t i = 0; intact && i < catalog->parts.count; i++)
+        intact = emlio_plain_copy_is_intact(catalog->parts.items[i]);
+    pthread_mutex_lock(&keeper->lock);
+    if (!intact) {
+        keeper->trusted_until = 0;
+        keeper->wanted = keeper->begun + 1;
+    }
+}
+
 static void *keep(void *argument)
 {
     emlio_keeper *keeper = argument;
     pthread_mutex_lock(&keeper->lock);
     while (!keeper->stopping) {
-        if (keeper->begun == keeper->wanted) {
+        if (keeper->begun != keeper->wanted) {
+            keeper->begun = keeper->wanted;
+            pthread_mutex_unlock(&keeper->lock);
+            look_and_publish(keeper);
+            pthread_mutex_lock(&keeper->lock);
+        } else if (keeper->read_failed) {
+            check_copies(keeper);
+        } else {
             pthread_cond_wait(&keeper->asked, &keeper->lock);
-            continue;
         }
-        keeper->begun = keeper->wanted;
-        pthread_mutex_unlock(&keeper->lock);
-        look_and_publish(keeper);
-        pthread_mutex_lock(&keeper->lock);
     }
     pthread_mutex_unlock(&keeper->lock);
     return NULL;
@@ -302,15 +321,11 @@ emlio_source *emlio_edition_source(const emlio_edition *edition)
 
 void emlio_edition_repair(emlio_edition *edition)
 {
-    for (size_t i = 0; edition->catalog && i < edition->catalog->parts.count; i++) {
-        if (!emlio_plain_copy_is_intact(edition->catalog->parts.items[i])) {
-            pthread_mutex_lock(&edition->keeper->lock);
-            edition->keeper->trusted_until = 0;
-            pthread_mutex_unlock(&edition->keeper->lock);
-            emlio_keeper_ask(edition->keeper);
-            return;
-        }
-    }
+    emlio_keeper *keeper = edition->keeper;
+    pthread_mutex_lock(&keeper->lock);
+    keeper->read_failed = true;
+    pthread_cond_signal(&keeper->asked);
+    pthread_mutex_unlock(&keeper->lock);
 }
 
 void emlio_edition_release(emlio_edition *edition)
