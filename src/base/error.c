@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -51,4 +52,9 @@ void emlio_error_prefix(emlio_error *err, const char *format, ...)
     va_start(args, format);
     compose(err, err->message, format, args);
     va_end(args);
+}
+
+bool emlio_is_shortage(int errnum)
+{
+    return errnum == ENOMEM || errnum == ENOBUFS || errnum == EMFILE || errnum == ENFILE;
 }

@@ -16,6 +16,9 @@ void emlio_error_set_errno(emlio_error *err, emlio_status status, int errnum, co
 /* Puts where it happened, and ": ", before the message. */
 void emlio_error_prefix(emlio_error *err, const char *format, ...) EMLIO_PRINTF(2, 3);
 
+/* Whether `errnum` means that memory or descriptors have run out, which may pass. */
+bool emlio_is_shortage(int errnum);
+
 /* Expressions worth `status`, which they evaluate twice. They are macros so that compilers and
  * analysers see that a failure is never EMLIO_OK. */
 #define emlio_fail(err, status, ...) (emlio_error_set(err, status, __VA_ARGS__), status)

@@ -68,7 +68,7 @@ static void reap(emlio_listener *l, bool all)
 static emlio_status accept_one(emlio_listener *l, emlio_error *err)
 {
     int fd = emlio_socket_accept(l->fd);
-    if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM))
+    if (fd < 0 && emlio_is_shortage(errno))
         return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot take a connection");
     if (fd < 0)
         return EMLIO_OK;

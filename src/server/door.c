@@ -50,7 +50,7 @@ static void *accept_all(void *argument)
             admit(door, fd, door->loops[next++ % door->loop_count]);
         } else if (errno == EAGAIN) {
             poll(&(struct pollfd){.fd = door->listener, .events = POLLIN}, 1, -1);
-        } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
+        } else if (emlio_is_shortage(errno)) {
             if (!starved)
                 emlio_watch_log(door->log, EMLIO_EVENT_WARNING,
                                 "no descriptors or memory are left: new clients have to wait");

@@ -43,7 +43,7 @@ static bool is_files_fault(int errnum)
 
 static emlio_status status_of(int errnum)
 {
-    return errnum == EMFILE || errnum == ENFILE || errnum == ENOMEM ? EMLIO_ENOMEM : EMLIO_ESOURCE;
+    return emlio_is_shortage(errnum) ? EMLIO_ENOMEM : EMLIO_ESOURCE;
 }
 
 static emlio_status file_stat(const emlio_store *store, const char *path, const emlio_watch *watch,

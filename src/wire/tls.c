@@ -90,7 +90,7 @@ static emlio_status refuse_file(const char *what, const char *path, const char *
 {
     int errnum = errno;
     const char *reason = take_reason();
-    if (errnum == ENOMEM || errnum == EMFILE || errnum == ENFILE)
+    if (emlio_is_shortage(errnum))
         return emlio_fail_errno(err, EMLIO_ENOMEM, errnum, "%s %s", what, path);
     if (access(path, R_OK) != 0)
         return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s %s", what, path);
@@ -171,7 +171,8 @@ static int check_names(int sound, X509_STORE_CTX *chain)
     return 0;
 }
 
-/* OpenSSL distrusts a certificate that it had no memory to check. That must not end a job. */
+/* OpenSSL distrusts a certificate that it had no memory to check. That must not end a job.
+ * Whoever drives the handshake clears errno first. */
 static int check_certificate(int sound, X509_STORE_CTX *chain)
 {
     sound = check_names(sound, chain);

@@ -23,7 +23,7 @@
 struct emlio_tunnel {
     int fd;
     int errnum; /* of the last read, if it failed */
-    bool ended, accepting;
+    bool ended;
     size_t taken; /* from the socket, in this turn */
     emlio_tls *tls;
     SSL *connection;
@@ -31,7 +31,7 @@ struct emlio_tunnel {
     emlio_bytes sealed;
     size_t sealed_sent;
     size_t unreported; /* of the caller's bytes, that have been sealed */
-    char host[256];
+    char host[256];    /* empty at the end that accepts */
 };
 
 static int take_records(BIO *bio, const char *data, int size)
@@ -43,7 +43,7 @@ static int take_records(BIO *bio, const char *data, int size)
 
 static bool has_had_its_turn(const emlio_tunnel *tunnel)
 {
-    return tunnel->accepting && tunnel->taken >= TURN_BYTES;
+    return !*tunnel->host && tunnel->taken >= TURN_BYTES;
 }
 
 static int give_records(BIO *bio, char *into, int size)
@@ -115,7 +115,6 @@ emlio_tunnel *emlio_tunnel_new(emlio_tls *tls, int fd, const char *host)
     if (!tunnel)
         return NULL;
     tunnel->fd = fd;
-    tunnel->accepting = !host;
     tunnel->tls = emlio_tls_retain(tls);
     snprintf(tunnel->host, sizeof tunnel->host, "%s", host ? host : "");
     tunnel->connection = emlio_tls_connection(tls, host ? tunnel->host : NULL);
@@ -188,6 +187,7 @@ static emlio_status open_records(emlio_tunnel *tunnel, uint8_t *into, size_t siz
                                  emlio_error *err)
 {
     ERR_clear_error();
+    errno = 0;
     int result = SSL_read_ex(tunnel->connection, into, size, got);
     if (SSL_is_init_finished(tunnel->connection))
         tunnel->stage = EMLIO_TUNNEL_UP;
