@@ -27,8 +27,9 @@ SANITIZED := $(WERROR) -DEMLIO_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS
 # Reports need only line numbers, and nobody debugs in CI.
 SANITIZED += $(if $(CI),-DCMAKE_C_FLAGS_DEBUG=-g1)
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
+WORKERS = -n $(1) --maxprocesses 8 --dist loadgroup
 # The tests spend much of their time waiting.
-SPREAD := -n $(shell echo $$(($(JOBS) + 1))) --maxprocesses 8 --dist loadgroup
+SPREAD := $(call WORKERS,$(shell echo $$(($(JOBS) + 1))))
 SINGLE_THREADED := image|splice|homes|balance|flow|format|plan|simulation|pinned
 # Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
@@ -84,7 +85,7 @@ sanitize: build-tests
 	$(FIXED_ADDRESSES) $(CTEST) build/asan
 	EMLIO_BINARY=build/asan/emlio ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99 \
 	    $(FIXED_ADDRESSES) .venv/bin/pytest -q -k "daemon or test_cli or test_energy_rapl or test_energy_nvml" \
-	    -m "not slow and not unsanitized" -n $(JOBS) --maxprocesses 8 --dist loadgroup
+	    -m "not slow and not unsanitized" $(call WORKERS,$(JOBS))
 	@scripts/build "emlio_cli tests/all" build/tsan $(SANITIZED) -DEMLIO_SANITIZE=thread
 	$(FIXED_ADDRESSES) $(CTEST) build/tsan -E '$(SINGLE_THREADED)'
 	EMLIO_BINARY=build/tsan/emlio $(FIXED_ADDRESSES) .venv/bin/pytest -q -m racing

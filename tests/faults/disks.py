@@ -1,6 +1,6 @@
 """A real file system that fills up, under each thing that EMLIO writes."""
 
-import contextlib
+import errno
 import os
 
 import emlio
@@ -22,8 +22,11 @@ class Disk:
         left = PAGE * self._trial.choose("pages left", pages_left)
         with self._ballast.open("wb") as ballast:
             while (size := os.statvfs(self.folder).f_bavail * PAGE - left) > 0:
-                with contextlib.suppress(OSError):  # the job has written meanwhile
+                try:
                     return os.posix_fallocate(ballast.fileno(), 0, size)
+                except OSError as error:
+                    if error.errno != errno.ENOSPC:  # the job has written meanwhile
+                        raise
 
     def clear(self):
         self._ballast.unlink()

@@ -207,18 +207,20 @@ class Job:
         require(frozen(batch) == self._trial.expected[self.taken], WRONG, f"batch {self.taken}")
         self.taken += 1
 
-    def _excuses(self):
-        """A short timeout may strike on a busy machine."""
-        return iter([True] * int(LONG_TIMEOUT / SHORT_TIMEOUT) * (self._options["timeout"] <= 1))
-
-    def take(self, count):
-        end, excuses = min(self.taken + count, len(self._trial.expected)), self._excuses()
+    def _advance(self, count, awaited=None):
+        """A short timeout may strike on a busy machine. That is excused unless it is `awaited`."""
+        end = min(self.taken + count, len(self._trial.expected))
+        excuses = LONG_TIMEOUT / SHORT_TIMEOUT if self._options["timeout"] <= 1 else 0
         while self.taken < end:
             try:
                 self._step()
             except emlio.SourceError as error:
-                if not (is_timeout(error) and next(excuses, False)):
+                excuses -= 1
+                if excuses < 0 or not is_timeout(error) or (awaited and awaited.search(str(error))):
                     raise
+
+    def take(self, count):
+        self._advance(count)
         return self
 
     def finish(self):
@@ -229,17 +231,9 @@ class Job:
 
     def meets(self, kinds, pattern):
         """Goes on to the end, or to an error that must be this one. Returns whether it came."""
-        excuses = self._excuses()
-        while self.taken < len(self._trial.expected):
-            try:
-                self._step()
-            except (emlio.Error, MemoryError) as error:
-                if (
-                    not re.search(pattern, str(error))
-                    and is_timeout(error)
-                    and next(excuses, False)
-                ):
-                    continue
-                require_cause(error, kinds, pattern)
-                return True
+        try:
+            self._advance(len(self._trial.expected), re.compile(pattern))
+        except (emlio.Error, MemoryError) as error:
+            require_cause(error, kinds, pattern)
+            return True
         return False

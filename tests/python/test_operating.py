@@ -388,6 +388,7 @@ def topping(*args, stdout=subprocess.PIPE):
             yield top
         finally:
             top.send_signal(signal.SIGINT)
+            top.communicate()  # or its last view could meet a closed pipe
     assert top.returncode == 0
 
 
@@ -410,17 +411,17 @@ def test_top_shows_a_token_its_own_datasets_and_their_clients(serve, data, tmp_p
         earlier, down = view()
         assert down["state"] == "down" and "refused" in down["error"]
         busy.read([(0, 0)] * 30)
-        samples = 0
+        samples = sent = 0
         for _ in range(1000):
             now = view()[0]
             (train,) = now["datasets"]
             seconds = now["uptime_seconds"] - earlier["uptime_seconds"]
             samples, earlier = samples + train["samples_per_second"] * seconds, now
-            if samples > 0:
+            sent += sum(client["bytes_per_second"] for client in train["clients"])
+            if samples > 0 and sent > 0:
                 break
-        assert samples == pytest.approx(30, rel=1e-3)
-        (client,) = train["clients"]
-        assert client["address"] == "127.0.0.2" and client["bytes_per_second"] > 0
+        assert samples == pytest.approx(30, rel=1e-3) and sent > 0
+        assert [client["address"] for client in train["clients"]] == ["127.0.0.2"]
         assert now["cache"]["used"] > 0 and now["watts"] >= 0
 
         flags = "--token-file", tokens, "--count", "1", "--interval", "10ms"
