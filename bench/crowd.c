@@ -240,7 +240,7 @@ int main(int argc, char **argv)
 
     all.asking = true;
     for (client *c = clients; c < clients + count; c++)
-        make_ready(&all, c);
+        take_turn(&all, c); /* so that each asks, however short the run */
     run_for(&all, strtod(argv[3], NULL));
     puts("measuring");
     fflush(stdout);

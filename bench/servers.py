@@ -19,11 +19,15 @@ def installed():
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [s.getsockname()[1] for s in sockets]
+    """They are left in TIME_WAIT, so for a minute only a server that names one can get it."""
+
+    def reserve():
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            with socket.create_connection(server.getsockname()):
+                server.accept()[0].close()
+            return server.getsockname()[1]
+
+    return [reserve() for _ in range(count)]
 
 
 @contextlib.contextmanager

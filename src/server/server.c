@@ -271,8 +271,8 @@ emlio_status emlio_server_stats(emlio_server *server, char **json, emlio_error *
 emlio_status emlio_server_drain(emlio_server *server, const emlio_watch *watch, emlio_error *err)
 {
     emlio_service *service = &server->service;
-    emlio_door_shut(&server->door);
     atomic_store(&service->draining, true);
+    emlio_door_shut(&server->door);
     rouse_sessions(server);
     int64_t began = emlio_now(), told_at = began;
     for (int64_t left; (left = emlio_guestbook_connections(service->guestbook)) > 0;) {

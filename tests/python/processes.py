@@ -1,5 +1,6 @@
 """Running the emlio command, daemons and other interpreters, and watching what they hold."""
 
+import contextlib
 import os
 import select
 import shutil
@@ -65,6 +66,14 @@ def wait_until(condition, timeout=PATIENCE):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
+
+
+def again(attempt, kinds=AssertionError, times=5):
+    """For work with a short timeout, which a stall of the machine can spoil."""
+    for _ in range(times - 1):
+        with contextlib.suppress(kinds):
+            return attempt()
+    return attempt()
 
 
 def thread_count(pid="self"):

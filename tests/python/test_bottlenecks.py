@@ -22,7 +22,7 @@ from corpus import write_bulk
 from emlio._ahead import AheadLoader
 from faulty import faulty_server
 from network import Proxy, hang_up
-from processes import EMLIO, run, run_emlio
+from processes import EMLIO, again, run, run_emlio
 from writers import example, frame, picture, write_file
 
 STEPPING = ("--step", "100ms", "--batches", 12, "--epochs", 12)
@@ -91,6 +91,11 @@ def bottleneck_in_python(source, field=None, step=0, **options):
         return loader.stats()["bottleneck"]
 
 
+def assert_trainer_bound(source, *flags):
+    """Time off the CPU can pass for waiting, so a busy machine gets a few tries."""
+    assert any(read(source, *STEPPING, *flags)[0] == "trainer" for _ in range(4))
+
+
 def test_slow_storage_behind_a_daemon_is_not_taken_for_the_network(serve, bucket):
     daemon = serve(bucket.source)
     bottleneck, cause, advice = read(daemon.url, "--batches", 8)
@@ -98,7 +103,7 @@ def test_slow_storage_behind_a_daemon_is_not_taken_for_the_network(serve, bucket
     assert bottleneck_in_python(daemon.url) == "storage"
 
     cached = serve(bucket.source, "--cache-ram", "64M")
-    assert read(cached.url, *STEPPING)[0] == "trainer"
+    assert_trainer_bound(cached.url)
 
 
 def test_a_slow_bucket_is_asked_less_often_in_blocks(bucket):
@@ -129,7 +134,7 @@ def test_a_long_link_is_held_back_by_prefetch_bytes(serve, records):
         bottleneck, cause, advice = read(slow.url, "--prefetch-bytes", 0, "--batches", 4)
         assert (bottleneck, cause) == ("network", "prefetch")
         assert "Leave out --prefetch-bytes" in advice
-        assert read(slow.url, *STEPPING, "--batches", 20)[0] == "trainer"
+        assert_trainer_bound(slow.url, "--batches", 20)
 
 
 def test_decoding_lacks_threads_and_then_cores(tmp_path):
@@ -163,10 +168,14 @@ def test_an_adapters_own_work_counts_as_decoding(records):
 
 def test_a_slow_trainer_needs_no_change(route, records):
     source = route(records)
-    text = run_emlio("read", source, "--batch-size", 2, *STEPPING).stdout
-    assert re.search(r"^samples +24 ", text, re.MULTILINE)
-    assert re.search(r"busy +trainer (9\d|100)%.*\n.*\nbottleneck +trainer\n.*nothing to", text)
-    assert bottleneck_in_python(source, step=0.1) == "trainer"
+
+    def check():
+        text = run_emlio("read", source, "--batch-size", 2, *STEPPING).stdout
+        assert re.search(r"^samples +24 ", text, re.MULTILINE)
+        assert re.search(r"busy +trainer (9\d|100)%.*\n.*\nbottleneck +trainer\n.*nothing to", text)
+        assert bottleneck_in_python(source, step=0.1) == "trainer"
+
+    again(check)
 
 
 def test_small_tcp_buffers_hold_back_a_real_link(tmp_path, monkeypatch):

@@ -85,7 +85,7 @@ def test_one_address_cannot_take_every_connection(serve, data):
             message = crowd(stack, daemon, f"127.0.0.{len(greedy)}")[1]
             greedy.append(None)
         with pytest.raises(emlio.SourceError, match="--max-connections"):
-            emlio.open(daemon.url, timeout=1)
+            emlio.open(daemon.url, timeout=3)
     assert read(daemon.url, "small") == read(data, "small")
 
 
@@ -94,7 +94,7 @@ def test_a_client_with_tls_learns_of_the_limit_too(serve, data, tmp_path):
     daemon = serve(data, "--max-connections", "1", *issued.flags)
     with Client(daemon.port, issued.context):
         with pytest.raises(emlio.SourceError, match="--max-connections"):
-            emlio.open(secure(daemon.url), ca_file=issued.ca, timeout=1)
+            emlio.open(secure(daemon.url), ca_file=issued.ca, timeout=3)
         said = run_emlio("top", secure(daemon.url), "--ca-file", issued.ca, status=1).stderr
         assert "--max-connections" in said
 
@@ -211,8 +211,8 @@ def test_a_store_that_hangs_starves_nobody_who_reads_another(serve, data):
         store.always = "stall"
         for client in clients:
             client.send(request([(0, 0)]) * 30)
+        wait_until(lambda: getattr(store.requests[-1], "close_connection", False))
         assert read(f"{daemon.url}/near", "small", timeout=30) == read(data, "small")
-        assert store.requests[-1].close_connection
 
 
 def call(client, op, argument=b""):

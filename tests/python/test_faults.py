@@ -159,8 +159,7 @@ def test_stalled_streams_with_no_other_to_turn_to_are_replaced(serve, tmp_path):
         loader_of(proxy.url, timeout=2) as loader,
     ):
         assert persist(iter(loader)) == read(tmp_path)
-        stats = loader.stats()
-        assert stats["reconnects"] > 0 or stats["streams"] > 2  # a busy machine seems far away
+        assert proxy.struck and len(proxy.sent) > 2
 
 
 def truncate(path):

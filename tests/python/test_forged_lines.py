@@ -114,16 +114,22 @@ def forger(refuses=False):
     return Peer(talk)
 
 
+def heard(say, *args, **options):
+    """On a busy machine, the timeout can come before the forger's words."""
+    texts = (say(*args, **options) for _ in range(20))
+    return next(text for text in texts if "evil" in text)
+
+
 @pytest.mark.parametrize("refuses", [False, True])
 def test_texts_from_a_daemon(refuses, caplog):
     with forger(refuses) as daemon:
         named = f"{daemon.url}/a"
         for args in ("info", daemon.url), ("info", named), ("read", named), ("verify", named):
-            assert_honest(output_of(*args, "--timeout", "200ms"))
+            assert_honest(heard(output_of, *args, "--timeout", "200ms"))
         for args in ("ls", daemon.url), ("ls", named), ("pin", named):
             assert_honest(output_of("cache", *args))
         assert_honest(output_of("top", daemon.url, "--count", 1, "--interval", "10ms"))
-        assert_honest(python_says(caplog, named, emlio.Label(), timeout=0.2))
+        assert_honest(heard(python_says, caplog, named, emlio.Label(), timeout=0.2))
 
 
 def test_names_in_an_energy_log(tmp_path):

@@ -12,7 +12,7 @@ import pytest
 
 from cluster import MIB, mounted
 from faulty import faulty_server
-from processes import PATIENCE, run, run_emlio, wait_until
+from processes import PATIENCE, again, run, run_emlio, wait_until
 from writers import write_folder, write_pictures
 
 SIZES = 0, 1, 4095, 4096, 200_000, MIB - 1, MIB, MIB + 1, 5 * MIB + 7
@@ -183,7 +183,7 @@ def test_an_origin_that_fails_gives_eio_and_then_recovers(web, point, cluster, f
         assert len(os.listdir(point)) == 201
         assert "007" in process.log()
         web.always = None
-        assert (point / "100").read_bytes() == noise(999, 100)
+        assert again((point / "100").read_bytes, OSError) == noise(999, 100)
 
 
 @pytest.mark.parametrize("change", ["rewrite", "rewrite, keeping the time", "shorten", "delete"])

@@ -152,7 +152,7 @@ def is_refused(port):
 @pytest.mark.racing
 def test_sigterm_finishes_the_replies_under_way_and_frees_the_ports_at_once(serve, tmp_path):
     metrics = "--metrics", f"127.0.0.1:{free_ports(1)[0]}"
-    daemon = serve(write_bulk(tmp_path, 40), *metrics)
+    daemon = serve(write_bulk(tmp_path, 40), *metrics, "--drain-timeout", "1h")
     with Client(daemon.port, receive_buffer=1 << 16) as client:
         client.open()
         client.send(b"".join(request([(0, i) for i in range(36)], id=id) for id in range(2)))
@@ -160,11 +160,11 @@ def test_sigterm_finishes_the_replies_under_way_and_frees_the_ports_at_once(serv
         daemon.process.send_signal(signal.SIGTERM)
         wait_until(lambda: is_refused(daemon.port))
         daemon.pause()
-        assert serve(tmp_path, "--listen", daemon.address, *metrics).address == daemon.address
-        daemon.resume()
-        for id in range(2):
-            answered, samples = client.reply()
-            assert (answered, len(samples)) == (id, 36)
+        with ThreadPoolExecutor(1) as pool:  # a client that read nothing meanwhile might be dropped
+            replies = pool.submit(lambda: [client.reply() for _ in range(2)])
+            assert serve(tmp_path, "--listen", daemon.address, *metrics).address == daemon.address
+            daemon.resume()
+        assert [(id, len(samples)) for id, samples in replies.result()] == [(0, 36), (1, 36)]
         with pytest.raises(Refused, match="is stopping"):
             client.reply()
     assert daemon.process.wait(PATIENCE) == 0
@@ -346,10 +346,11 @@ def test_the_metrics_count_what_a_client_saw(serve, data, tmp_path):
         payloads = [*client.read([(0, 1), (1, 2)]), *client.read([(2, 3)])]
         with pytest.raises(Refused):
             intruder.open(token=b"guess")
-        wait_until(lambda: scrape(daemon)['emlio_sent_samples_total{dataset="default"}'] == 3)
+        size = sum(map(len, payloads))
+        wait_until(lambda: scrape(daemon)['emlio_sent_bytes_total{dataset="default"}'] > size)
         seen = {key.replace('{dataset="default"}', ""): n for key, n in scrape(daemon).items()}
     assert seen["emlio_requests_total"] == seen["emlio_read_duration_seconds_count"] == 2
-    assert 0 < seen["emlio_sent_bytes_total"] - sum(map(len, payloads)) < 2000
+    assert seen["emlio_sent_samples_total"] == 3 and seen["emlio_sent_bytes_total"] < size + 2000
     assert (seen["emlio_connections"], seen["emlio_dataset_connections"]) == (2, 1)
     assert seen['emlio_refusals_total{reason="token"}'] == 1
     assert (seen["emlio_dataset_samples"], seen["emlio_ready"]) == (48, 1)

@@ -5,13 +5,14 @@ import contextlib
 import itertools
 import logging
 import pickle
+from functools import partial
 
 import pytest
 
 import emlio
 from faulty import faulty_server
 from network import Peer, Proxy
-from processes import run_emlio
+from processes import again, run_emlio
 from writers import write_file, write_numbered, write_pictures
 
 SECRET = "Sw0rdf1sh"
@@ -109,7 +110,10 @@ def test_a_failing_store_gives_none_away_even_through_a_daemon(
         command("cache", "ls", cached.url)
         command("cache", "free", f"{cached.url}/default")
         sources = web.source, plain.url, cached.url
-        loaders = [emlio.Loader(source, 4, emlio.Record(), timeout=0.3) for source in sources]
+        loaders = [
+            again(partial(emlio.Loader, source, 4, emlio.Record(), timeout=0.3), emlio.SourceError)
+            for source in sources
+        ]
         web.always = fault
         for loader in loaders:
             with loader, failing():

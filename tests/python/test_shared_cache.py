@@ -293,7 +293,7 @@ def test_a_daemon_stops_promptly_while_its_origin_hangs(origin, cluster):
     daemons.order("load", "--no-wait")
     with pytest.raises(emlio.SourceError):
         emlio.open(daemons.url, timeout=0.5)
-    assert len(origin.requests) > asked
+    wait_until(lambda: len(origin.requests) > asked)
 
 
 def test_clients_that_come_and_go_leave_nothing_open(shards, cluster):

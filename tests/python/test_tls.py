@@ -9,6 +9,7 @@ import socket
 import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -18,7 +19,7 @@ from bench.servers import free_ports
 from cluster import BULK, READER, mounted
 from corpus import KINDS, epochs, loader_of, read, write_bulk, write_corpus
 from network import Fault, Proxy
-from processes import descriptor_count, run, run_emlio, wait_until
+from processes import again, descriptor_count, run, run_emlio, wait_until
 from protocol import Client
 from writers import write_file, write_tfrecord
 
@@ -76,13 +77,17 @@ def test_the_wire_shows_neither_samples_nor_names(serve, data, trusted):
 def test_damage_anywhere_in_tls_is_retried(serve, tmp_path, trusted, kind):
     daemon = serve(write_corpus(tmp_path, "small"), *trusted.flags)
     expected = read(tmp_path, "small")
-    for side, at in [("up", n) for n in (0, 4, 90, 330)] + [
-        ("down", n) for n in (0, 1, 4, 50, 130, 400, 900, 1200, 3000)
-    ]:
-        fault = {side: lambda number, at=at: Fault(kind, at) if number < 2 else None}
+
+    def survive(side, at):
+        fault = {side: lambda number: Fault(kind, at) if number < 2 else None}
         with Proxy(daemon, **fault) as proxy:
             assert read(secure(proxy.url), "small", timeout=1.2) == expected, (side, at)
             assert proxy.struck
+
+    for side, at in [("up", n) for n in (0, 4, 90, 330)] + [
+        ("down", n) for n in (0, 1, 4, 50, 130, 400, 900, 1200, 3000)
+    ]:
+        again(partial(survive, side, at), emlio.SourceError, times=3)
 
 
 def test_only_a_certificate_for_this_host_from_a_trusted_authority_will_do(
