@@ -2,7 +2,7 @@
 #
 #   make demo [DATA=dir]   start a daemon, then stream and decode an epoch
 #   make build             build/release/emlio, libemlio, and `import emlio` in .venv
-#   make test [ARGS=...]   every test; with ARGS, which go to pytest, only those in tests/python
+#   make test [ARGS=...]   every test; with ARGS, which go to pytest, not those in tests/peers
 #   make test-peers [ARGS=...]  the tests that run beside PyTorch, DALI and the frameworks
 #   make quick [ARGS=...]  the tests that are not marked slow
 #   make lint              clang-format, clang-tidy, ruff and mypy

@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import json
 import math
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from bench.benchmarks import BENCHMARKS
 from bench.link import USUAL_RECEIVE_LIMIT
 from bench.meter import Run
 from bench.model import Case, Settings
-from bench.process import ROOT
+from bench.process import WORK, unwind_on_signals
 from bench.runner import Outcome, run_case
 
 EXAMPLES = """examples:
@@ -61,7 +60,7 @@ def make_parser() -> argparse.ArgumentParser:
     add(
         "--work",
         type=Path,
-        default=ROOT / "build/bench-data",
+        default=WORK,
         metavar="DIR",
         help="keep datasets here, on the disk to be measured (default: build/bench-data)",
     )
@@ -70,7 +69,7 @@ def make_parser() -> argparse.ArgumentParser:
         type=positive(float),
         default=1.0,
         metavar="F",
-        help="multiply the generated datasets' sizes (default: 1, about 22 GB in all)",
+        help="multiply the generated datasets' sizes (default: 1)",
     )
     add(
         "--tcp-rmem",
@@ -155,7 +154,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    # Unwinding is what ends the daemons and links that are running.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    unwind_on_signals()
     sys.exit(main())

@@ -97,6 +97,7 @@ def _configure(end: Command, device: str, address: str, peer: str, link: Link) -
     # The route names the congestion control, because a namespace's sysctl accepts only those that
     # the host offers to unprivileged users.
     script = f"""
+        link set lo up
         link set {device} addrgenmode none
         link set {device} txqueuelen 30000 up
         address add {address}/32 dev {device}

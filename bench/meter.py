@@ -142,6 +142,11 @@ def proc_number(pid: int, file: str, key: str) -> int:
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{key}:"))
 
 
+def megabytes(pid: int, key: str) -> float:
+    """One of the sizes in /proc/PID/status."""
+    return proc_number(pid, "status", key) * 1024 / 1e6
+
+
 def _cpu_seconds(pid: int) -> float:
     # The id that clock_getcpuclockid(3) gives: all threads, ended ones too, to the nanosecond.
     return time.clock_gettime(~pid << 3 | 2)

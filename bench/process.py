@@ -20,6 +20,7 @@ Command = Sequence[object]
 
 PATIENCE_SECONDS = 300
 ROOT = Path(__file__).resolve().parent.parent
+WORK = ROOT / "build/bench-data"
 
 
 class BenchError(Exception):
@@ -69,6 +70,10 @@ class Child:
             raise self._failure(f"failed with status {self._popen.returncode}", output)
         return output
 
+    def result(self) -> Any:
+        """Waits for what the function of `calling` returns."""
+        return pickle.loads(self.finish())
+
     def log(self) -> str:
         descriptor = self._log.fileno()
         return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
@@ -76,6 +81,12 @@ class Child:
     def _failure(self, what: str, output: bytes = b"") -> BenchError:
         details = self.log() or output.decode(errors="replace")
         return BenchError(f"{self._name} {what}\n{details[-4000:]}".rstrip())
+
+
+def unwind_on_signals() -> None:
+    """Unwinding is what ends the daemons, links and mounts that are running."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
 
 
 @contextlib.contextmanager
@@ -120,7 +131,7 @@ def calling(
 ) -> Iterator[Child]:
     """Runs a module-level function in a new interpreter. `prefix` chooses its namespace.
 
-    For a generator, `read_line` gets what it yields and `finish` what it returns, pickled.
+    For a generator, `read_line` gets what it yields and `result` what it returns.
     """
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     with started(
@@ -140,5 +151,5 @@ def in_fresh_process(
 ) -> Result:
     """Returns what a call returns in a new interpreter, so that no run inherits from another."""
     with calling(function, *args, prefix=prefix, env=env) as child:
-        result: Result = pickle.loads(child.finish())
+        result: Result = child.result()
     return result

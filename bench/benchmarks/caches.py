@@ -99,22 +99,17 @@ def cases(settings: Settings) -> Iterator[Case]:
     )
 
 
-def _bytes(dataset: Dataset) -> float:
-    return dataset.samples * dataset.sample_bytes
-
-
 def _through_link(dataset: Dataset, link: Link, **job: Any) -> tuple[Outcome, int]:
     """Also gives what the origin sent, as its network device counted it."""
     with connect(link) as network, native.serving_on(network, dataset, [dataset.path]) as daemon:
         pagecache.warm(dataset)
-        output_of([*network.trainer, "ip", "link", "set", "lo", "up"])
         return ranks.run(Job(daemon.url, **job), network.trainer), network.bytes_sent()
 
 
 def cached(
     dataset: Dataset, ram: float, disk: float = 0, batch: int = BATCH, **options: Any
 ) -> Run:
-    size = _bytes(dataset)
+    size = dataset.bytes
     with tempfile.TemporaryDirectory(dir=dataset.path.parent) as folder:
         cache = {"ram": int(ram * size / RANKS), "dir": folder, "disk": int(disk * size)}
         outcome, sent = _through_link(
@@ -143,11 +138,11 @@ def _lru_hits(order: list[int], first_epoch: int, capacity: int) -> float:
 
 def _run_of(dataset: Dataset, outcome: Outcome, figures: dict[str, float]) -> Run:
     seconds = statistics.mean(outcome.epoch_seconds[1:])
-    return Run(seconds, dataset.samples, _bytes(dataset), {}, figures)
+    return Run(seconds, dataset.samples, dataset.bytes, {}, figures)
 
 
 def slow_origin(dataset: Dataset, ram: float, partition: str = "even") -> Run:
-    room, epochs = int(ram * _bytes(dataset) / RANKS), 5 if ram > 1 else 3
+    room, epochs = int(ram * dataset.bytes / RANKS), 5 if ram > 1 else 3
     outcome, _ = _through_link(
         dataset,
         Link(2, megabytes_per_second=ORIGIN_MB),

@@ -32,17 +32,22 @@ def _case(settings: Settings, shape: Shape, share: float) -> Case:
         )
         return contender(dataset, window)
 
+    contenders = {
+        "fio-direct": lambda: run(fio.direct),
+        "emlio": lambda: run(emlio),
+        "fio-buffered": lambda: run(fio.buffered),
+    }
+    checks = [
+        Check(BYTE_RATE, "emlio", baseline, Target(least=0.8))
+        for baseline in ("fio-direct", "fio-buffered")
+    ]
+    if shape is SMALL:  # where a record touches twice the pages that fio-direct reads
+        contenders["fio-spanning"] = lambda: run(fio.spanning)
+        checks.append(Check(BYTE_RATE, "emlio", "fio-spanning"))
     return Case(
         f"cold/{shape.name}",
         "undecoded TFRecords on loopback, cold page cache, global shuffle",
-        {
-            "fio-direct": lambda: run(fio.direct),
-            "emlio": lambda: run(emlio),
-            "fio-buffered": lambda: run(fio.buffered),
-        },
+        contenders,
         BYTE_FIGURES,
-        [
-            Check(BYTE_RATE, "emlio", baseline, Target(least=0.8))
-            for baseline in ("fio-direct", "fio-buffered")
-        ],
+        checks,
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 from bench import pagecache
 from bench.benchmarks.shapes import PHOTO, SMALL, Shape
 from bench.contenders import native
-from bench.meter import Run, Stopwatch, proc_number
+from bench.meter import Run, Stopwatch, megabytes
 from bench.model import BYTE_CPU, BYTE_RATE, Case, Check, Figure, Settings, extra
 from bench.process import BenchError, started
 from bench.stats import Target
@@ -68,7 +68,7 @@ def _run(settings: Settings, shape: Shape, clients: int, held: bool) -> Run:
         figures = {
             "finished": result["finished"],
             "slowest": result["least_bytes"] * clients / result["bytes"],
-            "daemon_mb": proc_number(daemon.pids["storage"], "status", "VmHWM") * 1024 / 1e6,
+            "daemon_mb": megabytes(daemon.pids["storage"], "VmHWM"),
             "socket_mb": sockets / 1e6,
         }
     return Run(result["seconds"], result["samples"], result["bytes"], cpu, figures)

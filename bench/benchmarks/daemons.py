@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import itertools
 import os
-import pickle
 import statistics
 import time
 from collections.abc import Generator, Iterator, Sequence
@@ -93,7 +92,7 @@ def _slowed(settings: Settings, count: int) -> Run:
         trainer.read_line()
         for network in networks[1:]:
             network.set_rate(REPLICA_RATE / 10)
-        run: Run = pickle.loads(trainer.finish())
+        run: Run = trainer.result()
         return run
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench.meter import Run, Stopwatch, proc_number
+from bench.meter import Run, Stopwatch, megabytes
 from bench.model import Case, Check, Figure, Settings, extra
 from bench.process import started
 from bench.stats import Target
@@ -43,9 +43,9 @@ def _record(interval: float, seconds: float) -> Run:
         flags = ["--to", log, "--interval", interval, "--pid", os.getpid()]
         with started(["emlio", "energy", "record", *flags]) as monitor:
             time.sleep(min(3, seconds))
-            watch, before = Stopwatch({"monitor": monitor.pid}), _megabytes(monitor.pid)
+            watch, before = Stopwatch({"monitor": monitor.pid}), megabytes(monitor.pid, "VmRSS")
             time.sleep(seconds)
-            elapsed, cpu, after = watch.elapsed(), watch.cpu(), _megabytes(monitor.pid)
+            elapsed, cpu, after = watch.elapsed(), watch.cpu(), megabytes(monitor.pid, "VmRSS")
             os.kill(monitor.pid, signal.SIGTERM)
             monitor.finish()
         with log.open("rb") as lines:
@@ -53,7 +53,3 @@ def _record(interval: float, seconds: float) -> Run:
     return Run(
         elapsed, ticks, 0, cpu, {"growth": after - before, "resident": after, "ticks": ticks}
     )
-
-
-def _megabytes(pid: int) -> float:
-    return proc_number(pid, "status", "VmRSS") * 1024 / 1e6

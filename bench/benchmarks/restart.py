@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import pickle
 import signal
 import time
 from collections.abc import Generator, Iterator
@@ -64,7 +63,7 @@ def _run(settings: Settings, rolling: bool) -> Run:
             os.kill(daemon.pid, signal.SIGTERM)
             daemon.finish()
             serve(address)
-        run: Run = pickle.loads(trainer.finish())
+        run: Run = trainer.result()
         return run
 
 

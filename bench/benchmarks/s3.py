@@ -12,7 +12,7 @@ from bench.contenders import streaming
 from bench.link import connect
 from bench.meter import Run
 from bench.model import IMAGE_FIGURES, IMAGE_RATE, Case, Check, Settings
-from bench.process import calling, in_fresh_process, output_of
+from bench.process import calling, in_fresh_process
 from bench.stats import Target
 
 NEAR_MS, FAR_MS = 0.1, 30
@@ -29,23 +29,25 @@ def cases(settings: Settings) -> Iterator[Case]:
         write, train = LOADERS[loader]
         images, window = settings.images, settings.window(rtt_ms)
         shards = streaming.copy_of(images, loader, write)
-        with connect(settings.link(rtt_ms)) as network, tempfile.TemporaryDirectory() as cache:
-            output_of([*network.storage, "ip", "link", "set", "lo", "up"])
-            with calling(_serve, shards, network.address, prefix=network.storage) as server:
-                try:
-                    pid, env = json.loads(server.read_line())
-                    env |= {
-                        "EMLIO_INDEX_DIR": cache,
-                        "TMPDIR": cache,
-                        "no_proxy": "*",
-                        "AWS_EC2_METADATA_DISABLED": "true",
-                    }
-                    pids = {"storage": pid, **network.pids}
-                    return in_fresh_process(
-                        train, images, window, pids, prefix=network.trainer, env=env
-                    )
-                finally:
-                    server.finish()
+        with (
+            connect(settings.link(rtt_ms)) as network,
+            tempfile.TemporaryDirectory() as cache,
+            calling(_serve, shards, network.address, prefix=network.storage) as server,
+        ):
+            try:
+                pid, env = json.loads(server.read_line())
+                env |= {
+                    "EMLIO_INDEX_DIR": cache,
+                    "TMPDIR": cache,
+                    "no_proxy": "*",
+                    "AWS_EC2_METADATA_DISABLED": "true",
+                }
+                pids = {"storage": pid, **network.pids}
+                return in_fresh_process(
+                    train, images, window, pids, prefix=network.trainer, env=env
+                )
+            finally:
+                server.finish()
 
     contenders: dict[str, Callable[[], Run]] = {
         f"{loader}-{rtt}ms": functools.partial(run, loader, rtt)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from bench import pagecache
 from bench.contenders import native
-from bench.meter import Run, Stopwatch, proc_number
+from bench.meter import Run, Stopwatch, megabytes
 from bench.model import Case, Check, Figure, Settings, extra
 from bench.process import in_fresh_process
 from bench.stats import Target
@@ -68,11 +68,7 @@ def _train(url: str, pids: Mapping[str, int]) -> Run:
         time.sleep(0.5)
         extras = {
             "first_batch": first_batch,
-            "client_mb": _megabytes(os.getpid(), "VmRSS"),
-            "daemon_mb": _megabytes(pids["storage"], "VmHWM"),
+            "client_mb": megabytes(os.getpid(), "VmRSS"),
+            "daemon_mb": megabytes(pids["storage"], "VmHWM"),
         }
         return Run(seconds, samples, samples * RECORD_BYTES, cpu, extras, loader.stats())
-
-
-def _megabytes(pid: int, key: str) -> float:
-    return proc_number(pid, "status", key) * 1024 / 1e6

@@ -13,7 +13,7 @@ from bench.contenders import cluster, native
 from bench.contenders.cluster import DAEMONS, Cluster
 from bench.data import FEWEST_SHARDS, Dataset
 from bench.meter import Run
-from bench.model import Case, Check, Figure, Settings, extra
+from bench.model import BYTE_RATE, Case, Check, Settings, extra
 from bench.process import calling, in_fresh_process
 from bench.stats import Target
 
@@ -21,7 +21,6 @@ SERVED = extra("origin/dataset", "served")
 SAME = extra("same batches", "same")
 LOAD_RATE = extra("load MB/s", "load")
 RECORDS = extra("records from the origin", "records")
-RATE = Figure("MB/s", lambda run: run.bytes / run.seconds / 1e6)
 EACH, BATCH, EPOCHS = 0.4, 64, 3
 PART, PART_SHARDS = "0000[0-7].tfrecord", 8
 
@@ -34,21 +33,21 @@ def cases(settings: Settings) -> Iterator[Case]:
         "shared/once",
         f"two jobs of {EPOCHS} epochs at once, from cold caches and with nothing indexed",
         {"emlio": lambda: two_jobs(data())},
-        (SERVED, RATE),
+        (SERVED, BYTE_RATE),
         [Check(SERVED, "emlio", target=Target(most=1.1))],
     )
     yield Case(
         "shared/pinned",
         "a first epoch after load and pin, with the origin stopped",
         {"emlio": lambda: pinned(data())},
-        (SAME, LOAD_RATE, RATE),
+        (SAME, LOAD_RATE, BYTE_RATE),
         [Check(SAME, "emlio", target=Target(least=1))],
     )
     yield Case(
         "shared/failover",
         "an epoch of a quarter that has two copies, in which one daemon is killed",
         {"emlio": lambda: failover(data())},
-        (SAME, RECORDS, RATE),
+        (SAME, RECORDS, BYTE_RATE),
         [
             Check(SAME, "emlio", target=Target(least=1)),
             Check(RECORDS, "emlio", target=Target(most=0)),
@@ -58,7 +57,7 @@ def cases(settings: Settings) -> Iterator[Case]:
         "shared/half",
         "the worst later epoch, with caches of half the data in all",
         {name: lambda n=name: half(data(), n) for name in ("steady", "lru")},
-        (SERVED, RATE),
+        (SERVED, BYTE_RATE),
         [Check(SERVED, "steady", target=Target(most=0.6)), Check(SERVED, "lru")],
     )
 

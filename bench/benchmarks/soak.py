@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import pickle
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,7 +48,7 @@ def soak(settings: Settings, tls: bool) -> Run:
         trainer = stack.enter_context(calling(churn, *job, env=environment))
         for _ in range(READINGS):
             trainer.read_line()
-        run: Run = pickle.loads(trainer.finish())
+        run: Run = trainer.result()
     return run
 
 

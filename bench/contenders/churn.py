@@ -11,7 +11,7 @@ from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import Any
 
-from bench.meter import Run, Stopwatch, proc_number
+from bench.meter import Run, Stopwatch, megabytes, proc_number
 from bench.process import started
 
 SHARE_OF_A_CORE = 0.18  # for all the processes together
@@ -62,8 +62,8 @@ def holdings(pids: Mapping[str, int]) -> dict[str, float]:
     time.sleep(0.2)
     held = {}
     for party, pid in pids.items():
-        held[f"{party} MB"] = proc_number(pid, "status", "RssAnon") * 1024 / 1e6
-        held[f"{party} mapped MB"] = proc_number(pid, "status", "VmSize") * 1024 / 1e6
+        held[f"{party} MB"] = megabytes(pid, "RssAnon")
+        held[f"{party} mapped MB"] = megabytes(pid, "VmSize")
         held[f"{party} threads"] = proc_number(pid, "status", "Threads")
         held[f"{party} descriptors"] = len(os.listdir(f"/proc/{pid}/fd"))
     return held

@@ -70,8 +70,6 @@ def origin(work: Path) -> Origin:
     stack = contextlib.ExitStack()
     atexit.register(stack.close)
     network = stack.enter_context(connect(Link(RTT_MS)))
-    for end in network.storage, network.trainer:
-        output_of([*end, "ip", "link", "set", "lo", "up"])
     work.mkdir(parents=True, exist_ok=True)
     folder = stack.enter_context(tempfile.TemporaryDirectory(dir=work))
     server = stack.enter_context(calling(_serve, folder, network.address, prefix=network.storage))

@@ -1,5 +1,6 @@
 """fio: random reads of a dataset's files at its record size, 32 at a time, from a cold cache."""
 
+import dataclasses
 import json
 import mmap
 from collections.abc import Sequence
@@ -15,15 +16,24 @@ QUEUE_DEPTH = 32
 
 def direct(dataset: Dataset, window: Window) -> Run:
     """Past the page cache. O_DIRECT needs alignment, so a read is the nearest whole pages."""
-    block = max(1, round(dataset.sample_bytes / mmap.PAGESIZE)) * mmap.PAGESIZE
-    options = [f"--bs={block}", "--direct=1", "--ioengine=libaio", f"--iodepth={QUEUE_DEPTH}"]
-    return _read(dataset, window, options, [dataset.files()])
+    return _read_pages(dataset, window, max(1, round(dataset.sample_bytes / mmap.PAGESIZE)))
+
+
+def spanning(dataset: Dataset, window: Window) -> Run:
+    """The same for all the pages that a record touches, of which only the record counts."""
+    run = _read_pages(dataset, window, 1 + round(dataset.sample_bytes / mmap.PAGESIZE))
+    return dataclasses.replace(run, bytes=run.samples * dataset.sample_bytes)
+
+
+def _read_pages(dataset: Dataset, window: Window, pages: int) -> Run:
+    options = ["--direct=1", "--ioengine=libaio", f"--iodepth={QUEUE_DEPTH}"]
+    return _read(dataset, window, [f"--bs={pages * mmap.PAGESIZE}", *options], [dataset.files()])
 
 
 def buffered(dataset: Dataset, window: Window) -> Run:
     """Through the page cache, at the records' own offsets, as the daemon reads.
 
-    The depth comes from threads: libaio has none without O_DIRECT, and io_uring was no faster.
+    The depth comes from threads: libaio has none without O_DIRECT, and io_uring is no faster.
     Each thread has files of its own, so that none reads what another has cached.
     """
     block = tfrecord.HEADER_BYTES + int(dataset.sample_bytes) + tfrecord.FOOTER_BYTES

@@ -3,14 +3,13 @@
 import argparse
 import dataclasses
 import json
-import signal
 import sys
 from pathlib import Path
 
 from bench.evaluation import figures, trial
 from bench.evaluation.experiments import EXPERIMENTS
 from bench.model import Settings
-from bench.process import ROOT, BenchError
+from bench.process import ROOT, WORK, BenchError, unwind_on_signals
 
 
 def main() -> int:
@@ -25,12 +24,12 @@ def main() -> int:
         metavar="DIR",
         help="for results and figures; trials that it has are not run again",
     )
-    add("--work", type=Path, default=ROOT / "build/bench-data", metavar="DIR", help="for datasets")
+    add("--work", type=Path, default=WORK, metavar="DIR", help="for datasets")
     add("--seconds", type=float, metavar="S", help="measure each trial for this long (default: 2)")
     args = parser.parse_args()
     if unknown := set(args.names) - set(EXPERIMENTS):
         parser.error(f"no experiment is named {unknown.pop()}")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that servers and mounts are ended
+    unwind_on_signals()
 
     settings = Settings(args.work.resolve(), args.images, args.seconds)
     args.out.mkdir(parents=True, exist_ok=True)

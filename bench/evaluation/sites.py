@@ -15,7 +15,7 @@ from bench.data import Dataset
 from bench.evaluation.workloads import Workload
 from bench.link import TRAINER_ADDRESS, Network
 from bench.mounts import mounted
-from bench.process import calling, output_of, started
+from bench.process import calling, started
 
 BATCH = 8  # small, so that a loader that takes half a second a file gives batches in good time
 SFTP_SERVER = "/usr/lib/openssh/sftp-server"
@@ -81,7 +81,6 @@ def web(work: Workload, network: Network) -> Iterator[Site]:
     if network.wire is None:
         yield Site(list(map(str, tars)))
         return
-    output_of([*network.storage, "ip", "link", "set", "lo", "up"])
     with calling(_nginx, work.tars, network.address, prefix=network.storage) as server:
         port = json.loads(server.read_line())
         yield Site(

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+from bench.process import WORK
 from bench.training import fashion, launch
 from bench.training.job import Job, run
 
@@ -36,7 +37,7 @@ def measure(job: Job, seeds: int) -> dict[str, list[float]]:
 
 
 def main() -> int:
-    shards = fashion.shards(launch.WORK / "fashion-mnist/train", "train")
+    shards = fashion.shards(WORK / "fashion-mnist/train", "train")
     with launch.served(shards) as url, tempfile.TemporaryDirectory() as folder:
         accuracies = measure(Job(Path(folder), url), seeds=3)
     stock = accuracies[STOCK]

@@ -7,9 +7,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench.process import PATIENCE_SECONDS, ROOT, Command, started
+from bench.process import PATIENCE_SECONDS, ROOT, WORK, Command, started
 
-WORK = ROOT / "build/bench-data"
 PYTHON = Path(sys.executable)
 ENVIRONMENT = {
     "PYTHONPATH": f"{ROOT / 'python'}:{ROOT}",
