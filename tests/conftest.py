@@ -14,6 +14,7 @@ pytest.register_assert_rewrite("cluster", "processes")
 from cluster import READER, SHARDS, Cluster, write_shards  # noqa: E402
 from faulty import faulty_server  # noqa: E402
 from processes import ROOT, Daemon, missing, run_python  # noqa: E402
+from pushing import Pushing  # noqa: E402
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the network for a new version
 
@@ -112,6 +113,13 @@ def cluster(serve, tmp_path_factory, monkeypatch):
         return Cluster(serve, tmp_path_factory.mktemp("cluster"), sources, flags, count, tier)
 
     return start
+
+
+@pytest.fixture
+def push():
+    """Makes receivers and senders, and ends them with the test."""
+    with contextlib.ExitStack() as stack:
+        yield Pushing(stack)
 
 
 @pytest.fixture(scope="session")

@@ -18,8 +18,8 @@ import numpy as np
 from PIL import Image
 
 from image_files import FILES
-from protocol import DATA, OPEN, crc32c, framed, pack, request
-from writers import delimited, example, feature, frame, picture, varint, write_file
+from protocol import DATA, OPEN, framed, pack, request
+from writers import crc32c, delimited, example, feature, frame, picture, varint, write_file
 
 ROOT = Path(__file__).resolve().parents[2]
 PIXEL = b"P6 2 1 255 abcdef"

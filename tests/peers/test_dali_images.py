@@ -8,7 +8,7 @@ from nvidia.dali import Pipeline, fn
 from PIL import Image
 
 import emlio
-from test_images_files import KINDS, ORIENTATION, OTHERS, UNTIDY, encode, noise, patch, png
+from pictures import KINDS, ORIENTATION, OTHERS, UNTIDY, encode, noise, patch, png
 from writers import picture, write_folder
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

@@ -10,7 +10,6 @@ from nvidia.dali import fn, pipeline_def
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 import emlio
-from pushing import push_fixture  # noqa: F401
 from writers import picture, write_file, write_numbered, write_pictures
 
 FIELDS = (emlio.Bytes(), emlio.Index())

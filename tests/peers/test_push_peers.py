@@ -13,15 +13,17 @@ import zmq
 import emlio
 from corpus import SAMPLES, content, write_corpus
 from processes import PATIENCE, ROOT
-from pushing import ANY_PORT, push_fixture  # noqa: F401
-from writers import example, masked_crc, picture, write_folder, write_numbered, write_tfrecord
+from pushing import ANY_PORT
+from writers import (
+    crc32c,
+    example,
+    picture,
+    write_folder,
+    write_numbered,
+    write_tfrecord,
+)
 
 MANUAL = (ROOT / "docs/push.md").read_text()
-
-
-def crc32c(data):
-    rotated = (masked_crc(data) - 0xA282EAD8) & 0xFFFFFFFF
-    return (rotated << 15 | rotated >> 17) & 0xFFFFFFFF
 
 
 def seal(message):

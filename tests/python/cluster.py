@@ -1,17 +1,10 @@
 """Daemons that share a cache, and mounts."""
 
-import contextlib
 import json
-import os
 import random
-import select
-import signal
-import subprocess
-
-import pytest
 
 from bench.servers import free_ports
-from processes import EMLIO, PATIENCE, missing, run_emlio
+from processes import run_emlio
 from writers import frame
 
 READER, ADMIN = "r" * 32, "a" * 32
@@ -73,33 +66,3 @@ class Cluster:
 
     def fetched(self, place="origin"):
         return sum(one["bytes_from"][place] for one in self.ls()["daemons"] if one["up"])
-
-
-@contextlib.contextmanager
-def mounted(source, point, *flags):
-    """Gives its process, which must stop cleanly on SIGTERM unless the test has ended it."""
-    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
-        pytest.skip("needs the privilege to use /dev/fuse")
-    log = point.with_name(f"{point.name}.log")
-    with log.open("wb") as stderr:
-        command = [EMLIO, "mount", *map(str, (source, point, *flags))]
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True)
-    process.log = lambda: log.read_text(errors="surrogateescape")
-    try:
-        select.select([process.stdout], [], [], PATIENCE)
-        line = process.stdout.readline()
-        if "Operation not permitted" in process.log():
-            pytest.skip("needs the privilege to mount")
-        if "failed to exec fusermount3" in process.log():
-            missing("needs the fuse3 package")
-        assert line == f"mounted on {point}\n", process.log()
-        yield process
-        if process.poll() is None:
-            process.send_signal(signal.SIGTERM)
-            assert process.wait(PATIENCE) == 0, process.log()
-            assert not os.path.ismount(point)
-    finally:
-        process.kill()
-        process.communicate()
-        with contextlib.suppress(FileNotFoundError):
-            subprocess.run(["fusermount3", "-quz", point], capture_output=True)

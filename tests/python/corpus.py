@@ -67,3 +67,16 @@ def epochs(loader, count=1):
 def read(source, kind="large", count=1, **options):
     with loader_of(source, kind, **options) as loader:
         return epochs(loader, count)
+
+
+def spoil(root, kind, samples):
+    """Flips one payload bit of each sample, and returns the last one's shard and offset."""
+    for sample in samples:
+        shard = root / f"{sample // 16:03}.tfrecord"
+        stored = bytearray(shard.read_bytes())
+        offset = 0
+        for _ in range(sample % 16):
+            offset += int.from_bytes(stored[offset : offset + 8], "little") + 16
+        stored[stored.index(content(kind, sample)) + 100] ^= 4
+        shard.write_bytes(stored)
+    return shard, offset

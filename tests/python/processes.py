@@ -161,3 +161,33 @@ class Daemon:
 
     def resume(self):
         self.process.send_signal(signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def mounted(source, point, *flags):
+    """Gives its process, which must stop cleanly on SIGTERM unless the test has ended it."""
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        pytest.skip("needs the privilege to use /dev/fuse")
+    log = point.with_name(f"{point.name}.log")
+    with log.open("wb") as stderr:
+        command = [EMLIO, "mount", *map(str, (source, point, *flags))]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True)
+    process.log = lambda: log.read_text(errors="surrogateescape")
+    try:
+        select.select([process.stdout], [], [], PATIENCE)
+        line = process.stdout.readline()
+        if "Operation not permitted" in process.log():
+            pytest.skip("needs the privilege to mount")
+        if "failed to exec fusermount3" in process.log():
+            missing("needs the fuse3 package")
+        assert line == f"mounted on {point}\n", process.log()
+        yield process
+        if process.poll() is None:
+            process.send_signal(signal.SIGTERM)
+            assert process.wait(PATIENCE) == 0, process.log()
+            assert not os.path.ismount(point)
+    finally:
+        process.kill()
+        process.communicate()
+        with contextlib.suppress(FileNotFoundError):
+            subprocess.run(["fusermount3", "-quz", point], capture_output=True)

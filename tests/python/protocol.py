@@ -5,19 +5,11 @@ import io
 import socket
 import struct
 
+from writers import crc32c, varint
+
 HELLO, OPEN, PROGRESS, OPENED, ERROR, READ, DATA, CALL, ANSWER = range(1, 10)
+LIST, FETCH, FETCH_OWN, FETCH_HELD, STATUS, HOLDINGS, ORDER = range(1, 8)
 WHOLE, VERIFY = 1, 2
-
-_TABLE = list(range(256))
-for _ in range(8):
-    _TABLE = [crc >> 1 ^ 0x82F63B78 * (crc & 1) for crc in _TABLE]
-
-
-def crc32c(data, before=0):
-    crc = before ^ 0xFFFFFFFF
-    for byte in data:
-        crc = _TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8
-    return crc ^ 0xFFFFFFFF
 
 
 def pack(value):
@@ -135,3 +127,21 @@ class Client:
                 assert crc32c(payload) == crc and not damaged
                 payloads.append(payload)
         return payloads
+
+
+def call(client, op, argument=b""):
+    client.send(framed(CALL, varint(op) + argument))
+    body = client.receive(ANSWER)
+    return body[0], body[1:]
+
+
+def listing(client):
+    """The kind, size, time and stamp of each entry, by name."""
+    status, result = call(client, LIST)
+    stream, name, entries = io.BytesIO(result), b"", {}
+    while stream.tell() < len(result):
+        name = name[: read_varint(stream)] + stream.read(read_varint(stream))
+        kind, size, modified = (read_varint(stream) for _ in range(3))
+        entries[name] = kind, size, modified, struct.unpack("<QQ", stream.read(16))[1]
+    assert status == 0
+    return entries

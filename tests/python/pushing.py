@@ -1,11 +1,9 @@
 """Running `emlio push` against receivers on loopback."""
 
-import contextlib
 import subprocess
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 
 import emlio
 from processes import EMLIO, PATIENCE
@@ -40,12 +38,6 @@ class Pushing:
         self._stack.enter_context(sender)
         self._stack.callback(sender.kill)
         return sender
-
-
-@pytest.fixture(name="push")
-def push_fixture():
-    with contextlib.ExitStack() as stack:
-        yield Pushing(stack)
 
 
 def address_of(receiver):

@@ -20,9 +20,9 @@ import pytest
 
 import emlio
 import processes
-from cluster import mounted
 from faulty import faulty_server
 from network import Proxy
+from processes import mounted
 from protocol import DATA, PROGRESS, unpack
 from writers import write_file
 

@@ -17,12 +17,11 @@ import pytest
 import emlio
 from bench import link
 from bench.process import started
-from cluster import mounted
 from corpus import write_bulk
 from emlio._ahead import AheadLoader
 from faulty import faulty_server
 from network import Proxy, hang_up
-from processes import EMLIO, again, run, run_emlio
+from processes import EMLIO, again, mounted, run, run_emlio
 from writers import example, frame, picture, write_file
 
 STEPPING = ("--step", "100ms", "--batches", 12, "--epochs", 12)

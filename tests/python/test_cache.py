@@ -16,9 +16,9 @@ from corpus import KINDS, as_lists, content, epochs, loader_of, read, write_bulk
 from emlio import Cache
 from faulty import faulty_server
 from network import Proxy
+from photographs import FIELDS as IMAGE_FIELDS
+from photographs import write as write_images
 from processes import ROOT, descriptor_count, run_emlio, run_python, thread_count, wait_until
-from test_crops import FIELDS as IMAGE_FIELDS
-from test_crops import write as write_images
 from writers import write_file, write_tar
 
 COUNT, SIZE = 200, 20_000

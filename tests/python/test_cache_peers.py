@@ -14,9 +14,9 @@ from bench.servers import free_ports
 from corpus import as_lists, digest, loader_of, write_bulk, write_corpus
 from emlio import Cache
 from network import Fault, Peer, Proxy
+from photographs import FIELDS as IMAGE_FIELDS
+from photographs import write as write_images
 from processes import run_emlio
-from test_crops import FIELDS as IMAGE_FIELDS
-from test_crops import write as write_images
 
 COUNT, SIZE, RANKS = 403, 10_000, 4
 BULK = COUNT * SIZE

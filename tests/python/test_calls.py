@@ -1,6 +1,5 @@
 """Calls on the wire, from a client that follows docs/protocol.md."""
 
-import io
 import json
 import os
 import random
@@ -9,10 +8,23 @@ import struct
 import pytest
 
 from cluster import MIB
-from protocol import ANSWER, CALL, READ, Client, Refused, framed, read_varint
+from protocol import (
+    ANSWER,
+    CALL,
+    FETCH,
+    FETCH_HELD,
+    FETCH_OWN,
+    ORDER,
+    READ,
+    STATUS,
+    Client,
+    Refused,
+    call,
+    framed,
+    listing,
+)
 from writers import varint, write_folder
 
-LIST, FETCH, FETCH_OWN, FETCH_HELD, STATUS, HOLDINGS, ORDER = range(1, 8)
 FILES = {"a/big": random.Random(0).randbytes(MIB + 500), "a/small": b"12345"}
 
 
@@ -24,23 +36,6 @@ def client(request, tmp_path, serve):
         assert client.hello["calls"] == 1
         client.open(calls=1)
         yield client
-
-
-def call(client, op, argument=b""):
-    client.send(framed(CALL, varint(op) + argument))
-    body = client.receive(ANSWER)
-    return body[0], body[1:]
-
-
-def listing(client):
-    status, result = call(client, LIST)
-    stream, name, entries = io.BytesIO(result), b"", {}
-    while stream.tell() < len(result):
-        name = name[: read_varint(stream)] + stream.read(read_varint(stream))
-        kind, size, modified = (read_varint(stream) for _ in range(3))
-        entries[name] = kind, size, modified, struct.unpack("<QQ", stream.read(16))[1]
-    assert status == 0
-    return entries
 
 
 def wish(name, stamp, offset, size):

@@ -1,7 +1,6 @@
 """What one client may cost a daemon, and what it can reach."""
 
 import contextlib
-import io
 import json
 import resource
 import select
@@ -16,8 +15,18 @@ from bench.certificates import certificates, secure
 from corpus import read, write_bulk, write_corpus
 from faulty import faulty_server
 from processes import ROOT, resident_bytes, run, run_emlio, wait_until
-from protocol import ANSWER, CALL, READ, Client, Refused, crc32c, framed, read_varint, request
-from writers import frame, picture, varint, write_file, write_tar
+from protocol import (
+    CALL,
+    FETCH,
+    READ,
+    Client,
+    Refused,
+    call,
+    framed,
+    listing,
+    request,
+)
+from writers import crc32c, frame, picture, varint, write_file, write_tar
 
 MIB = 1 << 20
 
@@ -215,23 +224,10 @@ def test_a_store_that_hangs_starves_nobody_who_reads_another(serve, data):
         assert read(f"{daemon.url}/near", "small", timeout=30) == read(data, "small")
 
 
-def call(client, op, argument=b""):
-    client.send(framed(CALL, varint(op) + argument))
-    answer = io.BytesIO(client.receive(ANSWER))
-    return read_varint(answer), answer
-
-
-def listing(client):
-    """Each file's stamp."""
-    _, answer = call(client, 1)
-    stamps, name = {}, b""
-    while answer.tell() < len(answer.getvalue()):
-        name = name[: read_varint(answer)] + answer.read(read_varint(answer))
-        kind, *_ = (read_varint(answer) for _ in range(3))
-        stamp = answer.read(16)[8:]
-        if kind == 0:
-            stamps[name] = stamp
-    return stamps
+def stamps_of(client):
+    """Each file's, as a fetch names it."""
+    files = listing(client).items()
+    return {name: struct.pack("<Q", stamp) for name, (kind, *_, stamp) in files if kind == 0}
 
 
 @pytest.mark.slow
@@ -246,18 +242,18 @@ def test_fetches_that_nobody_reads_fit_in_memory(serve, tmp_path, addresses):
         *greedy, good = (stack.enter_context(Client(daemon.port, source=s)) for s in sources)
         for client in (*greedy, good):
             client.open(calls=1)
-        ((name, stamp),) = listing(good).items()
+        ((name, stamp),) = stamps_of(good).items()
         wish = varint(len(name)) + name + stamp + varint(0) + varint(MIB)
         for client in greedy:
-            client.send(framed(CALL, varint(2) + wish * 16))
+            client.send(framed(CALL, varint(FETCH) + wish * 16))
         if addresses < 48:
-            assert call(good, 2, wish)[1].read()[1:] == (tmp_path / "0.tfrecord").read_bytes()[:MIB]
+            assert call(good, FETCH, wish)[1][1:] == (tmp_path / "0.tfrecord").read_bytes()[:MIB]
             assert daemon.stderr.count("dropped") <= 16  # it did not wait for all that came first
         wait_until(lambda: "memory for replies is short" in daemon.stderr)
         assert resident_bytes(daemon.pid) < 250 * MIB
         for client in greedy:
             client.__exit__()
-        assert call(good, 2, wish)[0] == 0
+        assert call(good, FETCH, wish)[0] == 0
 
 
 @pytest.mark.slow
@@ -268,7 +264,7 @@ def test_a_peer_that_is_busy_with_the_origin_has_the_whole_stall_timeout(serve, 
         lines = [stack.enter_context(Client(daemon.port)) for _ in range(4)]
         for line in lines:
             line.open(calls=1)
-        ((name, stamp),) = listing(lines[0]).items()
+        ((name, stamp),) = stamps_of(lines[0]).items()
         wish = varint(len(name)) + name + stamp + varint(0) + varint(MIB)
         for line in lines:
             line.send(framed(CALL, varint(3) + wish * 16))
@@ -285,19 +281,21 @@ def test_no_name_reaches_a_file_outside_the_sources(serve, tmp_path, flags):
     daemon = serve(*sources, *flags)
 
     def fetch(client, name, stamp):
-        status, answer = call(client, 2, varint(len(name)) + name + stamp + varint(0) + varint(9))
-        return answer.read() if status == 0 else b"refused"
+        status, answer = call(
+            client, FETCH, varint(len(name)) + name + stamp + varint(0) + varint(9)
+        )
+        return answer if status == 0 else b"refused"
 
     stamps = {}
     for dataset in (b"all", b"other"):
         with Client(daemon.port) as client:
             client.open(dataset, calls=1)
-            stamps |= (listed := listing(client))
+            stamps |= (listed := stamps_of(client))
             for name in listed:
                 assert fetch(client, name, stamps[name]) == b"\1" + content[:9]
     with Client(daemon.port) as client:
         client.open(b"some", calls=1)
-        assert sorted(listing(client)) == [b"a-1.rec", b"a-2.rec"]
+        assert sorted(stamps_of(client)) == [b"a-1.rec", b"a-2.rec"]
         outside = b"b.rec", b"./b.rec", b"a-1.rec/../b.rec", b"../other/c.rec", b"..//other/c.rec"
         for name in (*outside, bytes(tmp_path / "other/c.rec"), b"b.rec\0a-1.rec", b"", b".."):
             for stamp in stamps.values():

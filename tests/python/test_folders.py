@@ -8,7 +8,7 @@ import pytest
 
 import emlio
 from emlio import Bytes, Key, Label
-from test_sources import ODD_NAMES, info, read_all, warnings_of
+from reading import ODD_NAMES, info, read_all, warnings_of
 from writers import write_file, write_folder, write_tar, write_tfrecord
 
 

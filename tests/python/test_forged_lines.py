@@ -11,7 +11,6 @@ import emlio
 from network import Peer
 from processes import run_emlio
 from protocol import ANSWER, CALL, ERROR, HELLO, OPEN, OPENED, framed
-from pushing import push_fixture  # noqa: F401
 from scenes import frames_of
 from writers import frame, picture, write_file, write_folder, write_tar, write_tfrecord
 

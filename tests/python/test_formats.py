@@ -13,7 +13,7 @@ import pytest
 import emlio
 from network import Peer
 from protocol import ANSWER, DATA, ERROR, OPEN, OPENED, READ, Client, framed
-from pushing import address_of, push_fixture  # noqa: F401
+from pushing import address_of
 from scenes import (
     CALL_SCENES,
     DATASETS,

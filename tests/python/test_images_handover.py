@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import emlio
-from test_images_files import KINDS, dataset_of
+from pictures import KINDS, dataset_of
 
 AS_STORED = {"4:4:4", "4:2:2", "4:2:0", "4:4:0", "grey JPEG", "restarts"}
 

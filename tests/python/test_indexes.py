@@ -9,7 +9,7 @@ import pytest
 import emlio
 from emlio import Bytes, Key, Label
 from processes import run_emlio
-from test_sources import info, read_all, warnings_of
+from reading import info, read_all, warnings_of
 from writers import write_file, write_folder, write_numbered, write_tar, write_tfrecord
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import emlio
 from emlio import Label
-from test_sources import read_all
+from reading import read_all
 from writers import write_folder, write_numbered, write_tar, write_tfrecord
 
 

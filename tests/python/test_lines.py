@@ -11,13 +11,9 @@ from hypothesis import strategies as st
 
 import emlio
 from processes import run_emlio
+from texts import ROWS, everything, write_rows
 from writers import write_file, write_folder, write_numbered, write_pictures
 
-ROWS = [
-    {"text": 'a "quoted"\nline', "label": 1, "ids": [1, 2, 3]},
-    {"text": "é 漢字 😀 \u2028 \x85", "label": 0, "ids": [], "extra": {"a": [None]}},
-    {"text": "", "label": 2, "ids": [7]},
-]
 CLEAN = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 SAVED = {
     "clean": CLEAN.encode(),
@@ -38,15 +34,6 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(), inner, max_size=4),
     max_leaves=10,
 )
-
-
-def write_rows(path, rows, **options):
-    return write_file(path, "".join(json.dumps(row, **options) + "\n" for row in rows).encode())
-
-
-def everything(source, fields, **options):
-    with emlio.Loader(source, 100_000, fields, shuffle=False, **options) as loader:
-        return next(iter(loader))
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a"])

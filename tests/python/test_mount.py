@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cluster import MIB, mounted
+from cluster import MIB
 from faulty import faulty_server
-from processes import PATIENCE, again, run, run_emlio, wait_until
+from processes import PATIENCE, again, mounted, run, run_emlio, wait_until
 from writers import write_folder, write_pictures
 
 SIZES = 0, 1, 4095, 4096, 200_000, MIB - 1, MIB, MIB + 1, 5 * MIB + 7

@@ -11,10 +11,9 @@ import pytest
 
 import emlio
 from corpus import SAMPLES, content, read, write_corpus
+from detections import objects_of, plain, write_coco
 from processes import ROOT, run_emlio
-from test_detection import objects_of, plain, write_coco
-from test_lines import ROWS, everything, write_rows
-from test_tokens import tokens_of, write_llmc
+from texts import ROWS, everything, tokens_of, write_llmc, write_rows
 from writers import picture, write_file, write_folder, write_pictures, write_tar
 
 

@@ -23,6 +23,7 @@ from protocol import (
     Refused,
     crc32c,
     framed,
+    read_varint,
     request,
 )
 from writers import example, write_file
@@ -32,17 +33,15 @@ def all_items(manifest):
     return [(s, record) for s, row in enumerate(manifest["shards"]) for record in range(row[2])]
 
 
-def varint(stream):
-    byte = stream.read(1)[0]
-    return byte if byte < 0x80 else byte & 0x7F | varint(stream) << 7
-
-
 def members(payload):
     """The key, and each member's bytes or None."""
     rest = io.BytesIO(payload)
-    table = io.BytesIO(rest.read(varint(rest)))
-    key, count = table.read(varint(table)), varint(table)
-    rows = [(table.read(varint(table)), varint(table), varint(table)) for _ in range(count)]
+    table = io.BytesIO(rest.read(read_varint(rest)))
+    key, count = table.read(read_varint(table)), read_varint(table)
+    rows = [
+        (table.read(read_varint(table)), read_varint(table), read_varint(table))
+        for _ in range(count)
+    ]
     pairs = zip(rows, rest.read(count), strict=True)
     return key, {name: rest.read(size) if here else None for (name, _, size), here in pairs}
 

@@ -12,7 +12,17 @@ import time
 import pytest
 
 import emlio
-from corpus import FIELDS, KINDS, RECORD_FIELDS, digest, epochs, read, write_bulk, write_corpus
+from corpus import (
+    FIELDS,
+    KINDS,
+    RECORD_FIELDS,
+    digest,
+    epochs,
+    read,
+    spoil,
+    write_bulk,
+    write_corpus,
+)
 from network import Fault, Peer, Proxy
 from processes import (
     descriptor_count,
@@ -22,8 +32,7 @@ from processes import (
     thread_count,
     wait_until,
 )
-from pushing import ANY_PORT, address_of, assert_same, push_fixture  # noqa: F401
-from test_damage import spoil
+from pushing import ANY_PORT, address_of, assert_same
 from writers import (
     picture,
     write_folder,

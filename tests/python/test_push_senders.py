@@ -8,7 +8,6 @@ import pytest
 import emlio
 from corpus import write_bulk
 from processes import resident_bytes
-from pushing import push_fixture  # noqa: F401
 from writers import picture, write_folder, write_numbered
 
 INDEX = emlio.Index()

@@ -12,10 +12,9 @@ import emlio
 from bench.servers import free_ports
 from cluster import BULK, MIB, READER
 from corpus import KINDS, digest, epochs, loader_of, read, write_corpus
+from detections import objects_of, write_coco
 from processes import descriptor_count, run_emlio, wait_until
-from test_detection import objects_of, write_coco
-from test_lines import ROWS, everything, write_rows
-from test_tokens import tokens_of, write_megatron
+from texts import ROWS, everything, tokens_of, write_megatron, write_rows
 from writers import write_tar
 
 NEAR = {"prefetch_bytes": 0}

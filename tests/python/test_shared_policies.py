@@ -11,8 +11,7 @@ import emlio
 from cluster import ADMIN, BULK, EACH, MIB, READER, SHARDS
 from corpus import digest, loader_of, read
 from processes import ROOT, run_emlio, wait_until
-from protocol import Client, request
-from test_calls import ORDER, call
+from protocol import ORDER, Client, call, request
 from writers import write_folder
 
 SHARD = BULK // SHARDS

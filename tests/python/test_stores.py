@@ -11,12 +11,10 @@ import pytest
 import emlio
 from bench import servers
 from bench.certificates import certificates
-from cluster import mounted
 from corpus import KINDS, read, write_corpus
-from processes import missing, run, run_emlio
-from test_detection import objects_of, plain, png, write_coco
-from test_lines import ROWS, everything, write_rows
-from test_tokens import tokens_of, windows_of, write_megatron
+from detections import objects_of, plain, png, write_coco
+from processes import missing, mounted, run, run_emlio
+from texts import ROWS, everything, tokens_of, windows_of, write_megatron, write_rows
 from writers import write_file, write_folder, write_numbered, write_tar
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("stores")]

@@ -9,7 +9,7 @@ import webdataset
 
 import emlio
 from emlio import Bytes, Key, Label, Record
-from test_sources import ODD_NAMES, info, read_all, warnings_of
+from reading import ODD_NAMES, info, read_all, warnings_of
 from writers import write_file, write_tar
 
 DIALECTS = {"ustar": tarfile.USTAR_FORMAT, "gnu": tarfile.GNU_FORMAT, "pax": tarfile.PAX_FORMAT}

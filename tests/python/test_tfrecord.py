@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import emlio
 from emlio import Bytes, Index, Key, Label, Record
-from test_sources import read_all, warnings_of
+from reading import read_all, warnings_of
 from writers import delimited, example, frame, varint, write_file, write_tfrecord
 
 RECORDS = [example({"image": b"picture %d" % i, "label": i}) for i in range(3)]

@@ -16,10 +16,10 @@ import pytest
 import emlio
 from bench.certificates import certificates, secure
 from bench.servers import free_ports
-from cluster import BULK, READER, mounted
+from cluster import BULK, READER
 from corpus import KINDS, epochs, loader_of, read, write_bulk, write_corpus
 from network import Fault, Proxy
-from processes import again, descriptor_count, run, run_emlio, wait_until
+from processes import again, descriptor_count, mounted, run, run_emlio, wait_until
 from protocol import Client
 from writers import write_file, write_tfrecord
 

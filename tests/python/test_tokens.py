@@ -1,42 +1,13 @@
 """Token files, against NumPy's sliding windows."""
 
 import io
-import struct
 
 import numpy as np
 import pytest
 
 import emlio
+from texts import MEGATRON_TYPES, tokens_of, windows_of, write_llmc, write_megatron
 from writers import write_file
-
-MEGATRON_TYPES = {"uint8": 1, "int8": 2, "int16": 3, "int32": 4, "int64": 5, "uint16": 8}
-
-
-def tokens_of(count, dtype="uint16", seed=0):
-    limits = np.iinfo(dtype)
-    most = min(limits.max, 2**63 - 1)
-    return np.random.default_rng(seed).integers(limits.min, most, count, dtype, endpoint=True)
-
-
-def windows_of(tokens, length, stride=None):
-    if len(tokens) < length:
-        return []
-    return np.lib.stride_tricks.sliding_window_view(tokens, length)[:: stride or length].tolist()
-
-
-def write_llmc(path, tokens):
-    header = np.zeros(256, np.int32)
-    header[:3] = (*((20240520, 1) if tokens.dtype == np.uint16 else (20240801, 7)), len(tokens))
-    return write_file(path, header.tobytes() + tokens.tobytes())
-
-
-def write_megatron(path, tokens):
-    lengths = np.array([10, len(tokens) - 10], np.int32)
-    offsets = np.array([0, 10 * tokens.itemsize], np.int64)
-    head = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, MEGATRON_TYPES[tokens.dtype.name], 2, 3)
-    body = lengths.tobytes() + offsets.tobytes() + np.arange(3).tobytes()
-    write_file(path.with_suffix(".idx"), head + body)
-    return write_file(path, tokens.tobytes())
 
 
 def write_npy(path, tokens):

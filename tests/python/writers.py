@@ -18,12 +18,17 @@ def _crc_of_byte(byte):
 _CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]
 
 
-def masked_crc(data):
-    """TFRecord's masked CRC32C. It does about 10 MB/s, so repeat large records once framed."""
+def crc32c(data):
+    """It does about 10 MB/s, so repeat large records once framed."""
     crc = 0xFFFFFFFF
     for byte in data:
         crc = _CRC_TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8
-    crc ^= 0xFFFFFFFF
+    return crc ^ 0xFFFFFFFF
+
+
+def masked_crc(data):
+    """As TFRecords store it."""
+    crc = crc32c(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
