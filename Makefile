@@ -7,7 +7,7 @@
 #   make quick [ARGS=...]  the tests that are not marked slow
 #   make lint              clang-format, clang-tidy, ruff and mypy
 #   make format            rewrite the sources as the formatters want them
-#   make sanitize          the C tests and the command under ASan, UBSan and TSan
+#   make sanitize [CASES=n]  the C tests and the command under ASan, UBSan and TSan
 #   make arm64 [ONLY=...]  the kernels and their tests, cross-compiled and run under qemu-user
 #   make wheel             dist/emlio-*.whl, with every library that it needs inside
 #   make peers             PyTorch, DALI and the frameworks in build/peers (needs micromamba)
@@ -85,7 +85,7 @@ sanitize: build-tests
 	$(FIXED_ADDRESSES) $(CTEST) build/asan
 	EMLIO_BINARY=build/asan/emlio ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99 \
 	    $(FIXED_ADDRESSES) .venv/bin/pytest -q -k "daemon or test_cli or test_energy_rapl or test_energy_nvml" \
-	    -m "not slow and not unsanitized" $(call WORKERS,$(JOBS))
+	    -m "not slow and not unsanitized" $(call WORKERS,$(JOBS)) $(if $(CASES),--cases $(CASES))
 	@scripts/build "emlio_cli tests/all" build/tsan $(SANITIZED) -DEMLIO_SANITIZE=thread
 	$(FIXED_ADDRESSES) $(CTEST) build/tsan -E '$(SINGLE_THREADED)'
 	EMLIO_BINARY=build/tsan/emlio $(FIXED_ADDRESSES) .venv/bin/pytest -q -m racing

@@ -1,9 +1,12 @@
 """Fixtures for every test. In python/, writers.py makes datasets and processes.py runs programs."""
 
+import collections
 import contextlib
 import functools
+import gc
 import importlib
 import os
+import random
 import socket
 
 import hypothesis
@@ -31,8 +34,12 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("repeatable")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--cases", type=int, metavar="N", help="run at most N cases of each test")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if "serve" in item.fixturenames:
             item.add_marker(pytest.mark.daemon)
@@ -40,6 +47,23 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
         if "tensorflow" in item.fixturenames:  # so that only one worker imports it
             item.add_marker(pytest.mark.xdist_group("tensorflow"))
+    yield
+    if most := config.getoption("--cases"):
+        items[:] = thinned(items, most)
+
+
+def thinned(items, most):
+    tests, kept = collections.defaultdict(list), set()
+    for item in items:
+        tests[item.path, item.originalname].append(item)
+    for (_, name), cases in tests.items():
+        kept.update(random.Random(name).sample(cases, min(most, len(cases))))
+    return [item for item in items if item in kept]
+
+
+def pytest_collection_finish():
+    """A collector that walked all that is imported would stall the servers in this process."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
@@ -156,6 +180,9 @@ def tensorflow():
     """The tensorflow module, which takes seconds to import."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     try:
-        return importlib.import_module("tensorflow")
+        module = importlib.import_module("tensorflow")
     except ModuleNotFoundError:
         missing("needs TensorFlow, which `make test` installs where it has a wheel")
+    gc.collect()
+    gc.freeze()
+    return module

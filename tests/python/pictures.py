@@ -12,6 +12,7 @@ from writers import picture, write_folder
 
 ORIENTATION = 0x0112
 ADAM7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
+ADAM7 += [(1, 0, 2, 1)]
 
 
 def noise(mode, height=64, width=96, seed=0):

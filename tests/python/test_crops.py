@@ -14,7 +14,7 @@ from detections import plain, png
 from emlio import Bytes, Image, Index
 from photographs import FIELDS, IMAGES, RANDOM, photograph, write
 from processes import run_emlio, wait_until
-from writers import picture, write_tfrecord
+from writers import example, frame, picture, write_file, write_tfrecord
 
 
 def index(source):
@@ -177,8 +177,9 @@ def test_a_daemon_builds_them_by_itself(tmp_path, serve):
 
 def test_a_daemon_hardly_reads_shards_without_jpegs(tmp_path, serve):
     blob = bytes(100_000)
-    for shard in range(20):
-        write_tfrecord(tmp_path / f"a{shard:02}.tfrecord", [{"image/encoded": blob}] * 16)
+    shard = frame(example({"image/encoded": blob})) * 16
+    for number in range(20):
+        write_file(tmp_path / f"a{number:02}.tfrecord", shard)
     write_tfrecord(tmp_path / "b.tfrecord", ({"image/encoded": x} for x in IMAGES))
     write_tfrecord(tmp_path / "c.tfrecord", ({"image/encoded": x} for x in [b"x"] * 15 + IMAGES))
     run_emlio("index", tmp_path)

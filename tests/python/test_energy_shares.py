@@ -1,6 +1,5 @@
 """Whose energy is whose, and the commands and classes that say so. No counters are needed."""
 
-import gc
 import json
 import os
 import pty
@@ -147,10 +146,9 @@ def test_a_child_that_is_still_running_counts():
         assert monitor.summary()["process"]["cpu_seconds"] == pytest.approx(0.3, abs=0.1)
 
 
-def test_the_loader_is_told_apart_from_training(route, tmp_path, request):
-    gc.disable()  # in a process that has run many tests, one collection takes as long as the steps
-    request.addfinalizer(gc.enable)
+def test_the_loader_is_told_apart_from_training(route, tmp_path):
     source = route(write_pictures(tmp_path, 2, 32))
+    began = time.thread_time()
     with emlio.energy.Monitor() as monitor:
         with emlio.Loader(source, 8, emlio.Image(size=900)) as loader:
             for _ in range(3):
@@ -158,7 +156,7 @@ def test_the_loader_is_told_apart_from_training(route, tmp_path, request):
                     burn(0.0125)
         own = loader.stats()["energy"]["trainer"]["cpu_seconds"]
     summary = monitor.summary()
-    assert summary["training"]["cpu_seconds"] == pytest.approx(0.3, abs=0.06)
+    assert 0.29 < summary["training"]["cpu_seconds"] < time.thread_time() - began + 0.06
     assert summary["loader"]["cpu_seconds"] == pytest.approx(own, rel=0.3)
     parts = summary["loader"]["joules"] + summary["training"]["joules"]
     assert parts == pytest.approx(summary["process"]["joules"])

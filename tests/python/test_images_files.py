@@ -9,7 +9,6 @@ from PIL import Image, ImageOps
 
 import emlio
 from pictures import (
-    ADAM7,
     KINDS,
     ORIENTATION,
     OTHERS,
@@ -21,8 +20,6 @@ from pictures import (
     png,
 )
 from writers import picture
-
-ADAM7 += [(1, 0, 2, 1)]
 
 
 def read(root, file, **options):

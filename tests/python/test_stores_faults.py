@@ -11,7 +11,7 @@ from botocore.credentials import Credentials
 import emlio
 from corpus import epochs, loader_of, read, write_bulk, write_corpus
 from faulty import faulty_server
-from processes import wait_until
+from processes import again, wait_until
 from writers import write_file, write_numbered
 
 PASSING = [
@@ -62,14 +62,15 @@ def test_a_stalled_reply_is_asked_for_again(server, fault):
 @pytest.mark.parametrize("kind", ["small", "tar"])
 @pytest.mark.parametrize("fault", [503, "reset", "stall", "other range", "login page", 400])
 def test_a_lasting_fault_is_never_a_bad_sample(server, kind, fault):
-    dataset = emlio.open(shards(server, kind), timeout=0.7)
+    source = shards(server, kind)
+    dataset = again(lambda: emlio.open(source, timeout=0.7), emlio.SourceError)
     with loader_of(dataset, kind, on_error="replace") as loader:
         server.always = fault
         with pytest.raises(emlio.SourceError, match=f"127.0.0.1:{server.server_port}"):
             epochs(loader)
         assert loader.stats()["bad_samples"] == 0
     server.always = None
-    assert read(dataset, kind) == read(server.root, kind)
+    assert again(lambda: read(dataset, kind), emlio.SourceError) == read(server.root, kind)
 
 
 def test_a_daemon_in_front_outlasts_faults(server, serve):

@@ -18,9 +18,9 @@ def _crc_of_byte(byte):
 _CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]
 
 
-def crc32c(data):
+def crc32c(data, before=0):
     """It does about 10 MB/s, so repeat large records once framed."""
-    crc = 0xFFFFFFFF
+    crc = before ^ 0xFFFFFFFF
     for byte in data:
         crc = _CRC_TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8
     return crc ^ 0xFFFFFFFF
