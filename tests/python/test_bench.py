@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import socket
 import statistics
 import struct
@@ -17,7 +18,7 @@ from bench.__main__ import select
 from bench.benchmarks import BENCHMARKS
 from bench.meter import Run, Stopwatch, Window, measure
 from bench.model import IMAGE_RATE, Case, Check, Settings
-from bench.process import BenchError, calling, in_fresh_process, started
+from bench.process import ROOT, BenchError, calling, in_fresh_process, started
 from bench.stats import Spread, Target, paired_ratio
 from processes import EMLIO
 
@@ -114,6 +115,20 @@ def importable(monkeypatch):
 
 def test_cpu_time_includes_worker_processes(importable):
     assert 0.15 < in_fresh_process(spin_in_a_child) < 0.6
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_unwinds_a_run_unless_the_caller_ignores_it(number):
+    def status(inherited):
+        program = (
+            "import signal, bench.process\n"
+            f"signal.signal({number:d}, signal.{inherited})\n"
+            "bench.process.unwind_on_signals()\n"
+            f"signal.raise_signal({number:d})"
+        )
+        return subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=False).returncode
+
+    assert (status("SIG_DFL"), status("SIG_IGN")) == (128 + number, 0)
 
 
 def test_a_failure_in_a_fresh_process_shows_its_cause():
