@@ -47,11 +47,13 @@ class Dataset:
         timeout: float = 60,
         index_dir: Path | None = None,
         ca_file: Path | None = None,
+        plaintext: bool | None = None,
         _partial: bool = False,
     ) -> None:
         self._sources: list[bytes] = []
         self._token, self._timeout, self._index_dir = token, timeout, index_dir
         self._ca_file = ca_file
+        self._plaintext = None if plaintext is None else _options.flag(plaintext)
         self._steps: tuple[_Step, ...] = ()  # what makes this of all that the sources hold
         if isinstance(source, Mix):
             parts, weights = zip(*source._leaves(), strict=True)
@@ -81,6 +83,7 @@ class Dataset:
                     timeout=self._timeout,
                     index_dir=self._index_dir,
                     ca_file=self._ca_file,
+                    plaintext=None if self._plaintext is None else bool(self._plaintext),
                 )
                 part.close()
             if tuple(part._sources) not in firsts:
@@ -118,7 +121,11 @@ class Dataset:
         """
         options = _options.encode(timeout=self._timeout, partial=partial)
         options += _options.encode_given(
-            token=self._token, ca_file=self._ca_file, index_dir=self._index_dir, state=state
+            token=self._token,
+            ca_file=self._ca_file,
+            plaintext=self._plaintext,
+            index_dir=self._index_dir,
+            state=state,
         )
         with Reporter() as report:
             self._handle = _native.Dataset(tuple(self._sources), options, report, on_behalf)
@@ -253,6 +260,7 @@ def open(
     timeout: float = 60,
     index_dir: Path | None = None,
     ca_file: Path | None = None,
+    plaintext: bool | None = None,
 ) -> Dataset:
     """Opens a path, a pattern, a URL, a list of those joined in order, or a Mix.
 
@@ -262,5 +270,14 @@ def open(
         index_dir: where indexes and decompressed shards are kept; by default $EMLIO_INDEX_DIR, or
             $XDG_CACHE_HOME/emlio.
         ca_file: whom to trust for emlios://; by default $EMLIO_CA_FILE, or the system's list.
+        plaintext: lets emlio:// go unencrypted beyond loopback, if the daemon has --plaintext
+            too; by default, if $EMLIO_PLAINTEXT is 1.
     """
-    return Dataset(source, token=token, timeout=timeout, index_dir=index_dir, ca_file=ca_file)
+    return Dataset(
+        source,
+        token=token,
+        timeout=timeout,
+        index_dir=index_dir,
+        ca_file=ca_file,
+        plaintext=plaintext,
+    )

@@ -65,9 +65,11 @@ static emlio_status read_settings(const char *const *options, emlio_source_setti
     *settings =
         (emlio_source_settings){.token = getenv("EMLIO_TOKEN"), .timeout = EMLIO_DEFAULT_TIMEOUT};
     *state = NULL;
+    bool plaintext;
     const emlio_option table[] = {
         {"token", EMLIO_OPTION_TEXT, .target = &settings->token},
         {"ca_file", EMLIO_OPTION_TEXT, .target = &settings->ca_file},
+        {"plaintext", EMLIO_OPTION_BOOL, .target = &plaintext},
         {"timeout", EMLIO_OPTION_TIME, .target = &settings->timeout},
         {"index_dir", EMLIO_OPTION_TEXT, .target = &settings->index_dir},
         {"state", EMLIO_OPTION_TEXT, .target = state},
