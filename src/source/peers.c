@@ -7,12 +7,15 @@
 #include "base/thread.h"
 #include "base/watch.h"
 #include "source/stream.h"
+#include "wire/resolver.h"
 
 #define PATIENCE (2 * EMLIO_SECOND)
 /* The origin's rate may be that of a few lone reads, long ago. */
 #define LONGEST_ALLOWANCE (8 * EMLIO_SECOND)
 /* Ranks do not all reach their first batch at once. */
 #define TIME_TO_START (5 * EMLIO_SECOND)
+/* For one of several addresses, which may lead nowhere and say nothing. */
+#define TIME_TO_CONNECT EMLIO_SECOND
 #define KNOCK_PERIOD (25 * EMLIO_MS)
 #define FIRST_BACKOFF (250 * EMLIO_MS)
 #define LONGEST_BACKOFF (30 * EMLIO_SECOND)
@@ -31,6 +34,7 @@ typedef struct emlio_posting {
 
 typedef struct peer {
     emlio_stream stream;
+    emlio_resolver resolver;
     emlio_link queries, postings;
     bool ready, met, told; /* `met`: it has answered, or has been given up, at some time */
     int64_t connecting_since, backoff;
@@ -105,9 +109,10 @@ static void lose(emlio_peers *peers, peer *p, const emlio_error *failure)
     bool idle = p->ready && emlio_list_empty(&p->queries);
     bool refused =
         p->stream.refused || emlio_channel_is_at(&p->stream.channel, EMLIO_TUNNEL_FAILED);
-    if (idle || (!p->met && !refused)) {
+    bool again = idle || (!p->ready && emlio_resolver_advance(&p->resolver));
+    if (again || (!p->met && !refused)) {
         hang_up(p);
-        atomic_store(&p->retry_at, emlio_now() + (idle ? 0 : KNOCK_PERIOD));
+        atomic_store(&p->retry_at, emlio_now() + (again ? 0 : KNOCK_PERIOD));
     } else {
         write_off(peers, p, failure->message);
     }
@@ -124,15 +129,16 @@ static void knock(emlio_peers *peers, peer *p, int64_t now)
         return;
     }
     emlio_error err;
-    struct addrinfo *list;
+    const struct addrinfo *found;
     int fd = -1;
     p->stream = (emlio_stream){.channel.fd = -1};
     p->connecting_since = now;
-    emlio_status rc = emlio_address_resolve(&address, &list, &p->stream.refused, &err);
-    if (rc == EMLIO_OK) {
-        rc = emlio_socket_connect(list, &fd, &err);
-        freeaddrinfo(list);
-    }
+    emlio_status rc =
+        emlio_resolver_get(&p->resolver, &address, peers->bell, &found, &p->stream.refused, &err);
+    if (rc == EMLIO_OK && !found)
+        return;
+    if (rc == EMLIO_OK)
+        rc = emlio_socket_connect(found, &fd, &err);
     if (rc == EMLIO_OK)
         rc = emlio_stream_open(&p->stream, fd, address.host, peers->epoll, &peers->streams, &err);
     if (rc != EMLIO_OK)
@@ -230,6 +236,13 @@ static int64_t owing_since(peer *p)
     return p->stream.channel.fd >= 0 && !p->ready ? p->connecting_since : INT64_MAX;
 }
 
+static bool should_try_another_address(const peer *p, int64_t now)
+{
+    return p->stream.channel.fd >= 0 && !p->ready && now - p->connecting_since > TIME_TO_CONNECT &&
+           emlio_resolver_has_several(&p->resolver) &&
+           emlio_socket_address(p->stream.channel.fd, true).port == 0;
+}
+
 /* Returns how long the thread may sleep for this peer's sake, as epoll takes it. */
 static int attend(emlio_peers *peers, peer *p, int64_t now)
 {
@@ -239,12 +252,21 @@ static int attend(emlio_peers *peers, peer *p, int64_t now)
         knock(peers, p, now);
     if (p->stream.channel.fd >= 0 && exchange(peers, p, &err) != EMLIO_OK)
         lose(peers, p, &err);
+    if (should_try_another_address(p, now)) {
+        emlio_error_set(&err, EMLIO_ESOURCE, "it does not answer");
+        lose(peers, p, &err);
+    }
     int64_t since = owing_since(p), late = now - since - (p->met ? PATIENCE : TIME_TO_START);
     /* What waits in the socket was kept waiting by this thread. */
     if (since != INT64_MAX && late > 0 && !p->stream.channel.readable &&
-        (late > LONGEST_ALLOWANCE || late > peers->setup.allowance(peers->setup.context)))
+        (late > LONGEST_ALLOWANCE || late > peers->setup.allowance(peers->setup.context))) {
+        if (p->stream.channel.fd >= 0 && !p->ready)
+            emlio_resolver_advance(&p->resolver);
         write_off(peers, p, p->met ? "it is too slow" : "it does not answer");
-    return p->stream.channel.readable ? 0 : since == INT64_MAX ? -1 : TICK_MS;
+    }
+    if (p->stream.channel.readable)
+        return 0;
+    return since == INT64_MAX && !atomic_load(&p->probe) ? -1 : TICK_MS;
 }
 
 /* False once the thread is to end. */
@@ -377,8 +399,10 @@ void emlio_peers_free(emlio_peers *peers)
         emlio_bell_ring(peers->bell);
         pthread_join(peers->thread, NULL);
     }
-    for (peer *p = peers->all; p < peers->all + peers->setup.count; p++)
+    for (peer *p = peers->all; p < peers->all + peers->setup.count; p++) {
         hang_up(p);
+        emlio_resolver_clear(&p->resolver);
+    }
     emlio_poller_close(peers->epoll, peers->bell);
     emlio_pool_close(peers->streams.pool);
     emlio_credentials_release(peers->streams.credentials);

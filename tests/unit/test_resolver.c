@@ -1,0 +1,208 @@
+/* This program has a name service of its own, in which every host is 127.0.0.1 and 127.0.0.2. */
+#include <arpa/inet.h>
+#include <poll.h>
+#include <semaphore.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+#include "source/peers.h"
+#include "wire/resolver.h"
+
+enum {
+    PATIENCE_MS = 60000
+};
+
+static atomic_int lookups;
+static sem_t asked, may_answer, freed, completed;
+
+typedef struct answer {
+    struct addrinfo list[2];
+    struct sockaddr_in places[2];
+} answer;
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+int getaddrinfo(const char *host, const char *port, const struct addrinfo *hints,
+                struct addrinfo **list)
+{
+    (void)hints;
+    lookups++;
+    if (strcmp(host, "slow") == 0) {
+        sem_post(&asked);
+        sem_wait(&may_answer);
+    }
+    if (strcmp(host, "missing") == 0)
+        return EAI_NONAME;
+    answer *a = calloc(1, sizeof *a);
+    if (!a)
+        return EAI_MEMORY;
+    for (uint32_t i = 0; i < 2; i++) {
+        a->places[i] = (struct sockaddr_in){AF_INET, htons((uint16_t)strtol(port, NULL, 10)),
+                                            .sin_addr = {htonl(INADDR_LOOPBACK + i)}};
+        a->list[i] = (struct addrinfo){.ai_family = AF_INET,
+                                       .ai_addr = (struct sockaddr *)&a->places[i],
+                                       .ai_addrlen = sizeof a->places[i],
+                                       .ai_next = i == 0 ? &a->list[1] : NULL};
+    }
+    *list = a->list;
+    return 0;
+}
+
+void freeaddrinfo(struct addrinfo *list)
+{
+    free(list);
+    sem_post(&freed);
+}
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+
+static void await(int fd)
+{
+    assert_int_equal(poll(&(struct pollfd){fd, POLLIN, 0}, 1, PATIENCE_MS), 1);
+}
+
+/* The last byte of the address that is given, or 0 for a host that does not exist. */
+static unsigned next_of(emlio_resolver *resolver, const emlio_address *address, int bell)
+{
+    const struct addrinfo *found;
+    bool unknown;
+    while (emlio_resolver_get(resolver, address, bell, &found, &unknown, NULL) == EMLIO_OK) {
+        if (found)
+            return ntohl(((struct sockaddr_in *)(void *)found->ai_addr)->sin_addr.s_addr) & 255;
+        await(bell);
+        emlio_bell_clear(bell);
+    }
+    assert_true(unknown);
+    return 0;
+}
+
+static void addresses_are_taken_in_turn_and_seldom_looked_up(void **state)
+{
+    (void)state;
+    int epoll, bell;
+    assert_int_equal(emlio_poller_open(&epoll, &bell, NULL), EMLIO_OK);
+    emlio_resolver resolver = {0};
+    emlio_address host = {"host", 1}, missing = {"missing", 1};
+    int64_t start = emlio_now();
+    lookups = 0;
+    for (int round = 0; round < 100; round++) {
+        assert_int_equal(next_of(&resolver, &host, bell), 1);
+        assert_int_equal(next_of(&resolver, &host, bell), 1);
+        assert_true(emlio_resolver_advance(&resolver));
+        assert_int_equal(next_of(&resolver, &host, bell), 2);
+        assert_false(emlio_resolver_advance(&resolver));
+    }
+    for (int round = 0; round < 100; round++)
+        assert_int_equal(next_of(&resolver, &missing, bell), 0);
+    assert_in_range(lookups, 2, 2 + (emlio_now() - start) / EMLIO_SECOND);
+
+    for (int before = lookups; lookups == before; usleep(10000)) {
+        next_of(&resolver, &missing, bell);
+        assert_true(emlio_now() - start < PATIENCE_MS * EMLIO_MS);
+    }
+    emlio_resolver_clear(&resolver);
+    emlio_poller_close(epoll, bell);
+}
+
+static void complete(emlio_request *request, const emlio_error *failure)
+{
+    (void)request;
+    (void)failure;
+    sem_post(&completed);
+}
+
+static int64_t no_allowance(void *context)
+{
+    (void)context;
+    return 0;
+}
+
+static emlio_peers *ask(emlio_query *query, const emlio_address *address)
+{
+    emlio_peers *peers;
+    emlio_credentials *credentials = emlio_credentials_new(NULL, NULL);
+    emlio_peers_setup setup = {1, "", credentials, .allowance = no_allowance};
+    assert_int_equal(emlio_peers_new(&setup, &peers, NULL), EMLIO_OK);
+    emlio_credentials_release(credentials);
+    emlio_peers_locate(peers, 0, address);
+    *query = (emlio_query){.request.complete = complete};
+    emlio_peers_ask(peers, query);
+    return peers;
+}
+
+static void cancel_and_close(emlio_peers *peers, emlio_query *query)
+{
+    atomic_store(&query->request.canceled, true);
+    emlio_peers_notice_cancels(peers);
+    sem_wait(&completed);
+    emlio_peers_free(peers);
+}
+
+static void a_lookup_that_hangs_delays_neither_cancel_nor_close(void **state)
+{
+    (void)state;
+    emlio_query query;
+    emlio_peers *peers = ask(&query, &(emlio_address){"slow", 1});
+    sem_wait(&asked);
+    cancel_and_close(peers, &query);
+    while (sem_trywait(&freed) == 0)
+        continue;
+    sem_post(&may_answer);
+    sem_wait(&freed);
+}
+
+static int bound_socket(uint32_t host, struct sockaddr_in *place)
+{
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    socklen_t size = sizeof *place;
+    place->sin_addr.s_addr = htonl(host);
+    assert_int_equal(bind(fd, (struct sockaddr *)place, size), 0);
+    assert_int_equal(getsockname(fd, (struct sockaddr *)place, &size), 0);
+    return fd;
+}
+
+/* A listener whose queue is full ignores new connections, as a firewall does. */
+static void reach_second_address(bool first_is_silent)
+{
+    struct sockaddr_in place = {.sin_family = AF_INET};
+    int first = bound_socket(INADDR_LOOPBACK, &place), filler = socket(AF_INET, SOCK_STREAM, 0);
+    if (first_is_silent) {
+        assert_int_equal(listen(first, 0), 0);
+        assert_int_equal(connect(filler, (struct sockaddr *)&place, sizeof place), 0);
+        await(first);
+    }
+    int second = bound_socket(INADDR_LOOPBACK + 1, &place);
+    assert_int_equal(listen(second, 1), 0);
+    emlio_query query;
+    emlio_peers *peers = ask(&query, &(emlio_address){"host", ntohs(place.sin_port)});
+    await(second);
+    cancel_and_close(peers, &query);
+    close(first);
+    close(filler);
+    close(second);
+}
+
+static void a_peer_is_reached_at_its_second_address(void **state)
+{
+    (void)state;
+    reach_second_address(false);
+    reach_second_address(true);
+}
+
+int main(void)
+{
+    sem_init(&asked, 0, 0);
+    sem_init(&may_answer, 0, 0);
+    sem_init(&freed, 0, 0);
+    sem_init(&completed, 0, 0);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(addresses_are_taken_in_turn_and_seldom_looked_up),
+        cmocka_unit_test(a_lookup_that_hangs_delays_neither_cancel_nor_close),
+        cmocka_unit_test(a_peer_is_reached_at_its_second_address),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
