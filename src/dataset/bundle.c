@@ -4,8 +4,8 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "base/files.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "dataset/index_file.h"
@@ -51,31 +51,41 @@ static bool is_exported(const emlio_index *index)
     return emlio_format_has_crcs(index->format) || index->format == EMLIO_FORMAT_TAR;
 }
 
-static bool write_entries(FILE *file, const keyed *keys, size_t count)
+typedef struct listing {
+    keyed *keys;
+    size_t count;
+} listing;
+
+static bool write_entries(FILE *file, const void *context)
 {
+    const listing *all = context;
     bool written = fputs(magic, file) >= 0;
-    for (const keyed *k = keys; k < keys + count && written; k++)
+    for (const keyed *k = all->keys; k < all->keys + all->count && written; k++)
         if (k->part && is_exported(&k->part->index))
             written = fwrite(&k->key, sizeof k->key, 1, file) == 1 &&
                       emlio_index_write(file, k->key, &k->part->index);
     return written && fwrite(&(uint64_t){0}, sizeof(uint64_t), 1, file) == 1;
 }
 
+static bool has_magic(emlio_span start)
+{
+    return emlio_span_take_prefix(&start, magic);
+}
+
+static const emlio_file_kind bundle_kind = {"a file of exported indexes", has_magic};
+
+emlio_status emlio_bundle_check_path(const char *path, emlio_error *err)
+{
+    return emlio_check_output(path, &bundle_kind, err);
+}
+
 emlio_status emlio_bundle_export(const emlio_catalog *catalog, const char *path, emlio_error *err)
 {
-    keyed *keys = list_keys(&catalog->parts);
-    char *draft = emlio_text_format("%s.%d.part", path, getpid());
-    emlio_status rc = keys && draft ? EMLIO_OK : emlio_fail_memory(err);
-    if (keys && draft) {
-        FILE *file = fopen(draft, "wxe");
-        bool written = file && write_entries(file, keys, catalog->parts.count);
-        if (!file || fclose(file) != 0 || !written || rename(draft, path) != 0) {
-            rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write %s", path);
-            unlink(draft);
-        }
-    }
-    free(draft);
-    free(keys);
+    listing all = {list_keys(&catalog->parts), catalog->parts.count};
+    if (!all.keys)
+        return emlio_fail_memory(err);
+    emlio_status rc = emlio_write_output(path, &bundle_kind, write_entries, &all, err);
+    free(all.keys);
     return rc;
 }
 

@@ -5,6 +5,10 @@
 
 #include "dataset/catalog.h"
 
+/* Fails if exporting to `path` would replace anything but an earlier export. Exporting checks this
+ * too, but only after the indexing. */
+emlio_status emlio_bundle_check_path(const char *path, emlio_error *err);
+
 /* The file appears whole or not at all. Folders and token files have nothing to export. */
 emlio_status emlio_bundle_export(const emlio_catalog *catalog, const char *path, emlio_error *err);
 
