@@ -107,8 +107,10 @@ static void drop_documents(emlio_parts *parts)
             continue;
         emlio_index_free(&part->index);
         part->index.format = EMLIO_FORMAT_UNKNOWN;
-        part->what = "one JSON document, not JSON Lines; a COCO file goes after its folder and "
-                     "#annotations=";
+        part->what = (emlio_content){
+            EMLIO_CONTENT_DOCUMENT,
+            "one JSON document, not JSON Lines; a COCO file goes after its folder and "
+            "#annotations="};
     }
 }
 
@@ -132,10 +134,10 @@ static bool should_be_shard(const emlio_parts *parts, size_t number)
     const char *name = emlio_text_basename(part->name);
     if (emlio_filename_is_companion(name) ? part->named && parts->count == 1
                                           : part->named || emlio_filename_is_shard(name) ||
-                                                emlio_shard_is_lfs_pointer(part->what))
+                                                emlio_content_is_lfs_pointer(part->what))
         return true;
     return has_sibling_shard(parts, number) ||
-           ((emlio_filename_is_lines(name) || emlio_shard_is_lfs_pointer(part->what)) &&
+           ((emlio_filename_is_lines(name) || emlio_content_is_lfs_pointer(part->what)) &&
             is_named_like_lines(parts, name));
 }
 
@@ -154,11 +156,11 @@ static emlio_status judge_stranger(emlio_catalog *catalog, size_t number, emlio_
     if (!no_records && should_be_shard(&catalog->parts, number))
         return emlio_fail(err, EMLIO_EDATA,
                           "%s is not a TFRecord or tar shard, JSON Lines or tokens: it is %s",
-                          part->path, part->what);
+                          part->path, part->what.text);
     if (!emlio_filename_is_companion(emlio_text_basename(part->name)) ||
         (part->named && part->passed_over) ||
         (emlio_text_ends_any(part->name, json) && is_named_like_lines(&catalog->parts, part->name)))
-        emlio_manifest_warn(manifest, "%s is ignored: it is %s", part->name, part->what);
+        emlio_manifest_warn(manifest, "%s is ignored: it is %s", part->name, part->what.text);
     return EMLIO_OK;
 }
 

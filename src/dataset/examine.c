@@ -23,10 +23,10 @@ static emlio_status open_part(emlio_part *part, emlio_parallel *run, emlio_reade
 {
     *from = (emlio_reader){0};
     *head = (emlio_span){0};
-    part->what = "not a regular file, or a link that leads nowhere";
+    part->what = (emlio_content){.text = "not a regular file, or a link that leads nowhere"};
     if (part->stat.kind != EMLIO_ENTRY_FILE)
         return EMLIO_OK;
-    part->what = "not readable: permission is denied, or it has gone";
+    part->what.text = "not readable: permission is denied, or it has gone";
     emlio_status rc = emlio_reader_open(from, part->store, part->path, &part->stat, run, err);
     if (rc != EMLIO_OK)
         return rc == EMLIO_EDATA ? EMLIO_OK : rc;
@@ -40,8 +40,8 @@ static emlio_status open_part(emlio_part *part, emlio_parallel *run, emlio_reade
 }
 
 emlio_status emlio_examine_is_shard(const emlio_store *store, const char *root,
-                                    const emlio_tree_entry *file, bool *is_shard, const char **what,
-                                    emlio_error *err)
+                                    const emlio_tree_entry *file, bool *is_shard,
+                                    emlio_content *what, emlio_error *err)
 {
     emlio_part *part = emlio_part_new(store, root, file->path, &file->stat);
     if (!part)
@@ -102,7 +102,8 @@ static emlio_status consult_megatron(emlio_part *part, emlio_parallel *run, find
     emlio_status rc =
         path ? read_megatron_index(part, path, run, found, err) : emlio_fail_memory(err);
     if (found->format == EMLIO_FORMAT_TOKENS)
-        part->what = "a token file, among shards of another kind";
+        part->what =
+            (emlio_content){EMLIO_CONTENT_SHARD, "a token file, among shards of another kind"};
     free(path);
     return rc;
 }
@@ -113,17 +114,17 @@ static emlio_status look_inside(emlio_part *part, emlio_reader *from, finding *f
     emlio_bytes head = {0};
     emlio_error failure;
     emlio_status rc = emlio_plain_head(from, DECODED_HEAD_BYTES, &head, &failure);
-    const char *what;
+    emlio_content what;
     found->format = emlio_shard_recognise(
         emlio_bytes_span(&head), rc == EMLIO_OK ? head.size : UINT64_MAX, part->name, &what);
     found->coded = true;
     part->empty = rc == EMLIO_OK && head.size == 0;
-    if (part->empty || found->format != EMLIO_FORMAT_UNKNOWN)
+    if (part->empty || what.kind != EMLIO_CONTENT_UNKNOWN)
         part->what = what;
     else if (!emlio_filename_is_tokens(part->name))
-        part->what = rc == EMLIO_EDATA
-                         ? "compressed data that is damaged or cut short near its start"
-                         : "compressed data or UTF-16 text, with no shard inside";
+        part->what.text = rc == EMLIO_EDATA
+                              ? "compressed data that is damaged or cut short near its start"
+                              : "compressed data or UTF-16 text, with no shard inside";
     emlio_bytes_free(&head);
     /* Damage shows again, with its offset, when a shard is decoded in full. */
     return rc == EMLIO_OK || rc == EMLIO_END || rc == EMLIO_EDATA ? EMLIO_OK
@@ -135,7 +136,7 @@ static bool is_taken_for_tokens(const emlio_part *part, emlio_span head)
 {
     static const char *const arrays[] = {".npy", NULL};
     const char *name = emlio_text_basename(part->name);
-    if (emlio_shard_is_lfs_pointer(part->what) || emlio_megatron_recognise(head))
+    if (emlio_content_is_lfs_pointer(part->what) || emlio_megatron_recognise(head))
         return false;
     return emlio_text_ends_any(name, arrays) || emlio_filename_is_tokens(name) ||
            (part->named && !emlio_filename_is_companion(name));
@@ -150,7 +151,7 @@ static emlio_status recognise(emlio_part *part, emlio_reader *from, emlio_span h
     bool tokens = forced == EMLIO_FORMAT_TOKENS && is_taken_for_tokens(part, head);
     emlio_status rc = EMLIO_OK;
     if (found->format == EMLIO_FORMAT_UNKNOWN && emlio_filename_is_tokens(part->name) &&
-        !emlio_shard_is_lfs_pointer(part->what))
+        !emlio_content_is_lfs_pointer(part->what))
         rc = consult_megatron(part, from->run, found, err);
     if (rc == EMLIO_OK && found->format == EMLIO_FORMAT_UNKNOWN && emlio_needs_plain_copy(head) &&
         (!tokens || emlio_text_ends_any(part->name, gzip)))

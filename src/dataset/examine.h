@@ -7,8 +7,8 @@
 
 /* Whether a file begins as a plain TFRecord or tar shard does. `what` may be NULL. */
 emlio_status emlio_examine_is_shard(const emlio_store *store, const char *root,
-                                    const emlio_tree_entry *file, bool *is_shard, const char **what,
-                                    emlio_error *err);
+                                    const emlio_tree_entry *file, bool *is_shard,
+                                    emlio_content *what, emlio_error *err);
 
 /* Whether the part may be taken as a shard of this format. If not, notes why in the part. */
 bool emlio_examine_admits(emlio_part *part, emlio_format format);

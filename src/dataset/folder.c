@@ -99,11 +99,11 @@ static emlio_status refuse_mixture(survey *s, const emlio_tree_entry *file, emli
     if (s->hints.format == EMLIO_FORMAT_FOLDER || emlio_filename_is_image(name))
         return EMLIO_OK;
     bool is_shard = false;
-    const char *what;
+    emlio_content what;
     emlio_status rc =
         emlio_examine_is_shard(s->top.store, s->top.root, file, &is_shard, &what, err);
     if (rc == EMLIO_OK && !is_shard && emlio_filename_is_shard(name))
-        emlio_manifest_warn(s->manifest, "%s is ignored: it is %s", file->path, what);
+        emlio_manifest_warn(s->manifest, "%s is ignored: it is %s", file->path, what.text);
     if (rc != EMLIO_OK || !is_shard)
         return rc;
     return emlio_fail(err, EMLIO_EINVAL,

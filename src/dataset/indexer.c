@@ -33,7 +33,7 @@ static emlio_status index_part(emlio_parallel *run, void *context, size_t number
 {
     emlio_indexer *work = context;
     emlio_part *part = work->parts->items[number];
-    if (emlio_part_is_shard(part) || (part->what && !(part->passed_over && part->any_format)))
+    if (emlio_part_is_shard(part) || (part->what.text && !(part->passed_over && part->any_format)))
         return EMLIO_OK;
     emlio_status rc = EMLIO_OK;
     if (load(work->folder, part)) {

@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "dataset/settings.h"
+#include "format/content.h"
 #include "format/members.h"
 #include "store/store.h"
 
@@ -31,11 +32,11 @@ typedef struct emlio_part {
     /* It may be JSON Lines or tokens. Beside TFRecord or tar shards such files are metadata. */
     bool any_format;
 
-    emlio_index index; /* its format is EMLIO_FORMAT_UNKNOWN until indexed, or if it is no shard */
-    const char *what;  /* what it is instead */
-    char *fault;       /* why it could not be indexed, if that was not to end the work */
-    bool unwanted;     /* a shard, but not in the format that was asked for */
-    bool passed_over;  /* it could be a shard, given `any_format` */
+    emlio_index index;  /* its format is EMLIO_FORMAT_UNKNOWN until indexed, or if it is no shard */
+    emlio_content what; /* what it is instead */
+    char *fault;        /* why it could not be indexed, if that was not to end the work */
+    bool unwanted;      /* a shard, but not in the format that was asked for */
+    bool passed_over;   /* it could be a shard, given `any_format` */
     bool empty;
 
     char *copy; /* the local file that is read in its place (dataset/plain_copy.h), or NULL */

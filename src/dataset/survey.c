@@ -84,7 +84,7 @@ static emlio_status index_annotations(const survey *s, const char *location, eml
     part->named = true;
     rc = emlio_indexer_run(s->indexer, &(emlio_parts){out, 1, 1}, err);
     if (rc == EMLIO_OK && !emlio_part_is_shard(part))
-        return emlio_fail(err, EMLIO_ESOURCE, "%s is %s", part->path, part->what);
+        return emlio_fail(err, EMLIO_ESOURCE, "%s is %s", part->path, part->what.text);
     return rc;
 }
 

@@ -2,6 +2,7 @@
 #ifndef EMLIO_FORMAT_SHARD_H
 #define EMLIO_FORMAT_SHARD_H
 
+#include "format/content.h"
 #include "format/index.h"
 #include "format/scanner.h"
 
@@ -10,13 +11,7 @@
 
 /* Sets `*what` to what the file is if it is no shard, or is not wanted as one. */
 emlio_format emlio_shard_recognise(emlio_span head, uint64_t file_size, const char *name,
-                                   const char **what);
-
-/* Whether that `what` tells of a Git LFS pointer. */
-static inline bool emlio_shard_is_lfs_pointer(const char *what)
-{
-    return strstr(what, "Git LFS") != NULL;
-}
+                                   emlio_content *what);
 
 /* Fills an empty index. Messages give the offset but not the file. `dtype` is for tokens. */
 emlio_status emlio_shard_scan(emlio_scanner *scanner, emlio_format format, int dtype,

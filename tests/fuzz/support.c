@@ -85,9 +85,9 @@ static bool scan(emlio_span file, emlio_format format, int dtype, bool streaming
 
 bool fuzz_scan(emlio_span file, emlio_format format, int dtype, emlio_index *index)
 {
-    const char *what;
+    emlio_content what;
     emlio_shard_recognise(file, file.size, "shard", &what);
-    REQUIRE(what);
+    REQUIRE(what.text);
     emlio_index other;
     bool sound = scan(file, format, dtype, false, index);
     REQUIRE(scan(file, format, dtype, true, &other) == sound);

@@ -71,9 +71,9 @@ static bool scan(emlio_span file, emlio_format format, emlio_index *index)
 {
     emlio_scanner scanner = {read_span, &file, .file_size = file.size};
     emlio_error err = {0};
-    const char *what = NULL;
+    emlio_content what = {0};
     emlio_format recognised = emlio_shard_recognise(file, file.size, "shard", &what);
-    assert_true(recognised == format || what);
+    assert_true(recognised == format || what.text);
     *index = (emlio_index){0};
     emlio_status rc = emlio_shard_scan(&scanner, format, EMLIO_NO_DTYPE, index, &err);
     emlio_scanner_free(&scanner);
