@@ -87,7 +87,7 @@ bool emlio_filename_is_lines(const char *name)
 
 bool emlio_filename_is_tokens(const char *name)
 {
-    static const char *const extensions[] = {".bin", ".tokens", NULL};
+    static const char *const extensions[] = {".bin", ".tokens", ".ds", NULL};
     return emlio_text_ends_any(name, extensions);
 }
 
@@ -101,11 +101,12 @@ bool emlio_filename_is_notice(const char *name)
 static bool has_companion_extension(const char *name)
 {
     static const char *const extensions[] = {
-        ".txt",    ".md",        ".rst",    ".json",      ".yaml", ".yml", ".toml",  ".pbtxt",
-        ".csv",    ".tsv",       ".xml",    ".html",      ".pdf",  ".log", ".lock",  ".idx",
-        ".index",  ".tfindex",   ".md5",    ".md5sum",    ".crc",  ".sig", ".sha1",  ".sha1sum",
-        ".sha256", ".sha256sum", ".sha512", ".sha512sum", ".asc",  ".py",  ".ipynb", ".sh",
-        ".npy",    ".npz",       ".pkl",    ".parquet",   NULL};
+        ".txt",     ".md",       ".rst",     ".json",    ".yaml",      ".yml",    ".toml",
+        ".pbtxt",   ".csv",      ".tsv",     ".xml",     ".html",      ".pdf",    ".log",
+        ".lock",    ".idx",      ".index",   ".tfindex", ".md5",       ".md5sum", ".crc",
+        ".sig",     ".sha1",     ".sha1sum", ".sha256",  ".sha256sum", ".sha512", ".sha512sum",
+        ".asc",     ".py",       ".ipynb",   ".sh",      ".npy",       ".npz",    ".pkl",
+        ".parquet", ".metadata", ".loss",    NULL};
     return emlio_text_ends_any(name, extensions);
 }
 
