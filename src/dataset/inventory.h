@@ -19,6 +19,7 @@ typedef struct emlio_file {
     const char *name; /* the end of `path`: what follows the folder that all the sources share */
     const emlio_store *store; /* NULL if the inventory came from a daemon */
     emlio_stat stat;
+    bool withheld; /* it is no part of the dataset, so clients do not get it */
 } emlio_file;
 
 typedef struct emlio_inventory {

@@ -117,7 +117,8 @@ static emlio_status note_entry(void *context, const char *name, const emlio_stat
                                emlio_error *err)
 {
     const listing *l = context;
-    emlio_file file = {emlio_text_join_path(l->folder->path, name), NULL, l->folder->store, *stat};
+    emlio_file file = {emlio_text_join_path(l->folder->path, name), .store = l->folder->store,
+                       .stat = *stat};
     emlio_status rc = add_file(l->found, file, err);
     return rc == EMLIO_OK && file_count(l->found) % ENTRIES_A_PULSE == 0
                ? emlio_parallel_pulse(l->run, err)

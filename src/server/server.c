@@ -96,7 +96,7 @@ static emlio_status start_shares(emlio_server *server, const emlio_export *expor
                                  server->setup.crew,
                                  server->setup.log,
                                  exports,
-                                 count};
+                                 .export_count = count};
     service->shares = calloc(count, sizeof(emlio_share *));
     service->pantries = emlio_pantries_new(count * EMLIO_FETCH_KINDS);
     if (!service->shares || !service->pantries)

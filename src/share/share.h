@@ -33,6 +33,7 @@ typedef struct emlio_commons_setup {
     emlio_watch log;
     const emlio_export *exports; /* that will be added */
     size_t export_count;
+    const emlio_front *front; /* borrowed: the sources are opened through it; or NULL */
 } emlio_commons_setup;
 
 emlio_status emlio_commons_new(const emlio_commons_setup *setup, emlio_commons **commons,

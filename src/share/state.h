@@ -27,6 +27,7 @@ struct emlio_commons {
     char address[EMLIO_ADDRESS_TEXT];
     int listener, folder_lock;
     bool files;
+    const emlio_front *front; /* or NULL */
     int64_t sync_interval;
     emlio_watch log;
     emlio_link shares;
