@@ -1,9 +1,11 @@
 /* Whose CPU time is whose. A thread that emlio_thread_start makes belongs to the account that its
- * maker had entered, if any. Any thread may call these. */
+ * maker had entered, or else to the general one. Any thread may call these. */
 #ifndef EMLIO_BASE_ACCOUNT_H
 #define EMLIO_BASE_ACCOUNT_H
 
+#include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 /* All zeros is a new one. It must outlive its threads. */
 typedef struct emlio_account {
@@ -18,6 +20,18 @@ typedef struct emlio_visit {
 
 emlio_visit emlio_account_enter(emlio_account *account);
 void emlio_account_leave(const emlio_visit *visit);
+
+/* For work that is EMLIO's, but no one loader's or client's. It never ends. */
+emlio_account *emlio_account_general(void);
+
+/* These add tasks that EMLIO did not start, with all the time that they have used: a child process
+ * and the children that it waits for; and this process's threads whose names begin with `prefix`,
+ * unless they are in an account. A task's time is known only as of the last emlio_account_time
+ * before its end. False if memory runs out. */
+bool emlio_account_adopt_process(emlio_account *account, pid_t pid);
+bool emlio_account_adopt_threads(emlio_account *account, const char *prefix);
+/* Stops counting the adopted tasks. Call it before such an account goes. */
+void emlio_account_release(emlio_account *account);
 
 /* Nanoseconds so far. NULL stands for all accounts that this process has ever had. */
 int64_t emlio_account_time(const emlio_account *account);

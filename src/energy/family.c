@@ -14,14 +14,10 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/process_stat.h"
 #include "base/util.h"
 
 #define LOOK_PERIOD EMLIO_SECOND
-enum {
-    PARENT_FIELD = 4, /* of /proc/PID/stat, from 1 */
-    CHILDREN_USER_FIELD = 16,
-    CHILDREN_SYSTEM_FIELD = 17
-};
 
 typedef struct member {
     pid_t pid, parent;
@@ -110,21 +106,11 @@ static void read_collected(member *m)
                        (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
         return;
     }
-    char path[64], text[1024];
-    snprintf(path, sizeof path, "/proc/%d/stat", (int)m->pid);
-    /* The second field is a name in brackets, which may hold anything. The third is a letter. */
-    char *rest = emlio_read_text(path, text, sizeof text) ? strrchr(text, ')') : NULL;
-    if (!rest || strlen(rest) < strlen(") S "))
+    emlio_process_stat stat;
+    if (!emlio_process_stat_read(m->pid, &stat))
         return;
-    rest += strlen(") S");
-    double ticks = 0;
-    for (int field = PARENT_FIELD; field <= CHILDREN_SYSTEM_FIELD; field++) {
-        long long value = strtoll(rest, &rest, 10);
-        if (field == PARENT_FIELD)
-            m->parent = (pid_t)value;
-        ticks += field >= CHILDREN_USER_FIELD ? (double)value : 0;
-    }
-    m->collected = ticks / (double)sysconf(_SC_CLK_TCK);
+    m->parent = stat.parent;
+    m->collected = emlio_seconds(stat.children_time);
 }
 
 /* Reads each member's own time, and drops those that are gone. Returns whether any was. */

@@ -1,15 +1,21 @@
 #include "push/zeromq.h"
 
 #include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "base/account.h"
 #include "base/text.h"
 
 enum {
-    MOST_SOCKETS = 16384
+    MOST_SOCKETS = 16384,
+    NAME_PREFIXES = 10000, /* so that a name fits */
+    THREAD_NAME = 16
 };
 
 emlio_status emlio_endpoint_parse(const char *text, emlio_address *address, emlio_error *err)
@@ -49,6 +55,31 @@ static emlio_status check_descriptors(size_t count, emlio_error *err)
     return rc;
 }
 
+/* The first socket starts them. They must never take a signal. Their CPU time is found by their
+ * names, so until they have named themselves they inherit one that begins alike. */
+static emlio_status start_threads(void *context, emlio_error *err)
+{
+    static atomic_uint contexts;
+    unsigned number = atomic_fetch_add(&contexts, 1) % NAME_PREFIXES;
+    char own[THREAD_NAME], theirs[THREAD_NAME];
+    snprintf(theirs, sizeof theirs, "%u/ZMQbg", number);
+    zmq_ctx_set(context, ZMQ_THREAD_NAME_PREFIX, (int)number);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    prctl(PR_GET_NAME, own);
+    prctl(PR_SET_NAME, theirs);
+    void *first = zmq_socket(context, ZMQ_PAIR);
+    int failure = errno;
+    prctl(PR_SET_NAME, own);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!first)
+        return emlio_fail_errno(err, EMLIO_ENOMEM, failure, "cannot start ZeroMQ");
+    zmq_close(first);
+    return emlio_account_adopt_threads(emlio_account_general(), theirs) ? EMLIO_OK
+                                                                        : emlio_fail_memory(err);
+}
+
 emlio_status emlio_zmq_start(unsigned threads, size_t descriptors, void **context, emlio_error *err)
 {
     /* Each thread, the reaper included, has a poller and a mailbox. */
@@ -59,21 +90,12 @@ emlio_status emlio_zmq_start(unsigned threads, size_t descriptors, void **contex
         return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot start ZeroMQ");
     zmq_ctx_set(*context, ZMQ_IO_THREADS, (int)threads);
     zmq_ctx_set(*context, ZMQ_MAX_SOCKETS, MOST_SOCKETS);
-
-    /* The first socket starts the threads, which must never take a signal. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    void *first = zmq_socket(*context, ZMQ_PAIR);
-    rc = first ? EMLIO_OK : emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot start ZeroMQ");
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (first)
-        zmq_close(first);
-    return rc;
+    return start_threads(*context, err);
 }
 
 void emlio_zmq_end(void *context)
 {
+    emlio_account_time(emlio_account_general()); /* the last reading of its threads */
     while (context && zmq_ctx_term(context) != 0 && errno == EINTR)
         continue;
 }

@@ -225,6 +225,10 @@ static emlio_tally tally_of_process(const emlio_logger *logger)
                     tally.amounts[q] = fmax(tally.amounts[q], 0) + slices[i].amounts[q];
         }
     }
+    /* The emlio command trains nothing, although logs may not count all its threads as EMLIO's. */
+    if (logger->program && strcmp(logger->program, "emlio") == 0 &&
+        !isnan(tally.amounts[EMLIO_LOADER_SECONDS]))
+        tally.amounts[EMLIO_LOADER_SECONDS] = tally.amounts[EMLIO_PROCESS_SECONDS];
     return tally;
 }
 

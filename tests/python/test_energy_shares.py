@@ -204,6 +204,33 @@ def test_stats_give_joules_for_each_sample_and_epoch_at_both_ends(serve, tmp_pat
     assert loader.stats()["clock_offset_ms"] is None
 
 
+@pytest.mark.parametrize("command", ["serve", "push"])
+def test_a_storage_node_trains_nothing(serve, push, tmp_path, command):
+    log, data = tmp_path / "storage.lp", write_pictures(tmp_path / "data", 2, 32)
+    if command == "serve":
+        daemon = serve(data, "--energy", log)
+        with emlio.Loader(daemon.url, 8, emlio.Image(size=8, crop="random")) as loader:
+            list(loader)
+        daemon.stop()
+    else:
+        push.sender(data, push.receiver(emlio.Index()), "--energy", log).finish()
+    [process] = json.loads(run_emlio("energy", "report", "--json", log).stdout)["processes"]
+    assert process["loader"]["joules"] == process["process"]["joules"] > 0
+    assert process["training"]["joules"] == 0
+
+
+def test_a_receivers_threads_and_zeromqs_are_not_training(push, tmp_path):
+    data = write_bulk(tmp_path, 64)
+    with emlio.energy.Monitor(interval=60) as monitor:
+        before = time.process_time() - time.thread_time()
+        with push.receiver(emlio.Index()) as receiver:
+            sender = push.sender(data, receiver, "--epochs=40")
+            assert sum(len(list(receiver)) for _ in range(40)) == 640
+        others = time.process_time() - time.thread_time() - before
+    sender.finish()
+    assert monitor.summary()["loader"]["cpu_seconds"] > 0.9 * others
+
+
 def test_read_prints_both_ends(serve, tmp_path):
     url = serve(write_corpus(tmp_path, "large")).url
     rows = dict(
