@@ -120,8 +120,10 @@ emlio_status emlio_source_open(emlio_names names, const emlio_source_settings *s
         return emlio_fail_memory(err);
     size_t count = 0;
     emlio_status rc = EMLIO_OK;
-    while (names.count > 0 && rc == EMLIO_OK)
+    for (size_t all = names.count; names.count > 0 && rc == EMLIO_OK;) {
+        own.logins = settings->logins + (all - names.count);
         rc = open_next(&names, &own, watch, &members[count++], err);
+    }
     if (rc == EMLIO_OK && count == 1)
         *source = members[0];
     else if (rc == EMLIO_OK)

@@ -4,7 +4,14 @@
 
 #include "source/source.h"
 
+/* How to connect to one source's daemons. Each text may be NULL. */
+typedef struct emlio_login {
+    const char *token, *ca_file;
+    bool plaintext; /* a token need not bring TLS */
+} emlio_login;
+
 typedef struct emlio_source_settings {
+    const emlio_login *logins;               /* one for each name */
     const char *token, *ca_file, *index_dir; /* each may be NULL */
     int64_t timeout;
     /* Some of a URL's daemons may be left out. The manifest then lists them as absent. */
