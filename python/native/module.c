@@ -54,7 +54,8 @@ static bool fill(PyObject *module)
     if (native_dataset_type)
         native_monitor_type = Py_XNewRef(add_type(module, &native_monitor_spec));
     return native_monitor_type && add_type(module, &native_loader_spec) &&
-           add_type(module, &native_receiver_spec) && native_add_errors(module) == 0 &&
+           add_type(module, &native_receiver_spec) && add_type(module, &native_account_spec) &&
+           native_add_errors(module) == 0 &&
            PyModule_AddStringConstant(module, "VERSION", emlio_version()) == 0 &&
            PyModule_AddIntMacro(module, EMLIO_EVENT_WAITING) == 0 &&
            PyModule_AddIntMacro(module, EMLIO_EVENT_PROGRESS) == 0 &&

@@ -70,9 +70,9 @@ emlio_dataset *native_dataset_handle(PyObject *dataset);
 /* The flag that a _native.Loader's close() sets. */
 const bool *native_loader_closed(PyObject *loader);
 
-/* ---- monitor.c ---- */
+/* ---- monitor.c and account.c ---- */
 
-extern PyType_Spec native_monitor_spec;
+extern PyType_Spec native_monitor_spec, native_account_spec;
 extern PyObject *native_monitor_type;
 
 emlio_monitor *native_monitor_handle(PyObject *monitor);
