@@ -1,9 +1,17 @@
 #include "image/jpeg_entropy.h"
 
-/* libjpeg's modules are structs of function pointers, which this header of its own declares. */
-#include <jpegint.h>
-
 #include "jpeg/huffman.h"
+
+/* libjpeg's modules are structs of function pointers, which a private header declares. CMake gives
+ * its path if the library came with it. */
+#ifdef EMLIO_JPEGINT_H
+#include EMLIO_JPEGINT_H
+
+/* libjpeg-turbo 3 has two more hooks, for lossless JPEG. */
+_Static_assert(sizeof(struct jpeg_entropy_decoder) ==
+                   (LIBJPEG_TURBO_VERSION_NUMBER >= 2001090 ? 5 : 3) * sizeof(void *),
+               "jpegint.h is of another version of libjpeg-turbo than jpeglib.h: take that "
+               "jpeglib.h off the include path, or name its prefix in CMAKE_PREFIX_PATH");
 
 typedef struct stand_in {
     struct jpeg_entropy_decoder module;
@@ -81,3 +89,13 @@ void emlio_jpeg_hasten(j_decompress_ptr info, emlio_arena *arena)
     self->done = 0;
     info->entropy = &self->module;
 }
+
+#else
+
+void emlio_jpeg_hasten(j_decompress_ptr info, emlio_arena *arena)
+{
+    (void)info;
+    (void)arena;
+}
+
+#endif

@@ -11,7 +11,7 @@
 #include "image/arena.h"
 
 /* Call it after jpeg_start_decompress, for a scan that runs up to an end marker. It does nothing
- * for a file that it cannot help with, or if memory is short. */
+ * for a file that it cannot help with, if memory is short, or in a build without jpegint.h. */
 void emlio_jpeg_hasten(j_decompress_ptr info, emlio_arena *arena);
 
 #endif
