@@ -1,7 +1,8 @@
 #include "image/kernels.h"
 
-#include <stdlib.h>
 #include <string.h>
+
+#include "base/cpu.h"
 
 enum {
     LANES = sizeof(emlio_pixel),
@@ -93,7 +94,6 @@ const emlio_kernels *emlio_kernels_plain(void)
 
 const emlio_kernels *emlio_kernels_choose(void)
 {
-    const char *wanted = getenv("EMLIO_KERNELS");
     const emlio_kernels *fast = emlio_kernels_avx2();
-    return !fast || (wanted && strcmp(wanted, "plain") == 0) ? emlio_kernels_plain() : fast;
+    return !fast || emlio_wants_plain_kernels() ? emlio_kernels_plain() : fast;
 }

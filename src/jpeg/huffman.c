@@ -1,5 +1,9 @@
 #include "jpeg/huffman.h"
 
+#include <pthread.h>
+
+#include "base/cpu.h"
+
 #define INLINE inline __attribute__((always_inline))
 
 /* Places past a block's end lead to its DC value, which is written last. */
@@ -178,7 +182,7 @@ static INLINE bool read_mcu(emlio_scan *scan, int16_t (*const *blocks)[64])
     return true;
 }
 
-static bool read_plain(emlio_scan *scan, int16_t (*const *blocks)[64])
+bool emlio_mcu_read_plain(emlio_scan *scan, int16_t (*const *blocks)[64])
 {
     return read_mcu(scan, blocks);
 }
@@ -192,14 +196,23 @@ __attribute__((target("bmi,bmi2,movbe"))) static bool read_bmi2(emlio_scan *scan
 }
 #endif
 
-emlio_mcu_reader *emlio_mcu_reader_choose(void)
+static emlio_mcu_reader *chosen_reader = emlio_mcu_read_plain;
+
+static void choose_reader(void)
 {
 #ifdef __x86_64__
     /* Every CPU with these two has the others. */
-    if (__builtin_cpu_supports("bmi2") && __builtin_cpu_supports("avx2"))
-        return read_bmi2;
+    if (!emlio_wants_plain_kernels() && __builtin_cpu_supports("bmi2") &&
+        __builtin_cpu_supports("avx2"))
+        chosen_reader = read_bmi2;
 #endif
-    return read_plain;
+}
+
+emlio_mcu_reader *emlio_mcu_reader_choose(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, choose_reader);
+    return chosen_reader;
 }
 
 void emlio_scan_seek(emlio_scan *scan, uint64_t position)

@@ -1,6 +1,7 @@
 #include "test_image_files.h"
 
 #include "image/kernels.h"
+#include "jpeg/huffman.h"
 
 enum {
     ROUNDS = 600,
@@ -144,6 +145,7 @@ static void the_environment_can_force_plain_kernels(void **state)
     (void)state;
     setenv("EMLIO_KERNELS", "plain", 1);
     assert_ptr_equal(emlio_kernels_choose(), emlio_kernels_plain());
+    assert_true(emlio_mcu_reader_choose() == emlio_mcu_read_plain);
     unsetenv("EMLIO_KERNELS");
     assert_ptr_equal(emlio_kernels_choose(), vector_kernels());
 }
