@@ -1,6 +1,5 @@
 #include "batch/assemble.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -320,7 +319,6 @@ emlio_status emlio_assemble(const emlio_recipe *recipe, const emlio_placement *p
             err, EMLIO_ESOURCE,
             "the source sent a part of an image that is malformed, or was not asked for");
     a.payload = item->spliced ? a.spliced.rest : a.payload;
-    errno = 0;
     emlio_status rc = recipe->inspects ? emlio_inspect(&a, err) : EMLIO_OK;
     for (size_t i = 0; i < recipe->count && rc == EMLIO_OK; i++) {
         rc = put_field(&a, i, err);
@@ -330,9 +328,6 @@ emlio_status emlio_assemble(const emlio_recipe *recipe, const emlio_placement *p
             rc = EMLIO_OK;
         }
     }
-    /* Some decoders report a lack of memory as damage, for which the sample might be replaced. */
-    if (rc == EMLIO_EDATA && errno == ENOMEM)
-        rc = emlio_fail_memory(err);
     if (rc != EMLIO_OK)
         name_sample(&a, emlio_sample_key(a.shard->format, a.payload), err);
     emlio_bytes_free(&a.unescaped);

@@ -2,6 +2,7 @@
  * does it, because the library's own conversion multiplies by alpha and cannot give a mask's
  * values.
  */
+#include <errno.h>
 #include <stdio.h>
 #include <tiffio.h>
 
@@ -17,6 +18,7 @@ typedef struct tiff_reader {
     emlio_span file;
     uint64_t offset;
     char fault[160]; /* the first that the library reported */
+    bool no_memory;  /* was its cause */
 
     uint32_t height, width;
     uint16_t bits, samples, planes, photometric, format;
@@ -32,6 +34,7 @@ static tmsize_t read_file(thandle_t handle, void *into, tmsize_t size)
     size_t count = EMLIO_MIN((size_t)size, reader->file.size - start);
     memcpy(into, reader->file.data + start, count);
     reader->offset += count;
+    errno = 0; /* see fail_damaged */
     return (tmsize_t)count;
 }
 
@@ -61,8 +64,10 @@ static int note_error(TIFF *tiff, void *context, const char *module, const char 
     (void)tiff;
     (void)module;
     tiff_reader *reader = context;
-    if (!*reader->fault)
-        vsnprintf(reader->fault, sizeof reader->fault, format, arguments);
+    if (*reader->fault)
+        return 1;
+    reader->no_memory = errno == ENOMEM;
+    vsnprintf(reader->fault, sizeof reader->fault, format, arguments);
     return 1;
 }
 
@@ -75,8 +80,12 @@ static int note_warning(TIFF *tiff, void *context, const char *module, const cha
     return damage ? note_error(tiff, context, module, format, arguments) : 1;
 }
 
+/* The library reports a lack of memory as it does damage, and only errno tells them apart. An
+ * allocation that succeeds may set that too, so it is cleared before each call and at each read. */
 static emlio_status fail_damaged(const tiff_reader *reader, emlio_error *err)
 {
+    if (reader->no_memory || (!*reader->fault && errno == ENOMEM))
+        return emlio_fail_memory(err);
     return emlio_fail(err, EMLIO_EDATA, "the TIFF is damaged or cut short: %s",
                       *reader->fault ? reader->fault : "its pixels cannot be read");
 }
@@ -119,6 +128,7 @@ static emlio_status open_tiff(void *state, emlio_span encoded, bool exif,
         options, (tmsize_t)EMLIO_MAX(emlio_limit(EMLIO_LIMIT_INFLATED), EMLIO_GIB));
     TIFFOpenOptionsSetErrorHandlerExtR(options, note_error, r);
     TIFFOpenOptionsSetWarningHandlerExtR(options, note_warning, r);
+    errno = 0;
     r->tiff = TIFFClientOpenExt("image", "rm", r, read_file, read_file, seek_file, close_file,
                                 size_of_file, NULL, NULL, options);
     TIFFOpenOptionsFree(options);
@@ -207,6 +217,7 @@ static emlio_status read_blocks(tiff_reader *r, emlio_arena *arena, emlio_rows c
             tmsize_t size =
                 (tmsize_t)(b.stride * (tiled ? b.height : EMLIO_MIN(b.height, r->height - b.top)));
             for (b.left = 0; b.left < r->width; b.left += b.width) {
+                errno = 0;
                 tmsize_t got =
                     tiled ? TIFFReadEncodedTile(r->tiff,
                                                 TIFFComputeTile(r->tiff, b.left, b.top, 0, b.plane),
@@ -245,6 +256,7 @@ static emlio_status read_converted(tiff_reader *r, emlio_rows canvas, emlio_erro
 {
     uint16_t orientation;
     TIFFGetFieldDefaulted(r->tiff, TIFFTAG_ORIENTATION, &orientation);
+    errno = 0;
     if (!TIFFReadRGBAImageOriented(r->tiff, r->width, r->height, (uint32_t *)(void *)canvas.pixels,
                                    orientation, 1) ||
         *r->fault)

@@ -1,5 +1,6 @@
 /* WebP, through libwebp. The image is decoded whole, because the library's cropping changes the
  * pixels at the crop's edges. An animation gives its first frame, as in Pillow. */
+#include <errno.h>
 #include <webp/decode.h>
 #include <webp/demux.h>
 
@@ -27,7 +28,11 @@ static emlio_status open_webp(void *state, emlio_span encoded, bool exif,
     webp_reader *reader = state;
     if (emlio_load32(encoded.data + 4) > encoded.size - 8)
         return emlio_fail(err, EMLIO_EDATA, "the WebP is cut short");
+    errno = 0;
     reader->demuxer = WebPDemux(&(WebPData){encoded.data, encoded.size});
+    /* The library gives no cause. Damage that WebPGetInfo sees is damage, whatever errno holds. */
+    if (!reader->demuxer && errno == ENOMEM && WebPGetInfo(encoded.data, encoded.size, NULL, NULL))
+        return emlio_fail_memory(err);
     if (!reader->demuxer || !WebPDemuxGetFrame(reader->demuxer, 1, &reader->frame))
         return emlio_fail(err, EMLIO_EDATA, "the WebP is damaged: its chunks make no image");
     header->height = reader->height =
