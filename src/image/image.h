@@ -85,8 +85,8 @@ emlio_status emlio_imager_open_part(emlio_imager *imager, emlio_span encoded, em
 emlio_status emlio_imager_locate(const emlio_imager *imager, const emlio_image_spec *spec,
                                  const emlio_view *view, emlio_box *stored, emlio_error *err);
 
-/* Whether the open image is an upright JPEG that all decoders agree on, judging by its headers and
- * markers. If it is, it is closed; if not, it can be rendered. */
+/* Whether the open image is an upright JPEG that all decoders agree on, judging by its headers,
+ * markers and codes. If it is, it is closed; if not, it can be rendered. */
 emlio_status emlio_imager_check_ordinary(emlio_imager *imager, bool *ordinary, emlio_error *err);
 
 /* Writes the view of the open image to `out`, and nothing past it. At most once for each open. */

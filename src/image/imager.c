@@ -19,6 +19,7 @@ struct emlio_imager {
     emlio_image_header header;
     emlio_orientation orientation;
     emlio_image_part part; /* the image, upright, and where the file lies in it */
+    bool spliced;          /* and so its scan was checked when it was indexed */
 };
 
 emlio_imager *emlio_imager_new(void)
@@ -90,6 +91,7 @@ emlio_status emlio_imager_open(emlio_imager *imager, emlio_span encoded, bool ex
     *height = upright_height(imager);
     *width = upright_width(imager);
     imager->part = (emlio_image_part){*height, *width, 0, 0};
+    imager->spliced = false;
     return EMLIO_OK;
 }
 
@@ -99,6 +101,7 @@ emlio_status emlio_imager_open_part(emlio_imager *imager, emlio_span encoded, em
     int32_t height, width;
     emlio_status rc = emlio_imager_open(imager, encoded, false, &height, &width, err);
     imager->part = part;
+    imager->spliced = true;
     return rc;
 }
 
@@ -127,7 +130,8 @@ emlio_status emlio_imager_check_ordinary(emlio_imager *imager, bool *ordinary, e
     if (imager->decoder != &emlio_decoder_jpeg ||
         !emlio_orientation_is_upright(imager->orientation))
         return EMLIO_OK;
-    emlio_status rc = emlio_jpeg_check_ordinary(imager->state, ordinary, err);
+    emlio_status rc =
+        emlio_jpeg_check_ordinary(imager->state, imager->spliced, &imager->arena, ordinary, err);
     if (rc != EMLIO_OK || *ordinary)
         close_image(imager);
     return rc;

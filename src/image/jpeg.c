@@ -16,6 +16,7 @@
 
 #include "image/decoder.h"
 #include "image/jpeg_entropy.h"
+#include "jpeg/entry_points.h"
 
 enum {
     MARKER_PREFIX = 0xff,
@@ -30,6 +31,7 @@ typedef struct jpeg_reader {
     struct jpeg_decompress_struct info;
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
+    emlio_span file;
     bool ran_out; /* the library asked for bytes past the end */
     bool warned;
     jmp_buf escape;
@@ -119,6 +121,7 @@ static emlio_status open_jpeg(void *state, emlio_span encoded, bool exif,
 {
     jpeg_reader *reader = state;
     j_decompress_ptr info = &reader->info;
+    reader->file = encoded;
     info->client_data = reader;
     info->err = jpeg_std_error(&reader->errors);
     reader->errors.error_exit = on_error;
@@ -331,24 +334,37 @@ static bool has_usual_components(const struct jpeg_decompress_struct *info)
     return info->jpeg_color_space == JCS_YCbCr || info->jpeg_color_space == JCS_GRAYSCALE;
 }
 
-static bool is_ordinary(jpeg_reader *reader)
+/* A file that was cut and then given an end marker has all its markers in order. */
+static bool has_sound_scan(jpeg_reader *reader, emlio_arena *arena)
+{
+    emlio_jpeg_layout *layout = emlio_arena_take(arena, 1, sizeof *layout);
+    uint8_t *scratch = emlio_arena_take(arena, 1, reader->file.size + EMLIO_SCAN_SLACK);
+    if (!layout || !scratch)
+        give_up_for_memory(reader);
+    return emlio_jpeg_layout_read(reader->file, layout) &&
+           emlio_jpeg_scan_is_sound(layout, scratch);
+}
+
+static bool is_ordinary(jpeg_reader *reader, bool known_sound, emlio_arena *arena)
 {
     j_decompress_ptr info = &reader->info;
     bool own_tables = !info->arith_code && info->dc_huff_tbl_ptrs[0];
     if (reader->warned || !own_tables || !has_usual_components(info) ||
-        jpeg_has_multiple_scans(info) || !scan_fills_file(info->src))
+        jpeg_has_multiple_scans(info) || !scan_fills_file(info->src) ||
+        !(known_sound || has_sound_scan(reader, arena)))
         return false;
     start(reader); /* which checks the tables and the sampling */
     return true;
 }
 
-emlio_status emlio_jpeg_check_ordinary(void *state, bool *ordinary, emlio_error *err)
+emlio_status emlio_jpeg_check_ordinary(void *state, bool known_sound, emlio_arena *arena,
+                                       bool *ordinary, emlio_error *err)
 {
     jpeg_reader *reader = state;
     reader->err = err;
     if (setjmp(reader->escape))
         return reader->status;
-    *ordinary = is_ordinary(reader);
+    *ordinary = is_ordinary(reader, known_sound, arena);
     return EMLIO_OK;
 }
 

@@ -39,7 +39,7 @@ static bool pass_restart(follower *f, emlio_scan *scan, uint64_t number)
     return true;
 }
 
-/* Notes a point before each MCU, and one after the last. */
+/* Notes a point before each MCU, and one after the last, unless `points` is NULL. */
 static bool walk(const emlio_jpeg_layout *layout, emlio_scan scan, emlio_span stuffed,
                  emlio_entry_point *points)
 {
@@ -48,11 +48,13 @@ static bool walk(const emlio_jpeg_layout *layout, emlio_scan scan, emlio_span st
     uint64_t count = (uint64_t)layout->rows * (uint64_t)layout->columns;
     emlio_scan_seek(&scan, 0);
     for (uint64_t mcu = 0;; mcu++) {
-        uint64_t position = emlio_scan_position(&scan);
-        if (!follow(&f, position / 8))
-            return false;
-        points[mcu].position = 8 * f.offset + position % 8;
-        memcpy(points[mcu].dc, scan.dc, sizeof scan.dc);
+        if (points) {
+            uint64_t position = emlio_scan_position(&scan);
+            if (!follow(&f, position / 8))
+                return false;
+            points[mcu].position = 8 * f.offset + position % 8;
+            memcpy(points[mcu].dc, scan.dc, sizeof scan.dc);
+        }
         if (mcu == count)
             return follow(&f, scan.end / 8) && f.offset == stuffed.size;
         if (mcu > 0 && layout->restart > 0 && mcu % layout->restart == 0 &&
@@ -61,6 +63,15 @@ static bool walk(const emlio_jpeg_layout *layout, emlio_scan scan, emlio_span st
         if (!read_mcu(&scan, NULL))
             return false;
     }
+}
+
+bool emlio_jpeg_scan_is_sound(const emlio_jpeg_layout *layout, uint8_t *scratch)
+{
+    emlio_span rest = layout->data;
+    emlio_scan scan = layout->scan;
+    scan.data = scratch;
+    scan.end = 8 * (uint64_t)emlio_unstuff(&rest, true, scratch);
+    return walk(layout, scan, (emlio_span){layout->data.data, layout->data.size - rest.size}, NULL);
 }
 
 static void add_point(emlio_bytes *out, unsigned components, const emlio_entry_point *point,

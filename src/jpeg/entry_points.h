@@ -7,6 +7,10 @@
 
 #include "jpeg/splice.h"
 
+/* Whether the scan holds every block, in valid codes and between the right restart markers.
+ * `scratch` has room for the layout's data and EMLIO_SCAN_SLACK more bytes. */
+bool emlio_jpeg_scan_is_sound(const emlio_jpeg_layout *layout, uint8_t *scratch);
+
 /* Nearly all have one byte or two. */
 static inline bool emlio_entry_point_number(emlio_span *packed, uint64_t *number)
 {

@@ -65,6 +65,27 @@ static void only_a_whole_ordinary_jpeg_goes_as_stored(void **state)
     emlio_image_spec_free(spec);
 }
 
+/* Such a file is made here, and so gets the verdict and the pixels of any image field. */
+static void a_cut_jpeg_with_a_new_end_marker_is_never_handed_over(void **state)
+{
+    (void)state;
+    uint64_t seed = 2;
+    emlio_image_spec *spec = new_spec(OPTIONS("size=9,14", "crop=none"));
+    for (size_t kind = 0; FILES[kind].as_stored; kind++) {
+        emlio_bytes file = make_jpeg(&seed, HEIGHT, WIDTH, FILES[kind].recipe);
+        for (size_t size = 4; size + 2 < file.size; size++) {
+            uint8_t *cut = memcpy(must_allocate(size), file.data, size);
+            cut[size - 2] = 0xff;
+            cut[size - 1] = JPEG_EOI;
+            bool as_stored;
+            assert_int_equal(hand_over(spec, (emlio_span){cut, size}, &as_stored), EMLIO_EDATA);
+            free(cut);
+        }
+        emlio_bytes_free(&file);
+    }
+    emlio_image_spec_free(spec);
+}
+
 static void mutated_headers_are_handed_over_or_refused(void **state)
 {
     (void)state;
@@ -89,6 +110,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_a_whole_ordinary_jpeg_goes_as_stored),
+        cmocka_unit_test(a_cut_jpeg_with_a_new_end_marker_is_never_handed_over),
         cmocka_unit_test(mutated_headers_are_handed_over_or_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
