@@ -98,15 +98,31 @@ def measure_idle(seconds: float = 5) -> dict[str, Any]:
 
 
 class Attachment:
-    """What an `energy` argument stands for: the user's monitor, or one that is ours to close."""
+    """What an `energy` argument stands for: the user's monitor, or one that is ours to close.
+
+    Its `account` has the CPU time of the loading that is done outside the library.
+    """
 
     def __init__(self, energy: Energy) -> None:
+        self.account = _native.Account()
         self._owned = energy is not None and not isinstance(energy, Monitor)
         self._monitor = energy if isinstance(energy, Monitor | None) else Monitor(energy)
 
     def attach(self, handle: _native.Loader | _native.Receiver) -> None:
         if self._monitor is not None:
             handle.set_monitor(self._monitor._handle)
+
+    def add_account(self, energy: dict[str, Any]) -> None:
+        """Adds the account to a loader's stats()["energy"], at the trainer's mean price."""
+        trainer = energy["trainer"]
+        if not trainer["cpu_seconds"]:
+            return
+        ratio = self.account.update() / trainer["cpu_seconds"]
+        for key in ("cpu_seconds", "joules", "joules_per_sample", "joules_per_epoch"):
+            more = ratio * (trainer[key] or 0)
+            for figure in (energy, trainer):
+                if figure[key] is not None:
+                    figure[key] += more
 
     def close(self) -> None:
         if self._owned and self._monitor is not None:
