@@ -36,6 +36,9 @@ static emlio_column *add_column(emlio_batch *batch, const emlio_recipe *recipe,
         return emlio_batch_add_column(batch, fixed ? EMLIO_COLUMN_DENSE : EMLIO_COLUMN_LIST,
                                       emlio_image_spec_dtype(field->image), 3, shape, pool);
     }
+    case EMLIO_FIELD_DEEP:
+        return emlio_batch_add_column(batch, EMLIO_COLUMN_LIST, emlio_image_spec_dtype(field->deep),
+                                      3, shape, pool);
     case EMLIO_FIELD_MASK: {
         bool fixed = emlio_image_spec_sides(recipe->fields[field->of].image, shape);
         return emlio_batch_add_column(batch, fixed ? EMLIO_COLUMN_DENSE : EMLIO_COLUMN_LIST,
@@ -126,8 +129,20 @@ static emlio_status render_image(emlio_assembly *a, size_t number, const emlio_v
     void *out = emlio_column_kind_of(column) == EMLIO_COLUMN_DENSE
                     ? emlio_assembly_slot(a, number)
                     : emlio_column_allocate(column, a->place->slot, view->shape, a->pool);
-    return out ? emlio_imager_render(a->imager, a->recipe->fields[number].image, view, out, err)
-               : emlio_fail_memory(err);
+    const emlio_image_spec *spec = a->recipe->fields[number].image;
+    for (size_t i = 0; out && i < a->recipe->count; i++) {
+        const emlio_recipe_field *other = &a->recipe->fields[i];
+        if (other->kind != EMLIO_FIELD_DEEP || (size_t)other->of != number)
+            continue;
+        emlio_column_clear(emlio_assembly_column(a, i), a->place->slot, false);
+        if (!emlio_imager_is_deep(a->imager) || spec != a->recipe->fields[number].image)
+            continue;
+        memset(out, 0, (size_t)(view->shape[0] * view->shape[1] * view->shape[2]));
+        spec = other->deep;
+        out = emlio_column_allocate(emlio_assembly_column(a, i), a->place->slot, view->shape,
+                                    a->pool);
+    }
+    return out ? emlio_imager_render(a->imager, spec, view, out, err) : emlio_fail_memory(err);
 }
 
 static emlio_status put_size(emlio_assembly *a, size_t number, emlio_error *err)
@@ -236,6 +251,7 @@ static emlio_status put_field(emlio_assembly *a, size_t number, emlio_error *err
     case EMLIO_FIELD_OBJECTS:
     case EMLIO_FIELD_CROP:
     case EMLIO_FIELD_GEOMETRY:
+    case EMLIO_FIELD_DEEP:
         break; /* filled with its image */
     case EMLIO_FIELD_SIZE:
         return put_size(a, number, err);

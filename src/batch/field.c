@@ -7,7 +7,7 @@
 
 const char *const emlio_field_kinds[] = {
     "image",   "crop",     "size", "label", "bytes", "record", "index", "key",     "valid", "seed",
-    "encoded", "geometry", "text", "json",  "array", "tokens", "mask",  "objects", NULL};
+    "encoded", "geometry", "text", "json",  "array", "tokens", "mask",  "objects", "deep",  NULL};
 
 /* NULL if the kind takes no name, and empty if it has to be given one. */
 static const char *default_name(emlio_field_kind kind)
@@ -113,6 +113,16 @@ static emlio_status read_mask_options(emlio_recipe_field *field, const char *con
     return rc;
 }
 
+/* The first is `of`, and the others are those of the image as floats. */
+static emlio_status read_deep_options(emlio_recipe_field *field, const char *const *options,
+                                      const emlio_option *of, emlio_error *err)
+{
+    if (!options || !*options)
+        return emlio_fail(err, EMLIO_EINVAL, "a deep field needs the option of");
+    emlio_status rc = emlio_options_parse((const char *[]){*options, NULL}, of, 1, err);
+    return rc == EMLIO_OK ? emlio_image_spec_new(options + 1, &field->deep, err) : rc;
+}
+
 static emlio_status read_options(emlio_recipe_field *field, const char *const *options,
                                  emlio_error *err)
 {
@@ -126,6 +136,8 @@ static emlio_status read_options(emlio_recipe_field *field, const char *const *o
         field->exif = rc == EMLIO_OK && emlio_image_spec_exif(field->image);
         return rc;
     }
+    case EMLIO_FIELD_DEEP:
+        return read_deep_options(field, options, &of, err);
     case EMLIO_FIELD_CROP:
     case EMLIO_FIELD_GEOMETRY:
         return emlio_options_parse(options, &of, 1, err);
@@ -177,6 +189,7 @@ void emlio_field_clear(emlio_recipe_field *field)
     free(field->name);
     emlio_bytes_free(&field->colours);
     emlio_image_spec_free(field->image);
+    emlio_image_spec_free(field->deep);
     emlio_label_spec_free(field->label);
 }
 

@@ -26,14 +26,18 @@ typedef enum emlio_field_kind {
     EMLIO_FIELD_TOKENS,
     EMLIO_FIELD_MASK,
     EMLIO_FIELD_OBJECTS,
+    /* For a uint8 image field that a device is to normalise: the samples that have over 8 bits, as
+     * floats. Their place in that field is zeros. The others are absent here. */
+    EMLIO_FIELD_DEEP,
 } emlio_field_kind;
 
 typedef struct emlio_recipe_field {
     emlio_field_kind kind;
     char *name;              /* NULL if it reads no stored field */
     emlio_image_spec *image; /* IMAGE, ENCODED */
+    emlio_image_spec *deep;  /* DEEP */
     uint32_t view;           /* IMAGE, ENCODED: its place among the fields of these two kinds */
-    int64_t of;              /* CROP, GEOMETRY, MASK, OBJECTS: its image's place among all fields */
+    int64_t of;              /* CROP, GEOMETRY, MASK, OBJECTS, DEEP: its image's place among all */
     bool exif;               /* IMAGE, ENCODED, SIZE */
     emlio_label_spec *label; /* LABEL, OBJECTS */
     emlio_array_spec array;  /* ARRAY, TOKENS */

@@ -108,6 +108,12 @@ static emlio_status check_image(const emlio_recipe *recipe, const emlio_recipe_f
         (size_t)field->of < recipe->count ? &recipe->fields[field->of] : NULL;
     if (field->kind == EMLIO_FIELD_GEOMETRY && (!image || image->kind != EMLIO_FIELD_ENCODED))
         return emlio_fail(err, EMLIO_EINVAL, "a geometry field must be of an encoded field");
+    if (field->kind == EMLIO_FIELD_DEEP &&
+        (!image || image->kind != EMLIO_FIELD_IMAGE ||
+         !emlio_image_spec_is_levels_of(image->image, field->deep)))
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "a deep field must be of a uint8 image field with the same mode, layout "
+                          "and interpolation");
     if ((field->kind == EMLIO_FIELD_CROP || field->kind == EMLIO_FIELD_MASK ||
          field->kind == EMLIO_FIELD_OBJECTS) &&
         (!image || !image->image))

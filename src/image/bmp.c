@@ -98,7 +98,8 @@ static emlio_status open_bmp(void *state, emlio_span encoded, bool exif, emlio_i
     }
     reader->pixels = (emlio_span){encoded.data + start, encoded.size - start};
     *header = (emlio_image_header){reader->height, reader->width,
-                                   .content = colours ? EMLIO_VALUES : EMLIO_COLOURS};
+                                   .content = colours ? EMLIO_VALUES : EMLIO_COLOURS,
+                                   .alpha = reader->bits == 32};
     return EMLIO_OK;
 }
 
@@ -136,10 +137,12 @@ static bool expand_runs(const bmp_reader *reader, uint8_t *indexes)
 static emlio_pixel colour_at(const bmp_reader *reader, const uint8_t *at)
 {
     if (reader->bits > 16 && reader->coding == PLAIN)
-        return (emlio_pixel){{at[2], at[1], at[0]}};
+        return (emlio_pixel){{at[2], at[1], at[0], reader->bits == 32 ? at[3] : 0}};
     uint8_t bytes[4] = {0};
     memcpy(bytes, at, reader->bits / 8);
-    emlio_pixel pixel = {{0}};
+    uint32_t spare = ~(reader->masks[0] | reader->masks[1] | reader->masks[2]);
+    emlio_pixel pixel = {
+        {[3] = (uint8_t)(spare ? (emlio_load32(bytes) & spare) >> __builtin_ctz(spare) : 0)}};
     for (size_t c = 0; c < 3; c++)
         if (reader->masks[c])
             pixel.channel[c] = (uint8_t)((uint64_t)(emlio_load32(bytes) & reader->masks[c]) * 255 /

@@ -13,17 +13,20 @@ enum {
 };
 
 /* What a file stores for each pixel, alpha aside. */
-typedef enum emlio_content {
+typedef enum emlio_pixel_content {
     EMLIO_COLOURS,      /* RGB pixels show all of it */
     EMLIO_DEEP_COLOURS, /* of over 8 bits a channel */
     EMLIO_VALUES,       /* one number: a grey level or a palette index */
     EMLIO_SIGNED_VALUES,
-} emlio_content;
+} emlio_pixel_content;
 
 typedef struct emlio_image_header {
     int32_t height, width; /* as stored */
     emlio_span exif;       /* empty if there is none; valid until the decoder is closed */
-    emlio_content content;
+    emlio_pixel_content content;
+    uint16_t deep_white; /* the level of white if that is over 255, and otherwise 0 */
+    bool alpha;          /* pixels and values come with it in their fourth byte */
+    bool lossy;          /* its compression may have changed the values */
 } emlio_image_header;
 
 /* Each hook gets `state_size` bytes of its own, which are zeros at first. */
@@ -39,17 +42,25 @@ typedef struct emlio_decoder {
                            emlio_error *err);
     /* Makes `decode` give numbers in place of RGB. Only for a content of values. */
     void (*want_values)(void *state);
+    /* Makes `decode` give deep pixels. Only with a `deep_white`. */
+    void (*want_depth)(void *state);
     /* Follows every open, even one that failed. May be NULL. */
     void (*close)(void *state);
 } emlio_decoder;
 
 extern const emlio_decoder emlio_decoder_jpeg, emlio_decoder_png, emlio_decoder_webp,
-    emlio_decoder_bmp, emlio_decoder_netpbm, emlio_decoder_tiff;
+    emlio_decoder_bmp, emlio_decoder_netpbm, emlio_decoder_tiff, emlio_decoder_gif;
 
 /* Value `i` of a row whose values have 1, 2, 4 or 8 bits, the first in the highest. */
 static inline uint32_t emlio_packed_value(const uint8_t *row, size_t i, unsigned bits)
 {
     return (uint32_t)row[i * bits / 8] >> (8 - bits - i * bits % 8) & ((1U << bits) - 1);
+}
+
+/* An alpha of 16 bits as one byte, in which both small numbers and levels stay apart. */
+static inline uint8_t emlio_fold_alpha(uint32_t alpha)
+{
+    return (uint8_t)(alpha | alpha >> 8);
 }
 
 /* Chooses by content. Anything else is EMLIO_EDATA, saying what the bytes are. */

@@ -1,4 +1,4 @@
-/* How 8-bit levels become the elements of an output array. */
+/* How levels become the elements of an output array. */
 #ifndef EMLIO_IMAGE_ENCODING_H
 #define EMLIO_IMAGE_ENCODING_H
 
@@ -16,6 +16,7 @@ typedef struct emlio_encoding {
     /* A float element of up to 32 bits is level * scale + bias, in single precision.
      * python/emlio/torch/_columns.py does the same on a GPU. */
     float scale[3], bias[3];
+    double mean[3], std[3];
     /* The element for each level of each channel, packed at its own size. */
     uint8_t table[3][EMLIO_LEVELS * sizeof(double)];
 } emlio_encoding;
@@ -23,6 +24,10 @@ typedef struct emlio_encoding {
 /* `mean` and `std` have a number for each channel, on a scale of 0 to 1. uint8 ignores them. */
 void emlio_encoding_init(emlio_encoding *encoding, emlio_dtype dtype, int channels, bool planar,
                          const double *mean, const double *std);
+
+/* Writes the float element of a level that is given as a fraction of white. */
+void emlio_encode_fraction(const emlio_encoding *encoding, int channel, double fraction,
+                           uint8_t *out);
 
 /* The bytes from one pixel of a row to the next. */
 static inline size_t emlio_encoding_pixel_step(const emlio_encoding *encoding)

@@ -22,6 +22,11 @@ typedef struct emlio_weight_pair {
     int16_t high[2], low[2];
 } emlio_weight_pair;
 
+static inline int32_t emlio_weight_of(const emlio_weight_pair *pair, int i)
+{
+    return pair->high[i] * (1 << EMLIO_WEIGHT_LOW_BITS) + pair->low[i];
+}
+
 typedef struct emlio_interval {
     int32_t start, length;
 } emlio_interval;

@@ -49,6 +49,10 @@ emlio_status emlio_handover_plan(emlio_imager *imager, const emlio_image_spec *s
 {
     int32_t height = emlio_view_height(spec, view), width = emlio_view_width(spec, view);
     bool padded = view->rows.count < height || view->columns.count < width, ordinary = false;
+    if (emlio_imager_is_deep(imager) && spec->encoding.dtype != EMLIO_UINT8)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "the image has over 8 bits a sample, and DALI would get only 8: use "
+                          "emlio.torch.Loader, which keeps them all, or dtype=\"uint8\"");
     emlio_box stored;
     emlio_status rc = emlio_imager_locate(imager, spec, view, &stored, err);
     if (rc == EMLIO_OK && !padded)

@@ -20,6 +20,9 @@ bool emlio_image_spec_exif(const emlio_image_spec *spec);
 /* Whether an output can leave some of an image out. */
 bool emlio_image_spec_crops(const emlio_image_spec *spec);
 
+/* Whether `levels` gives uint8, and its views can be rendered by `spec`. */
+bool emlio_image_spec_is_levels_of(const emlio_image_spec *levels, const emlio_image_spec *spec);
+
 /* Sets `shape` and returns true if every output has the same one. */
 bool emlio_image_spec_shape(const emlio_image_spec *spec, int64_t shape[3]);
 
@@ -81,6 +84,9 @@ typedef struct emlio_image_part {
 emlio_status emlio_imager_open_part(emlio_imager *imager, emlio_span encoded, emlio_image_part part,
                                     emlio_error *err);
 
+/* Whether the open image has over 8 bits a sample, all of which a float output keeps. */
+bool emlio_imager_is_deep(const emlio_imager *imager);
+
 /* The pixels of the open file that a view depends on. EMLIO_ESOURCE if it lacks some. */
 emlio_status emlio_imager_locate(const emlio_imager *imager, const emlio_image_spec *spec,
                                  const emlio_view *view, emlio_box *stored, emlio_error *err);
@@ -95,9 +101,9 @@ emlio_status emlio_imager_render(emlio_imager *imager, const emlio_image_spec *s
 
 /* Writes the numbers that `mask` stores to `out`, [height, width] of the view that `spec` takes of
  * `image`: nearest neighbours, with `fill` for padding. The image is read only for its EXIF
- * orientation, which the mask follows. A mask of another size than the stored image, or of colours,
- * is EMLIO_EDATA; but with `colours`, each number holds red, green and blue in its lowest bytes. It
- * needs no open image, and leaves none. */
+ * orientation, which the mask follows. A mask is EMLIO_EDATA if it is lossy, in its alpha channel,
+ * or of another size than the stored image. So is one of colours; but with `colours`, each number
+ * holds red, green and blue in its lowest bytes. It needs no open image, and leaves none. */
 emlio_status emlio_imager_render_mask(emlio_imager *imager, const emlio_image_spec *spec,
                                       const emlio_view *view, emlio_span image, emlio_span mask,
                                       bool colours, int64_t fill, int64_t *out, emlio_error *err);

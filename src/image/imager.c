@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "image/decoder.h"
+#include "image/deep.h"
 #include "image/grey.h"
 #include "image/jpeg.h"
 #include "image/mask.h"
@@ -105,6 +106,11 @@ emlio_status emlio_imager_open_part(emlio_imager *imager, emlio_span encoded, em
     return rc;
 }
 
+bool emlio_imager_is_deep(const emlio_imager *imager)
+{
+    return imager->header.deep_white > 0;
+}
+
 emlio_status emlio_imager_locate(const emlio_imager *imager, const emlio_image_spec *spec,
                                  const emlio_view *view, emlio_box *stored, emlio_error *err)
 {
@@ -142,6 +148,11 @@ static emlio_stage *make_stages(emlio_imager *imager, const emlio_image_spec *sp
                                 const emlio_view *view, emlio_box region, void *out)
 {
     emlio_arena *arena = &imager->arena;
+    if (emlio_imager_is_deep(imager) && spec->encoding.dtype != EMLIO_UINT8) {
+        imager->decoder->want_depth(imager->state);
+        return emlio_deep_stage(arena, imager->kernels, spec, view, &imager->header,
+                                imager->orientation, out);
+    }
     emlio_stage *stage = emlio_output_stage(arena, imager->kernels, &spec->encoding, view, out);
     if (stage)
         stage = emlio_resize_stage(arena, imager->kernels, view, spec->interpolation, stage);
@@ -193,22 +204,31 @@ static emlio_status open_mask(emlio_imager *imager, const emlio_image_spec *spec
     return EMLIO_OK;
 }
 
-static emlio_status decode_mask(emlio_imager *imager, emlio_box stored, emlio_stage *next,
-                                emlio_error *err)
+static emlio_status decode_mask(emlio_imager *imager, bool colours, emlio_box stored,
+                                emlio_stage *next, emlio_error *err)
 {
     const emlio_decoder *decoder = imager->decoder;
     const emlio_image_header *header = &imager->header;
-    if (header->content == EMLIO_DEEP_COLOURS)
+    if (header->lossy)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "the mask was saved with lossy compression, such as JPEG's, which turns "
+                          "class numbers into others: threshold it and save it as PNG, or load it "
+                          "from Bytes()");
+    if (!colours && header->content == EMLIO_DEEP_COLOURS)
         return emlio_fail(err, EMLIO_EDATA,
                           "the mask holds colours of over 8 bits, not class numbers: save it as a "
                           "palette or grey image");
-    if (header->content != EMLIO_COLOURS) {
+    bool greys = !colours && header->content == EMLIO_COLOURS;
+    if (!colours && !greys)
         decoder->want_values(imager->state);
+    if (!greys && !header->alpha)
         return decoder->decode(imager->state, stored, &imager->arena, next, err);
-    }
-    emlio_mask_checker checker = emlio_mask_checker_of(header->width, stored, next);
+    emlio_mask_checker checker = {next, stored, header->width, greys, .alpha = header->alpha};
+    emlio_stage *first = emlio_mask_checker_start(&checker, &imager->arena);
+    if (!first)
+        return emlio_fail_memory(err);
     emlio_box whole = {0, 0, header->height, header->width};
-    emlio_status rc = decoder->decode(imager->state, whole, &imager->arena, &checker.stage, err);
+    emlio_status rc = decoder->decode(imager->state, whole, &imager->arena, first, err);
     return rc == EMLIO_OK ? emlio_mask_checker_verdict(&checker, err) : rc;
 }
 
@@ -231,8 +251,7 @@ static emlio_status render_open_mask(emlio_imager *imager, const emlio_image_spe
         return emlio_fail_memory(err);
     emlio_box stored =
         emlio_orientation_locate(imager->orientation, region, header->height, header->width);
-    return colours ? imager->decoder->decode(imager->state, stored, arena, stage, err)
-                   : decode_mask(imager, stored, stage, err);
+    return decode_mask(imager, colours, stored, stage, err);
 }
 
 emlio_status emlio_imager_render_mask(emlio_imager *imager, const emlio_image_spec *spec,

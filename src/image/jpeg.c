@@ -141,7 +141,7 @@ static emlio_status open_jpeg(void *state, emlio_span encoded, bool exif,
     if (reader->ran_out)
         give_up(reader, "it ends in its header");
     *header = (emlio_image_header){(int32_t)info->image_height, (int32_t)info->image_width,
-                                   find_exif(info), EMLIO_COLOURS};
+                                   find_exif(info), EMLIO_COLOURS, .lossy = true};
     return EMLIO_OK;
 }
 

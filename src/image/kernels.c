@@ -9,16 +9,12 @@ enum {
     ONE_HALF = 1 << (EMLIO_WEIGHT_BITS - 1)
 };
 
-static inline int32_t weight_of(const emlio_weight_pair *pair, int i)
-{
-    return pair->high[i] * (1 << EMLIO_WEIGHT_LOW_BITS) + pair->low[i];
-}
-
 static inline void accumulate(int32_t sums[LANES], const emlio_weight_pair *pair, emlio_pixel a,
                               emlio_pixel b)
 {
     for (int c = 0; c < LANES; c++)
-        sums[c] += a.channel[c] * weight_of(pair, 0) + b.channel[c] * weight_of(pair, 1);
+        sums[c] +=
+            a.channel[c] * emlio_weight_of(pair, 0) + b.channel[c] * emlio_weight_of(pair, 1);
 }
 
 static inline emlio_pixel round_sums(const int32_t sums[LANES])

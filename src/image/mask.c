@@ -1,5 +1,10 @@
 #include "image/mask.h"
 
+enum {
+    WITHOUT_ALPHA = 0xffffff,
+    SEEN_PLACES = 1 << 16
+};
+
 typedef struct writer {
     emlio_stage stage;
     int64_t *out;
@@ -43,34 +48,65 @@ emlio_stage *emlio_mask_output_stage(emlio_arena *arena, const emlio_image_spec 
     return &w->stage;
 }
 
+static void check_greys(emlio_mask_checker *c, emlio_pixel *pixels)
+{
+    for (int32_t x = 0; x < c->width; x++) {
+        const uint8_t *rgb = pixels[x].channel;
+        if (rgb[0] != rgb[1] || rgb[0] != rgb[2]) {
+            c->coloured = true;
+            c->colour = pixels[x];
+            return;
+        }
+        pixels[x] = emlio_pixel_of_value(rgb[0]);
+    }
+}
+
+static void check_alpha(emlio_mask_checker *c, emlio_pixel *pixels)
+{
+    for (int32_t x = 0; x < c->width; x++) {
+        uint32_t pixel = emlio_pixel_value(pixels[x]), value = pixel & WITHOUT_ALPHA;
+        /* No two numbers of 16 bits share a place, and no two greys. */
+        uint32_t *seen = &c->seen[(value + (value >> 16) * 2) % SEEN_PLACES];
+        c->in_alpha |= (*seen & WITHOUT_ALPHA) == value && *seen != pixel;
+        *seen = pixel;
+        pixels[x] = emlio_pixel_of_value(value);
+    }
+}
+
 static void check_rows(emlio_stage *stage, emlio_rows rows)
 {
     emlio_mask_checker *c = EMLIO_CONTAINER(stage, emlio_mask_checker, stage);
-    for (int32_t row = 0; row < rows.count && !c->coloured; row++, c->row++) {
-        emlio_pixel *pixels = emlio_rows_at(rows, row);
-        for (int32_t x = 0; x < c->width; x++) {
-            const uint8_t *rgb = pixels[x].channel;
-            if (rgb[0] != rgb[1] || rgb[0] != rgb[2]) {
-                c->coloured = true;
-                c->colour = pixels[x];
-                return;
-            }
-            pixels[x] = emlio_pixel_of_value(rgb[0]);
-        }
+    for (int32_t row = 0; row < rows.count; row++, c->row++) {
+        if (c->alpha)
+            check_alpha(c, emlio_rows_at(rows, row));
+        if (c->greys && !c->coloured)
+            check_greys(c, emlio_rows_at(rows, row));
         if (c->row >= c->region.top && c->row < c->region.top + c->region.height)
             c->next->take(c->next, emlio_rows_part(rows, row, c->region.left, 1));
     }
 }
 
-emlio_mask_checker emlio_mask_checker_of(int32_t width, emlio_box region, emlio_stage *next)
+emlio_stage *emlio_mask_checker_start(emlio_mask_checker *checker, emlio_arena *arena)
 {
-    return (emlio_mask_checker){
-        .stage = {check_rows}, .next = next, .region = region, .width = width};
+    checker->stage.take = check_rows;
+    if (!checker->alpha)
+        return &checker->stage;
+    checker->seen = emlio_arena_take(arena, SEEN_PLACES, sizeof *checker->seen);
+    if (!checker->seen)
+        return NULL;
+    /* Each place begins with a value that belongs in another. */
+    for (uint32_t place = 0; place < SEEN_PLACES; place++)
+        checker->seen[place] = place ^ 1;
+    return &checker->stage;
 }
 
 emlio_status emlio_mask_checker_verdict(const emlio_mask_checker *checker, emlio_error *err)
 {
     const uint8_t *rgb = checker->colour.channel;
+    if (checker->in_alpha)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "the mask has pixels that differ only in their alpha channel: save the "
+                          "channel that holds the classes as a grey image");
     if (!checker->coloured)
         return EMLIO_OK;
     return emlio_fail(err, EMLIO_EDATA,

@@ -11,19 +11,27 @@ emlio_stage *emlio_mask_output_stage(emlio_arena *arena, const emlio_image_spec 
                                      const emlio_view *view, bool is_signed, int64_t fill,
                                      int64_t *out);
 
-/* Takes a whole RGB image, so that its verdict does not depend on the crop, and gives `next` the
- * levels of `region` as numbers. */
+/* Takes a whole image, so that its verdict does not depend on the crop, and gives `next` the pixels
+ * of `region` without their alpha. Fill in the first five members, and call
+ * emlio_mask_checker_start. */
 typedef struct emlio_mask_checker {
-    emlio_stage stage, *next;
+    emlio_stage *next;
     emlio_box region;
-    int32_t width, row;
-    bool coloured;
+    int32_t width;
+    bool greys; /* the pixels are RGB that must be grey, and are given as numbers */
+    bool alpha; /* they come with alpha, which must not tell pixels of one value apart */
+
+    emlio_stage stage;
+    uint32_t *seen; /* the latest pixel of each value, with its alpha */
+    int32_t row;
+    bool coloured, in_alpha;
     emlio_pixel colour; /* the first that is not grey */
 } emlio_mask_checker;
 
-emlio_mask_checker emlio_mask_checker_of(int32_t width, emlio_box region, emlio_stage *next);
+/* NULL if memory ran out. */
+emlio_stage *emlio_mask_checker_start(emlio_mask_checker *checker, emlio_arena *arena);
 
-/* EMLIO_EDATA if any pixel was not grey. */
+/* EMLIO_EDATA if either check failed. */
 emlio_status emlio_mask_checker_verdict(const emlio_mask_checker *checker, emlio_error *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* PBM, PGM and PPM, binary and plain. Levels are scaled to 255 as by Pillow. */
+/* PBM, PGM and PPM, binary and plain. 8-bit levels are scaled to 255 as by Pillow. */
 #include <math.h>
 
 #include "image/decoder.h"
@@ -7,7 +7,7 @@ typedef struct netpbm_reader {
     emlio_span rest;
     size_t height, width, channels;
     uint32_t most;
-    bool plain, bitmap, values;
+    bool plain, bitmap, values, deep;
 } netpbm_reader;
 
 static const char damaged[] = "the Netpbm image is damaged or cut short";
@@ -53,7 +53,8 @@ static emlio_status open_netpbm(void *state, emlio_span encoded, bool exif,
     *header = (emlio_image_header){(int32_t)height, (int32_t)width,
                                    .content = reader->channels == 1 ? EMLIO_VALUES
                                               : most == UINT8_MAX   ? EMLIO_COLOURS
-                                                                    : EMLIO_DEEP_COLOURS};
+                                                                    : EMLIO_DEEP_COLOURS,
+                                   .deep_white = most > UINT8_MAX ? (uint16_t)most : 0};
     return EMLIO_OK;
 }
 
@@ -100,13 +101,28 @@ static emlio_pixel pixel_of(const netpbm_reader *reader, const uint32_t *levels)
     return pixel;
 }
 
+static void convert_row(const netpbm_reader *reader, const uint32_t *levels, size_t width,
+                        emlio_pixel *out)
+{
+    for (size_t x = 0; x < width; x++, levels += reader->channels) {
+        if (!reader->deep) {
+            out[x] = pixel_of(reader, levels);
+            continue;
+        }
+        emlio_deep_pixel pixel = {{0}};
+        for (size_t c = 0; c < 3; c++)
+            pixel.channel[c] = (uint16_t)EMLIO_MIN(levels[c % reader->channels], reader->most);
+        emlio_deep_pixel_put(out, x, pixel);
+    }
+}
+
 static emlio_status decode_netpbm(void *state, emlio_box region, emlio_arena *arena,
                                   emlio_stage *next, emlio_error *err)
 {
     netpbm_reader *reader = state;
     uint32_t *levels = emlio_arena_take(arena, reader->width * reader->channels, sizeof *levels);
     emlio_rows out;
-    if (!levels || !emlio_rows_new(arena, 1, region.width, &out))
+    if (!levels || !emlio_rows_new(arena, 1, region.width << reader->deep, &out))
         return emlio_fail_memory(err);
     for (size_t y = 0; y < reader->height; y++) {
         bool wanted = y - (size_t)region.top < (size_t)region.height;
@@ -114,8 +130,8 @@ static emlio_status decode_netpbm(void *state, emlio_box region, emlio_arena *ar
             return emlio_fail(err, EMLIO_EDATA, damaged);
         if (!wanted)
             continue;
-        for (size_t x = 0; x < (size_t)region.width; x++)
-            out.pixels[x] = pixel_of(reader, levels + ((size_t)region.left + x) * reader->channels);
+        convert_row(reader, levels + (size_t)region.left * reader->channels, (size_t)region.width,
+                    out.pixels);
         next->take(next, out);
     }
     return EMLIO_OK;
@@ -126,5 +142,10 @@ static void want_values(void *state)
     ((netpbm_reader *)state)->values = true;
 }
 
+static void want_depth(void *state)
+{
+    ((netpbm_reader *)state)->deep = true;
+}
+
 const emlio_decoder emlio_decoder_netpbm = {sizeof(netpbm_reader), open_netpbm, decode_netpbm,
-                                            .want_values = want_values};
+                                            .want_values = want_values, .want_depth = want_depth};

@@ -66,32 +66,45 @@ emlio_box emlio_orientation_locate(emlio_orientation orientation, emlio_box upri
     return box;
 }
 
+static void reverse(ptrdiff_t *place, ptrdiff_t *step, int32_t count)
+{
+    *place += (count - 1) * *step;
+    *step = -*step;
+}
+
+emlio_turn emlio_turn_of(emlio_orientation orientation, emlio_box upright, size_t stride)
+{
+    bool transpose = orientation.transpose;
+    emlio_turn turn = {.width = transpose ? upright.height : upright.width,
+                       .rows_left = transpose ? upright.width : upright.height,
+                       .column_step = transpose ? (ptrdiff_t)stride : 1,
+                       .row_step = transpose ? 1 : (ptrdiff_t)stride};
+    if (orientation.reverse_rows)
+        reverse(&turn.place, &turn.row_step, turn.rows_left);
+    if (orientation.reverse_columns)
+        reverse(&turn.place, &turn.column_step, turn.width);
+    return turn;
+}
+
 typedef struct turner {
     emlio_stage stage, *next;
     emlio_rows upright;
-    int32_t width, rows_left; /* as stored */
-    /* The place in `upright` of the next stored pixel, and its moves along a row and down. */
-    ptrdiff_t place, column_step, row_step;
+    emlio_turn turn;
 } turner;
 
 static void take(emlio_stage *stage, emlio_rows rows)
 {
     turner *t = EMLIO_CONTAINER(stage, turner, stage);
-    for (int32_t row = 0; row < rows.count; row++, t->place += t->row_step) {
+    emlio_turn *turn = &t->turn;
+    for (int32_t row = 0; row < rows.count; row++, turn->place += turn->row_step) {
         const emlio_pixel *in = emlio_rows_at(rows, row);
-        emlio_pixel *out = t->upright.pixels + t->place;
-        for (ptrdiff_t x = 0, width = t->width, step = t->column_step; x < width; x++)
+        emlio_pixel *out = t->upright.pixels + turn->place;
+        for (ptrdiff_t x = 0, width = turn->width, step = turn->column_step; x < width; x++)
             out[x * step] = in[x];
     }
-    t->rows_left -= rows.count;
-    if (t->rows_left == 0)
+    turn->rows_left -= rows.count;
+    if (turn->rows_left == 0)
         t->next->take(t->next, t->upright);
-}
-
-static void reverse(ptrdiff_t *place, ptrdiff_t *step, int32_t count)
-{
-    *place += (count - 1) * *step;
-    *step = -*step;
 }
 
 emlio_stage *emlio_orient_stage(emlio_arena *arena, emlio_orientation orientation,
@@ -101,17 +114,9 @@ emlio_stage *emlio_orient_stage(emlio_arena *arena, emlio_orientation orientatio
     turner *t = emlio_arena_take(arena, 1, sizeof *t);
     if (!t || !emlio_rows_new(arena, upright.height, upright.width, &rows))
         return NULL;
-    bool transpose = orientation.transpose;
     *t = (turner){.stage = {take},
                   .next = next,
                   .upright = rows,
-                  .width = transpose ? upright.height : upright.width,
-                  .rows_left = transpose ? upright.width : upright.height,
-                  .column_step = transpose ? (ptrdiff_t)rows.stride : 1,
-                  .row_step = transpose ? 1 : (ptrdiff_t)rows.stride};
-    if (orientation.reverse_rows)
-        reverse(&t->place, &t->row_step, t->rows_left);
-    if (orientation.reverse_columns)
-        reverse(&t->place, &t->column_step, t->width);
+                  .turn = emlio_turn_of(orientation, upright, rows.stride)};
     return &t->stage;
 }

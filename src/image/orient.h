@@ -24,7 +24,16 @@ static inline bool emlio_orientation_is_upright(emlio_orientation orientation)
 emlio_box emlio_orientation_locate(emlio_orientation orientation, emlio_box upright, int32_t height,
                                    int32_t width);
 
-/* Takes the stored pixels of that region and gives them to `next` upright. It holds the whole
+/* Where the stored pixels of a region go in its upright rows. */
+typedef struct emlio_turn {
+    int32_t width, rows_left; /* as stored */
+    /* The place of the next stored row's first pixel, and its moves along a row and down. */
+    ptrdiff_t place, column_step, row_step;
+} emlio_turn;
+
+emlio_turn emlio_turn_of(emlio_orientation orientation, emlio_box upright, size_t stride);
+
+/* Takes the stored pixels of a region and gives them to `next` upright. It holds the whole
  * region. NULL if memory ran out. */
 emlio_stage *emlio_orient_stage(emlio_arena *arena, emlio_orientation orientation,
                                 emlio_box upright, emlio_stage *next);

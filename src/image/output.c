@@ -7,52 +7,61 @@ typedef struct writer {
     const emlio_kernels *kernels;
     const emlio_encoding *encoding;
     uint8_t *out;
-    size_t offset; /* of the next row's first element */
-    size_t row_size, plane_size;
-    int32_t width; /* of the rows that it takes */
+    emlio_output_place place; /* of the next row */
+    int32_t width;            /* of the rows that it takes */
 } writer;
 
 static void take(emlio_stage *stage, emlio_rows rows)
 {
     writer *w = EMLIO_CONTAINER(stage, writer, stage);
-    for (int32_t row = 0; row < rows.count; row++, w->offset += w->row_size)
-        w->kernels->encode_row(w->encoding, emlio_rows_at(rows, row), w->width, w->out + w->offset,
-                               w->plane_size);
+    for (int32_t row = 0; row < rows.count; row++, w->place.offset += w->place.row_size)
+        w->kernels->encode_row(w->encoding, emlio_rows_at(rows, row), w->width,
+                               w->out + w->place.offset, w->place.plane_size);
+}
+
+emlio_output_place emlio_output_place_of(const emlio_encoding *encoding, const emlio_view *view)
+{
+    const emlio_axis *rows = &view->rows, *columns = &view->columns;
+    int32_t height = (int32_t)view->shape[encoding->planar ? 1 : 0];
+    int32_t width = (int32_t)view->shape[encoding->planar ? 2 : 1];
+    int32_t left = view->flipped ? width - columns->count - columns->padding : columns->padding;
+    size_t pixel_step = emlio_encoding_pixel_step(encoding), row_size = (size_t)width * pixel_step;
+    return (emlio_output_place){.height = height,
+                                .width = width,
+                                .offset =
+                                    (size_t)rows->padding * row_size + (size_t)left * pixel_step,
+                                .row_size = row_size,
+                                .plane_size = (size_t)height * row_size};
 }
 
 /* Padding is black before it is normalised, so its elements need not be zero. */
-static bool paint_black(writer *w, emlio_arena *arena, int32_t height)
+bool emlio_output_pad(emlio_arena *arena, const emlio_kernels *kernels,
+                      const emlio_encoding *encoding, const emlio_view *view, void *out)
 {
+    emlio_output_place place = emlio_output_place_of(encoding, view);
     emlio_rows black;
-    if (!emlio_rows_new(arena, 1, w->width, &black))
+    if (view->rows.count >= place.height && view->columns.count >= place.width)
+        return true;
+    if (!emlio_rows_new(arena, 1, place.width, &black))
         return false;
     memset(black.pixels, 0, black.stride * sizeof *black.pixels);
-    take(&w->stage, (emlio_rows){.pixels = black.pixels, .stride = 0, .count = height});
+    for (size_t row = 0; row < (size_t)place.height; row++)
+        kernels->encode_row(encoding, black.pixels, place.width,
+                            (uint8_t *)out + row * place.row_size, place.plane_size);
     return true;
 }
 
 emlio_stage *emlio_output_stage(emlio_arena *arena, const emlio_kernels *kernels,
                                 const emlio_encoding *encoding, const emlio_view *view, void *out)
 {
-    int32_t height = (int32_t)view->shape[encoding->planar ? 1 : 0];
-    int32_t width = (int32_t)view->shape[encoding->planar ? 2 : 1];
-    size_t pixel_step = emlio_encoding_pixel_step(encoding), row_size = (size_t)width * pixel_step;
     writer *w = emlio_arena_take(arena, 1, sizeof *w);
-    if (!w)
+    if (!w || !emlio_output_pad(arena, kernels, encoding, view, out))
         return NULL;
     *w = (writer){.stage = {take},
                   .kernels = kernels,
                   .encoding = encoding,
                   .out = out,
-                  .row_size = row_size,
-                  .plane_size = (size_t)height * row_size,
-                  .width = width};
-
-    const emlio_axis *rows = &view->rows, *columns = &view->columns;
-    if ((rows->count < height || columns->count < width) && !paint_black(w, arena, height))
-        return NULL;
-    int32_t left = view->flipped ? width - columns->count - columns->padding : columns->padding;
-    w->offset = (size_t)rows->padding * row_size + (size_t)left * pixel_step;
-    w->width = columns->count;
+                  .place = emlio_output_place_of(encoding, view),
+                  .width = view->columns.count};
     return &w->stage;
 }

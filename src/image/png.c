@@ -16,7 +16,7 @@ typedef struct png_reader {
     png_infop info;
     emlio_span rest;
     uint64_t allowance; /* how much more of the file the library may read for this row */
-    bool ran_out, no_memory, values;
+    bool ran_out, no_memory, values, deep;
     emlio_error *err;
     emlio_status status;
 } png_reader;
@@ -79,7 +79,7 @@ static emlio_span find_exif(emlio_span file)
     return (emlio_span){0};
 }
 
-static emlio_content content_of(const png_reader *reader)
+static emlio_pixel_content content_of(const png_reader *reader)
 {
     int type = png_get_color_type(reader->png, reader->info);
     if (type != PNG_COLOR_TYPE_RGB && type != PNG_COLOR_TYPE_RGB_ALPHA)
@@ -112,6 +112,9 @@ static emlio_status open_png(void *state, emlio_span encoded, bool exif, emlio_i
     header->width = (int32_t)png_get_image_width(reader->png, reader->info);
     header->exif = exif ? find_exif(encoded) : (emlio_span){0};
     header->content = content_of(reader);
+    header->deep_white = png_get_bit_depth(reader->png, reader->info) > 8 ? UINT16_MAX : 0;
+    header->alpha = png_get_color_type(reader->png, reader->info) & PNG_COLOR_MASK_ALPHA ||
+                    png_get_valid(reader->png, reader->info, PNG_INFO_tRNS);
     return EMLIO_OK;
 }
 
@@ -121,23 +124,31 @@ static void want_values(void *state)
     reader->values = true;
 }
 
-static void ask_for_pixels(png_structp png)
+static void want_depth(void *state)
+{
+    png_reader *reader = state;
+    reader->deep = true;
+}
+
+static void ask_for_pixels(png_structp png, bool deep)
 {
     png_set_expand(png);
-    png_set_strip_16(png);
+    if (deep)
+        png_set_swap(png);
+    else
+        png_set_strip_16(png);
     png_set_gray_to_rgb(png);
     png_set_filler(png, 0, PNG_FILLER_AFTER);
 }
 
-/* One or two bytes a pixel. Grey of 2 or 4 bits runs to 255, as in Pillow: optimisers shrink 8-bit
- * files to those depths on that understanding. */
+/* One or two bytes a value, and as many for alpha. Grey of 2 or 4 bits runs to 255, as in Pillow:
+ * optimisers shrink 8-bit files to those depths on that understanding. */
 static void ask_for_values(png_structp png, png_infop info)
 {
     int depth = png_get_bit_depth(png, info);
     if (png_get_color_type(png, info) == PNG_COLOR_TYPE_GRAY && (depth == 2 || depth == 4))
         png_set_expand_gray_1_2_4_to_8(png);
     png_set_packing(png);
-    png_set_strip_alpha(png);
 }
 
 /* In place, and so from the right. */
@@ -145,8 +156,14 @@ static void widen_values(const png_reader *reader, emlio_pixel *row, emlio_box r
 {
     const uint8_t *bytes = (const uint8_t *)row;
     bool deep = png_get_bit_depth(reader->png, reader->info) > 8;
-    for (ptrdiff_t x = region.left + region.width - 1; x >= region.left; x--)
-        row[x] = emlio_pixel_of_value(deep ? png_get_uint_16(bytes + 2 * x) : bytes[x]);
+    bool alpha = png_get_channels(reader->png, reader->info) > 1;
+    for (ptrdiff_t x = region.left + region.width - 1; x >= region.left; x--) {
+        const uint8_t *at = bytes + (x << (deep + alpha));
+        emlio_pixel pixel = emlio_pixel_of_value(deep ? png_get_uint_16(at) : at[0]);
+        if (alpha)
+            pixel.channel[3] = deep ? emlio_fold_alpha(png_get_uint_16(at + 2)) : at[1];
+        row[x] = pixel;
+    }
 }
 
 /* Returns the number of passes over the rows. */
@@ -155,7 +172,7 @@ static int start(const png_reader *reader)
     if (reader->values)
         ask_for_values(reader->png, reader->info);
     else
-        ask_for_pixels(reader->png);
+        ask_for_pixels(reader->png, reader->deep);
     int passes = png_set_interlace_handling(reader->png);
     png_read_update_info(reader->png, reader->info);
     return passes;
@@ -185,7 +202,8 @@ static emlio_status decode_region(const png_reader *reader, emlio_box region, em
     int passes = start(reader);
     /* The rows of an interlaced image fill up over all its passes, so its strip is the region. */
     emlio_rows strip;
-    if (!emlio_rows_new(arena, passes > 1 ? region.height : EMLIO_STRIP_ROWS, width, &strip))
+    if (!emlio_rows_new(arena, passes > 1 ? region.height : EMLIO_STRIP_ROWS, width << reader->deep,
+                        &strip))
         return emlio_fail_memory(reader->err);
 
     for (int pass = 1; pass <= passes; pass++) {
@@ -198,7 +216,7 @@ static emlio_status decode_region(const png_reader *reader, emlio_box region, em
                 continue;
             for (int32_t i = 0; reader->values && i < count; i++)
                 widen_values(reader, emlio_rows_at(strip, i), region);
-            next->take(next, emlio_rows_part(strip, 0, region.left, count));
+            next->take(next, emlio_rows_part(strip, 0, region.left << reader->deep, count));
         }
         skip_rows(png, height - region.top - region.height);
     }
@@ -221,5 +239,5 @@ static void close_png(void *state)
     png_destroy_read_struct(&reader->png, &reader->info, NULL);
 }
 
-const emlio_decoder emlio_decoder_png = {sizeof(png_reader), open_png, decode_png, want_values,
-                                         close_png};
+const emlio_decoder emlio_decoder_png = {sizeof(png_reader), open_png,   decode_png,
+                                         want_values,        want_depth, close_png};

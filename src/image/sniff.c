@@ -4,6 +4,10 @@
 
 #include "image/decoder.h"
 
+enum {
+    DICOM_PREAMBLE = 128
+};
+
 typedef struct signature {
     const char *pattern; /* of the first bytes; '?' matches any */
     size_t size;
@@ -23,7 +27,7 @@ static const signature SIGNATURES[] = {
     {BYTES("MM\0*"), .decoder = &emlio_decoder_tiff},
     {BYTES("II+\0"), .decoder = &emlio_decoder_tiff},
     {BYTES("MM\0+"), .decoder = &emlio_decoder_tiff},
-    {BYTES("GIF8?a"), .name = "a GIF image"},
+    {BYTES("GIF8?a"), .decoder = &emlio_decoder_gif},
     {BYTES("????ftypavi"), .name = "an AVIF image"},
     {BYTES("????ftyphe"), .name = "a HEIC image"},
     {BYTES("????ftypm?f1"), .name = "a HEIF image (HEIC or AVIF)"},
@@ -32,6 +36,15 @@ static const signature SIGNATURES[] = {
     {BYTES("\xff\x4f\xff\x51"), .name = "a JPEG 2000 image"},
     {BYTES("\0\0\0\x0cJXL "), .name = "a JPEG XL image"},
     {BYTES("\xff\x0a"), .name = "a JPEG XL image"},
+    {BYTES("II\xbc\x01"), .name = "a JPEG XR image"},
+    {BYTES("qoif"), .name = "a QOI image"},
+    {BYTES("DDS \x7c"), .name = "a DDS texture"},
+    {BYTES("#?RADIANCE"), .name = "a Radiance HDR image"},
+    {BYTES("SIMPLE  ="), .name = "a FITS image"},
+    {BYTES("\0\0\x01\0?\0"), .name = "a Windows icon"},
+    {BYTES("P7\n"), .name = "a PAM image"},
+    {BYTES("PF\n"), .name = "a PFM image"},
+    {BYTES("Pf\n"), .name = "a PFM image"},
     {BYTES("8BPS"), .name = "a Photoshop image"},
     {BYTES("v/1\x01"), .name = "an OpenEXR image"},
     {BYTES("%PDF-"), .name = "a PDF document"},
@@ -99,12 +112,14 @@ static emlio_status refuse(emlio_span bytes, const char *name, emlio_error *err)
     char start[8 * 3 + 1] = "";
     if (name)
         return emlio_fail(err, EMLIO_EDATA,
-                          "not a JPEG, PNG or WebP image, nor BMP, PPM or TIFF: it is %s", name);
+                          "not a JPEG, PNG or WebP image, nor BMP, GIF, PPM or TIFF: it is %s",
+                          name);
     for (size_t i = 0; i < bytes.size && 3 * i + 1 < sizeof start; i++)
         snprintf(start + 3 * i, sizeof start - 3 * i, " %02x", bytes.data[i]);
-    return emlio_fail(err, EMLIO_EDATA,
-                      "not a JPEG, PNG or WebP image, nor BMP, PPM or TIFF: its %zu bytes begin%s",
-                      bytes.size, start);
+    return emlio_fail(
+        err, EMLIO_EDATA,
+        "not a JPEG, PNG or WebP image, nor BMP, GIF, PPM or TIFF: its %zu bytes begin%s",
+        bytes.size, start);
 }
 
 emlio_status emlio_decoder_sniff(emlio_span encoded, const emlio_decoder **decoder,
@@ -118,6 +133,8 @@ emlio_status emlio_decoder_sniff(emlio_span encoded, const emlio_decoder **decod
             return s->decoder ? EMLIO_OK : refuse(encoded, s->name, err);
         }
     }
+    if (encoded.size >= DICOM_PREAMBLE + 4 && memcmp(encoded.data + DICOM_PREAMBLE, "DICM", 4) == 0)
+        return refuse(encoded, "a DICOM file", err);
     *decoder = &emlio_decoder_netpbm;
     return is_netpbm(encoded) ? EMLIO_OK : refuse(encoded, name_text(encoded), err);
 }

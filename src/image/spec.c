@@ -216,6 +216,13 @@ emlio_dtype emlio_image_spec_dtype(const emlio_image_spec *spec)
     return spec->encoding.dtype;
 }
 
+bool emlio_image_spec_is_levels_of(const emlio_image_spec *levels, const emlio_image_spec *spec)
+{
+    const emlio_encoding *a = &levels->encoding, *b = &spec->encoding;
+    return a->dtype == EMLIO_UINT8 && a->channels == b->channels && a->planar == b->planar &&
+           levels->interpolation == spec->interpolation;
+}
+
 bool emlio_image_spec_exif(const emlio_image_spec *spec)
 {
     return spec->exif;

@@ -8,12 +8,13 @@
 #include "base/util.h"
 #include "image/arena.h"
 
-/* The fourth byte means nothing. It lets vector code treat a pixel as one 32-bit lane. */
+/* The fourth byte lets vector code treat a pixel as one 32-bit lane. It holds alpha if the image's
+ * header says so, which only masks look at. */
 typedef struct emlio_pixel {
     uint8_t channel[4];
 } emlio_pixel;
 
-/* In a mask, all four bytes hold one number. */
+/* In a mask, the bytes hold one number. */
 static inline emlio_pixel emlio_pixel_of_value(uint32_t value)
 {
     emlio_pixel pixel;
@@ -24,6 +25,23 @@ static inline emlio_pixel emlio_pixel_of_value(uint32_t value)
 static inline uint32_t emlio_pixel_value(emlio_pixel pixel)
 {
     return emlio_load32(pixel.channel);
+}
+
+/* A pixel of over 8 bits a channel takes the room of two in a row. */
+typedef struct emlio_deep_pixel {
+    uint16_t channel[4];
+} emlio_deep_pixel;
+
+static inline emlio_deep_pixel emlio_deep_pixel_at(const emlio_pixel *row, size_t x)
+{
+    emlio_deep_pixel pixel;
+    memcpy(&pixel, row + 2 * x, sizeof pixel);
+    return pixel;
+}
+
+static inline void emlio_deep_pixel_put(emlio_pixel *row, size_t x, emlio_deep_pixel pixel)
+{
+    memcpy(row + 2 * x, &pixel, sizeof pixel);
 }
 
 /* Rows of pixels in an arena, which makes it safe to read a little past the end of any of them. */

@@ -21,10 +21,11 @@ typedef struct tiff_reader {
     bool no_memory;  /* was its cause */
 
     uint32_t height, width;
-    uint16_t bits, samples, planes, photometric, format;
+    uint16_t bits, samples, planes, photometric, format, compression;
     uint16_t *palette[3];
-    size_t channels; /* that are used */
-    bool premultiplied, decoding, values;
+    size_t channels;           /* that are used */
+    bool premultiplied, alpha; /* the latter is a sample after those channels */
+    bool decoding, values, deep;
 } tiff_reader;
 
 static tmsize_t read_file(thandle_t handle, void *into, tmsize_t size)
@@ -92,7 +93,7 @@ static emlio_status fail_damaged(const tiff_reader *reader, emlio_error *err)
 
 static void read_tags(tiff_reader *r)
 {
-    uint16_t planar, compression, extras, *kinds;
+    uint16_t planar, extras, *kinds;
     TIFFGetField(r->tiff, TIFFTAG_IMAGELENGTH, &r->height);
     TIFFGetField(r->tiff, TIFFTAG_IMAGEWIDTH, &r->width);
     TIFFGetField(r->tiff, TIFFTAG_PHOTOMETRIC, &r->photometric);
@@ -100,11 +101,11 @@ static void read_tags(tiff_reader *r)
     TIFFGetFieldDefaulted(r->tiff, TIFFTAG_SAMPLESPERPIXEL, &r->samples);
     TIFFGetFieldDefaulted(r->tiff, TIFFTAG_SAMPLEFORMAT, &r->format);
     TIFFGetFieldDefaulted(r->tiff, TIFFTAG_PLANARCONFIG, &planar);
-    TIFFGetFieldDefaulted(r->tiff, TIFFTAG_COMPRESSION, &compression);
+    TIFFGetFieldDefaulted(r->tiff, TIFFTAG_COMPRESSION, &r->compression);
     TIFFGetFieldDefaulted(r->tiff, TIFFTAG_EXTRASAMPLES, &extras, &kinds);
     r->planes = planar == PLANARCONFIG_SEPARATE ? r->samples : 1;
-    if (r->photometric == PHOTOMETRIC_YCBCR && compression == COMPRESSION_JPEG && r->planes == 1 &&
-        TIFFSetField(r->tiff, TIFFTAG_JPEGCOLORMODE, JPEGCOLORMODE_RGB))
+    if (r->photometric == PHOTOMETRIC_YCBCR && r->compression == COMPRESSION_JPEG &&
+        r->planes == 1 && TIFFSetField(r->tiff, TIFFTAG_JPEGCOLORMODE, JPEGCOLORMODE_RGB))
         r->photometric = PHOTOMETRIC_RGB;
     r->premultiplied =
         r->photometric == PHOTOMETRIC_RGB && extras > 0 && kinds[0] == EXTRASAMPLE_ASSOCALPHA;
@@ -114,6 +115,43 @@ static void read_tags(tiff_reader *r)
                   : r->photometric == PHOTOMETRIC_SEPARATED ? 4
                   : r->photometric <= PHOTOMETRIC_MINISBLACK || r->palette[0] ? 1
                                                                               : 0;
+    r->alpha = r->channels % 2 == 1 && r->samples > r->channels && r->bits <= 16 &&
+               r->format != SAMPLEFORMAT_INT;
+}
+
+/* NULL for those that are read. The library's own conversion of Lab is far from sRGB. */
+static const char *name_unread_colours(const tiff_reader *r)
+{
+    uint16_t inks = INKSET_CMYK;
+    TIFFGetField(r->tiff, TIFFTAG_INKSET, &inks);
+    switch (r->photometric) {
+    case PHOTOMETRIC_MINISWHITE:
+    case PHOTOMETRIC_MINISBLACK:
+    case PHOTOMETRIC_RGB:
+    case PHOTOMETRIC_PALETTE:
+    case PHOTOMETRIC_YCBCR:
+        return NULL;
+    case PHOTOMETRIC_SEPARATED:
+        return inks == INKSET_CMYK ? NULL : "inks other than CMYK";
+    case PHOTOMETRIC_CIELAB:
+    case PHOTOMETRIC_ICCLAB:
+    case PHOTOMETRIC_ITULAB:
+        return "Lab colours";
+    case PHOTOMETRIC_LOGL:
+    case PHOTOMETRIC_LOGLUV:
+        return "LogLuv colours";
+    case PHOTOMETRIC_CFA:
+        return "a camera's raw colours";
+    default:
+        return "colours of an unknown kind";
+    }
+}
+
+/* WebP can be lossless, but a TIFF does not say whether it was. */
+static bool is_lossy(uint16_t compression)
+{
+    return compression == COMPRESSION_JPEG || compression == COMPRESSION_OJPEG ||
+           compression == COMPRESSION_WEBP || compression == COMPRESSION_PIXARLOG;
 }
 
 static emlio_status open_tiff(void *state, emlio_span encoded, bool exif,
@@ -135,6 +173,10 @@ static emlio_status open_tiff(void *state, emlio_span encoded, bool exif,
     if (!r->tiff)
         return fail_damaged(r, err);
     read_tags(r);
+    const char *colours = name_unread_colours(r);
+    if (colours)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "the TIFF holds %s: convert it to RGB, or load it from Bytes()", colours);
     if (r->height - 1 >= INT32_MAX || r->width - 1 >= INT32_MAX || r->samples < r->channels)
         return fail_damaged(r, err);
     if (r->format > SAMPLEFORMAT_INT && r->format != SAMPLEFORMAT_VOID)
@@ -145,32 +187,42 @@ static emlio_status open_tiff(void *state, emlio_span encoded, bool exif,
             err, EMLIO_EDATA,
             "the TIFF has %u bands of %u bits, which make no picture: load it from Bytes()",
             r->samples, r->bits);
-    emlio_content values = r->format == SAMPLEFORMAT_INT ? EMLIO_SIGNED_VALUES : EMLIO_VALUES;
+    emlio_pixel_content values = r->format == SAMPLEFORMAT_INT ? EMLIO_SIGNED_VALUES : EMLIO_VALUES;
     /* EXIF data is laid out as a TIFF is. */
-    *header = (emlio_image_header){(int32_t)r->height, (int32_t)r->width,
-                                   exif ? encoded : (emlio_span){0},
-                                   r->channels == 1 ? values
-                                   : r->bits > 8    ? EMLIO_DEEP_COLOURS
-                                                    : EMLIO_COLOURS};
+    *header = (emlio_image_header){
+        (int32_t)r->height,
+        (int32_t)r->width,
+        exif ? encoded : (emlio_span){0},
+        r->channels == 1 ? values
+        : r->bits > 8    ? EMLIO_DEEP_COLOURS
+                         : EMLIO_COLOURS,
+        .deep_white = r->bits == 16 && r->channels > 0 && !r->palette[0] ? UINT16_MAX : 0,
+        .alpha = r->alpha || r->premultiplied,
+        .lossy = is_lossy(r->compression)};
     return EMLIO_OK;
 }
 
-/* For a mask all four bytes of it, and otherwise its level from 0 to 255. */
-static uint32_t sample_at(const tiff_reader *r, const uint8_t *row, size_t i)
+static uint32_t stored_sample(const tiff_reader *r, const uint8_t *row, size_t i)
 {
     uint16_t half;
-    uint32_t value = r->bits <= 8 ? emlio_packed_value(row, i, r->bits) : 0,
-             most = UINT32_MAX >> (32 - r->bits);
+    uint32_t value = r->bits <= 8 ? emlio_packed_value(row, i, r->bits) : 0;
     if (r->bits == 16)
         value = *(uint16_t *)memcpy(&half, row + 2 * i, sizeof half);
     if (r->bits == 32)
         memcpy(&value, row + 4 * i, sizeof value);
+    return value;
+}
+
+/* For a mask or a deep pixel all of it, and otherwise its level from 0 to 255. */
+static uint32_t sample_at(const tiff_reader *r, const uint8_t *row, size_t i)
+{
+    uint32_t value = stored_sample(r, row, i), most = UINT32_MAX >> (32 - r->bits);
     if (r->photometric == PHOTOMETRIC_MINISWHITE)
         value = most - value;
     if (r->values && r->format == SAMPLEFORMAT_INT && value > most / 2)
         return value | ~most;
     /* Pillow gives greys of 2 and 4 bits as levels, in masks too. */
-    if (r->palette[0] || (r->values && r->bits != 2 && r->bits != 4))
+    if (r->palette[0] || r->deep || (r->values && r->bits != 2 && r->bits != 4))
         return value;
     return r->bits > 8 ? value >> (r->bits - 8) : value * UINT8_MAX / most;
 }
@@ -182,18 +234,31 @@ typedef struct block {
     size_t stride;
 } block;
 
+/* Copies one sample of each pixel: that of a channel, or alpha. */
+static void copy_samples(const tiff_reader *r, const block *b, size_t channel, const uint8_t *row,
+                         emlio_pixel *out)
+{
+    size_t step = r->planes > 1 ? 1 : r->samples, i = channel - b->plane;
+    for (size_t x = 0; x < EMLIO_MIN(b->width, r->width - b->left); x++, i += step) {
+        if (r->deep)
+            memcpy((uint8_t *)&out[2 * x] + 2 * channel,
+                   &(uint16_t){(uint16_t)sample_at(r, row, i)}, 2);
+        else if (channel == r->channels)
+            out[x].channel[3] = emlio_fold_alpha(stored_sample(r, row, i));
+        else if (r->channels == 1)
+            out[x] = emlio_pixel_of_value(sample_at(r, row, i));
+        else
+            out[x].channel[channel] = (uint8_t)sample_at(r, row, i);
+    }
+}
+
 static void copy_block(const tiff_reader *r, const block *b, emlio_rows canvas)
 {
-    size_t step = r->planes > 1 ? 1 : r->samples, count = r->planes > 1 ? 1 : r->channels;
+    size_t end = r->planes > 1 ? b->plane + 1U : r->channels + r->alpha;
     for (size_t y = 0; y < EMLIO_MIN(b->height, r->height - b->top); y++) {
-        emlio_pixel *out = emlio_rows_at(canvas, (int32_t)(b->top + y)) + b->left;
-        for (size_t x = 0; x < EMLIO_MIN(b->width, r->width - b->left); x++) {
-            if (r->channels == 1)
-                out[x] = emlio_pixel_of_value(sample_at(r, b->data + y * b->stride, x * step));
-            for (size_t c = 0; r->channels > 1 && c < count; c++)
-                out[x].channel[b->plane + c] =
-                    (uint8_t)sample_at(r, b->data + y * b->stride, x * step + c);
-        }
+        emlio_pixel *out = emlio_rows_at(canvas, (int32_t)(b->top + y)) + (b->left << r->deep);
+        for (size_t channel = b->plane; channel < end; channel++)
+            copy_samples(r, b, channel, b->data + y * b->stride, out);
     }
 }
 
@@ -212,7 +277,7 @@ static emlio_status read_blocks(tiff_reader *r, emlio_arena *arena, emlio_rows c
         return fail_damaged(r, err);
     if (!(b.data = emlio_arena_take(arena, b.height, b.stride)))
         return emlio_fail_memory(err);
-    for (; b.plane < EMLIO_MIN(r->planes, r->channels); b.plane++) {
+    for (; b.plane < EMLIO_MIN(r->planes, r->channels + r->alpha); b.plane++) {
         for (b.top = 0; b.top < r->height; b.top += b.height) {
             tmsize_t size =
                 (tmsize_t)(b.stride * (tiled ? b.height : EMLIO_MIN(b.height, r->height - b.top)));
@@ -240,7 +305,7 @@ static emlio_pixel to_rgb(const tiff_reader *r, emlio_pixel in)
     for (size_t c = 0; c < 3; c++) {
         unsigned inked = in.channel[c] * (UINT8_MAX - last) + 128;
         if (r->palette[0])
-            out.channel[c] = (uint8_t)(r->palette[c][emlio_pixel_value(in)] >> 8);
+            out.channel[c] = (uint8_t)(r->palette[c][emlio_pixel_value(in) & UINT16_MAX] >> 8);
         else if (r->channels == 1)
             out.channel[c] = in.channel[0];
         else if (r->premultiplied)
@@ -251,7 +316,33 @@ static emlio_pixel to_rgb(const tiff_reader *r, emlio_pixel in)
     return out;
 }
 
-/* For YCbCr and Lab. Asking for the file's own orientation leaves the rows as they are stored. */
+static emlio_deep_pixel to_deep_rgb(const tiff_reader *r, emlio_deep_pixel in)
+{
+    emlio_deep_pixel out = in;
+    uint32_t last = r->channels == 4 ? in.channel[3] : 0, white = UINT16_MAX;
+    for (size_t c = 0; c < 3; c++) {
+        if (r->channels == 1)
+            out.channel[c] = in.channel[0];
+        else if (r->premultiplied)
+            out.channel[c] = (uint16_t)(last ? EMLIO_MIN(in.channel[c] * white / last, white) : 0);
+        else if (r->channels == 4)
+            out.channel[c] =
+                (uint16_t)(((white - in.channel[c]) * (white - last) + white / 2) / white);
+    }
+    return out;
+}
+
+static void convert_row(const tiff_reader *r, emlio_pixel *row, size_t width)
+{
+    for (size_t x = 0; x < width; x++) {
+        if (r->deep)
+            emlio_deep_pixel_put(row, x, to_deep_rgb(r, emlio_deep_pixel_at(row, x)));
+        else
+            row[x] = to_rgb(r, row[x]);
+    }
+}
+
+/* For YCbCr. Asking for the file's own orientation leaves the rows as they are stored. */
 static emlio_status read_converted(tiff_reader *r, emlio_rows canvas, emlio_error *err)
 {
     uint16_t orientation;
@@ -293,7 +384,7 @@ static emlio_status decode_tiff(void *state, emlio_box region, emlio_arena *aren
     if (check_blocks(r, err) != EMLIO_OK)
         return EMLIO_EDATA;
     emlio_rows canvas;
-    if (!emlio_rows_new(arena, (int32_t)r->height, (int32_t)r->width, &canvas))
+    if (!emlio_rows_new(arena, (int32_t)r->height, (int32_t)r->width << r->deep, &canvas))
         return emlio_fail_memory(err);
     r->decoding = true;
     *r->fault = '\0';
@@ -301,10 +392,9 @@ static emlio_status decode_tiff(void *state, emlio_box region, emlio_arena *aren
         r->channels > 0 ? read_blocks(r, arena, canvas, err) : read_converted(r, canvas, err);
     if (rc != EMLIO_OK)
         return rc;
-    emlio_rows part = emlio_rows_part(canvas, region.top, region.left, region.height);
+    emlio_rows part = emlio_rows_part(canvas, region.top, region.left << r->deep, region.height);
     for (int32_t y = 0; !r->values && r->channels != 3 && y < region.height; y++)
-        for (emlio_pixel *at = emlio_rows_at(part, y), *end = at + region.width; at < end; at++)
-            *at = to_rgb(r, *at);
+        convert_row(r, emlio_rows_at(part, y), (size_t)region.width);
     next->take(next, part);
     return EMLIO_OK;
 }
@@ -312,6 +402,11 @@ static emlio_status decode_tiff(void *state, emlio_box region, emlio_arena *aren
 static void want_values(void *state)
 {
     ((tiff_reader *)state)->values = true;
+}
+
+static void want_depth(void *state)
+{
+    ((tiff_reader *)state)->deep = true;
 }
 
 static void close_tiff(void *state)
@@ -322,5 +417,5 @@ static void close_tiff(void *state)
     reader->tiff = NULL;
 }
 
-const emlio_decoder emlio_decoder_tiff = {sizeof(tiff_reader), open_tiff, decode_tiff, want_values,
-                                          close_tiff};
+const emlio_decoder emlio_decoder_tiff = {sizeof(tiff_reader), open_tiff,  decode_tiff,
+                                          want_values,         want_depth, close_tiff};

@@ -6,6 +6,10 @@
 
 #include "image/decoder.h"
 
+enum {
+    LOSSY_FORMAT = 1 /* in WebPBitstreamFeatures */
+};
+
 typedef struct webp_reader {
     WebPDemuxer *demuxer;
     WebPIterator frame;
@@ -39,6 +43,10 @@ static emlio_status open_webp(void *state, emlio_span encoded, bool exif,
         (int32_t)WebPDemuxGetI(reader->demuxer, WEBP_FF_CANVAS_HEIGHT);
     header->width = reader->width = (int32_t)WebPDemuxGetI(reader->demuxer, WEBP_FF_CANVAS_WIDTH);
     header->exif = exif ? find_exif(reader->demuxer) : (emlio_span){0};
+    WebPBitstreamFeatures features = {0};
+    WebPGetFeatures(reader->frame.fragment.bytes, reader->frame.fragment.size, &features);
+    header->lossy = features.format == LOSSY_FORMAT;
+    header->alpha = reader->frame.has_alpha;
     return EMLIO_OK;
 }
 

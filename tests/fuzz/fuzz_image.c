@@ -62,14 +62,29 @@ static void hand_over(emlio_imager *imager, emlio_span file, const emlio_image_s
     free(out);
 }
 
+/* Floats take another way for an image of over 8 bits. */
+static void render_floats(emlio_imager *imager, emlio_span file, const emlio_image_spec *spec)
+{
+    emlio_view view;
+    float out[3 * SIDE * SIDE];
+    memset(out, UINT8_MAX, sizeof out);
+    if (!open_view(imager, file, spec, &view) || !emlio_imager_is_deep(imager) ||
+        emlio_imager_render(imager, spec, &view, out, NULL) != EMLIO_OK)
+        return;
+    for (size_t i = 0; i < EMLIO_COUNT(out); i++)
+        REQUIRE(out[i] >= 0 && out[i] <= 1);
+}
+
 static bool decode(emlio_span bytes)
 {
     static emlio_imager *imager;
-    static emlio_image_spec *specs[2];
+    static emlio_image_spec *specs[2], *floats;
     if (!imager) {
         REQUIRE((imager = emlio_imager_new()));
         specs[0] = new_spec(OPTIONS("size=5", "crop=none", "exif=true"));
         specs[1] = new_spec(OPTIONS("size=5", "crop=random", "flip=true", "interpolation=bicubic"));
+        floats =
+            new_spec(OPTIONS("size=5", "crop=random", "flip=true", "exif=true", "dtype=float32"));
     }
     uint8_t *copy = fuzz_copy(bytes);
     mend_png(copy, bytes.size);
@@ -92,6 +107,7 @@ static bool decode(emlio_span bytes)
                 emlio_imager_render_mask(imager, specs[i], &view, file, file, i, 0, mask, &err),
                 &err);
     }
+    render_floats(imager, file, floats);
     /* Closes the image, which borrows the copy. */
     open_view(imager, (emlio_span){0}, specs[0], &(emlio_view){0});
     free(copy);

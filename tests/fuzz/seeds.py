@@ -89,8 +89,10 @@ def image():
         ("WEBP", "RGB", {"exif": exif}),
         ("WEBP", "RGBA", {"lossless": True}),
         ("BMP", "RGB RGBA P 1", {}),
+        ("GIF", "P", {"transparency": 1}),
+        ("GIF", "L", {"include_color_table": True, "comment": b"a"}),
         ("PPM", "RGB L 1 I;16", {}),
-        ("TIFF", "RGB RGBA P 1 CMYK YCbCr I;16 I", {}),
+        ("TIFF", "RGB RGBA P LA 1 CMYK YCbCr I;16 I", {}),
         ("TIFF", "RGB", {"compression": "tiff_lzw"}),
         ("TIFF", "RGB", {"compression": "jpeg"}),
     ]:

@@ -1,4 +1,4 @@
-"""BMP, Netpbm and TIFF files of every kind, with those that Pillow cannot write."""
+"""BMP, GIF, Netpbm and TIFF files of every kind, with those that Pillow cannot write."""
 
 import io
 import random
@@ -49,10 +49,26 @@ def tiff(tags, blocks):
     )
 
 
+def gif_with_frame_at(left, top, screen, **options):
+    """Its frame does not fill its screen, or does not fit into it."""
+    file = bytearray(saved("GIF", "P", **options))
+    at = file.index(b"," + struct.pack("<4H", 0, 0, WIDTH, HEIGHT))
+    struct.pack_into("<2H", file, at + 1, left, top)
+    struct.pack_into("<2H", file, 6, *screen)
+    return bytes(file)
+
+
 RANDOM = random.Random(0).randbytes(4000)
 RGB = {256: 20, 257: 18, 258: [8, 8, 8], 259: 1, 262: 2, 277: 3}
 FILES = {
     **{f"BMP {mode}": saved("BMP", mode) for mode in ("1", "L", "P", "RGB", "RGBA")},
+    **{f"GIF {mode}": saved("GIF", mode) for mode in ("1", "L", "P", "RGBA")},
+    "GIF not interlaced": saved("GIF", "P", interlace=False, comment=b"x" * 600),
+    "GIF with a local palette": saved("GIF", "P", include_color_table=True),
+    "GIF animated": saved("GIF", "P", save_all=True, append_images=[Image.new("RGB", (2, 2))]),
+    "GIF with a small frame": gif_with_frame_at(3, 5, (61, 45)),
+    "GIF with a clear border": gif_with_frame_at(3, 5, (61, 45), transparency=100, optimize=False),
+    "GIF with a small screen": gif_with_frame_at(2, 2, (9, 9)),
     "BMP 4 bits": bmp(4, RANDOM[:16], extra=RANDOM[100:164]),
     "BMP 555": bmp(16, RANDOM[:48]),
     "BMP 565": bmp(16, RANDOM[:48], 3, struct.pack("<III", 0xF800, 0x7E0, 0x1F)),

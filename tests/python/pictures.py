@@ -1,4 +1,4 @@
-"""JPEG, PNG and WebP files of every kind, tidy and untidy."""
+"""JPEG, PNG, GIF and WebP files of every kind, tidy and untidy."""
 
 import io
 import struct
@@ -81,6 +81,7 @@ KINDS = {
     "1-bit": lambda: encode(noise("1"), "PNG"),
     "palette": lambda: encode(noise("RGB").quantize(16), "PNG", transparency=3),
     "interlaced": interlaced_png,
+    "GIF": lambda: encode(noise("RGB"), "GIF"),
     "lossy WebP": lambda: encode(noise("RGB"), "WEBP"),
     "WebP with alpha": lambda: encode(noise("RGBA"), "WEBP"),
     "lossless WebP": lambda: encode(noise("RGBA"), "WEBP", lossless=True),
@@ -110,5 +111,9 @@ OTHERS = {
     "AVIF": b"\0\0\0\x1cftypavif\0\0\0\0avifmif1miaf",
     "HEIC": b"\0\0\0\x18ftypheic\0\0\0\0mif1heic",
     "00 01 02": bytes(range(100)),
-    "GIF": picture(0, format="GIF"),
+    "JPEG 2000": picture(0, format="JPEG2000"),
+    "JPEG XL": b"\0\0\0\x0cJXL \r\n\x87\n",
+    "QOI": picture(0, format="QOI"),
+    "icon": picture(0, format="ICO"),
+    "DICOM": bytes(128) + b"DICM",
 }

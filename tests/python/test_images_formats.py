@@ -1,4 +1,4 @@
-"""BMP, Netpbm and TIFF, against Pillow."""
+"""BMP, GIF, Netpbm and TIFF, against Pillow."""
 
 import io
 import random
@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 import emlio
-from image_files import COLOURS, FILES, HEIGHT, NOISE, WIDTH, saved
+from image_files import COLOURS, FILES, HEIGHT, NOISE, RGB, WIDTH, saved, tiff
+from pictures import OTHERS
 from writers import write_folder, write_tar
 
 
@@ -46,6 +47,33 @@ def test_a_tiffs_orientation_is_followed_when_asked(tmp_path):
 def test_numbers_with_no_range_are_no_picture(tmp_path, mode):
     with pytest.raises(emlio.DataError, match="no set range"):
         dataset_of(tmp_path, [saved("TIFF", mode)]).read(0, emlio.Image())
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        (saved("TIFF", "LAB"), "Lab colours"),
+        (tiff(RGB | {262: 9, 273: None, 279: 1080}, [bytes(1080)]), "Lab colours"),
+        (
+            tiff(RGB | {258: 8, 262: 32803, 273: None, 277: 1, 279: 360}, [bytes(360)]),
+            "raw colours",
+        ),
+        (saved("TIFF", "CMYK", tiffinfo={332: 2}), "other than CMYK"),
+    ],
+    ids=["CIELAB", "ICCLAB", "CFA", "inks"],
+)
+def test_other_colour_spaces_are_refused(tmp_path, file, message):
+    with pytest.raises(emlio.DataError, match=f"{message}: convert it to RGB"):
+        dataset_of(tmp_path, [file]).read(0, emlio.Image())
+
+
+@pytest.mark.parametrize("extension", ["jfif", "JPE", "gif", "pnm", "avif", "heic", "jxl", "jp2"])
+def test_the_image_of_a_sample_has_any_usual_extension(tmp_path, extension):
+    files = {f"a.{extension}": saved("BMP", "RGB"), f"b.{extension}": OTHERS["AVIF"]}
+    dataset = emlio.open(write_tar(tmp_path / "a.tar", files))
+    np.testing.assert_array_equal(dataset.read(0, emlio.Image(layout="HWC")), COLOURS)
+    with pytest.raises(emlio.DataError, match="it is an AVIF image"):
+        dataset.read(1, emlio.Image())
 
 
 @pytest.mark.parametrize("name", FILES)

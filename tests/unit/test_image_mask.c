@@ -139,7 +139,7 @@ static void a_mask_of_colours_or_of_another_size_is_refused(void **state)
                    "the mask is 5x6, but its image is 6x5");
     expect_refusal(*state, make_png(levels, 5, 6, (png_recipe){.type = PNG_COLOR_TYPE_RGB, 16}),
                    "colours of over 8 bits");
-    expect_refusal(*state, make_jpeg(&seed, 5, 6, (jpeg_recipe){0}), "holds colours, such as");
+    expect_refusal(*state, make_jpeg(&seed, 5, 6, (jpeg_recipe){0}), "lossy compression");
 }
 
 static void a_box_goes_where_its_pixels_go(void **state)
