@@ -249,17 +249,19 @@ static emlio_status create_database(emlio_influx *influx, const emlio_watch *wat
 }
 
 /* After a partial write, InfluxDB quotes each malformed line and counts the others that it left
- * out. Where it does not, all must be taken as lost. */
+ * out; newer servers then name the database. Where it does not count, all must be taken as lost. */
 static uint64_t count_rejected(const char *words, uint64_t sent)
 {
+    static const char label[] = " dropped=";
     uint64_t count = 0;
     if (!strstr(words, "partial write"))
         return sent;
     for (const char *p = words; (p = strstr(p, "unable to parse '")); p++)
         count++;
-    const char *last = strrchr(words, ' ');
-    if (last && emlio_text_starts(last, " dropped="))
-        count += strtoull(last + strlen(" dropped="), NULL, 10);
+    uint64_t dropped = 0;
+    for (const char *p = words; (p = strstr(p, label)); p++)
+        dropped = strtoull(p + strlen(label), NULL, 10);
+    count += EMLIO_MIN(dropped, sent);
     return count > 0 ? EMLIO_MIN(count, sent) : sent;
 }
 

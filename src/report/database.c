@@ -1,8 +1,12 @@
 /* Reads a log from InfluxDB, in pages. Nodes tick at the same nanosecond, so a page begins with the
- * time at which the last one ended, and the log drops what comes twice. */
+ * time at which the last one ended, and the log drops what comes twice.
+ *
+ * InfluxDB 3 Core refuses a query whose time touches more than a few days' files. So we ask only
+ * for the times that bear on the range, and for less at once after such a refusal. */
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/util.h"
 #include "base/watch.h"
 #include "energy/influx.h"
@@ -10,6 +14,9 @@
 
 /* A tick's time is its end, which may lie this far beyond the range that it begins in. */
 #define LONGEST_TICK (61 * EMLIO_SECOND)
+#define SHORTEST_QUERY (60 * EMLIO_SECOND)
+/* How far a node's clock may be ahead of ours. */
+#define CLOCK_SLACK (24 * 3600 * EMLIO_SECOND)
 enum {
     PAGE_ROWS = 10000,
     MOST_ROWS = 100 * PAGE_ROWS
@@ -97,8 +104,8 @@ static emlio_status read_page(reader *r, const char *measurement, const char *qu
     return rc;
 }
 
-static emlio_status read_all(reader *r, const char *measurement, const char *condition,
-                             emlio_timespan range, emlio_error *err)
+static emlio_status read_pages(reader *r, const char *measurement, const char *condition,
+                               emlio_timespan range, emlio_error *err)
 {
     for (size_t limit = PAGE_ROWS;;) {
         char query[256];
@@ -118,6 +125,64 @@ static emlio_status read_all(reader *r, const char *measurement, const char *con
     }
 }
 
+static emlio_status read_all(reader *r, const char *measurement, const char *condition,
+                             emlio_timespan range, emlio_error *err)
+{
+    for (int64_t width = range.end - range.start; range.start < range.end;) {
+        emlio_error problem;
+        emlio_timespan part = {range.start, range.start + width};
+        emlio_status rc = read_pages(r, measurement, condition, part, &problem);
+        if (rc == EMLIO_OK) {
+            range.start = part.end;
+            width += EMLIO_MIN(width, range.end - range.start - width);
+        } else if (width > SHORTEST_QUERY && strstr(problem.message, "file limit")) {
+            width /= 2;
+        } else {
+            return emlio_fail_as(err, &problem);
+        }
+    }
+    return EMLIO_OK;
+}
+
+/* The time in which the monitors that have ticks in the range can have logged: from their machines'
+ * boots, and until now if one was still running at the range's end. */
+static emlio_timespan lifetimes(const emlio_log *log, emlio_timespan ticks)
+{
+    for (size_t i = 0; i < log->track_count; i++)
+        ticks.start = EMLIO_CLAMP(log->tracks[i].offset, 0, ticks.start);
+    if (log->seen.end >= log->range.end)
+        ticks.end = EMLIO_MAX(ticks.end, emlio_read_clock(CLOCK_REALTIME) + CLOCK_SLACK);
+    return ticks;
+}
+
+/* A step of the clock can put a monitor's start before its boot. And ticks that cannot be read may
+ * be of a later version, which that line tells. */
+static bool lacks_a_start(const reader *r)
+{
+    for (size_t i = 0; i < r->log->track_count; i++)
+        if (!r->log->tracks[i].logger->described)
+            return true;
+    return r->log->track_count == 0 && r->damaged > 0;
+}
+
+static emlio_status read_log(reader *r, emlio_error *err)
+{
+    emlio_timespan range = r->log->range, ticks = {range.start, range.end + LONGEST_TICK};
+    emlio_status rc = read_all(r, "emlio_energy", "", ticks, err);
+    emlio_timespan lives = lifetimes(r->log, ticks);
+    if (rc == EMLIO_OK)
+        rc = read_all(r, "emlio_monitor", "", (emlio_timespan){lives.start, ticks.end}, err);
+    if (rc == EMLIO_OK && lacks_a_start(r)) {
+        rc = read_all(r, "emlio_monitor", "", (emlio_timespan){0, lives.start}, err);
+        lives.start = 0;
+    }
+    if (rc == EMLIO_OK)
+        rc = read_all(r, "emlio_event", "\"kind\" !~ /^batch_/ AND ", lives, err);
+    if (rc == EMLIO_OK)
+        rc = read_all(r, "emlio_event", "\"kind\" =~ /^batch_/ AND ", range, err);
+    return rc;
+}
+
 emlio_status emlio_log_read_database(emlio_log *log, const char *url, const emlio_watch *watch,
                                      emlio_error *err)
 {
@@ -126,21 +191,10 @@ emlio_status emlio_log_read_database(emlio_log *log, const char *url, const emli
     if (rc != EMLIO_OK)
         return rc;
     r.name = emlio_influx_name(r.influx);
-    const emlio_timespan always = {0, EMLIO_LAST_MOMENT};
-    const struct {
-        const char *measurement, *condition;
-        emlio_timespan range;
-    } parts[] = {
-        {"emlio_monitor", "", always},
-        {"emlio_energy", "", {log->range.start, log->range.end + LONGEST_TICK}},
-        {"emlio_event", "\"kind\" !~ /^batch_/ AND ", always},
-        {"emlio_event", "\"kind\" =~ /^batch_/ AND ", log->range},
-    };
     uint64_t before = log->lines;
-    for (size_t i = 0; i < EMLIO_COUNT(parts) && rc == EMLIO_OK; i++)
-        rc = read_all(&r, parts[i].measurement, parts[i].condition, parts[i].range, err);
-    if (log->lines == before)
-        emlio_log_warn(log, "%s holds no energy log", r.name);
+    rc = read_log(&r, err);
+    if (rc == EMLIO_OK && log->lines == before)
+        emlio_log_warn(log, "%s holds no energy log for that time", r.name);
     if (r.damaged > 1)
         emlio_log_warn(log, "%s: %" PRIu64 " damaged points in all are left out", r.name,
                        r.damaged);

@@ -1,17 +1,33 @@
 """Where a report's lines come from: files as people leave them, pipes and databases."""
 
+import collections
 import gzip
+import http.server
 import os
 import random
+import re
 import threading
+import urllib.parse
 
 import pytest
 
-from energy_logs import Logger, at, job, joules, report_of, report_on, run_report, text_of
+from energy_logs import (
+    NOON,
+    SECOND,
+    Logger,
+    at,
+    job,
+    joules,
+    report_of,
+    report_on,
+    run_report,
+    text_of,
+)
 from influx import Influx
 from processes import run_emlio
 
 LOG = text_of(*job())
+FILE = 600 * SECOND
 FOREIGN = (
     'cpu,host=a,cpu=cpu0 seconds="a \\" b",uptime=1.5,ok=T,n=18446744073709551615u 1772366400\n'
     "emlio_bytes_total,node=alder counter=3\n"
@@ -179,3 +195,67 @@ def test_a_server_that_limits_its_answers_loses_nothing():
         server.write("crowd", text_of(*(Logger(f"n{i}").run(0, 1) for i in range(9))))
         result = run_emlio("energy", "report", server.sink("crowd"), status=1)
         assert "max-row-limit" in result.stderr
+
+
+class FileLimit(http.server.BaseHTTPRequestHandler):
+    """Passes queries on, but as InfluxDB 3 Core refuses one whose time touches over 432 files, each
+    of ten minutes of a measurement."""
+
+    def do_GET(self):
+        server = self.server
+        query = urllib.parse.parse_qs(urllib.parse.urlsplit(self.path).query)["q"][0]
+        start, end = map(int, re.search(r"time >= (\d+) AND time < (\d+)", query).groups())
+        files = server.files[re.search(r"FROM (\w+)", query)[1]]
+        server.starts.append(start)
+        status, body = server.refusal
+        if sum(start // FILE <= file <= end // FILE for file in files) <= 432:
+            status, body = server.influx._request("GET", "/query", db="days", q=query, epoch="ns")
+        self.send_response(status)
+        self.send_header("Content-Length", len(body))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        (500, b"External error: Query would exceed file limit of 432 parquet files. Please"),
+        (
+            200,
+            b'{"results":[{"error":"would scan 432 Parquet files, exceeding the file limit"}]}',
+        ),
+    ],
+    ids=["status", "result"],
+)
+def test_a_server_that_reads_only_a_few_days_at_once_gives_the_same_reports(influx, refusal):
+    day = 86400
+    long = Logger(interval=600).run(0, 10 * day).window("all", 1, 10 * day - 1)
+    for number in range(1400):
+        long.window("short", 600 * number + 10, 600 * number + 20)
+    long.epoch(0, day, 9 * day)
+    stepped = Logger("birch", interval=60).step(20 * day).run(0, 120)
+    late = Logger("cedar", booted=30 * day - 50).run(30 * day, 30 * day + 9)
+    late.lines[0] = late.lines[0].replace(str(NOON), str(NOON + 30 * day * SECOND))
+    text = text_of(long, stepped, late)
+    influx.write("days", text)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), FileLimit) as server:
+        server.influx, server.refusal, server.starts = influx, refusal, []
+        server.files = collections.defaultdict(set)
+        for line in text.splitlines():
+            server.files[line.partition(",")[0]].add(int(line.rpartition(" ")[2]) // FILE)
+        thread = threading.Thread(target=server.serve_forever, args=[0.01])
+        thread.start()
+        try:
+            for times in (), (5 * day, 5 * day + 1800), (20 * day, 21 * day), (30 * day, 31 * day):
+                limits = ("--start", at(times[0]), "--end", at(times[1])) if times else ()
+                server.starts.clear()
+                url = f"http://127.0.0.1:{server.server_port}/days"
+                assert report_on(url, *limits) == report_of(text, *limits)
+            assert min(server.starts) > NOON + 29 * day * SECOND
+        finally:
+            server.shutdown()
+            thread.join()

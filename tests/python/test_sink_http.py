@@ -136,7 +136,17 @@ def test_a_refusal_keeps_the_lines_and_says_why(server, reply, problem):
 
 @pytest.mark.parametrize(
     ("status", "message", "lost"),
-    [(400, "unable to parse 'x': missing fields", None), (422, PARTIAL, 2), (422, "no", None)],
+    [
+        (400, "unable to parse 'x': missing fields", None),
+        (422, PARTIAL, 2),
+        (422, f"{PARTIAL} for database: 0a1b for retention policy: autogen", 2),
+        (
+            400,
+            "partial write: unable to parse 'x l=\" dropped=7\"': bad dropped=1 for database: b",
+            2,
+        ),
+        (422, "no", None),
+    ],
 )
 def test_rejected_lines_are_counted_and_never_sent_again(server, status, message, lost):
     judged = []
