@@ -1,26 +1,24 @@
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/util.h"
 #include "cli/console.h"
 #include "cli/energy.h"
+#include "energy/appender.h"
 #include "report/report.h"
 
-/* `--html *.lp` would otherwise put the page in the place of a log. */
-static emlio_status spare_logs(const char *page, emlio_error *err)
+/* Before the logs are read, which may take long. `--html *.lp` is the likely slip. */
+static emlio_status check_page(const char *page, emlio_error *err)
 {
-    struct stat status;
-    FILE *file = stat(page, &status) == 0 && S_ISREG(status.st_mode) ? fopen(page, "re") : NULL;
-    if (!file)
-        return EMLIO_OK;
-    char start[4096];
-    start[fread(start, 1, sizeof start - 1, file)] = '\0';
-    fclose(file);
-    if (*start == '<' || !strstr(start, ",monitor="))
-        return EMLIO_OK;
-    return emlio_fail(err, EMLIO_EINVAL, "--html would replace %s, which is an energy log", page);
+    emlio_status rc = emlio_check_output(page, &emlio_report_page_kind, err);
+    if (rc == EMLIO_EINVAL && emlio_check_output(page, &emlio_energy_log_kind, NULL) == EMLIO_OK)
+        return emlio_fail(err, rc, "--html would replace %s, which is an energy log", page);
+    return rc;
+}
+
+static bool put_text(FILE *file, const void *text)
+{
+    return fputs(text, file) != EOF;
 }
 
 /* "-" is standard output. */
@@ -31,10 +29,10 @@ static emlio_status write_to(const char *path, const emlio_report *report,
     emlio_status rc = emlio_report_render(report, format, &text, err);
     if (rc != EMLIO_OK)
         return rc;
-    FILE *file = strcmp(path, "-") == 0 ? stdout : fopen(path, "we");
-    bool written = file && fputs(text, file) != EOF;
-    if (file != stdout && (!file || fclose(file) != 0 || !written))
-        rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write %s", path);
+    if (strcmp(path, "-") == 0)
+        put_text(stdout, text);
+    else
+        rc = emlio_write_output(path, &emlio_report_page_kind, put_text, text, err);
     free(text);
     return rc;
 }
@@ -55,9 +53,9 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
     const char *const *sinks;
     emlio_status rc =
         cli_parse(&cli_energy_report, flags, EMLIO_COUNT(flags), argc, argv, &sinks, err);
-    if (rc != EMLIO_OK || (page && (rc = spare_logs(page, err)) != EMLIO_OK))
-        return rc;
     bool page_printed = page && strcmp(page, "-") == 0;
+    if (rc != EMLIO_OK || (page && !page_printed && (rc = check_page(page, err)) != EMLIO_OK))
+        return rc;
     if (json + csv + page_printed > 1)
         return emlio_fail(err, EMLIO_EINVAL,
                           "only one of --json, --csv and --html - can be printed");

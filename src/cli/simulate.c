@@ -1,6 +1,5 @@
 #include "cli/simulate.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 #include "base/keyfile.h"
@@ -32,7 +31,6 @@ static emlio_status parse(request *asked, int argc, char **argv, emlio_error *er
         return rc;
     if (paths[1])
         return emlio_fail(err, EMLIO_EINVAL, "unexpected argument '%s'", paths[1]);
-    /* `--plot *.txt` would otherwise put the plot in the place of a scenario. */
     if (asked->plot && !emlio_text_ends_any(asked->plot, (const char *const[]){".svg", NULL}))
         return emlio_fail(err, EMLIO_EINVAL, "--plot must name an .svg file, not '%s'",
                           asked->plot);
@@ -72,15 +70,10 @@ static emlio_status simulate(cli_simulation *s, emlio_error *err)
     return rc;
 }
 
-static emlio_status write_plot(const char *path, const cli_simulation *s, emlio_error *err)
+static bool write_plot(FILE *file, const void *simulation)
 {
-    FILE *file = fopen(path, "we");
-    if (file)
-        cli_simulation_plot(file, s);
-    bool written = file && !ferror(file);
-    if (!file || fclose(file) != 0 || !written)
-        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write %s", path);
-    return EMLIO_OK;
+    cli_simulation_plot(file, simulation);
+    return !ferror(file);
 }
 
 /* The plot comes last, so that a wrong path does not cost the result. */
@@ -91,7 +84,9 @@ static emlio_status show(const request *asked, const cli_simulation *s, emlio_er
         rc = cli_print_json(cli_simulation_json(s), err);
     else
         cli_simulation_print(s);
-    return rc == EMLIO_OK && asked->plot ? write_plot(asked->plot, s, err) : rc;
+    if (rc != EMLIO_OK || !asked->plot)
+        return rc;
+    return emlio_write_output(asked->plot, &cli_simulation_plot_kind, write_plot, s, err);
 }
 
 static emlio_status run(int argc, char **argv, emlio_error *err)

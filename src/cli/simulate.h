@@ -5,6 +5,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
+#include "base/files.h"
 #include "sim/census.h"
 #include "sim/forecast.h"
 #include "sim/sweep.h"
@@ -24,6 +25,7 @@ void cli_simulation_print(const cli_simulation *simulation);
 json_t *cli_simulation_json(const cli_simulation *simulation);
 
 /* A whole SVG document. */
+extern const emlio_file_kind cli_simulation_plot_kind;
 void cli_simulation_plot(FILE *out, const cli_simulation *simulation);
 
 #endif

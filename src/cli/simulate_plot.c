@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "base/text.h"
 #include "cli/output.h"
 #include "cli/simulate.h"
 #include "report/charts.h"
@@ -20,8 +21,9 @@ enum {
     LINE = 20
 };
 
-static const char style[] =
-    "text{font:13px sans-serif;fill:#222}.title{font-size:16px;font-weight:bold}"
+#define FIRST_RULES "text{font:13px sans-serif;fill:#222}.title{font-size:16px;font-weight:bold}"
+
+static const char style[] = FIRST_RULES
     ".end{text-anchor:end}.mid{text-anchor:middle}path,polyline{fill:none}"
     ".grid{stroke:#ddd}.mark{stroke:#222;stroke-width:2}.limit{stroke:#222;stroke-dasharray:4 3}";
 
@@ -136,3 +138,11 @@ void cli_simulation_plot(FILE *out, const cli_simulation *s)
         draw_curves(out, &s->sweep, s->scenario.margin);
     fputs("</svg>\n", out);
 }
+
+static bool is_plot(emlio_span start)
+{
+    const char *text = (const char *)start.data;
+    return emlio_text_starts(text, "<svg ") && strstr(text, "</title>\n<style>" FIRST_RULES);
+}
+
+const emlio_file_kind cli_simulation_plot_kind = {"a plot of emlio simulate's", is_plot};

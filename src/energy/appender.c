@@ -10,9 +10,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/text.h"
+#include "base/unicode.h"
 #include "energy/line.h"
 
 #define APPENDING (O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY)
+#define UNFINISHED " (unfinished)\n"
 
 struct emlio_appender {
     emlio_backlog *backlog;
@@ -20,6 +23,27 @@ struct emlio_appender {
     char *path; /* absolute, of a regular file */
     int stream; /* anything else, or -1 */
 };
+
+/* By its first line that is no comment, which a crash may have cut anywhere. */
+static bool is_log(emlio_span start)
+{
+    static const char *const heads[] = {"emlio_monitor,", "emlio_energy,", "emlio_event,", NULL};
+    emlio_span_take_prefix(&start, EMLIO_UTF8_BOM);
+    const char *line = (const char *)start.data, *end = line + start.size;
+    while (*(line += strspn(line, " \t\r\n")) == '#')
+        line += strcspn(line, "\r\n");
+    for (const char *const *head = heads; *head; head++) {
+        size_t same = 0;
+        while (line[same] && line[same] == (*head)[same])
+            same++;
+        bool cut = same > 0 && (line + same == end || emlio_text_starts(line + same, UNFINISHED));
+        if (cut || !(*head)[same])
+            return true;
+    }
+    return false;
+}
+
+const emlio_file_kind emlio_energy_log_kind = {"an energy log", is_log};
 
 emlio_status emlio_appender_open(const char *path, emlio_backlog *backlog, emlio_appender **out,
                                  emlio_error *err)
@@ -33,10 +57,11 @@ emlio_status emlio_appender_open(const char *path, emlio_backlog *backlog, emlio
     int fd = open(path, O_WRONLY | O_NONBLOCK | APPENDING, 0666);
     if (fd < 0)
         return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write to %s", path);
-    emlio_appender *appender = calloc(1, sizeof *appender);
+    emlio_status rc = emlio_check_output(path, &emlio_energy_log_kind, err);
+    emlio_appender *appender = rc == EMLIO_OK ? calloc(1, sizeof *appender) : NULL;
     if (!appender) {
         close(fd);
-        return emlio_fail_memory(err);
+        return rc == EMLIO_OK ? emlio_fail_memory(err) : rc;
     }
     struct stat info;
     if (fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && access(path, R_OK) == 0)
@@ -79,7 +104,7 @@ static size_t write_all(int fd, emlio_span text, emlio_error *delay)
 /* A newline alone would not do: a line that was cut within its time would pass for a sound one. */
 static bool end_last_line(int fd, emlio_error *delay)
 {
-    const emlio_span mark = emlio_span_of(" (unfinished)\n");
+    const emlio_span mark = emlio_span_of(UNFINISHED);
     struct stat info;
     char last;
     if (fstat(fd, &info) != 0 || info.st_size == 0 || pread(fd, &last, 1, info.st_size - 1) != 1 ||
@@ -102,6 +127,17 @@ static size_t append(int fd, emlio_span lines, emlio_error *delay)
     return whole;
 }
 
+/* Another file may have taken the name meanwhile. */
+static int reopen(const char *path, emlio_error *delay)
+{
+    if (emlio_check_output(path, &emlio_energy_log_kind, delay) != EMLIO_OK)
+        return -1;
+    int fd = open(path, O_RDWR | APPENDING, 0666);
+    if (fd < 0)
+        emlio_error_set_errno(delay, EMLIO_ESOURCE, errno, "cannot open the file");
+    return fd;
+}
+
 void emlio_appender_deliver(emlio_appender *appender)
 {
     emlio_ledger *ledger = &appender->ledger;
@@ -111,9 +147,8 @@ void emlio_appender_deliver(emlio_appender *appender)
         return;
     ledger->delay.status = EMLIO_OK;
     uint64_t *fate = &ledger->written;
-    int fd = appender->path ? open(appender->path, O_RDWR | APPENDING, 0666) : appender->stream;
+    int fd = appender->path ? reopen(appender->path, &ledger->delay) : appender->stream;
     if (fd < 0) {
-        emlio_error_set_errno(&ledger->delay, EMLIO_ESOURCE, errno, "cannot open the file");
         lines.size = 0;
     } else if (!appender->path) {
         lines.size = write_all(fd, lines, &ledger->delay);

@@ -2,7 +2,11 @@
 #ifndef EMLIO_ENERGY_APPENDER_H
 #define EMLIO_ENERGY_APPENDER_H
 
+#include "base/files.h"
 #include "energy/backlog.h"
+
+/* The only kind of file that is added to. */
+extern const emlio_file_kind emlio_energy_log_kind;
 
 typedef struct emlio_appender emlio_appender;
 

@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/home.h"
 #include "base/jansson_io.h"
 #include "base/options.h"
 #include "base/text.h"
@@ -305,7 +306,12 @@ emlio_status emlio_monitor_start(const char *const *options, emlio_monitor **out
     monitor->forks = emlio_fork_count();
     monitor->places = json_object();
     pthread_mutex_init(&monitor->lock, NULL);
-    emlio_status rc = monitor->places ? start(monitor, options, err) : emlio_fail_memory(err);
+    static const char *const paths[] = {"sink", "spool_dir", NULL};
+    emlio_strings expanded = {0};
+    emlio_status rc = monitor->places && emlio_expand_home_in_options(options, paths, &expanded)
+                          ? start(monitor, emlio_strings_view(&expanded).items, err)
+                          : emlio_fail_memory(err);
+    emlio_strings_free(&expanded);
     if (rc != EMLIO_OK) {
         emlio_monitor_free(monitor);
         return rc;

@@ -2,6 +2,7 @@
  * browser to allow neither. */
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "base/util.h"
 #include "report/charts.h"
 #include "report/formats.h"
@@ -11,12 +12,14 @@ enum {
     MOST_ROWS_UNFOLDED = 24
 };
 
-static const char head[] =
-    "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
+#define TITLE "<title>Energy report</title>\n<style>\n"
+#define DOCTYPE "<!DOCTYPE html>\n"
+
+static const char head[] = DOCTYPE
+    "<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
     "<meta http-equiv=\"Content-Security-Policy\" "
     "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
-    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
-    "<title>Energy report</title>\n<style>\n"
+    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n" TITLE
     ":root{color-scheme:light dark;--page:#f5f6f8;--card:#fff;--ink:#1b2129;--soft:#5c6675;"
     "--line:#e0e4ea;--band:#c9d0da;--cpu:#2f76c4;--dram:#e9a020;--gpu:#2aa583;--warn:#8a5300;"
     "--warned:#fdf2dc}\n"
@@ -285,3 +288,11 @@ bool emlio_print_html(FILE *out, const emlio_report *report)
     free(series);
     return ok;
 }
+
+static bool is_page(emlio_span start)
+{
+    const char *text = (const char *)start.data;
+    return emlio_text_starts(text, DOCTYPE) && strstr(text, TITLE ":root{color-scheme:");
+}
+
+const emlio_file_kind emlio_report_page_kind = {"an energy report's page", is_page};

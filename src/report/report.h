@@ -3,7 +3,7 @@
 #ifndef EMLIO_REPORT_REPORT_H
 #define EMLIO_REPORT_REPORT_H
 
-#include "base/error.h"
+#include "base/files.h"
 
 typedef struct emlio_report emlio_report;
 
@@ -13,6 +13,9 @@ typedef enum emlio_report_format {
     EMLIO_REPORT_CSV,
     EMLIO_REPORT_HTML,
 } emlio_report_format;
+
+/* What EMLIO_REPORT_HTML gives. */
+extern const emlio_file_kind emlio_report_page_kind;
 
 /* As users write them. Each may be NULL. */
 typedef struct emlio_report_settings {
