@@ -79,6 +79,7 @@ static emlio_status open_catalog(emlio_keeper *keeper, const emlio_catalog *prev
     emlio_watch watch = {notify, keeper};
     emlio_names sources = emlio_strings_view(&keeper->sources);
     emlio_catalog_setup setup = {keeper->setup->index_dir, .timeout = EMLIO_DAEMON_STORE_TIMEOUT};
+    setup.front = keeper->setup->front;
     if (!keeper->share)
         return emlio_catalog_open(sources, &setup, previous, &watch, catalog, err);
     emlio_inventory *inventory;

@@ -18,6 +18,7 @@ typedef struct emlio_keeper_setup {
     emlio_crew *crew;
     emlio_pool *pool;
     emlio_watch log;
+    const emlio_front *front; /* the sources are opened through it; or NULL */
     /* Called when a look has ended or advanced. */
     void (*news)(struct emlio_keeper_setup *setup);
 } emlio_keeper_setup;

@@ -112,6 +112,7 @@ emlio_status emlio_commons_new(const emlio_commons_setup *setup, emlio_commons *
                                .listener = setup->listener,
                                .folder_lock = -1,
                                .files = setup->files,
+                               .front = setup->front,
                                .sync_interval = cache->sync_interval,
                                .log = setup->log};
     emlio_list_init(&commons->shares);

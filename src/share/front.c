@@ -159,6 +159,10 @@ static emlio_status wrap(const emlio_front *front, const emlio_store **store, ch
                          emlio_error *err)
 {
     const emlio_share_front *own = (const emlio_share_front *)front;
+    const emlio_front *inner = own->share->commons->front;
+    emlio_status rc = inner ? inner->wrap(inner, store, path, err) : EMLIO_OK;
+    if (rc != EMLIO_OK)
+        return rc;
     char *whole = emlio_absolute_path(*store, *path, "");
     facade *self = whole ? malloc(sizeof *self) : NULL;
     if (!self) {

@@ -43,6 +43,8 @@ static bool next_extent(tour *t, emlio_slice *slice)
         if (t->next_file == t->inventory->count || t->rules->count == 0)
             return false;
         t->file = &t->inventory->files[t->next_file++];
+        if (t->file->withheld)
+            continue;
         emlio_ruling ruling = emlio_rules_for(t->rules, t->file->name);
         bool due =
             ruling.times[EMLIO_RULE_LOAD] > EMLIO_MAX(t->loaded, ruling.times[EMLIO_RULE_FREE]);

@@ -24,7 +24,9 @@ static uint64_t get_number_or_zero(emlio_map_reader *map, const char *key)
 
 void emlio_write_hello(emlio_bytes *out, const emlio_hello *hello)
 {
-    emlio_map_writer map = emlio_map_begin(out, 6U + hello->stats);
+    emlio_map_writer map = emlio_map_begin(out, 6U + hello->stats + (hello->tls != 0));
+    if (hello->tls)
+        emlio_map_put_number(&map, "tls", hello->tls);
     emlio_map_put_number(&map, "calls", hello->calls);
     if (hello->stats)
         emlio_map_put_number(&map, "stats", 1);
@@ -42,6 +44,8 @@ emlio_status emlio_read_hello(emlio_span body, emlio_hello *hello, emlio_error *
     hello->clock = get_number_or_zero(&map, "clock");
     hello->calls = get_number_or_zero(&map, "calls") != 0;
     hello->stats = get_number_or_zero(&map, "stats") != 0;
+    uint64_t tls = get_number_or_zero(&map, "tls");
+    hello->tls = (emlio_token_tls)EMLIO_MIN(tls, (uint64_t)EMLIO_TOKEN_TLS_REQUIRED);
     hello->oldest = get_number(&map, "oldest");
     hello->newest = get_number(&map, "newest");
     hello->needs_token = get_number(&map, "needs_token") != 0;

@@ -12,6 +12,13 @@ enum {
     EMLIO_MAX_NAME = 255,
 };
 
+/* Whether TLS, with the token as its key, can follow a HELLO. The numbers are sent. */
+typedef enum emlio_token_tls {
+    EMLIO_TOKEN_TLS_NONE = 0,
+    EMLIO_TOKEN_TLS_OPTIONAL = 1,
+    EMLIO_TOKEN_TLS_REQUIRED = 2,
+} emlio_token_tls;
+
 typedef struct emlio_hello {
     uint64_t oldest, newest; /* the protocol versions that the daemon speaks */
     bool needs_token;
@@ -19,6 +26,7 @@ typedef struct emlio_hello {
     uint64_t clock; /* the daemon's, in nanoseconds since 1970; 0 if it does not say */
     bool calls;     /* it knows of them */
     bool stats;     /* and of the one that needs no dataset */
+    emlio_token_tls tls;
 } emlio_hello;
 
 typedef struct emlio_open {
