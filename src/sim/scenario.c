@@ -49,6 +49,19 @@ static void join_units(char *text)
     }
 }
 
+/* "114.660" bytes is 114,660 in much of the world, and a fraction of a byte is no use. */
+static emlio_status check_grouping(const char *name, const char *value, emlio_error *err)
+{
+    static const char digits[] = "0123456789";
+    const char *point = value + strspn(value, digits);
+    if (*point != '.' || strspn(point + 1, digits) != 3 || point[4])
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_EINVAL,
+                      "%s may be thousands of bytes or a fraction: write '%s' without the point, "
+                      "or with a unit",
+                      name, value);
+}
+
 static emlio_status read_name(const emlio_option *option, char *value, emlio_error *err)
 {
     (void)err;
@@ -70,6 +83,8 @@ static emlio_status parse_rate(const char *name, char *value, double *rate, emli
     emlio_option size = {.key = name, .type = EMLIO_OPTION_SIZE, .target = &bytes};
     if (emlio_text_ends_any(value, (const char *const[]){"/s", NULL}))
         value[strlen(value) - 2] = '\0';
+    if (check_grouping(name, value, err) != EMLIO_OK)
+        return EMLIO_EINVAL;
     /* Links are quoted in bits, and the parser of sizes would take "100Gb" for bytes. */
     bool bits = *value && value[strlen(value) - 1] == 'b';
     if (bits || emlio_option_set(&size, value, NULL) != EMLIO_OK || bytes == 0)
@@ -161,6 +176,9 @@ static emlio_status set_key(parser *p, const key *k, char *value, size_t line, e
     *given = line;
     if (k->read != read_name)
         join_units(value);
+    if (k->option.type == EMLIO_OPTION_SIZE &&
+        check_grouping(k->option.key, value, err) != EMLIO_OK)
+        return EMLIO_EINVAL;
     return k->read ? k->read(&k->option, value, err) : emlio_option_set(&k->option, value, err);
 }
 

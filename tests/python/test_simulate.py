@@ -275,6 +275,8 @@ def test_a_scenario_reads_the_same_however_it_was_saved(small, saved):
         ("ram: 4G", "expected key = value"),
         ("ram = 1,5G", "ram must be a size"),
         ("ram = 1 000", "ram must be a size"),
+        ("size_sd = 114.660", "size_sd may be thousands of bytes or a fraction"),
+        ("disk_rate = 24.000/s", "disk_rate may be thousands of bytes or a fraction"),
         ("ram =", "ram must be a size"),
         ("ranks = 8", "ranks was given on line 4 too"),
         ("threads = 0", "threads must be"),
