@@ -164,7 +164,7 @@ typedef struct emlio_dataset_info {
 
 /* Opens `sources`, a NULL-terminated list of paths, patterns and URLs, joined in order.
  * Options: token, ca_file, timeout, index_dir, state, partial, salvage, import_indexes,
- * export_indexes, build_crops.
+ * export_indexes, build_crops, build_checksums.
  *
  * Every daemon of a URL must answer, with two exceptions. Given a loader's saved `state`, those
  * suffice that hold the dataset which it describes. With `partial`, any that answer promptly do;
@@ -384,9 +384,9 @@ typedef struct emlio_export {
 /* Listens at once and indexes in the background. `log` is copied, and receives info and warning
  * events from any of the server's threads until it stops.
  * Options: listen, token_file, allow_anonymous, tls_cert, tls_key, threads, index_dir, energy,
- * crops, crops_limit, files; the limits max_connections, max_request, auth_timeout, stall_timeout
- * and drain_timeout; and for a shared cache (docs/shared-cache.md) cache_ram, cache_dir,
- * cache_disk, peers, ca_file, eviction and sync_interval. */
+ * crops, crops_limit, checksums, files; the limits max_connections, max_request, auth_timeout,
+ * stall_timeout and drain_timeout; and for a shared cache (docs/shared-cache.md) cache_ram,
+ * cache_dir, cache_disk, peers, ca_file, eviction and sync_interval. */
 EMLIO_API emlio_status emlio_server_start(const emlio_export *exports, size_t export_count,
                                           const char *const *options, const emlio_watch *log,
                                           emlio_server **server, emlio_error *err);

@@ -63,6 +63,7 @@ static emlio_status client_options(const cli_client *client, emlio_strings *opti
                                     {"import_indexes", client->import},
                                     {"export_indexes", client->export},
                                     {"salvage", client->salvage ? "true" : NULL},
+                                    {"build_checksums", client->build_checksums ? "true" : NULL},
                                     {"build_crops", client->build_crops ? "true" : NULL}};
     if (rc == EMLIO_OK)
         rc = cli_options(settings, EMLIO_COUNT(settings), options, err);

@@ -8,7 +8,7 @@ typedef struct cli_client {
     const char *const *sources;
     const char *timeout, *token_file, *ca_file, *index_dir;
     const char *import, *export; /* files of indexes */
-    bool json, salvage, build_crops;
+    bool json, salvage, build_crops, build_checksums;
     bool partial; /* the daemons that answer will do */
 } cli_client;
 

@@ -24,6 +24,8 @@ static emlio_status report(const emlio_dataset_info *info, double seconds, const
     if (client->build_crops)
         cli_row("crops", "%" PRIu64 " images now, %s in all", info->crop_images,
                 cli_size_of((double)info->crop_bytes).text);
+    if (client->build_checksums)
+        cli_row("checksums", "every sample has them");
     cli_row("seconds", "%.3f", seconds);
     return EMLIO_OK;
 }
@@ -34,6 +36,8 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
     const cli_flag flags[] = {
         CLI_SWITCH("--crops", &client.build_crops,
                    "also find the entry points that let JPEGs be sent in part"),
+        CLI_SWITCH("--checksums", &client.build_checksums,
+                   "also read everything once, so that formats without checksums get them"),
         CLI_TEXT("--export", &client.export, "FILE", "also write the indexes to one file"),
         CLI_TEXT("--import", &client.import, "FILE",
                  "take the indexes in such a file, in place of building them"),

@@ -42,7 +42,7 @@ typedef struct request {
     const char *values[EMLIO_COUNT(passed)];
     const char *config, *metrics;
     int json_log;
-    bool allow_anonymous, no_crops, no_files;
+    bool allow_anonymous, no_crops, no_checksums, no_files;
 } request;
 
 /* The datasets that the arguments name. Each array has room for one an argument. */
@@ -114,6 +114,7 @@ static emlio_status parse(request *asked, int argc, char **argv, emlio_error *er
         CLI_SWITCH("--allow-anonymous", &asked->allow_anonymous,
                    "admit anyone who can reach the address"),
         CLI_SWITCH("--no-crops", &asked->no_crops, "always send whole images"),
+        CLI_SWITCH("--no-checksums", &asked->no_checksums, "build none; use those that exist"),
         CLI_SWITCH("--no-files", &asked->no_files, "serve only samples, and refuse mounts"),
         CLI_TEXT("--metrics", &asked->metrics, "HOST:PORT", "serve /metrics and /healthz there"),
         {{"--log-format", EMLIO_OPTION_CHOICE, &asked->json_log, .choices = formats},
@@ -146,6 +147,7 @@ static emlio_status make_options(const request *asked, emlio_strings *options, e
     }
     const cli_setting switches[] = {{"allow_anonymous", asked->allow_anonymous ? "true" : NULL},
                                     {"crops", asked->no_crops ? "false" : NULL},
+                                    {"checksums", asked->no_checksums ? "false" : NULL},
                                     {"files", asked->no_files ? "false" : NULL}};
     return cli_options(switches, EMLIO_COUNT(switches), options, err);
 }

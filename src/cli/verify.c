@@ -10,7 +10,9 @@
 
 typedef struct findings {
     bool json;
+    const emlio_manifest *manifest;
     uint64_t count;
+    uint64_t unchecked; /* samples that could be read, and have no checksums */
     emlio_strings kept; /* for JSON; plain lines are printed as they are found */
 } findings;
 
@@ -28,19 +30,37 @@ static emlio_status note(findings *f, emlio_names damaged, emlio_error *err)
 
 static emlio_status note_batch(void *context, const emlio_delivery *delivery, emlio_error *err)
 {
-    return note(context, emlio_strings_view(&delivery->replaced), err);
+    findings *f = context;
+    for (uint32_t i = 0; i < delivery->raw->count; i++) {
+        const emlio_item *item = &delivery->raw->samples[i].item;
+        f->unchecked += item->size > 0 && !item->checksum &&
+                        !emlio_format_has_crcs(f->manifest->shards[item->shard].format);
+    }
+    return note(f, emlio_strings_view(&delivery->replaced), err);
+}
+
+static void print_counts(const emlio_dataset_info *info, const findings *f)
+{
+    uint64_t sound = info->samples - (f->count - info->broken.count) - f->unchecked;
+    if (sound > 0 || f->unchecked == 0)
+        cli_row("sound", "%" PRIu64 " of %" PRIu64 " samples", sound, info->samples);
+    if (f->unchecked > 0)
+        cli_row("unchecked",
+                "%" PRIu64 " of %" PRIu64 " samples can be read, but have no checksums: "
+                "`emlio index --checksums` builds them",
+                f->unchecked, info->samples);
 }
 
 static emlio_status report(const emlio_dataset_info *info, const findings *f, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     if (f->json)
-        rc = cli_print_json(json_pack("{sI so}", "samples", (json_int_t)info->samples, "damaged",
+        rc = cli_print_json(json_pack("{sI sI so}", "samples", (json_int_t)info->samples,
+                                      "unchecked", (json_int_t)f->unchecked, "damaged",
                                       cli_json_names(emlio_strings_view(&f->kept))),
                             err);
     else
-        cli_row("sound", "%" PRIu64 " of %" PRIu64 " samples",
-                info->samples - (f->count - info->broken.count), info->samples);
+        print_counts(info, f);
     if (rc != EMLIO_OK || f->count == 0)
         return rc;
     return emlio_fail(err, EMLIO_EDATA,
@@ -66,6 +86,7 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
         return rc;
     const emlio_dataset_info *info = emlio_dataset_describe(tour.dataset);
     tour.threads = (unsigned)threads;
+    found.manifest = tour.dataset->source->manifest;
     found.json = client.json;
     rc = note(&found, info->broken, err);
     if (rc == EMLIO_OK && info->samples > 0)
@@ -83,10 +104,10 @@ const cli_command cli_verify = {
     .summary = "read everything, and name each damaged sample",
     .usage = "SOURCE...",
     .about =
-        "Checks TFRecords against their CRCs, that lines are JSON, and that every file can be\n"
-        "read. Other formats have no checksums, so --decode is the complete check. The exit "
-        "status\n"
-        "is 1 if anything is damaged.",
+        "Checks samples against their checksums, that lines are JSON, and that every file can be\n"
+        "read. Tar shards, folders and token files have checksums once a daemon or `emlio index\n"
+        "--checksums` has built them, and count as unchecked until then. The exit status is 1 if\n"
+        "anything is damaged.",
     .example = "emlio verify /data/train --decode",
     .run = run,
 };

@@ -64,7 +64,7 @@ static emlio_status take_samples(emlio_tree *tree, emlio_part *class, bool image
             .size = entry.stat.size};
         rc = emlio_members_add(&class->index, emlio_span_of(entry.path), &file, 1,
                                (uint32_t)entry.stat.version, err);
-        emlio_stat_cover(&class->stat, entry.stat.version, entry.stat.stamp);
+        emlio_stat_cover_file(&class->stat, &entry.stat);
         free(entry.path);
     }
     emlio_stat_cover(&class->stat, class->index.fingerprint, class->index.fingerprint);

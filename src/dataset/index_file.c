@@ -14,14 +14,14 @@
 #include "base/text.h"
 #include "format/members.h"
 
-#define MAGIC UINT64_C(0x04584449494c4d45) /* "EMLIIDX" and the layout's number */
+#define MAGIC UINT64_C(0x05584449494c4d45) /* "EMLIIDX" and the layout's number */
 
 enum {
     SECTIONS = 3
 };
 
 typedef struct header {
-    uint64_t magic, stamp, format, of_copy, bytes, ignored, fingerprint, sizes[SECTIONS];
+    uint64_t magic, stamp, format, of_copy, bytes, ignored, fingerprint, sampled, sizes[SECTIONS];
     emlio_doubts doubts;
     uint64_t checksum; /* of all the rest */
 } header;
@@ -92,7 +92,8 @@ bool emlio_index_read(FILE *file, uint64_t stamp, emlio_index *out)
                          .bytes = head.bytes,
                          .ignored = head.ignored,
                          .doubts = head.doubts,
-                         .fingerprint = head.fingerprint};
+                         .fingerprint = head.fingerprint,
+                         .sampled = head.sampled};
     sound =
         sound && is_sound(&index) && split_fields(emlio_bytes_span(&sections[2]), &index.fields);
     emlio_bytes_free(&sections[2]);
@@ -127,6 +128,7 @@ bool emlio_index_write(FILE *file, uint64_t stamp, const emlio_index *index)
                    index->bytes,
                    index->ignored,
                    index->fingerprint,
+                   index->sampled,
                    .sizes = {sections[0].size, sections[1].size, sections[2].size},
                    .doubts = index->doubts};
     head.checksum = checksum(&head, sections);

@@ -1,7 +1,9 @@
 #include "dataset/indexer.h"
 
 #include "base/limits.h"
+#include "dataset/checksums.h"
 #include "dataset/examine.h"
+#include "dataset/identity.h"
 #include "dataset/index_file.h"
 #include "dataset/plain_copy.h"
 
@@ -26,15 +28,25 @@ static bool load(const char *folder, emlio_part *part)
         return false;
     }
     part->index = index;
+    atomic_store(&part->sampled, index.sampled);
     return true;
 }
 
-static emlio_status index_part(emlio_parallel *run, void *context, size_t number, emlio_error *err)
+/* A tar's sample is stored with its index. A local token file needs one from the start too, to tell
+ * a chmod from a rewrite. Other parts are sampled only when somebody asks. */
+static emlio_status sample_early(emlio_part *part, emlio_parallel *run, emlio_error *err)
 {
-    emlio_indexer *work = context;
-    emlio_part *part = work->parts->items[number];
-    if (emlio_part_is_shard(part) || (part->what.text && !(part->passed_over && part->any_format)))
+    emlio_format format = part->index.format;
+    if (format != EMLIO_FORMAT_TAR && !(format == EMLIO_FORMAT_TOKENS && emlio_part_is_local(part)))
         return EMLIO_OK;
+    emlio_status rc = emlio_identity_learn_part(part, emlio_parallel_watch(run), err);
+    part->index.sampled = atomic_load(&part->sampled);
+    return rc;
+}
+
+static emlio_status find_index(emlio_indexer *work, emlio_part *part, emlio_parallel *run,
+                               emlio_error *err)
+{
     emlio_status rc = EMLIO_OK;
     if (load(work->folder, part)) {
         if (part->index.of_copy &&
@@ -48,6 +60,8 @@ static emlio_status index_part(emlio_parallel *run, void *context, size_t number
         part->index.format = EMLIO_FORMAT_UNKNOWN;
         return (part->fault = strdup(err->message)) ? EMLIO_OK : emlio_fail_memory(err);
     }
+    if (rc == EMLIO_OK)
+        rc = sample_early(part, run, err);
     /* A token file's index costs no more to build than to load. */
     if (rc != EMLIO_OK || !emlio_part_is_shard(part) || part->index.format == EMLIO_FORMAT_TOKENS)
         return rc;
@@ -58,6 +72,24 @@ static emlio_status index_part(emlio_parallel *run, void *context, size_t number
         !atomic_exchange(&work->unsaved, true))
         work->why_unsaved = failure;
     return EMLIO_OK;
+}
+
+static emlio_status index_part(emlio_parallel *run, void *context, size_t number, emlio_error *err)
+{
+    emlio_indexer *work = context;
+    emlio_part *part = work->parts->items[number];
+    bool fresh =
+        !emlio_part_is_shard(part) && (!part->what.text || (part->passed_over && part->any_format));
+    emlio_status rc = fresh ? find_index(work, part, run, err) : EMLIO_OK;
+    /* An annotation file is indexed as a COCO shard is, but holds no samples itself. */
+    if (rc != EMLIO_OK || !work->folder || !emlio_part_is_shard(part) ||
+        emlio_format_has_crcs(part->index.format) ||
+        (emlio_format_is_loose(part->index.format) && part->stat.kind == EMLIO_ENTRY_FILE))
+        return rc;
+    if (!part->cache_folder &&
+        !(part->cache_folder = emlio_absolute_path(&emlio_file_store, work->folder, "")))
+        return emlio_fail_memory(err);
+    return emlio_checksums_load(part, fresh, emlio_parallel_watch(run), err);
 }
 
 emlio_status emlio_indexer_run(emlio_indexer *indexer, const emlio_parts *parts, emlio_error *err)

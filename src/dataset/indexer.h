@@ -1,4 +1,5 @@
-/* Gives parts their indexes: stored ones while they are current, and otherwise new ones. */
+/* Gives parts their indexes: stored ones while they are current, and otherwise new ones. Shards
+ * get their stored checksums too. */
 #ifndef EMLIO_DATASET_INDEXER_H
 #define EMLIO_DATASET_INDEXER_H
 

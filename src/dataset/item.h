@@ -22,6 +22,8 @@ typedef struct emlio_item {
     bool damaged;
     bool spliced;      /* the payload is then laid out as in image/crops.h */
     uint64_t draw_key; /* also asked for, if the selection has crops */
+    /* If its bytes have passed checksums that EMLIO built, its shard's digest of those; else 0. */
+    uint64_t checksum;
 } emlio_item;
 
 static inline emlio_span emlio_item_payload(const emlio_item *item)

@@ -118,7 +118,7 @@ static void add_member(builder *b, const char *field, const emlio_tree_entry *fi
     s->members[s->count] = (emlio_member){emlio_span_of(field), .size = file->stat.size};
     s->places[s->count++] =
         (emlio_place){emlio_span_of(file->path), .check = (uint32_t)file->stat.version};
-    emlio_stat_cover(&b->part->stat, file->stat.version, file->stat.stamp);
+    emlio_stat_cover_file(&b->part->stat, &file->stat);
 }
 
 static void use(builder *b, const char *field, const emlio_tree_entry *file)

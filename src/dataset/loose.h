@@ -7,9 +7,6 @@
 #include "dataset/part.h"
 #include "dataset/tree.h"
 
-/* The place of an image that the annotations list and the folder lacks. */
-#define EMLIO_NO_PLACE "/"
-
 /* The trees hold files only, and are reordered. */
 typedef struct emlio_loose {
     emlio_tree *files;

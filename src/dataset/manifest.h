@@ -14,6 +14,9 @@ typedef struct emlio_shard {
     uint64_t first;      /* the number of its first sample */
     int64_t label;       /* a class folder's place among the classes */
     emlio_tokens tokens; /* of a token file, whose samples are its windows */
+    /* See dataset/identity.h. A shard that this process reads has a `part`, which knows instead. */
+    emlio_identity identity;
+    struct emlio_part *part;
 } emlio_shard;
 
 /* All zeros is empty. Add shards, fields and warnings, then finish it; after that it is constant.

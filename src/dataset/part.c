@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "dataset/checksums.h"
 
 char *emlio_absolute_path(const emlio_store *store, const char *root, const char *name)
 {
@@ -17,6 +18,14 @@ char *emlio_absolute_path(const emlio_store *store, const char *root, const char
     free(here);
     free(relative);
     return path;
+}
+
+char *emlio_root_join(emlio_root root, emlio_span place)
+{
+    size_t length = strlen(root.path);
+    length -= length > 0 && root.path[length - 1] == '/';
+    return emlio_text_format("%.*s/%.*s", (int)length, root.path, (int)place.size,
+                             (const char *)place.data);
 }
 
 emlio_part *emlio_part_new(const emlio_store *store, const char *root, const char *name,
@@ -53,6 +62,8 @@ void emlio_part_release(emlio_part *part)
     emlio_store_release(part->store);
     emlio_store_release(part->masks.store);
     free(part->masks.path);
+    emlio_checksums_free(emlio_checksums_of(part));
+    free(part->cache_folder);
     free(part->fault);
     free(part->copy);
     free(part->root);

@@ -42,6 +42,12 @@ typedef struct emlio_part {
     char *copy; /* the local file that is read in its place (dataset/plain_copy.h), or NULL */
     emlio_stat copy_stat;
     emlio_root masks; /* the folder that the places of masks are relative to, if any */
+
+    char *cache_folder; /* of a shard whose format stores no CRCs; or NULL */
+    /* These are learnt while it is in use: see dataset/checksums.h and dataset/identity.h. */
+    _Atomic(struct emlio_checksums *) checksums;
+    _Atomic uint64_t sampled;
+    _Atomic uint64_t harmless_stamp, harmless_attributes; /* after the last harmless touch */
 } emlio_part;
 
 /* All zeros is an empty list. It holds a reference to each part. */
@@ -56,9 +62,10 @@ emlio_part *emlio_part_new(const emlio_store *store, const char *root, const cha
 emlio_part *emlio_part_retain(emlio_part *part);
 void emlio_part_release(emlio_part *part);
 
-/* These two give a new string, or NULL. The stem begins the paths of all that is kept about the
+/* These three give a new string, or NULL. The stem begins the paths of all that is kept about the
  * part in the cache folder. */
 char *emlio_absolute_path(const emlio_store *store, const char *root, const char *name);
+char *emlio_root_join(emlio_root root, emlio_span place);
 char *emlio_part_cache_stem(const emlio_part *part, const char *folder);
 
 /* Makes a folder's version and stamp depend on one more thing in it. */
@@ -66,6 +73,21 @@ static inline void emlio_stat_cover(emlio_stat *folder, uint64_t version, uint64
 {
     folder->version = emlio_hash_number(folder->version, version);
     folder->stamp = emlio_hash_number(folder->stamp, stamp);
+}
+
+/* The same for a file. The folder also keeps the latest ctime, and every bit of any file's
+ * attributes, so that one with another bit must have got new attributes. */
+static inline void emlio_stat_cover_file(emlio_stat *folder, const emlio_stat *file)
+{
+    emlio_stat_cover(folder, file->version, file->stamp);
+    folder->changed = EMLIO_MAX(folder->changed, file->changed);
+    folder->attributes |= file->attributes;
+}
+
+/* The place among `count` things of number `i` of `chosen` that are spread evenly over them. */
+static inline uint64_t emlio_spread(uint64_t i, uint64_t chosen, uint64_t count)
+{
+    return (2 * i + 1) * count / (2 * chosen);
 }
 
 static inline bool emlio_part_is_shard(const emlio_part *part)
@@ -84,9 +106,44 @@ static inline const char *emlio_part_data_path(const emlio_part *part)
     return part->copy ? part->copy : part->path;
 }
 
-static inline uint64_t emlio_part_data_version(const emlio_part *part)
+static inline uint64_t emlio_part_data_size(const emlio_part *part)
 {
-    return part->copy ? part->copy_stat.version : part->stat.version;
+    return part->copy ? part->copy_stat.size : part->stat.size;
+}
+
+/* Whether reading its samples costs no transfer and fills no cache. */
+static inline bool emlio_part_is_local(const emlio_part *part)
+{
+    const emlio_store *store = emlio_part_data_store(part), *masks = part->masks.store;
+    return !store->far && !store->cached && !(masks && masks->far);
+}
+
+/* The folder that the place of a loose member is relative to. It is borrowed. */
+static inline emlio_root emlio_part_root_of(const emlio_part *part, const emlio_member *member)
+{
+    bool mask =
+        part->masks.store && emlio_span_equal(member->name, emlio_span_of(EMLIO_MASK_MEMBER));
+    return mask ? part->masks : (emlio_root){part->store, part->path};
+}
+
+/* Whether a file that samples are read from has the version that was listed. If it is a loose
+ * member, that has this place and size. */
+static inline bool emlio_part_has_version(const emlio_part *part, const emlio_stat *now,
+                                          emlio_place place, uint64_t size)
+{
+    if (now->kind != EMLIO_ENTRY_FILE)
+        return false;
+    if (emlio_format_is_loose(part->index.format))
+        return (uint32_t)now->version == place.check && now->size == size;
+    return now->version == (part->copy ? part->copy_stat.version : part->stat.version);
+}
+
+/* Whether such a file's ctime has moved since then. Nobody else writes a decoded copy. */
+static inline bool emlio_part_is_touched(const emlio_part *part, const emlio_stat *now)
+{
+    if (emlio_format_is_loose(part->index.format))
+        return now->changed > part->stat.changed;
+    return !part->copy && now->changed != part->stat.changed;
 }
 
 /* The place of the member that `walk` has just given; all zeros unless the format is loose. */

@@ -31,9 +31,8 @@ emlio_status emlio_reader_open(emlio_reader *reader, const emlio_store *store, c
 
 /* File times move in ticks, so a second write within the tick of the first would leave the stamp
  * as it is and the index wrong. Reading only once that tick is over makes later writes show. */
-void emlio_reader_settle(const emlio_reader *reader)
+void emlio_object_settle(const emlio_object *object)
 {
-    const emlio_object *object = reader->object;
     struct stat info;
     if (object->fd < 0 || fstat(object->fd, &info) != 0)
         return;
@@ -47,6 +46,11 @@ void emlio_reader_settle(const emlio_reader *reader)
             return;
         nanosleep(&(struct timespec){.tv_nsec = LONGEST_KERNEL_TICK / 10}, NULL);
     }
+}
+
+void emlio_reader_settle(const emlio_reader *reader)
+{
+    emlio_object_settle(reader->object);
 }
 
 emlio_status emlio_reader_check(emlio_reader *reader, emlio_error *err)

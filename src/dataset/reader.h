@@ -18,7 +18,8 @@ typedef struct emlio_reader {
 emlio_status emlio_reader_open(emlio_reader *reader, const emlio_store *store, const char *path,
                                const emlio_stat *stat, emlio_parallel *run, emlio_error *err);
 
-/* Call it before reading what will be remembered. Later writes then change the file's stamp. */
+/* Call one before reading what will be remembered. Later writes then change the file's stamp. */
+void emlio_object_settle(const emlio_object *object);
 void emlio_reader_settle(const emlio_reader *reader);
 
 /* Fails unless all that was read came from the version that was opened. */

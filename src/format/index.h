@@ -62,6 +62,12 @@ typedef struct emlio_doubts {
     uint64_t first_stray; /* the line's number */
 } emlio_doubts;
 
+/* Digests of what a fingerprint leaves out (dataset/identity.h). Each is 0 while it is not known.
+ */
+typedef struct emlio_identity {
+    uint64_t sampled, checksum;
+} emlio_identity;
+
 typedef struct emlio_index {
     emlio_format format;
     bool of_copy;        /* it describes the plain copy of a compressed or UTF-16 file */
@@ -73,6 +79,7 @@ typedef struct emlio_index {
     uint64_t bytes, ignored;
     emlio_doubts doubts;
     uint64_t fingerprint; /* of sizes, member names and stored CRCs; not of times or offsets */
+    uint64_t sampled;     /* of a tar, as in emlio_identity */
 } emlio_index;
 
 emlio_status emlio_index_add(emlio_index *index, uint64_t offset, uint64_t size, uint32_t check,

@@ -37,6 +37,15 @@ typedef struct emlio_place {
     const uint8_t *data;
 } emlio_place;
 
+/* The path of an image that the annotations list and the folder lacks. */
+#define EMLIO_NO_PLACE "/"
+
+/* Whether a member with this place, which is all zeros in a tar, has bytes in some file. */
+static inline bool emlio_place_is_stored(emlio_place place)
+{
+    return !place.data && !emlio_span_equal(place.path, emlio_span_of(EMLIO_NO_PLACE));
+}
+
 /* Adds a sample of the formats FILES and COCO. Bytes that lie in the index are copied, and go into
  * the fingerprint. */
 emlio_status emlio_members_add_placed(emlio_index *index, emlio_span key,

@@ -78,6 +78,7 @@ static emlio_status read_settings(const char *const *options, emlio_source_setti
         {"export_indexes", EMLIO_OPTION_TEXT, .target = &settings->export},
         {"salvage", EMLIO_OPTION_BOOL, .target = &settings->salvage},
         {"build_crops", EMLIO_OPTION_BOOL, .target = &settings->build_crops},
+        {"build_checksums", EMLIO_OPTION_BOOL, .target = &settings->build_checksums},
     };
     return emlio_options_parse(options, table, EMLIO_COUNT(table), err);
 }
@@ -148,7 +149,7 @@ static emlio_status open_vouched(emlio_dataset *dataset, emlio_names sources,
         emlio_status rc = open_once(dataset, sources, &settings, watch, err);
         if (rc != EMLIO_OK || atomic_load(&dataset->whole))
             return rc;
-        if ((rc = emlio_state_vouches(state, &dataset->info, err)) != EMLIO_END) {
+        if ((rc = emlio_state_vouches(state, dataset->source->manifest, err)) != EMLIO_END) {
             atomic_store(&dataset->whole, rc == EMLIO_OK);
             return rc;
         }

@@ -486,14 +486,15 @@ emlio_status emlio_loader_save_state(const emlio_loader *loader, char **json, em
         return emlio_fail(err, EMLIO_ESTATE,
                           "with ordered=False there is no state in the middle of an epoch: save "
                           "it after the epoch's last batch");
-    return emlio_state_save(&loader->setup.plan, &loader->dataset->opened->info, at, json, err);
+    return emlio_state_save(&loader->setup.plan, loader->dataset->opened->source->manifest, at,
+                            json, err);
 }
 
 emlio_status emlio_loader_load_state(emlio_loader *loader, const char *json, emlio_error *err)
 {
     emlio_cursor at;
-    emlio_status rc =
-        emlio_state_load(&loader->setup.plan, &loader->dataset->opened->info, json, &at, err);
+    emlio_status rc = emlio_state_load(&loader->setup.plan,
+                                       loader->dataset->opened->source->manifest, json, &at, err);
     if (rc == EMLIO_OK) {
         atomic_store(&loader->dataset->opened->whole, true);
         loader->passes = emlio_passes_from(at);

@@ -3,10 +3,14 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/jansson_io.h"
 #include "base/util.h"
+#include "dataset/identity.h"
+#include "source/checksum_builder.h"
+#include "store/outage.h"
 
 enum {
     PLAIN_VERSION = 1,
@@ -20,15 +24,64 @@ typedef struct saved {
     const char *seed, *shuffle, *fingerprint;
 } saved;
 
+typedef struct hex {
+    char text[SEED_TEXT];
+} hex;
+
+static hex hex_of(uint64_t digest)
+{
+    hex out;
+    snprintf(out.text, sizeof out.text, "%016" PRIx64, digest);
+    return out;
+}
+
 static json_t *digest_text(uint64_t digest)
 {
-    char text[SEED_TEXT];
-    snprintf(text, sizeof text, "%016" PRIx64, digest);
-    return json_string(text);
+    return json_string(hex_of(digest).text);
+}
+
+static emlio_status learn_identity(const emlio_manifest *dataset, const emlio_watch *watch,
+                                   emlio_error *err)
+{
+    emlio_status rc = emlio_identity_learn(dataset, false, watch, err);
+    return rc == EMLIO_OK ? emlio_checksums_build_if_small(dataset, watch, err) : rc;
+}
+
+/* A store that fails must not keep a job from saving its state, which then says less. */
+static emlio_status add_identity(json_t *facts, const emlio_manifest *dataset, emlio_error *err)
+{
+    emlio_outage outage;
+    emlio_outage_begin(&outage, NULL);
+    if (learn_identity(dataset, &outage.watch, err) == EMLIO_ENOMEM)
+        return EMLIO_ENOMEM;
+    emlio_identity now = emlio_manifest_identity(dataset);
+    if ((now.sampled && json_object_set_new(facts, "sampled", digest_text(now.sampled)) != 0) ||
+        (now.checksum && json_object_set_new(facts, "checksum", digest_text(now.checksum)) != 0))
+        return emlio_fail_memory(err);
+    return EMLIO_OK;
+}
+
+static uint64_t digest_in(const json_t *facts, const char *key)
+{
+    const char *text = json_string_value(json_object_get(facts, key));
+    return text ? strtoull(text, NULL, 16) : 0;
+}
+
+static emlio_status compare_contents(const json_t *facts, const emlio_manifest *dataset,
+                                     emlio_error *err)
+{
+    emlio_identity then = {digest_in(facts, "sampled"), digest_in(facts, "checksum")};
+    emlio_status rc = then.sampled || then.checksum ? learn_identity(dataset, NULL, err) : EMLIO_OK;
+    if (rc != EMLIO_OK || !emlio_identities_differ(then, emlio_manifest_identity(dataset)))
+        return rc;
+    return emlio_fail(err, EMLIO_EDATA,
+                      "the state is of another dataset: it has the same names and sizes, but its "
+                      "contents differ. To go on all the same, delete the keys 'sampled' and "
+                      "'checksum' from the state's 'dataset'");
 }
 
 /* How the plan departs from reading every sample once: an object, which is empty if it does not. */
-static json_t *describe_choice(const emlio_plan *plan, const emlio_dataset_info *dataset)
+static json_t *describe_choice(const emlio_plan *plan, const emlio_manifest *dataset)
 {
     const emlio_choice *choice = plan->choice;
     json_t *facts = json_object();
@@ -45,7 +98,7 @@ static json_t *describe_choice(const emlio_plan *plan, const emlio_dataset_info 
 }
 
 static emlio_status compare_choices(json_t *then, const emlio_plan *plan,
-                                    const emlio_dataset_info *dataset, emlio_error *err)
+                                    const emlio_manifest *dataset, emlio_error *err)
 {
     static const char *const facts[][2] = {{"samples", "another subset, split or mixture"},
                                            {"samples_per_epoch", "another samples_per_epoch"},
@@ -62,7 +115,7 @@ static emlio_status compare_choices(json_t *then, const emlio_plan *plan,
     return rc;
 }
 
-emlio_status emlio_state_save(const emlio_plan *plan, const emlio_dataset_info *dataset,
+emlio_status emlio_state_save(const emlio_plan *plan, const emlio_manifest *dataset,
                               emlio_cursor at, char **json, emlio_error *err)
 {
     char seed[SEED_TEXT];
@@ -73,22 +126,25 @@ emlio_status emlio_state_save(const emlio_plan *plan, const emlio_dataset_info *
         "{si sI sI ss ss s{sI sI sI ss} sO*}", "version", plain ? PLAIN_VERSION : STATE_VERSION,
         "epoch", (json_int_t)at.epoch, "position", (json_int_t)at.position, "seed", seed, "shuffle",
         emlio_shuffle_names[plan->shuffle], "dataset", "samples", (json_int_t)dataset->samples,
-        "shards", (json_int_t)dataset->shards, "bytes", (json_int_t)dataset->bytes, "fingerprint",
-        dataset->fingerprint, "choice", plain ? NULL : choice);
-    *json = state && choice ? emlio_json_dump(state, 0) : NULL;
+        "shards", (json_int_t)dataset->shard_count, "bytes", (json_int_t)dataset->bytes,
+        "fingerprint", hex_of(dataset->fingerprint).text, "choice", plain ? NULL : choice);
+    emlio_status rc = state && choice
+                          ? add_identity(json_object_get(state, "dataset"), dataset, err)
+                          : emlio_fail_memory(err);
+    *json = rc == EMLIO_OK ? emlio_json_dump(state, 0) : NULL;
     json_decref(choice);
     json_decref(state);
-    return *json ? EMLIO_OK : emlio_fail_memory(err);
+    return *json || rc != EMLIO_OK ? rc : emlio_fail_memory(err);
 }
 
-static emlio_status compare_datasets(const saved *s, const emlio_dataset_info *dataset,
+static emlio_status compare_datasets(const saved *s, const emlio_manifest *dataset,
                                      emlio_error *err)
 {
     const struct {
         const char *what;
         uint64_t then, now;
     } counts[] = {{"samples", (uint64_t)s->samples, dataset->samples},
-                  {"shards", (uint64_t)s->shards, dataset->shards},
+                  {"shards", (uint64_t)s->shards, dataset->shard_count},
                   {"bytes", (uint64_t)s->bytes, dataset->bytes}};
     for (size_t i = 0; i < EMLIO_COUNT(counts); i++)
         if (counts[i].then != counts[i].now)
@@ -96,15 +152,15 @@ static emlio_status compare_datasets(const saved *s, const emlio_dataset_info *d
                               "the state is of another dataset: that had %" PRIu64
                               " %s, and this has %" PRIu64,
                               counts[i].then, counts[i].what, counts[i].now);
-    if (strcmp(s->fingerprint, dataset->fingerprint) != 0)
+    if (strcmp(s->fingerprint, hex_of(dataset->fingerprint).text) != 0)
         return emlio_fail(err, EMLIO_EINVAL,
                           "the state is of another dataset: it is as large, but its names or "
                           "contents differ (fingerprint %s, now %s)",
-                          s->fingerprint, dataset->fingerprint);
+                          s->fingerprint, hex_of(dataset->fingerprint).text);
     return EMLIO_OK;
 }
 
-static emlio_status check(json_t *state, const emlio_plan *plan, const emlio_dataset_info *dataset,
+static emlio_status check(json_t *state, const emlio_plan *plan, const emlio_manifest *dataset,
                           emlio_cursor *at, emlio_error *err)
 {
     json_int_t version = json_integer_value(json_object_get(state, "version"));
@@ -141,7 +197,7 @@ static emlio_status check(json_t *state, const emlio_plan *plan, const emlio_dat
         rc = compare_choices(json_object_get(state, "choice"), plan, dataset, err);
     if (rc == EMLIO_OK && at->position >= plan->samples)
         return emlio_fail(err, EMLIO_EINVAL, "the state's position is out of range");
-    return rc;
+    return rc == EMLIO_OK ? compare_contents(json_object_get(state, "dataset"), dataset, err) : rc;
 }
 
 static emlio_status parse(const char *json, json_t **state, emlio_error *err)
@@ -152,7 +208,7 @@ static emlio_status parse(const char *json, json_t **state, emlio_error *err)
     return rc;
 }
 
-emlio_status emlio_state_load(const emlio_plan *plan, const emlio_dataset_info *dataset,
+emlio_status emlio_state_load(const emlio_plan *plan, const emlio_manifest *dataset,
                               const char *json, emlio_cursor *at, emlio_error *err)
 {
     json_t *state;
@@ -163,8 +219,7 @@ emlio_status emlio_state_load(const emlio_plan *plan, const emlio_dataset_info *
     return rc;
 }
 
-emlio_status emlio_state_vouches(const char *json, const emlio_dataset_info *dataset,
-                                 emlio_error *err)
+emlio_status emlio_state_vouches(const char *json, const emlio_manifest *dataset, emlio_error *err)
 {
     json_t *state;
     emlio_status rc = parse(json, &state, err);
@@ -174,7 +229,7 @@ emlio_status emlio_state_vouches(const char *json, const emlio_dataset_info *dat
         json_string_value(json_object_get(json_object_get(state, "dataset"), "fingerprint"));
     if (!fingerprint)
         rc = emlio_fail(err, EMLIO_EINVAL, "this is not a loader's state: it names no dataset");
-    else if (strcmp(fingerprint, dataset->fingerprint) != 0)
+    else if (strcmp(fingerprint, hex_of(dataset->fingerprint).text) != 0)
         rc = EMLIO_END;
     json_decref(state);
     return rc;

@@ -4,12 +4,15 @@
 #include <poll.h>
 
 #include "base/watch.h"
+#include "mount/replicas.h"
 #include "share/meeting.h"
 #include "share/relay.h"
 
-static emlio_status check_agrees(const emlio_inventory *all, emlio_span listing, const char *daemon,
-                                 emlio_error *err)
+static emlio_status check_agrees(const emlio_supply *supply, emlio_span listing, size_t member,
+                                 const emlio_watch *watch, emlio_error *err)
 {
+    const emlio_inventory *all = supply->inventory;
+    const char *daemon = emlio_roster_members(supply->roster).items[member];
     emlio_inventory *own;
     emlio_status rc = emlio_inventory_read(listing, &own, err);
     if (rc != EMLIO_OK)
@@ -23,6 +26,8 @@ static emlio_status check_agrees(const emlio_inventory *all, emlio_span listing,
                            "the copies equal, or rename one",
                            f->name, f->stat.size, daemon, chosen->size);
     }
+    if (rc == EMLIO_OK)
+        rc = emlio_replicas_compare(supply, own, member, watch, err);
     emlio_inventory_release(own);
     return rc;
 }
@@ -49,8 +54,7 @@ static emlio_status list_members(emlio_supply *supply, size_t first, size_t end,
          end - first > 1 && rc == EMLIO_OK && emlio_span_take_varint(&lengths, &size) &&
          emlio_span_take(&rest, size, &listing);
          m++)
-        rc = check_agrees(supply->inventory, listing, emlio_roster_members(supply->roster).items[m],
-                          err);
+        rc = check_agrees(supply, listing, m, watch, err);
     emlio_bytes_free(&all);
     emlio_bytes_free(&sizes);
     return rc;

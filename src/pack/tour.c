@@ -48,7 +48,7 @@ emlio_status emlio_tour_run(const emlio_tour *tour, const emlio_watch *watch, em
                                   tour->threads,
                                   .ordered = true,
                                   .skip_damage = tour->skip_damage,
-                                  .keep_raw = !tour->skip_damage};
+                                  .keep_raw = true};
     emlio_window *window = NULL;
     if (rc == EMLIO_OK)
         rc = emlio_window_new(&setup, EMLIO_AUTOMATIC, tour->dataset->timeout, &window, err);

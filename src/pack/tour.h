@@ -13,7 +13,7 @@ typedef struct emlio_tour {
     unsigned threads;
     bool decode;      /* images and other encoded members too */
     bool skip_damage; /* it is listed in the delivery's `replaced`, and does not end the tour */
-    /* Gets each batch in order. Its `raw` is there unless damage is skipped. */
+    /* Gets each batch in order. In its `raw`, a damaged sample that was skipped is all zeros. */
     emlio_status (*visit)(void *context, const emlio_delivery *delivery, emlio_error *err);
     void *context;
 } emlio_tour;

@@ -6,8 +6,11 @@
 #include "base/thread.h"
 #include "base/watch.h"
 #include "dataset/extents.h"
+#include "dataset/identity.h"
 #include "dataset/plain_copy.h"
+#include "source/checksum_builder.h"
 #include "source/direct.h"
+#include "store/outage.h"
 
 /* A look at millions of files takes seconds. One that was slow and changed nothing, or was the
  * first, is trusted for a multiple of its duration, so that a job's ranks do not each pay for one.
@@ -83,8 +86,9 @@ static emlio_status open_catalog(emlio_keeper *keeper, const emlio_catalog *prev
     if (!keeper->share)
         return emlio_catalog_open(sources, &setup, previous, &watch, catalog, err);
     emlio_inventory *inventory;
-    emlio_status rc = emlio_share_inventory(keeper->share, &watch, &inventory, err);
-    if (rc != EMLIO_OK)
+    emlio_status rc = emlio_share_refresh(keeper->share, &watch, err);
+    if (rc != EMLIO_OK ||
+        (rc = emlio_share_inventory(keeper->share, &watch, &inventory, err)) != EMLIO_OK)
         return rc;
     emlio_share_front front = emlio_share_front_of(keeper->share, inventory);
     setup.front = &front.front;
@@ -98,6 +102,27 @@ static emlio_status open_catalog(emlio_keeper *keeper, const emlio_catalog *prev
     pthread_mutex_unlock(&keeper->lock);
     emlio_inventory_release(inventory);
     return rc;
+}
+
+/* Any client may have replicas to compare, or state. An origin that is down must not keep what is
+ * cached from being served, so a shard that cannot be sampled goes without. */
+static emlio_status learn_identity(emlio_keeper *keeper, const emlio_manifest *manifest,
+                                   emlio_error *err)
+{
+    emlio_watch watch = {notify, keeper};
+    emlio_outage outage;
+    emlio_outage_begin(&outage, &watch);
+    emlio_status rc = emlio_identity_learn(manifest, true, &outage.watch, err);
+    if (rc == EMLIO_OK && keeper->setup->checksums)
+        rc = emlio_checksums_build_if_small(manifest, &watch, err);
+    if (rc == EMLIO_OK || rc == EMLIO_ENOMEM)
+        return rc;
+    if (rc == EMLIO_ECANCELED && !emlio_outage_is_cause(&outage))
+        return rc;
+    emlio_watch_log(&keeper->setup->log, EMLIO_EVENT_WARNING,
+                    "%s: its content could not be sampled: %s", keeper->name,
+                    rc == EMLIO_ECANCELED ? "the store does not answer" : err->message);
+    return EMLIO_OK;
 }
 
 /* `*fresh` stays NULL if nothing has changed. */
@@ -118,6 +143,12 @@ static emlio_status look(emlio_keeper *keeper, emlio_edition **fresh, emlio_erro
     rc = emlio_direct_new(catalog, setup->crew, setup->pool, &source, err);
     if (rc != EMLIO_OK)
         return rc;
+    if ((rc = learn_identity(keeper, source->manifest, err)) != EMLIO_OK) {
+        emlio_source_free(source);
+        return rc;
+    }
+    if (setup->checksums)
+        emlio_direct_build_checksums(source, setup->log);
     if (setup->crops)
         emlio_direct_crop(source, setup->crops_limit, setup->log);
     *fresh = malloc(sizeof **fresh);
@@ -276,7 +307,8 @@ uint64_t emlio_keeper_ask(emlio_keeper *keeper)
     pthread_mutex_lock(&keeper->lock);
     uint64_t number = keeper->ended;
     if (emlio_now() >= keeper->trusted_until ||
-        (keeper->share && emlio_share_digest(keeper->share) != keeper->digest)) {
+        (keeper->share && (emlio_share_digest(keeper->share) != keeper->digest ||
+                           emlio_share_is_stale(keeper->share)))) {
         number = keeper->wanted = keeper->begun + 1;
         pthread_cond_signal(&keeper->asked);
     }
@@ -299,13 +331,14 @@ emlio_look emlio_keeper_poll(emlio_keeper *keeper, uint64_t number, emlio_error 
     return result;
 }
 
-emlio_edition *emlio_keeper_find(emlio_keeper *keeper, uint64_t number)
+emlio_edition *emlio_keeper_find(emlio_keeper *keeper, const emlio_open *open)
 {
     emlio_edition *found = NULL;
     pthread_mutex_lock(&keeper->lock);
     EMLIO_LIST_EACH (link, &keeper->editions) {
         emlio_edition *edition = EMLIO_CONTAINER(link, emlio_edition, link);
-        if (edition->source->manifest->edition == number) {
+        const emlio_manifest *manifest = edition->source->manifest;
+        if (manifest->edition == open->edition && emlio_open_knows(open, manifest)) {
             found = edition;
             found->references++;
             break;

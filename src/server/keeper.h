@@ -6,6 +6,7 @@
 
 #include "share/share.h"
 #include "source/source.h"
+#include "wire/control.h"
 
 typedef struct emlio_keeper emlio_keeper;
 typedef struct emlio_edition emlio_edition;
@@ -13,7 +14,7 @@ typedef struct emlio_edition emlio_edition;
 /* What a server's keepers share. It must outlive them. */
 typedef struct emlio_keeper_setup {
     char *index_dir;
-    bool crops;
+    bool crops, checksums;
     uint64_t crops_limit;
     emlio_crew *crew;
     emlio_pool *pool;
@@ -49,8 +50,8 @@ uint64_t emlio_keeper_ask(emlio_keeper *keeper);
 /* Fills `err` if the look failed. */
 emlio_look emlio_keeper_poll(emlio_keeper *keeper, uint64_t look, emlio_error *err);
 
-/* The edition with this number, if it is still in use; or NULL. */
-emlio_edition *emlio_keeper_find(emlio_keeper *keeper, uint64_t number);
+/* The edition that the client already holds, if it is still in use; or NULL. */
+emlio_edition *emlio_keeper_find(emlio_keeper *keeper, const emlio_open *open);
 
 emlio_source *emlio_edition_source(const emlio_edition *edition);
 /* After a read has failed. If a decoded copy is lost, a look makes it again. */

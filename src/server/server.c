@@ -89,14 +89,9 @@ static emlio_status start_shares(emlio_server *server, const emlio_export *expor
                                  const settings *s, emlio_error *err)
 {
     emlio_service *service = &server->service;
-    emlio_commons_setup setup = {s->cache,
-                                 s->index_dir,
-                                 server->door.listener,
-                                 s->files,
-                                 server->setup.crew,
-                                 server->setup.log,
-                                 exports,
-                                 .export_count = count};
+    emlio_commons_setup setup = {s->cache, s->index_dir,         server->door.listener,
+                                 s->files, server->setup.crew,   server->setup.log,
+                                 exports,  .export_count = count};
     service->shares = calloc(count, sizeof(emlio_share *));
     service->pantries = emlio_pantries_new(count * EMLIO_FETCH_KINDS);
     if (!service->shares || !service->pantries)
@@ -113,6 +108,7 @@ static emlio_status start_threads(emlio_server *server, const emlio_export *expo
 {
     emlio_keeper_setup *setup = &server->setup;
     setup->news = spread_news;
+    setup->checksums = s->checksums;
     setup->crops = s->crops;
     setup->crops_limit = s->crops_limit;
     setup->index_dir = s->index_dir ? strdup(s->index_dir) : NULL;

@@ -90,14 +90,14 @@ static void serve_edition(emlio_session *session, emlio_edition *edition)
     manifest.members = (emlio_strings){(char **)members.items, members.count, 0};
     manifest.member = roster ? emlio_roster_self(roster) : 0;
     emlio_write_opened(&session->channel.out, &manifest, emlio_strings_view(&session->granted),
-                       session->open.has_edition);
+                       emlio_open_knows(&session->open, &manifest));
     emlio_roster_release(roster);
 }
 
 static void serve_samples(emlio_session *session, emlio_keeper *keeper)
 {
     const emlio_open *open = &session->open;
-    emlio_edition *edition = open->has_edition ? emlio_keeper_find(keeper, open->edition) : NULL;
+    emlio_edition *edition = open->has_edition ? emlio_keeper_find(keeper, open) : NULL;
     if (edition) {
         serve_edition(session, edition);
         return;

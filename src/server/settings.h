@@ -24,7 +24,7 @@ typedef struct emlio_server_settings {
     const char *listen, *energy, *index_dir;
     emlio_gate_files keys;
     bool allow_anonymous;
-    bool crops, files;
+    bool crops, checksums, files;
     uint64_t crops_limit;
     int64_t threads;
     emlio_cache_settings cache;

@@ -42,8 +42,9 @@ static emlio_status list(answering *a, emlio_error *err)
 {
     emlio_inventory *inventory;
     emlio_status rc = check_files_offered(a->share, err);
-    if (rc == EMLIO_OK && !a->share->ward)
-        rc = emlio_share_sync(a->share, 0, &a->watch, err);
+    if (rc == EMLIO_OK)
+        rc = a->share->ward ? emlio_share_refresh(a->share, &a->watch, err)
+                            : emlio_share_sync(a->share, 0, &a->watch, err);
     if (rc != EMLIO_OK ||
         (rc = emlio_share_inventory(a->share, &a->watch, &inventory, err)) != EMLIO_OK)
         return rc;

@@ -63,6 +63,10 @@ emlio_status emlio_share_inventory(emlio_share *share, const emlio_watch *watch,
                                    emlio_inventory **inventory, emlio_error *err);
 emlio_roster *emlio_share_roster(emlio_share *share);
 uint64_t emlio_share_digest(emlio_share *share);
+/* Whether the listing is too old for a new job. Refreshing then makes another, and succeeds without
+ * one if the origin is down. */
+bool emlio_share_is_stale(emlio_share *share);
+emlio_status emlio_share_refresh(emlio_share *share, const emlio_watch *watch, emlio_error *err);
 
 /* Stores that are opened through it show the inventory, and read through the cluster. */
 typedef struct emlio_share_front {

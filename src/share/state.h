@@ -61,10 +61,11 @@ struct emlio_share {
     pthread_cond_t changed;
     uint64_t generation; /* grows with each change of listing, members or rules */
     emlio_inventory *inventory;
-    emlio_table files;    /* the inventory's, by the space of their keys */
-    int64_t listed_at;    /* when the listing began, by emlio_now */
-    int64_t sync_date;    /* of the start, order or interval that it answers, at any daemon */
-    emlio_error unlisted; /* why there is no listing yet, unless its status is EMLIO_OK */
+    emlio_table files;     /* the inventory's, by the space of their keys */
+    int64_t listed_at;     /* when the listing began, by emlio_now */
+    int64_t found_down_at; /* when a refresh last found the origin down, likewise; or 0 */
+    int64_t sync_date;     /* of the start, order or interval that it answers, at any daemon */
+    emlio_error unlisted;  /* why there is no listing yet, unless its status is EMLIO_OK */
     emlio_roster *roster;
     emlio_rules rules;
     int64_t loaded; /* `load` rules up to this date have been carried out */

@@ -6,11 +6,13 @@
 #include "base/watch.h"
 #include "share/members.h"
 #include "share/state.h"
+#include "store/outage.h"
 
 #define TICK EMLIO_SECOND
 #define MUSTER_PERIOD (2 * EMLIO_SECOND)
 #define AUDIT_PERIOD (30 * EMLIO_SECOND)
 #define RETRY_PERIOD (10 * EMLIO_SECOND)
+#define OLDEST_LISTING (60 * EMLIO_SECOND) /* that a new job is shown */
 
 typedef struct steward {
     emlio_share *share;
@@ -20,6 +22,34 @@ typedef struct steward {
     int64_t catch_up_to; /* the date of a peer's listing that is newer and differs, or 0 */
     bool told_of_rules;
 } steward;
+
+bool emlio_share_is_stale(emlio_share *share)
+{
+    int64_t now = emlio_now();
+    pthread_mutex_lock(&share->lock);
+    bool stale = share->inventory && now - share->listed_at >= OLDEST_LISTING &&
+                 (!share->found_down_at || now - share->found_down_at >= RETRY_PERIOD);
+    pthread_mutex_unlock(&share->lock);
+    return stale;
+}
+
+/* An origin that answers that the files are gone or forbidden is not down. */
+emlio_status emlio_share_refresh(emlio_share *share, const emlio_watch *watch, emlio_error *err)
+{
+    if (!emlio_share_is_stale(share))
+        return EMLIO_OK;
+    emlio_outage outage;
+    emlio_outage_begin(&outage, watch);
+    emlio_status rc = emlio_share_sync(share, 0, &outage.watch, err);
+    if (rc == EMLIO_OK || !emlio_outage_is_cause(&outage))
+        return rc;
+    pthread_mutex_lock(&share->lock);
+    share->found_down_at = emlio_now();
+    pthread_mutex_unlock(&share->lock);
+    emlio_watch_log(&share->commons->log, EMLIO_EVENT_WARNING,
+                    "%s: the origin is down, so new jobs get the listing as it was", share->name);
+    return EMLIO_OK;
+}
 
 static void do_chores(steward *s, bool first);
 

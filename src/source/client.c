@@ -150,6 +150,7 @@ static void adopt(emlio_client *client, const emlio_manifest *manifest)
     client->state.manifest = manifest;
     client->setup.open.has_edition = true;
     client->setup.open.edition = manifest->edition;
+    client->setup.open.stamp = manifest->stamp;
 }
 
 /* The greeting took half a round trip. The quickest handshake was the least disturbed. */
@@ -175,6 +176,8 @@ static emlio_status take_opened(emlio_client *client, emlio_stream *stream, emli
         rc = emlio_fail(err, EMLIO_ESOURCE, "the daemon's dataset has no samples");
     if (rc == EMLIO_OK && !wanted && edition != open->edition)
         rc = emlio_fail(err, EMLIO_EDATA, "the daemon's dataset has changed since it was opened");
+    if (rc == EMLIO_OK && !wanted)
+        rc = emlio_check_opened(body, client->state.manifest, err);
     if (rc != EMLIO_OK) {
         stream->state = EMLIO_STREAM_OPENING;
         stream->refused = true;

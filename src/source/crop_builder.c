@@ -1,12 +1,9 @@
 #include "source/crop_builder.h"
 
 #include <inttypes.h>
-#include <poll.h>
-#include <sys/resource.h>
 #include <sys/statvfs.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
+#include "base/background.h"
 #include "base/files.h"
 #include "base/parallel.h"
 #include "base/thread.h"
@@ -23,12 +20,7 @@ enum {
     READ_ITEMS = 16,
     /* A run that begins with this many samples that are no JPEGs is taken to have none. Each such
      * run in a row halves the number, so that a dataset without JPEGs is hardly read. */
-    PATIENCE = READ_ITEMS,
-    TURN_POLL_MS = 50,
-    LOWEST_PRIORITY = 19,
-    /* For ioprio_set, which has no header in the C library. */
-    IO_OF_THREAD = 1,
-    IO_WHEN_IDLE = 3 << 13
+    PATIENCE = READ_ITEMS
 };
 
 typedef struct run {
@@ -179,8 +171,7 @@ static emlio_crop_builder *new_builder(const emlio_catalog *catalog, bool backgr
     pthread_mutex_init(&b->reads.lock, NULL);
     for (uint32_t shard = 0; shard < catalog->parts.count; shard++) {
         const emlio_part *part = catalog->parts.items[shard];
-        if (!has_images(catalog, part) || (background && (emlio_part_data_store(part)->far ||
-                                                          emlio_part_data_store(part)->cached)))
+        if (!has_images(catalog, part) || (background && !emlio_part_is_local(part)))
             continue;
         for (uint32_t number = 0;
              number < emlio_div_up(emlio_index_count(&part->index), EMLIO_CROP_RUN); number++)
@@ -237,16 +228,10 @@ static void *build_slowly(void *argument)
 {
     static atomic_flag taken = ATOMIC_FLAG_INIT;
     emlio_crop_builder *b = argument;
-    /* On Linux both apply to the calling thread alone. */
-    setpriority(PRIO_PROCESS, 0, LOWEST_PRIORITY);
-    syscall(SYS_ioprio_set, IO_OF_THREAD, 0, IO_WHEN_IDLE);
-    while (atomic_flag_test_and_set(&taken)) {
-        if (atomic_load(&b->stopping))
-            return NULL;
-        poll(NULL, 0, TURN_POLL_MS);
+    if (emlio_background_begin(&taken, &b->stopping)) {
+        build_in_turn(b);
+        atomic_flag_clear(&taken);
     }
-    build_in_turn(b);
-    atomic_flag_clear(&taken);
     return NULL;
 }
 

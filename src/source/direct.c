@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "source/checksum_builder.h"
 #include "source/cropper.h"
 #include "source/gather.h"
 #include "source/pipes.h"
@@ -12,6 +13,7 @@ typedef struct direct {
     emlio_shelf *shelf;
     emlio_cropper *cropper; /* NULL if images go whole */
     emlio_crop_builder *builder;
+    emlio_checksum_builder *checksum_builder;
     emlio_crew *crew;
     emlio_pool *pool;
     bool borrowed;
@@ -58,7 +60,7 @@ static void direct_health(emlio_source *source, emlio_source_health *health)
 static void direct_free(emlio_source *source)
 {
     direct *self = (direct *)source;
-    emlio_crop_builder_stop(self->builder);
+    emlio_direct_stop_building(source);
     if (!self->borrowed) {
         emlio_crew_free(self->crew);
         emlio_pool_close(self->pool);
@@ -91,9 +93,11 @@ emlio_status emlio_direct_new(emlio_catalog *catalog, emlio_crew *crew, emlio_po
                      .pool = pool ? pool : emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES),
                      .borrowed = pool != NULL};
     pthread_mutex_init(&self->log.lock, NULL);
-    for (size_t i = 0; i < catalog->parts.count; i++)
+    for (size_t i = 0; i < catalog->parts.count; i++) {
+        catalog->manifest.shards[i].part = catalog->parts.items[i];
         if (emlio_part_data_store(catalog->parts.items[i])->latency)
             self->far = catalog->parts.items[i]->store;
+    }
     emlio_status rc = self->shelf && self->pool ? EMLIO_OK : emlio_fail_memory(err);
     if (rc == EMLIO_OK && !crew)
         rc = emlio_crew_new("emlio-read", emlio_storage_threads(), &self->crew, err);
@@ -114,9 +118,16 @@ void emlio_direct_crop(emlio_source *source, uint64_t build_limit, emlio_watch l
     self->builder = emlio_crop_builder_start(self->catalog, build_limit, log);
 }
 
+void emlio_direct_build_checksums(emlio_source *source, emlio_watch log)
+{
+    ((direct *)source)->checksum_builder = emlio_checksum_builder_start(source->manifest, log);
+}
+
 void emlio_direct_stop_building(emlio_source *source)
 {
     direct *self = (direct *)source;
     emlio_crop_builder_stop(self->builder);
+    emlio_checksum_builder_stop(self->checksum_builder);
     self->builder = NULL;
+    self->checksum_builder = NULL;
 }

@@ -14,7 +14,10 @@ emlio_status emlio_direct_new(emlio_catalog *catalog, emlio_crew *crew, emlio_po
  * `build_limit` bytes of those in the background. */
 void emlio_direct_crop(emlio_source *source, uint64_t build_limit, emlio_watch log);
 
-/* Waits for a thread of the lowest priority, so that freeing the source later does not have to. */
+/* Builds those that its shards lack, in the background. Once at most. */
+void emlio_direct_build_checksums(emlio_source *source, emlio_watch log);
+
+/* Waits for threads of the lowest priority, so that freeing the source later does not have to. */
 void emlio_direct_stop_building(emlio_source *source);
 
 #endif

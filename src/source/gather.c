@@ -2,15 +2,15 @@
  * keeps many reads at the disk.
  *
  * A TFRecord or line is vouched for by the CRC in the index, so bytes of a rewritten shard can
- * never pass. Other samples have none, so their file's version is checked after they have been
- * read. */
+ * never pass. For other samples, their file's version is checked after they have been read, and
+ * then their checksums if those exist. If not, the file's ctime has to answer for them. */
 #include "source/gather.h"
 
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "base/text.h"
-#include "dataset/loose.h"
+#include "dataset/checksums.h"
+#include "dataset/identity.h"
 #include "dataset/plain_copy.h"
 #include "format/lines.h"
 #include "format/tfrecord.h"
@@ -20,11 +20,15 @@ enum {
 };
 
 static const char changed[] = "the file has changed since the dataset was opened";
+static const char rotten[] =
+    "it fails its checksum: the file is damaged, or has been rewritten with "
+    "its old mtime; if that was meant, `touch` it";
 
 typedef struct reading {
     emlio_item *item;
-    const emlio_part *part;
+    emlio_part *part;
     const emlio_record *record; /* NULL for a window of tokens */
+    emlio_checksums *checksums; /* or NULL */
     size_t first_range, ranges;
 } reading;
 
@@ -32,8 +36,8 @@ typedef struct reading {
 typedef struct origin {
     const emlio_store *store;
     const emlio_part *shard; /* NULL for a file of one sample */
-    emlio_span place;        /* of such a file */
-    uint32_t check;          /* likewise */
+    emlio_place place;       /* of such a file */
+    uint64_t member;         /* its number in the sample */
     bool opened;             /* for this range, not from the shelf or an earlier range */
 } origin;
 
@@ -51,6 +55,8 @@ typedef struct gathering {
     emlio_range ranges[ROUND_ITEMS + EMLIO_MAX_FIELDS];
     origin origins[ROUND_ITEMS + EMLIO_MAX_FIELDS];
     const emlio_object *current; /* its version was right after this round's reads */
+    emlio_stat now;              /* and this was its state */
+    emlio_buffer *blocks;        /* for the windows that are read with their checksums' blocks */
     emlio_error fault;           /* of one of a sample's several files */
 } gathering;
 
@@ -70,10 +76,11 @@ static bool notice(void *context, const emlio_event *event)
 
 static reading locate(const gathering *g, emlio_item *item)
 {
-    const emlio_part *part = g->catalog->parts.items[item->shard];
+    emlio_part *part = g->catalog->parts.items[item->shard];
     bool tokens = part->index.format == EMLIO_FORMAT_TOKENS;
     return (reading){item, part,
-                     .record = tokens ? NULL : emlio_index_record(&part->index, item->record)};
+                     .record = tokens ? NULL : emlio_index_record(&part->index, item->record),
+                     .checksums = emlio_checksums_of(part)};
 }
 
 static bool has_members(const reading *r)
@@ -192,10 +199,10 @@ static emlio_status open_file(gathering *g, origin from, const char *path, emlio
 }
 
 /* The ranges of one shard share an object, so that a far store can merge them. */
-static emlio_status add_shard_range(gathering *g, const reading *r, emlio_range range,
-                                    emlio_error *err)
+static emlio_status add_shard_range(gathering *g, const reading *r, uint64_t member,
+                                    emlio_range range, emlio_error *err)
 {
-    origin from = {emlio_part_data_store(r->part), .shard = r->part};
+    origin from = {emlio_part_data_store(r->part), .shard = r->part, .member = member};
     g->origins[g->range_count] = from;
     range.object = emlio_shelf_get(g->shelf, r->item->shard);
     for (size_t i = g->range_count; !range.object && i-- > 0;)
@@ -208,22 +215,15 @@ static emlio_status add_shard_range(gathering *g, const reading *r, emlio_range 
     return rc;
 }
 
-static emlio_status add_loose_range(gathering *g, const reading *r, const emlio_member *member,
-                                    emlio_place place, emlio_range range, emlio_error *err)
+static emlio_status add_loose_range(gathering *g, emlio_root root, emlio_place place,
+                                    uint64_t member, emlio_range range, emlio_error *err)
 {
-    const emlio_part *part = r->part;
-    if (emlio_span_equal(place.path, emlio_span_of(EMLIO_NO_PLACE)))
+    if (!emlio_place_is_stored(place))
         return emlio_fail(err, EMLIO_EDATA,
                           "the annotations list this image, but it is not in the folder");
-    emlio_root root = {part->store, part->path};
-    if (part->masks.store && emlio_span_equal(member->name, emlio_span_of(EMLIO_MASK_MEMBER)))
-        root = part->masks;
-    size_t length = strlen(root.path);
-    length -= length > 0 && root.path[length - 1] == '/';
-    char *path = emlio_text_format("%.*s/%.*s", (int)length, root.path, (int)place.path.size,
-                                   (const char *)place.path.data);
-    emlio_status rc = open_file(g, (origin){root.store, .place = place.path, .check = place.check},
-                                path, &range, err);
+    char *path = emlio_root_join(root, place.path);
+    emlio_status rc =
+        open_file(g, (origin){root.store, .place = place, .member = member}, path, &range, err);
     free(path);
     if (rc == EMLIO_OK)
         g->ranges[g->range_count++] = range;
@@ -239,9 +239,10 @@ static emlio_status plan_members(gathering *g, const reading *r, emlio_error *er
     emlio_select_members(g->request->selection, members, flags);
     bool loose = emlio_format_is_loose(r->part->index.format);
     emlio_status rc = EMLIO_OK;
-    for (emlio_member member; rc == EMLIO_OK && emlio_members_next(&members, &member);) {
+    emlio_member member;
+    for (uint64_t i = 0; rc == EMLIO_OK && emlio_members_next(&members, &member); i++) {
         emlio_place place = emlio_part_next_place(r->part, r->record, &members, &member);
-        if (!*flags++)
+        if (!flags[i])
             continue;
         if (g->range_count == r->first_range)
             r->item->offset = member.offset;
@@ -249,8 +250,9 @@ static emlio_status plan_members(gathering *g, const reading *r, emlio_error *er
         if (place.data)
             memcpy(next, place.data, member.size);
         else
-            rc = loose ? add_loose_range(g, r, &member, place, range, err)
-                       : add_shard_range(g, r, range, err);
+            rc = loose ? add_loose_range(g, emlio_part_root_of(r->part, &member), place, i, range,
+                                         err)
+                       : add_shard_range(g, r, i, range, err);
         next += member.size;
     }
     return rc;
@@ -266,6 +268,43 @@ static void drop_ranges(gathering *g, size_t first)
     }
 }
 
+static bool needs_blocks(const reading *r)
+{
+    return !r->record && r->checksums;
+}
+
+/* Of an item that is one run of bytes. Whole blocks get their memory when the round is read. */
+static emlio_range range_of(const reading *r)
+{
+    const emlio_item *item = r->item;
+    if (!needs_blocks(r))
+        return (emlio_range){NULL, item->fd_offset, item->size, item->data, 0};
+    uint64_t first = item->fd_offset / EMLIO_TOKEN_BLOCK * EMLIO_TOKEN_BLOCK;
+    uint64_t end =
+        emlio_div_up(item->fd_offset + item->size, EMLIO_TOKEN_BLOCK) * EMLIO_TOKEN_BLOCK;
+    return (emlio_range){.offset = first,
+                         .size = EMLIO_MIN(end, emlio_part_data_size(r->part)) - first};
+}
+
+static emlio_status place_blocks(gathering *g, emlio_error *err)
+{
+    size_t size = 0;
+    for (const reading *r = g->round; r < g->round + g->count; r++)
+        size += needs_blocks(r) && r->ranges > 0 ? g->ranges[r->first_range].size : 0;
+    if (size == 0)
+        return EMLIO_OK;
+    if (!(g->blocks = emlio_pool_take(g->pool, size)))
+        return emlio_fail_memory(err);
+    uint8_t *next = emlio_buffer_data(g->blocks);
+    for (const reading *r = g->round; r < g->round + g->count; r++) {
+        if (needs_blocks(r) && r->ranges > 0) {
+            g->ranges[r->first_range].into = next;
+            next += g->ranges[r->first_range].size;
+        }
+    }
+    return EMLIO_OK;
+}
+
 /* EMLIO_END if the item has to wait for the descriptors that this round holds. */
 static emlio_status join_round(gathering *g, emlio_item *item, emlio_error *err)
 {
@@ -277,8 +316,7 @@ static emlio_status join_round(gathering *g, emlio_item *item, emlio_error *err)
     if (has_members(r))
         rc = plan_members(g, r, &failure);
     else if (item->size > 0)
-        rc = add_shard_range(g, r, (emlio_range){NULL, item->fd_offset, item->size, item->data, 0},
-                             &failure);
+        rc = add_shard_range(g, r, 0, range_of(r), &failure);
     if (rc == EMLIO_OK) {
         r->ranges = g->range_count - r->first_range;
         return EMLIO_OK;
@@ -292,30 +330,47 @@ static emlio_status join_round(gathering *g, emlio_item *item, emlio_error *err)
                              : emlio_fail_as(err, &failure);
 }
 
-static emlio_status check_version(gathering *g, size_t number, const char **reason,
-                                  emlio_error *err)
+static emlio_status check_version(gathering *g, const reading *r, size_t number,
+                                  const char **reason, emlio_error *err)
 {
     const emlio_range *range = &g->ranges[number];
     const origin *from = &g->origins[number];
     if (range->object == g->current)
         return EMLIO_OK;
-    emlio_stat now;
-    emlio_status rc = from->store->restat(range->object, &g->watch, &now, err);
+    g->current = NULL;
+    emlio_status rc = from->store->restat(range->object, &g->watch, &g->now, err);
     if (rc != EMLIO_OK)
         return rc;
-    if (now.kind != EMLIO_ENTRY_FILE)
+    if (g->now.kind != EMLIO_ENTRY_FILE)
         *reason = "it has gone, or is not a regular file";
-    else if (from->shard ? now.version != emlio_part_data_version(from->shard)
-                         : (uint32_t)now.version != from->check || now.size != range->size)
+    else if (!emlio_part_has_version(r->part, &g->now, from->place, range->size))
         *reason = changed;
     else
         g->current = range->object;
     return EMLIO_OK;
 }
 
-static bool passes_crc(const emlio_item *item, const emlio_range *range)
+/* A record that is forwarded need only be all there, since its receiver checks the CRC. */
+static bool passes(const gathering *g, const emlio_item *item, const emlio_range *range)
 {
-    return range->got == item->size && emlio_crc32c(0, item->data, item->size) == item->crc;
+    return range->got == item->size && ((g->request->forwarding && g->request->selection->whole) ||
+                                        emlio_crc32c(0, item->data, item->size) == item->crc);
+}
+
+static emlio_status explain_failure(gathering *g, const reading *r, const char **reason,
+                                    emlio_error *err)
+{
+    const char *cause = NULL;
+    emlio_status rc = check_version(g, r, r->first_range, &cause, err);
+    if (g->ranges[r->first_range].got < r->item->size)
+        *reason = cause
+                      ? "the record is cut short: the file has changed since the dataset was opened"
+                      : "the record is cut short";
+    else
+        *reason =
+            cause ? "the record fails its CRC: the file has changed since the dataset was opened"
+                  : "the record is damaged: its payload fails its CRC";
+    return rc;
 }
 
 static emlio_status check_by_crc(gathering *g, const reading *r, const char **reason,
@@ -328,24 +383,15 @@ static emlio_status check_by_crc(gathering *g, const reading *r, const char **re
         *reason = item->crc == 0 ? NULL : "the empty record fails its CRC";
         return EMLIO_OK;
     }
-    if (g->request->forwarding && selection->whole && range->got == item->size)
-        return EMLIO_OK;
-    if (!item->data || !passes_crc(item, range)) {
+    if (!passes(g, item, range)) {
         size_t failed;
         emlio_status rc = g->store->read(range, 1, &g->watch, &failed, err);
         if (rc != EMLIO_OK) {
             emlio_error_prefix(err, "%s", r->part->path);
             return rc;
         }
-        if (!item->data || !passes_crc(item, range)) {
-            *reason = "the record is damaged: its payload fails its CRC";
-            const char *cause = NULL;
-            rc = check_version(g, r->first_range, &cause, err);
-            if (cause)
-                *reason = "the record fails its CRC: the file has changed since the dataset was "
-                          "opened";
-            return rc;
-        }
+        if (!passes(g, item, range))
+            return explain_failure(g, r, reason, err);
     }
     if (!selection->whole && r->part->index.format == EMLIO_FORMAT_TFRECORD) {
         item->size = (uint32_t)emlio_select_features(selection, item->data, item->size);
@@ -365,26 +411,61 @@ static const char *blame_file(gathering *g, const reading *r, emlio_span place, 
     return g->fault.message;
 }
 
+/* The range's file is the current one. Clears `*passed` unless checksums vouch for it. */
+static emlio_status check_content(gathering *g, const reading *r, size_t number, bool *passed,
+                                  const char **reason, emlio_error *err)
+{
+    const emlio_range *range = &g->ranges[number];
+    emlio_span bytes = {range->into, range->size};
+    emlio_verdict verdict = r->record
+                                ? emlio_checksums_check_member(r->checksums, r->item->record,
+                                                               g->origins[number].member, bytes)
+                                : emlio_checksums_check_blocks(r->checksums, range->offset, bytes);
+    bool touched = emlio_part_is_touched(r->part, &g->now), harmless = true;
+    emlio_status rc = EMLIO_OK;
+    *passed &= verdict == EMLIO_PASSED;
+    if (verdict == EMLIO_FAILED)
+        *reason = touched
+                      ? "it fails its checksum: the file has changed since the dataset was opened"
+                      : rotten;
+    else if (verdict == EMLIO_UNCHECKED && touched)
+        rc = emlio_identity_judge_touch(r->part, range->object, g->now, &g->watch, &harmless, err);
+    if (!harmless)
+        *reason = changed;
+    return rc;
+}
+
 static emlio_status check_by_version(gathering *g, const reading *r, const char **reason,
                                      emlio_error *err)
 {
+    emlio_item *item = r->item;
     emlio_status rc = EMLIO_OK;
+    bool passed = true;
     for (size_t i = r->first_range; i < r->first_range + r->ranges && rc == EMLIO_OK && !*reason;
          i++) {
-        if (g->ranges[i].got < g->ranges[i].size)
+        const emlio_range *range = &g->ranges[i];
+        if (range->got < range->size)
             *reason = changed;
-        rc = check_version(g, i, reason, err);
+        rc = check_version(g, r, i, reason, err);
+        if (rc == EMLIO_OK && !*reason)
+            rc = check_content(g, r, i, &passed, reason, err);
         if (*reason)
-            *reason = blame_file(g, r, g->origins[i].place, *reason);
+            *reason = blame_file(g, r, g->origins[i].place.path, *reason);
+        else if (needs_blocks(r))
+            memcpy(item->data, range->into + (item->fd_offset - range->offset), item->size);
     }
-    r->item->crc = emlio_crc32c(0, r->item->data, r->item->size);
+    item->checksum = passed && !*reason ? emlio_checksums_digest(r->checksums) : 0;
+    item->crc = emlio_crc32c(0, item->data, item->size);
     return rc;
 }
 
 static emlio_status read_round(gathering *g, emlio_error *err)
 {
     size_t failed = 0;
-    emlio_status rc = g->store->read(g->ranges, g->range_count, &g->watch, &failed, err);
+    emlio_status rc = place_blocks(g, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    rc = g->store->read(g->ranges, g->range_count, &g->watch, &failed, err);
     const reading *r = g->round;
     if (rc != EMLIO_OK) {
         while (r->first_range + r->ranges <= failed)
@@ -409,6 +490,8 @@ static void end_round(gathering *g)
     drop_ranges(g, 0);
     g->count = 0;
     g->current = NULL;
+    emlio_buffer_release(g->blocks);
+    g->blocks = NULL;
 }
 
 static const emlio_store *store_of(const gathering *g, const emlio_item *item)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "source/checksum_builder.h"
 #include "source/daemons.h"
 #include "source/direct.h"
 #include "source/router.h"
@@ -75,6 +76,8 @@ static emlio_status open_next(emlio_names *names, const emlio_source_settings *s
         emlio_catalog_free(catalog);
     if (rc == EMLIO_OK && (rc = emlio_direct_new(catalog, NULL, NULL, source, err)) == EMLIO_OK)
         emlio_direct_crop(*source, 0, (emlio_watch){0});
+    if (rc == EMLIO_OK && settings->build_checksums)
+        rc = emlio_checksums_build((*source)->manifest, watch, err);
     return rc == EMLIO_OK ? check_windows(*source, false, err) : rc;
 }
 
@@ -109,7 +112,8 @@ emlio_status emlio_source_open(emlio_names names, const emlio_source_settings *s
         return emlio_fail(err, EMLIO_EINVAL, "no source was given");
     emlio_source_settings own = *settings;
     for (size_t i = 0; i < names.count; i++) {
-        if (emlio_is_url(names.items[i]) && (own.import || own.export || own.build_crops))
+        if (emlio_is_url(names.items[i]) &&
+            (own.import || own.export || own.build_crops || own.build_checksums))
             return emlio_fail(
                 err, EMLIO_EINVAL,
                 "a daemon keeps its own indexes: build, import or export them on its machine");

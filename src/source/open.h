@@ -19,7 +19,8 @@ typedef struct emlio_source_settings {
     /* As in emlio_catalog_setup, and only for sources that are all read in this process. */
     const char *import, *export;
     bool salvage;
-    bool build_crops; /* the entry points of images, before it is open */
+    bool build_crops;     /* the entry points of images, before it is open */
+    bool build_checksums; /* likewise */
 } emlio_source_settings;
 
 /* Several names are joined in the order given. */

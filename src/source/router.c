@@ -1,7 +1,10 @@
 /* One thread does all the routing. Others only leave requests and landed trips in its inbox.
  *
  * A sample that is damaged on one replica is asked of the others, so that a batch does not depend
- * on which of them happened to be chosen. */
+ * on which of them happened to be chosen.
+ *
+ * Daemons build their checksums while jobs run, and show their digest with each sample. Once two
+ * replicas have shown different ones, nobody knows which is right, and every request fails. */
 #include "source/router.h"
 
 #include <stdlib.h>
@@ -38,6 +41,7 @@ typedef struct router {
     size_t absent; /* members that have not been judged */
     size_t doubts; /* pieces that await a second opinion */
     int64_t review_at;
+    emlio_error conflict; /* between two replicas, unless its status is EMLIO_OK */
     atomic_uint_fast64_t repeated_bytes;
 
     pthread_t thread;
@@ -148,6 +152,20 @@ static void judge(router *self, emlio_trip *trip, int64_t now)
     }
 }
 
+static void compare_checksums(router *self, const emlio_trip *trip)
+{
+    const emlio_piece *piece = trip->piece;
+    for (uint32_t i = 0; i < piece->count && self->conflict.status == EMLIO_OK; i++) {
+        uint32_t shard = piece->split->whole->items[(uint32_t)piece->places[i]].shard;
+        uint64_t shown = trip->items[i].checksum, *first = &self->routes.checksums[shard];
+        *first = *first ? *first : shown;
+        if (shown && shown != *first)
+            emlio_routes_refuse_copies(self->routes.manifest.shards[shard].name,
+                                       self->members[trip->member].source->name, "another replica",
+                                       &self->conflict);
+    }
+}
+
 static void take_trip(router *self, emlio_trip *trip, int64_t now)
 {
     emlio_split *split = trip->piece->split;
@@ -157,6 +175,10 @@ static void take_trip(router *self, emlio_trip *trip, int64_t now)
                          : status == EMLIO_ECANCELED ? EMLIO_LANDING_CANCELED
                                                      : EMLIO_LANDING_REFUSED,
                          now);
+    if (status == EMLIO_OK && split->whole && trip->piece->errand.holder_count > 1)
+        compare_checksums(self, trip);
+    if (self->conflict.status != EMLIO_OK)
+        abandon(self, split, &self->conflict);
     if (!trip->piece->settled)
         judge(self, trip, now);
     emlio_trip_free(trip);
@@ -382,6 +404,7 @@ emlio_status emlio_router_new(const char *name, emlio_routes *routes, emlio_sour
     self->name = strdup(name);
     self->source = (emlio_source){&router_ops, &self->routes.manifest, self->name};
     self->routes = *routes;
+    self->routes.in_use = true;
     self->balance = emlio_balance_new(routes->members, send_trip, self);
     for (size_t m = 0; m < routes->members; m++) {
         self->members[m] = (member){members[m], .judged = members[m]->manifest && !routes->seeds};

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "dataset/identity.h"
 #include "plan/rendezvous.h"
 
 /* A list of shards that belong to others. */
@@ -56,6 +57,48 @@ static const emlio_shard *find(const listing *sorted, const char *name)
     return found ? *found : NULL;
 }
 
+/* The shard that a member has in the place of our number `i`, or NULL. `list` has its shards. */
+static const emlio_shard *counterpart(const emlio_manifest *ours, size_t i,
+                                      const emlio_manifest *theirs, const listing *list)
+{
+    /* A daemon may list one name twice, and then only its place tells which is meant. */
+    bool same =
+        theirs->fingerprint == ours->fingerprint && theirs->shard_count == ours->shard_count;
+    const emlio_shard *found = same ? &theirs->shards[i] : find(list, ours->shards[i].name);
+    return found && is_copy(found, &ours->shards[i]) ? found : NULL;
+}
+
+static emlio_status check_late_contents(const emlio_routes *routes, const emlio_manifest *theirs,
+                                        emlio_error *err)
+{
+    const emlio_manifest *ours = &routes->manifest;
+    listing list;
+    if (!list_sorted(&theirs, 1, &list))
+        return emlio_fail_memory(err);
+    emlio_status rc = EMLIO_OK;
+    for (size_t i = 0; i < ours->shard_count && rc == EMLIO_OK; i++) {
+        const emlio_shard *found = counterpart(ours, i, theirs, &list);
+        emlio_identity own = ours->shards[i].identity;
+        own.checksum = own.checksum ? own.checksum : routes->checksums[i];
+        if (found && emlio_identities_differ(found->identity, own))
+            rc = emlio_fail(err, EMLIO_EDATA,
+                            "it is not used, because its shard %s differs from this job's",
+                            found->name);
+    }
+    free(list.shards);
+    return rc;
+}
+
+emlio_status emlio_routes_refuse_copies(const char *shard, const char *one, const char *other,
+                                        emlio_error *err)
+{
+    return emlio_fail(
+        err, EMLIO_EDATA,
+        "the shard %s has different contents on %s and %s, although its names and "
+        "sizes agree: make the copies equal, or rename one if they are different data",
+        shard, one, other);
+}
+
 /* Splits each group into the shards that the member holds and those that it does not. */
 static bool regroup(emlio_routes *routes, size_t member)
 {
@@ -76,17 +119,19 @@ static bool regroup(emlio_routes *routes, size_t member)
 
 bool emlio_routes_admit(emlio_routes *routes, size_t member, const emlio_manifest *theirs)
 {
-    const emlio_manifest *ours = &routes->manifest;
-    /* A daemon may list one name twice, and then only its place tells which is meant. */
-    bool same =
-        theirs->fingerprint == ours->fingerprint && theirs->shard_count == ours->shard_count;
+    emlio_manifest *ours = &routes->manifest;
     listing list;
     if (!list_sorted(&theirs, 1, &list))
         return false;
     for (size_t i = 0; i < ours->shard_count; i++) {
-        const emlio_shard *found = same ? &theirs->shards[i] : find(&list, ours->shards[i].name);
-        if (found && is_copy(found, &ours->shards[i]))
-            emlio_routes_of(routes, i)[member] = (uint32_t)(found - theirs->shards);
+        const emlio_shard *found = counterpart(ours, i, theirs, &list);
+        if (!found)
+            continue;
+        emlio_routes_of(routes, i)[member] = (uint32_t)(found - theirs->shards);
+        if (!routes->in_use)
+            emlio_identity_merge(&ours->shards[i].identity, found->identity);
+        if (!routes->checksums[i])
+            routes->checksums[i] = found->identity.checksum;
     }
     free(list.shards);
     if (regroup(routes, member))
@@ -117,7 +162,8 @@ static emlio_status finish(emlio_routes *routes, const emlio_manifest *const *me
     size_t cells = EMLIO_MAX(to->shard_count * count, 1);
     routes->numbers = malloc(cells * sizeof *routes->numbers);
     routes->groups = calloc(to->shard_count + 1, sizeof *routes->groups);
-    if (!routes->numbers || !routes->groups)
+    routes->checksums = calloc(to->shard_count + 1, sizeof *routes->checksums);
+    if (!routes->numbers || !routes->groups || !routes->checksums)
         return emlio_fail_memory(err);
     for (size_t i = 0; i < cells; i++)
         routes->numbers[i] = EMLIO_NOT_HELD;
@@ -245,6 +291,26 @@ static const emlio_manifest *common(const emlio_manifest *const *members, size_t
     return first;
 }
 
+/* Each pair of holders, since two may know more of their copies than a third does. */
+static emlio_status check_contents(const emlio_routes *routes, const emlio_manifest *const *members,
+                                   emlio_error *err)
+{
+    for (size_t i = 0; i < routes->manifest.shard_count; i++) {
+        const uint32_t *numbers = emlio_routes_of(routes, i);
+        for (size_t a = 0; a < routes->members; a++) {
+            for (size_t b = 0; b < a && numbers[a] != EMLIO_NOT_HELD; b++) {
+                if (numbers[b] == EMLIO_NOT_HELD)
+                    continue;
+                const emlio_shard *one = &members[b]->shards[numbers[b]];
+                const emlio_shard *other = &members[a]->shards[numbers[a]];
+                if (emlio_identities_differ(one->identity, other->identity))
+                    return emlio_routes_refuse_copies(one->name, one->root, other->root, err);
+            }
+        }
+    }
+    return EMLIO_OK;
+}
+
 emlio_status emlio_routes_unite(emlio_routes *routes, const char *name,
                                 const emlio_manifest *const *members, size_t count,
                                 emlio_error *err)
@@ -259,6 +325,8 @@ emlio_status emlio_routes_unite(emlio_routes *routes, const char *name,
     for (size_t m = 0; m < count && rc == EMLIO_OK; m++)
         if (members[m] && !emlio_routes_admit(routes, m, members[m]))
             rc = emlio_fail_memory(err);
+    if (rc == EMLIO_OK)
+        rc = check_contents(routes, members, err);
     return rc == EMLIO_OK && !place_replicas(routes, name) ? emlio_fail_memory(err) : rc;
 }
 
@@ -311,11 +379,11 @@ emlio_status emlio_routes_check(const emlio_routes *routes, const emlio_manifest
     if (routes->seeds && theirs->edition != ours->edition)
         return emlio_fail(err, EMLIO_EDATA,
                           "it is not used, because it has another version of the dataset");
-    if (theirs->fingerprint == ours->fingerprint)
-        return EMLIO_OK;
+    emlio_status rc = check_late_contents(routes, theirs, err);
+    if (rc != EMLIO_OK || theirs->fingerprint == ours->fingerprint)
+        return rc;
     if (!list_sorted(&ours, 1, &list))
         return emlio_fail_memory(err);
-    emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < theirs->shard_count && rc == EMLIO_OK; i++) {
         const emlio_shard *shard = &theirs->shards[i], *kept = find(&list, shard->name);
         if (!kept || check_replica(kept, shard, NULL) != EMLIO_OK)
@@ -332,6 +400,7 @@ void emlio_routes_free(emlio_routes *routes)
     emlio_manifest_free(&routes->manifest);
     free(routes->numbers);
     free(routes->groups);
+    free(routes->checksums);
     free(routes->seeds);
     emlio_extents_free(&routes->extents);
 }

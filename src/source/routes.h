@@ -12,6 +12,9 @@ typedef struct emlio_routes {
     size_t members;
     uint32_t *numbers; /* see emlio_routes_of */
     uint32_t *groups;  /* for each shard; equal where the holders are the same */
+    /* For each shard, the first digest of checksums that a holder has shown, or 0. */
+    uint64_t *checksums;
+    bool in_use; /* other threads read the manifest, so it learns nothing more */
 
     /* In a cluster, each member's seed for its scores, or 0 while it owns nothing; otherwise NULL.
      */
@@ -43,6 +46,10 @@ emlio_status emlio_routes_check(const emlio_routes *routes, const emlio_manifest
 
 /* Makes a member a holder of the shards that it has too. False if memory runs out. */
 bool emlio_routes_admit(emlio_routes *routes, size_t member, const emlio_manifest *manifest);
+
+/* The EMLIO_EDATA of two holders whose copies look alike and are not. */
+emlio_status emlio_routes_refuse_copies(const char *shard, const char *one, const char *other,
+                                        emlio_error *err);
 
 void emlio_routes_free(emlio_routes *routes);
 

@@ -41,7 +41,7 @@ emlio_stat emlio_far_file(uint64_t size, const char *etag, int64_t modified)
     /* With only its size to go by, it might have changed at any time. */
     bool blind = size > 0 && length == 0 && modified < 0;
     uint64_t now = blind ? (uint64_t)emlio_read_clock(CLOCK_REALTIME) : 0;
-    return (emlio_stat){EMLIO_ENTRY_FILE, size, version, version ^ now, 0, modified};
+    return (emlio_stat){EMLIO_ENTRY_FILE, size, version, version ^ now, .modified = modified};
 }
 
 emlio_stat emlio_far_folder(const char *path)

@@ -28,6 +28,10 @@ static emlio_stat describe(const struct stat *info)
     } else if (S_ISREG(info->st_mode)) {
         stat.kind = EMLIO_ENTRY_FILE;
         stat.size = (uint64_t)info->st_size;
+        const uint64_t attributes[] = {info->st_mode, info->st_uid, info->st_gid, info->st_nlink};
+        stat.attributes = emlio_hash_bytes(0, attributes, sizeof attributes);
+        stat.changed = (int64_t)((uint64_t)info->st_ctim.tv_sec * 1000000000U +
+                                 (uint64_t)info->st_ctim.tv_nsec);
     }
     stat.version = hash_time(stat.size, info->st_mtim);
     stat.stamp = hash_time(stat.version, info->st_ctim);

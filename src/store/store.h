@@ -21,6 +21,10 @@ typedef struct emlio_stat {
     /* Equal for two paths to one entry. */
     uint64_t identity;
     int64_t modified; /* seconds since 1970, or below 0 if that is not known */
+    /* Of a local file, and otherwise 0: its ctime in nanoseconds, and a hash of its mode, owners
+     * and count of links, which move the ctime and leave the content alone. */
+    int64_t changed;
+    uint64_t attributes;
 } emlio_stat;
 
 /* An open file. Each store's own struct begins with this one. */

@@ -5,11 +5,13 @@
 
 #include "base/hash.h"
 #include "base/sha256.h"
+#include "dataset/identity.h"
 #include "wire/map.h"
 
 enum {
     SHARD_COLUMNS = 5,
-    TOKEN_COLUMNS = 4
+    TOKEN_COLUMNS = 4,
+    IDENTITY_ROW = 16
 };
 
 static uint64_t get_number(emlio_map_reader *map, const char *key)
@@ -55,14 +57,16 @@ emlio_status emlio_read_hello(emlio_span body, emlio_hello *hello, emlio_error *
 
 void emlio_write_open(emlio_bytes *out, const emlio_open *open)
 {
-    emlio_map_writer map =
-        emlio_map_begin(out, 2U + open->has_proof + open->has_edition + open->calls);
+    emlio_map_writer map = emlio_map_begin(out, 2U + open->has_proof + open->has_edition +
+                                                    (open->stamp != 0) + open->calls);
     emlio_map_put_number(&map, "protocol", open->protocol);
     emlio_map_put_bytes(&map, "dataset", emlio_span_of(open->dataset));
     if (open->has_proof)
         emlio_map_put_bytes(&map, "proof", (emlio_span){open->proof, sizeof open->proof});
     if (open->has_edition)
         emlio_map_put_number(&map, "edition", open->edition);
+    if (open->stamp)
+        emlio_map_put_number(&map, "stamp", open->stamp);
     if (open->calls)
         emlio_map_put_number(&map, "calls", 1);
     emlio_map_end(&map, EMLIO_FRAME_OPEN);
@@ -74,6 +78,7 @@ emlio_status emlio_read_open(emlio_span body, emlio_open *open, emlio_error *err
     *open = (emlio_open){.protocol = get_number(&map, "protocol"),
                          .has_proof = emlio_map_find(&map, "proof") != NULL,
                          .has_edition = emlio_map_find(&map, "edition") != NULL,
+                         .stamp = get_number_or_zero(&map, "stamp"),
                          .calls = get_number_or_zero(&map, "calls") != 0};
     emlio_span name = emlio_map_bytes(&map, emlio_map_find(&map, "dataset"));
     if (name.size <= EMLIO_MAX_NAME)
@@ -102,6 +107,37 @@ emlio_status emlio_read_progress(emlio_span body, uint64_t *done, uint64_t *tota
     return emlio_map_close(&map, err);
 }
 
+static void put_identity(emlio_map_writer *map, const emlio_manifest *manifest)
+{
+    size_t rows = 0;
+    for (size_t i = 0; i < manifest->shard_count; i++)
+        rows = emlio_format_has_crcs(manifest->shards[i].format) ? rows : i + 1;
+    msgpack_packer *packer = emlio_map_key(map, "identity");
+    msgpack_pack_bin(packer, rows * IDENTITY_ROW);
+    for (size_t i = 0; i < rows; i++) {
+        emlio_identity identity = emlio_shard_identity(&manifest->shards[i]);
+        uint8_t row[IDENTITY_ROW];
+        emlio_store64(row, identity.sampled);
+        emlio_store64(row + 8, identity.checksum);
+        msgpack_pack_bin_body(packer, row, sizeof row);
+    }
+}
+
+static emlio_span get_identity(emlio_map_reader *map)
+{
+    const msgpack_object *rows = emlio_map_find(map, "identity");
+    return rows ? emlio_map_bytes(map, rows) : (emlio_span){0};
+}
+
+static bool take_identity(emlio_span *rows, emlio_identity *identity)
+{
+    emlio_span row;
+    if (!emlio_span_take(rows, IDENTITY_ROW, &row))
+        return false;
+    *identity = (emlio_identity){emlio_load64(row.data), emlio_load64(row.data + 8)};
+    return true;
+}
+
 static void put_manifest(emlio_map_writer *map, const emlio_manifest *manifest,
                          emlio_names datasets)
 {
@@ -110,6 +146,7 @@ static void put_manifest(emlio_map_writer *map, const emlio_manifest *manifest,
     emlio_map_put_names(map, "warnings", emlio_strings_view(&manifest->warnings));
     emlio_map_put_number(map, "ignored", manifest->ignored);
     emlio_map_put_number(map, "stamp", manifest->stamp);
+    put_identity(map, manifest);
     msgpack_packer *packer = emlio_map_key(map, "shards");
     msgpack_pack_array(packer, manifest->shard_count);
     for (size_t i = 0; i < manifest->shard_count; i++) {
@@ -133,7 +170,7 @@ void emlio_write_opened(emlio_bytes *out, const emlio_manifest *manifest, emlio_
                         bool brief)
 {
     bool cluster = !brief && manifest->members.count > 0;
-    emlio_map_writer map = emlio_map_begin(out, brief ? 2 : cluster ? 11 : 8);
+    emlio_map_writer map = emlio_map_begin(out, brief ? 2 : cluster ? 12 : 9);
     emlio_map_put_number(&map, "crops", 1);
     emlio_map_put_number(&map, "edition", manifest->edition);
     if (!brief)
@@ -214,6 +251,9 @@ static emlio_status get_manifest(emlio_map_reader *map, const char *root, emlio_
     emlio_status rc = EMLIO_OK;
     for (uint32_t i = 0; i < rows.size && rc == EMLIO_OK && !map->malformed; i++)
         rc = get_shard(map, emlio_map_array(map, &rows.ptr[i]), root, windows, manifest, err);
+    emlio_span content = get_identity(map);
+    for (size_t i = 0; i < manifest->shard_count; i++)
+        take_identity(&content, &manifest->shards[i].identity);
     return rc == EMLIO_OK ? emlio_manifest_finish(manifest, err) : rc;
 }
 
@@ -229,6 +269,23 @@ emlio_status emlio_read_opened(emlio_span body, const char *root, emlio_windows 
     emlio_status rc = manifest ? get_manifest(&map, root, windows, manifest, err) : EMLIO_OK;
     emlio_status closed = emlio_map_close(&map, rc == EMLIO_OK ? err : NULL);
     return rc == EMLIO_OK ? closed : rc;
+}
+
+emlio_status emlio_check_opened(emlio_span body, const emlio_manifest *held, emlio_error *err)
+{
+    emlio_map_reader map = emlio_map_open(body);
+    emlio_span rows = get_identity(&map);
+    const char *changed = NULL;
+    emlio_identity now;
+    for (size_t i = 0; i < held->shard_count && !changed && take_identity(&rows, &now); i++)
+        if (emlio_identities_differ(held->shards[i].identity, now))
+            changed = held->shards[i].name;
+    emlio_status rc = emlio_map_close(&map, err);
+    if (rc != EMLIO_OK || !changed)
+        return rc;
+    return emlio_fail(err, EMLIO_EDATA,
+                      "the daemon's dataset has changed since it was opened: %s has other bytes",
+                      changed);
 }
 
 void emlio_write_error(emlio_bytes *out, const emlio_error *error)

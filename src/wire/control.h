@@ -35,8 +35,17 @@ typedef struct emlio_open {
     bool has_proof, has_edition;
     uint8_t proof[EMLIO_PROOF_SIZE];
     uint64_t edition; /* of the manifest that the client already holds */
+    uint64_t stamp;   /* likewise, or 0 */
     bool calls;       /* the connection is for those, not for samples */
 } emlio_open;
+
+/* Whether the client has no need of this manifest. Files may have been rewritten within one
+ * edition, if they kept their mtimes; the stamp shows that, and the client then compares their
+ * content. */
+static inline bool emlio_open_knows(const emlio_open *open, const emlio_manifest *manifest)
+{
+    return open->has_edition && (!open->stamp || open->stamp == manifest->stamp);
+}
 
 void emlio_write_hello(emlio_bytes *out, const emlio_hello *hello);
 emlio_status emlio_read_hello(emlio_span body, emlio_hello *hello, emlio_error *err);
@@ -55,6 +64,9 @@ void emlio_write_opened(emlio_bytes *out, const emlio_manifest *manifest, emlio_
 emlio_status emlio_read_opened(emlio_span body, const char *root, emlio_windows windows,
                                emlio_manifest *manifest, uint64_t *edition, bool *crops,
                                emlio_error *err);
+
+/* For a further connection to the same edition. EMLIO_EDATA if a shard has other content now. */
+emlio_status emlio_check_opened(emlio_span body, const emlio_manifest *held, emlio_error *err);
 
 void emlio_write_error(emlio_bytes *out, const emlio_error *error);
 /* Never EMLIO_OK. */

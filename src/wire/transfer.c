@@ -10,7 +10,8 @@ enum {
     DATA_ROW = 20,
     WINDOWS = 8,
     DRAW_KEY = 8,
-    CHARGE = 12
+    CHARGE = 12,
+    CHECKSUM = 8
 };
 enum {
     READ_WHOLE = 1,
@@ -145,12 +146,18 @@ void emlio_write_data(emlio_bytes *out, const emlio_data_head *head, const emlio
                                 : items[i].spliced ? ROW_SPLICED
                                                    : 0);
     }
-    uint8_t *charge = head->cpu_us > 0 ? emlio_bytes_extend(out, CHARGE) : NULL;
+    bool checked = false;
+    for (uint32_t i = 0; i < head->count; i++)
+        checked |= items[i].checksum != 0;
+    uint8_t *charge = head->cpu_us > 0 || checked ? emlio_bytes_extend(out, CHARGE) : NULL;
     if (charge) {
         emlio_store32(charge, head->cpu_us);
         emlio_store32(charge + 4, head->milliwatts);
         emlio_store32(charge + 8, head->measured ? CHARGE_MEASURED : 0);
     }
+    uint8_t *checksums = checked ? emlio_bytes_extend(out, (size_t)head->count * CHECKSUM) : NULL;
+    for (size_t i = 0; checksums && i < head->count; i++)
+        emlio_store64(checksums + i * CHECKSUM, items[i].checksum);
     emlio_frame_end(out, start, EMLIO_FRAME_DATA);
 }
 
@@ -166,6 +173,8 @@ emlio_status emlio_read_data(emlio_span body, emlio_data_head *head, emlio_error
         head->milliwatts = emlio_load32(body.data + 4);
         head->measured = emlio_load32(body.data + 8) & CHARGE_MEASURED;
     }
+    if (body.size >= CHARGE + (size_t)head->count * CHECKSUM)
+        head->checksums = body.data + CHARGE;
     for (size_t i = 0; i < head->count; i++)
         head->bytes += emlio_load32(rows.data + i * DATA_ROW + 8);
     if (head->bytes > LARGEST_REPLY)
@@ -181,4 +190,5 @@ void emlio_data_row(const emlio_data_head *head, uint32_t row, emlio_item *item)
     item->crc = emlio_load32(at + 12);
     item->spliced = emlio_load32(at + 16) == ROW_SPLICED;
     item->damaged = emlio_load32(at + 16) != 0 && !item->spliced;
+    item->checksum = head->checksums ? emlio_load64(head->checksums + (size_t)row * CHECKSUM) : 0;
 }

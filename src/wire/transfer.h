@@ -38,12 +38,13 @@ typedef struct emlio_data_head {
     bool measured;            /* that is from counters */
     uint64_t bytes;           /* of all the payloads; set when reading */
     const uint8_t *rows;      /* within the body; set when reading */
+    const uint8_t *checksums; /* likewise, or NULL */
 } emlio_data_head;
 
 void emlio_write_data(emlio_bytes *out, const emlio_data_head *head, const emlio_item *items);
 emlio_status emlio_read_data(emlio_span body, emlio_data_head *head, emlio_error *err);
 
-/* Sets an item's offset, size, crc and damaged. */
+/* Sets an item's offset, size, crc, flags and checksum. */
 void emlio_data_row(const emlio_data_head *head, uint32_t row, emlio_item *item);
 
 #endif

@@ -10,8 +10,8 @@
 
 static bool load_state(emlio_span bytes)
 {
-    const emlio_dataset_info dataset = {
-        .samples = 100, .shards = 2, .bytes = 1000, .fingerprint = "f"};
+    const emlio_manifest dataset = {(emlio_shard[2]){{0}}, 2, .samples = 100, .bytes = 1000,
+                                    .fingerprint = 0xf};
     const emlio_plan plan = {dataset.samples, .seed = 7, .batch_size = 4, .world_size = 1};
     char *text = emlio_span_to_text(bytes), *saved;
     emlio_cursor at, again;

@@ -117,7 +117,8 @@ def json_():
 
 
 def settings():
-    dataset = {"samples": 100, "shards": 2, "bytes": 1000, "fingerprint": "f"}
+    dataset = {"samples": 100, "shards": 2, "bytes": 1000, "fingerprint": f"{0xF:016x}"}
+    dataset |= {"sampled": "1", "checksum": "3"}
     state = {"epoch": 1, "position": 8, "seed": "7", "shuffle": "false", "dataset": dataset}
     yield from lettered("s", *(json.dumps(state | {"version": v, "choice": {}}) for v in (1, 2)))
     for path in sorted(ROOT.glob("examples/scenarios/*.txt"))[:3]:

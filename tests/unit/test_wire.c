@@ -40,7 +40,7 @@ static int write_messages(void **state)
     emlio_write_hello(&messages[EMLIO_FRAME_HELLO],
                       &(emlio_hello){1, 2, true, {3}, 4, .calls = true});
     emlio_write_open(&messages[EMLIO_FRAME_OPEN],
-                     &(emlio_open){1, "train", true, true, {4}, 5, true});
+                     &(emlio_open){1, "train", true, true, {4}, 5, 6, true});
     emlio_write_progress(&messages[EMLIO_FRAME_PROGRESS], 3, 100000);
     emlio_write_opened(&messages[EMLIO_FRAME_OPENED], &manifest, names, false);
     emlio_write_error(&messages[EMLIO_FRAME_ERROR], &(emlio_error){EMLIO_EAUTH, "no"});

@@ -1,0 +1,421 @@
+#include "dataset/checksums.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/table.h"
+#include "dataset/checksum_file.h"
+#include "dataset/summing.h"
+
+/* Token files have no index to speak of, and may hold terabytes. Beyond this much for the process,
+ * their entries stay in their files. */
+#define TOKEN_ENTRY_BYTES (64 * EMLIO_MIB)
+
+enum {
+    ENTRIES_A_READ = 256,
+    TRIALS = 8 /* samples or blocks that tell a rewrite from rot */
+};
+
+struct emlio_checksums {
+    emlio_checksum_header header;
+    uint32_t *entries; /* NULL if they stay in the file at `path` */
+    uint64_t *firsts;  /* each sample's first entry; NULL if all have `stride` of them */
+    uint64_t stride;
+    char *path;
+    atomic_bool lost, vetted; /* that file is gone or damaged; it was found sound */
+    uint64_t charged;         /* against TOKEN_ENTRY_BYTES */
+    emlio_checksums *earlier; /* which a reader may still be using */
+};
+
+static atomic_uint_fast64_t token_entry_bytes;
+
+static uint64_t first_entry(const emlio_checksums *c, uint64_t unit)
+{
+    return c->firsts ? c->firsts[unit] : unit * c->stride;
+}
+
+static uint64_t members_in(const emlio_index *index, uint64_t record)
+{
+    return emlio_members_of_record(index, emlio_index_record(index, record)).count;
+}
+
+static bool number_entries(emlio_checksums *c, const emlio_part *part)
+{
+    const emlio_index *index = &part->index;
+    uint64_t units = emlio_summing_units(part), alike = units;
+    c->stride = 1;
+    if (index->format != EMLIO_FORMAT_TOKENS && index->format != EMLIO_FORMAT_FOLDER) {
+        c->stride = members_in(index, 0);
+        for (alike = 1; alike < units && members_in(index, alike) == c->stride;)
+            alike++;
+    }
+    if (alike < units && !(c->firsts = calloc(units + 1, sizeof *c->firsts)))
+        return false;
+    for (uint64_t i = 0; c->firsts && i < units; i++)
+        c->firsts[i + 1] = c->firsts[i] + members_in(index, i);
+    c->header.count = first_entry(c, units);
+    return true;
+}
+
+/* With no entries so far. */
+static emlio_checksums *new_checksums(const emlio_part *part)
+{
+    emlio_checksums *c = calloc(1, sizeof *c);
+    if (!c)
+        return NULL;
+    const emlio_index *index = &part->index;
+    c->header = (emlio_checksum_header){
+        .layout = emlio_hash_bytes(index->first_token, index->tables.data, index->tables.size),
+        .version = part->stat.version,
+        .stamp = part->stat.stamp,
+        .fingerprint = index->fingerprint};
+    if (number_entries(c, part))
+        return c;
+    free(c);
+    return NULL;
+}
+
+void emlio_checksums_free(emlio_checksums *c)
+{
+    while (c) {
+        emlio_checksums *earlier = c->earlier;
+        atomic_fetch_sub(&token_entry_bytes, c->charged);
+        free(c->entries);
+        free(c->firsts);
+        free(c->path);
+        free(c);
+        c = earlier;
+    }
+}
+
+static uint64_t known_in(const emlio_checksums *c)
+{
+    return c && !atomic_load(&c->lost) ? c->header.known : 0;
+}
+
+uint64_t emlio_checksums_digest(const emlio_checksums *c)
+{
+    return known_in(c) > 0 ? c->header.identity.checksum : 0;
+}
+
+static void count_entries(emlio_checksums *c)
+{
+    emlio_checksum_header *header = &c->header;
+    header->known = 0;
+    for (uint64_t i = 0; i < header->count; i++)
+        header->known += c->entries[i] != 0;
+    if (header->known == header->count)
+        header->identity.checksum =
+            emlio_hash_bytes(0, c->entries, header->count * sizeof *c->entries) | 1;
+}
+
+/* Takes them. */
+static void publish(emlio_checksums *c, emlio_part *part)
+{
+    emlio_checksums *present = emlio_checksums_of(part);
+    while (known_in(c) > known_in(present)) {
+        c->earlier = present;
+        if (atomic_compare_exchange_strong(&part->checksums, &present, c))
+            return;
+    }
+    c->earlier = NULL;
+    emlio_checksums_free(c);
+}
+
+static bool may_stay_in_memory(emlio_checksums *c, const emlio_part *part)
+{
+    uint64_t size = c->header.count * sizeof *c->entries;
+    if (part->index.format != EMLIO_FORMAT_TOKENS)
+        return true;
+    if (atomic_fetch_add(&token_entry_bytes, size) + size > TOKEN_ENTRY_BYTES) {
+        atomic_fetch_sub(&token_entry_bytes, size);
+        return false;
+    }
+    c->charged = size;
+    return true;
+}
+
+/* For each entry of a folder, the file and version that it is of. NULL if memory runs out. */
+static uint64_t *list_keys(const emlio_checksums *c, const emlio_part *part)
+{
+    uint64_t *keys = calloc(c->header.count, sizeof *keys), *key = keys;
+    for (uint64_t i = 0; keys && i < emlio_index_count(&part->index); i++) {
+        const emlio_record *record = emlio_index_record(&part->index, i);
+        emlio_members walk = emlio_members_of_record(&part->index, record);
+        for (emlio_member member; emlio_members_next(&walk, &member);) {
+            emlio_place place = emlio_part_next_place(part, record, &walk, &member);
+            uint64_t hash = emlio_hash_bytes(emlio_hash_number(place.check, member.size),
+                                             member.name.data, member.name.size);
+            *key++ = emlio_hash_bytes(hash, place.path.data, place.path.size);
+        }
+    }
+    return keys;
+}
+
+/* A folder has changed. Its files that have not keep their entries. */
+static emlio_status carry_over(emlio_checksums *c, const emlio_part *part, int fd,
+                               const emlio_checksum_header *stored, emlio_error *err)
+{
+    uint32_t *old_entries = calloc(stored->count + 1, sizeof *old_entries);
+    uint64_t *old_keys = calloc(stored->count + 1, sizeof *old_keys), *keys = list_keys(c, part);
+    c->entries = calloc(c->header.count, sizeof *c->entries);
+    emlio_status rc =
+        old_entries && old_keys && keys && c->entries ? EMLIO_OK : emlio_fail_memory(err);
+    if (rc == EMLIO_OK && !(emlio_checksum_file_entries(fd, stored, old_entries) &&
+                            emlio_checksum_file_keys(fd, stored, old_keys)))
+        rc = EMLIO_END;
+    emlio_table by_key = {0};
+    for (uint64_t i = 0; i < stored->count && rc == EMLIO_OK; i++)
+        if (old_entries[i] &&
+            !emlio_table_put(&by_key, old_keys[i], (emlio_cell){.number = old_entries[i]}))
+            rc = emlio_fail_memory(err);
+    for (uint64_t i = 0; i < c->header.count && rc == EMLIO_OK; i++)
+        c->entries[i] = (uint32_t)emlio_table_get(&by_key, keys[i]).number;
+    if (rc == EMLIO_OK)
+        count_entries(c);
+    emlio_table_free(&by_key);
+    free(keys);
+    free(old_keys);
+    free(old_entries);
+    return rc;
+}
+
+typedef struct trial {
+    uint64_t compared, failed; /* samples or blocks */
+} trial;
+
+static emlio_status try_unit(const emlio_checksums *c, const emlio_part *part, int fd,
+                             uint64_t unit, const emlio_watch *watch, trial *t, emlio_error *err)
+{
+    uint64_t first = first_entry(c, unit), count = first_entry(c, unit + 1) - first;
+    uint32_t *now = calloc(2 * count + 1, sizeof *now);
+    if (!now)
+        return emlio_fail_memory(err);
+    uint32_t *then = now + count;
+    emlio_status rc = emlio_checksum_file_some(fd, first, count, then)
+                          ? emlio_summing_run(part, unit, unit + 1, now, watch, err)
+                          : EMLIO_END;
+    bool compared = false, failed = false;
+    for (uint64_t i = 0; i < count; i++) {
+        compared |= now[i] && then[i];
+        failed |= now[i] && then[i] && now[i] != then[i];
+    }
+    t->compared += compared;
+    t->failed += failed;
+    free(now);
+    return rc;
+}
+
+/* The files' ctime has moved, and their mtime has not. Rot harms a sample here and there, so if
+ * most of them differ, the files were written anew, as by `cp -p`: that is EMLIO_END. */
+static emlio_status check_not_rewritten(const emlio_checksums *c, const emlio_part *part, int fd,
+                                        const emlio_watch *watch, emlio_error *err)
+{
+    uint64_t units = emlio_summing_units(part), trials = EMLIO_MIN(units, TRIALS);
+    trial t = {0};
+    emlio_status rc = EMLIO_OK;
+    for (uint64_t i = 0; i < trials && rc == EMLIO_OK; i++)
+        rc = try_unit(c, part, fd, emlio_spread(i, trials, units), watch, &t, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    if (t.compared == 0 || (t.failed > 1 && 2 * t.failed > t.compared))
+        return EMLIO_END;
+    emlio_checksum_file_restamp(c->path, c->header, part->stat.stamp);
+    return EMLIO_OK;
+}
+
+/* EMLIO_END if the file is of no use. */
+static emlio_status read_file(emlio_checksums *c, const emlio_part *part, int fd,
+                              const emlio_checksum_header *stored, const emlio_watch *watch,
+                              emlio_error *err)
+{
+    if (stored->version != c->header.version || stored->layout != c->header.layout ||
+        stored->count != c->header.count)
+        return emlio_format_is_loose(part->index.format) ? carry_over(c, part, fd, stored, err)
+                                                         : EMLIO_END;
+    c->header = *stored;
+    if (known_in(c) <= known_in(emlio_checksums_of(part)))
+        return EMLIO_END;
+    if (may_stay_in_memory(c, part)) {
+        if (!(c->entries = calloc(stored->count, sizeof *c->entries)))
+            return emlio_fail_memory(err);
+        if (!emlio_checksum_file_entries(fd, stored, c->entries))
+            return EMLIO_END;
+    }
+    return stored->stamp == part->stat.stamp ? EMLIO_OK
+                                             : check_not_rewritten(c, part, fd, watch, err);
+}
+
+emlio_status emlio_checksums_load(emlio_part *part, bool fresh, const emlio_watch *watch,
+                                  emlio_error *err)
+{
+    if (!part->cache_folder || emlio_format_has_crcs(part->index.format) ||
+        emlio_summing_units(part) == 0 || emlio_checksums_digest(emlio_checksums_of(part)))
+        return EMLIO_OK;
+    char *path = emlio_checksum_file_path(part);
+    emlio_checksum_header stored;
+    int fd;
+    emlio_status rc =
+        path ? emlio_checksum_file_open(path, &stored, &fd, err) : emlio_fail_memory(err);
+    if (rc != EMLIO_OK) {
+        free(path);
+        return rc == EMLIO_END ? EMLIO_OK : rc;
+    }
+    emlio_checksums *c = new_checksums(part);
+    if (c)
+        c->path = path;
+    else
+        free(path);
+    rc = c ? read_file(c, part, fd, &stored, watch, err) : emlio_fail_memory(err);
+    close(fd);
+    if (rc != EMLIO_OK) {
+        emlio_checksums_free(c);
+        return rc == EMLIO_END ? EMLIO_OK : rc;
+    }
+    if (fresh && c->header.identity.checksum)
+        part->index.fingerprint = c->header.fingerprint;
+    if (c->header.identity.checksum && c->header.identity.sampled)
+        atomic_store(&part->sampled, c->header.identity.sampled);
+    publish(c, part);
+    return EMLIO_OK;
+}
+
+static emlio_verdict compare(uint32_t entry, emlio_span bytes)
+{
+    if (entry == 0)
+        return EMLIO_UNCHECKED;
+    return entry == emlio_checksum_entry(emlio_crc32c(0, bytes.data, bytes.size)) ? EMLIO_PASSED
+                                                                                  : EMLIO_FAILED;
+}
+
+emlio_verdict emlio_checksums_check_member(const emlio_checksums *c, uint32_t record,
+                                           uint64_t member, emlio_span bytes)
+{
+    return c ? compare(c->entries[first_entry(c, record) + member], bytes) : EMLIO_UNCHECKED;
+}
+
+static emlio_verdict compare_blocks(const uint32_t *entries, emlio_span bytes)
+{
+    emlio_verdict all = EMLIO_PASSED;
+    for (emlio_span block = {0}; bytes.size > 0 && all != EMLIO_FAILED;) {
+        emlio_span_take(&bytes, EMLIO_MIN(bytes.size, EMLIO_TOKEN_BLOCK), &block);
+        emlio_verdict one = compare(*entries++, block);
+        all = one == EMLIO_PASSED ? all : one;
+    }
+    return all;
+}
+
+/* -1 if descriptors have run out, or if it is no longer the file that they were loaded from. */
+static int open_own_file(emlio_checksums *c)
+{
+    emlio_checksum_header stored;
+    int fd;
+    emlio_status rc = emlio_checksum_file_open(c->path, &stored, &fd, NULL);
+    if (rc == EMLIO_OK && stored.entries_crc == c->header.entries_crc)
+        return fd;
+    if (rc == EMLIO_OK)
+        close(fd);
+    if (rc != EMLIO_ENOMEM)
+        atomic_store(&c->lost, true);
+    return -1;
+}
+
+static emlio_verdict check_by_file(emlio_checksums *c, int fd, uint64_t first, emlio_span bytes)
+{
+    emlio_verdict all = EMLIO_PASSED;
+    for (emlio_span run = {0}; bytes.size > 0 && all != EMLIO_FAILED; first += ENTRIES_A_READ) {
+        uint32_t entries[ENTRIES_A_READ];
+        emlio_span_take(&bytes, EMLIO_MIN(bytes.size, ENTRIES_A_READ * EMLIO_TOKEN_BLOCK), &run);
+        emlio_verdict one =
+            emlio_checksum_file_some(fd, first, emlio_div_up(run.size, EMLIO_TOKEN_BLOCK), entries)
+                ? compare_blocks(entries, run)
+                : EMLIO_FAILED;
+        all = one == EMLIO_PASSED ? all : one;
+    }
+    if (all != EMLIO_FAILED || atomic_load(&c->vetted))
+        return all;
+    /* It may be the checksums that have rotted. */
+    if (emlio_checksum_file_entries(fd, &c->header, NULL)) {
+        atomic_store(&c->vetted, true);
+        return all;
+    }
+    atomic_store(&c->lost, true);
+    unlink(c->path);
+    return EMLIO_UNCHECKED;
+}
+
+emlio_verdict emlio_checksums_check_blocks(emlio_checksums *c, uint64_t offset, emlio_span bytes)
+{
+    uint64_t first = offset / EMLIO_TOKEN_BLOCK;
+    if (known_in(c) == 0)
+        return EMLIO_UNCHECKED;
+    if (c->entries)
+        return compare_blocks(c->entries + first, bytes);
+    int fd = open_own_file(c);
+    if (fd < 0)
+        return EMLIO_UNCHECKED;
+    emlio_verdict verdict = check_by_file(c, fd, first, bytes);
+    close(fd);
+    return verdict;
+}
+
+emlio_checksums *emlio_checksums_draft(const emlio_part *part)
+{
+    emlio_checksums *draft = new_checksums(part), *present = emlio_checksums_of(part);
+    if (!draft || !(draft->entries = calloc(draft->header.count, sizeof *draft->entries))) {
+        emlio_checksums_free(draft);
+        return NULL;
+    }
+    size_t size = draft->header.count * sizeof *draft->entries;
+    if (known_in(present) == 0)
+        return draft;
+    if (present->entries) {
+        memcpy(draft->entries, present->entries, size);
+        return draft;
+    }
+    int fd = open_own_file(present);
+    if (fd < 0 || !emlio_checksum_file_entries(fd, &present->header, draft->entries))
+        memset(draft->entries, 0, size);
+    if (fd >= 0)
+        close(fd);
+    return draft;
+}
+
+emlio_status emlio_checksums_fill(emlio_checksums *draft, const emlio_part *part, uint64_t first,
+                                  uint64_t end, const emlio_watch *watch, emlio_error *err)
+{
+    return emlio_summing_run(part, first, end, draft->entries + first_entry(draft, first), watch,
+                             err);
+}
+
+static emlio_status save(emlio_checksums *c, const emlio_part *part, emlio_error *err)
+{
+    if (!part->cache_folder)
+        return emlio_fail(err, EMLIO_ESOURCE,
+                          "there is no folder to keep checksums in: set $EMLIO_INDEX_DIR");
+    bool loose = emlio_format_is_loose(part->index.format);
+    uint64_t *keys = loose ? list_keys(c, part) : NULL;
+    c->path = emlio_checksum_file_path(part);
+    emlio_make_folders(part->cache_folder);
+    emlio_status rc = c->path && (keys || !loose)
+                          ? emlio_checksum_file_save(c->path, &c->header, c->entries, keys, err)
+                          : emlio_fail_memory(err);
+    free(keys);
+    return rc;
+}
+
+emlio_status emlio_checksums_commit(emlio_checksums *draft, emlio_part *part, emlio_error *err)
+{
+    count_entries(draft);
+    draft->header.identity.sampled = atomic_load(&part->sampled);
+    bool news = known_in(draft) > known_in(emlio_checksums_of(part));
+    emlio_status rc = news ? save(draft, part, err) : EMLIO_OK;
+    if (!may_stay_in_memory(draft, part)) {
+        free(draft->entries);
+        draft->entries = NULL;
+        atomic_store(&draft->lost, !news || rc != EMLIO_OK);
+    }
+    publish(draft, part);
+    return rc;
+}

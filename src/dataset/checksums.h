@@ -1,0 +1,62 @@
+/* The CRCs of a part whose format stores none: an entry for each member of each sample, or for each
+ * block of a token file. They are kept beside the indexes, but unlike those they outlive a change
+ * of ctime, since building them again would vouch for whatever has rotted meanwhile. A part holds
+ * its own until it is freed. They are constant; any thread. */
+#ifndef EMLIO_DATASET_CHECKSUMS_H
+#define EMLIO_DATASET_CHECKSUMS_H
+
+#include "dataset/part.h"
+
+/* A page, so that reading a window's whole blocks takes no more from the disk. */
+#define EMLIO_TOKEN_BLOCK (4 * EMLIO_KIB)
+
+typedef struct emlio_checksums emlio_checksums;
+
+/* An entry is 0 while it is not known. */
+static inline uint32_t emlio_checksum_entry(uint32_t crc)
+{
+    return crc ? crc : 1;
+}
+
+/* Gives the part its stored checksums, if they are of these files and are more than it has. Given
+ * `fresh`, which means that nobody else has the part yet, it also gets back the fingerprint that it
+ * had then, which rot in a label would change. */
+emlio_status emlio_checksums_load(emlio_part *part, bool fresh, const emlio_watch *watch,
+                                  emlio_error *err);
+
+/* NULL if it has none, which the next three accept. */
+static inline emlio_checksums *emlio_checksums_of(const emlio_part *part)
+{
+    return atomic_load(&part->checksums);
+}
+
+/* Of all the entries, or 0 unless all are known. */
+uint64_t emlio_checksums_digest(const emlio_checksums *checksums);
+
+typedef enum emlio_verdict {
+    EMLIO_UNCHECKED,
+    EMLIO_PASSED,
+    EMLIO_FAILED
+} emlio_verdict;
+
+emlio_verdict emlio_checksums_check_member(const emlio_checksums *checksums, uint32_t record,
+                                           uint64_t member, emlio_span bytes);
+/* `bytes` are whole blocks, from `offset` in the file on. */
+emlio_verdict emlio_checksums_check_blocks(emlio_checksums *checksums, uint64_t offset,
+                                           emlio_span bytes);
+
+/* Checksums in the making, which start as a copy of the part's. NULL if memory runs out. */
+emlio_checksums *emlio_checksums_draft(const emlio_part *part);
+
+/* Reads what the draft lacks of a run of samples or blocks. Threads may fill different runs. Files
+ * that are not as they were listed stay unknown. */
+emlio_status emlio_checksums_fill(emlio_checksums *draft, const emlio_part *part, uint64_t first,
+                                  uint64_t end, const emlio_watch *watch, emlio_error *err);
+
+/* Takes the draft, stores it, and gives it to the part even if it could not be stored. */
+emlio_status emlio_checksums_commit(emlio_checksums *draft, emlio_part *part, emlio_error *err);
+
+/* Accepts NULL. */
+void emlio_checksums_free(emlio_checksums *checksums);
+
+#endif

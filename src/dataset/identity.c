@@ -1,0 +1,216 @@
+#include "dataset/identity.h"
+
+#include <stdlib.h>
+
+#include "base/parallel.h"
+#include "dataset/checksums.h"
+#include "dataset/segments.h"
+
+enum {
+    PIECE_BYTES = 4096,
+    MOST_PIECES = 16,
+    /* How many samples of a shard are looked at. A tree has many classes, but a folder is alone. */
+    OF_A_CLASS = 2,
+    OF_A_FILE = 4,
+    OF_A_FOLDER = 8,
+    /* The shards that stand for a dataset are those whose names hash lowest. Whoever holds a part
+     * of it therefore picks every one of them that they hold. */
+    CHOSEN_SHARDS = 32
+};
+
+typedef struct pieces {
+    emlio_segment segments[MOST_PIECES];
+    size_t count;
+} pieces;
+
+/* The middle, since files of one kind begin and end alike. */
+static void add_middle(pieces *p, emlio_segment whole)
+{
+    size_t size = EMLIO_MIN(whole.size, PIECE_BYTES);
+    whole.offset += (whole.size - size) / 2;
+    whole.size = size;
+    if (size > 0 && p->count < MOST_PIECES)
+        p->segments[p->count++] = whole;
+}
+
+static void choose_tokens(pieces *p, const emlio_index *index)
+{
+    uint64_t bytes = index->tokens.count * emlio_dtype_width(index->tokens.dtype);
+    for (uint64_t i = 0; i < OF_A_FILE; i++) {
+        uint64_t first = bytes * i / OF_A_FILE, end = bytes * (i + 1) / OF_A_FILE;
+        add_middle(p, (emlio_segment){.offset = index->first_token + first, .size = end - first});
+    }
+}
+
+static void choose_members(pieces *p, const emlio_part *part, uint64_t wanted)
+{
+    uint64_t count = emlio_index_count(&part->index);
+    wanted = EMLIO_MIN(wanted, count);
+    for (uint64_t i = 0; i < wanted; i++) {
+        const emlio_record *record =
+            emlio_index_record(&part->index, emlio_spread(i, wanted, count));
+        emlio_members walk = emlio_members_of_record(&part->index, record);
+        for (emlio_member member; emlio_members_next(&walk, &member);) {
+            emlio_place place = emlio_part_next_place(part, record, &walk, &member);
+            if (emlio_place_is_stored(place))
+                add_middle(p, (emlio_segment){member, place, member.offset, .size = member.size});
+        }
+    }
+}
+
+/* The digest is 0 if a file is not as it was listed. */
+static emlio_status sample(const emlio_part *part, emlio_object *object, const emlio_watch *watch,
+                           uint64_t *digest, emlio_error *err)
+{
+    pieces p = {0};
+    emlio_format format = part->index.format;
+    if (format == EMLIO_FORMAT_TOKENS)
+        choose_tokens(&p, &part->index);
+    else if (format == EMLIO_FORMAT_FOLDER)
+        choose_members(&p, part, OF_A_CLASS);
+    else
+        choose_members(&p, part, format == EMLIO_FORMAT_TAR ? OF_A_FILE : OF_A_FOLDER);
+    *digest = 0;
+    uint8_t *bytes = malloc(p.count * PIECE_BYTES + 1);
+    if (!bytes)
+        return emlio_fail_memory(err);
+    size_t size = 0;
+    for (size_t i = 0; i < p.count; size += p.segments[i++].size)
+        p.segments[i].into = bytes + size;
+    emlio_status rc = emlio_segments_read(part, object, p.segments, p.count, watch, err);
+    bool read = rc == EMLIO_OK;
+    for (size_t i = 0; i < p.count; i++)
+        read &= p.segments[i].read;
+    if (read)
+        *digest = emlio_hash_bytes(0, bytes, size) | 1;
+    free(bytes);
+    return rc;
+}
+
+emlio_status emlio_identity_learn_part(emlio_part *part, const emlio_watch *watch, emlio_error *err)
+{
+    if (emlio_format_has_crcs(part->index.format) || atomic_load(&part->sampled))
+        return EMLIO_OK;
+    uint64_t digest;
+    emlio_status rc = sample(part, NULL, watch, &digest, err);
+    atomic_compare_exchange_strong(&part->sampled, &(uint64_t){0}, digest);
+    return rc;
+}
+
+emlio_status emlio_identity_judge_touch(emlio_part *part, emlio_object *object, emlio_stat now,
+                                        const emlio_watch *watch, bool *harmless, emlio_error *err)
+{
+    if (emlio_format_is_loose(part->index.format)) {
+        *harmless = (now.attributes & ~part->stat.attributes) != 0;
+        return EMLIO_OK;
+    }
+    /* They are stored in the other order, so that new attributes imply the new stamp. */
+    uint64_t attributes = atomic_load(&part->harmless_attributes);
+    *harmless = now.stamp == atomic_load(&part->harmless_stamp);
+    if (*harmless || now.identity != part->stat.identity)
+        return EMLIO_OK;
+    emlio_stat named;
+    bool moved = part->store->stat(part->store, part->path, watch, &named, NULL) != EMLIO_OK ||
+                 named.identity != now.identity;
+    /* The kernel sets the ctime and the attributes one after the other. */
+    emlio_status rc = part->store->restat(object, watch, &now, err);
+    now.attributes += moved;
+    if (rc != EMLIO_OK || now.version != part->stat.version ||
+        now.attributes == (attributes ? attributes : part->stat.attributes))
+        return rc;
+    uint64_t digest;
+    rc = sample(part, object, watch, &digest, err);
+    *harmless = digest && digest == atomic_load(&part->sampled);
+    if (*harmless) {
+        atomic_store(&part->harmless_stamp, now.stamp);
+        atomic_store(&part->harmless_attributes, now.attributes);
+    }
+    return rc;
+}
+
+bool emlio_shard_needs_identity(const emlio_shard *shard)
+{
+    return !emlio_format_has_crcs(shard->format) && (shard->count > 0 || shard->tokens.count > 0);
+}
+
+static uint64_t rank_of(const emlio_shard *shard)
+{
+    return emlio_hash_bytes(0, shard->name, strlen(shard->name));
+}
+
+/* The highest rank among the shards that stand for the dataset. */
+static uint64_t last_chosen(const emlio_manifest *manifest)
+{
+    uint64_t lowest[CHOSEN_SHARDS];
+    memset(lowest, 0xff, sizeof lowest);
+    for (size_t i = 0; i < manifest->shard_count; i++) {
+        if (!emlio_shard_needs_identity(&manifest->shards[i]))
+            continue;
+        uint64_t rank = rank_of(&manifest->shards[i]);
+        size_t at = CHOSEN_SHARDS - 1;
+        if (rank >= lowest[at])
+            continue;
+        for (; at > 0 && lowest[at - 1] > rank; at--)
+            lowest[at] = lowest[at - 1];
+        lowest[at] = rank;
+    }
+    return lowest[CHOSEN_SHARDS - 1];
+}
+
+static emlio_status learn_part(emlio_parallel *run, void *context, size_t number, emlio_error *err)
+{
+    return emlio_identity_learn_part(((emlio_part **)context)[number], emlio_parallel_watch(run),
+                                     err);
+}
+
+emlio_status emlio_identity_learn(const emlio_manifest *manifest, bool all,
+                                  const emlio_watch *watch, emlio_error *err)
+{
+    emlio_bytes parts = {0};
+    uint64_t last = last_chosen(manifest);
+    for (size_t i = 0; i < manifest->shard_count; i++) {
+        const emlio_shard *shard = &manifest->shards[i];
+        if (shard->part && emlio_shard_needs_identity(shard) &&
+            !atomic_load(&shard->part->sampled) &&
+            (rank_of(shard) <= last || (all && emlio_part_is_local(shard->part))))
+            emlio_bytes_add(&parts, &shard->part, sizeof(emlio_part *));
+    }
+    emlio_status rc =
+        parts.failed ? emlio_fail_memory(err)
+                     : emlio_parallel_run(learn_part, parts.data, parts.size / sizeof(emlio_part *),
+                                          "sampling", watch, err);
+    emlio_bytes_free(&parts);
+    return rc;
+}
+
+emlio_identity emlio_shard_identity(const emlio_shard *shard)
+{
+    if (!shard->part)
+        return shard->identity;
+    return (emlio_identity){atomic_load(&shard->part->sampled),
+                            emlio_checksums_digest(emlio_checksums_of(shard->part))};
+}
+
+/* 0 from the first that is not known. */
+static uint64_t fold(uint64_t hash, uint64_t digest)
+{
+    return hash && digest ? emlio_hash_number(hash, digest) | 1 : 0;
+}
+
+emlio_identity emlio_manifest_identity(const emlio_manifest *manifest)
+{
+    emlio_identity all = {1, 1};
+    bool any = false;
+    uint64_t last = last_chosen(manifest);
+    for (size_t i = 0; i < manifest->shard_count; i++) {
+        const emlio_shard *shard = &manifest->shards[i];
+        if (!emlio_shard_needs_identity(shard))
+            continue;
+        any = true;
+        emlio_identity one = emlio_shard_identity(shard);
+        all.checksum = fold(all.checksum, one.checksum);
+        if (rank_of(shard) <= last)
+            all.sampled = fold(all.sampled, one.sampled);
+    }
+    return any ? all : (emlio_identity){0};
+}

@@ -1,0 +1,251 @@
+/* A shard is cut into runs, so that many threads can work on one. The first to begin one of its
+ * runs makes its draft, and the last to end one stores it. */
+#include "source/checksum_builder.h"
+
+#include <stdlib.h>
+
+#include "base/background.h"
+#include "base/parallel.h"
+#include "base/thread.h"
+#include "base/watch.h"
+#include "dataset/checksums.h"
+#include "dataset/identity.h"
+#include "dataset/summing.h"
+
+#define SMALL_BYTES (8 * EMLIO_MIB)
+
+enum {
+    SMALL_FILES = 1024,
+    RUN = 1024 /* samples or blocks */
+};
+
+typedef struct work {
+    emlio_part *part;
+    pthread_mutex_t lock; /* guards the rest */
+    bool begun;
+    emlio_checksums *draft; /* NULL if there is nothing to do after all */
+    uint64_t runs_left;
+} work;
+
+typedef struct run {
+    work *work;
+    uint64_t first;
+} run;
+
+struct emlio_checksum_builder {
+    work *works;
+    size_t count;
+    emlio_bytes runs;
+    bool must_store;
+    atomic_bool unsaved;
+    emlio_error why_unsaved; /* written by whoever sets `unsaved` */
+
+    emlio_watch log;
+    atomic_bool stopping;
+    pthread_t thread;
+};
+
+static bool is_complete(const emlio_part *part)
+{
+    return emlio_checksums_digest(emlio_checksums_of(part)) != 0;
+}
+
+/* Another process may have built them since the part was opened. */
+static emlio_status begin(work *w, const emlio_watch *watch, emlio_error *err)
+{
+    emlio_part *part = w->part;
+    w->begun = true;
+    emlio_status rc = emlio_checksums_load(part, false, watch, err);
+    if (rc != EMLIO_OK || is_complete(part) ||
+        (rc = emlio_identity_learn_part(part, watch, err)) != EMLIO_OK)
+        return rc;
+    return (w->draft = emlio_checksums_draft(part)) ? EMLIO_OK : emlio_fail_memory(err);
+}
+
+static emlio_status commit(emlio_checksum_builder *b, work *w, emlio_error *err)
+{
+    emlio_error failure;
+    emlio_status rc = w->draft ? emlio_checksums_commit(w->draft, w->part, &failure) : EMLIO_OK;
+    w->draft = NULL;
+    if (rc != EMLIO_OK && b->must_store)
+        return emlio_fail_as(err, &failure);
+    if (rc != EMLIO_OK && !atomic_exchange(&b->unsaved, true))
+        b->why_unsaved = failure;
+    return EMLIO_OK;
+}
+
+static emlio_status build_run(emlio_checksum_builder *b, size_t number, const emlio_watch *watch,
+                              emlio_error *err)
+{
+    run r = ((const run *)(void *)b->runs.data)[number];
+    work *w = r.work;
+    pthread_mutex_lock(&w->lock);
+    emlio_status rc = w->begun ? EMLIO_OK : begin(w, watch, err);
+    pthread_mutex_unlock(&w->lock);
+    uint64_t units = emlio_summing_units(w->part);
+    if (rc == EMLIO_OK && w->draft)
+        rc = emlio_checksums_fill(w->draft, w->part, r.first, EMLIO_MIN(r.first + RUN, units),
+                                  watch, err);
+    pthread_mutex_lock(&w->lock);
+    bool last = --w->runs_left == 0;
+    pthread_mutex_unlock(&w->lock);
+    return rc == EMLIO_OK && last ? commit(b, w, err) : rc;
+}
+
+static size_t run_count(const emlio_checksum_builder *b)
+{
+    return b->runs.size / sizeof(run);
+}
+
+/* Stores what there is of the shards that were interrupted. */
+static void free_builder(emlio_checksum_builder *b)
+{
+    for (work *w = b->works; w < b->works + b->count; w++) {
+        commit(b, w, NULL);
+        pthread_mutex_destroy(&w->lock);
+    }
+    emlio_bytes_free(&b->runs);
+    free(b->works);
+    free(b);
+}
+
+static void add_part(emlio_checksum_builder *b, emlio_part *part)
+{
+    if (emlio_format_has_crcs(part->index.format) || is_complete(part))
+        return;
+    work *w = &b->works[b->count++];
+    *w = (work){part, .runs_left = emlio_div_up(emlio_summing_units(part), RUN)};
+    pthread_mutex_init(&w->lock, NULL);
+    for (uint64_t i = 0; i < w->runs_left; i++)
+        emlio_bytes_add(&b->runs, &(run){w, i * RUN}, sizeof(run));
+}
+
+static emlio_checksum_builder *new_builder(const emlio_manifest *manifest, bool everything)
+{
+    emlio_checksum_builder *b = calloc(1, sizeof *b);
+    if (!b || !(b->works = calloc(manifest->shard_count + 1, sizeof *b->works))) {
+        free(b);
+        return NULL;
+    }
+    b->must_store = everything;
+    for (size_t i = 0; i < manifest->shard_count; i++) {
+        emlio_part *part = manifest->shards[i].part;
+        if (part && (everything || emlio_part_is_local(part)))
+            add_part(b, part);
+    }
+    if (!b->runs.failed)
+        return b;
+    free_builder(b);
+    return NULL;
+}
+
+static emlio_status build_job(emlio_parallel *jobs, void *context, size_t number, emlio_error *err)
+{
+    return build_run(context, number, emlio_parallel_watch(jobs), err);
+}
+
+static emlio_status build_now(const emlio_manifest *manifest, bool everything,
+                              const emlio_watch *watch, emlio_error *err)
+{
+    emlio_checksum_builder *b = new_builder(manifest, everything);
+    if (!b)
+        return emlio_fail_memory(err);
+    emlio_status rc =
+        emlio_parallel_run(build_job, b, run_count(b), "building checksums", watch, err);
+    for (const work *w = b->works; w < b->works + b->count && rc == EMLIO_OK; w++)
+        if (everything && w->begun && !is_complete(w->part))
+            rc = emlio_fail(err, EMLIO_EDATA,
+                            "%s has changed meanwhile, or cannot all be read: `emlio verify` names "
+                            "the samples",
+                            w->part->path);
+    free_builder(b);
+    return rc;
+}
+
+emlio_status emlio_checksums_build(const emlio_manifest *manifest, const emlio_watch *watch,
+                                   emlio_error *err)
+{
+    return build_now(manifest, true, watch, err);
+}
+
+emlio_status emlio_checksums_build_if_small(const emlio_manifest *manifest,
+                                            const emlio_watch *watch, emlio_error *err)
+{
+    uint64_t bytes = 0, files = 0;
+    for (const emlio_shard *s = manifest->shards; s < manifest->shards + manifest->shard_count;
+         s++) {
+        if (!emlio_shard_needs_identity(s))
+            continue;
+        files += emlio_format_is_loose(s->format) ? s->count : 1;
+        bytes += s->format == EMLIO_FORMAT_TOKENS
+                     ? s->tokens.count * emlio_dtype_width(s->tokens.dtype)
+                     : s->bytes;
+    }
+    return files > 0 && files <= SMALL_FILES && bytes <= SMALL_BYTES
+               ? build_now(manifest, false, watch, err)
+               : EMLIO_OK;
+}
+
+static bool until_stopped(void *context, const emlio_event *event)
+{
+    (void)event;
+    return !atomic_load(&((emlio_checksum_builder *)context)->stopping);
+}
+
+/* A shard that cannot be read is no reason to leave the others unguarded. */
+static void build_in_turn(emlio_checksum_builder *b)
+{
+    emlio_error err, failure = {EMLIO_OK, ""};
+    for (size_t i = 0; i < run_count(b) && !atomic_load(&b->stopping); i++)
+        if (build_run(b, i, &(emlio_watch){until_stopped, b}, &err) != EMLIO_OK)
+            failure = err;
+    if (atomic_load(&b->stopping))
+        return;
+    size_t complete = 0;
+    for (work *w = b->works; w < b->works + b->count; w++) {
+        commit(b, w, NULL);
+        complete += is_complete(w->part);
+    }
+    if (failure.status != EMLIO_OK)
+        emlio_watch_log(&b->log, EMLIO_EVENT_WARNING, "some checksums were not built: %s",
+                        failure.message);
+    if (atomic_load(&b->unsaved))
+        emlio_watch_log(&b->log, EMLIO_EVENT_WARNING, "checksums will not outlast the daemon: %s",
+                        b->why_unsaved.message);
+    emlio_watch_log(&b->log, EMLIO_EVENT_INFO, "built the checksums of %zu shards", complete);
+}
+
+/* A process's builders take turns, so that the disk has one more reader at most. */
+static void *build_slowly(void *argument)
+{
+    static atomic_flag turn = ATOMIC_FLAG_INIT;
+    emlio_checksum_builder *b = argument;
+    if (emlio_background_begin(&turn, &b->stopping)) {
+        build_in_turn(b);
+        atomic_flag_clear(&turn);
+    }
+    return NULL;
+}
+
+emlio_checksum_builder *emlio_checksum_builder_start(const emlio_manifest *manifest,
+                                                     emlio_watch log)
+{
+    emlio_checksum_builder *b = new_builder(manifest, false);
+    if (!b)
+        return NULL;
+    b->log = log;
+    if (run_count(b) > 0 &&
+        emlio_thread_start(&b->thread, "emlio-checksums", build_slowly, b, NULL) == EMLIO_OK)
+        return b;
+    free_builder(b);
+    return NULL;
+}
+
+void emlio_checksum_builder_stop(emlio_checksum_builder *b)
+{
+    if (!b)
+        return;
+    atomic_store(&b->stopping, true);
+    pthread_join(b->thread, NULL);
+    free_builder(b);
+}

@@ -1,0 +1,27 @@
+/* Builds the checksums of shards that store none: at once, or in a daemon's background. Those that
+ * exist are kept. It works on the shards of a manifest that have parts. */
+#ifndef EMLIO_SOURCE_CHECKSUM_BUILDER_H
+#define EMLIO_SOURCE_CHECKSUM_BUILDER_H
+
+#include "dataset/manifest.h"
+
+/* Reads everything, on many threads. It fails if the checksums cannot be stored. */
+emlio_status emlio_checksums_build(const emlio_manifest *manifest, const emlio_watch *watch,
+                                   emlio_error *err);
+
+/* The same for the local shards of a dataset that takes only a moment to read, so that all who open
+ * it know the same of it; nothing for any other. They need not be stored. */
+emlio_status emlio_checksums_build_if_small(const emlio_manifest *manifest,
+                                            const emlio_watch *watch, emlio_error *err);
+
+typedef struct emlio_checksum_builder emlio_checksum_builder;
+
+/* Starts one thread of the lowest priority, which leaves far stores and caches alone. It borrows
+ * the manifest, and the log's context. NULL if there is nothing to do or no thread to do it. */
+emlio_checksum_builder *emlio_checksum_builder_start(const emlio_manifest *manifest,
+                                                     emlio_watch log);
+
+/* What it has built so far is kept. Accepts NULL. */
+void emlio_checksum_builder_stop(emlio_checksum_builder *builder);
+
+#endif
