@@ -30,6 +30,7 @@ typedef struct decoding {
     emlio_bytes *head; /* the output goes here, up to `enough`; or else to `fd` */
     size_t enough;
     int fd;
+    size_t token_width; /* not 0 for tokens that are stored plus one */
 } decoding;
 
 bool emlio_needs_plain_copy(emlio_span head)
@@ -77,8 +78,30 @@ static emlio_status convert_utf16(decoding *d, bool big_endian, emlio_error *err
     return rc;
 }
 
+static emlio_status lower_tokens(decoding *d, emlio_error *err)
+{
+    emlio_bytes tokens = {0};
+    emlio_status rc = EMLIO_OK;
+    for (uint64_t offset = 0; rc == EMLIO_OK && offset < d->origin->scanner.file_size;
+         offset += tokens.size) {
+        emlio_span input;
+        if ((rc = fetch(d, offset, &input, err)) != EMLIO_OK)
+            break;
+        tokens.size = 0;
+        emlio_bytes_add(&tokens, input.data, EMLIO_MIN(input.size, INPUT_BYTES));
+        for (size_t at = 0; at + d->token_width <= tokens.size; at += d->token_width)
+            for (size_t i = 0; i < d->token_width && tokens.data[at + i]-- == 0;)
+                i++; /* a byte that was 0 borrows from the next */
+        rc = tokens.failed ? emlio_fail_memory(err) : store(d, emlio_bytes_span(&tokens), err);
+    }
+    emlio_bytes_free(&tokens);
+    return rc;
+}
+
 static emlio_status decode(decoding *d, emlio_error *err)
 {
+    if (d->token_width > 0)
+        return lower_tokens(d, err);
     emlio_span head;
     emlio_status rc = fetch(d, 0, &head, err);
     if (rc != EMLIO_OK)
@@ -91,7 +114,7 @@ static emlio_status decode(decoding *d, emlio_error *err)
 emlio_status emlio_plain_head(emlio_reader *origin, size_t size, emlio_bytes *head,
                               emlio_error *err)
 {
-    return decode(&(decoding){origin, head, size, -1}, err);
+    return decode(&(decoding){origin, head, size, .fd = -1}, err);
 }
 
 static bool stat_file(const char *path, emlio_stat *stat)
@@ -153,7 +176,8 @@ static void remove_older_copies(const char *stem)
     emlio_bytes_free(&pattern);
 }
 
-static emlio_status write_draft(emlio_part *part, int fd, emlio_parallel *run, emlio_error *err)
+static emlio_status write_draft(emlio_part *part, size_t token_width, int fd, emlio_parallel *run,
+                                emlio_error *err)
 {
     emlio_reader origin;
     emlio_status rc = emlio_reader_open(&origin, part->store, part->path, &part->stat, run, err);
@@ -161,7 +185,7 @@ static emlio_status write_draft(emlio_part *part, int fd, emlio_parallel *run, e
         rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", advice);
     if (rc == EMLIO_OK) {
         emlio_reader_settle(&origin);
-        rc = decode(&(decoding){&origin, .fd = fd}, err);
+        rc = decode(&(decoding){&origin, .fd = fd, .token_width = token_width}, err);
     }
     if (rc == EMLIO_OK)
         rc = emlio_reader_check(&origin, err);
@@ -171,8 +195,8 @@ static emlio_status write_draft(emlio_part *part, int fd, emlio_parallel *run, e
     return rc;
 }
 
-static emlio_status make_copy(emlio_part *part, const char *stem, const char *seal,
-                              emlio_parallel *run, emlio_error *err)
+static emlio_status make_copy(emlio_part *part, size_t token_width, const char *stem,
+                              const char *seal, emlio_parallel *run, emlio_error *err)
 {
     char *draft = emlio_text_format("%s.draft", stem);
     int fd = -1;
@@ -180,7 +204,7 @@ static emlio_status make_copy(emlio_part *part, const char *stem, const char *se
     bool locked = rc == EMLIO_OK, renamed = false;
     if (locked && !find_copy(part, seal)) {
         remove_older_copies(stem);
-        rc = write_draft(part, fd, run, err);
+        rc = write_draft(part, token_width, fd, run, err);
         renamed = rc == EMLIO_OK && publish(part, draft, seal);
         if (rc == EMLIO_OK && (!renamed || !stat_file(part->copy, &part->copy_stat)))
             rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s: %s", advice, part->copy);
@@ -193,8 +217,9 @@ static emlio_status make_copy(emlio_part *part, const char *stem, const char *se
     return rc;
 }
 
-emlio_status emlio_plain_copy_ensure(emlio_part *part, const char *folder, emlio_parallel *run,
-                                     emlio_error *err)
+emlio_status emlio_plain_copy_ensure_tokens(emlio_part *part, size_t token_width,
+                                            const char *folder, emlio_parallel *run,
+                                            emlio_error *err)
 {
     if (!folder)
         return emlio_fail(err, EMLIO_ESOURCE, "%s", advice);
@@ -207,11 +232,17 @@ emlio_status emlio_plain_copy_ensure(emlio_part *part, const char *folder, emlio
     emlio_status rc = seal ? EMLIO_OK : emlio_fail_memory(err);
     if (seal && !find_copy(part, seal)) {
         emlio_make_folders(folder);
-        rc = make_copy(part, stem, seal, run, err);
+        rc = make_copy(part, token_width, stem, seal, run, err);
     }
     free(seal);
     free(stem);
     return rc;
+}
+
+emlio_status emlio_plain_copy_ensure(emlio_part *part, const char *folder, emlio_parallel *run,
+                                     emlio_error *err)
+{
+    return emlio_plain_copy_ensure_tokens(part, 0, folder, run, err);
 }
 
 bool emlio_plain_copy_is_intact(const emlio_part *part)

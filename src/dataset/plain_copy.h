@@ -1,5 +1,5 @@
 /* A gzip, zlib or UTF-16 file cannot be read at random, so it is decoded once into the cache folder
- * and that copy is read in its place. */
+ * and that copy is read in its place. So is a file of fairseq's that stores each token plus one. */
 #ifndef EMLIO_DATASET_PLAIN_COPY_H
 #define EMLIO_DATASET_PLAIN_COPY_H
 
@@ -17,6 +17,11 @@ emlio_status emlio_plain_head(emlio_reader *origin, size_t size, emlio_bytes *he
  * one makes it and the others wait. `folder` may be NULL, which is an error. */
 emlio_status emlio_plain_copy_ensure(emlio_part *part, const char *folder, emlio_parallel *run,
                                      emlio_error *err);
+
+/* The same. With a `token_width` other than 0, the origin is tokens that are stored plus one. */
+emlio_status emlio_plain_copy_ensure_tokens(emlio_part *part, size_t token_width,
+                                            const char *folder, emlio_parallel *run,
+                                            emlio_error *err);
 
 /* False if the part had a copy which has since gone or changed. */
 bool emlio_plain_copy_is_intact(const emlio_part *part);

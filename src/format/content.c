@@ -48,10 +48,12 @@ static const signature signatures[] = {
      {EMLIO_CONTENT_ARRAYS, "a NumPy array: name its folder or, for tokens, add #length="}},
     {0, MAGIC("\xff\xd8\xff"), {EMLIO_CONTENT_IMAGE, "a JPEG image" ADVICE_FOR_IMAGES}},
     {0, MAGIC("\x89PNG"), {EMLIO_CONTENT_IMAGE, "a PNG image" ADVICE_FOR_IMAGES}},
-    {0, MAGIC("MMIDIDX"), {EMLIO_CONTENT_INDEX, "a Megatron index: name the .bin file beside it"}},
+    {0,
+     MAGIC("MMIDIDX"),
+     {EMLIO_CONTENT_INDEX, "a Megatron or fairseq index: name the .bin file beside it"}},
     {0,
      MAGIC("TNTIDX\0\0"),
-     {EMLIO_CONTENT_INDEX, "a fairseq index: name the .bin file beside it"}},
+     {EMLIO_CONTENT_INDEX, "a Megatron or fairseq index: name the .bin file beside it"}},
     {0, MAGIC("<"), {EMLIO_CONTENT_DOCUMENT, "HTML or XML, perhaps from a failed download"}},
 };
 
@@ -127,13 +129,15 @@ emlio_content emlio_content_by_signature(emlio_span head, const char *name)
     return (emlio_content){0};
 }
 
+const emlio_content emlio_content_json_array = {
+    EMLIO_CONTENT_TABLE,
+    "a JSON array, not JSON Lines: write one value on each line, as `jq -c '.[]'` does"};
+
 emlio_content emlio_content_of_json(emlio_span head)
 {
     emlio_span_take_prefix(&head, EMLIO_UTF8_BOM);
     if (emlio_json_take_mark(&head, '['))
-        return (emlio_content){EMLIO_CONTENT_TABLE,
-                               "a JSON array, not JSON Lines: write one value on each line, as "
-                               "`jq -c '.[]'` does"};
+        return emlio_content_json_array;
     return (emlio_content){EMLIO_CONTENT_DOCUMENT,
                            "JSON, but not one value on each line; a COCO file goes after its "
                            "folder and #annotations="};

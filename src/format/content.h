@@ -39,6 +39,8 @@ emlio_content emlio_content_by_signature(emlio_span head, const char *name);
 /* For a file that has no signature, and is not JSON Lines. */
 emlio_content emlio_content_guess(emlio_span head, const char *name);
 
+extern const emlio_content emlio_content_json_array;
+
 /* For a file that is one JSON value, or has values that span lines. */
 emlio_content emlio_content_of_json(emlio_span head);
 

@@ -50,6 +50,21 @@ bool emlio_lines_recognise(emlio_span head)
     return emlio_json_check_syntax(line, &value, &fault) || fault == head.size;
 }
 
+bool emlio_lines_are_spanned(emlio_span head)
+{
+    emlio_span value;
+    emlio_span_take_prefix(&head, EMLIO_UTF8_BOM);
+    emlio_json_skip_blanks(&head);
+    if (head.size == 0 || (head.data[0] != '{' && head.data[0] != '['))
+        return false;
+    /* A line that was cut short soon runs into a fault in the lines that follow it. */
+    emlio_span rest = head, later = head;
+    emlio_span_take(&later, line_length(head), &value);
+    emlio_json_skip_blanks(&later);
+    bool sound = emlio_json_take(&rest, &value);
+    return rest.size < later.size && (sound || rest.size == 0);
+}
+
 static emlio_status add_keys(scan *s, emlio_span line, emlio_error *err)
 {
     emlio_span value, walk, key;

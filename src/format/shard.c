@@ -30,6 +30,8 @@ emlio_format emlio_shard_recognise(emlio_span head, uint64_t file_size, const ch
     if (emlio_tokens_recognise(head))
         return EMLIO_FORMAT_TOKENS;
     *what = emlio_content_by_signature(head, name);
+    if (!what->text && emlio_filename_is_lines(name) && emlio_lines_are_spanned(head))
+        *what = emlio_content_of_json(head);
     if (!what->text && head.size > 0 &&
         (emlio_filename_is_lines(name) || emlio_lines_recognise(head))) {
         *what = (emlio_content){EMLIO_CONTENT_SHARD, "JSON, among shards of another kind"};

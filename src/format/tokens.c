@@ -9,8 +9,7 @@
 enum {
     LLMC_HEADER = 256 * 4,
     LLMC_GPT2 = 20240520,
-    LLMC_LLAMA = 20240801,
-    MEGATRON_HEADER = 34
+    LLMC_LLAMA = 20240801
 };
 
 /* So much of each end goes into the fingerprint. */
@@ -24,53 +23,6 @@ bool emlio_tokens_recognise(emlio_span head)
     return (magic == LLMC_GPT2 && version == 1) || (magic == LLMC_LLAMA && version == 7);
 }
 
-bool emlio_megatron_recognise(emlio_span head)
-{
-    return emlio_span_take_prefix(&head, "MMIDIDX");
-}
-
-/* Where the last of `count` sequences ends. */
-static emlio_status find_end(emlio_scanner *scanner, uint64_t count, size_t width, uint64_t *end,
-                             emlio_error *err)
-{
-    const uint8_t *bytes;
-    emlio_status rc =
-        emlio_scanner_peek(scanner, MEGATRON_HEADER + 4 * (count - 1), 4, &bytes, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    *end = emlio_load32(bytes) * width;
-    rc = emlio_scanner_peek(scanner, MEGATRON_HEADER + 12 * count - 8, 8, &bytes, err);
-    *end += rc == EMLIO_OK ? emlio_load64(bytes) : 0;
-    return rc;
-}
-
-emlio_status emlio_megatron_read(emlio_scanner *scanner, uint64_t data_size, int *dtype,
-                                 emlio_error *err)
-{
-    static const int types[] = {EMLIO_NO_DTYPE, EMLIO_UINT8,    EMLIO_INT8,
-                                EMLIO_INT16,    EMLIO_INT32,    EMLIO_INT64,
-                                EMLIO_NO_DTYPE, EMLIO_NO_DTYPE, EMLIO_UINT16};
-    emlio_span head;
-    emlio_status rc = emlio_scanner_view(scanner, 0, MEGATRON_HEADER, &head, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    if (head.size < MEGATRON_HEADER || emlio_load64(head.data + 9) != 1 ||
-        emlio_load64(head.data + 18) > (scanner->file_size - MEGATRON_HEADER) / 12)
-        return emlio_fail(err, EMLIO_EDATA, "its Megatron index is cut short, or not of version 1");
-    *dtype = head.data[17] < EMLIO_COUNT(types) ? types[head.data[17]] : EMLIO_NO_DTYPE;
-    if (*dtype == EMLIO_NO_DTYPE)
-        return emlio_fail(err, EMLIO_EDATA, "its Megatron index says that it holds no integers");
-    uint64_t count = emlio_load64(head.data + 18), end = 0;
-    if (count > 0)
-        rc = find_end(scanner, count, emlio_dtype_width((emlio_dtype)*dtype), &end, err);
-    if (rc == EMLIO_OK && end != data_size)
-        return emlio_fail(err, EMLIO_EDATA,
-                          "it has %" PRIu64 " bytes, but its Megatron index describes %" PRIu64
-                          ": it is cut short, or they do not belong together",
-                          data_size, end);
-    return rc;
-}
-
 static emlio_status read_llmc(emlio_span head, uint64_t size, emlio_index *index, emlio_error *err)
 {
     emlio_dtype dtype = emlio_load32(head.data) == LLMC_GPT2 ? EMLIO_UINT16 : EMLIO_UINT32;
@@ -81,9 +33,18 @@ static emlio_status read_llmc(emlio_span head, uint64_t size, emlio_index *index
         return emlio_fail(err, EMLIO_EDATA,
                           "it holds %" PRIu64 " tokens, not as many as its llm.c header promises",
                           count);
-    index->tokens = (emlio_tokens){count, dtype, {0}};
+    index->tokens = (emlio_tokens){count, .dtype = dtype};
     index->first_token = LLMC_HEADER;
     return EMLIO_OK;
+}
+
+/* Sides of 1 make no rows, so an array of shape [N, 1] or [1, N] is one run of tokens. */
+static uint64_t row_length(const emlio_npy *npy)
+{
+    for (int axis = npy->ndim; axis-- > 0;)
+        if (npy->shape[axis] > 1)
+            return (uint64_t)npy->shape[axis] < npy->count ? (uint64_t)npy->shape[axis] : 0;
+    return 0;
 }
 
 static emlio_status read_npy(emlio_span head, uint64_t size, emlio_index *index, emlio_error *err)
@@ -92,9 +53,12 @@ static emlio_status read_npy(emlio_span head, uint64_t size, emlio_index *index,
     emlio_status rc = emlio_npy_parse(head, size, &npy, err);
     if (rc != EMLIO_OK)
         return rc;
-    if (!emlio_dtype_is_integer(npy.dtype) || npy.big_endian || (npy.fortran_order && npy.ndim > 1))
-        return emlio_fail(err, EMLIO_EDATA, "tokens must be little-endian integers in C order");
-    index->tokens = (emlio_tokens){npy.count, npy.dtype, {0}};
+    if (!emlio_dtype_is_integer(npy.dtype) || npy.big_endian ||
+        (npy.fortran_order && row_length(&npy) > 0))
+        return emlio_fail(err, EMLIO_EDATA,
+                          "tokens must be little-endian integers in C order: save "
+                          "np.ascontiguousarray(tokens, '<i4')");
+    index->tokens = (emlio_tokens){npy.count, npy.dtype, .row = row_length(&npy)};
     index->first_token = npy.data_offset;
     return EMLIO_OK;
 }
@@ -111,7 +75,7 @@ static emlio_status read_bare(int dtype, uint64_t size, emlio_index *index, emli
                           "%" PRIu64 " bytes are no whole number of %s tokens: the dtype is wrong, "
                           "or the file is cut short",
                           size, emlio_dtype_names[dtype]);
-    index->tokens = (emlio_tokens){size / width, (emlio_dtype)dtype, {0}};
+    index->tokens = (emlio_tokens){size / width, .dtype = (emlio_dtype)dtype};
     return EMLIO_OK;
 }
 

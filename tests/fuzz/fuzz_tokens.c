@@ -1,10 +1,13 @@
-/* Token files, Megatron's indexes and .npy arrays; and the codings that any shard may come in. */
+/* Token files, their indexes and .npy arrays; and the codings that any shard may come in. */
 #include <iconv.h>
 
 #include "base/dtype.h"
 #include "base/inflate.h"
 #include "base/unicode.h"
+#include "format/not_tokens.h"
 #include "format/npy.h"
+#include "format/shard.h"
+#include "format/token_index.h"
 #include "format/tokens.h"
 #include "fuzz/fuzz.h"
 
@@ -27,18 +30,37 @@ static bool index_file(emlio_span file)
 }
 
 /* The size of the data comes first. */
-static bool read_megatron(emlio_span file)
+static bool read_index(emlio_span file)
 {
+    emlio_token_index_reader *const readers[] = {emlio_idx_read, emlio_datatrove_read_metadata,
+                                                 emlio_datatrove_read_index};
     uint64_t data_size;
-    if (!emlio_span_take_varint(&file, &data_size) || !emlio_megatron_recognise(file))
+    bool stated = false;
+    if (!emlio_span_take_varint(&file, &data_size))
         return false;
-    int dtype;
+    for (size_t i = 0; i < EMLIO_COUNT(readers); i++) {
+        emlio_token_type type = {.dtype = EMLIO_NO_DTYPE};
+        emlio_error err = {0};
+        emlio_scanner scanner = fuzz_scanner(&file, false);
+        bool sound = fuzz_ok(readers[i](&scanner, data_size, &type, &err), &err) && type.stated;
+        REQUIRE(!sound || emlio_dtype_is_integer((emlio_dtype)type.dtype));
+        emlio_scanner_free(&scanner);
+        stated |= sound;
+    }
+    return stated;
+}
+
+/* Whether it is known not to be tokens. */
+static bool tell_from_tokens(emlio_span file)
+{
     emlio_error err = {0};
+    emlio_content what;
     emlio_scanner scanner = fuzz_scanner(&file, false);
-    bool sound = fuzz_ok(emlio_megatron_read(&scanner, data_size, &dtype, &err), &err);
-    REQUIRE(!sound || emlio_dtype_is_integer((emlio_dtype)dtype));
+    bool tokens = fuzz_ok(emlio_check_bare_tokens(&scanner, "a.bin", EMLIO_UINT16, &err), &err);
     emlio_scanner_free(&scanner);
-    return sound;
+    emlio_shard_recognise(file, file.size, "a.jsonl", &what);
+    REQUIRE(what.text);
+    return !tokens;
 }
 
 static bool read_array(emlio_span file)
@@ -114,5 +136,10 @@ static bool convert_utf16(emlio_span input)
     return sound;
 }
 
-const fuzz_parser fuzz_tokens[] = {{'t', index_file},      {'m', read_megatron}, {'a', read_array},
-                                   {'z', inflate_members}, {'u', convert_utf16}, {0}};
+const fuzz_parser fuzz_tokens[] = {{'t', index_file},
+                                   {'m', read_index},
+                                   {'n', tell_from_tokens},
+                                   {'a', read_array},
+                                   {'z', inflate_members},
+                                   {'u', convert_utf16},
+                                   {0}};

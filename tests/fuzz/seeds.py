@@ -18,6 +18,7 @@ import numpy as np
 from PIL import Image
 
 from image_files import FILES
+from other_formats import OTHER_FORMATS, WITH_NO_SIGNATURE
 from protocol import DATA, OPEN, framed, pack, request
 from writers import crc32c, delimited, example, feature, frame, picture, varint, write_file
 
@@ -189,6 +190,12 @@ def tokens():
         yield b"t" + struct.pack("<III", magic, version, 3).ljust(1024, b"\0") + bytes(3 * width)
     yield from lettered("t", npy("<u4"), bytes(8))
     yield b"m\x0aMMIDIDX\0\0" + struct.pack("<QBQQ2I2Q", 1, 8, 2, 1, 2, 3, 0, 4)
+    yield b"m\x0aMMIDIDX\0\0" + struct.pack("<QBQ2I2Q", 1, 8, 2, 2, 3, 0, 4)
+    yield b"m\x0aTNTIDX\0\0" + struct.pack("<10Q", 1, 8, 2, 1, 1, 0, 1, 0, 5, 5)
+    yield b"m\x0aTNTIDX\0\0" + struct.pack("<13Q", 1, 8, 2, 1, 1, 2, 0, 1, 0, 5, 5, 0, 1)
+    yield from lettered("m", "\x0agpt2|2\n5\n5.00 T", b"\x0a" + struct.pack("<2Q", 2, 5))
+    signed = sorted(OTHER_FORMATS.keys() - WITH_NO_SIGNATURE)
+    yield from lettered("n", '[{"a":\n1}]', *(OTHER_FORMATS[name][0] for name in signed))
     yield from lettered("a", npy("u1"), npy("?"), npy("<f2"), npy(">f8"), npy("<i8", "F"))
     text = json.dumps(LINE).encode() * 3
     named = io.BytesIO()

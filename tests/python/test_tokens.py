@@ -1,6 +1,7 @@
 """Token files, against NumPy's sliding windows."""
 
 import io
+import struct
 
 import numpy as np
 import pytest
@@ -13,6 +14,46 @@ from writers import write_file
 def write_npy(path, tokens):
     np.save(file := io.BytesIO(), tokens)
     return write_file(path.with_suffix(".npy"), file.getvalue())
+
+
+def write_fairseq(path, tokens):
+    code = (MEGATRON_TYPES | {"uint32": 9})[tokens.dtype.name]
+    tables = struct.pack("<2i2q", 10, len(tokens) - 10, 0, 10 * tokens.itemsize)
+    head = b"MMIDIDX\0\0" + struct.pack("<QBQ", 1, code, 2)
+    write_file(path.with_suffix(".idx"), head + tables)
+    return write_file(path, tokens.tobytes())
+
+
+def write_torchnet(path, tokens, documents=()):
+    """fairseq's older format, which stores each token plus one; or with `documents`, Megatron's."""
+    head = [1, MEGATRON_TYPES[tokens.dtype.name], tokens.itemsize, 2, 2]
+    head += [len(documents)] if documents else []
+    tables = [0, 1, 2, 0, 10, len(tokens), 10, len(tokens) - 10, *documents]
+    write_file(path.with_suffix(".idx"), b"TNTIDX\0\0" + np.array(head + tables, "<i8").tobytes())
+    return write_file(path, (tokens + (not documents)).tobytes())
+
+
+def write_old_megatron(path, tokens):
+    return write_torchnet(path, tokens, (0, 1, 2))
+
+
+def write_datatrove(path, tokens, metadata="org/name|{size}\n{count}\n300 T"):
+    path = path.with_suffix(".ds")
+    write_file(path.with_suffix(".ds.index"), struct.pack("<2Q", 10, len(tokens)))
+    write_file(path.with_suffix(".ds.loss"), b"\1" * len(tokens))
+    if metadata:
+        text = metadata.format(size=tokens.itemsize, count=len(tokens)).encode()
+        write_file(path.with_suffix(".ds.metadata"), text)
+        write_file(path.with_name("merged.ds.metadata"), text)
+    return write_file(path, tokens.tobytes())
+
+
+def write_early_datatrove(path, tokens):
+    return write_datatrove(path, tokens, "gpt2\r\n{count}\r\n300 T")
+
+
+def write_datatrove_with_no_metadata(path, tokens):
+    return write_datatrove(path, tokens, None)
 
 
 def read(source, **options):
@@ -34,7 +75,11 @@ def test_bare_tokens(tmp_path, dtype, stride):
 @pytest.mark.parametrize(
     ("write", "dtype"),
     [(write_llmc, "uint16"), (write_llmc, "uint32"), (write_npy, "uint16"), (write_npy, "int64")]
-    + [(write_megatron, dtype) for dtype in MEGATRON_TYPES],
+    + [(write_megatron, dtype) for dtype in MEGATRON_TYPES]
+    + [(write_fairseq, "uint16"), (write_fairseq, "uint32"), (write_old_megatron, "int32")]
+    + [(write_torchnet, dtype) for dtype in ("uint8", "int32", "int64")]
+    + [(write_datatrove, "uint16"), (write_datatrove, "uint32"), (write_early_datatrove, "uint16")]
+    + [(write_datatrove_with_no_metadata, "uint16")],
 )
 def test_files_that_say_their_type(tmp_path, write, dtype):
     tokens = tokens_of(300, dtype)
@@ -45,6 +90,43 @@ def test_files_that_say_their_type(tmp_path, write, dtype):
     path.write_bytes(path.read_bytes()[:-8])
     with pytest.raises(emlio.DataError, match=path.name):
         emlio.open(f"{path}#length=32")
+
+
+def test_fairseqs_older_tokens_lose_their_one_on_every_route(tmp_path, route):
+    tokens = np.arange(70_000, dtype=np.int32)
+    path = write_torchnet(tmp_path / "a.bin", tokens)
+    assert read(route(f"{path}#length=7000")) == windows_of(tokens, 7000)
+
+
+@pytest.mark.parametrize("pattern", ["", "/*.ds", "/*"])
+@pytest.mark.parametrize("write", [write_datatrove, write_datatrove_with_no_metadata])
+def test_datatroves_folder(tmp_path, write, pattern):
+    files = [tokens_of(40, "uint32", seed) for seed in range(2)]
+    for number, tokens in enumerate(files):
+        write(tmp_path / f"{number:03}_part", tokens)
+    assert read(f"{tmp_path}{pattern}#length=8") == windows_of(np.concatenate(files), 8)
+
+
+@pytest.mark.parametrize("shape", [(5, 8), (2, 3, 8), (5, 8, 1)])
+def test_windows_do_not_cross_rows(tmp_path, serve, shape):
+    tokens = tokens_of(np.prod(shape))
+    path = write_npy(tmp_path / "a", tokens.reshape(shape))
+    for source in path, serve(f"{path}#format=tokens").url:
+        for length, stride in (8, 8), (4, 4), (5, 8), (8, 16), (1, 3):
+            found = read(f"{source}#length={length}&stride={stride}")
+            assert found == windows_of(tokens, length, stride)
+        for length, stride in (9, 9), (9, 8), (16, 16), (8, 4), (3, 3), (5, 12):
+            with pytest.raises(ValueError, match=r"rows of 8 tokens.*#length=8"):
+                read(f"{source}#length={length}&stride={stride}")
+    write_npy(path, np.asfortranarray(tokens.reshape(shape)))
+    with pytest.raises(emlio.DataError, match="C order"):
+        read(f"{path}#length=8")
+
+
+@pytest.mark.parametrize("shape", [(1, 40), (40, 1), (1, 40, 1)])
+def test_one_row_or_column_is_one_run(tmp_path, shape):
+    path = write_npy(tmp_path / "a", (tokens := tokens_of(40)).reshape(shape))
+    assert read(f"{path}#length=9") == windows_of(tokens, 9)
 
 
 def test_a_megatron_corpus_by_its_prefix(tmp_path):
