@@ -11,6 +11,7 @@
 #include "dataset/plain_copy.h"
 #include "dataset/warnings.h"
 #include "format/filename.h"
+#include "format/lines.h"
 #include "format/shard.h"
 
 static bool same_part(const emlio_part *a, const emlio_part *b)
@@ -93,24 +94,33 @@ static bool has_sibling_shard(const emlio_parts *parts, size_t number)
 /* A file of one line is more likely a JSON document, such as a dataset's description. */
 static void drop_documents(emlio_parts *parts)
 {
-    uint64_t longest = 0;
-    for (size_t i = 0; i < parts->count; i++)
-        if (parts->items[i]->index.format == EMLIO_FORMAT_LINES)
-            longest = EMLIO_MAX(longest, emlio_index_count(&parts->items[i]->index));
+    uint64_t longest = 0, longest_of_arrays = 0;
+    for (size_t i = 0; i < parts->count; i++) {
+        const emlio_index *index = &parts->items[i]->index;
+        if (index->format == EMLIO_FORMAT_LINES)
+            longest = EMLIO_MAX(longest, emlio_index_count(index));
+        if (index->format == EMLIO_FORMAT_LINES && index->fields.count == 0)
+            longest_of_arrays = EMLIO_MAX(longest_of_arrays, emlio_index_count(index));
+    }
     for (size_t i = 0; i < parts->count; i++) {
         emlio_part *part = parts->items[i];
+        bool array = emlio_lines_are_one_array(&part->index);
         if (part->index.format != EMLIO_FORMAT_LINES || emlio_index_count(&part->index) > 1 ||
-            emlio_filename_is_lines(part->name) || atomic_load(&part->references) > 1 ||
+            (emlio_filename_is_lines(part->name) && (!array || longest_of_arrays > 1)) ||
+            atomic_load(&part->references) > 1 ||
             (part->named && part->hints.format == EMLIO_FORMAT_LINES) ||
-            ((longest > 1 || part->hints.format == EMLIO_FORMAT_LINES) &&
+            (((array ? longest_of_arrays : longest) > 1 ||
+              part->hints.format == EMLIO_FORMAT_LINES) &&
              has_sibling_shard(parts, i)))
             continue;
         emlio_index_free(&part->index);
         part->index.format = EMLIO_FORMAT_UNKNOWN;
-        part->what = (emlio_content){
-            EMLIO_CONTENT_DOCUMENT,
-            "one JSON document, not JSON Lines; a COCO file goes after its folder and "
-            "#annotations="};
+        part->what =
+            array ? emlio_content_json_array
+                  : (emlio_content){
+                        EMLIO_CONTENT_DOCUMENT,
+                        "one JSON document, not JSON Lines; a COCO file goes after its folder and "
+                        "#annotations="};
     }
 }
 

@@ -1,5 +1,6 @@
 #include "dataset/manifest.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,7 +35,7 @@ bool emlio_shard_cut(emlio_shard *shard, emlio_windows chosen)
     uint64_t count = emlio_windows_count(tokens->count, tokens->windows);
     shard->count = (uint32_t)count;
     shard->bytes = count * tokens->windows.length * emlio_dtype_width(tokens->dtype);
-    return count <= UINT32_MAX;
+    return count <= UINT32_MAX && !emlio_windows_cross_rows(tokens);
 }
 
 emlio_status emlio_manifest_add(emlio_manifest *manifest, const emlio_shard *shard,
@@ -49,6 +50,11 @@ emlio_status emlio_manifest_add(emlio_manifest *manifest, const emlio_shard *sha
         manifest->shard_capacity = capacity;
     }
     emlio_shard copy = *shard;
+    if (emlio_windows_cross_rows(&copy.tokens))
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "%s holds rows of %" PRIu64 " tokens, which these windows would cross: "
+                          "use #length=%" PRIu64 ", or save the array flat",
+                          copy.name, copy.tokens.row, copy.tokens.row);
     if (!emlio_shard_cut(&copy, (emlio_windows){0}))
         return emlio_fail(err, EMLIO_EINVAL,
                           "%s gives more than 2^32 windows: choose a longer stride", copy.name);

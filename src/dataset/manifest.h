@@ -62,7 +62,8 @@ uint32_t emlio_manifest_locate(const emlio_manifest *manifest, uint64_t sample);
 
 void emlio_manifest_free(emlio_manifest *manifest);
 
-/* Gives a token file the chosen windows, and their count and size. False if there are too many. */
+/* Gives a token file the chosen windows, and their count and size. False if there are too many,
+ * or if they cross its rows. */
 bool emlio_shard_cut(emlio_shard *shard, emlio_windows chosen);
 
 /* The name by which its cluster knows the daemon that sent it, or NULL. */
