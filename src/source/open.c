@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "dataset/identity.h"
 #include "source/checksum_builder.h"
 #include "source/daemons.h"
 #include "source/direct.h"
@@ -76,6 +77,8 @@ static emlio_status open_next(emlio_names *names, const emlio_source_settings *s
         emlio_catalog_free(catalog);
     if (rc == EMLIO_OK && (rc = emlio_direct_new(catalog, NULL, NULL, source, err)) == EMLIO_OK)
         emlio_direct_crop(*source, 0, (emlio_watch){0});
+    if (rc == EMLIO_OK)
+        rc = emlio_identity_learn((*source)->manifest, false, watch, err);
     if (rc == EMLIO_OK && settings->build_checksums)
         rc = emlio_checksums_build((*source)->manifest, watch, err);
     return rc == EMLIO_OK ? check_windows(*source, false, err) : rc;
