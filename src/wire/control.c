@@ -152,7 +152,8 @@ static void put_manifest(emlio_map_writer *map, const emlio_manifest *manifest,
     for (size_t i = 0; i < manifest->shard_count; i++) {
         const emlio_shard *shard = &manifest->shards[i];
         bool tokens = shard->format == EMLIO_FORMAT_TOKENS;
-        msgpack_pack_array(packer, SHARD_COLUMNS + (tokens ? TOKEN_COLUMNS : 0));
+        msgpack_pack_array(packer,
+                           SHARD_COLUMNS + (tokens ? TOKEN_COLUMNS : 0) + (shard->tokens.row > 0));
         msgpack_pack_bin_with_body(packer, shard->name, strlen(shard->name));
         msgpack_pack_uint64(packer, shard->format);
         msgpack_pack_uint64(packer, shard->count);
@@ -163,6 +164,8 @@ static void put_manifest(emlio_map_writer *map, const emlio_manifest *manifest,
                                               shard->tokens.windows.stride};
         for (size_t column = 0; tokens && column < TOKEN_COLUMNS; column++)
             msgpack_pack_uint64(packer, more[column]);
+        if (shard->tokens.row > 0)
+            msgpack_pack_uint64(packer, shard->tokens.row);
     }
 }
 
@@ -194,7 +197,9 @@ static emlio_tokens get_tokens(emlio_map_reader *map, msgpack_object_array row,
     if (map->malformed)
         return (emlio_tokens){0};
     emlio_windows own = {(uint32_t)more[2], (uint32_t)more[3]};
-    return (emlio_tokens){more[0], (emlio_dtype)more[1], emlio_windows_choose(own, chosen)};
+    const size_t next = SHARD_COLUMNS + TOKEN_COLUMNS;
+    return (emlio_tokens){more[0], (emlio_dtype)more[1], emlio_windows_choose(own, chosen),
+                          .row = row.size > next ? emlio_map_number(map, &row.ptr[next]) : 0};
 }
 
 static emlio_status get_shard(emlio_map_reader *map, msgpack_object_array row, const char *root,

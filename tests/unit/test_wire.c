@@ -29,10 +29,10 @@ static int write_messages(void **state)
     emlio_manifest_add(&manifest,
                        &(emlio_shard){"", "cat", EMLIO_FORMAT_FOLDER, 3, 70000, .fingerprint = 2},
                        NULL);
-    emlio_manifest_add(
-        &manifest,
-        &(emlio_shard){"", "a.bin", EMLIO_FORMAT_TOKENS, .tokens = {500, EMLIO_UINT16, {8, 4}}},
-        NULL);
+    emlio_manifest_add(&manifest,
+                       &(emlio_shard){"", "a.bin", EMLIO_FORMAT_TOKENS,
+                                      .tokens = {500, EMLIO_UINT16, .windows = {8, 4}}},
+                       NULL);
     emlio_manifest_warn(&manifest, "a warning");
     emlio_names names = {2, (const char *[]){"image", "label"}};
     emlio_item items[] = {{0, 8, .size = 5, .crc = 6}, {1, 2, .offset = 7, .damaged = true}};
