@@ -12,6 +12,9 @@
 #include "base/watch.h"
 #include "image/crops.h"
 
+/* Less work than this is not worth waking another thread for. */
+#define SHORTEST_SHARE (EMLIO_MS / 4)
+
 enum {
     FEWEST_OPEN = 3,
     SAMPLES_A_THREAD = 8,
@@ -40,6 +43,7 @@ struct job {
     atomic_bool dropped;
     bool open; /* it counts against the limit on built steps */
     uint64_t bytes;
+    int64_t work; /* its builders' time in this round */
     emlio_error *failure;
     builder builders[];
 };
@@ -49,14 +53,13 @@ struct emlio_pipeline {
     emlio_crew *crew;
     emlio_pool *pool;
     emlio_imager **imagers; /* one for each worker, made on first use */
-    unsigned builders;      /* for each step */
-    size_t open_limit;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
     emlio_link jobs;
     size_t open, dropped, building;
     int64_t building_since;
+    int64_t sample_work; /* the time that a sample has lately taken to build */
     emlio_pipeline_load load;
 };
 
@@ -94,6 +97,33 @@ static void finish(job *j)
 
 static void build(emlio_task *task, unsigned worker);
 
+/* Images are always worth sharing out. Other fields take anything from no time, for bytes that are
+ * handed on, to milliseconds, for JSON or a .gz member; so their cost is measured. */
+static unsigned builders_for(const emlio_pipeline *p, uint64_t samples)
+{
+    if (p->setup.recipe->decodes)
+        return p->setup.threads;
+    uint64_t shares = samples * (uint64_t)p->sample_work / SHORTEST_SHARE;
+    return (unsigned)EMLIO_CLAMP(shares, 1, p->setup.threads);
+}
+
+/* It follows a fall at once and a rise slowly, so that a thread's wait for a CPU counts for little.
+ */
+static void note_work(emlio_pipeline *p, const job *j)
+{
+    int64_t known = p->sample_work, took = j->work / EMLIO_MAX(j->step.count, 1);
+    p->sample_work = known == 0 || took < known ? took : known + (took - known) / 8;
+}
+
+static size_t open_limit(const emlio_pipeline *p)
+{
+    size_t batch_size = p->setup.plan.batch_size;
+    size_t builders =
+        builders_for(p, EMLIO_MAX(batch_size, p->setup.threads * (size_t)SAMPLES_A_THREAD));
+    size_t to_keep_busy = 2 + builders * SAMPLES_A_THREAD / batch_size;
+    return EMLIO_MAX(to_keep_busy, FEWEST_OPEN);
+}
+
 static void begin_building(emlio_pipeline *p, job *j)
 {
     p->open += !j->open;
@@ -108,7 +138,8 @@ static void begin_building(emlio_pipeline *p, job *j)
     if (p->building++ == 0)
         p->building_since = emlio_now();
     j->state = BUILDING;
-    j->busy = EMLIO_MIN(p->builders, j->step.count);
+    j->work = 0;
+    j->busy = EMLIO_MIN(builders_for(p, j->step.count), j->step.count);
     for (uint32_t i = 0; i < j->busy; i++) {
         j->builders[i] = (builder){.task.run = build, .job = j};
         emlio_crew_submit(p->crew, &j->builders[i].task);
@@ -118,10 +149,11 @@ static void begin_building(emlio_pipeline *p, job *j)
 /* The first step never waits for room, so later ones cannot lock it out. */
 static void open_jobs(emlio_pipeline *p)
 {
+    size_t limit = open_limit(p);
     EMLIO_LIST_EACH (link, &p->jobs) {
         job *j = job_at(link);
         bool first = link == p->jobs.next;
-        if (!first && p->open >= p->open_limit)
+        if (!first && p->open >= limit)
             break;
         if (j->state == ARRIVED)
             begin_building(p, j);
@@ -216,6 +248,7 @@ static emlio_status judge_damage(const emlio_pipeline_setup *setup, const emlio_
 static void end_round(emlio_pipeline *p, job *j)
 {
     emlio_error err;
+    note_work(p, j);
     emlio_step_end_round(&j->step);
     for (uint32_t i = 0; p->setup.skip_damage && i < j->step.count; i++)
         if (!emlio_strings_add(&j->step.replaced, j->step.entries[i].damage))
@@ -239,11 +272,14 @@ static void build(emlio_task *task, unsigned worker)
     if (recipe->decodes && !p->imagers[worker])
         p->imagers[worker] = emlio_imager_new();
     emlio_error err;
+    int64_t start = emlio_now();
     emlio_status rc =
         recipe->decodes && !p->imagers[worker]
             ? emlio_fail_memory(&err)
             : emlio_step_build(&j->step, recipe, p->imagers[worker], p->pool, &j->dropped, &err);
+    int64_t took = emlio_now() - start;
     pthread_mutex_lock(&p->lock);
+    j->work += took;
     if (rc != EMLIO_OK)
         note_failure(j, &err);
     if (come_back(p, j))
@@ -258,7 +294,7 @@ static uint64_t bytes_after_first(emlio_pipeline *p)
 
 static job *new_job(emlio_pipeline *p)
 {
-    job *j = calloc(1, sizeof *j + p->builders * sizeof(builder));
+    job *j = calloc(1, sizeof *j + p->setup.threads * sizeof(builder));
     if (j)
         j->pipeline = p;
     return j;
@@ -434,17 +470,13 @@ emlio_status emlio_pipeline_new(const emlio_pipeline_setup *setup, emlio_pipelin
     if (!p)
         return emlio_fail_memory(err);
     p->setup = *setup;
-    /* Without images a step is too little work to be worth sharing. */
-    p->builders = setup->recipe->decodes ? setup->threads : 1;
-    size_t to_keep_busy = 2 + (size_t)p->builders * SAMPLES_A_THREAD / setup->plan.batch_size;
-    p->open_limit = EMLIO_MAX(to_keep_busy, FEWEST_OPEN);
     pthread_mutex_init(&p->lock, NULL);
     emlio_cond_init(&p->changed);
     emlio_list_init(&p->jobs);
     p->pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES);
-    p->imagers = calloc(p->builders, sizeof(emlio_imager *));
+    p->imagers = calloc(setup->threads, sizeof(emlio_imager *));
     emlio_status rc = p->pool && p->imagers
-                          ? emlio_crew_new("emlio-build", p->builders, &p->crew, err)
+                          ? emlio_crew_new("emlio-build", setup->threads, &p->crew, err)
                           : emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
         emlio_pipeline_free(p);
@@ -464,7 +496,7 @@ void emlio_pipeline_free(emlio_pipeline *p)
         pthread_cond_wait(&p->changed, &p->lock);
     pthread_mutex_unlock(&p->lock);
     emlio_crew_free(p->crew);
-    for (unsigned i = 0; p->imagers && i < p->builders; i++)
+    for (unsigned i = 0; p->imagers && i < p->setup.threads; i++)
         emlio_imager_free(p->imagers[i]);
     free(p->imagers);
     emlio_pool_close(p->pool);
