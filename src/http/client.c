@@ -110,8 +110,13 @@ static int close_on_exec(void *context, curl_socket_t fd, curlsocktype purpose)
     return CURL_SOCKOPT_OK;
 }
 
-static void choose_authorities(CURL *easy)
+static void choose_authorities(CURL *easy, const char *bundle)
 {
+    if (bundle) {
+        curl_easy_setopt(easy, CURLOPT_CAINFO, bundle);
+        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+        return;
+    }
     emlio_trust trust = emlio_trust_find();
     if (trust.file)
         curl_easy_setopt(easy, CURLOPT_CAINFO, trust.file);
@@ -144,7 +149,7 @@ static bool prepare(transfer *t, const emlio_http_request *request)
     curl_easy_setopt(easy, CURLOPT_MAXREDIRS, (long)MOST_REDIRECTS);
     /* HTTP/2 would put every exchange on one connection, under one congestion window. */
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    choose_authorities(easy);
+    choose_authorities(easy, request->ca_bundle);
     if (request->body) {
         const char *data = request->body->size ? (const char *)request->body->data : "";
         curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body->size);
@@ -217,9 +222,12 @@ static emlio_http_exchange *conclude(emlio_http *http, transfer *t, CURLcode res
     emlio_http_exchange *exchange = t->exchange;
     curl_off_t seconds = 0;
     const char *url = NULL;
+    long redirects = 0;
+    curl_easy_getinfo(t->easy, CURLINFO_REDIRECT_COUNT, &redirects);
     curl_easy_getinfo(t->easy, CURLINFO_RETRY_AFTER, &seconds);
     curl_easy_getinfo(t->easy, CURLINFO_EFFECTIVE_URL, &url);
     exchange->reply.retry_after = EMLIO_CLAMP(seconds, 0, LONGEST_RETRY_SECONDS) * EMLIO_SECOND;
+    exchange->target = redirects > 0 ? url : NULL;
     exchange->reply.slash = url && *url && url[strcspn(url + 1, "?")] == '/';
     /* A server that refuses a body may hang up before all of it is sent. */
     bool answered = result == CURLE_OK || t->enough ||

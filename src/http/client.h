@@ -16,6 +16,7 @@ typedef struct emlio_http_request {
     int64_t patience;            /* nanoseconds in which no byte moves */
     size_t longest_answer;       /* for emlio_http_send */
     bool follow;                 /* redirects; credentials do not go along to another host */
+    const char *ca_bundle;       /* NULL, or the only authorities to trust */
 } emlio_http_request;
 
 typedef enum emlio_http_outcome {
@@ -30,7 +31,8 @@ typedef struct emlio_http_exchange {
     bool (*receive)(struct emlio_http_exchange *exchange, emlio_span data);
     emlio_http_reply reply;
     emlio_http_outcome outcome;
-    char failure[256]; /* why it was not answered */
+    const char *target; /* the URL that redirects led to, or NULL; valid until the next start */
+    char failure[256];  /* why it was not answered */
 } emlio_http_exchange;
 
 /* It holds no descriptor until the first request, and keeps up to `connections` open. */

@@ -77,7 +77,8 @@ static emlio_status far_restat(emlio_object *object, const emlio_watch *watch, e
         self->seen = probe.seen;
     }
     *stat = self->seen.stat;
-    return rc;
+    return rc == EMLIO_OK && self->seen.archived ? emlio_fail(err, EMLIO_EDATA, EMLIO_ARCHIVED)
+                                                 : rc;
 }
 
 static void scatter(emlio_fetch *fetch, uint64_t offset, emlio_span data)
@@ -135,10 +136,12 @@ static emlio_status fetch_runs(run *runs, size_t count, const emlio_watch *watch
     emlio_status rc = emlio_fetch_all(fetches, count, watch, &failed, err);
     if (rc != EMLIO_OK && failed < count)
         *culprit = runs[failed].ranges[0];
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        emlio_sighting *seen = &((far_object *)runs[i].ranges[0]->object)->seen;
         if (runs[i].fetch.seen.any)
-            emlio_sighting_add(&((far_object *)runs[i].ranges[0]->object)->seen,
-                               runs[i].fetch.seen.stat);
+            emlio_sighting_add(seen, runs[i].fetch.seen.stat);
+        seen->archived |= runs[i].fetch.seen.archived;
+    }
     free(fetches);
     return rc;
 }
@@ -205,6 +208,7 @@ void emlio_far_release(emlio_far *far)
 {
     if (atomic_fetch_sub(&far->references, 1) > 1)
         return;
+    emlio_mirrors_free(far->mirrors);
     far->ops->free(far);
     emlio_lanes_leave();
 }

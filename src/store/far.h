@@ -6,6 +6,7 @@
 
 #include "base/names.h"
 #include "http/client.h"
+#include "store/mirrors.h"
 #include "store/store.h"
 
 typedef struct emlio_far emlio_far;
@@ -14,7 +15,7 @@ typedef struct emlio_far emlio_far;
 typedef struct emlio_call {
     emlio_bytes url;
     emlio_strings headers;
-    const char *user, *password;
+    const char *user, *password, *ca_bundle;
     bool follow;
     unsigned edition; /* of the settings that it was made with */
 } emlio_call;
@@ -27,7 +28,9 @@ typedef struct emlio_refusal {
     enum {
         EMLIO_REFUSAL_FINAL,
         EMLIO_REFUSAL_GONE,
-        EMLIO_REFUSAL_DENIED,
+        EMLIO_REFUSAL_ARCHIVED,
+        EMLIO_REFUSAL_DENIED,    /* perhaps only until a key has been replaced */
+        EMLIO_REFUSAL_FORBIDDEN, /* to a key that is good */
         EMLIO_REFUSAL_PASSING,
         EMLIO_REFUSAL_MENDED, /* the store has changed its settings, so ask again at once */
     } verdict;
@@ -41,6 +44,8 @@ typedef struct emlio_far_ops {
     /* May overrule the verdict that the status alone gave, and add detail. May be NULL. */
     void (*judge)(emlio_far *far, emlio_refusal *refusal);
     void (*free)(emlio_far *far);
+    /* Adds to an error which server was asked. NULL if paths say that. */
+    void (*name_server)(emlio_far *far, emlio_error *err);
 } emlio_far_ops;
 
 struct emlio_far {
@@ -49,6 +54,8 @@ struct emlio_far {
     atomic_uint references;
     int64_t timeout;
     atomic_int_fast64_t latency; /* of a reply's first byte; 0 until one has come */
+    atomic_bool has_read;        /* a read, and not just a probe or listing, has been allowed */
+    emlio_mirrors *mirrors;      /* owned; NULL where all servers agree on versions */
 };
 
 /* Fills in all but the store's stat and list. */

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "base/watch.h"
+#include "http/url.h"
 #include "store/lanes.h"
 
 #define FIRST_DELAY (25 * EMLIO_MS)
@@ -23,6 +24,7 @@
 enum {
     MOST_DOUBLINGS = 10,
     MOST_MENDINGS = 4,
+    MOST_BUSY_REPLIES = 4,
 };
 
 typedef struct errand errand;
@@ -33,13 +35,15 @@ typedef struct slot {
     emlio_fetch *fetch; /* NULL if the slot is free */
     size_t number;
     uint64_t next, reached; /* the first byte still wanted; the furthest that any reply came */
-    unsigned failures, stalls, mendings;
-    int64_t due; /* of the next attempt, or 0 while one is under way */
+    unsigned failures, stalls, mendings, rejections;
+    bool distrusts_target; /* an attempt there has failed */
+    int64_t due;           /* of the next attempt, or 0 while one is under way */
 
     /* Of the attempt. */
     int64_t began;
     unsigned edition;
     bool examined, welcome;
+    bool to_target, other_copy; /* it skips the redirects; its reply is not of the known version */
     const char *flaw;
     uint64_t asked, at; /* the first byte that it asked for; that of the body's next part */
     emlio_bytes body;
@@ -69,6 +73,20 @@ static void note_latency(emlio_far *far, int64_t took)
     atomic_store(&far->latency, known == 0 || took < known ? took : known + (took - known) / 256);
 }
 
+static void take_version(slot *s, emlio_stat stat)
+{
+    emlio_fetch *fetch = s->fetch;
+    emlio_far *far = fetch->far;
+    s->other_copy =
+        far->mirrors && !emlio_mirrors_accept(far->mirrors, fetch->path, &stat, s->rejections);
+    if (s->other_copy)
+        return;
+    s->rejections = 0;
+    emlio_sighting_add(&fetch->seen, stat);
+    if (fetch->deliver)
+        atomic_store_explicit(&far->has_read, true, memory_order_relaxed);
+}
+
 static void examine(slot *s)
 {
     const emlio_http_reply *reply = &s->exchange.reply;
@@ -88,8 +106,7 @@ static void examine(slot *s)
     else if (reply->status == 200 && reply->html && !emlio_text_ends_any(fetch->path, pages))
         s->flaw = "the server sends a web page in place of the file, as a proxy or a login does";
     else if (size >= 0)
-        emlio_sighting_add(&fetch->seen,
-                           emlio_far_file((uint64_t)size, reply->etag, reply->modified));
+        take_version(s, emlio_far_file((uint64_t)size, reply->etag, reply->modified));
     else
         s->flaw = "the server does not tell the file's size";
 }
@@ -100,7 +117,7 @@ static bool receive(emlio_http_exchange *exchange, emlio_span data)
     emlio_fetch *fetch = s->fetch;
     if (!s->examined)
         examine(s);
-    if (s->flaw)
+    if (s->flaw || s->other_copy)
         return false;
     uint64_t first = s->at;
     s->at += data.size;
@@ -123,11 +140,37 @@ static bool receive(emlio_http_exchange *exchange, emlio_span data)
     return s->at <= fetch->end;
 }
 
+static size_t origin_length(const char *url)
+{
+    size_t start = emlio_http_scheme_length(url) + strlen("://");
+    return start + strcspn(url + start, "/?");
+}
+
+/* A read goes straight to where the file's redirects led. A probe asks where they lead now. */
+static bool aim_at_target(const slot *s, emlio_call *call)
+{
+    const emlio_fetch *fetch = s->fetch;
+    if (!fetch->far->mirrors || !fetch->deliver || s->distrusts_target || call->url.failed)
+        return false;
+    char *target = emlio_mirrors_target(fetch->far->mirrors, fetch->path);
+    if (!target)
+        return false;
+    const char *own = (const char *)call->url.data;
+    if (origin_length(target) != origin_length(own) ||
+        strncmp(target, own, origin_length(own)) != 0)
+        call->user = call->password = NULL;
+    call->url.size = 0;
+    emlio_bytes_add_text(&call->url, target);
+    free(target);
+    return true;
+}
+
 static emlio_status attempt(slot *s, emlio_error *err)
 {
     const emlio_fetch *fetch = s->fetch;
     emlio_call call = {0};
     emlio_status rc = fetch->far->ops->address(fetch->far, fetch->path, fetch->query, &call, err);
+    s->to_target = rc == EMLIO_OK && aim_at_target(s, &call);
     char range[64];
     snprintf(range, sizeof range, "Range: bytes=%" PRIu64 "-%" PRIu64, s->next, fetch->end - 1);
     if (rc == EMLIO_OK &&
@@ -142,11 +185,12 @@ static emlio_status attempt(slot *s, emlio_error *err)
                                   call.user,
                                   call.password,
                                   .patience = patience,
-                                  .follow = call.follow};
+                                  .follow = call.follow,
+                                  .ca_bundle = call.ca_bundle};
     s->due = 0;
     s->began = emlio_now();
     s->edition = call.edition;
-    s->examined = s->welcome = false;
+    s->examined = s->welcome = s->other_copy = false;
     s->flaw = NULL;
     s->asked = s->next;
     s->body.size = 0;
@@ -180,6 +224,16 @@ static emlio_status retry(slot *s, emlio_status status, const char *cause)
     return EMLIO_OK;
 }
 
+/* S3's code and Azure's, which a presigned URL gets too. */
+static bool is_archived(emlio_span body)
+{
+    static const char *const codes[] = {"<Code>InvalidObjectState<", "<Code>BlobArchived<"};
+    for (size_t i = 0; i < EMLIO_COUNT(codes) && body.size > 0; i++)
+        if (memmem(body.data, body.size, codes[i], strlen(codes[i])))
+            return true;
+    return false;
+}
+
 static emlio_status take_refusal(slot *s, emlio_error *err)
 {
     emlio_fetch *fetch = s->fetch;
@@ -188,6 +242,8 @@ static emlio_status take_refusal(slot *s, emlio_error *err)
                              .verdict = EMLIO_REFUSAL_FINAL};
     if (status == 404 || status == 410)
         refusal.verdict = EMLIO_REFUSAL_GONE;
+    else if (!fetch->digest && is_archived(refusal.body))
+        refusal.verdict = EMLIO_REFUSAL_ARCHIVED;
     else if (status == 401 || status == 403)
         refusal.verdict = EMLIO_REFUSAL_DENIED;
     else if (status == 408 || status == 429 || (status >= 500 && status != 501))
@@ -198,7 +254,8 @@ static emlio_status take_refusal(slot *s, emlio_error *err)
     snprintf(cause, sizeof cause, "the server answers %d%s%s", status, *refusal.detail ? ": " : "",
              refusal.detail);
 
-    if (refusal.verdict == EMLIO_REFUSAL_GONE && !fetch->digest) {
+    fetch->seen.archived = refusal.verdict == EMLIO_REFUSAL_ARCHIVED;
+    if (fetch->seen.archived || (refusal.verdict == EMLIO_REFUSAL_GONE && !fetch->digest)) {
         emlio_sighting_add(&fetch->seen, (emlio_stat){.kind = EMLIO_ENTRY_OTHER});
         return finish(s);
     }
@@ -206,11 +263,13 @@ static emlio_status take_refusal(slot *s, emlio_error *err)
         return attempt(s, err);
     if (refusal.verdict == EMLIO_REFUSAL_PASSING)
         return retry(s, EMLIO_ESOURCE, cause);
-    if (refusal.verdict != EMLIO_REFUSAL_DENIED)
+    bool denied = refusal.verdict == EMLIO_REFUSAL_DENIED;
+    if (!denied && refusal.verdict != EMLIO_REFUSAL_FORBIDDEN)
         return emlio_fail(err, EMLIO_ESOURCE, "%s", cause);
-    /* Bytes are read only after a listing or a probe was allowed, so a key is being replaced. */
-    return fetch->deliver ? retry(s, EMLIO_EAUTH, cause)
-                          : emlio_fail(err, EMLIO_EAUTH, "%s", cause);
+    /* Reading was allowed a while ago, so a key may be being replaced. */
+    if (denied && fetch->deliver && atomic_load(&fetch->far->has_read))
+        return retry(s, EMLIO_EAUTH, cause);
+    return emlio_fail(err, EMLIO_EAUTH, "%s", cause);
 }
 
 static emlio_status take_document(slot *s, emlio_error *err)
@@ -224,6 +283,22 @@ static emlio_status take_document(slot *s, emlio_error *err)
     return rc == EMLIO_OK ? finish(s) : emlio_fail_as(err, &failure);
 }
 
+/* False if the attempt went to a target that has expired or gone. One that is busy is kept to. */
+static bool update_target(slot *s, bool answered)
+{
+    const emlio_fetch *fetch = s->fetch;
+    int status = s->exchange.reply.status;
+    bool sound = answered && s->welcome && !s->flaw && !s->other_copy;
+    if (sound && s->exchange.target)
+        emlio_mirrors_set_target(fetch->far->mirrors, fetch->path, s->exchange.target);
+    bool busy = (status == 429 || status == 503) && s->failures < MOST_BUSY_REPLIES;
+    if (!s->to_target || sound || busy || s->next > s->asked)
+        return true;
+    s->distrusts_target = true;
+    emlio_mirrors_set_target(fetch->far->mirrors, fetch->path, NULL);
+    return false;
+}
+
 static emlio_status conclude(slot *s, emlio_error *err)
 {
     const emlio_http_exchange *exchange = &s->exchange;
@@ -231,13 +306,20 @@ static emlio_status conclude(slot *s, emlio_error *err)
     emlio_fetch *fetch = s->fetch;
     if (s->body.failed)
         return emlio_fail_memory(err);
+    bool answered = exchange->outcome == EMLIO_HTTP_ANSWERED;
+    if (answered && !s->examined)
+        examine(s);
+    if (fetch->far->mirrors && !update_target(s, answered))
+        return attempt(s, err);
+    if (s->other_copy) {
+        s->rejections++;
+        return attempt(s, err);
+    }
     if (exchange->outcome == EMLIO_HTTP_HOPELESS)
         return emlio_fail(err, EMLIO_ESOURCE, "%s", exchange->failure);
     s->stalls += exchange->outcome == EMLIO_HTTP_STALLED;
-    if (exchange->outcome != EMLIO_HTTP_ANSWERED)
+    if (!answered)
         return retry(s, EMLIO_ESOURCE, exchange->failure);
-    if (!s->examined)
-        examine(s);
     if (fetch->digest)
         return s->welcome ? take_document(s, err) : take_refusal(s, err);
     fetch->folder = s->welcome && reply->slash && reply->html;
@@ -328,6 +410,9 @@ emlio_status emlio_fetch_all(emlio_fetch *const *fetches, size_t count, const em
         emlio_bytes_free(&slots[i].body);
     free(slots);
     *failed = e.culprit;
+    emlio_far *far = fetches[e.culprit]->far;
+    if ((rc == EMLIO_ESOURCE || rc == EMLIO_EAUTH) && far->ops->name_server)
+        far->ops->name_server(far, err);
     return rc == EMLIO_OK ? emlio_watch_progress(watch, "fetching", 0, 0, err) : rc;
 }
 
@@ -335,6 +420,8 @@ emlio_status emlio_fetch_one(emlio_fetch *fetch, const emlio_watch *watch, emlio
 {
     size_t failed;
     emlio_status rc = emlio_fetch_all(&fetch, 1, watch, &failed, err);
+    if (rc == EMLIO_OK && fetch->seen.archived)
+        rc = emlio_fail(err, EMLIO_EDATA, EMLIO_ARCHIVED);
     if (rc != EMLIO_OK && rc != EMLIO_ECANCELED)
         emlio_error_prefix(err, "%s", fetch->path);
     return rc;

@@ -4,10 +4,13 @@
 
 #include "store/far.h"
 
+#define EMLIO_ARCHIVED "the object is archived, and cannot be read until it is restored"
+
 /* What some replies have shown of an object. One that has gone is of kind EMLIO_ENTRY_OTHER. */
 typedef struct emlio_sighting {
     bool any;
     emlio_stat stat; /* if the replies differed, with a version that none of them had */
+    bool archived;   /* it then counts as gone too */
 } emlio_sighting;
 
 void emlio_sighting_add(emlio_sighting *seen, emlio_stat stat);
@@ -32,8 +35,8 @@ static inline emlio_fetch emlio_fetch_probe(emlio_far *far, const char *path)
     return (emlio_fetch){far, path, .end = 1};
 }
 
-/* An object that has gone is an answer; a document that has is a failure. A failure is that of
- * fetch number `*failed`, and does not name its path. */
+/* An object that has gone or is archived is an answer; a document that has gone is a failure. A
+ * failure is that of fetch number `*failed`, and does not name its path. */
 emlio_status emlio_fetch_all(emlio_fetch *const *fetches, size_t count, const emlio_watch *watch,
                              size_t *failed, emlio_error *err);
 

@@ -12,6 +12,7 @@
 #include "store/sigv4.h"
 
 #define LABEL "abcdefghijklmnopqrstuvwxyz0123456789-"
+#define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 static const char scheme[] = "s3://";
 
@@ -20,6 +21,7 @@ typedef struct s3 {
     char *root; /* s3://BUCKET */
     const char *bucket;
     emlio_http_url endpoint; /* without an origin, it is Amazon's */
+    char *ca_bundle;
 
     pthread_rwlock_t lock; /* guards the rest */
     emlio_aws aws;
@@ -39,24 +41,41 @@ static const char *key_of(const s3 *self, const char *path)
 }
 
 /* Amazon wants the bucket in the host's name, if a certificate can cover it there. */
-static void add_bucket(const s3 *self, emlio_bytes *url)
+static bool has_bucket_in_host(const s3 *self)
 {
-    bool in_host = !self->endpoint.origin && !self->bucket[strspn(self->bucket, LABEL)];
+    return !self->endpoint.origin && !self->bucket[strspn(self->bucket, LABEL)];
+}
+
+static void add_server(const s3 *self, emlio_bytes *url)
+{
     if (self->endpoint.origin) {
         emlio_bytes_add_text(url, self->endpoint.origin);
         emlio_bytes_add_text(url, self->endpoint.path);
-    } else {
-        const char *parts[] = {"https://",
-                               in_host ? self->bucket : "",
-                               in_host ? ".s3." : "s3.",
-                               self->region,
-                               ".amazonaws.com",
-                               emlio_text_starts(self->region, "cn-") ? ".cn" : ""};
-        for (size_t i = 0; i < EMLIO_COUNT(parts); i++)
-            emlio_bytes_add_text(url, parts[i]);
+        return;
     }
-    emlio_bytes_add_text(url, "/");
-    emlio_bytes_add_text(url, in_host ? "" : self->bucket);
+    bool in_host = has_bucket_in_host(self);
+    const char *parts[] = {"https://",
+                           in_host ? self->bucket : "",
+                           in_host ? "." : "",
+                           self->aws.fips ? "s3-fips." : "s3.",
+                           self->aws.dual_stack ? "dualstack." : "",
+                           self->region,
+                           ".amazonaws.com",
+                           emlio_text_starts(self->region, "cn-") ? ".cn" : ""};
+    for (size_t i = 0; i < EMLIO_COUNT(parts); i++)
+        emlio_bytes_add_text(url, parts[i]);
+}
+
+static void s3_name_server(emlio_far *far, emlio_error *err)
+{
+    s3 *self = (s3 *)far;
+    emlio_bytes url = {0};
+    pthread_rwlock_rdlock(&self->lock);
+    add_server(self, &url);
+    pthread_rwlock_unlock(&self->lock);
+    if (!url.failed)
+        emlio_error_prefix(err, "at %s", (const char *)url.data);
+    emlio_bytes_free(&url);
 }
 
 static bool sign(const s3 *self, const char *query, emlio_call *call)
@@ -77,7 +96,10 @@ static emlio_status s3_address(emlio_far *far, const char *path, const char *que
     s3 *self = (s3 *)far;
     pthread_rwlock_rdlock(&self->lock);
     call->edition = self->edition;
-    add_bucket(self, &call->url);
+    call->ca_bundle = self->ca_bundle;
+    add_server(self, &call->url);
+    emlio_bytes_add_text(&call->url, "/");
+    emlio_bytes_add_text(&call->url, has_bucket_in_host(self) ? "" : self->bucket);
     if (!query && !call->url.failed) {
         emlio_bytes_add_text(&call->url, call->url.data[call->url.size - 1] == '/' ? "" : "/");
         emlio_http_add_encoded(&call->url, key_of(self, path), true);
@@ -93,8 +115,7 @@ static void reload_key(s3 *self)
 {
     emlio_aws fresh;
     /* A file that is being rewritten may have no key for a moment. */
-    if (emlio_aws_load(&fresh, NULL) == EMLIO_OK && fresh.key &&
-        !emlio_aws_same_key(&fresh, &self->aws)) {
+    if (emlio_aws_load(&fresh, NULL) == EMLIO_OK && emlio_aws_is_renewal(&fresh, &self->aws)) {
         emlio_aws stale = self->aws;
         self->aws = fresh;
         fresh = stale;
@@ -111,18 +132,34 @@ static void move_to(s3 *self, const char *region)
     self->edition++;
 }
 
+/* The server knows the key, and waiting for a newer one would not help. */
+static bool is_lasting_denial(const char *code)
+{
+    static const char *const codes[] = {"AccessDenied",
+                                        "AllAccessDisabled",
+                                        "AccountProblem",
+                                        "InvalidPayer",
+                                        "NotSignedUp",
+                                        "KMS.AccessDeniedException",
+                                        NULL};
+    return emlio_names_find(emlio_names_of(codes), code) >= 0;
+}
+
 static void s3_judge(emlio_far *far, emlio_refusal *refusal)
 {
     s3 *self = (s3 *)far;
     emlio_s3_page error = {0};
     emlio_s3_page_parse(refusal->body, &error, NULL);
     const char *code = error.code ? error.code : "";
-    if (strcmp(code, "RequestTimeout") == 0)
+    if (strcmp(code, "RequestTimeout") == 0 || strstr(code, "Throttl"))
         refusal->verdict = EMLIO_REFUSAL_PASSING;
     else if (strstr(code, "Token"))
         refusal->verdict = EMLIO_REFUSAL_DENIED;
+    else if (is_lasting_denial(code))
+        refusal->verdict = EMLIO_REFUSAL_FORBIDDEN;
 
-    bool denied = refusal->verdict == EMLIO_REFUSAL_DENIED;
+    bool denied =
+        refusal->verdict == EMLIO_REFUSAL_DENIED || refusal->verdict == EMLIO_REFUSAL_FORBIDDEN;
     pthread_rwlock_wrlock(&self->lock);
     /* Some servers quote the header that they object to. */
     const char *secrets[] = {self->aws.token, self->aws.secret, self->aws.key};
@@ -261,9 +298,12 @@ static emlio_status s3_stat(const emlio_store *store, const char *path, const em
         return EMLIO_OK;
     if (rc != EMLIO_OK)
         return rc;
-    return denial.status != EMLIO_OK
-               ? emlio_fail_as(err, &denial)
-               : emlio_fail(err, EMLIO_ESOURCE, "%s: there is no such object or folder", path);
+    if (denial.status != EMLIO_OK)
+        return emlio_fail_as(err, &denial);
+    emlio_error_set(err, EMLIO_ESOURCE, "there is no such object or folder");
+    s3_name_server(&self->far, err);
+    emlio_error_prefix(err, "%s", path);
+    return EMLIO_ESOURCE;
 }
 
 static void s3_free(emlio_far *far)
@@ -272,19 +312,26 @@ static void s3_free(emlio_far *far)
     pthread_rwlock_destroy(&self->lock);
     emlio_aws_free(&self->aws);
     emlio_http_url_free(&self->endpoint);
+    free(self->ca_bundle);
     free(self->root);
     free(self);
 }
 
 static emlio_status configure(s3 *self, emlio_error *err)
 {
-    if (!*self->bucket || self->bucket[strspn(self->bucket, LABEL "._ABCDEFGHIJKLMNOPQRSTUVWXYZ")])
+    if (!*self->bucket || self->bucket[strspn(self->bucket, LABEL CAPITALS "._")])
         return emlio_fail(err, EMLIO_EINVAL,
                           "expected s3://BUCKET/PREFIX, with only letters, digits and . - _ in the "
                           "bucket's name; the server goes in $AWS_ENDPOINT_URL");
     emlio_status rc = emlio_aws_load(&self->aws, err);
     snprintf(self->region, sizeof self->region, "%s",
              self->aws.region ? self->aws.region : "us-east-1");
+    /* Requests use it outside the lock, so it must outlive a renewal of the key. */
+    self->ca_bundle = self->aws.ca_bundle;
+    self->aws.ca_bundle = NULL;
+    if (rc == EMLIO_OK && !self->aws.endpoint && self->region[strspn(self->region, LABEL CAPITALS)])
+        return emlio_fail(err, EMLIO_EINVAL, "the AWS region '%s' is no name such as us-east-1",
+                          self->region);
     if (rc != EMLIO_OK || !self->aws.endpoint)
         return rc;
     if ((rc = emlio_http_url_parse(self->aws.endpoint, &self->endpoint, err)) != EMLIO_OK) {
@@ -300,7 +347,7 @@ static emlio_status configure(s3 *self, emlio_error *err)
 emlio_status emlio_s3_open(const char *location, int64_t timeout, emlio_far **far, char **path,
                            emlio_error *err)
 {
-    static const emlio_far_ops ops = {s3_address, s3_judge, s3_free};
+    static const emlio_far_ops ops = {s3_address, s3_judge, s3_free, s3_name_server};
     s3 *self = calloc(1, sizeof *self);
     if (!self)
         return emlio_fail_memory(err);

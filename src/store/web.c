@@ -6,6 +6,7 @@
 #include "base/util.h"
 #include "http/url.h"
 #include "store/fetch.h"
+#include "store/spelling.h"
 
 enum {
     PROBES_AT_ONCE = 1024
@@ -14,6 +15,7 @@ enum {
 typedef struct web {
     emlio_far far;
     emlio_http_url url;
+    char *pattern; /* the URL's path with its escapes undone */
 } web;
 
 typedef struct page {
@@ -29,7 +31,7 @@ static emlio_status web_address(emlio_far *far, const char *path, const char *qu
     (void)err;
     const emlio_http_url *url = &((web *)far)->url;
     emlio_bytes_add_text(&call->url, url->origin);
-    emlio_http_add_encoded(&call->url, path + strlen(url->origin), true);
+    emlio_spell_path(&call->url, path + strlen(url->origin), url->path, ((web *)far)->pattern);
     if (url->query) {
         emlio_bytes_add_text(&call->url, "?");
         emlio_bytes_add_text(&call->url, url->query);
@@ -177,6 +179,7 @@ static emlio_status web_list(const emlio_store *store, const char *path, const e
 static void web_free(emlio_far *far)
 {
     emlio_http_url_free(&((web *)far)->url);
+    free(((web *)far)->pattern);
     free(far);
 }
 
@@ -184,18 +187,21 @@ emlio_status emlio_web_open(const char *location, int64_t timeout, emlio_far **f
                             emlio_error *err)
 {
     static const emlio_far_ops ops = {.address = web_address, .free = web_free};
-    web *self = malloc(sizeof *self);
+    web *self = calloc(1, sizeof *self);
     if (!self)
         return emlio_fail_memory(err);
     emlio_far_init(&self->far, &ops, timeout);
     self->far.store.stat = web_stat;
     self->far.store.list = web_list;
     emlio_status rc = emlio_http_url_parse(location, &self->url, err);
-    if (rc == EMLIO_OK && !emlio_http_decode(self->url.path, false))
+    if (rc == EMLIO_OK &&
+        (!(self->pattern = strdup(self->url.path)) || !(self->far.mirrors = emlio_mirrors_new())))
+        rc = emlio_fail_memory(err);
+    if (rc == EMLIO_OK && !emlio_http_decode(self->pattern, false))
         rc = emlio_fail(err, EMLIO_EINVAL, "it holds %%00");
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "the source's URL cannot be used");
-    else if (!(*path = emlio_text_format("%s%s", self->url.origin, self->url.path)))
+    else if (!(*path = emlio_text_format("%s%s", self->url.origin, self->pattern)))
         rc = emlio_fail_memory(err);
     if (rc != EMLIO_OK)
         emlio_far_release(&self->far);

@@ -21,12 +21,15 @@ class Handler(http.server.BaseHTTPRequestHandler):
         server = self.server
         with server.lock:
             server.requests.append(self)
+            server.paths.add(self.path)
             fault = server.faults.popleft() if server.faults else server.always
         fault = fault(self) if callable(fault) else fault
         self.close_connection = fault in ("reset", "stall", "half", "stall halfway", "no length")
         path = server.root / urllib.parse.unquote(self.path.partition("?")[0]).lstrip("/")
         if fault == "stall":
             server.closing.wait()
+        elif isinstance(fault, tuple):
+            self.reply(*fault, None)
         elif isinstance(fault, int) or not path.is_file():
             self.reply(fault if isinstance(fault, int) else 404, {}, b"<Error></Error>", None)
         elif fault != "reset":
@@ -34,6 +37,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def answer(self, content, version, fault):
         headers = {} if fault == "no version" else {"ETag": f'"{version:x}"'}
+        headers |= fault if isinstance(fault, dict) else {}
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if fault == "login page":
             return 200, {"Content-Type": "text/html"}, b"<html>Sign in</html>"
@@ -66,7 +70,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 class FaultyServer(http.server.ThreadingHTTPServer):
-    """Each request takes the next of `faults`, or else `always`: a name, status or function."""
+    """Each request takes the next of `faults`, or else `always`. A fault is a name, a status, a
+    dict of headers to change, a reply's (status, headers, body), or a function that gives one."""
 
     request_queue_size = 256
 
@@ -74,7 +79,7 @@ class FaultyServer(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.root, self.url = root, f"http://127.0.0.1:{self.server_port}"
         self.faults, self.always = collections.deque(), None
-        self.requests, self.bytes_sent = [], 0
+        self.requests, self.paths, self.bytes_sent = [], set(), 0
         self.lock, self.closing = threading.Lock(), threading.Event()
         self._loaded = {}
 
