@@ -1,5 +1,6 @@
 /* The fields that follow an image's geometry: masks and objects. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "batch/assembly.h"
 #include "format/json.h"
@@ -90,13 +91,32 @@ emlio_status emlio_put_mask(emlio_assembly *a, size_t number, const emlio_view *
     return rc;
 }
 
+static emlio_status refuse_annotation(emlio_span bytes, emlio_error *err)
+{
+    emlio_objects_fault fault;
+    memcpy(&fault, bytes.data, sizeof fault);
+    const char *cause = "iscrowd is no whole number";
+    if (fault.kind == EMLIO_OBJECTS_BAD_BOX)
+        cause = "bbox is not four numbers";
+    if (fault.kind == EMLIO_OBJECTS_BAD_CATEGORY)
+        cause = "category_id is missing, or is no whole number";
+    emlio_error_set(err, EMLIO_EDATA, "its %s", cause);
+    if (fault.annotation_id == -1)
+        emlio_error_prefix(err, "one of the image's annotations");
+    else
+        emlio_error_prefix(err, "the annotation with the id %" PRId64, fault.annotation_id);
+    return EMLIO_EDATA;
+}
+
 static emlio_status read_coco(emlio_span bytes, const emlio_view *view, objects *found,
                               emlio_error *err)
 {
     emlio_objects_header header;
     emlio_span taken;
-    if (!emlio_span_take(&bytes, sizeof header, &taken) ||
-        bytes.size % sizeof(emlio_objects_row) != 0)
+    bool has_header = emlio_span_take(&bytes, sizeof header, &taken);
+    if (has_header && bytes.size == sizeof(emlio_objects_fault))
+        return refuse_annotation(bytes, err);
+    if (!has_header || bytes.size % sizeof(emlio_objects_row) != 0)
         return emlio_fail(err, EMLIO_EDATA, "'%s' does not hold COCO annotations",
                           EMLIO_OBJECTS_MEMBER);
     memcpy(&header, taken.data, sizeof header);
@@ -263,6 +283,19 @@ static emlio_status place_objects(emlio_assembly *a, size_t number, const emlio_
     return EMLIO_OK;
 }
 
+/* A box that was drawn from right to left, or upwards, has a negative width or height. */
+static void sort_corners(emlio_objects_row *row)
+{
+    for (int start = LEFT; start <= TOP; start++) {
+        double first = row->box[start], second = row->box[start + 2];
+        if (!(second < first))
+            continue;
+        row->box[start] = second;
+        row->box[start + 2] = first;
+        row->area = fabs(row->area);
+    }
+}
+
 emlio_status emlio_put_objects(emlio_assembly *a, size_t number, const emlio_view *view,
                                emlio_error *err)
 {
@@ -279,11 +312,13 @@ emlio_status emlio_put_objects(emlio_assembly *a, size_t number, const emlio_vie
         rc = emlio_fail_memory(err);
     emlio_objects_row *rows = (emlio_objects_row *)(void *)found.rows.data;
     int64_t kept = 0;
-    for (size_t i = 0; i < found.rows.size / sizeof *rows && rc == EMLIO_OK; i++)
+    for (size_t i = 0; i < found.rows.size / sizeof *rows && rc == EMLIO_OK; i++) {
+        sort_corners(&rows[i]);
         if (emlio_view_map_box(a->recipe->fields[field->of].image, view, rows[i].box) &&
             (float)rows[i].box[0] < (float)rows[i].box[2] &&
             (float)rows[i].box[1] < (float)rows[i].box[3])
             rows[kept++] = rows[i];
+    }
     if (rc == EMLIO_OK)
         rc = place_objects(a, number, rows, kept, found.image_id, err);
     emlio_bytes_free(&found.rows);

@@ -26,6 +26,7 @@ typedef struct image {
 typedef struct annotation {
     rank rank;
     emlio_objects_row row;
+    emlio_objects_fault fault; /* of kind 0 if the row is sound */
 } annotation;
 
 typedef struct parser {
@@ -151,6 +152,18 @@ static bool read_box(emlio_span list, double box[4])
     return !emlio_json_next(&walk, &value);
 }
 
+/* Tables export a box that is missing as a list of nulls or NaNs. */
+static bool is_no_box(emlio_span box)
+{
+    emlio_span walk, value;
+    if (!emlio_json_enter(box, '[', &walk))
+        return box.size == 0;
+    while (emlio_json_next(&walk, &value))
+        if (value.data[0] != 'n' && value.data[0] != 'N')
+            return false;
+    return true;
+}
+
 static emlio_status add_annotation(parser *p, emlio_span object, emlio_error *err)
 {
     enum {
@@ -159,25 +172,29 @@ static emlio_status add_annotation(parser *p, emlio_span object, emlio_error *er
         BOX,
         AREA,
         CROWD,
+        ID,
         KEYS
     };
-    static const char *const keys[] = {"image_id", "category_id", "bbox", "area", "iscrowd", NULL};
-    emlio_span values[KEYS] = {{0}}, walk, first;
+    static const char *const keys[] = {"image_id", "category_id", "bbox", "area",
+                                       "iscrowd",  "id",          NULL};
+    emlio_span values[KEYS] = {{0}};
     pick_members(p, object, keys, values);
-    if (values[BOX].size == 0 ||
-        (emlio_json_enter(values[BOX], '[', &walk) && !emlio_json_next(&walk, &first))) {
+    if (is_no_box(values[BOX])) {
         p->boxless++;
         return EMLIO_OK;
     }
     annotation entry = {.rank.place = p->annotations.size};
     emlio_objects_row *row = &entry.row;
-    if (!read_whole(values[IMAGE], &entry.rank.image_id) ||
-        !read_whole(values[CATEGORY], &row->category) ||
-        (values[CROWD].size > 0 && !read_whole(values[CROWD], &row->crowd)))
-        return emlio_fail(err, EMLIO_EDATA,
-                          "an annotation needs whole numbers as image_id, category_id and iscrowd");
+    if (!read_whole(values[IMAGE], &entry.rank.image_id))
+        return emlio_fail(err, EMLIO_EDATA, "an annotation needs a whole number as image_id");
     if (!read_box(values[BOX], row->box))
-        return emlio_fail(err, EMLIO_EDATA, "an annotation's bbox is not four numbers");
+        entry.fault.kind = EMLIO_OBJECTS_BAD_BOX;
+    else if (!read_whole(values[CATEGORY], &row->category))
+        entry.fault.kind = EMLIO_OBJECTS_BAD_CATEGORY;
+    else if (values[CROWD].size > 0 && !read_whole(values[CROWD], &row->crowd))
+        entry.fault.kind = EMLIO_OBJECTS_BAD_CROWD;
+    if (entry.fault.kind && !read_whole(values[ID], &entry.fault.annotation_id))
+        entry.fault.annotation_id = -1;
     if (!emlio_json_real(unquoted(values[AREA]), &row->area))
         row->area = row->box[2] * row->box[3];
     emlio_bytes_add(&p->annotations, &entry, sizeof entry);
@@ -276,11 +293,18 @@ static emlio_status add_records(parser *p, emlio_index *index, emlio_error *err)
             return emlio_fail(err, EMLIO_EDATA, "two images have the id %" PRId64, id);
         p->scratch.size = 0;
         emlio_bytes_add(&p->scratch, &images[i].header, sizeof images[i].header);
+        const emlio_objects_fault *fault = NULL;
         for (; next < count && annotations[next].rank.image_id <= id; next++) {
             if (annotations[next].rank.image_id < id)
                 continue;
             emlio_bytes_add(&p->scratch, &annotations[next].row, sizeof(emlio_objects_row));
             index->doubts.strays--;
+            if (!fault && annotations[next].fault.kind)
+                fault = &annotations[next].fault;
+        }
+        if (fault && !p->scratch.failed) {
+            p->scratch.size = sizeof images[i].header;
+            emlio_bytes_add(&p->scratch, fault, sizeof *fault);
         }
         if (p->scratch.failed)
             return emlio_fail_memory(err);

@@ -114,7 +114,12 @@ def json_():
     yield from lettered("l", f"\ufeff{line}\r\n\n[1]\r2\r\r\n{{}}\x1a")
     box = {"image_id": 1, "category_id": "2", "bbox": [0, 0, 1.5, 1], "area": 1, "iscrowd": 0}
     images = [{"id": 1, "file_name": "a.jpg", "width": 2, "height": 1}, {"id": 0, "coco_url": "b"}]
-    yield from lettered("c", json.dumps({"info": {}, "images": images, "annotations": [box, {}]}))
+    yield from lettered(
+        "c",
+        json.dumps(
+            {"info": {}, "images": images, "annotations": [box, {}, {"image_id": 0, "bbox": [1]}]}
+        ),
+    )
 
 
 def settings():

@@ -82,6 +82,47 @@ def test_annotations_that_cannot_be_right(tmp_path, harm, message):
         objects_of(write_coco(tmp_path, encode=lambda text: harm(text).encode()))
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"category_id": ...}, "category_id is missing"),
+        ({"category_id": None}, "category_id is missing"),
+        ({"category_id": 1.5}, "category_id .* no whole number"),
+        ({"bbox": [1, None, 3, 4]}, "bbox is not four numbers"),
+        ({"bbox": "1,2,3,4"}, "bbox is not four numbers"),
+        ({"iscrowd": "no"}, "iscrowd is no whole number"),
+    ],
+)
+def test_a_bad_annotation_spoils_only_its_images_objects(tmp_path, route, change, message):
+    expected = plain(objects_of(write_coco(tmp_path / "clean")))
+    document = annotations()
+    changed = document["annotations"][2] | change
+    document["annotations"][2] = {key: value for key, value in changed.items() if value is not ...}
+    dataset = emlio.open(route(write_coco(tmp_path, document)))
+    assert plain(objects_of(dataset.subset([0, 2]))) == expected[::2]
+    assert dataset.read(1, emlio.Image()).shape == (3, HEIGHT, WIDTH)
+    with pytest.raises(emlio.DataError, match=f"42.jpg.*with the id 2: its {message}"):
+        objects_of(dataset)
+
+
+@pytest.mark.parametrize("box", [None, [], [None] * 4, [float("nan")] * 4], ids=str)
+def test_an_annotation_with_a_null_box_has_no_box(tmp_path, box, caplog):
+    document = annotations()
+    document["annotations"][2]["bbox"] = box
+    found = objects_of(write_coco(tmp_path, document))
+    assert [o["labels"].tolist() for o in found] == [[3], [90], []]
+    assert "1 annotations have no bbox" in caplog.text
+
+
+@pytest.mark.parametrize("box", [[50, 20, -40, 30], [10, 50, 40, -30], [50, 50, -40, -30]], ids=str)
+def test_a_box_may_be_drawn_from_any_corner(tmp_path, box):
+    document = annotations()
+    document["annotations"] = [{"image_id": 7, "category_id": 1, "bbox": box}]
+    source = write_coco(tmp_path, document)
+    [found, *_] = plain(objects_of(source))
+    assert (found["boxes"], found["area"]) == ([[10, 20, 50, 50]], [1200])
+
+
 def test_what_does_not_match_is_warned_of_and_never_leaves_the_folder(tmp_path, caplog):
     document = annotations()
     document["images"][2]["file_name"] = "../secret.jpg"
@@ -256,6 +297,15 @@ def test_detection_tfrecords(tmp_path, route):
     }
     assert plain(found[:2]) == [expected, expected]
     assert [(o["boxes"].shape, o["image_id"]) for o in found[2:]] == [((0, 4), 42), ((0, 4), -1)]
+
+
+def test_a_records_box_may_have_its_edges_swapped(tmp_path):
+    sound = detection_record(class__label=[1, 2])
+    swapped = detection_record(class__label=[1, 2], bbox__xmin=[0.75, 0.0], bbox__xmax=[0.25, 1.0])
+    tfds = {"image": picture(0), "image/id": 42, "objects/label": [1, 2]}
+    tfds["objects/bbox"] = [1.0, 0.25, 0.5, 0.75, 0.5, 1.0, 0.0, 0.0]
+    found = plain(objects_of(write_tfrecord(tmp_path / "a.tfrecord", [sound, swapped, tfds])))
+    assert found == found[:1] * 3 and len(found[0]["boxes"]) == 2
 
 
 def test_records_with_names_for_classes(tmp_path):
