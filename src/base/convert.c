@@ -115,8 +115,8 @@ static bool widen(const uint8_t *restrict from, emlio_dtype type, int64_t *restr
     }
 }
 
-emlio_status emlio_convert(const void *from, emlio_dtype from_type, void *to, emlio_dtype to_type,
-                           size_t count, emlio_error *err)
+static emlio_status convert(const void *from, emlio_dtype from_type, void *to, emlio_dtype to_type,
+                            size_t count, bool exactly, emlio_error *err)
 {
     size_t from_width = emlio_dtype_width(from_type), to_width = emlio_dtype_width(to_type);
     if (count == 0 || (to_type == EMLIO_INT64 && widen(from, from_type, to, count)))
@@ -129,10 +129,25 @@ emlio_status emlio_convert(const void *from, emlio_dtype from_type, void *to, em
         element in = {.u64 = 0}, out = {.u64 = 0};
         memcpy(&in, (const uint8_t *)from + i * from_width, from_width);
         number value = load(in, from_type);
-        if (!store(value, to_type, &out))
+        bool fits = store(value, to_type, &out);
+        if (fits && emlio_dtype_is_float(to_type) && !emlio_dtype_is_float(from_type))
+            fits = exactly ? load(out, to_type) == value : isfinite(load(out, to_type));
+        if (!fits)
             return emlio_fail(err, EMLIO_EDATA, "the value %.20Lg does not fit %s", value,
                               emlio_dtype_names[to_type]);
         memcpy((uint8_t *)to + i * to_width, &out, to_width);
     }
     return EMLIO_OK;
+}
+
+emlio_status emlio_convert(const void *from, emlio_dtype from_type, void *to, emlio_dtype to_type,
+                           size_t count, emlio_error *err)
+{
+    return convert(from, from_type, to, to_type, count, false, err);
+}
+
+emlio_status emlio_convert_exactly(const void *from, emlio_dtype from_type, void *to,
+                                   emlio_dtype to_type, size_t count, emlio_error *err)
+{
+    return convert(from, from_type, to, to_type, count, true, err);
 }

@@ -84,7 +84,8 @@ static emlio_status place_steps(emlio_assembly *a, size_t number, const emlio_va
     emlio_column_clear(emlio_assembly_column(a, number), a->place->slot, true);
     if (value->kind == EMLIO_VALUE_JSON && emlio_json_enter(value->bytes, '[', &walk)) {
         while (rc == EMLIO_OK && emlio_json_next(&walk, &element))
-            if ((rc = emlio_tensor_of_json(element, tensor, err)) == EMLIO_OK)
+            if ((rc = emlio_tensor_of_json_as(element, a->recipe->fields[number].array.dtype,
+                                              tensor, err)) == EMLIO_OK)
                 rc = place(a, number, tensor->layout, tensor->data, err);
         return rc;
     }
@@ -141,16 +142,14 @@ static emlio_status place_value(emlio_assembly *a, size_t number, emlio_value *v
     return rc == EMLIO_OK ? place(a, number, tensor->layout, tensor->data, err) : rc;
 }
 
-static emlio_status place_default(emlio_assembly *a, size_t number, emlio_error *err)
+static emlio_status place_default(emlio_assembly *a, size_t number)
 {
     const emlio_array_spec *spec = &a->recipe->fields[number].array;
     size_t width = emlio_dtype_width((emlio_dtype)spec->dtype);
     uint8_t *out = emlio_assembly_slot(a, number);
-    emlio_status rc = emlio_convert(&spec->fill, EMLIO_FLOAT64, out, (emlio_dtype)spec->dtype,
-                                    spec->count > 0, err);
-    for (uint64_t i = 1; i < spec->count; i++)
-        memcpy(out + i * width, out, width);
-    return rc;
+    for (uint64_t i = 0; i < spec->count; i++)
+        memcpy(out + i * width, &spec->fill, width);
+    return EMLIO_OK;
 }
 
 emlio_status emlio_put_array(emlio_assembly *a, size_t number, emlio_error *err)
@@ -159,7 +158,7 @@ emlio_status emlio_put_array(emlio_assembly *a, size_t number, emlio_error *err)
     emlio_value value;
     emlio_status rc = emlio_assembly_find(a, field->name, field->optional, &value, err);
     if (rc == EMLIO_END || (rc == EMLIO_OK && field->optional && emlio_value_is_null(&value)))
-        return emlio_recipe_field_is_stacked(field) ? place_default(a, number, err) : EMLIO_END;
+        return emlio_recipe_field_is_stacked(field) ? place_default(a, number) : EMLIO_END;
     if (rc != EMLIO_OK)
         return rc;
     emlio_tensor tensor = {0};

@@ -24,6 +24,19 @@ static bool take_side(emlio_span *text, emlio_array_spec *spec)
     return spec->count <= MOST_ELEMENTS;
 }
 
+static bool read_fill(emlio_span text, emlio_array_spec *spec)
+{
+    emlio_dtype dtype = (emlio_dtype)spec->dtype;
+    int64_t whole;
+    double real;
+    if (emlio_json_whole(text, &whole))
+        return emlio_convert(&whole, EMLIO_INT64, &spec->fill, dtype, 1, NULL) == EMLIO_OK;
+    if (dtype == EMLIO_UINT64)
+        return emlio_span_take_decimal(&text, &spec->fill) && text.size == 0;
+    return emlio_dtype_is_float(dtype) && emlio_json_real(text, &real) &&
+           emlio_convert(&real, EMLIO_FLOAT64, &spec->fill, dtype, 1, NULL) == EMLIO_OK;
+}
+
 emlio_status emlio_array_spec_parse(emlio_array_spec *spec, const char *shape, const char *fill,
                                     emlio_error *err)
 {
@@ -40,12 +53,9 @@ emlio_status emlio_array_spec_parse(emlio_array_spec *spec, const char *shape, c
                           "shape must be at most %d whole numbers, of which one may be -1, for at "
                           "most 2^30 elements, not (%s)",
                           EMLIO_MAX_DIMS - 1, shape);
-    uint64_t converted;
     if (fill && (!spec->has_shape || spec->is_open || spec->dtype == EMLIO_NO_DTYPE))
         return emlio_fail(err, EMLIO_EINVAL, "an array's default needs a dtype and a fixed shape");
-    if (fill && (!emlio_json_real(emlio_span_of(fill), &spec->fill) ||
-                 emlio_convert(&spec->fill, EMLIO_FLOAT64, &converted, (emlio_dtype)spec->dtype, 1,
-                               NULL) != EMLIO_OK))
+    if (fill && !read_fill(emlio_span_of(fill), spec))
         return emlio_fail(err, EMLIO_EINVAL, "default must be a number that fits %s, not %s",
                           emlio_dtype_names[spec->dtype], fill);
     return EMLIO_OK;

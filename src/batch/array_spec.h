@@ -11,7 +11,7 @@ typedef struct emlio_array_spec {
     int ndim;
     int64_t shape[EMLIO_MAX_DIMS];
     uint64_t count; /* the product of the other sides */
-    double fill;    /* for a sample that lacks the field */
+    uint64_t fill;  /* in its lowest bytes, an element for a sample that lacks the field */
 } emlio_array_spec;
 
 /* `shape` is numbers between commas. It and `fill` may be NULL. The dtype is set beforehand. */

@@ -168,8 +168,9 @@ emlio_status emlio_column_stack(emlio_column *column, emlio_pool *pool, emlio_er
     for (size_t i = 0; i < column->count; i++) {
         const emlio_array *array = &column->cells[i].array;
         if (rc == EMLIO_OK)
-            rc = emlio_convert(array->data, array->dtype, out + i * stride, whole.array.dtype,
-                               stride / emlio_dtype_width(whole.array.dtype), err);
+            rc = emlio_convert_exactly(array->data, array->dtype, out + i * stride,
+                                       whole.array.dtype,
+                                       stride / emlio_dtype_width(whole.array.dtype), err);
         empty(&column->cells[i]);
     }
     column->kind = EMLIO_COLUMN_DENSE;

@@ -1,25 +1,41 @@
 #include "batch/tensor.h"
 
+#include <float.h>
+#include <math.h>
+
 #include "base/dtype.h"
 #include "base/util.h"
 #include "format/json.h"
 
+static bool is_exact(int64_t whole, double real)
+{
+    return real < 0x1p63 && (int64_t)real == whole;
+}
+
 /* The elements are int64 until one is not, and float64 from then on. */
-static bool add_number(emlio_span text, emlio_tensor *t)
+static bool add_number(emlio_span text, bool wants_integers, emlio_tensor *t)
 {
     emlio_bytes *values = &t->contents.values;
     int64_t whole;
     double real;
-    if (t->layout.dtype == EMLIO_INT64 && emlio_json_integer(text, &whole)) {
+    bool is_whole =
+        wants_integers ? emlio_json_whole(text, &whole) : emlio_json_integer(text, &whole);
+    t->over_float64 |= is_whole && !is_exact(whole, (double)whole);
+    t->over_float32 |= is_whole && !is_exact(whole, (float)whole);
+    if (t->layout.dtype == EMLIO_INT64 && is_whole) {
         emlio_bytes_add(values, &whole, sizeof whole);
         return true;
     }
     /* A whole number too large for int64 would lose digits. */
-    bool too_large = !emlio_json_integer(text, &whole) && text.data[text.size - 1] <= '9' &&
+    bool too_large = !is_whole && text.data[text.size - 1] <= '9' &&
                      !memchr(text.data, '.', text.size) && !memchr(text.data, 'e', text.size) &&
                      !memchr(text.data, 'E', text.size);
     if (too_large || !emlio_json_real(text, &real))
         return false;
+    /* Every float from here on is whole, but this one is not the number that was written. */
+    if (wants_integers && !is_whole && fabs(real) >= 0x1p53)
+        return false;
+    t->over_float32 |= isfinite(real) && fabs(real) > FLT_MAX;
     for (size_t at = 0; t->layout.dtype == EMLIO_INT64 && at < values->size; at += sizeof whole) {
         double earlier = (double)(int64_t)emlio_load64(values->data + at);
         memcpy(values->data + at, &earlier, sizeof earlier);
@@ -29,23 +45,23 @@ static bool add_number(emlio_span text, emlio_tensor *t)
     return true;
 }
 
-static bool add_nested(emlio_span value, int depth, emlio_tensor *t)
+static bool add_nested(emlio_span value, int depth, bool wants_integers, emlio_tensor *t)
 {
     emlio_span walk, element;
     if (depth == t->layout.ndim)
-        return add_number(value, t);
+        return add_number(value, wants_integers, t);
     if (!emlio_json_enter(value, '[', &walk))
         return false;
     int64_t count = 0;
     for (; emlio_json_next(&walk, &element); count++)
-        if (!add_nested(element, depth + 1, t))
+        if (!add_nested(element, depth + 1, wants_integers, t))
             return false;
     if (t->layout.shape[depth] < 0)
         t->layout.shape[depth] = count;
     return t->layout.shape[depth] == count;
 }
 
-emlio_status emlio_tensor_of_json(emlio_span text, emlio_tensor *t, emlio_error *err)
+emlio_status emlio_tensor_of_json_as(emlio_span text, int dtype, emlio_tensor *t, emlio_error *err)
 {
     emlio_span value;
     size_t fault;
@@ -55,14 +71,20 @@ emlio_status emlio_tensor_of_json(emlio_span text, emlio_tensor *t, emlio_error 
                    : emlio_fail(err, EMLIO_EDATA, "it is not valid JSON, from its byte %zu", fault);
     t->layout = (emlio_npy){.dtype = EMLIO_INT64};
     t->contents.values.size = 0;
+    t->over_float32 = t->over_float64 = false;
     for (emlio_span start = value;
          t->layout.ndim < EMLIO_MAX_DIMS && emlio_json_take_mark(&start, '[');)
         t->layout.shape[t->layout.ndim++] = -1;
-    if (!add_nested(value, 0, t) && !t->contents.values.failed)
+    bool wants_integers = dtype != EMLIO_NO_DTYPE && !emlio_dtype_is_float((emlio_dtype)dtype);
+    if (!add_nested(value, 0, wants_integers, t) && !t->contents.values.failed)
         return emlio_fail(err, EMLIO_EDATA,
                           "%.*s is not a number or a regular list of numbers within int64 or "
                           "float64; Json(name) gives any value",
                           (int)EMLIO_MIN(value.size, 40), (const char *)value.data);
+    if (dtype == EMLIO_NO_DTYPE && t->layout.dtype == EMLIO_FLOAT64 && t->over_float64)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "it holds both floats and a whole number that float64 would change: "
+                          "choose a dtype, or use Json(name)");
     t->layout.count = t->contents.values.size / sizeof(int64_t);
     t->data = t->contents.values.data;
     return t->contents.values.failed ? emlio_fail_memory(err) : EMLIO_OK;
@@ -150,7 +172,7 @@ emlio_status emlio_tensor_of_value(const emlio_value *value, int dtype, emlio_te
 {
     bool strings = value->kind == EMLIO_VALUE_BYTES;
     if (value->kind == EMLIO_VALUE_JSON)
-        return emlio_tensor_of_json(value->bytes, t, err);
+        return emlio_tensor_of_json_as(value->bytes, dtype, t, err);
     if (strings && value->count == 1 && !value->feature.sequence)
         return read_bytes(value->bytes, dtype, t, err);
     if (!emlio_feature_contents(&value->feature, &t->contents))

@@ -2,6 +2,7 @@
 #ifndef EMLIO_BATCH_TENSOR_H
 #define EMLIO_BATCH_TENSOR_H
 
+#include "base/dtype.h"
 #include "format/example.h"
 #include "format/npy.h"
 
@@ -11,12 +12,21 @@ typedef struct emlio_tensor {
     const uint8_t *data; /* need not be aligned */
     emlio_contents contents;
     bool ragged; /* the steps of a sequence differ in length, so the layout is flat */
+    /* Of JSON: these types would change a whole number, or make a number infinite. */
+    bool over_float32, over_float64;
 } emlio_tensor;
 
-/* `dtype` is that of bare bytes, or EMLIO_NO_DTYPE. */
+/* `dtype` is what the numbers are wanted as, and so that of bare bytes; or EMLIO_NO_DTYPE. */
 emlio_status emlio_tensor_of_value(const emlio_value *value, int dtype, emlio_tensor *tensor,
                                    emlio_error *err);
-emlio_status emlio_tensor_of_json(emlio_span text, emlio_tensor *tensor, emlio_error *err);
+emlio_status emlio_tensor_of_json_as(emlio_span text, int dtype, emlio_tensor *tensor,
+                                     emlio_error *err);
+
+static inline emlio_status emlio_tensor_of_json(emlio_span text, emlio_tensor *tensor,
+                                                emlio_error *err)
+{
+    return emlio_tensor_of_json_as(text, EMLIO_NO_DTYPE, tensor, err);
+}
 
 void emlio_tensor_free(emlio_tensor *tensor);
 

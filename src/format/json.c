@@ -288,30 +288,39 @@ static void make_plain_locale(void)
     plain_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
 }
 
-bool emlio_json_real(emlio_span value, double *number)
+/* `precise` has room for every int64, on x86-64 and arm64. It may be NULL. */
+static bool read_real(emlio_span value, double *number, long double *precise)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    int64_t whole;
-    if (emlio_json_integer(value, &whole)) {
-        *number = (double)whole;
-        return true;
-    }
     char text[512], *end;
     pthread_once(&once, make_plain_locale);
     if (value.size == 0 || value.size >= sizeof text || !plain_locale)
         return false;
     *(char *)mempcpy(text, value.data, value.size) = '\0';
     *number = strtod_l(text, &end, plain_locale);
+    if (precise)
+        *precise = strtold_l(text, NULL, plain_locale);
     return !*end;
+}
+
+bool emlio_json_real(emlio_span value, double *number)
+{
+    int64_t whole;
+    if (!emlio_json_integer(value, &whole))
+        return read_real(value, number, NULL);
+    *number = (double)whole;
+    return true;
 }
 
 bool emlio_json_whole(emlio_span value, int64_t *number)
 {
     double real;
+    long double precise;
     if (emlio_json_integer(value, number))
         return true;
-    if (!emlio_json_real(value, &real) || !(real > -0x1p53 && real < 0x1p53))
+    if (!read_real(value, &real, &precise) || !(real > -0x1p63 && real < 0x1p63))
         return false;
     *number = (int64_t)real;
-    return (double)*number == real;
+    /* From 2^53 on, the nearest double may be another whole number. */
+    return (double)*number == real && ((real > -0x1p53 && real < 0x1p53) || precise == real);
 }

@@ -135,6 +135,41 @@ def test_numbers_in_json_and_text_members(tmp_path):
         dataset.read(2, emlio.Array("json"))
 
 
+BIG = 2**53 + 1
+
+
+@pytest.mark.parametrize("text", [f"[{BIG}, 2.0]", f"[[-1e18], [{-BIG}]]", f"[1.0, {2**63 - 1}]"])
+def test_whole_numbers_beside_floats_keep_their_digits(tmp_path, text):
+    dataset = emlio.open(members(tmp_path, "json", [text.encode(), f"[{text}]".encode()]))
+    expected = np.array(json.loads(text, parse_float=lambda number: int(float(number))))
+    assert_same(dataset.read(0, emlio.Array("json", dtype="int64")), expected)
+    assert_same(dataset.read(1, emlio.Array("json", dtype="int64", many=True))[0], expected)
+    assert_same(dataset.read(0, emlio.Array("json", dtype="float64")), expected.astype(float))
+    with pytest.raises(emlio.DataError, match="float64 would change"):
+        dataset.read(0, emlio.Array("json"))
+
+
+@pytest.mark.parametrize(
+    ("texts", "options", "message"),
+    [
+        ([f"[{BIG}.0]"], {"dtype": "int64"}, "within int64"),
+        ([f"[{BIG}, 0.5]"], {"dtype": "int64"}, "0.5 does not fit"),
+        ([f"[{BIG}]", "[0.5]"], {"shape": 1}, f"{BIG} does not fit float64"),
+        (["[70000]"], {"dtype": "float16"}, "70000 does not fit float16"),
+    ],
+)
+def test_a_number_that_would_change_is_refused(tmp_path, texts, options, message):
+    with pytest.raises(emlio.DataError, match=message):
+        batch(members(tmp_path, "json", map(str.encode, texts)), emlio.Array("json", **options))
+
+
+@pytest.mark.parametrize(("dtype", "default"), [("int64", -BIG), ("uint64", 2**63 + 1)])
+def test_a_default_keeps_its_digits(tmp_path, dtype, default):
+    field = emlio.Array("json", dtype=dtype, shape=2, default=default)
+    shard = write_tar(tmp_path / "a.tar", {"a.json": b"[1, 2]", "b.txt": b""})
+    assert batch(shard, field).tolist() == [[1, 2], [default, default]]
+
+
 def test_a_whole_number_never_loses_digits(tmp_path):
     with pytest.raises(emlio.DataError, match="within int64"):
         batch(members(tmp_path, "json", [b"12345678901234567891"]), emlio.Array("json"))
