@@ -9,7 +9,8 @@
 
 /* All zeros is a new one. It must outlive its threads. */
 typedef struct emlio_account {
-    int64_t spent; /* by threads that have ended, and by visits */
+    int64_t spent;            /* by threads that have ended, and by visits */
+    _Atomic uint64_t samples; /* for those who share the account, to divide its time by */
 } emlio_account;
 
 /* A caller's thread, for as long as it works for an account. */

@@ -5,9 +5,11 @@
 
 #define BILLING_PERIOD (250 * EMLIO_MS)
 
-static int64_t cpu_time(const emlio_expenses *expenses)
+static emlio_expense_totals read_totals(const emlio_expenses *expenses)
 {
-    return emlio_account_time(&expenses->account) + emlio_account_time(&expenses->dataset->account);
+    const emlio_account *own = &expenses->account, *dataset = &expenses->dataset->account;
+    return (emlio_expense_totals){emlio_account_time(own), emlio_account_time(dataset),
+                                  own->samples, dataset->samples};
 }
 
 emlio_status emlio_expenses_init(emlio_expenses *expenses, emlio_dataset *dataset,
@@ -15,7 +17,7 @@ emlio_status emlio_expenses_init(emlio_expenses *expenses, emlio_dataset *datase
 {
     *expenses = (emlio_expenses){
         .dataset = dataset, .storage_before = health->bill, .samples_before = health->samples};
-    expenses->billed = cpu_time(expenses);
+    expenses->billed = read_totals(expenses);
     expenses->bill_at = emlio_now() + BILLING_PERIOD;
     return emlio_gauge_new(&expenses->gauge, err);
 }
@@ -25,13 +27,23 @@ void emlio_expenses_free(emlio_expenses *expenses)
     emlio_gauge_free(expenses->gauge);
 }
 
-/* Adds the CPU time that is not yet in the trainer's bill to `bill`, and returns the total. */
-static int64_t charge(const emlio_expenses *expenses, emlio_bill *bill)
+/* Adds the CPU time that is not yet in the trainer's bill to `bill`. Loaders that share the dataset
+ * divide the time of its threads by the samples that each delivered meanwhile. */
+static emlio_expense_totals charge(const emlio_expenses *expenses, emlio_bill *bill)
 {
-    int64_t used = cpu_time(expenses);
-    emlio_bill_charge(bill, emlio_seconds(used - expenses->billed),
-                      emlio_gauge_price(expenses->gauge));
-    return used;
+    emlio_expense_totals now = read_totals(expenses), then = expenses->billed;
+    uint64_t all = now.dataset_samples - then.dataset_samples;
+    double share = all ? (double)(now.own_samples - then.own_samples) / (double)all : 1;
+    double seconds = emlio_seconds(now.own_time - then.own_time) +
+                     share * emlio_seconds(now.dataset_time - then.dataset_time);
+    emlio_bill_charge(bill, seconds, emlio_gauge_price(expenses->gauge));
+    return now;
+}
+
+void emlio_expenses_count(emlio_expenses *expenses, uint64_t samples)
+{
+    expenses->account.samples += samples;
+    expenses->dataset->account.samples += samples;
 }
 
 void emlio_expenses_update(emlio_expenses *expenses, int64_t now)
