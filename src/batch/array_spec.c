@@ -1,5 +1,8 @@
 #include "batch/array_spec.h"
 
+#include <errno.h>
+#include <stdlib.h>
+
 #include "base/convert.h"
 #include "format/json.h"
 
@@ -24,15 +27,19 @@ static bool take_side(emlio_span *text, emlio_array_spec *spec)
     return spec->count <= MOST_ELEMENTS;
 }
 
-static bool read_fill(emlio_span text, emlio_array_spec *spec)
+static bool read_fill(const char *fill, emlio_array_spec *spec)
 {
+    emlio_span text = emlio_span_of(fill);
     emlio_dtype dtype = (emlio_dtype)spec->dtype;
     int64_t whole;
     double real;
     if (emlio_json_whole(text, &whole))
         return emlio_convert(&whole, EMLIO_INT64, &spec->fill, dtype, 1, NULL) == EMLIO_OK;
-    if (dtype == EMLIO_UINT64)
-        return emlio_span_take_decimal(&text, &spec->fill) && text.size == 0;
+    if (dtype == EMLIO_UINT64 && text.size > 0 && strspn(fill, "0123456789") == text.size) {
+        errno = 0;
+        spec->fill = strtoull(fill, NULL, 10);
+        return errno == 0;
+    }
     return emlio_dtype_is_float(dtype) && emlio_json_real(text, &real) &&
            emlio_convert(&real, EMLIO_FLOAT64, &spec->fill, dtype, 1, NULL) == EMLIO_OK;
 }
@@ -55,7 +62,7 @@ emlio_status emlio_array_spec_parse(emlio_array_spec *spec, const char *shape, c
                           EMLIO_MAX_DIMS - 1, shape);
     if (fill && (!spec->has_shape || spec->is_open || spec->dtype == EMLIO_NO_DTYPE))
         return emlio_fail(err, EMLIO_EINVAL, "an array's default needs a dtype and a fixed shape");
-    if (fill && !read_fill(emlio_span_of(fill), spec))
+    if (fill && !read_fill(fill, spec))
         return emlio_fail(err, EMLIO_EINVAL, "default must be a number that fits %s, not %s",
                           emlio_dtype_names[spec->dtype], fill);
     return EMLIO_OK;

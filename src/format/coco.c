@@ -314,6 +314,11 @@ static emlio_status add_records(parser *p, emlio_index *index, emlio_error *err)
         rc = emlio_members_add_placed(index, name, &member, &(emlio_place){.data = p->scratch.data},
                                       count > 0 || p->boxless == 0, err);
     }
+    /* Some strays are what is left of a larger file. If all are, no image would have an object. */
+    if (rc == EMLIO_OK && image_count > 0 && count > 0 && index->doubts.strays == count)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "none of its %zu boxes has the id of a listed image as its image_id",
+                          count);
     return rc;
 }
 

@@ -69,6 +69,7 @@ def test_however_the_annotations_were_saved(tmp_path, encode):
         ],
         (lambda t: "[]", "no COCO annotation file"),
         (lambda t: t.replace('"id": 7', '"id": 42'), "two images have the id 42"),
+        (lambda t: t.replace('"image_id": ', '"image_id": 1'), "none of its 3 boxes"),
         (lambda t: t.replace("[10, 20, ", "["), "not four numbers"),
         (lambda t: t.replace('"category_id": 3', '"category_id": "cat"'), "category_id"),
         (lambda t: t.replace(".jpg", ".png"), "none of the images"),

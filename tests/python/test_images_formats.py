@@ -1,7 +1,10 @@
 """BMP, GIF, Netpbm and TIFF, against Pillow."""
 
 import io
+import os
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ from PIL import Image
 import emlio
 from image_files import COLOURS, FILES, HEIGHT, NOISE, RGB, WIDTH, saved, tiff
 from pictures import OTHERS
-from writers import write_folder, write_tar
+from writers import write_file, write_folder, write_tar
 
 
 def dataset_of(tmp_path, files):
@@ -91,6 +94,35 @@ def test_damage_is_an_error_or_a_picture_and_cutting_short_is_an_error(tmp_path,
     [images] = emlio.Loader(dataset, 100, image, on_error="replace", max_errors=5000)
     assert images.shape == (62, 3, 1, 1)
     assert "TIFF" not in capfd.readouterr().err
+
+
+NOISY_MALLOC = """
+#include <errno.h>
+#include <stddef.h>
+void *__libc_malloc(size_t);
+void *malloc(size_t size) { void *memory = __libc_malloc(size); errno = ENOMEM; return memory; }
+"""
+READ_ALL = """
+import sys, emlio
+dataset = emlio.open(sys.argv[1])
+for i in range(len(dataset)):
+    try:
+        dataset.read(i, emlio.Image())
+    except emlio.DataError:
+        print(i)
+"""
+
+
+def test_damage_is_damage_though_a_successful_malloc_leaves_enomem(tmp_path):
+    source, library = write_file(tmp_path / "noisy.c", NOISY_MALLOC.encode()), tmp_path / "noisy.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    formats = ["JPEG", "PNG", "WEBP", "GIF", "BMP"]
+    shard = write_tar(tmp_path / "a.tar", {f"{f}.jpg": saved(f, "RGB")[:-30] for f in formats})
+    preload = f"{os.environ.get('LD_PRELOAD', '')} {library}"
+    output = subprocess.check_output(
+        [sys.executable, "-c", READ_ALL, shard], env=os.environ | {"LD_PRELOAD": preload}, text=True
+    )
+    assert len(output.split()) == len(formats)
 
 
 def test_class_folders_take_them(tmp_path):

@@ -163,7 +163,7 @@ def test_a_number_that_would_change_is_refused(tmp_path, texts, options, message
         batch(members(tmp_path, "json", map(str.encode, texts)), emlio.Array("json", **options))
 
 
-@pytest.mark.parametrize(("dtype", "default"), [("int64", -BIG), ("uint64", 2**63 + 1)])
+@pytest.mark.parametrize(("dtype", "default"), [("int64", -BIG), ("uint64", 2**64 - 1)])
 def test_a_default_keeps_its_digits(tmp_path, dtype, default):
     field = emlio.Array("json", dtype=dtype, shape=2, default=default)
     shard = write_tar(tmp_path / "a.tar", {"a.json": b"[1, 2]", "b.txt": b""})
