@@ -74,7 +74,8 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def plain_environment(monkeypatch, request):
     """No token, no cloud account, and no ranks from a launcher that may have started the tests."""
-    ranks = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "OMPI_", "SLURM_")
+    ranks = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "LOCAL_SIZE", "NODE_RANK")
+    ranks += ("MASTER_ADDR", "OMPI_", "MV2_", "PMI_", "MPI_LOCAL", "SLURM_")
     for name in list(os.environ):
         if name.startswith(
             (

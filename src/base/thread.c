@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "base/account.h"
+#include "base/cgroup.h"
 #include "base/clock.h"
-#include "base/files.h"
 #include "base/util.h"
 
 typedef struct launch {
@@ -62,31 +62,19 @@ bool emlio_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, int64_t 
     return pthread_cond_timedwait(cond, lock, &until) != ETIMEDOUT;
 }
 
-/* The number that is word `place` (0 or 1) of a file, or 0. */
-static long read_word(const char *path, int place)
-{
-    char line[64], *rest = line;
-    emlio_read_text(path, line, sizeof line);
-    long value = 0;
-    for (int i = 0; i <= place; i++)
-        value = strtol(rest, &rest, 10);
-    return value;
-}
-
-unsigned emlio_usable_cpus(void)
+unsigned emlio_affinity_cpus(void)
 {
     cpu_set_t set;
     long cpus = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set)
                                                             : sysconf(_SC_NPROCESSORS_ONLN);
-    long quota = read_word("/sys/fs/cgroup/cpu.max", 0);
-    long period = read_word("/sys/fs/cgroup/cpu.max", 1);
-    if (quota <= 0) {
-        quota = read_word("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0);
-        period = read_word("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0);
-    }
-    if (quota > 0 && period > 0)
-        cpus = EMLIO_MIN(cpus, (quota + period - 1) / period);
     return (unsigned)EMLIO_MAX(cpus, 1);
+}
+
+unsigned emlio_usable_cpus(void)
+{
+    unsigned cpus = emlio_affinity_cpus();
+    unsigned quota = emlio_cgroup_cpus(EMLIO_OWN_CGROUPS, EMLIO_CGROUP_MOUNTS);
+    return EMLIO_MIN(cpus, quota);
 }
 
 static atomic_uint forks;

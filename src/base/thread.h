@@ -17,6 +17,9 @@ void emlio_cond_init(pthread_cond_t *cond);
 /* False once the deadline has passed. */
 bool emlio_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, int64_t deadline);
 
+/* The CPUs on which this process may run. */
+unsigned emlio_affinity_cpus(void);
+
 /* The CPUs that affinity and the cgroup's quota leave to this process. */
 unsigned emlio_usable_cpus(void);
 

@@ -34,7 +34,8 @@ struct emlio_caching {
     emlio_source *source;
     emlio_server *server;
     emlio_address own;
-    unsigned neighbours; /* ranks on this node */
+    bool *is_neighbour;  /* for each rank, whether it is on this node; once there are peers */
+    unsigned neighbours; /* how many are */
 
     pthread_mutex_t lock;
     emlio_strings notices;
@@ -217,7 +218,11 @@ static emlio_status start(emlio_caching *c, const char *secret, emlio_error *err
         c->stock ? EMLIO_OK : emlio_stock_new(&c->tiers, manifest, selection, &log, &c->stock, err);
     if (rc != EMLIO_OK)
         return rc;
-    emlio_stock_share(c->stock, EMLIO_MIN(emlio_launcher_node_ranks(), setup->plan.world_size));
+    if (secret && !c->is_neighbour &&
+        !(c->is_neighbour = calloc(setup->plan.world_size, sizeof *c->is_neighbour)))
+        return emlio_fail_memory(err);
+    unsigned node_ranks = emlio_launcher_node_ranks(setup->plan.world_size);
+    emlio_stock_share(c->stock, EMLIO_MIN(node_ranks, setup->plan.world_size));
     char name[EMLIO_CACHE_NAME_SIZE];
     emlio_caching_name(c, name);
     emlio_peers_setup peers = {setup->plan.world_size, name, NULL, manifest->edition, .log = log};
@@ -253,7 +258,9 @@ emlio_status emlio_caching_set_peer(emlio_caching *c, uint32_t rank, const char 
     if (parse_peer(text, &address, err) != EMLIO_OK)
         return EMLIO_EINVAL;
     emlio_peers_locate(peers, rank, &address);
-    c->neighbours += strcmp(address.host, c->own.host) == 0;
+    c->neighbours -= c->is_neighbour[rank];
+    c->is_neighbour[rank] = strcmp(address.host, c->own.host) == 0;
+    c->neighbours += c->is_neighbour[rank];
     emlio_stock_share(c->stock, c->neighbours);
     return EMLIO_OK;
 }
@@ -336,6 +343,7 @@ void emlio_caching_free(emlio_caching *c)
     emlio_strings_free(&c->notices);
     pthread_mutex_destroy(&c->lock);
     emlio_tls_release(c->tls);
+    free(c->is_neighbour);
     free(c->folder);
     free(c->secret);
     free(c);

@@ -27,7 +27,7 @@ struct emlio_loader {
     emlio_pipeline_setup setup;
     uint64_t budget;
     int64_t timeout;
-    bool has_ranks, crops, served;
+    bool has_ranks, has_threads, crops, served;
     emlio_weights *weights;
     emlio_caching *caching; /* or NULL; it starts under the lock */
 
@@ -85,7 +85,8 @@ static emlio_status read_options(emlio_loader *loader, const char *const *option
     setup->plan.samples = (uint64_t)samples;
     setup->plan.shuffle = (emlio_shuffle)shuffle;
     setup->plan.partition = (emlio_partition)partition;
-    setup->threads = threads > 0 ? (unsigned)threads : emlio_launcher_cpu_share();
+    loader->has_threads = threads > 0;
+    setup->threads = loader->has_threads ? (unsigned)threads : emlio_launcher_cpu_share();
     loader->counters.threads = setup->threads;
     setup->replace = replace;
     setup->max_errors = (uint64_t)max_errors;
@@ -170,11 +171,17 @@ emlio_status emlio_loader_set_ranks(emlio_loader *loader, uint32_t rank, uint32_
     plan.rank = rank;
     plan.world_size = world_size;
     emlio_status rc = emlio_plan_check(&plan, err);
-    if (rc == EMLIO_OK && !loader->has_ranks) {
-        loader->setup.plan = plan;
-        loader->has_ranks = true;
-    }
-    return rc;
+    if (rc != EMLIO_OK || loader->has_ranks)
+        return rc;
+    loader->setup.plan = plan;
+    loader->has_ranks = true;
+    /* Lightning starts the other ranks after a script has made its loaders. */
+    if (!loader->has_threads)
+        loader->setup.threads = emlio_launcher_rank_cpus(world_size);
+    pthread_mutex_lock(&loader->lock);
+    loader->counters.threads = loader->setup.threads;
+    pthread_mutex_unlock(&loader->lock);
+    return EMLIO_OK;
 }
 
 emlio_status emlio_loader_set_weights(emlio_loader *loader, const double *weights, size_t count,

@@ -140,6 +140,16 @@ def test_ranks_of_one_node_share_a_folder_without_peers(bulk, tmp_path):
         assert used(loaders)["origin"] == 0
 
 
+def test_a_peer_that_is_set_again_takes_no_more_of_the_disk(bulk, tmp_path):
+    peers = addresses(2)
+    cache = {"ram": 0, "dir": tmp_path, "disk": 3 * BULK, "peers": peers}
+    with job(bulk, cache, ranks=2) as loaders:
+        for loader in loaders * 20:
+            loader._handle.set_peer(0, peers[0])
+        steps(loaders, 3)
+        assert used(loaders)["origin"] < 1.5 * BULK
+
+
 def test_a_peer_that_dies_costs_only_its_share(bulk, caplog):
     expected = uncached(bulk, 4)
     with job(bulk, {"ram": room(1.1)}, prefetch_bytes="100K") as loaders:
