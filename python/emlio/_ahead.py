@@ -8,6 +8,7 @@ state are those of a plain loader, however much work is under way.
 import collections
 import contextlib
 import copy
+import functools
 import json
 import os
 from collections.abc import Mapping
@@ -19,6 +20,8 @@ from . import _native
 from ._dataset import Dataset
 from ._events import Reporter
 from ._loader import END, Loader
+from ._pass import Pass
+from ._ranks import refuse_lone_tasks
 
 Columns: TypeAlias = tuple[Any, ...]
 Cursor: TypeAlias = tuple[int, int]  # an epoch, and a position in it
@@ -79,6 +82,9 @@ class AheadLoader(Loader, Generic[Work]):
             self._forget()
             self._feed.seek(0, 0)
 
+    def peek(self) -> Any:
+        return self._energy.account.call(super().peek)
+
     def stats(self) -> dict[str, Any]:
         stats: dict[str, Any] = json.loads(self._feed.stats())
         counts = self._counts
@@ -90,8 +96,7 @@ class AheadLoader(Loader, Generic[Work]):
             shares["decode"] = min(shares["decode"] + working, 1.0)
         if counts.working > max(counts.fetching, seconds / 10):
             stats["bottleneck"] = "decode"
-        for figure in (stats["energy"], stats["energy"]["trainer"]):
-            figure["reason"] += "; work done by PyTorch, DALI or a transform is not in it"
+        self._energy.add_account(stats["energy"])
         waited = counts.fetching + counts.working
         return stats | {
             "samples": counts.samples,
@@ -114,8 +119,15 @@ class AheadLoader(Loader, Generic[Work]):
         self._feed = self._new_handle(dataset, fetching=True)
         self._handle = self._new_handle(dataset, fetching=False)
 
+    def _check_ranks(self) -> None:
+        if self._found_ranks is not None:
+            refuse_lone_tasks(self._found_ranks)
+
     def _fetcher(self) -> _native.Loader:
         return self._feed
+
+    def _next(self, iterator: Pass) -> Any:
+        return self._energy.account.call(functools.partial(super()._next, iterator))
 
     def _take(self, report: Reporter) -> Any:
         if not self._handle.skip(0):
@@ -167,8 +179,6 @@ class AheadLoader(Loader, Generic[Work]):
         feed = self._feed
         if not self._counts.began_at:
             self._counts.began_at = monotonic()
-            if self._found_ranks is not None:
-                feed.set_ranks(self._found_ranks.rank, self._found_ranks.world_size)
         if feed.tell() != at:
             feed.seek(*at)
         while (columns := feed.next(report)) is None:

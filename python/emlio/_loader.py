@@ -5,23 +5,36 @@ import copy
 import json
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, Literal, NamedTuple, NoReturn, Self
 
 import numpy.typing as npt
 
-from . import _native, _options
+from . import _accelerate, _native, _options, _responder, _store
+from ._agreement import Agreement, compare_datasets
 from ._cache import Cache, cache_options
 from ._dataset import Dataset, Path, Source
 from ._events import Reporter, log
 from ._layout import Fields, Layout
 from ._pass import Pass
-from ._ranks import Ranks, find_ranks
+from ._ranks import NOT_IN_A_DATALOADER, Ranks, find_ranks, refuse_dataloader_workers
 from ._rendezvous import Rendezvous
 from .energy import Attachment, Energy
 
 END = object()
+
+
+class Undelivered(NamedTuple):
+    """The oldest batch that a pipeline has taken from a loader and not yet given to the trainer."""
+
+    epoch: int
+    position: int
+    begins_pass: bool
+
+
+class _NotADataset(TypeError, ValueError):
+    """A wrong use, as EMLIO raises them, that is also what Python would raise."""
 
 
 class Loader:
@@ -35,7 +48,8 @@ class Loader:
         fields: a field, or a tuple, list or dict of them.
         shuffle: True permutes all samples, "block" runs of adjacent ones; False is stored order.
         rank, world_size: both or neither. By default they come from torch.distributed or the
-            launcher's variables, at the first len() or batch.
+            launcher's variables, at the first len() or batch, and under torch.distributed every
+            rank must then make the same passes.
         drop_last: give full batches only. Otherwise the last may be short, and is padded with
             repeats up to a multiple of world_size.
         weights: one for each sample, to draw by with replacement.
@@ -47,7 +61,8 @@ class Loader:
         prefetch_bytes: a cap on bytes fetched and not yet delivered, such as "256M".
         on_error: "replace" gives a sound sample for a damaged one, up to max_errors an epoch.
         timeout: seconds without progress, retries included, before SourceError.
-        token, ca_file, index_dir: as for emlio.open; unused when the source is already a Dataset.
+        token, ca_file, plaintext, index_dir: as for emlio.open; unused when the source is already
+            a Dataset.
         energy: a Monitor, or a sink for one of the loader's own, to log epochs and batches to.
         cache: an emlio.Cache, to keep samples for later epochs and for the other ranks.
         partition: "locality" gives each rank the members of the global batch that it caches.
@@ -77,6 +92,7 @@ class Loader:
         timeout: float = 60,
         token: str | None = None,
         ca_file: Path | None = None,
+        plaintext: bool | None = None,
         index_dir: Path | None = None,
         energy: Energy = None,
         cache: Cache | None = None,
@@ -110,11 +126,28 @@ class Loader:
         self._given_ranks = (rank or 0, world_size or 1)
         self._finds_ranks = rank is None
         self._found_ranks: Ranks | None = None
+        self._ordered, self._timeout = bool(_options.flag(ordered)), timeout
+        # What shapes the plan and is not in the saved state.
+        self._sharing = {
+            "batch_size": self._batch_size,
+            "drop_last": _options.flag(drop_last),
+            "partition": partition,
+        }
+        self._first_state: dict[str, Any] | None = None
+        self._has_compared = False
+        self._agreement: Agreement | None = None
+        self._unagreed: tuple[int, int] | None = None  # where the pass began, until ranks have met
+        self._may_look = False
+        self._undelivered: Callable[[], Undelivered | None] | None = None  # while DALI reads it
+        self._padded: _accelerate.PaddedBatch | None = None
+        self._watches_padding = False
+        self._shuffles, self._samples_per_epoch = bool(shuffle), samples_per_epoch
         self._pid = os.getpid()
         self._closed = False
         self._lock = threading.RLock()
         self._running: object = None  # the ticket of the one iterator that may go on
 
+        _responder.start()  # opening may take long, and other ranks must know that this one lives
         self._owns_dataset = not isinstance(source, Dataset)
         if not isinstance(source, Dataset):
             source = Dataset(
@@ -123,6 +156,7 @@ class Loader:
                 timeout=timeout,
                 index_dir=index_dir,
                 ca_file=ca_file,
+                plaintext=plaintext,
                 _partial=weights is None,
             )
         self._dataset = source
@@ -176,6 +210,9 @@ class Loader:
         """The batches of a whole epoch, also after a resume."""
         return self._length()[0]
 
+    def __getitem__(self, _: object) -> NoReturn:
+        raise _NotADataset(f"a loader cannot be indexed, since {NOT_IN_A_DATALOADER}")
+
     def __bool__(self) -> bool:
         return True  # without this, `if loader:` would settle the ranks by calling len()
 
@@ -185,13 +222,19 @@ class Loader:
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             "a loader holds threads and connections, so it cannot be pickled or copied: make one "
-            "in each process, and pass state_dict() to go on from the same place"
+            "in each process, and pass state_dict() to go on from the same place. If a "
+            f"DataLoader's worker wants it: {NOT_IN_A_DATALOADER}"
         )
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass `epoch` from its start, or from a loaded, unused position in it."""
+        epoch = _options.whole_number("epoch", epoch, 0)
         with self._locked():
-            self._handle.set_epoch(_options.whole_number("epoch", epoch, 0))
+            ahead = self._read_ahead()
+            if ahead is None or not ahead.begins_pass:
+                self._handle.set_epoch(epoch)
+            elif ahead.epoch != epoch:
+                _refuse_late("set_epoch", ahead)
 
     def peek(self) -> Any:
         """The next batch, without consuming it."""
@@ -205,6 +248,8 @@ class Loader:
         with self._locked():
             self._await_daemons()
             state: dict[str, Any] = json.loads(self._handle.save_state())
+            if (ahead := self._read_ahead()) is not None:
+                state |= {"epoch": ahead.epoch, "position": ahead.position}
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -214,6 +259,8 @@ class Loader:
         except (TypeError, ValueError):
             raise ValueError(f"not a result of state_dict(): {state!r:.200}") from None
         with self._locked():
+            if (ahead := self._read_ahead()) is not None:
+                _refuse_late("load_state_dict", ahead)
             if state:
                 self._await_daemons(text)
                 self._handle.load_state(text)
@@ -224,6 +271,7 @@ class Loader:
     def stats(self) -> dict[str, Any]:
         """Counters since the loader was made. This never waits for a batch."""
         stats: dict[str, Any] = json.loads(self._handle.stats())
+        self._energy.add_account(stats["energy"])
         return stats
 
     def close(self) -> None:
@@ -279,8 +327,14 @@ class Loader:
     def _locked(self) -> "threading.RLock":
         # A fork copies the lock but not the thread that may hold it.
         if os.getpid() != self._pid:
-            raise _native.Error("a loader cannot be used after fork: make one in this process")
+            refusal = "a loader cannot be used after fork: make one in this process"
+            if _store.dataloader_workers():
+                refusal += f". Better still, {NOT_IN_A_DATALOADER}"
+            raise _native.Error(refusal)
         return self._lock
+
+    def _read_ahead(self) -> Undelivered | None:
+        return None if self._undelivered is None else self._undelivered()
 
     def _find_ranks(self) -> Ranks:
         return find_ranks()
@@ -289,16 +343,23 @@ class Loader:
         self._await_daemons()
         if not self._finds_ranks:
             return
+        refuse_dataloader_workers()
         now, before = self._find_ranks(), self._found_ranks
+        if not self._ordered and len(now.members) > now.world_size:
+            raise ValueError(
+                "ranks that hold parts of one model need the same batches, which ordered=False "
+                "does not give: leave it out"
+            )
+        _responder.start()
         if before is None:
             self._handle.set_ranks(now.rank, now.world_size)
-            self._found_ranks = now
             log.info("reading as %s", now)
         elif (now.rank, now.world_size) != (before.rank, before.world_size):
             raise ValueError(
                 f"the loader began as {before} but is now {now}: start the process group before "
                 "the first len() or batch, or pass rank and world_size"
             )
+        self._found_ranks = now
 
     def _length(self) -> tuple[int, int]:
         with self._locked():
@@ -308,11 +369,53 @@ class Loader:
 
     def _prepare_pass(self) -> None:
         self._settle_ranks()
+        self._check_ranks()
+        rank, world_size = (self._found_ranks or self._given_ranks)[:2]
+        self._fetcher().set_ranks(rank, world_size)
         if self._finds_peers and self._rendezvous is None:
-            rank, world_size = (self._found_ranks or self._given_ranks)[:2]
-            self._fetcher().set_ranks(rank, world_size)
             self._rendezvous = Rendezvous(self._fetcher(), rank, world_size)
         self._handle.end_pass()
+
+    def _check_ranks(self) -> None:
+        """A subclass may refuse, before a pass, ranks that were good enough for len()."""
+
+    def _begin_pass(self) -> None:
+        self._prepare_pass()
+        self._undelivered = self._unagreed = None
+        if not _store.is_shared():
+            self._watches_padding = False
+            return
+        self._watches_padding = _accelerate.is_running() and self._pads_last_ranks()
+        if self._found_ranks is not None:
+            compares = len(self._found_ranks.members) > 1
+        else:
+            is_own_place = self._given_ranks == (_store.own_rank(), _store.world_size())
+            compares = is_own_place and not self._has_compared
+        if not compares:
+            return
+        if not self._ordered and self._first_state is None:  # in mid-epoch it will have none
+            self._first_state = self.state_dict()
+        self._unagreed = self._handle.tell()
+        # One rank may look at a first batch by itself, unless that is all of its share.
+        self._may_look = self._handle.length()[0] > 1
+
+    def _agree(self, epoch: int, position: int) -> None:
+        """Compares the pass that began there with the other ranks'."""
+        state, ranks = self._first_state or self.state_dict(), self._found_ranks
+        if ranks is None:
+            compare_datasets(self._dataset._sources, state["dataset"])
+            self._has_compared = True
+            return
+        description = state | self._sharing | {"epoch": epoch, "position": position}
+        if state["shuffle"] == "false" and "choice" not in state:
+            del description["epoch"]  # all have the same order
+        self._agreement = self._agreement or Agreement(ranks.members, float(self._timeout))
+        self._agreement.reach(description | {"world_size": ranks.world_size}, self._await_ranks)
+
+    def _await_ranks(self) -> None:
+        if self._closed:
+            raise _native.Error("closed while waiting for the other ranks")
+        self._poll_peers()
 
     def _fetcher(self) -> _native.Loader:
         return self._handle
@@ -324,12 +427,18 @@ class Loader:
     def _next(self, iterator: Pass) -> Any:
         with self._locked(), Reporter(self._poll_peers) as report:
             if iterator.ticket is None:
-                self._prepare_pass()
+                self._begin_pass()
                 iterator.ticket = self._running = object()
             if iterator.ticket is not self._running:
                 raise StopIteration
             self._poll_peers()
-            batch = self._take(report)
+            if self._unagreed is not None and not self._may_look:
+                if _store.is_shared():
+                    self._agree(*self._unagreed)
+                self._unagreed = None
+            take = self._take_for_accelerate if self._watches_padding else self._take
+            batch = take(report)
+            self._may_look = False
             if batch is END:
                 self._running = None
                 raise StopIteration
@@ -339,6 +448,27 @@ class Loader:
         """The running pass's next batch, or END."""
         columns = self._handle.next(report)
         return END if columns is None else self._layout.arrange(columns)
+
+    def _pads_last_ranks(self) -> bool:
+        """Whether any padding is at the end of the whole job's batches, laid end to end."""
+        world_size = (self._found_ranks or self._given_ranks)[1]
+        even = self._sharing["partition"] == "even" and not self._sharing["drop_last"]
+        return even and self._ordered and world_size == _store.world_size()
+
+    def _take_for_accelerate(self, report: Reporter) -> Any:
+        self._end_padding()
+        position, ranks = self._handle.tell()[1], _store.world_size()
+        batch = self._take(report)
+        left = (self._samples_per_epoch or len(self._dataset)) - position
+        if batch is not END and left < self._batch_size * ranks and left % ranks:
+            self._padded = _accelerate.PaddedBatch(left)
+            self._padded.announce(training=self._shuffles)
+        return batch
+
+    def _end_padding(self) -> None:
+        padded, self._padded = self._padded, None
+        if padded is not None:
+            padded.withdraw()
 
     def _look(self, report: Reporter) -> Any:
         return self._layout.arrange(self._handle.peek(report))
@@ -352,6 +482,7 @@ class Loader:
         if ticket is not self._running:
             return
         self._running = None
+        self._end_padding()
         with contextlib.suppress(_native.Error):
             if self._locked().acquire(blocking=False):
                 try:
@@ -359,6 +490,13 @@ class Loader:
                         self._handle.end_pass()
                 finally:
                     self._lock.release()
+
+
+def _refuse_late(call: str, ahead: Undelivered) -> NoReturn:
+    raise ValueError(
+        f"DALI has already read ahead into epoch {ahead.epoch}: call {call} before making or "
+        "resetting its iterator, with auto_reset=False"
+    )
 
 
 class Sampler:

@@ -5,15 +5,14 @@ either: the loader polls between batches, and while it waits for one.
 """
 
 import collections
+import math
 import os
 import secrets
 import socket
 from time import monotonic
-from typing import Any
 
-from . import _native
+from . import _native, _store
 from ._events import log
-from ._ranks import running_distributed
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 2.0
 
@@ -22,44 +21,66 @@ _made: collections.Counter[str] = collections.Counter()
 
 
 class Rendezvous:
+    """Each process appends a line to one key: its rank in the job, its loader's, and its address.
+
+    The key outlives restarts, which not every node counts. So a second line from one rank of the
+    job is what shows a restart, and all lines before it are disregarded.
+    """
+
     def __init__(self, handle: _native.Loader, rank: int, world_size: int) -> None:
-        self._handle = handle
-        self._missing: set[int] = set()
-        self._began_at = self._due_at = monotonic()
-        distributed = running_distributed()
-        if distributed is None or world_size == 1:
+        self._handle, self._world_size = handle, world_size
+        self._peers: dict[int, str] = {}
+        self._began_at, self._due_at = monotonic(), math.inf
+        if world_size == 1 or not _store.is_shared():
             return
         name = handle.cache_name()
         _made[name] += 1
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self._key = f"emlio/{attempt}/{name}/{_made[name]}"
+        self._key = f"emlio/{name}/{_made[name]}"
         try:
-            self._store: Any = distributed.distributed_c10d._get_default_store()
-            secret = self._store.compare_set(f"{self._key}/secret", "", secrets.token_hex(32))
-            self._missing = set(range(world_size))
+            store = _store.current()
+            secret = store.compare_set(f"{self._key}/secret", "", secrets.token_hex(32))
             bound, known = _hosts()
             port = handle.serve_cache(_address(bound, "0"), secret.decode()).rpartition(":")[2]
-            self._store.append(self._key, f"{rank} {_address(known, port)}\n")
+            self._process = str(_store.own_rank())
+            self._line = f"{self._process} {rank} {_address(known, port)}\n"
+            store.append(self._key, self._line)
+            self._due_at = self._began_at
         except (OSError, RuntimeError, _native.SourceError) as error:
             self._give_up(error)
 
     def poll(self) -> None:
-        if not self._missing or (now := monotonic()) < self._due_at:
+        if (now := monotonic()) < self._due_at:
             return
-        self._due_at = now + min(_FIRST_PAUSE + (now - self._began_at) / 10, _LONGEST_PAUSE)
         try:
-            lines = self._store.get(self._key).decode().splitlines()
-        except (OSError, RuntimeError) as error:
+            latest = _since_restart(_store.read(self._key))
+            if self._process not in latest:  # it came before the line that showed the restart
+                _store.current().append(self._key, self._line)
+        except _store.FAILURES as error:
             self._give_up(error)
             return
-        for rank, address in map(str.split, lines):
-            if int(rank) in self._missing:
-                self._missing.remove(int(rank))
-                self._handle.set_peer(int(rank), address)
+        # Of tensor-parallel ranks, which share a place, the first serves.
+        for rank, address in dict(reversed(latest.values())).items():
+            if self._peers.get(rank) != address:
+                self._peers[rank] = address
+                self._handle.set_peer(rank, address)
+        # Even a full list may be from before a restart that no line has shown yet.
+        waited, missing = now - self._began_at, len(self._peers) < self._world_size
+        pause = min(waited / 10, _LONGEST_PAUSE) if missing else waited
+        self._due_at = now + _FIRST_PAUSE + pause
 
     def _give_up(self, error: Exception) -> None:
-        self._missing.clear()
-        log.warning("this rank cannot share its cache with the others: %s", error)
+        self._due_at = math.inf
+        if len(self._peers) < self._world_size:
+            log.warning("this rank cannot share its cache with the others: %s", error)
+
+
+def _since_restart(lines: str) -> dict[str, tuple[int, str]]:
+    latest: dict[str, tuple[int, str]] = {}
+    for process, rank, address in map(str.split, lines.splitlines()):
+        if process in latest:
+            latest.clear()
+        latest[process] = int(rank), address
+    return latest
 
 
 def _address(host: str, port: str) -> str:
@@ -70,15 +91,29 @@ def _hosts() -> tuple[str, str]:
     """The address to listen on, and the one by which the other ranks reach that."""
     if chosen := os.environ.get("EMLIO_PEER_HOST"):
         return chosen, chosen
-    if os.environ.get("LOCAL_WORLD_SIZE", "?") == os.environ.get("WORLD_SIZE"):
+    on_node = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE")  # DeepSpeed's
+    if on_node and on_node == os.environ.get("WORLD_SIZE"):
         return "127.0.0.1", "127.0.0.1"
-    master = os.environ.get("MASTER_ADDR") or socket.gethostname()
+    master = os.environ.get("MASTER_ADDR") or _store_host()
     family, kind, _, _, target = socket.getaddrinfo(master, 9, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as probe:
         probe.connect(target)  # sends nothing: it only looks up the route
         own = str(probe.getsockname()[0])
-    if own.startswith("127.") or own == "::1":
-        # A master whose name means loopback to itself is still known by that name to the others.
-        elsewhere = int(os.environ.get("GROUP_WORLD_SIZE", "1")) > 1
-        return ("", master) if elsewhere else (own, own)
-    return own, own
+    if not _is_loopback(own):
+        return own, own
+    # A master whose name means loopback to itself is still known by that name to other nodes.
+    if not _is_loopback(master):
+        return "", master
+    return ("", socket.gethostname()) if on_node else (own, own)
+
+
+def _store_host() -> str:
+    """The master, for a group that was started with a URL. Over a shared file, it is this node."""
+    store = _store.current()
+    while hasattr(store, "underlying_store"):
+        store = store.underlying_store
+    return str(getattr(store, "host", socket.gethostname()))
+
+
+def _is_loopback(host: str) -> bool:
+    return host in ("localhost", "::1") or host.startswith("127.")

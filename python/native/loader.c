@@ -267,7 +267,15 @@ static PyObject *loader_save_state(PyObject *object, PyObject *Py_UNUSED(args))
         return kept_text(self->last.state);
     char *json;
     emlio_error err;
+    /* It may read from storage, and other ranks take a process whose threads stand still for lost.
+     */
+    bool was_waiting = self->waiting;
+    self->waiting = true;
+    PyThreadState *thread = PyEval_SaveThread();
     emlio_status status = emlio_loader_save_state(self->handle, &json, &err);
+    PyEval_RestoreThread(thread);
+    self->waiting = was_waiting;
+    free_if_unused(self);
     return status == EMLIO_OK ? native_take_text(json) : native_raise(&err);
 }
 

@@ -38,7 +38,8 @@ for name, options in {
         dist.all_gather_object(used, loader.stats().get("bytes_from"))
     results[name] = {"gradients": gradients, "labels": labels_seen, "used": used}
 if dist.get_rank() == 0:
-    with emlio.torch.Loader(source, 16, fields, cache=emlio.Cache(), seed=1) as alone:
+    share = {"rank": 0, "world_size": 3}
+    with emlio.torch.Loader(source, 16, fields, cache=emlio.Cache(), seed=1, **share) as alone:
         results["alone"] = sum(len(labels) for _, labels in alone)
     json.dump(results, open(sys.argv[3], "w"))
 dist.barrier()

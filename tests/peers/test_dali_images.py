@@ -1,9 +1,12 @@
 """What emlio.dali.Loader makes of images and of files, against emlio.Loader."""
 
+import contextlib
 import io
+from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 from nvidia.dali import Pipeline, fn
 from PIL import Image
 
@@ -115,6 +118,59 @@ def test_dali_accepts_the_operators_and_arguments_of_the_gpu_graph(mode):
     assert output.device == "gpu"
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"size": 32, "resize": 37}, {"size": 32, "crop": "random"}]
+)
+def test_the_gpus_way_of_cropping_after_decoding_gives_the_same_pixels(
+    route, photographs, monkeypatch, options
+):
+    graph, source, fields = emlio.dali._graph, route(photographs), (emlio.Image(**options),)
+    expected = [ours[0] for ours, _ in samples(source, fields, "cpu")]
+    render, decoder_options = graph.render, graph._decoder_options
+    monkeypatch.setattr(graph, "render", lambda *arguments: render(*arguments[:3], True))
+    monkeypatch.setattr(graph, "_decoder_options", lambda _: decoder_options(False))
+    monkeypatch.setattr(fn.decoders, "image_slice", None)
+    for (ours, _), region in zip(samples(source, fields, "cpu"), expected, strict=True):
+        assert distance(fields[0], ours[0], region).mean() < 0.1
+
+
+@pytest.mark.parametrize("size", [None, 16])
+def test_the_gpus_copy_out_of_dali_gives_the_same_tensors(photographs, monkeypatch, size):
+    def of_images(self, images, dense):
+        copies = self._copy([images.as_tensor()] if dense else list(images))
+        return copies[0] if dense else copies
+
+    fields = (emlio.Image(size=size, dtype="float16"),)
+    expected = [ours[0] for ours, _ in samples(photographs, fields, "cpu")]
+    monkeypatch.setattr(emlio.dali._tensors.Tensors, "of_images", of_images)
+    monkeypatch.setattr(torch.Tensor, "record_stream", mock.Mock())
+    monkeypatch.setattr(
+        torch.cuda, "Stream", lambda _: mock.Mock(cuda_stream=0, spec=["synchronize"])
+    )
+    monkeypatch.setattr(torch.cuda, "current_stream", mock.Mock())
+    monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
+    for (ours, _), shared in zip(samples(photographs, fields, "cpu"), expected, strict=True):
+        np.testing.assert_array_equal(ours[0], shared)
+
+
+@pytest.mark.parametrize(("gpu", "given", "used"), [(0, None, 8), (0, 224, 224), (None, None, 224)])
+def test_a_gpu_gets_few_threads_unless_more_are_asked_for(
+    photographs, monkeypatch, gpu, given, used
+):
+    counts, make = [], emlio.dali._loader.Decoder
+
+    def decoder(images, batch_size, threads, _):
+        counts.append(threads)
+        return make(images, batch_size, 1, None)
+
+    monkeypatch.setattr(emlio.dali._loader, "Decoder", decoder)
+    with emlio.dali.Loader(photographs, 2, emlio.Image(), device="cpu", threads=given) as loader:
+        monkeypatch.setattr(loader, "stats", lambda: {"threads": 224})
+        monkeypatch.setattr(loader._tensors, "settle_gpu", lambda: gpu)
+        loader.peek()
+    assert counts == [used]
+
+
 def turned(orientation, format):
     exif = Image.Exif()
     exif[ORIENTATION] = orientation
@@ -157,12 +213,22 @@ def stray_end_marker(file):
     return file[: len(file) // 2] + b"\xff\xd9" + file[len(file) // 2 + 2 :]
 
 
+def test_over_8_bits_are_not_passed_off_as_floats(tmp_path):
+    write_folder(tmp_path, {"a/0.png": png(2, 2, 16, 0, False, np.ones((2, 2), ">u2"))})
+    with pytest.raises(emlio.DataError, match=r"over 8 bits.*emlio\.torch\.Loader"):
+        list(emlio.dali.Loader(tmp_path, 1, emlio.Image(size=2, dtype="float32"), device="cpu"))
+
+
 DAMAGED = {
     **{f"cut {kind}": cut(kind) for kind in ("4:2:0", "progressive", "PNG", "lossy WebP")},
-    **{what: OTHERS[what] for what in ("empty", "HTML", "GIF")},
+    **{what: OTHERS[what] for what in ("empty", "HTML", "AVIF")},
     **{f"cut {f}": picture(0, format=f)[:-400] for f in ("BMP", "PPM", "TIFF")},
     "cut in its header": picture(0)[:100],
     "cut, and filled with zeros": cut("4:2:0") + bytes(40),
+    **{
+        f"cut {kind}, with a new end marker": cut(kind) + b"\xff\xd9"
+        for kind in ("4:2:0", "4:4:4", "grey JPEG", "restarts", "progressive")
+    },
     "a stray end marker": stray_end_marker(KINDS["4:2:0"]()),
     "a PNG with a bad checksum": stray_end_marker(KINDS["PNG"]()),
     "no quantisation table": without_segment(picture(0), b"\xff\xdb"),

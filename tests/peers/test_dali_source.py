@@ -137,16 +137,41 @@ def test_set_epoch_and_state_apply_to_the_pass_that_dali_begins_next(tree, caplo
     assert not caplog.records
 
 
-def test_a_set_epoch_that_comes_too_late_is_warned_of(tree, caplog):
-    with emlio.Loader(tree, 4, FIELDS) as loader:
-        iterator = DALIGenericIterator(decoding(loader), ["image", "number"])
-        loader.set_epoch(0)
-        assert len(list(iterator)) == len(loader)
-    assert "epoch 0 follows epoch 0" in caplog.text
+@pytest.mark.parametrize("batch_size", [4, 32])
+def test_set_epoch_may_name_the_epoch_that_dali_has_begun(tree, batch_size):
+    with emlio.Loader(tree, batch_size, FIELDS) as loader:
+        pipeline = decoding(loader, batch_size=batch_size)
+        iterator = DALIGenericIterator(pipeline, ["image", "number"], auto_reset=True)
+        for epoch, expected in enumerate(order(tree, 3, batch_size)):
+            loader.set_epoch(epoch)
+            assert [batch["number"].tolist() for (batch,) in iterator] == expected
+        with pytest.raises(ValueError, match="epoch 3: call set_epoch before"):
+            loader.set_epoch(7)
+        with pytest.raises(ValueError, match="call load_state_dict before"):
+            loader.load_state_dict({})
 
 
 @pytest.mark.parametrize("depth", [1, 2, 3])
-def test_the_pipeline_is_as_far_ahead_of_the_state_as_the_manual_says(tree, depth):
+@pytest.mark.parametrize("way", ["run", "iterator", "auto_reset"])
+def test_state_counts_what_the_pipeline_has_delivered(tree, depth, way):
+    with emlio.Loader(tree, 4, FIELDS) as loader, emlio.Loader(tree, 4, FIELDS) as plain:
+        pipeline = decoding(loader, prefetch_queue_depth=depth)
+        batches = iter(pipeline.run, None)
+        if way != "run":
+            batches = DALIGenericIterator(pipeline, ["x", "y"], auto_reset=way == "auto_reset")
+        for _ in range(2):
+            assert loader.state_dict() == plain.state_dict()
+            for _ in zip(batches, plain, strict=True):
+                assert loader.state_dict() == plain.state_dict()
+            if way == "run":
+                pipeline.reset()
+                batches = iter(pipeline.run, None)
+            elif way == "iterator":
+                batches.reset()
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_the_pipeline_is_as_far_ahead_of_step_as_the_manual_says(tree, depth):
     with emlio.Loader(tree, 2, FIELDS) as loader:
         pipeline = decoding(loader, prefetch_queue_depth=depth)
         for delivered in 1, 2, 3:

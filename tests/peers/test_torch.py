@@ -1,23 +1,28 @@
 """emlio.torch.Loader without transforms: tensors, dtypes, layouts and devices."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 import gc
 import pickle
 import sys
+import time
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
 import torchvision
+from torch.nn.utils import rnn
 from torchvision import transforms
 
 import emlio
 from emlio.torch import _device
+from pictures import png
 from processes import run_python
-from writers import content_of, write_numbered, write_pictures
+from writers import content_of, picture, write_folder, write_numbered, write_pictures
 
 NORM = {"mean": emlio.IMAGENET_MEAN, "std": emlio.IMAGENET_STD}
 Pair = collections.namedtuple("Pair", "first second")
@@ -179,6 +184,21 @@ def test_a_device_normalises_to_the_cpus_bits(pictures, accelerator, memory_form
     assert actual[0]["list"][0].device.type == actual[0]["label"].device.type == accelerator
 
 
+@pytest.mark.parametrize("memory_format", [None, torch.channels_last])
+def test_a_device_gets_all_the_bits_of_deeper_images(tmp_path, accelerator, memory_format):
+    levels = np.arange(4096, dtype=">u2").reshape(64, 64)
+    files = {f"a/{i}.png": png(64, 64, 16, 0, False, levels + i) for i in (1, 2, 7)}
+    write_folder(tmp_path, {f"a/{i}.png": picture(i) for i in range(9)} | files)
+    fields = emlio.Image(size=(40, 50), crop="random", **NORM), emlio.Label()
+    fields += emlio.Image(dtype="bfloat16", layout="HWC"), emlio.Image(mode="L", dtype="float32")
+    actual = epoch(tmp_path, fields, memory_format=memory_format, device=accelerator)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_device.Device, "overlaps", False)
+        expected = epoch(tmp_path, fields, memory_format=memory_format)
+    assert_same(actual, expected, check_device=False, check_stride=True)
+    assert sum(len(image.unique()) == 4096 for batch in actual for image in batch[3]) == 3
+
+
 def test_images_cross_the_bus_as_uint8(pictures, accelerator, monkeypatch):
     crossed = []
 
@@ -215,6 +235,69 @@ def test_other_devices_get_every_tensor(pictures):
     parts = epoch(pictures, emlio.Label(), device="meta", collate=collate, workers=0)[0].parts
     assert parts["a"].first[0].is_meta and parts["a"].second[0].is_meta
     assert (parts["a"].second[1], parts["b"]) == ("name", 5)
+
+
+def packed():
+    return rnn.pack_sequence([torch.ones(2, 3), torch.ones(4, 3)], enforce_sorted=False)
+
+
+@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_packed_sequence_is_moved_as_torch_moves_it(pictures, device):
+    batch = epoch(pictures, emlio.Label(), device=device, collate=lambda _: packed(), workers=0)[0]
+    assert type(batch) is rnn.PackedSequence
+    assert [part.device.type for part in batch] == [device, "cpu", device, device]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def cuda_path(request, monkeypatch):
+    """A GPU, or its code on the CPU with streams that do nothing and a pinning that only copies."""
+    if request.param == "cuda":
+        return "cuda"
+
+    def pin_memory(tensor):
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype).copy_(tensor)
+
+    def record_stream(tensor, _):
+        assert tensor.layout == torch.strided and not tensor.is_nested
+
+    stream = mock.Mock(device=torch.device("cpu"))
+    monkeypatch.setattr(emlio.torch._loader, "open_device", lambda _: _device.Cuda(None))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", pin_memory)
+    monkeypatch.setattr(torch.Tensor, "record_stream", record_stream)
+    for name in "Stream", "current_stream":
+        monkeypatch.setattr(torch.cuda, name, lambda _: stream)
+    monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
+    return "cpu"
+
+
+@pytest.mark.filterwarnings("ignore:.*(nested tensors|Sparse CSR)")
+def test_any_kind_of_tensor_takes_the_cuda_path(pictures, cuda_path):
+    grid = torch.arange(24.0).reshape(2, 3, 4)
+    plain = [grid[:1].expand(5, -1, -1), grid.unfold(2, 2, 1), grid.mT, grid[..., ::2]]
+    plain += [grid.to_sparse(), grid[0].to_sparse_csr()]
+    nested = torch.nested.nested_tensor([grid[0], grid[1, :2]])
+    options = {"device": cuda_path, "collate": lambda _: (plain, nested), "workers": 0}
+    moved, moved_nested = epoch(pictures, emlio.Label(), **options)[0]
+    assert {tensor.device.type for tensor in (*moved, moved_nested)} == {cuda_path}
+    assert_same([moved, moved_nested.unbind()], [plain, nested.unbind()], check_device=False)
+    assert moved[2].stride() == grid.mT.stride()
+
+
+@pytest.mark.gpu
+def test_a_graph_can_be_captured_while_workers_deliver(pictures):
+    def slowly(samples):
+        time.sleep(0.05)
+        return torch.ones(1 << 20) * len(samples)
+
+    options = {"device": "cuda", "collate": slowly, "workers": 2}
+    with emlio.torch.Loader(pictures, 1, emlio.Label(), **options) as loader:
+        batches, graph = iter(loader), torch.cuda.CUDAGraph()
+        batch = next(batches)
+        with torch.cuda.graph(graph):
+            doubled = batch * 2
+            time.sleep(0.3)
+        graph.replay()
+        assert doubled.unique().tolist() == [2]
 
 
 @pytest.mark.gpu

@@ -13,6 +13,8 @@ from nvidia.dali import Pipeline, fn, types
 from .._fields import Image
 from . import _graph
 
+THREAD_PREFIX = "[DALI]"  # of their names
+
 _pipelines: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -43,6 +45,7 @@ class Decoder:
         """`images` are by their place among the columns, which end with their geometries."""
         self._running: collections.deque[Job] = collections.deque()
         self._inputs: dict[str, int] = {}
+        self.counted = False  # its threads are in the loader's account
         # With any other depth the first schedule_run() wants that many batches at once.
         self._pipeline = Pipeline(
             batch_size, threads, gpu, prefetch_queue_depth=1, exec_dynamic=True

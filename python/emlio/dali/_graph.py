@@ -24,15 +24,14 @@ def check(image: Image) -> None:
 def render(image: Image, file: Any, geometry: Any, on_gpu: bool) -> Any:
     """`geometry` is the library's emlio_geometry, which is relative to `file`."""
     corner, extent, start, end, size = (geometry[i : i + 2] for i in range(0, 10, 2))
-    pixels = fn.decoders.image_slice(
-        file,
-        corner,
-        extent,
-        axis_names="HW",
-        normalized_anchor=False,
-        normalized_shape=False,
-        **_decoder_options(on_gpu),
-    )
+    region = {"axis_names": "HW", "normalized_anchor": False, "normalized_shape": False}
+    if on_gpu:
+        # nvImageCodec 0.9 is reported to crash when it decodes a region on a GPU.
+        pixels = fn.slice(
+            fn.decoders.image(file, **_decoder_options(True)), corner, extent, **region
+        )
+    else:
+        pixels = fn.decoders.image_slice(file, corner, extent, **region, **_decoder_options(False))
     if image.mode == "L":
         # A JPEG's own luma differs from this wherever a colour is out of range.
         pixels = fn.color_space_conversion(pixels, image_type=types.RGB, output_type=types.GRAY)
@@ -54,7 +53,8 @@ def _decoder_options(on_gpu: bool) -> dict[str, Any]:
         # Chroma as libjpeg upsamples it, and threads that are not pinned to other ranks' cores.
         options |= {"jpeg_fancy_upsampling": True, "affine": False}
     # Newer decoders apply the EXIF orientation unless they are told not to.
-    if backend.GetSchema("decoders__ImageSlice").HasArgument("adjust_orientation"):
+    schema = backend.GetSchema("decoders__Image" if on_gpu else "decoders__ImageSlice")
+    if schema.HasArgument("adjust_orientation"):
         options["adjust_orientation"] = False
     return options
 

@@ -10,8 +10,10 @@ from .._dataset import Source
 from .._fields import Image
 from .._layout import Fields, Shape
 from . import _graph
-from ._decoder import Decoder, Job
+from ._decoder import THREAD_PREFIX, Decoder, Job
 from ._fields import without_decoding
+
+_MOST_DEFAULT_GPU_THREADS = 8  # each takes 16 MiB of the GPU's memory, and as much pinned memory
 
 
 class Loader(AheadLoader[Job]):
@@ -41,11 +43,13 @@ class Loader(AheadLoader[Job]):
         for image in self._images.values():
             _graph.check(image)
         self._decoder: Decoder | None = None
+        self._has_threads = options.get("threads") is not None
         super().__init__(source, batch_size, without_decoding(flat), **options)
 
     def close(self) -> None:
         super().close()
         if os.getpid() == self._pid:
+            self._energy.account.update()  # the CPU time of DALI's threads goes with them
             self._decoder = None
 
     def _start(self, columns: Columns) -> Job:
@@ -60,6 +64,9 @@ class Loader(AheadLoader[Job]):
         if self._images:
             with self._decoding() as decoder:
                 decoded = dict(zip(self._images, decoder.finish(work), strict=True))
+            if not decoder.counted:  # by now its threads have named themselves
+                self._energy.account.adopt_threads(THREAD_PREFIX)
+                decoder.counted = True
         columns = (
             self._tensors.of_images(decoded[i], dense=self._images[i].size is not None)
             if i in decoded
@@ -74,6 +81,8 @@ class Loader(AheadLoader[Job]):
         decoder = self._decoder
         if decoder is None:
             threads, gpu = self.stats()["threads"], self._tensors.settle_gpu()
+            if gpu is not None and not self._has_threads:
+                threads = min(threads, _MOST_DEFAULT_GPU_THREADS)
             decoder = self._decoder = Decoder(self._images, self._batch_size, threads, gpu)
         try:
             yield decoder

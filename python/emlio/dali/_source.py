@@ -1,5 +1,7 @@
 """A loader's or a receiver's batches as the inputs of a user's own DALI pipeline."""
 
+import collections
+import inspect
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,16 +9,19 @@ from typing import Any
 import numpy as np
 from nvidia.dali import Pipeline, fn, types
 from nvidia.dali.pipeline import do_not_convert
+from nvidia.dali.plugin.base_iterator import _DaliBaseIterator
 
 from .._ahead import AheadLoader
-from .._events import log
 from .._fields import Field, Image
 from .._layout import Shape
-from .._loader import Loader
+from .._loader import Loader, Undelivered
 from .._receiver import Receiver
 from .._values import REQUIRED, Array
+from ._decoder import THREAD_PREFIX
 from ._fields import dtype_name
 
+_MOST_READ_AHEAD = 1024  # batches, far more than any prefetch_queue_depth
+_BATCHES_TO_START = 8  # by when DALI's threads have run, and so have named themselves
 _DTYPES = {
     "uint8": types.UINT8,
     "float16": types.FLOAT16,
@@ -44,8 +49,8 @@ def external_source(loader: Loader | Receiver) -> Any:
     """DALI data nodes shaped like the `fields` of an emlio.Loader or an emlio.Receiver.
 
     Call it while defining a pipeline. One pass over `loader` is one epoch of the pipeline, which
-    then raises StopIteration until its reset(). The pipeline reads ahead of what it has delivered,
-    and so ahead of `loader.state_dict()`; emlio.dali.Loader resumes exactly.
+    then raises StopIteration until its reset(). The pipeline reads ahead, but
+    `loader.state_dict()` counts only what it has delivered.
     """
     if not isinstance(loader, Loader | Receiver) or isinstance(loader, AheadLoader):
         raise ValueError(f"expected an emlio.Loader or an emlio.Receiver, not {loader!r:.200}")
@@ -60,7 +65,7 @@ def external_source(loader: Loader | Receiver) -> Any:
     layout = loader._layout
     dtypes, ranks, layouts = zip(*map(_describe, layout.fields), strict=True)
     nodes = fn.external_source(
-        _Batches(loader),
+        _Batches(loader, pipeline),
         num_outputs=len(layout.fields),
         dtype=dtypes,
         ndim=ranks,
@@ -90,11 +95,13 @@ def _describe(field: Field) -> tuple[Any, int, str]:
 class _Batches:
     """A callable, since DALI would begin an iterable's next pass as soon as one ends."""
 
-    def __init__(self, loader: Loader | Receiver) -> None:
-        self._loader = loader
+    def __init__(self, loader: Loader | Receiver, pipeline: Any) -> None:
+        self._loader, self._pipeline = loader, pipeline
+        self._iterator: Any = None  # DALI's, if that is what runs the pipeline
+        self._fed: collections.deque[Undelivered] = collections.deque(maxlen=_MOST_READ_AHEAD)
         self._lone = isinstance(Shape.arrange(loader._layout, loader._layout.fields), Field)
         self._pass: Iterator[Any] | None = None
-        self._epoch: int | None = None  # of the pass, once it has begun
+        self._given = 0  # batches of the pass
         self._senders_done = False
 
     def __repr__(self) -> str:
@@ -109,26 +116,50 @@ class _Batches:
         if self._pass is None:
             self._pass = iter(self._loader)
         try:
-            batch = next(self._pass)
+            batch = self._take(self._pass)
         except StopIteration:
             self._end_pass()
             raise
-        if self._epoch is None:
-            self._epoch = self._loader.epoch
+        self._given += 1
+        if self._given <= _BATCHES_TO_START:
+            self._loader._energy.account.adopt_threads(THREAD_PREFIX)
         columns = [batch] if self._lone else batch.values() if isinstance(batch, Mapping) else batch
         return [_as_arrays(column) for column in columns]
 
+    def _take(self, batches: Iterator[Any]) -> Any:
+        loader = self._loader
+        if isinstance(loader, Receiver):
+            return next(batches)
+        if not self._given:
+            len(loader)  # settles its ranks, without which it has no position
+            self._iterator = _calling_iterator()
+        place = Undelivered(*loader._handle.tell(), begins_pass=not self._given)
+        batch = next(batches)
+        self._fed.append(place)
+        loader._undelivered = self._undelivered
+        return batch
+
+    def _undelivered(self) -> Undelivered | None:
+        # DALI's iterators take a batch out of the pipeline as they are made.
+        held = getattr(self._iterator, "_first_batch", None) is not None
+        count = min(self._pipeline._batches_to_consume + held, len(self._fed))
+        return self._fed[-count] if count else None
+
     def _end_pass(self) -> None:
-        ended, self._epoch, self._pass = self._epoch, None, None
+        self._loader._energy.account.update()  # DALI's threads may end without notice
+        self._given, self._pass = 0, None
         if isinstance(self._loader, Receiver):
             self._senders_done = self._loader.epoch >= self._loader.epochs
-        elif ended is not None and self._loader.epoch != ended + 1:
-            log.warning(
-                "epoch %d follows epoch %d, which DALI had begun before set_epoch or "
-                "load_state_dict was called: call them before making or resetting its iterator",
-                self._loader.epoch,
-                ended,
-            )
+
+
+def _calling_iterator() -> Any:
+    frame = inspect.currentframe()
+    while frame is not None:
+        is_dalis = frame.f_globals.get("__name__") == _DaliBaseIterator.__module__
+        if is_dalis and isinstance(caller := frame.f_locals.get("self"), _DaliBaseIterator):
+            return caller
+        frame = frame.f_back
+    return None
 
 
 def _as_arrays(column: Any) -> Any:

@@ -14,10 +14,13 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from None
 
+from nvidia.dali.plugin.pytorch import feed_ndarray, to_torch_type
+
 
 class Tensors:
     def __init__(self, device: Any) -> None:
         self._device = _check_device(device)
+        self._stream: Any = None
 
     def settle_gpu(self) -> int | None:
         """The GPU's number. A script may choose its GPU after it has made its loader."""
@@ -28,10 +31,30 @@ class Tensors:
         return int(self._device.index)
 
     def of_images(self, images: Any, dense: bool) -> Any:
-        """DLPack shares the ownership of DALI's memory, and ties it to the current stream."""
-        if dense:
-            return torch.from_dlpack(images.as_tensor())
-        return [torch.from_dlpack(images[i]) for i in range(len(images))]
+        parts = [images.as_tensor()] if dense else [images[i] for i in range(len(images))]
+        on_cpu = self._device.type == "cpu"
+        tensors = list(map(torch.from_dlpack, parts)) if on_cpu else self._copy(parts)
+        return tensors[0] if dense else tensors
+
+    def _copy(self, parts: list[Any]) -> list[Any]:
+        """DALI frees what it has lent through DLPack on a thread that synchronises the device,
+        which ends the process if a CUDA graph is being captured.
+
+        The copy has a stream of its own, so that waiting for it is not waiting for the trainer.
+        """
+        if self._stream is None:
+            self._stream = torch.cuda.Stream(self._device)
+        with torch.cuda.stream(self._stream):
+            tensors = [
+                torch.empty(part.shape(), dtype=to_torch_type[part.dtype], device=self._device)
+                for part in parts
+            ]
+        for part, tensor in zip(parts, tensors, strict=True):
+            feed_ndarray(part, tensor, self._stream)
+        self._stream.synchronize()
+        for tensor in tensors:
+            tensor.record_stream(torch.cuda.current_stream(self._device))
+        return tensors
 
     def of_column(self, column: Any) -> Any:
         """Lists of arrays stay on the CPU, and text stays text."""

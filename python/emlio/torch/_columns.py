@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from .. import _options
 from .._fields import Field, Image, Settled
 from .._layout import is_bfloat16
 
@@ -39,12 +40,13 @@ class ImageColumn(Column):
     """An image that may be fetched in another layout, or as uint8 for its device to normalise."""
 
     def __init__(self, image: Image, *, channels_last: bool, as_levels: bool) -> None:
-        self._permutes = channels_last and can_be_channels_last(image)
-        if self._permutes:
+        self.permutes = channels_last and can_be_channels_last(image)
+        if self.permutes:
             image = dataclasses.replace(image, layout="HWC")
         self._normalise = None
+        self.floats: Image | None = None  # what it stands for, if it is fetched as uint8
         if as_levels and dtype_of(image) in ("float16", "bfloat16", "float32"):
-            self._normalise = _Normaliser(image)
+            self._normalise, self.floats = _Normaliser(image), image
             image = dataclasses.replace(image, dtype=None, mean=None, std=None)
         super().__init__(image, ())
 
@@ -53,7 +55,42 @@ class ImageColumn(Column):
             if isinstance(tensors, list):
                 return [self._normalise(tensor) for tensor in tensors]
             tensors = self._normalise(tensors)
-        return tensors.permute(0, 3, 1, 2) if self._permutes else tensors
+        return tensors.permute(0, 3, 1, 2) if self.permutes else tensors
+
+
+class DeepColumn(Column):
+    """Follows the user's fields, with the samples of an ImageColumn that uint8 cannot hold."""
+
+    def __init__(self, floats: Image, place: int) -> None:
+        super().__init__(floats, ())
+        self.fetched = Settled(("deep", None, _options.encode(of=place) + floats._spec(())[2]))
+        self.place = place
+
+    def tensors(self, column: Any) -> Any:
+        convert = super().tensors
+        return {i: convert(item) for i, item in enumerate(column) if item is not None}
+
+
+def plan_deep_columns(columns: Sequence[Column]) -> list[Column]:
+    return [
+        DeepColumn(column.floats, place)
+        for place, column in enumerate(columns)
+        if isinstance(column, ImageColumn) and column.floats is not None
+    ]
+
+
+def finish_columns(columns: Sequence[Column], batch: Sequence[Any]) -> tuple[Any, ...]:
+    """The user's fields, from tensors that are on their device."""
+    finished: list[Any] = []
+    for column, tensors in zip(columns, batch, strict=True):
+        if not isinstance(column, DeepColumn):
+            finished.append(column.finish(tensors))
+            continue
+        image = columns[column.place]
+        permutes = isinstance(image, ImageColumn) and image.permutes
+        for slot, floats in tensors.items():
+            finished[column.place][slot] = floats.permute(2, 0, 1) if permutes else floats
+    return tuple(finished)
 
 
 def can_be_channels_last(field: Field) -> bool:

@@ -1,13 +1,18 @@
 """Takes batches to their device."""
 
 import copy
+import ctypes
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 Finish: TypeAlias = Callable[[Any], Any]
+
+_CAPTURE_MODE_RELAXED = 2  # of CUDA's CUstreamCaptureMode
 
 
 class Sent(NamedTuple):
@@ -60,29 +65,62 @@ class Cuda(Device):
         # Otherwise each helper thread would start a team as large as the machine for its copies.
         if torch.get_num_threads() > 1:
             torch.set_num_threads(1)
+        _exempt_thread_from_capture()
         # A new thread's current device is GPU 0, where pinning could make a context.
         with torch.cuda.device(self._stream.device):
             return map_tensors(_pinned, batch)
 
     def send(self, batch: Any, finish: Finish) -> Sent:
         device = self._stream.device
+
+        def move(tensor: torch.Tensor) -> torch.Tensor:
+            return _pinned(tensor).to(device, non_blocking=True) if is_dense(tensor) else tensor
+
         with torch.cuda.stream(self._stream):
-            moved = map_tensors(lambda t: _pinned(t).to(device, non_blocking=True), batch)
-            finished = finish(moved)
+            finished = finish(map_tensors(move, batch))
         return Sent(finished, self._stream.record_event())
 
     def receive(self, sent: Sent) -> Any:
         # Waiting for the whole stream would wait for the next batch too.
         consumer = torch.cuda.current_stream(self._stream.device)
         consumer.wait_event(sent.event)
-        # Otherwise a later copy could take this memory while the trainer's kernels still read it.
-        map_tensors(lambda tensor: tensor.record_stream(consumer), sent.batch)
-        return sent.batch
+
+        def hand_over(tensor: torch.Tensor) -> torch.Tensor:
+            if not is_dense(tensor):
+                return tensor.to(self._stream.device)
+            # Otherwise a later copy could take this memory while the trainer's kernels read it.
+            tensor.record_stream(consumer)
+            return tensor
+
+        return map_tensors(hand_over, sent.batch)
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Other kinds cannot be tied to a second stream, so they are copied on the trainer's."""
+    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
 
 
 def _pinned(tensor: torch.Tensor) -> torch.Tensor:
     """Copies nothing if it is pinned already."""
-    return tensor.pin_memory() if tensor.is_cpu else tensor
+    if not (tensor.is_cpu and is_dense(tensor)):
+        return tensor
+    # Pinning keeps the strides, and cannot write to elements that overlap, as after expand().
+    if not tensor.is_contiguous():
+        strides = torch.empty_like(tensor, device="meta").stride()
+        tensor = tensor if strides == tensor.stride() else tensor.clone()
+    return tensor.pin_memory()
+
+
+def _exempt_thread_from_capture() -> None:
+    """By default, pinning on any thread spoils a CUDA graph that the trainer is capturing."""
+    if torch.version.cuda:
+        mode = ctypes.c_int(_CAPTURE_MODE_RELAXED)
+        _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
 
 
 def open_device(name: Any) -> Device:
@@ -104,6 +142,9 @@ def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
     """A copy of nested tuples, lists, mappings and dataclasses, with each tensor replaced."""
     if isinstance(value, torch.Tensor):
         return function(value)
+    if isinstance(value, PackedSequence):  # whose batch_sizes must stay on the CPU
+        data, *orders = map_tensors(function, [value.data, *value[2:]])
+        return type(value)(data, value.batch_sizes, *orders)
     if isinstance(value, tuple | list):
         items = [map_tensors(function, item) for item in value]
         return getattr(type(value), "_make", type(value))(items)

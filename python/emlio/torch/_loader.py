@@ -13,7 +13,7 @@ from .._events import Reporter
 from .._fields import Image
 from .._layout import Fields, Shape
 from .._ranks import Ranks, group_ranks
-from ._columns import Column, ImageColumn, can_be_channels_last
+from ._columns import Column, ImageColumn, can_be_channels_last, finish_columns, plan_deep_columns
 from ._device import Sent, open_device
 from ._pool import Job, Pool, run_here, succeeded
 from ._transform import Transformer
@@ -75,6 +75,7 @@ class Loader(AheadLoader[_Work]):
         self._device = open_device(device)
         self._transformer: Transformer | None = None
         self._pool: Pool | None = None
+        self._workers = workers
         self._with_workers: list[_Work] = []
         if transform is None and collate is None:
             self._columns = self._plan_columns(channels_last)
@@ -87,10 +88,8 @@ class Loader(AheadLoader[_Work]):
             fetched = self._transformer.fetched
         super().__init__(source, batch_size, fetched, **options)
         if self._transformer is not None and workers != 0:
-            workers = workers or min(self.stats()["threads"], _MOST_DEFAULT_WORKERS)
-            timeout = float(options.get("timeout", 60))
-            self._pool = Pool(self._transformer, workers, timeout, self._device.stage)
-            self._depth = workers + (workers + 1) // 2  # so that none idles behind a slow batch
+            timeout, account = float(self._timeout), self._energy.account
+            self._pool = Pool(self._transformer, timeout, self._device.stage, account)
 
     def close(self) -> None:
         if self._pool is not None:
@@ -101,15 +100,23 @@ class Loader(AheadLoader[_Work]):
         fields = self._shape.fields
         if channels_last and not any(map(can_be_channels_last, fields)):
             raise ValueError("torch.channels_last needs an Image with a size and layout='CHW'")
-        return [
+        columns = [
             ImageColumn(field, channels_last=channels_last, as_levels=self._device.overlaps)
             if isinstance(field, Image)
             else Column(field, fields)
             for field in fields
         ]
+        return columns + plan_deep_columns(columns)
 
     def _find_ranks(self) -> Ranks:
         return self._group_ranks or super()._find_ranks()
+
+    def _prepare_pass(self) -> None:
+        super()._prepare_pass()
+        if self._pool is not None and not self._pool.size:  # `threads` depends on the ranks
+            workers = self._workers or min(self.stats()["threads"], _MOST_DEFAULT_WORKERS)
+            self._pool.size = workers
+            self._depth = workers + (workers + 1) // 2  # so that none idles behind a slow batch
 
     def _start(self, columns: Columns) -> _Work:
         self._device.settle()
@@ -152,5 +159,4 @@ class Loader(AheadLoader[_Work]):
     def _complete(self, batch: Any) -> Any:
         if self._transformer is not None:
             return batch
-        pairs = zip(self._columns, batch, strict=True)
-        return self._shape.arrange(tuple(column.finish(tensors) for column, tensors in pairs))
+        return self._shape.arrange(finish_columns(self._columns, batch))

@@ -5,6 +5,7 @@ Ctrl-C, which only the main thread sees, never cuts a message short.
 """
 
 import concurrent.futures
+import functools
 import os
 import queue
 import threading
@@ -14,7 +15,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from .._native import Error
+from .._native import Account, Error
 from ._worker import Failure, Function, Worker, describe
 
 Job: TypeAlias = concurrent.futures.Future[Any]
@@ -27,11 +28,14 @@ _JOIN_SECONDS = 5
 class Pool:
     """Workers start with the first task, and one that has died is replaced."""
 
+    size = 0  # set it before the first task
+
     def __init__(
-        self, function: Function, size: int, timeout: float, stage: Callable[[Any], Any]
+        self, function: Function, timeout: float, stage: Callable[[Any], Any], account: Account
     ) -> None:
         """`stage` is applied to each result, on the thread that received it."""
-        self._function, self._size, self._timeout, self._stage = function, size, timeout, stage
+        self._function, self._timeout, self._stage = function, timeout, stage
+        self._account = account
         self._jobs: _Queue = queue.SimpleQueue()
         self._staff: dict[Worker, threading.Thread] = {}
         self._closed = False
@@ -67,8 +71,8 @@ class Pool:
         self._check_open()
         for worker in [worker for worker in list(self._staff) if worker.fate]:
             self._staff.pop(worker, None)
-        while len(self._staff) < self._size:
-            worker = Worker(self._function, self._timeout)
+        while len(self._staff) < self.size:
+            worker = Worker(self._function, self._timeout, self._account)
             arguments = worker, self._jobs, self._stage
             thread = threading.Thread(None, _feed, "emlio-worker", arguments, daemon=True)
             try:
@@ -100,7 +104,7 @@ def run_here(function: Function, task: Any) -> Any:
 def _feed(worker: Worker, jobs: _Queue, stage: Callable[[Any], Any]) -> None:
     try:
         while worker.fate is None and (item := jobs.get()) is not None:
-            _do(worker, *item, stage)
+            worker.account.call(functools.partial(_do, worker, *item, stage))
             del item  # a whole batch
     finally:
         worker.close()

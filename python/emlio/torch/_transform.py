@@ -13,7 +13,7 @@ from .._ahead import Columns
 from .._fields import Field, Image, Index, Seed
 from .._layout import Shape
 from ._columns import Column, dtype_of
-from ._device import map_tensors
+from ._device import is_dense, map_tensors
 from ._seeds import borrowed_generators
 
 
@@ -85,4 +85,6 @@ class _PillowColumn(Column):
 
 
 def _to_channels_last(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.to(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor
+    if tensor.dim() != 4 or not is_dense(tensor):
+        return tensor
+    return tensor.to(memory_format=torch.channels_last)

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import torch
 
-from .._native import ResourceError
+from .._native import Account, ResourceError
 from ._channel import Channel, pack, unpack
 
 # Takes a task, and a function to which it announces what it is about to do.
@@ -41,8 +41,9 @@ def describe(activity: str, error: BaseException) -> str:
 class Worker:
     """`run` is for one thread at a time; `stop` is for any."""
 
-    def __init__(self, function: Function, timeout: float) -> None:
+    def __init__(self, function: Function, timeout: float, account: Account) -> None:
         self._timeout = timeout
+        self.account = account
         self._lock = threading.RLock()
         self.fate: str | None = None  # how it ended
         self._stalled_on, self._stalled_for = "", 0.0
@@ -54,6 +55,7 @@ class Worker:
                 self._pid = self._fork(function, far_end)
         except OSError as error:
             raise ResourceError(f"cannot start a worker process: {error}") from None
+        account.adopt_process(self._pid)
         self._socket.setblocking(True)
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             tick = struct.pack("ll", 0, int(_TICK * 1e6))
@@ -90,6 +92,8 @@ class Worker:
             with contextlib.suppress(ChildProcessError, ProcessLookupError):  # reaped by the script
                 if os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
                     os.kill(self._pid, signal.SIGKILL)
+                    os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOWAIT)
+                self.account.update()  # its CPU time cannot be read once it is reaped
                 self.fate = _fate(os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1]))
 
     def close(self) -> None:

@@ -1,0 +1,225 @@
+"""Makes sure that the ranks of a torch.distributed job are sharing out the same pass.
+
+They meet once in each pass, at a key of the store that is a digest of the pass's description. So
+nothing depends on the order in which loaders were made, and ranks that differ never meet. The first
+rank posts a new token there, the others count themselves under it, and the first declares them
+complete. What processes left there before a restart can therefore complete nothing.
+
+While a rank waits it watches the next one. If some ranks are at a meeting and some are not, one of
+those that are there is watching one that is not.
+"""
+
+import contextlib
+import json
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from . import _responder, _store
+from ._native import Error
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.2
+_ASK_SECONDS = 0.5  # between questions to the next rank
+_CONFIRM_SECONDS = 2.0  # for which it must be seen to be held up elsewhere
+_LEAST_SILENCE = 30.0
+_LINGER_SECONDS = 5.0
+
+_ALONE = "To read everything on one rank, make its loader with rank=0, world_size=1."
+_ADVICE = {
+    "dataset": "Let the data stop changing before the job opens it, and give all ranks the same.",
+    "seed": "Give all ranks one seed: each still gets its own samples, crops and flips.",
+    "epoch": "Any pass that is begun, as by next(iter(loader)), uses up an epoch: look at a batch "
+    "with loader.peek(), and call set_epoch or load_state_dict on all ranks alike.",
+    "position": "Load the same state on all ranks.",
+}
+
+# What a saved state always says of its dataset. The rest, such as a checksum, may not be known yet.
+_ALWAYS_KNOWN = ("samples", "shards", "bytes", "fingerprint")
+_AGREED = "agreed"
+
+# For each source that was read with given ranks, what this process last found in it.
+_datasets: dict[str, Mapping[str, Any]] = {}
+
+
+class Agreement:
+    """One loader's meetings with the loaders of `members`, which are ranks of the whole job."""
+
+    def __init__(self, members: Sequence[int], timeout: float) -> None:
+        self._members = members
+        self._silence = max(timeout, _LEAST_SILENCE)
+        self._joined: dict[str, str] = {}  # for a retry: by key, the token that has counted us
+        self._has_met = False
+
+    def reach(self, description: Mapping[str, Any], meanwhile: Callable[[], None]) -> None:
+        """Returns once all members have called it with this description, or raises ValueError."""
+        members, rank = _store.digest(list(self._members)), _store.own_rank()
+        content = dict(description["dataset"])
+        description = {**description, "dataset": {key: content.pop(key) for key in _ALWAYS_KNOWN}}
+        key = f"emlio/pass/{_store.digest([members, description])}"
+        wait = {"members": members, "pass": description, "has_met": self._has_met}
+        _responder.start()
+        _responder.waits[key] = wait
+        try:
+            following = self._members[(self._members.index(rank) + 1) % len(self._members)]
+            watch = _Watch(key, wait, following, self._silence)
+            take_part = self._lead if rank == self._members[0] else self._follow
+            began_at = time.monotonic()
+            for _ in take_part(key, content):
+                meanwhile()
+                watch.check(waited := time.monotonic() - began_at)
+                time.sleep(min(_FIRST_PAUSE + waited / 20, _LONGEST_PAUSE))
+        except (OSError, RuntimeError) as error:
+            raise Error(f"this rank cannot reach the others: {error}. {_ALONE}") from error
+        finally:
+            _responder.waits.pop(key, None)
+        self._has_met = True
+
+    def _lead(self, key: str, content: Mapping[str, Any]) -> Iterator[None]:
+        token, others = f"emlio/token/{secrets.token_hex(12)}", len(self._members) - 1
+        _compare_content(token, content)
+        _store.current().set(key, token)
+        while int(_store.read(token) or 0) < others:
+            yield
+        verdict = _store.read(f"{token}/objection") or _AGREED
+        _store.current().set(f"{token}/verdict", verdict)
+        # This process may be the store's host, and about to end.
+        deadline = time.monotonic() + _LINGER_SECONDS
+        while int(_store.read(token)) < 2 * others and time.monotonic() < deadline:
+            time.sleep(2 * _FIRST_PAUSE)
+        if verdict != _AGREED:
+            raise ValueError(verdict)
+
+    def _follow(self, key: str, content: Mapping[str, Any]) -> Iterator[None]:
+        while True:
+            token, joined = _store.read(key), self._joined.get(key, "")
+            if joined and (verdict := _store.read(f"{joined}/verdict")):
+                break
+            if token not in ("", joined) and not _store.read(f"{token}/verdict"):
+                if objection := _compare_content(token, content):
+                    _store.current().set(f"{token}/objection", objection)
+                self._joined = {key: token}
+                _store.current().add(token, 1)
+            yield
+        self._joined = {}
+        with contextlib.suppress(*_store.FAILURES):
+            _store.current().add(joined, 1)
+        if verdict != _AGREED:
+            raise ValueError(verdict)
+
+
+class _Watch:
+    """Finds out whether a rank will never come to a meeting. Times count from the wait's start."""
+
+    def __init__(self, key: str, wait: Mapping[str, Any], rank: int, silence: float) -> None:
+        self._key, self._wait, self._rank, self._silence = key, wait, rank, silence
+        self._old_refusal = _store.read(f"{key}/refusal")
+        self._question = 0
+        self._due_at = _ASK_SECONDS
+        self._heard_at = self._suspected_at = 0.0
+        self._suspicion: tuple[str, list[str]] | None = None
+
+    def check(self, now: float) -> None:
+        if now < self._due_at:
+            return
+        self._due_at = now + _ASK_SECONDS
+        if (refusal := _store.read(f"{self._key}/refusal")) != self._old_refusal:
+            raise ValueError(refusal.partition(" ")[2])
+        if self._question and (status := _responder.answer(self._rank, self._question)):
+            self._question, self._heard_at = 0, now
+            self._consider(status, now)
+        elif now - self._heard_at > self._silence:
+            self._refuse(
+                self._absence(f"has given no sign for {self._silence:g} s")
+                + " If that rank is only slow to make its first loader, raise `timeout`."
+            )
+        if now > (limit := _store.current().timeout.total_seconds()):
+            self._refuse(self._absence(f"has not come in the process group's {limit:g} s"))
+        self._question = self._question or _responder.ask(self._rank)
+
+    def _consider(self, status: dict[str, Any], now: float) -> None:
+        suspicion = self._suspect(status)
+        if suspicion != self._suspicion:
+            self._suspicion, self._suspected_at = suspicion, now
+        elif suspicion is not None and now - self._suspected_at >= _CONFIRM_SECONDS:
+            self._refuse(suspicion[0], *suspicion[1])
+
+    def _suspect(self, status: dict[str, Any]) -> tuple[str, list[str]] | None:
+        """What holds the rank up for good, and the other meetings that must fail with this one."""
+        if self._key in status["waits"]:
+            return None
+        for key, theirs in status["waits"].items():
+            if theirs["members"] != self._wait["members"]:
+                continue
+            if self._wait["has_met"] and not theirs["has_met"]:
+                return None  # that rank's new loader is the one to be refused
+            message = _difference(self._wait["pass"], theirs["pass"], self._rank)
+            return message, [key] if self._wait["has_met"] == theirs["has_met"] else []
+        if _responder.is_in_a_collective_without_us(status):
+            return self._absence("has gone on to a collective, such as a barrier, without it"), []
+        return None
+
+    def _absence(self, what: str) -> str:
+        place = self._wait["pass"].get("epoch")
+        advice = f" {_ADVICE['epoch']}" if place else ""
+        return (
+            f"rank {_store.own_rank()} is reading its share of a pass, but rank {self._rank} "
+            f"{what}, so the other shares would not be read. {_ALONE}{advice}"
+        )
+
+    def _refuse(self, message: str, *others: str) -> None:
+        for key in self._key, *others:
+            _store.current().set(f"{key}/refusal", f"{secrets.token_hex(8)} {message}")
+        raise ValueError(message)
+
+
+def compare_datasets(source: Sequence[bytes], dataset: Mapping[str, Any]) -> None:
+    """For loaders that were given their ranks, which need not be read in step. It never waits.
+
+    The n-th content that a rank finds in a source, restarts included, must be the others' n-th.
+    """
+    key = f"emlio/source/{_store.digest([_store.world_size(), [part.hex() for part in source]])}"
+    before = _datasets.get(key)
+    is_new = before is None or any(
+        before.get(name, dataset[name]) != dataset[name] for name in dataset
+    )
+    try:
+        number = _store.current().add(f"{key}/rank/{_store.own_rank()}", int(is_new))
+        _datasets[key] = dataset
+        objection = _compare_content(f"{key}/{number}", dataset)
+    except (OSError, RuntimeError):
+        return  # the store's host has finished, and this rank may go on without it
+    if objection:
+        raise ValueError(objection)
+
+
+def _compare_content(key: str, facts: Mapping[str, Any]) -> str | None:
+    """The first rank to state a fact of the dataset under `key` sets it for the others."""
+    for name, value in facts.items():
+        ours = json.dumps([_store.own_rank(), value])
+        rank, theirs = json.loads(_store.current().compare_set(f"{key}/fact/{name}", "", ours))
+        if theirs != value:
+            return _difference({"dataset": {name: value}}, {"dataset": {name: theirs}}, rank)
+    return None
+
+
+def _difference(ours: Mapping[str, Any], theirs: Mapping[str, Any], rank: int) -> str:
+    here, there = dict(_flatten(ours)), dict(_flatten(theirs))
+    names = [name for name in here | there if here.get(name) != there.get(name)]
+    advice = [text for topic, text in _ADVICE.items() if any(n.startswith(topic) for n in names)]
+
+    def facts(values: Mapping[str, Any]) -> str:
+        return ", ".join(f"{name}={values.get(name)}" for name in names)
+
+    return (
+        "the ranks are not reading the same pass, so samples would be lost and repeated: rank "
+        f"{_store.own_rank()} has {facts(here)}, but rank {rank} has {facts(there)}. "
+    ) + " ".join([*advice[:1], _ALONE])
+
+
+def _flatten(facts: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in facts.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
