@@ -298,6 +298,7 @@ static void count(emlio_loader *loader, const emlio_delivery *delivery, int64_t 
     int64_t building = emlio_window_report(loader->window, &budget).building, now = emlio_now();
     emlio_counters *counters = &loader->counters;
     pthread_mutex_lock(&loader->lock);
+    emlio_expenses_count(&loader->expenses, emlio_batch_size(delivery->batch));
     emlio_expenses_update(&loader->expenses, now);
     counters->waited += now - asked_at;
     counters->batches++;
