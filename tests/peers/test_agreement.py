@@ -77,7 +77,7 @@ def samples_arrive_with_given_ranks(rank):
 @case
 def copies_differ(rank):
     """Each rank has one of its own, with the same names and sizes."""
-    members = {f"{i:02}.cls": b"%d" % (rank == 2) for i in range(SAMPLES)}
+    members = {f"{i:02}.jpg": bytes([rank == 2]) * 1000 for i in range(SAMPLES)}
     return read(make(write_tar(Path(f"copy{rank}/a.tar"), members)))
 
 
