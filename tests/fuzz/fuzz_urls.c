@@ -10,7 +10,9 @@
 #include "http/url.h"
 #include "source/url.h"
 #include "store/aws.h"
+#include "store/ini.h"
 #include "store/s3_xml.h"
+#include "store/spelling.h"
 
 static bool parse_daemons(emlio_span bytes)
 {
@@ -138,6 +140,37 @@ static bool read_aws_file(emlio_span content)
     return keyed;
 }
 
+static bool read_ini(emlio_span text)
+{
+    json_t *sections;
+    emlio_error err = {0};
+    bool sound = fuzz_ok(emlio_ini_parse(text, &sections, &err), &err);
+    REQUIRE(sound == (sections != NULL));
+    const json_t *profile = emlio_ini_find(sections, "profile", "my lab");
+    REQUIRE(!profile || json_is_object(profile));
+    json_decref(sections);
+    return profile != NULL;
+}
+
+/* A typed path, a line feed, and a file's path. However that is spelled, it decodes to itself. */
+static bool spell_path(emlio_span input)
+{
+    char *text = emlio_span_to_text(input), *path = text, *typed = strsep(&path, "\n");
+    char *pattern = strdup(typed);
+    bool sound = path && emlio_http_decode(pattern, false);
+    emlio_bytes url = {0};
+    if (sound) {
+        emlio_spell_path(&url, path, typed, pattern);
+        char *sent = (char *)url.data;
+        REQUIRE(!strpbrk(sent, " ?#\r\n"));
+        REQUIRE(emlio_http_decode(sent, false) && strcmp(sent, path) == 0);
+    }
+    emlio_bytes_free(&url);
+    free(pattern);
+    free(text);
+    return sound;
+}
+
 static bool read_head(emlio_span head)
 {
     emlio_http_reply reply;
@@ -161,6 +194,8 @@ static bool read_listing(emlio_span document)
     return sound;
 }
 
-const fuzz_parser fuzz_urls[] = {
-    {'e', parse_daemons}, {'l', parse_location}, {'i', parse_influx}, {'r', redact},
-    {'a', read_aws_file}, {'h', read_head},      {'x', read_listing}, {0}};
+const fuzz_parser fuzz_urls[] = {{'e', parse_daemons}, {'l', parse_location},
+                                 {'i', parse_influx},  {'r', redact},
+                                 {'a', read_aws_file}, {'h', read_head},
+                                 {'x', read_listing},  {'c', read_ini},
+                                 {'p', spell_path},    {0}};

@@ -53,9 +53,9 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     setenv("AWS_SHARED_CREDENTIALS_FILE", "/dev/null", true);
     setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1", true);
     setenv("AWS_EC2_METADATA_DISABLED", "true", true);
-    for (const char *const *name =
-             OPTIONS("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN",
-                     "AWS_PROFILE", "AWS_DEFAULT_PROFILE", "INFLUX_TOKEN");
+    for (const char *const *name = OPTIONS("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY",
+                                           "AWS_SESSION_TOKEN", "AWS_WEB_IDENTITY_TOKEN_FILE",
+                                           "AWS_PROFILE", "AWS_DEFAULT_PROFILE", "INFLUX_TOKEN");
          *name; name++)
         unsetenv(*name);
     REQUIRE(emlio_limits_load(NULL) == EMLIO_OK);

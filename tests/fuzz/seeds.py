@@ -228,6 +228,9 @@ def urls():
     )
     profile = "[default]\naws_access_key_id = k\naws_secret_access_key=s\n; note\nregion = r\n"
     yield from lettered("a", profile + "[profile other]\nrole_arn = x\n")
+    services = "[services x]\r\ns3 =\r\n  endpoint_url = http://h\r\n[DEFAULT]\nregion: r\n"
+    yield from lettered("c", services + "[profile 'my lab']\nservices = x\n")
+    yield from lettered("p", "/a%2Fb/{x=1,y}/[ab]*+.tar\n/a/b/x=1/a c+.tar")
     yield from lettered("r", "see htp://user:word@host/a?X-Amz-Signature=s&token=t: no word")
     yield from lettered(
         "h",
