@@ -13,7 +13,7 @@ endif()
 set(patterns base/* batch/* dataset/* format/* http/* image/* jpeg/* plan/* report/* store/* wire/*
     cache/rules cache/slab energy/figures energy/influx* energy/line energy/summary
     cli/config loader/state loader/step
-    push/unpack server/access sim/scenario source/url)
+    push/unpack server/access sim/scenario source/*)
 list(TRANSFORM patterns REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
 file(GLOB parser_sources CONFIGURE_DEPENDS ${patterns})
 
