@@ -86,12 +86,21 @@ static emlio_status match_far(const char *folder, const char *rest, const emlio_
     return rc;
 }
 
+/* In a URL, %3F may be a part of a name, though it is also the only way to write that wildcard. */
+static bool is_escaped_name(const char *path, const emlio_watch *watch,
+                            const emlio_location *location)
+{
+    const emlio_store *store = location->store;
+    return (strcasestr(location->text, "%3F") || strcasestr(location->text, "%2A")) &&
+           store->stat(store, path, watch, &(emlio_stat){0}, NULL) == EMLIO_OK;
+}
+
 /* Only a star or a question mark makes a far path a pattern, since a listing may be forbidden. */
 static emlio_status add_far_matches(const char *pattern, const emlio_watch *watch,
                                     emlio_location *location, emlio_error *err)
 {
     const char *names = strchrnul(strstr(pattern, "://") + strlen("://"), '/');
-    if (!strpbrk(names, "*?"))
+    if (!strpbrk(names, "*?") || is_escaped_name(pattern, watch, location))
         return emlio_strings_add(&location->paths, pattern) ? EMLIO_OK : emlio_fail_memory(err);
     const char *slash = memrchr(names, '/', strcspn(names, "*?["));
     char *folder = strndup(pattern, (size_t)(slash - pattern));
