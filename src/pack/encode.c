@@ -128,7 +128,9 @@ static emlio_status add_line(emlio_encoder *e, emlio_span line, emlio_error *err
             continue;
         }
         emlio_status as_numbers = emlio_tensor_of_json(value, &tensor, NULL);
-        if (as_numbers == EMLIO_OK)
+        /* An Example's floats have 32 bits. */
+        if (as_numbers == EMLIO_OK &&
+            !(tensor.layout.dtype == EMLIO_FLOAT64 && tensor.over_float32))
             rc = add_numbers(e, key, tensor.data, tensor.layout.dtype, tensor.layout.count, err);
         else if (as_numbers == EMLIO_ENOMEM)
             rc = emlio_fail_memory(err);

@@ -54,6 +54,14 @@ def test_records_stay_as_they_are_and_may_be_larger_than_a_shard(tmp_path):
     assert read(tmp_path / "out") == read(source)
 
 
+@pytest.mark.parametrize("numbers", [[2**24 + 1, 0.5], [2**53 + 1, 0.5], [1e300]], ids=str)
+def test_numbers_that_float32_would_change_are_packed_as_text(tmp_path, numbers):
+    pack(write_rows(tmp_path / "a.jsonl", [{"n": numbers}]), tmp_path / "out")
+    packed = emlio.open(tmp_path / "out")
+    assert packed.read(0, emlio.Json("n")) == numbers
+    assert bytes(packed.read(0, emlio.Record())).count(json.dumps(numbers).encode()) == 2
+
+
 def test_lines_tokens_boxes_and_class_names_survive(tmp_path):
     rows = [*ROWS, {"text": "x", "label": 5, "ids": [[0.1, 2], [3, 4]], "extra": None}]
     pack(write_rows(tmp_path / "a.jsonl", rows), tmp_path / "lines")
