@@ -75,8 +75,10 @@ static emlio_status decode_webp(void *state, emlio_box region, emlio_arena *aren
         return emlio_fail_memory(err);
     if (reader->frame.height < reader->height || reader->frame.width < reader->width)
         memset(canvas.pixels, 0, (size_t)canvas.count * canvas.stride * sizeof(emlio_pixel));
+    errno = 0;
     VP8StatusCode status = draw_frame(&reader->frame, canvas);
-    if (status == VP8_STATUS_OUT_OF_MEMORY)
+    /* Some of the library's allocations fail with the status of damage. */
+    if (status == VP8_STATUS_OUT_OF_MEMORY || (status != VP8_STATUS_OK && errno == ENOMEM))
         return emlio_fail_memory(err);
     if (status != VP8_STATUS_OK)
         return emlio_fail(err, EMLIO_EDATA, "the WebP is damaged: its pixels cannot be decoded");
