@@ -10,9 +10,10 @@ enum {
 
 /* Each list is a name and its other spellings, in order of preference. */
 static const char *const *const spellings[] = {
-    (const char *const[]){"image", "image/encoded", "jpg",  "jpeg", "png",  "webp", "img", "ppm",
-                          "pgm",   "bmp",           "tif",  "tiff", "jfif", "jpe",  "gif", "pbm",
-                          "pnm",   "avif",          "heic", "heif", "jxl",  "jp2",  NULL},
+    (const char *const[]){"image", "image/encoded", "jpg", "jpeg", "png",  "webp", "img",
+                          "ppm",   "pgm",           "bmp", "tif",  "tiff", "jfif", "jpe",
+                          "gif",   "pbm",           "pnm", "avif", "heic", "heif", "jxl",
+                          "jp2",   "hif",           "j2k", "tga",  "qoi",  NULL},
     (const char *const[]){"label", "image/class/label", "cls", "class", NULL},
     (const char *const[]){"mask", "image/segmentation/class/encoded", "segmentation_mask",
                           "mask.png", "seg.png", NULL},

@@ -135,6 +135,10 @@ emlio_status emlio_decoder_sniff(emlio_span encoded, const emlio_decoder **decod
     }
     if (encoded.size >= DICOM_PREAMBLE + 4 && memcmp(encoded.data + DICOM_PREAMBLE, "DICM", 4) == 0)
         return refuse(encoded, "a DICOM file", err);
+    static const char tga_footer[] = "TRUEVISION-XFILE.";
+    if (encoded.size >= sizeof tga_footer &&
+        memcmp(encoded.data + encoded.size - sizeof tga_footer, tga_footer, sizeof tga_footer) == 0)
+        return refuse(encoded, "a TGA image", err);
     *decoder = &emlio_decoder_netpbm;
     return is_netpbm(encoded) ? EMLIO_OK : refuse(encoded, name_text(encoded), err);
 }

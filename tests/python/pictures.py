@@ -114,6 +114,7 @@ OTHERS = {
     "JPEG 2000": picture(0, format="JPEG2000"),
     "JPEG XL": b"\0\0\0\x0cJXL \r\n\x87\n",
     "QOI": picture(0, format="QOI"),
+    "TGA": picture(0, format="TGA"),
     "icon": picture(0, format="ICO"),
     "DICOM": bytes(128) + b"DICM",
 }
