@@ -17,7 +17,8 @@ char *emlio_checksum_file_path(const emlio_part *part)
 {
     /* One path may be read in several ways, each with entries of its own. */
     const emlio_index *index = &part->index;
-    uint64_t view = emlio_hash_number(index->format, index->tokens.dtype);
+    uint64_t view =
+        emlio_hash_number(emlio_hash_number(index->format, index->of_copy), index->tokens.dtype);
     if (index->format == EMLIO_FORMAT_COCO)
         view = emlio_hash_number(view, emlio_index_count(index));
     if (part->masks.path)

@@ -405,11 +405,12 @@ static emlio_status save(emlio_checksums *c, const emlio_part *part, emlio_error
     return rc;
 }
 
-emlio_status emlio_checksums_commit(emlio_checksums *draft, emlio_part *part, emlio_error *err)
+emlio_status emlio_checksums_commit(emlio_checksums *draft, emlio_part *part, bool store,
+                                    emlio_error *err)
 {
     count_entries(draft);
     draft->header.identity.sampled = atomic_load(&part->sampled);
-    bool news = known_in(draft) > known_in(emlio_checksums_of(part));
+    bool news = store && known_in(draft) > known_in(emlio_checksums_of(part));
     emlio_status rc = news ? save(draft, part, err) : EMLIO_OK;
     if (!may_stay_in_memory(draft, part)) {
         free(draft->entries);

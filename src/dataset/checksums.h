@@ -53,8 +53,9 @@ emlio_checksums *emlio_checksums_draft(const emlio_part *part);
 emlio_status emlio_checksums_fill(emlio_checksums *draft, const emlio_part *part, uint64_t first,
                                   uint64_t end, const emlio_watch *watch, emlio_error *err);
 
-/* Takes the draft, stores it, and gives it to the part even if it could not be stored. */
-emlio_status emlio_checksums_commit(emlio_checksums *draft, emlio_part *part, emlio_error *err);
+/* Takes the draft and gives it to the part, even if it was to be stored and could not be. */
+emlio_status emlio_checksums_commit(emlio_checksums *draft, emlio_part *part, bool store,
+                                    emlio_error *err);
 
 /* Accepts NULL. */
 void emlio_checksums_free(emlio_checksums *checksums);

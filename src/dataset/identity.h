@@ -29,6 +29,13 @@ bool emlio_shard_needs_identity(const emlio_shard *shard);
 emlio_identity emlio_shard_identity(const emlio_shard *shard);
 emlio_identity emlio_manifest_identity(const emlio_manifest *manifest);
 
+/* What cached samples are kept under. Two machines may have other bytes at one path and time. */
+static inline uint64_t emlio_manifest_cache_version(const emlio_manifest *manifest)
+{
+    return emlio_hash_number(manifest->fingerprint, manifest->stamp) ^
+           emlio_manifest_identity(manifest).sampled;
+}
+
 /* Checksums have the last word: a sample that was taken later may have caught rot. */
 static inline bool emlio_identities_differ(emlio_identity a, emlio_identity b)
 {

@@ -33,7 +33,7 @@ static bool load(const char *folder, emlio_part *part)
 }
 
 /* A tar's sample is stored with its index. A local token file needs one from the start too, to tell
- * a chmod from a rewrite. Other parts are sampled only when somebody asks. */
+ * a chmod from a rewrite. Of other parts, only a few may have to be sampled. */
 static emlio_status sample_early(emlio_part *part, emlio_parallel *run, emlio_error *err)
 {
     emlio_format format = part->index.format;

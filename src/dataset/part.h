@@ -111,11 +111,15 @@ static inline uint64_t emlio_part_data_size(const emlio_part *part)
     return part->copy ? part->copy_stat.size : part->stat.size;
 }
 
+static inline bool emlio_part_is_far(const emlio_part *part)
+{
+    return emlio_part_data_store(part)->far || (part->masks.store && part->masks.store->far);
+}
+
 /* Whether reading its samples costs no transfer and fills no cache. */
 static inline bool emlio_part_is_local(const emlio_part *part)
 {
-    const emlio_store *store = emlio_part_data_store(part), *masks = part->masks.store;
-    return !store->far && !store->cached && !(masks && masks->far);
+    return !emlio_part_is_far(part) && !emlio_part_data_store(part)->cached;
 }
 
 /* The folder that the place of a loose member is relative to. It is borrowed. */

@@ -10,7 +10,6 @@
 #include "base/util.h"
 #include "dataset/identity.h"
 #include "source/checksum_builder.h"
-#include "store/outage.h"
 
 enum {
     PLAIN_VERSION = 1,
@@ -40,19 +39,10 @@ static json_t *digest_text(uint64_t digest)
     return json_string(hex_of(digest).text);
 }
 
-static emlio_status learn_identity(const emlio_manifest *dataset, const emlio_watch *watch,
-                                   emlio_error *err)
-{
-    emlio_status rc = emlio_identity_learn(dataset, false, watch, err);
-    return rc == EMLIO_OK ? emlio_checksums_build_if_small(dataset, watch, err) : rc;
-}
-
-/* A store that fails must not keep a job from saving its state, which then says less. */
+/* A file that cannot be read must not keep a job from saving its state, which then says less. */
 static emlio_status add_identity(json_t *facts, const emlio_manifest *dataset, emlio_error *err)
 {
-    emlio_outage outage;
-    emlio_outage_begin(&outage, NULL);
-    if (learn_identity(dataset, &outage.watch, err) == EMLIO_ENOMEM)
+    if (emlio_checksums_build_if_small(dataset, false, NULL, err) == EMLIO_ENOMEM)
         return EMLIO_ENOMEM;
     emlio_identity now = emlio_manifest_identity(dataset);
     if ((now.sampled && json_object_set_new(facts, "sampled", digest_text(now.sampled)) != 0) ||
@@ -71,7 +61,8 @@ static emlio_status compare_contents(const json_t *facts, const emlio_manifest *
                                      emlio_error *err)
 {
     emlio_identity then = {digest_in(facts, "sampled"), digest_in(facts, "checksum")};
-    emlio_status rc = then.sampled || then.checksum ? learn_identity(dataset, NULL, err) : EMLIO_OK;
+    emlio_status rc =
+        then.checksum ? emlio_checksums_build_if_small(dataset, false, NULL, err) : EMLIO_OK;
     if (rc != EMLIO_OK || !emlio_identities_differ(then, emlio_manifest_identity(dataset)))
         return rc;
     return emlio_fail(err, EMLIO_EDATA,

@@ -1,5 +1,5 @@
 /* A loader's saved state, as JSON. It is a stored format (docs/order.md). The first call
- * on a dataset may read a sample of its content. */
+ * on a small local dataset may read it, for its checksums. */
 #ifndef EMLIO_LOADER_STATE_H
 #define EMLIO_LOADER_STATE_H
 

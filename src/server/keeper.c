@@ -114,7 +114,7 @@ static emlio_status learn_identity(emlio_keeper *keeper, const emlio_manifest *m
     emlio_outage_begin(&outage, &watch);
     emlio_status rc = emlio_identity_learn(manifest, true, &outage.watch, err);
     if (rc == EMLIO_OK && keeper->setup->checksums)
-        rc = emlio_checksums_build_if_small(manifest, &watch, err);
+        rc = emlio_checksums_build_if_small(manifest, true, &outage.watch, err);
     if (rc == EMLIO_OK || rc == EMLIO_ENOMEM)
         return rc;
     if (rc == EMLIO_ECANCELED && !emlio_outage_is_cause(&outage))

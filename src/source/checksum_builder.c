@@ -19,6 +19,12 @@ enum {
     RUN = 1024 /* samples or blocks */
 };
 
+typedef enum storing {
+    STORE_NONE,
+    STORE_IF_POSSIBLE,
+    STORE_OR_FAIL /* the user has asked, so far stores are read too */
+} storing;
+
 typedef struct work {
     emlio_part *part;
     pthread_mutex_t lock; /* guards the rest */
@@ -36,7 +42,7 @@ struct emlio_checksum_builder {
     work *works;
     size_t count;
     emlio_bytes runs;
-    bool must_store;
+    storing storing;
     atomic_bool unsaved;
     emlio_error why_unsaved; /* written by whoever sets `unsaved` */
 
@@ -65,9 +71,11 @@ static emlio_status begin(work *w, const emlio_watch *watch, emlio_error *err)
 static emlio_status commit(emlio_checksum_builder *b, work *w, emlio_error *err)
 {
     emlio_error failure;
-    emlio_status rc = w->draft ? emlio_checksums_commit(w->draft, w->part, &failure) : EMLIO_OK;
+    emlio_status rc =
+        w->draft ? emlio_checksums_commit(w->draft, w->part, b->storing != STORE_NONE, &failure)
+                 : EMLIO_OK;
     w->draft = NULL;
-    if (rc != EMLIO_OK && b->must_store)
+    if (rc != EMLIO_OK && b->storing == STORE_OR_FAIL)
         return emlio_fail_as(err, &failure);
     if (rc != EMLIO_OK && !atomic_exchange(&b->unsaved, true))
         b->why_unsaved = failure;
@@ -120,17 +128,19 @@ static void add_part(emlio_checksum_builder *b, emlio_part *part)
         emlio_bytes_add(&b->runs, &(run){w, i * RUN}, sizeof(run));
 }
 
-static emlio_checksum_builder *new_builder(const emlio_manifest *manifest, bool everything)
+static emlio_checksum_builder *new_builder(const emlio_manifest *manifest, storing how,
+                                           bool background)
 {
     emlio_checksum_builder *b = calloc(1, sizeof *b);
     if (!b || !(b->works = calloc(manifest->shard_count + 1, sizeof *b->works))) {
         free(b);
         return NULL;
     }
-    b->must_store = everything;
+    b->storing = how;
     for (size_t i = 0; i < manifest->shard_count; i++) {
         emlio_part *part = manifest->shards[i].part;
-        if (part && (everything || emlio_part_is_local(part)))
+        if (part && (background ? emlio_part_is_local(part)
+                                : how == STORE_OR_FAIL || !emlio_part_is_far(part)))
             add_part(b, part);
     }
     if (!b->runs.failed)
@@ -144,16 +154,16 @@ static emlio_status build_job(emlio_parallel *jobs, void *context, size_t number
     return build_run(context, number, emlio_parallel_watch(jobs), err);
 }
 
-static emlio_status build_now(const emlio_manifest *manifest, bool everything,
-                              const emlio_watch *watch, emlio_error *err)
+static emlio_status build_now(const emlio_manifest *manifest, storing how, const emlio_watch *watch,
+                              emlio_error *err)
 {
-    emlio_checksum_builder *b = new_builder(manifest, everything);
+    emlio_checksum_builder *b = new_builder(manifest, how, false);
     if (!b)
         return emlio_fail_memory(err);
     emlio_status rc =
         emlio_parallel_run(build_job, b, run_count(b), "building checksums", watch, err);
     for (const work *w = b->works; w < b->works + b->count && rc == EMLIO_OK; w++)
-        if (everything && w->begun && !is_complete(w->part))
+        if (how == STORE_OR_FAIL && w->begun && !is_complete(w->part))
             rc = emlio_fail(err, EMLIO_EDATA,
                             "%s has changed meanwhile, or cannot all be read: `emlio verify` names "
                             "the samples",
@@ -165,10 +175,10 @@ static emlio_status build_now(const emlio_manifest *manifest, bool everything,
 emlio_status emlio_checksums_build(const emlio_manifest *manifest, const emlio_watch *watch,
                                    emlio_error *err)
 {
-    return build_now(manifest, true, watch, err);
+    return build_now(manifest, STORE_OR_FAIL, watch, err);
 }
 
-emlio_status emlio_checksums_build_if_small(const emlio_manifest *manifest,
+emlio_status emlio_checksums_build_if_small(const emlio_manifest *manifest, bool store,
                                             const emlio_watch *watch, emlio_error *err)
 {
     uint64_t bytes = 0, files = 0;
@@ -182,7 +192,7 @@ emlio_status emlio_checksums_build_if_small(const emlio_manifest *manifest,
                      : s->bytes;
     }
     return files > 0 && files <= SMALL_FILES && bytes <= SMALL_BYTES
-               ? build_now(manifest, false, watch, err)
+               ? build_now(manifest, store ? STORE_IF_POSSIBLE : STORE_NONE, watch, err)
                : EMLIO_OK;
 }
 
@@ -230,7 +240,7 @@ static void *build_slowly(void *argument)
 emlio_checksum_builder *emlio_checksum_builder_start(const emlio_manifest *manifest,
                                                      emlio_watch log)
 {
-    emlio_checksum_builder *b = new_builder(manifest, false);
+    emlio_checksum_builder *b = new_builder(manifest, STORE_IF_POSSIBLE, true);
     if (!b)
         return NULL;
     b->log = log;

@@ -9,9 +9,9 @@
 emlio_status emlio_checksums_build(const emlio_manifest *manifest, const emlio_watch *watch,
                                    emlio_error *err);
 
-/* The same for the local shards of a dataset that takes only a moment to read, so that all who open
- * it know the same of it; nothing for any other. They need not be stored. */
-emlio_status emlio_checksums_build_if_small(const emlio_manifest *manifest,
+/* The same for a dataset that takes only a moment to read, so that all who open it know the same of
+ * it; nothing for any other, nor for far stores. With `store`, it tries to store them. */
+emlio_status emlio_checksums_build_if_small(const emlio_manifest *manifest, bool store,
                                             const emlio_watch *watch, emlio_error *err);
 
 typedef struct emlio_checksum_builder emlio_checksum_builder;

@@ -6,6 +6,7 @@
 #include "base/watch.h"
 #include "cache/ram.h"
 #include "cache/slab.h"
+#include "dataset/identity.h"
 #include "source/source.h"
 
 /* Changes whenever a payload's layout does, since disks hold payloads from earlier releases. */
@@ -43,7 +44,7 @@ emlio_status emlio_stock_new(const emlio_stock_setup *setup, const emlio_manifes
     emlio_stock *stock = malloc(sizeof *stock);
     if (!stock)
         return emlio_fail_memory(err);
-    uint64_t version = emlio_hash_number(manifest->fingerprint, manifest->stamp);
+    uint64_t version = emlio_manifest_cache_version(manifest);
     *stock = (emlio_stock){*setup,
                            manifest,
                            emlio_hash_number(version, emlio_selection_digest(selection, manifest)),

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import contents
 import daemons
 import disks
 import files
@@ -18,7 +19,8 @@ from layouts import RECIPES, write_layout
 from runs import run_all
 from trial import FAILURES, SUCCESSES, UNFELT, Stock
 
-FAULTS = [f for family in (daemons, links, files, disks, shortages, kills) for f in family.FAULTS]
+FAMILIES = (daemons, links, files, disks, shortages, kills, contents)
+FAULTS = [fault for family in FAMILIES for fault in family.FAULTS]
 MOST_UNFELT = 8  # a fault that missed its job is tried with further seeds
 
 

@@ -86,6 +86,7 @@ class Trial(contextlib.ExitStack):
     def __init__(self, seed, stock, folder):
         super().__init__()
         self.draw, self.folder = random.Random(seed), folder
+        self._layouts = stock.layouts
         self.data = self.draw.choice(stock.layouts)
         self._certificate = stock.certificate if self.draw.random() < SHARE_WITH_TLS else None
         self.index_dir = folder / "index"
@@ -122,6 +123,12 @@ class Trial(contextlib.ExitStack):
         choice = self.draw.choice(choices)
         print(f"{what}: {getattr(choice, '__name__', choice)}")
         return choice
+
+    def use_one_of(self, names):
+        """For a fault that only some layouts can have."""
+        name = self.choose("layout instead", names)
+        (self.data,) = (layout for layout in self._layouts if layout.name == name)
+        self.expected = self._read_undisturbed()
 
     def copy_data(self, name):
         """A copy that may be harmed. It has the same mtimes."""
