@@ -14,6 +14,10 @@ static emlio_status read_exactly(void *context, uint64_t offset, size_t size, ui
     emlio_range range = {from->object, offset, size, into, 0};
     size_t failed;
     emlio_status rc = from->store->read(&range, 1, emlio_parallel_watch(from->run), &failed, err);
+    /* The store may know better why bytes are missing. */
+    if (rc == EMLIO_OK && range.got < size)
+        rc = from->store->restat(from->object, emlio_parallel_watch(from->run), &(emlio_stat){0},
+                                 err);
     if (rc == EMLIO_OK && range.got < size)
         return emlio_fail(err, EMLIO_EDATA, "the file shrank while it was being indexed");
     return rc == EMLIO_OK && from->run ? emlio_parallel_pulse(from->run, err) : rc;

@@ -28,6 +28,8 @@ static emlio_status read_round(round *r, bool judge, emlio_error *err)
         emlio_segment *s = r->segments[i];
         if (judge && (i == 0 || r->ranges[i].object != r->ranges[i - 1].object))
             rc = r->store->restat(r->ranges[i].object, r->watch, &now, err);
+        /* As of an archived object, which is only not read. */
+        rc = rc == EMLIO_EDATA ? EMLIO_OK : rc;
         s->read = rc == EMLIO_OK && r->ranges[i].got == s->size &&
                   (!judge || (emlio_part_has_version(r->part, &now, s->place, s->member.size) &&
                               !emlio_part_is_touched(r->part, &now)));

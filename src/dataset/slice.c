@@ -1,5 +1,7 @@
 #include "dataset/slice.h"
 
+#include "base/watch.h"
+
 /* The slices that one kind of store can read together. */
 typedef struct round {
     const emlio_store *store;
@@ -40,10 +42,14 @@ static emlio_status read_round(round *r, const emlio_watch *watch, emlio_error *
     for (size_t i = 0; i < r->count && rc == EMLIO_OK; i++) {
         emlio_slice *slice = r->slices[i];
         emlio_stat now;
-        if ((rc = r->store->restat(r->ranges[i].object, watch, &now, err)) != EMLIO_OK)
-            break;
-        bool same = r->ranges[i].got == slice->size && now.kind == EMLIO_ENTRY_FILE &&
-                    now.version == slice->file->stat.version &&
+        emlio_error fault;
+        emlio_status seen = r->store->restat(r->ranges[i].object, watch, &now, &fault);
+        if (seen == EMLIO_EDATA)
+            emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s: %s", slice->file->path, fault.message);
+        else if (seen != EMLIO_OK)
+            return emlio_fail_as(err, &fault);
+        bool same = seen == EMLIO_OK && r->ranges[i].got == slice->size &&
+                    now.kind == EMLIO_ENTRY_FILE && now.version == slice->file->stat.version &&
                     (r->store->far || now.stamp == slice->file->stat.stamp);
         slice->state = same ? EMLIO_SLICE_READ : EMLIO_SLICE_CHANGED;
     }

@@ -58,6 +58,7 @@ typedef struct gathering {
     emlio_stat now;              /* and this was its state */
     emlio_buffer *blocks;        /* for the windows that are read with their checksums' blocks */
     emlio_error fault;           /* of one of a sample's several files */
+    emlio_error unreadable;      /* a store's own reason, as for an archived object */
 } gathering;
 
 static bool notice(void *context, const emlio_event *event)
@@ -338,9 +339,13 @@ static emlio_status check_version(gathering *g, const reading *r, size_t number,
     if (range->object == g->current)
         return EMLIO_OK;
     g->current = NULL;
-    emlio_status rc = from->store->restat(range->object, &g->watch, &g->now, err);
+    emlio_status rc = from->store->restat(range->object, &g->watch, &g->now, &g->unreadable);
+    if (rc == EMLIO_EDATA) {
+        *reason = g->unreadable.message;
+        return EMLIO_OK;
+    }
     if (rc != EMLIO_OK)
-        return rc;
+        return emlio_fail_as(err, &g->unreadable);
     if (g->now.kind != EMLIO_ENTRY_FILE)
         *reason = "it has gone, or is not a regular file";
     else if (!emlio_part_has_version(r->part, &g->now, from->place, range->size))
@@ -362,7 +367,9 @@ static emlio_status explain_failure(gathering *g, const reading *r, const char *
 {
     const char *cause = NULL;
     emlio_status rc = check_version(g, r, r->first_range, &cause, err);
-    if (g->ranges[r->first_range].got < r->item->size)
+    if (cause == g->unreadable.message)
+        *reason = cause;
+    else if (g->ranges[r->first_range].got < r->item->size)
         *reason = cause
                       ? "the record is cut short: the file has changed since the dataset was opened"
                       : "the record is cut short";
