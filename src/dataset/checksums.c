@@ -139,7 +139,7 @@ static bool may_stay_in_memory(emlio_checksums *c, const emlio_part *part)
 /* For each entry of a folder, the file and version that it is of. NULL if memory runs out. */
 static uint64_t *list_keys(const emlio_checksums *c, const emlio_part *part)
 {
-    uint64_t *keys = calloc(c->header.count, sizeof *keys), *key = keys;
+    uint64_t *keys = calloc(c->header.count + 1, sizeof *keys), *key = keys;
     for (uint64_t i = 0; keys && i < emlio_index_count(&part->index); i++) {
         const emlio_record *record = emlio_index_record(&part->index, i);
         emlio_members walk = emlio_members_of_record(&part->index, record);
@@ -159,7 +159,7 @@ static emlio_status carry_over(emlio_checksums *c, const emlio_part *part, int f
 {
     uint32_t *old_entries = calloc(stored->count + 1, sizeof *old_entries);
     uint64_t *old_keys = calloc(stored->count + 1, sizeof *old_keys), *keys = list_keys(c, part);
-    c->entries = calloc(c->header.count, sizeof *c->entries);
+    c->entries = calloc(c->header.count + 1, sizeof *c->entries);
     emlio_status rc =
         old_entries && old_keys && keys && c->entries ? EMLIO_OK : emlio_fail_memory(err);
     if (rc == EMLIO_OK && !(emlio_checksum_file_entries(fd, stored, old_entries) &&
@@ -238,7 +238,7 @@ static emlio_status read_file(emlio_checksums *c, const emlio_part *part, int fd
     if (known_in(c) <= known_in(emlio_checksums_of(part)))
         return EMLIO_END;
     if (may_stay_in_memory(c, part)) {
-        if (!(c->entries = calloc(stored->count, sizeof *c->entries)))
+        if (!(c->entries = calloc(stored->count + 1, sizeof *c->entries)))
             return emlio_fail_memory(err);
         if (!emlio_checksum_file_entries(fd, stored, c->entries))
             return EMLIO_END;
@@ -363,7 +363,7 @@ emlio_verdict emlio_checksums_check_blocks(emlio_checksums *c, uint64_t offset, 
 emlio_checksums *emlio_checksums_draft(const emlio_part *part)
 {
     emlio_checksums *draft = new_checksums(part), *present = emlio_checksums_of(part);
-    if (!draft || !(draft->entries = calloc(draft->header.count, sizeof *draft->entries))) {
+    if (!draft || !(draft->entries = calloc(draft->header.count + 1, sizeof *draft->entries))) {
         emlio_checksums_free(draft);
         return NULL;
     }

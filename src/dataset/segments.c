@@ -101,5 +101,6 @@ emlio_status emlio_segments_read(const emlio_part *part, emlio_object *object,
                           : read_shard(&r, object, segments, count, err);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "%s", part->path);
-    return rc;
+    /* A bad sector is for the sample that lies there to report, and must not close the dataset. */
+    return rc == EMLIO_ESOURCE && emlio_part_is_local(part) ? EMLIO_OK : rc;
 }

@@ -15,7 +15,7 @@ typedef struct emlio_segment {
     uint64_t offset;
     size_t size;
     uint8_t *into;
-    bool read; /* the result; false if the file has changed, gone or is forbidden */
+    bool read; /* the result; false if the file has changed, gone or cannot be read */
 } emlio_segment;
 
 /* `object` is NULL, or the open file of a part that is one; its state is then the caller's to

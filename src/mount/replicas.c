@@ -4,6 +4,7 @@
 
 #include "dataset/part.h"
 #include "share/relay.h"
+#include "store/outage.h"
 
 enum {
     PIECE_BYTES = 4096,
@@ -39,8 +40,13 @@ static emlio_status flush(comparison *c, const emlio_watch *watch, emlio_error *
     emlio_status rc = emlio_relay_receive(&relay, err);
     if (rc == EMLIO_OK && relay.missed.status != EMLIO_OK)
         return emlio_fail_as(err, &relay.missed);
+    emlio_outage outage;
+    emlio_outage_begin(&outage, watch);
     if (rc == EMLIO_OK)
-        rc = emlio_supply_read(c->supply, c->shown, c->count, watch, err);
+        rc = emlio_supply_read(c->supply, c->shown, c->count, &outage.watch, err);
+    if (rc == EMLIO_ECANCELED && emlio_outage_is_cause(&outage))
+        return emlio_fail(err, EMLIO_ESOURCE, "%s: no daemon sends it, to compare its copies",
+                          c->shown[0].file->name);
     for (size_t i = 0; i < c->count && rc == EMLIO_OK; i++) {
         const emlio_slice *a = &c->theirs[i], *b = &c->shown[i];
         if (a->state == EMLIO_SLICE_READ && b->state == EMLIO_SLICE_READ &&

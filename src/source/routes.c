@@ -298,8 +298,8 @@ static emlio_status check_contents(const emlio_routes *routes, const emlio_manif
     for (size_t i = 0; i < routes->manifest.shard_count; i++) {
         const uint32_t *numbers = emlio_routes_of(routes, i);
         for (size_t a = 0; a < routes->members; a++) {
-            for (size_t b = 0; b < a && numbers[a] != EMLIO_NOT_HELD; b++) {
-                if (numbers[b] == EMLIO_NOT_HELD)
+            for (size_t b = 0; b < a && members[a] && numbers[a] != EMLIO_NOT_HELD; b++) {
+                if (!members[b] || numbers[b] == EMLIO_NOT_HELD)
                     continue;
                 const emlio_shard *one = &members[b]->shards[numbers[b]];
                 const emlio_shard *other = &members[a]->shards[numbers[a]];

@@ -1,7 +1,10 @@
 """Copies that differ only in their bytes are never taken for one another (docs/checksums.md)."""
 
+import ctypes
+import json
 import os
 import shutil
+import struct
 
 import pytest
 
@@ -9,8 +12,9 @@ import emlio
 from faulty import faulty_server
 from network import Proxy
 from processes import ROOT, mounted, run_emlio, wait_until
+from scenes import FIXTURES, loader_of, source_of
 from unchecked import FORMATS, LARGE, SAMPLES, SMALL, rest_of, write_data
-from writers import write_folder
+from writers import crc32c, write_folder
 
 UNSUMMED = "--no-checksums"
 each_format = pytest.mark.parametrize("format", FORMATS)
@@ -35,6 +39,60 @@ def resume(data, state, source=None):
     with data.loader(source) as loader:
         loader.load_state_dict(state)
         return rest_of(loader)
+
+
+def mix(x):
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
+    return x ^ x >> 31
+
+
+def digest(content):
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    xxh3.restype = ctypes.c_uint64
+    return xxh3(content, ctypes.c_size_t(len(content))) | 1
+
+
+def middles(runs):
+    return b"".join(run[max(0, len(run) - 4096) // 2 :][:4096] for run in runs)
+
+
+def defined_digests(data, samples):
+    """Of the shard that has these, as docs/checksums.md defines them."""
+    if data.format == "tokens":
+        whole = b"".join(map(data.content, samples))
+        sampled = [whole[len(whole) * i // 4 : len(whole) * (i + 1) // 4] for i in range(4)]
+        summed = [whole[at : at + 4096] for at in range(0, len(whole), 4096)]
+    else:
+        before = {"tar": [b"4"], "masks": [b"image"]}.get(data.format, [])
+        k = {"classes": 2, "tar": 4}.get(data.format, 8)
+        chosen = [samples[(2 * i + 1) * len(samples) // (2 * k)] for i in range(k)]
+        sampled, summed = (
+            [member for i in numbers for member in (*before, data.content(i))]
+            for numbers in (chosen, samples)
+        )
+    entries = struct.pack(f"<{len(summed)}I", *map(crc32c, summed))
+    return {"sampled": digest(middles(sampled)), "checksum": digest(entries)}
+
+
+@pytest.mark.parametrize("format", ["tar", "classes", "files", "masks", "tokens"])
+def test_the_digests_are_as_defined(format, tmp_path):
+    data = write_data(tmp_path, format, 5001)
+    each = SAMPLES if format in ("files", "masks") else 16
+    shards = [defined_digests(data, range(at, at + each)) for at in range(0, SAMPLES, each)]
+    saved = state_of(data)["dataset"]
+    for key in "sampled", "checksum":
+        folded = 1
+        for shard in shards:
+            folded = mix(mix((folded + 0x9E3779B97F4A7C15) % 2**64) ^ shard[key]) | 1
+        assert saved[key] == f"{folded:016x}"
+
+
+def test_stored_digests_still_know_their_datasets():
+    for name, state in json.loads((FIXTURES / "identities-v1.json").read_text()).items():
+        with loader_of(source_of(name), name) as loader:
+            loader.load_state_dict(state)
+            assert state["dataset"].items() <= loader.state_dict()["dataset"].items()
 
 
 @each_format
