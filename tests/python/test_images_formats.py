@@ -70,7 +70,9 @@ def test_other_colour_spaces_are_refused(tmp_path, file, message):
         dataset_of(tmp_path, [file]).read(0, emlio.Image())
 
 
-@pytest.mark.parametrize("extension", ["jfif", "JPE", "gif", "pnm", "avif", "heic", "jxl", "jp2"])
+@pytest.mark.parametrize(
+    "extension", ["jfif", "JPE", "gif", "pnm", "mpo", "avif", "heic", "jxl", "jp2"]
+)
 def test_the_image_of_a_sample_has_any_usual_extension(tmp_path, extension):
     files = {f"a.{extension}": saved("BMP", "RGB"), f"b.{extension}": OTHERS["AVIF"]}
     dataset = emlio.open(write_tar(tmp_path / "a.tar", files))
