@@ -162,6 +162,20 @@ def test_the_loader_is_told_apart_from_training(route, tmp_path):
     assert parts == pytest.approx(summary["process"]["joules"])
 
 
+def test_loaders_that_share_a_dataset_divide_its_cost(route, tmp_path):
+    with (
+        emlio.open(route(write_bulk(tmp_path, 200))) as dataset,
+        emlio.energy.Monitor(interval=60) as monitor,
+        loader_of(dataset) as light,
+        loader_of(dataset) as heavy,
+    ):
+        for loader in (light, *[heavy] * 19):
+            sum(1 for _ in loader)
+    small, large = (one.stats()["energy"]["trainer"]["cpu_seconds"] for one in (light, heavy))
+    assert small + large == pytest.approx(monitor.summary()["loader"]["cpu_seconds"], rel=0.2)
+    assert small < large / 3
+
+
 def process_seconds(pid):
     return time.clock_gettime(~pid << 3 | 2)
 
