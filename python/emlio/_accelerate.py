@@ -30,20 +30,33 @@ def model_parts() -> int | None:
 
 
 @dataclass(eq=False)
-class PaddedBatch:
-    """Makes gather_for_metrics keep `remainder` samples, as after a DataLoader's last batch.
+class _PaddedBatch:
+    """What gather_for_metrics reads of a DataLoader."""
 
-    Accelerate refers to it weakly, so it must be withdrawn before it is dropped.
-    """
-
+    owner: object
     remainder: int
     end_of_dataloader = True
 
-    def announce(self, *, training: bool) -> None:
-        gradients = sys.modules["accelerate.state"].GradientState()
-        # A DataLoader's end also cuts an accumulation short, which padding must not decide.
-        if not training or gradients.num_steps == 1:
-            gradients._add_dataloader(self)
 
-    def withdraw(self) -> None:
-        sys.modules["accelerate.state"].GradientState()._remove_dataloader(self)
+_announced: _PaddedBatch | None = None  # Accelerate refers to it weakly
+
+
+def announce_padding(owner: object, samples: int, *, training: bool) -> None:
+    """Makes gather_for_metrics keep that many samples, as after a DataLoader's last batch."""
+    global _announced
+    # A DataLoader's end also cuts an accumulation short, which padding must not decide.
+    if not training or _gradients().num_steps == 1:
+        _announced = _PaddedBatch(owner, samples)
+        _gradients()._add_dataloader(_announced)
+
+
+def withdraw_padding(owner: object = None) -> None:
+    """That of `owner`, or by default anybody's."""
+    global _announced
+    if _announced is not None and owner in (None, _announced.owner):
+        _gradients()._remove_dataloader(_announced)
+        _announced = None
+
+
+def _gradients() -> Any:
+    return sys.modules["accelerate.state"].GradientState()

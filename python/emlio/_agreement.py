@@ -117,6 +117,7 @@ class _Watch:
         self._question = 0
         self._due_at = _ASK_SECONDS
         self._heard_at = self._suspected_at = 0.0
+        self._difference = ""  # from where the rank was last seen waiting
         self._suspicion: tuple[str, list[str]] | None = None
 
     def check(self, now: float) -> None:
@@ -153,15 +154,16 @@ class _Watch:
                 continue
             if self._wait["has_met"] and not theirs["has_met"]:
                 return None  # that rank's new loader is the one to be refused
-            message = _difference(self._wait["pass"], theirs["pass"], self._rank)
-            return message, [key] if self._wait["has_met"] == theirs["has_met"] else []
+            self._difference = _difference(self._wait["pass"], theirs["pass"], self._rank)
+            return self._difference, [key] if self._wait["has_met"] == theirs["has_met"] else []
         if _responder.is_in_a_collective_without_us(status):
             return self._absence("has gone on to a collective, such as a barrier, without it"), []
         return None
 
     def _absence(self, what: str) -> str:
-        place = self._wait["pass"].get("epoch")
-        advice = f" {_ADVICE['epoch']}" if place else ""
+        if self._difference:  # a third rank has refused that meeting first
+            return self._difference
+        advice = f" {_ADVICE['epoch']}" if self._wait["pass"].get("epoch") else ""
         return (
             f"rank {_store.own_rank()} is reading its share of a pass, but rank {self._rank} "
             f"{what}, so the other shares would not be read. {_ALONE}{advice}"

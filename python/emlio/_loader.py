@@ -139,8 +139,7 @@ class Loader:
         self._unagreed: tuple[int, int] | None = None  # where the pass began, until ranks have met
         self._may_look = False
         self._undelivered: Callable[[], Undelivered | None] | None = None  # while DALI reads it
-        self._padded: _accelerate.PaddedBatch | None = None
-        self._watches_padding = False
+        self._under_accelerate = False
         self._shuffles, self._samples_per_epoch = bool(shuffle), samples_per_epoch
         self._pid = os.getpid()
         self._closed = False
@@ -382,10 +381,10 @@ class Loader:
     def _begin_pass(self) -> None:
         self._prepare_pass()
         self._undelivered = self._unagreed = None
-        if not _store.is_shared():
-            self._watches_padding = False
+        is_shared = _store.is_shared()
+        self._under_accelerate = is_shared and _accelerate.is_running()
+        if not is_shared:
             return
-        self._watches_padding = _accelerate.is_running() and self._pads_last_ranks()
         if self._found_ranks is not None:
             compares = len(self._found_ranks.members) > 1
         else:
@@ -436,7 +435,7 @@ class Loader:
                 if _store.is_shared():
                     self._agree(*self._unagreed)
                 self._unagreed = None
-            take = self._take_for_accelerate if self._watches_padding else self._take
+            take = self._take_under_accelerate if self._under_accelerate else self._take
             batch = take(report)
             self._may_look = False
             if batch is END:
@@ -449,26 +448,16 @@ class Loader:
         columns = self._handle.next(report)
         return END if columns is None else self._layout.arrange(columns)
 
-    def _pads_last_ranks(self) -> bool:
-        """Whether any padding is at the end of the whole job's batches, laid end to end."""
-        world_size = (self._found_ranks or self._given_ranks)[1]
-        even = self._sharing["partition"] == "even" and not self._sharing["drop_last"]
-        return even and self._ordered and world_size == _store.world_size()
-
-    def _take_for_accelerate(self, report: Reporter) -> Any:
-        self._end_padding()
-        position, ranks = self._handle.tell()[1], _store.world_size()
-        batch = self._take(report)
-        left = (self._samples_per_epoch or len(self._dataset)) - position
-        if batch is not END and left < self._batch_size * ranks and left % ranks:
-            self._padded = _accelerate.PaddedBatch(left)
-            self._padded.announce(training=self._shuffles)
+    def _take_under_accelerate(self, report: Reporter) -> Any:
+        _accelerate.withdraw_padding()
+        left = (self._samples_per_epoch or len(self._dataset)) - self._handle.tell()[1]
+        batch, ranks = self._take(report), (self._found_ranks or self._given_ranks)[1]
+        is_padded = batch is not END and left < self._batch_size * ranks and left % ranks
+        # It can drop only what is at the end of the whole job's batches, laid end to end.
+        in_order = self._ordered and self._sharing["partition"] == "even"
+        if is_padded and in_order and _store.is_shared() and ranks == _store.world_size():
+            _accelerate.announce_padding(self._running, left, training=self._shuffles)
         return batch
-
-    def _end_padding(self) -> None:
-        padded, self._padded = self._padded, None
-        if padded is not None:
-            padded.withdraw()
 
     def _look(self, report: Reporter) -> Any:
         return self._layout.arrange(self._handle.peek(report))
@@ -482,7 +471,7 @@ class Loader:
         if ticket is not self._running:
             return
         self._running = None
-        self._end_padding()
+        _accelerate.withdraw_padding(ticket)
         with contextlib.suppress(_native.Error):
             if self._locked().acquire(blocking=False):
                 try:

@@ -53,6 +53,8 @@ def under_accelerate():
     for samples, batch_size in (13, 3), (15, 2), (16, 3):
         subset = emlio.open("data").subset(range(samples))
         loader = emlio.torch.Loader(subset, batch_size, emlio.Index(), shuffle=False)
+        unfinished = iter(emlio.torch.Loader(subset.subset(range(5)), 2, emlio.Index()))
+        next(unfinished)  # whose padding is not the next loader's
         gathered = [accelerator.gather_for_metrics(batch) for _ in range(2) for batch in loader]
         assert torch.cat(gathered).tolist() == 2 * list(range(samples))
         assert not accelerator.gradient_state.in_dataloader
