@@ -116,20 +116,22 @@ class _Watch:
         self._old_refusal = _store.read(f"{key}/refusal")
         self._question = 0
         self._due_at = _ASK_SECONDS
-        self._heard_at = self._suspected_at = 0.0
+        self._silent_for = self._suspected_at = 0.0
         self._difference = ""  # from where the rank was last seen waiting
         self._suspicion: tuple[str, list[str]] | None = None
 
     def check(self, now: float) -> None:
         if now < self._due_at:
             return
+        # If this process was suspended, the other probably was too.
+        self._silent_for += _ASK_SECONDS + min(now - self._due_at, _ASK_SECONDS)
         self._due_at = now + _ASK_SECONDS
         if (refusal := _store.read(f"{self._key}/refusal")) != self._old_refusal:
             raise ValueError(refusal.partition(" ")[2])
         if self._question and (status := _responder.answer(self._rank, self._question)):
-            self._question, self._heard_at = 0, now
+            self._question, self._silent_for = 0, 0.0
             self._consider(status, now)
-        elif now - self._heard_at > self._silence:
+        elif self._silent_for > self._silence:
             self._refuse(
                 self._absence(f"has given no sign for {self._silence:g} s")
                 + " If that rank is only slow to make its first loader, raise `timeout`."
