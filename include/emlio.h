@@ -160,11 +160,18 @@ typedef struct emlio_dataset_info {
     /* With `build_crops`: the images that were given entry points now, and the size of all those.
      */
     uint64_t crop_images, crop_bytes;
+    /* The files that were passed over, and the reason for each. A daemon names at most 1,000, and
+     * no hidden ones. */
+    emlio_names ignored_files, ignored_reasons;
+    emlio_names refusals; /* with `explain`, why it would otherwise not have opened */
+    const char
+        *label_refusal; /* why its folders give no labels unless classes are named, or NULL */
 } emlio_dataset_info;
 
 /* Opens `sources`, a NULL-terminated list of paths, patterns and URLs, joined in order.
  * Options: token, ca_file, timeout, index_dir, state, partial, salvage, import_indexes,
- * export_indexes, build_crops, build_checksums.
+ * export_indexes, build_crops, build_checksums, explain, check_counts. Set the last to false for
+ * sources that are one part of a dataset, as those of a push sender are.
  *
  * Every daemon of a URL must answer, with two exceptions. Given a loader's saved `state`, those
  * suffice that hold the dataset which it describes. With `partial`, any that answer promptly do;

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -34,7 +35,8 @@ class Dataset:
     Attributes, which like len() stay readable after close():
         format: such as "tfrecord", "tar", "folder" or "jsonl"; "mixed" for several.
         fields: the names that samples are stored under.
-        classes: a folder tree's class names, in the order of their labels.
+        classes: the class names of a folder tree, packed or not, in the order of their labels.
+        ignored: the files that were not taken, as (name, reason).
     """
 
     _handle: _native.Dataset
@@ -72,7 +74,7 @@ class Dataset:
     def _combine(self, sources: Iterable[Source], weights: bytes | None) -> None:
         """Opens what the parts are made of as one list, and chooses their samples from it again."""
         firsts: dict[tuple[bytes, ...], int] = {}
-        plans, total = [], 0
+        plans, total, shards = [], 0, []
         for source in sources:
             if isinstance(source, Dataset):
                 part = source
@@ -86,11 +88,13 @@ class Dataset:
                     plaintext=None if self._plaintext is None else bool(self._plaintext),
                 )
                 part.close()
-            if tuple(part._sources) not in firsts:
-                firsts[tuple(part._sources)] = total
+            stored = (*part._sources, part._shards[:, 0].tobytes())
+            if stored not in firsts:
+                firsts[stored] = total
                 total += part._stored
+                shards.append(part._shards)
                 self._add(part)
-            plans.append((firsts[tuple(part._sources)], part._stored, part._steps))
+            plans.append((firsts[stored], part._stored, part._steps))
 
         def combine(whole: _native.Dataset) -> _native.Dataset:
             views = tuple(_apply(steps, whole.slice(first, count)) for first, count, steps in plans)
@@ -98,8 +102,11 @@ class Dataset:
             return views[0] if alone else _native.Dataset.combine(views, weights)
 
         self._open()
-        if self._stored != total:
-            raise _native.SourceError(f"{self!r} has changed: its parts had {total} samples")
+        if not _are_same_shards(self._shards, np.concatenate(shards)):
+            raise _native.DataError(
+                f"{self!r} has changed since its parts were opened, so that the samples which were "
+                "chosen from them would now be others: open and choose them again"
+            )
         self._narrow(combine)
 
     def _narrow(self, step: _Step) -> Self:
@@ -131,6 +138,8 @@ class Dataset:
             self._handle = _native.Dataset(tuple(self._sources), options, report, on_behalf)
         self.format, self._samples, self.fields, self.classes, absent = self._handle.describe()
         self._stored = self._samples
+        self._ignored = self._handle.ignored()
+        self._shards = np.frombuffer(self._handle.shards(), np.uint64).reshape(-1, 2)
         self._whole = not (partial and absent)
 
     def _add(self, part: "Path | Dataset") -> None:
@@ -141,6 +150,13 @@ class Dataset:
             self._index_dir = self._index_dir or part._index_dir
         else:
             self._sources.append(os.fsencode(part))
+
+    @property
+    def ignored(self) -> list[tuple[str, str]]:
+        """Through a daemon, these are the first 1,000 that are not hidden."""
+        words = os.fsdecode(self._ignored).split("\0")[:-1]
+        reasons = itertools.accumulate(words[1::2], lambda before, own: own or before)
+        return list(zip(words[::2], reasons, strict=True))
 
     def __len__(self) -> int:
         return self._samples
@@ -210,6 +226,11 @@ class Dataset:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _are_same_shards(a: npt.NDArray[np.uint64], b: npt.NDArray[np.uint64]) -> bool:
+    """A row is a shard's fingerprint, and a digest of some of its bytes or else 0."""
+    return a.shape == b.shape and bool(((a == b) | (a == 0) | (b == 0)).all())
 
 
 def _apply(steps: Iterable[_Step], handle: _native.Dataset) -> _native.Dataset:

@@ -1,6 +1,9 @@
 /* _native.Dataset. Reads may overlap each other and close(): the last of them frees the handle. */
 #include "native.h"
 
+#include "dataset/identity.h"
+#include "loader/dataset.h"
+
 typedef struct dataset_object {
     PyObject base;
     emlio_dataset *handle;
@@ -86,6 +89,53 @@ static PyObject *dataset_describe(PyObject *object, PyObject *Py_UNUSED(args))
     PyObject *classes = fields ? native_names(info->classes) : NULL;
     return Py_BuildValue("sKNNn", info->format, (unsigned long long)info->samples, fields, classes,
                          (Py_ssize_t)info->absent.count);
+}
+
+/* Frees them. */
+static PyObject *bytes_of(emlio_bytes *bytes)
+{
+    PyObject *result = bytes->failed ? PyErr_NoMemory()
+                                     : PyBytes_FromStringAndSize((const char *)bytes->data,
+                                                                 (Py_ssize_t)bytes->size);
+    emlio_bytes_free(bytes);
+    return result;
+}
+
+/* Each file and its reason, ending in NULs. A reason that is the one before is left empty. */
+static PyObject *dataset_ignored(PyObject *object, PyObject *Py_UNUSED(args))
+{
+    emlio_dataset *handle = native_dataset_handle(object);
+    if (!handle)
+        return NULL;
+    const emlio_dataset_info *info = emlio_dataset_describe(handle);
+    const char *const *reasons = info->ignored_reasons.items;
+    emlio_bytes all = {0};
+    for (size_t i = 0; i < info->ignored_files.count; i++) {
+        const char *file = info->ignored_files.items[i];
+        const char *reason = i > 0 && reasons[i] == reasons[i - 1] ? "" : reasons[i];
+        emlio_bytes_add(&all, file, strlen(file) + 1);
+        emlio_bytes_add(&all, reason, strlen(reason) + 1);
+    }
+    return bytes_of(&all);
+}
+
+/* For each shard, a digest of its name and fingerprint, and one of a sample of its bytes or 0. */
+static PyObject *dataset_shards(PyObject *object, PyObject *Py_UNUSED(args))
+{
+    emlio_dataset *handle = native_dataset_handle(object);
+    if (!handle)
+        return NULL;
+    const emlio_manifest *manifest = handle->opened->source->manifest;
+    emlio_bytes all = {0};
+    for (size_t i = 0; i < manifest->shard_count; i++) {
+        const emlio_shard *shard = &manifest->shards[i];
+        const uint64_t row[] = {
+            emlio_hash_bytes(emlio_hash_number(shard->fingerprint, shard->count), shard->name,
+                             strlen(shard->name)),
+            emlio_shard_identity(shard).sampled};
+        emlio_bytes_add(&all, row, sizeof row);
+    }
+    return bytes_of(&all);
 }
 
 static PyObject *dataset_read(PyObject *object, PyObject *args)
@@ -199,6 +249,8 @@ static PyMethodDef methods[] = {
     {"split", dataset_split, METH_VARARGS, NULL},
     {"combine", dataset_combine, METH_VARARGS | METH_STATIC, NULL},
     {"describe", dataset_describe, METH_NOARGS, NULL},
+    {"ignored", dataset_ignored, METH_NOARGS, NULL},
+    {"shards", dataset_shards, METH_NOARGS, NULL},
     {"read", dataset_read, METH_VARARGS, NULL},
     {"close", dataset_close, METH_NOARGS, NULL},
     {0},

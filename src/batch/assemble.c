@@ -174,10 +174,10 @@ static emlio_status put_label(emlio_assembly *a, size_t number, emlio_error *err
     if (a->shard->format == EMLIO_FORMAT_FOLDER)
         return emlio_label_of_folder(field->label, a->shard, label, err);
     emlio_value value;
-    emlio_status rc = a->recipe->packed_classes && emlio_label_spec_has_names(field->label) &&
-                              strcmp(field->name, "label") == 0
-                          ? emlio_assembly_find(a, EMLIO_PACKED_CLASS, true, &value, err)
-                          : EMLIO_END;
+    emlio_status rc =
+        field->by_class ? emlio_assembly_find(a, EMLIO_PACKED_CLASS, true, &value, err) : EMLIO_END;
+    if (rc == EMLIO_OK && !emlio_label_spec_has_names(field->label))
+        emlio_label_number_class(a->recipe->manifest, &value);
     if (rc == EMLIO_END)
         rc = emlio_assembly_find(a, field->name, field->optional, &value, err);
     if (rc == EMLIO_END ||

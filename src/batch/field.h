@@ -43,6 +43,7 @@ typedef struct emlio_recipe_field {
     emlio_array_spec array;  /* ARRAY, TOKENS */
     int64_t fill;            /* MASK: for padding. LABEL: for a sample that has none. */
     emlio_bytes colours;     /* MASK: uint32_t[], with red in the lowest byte */
+    bool by_class;           /* a label that goes by the name of a packed sample's class */
     bool optional;           /* a sample may lack it */
     bool many;               /* BYTES, TEXT, ARRAY: a group for each sample */
     bool whole_line;         /* JSON that was given no name */

@@ -7,6 +7,7 @@
 
 #include "base/options.h"
 #include "base/unicode.h"
+#include "dataset/classes.h"
 
 enum {
     LONGEST_TEXT = 255
@@ -119,6 +120,50 @@ static bool shift(const emlio_label_spec *spec, int64_t stored, int64_t *label, 
         stored, spec->offset, spec->count,
         *label == spec->count && spec->offset == 0 ? "; if labels start at 1, use offset=-1" : "");
     return false;
+}
+
+/* Then a class that is missing at the end shifts none. */
+static bool are_their_labels(emlio_names classes)
+{
+    for (size_t i = 0; i < classes.count; i++) {
+        int64_t number;
+        if (!read_number(classes.items[i], &number) || number != (int64_t)i)
+            return false;
+    }
+    return true;
+}
+
+emlio_status emlio_label_check_classes(const emlio_label_spec *spec, const emlio_manifest *manifest,
+                                       emlio_error *err)
+{
+    emlio_names classes = emlio_strings_view(&manifest->classes);
+    if (spec->sorted || classes.count == 0)
+        return EMLIO_OK;
+    if (emlio_classes_check(manifest, err) != EMLIO_OK)
+        return EMLIO_EINVAL;
+    if (spec->count - (int64_t)classes.count <= EMLIO_MAX(spec->offset, 0) ||
+        are_their_labels(classes))
+        return EMLIO_OK;
+    char names[256];
+    emlio_names_summary(classes, names, sizeof names);
+    return emlio_fail(err, EMLIO_EINVAL,
+                      "Label(classes=%" PRId64
+                      ") is for more classes than the %zu that are there (%s), "
+                      "and each that is missing would shift the labels after it: list them all by "
+                      "name, as in Label(classes=train.classes)",
+                      spec->count, classes.count, names);
+}
+
+bool emlio_label_number_class(const emlio_manifest *manifest, emlio_value *name)
+{
+    char text[LONGEST_TEXT + 1];
+    if (name->kind != EMLIO_VALUE_BYTES || name->count != 1 || name->bytes.size > LONGEST_TEXT)
+        return false;
+    snprintf(text, sizeof text, "%.*s", (int)name->bytes.size, (const char *)name->bytes.data);
+    ptrdiff_t number = emlio_names_search(emlio_strings_view(&manifest->classes), text);
+    if (number >= 0)
+        *name = (emlio_value){EMLIO_VALUE_INTS, 1, .number = number};
+    return number >= 0;
 }
 
 emlio_status emlio_label_of_folder(const emlio_label_spec *spec, const emlio_shard *folder,

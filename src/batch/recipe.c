@@ -24,7 +24,7 @@ static bool has_format(const emlio_manifest *manifest, emlio_format format)
 static bool can_be_found(const emlio_recipe *recipe, const emlio_recipe_field *field)
 {
     const emlio_manifest *manifest = recipe->manifest;
-    if (has_field(manifest, field->name))
+    if (has_field(manifest, field->name) || field->by_class)
         return true;
     if (field->kind == EMLIO_FIELD_OBJECTS)
         return has_field(manifest, "image/object/bbox/xmin") || has_field(manifest, "objects/bbox");
@@ -101,6 +101,30 @@ static emlio_status bind_tokens(emlio_recipe_field *field, const emlio_manifest 
     return EMLIO_OK;
 }
 
+static emlio_status bind_label(emlio_recipe *recipe, emlio_recipe_field *field, emlio_error *err)
+{
+    const emlio_manifest *manifest = recipe->manifest;
+    bool has_names = emlio_label_spec_has_names(field->label),
+         packed = has_field(manifest, EMLIO_PACKED_CLASS);
+    field->by_class = packed && (has_names || manifest->classes.count > 0);
+    if (field->by_class && !emlio_strings_add(&recipe->stored_names, EMLIO_PACKED_CLASS))
+        return emlio_fail_memory(err);
+    if (field->by_class || has_field(manifest, field->name))
+        return emlio_label_check_classes(field->label, manifest, err);
+    if (packed)
+        return emlio_fail(
+            err, EMLIO_EINVAL,
+            "the shards were packed from folders that did not look like classes, or had "
+            "two numberings, so they have no label: if those are the classes, list them "
+            "in Label(classes=[...])");
+    if (manifest->findings.label_doubt)
+        return emlio_fail(
+            err, EMLIO_EINVAL,
+            "no field 'label': %s. If the folders are the classes, add #format=folder",
+            manifest->findings.label_doubt);
+    return EMLIO_OK;
+}
+
 static emlio_status check_image(const emlio_recipe *recipe, const emlio_recipe_field *field,
                                 emlio_error *err)
 {
@@ -126,6 +150,8 @@ static emlio_status bind(emlio_recipe *recipe, emlio_recipe_field *field, emlio_
 {
     const emlio_manifest *manifest = recipe->manifest;
     emlio_status rc = check_image(recipe, field, err);
+    if (rc == EMLIO_OK && field->kind == EMLIO_FIELD_LABEL && strcmp(field->name, "label") == 0)
+        rc = bind_label(recipe, field, err);
     if (rc == EMLIO_OK && field->name && !can_be_found(recipe, field))
         rc = refuse_name(field, manifest, err);
     if (rc == EMLIO_OK && field->kind == EMLIO_FIELD_TOKENS)
@@ -138,8 +164,7 @@ static emlio_status bind(emlio_recipe *recipe, emlio_recipe_field *field, emlio_
         return emlio_fail_memory(err);
     recipe->decodes |= field->image || field->kind == EMLIO_FIELD_SIZE;
     /* Anything larger than a label is most of its record, which then travels best as it lies. */
-    bool small = field->kind == EMLIO_FIELD_LABEL &&
-                 !(recipe->packed_classes && emlio_label_spec_has_names(field->label));
+    bool small = field->kind == EMLIO_FIELD_LABEL;
     recipe->selection.whole |= field->kind == EMLIO_FIELD_RECORD || (field->name && !small);
     return rc;
 }
@@ -158,7 +183,6 @@ emlio_status emlio_recipe_new(const emlio_field *fields, size_t count,
     recipe->count = count;
     recipe->packed_lines = has_field(manifest, EMLIO_PACKED_LINE);
     recipe->packed_keys = has_field(manifest, EMLIO_PACKED_KEY);
-    recipe->packed_classes = has_field(manifest, EMLIO_PACKED_CLASS);
     emlio_status rc = EMLIO_OK;
     for (uint32_t i = 0, views = 0; i < count && rc == EMLIO_OK; i++) {
         rc = emlio_field_compile(&fields[i], &recipe->fields[i], err);

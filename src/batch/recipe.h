@@ -11,9 +11,9 @@ typedef struct emlio_recipe {
     emlio_bytes crops;   /* the selection's */
     const char *cropped; /* the field that they are of, or NULL */
     bool decodes;
-    bool inspects;                                  /* each sample as a whole, beyond its fields */
-    emlio_image_spec *whole_image;                  /* if not NULL, inspection decodes */
-    bool packed_lines, packed_keys, packed_classes; /* some records have these (format/packed.h) */
+    bool inspects;                  /* each sample as a whole, beyond its fields */
+    emlio_image_spec *whole_image;  /* if not NULL, inspection decodes */
+    bool packed_lines, packed_keys; /* some records have these (format/packed.h) */
     size_t count;
     emlio_recipe_field fields[];
 } emlio_recipe;

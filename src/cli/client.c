@@ -62,6 +62,8 @@ static emlio_status client_options(const cli_client *client, emlio_strings *opti
                                     {"index_dir", client->index_dir},
                                     {"import_indexes", client->import},
                                     {"export_indexes", client->export},
+                                    {"explain", client->explain ? "true" : NULL},
+                                    {"check_counts", client->is_part ? "false" : NULL},
                                     {"salvage", client->salvage ? "true" : NULL},
                                     {"build_checksums", client->build_checksums ? "true" : NULL},
                                     {"build_crops", client->build_crops ? "true" : NULL}};

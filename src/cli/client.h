@@ -9,6 +9,8 @@ typedef struct cli_client {
     const char *timeout, *token_file, *ca_file, *index_dir;
     const char *import, *export; /* files of indexes */
     bool json, salvage, build_crops, build_checksums;
+    bool explain;
+    bool is_part; /* of a dataset whose other shards lie elsewhere */
     bool partial; /* the daemons that answer will do */
 } cli_client;
 

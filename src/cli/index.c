@@ -32,7 +32,7 @@ static emlio_status report(const emlio_dataset_info *info, double seconds, const
 
 static emlio_status run(int argc, char **argv, emlio_error *err)
 {
-    cli_client client = {.timeout = CLI_QUERY_TIMEOUT};
+    cli_client client = {.timeout = CLI_QUERY_TIMEOUT, .is_part = true};
     const cli_flag flags[] = {
         CLI_SWITCH("--crops", &client.build_crops,
                    "also find the entry points that let JPEGs be sent in part"),

@@ -1,27 +1,51 @@
 #include <inttypes.h>
+#include <limits.h>
 
+#include "base/jansson_io.h"
+#include "base/text.h"
 #include "base/util.h"
 #include "cli/client.h"
 #include "cli/output.h"
+#include "loader/dataset.h"
 #include "source/url.h"
 
-static json_t *as_json(const emlio_dataset_info *info)
+static json_t *ignored_as_json(const emlio_dataset_info *info)
 {
-    return json_pack("{ss sI sI sI so so sI so ss so so}",       //
-                     "format", info->format,                     //
-                     "samples", (json_int_t)info->samples,       //
-                     "shards", (json_int_t)info->shards,         //
-                     "bytes", (json_int_t)info->bytes,           //
-                     "fields", cli_json_names(info->fields),     //
-                     "classes", cli_json_names(info->classes),   //
-                     "ignored", (json_int_t)info->ignored,       //
-                     "warnings", cli_json_names(info->warnings), //
-                     "fingerprint", info->fingerprint,           //
-                     "datasets", cli_json_names(info->datasets), //
-                     "shard_names", cli_json_names(info->shard_names));
+    return json_pack("{so so}", "files", cli_json_names(info->ignored_files), "reasons",
+                     cli_json_names(info->ignored_reasons));
 }
 
-static void print_table(const emlio_dataset_info *info)
+static json_t *as_json(const emlio_dataset_info *info, bool with_ignored)
+{
+    json_t *all = json_pack("{ss sI sI sI so so sI so ss so so so ss?}",      //
+                            "format", info->format,                           //
+                            "samples", (json_int_t)info->samples,             //
+                            "shards", (json_int_t)info->shards,               //
+                            "bytes", (json_int_t)info->bytes,                 //
+                            "fields", cli_json_names(info->fields),           //
+                            "classes", cli_json_names(info->classes),         //
+                            "ignored", (json_int_t)info->ignored,             //
+                            "warnings", cli_json_names(info->warnings),       //
+                            "fingerprint", info->fingerprint,                 //
+                            "datasets", cli_json_names(info->datasets),       //
+                            "shard_names", cli_json_names(info->shard_names), //
+                            "refusals", cli_json_names(info->refusals),       //
+                            "label_refusal", info->label_refusal);
+    return emlio_json_unless(
+        with_ignored && json_object_set_new(all, "left_out", ignored_as_json(info)), all);
+}
+
+static void print_ignored(const emlio_dataset_info *info)
+{
+    for (size_t i = 0; i < info->ignored_files.count; i++) {
+        char file[4 * PATH_MAX], reason[512];
+        emlio_text_printable(file, sizeof file, info->ignored_files.items[i]);
+        emlio_text_printable(reason, sizeof reason, info->ignored_reasons.items[i]);
+        cli_row("left out", "%s: %s", file, reason);
+    }
+}
+
+static void print_table(const emlio_dataset_info *info, bool with_ignored)
 {
     cli_row("format", "%s", info->format);
     cli_row("samples", "%" PRIu64, info->samples);
@@ -32,11 +56,17 @@ static void print_table(const emlio_dataset_info *info)
         cli_row_of_names("classes", info->classes);
     cli_row_of_names("taken", info->shard_names);
     cli_row("ignored", "%" PRIu64 " file%s", info->ignored, info->ignored == 1 ? "" : "s");
+    if (with_ignored)
+        print_ignored(info);
     cli_row("fingerprint", "%s", info->fingerprint);
     if (info->datasets.count)
         cli_row_of_names("datasets", info->datasets);
     for (size_t i = 0; i < info->warnings.count; i++)
         cli_row_of_names("warning", (emlio_names){1, &info->warnings.items[i]});
+    if (info->label_refusal)
+        cli_row("labels", "%s", info->label_refusal);
+    for (size_t i = 0; i < info->refusals.count; i++)
+        cli_row("refused", "%s", info->refusals.items[i]);
 }
 
 /* A URL without a name means the default dataset; where there is none, it asks what there is. */
@@ -61,8 +91,11 @@ static emlio_status list_if_no_default(const cli_client *client, bool *listed, e
 
 static emlio_status run(int argc, char **argv, emlio_error *err)
 {
-    cli_client client = {.timeout = CLI_QUERY_TIMEOUT};
-    const cli_flag flags[] = {CLI_CLIENT_FLAGS(&client, CLI_QUERY_TIMEOUT)};
+    cli_client client = {.timeout = CLI_QUERY_TIMEOUT, .explain = true};
+    bool with_ignored = false;
+    const cli_flag flags[] = {
+        CLI_SWITCH("--ignored", &with_ignored, "name each file that was left out, with the reason"),
+        CLI_CLIENT_FLAGS(&client, CLI_QUERY_TIMEOUT)};
     emlio_dataset *dataset;
     emlio_status rc =
         cli_parse(&cli_info, flags, EMLIO_COUNT(flags), argc, argv, &client.sources, err);
@@ -73,9 +106,11 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
         return rc;
 
     if (client.json)
-        rc = cli_print_json(as_json(emlio_dataset_describe(dataset)), err);
+        rc = cli_print_json(as_json(emlio_dataset_describe(dataset), with_ignored), err);
     else
-        print_table(emlio_dataset_describe(dataset));
+        print_table(emlio_dataset_describe(dataset), with_ignored);
+    if (rc == EMLIO_OK)
+        rc = emlio_findings_check(&dataset->verdict, err);
     emlio_dataset_close(dataset);
     return rc;
 }
@@ -84,8 +119,10 @@ const cli_command cli_info = {
     .name = "info",
     .summary = "describe a dataset",
     .usage = "SOURCE...",
-    .about = "Shows a dataset's format, size, fields and classes, which shards were taken and how\n"
-             "many files were ignored; for a daemon, also the datasets that it offers.",
+    .about =
+        "Shows a dataset's format, size, fields and classes, which shards were taken and how\n"
+        "many files were ignored; for a daemon, also the datasets that it offers. If a\n"
+        "loader would refuse the source, it shows all the reasons, and then fails as that would.",
     .example = "emlio info /data/train-*.tfrecord",
     .run = run,
 };

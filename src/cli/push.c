@@ -111,7 +111,7 @@ static emlio_status parse(request *asked, int argc, char **argv, emlio_error *er
 
 static emlio_status run(int argc, char **argv, emlio_error *err)
 {
-    request asked = {0};
+    request asked = {.client.is_part = true};
     emlio_dataset *dataset = NULL;
     cli_raise_descriptor_limit();
     emlio_status rc = parse(&asked, argc, argv, err);

@@ -16,6 +16,7 @@ typedef struct emlio_catalog_setup {
     int64_t timeout;             /* of far stores */
     const char *import, *export; /* NULL, or a file as in dataset/bundle.h */
     bool salvage;                /* list the shards that cannot be indexed as broken, and go on */
+    bool explain;                /* leave refusals in the findings, and go on */
     const emlio_front *front;    /* or NULL */
 } emlio_catalog_setup;
 

@@ -1,163 +1,64 @@
 #include "dataset/folder.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
+#include <strings.h>
 
-#include "base/hash.h"
 #include "base/text.h"
-#include "dataset/examine.h"
+#include "dataset/classes.h"
+#include "dataset/layout.h"
+#include "dataset/leftovers.h"
 #include "dataset/loose.h"
-#include "format/filename.h"
-#include "format/members.h"
-#include "format/packed.h"
+#include "dataset/splits.h"
 
-enum {
-    MOST_PROBES = 64
-};
-
-/* One of the root's folders, read both ways until it is known which the root is. */
-typedef struct branch {
-    emlio_part *class;
-    emlio_tree others; /* the files that are not the class's samples */
-} branch;
-
-typedef struct survey {
-    emlio_parts *parts;
-    emlio_manifest *manifest;
-    const emlio_watch *watch;
-    emlio_hints hints;
-    emlio_tree top;
-    emlio_stat top_stat;
-    branch *branches; /* one for each entry of `top`; a file's stays empty */
-    size_t branch_count;
-} survey;
-
-/* The root's own entries are tree 0. */
-static emlio_tree *tree_at(survey *s, size_t number)
+static emlio_status add_classes(emlio_listing *listing, emlio_layout layout, emlio_parts *parts,
+                                emlio_error *err)
 {
-    return number == 0 ? &s->top : &s->branches[number - 1].others;
-}
-
-static bool is_recording(const char *name)
-{
-    emlio_medium medium = emlio_filename_medium(name);
-    return medium == EMLIO_MEDIUM_AUDIO || medium == EMLIO_MEDIUM_VIDEO;
-}
-
-/* Moves a walked tree's images, or else its audio and video, into the class's index. */
-static emlio_status take_samples(emlio_tree *tree, emlio_part *class, bool images, emlio_error *err)
-{
-    emlio_tree_entry *entries = emlio_tree_entries(tree);
+    emlio_layout_check_splits(listing, layout);
+    emlio_leftovers leftovers = {listing, .format = EMLIO_FORMAT_FOLDER};
     emlio_status rc = EMLIO_OK;
-    size_t others = 0;
-    class->index.format = EMLIO_FORMAT_FOLDER;
-    class->stat.version = class->stat.stamp = 0;
-    for (size_t i = 0; i < emlio_tree_count(tree); i++) {
-        emlio_tree_entry entry = entries[i];
-        if (rc != EMLIO_OK || !(images ? emlio_filename_is_image : is_recording)(entry.path)) {
-            entries[others++] = entry;
-            continue;
-        }
-        char field[EMLIO_LONGEST_EXTENSION + 1];
-        emlio_member file = {
-            emlio_span_of(images ? "image" : emlio_filename_field(entry.path, field)),
-            .size = entry.stat.size};
-        rc = emlio_members_add(&class->index, emlio_span_of(entry.path), &file, 1,
-                               (uint32_t)entry.stat.version, err);
-        emlio_stat_cover_file(&class->stat, &entry.stat);
-        free(entry.path);
+    for (size_t b = 0; b < listing->count && rc == EMLIO_OK; b++) {
+        emlio_branch *branch = &listing->branches[b];
+        if (b > 0)
+            rc = emlio_listing_take_class(listing, branch, layout == EMLIO_LAYOUT_IMAGE_CLASSES,
+                                          err);
+        if (b > 0 && rc == EMLIO_OK)
+            rc = emlio_parts_add(parts, emlio_part_retain(branch->class), err);
+        for (size_t i = 0; i < emlio_tree_count(&branch->files) && rc == EMLIO_OK; i++)
+            rc = emlio_leftovers_add(&leftovers, &emlio_tree_entries(&branch->files)[i], err);
     }
-    emlio_stat_cover(&class->stat, class->index.fingerprint, class->index.fingerprint);
-    tree->entries.size = others * sizeof *entries;
-    if (others == 0)
-        emlio_bytes_free(&tree->entries);
-    emlio_bytes_shrink(&tree->entries);
-    emlio_index_shrink(&class->index);
-    return rc;
-}
-
-static emlio_status walk_branch(emlio_parallel *run, void *context, size_t number, emlio_error *err)
-{
-    survey *s = context;
-    const emlio_tree_entry *folder = &emlio_tree_entries(&s->top)[number];
-    if (folder->stat.kind != EMLIO_ENTRY_FOLDER)
-        return EMLIO_OK;
-    branch *b = &s->branches[number];
-    b->others = (emlio_tree){.store = s->top.store, .root = s->top.root};
-    emlio_status rc = emlio_tree_walk(&b->others, &s->top_stat, folder, run, err);
-    if (rc != EMLIO_OK || folder->stat.identity == s->top_stat.identity ||
-        s->hints.format == EMLIO_FORMAT_FILES || s->hints.format == EMLIO_FORMAT_COCO)
+    emlio_leftovers_finish(&leftovers);
+    if (rc != EMLIO_OK || listing->folder->settings->hints.format == EMLIO_FORMAT_FOLDER)
         return rc;
-    b->class = emlio_part_new(s->top.store, s->top.root, folder->path, &folder->stat);
-    return b->class ? take_samples(&b->others, b->class, true, err) : emlio_fail_memory(err);
+    return emlio_classes_examine(listing, err);
 }
 
-/* Shards beside class folders: either could be the dataset, so the user has to say. */
-static emlio_status refuse_mixture(survey *s, const emlio_tree_entry *file, emlio_error *err)
+static emlio_status list_masks(const emlio_folder *folder, emlio_folder *where,
+                               emlio_listing *masks, emlio_error *err)
 {
-    const char *name = emlio_text_basename(file->path);
-    if (s->hints.format == EMLIO_FORMAT_FOLDER || emlio_filename_is_image(name))
-        return EMLIO_OK;
-    bool is_shard = false;
-    emlio_content what;
-    emlio_status rc =
-        emlio_examine_is_shard(s->top.store, s->top.root, file, &is_shard, &what, err);
-    if (rc == EMLIO_OK && !is_shard && emlio_filename_is_shard(name))
-        emlio_manifest_warn(s->manifest, "%s is ignored: it is %s", file->path, what.text);
-    if (rc != EMLIO_OK || !is_shard)
-        return rc;
-    return emlio_fail(err, EMLIO_EINVAL,
-                      "%s holds both folders of images and shards such as %s: choose by adding "
-                      "#format=folder, #format=tfrecord or #format=tar",
-                      s->top.root, file->path);
+    *where = *folder;
+    where->store = folder->masks.store;
+    where->path = folder->masks.path;
+    where->stat = folder->masks_stat;
+    where->split = NULL;
+    emlio_status rc = emlio_listing_begin(masks, where, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_listing_walk(masks, false, err);
+    return rc == EMLIO_OK ? emlio_listing_flatten(masks, err) : rc;
 }
 
-/* A class may hold a million annotation files, so only the likely ones are opened: those named as
- * shards are, and the first of unknown purpose. */
-static emlio_status check_others(survey *s, const emlio_tree *others, emlio_error *err)
+static emlio_status add_files(emlio_listing *listing, emlio_parts *parts, emlio_error *err)
 {
-    emlio_status rc = EMLIO_OK;
-    bool opened = false;
-    for (size_t i = 0; i < emlio_tree_count(others) && rc == EMLIO_OK; i++) {
-        const emlio_tree_entry *entry = &emlio_tree_entries(others)[i];
-        const char *name = emlio_text_basename(entry->path);
-        if (entry->stat.kind == EMLIO_ENTRY_OTHER) {
-            emlio_manifest_warn(s->manifest,
-                                "%s is a link that leads nowhere, or a special file; it is ignored",
-                                entry->path);
-        } else if (opened ? emlio_filename_is_shard(name) : !emlio_filename_is_companion(name)) {
-            opened = true;
-            rc = refuse_mixture(s, entry, err);
-        }
+    const emlio_folder *folder = listing->folder;
+    emlio_folder where;
+    emlio_listing masks = {0};
+    emlio_status rc = emlio_listing_flatten(listing, err);
+    if (rc == EMLIO_OK && folder->masks.store)
+        rc = list_masks(folder, &where, &masks, err);
+    if (rc == EMLIO_OK) {
+        emlio_layout_check_splits(listing, EMLIO_LAYOUT_FILES);
+        rc = emlio_loose_add(listing, masks.branches ? &masks.branches->files : NULL, parts, err);
     }
-    return rc;
-}
-
-static emlio_status add_classes(survey *s, emlio_error *err)
-{
-    emlio_status rc = EMLIO_OK;
-    size_t loose_images = 0;
-    for (size_t i = 0; i < emlio_tree_count(&s->top) && rc == EMLIO_OK; i++) {
-        const emlio_tree_entry *entry = &emlio_tree_entries(&s->top)[i];
-        s->manifest->ignored += emlio_tree_count(&s->branches[i].others);
-        if (s->branches[i].class) {
-            rc = check_others(s, &s->branches[i].others, err);
-            if (rc == EMLIO_OK)
-                rc = emlio_parts_add(s->parts, emlio_part_retain(s->branches[i].class), err);
-        } else if (entry->stat.kind != EMLIO_ENTRY_FOLDER) {
-            s->manifest->ignored++;
-            loose_images += emlio_filename_is_image(entry->path);
-            rc = refuse_mixture(s, entry, err);
-            if (entry->stat.kind == EMLIO_ENTRY_OTHER)
-                emlio_manifest_warn(s->manifest,
-                                    "%s is a link that leads nowhere, or a special file; it is "
-                                    "not counted as a class",
-                                    entry->path);
-        }
-    }
-    if (loose_images > 0)
-        emlio_manifest_warn(s->manifest, "%zu images outside any class folder are ignored",
-                            loose_images);
+    emlio_listing_free(&masks);
     return rc;
 }
 
@@ -166,254 +67,203 @@ static int by_name(const void *a, const void *b)
     return strcmp((*(emlio_part *const *)a)->name, (*(emlio_part *const *)b)->name);
 }
 
-static emlio_status add_tree_files(survey *s, const emlio_tree *tree, size_t *images,
-                                   emlio_error *err)
+/* Images are not opened to see whether they are shards, since there may be millions. */
+static emlio_status add_shard_files(emlio_listing *listing, emlio_parts *parts, emlio_error *err)
 {
-    emlio_status rc = EMLIO_OK;
+    size_t first = parts->count;
+    emlio_status rc = emlio_listing_flatten(listing, err);
+    const emlio_tree *tree = &listing->branches->files;
     for (size_t i = 0; i < emlio_tree_count(tree) && rc == EMLIO_OK; i++) {
-        const emlio_tree_entry *entry = &emlio_tree_entries(tree)[i];
-        if (entry->stat.kind == EMLIO_ENTRY_FOLDER)
-            continue;
-        if (emlio_filename_is_image(entry->path)) {
-            ++*images;
+        const emlio_tree_entry *file = &emlio_tree_entries(tree)[i];
+        if (file->medium == EMLIO_MEDIUM_IMAGE) {
+            emlio_findings_ignore(emlio_listing_findings(listing), file->path,
+                                  "an image, beside shards");
             continue;
         }
-        emlio_part *part = emlio_part_new(tree->store, tree->root, entry->path, &entry->stat);
+        emlio_part *part = emlio_part_new(tree->store, tree->root, file->path, &file->stat);
         if (part)
-            part->hints = s->hints;
-        rc = emlio_parts_add(s->parts, part, err);
+            part->hints = listing->folder->settings->hints;
+        rc = emlio_parts_add(parts, part, err);
     }
+    if (parts->count > first)
+        qsort(parts->items + first, parts->count - first, sizeof(emlio_part *), by_name);
     return rc;
 }
 
-static bool only_companions(const emlio_parts *parts, size_t first)
+/* A split's folder is read as if it had been named, so that the folders in it are the classes. */
+static emlio_status survey_split(const emlio_folder *outer, const char *name, emlio_parts *parts,
+                                 emlio_error *err)
 {
-    for (size_t i = first; i < parts->count; i++) {
-        static const char *const perhaps_shards[] = {".json", ".npy", NULL};
-        const char *name = emlio_text_basename(parts->items[i]->name);
-        if (!emlio_filename_is_companion(name) || emlio_text_ends_any(name, perhaps_shards))
-            return false;
+    emlio_folder inner = *outer;
+    char *path = emlio_text_join_path(outer->path, name);
+    if (!path)
+        return emlio_fail_memory(err);
+    inner.path = path;
+    inner.split = NULL;
+    emlio_status rc = inner.store->stat(inner.store, path, inner.watch, &inner.stat, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_folder_survey(&inner, parts, err);
+    free(path);
+    return rc;
+}
+
+/* The one folder that is the chosen split, if the root's own entries show that. Then the others
+ * need not be listed. */
+static const emlio_branch *find_split(const emlio_listing *listing)
+{
+    const emlio_folder *folder = listing->folder;
+    if (!folder->split || !emlio_settings_one_split(folder->settings) || folder->masks.store)
+        return NULL;
+    const emlio_tree *files = &listing->branches->files;
+    for (size_t i = 0; i < emlio_tree_count(files); i++) {
+        const char *name = emlio_tree_entries(files)[i].path;
+        if (emlio_split_locate(name, folder->split) > 0 && !emlio_filename_is_companion(name) &&
+            !emlio_filename_is_metadata(name))
+            return NULL;
     }
+    const emlio_branch *found = NULL;
+    size_t count = 0;
+    for (const emlio_branch *b = listing->branches + 1; b < listing->branches + listing->count;
+         b++) {
+        if (strcasecmp(b->folder.path, folder->split) == 0)
+            return b;
+        if (emlio_split_locate(b->folder.path, folder->split) > 0 && count++ == 0)
+            found = b;
+    }
+    return count == 1 ? found : NULL;
+}
+
+static void ignore_other_splits(const emlio_listing *listing, const emlio_branch *chosen)
+{
+    emlio_findings *findings = emlio_listing_findings(listing);
+    const emlio_tree *files = &listing->branches->files;
+    for (size_t i = 0; i < emlio_tree_count(files); i++)
+        emlio_split_ignore(findings, emlio_tree_entries(files)[i].path, listing->folder->split);
+    for (const emlio_branch *b = listing->branches + 1; b < listing->branches + listing->count; b++)
+        if (b != chosen)
+            emlio_split_ignore(findings, b->folder.path, listing->folder->split);
+}
+
+/* Adds the folders of the chosen splits, if they lie side by side and hold all the samples. If
+ * they do not, as in cat/train and dog/train, the classes lie above them. */
+static void find_split_folders(const emlio_listing *listing, emlio_strings *found)
+{
+    const char *one = emlio_settings_one_split(listing->folder->settings);
+    emlio_findings *findings = emlio_listing_findings(listing);
+    emlio_bytes room = {0};
+    emlio_names folders = emlio_listing_folders(listing, true, &room);
+    emlio_split_pair pair = emlio_splits_find(folders, true, findings);
+    size_t parent = pair.parent;
+    if (one && folders.count > 0) {
+        parent = emlio_split_locate(folders.items[0], one);
+        while (parent > 0 && folders.items[0][parent - 1] != '/')
+            parent--;
+    }
+    bool apart = (!one && pair.first.size == 0) ||
+                 emlio_branch_samples(listing->branches) > listing->branches->illustrations;
+    for (size_t i = 0; i < folders.count && !apart; i++) {
+        const char *path = folders.items[i];
+        apart = strncmp(path, folders.items[0], parent) != 0 || strlen(path) <= parent;
+        size_t end = apart ? 0 : parent + strcspn(path + parent, "/");
+        apart |= one && emlio_split_locate(path, one) != end;
+        findings->failed |= !emlio_strings_take(found, strndup(path, end));
+    }
+    emlio_strings_sort_unique(found);
+    if (apart)
+        emlio_strings_free(found);
+    emlio_bytes_free(&room);
+}
+
+static bool lies_in_any(const char *path, const emlio_strings *folders)
+{
+    for (size_t i = 0; i < folders->count; i++)
+        if (emlio_text_starts(path, folders->items[i]) && path[strlen(folders->items[i])] == '/')
+            return true;
+    return false;
+}
+
+static emlio_status add_splits(const emlio_listing *listing, const emlio_strings *folders,
+                               emlio_parts *parts, emlio_error *err)
+{
+    emlio_leftovers leftovers = {listing, .format = EMLIO_FORMAT_FOLDER};
+    emlio_status rc = EMLIO_OK;
+    for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++)
+        for (size_t i = 0; i < emlio_tree_count(&b->files) && rc == EMLIO_OK; i++)
+            if (!lies_in_any(emlio_tree_entries(&b->files)[i].path, folders))
+                rc = emlio_leftovers_add(&leftovers, &emlio_tree_entries(&b->files)[i], err);
+    emlio_leftovers_finish(&leftovers);
+    for (size_t i = 0; i < folders->count && rc == EMLIO_OK; i++)
+        rc = survey_split(listing->folder, folders->items[i], parts, err);
+    return rc;
+}
+
+static emlio_status add_contents(emlio_listing *listing, emlio_parts *parts, emlio_error *err)
+{
+    emlio_layout layout;
+    emlio_status rc = emlio_layout_choose(listing, &layout, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    if (layout == EMLIO_LAYOUT_SHARDS)
+        return add_shard_files(listing, parts, err);
+    if (layout == EMLIO_LAYOUT_FILES)
+        return add_files(listing, parts, err);
+    emlio_strings splits = {0};
+    if (listing->folder->split)
+        find_split_folders(listing, &splits);
+    rc = splits.count > 0 ? add_splits(listing, &splits, parts, err)
+                          : add_classes(listing, layout, parts, err);
+    emlio_strings_free(&splits);
+    return rc;
+}
+
+static bool is_empty(const emlio_listing *listing)
+{
+    for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++)
+        if (b->class || emlio_tree_count(&b->files) > 0)
+            return false;
     return true;
 }
 
-static emlio_status add_shard_files(survey *s, emlio_error *err)
+/* What the root holds, for a message. */
+static bool name_entries(const emlio_listing *listing, emlio_strings *names)
 {
-    size_t first = s->parts->count, images = 0;
-    emlio_status rc = EMLIO_OK;
-    for (size_t t = 0; t <= s->branch_count && rc == EMLIO_OK; t++)
-        rc = add_tree_files(s, tree_at(s, t), &images, err);
-    if (s->parts->count > first)
-        qsort(s->parts->items + first, s->parts->count - first, sizeof(emlio_part *), by_name);
-    s->manifest->ignored += images;
-    if (images > 0)
-        emlio_manifest_warn(s->manifest,
-                            "%zu images lie directly in %s and are ignored: to read them and not "
-                            "the other files, add #format=files",
-                            images, s->top.root);
-    else if (only_companions(s->parts, first))
-        emlio_manifest_warn(
-            s->manifest,
-            "%s holds nothing that is named like shards, JSON Lines, tokens, images, "
-            "audio or video; #format=files takes files of any kind",
-            s->top.root);
+    const size_t enough = 64;
+    bool added = true;
+    for (size_t i = 1; i < EMLIO_MIN(listing->count, enough) && added; i++)
+        added = emlio_strings_add(names, listing->branches[i].folder.path);
+    const emlio_tree *files = &listing->branches->files;
+    for (size_t i = 0; i < EMLIO_MIN(emlio_tree_count(files), enough) && added; i++)
+        added = emlio_strings_add(names, emlio_tree_entries(files)[i].path);
+    return added;
+}
+
+static emlio_status walk_and_add(emlio_listing *listing, emlio_parts *parts, emlio_error *err)
+{
+    const emlio_folder *folder = listing->folder;
+    bool one_split = folder->split && emlio_settings_one_split(folder->settings);
+    emlio_strings seen = {0};
+    emlio_status rc = one_split && !name_entries(listing, &seen)
+                          ? emlio_fail_memory(err)
+                          : emlio_listing_walk(listing, emlio_layout_expects_classes(listing), err);
+    if (rc == EMLIO_OK && !(one_split && is_empty(listing)))
+        rc = add_contents(listing, parts, err);
+    else if (rc == EMLIO_OK && !folder->matched)
+        rc = emlio_split_fail_absent(emlio_strings_view(&seen), folder->path, folder->split, err);
+    emlio_strings_free(&seen);
     return rc;
 }
 
-/* What the names of a folder's files suggest, other than those of the images in classes. */
-typedef struct census {
-    uint64_t files, texts, media[EMLIO_MEDIA], top_media;
-    uint64_t media_bytes, recording_bytes, text_shard_bytes;
-    bool shards;
-} census;
-
-emlio_status emlio_folder_refuse_unfinished(const char *folder, const char *marker,
-                                            emlio_error *err)
+emlio_status emlio_folder_survey(const emlio_folder *folder, emlio_parts *parts, emlio_error *err)
 {
-    return emlio_fail(err, EMLIO_ESOURCE,
-                      "%s holds %s: `emlio pack` has not finished, so run it again", folder,
-                      marker);
-}
-
-static emlio_status count_file(survey *s, const emlio_tree_entry *file, census *c, emlio_error *err)
-{
-    static const char *const text[] = {".txt", NULL}, *const packed_json[] = {".json.gz", NULL};
-    const char *name = emlio_text_basename(file->path);
-    emlio_medium medium = emlio_filename_medium(name);
-    if (strcmp(name, EMLIO_PACKED_UNFINISHED) == 0)
-        return emlio_folder_refuse_unfinished(s->top.root, file->path, err);
-    if (file->stat.kind == EMLIO_ENTRY_FOLDER || emlio_filename_is_notice(name))
-        return EMLIO_OK;
-    c->files++;
-    c->media[medium]++;
-    if (medium != EMLIO_MEDIUM_NONE) {
-        c->top_media += file->folder_length == 0;
-        c->media_bytes += file->stat.size;
-        c->recording_bytes += is_recording(name) ? file->stat.size : 0;
-    } else if (emlio_filename_is_lines(name) || emlio_filename_is_tokens(name) ||
-               emlio_text_ends_any(name, packed_json)) {
-        c->text_shard_bytes += file->stat.size;
-    } else {
-        c->texts += emlio_text_ends_any(name, text);
-        c->shards |= emlio_filename_is_shard(name);
+    emlio_listing listing;
+    emlio_status rc = emlio_listing_begin(&listing, folder, err);
+    const emlio_branch *split = rc == EMLIO_OK ? find_split(&listing) : NULL;
+    if (split) {
+        ignore_other_splits(&listing, split);
+        rc = survey_split(folder, split->folder.path, parts, err);
+    } else if (rc == EMLIO_OK) {
+        rc = walk_and_add(&listing, parts, err);
     }
-    return EMLIO_OK;
-}
-
-/* Shards may have any name, so the first files that are not media are opened. */
-static emlio_status probe_for_shards(survey *s, bool *found, emlio_error *err)
-{
-    emlio_status rc = EMLIO_OK;
-    size_t probes = 0, companions = 0;
-    for (size_t t = 0; t <= s->branch_count; t++) {
-        const emlio_tree *tree = tree_at(s, t);
-        for (size_t i = 0; i < emlio_tree_count(tree); i++) {
-            const emlio_tree_entry *file = &emlio_tree_entries(tree)[i];
-            const char *name = emlio_text_basename(file->path);
-            if (rc != EMLIO_OK || *found || probes == MOST_PROBES)
-                return rc;
-            if (emlio_filename_medium(name) != EMLIO_MEDIUM_NONE ||
-                (emlio_filename_is_companion(name) && companions++ > 0))
-                continue;
-            probes += file->stat.kind == EMLIO_ENTRY_FILE;
-            rc = emlio_examine_is_shard(s->top.store, s->top.root, file, found, NULL, err);
-        }
-    }
-    return rc;
-}
-
-/* Gives FOLDER, FILES, or a format that stands for shard files. */
-static emlio_status choose_format(survey *s, uint64_t class_images, uint64_t image_bytes,
-                                  emlio_format *format, emlio_error *err)
-{
-    census c = {0};
-    emlio_status rc = EMLIO_OK;
-    for (size_t t = 0; t <= s->branch_count; t++)
-        for (size_t i = 0; i < emlio_tree_count(tree_at(s, t)) && rc == EMLIO_OK; i++)
-            rc = count_file(s, &emlio_tree_entries(tree_at(s, t))[i], &c, err);
-    *format = s->hints.format;
-    if (rc != EMLIO_OK || *format != EMLIO_FORMAT_UNKNOWN)
-        return rc;
-    if (class_images > 0) {
-        *format = EMLIO_FORMAT_FOLDER;
-        if (c.text_shard_bytes + c.recording_bytes > image_bytes)
-            emlio_manifest_warn(
-                s->manifest,
-                "%s is read as class folders of %" PRIu64
-                " images, but most of it is audio, video, JSON "
-                "Lines or tokens: to read that, add #format=files, #format=jsonl or #length=",
-                s->top.root, class_images);
-        return EMLIO_OK;
-    }
-    bool texts = c.texts >= 2 && 2 * c.texts >= c.files;
-    if (c.shards || c.text_shard_bytes > c.media_bytes ||
-        (c.media[EMLIO_MEDIUM_NONE] == c.files && !texts))
-        return EMLIO_OK;
-    rc = probe_for_shards(s, &c.shards, err);
-    bool recordings = c.media[EMLIO_MEDIUM_AUDIO] + c.media[EMLIO_MEDIUM_VIDEO] > 0;
-    if (!c.shards)
-        *format = recordings && c.top_media == 0 ? EMLIO_FORMAT_FOLDER : EMLIO_FORMAT_FILES;
-    return rc;
-}
-
-static emlio_status walk(survey *s, emlio_error *err)
-{
-    emlio_status rc = emlio_tree_list(&s->top, s->watch, err);
-    s->branches = calloc(emlio_tree_count(&s->top) + 1, sizeof *s->branches);
-    if (!s->branches)
-        return emlio_fail_memory(err);
-    bool any = false;
-    for (size_t i = 0; i < emlio_tree_count(&s->top); i++)
-        any |= emlio_tree_entries(&s->top)[i].stat.kind == EMLIO_ENTRY_FOLDER;
-    s->branch_count = emlio_tree_count(&s->top);
-    if (rc == EMLIO_OK && any)
-        rc = emlio_parallel_run(walk_branch, s, s->branch_count, "listing", s->watch, err);
-    for (size_t t = 0; t <= s->branch_count; t++) {
-        const emlio_tree *tree = tree_at(s, t);
-        s->manifest->ignored += tree->litter;
-        for (size_t i = 0; i < tree->loops.count; i++)
-            emlio_manifest_warn(s->manifest,
-                                "%s is a loop of symbolic links: it leads to a folder that "
-                                "contains it, and is not followed",
-                                tree->loops.items[i]);
-    }
-    return rc;
-}
-
-/* Leaves all the files, at any depth, in the top tree. */
-static emlio_status flatten(survey *s, emlio_error *err)
-{
-    emlio_status rc = EMLIO_OK;
-    emlio_tree_drop_folders(&s->top);
-    for (size_t i = 0; i < s->branch_count && rc == EMLIO_OK; i++)
-        rc = emlio_tree_absorb(&s->top, &s->branches[i].others, err);
-    return rc;
-}
-
-static void forget(survey *s)
-{
-    for (size_t i = 0; i < s->branch_count; i++) {
-        emlio_part_release(s->branches[i].class);
-        emlio_tree_free(&s->branches[i].others);
-    }
-    free(s->branches);
-    emlio_tree_free(&s->top);
-}
-
-static emlio_status add_loose(survey *s, const emlio_folder *folder, emlio_error *err)
-{
-    survey masks = {.manifest = s->manifest,
-                    .watch = s->watch,
-                    .hints.format = EMLIO_FORMAT_FILES,
-                    .top = {folder->masks.store, .root = folder->masks.path},
-                    .top_stat = folder->masks_stat};
-    emlio_status rc = flatten(s, err);
-    if (rc == EMLIO_OK && masks.top.store && (rc = walk(&masks, err)) == EMLIO_OK)
-        rc = flatten(&masks, err);
-    emlio_loose loose = {&s->top, masks.top.store ? &masks.top : NULL, folder->annotations,
-                         folder->skip_unmasked};
-    if (rc == EMLIO_OK)
-        rc = emlio_loose_add(&loose, &s->top_stat, s->parts, s->manifest, err);
-    forget(&masks);
-    return rc;
-}
-
-static emlio_status add_contents(survey *s, const emlio_folder *folder, emlio_error *err)
-{
-    uint64_t images = 0, bytes = 0;
-    for (const branch *b = s->branches; b < s->branches + s->branch_count; b++) {
-        images += b->class ? emlio_index_count(&b->class->index) : 0;
-        bytes += b->class ? b->class->index.bytes : 0;
-    }
-    emlio_format format;
-    emlio_status rc = choose_format(s, images, bytes, &format, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    if (format == EMLIO_FORMAT_FILES || format == EMLIO_FORMAT_COCO)
-        return add_loose(s, folder, err);
-    if (format != EMLIO_FORMAT_FOLDER) {
-        s->manifest->ignored += images;
-        return add_shard_files(s, err);
-    }
-    for (size_t i = 0; images == 0 && i < s->branch_count && rc == EMLIO_OK; i++)
-        if (s->branches[i].class)
-            rc = take_samples(&s->branches[i].others, s->branches[i].class, false, err);
-    return rc == EMLIO_OK ? add_classes(s, err) : rc;
-}
-
-emlio_status emlio_folder_survey(const emlio_folder *folder, emlio_parts *parts,
-                                 emlio_manifest *manifest, const emlio_watch *watch,
-                                 emlio_error *err)
-{
-    survey s = {parts,
-                manifest,
-                watch,
-                folder->hints,
-                {folder->store, .root = folder->path},
-                .top_stat = folder->stat};
-    emlio_status rc = walk(&s, err);
-    if (rc == EMLIO_OK)
-        rc = add_contents(&s, folder, err);
-    forget(&s);
+    emlio_listing_free(&listing);
     return rc;
 }

@@ -1,5 +1,5 @@
-/* Finds what a folder holds: class folders, samples that are files of their own, or files that may
- * be shards. Listing also indexes the first two. */
+/* Turns a folder into parts: class folders, one part of samples that are files of their own, or
+ * files that may be shards. Listing also indexes the first two. */
 #ifndef EMLIO_DATASET_FOLDER_H
 #define EMLIO_DATASET_FOLDER_H
 
@@ -10,20 +10,18 @@ typedef struct emlio_folder {
     const emlio_store *store;
     const char *path;
     emlio_stat stat;
-    emlio_hints hints;
+    const emlio_settings *settings;
+    const char *split;             /* the settings' split, unless the folder is already within it */
     const emlio_part *annotations; /* an indexed COCO file, or NULL */
     emlio_root masks;              /* all zeros if there are none */
     emlio_stat masks_stat;
-    bool skip_unmasked;
+    bool matched;             /* by a wildcard, so it need not hold anything */
+    const char *cache_folder; /* or NULL */
+    const emlio_watch *watch;
+    emlio_manifest *manifest; /* takes the findings and warnings */
 } emlio_folder;
 
-/* Appends its parts in their order. Ignored files and warnings go to the manifest. */
-emlio_status emlio_folder_survey(const emlio_folder *folder, emlio_parts *parts,
-                                 emlio_manifest *manifest, const emlio_watch *watch,
-                                 emlio_error *err);
-
-/* The error for shards that may be only the first of more. */
-emlio_status emlio_folder_refuse_unfinished(const char *folder, const char *marker,
-                                            emlio_error *err);
+/* Appends its parts in their order. */
+emlio_status emlio_folder_survey(const emlio_folder *folder, emlio_parts *parts, emlio_error *err);
 
 #endif

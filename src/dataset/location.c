@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/home.h"
 #include "base/text.h"
 #include "dataset/tree.h"
 #include "format/filename.h"
@@ -236,7 +237,9 @@ emlio_status emlio_location_parse(const char *source, const emlio_front *front, 
                                   const emlio_watch *watch, emlio_location *location,
                                   emlio_error *err)
 {
-    *location = (emlio_location){.settings.hints = EMLIO_NO_HINTS, .text = strdup(source)};
+    *location =
+        (emlio_location){.settings.hints = EMLIO_NO_HINTS,
+                         .text = exists(source) ? strdup(source) : emlio_expand_home(source)};
     if (!location->text)
         return emlio_fail_memory(err);
     if (!*source)

@@ -96,12 +96,16 @@ emlio_status emlio_manifest_finish(emlio_manifest *manifest, emlio_error *err)
             return emlio_fail(err, EMLIO_EDATA,
                               "shards that were packed in version %s need a newer EMLIO",
                               manifest->fields.items[i] + strlen(EMLIO_PACKED_VERSION));
+    emlio_findings *findings = &manifest->findings;
+    emlio_strings_sort_unique(&findings->packed_classes);
+    findings->failed |=
+        !emlio_strings_add_all(&manifest->classes, emlio_strings_view(&findings->packed_classes));
     emlio_strings_sort_unique(&manifest->classes);
     for (size_t i = 0; i < manifest->shard_count; i++) {
         emlio_shard *shard = &manifest->shards[i];
         shard->label = emlio_names_search(emlio_strings_view(&manifest->classes), shard->name);
     }
-    return EMLIO_OK;
+    return findings->failed ? emlio_fail_memory(err) : EMLIO_OK;
 }
 
 bool emlio_manifest_is_empty(const emlio_manifest *manifest)
@@ -128,6 +132,7 @@ void emlio_manifest_free(emlio_manifest *manifest)
                               &manifest->classes, &manifest->warnings,    &manifest->datasets,
                               &manifest->absent,  &manifest->broken,      &manifest->members};
     emlio_bytes_free(&manifest->extents);
+    emlio_findings_free(&manifest->findings);
     for (size_t i = 0; i < EMLIO_COUNT(lists); i++)
         emlio_strings_free(lists[i]);
 }

@@ -2,6 +2,7 @@
 #ifndef EMLIO_DATASET_MANIFEST_H
 #define EMLIO_DATASET_MANIFEST_H
 
+#include "dataset/findings.h"
 #include "format/index.h"
 #include "format/windows.h"
 
@@ -29,7 +30,8 @@ typedef struct emlio_manifest {
     emlio_strings datasets; /* what else the daemon offers */
     emlio_strings absent;   /* daemons that did not answer, each with the reason */
     emlio_strings broken;   /* shards that were left out, each with the reason */
-    uint64_t samples, bytes, ignored, indexed, fingerprint;
+    emlio_findings findings;
+    uint64_t samples, bytes, indexed, fingerprint;
     uint64_t crop_images, crop_bytes; /* as in emlio_dataset_info */
     /* The fingerprint, with the versions of the files whose content it does not cover. A client
      * that reconnects must find the same one. */

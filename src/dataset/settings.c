@@ -1,5 +1,7 @@
 #include "dataset/settings.h"
 
+#include <stdio.h>
+
 #include "base/options.h"
 
 static bool begins_setting(const char *text)
@@ -36,8 +38,13 @@ static emlio_status settle_format(emlio_settings *settings, emlio_error *err)
                           emlio_format_names[hints->format], emlio_format_names[implied]);
     if (implied == EMLIO_FORMAT_COCO && !settings->annotations)
         return emlio_fail(err, EMLIO_EINVAL, "format=coco needs annotations=FILE");
-    if (settings->skip_unmasked && !settings->masks)
-        return emlio_fail(err, EMLIO_EINVAL, "unmasked=skip needs masks=FOLDER");
+    if ((settings->skip_unmasked || settings->mask_suffix) && !settings->masks)
+        return emlio_fail(err, EMLIO_EINVAL, "unmasked= and mask_suffix= need masks=FOLDER");
+    if (settings->split && !*settings->split)
+        return emlio_fail(err, EMLIO_EINVAL, "split= needs a name, such as train, or all");
+    if (settings->split && settings->annotations)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "split= does not go with annotations=, whose file chooses the images");
     if (hints->dtype != EMLIO_NO_DTYPE && !emlio_dtype_is_integer((emlio_dtype)hints->dtype))
         return emlio_fail(err, EMLIO_EINVAL,
                           "tokens are integers, such as uint16 or uint32, not %s",
@@ -50,12 +57,16 @@ emlio_status emlio_settings_parse(char *text, emlio_settings *settings, emlio_er
 {
     static const char *const unmasked[] = {"keep", "skip", NULL};
     *settings = (emlio_settings){.hints = EMLIO_NO_HINTS};
+    snprintf(settings->typed, sizeof settings->typed, "%s", text ? text : "");
     int format = EMLIO_FORMAT_UNKNOWN, skip = 0;
     int64_t length = 0, stride = 0;
     const emlio_option table[] = {
         {"format", EMLIO_OPTION_CHOICE, &format, .choices = emlio_format_names},
         {"annotations", EMLIO_OPTION_TEXT, .target = &settings->annotations},
         {"masks", EMLIO_OPTION_TEXT, .target = &settings->masks},
+        {"mask_suffix", EMLIO_OPTION_TEXT, .target = &settings->mask_suffix},
+        {"split", EMLIO_OPTION_TEXT, .target = &settings->split},
+        {"partial", EMLIO_OPTION_BOOL, .target = &settings->partial},
         {"unmasked", EMLIO_OPTION_CHOICE, &skip, .choices = unmasked},
         {"dtype", EMLIO_OPTION_CHOICE, &settings->hints.dtype, .choices = emlio_dtype_names},
         {"length", EMLIO_OPTION_INT, &length, 1, .max = EMLIO_MAX_WINDOW},
@@ -73,4 +84,12 @@ emlio_status emlio_settings_parse(char *text, emlio_settings *settings, emlio_er
     settings->hints.windows = (emlio_windows){(uint32_t)length, (uint32_t)stride};
     settings->skip_unmasked = skip;
     return rc == EMLIO_OK ? settle_format(settings, err) : rc;
+}
+
+emlio_spelling emlio_settings_with(const emlio_settings *settings, const char *setting)
+{
+    emlio_spelling spelling;
+    snprintf(spelling.text, sizeof spelling.text, "#%s%s%s", setting, *settings->typed ? "&" : "",
+             settings->typed);
+    return spelling;
 }

@@ -1,20 +1,20 @@
 #include "dataset/survey.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "base/home.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "dataset/folder.h"
-#include "dataset/location.h"
+#include "dataset/splits.h"
 #include "format/filename.h"
-#include "format/packed.h"
 
 /* A path that a source stands for. */
 typedef struct lead {
     const emlio_location *location;
     char **path;
     emlio_stat stat;
+    bool within_split; /* its own name is that of the chosen split */
 } lead;
 
 typedef struct survey {
@@ -35,9 +35,11 @@ static void add_leads(survey *s, emlio_location *location)
     for (size_t i = 0; i < location->paths.count; i++) {
         /* A wildcard finds a hidden name only if it asks for one. */
         const char *path = location->paths.items[i], *name = emlio_text_basename(path);
-        if (location->wildcard && ((name[0] != '.' && emlio_filename_is_litter(name)) ||
-                                   emlio_filename_lies_in_litter(path + location->root_length)))
-            s->manifest->ignored++;
+        if (location->wildcard &&
+            ((name[0] != '.' && emlio_filename_is_litter(name)) || emlio_filename_is_cached(name) ||
+             emlio_filename_lies_in_litter(path + location->root_length)))
+            emlio_findings_ignore(&s->manifest->findings, path + location->root_length,
+                                  EMLIO_IGNORED_LITTER);
         else
             emlio_bytes_add(&s->leads, &(lead){location, .path = &location->paths.items[i]},
                             sizeof(lead));
@@ -55,8 +57,11 @@ static emlio_status stat_lead(emlio_parallel *run, void *context, size_t number,
 static emlio_status find_beside(const survey *s, const char *location, emlio_entry_kind kind,
                                 emlio_root *address, emlio_stat *stat, emlio_error *err)
 {
-    emlio_status rc =
-        emlio_store_open(location, s->indexer->timeout, &address->store, &address->path, err);
+    char *expanded = emlio_expand_home(location);
+    emlio_status rc = expanded ? emlio_store_open(expanded, s->indexer->timeout, &address->store,
+                                                  &address->path, err)
+                               : emlio_fail_memory(err);
+    free(expanded);
     if (rc == EMLIO_OK && s->indexer->front)
         rc = s->indexer->front->wrap(s->indexer->front, &address->store, &address->path, err);
     if (rc == EMLIO_OK)
@@ -91,8 +96,15 @@ static emlio_status index_annotations(const survey *s, const char *location, eml
 static emlio_status add_folder(survey *s, const lead *l, emlio_error *err)
 {
     const emlio_settings *settings = &l->location->settings;
-    emlio_folder folder = {l->location->store, *l->path, l->stat, settings->hints,
-                           .skip_unmasked = settings->skip_unmasked};
+    emlio_folder folder = {.store = l->location->store,
+                           .path = *l->path,
+                           .stat = l->stat,
+                           .settings = settings,
+                           .split = l->within_split ? NULL : settings->split,
+                           .matched = l->location->wildcard,
+                           .cache_folder = s->indexer->folder,
+                           .watch = s->indexer->watch,
+                           .manifest = s->manifest};
     emlio_part *annotations = NULL;
     emlio_status rc = EMLIO_OK;
     if (settings->masks)
@@ -105,7 +117,7 @@ static emlio_status add_folder(survey *s, const lead *l, emlio_error *err)
         rc = index_annotations(s, settings->annotations, &annotations, err);
     folder.annotations = annotations;
     if (rc == EMLIO_OK)
-        rc = emlio_folder_survey(&folder, s->parts, s->manifest, s->indexer->watch, err);
+        rc = emlio_folder_survey(&folder, s->parts, err);
     emlio_part_release(annotations);
     emlio_store_release(folder.masks.store);
     free(folder.masks.path);
@@ -129,9 +141,27 @@ static emlio_status add_file(survey *s, const lead *l, emlio_error *err)
     return emlio_parts_add(s->parts, part, err);
 }
 
-static emlio_status follow(survey *s, const lead *l, emlio_error *err)
+/* A folder that is the whole source is searched for the split, whatever its own name. */
+static bool is_in_split(survey *s, lead *l)
+{
+    const emlio_location *location = l->location;
+    const char *split = emlio_settings_one_split(&location->settings);
+    const char *name = *l->path + location->root_length;
+    bool is_folder = l->stat.kind == EMLIO_ENTRY_FOLDER;
+    if (!split || (is_folder && !location->wildcard && location->paths.count == 1))
+        return true;
+    l->within_split = emlio_split_locate(name, split) > 0;
+    if (l->within_split || (is_folder && !emlio_split_is_named(emlio_span_of(name))))
+        return true;
+    emlio_split_ignore(&s->manifest->findings, name, split);
+    return false;
+}
+
+static emlio_status follow(survey *s, lead *l, emlio_error *err)
 {
     size_t first = s->parts->count;
+    if (!is_in_split(s, l))
+        return EMLIO_OK;
     emlio_status rc = (l->stat.kind == EMLIO_ENTRY_FOLDER ? add_folder : add_file)(s, l, err);
     for (size_t i = first; i < s->parts->count; i++) {
         emlio_part *part = s->parts->items[i];
@@ -140,50 +170,58 @@ static emlio_status follow(survey *s, const lead *l, emlio_error *err)
             part->hints.format != EMLIO_FORMAT_UNKNOWN ||
             (part->named && !emlio_filename_is_companion(emlio_text_basename(part->name)));
     }
+    /* In a list, it may be a disk that is not mounted. */
+    if (rc == EMLIO_OK && s->parts->count == first && !l->location->wildcard)
+        emlio_findings_refuse(&s->manifest->findings, EMLIO_ESOURCE,
+                              "%s: no samples were found: %s", *l->path, EMLIO_EXPECTED_FILES);
     return rc;
 }
 
-/* A pattern would find the shards of an unfinished folder, and not the file that says so. */
-static emlio_status check_finished(const emlio_location *location, emlio_error *err)
+/* Follows the leads of one source. The files that a pattern matches are judged as shards later. */
+static emlio_status follow_all(survey *s, lead *leads, size_t count, emlio_error *err)
 {
-    if ((!location->wildcard && location->paths.count == 1) || location->store->far)
-        return EMLIO_OK;
-    char *marker = emlio_text_format("%.*s%s", (int)location->root_length, location->paths.items[0],
-                                     EMLIO_PACKED_UNFINISHED);
-    emlio_status rc = marker ? EMLIO_OK : emlio_fail_memory(err);
-    if (marker && access(marker, F_OK) == 0)
-        rc = emlio_folder_refuse_unfinished("the shards' folder", marker, err);
-    free(marker);
-    return rc;
-}
-
-emlio_status emlio_survey(emlio_names sources, emlio_indexer *indexer, emlio_parts *parts,
-                          emlio_manifest *manifest, emlio_strings *paths, emlio_error *err)
-{
-    survey s = {indexer, parts, manifest,
-                .locations = calloc(sources.count + 1, sizeof *s.locations)};
-    if (!s.locations)
-        return emlio_fail_memory(err);
+    const emlio_location *location = leads->location;
+    const char *split = emlio_settings_one_split(&location->settings);
+    emlio_findings *findings = &s->manifest->findings;
+    emlio_strings names = {0}, taken = {0};
+    size_t first = s->parts->count;
     emlio_status rc = EMLIO_OK;
-    for (size_t i = 0; i < sources.count && rc == EMLIO_OK; i++) {
-        rc = emlio_location_parse(sources.items[i], indexer->front, indexer->timeout,
-                                  indexer->watch, &s.locations[i], err);
-        if (rc == EMLIO_OK)
-            rc = check_finished(&s.locations[i], err);
-        add_leads(&s, &s.locations[i]);
+    for (lead *l = leads; l < leads + count && rc == EMLIO_OK; l++) {
+        size_t before = s->parts->count;
+        const char *name = *l->path + location->root_length;
+        rc = follow(s, l, err);
+        findings->failed |= split && !emlio_strings_add(&names, name);
+        if (location->wildcard && s->parts->count > before &&
+            (l->stat.kind == EMLIO_ENTRY_FOLDER ||
+             !emlio_filename_is_companion(emlio_text_basename(name))))
+            findings->failed |= !emlio_strings_add(&taken, name);
     }
+    char *root = strndup(location->paths.items[0], location->root_length);
+    const char *where = root && *root ? root : ".";
+    emlio_splits_check(emlio_strings_view(&taken), false, where, &location->settings, findings);
+    if (rc == EMLIO_OK && split && s->parts->count == first)
+        rc = emlio_split_fail_absent(emlio_strings_view(&names), where, split, err);
+    free(root);
+    emlio_strings_free(&names);
+    emlio_strings_free(&taken);
+    return rc;
+}
+
+emlio_status emlio_survey(emlio_location *locations, size_t location_count, emlio_indexer *indexer,
+                          emlio_parts *parts, emlio_manifest *manifest, emlio_error *err)
+{
+    survey s = {indexer, parts, manifest, .locations = locations};
+    for (size_t i = 0; i < location_count; i++)
+        add_leads(&s, &locations[i]);
     size_t count = s.leads.size / sizeof(lead);
-    if (rc == EMLIO_OK)
-        rc = s.leads.failed
-                 ? emlio_fail_memory(err)
-                 : emlio_parallel_run(stat_lead, &s, count, "listing", indexer->watch, err);
-    for (size_t i = 0; i < count && rc == EMLIO_OK; i++)
-        rc = follow(&s, lead_at(&s, i), err);
-    for (size_t i = 0; i < sources.count; i++) {
-        emlio_strings_add_all(paths, emlio_strings_view(&s.locations[i].paths));
-        emlio_location_free(&s.locations[i]);
+    emlio_status rc =
+        s.leads.failed ? emlio_fail_memory(err)
+                       : emlio_parallel_run(stat_lead, &s, count, "listing", indexer->watch, err);
+    for (size_t first = 0, end = 0; first < count && rc == EMLIO_OK; first = end) {
+        while (end < count && lead_at(&s, end)->location == lead_at(&s, first)->location)
+            end++;
+        rc = follow_all(&s, lead_at(&s, first), end - first, err);
     }
     emlio_bytes_free(&s.leads);
-    free(s.locations);
     return rc;
 }

@@ -3,10 +3,15 @@
 #define EMLIO_DATASET_SURVEY_H
 
 #include "dataset/indexer.h"
+#include "dataset/location.h"
 
-/* Appends the parts in their order, and to `paths` those that the sources stand for. Ignored files
- * and warnings go to the manifest. Only annotation files are given to the indexer. */
-emlio_status emlio_survey(emlio_names sources, emlio_indexer *indexer, emlio_parts *parts,
-                          emlio_manifest *manifest, emlio_strings *paths, emlio_error *err);
+#define EMLIO_EXPECTED_FILES                                                                       \
+    "expected TFRecord, tar, JSON Lines or token files, or images, audio or video; #format=files " \
+    "takes files of any kind"
+
+/* Appends the parts in their order. Findings and warnings go to the manifest. Only annotation files
+ * are given to the indexer. */
+emlio_status emlio_survey(emlio_location *locations, size_t location_count, emlio_indexer *indexer,
+                          emlio_parts *parts, emlio_manifest *manifest, emlio_error *err);
 
 #endif

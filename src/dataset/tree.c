@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "base/util.h"
-#include "format/filename.h"
 
 enum {
     ENTRIES_A_PULSE = 256,
@@ -25,11 +24,13 @@ static emlio_status add_entry(void *context, const char *name, const emlio_stat 
                               emlio_error *err)
 {
     const level *at = context;
-    if (emlio_filename_is_litter(name)) {
-        at->tree->litter++;
-        return EMLIO_OK;
-    }
-    emlio_tree_entry entry = {emlio_text_join_path(at->path, name), strlen(at->path), *stat};
+    char *path = emlio_text_join_path(at->path, name);
+    if (emlio_filename_is_litter(name) || emlio_filename_is_cached(name))
+        return emlio_strings_take(&at->tree->litter, path) ? EMLIO_OK : emlio_fail_memory(err);
+    emlio_tree_entry entry = {path, strlen(at->path), *stat,
+                              .medium = stat->kind == EMLIO_ENTRY_FOLDER
+                                            ? EMLIO_MEDIUM_NONE
+                                            : emlio_filename_medium(name)};
     emlio_tree_entry *place =
         entry.path ? emlio_bytes_extend(&at->tree->entries, sizeof entry) : NULL;
     if (!place) {
@@ -108,6 +109,27 @@ emlio_status emlio_tree_walk(emlio_tree *tree, const emlio_stat *root,
     return rc;
 }
 
+emlio_status emlio_tree_peek(const emlio_store *store, const char *root, const char *name,
+                             size_t most, const emlio_watch *watch, emlio_bytes *head,
+                             emlio_error *err)
+{
+    head->size = 0;
+    char *path = emlio_text_join_path(root, name);
+    emlio_range range = {.size = most, .into = emlio_bytes_extend(head, most + 1)};
+    emlio_status rc =
+        path && range.into ? store->open(store, path, &range.object, err) : emlio_fail_memory(err);
+    if (rc == EMLIO_OK) {
+        size_t failed;
+        rc = most > 0 ? store->read(&range, 1, watch, &failed, err) : EMLIO_OK;
+        store->close(range.object);
+    }
+    free(path);
+    head->size = rc == EMLIO_OK ? range.got : 0;
+    if (range.into)
+        range.into[head->size] = '\0';
+    return rc == EMLIO_EDATA ? EMLIO_OK : rc;
+}
+
 void emlio_tree_drop_folders(emlio_tree *tree)
 {
     emlio_tree_entry *entries = emlio_tree_entries(tree);
@@ -136,4 +158,5 @@ void emlio_tree_free(emlio_tree *tree)
         free(emlio_tree_entries(tree)[i].path);
     emlio_bytes_free(&tree->entries);
     emlio_strings_free(&tree->loops);
+    emlio_strings_free(&tree->litter);
 }

@@ -1,17 +1,20 @@
 /* Lists the files under a folder in the order of torchvision's ImageFolder: folders by their whole
- * path, then files by name. Links are followed; litter is counted and left out. */
+ * path, then files by name. Links are followed; litter is noted and left out. */
 #ifndef EMLIO_DATASET_TREE_H
 #define EMLIO_DATASET_TREE_H
 
 #include "base/bytes.h"
 #include "base/names.h"
 #include "base/parallel.h"
+#include "format/filename.h"
 #include "store/store.h"
 
 typedef struct emlio_tree_entry {
     char *path; /* relative to the root */
     size_t folder_length;
     emlio_stat stat;
+    emlio_medium medium;
+    bool sidecar; /* set by dataset/outline.h: it is named after a sample beside it */
 } emlio_tree_entry;
 
 /* Fill in the first two members and leave the rest zero. */
@@ -21,7 +24,7 @@ typedef struct emlio_tree {
 
     emlio_bytes entries; /* emlio_tree_entry[] */
     emlio_strings loops; /* links to a folder that contains them, which were not followed */
-    uint64_t litter;
+    emlio_strings litter;
 } emlio_tree;
 
 /* Lists the root's own files and folders, by name. */
@@ -30,6 +33,12 @@ emlio_status emlio_tree_list(emlio_tree *tree, const emlio_watch *watch, emlio_e
 /* Lists the files at any depth under one of the root's folders. */
 emlio_status emlio_tree_walk(emlio_tree *tree, const emlio_stat *root,
                              const emlio_tree_entry *folder, emlio_parallel *run, emlio_error *err);
+
+/* Reads the first `most` bytes of a file that has as many, and puts a NUL after them. A file that
+ * cannot be opened gives none. */
+emlio_status emlio_tree_peek(const emlio_store *store, const char *root, const char *name,
+                             size_t most, const emlio_watch *watch, emlio_bytes *head,
+                             emlio_error *err);
 
 void emlio_tree_drop_folders(emlio_tree *tree);
 

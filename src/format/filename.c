@@ -40,11 +40,37 @@ bool emlio_filename_lies_in_litter(const char *path)
     return false;
 }
 
-bool emlio_filename_is_image(const char *name)
+bool emlio_filename_is_cached(const char *name)
+{
+    static const char *const patterns[] = {"*.index*", "*.plain",      "*.seal*", "*.draft",
+                                           "*.crops*", "*.checksums*", NULL};
+    const size_t stem = 32;
+    return strspn(name, "0123456789abcdef") == stem && matches_any(name + stem, patterns);
+}
+
+bool emlio_filename_is_torchvision_image(const char *name)
 {
     static const char *const extensions[] = {".jpg", ".jpeg", ".png",  ".ppm",  ".bmp",
                                              ".pgm", ".tif",  ".tiff", ".webp", NULL};
     return emlio_text_ends_any(name, extensions);
+}
+
+bool emlio_filename_is_image(const char *name)
+{
+    static const char *const extensions[] = {".jfif", ".jpe",  ".jif",  ".jfi", ".pjpeg", ".pjp",
+                                             ".mpo",  ".apng", ".gif",  ".dib", ".pbm",   ".pnm",
+                                             ".avif", ".heic", ".heif", ".hif", ".jxl",   ".jp2",
+                                             ".j2k",  ".tga",  ".qoi",  NULL};
+    return emlio_filename_is_torchvision_image(name) || emlio_text_ends_any(name, extensions);
+}
+
+bool emlio_filename_is_illustration(const char *name)
+{
+    static const char *const patterns[] = {
+        "cover.*",    "folder.*",    "*logo.*",     "*banner.*", "*preview*", "*teaser*",
+        "*overview*", "thumbnail.*", "screenshot*", "sample.*",  "samples.*", "example.*",
+        "examples.*", "fig[0-9]*",   "figure*",     "albumart*", "readme*",   NULL};
+    return matches_any(name, patterns);
 }
 
 emlio_medium emlio_filename_medium(const char *name)
@@ -122,6 +148,122 @@ bool emlio_filename_is_companion(const char *name)
     static const char *const patterns[] = {"README*", "LICEN[SC]E*", "*SUMS", "_SUCCESS", NULL};
     return has_companion_extension(name) || emlio_filename_is_litter(name) ||
            (matches_any(name, patterns) && !emlio_filename_is_shard(name));
+}
+
+bool emlio_filename_is_metadata(const char *name)
+{
+    static const char *const extensions[] = {
+        ".md",     ".rst",       ".pdf",    ".html",      ".htm",   ".doc",   ".docx",  ".rtf",
+        ".bib",    ".cff",       ".url",    ".torrent",   ".yaml",  ".yml",   ".toml",  ".ini",
+        ".cfg",    ".conf",      ".pbtxt",  ".names",     ".py",    ".pyc",   ".ipynb", ".sh",
+        ".sbatch", ".m",         ".log",    ".out",       ".err",   ".done",  ".lock",  ".idx",
+        ".index",  ".tfindex",   ".md5",    ".md5sum",    ".crc",   ".sig",   ".sha1",  ".sha1sum",
+        ".sha256", ".sha256sum", ".sha512", ".sha512sum", ".asc",   ".dvc",   ".pem",   ".crt",
+        ".key",    ".cache",     ".loss",   ".metadata",  ".vocab", ".model", NULL};
+    static const char *const patterns[] = {"meta.*",
+                                           "*metadata.*",
+                                           "*info.json",
+                                           "*infos.json",
+                                           "*stats.*",
+                                           "statistics.*",
+                                           "manifest.*",
+                                           "index.*",
+                                           "*config.json",
+                                           "schema.*",
+                                           "features.json",
+                                           "state.json",
+                                           "vocab*",
+                                           "tokenizer*",
+                                           "classes.*",
+                                           "class_*",
+                                           "labels.json",
+                                           "label_*.json",
+                                           "categories.*",
+                                           "emlio-pack.json",
+                                           "_*",
+                                           NULL};
+    if (emlio_filename_medium(name) > EMLIO_MEDIUM_ARRAY)
+        return false;
+    return emlio_text_ends_any(name, extensions) || emlio_filename_is_notice(name) ||
+           emlio_filename_is_litter(name) ||
+           (matches_any(name, patterns) && !strpbrk(name, "0123456789")) ||
+           fnmatch("*_stats.json", name, 0) == 0;
+}
+
+bool emlio_filename_is_annotation(const char *name)
+{
+    static const char *const extensions[] = {".txt",   ".xml",    ".json", ".csv", ".tsv",
+                                             ".jsonl", ".ndjson", ".xlsx", ".xls", ".mat",
+                                             ".lst",   ".cls",    NULL};
+    return emlio_text_ends_any(name, extensions);
+}
+
+static void cut_out(char *at, size_t length)
+{
+    memmove(at, at + length, strlen(at + length) + 1);
+}
+
+static bool cut_ending(char *path, const char *const *endings)
+{
+    for (; *endings; endings++) {
+        if (emlio_text_ends_any(path, (const char *const[]){*endings, NULL})) {
+            path[strlen(path) - strlen(*endings)] = '\0';
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The length of a mark such as " (1)" or " - Copy" that stands last in a name or its stem. */
+static size_t mark_length(const char *at)
+{
+    static const char *const words[] = {" - copy", " (copy)", " copy",   "_copy",
+                                        "-copy",   "_backup", "-backup", "_bak"};
+    size_t length = 0;
+    for (size_t i = 0; i < EMLIO_COUNT(words) && !length; i++)
+        if (strncasecmp(at, words[i], strlen(words[i])) == 0)
+            length = strlen(words[i]);
+    const char *number = at + length + (at[length] == ' ');
+    size_t digits = strspn(number + (*number == '('), "0123456789");
+    if (digits > 0 && *number == '(' && number[digits + 1] == ')')
+        length = (size_t)(number - at) + digits + 2;
+    else if (digits > 0 && *number != '(' && length > 0)
+        length = (size_t)(number - at) + digits;
+    return strchr("./", at[length]) ? length : 0;
+}
+
+static size_t prefix_length(const char *name)
+{
+    static const char *const prefixes[] = {"copy of ", "backup/", "backups/", "bak/",
+                                           "copy/",    "old/",    "tmp/"};
+    for (size_t i = 0; i < EMLIO_COUNT(prefixes); i++)
+        if (strncasecmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+            return strlen(prefixes[i]);
+    return 0;
+}
+
+emlio_copy_mark emlio_filename_unmark(char *path)
+{
+    static const char *const left_over[] = {
+        ".bak",     ".backup", ".old",  ".orig",     "~",           ".tmp",        ".temp", ".part",
+        ".partial", ".copy",   ".save", ".download", ".crdownload", ".incomplete", NULL};
+    static const char *const compressed[] = {".gz", NULL};
+    emlio_copy_mark mark = EMLIO_COPY_NONE;
+    char *dot = strrchr(emlio_text_basename(path), '.');
+    if (dot && dot[1] && !dot[1 + strspn(dot + 1, "0123456789")]) {
+        *dot = '\0';
+        mark = EMLIO_COPY_NUMBERED;
+    }
+    bool is_left_over = cut_ending(path, left_over);
+    if (cut_ending(path, compressed))
+        mark = EMLIO_COPY_NAMED;
+    for (char *at = path; *at;) {
+        size_t length = at == path || at[-1] == '/' ? prefix_length(at) : mark_length(at);
+        cut_out(at, length);
+        at += length == 0;
+        mark = length > 0 ? EMLIO_COPY_NAMED : mark;
+    }
+    return is_left_over ? EMLIO_COPY_LEFT_OVER : mark;
 }
 
 bool emlio_filename_same_series(const char *a, const char *b)

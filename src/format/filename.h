@@ -13,8 +13,17 @@ bool emlio_filename_is_litter(const char *name);
  * archive made in ~/.cache has that in every name. */
 bool emlio_filename_lies_in_litter(const char *path);
 
-/* Has one of the extensions that torchvision's ImageFolder takes. */
+/* An index, a decoded copy or the like, from a cache folder that lies within a source. */
+bool emlio_filename_is_cached(const char *name);
+
+/* Has the extension of an image, whether or not that can be decoded. */
 bool emlio_filename_is_image(const char *name);
+
+/* Has one of the fewer extensions that torchvision's ImageFolder takes. */
+bool emlio_filename_is_torchvision_image(const char *name);
+
+/* Named as a picture that shows a dataset is, such as logo.png. */
+bool emlio_filename_is_illustration(const char *name);
 
 /* The kinds of file that make a sample each, from the weakest claim to the strongest. */
 typedef enum emlio_medium {
@@ -47,6 +56,24 @@ bool emlio_filename_is_notice(const char *name);
 
 /* Commonly lies beside shards: a README, a checksum, an index, litter. */
 bool emlio_filename_is_companion(const char *name);
+
+/* Holds no samples, whatever lies beside it: a notice, code, a checksum, or a file with a name such
+ * as dataset_info.json. */
+bool emlio_filename_is_metadata(const char *name);
+
+/* Text or a table that may say something about the samples beside it. */
+bool emlio_filename_is_annotation(const char *name);
+
+/* What a path says of being a copy, from the weakest sign to the strongest. */
+typedef enum emlio_copy_mark {
+    EMLIO_COPY_NONE,
+    EMLIO_COPY_NUMBERED, /* a.tar.1, as wget names a second download, and others their parts */
+    EMLIO_COPY_NAMED,    /* a (1).tar, a copy.tar, backup/a.tar, a.tar.gz */
+    EMLIO_COPY_LEFT_OVER /* a.tar.bak, a.tar.part */
+} emlio_copy_mark;
+
+/* Takes those marks off `path`, which leaves the path of its original. */
+emlio_copy_mark emlio_filename_unmark(char *path);
 
 /* Has a shard's extension, or a number such as -00003-of-00008. */
 bool emlio_filename_is_shard(const char *name);

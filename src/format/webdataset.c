@@ -1,6 +1,7 @@
 /* Adjacent members with one key form a run. A later run with that key joins the same sample,
  * because an unsorted `tar cf` scatters members, unless it repeats a field: then it is another
- * sample, as webdataset would read it. Samples stand in the order of their first members. */
+ * sample, as webdataset would read it. So is a run that repeats all its fields. Samples stand in
+ * the order of their first members. */
 #include "format/webdataset.h"
 
 #include <stdlib.h>
@@ -22,6 +23,7 @@ typedef struct part {
     uint64_t offset, size;
     uint64_t run, sample; /* each named by the offset of its first member */
     uint64_t digest;
+    uint64_t capitals; /* a bit for each of the field's letters that was one */
 } part;
 
 typedef struct collector {
@@ -70,10 +72,14 @@ static emlio_status collect(void *context, const emlio_tar_entry *entry, emlio_e
     }
     char *field = key + (dot - entry->name);
     *field++ = '\0';
-    for (char *c = field; *c; c++)
-        if (*c >= 'A' && *c <= 'Z')
+    uint64_t capitals = 0;
+    for (char *c = field; *c; c++) {
+        capitals = capitals << 1 | (*c >= 'A' && *c <= 'Z');
+        if (capitals & 1)
             *c = (char)(*c - 'A' + 'a');
-    *added = (part){key, field, entry->offset, entry->size, .run = entry->offset};
+    }
+    *added =
+        (part){key, field, entry->offset, entry->size, .run = entry->offset, .capitals = capitals};
     if (found->parts.size > sizeof *added && strcmp(added[-1].key, key) == 0)
         added->run = added[-1].run;
     return digest_if_small(found->scanner, added, err);
@@ -97,9 +103,28 @@ static int by_sample(const void *left, const void *right)
     return a->sample != b->sample ? order(a->sample, b->sample) : order(a->offset, b->offset);
 }
 
+/* Makes several runs of one in which the same fields come again and again. */
+static void split_repeats(part *run, size_t count)
+{
+    size_t period = 1;
+    while (period < count && strcmp(run[period].field, run->field) != 0)
+        period++;
+    for (size_t i = period; i < count; i++)
+        if (count % period != 0 || strcmp(run[i].field, run[i - period].field) != 0 ||
+            run[i].capitals != run[i - period].capitals)
+            return;
+    for (size_t i = period; i < count; i++)
+        run[i].run = run[i - i % period].offset;
+}
+
 /* Sets each part's sample. The parts are sorted by key. */
 static emlio_status group(part *parts, size_t count, emlio_error *err)
 {
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && parts[end].run == parts[first].run)
+            end++;
+        split_repeats(parts + first, end - first);
+    }
     size_t sample = 0, run = 0;
     for (size_t i = 0; i < count; i++) {
         if (parts[i].run != parts[run].run)

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/watch.h"
+#include "dataset/classes.h"
 #include "loader/state.h"
 #include "loader/window.h"
 #include "source/daemons.h"
@@ -26,7 +27,7 @@ static void describe(emlio_dataset *dataset)
         .samples = manifest->samples,
         .shards = manifest->shard_count,
         .bytes = manifest->bytes,
-        .ignored = manifest->ignored,
+        .ignored = manifest->findings.ignored,
         .indexed = manifest->indexed,
         .fingerprint = dataset->fingerprint,
         .fields = emlio_strings_view(&manifest->fields),
@@ -38,6 +39,12 @@ static void describe(emlio_dataset *dataset)
         .broken = emlio_strings_view(&manifest->broken),
         .crop_images = manifest->crop_images,
         .crop_bytes = manifest->crop_bytes,
+        .ignored_files = emlio_strings_view(&manifest->findings.ignored_files),
+        .ignored_reasons = emlio_findings_reasons(&manifest->findings),
+        .refusals = emlio_strings_view(&dataset->verdict.refusals),
+        .label_refusal = emlio_classes_check(manifest, &dataset->label_refusal) == EMLIO_OK
+                             ? NULL
+                             : dataset->label_refusal.message,
     };
 }
 
@@ -62,8 +69,8 @@ static void announce(const emlio_dataset *dataset, const emlio_watch *watch)
 static emlio_status read_settings(const char *const *options, emlio_source_settings *settings,
                                   const char **state, emlio_error *err)
 {
-    *settings =
-        (emlio_source_settings){.token = getenv("EMLIO_TOKEN"), .timeout = EMLIO_DEFAULT_TIMEOUT};
+    *settings = (emlio_source_settings){
+        .token = getenv("EMLIO_TOKEN"), .timeout = EMLIO_DEFAULT_TIMEOUT, .check_counts = true};
     *state = NULL;
     bool plaintext;
     const emlio_option table[] = {
@@ -77,6 +84,8 @@ static emlio_status read_settings(const char *const *options, emlio_source_setti
         {"import_indexes", EMLIO_OPTION_TEXT, .target = &settings->import},
         {"export_indexes", EMLIO_OPTION_TEXT, .target = &settings->export},
         {"salvage", EMLIO_OPTION_BOOL, .target = &settings->salvage},
+        {"explain", EMLIO_OPTION_BOOL, .target = &settings->explain},
+        {"check_counts", EMLIO_OPTION_BOOL, .target = &settings->check_counts},
         {"build_crops", EMLIO_OPTION_BOOL, .target = &settings->build_crops},
         {"build_checksums", EMLIO_OPTION_BOOL, .target = &settings->build_checksums},
     };
@@ -122,9 +131,14 @@ static emlio_status open_once(emlio_dataset *dataset, emlio_names sources,
 {
     emlio_source_free(dataset->source);
     dataset->source = NULL;
+    emlio_findings_free(&dataset->verdict);
+    dataset->verdict = (emlio_findings){0};
     emlio_visit visit = emlio_account_enter(&dataset->account);
-    emlio_status rc = emlio_source_open(sources, settings, watch, &dataset->source, err);
+    emlio_status rc =
+        emlio_source_open(sources, settings, watch, &dataset->source, &dataset->verdict, err);
     emlio_account_leave(&visit);
+    if (rc == EMLIO_OK && (!settings->explain || dataset->verdict.failed))
+        rc = emlio_findings_check(&dataset->verdict, err);
     if (rc == EMLIO_OK) {
         describe(dataset);
         atomic_store(&dataset->whole, dataset->info.absent.count == 0);
@@ -275,6 +289,7 @@ void emlio_dataset_close(emlio_dataset *dataset)
         emlio_source_free(dataset->source);
     else
         emlio_dataset_close(dataset->opened);
+    emlio_findings_free(&dataset->verdict);
     emlio_choice_free(dataset->choice);
     free(dataset);
 }

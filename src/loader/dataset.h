@@ -17,6 +17,8 @@ struct emlio_dataset {
     emlio_source *source;
     int64_t timeout;
     emlio_dataset_info info;
+    emlio_findings verdict; /* of the opened one: the reasons not to read it */
+    emlio_error label_refusal;
 
     /* Only in the dataset that was opened. */
     atomic_bool whole;     /* no daemon is absent, or saved state has shown that none is missed */

@@ -87,6 +87,8 @@ static emlio_status add_label(emlio_encoder *e, const emlio_shard *shard, emlio_
         return EMLIO_OK;
     else
         add_bytes(e, EMLIO_PACKED_CLASS, stored.bytes);
+    if (shard->format == EMLIO_FORMAT_FOLDER && e->unlabelled)
+        return EMLIO_OK;
     return add_numbers(e, emlio_span_of("image/class/label"), (const uint8_t *)&label, EMLIO_INT64,
                        1, err);
 }

@@ -8,6 +8,8 @@
 
 /* Scratch memory, kept from one sample to the next. All zeros is a new one. */
 typedef struct emlio_encoder {
+    bool unlabelled; /* the numbers of class folders would be a guess, so only their names are kept
+                      */
     emlio_bytes features, record, list, name, text;
     emlio_label_spec *label;
 } emlio_encoder;

@@ -15,6 +15,8 @@
 #include "base/files.h"
 #include "base/jansson_io.h"
 #include "base/text.h"
+#include "base/watch.h"
+#include "dataset/classes.h"
 #include "format/filename.h"
 #include "format/packed.h"
 #include "pack/encode.h"
@@ -33,14 +35,15 @@ typedef struct packing {
     emlio_shard_writer *writer;
 } packing;
 
-static json_t *describe_job(const emlio_manifest *manifest, const emlio_pack_setup *setup)
+static json_t *describe_job(const emlio_manifest *manifest, bool unlabelled,
+                            const emlio_pack_setup *setup)
 {
     char seed[24], source[40];
     snprintf(seed, sizeof seed, "%" PRIu64, setup->shuffle ? setup->seed : 0);
     snprintf(source, sizeof source, "%016" PRIx64 "-%016" PRIx64, manifest->fingerprint,
              manifest->edition);
     json_t *classes = json_array();
-    for (size_t i = 0; classes && i < manifest->classes.count; i++) {
+    for (size_t i = 0; classes && !unlabelled && i < manifest->classes.count; i++) {
         char name[4 * NAME_MAX + 1];
         emlio_text_printable(name, sizeof name, manifest->classes.items[i]);
         if (json_array_append_new(classes, json_string(name)) != 0) {
@@ -201,7 +204,12 @@ emlio_status emlio_pack(emlio_dataset *dataset, const emlio_pack_setup *setup,
     if (folder < 0)
         return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write in %s", setup->folder);
     packing p = {.manifest = dataset->source->manifest};
-    json_t *job = describe_job(p.manifest, setup);
+    emlio_error doubt;
+    p.encoder.unlabelled = emlio_classes_check(p.manifest, &doubt) != EMLIO_OK;
+    if (p.encoder.unlabelled)
+        emlio_watch_log(watch, EMLIO_EVENT_WARNING,
+                        "the shards get their folders' names, and no labels: %s", doubt.message);
+    json_t *job = describe_job(p.manifest, p.encoder.unlabelled, setup);
     bool finished = false;
     emlio_status rc =
         job ? claim(folder, setup->folder, job, &finished, err) : emlio_fail_memory(err);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "dataset/counts.h"
 #include "wire/socket.h"
 
 typedef struct origin origin;
@@ -115,7 +116,12 @@ static emlio_status add_shards(emlio_merge *m, candidate *all, size_t count, eml
         *all[i].place = (uint32_t)i;
         rc = emlio_manifest_add(&m->manifest, shard, err);
     }
-    return rc == EMLIO_OK ? emlio_manifest_finish(&m->manifest, err) : rc;
+    if (rc == EMLIO_OK)
+        rc = emlio_manifest_finish(&m->manifest, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    emlio_counts_check(&m->manifest, &m->manifest.findings);
+    return emlio_findings_check(&m->manifest.findings, err);
 }
 
 static emlio_status unite(emlio_merge *m, emlio_error *err)
@@ -131,6 +137,7 @@ static emlio_status unite(emlio_merge *m, emlio_error *err)
         for (size_t j = 0; j < o->manifest.shard_count && !all.failed; j++)
             emlio_bytes_add(&all, &(candidate){&o->manifest.shards[j], &o->places[j], count++},
                             sizeof(candidate));
+        emlio_findings_merge(&m->manifest.findings, &o->manifest.findings);
         m->info.steps += o->envelope.steps;
         m->info.batch_size = EMLIO_MAX(m->info.batch_size, o->envelope.batch_size);
     }

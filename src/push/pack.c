@@ -2,6 +2,9 @@
  * `parts` that put it together again, so that a receiver can treat it as a loader does. No large
  * value is sent twice. Each message is written twice: to find its size, and then into a buffer. */
 #include "push/pack.h"
+#include "dataset/classes.h"
+#include "format/packed.h"
+#include "wire/findings.h"
 
 #include <inttypes.h>
 
@@ -26,7 +29,7 @@ typedef struct packing {
     const emlio_raw_batch *raw;
     const emlio_error *failure;
     emlio_label_spec *label; /* NULL if the dataset stores no labels */
-    bool has_images;
+    bool has_images, has_classes;
 
     emlio_map_writer map;
     uint8_t *out; /* NULL while measuring */
@@ -114,14 +117,28 @@ static const entry *mark_image(entry *entries, size_t count, emlio_format format
     return NULL;
 }
 
+static bool find_label(const packing *p, const emlio_shard *shard, emlio_span payload,
+                       int64_t *label)
+{
+    *label = shard->label;
+    if (shard->format == EMLIO_FORMAT_FOLDER)
+        return p->has_classes;
+    emlio_value value;
+    bool by_class =
+        p->manifest->findings.packed_classes.count > 0 &&
+        emlio_sample_find(shard->format, payload, EMLIO_PACKED_CLASS, &value, NULL) == EMLIO_OK &&
+        emlio_label_number_class(p->manifest, &value);
+    return p->label &&
+           (by_class ||
+            emlio_sample_find(shard->format, payload, "label", &value, NULL) == EMLIO_OK) &&
+           emlio_label_of_value(p->label, &value, label, NULL) == EMLIO_OK;
+}
+
 static void pack_label(packing *p, const emlio_shard *shard, emlio_span payload)
 {
     msgpack_packer *packer = emlio_map_key(&p->map, "label");
-    emlio_value value;
-    int64_t label = shard->label;
-    if (shard->format == EMLIO_FORMAT_FOLDER ||
-        (p->label && emlio_sample_find(shard->format, payload, "label", &value, NULL) == EMLIO_OK &&
-         emlio_label_of_value(p->label, &value, &label, NULL) == EMLIO_OK))
+    int64_t label;
+    if (find_label(p, shard, payload, &label))
         msgpack_pack_int64(packer, label);
     else
         msgpack_pack_nil(packer);
@@ -206,6 +223,7 @@ static void pack_dataset(packing *p)
     const emlio_manifest *manifest = p->manifest;
     emlio_map_put_names(&p->map, "stored_fields", emlio_strings_view(&manifest->fields));
     emlio_map_put_names(&p->map, "classes", emlio_strings_view(&manifest->classes));
+    emlio_map_put_findings(&p->map, &manifest->findings);
     msgpack_packer *packer = emlio_map_key(&p->map, "shards");
     msgpack_pack_array(packer, manifest->shard_count);
     for (size_t i = 0; i < manifest->shard_count; i++) {
@@ -232,7 +250,7 @@ static void pack_message(packing *p)
     msgpack_packer *packer = &p->map.packer;
     msgpack_packer_init(packer, p, append);
     p->size = 0;
-    msgpack_pack_map(packer, 2 + EMLIO_ENVELOPE_KEYS + (p->failure ? 2 : first ? 4 : 1));
+    msgpack_pack_map(packer, 2 + EMLIO_ENVELOPE_KEYS + (p->failure ? 2 : first ? 5 : 1));
     emlio_map_put_number(&p->map, "emlio", EMLIO_PUSH_VERSION);
     for (size_t i = 0; i < EMLIO_ENVELOPE_KEYS; i++) {
         const emlio_envelope_key *key = &emlio_envelope_keys[i];
@@ -279,7 +297,8 @@ emlio_status emlio_pack_batch(const emlio_envelope *envelope, const emlio_manife
                               emlio_error *err)
 {
     emlio_names stored = emlio_strings_view(&manifest->fields);
-    packing p = {envelope, manifest, raw, .has_images = emlio_field_exists("image", stored)};
+    packing p = {envelope, manifest, raw, .has_images = emlio_field_exists("image", stored),
+                 .has_classes = emlio_classes_check(manifest, NULL) == EMLIO_OK};
     emlio_status rc =
         emlio_field_exists("label", stored) ? emlio_label_spec_new(NULL, &p.label, err) : EMLIO_OK;
     if (rc == EMLIO_OK)

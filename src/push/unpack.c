@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "wire/map.h"
+#include "wire/findings.h"
 
 static emlio_status fail_malformed(const char *what, emlio_error *err)
 {
@@ -103,6 +103,9 @@ static emlio_status read_dataset(emlio_map_reader *map, emlio_manifest *manifest
     emlio_map_get_names(map, "stored_fields", &manifest->fields);
     if (map->malformed)
         return fail_malformed("stored_fields", err);
+    emlio_map_get_findings(map, &manifest->findings);
+    if (map->malformed || manifest->findings.failed)
+        return map->malformed ? fail_malformed("findings", err) : emlio_fail_memory(err);
     msgpack_object_array shards = get_array(map, "shards");
     emlio_status rc = shards.size > 0 ? EMLIO_OK : fail_malformed("shards", err);
     for (uint32_t i = 0; i < shards.size && rc == EMLIO_OK; i++)

@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/watch.h"
-#include "dataset/warnings.h"
 #include "source/cluster.h"
 #include "source/patience.h"
 #include "source/remote.h"
@@ -110,21 +109,14 @@ static emlio_status await_manifests(muster *m, emlio_error *err)
     }
 }
 
-/* A daemon that has only its part of a series warns of missing shards; the union may have all. */
 static void gather_warnings(const muster *m, emlio_manifest *to)
 {
-    bool incomplete = false;
     for (size_t i = 0; i < m->count; i++) {
         const emlio_strings *theirs = m->manifests[i] ? &m->manifests[i]->warnings : NULL;
-        for (size_t w = 0; theirs && w < theirs->count; w++) {
-            if (emlio_warning_is_of_missing_shards(theirs->items[w]))
-                incomplete = true;
-            else if (emlio_names_find(emlio_strings_view(&to->warnings), theirs->items[w]) < 0)
+        for (size_t w = 0; theirs && w < theirs->count; w++)
+            if (emlio_names_find(emlio_strings_view(&to->warnings), theirs->items[w]) < 0)
                 emlio_manifest_warn(to, "%s", theirs->items[w]);
-        }
     }
-    if (incomplete && to->absent.count == 0)
-        emlio_warn_of_gaps_in_series(to);
 }
 
 /* Who is absent and why, and every dataset that any of the others offers. */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "dataset/counts.h"
 #include "dataset/identity.h"
 #include "source/checksum_builder.h"
 #include "source/daemons.h"
@@ -49,9 +50,11 @@ static emlio_status build_crops(emlio_catalog *catalog, const emlio_watch *watch
     return rc;
 }
 
-/* Opens one URL, or all the paths up to the next one, and takes them off `names`. */
+/* Opens one URL, or all the paths up to the next one, and takes them off `names`. `*partial`: its
+ * counts are not to be checked. */
 static emlio_status open_next(emlio_names *names, const emlio_source_settings *settings,
-                              const emlio_watch *watch, emlio_source **source, emlio_error *err)
+                              const emlio_watch *watch, emlio_source **source, bool *partial,
+                              emlio_error *err)
 {
     emlio_names paths = {0, names->items};
     while (paths.count < names->count && !emlio_is_url(paths.items[paths.count]))
@@ -64,13 +67,16 @@ static emlio_status open_next(emlio_names *names, const emlio_source_settings *s
         if (rc == EMLIO_OK)
             rc = emlio_daemons_open(&urls, settings, watch, source, err);
         if (rc == EMLIO_OK)
-            rc = check_windows(*source, strchr(paths.items[0], '#'), err);
+            rc = check_windows(*source, urls.items->windows.length || urls.items->windows.stride,
+                               err);
+        *partial = urls.partial;
         emlio_urls_free(&urls);
         return rc;
     }
     emlio_catalog *catalog;
-    emlio_catalog_setup setup = {settings->index_dir, settings->timeout, settings->import,
-                                 settings->export,    settings->salvage, NULL};
+    emlio_catalog_setup setup = {settings->index_dir, settings->timeout,
+                                 settings->import,    settings->export,
+                                 settings->salvage,   .explain = settings->explain};
     emlio_status rc = emlio_catalog_open(paths, &setup, NULL, watch, &catalog, err);
     if (rc == EMLIO_OK && settings->build_crops &&
         (rc = build_crops(catalog, watch, err)) != EMLIO_OK)
@@ -108,8 +114,17 @@ static emlio_status join(emlio_source *const *members, size_t count, emlio_sourc
     return rc;
 }
 
+static void note_doubts(const emlio_findings *findings, bool with_counts, emlio_findings *verdict)
+{
+    for (size_t i = 0; i < findings->refusals.count; i++)
+        emlio_findings_refuse(verdict, findings->refusal_status, "%s", findings->refusals.items[i]);
+    for (size_t i = 0; with_counts && i < emlio_findings_unmet_count(findings); i++)
+        emlio_findings_add_unmet(verdict, &emlio_findings_unmet(findings)[i]);
+}
+
 emlio_status emlio_source_open(emlio_names names, const emlio_source_settings *settings,
-                               const emlio_watch *watch, emlio_source **source, emlio_error *err)
+                               const emlio_watch *watch, emlio_source **source,
+                               emlio_findings *verdict, emlio_error *err)
 {
     if (names.count == 0)
         return emlio_fail(err, EMLIO_EINVAL, "no source was given");
@@ -129,12 +144,19 @@ emlio_status emlio_source_open(emlio_names names, const emlio_source_settings *s
     emlio_status rc = EMLIO_OK;
     for (size_t all = names.count; names.count > 0 && rc == EMLIO_OK;) {
         own.logins = settings->logins + (all - names.count);
-        rc = open_next(&names, &own, watch, &members[count++], err);
+        bool partial = false;
+        rc = open_next(&names, &own, watch, &members[count++], &partial, err);
+        if (rc == EMLIO_OK)
+            note_doubts(&members[count - 1]->manifest->findings, settings->check_counts && !partial,
+                        verdict);
     }
     if (rc == EMLIO_OK && count == 1)
         *source = members[0];
     else if (rc == EMLIO_OK)
         rc = join(members, count, source, err);
+    /* Where daemons are absent, only a saved state can say that the others are enough. */
+    if (rc == EMLIO_OK && (*source)->manifest->absent.count == 0)
+        emlio_counts_check((*source)->manifest, verdict);
     for (size_t i = 0; rc != EMLIO_OK && i < count; i++)
         emlio_source_free(members[i]);
     free(members);

@@ -18,13 +18,15 @@ typedef struct emlio_source_settings {
     bool partial;
     /* As in emlio_catalog_setup, and only for sources that are all read in this process. */
     const char *import, *export;
-    bool salvage;
+    bool salvage, explain;
+    bool check_counts;    /* false if the sources are only a part of the dataset */
     bool build_crops;     /* the entry points of images, before it is open */
     bool build_checksums; /* likewise */
 } emlio_source_settings;
 
-/* Several names are joined in the order given. */
+/* Several names are joined in the order given. The reasons not to read them go to `verdict`. */
 emlio_status emlio_source_open(emlio_names names, const emlio_source_settings *settings,
-                               const emlio_watch *watch, emlio_source **source, emlio_error *err);
+                               const emlio_watch *watch, emlio_source **source,
+                               emlio_findings *verdict, emlio_error *err);
 
 #endif

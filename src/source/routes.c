@@ -150,7 +150,7 @@ static emlio_status finish(emlio_routes *routes, const emlio_manifest *const *me
         const emlio_manifest *from = members[m];
         if (!from)
             continue;
-        to->ignored += from->ignored;
+        emlio_findings_merge(&to->findings, &from->findings);
         to->indexed += from->indexed;
         to->edition += from->edition;
         to->stamp += from->stamp;

@@ -47,20 +47,18 @@ emlio_status emlio_url_move(emlio_url *url, const char *address, emlio_error *er
 }
 
 /* Cuts the settings off `rest`. */
-static emlio_status parse_windows(char *rest, emlio_windows *windows, emlio_error *err)
+static emlio_status parse_settings(char *rest, emlio_settings *settings, emlio_error *err)
 {
     char *text = emlio_settings_cut(rest);
     bool foreign = strchr(rest, '#') != NULL;
     for (const char *at = text; at && !foreign; at = strchr(at, '&'), at = at ? at + 1 : NULL)
-        foreign = !emlio_text_starts(at, "length=") && !emlio_text_starts(at, "stride=");
+        foreign = !emlio_text_starts(at, "length=") && !emlio_text_starts(at, "stride=") &&
+                  !emlio_text_starts(at, "partial=");
     if (foreign)
-        return emlio_fail(
-            err, EMLIO_EINVAL,
-            "settings after # belong on the daemon's source, except length and stride");
-    emlio_settings settings;
-    emlio_status rc = emlio_settings_parse(text, &settings, err);
-    *windows = settings.hints.windows;
-    return rc;
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "settings after # belong on the daemon's source, except length and "
+                          "stride, and partial");
+    return emlio_settings_parse(text, settings, err);
 }
 
 static emlio_status parse(const char *rest, bool secure, emlio_urls *urls, emlio_error *err)
@@ -98,12 +96,13 @@ emlio_status emlio_urls_parse(const char *source, emlio_urls *urls, emlio_error 
         return emlio_fail(err, EMLIO_EINVAL, "%s is not an emlio:// URL", source);
     bool secure = emlio_is_secure_url(source);
     char *rest = strdup(source + strlen(scheme_of(secure)));
-    emlio_windows windows = {0};
-    emlio_status rc = rest ? parse_windows(rest, &windows, err) : emlio_fail_memory(err);
+    emlio_settings settings = {0};
+    emlio_status rc = rest ? parse_settings(rest, &settings, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         rc = parse(rest, secure, urls, err);
     for (size_t i = 0; i < urls->count; i++)
-        urls->items[i].windows = windows;
+        urls->items[i].windows = settings.hints.windows;
+    urls->partial = settings.partial;
     free(rest);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "%s", source);

@@ -17,6 +17,7 @@ typedef struct emlio_url {
 typedef struct emlio_urls {
     emlio_url *items;
     size_t count;
+    bool partial;   /* the shards that the daemons have will do */
     bool named;     /* otherwise the dataset is the default */
     char text[512]; /* for messages; a long list is cut short */
 } emlio_urls;

@@ -6,7 +6,7 @@
 #include "base/hash.h"
 #include "base/sha256.h"
 #include "dataset/identity.h"
-#include "wire/map.h"
+#include "wire/findings.h"
 
 enum {
     SHARD_COLUMNS = 5,
@@ -144,7 +144,8 @@ static void put_manifest(emlio_map_writer *map, const emlio_manifest *manifest,
     emlio_map_put_names(map, "datasets", datasets);
     emlio_map_put_names(map, "fields", emlio_strings_view(&manifest->fields));
     emlio_map_put_names(map, "warnings", emlio_strings_view(&manifest->warnings));
-    emlio_map_put_number(map, "ignored", manifest->ignored);
+    emlio_map_put_number(map, "ignored", manifest->findings.ignored);
+    emlio_map_put_findings(map, &manifest->findings);
     emlio_map_put_number(map, "stamp", manifest->stamp);
     put_identity(map, manifest);
     msgpack_packer *packer = emlio_map_key(map, "shards");
@@ -173,7 +174,7 @@ void emlio_write_opened(emlio_bytes *out, const emlio_manifest *manifest, emlio_
                         bool brief)
 {
     bool cluster = !brief && manifest->members.count > 0;
-    emlio_map_writer map = emlio_map_begin(out, brief ? 2 : cluster ? 12 : 9);
+    emlio_map_writer map = emlio_map_begin(out, brief ? 2 : cluster ? 13 : 10);
     emlio_map_put_number(&map, "crops", 1);
     emlio_map_put_number(&map, "edition", manifest->edition);
     if (!brief)
@@ -240,7 +241,8 @@ static emlio_status get_manifest(emlio_map_reader *map, const char *root, emlio_
     emlio_strings_free(&warnings);
     emlio_map_get_names(map, "datasets", &manifest->datasets);
     emlio_map_get_names(map, "fields", &manifest->fields);
-    manifest->ignored = get_number(map, "ignored");
+    manifest->findings.ignored = get_number(map, "ignored");
+    emlio_map_get_findings(map, &manifest->findings);
     manifest->stamp = emlio_map_find(map, "stamp")
                           ? get_number(map, "stamp")
                           : emlio_hash_bytes(manifest->edition, root, strlen(root));

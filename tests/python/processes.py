@@ -51,6 +51,10 @@ def run(*command, status=0, env=None, timeout=PATIENCE, **options):
     return result
 
 
+def url_of(*daemons, name=""):
+    return "emlio://" + ",".join(daemon.address for daemon in daemons) + name
+
+
 def run_emlio(*args, **options):
     return run(EMLIO, *args, **options)
 

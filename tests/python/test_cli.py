@@ -123,13 +123,6 @@ def test_info_abridges_long_lists(tmp_path):
     assert classes == "class00, class01, class02, ... 24 more ..., class27, class28, class29"
 
 
-def test_info_warns_of_mixed_splits(tmp_path):
-    write_pictures(tmp_path / "train")
-    write_pictures(tmp_path / "val")
-    (warning,) = result_of("info", tmp_path)["warnings"]
-    assert "train" in warning and table_of("info", tmp_path)["warning"] == warning
-
-
 def test_odd_names_are_escaped(tmp_path):
     names = [os.fsdecode(b"caf\xe9"), "red\033[31m", "猫"]
     write_folder(tmp_path, {f"{name}/0.jpg": picture(0) for name in names})

@@ -10,7 +10,7 @@ import pytest
 import emlio
 from corpus import read, write_corpus
 from processes import EMLIO, run_emlio
-from writers import write_file, write_numbered, write_tfrecord
+from writers import write_file, write_numbered
 
 CODINGS = {
     "gzip": gzip.compress,
@@ -116,19 +116,13 @@ def test_damage_is_never_a_smaller_dataset(tmp_path, index_dir, coding, harm):
     assert not copies(index_dir) and not list(index_dir.glob("*.draft"))
 
 
-def test_a_shard_with_no_records_and_other_compressed_files(tmp_path, caplog):
+def test_a_shard_with_no_records_and_other_compressed_files(tmp_path):
     write_numbered(tmp_path, 3)
     write_file(tmp_path / "001.tfrecord.gz", gzip.compress(b""))
     write_file(tmp_path / "labels.csv.gz", gzip.compress(b"a,b\n1,2\n"))
-    assert len(emlio.open(tmp_path)) == 3
-    assert "labels.csv.gz is ignored" in caplog.text
-
-
-def test_a_shard_beside_its_compressed_self_warns(tmp_path, caplog):
-    plain = write_tfrecord(tmp_path / "a.tfrecord", [b"x"])
-    write_file(tmp_path / "a.tfrecord.gz", gzip.compress(plain.read_bytes()))
-    assert len(emlio.open(tmp_path)) == 2
-    assert "each is taken twice" in caplog.text
+    dataset = emlio.open(tmp_path)
+    assert len(dataset) == 3
+    assert dataset.ignored == [("001.tfrecord.gz", "empty"), ("labels.csv.gz", "metadata")]
 
 
 def test_a_cache_folder_that_cannot_be_written(tmp_path):

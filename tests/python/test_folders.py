@@ -1,6 +1,5 @@
 """Class-folder trees, against torchvision's ImageFolder."""
 
-import gzip
 import json
 import os
 
@@ -9,12 +8,7 @@ import pytest
 import emlio
 from emlio import Bytes, Key, Label
 from reading import ODD_NAMES, info, read_all, warnings_of
-from writers import write_file, write_folder, write_tar, write_tfrecord
-
-
-def write_names(root, *names):
-    """Each file holds its own name."""
-    return write_folder(root, {name: os.fsencode(name) for name in names})
+from writers import write_names, write_tar
 
 
 def test_order_and_labels_are_those_of_image_folder(tmp_path, peers, serve):
@@ -37,7 +31,7 @@ def test_order_and_labels_are_those_of_image_folder(tmp_path, peers, serve):
     """
     classes, samples = json.loads(peers(code, root).stdout)
     keys = [(os.path.relpath(path, root), label) for path, label in samples]
-    for source in root, serve(root).url:
+    for source in f"{root}#format=folder", serve(f"{root}#format=folder").url:
         with emlio.open(source) as dataset:
             assert list(dataset.classes) == classes
             assert dataset.labels().tolist() == [label for _, label in samples]
@@ -85,13 +79,6 @@ def test_loops_of_links_are_named_and_not_followed(tmp_path, route):
     assert [warning.split(" is a loop")[0] for warning in info(source)["warnings"]] == list(links)
 
 
-@pytest.mark.parametrize("name", ["gone", "a/gone", "a/deep/gone"])
-def test_a_link_that_may_have_been_a_folder_is_warned_of(tmp_path, name):
-    write_names(tmp_path, "a/deep/x.jpg")
-    (tmp_path / name).symlink_to("nowhere")
-    assert warnings_of(tmp_path).startswith(f"{name} is a link that leads nowhere")
-
-
 def test_an_image_that_is_no_file_is_a_bad_sample(tmp_path, route):
     write_names(tmp_path, "a/0.jpg")
     (tmp_path / "a/1.jpg").symlink_to("nowhere")
@@ -103,22 +90,6 @@ def test_an_image_that_is_no_file_is_a_bad_sample(tmp_path, route):
                 dataset.read(i, (Bytes(),))
 
 
-@pytest.mark.parametrize("splits", [("train", "val"), ("Train2017", "test2017")])
-def test_the_parent_of_two_splits_is_warned_of(tmp_path, route, caplog, splits):
-    source = route(write_names(tmp_path, *(f"{split}/cat/x.jpg" for split in splits)))
-    emlio.open(source).close()
-    assert "both {} and {} were taken as classes".format(*splits) in caplog.text
-
-
-def test_classes_that_only_resemble_splits_are_not_warned_of(tmp_path):
-    assert warnings_of(write_names(tmp_path, "train/x.jpg", "test tube/x.jpg")) == ""
-
-
-def test_images_beside_class_folders_are_warned_of(tmp_path):
-    assert emlio.open(write_names(tmp_path, "a.jpg")).classes == []
-    assert "1 images outside any class" in warnings_of(write_names(tmp_path, "cat/a.jpg"))
-
-
 @pytest.mark.parametrize("name", ["a.tar", "part0", "data/a.tar", "data/deep/part0", "art/a.tar"])
 def test_a_stray_image_does_not_hide_shards(tmp_path, name):
     write_names(tmp_path, "art/preview.png", "data/README", "data/deep/notes.txt")
@@ -127,13 +98,6 @@ def test_a_stray_image_does_not_hide_shards(tmp_path, name):
         emlio.open(tmp_path)
     assert read_all(f"{tmp_path}#format=tar", Label()) == [7]
     assert read_all(f"{tmp_path}#format=folder", Key()) == ["art/preview.png"]
-
-
-@pytest.mark.parametrize("name", ["a.tfrecord.gz", "data/a.tfrecord.gz"])
-def test_an_unreadable_shard_among_images_is_warned_of(tmp_path, name):
-    path = write_tfrecord(write_names(tmp_path, "art/preview.png") / name, [b"x"])
-    write_file(path, gzip.compress(path.read_bytes()))
-    assert f"{name} is ignored: it is gzip" in warnings_of(tmp_path)
 
 
 def test_folders_have_only_an_image_and_a_label(tmp_path):

@@ -142,23 +142,15 @@ def test_a_failed_download_among_lines_is_refused(tmp_path):
         emlio.open(tmp_path)
 
 
-def test_json_files_that_may_be_shards_never_vanish(tmp_path, caplog):
+def test_json_files_that_may_be_shards_never_vanish(tmp_path):
     write_folder(tmp_path, {"en.json": CLEAN.encode(), "x.jsonl": CLEAN.encode()})
     assert len(emlio.open([tmp_path / "x.jsonl", tmp_path / "en.json"])) == 6
-    assert (
-        len(
-            emlio.open(
-                [
-                    write_numbered(tmp_path.with_name(f"{tmp_path.name}-shards"), 2),
-                    tmp_path / "en.json",
-                ]
-            )
-        )
-        == 2
-    )
-    assert "en.json is ignored" in caplog.text
+    shards = write_numbered(tmp_path.with_name(f"{tmp_path.name}-shards"), 2)
+    with pytest.raises(emlio.DataError, match=r"en\.json"):
+        emlio.open([shards, tmp_path / "en.json"])
     write_file(tmp_path / "fr.json", b"{oops\n" + CLEAN.encode())
-    assert len(emlio.open(tmp_path)) == 6 and "fr.json is ignored" in caplog.text
+    with pytest.raises(emlio.DataError, match=r"fr\.json"):
+        emlio.open(tmp_path)
     write_file(tmp_path / "de.json", b"version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(emlio.DataError, match=r"de\.json.*Git LFS"):
         emlio.open(tmp_path)

@@ -78,11 +78,6 @@ def test_a_picture_beside_shards_or_lines_is_not_the_dataset(tmp_path):
     assert [len(emlio.open(tmp_path / name)) for name in "ab"] == [3, 3]
 
 
-def test_files_that_are_left_out_are_warned_of(tmp_path, caplog):
-    assert len(emlio.open(write_folder(tmp_path, named("a.jpg", "b.jpg", "c.mp4")))) == 2
-    assert "1 files belong to no sample and are ignored, such as c.mp4" in caplog.text
-
-
 @pytest.mark.parametrize(
     "harm", [lambda path: path.unlink(), lambda path: path.write_text("other")]
 )
@@ -98,9 +93,3 @@ def test_a_changed_sidecar_is_damage(tmp_path, harm):
 def test_names_that_only_begin_like_a_notice(tmp_path, extension):
     names = [f"{stem}.{extension}" for stem in ("license_plate", "readme_story")]
     assert samples(write_folder(tmp_path, named(*names, "README.txt"))) == [(n,) for n in names]
-
-
-@pytest.mark.parametrize("name", ["a/1.wav", "data/train.jsonl"])
-def test_a_picture_that_hides_larger_data_is_warned_of(tmp_path, caplog, name):
-    assert len(emlio.open(write_folder(tmp_path, {name: b"{}\n" * 9, "a/cover.jpg": b"x"}))) == 1
-    assert "class folders of 1 images, but most of it" in caplog.text

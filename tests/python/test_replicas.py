@@ -1,7 +1,6 @@
 """Several daemons behind one URL: parts, replicas, and what happens when some are missing."""
 
 import itertools
-import json
 import logging
 import shutil
 import threading
@@ -13,14 +12,10 @@ from hypothesis import strategies as st
 import emlio
 from corpus import FIELDS, KINDS, SAMPLES, digest, epochs, loader_of, read, write_bulk, write_corpus
 from network import Fault, Peer, Proxy
-from processes import descriptor_count, run_emlio, thread_count, wait_until
+from processes import descriptor_count, run_emlio, thread_count, url_of, wait_until
 from writers import write_folder, write_numbered, write_tar, write_tfrecord
 
 NARROW = {"prefetch_bytes": "64K"}  # so that most of an epoch is fetched after a fault
-
-
-def url_of(*daemons, name=""):
-    return "emlio://" + ",".join(daemon.address for daemon in daemons) + name
 
 
 def copy_part(whole, part, numbers):
@@ -130,18 +125,6 @@ def test_one_name_with_different_contents_is_an_error(difference, serve, tmp_pat
         emlio.Loader(url_of(a, b), 1, emlio.Index())
     assert a.address in str(failure.value)
     assert b.address in str(failure.value)
-
-
-def test_only_shards_that_nobody_has_are_reported_missing(serve, tmp_path):
-    def warnings(*daemons):
-        return json.loads(run_emlio("info", "--json", url_of(*daemons)).stdout)["warnings"]
-
-    for i in range(3):
-        write_tfrecord(tmp_path / str(i) / f"train-{i:05}-of-00003.tfrecord", [b"x"])
-    daemons = [serve(tmp_path / str(i)) for i in range(3)]
-    assert warnings(*daemons) == []
-    (warning,) = warnings(*daemons[1:])
-    assert "one of 3 shards, but only 2" in warning
 
 
 @pytest.mark.parametrize("hosts", ["a,", ",a", "a,,b", "a,b:0", "a,b:x", "a:1:2,b"])

@@ -7,13 +7,8 @@ import pytest
 import emlio
 from emlio import Index, Key, Label
 from processes import run_python
-from reading import ODD_NAMES, info, read_all, warnings_of
-from writers import write_file, write_folder, write_tar, write_tfrecord
-
-
-def write_shards(root, *names):
-    """Shard i holds one sample, with the label i."""
-    return [write_tfrecord(root / name, [{"label": i}]) for i, name in enumerate(names)]
+from reading import ODD_NAMES, info, read_all
+from writers import write_file, write_folder, write_shards, write_tar
 
 
 def test_shards_stand_in_byte_order_of_their_relative_names(tmp_path, route):
@@ -97,6 +92,15 @@ def test_a_relative_source_survives_a_change_of_folder(tmp_path, monkeypatch):
         assert dataset.labels().tolist() == [0]
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    write_shards(tmp_path, "d/s0", "d/s1")
+    write_folder(tmp_path, {"images/a.jpg": b"a", "masks/a.png": b"m"})
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for source in "~/d", "~/d/s*", "~/d#format=tfrecord":
+        assert read_all(source, Label()) == [0, 1]
+    assert read_all("~/images#masks=~/masks", emlio.Bytes("mask")) == [b"m"]
+
+
 def test_a_list_is_joined_in_order_and_keeps_repeats(tmp_path, serve):
     a, b, c = write_shards(tmp_path, "a", "b", "c")
     tar = write_tar(tmp_path / "d.tar", {"x.cls": b"3", "y.cls": b"4"})
@@ -104,16 +108,6 @@ def test_a_list_is_joined_in_order_and_keeps_repeats(tmp_path, serve):
     source = [b, url, tar, b, b, url]
     assert read_all(source, Index(), Label()) == list(enumerate([1, 2, 0, 3, 4, 1, 1, 2, 0]))
     assert info(*source)["format"] == "mixed"
-
-
-@pytest.mark.parametrize("files", [[], ["README"], ["inner/.keep"]], ids=str)
-def test_a_source_that_adds_nothing_to_a_list_is_warned_of(tmp_path, files):
-    (shard,) = write_shards(tmp_path, "a")
-    (tmp_path / "unmounted").mkdir()
-    empty = write_folder(tmp_path / "unmounted", dict.fromkeys(files, b"text"))
-    assert "unmounted holds nothing" in warnings_of(shard, empty)
-    with pytest.raises(emlio.SourceError, match="unmounted: no samples"):
-        emlio.open(empty)
 
 
 def test_companions_and_litter_are_ignored_and_counted(tmp_path):
@@ -149,33 +143,6 @@ def test_a_file_that_should_be_a_shard_is_never_ignored(tmp_path, sound, broken)
     for source in tmp_path, tmp_path / "*":
         with pytest.raises(emlio.DataError, match=f"{broken} is not a TFRecord or tar shard"):
             emlio.open(source)
-
-
-def test_an_unknown_file_is_warned_of_unless_it_was_named(tmp_path):
-    (shard,) = write_shards(tmp_path, "a")
-    other = write_file(tmp_path / "model.bin", b"weights")
-    assert "model.bin is ignored" in warnings_of(tmp_path)
-    with pytest.raises(emlio.DataError, match=r"model\.bin"):
-        emlio.open([shard, other])
-
-
-@pytest.mark.parametrize("name", ["x-{:05}-of-00003", "d/x.tfrecord-{}-of-3", "{}-of-3.tfrecord"])
-@pytest.mark.parametrize("absent", range(3))
-def test_a_gap_in_a_numbered_series_is_warned_of(tmp_path, name, absent):
-    paths = write_shards(tmp_path, *map(name.format, range(3)))
-    write_folder(tmp_path, {f"{name.format(i)}.idx": b"0 1" for i in range(3)})
-    assert warnings_of(tmp_path) == ""
-    paths.pop(absent).unlink()
-    assert "is one of 3 shards, but only 2 were found" in warnings_of(tmp_path)
-    assert warnings_of(*paths) == ""
-
-
-@pytest.mark.parametrize(
-    "names", [("train-0", "validation-0"), ("train/0", "test/0"), ("strain_train", "interval_val")]
-)
-def test_shards_of_two_splits_are_warned_of(tmp_path, names):
-    write_shards(tmp_path, *names)
-    assert "both {} and {} were taken".format(*names) in warnings_of(tmp_path)
 
 
 def test_format_chooses_among_shards_without_indexing_the_others(tmp_path, index_dir):

@@ -103,6 +103,45 @@ def test_scattered_members_make_whole_samples(tmp_path, route):
     assert found == [("b", b"B", 0), ("a", b"A", 1), ("c", b"C", 2), ("a", b"again", 3)]
 
 
+def write_members(path, names):
+    """Each holds its place. A name may come twice."""
+    return write_tar(path, [(name, b"%d" % place) for place, name in enumerate(names)])
+
+
+@pytest.mark.parametrize("fields", [["cls"], ["jpg", "cls"], ["cls", "jpg", "json"]])
+@pytest.mark.parametrize("times", [2, 3])
+def test_a_sample_written_again_at_once_is_another_sample(tmp_path, fields, times):
+    path = write_members(tmp_path / "a.tar", [f"a.{field}" for field in fields] * times)
+    first = fields.index("cls")
+    assert read_all(path, Label()) == list(range(first, len(fields) * times, len(fields)))
+
+
+@pytest.mark.parametrize(
+    "names", ["a.jpg a.jpg a.cls a.cls", "a.jpg a.cls a.jpg", "a.cls a.jpg a.jpg"]
+)
+def test_repeats_that_make_no_whole_samples_are_refused(tmp_path, names):
+    with pytest.raises(emlio.DataError, match="has the field 'jpg' twice"):
+        emlio.open(write_members(tmp_path / "a.tar", names.split()))
+
+
+@pytest.mark.parametrize("name", ["cat.{}.jpg", "d/2021.03.{}.png", "1.2.840.{}.dcm"])
+@pytest.mark.parametrize("others", [[], ["labels.csv"]])
+def test_names_with_dots_are_not_folded_into_one_sample(tmp_path, name, others):
+    path = write_tar(
+        tmp_path / "a.tar", dict.fromkeys([*map(name.format, range(50)), *others], b"x")
+    )
+    with pytest.raises(ValueError, match=r"several dots.*#format=tar"):
+        emlio.open(path)
+    assert len(emlio.open(f"{path}#format=tar")) == 1 + len(others)
+
+
+@pytest.mark.parametrize("others", [[], ["cls"]])
+def test_numbered_views_are_fields(tmp_path, others):
+    fields = [*(f"{view}.jpg" for view in range(4)), *others]
+    members = {f"{key}.{field}": b"1" for key in "abcdef" for field in fields}
+    assert len(emlio.open(write_tar(tmp_path / "a.tar", members))) == 6
+
+
 def test_a_field_twice_in_one_sample_is_refused(tmp_path):
     with pytest.raises(emlio.DataError, match=r"a\.tar.*sample x has the field 'jpg' twice"):
         emlio.open(write_tar(tmp_path / "a.tar", {"x.jpg": b"1", "x.JPG": b"2"}))
@@ -118,14 +157,15 @@ def test_litter_is_counted_and_neither_splits_nor_adds_samples(tmp_path):
 
 
 @pytest.mark.parametrize("kind", [tarfile.LNKTYPE, tarfile.SYMTYPE], ids=["hard", "symbolic"])
-def test_links_are_left_out_with_a_warning(tmp_path, kind):
+def test_links_are_left_out_only_on_request(tmp_path, kind):
     link = tarfile.TarInfo("copy.cls")
     link.type, link.linkname = kind, "000.cls"
     path = write_tar(tmp_path / "a.tar", numbered(1))
     with tarfile.open(path, "a") as tar:
         tar.addfile(link)
-    assert read_all(path, Key()) == ["000"]
-    assert "a.tar: 1 members are links" in warnings_of(path)
+    with pytest.raises(emlio.DataError, match=r"a\.tar: 1 members are links.*#partial=true"):
+        emlio.open(path)
+    assert read_all(f"{path}#partial=true", Key()) == ["000"]
 
 
 def test_a_shard_with_members_but_no_samples_is_warned_of(tmp_path):
@@ -190,8 +230,10 @@ def test_a_file_that_was_allocated_but_not_filled_does_not_pass_silently(tmp_pat
     path = write_tar(tmp_path / "a.tar", numbered(3) | {"long" * 50 + ".cls": b"3"})
     whole = path.read_bytes()
     assert warnings_of(path) == ""
-    assert "may be unfinished" in warnings_of(write_file(path, whole[:2048] + bytes(100_000)))
-    for unfinished in whole[:2048] + bytes(5 << 20), whole[:4096] + bytes(1024):
+    for record in 126 * 512, 1 << 20:
+        assert len(emlio.open(write_file(path, whole.ljust(record, b"\0")))) == 4
+    for kept, zeros in (2048, 100_000), (2048, 100_352), (2048, 5 << 20), (4096, 1024):
+        unfinished = whole[:kept] + bytes(zeros)
         with pytest.raises(emlio.DataError, match="unfinished"):
             emlio.open(write_file(path, unfinished))
 

@@ -1,6 +1,7 @@
 """Small datasets in each format, written without EMLIO or TensorFlow."""
 
 import io
+import os
 import struct
 import tarfile
 from pathlib import Path
@@ -98,6 +99,16 @@ def write_folder(root, files):
     for name, content in files.items():
         write_file(Path(root, name), content)
     return Path(root)
+
+
+def write_names(root, *names):
+    """Each file holds its own name."""
+    return write_folder(root, {name: os.fsencode(name) for name in names})
+
+
+def write_shards(root, *names):
+    """TFRecord shard i holds one sample, with the label i."""
+    return [write_tfrecord(root / name, [{"label": i}]) for i, name in enumerate(names)]
 
 
 def picture(seed, height=48, width=64, format="JPEG", **options):

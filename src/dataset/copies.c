@@ -1,0 +1,81 @@
+#include "dataset/copies.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "format/filename.h"
+
+typedef struct candidate {
+    char *original; /* its name without the marks of a copy */
+    emlio_copy_mark mark;
+    size_t number;
+} candidate;
+
+static int by_original(const void *left, const void *right)
+{
+    const candidate *a = left, *b = right;
+    int order = strcmp(a->original, b->original);
+    if (order != 0)
+        return order;
+    if (a->mark != b->mark)
+        return a->mark < b->mark ? -1 : 1;
+    return a->number < b->number ? -1 : 1;
+}
+
+/* `first` is the least marked of those with this one's original. Whether this one is taken. */
+static bool judge(const emlio_parts *parts, const candidate *first, const candidate *c,
+                  emlio_findings *findings)
+{
+    const emlio_part *kept = parts->items[first->number], *part = parts->items[c->number];
+    bool has_original = first->mark == EMLIO_COPY_NONE;
+    bool equal = c != first && part->index.fingerprint == kept->index.fingerprint &&
+                 part->index.format == kept->index.format;
+    if (equal && strcmp(part->name, kept->name) != 0 &&
+        (has_original || c->mark > EMLIO_COPY_NUMBERED)) {
+        char reason[512];
+        snprintf(reason, sizeof reason, "a copy of %s", kept->name);
+        emlio_findings_ignore(findings, part->name, reason);
+        return false;
+    }
+    if (part->named)
+        return true;
+    if (has_original && c->mark > EMLIO_COPY_NUMBERED)
+        emlio_findings_refuse(
+            findings, EMLIO_EDATA,
+            "%s is named as a copy of %s, but holds other samples: remove one, or "
+            "name those to take by a pattern or a list",
+            part->path, kept->name);
+    else if (c->mark == EMLIO_COPY_LEFT_OVER)
+        emlio_findings_refuse(
+            findings, EMLIO_EDATA,
+            "%s is named as a backup or an unfinished download: rename it if it is "
+            "whole, or name the shards to take by a pattern or a list",
+            part->path);
+    return true;
+}
+
+void emlio_copies_leave_out(const emlio_parts *parts, bool *taken, emlio_findings *findings)
+{
+    candidate *all = calloc(parts->count + 1, sizeof *all);
+    size_t count = 0;
+    findings->failed |= !all;
+    for (size_t i = 0; all && i < parts->count; i++) {
+        if (!taken[i] || emlio_format_is_loose(parts->items[i]->index.format))
+            continue;
+        char *name = strdup(parts->items[i]->name);
+        findings->failed |= !name;
+        if (name)
+            all[count++] = (candidate){name, emlio_filename_unmark(name), i};
+    }
+    if (count > 0)
+        qsort(all, count, sizeof *all, by_original);
+    for (size_t i = 0, first = 0; i < count; i++) {
+        if (strcmp(all[i].original, all[first].original) != 0)
+            first = i;
+        if (all[i].mark != EMLIO_COPY_NONE)
+            taken[all[i].number] = judge(parts, &all[first], &all[i], findings);
+    }
+    for (size_t i = 0; i < count; i++)
+        free(all[i].original);
+    free(all);
+}

@@ -1,0 +1,141 @@
+#include "dataset/findings.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+
+enum {
+    MOST_REFUSALS = 20,
+    RECENT_REASONS = 8
+};
+
+static const char *keep_reason(emlio_strings *reasons, const char *reason)
+{
+    for (size_t i = reasons->count - EMLIO_MIN(reasons->count, RECENT_REASONS); i < reasons->count;
+         i++)
+        if (strcmp(reasons->items[i], reason) == 0)
+            return reasons->items[i];
+    return emlio_strings_add(reasons, reason) ? reasons->items[reasons->count - 1] : NULL;
+}
+
+void emlio_findings_name_ignored(emlio_findings *findings, const char *file, const char *reason)
+{
+    const char *kept = keep_reason(&findings->reasons, reason);
+    emlio_bytes_add(&findings->ignored_reasons, &kept, sizeof kept);
+    findings->failed |= !kept || findings->ignored_reasons.failed ||
+                        !emlio_strings_add(&findings->ignored_files, file);
+}
+
+void emlio_findings_ignore(emlio_findings *findings, const char *file, const char *reason)
+{
+    findings->ignored++;
+    emlio_findings_name_ignored(findings, file, reason);
+}
+
+EMLIO_PRINTF(1, 0)
+static emlio_error compose(const char *format, va_list args)
+{
+    emlio_error line;
+    char raw[sizeof line.message];
+    vsnprintf(raw, sizeof raw, format, args);
+    emlio_error_set(&line, EMLIO_EINVAL, "%s", raw);
+    return line;
+}
+
+void emlio_findings_refuse(emlio_findings *findings, emlio_status status, const char *format, ...)
+{
+    if (findings->refusals.count == MOST_REFUSALS)
+        return;
+    va_list args;
+    va_start(args, format);
+    emlio_error line = compose(format, args);
+    va_end(args);
+    if (findings->refusals.count == 0)
+        findings->refusal_status = status;
+    if (emlio_names_find(emlio_strings_view(&findings->refusals), line.message) < 0)
+        findings->failed |= !emlio_strings_add(&findings->refusals, line.message);
+}
+
+void emlio_findings_doubt_labels(emlio_findings *findings, const char *format, ...)
+{
+    if (findings->label_doubt)
+        return;
+    va_list args;
+    va_start(args, format);
+    emlio_error line = compose(format, args);
+    va_end(args);
+    findings->label_doubt = strdup(line.message);
+    findings->failed |= !findings->label_doubt;
+}
+
+void emlio_findings_add_unmet(emlio_findings *findings, const emlio_stated_count *count)
+{
+    for (size_t i = 0; i < emlio_findings_unmet_count(findings); i++) {
+        const emlio_stated_count *known = &emlio_findings_unmet(findings)[i];
+        if (known->shards == count->shards && known->samples == count->samples &&
+            strcmp(known->prefix, count->prefix) == 0)
+            return;
+    }
+    if (emlio_findings_unmet_count(findings) == EMLIO_MOST_UNMET) {
+        emlio_findings_refuse(findings, EMLIO_EDATA,
+                              "more than %d series lack shards, such as %s*: take those that are "
+                              "there with #partial=true",
+                              EMLIO_MOST_UNMET, count->prefix);
+        return;
+    }
+    emlio_stated_count copy = {strdup(count->prefix), count->shards, count->samples};
+    emlio_stated_count *place =
+        copy.prefix ? emlio_bytes_extend(&findings->unmet, sizeof copy) : NULL;
+    if (place) {
+        *place = copy;
+        return;
+    }
+    free(copy.prefix);
+    findings->failed = true;
+}
+
+void emlio_findings_take_unmet(emlio_findings *to, emlio_findings *from)
+{
+    to->unmet = from->unmet;
+    from->unmet = (emlio_bytes){0};
+}
+
+emlio_status emlio_findings_check(const emlio_findings *findings, emlio_error *err)
+{
+    if (findings->failed)
+        return emlio_fail_memory(err);
+    if (findings->refusals.count == 0)
+        return EMLIO_OK;
+    return emlio_fail(err, findings->refusal_status, "%s%s", findings->refusals.items[0],
+                      findings->refusals.count > 1 ? "; `emlio info` names further reasons" : "");
+}
+
+void emlio_findings_merge(emlio_findings *to, const emlio_findings *from)
+{
+    to->ignored += from->ignored;
+    to->guessed_classes |= from->guessed_classes;
+    to->failed |=
+        !emlio_strings_add_all(&to->packed_classes, emlio_strings_view(&from->packed_classes));
+    for (size_t i = 0; i < from->ignored_files.count; i++)
+        emlio_findings_name_ignored(to, from->ignored_files.items[i],
+                                    emlio_findings_reasons(from).items[i]);
+    for (size_t i = 0; i < emlio_findings_unmet_count(from); i++)
+        emlio_findings_add_unmet(to, &emlio_findings_unmet(from)[i]);
+    if (from->label_doubt)
+        emlio_findings_doubt_labels(to, "%s", from->label_doubt);
+}
+
+void emlio_findings_free(emlio_findings *findings)
+{
+    for (size_t i = 0; i < emlio_findings_unmet_count(findings); i++)
+        free(emlio_findings_unmet(findings)[i].prefix);
+    emlio_bytes_free(&findings->unmet);
+    emlio_strings_free(&findings->ignored_files);
+    emlio_bytes_free(&findings->ignored_reasons);
+    emlio_strings_free(&findings->reasons);
+    emlio_strings_free(&findings->refusals);
+    emlio_strings_free(&findings->packed_classes);
+    free(findings->label_doubt);
+}

@@ -1,0 +1,83 @@
+/* What recognising a dataset found besides its shards: the files that were left out, the reasons
+ * not to read it, and what only a client that sees all its parts can judge. */
+#ifndef EMLIO_DATASET_FINDINGS_H
+#define EMLIO_DATASET_FINDINGS_H
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/names.h"
+
+#define EMLIO_IGNORED_LITTER "hidden, or left by a program"
+#define EMLIO_IGNORED_METADATA "metadata"
+
+enum {
+    EMLIO_MOST_UNMET = 4096
+};
+
+/* What names or a manifest state of the shards that are named `prefix` and then a number. */
+typedef struct emlio_stated_count {
+    char *prefix;
+    uint64_t shards;  /* the N of "-of-N", or 0 for packed shards */
+    uint64_t samples; /* or 0 if that is not stated */
+} emlio_stated_count;
+
+/* All zeros is empty. When memory runs out `failed` is set, so that one check is enough. */
+typedef struct emlio_findings {
+    uint64_t ignored; /* may be more than are named */
+    emlio_strings ignored_files;
+    emlio_bytes ignored_reasons; /* a pointer for each, into `reasons`: a million may share one */
+    emlio_strings reasons;
+
+    emlio_strings refusals;      /* each names its cause and the way on */
+    emlio_status refusal_status; /* of the first */
+    emlio_bytes unmet; /* emlio_stated_count[], which shards elsewhere may still make up */
+
+    bool guessed_classes; /* some class folders come without #format=folder */
+    char *label_doubt;    /* what was seen that speaks against those being classes, or NULL */
+    emlio_strings packed_classes;
+    bool failed;
+} emlio_findings;
+
+void emlio_findings_ignore(emlio_findings *findings, const char *file, const char *reason);
+
+/* Names a file that has already been counted. */
+void emlio_findings_name_ignored(emlio_findings *findings, const char *file, const char *reason);
+
+void emlio_findings_refuse(emlio_findings *findings, emlio_status status, const char *format, ...)
+    EMLIO_PRINTF(3, 4);
+
+/* Only the first doubt is kept. */
+void emlio_findings_doubt_labels(emlio_findings *findings, const char *format, ...)
+    EMLIO_PRINTF(2, 3);
+
+/* Copies the count, unless an equal one is there. */
+void emlio_findings_add_unmet(emlio_findings *findings, const emlio_stated_count *count);
+
+/* Moves the unmet counts to findings that have none. */
+void emlio_findings_take_unmet(emlio_findings *to, emlio_findings *from);
+
+/* The first refusal, if there is any. */
+emlio_status emlio_findings_check(const emlio_findings *findings, emlio_error *err);
+
+/* For a dataset that is made of several. Refusals are not carried over. */
+void emlio_findings_merge(emlio_findings *to, const emlio_findings *from);
+
+void emlio_findings_free(emlio_findings *findings);
+
+static inline emlio_names emlio_findings_reasons(const emlio_findings *findings)
+{
+    return (emlio_names){findings->ignored_reasons.size / sizeof(char *),
+                         (const char *const *)(const void *)findings->ignored_reasons.data};
+}
+
+static inline size_t emlio_findings_unmet_count(const emlio_findings *findings)
+{
+    return findings->unmet.size / sizeof(emlio_stated_count);
+}
+
+static inline const emlio_stated_count *emlio_findings_unmet(const emlio_findings *findings)
+{
+    return (const emlio_stated_count *)(const void *)findings->unmet.data;
+}
+
+#endif

@@ -1,0 +1,343 @@
+#include "dataset/layout.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "dataset/counts.h"
+#include "dataset/examine.h"
+#include "dataset/masks.h"
+#include "dataset/splits.h"
+#include "format/npy.h"
+#include "format/packed.h"
+#include "format/shard.h"
+#include "format/words.h"
+
+enum {
+    MOST_PROBES = 64,
+    MOST_STRAY_IMAGES = 3, /* beside shards */
+    MOST_COLUMNS = 16,     /* arrays that may be the columns of one table */
+    FILES_SAMPLED = 4096   /* for the names of splits */
+};
+
+/* What the names of a folder's files suggest. */
+typedef struct census {
+    uint64_t media[EMLIO_MEDIA], bytes[EMLIO_MEDIA];
+    uint64_t files, texts, sidecars, illustrations;
+    uint64_t text_shard_bytes;
+    const char *text_shard; /* the first that is named as JSON Lines or tokens are */
+    bool shards;
+} census;
+
+static bool is_text_shard(const char *name)
+{
+    static const char *const packed_json[] = {".json.gz", NULL};
+    return emlio_filename_is_lines(name) || emlio_filename_is_tokens(name) ||
+           emlio_text_ends_any(name, packed_json);
+}
+
+static void count_other(const emlio_tree_entry *file, census *c)
+{
+    static const char *const text[] = {".txt", NULL};
+    const char *name = emlio_text_basename(file->path);
+    if (emlio_filename_is_notice(name))
+        return;
+    c->files++;
+    if (!is_text_shard(name)) {
+        c->texts += emlio_text_ends_any(name, text);
+        c->shards |= emlio_filename_is_shard(name);
+    } else if (!file->sidecar && !emlio_filename_is_metadata(name)) {
+        c->text_shard_bytes += file->stat.size;
+        c->text_shard = c->text_shard ? c->text_shard : file->path;
+    }
+}
+
+static emlio_status take_census(const emlio_listing *listing, census *c, emlio_error *err)
+{
+    for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++) {
+        for (emlio_medium medium = EMLIO_MEDIUM_ARRAY; medium < EMLIO_MEDIA; medium++) {
+            c->media[medium] += b->media[medium];
+            c->bytes[medium] += b->bytes[medium];
+            c->files += b->media[medium];
+        }
+        c->sidecars += b->sidecars;
+        c->illustrations += b->illustrations;
+        for (size_t i = 0; i < emlio_tree_count(&b->files); i++) {
+            const emlio_tree_entry *file = &emlio_tree_entries(&b->files)[i];
+            if (strcmp(emlio_text_basename(file->path), EMLIO_PACKED_UNFINISHED) == 0)
+                return emlio_counts_fail_unfinished(listing->folder->path, file->path, err);
+            if (file->medium == EMLIO_MEDIUM_NONE)
+                count_other(file, c);
+        }
+    }
+    return EMLIO_OK;
+}
+
+static uint64_t recordings(const uint64_t by_medium[EMLIO_MEDIA])
+{
+    return by_medium[EMLIO_MEDIUM_AUDIO] + by_medium[EMLIO_MEDIUM_VIDEO];
+}
+
+static uint64_t all_media(const uint64_t by_medium[EMLIO_MEDIA])
+{
+    return by_medium[EMLIO_MEDIUM_ARRAY] + by_medium[EMLIO_MEDIUM_IMAGE] + recordings(by_medium);
+}
+
+/* Shards may have any name, so the first files that are not media are opened. */
+static emlio_status probe_for_shards(const emlio_listing *listing, bool *found, emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    size_t probes = 0, companions = 0;
+    for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++) {
+        for (size_t i = 0; i < emlio_tree_count(&b->files); i++) {
+            const emlio_tree_entry *file = &emlio_tree_entries(&b->files)[i];
+            if (rc != EMLIO_OK || *found || probes == MOST_PROBES)
+                return rc;
+            if (file->medium != EMLIO_MEDIUM_NONE ||
+                (emlio_filename_is_companion(emlio_text_basename(file->path)) && companions++ > 0))
+                continue;
+            probes += file->stat.kind == EMLIO_ENTRY_FILE;
+            rc = emlio_examine_is_shard(b->files.store, b->files.root, file, found, NULL, err);
+        }
+    }
+    return rc;
+}
+
+/* As img2dataset names them: 00000, 00001 and so on. */
+static bool has_numbered_folders(const emlio_listing *listing)
+{
+    const size_t width = 5;
+    for (size_t i = 1; i < listing->count; i++) {
+        const char *name = listing->branches[i].folder.path;
+        if (strlen(name) < width || name[strspn(name, "0123456789")])
+            return false;
+    }
+    return listing->count > 1;
+}
+
+bool emlio_layout_expects_classes(const emlio_listing *listing)
+{
+    emlio_format format = listing->folder->settings->hints.format;
+    return !listing->folder->split &&
+           (format == EMLIO_FORMAT_FOLDER ||
+            (format == EMLIO_FORMAT_UNKNOWN && !has_numbered_folders(listing)));
+}
+
+static emlio_status read_array(const emlio_listing *listing, const emlio_tree_entry *file,
+                               emlio_npy *npy, emlio_error *err)
+{
+    const emlio_folder *folder = listing->folder;
+    emlio_bytes head = {0};
+    emlio_status rc =
+        emlio_tree_peek(folder->store, folder->path, file->path,
+                        EMLIO_MIN(file->stat.size, EMLIO_HEAD_BYTES), folder->watch, &head, err);
+    if (rc != EMLIO_OK || !emlio_npy_recognise(emlio_bytes_span(&head)) ||
+        emlio_npy_parse(emlio_bytes_span(&head), file->stat.size, npy, NULL) != EMLIO_OK)
+        *npy = (emlio_npy){0};
+    emlio_bytes_free(&head);
+    return rc;
+}
+
+/* As many rows, but rows of another kind. */
+static bool are_columns(const emlio_npy *a, const emlio_npy *b)
+{
+    return a->ndim > 0 && b->ndim > 0 && a->shape[0] == b->shape[0] && a->shape[0] > 1 &&
+           (a->ndim != b->ndim || a->dtype != b->dtype);
+}
+
+/* Whether the first word is one for a column, and any other is a split's: X_train, labels_003. */
+static bool is_named_as_column(const char *path, const char *const *columns)
+{
+    const char *name = emlio_text_basename(path);
+    emlio_span stem = {(const uint8_t *)name, emlio_filename_stem(name)};
+    bool named = false;
+    for (emlio_span word; emlio_words_next(&stem, &word);) {
+        if (emlio_word_is_any(word, columns))
+            named = true;
+        else if (!emlio_split_is_named(word))
+            return false;
+    }
+    return named;
+}
+
+/* x.npy and y.npy hold a row for each sample, and are not two samples. */
+static emlio_status check_arrays(const emlio_listing *listing, const census *c, emlio_error *err)
+{
+    static const char *const targets[] = {"y", "label", "labels", "target", "targets", NULL};
+    static const char *const inputs[] = {"x",      "data",       "features", "inputs",
+                                         "images", "embeddings", NULL};
+    uint64_t count = c->media[EMLIO_MEDIUM_ARRAY], of_inputs = 0, of_targets = 0;
+    const char *example = NULL;
+    bool rows = count == 1;
+    emlio_npy first = {0}, npy;
+    for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++) {
+        for (size_t i = 0; i < emlio_tree_count(&b->files); i++) {
+            const emlio_tree_entry *file = &emlio_tree_entries(&b->files)[i];
+            if (file->medium != EMLIO_MEDIUM_ARRAY)
+                continue;
+            of_inputs += is_named_as_column(file->path, inputs);
+            of_targets += is_named_as_column(file->path, targets);
+            emlio_status rc = count > MOST_COLUMNS
+                                  ? EMLIO_OK
+                                  : read_array(listing, file, example ? &npy : &first, err);
+            if (rc != EMLIO_OK)
+                return rc;
+            rows |= example && count <= MOST_COLUMNS && are_columns(&first, &npy);
+            example = example ? example : file->path;
+        }
+    }
+    if (rows || (of_targets > 0 && of_targets < count && 2 * (of_inputs + of_targets) >= count))
+        emlio_findings_refuse(emlio_listing_findings(listing), EMLIO_EINVAL,
+                              "%s holds arrays, such as %s, whose rows seem to be the samples, and "
+                              "rows of arrays are not read. If each file is one sample, add %s; if "
+                              "they are tokens, add #length=",
+                              listing->folder->path, example,
+                              emlio_settings_with(listing->folder->settings, "format=files").text);
+    return EMLIO_OK;
+}
+
+/* Its blobs are the files of its snapshots again, under other names. */
+static void check_hub_cache(const emlio_listing *listing)
+{
+    emlio_bytes room = {0};
+    emlio_names folders = emlio_listing_folders(listing, false, &room);
+    if (emlio_names_search(folders, "blobs") >= 0 && emlio_names_search(folders, "snapshots") >= 0)
+        emlio_findings_refuse(
+            emlio_listing_findings(listing), EMLIO_EINVAL,
+            "%s is a Hugging Face cache, which holds each file twice: name one of "
+            "the folders in its snapshots",
+            listing->folder->path);
+    emlio_bytes_free(&room);
+}
+
+static void refuse_images_and_shards(const emlio_listing *listing, const census *c)
+{
+    const emlio_settings *settings = listing->folder->settings;
+    emlio_findings_refuse(
+        emlio_listing_findings(listing), EMLIO_EINVAL,
+        "%s holds both %" PRIu64 " images and %s%s. Take the images with %s; or the "
+        "rest with #format=jsonl, #format=tar, #format=tfrecord or, for tokens, "
+        "#length=",
+        listing->folder->path, c->media[EMLIO_MEDIUM_IMAGE],
+        c->text_shard ? "JSON Lines or tokens, such as " : "shards",
+        c->text_shard ? c->text_shard : "",
+        emlio_settings_with(settings, listing->count > 1 ? "format=folder" : "format=files").text);
+}
+
+/* The folders hold images. */
+static emlio_layout choose_among_folders(const emlio_listing *listing, const census *c)
+{
+    uint64_t images = c->media[EMLIO_MEDIUM_IMAGE];
+    if (has_numbered_folders(listing) && 2 * c->sidecars > images) {
+        emlio_findings_doubt_labels(emlio_listing_findings(listing),
+                                    "the numbered folders of %s hold images with captions or other "
+                                    "sidecars, so they are read as files",
+                                    listing->folder->path);
+        return EMLIO_LAYOUT_FILES;
+    }
+    if (c->text_shard_bytes > c->bytes[EMLIO_MEDIUM_IMAGE])
+        refuse_images_and_shards(listing, c);
+    return EMLIO_LAYOUT_IMAGE_CLASSES;
+}
+
+static emlio_status choose_unaided(const emlio_listing *listing, census *c, emlio_layout *layout,
+                                   emlio_error *err)
+{
+    const emlio_branch *root = listing->branches;
+    uint64_t images = c->media[EMLIO_MEDIUM_IMAGE];
+    uint64_t samples = images - c->illustrations + recordings(c->media);
+    bool only_illustrate = images == c->illustrations && (c->text_shard || samples > 0);
+    if (images > root->media[EMLIO_MEDIUM_IMAGE] && !only_illustrate) {
+        *layout = choose_among_folders(listing, c);
+        return EMLIO_OK;
+    }
+    *layout = EMLIO_LAYOUT_SHARDS;
+    bool texts = c->texts >= 2 && 2 * c->texts >= c->files;
+    bool no_media = samples + c->media[EMLIO_MEDIUM_ARRAY] == 0;
+    if (c->shards || c->text_shard_bytes > all_media(c->bytes) ||
+        (c->text_shard && no_media && !texts) || (all_media(c->media) == 0 && !texts))
+        return EMLIO_OK;
+    emlio_status rc = probe_for_shards(listing, &c->shards, err);
+    if (rc != EMLIO_OK || c->shards)
+        return rc;
+    bool classes = recordings(c->media) > 0 && all_media(root->media) == root->illustrations;
+    *layout = classes ? EMLIO_LAYOUT_RECORDING_CLASSES : EMLIO_LAYOUT_FILES;
+    return c->media[EMLIO_MEDIUM_ARRAY] > samples && !texts ? check_arrays(listing, c, err)
+                                                            : EMLIO_OK;
+}
+
+emlio_status emlio_layout_choose(const emlio_listing *listing, emlio_layout *layout,
+                                 emlio_error *err)
+{
+    census c = {0};
+    emlio_status rc = take_census(listing, &c, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    check_hub_cache(listing);
+    switch (listing->folder->settings->hints.format) {
+    case EMLIO_FORMAT_UNKNOWN:
+        rc = choose_unaided(listing, &c, layout, err);
+        if (rc == EMLIO_OK && *layout != EMLIO_LAYOUT_SHARDS)
+            emlio_masks_check(listing);
+        else if (c.media[EMLIO_MEDIUM_IMAGE] > c.illustrations + MOST_STRAY_IMAGES)
+            refuse_images_and_shards(listing, &c);
+        return rc;
+    case EMLIO_FORMAT_FOLDER:
+        *layout = c.media[EMLIO_MEDIUM_IMAGE] > listing->branches->media[EMLIO_MEDIUM_IMAGE]
+                      ? EMLIO_LAYOUT_IMAGE_CLASSES
+                      : EMLIO_LAYOUT_RECORDING_CLASSES;
+        return EMLIO_OK;
+    case EMLIO_FORMAT_FILES:
+    case EMLIO_FORMAT_COCO:
+        *layout = EMLIO_LAYOUT_FILES;
+        return EMLIO_OK;
+    default:
+        *layout = EMLIO_LAYOUT_SHARDS;
+        return EMLIO_OK;
+    }
+}
+
+/* A few files named train.jpg or test.jpg mean nothing, so names count only if all have a split. */
+static void check_splits_of_files(const emlio_listing *listing)
+{
+    const emlio_tree *tree = &listing->branches->files;
+    emlio_findings *findings = emlio_listing_findings(listing);
+    emlio_strings folders = {0}, paths = {0};
+    bool has_media = false, all_named = true;
+    for (size_t i = 0; i < listing->count; i++)
+        has_media |= all_media(listing->branches[i].media) > listing->branches[i].illustrations;
+    /* An odd step, so that it does not fall on sidecars alone. */
+    size_t count = emlio_tree_count(tree), step = count / FILES_SAMPLED | 1;
+    for (size_t i = 0; i < count; i += step) {
+        const emlio_tree_entry *file = &emlio_tree_entries(tree)[i];
+        if (has_media ? file->medium == EMLIO_MEDIUM_NONE
+                      : emlio_filename_is_metadata(emlio_text_basename(file->path)))
+            continue;
+        all_named = all_named && emlio_split_is_named(emlio_span_of(file->path));
+        findings->failed |= !emlio_strings_add(&paths, file->path) ||
+                            !emlio_strings_take(&folders, strndup(file->path, file->folder_length));
+    }
+    emlio_splits_check(emlio_strings_view(all_named ? &paths : &folders), false,
+                       listing->folder->path, listing->folder->settings, findings);
+    emlio_strings_free(&folders);
+    emlio_strings_free(&paths);
+}
+
+void emlio_layout_check_splits(const emlio_listing *listing, emlio_layout layout)
+{
+    const emlio_folder *folder = listing->folder;
+    if (folder->settings->hints.format == EMLIO_FORMAT_FOLDER || folder->annotations)
+        return;
+    if (layout == EMLIO_LAYOUT_FILES) {
+        check_splits_of_files(listing);
+        return;
+    }
+    emlio_bytes room = {0};
+    emlio_names folders = emlio_listing_folders(listing, true, &room);
+    bool nested = true;
+    for (size_t i = 0; i < folders.count; i++)
+        nested &= strchr(folders.items[i], '/') != NULL;
+    emlio_splits_check(folders, nested, folder->path, folder->settings,
+                       emlio_listing_findings(listing));
+    emlio_bytes_free(&room);
+}

@@ -1,0 +1,223 @@
+#include "dataset/splits.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "format/words.h"
+
+typedef enum split_kind {
+    NO_SPLIT,
+    TRAIN,
+    VALIDATION,
+    DEV,
+    EVAL,
+    TEST,
+    SPLIT_KINDS
+} split_kind;
+
+/* The first of each is what a message suggests. */
+static const char *const *const split_words[SPLIT_KINDS] = {
+    [TRAIN] = (const char *const[]){"train", "training", "trainval", "trn", NULL},
+    [VALIDATION] = (const char *const[]){"val", "valid", "validation", "validate", NULL},
+    [DEV] = (const char *const[]){"dev", "devel", NULL},
+    [EVAL] = (const char *const[]){"eval", "evaluation", NULL},
+    [TEST] = (const char *const[]){"test", "testing", "holdout", "heldout", "tst", NULL},
+};
+
+/* Words that may stand in the name of one split and not in that of the other. */
+static const char *const fillers[] = {"set",    "sets",    "data", "dataset", "split",  "images",
+                                      "image",  "imgs",    "img",  "files",   "public", "private",
+                                      "part",   "of",      "v",    "a",       "b",      "new",
+                                      "shards", "samples", NULL};
+
+/* A word may run on into a filler, as in "trainset". */
+static split_kind kind_of_word(emlio_span word)
+{
+    for (split_kind kind = TRAIN; kind < SPLIT_KINDS; kind++) {
+        for (const char *const *known = split_words[kind]; *known; known++) {
+            size_t length = strlen(*known);
+            if (word.size < length || (word.data[0] | 0x20) != **known ||
+                strncasecmp(*known, (const char *)word.data, length) != 0)
+                continue;
+            emlio_span rest = {word.data + length, word.size - length};
+            if (rest.size == 0 || (rest.size > 2 && emlio_word_is_any(rest, fillers)))
+                return kind;
+        }
+    }
+    return NO_SPLIT;
+}
+
+/* `*others`, unless NULL, takes in the name's other words. A name of two splits, such as
+ * train_test_split, is of neither, but train_val is what is trained on. */
+static split_kind kind_of_name(emlio_span name, uint64_t *others)
+{
+    unsigned kinds = 0;
+    for (emlio_span word; emlio_words_next(&name, &word);) {
+        split_kind kind = kind_of_word(word);
+        if (kind != NO_SPLIT)
+            kinds |= 1U << kind;
+        else if (others && !emlio_word_is_any(word, fillers))
+            for (size_t i = 0; i < word.size; i++)
+                *others = *others * 31 + (word.data[i] | 0x20U);
+    }
+    if (kinds == (1U << TRAIN | 1U << VALIDATION))
+        return TRAIN;
+    return __builtin_popcount(kinds) == 1 ? (split_kind)__builtin_ctz(kinds) : NO_SPLIT;
+}
+
+/* A name within a path that says its split. */
+typedef struct mention {
+    uint64_t group; /* equal for names in one folder that are otherwise alike */
+    split_kind kind;
+    emlio_span path; /* up to the end of the name */
+    size_t parent;
+} mention;
+
+static int by_group(const void *left, const void *right)
+{
+    const mention *a = left, *b = right;
+    if (a->group != b->group)
+        return a->group < b->group ? -1 : 1;
+    if (a->kind != b->kind)
+        return a->kind < b->kind ? -1 : 1;
+    return strcmp((const char *)a->path.data, (const char *)b->path.data);
+}
+
+/* Gives the path's first mention, whose kind is NO_SPLIT if it has none. */
+static mention add_mentions(const char *path, emlio_bytes *mentions)
+{
+    mention first = {0};
+    emlio_span rest = emlio_span_of(path), name;
+    while (emlio_path_next(&rest, &name)) {
+        size_t parent = (size_t)((const char *)name.data - path);
+        if (kind_of_name(name, NULL) == NO_SPLIT)
+            continue;
+        mention m = {.group = emlio_hash_bytes(0, path, parent),
+                     .path = {(const uint8_t *)path, parent + name.size},
+                     .parent = parent};
+        m.kind = kind_of_name(name, &m.group);
+        emlio_bytes_add(mentions, &m, sizeof m);
+        first = first.kind == NO_SPLIT ? m : first;
+    }
+    return first;
+}
+
+static emlio_split_pair pair_of(const mention *a, const mention *b)
+{
+    return (emlio_split_pair){a->path, b->path, a->parent};
+}
+
+/* Of several pairs, the one nearest the root. */
+static emlio_split_pair find_alike(mention *mentions, size_t count)
+{
+    emlio_split_pair pair = {0};
+    if (count > 0)
+        qsort(mentions, count, sizeof *mentions, by_group);
+    for (size_t i = 1, first = 0; i < count; i++) {
+        if (mentions[i].group != mentions[first].group)
+            first = i;
+        else if (mentions[i].kind != mentions[first].kind &&
+                 (pair.first.size == 0 || mentions[first].parent < pair.parent))
+            pair = pair_of(&mentions[first], &mentions[i]);
+    }
+    return pair;
+}
+
+emlio_split_pair emlio_splits_find(emlio_names paths, bool no_classes, emlio_findings *findings)
+{
+    emlio_bytes mentions = {0};
+    mention firsts[SPLIT_KINDS] = {0};
+    bool all_named = no_classes;
+    for (size_t i = paths.count; i-- > 0;) {
+        mention first = add_mentions(paths.items[i], &mentions);
+        firsts[first.kind] = first;
+        all_named &= first.kind != NO_SPLIT;
+    }
+    findings->failed |= mentions.failed;
+    emlio_split_pair pair =
+        find_alike((mention *)(void *)mentions.data, mentions.size / sizeof(mention));
+    emlio_bytes_free(&mentions);
+    const mention *earlier = NULL;
+    for (split_kind kind = TRAIN; all_named && pair.first.size == 0 && kind < SPLIT_KINDS; kind++) {
+        if (firsts[kind].kind != NO_SPLIT && earlier)
+            pair = pair_of(earlier, &firsts[kind]);
+        else if (firsts[kind].kind != NO_SPLIT)
+            earlier = &firsts[kind];
+    }
+    return pair;
+}
+
+void emlio_splits_check(emlio_names paths, bool no_classes, const char *where,
+                        const emlio_settings *settings, emlio_findings *findings)
+{
+    if (settings->split && !emlio_settings_one_split(settings))
+        return;
+    emlio_split_pair pair = emlio_splits_find(paths, no_classes, findings);
+    if (pair.first.size == 0)
+        return;
+    emlio_span name = {pair.first.data + pair.parent, pair.first.size - pair.parent};
+    char one[32];
+    snprintf(one, sizeof one, "split=%s", split_words[kind_of_name(name, NULL)][0]);
+    emlio_findings_refuse(
+        findings, EMLIO_EINVAL,
+        "%s holds different splits, such as %.*s and %.*s: choose one with %s, or "
+        "take them all with %s",
+        where, (int)pair.first.size, (const char *)pair.first.data, (int)pair.second.size,
+        (const char *)pair.second.data, emlio_settings_with(settings, one).text,
+        emlio_settings_with(settings, "split=" EMLIO_ALL_SPLITS).text);
+}
+
+/* Whether `split` stands in the name with no letter or digit next to it. */
+static bool has_phrase(emlio_span name, const char *split)
+{
+    static const char separators[] = "-_. ";
+    size_t length = strlen(split);
+    for (size_t at = 0; at + length <= name.size; at++)
+        if (strncasecmp((const char *)name.data + at, split, length) == 0 &&
+            (at == 0 || strchr(separators, name.data[at - 1])) &&
+            (at + length == name.size || strchr(separators, name.data[at + length])))
+            return true;
+    return false;
+}
+
+size_t emlio_split_locate(const char *path, const char *split)
+{
+    split_kind wanted = kind_of_word(emlio_span_of(split));
+    emlio_span rest = emlio_span_of(path), name;
+    while (emlio_path_next(&rest, &name)) {
+        split_kind kind = kind_of_name(name, NULL);
+        if (wanted != NO_SPLIT ? kind == wanted : has_phrase(name, split))
+            return (size_t)((const char *)name.data - path) + name.size;
+        /* The class test_tube is part of the split that it lies in. */
+        if (kind != NO_SPLIT)
+            return 0;
+    }
+    return 0;
+}
+
+bool emlio_split_is_named(emlio_span path)
+{
+    for (emlio_span name; emlio_path_next(&path, &name);)
+        if (kind_of_name(name, NULL) != NO_SPLIT)
+            return true;
+    return false;
+}
+
+void emlio_split_ignore(emlio_findings *findings, const char *file, const char *split)
+{
+    char reason[128];
+    snprintf(reason, sizeof reason, "not in the split %s", split);
+    emlio_findings_ignore(findings, file, reason);
+}
+
+emlio_status emlio_split_fail_absent(emlio_names paths, const char *where, const char *split,
+                                     emlio_error *err)
+{
+    char seen[512];
+    emlio_names_summary(paths, seen, sizeof seen);
+    return emlio_fail(err, EMLIO_EINVAL, "%s has no split named %s; it holds: %s", where, split,
+                      seen);
+}
