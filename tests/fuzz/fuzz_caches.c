@@ -1,4 +1,4 @@
-/* What is kept on disk between runs: indexes, entry points, slabs and policies. */
+/* What is kept on disk between runs: indexes, checksums, entry points, slabs and policies. */
 #include <jansson.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "cache/rules.h"
 #include "cache/slab.h"
+#include "dataset/checksum_file.h"
 #include "dataset/crop_file.h"
 #include "dataset/index_file.h"
 #include "format/lines.h"
@@ -117,6 +118,41 @@ static bool load_entry_points(emlio_span content)
     return any;
 }
 
+/* The header's hash is mended, and its CRCs if they are odd. */
+static bool load_checksums(emlio_span bytes)
+{
+    emlio_checksum_header header;
+    if (bytes.size < sizeof header)
+        return false;
+    uint8_t *copy = fuzz_copy(bytes);
+    memcpy(&header, copy, sizeof header);
+    const uint8_t *body = copy + sizeof header;
+    if (header.count <= (bytes.size - sizeof header) / 12 && header.entries_crc % 2) {
+        header.entries_crc = emlio_crc32c(0, body, 4 * header.count);
+        header.keys_crc = emlio_crc32c(0, body + 4 * header.count, 8 * header.count);
+    }
+    header.hash = emlio_hash_bytes(0, &header, offsetof(emlio_checksum_header, hash));
+    memcpy(copy, &header, sizeof header);
+    const char *path;
+    fuzz_file((emlio_span){copy, bytes.size}, &path);
+    free(copy);
+    int fd;
+    if (emlio_checksum_file_open(path, &header, &fd, NULL) != EMLIO_OK)
+        return false;
+    REQUIRE(header.count <= bytes.size);
+    uint32_t *entries = calloc(header.count + 1, sizeof *entries);
+    uint64_t *keys = calloc(header.count + 1, sizeof *keys);
+    REQUIRE(entries && keys);
+    bool sound = emlio_checksum_file_entries(fd, &header, entries);
+    REQUIRE(sound == emlio_checksum_file_entries(fd, &header, NULL));
+    REQUIRE(!sound || memcmp(entries, bytes.data + sizeof header, 4 * header.count) == 0);
+    sound &= emlio_checksum_file_keys(fd, &header, keys);
+    close(fd);
+    free(keys);
+    free(entries);
+    return sound;
+}
+
 typedef struct slab_visit {
     emlio_span content;
     int fd;
@@ -199,5 +235,6 @@ static bool merge_policies(emlio_span text)
     return sound;
 }
 
-const fuzz_parser fuzz_caches[] = {
-    {'i', load_index}, {'c', load_entry_points}, {'s', scan_slab}, {'p', merge_policies}, {0}};
+const fuzz_parser fuzz_caches[] = {{'i', load_index},        {'k', load_checksums},
+                                   {'c', load_entry_points}, {'s', scan_slab},
+                                   {'p', merge_policies},    {0}};

@@ -142,6 +142,7 @@ static bool read_opened(emlio_span body)
                                             &edition, &crops, NULL);
         REQUIRE(rc == EMLIO_OK && copy.fingerprint == manifest.fingerprint &&
                 copy.samples == manifest.samples);
+        REQUIRE(emlio_check_opened(body, &manifest, NULL) == EMLIO_OK);
         emlio_bytes_free(&frame);
     }
     emlio_manifest_free(&manifest);

@@ -56,6 +56,8 @@ def caches():
     for kind, tables in [(0, b""), (1, rows), (2, rows), (3, landmark), (5, rows + places)]:
         yield b"i" + varint(kind) + sized(2 * record) + sized(tables) + sized(b"jpg") + b"\x40\0"
 
+    yield b"kEMLISUM\1" + struct.pack("<8QIIQ", *range(6), 2, 2, 1, 0, 0) + bytes(range(24))
+
     points, start = b"entry points", int.from_bytes(b"CRP\1", "little")
     entry = struct.pack("<I", crc32c(bytes(200) + points, start)) + points
     yield b"cEMLICRP\1" + struct.pack("<QII", 7, 24, 24 + len(entry)) + entry
