@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "base/watch.h"
+#include "dataset/identity.h"
 #include "loader/launcher.h"
 #include "server/server.h"
 #include "source/cached.h"
@@ -187,9 +188,14 @@ void emlio_caching_name(const emlio_caching *c, char name[EMLIO_CACHE_NAME_SIZE]
 {
     const emlio_plan *plan = &c->setup->plan;
     const emlio_manifest *manifest = c->setup->source->manifest;
-    const uint64_t facts[] = {manifest->fingerprint, manifest->stamp,  plan->choice->digest,
-                              plan->samples,         plan->seed,       plan->shuffle,
-                              plan->batch_size,      plan->world_size, plan->partition};
+    const uint64_t facts[] = {emlio_manifest_cache_version(manifest),
+                              plan->choice->digest,
+                              plan->samples,
+                              plan->seed,
+                              plan->shuffle,
+                              plan->batch_size,
+                              plan->world_size,
+                              plan->partition};
     uint64_t hash = emlio_selection_digest(&c->setup->recipe->selection, manifest);
     for (size_t i = 0; i < EMLIO_COUNT(facts); i++)
         hash = emlio_hash_number(hash, facts[i]);
