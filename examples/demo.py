@@ -33,20 +33,6 @@ def generate_images(root, classes=8, each=128):
     return root
 
 
-def is_flat(folder):
-    """Whether images lie directly in the folder, rather than in a folder for each class."""
-    visible = list(folder.glob("[!.]*"))
-    images = any(path.suffix.lower() in (".jpg", ".jpeg", ".png", ".webp") for path in visible)
-    return images and not any(path.is_dir() for path in visible)
-
-
-def as_one_class(folder, root):
-    print(f"{folder} has no class folders, so its images are served as one class.")
-    root.mkdir()
-    (root / "images").symlink_to(folder.resolve())
-    return root
-
-
 @contextlib.contextmanager
 def serve(source):
     """The storage node's side. Gives the dataset's URL."""
@@ -72,7 +58,8 @@ def open_loader(dataset):
     try:
         fields = {"images": image, "labels": emlio.Label()}
         return emlio.Loader(dataset, BATCH_SIZE, fields, **options)
-    except ValueError:
+    except ValueError as error:
+        print(f"Reading the images alone: {error}")
         return emlio.Loader(dataset, BATCH_SIZE, {"images": image}, **options)
 
 
@@ -108,11 +95,8 @@ def main():
     )
     data = parser.parse_args().data
     with tempfile.TemporaryDirectory(prefix="emlio-demo-") as scratch:
+        source = data or generate_images(Path(scratch, "data"))
         if data is None:
-            source = generate_images(Path(scratch, "data"))
-        elif is_flat(source := data.expanduser()):
-            source = as_one_class(source, Path(scratch, "data"))
-        if source.is_relative_to(scratch):
             os.environ["EMLIO_INDEX_DIR"] = f"{scratch}/index"
         with serve(source) as url:
             try:

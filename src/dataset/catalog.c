@@ -124,7 +124,9 @@ static emlio_status fill(emlio_catalog *catalog, emlio_location *locations, size
 {
     emlio_manifest *manifest = &catalog->manifest;
     emlio_parts *parts = &catalog->parts;
-    emlio_status rc = emlio_survey(locations, count, indexer, parts, manifest, err);
+    emlio_status rc = setup->export ? emlio_bundle_check_path(setup->export, err) : EMLIO_OK;
+    if (rc == EMLIO_OK)
+        rc = emlio_survey(locations, count, indexer, parts, manifest, err);
     if (rc == EMLIO_OK && !setup->explain)
         emlio_shard_files_check_splits(parts, locations, &manifest->findings);
     if (rc == EMLIO_OK)

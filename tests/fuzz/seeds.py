@@ -212,6 +212,23 @@ def tokens():
     yield from lettered("u", *("\ufeffaé€😀".encode(code) for code in ("utf-16-le", "utf-16-be")))
 
 
+def folders():
+    lines = '{"a": 1}\n{"a": 2}\n'
+    job = json.dumps({"samples": 0, "name": "shard", "classes": ["a", "b\\xff"]})
+    tfds = json.dumps({"name": "d", "splits": [{"name": "train", "shardLengths": ["2"]}]})
+    layouts = {
+        "": {"cat/a.jpg": "", "dog/x/b.png": "", "dog/x/b.txt": "", "t.csv": "a.jpg,dog\r\nb;1"},
+        "#split=train": {"i/train/0/a.jpg": "", "i/train/1/a.jpg": "", "i/val/0/a.jpg": ""},
+        "#split=all": {"train/a/0.wav": "", "test1/a/0.wav": "", "Makefile": "all:"},
+        "/i#masks=d/m": {"i/a_leftImg8bit.png": "", "m/a_gtFine_labelIds.png": ""},
+        "/*": {"p-0-of-1.jsonl": lines, "p-0-of-1 (1).jsonl.bak": lines, "emlio-pack.json": job},
+        "#partial=false": {"d-train.tfrecord-0-of-1": lines, "dataset_info.json": tfds},
+        "#format=files": {"x.npy": "", "y.npy": "", "masks/a_mask.png": "", "images/a.jpg": ""},
+    }
+    for settings, files in layouts.items():
+        yield from lettered("f", "\0".join([settings, *(w for f in files.items() for w in f), ""]))
+
+
 def urls():
     yield from lettered("e", "emlio://a:1,[::1]:2,b/name/#length=8&stride=4", "emlio://host")
     yield from lettered(
@@ -307,4 +324,5 @@ def write(folder, *targets):
 
 if __name__ == "__main__":
     out = Path(sys.argv[1])
-    write(out, caches, energy, image, json_, settings, splice, tar, tfrecord, tokens, urls, wire)
+    write(out, caches, energy, folders, image, json_, settings, splice)
+    write(out, tar, tfrecord, tokens, urls, wire)

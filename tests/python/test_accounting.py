@@ -8,6 +8,8 @@ import shutil
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import emlio
 from emlio import Key, Label
@@ -303,6 +305,34 @@ def test_counts_are_judged_over_all_the_daemons(tmp_path, packed, serve, push):
         assert sum(map(len, together)) == whole
         with pytest.raises(emlio.DataError, match="#partial=true"):
             list(alone)
+
+
+FOLDERS = ["", "cat/", "dog/", "dog/deep/", "images/", "train/", "val/", "backup/", "00000/"]
+STEMS = ["a", "b", "a (1)", "part-0", "part-1", "cover", "metadata", ".hidden", "README"]
+ENDS = ["", ".jpg", ".gif", ".wav", ".txt", ".jsonl", ".csv", ".tfrecord", ".dat"]
+
+
+@settings(max_examples=300)
+@given(st.sets(st.tuples(*map(st.sampled_from, (FOLDERS, STEMS, ENDS))), min_size=1, max_size=6))
+def test_any_folder_is_refused_or_has_every_file_accounted_for(tmp_path_factory, parts):
+    root, names = tmp_path_factory.mktemp("any"), {"".join(name) for name in parts}
+    for name in names:
+        if name.endswith(".tfrecord"):
+            write_tfrecord(root / name, [{"name": name}])
+        else:
+            write_file(root / name, json.dumps({"name": name}).encode())
+    try:
+        dataset = emlio.open(root)
+    except (emlio.Error, ValueError) as error:
+        assert "#" in str(error) or "pattern" in str(error) or "it is" in str(error)
+        return
+    if dataset.format in ("folder", "files"):
+        fields = [emlio.Text(field, default="{}") for field in dataset.fields if field != "label"]
+        texts = [text for field in fields for text in read_all(root, field)]
+        taken = {json.loads(text)["name"] for text in texts if text != "{}"}
+    else:
+        taken = set(read_all(root, emlio.Text("name")))
+    assert sorted([*taken, *(name for name, _ in dataset.ignored)]) == sorted(names)
 
 
 def test_info_explains_all_that_a_loader_would_refuse(tmp_path):

@@ -217,7 +217,7 @@ def test_the_demo_makes_its_own_images():
     ("write", "labelled"),
     [
         (lambda root: write_pictures(root, classes=2, each=1), True),
-        (lambda root: write_folder(root, {"a.jpg": picture(0), "b.jpg": picture(1)}), True),
+        (lambda root: write_folder(root, {"a.jpg": picture(0), "b.jpg": picture(1)}), False),
         (lambda root: write_tar(root / "a.tar", {"a.jpg": picture(0), "b.jpg": picture(1)}), False),
     ],
     ids=["class folders", "flat folder", "shard"],
