@@ -97,6 +97,15 @@ emlio_status emlio_identity_learn_part(emlio_part *part, const emlio_watch *watc
     return rc;
 }
 
+emlio_status emlio_identity_compare(const emlio_part *part, emlio_object *object,
+                                    const emlio_watch *watch, bool *same, emlio_error *err)
+{
+    uint64_t digest;
+    emlio_status rc = sample(part, object, watch, &digest, err);
+    *same = digest && digest == atomic_load(&part->sampled);
+    return rc;
+}
+
 emlio_status emlio_identity_judge_touch(emlio_part *part, emlio_object *object, emlio_stat now,
                                         const emlio_watch *watch, bool *harmless, emlio_error *err)
 {
@@ -118,9 +127,7 @@ emlio_status emlio_identity_judge_touch(emlio_part *part, emlio_object *object, 
     if (rc != EMLIO_OK || now.version != part->stat.version ||
         now.attributes == (attributes ? attributes : part->stat.attributes))
         return rc;
-    uint64_t digest;
-    rc = sample(part, object, watch, &digest, err);
-    *harmless = digest && digest == atomic_load(&part->sampled);
+    rc = emlio_identity_compare(part, object, watch, harmless, err);
     if (*harmless) {
         atomic_store(&part->harmless_stamp, now.stamp);
         atomic_store(&part->harmless_attributes, now.attributes);

@@ -17,6 +17,10 @@ emlio_status emlio_identity_learn_part(emlio_part *part, const emlio_watch *watc
 emlio_status emlio_identity_judge_touch(emlio_part *part, emlio_object *object, emlio_stat now,
                                         const emlio_watch *watch, bool *harmless, emlio_error *err);
 
+/* Samples the open file again. `*same` is whether that gave the part's digest. */
+emlio_status emlio_identity_compare(const emlio_part *part, emlio_object *object,
+                                    const emlio_watch *watch, bool *same, emlio_error *err);
+
 /* Samples those shards that this process reads and has not sampled yet: the few that stand for the
  * dataset, and with `all` every other that is not read over a network. */
 emlio_status emlio_identity_learn(const emlio_manifest *manifest, bool all,

@@ -33,11 +33,13 @@ static bool load(const char *folder, emlio_part *part)
 }
 
 /* A tar's sample is stored with its index. A local token file needs one from the start too, to tell
- * a chmod from a rewrite. Of other parts, only a few may have to be sampled. */
+ * a chmod from a rewrite, and so does one without a version. Of other parts, only a few may have to
+ * be sampled. */
 static emlio_status sample_early(emlio_part *part, emlio_parallel *run, emlio_error *err)
 {
     emlio_format format = part->index.format;
-    if (format != EMLIO_FORMAT_TAR && !(format == EMLIO_FORMAT_TOKENS && emlio_part_is_local(part)))
+    bool watched = emlio_part_is_local(part) || emlio_part_is_unversioned(part);
+    if (format != EMLIO_FORMAT_TAR && !(format == EMLIO_FORMAT_TOKENS && watched))
         return EMLIO_OK;
     emlio_status rc = emlio_identity_learn_part(part, emlio_parallel_watch(run), err);
     part->index.sampled = atomic_load(&part->sampled);

@@ -122,6 +122,13 @@ static inline bool emlio_part_is_local(const emlio_part *part)
     return !emlio_part_is_far(part) && !emlio_part_data_store(part)->cached;
 }
 
+/* Whether its server gives neither ETag nor time, so that only its bytes can show a change. */
+static inline bool emlio_part_is_unversioned(const emlio_part *part)
+{
+    return part->store->far && !part->copy && !emlio_format_is_loose(part->index.format) &&
+           part->stat.stamp != part->stat.version;
+}
+
 /* The folder that the place of a loose member is relative to. It is borrowed. */
 static inline emlio_root emlio_part_root_of(const emlio_part *part, const emlio_member *member)
 {

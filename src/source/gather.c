@@ -418,6 +418,18 @@ static const char *blame_file(gathering *g, const reading *r, emlio_span place, 
     return g->fault.message;
 }
 
+/* Once a round for each shard, after its reads. */
+static emlio_status compare_sample(gathering *g, const reading *r, size_t number, bool *same,
+                                   emlio_error *err)
+{
+    if (number > r->first_range)
+        return EMLIO_OK;
+    for (const reading *earlier = g->round; earlier < r; earlier++)
+        if (earlier->part == r->part && earlier->ranges > 0 && !earlier->item->damaged)
+            return EMLIO_OK;
+    return emlio_identity_compare(r->part, g->ranges[number].object, &g->watch, same, err);
+}
+
 /* The range's file is the current one. Clears `*passed` unless checksums vouch for it. */
 static emlio_status check_content(gathering *g, const reading *r, size_t number, bool *passed,
                                   const char **reason, emlio_error *err)
@@ -437,6 +449,8 @@ static emlio_status check_content(gathering *g, const reading *r, size_t number,
                       : rotten;
     else if (verdict == EMLIO_UNCHECKED && touched)
         rc = emlio_identity_judge_touch(r->part, range->object, g->now, &g->watch, &harmless, err);
+    else if (verdict == EMLIO_UNCHECKED && emlio_part_is_unversioned(r->part))
+        rc = compare_sample(g, r, number, &harmless, err);
     if (!harmless)
         *reason = changed;
     return rc;
