@@ -4,7 +4,7 @@ FROM debian:bookworm-slim AS build
 RUN apt-get update && apt-get install -y --no-install-recommends \
     gcc libc6-dev cmake ninja-build libjpeg-dev libpng-dev libwebp-dev libisal-dev \
     libxxhash-dev libmsgpack-dev libjansson-dev libssl-dev libzmq3-dev libcurl4-openssl-dev \
-    libexpat1-dev libtiff-dev libfuse3-dev libmicrohttpd-dev
+    libexpat1-dev libgif-dev libtiff-dev libfuse3-dev libmicrohttpd-dev
 WORKDIR /emlio
 COPY CMakeLists.txt ./
 COPY cmake cmake
@@ -15,7 +15,7 @@ RUN cmake -B build -G Ninja && cmake --build build --target emlio_cli
 
 FROM debian:bookworm-slim
 RUN apt-get update && apt-get install -y --no-install-recommends \
-    libjpeg62-turbo libpng16-16 libwebp7 libwebpdemux2 libisal2 libexpat1 libtiff6 \
+    libjpeg62-turbo libpng16-16 libwebp7 libwebpdemux2 libisal2 libexpat1 libgif7 libtiff6 \
     libfuse3-3 libmicrohttpd12 \
     libxxhash0 libmsgpackc2 libjansson4 libssl3 libzmq5 libcurl4 ca-certificates \
     && rm -rf /var/lib/apt/lists/*
