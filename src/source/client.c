@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "base/thread.h"
 #include "source/stream.h"
+#include "wire/resolver.h"
 
 /* Beyond this, letting bytes gather in the socket costs more in acknowledgements than it saves. */
 #define FAST_RATE 400e6
@@ -21,7 +22,8 @@ enum {
 struct emlio_client {
     emlio_url url;
     emlio_stream_setup setup;
-    struct addrinfo *addresses, *address;
+    emlio_resolver resolver;
+    bool resolving[EMLIO_MAX_STREAMS]; /* the stream connects once the name has been looked up */
     int epoll, bell;
     emlio_flow *flow;
     emlio_stream streams[EMLIO_MAX_STREAMS];
@@ -74,12 +76,13 @@ static void lose(emlio_client *client, emlio_stream *stream, emlio_error *failur
     /* A stream that is closed while nothing is wanted is not worth a warning. */
     if (stream->state != EMLIO_STREAM_READY || !emlio_list_empty(&client->requests))
         note_failure(client, failure);
+    client->resolving[number] = false;
     emlio_stream_close(stream);
     emlio_flow_down(client->flow, number, emlio_now());
     if (emlio_flow_report(client->flow).streams > 0)
         return;
-    if (stream->state == EMLIO_STREAM_GREETING && client->address)
-        client->address = client->address->ai_next;
+    if (stream->state == EMLIO_STREAM_GREETING)
+        emlio_resolver_advance(&client->resolver);
     client->strange_greetings += stream->foreign;
     bool first = !client->state.manifest;
     if ((stream->refused && (first || failure->status != EMLIO_ESOURCE)) ||
@@ -91,16 +94,15 @@ static void lose(emlio_client *client, emlio_stream *stream, emlio_error *failur
 static emlio_status connect_stream(emlio_client *client, emlio_stream *stream, emlio_error *err)
 {
     *stream = (emlio_stream){.channel.fd = -1};
-    if (!client->address) {
-        if (client->addresses)
-            freeaddrinfo(client->addresses);
-        client->addresses = NULL;
-        if (emlio_address_resolve(&client->url.address, &client->addresses, &stream->refused, err))
-            return EMLIO_ESOURCE;
-        client->address = client->addresses;
-    }
+    const struct addrinfo *address;
+    if (emlio_resolver_get(&client->resolver, &client->url.address, client->bell, &address,
+                           &stream->refused, err) != EMLIO_OK)
+        return EMLIO_ESOURCE;
+    client->resolving[number_of(client, stream)] = !address;
+    if (!address)
+        return EMLIO_OK;
     int fd;
-    emlio_status rc = emlio_socket_connect(client->address, &fd, err);
+    emlio_status rc = emlio_socket_connect(address, &fd, err);
     return rc == EMLIO_OK ? emlio_stream_open(stream, fd, client->url.address.host, client->epoll,
                                               &client->setup, err)
                           : rc;
@@ -123,6 +125,9 @@ static void send_request(const emlio_client *client, emlio_stream *stream, emlio
 static void act(emlio_client *client)
 {
     emlio_error err;
+    for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
+        if (client->resolving[i] && connect_stream(client, &client->streams[i], &err) != EMLIO_OK)
+            lose(client, &client->streams[i], &err);
     int64_t now = emlio_now();
     for (emlio_action action; emlio_flow_step(client->flow, now, &action);) {
         emlio_stream *stream = &client->streams[action.stream];
@@ -131,6 +136,9 @@ static void act(emlio_client *client)
             send_request(client, stream, action.flight);
         else if (action.kind == EMLIO_CONNECT)
             rc = connect_stream(client, stream, &err);
+        else if (client->resolving[action.stream])
+            rc = emlio_fail(&err, EMLIO_ESOURCE, "cannot resolve %s: the look-up takes too long",
+                            client->url.address.host);
         else if (client->state.manifest || stream->state != EMLIO_STREAM_GREETING)
             rc = emlio_fail(&err, EMLIO_ESOURCE, "the daemon does not answer");
         else
@@ -382,9 +390,8 @@ void emlio_client_free(emlio_client *client)
 {
     for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
         emlio_stream_close(&client->streams[i]);
+    emlio_resolver_clear(&client->resolver);
     emlio_poller_close(client->epoll, client->bell);
-    if (client->addresses)
-        freeaddrinfo(client->addresses);
     emlio_manifest_free(&client->manifest);
     emlio_flow_free(client->flow);
     emlio_pool_close(client->setup.pool);
