@@ -169,9 +169,10 @@ typedef struct emlio_dataset_info {
 } emlio_dataset_info;
 
 /* Opens `sources`, a NULL-terminated list of paths, patterns and URLs, joined in order.
- * Options: token, ca_file, timeout, index_dir, state, partial, salvage, import_indexes,
+ * Options: token, ca_file, plaintext, timeout, index_dir, state, partial, salvage, import_indexes,
  * export_indexes, build_crops, build_checksums, explain, check_counts. Set the last to false for
- * sources that are one part of a dataset, as those of a push sender are.
+ * sources that are one part of a dataset, as those of a push sender are. Each
+ * "source_option=N:key=value" sets one of the first three for source N alone.
  *
  * Every daemon of a URL must answer, with two exceptions. Given a loader's saved `state`, those
  * suffice that hold the dataset which it describes. With `partial`, any that answer promptly do;
@@ -208,7 +209,7 @@ EMLIO_API emlio_status emlio_dataset_combine(const emlio_dataset *const *parts,
 EMLIO_API void emlio_dataset_close(emlio_dataset *dataset);
 
 /* The datasets that the daemon at `url` offers to this token, one name on each line.
- * Options: token, ca_file, timeout. */
+ * Options: token, ca_file, plaintext, timeout. */
 EMLIO_API emlio_status emlio_daemon_datasets(const char *url, const char *const *options,
                                              const emlio_watch *watch, char **names,
                                              emlio_error *err);
@@ -390,10 +391,11 @@ typedef struct emlio_export {
 
 /* Listens at once and indexes in the background. `log` is copied, and receives info and warning
  * events from any of the server's threads until it stops.
- * Options: listen, token_file, allow_anonymous, tls_cert, tls_key, threads, index_dir, energy,
- * crops, crops_limit, checksums, files; the limits max_connections, max_request, auth_timeout,
- * stall_timeout and drain_timeout; and for a shared cache (docs/shared-cache.md) cache_ram,
- * cache_dir, cache_disk, peers, ca_file, eviction and sync_interval. */
+ * Options: listen, token_file, allow_anonymous, plaintext, tls_cert, tls_key, threads, index_dir,
+ * energy, crops, crops_limit, checksums, files, all_files, follow_links, secret_file; the limits
+ * max_connections, max_request, auth_timeout, stall_timeout and drain_timeout; and for a shared
+ * cache (docs/shared-cache.md) cache_ram, cache_dir, cache_disk, peers, ca_file, eviction and
+ * sync_interval. */
 EMLIO_API emlio_status emlio_server_start(const emlio_export *exports, size_t export_count,
                                           const char *const *options, const emlio_watch *log,
                                           emlio_server **server, emlio_error *err);

@@ -53,9 +53,10 @@ class Dataset:
         _partial: bool = False,
     ) -> None:
         self._sources: list[bytes] = []
-        self._token, self._timeout, self._index_dir = token, timeout, index_dir
-        self._ca_file = ca_file
-        self._plaintext = None if plaintext is None else _options.flag(plaintext)
+        self._logins: list[tuple[bytes, ...]] = []  # for each source, the options that it keeps
+        self._token = os.environ.get("EMLIO_TOKEN", "") if token is None else token
+        self._timeout, self._index_dir = timeout, index_dir
+        self._ca_file, self._plaintext = ca_file, plaintext
         self._steps: tuple[_Step, ...] = ()  # what makes this of all that the sources hold
         if isinstance(source, Mix):
             parts, weights = zip(*source._leaves(), strict=True)
@@ -85,7 +86,7 @@ class Dataset:
                     timeout=self._timeout,
                     index_dir=self._index_dir,
                     ca_file=self._ca_file,
-                    plaintext=None if self._plaintext is None else bool(self._plaintext),
+                    plaintext=self._plaintext,
                 )
                 part.close()
             stored = (*part._sources, part._shards[:, 0].tobytes())
@@ -127,12 +128,11 @@ class Dataset:
         Closing the loader `on_behalf` ends the wait.
         """
         options = _options.encode(timeout=self._timeout, partial=partial)
-        options += _options.encode_given(
-            token=self._token,
-            ca_file=self._ca_file,
-            plaintext=self._plaintext,
-            index_dir=self._index_dir,
-            state=state,
+        options += _options.encode_given(index_dir=self._index_dir, state=state)
+        options += tuple(
+            b"source_option=%d:%s" % (number, option)
+            for number, login in enumerate(self._logins)
+            for option in login
         )
         with Reporter() as report:
             self._handle = _native.Dataset(tuple(self._sources), options, report, on_behalf)
@@ -145,11 +145,14 @@ class Dataset:
     def _add(self, part: "Path | Dataset") -> None:
         if isinstance(part, Dataset):
             self._sources += part._sources
-            self._token = self._token or part._token
-            self._ca_file = self._ca_file or part._ca_file
+            self._logins += part._logins
             self._index_dir = self._index_dir or part._index_dir
         else:
             self._sources.append(os.fsencode(part))
+            plaintext = None if self._plaintext is None else _options.flag(self._plaintext)
+            self._logins.append(
+                _options.encode_given(token=self._token, ca_file=self._ca_file, plaintext=plaintext)
+            )
 
     @property
     def ignored(self) -> list[tuple[str, str]]:
@@ -286,7 +289,8 @@ def open(
     """Opens a path, a pattern, a URL, a list of those joined in order, or a Mix.
 
     Args:
-        token: for a daemon that asks for one; by default $EMLIO_TOKEN.
+        token: for a daemon that asks for one; by default $EMLIO_TOKEN. A Dataset in a list or a
+            Mix keeps its own, and its own ca_file and plaintext.
         timeout: seconds without progress before SourceError.
         index_dir: where indexes and decompressed shards are kept; by default $EMLIO_INDEX_DIR, or
             $XDG_CACHE_HOME/emlio.

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/home.h"
 #include "base/text.h"
 #include "base/unicode.h"
 #include "base/util.h"
@@ -15,9 +16,11 @@ emlio_status emlio_keyfile_load(const char *path, const char *what, emlio_bytes 
                                 emlio_error *err)
 {
     uint8_t *room = emlio_bytes_extend(content, LONGEST_FILE + 1);
-    if (!room)
+    char *whole = room ? emlio_expand_home(path) : NULL;
+    if (!whole)
         return emlio_fail_memory(err);
-    FILE *file = fopen(path, "re");
+    FILE *file = fopen(whole, "re");
+    free(whole);
     content->size = file ? fread(room, 1, LONGEST_FILE + 1, file) : 0;
     emlio_status rc = EMLIO_OK;
     if (!file || ferror(file))
@@ -42,6 +45,14 @@ static char *trim(char *text)
         else
             return text;
     }
+}
+
+void emlio_blank_invisibles(char *text)
+{
+    static const char *const invisibles[] = {EMLIO_UTF8_BOM, "\xc2\xa0", "\xe2\x80\x8b"};
+    for (size_t i = 0; i < EMLIO_COUNT(invisibles); i++)
+        for (char *at = strstr(text, invisibles[i]); at; at = strstr(at, invisibles[i]))
+            memset(at, ' ', strlen(invisibles[i]));
 }
 
 static bool is_quote(char c)

@@ -18,6 +18,9 @@ emlio_status emlio_keyfile_load(const char *path, const char *what, emlio_bytes 
 emlio_status emlio_keyfile_walk(const char *path, emlio_span content, emlio_keyfile_reader *read,
                                 void *context, emlio_error *err);
 
+/* Byte-order marks and no-break spaces cannot be seen, and would become part of a token. */
+void emlio_blank_invisibles(char *text);
+
 /* Cuts a line at its first =. `*value` loses its quotes, and is NULL if there is no =. */
 char *emlio_keyfile_split(char *line, char **value);
 

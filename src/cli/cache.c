@@ -1,5 +1,7 @@
 #include "cli/cache.h"
 
+#include "base/home.h"
+
 #include <stdlib.h>
 
 #include "cli/client.h"
@@ -97,8 +99,10 @@ static emlio_status find_token(const request *asked, const char *dataset, char *
                                emlio_error *err)
 {
     emlio_access *access = NULL;
-    if (asked->client.token_file)
-        emlio_access_load(asked->client.token_file, &access, NULL);
+    char *path = asked->client.token_file ? emlio_expand_home(asked->client.token_file) : NULL;
+    if (path)
+        emlio_access_load(path, &access, NULL);
+    free(path);
     const char *best = emlio_access_token(access, dataset, asked->verb.kind != NULL);
     *token = best ? strdup(best) : NULL;
     emlio_access_free(access);

@@ -1,10 +1,10 @@
 #include "cli/client.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/keyfile.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "cli/console.h"
@@ -12,31 +12,27 @@
 
 static const char blanks[] = " \t\r\n";
 
+static emlio_status take_first_word(void *context, char *line, size_t number, emlio_error *err)
+{
+    (void)number;
+    char **token = context;
+    emlio_blank_invisibles(line);
+    line += strspn(line, blanks);
+    if (*token || !*line || *line == '#')
+        return EMLIO_OK;
+    return (*token = strndup(line, strcspn(line, blanks))) ? EMLIO_OK : emlio_fail_memory(err);
+}
+
 /* The first word that is not in a comment, so that a daemon's own token file will do. */
 static emlio_status read_token(const char *path, char **token, emlio_error *err)
 {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", path);
-    char *line = NULL;
-    const char *word = NULL;
-    for (size_t capacity = 0; !word && getline(&line, &capacity, file) >= 0;) {
-        word = line + strspn(line, blanks);
-        if (*word == '\0' || *word == '#')
-            word = NULL;
-    }
-    emlio_status rc = EMLIO_OK;
-    if (word) {
-        *token = strndup(word, strcspn(word, blanks));
-        rc = *token ? EMLIO_OK : emlio_fail_memory(err);
-    } else if (ferror(file)) {
-        rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", path);
-    } else {
-        rc = emlio_fail(err, EMLIO_EINVAL, "%s holds no token", path);
-    }
-    free(line);
-    fclose(file);
-    return rc;
+    emlio_bytes content = {0};
+    emlio_status rc = emlio_keyfile_load(path, "a token file", &content, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_keyfile_walk(path, emlio_bytes_span(&content), take_first_word, token, err);
+    emlio_bytes_free(&content);
+    return rc == EMLIO_OK && !*token ? emlio_fail(err, EMLIO_EINVAL, "%s holds no token", path)
+                                     : rc;
 }
 
 emlio_status cli_client_token(const cli_client *client, char **token, emlio_error *err)

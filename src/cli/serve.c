@@ -42,7 +42,7 @@ typedef struct request {
     const char *values[EMLIO_COUNT(passed)];
     const char *config, *metrics;
     int json_log;
-    bool allow_anonymous, no_crops, no_checksums, no_files;
+    bool allow_anonymous, plaintext, no_crops, no_checksums, no_files, all_files, follow_links;
 } request;
 
 /* The datasets that the arguments name. Each array has room for one an argument. */
@@ -113,9 +113,14 @@ static emlio_status parse(request *asked, int argc, char **argv, emlio_error *er
     const cli_flag own[] = {
         CLI_SWITCH("--allow-anonymous", &asked->allow_anonymous,
                    "admit anyone who can reach the address"),
+        CLI_SWITCH("--plaintext", &asked->plaintext, "let clients with a token do without TLS"),
         CLI_SWITCH("--no-crops", &asked->no_crops, "always send whole images"),
         CLI_SWITCH("--no-checksums", &asked->no_checksums, "build none; use those that exist"),
         CLI_SWITCH("--no-files", &asked->no_files, "serve only samples, and refuse mounts"),
+        CLI_SWITCH("--all-files", &asked->all_files,
+                   "let mounts see files that are no part of a dataset"),
+        CLI_SWITCH("--follow-links", &asked->follow_links,
+                   "follow any link out of a source, whoever made it"),
         CLI_TEXT("--metrics", &asked->metrics, "HOST:PORT", "serve /metrics and /healthz there"),
         {{"--log-format", EMLIO_OPTION_CHOICE, &asked->json_log, .choices = formats},
          "NAME",
@@ -146,6 +151,10 @@ static emlio_status make_options(const request *asked, emlio_strings *options, e
                 *option = '_';
     }
     const cli_setting switches[] = {{"allow_anonymous", asked->allow_anonymous ? "true" : NULL},
+                                    {"plaintext", asked->plaintext ? "true" : NULL},
+                                    {"all_files", asked->all_files ? "true" : NULL},
+                                    {"follow_links", asked->follow_links ? "true" : NULL},
+                                    {"secret_file", asked->config},
                                     {"crops", asked->no_crops ? "false" : NULL},
                                     {"checksums", asked->no_checksums ? "false" : NULL},
                                     {"files", asked->no_files ? "false" : NULL}};
@@ -182,7 +191,8 @@ const cli_command cli_serve = {
         "Arguments\n"
         "that share a name form one dataset; those without one form `default`. Once everything is\n"
         "indexed, or with a cache listed, it prints `listening on HOST:PORT`.\n\n"
-        "Any but a loopback address needs --token-file or --allow-anonymous.\n\n"
+        "Without --token-file or --allow-anonymous it serves only its own user and root, on\n"
+        "loopback. Beyond loopback, a token is also the key of TLS.\n\n"
         "SIGHUP reloads the tokens and the certificate. SIGTERM stops it once the replies under\n"
         "way have gone; SIGINT, or a second SIGTERM, at once.",
     .example =

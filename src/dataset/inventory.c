@@ -156,6 +156,8 @@ void emlio_inventory_write(const emlio_inventory *inventory, emlio_bytes *out)
     const char *previous = "";
     for (size_t i = 0; i < inventory->count; i++) {
         const emlio_file *f = &inventory->files[i];
+        if (f->withheld)
+            continue;
         size_t shared = 0;
         while (previous[shared] && previous[shared] == f->name[shared])
             shared++;

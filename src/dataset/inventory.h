@@ -11,7 +11,10 @@
 #include "store/store.h"
 
 enum {
-    EMLIO_LONGEST_PATH = 4096
+    EMLIO_LONGEST_PATH = 4096,
+    /* How far below a source a far store is listed. A web server shows a loop of links as folders
+     * without end; on a file system, a loop shows in the folders' identities. */
+    EMLIO_DEEPEST_FAR = 64
 };
 
 typedef struct emlio_file {
@@ -35,6 +38,12 @@ typedef struct emlio_inventory {
 emlio_status emlio_inventory_take(emlio_names sources, int64_t timeout, const emlio_watch *watch,
                                   emlio_inventory **inventory, emlio_error *err);
 
+/* For a daemon, which opens its sources through `front`. Files that are no part of the dataset are
+ * marked as withheld, unless it serves `all_files`. */
+emlio_status emlio_inventory_take_served(emlio_names sources, const emlio_front *front,
+                                         bool all_files, int64_t timeout, const emlio_watch *watch,
+                                         emlio_inventory **inventory, emlio_error *err);
+
 /* Both accept NULL. */
 emlio_inventory *emlio_inventory_retain(emlio_inventory *inventory);
 void emlio_inventory_release(emlio_inventory *inventory);
@@ -47,7 +56,7 @@ const emlio_file *emlio_inventory_named(const emlio_inventory *inventory, const 
 emlio_status emlio_inventory_list(const emlio_inventory *inventory, const char *folder,
                                   emlio_entry_visitor *visit, void *context, emlio_error *err);
 
-/* For the wire. Paths stay behind: those of the result are its names. */
+/* For the wire. Withheld files and paths stay behind: those of the result are its names. */
 void emlio_inventory_write(const emlio_inventory *inventory, emlio_bytes *out);
 emlio_status emlio_inventory_read(emlio_span bytes, emlio_inventory **inventory, emlio_error *err);
 

@@ -3,15 +3,15 @@
 
 #include "base/parallel.h"
 #include "base/text.h"
+#include "dataset/disclosure.h"
 #include "dataset/inventory.h"
 #include "dataset/location.h"
 #include "dataset/part.h"
 #include "format/filename.h"
+#include "store/links.h"
 
 #define NO_PARENT SIZE_MAX
 enum {
-    /* A web server shows a loop of links as folders without end. */
-    DEEPEST = 64,
     ENTRIES_A_PULSE = 256
 };
 
@@ -20,10 +20,18 @@ typedef struct folder {
     emlio_bytes found;   /* of emlio_file */
 } folder;
 
+/* A source, and its paths among the leads. */
+typedef struct origin {
+    emlio_location location;
+    size_t first, count;
+} origin;
+
 typedef struct walk {
+    const emlio_front *front;
+    bool selective; /* it withholds what is no part of the dataset */
     int64_t timeout;
     const emlio_watch *watch;
-    emlio_bytes files, stores, folders;
+    emlio_bytes files, stores, folders, origins;
     size_t first; /* of the folders that are being listed */
 } walk;
 
@@ -64,7 +72,7 @@ static emlio_status add_lead(walk *w, const emlio_store *store, const char *path
 static emlio_status add_source(walk *w, const char *source, emlio_error *err)
 {
     emlio_location location;
-    emlio_status rc = emlio_location_parse(source, NULL, w->timeout, w->watch, &location, err);
+    emlio_status rc = emlio_location_parse(source, w->front, w->timeout, w->watch, &location, err);
     if (rc == EMLIO_OK) {
         emlio_bytes_add(&w->stores, &location.store, sizeof(emlio_store *));
         if (w->stores.failed)
@@ -74,10 +82,16 @@ static emlio_status add_source(walk *w, const char *source, emlio_error *err)
     }
     for (size_t i = 0; i < location.paths.count && rc == EMLIO_OK; i++)
         rc = add_lead(w, location.store, location.paths.items[i], err);
+    size_t count = rc == EMLIO_OK ? location.paths.count : 0;
+    emlio_bytes_add(&w->origins, &(origin){location, file_count(&w->files) - count, count},
+                    sizeof(origin));
+    if (w->origins.failed) {
+        emlio_location_free(&location);
+        return rc == EMLIO_OK ? emlio_fail_memory(err) : rc;
+    }
     const char *beside[] = {location.settings.annotations, location.settings.masks};
     for (size_t i = 0; i < EMLIO_COUNT(beside) && rc == EMLIO_OK; i++)
         rc = beside[i] ? add_source(w, beside[i], err) : EMLIO_OK;
-    emlio_location_free(&location);
     return rc;
 }
 
@@ -138,11 +152,13 @@ static emlio_status list_folder(emlio_parallel *run, void *context, size_t numbe
     return excused ? EMLIO_OK : rc;
 }
 
-/* Unless it is a link to a folder that contains it. */
+/* Unless it is a link to a folder that contains it, or nothing in it would be served. */
 static void visit_if_folder(walk *w, size_t file, size_t parent)
 {
     const emlio_stat *stat = &file_at(&w->files, file)->stat;
-    if (stat->kind != EMLIO_ENTRY_FOLDER)
+    if (stat->kind != EMLIO_ENTRY_FOLDER ||
+        (w->selective && parent != NO_PARENT &&
+         emlio_filename_is_litter(emlio_text_basename(file_at(&w->files, file)->path))))
         return;
     for (size_t above = parent; above != NO_PARENT; above = folder_at(w, above)->parent)
         if (file_at(&w->files, folder_at(w, above)->file)->stat.identity == stat->identity)
@@ -164,28 +180,103 @@ static emlio_status list_depth(walk *w, emlio_error *err)
     return rc;
 }
 
-emlio_status emlio_inventory_take(emlio_names sources, int64_t timeout, const emlio_watch *watch,
-                                  emlio_inventory **out, emlio_error *err)
+static emlio_status check_depth(const walk *w, int depth, emlio_error *err)
 {
-    walk w = {timeout, .watch = watch};
+    for (size_t i = w->first; depth > EMLIO_DEEPEST_FAR && i < w->folders.size / sizeof(folder);
+         i++) {
+        const emlio_file *file = file_at(&w->files, folder_at(w, i)->file);
+        if (file->store->far)
+            return emlio_fail(err, EMLIO_ESOURCE,
+                              "%s lies more than %d folders deep: is there a loop of links?",
+                              file->path, EMLIO_DEEPEST_FAR);
+    }
+    return EMLIO_OK;
+}
+
+/* Adds a lead, unless it is served for having been named, and all that is under it. */
+static void add_candidates(emlio_inventory *inventory, const char *lead, bool wildcard,
+                           emlio_bytes *candidates)
+{
+    emlio_file *file = (emlio_file *)emlio_inventory_find(inventory, lead);
+    const char *name = emlio_text_basename(file->path);
+    /* A wildcard finds a hidden name only if it asks for one. */
+    if (wildcard && *name != '.')
+        emlio_bytes_add(candidates, &(emlio_candidate){file, name}, sizeof(emlio_candidate));
+    else
+        file->withheld = false;
+    const char *relative;
+    while (++file < inventory->files + inventory->count &&
+           (relative = emlio_path_under(file->path, lead)))
+        emlio_bytes_add(candidates, &(emlio_candidate){file, relative}, sizeof(emlio_candidate));
+}
+
+static emlio_status withhold_strangers(const walk *w, emlio_names leads, emlio_inventory *inventory,
+                                       emlio_error *err)
+{
+    for (size_t i = 0; i < inventory->count; i++)
+        inventory->files[i].withheld = true;
+    emlio_status rc = EMLIO_OK;
+    const origin *origins = (const origin *)(void *)w->origins.data;
+    for (const origin *o = origins; o < origins + w->origins.size / sizeof *o && rc == EMLIO_OK;
+         o++) {
+        emlio_bytes found = {0};
+        for (size_t i = o->first; i < o->first + o->count; i++)
+            add_candidates(inventory, leads.items[i], o->location.wildcard, &found);
+        rc = found.failed
+                 ? emlio_fail_memory(err)
+                 : emlio_disclose((const emlio_candidate *)(void *)found.data,
+                                  found.size / sizeof(emlio_candidate), &o->location.settings, err);
+        emlio_bytes_free(&found);
+    }
+    return rc;
+}
+
+static emlio_status list_all(walk *w, emlio_strings *leads, emlio_inventory **out, emlio_error *err)
+{
+    emlio_status rc =
+        emlio_parallel_run(stat_lead, w, file_count(&w->files), "listing", w->watch, err);
+    for (size_t i = 0; i < file_count(&w->files) && rc == EMLIO_OK; i++) {
+        visit_if_folder(w, i, NO_PARENT);
+        if (!emlio_strings_add(leads, file_at(&w->files, i)->path))
+            rc = emlio_fail_memory(err);
+    }
+    char *root = rc == EMLIO_OK ? shared_root(&w->files) : NULL;
+    for (int depth = 0; rc == EMLIO_OK && w->first < w->folders.size / sizeof(folder); depth++)
+        if ((rc = check_depth(w, depth, err)) == EMLIO_OK)
+            rc = list_depth(w, err);
+    bool whole = rc == EMLIO_OK && !w->folders.failed;
+    emlio_status made = emlio_inventory_new(&w->files, &w->stores, whole ? root : NULL, out,
+                                            rc == EMLIO_OK ? err : NULL);
+    free(root);
+    return rc == EMLIO_OK ? made : rc;
+}
+
+emlio_status emlio_inventory_take_served(emlio_names sources, const emlio_front *front,
+                                         bool all_files, int64_t timeout, const emlio_watch *watch,
+                                         emlio_inventory **out, emlio_error *err)
+{
+    walk w = {front, !all_files, timeout, .watch = watch};
+    emlio_strings leads = {0};
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < sources.count && rc == EMLIO_OK; i++)
         rc = add_source(&w, sources.items[i], err);
     if (rc == EMLIO_OK)
-        rc = emlio_parallel_run(stat_lead, &w, file_count(&w.files), "listing", watch, err);
-    char *root = rc == EMLIO_OK ? shared_root(&w.files) : NULL;
-    for (size_t i = 0; i < file_count(&w.files) && rc == EMLIO_OK; i++)
-        visit_if_folder(&w, i, NO_PARENT);
-    for (int depth = 0; rc == EMLIO_OK && w.first < w.folders.size / sizeof(folder); depth++)
-        rc = depth < DEEPEST
-                 ? list_depth(&w, err)
-                 : emlio_fail(err, EMLIO_ESOURCE,
-                              "%s lies more than %d folders deep: is there a loop of links?",
-                              file_at(&w.files, folder_at(&w, w.first)->file)->path, DEEPEST);
-    bool whole = rc == EMLIO_OK && !w.folders.failed;
-    emlio_status made = emlio_inventory_new(&w.files, &w.stores, whole ? root : NULL, out,
-                                            rc == EMLIO_OK ? err : NULL);
+        rc = list_all(&w, &leads, out, err);
+    else
+        emlio_inventory_new(&w.files, &w.stores, NULL, out, NULL); /* which frees them */
+    if (rc == EMLIO_OK && w.selective &&
+        (rc = withhold_strangers(&w, emlio_strings_view(&leads), *out, err)) != EMLIO_OK)
+        emlio_inventory_release(*out);
+    for (size_t i = 0; i < w.origins.size / sizeof(origin); i++)
+        emlio_location_free(&((origin *)(void *)w.origins.data)[i].location);
+    emlio_bytes_free(&w.origins);
     emlio_bytes_free(&w.folders);
-    free(root);
-    return rc == EMLIO_OK ? made : rc;
+    emlio_strings_free(&leads);
+    return rc;
+}
+
+emlio_status emlio_inventory_take(emlio_names sources, int64_t timeout, const emlio_watch *watch,
+                                  emlio_inventory **out, emlio_error *err)
+{
+    return emlio_inventory_take_served(sources, NULL, true, timeout, watch, out, err);
 }

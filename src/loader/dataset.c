@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/home.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -66,20 +67,56 @@ static void announce(const emlio_dataset *dataset, const emlio_watch *watch)
                         info->absent.items[i]);
 }
 
-static emlio_status read_settings(const char *const *options, emlio_source_settings *settings,
-                                  const char **state, emlio_error *err)
+/* The options of one call. Free them whatever happens. */
+typedef struct choices {
+    emlio_source_settings settings;
+    const char *state;
+    emlio_login *logins;
+    emlio_strings texts, source_options; /* what the others point into */
+} choices;
+
+static void free_choices(choices *c)
 {
-    *settings = (emlio_source_settings){
-        .token = getenv("EMLIO_TOKEN"), .timeout = EMLIO_DEFAULT_TIMEOUT, .check_counts = true};
-    *state = NULL;
-    bool plaintext;
+    free(c->logins);
+    emlio_strings_free(&c->texts);
+    emlio_strings_free(&c->source_options);
+}
+
+/* The message must not quote the option, which may hold a token. */
+static emlio_status read_source_option(const char *text, emlio_login *logins, size_t count,
+                                       emlio_error *err)
+{
+    char *rest;
+    unsigned long number = strtoul(text, &rest, 10);
+    if (rest == text || *rest != ':' || number >= count)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "source_option must be N:key=value, where N counts the sources from 0");
     const emlio_option table[] = {
-        {"token", EMLIO_OPTION_TEXT, .target = &settings->token},
-        {"ca_file", EMLIO_OPTION_TEXT, .target = &settings->ca_file},
-        {"plaintext", EMLIO_OPTION_BOOL, .target = &plaintext},
+        {"token", EMLIO_OPTION_TEXT, .target = &logins[number].token},
+        {"ca_file", EMLIO_OPTION_TEXT, .target = &logins[number].ca_file},
+        {"plaintext", EMLIO_OPTION_BOOL, .target = &logins[number].plaintext},
+    };
+    return emlio_options_parse((const char *[]){rest + 1, NULL}, table, EMLIO_COUNT(table), err);
+}
+
+static emlio_status read_choices(const char *const *options, size_t sources, choices *c,
+                                 emlio_error *err)
+{
+    static const char *const paths[] = {"index_dir", "import_indexes", "export_indexes", NULL};
+    *c = (choices){.settings = {.timeout = EMLIO_DEFAULT_TIMEOUT, .check_counts = true},
+                   .logins = calloc(sources + 1, sizeof *c->logins)};
+    emlio_source_settings *settings = &c->settings;
+    if (!(settings->logins = c->logins) || !emlio_expand_home_in_options(options, paths, &c->texts))
+        return emlio_fail_memory(err);
+    emlio_login common = {getenv("EMLIO_TOKEN"), .plaintext = emlio_plaintext_by_default()};
+    const emlio_option table[] = {
+        {"token", EMLIO_OPTION_TEXT, .target = &common.token},
+        {"ca_file", EMLIO_OPTION_TEXT, .target = &common.ca_file},
+        {"plaintext", EMLIO_OPTION_BOOL, .target = &common.plaintext},
+        {"source_option", EMLIO_OPTION_TEXTS, .target = &c->source_options},
         {"timeout", EMLIO_OPTION_TIME, .target = &settings->timeout},
         {"index_dir", EMLIO_OPTION_TEXT, .target = &settings->index_dir},
-        {"state", EMLIO_OPTION_TEXT, .target = state},
+        {"state", EMLIO_OPTION_TEXT, .target = &c->state},
         {"partial", EMLIO_OPTION_BOOL, .target = &settings->partial},
         {"import_indexes", EMLIO_OPTION_TEXT, .target = &settings->import},
         {"export_indexes", EMLIO_OPTION_TEXT, .target = &settings->export},
@@ -89,23 +126,29 @@ static emlio_status read_settings(const char *const *options, emlio_source_setti
         {"build_crops", EMLIO_OPTION_BOOL, .target = &settings->build_crops},
         {"build_checksums", EMLIO_OPTION_BOOL, .target = &settings->build_checksums},
     };
-    return emlio_options_parse(options, table, EMLIO_COUNT(table), err);
+    emlio_status rc =
+        emlio_options_parse(emlio_strings_view(&c->texts).items, table, EMLIO_COUNT(table), err);
+    for (size_t i = 0; i < sources; i++)
+        c->logins[i] = common;
+    for (size_t i = 0; i < c->source_options.count && rc == EMLIO_OK; i++)
+        rc = read_source_option(c->source_options.items[i], c->logins, sources, err);
+    return rc;
 }
 
 emlio_status emlio_daemon_datasets(const char *text, const char *const *options,
                                    const emlio_watch *watch, char **names, emlio_error *err)
 {
-    emlio_source_settings settings;
-    const char *state;
+    choices chosen;
     emlio_urls urls = {0};
     emlio_source *source;
-    emlio_status rc = read_settings(options, &settings, &state, err);
+    emlio_status rc = read_choices(options, 1, &chosen, err);
     if (rc == EMLIO_OK)
         rc = emlio_urls_parse(text, &urls, err);
     for (size_t i = 0; i < urls.count; i++)
         urls.items[i].dataset[0] = '\0';
     if (rc == EMLIO_OK)
-        rc = emlio_daemons_open(&urls, &settings, watch, &source, err);
+        rc = emlio_daemons_open(&urls, &chosen.settings, watch, &source, err);
+    free_choices(&chosen);
     emlio_urls_free(&urls);
     if (rc != EMLIO_OK)
         return rc;
@@ -186,25 +229,24 @@ static emlio_status open_vouched(emlio_dataset *dataset, emlio_names sources,
     }
 }
 
-emlio_status emlio_dataset_open(const char *const *sources, const char *const *options,
-                                const emlio_watch *watch, emlio_dataset **out, emlio_error *err)
+static emlio_status open_chosen(emlio_names names, const choices *chosen, const emlio_watch *watch,
+                                emlio_dataset **out, emlio_error *err)
 {
-    emlio_source_settings settings;
-    const char *state;
-    emlio_status rc = read_settings(options, &settings, &state, err);
-    if (rc != EMLIO_OK)
-        return rc;
+    emlio_source_settings settings = chosen->settings;
+    const char *state = chosen->state;
     emlio_dataset *dataset = malloc(sizeof *dataset);
     if (!dataset)
         return emlio_fail_memory(err);
     *dataset =
         (emlio_dataset){.references = 1, .forks = emlio_fork_count(), .timeout = settings.timeout};
     dataset->opened = dataset;
-    emlio_names names = emlio_names_of(sources);
-    for (size_t i = 0; i < names.count; i++)
+    dataset->plaintext = true;
+    for (size_t i = 0; i < names.count; i++) {
         dataset->secure |= emlio_is_secure_url(names.items[i]);
-    rc = state ? open_vouched(dataset, names, settings, state, watch, err)
-               : open_once(dataset, names, &settings, watch, err);
+        dataset->plaintext &= chosen->logins[i].plaintext;
+    }
+    emlio_status rc = state ? open_vouched(dataset, names, settings, state, watch, err)
+                            : open_once(dataset, names, &settings, watch, err);
     if (rc == EMLIO_OK && !(dataset->choice = emlio_choice_range(0, dataset->info.samples)))
         rc = emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
@@ -215,6 +257,18 @@ emlio_status emlio_dataset_open(const char *const *sources, const char *const *o
         announce(dataset, watch);
     *out = dataset;
     return EMLIO_OK;
+}
+
+emlio_status emlio_dataset_open(const char *const *sources, const char *const *options,
+                                const emlio_watch *watch, emlio_dataset **out, emlio_error *err)
+{
+    emlio_names names = emlio_names_of(sources);
+    choices chosen;
+    emlio_status rc = read_choices(options, names.count, &chosen, err);
+    if (rc == EMLIO_OK)
+        rc = open_chosen(names, &chosen, watch, out, err);
+    free_choices(&chosen);
+    return rc;
 }
 
 emlio_status emlio_dataset_check_whole(const emlio_dataset *dataset, emlio_error *err)

@@ -24,6 +24,7 @@ struct emlio_dataset {
     atomic_bool whole;     /* no daemon is absent, or saved state has shown that none is missed */
     emlio_account account; /* of the source's threads */
     bool secure;           /* a source is emlios:// */
+    bool plaintext;        /* every source may do without TLS */
     char fingerprint[17];
 };
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/util.h"
+#include "base/keyfile.h"
 
 /* Whoever records a handshake can try guesses against it offline. */
 enum {
@@ -44,15 +44,6 @@ static emlio_status read_line(emlio_access *access, char *line, emlio_error *err
                                                                           : emlio_fail_memory(err);
 }
 
-/* Byte-order marks and no-break spaces cannot be seen, and would become part of a token. */
-static void blank_invisibles(char *line)
-{
-    static const char *const invisibles[] = {"\xef\xbb\xbf", "\xc2\xa0", "\xe2\x80\x8b"};
-    for (size_t i = 0; i < EMLIO_COUNT(invisibles); i++)
-        for (char *at = strstr(line, invisibles[i]); at; at = strstr(at, invisibles[i]))
-            memset(at, ' ', strlen(invisibles[i]));
-}
-
 static emlio_status read_lines(emlio_access *access, FILE *file, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
@@ -63,7 +54,7 @@ static emlio_status read_lines(emlio_access *access, FILE *file, emlio_error *er
             rc = emlio_fail(err, EMLIO_EINVAL, "it has NUL bytes: save it as UTF-8, not UTF-16");
             break;
         }
-        blank_invisibles(line);
+        emlio_blank_invisibles(line);
         char *rest = line;
         number++;
         for (char *part; rc == EMLIO_OK && (part = strsep(&rest, "\r"));)
@@ -113,6 +104,11 @@ void emlio_access_free(emlio_access *access)
     emlio_strings_free(&access->scopes);
     emlio_bytes_free(&access->admins);
     free(access);
+}
+
+emlio_names emlio_access_tokens(const emlio_access *access)
+{
+    return emlio_strings_view(&access->tokens);
 }
 
 size_t emlio_access_weak_tokens(const emlio_access *access)

@@ -12,6 +12,8 @@ emlio_status emlio_access_load(const char *path, emlio_access **access, emlio_er
 emlio_access *emlio_access_for(const char *token);
 void emlio_access_free(emlio_access *access);
 
+emlio_names emlio_access_tokens(const emlio_access *access);
+
 /* How many tokens are short enough to be guessed. A heading in the file would be one. */
 size_t emlio_access_weak_tokens(const emlio_access *access);
 

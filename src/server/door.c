@@ -6,6 +6,7 @@
 
 #include "base/thread.h"
 #include "base/watch.h"
+#include "wire/peer_user.h"
 
 enum {
     PAUSE_MS = 50
@@ -16,10 +17,11 @@ static void turn_away(emlio_door *door, int fd, const emlio_error *why)
 {
     char peer[EMLIO_ADDRESS_TEXT];
     emlio_socket_name(fd, true, peer);
+    emlio_refusal kind =
+        why->status == EMLIO_EAUTH ? EMLIO_REFUSED_TOKEN : EMLIO_REFUSED_CONNECTIONS;
     emlio_guestbook_refusal(door->guestbook,
-                            why->status == EMLIO_ENOMEM ? EMLIO_REFUSED_FAILURE
-                                                        : EMLIO_REFUSED_CONNECTIONS,
-                            peer, why->message);
+                            why->status == EMLIO_ENOMEM ? EMLIO_REFUSED_FAILURE : kind, peer,
+                            why->message);
     emlio_channel channel;
     emlio_channel_open(&channel, fd, -1, NULL, 0, NULL);
     channel.writable = true;
@@ -28,12 +30,30 @@ static void turn_away(emlio_door *door, int fd, const emlio_error *why)
     emlio_channel_close(&channel);
 }
 
+/* EMLIO_END if the client has gone. */
+static emlio_status check_user(const emlio_door *door, int fd, emlio_error *err)
+{
+    static const char rule[] = "without --token-file or --allow-anonymous, the daemon serves only "
+                               "its own user and root";
+    uid_t user;
+    emlio_status rc = emlio_peer_user(door->diagnostics, fd, &user, err);
+    if (rc == EMLIO_EAUTH)
+        emlio_error_prefix(err, "%s, and it cannot tell who has connected", rule);
+    if (rc == EMLIO_OK && user != 0 && user != geteuid())
+        return emlio_fail(err, EMLIO_EAUTH, "%s, not user %u", rule, (unsigned)user);
+    return rc;
+}
+
 static void admit(emlio_door *door, int fd, emlio_loop *loop)
 {
     emlio_error why;
     emlio_guest *guest;
     emlio_address peer = emlio_socket_address(fd, true);
-    if (emlio_guestbook_admit(door->guestbook, peer.host, &guest, &why) == EMLIO_OK)
+    emlio_status rc = door->owner_only ? check_user(door, fd, &why) : EMLIO_OK;
+    if (rc == EMLIO_END)
+        close(fd);
+    else if (rc == EMLIO_OK &&
+             emlio_guestbook_admit(door->guestbook, peer.host, &guest, &why) == EMLIO_OK)
         emlio_loop_adopt(loop, fd, guest);
     else
         turn_away(door, fd, &why);
@@ -77,6 +97,9 @@ emlio_status emlio_door_listen(emlio_door *door, const char *text, bool anywhere
                             "--allow-anonymous if they may");
         freeaddrinfo(list);
     }
+    door->owner_only = !anywhere;
+    if (rc == EMLIO_OK && door->owner_only)
+        door->diagnostics = emlio_peer_user_open();
     if (rc == EMLIO_OK)
         emlio_socket_name(door->listener, false, door->address);
     else

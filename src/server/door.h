@@ -7,9 +7,10 @@
 
 #include "server/loop.h"
 
-/* Begin with zeros, and `listener` at -1. */
+/* Begin with zeros, and both descriptors at -1. */
 typedef struct emlio_door {
-    int listener;
+    int listener, diagnostics; /* the second is as in wire/peer_user.h */
+    bool owner_only;
     char address[EMLIO_ADDRESS_TEXT]; /* with the port that was bound */
 
     /* Set these before starting. They are borrowed. */
@@ -23,12 +24,12 @@ typedef struct emlio_door {
     atomic_bool shut;
 } emlio_door;
 
-/* Unless `anywhere`, the address must be loopback. */
+/* Unless `anywhere`, the address must be loopback, and only this process's user and root get in. */
 emlio_status emlio_door_listen(emlio_door *door, const char *address, bool anywhere,
                                emlio_error *err);
 emlio_status emlio_door_start(emlio_door *door, emlio_error *err);
 
-/* Refuses connections from now on, and leaves the port to another process. The descriptor stays
+/* Refuses connections from now on, and leaves the port to another process. The descriptors stay
  * yours to close. */
 void emlio_door_shut(emlio_door *door);
 

@@ -7,20 +7,23 @@
 #include "base/watch.h"
 #include "server/access.h"
 #include "share/members.h"
+#include "wire/socket.h"
 
 /* What the files held. Each may be NULL. */
 typedef struct keys {
     emlio_access *access;
     emlio_tls *shown, *trusted;
+    emlio_tls *token_tls; /* made when it is first needed, since that takes milliseconds */
 } keys;
 
 struct emlio_gate {
     char *tokens, *certificate, *key, *authorities;
-    bool needs_token, has_peers;
+    bool needs_token, has_tls, has_peers;
     emlio_address cluster; /* its host is empty unless the peers are one name */
     emlio_names datasets;
     const emlio_watch *log;
     atomic_uint generation;
+    atomic_bool plaintext;
 
     pthread_mutex_t lock;
     keys keys;
@@ -32,6 +35,7 @@ static void free_keys(keys *k)
     emlio_access_free(k->access);
     emlio_tls_release(k->shown);
     emlio_tls_release(k->trusted);
+    emlio_tls_release(k->token_tls);
 }
 
 static emlio_status load_tokens(const emlio_gate *gate, emlio_access **access, emlio_error *err)
@@ -107,6 +111,7 @@ emlio_status emlio_gate_new(const emlio_gate_files *files, const char *peers, em
         return emlio_fail_memory(err);
     gate->log = log;
     gate->needs_token = files->tokens != NULL;
+    gate->has_tls = files->certificate != NULL;
     gate->has_peers = peers != NULL;
     if (peers && emlio_peers_are_looked_up(peers))
         emlio_address_parse(emlio_span_of(peers), &gate->cluster, NULL);
@@ -130,7 +135,8 @@ emlio_gate *emlio_gate_for(const char *token, emlio_tls *tls, emlio_names datase
     if (!gate)
         return NULL;
     gate->needs_token = true;
-    gate->keys = (keys){emlio_access_for(token), emlio_tls_retain(tls), NULL};
+    gate->has_tls = tls != NULL;
+    gate->keys = (keys){emlio_access_for(token), .shown = emlio_tls_retain(tls)};
     if (gate->keys.access)
         return gate;
     emlio_gate_free(gate);
@@ -168,6 +174,34 @@ emlio_tls *emlio_gate_tls(emlio_gate *gate)
     emlio_tls *tls = emlio_tls_retain(gate->keys.shown);
     pthread_mutex_unlock(&gate->lock);
     return tls;
+}
+
+void emlio_gate_allow_plaintext(emlio_gate *gate, bool allowed)
+{
+    atomic_store(&gate->plaintext, allowed);
+    for (size_t i = 0; i < gate->datasets.count && gate->credentials[i]; i++)
+        emlio_credentials_allow_plaintext(gate->credentials[i], allowed);
+}
+
+emlio_token_tls emlio_gate_tls_policy(emlio_gate *gate, int fd)
+{
+    if (!gate->needs_token || gate->has_tls)
+        return EMLIO_TOKEN_TLS_NONE;
+    return atomic_load(&gate->plaintext) || emlio_socket_is_loopback(fd, true)
+               ? EMLIO_TOKEN_TLS_OPTIONAL
+               : EMLIO_TOKEN_TLS_REQUIRED;
+}
+
+emlio_status emlio_gate_token_tls(emlio_gate *gate, emlio_tls **tls, emlio_error *err)
+{
+    pthread_mutex_lock(&gate->lock);
+    keys *k = &gate->keys;
+    emlio_status rc =
+        k->token_tls ? EMLIO_OK
+                     : emlio_tls_for_tokens(emlio_access_tokens(k->access), &k->token_tls, err);
+    *tls = emlio_tls_retain(k->token_tls);
+    pthread_mutex_unlock(&gate->lock);
+    return rc;
 }
 
 emlio_status emlio_gate_check(emlio_gate *gate, const uint8_t nonce[EMLIO_NONCE_SIZE],

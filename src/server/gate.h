@@ -29,6 +29,13 @@ bool emlio_gate_needs_token(const emlio_gate *gate);
 /* NULL if it has none; otherwise yours to release. */
 emlio_tls *emlio_gate_tls(emlio_gate *gate);
 
+/* Beyond loopback a token brings TLS, unless this is allowed and the other end allows it too. */
+void emlio_gate_allow_plaintext(emlio_gate *gate, bool allowed);
+/* What the HELLO says to the client on this socket. */
+emlio_token_tls emlio_gate_tls_policy(emlio_gate *gate, int fd);
+/* Whose keys are its present tokens. It is yours to release. */
+emlio_status emlio_gate_token_tls(emlio_gate *gate, emlio_tls **tls, emlio_error *err);
+
 /* As emlio_access_check. */
 emlio_status emlio_gate_check(emlio_gate *gate, const uint8_t nonce[EMLIO_NONCE_SIZE],
                               const emlio_open *open, emlio_strings *granted, bool *admin,

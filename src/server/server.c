@@ -6,10 +6,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/home.h"
 #include "base/thread.h"
 #include "base/watch.h"
 #include "energy/monitor.h"
 #include "server/door.h"
+#include "store/guard.h"
 
 enum {
     LOOPS_FOR_PEERS = 2,
@@ -21,6 +23,7 @@ struct emlio_server {
     emlio_service service;
     emlio_keeper_setup setup;
     emlio_door door;
+    emlio_guard *guard; /* or NULL */
     size_t keeper_count, loop_count;
     emlio_loop *loops[EMLIO_MOST_LOOPS];
 
@@ -89,17 +92,26 @@ static emlio_status start_shares(emlio_server *server, const emlio_export *expor
                                  const settings *s, emlio_error *err)
 {
     emlio_service *service = &server->service;
-    emlio_commons_setup setup = {s->cache, s->index_dir,         server->door.listener,
-                                 s->files, server->setup.crew,   server->setup.log,
-                                 exports,  .export_count = count};
+    emlio_commons_setup setup = {s->cache,
+                                 s->index_dir,
+                                 server->door.listener,
+                                 s->files,
+                                 server->setup.crew,
+                                 server->setup.log,
+                                 exports,
+                                 count,
+                                 server->setup.front};
     service->shares = calloc(count, sizeof(emlio_share *));
     service->pantries = emlio_pantries_new(count * EMLIO_FETCH_KINDS);
     if (!service->shares || !service->pantries)
         return emlio_fail_memory(err);
     emlio_status rc = emlio_commons_new(&setup, &server->service.commons, err);
-    for (size_t i = 0; rc == EMLIO_OK && i < count; i++)
+    for (size_t i = 0; rc == EMLIO_OK && i < count; i++) {
         rc = emlio_commons_add(server->service.commons, &exports[i],
                                emlio_gate_credentials(service->gate, i), &service->shares[i], err);
+        if (rc == EMLIO_OK && s->all_files)
+            emlio_share_offer_all_files(service->shares[i]);
+    }
     return rc == EMLIO_OK ? emlio_commons_start(server->service.commons, err) : rc;
 }
 
@@ -109,6 +121,7 @@ static emlio_status start_threads(emlio_server *server, const emlio_export *expo
     emlio_keeper_setup *setup = &server->setup;
     setup->news = spread_news;
     setup->checksums = s->checksums;
+    setup->front = emlio_guard_front(server->guard);
     setup->crops = s->crops;
     setup->crops_limit = s->crops_limit;
     setup->index_dir = s->index_dir ? strdup(s->index_dir) : NULL;
@@ -134,12 +147,36 @@ static emlio_status start_threads(emlio_server *server, const emlio_export *expo
     return rc == EMLIO_OK ? start_accepting(server, err) : rc;
 }
 
+static emlio_status make_guard(emlio_server *server, settings *s, emlio_error *err)
+{
+    const char *const own[] = {s->keys.tokens, s->keys.key};
+    for (size_t i = 0; i < EMLIO_COUNT(own); i++)
+        if (own[i] && !emlio_strings_add(&s->secret_files, own[i]))
+            return emlio_fail_memory(err);
+    return emlio_guard_new(emlio_strings_view(&s->secret_files), s->follow_links, &server->guard,
+                           err);
+}
+
+static emlio_status prepare_token_tls(emlio_server *server, const settings *s, emlio_error *err)
+{
+    emlio_gate_allow_plaintext(server->service.gate, s->plaintext);
+    if (!s->keys.tokens || s->keys.certificate ||
+        emlio_socket_is_loopback(server->door.listener, false))
+        return EMLIO_OK;
+    emlio_tls *tls;
+    emlio_status rc = emlio_gate_token_tls(server->service.gate, &tls, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_tls_rehearse(tls, err);
+    emlio_tls_release(tls);
+    return rc;
+}
+
 static emlio_server *new_server(const emlio_watch *log)
 {
     emlio_server *server = calloc(1, sizeof *server);
     if (!server)
         return NULL;
-    server->door.listener = -1;
+    server->door.listener = server->door.diagnostics = -1;
     server->setup.log = log ? *log : (emlio_watch){0};
     server->service.limits = emlio_usual_server_limits;
     server->service.started = emlio_now();
@@ -157,9 +194,18 @@ emlio_status emlio_server_start(const emlio_export *exports, size_t export_count
     emlio_server *server = new_server(log);
     if (!server)
         return emlio_fail_memory(err);
-    settings s;
-    emlio_status rc = emlio_server_settings_parse(options, &s, err);
+    static const char *const paths[] = {"token_file",  "tls_cert",  "tls_key",
+                                        "ca_file",     "index_dir", "cache_dir",
+                                        "secret_file", "energy",    NULL};
+    settings s = {.limits = emlio_usual_server_limits};
+    emlio_strings expanded = {0};
+    emlio_status rc =
+        emlio_expand_home_in_options(options, paths, &expanded)
+            ? emlio_server_settings_parse(emlio_strings_view(&expanded).items, &s, err)
+            : emlio_fail_memory(err);
     server->service.limits = s.limits;
+    if (rc == EMLIO_OK)
+        rc = make_guard(server, &s, err);
     if (rc == EMLIO_OK)
         rc = name_datasets(server, exports, export_count, err);
     if (rc == EMLIO_OK)
@@ -168,11 +214,15 @@ emlio_status emlio_server_start(const emlio_export *exports, size_t export_count
     if (rc == EMLIO_OK)
         rc = emlio_door_listen(&server->door, s.listen, s.keys.tokens || s.allow_anonymous, err);
     if (rc == EMLIO_OK)
+        rc = prepare_token_tls(server, &s, err);
+    if (rc == EMLIO_OK)
         rc = emlio_gauge_new(&server->service.toll.gauge, err);
     if (rc == EMLIO_OK)
         rc = emlio_monitor_for_sink(s.energy, &server->service.monitor, err);
     if (rc == EMLIO_OK)
         rc = start_threads(server, exports, export_count, &s, err);
+    emlio_strings_free(&s.secret_files);
+    emlio_strings_free(&expanded);
     if (rc != EMLIO_OK) {
         emlio_server_stop(server);
         return rc;
@@ -206,6 +256,11 @@ emlio_status emlio_server_lend(emlio_source *source, const char *name, const cha
     }
     *out = server;
     return EMLIO_OK;
+}
+
+void emlio_server_allow_plaintext(emlio_server *server)
+{
+    emlio_gate_allow_plaintext(server->service.gate, true);
 }
 
 int64_t emlio_server_last_read(emlio_server *server)
@@ -252,7 +307,9 @@ static void rouse_sessions(emlio_server *server)
 
 emlio_status emlio_server_reload(emlio_server *server, emlio_error *err)
 {
-    emlio_status rc = emlio_gate_reload(server->service.gate, err);
+    emlio_status rc = emlio_guard_refresh(server->guard, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_gate_reload(server->service.gate, err);
     atomic_store(&server->service.reload_failed, rc != EMLIO_OK);
     rouse_sessions(server);
     return rc;
@@ -295,6 +352,8 @@ void emlio_server_stop(emlio_server *server)
     emlio_commons_stop(server->service.commons);
     if (server->door.listener >= 0)
         close(server->door.listener);
+    if (server->door.diagnostics >= 0)
+        close(server->door.diagnostics);
     for (size_t i = 0; i < server->keeper_count; i++)
         emlio_keeper_stop(server->service.keepers[i]);
     for (size_t i = 0; i < server->loop_count; i++)
@@ -310,6 +369,7 @@ void emlio_server_stop(emlio_server *server)
     emlio_pool_close(server->setup.pool);
     emlio_guestbook_free(server->service.guestbook);
     emlio_gate_free(server->service.gate);
+    emlio_guard_free(server->guard);
     emlio_strings_free(&server->service.names);
     free(server->service.keepers);
     free(server->service.shares);

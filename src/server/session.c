@@ -1,5 +1,6 @@
 #include "server/session.h"
 
+#include <openssl/crypto.h>
 #include <stdlib.h>
 #include <sys/random.h>
 
@@ -32,6 +33,8 @@ struct emlio_session {
     } state;
     int64_t since; /* when it became GREETED; or LEAVING, and last read something */
 
+    emlio_token_tls tls_policy;
+    bool may_begin_tls; /* the client has sent nothing yet */
     uint8_t nonce[EMLIO_NONCE_SIZE];
     emlio_open open;
     unsigned generation; /* of the gate, when that granted the next two */
@@ -156,6 +159,18 @@ static emlio_status open_dataset(emlio_session *session, emlio_error *err)
     return EMLIO_OK;
 }
 
+/* Otherwise the holder of one token could pass on a proof that was got from another's holder. */
+static bool proves_the_key(const emlio_session *session)
+{
+    const emlio_tunnel *tunnel = session->channel.tunnel;
+    const char *token = tunnel ? emlio_tunnel_token(tunnel) : NULL;
+    if (!token)
+        return true;
+    uint8_t proof[EMLIO_PROOF_SIZE];
+    emlio_make_proof(token, session->nonce, session->open.dataset, proof);
+    return CRYPTO_memcmp(proof, session->open.proof, sizeof proof) == 0;
+}
+
 static emlio_status take_open(emlio_session *session, emlio_span body, emlio_error *err)
 {
     emlio_open *open = &session->open;
@@ -165,6 +180,8 @@ static emlio_status take_open(emlio_session *session, emlio_span body, emlio_err
     if (open->protocol != EMLIO_PROTOCOL)
         return emlio_fail(err, EMLIO_ESOURCE, "this daemon speaks protocol version %d, not %llu",
                           EMLIO_PROTOCOL, (unsigned long long)open->protocol);
+    if (!proves_the_key(session))
+        return emlio_fail(err, EMLIO_EAUTH, "the proof is not of the token that TLS began with");
     if ((rc = authorize(session, err)) != EMLIO_OK)
         return rc;
     session->channel.reader.limit = session->service->limits.request_bytes;
@@ -253,8 +270,13 @@ static bool take_failure(emlio_session *session, emlio_error *err)
                                                      : "the daemon's --max-request is too small");
         return refuse(session, EMLIO_REFUSED_REQUEST_SIZE, err);
     }
-    if (emlio_channel_is_at(channel, EMLIO_TUNNEL_FAILED) && session->state == GREETED)
+    if (emlio_channel_is_at(channel, EMLIO_TUNNEL_FAILED) && session->state == GREETED) {
+        if (err->status == EMLIO_EAUTH) {
+            emlio_channel_forgo_tls(channel);
+            return refuse(session, EMLIO_REFUSED_TOKEN, err);
+        }
         note_refusal(session, EMLIO_REFUSED_TLS, err);
+    }
     /* One who spoke first, perhaps in TLS, learns from the greeting what it has reached. */
     if (session->state == GREETED)
         emlio_channel_flush(channel, NULL);
@@ -269,13 +291,38 @@ static emlio_refusal kind_of(emlio_status failure)
 }
 
 /* From here on, false means that the connection has to be dropped. */
+static bool begin_tls_if_asked(emlio_session *session)
+{
+    bool asked;
+    if (!emlio_channel_detect_tls(&session->channel, &asked))
+        return true;
+    session->may_begin_tls = false;
+    if (!asked)
+        return true;
+    emlio_error err;
+    emlio_tls *tls;
+    emlio_status rc = emlio_gate_token_tls(session->service->gate, &tls, &err);
+    if (rc == EMLIO_OK)
+        rc = emlio_channel_secure(&session->channel, tls, NULL, &err);
+    emlio_tls_release(tls);
+    return rc == EMLIO_OK || refuse(session, EMLIO_REFUSED_FAILURE, &err);
+}
+
 static bool receive(emlio_session *session)
 {
+    static const emlio_error plain = {
+        EMLIO_EAUTH, "beyond loopback the daemon takes a token only with TLS: upgrade this client, "
+                     "or start the daemon with --plaintext"};
+    if (session->may_begin_tls && session->channel.readable && !begin_tls_if_asked(session))
+        return false;
     while (wants_frame(session) && session->channel.readable) {
         emlio_error err;
         emlio_frame frame;
         if (emlio_channel_next(&session->channel, &frame, &err) != EMLIO_OK)
             return take_failure(session, &err);
+        if (frame.type && session->tls_policy == EMLIO_TOKEN_TLS_REQUIRED &&
+            !session->channel.tunnel)
+            return refuse(session, EMLIO_REFUSED_TLS, &plain);
         emlio_status rc = frame.type ? take_frame(session, &frame, &err) : EMLIO_OK;
         if (rc != EMLIO_OK)
             return refuse(session, kind_of(rc), &err);
@@ -484,7 +531,14 @@ static bool greet(emlio_session *session)
         return false;
     memcpy(session->nonce, hello.nonce, sizeof hello.nonce);
     hello.clock = (uint64_t)emlio_read_clock(CLOCK_REALTIME);
+    hello.tls = session->tls_policy = emlio_gate_tls_policy(gate, session->channel.fd);
     emlio_write_hello(&session->channel.out, &hello);
+    if (hello.tls) {
+        /* It has to be gone before TLS can begin, and a new socket has room. */
+        session->may_begin_tls = session->channel.writable = true;
+        return emlio_channel_flush(&session->channel, NULL) == EMLIO_OK &&
+               session->channel.out.size == 0;
+    }
     emlio_tls *tls = emlio_gate_tls(gate);
     emlio_status rc = tls ? emlio_channel_secure(&session->channel, tls, NULL, NULL) : EMLIO_OK;
     emlio_tls_release(tls);

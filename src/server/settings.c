@@ -34,6 +34,10 @@ static emlio_status check(const emlio_server_settings *s, emlio_error *err)
         return emlio_fail(err, EMLIO_EINVAL, "give --token-file or --allow-anonymous, not both");
     if (!s->keys.certificate != !s->keys.key)
         return emlio_fail(err, EMLIO_EINVAL, "give both --tls-cert and --tls-key, or neither");
+    if (s->keys.certificate && s->plaintext)
+        return emlio_fail(err, EMLIO_EINVAL, "give --tls-cert or --plaintext, not both");
+    if (s->all_files && !s->files)
+        return emlio_fail(err, EMLIO_EINVAL, "give --all-files or --no-files, not both");
     if (s->keys.authorities && (!s->keys.certificate || !s->cache.peers))
         return emlio_fail(err, EMLIO_EINVAL,
                           "--ca-file is for checking --peers, and needs --tls-cert; clients are "
@@ -61,6 +65,7 @@ emlio_status emlio_server_settings_parse(const char *const *options, emlio_serve
         {"listen", EMLIO_OPTION_TEXT, .target = &s->listen},
         {"token_file", EMLIO_OPTION_TEXT, .target = &s->keys.tokens},
         {"allow_anonymous", EMLIO_OPTION_BOOL, .target = &s->allow_anonymous},
+        {"plaintext", EMLIO_OPTION_BOOL, .target = &s->plaintext},
         {"tls_cert", EMLIO_OPTION_TEXT, .target = &s->keys.certificate},
         {"tls_key", EMLIO_OPTION_TEXT, .target = &s->keys.key},
         {"ca_file", EMLIO_OPTION_TEXT, .target = &s->keys.authorities},
@@ -71,6 +76,9 @@ emlio_status emlio_server_settings_parse(const char *const *options, emlio_serve
         {"crops_limit", EMLIO_OPTION_SIZE, .target = &s->crops_limit},
         {"threads", EMLIO_OPTION_INT, &s->threads, .min = 1, .max = EMLIO_MOST_LOOPS},
         {"files", EMLIO_OPTION_BOOL, .target = &s->files},
+        {"all_files", EMLIO_OPTION_BOOL, .target = &s->all_files},
+        {"follow_links", EMLIO_OPTION_BOOL, .target = &s->follow_links},
+        {"secret_file", EMLIO_OPTION_TEXTS, .target = &s->secret_files},
         {"cache_ram", EMLIO_OPTION_SIZE, .target = &s->cache.ram},
         {"cache_dir", EMLIO_OPTION_TEXT, .target = &s->cache.folder},
         {"cache_disk", EMLIO_OPTION_SIZE, .target = &s->cache.disk},

@@ -23,8 +23,9 @@ extern const emlio_server_limits emlio_usual_server_limits;
 typedef struct emlio_server_settings {
     const char *listen, *energy, *index_dir;
     emlio_gate_files keys;
-    bool allow_anonymous;
-    bool crops, checksums, files;
+    emlio_strings secret_files; /* yours to free, on failure too */
+    bool allow_anonymous, plaintext;
+    bool crops, checksums, files, all_files, follow_links;
     uint64_t crops_limit;
     int64_t threads;
     emlio_cache_settings cache;

@@ -5,6 +5,7 @@
 
 #include "base/jansson_io.h"
 #include "base/text.h"
+#include "dataset/disclosure.h"
 #include "share/state.h"
 
 typedef struct answering {
@@ -55,8 +56,9 @@ static emlio_status list(answering *a, emlio_error *err)
 
 /* A version that the listing lacks may still be cached. Its stand-in has no store, so a name from
  * a client is never opened. */
-static emlio_status find_slice(const emlio_inventory *inventory, emlio_span *argument,
-                               emlio_file *stand_in, emlio_slice *slice, emlio_error *err)
+static emlio_status find_slice(const emlio_share *share, const emlio_inventory *inventory,
+                               emlio_span *argument, emlio_file *stand_in, emlio_slice *slice,
+                               emlio_error *err)
 {
     emlio_wish wish;
     if (!emlio_take_wish(argument, &wish))
@@ -68,6 +70,12 @@ static emlio_status find_slice(const emlio_inventory *inventory, emlio_span *arg
     stand_in->name = stand_in->path + strlen(inventory->root);
     stand_in->stat.stamp = wish.stamp;
     const emlio_file *file = emlio_inventory_named(inventory, stand_in->name);
+    /* What the cache holds of a withheld file must not be found either. No key has an empty path.
+     */
+    if (file ? file->withheld : !share->all_files && emlio_is_private_name(stand_in->name)) {
+        file = NULL;
+        *stand_in->path = '\0';
+    }
     bool listed = file && file->stat.kind == EMLIO_ENTRY_FILE && file->stat.stamp == wish.stamp &&
                   wish.offset + wish.size <= file->stat.size;
     *slice = (emlio_slice){listed ? file : stand_in, wish.offset, .size = wish.size};
@@ -113,7 +121,7 @@ static emlio_status fetch(answering *a, emlio_op op, emlio_error *err)
     if (rc == EMLIO_OK)
         rc = emlio_share_inventory(a->share, &a->watch, &inventory, err);
     for (; rc == EMLIO_OK && a->argument.size > 0 && count < EMLIO_MOST_SLICES; count++)
-        rc = find_slice(inventory, &a->argument, &stand_ins[count], &slices[count], err);
+        rc = find_slice(a->share, inventory, &a->argument, &stand_ins[count], &slices[count], err);
     if (rc == EMLIO_OK)
         rc = a->argument.size == 0 ? send_slices(a, op, slices, count, err)
                                    : emlio_fail(err, EMLIO_ESOURCE, "a fetch has at most %d slices",
@@ -191,7 +199,8 @@ static emlio_status holdings(answering *a, emlio_error *err)
     }
     for (size_t i = 0; rc == EMLIO_OK && i < inventory->count; i++) {
         const emlio_file *file = &inventory->files[i];
-        uint64_t count = emlio_part_covers(part, file->name) ? emlio_extent_count(file) : 0;
+        uint64_t count =
+            !file->withheld && emlio_part_covers(part, file->name) ? emlio_extent_count(file) : 0;
         for (uint64_t extent = 0; extent < count; extent++)
             emlio_bytes_add_varint(
                 a->out,

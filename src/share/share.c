@@ -84,6 +84,8 @@ static void announce(const emlio_share *share, const emlio_inventory *inventory,
 {
     uint64_t files = 0, bytes = 0;
     for (size_t i = 0; i < inventory->count; i++) {
+        if (inventory->files[i].withheld)
+            continue;
         files += inventory->files[i].stat.kind == EMLIO_ENTRY_FILE;
         bytes += inventory->files[i].stat.size;
     }
@@ -92,14 +94,30 @@ static void announce(const emlio_share *share, const emlio_inventory *inventory,
                     again ? "the listing has changed: now " : "", bytes, files);
 }
 
+static void announce_withheld(const emlio_share *share, const emlio_inventory *inventory)
+{
+    const emlio_file *first = NULL;
+    size_t count = 0;
+    for (const emlio_file *f = inventory->files; f < inventory->files + inventory->count; f++)
+        if (f->withheld && count++ == 0)
+            first = f;
+    if (first)
+        emlio_watch_log(
+            &share->commons->log, EMLIO_EVENT_INFO,
+            "%s: mounts do not see %zu entries that are no part of the dataset, such as "
+            "%s; --all-files shows them",
+            share->name, count, first->name);
+}
+
 /* Under `listing`. */
 static emlio_status list(emlio_share *share, int64_t date, const emlio_watch *watch,
                          emlio_error *err)
 {
     int64_t began = emlio_now(), now = emlio_wall_microseconds();
     emlio_inventory *fresh, *old = share->inventory;
-    emlio_status rc = emlio_inventory_take(emlio_strings_view(&share->sources),
-                                           EMLIO_DAEMON_STORE_TIMEOUT, watch, &fresh, err);
+    emlio_status rc = emlio_inventory_take_served(emlio_strings_view(&share->sources),
+                                                  share->commons->front, share->all_files,
+                                                  EMLIO_DAEMON_STORE_TIMEOUT, watch, &fresh, err);
     if (rc != EMLIO_OK)
         return rc;
     emlio_table files = {0};
@@ -109,6 +127,8 @@ static emlio_status list(emlio_share *share, int64_t date, const emlio_watch *wa
     news &= rc == EMLIO_OK;
     if (news && share->ward)
         announce(share, fresh, old != NULL);
+    if (news && share->commons->files)
+        announce_withheld(share, fresh);
 
     pthread_mutex_lock(&share->lock);
     if (rc == EMLIO_OK) {
@@ -177,6 +197,11 @@ emlio_status emlio_share_readiness(emlio_share *share, emlio_error *err)
                                                            : emlio_fail_as(err, &share->unlisted);
     pthread_mutex_unlock(&share->lock);
     return rc;
+}
+
+void emlio_share_offer_all_files(emlio_share *share)
+{
+    share->all_files = true;
 }
 
 bool emlio_share_caches(const emlio_share *share)

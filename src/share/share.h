@@ -53,6 +53,9 @@ json_t *emlio_commons_room_json(const emlio_commons *commons);
 /* The bytes that it has read from "cache", "peer" and "origin"; likewise. */
 json_t *emlio_share_traffic_json(emlio_share *share);
 
+/* Before the commons start: clients also get the files that are no part of the dataset. */
+void emlio_share_offer_all_files(emlio_share *share);
+
 bool emlio_share_caches(const emlio_share *share);
 
 /* How the first listing of a share that caches went. EMLIO_END until it has ended. */

@@ -48,6 +48,7 @@ struct emlio_share {
     char *name, *policy_file;
     emlio_credentials *credentials;
     emlio_strings sources;
+    bool all_files;
     uint64_t family;
     emlio_ward *ward; /* NULL if nothing is cached */
     atomic_uint_fast64_t from_cache, from_peers, from_origin;

@@ -155,8 +155,11 @@ static emlio_status start_all(muster *m, const emlio_urls *urls, emlio_error *er
 {
     unsigned cpus = emlio_usable_cpus();
     unsigned lanes = (unsigned)emlio_div_up(EMLIO_MIN(cpus, LANES), m->count);
-    emlio_status rc = emlio_urls_credentials(urls, m->settings->token, m->settings->ca_file,
-                                             m->watch, &m->credentials, err);
+    const emlio_login *login = m->settings->logins;
+    emlio_status rc =
+        emlio_urls_credentials(urls, login->token, login->ca_file, m->watch, &m->credentials, err);
+    if (rc == EMLIO_OK)
+        emlio_credentials_allow_plaintext(m->credentials, login->plaintext);
     for (size_t i = 0; i < m->count && rc == EMLIO_OK; i++) {
         m->candidates[i].patience = emlio_patience_begin(m->settings->timeout);
         rc = emlio_remote_start(&urls->items[i], m->credentials, m->settings->timeout, lanes,

@@ -6,7 +6,8 @@
 #include "source/open.h"
 #include "source/url.h"
 
-/* With an empty dataset name, the manifest has only the list of datasets. */
+/* It uses the first of the logins. With an empty dataset name, the manifest has only the list of
+ * datasets. */
 emlio_status emlio_daemons_open(const emlio_urls *urls, const emlio_source_settings *settings,
                                 const emlio_watch *watch, emlio_source **source, emlio_error *err);
 

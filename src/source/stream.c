@@ -34,13 +34,22 @@ static emlio_status answer_hello(emlio_stream *stream, emlio_span body, emlio_er
     if (stream->has_clock)
         stream->clock_lead = (int64_t)hello.clock - emlio_read_clock(CLOCK_REALTIME);
     emlio_open open = stream->setup->open;
-    rc = emlio_credentials_answer(stream->setup->credentials, &hello, &open, err);
+    rc = emlio_credentials_answer(stream->setup->credentials, &stream->channel, &hello, &open, err);
     if (rc != EMLIO_OK) {
         stream->refused = rc != EMLIO_ENOMEM;
         return rc;
     }
     emlio_write_open(&stream->channel.out, &open);
     stream->state = EMLIO_STREAM_OPENING;
+    return EMLIO_OK;
+}
+
+/* The OPEN may have to wait for TLS, whose handshake is no part of the round trip. */
+static emlio_status send_open(emlio_stream *stream, emlio_error *err)
+{
+    if (stream->state != EMLIO_STREAM_OPENING ||
+        (stream->channel.out.size == 0 && !stream->channel.out.failed))
+        return EMLIO_OK;
     stream->asked_at = emlio_now();
     return emlio_channel_flush(&stream->channel, err);
 }
@@ -123,6 +132,14 @@ static emlio_status next_item(emlio_stream *stream, emlio_stream_event *event, e
     return EMLIO_OK;
 }
 
+/* Whether what has come in the place of a HELLO is none. */
+static bool is_foreign(const emlio_channel *channel)
+{
+    return !emlio_frame_has_magic(&channel->reader) ||
+           (emlio_channel_is_at(channel, EMLIO_TUNNEL_FAILED) &&
+            emlio_tunnel_follows_hello(channel->tunnel));
+}
+
 emlio_status emlio_stream_next(emlio_stream *stream, emlio_stream_event *event, emlio_error *err)
 {
     event->kind = EMLIO_STREAM_IDLE;
@@ -133,10 +150,9 @@ emlio_status emlio_stream_next(emlio_stream *stream, emlio_stream_event *event, 
     if (!stream->channel.readable)
         emlio_channel_wake_at(&stream->channel, 1);
     if (rc != EMLIO_OK)
-        stream->foreign = stream->state == EMLIO_STREAM_GREETING &&
-                          !emlio_frame_has_magic(&stream->channel.reader);
+        stream->foreign = stream->state == EMLIO_STREAM_GREETING && is_foreign(&stream->channel);
     else if (frame.type)
         rc = take_frame(stream, &frame, event, err);
-    stream->refused |= rc == EMLIO_EAUTH && stream->state == EMLIO_STREAM_GREETING;
-    return rc;
+    stream->refused |= rc == EMLIO_EAUTH && stream->state <= EMLIO_STREAM_OPENING;
+    return rc == EMLIO_OK ? send_open(stream, err) : rc;
 }

@@ -10,7 +10,7 @@
 
 #include "base/hash.h"
 #include "base/util.h"
-#include "store/store.h"
+#include "store/file.h"
 
 /* The kernel trims one piece of advice to the device's largest request. */
 #define ADVICE_BYTES (512 * EMLIO_KIB)
@@ -20,7 +20,7 @@ static uint64_t hash_time(uint64_t hash, struct timespec time)
     return emlio_hash_number(hash, (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec);
 }
 
-static emlio_stat describe(const struct stat *info)
+emlio_stat emlio_file_describe(const struct stat *info)
 {
     emlio_stat stat = {.kind = EMLIO_ENTRY_OTHER};
     if (S_ISDIR(info->st_mode)) {
@@ -58,19 +58,24 @@ static emlio_status file_stat(const emlio_store *store, const char *path, const 
     struct stat info;
     if (stat(path, &info) != 0)
         return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", path);
-    *out = describe(&info);
+    *out = emlio_file_describe(&info);
     return EMLIO_OK;
 }
 
-static emlio_status file_list(const emlio_store *store, const char *path, const emlio_watch *watch,
-                              emlio_entry_visitor *visit, void *context, emlio_error *err)
+bool emlio_file_is_dangling(int errnum)
 {
-    (void)store;
-    (void)watch;
-    DIR *folder = opendir(path);
+    return errnum != EACCES && is_files_fault(errnum);
+}
+
+emlio_status emlio_file_visit_names(int fd, const char *path, emlio_name_visitor *visit,
+                                    void *context, emlio_error *err)
+{
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
     if (!folder) {
-        emlio_status status = status_of(errno);
-        return emlio_fail_errno(err, status, errno, "cannot list %s", path);
+        int errnum = errno;
+        if (fd >= 0)
+            close(fd);
+        return emlio_fail_errno(err, status_of(errnum), errnum, "cannot list %s", path);
     }
     emlio_status rc = EMLIO_OK;
     while (rc == EMLIO_OK) {
@@ -81,28 +86,42 @@ static emlio_status file_list(const emlio_store *store, const char *path, const 
                 rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot list %s", path);
             break;
         }
-        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
-            continue;
-        struct stat info;
-        if (fstatat(dirfd(folder), entry->d_name, &info, 0) == 0) {
-            emlio_stat stat = describe(&info);
-            rc = visit(context, entry->d_name, &stat, err);
-        } else if (errno != EACCES && is_files_fault(errno)) {
-            rc = visit(context, entry->d_name, &(emlio_stat){.kind = EMLIO_ENTRY_OTHER}, err);
-        } else {
-            rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s/%s", path, entry->d_name);
-        }
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            rc = visit(context, fd, entry->d_name, err);
     }
     closedir(folder);
     return rc;
 }
 
-static emlio_status file_open(const emlio_store *store, const char *path, emlio_object **out,
-                              emlio_error *err)
+typedef struct listing {
+    const char *path;
+    emlio_entry_visitor *visit;
+    void *context;
+} listing;
+
+static emlio_status list_entry(void *context, int folder, const char *name, emlio_error *err)
+{
+    const listing *l = context;
+    struct stat info;
+    emlio_stat stat = {.kind = EMLIO_ENTRY_OTHER};
+    if (fstatat(folder, name, &info, 0) == 0)
+        stat = emlio_file_describe(&info);
+    else if (!emlio_file_is_dangling(errno))
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s/%s", l->path, name);
+    return l->visit(l->context, name, &stat, err);
+}
+
+static emlio_status file_list(const emlio_store *store, const char *path, const emlio_watch *watch,
+                              emlio_entry_visitor *visit, void *context, emlio_error *err)
 {
     (void)store;
-    /* Without O_NONBLOCK, a pipe in a file's place would block for ever. */
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    (void)watch;
+    return emlio_file_visit_names(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), path, list_entry,
+                                  &(listing){path, visit, context}, err);
+}
+
+emlio_status emlio_file_adopt(int fd, const char *path, emlio_object **out, emlio_error *err)
+{
     if (fd < 0) {
         emlio_status status = is_files_fault(errno) ? EMLIO_EDATA : status_of(errno);
         return emlio_fail_errno(err, status, errno, "cannot open %s", path);
@@ -118,6 +137,13 @@ static emlio_status file_open(const emlio_store *store, const char *path, emlio_
     return EMLIO_OK;
 }
 
+static emlio_status file_open(const emlio_store *store, const char *path, emlio_object **out,
+                              emlio_error *err)
+{
+    (void)store;
+    return emlio_file_adopt(open(path, EMLIO_FILE_FLAGS), path, out, err);
+}
+
 static emlio_status file_restat(emlio_object *object, const emlio_watch *watch, emlio_stat *out,
                                 emlio_error *err)
 {
@@ -125,7 +151,7 @@ static emlio_status file_restat(emlio_object *object, const emlio_watch *watch, 
     struct stat info;
     if (fstat(object->fd, &info) != 0)
         return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot stat");
-    *out = describe(&info);
+    *out = emlio_file_describe(&info);
     return EMLIO_OK;
 }
 

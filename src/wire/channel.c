@@ -45,6 +45,15 @@ emlio_status emlio_channel_secure(emlio_channel *channel, emlio_tls *tls, const 
     return channel->tunnel ? EMLIO_OK : emlio_fail_memory(err);
 }
 
+bool emlio_channel_detect_tls(emlio_channel *channel, bool *tls)
+{
+    const uint8_t handshake_record = 22;
+    uint8_t first = 0;
+    channel->readable = recv(channel->fd, &first, 1, MSG_PEEK) >= 0 || errno != EAGAIN;
+    *tls = first == handshake_record;
+    return channel->readable;
+}
+
 void emlio_channel_forgo_tls(emlio_channel *channel)
 {
     emlio_tunnel_free(channel->tunnel);
@@ -133,6 +142,22 @@ static emlio_status refuse_bare(const emlio_frame *frame, emlio_error *err)
     return emlio_fail(err, EMLIO_ESOURCE, "it said, before TLS had begun: %s", said.message);
 }
 
+/* With a token as the key, the HELLO comes that way too. Forging one gains nothing: what answers it
+ * goes inside TLS. */
+static emlio_status take_bare(emlio_channel *channel, const emlio_frame *frame, emlio_error *err)
+{
+    if (!emlio_tunnel_follows_hello(channel->tunnel))
+        return refuse_bare(frame, err);
+    if (frame->type == EMLIO_FRAME_HELLO) {
+        emlio_tunnel_pass_hello(channel->tunnel);
+        return EMLIO_OK;
+    }
+    emlio_error said = {EMLIO_ESOURCE, "the daemon sent a frame outside TLS"};
+    if (frame->type == EMLIO_FRAME_ERROR && emlio_read_error(frame->body, &said) == EMLIO_EDATA)
+        said.status = EMLIO_ESOURCE;
+    return emlio_fail_as(err, &said);
+}
+
 emlio_status emlio_channel_next(emlio_channel *channel, emlio_frame *frame, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
@@ -143,8 +168,9 @@ emlio_status emlio_channel_next(emlio_channel *channel, emlio_frame *frame, emli
         if (rc == EMLIO_OK && got > 0)
             rc = emlio_frame_filled(&channel->reader, got, frame, err);
     }
-    return frame->type && emlio_channel_is_at(channel, EMLIO_TUNNEL_BARE) ? refuse_bare(frame, err)
-                                                                          : rc;
+    if (frame->type && emlio_channel_is_at(channel, EMLIO_TUNNEL_BARE))
+        return take_bare(channel, frame, err);
+    return rc;
 }
 
 emlio_status emlio_channel_send(emlio_channel *channel, struct iovec *pieces, size_t count,

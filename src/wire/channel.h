@@ -30,6 +30,8 @@ void emlio_channel_close(emlio_channel *channel);
  * `out` waits for it. Files and pipes cannot then be sent. */
 emlio_status emlio_channel_secure(emlio_channel *channel, emlio_tls *tls, const char *host,
                                   emlio_error *err);
+/* For a daemon, before it has read anything. False until the client has spoken or hung up. */
+bool emlio_channel_detect_tls(emlio_channel *channel, bool *tls);
 /* False without TLS. */
 bool emlio_channel_is_at(const emlio_channel *channel, emlio_tunnel_stage stage);
 /* Gives up on TLS before it has begun, and drops `out`. */

@@ -46,6 +46,14 @@ static emlio_status flush(emlio_line *line, const emlio_watch *watch, emlio_erro
     return rc;
 }
 
+static emlio_status refuse_frame(const emlio_frame *frame, emlio_error *err)
+{
+    if (frame->type == EMLIO_FRAME_ERROR)
+        return emlio_read_error(frame->body, err);
+    return emlio_fail(err, EMLIO_ESOURCE, "the daemon sent a frame of type %u out of turn",
+                      frame->type);
+}
+
 static emlio_status expect(emlio_line *line, emlio_frame_type type, const emlio_watch *watch,
                            emlio_span *body, emlio_error *err)
 {
@@ -56,12 +64,7 @@ static emlio_status expect(emlio_line *line, emlio_frame_type type, const emlio_
             return rc;
     }
     *body = frame.body;
-    if (frame.type == EMLIO_FRAME_ERROR)
-        return emlio_read_error(frame.body, err);
-    return frame.type == type
-               ? EMLIO_OK
-               : emlio_fail(err, EMLIO_ESOURCE, "the daemon sent a frame of type %u out of turn",
-                            frame.type);
+    return frame.type == type ? EMLIO_OK : refuse_frame(&frame, err);
 }
 
 static emlio_status greet(emlio_line *line, const struct addrinfo *address, const char *host,
@@ -80,6 +83,21 @@ static emlio_status greet(emlio_line *line, const struct addrinfo *address, cons
     return rc == EMLIO_OK ? emlio_read_hello(body, hello, err) : rc;
 }
 
+/* Where TLS follows the HELLO, the daemon sends nothing inside it until it has the OPEN. */
+static emlio_status finish_handshake(emlio_line *line, const emlio_watch *watch, emlio_error *err)
+{
+    emlio_channel *channel = &line->channel;
+    emlio_status rc = EMLIO_OK;
+    while (rc == EMLIO_OK && channel->tunnel && !emlio_channel_is_at(channel, EMLIO_TUNNEL_UP)) {
+        emlio_frame frame = {0};
+        rc = channel->readable ? emlio_channel_next(channel, &frame, err)
+                               : await(line, POLLIN, watch, err);
+        if (rc == EMLIO_OK && frame.type)
+            return refuse_frame(&frame, err);
+    }
+    return rc;
+}
+
 static emlio_status open_dataset(emlio_line *line, const emlio_hello *hello, const char *dataset,
                                  emlio_credentials *credentials, const emlio_watch *watch,
                                  emlio_error *err)
@@ -90,8 +108,8 @@ static emlio_status open_dataset(emlio_line *line, const emlio_hello *hello, con
         return emlio_fail(err, EMLIO_ESOURCE, "the daemon is too old to give its statistics");
     if (!hello->calls)
         return emlio_fail(err, EMLIO_ESOURCE, "the daemon is too old to offer files or a cache");
-    emlio_status rc = emlio_credentials_answer(credentials, hello, &open, err);
-    if (rc != EMLIO_OK)
+    emlio_status rc = emlio_credentials_answer(credentials, &line->channel, hello, &open, err);
+    if (rc != EMLIO_OK || (rc = finish_handshake(line, watch, err)) != EMLIO_OK)
         return rc;
     emlio_write_open(&line->channel.out, &open);
     emlio_span body;

@@ -75,7 +75,9 @@ bool emlio_address_is_loopback(const struct sockaddr *address)
     const struct sockaddr_in6 *six = (const void *)address;
     if (address->sa_family == AF_INET)
         return ntohl(four->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
-    return address->sa_family == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&six->sin6_addr);
+    return address->sa_family == AF_INET6 && (IN6_IS_ADDR_LOOPBACK(&six->sin6_addr) ||
+                                              (IN6_IS_ADDR_V4MAPPED(&six->sin6_addr) &&
+                                               six->sin6_addr.s6_addr[12] == IN_LOOPBACKNET));
 }
 
 static void set_option(int fd, int level, int name, int value)
@@ -134,6 +136,15 @@ emlio_status emlio_socket_connect(const struct addrinfo *address, int *fd, emlio
 int emlio_socket_accept(int listener)
 {
     return accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+}
+
+bool emlio_socket_is_loopback(int fd, bool peer)
+{
+    struct sockaddr_storage storage = {0};
+    struct sockaddr *raw = (struct sockaddr *)&storage;
+    socklen_t size = sizeof storage;
+    return (peer ? getpeername(fd, raw, &size) : getsockname(fd, raw, &size)) == 0 &&
+           emlio_address_is_loopback(raw);
 }
 
 emlio_address emlio_socket_address(int fd, bool peer)

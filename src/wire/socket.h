@@ -38,6 +38,10 @@ emlio_status emlio_socket_connect(const struct addrinfo *address, int *fd, emlio
 /* A new connection, or -1 with errno set. */
 int emlio_socket_accept(int listener);
 
+/* Whether the socket's own address, or its peer's, is loopback. One that is still connecting knows
+ * only its own, which is loopback if the other is. */
+bool emlio_socket_is_loopback(int fd, bool peer);
+
 /* The socket's own address, or its peer's; and that as text. */
 emlio_address emlio_socket_address(int fd, bool peer);
 void emlio_socket_name(int fd, bool peer, char text[EMLIO_ADDRESS_TEXT]);

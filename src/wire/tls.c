@@ -8,8 +8,12 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <unistd.h>
 
+#include "base/hash.h"
+#include "base/home.h"
+#include "base/names.h"
 #include "base/sha256.h"
 #include "base/trust.h"
 #include "base/watch.h"
@@ -17,10 +21,14 @@
 /* The cheapest first. Keys that are shared beforehand go with SHA-256. */
 static const char suites[] =
     "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256:TLS_AES_256_GCM_SHA384";
-static const char identity[] = "emlio peers";
 
 enum {
-    MOST_TURNS = 32 /* of a handshake with itself, in each of which 17 KiB can pass */
+    MOST_TURNS = 32, /* of a handshake with itself, in each of which 17 KiB can pass */
+    /* A key's identity is a salt, a tag and their CRC, in hex digits (docs/protocol.md). */
+    SALT_DIGITS = 32,
+    TAG_DIGITS = 32,
+    CRC_AT = SALT_DIGITS + TAG_DIGITS,
+    IDENTITY_DIGITS = CRC_AT + 8
 };
 
 struct emlio_tls {
@@ -28,7 +36,8 @@ struct emlio_tls {
     SSL_CTX *context;
     X509 *own; /* needs no name; or NULL */
     char cluster[256];
-    uint8_t shared_key[EMLIO_SHA256_SIZE];
+    emlio_strings tokens;
+    bool follows_hello;
 };
 
 /* Empties the thread's queue of errors. The first in it is the cause. */
@@ -42,6 +51,11 @@ static const char *take_reason(void)
 static emlio_tls *owner_of(const SSL *connection)
 {
     return SSL_CTX_get_app_data(SSL_get_SSL_CTX(connection));
+}
+
+static emlio_tls_peer *peer_of(const SSL *connection)
+{
+    return SSL_get_app_data(connection);
 }
 
 /* OpenSSL would ask at the terminal. */
@@ -97,11 +111,10 @@ static emlio_status refuse_file(const char *what, const char *path, const char *
     return emlio_fail(err, EMLIO_EINVAL, "%s %s: expected %s (%s)", what, path, wanted, reason);
 }
 
-/* A handshake with itself. OpenSSL loads its algorithms at their first use, and one that it had no
- * memory for then stays missing for good. That must happen now, and not once the daemon serves. */
-static emlio_status rehearse(emlio_tls *tls, emlio_error *err)
+emlio_status emlio_tls_rehearse(emlio_tls *tls, emlio_error *err)
 {
-    SSL *ends[] = {emlio_tls_connection(tls, "localhost"), emlio_tls_connection(tls, NULL)};
+    emlio_tls_peer daemon = {.host = "localhost"}, client = {0};
+    SSL *ends[] = {emlio_tls_connection(tls, &daemon), emlio_tls_connection(tls, &client)};
     BIO *pair[2];
     bool done = false;
     if (ends[0] && ends[1] && BIO_new_bio_pair(&pair[0], 0, &pair[1], 0)) {
@@ -116,11 +129,12 @@ static emlio_status rehearse(emlio_tls *tls, emlio_error *err)
     }
     SSL_free(ends[0]);
     SSL_free(ends[1]);
-    return done ? EMLIO_OK
-                : emlio_fail(err, EMLIO_ESOURCE,
-                             "a trial handshake failed (%s): TLS 1.3 cannot use this certificate, "
-                             "or memory ran out",
-                             take_reason());
+    return done
+               ? EMLIO_OK
+               : emlio_fail(
+                     err, EMLIO_ESOURCE,
+                     "a trial handshake failed (%s): TLS 1.3 cannot use this %s, or memory ran out",
+                     take_reason(), tls->tokens.count > 0 ? "token" : "certificate");
 }
 
 emlio_status emlio_tls_showing(const char *certificate, const char *key, emlio_tls **out,
@@ -137,7 +151,7 @@ emlio_status emlio_tls_showing(const char *certificate, const char *key, emlio_t
              !SSL_CTX_check_private_key(tls->context))
         rc = refuse_file("key", key, "the certificate's key in PEM, with no passphrase", err);
     else
-        rc = rehearse(tls, err);
+        rc = emlio_tls_rehearse(tls, err);
     return hand_over(rc, tls, out);
 }
 
@@ -159,7 +173,7 @@ static int check_names(int sound, X509_STORE_CTX *chain)
         return sound;
     const SSL *connection = X509_STORE_CTX_get_ex_data(chain, SSL_get_ex_data_X509_STORE_CTX_idx());
     const emlio_tls *tls = owner_of(connection);
-    const char *host = SSL_get_app_data(connection), *cluster = tls->cluster;
+    const char *host = peer_of(connection)->host, *cluster = tls->cluster;
     X509 *shown = X509_STORE_CTX_get0_cert(chain);
     if (tls->own && X509_cmp(shown, tls->own) == 0)
         return 1;
@@ -226,45 +240,106 @@ emlio_status emlio_tls_trusting(const emlio_vetting *vetting, const emlio_watch 
     /* So that the daemon's own certificate can be what is trusted, whoever signed it. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(tls->context), X509_V_FLAG_PARTIAL_CHAIN);
     const char *ca_file = vetting->ca_file ? vetting->ca_file : getenv("EMLIO_CA_FILE");
-    emlio_status rc = EMLIO_OK;
-    if (ca_file && *ca_file)
-        rc = trust_file(tls, ca_file, err);
-    else
-        rc = trust_system(tls, err);
+    char *path = emlio_expand_home(ca_file ? ca_file : "");
+    if (!path)
+        return hand_over(emlio_fail_memory(err), tls, out);
+    emlio_status rc = *path ? trust_file(tls, path, err) : trust_system(tls, err);
+    free(path);
     if (rc == EMLIO_OK && vetting->own)
         rc = trust_own(tls, vetting->own, err);
     return hand_over(rc, tls, out);
 }
 
-static unsigned find_key(SSL *connection, const char *name, unsigned char *key, unsigned room)
+static void write_hex(char *text, const uint8_t *bytes, size_t digits)
 {
-    const emlio_tls *tls = owner_of(connection);
-    if (!name || strcmp(name, identity) != 0 || room < sizeof tls->shared_key)
-        return 0;
-    memcpy(key, tls->shared_key, sizeof tls->shared_key);
-    return sizeof tls->shared_key;
+    for (size_t i = 0; i < digits; i++)
+        text[i] = "0123456789abcdef"[bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
 }
 
-static unsigned offer_key(SSL *connection, const char *hint, char *name, unsigned name_room,
+/* Only a holder of the token can tell that two salts go with the same one. */
+static void write_tag(char tag[TAG_DIGITS], const char *token, const char *salt)
+{
+    static const char purpose[] = "emlio identity";
+    uint8_t message[sizeof purpose + SALT_DIGITS], digest[EMLIO_SHA256_SIZE];
+    memcpy(message, purpose, sizeof purpose);
+    memcpy(message + sizeof purpose, salt, SALT_DIGITS);
+    emlio_hmac_sha256(emlio_span_of(token), (emlio_span){message, sizeof message}, digest);
+    write_hex(tag, digest, TAG_DIGITS);
+}
+
+/* It tells damage in transit, which is worth another try, from a wrong token. */
+static void write_crc(char crc[IDENTITY_DIGITS - CRC_AT + 1], const char *identity)
+{
+    snprintf(crc, IDENTITY_DIGITS - CRC_AT + 1, "%08x", emlio_crc32c(0, identity, CRC_AT));
+}
+
+static unsigned derive_key(const char *token, unsigned char *key)
+{
+    emlio_hmac_sha256(emlio_span_of(token), emlio_span_of("emlio key"), key);
+    return EMLIO_SHA256_SIZE;
+}
+
+static unsigned find_key(SSL *connection, const char *identity, unsigned char *key, unsigned room)
+{
+    if (!identity || strlen(identity) != IDENTITY_DIGITS || room < EMLIO_SHA256_SIZE)
+        return 0;
+    char tag[TAG_DIGITS], crc[IDENTITY_DIGITS - CRC_AT + 1];
+    write_crc(crc, identity);
+    if (strcmp(crc, identity + CRC_AT) != 0)
+        return 0;
+    const emlio_strings *tokens = &owner_of(connection)->tokens;
+    emlio_tls_peer *peer = peer_of(connection);
+    peer->token = NULL;
+    for (size_t i = 0; i < tokens->count; i++) {
+        write_tag(tag, tokens->items[i], identity);
+        if (CRYPTO_memcmp(tag, identity + SALT_DIGITS, TAG_DIGITS) == 0)
+            peer->token = tokens->items[i];
+    }
+    peer->unknown_token = !peer->token;
+    return peer->token ? derive_key(peer->token, key) : 0;
+}
+
+static unsigned offer_key(SSL *connection, const char *hint, char *identity, unsigned identity_room,
                           unsigned char *key, unsigned room)
 {
     (void)hint;
-    snprintf(name, name_room, "%s", identity);
-    return find_key(connection, name, key, room);
+    const char *token = owner_of(connection)->tokens.items[0];
+    uint8_t salt[SALT_DIGITS / 2];
+    if (identity_room <= IDENTITY_DIGITS || room < EMLIO_SHA256_SIZE ||
+        getrandom(salt, sizeof salt, 0) != sizeof salt)
+        return 0;
+    write_hex(identity, salt, SALT_DIGITS);
+    write_tag(identity + SALT_DIGITS, token, identity);
+    write_crc(identity + CRC_AT, identity);
+    return derive_key(token, key);
 }
 
-emlio_status emlio_tls_sharing(const char *secret, emlio_tls **out, emlio_error *err)
+emlio_status emlio_tls_for_tokens(emlio_names tokens, emlio_tls **out, emlio_error *err)
 {
     emlio_tls *tls = new_tls();
-    if (!tls)
-        return emlio_fail_memory(err);
-    emlio_hmac_sha256(emlio_span_of(secret),
-                      (emlio_span){(const uint8_t *)identity, sizeof identity}, tls->shared_key);
+    if (!tls || !emlio_strings_add_all(&tls->tokens, tokens))
+        return hand_over(emlio_fail_memory(err), tls, out);
+    tls->follows_hello = true;
     SSL_CTX_set_psk_server_callback(tls->context, find_key);
     SSL_CTX_set_psk_client_callback(tls->context, offer_key);
-    /* It trusts no authority, so a certificate cannot stand in for the secret. */
+    /* Whatever openssl.cnf says: a token that leaks later must not open what was recorded. */
+    SSL_CTX_clear_options(tls->context, SSL_OP_ALLOW_NO_DHE_KEX);
+    /* It trusts no authority, so a certificate cannot stand in for the token. */
     SSL_CTX_set_verify(tls->context, SSL_VERIFY_PEER, NULL);
     return hand_over(EMLIO_OK, tls, out);
+}
+
+bool emlio_tls_follows_hello(const emlio_tls *tls)
+{
+    return tls->follows_hello;
+}
+
+emlio_status emlio_tls_sharing(const char *secret, emlio_tls **tls, emlio_error *err)
+{
+    emlio_status rc = emlio_tls_for_tokens((emlio_names){1, &secret}, tls, err);
+    if (rc == EMLIO_OK)
+        (*tls)->follows_hello = false;
+    return rc;
 }
 
 emlio_tls *emlio_tls_retain(emlio_tls *tls)
@@ -280,7 +355,7 @@ void emlio_tls_release(emlio_tls *tls)
         return;
     SSL_CTX_free(tls->context);
     X509_free(tls->own);
-    OPENSSL_cleanse(tls->shared_key, sizeof tls->shared_key);
+    emlio_strings_free(&tls->tokens);
     free(tls);
 }
 
@@ -292,10 +367,11 @@ int64_t emlio_tls_expiry(const emlio_tls *tls)
                                                                                   : 0;
 }
 
-SSL *emlio_tls_connection(emlio_tls *tls, const char *host)
+SSL *emlio_tls_connection(emlio_tls *tls, emlio_tls_peer *peer)
 {
+    const char *host = *peer->host ? peer->host : NULL;
     SSL *connection = SSL_new(tls->context);
-    if (!connection || !SSL_set_app_data(connection, host) ||
+    if (!connection || !SSL_set_app_data(connection, peer) ||
         (host && !is_numeric(host) && !SSL_set_tlsext_host_name(connection, host))) {
         ERR_clear_error();
         SSL_free(connection);
@@ -314,11 +390,15 @@ emlio_status emlio_tls_failure(const SSL *connection, emlio_error *err)
 {
     const char *reason = take_reason();
     long verdict = SSL_get_verify_mode(connection) ? SSL_get_verify_result(connection) : X509_V_OK;
+    if (owner_of(connection)->follows_hello && peer_of(connection)->unknown_token)
+        return emlio_fail(err, EMLIO_EAUTH, "the daemon does not accept this token");
     if (verdict == X509_V_OK || verdict == X509_V_ERR_OUT_OF_MEM)
         return emlio_fail(err, EMLIO_ESOURCE, "TLS failed: %s", reason);
+    if (owner_of(connection)->follows_hello)
+        return emlio_fail(err, EMLIO_EAUTH, "the daemon has a certificate: write emlios://");
     if (verdict == X509_V_ERR_HOSTNAME_MISMATCH)
         return emlio_fail(err, EMLIO_EAUTH, "its certificate is not for %s",
-                          (const char *)SSL_get_app_data(connection));
+                          peer_of(connection)->host);
     bool dated = verdict == X509_V_ERR_CERT_HAS_EXPIRED || verdict == X509_V_ERR_CERT_NOT_YET_VALID;
     return emlio_fail(err, EMLIO_EAUTH, "its certificate is not trusted (%s)%s",
                       X509_verify_cert_error_string(verdict),

@@ -24,8 +24,17 @@ typedef struct emlio_vetting {
 emlio_status emlio_tls_trusting(const emlio_vetting *vetting, const emlio_watch *log,
                                 emlio_tls **tls, emlio_error *err);
 
-/* For both ends, when they have a secret in common and no certificates. */
+/* For both ends, after a HELLO in the clear. The key comes from a token: the client's one, which
+ * may be any of the daemon's. There are no certificates. */
+emlio_status emlio_tls_for_tokens(emlio_names tokens, emlio_tls **tls, emlio_error *err);
+bool emlio_tls_follows_hello(const emlio_tls *tls);
+
+/* The same for one secret, but from a connection's first byte. */
 emlio_status emlio_tls_sharing(const char *secret, emlio_tls **tls, emlio_error *err);
+
+/* A handshake with itself. OpenSSL loads its algorithms at their first use, and one that it had no
+ * memory for then stays missing for good. That must happen before a daemon serves. */
+emlio_status emlio_tls_rehearse(emlio_tls *tls, emlio_error *err);
 
 /* These two accept NULL. */
 emlio_tls *emlio_tls_retain(emlio_tls *tls);
@@ -34,9 +43,15 @@ void emlio_tls_release(emlio_tls *tls);
 /* When the certificate that it shows runs out, in seconds since 1970; or 0. */
 int64_t emlio_tls_expiry(const emlio_tls *tls);
 
-/* A connection that accepts or, given the `host` that it expects, connects. It borrows `host` and
- * `tls`. NULL if memory runs out. */
-SSL *emlio_tls_connection(emlio_tls *tls, const char *host);
+/* A connection's other end. Set `host`, and leave the rest zero. */
+typedef struct emlio_tls_peer {
+    char host[256];     /* the daemon that is expected; empty at the end that accepts */
+    const char *token;  /* the one that a client has named; the emlio_tls owns it */
+    bool unknown_token; /* it has named none of them */
+} emlio_tls_peer;
+
+/* It borrows `peer` and `tls`. NULL if memory runs out. */
+SSL *emlio_tls_connection(emlio_tls *tls, emlio_tls_peer *peer);
 
 /* Why a call on the connection has just failed. EMLIO_EAUTH if its peer is not to be trusted. */
 emlio_status emlio_tls_failure(const SSL *connection, emlio_error *err);

@@ -31,7 +31,7 @@ struct emlio_tunnel {
     emlio_bytes sealed;
     size_t sealed_sent;
     size_t unreported; /* of the caller's bytes, that have been sealed */
-    char host[256];    /* empty at the end that accepts */
+    emlio_tls_peer peer;
 };
 
 static int take_records(BIO *bio, const char *data, int size)
@@ -43,7 +43,7 @@ static int take_records(BIO *bio, const char *data, int size)
 
 static bool has_had_its_turn(const emlio_tunnel *tunnel)
 {
-    return !*tunnel->host && tunnel->taken >= TURN_BYTES;
+    return !*tunnel->peer.host && tunnel->taken >= TURN_BYTES;
 }
 
 static int give_records(BIO *bio, char *into, int size)
@@ -116,8 +116,8 @@ emlio_tunnel *emlio_tunnel_new(emlio_tls *tls, int fd, const char *host)
         return NULL;
     tunnel->fd = fd;
     tunnel->tls = emlio_tls_retain(tls);
-    snprintf(tunnel->host, sizeof tunnel->host, "%s", host ? host : "");
-    tunnel->connection = emlio_tls_connection(tls, host ? tunnel->host : NULL);
+    snprintf(tunnel->peer.host, sizeof tunnel->peer.host, "%s", host ? host : "");
+    tunnel->connection = emlio_tls_connection(tls, &tunnel->peer);
     if (tunnel->connection && prepare(tunnel, host != NULL))
         return tunnel;
     ERR_clear_error();
@@ -138,6 +138,21 @@ void emlio_tunnel_free(emlio_tunnel *tunnel)
 emlio_tunnel_stage emlio_tunnel_stage_of(const emlio_tunnel *tunnel)
 {
     return tunnel->stage;
+}
+
+bool emlio_tunnel_follows_hello(const emlio_tunnel *tunnel)
+{
+    return emlio_tls_follows_hello(tunnel->tls);
+}
+
+void emlio_tunnel_pass_hello(emlio_tunnel *tunnel)
+{
+    tunnel->stage = EMLIO_TUNNEL_UNHEARD;
+}
+
+const char *emlio_tunnel_token(const emlio_tunnel *tunnel)
+{
+    return tunnel->peer.token;
 }
 
 bool emlio_tunnel_wants_room(const emlio_tunnel *tunnel)
@@ -197,6 +212,9 @@ static emlio_status open_records(emlio_tunnel *tunnel, uint8_t *into, size_t siz
     if (cause != SSL_ERROR_SSL || tunnel->ended)
         return fail_socket(tunnel->errnum, err);
     tunnel->stage = EMLIO_TUNNEL_FAILED;
+    /* No alert says that the token is wrong, so the daemon sends an ERROR in its place. */
+    if (tunnel->peer.unknown_token && emlio_tunnel_follows_hello(tunnel))
+        tunnel->sealed_sent = tunnel->sealed.size = 0;
     return emlio_tls_failure(tunnel->connection, err);
 }
 

@@ -28,6 +28,13 @@ typedef enum emlio_tunnel_stage {
 
 emlio_tunnel_stage emlio_tunnel_stage_of(const emlio_tunnel *tunnel);
 
+/* Whether a token is its key, so that the daemon's HELLO comes outside it. */
+bool emlio_tunnel_follows_hello(const emlio_tunnel *tunnel);
+/* That HELLO has been taken from the socket, and the stage is UNHEARD again. */
+void emlio_tunnel_pass_hello(emlio_tunnel *tunnel);
+/* At the end that accepts: the token that is its key, or NULL. */
+const char *emlio_tunnel_token(const emlio_tunnel *tunnel);
+
 /* Whether a receive has something of TLS's own to write, once the socket has room. */
 bool emlio_tunnel_wants_room(const emlio_tunnel *tunnel);
 

@@ -5,6 +5,7 @@ import base64
 import pytest
 
 import emlio
+from bench.certificates import certificates
 from corpus import read, write_corpus
 from network import Proxy
 from processes import run_emlio
@@ -33,7 +34,7 @@ def test_the_right_token_reads_the_same_batches(daemon, data, monkeypatch):
     assert read(f"{daemon.url}/train", "small") == expected
 
 
-@pytest.mark.parametrize("form", ["{}\n", "{}\r\n", " {}\t"])
+@pytest.mark.parametrize("form", ["{}\n", "{}\r\n", " {}\t", "\ufeff{}\r"])
 def test_blanks_around_a_clients_token_are_no_part_of_it(daemon, form):
     with emlio.open(f"{daemon.url}/train", token=form.format(TRAIN_ONLY)) as dataset:
         assert len(dataset) == 48
@@ -151,3 +152,50 @@ def test_a_dataset_cannot_be_mistaken_for_the_admin_flag(data, tmp_path):
     tokens = write_file(tmp_path / "tokens", f"{TRAIN_ONLY} admin".encode())
     words = [f"admin={data}", "--listen", "127.0.0.1:0", "--token-file", tokens]
     assert "cannot name a dataset" in run_emlio("serve", *words, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        TOKENS.replace("\n", "\r").encode(),
+        TOKENS.replace("\n", "\r\n").encode("utf-8-sig"),
+        TOKENS.encode("utf-16"),
+        TOKENS.replace(" ", "\N{NO-BREAK SPACE}").encode(),
+        f"\ufeff{EVERYTHING}".encode(),
+    ],
+    ids=["cr", "bom-and-crlf", "utf-16", "no-break-spaces", "bom"],
+)
+def test_a_clients_token_file_as_editors_save_it(daemon, tmp_path, stored):
+    own = write_file(tmp_path / "own", stored)
+    for words in ["info"], ["top", "--count=1"]:
+        run_emlio(*words, f"{daemon.url}/secret", "--token-file", own)
+
+
+def test_datasets_in_a_list_or_a_mix_keep_their_tokens(serve, daemon, data, tmp_path, monkeypatch):
+    other = serve(data, "--token-file", write_file(tmp_path / "other", b"o" * 32))
+    first = emlio.open(f"{daemon.url}/train", token=TRAIN_ONLY)
+    monkeypatch.setenv("EMLIO_TOKEN", "o" * 32)
+    second = emlio.open(other.url)
+    monkeypatch.delenv("EMLIO_TOKEN")
+    sources = [first, data, second, f"{daemon.url}/secret"]
+    assert read(sources, "small", token=EVERYTHING) == read([data] * 4, "small")
+    assert len(emlio.open([first.subset([1]), second])) == 49
+    with emlio.open(emlio.Mix([(second, 1), (first, 1)])) as mixed:
+        assert read(mixed, "small")
+
+
+def test_a_tilde_in_a_path_is_the_home_folder(serve, data, tmp_path, monkeypatch):
+    issued = certificates(tmp_path / "issued")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(data)
+    write_file(tmp_path / "tokens", TOKENS.encode())
+    cert, key, ca = (f"~/issued/{path.name}" for path in (issued.cert, issued.key, issued.ca))
+    lines = f"token-file = ~/tokens\ntls-cert = {cert}\ntls-key = {key}\n"
+    write_file(tmp_path / "conf", f"{lines}index-dir = ~/served\ncache-dir = ~/cache\n".encode())
+    url = f"emlios://{serve(data, '--config=~/conf').address}"
+    assert read(url, "small", token=EVERYTHING, ca_file=ca) == read(
+        data, "small", index_dir="~/own"
+    )
+    run_emlio("cache", "pin", url, "--token-file=~/tokens", env={"EMLIO_CA_FILE": ca})
+    assert all(any((tmp_path / name).iterdir()) for name in ("served", "cache", "own"))
+    assert not (data / "~").exists()

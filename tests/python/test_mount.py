@@ -42,9 +42,12 @@ def point(tmp_path_factory):
 @pytest.fixture(params=["path", "daemon", "cluster", "one of a cluster", "small cache"])
 def publish(request, serve, cluster):
     def publish(root):
-        if request.param in ("path", "daemon"):
-            return root if request.param == "path" else serve(f"{root}#format=files").url
-        daemons = cluster(root, flags=["--cache-ram", "2M"] if "small" in request.param else [])
+        if request.param == "path":
+            return root
+        if request.param == "daemon":
+            return serve(f"{root}#format=files", "--all-files").url
+        small = ["--cache-ram", "2M"] if "small" in request.param else []
+        daemons = cluster(root, flags=["--all-files", *small])
         return daemons.url if request.param == "cluster" else daemons.daemons[1].url
 
     return publish
@@ -216,7 +219,7 @@ def test_a_mount_keeps_its_version_through_a_sync_while_that_is_cached(tmp_path,
 
 @pytest.mark.parametrize("fate", ["kill", pytest.param("pause", marks=pytest.mark.slow)])
 def test_it_carries_on_while_any_daemon_lives(tree, point, cluster, fate):
-    daemons = cluster(tree)
+    daemons = cluster(tree, flags=["--all-files"])
     with mounted(daemons.daemons[0].url, point):
         getattr(daemons.daemons[0], fate)()
         run("diff", "-r", tree / "sizes", point / "sizes")

@@ -33,7 +33,8 @@ static void records_without_data_cannot_keep_a_daemon_from_others(void **state)
     assert_int_equal(emlio_tls_sharing("secret", &tls, NULL), EMLIO_OK);
     assert_int_equal(emlio_channel_open(&daemon, ends[0], -1, NULL, 0, NULL), EMLIO_OK);
     assert_int_equal(emlio_channel_secure(&daemon, tls, NULL, NULL), EMLIO_OK);
-    SSL *client = emlio_tls_connection(tls, "localhost");
+    emlio_tls_peer peer = {.host = "localhost"};
+    SSL *client = emlio_tls_connection(tls, &peer);
     SSL_set_bio(client, BIO_new_socket(ends[1], BIO_CLOSE), BIO_new(BIO_s_mem()));
 
     uint8_t byte;

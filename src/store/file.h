@@ -1,0 +1,27 @@
+/* The parts of emlio_file_store that a daemon's guarded stores have in common with it. */
+#ifndef EMLIO_STORE_FILE_H
+#define EMLIO_STORE_FILE_H
+
+#include <sys/stat.h>
+
+#include "store/store.h"
+
+emlio_stat emlio_file_describe(const struct stat *info);
+
+/* Without O_NONBLOCK, a pipe in a file's place would block for ever. */
+#define EMLIO_FILE_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
+
+/* Makes an object of `fd`, which it takes. That is -1, with errno set, if opening `path` failed. */
+emlio_status emlio_file_adopt(int fd, const char *path, emlio_object **object, emlio_error *err);
+
+typedef emlio_status emlio_name_visitor(void *context, int folder, const char *name,
+                                        emlio_error *err);
+
+/* Visits the names in a folder. `fd` is as for emlio_file_adopt. */
+emlio_status emlio_file_visit_names(int fd, const char *path, emlio_name_visitor *visit,
+                                    void *context, emlio_error *err);
+
+/* After an entry of a folder could not be looked at: whether it has gone, or leads nowhere. */
+bool emlio_file_is_dangling(int errnum);
+
+#endif
