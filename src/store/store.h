@@ -62,7 +62,8 @@ typedef struct emlio_store {
     emlio_status (*open)(const struct emlio_store *store, const char *path, emlio_object **object,
                          emlio_error *err);
     /* What an open file is like now, or was in the replies to its reads. If those were not all of
-     * one version, or it has gone, the version is one that it never had. */
+     * one version, or it has gone, the version is one that it never had. EMLIO_EDATA,
+     * with `stat` filled in, if the file is there but cannot be read, as when it is archived. */
     emlio_status (*restat)(emlio_object *object, const emlio_watch *watch, emlio_stat *stat,
                            emlio_error *err);
     /* Reads all the ranges, at once as far as the store can. On failure `*failed` is the range. */
