@@ -233,7 +233,7 @@ EMLIO_API void emlio_loader_close(emlio_loader *loader);
 EMLIO_API emlio_status emlio_loader_set_weights(emlio_loader *loader, const double *weights,
                                                 size_t count, emlio_error *err);
 
-/* Reads torchrun's, Open MPI's or Slurm's variables. `launcher` becomes the name of the one found,
+/* Reads torchrun's, an MPI's or Slurm's variables. `launcher` becomes the name of the one found,
  * or NULL, with rank 0 of 1. A loader without ranks calls this when it first needs them. */
 EMLIO_API emlio_status emlio_launcher_ranks(uint32_t *rank, uint32_t *world_size,
                                             const char **launcher, emlio_error *err);
