@@ -343,8 +343,8 @@ def test_ordinary_links_need_no_setting(serve, tmp_path, kernel):
     link(owned(tmp_path / "home/0.jpg", b"by root"), root / "fox/0.jpg", 0)
     link(owned(root / "fox/1.jpg", b"within").name, root / "fox/2.jpg")
     link("/usr/bin/env", root / ".venv/bin/python")
-    link("nowhere", root / "cat/gone")
-    link("circle", root / "cat/circle")
+    link("nowhere", root / "README")
+    link("LICENSE", root / "LICENSE")
     named = link(root, tmp_path / "current")
     expected = [*CLASSES.values(), b"elk", b"by root", b"within", b"within"]
     daemon = serve("./current/", "--all-files", cwd=tmp_path, **kernel)
