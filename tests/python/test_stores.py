@@ -247,6 +247,24 @@ def test_https_checks_the_certificate(tmp_path, start, monkeypatch):
     assert emlio.open(url).labels().tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("way", ["AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "ca_bundle"])
+def test_s3_trusts_what_the_aws_tools_trust(tmp_path, start, monkeypatch, way):
+    issued = certificates(tmp_path)
+    settings = f"ssl_certificate {issued.cert}; ssl_certificate_key {issued.key};"
+    port = start(servers.nginx, write_numbered(tmp_path / "data/b", 3).parent, settings)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"https://127.0.0.1:{port}")
+    for name in "CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE":
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(emlio.SourceError, match=f"127.0.0.1:{port}.*certificate"):
+        emlio.open("s3://b/000.tfrecord")
+    if way == "ca_bundle":
+        config = write_file(tmp_path / "config", f"[default]\nca_bundle={issued.ca}".encode())
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(config))
+    else:
+        monkeypatch.setenv(way, str(issued.ca))
+    assert emlio.open("s3://b/000.tfrecord").labels().tolist() == [0, 1, 2]
+
+
 def test_redirects_and_passwords(tmp_path, start):
     users = write_file(tmp_path / "users", b"ann:{PLAIN}p@ss\n")
     settings = f"auth_basic data; auth_basic_user_file {users}; rewrite ^/old/(.*) /$1 redirect;"
