@@ -61,19 +61,33 @@ static emlio_status read_text(const char *path, emlio_bytes *text, emlio_error *
     return emlio_fail_errno(err, EMLIO_ESOURCE, errnum, "cannot read it");
 }
 
-static emlio_status read_file(const char *variable, const char *usual, json_t **sections,
-                              emlio_error *err)
+/* A new string, or NULL. */
+static char *find_file(bool credentials)
 {
-    const char *chosen = getenv(variable);
-    emlio_bytes expanded = {0}, text = {0};
+    const char *chosen = getenv(credentials ? "AWS_SHARED_CREDENTIALS_FILE" : "AWS_CONFIG_FILE");
+    const char *usual = credentials ? "~/.aws/credentials" : "~/.aws/config";
+    emlio_bytes expanded = {0};
     add_expanded(&expanded, chosen ? chosen : usual);
     char *path = expanded.failed ? NULL : emlio_expand_home((const char *)expanded.data);
+    emlio_bytes_free(&expanded);
+    return path;
+}
+
+bool emlio_aws_add_files(emlio_strings *paths)
+{
+    return emlio_strings_take(paths, find_file(true)) &&
+           emlio_strings_take(paths, find_file(false));
+}
+
+static emlio_status read_file(bool credentials, json_t **sections, emlio_error *err)
+{
+    emlio_bytes text = {0};
+    char *path = find_file(credentials);
     emlio_status rc = path ? read_text(path, &text, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         rc = emlio_ini_parse(emlio_bytes_span(&text), sections, err);
     if (rc != EMLIO_OK && rc != EMLIO_ENOMEM)
         emlio_error_prefix(err, "the AWS file %s", path);
-    emlio_bytes_free(&expanded);
     emlio_bytes_free(&text);
     free(path);
     return rc;
@@ -284,10 +298,9 @@ emlio_status emlio_aws_load(emlio_aws *aws, emlio_error *err)
 {
     *aws = (emlio_aws){0};
     json_t *credentials = NULL, *config = NULL;
-    emlio_status rc =
-        read_file("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials", &credentials, err);
+    emlio_status rc = read_file(true, &credentials, err);
     if (rc == EMLIO_OK)
-        rc = read_file("AWS_CONFIG_FILE", "~/.aws/config", &config, err);
+        rc = read_file(false, &config, err);
     if (rc == EMLIO_OK)
         rc = choose(aws, credentials, config, err);
     json_decref(credentials);

@@ -4,6 +4,7 @@
 #define EMLIO_STORE_AWS_H
 
 #include "base/error.h"
+#include "base/names.h"
 
 /* Each string may be NULL. Without a key, requests go unsigned. */
 typedef struct emlio_aws {
@@ -16,6 +17,9 @@ typedef struct emlio_aws {
 /* Free it on failure too. */
 emlio_status emlio_aws_load(emlio_aws *aws, emlio_error *err);
 void emlio_aws_free(emlio_aws *aws);
+
+/* Adds the paths of the files that keys are read from. False if memory runs out. */
+bool emlio_aws_add_files(emlio_strings *paths);
 
 /* Whether `fresh` has another key, and for the same server. */
 bool emlio_aws_is_renewal(const emlio_aws *fresh, const emlio_aws *old);
