@@ -82,6 +82,7 @@ def plain_environment(monkeypatch, request):
                 *ranks,
                 "AWS_",
                 "EMLIO_TOKEN",
+                "EMLIO_PLAINTEXT",
                 "EMLIO_ENERGY",
                 "EMLIO_NODE",
                 "EMLIO_MAX_",

@@ -21,7 +21,8 @@ class Cache:
             each other without it; an empty list stops that.
         epochs: how many the job has. Without it, the cache plans for the next 16.
         secret: what listed peers prove to each other; by default the loader's token.
-        tls: whether peers encrypt; by default, if a source is emlios://.
+        tls: whether peers encrypt. By default they do if a source is emlios://, and otherwise
+            beyond loopback, unless both loaders have plaintext=True.
     """
 
     ram: int | str | None = "8G"

@@ -27,7 +27,7 @@ struct emlio_caching {
     const emlio_pipeline_setup *setup;
     emlio_stock_setup tiers;
     char *folder, *secret;
-    bool encrypts;
+    bool encrypts, plaintext;
     emlio_tls *tls;       /* once it has started with peers, if it encrypts */
     emlio_strings listed; /* the ranks' addresses, if the options have them */
 
@@ -170,6 +170,7 @@ emlio_status emlio_caching_new(const emlio_cache_options *options,
         return emlio_fail_memory(err);
     c->setup = setup;
     c->encrypts = options->tls;
+    c->plaintext = options->plaintext;
     c->tiers.ram = options->ram == EMLIO_SIZE_UNSET ? 0 : options->ram;
     c->tiers.epochs = (uint64_t)options->epochs;
     pthread_mutex_init(&c->lock, NULL);
@@ -210,6 +211,8 @@ static emlio_status make_credentials(emlio_caching *c, const char *secret,
     emlio_status rc = c->encrypts ? emlio_tls_sharing(secret, &c->tls, err) : EMLIO_OK;
     if (rc == EMLIO_OK && !(*credentials = emlio_credentials_new(secret, c->tls)))
         rc = emlio_fail_memory(err);
+    if (rc == EMLIO_OK)
+        emlio_credentials_allow_plaintext(*credentials, c->plaintext);
     return rc;
 }
 
@@ -247,9 +250,12 @@ static emlio_status listen_at(emlio_caching *c, const char *listen, const char *
     char name[EMLIO_CACHE_NAME_SIZE];
     emlio_caching_name(c, name);
     emlio_status rc = emlio_address_parse(emlio_span_of(listen), &c->own, err);
-    return rc == EMLIO_OK ? emlio_server_lend(emlio_cached_for_guests(c->source), name, listen,
-                                              secret, c->tls, &c->server, err)
-                          : rc;
+    if (rc == EMLIO_OK)
+        rc = emlio_server_lend(emlio_cached_for_guests(c->source), name, listen, secret, c->tls,
+                               &c->server, err);
+    if (rc == EMLIO_OK && c->plaintext)
+        emlio_server_allow_plaintext(c->server);
+    return rc;
 }
 
 emlio_status emlio_caching_set_peer(emlio_caching *c, uint32_t rank, const char *text,

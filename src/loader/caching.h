@@ -14,7 +14,8 @@ typedef struct emlio_cache_options {
     int64_t epochs;
     const char *folder, *secret;
     emlio_strings peers;
-    bool tls;
+    bool tls;       /* even on loopback */
+    bool plaintext; /* without `tls`: even beyond loopback, if the peer allows that too */
 } emlio_cache_options;
 
 #define EMLIO_CACHE_DEFAULTS                                                                       \

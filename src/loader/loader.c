@@ -56,6 +56,8 @@ static emlio_status read_options(emlio_loader *loader, const char *const *option
     int shuffle = EMLIO_SHUFFLE_GLOBAL, replace = 0, partition = EMLIO_PARTITION_EVEN;
     int64_t rank = -1, world_size = -1, threads = 0, max_errors = EMLIO_DEFAULT_MAX_ERRORS;
     int64_t samples = (int64_t)setup->plan.samples;
+    static const char *const truths[] = {"false", "true", NULL};
+    int tls = -1;
     const emlio_option table[] = {
         {"shuffle", EMLIO_OPTION_CHOICE, &shuffle, .choices = emlio_shuffle_names},
         {"seed", EMLIO_OPTION_SEED, .target = &setup->plan.seed},
@@ -76,12 +78,16 @@ static emlio_status read_options(emlio_loader *loader, const char *const *option
         {"cache_disk", EMLIO_OPTION_SIZE, .target = &cache->disk},
         {"cache_epochs", EMLIO_OPTION_INT, &cache->epochs, .min = 1, .max = INT64_MAX},
         {"cache_peer", EMLIO_OPTION_TEXTS, .target = &cache->peers},
-        {"cache_tls", EMLIO_OPTION_BOOL, .target = &cache->tls},
+        {"cache_tls", EMLIO_OPTION_CHOICE, &tls, .choices = truths},
         {"cache_secret", EMLIO_OPTION_TEXT, .target = &cache->secret},
     };
     emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
     if (rc != EMLIO_OK)
         return rc;
+    if (tls >= 0) {
+        cache->tls = tls;
+        cache->plaintext = !tls;
+    }
     setup->plan.samples = (uint64_t)samples;
     setup->plan.shuffle = (emlio_shuffle)shuffle;
     setup->plan.partition = (emlio_partition)partition;
@@ -124,6 +130,7 @@ emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const 
     loader->logbook = (emlio_logbook){.role = "loader", .name = source->name};
     emlio_cache_options cache = EMLIO_CACHE_DEFAULTS;
     cache.tls = dataset->opened->secure;
+    cache.plaintext = dataset->opened->plaintext;
     rc = emlio_expenses_init(&loader->expenses, dataset->opened, &health, err);
     if (rc == EMLIO_OK)
         rc = read_options(loader, options, &cache, err);
