@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import socket
 import sys
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -19,6 +21,8 @@ USUAL_SEND_LIMIT = 4 << 20
 
 CAP_NET_ADMIN = 12
 CAP_SYS_ADMIN = 21
+ETH_P_ALL = 3
+SO_RCVBUFFORCE = 33
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,28 @@ def connect(link: Link | None, beside: Network | None = None) -> Iterator[Networ
         yield Network(far, storage, trainer, {"link": wire.pid}, number, wire)
         if dropped := _dropped(storage, "wire") + _dropped(trainer, device):
             raise BenchError(f"the delay link dropped {dropped} packets")
+
+
+@contextlib.contextmanager
+def capture() -> Iterator[bytearray]:
+    """Gives a bytearray that has, once the block has ended, every packet of this namespace."""
+    seen, end = bytearray(), os.urandom(16)
+
+    def record() -> None:
+        while end not in (packet := tap.recv(1 << 17)):
+            seen.extend(packet)
+
+    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(ETH_P_ALL)) as tap:
+        tap.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 256 << 20)
+        tap.settimeout(60)
+        recorder = threading.Thread(target=record)
+        recorder.start()
+        try:
+            yield seen
+        finally:
+            with socket.socket(type=socket.SOCK_DGRAM) as last:
+                last.sendto(end, ("127.0.0.1", 9))
+            recorder.join()
 
 
 def _configure(end: Command, device: str, address: str, peer: str, link: Link) -> None:

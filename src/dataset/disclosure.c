@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "dataset/examine.h"
+#include "dataset/splits.h"
 #include "format/filename.h"
 #include "store/links.h"
 
@@ -105,8 +106,11 @@ static bool is_numbered_part(const emlio_candidate *all, size_t count, size_t nu
 
 static role role_of(const emlio_candidate *all, size_t count, size_t number)
 {
-    const char *relative = all[number].relative, *name = emlio_text_basename(relative);
-    if (emlio_is_private_name(relative))
+    const char *relative = all[number].relative;
+    if (!relative)
+        return all[number].file->stat.kind == EMLIO_ENTRY_FOLDER ? METADATA : DATA;
+    const char *name = emlio_text_basename(relative);
+    if (emlio_is_private_name(relative) || emlio_filename_is_cached(name))
         return PRIVATE;
     /* An empty folder is still a class. */
     if (all[number].file->stat.kind == EMLIO_ENTRY_FOLDER)
@@ -146,21 +150,29 @@ static emlio_status find_shards(const emlio_candidate *all, size_t count, uint8_
 
 /* The least of the roles that are served. */
 static role choose_threshold(const emlio_candidate *all, size_t count, const uint8_t *roles,
-                             const emlio_settings *settings)
+                             const emlio_disclosure *how)
 {
     uint64_t files[ROLES] = {0}, bytes[ROLES] = {0};
     for (size_t i = 0; i < count; i++) {
         files[roles[i]]++;
         bytes[roles[i]] += all[i].file->stat.size;
     }
-    if (settings->hints.format == EMLIO_FORMAT_FILES && !settings->masks)
+    if (how->any_kind)
         return files[DATA] == 0 ? SENSITIVE : UNKNOWN;
     /* With no data of a kind that we know, the bulk of the source must be the data. */
     return files[DATA] == 0 && bytes[UNKNOWN] > bytes[METADATA] ? UNKNOWN : METADATA;
 }
 
+/* Metadata that names no split is about them all. */
+static bool is_of_another_split(const emlio_candidate *c, role its, const emlio_disclosure *how)
+{
+    if (!how->split || emlio_split_locate(c->in_source, how->split) > 0)
+        return false;
+    return emlio_split_is_named(emlio_span_of(c->in_source)) || (its != METADATA && !how->masks);
+}
+
 emlio_status emlio_disclose(const emlio_candidate *candidates, size_t count,
-                            const emlio_settings *settings, emlio_error *err)
+                            const emlio_disclosure *how, emlio_error *err)
 {
     uint8_t *roles = malloc(count + 1);
     if (!roles)
@@ -168,9 +180,10 @@ emlio_status emlio_disclose(const emlio_candidate *candidates, size_t count,
     for (size_t i = 0; i < count; i++)
         roles[i] = (uint8_t)role_of(candidates, count, i);
     emlio_status rc = find_shards(candidates, count, roles, err);
-    role threshold = choose_threshold(candidates, count, roles, settings);
+    role threshold = choose_threshold(candidates, count, roles, how);
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++)
-        candidates[i].file->withheld &= roles[i] < threshold;
+        candidates[i].file->withheld &=
+            roles[i] < threshold || is_of_another_split(&candidates[i], roles[i], how);
     free(roles);
     return rc;
 }

@@ -24,6 +24,7 @@ typedef struct folder {
 typedef struct origin {
     emlio_location location;
     size_t first, count;
+    emlio_disclosure disclosure;
 } origin;
 
 typedef struct walk {
@@ -69,7 +70,9 @@ static emlio_status add_lead(walk *w, const emlio_store *store, const char *path
     return add_file(&w->files, (emlio_file){whole, .store = store}, err);
 }
 
-static emlio_status add_source(walk *w, const char *source, emlio_error *err)
+/* `owner` is NULL, or the settings of the source whose annotations or masks these are. */
+static emlio_status add_source(walk *w, const char *source, const emlio_settings *owner,
+                               emlio_error *err)
 {
     emlio_location location;
     emlio_status rc = emlio_location_parse(source, w->front, w->timeout, w->watch, &location, err);
@@ -83,7 +86,13 @@ static emlio_status add_source(walk *w, const char *source, emlio_error *err)
     for (size_t i = 0; i < location.paths.count && rc == EMLIO_OK; i++)
         rc = add_lead(w, location.store, location.paths.items[i], err);
     size_t count = rc == EMLIO_OK ? location.paths.count : 0;
-    emlio_bytes_add(&w->origins, &(origin){location, file_count(&w->files) - count, count},
+    const emlio_settings *own = &location.settings;
+    emlio_disclosure disclosure = {own->hints.format == EMLIO_FORMAT_FILES && !own->masks,
+                                   emlio_settings_one_split(own), .masks = owner != NULL};
+    if (owner && source == owner->masks)
+        disclosure.split = emlio_settings_one_split(owner);
+    emlio_bytes_add(&w->origins,
+                    &(origin){location, file_count(&w->files) - count, count, disclosure},
                     sizeof(origin));
     if (w->origins.failed) {
         emlio_location_free(&location);
@@ -91,7 +100,7 @@ static emlio_status add_source(walk *w, const char *source, emlio_error *err)
     }
     const char *beside[] = {location.settings.annotations, location.settings.masks};
     for (size_t i = 0; i < EMLIO_COUNT(beside) && rc == EMLIO_OK; i++)
-        rc = beside[i] ? add_source(w, beside[i], err) : EMLIO_OK;
+        rc = beside[i] ? add_source(w, beside[i], own, err) : EMLIO_OK;
     return rc;
 }
 
@@ -193,21 +202,33 @@ static emlio_status check_depth(const walk *w, int depth, emlio_error *err)
     return EMLIO_OK;
 }
 
-/* Adds a lead, unless it is served for having been named, and all that is under it. */
-static void add_candidates(emlio_inventory *inventory, const char *lead, bool wildcard,
+/* The length of the folder that an origin's leads share, or of the one folder that it is. */
+static size_t root_length(const origin *o, emlio_names leads, const emlio_inventory *inventory)
+{
+    const char *first = leads.items[o->first], *last = leads.items[o->first + o->count - 1];
+    if (o->count == 1 && !o->location.wildcard &&
+        emlio_inventory_find(inventory, first)->stat.kind == EMLIO_ENTRY_FOLDER)
+        return strlen(first);
+    size_t length = 0;
+    for (size_t i = 0; first[i] && first[i] == last[i]; i++)
+        length = first[i] == '/' ? i : length;
+    return length;
+}
+
+/* Adds a lead, and all that is under it. */
+static void add_candidates(emlio_inventory *inventory, const char *lead, bool wildcard, size_t root,
                            emlio_bytes *candidates)
 {
     emlio_file *file = (emlio_file *)emlio_inventory_find(inventory, lead);
     const char *name = emlio_text_basename(file->path);
     /* A wildcard finds a hidden name only if it asks for one. */
-    if (wildcard && *name != '.')
-        emlio_bytes_add(candidates, &(emlio_candidate){file, name}, sizeof(emlio_candidate));
-    else
-        file->withheld = false;
-    const char *relative;
-    while (++file < inventory->files + inventory->count &&
-           (relative = emlio_path_under(file->path, lead)))
-        emlio_bytes_add(candidates, &(emlio_candidate){file, relative}, sizeof(emlio_candidate));
+    emlio_candidate c = {.relative = wildcard && *name != '.' ? name : NULL};
+    do {
+        c.file = file;
+        c.in_source = file->path + root + (file->path[root] == '/');
+        emlio_bytes_add(candidates, &c, sizeof c);
+    } while (++file < inventory->files + inventory->count &&
+             (c.relative = emlio_path_under(file->path, lead)));
 }
 
 static emlio_status withhold_strangers(const walk *w, emlio_names leads, emlio_inventory *inventory,
@@ -221,11 +242,12 @@ static emlio_status withhold_strangers(const walk *w, emlio_names leads, emlio_i
          o++) {
         emlio_bytes found = {0};
         for (size_t i = o->first; i < o->first + o->count; i++)
-            add_candidates(inventory, leads.items[i], o->location.wildcard, &found);
+            add_candidates(inventory, leads.items[i], o->location.wildcard,
+                           root_length(o, leads, inventory), &found);
         rc = found.failed
                  ? emlio_fail_memory(err)
                  : emlio_disclose((const emlio_candidate *)(void *)found.data,
-                                  found.size / sizeof(emlio_candidate), &o->location.settings, err);
+                                  found.size / sizeof(emlio_candidate), &o->disclosure, err);
         emlio_bytes_free(&found);
     }
     return rc;
@@ -259,7 +281,7 @@ emlio_status emlio_inventory_take_served(emlio_names sources, const emlio_front 
     emlio_strings leads = {0};
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < sources.count && rc == EMLIO_OK; i++)
-        rc = add_source(&w, sources.items[i], err);
+        rc = add_source(&w, sources.items[i], NULL, err);
     if (rc == EMLIO_OK)
         rc = list_all(&w, &leads, out, err);
     else

@@ -140,9 +140,12 @@ static emlio_status guarded_stat(const emlio_store *store, const char *path,
                                 "%s", path);
     if (rc != EMLIO_OK)
         return blame_source(rc, err);
-    /* A pattern has matched it, or it was named. */
-    bool secret = emlio_secrets_include(g->guard->secrets, &info, AT_FDCWD, path);
-    *out = secret ? (emlio_stat){.kind = EMLIO_ENTRY_OTHER} : emlio_file_describe(&info);
+    if (emlio_secrets_include(g->guard->secrets, &info, AT_FDCWD, path))
+        return emlio_fail(err, EMLIO_ESOURCE,
+                          "%s is one of the daemon's own secrets, which it never serves: move it, "
+                          "or name sources that leave it out",
+                          path);
+    *out = emlio_file_describe(&info);
     return EMLIO_OK;
 }
 

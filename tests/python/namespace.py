@@ -1,10 +1,8 @@
-"""A network of the test's own, with addresses that are not loopback, and its packets."""
+"""A network of the test's own, with addresses that are not loopback."""
 
 import contextlib
 import ctypes
 import os
-import socket
-import threading
 
 import pytest
 
@@ -12,7 +10,7 @@ from processes import program, run
 
 # Ranges that are set aside for benchmarks and for documents. The namespace has no route out.
 FAR, FAR6 = "198.18.0.1", "2001:db8::1"
-CLONE_NEWNET, ETH_P_ALL, SO_RCVBUFFORCE = 0x40000000, 3, 33
+CLONE_NEWNET = 0x40000000
 
 
 @contextlib.contextmanager
@@ -29,25 +27,3 @@ def own_network():
             yield
         finally:
             assert libc.setns(home.fileno(), CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
-
-
-@contextlib.contextmanager
-def capture():
-    """Gives a bytearray that has, once the block has ended, every packet of the namespace."""
-    seen, end = bytearray(), os.urandom(16)
-
-    def record():
-        while end not in (packet := tap.recv(1 << 17)):
-            seen.extend(packet)
-
-    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(ETH_P_ALL)) as tap:
-        tap.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 256 << 20)
-        tap.settimeout(60)
-        recorder = threading.Thread(target=record)
-        recorder.start()
-        try:
-            yield seen
-        finally:
-            with socket.socket(type=socket.SOCK_DGRAM) as last:
-                last.sendto(end, ("127.0.0.1", 9))
-            recorder.join()

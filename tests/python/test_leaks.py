@@ -125,6 +125,29 @@ def test_only_the_dataset_and_its_metadata_are_listed(serve, tmp_path, layout):
     assert files_of(serve(tmp_path, *CACHE, "--all-files")) == {*own, *METADATA, *STRANGERS}
 
 
+@pytest.mark.parametrize("flags", [[], CACHE])
+@pytest.mark.parametrize("source", ["folders", "shards", "shards/*", "shards/{train,val}.tar"])
+def test_a_source_narrowed_to_a_split_shows_no_other(serve, tmp_path, source, flags):
+    for split in "train", "val":
+        write_folder(tmp_path / "folders" / split, CLASSES | {"README": b""})
+        write_tar(tmp_path / f"shards/{split}.tar", {f"{split}.jpg": b"image"})
+    write_file(tmp_path / "folders/README", b"")
+    expected = {"README", *(f"train/{name}" for name in (*CLASSES, "README"))}
+    listed = files_of(serve(f"{tmp_path}/{source}#split=train", *flags))
+    assert listed == (expected if source == "folders" else {"train.tar"})
+
+
+def test_masks_come_along_and_indexes_do_not(serve, tmp_path):
+    names = {f"{kind}/{split}/a.png" for kind in ("images", "masks") for split in ("train", "val")}
+    write_folder(tmp_path / "data", dict.fromkeys([*names, "masks/.env"], b"image"))
+    source = f"{tmp_path}/data/images#masks={tmp_path}/data/masks&split=train"
+    assert files_of(serve(source, *CACHE)) == {name for name in names if "train" in name}
+
+    write_tar(tmp_path / "shards/a.tar", {"a.jpg": b"image"})
+    daemon = serve(tmp_path / "shards", "--index-dir", tmp_path / "shards/index")
+    assert any((tmp_path / "shards/index").iterdir()) and files_of(daemon) == {"a.tar"}
+
+
 def test_a_mount_shows_the_same(serve, tmp_path):
     root = write_folder(tmp_path / "data", CLASSES | {".env": PRIVATE, "cat/id_rsa": PRIVATE})
     (point := tmp_path / "point").mkdir()
@@ -206,8 +229,8 @@ def test_a_secret_is_no_sample_no_sidecar_and_no_match(serve, tmp_path):
     daemon = serve(root, "--token-file", root / "a.txt")
     with emlio.open(daemon.url, token=TOKEN) as dataset:
         assert len(dataset) == 1 and "txt" not in dataset.fields
-    matched = serve(f"{root}/*", "--token-file", root / "a.txt", "--all-files", *CACHE)
-    assert files_of(matched, TOKEN) == {"a.jpg"}
+    for source in f"{root}/*", root / "z.jpg":
+        assert "own secrets" in refusal_of(source, "--token-file", root / "a.txt", "--all-files")
 
 
 @pytest.mark.parametrize("reloaded", [False, True])

@@ -293,3 +293,10 @@ def test_torchvision_reads_it_as_it_reads_the_disk(tmp_path, point, cluster, pee
     """
     with mounted(cluster(tmp_path).url, point):
         assert peers(code, point).stdout == peers(code, tmp_path).stdout
+
+
+def test_a_tree_that_loads_also_mounts_however_deep(tmp_path, point, serve):
+    name = "/".join(["class", *"d" * 70, "0.jpg"])
+    root = write_folder(tmp_path, {name: b"image"})
+    with mounted(serve(f"{root}#format=folder").url, point):
+        assert (point / name).read_bytes() == b"image"

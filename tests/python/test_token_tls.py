@@ -13,8 +13,9 @@ import pytest
 
 import emlio
 from bench.certificates import certificates
+from bench.link import capture
 from corpus import KINDS, content, epochs, loader_of, read, write_corpus
-from namespace import FAR, FAR6, capture, own_network
+from namespace import FAR, FAR6, own_network
 from network import Fault, Peer, Proxy
 from processes import again, mounted, program, run_emlio, wait_until
 from protocol import ERROR, HELLO, OPEN, OPENED, Client, Refused, framed, unpack
