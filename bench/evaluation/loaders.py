@@ -55,7 +55,7 @@ def _through_dali(read: Callable[[], tuple[Any, Any]], work: Workload) -> Batche
 def push(inputs: list[str], work: Workload, rtt_ms: float) -> Batches:
     import emlio
 
-    receiver = emlio.Receiver(inputs[0], (emlio.Bytes(), emlio.Label()))
+    receiver = emlio.Receiver(inputs[0], (emlio.Bytes(), emlio.Label()), allow_anonymous=True)
     return _through_dali(lambda: emlio.dali.external_source(receiver), work)
 
 

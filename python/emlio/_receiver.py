@@ -23,7 +23,7 @@ class Receiver:
     """Yields what `emlio push` sends, as NumPy arrays shaped like `fields`: one epoch a pass.
 
     It listens at once. len(), `epochs`, `batch_size` and `classes` wait until every sender has
-    begun. There is no authentication and no resume; emlio.Loader with a daemon has both.
+    begun. There is no resume; emlio.Loader with a daemon has that.
 
     Args:
         endpoint: "tcp://HOST:PORT". The host may be *; port 0 or * picks one.
@@ -33,6 +33,11 @@ class Receiver:
         prefetch_bytes: a cap on bytes taken in and not yet delivered, such as "256M".
         timeout: seconds of waiting in which nothing comes, before SourceError.
         energy: a Monitor, or a sink for one of the receiver's own, to log epochs and batches to.
+        token: only its holders may send, and they encrypt with it; by default $EMLIO_TOKEN.
+            Without one, the endpoint must be loopback, and only this user and root may send.
+        allow_anonymous: lets anyone send, with no token.
+        plaintext: lets a token's holder send unencrypted, if it has --plaintext too; by default,
+            if $EMLIO_PLAINTEXT is 1.
     """
 
     def __init__(
@@ -45,12 +50,21 @@ class Receiver:
         prefetch_bytes: int | str | None = None,
         timeout: float = 60,
         energy: Energy = None,
+        token: str | None = None,
+        allow_anonymous: bool = False,
+        plaintext: bool | None = None,
     ) -> None:
         if not isinstance(endpoint, str):
             raise ValueError(f"an endpoint must be tcp://HOST:PORT, not {endpoint!r}")
         self._layout = Layout(fields)
-        options = _options.encode(senders=senders, timeout=timeout)
-        options += _options.encode_given(threads=threads, prefetch_bytes=prefetch_bytes)
+        options = _options.encode(
+            senders=senders, timeout=timeout, allow_anonymous=_options.flag(allow_anonymous)
+        ) + _options.encode_given(
+            threads=threads,
+            prefetch_bytes=prefetch_bytes,
+            token=token,
+            plaintext=None if plaintext is None else _options.flag(plaintext),
+        )
         self._handle = _native.Receiver(endpoint, self._layout.specs, options)
         self._energy = Attachment(energy)
         self._energy.attach(self._handle)

@@ -1,3 +1,4 @@
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/util.h"
@@ -12,7 +13,7 @@ typedef struct request {
     emlio_strings to;
     int64_t batch_size;
     const char *epochs, *threads, *shuffle, *seed, *on_error, *max_errors, *energy;
-    bool drop_last;
+    bool drop_last, allow_anonymous, plaintext;
 } request;
 
 static bool show_event(void *context, const emlio_event *event)
@@ -53,7 +54,14 @@ static bool split_at_commas(const emlio_strings *lists, emlio_strings *words)
 
 static emlio_status push(const request *asked, emlio_dataset *dataset, emlio_error *err)
 {
+    char *token;
+    emlio_status rc = cli_client_token(&asked->client, &token, err);
+    if (rc != EMLIO_OK)
+        return rc;
     const cli_setting settings[] = {
+        {"token", token},
+        {"allow_anonymous", asked->allow_anonymous ? "true" : NULL},
+        {"plaintext", asked->plaintext ? "true" : NULL},
         {"epochs", asked->epochs},
         {"threads", asked->threads},
         {"shuffle", asked->shuffle},
@@ -65,9 +73,9 @@ static emlio_status push(const request *asked, emlio_dataset *dataset, emlio_err
     };
     emlio_strings receivers = {0}, options = {0};
     char *totals = NULL;
-    emlio_status rc = split_at_commas(&asked->to, &receivers)
-                          ? cli_options(settings, EMLIO_COUNT(settings), &options, err)
-                          : emlio_fail_memory(err);
+    rc = split_at_commas(&asked->to, &receivers)
+             ? cli_options(settings, EMLIO_COUNT(settings), &options, err)
+             : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         rc = emlio_push(dataset, emlio_strings_view(&receivers).items, (size_t)asked->batch_size,
                         emlio_strings_view(&options).items, &(emlio_watch){show_event, NULL},
@@ -75,6 +83,7 @@ static emlio_status push(const request *asked, emlio_dataset *dataset, emlio_err
     cli_progress_end();
     if (rc == EMLIO_OK)
         rc = report(totals, asked->client.json, err);
+    free(token);
     emlio_free(totals);
     emlio_strings_free(&options);
     emlio_strings_free(&receivers);
@@ -100,6 +109,10 @@ static emlio_status parse(request *asked, int argc, char **argv, emlio_error *er
                  "replacements a receiver and epoch (default 100)"),
         CLI_TEXT("--energy", &asked->energy, "SINK",
                  "log energy and batches to a file or InfluxDB"),
+        CLI_SWITCH("--allow-anonymous", &asked->allow_anonymous,
+                   "send to receivers that have no token, whoever they are"),
+        CLI_SWITCH("--plaintext", &asked->plaintext,
+                   "do not encrypt, if the receiver allows that too"),
         CLI_CLIENT_FLAGS(&asked->client, "60s"),
     };
     emlio_status rc =
@@ -132,7 +145,8 @@ const cli_command cli_push = {
         "Sends the i-th receiver the batches of rank i, each as one msgpack message over a ZeroMQ\n"
         "PUSH socket. Read them with emlio.Receiver, or with any PULL socket. It waits as long as\n"
         "a trainer needs, and succeeds once every receiver's host has all its batches.\n\n"
-        "There is no authentication and no resume; `emlio serve` has both.",
+        "Beyond loopback both ends need the same token, which also encrypts the samples. There is\n"
+        "no resume; `emlio serve` has that.",
     .example = "emlio push /data/train --to tcp://gpu0:5555,tcp://gpu1:5555 --batch-size 256 "
                "--epochs 90",
     .run = run,

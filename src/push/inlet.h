@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "push/access.h"
 #include "push/zeromq.h"
 
 enum {
@@ -17,6 +18,13 @@ emlio_status emlio_inlet_open(void *context, int fd, atomic_uint_fast64_t *progr
                               emlio_inlet **inlet, emlio_error *err);
 /* Accepts NULL. */
 void emlio_inlet_close(emlio_inlet *inlet);
+
+/* First: waits until the peer has shown that it may send, for a few seconds at most. EMLIO_END if
+ * it leaves, or does not speak ZMTP. EMLIO_EAUTH if it is refused, and EMLIO_ESOURCE if it may try
+ * again by another mechanism; it is told of both, and the error says why. With a token, the context
+ * must have a ZAP handler. */
+emlio_status emlio_inlet_admit(emlio_inlet *inlet, const emlio_push_access *access,
+                               emlio_error *err);
 
 /* Waits for the next message. Nothing is read from the connection between calls. EMLIO_END when
  * the peer has left, or is no PUSH socket; EMLIO_ECANCELED once the context is shut down. */

@@ -1,6 +1,5 @@
 #include "push/listener.h"
 
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -8,6 +7,13 @@
 
 #include "base/list.h"
 #include "base/thread.h"
+#include "push/zap.h"
+
+/* Strangers must not use up the descriptors. Further connections wait in the kernel's backlog. */
+enum {
+    MOST_UNADMITTED = 64,
+    FULL_PAUSE_MS = 5
+};
 
 typedef struct connection {
     emlio_link link;
@@ -20,11 +26,13 @@ typedef struct connection {
 struct emlio_listener {
     emlio_listener_hooks hooks;
     char endpoint[EMLIO_ENDPOINT_TEXT];
-    void *context;
+    emlio_push_access access;
+    void *context, *zap;
     int fd, bell;
     pthread_t thread;
     bool started;
     emlio_link connections; /* that thread's */
+    atomic_uint unadmitted;
     atomic_uint_fast64_t progress;
 };
 
@@ -43,10 +51,18 @@ static void *serve(void *argument)
     emlio_socket_name(c->fd, true, peer);
     emlio_inlet *inlet;
     emlio_error err;
-    if (emlio_inlet_open(l->context, c->fd, &l->progress, &inlet, &err) == EMLIO_OK)
+    emlio_status rc = emlio_inlet_open(l->context, c->fd, &l->progress, &inlet, &err);
+    if (rc == EMLIO_OK)
+        rc = emlio_inlet_admit(inlet, &l->access, &err);
+    atomic_fetch_sub(&l->unadmitted, 1);
+    if (rc == EMLIO_OK) {
         l->hooks.serve(l->hooks.context, inlet, peer);
-    else
+    } else if (rc == EMLIO_EAUTH || rc == EMLIO_ESOURCE) {
+        emlio_error_prefix(&err, "refused the sender at %s", peer);
+        l->hooks.refuse(l->hooks.context, &err);
+    } else if (rc != EMLIO_END) {
         l->hooks.fail(l->hooks.context, &err);
+    }
     emlio_inlet_close(inlet);
     hang_up(c->fd);
     atomic_store(&c->over, true);
@@ -75,6 +91,7 @@ static emlio_status accept_one(emlio_listener *l, emlio_error *err)
     connection *c = malloc(sizeof *c);
     if (c)
         *c = (connection){.listener = l, .fd = fd};
+    atomic_fetch_add(&l->unadmitted, 1);
     emlio_status rc =
         c ? emlio_thread_start(&c->thread, "emlio-pull", serve, c, err) : emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
@@ -89,11 +106,17 @@ static emlio_status accept_one(emlio_listener *l, emlio_error *err)
 static void *accept_all(void *argument)
 {
     emlio_listener *l = argument;
-    struct pollfd waits[] = {{l->bell, POLLIN, 0}, {l->fd, POLLIN, 0}};
-    emlio_error err;
-    while (poll(waits, EMLIO_COUNT(waits), -1) < 0 || !waits[0].revents) {
+    zmq_pollitem_t waits[] = {
+        {NULL, l->bell, ZMQ_POLLIN, 0}, {l->zap, 0, ZMQ_POLLIN, 0}, {NULL, l->fd, ZMQ_POLLIN, 0}};
+    for (emlio_error err; !waits[0].revents;) {
+        bool full = atomic_load(&l->unadmitted) >= MOST_UNADMITTED;
+        int ready = zmq_poll(waits, full ? 2 : 3, full ? FULL_PAUSE_MS : -1);
+        if (ready < 0 && errno == ETERM)
+            break;
         reap(l, false);
-        if (accept_one(l, &err) != EMLIO_OK) {
+        if (waits[1].revents)
+            emlio_zap_answer(l->zap, &l->access);
+        if (!full && waits[2].revents && accept_one(l, &err) != EMLIO_OK) {
             l->hooks.fail(l->hooks.context, &err);
             break;
         }
@@ -111,9 +134,15 @@ static emlio_status bind_port(emlio_listener *l, const char *endpoint, emlio_err
         return rc;
     /* To ZeroMQ, a name means its IPv4 address. */
     const struct addrinfo *chosen = list;
-    while (chosen && chosen->ai_family != AF_INET)
+    while (chosen->ai_family != AF_INET && chosen->ai_next)
         chosen = chosen->ai_next;
-    rc = emlio_socket_listen(chosen ? chosen : list, &l->fd, err);
+    chosen = chosen->ai_family == AF_INET ? chosen : list;
+    if (l->access.has_token || l->access.anonymous || emlio_address_is_loopback(chosen->ai_addr))
+        rc = emlio_socket_listen(chosen, &l->fd, err);
+    else
+        rc = emlio_fail(err, EMLIO_EINVAL,
+                        "anyone who can reach this address could send data: give both ends a "
+                        "token (token= or $EMLIO_TOKEN), or pass allow_anonymous=True");
     freeaddrinfo(list);
     if (rc != EMLIO_OK) {
         emlio_error_prefix(err, "%s", endpoint);
@@ -125,15 +154,18 @@ static emlio_status bind_port(emlio_listener *l, const char *endpoint, emlio_err
     return EMLIO_OK;
 }
 
-emlio_status emlio_listener_open(const char *endpoint, unsigned threads, emlio_listener_hooks hooks,
-                                 emlio_listener **out, emlio_error *err)
+emlio_status emlio_listener_open(const char *endpoint, const emlio_push_access *access,
+                                 unsigned threads, emlio_listener_hooks hooks, emlio_listener **out,
+                                 emlio_error *err)
 {
     emlio_listener *l = malloc(sizeof *l);
     if (!l)
         return emlio_fail_memory(err);
-    *l = (emlio_listener){.hooks = hooks, .fd = -1, .bell = -1};
+    *l = (emlio_listener){.hooks = hooks, .access = *access, .fd = -1, .bell = -1};
     emlio_list_init(&l->connections);
-    emlio_status rc = emlio_zmq_start(threads, 2 + EMLIO_INLET_DESCRIPTORS, &l->context, err);
+    emlio_status rc = emlio_zmq_start(threads, 3 + EMLIO_INLET_DESCRIPTORS, &l->context, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_zap_open(l->context, &l->zap, err);
     if (rc == EMLIO_OK && (l->bell = eventfd(0, EFD_CLOEXEC)) < 0)
         rc = emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot listen");
     if (rc == EMLIO_OK)
@@ -162,6 +194,8 @@ void emlio_listener_close(emlio_listener *l)
         hang_up(l->fd);
     if (l->bell >= 0)
         close(l->bell);
+    if (l->zap)
+        zmq_close(l->zap);
     emlio_zmq_end(l->context);
     free(l);
 }

@@ -6,17 +6,20 @@
 
 typedef struct emlio_listener emlio_listener;
 
-/* Both are called on the listener's threads. */
+/* All are called on the listener's threads. */
 typedef struct emlio_listener_hooks {
-    /* The connection is closed when this returns. */
+    /* Of a peer that was admitted. The connection is closed when this returns. */
     void (*serve)(void *context, emlio_inlet *inlet, const char *peer);
+    /* Of one that was not, with the error of emlio_inlet_admit. */
+    void (*refuse)(void *context, const emlio_error *refusal);
     /* A connection could not be taken. */
     void (*fail)(void *context, const emlio_error *failure);
     void *context;
 } emlio_listener_hooks;
 
-/* `threads` is the number of ZeroMQ's. */
-emlio_status emlio_listener_open(const char *endpoint, unsigned threads, emlio_listener_hooks hooks,
+/* `threads` is the number of ZeroMQ's. Beyond loopback, `access` needs a token or `anonymous`. */
+emlio_status emlio_listener_open(const char *endpoint, const emlio_push_access *access,
+                                 unsigned threads, emlio_listener_hooks hooks,
                                  emlio_listener **listener, emlio_error *err);
 /* Cancels the inlets, and waits for every `serve` to return. Accepts NULL. */
 void emlio_listener_close(emlio_listener *listener);

@@ -2,6 +2,7 @@
 #ifndef EMLIO_PUSH_OUTLET_H
 #define EMLIO_PUSH_OUTLET_H
 
+#include "push/access.h"
 #include "push/pack.h"
 #include "push/zeromq.h"
 
@@ -13,15 +14,16 @@ typedef struct emlio_outlet emlio_outlet;
 
 typedef enum emlio_outlet_state {
     EMLIO_OUTLET_CONNECTING,
-    EMLIO_OUTLET_OPEN,
+    EMLIO_OUTLET_OPEN, /* to a receiver that may have the samples */
     EMLIO_OUTLET_DONE, /* the receiver's host has acknowledged the last message */
     EMLIO_OUTLET_FAILED,
 } emlio_outlet_state;
 
-/* Returns at once, and keeps trying to connect. Close it, on failure too. */
-emlio_status emlio_outlet_open(void *context, const emlio_address *address, int64_t timeout,
+/* Returns at once, and keeps trying to connect. It borrows `access`. Close it, on failure too. */
+emlio_status emlio_outlet_open(void *context, const emlio_address *address,
+                               const emlio_push_access *access, int64_t timeout,
                                emlio_outlet **outlet, emlio_error *err);
-/* After zmq_ctx_shutdown, once nothing sends. Accepts NULL. */
+/* Once nothing sends. Accepts NULL. */
 void emlio_outlet_close(emlio_outlet *outlet);
 /* After the context has ended. Accepts NULL. */
 void emlio_outlet_free(emlio_outlet *outlet);
@@ -31,8 +33,9 @@ void emlio_outlet_free(emlio_outlet *outlet);
 emlio_status emlio_outlet_send(emlio_outlet *outlet, emlio_packed message, bool last,
                                emlio_error *err);
 
-/* For the overseer: check whenever this item is ready, and several times a second. `err` is filled
- * when the state becomes EMLIO_OUTLET_FAILED, and left alone otherwise. */
+/* For the overseer: check whenever this item is ready, and several times a second. A check may
+ * change the item. `err` is filled when the state becomes EMLIO_OUTLET_FAILED, and left alone
+ * otherwise. */
 zmq_pollitem_t emlio_outlet_news(const emlio_outlet *outlet);
 emlio_outlet_state emlio_outlet_check(emlio_outlet *outlet, emlio_error *err);
 

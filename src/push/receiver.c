@@ -14,6 +14,7 @@
 #include "loader/window.h"
 #include "push/listener.h"
 #include "push/merge.h"
+#include "wire/credentials.h"
 
 #define BUDGET_FLOOR (32 * EMLIO_MIB)
 enum {
@@ -37,7 +38,7 @@ struct emlio_receiver {
     uint64_t epoch, step;
     emlio_batch *next;  /* taken, and not yet delivered */
     emlio_error damage; /* why this pass cannot go on */
-    bool announced;
+    bool announced, warned;
     emlio_account account;
     emlio_logbook logbook;
 
@@ -47,6 +48,7 @@ struct emlio_receiver {
     emlio_recipe *recipe;
     emlio_pipeline *pipeline; /* made once the senders are known */
     emlio_error failure;      /* why no pass can */
+    emlio_error refusal;      /* of the latest sender that was not admitted */
 };
 
 static void fail(void *context, const emlio_error *failure)
@@ -56,6 +58,16 @@ static void fail(void *context, const emlio_error *failure)
     if (r->failure.status == EMLIO_OK)
         r->failure = *failure;
     pthread_cond_broadcast(&r->changed);
+    pthread_mutex_unlock(&r->lock);
+}
+
+/* A stranger must not end the run, but may be the sender that it waits for. */
+static void refuse(void *context, const emlio_error *refusal)
+{
+    emlio_receiver *r = context;
+    pthread_mutex_lock(&r->lock);
+    if (refusal->status == EMLIO_EAUTH || r->refusal.status != EMLIO_EAUTH)
+        r->refusal = *refusal;
     pthread_mutex_unlock(&r->lock);
 }
 
@@ -180,7 +192,12 @@ emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields
     pthread_mutex_init(&r->lock, NULL);
     emlio_cond_init(&r->changed);
     int64_t senders = 1, threads = emlio_launcher_cpu_share();
+    emlio_push_access access = {.plaintext = emlio_plaintext_by_default()};
+    const char *token = NULL;
     const emlio_option table[] = {
+        {"token", EMLIO_OPTION_TEXT, .target = &token},
+        {"allow_anonymous", EMLIO_OPTION_BOOL, .target = &access.anonymous},
+        {"plaintext", EMLIO_OPTION_BOOL, .target = &access.plaintext},
         {"senders", EMLIO_OPTION_INT, &senders, .min = 1, .max = MOST_SENDERS},
         {"threads", EMLIO_OPTION_INT, &threads, .min = 1, .max = MOST_THREADS},
         {"prefetch_bytes", EMLIO_OPTION_SIZE, .target = &r->budget},
@@ -189,14 +206,18 @@ emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields
     emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
     r->threads = (unsigned)threads;
     if (rc == EMLIO_OK)
+        rc = emlio_push_access_set_token(&access, token, err);
+    if (rc == EMLIO_OK && token && access.has_token && access.anonymous)
+        rc = emlio_fail(err, EMLIO_EINVAL, "give token or allow_anonymous, not both");
+    if (rc == EMLIO_OK)
         rc = keep_fields(r, fields, field_count, err);
     if (rc == EMLIO_OK && (!(r->pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES)) ||
                            !(r->merge = emlio_merge_new((size_t)senders))))
         rc = emlio_fail_memory(err);
     emlio_visit visit = emlio_account_enter(&r->account);
     if (rc == EMLIO_OK)
-        rc = emlio_listener_open(endpoint, EMLIO_MIN(r->threads, MOST_ZMQ_THREADS),
-                                 (emlio_listener_hooks){serve, fail, r}, &r->listener, err);
+        rc = emlio_listener_open(endpoint, &access, EMLIO_MIN(r->threads, MOST_ZMQ_THREADS),
+                                 (emlio_listener_hooks){serve, refuse, fail, r}, &r->listener, err);
     emlio_account_leave(&visit);
     if (rc != EMLIO_OK) {
         emlio_receiver_close(r);
@@ -258,16 +279,26 @@ static emlio_status await(emlio_receiver *r, bool (*came)(emlio_receiver *),
                           : came(r)                                ? EMLIO_OK
                           : emlio_merge_awaits(r->merge, &awaited) ? EMLIO_END
                                                                    : emlio_fail_as(err, &awaited);
+        emlio_error refusal;
+        refusal.status = EMLIO_OK;
+        if (rc == EMLIO_END && !knows_senders(r))
+            refusal = r->refusal;
         pthread_mutex_unlock(&r->lock);
+        if (refusal.status == EMLIO_EAUTH && !r->warned) {
+            r->warned = true;
+            emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s: %s", emlio_receiver_endpoint(r),
+                            refusal.message);
+        }
         if (rc != EMLIO_END || (rc = emlio_watch_waiting(watch, err)) != EMLIO_OK)
             return rc;
         if (progress != emlio_listener_progress(r->listener)) {
             progress = emlio_listener_progress(r->listener);
             since = emlio_now();
         } else if (emlio_now() - since >= r->timeout) {
-            return emlio_fail(err, EMLIO_ESOURCE, "%s: nothing came for %g s: %s",
+            bool refused = refusal.status != EMLIO_OK;
+            return emlio_fail(err, EMLIO_ESOURCE, "%s: nothing came for %g s: %s%s%s",
                               emlio_receiver_endpoint(r), emlio_seconds(r->timeout),
-                              awaited.message);
+                              awaited.message, refused ? "; " : "", refused ? refusal.message : "");
         }
     }
 }

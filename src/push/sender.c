@@ -13,6 +13,7 @@
 #include "loader/dataset.h"
 #include "loader/window.h"
 #include "push/outlet.h"
+#include "wire/credentials.h"
 
 #define FAREWELL_TIME EMLIO_SECOND /* for telling the receivers of a failure */
 enum {
@@ -47,6 +48,7 @@ struct sender {
     const char *sink;
     emlio_monitor *monitor;
     emlio_account account;
+    emlio_push_access access;
     emlio_envelope envelope;
     int64_t timeout;
     uint64_t messages; /* to each receiver */
@@ -62,6 +64,7 @@ struct sender {
     emlio_strings warnings;
     uint64_t batches, samples, bytes, replaced;
     int64_t began_at;
+    bool stopping;
 };
 
 static void fail(sender *s, const emlio_error *failure)
@@ -161,6 +164,20 @@ static emlio_status send_batch(lane *l, emlio_error *err)
     return EMLIO_OK;
 }
 
+/* Why the sender stops is for a receiver that may have the samples, like them. */
+static void say_farewell(lane *l)
+{
+    sender *s = l->sender;
+    pthread_mutex_lock(&s->lock);
+    while (!l->open && !s->stopping)
+        pthread_cond_wait(&l->feed->changed, &s->lock);
+    bool open = l->open;
+    pthread_mutex_unlock(&s->lock);
+    emlio_packed message;
+    if (open && emlio_pack_failure(&l->envelope, &s->failure, s->pool, &message, NULL) == EMLIO_OK)
+        emlio_outlet_send(l->outlet, message, true, NULL);
+}
+
 static void *run_lane(void *argument)
 {
     lane *l = argument;
@@ -172,9 +189,7 @@ static void *run_lane(void *argument)
         if (send_batch(l, &err) == EMLIO_OK)
             continue;
         fail(s, &err);
-        emlio_packed message;
-        if (emlio_pack_failure(&l->envelope, &s->failure, s->pool, &message, NULL) == EMLIO_OK)
-            emlio_outlet_send(l->outlet, message, true, NULL);
+        say_farewell(l);
         break;
     }
     return NULL;
@@ -226,6 +241,8 @@ static void oversee(sender *s, const emlio_watch *watch)
 {
     int64_t deadline = INT64_MAX;
     for (size_t busy = s->lane_count; busy > 0 && emlio_now() < deadline;) {
+        for (size_t i = 0; i < s->lane_count; i++)
+            s->news[i] = emlio_outlet_news(s->lanes[i].outlet);
         zmq_poll(s->news, (int)s->lane_count, EMLIO_WATCH_PERIOD / EMLIO_MS);
         busy = check_lanes(s);
         if (!report(s, watch))
@@ -239,7 +256,12 @@ static emlio_status read_options(sender *s, const char *const *options, emlio_er
     emlio_plan *plan = &s->setup.plan;
     int shuffle = EMLIO_SHUFFLE_GLOBAL, replace = 0;
     int64_t epochs = 1, threads = 1, max_errors = EMLIO_DEFAULT_MAX_ERRORS;
+    const char *token = NULL;
+    s->access.plaintext = emlio_plaintext_by_default();
     const emlio_option table[] = {
+        {"token", EMLIO_OPTION_TEXT, .target = &token},
+        {"allow_anonymous", EMLIO_OPTION_BOOL, .target = &s->access.anonymous},
+        {"plaintext", EMLIO_OPTION_BOOL, .target = &s->access.plaintext},
         {"epochs", EMLIO_OPTION_INT, &epochs, .min = 1, .max = INT32_MAX},
         {"threads", EMLIO_OPTION_INT, &threads, .min = 1, .max = EMLIO_PUSH_MOST_STREAMS},
         {"shuffle", EMLIO_OPTION_CHOICE, &shuffle, .choices = emlio_shuffle_names},
@@ -252,6 +274,8 @@ static emlio_status read_options(sender *s, const char *const *options, emlio_er
     };
     emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
     plan->shuffle = (emlio_shuffle)shuffle;
+    if (rc == EMLIO_OK)
+        rc = emlio_push_access_set_token(&s->access, token, err);
     if (rc != EMLIO_OK || (rc = emlio_plan_check(plan, err)) != EMLIO_OK)
         return rc;
     uint64_t steps = emlio_plan_steps(plan);
@@ -306,10 +330,10 @@ static emlio_status add_lane(sender *s, emlio_error *err)
     lane *l = &s->lanes[s->lane_count++];
     *l = (lane){s, &s->feeds[rank], s->envelope, .number = stream};
     l->envelope.rank = rank;
-    emlio_status rc = emlio_outlet_open(s->context, &l->feed->address, s->timeout, &l->outlet, err);
+    emlio_status rc =
+        emlio_outlet_open(s->context, &l->feed->address, &s->access, s->timeout, &l->outlet, err);
     if (rc != EMLIO_OK)
         return rc;
-    s->news[l - s->lanes] = emlio_outlet_news(l->outlet);
     rc = emlio_thread_start(&l->thread, "emlio-push", run_lane, l, err);
     l->started = rc == EMLIO_OK;
     return rc;
@@ -341,7 +365,13 @@ static emlio_status start(sender *s, emlio_names receivers, emlio_error *err)
 
 static void stop(sender *s)
 {
-    if (s->context)
+    pthread_mutex_lock(&s->lock);
+    s->stopping = true;
+    bool failed = s->failure.status != EMLIO_OK;
+    for (size_t i = 0; i < s->feed_count; i++)
+        pthread_cond_broadcast(&s->feeds[i].changed);
+    pthread_mutex_unlock(&s->lock);
+    if (s->context && failed)
         zmq_ctx_shutdown(s->context);
     for (size_t i = 0; i < s->lane_count; i++) {
         if (s->lanes[i].started)

@@ -11,6 +11,7 @@
 
 #include "base/account.h"
 #include "base/text.h"
+#include "wire/peer_user.h"
 
 enum {
     MOST_SOCKETS = 16384,
@@ -98,6 +99,17 @@ void emlio_zmq_end(void *context)
     emlio_account_time(emlio_account_general()); /* the last reading of its threads */
     while (context && zmq_ctx_term(context) != 0 && errno == EINTR)
         continue;
+}
+
+emlio_status emlio_peer_is_own(int fd, bool *own, emlio_error *err)
+{
+    uid_t user;
+    int diagnostics = emlio_peer_user_open();
+    emlio_status rc = emlio_peer_user(diagnostics, fd, &user, err);
+    if (diagnostics >= 0)
+        close(diagnostics);
+    *own = rc == EMLIO_OK && (user == 0 || user == geteuid());
+    return rc;
 }
 
 emlio_status emlio_draw_identity(uint64_t *identity, emlio_error *err)

@@ -8,7 +8,8 @@
 
 #define EMLIO_ENDPOINT_SCHEME "tcp://"
 enum {
-    EMLIO_ENDPOINT_TEXT = sizeof EMLIO_ENDPOINT_SCHEME + EMLIO_ADDRESS_TEXT
+    EMLIO_ENDPOINT_TEXT = sizeof EMLIO_ENDPOINT_SCHEME + EMLIO_ADDRESS_TEXT,
+    EMLIO_ZMTP_GREETING = 64
 };
 
 /* tcp://HOST:PORT. For `*`, the host is empty and the port is 0. */
@@ -21,10 +22,13 @@ emlio_status emlio_zmq_start(unsigned threads, size_t descriptors, void **contex
 /* Close every socket first. Accepts NULL. */
 void emlio_zmq_end(void *context);
 
-static inline void emlio_zmq_set(void *socket, int option, int value)
+static inline bool emlio_zmq_set(void *socket, int option, int value)
 {
-    zmq_setsockopt(socket, option, &value, sizeof value);
+    return zmq_setsockopt(socket, option, &value, sizeof value) == 0;
 }
+
+/* Whether the peer of a loopback connection is this user's or root's. EMLIO_END if it has left. */
+emlio_status emlio_peer_is_own(int fd, bool *own, emlio_error *err);
 
 /* A number that no other process or call will draw. */
 emlio_status emlio_draw_identity(uint64_t *identity, emlio_error *err);

@@ -190,6 +190,28 @@ static void receivers_get_what_loaders_do(void **state)
     emlio_receiver_close(second);
 }
 
+static void a_token_admits_its_holders_only(void **state)
+{
+    (void)state;
+    emlio_receiver *first = open_receiver(LIST("token=right"));
+    emlio_receiver *second = open_receiver(LIST("token=right", "plaintext=true"));
+    const char *const *to = LIST(emlio_receiver_endpoint(first), emlio_receiver_endpoint(second));
+    sender wrong = {parts[0], to, .options = LIST("token=wrong", "plaintext=true", "threads=2")};
+    sender none = {parts[0], to, .options = LIST("token=")};
+    sender s = {parts[0], to,
+                .options = LIST("token=right", "plaintext=true", "epochs=3", "threads=3")};
+    start(&wrong);
+    start(&none);
+    start(&s);
+    expect_rank(first, "rank=0");
+    expect_rank(second, "rank=1");
+    assert_int_equal(finish(&s), EMLIO_OK);
+    assert_int_equal(finish(&wrong), EMLIO_EAUTH);
+    assert_int_equal(finish(&none), EMLIO_EAUTH);
+    emlio_receiver_close(first);
+    emlio_receiver_close(second);
+}
+
 static void two_senders_make_whole_epochs_between_broken_ones(void **state)
 {
     (void)state;
@@ -286,6 +308,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(receivers_get_what_loaders_do),
+        cmocka_unit_test(a_token_admits_its_holders_only),
         cmocka_unit_test(two_senders_make_whole_epochs_between_broken_ones),
         cmocka_unit_test(either_end_may_stop_with_batches_in_flight),
         cmocka_unit_test(any_changed_byte_under_a_right_crc_is_read_or_refused),

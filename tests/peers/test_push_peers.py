@@ -1,14 +1,17 @@
 """Push mode against pyzmq and msgpack at either end, and feeding PyTorch."""
 
+import hmac
 import random
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import msgpack
 import numpy as np
 import pytest
 import zmq
+import zmq.utils.z85
 
 import emlio
 from corpus import SAMPLES, content, write_corpus
@@ -24,6 +27,7 @@ from writers import (
 )
 
 MANUAL = (ROOT / "docs/push.md").read_text()
+TOKEN = "5c1f0e7ab2d94c38a6e1f7d04b92c3aa"
 
 
 def seal(message):
@@ -87,6 +91,74 @@ def test_the_manuals_ten_lines(push, tmp_path, kind, threads):
         for epoch in range(2)
         for i in range(SAMPLES)
     ]
+
+
+@pytest.fixture
+def with_token(monkeypatch):
+    """The manual's sockets."""
+    monkeypatch.setenv("EMLIO_TOKEN", TOKEN)
+    (code,) = re.findall(r"### With a token.*?```python\n(.*?)```", MANUAL, re.S)
+    names = {}
+    exec(code, names)
+    names["pull"].rcvtimeo = PATIENCE * 1000
+    yield SimpleNamespace(**names)
+    names["zap"].stop()
+    names["context"].destroy(linger=0)
+
+
+@pytest.mark.parametrize("flags", [(), ("--plaintext",)])
+def test_the_manuals_sockets_relay_between_holders_of_a_token(push, with_token, tmp_path, flags):
+    with_token.pull.bind(ANY_PORT)
+    endpoint = with_token.pull.last_endpoint.decode()
+    sender = push.sender(write_numbered(tmp_path, 12), endpoint, "--shuffle=false", *flags)
+    receiver = push.receiver(emlio.Index())
+    with_token.push.connect(receiver.endpoint)
+    for _ in range(3):
+        with_token.push.send(with_token.pull.recv())
+    sender.finish()
+    assert [i for batch in receiver for i in batch] == list(range(12))
+
+
+@pytest.mark.parametrize("token", ["", "another"])
+def test_the_manuals_reader_gets_nothing_from_others(
+    push, with_token, tmp_path, monkeypatch, token
+):
+    with_token.pull.bind(ANY_PORT)
+    monkeypatch.setenv("EMLIO_TOKEN", token)
+    endpoint = with_token.pull.last_endpoint.decode()
+    assert "token" in push.sender(write_numbered(tmp_path, 4), endpoint, "--timeout=500ms").finish(
+        1
+    )
+    assert not with_token.pull.poll(0)
+
+
+def test_a_sender_with_a_token_feeds_its_users_plain_socket(capture, tmp_path, monkeypatch):
+    monkeypatch.setenv("EMLIO_TOKEN", TOKEN)
+    assert len(capture(write_numbered(tmp_path, 8), 2)) == 2
+
+
+@pytest.mark.parametrize("credentials", ["password", "wrong password", "own keys"])
+def test_credentials_must_come_from_the_token(push, open_socket, messages, credentials):
+    def derived(purpose):
+        return zmq.utils.z85.encode(hmac.digest(TOKEN.encode(), purpose, "sha256"))
+
+    receiver = push.receiver(emlio.Index(), token=TOKEN, plaintext=True)
+    out = open_socket(zmq.PUSH)
+    if credentials == "own keys":
+        out.curve_publickey, out.curve_secretkey = zmq.curve_keypair()
+        out.curve_serverkey = zmq.curve_public(derived(b"emlio push key"))
+    else:
+        out.plain_username = b"emlio"
+        out.plain_password = derived(b"emlio push password")[: 40 - (credentials != "password")]
+    ends = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+    with out.get_monitor_socket(ends) as news:
+        out.connect(receiver.endpoint)
+        event = int.from_bytes(news.recv_multipart()[0][:2], sys.byteorder)
+        out.disable_monitor()
+    assert (event == zmq.EVENT_HANDSHAKE_SUCCEEDED) == (credentials == "password")
+    if credentials == "password":
+        out.send(seal(messages[0]))
+        assert len(receiver) == 3
 
 
 def test_the_message_is_as_the_manual_says(capture, tmp_path):
