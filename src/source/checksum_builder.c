@@ -13,16 +13,18 @@
 #include "dataset/summing.h"
 
 #define SMALL_BYTES (8 * EMLIO_MIB)
+#define TINY_BYTES (256 * EMLIO_KIB)
 
 enum {
     SMALL_FILES = 1024,
+    TINY_FILES = 64,
     RUN = 1024 /* samples or blocks */
 };
 
 typedef enum storing {
     STORE_NONE,
     STORE_IF_POSSIBLE,
-    STORE_OR_FAIL /* the user has asked, so far stores are read too */
+    STORE_OR_FAIL /* the user has asked */
 } storing;
 
 typedef struct work {
@@ -128,8 +130,21 @@ static void add_part(emlio_checksum_builder *b, emlio_part *part)
         emlio_bytes_add(&b->runs, &(run){w, i * RUN}, sizeof(run));
 }
 
+static bool is_anywhere(const emlio_part *part)
+{
+    (void)part;
+    return true;
+}
+
+static bool is_near(const emlio_part *part)
+{
+    return !emlio_part_is_far(part);
+}
+
+typedef bool part_filter(const emlio_part *part);
+
 static emlio_checksum_builder *new_builder(const emlio_manifest *manifest, storing how,
-                                           bool background)
+                                           part_filter *wanted)
 {
     emlio_checksum_builder *b = calloc(1, sizeof *b);
     if (!b || !(b->works = calloc(manifest->shard_count + 1, sizeof *b->works))) {
@@ -139,8 +154,7 @@ static emlio_checksum_builder *new_builder(const emlio_manifest *manifest, stori
     b->storing = how;
     for (size_t i = 0; i < manifest->shard_count; i++) {
         emlio_part *part = manifest->shards[i].part;
-        if (part && (background ? emlio_part_is_local(part)
-                                : how == STORE_OR_FAIL || !emlio_part_is_far(part)))
+        if (part && wanted(part))
             add_part(b, part);
     }
     if (!b->runs.failed)
@@ -154,10 +168,10 @@ static emlio_status build_job(emlio_parallel *jobs, void *context, size_t number
     return build_run(context, number, emlio_parallel_watch(jobs), err);
 }
 
-static emlio_status build_now(const emlio_manifest *manifest, storing how, const emlio_watch *watch,
-                              emlio_error *err)
+static emlio_status build_now(const emlio_manifest *manifest, storing how, part_filter *wanted,
+                              const emlio_watch *watch, emlio_error *err)
 {
-    emlio_checksum_builder *b = new_builder(manifest, how, false);
+    emlio_checksum_builder *b = new_builder(manifest, how, wanted);
     if (!b)
         return emlio_fail_memory(err);
     emlio_status rc =
@@ -175,11 +189,10 @@ static emlio_status build_now(const emlio_manifest *manifest, storing how, const
 emlio_status emlio_checksums_build(const emlio_manifest *manifest, const emlio_watch *watch,
                                    emlio_error *err)
 {
-    return build_now(manifest, STORE_OR_FAIL, watch, err);
+    return build_now(manifest, STORE_OR_FAIL, is_anywhere, watch, err);
 }
 
-emlio_status emlio_checksums_build_if_small(const emlio_manifest *manifest, bool store,
-                                            const emlio_watch *watch, emlio_error *err)
+static bool is_within(const emlio_manifest *manifest, uint64_t most_files, uint64_t most_bytes)
 {
     uint64_t bytes = 0, files = 0;
     for (const emlio_shard *s = manifest->shards; s < manifest->shards + manifest->shard_count;
@@ -191,9 +204,23 @@ emlio_status emlio_checksums_build_if_small(const emlio_manifest *manifest, bool
                      ? s->tokens.count * emlio_dtype_width(s->tokens.dtype)
                      : s->bytes;
     }
-    return files > 0 && files <= SMALL_FILES && bytes <= SMALL_BYTES
-               ? build_now(manifest, store ? STORE_IF_POSSIBLE : STORE_NONE, watch, err)
-               : EMLIO_OK;
+    return files > 0 && files <= most_files && bytes <= most_bytes;
+}
+
+emlio_status emlio_checksums_build_if_small(const emlio_manifest *manifest, bool store,
+                                            const emlio_watch *watch, emlio_error *err)
+{
+    if (!is_within(manifest, SMALL_FILES, SMALL_BYTES))
+        return EMLIO_OK;
+    return build_now(manifest, store ? STORE_IF_POSSIBLE : STORE_NONE, is_near, watch, err);
+}
+
+emlio_status emlio_checksums_fetch_if_tiny(const emlio_manifest *manifest, const emlio_watch *watch,
+                                           emlio_error *err)
+{
+    if (!is_within(manifest, TINY_FILES, TINY_BYTES))
+        return EMLIO_OK;
+    return build_now(manifest, STORE_IF_POSSIBLE, emlio_part_is_far, watch, err);
 }
 
 static bool until_stopped(void *context, const emlio_event *event)
@@ -240,7 +267,7 @@ static void *build_slowly(void *argument)
 emlio_checksum_builder *emlio_checksum_builder_start(const emlio_manifest *manifest,
                                                      emlio_watch log)
 {
-    emlio_checksum_builder *b = new_builder(manifest, STORE_IF_POSSIBLE, true);
+    emlio_checksum_builder *b = new_builder(manifest, STORE_IF_POSSIBLE, emlio_part_is_local);
     if (!b)
         return NULL;
     b->log = log;

@@ -14,6 +14,10 @@ emlio_status emlio_checksums_build(const emlio_manifest *manifest, const emlio_w
 emlio_status emlio_checksums_build_if_small(const emlio_manifest *manifest, bool store,
                                             const emlio_watch *watch, emlio_error *err);
 
+/* The same for the far shards of a dataset that is no larger than a sample of it would be. */
+emlio_status emlio_checksums_fetch_if_tiny(const emlio_manifest *manifest, const emlio_watch *watch,
+                                           emlio_error *err);
+
 typedef struct emlio_checksum_builder emlio_checksum_builder;
 
 /* Starts one thread of the lowest priority, which leaves far stores and caches alone. It borrows

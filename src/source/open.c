@@ -85,8 +85,10 @@ static emlio_status open_next(emlio_names *names, const emlio_source_settings *s
         emlio_direct_crop(*source, 0, (emlio_watch){0});
     if (rc == EMLIO_OK)
         rc = emlio_identity_learn((*source)->manifest, false, watch, err);
-    if (rc == EMLIO_OK && settings->build_checksums)
-        rc = emlio_checksums_build((*source)->manifest, watch, err);
+    if (rc == EMLIO_OK)
+        rc = settings->build_checksums
+                 ? emlio_checksums_build((*source)->manifest, watch, err)
+                 : emlio_checksums_fetch_if_tiny((*source)->manifest, watch, err);
     return rc == EMLIO_OK ? check_windows(*source, false, err) : rc;
 }
 

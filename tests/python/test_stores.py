@@ -75,11 +75,10 @@ def test_every_route_gives_identical_batches(tmp_path, publish, serve, kind):
     expected, url = read(path, kind, count=2), publish(path)
     for source in url, f"{url}/", serve(url).url:
         assert read(source, kind, count=2) == expected
-    far, near = (emlio.Loader(source, 1, emlio.Index()) for source in (url, path))
-    far.load_state_dict(state := near.state_dict())
-    near.load_state_dict(far.state_dict())
-    state["dataset"].pop("checksum", None)  # nobody downloads a dataset unasked to work that out
-    assert far.state_dict() == state
+    assert (
+        emlio.Loader(url, 1, emlio.Index()).state_dict()
+        == emlio.Loader(path, 1, emlio.Index()).state_dict()
+    )
 
 
 def test_a_cluster_and_a_mount_in_front_of_every_store(tmp_path, publish, cluster):

@@ -234,7 +234,7 @@ def test_servers_that_hold_other_bytes_are_never_blended(server):
 @pytest.mark.parametrize("kind", ["tar", "tokens"])
 def test_a_change_is_noticed_on_a_server_that_gives_no_versions(server, kind):
     def write(seed):
-        content = random.Random(seed).randbytes(4096)
+        content = random.Random(seed).randbytes(1 << 19)  # too large to get checksums unasked
         if kind == "tokens":
             return write_file(server.root / "a.bin", content)
         members = {f"{i}.bin": content[i::4] for i in range(4)}
