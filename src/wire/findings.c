@@ -75,7 +75,7 @@ void emlio_map_get_findings(emlio_map_reader *outer, emlio_findings *findings)
 {
     const msgpack_object *entry = emlio_map_find(outer, "findings");
     findings->guessed_classes = true;
-    if (!entry)
+    if (!entry || (outer->malformed |= entry->type != MSGPACK_OBJECT_MAP))
         return;
     emlio_map_reader map = {.unpacked.data = *entry};
     emlio_strings ignored = {0};
