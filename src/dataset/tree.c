@@ -4,11 +4,10 @@
 
 #include "base/text.h"
 #include "base/util.h"
+#include "dataset/inventory.h"
 
 enum {
-    ENTRIES_A_PULSE = 256,
-    /* A web server shows a loop of links as folders without end. */
-    DEEPEST_FAR = 32
+    ENTRIES_A_PULSE = 256
 };
 
 typedef struct level {
@@ -57,10 +56,10 @@ static emlio_status walk(level *at, emlio_error *err)
     emlio_tree *tree = at->tree;
     int depth = 0;
     for (const level *above = at->parent; above; above = above->parent)
-        if (tree->store->far && ++depth > DEEPEST_FAR)
+        if (tree->store->far && ++depth > EMLIO_DEEPEST_FAR)
             return emlio_fail(err, EMLIO_ESOURCE,
                               "%s/%s lies more than %d folders deep: is there a loop of links?",
-                              tree->root, at->path, DEEPEST_FAR);
+                              tree->root, at->path, EMLIO_DEEPEST_FAR);
         else if (above->identity == at->identity)
             return emlio_strings_add(&tree->loops, at->path) ? EMLIO_OK : emlio_fail_memory(err);
 

@@ -11,8 +11,8 @@ typedef struct emlio_login {
 } emlio_login;
 
 typedef struct emlio_source_settings {
-    const emlio_login *logins;               /* one for each name */
-    const char *token, *ca_file, *index_dir; /* each may be NULL */
+    const emlio_login *logins; /* one for each name */
+    const char *index_dir;     /* or NULL */
     int64_t timeout;
     /* Some of a URL's daemons may be left out. The manifest then lists them as absent. */
     bool partial;
