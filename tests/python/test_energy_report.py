@@ -378,3 +378,10 @@ def test_each_gpu_counts_once_whichever_monitors_see_it(plans):
     report = report_of(loggers)
     assert report["gpu"]["joules"] == approx(sum(watts[gpu] for _, gpu in seen))
     assert report["cpu"]["joules"] == approx(len({second for second, _ in seen}))
+
+
+def test_a_daemon_that_logged_only_some_threads_as_emlios_trains_nothing():
+    daemon = Logger(program="emlio").run(0, 4, process_cpu_s=0.9, loader_cpu_s=0.2)
+    [process] = report_of([daemon])["processes"]
+    assert joules(process, "loader") == joules(process, "process") > 0
+    assert joules(process, "training") == 0
