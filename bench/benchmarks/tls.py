@@ -84,7 +84,7 @@ def _encrypted(prepare: Callable[[], Dataset], job: native.Job, window: Window) 
 
 
 def _with_token(dataset: Dataset, link: Link, window: Window, plaintext: bool) -> Run:
-    """The README's first example. The capture is taken afterwards, so that it costs the run nothing."""
+    """The README's first example. The capture comes afterwards, so it costs the run nothing."""
     env = {"EMLIO_TOKEN": secrets.token_hex(32), "EMLIO_PLAINTEXT": str(int(plaintext))}
     with tempfile.TemporaryDirectory() as folder, connect(link) as network:
         tokens = Path(folder, "tokens")
