@@ -10,9 +10,8 @@
 #include <unistd.h>
 
 #include "base/hash.h"
-#include "base/home.h"
-#include "base/text.h"
 #include "base/util.h"
+#include "store/aws.h"
 #include "store/file.h"
 
 #define LARGEST_CONTENT (16 * EMLIO_MIB)
@@ -118,17 +117,11 @@ bool emlio_secrets_include(emlio_secrets *secrets, const struct stat *info, int 
 
 emlio_secrets *emlio_secrets_new(emlio_names paths)
 {
-    const char *const stores[] = {"~/.aws/credentials", "~/.aws/config",
-                                  emlio_text_variable("AWS_SHARED_CREDENTIALS_FILE", ""),
-                                  emlio_text_variable("AWS_CONFIG_FILE", "")};
     emlio_secrets *secrets = malloc(sizeof *secrets);
     if (!secrets)
         return NULL;
     *secrets = (emlio_secrets){.lock = PTHREAD_MUTEX_INITIALIZER};
-    bool copied = emlio_strings_add_all(&secrets->paths, paths);
-    for (size_t i = 0; i < EMLIO_COUNT(stores) && copied; i++)
-        copied = emlio_strings_take(&secrets->paths, emlio_expand_home(stores[i]));
-    if (copied)
+    if (emlio_strings_add_all(&secrets->paths, paths) && emlio_aws_add_files(&secrets->paths))
         return secrets;
     emlio_secrets_free(secrets);
     return NULL;

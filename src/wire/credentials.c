@@ -115,11 +115,13 @@ emlio_status emlio_credentials_secure(emlio_credentials *credentials, emlio_chan
 /* Anyone on the path could have sent such a HELLO, so it is never a reason to go on without TLS. */
 static emlio_status refuse_plain_daemon(const emlio_hello *hello, emlio_error *err)
 {
-    return emlio_fail(
-        err, EMLIO_EAUTH, "%s, or allow plain text with plaintext=True or EMLIO_PLAINTEXT=1",
-        hello->needs_token ? "the daemon is too old to encrypt with a token: upgrade it"
-                           : "a token was given, but the daemon has none, so it cannot encrypt or "
-                             "prove who it is: start it with --token-file, leave out the token");
+    return emlio_fail(err, EMLIO_EAUTH,
+                      "%s, or allow plain text with plaintext=True or EMLIO_PLAINTEXT=1 (in a "
+                      "daemon, --plaintext)",
+                      hello->needs_token
+                          ? "the daemon is too old to encrypt with a token: upgrade it"
+                          : "a token was given, but the daemon has none, so it cannot encrypt or "
+                            "prove who it is: start it with --token-file, leave out the token");
 }
 
 emlio_status emlio_credentials_answer(emlio_credentials *credentials, emlio_channel *channel,

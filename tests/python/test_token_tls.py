@@ -26,8 +26,7 @@ PRIVATE = b"a record that is nobody else's business"
 
 
 @pytest.fixture(autouse=True)
-def network(monkeypatch):
-    monkeypatch.delenv("EMLIO_PLAINTEXT", raising=False)
+def network():
     with own_network():
         yield
 
@@ -302,17 +301,18 @@ def test_a_clusters_daemons_encrypt_unless_both_allow_plain_text(start, tmp_path
     assert (PRIVATE in seen) == (allowing == 2)
 
 
-def from_peer_and_seen(data, settings=None, **options):
-    peers = [f"{FAR}:{port}" for port in (7420, 7421)]
-    cache = emlio.Cache("8M", peers=peers, secret=EVERYTHING, **settings or {})
-    ranks = [loader_of(data, rank=rank, world_size=2, cache=cache, **options) for rank in range(2)]
+@pytest.mark.parametrize(
+    ("tls", "allowing", "plain"),
+    [(None, 0, False), (None, 1, False), (None, 2, True), (False, 0, True), (True, 2, False)],
+)
+def test_ranks_caches_encrypt_unless_both_allow_plain_text(data, tls, allowing, plain):
+    cache = emlio.Cache("8M", peers=[f"{FAR}:7420", f"{FAR}:7421"], secret=EVERYTHING, tls=tls)
+    ranks = [
+        loader_of(data, rank=rank, world_size=2, cache=cache, plaintext=rank < allowing)
+        for rank in range(2)
+    ]
     with capture() as seen, ranks[0], ranks[1], ThreadPoolExecutor(2) as pool:
         batches = list(pool.map(lambda loader: epochs(loader, 3), ranks))
-        from_peer = ranks[1].stats()["bytes_from"]["peer"]
+        assert ranks[1].stats()["bytes_from"]["peer"] > 0
     assert batches == [read(data, count=3, rank=rank, world_size=2) for rank in range(2)]
-    return from_peer, seen
-
-
-def test_ranks_caches_encrypt(data):
-    from_peer, seen = from_peer_and_seen(data)
-    assert from_peer > 0 and PRIVATE not in seen
+    assert (PRIVATE in seen) == plain
