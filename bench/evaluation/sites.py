@@ -51,7 +51,7 @@ def pusher(work: Workload, network: Network, threads: int) -> Iterator[Site]:
     address = TRAINER_ADDRESS.format(0) if network.wire else "127.0.0.1"
     endpoint = f"tcp://{address}:{servers.free_ports(1)[0]}"
     flags = ["--to", endpoint, "--batch-size", BATCH, "--epochs", 1000, "--threads", threads]
-    command = [*network.storage, "emlio", "push", work.tfrecords, "--allow-anonymous", *flags]
+    command = [*network.storage, "emlio", "push", work.tfrecords, *flags]
     # With no token, and so unencrypted like the other routes.
     with started(command, native.index(shards(work)) | {"EMLIO_TOKEN": ""}):
         yield Site([endpoint])

@@ -99,6 +99,14 @@ static int by_name(const void *left, const void *right)
     return order ? order : ORDER(a->order, b->order);
 }
 
+/* Without checksums, names and sizes alone prove nothing. */
+static bool is_repeat(const emlio_shard *a, const emlio_shard *b)
+{
+    return a->count > 0 && strcmp(a->name, b->name) == 0 && a->fingerprint == b->fingerprint &&
+           (emlio_format_has_crcs(a->format) ||
+            (a->identity.sampled && a->identity.sampled == b->identity.sampled));
+}
+
 /* One sender's shards keep its order. Those of several go by name, as within one folder. */
 static emlio_status add_shards(emlio_merge *m, candidate *all, size_t count, emlio_error *err)
 {
@@ -107,12 +115,11 @@ static emlio_status add_shards(emlio_merge *m, candidate *all, size_t count, eml
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++) {
         const emlio_shard *shard = all[i].shard, *before = i > 0 ? all[i - 1].shard : NULL;
-        if (m->count > 1 && before && shard->count > 0 && strcmp(before->name, shard->name) == 0 &&
-            before->fingerprint == shard->fingerprint)
-            emlio_manifest_warn(&m->manifest,
-                                "%s seems to be sent twice, so its samples come twice an epoch: "
-                                "give each sender shards of its own",
-                                shard->name);
+        if (m->count > 1 && before && is_repeat(before, shard))
+            return emlio_fail(err, EMLIO_EDATA,
+                              "two senders have the shard %s, so its samples would come twice an "
+                              "epoch: give each sender shards of its own",
+                              shard->name);
         *all[i].place = (uint32_t)i;
         rc = emlio_manifest_add(&m->manifest, shard, err);
     }

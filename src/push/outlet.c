@@ -225,15 +225,18 @@ static emlio_status fail_closed(const emlio_outlet *o, emlio_error *err)
                       o->endpoint);
 }
 
-/* Whether one that has shown no token may have the samples. Root may send to any user's. */
+/* Whether one that has shown no token may have the samples. */
 static emlio_status check_tokenless(const emlio_outlet *o, emlio_error *err)
 {
     const emlio_push_access *access = o->access;
     if (access->anonymous || (access->has_token && access->plaintext))
         return EMLIO_OK;
     bool local = emlio_socket_is_loopback(o->fd, true);
-    bool own = local && geteuid() == 0 && !access->has_token;
-    emlio_status rc = local && !own ? emlio_peer_is_own(o->fd, &own, err) : EMLIO_OK;
+    /* The user has named that host, and root may send to any user's receiver. */
+    if (!access->has_token && (!local || geteuid() == 0))
+        return EMLIO_OK;
+    bool own = false;
+    emlio_status rc = local ? emlio_peer_is_own(o->fd, &own, err) : EMLIO_OK;
     if (rc == EMLIO_END)
         return fail_closed(o, err);
     if (rc != EMLIO_OK || own)

@@ -2,7 +2,7 @@
  * `parts` that put it together again, so that a receiver can treat it as a loader does. No large
  * value is sent twice. Each message is written twice: to find its size, and then into a buffer. */
 #include "push/pack.h"
-#include "dataset/classes.h"
+#include "dataset/identity.h"
 #include "format/packed.h"
 #include "wire/findings.h"
 
@@ -229,12 +229,13 @@ static void pack_dataset(packing *p)
     for (size_t i = 0; i < manifest->shard_count; i++) {
         const emlio_shard *shard = &manifest->shards[i];
         bool tokens = shard->format == EMLIO_FORMAT_TOKENS;
-        msgpack_pack_map(packer, tokens ? 9 : 5);
+        msgpack_pack_map(packer, tokens ? 10 : 6);
         emlio_map_put_bytes(&p->map, "root", emlio_span_of(shard->root));
         emlio_map_put_bytes(&p->map, "name", emlio_span_of(shard->name));
         emlio_map_put_number(&p->map, "format", shard->format);
         emlio_map_put_number(&p->map, "samples", shard->count);
         emlio_map_put_number(&p->map, "fingerprint", shard->fingerprint);
+        emlio_map_put_number(&p->map, "sampled", emlio_shard_identity(shard).sampled);
         if (tokens) {
             emlio_map_put_number(&p->map, "tokens", shard->tokens.count);
             emlio_map_put_number(&p->map, "dtype", shard->tokens.dtype);
@@ -293,12 +294,12 @@ static emlio_status measure_and_pack(packing *p, emlio_pool *pool, emlio_packed 
 }
 
 emlio_status emlio_pack_batch(const emlio_envelope *envelope, const emlio_manifest *manifest,
-                              const emlio_raw_batch *raw, emlio_pool *pool, emlio_packed *packed,
-                              emlio_error *err)
+                              bool has_classes, const emlio_raw_batch *raw, emlio_pool *pool,
+                              emlio_packed *packed, emlio_error *err)
 {
     emlio_names stored = emlio_strings_view(&manifest->fields);
     packing p = {envelope, manifest, raw, .has_images = emlio_field_exists("image", stored),
-                 .has_classes = emlio_classes_check(manifest, NULL) == EMLIO_OK};
+                 .has_classes = has_classes};
     emlio_status rc =
         emlio_field_exists("label", stored) ? emlio_label_spec_new(NULL, &p.label, err) : EMLIO_OK;
     if (rc == EMLIO_OK)

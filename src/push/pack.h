@@ -9,10 +9,10 @@ typedef struct emlio_packed {
     size_t size;
 } emlio_packed;
 
-/* Message 0 describes the dataset too. */
+/* Message 0 describes the dataset too. Class folders give labels only if it `has_classes`. */
 emlio_status emlio_pack_batch(const emlio_envelope *envelope, const emlio_manifest *manifest,
-                              const emlio_raw_batch *raw, emlio_pool *pool, emlio_packed *packed,
-                              emlio_error *err);
+                              bool has_classes, const emlio_raw_batch *raw, emlio_pool *pool,
+                              emlio_packed *packed, emlio_error *err);
 
 /* Says why the envelope's batch, and all after it, will not come. */
 emlio_status emlio_pack_failure(const emlio_envelope *envelope, const emlio_error *failure,

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/watch.h"
+#include "dataset/classes.h"
 #include "energy/monitor.h"
 #include "loader/dataset.h"
 #include "loader/window.h"
@@ -45,6 +46,7 @@ typedef struct lane {
 struct sender {
     emlio_pipeline_setup setup;
     emlio_recipe *recipe;
+    bool has_classes;
     const char *sink;
     emlio_monitor *monitor;
     emlio_account account;
@@ -147,7 +149,8 @@ static emlio_status send_batch(lane *l, emlio_error *err)
     if (rc != EMLIO_OK)
         return rc;
     uint64_t samples = delivery.raw->count, replaced = delivery.replaced.count;
-    rc = emlio_pack_batch(&l->envelope, s->recipe->manifest, delivery.raw, s->pool, &message, err);
+    rc = emlio_pack_batch(&l->envelope, s->recipe->manifest, s->has_classes, delivery.raw, s->pool,
+                          &message, err);
     emlio_delivery_clear(&delivery);
     if (rc == EMLIO_OK)
         rc = emlio_outlet_send(l->outlet, message, l->number + l->envelope.streams >= s->messages,
@@ -302,6 +305,7 @@ static emlio_status make_recipe(sender *s, emlio_error *err)
 {
     emlio_status rc = emlio_recipe_of_everything(s->setup.source->manifest, &s->recipe, err);
     s->setup.recipe = s->recipe;
+    s->has_classes = emlio_classes_check(s->setup.source->manifest, NULL) == EMLIO_OK;
     return rc;
 }
 

@@ -84,6 +84,8 @@ static emlio_status read_shard(const msgpack_object *value, emlio_manifest *mani
     shard.format = (emlio_format)get_number(&map, "format", 0, EMLIO_FORMAT_UNKNOWN - 1);
     shard.count = (uint32_t)get_number(&map, "samples", 0, UINT32_MAX);
     shard.fingerprint = get_number(&map, "fingerprint", 0, UINT64_MAX);
+    if (emlio_map_find(&map, "sampled"))
+        shard.identity.sampled = get_number(&map, "sampled", 0, UINT64_MAX);
     if (shard.format == EMLIO_FORMAT_TOKENS) {
         shard.tokens.count = get_number(&map, "tokens", 0, UINT64_MAX);
         shard.tokens.dtype = (emlio_dtype)get_number(&map, "dtype", 0, EMLIO_UINT64);

@@ -27,8 +27,9 @@ TOKEN = "5c1f0e7ab2d94c38a6e1f7d04b92c3aa"
 
 
 def write_data(data):
-    for name in "train", "val", "all", "part", "part0", "part1":
+    for name in "train", "val", "all", "part", "part0":
         write_pictures(data / name, classes=2, each=2)
+    write_pictures(data / "part1", classes=2, each=3)
     for number in range(2):
         records = [{"image/encoded": picture(i), "image/class/label": i} for i in range(3)]
         write_tfrecord(data / f"train-{number}.tfrecord", records)

@@ -288,7 +288,8 @@ static void any_changed_byte_under_a_right_crc_is_read_or_refused(void **state)
     emlio_envelope envelope = {
         .world_size = 1, .batch_size = 1, .epochs = 1, .steps = 1, .streams = 1};
     emlio_packed packed;
-    assert_int_equal(emlio_pack_batch(&envelope, &manifest, raw, pool, &packed, NULL), EMLIO_OK);
+    assert_int_equal(emlio_pack_batch(&envelope, &manifest, true, raw, pool, &packed, NULL),
+                     EMLIO_OK);
     uint8_t *bytes = emlio_buffer_data(packed.buffer);
     assert_int_equal(unpack_sealed(bytes, packed.size, pool), EMLIO_OK);
     for (size_t at = 0; at < packed.size; at++) {

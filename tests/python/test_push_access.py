@@ -177,13 +177,12 @@ def test_beyond_loopback_both_ends_need_the_token_or_leave():
     processes.run("ip", "address", "add", "192.0.2.1/32", "dev", "lo")
     there = "tcp://192.0.2.1:5555"
     with emlio.Receiver("tcp://*:5555", emlio.Index(), token="right") as receiver:
-        assert "needs a token" in push(there, "--allow-anonymous")
+        assert "needs a token" in push(there)
         assert "needs a token" in push("tcp://127.0.0.1:5555")
         assert "refused the token" in push(there, token="wrong")
         assert push(there, token="right") is None and whole(receiver)
-    for flags, token in (["--allow-anonymous"], ""), (["--plaintext"], "any"):
+    for flags, token in ([], ""), (["--allow-anonymous"], "any"), (["--plaintext"], "any"):
         with emlio.Receiver("tcp://*:5555", emlio.Index(), allow_anonymous=True) as receiver:
-            assert "there is no token: give both" in push(there, "--plaintext")
             assert "has no token: give both" in push(there, token="any")
             assert push(there, *flags, token=token) is None and whole(receiver)
     """

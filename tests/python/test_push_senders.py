@@ -8,7 +8,7 @@ import pytest
 import emlio
 from corpus import write_bulk
 from processes import resident_bytes
-from writers import picture, write_folder, write_numbered
+from writers import picture, write_folder, write_numbered, write_tar, write_tfrecord
 
 INDEX = emlio.Index()
 
@@ -82,11 +82,20 @@ def test_a_broken_off_pass_skips_every_senders_rest(push, parts):
         assert sorted(i for batch in receiver for i in batch) == list(range(100))
 
 
-def test_the_same_shard_twice_is_a_warning(push, parts, caplog):
+@pytest.mark.parametrize("write", [write_tfrecord, write_tar])
+def test_the_same_shard_twice_is_refused_but_not_one_that_only_looks_alike(push, tmp_path, write):
+    def shard(folder, content):
+        samples = [content] if write is write_tfrecord else {"0.bin": content}
+        return write(tmp_path / folder / "shard", samples)
+
+    first, other, copy = shard("a", b"1" * 999), shard("b", b"2" * 999), shard("c", b"1" * 999)
     receiver = push.receiver(INDEX, senders=2)
-    push.sender(parts[2], receiver), push.sender(parts[2], receiver)
-    assert sum(map(len, receiver)) == 44
-    assert "002.tfrecord seems to be sent twice" in caplog.text
+    push.sender(first, receiver), push.sender(other, receiver)
+    assert sum(map(len, receiver)) == 2
+    receiver = push.receiver(INDEX, senders=2)
+    push.sender(first, receiver), push.sender(copy, receiver)
+    with pytest.raises(emlio.DataError, match="two senders have the shard shard"):
+        list(receiver)
 
 
 def test_too_few_senders_are_an_error(push, parts):
