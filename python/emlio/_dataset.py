@@ -158,7 +158,9 @@ class Dataset:
     def ignored(self) -> list[tuple[str, str]]:
         """Through a daemon, these are the first 1,000 that are not hidden."""
         words = os.fsdecode(self._ignored).split("\0")[:-1]
-        reasons = itertools.accumulate(words[1::2], lambda before, own: own or before)
+        reasons: Iterator[str] = itertools.accumulate(
+            words[1::2], lambda before, own: own or before
+        )
         return list(zip(words[::2], reasons, strict=True))
 
     def __len__(self) -> int:

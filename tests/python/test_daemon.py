@@ -13,7 +13,7 @@ import pytest
 import emlio
 from corpus import KINDS, digest, epochs, loader_of, read, write_bulk, write_corpus
 from network import Peer
-from processes import descriptor_count, resident_bytes, wait_until
+from processes import EMLIO, descriptor_count, resident_bytes, run, wait_until
 from protocol import DATA, HELLO, OPEN, READ, Client, Refused, framed, request
 from writers import frame, write_file, write_tar, write_tfrecord
 
@@ -233,3 +233,15 @@ def test_prefetch_fills_its_budget_and_crosses_the_epoch_boundary(serve, tmp_pat
         daemon.pause()
         batches = iter(loader)
         assert [digest(next(batches)) for _ in range(4)] == read(tmp_path, count=2)[15:19]
+
+
+def test_a_look_up_that_hangs_ends_with_the_timeout(tmp_path):
+    """/etc/hosts is a pipe that nobody writes to, in namespaces that have no network."""
+    if os.system("unshare -mn true 2>/dev/null"):
+        pytest.skip("needs the privilege to make namespaces")
+    os.mkfifo(hosts := tmp_path / "hosts")
+    script = 'mount --bind "$1" /etc/hosts && exec "$2" info emlio://storage1 --timeout 400ms'
+    said = run(
+        "unshare", "-mn", "sh", "-c", script, "sh", hosts, EMLIO, status=1, timeout=20
+    ).stderr
+    assert "cannot resolve storage1: the look-up takes too long" in said
