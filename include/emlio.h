@@ -306,7 +306,8 @@ EMLIO_API emlio_status emlio_loader_stats(emlio_loader *loader, char **json, eml
 /* Sends rank i's batches to `receivers`[i], a NULL-terminated list of "tcp://HOST:PORT". Returns
  * once each receiver's host has acknowledged them all. `json`, unless NULL, becomes an object of
  * totals. Progress events count batches.
- * Options: epochs, threads, shuffle, seed, drop_last, on_error, max_errors, timeout, energy. */
+ * Options: epochs, threads, shuffle, seed, drop_last, on_error, max_errors, timeout, energy; and
+ * token, allow_anonymous and plaintext, for who may receive (docs/push.md). */
 EMLIO_API emlio_status emlio_push(emlio_dataset *dataset, const char *const *receivers,
                                   size_t batch_size, const char *const *options,
                                   const emlio_watch *watch, char **json, emlio_error *err);
@@ -322,7 +323,9 @@ typedef struct emlio_receiver_info {
 } emlio_receiver_info;
 
 /* Listens at once, on "tcp://HOST:PORT". The host may be *; port 0 or * picks one.
- * Options: senders, threads, prefetch_bytes, timeout. */
+ * Beyond loopback it needs token (by default $EMLIO_TOKEN) or allow_anonymous. With neither, only
+ * this user and root may send.
+ * Options: senders, threads, prefetch_bytes, timeout, token, allow_anonymous, plaintext. */
 EMLIO_API emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields,
                                            size_t field_count, const char *const *options,
                                            emlio_receiver **receiver, emlio_error *err);
