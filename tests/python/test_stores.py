@@ -83,7 +83,7 @@ def test_every_route_gives_identical_batches(tmp_path, publish, serve, kind):
 
 def test_a_cluster_and_a_mount_in_front_of_every_store(tmp_path, publish, cluster):
     path, point = write_corpus(tmp_path / "data", "folder"), tmp_path / "point"
-    write_file(path / "notes/a b+c%é", bytes(range(256)) * 9000)
+    write_file(path / "a b+c%é.md", bytes(range(256)) * 9000)
     url = publish(path)
     daemons = cluster(url)
     assert read(daemons.url, "folder") == read(path, "folder")
