@@ -104,11 +104,23 @@ static bool is_numbered_part(const emlio_candidate *all, size_t count, size_t nu
            (number + 1 < count && emlio_filename_same_series(all[number + 1].file->path, path));
 }
 
+/* A shell turns a pattern into names, so one among others need not have been chosen. */
+static role role_of_named(const emlio_candidate *c)
+{
+    if (c->file->stat.kind == EMLIO_ENTRY_FOLDER)
+        return METADATA;
+    if (!c->matched || is_data(c->matched))
+        return DATA;
+    if (is_key(c->matched))
+        return PRIVATE;
+    return speaks_of_secrets(c->matched) ? SENSITIVE : DATA;
+}
+
 static role role_of(const emlio_candidate *all, size_t count, size_t number)
 {
     const char *relative = all[number].relative;
     if (!relative)
-        return all[number].file->stat.kind == EMLIO_ENTRY_FOLDER ? METADATA : DATA;
+        return role_of_named(&all[number]);
     const char *name = emlio_text_basename(relative);
     if (emlio_is_private_name(relative) || emlio_filename_is_cached(name))
         return PRIVATE;
@@ -117,7 +129,7 @@ static role role_of(const emlio_candidate *all, size_t count, size_t number)
         return METADATA;
     if (is_data(name) || is_sidecar(all, count, number))
         return DATA;
-    if (speaks_of_secrets(relative))
+    if (speaks_of_secrets(all[number].matched))
         return SENSITIVE;
     if (is_numbered_part(all, count, number))
         return DATA;

@@ -6,11 +6,13 @@
 
 #include "dataset/inventory.h"
 
-/* A file or folder under a source. Both texts are ends of its path. */
+/* A file or folder under a source. The texts are ends of its path. */
 typedef struct emlio_candidate {
     emlio_file *file;
     const char *relative;  /* what the operator did not type; NULL if they named it outright */
     const char *in_source; /* what follows the folder that the source's paths share */
+    /* What a pattern may have matched, ours or the shell's. NULL if it was named alone. */
+    const char *matched;
 } emlio_candidate;
 
 typedef struct emlio_disclosure {

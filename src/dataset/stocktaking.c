@@ -25,11 +25,13 @@ typedef struct origin {
     emlio_location location;
     size_t first, count;
     emlio_disclosure disclosure;
+    bool among_others; /* it is one of several sources */
 } origin;
 
 typedef struct walk {
     const emlio_front *front;
     bool selective; /* it withholds what is no part of the dataset */
+    bool several;   /* sources */
     int64_t timeout;
     const emlio_watch *watch;
     emlio_bytes files, stores, folders, origins;
@@ -91,9 +93,10 @@ static emlio_status add_source(walk *w, const char *source, const emlio_settings
                                    emlio_settings_one_split(own), .masks = owner != NULL};
     if (owner && source == owner->masks)
         disclosure.split = emlio_settings_one_split(owner);
-    emlio_bytes_add(&w->origins,
-                    &(origin){location, file_count(&w->files) - count, count, disclosure},
-                    sizeof(origin));
+    emlio_bytes_add(
+        &w->origins,
+        &(origin){location, file_count(&w->files) - count, count, disclosure, w->several && !owner},
+        sizeof(origin));
     if (w->origins.failed) {
         emlio_location_free(&location);
         return rc == EMLIO_OK ? emlio_fail_memory(err) : rc;
@@ -216,16 +219,21 @@ static size_t root_length(const origin *o, emlio_names leads, const emlio_invent
 }
 
 /* Adds a lead, and all that is under it. */
-static void add_candidates(emlio_inventory *inventory, const char *lead, bool wildcard, size_t root,
-                           emlio_bytes *candidates)
+static void add_candidates(emlio_inventory *inventory, const char *lead, const origin *o,
+                           size_t root, emlio_bytes *candidates)
 {
     emlio_file *file = (emlio_file *)emlio_inventory_find(inventory, lead);
     const char *name = emlio_text_basename(file->path);
+    size_t name_at = (size_t)(name - file->path);
+    bool wildcard = o->location.wildcard;
     /* A wildcard finds a hidden name only if it asks for one. */
     emlio_candidate c = {.relative = wildcard && *name != '.' ? name : NULL};
     do {
         c.file = file;
         c.in_source = file->path + root + (file->path[root] == '/');
+        c.matched = o->among_others ? file->path + name_at : c.relative;
+        if (wildcard)
+            c.matched = c.in_source;
         emlio_bytes_add(candidates, &c, sizeof c);
     } while (++file < inventory->files + inventory->count &&
              (c.relative = emlio_path_under(file->path, lead)));
@@ -242,8 +250,7 @@ static emlio_status withhold_strangers(const walk *w, emlio_names leads, emlio_i
          o++) {
         emlio_bytes found = {0};
         for (size_t i = o->first; i < o->first + o->count; i++)
-            add_candidates(inventory, leads.items[i], o->location.wildcard,
-                           root_length(o, leads, inventory), &found);
+            add_candidates(inventory, leads.items[i], o, root_length(o, leads, inventory), &found);
         rc = found.failed
                  ? emlio_fail_memory(err)
                  : emlio_disclose((const emlio_candidate *)(void *)found.data,
@@ -277,7 +284,7 @@ emlio_status emlio_inventory_take_served(emlio_names sources, const emlio_front 
                                          bool all_files, int64_t timeout, const emlio_watch *watch,
                                          emlio_inventory **out, emlio_error *err)
 {
-    walk w = {front, !all_files, timeout, .watch = watch};
+    walk w = {front, !all_files, sources.count > 1, timeout, .watch = watch};
     emlio_strings leads = {0};
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < sources.count && rc == EMLIO_OK; i++)

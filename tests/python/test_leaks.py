@@ -125,6 +125,19 @@ def test_only_the_dataset_and_its_metadata_are_listed(serve, tmp_path, layout):
     assert files_of(serve(tmp_path, *CACHE, "--all-files")) == {*own, *METADATA, *STRANGERS}
 
 
+@pytest.mark.parametrize("expanded_by", ["the daemon", "the shell"])
+def test_a_pattern_does_not_give_away_the_keys_that_it_matches(serve, tmp_path, expanded_by):
+    own = ["0.tar", "key.tar"]
+    for name in own:
+        write_tar(tmp_path / name, {f"{name[0]}.jpg": b"image"})
+    own.append(write_tfrecord(tmp_path / "private-0", [b"record"]).name)
+    keys = "kaggle.json", "id_rsa", "tls.pem", "credentials.json", "secrets/aws.json", "auth/a.txt"
+    write_folder(tmp_path, dict.fromkeys([*keys, *METADATA], PRIVATE))
+    sources = sorted(tmp_path.iterdir()) if expanded_by == "the shell" else [tmp_path / "*"]
+    assert files_of(serve(*sources, *CACHE)) == {*own, *METADATA}
+    assert files_of(serve(*sources, *CACHE, "--all-files")) == {*own, *METADATA, *keys}
+
+
 @pytest.mark.parametrize("flags", [[], CACHE])
 @pytest.mark.parametrize("source", ["folders", "shards", "shards/*", "shards/{train,val}.tar"])
 def test_a_source_narrowed_to_a_split_shows_no_other(serve, tmp_path, source, flags):
