@@ -96,6 +96,10 @@ static emlio_status open_catalog(emlio_keeper *keeper, const emlio_catalog *prev
                             &watch, catalog, err);
     if (rc == EMLIO_OK && (rc = emlio_extents_describe(*catalog, inventory, err)) != EMLIO_OK)
         emlio_catalog_free(*catalog);
+    for (size_t i = 0; rc == EMLIO_OK && i < (*catalog)->parts.count; i++) {
+        emlio_share_front_mark_indexed((*catalog)->parts.items[i]->store);
+        emlio_share_front_mark_indexed((*catalog)->parts.items[i]->masks.store);
+    }
     pthread_mutex_lock(&keeper->lock);
     keeper->digest = rc == EMLIO_OK ? inventory->digest : keeper->digest;
     keeper->trusted_until = 0;

@@ -12,13 +12,14 @@ typedef struct facade {
     const emlio_store *inner;
     emlio_share *share;
     emlio_inventory *inventory;
+    atomic_bool indexed;
 } facade;
 
 typedef struct handle {
     emlio_object object;
     const facade *facade;
     const emlio_file *file;
-    emlio_object *inner; /* if there is no file */
+    emlio_object *inner; /* if there is no file, or the cache is bypassed */
     bool changed;
 } handle;
 
@@ -108,12 +109,6 @@ static emlio_status add_range(batch *b, emlio_range *range, emlio_error *err)
 {
     const handle *h = (handle *)range->object;
     range->got = 0;
-    if (h->inner) {
-        emlio_range inner = {h->inner, range->offset, range->size, range->into, 0};
-        emlio_status rc = h->facade->inner->read(&inner, 1, b->watch, &(size_t){0}, err);
-        range->got = inner.got;
-        return rc;
-    }
     emlio_status rc = EMLIO_OK;
     for (size_t done = 0;
          done < range->size && range->offset + done < h->file->stat.size && rc == EMLIO_OK;) {
@@ -127,6 +122,35 @@ static emlio_status add_range(batch *b, emlio_range *range, emlio_error *err)
     return rc;
 }
 
+/* The cache takes nothing from a local file whose ctime has moved, which a mere chmod does. Whoever
+ * reads samples can tell that from a rewrite, and so gets the file itself. */
+static emlio_status bypass_if_touched(handle *h, const emlio_watch *watch, emlio_error *err)
+{
+    const emlio_store *store = h->facade->inner;
+    if (!h->changed || h->inner || store->far || !atomic_load(&h->facade->indexed))
+        return EMLIO_OK;
+    emlio_object *object;
+    emlio_status rc = store->open(store, h->file->path, &object, err);
+    if (rc != EMLIO_OK)
+        return rc == EMLIO_EDATA ? EMLIO_OK : rc;
+    emlio_stat now;
+    rc = store->restat(object, watch, &now, err);
+    if (rc == EMLIO_OK && now.kind == EMLIO_ENTRY_FILE && now.version == h->file->stat.version)
+        h->inner = object;
+    else
+        store->close(object);
+    return rc;
+}
+
+static emlio_status read_inner(emlio_range *range, const emlio_watch *watch, emlio_error *err)
+{
+    const handle *h = (handle *)range->object;
+    emlio_range inner = {h->inner, range->offset, range->size, range->into, 0};
+    emlio_status rc = h->facade->inner->read(&inner, 1, watch, &(size_t){0}, err);
+    range->got = inner.got;
+    return rc;
+}
+
 /* The ranges are all of one share. */
 static emlio_status facade_read(emlio_range *ranges, size_t count, const emlio_watch *watch,
                                 size_t *failed, emlio_error *err)
@@ -135,9 +159,18 @@ static emlio_status facade_read(emlio_range *ranges, size_t count, const emlio_w
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++) {
         *failed = i;
-        rc = add_range(&b, &ranges[i], err);
+        if (!((handle *)ranges[i].object)->inner)
+            rc = add_range(&b, &ranges[i], err);
     }
-    return rc == EMLIO_OK ? flush(&b, err) : rc;
+    if (rc == EMLIO_OK)
+        rc = flush(&b, err);
+    for (size_t i = 0; i < count && rc == EMLIO_OK; i++) {
+        handle *h = (handle *)ranges[i].object;
+        *failed = i;
+        if ((rc = bypass_if_touched(h, watch, err)) == EMLIO_OK && h->inner)
+            rc = read_inner(&ranges[i], watch, err);
+    }
+    return rc;
 }
 
 static void facade_retain(const emlio_store *store)
@@ -182,7 +215,8 @@ static emlio_status wrap(const emlio_front *front, const emlio_store **store, ch
                      1,
                      *store,
                      own->share,
-                     emlio_inventory_retain(own->inventory)};
+                     emlio_inventory_retain(own->inventory),
+                     .indexed = false};
     *store = &self->store;
     free(*path);
     *path = whole;
@@ -192,4 +226,10 @@ static emlio_status wrap(const emlio_front *front, const emlio_store **store, ch
 emlio_share_front emlio_share_front_of(emlio_share *share, emlio_inventory *inventory)
 {
     return (emlio_share_front){{wrap}, share, inventory};
+}
+
+void emlio_share_front_mark_indexed(const emlio_store *store)
+{
+    if (store && store->read == facade_read)
+        atomic_store(&((facade *)store)->indexed, true);
 }

@@ -80,6 +80,10 @@ typedef struct emlio_share_front {
 
 emlio_share_front emlio_share_front_of(emlio_share *share, emlio_inventory *inventory);
 
+/* Says of a store from such a front that only samples will be read from now on, by readers who
+ * check a file's ctime. Accepts NULL and other stores. */
+void emlio_share_front_mark_indexed(const emlio_store *store);
+
 /* A call on its way through a daemon. Set the first four members. */
 typedef struct emlio_inquiry {
     emlio_share *share;

@@ -282,6 +282,41 @@ def test_a_chmod_or_a_hard_link_does_no_harm(format, touch, route, tmp_path):
         assert rest_of(batches) == data.contents[4:]
 
 
+def caching(serve, data):
+    """Its cache is too small for the dataset, and it has no checksums."""
+    return serve(data.source, "--cache-ram", "2M", UNSUMMED).url
+
+
+@each_kind_of_file
+@pytest.mark.parametrize("touch", [chmod, link])
+def test_nor_does_it_under_a_caching_daemon(format, touch, serve, tmp_path):
+    data = write_data(tmp_path, format, LARGE)
+    with data.loader(caching(serve, data)) as loader:
+        batches = iter(loader)
+        next(batches)
+        for path in set(map(data.file_of, range(SAMPLES))):
+            touch(path)
+        assert rest_of(batches) == data.contents[4:]
+
+
+@pytest.mark.parametrize(
+    ("format", "mode"),
+    [("tar", None), ("classes", None), ("tokens", None), ("tar", 0o600), ("tokens", 0o600)],
+)
+def test_cp_p_under_a_caching_daemon_never_gives_the_new_bytes(format, mode, serve, tmp_path):
+    data, other = twins(tmp_path, format, LARGE)
+    got = []
+    with data.loader(caching(serve, data)) as loader:
+        for sample in range(SAMPLES):
+            if mode:
+                other.file_of(sample).chmod(mode)
+            shutil.copy2(other.file_of(sample), data.file_of(sample))
+        with pytest.raises(emlio.DataError, match="has changed"):
+            for batch in loader:
+                got += rest_of([batch])
+    assert got == data.contents[: len(got)]
+
+
 @pytest.mark.parametrize("format", ["tar", "tokens"])
 def test_an_open_shard_outlives_its_name_but_not_a_later_rewrite(format, tmp_path):
     data = write_data(tmp_path, format)
