@@ -249,7 +249,7 @@ static emlio_status withhold_strangers(const walk *w, emlio_names leads, emlio_i
     for (const origin *o = origins; o < origins + w->origins.size / sizeof *o && rc == EMLIO_OK;
          o++) {
         emlio_bytes found = {0};
-        for (size_t i = o->first; i < o->first + o->count; i++)
+        for (size_t i = o->first; i < o->first + o->count && i < leads.count; i++)
             add_candidates(inventory, leads.items[i], o, root_length(o, leads, inventory), &found);
         rc = found.failed
                  ? emlio_fail_memory(err)
