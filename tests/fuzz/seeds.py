@@ -279,6 +279,19 @@ def pushed():
         yield pack(envelope | rest | {"crc": bytes(4)}).replace(pack("nil"), b"\xc0")
 
 
+PUSH_PASSWORD = b"uFeT/hSEva7#a31Uf5tXmBzQ-lkt*-bZ!8Kc2hY("  # of the token "token"
+
+
+def greeting(mechanism):
+    return b"\xff" + bytes(8) + b"\x7f\3\1" + mechanism.ljust(52, b"\0")
+
+
+def push():
+    yield from lettered("g", greeting(b"NULL"), greeting(b"")[:10] + b"\1\x08")
+    frames = b"1.0", b"1", b"", b"127.0.0.1", b"", b"PLAIN", b"emlio", PUSH_PASSWORD
+    yield from lettered("z", b"".join(map(sized, frames)))
+
+
 def wire():
     opening = {"protocol": 1, "dataset": b"d", "proof": bytes(32), "edition": 1, "calls": 1}
     for letter in "fm":
@@ -309,6 +322,11 @@ def wire():
 def findings(target, seeds):
     """Inputs of the kinds that have failed, where only clang's sanitizers show it."""
     yield from sorted({seed[:1] for seed in seeds})  # nothing, for each parser
+    if target is push:  # handshakes that race with the hang-up, and so are not always admitted
+        hello = b"\4" + sized(b"\5HELLO" + sized(b"emlio") + sized(PUSH_PASSWORD))
+        initiate = b"\4" + sized(b"\x08INITIATE" + sized(b"Socket-Type") + b"\0\0\0\4PUSH")
+        curve = b"\4\xc8\5HELLO\1" + bytes(193)
+        yield from lettered("g", greeting(b"PLAIN") + hello + initiate, greeting(b"CURVE") + curve)
     if target is tfrecord:
         for name in ("emlio/line", "emlio/key", "emlio/class", "label", "txt", "json", "npy"):
             yield from lettered("e", *(example({name: value}) for value in ([], 1, 1.0, b"")))
@@ -325,4 +343,4 @@ def write(folder, *targets):
 if __name__ == "__main__":
     out = Path(sys.argv[1])
     write(out, caches, energy, folders, image, json_, settings, splice)
-    write(out, tar, tfrecord, tokens, urls, wire)
+    write(out, push, tar, tfrecord, tokens, urls, wire)
