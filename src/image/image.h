@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "image/sound_files.h"
 #include "plan/draws.h"
 
 /* What an image field asks for. Immutable, so threads may share it. */
@@ -67,6 +68,9 @@ typedef struct emlio_imager emlio_imager;
 emlio_imager *emlio_imager_new(void);
 /* Accepts NULL. */
 void emlio_imager_free(emlio_imager *imager);
+
+/* Lets emlio_imager_check_ordinary read each file's codes only once. It borrows `set`. */
+void emlio_imager_remember_in(emlio_imager *imager, emlio_sound_files *set);
 
 /* Recognises an image by content and reads its size, after EXIF rotation if `exif`. Borrows
  * `encoded` until the next open. Bad bytes are EMLIO_EDATA, saying what they really are. */

@@ -1,6 +1,7 @@
 /* Joins a decoder to the stages that a view needs: orient, grey, resize, output. */
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "image/decoder.h"
 #include "image/deep.h"
 #include "image/grey.h"
@@ -14,7 +15,9 @@
 struct emlio_imager {
     const emlio_kernels *kernels;
     emlio_arena arena;
+    emlio_sound_files *sound_files; /* or NULL */
     /* The open image, if there is a decoder. */
+    emlio_span file;
     const emlio_decoder *decoder;
     void *state;
     emlio_image_header header;
@@ -29,6 +32,11 @@ emlio_imager *emlio_imager_new(void)
     if (imager)
         imager->kernels = emlio_kernels_choose();
     return imager;
+}
+
+void emlio_imager_remember_in(emlio_imager *imager, emlio_sound_files *set)
+{
+    imager->sound_files = set;
 }
 
 static void close_image(emlio_imager *imager)
@@ -92,6 +100,7 @@ emlio_status emlio_imager_open(emlio_imager *imager, emlio_span encoded, bool ex
     *height = upright_height(imager);
     *width = upright_width(imager);
     imager->part = (emlio_image_part){*height, *width, 0, 0};
+    imager->file = encoded;
     imager->spliced = false;
     return EMLIO_OK;
 }
@@ -136,8 +145,13 @@ emlio_status emlio_imager_check_ordinary(emlio_imager *imager, bool *ordinary, e
     if (imager->decoder != &emlio_decoder_jpeg ||
         !emlio_orientation_is_upright(imager->orientation))
         return EMLIO_OK;
+    emlio_sound_files *set = imager->spliced ? NULL : imager->sound_files;
+    uint64_t digest = set ? emlio_hash_bytes(0, imager->file.data, imager->file.size) : 0;
+    bool sound = imager->spliced || (set && emlio_sound_files_has(set, digest));
     emlio_status rc =
-        emlio_jpeg_check_ordinary(imager->state, imager->spliced, &imager->arena, ordinary, err);
+        emlio_jpeg_check_ordinary(imager->state, sound, &imager->arena, ordinary, err);
+    if (*ordinary && set && !sound)
+        emlio_sound_files_add(set, digest);
     if (rc != EMLIO_OK || *ordinary)
         close_image(imager);
     return rc;

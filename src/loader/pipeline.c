@@ -52,7 +52,8 @@ struct emlio_pipeline {
     emlio_pipeline_setup setup;
     emlio_crew *crew;
     emlio_pool *pool;
-    emlio_imager **imagers; /* one for each worker, made on first use */
+    emlio_imager **imagers;         /* one for each worker, made on first use */
+    emlio_sound_files *sound_files; /* theirs, if images are handed over */
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -269,8 +270,8 @@ static void build(emlio_task *task, unsigned worker)
     job *j = EMLIO_CONTAINER(task, builder, task)->job;
     emlio_pipeline *p = j->pipeline;
     const emlio_recipe *recipe = p->setup.recipe;
-    if (recipe->decodes && !p->imagers[worker])
-        p->imagers[worker] = emlio_imager_new();
+    if (recipe->decodes && !p->imagers[worker] && (p->imagers[worker] = emlio_imager_new()))
+        emlio_imager_remember_in(p->imagers[worker], p->sound_files);
     emlio_error err;
     int64_t start = emlio_now();
     emlio_status rc =
@@ -463,6 +464,14 @@ emlio_pipeline_load emlio_pipeline_report(emlio_pipeline *p)
     return load;
 }
 
+static bool hands_images_over(const emlio_recipe *recipe)
+{
+    for (size_t i = 0; i < recipe->count; i++)
+        if (recipe->fields[i].kind == EMLIO_FIELD_ENCODED)
+            return true;
+    return false;
+}
+
 emlio_status emlio_pipeline_new(const emlio_pipeline_setup *setup, emlio_pipeline **out,
                                 emlio_error *err)
 {
@@ -475,7 +484,9 @@ emlio_status emlio_pipeline_new(const emlio_pipeline_setup *setup, emlio_pipelin
     emlio_list_init(&p->jobs);
     p->pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES);
     p->imagers = calloc(setup->threads, sizeof(emlio_imager *));
-    emlio_status rc = p->pool && p->imagers
+    bool remembers = hands_images_over(setup->recipe);
+    p->sound_files = remembers ? emlio_sound_files_new(setup->recipe->manifest->samples) : NULL;
+    emlio_status rc = p->pool && p->imagers && (p->sound_files || !remembers)
                           ? emlio_crew_new("emlio-build", setup->threads, &p->crew, err)
                           : emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
@@ -499,6 +510,7 @@ void emlio_pipeline_free(emlio_pipeline *p)
     for (unsigned i = 0; p->imagers && i < p->setup.threads; i++)
         emlio_imager_free(p->imagers[i]);
     free(p->imagers);
+    free(p->sound_files);
     emlio_pool_close(p->pool);
     pthread_cond_destroy(&p->changed);
     pthread_mutex_destroy(&p->lock);

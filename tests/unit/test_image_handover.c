@@ -1,5 +1,6 @@
 #include "test_image_files.h"
 
+#include "base/hash.h"
 #include "image/handover.h"
 
 enum {
@@ -22,9 +23,12 @@ static const struct {
     {{.space = JCS_YCCK}, false},
 };
 
+static emlio_sound_files *sound_files;
+
 static emlio_status hand_over(const emlio_image_spec *spec, emlio_span file, bool *as_stored)
 {
     emlio_imager *imager = emlio_imager_new();
+    emlio_imager_remember_in(imager, sound_files);
     int32_t height, width;
     emlio_view view;
     emlio_handover handover = {0};
@@ -86,6 +90,50 @@ static void a_cut_jpeg_with_a_new_end_marker_is_never_handed_over(void **state)
     emlio_image_spec_free(spec);
 }
 
+static void a_sound_file_is_remembered_by_its_bytes(void **state)
+{
+    (void)state;
+    uint64_t seed = 3;
+    emlio_image_spec *spec = new_spec(OPTIONS("size=9,14", "crop=none"));
+    sound_files = emlio_sound_files_new(1);
+    emlio_bytes file = make_jpeg(&seed, HEIGHT, WIDTH, FILES[0].recipe);
+    bool as_stored;
+    assert_int_equal(hand_over(spec, emlio_bytes_span(&file), &as_stored), EMLIO_OK);
+    assert_true(emlio_sound_files_has(sound_files, emlio_hash_bytes(0, file.data, file.size)));
+
+    /* As long and in the same place, but now with bits that are no code. */
+    memcpy(file.data + file.size - 40, "\x00\xff\x00\xff\x00\xff\x00\xff\x00\xff\x00\x00", 12);
+    for (int epoch = 0; epoch < 2; epoch++) {
+        hand_over(spec, emlio_bytes_span(&file), &as_stored);
+        assert_false(as_stored);
+    }
+    /* The codes of a file that is remembered are not read. */
+    emlio_sound_files_add(sound_files, emlio_hash_bytes(0, file.data, file.size));
+    assert_int_equal(hand_over(spec, emlio_bytes_span(&file), &as_stored), EMLIO_OK);
+    assert_true(as_stored);
+
+    emlio_bytes_free(&file);
+    free(sound_files);
+    sound_files = NULL;
+    emlio_image_spec_free(spec);
+}
+
+static void nearly_all_files_find_room_and_no_other_is_remembered(void **state)
+{
+    (void)state;
+    const uint64_t files = 10000;
+    emlio_sound_files *set = emlio_sound_files_new(files);
+    for (uint64_t i = 0; i < files; i++)
+        emlio_sound_files_add(set, emlio_hash_number(1, i));
+    uint64_t found = 0;
+    for (uint64_t i = 0; i < files; i++) {
+        found += emlio_sound_files_has(set, emlio_hash_number(1, i));
+        assert_false(emlio_sound_files_has(set, emlio_hash_number(2, i)));
+    }
+    assert_true(found > files * 99 / 100);
+    free(set);
+}
+
 static void mutated_headers_are_handed_over_or_refused(void **state)
 {
     (void)state;
@@ -111,6 +159,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_a_whole_ordinary_jpeg_goes_as_stored),
         cmocka_unit_test(a_cut_jpeg_with_a_new_end_marker_is_never_handed_over),
+        cmocka_unit_test(a_sound_file_is_remembered_by_its_bytes),
+        cmocka_unit_test(nearly_all_files_find_room_and_no_other_is_remembered),
         cmocka_unit_test(mutated_headers_are_handed_over_or_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
