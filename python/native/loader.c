@@ -10,6 +10,8 @@ typedef struct loader_object {
     emlio_loader *handle;
     size_t field_count;
     bool waiting, closed;
+    unsigned saving; /* threads that are saving its state */
+    bool is_state_kept;
     /* What the handle last said, so that a closed loader can still be saved and reported on. */
     struct {
         char *state, *stats;
@@ -34,13 +36,28 @@ static emlio_loader *idle_handle(PyObject *object)
     return NULL;
 }
 
+/* It may read from storage, and other ranks take a process whose threads stand still for lost. */
+static emlio_status save_state(loader_object *self, char **json, emlio_error *err)
+{
+    self->saving++;
+    PyThreadState *thread = PyEval_SaveThread();
+    emlio_status status = emlio_loader_save_state(self->handle, json, err);
+    PyEval_RestoreThread(thread);
+    self->saving--;
+    return status;
+}
+
 static void free_if_unused(loader_object *self)
 {
     emlio_loader *handle = self->handle;
-    if (!self->closed || self->waiting || !handle)
+    if (!self->closed || self->waiting || self->saving || !handle)
         return;
-    if (emlio_loader_save_state(handle, &self->last.state, NULL) != EMLIO_OK)
-        self->last.state = NULL;
+    char *state;
+    if (!self->is_state_kept && save_state(self, &state, NULL) == EMLIO_OK)
+        self->last.state = state;
+    self->is_state_kept = true;
+    if (self->saving) /* another thread began meanwhile, and will come here */
+        return;
     if (emlio_loader_stats(handle, &self->last.stats, NULL) != EMLIO_OK)
         self->last.stats = NULL;
     emlio_loader_position(handle, &self->last.epoch, &self->last.step);
@@ -85,6 +102,7 @@ static PyObject *loader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 static void loader_dealloc(loader_object *self)
 {
     self->closed = true;
+    self->is_state_kept = true; /* nobody can ask for it */
     free_if_unused(self);
     emlio_free(self->last.state);
     emlio_free(self->last.stats);
@@ -267,14 +285,7 @@ static PyObject *loader_save_state(PyObject *object, PyObject *Py_UNUSED(args))
         return kept_text(self->last.state);
     char *json;
     emlio_error err;
-    /* It may read from storage, and other ranks take a process whose threads stand still for lost.
-     */
-    bool was_waiting = self->waiting;
-    self->waiting = true;
-    PyThreadState *thread = PyEval_SaveThread();
-    emlio_status status = emlio_loader_save_state(self->handle, &json, &err);
-    PyEval_RestoreThread(thread);
-    self->waiting = was_waiting;
+    emlio_status status = save_state(self, &json, &err);
     free_if_unused(self);
     return status == EMLIO_OK ? native_take_text(json) : native_raise(&err);
 }

@@ -7,13 +7,14 @@ import os
 import signal
 import threading
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import emlio
 from processes import descriptor_count, resident_bytes, run_python, thread_count, wait_until
-from writers import content_of, picture, write_numbered, write_pictures, write_tfrecord
+from writers import content_of, picture, write_numbered, write_pictures, write_tar, write_tfrecord
 
 MIB = 2**20
 
@@ -156,6 +157,33 @@ def test_a_closed_loader_can_be_saved_but_not_read(tmp_path):
     for use in (running.__next__, iter(loader).__next__, loader.peek, loader.__len__):
         with pytest.raises(emlio.Error, match="closed"):
             use()
+
+
+def tar_of_4_mib(folder):
+    """Small enough that saving a state works out its checksums."""
+    return write_tar(folder / "a.tar", {f"{i:02}.bin": bytes([i]) * (MIB // 4) for i in range(16)})
+
+
+def test_a_loader_that_is_dropped_reads_nothing_more(tmp_path):
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    loader = emlio.Loader(tar_of_4_mib(tmp_path), 4, emlio.Index())
+    gone, before = weakref.ref(loader), bytes_read()
+    del loader
+    gc.collect()
+    assert gone() is None and bytes_read() - before < MIB
+
+
+def test_a_loader_may_be_saved_while_it_closes(tmp_path):
+    source = tar_of_4_mib(tmp_path)
+    expected = emlio.Loader(source, 4, emlio.Index()).state_dict()
+    with concurrent.futures.ThreadPoolExecutor(3) as threads:
+        for calls in itertools.permutations(["close", "close", "state_dict"]):
+            loader = emlio.Loader(source, 4, emlio.Index())
+            futures = [threads.submit(getattr(loader, call)) for call in calls]
+            assert [future.result() for future in futures].count(expected) == 1
+            assert loader.state_dict() == expected
 
 
 def test_threads_may_share_an_iterator_and_a_dataset(route, tmp_path):
