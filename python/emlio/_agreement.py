@@ -38,8 +38,7 @@ _ADVICE = {
 _ALWAYS_KNOWN = ("samples", "shards", "bytes", "fingerprint")
 _AGREED = "agreed"
 
-# For each source that was read with given ranks, what this process last found in it.
-_datasets: dict[str, Mapping[str, Any]] = {}
+_numbers: dict[str, dict[str, int]] = {}  # for each series, its members in order
 
 
 class Agreement:
@@ -59,7 +58,9 @@ class Agreement:
         key = f"emlio/pass/{_store.digest([members, description])}"
         wait = {"members": members, "pass": description, "has_met": self._has_met}
         _responder.start()
-        _responder.waits[key] = wait
+        while _responder.waits.setdefault(key, wait) is not wait:  # another thread's equal pass
+            meanwhile()
+            time.sleep(10 * _FIRST_PAUSE)
         try:
             following = self._members[(self._members.index(rank) + 1) % len(self._members)]
             watch = _Watch(key, wait, following, self._silence)
@@ -77,7 +78,7 @@ class Agreement:
 
     def _lead(self, key: str, content: Mapping[str, Any]) -> Iterator[None]:
         token, others = f"emlio/token/{secrets.token_hex(12)}", len(self._members) - 1
-        _compare_content(token, content)
+        _compare(token, {"dataset": content})
         _store.current().set(key, token)
         while int(_store.read(token) or 0) < others:
             yield
@@ -96,7 +97,7 @@ class Agreement:
             if joined and (verdict := _store.read(f"{joined}/verdict")):
                 break
             if token not in ("", joined) and not _store.read(f"{token}/verdict"):
-                if objection := _compare_content(token, content):
+                if objection := _compare(token, {"dataset": content}):
                     _store.current().set(f"{token}/objection", objection)
                 self._joined = {key: token}
                 _store.current().add(token, 1)
@@ -134,7 +135,7 @@ class _Watch:
         elif self._silent_for > self._silence:
             self._refuse(
                 self._absence(f"has given no sign for {self._silence:g} s")
-                + " If that rank is only slow to make its first loader, raise `timeout`."
+                + " If that rank is only slow to start, raise `timeout`."
             )
         if now > (limit := _store.current().timeout.total_seconds()):
             self._refuse(self._absence(f"has not come in the process group's {limit:g} s"))
@@ -177,33 +178,48 @@ class _Watch:
         raise ValueError(message)
 
 
-def compare_datasets(source: Sequence[bytes], dataset: Mapping[str, Any]) -> None:
-    """For loaders that were given their ranks, which need not be read in step. It never waits.
+def compare_without_waiting(
+    scope: Any, source: Sequence[bytes], samples: int, description: Mapping[str, Any]
+) -> None:
+    """For passes that ranks need not make in step. Whichever rank comes later gets the error.
 
-    The n-th content that a rank finds in a source, restarts included, must be the others' n-th.
+    The n-th content that a rank finds in a source must be the others' n-th. So must its n-th pass
+    among those over as many of its samples, in the same kind of order.
     """
-    key = f"emlio/source/{_store.digest([_store.world_size(), [part.hex() for part in source]])}"
-    before = _datasets.get(key)
-    is_new = before is None or any(
-        before.get(name, dataset[name]) != dataset[name] for name in dataset
-    )
+    place = [scope, [part.hex() for part in source]]
+    plan = dict(description)
+    dataset = plan.pop("dataset")
     try:
-        number = _store.current().add(f"{key}/rank/{_store.own_rank()}", int(is_new))
-        _datasets[key] = dataset
-        objection = _compare_content(f"{key}/{number}", dataset)
+        key = _numbered(place, dataset | {"checksum": None})  # which may become known later
+        objection = _compare(key, {"dataset": dataset}, _store.started_at)
+        key = _numbered([place, samples, plan["shuffle"]], plan)
+        # As text, since a part that one rank lacks is a difference too.
+        choice = json.dumps(plan.pop("choice", {}), sort_keys=True)
+        objection = objection or _compare(key, plan | {"choice": choice}, _store.started_at)
     except (OSError, RuntimeError):
         return  # the store's host has finished, and this rank may go on without it
     if objection:
         raise ValueError(objection)
 
 
-def _compare_content(key: str, facts: Mapping[str, Any]) -> str | None:
-    """The first rank to state a fact of the dataset under `key` sets it for the others."""
-    for name, value in facts.items():
-        ours = json.dumps([_store.own_rank(), value])
-        rank, theirs = json.loads(_store.current().compare_set(f"{key}/fact/{name}", "", ours))
+def _numbered(series: Any, member: Any) -> str:
+    """The store's key for a member, by how many others this process had seen before it."""
+    name = _store.digest(series)
+    numbers = _numbers.setdefault(name, {})
+    return f"emlio/series/{name}/{numbers.setdefault(_store.digest(member), len(numbers))}"
+
+
+def _compare(key: str, facts: Mapping[str, Any], since: float = 0) -> str | None:
+    """The first rank to state a fact under `key`, since that time, sets it for the others."""
+    for name, value in _flatten(facts):
+        ours, stated = json.dumps([_store.own_rank(), value, time.time()]), ""
+        while True:
+            stated = _store.current().compare_set(f"{key}/fact/{name}", stated, ours).decode()
+            rank, theirs, stated_at = json.loads(stated)
+            if stated == ours or stated_at >= since:
+                break
         if theirs != value:
-            return _difference({"dataset": {name: value}}, {"dataset": {name: theirs}}, rank)
+            return _difference({name: value}, {name: theirs}, rank)
     return None
 
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, NoReturn, Self
 import numpy.typing as npt
 
 from . import _accelerate, _native, _options, _responder, _store
-from ._agreement import Agreement, compare_datasets
+from ._agreement import Agreement, compare_without_waiting
 from ._cache import Cache, cache_options
 from ._dataset import Dataset, Path, Source
 from ._events import Reporter, log
@@ -134,7 +134,6 @@ class Loader:
             "partition": partition,
         }
         self._first_state: dict[str, Any] | None = None
-        self._has_compared = False
         self._agreement: Agreement | None = None
         self._unagreed: tuple[int, int] | None = None  # where the pass began, until ranks have met
         self._may_look = False
@@ -380,16 +379,18 @@ class Loader:
 
     def _begin_pass(self) -> None:
         self._prepare_pass()
-        self._undelivered = self._unagreed = None
         is_shared = _store.is_shared()
+        if is_shared and self._unagreed is not None:
+            # The last pass was left after one batch, which one rank may do in any epoch.
+            self._compare("first batches", self._describe(0, 0))
+        self._undelivered = self._unagreed = None
         self._under_accelerate = is_shared and _accelerate.is_running()
         if not is_shared:
             return
         if self._found_ranks is not None:
             compares = len(self._found_ranks.members) > 1
         else:
-            is_own_place = self._given_ranks == (_store.own_rank(), _store.world_size())
-            compares = is_own_place and not self._has_compared
+            compares = self._given_ranks == (_store.own_rank(), _store.world_size())
         if not compares:
             return
         if not self._ordered and self._first_state is None:  # in mid-epoch it will have none
@@ -400,16 +401,32 @@ class Loader:
 
     def _agree(self, epoch: int, position: int) -> None:
         """Compares the pass that began there with the other ranks'."""
-        state, ranks = self._first_state or self.state_dict(), self._found_ranks
+        description, ranks = self._describe(epoch, position), self._found_ranks
         if ranks is None:
-            compare_datasets(self._dataset._sources, state["dataset"])
-            self._has_compared = True
+            self._compare("passes", description)
             return
-        description = state | self._sharing | {"epoch": epoch, "position": position}
-        if state["shuffle"] == "false" and "choice" not in state:
-            del description["epoch"]  # all have the same order
         self._agreement = self._agreement or Agreement(ranks.members, float(self._timeout))
         self._agreement.reach(description | {"world_size": ranks.world_size}, self._await_ranks)
+
+    def _compare(self, series: str, description: Mapping[str, Any]) -> None:
+        ranks = self._found_ranks
+        scope = series, list(ranks.members) if ranks else _store.world_size()
+        compare_without_waiting(scope, self._dataset._sources, len(self._dataset), description)
+
+    def _describe(self, epoch: int, position: int) -> dict[str, Any]:
+        """What ranks must have in common to share out the pass that began there."""
+        state, ranks = self._first_state or self.state_dict(), self._found_ranks
+        description = state | self._sharing | {"epoch": epoch, "position": position}
+        choice = state.get("choice", {})
+        if "weights" in choice:
+            if ranks is None:  # draws with replacement are sound from any seed
+                description |= {"seed": None, "epoch": None}
+        elif state["shuffle"] == "false":
+            if ranks is None or len(ranks.members) == ranks.world_size:
+                description["seed"] = None  # only the parts of one model need the same crops
+            if not choice or (ranks is None and "samples_per_epoch" not in choice):
+                description["epoch"] = None  # all have the same order
+        return description
 
     def _await_ranks(self) -> None:
         if self._closed:

@@ -34,6 +34,12 @@ def find_ranks() -> Ranks:
     if (distributed := _store.running_distributed()) is not None:
         return Ranks(*_data_parallel_ranks(distributed), range(distributed.get_world_size()))
     rank, world_size, launcher = _native.launcher_ranks()
+    if world_size > 1 and _store.had_launchers_group():
+        raise ValueError(
+            "the process group has been destroyed, so the other ranks may not be reading their "
+            "shares. To read everything on one rank, make its loader with rank=0, world_size=1. "
+            f"If all ranks go on, pass rank={rank}, world_size={world_size}"
+        )
     return Ranks(rank, world_size, f"from {launcher}" if launcher else "no launcher found")
 
 

@@ -33,8 +33,10 @@ _stopping = threading.Event()
 
 
 def start() -> None:
+    """Does nothing unless this process is one of several ranks, or is about to become one."""
     global _thread
-    if (_thread is None or not _thread.is_alive()) and _store.is_shared():
+    is_launched = os.environ.get("WORLD_SIZE", "1") != "1" and "MASTER_ADDR" in os.environ
+    if (_thread is None or not _thread.is_alive()) and (is_launched or _store.is_shared()):
         _thread = threading.Thread(target=_run, name="emlio-ranks", daemon=True)
         _thread.start()
         atexit.unregister(_stop)
@@ -90,7 +92,7 @@ def _run() -> None:
     while not _stopping.wait(pause):
         with contextlib.suppress(*_store.FAILURES):
             if not _store.is_shared():
-                continue  # the program may start another process group
+                continue  # the program may start a process group later
             rank, pause = _store.own_rank(), max(_PAUSE, _store.world_size() / _MOST_POLLS_A_SECOND)
             asked = _store.read(f"emlio/asked/{rank}")
             if asked and asked != answered:
@@ -103,3 +105,6 @@ def _stop(owner: int) -> None:
     if os.getpid() == owner and _thread is not None:
         _stopping.set()
         _thread.join(_JOIN_SECONDS)
+
+
+start()  # a rank may be slow to make its first loader, or never make one

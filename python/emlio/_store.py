@@ -8,14 +8,16 @@ import hashlib
 import json
 import os
 import sys
+import time
 from typing import Any
 
 # The first is for dry runs of one rank, and the second has no store.
 _BACKENDS_WITHOUT_PEERS = ("fake", "mpi")
 # What its calls raise once the process group or the store's host has gone.
-FAILURES = (OSError, RuntimeError, ValueError)
+FAILURES = (OSError, RuntimeError, ValueError, KeyError)
 
 _inherited: Any = None  # the parent's process group, whose connection a forked child must not use
+started_at = time.time()  # what was stored before this may be from an earlier start of the job
 
 
 def running_distributed() -> Any:
@@ -25,6 +27,12 @@ def running_distributed() -> Any:
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return distributed
     return None
+
+
+def had_launchers_group() -> bool:
+    """Whether a process group has ever been started from the launcher's variables."""
+    module = sys.modules.get("torch.distributed.distributed_c10d")
+    return getattr(module, "_default_pg_init_method", None) == "env://"
 
 
 def dataloader_workers() -> int:
@@ -84,8 +92,8 @@ def _default_group() -> Any:
 
 
 def _note_fork() -> None:
-    global _inherited
-    _inherited = _default_group()
+    global _inherited, started_at
+    _inherited, started_at = _default_group(), time.time()
 
 
 os.register_at_fork(after_in_child=_note_fork)

@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -56,8 +57,14 @@ def grown(rank, name, /, **options):
 
 @case
 def rank_0_reads_before_the_others_have_a_loader(rank):
+    return read(make()) if rank == 0 else None
+
+
+@case
+def the_others_do_not_answer(rank):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_agreement, "_LEAST_SILENCE", 0)
+        patch.setattr(_responder, "answer", lambda *_: None)
         return read(make(timeout=1)) if rank == 0 else None
 
 
@@ -116,7 +123,7 @@ def one_rank_resumes(rank):
     return read(loader)
 
 
-def looked_at(rank, **options):
+def looked_at(rank, /, **options):
     loader = make(**options)
     if rank == 0:
         next(iter(loader))
@@ -214,11 +221,94 @@ def loaders_are_made_in_any_order_and_read_together(rank):
 
 
 @case
+def two_threads_read_equal_passes(rank):
+    loaders = make(), make()
+    time.sleep(0.2 if rank else 0)  # so that both of rank 0's are waiting
+    with ThreadPoolExecutor(2) as threads:
+        first, second = threads.map(read, loaders)
+    assert first == second
+    return first
+
+
+@case
 def given_ranks_are_read_in_any_order_and_number(rank):
     for seed in range(1, 1 + rank):
-        read(make(seed=seed, **given(rank)))
+        read(make(emlio.open("data").subset(range(10 * seed)), seed=seed, **given(rank)))
         assert len(read(make(rank=0, world_size=1))) == SAMPLES
     return read(make(**given(rank)))
+
+
+def own_source(rank, name):
+    """So that no other case's passes are counted with this one's."""
+    if rank == 0:
+        write_numbered(Path(name), SAMPLES)
+    dist.barrier()
+    return name
+
+
+def after_rank_0(rank, work):
+    first = work() if rank == 0 else None
+    dist.barrier()
+    return first or work()
+
+
+@case
+def given_ranks_have_their_own_seeds(rank):
+    loader = make(own_source(rank, "seeds"), seed=rank, **given(rank))
+    return after_rank_0(rank, lambda: read(loader))
+
+
+@case
+def given_rank_0_looks(rank):
+    loader = looked_at(rank, source=own_source(rank, "look"), **given(rank))
+    return after_rank_0(rank, lambda: read(loader))
+
+
+@case
+def given_rank_0_resumes(rank):
+    loader = make(own_source(rank, "resume"), **given(rank))
+    loader.load_state_dict(loader.state_dict() | {"position": 0 if rank else 12})
+    return after_rank_0(rank, lambda: read(loader))
+
+
+@case
+def given_ranks_go_at_their_own_speed(rank):
+    loader = make(own_source(rank, "speed"), **given(rank))
+    if rank == 1:
+        read(loader)
+        loader.set_epoch(0)
+    first, *_ = after_rank_0(rank, lambda: [read(loader) for _ in range(4 - rank)])
+    return first
+
+
+@case
+def given_ranks_draw_by_weights_from_their_own_seeds(rank):
+    source = own_source(rank, "draws")
+    read(make(source, seed=rank, weights=[1] * SAMPLES, **given(rank)))
+    return read(make(source, **given(rank)))
+
+
+@case
+def stored_order_has_any_seed(rank):
+    return read(make(shuffle=False, seed=rank))
+
+
+@case
+def each_step_is_a_new_pass_and_seeds_differ(rank):
+    loader = make(own_source(rank, "steps"), seed=rank)
+    return after_rank_0(rank, lambda: read(next(iter(loader)) for _ in range(2)))
+
+
+@case
+def first_batches_are_taken_alone_and_together(rank):
+    source = own_source(rank, "first")
+    if rank == 0:
+        next(iter(make(source, batch_size=2, seed=7)))
+    loader = make(source)
+    for _ in range(2 + rank):
+        next(iter(loader))
+    loader.set_epoch(0)
+    return read(loader)
 
 
 @case
@@ -281,8 +371,14 @@ def be_a_rank():
         except ValueError as error:
             results[name] = str(error)
         dist.barrier()
-    Path(f"{rank}.json").write_text(json.dumps(results))
+    loader = make()
+    read(loader)
     dist.destroy_process_group()
+    for late in loader, make():
+        with pytest.raises(ValueError, match=f"destroyed.*{ALONE}"):
+            read(late)
+    assert len(read(make(**given(rank)))) == SAMPLES // RANKS
+    Path(f"{rank}.json").write_text(json.dumps(results))
 
 
 def be_restarted():
@@ -310,6 +406,7 @@ def be_restarted():
                 list(loader)
 
     def train(rank):
+        read(make(seed=attempt, rank=rank, world_size=2))
         time.sleep(0.3 if rank == 0 else 0)  # so that rank 1 finds what the dead rank 0 left
         with cached() as loader:
             share = read(index for index, _ in loader)
@@ -375,15 +472,26 @@ def test_only_those_who_share_a_pass_are_compared(outcome):
     assert all("seed=1" in result and "seed=2" in result for result in members)
 
 
-def test_given_ranks_still_need_one_dataset(outcome):
-    _, *later = outcome["samples_arrive_with_given_ranks"]
-    assert all("dataset.samples=68" in result for result in later)
+@pytest.mark.parametrize(
+    ("name", "naming"),
+    [
+        ("samples_arrive_with_given_ranks", "dataset.samples=68"),
+        ("given_ranks_have_their_own_seeds", "rank 0 has seed=0"),
+        ("given_rank_0_looks", "rank 0 has epoch=1"),
+        ("given_rank_0_resumes", "rank 0 has position=12"),
+        ("each_step_is_a_new_pass_and_seeds_differ", "rank 0 has seed=0"),
+    ],
+)
+def test_ranks_that_wait_for_nobody_are_still_compared(outcome, name, naming):
+    _, *later = outcome[name]
+    assert all(naming in result for result in later), later
 
 
 @pytest.mark.parametrize(
     ("name", "rank", "cause"),
     [
-        ("rank_0_reads_before_the_others_have_a_loader", 0, "no sign"),
+        ("rank_0_reads_before_the_others_have_a_loader", 0, "collective"),
+        ("the_others_do_not_answer", 0, "no sign"),
         ("rank_0_evaluates", 0, "collective"),
         ("the_last_rank_evaluates_one_batch", RANKS - 1, "collective"),
         ("rank_0_evaluates_while_the_others_are_in_backward", 0, "collective"),
@@ -406,6 +514,11 @@ def test_a_rank_that_reads_alone_is_told_how_to(outcome, name, rank, cause):
         "a_rank_is_slow",
         "loaders_are_made_in_any_order_and_read_together",
         "given_ranks_are_read_in_any_order_and_number",
+        "given_ranks_go_at_their_own_speed",
+        "given_ranks_draw_by_weights_from_their_own_seeds",
+        "stored_order_has_any_seed",
+        "first_batches_are_taken_alone_and_together",
+        "two_threads_read_equal_passes",
         "a_subgroup_reads",
         "all_resume",
         "unordered_passes_are_left_early",
