@@ -46,13 +46,22 @@ static emlio_status list_two(const emlio_store *store, const char *path, const e
                           : rc;
 }
 
+static emlio_status find_nothing(const emlio_store *store, const char *path,
+                                 const emlio_watch *watch, emlio_stat *stat, emlio_error *err)
+{
+    (void)store;
+    (void)watch;
+    (void)stat;
+    return emlio_fail(err, EMLIO_ESOURCE, "%s is not there", path);
+}
+
 /* Wildcards then meet neither the network nor this machine's files. */
 static emlio_status use_stand_in(const emlio_front *front, const emlio_store **store, char **path,
                                  emlio_error *err)
 {
     (void)front;
     (void)err;
-    static const emlio_store stand_in = {.far = true, .list = list_two};
+    static const emlio_store stand_in = {.far = true, .stat = find_nothing, .list = list_two};
     char *moved = emlio_text_format("stand-in://host/%s", *path);
     emlio_store_release(*store);
     free(*path);
