@@ -207,8 +207,7 @@ static emlio_status try_unit(const emlio_checksums *c, const emlio_part *part, i
     return rc;
 }
 
-/* The files' ctime has moved, and their mtime has not. Rot harms a sample here and there, so if
- * most of them differ, the files were written anew, as by `cp -p`: that is EMLIO_END. */
+/* The files' ctime has moved, and their mtime has not. EMLIO_END if they were written anew. */
 static emlio_status check_not_rewritten(const emlio_checksums *c, const emlio_part *part, int fd,
                                         const emlio_watch *watch, emlio_error *err)
 {
@@ -219,7 +218,7 @@ static emlio_status check_not_rewritten(const emlio_checksums *c, const emlio_pa
         rc = try_unit(c, part, fd, emlio_spread(i, trials, units), watch, &t, err);
     if (rc != EMLIO_OK)
         return rc;
-    if (t.compared == 0 || (t.failed > 1 && 2 * t.failed > t.compared))
+    if (t.compared == 0 || emlio_is_rewrite(t.failed, t.compared))
         return EMLIO_END;
     emlio_checksum_file_restamp(c->path, c->header, part->stat.stamp);
     return EMLIO_OK;

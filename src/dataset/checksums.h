@@ -60,4 +60,11 @@ emlio_status emlio_checksums_commit(emlio_checksums *draft, emlio_part *part, bo
 /* Accepts NULL. */
 void emlio_checksums_free(emlio_checksums *checksums);
 
+/* Of a file whose ctime has moved, and whose mtime has not. Rot harms a sample here and there, so
+ * if most of them differ, it was written anew, as by `cp -p`. */
+static inline bool emlio_is_rewrite(uint64_t differing, uint64_t compared)
+{
+    return differing > 1 && 2 * differing > compared;
+}
+
 #endif

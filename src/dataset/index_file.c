@@ -21,7 +21,8 @@ enum {
 };
 
 typedef struct header {
-    uint64_t magic, stamp, format, of_copy, bytes, ignored, fingerprint, sampled, sizes[SECTIONS];
+    uint64_t magic, stamp, version; /* the version is 0 within another file */
+    uint64_t format, of_copy, bytes, ignored, fingerprint, sampled, sizes[SECTIONS];
     emlio_doubts doubts;
     uint64_t checksum; /* of all the rest */
 } header;
@@ -78,13 +79,16 @@ static bool is_sound(const emlio_index *index)
     return emlio_index_count(index) <= UINT32_MAX;
 }
 
-bool emlio_index_read(FILE *file, uint64_t stamp, emlio_index *out)
+static bool read_header(FILE *file, header *head)
 {
-    header head = {0};
+    return fread(head, sizeof *head, 1, file) == 1 && head->magic == MAGIC &&
+           head->format < EMLIO_FORMAT_UNKNOWN;
+}
+
+static bool read_body(FILE *file, header head, emlio_index *out)
+{
     emlio_bytes sections[SECTIONS] = {{0}};
-    bool sound = fread(&head, sizeof head, 1, file) == 1 && head.magic == MAGIC &&
-                 head.stamp == stamp && head.format < EMLIO_FORMAT_UNKNOWN &&
-                 read_sections(file, &head, sections);
+    bool sound = read_sections(file, &head, sections);
     emlio_index index = {.format = (emlio_format)head.format,
                          .of_copy = head.of_copy,
                          .records = sections[0],
@@ -104,11 +108,23 @@ bool emlio_index_read(FILE *file, uint64_t stamp, emlio_index *out)
     return sound;
 }
 
-bool emlio_index_load(const char *folder, const emlio_part *part, emlio_index *index)
+bool emlio_index_read(FILE *file, uint64_t stamp, emlio_index *index)
+{
+    header head;
+    return read_header(file, &head) && head.stamp == stamp && read_body(file, head, index);
+}
+
+static FILE *open_file(const char *folder, const emlio_part *part)
 {
     char *path = file_path(folder, part);
     FILE *file = path ? fopen(path, "re") : NULL;
     free(path);
+    return file;
+}
+
+bool emlio_index_load(const char *folder, const emlio_part *part, emlio_index *index)
+{
+    FILE *file = open_file(folder, part);
     if (!file)
         return false;
     bool sound = emlio_index_read(file, part->stat.stamp, index);
@@ -116,13 +132,26 @@ bool emlio_index_load(const char *folder, const emlio_part *part, emlio_index *i
     return sound;
 }
 
-bool emlio_index_write(FILE *file, uint64_t stamp, const emlio_index *index)
+bool emlio_index_load_earlier(const char *folder, const emlio_part *part, emlio_index *index)
+{
+    FILE *file = open_file(folder, part);
+    if (!file)
+        return false;
+    header head;
+    bool sound = read_header(file, &head) && head.version == part->stat.version &&
+                 read_body(file, head, index);
+    fclose(file);
+    return sound;
+}
+
+static bool write_index(FILE *file, uint64_t stamp, uint64_t version, const emlio_index *index)
 {
     emlio_bytes sections[SECTIONS] = {index->records, index->tables, {0}};
     for (size_t i = 0; i < index->fields.count; i++)
         emlio_bytes_add(&sections[2], index->fields.items[i], strlen(index->fields.items[i]) + 1);
     header head = {MAGIC,
                    stamp,
+                   version,
                    index->format,
                    index->of_copy,
                    index->bytes,
@@ -140,15 +169,20 @@ bool emlio_index_write(FILE *file, uint64_t stamp, const emlio_index *index)
     return written;
 }
 
+bool emlio_index_write(FILE *file, uint64_t stamp, const emlio_index *index)
+{
+    return write_index(file, stamp, 0, index);
+}
+
 /* Closes `fd`. Sets errno on failure. */
-static bool write_file(int fd, uint64_t stamp, const emlio_index *index)
+static bool write_file(int fd, const emlio_stat *stat, const emlio_index *index)
 {
     FILE *file = fdopen(fd, "w");
     if (!file) {
         close(fd);
         return false;
     }
-    bool written = emlio_index_write(file, stamp, index);
+    bool written = write_index(file, stat->stamp, stat->version, index);
     return fclose(file) == 0 && written;
 }
 
@@ -161,7 +195,7 @@ emlio_status emlio_index_save(const char *folder, const emlio_part *part, const 
     if (draft) {
         emlio_make_folders(folder);
         int fd = mkostemp(draft, O_CLOEXEC);
-        if (fd < 0 || !write_file(fd, part->stat.stamp, index) || rename(draft, path) != 0) {
+        if (fd < 0 || !write_file(fd, &part->stat, index) || rename(draft, path) != 0) {
             rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot keep indexes in %s", folder);
             if (fd >= 0)
                 unlink(draft);

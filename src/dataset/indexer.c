@@ -46,6 +46,36 @@ static emlio_status sample_early(emlio_part *part, emlio_parallel *run, emlio_er
     return rc;
 }
 
+/* How many of the earlier records the later index lacks. Both are in the file's order. */
+static uint64_t count_changed(const emlio_index *earlier, const emlio_index *later)
+{
+    uint64_t changed = 0, count = emlio_index_count(later);
+    for (uint64_t i = 0, j = 0; i < emlio_index_count(earlier); i++) {
+        const emlio_record *record = emlio_index_record(earlier, i);
+        while (j < count && emlio_index_record(later, j)->offset < record->offset)
+            j++;
+        changed += j == count || memcmp(record, emlio_index_record(later, j), sizeof *record) != 0;
+    }
+    return changed;
+}
+
+/* Only the index has the CRCs of lines. One that is built again because of a chmod must not take
+ * rot for the truth. */
+static void keep_earlier_crcs(const char *folder, emlio_part *part)
+{
+    emlio_index earlier;
+    if (!folder || part->index.format != EMLIO_FORMAT_LINES || part->index.of_copy ||
+        part->store->far || !emlio_index_load_earlier(folder, part, &earlier))
+        return;
+    if (earlier.format != EMLIO_FORMAT_LINES || earlier.of_copy || !is_within_limit(&earlier) ||
+        emlio_is_rewrite(count_changed(&earlier, &part->index), emlio_index_count(&earlier))) {
+        emlio_index_free(&earlier);
+        return;
+    }
+    emlio_index_free(&part->index);
+    part->index = earlier;
+}
+
 static emlio_status find_index(emlio_indexer *work, emlio_part *part, emlio_parallel *run,
                                emlio_error *err)
 {
@@ -67,6 +97,7 @@ static emlio_status find_index(emlio_indexer *work, emlio_part *part, emlio_para
     /* A token file's index costs no more to build than to load. */
     if (rc != EMLIO_OK || !emlio_part_is_shard(part) || part->index.format == EMLIO_FORMAT_TOKENS)
         return rc;
+    keep_earlier_crcs(work->folder, part);
     atomic_fetch_add(&work->built, 1);
     emlio_error failure = {EMLIO_ESOURCE, "there is no folder to keep indexes in"};
     if ((!work->folder ||

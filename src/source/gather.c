@@ -373,6 +373,10 @@ static emlio_status explain_failure(gathering *g, const reading *r, const char *
         *reason = cause
                       ? "the record is cut short: the file has changed since the dataset was opened"
                       : "the record is cut short";
+    else if (!cause && r->part->index.format == EMLIO_FORMAT_LINES && !r->part->store->far)
+        *reason =
+            "the record is damaged: its payload fails its CRC; if the file was rewritten with "
+            "its old mtime on purpose, `touch` it";
     else
         *reason =
             cause ? "the record fails its CRC: the file has changed since the dataset was opened"

@@ -13,7 +13,7 @@ import pytest
 import emlio
 from faulty import faulty_server
 from processes import run_emlio, wait_until
-from reading import read_all
+from reading import info, read_all
 from unchecked import FORMATS, LARGE, SAMPLES, flip, rest_of, write_data
 from writers import crc32c, write_file, write_tar
 
@@ -107,6 +107,41 @@ def test_touch_declares_a_small_change_to_be_meant(format, tmp_path):
     path.touch()
     assert data.read()[21] != data.content(21)
     assert verify(data.source)["damaged"] == []
+
+
+def write_lines(path, word):
+    texts = [f"{word} * {i}" for i in range(9)]
+    content = "".join(json.dumps({"text": text}) + "\n" for text in texts)
+    os.utime(write_file(path, content.encode()), (1, 1))
+    return texts
+
+
+@pytest.mark.parametrize(
+    ("place", "bit", "damaged"),
+    [(b"4", 1, 1), (b"* 4", 0x20, 1), (b'\n{"text": "old * 4', 1, 0)],
+    ids=["a digit", "a new line end", "a lost line end"],
+)
+def test_rot_in_json_lines_outlasts_a_new_ctime(place, bit, damaged, route, tmp_path):
+    texts = write_lines(path := tmp_path / "a.jsonl", "old")
+    source = route(path)
+    assert read_all(source, emlio.Text("text")) == texts
+    flip(path, path.read_bytes().index(place), bit)
+    for mode in 0o600, 0o644:
+        path.chmod(mode)
+        result = verify(source, status=damaged)
+        assert (result["samples"], len(result["damaged"])) == (len(texts), damaged)
+        assert all("`touch` it" in str(entry) for entry in result["damaged"])
+    path.touch()
+    assert "`touch`" not in run_emlio("verify", source, status=None).stdout
+    assert info(source)["samples"] == len(path.read_bytes().splitlines())
+
+
+def test_json_lines_that_are_rewritten_with_their_old_mtime_are_new_data(route, tmp_path):
+    texts = write_lines(path := tmp_path / "a.jsonl", "old")
+    source = route(path)
+    assert read_all(source, emlio.Text("text")) == texts
+    texts = write_lines(path, "new")
+    assert read_all(source, emlio.Text("text")) == texts
 
 
 @pytest.mark.parametrize("format", ["classes", "files", "masks"])
