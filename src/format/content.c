@@ -103,6 +103,12 @@ static bool is_safetensors(emlio_span head)
     return has_bytes(head, 4, MAGIC("\0\0\0\0{\""));
 }
 
+bool emlio_is_lzma(emlio_span head)
+{
+    return has_bytes(head, 0, MAGIC("\x5d\0\0")) &&
+           has_bytes(head, 5, MAGIC("\xff\xff\xff\xff\xff\xff\xff\xff\0"));
+}
+
 emlio_content emlio_content_by_signature(emlio_span head, const char *name)
 {
     const char *arrays = describe_zip(head);
@@ -124,7 +130,7 @@ emlio_content emlio_content_by_signature(emlio_span head, const char *name)
     /* These two have no signature. */
     if (head.size > 0 && has_extension(name, ".br"))
         return (emlio_content){EMLIO_CONTENT_COMPRESSED, "Brotli data: decompress it first"};
-    if (head.size > 0 && has_extension(name, ".lzma"))
+    if (emlio_is_lzma(head) || (head.size > 0 && has_extension(name, ".lzma")))
         return (emlio_content){EMLIO_CONTENT_COMPRESSED, "LZMA data: decompress it first"};
     return (emlio_content){0};
 }

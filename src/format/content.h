@@ -44,4 +44,7 @@ extern const emlio_content emlio_content_json_array;
 /* For a file that is one JSON value, or has values that span lines. */
 emlio_content emlio_content_of_json(emlio_span head);
 
+/* LZMA has no signature, but xz and Python always write the same properties and no size. */
+bool emlio_is_lzma(emlio_span head);
+
 #endif

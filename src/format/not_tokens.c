@@ -138,8 +138,8 @@ static bool has_structure(file *f)
         if (holds(f, 0, long_signatures[i]))
             return true;
     uint8_t first = f->head.data[0];
-    return is_zstd(f) || is_xz(f) || is_lz4(f) || is_zip(f) || is_jpeg(f) ||
-           (holds(f, 0, "BZh") && holds(f, 4, "1AY&SY")) || holds(f, 4, "sNaPpY") ||
+    return is_zstd(f) || is_xz(f) || emlio_is_lzma(f->head) || is_lz4(f) || is_zip(f) ||
+           is_jpeg(f) || (holds(f, 0, "BZh") && holds(f, 4, "1AY&SY")) || holds(f, 4, "sNaPpY") ||
            holds(f, 16, "\xde\xc0\xef\xbe\x01") || holds(f, 512, "\x89HDF\r\n\x1a\n") ||
            (holds(f, 0, "LZIP") && emlio_load64(f->tail) <= f->scanner->file_size) ||
            ((holds(f, 0, "PAR1") || holds(f, 0, "FEA1")) &&

@@ -67,4 +67,4 @@ OTHER_FORMATS = {
     "a.jpg": (picture(0), "a JPEG image"),
     "a.png": (picture(0, format="PNG"), "a PNG image"),
 }
-WITH_NO_SIGNATURE = {"a.br", "a.lzma"}
+WITH_NO_SIGNATURE = {"a.br"}
