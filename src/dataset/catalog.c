@@ -204,7 +204,7 @@ emlio_status emlio_catalog_open(emlio_names sources, const emlio_catalog_setup *
 static bool same_findings(const emlio_findings *a, const emlio_findings *b)
 {
     return a->ignored == b->ignored && a->unmet.size == b->unmet.size &&
-           a->packed_classes.count == b->packed_classes.count && !a->label_doubt == !b->label_doubt;
+           a->stated_classes.count == b->stated_classes.count && !a->label_doubt == !b->label_doubt;
 }
 
 bool emlio_catalog_same(const emlio_catalog *a, const emlio_catalog *b)

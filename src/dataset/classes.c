@@ -43,6 +43,12 @@ static void examine_files(const emlio_listing *listing, const emlio_branch *bran
         emlio_findings_doubt_labels(findings,
                                     "the folder %s of %s holds no samples, but files such as %s",
                                     branch->folder.path, listing->folder->path, file->path);
+    static const char *const outputs[] = {"checkpoints", "logs", "output", "outputs",
+                                          "results",     "runs", "tmp",    NULL};
+    if (emlio_branch_samples(branch) == 0 &&
+        emlio_word_is_any(emlio_span_of(branch->folder.path), outputs))
+        emlio_findings_doubt_labels(findings, "the empty folder %s of %s would count as a class",
+                                    branch->folder.path, listing->folder->path);
 }
 
 /* Whether all its samples lie in folders further down. */
@@ -51,13 +57,26 @@ static bool is_nested(const emlio_branch *branch)
     return branch->subfolders.count > 0 && strchr(branch->subfolders.items[0], '/');
 }
 
-/* Adds the names of the folders just below a nested branch, once each. Splits do not count. */
+/* Of the folders that all the samples of a nested branch lie below, with a slash: amazon/images/.
+ */
+static size_t shared_length(const emlio_branch *branch)
+{
+    const char *first = branch->subfolders.items[0];
+    size_t shared = (size_t)(emlio_text_basename(first) - first);
+    for (size_t i = 1; i < branch->subfolders.count; i++)
+        while (strncmp(first, branch->subfolders.items[i], shared) != 0)
+            shared = (size_t)((const char *)memrchr(first, '/', shared - 1) + 1 - first);
+    return shared;
+}
+
+/* Adds the names of the folders where a nested branch forks, once each. Splits do not count. */
 static size_t add_inner_names(const emlio_branch *branch, emlio_strings *all,
                               emlio_findings *findings)
 {
     emlio_strings names = {0};
+    size_t shared = shared_length(branch);
     for (size_t i = 0; i < branch->subfolders.count; i++) {
-        const char *name = branch->subfolders.items[i] + strlen(branch->folder.path) + 1;
+        const char *name = branch->subfolders.items[i] + shared;
         emlio_span span = {(const uint8_t *)name, strcspn(name, "/")};
         if (!emlio_split_is_named(span))
             findings->failed |= !emlio_strings_take(&names, emlio_span_to_text(span));
@@ -85,7 +104,9 @@ static void examine_depth(const emlio_listing *listing)
         if (!is_nested(b))
             continue;
         nested++;
-        letters += isalpha((unsigned char)b->folder.path[0]) && !b->folder.path[1];
+        const char *inner_path = b->subfolders.items[0];
+        letters += isalpha((unsigned char)inner_path[0]) && inner_path[1] == '/' &&
+                   inner_path[2] == inner_path[0] && isalpha((unsigned char)inner_path[3]);
         size_t names = add_inner_names(b, &inner, findings);
         most_inner = EMLIO_MAX(most_inner, names);
         if (names > 1 && (!largest || emlio_branch_samples(b) > emlio_branch_samples(largest)))
@@ -95,36 +116,78 @@ static void examine_depth(const emlio_listing *listing)
     emlio_strings_sort_unique(&inner);
     bool wraps = largest && nested == 1 && 5 * emlio_branch_samples(largest) >= 4 * samples;
     bool repeat = nested == filled && with_repeats - inner.count >= EMLIO_MAX(2, most_inner / 2);
-    if (largest && (wraps || repeat || letters == filled))
+    const char *root = listing->folder->path;
+    if (largest && (wraps || repeat))
+        emlio_findings_doubt_labels(findings,
+                                    "the classes seem to lie deeper, so name the folder %.*s/%.*s",
+                                    (int)emlio_text_path_length(root), root,
+                                    (int)shared_length(largest) - 1, largest->subfolders.items[0]);
+    else if (letters == filled && filled > 1)
         emlio_findings_doubt_labels(
-            findings,
-            "the samples of %s lie deeper, in folders such as %s, which may "
-            "be the classes of %.*s/%s",
-            listing->folder->path, largest->subfolders.items[0],
-            (int)emlio_text_path_length(listing->folder->path), listing->folder->path,
-            largest->folder.path);
+            findings, "the folders of %s seem to be the first letters of the classes", root);
     emlio_strings_free(&inner);
 }
 
-/* Folders such as 01000 that begin with 01000.png or 010000000.jpg only keep listings short. */
+/* As in 01000/01000.png, 00001/img00001000.png and 0a/0a1f3c.jpg. */
+static bool is_numbered_as(const char *name, const char *folder)
+{
+    static const char hex[] = "0123456789abcdef";
+    const size_t long_number = 4;
+    size_t width = strlen(folder);
+    name += emlio_text_starts(name, "img") ? strlen("img") : 0;
+    size_t length = strspn(name, hex);
+    return width > 1 && emlio_text_starts(name, folder) && length == emlio_filename_stem(name) &&
+           (width >= long_number || length >= width + long_number - 1);
+}
+
+/* Such folders only keep listings short. */
 static void examine_numbers(const emlio_listing *listing)
 {
-    const size_t least_width = 4;
     const char *file = NULL;
     for (const emlio_branch *b = listing->branches + 1; b < listing->branches + listing->count;
          b++) {
         if (b->firsts.count == 0)
             continue;
-        const char *folder = b->folder.path, *name = emlio_text_basename(b->firsts.items[0]);
-        if (strlen(folder) < least_width || !emlio_text_starts(name, folder) ||
-            strspn(name, digits) != emlio_filename_stem(name))
-            return;
         file = b->firsts.items[0];
+        if (!is_numbered_as(emlio_text_basename(file), b->folder.path))
+            return;
     }
     if (file)
         emlio_findings_doubt_labels(emlio_listing_findings(listing),
                                     "the folders of %s are numbered as their files are, such as %s",
                                     listing->folder->path, file);
+}
+
+/* Whether most of the folders in a branch are named as the branches beside it are. */
+static bool repeats_classes(const emlio_listing *listing, const emlio_branch *branch,
+                            emlio_names classes)
+{
+    emlio_strings inner = {0};
+    size_t count = is_nested(branch)
+                       ? add_inner_names(branch, &inner, emlio_listing_findings(listing))
+                       : 0,
+           known = 0;
+    for (size_t i = 0; i < inner.count; i++) {
+        ptrdiff_t place = emlio_names_search(classes, inner.items[i]);
+        known += place >= 0 && !is_nested(&listing->branches[place + 1]);
+    }
+    emlio_strings_free(&inner);
+    return 2 * known > count &&
+           (known > 1 || emlio_split_is_named(emlio_span_of(branch->folder.path)));
+}
+
+/* It was unpacked within itself, or has its held-out part within it. */
+static void refuse_inner_tree(const emlio_listing *listing, const emlio_branch *branch)
+{
+    const emlio_folder *folder = listing->folder;
+    bool held_out =
+        emlio_split_is_named(emlio_span_of(branch->folder.path)) && !folder->settings->split;
+    emlio_findings_refuse(
+        emlio_listing_findings(listing), EMLIO_EINVAL,
+        "%s holds class folders, and the same classes again in %s: name that folder "
+        "or move it%s%s",
+        folder->path, branch->folder.path, held_out ? ", or take the rest with " : "",
+        held_out ? emlio_settings_with(folder->settings, "split=train").text : "");
 }
 
 /* Its samples would come twice, the second time with another label. */
@@ -133,6 +196,8 @@ static void refuse_copies(const emlio_listing *listing)
     emlio_bytes room = {0};
     emlio_names names = emlio_listing_folders(listing, false, &room);
     for (size_t i = 0; i < names.count; i++) {
+        if (repeats_classes(listing, &listing->branches[i + 1], names))
+            refuse_inner_tree(listing, &listing->branches[i + 1]);
         char original[NAME_MAX + 1];
         snprintf(original, sizeof original, "%s", names.items[i]);
         if (emlio_filename_unmark(original) > EMLIO_COPY_NUMBERED &&
@@ -254,7 +319,7 @@ emlio_status emlio_classes_check(const emlio_manifest *manifest, emlio_error *er
         return emlio_fail(err, EMLIO_EINVAL,
                           "there are no labels that can be trusted: %s. The samples load without "
                           "Label(). If the folders are the classes, list them in "
-                          "Label(classes=[...]), or add #format=folder to their source",
+                          "Label(classes=[...]), or add #format=folder to their path",
                           findings->label_doubt ? findings->label_doubt : doubt.message);
     ptrdiff_t place = find_misnumbered(classes);
     if (place < 0)
@@ -263,7 +328,7 @@ emlio_status emlio_classes_check(const emlio_manifest *manifest, emlio_error *er
         err, EMLIO_EINVAL,
         "the class folders are numbers, and ImageFolder gives the folder %s the label "
         "%td. To number them your way, list every class in Label(classes=[...]), such "
-        "as [str(n) for n in range(%zu)]; to number them as ImageFolder does, add "
-        "#format=folder to their source",
-        classes.items[place], place, classes.count);
+        "as sorted(dataset.classes, key=int); to number them as ImageFolder does, add "
+        "#format=folder to their path",
+        classes.items[place], place);
 }

@@ -101,12 +101,16 @@ static bool is_met(tally *t, const emlio_stated_count *count, emlio_findings *fi
     }
     findings->failed |= t->numbers.failed;
     emlio_bytes_free(&t->numbers);
-    if (distinct < count->shards || !even)
+    if (distinct < count->shards)
         emlio_error_set(lack, EMLIO_EDATA,
                         "the shards %s* are a series of %" PRIu64 ", but only %" PRIu64
                         " of them are there and hold samples",
-                        count->prefix, EMLIO_MAX(count->shards, distinct),
-                        even ? distinct : found % EMLIO_MAX(distinct, 1));
+                        count->prefix, count->shards, distinct);
+    else if (!even)
+        emlio_error_set(
+            lack, EMLIO_EDATA,
+            "the shards %s* come more than once, and some are missing from one of the sources",
+            count->prefix);
     else if (count->samples > 0 && t->samples != count->samples * EMLIO_MAX(copies, 1))
         emlio_error_set(lack, EMLIO_EDATA,
                         "%s states %" PRIu64 " samples for the shards %s*, but the %zu that are "
@@ -257,8 +261,13 @@ static void note_pack(gathering *g, size_t number, const json_t *job)
     for (size_t i = 0; i < json_array_size(classes); i++) {
         const char *class = json_string_value(json_array_get(classes, i));
         g->findings->failed |=
-            class && !emlio_strings_take(&g->findings->packed_classes, unescape(class));
+            class && !emlio_strings_take(&g->findings->stated_classes, unescape(class));
     }
+    g->findings->guessed_classes |= json_is_true(json_object_get(job, EMLIO_PACKED_GUESSED));
+    if (json_is_true(json_object_get(job, EMLIO_PACKED_DOUBTED)))
+        emlio_findings_doubt_labels(g->findings,
+                                    "the folders that %s was packed from did not look like classes",
+                                    part->path);
     if (g->partial || part->named)
         return;
     emlio_stated_count count = {

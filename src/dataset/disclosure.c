@@ -20,6 +20,7 @@ typedef enum role {
     SENSITIVE, /* its name speaks of a secret, but it may be a sample all the same */
     UNKNOWN,
     METADATA,
+    NUMBERED, /* data, though of no kind that we know */
     DATA,
     ROLES
 } role;
@@ -132,7 +133,7 @@ static role role_of(const emlio_candidate *all, size_t count, size_t number)
     if (speaks_of_secrets(all[number].matched))
         return SENSITIVE;
     if (is_numbered_part(all, count, number))
-        return DATA;
+        return NUMBERED;
     return is_metadata(name) ? METADATA : UNKNOWN;
 }
 
@@ -170,17 +171,21 @@ static role choose_threshold(const emlio_candidate *all, size_t count, const uin
         bytes[roles[i]] += all[i].file->stat.size;
     }
     if (how->any_kind)
-        return files[DATA] == 0 ? SENSITIVE : UNKNOWN;
-    /* With no data of a kind that we know, the bulk of the source must be the data. */
-    return files[DATA] == 0 && bytes[UNKNOWN] > bytes[METADATA] ? UNKNOWN : METADATA;
+        return files[DATA] + files[NUMBERED] == 0 ? SENSITIVE : UNKNOWN;
+    /* With no data of a kind that we know, whatever makes up much of the source must be the data.
+     */
+    bool is_much = bytes[UNKNOWN] > bytes[METADATA] && 4 * bytes[UNKNOWN] >= bytes[NUMBERED];
+    return files[DATA] == 0 && is_much ? UNKNOWN : METADATA;
 }
 
 /* Metadata that names no split is about them all. */
-static bool is_of_another_split(const emlio_candidate *c, role its, const emlio_disclosure *how)
+static bool is_of_another_split(const emlio_candidate *c, role its, const emlio_disclosure *how,
+                                bool split_is_named)
 {
     if (!how->split || emlio_split_locate(c->in_source, how->split) > 0)
         return false;
-    return emlio_split_is_named(emlio_span_of(c->in_source)) || (its != METADATA && !how->masks);
+    return emlio_split_is_named(emlio_span_of(c->in_source)) ||
+           (split_is_named && its != METADATA && !how->masks);
 }
 
 emlio_status emlio_disclose(const emlio_candidate *candidates, size_t count,
@@ -192,10 +197,13 @@ emlio_status emlio_disclose(const emlio_candidate *candidates, size_t count,
     for (size_t i = 0; i < count; i++)
         roles[i] = (uint8_t)role_of(candidates, count, i);
     emlio_status rc = find_shards(candidates, count, roles, err);
+    emlio_split_filter split = {.split = how->split};
+    for (size_t i = 0; i < count && how->split; i++)
+        emlio_split_filter_see(&split, candidates[i].in_source);
     role threshold = choose_threshold(candidates, count, roles, how);
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++)
         candidates[i].file->withheld &=
-            roles[i] < threshold || is_of_another_split(&candidates[i], roles[i], how);
+            roles[i] < threshold || is_of_another_split(&candidates[i], roles[i], how, split.named);
     free(roles);
     return rc;
 }

@@ -108,8 +108,11 @@ emlio_status emlio_findings_check(const emlio_findings *findings, emlio_error *e
         return emlio_fail_memory(err);
     if (findings->refusals.count == 0)
         return EMLIO_OK;
-    return emlio_fail(err, findings->refusal_status, "%s%s", findings->refusals.items[0],
-                      findings->refusals.count > 1 ? "; `emlio info` names further reasons" : "");
+    char *const *all = findings->refusals.items;
+    size_t count = findings->refusals.count;
+    return emlio_fail(err, findings->refusal_status, "%s%s%s%s", all[0],
+                      count > 1 ? ". Also, " : "", count > 1 ? all[1] : "",
+                      count > 2 ? ". `emlio info` names further reasons" : "");
 }
 
 void emlio_findings_merge(emlio_findings *to, const emlio_findings *from)
@@ -117,7 +120,7 @@ void emlio_findings_merge(emlio_findings *to, const emlio_findings *from)
     to->ignored += from->ignored;
     to->guessed_classes |= from->guessed_classes;
     to->failed |=
-        !emlio_strings_add_all(&to->packed_classes, emlio_strings_view(&from->packed_classes));
+        !emlio_strings_add_all(&to->stated_classes, emlio_strings_view(&from->stated_classes));
     for (size_t i = 0; i < from->ignored_files.count; i++)
         emlio_findings_name_ignored(to, from->ignored_files.items[i],
                                     emlio_findings_reasons(from).items[i]);
@@ -136,6 +139,6 @@ void emlio_findings_free(emlio_findings *findings)
     emlio_bytes_free(&findings->ignored_reasons);
     emlio_strings_free(&findings->reasons);
     emlio_strings_free(&findings->refusals);
-    emlio_strings_free(&findings->packed_classes);
+    emlio_strings_free(&findings->stated_classes);
     free(findings->label_doubt);
 }

@@ -34,7 +34,7 @@ typedef struct emlio_findings {
 
     bool guessed_classes; /* some class folders come without #format=folder */
     char *label_doubt;    /* what was seen that speaks against those being classes, or NULL */
-    emlio_strings packed_classes;
+    emlio_strings stated_classes; /* besides those folders: of packed shards, or of another split */
     bool failed;
 } emlio_findings;
 
@@ -56,7 +56,7 @@ void emlio_findings_add_unmet(emlio_findings *findings, const emlio_stated_count
 /* Moves the unmet counts to findings that have none. */
 void emlio_findings_take_unmet(emlio_findings *to, emlio_findings *from);
 
-/* The first refusal, if there is any. */
+/* Fails with the first refusals, if there are any. */
 emlio_status emlio_findings_check(const emlio_findings *findings, emlio_error *err);
 
 /* For a dataset that is made of several. Refusals are not carried over. */

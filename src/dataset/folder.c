@@ -99,7 +99,8 @@ static emlio_status survey_split(const emlio_folder *outer, const char *name, em
     if (!path)
         return emlio_fail_memory(err);
     inner.path = path;
-    inner.split = NULL;
+    inner.split = emlio_settings_one_split(outer->settings);
+    inner.within_split = inner.split && emlio_split_locate(name, inner.split) > 0;
     emlio_status rc = inner.store->stat(inner.store, path, inner.watch, &inner.stat, err);
     if (rc == EMLIO_OK)
         rc = emlio_folder_survey(&inner, parts, err);
@@ -115,11 +116,14 @@ static const emlio_branch *find_split(const emlio_listing *listing)
     if (!folder->split || !emlio_settings_one_split(folder->settings) || folder->masks.store)
         return NULL;
     const emlio_tree *files = &listing->branches->files;
+    bool has_data = false;
     for (size_t i = 0; i < emlio_tree_count(files); i++) {
         const char *name = emlio_tree_entries(files)[i].path;
-        if (emlio_split_locate(name, folder->split) > 0 && !emlio_filename_is_companion(name) &&
-            !emlio_filename_is_metadata(name))
+        if (emlio_filename_is_companion(name) || emlio_filename_is_metadata(name))
+            continue;
+        if (emlio_split_locate(name, folder->split) > 0)
             return NULL;
+        has_data = true;
     }
     const emlio_branch *found = NULL;
     size_t count = 0;
@@ -130,7 +134,41 @@ static const emlio_branch *find_split(const emlio_listing *listing)
         if (emlio_split_locate(b->folder.path, folder->split) > 0 && count++ == 0)
             found = b;
     }
+    /* The only folder may be named as another split is, as in training_data/val. */
+    if (listing->count == 2 && !has_data &&
+        emlio_split_is_named(emlio_span_of(listing->branches[1].folder.path)))
+        return &listing->branches[1];
     return count == 1 ? found : NULL;
+}
+
+/* A split may lack some classes, which must not shift its labels. So it is numbered by the classes
+ * of the training split, if those include its own. */
+static emlio_status add_missing_classes(const emlio_listing *listing, const emlio_branch *chosen,
+                                        emlio_parts classes, emlio_error *err)
+{
+    const emlio_folder *folder = listing->folder;
+    const emlio_branch *train = listing->branches + 1, *end = listing->branches + listing->count;
+    while (train < end && emlio_split_locate(train->folder.path, "train") == 0)
+        train++;
+    if (train == end || train == chosen || classes.items[0]->index.format != EMLIO_FORMAT_FOLDER)
+        return EMLIO_OK;
+    char *path = emlio_text_join_path(folder->path, train->folder.path);
+    emlio_tree tree = {folder->store, .root = path};
+    emlio_status rc = path ? emlio_tree_list(&tree, folder->watch, err) : emlio_fail_memory(err);
+    emlio_findings *findings = emlio_listing_findings(listing);
+    emlio_strings names = {0};
+    for (size_t i = 0; i < emlio_tree_count(&tree); i++)
+        if (emlio_tree_entries(&tree)[i].stat.kind == EMLIO_ENTRY_FOLDER)
+            findings->failed |= !emlio_strings_add(&names, emlio_tree_entries(&tree)[i].path);
+    bool included = names.count > classes.count;
+    for (size_t i = 0; i < classes.count && included; i++)
+        included = emlio_names_search(emlio_strings_view(&names), classes.items[i]->name) >= 0;
+    findings->failed |=
+        included && !emlio_strings_add_all(&findings->stated_classes, emlio_strings_view(&names));
+    emlio_strings_free(&names);
+    emlio_tree_free(&tree);
+    free(path);
+    return rc;
 }
 
 static void ignore_other_splits(const emlio_listing *listing, const emlio_branch *chosen)
@@ -253,17 +291,45 @@ static emlio_status walk_and_add(emlio_listing *listing, emlio_parts *parts, eml
     return rc;
 }
 
+static bool holds_splits(const emlio_listing *listing)
+{
+    emlio_findings *findings = emlio_listing_findings(listing);
+    emlio_strings names = {0};
+    findings->failed |= !name_entries(listing, &names);
+    size_t kept = 0;
+    for (size_t i = 0; i < names.count; i++) {
+        char *name = names.items[i];
+        if (!emlio_filename_is_companion(name) &&
+            emlio_filename_medium(name) == EMLIO_MEDIUM_NONE) {
+            names.items[i] = names.items[kept];
+            names.items[kept++] = name;
+        }
+    }
+    bool found =
+        emlio_splits_find((emlio_names){kept, emlio_strings_view(&names).items}, false, findings)
+            .first.size > 0;
+    emlio_strings_free(&names);
+    return found;
+}
+
 emlio_status emlio_folder_survey(const emlio_folder *folder, emlio_parts *parts, emlio_error *err)
 {
+    emlio_folder own = *folder;
     emlio_listing listing;
-    emlio_status rc = emlio_listing_begin(&listing, folder, err);
+    emlio_status rc = emlio_listing_begin(&listing, &own, err);
+    if (rc == EMLIO_OK && own.within_split && !holds_splits(&listing))
+        own.split = NULL;
     const emlio_branch *split = rc == EMLIO_OK ? find_split(&listing) : NULL;
+    size_t first = parts->count;
     if (split) {
         ignore_other_splits(&listing, split);
-        rc = survey_split(folder, split->folder.path, parts, err);
+        rc = survey_split(&own, split->folder.path, parts, err);
     } else if (rc == EMLIO_OK) {
         rc = walk_and_add(&listing, parts, err);
     }
+    if (split && rc == EMLIO_OK && parts->count > first)
+        rc = add_missing_classes(&listing, split,
+                                 (emlio_parts){parts->items + first, parts->count - first, 0}, err);
     emlio_listing_free(&listing);
     return rc;
 }

@@ -11,7 +11,8 @@ typedef struct emlio_folder {
     const char *path;
     emlio_stat stat;
     const emlio_settings *settings;
-    const char *split;             /* the settings' split, unless the folder is already within it */
+    const char *split;             /* the settings' split, unless that has been dealt with */
+    bool within_split;             /* its own name is the split's, so that it need hold none */
     const emlio_part *annotations; /* an indexed COCO file, or NULL */
     emlio_root masks;              /* all zeros if there are none */
     emlio_stat masks_stat;

@@ -16,11 +16,12 @@ enum {
     SHORTEST_ID = 4          /* a shorter number is more likely a count than a file's stem */
 };
 
-static const char separators[] = ",;|\t\"' {}[]:";
+static const char separators[] = ",;|\t\r\n\"' {}[]:";
 
 typedef struct row {
     const char *text;
-    bool names_sample, names_its_class;
+    bool names_sample;
+    bool agrees[2]; /* it has the class's name, or its number counted from 0 and from 1 */
 } row;
 
 /* Something in a row that may be a file's name. */
@@ -36,9 +37,9 @@ typedef struct table {
 static bool may_hold_labels(const emlio_tree_entry *file)
 {
     static const char *const tables[] = {".csv", ".tsv", ".jsonl", ".ndjson", NULL};
-    static const char *const words[] = {"label",       "labels", "annotation",
-                                        "annotations", "truth",  "groundtruth",
-                                        "metadata",    "train",  NULL};
+    static const char *const words[] = {"label",   "labels",      "annotation", "annotations",
+                                        "truth",   "groundtruth", "metadata",   "train",
+                                        "dataset", NULL};
     const char *name = emlio_text_basename(file->path);
     if (file->stat.kind != EMLIO_ENTRY_FILE || !emlio_filename_is_annotation(name))
         return false;
@@ -86,14 +87,14 @@ static int by_stem(const void *left, const void *right)
 }
 
 /* Drops NULs, which leaves the ASCII of UTF-16, and a last row that may have been cut. */
-static void split_rows(table *t, bool whole)
+static void split_rows(table *t, bool whole, const char *ends)
 {
     char *text = (char *)t->text.data, *end = text;
     for (size_t i = 0; i < t->text.size; i++)
         if (text[i])
             *end++ = text[i];
     *end = '\0';
-    for (char *rest = text, *line; (line = strsep(&rest, "\r\n"));)
+    for (char *rest = text, *line; (line = strsep(&rest, ends));)
         if (rest || whole || line == text)
             add_row(t, line);
     if (t->cells.size > 0)
@@ -113,8 +114,9 @@ static void compare_class(table *t, const emlio_part *class, size_t label)
 {
     const cell *cells = (const cell *)(void *)t->cells.data,
                *end = cells + t->cells.size / sizeof(cell);
-    char number[24];
-    snprintf(number, sizeof number, "%zu", label);
+    char numbers[2][24];
+    for (size_t from = 0; from < 2; from++)
+        snprintf(numbers[from], sizeof numbers[from], "%zu", label + from);
     for (uint64_t i = 0; i < EMLIO_MIN(emlio_index_count(&class->index), SAMPLES_COMPARED); i++) {
         bool unused;
         emlio_members sample =
@@ -126,8 +128,9 @@ static void compare_class(table *t, const emlio_part *class, size_t label)
         for (; c && c < end && c->stem == wanted.stem; c++) {
             row *r = (row *)(void *)t->rows.data + c->row;
             r->names_sample = true;
-            r->names_its_class =
-                r->names_its_class || has_cell(r->text, class->name) || has_cell(r->text, number);
+            for (size_t from = 0; from < 2; from++)
+                r->agrees[from] = r->agrees[from] || has_cell(r->text, class->name) ||
+                                  has_cell(r->text, numbers[from]);
         }
     }
 }
@@ -136,12 +139,14 @@ static bool disagrees(table *t, const emlio_listing *listing)
 {
     for (size_t i = 1; i < listing->count && t->cells.size > 0; i++)
         compare_class(t, listing->branches[i].class, i - 1);
-    size_t named = 0, otherwise = 0;
+    size_t named = 0, from_zero = 0, from_one = 0;
     for (size_t i = 0; i < t->rows.size / sizeof(row); i++) {
         const row *r = (const row *)(void *)t->rows.data + i;
         named += r->names_sample;
-        otherwise += r->names_sample && !r->names_its_class;
+        from_zero += r->agrees[0];
+        from_one += r->agrees[1];
     }
+    size_t otherwise = named - EMLIO_MAX(from_zero, from_one);
     return otherwise > 0 && 10 * otherwise >= named;
 }
 
@@ -149,12 +154,14 @@ static emlio_status examine_table(const emlio_listing *listing, const emlio_tree
                                   emlio_error *err)
 {
     const emlio_folder *folder = listing->folder;
+    static const char *const json[] = {".json", NULL};
     table t = {0};
     emlio_status rc =
         emlio_tree_peek(folder->store, folder->path, file->path,
                         EMLIO_MIN(file->stat.size, HEAD_BYTES), folder->watch, &t.text, err);
     if (rc == EMLIO_OK)
-        split_rows(&t, file->stat.size <= HEAD_BYTES);
+        split_rows(&t, file->stat.size <= HEAD_BYTES,
+                   emlio_text_ends_any(file->path, json) ? "]}" : "\r\n");
     if (t.rows.failed || t.cells.failed)
         rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK && disagrees(&t, listing))

@@ -1,5 +1,6 @@
 #include "dataset/layout.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -17,7 +18,8 @@ enum {
     MOST_PROBES = 64,
     MOST_STRAY_IMAGES = 3, /* beside shards */
     MOST_COLUMNS = 16,     /* arrays that may be the columns of one table */
-    FILES_SAMPLED = 4096   /* for the names of splits */
+    MANY_ROWS = 1000,
+    FILES_SAMPLED = 4096 /* for the names of splits */
 };
 
 /* What the names of a folder's files suggest. */
@@ -145,7 +147,13 @@ static bool are_columns(const emlio_npy *a, const emlio_npy *b)
            (a->ndim != b->ndim || a->dtype != b->dtype);
 }
 
-/* Whether the first word is one for a column, and any other is a split's: X_train, labels_003. */
+/* A few arrays of thousands of rows are parts of a dataset, and not a dataset of a few samples. */
+static bool are_long(const emlio_npy *a, const emlio_npy *b)
+{
+    return a->ndim > 1 && b->ndim > 1 && EMLIO_MIN(a->shape[0], b->shape[0]) >= MANY_ROWS;
+}
+
+/* Whether one word is that for a column, and any other is a split's: X_train, labels_003. */
 static bool is_named_as_column(const char *path, const char *const *columns)
 {
     const char *name = emlio_text_basename(path);
@@ -182,7 +190,8 @@ static emlio_status check_arrays(const emlio_listing *listing, const census *c, 
                                   : read_array(listing, file, example ? &npy : &first, err);
             if (rc != EMLIO_OK)
                 return rc;
-            rows |= example && count <= MOST_COLUMNS && are_columns(&first, &npy);
+            rows |= example && count <= MOST_COLUMNS &&
+                    (are_columns(&first, &npy) || are_long(&first, &npy));
             example = example ? example : file->path;
         }
     }
@@ -196,17 +205,26 @@ static emlio_status check_arrays(const emlio_listing *listing, const census *c, 
     return EMLIO_OK;
 }
 
-/* Its blobs are the files of its snapshots again, under other names. */
-static void check_hub_cache(const emlio_listing *listing)
+/* A Hugging Face cache has each file as a blob and in a snapshot, and TFDS keeps earlier versions.
+ */
+static void check_versions(const emlio_listing *listing)
 {
     emlio_bytes room = {0};
     emlio_names folders = emlio_listing_folders(listing, false, &room);
+    size_t versions = 0;
+    for (size_t i = 0; i < folders.count; i++)
+        versions += fnmatch("[0-9].[0-9].[0-9]", folders.items[i], 0) == 0 ||
+                    strstr(folders.items[i], ".incomplete");
     if (emlio_names_search(folders, "blobs") >= 0 && emlio_names_search(folders, "snapshots") >= 0)
         emlio_findings_refuse(
             emlio_listing_findings(listing), EMLIO_EINVAL,
             "%s is a Hugging Face cache, which holds each file twice: name one of "
             "the folders in its snapshots",
             listing->folder->path);
+    else if (versions > 1 && versions == folders.count && !listing->branches[1].class)
+        emlio_findings_refuse(emlio_listing_findings(listing), EMLIO_EINVAL,
+                              "%s holds several versions of a dataset, such as %s and %s: name one",
+                              listing->folder->path, folders.items[0], folders.items[1]);
     emlio_bytes_free(&room);
 }
 
@@ -222,6 +240,14 @@ static void refuse_images_and_shards(const emlio_listing *listing, const census 
         c->text_shard ? "JSON Lines or tokens, such as " : "shards",
         c->text_shard ? c->text_shard : "",
         emlio_settings_with(settings, listing->count > 1 ? "format=folder" : "format=files").text);
+}
+
+static bool has_folder_of_images(const emlio_listing *listing)
+{
+    for (size_t i = 1; i < listing->count; i++)
+        if (emlio_branch_is_of_images(&listing->branches[i]))
+            return true;
+    return false;
 }
 
 /* The folders hold images. */
@@ -246,8 +272,10 @@ static emlio_status choose_unaided(const emlio_listing *listing, census *c, emli
     const emlio_branch *root = listing->branches;
     uint64_t images = c->media[EMLIO_MEDIUM_IMAGE];
     uint64_t samples = images - c->illustrations + recordings(c->media);
-    bool only_illustrate = images == c->illustrations && (c->text_shard || samples > 0);
-    if (images > root->media[EMLIO_MEDIUM_IMAGE] && !only_illustrate) {
+    bool are_secondary =
+        !has_folder_of_images(listing) &&
+        (recordings(c->media) > 0 || (c->text_shard && images == c->illustrations));
+    if (images > root->media[EMLIO_MEDIUM_IMAGE] && !are_secondary) {
         *layout = choose_among_folders(listing, c);
         return EMLIO_OK;
     }
@@ -273,7 +301,7 @@ emlio_status emlio_layout_choose(const emlio_listing *listing, emlio_layout *lay
     emlio_status rc = take_census(listing, &c, err);
     if (rc != EMLIO_OK)
         return rc;
-    check_hub_cache(listing);
+    check_versions(listing);
     switch (listing->folder->settings->hints.format) {
     case EMLIO_FORMAT_UNKNOWN:
         rc = choose_unaided(listing, &c, layout, err);
@@ -283,7 +311,7 @@ emlio_status emlio_layout_choose(const emlio_listing *listing, emlio_layout *lay
             refuse_images_and_shards(listing, &c);
         return rc;
     case EMLIO_FORMAT_FOLDER:
-        *layout = c.media[EMLIO_MEDIUM_IMAGE] > listing->branches->media[EMLIO_MEDIUM_IMAGE]
+        *layout = has_folder_of_images(listing) || recordings(c.media) == 0
                       ? EMLIO_LAYOUT_IMAGE_CLASSES
                       : EMLIO_LAYOUT_RECORDING_CLASSES;
         return EMLIO_OK;

@@ -27,12 +27,14 @@ emlio_status emlio_leftover_is_note(const emlio_store *store, const char *root, 
     return rc;
 }
 
-/* As pets.zip is beside or within pets/. */
+/* As pets.zip is beside or within pets/. Kaggle calls every download archive.zip. */
 static bool is_unpacked(const emlio_listing *listing, const char *path)
 {
     static const char *const archives[] = {".zip", ".7z", ".rar", NULL};
     if (!emlio_text_ends_any(path, archives))
         return false;
+    if (strcmp(path, "archive.zip") == 0)
+        return true;
     emlio_span stem = {(const uint8_t *)path, emlio_filename_stem(path)};
     for (size_t i = 1; i < listing->count; i++)
         if (emlio_span_equal(stem, emlio_span_of(listing->branches[i].folder.path)))
@@ -91,7 +93,8 @@ static emlio_status look_inside(emlio_leftovers *l, const emlio_tree_entry *file
 
 static bool is_chosen(const emlio_leftovers *l)
 {
-    return l->listing->folder->settings->hints.format != EMLIO_FORMAT_UNKNOWN;
+    const emlio_settings *settings = l->listing->folder->settings;
+    return settings->hints.format != EMLIO_FORMAT_UNKNOWN || settings->skip_others;
 }
 
 emlio_status emlio_leftovers_add(emlio_leftovers *l, const emlio_tree_entry *file, emlio_error *err)
@@ -118,20 +121,13 @@ void emlio_leftovers_finish(emlio_leftovers *l)
         emlio_manifest_warn(folder->manifest,
                             "%zu files belong to no sample and are ignored, such as %s", count,
                             l->unexplained.items[0]);
-    } else if (count > 0 && l->format == EMLIO_FORMAT_FOLDER) {
-        emlio_findings_refuse(emlio_listing_findings(l->listing), EMLIO_EINVAL,
-                              "%s has class folders, and also files that are neither their samples "
-                              "nor metadata: %s. Leave those out with %s, or read the files "
-                              "without classes with %s",
-                              folder->path, names,
-                              emlio_settings_with(folder->settings, "format=folder").text,
-                              emlio_settings_with(folder->settings, "format=files").text);
     } else if (count > 0) {
-        emlio_findings_refuse(emlio_listing_findings(l->listing), EMLIO_EINVAL,
-                              "%s has files that are neither part of a sample nor metadata: %s. "
-                              "Leave those out with %s",
-                              folder->path, names,
-                              emlio_settings_with(folder->settings, "format=files").text);
+        emlio_findings_refuse(
+            emlio_listing_findings(l->listing), EMLIO_EINVAL,
+            "%s is read as with #format=%s, but has files that are neither samples of "
+            "that nor metadata: %s. Move them, or leave them out with %s",
+            folder->path, emlio_format_names[l->format], names,
+            emlio_settings_with(folder->settings, "others=skip").text);
     }
     emlio_strings_free(&l->unexplained);
 }

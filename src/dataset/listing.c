@@ -84,18 +84,20 @@ static uint64_t count_illustrations(const emlio_tree_entry *files, size_t count,
 static bool outline_folder(emlio_branch *branch, emlio_tree_entry *files, size_t count)
 {
     const emlio_tree_entry *first = NULL;
-    uint64_t images = 0;
+    uint64_t images = 0, recordings = 0;
     for (size_t i = 0; i < count; i++) {
         branch->media[files[i].medium]++;
         branch->bytes[files[i].medium] += files[i].stat.size;
         images += files[i].medium == EMLIO_MEDIUM_IMAGE;
+        recordings += emlio_medium_is_recording(files[i].medium);
         if (!first && is_sample(&files[i]))
             first = &files[i];
     }
     if (!first)
         return true;
     for (size_t i = 0; i < count && images < count; i++) {
-        files[i].sidecar = files[i].medium != EMLIO_MEDIUM_IMAGE && is_sidecar(files, count, i);
+        files[i].sidecar = (files[i].medium != EMLIO_MEDIUM_IMAGE || recordings > 0) &&
+                           is_sidecar(files, count, i);
         branch->sidecars += files[i].sidecar;
     }
     branch->illustrations += count_illustrations(files, count, images);
@@ -180,22 +182,21 @@ static emlio_status walk_branch(emlio_parallel *run, void *context, size_t numbe
         emlio_tree_walk(&branch->files, &listing->folder->stat, &branch->folder, run, err);
     if (rc != EMLIO_OK || !listing->take_images || (rc = outline(branch, err)) != EMLIO_OK)
         return rc;
-    return branch->media[EMLIO_MEDIUM_IMAGE] > branch->illustrations
-               ? emlio_listing_take_class(listing, branch, true, err)
-               : EMLIO_OK;
+    return emlio_branch_is_of_images(branch) ? emlio_listing_take_class(listing, branch, true, err)
+                                             : EMLIO_OK;
 }
 
 /* Whether any file was left out. */
-static bool keep_split(emlio_tree *tree, const char *split, emlio_findings *findings)
+static bool keep_split(emlio_tree *tree, const emlio_split_filter *filter, emlio_findings *findings)
 {
     emlio_tree_entry *entries = emlio_tree_entries(tree);
     size_t kept = 0, count = emlio_tree_count(tree);
     for (size_t i = 0; i < count; i++) {
-        if (emlio_split_locate(entries[i].path, split) > 0) {
+        if (emlio_split_filter_takes(filter, entries[i].path)) {
             entries[kept++] = entries[i];
             continue;
         }
-        emlio_split_ignore(findings, entries[i].path, split);
+        emlio_split_ignore(findings, entries[i].path, filter->split);
         free(entries[i].path);
     }
     tree->entries.size = kept * sizeof *entries;
@@ -246,12 +247,17 @@ static void sift(emlio_listing *listing)
 {
     const emlio_folder *folder = listing->folder;
     bool one_split = folder->split && emlio_settings_one_split(folder->settings);
+    emlio_split_filter filter = {.split = folder->split};
+    for (const emlio_branch *b = listing->branches;
+         one_split && b < listing->branches + listing->count; b++)
+        for (size_t i = 0; i < emlio_tree_count(&b->files); i++)
+            emlio_split_filter_see(&filter, emlio_tree_entries(&b->files)[i].path);
     size_t kept = 0;
     for (size_t i = 0; i < listing->count; i++) {
         emlio_branch *branch = &listing->branches[i];
         note_skipped(&branch->files, folder->manifest);
         bool thinned =
-            one_split && keep_split(&branch->files, folder->split, &folder->manifest->findings);
+            one_split && keep_split(&branch->files, &filter, &folder->manifest->findings);
         /* A class with nothing in this split keeps its number. Another split is no class. */
         bool other_split = thinned && emlio_tree_count(&branch->files) == 0 &&
                            emlio_split_is_named(emlio_span_of(branch->folder.path));

@@ -33,7 +33,7 @@ emlio_status emlio_listing_begin(emlio_listing *listing, const emlio_folder *fol
                                  emlio_error *err);
 
 /* Lists the folders, leaves out the files of other splits, and makes the outlines. With
- * `take_images`, folders that hold more than illustrations become classes at once. */
+ * `take_images`, folders of images become classes at once. */
 emlio_status emlio_listing_walk(emlio_listing *listing, bool take_images, emlio_error *err);
 
 /* Makes the branch a class, of its images or else of its audio and video, unless it is one. */
@@ -55,6 +55,13 @@ static inline uint64_t emlio_branch_samples(const emlio_branch *branch)
 {
     return branch->media[EMLIO_MEDIUM_IMAGE] + branch->media[EMLIO_MEDIUM_AUDIO] +
            branch->media[EMLIO_MEDIUM_VIDEO];
+}
+
+/* Rather than of recordings, with their thumbnails or covers. */
+static inline bool emlio_branch_is_of_images(const emlio_branch *branch)
+{
+    uint64_t images = branch->media[EMLIO_MEDIUM_IMAGE];
+    return images - branch->illustrations > emlio_branch_samples(branch) - images;
 }
 
 static inline emlio_findings *emlio_listing_findings(const emlio_listing *listing)

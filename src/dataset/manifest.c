@@ -97,9 +97,9 @@ emlio_status emlio_manifest_finish(emlio_manifest *manifest, emlio_error *err)
                               "shards that were packed in version %s need a newer EMLIO",
                               manifest->fields.items[i] + strlen(EMLIO_PACKED_VERSION));
     emlio_findings *findings = &manifest->findings;
-    emlio_strings_sort_unique(&findings->packed_classes);
+    emlio_strings_sort_unique(&findings->stated_classes);
     findings->failed |=
-        !emlio_strings_add_all(&manifest->classes, emlio_strings_view(&findings->packed_classes));
+        !emlio_strings_add_all(&manifest->classes, emlio_strings_view(&findings->stated_classes));
     emlio_strings_sort_unique(&manifest->classes);
     for (size_t i = 0; i < manifest->shard_count; i++) {
         emlio_shard *shard = &manifest->shards[i];

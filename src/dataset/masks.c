@@ -102,10 +102,9 @@ const char *emlio_masks_find_among(const emlio_tree_entry *files, size_t count)
 static bool names_masks(emlio_span name)
 {
     static const char *const words[] = {
-        "mask",          "masks",      "seg",         "segs",   "segmentation",
-        "segmentations", "gt",         "truth",       "label",  "labels",
-        "groundtruth",   "annotation", "annotations", "annot",  "ann",
-        "trimap",        "trimaps",    "matte",       "mattes", NULL};
+        "mask",  "masks",  "seg",     "segs",        "segmentation", "segmentations", "gt",
+        "truth", "label",  "labels",  "groundtruth", "annotation",   "annotations",   "annot",
+        "ann",   "trimap", "trimaps", "matte",       "mattes",       "semantic",      NULL};
     return emlio_words_have_any(name, words);
 }
 
@@ -116,13 +115,16 @@ static bool names_images(emlio_span name)
     return emlio_words_have_any(name, words);
 }
 
-/* Whether one file's stem begins the other's name, and their types differ. */
-static bool look_paired(const char *image, const char *mask)
+/* Whether one file's stem begins the other's name. Classes often number their files alike, so for a
+ * folder that may be the class of people in a mask, the types must differ too. */
+static bool look_paired(const char *image, const char *mask, emlio_span masks)
 {
+    bool may_be_class = emlio_words_have_any(masks, (const char *const[]){"mask", "masks", NULL});
     image = emlio_text_basename(image);
     mask = emlio_text_basename(mask);
     return strncmp(image, mask, emlio_masks_base(image)) == 0 &&
-           strcasecmp(image + emlio_filename_stem(image), mask + emlio_filename_stem(mask)) != 0;
+           (!may_be_class ||
+            strcasecmp(image + emlio_filename_stem(image), mask + emlio_filename_stem(mask)) != 0);
 }
 
 /* `masks` is a name within the path `mask`, and `image` is a file that may be a sample. */
@@ -135,16 +137,17 @@ static bool is_partner(const emlio_listing *listing, const char *image, const ch
     emlio_span rest = emlio_span_of(image + parent), name;
     emlio_path_next(&rest, &name);
     if (rest.size == 0)
-        return look_paired(image, mask);
+        return look_paired(image, mask, masks);
     /* The classes mask and no_mask. */
-    if (names_masks(name) || memmem(name.data, name.size, "ask", strlen("ask")))
+    if (names_masks(name) || memmem(name.data, name.size, "mask", strlen("mask")))
         return false;
     bool extends = name.size < masks.size && memcmp(name.data, masks.data, name.size) == 0 &&
                    emlio_split_is_named(name);
     if (extends)
         return names_masks((emlio_span){masks.data + name.size, masks.size - name.size});
     return names_masks(masks) && !names_images(masks) &&
-           (names_images(name) || (listing->count <= FEW_FOLDERS + 1 && look_paired(image, mask)));
+           (names_images(name) ||
+            (listing->count <= FEW_FOLDERS + 1 && look_paired(image, mask, masks)));
 }
 
 static void refuse(const emlio_listing *listing, const char *image, const char *mask)

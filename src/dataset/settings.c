@@ -56,9 +56,10 @@ static emlio_status settle_format(emlio_settings *settings, emlio_error *err)
 emlio_status emlio_settings_parse(char *text, emlio_settings *settings, emlio_error *err)
 {
     static const char *const unmasked[] = {"keep", "skip", NULL};
+    static const char *const others[] = {"stop", "skip", NULL};
     *settings = (emlio_settings){.hints = EMLIO_NO_HINTS};
     snprintf(settings->typed, sizeof settings->typed, "%s", text ? text : "");
-    int format = EMLIO_FORMAT_UNKNOWN, skip = 0;
+    int format = EMLIO_FORMAT_UNKNOWN, skip = 0, skip_others = 0;
     int64_t length = 0, stride = 0;
     const emlio_option table[] = {
         {"format", EMLIO_OPTION_CHOICE, &format, .choices = emlio_format_names},
@@ -66,6 +67,7 @@ emlio_status emlio_settings_parse(char *text, emlio_settings *settings, emlio_er
         {"masks", EMLIO_OPTION_TEXT, .target = &settings->masks},
         {"mask_suffix", EMLIO_OPTION_TEXT, .target = &settings->mask_suffix},
         {"split", EMLIO_OPTION_TEXT, .target = &settings->split},
+        {"others", EMLIO_OPTION_CHOICE, &skip_others, .choices = others},
         {"partial", EMLIO_OPTION_BOOL, .target = &settings->partial},
         {"unmasked", EMLIO_OPTION_CHOICE, &skip, .choices = unmasked},
         {"dtype", EMLIO_OPTION_CHOICE, &settings->hints.dtype, .choices = emlio_dtype_names},
@@ -83,6 +85,7 @@ emlio_status emlio_settings_parse(char *text, emlio_settings *settings, emlio_er
     settings->hints.format = (emlio_format)format;
     settings->hints.windows = (emlio_windows){(uint32_t)length, (uint32_t)stride};
     settings->skip_unmasked = skip;
+    settings->skip_others = skip_others;
     return rc == EMLIO_OK ? settle_format(settings, err) : rc;
 }
 

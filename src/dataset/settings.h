@@ -25,7 +25,8 @@ typedef struct emlio_settings {
     const char *mask_suffix;         /* or NULL */
     const char *split;               /* NULL, a split's name, or EMLIO_ALL_SPLITS */
     bool skip_unmasked;
-    bool partial; /* the shards that are there will do */
+    bool skip_others; /* files that are neither samples nor metadata are no reason to stop */
+    bool partial;     /* the shards that are there will do */
     char typed[EMLIO_SETTINGS_TEXT];
 } emlio_settings;
 

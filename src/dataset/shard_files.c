@@ -11,6 +11,7 @@
 #include "dataset/shard_doubts.h"
 #include "dataset/splits.h"
 #include "format/lines.h"
+#include "format/words.h"
 
 enum {
     NEAR = 16 /* siblings sort together, with at most a few companions between them */
@@ -223,7 +224,7 @@ static bool may_hold_samples(const group *g, size_t number)
     static const char *const columnar[] = {".parquet", ".arrow", NULL};
     const emlio_part *part = g->parts.items[number];
     const char *name = emlio_text_basename(part->name);
-    if (emlio_filename_is_metadata(name))
+    if (emlio_filename_is_metadata(name) || g->location->settings.skip_others)
         return false;
     if (part->hints.format == EMLIO_FORMAT_LINES)
         return emlio_filename_is_lines(name);
@@ -304,8 +305,9 @@ static emlio_status judge_other(judgement *j, const group *g, size_t number, eml
     if (unread && j->unread.count == 0)
         j->first_unread = part;
     findings->failed |= unread && !emlio_strings_add(&j->unread, part->name);
-    bool chosen = part->hints.format != EMLIO_FORMAT_UNKNOWN &&
-                  !emlio_filename_is_companion(emlio_text_basename(part->name));
+    bool chosen =
+        (part->hints.format != EMLIO_FORMAT_UNKNOWN || g->location->settings.skip_others) &&
+        !emlio_filename_is_metadata(emlio_text_basename(part->name));
     emlio_findings_ignore(findings, part->name,
                           unread || chosen ? part->what.text : EMLIO_IGNORED_METADATA);
     return rc;
@@ -332,10 +334,22 @@ static void refuse_unread(judgement *j, const group *g, emlio_format format)
 static void refuse_empty(judgement *j, const group *g)
 {
     const emlio_part *part = j->first_unread ? j->first_unread : g->parts.items[0];
+    bool may_be_sample = part->what.kind == EMLIO_CONTENT_UNKNOWN && !g->location->wildcard &&
+                         !emlio_filename_is_tokens(part->name);
     emlio_findings_refuse(
-        &j->manifest->findings, EMLIO_ESOURCE,
-        "%s: no samples were found: %s is %s; #format=files takes files of any kind", folder_of(g),
-        part->name, part->unwanted ? "of another format" : part->what.text);
+        &j->manifest->findings, EMLIO_ESOURCE, "%s: no samples were found: %s is %s%s",
+        folder_of(g), part->name, part->unwanted ? "of another format" : part->what.text,
+        may_be_sample ? "; #format=files takes each file of any kind as a sample" : "");
+}
+
+/* A file that reads as a shard, but is named as what describes the others is. */
+static bool describes_others(const group *g, const emlio_part *part)
+{
+    static const char *const keys[] = {"metadata", "manifest", "tokenizer", "vocab", NULL};
+    const char *name = emlio_text_basename(part->name);
+    return !part->named && part->stat.size < g->beside.bytes &&
+           !emlio_format_has_images(part->index.format) &&
+           emlio_word_is_any((emlio_span){(const uint8_t *)name, strcspn(name, ".")}, keys);
 }
 
 static shard_summary summarise(const emlio_parts *parts)
@@ -371,6 +385,9 @@ static emlio_status judge_group(judgement *j, group *g, emlio_error *err)
             rc = judge_other(j, g, i, err);
         } else if (emlio_shard_check_end(part, &damage) != EMLIO_OK) {
             note_damage(j, g, part, damage.message);
+            g->taken[i] = false;
+        } else if (describes_others(g, part)) {
+            emlio_findings_ignore(findings, part->name, EMLIO_IGNORED_METADATA);
             g->taken[i] = false;
         } else {
             emlio_shard_examine_doubts(part, i, settings, j->manifest);

@@ -6,11 +6,17 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "format/filename.h"
 #include "format/words.h"
+
+enum {
+    HELD_OUT_COMPARED = 8
+};
 
 typedef enum split_kind {
     NO_SPLIT,
     TRAIN,
+    TRAINVAL,
     VALIDATION,
     DEV,
     EVAL,
@@ -20,7 +26,8 @@ typedef enum split_kind {
 
 /* The first of each is what a message suggests. */
 static const char *const *const split_words[SPLIT_KINDS] = {
-    [TRAIN] = (const char *const[]){"train", "training", "trainval", "trn", NULL},
+    [TRAIN] = (const char *const[]){"train", "training", "trn", NULL},
+    [TRAINVAL] = (const char *const[]){"trainval", NULL},
     [VALIDATION] = (const char *const[]){"val", "valid", "validation", "validate", NULL},
     [DEV] = (const char *const[]){"dev", "devel", NULL},
     [EVAL] = (const char *const[]){"eval", "evaluation", NULL},
@@ -51,7 +58,7 @@ static split_kind kind_of_word(emlio_span word)
 }
 
 /* `*others`, unless NULL, takes in the name's other words. A name of two splits, such as
- * train_test_split, is of neither, but train_val is what is trained on. */
+ * train_test_split, is of neither, but train_val is a split of its own. */
 static split_kind kind_of_name(emlio_span name, uint64_t *others)
 {
     unsigned kinds = 0;
@@ -64,7 +71,7 @@ static split_kind kind_of_name(emlio_span name, uint64_t *others)
                 *others = *others * 31 + (word.data[i] | 0x20U);
     }
     if (kinds == (1U << TRAIN | 1U << VALIDATION))
-        return TRAIN;
+        return TRAINVAL;
     return __builtin_popcount(kinds) == 1 ? (split_kind)__builtin_ctz(kinds) : NO_SPLIT;
 }
 
@@ -150,17 +157,84 @@ emlio_split_pair emlio_splits_find(emlio_names paths, bool no_classes, emlio_fin
     return pair;
 }
 
+bool emlio_split_is_all_of(emlio_span name)
+{
+    const uint8_t *dot = memchr(name.data, '.', name.size);
+    uint64_t others = 0;
+    name.size = dot ? (size_t)(dot - name.data) : name.size;
+    return kind_of_name(name, &others) != NO_SPLIT && others == 0;
+}
+
+/* The first name in the path that has a split, if that is held out. Otherwise an empty span. */
+static emlio_span find_held_out(const char *path)
+{
+    emlio_span rest = emlio_span_of(path), name;
+    while (emlio_path_next(&rest, &name)) {
+        split_kind kind = kind_of_name(name, NULL);
+        if (kind != NO_SPLIT)
+            return kind > TRAINVAL ? name : (emlio_span){0};
+    }
+    return (emlio_span){0};
+}
+
+/* Whether `path` is what `held_out`, a name within `other`, was held out of. */
+static bool is_the_rest(const char *path, const char *other, emlio_span held_out)
+{
+    size_t parent = (size_t)((const char *)held_out.data - other);
+    if (find_held_out(path).size > 0 || strncmp(path, other, parent) != 0)
+        return false;
+    uint64_t ours = 0, theirs = 0;
+    kind_of_name((emlio_span){(const uint8_t *)path + parent, strcspn(path + parent, "/")}, &ours);
+    kind_of_name(held_out, &theirs);
+    return ours == theirs || emlio_split_is_all_of(held_out);
+}
+
+/* As in data.jsonl and val.jsonl, the part that is trained on need not say so. */
+static emlio_split_pair find_rest(emlio_names paths)
+{
+    size_t tried = 0;
+    for (size_t h = 0; h < paths.count && tried < HELD_OUT_COMPARED; h++) {
+        emlio_span name = find_held_out(paths.items[h]);
+        tried += name.size > 0;
+        for (size_t i = 0; i < paths.count && name.size > 0; i++)
+            if (is_the_rest(paths.items[i], paths.items[h], name))
+                return (emlio_split_pair){.first = emlio_span_of(paths.items[i]),
+                                          .second = emlio_span_of(paths.items[h])};
+    }
+    return (emlio_split_pair){0};
+}
+
+static split_kind suggest(emlio_names paths, emlio_split_pair pair)
+{
+    split_kind kind = kind_of_name(
+        (emlio_span){pair.first.data + pair.parent, pair.first.size - pair.parent}, NULL);
+    for (size_t i = 0; i < paths.count && kind > TRAIN; i++)
+        if (emlio_split_locate(paths.items[i], split_words[TRAIN][0]) > 0)
+            kind = TRAIN;
+    return kind == NO_SPLIT ? TRAIN : kind;
+}
+
 void emlio_splits_check(emlio_names paths, bool no_classes, const char *where,
                         const emlio_settings *settings, emlio_findings *findings)
 {
     if (settings->split && !emlio_settings_one_split(settings))
         return;
     emlio_split_pair pair = emlio_splits_find(paths, no_classes, findings);
+    if (pair.first.size == 0 && no_classes && !settings->split)
+        pair = find_rest(paths);
     if (pair.first.size == 0)
         return;
-    emlio_span name = {pair.first.data + pair.parent, pair.first.size - pair.parent};
+    if (settings->split) {
+        emlio_findings_refuse(
+            findings, EMLIO_EINVAL,
+            "the split %s of %s holds further splits, such as %.*s and %.*s: name "
+            "the folder that they lie in",
+            settings->split, where, (int)pair.first.size, (const char *)pair.first.data,
+            (int)pair.second.size, (const char *)pair.second.data);
+        return;
+    }
     char one[32];
-    snprintf(one, sizeof one, "split=%s", split_words[kind_of_name(name, NULL)][0]);
+    snprintf(one, sizeof one, "split=%s", split_words[suggest(paths, pair)][0]);
     emlio_findings_refuse(
         findings, EMLIO_EINVAL,
         "%s holds different splits, such as %.*s and %.*s: choose one with %s, or "
@@ -196,6 +270,30 @@ size_t emlio_split_locate(const char *path, const char *split)
             return 0;
     }
     return 0;
+}
+
+/* Among media, test_tube is a class. */
+static bool is_held_out(const char *path)
+{
+    emlio_span name = find_held_out(path);
+    return name.size > 0 &&
+           (emlio_filename_medium(path) == EMLIO_MEDIUM_NONE || emlio_split_is_all_of(name));
+}
+
+void emlio_split_filter_see(emlio_split_filter *filter, const char *path)
+{
+    if (filter->named || emlio_filename_is_companion(emlio_text_basename(path)))
+        return;
+    filter->named = emlio_split_locate(path, filter->split) > 0;
+    filter->held_out = filter->held_out || is_held_out(path);
+}
+
+bool emlio_split_filter_takes(const emlio_split_filter *filter, const char *path)
+{
+    if (emlio_split_locate(path, filter->split) > 0)
+        return true;
+    return !filter->named && filter->held_out && !is_held_out(path) &&
+           kind_of_word(emlio_span_of(filter->split)) == TRAIN;
 }
 
 bool emlio_split_is_named(emlio_span path)

@@ -16,15 +16,29 @@ typedef struct emlio_split_pair {
  * and every path names a split. */
 emlio_split_pair emlio_splits_find(emlio_names paths, bool no_classes, emlio_findings *findings);
 
-/* Refuses paths of several splits, unless the settings take all. `where` is their folder. */
+/* Refuses paths of several splits, unless the settings take all. With `no_classes`, a path that
+ * names no split beside one that is held out counts too. `where` is their folder. */
 void emlio_splits_check(emlio_names paths, bool no_classes, const char *where,
                         const emlio_settings *settings, emlio_findings *findings);
 
 /* The length of `path` up to the end of the name that puts it in that split, or 0 if none does. */
 size_t emlio_split_locate(const char *path, const char *split);
 
+/* Chooses the files of one split. If none is named as training data and some are held out, "train"
+ * is the rest. Set `split`, show it every path, and then ask. */
+typedef struct emlio_split_filter {
+    const char *split;
+    bool named, held_out; /* some path is */
+} emlio_split_filter;
+
+void emlio_split_filter_see(emlio_split_filter *filter, const char *path);
+bool emlio_split_filter_takes(const emlio_split_filter *filter, const char *path);
+
 /* Whether any name in the path is that of a usual split. */
 bool emlio_split_is_named(emlio_span path);
+
+/* Whether a name says nothing but its split, before any extension: val, test_set, train-000.tar. */
+bool emlio_split_is_all_of(emlio_span name);
 
 void emlio_split_ignore(emlio_findings *findings, const char *file, const char *split);
 

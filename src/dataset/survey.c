@@ -1,5 +1,7 @@
 #include "dataset/survey.h"
 
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/home.h"
@@ -100,7 +102,8 @@ static emlio_status add_folder(survey *s, const lead *l, emlio_error *err)
                            .path = *l->path,
                            .stat = l->stat,
                            .settings = settings,
-                           .split = l->within_split ? NULL : settings->split,
+                           .split = settings->split,
+                           .within_split = l->within_split,
                            .matched = l->location->wildcard,
                            .cache_folder = s->indexer->folder,
                            .watch = s->indexer->watch,
@@ -141,27 +144,37 @@ static emlio_status add_file(survey *s, const lead *l, emlio_error *err)
     return emlio_parts_add(s->parts, part, err);
 }
 
-/* A folder that is the whole source is searched for the split, whatever its own name. */
-static bool is_in_split(survey *s, lead *l)
+static bool is_named_as_split(const char *folder, const char *split)
+{
+    char name[NAME_MAX + 1];
+    size_t end = emlio_text_path_length(folder), start = end;
+    while (start > 0 && folder[start - 1] != '/')
+        start--;
+    snprintf(name, sizeof name, "%.*s", (int)(end - start), folder + start);
+    return emlio_split_locate(name, split) > 0 && emlio_split_is_all_of(emlio_span_of(name));
+}
+
+/* A folder whose name says nothing is searched for the split, as is one that is the whole source.
+ */
+static bool is_in_split(survey *s, lead *l, const emlio_split_filter *filter)
 {
     const emlio_location *location = l->location;
-    const char *split = emlio_settings_one_split(&location->settings);
     const char *name = *l->path + location->root_length;
     bool is_folder = l->stat.kind == EMLIO_ENTRY_FOLDER;
-    if (!split || (is_folder && !location->wildcard && location->paths.count == 1))
+    if (is_folder && !location->wildcard && location->paths.count == 1) {
+        l->within_split = is_named_as_split(*l->path, filter->split);
         return true;
-    l->within_split = emlio_split_locate(name, split) > 0;
+    }
+    l->within_split = emlio_split_filter_takes(filter, name);
     if (l->within_split || (is_folder && !emlio_split_is_named(emlio_span_of(name))))
         return true;
-    emlio_split_ignore(&s->manifest->findings, name, split);
+    emlio_split_ignore(&s->manifest->findings, name, filter->split);
     return false;
 }
 
-static emlio_status follow(survey *s, lead *l, emlio_error *err)
+static emlio_status follow(survey *s, const lead *l, emlio_error *err)
 {
     size_t first = s->parts->count;
-    if (!is_in_split(s, l))
-        return EMLIO_OK;
     emlio_status rc = (l->stat.kind == EMLIO_ENTRY_FOLDER ? add_folder : add_file)(s, l, err);
     for (size_t i = first; i < s->parts->count; i++) {
         emlio_part *part = s->parts->items[i];
@@ -185,11 +198,15 @@ static emlio_status follow_all(survey *s, lead *leads, size_t count, emlio_error
     emlio_findings *findings = &s->manifest->findings;
     emlio_strings names = {0}, taken = {0};
     size_t first = s->parts->count;
+    emlio_split_filter filter = {.split = split};
+    for (size_t i = 0; i < count && split; i++)
+        emlio_split_filter_see(&filter, *leads[i].path + location->root_length);
     emlio_status rc = EMLIO_OK;
     for (lead *l = leads; l < leads + count && rc == EMLIO_OK; l++) {
         size_t before = s->parts->count;
         const char *name = *l->path + location->root_length;
-        rc = follow(s, l, err);
+        if (!split || is_in_split(s, l, &filter))
+            rc = follow(s, l, err);
         findings->failed |= split && !emlio_strings_add(&names, name);
         if (location->wildcard && s->parts->count > before &&
             (l->stat.kind == EMLIO_ENTRY_FOLDER ||

@@ -1,5 +1,6 @@
 #include "format/filename.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <string.h>
 #include <strings.h>
@@ -19,7 +20,7 @@ static bool is_litter_folder(const char *name, size_t length)
 {
     static const char *const folders[] = {"__MACOSX", "__pycache__",        "lost+found",
                                           "@eaDir",   ".ipynb_checkpoints", ".AppleDouble",
-                                          ".git"};
+                                          ".git",     "_temporary"};
     for (size_t i = 0; i < EMLIO_COUNT(folders); i++)
         if (strlen(folders[i]) == length && memcmp(name, folders[i], length) == 0)
             return true;
@@ -29,7 +30,8 @@ static bool is_litter_folder(const char *name, size_t length)
 bool emlio_filename_is_litter(const char *name)
 {
     return name[0] == '.' || is_litter_folder(name, strlen(name)) ||
-           strcasecmp(name, "Thumbs.db") == 0 || strcasecmp(name, "desktop.ini") == 0;
+           strcasecmp(name, "Thumbs.db") == 0 || strcasecmp(name, "desktop.ini") == 0 ||
+           emlio_text_starts(name, "events.out.tfevents.");
 }
 
 bool emlio_filename_lies_in_litter(const char *path)
@@ -153,13 +155,14 @@ bool emlio_filename_is_companion(const char *name)
 bool emlio_filename_is_metadata(const char *name)
 {
     static const char *const extensions[] = {
-        ".md",     ".rst",       ".pdf",    ".html",      ".htm",   ".doc",   ".docx",  ".rtf",
-        ".bib",    ".cff",       ".url",    ".torrent",   ".yaml",  ".yml",   ".toml",  ".ini",
-        ".cfg",    ".conf",      ".pbtxt",  ".names",     ".py",    ".pyc",   ".ipynb", ".sh",
-        ".sbatch", ".m",         ".log",    ".out",       ".err",   ".done",  ".lock",  ".idx",
-        ".index",  ".tfindex",   ".md5",    ".md5sum",    ".crc",   ".sig",   ".sha1",  ".sha1sum",
-        ".sha256", ".sha256sum", ".sha512", ".sha512sum", ".asc",   ".dvc",   ".pem",   ".crt",
-        ".key",    ".cache",     ".loss",   ".metadata",  ".vocab", ".model", NULL};
+        ".md",     ".rst",       ".pdf",    ".html",      ".htm",   ".doc",   ".docx",   ".rtf",
+        ".bib",    ".cff",       ".url",    ".torrent",   ".yaml",  ".yml",   ".toml",   ".ini",
+        ".cfg",    ".conf",      ".pbtxt",  ".names",     ".py",    ".pyc",   ".ipynb",  ".sh",
+        ".sbatch", ".m",         ".log",    ".out",       ".err",   ".done",  ".lock",   ".idx",
+        ".index",  ".tfindex",   ".md5",    ".md5sum",    ".crc",   ".sig",   ".sha1",   ".sha1sum",
+        ".sha256", ".sha256sum", ".sha512", ".sha512sum", ".asc",   ".dvc",   ".pem",    ".crt",
+        ".key",    ".cache",     ".loss",   ".metadata",  ".vocab", ".model", ".config", ".pth",
+        ".ckpt",   ".onnx",      ".txt~",   ".md~",       ".py~",   NULL};
     static const char *const patterns[] = {"meta.*",
                                            "*metadata.*",
                                            "*info.json",
@@ -244,15 +247,26 @@ static size_t prefix_length(const char *name)
 
 emlio_copy_mark emlio_filename_unmark(char *path)
 {
-    static const char *const left_over[] = {
-        ".bak",     ".backup", ".old",  ".orig",     "~",           ".tmp",        ".temp", ".part",
-        ".partial", ".copy",   ".save", ".download", ".crdownload", ".incomplete", NULL};
+    static const char *const left_over[] = {".bak",        ".backup",     ".old",    ".orig",
+                                            "~",           ".tmp",        ".temp",   ".part",
+                                            ".partial",    ".copy",       ".save",   ".download",
+                                            ".crdownload", ".incomplete", "_.gstmp", NULL};
     static const char *const compressed[] = {".gz", NULL};
     emlio_copy_mark mark = EMLIO_COPY_NONE;
     char *dot = strrchr(emlio_text_basename(path), '.');
     if (dot && dot[1] && !dot[1 + strspn(dot + 1, "0123456789")]) {
         *dot = '\0';
         mark = EMLIO_COPY_NUMBERED;
+    }
+    char *space = strrchr(emlio_text_basename(path), ' '),
+         *old = strstr(emlio_text_basename(path), "_old.");
+    if (old || (space && isdigit((unsigned char)space[1]) && space[2] == '.')) {
+        cut_out(old ? old : space, old ? strlen("_old") : strlen(" 2"));
+        mark = EMLIO_COPY_NUMBERED;
+    }
+    if (emlio_text_ends_any(path, (const char *const[]){".tgz", NULL})) {
+        memcpy(path + strlen(path) - strlen("gz"), "ar", sizeof "ar");
+        mark = EMLIO_COPY_NAMED;
     }
     bool is_left_over = cut_ending(path, left_over);
     if (cut_ending(path, compressed))

@@ -67,7 +67,7 @@ bool emlio_filename_is_annotation(const char *name);
 /* What a path says of being a copy, from the weakest sign to the strongest. */
 typedef enum emlio_copy_mark {
     EMLIO_COPY_NONE,
-    EMLIO_COPY_NUMBERED, /* a.tar.1, as wget names a second download, and others their parts */
+    EMLIO_COPY_NUMBERED, /* a.tar.1, a 2.tar or a_old.tar, which may as well be other data */
     EMLIO_COPY_NAMED,    /* a (1).tar, a copy.tar, backup/a.tar, a.tar.gz */
     EMLIO_COPY_LEFT_OVER /* a.tar.bak, a.tar.part */
 } emlio_copy_mark;

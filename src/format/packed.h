@@ -16,5 +16,9 @@
 /* The description of the job, before and after all of the folder's shards are there. */
 #define EMLIO_PACKED_UNFINISHED "emlio-pack.unfinished"
 #define EMLIO_PACKED_FINISHED "emlio-pack.json"
+/* Keys of the description. With the first, the records name their folders and have no label; with
+ * the second, the files spoke against those being classes. */
+#define EMLIO_PACKED_GUESSED "classes-guessed"
+#define EMLIO_PACKED_DOUBTED "classes-doubted"
 
 #endif

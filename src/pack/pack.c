@@ -43,7 +43,7 @@ static json_t *describe_job(const emlio_manifest *manifest, bool unlabelled,
     snprintf(source, sizeof source, "%016" PRIx64 "-%016" PRIx64, manifest->fingerprint,
              manifest->edition);
     json_t *classes = json_array();
-    for (size_t i = 0; classes && !unlabelled && i < manifest->classes.count; i++) {
+    for (size_t i = 0; classes && i < manifest->classes.count; i++) {
         char name[4 * NAME_MAX + 1];
         emlio_text_printable(name, sizeof name, manifest->classes.items[i]);
         if (json_array_append_new(classes, json_string(name)) != 0) {
@@ -51,10 +51,17 @@ static json_t *describe_job(const emlio_manifest *manifest, bool unlabelled,
             return NULL;
         }
     }
-    return json_pack("{si ss sI ss sI sb ss so}", "version", VERSION, "source", source, "samples",
-                     (json_int_t)manifest->samples, "name", setup->name, "shard-size",
-                     (json_int_t)setup->shard_size, "shuffle", setup->shuffle, "seed", seed,
-                     "classes", classes);
+    json_t *job = json_pack("{si ss sI ss sI sb ss so}", "version", VERSION, "source", source,
+                            "samples", (json_int_t)manifest->samples, "name", setup->name,
+                            "shard-size", (json_int_t)setup->shard_size, "shuffle", setup->shuffle,
+                            "seed", seed, "classes", classes);
+    if (!unlabelled)
+        return job;
+    bool doubted = manifest->findings.label_doubt != NULL;
+    return emlio_json_unless(
+        json_object_set_new(job, EMLIO_PACKED_GUESSED, json_true()) ||
+            json_object_set_new(job, EMLIO_PACKED_DOUBTED, json_boolean(doubted)),
+        job);
 }
 
 /* EMLIO_END if there is no such file. */

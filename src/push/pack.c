@@ -125,7 +125,7 @@ static bool find_label(const packing *p, const emlio_shard *shard, emlio_span pa
         return p->has_classes;
     emlio_value value;
     bool by_class =
-        p->manifest->findings.packed_classes.count > 0 &&
+        p->manifest->findings.stated_classes.count > 0 &&
         emlio_sample_find(shard->format, payload, EMLIO_PACKED_CLASS, &value, NULL) == EMLIO_OK &&
         emlio_label_number_class(p->manifest, &value);
     return p->label &&

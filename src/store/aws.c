@@ -290,7 +290,8 @@ static emlio_status choose(emlio_aws *aws, json_t *credentials_file, json_t *con
     for (size_t i = 0; i < EMLIO_COUNT(sent) && rc == EMLIO_OK; i++)
         if (sent[i] && strpbrk(sent[i], " \r\n"))
             return emlio_fail(err, EMLIO_EAUTH,
-                              "the AWS key, session token or region holds a blank or a line break; in the AWS files, a comment needs a line of its own");
+                              "the AWS key, session token or region holds a blank or a line break; "
+                              "in the AWS files, a comment needs a line of its own");
     return rc;
 }
 

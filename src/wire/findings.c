@@ -41,7 +41,7 @@ void emlio_map_put_findings(emlio_map_writer *map, const emlio_findings *finding
     emlio_map_put_number(map, "guessed_classes", findings->guessed_classes);
     emlio_map_put_bytes(map, "label_doubt",
                         emlio_span_of(findings->label_doubt ? findings->label_doubt : ""));
-    emlio_map_put_names(map, "packed_classes", emlio_strings_view(&findings->packed_classes));
+    emlio_map_put_names(map, "stated_classes", emlio_strings_view(&findings->stated_classes));
     msgpack_packer *packer = emlio_map_key(map, "unmet");
     msgpack_pack_array(packer, emlio_findings_unmet_count(findings));
     for (size_t i = 0; i < emlio_findings_unmet_count(findings); i++) {
@@ -87,7 +87,7 @@ void emlio_map_get_findings(emlio_map_reader *outer, emlio_findings *findings)
     emlio_span doubt = emlio_map_bytes(&map, emlio_map_find(&map, "label_doubt"));
     if (doubt.size > 0)
         emlio_findings_doubt_labels(findings, "%.*s", (int)doubt.size, (const char *)doubt.data);
-    emlio_map_get_names(&map, "packed_classes", &findings->packed_classes);
+    emlio_map_get_names(&map, "stated_classes", &findings->stated_classes);
     get_unmet(&map, findings);
     outer->malformed |= map.malformed;
     outer->starved |= map.starved;

@@ -28,12 +28,12 @@ enum {
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 #ifdef __SANITIZE_THREAD__
-/* libzmq is not instrumented, so the sanitizer cannot see how it orders its own accesses, nor
- * that it has a message before it calls end_loan for it. */
+/* libzmq and its libsodium are not instrumented, so the sanitizer cannot see how it orders its own
+ * accesses, nor that it has a message before it calls end_loan for it. */
 EMLIO_API const char *__tsan_default_suppressions(void);
 const char *__tsan_default_suppressions(void)
 {
-    return "called_from_lib:libzmq.so\nrace:^end_loan$\n";
+    return "called_from_lib:libzmq.so\ncalled_from_lib:libsodium.so\nrace:^end_loan$\n";
 }
 #endif
 

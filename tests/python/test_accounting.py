@@ -92,9 +92,9 @@ def test_every_image_is_a_sample(tmp_path, end):
 )
 def test_an_unexplained_file_among_classes_stops_it(tmp_path, name):
     write_file(write_names(tmp_path, "cat/0.jpg", "dog/0.jpg") / name, BINARY)
-    with pytest.raises(ValueError, match=f"{name}.*#format=folder"):
+    with pytest.raises(ValueError, match=f"{name}.*#others=skip"):
         emlio.open(tmp_path)
-    dataset = emlio.open(f"{tmp_path}#format=folder")
+    dataset = emlio.open(f"{tmp_path}#others=skip")
     assert (len(dataset), list(dict(dataset.ignored))) == (2, [name])
 
 
@@ -109,9 +109,9 @@ def test_a_link_that_may_have_been_a_folder_stops_it(tmp_path, name):
 
 def test_files_of_two_kinds_need_a_choice(tmp_path):
     write_names(tmp_path, "a.jpg", "b.jpg", "c.mp4")
-    with pytest.raises(ValueError, match=r"c\.mp4.*#format=files"):
+    with pytest.raises(ValueError, match=r"c\.mp4.*#others=skip"):
         emlio.open(tmp_path)
-    assert read_all(f"{tmp_path}#format=files", Key()) == ["a.jpg", "b.jpg"]
+    assert read_all(f"{tmp_path}#others=skip", Key()) == ["a.jpg", "b.jpg"]
 
 
 @pytest.mark.parametrize("folder", ["", "pics/"])
@@ -145,10 +145,11 @@ def npy(*shape, dtype="f4"):
     [
         {"x.npy": npy(9, 3), "y.npy": npy(9, 3)},
         {"pixels.npy": npy(9, 3, 3), "kinds.npy": npy(9, dtype="i8")},
+        {f"emb_{i}.npy": npy(2000, 2) for i in range(3)},
         {"everything.npy": npy(9, 3)},
         {f"{name}_{i:03}.npy": npy(9) for name in ("features", "labels") for i in range(20)},
     ],
-    ids=["named", "shaped", "one", "sharded"],
+    ids=["named", "shaped", "long", "one", "sharded"],
 )
 def test_arrays_of_rows_are_not_samples(tmp_path, arrays):
     with pytest.raises(ValueError, match=r"rows.*#format=files"):
@@ -162,6 +163,7 @@ def test_an_array_for_each_sample_needs_no_setting(tmp_path):
 
 COPIES = [f"a.tfrecord{end}" for end in (".bak", ".tmp", "~", ".1", ".orig", " (1)")]
 COPIES += ["a (1).tfrecord", "a - Copy.tfrecord", "Copy of a.tfrecord", "backup/a.tfrecord"]
+COPIES += ["a 2.tfrecord", "a_old.tfrecord"]
 
 
 def test_copies_of_a_shard_are_left_out(tmp_path):
@@ -190,6 +192,33 @@ def test_shards_under_ordinary_names_are_all_taken(tmp_path):
         write_tfrecord(tmp_path / name, [b"equal"])
     write_shards(tmp_path, "data (1)", "data (2)", "log", "log.1")
     assert len(emlio.open(tmp_path)) == 10
+
+
+def test_shards_that_a_link_shows_again_are_taken_once(tmp_path):
+    write_shards(tmp_path, "v1/a", "v1/b")
+    (tmp_path / "latest").symlink_to("v1")
+    assert read_all(tmp_path, Label()) == [0, 1]
+
+
+def test_what_only_reads_as_a_shard_is_left_out(tmp_path):
+    write_shards(tmp_path / "tf", "a.tfrecord", "logs/events.out.tfevents.1.h", "_temporary/b")
+    write_folder(tmp_path / "lines", {"data.jsonl": LINES * 2, "metadata.jsonl": LINES})
+    write_folder(tmp_path / "tokens", {"a.bin": bytes(16), "tokenizer.bin": bytes(8)})
+    sources = "tf", "lines", "tokens#dtype=uint16&length=4"
+    assert [len(emlio.open(f"{tmp_path}/{name}")) for name in sources] == [1, 4, 2]
+
+
+def test_leaving_out_other_files_trusts_no_more_labels(tmp_path):
+    write_file(write_names(tmp_path, "images/0.jpg", "images/1.jfif") / "x.dat", BINARY)
+    assert len(emlio.open(f"{tmp_path}#others=skip")) == 2
+    with pytest.raises(ValueError, match="no labels"):
+        read_all(f"{tmp_path}#others=skip", Label())
+
+
+def test_versions_of_a_dataset_need_a_choice(tmp_path):
+    write_shards(tmp_path, "3.0.0/a", "3.0.1/a")
+    with pytest.raises(ValueError, match="several versions"):
+        emlio.open(tmp_path)
 
 
 def test_a_hub_cache_is_read_through_its_snapshot(tmp_path):
@@ -324,7 +353,7 @@ def test_any_folder_is_refused_or_has_every_file_accounted_for(tmp_path_factory,
     try:
         dataset = emlio.open(root)
     except (emlio.Error, ValueError) as error:
-        assert "#" in str(error) or "pattern" in str(error) or "it is" in str(error)
+        assert "#" in str(error) or "pattern" in str(error) or " is " in str(error)
         return
     if dataset.format in ("folder", "files"):
         fields = [emlio.Text(field, default="{}") for field in dataset.fields if field != "label"]

@@ -30,6 +30,13 @@ NOT_CLASSES = {
     "a wrapping folder and a stray": ([*files("Pets/cat", "Pets/dog"), "misc/a.jpg"], {}),
     "two wrapping folders": (files("a1/cat", "a1/dog", "b1/cat", "b1/dog"), {}),
     "classes under their letters": (files("a/abbey", "a/alley", "b/bar"), {}),
+    "domains": (
+        files("dslr/images/bike", "dslr/images/mug", "web/images/bike", "web/images/mug"),
+        {},
+    ),
+    "hash prefixes": (["0a/0a1f3c.jpg", "ff/ff0012.jpg"], {}),
+    "stylegan": (["00000/img00000000.png", "00001/img00001000.png"], {}),
+    "an empty folder of checkpoints": (TWO, {"checkpoints/.keep": b""}),
     "celeba": (files("img_align_celeba"), {"list_attr_celeba.txt": b"202599"}),
     "common voice": (files("clips", extension="mp3"), {"validated.tsv": b"path\tsentence"}),
     "one split": (files("train/cat", "train/dog"), {}),
@@ -66,6 +73,8 @@ CLASSES = {
     "boxes beside each": (TWO, {name[:-3] + "xml": b"<a/>" for name in TWO}),
     "a table that agrees": (TWO, {"t.csv": table(TWO, lambda n, _: f"{n},{n[:5].title()}")}),
     "a list with numbers": (TWO, {"train.txt": table(TWO, lambda n, _: f"{n} {n[8]}")}),
+    "numbers from 1 in a list": (TWO, {"t.csv": table(TWO, lambda n, _: f"{n},{int(n[8]) + 1}")}),
+    "videos and thumbnails": (files("run", "swim", extension="mp4"), {"run/im00.jpg": b"x"}),
     "a list of files": (TWO, {"train.csv": table(TWO, lambda n, _: n)}),
     "a table of classes": (["cat/0.jpg", "dog/1.jpg"], {"classes.csv": b"0,cat\n1,dog"}),
     "clutter": (TWO, {"cover.png": b"x", "north/RENAME2": b"#!/bin/sh\n", "get.py": b"pass"}),
@@ -169,10 +178,26 @@ def test_packed_trees_are_numbered_as_before_packing(tmp_path, serve, push):
     assert sorted(next(iter(receiver)).tolist()) == expected
 
 
+def test_a_packed_tree_may_have_one_class(tmp_path):
+    both, one = write_names(tmp_path / "a", "cat/0.jpg", "dog/0.jpg"), tmp_path / "b"
+    write_names(one, "dog/1.jpg")
+    assert read_all([pack(both), pack(one)], Label()) == read_all([both, one], Label()) == [0, 1, 1]
+    with pytest.raises(ValueError, match="dog is the only folder"):
+        read_all(pack(one), Label())
+    with pytest.raises(ValueError, match="no labels"):
+        read_all(pack(write_layout(tmp_path / "c", NOT_CLASSES["csv"])[0]), Label())
+
+
+def test_a_tree_that_was_unpacked_within_itself_is_refused(tmp_path):
+    write_names(tmp_path, *files("cat", "dog", "pets/cat", "pets/dog"))
+    with pytest.raises(ValueError, match="the same classes again in pets"):
+        emlio.open(tmp_path)
+
+
 def test_packing_makes_no_guess_into_a_label(tmp_path):
     root = write_names(tmp_path / "d", *(f"{n}/a.jpg" for n in range(11)))
     packed = pack(root)
-    with pytest.raises(ValueError, match=r"no label.*classes=\["):
+    with pytest.raises(ValueError, match=r"are numbers.*classes=\["):
         read_all(packed, Label())
     by_number = Label(classes=[str(n) for n in range(11)])
     assert read_all(packed, by_number) == read_all(root, by_number)

@@ -81,6 +81,46 @@ def test_a_split_has_its_usual_names_or_any_of_its_own(tmp_path):
     assert ("test-0", "not in the split val") in emlio.open(f"{tmp_path}#split=val").ignored
 
 
+@pytest.mark.parametrize(
+    "names",
+    [("corpus", "val"), ("wiki.0", "wiki_test.0"), ("data-0", "data-val-0"), ("0", "val/0")],
+)
+def test_the_part_that_is_trained_on_need_not_say_so(tmp_path, names):
+    write_shards(tmp_path, *names)
+    refused(tmp_path, "#split=train")
+    for source in tmp_path, tmp_path / "*":
+        assert read_all(f"{source}#split=train", Label()) == [0]
+
+
+def test_a_held_out_folder_among_classes(tmp_path):
+    write_names(tmp_path, "cat/0.jpg", "test_tube/0.jpg", "val/cat/1.jpg", "val/test_tube/1.jpg")
+    refused(tmp_path, "again in val.*#split=train")
+    for split in "train", "val":
+        assert read_all(f"{tmp_path}#split={split}", Label()) == [0, 1]
+
+
+def test_train_is_not_trainval(tmp_path):
+    write_shards(tmp_path, "train-0", "trainval-0", "x_train_val", "val-0")
+    assert read_all(f"{tmp_path}#split=train", Label()) == [0]
+    assert read_all(f"{tmp_path}#split=trainval", Label()) == [1, 2]
+
+
+def test_a_folder_may_be_named_as_a_split_and_hold_several(tmp_path):
+    names = "train/cat/0.jpg", "train/dog/1.jpg", "val/cat/2.jpg", "val/dog/3.jpg"
+    root = write_names(tmp_path / "training_data", *names)
+    for source in tmp_path, root:
+        assert read_all(f"{source}#split=train", Key()) == ["cat/0.jpg", "dog/1.jpg"]
+        assert read_all(f"{source}#split=val", Key()) == ["cat/2.jpg", "dog/3.jpg"]
+    assert read_all(f"{root}/val#split=val", Label()) == [0, 1]
+
+
+def test_a_split_that_lacks_a_class_keeps_the_numbers(tmp_path, route):
+    write_names(
+        tmp_path, *(f"train/{name}/0.jpg" for name in ("ant", "cat", "dog")), "val/dog/0.jpg"
+    )
+    assert read_all(route(f"{tmp_path}#split=val"), Label(classes=3)) == [2]
+
+
 def test_the_way_on_keeps_the_other_settings(tmp_path):
     write_folder(tmp_path, {"train.bin": bytes(16), "val.bin": bytes(8)})
     message = refused(f"{tmp_path}#dtype=uint16&length=4", "#split=")
@@ -161,6 +201,8 @@ MASKED = {
     "pets": ("images/0.jpg", "annotations/trimaps/0.png"),
     "carvana": ("train/0.jpg", "train_masks/0_mask.gif"),
     "camvid": ("train/0.png", "trainannot/0.png"),
+    "isic": ("Task1_Input/I_1.jpg", "Task1_GroundTruth/I_1_segmentation.png"),
+    "clinicdb": ("Original/1.tif", "Ground_Truth/1.tif"),
     "wrapped": ("Kvasir/images/0.jpg", "Kvasir/masks/0.jpg"),
     "suffixed": ("p1/a.tif", "p1/a_mask.tif"),
     "below the images": ("0.jpg", "masks/0.png"),

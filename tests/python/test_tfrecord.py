@@ -39,6 +39,9 @@ def test_shards_written_by_tensorflow_are_read(tensorflow, tmp_path, route):
                 writer.write(payload)
                 expected.append((payload, image, label, f"{name}:{record}", len(expected)))
     source = route(tmp_path)
+    with pytest.raises(emlio.DataError, match="only 3 of them"):  # an empty one may be a lost one
+        emlio.open(source)
+    source = f"{source}#partial=true"
     assert read_all(source, Record(), Bytes(), Label(), Key(), Index()) == expected
     with emlio.open(source) as dataset:
         assert dataset.labels().tolist() == [row[2] for row in expected]
