@@ -394,7 +394,7 @@ static emlio_status judge_group(judgement *j, group *g, emlio_error *err)
         }
     }
     bool explained = complaints < findings->refusals.count + j->manifest->broken.count;
-    if (format != EMLIO_FORMAT_UNKNOWN && j->unread.count > 0)
+    if (format != EMLIO_FORMAT_UNKNOWN && j->first_unread)
         refuse_unread(j, g, format);
     else if (format == EMLIO_FORMAT_UNKNOWN && !explained &&
              (j->unread.count > 0 || !g->location->wildcard))

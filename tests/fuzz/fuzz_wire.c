@@ -171,7 +171,7 @@ static bool read_request(emlio_span body)
     };
     emlio_shard shards[] = {
         {.count = RECORDS},
-        {.format = EMLIO_FORMAT_TOKENS, .tokens = {TOKENS, EMLIO_UINT16, {8, 8}}}};
+        {.format = EMLIO_FORMAT_TOKENS, .tokens = {TOKENS, EMLIO_UINT16, .windows = {8, 8}}}};
     emlio_manifest manifest = {.shards = shards, .shard_count = EMLIO_COUNT(shards)};
     emlio_read_head head;
     emlio_strings fields = {0};
