@@ -58,10 +58,15 @@ char *emlio_text_format(const char *format, ...)
     return length < 0 ? NULL : text;
 }
 
+/* A listing calls this for each file, so it does without printf. */
 char *emlio_text_join_path(const char *folder, const char *name)
 {
-    bool slash = *folder && *name && folder[strlen(folder) - 1] != '/';
-    return emlio_text_format("%s%s%s", folder, slash ? "/" : "", name);
+    size_t length = strlen(folder), rest = strlen(name) + 1;
+    bool slash = length > 0 && *name && folder[length - 1] != '/';
+    char *path = malloc(length + slash + rest);
+    if (path)
+        memcpy(mempcpy(mempcpy(path, folder, length), "/", slash), name, rest);
+    return path;
 }
 
 const char *emlio_text_basename(const char *path)

@@ -79,7 +79,7 @@ static int by_folder_then_name(const void *left, const void *right)
     int folders = memcmp(a->path, b->path, EMLIO_MIN(a->folder_length, b->folder_length));
     if (folders == 0 && a->folder_length != b->folder_length)
         return a->folder_length < b->folder_length ? -1 : 1;
-    return folders ? folders : strcmp(a->path, b->path);
+    return folders ? folders : strcmp(a->path + a->folder_length, b->path + b->folder_length);
 }
 
 static void sort(emlio_tree *tree)
