@@ -76,9 +76,10 @@ def images(work: Path, folder: Path) -> Dataset:
 
 
 def _fill_tree(tree: Path, originals: list[Path], repeats: int) -> None:
-    classes: dict[Path, int] = {}
+    """A flat folder becomes two classes, since a single one gives no labels."""
+    classes = {parent: i for i, parent in enumerate(dict.fromkeys(o.parent for o in originals))}
     for number, original in enumerate(originals):
-        folder = tree / f"{classes.setdefault(original.parent, len(classes)):05}"
+        folder = tree / f"{classes[original.parent] if len(classes) > 1 else number % 2:05}"
         folder.mkdir(exist_ok=True)
         first, *others = (
             folder / f"{repeat}-{number:05}{original.suffix.lower()}" for repeat in range(repeats)
