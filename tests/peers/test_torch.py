@@ -187,8 +187,8 @@ def test_a_device_normalises_to_the_cpus_bits(pictures, accelerator, memory_form
 @pytest.mark.parametrize("memory_format", [None, torch.channels_last])
 def test_a_device_gets_all_the_bits_of_deeper_images(tmp_path, accelerator, memory_format):
     levels = np.arange(4096, dtype=">u2").reshape(64, 64)
-    files = {f"a/{i}.png": png(64, 64, 16, 0, False, levels + i) for i in (1, 2, 7)}
-    write_folder(tmp_path, {f"a/{i}.png": picture(i) for i in range(9)} | files)
+    files = {f"cat/{i}.png": png(64, 64, 16, 0, False, levels + i) for i in (1, 2, 7)}
+    write_folder(tmp_path, {f"dog/{i}.png": picture(i) for i in range(6)} | files)
     fields = emlio.Image(size=(40, 50), crop="random", **NORM), emlio.Label()
     fields += emlio.Image(dtype="bfloat16", layout="HWC"), emlio.Image(mode="L", dtype="float32")
     actual = epoch(tmp_path, fields, memory_format=memory_format, device=accelerator)

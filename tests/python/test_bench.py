@@ -168,7 +168,8 @@ def test_tensorflow_reads_made_records(tmp_path, tensorflow, size):
 
 
 @pytest.mark.parametrize(
-    ("names", "classes"), [(["a.JPEG", "b.png", "c.jpg"], 2), (["cat/a.jpg", "dog/a.jpg", "emu/a.jpg"], 3)]
+    ("names", "classes"),
+    [(["a.JPEG", "b.png", "c.jpg"], 2), (["cat/a.jpg", "dog/a.jpg", "emu/a.jpg"], 3)],
 )
 def test_any_image_folder_becomes_a_class_tree(tmp_path, monkeypatch, names, classes):
     monkeypatch.setattr(data, "FEWEST_IMAGES", 5)
