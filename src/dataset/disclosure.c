@@ -1,13 +1,14 @@
 #include "dataset/disclosure.h"
 
 #include <stdlib.h>
-#include <strings.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "base/util.h"
 #include "dataset/examine.h"
 #include "dataset/splits.h"
 #include "format/filename.h"
+#include "format/words.h"
 #include "store/links.h"
 
 enum {
@@ -42,16 +43,15 @@ bool emlio_is_private_name(const char *relative)
 
 static bool speaks_of_secrets(const char *relative)
 {
-    static const char *const words[] = {"secret",     "secrets",  "credential", "credentials",
-                                        "creds",      "password", "passwords",  "passwd",
-                                        "token",      "key",      "keys",       "apikey",
-                                        "accesskeys", "private",  "auth",       "kubeconfig"};
+    static const char *const words[] = {
+        "secret",     "secrets", "credential", "credentials", "creds", "password",
+        "passwords",  "passwd",  "token",      "key",         "keys",  "apikey",
+        "accesskeys", "private", "auth",       "kubeconfig",  NULL};
     static const char separators[] = "/.-_ 0123456789";
     for (const char *word = relative; *(word += strspn(word, separators));) {
         size_t length = strcspn(word, separators);
-        for (size_t i = 0; i < EMLIO_COUNT(words); i++)
-            if (strlen(words[i]) == length && strncasecmp(word, words[i], length) == 0)
-                return true;
+        if (emlio_word_is_any((emlio_span){(const uint8_t *)word, length}, words))
+            return true;
         word += length;
     }
     return strcasestr(relative, "service_account") || strcasestr(relative, "service-account");

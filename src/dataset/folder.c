@@ -113,7 +113,7 @@ static emlio_status survey_split(const emlio_folder *outer, const char *name, em
 static const emlio_branch *find_split(const emlio_listing *listing)
 {
     const emlio_folder *folder = listing->folder;
-    if (!folder->split || !emlio_settings_one_split(folder->settings) || folder->masks.store)
+    if (!emlio_folder_wants_one_split(folder) || folder->masks.store)
         return NULL;
     const emlio_tree *files = &listing->branches->files;
     bool has_data = false;
@@ -278,7 +278,7 @@ static bool name_entries(const emlio_listing *listing, emlio_strings *names)
 static emlio_status walk_and_add(emlio_listing *listing, emlio_parts *parts, emlio_error *err)
 {
     const emlio_folder *folder = listing->folder;
-    bool one_split = folder->split && emlio_settings_one_split(folder->settings);
+    bool one_split = emlio_folder_wants_one_split(folder);
     emlio_strings seen = {0};
     emlio_status rc = one_split && !name_entries(listing, &seen)
                           ? emlio_fail_memory(err)

@@ -22,6 +22,12 @@ typedef struct emlio_folder {
     emlio_manifest *manifest; /* takes the findings and warnings */
 } emlio_folder;
 
+/* Whether a single split is still to be picked out of it. */
+static inline bool emlio_folder_wants_one_split(const emlio_folder *folder)
+{
+    return folder->split && emlio_settings_one_split(folder->settings);
+}
+
 /* Appends its parts in their order. */
 emlio_status emlio_folder_survey(const emlio_folder *folder, emlio_parts *parts, emlio_error *err);
 

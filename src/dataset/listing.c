@@ -246,7 +246,7 @@ static void note_skipped(const emlio_tree *tree, emlio_manifest *manifest)
 static void sift(emlio_listing *listing)
 {
     const emlio_folder *folder = listing->folder;
-    bool one_split = folder->split && emlio_settings_one_split(folder->settings);
+    bool one_split = emlio_folder_wants_one_split(folder);
     emlio_split_filter filter = {.split = folder->split};
     for (const emlio_branch *b = listing->branches;
          one_split && b < listing->branches + listing->count; b++)

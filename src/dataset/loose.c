@@ -91,12 +91,6 @@ static const emlio_tree_entry *find_kin(const emlio_tree *tree, emlio_span stem,
     return *count ? entries + low : NULL;
 }
 
-static bool is_png(const char *path)
-{
-    static const char *const png[] = {".png", NULL};
-    return emlio_text_ends_any(path, png);
-}
-
 static bool shares_folder(const builder *b)
 {
     return b->masks_within && !*b->masks_within;
@@ -110,7 +104,7 @@ static bool is_mask(const builder *b, const char *path)
     if (!shares_folder(b))
         return within && emlio_text_starts(path, within) && path[strlen(within)] == '/';
     size_t stem = emlio_filename_stem(path), suffix = b->mask_suffix ? strlen(b->mask_suffix) : 0;
-    return (is_png(path) && !b->png_images) ||
+    return (emlio_filename_is_png(path) && !b->png_images) ||
            (suffix > 0 && stem > suffix &&
             memcmp(path + stem - suffix, b->mask_suffix, suffix) == 0);
 }
@@ -120,7 +114,8 @@ static const emlio_tree_entry *find_by_stem(const builder *b, emlio_span stem, b
     size_t count;
     const emlio_tree_entry *kin = find_kin(b->masks, stem, &count), *best = NULL;
     for (size_t i = 0; i < count; i++)
-        if (is_png(kin[i].path) || (!best && !only_png && kin[i].medium == EMLIO_MEDIUM_IMAGE))
+        if (emlio_filename_is_png(kin[i].path) ||
+            (!best && !only_png && kin[i].medium == EMLIO_MEDIUM_IMAGE))
             best = &kin[i];
     return best;
 }
@@ -144,8 +139,8 @@ static const char *probe_suffix(const builder *b, const char *suffix)
 {
     for (size_t i = 0, probed = 0; i < emlio_tree_count(b->files) && probed < IMAGES_PROBED; i++) {
         const emlio_tree_entry *file = &emlio_tree_entries(b->files)[i];
-        bool may_be_mask =
-            shares_folder(b) ? !suffix && is_png(file->path) : is_mask(b, file->path);
+        bool may_be_mask = shares_folder(b) ? !suffix && emlio_filename_is_png(file->path)
+                                            : is_mask(b, file->path);
         if (file->medium != EMLIO_MEDIUM_IMAGE || may_be_mask)
             continue;
         /* Masks of the same stem need not begin with the first images. */
@@ -176,7 +171,7 @@ static void choose_suffix(builder *b)
         } else if (image) {
             found = true;
             b->mask_suffix = *suffix;
-            b->png_images = is_png(image);
+            b->png_images = emlio_filename_is_png(image);
         }
     }
 }

@@ -61,11 +61,6 @@ static size_t before_suffix(const char *path)
     return 0;
 }
 
-static bool is_png(const char *path)
-{
-    return emlio_text_ends_any(path, (const char *const[]){".png", NULL});
-}
-
 static bool has_image(const emlio_tree_entry *files, size_t count, const char *mask, size_t base)
 {
     for (size_t i = 0; i < count; i++)
@@ -88,7 +83,7 @@ const char *emlio_masks_find_among(const emlio_tree_entry *files, size_t count)
         size_t base = before_suffix(path);
         if (base > 0 && has_image(files, count, path, base)) {
             suffixed = suffixes++ == 0 ? path : suffixed;
-        } else if (files[i].folder_length == 0 && is_png(path) &&
+        } else if (files[i].folder_length == 0 && emlio_filename_is_png(path) &&
                    has_image(files, count, path, emlio_filename_stem(path))) {
             twin = twins++ == 0 ? path : twin;
         }

@@ -66,6 +66,11 @@ bool emlio_filename_is_image(const char *name)
     return emlio_filename_is_torchvision_image(name) || emlio_text_ends_any(name, extensions);
 }
 
+bool emlio_filename_is_png(const char *name)
+{
+    return emlio_text_ends_any(name, (const char *const[]){".png", NULL});
+}
+
 bool emlio_filename_is_illustration(const char *name)
 {
     static const char *const patterns[] = {

@@ -22,6 +22,8 @@ bool emlio_filename_is_image(const char *name);
 /* Has one of the fewer extensions that torchvision's ImageFolder takes. */
 bool emlio_filename_is_torchvision_image(const char *name);
 
+bool emlio_filename_is_png(const char *name);
+
 /* Named as a picture that shows a dataset is, such as logo.png. */
 bool emlio_filename_is_illustration(const char *name);
 

@@ -1,10 +1,10 @@
 #include "push/access.h"
 
 #include <openssl/crypto.h>
-#include <openssl/hmac.h>
 #include <stdlib.h>
 
 #include "base/keyfile.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "push/zeromq.h"
 
@@ -14,12 +14,11 @@ enum {
 
 const char *const emlio_mechanism_names[] = {"PLAIN", "CURVE", "NULL", NULL};
 
-static bool derive(emlio_span token, const char *purpose, char text[EMLIO_PUSH_KEY_TEXT])
+static void derive(emlio_span token, const char *purpose, char text[EMLIO_PUSH_KEY_TEXT])
 {
-    uint8_t key[KEY_BYTES];
-    return HMAC(EVP_sha256(), token.data, (int)token.size, (const uint8_t *)purpose,
-                strlen(purpose), key, NULL) &&
-           zmq_z85_encode(text, key, sizeof key);
+    uint8_t key[EMLIO_SHA256_SIZE];
+    emlio_hmac_sha256(token, emlio_span_of(purpose), key);
+    zmq_z85_encode(text, key, sizeof key);
 }
 
 static emlio_status derive_all(emlio_push_access *access, const char *token, emlio_error *err)
@@ -27,9 +26,8 @@ static emlio_status derive_all(emlio_push_access *access, const char *token, eml
     emlio_span word = emlio_span_of(token);
     if (!(access->has_token = word.size > 0))
         return EMLIO_OK;
-    if (!derive(word, "emlio push key", access->secret_key) ||
-        !derive(word, "emlio push password", access->password))
-        return emlio_fail_memory(err);
+    derive(word, "emlio push key", access->secret_key);
+    derive(word, "emlio push password", access->password);
     if (zmq_curve_public(access->public_key, access->secret_key) != 0)
         return emlio_fail(err, EMLIO_EINVAL, "a token needs a libzmq that was built with CURVE");
     return EMLIO_OK;

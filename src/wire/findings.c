@@ -2,16 +2,13 @@
 
 #include <stdlib.h>
 
+#include "store/links.h"
+
 enum {
     KEYS = 5,
     MOST_IGNORED = 1000,
     COUNT_COLUMNS = 3
 };
-
-static bool is_shown(const char *path)
-{
-    return path[0] != '.' && !strstr(path, "/.");
-}
 
 static void pack_text(msgpack_packer *packer, const char *text)
 {
@@ -23,11 +20,11 @@ static void put_ignored(emlio_map_writer *map, const emlio_findings *findings)
     char *const *files = findings->ignored_files.items;
     size_t shown = 0, end = 0;
     for (; end < findings->ignored_files.count && shown < MOST_IGNORED; end++)
-        shown += is_shown(files[end]);
+        shown += !emlio_path_is_hidden(files[end]);
     msgpack_packer *packer = emlio_map_key(map, "ignored");
     msgpack_pack_array(packer, 2 * shown);
     for (size_t i = 0; i < end; i++) {
-        if (is_shown(files[i])) {
+        if (!emlio_path_is_hidden(files[i])) {
             pack_text(packer, files[i]);
             pack_text(packer, emlio_findings_reasons(findings).items[i]);
         }

@@ -1,6 +1,5 @@
 #include "wire/resolver.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -71,12 +70,6 @@ static emlio_status start_thread(lookup *l, int bell, emlio_error *err)
     return rc;
 }
 
-static bool is_numeric(const char *host)
-{
-    struct in6_addr raw;
-    return inet_pton(AF_INET, host, &raw) == 1 || inet_pton(AF_INET6, host, &raw) == 1;
-}
-
 static emlio_status start(emlio_resolver *resolver, const emlio_address *address, int bell,
                           emlio_error *err)
 {
@@ -84,7 +77,7 @@ static emlio_status start(emlio_resolver *resolver, const emlio_address *address
     if (!l)
         return emlio_fail_memory(err);
     l->address = *address;
-    if (is_numeric(address->host)) {
+    if (emlio_host_is_numeric(address->host)) {
         resolver->lookup = l;
         resolve(l);
         l->released = true;

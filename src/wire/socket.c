@@ -1,5 +1,6 @@
 #include "wire/socket.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -136,6 +137,12 @@ emlio_status emlio_socket_connect(const struct addrinfo *address, int *fd, emlio
 int emlio_socket_accept(int listener)
 {
     return accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+}
+
+bool emlio_host_is_numeric(const char *host)
+{
+    struct in6_addr address;
+    return inet_pton(AF_INET, host, &address) == 1 || inet_pton(AF_INET6, host, &address) == 1;
 }
 
 bool emlio_socket_is_loopback(int fd, bool peer)

@@ -29,6 +29,7 @@ void emlio_address_format(const emlio_address *address, char text[EMLIO_ADDRESS_
 emlio_status emlio_address_resolve(const emlio_address *address, struct addrinfo **list,
                                    bool *unknown, emlio_error *err);
 bool emlio_address_is_loopback(const struct sockaddr *address);
+bool emlio_host_is_numeric(const char *host);
 
 emlio_status emlio_socket_listen(const struct addrinfo *address, int *fd, emlio_error *err);
 

@@ -1,6 +1,5 @@
 #include "wire/tls.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -17,6 +16,7 @@
 #include "base/sha256.h"
 #include "base/trust.h"
 #include "base/watch.h"
+#include "wire/socket.h"
 
 /* The cheapest first. Keys that are shared beforehand go with SHA-256. */
 static const char suites[] =
@@ -155,12 +155,6 @@ emlio_status emlio_tls_showing(const char *certificate, const char *key, emlio_t
     return hand_over(rc, tls, out);
 }
 
-static bool is_numeric(const char *host)
-{
-    struct in6_addr address;
-    return inet_pton(AF_INET, host, &address) == 1 || inet_pton(AF_INET6, host, &address) == 1;
-}
-
 static bool has_name(X509 *certificate, const char *name)
 {
     return X509_check_host(certificate, name, 0, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS, NULL) == 1;
@@ -177,7 +171,7 @@ static int check_names(int sound, X509_STORE_CTX *chain)
     X509 *shown = X509_STORE_CTX_get0_cert(chain);
     if (tls->own && X509_cmp(shown, tls->own) == 0)
         return 1;
-    if (is_numeric(host)
+    if (emlio_host_is_numeric(host)
             ? X509_check_ip_asc(shown, host, 0) == 1 || (*cluster && has_name(shown, cluster))
             : has_name(shown, host))
         return 1;
@@ -234,7 +228,7 @@ emlio_status emlio_tls_trusting(const emlio_vetting *vetting, const emlio_watch 
                         "$EMLIO_TLS_INSECURE is set, so anyone can pose as a daemon");
         return hand_over(EMLIO_OK, tls, out);
     }
-    if (vetting->cluster && !is_numeric(vetting->cluster))
+    if (vetting->cluster && !emlio_host_is_numeric(vetting->cluster))
         snprintf(tls->cluster, sizeof tls->cluster, "%s", vetting->cluster);
     SSL_CTX_set_verify(tls->context, SSL_VERIFY_PEER, check_certificate);
     /* So that the daemon's own certificate can be what is trusted, whoever signed it. */
@@ -372,7 +366,7 @@ SSL *emlio_tls_connection(emlio_tls *tls, emlio_tls_peer *peer)
     const char *host = *peer->host ? peer->host : NULL;
     SSL *connection = SSL_new(tls->context);
     if (!connection || !SSL_set_app_data(connection, peer) ||
-        (host && !is_numeric(host) && !SSL_set_tlsext_host_name(connection, host))) {
+        (host && !emlio_host_is_numeric(host) && !SSL_set_tlsext_host_name(connection, host))) {
         ERR_clear_error();
         SSL_free(connection);
         return NULL;
