@@ -18,7 +18,7 @@
 #include "base/hash.h"
 #include "base/list.h"
 #include "source/url.h"
-#include "wire/transfer.h"
+#include "wire/read_msg.h"
 
 #define REQUEST_BYTES EMLIO_MIB
 #define TURN_BYTES (256 * EMLIO_KIB)

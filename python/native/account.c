@@ -2,8 +2,8 @@
  * worker processes and by other libraries' threads. Any thread may use it. */
 #include "native.h"
 
-#include "base/account.h"
 #include "base/clock.h"
+#include "base/cpu_account.h"
 
 typedef struct account_object {
     PyObject base;

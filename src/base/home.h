@@ -2,7 +2,7 @@
 #ifndef EMLIO_BASE_HOME_H
 #define EMLIO_BASE_HOME_H
 
-#include "base/names.h"
+#include "base/strvec.h"
 
 /* A new string, or NULL if memory runs out. Without such a user, the path stays as it is. */
 char *emlio_expand_home(const char *path);

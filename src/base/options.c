@@ -8,7 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/names.h"
+#include "base/strvec.h"
 #include "base/util.h"
 
 /* strtod, whatever locale the program has chosen. */

@@ -9,9 +9,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "base/account.h"
 #include "base/cgroup.h"
 #include "base/clock.h"
+#include "base/cpu_account.h"
 #include "base/util.h"
 
 typedef struct launch {

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "base/buffer.h"
+#include "base/buffer_pool.h"
 #include "base/hash.h"
 
 /* It stands for the bytes' location and version, so what it names never changes. */

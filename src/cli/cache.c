@@ -6,8 +6,8 @@
 
 #include "cli/client.h"
 #include "cli/output.h"
-#include "server/access.h"
-#include "share/meeting.h"
+#include "cluster/bootstrap.h"
+#include "server/acl.h"
 
 #define LONGEST_TTL (INT64_C(100) * 365 * 86400 * EMLIO_SECOND)
 

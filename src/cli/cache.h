@@ -2,8 +2,8 @@
 #ifndef EMLIO_CLI_CACHE_H
 #define EMLIO_CLI_CACHE_H
 
-#include "cache/rules.h"
-#include "share/roster.h"
+#include "cache/policy_set.h"
+#include "rpc/peer_table.h"
 
 /* A dataset, or a part of it, on its daemons. */
 typedef struct cli_cached {

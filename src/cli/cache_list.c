@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "cache/hoard.h"
+#include "cache/block_cache.h"
 #include "cli/cache.h"
 #include "cli/output.h"
 

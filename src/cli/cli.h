@@ -2,8 +2,8 @@
 #ifndef EMLIO_CLI_CLI_H
 #define EMLIO_CLI_CLI_H
 
-#include "base/names.h"
 #include "base/options.h"
+#include "base/strvec.h"
 
 typedef struct cli_command {
     const char *name, *summary;

@@ -4,7 +4,7 @@
 #include "base/util.h"
 #include "cli/console.h"
 #include "cli/energy.h"
-#include "energy/appender.h"
+#include "energy/file_writer.h"
 #include "report/report.h"
 
 /* Before the logs are read, which may take long. `--html *.lp` is the likely slip. */

@@ -5,7 +5,7 @@
 
 #include "base/watch.h"
 #include "cli/console.h"
-#include "wire/socket.h"
+#include "net/socket.h"
 
 enum {
     MOST_CONNECTIONS = 128,

@@ -2,7 +2,7 @@
 #ifndef EMLIO_CLI_MOUNT_H
 #define EMLIO_CLI_MOUNT_H
 
-#include "mount/reading.h"
+#include "mount/file_reader.h"
 
 /* Prints `mounted on POINT`, and returns after a signal or an unmount. */
 emlio_status cli_fuse_serve(const emlio_nodes *nodes, emlio_reading *reading, const char *point,

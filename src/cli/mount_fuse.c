@@ -12,9 +12,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
-#include "base/crew.h"
+#include "base/buffer_pool.h"
 #include "base/files.h"
+#include "base/thread_pool.h"
 #include "base/watch.h"
 #include "cli/console.h"
 #include "cli/mount.h"

@@ -12,7 +12,7 @@
 #include "cli/client.h"
 #include "cli/console.h"
 #include "cli/output.h"
-#include "dataset/settings.h"
+#include "dataset/source_options.h"
 
 static emlio_status report(emlio_written found, emlio_written all, double seconds, bool json,
                            emlio_error *err)

@@ -6,7 +6,7 @@
 
 #include "base/util.h"
 #include "cli/client.h"
-#include "plan/homes.h"
+#include "plan/ownership.h"
 
 typedef struct request {
     cli_client client;

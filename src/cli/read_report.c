@@ -6,7 +6,7 @@
 #include "base/thread.h"
 #include "cli/output.h"
 #include "cli/read.h"
-#include "loader/advice.h"
+#include "loader/diagnosis.h"
 
 /* 0 if it is absent. */
 static double number(const json_t *object, const char *key)

@@ -6,8 +6,8 @@
 #include <stdio.h>
 
 #include "base/files.h"
-#include "sim/census.h"
-#include "sim/forecast.h"
+#include "sim/access_counts.h"
+#include "sim/result.h"
 #include "sim/sweep.h"
 
 typedef struct cli_simulation {

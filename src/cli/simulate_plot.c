@@ -4,7 +4,7 @@
 #include "cli/output.h"
 #include "cli/simulate.h"
 #include "report/charts.h"
-#include "report/sheets.h"
+#include "report/tables.h"
 
 /* In pixels. */
 enum {

@@ -2,7 +2,7 @@
 
 #include "cli/output.h"
 #include "cli/simulate.h"
-#include "report/sheets.h"
+#include "report/tables.h"
 #include "sim/costs.h"
 
 static void print_scenario(const cli_simulation *simulation)

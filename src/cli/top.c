@@ -8,7 +8,7 @@
 #include "cli/client.h"
 #include "cli/console.h"
 #include "cli/process.h"
-#include "share/roster.h"
+#include "rpc/peer_table.h"
 #include "source/url.h"
 
 #define LONGEST_INTERVAL (86400 * EMLIO_SECOND)

@@ -6,7 +6,7 @@
 #include "cli/client.h"
 #include "cli/console.h"
 #include "cli/output.h"
-#include "pack/tour.h"
+#include "pack/scan.h"
 
 typedef struct findings {
     bool json;

@@ -7,10 +7,10 @@
 #include "base/hash.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "dataset/bundle.h"
-#include "dataset/counts.h"
-#include "dataset/plain_copy.h"
-#include "dataset/shard_files.h"
+#include "dataset/decompressed_copy.h"
+#include "dataset/index_archive.h"
+#include "dataset/shard_candidates.h"
+#include "dataset/stated_counts.h"
 
 static bool same_part(const emlio_part *a, const emlio_part *b)
 {

@@ -2,7 +2,7 @@
 #ifndef EMLIO_DATASET_CATALOG_H
 #define EMLIO_DATASET_CATALOG_H
 
-#include "dataset/survey.h"
+#include "dataset/discover.h"
 
 /* Constant once open. */
 typedef struct emlio_catalog {
@@ -14,7 +14,7 @@ typedef struct emlio_catalog {
 typedef struct emlio_catalog_setup {
     const char *index_dir;       /* or NULL */
     int64_t timeout;             /* of far stores */
-    const char *import, *export; /* NULL, or a file as in dataset/bundle.h */
+    const char *import, *export; /* NULL, or a file as in dataset/index_archive.h */
     bool salvage;                /* list the shards that cannot be indexed as broken, and go on */
     bool explain;                /* leave refusals in the findings, and go on */
     const emlio_front *front;    /* or NULL */

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "base/table.h"
+#include "base/hashmap.h"
 #include "dataset/checksum_file.h"
-#include "dataset/summing.h"
+#include "dataset/checksum_scan.h"
 
 /* Token files have no index to speak of, and may hold terabytes. Beyond this much for the process,
  * their entries stay in their files. */

@@ -5,7 +5,7 @@
 #ifndef EMLIO_DATASET_CHECKSUMS_H
 #define EMLIO_DATASET_CHECKSUMS_H
 
-#include "dataset/part.h"
+#include "dataset/shard_file.h"
 
 /* A page, so that reading a window's whole blocks takes no more from the disk. */
 #define EMLIO_TOKEN_BLOCK (4 * EMLIO_KIB)

@@ -5,7 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
-#include "base/names.h"
+#include "base/strvec.h"
 
 #define EMLIO_IGNORED_LITTER "hidden, or left by a program"
 #define EMLIO_IGNORED_METADATA "metadata"

@@ -4,10 +4,10 @@
 #include <strings.h>
 
 #include "base/text.h"
-#include "dataset/classes.h"
+#include "dataset/class_folders.h"
+#include "dataset/file_samples.h"
+#include "dataset/ignored_files.h"
 #include "dataset/layout.h"
-#include "dataset/leftovers.h"
-#include "dataset/loose.h"
 #include "dataset/splits.h"
 
 static emlio_status add_classes(emlio_listing *listing, emlio_layout layout, emlio_parts *parts,

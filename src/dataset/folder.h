@@ -4,7 +4,7 @@
 #define EMLIO_DATASET_FOLDER_H
 
 #include "dataset/manifest.h"
-#include "dataset/part.h"
+#include "dataset/shard_file.h"
 
 typedef struct emlio_folder {
     const emlio_store *store;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/parallel.h"
+#include "base/parallel_for.h"
 #include "dataset/checksums.h"
 #include "dataset/segments.h"
 

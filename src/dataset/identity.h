@@ -5,7 +5,7 @@
 #define EMLIO_DATASET_IDENTITY_H
 
 #include "dataset/manifest.h"
-#include "dataset/part.h"
+#include "dataset/shard_file.h"
 
 /* Samples a part, unless that has been done. It stays unknown if a file is not as it was listed. */
 emlio_status emlio_identity_learn_part(emlio_part *part, const emlio_watch *watch,

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "dataset/part.h"
+#include "dataset/shard_file.h"
 
 /* Fills `index`, if one was stored for the part's file as it now is. */
 bool emlio_index_load(const char *folder, const emlio_part *part, emlio_index *index);

@@ -2,10 +2,10 @@
 
 #include "base/limits.h"
 #include "dataset/checksums.h"
-#include "dataset/examine.h"
+#include "dataset/decompressed_copy.h"
 #include "dataset/identity.h"
 #include "dataset/index_file.h"
-#include "dataset/plain_copy.h"
+#include "dataset/probe.h"
 
 /* It may have been built under a higher limit. Building it again names the sample. */
 static bool is_within_limit(const emlio_index *index)

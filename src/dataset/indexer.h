@@ -4,7 +4,7 @@
 #define EMLIO_DATASET_INDEXER_H
 
 #include "dataset/manifest.h"
-#include "dataset/part.h"
+#include "dataset/shard_file.h"
 
 /* Fill in the first five members and leave the rest zero. */
 typedef struct emlio_indexer {

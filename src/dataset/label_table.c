@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "format/members.h"
-#include "format/words.h"
+#include "format/name_words.h"
 
 enum {
     MOST_TABLES = 8,

@@ -3,7 +3,7 @@
 #ifndef EMLIO_DATASET_LABEL_TABLE_H
 #define EMLIO_DATASET_LABEL_TABLE_H
 
-#include "dataset/listing.h"
+#include "dataset/folder_outline.h"
 
 /* Doubts the labels if it finds one. The listing's folders have been made classes. */
 emlio_status emlio_label_table_examine(const emlio_listing *listing, emlio_error *err);

@@ -5,14 +5,14 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "dataset/counts.h"
-#include "dataset/examine.h"
-#include "dataset/masks.h"
+#include "dataset/mask_names.h"
+#include "dataset/probe.h"
 #include "dataset/splits.h"
+#include "dataset/stated_counts.h"
+#include "format/name_words.h"
 #include "format/npy.h"
 #include "format/packed.h"
 #include "format/shard.h"
-#include "format/words.h"
 
 enum {
     MOST_PROBES = 64,

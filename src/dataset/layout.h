@@ -3,13 +3,13 @@
 #ifndef EMLIO_DATASET_LAYOUT_H
 #define EMLIO_DATASET_LAYOUT_H
 
-#include "dataset/listing.h"
+#include "dataset/folder_outline.h"
 
 typedef enum emlio_layout {
     EMLIO_LAYOUT_IMAGE_CLASSES,
     EMLIO_LAYOUT_RECORDING_CLASSES,
     EMLIO_LAYOUT_FILES,  /* each sample is a file, with those that share its stem */
-    EMLIO_LAYOUT_SHARDS, /* dataset/shard_files.h judges the files once they have been read */
+    EMLIO_LAYOUT_SHARDS, /* dataset/shard_candidates.h judges the files once they have been read */
 } emlio_layout;
 
 /* Before the walk: whether images in the folders would make it a class tree. */

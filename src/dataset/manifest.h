@@ -4,7 +4,7 @@
 
 #include "dataset/findings.h"
 #include "format/index.h"
-#include "format/windows.h"
+#include "format/token_window.h"
 
 typedef struct emlio_shard {
     const char *root; /* the folder or URL that `name` is relative to, for messages */
@@ -41,7 +41,7 @@ typedef struct emlio_manifest {
     uint64_t stamp;
 
     /* From a daemon of a cluster: the addresses of all, and the place of its own among them, if it
-     * is there. `extents` is as in dataset/extents.h. */
+     * is there. `extents` is as in dataset/placement_map.h. */
     emlio_strings members;
     size_t member;
     emlio_bytes extents;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "dataset/reader.h"
+#include "dataset/shard_reader.h"
 
 /* The segments that one store reads together. */
 typedef struct round {

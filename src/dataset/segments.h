@@ -3,7 +3,7 @@
 #ifndef EMLIO_DATASET_SEGMENTS_H
 #define EMLIO_DATASET_SEGMENTS_H
 
-#include "dataset/part.h"
+#include "dataset/shard_file.h"
 
 enum {
     EMLIO_MOST_SEGMENTS = 128 /* in one call */

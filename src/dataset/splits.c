@@ -7,7 +7,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "format/filename.h"
-#include "format/words.h"
+#include "format/name_words.h"
 
 enum {
     HELD_OUT_COMPARED = 8

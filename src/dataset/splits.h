@@ -3,7 +3,7 @@
 #define EMLIO_DATASET_SPLITS_H
 
 #include "dataset/findings.h"
-#include "dataset/settings.h"
+#include "dataset/source_options.h"
 
 /* Two paths of different splits, each up to the end of the name that says so. */
 typedef struct emlio_split_pair {

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "base/util.h"
-#include "dataset/inventory.h"
+#include "dataset/file_list.h"
 
 enum {
     ENTRIES_A_PULSE = 256

@@ -4,8 +4,8 @@
 #define EMLIO_DATASET_TREE_H
 
 #include "base/bytes.h"
-#include "base/names.h"
-#include "base/parallel.h"
+#include "base/parallel_for.h"
+#include "base/strvec.h"
 #include "format/filename.h"
 #include "store/store.h"
 

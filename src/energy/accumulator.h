@@ -4,7 +4,7 @@
 #ifndef EMLIO_ENERGY_ACCUMULATOR_H
 #define EMLIO_ENERGY_ACCUMULATOR_H
 
-#include "energy/figures.h"
+#include "energy/types.h"
 
 typedef struct emlio_accumulator emlio_accumulator;
 

@@ -12,7 +12,7 @@
 #include "base/util.h"
 #include "base/watch.h"
 #include "energy/influx_url.h"
-#include "energy/line.h"
+#include "energy/line_protocol.h"
 #include "http/client.h"
 #include "http/url.h"
 

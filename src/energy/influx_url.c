@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/names.h"
+#include "base/strvec.h"
 #include "base/text.h"
 #include "http/url.h"
 

@@ -2,7 +2,7 @@
 #ifndef EMLIO_ENERGY_MONITOR_H
 #define EMLIO_ENERGY_MONITOR_H
 
-#include "energy/journal.h"
+#include "energy/log_writer.h"
 
 /* Starts a monitor with the usual settings, unless `sink` is NULL. */
 emlio_status emlio_monitor_for_sink(const char *sink, emlio_monitor **monitor, emlio_error *err);

@@ -5,7 +5,7 @@
 
 #include <sys/types.h>
 
-#include "energy/figures.h"
+#include "energy/types.h"
 
 typedef struct emlio_nvml emlio_nvml;
 

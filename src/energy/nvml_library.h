@@ -3,7 +3,7 @@
 #ifndef EMLIO_ENERGY_NVML_LIBRARY_H
 #define EMLIO_ENERGY_NVML_LIBRARY_H
 
-#include "energy/figures.h"
+#include "energy/types.h"
 
 enum {
     EMLIO_NVML_SUCCESS = 0,

@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 
 #include "base/files.h"
-#include "base/names.h"
+#include "base/strvec.h"
 #include "base/text.h"
 #include "energy/zones.h"
 

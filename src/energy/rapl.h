@@ -3,7 +3,7 @@
 #ifndef EMLIO_ENERGY_RAPL_H
 #define EMLIO_ENERGY_RAPL_H
 
-#include "energy/figures.h"
+#include "energy/types.h"
 
 typedef struct emlio_rapl emlio_rapl;
 

@@ -7,13 +7,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/account.h"
 #include "base/clock.h"
+#include "base/cpu_account.h"
 #include "base/thread.h"
 #include "base/util.h"
-#include "energy/family.h"
 #include "energy/node.h"
 #include "energy/nvml.h"
+#include "energy/process_tree.h"
 
 #define PATIENCE (500 * EMLIO_MS)
 /* Ticks wait this long for a counter that fails, and then go on with what can be read. */

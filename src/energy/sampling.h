@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "energy/journal.h"
+#include "energy/log_writer.h"
 
 typedef struct emlio_sampling emlio_sampling;
 

@@ -5,9 +5,9 @@
 
 #include "base/text.h"
 #include "base/thread.h"
-#include "energy/appender.h"
-#include "energy/courier.h"
+#include "energy/file_writer.h"
 #include "energy/influx.h"
+#include "energy/influx_writer.h"
 
 /* At the finish: how long a database is tried, and how much longer a disk is waited for. */
 #define LAST_TRIES (3 * EMLIO_SECOND)

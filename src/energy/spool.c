@@ -24,7 +24,7 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/text.h"
-#include "energy/line.h"
+#include "energy/line_protocol.h"
 
 #define NAME_FORMAT "%" PRIu64 "-%" PRIu64 "-%" PRIu64 "-%" PRIu64 ".lp"
 enum {

@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-#include "energy/figures.h"
+#include "energy/types.h"
 
 /* An object with seconds, cpu_seconds, cpu, dram, gpu, total and above_idle; and with process,
  * loader and training where the tally has their CPU seconds. NULL if memory runs out. */

@@ -4,7 +4,7 @@
 #define EMLIO_ENERGY_ZONES_H
 
 #include "energy/counter.h"
-#include "energy/figures.h"
+#include "energy/types.h"
 
 enum {
     EMLIO_RAPL_COMPONENTS = EMLIO_DRAM + 1

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "base/unicode.h"
+#include "format/boxes.h"
 #include "format/json.h"
 #include "format/members.h"
-#include "format/objects.h"
 
 #define SMALLEST_READ (4 * EMLIO_KIB)
 #define LARGEST_VALUE (256 * EMLIO_MIB)

@@ -5,9 +5,9 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/names.h"
+#include "base/strvec.h"
 #include "base/util.h"
-#include "format/windows.h"
+#include "format/token_window.h"
 
 /* The numbers are stored and sent. */
 typedef enum emlio_format {
@@ -72,7 +72,7 @@ typedef struct emlio_index {
     emlio_format format;
     bool of_copy;        /* it describes the plain copy of a compressed or UTF-16 file */
     emlio_bytes records; /* emlio_record[]; a token file needs none */
-    emlio_bytes tables;  /* member tables (format/members.h), or line numbers (format/lines.c) */
+    emlio_bytes tables;  /* member tables (format/members.h), or line numbers (format/jsonl.c) */
     emlio_tokens tokens;
     uint64_t first_token; /* its offset */
     emlio_strings fields;

@@ -3,8 +3,8 @@
 #ifndef EMLIO_FORMAT_NOT_TOKENS_H
 #define EMLIO_FORMAT_NOT_TOKENS_H
 
-#include "format/content.h"
-#include "format/scanner.h"
+#include "format/buffered_reader.h"
+#include "format/file_signatures.h"
 
 /* EMLIO_EDATA, saying what the file is, if it is surely no bare tokens of `dtype`, which may be
  * EMLIO_NO_DTYPE. */

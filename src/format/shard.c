@@ -2,7 +2,7 @@
 
 #include "format/coco.h"
 #include "format/filename.h"
-#include "format/lines.h"
+#include "format/jsonl.h"
 #include "format/tar.h"
 #include "format/tfrecord.h"
 #include "format/tokens.h"

@@ -2,9 +2,9 @@
 #ifndef EMLIO_FORMAT_SHARD_H
 #define EMLIO_FORMAT_SHARD_H
 
-#include "format/content.h"
+#include "format/buffered_reader.h"
+#include "format/file_signatures.h"
 #include "format/index.h"
-#include "format/scanner.h"
 
 /* How much of a file recognition looks at. */
 #define EMLIO_HEAD_BYTES (4 * EMLIO_KIB)

@@ -2,7 +2,7 @@
 #ifndef EMLIO_FORMAT_TAR_H
 #define EMLIO_FORMAT_TAR_H
 
-#include "format/scanner.h"
+#include "format/buffered_reader.h"
 
 enum {
     EMLIO_TAR_BLOCK = 512

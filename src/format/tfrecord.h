@@ -2,8 +2,8 @@
 #ifndef EMLIO_FORMAT_TFRECORD_H
 #define EMLIO_FORMAT_TFRECORD_H
 
+#include "format/buffered_reader.h"
 #include "format/index.h"
-#include "format/scanner.h"
 
 enum {
     EMLIO_TFRECORD_HEADER = 12,

@@ -5,7 +5,7 @@
 #define EMLIO_FORMAT_TOKEN_INDEX_H
 
 #include "base/dtype.h"
-#include "format/scanner.h"
+#include "format/buffered_reader.h"
 
 typedef struct emlio_token_type {
     int dtype;     /* on entry the user's choice; EMLIO_NO_DTYPE while it is unknown */

@@ -2,8 +2,8 @@
 #ifndef EMLIO_FORMAT_TOKENS_H
 #define EMLIO_FORMAT_TOKENS_H
 
+#include "format/buffered_reader.h"
 #include "format/index.h"
-#include "format/scanner.h"
 
 /* Whether it begins with llm.c's header. */
 bool emlio_tokens_recognise(emlio_span head);

@@ -2,8 +2,8 @@
 #ifndef EMLIO_FORMAT_WEBDATASET_H
 #define EMLIO_FORMAT_WEBDATASET_H
 
+#include "format/buffered_reader.h"
 #include "format/index.h"
-#include "format/scanner.h"
 
 emlio_status emlio_webdataset_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err);
 

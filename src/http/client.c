@@ -8,8 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/ca_bundle.h"
 #include "base/list.h"
-#include "base/trust.h"
 #include "base/watch.h"
 
 enum {

@@ -4,8 +4,8 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
-#include "image/sound_files.h"
-#include "plan/draws.h"
+#include "image/validated_jpegs.h"
+#include "plan/rng.h"
 
 /* What an image field asks for. Immutable, so threads may share it. */
 typedef struct emlio_image_spec emlio_image_spec;

@@ -16,7 +16,7 @@
 
 #include "image/decoder.h"
 #include "image/jpeg_entropy.h"
-#include "jpeg/entry_points.h"
+#include "jpeg/seek_index.h"
 
 enum {
     MARKER_PREFIX = 0xff,

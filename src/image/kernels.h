@@ -2,8 +2,8 @@
 #ifndef EMLIO_IMAGE_KERNELS_H
 #define EMLIO_IMAGE_KERNELS_H
 
-#include "image/encoding.h"
 #include "image/filter.h"
+#include "image/output_format.h"
 #include "image/stage.h"
 
 /* No pointer needs to be aligned. Kernels may read up to EMLIO_ARENA_SLACK bytes past a row of

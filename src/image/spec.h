@@ -2,8 +2,8 @@
 #ifndef EMLIO_IMAGE_SPEC_H
 #define EMLIO_IMAGE_SPEC_H
 
-#include "image/encoding.h"
 #include "image/filter.h"
+#include "image/output_format.h"
 
 /* The longest side of an image or an output. A filter's memory grows with it. */
 #define EMLIO_MAX_SIDE 1000000

@@ -1,7 +1,7 @@
 #include "jpeg/splice.h"
 
 #include "base/util.h"
-#include "jpeg/entry_points.h"
+#include "jpeg/seek_index.h"
 
 enum {
     /* Codes this much longer than a table's longest give room for all the categories. */

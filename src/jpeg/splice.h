@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "jpeg/layout.h"
-#include "plan/draws.h"
+#include "plan/rng.h"
 
 /* A place between two MCUs from which a scan can be read. */
 typedef struct emlio_entry_point {

@@ -9,10 +9,10 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/watch.h"
-#include "dataset/classes.h"
-#include "loader/state.h"
-#include "loader/window.h"
-#include "source/daemons.h"
+#include "dataset/class_folders.h"
+#include "loader/prefetcher.h"
+#include "loader/saved_state.h"
+#include "source/connect.h"
 
 static void describe(emlio_dataset *dataset)
 {

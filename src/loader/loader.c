@@ -6,14 +6,14 @@
 #include "base/thread.h"
 #include "base/watch.h"
 #include "energy/monitor.h"
-#include "loader/caching.h"
+#include "loader/cache_setup.h"
 #include "loader/dataset.h"
-#include "loader/expenses.h"
+#include "loader/energy_stats.h"
+#include "loader/epoch_state.h"
 #include "loader/launcher.h"
-#include "loader/passes.h"
-#include "loader/state.h"
+#include "loader/prefetcher.h"
+#include "loader/saved_state.h"
 #include "loader/stats.h"
-#include "loader/window.h"
 
 #define LONGEST_EPOCH (INT64_C(1) << 53)
 #define LAST_EPOCH ((uint64_t)INT64_MAX) /* what saved state can hold */

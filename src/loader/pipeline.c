@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "base/watch.h"
-#include "image/crops.h"
+#include "image/crop_request.h"
 
 /* Less work than this is not worth waking another thread for. */
 #define SHORTEST_SHARE (EMLIO_MS / 4)

@@ -3,7 +3,7 @@
 #ifndef EMLIO_LOADER_PIPELINE_H
 #define EMLIO_LOADER_PIPELINE_H
 
-#include "loader/step.h"
+#include "loader/batch_job.h"
 
 enum {
     EMLIO_DEFAULT_MAX_ERRORS = 100

@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "loader/pipeline.h"
-#include "plan/outlook.h"
+#include "plan/cache_admission.h"
 
 typedef struct emlio_counters {
     uint64_t samples, batches, bad_samples;

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "dataset/part.h"
-#include "share/relay.h"
+#include "cluster/multi_get.h"
+#include "dataset/shard_file.h"
 #include "store/outage.h"
 
 enum {

@@ -2,7 +2,7 @@
 #ifndef EMLIO_MOUNT_REPLICAS_H
 #define EMLIO_MOUNT_REPLICAS_H
 
-#include "mount/supply.h"
+#include "mount/remote_store.h"
 
 /* EMLIO_EDATA if a sample of a member's `own` files differs from the copies that the supply shows,
  * which have the same sizes. */

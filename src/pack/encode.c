@@ -7,10 +7,10 @@
 #include "base/convert.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "batch/tensor.h"
+#include "field/tensor.h"
+#include "format/encoding.h"
 #include "format/json.h"
 #include "format/packed.h"
-#include "format/sample.h"
 
 /* The size of a field of `size` bytes, with its tag and length. */
 static uint64_t framed(uint64_t size)

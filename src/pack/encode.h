@@ -3,8 +3,8 @@
 #ifndef EMLIO_PACK_ENCODE_H
 #define EMLIO_PACK_ENCODE_H
 
-#include "batch/label.h"
-#include "dataset/item.h"
+#include "dataset/sample.h"
+#include "field/label.h"
 
 /* Scratch memory, kept from one sample to the next. All zeros is a new one. */
 typedef struct emlio_encoder {

@@ -16,11 +16,11 @@
 #include "base/jansson_io.h"
 #include "base/text.h"
 #include "base/watch.h"
-#include "dataset/classes.h"
+#include "dataset/class_folders.h"
 #include "format/filename.h"
 #include "format/packed.h"
 #include "pack/encode.h"
-#include "pack/tour.h"
+#include "pack/scan.h"
 
 #define DRAFT "." EMLIO_PACKED_UNFINISHED
 

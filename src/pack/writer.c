@@ -10,8 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/crew.h"
 #include "base/files.h"
+#include "base/thread_pool.h"
 #include "format/tfrecord.h"
 
 #define BUFFER_BYTES EMLIO_MIB

@@ -4,7 +4,7 @@
 
 #include "base/hash.h"
 #include "base/util.h"
-#include "plan/draws.h"
+#include "plan/rng.h"
 
 __extension__ typedef unsigned __int128 wide;
 

@@ -4,8 +4,8 @@
 #ifndef EMLIO_PLAN_PLAN_H
 #define EMLIO_PLAN_PLAN_H
 
-#include "plan/choice.h"
 #include "plan/order.h"
+#include "plan/sampler.h"
 #include "plan/weights.h"
 
 enum {
@@ -15,7 +15,7 @@ enum {
 
 typedef enum emlio_partition {
     EMLIO_PARTITION_EVEN,
-    EMLIO_PARTITION_LOCALITY, /* the same global batch, dealt out as in plan/homes.h */
+    EMLIO_PARTITION_LOCALITY, /* the same global batch, dealt out as in plan/ownership.h */
 } emlio_partition;
 
 typedef struct emlio_plan {

@@ -2,7 +2,7 @@
 #ifndef EMLIO_PUSH_LISTENER_H
 #define EMLIO_PUSH_LISTENER_H
 
-#include "push/inlet.h"
+#include "push/pull_conn.h"
 
 typedef struct emlio_listener emlio_listener;
 

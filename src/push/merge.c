@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "dataset/counts.h"
-#include "wire/socket.h"
+#include "dataset/stated_counts.h"
+#include "net/socket.h"
 
 typedef struct origin origin;
 

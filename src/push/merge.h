@@ -4,7 +4,7 @@
 #ifndef EMLIO_PUSH_MERGE_H
 #define EMLIO_PUSH_MERGE_H
 
-#include "push/unpack.h"
+#include "push/decode.h"
 
 typedef struct emlio_merge emlio_merge;
 

@@ -2,7 +2,7 @@
 #ifndef EMLIO_PUSH_MESSAGE_H
 #define EMLIO_PUSH_MESSAGE_H
 
-#include "loader/step.h"
+#include "loader/batch_job.h"
 
 #define EMLIO_PUSH_LARGEST EMLIO_GIB
 enum {

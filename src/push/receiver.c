@@ -11,10 +11,10 @@
 #include "energy/monitor.h"
 #include "loader/dataset.h"
 #include "loader/launcher.h"
-#include "loader/window.h"
+#include "loader/prefetcher.h"
 #include "push/listener.h"
 #include "push/merge.h"
-#include "wire/credentials.h"
+#include "rpc/credentials.h"
 
 #define BUDGET_FLOOR (32 * EMLIO_MIB)
 enum {

@@ -9,12 +9,12 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/watch.h"
-#include "dataset/classes.h"
+#include "dataset/class_folders.h"
 #include "energy/monitor.h"
 #include "loader/dataset.h"
-#include "loader/window.h"
-#include "push/outlet.h"
-#include "wire/credentials.h"
+#include "loader/prefetcher.h"
+#include "push/push_conn.h"
+#include "rpc/credentials.h"
 
 #define FAREWELL_TIME EMLIO_SECOND /* for telling the receivers of a failure */
 enum {

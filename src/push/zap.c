@@ -1,6 +1,6 @@
 #include "push/zap.h"
 
-#include "base/names.h"
+#include "base/strvec.h"
 #include "base/util.h"
 #include "push/zeromq.h"
 

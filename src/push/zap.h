@@ -3,7 +3,7 @@
 #ifndef EMLIO_PUSH_ZAP_H
 #define EMLIO_PUSH_ZAP_H
 
-#include "push/access.h"
+#include "push/auth.h"
 
 /* `*socket` is yours to close, on failure too, unless it is NULL. */
 emlio_status emlio_zap_open(void *context, void **socket, emlio_error *err);

@@ -9,9 +9,9 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "base/account.h"
+#include "base/cpu_account.h"
 #include "base/text.h"
-#include "wire/peer_user.h"
+#include "net/peer_user.h"
 
 enum {
     MOST_SOCKETS = 16384,

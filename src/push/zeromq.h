@@ -4,7 +4,7 @@
 
 #include <zmq.h>
 
-#include "wire/socket.h"
+#include "net/socket.h"
 
 #define EMLIO_ENDPOINT_SCHEME "tcp://"
 enum {

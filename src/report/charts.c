@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "report/sheets.h"
+#include "report/tables.h"
 
 /* In pixels of the viewBox. */
 enum {

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "report/document.h"
+#include "report/model.h"
 
 /* The epochs of one source and role, as places in the report's list. */
 typedef struct emlio_series {

@@ -1,7 +1,7 @@
 /* The report as one table of RFC 4180, in which the first column says what each row is. */
 #include "base/util.h"
 #include "report/formats.h"
-#include "report/sheets.h"
+#include "report/tables.h"
 
 /* A node's row within an epoch or a window takes the first of these from it. */
 static const char *const plain[] = {"name",

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "report/document.h"
+#include "report/model.h"
 
 void emlio_print_table(FILE *out, const json_t *document);
 void emlio_print_csv(FILE *out, const json_t *document);

@@ -6,7 +6,7 @@
 #include "base/util.h"
 #include "report/charts.h"
 #include "report/formats.h"
-#include "report/sheets.h"
+#include "report/tables.h"
 
 enum {
     MOST_ROWS_UNFOLDED = 24

@@ -6,10 +6,10 @@
 #include <jansson.h>
 
 #include "base/bytes.h"
-#include "base/names.h"
-#include "report/moment.h"
-#include "report/pile.h"
+#include "base/strvec.h"
 #include "report/point.h"
+#include "report/record_set.h"
+#include "report/timestamp.h"
 
 /* Beside its quantities, a slice has the seconds that were interpolated. Those are always known. */
 enum {

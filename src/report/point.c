@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/names.h"
+#include "base/strvec.h"
 #include "base/util.h"
 
 /* The limits are far beyond anything real, and keep later arithmetic from overflowing. */

@@ -2,7 +2,7 @@
 #ifndef EMLIO_REPORT_POINT_H
 #define EMLIO_REPORT_POINT_H
 
-#include "energy/figures.h"
+#include "energy/types.h"
 
 /* The tags and fields that a report uses. The first are the quantities, and the next four each
  * stand for one key of every component. */

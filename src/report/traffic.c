@@ -1,7 +1,7 @@
 /* What passed between the nodes: batches, and the offsets of their clocks. Both rely on the order
  * of a settled log's lanes: by node, then role, then label. */
 #include "base/util.h"
-#include "report/document.h"
+#include "report/model.h"
 
 /* One tick at the usual interval. Less cannot move an epoch's edge to another tick. */
 #define LARGE_OFFSET 0.1

@@ -10,8 +10,8 @@
 #include "base/thread.h"
 #include "base/watch.h"
 #include "energy/monitor.h"
-#include "server/door.h"
-#include "store/guard.h"
+#include "server/acceptor.h"
+#include "store/guarded.h"
 
 enum {
     LOOPS_FOR_PEERS = 2,

@@ -2,8 +2,8 @@
 #ifndef EMLIO_SERVER_SERVER_H
 #define EMLIO_SERVER_SERVER_H
 
+#include "net/tls_context.h"
 #include "source/source.h"
-#include "wire/tls.h"
 
 /* Serves a source, which it borrows, to those who have the token. `tls` may be NULL. It logs
  * nothing. */

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-#include "server/desk.h"
-#include "server/queue.h"
+#include "server/call_handler.h"
+#include "server/read_queue.h"
 
 enum {
     REPLIES_A_TURN = 4

@@ -3,7 +3,7 @@
 #ifndef EMLIO_SERVER_SESSION_H
 #define EMLIO_SERVER_SESSION_H
 
-#include "server/service.h"
+#include "server/server_state.h"
 
 #define EMLIO_SESSION_TICK (250 * EMLIO_MS)
 

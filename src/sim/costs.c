@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/clock.h"
-#include "plan/outlook.h"
+#include "plan/cache_admission.h"
 
 static double threads_of(const emlio_scenario *s, emlio_sim_policy policy)
 {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/watch.h"
-#include "sim/forecast.h"
+#include "sim/result.h"
 
 enum {
     SIZES = EMLIO_SWEEP_SIZES,

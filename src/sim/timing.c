@@ -12,7 +12,7 @@
 #include "base/hash.h"
 #include "base/util.h"
 #include "sim/costs.h"
-#include "sim/heap.h"
+#include "sim/priority_queue.h"
 
 /* As in the loader's window. */
 #define AUTOMATIC_FLOOR (32 * EMLIO_MIB)

@@ -6,7 +6,7 @@
 
 #include "base/hash.h"
 #include "base/util.h"
-#include "plan/homes.h"
+#include "plan/ownership.h"
 
 enum {
     USUAL_SAMPLES = 1 << 18,

@@ -7,9 +7,9 @@
 #include "source/cached.h"
 
 #include "base/clock.h"
-#include "base/table.h"
+#include "base/hashmap.h"
 #include "base/thread.h"
-#include "cache/pace.h"
+#include "cache/rate_estimator.h"
 
 enum {
     MOST_THREADS = 4

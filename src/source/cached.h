@@ -3,8 +3,8 @@
 #ifndef EMLIO_SOURCE_CACHED_H
 #define EMLIO_SOURCE_CACHED_H
 
-#include "source/peers.h"
-#include "source/stock.h"
+#include "cache/sample_cache.h"
+#include "source/rank_peers.h"
 
 /* All that it points to is borrowed. */
 typedef struct emlio_cached_setup {

@@ -5,12 +5,12 @@
 #include <stdlib.h>
 
 #include "base/background.h"
-#include "base/parallel.h"
+#include "base/parallel_for.h"
 #include "base/thread.h"
 #include "base/watch.h"
+#include "dataset/checksum_scan.h"
 #include "dataset/checksums.h"
 #include "dataset/identity.h"
-#include "dataset/summing.h"
 
 #define SMALL_BYTES (8 * EMLIO_MIB)
 #define TINY_BYTES (256 * EMLIO_KIB)

@@ -3,8 +3,8 @@
 #include <pthread.h>
 
 #include "base/hash.h"
-#include "dataset/crop_file.h"
-#include "image/crops.h"
+#include "dataset/seek_index_file.h"
+#include "image/crop_request.h"
 #include "jpeg/splice.h"
 
 /* Scratch memory that has grown past this is not kept. */

@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "dataset/counts.h"
 #include "dataset/identity.h"
+#include "dataset/stated_counts.h"
 #include "source/checksum_builder.h"
-#include "source/daemons.h"
-#include "source/direct.h"
+#include "source/connect.h"
+#include "source/local.h"
 #include "source/router.h"
 
 /* A daemon may serve token files with no windows, but a reader needs some. */

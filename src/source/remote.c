@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "source/client.h"
+#include "source/daemon_client.h"
 
 enum {
     MOST_LANES = 4,

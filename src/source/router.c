@@ -11,9 +11,9 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "plan/rendezvous.h"
+#include "plan/rendezvous_hash.h"
+#include "source/fanout.h"
 #include "source/remote.h"
-#include "source/split.h"
 
 #define TICK (10 * EMLIO_MS)
 #define REVIEW_PERIOD (100 * EMLIO_MS)

@@ -3,7 +3,7 @@
 #ifndef EMLIO_SOURCE_ROUTER_H
 #define EMLIO_SOURCE_ROUTER_H
 
-#include "source/routes.h"
+#include "source/shard_map.h"
 #include "source/source.h"
 
 /* Takes the routes and the members on success; otherwise they stay yours. A member without a

@@ -7,12 +7,12 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "base/crew.h"
-#include "dataset/item.h"
+#include "base/thread_pool.h"
 #include "dataset/manifest.h"
-#include "energy/gauge.h"
-#include "format/sample.h"
-#include "wire/flow.h"
+#include "dataset/sample.h"
+#include "energy/power_estimator.h"
+#include "format/encoding.h"
+#include "wire/stream_scheduler.h"
 
 /* How much released memory a loader's source keeps for reuse. It never exceeds what was in use. */
 #define EMLIO_SOURCE_IDLE_BYTES (512 * EMLIO_MIB)
@@ -37,7 +37,7 @@ typedef struct emlio_request {
     void (*complete)(struct emlio_request *request, const emlio_error *failure);
 
     uint32_t answered; /* the result: this many of the first items */
-    int pipes[6];      /* that a forwarded answer's items lie in; see source/pipes.h */
+    int pipes[6];      /* that a forwarded answer's items lie in; see source/zero_copy.h */
     unsigned pipe_count;
 
     /* The source's own. */

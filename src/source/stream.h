@@ -3,8 +3,8 @@
 #ifndef EMLIO_SOURCE_STREAM_H
 #define EMLIO_SOURCE_STREAM_H
 
-#include "wire/credentials.h"
-#include "wire/transfer.h"
+#include "rpc/credentials.h"
+#include "wire/read_msg.h"
 
 /* What all of a client's streams ask for. */
 typedef struct emlio_stream_setup {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "dataset/settings.h"
+#include "dataset/source_options.h"
 
 enum {
     HOSTS_SHOWN = 200 /* bytes */

@@ -2,8 +2,8 @@
 #ifndef EMLIO_SOURCE_URL_H
 #define EMLIO_SOURCE_URL_H
 
-#include "wire/credentials.h"
-#include "wire/socket.h"
+#include "net/socket.h"
+#include "rpc/credentials.h"
 
 /* A dataset on one daemon. */
 typedef struct emlio_url {

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "base/table.h"
+#include "base/hashmap.h"
 
 /* A changed file costs this many requests, once. Where versions are known to alternate, even one
  * server in eight is missed only by one request in 10^14. */

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "http/url.h"
-#include "store/fetch.h"
+#include "store/http_retry.h"
 #include "store/s3_xml.h"
 #include "store/sigv4.h"
 

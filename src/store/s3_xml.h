@@ -2,7 +2,7 @@
 #ifndef EMLIO_STORE_S3_XML_H
 #define EMLIO_STORE_S3_XML_H
 
-#include "store/far.h"
+#include "store/http_store.h"
 
 /* All zeros is empty. */
 typedef struct emlio_s3_page {

@@ -11,7 +11,7 @@
 
 #include "base/hash.h"
 #include "base/util.h"
-#include "store/aws.h"
+#include "store/aws_config.h"
 #include "store/file.h"
 
 #define LARGEST_CONTENT (16 * EMLIO_MIB)

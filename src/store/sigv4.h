@@ -5,8 +5,8 @@
 
 #include <time.h>
 
-#include "base/names.h"
-#include "store/aws.h"
+#include "base/strvec.h"
+#include "store/aws_config.h"
 
 typedef struct emlio_signing {
     const emlio_aws *aws;

@@ -2,7 +2,7 @@
 
 #include <strings.h>
 
-#include "store/far.h"
+#include "store/http_store.h"
 
 static bool has_scheme(const char *location, const char *scheme)
 {

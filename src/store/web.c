@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "http/url.h"
-#include "store/fetch.h"
-#include "store/spelling.h"
+#include "store/http_retry.h"
+#include "store/url_path.h"
 
 enum {
     PROBES_AT_ONCE = 1024

@@ -3,7 +3,7 @@
 #ifndef EMLIO_WIRE_CALLS_H
 #define EMLIO_WIRE_CALLS_H
 
-#include "dataset/slice.h"
+#include "dataset/block_range.h"
 #include "wire/frame.h"
 
 #define EMLIO_LARGEST_ANSWER (2 * EMLIO_GIB)

@@ -3,7 +3,7 @@
 #define EMLIO_WIRE_FINDINGS_H
 
 #include "dataset/findings.h"
-#include "wire/map.h"
+#include "wire/msgpack_map.h"
 
 /* Refusals stay behind, as do the names of hidden files and of all but the first ignored ones. */
 void emlio_map_put_findings(emlio_map_writer *map, const emlio_findings *findings);

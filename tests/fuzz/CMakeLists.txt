@@ -11,9 +11,9 @@ endif()
 # Only the parsers are compiled. The linker drops their functions that no target reaches, and with
 # those the need for the rest of the library.
 set(patterns base/* batch/* dataset/* format/* http/* image/* jpeg/* plan/* report/* store/* wire/*
-    cache/* energy/figures energy/influx* energy/line energy/summary
-    cli/config loader/state loader/step
-    push/access push/inlet push/unpack push/zap push/zeromq server/access sim/scenario source/*)
+    cache/* energy/types energy/influx* energy/line_protocol energy/summary
+    cli/config loader/saved_state loader/batch_job
+    push/auth push/pull_conn push/decode push/zap push/zeromq server/acl sim/scenario source/*)
 list(TRANSFORM patterns REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
 file(GLOB parser_sources CONFIGURE_DEPENDS ${patterns})
 

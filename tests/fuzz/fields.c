@@ -2,7 +2,7 @@
 #include "base/dtype.h"
 #include "base/hash.h"
 #include "base/unicode.h"
-#include "batch/assemble.h"
+#include "field/assemble.h"
 #include "format/members.h"
 #include "format/packed.h"
 #include "fuzz/fuzz.h"

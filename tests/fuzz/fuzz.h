@@ -2,11 +2,11 @@
 #ifndef EMLIO_TESTS_FUZZ_FUZZ_H
 #define EMLIO_TESTS_FUZZ_FUZZ_H
 
-#include "base/buffer.h"
+#include "base/buffer_pool.h"
 #include "base/dtype.h"
 #include "base/util.h"
+#include "format/buffered_reader.h"
 #include "format/index.h"
-#include "format/scanner.h"
 #include "fuzz/require.h"
 
 #define OPTIONS(...) ((const char *const[]){__VA_ARGS__, NULL})

@@ -4,21 +4,21 @@
 #include <unistd.h>
 
 #include "base/hash.h"
-#include "cache/rules.h"
+#include "cache/policy_set.h"
 #include "cache/slab.h"
 #include "dataset/checksum_file.h"
-#include "dataset/crop_file.h"
 #include "dataset/index_file.h"
-#include "format/lines.h"
+#include "dataset/seek_index_file.h"
+#include "format/encoding.h"
+#include "format/jsonl.h"
 #include "format/members.h"
-#include "format/sample.h"
 #include "fuzz/fuzz.h"
 
 enum {
     STAMP = 7
 };
 
-/* As source/gather.c does, which trusts the index. */
+/* As source/sample_reader.c does, which trusts the index. */
 static void use_members(const emlio_index *index, const emlio_record *record)
 {
     emlio_members walk = emlio_members_of_record(index, record);

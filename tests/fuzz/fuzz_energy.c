@@ -2,7 +2,7 @@
 #include <jansson.h>
 
 #include "base/text.h"
-#include "energy/line.h"
+#include "energy/line_protocol.h"
 #include "fuzz/fuzz.h"
 #include "report/point.h"
 #include "report/report.h"

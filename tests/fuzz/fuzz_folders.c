@@ -3,8 +3,8 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "dataset/catalog.h"
-#include "dataset/classes.h"
-#include "dataset/counts.h"
+#include "dataset/class_folders.h"
+#include "dataset/stated_counts.h"
 #include "fuzz/fuzz.h"
 
 #define ROOT "memory://d"

@@ -2,7 +2,7 @@
 #include <isa-l/crc.h>
 
 #include "fuzz/fuzz.h"
-#include "image/handover.h"
+#include "image/passthrough.h"
 
 enum {
     SIDE = 5

@@ -4,7 +4,7 @@
 #include "base/hash.h"
 #include "base/unicode.h"
 #include "format/json.h"
-#include "format/lines.h"
+#include "format/jsonl.h"
 #include "fuzz/fuzz.h"
 
 static void compare(emlio_span value, const json_t *expected)

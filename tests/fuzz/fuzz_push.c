@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "fuzz/fuzz.h"
-#include "push/inlet.h"
+#include "push/pull_conn.h"
 #include "push/zap.h"
 
 static const emlio_push_access *receiver_access(void)

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "cli/config.h"
 #include "fuzz/fuzz.h"
-#include "loader/state.h"
-#include "report/moment.h"
-#include "server/access.h"
+#include "loader/saved_state.h"
+#include "report/timestamp.h"
+#include "server/acl.h"
 #include "sim/scenario.h"
 
 static bool load_state(emlio_span bytes)

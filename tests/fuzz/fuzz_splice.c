@@ -1,7 +1,7 @@
 /* JPEG splicing, and the payload that carries a part of an image. */
 #include "fuzz/fuzz.h"
 #include "fuzz/splice.h"
-#include "image/crops.h"
+#include "image/crop_request.h"
 
 static bool splice_jpeg(emlio_span file)
 {

@@ -1,6 +1,6 @@
 /* tar archives as WebDataset shards, and the payloads that carry their members. */
+#include "format/encoding.h"
 #include "format/members.h"
-#include "format/sample.h"
 #include "format/tar.h"
 #include "fuzz/fuzz.h"
 

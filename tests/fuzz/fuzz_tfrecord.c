@@ -1,6 +1,6 @@
 /* TFRecord framing, and Examples. */
 #include "base/hash.h"
-#include "format/sample.h"
+#include "format/encoding.h"
 #include "format/tfrecord.h"
 #include "fuzz/fuzz.h"
 

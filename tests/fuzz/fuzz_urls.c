@@ -3,16 +3,16 @@
 
 #include "base/redact.h"
 #include "base/text.h"
-#include "dataset/location.h"
+#include "dataset/source_pattern.h"
 #include "energy/influx_url.h"
 #include "fuzz/fuzz.h"
 #include "http/reply.h"
 #include "http/url.h"
 #include "source/url.h"
-#include "store/aws.h"
+#include "store/aws_config.h"
 #include "store/ini.h"
 #include "store/s3_xml.h"
-#include "store/spelling.h"
+#include "store/url_path.h"
 
 static bool parse_daemons(emlio_span bytes)
 {

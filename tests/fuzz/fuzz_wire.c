@@ -1,15 +1,15 @@
 /* Frames and every message that a peer can send, in either mode. Messages come bare, since a
  * frame's CRCs would keep the fuzzer out of them. What is read must survive being written again. */
 #include "base/hash.h"
-#include "dataset/extents.h"
-#include "dataset/inventory.h"
+#include "dataset/file_list.h"
+#include "dataset/placement_map.h"
 #include "fuzz/fuzz.h"
-#include "image/crops.h"
-#include "push/unpack.h"
+#include "image/crop_request.h"
+#include "push/decode.h"
 #include "wire/calls.h"
 #include "wire/control.h"
 #include "wire/frame.h"
-#include "wire/transfer.h"
+#include "wire/read_msg.h"
 
 enum {
     FRAME_LIMIT = 4096

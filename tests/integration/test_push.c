@@ -14,8 +14,8 @@
 
 #include "base/hash.h"
 #include "emlio.h"
-#include "push/pack.h"
-#include "push/unpack.h"
+#include "push/decode.h"
+#include "push/encode.h"
 
 enum {
     PARTS = 2,

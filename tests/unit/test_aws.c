@@ -8,8 +8,8 @@
 #include <cmocka.h>
 
 #include "base/clock.h"
-#include "store/aws.h"
-#include "store/far.h"
+#include "store/aws_config.h"
+#include "store/http_store.h"
 
 static void a_key_for_another_server_is_no_renewal(void **state)
 {

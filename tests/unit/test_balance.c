@@ -10,7 +10,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "wire/balance.h"
+#include "wire/replica_balancer.h"
 
 enum {
     HOLDERS = 4,

@@ -6,11 +6,11 @@
 
 #include <cmocka.h>
 
-#include "base/buffer.h"
+#include "base/buffer_pool.h"
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/options.h"
-#include "base/parallel.h"
+#include "base/parallel_for.h"
 #include "base/text.h"
 #include "base/util.h"
 

@@ -7,7 +7,7 @@
 
 #include "base/hash.h"
 #include "base/util.h"
-#include "loader/advice.h"
+#include "loader/diagnosis.h"
 
 static void the_verdict_follows_the_timers(void **state)
 {

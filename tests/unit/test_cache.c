@@ -11,12 +11,12 @@
 #include <cmocka.h>
 
 #include "base/clock.h"
-#include "base/table.h"
+#include "base/hashmap.h"
 #include "base/thread.h"
 #include "base/util.h"
-#include "cache/disk.h"
-#include "cache/pace.h"
-#include "cache/ram.h"
+#include "cache/disk_tier.h"
+#include "cache/ram_tier.h"
+#include "cache/rate_estimator.h"
 #include "cache/slab.h"
 
 enum {

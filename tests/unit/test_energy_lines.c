@@ -12,10 +12,10 @@
 #include <cmocka.h>
 
 #include "base/hash.h"
-#include "energy/backlog.h"
 #include "energy/influx.h"
 #include "energy/influx_url.h"
-#include "energy/line.h"
+#include "energy/line_buffer.h"
+#include "energy/line_protocol.h"
 #include "energy/spool.h"
 
 static void expect_text(emlio_span got, const char *expected)

@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "wire/flow.h"
+#include "wire/stream_scheduler.h"
 
 enum {
     WINDOW = 128,

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "format/sample.h"
+#include "format/encoding.h"
 #include "format/shard.h"
 #include "format/tar.h"
 

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "source/gather.h"
+#include "source/sample_reader.h"
 
 static unsigned short_reads;
 

@@ -8,7 +8,7 @@
 
 #include "base/hash.h"
 #include "base/util.h"
-#include "plan/outlook.h"
+#include "plan/cache_admission.h"
 
 enum {
     MOST_SAMPLES = 300,

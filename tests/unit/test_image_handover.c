@@ -1,7 +1,7 @@
 #include "test_image_files.h"
 
 #include "base/hash.h"
-#include "image/handover.h"
+#include "image/passthrough.h"
 
 enum {
     HEIGHT = 45,

@@ -3,8 +3,8 @@
 #include "test_image_files.h"
 
 #include "jpeg/splice.h"
-#include "plan/homes.h"
-#include "plan/rendezvous.h"
+#include "plan/ownership.h"
+#include "plan/rendezvous_hash.h"
 
 enum {
     HEIGHT = 75,

@@ -7,8 +7,8 @@
 
 #include "base/hash.h"
 #include "base/util.h"
-#include "plan/draws.h"
 #include "plan/plan.h"
+#include "plan/rng.h"
 
 static void every_order_has_an_inverse(void **state)
 {

@@ -11,8 +11,8 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "source/peers.h"
-#include "wire/resolver.h"
+#include "net/resolver.h"
+#include "source/rank_peers.h"
 
 enum {
     PATIENCE_MS = 60000

@@ -9,8 +9,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "dataset/file_list.h"
 #include "dataset/index_file.h"
-#include "dataset/inventory.h"
 #include "format/members.h"
 
 enum {

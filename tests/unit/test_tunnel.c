@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "wire/channel.h"
+#include "rpc/channel.h"
 
 enum {
     KEY_UPDATES = 5000

@@ -8,10 +8,10 @@
 #include <cmocka.h>
 
 #include "base/hash.h"
+#include "net/socket.h"
 #include "wire/control.h"
 #include "wire/frame.h"
-#include "wire/socket.h"
-#include "wire/transfer.h"
+#include "wire/read_msg.h"
 
 enum {
     TYPES = EMLIO_FRAME_DATA,

@@ -4,10 +4,10 @@
 #define EMLIO_SIMULATION_WORLD_H
 
 #include "base/clock.h"
-#include "wire/balance.h"
-#include "wire/flow.h"
 #include "wire/frame.h"
-#include "wire/transfer.h"
+#include "wire/read_msg.h"
+#include "wire/replica_balancer.h"
+#include "wire/stream_scheduler.h"
 
 enum {
     MOST_DAEMONS = 3,
@@ -90,7 +90,7 @@ typedef struct trip {
     void (*landed)(struct trip *trip, emlio_landing landing);
 } trip;
 
-/* The job's streams to one daemon, as source/client.c has them. */
+/* The job's streams to one daemon, as source/daemon_client.c has them. */
 typedef struct client client;
 
 /* The daemon is away from `dies_at` until `returns_at`. */

@@ -1,0 +1,26 @@
+#include "base/ca_bundle.h"
+
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/util.h"
+
+static const char *const bundles[] = {
+    "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Ubuntu, Arch */
+    "/etc/pki/tls/certs/ca-bundle.crt",                  /* Red Hat, Amazon Linux */
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora */
+    "/etc/ssl/ca-bundle.pem",                            /* SUSE */
+    "/etc/ssl/cert.pem",
+};
+
+emlio_trust emlio_trust_find(void)
+{
+    emlio_trust trust = {emlio_text_variable("CURL_CA_BUNDLE", NULL),
+                         emlio_text_variable("SSL_CERT_DIR", NULL)};
+    if (!trust.file)
+        trust.file = emlio_text_variable("SSL_CERT_FILE", NULL);
+    for (size_t i = 0; i < EMLIO_COUNT(bundles) && !trust.file; i++)
+        if (access(bundles[i], R_OK) == 0)
+            trust.file = bundles[i];
+    return trust;
+}

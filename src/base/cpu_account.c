@@ -1,0 +1,207 @@
+#include "base/cpu_account.h"
+
+#include <dirent.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/list.h"
+#include "base/process_stat.h"
+#include "base/text.h"
+
+typedef struct member {
+    emlio_link link;
+    emlio_account *account;
+    clockid_t clock;
+    bool adopted;  /* it is on the heap, and may end without notice */
+    pid_t process; /* if it is one */
+    int64_t used;  /* at the last reading */
+} member;
+
+static pthread_mutex_t books = PTHREAD_MUTEX_INITIALIZER;
+static emlio_link members = {&members, &members};
+static int64_t all_spent;
+static emlio_account general;
+static _Thread_local emlio_account *current;
+
+static void close_books(void)
+{
+    pthread_mutex_unlock(&books);
+}
+
+static void hold_books(void)
+{
+    pthread_mutex_lock(&books);
+}
+
+static void begin_afresh(void)
+{
+    emlio_list_init(&members);
+    all_spent = 0;
+    close_books();
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(hold_books, close_books, begin_afresh);
+}
+
+static void open_books(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    hold_books();
+}
+
+static void charge(emlio_account *account, int64_t used)
+{
+    account->spent += used;
+    all_spent += used;
+}
+
+/* False if it has ended. */
+static bool read_member(member *m)
+{
+    struct timespec own;
+    emlio_process_stat stat = {0};
+    if ((m->process && !emlio_process_stat_read(m->process, &stat)) ||
+        clock_gettime(m->clock, &own) != 0)
+        return false;
+    m->used = own.tv_sec * EMLIO_SECOND + own.tv_nsec + stat.children_time;
+    return true;
+}
+
+static void remove_adopted(member *m)
+{
+    emlio_list_remove(&m->link);
+    charge(m->account, m->used);
+    free(m);
+}
+
+emlio_account *emlio_account_general(void)
+{
+    return &general;
+}
+
+static bool is_member(clockid_t clock)
+{
+    EMLIO_LIST_EACH (link, &members)
+        if (EMLIO_CONTAINER(link, member, link)->clock == clock)
+            return true;
+    return false;
+}
+
+static bool adopt(emlio_account *account, clockid_t clock, pid_t process)
+{
+    member *m = malloc(sizeof *m);
+    if (!m)
+        return false;
+    *m = (member){.account = account, .clock = clock, .adopted = true, .process = process};
+    open_books();
+    if (is_member(clock))
+        free(m);
+    else
+        emlio_list_append(&members, &m->link);
+    close_books();
+    return true;
+}
+
+bool emlio_account_adopt_process(emlio_account *account, pid_t pid)
+{
+    clockid_t clock;
+    return clock_getcpuclockid(pid, &clock) != 0 || adopt(account, clock, pid);
+}
+
+/* What pthread_getcpuclockid gives, for a thread of which only the kernel's id is known. */
+static clockid_t thread_clock(unsigned long id)
+{
+    const unsigned per_thread = 4, scheduler_time = 2;
+    return (clockid_t)(~(unsigned)id << 3 | per_thread | scheduler_time);
+}
+
+bool emlio_account_adopt_threads(emlio_account *account, const char *prefix)
+{
+    DIR *threads = opendir("/proc/self/task");
+    if (!threads)
+        return true;
+    bool ok = true;
+    for (const struct dirent *entry; ok && (entry = readdir(threads));) {
+        unsigned long id = strtoul(entry->d_name, NULL, 10);
+        char path[64], name[32];
+        snprintf(path, sizeof path, "/proc/self/task/%lu/comm", id);
+        if (emlio_read_text(path, name, sizeof name) && emlio_text_starts(name, prefix))
+            ok = adopt(account, thread_clock(id), 0);
+    }
+    closedir(threads);
+    return ok;
+}
+
+void emlio_account_release(emlio_account *account)
+{
+    open_books();
+    EMLIO_LIST_EACH (link, &members) {
+        member *m = EMLIO_CONTAINER(link, member, link);
+        if (m->account == account && m->adopted) {
+            read_member(m);
+            remove_adopted(m);
+        }
+    }
+    close_books();
+}
+
+emlio_visit emlio_account_enter(emlio_account *account)
+{
+    emlio_visit visit = {account, current, emlio_read_clock(CLOCK_THREAD_CPUTIME_ID)};
+    current = account;
+    return visit;
+}
+
+void emlio_account_leave(const emlio_visit *visit)
+{
+    current = visit->previous;
+    if (current)
+        return; /* this time is already being counted */
+    open_books();
+    charge(visit->account, emlio_read_clock(CLOCK_THREAD_CPUTIME_ID) - visit->since);
+    close_books();
+}
+
+int64_t emlio_account_time(const emlio_account *account)
+{
+    open_books();
+    int64_t time = account ? account->spent : all_spent;
+    EMLIO_LIST_EACH (link, &members) {
+        member *m = EMLIO_CONTAINER(link, member, link);
+        if (account && m->account != account)
+            continue;
+        bool alive = read_member(m);
+        time += m->used;
+        if (!alive && m->adopted)
+            remove_adopted(m);
+    }
+    close_books();
+    return time;
+}
+
+emlio_account *emlio_account_current(void)
+{
+    return current;
+}
+
+void *emlio_account_run(emlio_account *account, void *(*run)(void *), void *argument)
+{
+    member self = {.account = current = account ? account : &general};
+    if (pthread_getcpuclockid(pthread_self(), &self.clock) != 0)
+        return run(argument);
+    open_books();
+    emlio_list_append(&members, &self.link);
+    close_books();
+    void *result = run(argument);
+    open_books();
+    emlio_list_remove(&self.link);
+    charge(self.account, emlio_read_clock(CLOCK_THREAD_CPUTIME_ID));
+    close_books();
+    return result;
+}

@@ -1,0 +1,163 @@
+#include "cache/policy_set.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/strvec.h"
+#include "base/util.h"
+
+/* JSON's numbers are exact up to here. */
+#define LARGEST (INT64_C(1) << 53)
+enum {
+    MOST_RULES = 4096
+};
+
+const char *const emlio_rule_names[] = {"load", "free", "pin", "ttl", "replicate", NULL};
+
+bool emlio_part_covers(const char *part, const char *name)
+{
+    size_t length = strlen(part);
+    return length == 0 || (strncmp(part, name, length) == 0 && strchr("/", name[length])) ||
+           (strpbrk(part, "*?[") && fnmatch(part, name, FNM_PATHNAME | FNM_LEADING_DIR) == 0);
+}
+
+/* Two daemons may date orders alike, and all must still agree on the winner. */
+static bool is_later(int64_t time, int64_t value, const emlio_rule *other)
+{
+    return time != other->time ? time > other->time : value >= other->value;
+}
+
+emlio_ruling emlio_rules_for(const emlio_rules *rules, const char *name)
+{
+    emlio_ruling ruling = {0};
+    for (size_t i = 0; i < rules->count; i++) {
+        const emlio_rule *rule = &rules->items[i];
+        if (!is_later(ruling.times[rule->kind], ruling.values[rule->kind], rule) &&
+            emlio_part_covers(rule->part, name)) {
+            ruling.times[rule->kind] = rule->time;
+            ruling.values[rule->kind] = rule->value;
+        }
+    }
+    return ruling;
+}
+
+bool emlio_rules_copy(emlio_rules *copy, const emlio_rules *rules)
+{
+    *copy = (emlio_rules){calloc(rules->count + 1, sizeof *copy->items), 0};
+    for (; copy->items && copy->count < rules->count; copy->count++) {
+        emlio_rule *rule = &copy->items[copy->count];
+        *rule = rules->items[copy->count];
+        if (!(rule->part = strdup(rule->part)))
+            return false;
+    }
+    return copy->items != NULL;
+}
+
+int64_t emlio_rules_latest(const emlio_rules *rules)
+{
+    int64_t latest = 0;
+    for (size_t i = 0; i < rules->count; i++)
+        latest = EMLIO_MAX(latest, rules->items[i].time);
+    return latest;
+}
+
+static bool overrides(const emlio_rule *a, const emlio_rule *b)
+{
+    return a->kind == b->kind && is_later(a->time, a->value, b) &&
+           (!*a->part || strcmp(a->part, b->part) == 0);
+}
+
+emlio_status emlio_rules_add(emlio_rules *rules, const emlio_rule *rule, emlio_error *err)
+{
+    size_t overridden = 0;
+    for (size_t i = 0; i < rules->count; i++) {
+        if (overrides(&rules->items[i], rule))
+            return EMLIO_END;
+        overridden += overrides(rule, &rules->items[i]);
+    }
+    if (rules->count - overridden >= MOST_RULES)
+        return emlio_fail(err, EMLIO_ESTATE,
+                          "a dataset has at most %d policies: one for all of it replaces those of "
+                          "its kind",
+                          MOST_RULES);
+    char *part = strdup(rule->part);
+    emlio_rule *items = part ? realloc(rules->items, (rules->count + 1) * sizeof *items) : NULL;
+    if (!items) {
+        free(part);
+        return emlio_fail_memory(err);
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < rules->count; i++) {
+        if (overrides(rule, &items[i]))
+            free(items[i].part);
+        else
+            items[kept++] = items[i];
+    }
+    items[kept] = (emlio_rule){rule->kind, part, rule->value, rule->time};
+    *rules = (emlio_rules){items, kept + 1};
+    return EMLIO_OK;
+}
+
+emlio_status emlio_rule_parse(const json_t *json, emlio_rule *rule, emlio_error *err)
+{
+    static const int64_t least[EMLIO_RULE_KINDS] = {[EMLIO_RULE_COPIES] = 1};
+    static const int64_t most[EMLIO_RULE_KINDS] = {
+        [EMLIO_RULE_PIN] = 1, [EMLIO_RULE_TTL] = LARGEST, [EMLIO_RULE_COPIES] = EMLIO_MOST_COPIES};
+    const char *kind, *part;
+    json_int_t value, time;
+    json_error_t fault;
+    if (json_unpack_ex((json_t *)json, &fault, 0, "{ss ss sI sI}", "kind", &kind, "part", &part,
+                       "value", &value, "time", &time) != 0)
+        return emlio_fail(err, EMLIO_EINVAL, "a policy is malformed: %s", fault.text);
+    ptrdiff_t place = emlio_names_find(emlio_names_of(emlio_rule_names), kind);
+    if (place < 0)
+        return emlio_fail(err, EMLIO_EINVAL, "the policy '%s' needs a newer EMLIO", kind);
+    if (value < least[place] || value > most[place] || time < 0 || time > LARGEST)
+        return emlio_fail(err, EMLIO_EINVAL, "a %s policy's value or time is out of range", kind);
+    *rule = (emlio_rule){(emlio_rule_kind)place, (char *)part, value, time};
+    return EMLIO_OK;
+}
+
+emlio_status emlio_rules_merge(emlio_rules *rules, const json_t *array, emlio_error *err)
+{
+    if (!json_is_array(array))
+        return emlio_fail(err, EMLIO_EINVAL, "there is no list of policies");
+    emlio_rule rule;
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (emlio_rule_parse(json_array_get(array, i), &rule, err) != EMLIO_OK)
+            return EMLIO_EINVAL;
+    emlio_status result = EMLIO_END;
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        emlio_status rc = emlio_rule_parse(json_array_get(array, i), &rule, err);
+        if (rc == EMLIO_OK && (rc = emlio_rules_add(rules, &rule, err)) == EMLIO_OK)
+            result = EMLIO_OK;
+        if (rc != EMLIO_OK && rc != EMLIO_END)
+            return rc;
+    }
+    return result;
+}
+
+json_t *emlio_rules_json(const emlio_rules *rules)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < rules->count; i++) {
+        const emlio_rule *rule = &rules->items[i];
+        if (json_array_append_new(array,
+                                  json_pack("{ss ss sI sI}", "kind", emlio_rule_names[rule->kind],
+                                            "part", rule->part, "value", (json_int_t)rule->value,
+                                            "time", (json_int_t)rule->time)) != 0) {
+            json_decref(array);
+            return NULL;
+        }
+    }
+    return array;
+}
+
+void emlio_rules_free(emlio_rules *rules)
+{
+    for (size_t i = 0; i < rules->count; i++)
+        free(rules->items[i].part);
+    free(rules->items);
+    *rules = (emlio_rules){0};
+}

@@ -1,0 +1,32 @@
+/* The RAM tier. Its limit covers the bookkeeping too. Any thread. */
+#ifndef EMLIO_CACHE_RAM_TIER_H
+#define EMLIO_CACHE_RAM_TIER_H
+
+#include "cache/entry.h"
+
+/* About what an entry takes beyond its bytes. */
+enum {
+    EMLIO_RAM_OVERHEAD = 88
+};
+
+typedef struct emlio_ram emlio_ram;
+
+/* NULL if memory runs out. */
+emlio_ram *emlio_ram_new(uint64_t limit);
+void emlio_ram_free(emlio_ram *ram);
+
+/* Keeps a copy. False if there is no room. */
+bool emlio_ram_put(emlio_ram *ram, emlio_key key, const emlio_entry *entry);
+
+/* Gives a copy, since whoever gets a sample may write to it. */
+bool emlio_ram_get(emlio_ram *ram, emlio_key key, emlio_pool *pool, emlio_entry *entry);
+
+/* Copies a range of the entry. */
+bool emlio_ram_peek(emlio_ram *ram, emlio_key key, uint32_t offset, uint32_t size, uint8_t *into);
+
+bool emlio_ram_has(emlio_ram *ram, emlio_key key);
+void emlio_ram_drop(emlio_ram *ram, emlio_key key);
+
+uint64_t emlio_ram_used(emlio_ram *ram);
+
+#endif

@@ -1,0 +1,41 @@
+/* The folder that a node's processes keep their slabs in. The files are its only record: what is in
+ * use is their total size. Locks on one more file, which the kernel drops with a process, say who
+ * is changing the folder and which families of slabs have users. One thread at a time, except for
+ * the calls that take it as constant. */
+#ifndef EMLIO_CACHE_SLAB_DIR_H
+#define EMLIO_CACHE_SLAB_DIR_H
+
+#include "base/error.h"
+
+#define EMLIO_HALF_THE_DISK UINT64_MAX
+
+typedef struct emlio_depot emlio_depot;
+
+/* Becomes a user of the family, the slabs of one version of one dataset. What exceeds the limit is
+ * deleted now, unless it has other users. */
+emlio_status emlio_depot_open(const char *folder, uint64_t limit, uint64_t family,
+                              emlio_depot **depot, emlio_error *err);
+void emlio_depot_close(emlio_depot *depot);
+
+uint64_t emlio_depot_limit(const emlio_depot *depot);
+
+/* Visits the number of each of the family's slabs. */
+void emlio_depot_list(const emlio_depot *depot, void (*visit)(void *context, uint64_t slab),
+                      void *context);
+
+/* A descriptor for a reader, or -1 with errno set. */
+int emlio_depot_visit(const emlio_depot *depot, uint64_t slab);
+
+void emlio_depot_delete(const emlio_depot *depot, uint64_t slab);
+
+/* Makes this the slab's one writer. -1 if it has one. */
+int emlio_depot_claim(emlio_depot *depot, uint64_t slab);
+void emlio_depot_unclaim(int fd);
+
+/* Makes and claims a slab with its space set aside: `*size` bytes if it can, and no fewer than
+ * `least`. It evicts the slabs of families without users, the longest unused first. EMLIO_END, with
+ * no message, if the limit leaves no room. */
+emlio_status emlio_depot_create(emlio_depot *depot, uint64_t least, uint64_t *size, uint64_t *slab,
+                                int *fd, emlio_error *err);
+
+#endif

@@ -1,0 +1,322 @@
+/* A share's listing and members, and what they and its rules mean for an extent. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "base/thread.h"
+#include "base/watch.h"
+#include "cluster/membership.h"
+#include "cluster/state.h"
+
+emlio_key emlio_share_key(const emlio_share *share, const emlio_file *file, uint64_t extent)
+{
+    uint64_t seed = emlio_hash_number(share->family, file->stat.stamp);
+    size_t length = strlen(file->path);
+    return (emlio_key){emlio_hash_bytes(seed, file->path, length),
+                       emlio_hash_bytes(~seed, file->path, length) << 32 | extent};
+}
+
+static emlio_terms judge(void *context, emlio_key key)
+{
+    emlio_share *share = context;
+    pthread_mutex_lock(&share->lock);
+    const emlio_file *file = emlio_table_get(&share->files, key.space).pointer;
+    /* Only rules for the whole dataset cover a file whose name is no longer known. */
+    emlio_ruling ruling = emlio_rules_for(&share->rules, file ? file->name : "");
+    emlio_terms terms = {.stale = !file,
+                         .freed_at = ruling.times[EMLIO_RULE_FREE],
+                         .ttl = ruling.values[EMLIO_RULE_TTL]};
+    terms.kept =
+        file && emlio_ruling_keeps(&ruling) &&
+        emlio_roster_rank(share->roster, emlio_extent_slot(file->name, (uint32_t)key.number)) <
+            emlio_ruling_copies(&ruling);
+    pthread_mutex_unlock(&share->lock);
+    return terms;
+}
+
+void emlio_share_reconsider(emlio_share *share)
+{
+    pthread_mutex_lock(&share->lock);
+    bool listed = share->inventory != NULL;
+    pthread_mutex_unlock(&share->lock);
+    if (listed && share->ward)
+        emlio_ward_review(share->ward, true);
+    pthread_mutex_lock(&share->lock);
+    share->generation++;
+    pthread_cond_broadcast(&share->changed);
+    pthread_mutex_unlock(&share->lock);
+}
+
+bool emlio_share_pause(emlio_share *share, uint64_t generation, int64_t deadline)
+{
+    pthread_mutex_lock(&share->lock);
+    while (!atomic_load(&share->commons->stopping) && share->generation == generation &&
+           emlio_cond_wait_until(&share->changed, &share->lock, deadline))
+        continue;
+    pthread_mutex_unlock(&share->lock);
+    return !atomic_load(&share->commons->stopping);
+}
+
+static bool until_stopped(void *context, const emlio_event *event)
+{
+    const emlio_share *share = context;
+    if (event->kind == EMLIO_EVENT_WARNING)
+        emlio_watch_log(&share->commons->log, event->kind, "%s: %s", share->name, event->text);
+    return !atomic_load(&share->commons->stopping);
+}
+
+emlio_watch emlio_share_watch(emlio_share *share)
+{
+    return (emlio_watch){until_stopped, share};
+}
+
+static bool index_files(const emlio_share *share, const emlio_inventory *inventory,
+                        emlio_table *files)
+{
+    for (emlio_file *file = inventory->files; file < inventory->files + inventory->count; file++)
+        if (emlio_extent_count(file) > 0 &&
+            !emlio_table_put(files, emlio_share_key(share, file, 0).space, emlio_cell_of(file)))
+            return false;
+    return true;
+}
+
+static void announce(const emlio_share *share, const emlio_inventory *inventory, bool again)
+{
+    uint64_t files = 0, bytes = 0;
+    for (size_t i = 0; i < inventory->count; i++) {
+        if (inventory->files[i].withheld)
+            continue;
+        files += inventory->files[i].stat.kind == EMLIO_ENTRY_FILE;
+        bytes += inventory->files[i].stat.size;
+    }
+    emlio_watch_log(&share->commons->log, EMLIO_EVENT_INFO,
+                    "%s: %s%" PRIu64 " bytes in %" PRIu64 " files", share->name,
+                    again ? "the listing has changed: now " : "", bytes, files);
+}
+
+static void announce_withheld(const emlio_share *share, const emlio_inventory *inventory)
+{
+    const emlio_file *first = NULL;
+    size_t count = 0;
+    for (const emlio_file *f = inventory->files; f < inventory->files + inventory->count; f++)
+        if (f->withheld && count++ == 0)
+            first = f;
+    if (first)
+        emlio_watch_log(
+            &share->commons->log, EMLIO_EVENT_INFO,
+            "%s: mounts do not see %zu entries that are no part of the dataset, such as "
+            "%s; --all-files shows them",
+            share->name, count, first->name);
+}
+
+/* Under `listing`. */
+static emlio_status list(emlio_share *share, int64_t date, const emlio_watch *watch,
+                         emlio_error *err)
+{
+    int64_t began = emlio_now(), now = emlio_wall_microseconds();
+    emlio_inventory *fresh, *old = share->inventory;
+    emlio_status rc = emlio_inventory_take_served(emlio_strings_view(&share->sources),
+                                                  share->commons->front, share->all_files,
+                                                  EMLIO_DAEMON_STORE_TIMEOUT, watch, &fresh, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    emlio_table files = {0};
+    bool news = !old || old->digest != fresh->digest;
+    if (news && share->ward && !index_files(share, fresh, &files))
+        rc = emlio_fail_memory(err);
+    news &= rc == EMLIO_OK;
+    if (news && share->ward)
+        announce(share, fresh, old != NULL);
+    if (news && share->commons->files)
+        announce_withheld(share, fresh);
+
+    pthread_mutex_lock(&share->lock);
+    if (rc == EMLIO_OK) {
+        share->listed_at = began;
+        share->sync_date = EMLIO_MAX(share->sync_date + !date, date ? date : now);
+    }
+    if (news) {
+        emlio_table outdated = share->files;
+        share->files = files;
+        files = outdated;
+        share->inventory = fresh;
+    }
+    pthread_mutex_unlock(&share->lock);
+    emlio_table_free(&files);
+    emlio_inventory_release(news ? old : fresh);
+    if (news)
+        emlio_share_reconsider(share);
+    return rc;
+}
+
+static emlio_status list_unless_since(emlio_share *share, int64_t since, int64_t date,
+                                      const emlio_watch *watch, emlio_error *err)
+{
+    while (pthread_mutex_trylock(&share->listing) != 0) {
+        nanosleep(&(struct timespec){.tv_nsec = 10 * EMLIO_MS}, NULL);
+        if (emlio_watch_waiting(watch, err) != EMLIO_OK)
+            return EMLIO_ECANCELED;
+    }
+    emlio_status rc = share->listed_at > since ? EMLIO_OK : list(share, date, watch, err);
+    pthread_mutex_unlock(&share->listing);
+    return rc;
+}
+
+emlio_status emlio_share_sync(emlio_share *share, int64_t date, const emlio_watch *watch,
+                              emlio_error *err)
+{
+    return list_unless_since(share, emlio_now(), date, watch, err);
+}
+
+emlio_status emlio_share_inventory(emlio_share *share, const emlio_watch *watch,
+                                   emlio_inventory **inventory, emlio_error *err)
+{
+    for (;;) {
+        pthread_mutex_lock(&share->lock);
+        *inventory = emlio_inventory_retain(share->inventory);
+        pthread_mutex_unlock(&share->lock);
+        emlio_status rc = *inventory ? EMLIO_OK : list_unless_since(share, 0, 0, watch, err);
+        if (*inventory || rc != EMLIO_OK)
+            return rc;
+    }
+}
+
+uint64_t emlio_share_digest(emlio_share *share)
+{
+    pthread_mutex_lock(&share->lock);
+    uint64_t digest = share->inventory ? share->inventory->digest : 0;
+    pthread_mutex_unlock(&share->lock);
+    return digest;
+}
+
+emlio_status emlio_share_readiness(emlio_share *share, emlio_error *err)
+{
+    pthread_mutex_lock(&share->lock);
+    emlio_status rc = share->inventory                     ? EMLIO_OK
+                      : share->unlisted.status == EMLIO_OK ? EMLIO_END
+                                                           : emlio_fail_as(err, &share->unlisted);
+    pthread_mutex_unlock(&share->lock);
+    return rc;
+}
+
+void emlio_share_offer_all_files(emlio_share *share)
+{
+    share->all_files = true;
+}
+
+bool emlio_share_caches(const emlio_share *share)
+{
+    return share->ward != NULL;
+}
+
+emlio_roster *emlio_share_roster(emlio_share *share)
+{
+    pthread_mutex_lock(&share->lock);
+    emlio_roster *roster = emlio_roster_retain(share->roster);
+    pthread_mutex_unlock(&share->lock);
+    return roster;
+}
+
+static bool same_names(emlio_names a, emlio_names b)
+{
+    for (size_t i = 0; i < a.count && a.count == b.count; i++)
+        if (strcmp(a.items[i], b.items[i]) != 0)
+            return false;
+    return a.count == b.count;
+}
+
+static emlio_status enrol(emlio_share *share, emlio_names members, size_t self, emlio_error *err)
+{
+    emlio_roster *old = share->roster, *fresh;
+    if (old && same_names(emlio_roster_members(old), members) && emlio_roster_self(old) == self)
+        return EMLIO_OK;
+    const emlio_watch *log = &share->commons->log;
+    emlio_roster_setup setup = {members, NULL, self, share->name, share->credentials, *log};
+    emlio_status rc = emlio_roster_new(&setup, &fresh, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    char names[512];
+    emlio_names_summary(members, names, sizeof names);
+    if (members.count > 0)
+        emlio_watch_log(log, self == EMLIO_NOBODY ? EMLIO_EVENT_WARNING : EMLIO_EVENT_INFO,
+                        "%s: the cluster is %s%s", share->name, names,
+                        self == EMLIO_NOBODY ? ", without this daemon" : "");
+    pthread_mutex_lock(&share->lock);
+    share->roster = fresh;
+    pthread_mutex_unlock(&share->lock);
+    emlio_roster_release(old);
+    emlio_share_reconsider(share);
+    return EMLIO_OK;
+}
+
+emlio_status emlio_share_muster(emlio_share *share, emlio_error *err)
+{
+    const emlio_commons *commons = share->commons;
+    emlio_strings members = {0};
+    size_t self;
+    emlio_status rc = emlio_members_find(commons->peers, commons->listener, &members, &self, err);
+    if (rc == EMLIO_OK)
+        rc = enrol(share, emlio_strings_view(&members), self, err);
+    emlio_strings_free(&members);
+    return rc;
+}
+
+/* A name may come to exist only once its daemons are running. */
+static emlio_status muster_first(emlio_share *share, emlio_error *err)
+{
+    emlio_error failure;
+    emlio_status rc = emlio_share_muster(share, &failure);
+    if (rc == EMLIO_ESOURCE)
+        emlio_watch_log(&share->commons->log, EMLIO_EVENT_WARNING, "%s: %s; alone until it can",
+                        share->name, failure.message);
+    return rc == EMLIO_OK || rc == EMLIO_ESOURCE ? EMLIO_OK : emlio_fail_as(err, &failure);
+}
+
+emlio_status emlio_share_new(emlio_commons *commons, const emlio_export *export,
+                             emlio_credentials *credentials, emlio_share **out, emlio_error *err)
+{
+    emlio_share *share = calloc(1, sizeof *share);
+    if (!share)
+        return emlio_fail_memory(err);
+    share->commons = commons;
+    share->name = strdup(export->name);
+    share->credentials = emlio_credentials_retain(credentials);
+    share->family = emlio_hash_bytes(EMLIO_EXTENT, export->name, strlen(export->name));
+    pthread_mutex_init(&share->listing, NULL);
+    pthread_mutex_init(&share->ruling, NULL);
+    pthread_mutex_init(&share->lock, NULL);
+    emlio_cond_init(&share->changed);
+    bool copied =
+        share->name && emlio_strings_add_all(&share->sources, emlio_names_of(export->sources));
+    emlio_status rc =
+        copied ? enrol(share, (emlio_names){0}, EMLIO_NOBODY, err) : emlio_fail_memory(err);
+    if (rc == EMLIO_OK && commons->peers)
+        rc = muster_first(share, err);
+    if (rc == EMLIO_OK && commons->hoard)
+        rc = emlio_policies_load(share, err);
+    if (rc == EMLIO_OK && commons->hoard)
+        rc = emlio_ward_new(commons->hoard, share->family, judge, share, &share->ward, err);
+    if (rc != EMLIO_OK) {
+        emlio_share_free(share);
+        return rc;
+    }
+    *out = share;
+    return EMLIO_OK;
+}
+
+void emlio_share_free(emlio_share *share)
+{
+    emlio_rules_free(&share->rules);
+    emlio_roster_release(share->roster);
+    emlio_table_free(&share->files);
+    emlio_inventory_release(share->inventory);
+    pthread_cond_destroy(&share->changed);
+    pthread_mutex_destroy(&share->lock);
+    pthread_mutex_destroy(&share->ruling);
+    pthread_mutex_destroy(&share->listing);
+    emlio_strings_free(&share->sources);
+    free(share->policy_file);
+    emlio_credentials_release(share->credentials);
+    free(share->name);
+    free(share);
+}

@@ -1,0 +1,252 @@
+/* A copy is named after its origin's path and stamp, and gets that name only once it is whole. Its
+ * seal, a file beside it, holds the version that it had then. */
+#include "dataset/decompressed_copy.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/inflate.h"
+#include "base/text.h"
+#include "base/unicode.h"
+
+#define INPUT_BYTES (128 * EMLIO_KIB)
+#define LOCK_POLL (EMLIO_SECOND / 50)
+
+static const char advice[] = "it has to be decoded into the cache folder; name one with room by "
+                             "$EMLIO_INDEX_DIR or --index-dir";
+
+typedef struct decoding {
+    emlio_reader *origin;
+    emlio_bytes *head; /* the output goes here, up to `enough`; or else to `fd` */
+    size_t enough;
+    int fd;
+    size_t token_width; /* not 0 for tokens that are stored plus one */
+} decoding;
+
+bool emlio_needs_plain_copy(emlio_span head)
+{
+    return emlio_is_gzip(head) || emlio_is_zlib(head) || emlio_is_utf16(head);
+}
+
+static emlio_status fetch(void *context, uint64_t offset, emlio_span *input, emlio_error *err)
+{
+    return emlio_scanner_view(&((decoding *)context)->origin->scanner, offset, INPUT_BYTES, input,
+                              err);
+}
+
+static emlio_status store(void *context, emlio_span output, emlio_error *err)
+{
+    decoding *d = context;
+    if (!d->head)
+        return emlio_write_all(d->fd, output)
+                   ? EMLIO_OK
+                   : emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", advice);
+    emlio_bytes_add(d->head, output.data, output.size);
+    if (d->head->failed)
+        return emlio_fail_memory(err);
+    return d->head->size < d->enough ? EMLIO_OK : EMLIO_END;
+}
+
+static emlio_status convert_utf16(decoding *d, bool big_endian, emlio_error *err)
+{
+    emlio_bytes text = {0};
+    emlio_status rc = EMLIO_OK;
+    for (uint64_t offset = 2; rc == EMLIO_OK && offset < d->origin->scanner.file_size;) {
+        emlio_span input;
+        if ((rc = fetch(d, offset, &input, err)) != EMLIO_OK)
+            break;
+        size_t size = input.size;
+        text.size = 0;
+        emlio_utf16_convert(&input, big_endian, &text);
+        offset += size - input.size;
+        rc = text.failed ? emlio_fail_memory(err)
+             : input.size < size
+                 ? store(d, emlio_bytes_span(&text), err)
+                 : emlio_fail(err, EMLIO_EDATA, "the UTF-16 text is cut short within a character");
+    }
+    emlio_bytes_free(&text);
+    return rc;
+}
+
+static emlio_status lower_tokens(decoding *d, emlio_error *err)
+{
+    emlio_bytes tokens = {0};
+    emlio_status rc = EMLIO_OK;
+    for (uint64_t offset = 0; rc == EMLIO_OK && offset < d->origin->scanner.file_size;
+         offset += tokens.size) {
+        emlio_span input;
+        if ((rc = fetch(d, offset, &input, err)) != EMLIO_OK)
+            break;
+        tokens.size = 0;
+        emlio_bytes_add(&tokens, input.data, EMLIO_MIN(input.size, INPUT_BYTES));
+        for (size_t at = 0; at + d->token_width <= tokens.size; at += d->token_width)
+            for (size_t i = 0; i < d->token_width && tokens.data[at + i]-- == 0;)
+                i++; /* a byte that was 0 borrows from the next */
+        rc = tokens.failed ? emlio_fail_memory(err) : store(d, emlio_bytes_span(&tokens), err);
+    }
+    emlio_bytes_free(&tokens);
+    return rc;
+}
+
+static emlio_status decode(decoding *d, emlio_error *err)
+{
+    if (d->token_width > 0)
+        return lower_tokens(d, err);
+    emlio_span head;
+    emlio_status rc = fetch(d, 0, &head, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    if (emlio_is_utf16(head))
+        return convert_utf16(d, head.data[0] == 0xfe, err);
+    return emlio_inflate(&(emlio_inflation){fetch, store, d, d->origin->scanner.file_size}, err);
+}
+
+emlio_status emlio_plain_head(emlio_reader *origin, size_t size, emlio_bytes *head,
+                              emlio_error *err)
+{
+    return decode(&(decoding){origin, head, size, .fd = -1}, err);
+}
+
+static bool stat_file(const char *path, emlio_stat *stat)
+{
+    return emlio_file_store.stat(&emlio_file_store, path, NULL, stat, NULL) == EMLIO_OK;
+}
+
+/* One that has changed since it was made does not count: most formats could not tell. */
+static bool find_copy(emlio_part *part, const char *seal)
+{
+    char version[32];
+    return stat_file(part->copy, &part->copy_stat) &&
+           emlio_read_text(seal, version, sizeof version) &&
+           strtoull(version, NULL, 16) == part->copy_stat.version;
+}
+
+static bool publish(emlio_part *part, const char *draft, const char *seal)
+{
+    char version[32];
+    if (!stat_file(draft, &part->copy_stat))
+        return false;
+    snprintf(version, sizeof version, "%016" PRIx64 "\n", part->copy_stat.version);
+    return emlio_replace_file(seal, emlio_span_of(version)) && rename(draft, part->copy) == 0;
+}
+
+/* The lock ends with its process, so a killed one leaves nothing to wait for. */
+static emlio_status lock_draft(const char *draft, emlio_parallel *run, int *fd, emlio_error *err)
+{
+    for (;;) {
+        *fd = open(draft, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
+        if (*fd < 0)
+            return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s: %s", advice, draft);
+        struct stat held, named;
+        if (flock(*fd, LOCK_EX | LOCK_NB) != 0 && errno != EWOULDBLOCK)
+            return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s: cannot lock %s", advice, draft);
+        /* Its last holder may have renamed it between the two calls. */
+        if (flock(*fd, LOCK_EX | LOCK_NB) == 0 && fstat(*fd, &held) == 0 &&
+            stat(draft, &named) == 0 && held.st_ino == named.st_ino)
+            return EMLIO_OK;
+        close(*fd);
+        *fd = -1;
+        nanosleep(&(struct timespec){.tv_nsec = LOCK_POLL}, NULL);
+        emlio_status rc = emlio_parallel_pulse(run, err);
+        if (rc != EMLIO_OK)
+            return rc;
+    }
+}
+
+static void remove_older_copies(const char *stem)
+{
+    emlio_bytes pattern = {0};
+    emlio_text_add_glob_literal(&pattern, stem, strlen(stem));
+    emlio_bytes_add_text(&pattern, "-*.plain");
+    glob_t found = {0};
+    if (!pattern.failed && glob((const char *)pattern.data, GLOB_NOSORT, NULL, &found) == 0)
+        for (size_t i = 0; i < found.gl_pathc; i++)
+            unlink(found.gl_pathv[i]);
+    globfree(&found);
+    emlio_bytes_free(&pattern);
+}
+
+static emlio_status write_draft(emlio_part *part, size_t token_width, int fd, emlio_parallel *run,
+                                emlio_error *err)
+{
+    emlio_reader origin;
+    emlio_status rc = emlio_reader_open(&origin, part->store, part->path, &part->stat, run, err);
+    if (rc == EMLIO_OK && ftruncate(fd, 0) != 0)
+        rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", advice);
+    if (rc == EMLIO_OK) {
+        emlio_reader_settle(&origin);
+        rc = decode(&(decoding){&origin, .fd = fd, .token_width = token_width}, err);
+    }
+    if (rc == EMLIO_OK)
+        rc = emlio_reader_check(&origin, err);
+    if (rc == EMLIO_OK && fdatasync(fd) != 0)
+        rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", advice);
+    emlio_reader_close(&origin);
+    return rc;
+}
+
+static emlio_status make_copy(emlio_part *part, size_t token_width, const char *stem,
+                              const char *seal, emlio_parallel *run, emlio_error *err)
+{
+    char *draft = emlio_text_format("%s.draft", stem);
+    int fd = -1;
+    emlio_status rc = draft ? lock_draft(draft, run, &fd, err) : emlio_fail_memory(err);
+    bool locked = rc == EMLIO_OK, renamed = false;
+    if (locked && !find_copy(part, seal)) {
+        remove_older_copies(stem);
+        rc = write_draft(part, token_width, fd, run, err);
+        renamed = rc == EMLIO_OK && publish(part, draft, seal);
+        if (rc == EMLIO_OK && (!renamed || !stat_file(part->copy, &part->copy_stat)))
+            rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s: %s", advice, part->copy);
+    }
+    if (locked && !renamed)
+        unlink(draft);
+    if (fd >= 0)
+        close(fd);
+    free(draft);
+    return rc;
+}
+
+emlio_status emlio_plain_copy_ensure_tokens(emlio_part *part, size_t token_width,
+                                            const char *folder, emlio_parallel *run,
+                                            emlio_error *err)
+{
+    if (!folder)
+        return emlio_fail(err, EMLIO_ESOURCE, "%s", advice);
+    char *relative = emlio_part_cache_stem(part, folder);
+    char *stem = relative ? emlio_absolute_path(&emlio_file_store, relative, "") : NULL;
+    free(relative);
+    free(part->copy);
+    part->copy = stem ? emlio_text_format("%s-%016" PRIx64 ".plain", stem, part->stat.stamp) : NULL;
+    char *seal = part->copy ? emlio_text_format("%s.seal", stem) : NULL;
+    emlio_status rc = seal ? EMLIO_OK : emlio_fail_memory(err);
+    if (seal && !find_copy(part, seal)) {
+        emlio_make_folders(folder);
+        rc = make_copy(part, token_width, stem, seal, run, err);
+    }
+    free(seal);
+    free(stem);
+    return rc;
+}
+
+emlio_status emlio_plain_copy_ensure(emlio_part *part, const char *folder, emlio_parallel *run,
+                                     emlio_error *err)
+{
+    return emlio_plain_copy_ensure_tokens(part, 0, folder, run, err);
+}
+
+bool emlio_plain_copy_is_intact(const emlio_part *part)
+{
+    emlio_stat now;
+    return !part->copy || (stat_file(part->copy, &now) && now.version == part->copy_stat.version);
+}

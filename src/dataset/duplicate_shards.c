@@ -1,0 +1,121 @@
+#include "dataset/duplicate_shards.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "format/filename.h"
+
+typedef struct candidate {
+    char *original; /* its name without the marks of a copy */
+    emlio_copy_mark mark;
+    size_t number;
+} candidate;
+
+static int by_original(const void *left, const void *right)
+{
+    const candidate *a = left, *b = right;
+    int order = strcmp(a->original, b->original);
+    if (order != 0)
+        return order;
+    if (a->mark != b->mark)
+        return a->mark < b->mark ? -1 : 1;
+    return a->number < b->number ? -1 : 1;
+}
+
+static void ignore_copy(const emlio_part *part, const emlio_part *original,
+                        emlio_findings *findings)
+{
+    char reason[512];
+    snprintf(reason, sizeof reason, "a copy of %s", original->name);
+    emlio_findings_ignore(findings, part->name, reason);
+}
+
+/* `first` is the least marked of those with this one's original. Whether this one is taken. */
+static bool judge(const emlio_parts *parts, const candidate *first, const candidate *c,
+                  emlio_findings *findings)
+{
+    const emlio_part *kept = parts->items[first->number], *part = parts->items[c->number];
+    bool has_original = first->mark == EMLIO_COPY_NONE;
+    bool equal = c != first && part->index.fingerprint == kept->index.fingerprint &&
+                 part->index.format == kept->index.format;
+    if (equal && strcmp(part->name, kept->name) != 0 &&
+        (has_original || c->mark > EMLIO_COPY_NUMBERED)) {
+        ignore_copy(part, kept, findings);
+        return false;
+    }
+    if (part->named)
+        return true;
+    if (has_original && c->mark > EMLIO_COPY_NUMBERED)
+        emlio_findings_refuse(
+            findings, EMLIO_EDATA,
+            "%s is named as a copy of %s, but holds other samples: remove one, or "
+            "name those to take by a pattern or a list",
+            part->path, kept->name);
+    else if (c->mark == EMLIO_COPY_LEFT_OVER)
+        emlio_findings_refuse(
+            findings, EMLIO_EDATA,
+            "%s is named as a backup or an unfinished download: rename it if it is "
+            "whole, or name the shards to take by a pattern or a list",
+            part->path);
+    return true;
+}
+
+static int by_identity(const void *left, const void *right)
+{
+    const emlio_part *a = **(emlio_part * *const *)left, *b = **(emlio_part * *const *)right;
+    if (a->stat.identity != b->stat.identity)
+        return a->stat.identity < b->stat.identity ? -1 : 1;
+    int order = strcmp(emlio_text_basename(a->name), emlio_text_basename(b->name));
+    return order ? order : strcmp(a->name, b->name);
+}
+
+/* One file under one name in two folders, as a link such as latest -> v1 makes it. */
+static void leave_out_links(const emlio_parts *parts, bool *taken, emlio_findings *findings)
+{
+    emlio_part ***all = calloc(parts->count + 1, sizeof *all);
+    size_t count = 0;
+    findings->failed |= !all;
+    for (size_t i = 0; all && i < parts->count; i++)
+        if (taken[i] && !parts->items[i]->named && parts->items[i]->stat.identity &&
+            parts->items[i]->stat.kind == EMLIO_ENTRY_FILE)
+            all[count++] = &parts->items[i];
+    if (count > 0)
+        qsort(all, count, sizeof *all, by_identity);
+    for (size_t i = 1; i < count; i++) {
+        const emlio_part *before = *all[i - 1], *part = *all[i];
+        if (before->stat.identity == part->stat.identity &&
+            strcmp(emlio_text_basename(before->name), emlio_text_basename(part->name)) == 0) {
+            ignore_copy(part, before, findings);
+            taken[all[i] - parts->items] = false;
+        }
+    }
+    free(all);
+}
+
+void emlio_copies_leave_out(const emlio_parts *parts, bool *taken, emlio_findings *findings)
+{
+    leave_out_links(parts, taken, findings);
+    candidate *all = calloc(parts->count + 1, sizeof *all);
+    size_t count = 0;
+    findings->failed |= !all;
+    for (size_t i = 0; all && i < parts->count; i++) {
+        if (!taken[i] || emlio_format_is_loose(parts->items[i]->index.format))
+            continue;
+        char *name = strdup(parts->items[i]->name);
+        findings->failed |= !name;
+        if (name)
+            all[count++] = (candidate){name, emlio_filename_unmark(name), i};
+    }
+    if (count > 0)
+        qsort(all, count, sizeof *all, by_original);
+    for (size_t i = 0, first = 0; i < count; i++) {
+        if (strcmp(all[i].original, all[first].original) != 0)
+            first = i;
+        if (all[i].mark != EMLIO_COPY_NONE)
+            taken[all[i].number] = judge(parts, &all[first], &all[i], findings);
+    }
+    for (size_t i = 0; i < count; i++)
+        free(all[i].original);
+    free(all);
+}

@@ -1,0 +1,415 @@
+#include "dataset/file_samples.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "dataset/ignored_files.h"
+#include "dataset/mask_names.h"
+#include "format/members.h"
+
+enum {
+    MOST_MEMBERS = 64,
+    IMAGES_PROBED = 256, /* for the way in which their masks are named */
+    USED = 1,
+    GUESSED = 2 /* for a longer name in the annotations */
+};
+
+typedef struct sample {
+    emlio_member members[MOST_MEMBERS];
+    emlio_place places[MOST_MEMBERS];
+    char fields[MOST_MEMBERS][EMLIO_LONGEST_EXTENSION + 1];
+    size_t count;
+} sample;
+
+/* Files that deserve a warning: how many, and the first. */
+typedef struct tally {
+    uint64_t count;
+    emlio_span first;
+} tally;
+
+typedef struct builder {
+    const emlio_folder *folder;
+    emlio_tree *files, *masks;
+    emlio_part *part;
+    const char *masks_within; /* the masks' folder relative to the images', if it lies there */
+    const char *mask_suffix;  /* NULL if a mask has its image's own stem */
+    bool png_images;          /* then not every PNG beside them is a mask */
+    uint8_t *used;            /* by file: 0, USED or GUESSED */
+    tally unmasked, missing;
+    sample sample;
+} builder;
+
+static void note(tally *t, emlio_span name)
+{
+    if (t->count++ == 0)
+        t->first = name;
+}
+
+static emlio_span stem_of(const char *path)
+{
+    return (emlio_span){(const uint8_t *)path, emlio_filename_stem(path)};
+}
+
+static int compare(emlio_span a, emlio_span b)
+{
+    int order = memcmp(a.data, b.data, EMLIO_MIN(a.size, b.size));
+    return order ? order : (a.size > b.size) - (a.size < b.size);
+}
+
+static int by_stem(const void *left, const void *right)
+{
+    const emlio_tree_entry *a = left, *b = right;
+    int order = compare(stem_of(a->path), stem_of(b->path));
+    return order ? order : strcmp(a->path, b->path);
+}
+
+static void sort_by_stem(emlio_tree *tree)
+{
+    if (tree && emlio_tree_count(tree) > 0)
+        qsort(tree->entries.data, emlio_tree_count(tree), sizeof(emlio_tree_entry), by_stem);
+}
+
+/* The files that have this stem: the first, and how many. */
+static const emlio_tree_entry *find_kin(const emlio_tree *tree, emlio_span stem, size_t *count)
+{
+    const emlio_tree_entry *entries = emlio_tree_entries(tree);
+    size_t low = 0, end = emlio_tree_count(tree);
+    for (size_t high = end; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (compare(stem_of(entries[middle].path), stem) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    for (*count = 0;
+         low + *count < end && emlio_span_equal(stem_of(entries[low + *count].path), stem);)
+        ++*count;
+    return *count ? entries + low : NULL;
+}
+
+static bool shares_folder(const builder *b)
+{
+    return b->masks_within && !*b->masks_within;
+}
+
+/* Where masks and images share one folder, the masks are the PNG files, or those with the suffix.
+ */
+static bool is_mask(const builder *b, const char *path)
+{
+    const char *within = b->masks_within;
+    if (!shares_folder(b))
+        return within && emlio_text_starts(path, within) && path[strlen(within)] == '/';
+    size_t stem = emlio_filename_stem(path), suffix = b->mask_suffix ? strlen(b->mask_suffix) : 0;
+    return (emlio_filename_is_png(path) && !b->png_images) ||
+           (suffix > 0 && stem > suffix &&
+            memcmp(path + stem - suffix, b->mask_suffix, suffix) == 0);
+}
+
+static const emlio_tree_entry *find_by_stem(const builder *b, emlio_span stem, bool only_png)
+{
+    size_t count;
+    const emlio_tree_entry *kin = find_kin(b->masks, stem, &count), *best = NULL;
+    for (size_t i = 0; i < count; i++)
+        if (emlio_filename_is_png(kin[i].path) ||
+            (!best && !only_png && kin[i].medium == EMLIO_MEDIUM_IMAGE))
+            best = &kin[i];
+    return best;
+}
+
+static const emlio_tree_entry *find_mask(const builder *b, const char *path, const char *suffix)
+{
+    if (!suffix)
+        return find_by_stem(b, stem_of(path), shares_folder(b));
+    const size_t bases[] = {emlio_filename_stem(path), emlio_masks_base(path)};
+    const emlio_tree_entry *mask = NULL;
+    for (size_t i = 0; i < EMLIO_COUNT(bases) && !mask; i++) {
+        char stem[PATH_MAX];
+        snprintf(stem, sizeof stem, "%.*s%s", (int)bases[i], path, suffix);
+        mask = find_by_stem(b, emlio_span_of(stem), false);
+    }
+    return mask;
+}
+
+/* One of the first images that has a mask of that naming, or NULL. */
+static const char *probe_suffix(const builder *b, const char *suffix)
+{
+    for (size_t i = 0, probed = 0; i < emlio_tree_count(b->files) && probed < IMAGES_PROBED; i++) {
+        const emlio_tree_entry *file = &emlio_tree_entries(b->files)[i];
+        bool may_be_mask = shares_folder(b) ? !suffix && emlio_filename_is_png(file->path)
+                                            : is_mask(b, file->path);
+        if (file->medium != EMLIO_MEDIUM_IMAGE || may_be_mask)
+            continue;
+        /* Masks of the same stem need not begin with the first images. */
+        probed += suffix != NULL;
+        if (find_mask(b, file->path, suffix))
+            return file->path;
+    }
+    return NULL;
+}
+
+static void choose_suffix(builder *b)
+{
+    const emlio_settings *settings = b->folder->settings;
+    const char *const given[] = {settings->mask_suffix, NULL};
+    if (!*given && probe_suffix(b, NULL))
+        return;
+    b->mask_suffix = *given;
+    bool found = false;
+    for (const char *const *suffix = *given ? given : emlio_mask_suffixes; *suffix; suffix++) {
+        const char *image = probe_suffix(b, *suffix);
+        if (image && found) {
+            char setting[64];
+            snprintf(setting, sizeof setting, "mask_suffix=%s", *suffix);
+            emlio_findings_refuse(&b->folder->manifest->findings, EMLIO_EINVAL,
+                                  "%s has masks that end in both %s and %s: choose, as in %s",
+                                  b->masks->root, b->mask_suffix, *suffix,
+                                  emlio_settings_with(settings, setting).text);
+        } else if (image) {
+            found = true;
+            b->mask_suffix = *suffix;
+            b->png_images = emlio_filename_is_png(image);
+        }
+    }
+}
+
+/* `field` is NULL for the file's extension. */
+static void add_member(builder *b, const char *field, const emlio_tree_entry *file)
+{
+    sample *s = &b->sample;
+    field = field ? field : emlio_filename_field(file->path, s->fields[s->count]);
+    s->members[s->count] = (emlio_member){emlio_span_of(field), .size = file->stat.size};
+    s->places[s->count++] =
+        (emlio_place){emlio_span_of(file->path), .check = (uint32_t)file->stat.version};
+    emlio_stat_cover_file(&b->part->stat, &file->stat);
+}
+
+static void use(builder *b, const char *field, const emlio_tree_entry *file)
+{
+    b->used[file - emlio_tree_entries(b->files)] |= USED;
+    add_member(b, field, file);
+}
+
+/* Adds the mask of the file at `path`, and then the sample. */
+static emlio_status finish_sample(builder *b, emlio_span key, const char *path, emlio_error *err)
+{
+    const emlio_tree_entry *mask = b->masks ? find_mask(b, path, b->mask_suffix) : NULL;
+    if (mask)
+        add_member(b, EMLIO_MASK_MEMBER, mask);
+    else if (b->masks)
+        note(&b->unmasked, key);
+    size_t count = b->sample.count;
+    b->sample.count = 0;
+    if (!mask && b->folder->settings->skip_unmasked)
+        return EMLIO_OK;
+    return emlio_members_add_placed(&b->part->index, key, b->sample.members, b->sample.places,
+                                    count, err);
+}
+
+/* The commonest medium; of two as common, the stronger. */
+static emlio_medium leading_medium(const builder *b)
+{
+    uint64_t counts[EMLIO_MEDIA] = {0};
+    const emlio_tree *files = b->files;
+    for (size_t i = 0; i < emlio_tree_count(files); i++)
+        counts[emlio_tree_entries(files)[i].medium]++;
+    uint64_t others = counts[EMLIO_MEDIUM_NONE];
+    counts[EMLIO_MEDIUM_NONE] = 0;
+    emlio_medium best = EMLIO_MEDIUM_NONE;
+    for (emlio_medium medium = EMLIO_MEDIUM_ARRAY; medium < EMLIO_MEDIA; medium++)
+        if (counts[medium] > 0 && counts[medium] >= counts[best])
+            best = medium;
+    /* A logo among a corpus of texts does not lead. */
+    const uint64_t most_sidecars = 8;
+    return b->masks                                ? EMLIO_MEDIUM_IMAGE
+           : others > most_sidecars * counts[best] ? EMLIO_MEDIUM_NONE
+                                                   : best;
+}
+
+static emlio_status add_file(builder *b, const emlio_tree_entry *file, emlio_medium lead,
+                             emlio_error *err)
+{
+    size_t count;
+    const emlio_tree_entry *kin = find_kin(b->files, stem_of(file->path), &count);
+    if (lead == EMLIO_MEDIUM_NONE
+            ? file != kin || emlio_filename_is_notice(emlio_text_basename(file->path))
+            : file->medium != lead || is_mask(b, file->path))
+        return EMLIO_OK;
+    /* Without a medium to go by, data.001, data.002 and so on would make one sample. */
+    if (lead == EMLIO_MEDIUM_NONE && count >= MOST_MEMBERS)
+        return emlio_fail(
+            err, EMLIO_EDATA,
+            "%s: %zu files differ from %s only in their extension; a sample has fewer than %d",
+            b->part->path, count, file->path, MOST_MEMBERS);
+    use(b, NULL, file);
+    for (size_t i = 0; i < count && b->sample.count < MOST_MEMBERS - 1; i++)
+        if (&kin[i] != file && (lead == EMLIO_MEDIUM_NONE || kin[i].medium != lead))
+            use(b, NULL, &kin[i]);
+    return finish_sample(b, emlio_span_of(file->path), file->path, err);
+}
+
+static int by_path(const void *a, const void *b)
+{
+    return strcmp((*(const emlio_tree_entry *const *)a)->path,
+                  (*(const emlio_tree_entry *const *)b)->path);
+}
+
+static emlio_status add_files(builder *b, emlio_error *err)
+{
+    size_t count = emlio_tree_count(b->files);
+    const emlio_tree_entry **order = calloc(count + 1, sizeof(emlio_tree_entry *));
+    if (!order)
+        return emlio_fail_memory(err);
+    for (size_t i = 0; i < count; i++)
+        order[i] = &emlio_tree_entries(b->files)[i];
+    qsort(order, count, sizeof(emlio_tree_entry *), by_path);
+    emlio_medium lead = leading_medium(b);
+    emlio_status rc = EMLIO_OK;
+    for (size_t i = 0; i < count && rc == EMLIO_OK; i++)
+        rc = add_file(b, order[i], lead, err);
+    free(order);
+    return rc;
+}
+
+/* Annotation tools write backslashes, URLs and the folders of another machine, so leading folders
+ * are dropped until the name is found. Only listed files are ever opened. */
+static const emlio_tree_entry *find_image(const builder *b, char *name)
+{
+    for (char *at = name; (at = strchr(at, '\\'));)
+        *at = '/';
+    for (const char *at = name; *at; at += strcspn(at, "/"), at += *at == '/') {
+        size_t count;
+        const emlio_tree_entry *kin = find_kin(b->files, stem_of(at), &count);
+        for (size_t i = 0; i < count; i++)
+            if (strcmp(kin[i].path, at) == 0)
+                return &kin[i];
+    }
+    return NULL;
+}
+
+static emlio_status add_annotated(builder *b, emlio_members walk, emlio_error *err)
+{
+    char *name = emlio_span_to_text(walk.key);
+    if (!name)
+        return emlio_fail_memory(err);
+    const emlio_tree_entry *image = find_image(b, name);
+    uint8_t *mark = image ? &b->used[image - emlio_tree_entries(b->files)] : NULL;
+    bool guessed =
+        image && strcmp(image->path, name + (emlio_text_starts(name, "./") ? 2 : 0)) != 0;
+    if (mark && (*mark & GUESSED || (*mark && guessed))) {
+        emlio_error_set(err, EMLIO_EDATA,
+                        "%s lists %s, but the only match in %s is %s, which another image has too",
+                        b->folder->annotations->path, name, b->part->path, image->path);
+        free(name);
+        return EMLIO_EDATA;
+    }
+    if (mark) {
+        *mark |= guessed ? GUESSED : 0;
+        use(b, "image", image);
+    } else {
+        note(&b->missing, walk.key);
+        add_member(b, "image", &(emlio_tree_entry){.path = (char *)EMLIO_NO_PLACE});
+    }
+    sample *s = &b->sample;
+    if (emlio_members_next(&walk, &s->members[s->count]))
+        s->count += emlio_members_next_place(&walk, &s->members[s->count], &s->places[s->count]);
+    emlio_status rc = finish_sample(b, walk.key, image ? image->path : name, err);
+    free(name);
+    return rc;
+}
+
+static emlio_status add_all_annotated(builder *b, emlio_manifest *manifest, emlio_error *err)
+{
+    const emlio_part *annotations = b->folder->annotations;
+    const emlio_index *index = &annotations->index;
+    emlio_status rc = EMLIO_OK;
+    for (uint64_t i = 0; i < emlio_index_count(index) && rc == EMLIO_OK; i++)
+        rc = add_annotated(b, emlio_members_of_record(index, emlio_index_record(index, i)), err);
+    tally missing = b->missing;
+    if (rc == EMLIO_OK && missing.count > 0 && missing.count == emlio_index_count(index))
+        return emlio_fail(err, EMLIO_ESOURCE,
+                          "%s holds none of the images that %s lists, such as %.*s", b->part->path,
+                          annotations->path, (int)missing.first.size,
+                          (const char *)missing.first.data);
+    if (missing.count > 0)
+        emlio_manifest_warn(manifest,
+                            "%" PRIu64 " images that %s lists are not in the folder, such as %.*s",
+                            missing.count, annotations->path, (int)missing.first.size,
+                            (const char *)missing.first.data);
+    if (index->doubts.strays > 0)
+        emlio_manifest_warn(manifest,
+                            "%s: %" PRIu64 " annotations are of no listed image, and are ignored",
+                            annotations->path, index->doubts.strays);
+    if (index->ignored > 0)
+        emlio_manifest_warn(manifest, "%s: %" PRIu64 " annotations have no bbox, and are ignored",
+                            annotations->path, index->ignored);
+    return rc;
+}
+
+static emlio_status report(const builder *b, const emlio_listing *listing, emlio_error *err)
+{
+    emlio_manifest *manifest = b->folder->manifest;
+    emlio_leftovers leftovers = {listing, .format = b->part->index.format};
+    emlio_status rc = EMLIO_OK;
+    for (size_t i = 0; i < emlio_tree_count(b->files) && rc == EMLIO_OK; i++) {
+        emlio_tree_entry file = emlio_tree_entries(b->files)[i];
+        file.sidecar = false; /* or it would have been used */
+        if (!b->used[i] && !is_mask(b, file.path))
+            rc = emlio_leftovers_add(&leftovers, &file, err);
+    }
+    emlio_leftovers_finish(&leftovers);
+    if (b->unmasked.count > 0)
+        emlio_manifest_warn(
+            manifest, "%" PRIu64 " images have no mask in %s, such as %.*s; %s", b->unmasked.count,
+            b->part->masks.path, (int)b->unmasked.first.size, (const char *)b->unmasked.first.data,
+            b->folder->settings->skip_unmasked ? "they are left out"
+                                               : "add &unmasked=skip to leave them out");
+    return rc;
+}
+
+static bool locate_masks(builder *b)
+{
+    const emlio_tree *masks = b->masks;
+    char *path = emlio_absolute_path(masks->store, masks->root, "");
+    b->part->masks = (emlio_root){emlio_store_retain(masks->store), path};
+    if (!path)
+        return false;
+    path[emlio_text_path_length(path)] = '\0';
+    size_t length = emlio_text_path_length(b->part->path);
+    if (strncmp(path, b->part->path, length) == 0 && (!path[length] || path[length] == '/'))
+        b->masks_within = path + length + (path[length] == '/');
+    return true;
+}
+
+emlio_status emlio_loose_add(emlio_listing *listing, emlio_tree *masks, emlio_parts *parts,
+                             emlio_error *err)
+{
+    const emlio_folder *folder = listing->folder;
+    emlio_tree *files = &listing->branches->files;
+    emlio_part *part = emlio_part_new(files->store, files->root, EMLIO_WHOLE_FOLDER, &folder->stat);
+    emlio_status rc = emlio_parts_add(parts, part, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    part->index.format = folder->annotations ? EMLIO_FORMAT_COCO : EMLIO_FORMAT_FILES;
+    part->stat.version = part->stat.stamp = 0;
+    builder b = {folder, files, masks, part,
+                 .used = calloc(emlio_tree_count(files) + 1, sizeof *b.used)};
+    sort_by_stem(files);
+    sort_by_stem(masks);
+    if (!b.used || (masks && !locate_masks(&b)))
+        rc = emlio_fail_memory(err);
+    if (rc == EMLIO_OK && masks)
+        choose_suffix(&b);
+    if (rc == EMLIO_OK)
+        rc =
+            folder->annotations ? add_all_annotated(&b, folder->manifest, err) : add_files(&b, err);
+    if (rc == EMLIO_OK)
+        rc = report(&b, listing, err);
+    emlio_stat_cover(&part->stat, part->index.fingerprint, part->index.fingerprint);
+    emlio_index_shrink(&part->index);
+    free(b.used);
+    return rc;
+}

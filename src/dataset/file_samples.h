@@ -1,0 +1,12 @@
+/* Indexes a folder without classes. Each sample is a file, with the files that share its stem, its
+ * mask, and its COCO annotations. */
+#ifndef EMLIO_DATASET_FILE_SAMPLES_H
+#define EMLIO_DATASET_FILE_SAMPLES_H
+
+#include "dataset/folder_outline.h"
+
+/* Appends one part. The listing is flat, and `masks` may be NULL. Both are reordered. */
+emlio_status emlio_loose_add(emlio_listing *listing, emlio_tree *masks, emlio_parts *parts,
+                             emlio_error *err);
+
+#endif

@@ -1,0 +1,76 @@
+/* All that lies under a folder, and an outline of the media among it: the evidence for
+ * dataset/layout.h. A tree of a million images is not held as a list, but goes straight into its
+ * classes' indexes, and leaves only the outline. */
+#ifndef EMLIO_DATASET_FOLDER_OUTLINE_H
+#define EMLIO_DATASET_FOLDER_OUTLINE_H
+
+#include "dataset/folder.h"
+#include "dataset/tree.h"
+
+/* One of the root's folders, or the root's own files. */
+typedef struct emlio_branch {
+    emlio_tree_entry folder; /* its path is "" for the root */
+    emlio_tree files;        /* at any depth, less those that `class` has taken */
+    emlio_part *class;       /* or NULL */
+
+    emlio_strings subfolders; /* those that hold images or recordings, in order */
+    emlio_strings firsts;     /* the first such file of each */
+    uint64_t media[EMLIO_MEDIA], bytes[EMLIO_MEDIA];
+    uint64_t illustrations; /* images that seem only to show the dataset */
+    uint64_t sidecars;
+    char *mask; /* one of many images that are named as the masks of others beside them, or NULL */
+} emlio_branch;
+
+typedef struct emlio_listing {
+    const emlio_folder *folder;
+    emlio_branch *branches; /* the root's own files, then its folders by name */
+    size_t count;
+    bool take_images;
+} emlio_listing;
+
+/* Lists the root, but not yet its folders. Free the listing afterwards, on failure too. */
+emlio_status emlio_listing_begin(emlio_listing *listing, const emlio_folder *folder,
+                                 emlio_error *err);
+
+/* Lists the folders, leaves out the files of other splits, and makes the outlines. With
+ * `take_images`, folders of images become classes at once. */
+emlio_status emlio_listing_walk(emlio_listing *listing, bool take_images, emlio_error *err);
+
+/* Makes the branch a class, of its images or else of its audio and video, unless it is one. */
+emlio_status emlio_listing_take_class(const emlio_listing *listing, emlio_branch *branch,
+                                      bool images, emlio_error *err);
+
+/* Moves all the files to the root's branch. */
+emlio_status emlio_listing_flatten(emlio_listing *listing, emlio_error *err);
+
+void emlio_listing_free(emlio_listing *listing);
+
+static inline bool emlio_medium_is_recording(emlio_medium medium)
+{
+    return medium == EMLIO_MEDIUM_AUDIO || medium == EMLIO_MEDIUM_VIDEO;
+}
+
+/* Its images and recordings. */
+static inline uint64_t emlio_branch_samples(const emlio_branch *branch)
+{
+    return branch->media[EMLIO_MEDIUM_IMAGE] + branch->media[EMLIO_MEDIUM_AUDIO] +
+           branch->media[EMLIO_MEDIUM_VIDEO];
+}
+
+/* Rather than of recordings, with their thumbnails or covers. */
+static inline bool emlio_branch_is_of_images(const emlio_branch *branch)
+{
+    uint64_t images = branch->media[EMLIO_MEDIUM_IMAGE];
+    return images - branch->illustrations > emlio_branch_samples(branch) - images;
+}
+
+static inline emlio_findings *emlio_listing_findings(const emlio_listing *listing)
+{
+    return &listing->folder->manifest->findings;
+}
+
+/* The names of the root's folders or, with `deep`, of all that hold images or recordings. They are
+ * borrowed, and the list lives in `room`. */
+emlio_names emlio_listing_folders(const emlio_listing *listing, bool deep, emlio_bytes *room);
+
+#endif

@@ -1,0 +1,133 @@
+#include "dataset/ignored_files.h"
+
+#include <ctype.h>
+
+#include "base/text.h"
+#include "dataset/probe.h"
+
+enum {
+    MOST_OPENED = 64,
+    LONGEST_NOTE = 16384
+};
+
+emlio_status emlio_leftover_is_note(const emlio_store *store, const char *root, const char *name,
+                                    const emlio_stat *stat, const emlio_watch *watch, bool *is_note,
+                                    emlio_error *err)
+{
+    *is_note = false;
+    if (stat->kind != EMLIO_ENTRY_FILE || stat->size > LONGEST_NOTE ||
+        strchr(emlio_text_basename(name), '.'))
+        return EMLIO_OK;
+    emlio_bytes text = {0};
+    emlio_status rc = emlio_tree_peek(store, root, name, stat->size, watch, &text, err);
+    *is_note = rc == EMLIO_OK && text.size == stat->size;
+    for (size_t i = 0; i < text.size; i++)
+        *is_note &= text.data[i] >= ' ' || isspace(text.data[i]);
+    emlio_bytes_free(&text);
+    return rc;
+}
+
+/* As pets.zip is beside or within pets/. Kaggle calls every download archive.zip. */
+static bool is_unpacked(const emlio_listing *listing, const char *path)
+{
+    static const char *const archives[] = {".zip", ".7z", ".rar", NULL};
+    if (!emlio_text_ends_any(path, archives))
+        return false;
+    if (strcmp(path, "archive.zip") == 0)
+        return true;
+    emlio_span stem = {(const uint8_t *)path, emlio_filename_stem(path)};
+    for (size_t i = 1; i < listing->count; i++)
+        if (emlio_span_equal(stem, emlio_span_of(listing->branches[i].folder.path)))
+            return true;
+    const char *root = listing->folder->path;
+    size_t length = emlio_text_path_length(root);
+    return length >= stem.size && memcmp(root + length - stem.size, path, stem.size) == 0;
+}
+
+/* Why its name shows that the file is no sample, or NULL. */
+static const char *explain(const emlio_listing *listing, const emlio_tree_entry *file)
+{
+    const char *name = emlio_text_basename(file->path);
+    if (file->sidecar)
+        return "named after a sample; #format=files reads it as a field";
+    if (file->medium == EMLIO_MEDIUM_IMAGE && emlio_filename_is_illustration(name))
+        return "an illustration";
+    if (emlio_filename_is_annotation(name) || emlio_filename_is_metadata(name) ||
+        (file->folder_length == 0 && emlio_filename_is_companion(name)))
+        return EMLIO_IGNORED_METADATA;
+    return is_unpacked(listing, file->path) ? "an archive that has been unpacked" : NULL;
+}
+
+static const char *describe(const emlio_tree_entry *file)
+{
+    if (file->stat.kind == EMLIO_ENTRY_OTHER)
+        return "a link that leads nowhere, or a special file";
+    if (file->medium == EMLIO_MEDIUM_NONE)
+        return "of a kind that is not read";
+    return file->folder_length == 0
+               ? "outside the class folders, or of another kind than the samples"
+               : "of another kind than the samples";
+}
+
+/* Shards may have any name, and either they or the media could be the dataset. */
+static emlio_status look_inside(emlio_leftovers *l, const emlio_tree_entry *file,
+                                const char **reason, emlio_error *err)
+{
+    const emlio_folder *folder = l->listing->folder;
+    bool is_shard = false, is_note = false;
+    l->opened++;
+    emlio_status rc = emlio_leftover_is_note(folder->store, folder->path, file->path, &file->stat,
+                                             folder->watch, &is_note, err);
+    if (rc == EMLIO_OK && !is_note)
+        rc = emlio_examine_is_shard(folder->store, folder->path, file, &is_shard, NULL, err);
+    if (is_shard)
+        emlio_findings_refuse(emlio_listing_findings(l->listing), EMLIO_EINVAL,
+                              "%s holds both folders of images and shards such as %s: choose by "
+                              "adding #format=folder, #format=tfrecord or #format=tar",
+                              folder->path, file->path);
+    if (is_shard || is_note)
+        *reason = is_shard ? "a shard, beside images" : EMLIO_IGNORED_METADATA;
+    l->opened = is_shard ? MOST_OPENED : l->opened;
+    return rc;
+}
+
+static bool is_chosen(const emlio_leftovers *l)
+{
+    const emlio_settings *settings = l->listing->folder->settings;
+    return settings->hints.format != EMLIO_FORMAT_UNKNOWN || settings->skip_others;
+}
+
+emlio_status emlio_leftovers_add(emlio_leftovers *l, const emlio_tree_entry *file, emlio_error *err)
+{
+    const char *reason = explain(l->listing, file);
+    emlio_status rc = EMLIO_OK;
+    if (!reason && !is_chosen(l) && file->medium == EMLIO_MEDIUM_NONE && l->opened < MOST_OPENED)
+        rc = look_inside(l, file, &reason, err);
+    if (rc == EMLIO_OK && !reason && !emlio_strings_add(&l->unexplained, file->path))
+        return emlio_fail_memory(err);
+    if (!reason)
+        reason = l->format == EMLIO_FORMAT_COCO ? "not in the annotations" : describe(file);
+    emlio_findings_ignore(emlio_listing_findings(l->listing), file->path, reason);
+    return rc;
+}
+
+void emlio_leftovers_finish(emlio_leftovers *l)
+{
+    const emlio_folder *folder = l->listing->folder;
+    size_t count = l->unexplained.count;
+    char names[400];
+    emlio_names_summary(emlio_strings_view(&l->unexplained), names, sizeof names);
+    if (count > 0 && is_chosen(l)) {
+        emlio_manifest_warn(folder->manifest,
+                            "%zu files belong to no sample and are ignored, such as %s", count,
+                            l->unexplained.items[0]);
+    } else if (count > 0) {
+        emlio_findings_refuse(
+            emlio_listing_findings(l->listing), EMLIO_EINVAL,
+            "%s is read as with #format=%s, but has files that are neither samples of "
+            "that nor metadata: %s. Move them, or leave them out with %s",
+            folder->path, emlio_format_names[l->format], names,
+            emlio_settings_with(folder->settings, "others=skip").text);
+    }
+    emlio_strings_free(&l->unexplained);
+}

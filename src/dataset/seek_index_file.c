@@ -1,0 +1,168 @@
+/* A file is a magic number and the part's stamp, a u32 offset for each record and one for the end,
+ * and then for each record that has them a CRC and its entry points. A file for a run with no entry
+ * points at all ends after the stamp. */
+#include "dataset/seek_index_file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/text.h"
+
+#define MAGIC UINT64_C(0x01505243494c4d45) /* "EMLICRP" and the layout's number */
+#define SUFFIX ".crops"
+
+enum {
+    HEADER = 16,
+    OFFSET = 4,
+    CRC = 4
+};
+
+char *emlio_crop_stem(const emlio_part *part, const char *folder)
+{
+    char *stem = emlio_part_cache_stem(part, folder);
+    if (!stem || part->index.format != EMLIO_FORMAT_COCO)
+        return stem;
+    /* One folder of images may be read with several annotation files. */
+    char *own = emlio_text_format("%s-%016" PRIx64, stem, part->index.fingerprint);
+    free(stem);
+    return own;
+}
+
+static bool path_of(const char *stem, uint32_t run, char path[PATH_MAX])
+{
+    return snprintf(path, PATH_MAX, "%s-%" PRIu32 SUFFIX, stem, run) < PATH_MAX;
+}
+
+static int open_file(const char *stem, uint32_t run)
+{
+    char path[PATH_MAX];
+    return path_of(stem, run, path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+}
+
+bool emlio_crop_file_is_current(const char *stem, const emlio_part *part, uint32_t run,
+                                uint64_t *size)
+{
+    uint8_t header[HEADER];
+    struct stat info;
+    int fd = open_file(stem, run);
+    *size = fd >= 0 && fstat(fd, &info) == 0 ? (uint64_t)info.st_size : 0;
+    if (fd < 0)
+        return false;
+    bool current = pread(fd, header, sizeof header, 0) == sizeof header &&
+                   emlio_load64(header) == MAGIC && emlio_load64(header + 8) == part->stat.stamp;
+    close(fd);
+    return current;
+}
+
+/* It covers the layout's number too, so that loading need not read the header. */
+static uint32_t checksum(emlio_span image, emlio_span entry_points)
+{
+    return emlio_crc32c(emlio_crc32c((uint32_t)(MAGIC >> 32), image.data, image.size),
+                        entry_points.data, entry_points.size);
+}
+
+static bool read_entry(int fd, uint32_t place, size_t most, emlio_bytes *entry)
+{
+    uint8_t bounds[2 * OFFSET];
+    if (pread(fd, bounds, sizeof bounds, HEADER + (off_t)place * OFFSET) != sizeof bounds)
+        return false;
+    uint32_t start = emlio_load32(bounds), size = emlio_load32(bounds + OFFSET) - start;
+    entry->size = 0;
+    return size > CRC && size <= most && emlio_bytes_extend(entry, size) &&
+           pread(fd, entry->data, size, start) == size;
+}
+
+bool emlio_crop_file_load(const char *stem, uint32_t record, emlio_span image, emlio_bytes *scratch,
+                          emlio_span *entry_points)
+{
+    int fd = open_file(stem, record / EMLIO_CROP_RUN);
+    if (fd < 0)
+        return false;
+    bool found = read_entry(fd, record % EMLIO_CROP_RUN, image.size, scratch);
+    close(fd);
+    if (!found)
+        return false;
+    *entry_points = (emlio_span){scratch->data + CRC, scratch->size - CRC};
+    return checksum(image, *entry_points) == emlio_load32(scratch->data);
+}
+
+size_t emlio_crop_budget(emlio_span image)
+{
+    /* A file may hold just one image. */
+    const size_t overhead = HEADER + 2 * OFFSET + CRC;
+    return image.size / 25 > overhead ? image.size / 25 - overhead : 0;
+}
+
+void emlio_crop_draft_add(emlio_crop_draft *draft, emlio_span image, emlio_span entry_points)
+{
+    uint8_t crc[CRC];
+    if (entry_points.size > 0 && draft->body.size + entry_points.size < INT32_MAX) {
+        emlio_store32(crc, checksum(image, entry_points));
+        emlio_bytes_add(&draft->body, crc, sizeof crc);
+        emlio_bytes_add(&draft->body, entry_points.data, entry_points.size);
+    }
+    emlio_bytes_add(&draft->ends, &(uint32_t){(uint32_t)draft->body.size}, sizeof(uint32_t));
+}
+
+uint64_t emlio_crop_draft_size(const emlio_crop_draft *draft)
+{
+    return HEADER + (draft->body.size > 0 ? OFFSET + draft->ends.size + draft->body.size : 0);
+}
+
+emlio_status emlio_crop_draft_save(const emlio_crop_draft *draft, const char *stem,
+                                   const emlio_part *part, uint32_t run, emlio_error *err)
+{
+    uint32_t start = (uint32_t)(emlio_crop_draft_size(draft) - draft->body.size);
+    emlio_bytes file = {0};
+    uint8_t *head = emlio_bytes_extend(&file, start);
+    if (!head || draft->ends.failed || draft->body.failed) {
+        emlio_bytes_free(&file);
+        return emlio_fail_memory(err);
+    }
+    emlio_store64(head, MAGIC);
+    emlio_store64(head + 8, part->stat.stamp);
+    const uint32_t *ends = (const uint32_t *)(void *)draft->ends.data;
+    for (size_t i = 0; HEADER + i * OFFSET < start; i++)
+        emlio_store32(head + HEADER + i * OFFSET, start + (i > 0 ? ends[i - 1] : 0));
+    emlio_bytes_add(&file, draft->body.data, draft->body.size);
+    char path[PATH_MAX];
+    errno = ENAMETOOLONG;
+    emlio_status rc =
+        file.failed ? emlio_fail_memory(err)
+        : path_of(stem, run, path) && emlio_replace_file(path, emlio_bytes_span(&file))
+            ? EMLIO_OK
+            : emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write %s", path);
+    emlio_bytes_free(&file);
+    return rc;
+}
+
+void emlio_crop_draft_free(emlio_crop_draft *draft)
+{
+    emlio_bytes_free(&draft->ends);
+    emlio_bytes_free(&draft->body);
+}
+
+uint64_t emlio_crop_files_size(const char *folder)
+{
+    static const char *const suffix[] = {SUFFIX, NULL};
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return 0;
+    uint64_t size = 0;
+    struct stat info;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (emlio_text_ends_any(entry->d_name, suffix) &&
+            fstatat(dirfd(listing), entry->d_name, &info, 0) == 0)
+            size += (uint64_t)info.st_size;
+    closedir(listing);
+    return size;
+}

@@ -1,0 +1,44 @@
+/* Keeps the entry points of a run of a shard's images in one file of the cache folder. They are a
+ * cache: an image's are used only while they and it pass one CRC. */
+#ifndef EMLIO_DATASET_SEEK_INDEX_FILE_H
+#define EMLIO_DATASET_SEEK_INDEX_FILE_H
+
+#include "dataset/shard_file.h"
+
+enum {
+    EMLIO_CROP_RUN = 1024 /* records in a file */
+};
+
+/* What the paths of a part's files begin with, as a new string, or NULL. */
+char *emlio_crop_stem(const emlio_part *part, const char *folder);
+
+/* Whether the file of run number `run` is there, and was made of the part as it now is. */
+bool emlio_crop_file_is_current(const char *stem, const emlio_part *part, uint32_t run,
+                                uint64_t *size);
+
+/* False if the record has none for these very bytes. */
+bool emlio_crop_file_load(const char *stem, uint32_t record, emlio_span image, emlio_bytes *scratch,
+                          emlio_span *entry_points);
+
+/* A file in the making. All zeros is an empty one. */
+typedef struct emlio_crop_draft {
+    emlio_bytes ends, body;
+} emlio_crop_draft;
+
+/* How many bytes an image's entry points may take, so that the files stay within 4% of the data. */
+size_t emlio_crop_budget(emlio_span image);
+
+/* Adds the next record, which may have none. */
+void emlio_crop_draft_add(emlio_crop_draft *draft, emlio_span image, emlio_span entry_points);
+
+/* The file appears whole or not at all. */
+emlio_status emlio_crop_draft_save(const emlio_crop_draft *draft, const char *stem,
+                                   const emlio_part *part, uint32_t run, emlio_error *err);
+
+uint64_t emlio_crop_draft_size(const emlio_crop_draft *draft);
+void emlio_crop_draft_free(emlio_crop_draft *draft);
+
+/* The size of all such files in a cache folder. */
+uint64_t emlio_crop_files_size(const char *folder);
+
+#endif

@@ -1,0 +1,437 @@
+#include "dataset/shard_candidates.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "dataset/duplicate_shards.h"
+#include "dataset/ignored_files.h"
+#include "dataset/shard_warnings.h"
+#include "dataset/splits.h"
+#include "dataset/stated_counts.h"
+#include "format/jsonl.h"
+#include "format/name_words.h"
+
+enum {
+    NEAR = 16 /* siblings sort together, with at most a few companions between them */
+};
+
+/* The shards among some parts. */
+typedef struct shard_summary {
+    emlio_format format; /* EMLIO_FORMAT_UNKNOWN if there are none */
+    bool binary;         /* some are not JSON Lines */
+    uint64_t bytes;
+} shard_summary;
+
+/* The files that one folder or pattern gave, or those of one folder that were named in a row. */
+typedef struct group {
+    emlio_parts parts; /* borrowed */
+    const emlio_location *location;
+    bool *taken;
+    shard_summary
+        beside; /* its own shards; for named files, or if it has none, those of all sources */
+} group;
+
+static group group_at(const emlio_parts *parts, size_t first, const emlio_location *locations)
+{
+    const emlio_part *leader = parts->items[first];
+    size_t end = first + 1;
+    for (; end < parts->count; end++) {
+        const emlio_part *part = parts->items[end];
+        if ((part->source != leader->source && !(part->named && leader->named)) ||
+            strcmp(part->root, leader->root) != 0)
+            break;
+    }
+    return (group){{parts->items + first, end - first, 0}, .location = &locations[leader->source]};
+}
+
+static const char *folder_of(const group *g)
+{
+    const char *root = g->parts.items[0]->root;
+    return *root ? root : ".";
+}
+
+/* Before it is indexed, a file counts as a shard if it is named as one. */
+static bool is_likely_shard(const emlio_part *part)
+{
+    const char *name = emlio_text_basename(part->name);
+    bool as_tokens = part->hints.format == EMLIO_FORMAT_TOKENS;
+    if (part->hints.format != EMLIO_FORMAT_UNKNOWN && !as_tokens)
+        return false;
+    return !emlio_filename_is_metadata(name) &&
+           (as_tokens ? emlio_filename_is_tokens(name) : emlio_filename_is_shard(name));
+}
+
+static void check_splits(const group *g, emlio_findings *findings)
+{
+    emlio_bytes names = {0};
+    for (size_t i = 0; i < g->parts.count; i++) {
+        const emlio_part *part = g->parts.items[i];
+        if (!part->named && !emlio_format_is_loose(part->index.format) &&
+            (g->taken ? g->taken[i] : is_likely_shard(part)))
+            emlio_bytes_add(&names, &part->name, sizeof(char *));
+    }
+    findings->failed |= names.failed;
+    emlio_splits_check((emlio_names){names.size / sizeof(char *), (void *)names.data}, true,
+                       folder_of(g), &g->location->settings, findings);
+    emlio_bytes_free(&names);
+}
+
+void emlio_shard_files_check_splits(const emlio_parts *parts, const emlio_location *locations,
+                                    emlio_findings *findings)
+{
+    for (size_t first = 0; first < parts->count;) {
+        group g = group_at(parts, first, locations);
+        check_splits(&g, findings);
+        first += g.parts.count;
+    }
+}
+
+static bool has_metadata(const emlio_part *part)
+{
+    return emlio_format_has_images(part->index.format);
+}
+
+bool emlio_shard_files_widen(emlio_parts *parts)
+{
+    bool any_shards = false, widened = false;
+    for (size_t i = 0; i < parts->count; i++)
+        any_shards |= has_metadata(parts->items[i]);
+    for (size_t first = 0, end = 0; first < parts->count; first = end) {
+        bool own_shards = false;
+        for (; end < parts->count && parts->items[end]->source == parts->items[first]->source;
+             end++)
+            own_shards |= has_metadata(parts->items[end]);
+        for (size_t i = first; i < end; i++) {
+            emlio_part *part = parts->items[i];
+            if (part->passed_over && !(part->named ? any_shards : own_shards))
+                widened = part->any_format = true;
+        }
+    }
+    return widened;
+}
+
+/* Whether a shard nearby has a name that is like this part's in that way. */
+static bool has_shard_like(const emlio_parts *parts, size_t number,
+                           bool (*alike)(const char *, const char *))
+{
+    for (size_t i = number - EMLIO_MIN(number, NEAR); i < EMLIO_MIN(parts->count, number + NEAR);
+         i++)
+        if (i != number && emlio_part_is_shard(parts->items[i]) &&
+            alike(parts->items[i]->name, parts->items[number]->name))
+            return true;
+    return false;
+}
+
+/* The length of a path up to the first dot of its last name. */
+static size_t key_length(const char *path)
+{
+    const char *name = emlio_text_basename(path);
+    return (size_t)(name - path) + strcspn(name, ".");
+}
+
+static bool have_one_key(const char *a, const char *b)
+{
+    return key_length(a) == key_length(b) && memcmp(a, b, key_length(a)) == 0;
+}
+
+/* As part-1.tar and part-2.json are. */
+static bool keys_differ_in_digits(const char *a, const char *b)
+{
+    char left[PATH_MAX], right[PATH_MAX];
+    snprintf(left, sizeof left, "%.*s", (int)key_length(a), a);
+    snprintf(right, sizeof right, "%.*s", (int)key_length(b), b);
+    return emlio_filename_same_series(left, right) && strcmp(left, right) != 0;
+}
+
+/* A file of one line is more likely a JSON document, such as a dataset's description, or an array
+ * of all the samples. `longest` counts the lines of the longest file that has such values. */
+static bool is_document(const emlio_parts *parts, size_t number, bool array, uint64_t longest)
+{
+    const emlio_part *part = parts->items[number];
+    bool as_lines = part->hints.format == EMLIO_FORMAT_LINES;
+    if (emlio_filename_is_lines(part->name) && (!array || longest > 1))
+        return false;
+    return !(part->named && as_lines) &&
+           !((longest > 1 || as_lines) &&
+             has_shard_like(parts, number, emlio_filename_same_series));
+}
+
+static void drop_documents(emlio_parts *parts)
+{
+    static const emlio_content document = {
+        EMLIO_CONTENT_DOCUMENT,
+        "one JSON document, not JSON Lines; a COCO file goes after its folder and #annotations="};
+    uint64_t longest = 0, longest_of_arrays = 0;
+    for (size_t i = 0; i < parts->count; i++) {
+        const emlio_index *index = &parts->items[i]->index;
+        if (index->format == EMLIO_FORMAT_LINES)
+            longest = EMLIO_MAX(longest, emlio_index_count(index));
+        if (index->format == EMLIO_FORMAT_LINES && index->fields.count == 0)
+            longest_of_arrays = EMLIO_MAX(longest_of_arrays, emlio_index_count(index));
+    }
+    for (size_t i = 0; i < parts->count; i++) {
+        emlio_part *part = parts->items[i];
+        bool array = emlio_lines_are_one_array(&part->index);
+        if (part->index.format != EMLIO_FORMAT_LINES || emlio_index_count(&part->index) > 1 ||
+            atomic_load(&part->references) > 1 ||
+            !is_document(parts, i, array, array ? longest_of_arrays : longest))
+            continue;
+        emlio_index_free(&part->index);
+        part->index.format = EMLIO_FORMAT_UNKNOWN;
+        part->what = array ? emlio_content_json_array : document;
+    }
+}
+
+/* Whether its name says that a file which is no shard was meant as one. */
+static bool should_be_shard(const emlio_parts *all, size_t number)
+{
+    const emlio_part *part = all->items[number];
+    const char *name = emlio_text_basename(part->name);
+    bool is_pointer = emlio_content_is_lfs_pointer(part->what);
+    if (!emlio_filename_is_companion(name) &&
+        (part->named || emlio_filename_is_shard(name) || is_pointer))
+        return true;
+    return (part->named && all->count == 1) ||
+           has_shard_like(all, number, emlio_filename_same_series);
+}
+
+/* Whether a JSON Lines shard has the same extension. */
+static bool is_named_like_lines(const emlio_parts *parts, const char *name)
+{
+    for (size_t i = 0; i < parts->count; i++) {
+        const emlio_part *part = parts->items[i];
+        if (part->index.format == EMLIO_FORMAT_LINES &&
+            strcmp(part->name + emlio_filename_stem(part->name),
+                   name + emlio_filename_stem(name)) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Of a type that is used for metadata as well as for data. */
+static bool may_be_metadata(const char *name)
+{
+    static const char *const compressed[] = {".csv.gz", ".tsv.gz", ".txt.gz", ".json.gz", NULL};
+    return emlio_filename_is_companion(name) || emlio_filename_is_annotation(name) ||
+           emlio_filename_is_lines(name) || emlio_text_ends_any(name, compressed);
+}
+
+/* Whether it is a part of the data, in a format that is not read or not with the others. */
+static bool may_hold_samples(const group *g, size_t number)
+{
+    static const char *const columnar[] = {".parquet", ".arrow", NULL};
+    const emlio_part *part = g->parts.items[number];
+    const char *name = emlio_text_basename(part->name);
+    if (emlio_filename_is_metadata(name) || g->location->settings.skip_others)
+        return false;
+    if (part->hints.format == EMLIO_FORMAT_LINES)
+        return emlio_filename_is_lines(name);
+    if (part->hints.format == EMLIO_FORMAT_TOKENS)
+        return part->what.kind == EMLIO_CONTENT_COMPRESSED;
+    if (part->hints.format != EMLIO_FORMAT_UNKNOWN)
+        return false;
+    if (!may_be_metadata(name))
+        return true;
+    if (g->beside.binary && has_shard_like(&g->parts, number, have_one_key))
+        return false;
+    if (has_shard_like(&g->parts, number, keys_differ_in_digits) ||
+        (part->named && part->passed_over))
+        return true;
+    if (g->beside.binary)
+        return emlio_text_ends_any(name, columnar) ||
+               (emlio_filename_is_lines(name) && part->stat.size > g->beside.bytes);
+    return emlio_content_holds_samples(part->what) || emlio_filename_is_lines(name) ||
+           emlio_content_is_lfs_pointer(part->what) || is_named_like_lines(&g->parts, name);
+}
+
+typedef struct judgement {
+    const emlio_parts *all;
+    shard_summary all_shards;
+    bool salvage;
+    const emlio_watch *watch;
+    emlio_manifest *manifest;
+    emlio_strings unread; /* of the present group: the files that may hold samples */
+    const emlio_part *first_unread;
+} judgement;
+
+static void note_damage(judgement *j, const group *g, const emlio_part *part, const char *damage)
+{
+    emlio_findings *findings = &j->manifest->findings;
+    const emlio_settings *settings = &g->location->settings;
+    bool counted = !part->named && emlio_counts_may_cover(part->name);
+    if (j->salvage)
+        findings->failed |= !emlio_strings_add(&j->manifest->broken, damage);
+    else if (!counted)
+        emlio_findings_refuse(findings, EMLIO_EDATA, "%s", damage);
+    else if (!settings->partial)
+        emlio_findings_refuse(findings, EMLIO_EDATA,
+                              "%s. Fetch it again, or take the other shards with %s", damage,
+                              emlio_settings_with(settings, "partial=true").text);
+    emlio_findings_ignore(findings, part->name, part->fault ? "damaged" : part->what.text);
+}
+
+static emlio_status judge_other(judgement *j, const group *g, size_t number, emlio_error *err)
+{
+    static const char *const tar[] = {".tar", NULL};
+    const emlio_part *part = g->parts.items[number];
+    emlio_findings *findings = &j->manifest->findings;
+    if (part->fault) {
+        note_damage(j, g, part, part->fault);
+        return EMLIO_OK;
+    }
+    /* TensorFlow's writers leave empty files for shards that got no records. */
+    if (part->unwanted || (part->empty && !emlio_text_ends_any(part->name, tar))) {
+        emlio_findings_ignore(findings, part->name, part->unwanted ? "of another format" : "empty");
+        if (!part->unwanted && !emlio_filename_is_companion(emlio_text_basename(part->name)))
+            emlio_manifest_warn(j->manifest, "%s is ignored: it is empty", part->name);
+        return EMLIO_OK;
+    }
+    if (should_be_shard(j->all, (size_t)(g->parts.items - j->all->items) + number)) {
+        emlio_error damage;
+        emlio_error_set(&damage, EMLIO_EDATA,
+                        "%s is not a TFRecord or tar shard, JSON Lines or tokens: it is %s",
+                        part->path, part->what.text);
+        note_damage(j, g, part, damage.message);
+        return EMLIO_OK;
+    }
+    bool unread = may_hold_samples(g, number), is_note = false;
+    emlio_status rc = unread && !has_shard_like(&g->parts, number, keys_differ_in_digits)
+                          ? emlio_leftover_is_note(part->store, "", part->path, &part->stat,
+                                                   j->watch, &is_note, err)
+                          : EMLIO_OK;
+    unread &= !is_note;
+    if (unread && j->unread.count == 0)
+        j->first_unread = part;
+    findings->failed |= unread && !emlio_strings_add(&j->unread, part->name);
+    bool chosen =
+        (part->hints.format != EMLIO_FORMAT_UNKNOWN || g->location->settings.skip_others) &&
+        !emlio_filename_is_metadata(emlio_text_basename(part->name));
+    emlio_findings_ignore(findings, part->name,
+                          unread || chosen ? part->what.text : EMLIO_IGNORED_METADATA);
+    return rc;
+}
+
+static void refuse_unread(judgement *j, const group *g, emlio_format format)
+{
+    char names[400], setting[32];
+    emlio_names_summary(emlio_strings_view(&j->unread), names, sizeof names);
+    snprintf(setting, sizeof setting, "format=%s", emlio_format_names[format]);
+    const emlio_settings *settings = &g->location->settings;
+    bool can_choose = settings->hints.format == EMLIO_FORMAT_UNKNOWN && !j->first_unread->named;
+    emlio_findings_refuse(
+        &j->manifest->findings, EMLIO_EDATA,
+        "%s has files that may hold samples, and would not be read with its %s "
+        "shards: %s (%s is %s). Convert them, or leave them out with %s%sa pattern "
+        "that names only the shards",
+        folder_of(g), emlio_format_names[format], names, j->first_unread->name,
+        j->first_unread->what.text, can_choose ? emlio_settings_with(settings, setting).text : "",
+        can_choose ? " or " : "");
+}
+
+/* In a list, such a folder may be a disk that is not mounted. */
+static void refuse_empty(judgement *j, const group *g)
+{
+    const emlio_part *part = j->first_unread ? j->first_unread : g->parts.items[0];
+    bool may_be_sample = part->what.kind == EMLIO_CONTENT_UNKNOWN && !g->location->wildcard &&
+                         !emlio_filename_is_tokens(part->name);
+    emlio_findings_refuse(
+        &j->manifest->findings, EMLIO_ESOURCE, "%s: no samples were found: %s is %s%s",
+        folder_of(g), part->name, part->unwanted ? "of another format" : part->what.text,
+        may_be_sample ? "; #format=files takes each file of any kind as a sample" : "");
+}
+
+/* A file that reads as a shard, but is named as what describes the others is. */
+static bool describes_others(const group *g, const emlio_part *part)
+{
+    static const char *const keys[] = {"metadata", "manifest", "tokenizer", "vocab", NULL};
+    const char *name = emlio_text_basename(part->name);
+    return !part->named && part->stat.size < g->beside.bytes &&
+           !emlio_format_has_images(part->index.format) &&
+           emlio_word_is_any((emlio_span){(const uint8_t *)name, strcspn(name, ".")}, keys);
+}
+
+static shard_summary summarise(const emlio_parts *parts)
+{
+    shard_summary summary = {.format = EMLIO_FORMAT_UNKNOWN};
+    for (size_t i = 0; i < parts->count; i++) {
+        const emlio_part *part = parts->items[i];
+        if (!emlio_part_is_shard(part))
+            continue;
+        summary.format = EMLIO_MIN(summary.format, part->index.format);
+        summary.binary |= part->index.format != EMLIO_FORMAT_LINES;
+        summary.bytes += part->stat.size;
+    }
+    return summary;
+}
+
+static emlio_status judge_group(judgement *j, group *g, emlio_error *err)
+{
+    emlio_findings *findings = &j->manifest->findings;
+    const emlio_settings *settings = &g->location->settings;
+    g->beside = summarise(&g->parts);
+    if (g->parts.items[0]->named ||
+        (g->beside.format == EMLIO_FORMAT_UNKNOWN && g->location->wildcard))
+        g->beside = j->all_shards;
+    emlio_format format = g->beside.format;
+    size_t complaints = findings->refusals.count + j->manifest->broken.count;
+    emlio_status rc = EMLIO_OK;
+    for (size_t i = 0; i < g->parts.count && rc == EMLIO_OK; i++) {
+        const emlio_part *part = g->parts.items[i];
+        emlio_error damage;
+        g->taken[i] = emlio_part_is_shard(part);
+        if (!g->taken[i]) {
+            rc = judge_other(j, g, i, err);
+        } else if (emlio_shard_check_end(part, &damage) != EMLIO_OK) {
+            note_damage(j, g, part, damage.message);
+            g->taken[i] = false;
+        } else if (describes_others(g, part)) {
+            emlio_findings_ignore(findings, part->name, EMLIO_IGNORED_METADATA);
+            g->taken[i] = false;
+        } else {
+            emlio_shard_examine_doubts(part, i, settings, j->manifest);
+        }
+    }
+    bool explained = complaints < findings->refusals.count + j->manifest->broken.count;
+    if (format != EMLIO_FORMAT_UNKNOWN && j->first_unread)
+        refuse_unread(j, g, format);
+    else if (format == EMLIO_FORMAT_UNKNOWN && !explained &&
+             (j->unread.count > 0 || !g->location->wildcard))
+        refuse_empty(j, g);
+    emlio_strings_free(&j->unread);
+    j->first_unread = NULL;
+    emlio_copies_leave_out(&g->parts, g->taken, findings);
+    check_splits(g, findings);
+    return rc == EMLIO_OK ? emlio_counts_gather(&g->parts, g->taken, settings->partial, j->watch,
+                                                findings, err)
+                          : rc;
+}
+
+emlio_status emlio_shard_files_choose(emlio_parts *parts, const emlio_location *locations,
+                                      bool salvage, const emlio_watch *watch,
+                                      emlio_manifest *manifest, emlio_error *err)
+{
+    bool *taken = calloc(parts->count + 1, sizeof *taken);
+    if (!taken)
+        return emlio_fail_memory(err);
+    drop_documents(parts);
+    judgement j = {parts, summarise(parts), salvage, watch, .manifest = manifest};
+    emlio_status rc = EMLIO_OK;
+    for (size_t first = 0; first < parts->count && rc == EMLIO_OK;) {
+        group g = group_at(parts, first, locations);
+        g.taken = taken + first;
+        rc = judge_group(&j, &g, err);
+        first += g.parts.count;
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < parts->count; i++) {
+        if (taken[i])
+            parts->items[kept++] = parts->items[i];
+        else
+            emlio_part_release(parts->items[i]);
+    }
+    parts->count = kept;
+    free(taken);
+    return rc;
+}

@@ -1,0 +1,24 @@
+/* Accounts for the files that may be shards. Each is taken, is metadata or a copy, or is a reason
+ * to stop. `locations` are those of the parts' sources. */
+#ifndef EMLIO_DATASET_SHARD_CANDIDATES_H
+#define EMLIO_DATASET_SHARD_CANDIDATES_H
+
+#include "dataset/manifest.h"
+#include "dataset/shard_file.h"
+#include "dataset/source_pattern.h"
+
+/* Refuses files of several splits by their names, so that none need be indexed first. */
+void emlio_shard_files_check_splits(const emlio_parts *parts, const emlio_location *locations,
+                                    emlio_findings *findings);
+
+/* Gives the files that were passed over their turn, unless they are the metadata of shards. False
+ * if there is none to index. */
+bool emlio_shard_files_widen(emlio_parts *parts);
+
+/* Leaves only the shards among the indexed parts. With `salvage`, damaged ones are listed as
+ * broken, and are no reason to refuse. */
+emlio_status emlio_shard_files_choose(emlio_parts *parts, const emlio_location *locations,
+                                      bool salvage, const emlio_watch *watch,
+                                      emlio_manifest *manifest, emlio_error *err);
+
+#endif

@@ -1,0 +1,108 @@
+#include "dataset/shard_file.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "dataset/checksums.h"
+
+char *emlio_absolute_path(const emlio_store *store, const char *root, const char *name)
+{
+    char *relative = emlio_text_join_path(root, strcmp(name, EMLIO_WHOLE_FOLDER) ? name : "");
+    char *here = relative && !store->far && relative[0] != '/' ? getcwd(NULL, 0) : NULL;
+    if (!here)
+        return relative;
+    char *path = emlio_text_join_path(here, relative);
+    free(here);
+    free(relative);
+    return path;
+}
+
+char *emlio_root_join(emlio_root root, emlio_span place)
+{
+    size_t length = strlen(root.path);
+    length -= length > 0 && root.path[length - 1] == '/';
+    return emlio_text_format("%.*s/%.*s", (int)length, root.path, (int)place.size,
+                             (const char *)place.data);
+}
+
+emlio_part *emlio_part_new(const emlio_store *store, const char *root, const char *name,
+                           const emlio_stat *stat)
+{
+    emlio_part *part = malloc(sizeof *part);
+    if (!part)
+        return NULL;
+    *part = (emlio_part){.references = 1,
+                         .store = emlio_store_retain(store),
+                         .root = strdup(root),
+                         .name = strdup(name),
+                         .path = emlio_absolute_path(store, root, name),
+                         .stat = *stat,
+                         .hints = EMLIO_NO_HINTS,
+                         .index.format = EMLIO_FORMAT_UNKNOWN};
+    if (part->root && part->name && part->path)
+        return part;
+    emlio_part_release(part);
+    return NULL;
+}
+
+emlio_part *emlio_part_retain(emlio_part *part)
+{
+    atomic_fetch_add(&part->references, 1);
+    return part;
+}
+
+void emlio_part_release(emlio_part *part)
+{
+    if (!part || atomic_fetch_sub(&part->references, 1) > 1)
+        return;
+    emlio_index_free(&part->index);
+    emlio_store_release(part->store);
+    emlio_store_release(part->masks.store);
+    free(part->masks.path);
+    emlio_checksums_free(emlio_checksums_of(part));
+    free(part->cache_folder);
+    free(part->fault);
+    free(part->copy);
+    free(part->root);
+    free(part->name);
+    free(part->path);
+    free(part);
+}
+
+char *emlio_part_cache_stem(const emlio_part *part, const char *folder)
+{
+    char *real = part->store->far ? NULL : realpath(part->path, NULL);
+    const char *key = real ? real : part->path;
+    char *stem = emlio_text_format("%s/%016" PRIx64 "%016" PRIx64, folder,
+                                   emlio_hash_bytes(0, key, strlen(key)),
+                                   emlio_hash_bytes(1, key, strlen(key)));
+    free(real);
+    return stem;
+}
+
+emlio_status emlio_parts_add(emlio_parts *parts, emlio_part *part, emlio_error *err)
+{
+    if (part && parts->count == parts->capacity) {
+        size_t capacity = 2 * parts->capacity + 16;
+        emlio_part **items = realloc(parts->items, capacity * sizeof(emlio_part *));
+        if (items)
+            *parts = (emlio_parts){items, parts->count, capacity};
+    }
+    if (!part || parts->count == parts->capacity) {
+        emlio_part_release(part);
+        return emlio_fail_memory(err);
+    }
+    parts->items[parts->count++] = part;
+    return EMLIO_OK;
+}
+
+void emlio_parts_free(emlio_parts *parts)
+{
+    for (size_t i = 0; i < parts->count; i++)
+        emlio_part_release(parts->items[i]);
+    free(parts->items);
+    *parts = (emlio_parts){0};
+}

@@ -1,0 +1,181 @@
+/* A file or folder that may be a shard, with its index once that is known. */
+#ifndef EMLIO_DATASET_SHARD_FILE_H
+#define EMLIO_DATASET_SHARD_FILE_H
+
+#include <stdatomic.h>
+
+#include "base/hash.h"
+#include "dataset/source_options.h"
+#include "format/file_signatures.h"
+#include "format/members.h"
+#include "store/store.h"
+
+/* The name of the one shard that a folder without classes makes. */
+#define EMLIO_WHOLE_FOLDER "."
+#define EMLIO_MASK_MEMBER "mask"
+
+/* It owns both. */
+typedef struct emlio_root {
+    const emlio_store *store;
+    char *path;
+} emlio_root;
+
+typedef struct emlio_part {
+    atomic_uint references; /* a daemon's old and new views of a dataset share unchanged parts */
+    const emlio_store *store;
+    char *root, *name;
+    char *path;      /* absolute, so that a later chdir does no harm */
+    emlio_stat stat; /* a folder's version and stamp cover all its files */
+    emlio_hints hints;
+    size_t source; /* which of the dataset's sources led to it */
+    bool named;    /* by the user, so it has to be a shard */
+    /* It may be JSON Lines or tokens. Beside TFRecord or tar shards such files are metadata. */
+    bool any_format;
+
+    emlio_index index;  /* its format is EMLIO_FORMAT_UNKNOWN until indexed, or if it is no shard */
+    emlio_content what; /* what it is instead */
+    char *fault;        /* why it could not be indexed, if that was not to end the work */
+    bool unwanted;      /* a shard, but not in the format that was asked for */
+    bool passed_over;   /* it could be a shard, given `any_format` */
+    bool empty;
+
+    char
+        *copy; /* the local file that is read in its place (dataset/decompressed_copy.h), or NULL */
+    emlio_stat copy_stat;
+    emlio_root masks; /* the folder that the places of masks are relative to, if any */
+
+    char *cache_folder; /* of a shard whose format stores no CRCs; or NULL */
+    /* These are learnt while it is in use: see dataset/checksums.h and dataset/identity.h. */
+    _Atomic(struct emlio_checksums *) checksums;
+    _Atomic uint64_t sampled;
+    _Atomic uint64_t harmless_stamp, harmless_attributes; /* after the last harmless touch */
+} emlio_part;
+
+/* All zeros is an empty list. It holds a reference to each part. */
+typedef struct emlio_parts {
+    emlio_part **items;
+    size_t count, capacity;
+} emlio_parts;
+
+/* NULL if memory runs out. */
+emlio_part *emlio_part_new(const emlio_store *store, const char *root, const char *name,
+                           const emlio_stat *stat);
+emlio_part *emlio_part_retain(emlio_part *part);
+void emlio_part_release(emlio_part *part);
+
+/* These three give a new string, or NULL. The stem begins the paths of all that is kept about the
+ * part in the cache folder. */
+char *emlio_absolute_path(const emlio_store *store, const char *root, const char *name);
+char *emlio_root_join(emlio_root root, emlio_span place);
+char *emlio_part_cache_stem(const emlio_part *part, const char *folder);
+
+/* Makes a folder's version and stamp depend on one more thing in it. */
+static inline void emlio_stat_cover(emlio_stat *folder, uint64_t version, uint64_t stamp)
+{
+    folder->version = emlio_hash_number(folder->version, version);
+    folder->stamp = emlio_hash_number(folder->stamp, stamp);
+}
+
+/* The same for a file. The folder also keeps the latest ctime, and every bit of any file's
+ * attributes, so that one with another bit must have got new attributes. */
+static inline void emlio_stat_cover_file(emlio_stat *folder, const emlio_stat *file)
+{
+    emlio_stat_cover(folder, file->version, file->stamp);
+    folder->changed = EMLIO_MAX(folder->changed, file->changed);
+    folder->attributes |= file->attributes;
+}
+
+/* The place among `count` things of number `i` of `chosen` that are spread evenly over them. */
+static inline uint64_t emlio_spread(uint64_t i, uint64_t chosen, uint64_t count)
+{
+    return (2 * i + 1) * count / (2 * chosen);
+}
+
+static inline bool emlio_part_is_shard(const emlio_part *part)
+{
+    return part->index.format != EMLIO_FORMAT_UNKNOWN;
+}
+
+/* These three describe the file that its samples are read from. */
+static inline const emlio_store *emlio_part_data_store(const emlio_part *part)
+{
+    return part->copy ? &emlio_file_store : part->store;
+}
+
+static inline const char *emlio_part_data_path(const emlio_part *part)
+{
+    return part->copy ? part->copy : part->path;
+}
+
+static inline uint64_t emlio_part_data_size(const emlio_part *part)
+{
+    return part->copy ? part->copy_stat.size : part->stat.size;
+}
+
+static inline bool emlio_part_is_far(const emlio_part *part)
+{
+    return emlio_part_data_store(part)->far || (part->masks.store && part->masks.store->far);
+}
+
+/* Whether reading its samples costs no transfer and fills no cache. */
+static inline bool emlio_part_is_local(const emlio_part *part)
+{
+    return !emlio_part_is_far(part) && !emlio_part_data_store(part)->cached;
+}
+
+/* Whether its server gives neither ETag nor time, so that only its bytes can show a change. */
+static inline bool emlio_part_is_unversioned(const emlio_part *part)
+{
+    return part->store->far && !part->copy && !emlio_format_is_loose(part->index.format) &&
+           part->stat.stamp != part->stat.version;
+}
+
+/* The folder that the place of a loose member is relative to. It is borrowed. */
+static inline emlio_root emlio_part_root_of(const emlio_part *part, const emlio_member *member)
+{
+    bool mask =
+        part->masks.store && emlio_span_equal(member->name, emlio_span_of(EMLIO_MASK_MEMBER));
+    return mask ? part->masks : (emlio_root){part->store, part->path};
+}
+
+/* Whether a file that samples are read from has the version that was listed. If it is a loose
+ * member, that has this place and size. */
+static inline bool emlio_part_has_version(const emlio_part *part, const emlio_stat *now,
+                                          emlio_place place, uint64_t size)
+{
+    if (now->kind != EMLIO_ENTRY_FILE)
+        return false;
+    if (emlio_format_is_loose(part->index.format))
+        return (uint32_t)now->version == place.check && now->size == size;
+    return now->version == (part->copy ? part->copy_stat.version : part->stat.version);
+}
+
+/* Whether such a file's ctime has moved since then. Nobody else writes a decoded copy. */
+static inline bool emlio_part_is_touched(const emlio_part *part, const emlio_stat *now)
+{
+    if (emlio_format_is_loose(part->index.format))
+        return now->changed > part->stat.changed;
+    return !part->copy && now->changed != part->stat.changed;
+}
+
+/* The place of the member that `walk` has just given; all zeros unless the format is loose. */
+static inline emlio_place emlio_part_next_place(const emlio_part *part, const emlio_record *record,
+                                                emlio_members *walk, const emlio_member *member)
+{
+    emlio_place place = {0};
+    if (part->index.format == EMLIO_FORMAT_FOLDER) {
+        /* The key is the class's name, a slash and the path. */
+        emlio_span class;
+        place = (emlio_place){walk->key, .check = record->check};
+        emlio_span_take(&place.path, strlen(part->name) + 1, &class);
+    } else if (emlio_format_is_loose(part->index.format)) {
+        emlio_members_next_place(walk, member, &place);
+    }
+    return place;
+}
+
+/* Takes `part`, which is NULL if memory ran out. */
+emlio_status emlio_parts_add(emlio_parts *parts, emlio_part *part, emlio_error *err);
+void emlio_parts_free(emlio_parts *parts);
+
+#endif

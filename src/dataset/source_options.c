@@ -1,0 +1,98 @@
+#include "dataset/source_options.h"
+
+#include <stdio.h>
+
+#include "base/options.h"
+
+static bool begins_setting(const char *text)
+{
+    return text[strcspn(text, "=/&#")] == '=';
+}
+
+char *emlio_settings_cut(char *text)
+{
+    char *mark = NULL;
+    for (char *at = text; (at = strchr(at, '#')); at++)
+        if (begins_setting(at + 1))
+            mark = at;
+    if (!mark)
+        return NULL;
+    *mark = '\0';
+    return mark + 1;
+}
+
+static emlio_status settle_format(emlio_settings *settings, emlio_error *err)
+{
+    emlio_hints *hints = &settings->hints;
+    bool tokens = hints->dtype != EMLIO_NO_DTYPE || hints->windows.length || hints->windows.stride;
+    emlio_format implied = settings->annotations ? EMLIO_FORMAT_COCO
+                           : settings->masks     ? EMLIO_FORMAT_FILES
+                           : tokens              ? EMLIO_FORMAT_TOKENS
+                                                 : hints->format;
+    if (tokens && implied != EMLIO_FORMAT_TOKENS)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "dtype, length and stride do not go with annotations or masks");
+    if (hints->format != EMLIO_FORMAT_UNKNOWN && hints->format != implied)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "format=%s does not go with the other settings, which mean format=%s",
+                          emlio_format_names[hints->format], emlio_format_names[implied]);
+    if (implied == EMLIO_FORMAT_COCO && !settings->annotations)
+        return emlio_fail(err, EMLIO_EINVAL, "format=coco needs annotations=FILE");
+    if ((settings->skip_unmasked || settings->mask_suffix) && !settings->masks)
+        return emlio_fail(err, EMLIO_EINVAL, "unmasked= and mask_suffix= need masks=FOLDER");
+    if (settings->split && !*settings->split)
+        return emlio_fail(err, EMLIO_EINVAL, "split= needs a name, such as train, or all");
+    if (settings->split && settings->annotations)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "split= does not go with annotations=, whose file chooses the images");
+    if (hints->dtype != EMLIO_NO_DTYPE && !emlio_dtype_is_integer((emlio_dtype)hints->dtype))
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "tokens are integers, such as uint16 or uint32, not %s",
+                          emlio_dtype_names[hints->dtype]);
+    hints->format = implied;
+    return EMLIO_OK;
+}
+
+emlio_status emlio_settings_parse(char *text, emlio_settings *settings, emlio_error *err)
+{
+    static const char *const unmasked[] = {"keep", "skip", NULL};
+    static const char *const others[] = {"stop", "skip", NULL};
+    *settings = (emlio_settings){.hints = EMLIO_NO_HINTS};
+    snprintf(settings->typed, sizeof settings->typed, "%s", text ? text : "");
+    int format = EMLIO_FORMAT_UNKNOWN, skip = 0, skip_others = 0;
+    int64_t length = 0, stride = 0;
+    const emlio_option table[] = {
+        {"format", EMLIO_OPTION_CHOICE, &format, .choices = emlio_format_names},
+        {"annotations", EMLIO_OPTION_TEXT, .target = &settings->annotations},
+        {"masks", EMLIO_OPTION_TEXT, .target = &settings->masks},
+        {"mask_suffix", EMLIO_OPTION_TEXT, .target = &settings->mask_suffix},
+        {"split", EMLIO_OPTION_TEXT, .target = &settings->split},
+        {"others", EMLIO_OPTION_CHOICE, &skip_others, .choices = others},
+        {"partial", EMLIO_OPTION_BOOL, .target = &settings->partial},
+        {"unmasked", EMLIO_OPTION_CHOICE, &skip, .choices = unmasked},
+        {"dtype", EMLIO_OPTION_CHOICE, &settings->hints.dtype, .choices = emlio_dtype_names},
+        {"length", EMLIO_OPTION_INT, &length, 1, .max = EMLIO_MAX_WINDOW},
+        {"stride", EMLIO_OPTION_INT, &stride, 1, .max = UINT32_MAX}};
+    emlio_status rc = EMLIO_OK;
+    for (char *end; rc == EMLIO_OK && text; text = end) {
+        /* A path may have an ampersand in it. */
+        for (end = text; (end = strchr(end, '&')) && !begins_setting(end + 1);)
+            end++;
+        if (end)
+            *end++ = '\0';
+        rc = emlio_options_parse((const char *[]){text, NULL}, table, EMLIO_COUNT(table), err);
+    }
+    settings->hints.format = (emlio_format)format;
+    settings->hints.windows = (emlio_windows){(uint32_t)length, (uint32_t)stride};
+    settings->skip_unmasked = skip;
+    settings->skip_others = skip_others;
+    return rc == EMLIO_OK ? settle_format(settings, err) : rc;
+}
+
+emlio_spelling emlio_settings_with(const emlio_settings *settings, const char *setting)
+{
+    emlio_spelling spelling;
+    snprintf(spelling.text, sizeof spelling.text, "#%s%s%s", setting, *settings->typed ? "&" : "",
+             settings->typed);
+    return spelling;
+}

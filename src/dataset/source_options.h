@@ -1,0 +1,60 @@
+/* What content cannot tell, and so follows a '#' in a source. */
+#ifndef EMLIO_DATASET_SOURCE_OPTIONS_H
+#define EMLIO_DATASET_SOURCE_OPTIONS_H
+
+#include "format/index.h"
+
+/* How a file is to be read. */
+typedef struct emlio_hints {
+    emlio_format format; /* or EMLIO_FORMAT_UNKNOWN */
+    int dtype;           /* of tokens, or EMLIO_NO_DTYPE */
+    emlio_windows windows;
+} emlio_hints;
+
+#define EMLIO_NO_HINTS ((emlio_hints){EMLIO_FORMAT_UNKNOWN, EMLIO_NO_DTYPE, {0}})
+
+#define EMLIO_ALL_SPLITS "all"
+
+enum {
+    EMLIO_SETTINGS_TEXT = 512
+};
+
+typedef struct emlio_settings {
+    emlio_hints hints;
+    const char *annotations, *masks; /* NULL, or paths or URLs */
+    const char *mask_suffix;         /* or NULL */
+    const char *split;               /* NULL, a split's name, or EMLIO_ALL_SPLITS */
+    bool skip_unmasked;
+    bool skip_others; /* files that are neither samples nor metadata are no reason to stop */
+    bool partial;     /* the shards that are there will do */
+    char typed[EMLIO_SETTINGS_TEXT];
+} emlio_settings;
+
+typedef struct emlio_spelling {
+    char text[EMLIO_SETTINGS_TEXT + 64];
+} emlio_spelling;
+
+/* For a message that names the way on: a '#', `setting`, and the others that were typed. */
+emlio_spelling emlio_settings_with(const emlio_settings *settings, const char *setting);
+
+/* The one split that was chosen, or NULL. */
+static inline const char *emlio_settings_one_split(const emlio_settings *settings)
+{
+    return settings->split && strcmp(settings->split, EMLIO_ALL_SPLITS) != 0 ? settings->split
+                                                                             : NULL;
+}
+
+/* Ends `text` before "#key=value&key=value", and returns what followed the '#', or NULL. */
+char *emlio_settings_cut(char *text);
+
+/* `text`, which may be NULL, is cut up and pointed into. The format follows from the other
+ * settings where it can. */
+emlio_status emlio_settings_parse(char *text, emlio_settings *settings, emlio_error *err);
+
+static inline bool emlio_hints_equal(const emlio_hints *a, const emlio_hints *b)
+{
+    return a->format == b->format && a->dtype == b->dtype &&
+           a->windows.length == b->windows.length && a->windows.stride == b->windows.stride;
+}
+
+#endif

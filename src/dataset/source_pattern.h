@@ -1,0 +1,27 @@
+/* Turns a source as typed into paths: braces, wildcards and the settings after a '#'. */
+#ifndef EMLIO_DATASET_SOURCE_PATTERN_H
+#define EMLIO_DATASET_SOURCE_PATTERN_H
+
+#include "dataset/source_options.h"
+#include "store/store.h"
+
+typedef struct emlio_location {
+    const emlio_store *store;
+    emlio_strings paths; /* sorted */
+    size_t root_length;  /* shards are named by what follows this many bytes of their path */
+    bool wildcard;       /* the paths were found, not named */
+    emlio_settings settings;
+    char *text; /* what the settings point into */
+} emlio_location;
+
+/* Free the location afterwards, on failure too. `front` may be NULL. */
+emlio_status emlio_location_parse(const char *source, const emlio_front *front, int64_t timeout,
+                                  const emlio_watch *watch, emlio_location *location,
+                                  emlio_error *err);
+void emlio_location_free(emlio_location *location);
+
+/* What one of its paths is. The prefix of a Megatron corpus is replaced by its .bin file. */
+emlio_status emlio_location_stat(const emlio_store *store, char **path, const emlio_watch *watch,
+                                 emlio_stat *stat, emlio_error *err);
+
+#endif

@@ -1,0 +1,31 @@
+/* Samples in, tensors out. */
+#ifndef EMLIO_FIELD_ASSEMBLE_H
+#define EMLIO_FIELD_ASSEMBLE_H
+
+#include "dataset/sample.h"
+#include "field/batch_schema.h"
+#include "field/column.h"
+
+/* One sample and its place in a batch. */
+typedef struct emlio_placement {
+    const emlio_item *item;
+    size_t slot;
+    uint64_t draw_key; /* from emlio_draw_sample_key */
+    bool valid;
+} emlio_placement;
+
+/* A batch with room for `size` samples, or NULL. */
+emlio_batch *emlio_assemble_begin(const emlio_recipe *recipe, size_t size, emlio_pool *pool);
+
+/* Fills one slot of every column. `imager` is needed only if the recipe decodes. EMLIO_EDATA,
+ * naming file, sample and offset, means that the sample is at fault; the slot may then be filled
+ * again. */
+emlio_status emlio_assemble(const emlio_recipe *recipe, const emlio_placement *placement,
+                            emlio_batch *batch, emlio_imager *imager, emlio_pool *pool,
+                            emlio_error *err);
+
+/* Completes a batch once all its slots are filled. */
+emlio_status emlio_assemble_end(const emlio_recipe *recipe, emlio_batch *batch, emlio_pool *pool,
+                                emlio_error *err);
+
+#endif

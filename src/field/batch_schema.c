@@ -1,0 +1,274 @@
+#include "field/batch_schema.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/limits.h"
+#include "format/boxes.h"
+#include "format/packed.h"
+#include "image/crop_request.h"
+
+static bool has_field(const emlio_manifest *manifest, const char *name)
+{
+    return emlio_field_exists(name, emlio_strings_view(&manifest->fields));
+}
+
+static bool has_format(const emlio_manifest *manifest, emlio_format format)
+{
+    for (size_t i = 0; i < manifest->shard_count; i++)
+        if (manifest->shards[i].format == format)
+            return true;
+    return false;
+}
+
+static bool can_be_found(const emlio_recipe *recipe, const emlio_recipe_field *field)
+{
+    const emlio_manifest *manifest = recipe->manifest;
+    if (has_field(manifest, field->name) || field->by_class)
+        return true;
+    if (field->kind == EMLIO_FIELD_OBJECTS)
+        return has_field(manifest, "image/object/bbox/xmin") || has_field(manifest, "objects/bbox");
+    if (field->whole_line)
+        return recipe->packed_lines || has_format(manifest, EMLIO_FORMAT_LINES);
+    /* The names of TFRecords' features come from a sample, which a rare one can escape. */
+    return field->optional && has_format(manifest, EMLIO_FORMAT_TFRECORD);
+}
+
+static emlio_status refuse_name(const emlio_recipe_field *field, const emlio_manifest *manifest,
+                                emlio_error *err)
+{
+    emlio_names stored = emlio_strings_view(&manifest->fields);
+    if (stored.count == 0 && has_format(manifest, EMLIO_FORMAT_TFRECORD))
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "no field '%s': the records are not tf.train.Examples, or have no "
+                          "features; Record() gives their bytes",
+                          field->name);
+    char summary[1500];
+    emlio_names_summary(stored, summary, sizeof summary);
+    const char *hint = field->kind == EMLIO_FIELD_OBJECTS
+                           ? " (boxes come from #annotations=FILE, or detection TFRecords)"
+                       : field->kind == EMLIO_FIELD_MASK
+                           ? " (a folder's masks come from #masks=FOLDER)"
+                       : field->kind == EMLIO_FIELD_TOKENS ? " (for lists of tokens, use Array)"
+                                                           : "";
+    return emlio_fail(err, EMLIO_EINVAL, "no field '%s'%s; the dataset's fields are: %s",
+                      field->name, hint, summary);
+}
+
+static emlio_status check_shard(const emlio_recipe_field *field, const emlio_shard *shard,
+                                emlio_error *err)
+{
+    if (field->kind == EMLIO_FIELD_RECORD && !emlio_format_has_crcs(shard->format))
+        return emlio_fail(
+            err, EMLIO_EINVAL,
+            "Record() needs TFRecord shards or JSON Lines, but %s is in %s format: use Bytes(name)",
+            shard->name, emlio_format_names[shard->format]);
+    if (shard->format != EMLIO_FORMAT_FOLDER || !field->name || shard->count == 0)
+        return EMLIO_OK;
+    bool is_label = field->kind == EMLIO_FIELD_LABEL;
+    if (is_label != (strcmp(field->name, "label") == 0))
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "a %s field cannot read '%s' from class folders, whose fields are: "
+                          "image, label (or audio or video in place of image)",
+                          emlio_field_kinds[field->kind], field->name);
+    int64_t label;
+    return is_label ? emlio_label_of_folder(field->label, shard, &label, err) : EMLIO_OK;
+}
+
+/* Windows are an array whose length the dataset decides. */
+static emlio_status bind_tokens(emlio_recipe_field *field, const emlio_manifest *manifest,
+                                emlio_error *err)
+{
+    uint64_t shortest = UINT64_MAX, longest = 0;
+    for (size_t i = 0; i < manifest->shard_count + manifest->fields.count; i++) {
+        uint64_t length = i < manifest->shard_count ? manifest->shards[i].tokens.windows.length : 0;
+        emlio_span name = emlio_span_of(
+            i < manifest->shard_count ? "" : manifest->fields.items[i - manifest->shard_count]);
+        if (emlio_span_take_prefix(&name, EMLIO_PACKED_WINDOW))
+            emlio_span_take_decimal(&name, &length);
+        shortest = length > 0 ? EMLIO_MIN(shortest, length) : shortest;
+        longest = EMLIO_MAX(longest, length);
+    }
+    if (longest == 0 || longest > EMLIO_MAX_WINDOW)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "Tokens() needs token files: for lists of tokens, use Array(name)");
+    if (shortest != longest)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "Tokens() needs windows of one length, not of %" PRIu64 " and %" PRIu64,
+                          shortest, longest);
+    field->array = (emlio_array_spec){EMLIO_INT64, true, .ndim = 1, .shape = {(int64_t)longest},
+                                      .count = longest};
+    return EMLIO_OK;
+}
+
+static emlio_status bind_label(emlio_recipe *recipe, emlio_recipe_field *field, emlio_error *err)
+{
+    const emlio_manifest *manifest = recipe->manifest;
+    bool has_names = emlio_label_spec_has_names(field->label),
+         packed = has_field(manifest, EMLIO_PACKED_CLASS);
+    field->by_class = packed && (has_names || manifest->classes.count > 0);
+    if (field->by_class && !emlio_strings_add(&recipe->stored_names, EMLIO_PACKED_CLASS))
+        return emlio_fail_memory(err);
+    if (field->by_class || has_field(manifest, field->name))
+        return emlio_label_check_classes(field->label, manifest, err);
+    if (packed)
+        return emlio_fail(
+            err, EMLIO_EINVAL,
+            "the shards were packed from folders that did not look like classes, or had "
+            "two numberings, so they have no label: if those are the classes, list them "
+            "in Label(classes=[...])");
+    if (manifest->findings.label_doubt)
+        return emlio_fail(
+            err, EMLIO_EINVAL,
+            "no field 'label': %s. If the folders are the classes, add #format=folder",
+            manifest->findings.label_doubt);
+    return EMLIO_OK;
+}
+
+static emlio_status check_image(const emlio_recipe *recipe, const emlio_recipe_field *field,
+                                emlio_error *err)
+{
+    const emlio_recipe_field *image =
+        (size_t)field->of < recipe->count ? &recipe->fields[field->of] : NULL;
+    if (field->kind == EMLIO_FIELD_GEOMETRY && (!image || image->kind != EMLIO_FIELD_ENCODED))
+        return emlio_fail(err, EMLIO_EINVAL, "a geometry field must be of an encoded field");
+    if (field->kind == EMLIO_FIELD_DEEP &&
+        (!image || image->kind != EMLIO_FIELD_IMAGE ||
+         !emlio_image_spec_is_levels_of(image->image, field->deep)))
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "a deep field must be of a uint8 image field with the same mode, layout "
+                          "and interpolation");
+    if ((field->kind == EMLIO_FIELD_CROP || field->kind == EMLIO_FIELD_MASK ||
+         field->kind == EMLIO_FIELD_OBJECTS) &&
+        (!image || !image->image))
+        return emlio_fail(err, EMLIO_EINVAL, "a %s field's image must be among the fields",
+                          emlio_field_kinds[field->kind]);
+    return EMLIO_OK;
+}
+
+static emlio_status bind(emlio_recipe *recipe, emlio_recipe_field *field, emlio_error *err)
+{
+    const emlio_manifest *manifest = recipe->manifest;
+    emlio_status rc = check_image(recipe, field, err);
+    if (rc == EMLIO_OK && field->kind == EMLIO_FIELD_LABEL && strcmp(field->name, "label") == 0)
+        rc = bind_label(recipe, field, err);
+    if (rc == EMLIO_OK && field->name && !can_be_found(recipe, field))
+        rc = refuse_name(field, manifest, err);
+    if (rc == EMLIO_OK && field->kind == EMLIO_FIELD_TOKENS)
+        rc = bind_tokens(field, manifest, err);
+    for (size_t i = 0; i < manifest->shard_count && rc == EMLIO_OK; i++)
+        rc = check_shard(field, &manifest->shards[i], err);
+    const char *name =
+        field->kind == EMLIO_FIELD_KEY && recipe->packed_keys ? EMLIO_PACKED_KEY : field->name;
+    if (rc == EMLIO_OK && name && !emlio_strings_add(&recipe->stored_names, name))
+        return emlio_fail_memory(err);
+    recipe->decodes |= field->image || field->kind == EMLIO_FIELD_SIZE;
+    /* Anything larger than a label is most of its record, which then travels best as it lies. */
+    bool small = field->kind == EMLIO_FIELD_LABEL;
+    recipe->selection.whole |= field->kind == EMLIO_FIELD_RECORD || (field->name && !small);
+    return rc;
+}
+
+emlio_status emlio_recipe_new(const emlio_field *fields, size_t count,
+                              const emlio_manifest *manifest, emlio_recipe **out, emlio_error *err)
+{
+    if (count < 1 || count > EMLIO_MAX_FIELDS)
+        return emlio_fail(err, EMLIO_EINVAL, "give from 1 to %d fields", EMLIO_MAX_FIELDS);
+    if (emlio_limits_load(err) != EMLIO_OK)
+        return EMLIO_EINVAL;
+    emlio_recipe *recipe = calloc(1, sizeof *recipe + count * sizeof *recipe->fields);
+    if (!recipe)
+        return emlio_fail_memory(err);
+    recipe->manifest = manifest;
+    recipe->count = count;
+    recipe->packed_lines = has_field(manifest, EMLIO_PACKED_LINE);
+    recipe->packed_keys = has_field(manifest, EMLIO_PACKED_KEY);
+    emlio_status rc = EMLIO_OK;
+    for (uint32_t i = 0, views = 0; i < count && rc == EMLIO_OK; i++) {
+        rc = emlio_field_compile(&fields[i], &recipe->fields[i], err);
+        if (recipe->fields[i].image)
+            recipe->fields[i].view = views++;
+    }
+    for (size_t i = 0; i < count && rc == EMLIO_OK; i++)
+        rc = bind(recipe, &recipe->fields[i], err);
+    if (rc != EMLIO_OK) {
+        emlio_recipe_free(recipe);
+        return rc;
+    }
+    emlio_strings_sort_unique(&recipe->stored_names);
+    recipe->selection.names = emlio_strings_view(&recipe->stored_names);
+    *out = recipe;
+    return EMLIO_OK;
+}
+
+static bool may_be_one_field(const char *a, const char *b)
+{
+    return emlio_field_exists(a, (emlio_names){1, &b}) ||
+           emlio_field_exists(b, (emlio_names){1, &a});
+}
+
+static bool can_crop(const emlio_recipe *recipe, const char *name)
+{
+    size_t views = 0;
+    for (const emlio_recipe_field *f = recipe->fields; f < recipe->fields + recipe->count; f++) {
+        if (f->kind == EMLIO_FIELD_RECORD)
+            return false;
+        if (!f->name || !may_be_one_field(name, f->name))
+            continue;
+        if (strcmp(name, f->name) != 0 || f->exif ||
+            (f->image ? !emlio_image_spec_crops(f->image) : f->kind != EMLIO_FIELD_SIZE))
+            return false;
+        views += f->image != NULL;
+    }
+    return views <= EMLIO_MOST_VIEWS;
+}
+
+emlio_status emlio_recipe_crop(emlio_recipe *recipe, const emlio_field *fields, emlio_error *err)
+{
+    for (size_t i = 0; i < recipe->count; i++) {
+        const emlio_recipe_field *field = &recipe->fields[i];
+        if (!field->image || !field->name)
+            continue;
+        if (!recipe->cropped && can_crop(recipe, field->name)) {
+            recipe->cropped = field->name;
+            emlio_bytes_add_sized(&recipe->crops, emlio_span_of(field->name));
+        }
+        if (recipe->cropped && strcmp(field->name, recipe->cropped) == 0)
+            emlio_crops_add_view(&recipe->crops, field->view, fields[i].options);
+    }
+    recipe->selection.crops = emlio_bytes_span(&recipe->crops);
+    return recipe->crops.failed ? emlio_fail_memory(err) : EMLIO_OK;
+}
+
+emlio_status emlio_recipe_of_everything(const emlio_manifest *manifest, emlio_recipe **out,
+                                        emlio_error *err)
+{
+    if (emlio_limits_load(err) != EMLIO_OK)
+        return EMLIO_EINVAL;
+    emlio_selection selection = {.whole = true};
+    for (size_t i = 0; i < manifest->shard_count; i++)
+        if (emlio_format_has_members(manifest->shards[i].format))
+            selection.names = emlio_strings_view(&manifest->fields);
+    if (selection.names.count > EMLIO_MAX_FIELDS)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "every field is read, but the dataset has more than %d different ones",
+                          EMLIO_MAX_FIELDS);
+    emlio_recipe *recipe = *out = calloc(1, sizeof *recipe);
+    if (!recipe)
+        return emlio_fail_memory(err);
+    recipe->manifest = manifest;
+    recipe->selection = selection;
+    return EMLIO_OK;
+}
+
+void emlio_recipe_free(emlio_recipe *recipe)
+{
+    if (!recipe)
+        return;
+    for (size_t i = 0; i < recipe->count; i++)
+        emlio_field_clear(&recipe->fields[i]);
+    emlio_image_spec_free(recipe->whole_image);
+    emlio_bytes_free(&recipe->crops);
+    emlio_strings_free(&recipe->stored_names);
+    free(recipe);
+}

@@ -1,0 +1,244 @@
+#include "field/column.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/convert.h"
+#include "format/npy.h"
+
+typedef struct cell {
+    emlio_array array;
+    int64_t shape[EMLIO_MAX_DIMS];
+    emlio_buffer *buffer;
+    bool absent;
+    emlio_bytes parts; /* a group's: pointers to cells */
+} cell;
+
+struct emlio_column {
+    atomic_size_t references;
+    emlio_column_kind kind;
+    size_t stride; /* of a dense column's samples */
+    size_t count;
+    cell cells[];
+};
+
+struct emlio_batch {
+    size_t size, count;
+    emlio_column *columns[];
+};
+
+/* SIZE_MAX, which no allocation grants, if it overflows. */
+static size_t array_bytes(const emlio_array *array)
+{
+    size_t bytes = emlio_dtype_width(array->dtype);
+    for (int i = 0; i < array->ndim; i++)
+        if (__builtin_mul_overflow(bytes, array->shape[i], &bytes))
+            return SIZE_MAX;
+    return bytes;
+}
+
+static void *give_memory(cell *c, emlio_pool *pool)
+{
+    c->absent = false;
+    emlio_buffer_release(c->buffer);
+    c->buffer = emlio_pool_take(pool, array_bytes(&c->array));
+    return c->array.data = c->buffer ? emlio_buffer_data(c->buffer) : NULL;
+}
+
+static void *give_like(cell *c, const emlio_array *like, emlio_pool *pool)
+{
+    c->array = (emlio_array){NULL, like->dtype, like->ndim, c->shape};
+    memcpy(c->shape, like->shape, (size_t)like->ndim * sizeof *c->shape);
+    return give_memory(c, pool);
+}
+
+static cell *part_of(const cell *c, size_t number)
+{
+    return number < c->parts.size / sizeof(cell *) ? ((cell **)(void *)c->parts.data)[number]
+                                                   : NULL;
+}
+
+static void empty(cell *c)
+{
+    cell *part;
+    for (size_t i = 0; (part = part_of(c, i)); i++) {
+        emlio_buffer_release(part->buffer);
+        free(part);
+    }
+    emlio_bytes_free(&c->parts);
+    emlio_buffer_release(c->buffer);
+    c->buffer = NULL;
+    c->array.data = NULL;
+    c->shape[0] = 0;
+}
+
+emlio_batch *emlio_batch_new(size_t size, size_t fields)
+{
+    emlio_batch *batch = calloc(1, sizeof *batch + fields * sizeof(emlio_column *));
+    if (batch)
+        batch->size = size;
+    return batch;
+}
+
+emlio_column *emlio_batch_add_column(emlio_batch *batch, emlio_column_kind kind, emlio_dtype dtype,
+                                     int ndim, const int64_t *shape, emlio_pool *pool)
+{
+    bool dense = kind == EMLIO_COLUMN_DENSE;
+    size_t count = dense ? 1 : batch->size;
+    emlio_column *column = malloc(sizeof *column + count * sizeof(cell));
+    if (!column)
+        return NULL;
+    *column = (emlio_column){.references = 1, .kind = kind, .count = count};
+    batch->columns[batch->count++] = column;
+    for (cell *c = column->cells; c < column->cells + count; c++)
+        *c = (cell){.array = {NULL, dtype, ndim + dense, c->shape}};
+    if (!dense)
+        return column;
+
+    cell *whole = column->cells;
+    whole->shape[0] = (int64_t)batch->size;
+    for (int i = 0; i < ndim; i++)
+        whole->shape[i + 1] = shape[i];
+    column->stride = array_bytes(&whole->array) / batch->size;
+    return give_memory(whole, pool) ? column : NULL;
+}
+
+void *emlio_column_slot(emlio_column *column, size_t slot)
+{
+    return (uint8_t *)column->cells[0].array.data + slot * column->stride;
+}
+
+void *emlio_column_allocate(emlio_column *column, size_t slot, const int64_t *shape,
+                            emlio_pool *pool)
+{
+    cell *c = &column->cells[slot];
+    memcpy(c->shape, shape, (size_t)c->array.ndim * sizeof *shape);
+    return give_memory(c, pool);
+}
+
+void *emlio_column_allocate_as(emlio_column *column, size_t slot, const emlio_array *like,
+                               emlio_pool *pool)
+{
+    return give_like(&column->cells[slot], like, pool);
+}
+
+void emlio_column_clear(emlio_column *column, size_t slot, bool present)
+{
+    empty(&column->cells[slot]);
+    column->cells[slot].absent = !present;
+}
+
+void *emlio_column_add_part(emlio_column *column, size_t slot, const emlio_array *like,
+                            emlio_pool *pool)
+{
+    cell *part = calloc(1, sizeof *part);
+    cell **place = part ? emlio_bytes_extend(&column->cells[slot].parts, sizeof(cell *)) : NULL;
+    if (!place) {
+        free(part);
+        return NULL;
+    }
+    return give_like(*place = part, like, pool);
+}
+
+static emlio_dtype common_type(const emlio_column *column)
+{
+    int common = EMLIO_NO_DTYPE;
+    for (const cell *c = column->cells; c < column->cells + column->count; c++) {
+        emlio_dtype type = c->array.dtype;
+        if (common == EMLIO_NO_DTYPE || common == (int)type)
+            common = (int)type;
+        else
+            common = emlio_dtype_is_float(type) || emlio_dtype_is_float((emlio_dtype)common)
+                         ? EMLIO_FLOAT64
+                         : EMLIO_INT64;
+    }
+    return (emlio_dtype)common;
+}
+
+emlio_status emlio_column_stack(emlio_column *column, emlio_pool *pool, emlio_error *err)
+{
+    const emlio_array *first = &column->cells[0].array;
+    cell whole = {.array = {NULL, common_type(column), first->ndim + 1, whole.shape},
+                  .shape = {(int64_t)column->count}};
+    memcpy(whole.shape + 1, first->shape, (size_t)first->ndim * sizeof *whole.shape);
+    uint8_t *out = give_memory(&whole, pool);
+    emlio_status rc = out ? EMLIO_OK : emlio_fail_memory(err);
+    size_t stride = array_bytes(&whole.array) / column->count;
+    for (size_t i = 0; i < column->count; i++) {
+        const emlio_array *array = &column->cells[i].array;
+        if (rc == EMLIO_OK)
+            rc = emlio_convert_exactly(array->data, array->dtype, out + i * stride,
+                                       whole.array.dtype,
+                                       stride / emlio_dtype_width(whole.array.dtype), err);
+        empty(&column->cells[i]);
+    }
+    column->kind = EMLIO_COLUMN_DENSE;
+    column->count = 1;
+    column->cells[0] = whole;
+    column->cells[0].array.shape = column->cells[0].shape;
+    return rc;
+}
+
+void emlio_column_share(emlio_column *column, size_t slot, const uint8_t *data, size_t size,
+                        emlio_buffer *buffer)
+{
+    cell *c = &column->cells[slot];
+    emlio_buffer_release(c->buffer);
+    c->buffer = emlio_buffer_retain(buffer);
+    c->absent = false;
+    c->array.data = (void *)data;
+    c->shape[0] = (int64_t)size;
+}
+
+size_t emlio_batch_size(const emlio_batch *batch)
+{
+    return batch->size;
+}
+
+emlio_column *emlio_batch_column(const emlio_batch *batch, size_t field)
+{
+    return field < batch->count ? batch->columns[field] : NULL;
+}
+
+void emlio_batch_free(emlio_batch *batch)
+{
+    for (size_t i = 0; batch && i < batch->count; i++)
+        emlio_column_release(batch->columns[i]);
+    free(batch);
+}
+
+emlio_column_kind emlio_column_kind_of(const emlio_column *column)
+{
+    return column->kind;
+}
+
+const emlio_array *emlio_column_array(const emlio_column *column, size_t i)
+{
+    return i < column->count ? &column->cells[i].array : NULL;
+}
+
+bool emlio_column_has(const emlio_column *column, size_t i)
+{
+    return column->kind == EMLIO_COLUMN_DENSE || (i < column->count && !column->cells[i].absent);
+}
+
+const emlio_array *emlio_column_part(const emlio_column *column, size_t i, size_t part)
+{
+    const cell *c = i < column->count ? part_of(&column->cells[i], part) : NULL;
+    return c ? &c->array : NULL;
+}
+
+void emlio_column_retain(emlio_column *column)
+{
+    atomic_fetch_add(&column->references, 1);
+}
+
+void emlio_column_release(emlio_column *column)
+{
+    if (!column || atomic_fetch_sub(&column->references, 1) > 1)
+        return;
+    for (size_t i = 0; i < column->count; i++)
+        empty(&column->cells[i]);
+    free(column);
+}

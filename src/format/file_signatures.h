@@ -1,0 +1,50 @@
+/* Says what a file is if it is no shard. */
+#ifndef EMLIO_FORMAT_FILE_SIGNATURES_H
+#define EMLIO_FORMAT_FILE_SIGNATURES_H
+
+#include "base/bytes.h"
+
+typedef enum emlio_content_kind {
+    EMLIO_CONTENT_UNKNOWN, /* in no known format, empty or unreadable */
+    EMLIO_CONTENT_SHARD,   /* a shard after all, though perhaps not wanted as one */
+    EMLIO_CONTENT_LFS_POINTER,
+    EMLIO_CONTENT_DOCUMENT, /* one JSON object, HTML or XML */
+    EMLIO_CONTENT_INDEX,    /* of a token file */
+    EMLIO_CONTENT_IMAGE,
+    /* Each of the rest holds samples that cannot be read as a shard's. */
+    EMLIO_CONTENT_TABLE,      /* Parquet, Arrow, ORC, Avro, CSV, a JSON array, a database */
+    EMLIO_CONTENT_ARRAYS,     /* NumPy, HDF5, safetensors, a pickle */
+    EMLIO_CONTENT_ARCHIVE,    /* zip, 7z, RAR */
+    EMLIO_CONTENT_COMPRESSED, /* zstd, xz, bzip2 and the like */
+} emlio_content_kind;
+
+typedef struct emlio_content {
+    emlio_content_kind kind;
+    const char *text; /* static, and fit to follow "it is"; NULL until the file has been examined */
+} emlio_content;
+
+static inline bool emlio_content_is_lfs_pointer(emlio_content content)
+{
+    return content.kind == EMLIO_CONTENT_LFS_POINTER;
+}
+
+static inline bool emlio_content_holds_samples(emlio_content content)
+{
+    return content.kind >= EMLIO_CONTENT_TABLE;
+}
+
+/* What the file's first bytes say. `text` is NULL if they say nothing. */
+emlio_content emlio_content_by_signature(emlio_span head, const char *name);
+
+/* For a file that has no signature, and is not JSON Lines. */
+emlio_content emlio_content_guess(emlio_span head, const char *name);
+
+extern const emlio_content emlio_content_json_array;
+
+/* For a file that is one JSON value, or has values that span lines. */
+emlio_content emlio_content_of_json(emlio_span head);
+
+/* LZMA has no signature, but xz and Python always write the same properties and no size. */
+bool emlio_is_lzma(emlio_span head);
+
+#endif

@@ -1,0 +1,182 @@
+#include "format/jsonl.h"
+
+#include <inttypes.h>
+
+#include "base/hash.h"
+#include "base/limits.h"
+#include "base/unicode.h"
+#include "format/json.h"
+
+#define SMALLEST_READ (256 * EMLIO_KIB)
+#define LONG_LINE (16 * EMLIO_MIB)
+
+/* The index's `tables` hold one of these for each record that follows blank lines. */
+typedef struct landmark {
+    uint64_t record, line;
+} landmark;
+
+typedef struct scan {
+    emlio_index *index;
+    uint64_t line;
+    bool after_blank;
+    emlio_bytes scratch;
+} scan;
+
+/* The length of the first line, or all of `text` if no line ends in it. Looking in blocks keeps a
+ * file with only one kind of ending from being searched to its end for the other. */
+static size_t line_length(emlio_span text)
+{
+    const size_t block = 1024;
+    for (size_t done = 0; done < text.size; done += block) {
+        const uint8_t *at = text.data + done;
+        size_t size = EMLIO_MIN(block, text.size - done);
+        const uint8_t *lf = memchr(at, '\n', size);
+        const uint8_t *cr = memchr(at, '\r', lf ? (size_t)(lf - at) : size);
+        if (cr || lf)
+            return (size_t)((cr ? cr : lf) - text.data);
+    }
+    return text.size;
+}
+
+bool emlio_lines_recognise(emlio_span head)
+{
+    emlio_span value;
+    size_t fault;
+    emlio_span_take_prefix(&head, EMLIO_UTF8_BOM);
+    emlio_json_skip_blanks(&head);
+    if (head.size == 0 || (head.data[0] != '{' && head.data[0] != '['))
+        return false;
+    emlio_span line = {head.data, line_length(head)};
+    return emlio_json_check_syntax(line, &value, &fault) || fault == head.size;
+}
+
+bool emlio_lines_are_spanned(emlio_span head)
+{
+    emlio_span value;
+    emlio_span_take_prefix(&head, EMLIO_UTF8_BOM);
+    emlio_json_skip_blanks(&head);
+    if (head.size == 0 || (head.data[0] != '{' && head.data[0] != '['))
+        return false;
+    /* A line that was cut short soon runs into a fault in the lines that follow it. */
+    emlio_span rest = head, later = head;
+    emlio_span_take(&later, line_length(head), &value);
+    emlio_json_skip_blanks(&later);
+    bool sound = emlio_json_take(&rest, &value);
+    return rest.size < later.size && (sound || rest.size == 0);
+}
+
+static emlio_status add_keys(scan *s, emlio_span line, emlio_error *err)
+{
+    emlio_span value, walk, key;
+    size_t fault;
+    if (!emlio_json_check_syntax(line, &value, &fault)) {
+        if (s->index->doubts.strays++ == 0)
+            s->index->doubts.first_stray = s->line;
+        return EMLIO_OK;
+    }
+    emlio_status rc = EMLIO_OK;
+    if (emlio_json_enter(value, '{', &walk))
+        while (rc == EMLIO_OK && emlio_json_next_member(&walk, &key, &value))
+            rc = emlio_index_add_field(s->index, emlio_json_text(key, &s->scratch), err);
+    return s->scratch.failed ? emlio_fail_memory(err) : rc;
+}
+
+/* Joining files leaves byte order marks within, and DOS's end-of-file mark at the end. */
+static emlio_status add_line(scan *s, emlio_span line, uint64_t offset, emlio_error *err)
+{
+    s->line++;
+    if (emlio_span_take_prefix(&line, EMLIO_UTF8_BOM))
+        offset += strlen(EMLIO_UTF8_BOM);
+    line.size -= line.size > 0 && line.data[line.size - 1] == 0x1a;
+    emlio_span content = line;
+    emlio_json_skip_blanks(&content);
+    if (content.size == 0) {
+        s->after_blank = true;
+        return EMLIO_OK;
+    }
+    if (s->after_blank) {
+        landmark mark = {emlio_index_count(s->index), s->line};
+        emlio_bytes_add(&s->index->tables, &mark, sizeof mark);
+        s->after_blank = false;
+    }
+    uint32_t crc = emlio_crc32c(0, line.data, line.size);
+    s->index->fingerprint = emlio_hash_number(s->index->fingerprint, crc);
+    emlio_status rc = emlio_index_add(s->index, offset, line.size, crc, err);
+    if (rc != EMLIO_OK)
+        emlio_error_prefix(err, "line %" PRIu64, s->line);
+    return rc == EMLIO_OK ? add_keys(s, line, err) : rc;
+}
+
+/* Adds the lines that are known to end within `text`, and moves `*offset` past them. */
+static emlio_status add_lines(scan *s, emlio_span text, bool last, uint64_t *offset,
+                              emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    while (rc == EMLIO_OK && text.size > 0) {
+        emlio_span line, before = text;
+        emlio_span_take(&text, line_length(text), &line);
+        if (!last && text.size < strlen("\r\r\n"))
+            break;
+        /* Python's text mode makes the first of these when a program writes CRLF on Windows. */
+        if (!emlio_span_take_prefix(&text, "\r\r\n") && !emlio_span_take_prefix(&text, "\r\n") &&
+            !emlio_span_take_prefix(&text, "\n"))
+            emlio_span_take_prefix(&text, "\r");
+        rc = add_line(s, line, *offset, err);
+        *offset += before.size - text.size;
+    }
+    return rc;
+}
+
+/* Finds where a long line ends without holding it, so that refusing one takes no memory. */
+static emlio_status measure_line(emlio_scanner *scanner, uint64_t offset, uint64_t number,
+                                 uint64_t *length, emlio_error *err)
+{
+    /* A byte order mark and an end-of-file mark are not part of the sample. */
+    uint64_t most = emlio_limit(EMLIO_LIMIT_RECORD) + strlen(EMLIO_UTF8_BOM) + 1;
+    for (*length = 0; *length <= most;) {
+        emlio_span text;
+        emlio_status rc = emlio_scanner_view(scanner, offset + *length, SMALLEST_READ, &text, err);
+        size_t more = line_length(text);
+        *length += more;
+        if (rc != EMLIO_OK || (*length <= most && (more < text.size || text.size == 0)))
+            return rc;
+    }
+    return emlio_fail_limit(err, EMLIO_LIMIT_RECORD, "line %" PRIu64 " is", number);
+}
+
+emlio_status emlio_lines_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err)
+{
+    scan s = {.index = index};
+    emlio_status rc = EMLIO_OK;
+    for (uint64_t offset = 0, wanted = SMALLEST_READ;
+         rc == EMLIO_OK && offset < scanner->file_size;) {
+        uint64_t start = offset;
+        emlio_span text;
+        rc = emlio_scanner_view(scanner, offset, wanted, &text, err);
+        if (rc == EMLIO_OK)
+            rc = add_lines(&s, text, offset + text.size == scanner->file_size, &offset, err);
+        wanted = offset > start ? SMALLEST_READ : 2 * wanted;
+        if (rc == EMLIO_OK && wanted > LONG_LINE) {
+            rc = measure_line(scanner, offset, s.line + 1, &wanted, err);
+            wanted += SMALLEST_READ;
+        }
+    }
+    emlio_bytes_free(&s.scratch);
+    return rc;
+}
+
+uint64_t emlio_lines_number(const emlio_index *index, uint64_t record)
+{
+    const landmark *marks = (const landmark *)(const void *)index->tables.data;
+    landmark best = {0, 1};
+    for (size_t low = 0, high = index->tables.size / sizeof *marks; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (marks[middle].record <= record) {
+            best = marks[middle];
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return best.line + (record - best.record);
+}

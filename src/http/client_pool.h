@@ -1,0 +1,18 @@
+/* The process's kept connections to far stores. A lane is an HTTP client, lent to one thread at a
+ * time; all stores share the lanes, so that a list of many URLs needs no more than one does. */
+#ifndef EMLIO_HTTP_CLIENT_POOL_H
+#define EMLIO_HTTP_CLIENT_POOL_H
+
+#include "http/client.h"
+
+/* The connections close when the last store that joined has left. */
+void emlio_lanes_join(void);
+void emlio_lanes_leave(void);
+
+emlio_status emlio_lane_take(emlio_http **lane, emlio_error *err);
+void emlio_lane_return(emlio_http *lane);
+
+/* How many requests one lane may have under way. */
+unsigned emlio_lane_width(void);
+
+#endif

@@ -1,0 +1,104 @@
+#include "image/crop_request.h"
+
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "image/spec.h"
+
+enum {
+    MOST_OPTIONS = 64
+};
+
+void emlio_crops_add_view(emlio_bytes *wish, uint32_t number, const char *const *options)
+{
+    size_t size = 0;
+    for (size_t i = 0; options && options[i]; i++)
+        size += strlen(options[i]) + 1;
+    emlio_bytes_add_varint(wish, number);
+    emlio_bytes_add_varint(wish, size);
+    for (size_t i = 0; options && options[i]; i++)
+        emlio_bytes_add(wish, options[i], strlen(options[i]) + 1);
+}
+
+static emlio_status take_view(emlio_span *wish, emlio_crops *crops)
+{
+    uint64_t number;
+    emlio_span text, option;
+    const char *options[MOST_OPTIONS + 1] = {NULL};
+    if (crops->count == EMLIO_MOST_VIEWS || !emlio_span_take_varint(wish, &number) ||
+        !emlio_span_take_sized(wish, &text))
+        return EMLIO_END;
+    for (size_t i = 0; text.size > 0; i++) {
+        if (i == MOST_OPTIONS ||
+            !emlio_span_take(&text, strnlen((const char *)text.data, text.size) + 1, &option))
+            return EMLIO_END;
+        options[i] = (const char *)option.data;
+    }
+    emlio_status rc = emlio_image_spec_new(options, &crops->views[crops->count].spec, NULL);
+    if (rc != EMLIO_OK)
+        return rc == EMLIO_ENOMEM ? rc : EMLIO_END;
+    crops->views[crops->count].number = (uint32_t)number;
+    return emlio_image_spec_exif(crops->views[crops->count++].spec) ? EMLIO_END : EMLIO_OK;
+}
+
+emlio_status emlio_crops_parse(emlio_span wish, emlio_crops *crops)
+{
+    emlio_span name;
+    *crops = (emlio_crops){0};
+    if (!emlio_span_take_sized(&wish, &name) || wish.size == 0)
+        return EMLIO_END;
+    emlio_status rc = (crops->name = emlio_span_to_text(name)) ? EMLIO_OK : EMLIO_ENOMEM;
+    while (rc == EMLIO_OK && wish.size > 0)
+        rc = take_view(&wish, crops);
+    return rc;
+}
+
+void emlio_crops_free(emlio_crops *crops)
+{
+    for (size_t i = 0; i < crops->count; i++)
+        emlio_image_spec_free(crops->views[i].spec);
+    free(crops->name);
+}
+
+bool emlio_crops_region(const emlio_crops *crops, uint64_t draw_key, int32_t height, int32_t width,
+                        emlio_box *region)
+{
+    int32_t top = height, left = width, bottom = 0, right = 0;
+    for (size_t i = 0; i < crops->count; i++) {
+        const emlio_image_spec *spec = crops->views[i].spec;
+        emlio_view view;
+        if (emlio_image_view(spec, emlio_draw_view_key(draw_key, crops->views[i].number), height,
+                             width, &view, NULL) != EMLIO_OK)
+            return false;
+        emlio_box box = emlio_image_region(spec, &view);
+        top = EMLIO_MIN(top, box.top);
+        left = EMLIO_MIN(left, box.left);
+        bottom = EMLIO_MAX(bottom, box.top + box.height);
+        right = EMLIO_MAX(right, box.left + box.width);
+    }
+    *region = (emlio_box){top, left, bottom - top, right - left};
+    return true;
+}
+
+void emlio_spliced_write_header(const emlio_spliced *spliced, uint8_t header[EMLIO_SPLICED_HEADER])
+{
+    const emlio_image_part *part = &spliced->part;
+    emlio_store32(header, (uint32_t)part->height | (uint32_t)part->width << 16);
+    emlio_store32(header + 4, (uint32_t)part->top | (uint32_t)part->left << 16);
+    emlio_store32(header + 8, spliced->whole_size);
+    emlio_store32(header + 12, (uint32_t)spliced->jpeg.size);
+}
+
+bool emlio_spliced_read(emlio_span payload, emlio_spliced *spliced)
+{
+    emlio_span header;
+    if (!emlio_span_take(&payload, EMLIO_SPLICED_HEADER, &header) ||
+        !emlio_span_take(&payload, emlio_load32(header.data + 12), &spliced->jpeg))
+        return false;
+    uint32_t sides = emlio_load32(header.data), corner = emlio_load32(header.data + 4);
+    spliced->part = (emlio_image_part){(int32_t)(sides & UINT16_MAX), (int32_t)(sides >> 16),
+                                       (int32_t)(corner & UINT16_MAX), (int32_t)(corner >> 16)};
+    spliced->whole_size = emlio_load32(header.data + 8);
+    spliced->rest = payload;
+    return spliced->part.height > 0 && spliced->part.width > 0;
+}

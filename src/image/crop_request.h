@@ -1,0 +1,49 @@
+/* Tells a source which parts of an image field will be looked at, and carries such a part back.
+ * Both forms are sent (docs/protocol.md):
+ *
+ *   wish     sized field name; then for each view a varint number and its sized options, each of
+ *            which ends in a NUL
+ *   payload  u16 height, width, top and left; u32 size of the payload that it stands for; u32 size
+ *            of the JPEG; the JPEG; the payload without its image */
+#ifndef EMLIO_IMAGE_CROP_REQUEST_H
+#define EMLIO_IMAGE_CROP_REQUEST_H
+
+#include "image/image.h"
+
+enum {
+    EMLIO_MOST_VIEWS = 32,
+    EMLIO_SPLICED_HEADER = 16
+};
+
+typedef struct emlio_crops {
+    char *name;
+    size_t count;
+    struct {
+        uint32_t number; /* as emlio_draw_view_key takes it */
+        emlio_image_spec *spec;
+    } views[EMLIO_MOST_VIEWS];
+} emlio_crops;
+
+/* A wish begins with emlio_bytes_add_sized of the name. */
+void emlio_crops_add_view(emlio_bytes *wish, uint32_t number, const char *const *options);
+
+/* EMLIO_END if it is not understood; whole images are then the answer. Free it in any case. */
+emlio_status emlio_crops_parse(emlio_span wish, emlio_crops *crops);
+void emlio_crops_free(emlio_crops *crops);
+
+/* All the pixels that a sample's views depend on. False if the image is to go whole. */
+bool emlio_crops_region(const emlio_crops *crops, uint64_t draw_key, int32_t height, int32_t width,
+                        emlio_box *region);
+
+typedef struct emlio_spliced {
+    emlio_image_part part;
+    uint32_t whole_size;
+    emlio_span jpeg, rest;
+} emlio_spliced;
+
+void emlio_spliced_write_header(const emlio_spliced *spliced, uint8_t header[EMLIO_SPLICED_HEADER]);
+
+/* False if it is malformed. */
+bool emlio_spliced_read(emlio_span payload, emlio_spliced *spliced);
+
+#endif

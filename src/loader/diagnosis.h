@@ -1,0 +1,49 @@
+/* Why a bottleneck is one, and what to change. Pure functions; docs/tuning.md has the rules. */
+#ifndef EMLIO_LOADER_DIAGNOSIS_H
+#define EMLIO_LOADER_DIAGNOSIS_H
+
+#include "base/strvec.h"
+#include "loader/bottleneck.h"
+
+typedef enum emlio_cause {
+    EMLIO_CAUSE_STEP,
+    EMLIO_CAUSE_THREADS,
+    EMLIO_CAUSE_CORES,
+    EMLIO_CAUSE_SHARED_CORES,
+    EMLIO_CAUSE_ASSEMBLY,
+    EMLIO_CAUSE_COPYING,
+    EMLIO_CAUSE_PREFETCH,
+    EMLIO_CAUSE_TCP_BUFFERS,
+    EMLIO_CAUSE_LINK,
+    EMLIO_CAUSE_DISK,
+    EMLIO_CAUSE_BUCKET,
+    EMLIO_CAUSE_DAEMON_STORAGE,
+    EMLIO_CAUSE_CACHE_DISK,
+    EMLIO_CAUSES
+} emlio_cause;
+
+extern const char *const emlio_cause_names[EMLIO_CAUSES];
+
+/* A run of `emlio read`: how it was set up, and what it measured. */
+typedef struct emlio_situation {
+    emlio_bottleneck bottleneck;
+    bool decodes, scattered;  /* the second with a global shuffle */
+    bool crops_off;           /* by choice */
+    bool capped;              /* prefetch_bytes was given */
+    bool cached, mostly_disk; /* there is a cache; its disk tier gave most of the bytes */
+    unsigned threads, cpus;
+    unsigned streams; /* to daemons */
+    double seconds, cpu_seconds;
+    double rate, origin_rate; /* bytes a second, as received; and those not from a cache */
+    double round_trip;        /* seconds, to a daemon or a bucket; 0 for a path */
+    double ahead;             /* bytes that may be on their way: the cap, and one batch */
+    double receive_limit;     /* of a TCP stream here, in bytes; 0 if unknown */
+} emlio_situation;
+
+emlio_cause emlio_cause_of(const emlio_situation *situation);
+
+/* Adds a sentence on the cause, and then one for each thing to try, the most promising first. False
+ * when memory runs out. */
+bool emlio_advise(const emlio_situation *situation, emlio_strings *advice);
+
+#endif

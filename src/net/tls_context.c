@@ -1,0 +1,400 @@
+#include "net/tls_context.h"
+
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "base/ca_bundle.h"
+#include "base/hash.h"
+#include "base/home.h"
+#include "base/sha256.h"
+#include "base/strvec.h"
+#include "base/watch.h"
+#include "net/socket.h"
+
+/* The cheapest first. Keys that are shared beforehand go with SHA-256. */
+static const char suites[] =
+    "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256:TLS_AES_256_GCM_SHA384";
+
+enum {
+    MOST_TURNS = 32, /* of a handshake with itself, in each of which 17 KiB can pass */
+    /* A key's identity is a salt, a tag and their CRC, in hex digits (docs/protocol.md). */
+    SALT_DIGITS = 32,
+    TAG_DIGITS = 32,
+    CRC_AT = SALT_DIGITS + TAG_DIGITS,
+    IDENTITY_DIGITS = CRC_AT + 8
+};
+
+struct emlio_tls {
+    atomic_uint references;
+    SSL_CTX *context;
+    X509 *own; /* needs no name; or NULL */
+    char cluster[256];
+    emlio_strings tokens;
+    bool follows_hello;
+};
+
+/* Empties the thread's queue of errors. The first in it is the cause. */
+static const char *take_reason(void)
+{
+    const char *reason = ERR_reason_error_string(ERR_peek_error());
+    ERR_clear_error();
+    return reason ? reason : "unknown error";
+}
+
+static emlio_tls *owner_of(const SSL *connection)
+{
+    return SSL_CTX_get_app_data(SSL_get_SSL_CTX(connection));
+}
+
+static emlio_tls_peer *peer_of(const SSL *connection)
+{
+    return SSL_get_app_data(connection);
+}
+
+/* OpenSSL would ask at the terminal. */
+static int no_passphrase(char *buffer, int size, int writing, void *context)
+{
+    (void)writing;
+    (void)context;
+    memset(buffer, 0, (size_t)size);
+    return -1;
+}
+
+static emlio_tls *new_tls(void)
+{
+    /* Loaders that were never closed are still receiving while the program exits. */
+    OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL);
+    emlio_tls *tls = calloc(1, sizeof *tls);
+    if (!tls)
+        return NULL;
+    tls->references = 1;
+    SSL_CTX *context = tls->context = SSL_CTX_new(TLS_method());
+    if (!context || !SSL_CTX_set_app_data(context, tls) ||
+        !SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) ||
+        !SSL_CTX_set_ciphersuites(context, suites)) {
+        ERR_clear_error();
+        emlio_tls_release(tls);
+        return NULL;
+    }
+    SSL_CTX_set_num_tickets(context, 0);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_default_passwd_cb(context, no_passphrase);
+    return tls;
+}
+
+static emlio_status hand_over(emlio_status rc, emlio_tls *tls, emlio_tls **out)
+{
+    if (rc == EMLIO_OK)
+        *out = tls;
+    else
+        emlio_tls_release(tls);
+    return rc;
+}
+
+/* errno was cleared before the file was loaded: OpenSSL blames the content for any shortage. */
+static emlio_status refuse_file(const char *what, const char *path, const char *wanted,
+                                emlio_error *err)
+{
+    int errnum = errno;
+    const char *reason = take_reason();
+    if (emlio_is_shortage(errnum))
+        return emlio_fail_errno(err, EMLIO_ENOMEM, errnum, "%s %s", what, path);
+    if (access(path, R_OK) != 0)
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s %s", what, path);
+    return emlio_fail(err, EMLIO_EINVAL, "%s %s: expected %s (%s)", what, path, wanted, reason);
+}
+
+emlio_status emlio_tls_rehearse(emlio_tls *tls, emlio_error *err)
+{
+    emlio_tls_peer daemon = {.host = "localhost"}, client = {0};
+    SSL *ends[] = {emlio_tls_connection(tls, &daemon), emlio_tls_connection(tls, &client)};
+    BIO *pair[2];
+    bool done = false;
+    if (ends[0] && ends[1] && BIO_new_bio_pair(&pair[0], 0, &pair[1], 0)) {
+        for (int i = 0; i < 2; i++)
+            SSL_set_bio(ends[i], pair[i], pair[i]);
+        for (int turn = 0; turn < MOST_TURNS && !done; turn++) {
+            int result = SSL_do_handshake(ends[turn % 2]);
+            done = result == 1 && turn % 2 == 1;
+            if (SSL_get_error(ends[turn % 2], result) == SSL_ERROR_SSL)
+                break;
+        }
+    }
+    SSL_free(ends[0]);
+    SSL_free(ends[1]);
+    return done
+               ? EMLIO_OK
+               : emlio_fail(
+                     err, EMLIO_ESOURCE,
+                     "a trial handshake failed (%s): TLS 1.3 cannot use this %s, or memory ran out",
+                     take_reason(), tls->tokens.count > 0 ? "token" : "certificate");
+}
+
+emlio_status emlio_tls_showing(const char *certificate, const char *key, emlio_tls **out,
+                               emlio_error *err)
+{
+    emlio_tls *tls = new_tls();
+    if (!tls)
+        return emlio_fail_memory(err);
+    emlio_status rc = EMLIO_OK;
+    errno = 0;
+    if (!SSL_CTX_use_certificate_chain_file(tls->context, certificate))
+        rc = refuse_file("certificate", certificate, "a chain of certificates in PEM", err);
+    else if (!SSL_CTX_use_PrivateKey_file(tls->context, key, SSL_FILETYPE_PEM) ||
+             !SSL_CTX_check_private_key(tls->context))
+        rc = refuse_file("key", key, "the certificate's key in PEM, with no passphrase", err);
+    else
+        rc = emlio_tls_rehearse(tls, err);
+    return hand_over(rc, tls, out);
+}
+
+static bool has_name(X509 *certificate, const char *name)
+{
+    return X509_check_host(certificate, name, 0, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS, NULL) == 1;
+}
+
+/* OpenSSL's own check cannot take an address or else a name. */
+static int check_names(int sound, X509_STORE_CTX *chain)
+{
+    if (!sound || X509_STORE_CTX_get_error_depth(chain) > 0)
+        return sound;
+    const SSL *connection = X509_STORE_CTX_get_ex_data(chain, SSL_get_ex_data_X509_STORE_CTX_idx());
+    const emlio_tls *tls = owner_of(connection);
+    const char *host = peer_of(connection)->host, *cluster = tls->cluster;
+    X509 *shown = X509_STORE_CTX_get0_cert(chain);
+    if (tls->own && X509_cmp(shown, tls->own) == 0)
+        return 1;
+    if (emlio_host_is_numeric(host)
+            ? X509_check_ip_asc(shown, host, 0) == 1 || (*cluster && has_name(shown, cluster))
+            : has_name(shown, host))
+        return 1;
+    X509_STORE_CTX_set_error(chain, X509_V_ERR_HOSTNAME_MISMATCH);
+    return 0;
+}
+
+/* OpenSSL distrusts a certificate that it had no memory to check. That must not end a job.
+ * Whoever drives the handshake clears errno first. */
+static int check_certificate(int sound, X509_STORE_CTX *chain)
+{
+    sound = check_names(sound, chain);
+    if (!sound && errno == ENOMEM)
+        X509_STORE_CTX_set_error(chain, X509_V_ERR_OUT_OF_MEM);
+    return sound;
+}
+
+static emlio_status trust_file(emlio_tls *tls, const char *path, emlio_error *err)
+{
+    errno = 0;
+    return SSL_CTX_load_verify_locations(tls->context, path, NULL) && errno != ENOMEM
+               ? EMLIO_OK
+               : refuse_file("CA file", path, "certificates in PEM", err);
+}
+
+static emlio_status trust_system(emlio_tls *tls, emlio_error *err)
+{
+    emlio_trust found = emlio_trust_find();
+    if (found.folder ? !SSL_CTX_load_verify_dir(tls->context, found.folder)
+                     : !SSL_CTX_set_default_verify_dir(tls->context))
+        return emlio_fail(err, EMLIO_ESOURCE, "the system's certificates: %s", take_reason());
+    return found.file ? trust_file(tls, found.file, err) : EMLIO_OK;
+}
+
+/* Not the rest of its chain: a public authority there would vouch for strangers. */
+static emlio_status trust_own(emlio_tls *tls, const emlio_tls *own, emlio_error *err)
+{
+    tls->own = X509_dup(SSL_CTX_get0_certificate(own->context));
+    if (tls->own && X509_STORE_add_cert(SSL_CTX_get_cert_store(tls->context), tls->own))
+        return EMLIO_OK;
+    ERR_clear_error();
+    return emlio_fail_memory(err);
+}
+
+emlio_status emlio_tls_trusting(const emlio_vetting *vetting, const emlio_watch *log,
+                                emlio_tls **out, emlio_error *err)
+{
+    emlio_tls *tls = new_tls();
+    if (!tls)
+        return emlio_fail_memory(err);
+    const char *insecure = getenv("EMLIO_TLS_INSECURE");
+    if (insecure && strcmp(insecure, "1") == 0 && !vetting->ca_file) {
+        emlio_watch_log(log, EMLIO_EVENT_WARNING,
+                        "$EMLIO_TLS_INSECURE is set, so anyone can pose as a daemon");
+        return hand_over(EMLIO_OK, tls, out);
+    }
+    if (vetting->cluster && !emlio_host_is_numeric(vetting->cluster))
+        snprintf(tls->cluster, sizeof tls->cluster, "%s", vetting->cluster);
+    SSL_CTX_set_verify(tls->context, SSL_VERIFY_PEER, check_certificate);
+    /* So that the daemon's own certificate can be what is trusted, whoever signed it. */
+    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(tls->context), X509_V_FLAG_PARTIAL_CHAIN);
+    const char *ca_file = vetting->ca_file ? vetting->ca_file : getenv("EMLIO_CA_FILE");
+    char *path = emlio_expand_home(ca_file ? ca_file : "");
+    if (!path)
+        return hand_over(emlio_fail_memory(err), tls, out);
+    emlio_status rc = *path ? trust_file(tls, path, err) : trust_system(tls, err);
+    free(path);
+    if (rc == EMLIO_OK && vetting->own)
+        rc = trust_own(tls, vetting->own, err);
+    return hand_over(rc, tls, out);
+}
+
+static void write_hex(char *text, const uint8_t *bytes, size_t digits)
+{
+    for (size_t i = 0; i < digits; i++)
+        text[i] = "0123456789abcdef"[bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
+}
+
+/* Only a holder of the token can tell that two salts go with the same one. */
+static void write_tag(char tag[TAG_DIGITS], const char *token, const char *salt)
+{
+    static const char purpose[] = "emlio identity";
+    uint8_t message[sizeof purpose + SALT_DIGITS], digest[EMLIO_SHA256_SIZE];
+    memcpy(message, purpose, sizeof purpose);
+    memcpy(message + sizeof purpose, salt, SALT_DIGITS);
+    emlio_hmac_sha256(emlio_span_of(token), (emlio_span){message, sizeof message}, digest);
+    write_hex(tag, digest, TAG_DIGITS);
+}
+
+/* It tells damage in transit, which is worth another try, from a wrong token. */
+static void write_crc(char crc[IDENTITY_DIGITS - CRC_AT + 1], const char *identity)
+{
+    snprintf(crc, IDENTITY_DIGITS - CRC_AT + 1, "%08x", emlio_crc32c(0, identity, CRC_AT));
+}
+
+static unsigned derive_key(const char *token, unsigned char *key)
+{
+    emlio_hmac_sha256(emlio_span_of(token), emlio_span_of("emlio key"), key);
+    return EMLIO_SHA256_SIZE;
+}
+
+static unsigned find_key(SSL *connection, const char *identity, unsigned char *key, unsigned room)
+{
+    if (!identity || strlen(identity) != IDENTITY_DIGITS || room < EMLIO_SHA256_SIZE)
+        return 0;
+    char tag[TAG_DIGITS], crc[IDENTITY_DIGITS - CRC_AT + 1];
+    write_crc(crc, identity);
+    if (strcmp(crc, identity + CRC_AT) != 0)
+        return 0;
+    const emlio_strings *tokens = &owner_of(connection)->tokens;
+    emlio_tls_peer *peer = peer_of(connection);
+    peer->token = NULL;
+    for (size_t i = 0; i < tokens->count; i++) {
+        write_tag(tag, tokens->items[i], identity);
+        if (CRYPTO_memcmp(tag, identity + SALT_DIGITS, TAG_DIGITS) == 0)
+            peer->token = tokens->items[i];
+    }
+    peer->unknown_token = !peer->token;
+    return peer->token ? derive_key(peer->token, key) : 0;
+}
+
+static unsigned offer_key(SSL *connection, const char *hint, char *identity, unsigned identity_room,
+                          unsigned char *key, unsigned room)
+{
+    (void)hint;
+    const char *token = owner_of(connection)->tokens.items[0];
+    uint8_t salt[SALT_DIGITS / 2];
+    if (identity_room <= IDENTITY_DIGITS || room < EMLIO_SHA256_SIZE ||
+        getrandom(salt, sizeof salt, 0) != sizeof salt)
+        return 0;
+    write_hex(identity, salt, SALT_DIGITS);
+    write_tag(identity + SALT_DIGITS, token, identity);
+    write_crc(identity + CRC_AT, identity);
+    return derive_key(token, key);
+}
+
+emlio_status emlio_tls_for_tokens(emlio_names tokens, emlio_tls **out, emlio_error *err)
+{
+    emlio_tls *tls = new_tls();
+    if (!tls || !emlio_strings_add_all(&tls->tokens, tokens))
+        return hand_over(emlio_fail_memory(err), tls, out);
+    tls->follows_hello = true;
+    SSL_CTX_set_psk_server_callback(tls->context, find_key);
+    SSL_CTX_set_psk_client_callback(tls->context, offer_key);
+    /* Whatever openssl.cnf says: a token that leaks later must not open what was recorded. */
+    SSL_CTX_clear_options(tls->context, SSL_OP_ALLOW_NO_DHE_KEX);
+    /* It trusts no authority, so a certificate cannot stand in for the token. */
+    SSL_CTX_set_verify(tls->context, SSL_VERIFY_PEER, NULL);
+    return hand_over(EMLIO_OK, tls, out);
+}
+
+bool emlio_tls_follows_hello(const emlio_tls *tls)
+{
+    return tls->follows_hello;
+}
+
+emlio_status emlio_tls_sharing(const char *secret, emlio_tls **tls, emlio_error *err)
+{
+    emlio_status rc = emlio_tls_for_tokens((emlio_names){1, &secret}, tls, err);
+    if (rc == EMLIO_OK)
+        (*tls)->follows_hello = false;
+    return rc;
+}
+
+emlio_tls *emlio_tls_retain(emlio_tls *tls)
+{
+    if (tls)
+        atomic_fetch_add(&tls->references, 1);
+    return tls;
+}
+
+void emlio_tls_release(emlio_tls *tls)
+{
+    if (!tls || atomic_fetch_sub(&tls->references, 1) > 1)
+        return;
+    SSL_CTX_free(tls->context);
+    X509_free(tls->own);
+    emlio_strings_free(&tls->tokens);
+    free(tls);
+}
+
+int64_t emlio_tls_expiry(const emlio_tls *tls)
+{
+    const X509 *certificate = SSL_CTX_get0_certificate(tls->context);
+    struct tm date;
+    return certificate && ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &date) ? timegm(&date)
+                                                                                  : 0;
+}
+
+SSL *emlio_tls_connection(emlio_tls *tls, emlio_tls_peer *peer)
+{
+    const char *host = *peer->host ? peer->host : NULL;
+    SSL *connection = SSL_new(tls->context);
+    if (!connection || !SSL_set_app_data(connection, peer) ||
+        (host && !emlio_host_is_numeric(host) && !SSL_set_tlsext_host_name(connection, host))) {
+        ERR_clear_error();
+        SSL_free(connection);
+        return NULL;
+    }
+    if (host) {
+        SSL_set_connect_state(connection);
+    } else {
+        SSL_set_accept_state(connection);
+        SSL_set_verify(connection, SSL_VERIFY_NONE, NULL); /* clients have no certificates */
+    }
+    return connection;
+}
+
+emlio_status emlio_tls_failure(const SSL *connection, emlio_error *err)
+{
+    const char *reason = take_reason();
+    long verdict = SSL_get_verify_mode(connection) ? SSL_get_verify_result(connection) : X509_V_OK;
+    if (owner_of(connection)->follows_hello && peer_of(connection)->unknown_token)
+        return emlio_fail(err, EMLIO_EAUTH, "the daemon does not accept this token");
+    if (verdict == X509_V_OK || verdict == X509_V_ERR_OUT_OF_MEM)
+        return emlio_fail(err, EMLIO_ESOURCE, "TLS failed: %s", reason);
+    if (owner_of(connection)->follows_hello)
+        return emlio_fail(err, EMLIO_EAUTH, "the daemon has a certificate: write emlios://");
+    if (verdict == X509_V_ERR_HOSTNAME_MISMATCH)
+        return emlio_fail(err, EMLIO_EAUTH, "its certificate is not for %s",
+                          peer_of(connection)->host);
+    bool dated = verdict == X509_V_ERR_CERT_HAS_EXPIRED || verdict == X509_V_ERR_CERT_NOT_YET_VALID;
+    return emlio_fail(err, EMLIO_EAUTH, "its certificate is not trusted (%s)%s",
+                      X509_verify_cert_error_string(verdict),
+                      dated ? "" : ": name its authority with ca_file or $EMLIO_CA_FILE");
+}

@@ -1,0 +1,60 @@
+#include "pack/scan.h"
+
+#include "base/watch.h"
+#include "loader/prefetcher.h"
+
+#define BATCH_BYTES (4 * EMLIO_MIB)
+
+enum {
+    LARGEST_BATCH = 4096
+};
+
+static emlio_status walk(const emlio_tour *tour, const emlio_plan *plan, emlio_window *window,
+                         const emlio_watch *watch, emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    emlio_window_seek(window, (emlio_cursor){0, tour->start});
+    for (uint64_t done = tour->start; rc == EMLIO_OK && done < plan->samples;) {
+        emlio_delivery delivery = {0};
+        rc = emlio_window_take(window, true, watch, &delivery, err);
+        if (rc == EMLIO_OK)
+            rc = tour->visit(tour->context, &delivery, err);
+        emlio_delivery_clear(&delivery);
+        done += emlio_plan_batch_size(plan, done);
+        if (rc == EMLIO_OK)
+            rc = emlio_watch_progress(watch, tour->label, done, plan->samples, err);
+    }
+    return rc;
+}
+
+emlio_status emlio_tour_run(const emlio_tour *tour, const emlio_watch *watch, emlio_error *err)
+{
+    emlio_source *source = tour->dataset->source;
+    const emlio_manifest *manifest = source->manifest;
+    emlio_recipe *recipe;
+    emlio_status rc = emlio_recipe_of_everything(manifest, &recipe, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    recipe->inspects = true;
+    recipe->decodes = tour->decode;
+    if (tour->decode)
+        rc = emlio_image_spec_new((const char *[]){"size=1", "crop=none", NULL},
+                                  &recipe->whole_image, err);
+    uint64_t batch = BATCH_BYTES / (manifest->bytes / manifest->samples + 1);
+    emlio_pipeline_setup setup = {source,
+                                  recipe,
+                                  {manifest->samples, tour->seed, tour->shuffle,
+                                   (uint32_t)EMLIO_CLAMP(batch, 1, LARGEST_BATCH), .world_size = 1},
+                                  tour->threads,
+                                  .ordered = true,
+                                  .skip_damage = tour->skip_damage,
+                                  .keep_raw = true};
+    emlio_window *window = NULL;
+    if (rc == EMLIO_OK)
+        rc = emlio_window_new(&setup, EMLIO_AUTOMATIC, tour->dataset->timeout, &window, err);
+    if (rc == EMLIO_OK)
+        rc = walk(tour, &setup.plan, window, watch, err);
+    emlio_window_free(window);
+    emlio_recipe_free(recipe);
+    return rc;
+}

@@ -1,0 +1,54 @@
+/* Who may be at the other end of a push connection, and the keys that a token stands for
+ * (docs/push.md). No I/O; any thread, once it is made. */
+#ifndef EMLIO_PUSH_AUTH_H
+#define EMLIO_PUSH_AUTH_H
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+/* ZeroMQ's security mechanisms, in the order in which a sender tries them. */
+typedef enum emlio_mechanism {
+    EMLIO_MECHANISM_PLAIN, /* shows a password, and does not encrypt */
+    EMLIO_MECHANISM_CURVE,
+    EMLIO_MECHANISM_NULL,
+    EMLIO_MECHANISMS
+} emlio_mechanism;
+
+/* As ZMTP spells them. */
+extern const char *const emlio_mechanism_names[];
+
+/* What carries a message of that size: CURVE adds a name, a nonce, a tag and flags. */
+static inline size_t emlio_mechanism_frame_size(emlio_mechanism mechanism, size_t size)
+{
+    return size + (mechanism == EMLIO_MECHANISM_CURVE ? 8 + 8 + 16 + 1 : 0);
+}
+
+#define EMLIO_PUSH_USER "emlio"
+enum {
+
+    EMLIO_PUSH_KEY_TEXT = 41 /* in Z85, with its NUL */
+};
+
+typedef struct emlio_push_access {
+    bool has_token, anonymous, plaintext;
+    /* Both ends have the same pair of keys. */
+    char secret_key[EMLIO_PUSH_KEY_TEXT], public_key[EMLIO_PUSH_KEY_TEXT],
+        password[EMLIO_PUSH_KEY_TEXT];
+} emlio_push_access;
+
+/* Blanks around the token are dropped, and an empty one is none. NULL stands for $EMLIO_TOKEN. */
+emlio_status emlio_push_access_set_token(emlio_push_access *access, const char *token,
+                                         emlio_error *err);
+
+/* Whether this end has what the mechanism needs, and allows it. NULL depends on the peer. */
+bool emlio_push_access_has(const emlio_push_access *access, emlio_mechanism mechanism);
+
+/* Before the socket connects. `receiving` makes it the mechanism's server. */
+emlio_status emlio_push_access_apply(const emlio_push_access *access, emlio_mechanism mechanism,
+                                     bool receiving, void *socket, emlio_error *err);
+
+/* Whether a sender's public key, or its password, comes from our token. */
+bool emlio_push_access_accepts(const emlio_push_access *access, emlio_mechanism mechanism,
+                               emlio_span credential);
+
+#endif

@@ -1,0 +1,335 @@
+/* A PUSH socket hears nothing back, hides a lost connection, and counts a message as sent once the
+ * kernel has it. So its monitor tells of the connection, and TCP of what has been acknowledged.
+ * That also tells a slow trainer, whose host keeps answering, from a host that is gone.
+ *
+ * Nor does it hear which mechanism a receiver wants. So each that we have is tried with a socket of
+ * its own, and nothing is queued until one has opened and its receiver may have the samples. */
+#include "push/push_conn.h"
+
+#include <fcntl.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+enum {
+    SHORT_HEADER = 2, /* of a frame */
+    LONG_HEADER = 9,
+    SOCKET_TYPE = 20, /* a PUSH socket's metadata */
+    LINGER_MS = 200,
+    /* A receiver may hang up before its greeting is out. The second try comes after a pause. */
+    TRIES_OF_A_MECHANISM = 2
+};
+
+/* What a sender says after its greeting, by ZeroMQ's RFCs 23, 24 and 26. */
+static const size_t handshake_bytes[] = {
+    [EMLIO_MECHANISM_NULL] = SHORT_HEADER + sizeof "READY" + SOCKET_TYPE,
+    [EMLIO_MECHANISM_PLAIN] = SHORT_HEADER + sizeof "HELLO" + sizeof EMLIO_PUSH_USER +
+                              EMLIO_PUSH_KEY_TEXT + SHORT_HEADER + sizeof "INITIATE" + SOCKET_TYPE,
+    [EMLIO_MECHANISM_CURVE] = SHORT_HEADER + 200 + LONG_HEADER + 257 + SOCKET_TYPE,
+};
+
+/* What has become of one socket. */
+typedef struct attempt {
+    emlio_mechanism mechanism;
+    int their_fd; /* of its latest connection */
+    unsigned closed;
+    bool mismatched, refused, shook_hands, succeeded, hung_up;
+} attempt;
+
+struct emlio_outlet {
+    void *context, *socket, *monitor;
+    const emlio_push_access *access;
+    char endpoint[EMLIO_ENDPOINT_TEXT];
+    int64_t timeout, sound_at;
+    emlio_outlet_state state;
+    attempt attempt;
+    unsigned attempts;
+    bool ruled_out[EMLIO_MECHANISMS], reached;
+    int fd; /* our copy of the connection that opened */
+
+    atomic_uint_fast64_t bytes;  /* that the connection is to carry, so far */
+    atomic_uint_fast64_t queued; /* messages that ZeroMQ has not finished with */
+    atomic_bool ended;
+};
+
+typedef struct loan {
+    emlio_outlet *outlet;
+    emlio_buffer *buffer;
+} loan;
+
+static void close_sockets(emlio_outlet *o)
+{
+    /* In this order, since an event that has no monitor to go to would block ZeroMQ's thread. */
+    if (o->socket) {
+        zmq_socket_monitor(o->socket, NULL, 0);
+        zmq_close(o->socket);
+    }
+    if (o->monitor)
+        zmq_close(o->monitor);
+    o->socket = o->monitor = NULL;
+}
+
+static emlio_status connect_by(emlio_outlet *o, emlio_mechanism mechanism, emlio_error *err)
+{
+    close_sockets(o);
+    o->attempt = (attempt){mechanism, .their_fd = -1};
+    if (!(o->socket = zmq_socket(o->context, ZMQ_PUSH)) ||
+        !(o->monitor = zmq_socket(o->context, ZMQ_PAIR)))
+        return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot make a ZeroMQ socket");
+    emlio_zmq_set(o->socket, ZMQ_SNDHWM, EMLIO_PUSH_HIGH_WATER_MARK);
+    emlio_zmq_set(o->socket, ZMQ_LINGER, LINGER_MS);
+    emlio_zmq_set(o->socket, ZMQ_IPV6, strchr(o->endpoint, '[') != NULL);
+    emlio_zmq_set(o->monitor, ZMQ_LINGER, 0);
+    emlio_status rc = emlio_push_access_apply(o->access, mechanism, false, o->socket, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    char news[64];
+    snprintf(news, sizeof news, "inproc://%p-%u", (void *)o, o->attempts++);
+    int events = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED |
+                 ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
+    if (zmq_socket_monitor(o->socket, news, events) != 0 || zmq_connect(o->monitor, news) != 0)
+        return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot monitor a ZeroMQ socket");
+    if (zmq_connect(o->socket, o->endpoint) != 0)
+        return emlio_fail(err, EMLIO_EINVAL, "cannot connect to %s: %s", o->endpoint,
+                          zmq_strerror(errno));
+    return EMLIO_OK;
+}
+
+/* By the first mechanism that is left, from `first` on and then from the start. */
+static emlio_status connect_from(emlio_outlet *o, unsigned first, emlio_error *err)
+{
+    for (unsigned i = 0; i < EMLIO_MECHANISMS; i++) {
+        emlio_mechanism mechanism = (first + i) % EMLIO_MECHANISMS;
+        if (emlio_push_access_has(o->access, mechanism) && !o->ruled_out[mechanism])
+            return connect_by(o, mechanism, err);
+    }
+    return emlio_fail(
+        err, EMLIO_EAUTH, "%s: %s", o->endpoint,
+        o->access->has_token
+            ? "the receiver's socket is not set up for CURVE"
+            : "the receiver needs a token: give it with --token-file or $EMLIO_TOKEN");
+}
+
+emlio_status emlio_outlet_open(void *context, const emlio_address *address,
+                               const emlio_push_access *access, int64_t timeout, emlio_outlet **out,
+                               emlio_error *err)
+{
+    emlio_outlet *o = *out = malloc(sizeof *o);
+    if (!o)
+        return emlio_fail_memory(err);
+    *o = (emlio_outlet){context, .access = access, .timeout = timeout, .sound_at = emlio_now(),
+                        .fd = -1};
+    char text[EMLIO_ADDRESS_TEXT];
+    emlio_address_format(address, text);
+    snprintf(o->endpoint, sizeof o->endpoint, EMLIO_ENDPOINT_SCHEME "%s", text);
+    return connect_from(o, 0, err);
+}
+
+void emlio_outlet_close(emlio_outlet *o)
+{
+    if (!o)
+        return;
+    /* Where acknowledgements are not counted, ZeroMQ may still hold the encrypted last message. */
+    if (o->state == EMLIO_OUTLET_DONE && !o->attempt.hung_up)
+        emlio_zmq_set(o->socket, ZMQ_LINGER, (int)EMLIO_MIN(o->timeout / EMLIO_MS, INT32_MAX));
+    close_sockets(o);
+    if (o->fd >= 0)
+        close(o->fd);
+}
+
+void emlio_outlet_free(emlio_outlet *o)
+{
+    free(o);
+}
+
+static void end_loan(void *data, void *hint)
+{
+    (void)data;
+    loan *l = hint;
+    atomic_fetch_sub(&l->outlet->queued, 1);
+    emlio_buffer_release(l->buffer);
+    free(l);
+}
+
+emlio_status emlio_outlet_send(emlio_outlet *o, emlio_packed message, bool last, emlio_error *err)
+{
+    zmq_msg_t lent;
+    loan *l = malloc(sizeof *l);
+    if (l)
+        *l = (loan){o, message.buffer};
+    if (!l ||
+        zmq_msg_init_data(&lent, emlio_buffer_data(message.buffer), message.size, end_loan, l)) {
+        free(l);
+        emlio_buffer_release(message.buffer);
+        return emlio_fail_memory(err);
+    }
+    /* Before the send, since the receiver may leave as soon as it has the message. */
+    atomic_fetch_add(&o->queued, 1);
+    size_t size = emlio_mechanism_frame_size(o->attempt.mechanism, message.size);
+    atomic_fetch_add(&o->bytes, (size > UINT8_MAX ? LONG_HEADER : SHORT_HEADER) + size);
+    atomic_store(&o->ended, last);
+    if (zmq_msg_send(&lent, o->socket, 0) >= 0)
+        return EMLIO_OK;
+    zmq_msg_close(&lent);
+    return emlio_fail(err, EMLIO_ECANCELED, "interrupted");
+}
+
+zmq_pollitem_t emlio_outlet_news(const emlio_outlet *o)
+{
+    return (zmq_pollitem_t){.socket = o->monitor, .fd = -1, .events = ZMQ_POLLIN};
+}
+
+/* An event is two frames: its number and value, then the endpoint. */
+static void read_news(emlio_outlet *o)
+{
+    attempt *a = &o->attempt;
+    uint16_t event;
+    int32_t value;
+    uint8_t frame[sizeof event + sizeof value];
+    for (int size; (size = zmq_recv(o->monitor, frame, sizeof frame, ZMQ_DONTWAIT)) >= 0;) {
+        if (size != sizeof frame)
+            continue;
+        memcpy(&event, frame, sizeof event);
+        memcpy(&value, frame + sizeof event, sizeof value);
+        if (a->succeeded) {
+            a->hung_up = true;
+        } else if (event == ZMQ_EVENT_CONNECTED) {
+            a->their_fd = value;
+            o->reached = true;
+        } else if (event == ZMQ_EVENT_DISCONNECTED) {
+            a->their_fd = -1;
+            a->shook_hands = false;
+            a->closed++;
+        }
+        /* This and the connection are told by different threads, and so in either order. */
+        a->shook_hands |= event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
+        if (!a->succeeded && a->shook_hands && a->their_fd >= 0) {
+            /* Should the number already mean another file, a disconnection is the next event. */
+            o->fd = fcntl(a->their_fd, F_DUPFD_CLOEXEC, 0);
+            a->succeeded = true;
+        }
+        a->refused |= event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
+        a->mismatched |= event == ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL &&
+                         value == ZMQ_PROTOCOL_ERROR_ZMTP_MECHANISM_MISMATCH;
+    }
+}
+
+static emlio_status fail_closed(const emlio_outlet *o, emlio_error *err)
+{
+    return emlio_fail(err, EMLIO_ESOURCE,
+                      "%s: the connection closed before the receiver had all its batches",
+                      o->endpoint);
+}
+
+/* Whether one that has shown no token may have the samples. */
+static emlio_status check_tokenless(const emlio_outlet *o, emlio_error *err)
+{
+    const emlio_push_access *access = o->access;
+    if (access->anonymous || (access->has_token && access->plaintext))
+        return EMLIO_OK;
+    bool local = emlio_socket_is_loopback(o->fd, true);
+    /* The user has named that host, and root may send to any user's receiver. */
+    if (!access->has_token && (!local || geteuid() == 0))
+        return EMLIO_OK;
+    bool own = false;
+    emlio_status rc = local ? emlio_peer_is_own(o->fd, &own, err) : EMLIO_OK;
+    if (rc == EMLIO_END)
+        return fail_closed(o, err);
+    if (rc != EMLIO_OK || own)
+        return rc;
+    return emlio_fail(err, EMLIO_EAUTH,
+                      "%s: %s, and %s: give both ends the same token, or pass --allow-anonymous",
+                      o->endpoint,
+                      local ? "the receiver is another user's" : "the receiver is not on loopback",
+                      access->has_token ? "has no token" : "there is no token");
+}
+
+static emlio_status begin(emlio_outlet *o, emlio_error *err)
+{
+    const attempt *a = &o->attempt;
+    if (a->mechanism == EMLIO_MECHANISM_NULL && !a->hung_up) {
+        emlio_status rc = check_tokenless(o, err);
+        if (rc != EMLIO_OK)
+            return rc;
+    }
+    atomic_store(&o->bytes, EMLIO_ZMTP_GREETING + handshake_bytes[a->mechanism]);
+    o->state = EMLIO_OUTLET_OPEN;
+    return EMLIO_OK;
+}
+
+static emlio_status check_connecting(emlio_outlet *o, emlio_error *err)
+{
+    const attempt *a = &o->attempt;
+    if (a->succeeded)
+        return begin(o, err);
+    if (a->refused && a->mechanism == EMLIO_MECHANISM_NULL)
+        return emlio_fail(err, EMLIO_EAUTH,
+                          "%s: the receiver takes data only from its own user and root: give both "
+                          "ends the same token",
+                          o->endpoint);
+    if (a->refused)
+        return emlio_fail(err, EMLIO_EAUTH, "%s: the receiver refused the token: it has another",
+                          o->endpoint);
+    if (emlio_now() - o->sound_at >= o->timeout)
+        return emlio_fail(err, EMLIO_ESOURCE, "%s: no receiver after %g s: %s", o->endpoint,
+                          emlio_seconds(o->timeout),
+                          o->reached ? "what listens there does not answer as a PULL socket, or "
+                                       "wants another token"
+                                     : "nothing there takes a connection");
+    o->ruled_out[a->mechanism] = a->mismatched;
+    if (a->mismatched || a->closed >= TRIES_OF_A_MECHANISM)
+        return connect_from(o, a->mechanism + 1, err);
+    return EMLIO_OK;
+}
+
+static bool all_acknowledged(const emlio_outlet *o, const struct tcp_info *tcp)
+{
+    if (!atomic_load(&o->ended))
+        return false;
+    /* Some sandboxes' kernels do not count. There, what ZeroMQ has written must do. */
+    if (tcp->tcpi_bytes_acked == 0)
+        return atomic_load(&o->queued) <= o->attempt.hung_up;
+    return tcp->tcpi_bytes_acked >= atomic_load(&o->bytes);
+}
+
+/* A full receiver is probed at ever longer intervals, so one lost probe proves nothing. */
+static bool owes_an_answer(const struct tcp_info *tcp)
+{
+    return tcp->tcpi_probes > 1 ||
+           (tcp->tcpi_unacked > 0 && tcp->tcpi_last_data_sent < tcp->tcpi_last_ack_recv);
+}
+
+static emlio_status check_open(emlio_outlet *o, emlio_error *err)
+{
+    struct tcp_info tcp = {0};
+    getsockopt(o->fd, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof tcp});
+    if (all_acknowledged(o, &tcp))
+        return EMLIO_END;
+    if (o->attempt.hung_up)
+        return fail_closed(o, err);
+    int64_t now = emlio_now();
+    o->sound_at = owes_an_answer(&tcp)
+                      ? EMLIO_MAX(o->sound_at, now - tcp.tcpi_last_ack_recv * EMLIO_MS)
+                      : now;
+    if (now - o->sound_at < o->timeout)
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_ESOURCE, "%s: the receiver's host has not answered for %g s",
+                      o->endpoint, emlio_seconds(o->timeout));
+}
+
+emlio_outlet_state emlio_outlet_check(emlio_outlet *o, emlio_error *err)
+{
+    read_news(o);
+    emlio_status rc = EMLIO_OK;
+    if (o->state == EMLIO_OUTLET_CONNECTING)
+        rc = check_connecting(o, err);
+    if (o->state == EMLIO_OUTLET_OPEN)
+        rc = check_open(o, err);
+    if (rc != EMLIO_OK)
+        o->state = rc == EMLIO_END ? EMLIO_OUTLET_DONE : EMLIO_OUTLET_FAILED;
+    return o->state;
+}

@@ -1,0 +1,35 @@
+/* Growing arrays, and sets of records that arrive in any order and perhaps more than once. */
+#ifndef EMLIO_REPORT_RECORD_SET_H
+#define EMLIO_REPORT_RECORD_SET_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define EMLIO_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+/* Adds `item` to an array for free(), which starts as NULL and 0. False if memory runs out. */
+#define EMLIO_APPEND(items, count, item)                                                           \
+    (emlio_make_room(&(items), count, sizeof(item)) && ((items)[(count)++] = (item), true))
+bool emlio_make_room(void *items_address, size_t count, size_t size);
+
+typedef int emlio_comparison(const void *a, const void *b);
+
+/* qsort, for an array that may be NULL. */
+void emlio_sort(void *items, size_t count, size_t size, emlio_comparison *compare);
+
+/* All zeros is an empty one. Records have no padding, since their bytes are compared. */
+typedef struct emlio_pile {
+    void *items; /* for free() */
+    size_t count;
+    size_t sorted;      /* how many at the front are in order */
+    uint64_t conflicts; /* records that had the key of another, but not its content */
+} emlio_pile;
+
+/* False if memory runs out. */
+bool emlio_pile_add(emlio_pile *pile, const void *record, size_t size, emlio_comparison *compare);
+
+/* Sorts it, and keeps one record for each key. */
+void emlio_pile_settle(emlio_pile *pile, size_t size, emlio_comparison *compare);
+
+#endif

@@ -1,0 +1,79 @@
+/* The tables that the terminal and the page both show, and how numbers read in them. */
+#ifndef EMLIO_REPORT_TABLES_H
+#define EMLIO_REPORT_TABLES_H
+
+#include <jansson.h>
+#include <math.h>
+
+#include "report/timestamp.h"
+
+typedef struct emlio_sheet_column {
+    const char *title, *key;
+    enum emlio_cell_type {
+        EMLIO_CELL_TEXT, /* this and the next two are aligned to the left */
+        EMLIO_CELL_NODE,
+        EMLIO_CELL_MOMENT,
+        EMLIO_CELL_COUNT,
+        EMLIO_CELL_EPOCH,
+        EMLIO_CELL_BYTES,
+        EMLIO_CELL_SECONDS,
+        EMLIO_CELL_FIGURE,
+        EMLIO_CELL_JOULES, /* these two are of the same kind as the row's total */
+        EMLIO_CELL_WATTS,
+    } type;
+} emlio_sheet_column;
+
+enum {
+    EMLIO_SHEET_COLUMNS = 14
+};
+
+typedef struct emlio_sheet {
+    const char *title, *key;
+    emlio_sheet_column columns[EMLIO_SHEET_COLUMNS]; /* until one without a title */
+} emlio_sheet;
+
+/* Until one without a title. */
+extern const emlio_sheet emlio_sheets[];
+
+/* What the signs in the cells mean. */
+extern const char emlio_sheet_legend[];
+
+/* The figures of the totals, each as its key and its title, until NULL. */
+extern const char *const emlio_total_figures[][2];
+
+/* Where a walk over a sheet's rows has got to. All zeros is the start. */
+typedef struct emlio_sheet_cursor {
+    size_t row, part;
+} emlio_sheet_cursor;
+
+/* The next row, or NULL. In a report of a few nodes, their rows follow each epoch's or window's,
+ * and `cursor->part` is then above 1. */
+const json_t *emlio_sheet_next(const emlio_sheet *sheet, const json_t *document,
+                               emlio_sheet_cursor *cursor);
+
+/* Borrowed from the row or from `room`. */
+const char *emlio_sheet_cell(const emlio_sheet_column *column, const json_t *row,
+                             emlio_phrase *room);
+
+/* Such as "1.52 kJ", "2 h 05 min", "0.0132 kWh". */
+emlio_phrase emlio_metric_text(double value, const char *unit);
+emlio_phrase emlio_duration_text(double seconds);
+emlio_phrase emlio_decimal_text(double value, const char *unit);
+
+/* "" or NAN where the object has none. */
+static inline const char *emlio_json_text(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+static inline double emlio_json_number(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+/* The document's remedies, each once. `*place` starts at 0. NULL after the last. */
+const char *emlio_next_remedy(const json_t *document, size_t *place);
+
+#endif

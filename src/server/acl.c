@@ -1,0 +1,177 @@
+#include "server/acl.h"
+
+#include <errno.h>
+#include <openssl/crypto.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/keyfile.h"
+
+/* Whoever records a handshake can try guesses against it offline. */
+enum {
+    SHORTEST_SAFE_TOKEN = 16
+};
+
+struct emlio_access {
+    emlio_strings tokens;
+    emlio_strings scopes; /* for each token, names between commas; empty for every dataset */
+    emlio_bytes admins;   /* for each token, 1 or 0 */
+};
+
+static bool add_token(emlio_access *access, const char *token, const char *scope, bool admin)
+{
+    emlio_bytes_add(&access->admins, &(uint8_t){admin}, 1);
+    return !access->admins.failed && emlio_strings_add(&access->tokens, token) &&
+           emlio_strings_add(&access->scopes, scope);
+}
+
+static emlio_status read_line(emlio_access *access, char *line, emlio_error *err)
+{
+    static const char blanks[] = " \t\r\n";
+    char *words[4], *rest;
+    size_t count = 0;
+    for (char *word = strtok_r(line, blanks, &rest); word && *word != '#' && count < 4;
+         word = strtok_r(NULL, blanks, &rest))
+        words[count++] = word;
+    if (count == 0)
+        return EMLIO_OK;
+    bool admin = count > 1 && strcmp(words[count - 1], "admin") == 0;
+    count -= admin;
+    if (count > 2)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "expected TOKEN [dataset,...] [admin], with no blanks around the commas");
+    return add_token(access, words[0], count == 2 ? words[1] : "", admin) ? EMLIO_OK
+                                                                          : emlio_fail_memory(err);
+}
+
+static emlio_status read_lines(emlio_access *access, FILE *file, emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    char *line = NULL;
+    size_t capacity = 0, number = 0;
+    for (ssize_t size; rc == EMLIO_OK && (size = getline(&line, &capacity, file)) > 0;) {
+        if (strlen(line) != (size_t)size) {
+            rc = emlio_fail(err, EMLIO_EINVAL, "it has NUL bytes: save it as UTF-8, not UTF-16");
+            break;
+        }
+        emlio_blank_invisibles(line);
+        char *rest = line;
+        number++;
+        for (char *part; rc == EMLIO_OK && (part = strsep(&rest, "\r"));)
+            rc = read_line(access, part, err);
+        if (rc != EMLIO_OK)
+            emlio_error_prefix(err, "line %zu", number);
+    }
+    free(line);
+    if (rc == EMLIO_OK && ferror(file))
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot read it");
+    if (rc == EMLIO_OK && access->tokens.count == 0)
+        return emlio_fail(err, EMLIO_EINVAL, "it holds no token");
+    return rc;
+}
+
+emlio_status emlio_access_load(const char *path, emlio_access **out, emlio_error *err)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "token file %s", path);
+    emlio_access *access = calloc(1, sizeof *access);
+    emlio_status rc = access ? read_lines(access, file, err) : emlio_fail_memory(err);
+    fclose(file);
+    if (rc != EMLIO_OK) {
+        emlio_error_prefix(err, "token file %s", path);
+        emlio_access_free(access);
+        return rc;
+    }
+    *out = access;
+    return EMLIO_OK;
+}
+
+emlio_access *emlio_access_for(const char *token)
+{
+    emlio_access *access = calloc(1, sizeof *access);
+    if (access && add_token(access, token, "", false))
+        return access;
+    emlio_access_free(access);
+    return NULL;
+}
+
+void emlio_access_free(emlio_access *access)
+{
+    if (!access)
+        return;
+    emlio_strings_free(&access->tokens);
+    emlio_strings_free(&access->scopes);
+    emlio_bytes_free(&access->admins);
+    free(access);
+}
+
+emlio_names emlio_access_tokens(const emlio_access *access)
+{
+    return emlio_strings_view(&access->tokens);
+}
+
+size_t emlio_access_weak_tokens(const emlio_access *access)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < access->tokens.count; i++)
+        count += strlen(access->tokens.items[i]) < SHORTEST_SAFE_TOKEN;
+    return count;
+}
+
+static bool covers(const char *scope, const char *dataset)
+{
+    if (!*scope)
+        return true;
+    for (;; scope++) {
+        size_t length = strcspn(scope, ",");
+        if (length == strlen(dataset) && memcmp(scope, dataset, length) == 0)
+            return true;
+        scope += length;
+        if (!*scope)
+            return false;
+    }
+}
+
+const char *emlio_access_token(const emlio_access *access, const char *dataset, bool admin)
+{
+    const char *other = NULL;
+    for (size_t i = 0; access && i < access->tokens.count; i++) {
+        if (!covers(access->scopes.items[i], dataset))
+            continue;
+        if (access->admins.data[i] == admin)
+            return access->tokens.items[i];
+        other = other ? other : access->tokens.items[i];
+    }
+    return other;
+}
+
+emlio_status emlio_access_check(const emlio_access *access, const uint8_t nonce[EMLIO_NONCE_SIZE],
+                                const emlio_open *open, emlio_names datasets,
+                                emlio_strings *granted, bool *admin, emlio_error *err)
+{
+    *admin = false;
+    if (!access)
+        return emlio_strings_add_all(granted, datasets) ? EMLIO_OK : emlio_fail_memory(err);
+    bool known = false, allowed = false;
+    for (size_t i = 0; i < access->tokens.count && open->has_proof; i++) {
+        uint8_t proof[EMLIO_PROOF_SIZE];
+        emlio_make_proof(access->tokens.items[i], nonce, open->dataset, proof);
+        if (CRYPTO_memcmp(proof, open->proof, sizeof proof) != 0)
+            continue;
+        const char *scope = access->scopes.items[i];
+        known = true;
+        *admin |= access->admins.data[i] && covers(scope, open->dataset);
+        allowed |= !*open->dataset || covers(scope, open->dataset);
+        for (size_t j = 0; j < datasets.count; j++)
+            if (covers(scope, datasets.items[j]) && !emlio_strings_add(granted, datasets.items[j]))
+                return emlio_fail_memory(err);
+    }
+    emlio_strings_sort_unique(granted);
+    if (!known)
+        return emlio_fail(err, EMLIO_EAUTH, "the daemon does not accept this token");
+    if (!allowed)
+        return emlio_fail(err, EMLIO_EAUTH, "this token may not read the dataset '%s'",
+                          open->dataset);
+    return EMLIO_OK;
+}

@@ -1,0 +1,28 @@
+/* Charges a server's CPU time to its replies, so that each client learns what it has cost. A reply
+ * carries all that was used since the last one that carried any, whoever that was for. Over many
+ * replies, each client thereby pays for about its share. Any thread. */
+#ifndef EMLIO_SERVER_CPU_METER_H
+#define EMLIO_SERVER_CPU_METER_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/cpu_account.h"
+#include "energy/power_estimator.h"
+#include "wire/read_msg.h"
+
+typedef struct emlio_toll {
+    emlio_account account; /* of the threads that serve; indexing is not charged */
+    emlio_gauge *gauge;    /* NULL if nothing is charged */
+    atomic_int_fast64_t due_at;
+    pthread_mutex_t lock; /* yours to set up */
+    emlio_bill bill;
+    int64_t charged_us;
+} emlio_toll;
+
+void emlio_toll_charge(emlio_toll *toll, emlio_data_head *head);
+
+/* All that has been used so far. It needs a gauge. */
+emlio_bill emlio_toll_bill(emlio_toll *toll);
+
+#endif

@@ -1,0 +1,22 @@
+/* An event loop: one thread that advances its share of a server's sessions. */
+#ifndef EMLIO_SERVER_EVENT_LOOP_H
+#define EMLIO_SERVER_EVENT_LOOP_H
+
+#include "server/session.h"
+
+typedef struct emlio_loop emlio_loop;
+
+emlio_status emlio_loop_new(emlio_service *service, emlio_loop **loop, emlio_error *err);
+
+/* Takes a new connection, and dismisses its guest when that is over. Any thread. */
+void emlio_loop_adopt(emlio_loop *loop, int fd, emlio_guest *guest);
+
+/* Advances the sessions that wait for a keeper. Any thread. */
+void emlio_loop_wake(emlio_loop *loop);
+/* Advances all its sessions. Any thread. */
+void emlio_loop_rouse(emlio_loop *loop);
+
+/* Closes its sessions and waits for their reads. */
+void emlio_loop_free(emlio_loop *loop);
+
+#endif

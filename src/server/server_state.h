@@ -1,0 +1,56 @@
+/* What a server's sessions share. */
+#ifndef EMLIO_SERVER_SERVER_STATE_H
+#define EMLIO_SERVER_SERVER_STATE_H
+
+#include "server/client_table.h"
+#include "server/cpu_meter.h"
+#include "server/dataset_watcher.h"
+#include "server/memory_budget.h"
+#include "server/server_options.h"
+#include "wire/calls.h"
+
+/* A fetch of one kind may wait for one of the next at another daemon, and those of one dataset for
+ * a store that is down. So none of them share their memory. */
+enum {
+    EMLIO_FETCH_KINDS = EMLIO_OP_FETCH_HELD - EMLIO_OP_FETCH + 1
+};
+
+typedef struct emlio_service {
+    emlio_strings names;
+    emlio_keeper **keepers; /* one for each name */
+    emlio_share **shares;   /* likewise, or NULL if it takes no calls */
+    emlio_pantry *pantries; /* EMLIO_FETCH_KINDS for each share */
+    emlio_commons *commons; /* the shares', or NULL */
+    emlio_crew *readers;    /* or NULL */
+    emlio_gate *gate;
+    emlio_guestbook *guestbook;
+    emlio_server_limits limits;
+    emlio_toll toll;
+    emlio_monitor *monitor;          /* or NULL */
+    int64_t started, start_date;     /* by emlio_now; in microseconds since 1970 */
+    atomic_uint_fast64_t held_bytes; /* by replies and answers that have not been sent */
+    atomic_int_fast64_t read_at;     /* the latest request for samples */
+    atomic_bool draining, reload_failed;
+} emlio_service;
+
+/* How a session reaches its loop. */
+typedef struct emlio_session_host {
+    int epoll; /* a session's events carry `owner` */
+    void *owner;
+    /* Asks for the session to be advanced, from any thread. It sets `*flag` under the lock that
+     * the loop takes before each advance; the session may be gone once the flag is seen. */
+    void (*post)(void *owner, atomic_bool *flag);
+} emlio_session_host;
+
+/* NULL unless that dataset is cached. */
+emlio_share *emlio_service_cache(const emlio_service *service, size_t dataset);
+
+/* How a daemon's latest look at a dataset, or with a cache its first listing, went. It has no
+ * edition. */
+emlio_look emlio_service_look(const emlio_service *service, size_t dataset, emlio_error *err);
+
+/* A daemon's statistics as JSON (docs/operating.md), with the rows of the `shown` datasets. For
+ * free(), or NULL if memory runs out. */
+char *emlio_service_stats(emlio_service *service, emlio_names shown);
+
+#endif

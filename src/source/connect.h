@@ -1,0 +1,14 @@
+/* Opens what an emlio:// URL names: one daemon's dataset, or the union of several daemons' shards.
+ */
+#ifndef EMLIO_SOURCE_CONNECT_H
+#define EMLIO_SOURCE_CONNECT_H
+
+#include "source/open.h"
+#include "source/url.h"
+
+/* It uses the first of the logins. With an empty dataset name, the manifest has only the list of
+ * datasets. */
+emlio_status emlio_daemons_open(const emlio_urls *urls, const emlio_source_settings *settings,
+                                const emlio_watch *watch, emlio_source **source, emlio_error *err);
+
+#endif

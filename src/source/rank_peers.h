@@ -1,0 +1,50 @@
+/* Reads from the caches of a job's other ranks. A job may have thousands, so one thread keeps one
+ * connection to each, made on first use. Nothing is retried, since the origin can always answer: a
+ * peer that fails or is late is written off until a handshake with it succeeds. Any thread. */
+#ifndef EMLIO_SOURCE_RANK_PEERS_H
+#define EMLIO_SOURCE_RANK_PEERS_H
+
+#include "net/socket.h"
+#include "rpc/credentials.h"
+#include "source/source.h"
+
+typedef struct emlio_peers emlio_peers;
+
+typedef struct emlio_peers_setup {
+    uint32_t count;
+    const char *dataset;
+    emlio_credentials *credentials;
+    uint64_t edition;
+    emlio_watch log;
+    /* How much longer than usual an answer may take, because the origin would be slow too. */
+    int64_t (*allowance)(void *context);
+    void *context;
+} emlio_peers_setup;
+
+emlio_status emlio_peers_new(const emlio_peers_setup *setup, emlio_peers **peers, emlio_error *err);
+/* Every request must have completed. */
+void emlio_peers_free(emlio_peers *peers);
+
+/* Requests for a rank that has no address yet wait for it, a few seconds at most. */
+void emlio_peers_locate(emlio_peers *peers, uint32_t rank, const emlio_address *address);
+
+bool emlio_peers_usable(emlio_peers *peers, uint32_t rank);
+
+/* One request to a peer. */
+typedef struct emlio_query {
+    /* Set its selection, items, count and complete, which is never given a failure. The first
+     * `answered` items are then in memory and checked; those that the peer lacks are `damaged`. */
+    emlio_request request;
+    uint32_t rank;
+    int64_t excused; /* the result: how long it waited for the peer to start, or for its origin */
+
+    int64_t asked_at; /* the rest is the module's own */
+    struct emlio_posting *posting;
+} emlio_query;
+
+void emlio_peers_ask(emlio_peers *peers, emlio_query *query);
+
+/* Some queries' `canceled` has been set. */
+void emlio_peers_notice_cancels(emlio_peers *peers);
+
+#endif

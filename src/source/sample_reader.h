@@ -1,0 +1,22 @@
+/* Answers one request from a catalog's files, on the calling thread. */
+#ifndef EMLIO_SOURCE_SAMPLE_READER_H
+#define EMLIO_SOURCE_SAMPLE_READER_H
+
+#include <pthread.h>
+
+#include "source/fd_cache.h"
+#include "source/source.h"
+
+/* How the reads of many threads are going. */
+typedef struct emlio_gather_log {
+    atomic_uint_fast64_t progress;
+    pthread_mutex_t lock; /* guards the rest, which tells of faults that were retried */
+    uint64_t failures;
+    emlio_error last_failure;
+} emlio_gather_log;
+
+/* Damage is an answer, not a failure. `shelf` may be NULL. */
+emlio_status emlio_gather(const emlio_catalog *catalog, emlio_shelf *shelf, emlio_pool *pool,
+                          emlio_request *request, emlio_gather_log *log, emlio_error *err);
+
+#endif

@@ -1,0 +1,260 @@
+#include "source/seek_index_builder.h"
+
+#include <inttypes.h>
+#include <sys/statvfs.h>
+
+#include "base/background.h"
+#include "base/files.h"
+#include "base/parallel_for.h"
+#include "base/thread.h"
+#include "base/watch.h"
+#include "dataset/seek_index_file.h"
+#include "jpeg/splice.h"
+#include "source/cropper.h"
+#include "source/sample_reader.h"
+
+#define READ_BYTES EMLIO_MIB
+#define SPARE_DISK EMLIO_GIB
+
+enum {
+    READ_ITEMS = 16,
+    /* A run that begins with this many samples that are no JPEGs is taken to have none. Each such
+     * run in a row halves the number, so that a dataset without JPEGs is hardly read. */
+    PATIENCE = READ_ITEMS
+};
+
+typedef struct run {
+    uint32_t shard, number;
+} run;
+
+struct emlio_crop_builder {
+    const emlio_catalog *catalog;
+    emlio_bytes runs;
+    emlio_pool *pool;
+    emlio_gather_log reads;
+    atomic_uint_fast64_t images, bytes;
+
+    bool background;
+    uint32_t patience;
+    uint64_t limit, used;
+    emlio_watch log;
+    atomic_bool stopping;
+    pthread_t thread;
+};
+
+typedef struct work {
+    emlio_crop_builder *builder;
+    emlio_crop_draft draft;
+    uint64_t images;
+    bool any_jpeg;
+    emlio_splicer splicer;
+} work;
+
+static bool has_images(const emlio_catalog *catalog, const emlio_part *part)
+{
+    return emlio_format_has_images(part->index.format) && catalog->cache_folder &&
+           emlio_field_exists("image", emlio_strings_view(&part->index.fields));
+}
+
+static emlio_status add_item(work *w, const emlio_item *item, emlio_error *err)
+{
+    emlio_value image = {0};
+    emlio_span entry_points = {0};
+    emlio_status rc = EMLIO_END;
+    if (emlio_item_image(w->builder->catalog, item, "image", &image)) {
+        w->any_jpeg |=
+            emlio_span_take_prefix(&(emlio_span){image.bytes.data, image.bytes.size}, "\xff\xd8");
+        if (emlio_splicer_open(&w->splicer, image.bytes))
+            rc = emlio_splicer_index(&w->splicer, emlio_crop_budget(image.bytes), &entry_points);
+    }
+    w->images += rc == EMLIO_OK;
+    emlio_crop_draft_add(&w->draft, image.bytes, rc == EMLIO_OK ? entry_points : (emlio_span){0});
+    return rc == EMLIO_ENOMEM ? emlio_fail_memory(err) : EMLIO_OK;
+}
+
+static emlio_status fill_draft(work *w, run r, emlio_parallel *pulse, emlio_error *err)
+{
+    emlio_crop_builder *b = w->builder;
+    const emlio_selection selection = {{1, (const char *const[]){"image"}}, .whole = true};
+    uint32_t first = r.number * EMLIO_CROP_RUN;
+    uint32_t end = first + EMLIO_MIN(b->catalog->manifest.shards[r.shard].count - first,
+                                     (uint32_t)EMLIO_CROP_RUN);
+    emlio_status rc = EMLIO_OK;
+    for (uint32_t next = first; rc == EMLIO_OK && next < end;) {
+        uint32_t wanted = b->background && !w->any_jpeg ? first + b->patience - next : READ_ITEMS;
+        if (wanted == 0)
+            return EMLIO_OK;
+        emlio_item items[READ_ITEMS];
+        emlio_request request = {&selection, items, EMLIO_MIN(end - next, wanted),
+                                 .enough_bytes = READ_BYTES};
+        for (uint32_t i = 0; i < request.count; i++)
+            items[i] = (emlio_item){r.shard, .record = next + i};
+        rc = emlio_gather(b->catalog, NULL, b->pool, &request, &b->reads, err);
+        for (uint32_t i = 0; i < request.answered && rc == EMLIO_OK; i++)
+            rc = atomic_load(&b->stopping) ? EMLIO_ECANCELED : add_item(w, &items[i], err);
+        emlio_items_release(items, request.count);
+        next += request.answered;
+        if (rc == EMLIO_OK && pulse)
+            rc = emlio_parallel_pulse(pulse, err);
+    }
+    return rc;
+}
+
+/* `old` is the size of the file that it replaces. */
+static emlio_status claim_room(emlio_crop_builder *b, uint64_t size, uint64_t old, emlio_error *err)
+{
+    struct statvfs disk;
+    b->used += size - EMLIO_MIN(old, b->used);
+    if (b->used > b->limit)
+        return emlio_fail(err, EMLIO_ESOURCE, "they have reached their limit of %" PRIu64 " bytes",
+                          b->limit);
+    if (statvfs(b->catalog->cache_folder, &disk) == 0 &&
+        disk.f_bavail * disk.f_frsize <
+            size + EMLIO_MIN(SPARE_DISK, disk.f_blocks * disk.f_frsize / 20))
+        return emlio_fail(err, EMLIO_ESOURCE, "the disk of %s is nearly full",
+                          b->catalog->cache_folder);
+    return EMLIO_OK;
+}
+
+static emlio_status build_run(emlio_parallel *pulse, void *context, size_t number, emlio_error *err)
+{
+    emlio_crop_builder *b = context;
+    run r = ((const run *)(void *)b->runs.data)[number];
+    const emlio_part *part = b->catalog->parts.items[r.shard];
+    char *stem = emlio_crop_stem(part, b->catalog->cache_folder);
+    uint64_t size = 0;
+    if (stem && emlio_crop_file_is_current(stem, part, r.number, &size)) {
+        atomic_fetch_add(&b->bytes, size);
+        free(stem);
+        return EMLIO_OK;
+    }
+    work *w = stem ? calloc(1, sizeof *w) : NULL;
+    if (!w) {
+        free(stem);
+        return emlio_fail_memory(err);
+    }
+    w->builder = b;
+    emlio_status rc = fill_draft(w, r, pulse, err);
+    /* What the background gave up on is left for `emlio index --crops` to try in full. */
+    bool keep = rc == EMLIO_OK && (w->any_jpeg || !b->background);
+    if (keep && b->background)
+        rc = claim_room(b, emlio_crop_draft_size(&w->draft), size, err);
+    if (keep && rc == EMLIO_OK &&
+        (rc = emlio_crop_draft_save(&w->draft, stem, part, r.number, err)) == EMLIO_OK) {
+        atomic_fetch_add(&b->images, w->images);
+        atomic_fetch_add(&b->bytes, emlio_crop_draft_size(&w->draft));
+    }
+    if (rc == EMLIO_OK && !keep)
+        rc = EMLIO_END;
+    emlio_splicer_free(&w->splicer);
+    emlio_crop_draft_free(&w->draft);
+    free(w);
+    free(stem);
+    return rc;
+}
+
+static void free_builder(emlio_crop_builder *b)
+{
+    emlio_pool_close(b->pool);
+    emlio_bytes_free(&b->runs);
+    pthread_mutex_destroy(&b->reads.lock);
+    free(b);
+}
+
+static emlio_crop_builder *new_builder(const emlio_catalog *catalog, bool background)
+{
+    emlio_crop_builder *b = malloc(sizeof *b);
+    if (!b)
+        return NULL;
+    *b = (emlio_crop_builder){catalog, .pool = emlio_pool_new(4 * READ_BYTES),
+                              .background = background};
+    pthread_mutex_init(&b->reads.lock, NULL);
+    for (uint32_t shard = 0; shard < catalog->parts.count; shard++) {
+        const emlio_part *part = catalog->parts.items[shard];
+        if (!has_images(catalog, part) || (background && !emlio_part_is_local(part)))
+            continue;
+        for (uint32_t number = 0;
+             number < emlio_div_up(emlio_index_count(&part->index), EMLIO_CROP_RUN); number++)
+            emlio_bytes_add(&b->runs, &(run){shard, number}, sizeof(run));
+    }
+    if (b->pool && !b->runs.failed)
+        return b;
+    free_builder(b);
+    return NULL;
+}
+
+emlio_status emlio_crops_build(const emlio_catalog *catalog, const emlio_watch *watch,
+                               emlio_crop_tally *tally, emlio_error *err)
+{
+    if (!catalog->cache_folder)
+        return emlio_fail(err, EMLIO_ESOURCE,
+                          "there is no folder to keep entry points in: set $EMLIO_INDEX_DIR");
+    emlio_crop_builder *b = new_builder(catalog, false);
+    if (!b)
+        return emlio_fail_memory(err);
+    emlio_make_folders(catalog->cache_folder);
+    emlio_status rc = emlio_parallel_run(build_run, b, b->runs.size / sizeof(run),
+                                         "finding entry points", watch, err);
+    *tally = (emlio_crop_tally){atomic_load(&b->images), atomic_load(&b->bytes)};
+    free_builder(b);
+    return rc;
+}
+
+static void build_in_turn(emlio_crop_builder *b)
+{
+    emlio_make_folders(b->catalog->cache_folder);
+    b->used = emlio_crop_files_size(b->catalog->cache_folder);
+    const run *runs = (const run *)(void *)b->runs.data;
+    emlio_error err;
+    emlio_status rc = EMLIO_OK;
+    for (size_t i = 0; i < b->runs.size / sizeof *runs && (rc == EMLIO_OK || rc == EMLIO_END); i++)
+        if (atomic_load(&b->stopping)) {
+            rc = EMLIO_ECANCELED;
+        } else if (rc == EMLIO_OK || runs[i].shard != runs[i - 1].shard) {
+            b->patience = rc == EMLIO_OK ? PATIENCE : EMLIO_MAX(b->patience / 2, 1);
+            rc = build_run(NULL, b, i, &err);
+        }
+    if (rc != EMLIO_OK && rc != EMLIO_END && rc != EMLIO_ECANCELED)
+        emlio_watch_log(&b->log, EMLIO_EVENT_WARNING,
+                        "no more entry points are built, so some images will be sent whole: %s",
+                        err.message);
+    else if (rc != EMLIO_ECANCELED && atomic_load(&b->images) > 0)
+        emlio_watch_log(&b->log, EMLIO_EVENT_INFO, "built the entry points of %" PRIu64 " images",
+                        (uint64_t)atomic_load(&b->images));
+}
+
+/* A process's builders take turns, so that each knows what the others have written. */
+static void *build_slowly(void *argument)
+{
+    static atomic_flag taken = ATOMIC_FLAG_INIT;
+    emlio_crop_builder *b = argument;
+    if (emlio_background_begin(&taken, &b->stopping)) {
+        build_in_turn(b);
+        atomic_flag_clear(&taken);
+    }
+    return NULL;
+}
+
+emlio_crop_builder *emlio_crop_builder_start(const emlio_catalog *catalog, uint64_t limit,
+                                             emlio_watch log)
+{
+    emlio_crop_builder *b = limit > 0 ? new_builder(catalog, true) : NULL;
+    if (!b)
+        return NULL;
+    b->limit = limit;
+    b->log = log;
+    if (b->runs.size > 0 &&
+        emlio_thread_start(&b->thread, "emlio-crops", build_slowly, b, NULL) == EMLIO_OK)
+        return b;
+    free_builder(b);
+    return NULL;
+}
+
+void emlio_crop_builder_stop(emlio_crop_builder *b)
+{
+    if (!b)
+        return;
+    atomic_store(&b->stopping, true);
+    pthread_join(b->thread, NULL);
+    free_builder(b);
+}

@@ -1,0 +1,28 @@
+/* Builds the entry points of a catalog's images: at once, or in a daemon's background. */
+#ifndef EMLIO_SOURCE_SEEK_INDEX_BUILDER_H
+#define EMLIO_SOURCE_SEEK_INDEX_BUILDER_H
+
+#include "dataset/catalog.h"
+#include "source/source.h"
+
+typedef struct emlio_crop_tally {
+    uint64_t images; /* that were given entry points now */
+    uint64_t bytes;  /* of all the dataset's files of them */
+} emlio_crop_tally;
+
+/* Uses every CPU. Files that are current are kept. */
+emlio_status emlio_crops_build(const emlio_catalog *catalog, const emlio_watch *watch,
+                               emlio_crop_tally *tally, emlio_error *err);
+
+typedef struct emlio_crop_builder emlio_crop_builder;
+
+/* Starts one thread of the lowest priority. It leaves far stores alone, and stops once the cache
+ * folder has `limit` bytes of entry points or its disk is nearly full. It borrows the catalog, and
+ * the log's context. NULL if there is nothing to do or no thread to do it. */
+emlio_crop_builder *emlio_crop_builder_start(const emlio_catalog *catalog, uint64_t limit,
+                                             emlio_watch log);
+
+/* Accepts NULL. */
+void emlio_crop_builder_stop(emlio_crop_builder *builder);
+
+#endif

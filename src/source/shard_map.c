@@ -1,0 +1,406 @@
+#include "source/shard_map.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "dataset/identity.h"
+#include "plan/rendezvous_hash.h"
+
+/* A list of shards that belong to others. */
+typedef struct listing {
+    const emlio_shard **shards;
+    size_t count;
+} listing;
+
+static bool is_copy(const emlio_shard *a, const emlio_shard *b)
+{
+    return a->format == b->format && a->count == b->count && a->bytes == b->bytes &&
+           a->fingerprint == b->fingerprint;
+}
+
+/* By name, and then the fullest first. */
+static int compare(const void *left, const void *right)
+{
+    const emlio_shard *a = *(const emlio_shard *const *)left;
+    const emlio_shard *b = *(const emlio_shard *const *)right;
+    int order = strcmp(a->name, b->name);
+    if (order == 0 && a->count != b->count)
+        return a->count > b->count ? -1 : 1;
+    return order != 0 ? order : strcmp(a->root, b->root);
+}
+
+static int compare_name(const void *name, const void *shard)
+{
+    return strcmp(name, (*(const emlio_shard *const *)shard)->name);
+}
+
+static bool list_sorted(const emlio_manifest *const *members, size_t count, listing *list)
+{
+    size_t total = 1;
+    for (size_t m = 0; m < count; m++)
+        total += members[m] ? members[m]->shard_count : 0;
+    *list = (listing){malloc(total * sizeof(emlio_shard *)), 0};
+    if (!list->shards)
+        return false;
+    for (size_t m = 0; m < count; m++)
+        for (size_t i = 0; members[m] && i < members[m]->shard_count; i++)
+            list->shards[list->count++] = &members[m]->shards[i];
+    qsort(list->shards, list->count, sizeof(emlio_shard *), compare);
+    return true;
+}
+
+static const emlio_shard *find(const listing *sorted, const char *name)
+{
+    const emlio_shard *const *found =
+        bsearch(name, sorted->shards, sorted->count, sizeof(emlio_shard *), compare_name);
+    return found ? *found : NULL;
+}
+
+/* The shard that a member has in the place of our number `i`, or NULL. `list` has its shards. */
+static const emlio_shard *counterpart(const emlio_manifest *ours, size_t i,
+                                      const emlio_manifest *theirs, const listing *list)
+{
+    /* A daemon may list one name twice, and then only its place tells which is meant. */
+    bool same =
+        theirs->fingerprint == ours->fingerprint && theirs->shard_count == ours->shard_count;
+    const emlio_shard *found = same ? &theirs->shards[i] : find(list, ours->shards[i].name);
+    return found && is_copy(found, &ours->shards[i]) ? found : NULL;
+}
+
+static emlio_status check_late_contents(const emlio_routes *routes, const emlio_manifest *theirs,
+                                        emlio_error *err)
+{
+    const emlio_manifest *ours = &routes->manifest;
+    listing list;
+    if (!list_sorted(&theirs, 1, &list))
+        return emlio_fail_memory(err);
+    emlio_status rc = EMLIO_OK;
+    for (size_t i = 0; i < ours->shard_count && rc == EMLIO_OK; i++) {
+        const emlio_shard *found = counterpart(ours, i, theirs, &list);
+        emlio_identity own = ours->shards[i].identity;
+        own.checksum = own.checksum ? own.checksum : routes->checksums[i];
+        if (found && emlio_identities_differ(found->identity, own))
+            rc = emlio_fail(err, EMLIO_EDATA,
+                            "it is not used, because its shard %s differs from this job's",
+                            found->name);
+    }
+    free(list.shards);
+    return rc;
+}
+
+emlio_status emlio_routes_refuse_copies(const char *shard, const char *one, const char *other,
+                                        emlio_error *err)
+{
+    return emlio_fail(
+        err, EMLIO_EDATA,
+        "the shard %s has different contents on %s and %s, although its names and "
+        "sizes agree: make the copies equal, or rename one if they are different data",
+        shard, one, other);
+}
+
+/* Splits each group into the shards that the member holds and those that it does not. */
+static bool regroup(emlio_routes *routes, size_t member)
+{
+    size_t shards = routes->manifest.shard_count;
+    uint32_t *successors = calloc(2 * (shards + 1), sizeof *successors), made = 0;
+    if (!successors)
+        return false;
+    for (size_t i = 0; i < shards; i++) {
+        bool held = emlio_routes_of(routes, i)[member] != EMLIO_NOT_HELD;
+        uint32_t *successor = &successors[2 * (size_t)routes->groups[i] + held];
+        if (*successor == 0)
+            *successor = ++made;
+        routes->groups[i] = *successor;
+    }
+    free(successors);
+    return true;
+}
+
+bool emlio_routes_admit(emlio_routes *routes, size_t member, const emlio_manifest *theirs)
+{
+    emlio_manifest *ours = &routes->manifest;
+    listing list;
+    if (!list_sorted(&theirs, 1, &list))
+        return false;
+    for (size_t i = 0; i < ours->shard_count; i++) {
+        const emlio_shard *found = counterpart(ours, i, theirs, &list);
+        if (!found)
+            continue;
+        emlio_routes_of(routes, i)[member] = (uint32_t)(found - theirs->shards);
+        if (!routes->in_use)
+            emlio_identity_merge(&ours->shards[i].identity, found->identity);
+        if (!routes->checksums[i])
+            routes->checksums[i] = found->identity.checksum;
+    }
+    free(list.shards);
+    if (regroup(routes, member))
+        return true;
+    for (size_t i = 0; i < ours->shard_count; i++)
+        emlio_routes_of(routes, i)[member] = EMLIO_NOT_HELD;
+    return false;
+}
+
+/* Adds what the members know besides their shards, and makes tables in which nobody holds any. */
+static emlio_status finish(emlio_routes *routes, const emlio_manifest *const *members, size_t count,
+                           emlio_error *err)
+{
+    emlio_manifest *to = &routes->manifest;
+    for (size_t m = 0; m < count; m++) {
+        const emlio_manifest *from = members[m];
+        if (!from)
+            continue;
+        emlio_findings_merge(&to->findings, &from->findings);
+        to->indexed += from->indexed;
+        to->edition += from->edition;
+        to->stamp += from->stamp;
+        if (!emlio_strings_add_all(&to->fields, emlio_strings_view(&from->fields)) ||
+            !emlio_strings_add_all(&to->absent, emlio_strings_view(&from->absent)))
+            return emlio_fail_memory(err);
+    }
+    routes->members = count;
+    size_t cells = EMLIO_MAX(to->shard_count * count, 1);
+    routes->numbers = malloc(cells * sizeof *routes->numbers);
+    routes->groups = calloc(to->shard_count + 1, sizeof *routes->groups);
+    routes->checksums = calloc(to->shard_count + 1, sizeof *routes->checksums);
+    if (!routes->numbers || !routes->groups || !routes->checksums)
+        return emlio_fail_memory(err);
+    for (size_t i = 0; i < cells; i++)
+        routes->numbers[i] = EMLIO_NOT_HELD;
+    return emlio_manifest_finish(to, err);
+}
+
+static emlio_status add_all(emlio_manifest *to, const emlio_manifest *from, emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    for (size_t i = 0; i < from->shard_count && rc == EMLIO_OK; i++)
+        rc = emlio_manifest_add(to, &from->shards[i], err);
+    return rc;
+}
+
+emlio_status emlio_routes_join(emlio_routes *routes, const emlio_manifest *const *members,
+                               size_t count, emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    for (size_t m = 0; m < count && rc == EMLIO_OK; m++) {
+        rc = add_all(&routes->manifest, members[m], err);
+        for (size_t i = 0; i < members[m]->warnings.count; i++)
+            emlio_manifest_warn(&routes->manifest, "%s", members[m]->warnings.items[i]);
+    }
+    if (rc == EMLIO_OK)
+        rc = finish(routes, members, count, err);
+    /* Members may have one fingerprint and other bytes, so here their order must show. */
+    emlio_manifest *to = &routes->manifest;
+    for (uint32_t m = 0, shard = 0; m < count && rc == EMLIO_OK; m++) {
+        to->edition = emlio_hash_number(to->edition, members[m]->edition);
+        to->stamp = emlio_hash_number(to->stamp, members[m]->stamp);
+        for (uint32_t i = 0; i < members[m]->shard_count; i++, shard++) {
+            emlio_routes_of(routes, shard)[m] = i;
+            routes->groups[shard] = m;
+        }
+    }
+    return rc;
+}
+
+static emlio_status check_replica(const emlio_shard *kept, const emlio_shard *other,
+                                  emlio_error *err)
+{
+    /* An empty class folder only reserves its class's number. */
+    bool placeholder = other->count == 0 && other->format == EMLIO_FORMAT_FOLDER;
+    if (is_copy(kept, other) || (placeholder && kept->format == EMLIO_FORMAT_FOLDER))
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_EDATA,
+                      "the shard %s has different contents on %s (%" PRIu32 " samples, %" PRIu64
+                      " bytes) and %s (%" PRIu32 " samples, %" PRIu64
+                      " bytes): make the copies equal, or rename one if they are different data",
+                      kept->name, kept->root, kept->count, kept->bytes, other->root, other->count,
+                      other->bytes);
+}
+
+static emlio_status check_unique(const emlio_manifest *member, emlio_error *err)
+{
+    listing list;
+    if (!list_sorted(&member, 1, &list))
+        return emlio_fail_memory(err);
+    emlio_status rc = EMLIO_OK;
+    for (size_t i = 1; i < list.count && rc == EMLIO_OK; i++)
+        if (strcmp(list.shards[i - 1]->name, list.shards[i]->name) == 0)
+            rc = emlio_fail(err, EMLIO_EDATA,
+                            "%s has two shards named %s, so it can only be listed with daemons "
+                            "that serve exactly the same",
+                            list.shards[i]->root, list.shards[i]->name);
+    free(list.shards);
+    return rc;
+}
+
+/* Leaves one shard of each name. */
+static emlio_status drop_replicas(listing *list, emlio_error *err)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        if (kept == 0 || strcmp(list->shards[kept - 1]->name, list->shards[i]->name) != 0)
+            list->shards[kept++] = list->shards[i];
+        else if (check_replica(list->shards[kept - 1], list->shards[i], err) != EMLIO_OK)
+            return EMLIO_EDATA;
+    }
+    list->count = kept;
+    return EMLIO_OK;
+}
+
+static emlio_status add_sorted(emlio_manifest *to, const emlio_manifest *const *members,
+                               size_t count, emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    for (size_t m = 0; m < count && rc == EMLIO_OK; m++)
+        rc = members[m] ? check_unique(members[m], err) : EMLIO_OK;
+    listing list = {0};
+    if (rc == EMLIO_OK)
+        rc =
+            list_sorted(members, count, &list) ? drop_replicas(&list, err) : emlio_fail_memory(err);
+    for (size_t i = 0; i < list.count && rc == EMLIO_OK; i++)
+        rc = emlio_manifest_add(to, list.shards[i], err);
+    free(list.shards);
+    return rc;
+}
+
+/* A sample may come from any holder, so a message about it must not name just one. */
+static bool place_replicas(emlio_routes *routes, const char *name)
+{
+    emlio_manifest *manifest = &routes->manifest;
+    if (!emlio_strings_add(&manifest->roots, name))
+        return false;
+    for (size_t i = 0; i < manifest->shard_count; i++) {
+        size_t holders = 0;
+        for (size_t m = 0; m < routes->members; m++)
+            holders += emlio_routes_of(routes, i)[m] != EMLIO_NOT_HELD;
+        if (holders > 1)
+            manifest->shards[i].root = manifest->roots.items[manifest->roots.count - 1];
+    }
+    return true;
+}
+
+/* The manifest that every member has, or NULL if they differ. */
+static const emlio_manifest *common(const emlio_manifest *const *members, size_t count)
+{
+    const emlio_manifest *first = NULL;
+    for (size_t m = 0; m < count; m++) {
+        if (first && members[m] && members[m]->fingerprint != first->fingerprint)
+            return NULL;
+        first = first ? first : members[m];
+    }
+    return first;
+}
+
+/* Each pair of holders, since two may know more of their copies than a third does. */
+static emlio_status check_contents(const emlio_routes *routes, const emlio_manifest *const *members,
+                                   emlio_error *err)
+{
+    for (size_t i = 0; i < routes->manifest.shard_count; i++) {
+        const uint32_t *numbers = emlio_routes_of(routes, i);
+        for (size_t a = 0; a < routes->members; a++) {
+            for (size_t b = 0; b < a && members[a] && numbers[a] != EMLIO_NOT_HELD; b++) {
+                if (!members[b] || numbers[b] == EMLIO_NOT_HELD)
+                    continue;
+                const emlio_shard *one = &members[b]->shards[numbers[b]];
+                const emlio_shard *other = &members[a]->shards[numbers[a]];
+                if (emlio_identities_differ(one->identity, other->identity))
+                    return emlio_routes_refuse_copies(one->name, one->root, other->root, err);
+            }
+        }
+    }
+    return EMLIO_OK;
+}
+
+emlio_status emlio_routes_unite(emlio_routes *routes, const char *name,
+                                const emlio_manifest *const *members, size_t count,
+                                emlio_error *err)
+{
+    /* Full copies keep their own order, which need not be by name: adding a replica to a URL must
+     * not renumber the samples. */
+    const emlio_manifest *whole = common(members, count);
+    emlio_status rc = whole ? add_all(&routes->manifest, whole, err)
+                            : add_sorted(&routes->manifest, members, count, err);
+    if (rc == EMLIO_OK)
+        rc = finish(routes, members, count, err);
+    for (size_t m = 0; m < count && rc == EMLIO_OK; m++)
+        if (members[m] && !emlio_routes_admit(routes, m, members[m]))
+            rc = emlio_fail_memory(err);
+    if (rc == EMLIO_OK)
+        rc = check_contents(routes, members, err);
+    return rc == EMLIO_OK && !place_replicas(routes, name) ? emlio_fail_memory(err) : rc;
+}
+
+emlio_status emlio_routes_share(emlio_routes *routes, const char *name,
+                                const emlio_manifest *theirs, size_t count, emlio_error *err)
+{
+    emlio_manifest *ours = &routes->manifest;
+    const emlio_manifest **members = calloc(count, sizeof(emlio_manifest *));
+    routes->seeds = calloc(count, sizeof *routes->seeds);
+    emlio_status rc =
+        members && routes->seeds && emlio_extents_read(&routes->extents, theirs) &&
+                emlio_strings_add_all(&ours->datasets, emlio_strings_view(&theirs->datasets))
+            ? EMLIO_OK
+            : emlio_fail_memory(err);
+    for (size_t i = 0; i < theirs->shard_count && rc == EMLIO_OK; i++) {
+        emlio_shard shard = theirs->shards[i];
+        shard.root = name;
+        rc = emlio_manifest_add(ours, &shard, err);
+    }
+    for (size_t i = 0; i < theirs->warnings.count; i++)
+        emlio_manifest_warn(ours, "%s", theirs->warnings.items[i]);
+    if (rc == EMLIO_OK) {
+        members[0] = theirs;
+        rc = finish(routes, members, count, err);
+    }
+    free(members);
+    return rc;
+}
+
+uint32_t emlio_routes_owner(const emlio_routes *routes, uint32_t shard, uint32_t record)
+{
+    uint32_t owner = EMLIO_NOT_HELD;
+    if (routes->extents.count == 0)
+        return owner;
+    uint16_t slot = emlio_extents_slot(&routes->extents, &routes->manifest, shard, record);
+    uint64_t highest = 0;
+    for (uint32_t m = 0; m < routes->members; m++) {
+        uint64_t score = routes->seeds[m] ? emlio_member_score(routes->seeds[m], slot) : 0;
+        owner = score > highest ? m : owner;
+        highest = EMLIO_MAX(highest, score);
+    }
+    return owner;
+}
+
+emlio_status emlio_routes_check(const emlio_routes *routes, const emlio_manifest *theirs,
+                                emlio_error *err)
+{
+    const emlio_manifest *ours = &routes->manifest;
+    listing list;
+    if (routes->seeds && theirs->edition != ours->edition)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "it is not used, because it has another version of the dataset");
+    emlio_status rc = check_late_contents(routes, theirs, err);
+    if (rc != EMLIO_OK || theirs->fingerprint == ours->fingerprint)
+        return rc;
+    if (!list_sorted(&ours, 1, &list))
+        return emlio_fail_memory(err);
+    for (size_t i = 0; i < theirs->shard_count && rc == EMLIO_OK; i++) {
+        const emlio_shard *shard = &theirs->shards[i], *kept = find(&list, shard->name);
+        if (!kept || check_replica(kept, shard, NULL) != EMLIO_OK)
+            rc =
+                emlio_fail(err, EMLIO_EDATA, "it is not used, because its shard %s %s", shard->name,
+                           kept ? "differs from this job's" : "is not in this job's dataset");
+    }
+    free(list.shards);
+    return rc;
+}
+
+void emlio_routes_free(emlio_routes *routes)
+{
+    emlio_manifest_free(&routes->manifest);
+    free(routes->numbers);
+    free(routes->groups);
+    free(routes->checksums);
+    free(routes->seeds);
+    emlio_extents_free(&routes->extents);
+}

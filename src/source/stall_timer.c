@@ -1,0 +1,38 @@
+#include "source/stall_timer.h"
+
+#include "base/watch.h"
+
+#define WARN_AFTER EMLIO_SECOND
+
+emlio_patience emlio_patience_begin(int64_t timeout)
+{
+    return (emlio_patience){.timeout = timeout, .since = emlio_now()};
+}
+
+emlio_status emlio_patience_check(emlio_patience *patience, emlio_source *source,
+                                  const emlio_watch *watch, emlio_error *err)
+{
+    emlio_source_health health;
+    emlio_source_report(source, &health);
+    int64_t now = emlio_now();
+    if (!patience->checked || health.progress != patience->progress) {
+        patience->since = now;
+        patience->progress = health.progress;
+        patience->failures = health.failures;
+        patience->checked = true;
+    }
+    /* An old failure that was got over is not the cause of this stall. */
+    bool failing = health.failures != patience->failures || health.daemons_down > 0;
+    const char *cause = failing              ? health.last_failure.message
+                        : health.daemons > 0 ? "the daemon does not answer"
+                                             : "reads do not return";
+    if (now - patience->since >= patience->timeout)
+        return emlio_fail(err, EMLIO_ESOURCE, "%s: no progress for %g s: %s", source->name,
+                          emlio_seconds(patience->timeout), cause);
+    if (failing && !patience->warned && now - patience->since >= WARN_AFTER) {
+        patience->warned = true;
+        emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s: %s; retrying for up to %g s", source->name,
+                        cause, emlio_seconds(patience->timeout));
+    }
+    return emlio_watch_waiting(watch, err);
+}

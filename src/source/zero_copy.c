@@ -1,0 +1,110 @@
+#include "source/zero_copy.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "format/tfrecord.h"
+
+enum {
+    PIPE_BYTES = 1 << 20, /* the most that Linux grants by default */
+    /* Half of what Linux allows a user before it makes all their new pipes tiny. */
+    MOST_OPEN = 32,
+    PROBES = 8,
+    /* Below this mean size, a copy costs less than a reference to a page. */
+    SMALLEST_RECORD = 2048,
+};
+
+static atomic_int open_pipes;
+
+typedef struct filling {
+    emlio_request *request;
+    int write_end;
+    uint64_t page, free_pages;
+} filling;
+
+static bool describe_items(const emlio_catalog *catalog, emlio_shelf *shelf, emlio_request *request)
+{
+    uint64_t bytes = 0;
+    for (emlio_item *item = request->items; item < request->items + request->count; item++) {
+        const emlio_index *index = &catalog->parts.items[item->shard]->index;
+        if (index->format != EMLIO_FORMAT_TFRECORD)
+            return false;
+        const emlio_record *record = emlio_index_record(index, item->record);
+        *item = (emlio_item){item->shard,    item->record,
+                             record->offset, record->size,
+                             record->check,  .fd_offset = record->offset + EMLIO_TFRECORD_HEADER};
+        bytes += item->size;
+    }
+    uint64_t mean = bytes / request->count;
+    if (mean < SMALLEST_RECORD || mean >= EMLIO_SENDFILE_BYTES ||
+        (request->enough_bytes && bytes > request->enough_bytes))
+        return false;
+    for (uint32_t i = 0; i < request->count; i++) {
+        emlio_item *item = &request->items[i];
+        emlio_object *object = emlio_shelf_get(shelf, item->shard);
+        /* Pipes fill one record after another, which would leave a disk idle. */
+        if (!object || object->fd < 0 ||
+            (i < PROBES && !emlio_file_is_cached(object->fd, item->fd_offset + item->size / 2)))
+            return false;
+        item->fd = object->fd;
+    }
+    return true;
+}
+
+static bool next_pipe(filling *f)
+{
+    emlio_request *request = f->request;
+    if (f->write_end >= 0)
+        close(f->write_end);
+    f->write_end = -1;
+    int ends[2];
+    if (request->pipe_count == EMLIO_COUNT(request->pipes))
+        return false;
+    if (atomic_fetch_add(&open_pipes, 1) >= MOST_OPEN || pipe2(ends, O_CLOEXEC) != 0) {
+        atomic_fetch_sub(&open_pipes, 1);
+        return false;
+    }
+    request->pipes[request->pipe_count++] = ends[0];
+    f->write_end = ends[1];
+    f->free_pages = PIPE_BYTES / f->page;
+    return fcntl(ends[1], F_SETPIPE_SZ, PIPE_BYTES) >= PIPE_BYTES;
+}
+
+static bool pipe_item(filling *f, emlio_item *item)
+{
+    uint64_t pages = emlio_div_up(item->fd_offset % f->page + item->size, f->page);
+    if ((f->write_end < 0 || pages > f->free_pages) && (!next_pipe(f) || pages > f->free_pages))
+        return false;
+    f->free_pages -= pages;
+    off_t from = (off_t)item->fd_offset;
+    if (splice(item->fd, &from, f->write_end, NULL, item->size, SPLICE_F_NONBLOCK) != item->size)
+        return false;
+    item->fd = f->request->pipes[f->request->pipe_count - 1];
+    item->fd_offset = EMLIO_IN_PIPE;
+    return true;
+}
+
+bool emlio_pipes_fill(const emlio_catalog *catalog, emlio_shelf *shelf, emlio_request *request)
+{
+    if (!request->forwarding || !request->selection->whole ||
+        atomic_load(&open_pipes) + 1 >= MOST_OPEN || !describe_items(catalog, shelf, request))
+        return false;
+    filling f = {request, .write_end = -1, .page = (uint64_t)sysconf(_SC_PAGESIZE)};
+    uint32_t piped = 0;
+    while (piped < request->count && pipe_item(&f, &request->items[piped]))
+        piped++;
+    if (f.write_end >= 0)
+        close(f.write_end);
+    if (piped < request->count) {
+        emlio_pipes_close(request);
+        return false;
+    }
+    request->answered = piped;
+    return true;
+}
+
+void emlio_pipes_close(emlio_request *request)
+{
+    for (; request->pipe_count > 0; atomic_fetch_sub(&open_pipes, 1))
+        close(request->pipes[--request->pipe_count]);
+}

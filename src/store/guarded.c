@@ -1,0 +1,360 @@
+/* The links that lead to a source's folder when the daemon starts are the operator's choice. So
+ * that folder is replaced by its real path, and a file that has no link on its way then opens in
+ * one system call. */
+#include "store/guarded.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/strvec.h"
+#include "base/text.h"
+#include "store/file.h"
+#include "store/links.h"
+#include "store/secrets.h"
+
+typedef struct guarded {
+    emlio_store store;
+    emlio_guard *guard;
+    struct guarded *next;
+    char *source; /* absolute */
+    char *folder; /* as it was named: the source, or the folder that its files or pattern lie in */
+    bool is_folder; /* the source is that folder, so all that is in it is within the source */
+    _Atomic(const char *) real;
+    emlio_strings reals; /* all that `real` has been */
+} guarded;
+
+struct emlio_guard {
+    emlio_front front;
+    emlio_secrets *secrets;
+    bool follow_links;
+    pthread_mutex_t lock;
+    guarded *stores;
+};
+
+static bool make_absolute(const char *path, char whole[PATH_MAX])
+{
+    *whole = '\0';
+    if (*path != '/' && !getcwd(whole, PATH_MAX))
+        return false;
+    size_t used = strlen(whole), length = strlen(path);
+    if (used + length + 2 > PATH_MAX) {
+        errno = ENAMETOOLONG;
+        return false;
+    }
+    if (used > 0)
+        whole[used++] = '/';
+    memcpy(whole + used, path, length + 1);
+    return true;
+}
+
+/* The path, from the real path of the source's folder. NULL with errno set if it is too long. */
+static const char *locate(const guarded *g, const char *path, char room[PATH_MAX])
+{
+    const char *real = atomic_load(&g->real);
+    if (*path == '/' && real == g->folder)
+        return path;
+    if (!make_absolute(path, room))
+        return NULL;
+    const char *rest = emlio_path_under(room, g->folder);
+    if (!rest)
+        return room;
+    size_t length = strlen(real), rest_length = strlen(rest);
+    if (length + rest_length + 2 > PATH_MAX) {
+        errno = ENAMETOOLONG;
+        return NULL;
+    }
+    memmove(room + length + 1, rest, rest_length + 1);
+    memcpy(room, real, length + 1);
+    room[length] = '/';
+    return room;
+}
+
+static const char *inside_of(const guarded *g)
+{
+    return g->is_folder ? atomic_load(&g->real) : NULL;
+}
+
+/* `*fd` is -1, with errno set, if it cannot be opened. That is no failure yet. */
+static emlio_status open_guarded(const guarded *g, const char *path, int flags, int *fd,
+                                 emlio_error *err)
+{
+    if (g->guard->follow_links) {
+        *fd = open(path, flags);
+        return EMLIO_OK;
+    }
+    char room[PATH_MAX], *real;
+    const char *place = locate(g, path, room);
+    *fd = place ? emlio_open_without_links(place, flags) : -1;
+    if (*fd >= 0 || errno != ELOOP)
+        return EMLIO_OK;
+    struct stat judged, opened;
+    emlio_status rc = emlio_links_resolve(place, inside_of(g), &real, &judged, err);
+    if (rc != EMLIO_OK)
+        return rc == EMLIO_END ? EMLIO_OK : rc;
+    *fd = emlio_open_without_links(real, flags);
+    free(real);
+    if (*fd < 0 || (fstat(*fd, &opened) == 0 && opened.st_uid == judged.st_uid))
+        return EMLIO_OK;
+    close(*fd);
+    return emlio_fail(err, EMLIO_EDATA, "%s was replaced while it was being opened", path);
+}
+
+/* As stat(). EMLIO_END, with errno set, if it fails as that would. */
+static emlio_status stat_guarded(const guarded *g, const char *path, struct stat *info,
+                                 emlio_error *err)
+{
+    if (g->guard->follow_links)
+        return stat(path, info) == 0 ? EMLIO_OK : EMLIO_END;
+    char room[PATH_MAX], *real = NULL;
+    const char *place = locate(g, path, room);
+    emlio_status rc =
+        place ? emlio_links_resolve(place, inside_of(g), &real, info, err) : EMLIO_END;
+    free(real);
+    return rc;
+}
+
+/* To one who is listing, a refused link is a fault of the source and not of a sample. */
+static emlio_status blame_source(emlio_status rc, emlio_error *err)
+{
+    if (rc != EMLIO_EDATA)
+        return rc;
+    if (err)
+        err->status = EMLIO_ESOURCE;
+    return EMLIO_ESOURCE;
+}
+
+static emlio_status guarded_stat(const emlio_store *store, const char *path,
+                                 const emlio_watch *watch, emlio_stat *out, emlio_error *err)
+{
+    (void)watch;
+    const guarded *g = (const guarded *)store;
+    struct stat info;
+    emlio_status rc = stat_guarded(g, path, &info, err);
+    if (rc == EMLIO_END)
+        return emlio_fail_errno(err, emlio_is_shortage(errno) ? EMLIO_ENOMEM : EMLIO_ESOURCE, errno,
+                                "%s", path);
+    if (rc != EMLIO_OK)
+        return blame_source(rc, err);
+    if (emlio_secrets_include(g->guard->secrets, &info, AT_FDCWD, path))
+        return emlio_fail(err, EMLIO_ESOURCE,
+                          "%s is one of the daemon's own secrets, which it never serves: move it, "
+                          "or name sources that leave it out",
+                          path);
+    *out = emlio_file_describe(&info);
+    return EMLIO_OK;
+}
+
+typedef struct listing {
+    const guarded *store;
+    const char *path;
+    emlio_entry_visitor *visit;
+    void *context;
+} listing;
+
+static bool is_hidden(const guarded *g, const char *path)
+{
+    char whole[PATH_MAX];
+    const char *rest = make_absolute(path, whole) ? emlio_path_under(whole, g->folder) : NULL;
+    return rest && emlio_path_is_hidden(rest);
+}
+
+/* One that is refused counts as dangling where it could be no part of a dataset, as in a .venv. */
+static emlio_status stat_link(const listing *l, const char *name, struct stat *info,
+                              emlio_error *err)
+{
+    char *path = emlio_text_join_path(l->path, name);
+    emlio_status rc = path ? stat_guarded(l->store, path, info, err) : emlio_fail_memory(err);
+    if (rc == EMLIO_EDATA && is_hidden(l->store, path)) {
+        rc = EMLIO_END;
+        errno = ENOENT;
+    }
+    free(path);
+    return blame_source(rc, err);
+}
+
+static emlio_status list_entry(void *context, int folder, const char *name, emlio_error *err)
+{
+    const listing *l = context;
+    struct stat info;
+    emlio_status rc = fstatat(folder, name, &info, AT_SYMLINK_NOFOLLOW) == 0 ? EMLIO_OK : EMLIO_END;
+    if (rc == EMLIO_OK && S_ISLNK(info.st_mode))
+        rc = stat_link(l, name, &info, err);
+    if (rc == EMLIO_END && emlio_file_is_dangling(errno))
+        return l->visit(l->context, name, &(emlio_stat){.kind = EMLIO_ENTRY_OTHER}, err);
+    if (rc == EMLIO_END)
+        return emlio_fail_errno(err, emlio_is_shortage(errno) ? EMLIO_ENOMEM : EMLIO_ESOURCE, errno,
+                                "%s/%s", l->path, name);
+    if (rc != EMLIO_OK || emlio_secrets_include(l->store->guard->secrets, &info, folder, name))
+        return rc;
+    emlio_stat stat = emlio_file_describe(&info);
+    return l->visit(l->context, name, &stat, err);
+}
+
+static emlio_status guarded_list(const emlio_store *store, const char *path,
+                                 const emlio_watch *watch, emlio_entry_visitor *visit,
+                                 void *context, emlio_error *err)
+{
+    (void)watch;
+    listing l = {(const guarded *)store, path, visit, context};
+    int fd;
+    emlio_status rc = open_guarded(l.store, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC, &fd, err);
+    return rc == EMLIO_OK ? emlio_file_visit_names(fd, path, list_entry, &l, err)
+                          : blame_source(rc, err);
+}
+
+static emlio_status guarded_open(const emlio_store *store, const char *path, emlio_object **object,
+                                 emlio_error *err)
+{
+    const guarded *g = (const guarded *)store;
+    emlio_secrets *secrets = g->guard->secrets;
+    int fd;
+    emlio_status rc = open_guarded(g, path, EMLIO_FILE_FLAGS, &fd, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    struct stat info;
+    if (fd >= 0 && emlio_secrets_exist(secrets) &&
+        (fstat(fd, &info) != 0 || emlio_secrets_include(secrets, &info, fd, NULL))) {
+        close(fd);
+        return emlio_fail(err, EMLIO_EDATA, "%s is one of the daemon's own secrets", path);
+    }
+    return emlio_file_adopt(fd, path, object, err);
+}
+
+static void free_store(guarded *g)
+{
+    emlio_strings_free(&g->reals);
+    free(g->folder);
+    free(g->source);
+    free(g);
+}
+
+static bool is_folder(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+/* Takes the path. */
+static emlio_status set_real(guarded *g, char *real, emlio_error *err)
+{
+    if (strcmp(real, atomic_load(&g->real)) == 0) {
+        free(real);
+        return EMLIO_OK;
+    }
+    if (!emlio_strings_take(&g->reals, real))
+        return emlio_fail_memory(err);
+    atomic_store(&g->real, real);
+    return EMLIO_OK;
+}
+
+static emlio_status add_store(emlio_guard *guard, const char *source, emlio_error *err)
+{
+    guarded *g = malloc(sizeof *g);
+    if (!g)
+        return emlio_fail_memory(err);
+    *g = (guarded){emlio_file_store, guard,          guard->stores,
+                   strdup(source),   strdup(source), .is_folder = is_folder(source)};
+    g->store.stat = guarded_stat;
+    g->store.list = guarded_list;
+    g->store.open = guarded_open;
+    if (!g->source || !g->folder) {
+        free_store(g);
+        return emlio_fail_memory(err);
+    }
+    while (!is_folder(g->folder) && strcmp(g->folder, "/") != 0) {
+        char *slash = strrchr(g->folder, '/');
+        slash[slash == g->folder] = '\0';
+    }
+    g->folder[emlio_text_path_length(g->folder)] = '\0';
+    g->real = g->folder;
+    char *real = realpath(g->folder, NULL);
+    emlio_status rc = real ? set_real(g, real, err)
+                           : emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", g->folder);
+    if (rc == EMLIO_OK)
+        guard->stores = g;
+    else
+        free_store(g);
+    return rc;
+}
+
+/* A link such as `current` may have been turned to another folder. That has to pass the rule. */
+static emlio_status follow_move(guarded *g, emlio_error *err)
+{
+    char now[PATH_MAX], *real;
+    if (g->guard->follow_links || !realpath(g->folder, now) ||
+        strcmp(now, atomic_load(&g->real)) == 0)
+        return EMLIO_OK;
+    struct stat info;
+    emlio_status rc = emlio_links_resolve(g->folder, NULL, &real, &info, err);
+    if (rc == EMLIO_END)
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", g->folder);
+    return rc == EMLIO_OK ? set_real(g, real, err) : blame_source(rc, err);
+}
+
+static emlio_status wrap(const emlio_front *front, const emlio_store **store, char **path,
+                         emlio_error *err)
+{
+    emlio_guard *guard = (emlio_guard *)front;
+    if (*store != &emlio_file_store)
+        return EMLIO_OK;
+    char source[PATH_MAX];
+    if (!make_absolute(*path, source))
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", *path);
+    emlio_status rc = emlio_guard_refresh(guard, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    pthread_mutex_lock(&guard->lock);
+    guarded *g = guard->stores;
+    while (g && strcmp(g->source, source) != 0)
+        g = g->next;
+    if (!g && (rc = add_store(guard, source, err)) == EMLIO_OK)
+        *store = &guard->stores->store;
+    else if (g && (rc = follow_move(g, err)) == EMLIO_OK)
+        *store = &g->store;
+    pthread_mutex_unlock(&guard->lock);
+    return rc;
+}
+
+emlio_status emlio_guard_new(emlio_names secret_files, bool follow_links, emlio_guard **out,
+                             emlio_error *err)
+{
+    emlio_guard *guard = malloc(sizeof *guard);
+    if (!guard)
+        return emlio_fail_memory(err);
+    *guard = (emlio_guard){
+        {wrap}, emlio_secrets_new(secret_files), follow_links, .lock = PTHREAD_MUTEX_INITIALIZER};
+    emlio_status rc = guard->secrets ? emlio_guard_refresh(guard, err) : emlio_fail_memory(err);
+    if (rc == EMLIO_OK)
+        *out = guard;
+    else
+        emlio_guard_free(guard);
+    return rc;
+}
+
+void emlio_guard_free(emlio_guard *guard)
+{
+    if (!guard)
+        return;
+    for (guarded *g = guard->stores, *next; g; g = next) {
+        next = g->next;
+        free_store(g);
+    }
+    emlio_secrets_free(guard->secrets);
+    pthread_mutex_destroy(&guard->lock);
+    free(guard);
+}
+
+const emlio_front *emlio_guard_front(const emlio_guard *guard)
+{
+    return &guard->front;
+}
+
+emlio_status emlio_guard_refresh(emlio_guard *guard, emlio_error *err)
+{
+    return emlio_secrets_refresh(guard->secrets, err);
+}

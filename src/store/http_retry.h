@@ -1,0 +1,46 @@
+/* GET requests to far stores, many at a time, each repeated until it has its answer. */
+#ifndef EMLIO_STORE_HTTP_RETRY_H
+#define EMLIO_STORE_HTTP_RETRY_H
+
+#include "store/http_store.h"
+
+#define EMLIO_ARCHIVED "the object is archived, and cannot be read until it is restored"
+
+/* What some replies have shown of an object. One that has gone is of kind EMLIO_ENTRY_OTHER. */
+typedef struct emlio_sighting {
+    bool any;
+    emlio_stat stat; /* if the replies differed, with a version that none of them had */
+    bool archived;   /* it then counts as gone too */
+} emlio_sighting;
+
+void emlio_sighting_add(emlio_sighting *seen, emlio_stat stat);
+
+typedef struct emlio_fetch {
+    emlio_far *far;
+    const char *path, *query;
+    /* The bytes wanted. Each is delivered once and in order, up to the object's end. */
+    uint64_t first, end;
+    void (*deliver)(struct emlio_fetch *fetch, uint64_t offset, emlio_span data);
+    /* Or else this takes a whole document. EMLIO_EDATA has it fetched again. */
+    emlio_status (*digest)(struct emlio_fetch *fetch, emlio_span document, emlio_error *err);
+
+    emlio_sighting seen;
+    bool folder; /* a page that lists one */
+} emlio_fetch;
+
+/* Asks for one byte, to learn what an object is. Unlike HEAD, that suits presigned URLs, and a
+ * refusal comes with its reason. */
+static inline emlio_fetch emlio_fetch_probe(emlio_far *far, const char *path)
+{
+    return (emlio_fetch){far, path, .end = 1};
+}
+
+/* An object that has gone or is archived is an answer; a document that has gone is a failure. A
+ * failure is that of fetch number `*failed`, and does not name its path. */
+emlio_status emlio_fetch_all(emlio_fetch *const *fetches, size_t count, const emlio_watch *watch,
+                             size_t *failed, emlio_error *err);
+
+/* A failure names the path. */
+emlio_status emlio_fetch_one(emlio_fetch *fetch, const emlio_watch *watch, emlio_error *err);
+
+#endif

@@ -1,0 +1,214 @@
+/* Reading ranges. Neighbours in one object become one request, and a long range becomes several;
+ * all of them are under way at once. */
+#include "store/http_store.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "base/util.h"
+#include "http/client_pool.h"
+#include "store/http_retry.h"
+
+/* A gap is read, and thrown away, if that costs less than another request. */
+#define WIDEST_GAP (32 * EMLIO_KIB)
+#define LONGEST_RUN (2 * EMLIO_MIB)
+
+typedef struct far_object {
+    emlio_object object;
+    emlio_far *far;
+    emlio_sighting seen;
+    char path[];
+} far_object;
+
+/* One request, and the ranges that it serves in whole or in part. */
+typedef struct run {
+    emlio_fetch fetch;
+    emlio_range **ranges;
+    size_t count;
+} run;
+
+emlio_stat emlio_far_file(uint64_t size, const char *etag, int64_t modified)
+{
+    etag += emlio_text_starts(etag, "W/") ? strlen("W/") : 0;
+    etag += *etag == '"';
+    size_t length = strcspn(etag, "\"");
+    /* The reply to a read of an empty object has neither. */
+    uint64_t version = size == 0    ? 0
+                       : length > 0 ? emlio_hash_bytes(size, etag, length)
+                                    : emlio_hash_number(size, (uint64_t)modified);
+    /* With only its size to go by, it might have changed at any time. */
+    bool blind = size > 0 && length == 0 && modified < 0;
+    uint64_t now = blind ? (uint64_t)emlio_read_clock(CLOCK_REALTIME) : 0;
+    return (emlio_stat){EMLIO_ENTRY_FILE, size, version, version ^ now, .modified = modified};
+}
+
+emlio_stat emlio_far_folder(const char *path)
+{
+    return (emlio_stat){EMLIO_ENTRY_FOLDER, .identity = emlio_hash_bytes(0, path, strlen(path))};
+}
+
+static emlio_status far_open(const emlio_store *store, const char *path, emlio_object **out,
+                             emlio_error *err)
+{
+    far_object *object = malloc(sizeof *object + strlen(path) + 1);
+    if (!object)
+        return emlio_fail_memory(err);
+    *object = (far_object){{-1}, (emlio_far *)store, .seen = {false}};
+    memcpy(object->path, path, strlen(path) + 1);
+    *out = &object->object;
+    return EMLIO_OK;
+}
+
+static void far_close(emlio_object *object)
+{
+    free(object);
+}
+
+static emlio_status far_restat(emlio_object *object, const emlio_watch *watch, emlio_stat *stat,
+                               emlio_error *err)
+{
+    far_object *self = (far_object *)object;
+    emlio_status rc = EMLIO_OK;
+    if (!self->seen.any) {
+        emlio_fetch probe = emlio_fetch_probe(self->far, self->path);
+        rc = emlio_fetch_one(&probe, watch, err);
+        self->seen = probe.seen;
+    }
+    *stat = self->seen.stat;
+    return rc == EMLIO_OK && self->seen.archived ? emlio_fail(err, EMLIO_EDATA, EMLIO_ARCHIVED)
+                                                 : rc;
+}
+
+static void scatter(emlio_fetch *fetch, uint64_t offset, emlio_span data)
+{
+    const run *r = EMLIO_CONTAINER(fetch, run, fetch);
+    for (size_t i = 0; i < r->count && r->ranges[i]->offset < offset + data.size; i++) {
+        emlio_range *range = r->ranges[i];
+        uint64_t first = EMLIO_MAX(offset, range->offset);
+        uint64_t end = EMLIO_MIN(offset + data.size, range->offset + range->size);
+        if (first >= end)
+            continue;
+        memcpy(range->into + (first - range->offset), data.data + (first - offset), end - first);
+        range->got += end - first;
+    }
+}
+
+static int by_place(const void *left, const void *right)
+{
+    const emlio_range *a = *(emlio_range *const *)left, *b = *(emlio_range *const *)right;
+    if (a->object != b->object)
+        return (uintptr_t)a->object < (uintptr_t)b->object ? -1 : 1;
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+/* Adds the runs of the first range and its neighbours, and returns how many ranges that was. */
+static size_t add_runs(emlio_range **ranges, size_t count, emlio_bytes *runs)
+{
+    const far_object *object = (far_object *)ranges[0]->object;
+    uint64_t first = ranges[0]->offset, end = first + ranges[0]->size;
+    size_t taken = 1;
+    for (; taken < count && ranges[taken]->object == ranges[0]->object &&
+           ranges[taken]->offset <= end + WIDEST_GAP;
+         taken++)
+        end = EMLIO_MAX(end, ranges[taken]->offset + ranges[taken]->size);
+    uint64_t step = emlio_div_up(end - first, emlio_div_up(end - first, LONGEST_RUN));
+    for (; first < end; first += step) {
+        run next = {{object->far, object->path, .first = first, .end = EMLIO_MIN(first + step, end),
+                     .deliver = scatter},
+                    ranges,
+                    taken};
+        emlio_bytes_add(runs, &next, sizeof next);
+    }
+    return taken;
+}
+
+static emlio_status fetch_runs(run *runs, size_t count, const emlio_watch *watch,
+                               const emlio_range **culprit, emlio_error *err)
+{
+    emlio_fetch **fetches = calloc(count + 1, sizeof(emlio_fetch *));
+    if (!fetches)
+        return emlio_fail_memory(err);
+    for (size_t i = 0; i < count; i++)
+        fetches[i] = &runs[i].fetch;
+    size_t failed = 0;
+    emlio_status rc = emlio_fetch_all(fetches, count, watch, &failed, err);
+    if (rc != EMLIO_OK && failed < count)
+        *culprit = runs[failed].ranges[0];
+    for (size_t i = 0; i < count; i++) {
+        emlio_sighting *seen = &((far_object *)runs[i].ranges[0]->object)->seen;
+        if (runs[i].fetch.seen.any)
+            emlio_sighting_add(seen, runs[i].fetch.seen.stat);
+        seen->archived |= runs[i].fetch.seen.archived;
+    }
+    free(fetches);
+    return rc;
+}
+
+static emlio_status far_read(emlio_range *ranges, size_t count, const emlio_watch *watch,
+                             size_t *failed, emlio_error *err)
+{
+    *failed = 0;
+    emlio_range **sorted = calloc(count + 1, sizeof(emlio_range *));
+    if (!sorted)
+        return emlio_fail_memory(err);
+    size_t wanted = 0;
+    for (size_t i = 0; i < count; i++) {
+        ranges[i].got = 0;
+        if (ranges[i].size > 0)
+            sorted[wanted++] = &ranges[i];
+    }
+    qsort(sorted, wanted, sizeof(emlio_range *), by_place);
+    emlio_bytes runs = {0};
+    for (size_t i = 0; i < wanted;)
+        i += add_runs(sorted + i, wanted - i, &runs);
+    const emlio_range *culprit = ranges;
+    emlio_status rc = runs.failed ? emlio_fail_memory(err)
+                                  : fetch_runs((run *)(void *)runs.data, runs.size / sizeof(run),
+                                               watch, &culprit, err);
+    *failed = (size_t)(culprit - ranges);
+    emlio_bytes_free(&runs);
+    free(sorted);
+    return rc;
+}
+
+static void far_retain(const emlio_store *store)
+{
+    atomic_fetch_add(&((emlio_far *)store)->references, 1);
+}
+
+static void far_release(const emlio_store *store)
+{
+    emlio_far_release((emlio_far *)store);
+}
+
+static int64_t far_latency(const emlio_store *store)
+{
+    return atomic_load(&((emlio_far *)store)->latency);
+}
+
+void emlio_far_init(emlio_far *far, const emlio_far_ops *ops, int64_t timeout)
+{
+    *far = (emlio_far){.store = {.far = true,
+                                 .open = far_open,
+                                 .restat = far_restat,
+                                 .read = far_read,
+                                 .close = far_close,
+                                 .retain = far_retain,
+                                 .release = far_release,
+                                 .latency = far_latency},
+                       .ops = ops,
+                       .references = 1,
+                       .timeout = timeout};
+    emlio_lanes_join();
+}
+
+void emlio_far_release(emlio_far *far)
+{
+    if (atomic_fetch_sub(&far->references, 1) > 1)
+        return;
+    emlio_mirrors_free(far->mirrors);
+    far->ops->free(far);
+    emlio_lanes_leave();
+}
