@@ -15,6 +15,7 @@ HERE = Path(__file__).resolve().parent
 # auditwheel takes every machine to have Expat, and slim containers do not. Under another name it
 # is bundled like the rest.
 EXPAT, OWN_EXPAT = "libexpat.so.1", "libexpat_emlio.so.1"
+SONAME_BYTES = 64
 
 
 def run(*command: object) -> str:
@@ -48,6 +49,21 @@ def libraries_of(programs: list[Path]) -> dict[str, Path]:
     return {name: Path(path).resolve() for name, path in found}
 
 
+def lazy_libraries(program: Path) -> list[str]:
+    """The sonames that it passes to dlopen (src/base/lazy_library.h)."""
+    return re.findall(r"\]  (\S+)", run("readelf", "--string-dump=.emlio.sonames", program))
+
+
+def load_lazily(program: Path) -> None:
+    """Has it load auditwheel's renamed copies at their first use, and not at its start."""
+    needed = run("patchelf", "--print-needed", program).split()
+    for soname in lazy_libraries(program):
+        (copy,) = (name for name in needed if name.startswith(f"{soname.split('.')[0]}-"))
+        run("patchelf", "--remove-needed", copy, program)
+        old, new = (name.encode().ljust(SONAME_BYTES, b"\0") for name in (soname, copy))
+        program.write_bytes(program.read_bytes().replace(old, new))
+
+
 def make_substitutes(folder: Path, libraries: dict[str, Path]) -> None:
     """Libraries for auditwheel to find before the system's."""
     folder.mkdir()
@@ -60,6 +76,10 @@ def make_substitutes(folder: Path, libraries: dict[str, Path]) -> None:
 def repair(plain: Path, work: Path, destination: Path) -> None:
     tree = unpack(plain, work / "plain")
     programs = [only(tree, "emlio/*.so"), only(tree, "*.data/scripts/emlio")]
+    # auditwheel bundles only what is linked.
+    for program in programs:
+        for soname in lazy_libraries(program):
+            run("patchelf", "--add-needed", soname, program)
     libraries = libraries_of(programs)
     make_substitutes(work / "substitutes", libraries)
     run("patchelf", "--replace-needed", EXPAT, OWN_EXPAT, *programs)
@@ -70,6 +90,8 @@ def repair(plain: Path, work: Path, destination: Path) -> None:
     run("env", search, sys.executable, "-m", "auditwheel", *audit, only(work / "renamed"))
 
     tree = unpack(only(work / "repaired"), work / "whole")
+    for program in only(tree, "emlio/*.so"), only(tree, "emlio.scripts/emlio"):
+        load_lazily(program)
     # auditwheel's own launcher cannot find the program after `pip install --user`.
     shutil.copyfile(HERE / "launcher.py", only(tree, "*.data/scripts/emlio"))
     originals = {path.name: path for path in libraries.values()} | {OWN_EXPAT: libraries[EXPAT]}

@@ -3,9 +3,20 @@
 #include <microhttpd.h>
 #include <stdlib.h>
 
+#include "base/lazy_library.h"
 #include "base/watch.h"
 #include "cli/console.h"
 #include "net/socket.h"
+
+/* clang-format off */
+#define FUNCTIONS(F) \
+    F(MHD_, add_response_header) F(MHD_, create_response_from_buffer) F(MHD_, destroy_response) \
+    F(MHD_, queue_response) F(MHD_, start_daemon) F(MHD_, stop_daemon)
+/* clang-format on */
+static struct {
+    FUNCTIONS(EMLIO_LIBRARY_POINTER)
+} mhd;
+EMLIO_LIBRARY(library, EMLIO_SONAME_MICROHTTPD, FUNCTIONS, mhd);
 
 enum {
     MOST_CONNECTIONS = 128,
@@ -70,15 +81,15 @@ static enum MHD_Result answer(void *server, struct MHD_Connection *connection, c
     bool whole = !ferror(out);
     struct MHD_Response *response =
         fclose(out) == 0 && whole && page
-            ? MHD_create_response_from_buffer(size, page, MHD_RESPMEM_MUST_COPY)
+            ? mhd.create_response_from_buffer(size, page, MHD_RESPMEM_MUST_COPY)
             : NULL;
     free(page);
     if (!response)
         return MHD_NO;
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+    mhd.add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
                             "text/plain; version=0.0.4; charset=utf-8");
-    enum MHD_Result result = MHD_queue_response(connection, status, response);
-    MHD_destroy_response(response);
+    enum MHD_Result result = mhd.queue_response(connection, status, response);
+    mhd.destroy_response(response);
     return result;
 }
 
@@ -102,9 +113,12 @@ static emlio_status listen_at(const char *text, int *fd, emlio_error *err)
 emlio_status cli_metrics_start(const char *listen, emlio_server *server, cli_metrics **out,
                                emlio_error *err)
 {
+    emlio_status rc = emlio_library_load(&library, err);
+    if (rc != EMLIO_OK)
+        return rc;
     cli_metrics *metrics = malloc(sizeof *metrics);
     int fd;
-    emlio_status rc = metrics ? listen_at(listen, &fd, err) : emlio_fail_memory(err);
+    rc = metrics ? listen_at(listen, &fd, err) : emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
         free(metrics);
         return rc;
@@ -112,7 +126,7 @@ emlio_status cli_metrics_start(const char *listen, emlio_server *server, cli_met
     char address[EMLIO_ADDRESS_TEXT];
     emlio_socket_name(fd, false, address);
     /* It takes the descriptor. */
-    metrics->daemon = MHD_start_daemon(
+    metrics->daemon = mhd.start_daemon(
         MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, server, //
         MHD_OPTION_LISTEN_SOCKET, fd,                                              //
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)MOST_CONNECTIONS,                   //
@@ -132,6 +146,6 @@ emlio_status cli_metrics_start(const char *listen, emlio_server *server, cli_met
 void cli_metrics_stop(cli_metrics *metrics)
 {
     if (metrics)
-        MHD_stop_daemon(metrics->daemon);
+        mhd.stop_daemon(metrics->daemon);
     free(metrics);
 }

@@ -5,7 +5,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#include "base/files.h"
+#include "base/atomic_file.h"
 #include "sim/access_counts.h"
 #include "sim/result.h"
 #include "sim/sweep.h"

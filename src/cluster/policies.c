@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/atomic_file.h"
 #include "base/files.h"
 #include "base/jansson_io.h"
 #include "base/text.h"

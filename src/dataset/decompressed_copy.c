@@ -13,9 +13,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/atomic_file.h"
 #include "base/clock.h"
+#include "base/codec.h"
 #include "base/files.h"
-#include "base/inflate.h"
 #include "base/text.h"
 #include "base/unicode.h"
 
@@ -35,7 +36,7 @@ typedef struct decoding {
 
 bool emlio_needs_plain_copy(emlio_span head)
 {
-    return emlio_is_gzip(head) || emlio_is_zlib(head) || emlio_is_utf16(head);
+    return emlio_codec_detect(head) || emlio_is_utf16(head);
 }
 
 static emlio_status fetch(void *context, uint64_t offset, emlio_span *input, emlio_error *err)
@@ -108,7 +109,9 @@ static emlio_status decode(decoding *d, emlio_error *err)
         return rc;
     if (emlio_is_utf16(head))
         return convert_utf16(d, head.data[0] == 0xfe, err);
-    return emlio_inflate(&(emlio_inflation){fetch, store, d, d->origin->scanner.file_size}, err);
+    return emlio_decompress(&(emlio_decompression){emlio_codec_detect(head), fetch, store, d,
+                                                   d->origin->scanner.file_size},
+                            err);
 }
 
 emlio_status emlio_plain_head(emlio_reader *origin, size_t size, emlio_bytes *head,

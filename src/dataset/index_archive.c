@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "base/files.h"
+#include "base/atomic_file.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "dataset/index_file.h"

@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/files.h"
+#include "base/atomic_file.h"
 #include "base/hash.h"
 #include "base/text.h"
 

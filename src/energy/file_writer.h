@@ -2,7 +2,7 @@
 #ifndef EMLIO_ENERGY_FILE_WRITER_H
 #define EMLIO_ENERGY_FILE_WRITER_H
 
-#include "base/files.h"
+#include "base/atomic_file.h"
 #include "energy/line_buffer.h"
 
 /* The only kind of file that is added to. */

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "base/inflate.h"
+#include "base/codec.h"
 #include "base/text.h"
 #include "format/json.h"
 #include "format/packed.h"
@@ -57,10 +57,11 @@ emlio_status emlio_assembly_inflate(emlio_assembly *a, const char *name, emlio_s
                                     emlio_error *err)
 {
     static const char *const gzip[] = {".gz", NULL};
-    if (!emlio_text_ends_any(name, gzip) || !emlio_is_gzip(*bytes))
+    if (!emlio_text_ends_any(name, gzip) || !emlio_codec_gzip.detect(*bytes))
         return EMLIO_OK;
     a->inflated.size = 0;
-    emlio_status rc = emlio_inflate_span(*bytes, EMLIO_LARGEST_RECORD, &a->inflated, err);
+    emlio_status rc =
+        emlio_decompress_span(&emlio_codec_gzip, *bytes, EMLIO_LARGEST_RECORD, &a->inflated, err);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "'%s'", name);
     *bytes = emlio_bytes_span(&a->inflated);

@@ -1,6 +1,6 @@
 #include "format/file_signatures.h"
 
-#include "base/inflate.h"
+#include "base/codec.h"
 #include "base/text.h"
 #include "base/unicode.h"
 #include "base/util.h"
@@ -125,8 +125,9 @@ emlio_content emlio_content_by_signature(emlio_span head, const char *name)
         return (emlio_content){EMLIO_CONTENT_ARRAYS, "a safetensors file"};
     if (emlio_is_utf16(head))
         return (emlio_content){.text = "UTF-16 text"};
-    if (emlio_is_gzip(head) || emlio_is_zlib(head))
-        return (emlio_content){.text = emlio_is_gzip(head) ? "gzip data" : "zlib data"};
+    const emlio_codec *codec = emlio_codec_detect(head);
+    if (codec)
+        return (emlio_content){.text = codec->description};
     /* These two have no signature. */
     if (head.size > 0 && has_extension(name, ".br"))
         return (emlio_content){EMLIO_CONTENT_COMPRESSED, "Brotli data: decompress it first"};

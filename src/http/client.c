@@ -2,7 +2,6 @@
  * server only once a second. */
 #include "http/client.h"
 
-#include <curl/curl.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -11,6 +10,7 @@
 #include "base/ca_bundle.h"
 #include "base/list.h"
 #include "base/watch.h"
+#include "http/libcurl.h"
 
 enum {
     CONNECT_SECONDS = 10,
@@ -37,13 +37,24 @@ struct emlio_http {
 };
 
 /* It is never undone, since the program may use libcurl too. */
+struct emlio_curl emlio_curl;
+EMLIO_LIBRARY(library, EMLIO_SONAME_CURL, EMLIO_CURL_FUNCTIONS, emlio_curl);
+
+emlio_status emlio_curl_load(emlio_error *err)
+{
+    return emlio_library_load(&library, err);
+}
+
 static void start_library(void)
 {
-    curl_global_init(CURL_GLOBAL_DEFAULT);
+    emlio_curl.global_init(CURL_GLOBAL_DEFAULT);
 }
 
 emlio_status emlio_http_new(unsigned connections, emlio_http **out, emlio_error *err)
 {
+    emlio_status rc = emlio_curl_load(err);
+    if (rc != EMLIO_OK)
+        return rc;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_library);
     emlio_http *http = calloc(1, sizeof *http);
@@ -58,8 +69,8 @@ emlio_status emlio_http_new(unsigned connections, emlio_http **out, emlio_error 
 
 static void retire(emlio_http *http, transfer *t)
 {
-    curl_multi_remove_handle(http->multi, t->easy);
-    curl_slist_free_all(t->headers);
+    emlio_curl.multi_remove_handle(http->multi, t->easy);
+    emlio_curl.slist_free_all(t->headers);
     t->headers = NULL;
     emlio_list_remove(&t->link);
     emlio_list_insert_after(&http->spare, &t->link);
@@ -78,11 +89,11 @@ void emlio_http_free(emlio_http *http)
     emlio_http_abandon(http);
     EMLIO_LIST_EACH (link, &http->spare) {
         transfer *t = EMLIO_CONTAINER(link, transfer, link);
-        curl_easy_cleanup(t->easy);
+        emlio_curl.easy_cleanup(t->easy);
         free(t);
     }
     if (http->multi)
-        curl_multi_cleanup(http->multi);
+        emlio_curl.multi_cleanup(http->multi);
     free(http);
 }
 
@@ -113,63 +124,63 @@ static int close_on_exec(void *context, curl_socket_t fd, curlsocktype purpose)
 static void choose_authorities(CURL *easy, const char *bundle)
 {
     if (bundle) {
-        curl_easy_setopt(easy, CURLOPT_CAINFO, bundle);
-        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+        emlio_curl.easy_setopt(easy, CURLOPT_CAINFO, bundle);
+        emlio_curl.easy_setopt(easy, CURLOPT_CAPATH, NULL);
         return;
     }
     emlio_trust trust = emlio_trust_find();
     if (trust.file)
-        curl_easy_setopt(easy, CURLOPT_CAINFO, trust.file);
+        emlio_curl.easy_setopt(easy, CURLOPT_CAINFO, trust.file);
     if (trust.folder)
-        curl_easy_setopt(easy, CURLOPT_CAPATH, trust.folder);
+        emlio_curl.easy_setopt(easy, CURLOPT_CAPATH, trust.folder);
 }
 
 static bool prepare(transfer *t, const emlio_http_request *request)
 {
     CURL *easy = t->easy;
-    curl_easy_reset(easy);
-    curl_easy_setopt(easy, CURLOPT_PRIVATE, t);
-    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, t->failure);
-    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    emlio_curl.easy_reset(easy);
+    emlio_curl.easy_setopt(easy, CURLOPT_PRIVATE, t);
+    emlio_curl.easy_setopt(easy, CURLOPT_ERRORBUFFER, t->failure);
+    emlio_curl.easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
     /* Otherwise a cancelled request waits for a name lookup that hangs. */
-    curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
+    emlio_curl.easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
 #endif
-    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
-    curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, close_on_exec);
-    curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, receive_head);
-    curl_easy_setopt(easy, CURLOPT_HEADERDATA, t);
-    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, receive_body);
-    curl_easy_setopt(easy, CURLOPT_WRITEDATA, t);
-    curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)RECEIVE_BYTES);
-    curl_easy_setopt(easy, CURLOPT_USERAGENT, "emlio/" EMLIO_VERSION);
-    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, t->headers);
-    curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
-    curl_easy_setopt(easy, CURLOPT_FOLLOWLOCATION, (long)request->follow);
-    curl_easy_setopt(easy, CURLOPT_MAXREDIRS, (long)MOST_REDIRECTS);
+    emlio_curl.easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
+    emlio_curl.easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, close_on_exec);
+    emlio_curl.easy_setopt(easy, CURLOPT_HEADERFUNCTION, receive_head);
+    emlio_curl.easy_setopt(easy, CURLOPT_HEADERDATA, t);
+    emlio_curl.easy_setopt(easy, CURLOPT_WRITEFUNCTION, receive_body);
+    emlio_curl.easy_setopt(easy, CURLOPT_WRITEDATA, t);
+    emlio_curl.easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)RECEIVE_BYTES);
+    emlio_curl.easy_setopt(easy, CURLOPT_USERAGENT, "emlio/" EMLIO_VERSION);
+    emlio_curl.easy_setopt(easy, CURLOPT_HTTPHEADER, t->headers);
+    emlio_curl.easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+    emlio_curl.easy_setopt(easy, CURLOPT_FOLLOWLOCATION, (long)request->follow);
+    emlio_curl.easy_setopt(easy, CURLOPT_MAXREDIRS, (long)MOST_REDIRECTS);
     /* HTTP/2 would put every exchange on one connection, under one congestion window. */
-    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    emlio_curl.easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     choose_authorities(easy, request->ca_bundle);
     if (request->body) {
         const char *data = request->body->size ? (const char *)request->body->data : "";
-        curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body->size);
-        curl_easy_setopt(easy, CURLOPT_POSTFIELDS, data);
+        emlio_curl.easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body->size);
+        emlio_curl.easy_setopt(easy, CURLOPT_POSTFIELDS, data);
     }
 #if CURL_AT_LEAST_VERSION(7, 85, 0)
-    CURLcode rc = curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
+    CURLcode rc = emlio_curl.easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
 #else
     CURLcode rc =
-        curl_easy_setopt(easy, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
+        emlio_curl.easy_setopt(easy, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
 #endif
-    return rc == CURLE_OK && curl_easy_setopt(easy, CURLOPT_URL, request->url) == CURLE_OK &&
-           curl_easy_setopt(easy, CURLOPT_USERNAME, request->user) == CURLE_OK &&
-           curl_easy_setopt(easy, CURLOPT_PASSWORD, request->password) == CURLE_OK;
+    return rc == CURLE_OK && emlio_curl.easy_setopt(easy, CURLOPT_URL, request->url) == CURLE_OK &&
+           emlio_curl.easy_setopt(easy, CURLOPT_USERNAME, request->user) == CURLE_OK &&
+           emlio_curl.easy_setopt(easy, CURLOPT_PASSWORD, request->password) == CURLE_OK;
 }
 
 static bool list_headers(const char *const *headers, struct curl_slist **list)
 {
     for (; headers && *headers; headers++) {
-        struct curl_slist *longer = curl_slist_append(*list, *headers);
+        struct curl_slist *longer = emlio_curl.slist_append(*list, *headers);
         if (!longer)
             return false;
         *list = longer;
@@ -179,13 +190,13 @@ static bool list_headers(const char *const *headers, struct curl_slist **list)
 
 static transfer *take_spare(emlio_http *http)
 {
-    if (!http->multi && (http->multi = curl_multi_init()))
-        curl_multi_setopt(http->multi, CURLMOPT_MAXCONNECTS, (long)http->connections);
+    if (!http->multi && (http->multi = emlio_curl.multi_init()))
+        emlio_curl.multi_setopt(http->multi, CURLMOPT_MAXCONNECTS, (long)http->connections);
     emlio_link *link = emlio_list_pop(&http->spare);
     if (link)
         return EMLIO_CONTAINER(link, transfer, link);
     transfer *t = http->multi ? calloc(1, sizeof *t) : NULL;
-    if (t && (t->easy = curl_easy_init()))
+    if (t && (t->easy = emlio_curl.easy_init()))
         return t;
     free(t);
     return NULL;
@@ -204,7 +215,7 @@ emlio_status emlio_http_start(emlio_http *http, const emlio_http_request *reques
     emlio_list_append(&http->busy, &t->link);
     emlio_http_reply_clear(&exchange->reply);
     if (list_headers(request->headers, &t->headers) && prepare(t, request) &&
-        curl_multi_add_handle(http->multi, t->easy) == CURLM_OK)
+        emlio_curl.multi_add_handle(http->multi, t->easy) == CURLM_OK)
         return EMLIO_OK;
     retire(http, t);
     return emlio_fail_memory(err);
@@ -223,9 +234,9 @@ static emlio_http_exchange *conclude(emlio_http *http, transfer *t, CURLcode res
     curl_off_t seconds = 0;
     const char *url = NULL;
     long redirects = 0;
-    curl_easy_getinfo(t->easy, CURLINFO_REDIRECT_COUNT, &redirects);
-    curl_easy_getinfo(t->easy, CURLINFO_RETRY_AFTER, &seconds);
-    curl_easy_getinfo(t->easy, CURLINFO_EFFECTIVE_URL, &url);
+    emlio_curl.easy_getinfo(t->easy, CURLINFO_REDIRECT_COUNT, &redirects);
+    emlio_curl.easy_getinfo(t->easy, CURLINFO_RETRY_AFTER, &seconds);
+    emlio_curl.easy_getinfo(t->easy, CURLINFO_EFFECTIVE_URL, &url);
     exchange->reply.retry_after = EMLIO_CLAMP(seconds, 0, LONGEST_RETRY_SECONDS) * EMLIO_SECOND;
     exchange->target = redirects > 0 ? url : NULL;
     exchange->reply.slash = url && *url && url[strcspn(url + 1, "?")] == '/';
@@ -236,7 +247,7 @@ static emlio_http_exchange *conclude(emlio_http *http, transfer *t, CURLcode res
                         : is_hopeless(result) ? EMLIO_HTTP_HOPELESS
                                               : EMLIO_HTTP_BROKEN;
     snprintf(exchange->failure, sizeof exchange->failure, "%s",
-             *t->failure ? t->failure : curl_easy_strerror(result));
+             *t->failure ? t->failure : emlio_curl.easy_strerror(result));
     retire(http, t);
     return exchange;
 }
@@ -244,10 +255,10 @@ static emlio_http_exchange *conclude(emlio_http *http, transfer *t, CURLcode res
 static emlio_http_exchange *take_finished(emlio_http *http)
 {
     int queued;
-    const CURLMsg *message = curl_multi_info_read(http->multi, &queued);
+    const CURLMsg *message = emlio_curl.multi_info_read(http->multi, &queued);
     char *owner = NULL;
     if (message)
-        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &owner);
+        emlio_curl.easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &owner);
     return owner ? conclude(http, (void *)owner, message->data.result) : NULL;
 }
 
@@ -256,7 +267,7 @@ static emlio_http_exchange *take_stalled(emlio_http *http, int64_t now)
     EMLIO_LIST_EACH (link, &http->busy) {
         transfer *t = EMLIO_CONTAINER(link, transfer, link);
         curl_off_t sent = 0;
-        curl_easy_getinfo(t->easy, CURLINFO_SIZE_UPLOAD_T, &sent);
+        emlio_curl.easy_getinfo(t->easy, CURLINFO_SIZE_UPLOAD_T, &sent);
         if (t->moved || sent != t->sent)
             t->moved_at = now;
         t->moved = false;
@@ -279,12 +290,12 @@ emlio_http_exchange *emlio_http_wait(emlio_http *http, int64_t deadline)
     emlio_http_exchange *ended = take_finished(http);
     while (!ended) {
         int running;
-        curl_multi_perform(http->multi, &running);
+        emlio_curl.multi_perform(http->multi, &running);
         int64_t now = emlio_now();
         if ((ended = take_finished(http)) || (ended = take_stalled(http, now)) || now >= deadline)
             break;
         int64_t left = EMLIO_MIN(deadline - now, EMLIO_WATCH_PERIOD);
-        curl_multi_poll(http->multi, NULL, 0, (int)(left / EMLIO_MS) + 1, NULL);
+        emlio_curl.multi_poll(http->multi, NULL, 0, (int)(left / EMLIO_MS) + 1, NULL);
     }
     return ended;
 }

@@ -1,12 +1,12 @@
 #include "http/reply.h"
 
 #include <ctype.h>
-#include <curl/curl.h>
 #include <stdio.h>
 #include <strings.h>
 
 #include "base/text.h"
 #include "base/util.h"
+#include "http/libcurl.h"
 
 void emlio_http_reply_clear(emlio_http_reply *reply)
 {
@@ -54,7 +54,7 @@ void emlio_http_reply_note(emlio_http_reply *reply, emlio_span line)
     } else if (strcasecmp(name, "Content-Type") == 0) {
         reply->html = strcasestr(value, "html") != NULL;
     } else if (strcasecmp(name, "Last-Modified") == 0) {
-        reply->modified = curl_getdate(value, NULL);
+        reply->modified = emlio_curl.getdate(value, NULL);
     } else if (strcasecmp(name, "ETag") == 0) {
         snprintf(reply->etag, sizeof reply->etag, "%s", value);
     } else if (strcasecmp(name, "x-amz-bucket-region") == 0) {

@@ -1,12 +1,12 @@
 #include "http/url.h"
 
 #include <ctype.h>
-#include <curl/curl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "base/text.h"
+#include "http/libcurl.h"
 
 #define ALPHANUMERIC "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 #define UNRESERVED ALPHANUMERIC "-._~"
@@ -21,10 +21,10 @@ size_t emlio_http_scheme_length(const char *text)
 static bool copy_part(CURLU *parsed, CURLUPart which, char **copy)
 {
     char *part = NULL;
-    CURLUcode rc = curl_url_get(parsed, which, &part, 0);
+    CURLUcode rc = emlio_curl.url_get(parsed, which, &part, 0);
     bool given = part && *part;
     *copy = given ? strdup(part) : NULL;
-    curl_free(part);
+    emlio_curl.free(part);
     return given ? *copy != NULL : rc != CURLUE_OUT_OF_MEMORY;
 }
 
@@ -56,15 +56,18 @@ emlio_status emlio_http_url_parse(const char *text, emlio_http_url *url, emlio_e
         return emlio_fail(err, EMLIO_EINVAL, "it has no host");
     if (strchr(text, '#'))
         return emlio_fail(err, EMLIO_EINVAL, "a # in it must be written as %%23");
-    CURLU *parsed = curl_url();
+    emlio_status loaded = emlio_curl_load(err);
+    if (loaded != EMLIO_OK)
+        return loaded;
+    CURLU *parsed = emlio_curl.url();
     if (!parsed)
         return emlio_fail_memory(err);
-    CURLUcode rc = curl_url_set(parsed, CURLUPART_URL, text, CURLU_ALLOW_SPACE);
+    CURLUcode rc = emlio_curl.url_set(parsed, CURLUPART_URL, text, CURLU_ALLOW_SPACE);
     bool copied = rc == CURLUE_OK && copy_parts(parsed, secure, url);
-    curl_url_cleanup(parsed);
+    emlio_curl.url_cleanup(parsed);
     if (rc != CURLUE_OK && rc != CURLUE_OUT_OF_MEMORY)
         return emlio_fail(err, EMLIO_EINVAL, "%s (in a password, write / ? @ as %%2F %%3F %%40)",
-                          curl_url_strerror(rc));
+                          emlio_curl.url_strerror(rc));
     if (!copied)
         return emlio_fail_memory(err);
     if ((url->user && !emlio_http_decode(url->user, false)) ||

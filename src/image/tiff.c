@@ -6,12 +6,27 @@
 #include <stdio.h>
 #include <tiffio.h>
 
+#include "base/lazy_library.h"
 #include "base/limits.h"
 #include "image/decoder.h"
 
 enum {
     LARGEST_PIXEL = 16 /* four samples of 32 bits */
 };
+
+/* clang-format off */
+#define FUNCTIONS(F) \
+    F(TIFF, ClientOpenExt) F(TIFF, Close) F(TIFF, ComputeStrip) F(TIFF, ComputeTile) \
+    F(TIFF, GetField) F(TIFF, GetFieldDefaulted) F(TIFF, IsTiled) F(TIFF, NumberOfStrips) \
+    F(TIFF, NumberOfTiles) F(TIFF, OpenOptionsAlloc) F(TIFF, OpenOptionsFree) \
+    F(TIFF, OpenOptionsSetErrorHandlerExtR) F(TIFF, OpenOptionsSetMaxSingleMemAlloc) \
+    F(TIFF, OpenOptionsSetWarningHandlerExtR) F(TIFF, ReadEncodedStrip) F(TIFF, ReadEncodedTile) \
+    F(TIFF, ReadRGBAImageOriented) F(TIFF, SetField) F(TIFF, StripSize64) F(TIFF, TileSize64)
+/* clang-format on */
+static struct {
+    FUNCTIONS(EMLIO_LIBRARY_POINTER)
+} libtiff;
+EMLIO_LIBRARY(library, EMLIO_SONAME_TIFF, FUNCTIONS, libtiff);
 
 typedef struct tiff_reader {
     TIFF *tiff;
@@ -94,23 +109,23 @@ static emlio_status fail_damaged(const tiff_reader *reader, emlio_error *err)
 static void read_tags(tiff_reader *r)
 {
     uint16_t planar, extras, *kinds;
-    TIFFGetField(r->tiff, TIFFTAG_IMAGELENGTH, &r->height);
-    TIFFGetField(r->tiff, TIFFTAG_IMAGEWIDTH, &r->width);
-    TIFFGetField(r->tiff, TIFFTAG_PHOTOMETRIC, &r->photometric);
-    TIFFGetFieldDefaulted(r->tiff, TIFFTAG_BITSPERSAMPLE, &r->bits);
-    TIFFGetFieldDefaulted(r->tiff, TIFFTAG_SAMPLESPERPIXEL, &r->samples);
-    TIFFGetFieldDefaulted(r->tiff, TIFFTAG_SAMPLEFORMAT, &r->format);
-    TIFFGetFieldDefaulted(r->tiff, TIFFTAG_PLANARCONFIG, &planar);
-    TIFFGetFieldDefaulted(r->tiff, TIFFTAG_COMPRESSION, &r->compression);
-    TIFFGetFieldDefaulted(r->tiff, TIFFTAG_EXTRASAMPLES, &extras, &kinds);
+    libtiff.GetField(r->tiff, TIFFTAG_IMAGELENGTH, &r->height);
+    libtiff.GetField(r->tiff, TIFFTAG_IMAGEWIDTH, &r->width);
+    libtiff.GetField(r->tiff, TIFFTAG_PHOTOMETRIC, &r->photometric);
+    libtiff.GetFieldDefaulted(r->tiff, TIFFTAG_BITSPERSAMPLE, &r->bits);
+    libtiff.GetFieldDefaulted(r->tiff, TIFFTAG_SAMPLESPERPIXEL, &r->samples);
+    libtiff.GetFieldDefaulted(r->tiff, TIFFTAG_SAMPLEFORMAT, &r->format);
+    libtiff.GetFieldDefaulted(r->tiff, TIFFTAG_PLANARCONFIG, &planar);
+    libtiff.GetFieldDefaulted(r->tiff, TIFFTAG_COMPRESSION, &r->compression);
+    libtiff.GetFieldDefaulted(r->tiff, TIFFTAG_EXTRASAMPLES, &extras, &kinds);
     r->planes = planar == PLANARCONFIG_SEPARATE ? r->samples : 1;
     if (r->photometric == PHOTOMETRIC_YCBCR && r->compression == COMPRESSION_JPEG &&
-        r->planes == 1 && TIFFSetField(r->tiff, TIFFTAG_JPEGCOLORMODE, JPEGCOLORMODE_RGB))
+        r->planes == 1 && libtiff.SetField(r->tiff, TIFFTAG_JPEGCOLORMODE, JPEGCOLORMODE_RGB))
         r->photometric = PHOTOMETRIC_RGB;
     r->premultiplied =
         r->photometric == PHOTOMETRIC_RGB && extras > 0 && kinds[0] == EXTRASAMPLE_ASSOCALPHA;
     if (r->photometric == PHOTOMETRIC_PALETTE)
-        TIFFGetField(r->tiff, TIFFTAG_COLORMAP, &r->palette[0], &r->palette[1], &r->palette[2]);
+        libtiff.GetField(r->tiff, TIFFTAG_COLORMAP, &r->palette[0], &r->palette[1], &r->palette[2]);
     r->channels = r->photometric == PHOTOMETRIC_RGB         ? 3U + r->premultiplied
                   : r->photometric == PHOTOMETRIC_SEPARATED ? 4
                   : r->photometric <= PHOTOMETRIC_MINISBLACK || r->palette[0] ? 1
@@ -123,7 +138,7 @@ static void read_tags(tiff_reader *r)
 static const char *name_unread_colours(const tiff_reader *r)
 {
     uint16_t inks = INKSET_CMYK;
-    TIFFGetField(r->tiff, TIFFTAG_INKSET, &inks);
+    libtiff.GetField(r->tiff, TIFFTAG_INKSET, &inks);
     switch (r->photometric) {
     case PHOTOMETRIC_MINISWHITE:
     case PHOTOMETRIC_MINISBLACK:
@@ -159,17 +174,20 @@ static emlio_status open_tiff(void *state, emlio_span encoded, bool exif,
 {
     tiff_reader *r = state;
     *r = (tiff_reader){.file = encoded};
-    TIFFOpenOptions *options = TIFFOpenOptionsAlloc();
+    emlio_status rc = emlio_library_load(&library, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    TIFFOpenOptions *options = libtiff.OpenOptionsAlloc();
     if (!options)
         return emlio_fail_memory(err);
-    TIFFOpenOptionsSetMaxSingleMemAlloc(
+    libtiff.OpenOptionsSetMaxSingleMemAlloc(
         options, (tmsize_t)EMLIO_MAX(emlio_limit(EMLIO_LIMIT_INFLATED), EMLIO_GIB));
-    TIFFOpenOptionsSetErrorHandlerExtR(options, note_error, r);
-    TIFFOpenOptionsSetWarningHandlerExtR(options, note_warning, r);
+    libtiff.OpenOptionsSetErrorHandlerExtR(options, note_error, r);
+    libtiff.OpenOptionsSetWarningHandlerExtR(options, note_warning, r);
     errno = 0;
-    r->tiff = TIFFClientOpenExt("image", "rm", r, read_file, read_file, seek_file, close_file,
-                                size_of_file, NULL, NULL, options);
-    TIFFOpenOptionsFree(options);
+    r->tiff = libtiff.ClientOpenExt("image", "rm", r, read_file, read_file, seek_file, close_file,
+                                    size_of_file, NULL, NULL, options);
+    libtiff.OpenOptionsFree(options);
     if (!r->tiff)
         return fail_damaged(r, err);
     read_tags(r);
@@ -265,11 +283,12 @@ static void copy_block(const tiff_reader *r, const block *b, emlio_rows canvas)
 static emlio_status read_blocks(tiff_reader *r, emlio_arena *arena, emlio_rows canvas,
                                 emlio_error *err)
 {
-    bool tiled = TIFFIsTiled(r->tiff);
+    bool tiled = libtiff.IsTiled(r->tiff);
     block b = {.width = r->width};
-    TIFFGetFieldDefaulted(r->tiff, tiled ? TIFFTAG_TILELENGTH : TIFFTAG_ROWSPERSTRIP, &b.height);
+    libtiff.GetFieldDefaulted(r->tiff, tiled ? TIFFTAG_TILELENGTH : TIFFTAG_ROWSPERSTRIP,
+                              &b.height);
     if (tiled)
-        TIFFGetField(r->tiff, TIFFTAG_TILEWIDTH, &b.width);
+        libtiff.GetField(r->tiff, TIFFTAG_TILEWIDTH, &b.width);
     else
         b.height = EMLIO_MIN(b.height, r->height);
     b.stride = emlio_div_up((uint64_t)b.width * (r->planes > 1 ? 1 : r->samples) * r->bits, 8);
@@ -284,11 +303,12 @@ static emlio_status read_blocks(tiff_reader *r, emlio_arena *arena, emlio_rows c
             for (b.left = 0; b.left < r->width; b.left += b.width) {
                 errno = 0;
                 tmsize_t got =
-                    tiled ? TIFFReadEncodedTile(r->tiff,
-                                                TIFFComputeTile(r->tiff, b.left, b.top, 0, b.plane),
-                                                b.data, size)
-                          : TIFFReadEncodedStrip(r->tiff, TIFFComputeStrip(r->tiff, b.top, b.plane),
-                                                 b.data, size);
+                    tiled ? libtiff.ReadEncodedTile(
+                                r->tiff, libtiff.ComputeTile(r->tiff, b.left, b.top, 0, b.plane),
+                                b.data, size)
+                          : libtiff.ReadEncodedStrip(r->tiff,
+                                                     libtiff.ComputeStrip(r->tiff, b.top, b.plane),
+                                                     b.data, size);
                 if (got != size || *r->fault)
                     return fail_damaged(r, err);
                 copy_block(r, &b, canvas);
@@ -346,10 +366,10 @@ static void convert_row(const tiff_reader *r, emlio_pixel *row, size_t width)
 static emlio_status read_converted(tiff_reader *r, emlio_rows canvas, emlio_error *err)
 {
     uint16_t orientation;
-    TIFFGetFieldDefaulted(r->tiff, TIFFTAG_ORIENTATION, &orientation);
+    libtiff.GetFieldDefaulted(r->tiff, TIFFTAG_ORIENTATION, &orientation);
     errno = 0;
-    if (!TIFFReadRGBAImageOriented(r->tiff, r->width, r->height, (uint32_t *)(void *)canvas.pixels,
-                                   orientation, 1) ||
+    if (!libtiff.ReadRGBAImageOriented(r->tiff, r->width, r->height,
+                                       (uint32_t *)(void *)canvas.pixels, orientation, 1) ||
         *r->fault)
         return fail_damaged(r, err);
     for (int32_t y = canvas.count; y-- > 0;)
@@ -362,9 +382,9 @@ static emlio_status read_converted(tiff_reader *r, emlio_rows canvas, emlio_erro
  * the same few bytes of the file. So the number of pixels bounds neither memory nor time. */
 static emlio_status check_blocks(const tiff_reader *r, emlio_error *err)
 {
-    bool tiled = TIFFIsTiled(r->tiff);
-    uint64_t size = tiled ? TIFFTileSize64(r->tiff) : TIFFStripSize64(r->tiff);
-    uint64_t count = tiled ? TIFFNumberOfTiles(r->tiff) : TIFFNumberOfStrips(r->tiff);
+    bool tiled = libtiff.IsTiled(r->tiff);
+    uint64_t size = tiled ? libtiff.TileSize64(r->tiff) : libtiff.StripSize64(r->tiff);
+    uint64_t count = tiled ? libtiff.NumberOfTiles(r->tiff) : libtiff.NumberOfStrips(r->tiff);
     uint64_t limit = emlio_limit(EMLIO_LIMIT_INFLATED);
     uint64_t needed = LARGEST_PIXEL * (uint64_t)r->height * r->width;
     if (size > limit || (count > 0 && size > (needed + limit) / count))
@@ -413,7 +433,7 @@ static void close_tiff(void *state)
 {
     tiff_reader *reader = state;
     if (reader->tiff)
-        TIFFClose(reader->tiff);
+        libtiff.Close(reader->tiff);
     reader->tiff = NULL;
 }
 

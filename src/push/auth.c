@@ -18,7 +18,7 @@ static void derive(emlio_span token, const char *purpose, char text[EMLIO_PUSH_K
 {
     uint8_t key[EMLIO_SHA256_SIZE];
     emlio_hmac_sha256(token, emlio_span_of(purpose), key);
-    zmq_z85_encode(text, key, sizeof key);
+    emlio_zmq.z85_encode(text, key, sizeof key);
 }
 
 static emlio_status derive_all(emlio_push_access *access, const char *token, emlio_error *err)
@@ -26,9 +26,12 @@ static emlio_status derive_all(emlio_push_access *access, const char *token, eml
     emlio_span word = emlio_span_of(token);
     if (!(access->has_token = word.size > 0))
         return EMLIO_OK;
+    emlio_status rc = emlio_zmq_load(err);
+    if (rc != EMLIO_OK)
+        return rc;
     derive(word, "emlio push key", access->secret_key);
     derive(word, "emlio push password", access->password);
-    if (zmq_curve_public(access->public_key, access->secret_key) != 0)
+    if (emlio_zmq.curve_public(access->public_key, access->secret_key) != 0)
         return emlio_fail(err, EMLIO_EINVAL, "a token needs a libzmq that was built with CURVE");
     return EMLIO_OK;
 }
@@ -55,7 +58,7 @@ bool emlio_push_access_has(const emlio_push_access *access, emlio_mechanism mech
 
 static bool set_text(void *socket, int option, const char *text)
 {
-    return zmq_setsockopt(socket, option, text, strlen(text)) == 0;
+    return emlio_zmq.setsockopt(socket, option, text, strlen(text)) == 0;
 }
 
 static bool apply(const emlio_push_access *access, emlio_mechanism mechanism, bool receiving,
@@ -80,7 +83,7 @@ emlio_status emlio_push_access_apply(const emlio_push_access *access, emlio_mech
     if (apply(access, mechanism, receiving, socket))
         return EMLIO_OK;
     return emlio_fail(err, EMLIO_ESOURCE, "cannot use ZeroMQ's %s mechanism: %s",
-                      emlio_mechanism_names[mechanism], zmq_strerror(errno));
+                      emlio_mechanism_names[mechanism], emlio_zmq.strerror(errno));
 }
 
 bool emlio_push_access_accepts(const emlio_push_access *access, emlio_mechanism mechanism,
@@ -89,7 +92,7 @@ bool emlio_push_access_accepts(const emlio_push_access *access, emlio_mechanism 
     uint8_t key[KEY_BYTES];
     emlio_span expected = emlio_span_of(access->password);
     if (mechanism == EMLIO_MECHANISM_CURVE)
-        expected = (emlio_span){zmq_z85_decode(key, access->public_key), sizeof key};
+        expected = (emlio_span){emlio_zmq.z85_decode(key, access->public_key), sizeof key};
     return access->has_token && expected.data && credential.size == expected.size &&
            CRYPTO_memcmp(credential.data, expected.data, expected.size) == 0;
 }

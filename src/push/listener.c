@@ -110,7 +110,7 @@ static void *accept_all(void *argument)
         {NULL, l->bell, ZMQ_POLLIN, 0}, {l->zap, 0, ZMQ_POLLIN, 0}, {NULL, l->fd, ZMQ_POLLIN, 0}};
     for (emlio_error err; !waits[0].revents;) {
         bool full = atomic_load(&l->unadmitted) >= MOST_UNADMITTED;
-        int ready = zmq_poll(waits, full ? 2 : 3, full ? FULL_PAUSE_MS : -1);
+        int ready = emlio_zmq.poll(waits, full ? 2 : 3, full ? FULL_PAUSE_MS : -1);
         if (ready < 0 && errno == ETERM)
             break;
         reap(l, false);
@@ -187,7 +187,7 @@ void emlio_listener_close(emlio_listener *l)
         return;
     if (l->started) {
         emlio_bell_ring(l->bell);
-        zmq_ctx_shutdown(l->context);
+        emlio_zmq.ctx_shutdown(l->context);
         pthread_join(l->thread, NULL);
     }
     if (l->fd >= 0)
@@ -195,7 +195,7 @@ void emlio_listener_close(emlio_listener *l)
     if (l->bell >= 0)
         close(l->bell);
     if (l->zap)
-        zmq_close(l->zap);
+        emlio_zmq.close(l->zap);
     emlio_zmq_end(l->context);
     free(l);
 }

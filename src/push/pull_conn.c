@@ -69,7 +69,7 @@ static emlio_status accept_pull(emlio_inlet *in, int listener, emlio_error *err)
     socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
     zmq_pollitem_t items[] = {{in->pull, 0, ZMQ_POLLIN, 0}, {NULL, listener, ZMQ_POLLIN, 0}};
     if (bind(listener, (const struct sockaddr *)&address, size) != 0 || listen(listener, 1) != 0 ||
-        zmq_connect(in->pull, endpoint) != 0 || zmq_poll(items, 2, CONNECT_MS) < 0 ||
+        emlio_zmq.connect(in->pull, endpoint) != 0 || emlio_zmq.poll(items, 2, CONNECT_MS) < 0 ||
         (in->inner = emlio_socket_accept(listener)) < 0)
         return fail_resources(err);
     /* Any user may connect to such a socket, and would be given the samples. */
@@ -103,7 +103,7 @@ emlio_status emlio_inlet_open(void *context, int fd, atomic_uint_fast64_t *progr
         return emlio_fail_memory(err);
     *in = (emlio_inlet){.outer = fd, .inner = -1, .pipe = {-1, -1}, .progress = progress};
     in->admit_by = emlio_now() + ADMISSION_TIME;
-    if (!(in->pull = zmq_socket(context, ZMQ_PULL)))
+    if (!(in->pull = emlio_zmq.socket(context, ZMQ_PULL)))
         return fail_resources(err);
     emlio_zmq_set(in->pull, ZMQ_RCVHWM, EMLIO_PUSH_HIGH_WATER_MARK);
     emlio_zmq_set(in->pull, ZMQ_LINGER, 0);
@@ -118,7 +118,7 @@ void emlio_inlet_close(emlio_inlet *in)
     if (!in)
         return;
     if (in->pull)
-        zmq_close(in->pull);
+        emlio_zmq.close(in->pull);
     const int fds[] = {in->inner, in->pipe[0], in->pipe[1]};
     for (size_t i = 0; i < EMLIO_COUNT(fds); i++)
         if (fds[i] >= 0)
@@ -172,7 +172,8 @@ static emlio_status relay(emlio_inlet *in, long milliseconds, emlio_error *err)
         {in->pull, 0, ZMQ_POLLIN, 0},
         {NULL, in->inner, in->piped ? ZMQ_POLLIN | ZMQ_POLLOUT : ZMQ_POLLIN, 0},
         {NULL, in->outer, ZMQ_POLLIN, 0}};
-    if (zmq_poll(items, in->piped || in->peer_left ? 2 : 3, milliseconds) < 0 && errno != EINTR)
+    if (emlio_zmq.poll(items, in->piped || in->peer_left ? 2 : 3, milliseconds) < 0 &&
+        errno != EINTR)
         return fail_resources(err);
     if (items[1].revents & ~ZMQ_POLLOUT)
         pass_back(in);
@@ -191,7 +192,8 @@ static size_t hear(emlio_inlet *in, uint8_t *bytes, size_t most)
 {
     zmq_pollitem_t items[] = {{in->pull, 0, ZMQ_POLLIN, 0}, {NULL, in->outer, ZMQ_POLLIN, 0}};
     long left = milliseconds_left(in);
-    ssize_t size = left > 0 && zmq_poll(items, 2, left) > 0 ? read(in->outer, bytes, most) : 0;
+    ssize_t size =
+        left > 0 && emlio_zmq.poll(items, 2, left) > 0 ? read(in->outer, bytes, most) : 0;
     return size > 0 ? (size_t)size : 0;
 }
 
@@ -293,7 +295,7 @@ emlio_status emlio_inlet_admit(emlio_inlet *in, const emlio_push_access *access,
         return EMLIO_END;
     emlio_mechanism mechanism = (emlio_mechanism)named;
     int64_t largest = (int64_t)emlio_mechanism_frame_size(mechanism, EMLIO_PUSH_LARGEST);
-    zmq_setsockopt(in->pull, ZMQ_MAXMSGSIZE, &largest, sizeof largest);
+    emlio_zmq.setsockopt(in->pull, ZMQ_MAXMSGSIZE, &largest, sizeof largest);
     emlio_status rc = check_mechanism(in, access, mechanism, err);
     if (rc == EMLIO_OK)
         rc = emlio_push_access_apply(access, mechanism, true, in->pull, err);
@@ -305,7 +307,7 @@ emlio_status emlio_inlet_admit(emlio_inlet *in, const emlio_push_access *access,
 emlio_status emlio_inlet_receive(emlio_inlet *in, zmq_msg_t *message, emlio_error *err)
 {
     uint64_t before = in->passed;
-    while (zmq_msg_recv(message, in->pull, ZMQ_DONTWAIT) < 0) {
+    while (emlio_zmq.msg_recv(message, in->pull, ZMQ_DONTWAIT) < 0) {
         if (errno != EAGAIN)
             return fail_resources(err);
         if (in->pull_left && (in->peer_left || in->passed <= LONGEST_HANDSHAKE))

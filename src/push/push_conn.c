@@ -65,11 +65,11 @@ static void close_sockets(emlio_outlet *o)
 {
     /* In this order, since an event that has no monitor to go to would block ZeroMQ's thread. */
     if (o->socket) {
-        zmq_socket_monitor(o->socket, NULL, 0);
-        zmq_close(o->socket);
+        emlio_zmq.socket_monitor(o->socket, NULL, 0);
+        emlio_zmq.close(o->socket);
     }
     if (o->monitor)
-        zmq_close(o->monitor);
+        emlio_zmq.close(o->monitor);
     o->socket = o->monitor = NULL;
 }
 
@@ -77,8 +77,8 @@ static emlio_status connect_by(emlio_outlet *o, emlio_mechanism mechanism, emlio
 {
     close_sockets(o);
     o->attempt = (attempt){mechanism, .their_fd = -1};
-    if (!(o->socket = zmq_socket(o->context, ZMQ_PUSH)) ||
-        !(o->monitor = zmq_socket(o->context, ZMQ_PAIR)))
+    if (!(o->socket = emlio_zmq.socket(o->context, ZMQ_PUSH)) ||
+        !(o->monitor = emlio_zmq.socket(o->context, ZMQ_PAIR)))
         return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot make a ZeroMQ socket");
     emlio_zmq_set(o->socket, ZMQ_SNDHWM, EMLIO_PUSH_HIGH_WATER_MARK);
     emlio_zmq_set(o->socket, ZMQ_LINGER, LINGER_MS);
@@ -91,11 +91,12 @@ static emlio_status connect_by(emlio_outlet *o, emlio_mechanism mechanism, emlio
     snprintf(news, sizeof news, "inproc://%p-%u", (void *)o, o->attempts++);
     int events = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED |
                  ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
-    if (zmq_socket_monitor(o->socket, news, events) != 0 || zmq_connect(o->monitor, news) != 0)
+    if (emlio_zmq.socket_monitor(o->socket, news, events) != 0 ||
+        emlio_zmq.connect(o->monitor, news) != 0)
         return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot monitor a ZeroMQ socket");
-    if (zmq_connect(o->socket, o->endpoint) != 0)
+    if (emlio_zmq.connect(o->socket, o->endpoint) != 0)
         return emlio_fail(err, EMLIO_EINVAL, "cannot connect to %s: %s", o->endpoint,
-                          zmq_strerror(errno));
+                          emlio_zmq.strerror(errno));
     return EMLIO_OK;
 }
 
@@ -161,8 +162,8 @@ emlio_status emlio_outlet_send(emlio_outlet *o, emlio_packed message, bool last,
     loan *l = malloc(sizeof *l);
     if (l)
         *l = (loan){o, message.buffer};
-    if (!l ||
-        zmq_msg_init_data(&lent, emlio_buffer_data(message.buffer), message.size, end_loan, l)) {
+    if (!l || emlio_zmq.msg_init_data(&lent, emlio_buffer_data(message.buffer), message.size,
+                                      end_loan, l)) {
         free(l);
         emlio_buffer_release(message.buffer);
         return emlio_fail_memory(err);
@@ -172,9 +173,9 @@ emlio_status emlio_outlet_send(emlio_outlet *o, emlio_packed message, bool last,
     size_t size = emlio_mechanism_frame_size(o->attempt.mechanism, message.size);
     atomic_fetch_add(&o->bytes, (size > UINT8_MAX ? LONG_HEADER : SHORT_HEADER) + size);
     atomic_store(&o->ended, last);
-    if (zmq_msg_send(&lent, o->socket, 0) >= 0)
+    if (emlio_zmq.msg_send(&lent, o->socket, 0) >= 0)
         return EMLIO_OK;
-    zmq_msg_close(&lent);
+    emlio_zmq.msg_close(&lent);
     return emlio_fail(err, EMLIO_ECANCELED, "interrupted");
 }
 
@@ -190,7 +191,7 @@ static void read_news(emlio_outlet *o)
     uint16_t event;
     int32_t value;
     uint8_t frame[sizeof event + sizeof value];
-    for (int size; (size = zmq_recv(o->monitor, frame, sizeof frame, ZMQ_DONTWAIT)) >= 0;) {
+    for (int size; (size = emlio_zmq.recv(o->monitor, frame, sizeof frame, ZMQ_DONTWAIT)) >= 0;) {
         if (size != sizeof frame)
             continue;
         memcpy(&event, frame, sizeof event);

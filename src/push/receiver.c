@@ -121,12 +121,12 @@ static emlio_status receive(emlio_receiver *r, emlio_inlet *inlet, const char *p
 {
     zmq_msg_t bytes;
     emlio_message message = {0};
-    zmq_msg_init(&bytes);
+    emlio_zmq.msg_init(&bytes);
     emlio_status rc = emlio_inlet_receive(inlet, &bytes, err);
     if (rc == EMLIO_OK)
-        rc = emlio_unpack((emlio_span){zmq_msg_data(&bytes), zmq_msg_size(&bytes)}, r->pool,
-                          &message, err);
-    zmq_msg_close(&bytes);
+        rc = emlio_unpack((emlio_span){emlio_zmq.msg_data(&bytes), emlio_zmq.msg_size(&bytes)},
+                          r->pool, &message, err);
+    emlio_zmq.msg_close(&bytes);
 
     pthread_mutex_lock(&r->lock);
     if (rc == EMLIO_OK)

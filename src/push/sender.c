@@ -246,7 +246,7 @@ static void oversee(sender *s, const emlio_watch *watch)
     for (size_t busy = s->lane_count; busy > 0 && emlio_now() < deadline;) {
         for (size_t i = 0; i < s->lane_count; i++)
             s->news[i] = emlio_outlet_news(s->lanes[i].outlet);
-        zmq_poll(s->news, (int)s->lane_count, EMLIO_WATCH_PERIOD / EMLIO_MS);
+        emlio_zmq.poll(s->news, (int)s->lane_count, EMLIO_WATCH_PERIOD / EMLIO_MS);
         busy = check_lanes(s);
         if (!report(s, watch))
             deadline = EMLIO_MIN(deadline, emlio_now() + FAREWELL_TIME);
@@ -376,7 +376,7 @@ static void stop(sender *s)
         pthread_cond_broadcast(&s->feeds[i].changed);
     pthread_mutex_unlock(&s->lock);
     if (s->context && failed)
-        zmq_ctx_shutdown(s->context);
+        emlio_zmq.ctx_shutdown(s->context);
     for (size_t i = 0; i < s->lane_count; i++) {
         if (s->lanes[i].started)
             pthread_join(s->lanes[i].thread, NULL);

@@ -19,9 +19,9 @@ typedef struct frame {
 
 emlio_status emlio_zap_open(void *context, void **socket, emlio_error *err)
 {
-    *socket = zmq_socket(context, ZMQ_REP);
+    *socket = emlio_zmq.socket(context, ZMQ_REP);
     if (*socket && emlio_zmq_set(*socket, ZMQ_LINGER, 0) &&
-        zmq_bind(*socket, "inproc://zeromq.zap.01") == 0)
+        emlio_zmq.bind(*socket, "inproc://zeromq.zap.01") == 0)
         return EMLIO_OK;
     return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot make a ZeroMQ socket");
 }
@@ -33,8 +33,9 @@ static size_t read_request(void *socket, frame frames[MOST_FRAMES])
     for (int more = 1; more;) {
         count = EMLIO_MIN(count + 1, MOST_FRAMES);
         frame *next = &frames[count - 1];
-        int size = zmq_recv(socket, next->text, LONGEST_FRAME, ZMQ_DONTWAIT);
-        if (size < 0 || zmq_getsockopt(socket, ZMQ_RCVMORE, &more, &(size_t){sizeof more}) != 0)
+        int size = emlio_zmq.recv(socket, next->text, LONGEST_FRAME, ZMQ_DONTWAIT);
+        if (size < 0 ||
+            emlio_zmq.getsockopt(socket, ZMQ_RCVMORE, &more, &(size_t){sizeof more}) != 0)
             return 0;
         next->size = EMLIO_MIN((size_t)size, LONGEST_FRAME);
     }
@@ -62,6 +63,6 @@ void emlio_zap_answer(void *socket, const emlio_push_access *access)
                                 none,
                                 none};
     for (size_t i = 0; i < EMLIO_COUNT(reply); i++)
-        zmq_send(socket, reply[i].data, reply[i].size,
-                 i + 1 < EMLIO_COUNT(reply) ? ZMQ_SNDMORE : 0);
+        emlio_zmq.send(socket, reply[i].data, reply[i].size,
+                       i + 1 < EMLIO_COUNT(reply) ? ZMQ_SNDMORE : 0);
 }

@@ -19,6 +19,14 @@ enum {
     THREAD_NAME = 16
 };
 
+struct emlio_zmq emlio_zmq;
+EMLIO_LIBRARY(library, EMLIO_SONAME_ZMQ, EMLIO_ZMQ_FUNCTIONS, emlio_zmq);
+
+emlio_status emlio_zmq_load(emlio_error *err)
+{
+    return emlio_library_load(&library, err);
+}
+
 emlio_status emlio_endpoint_parse(const char *text, emlio_address *address, emlio_error *err)
 {
     const char *host = text + strnlen(text, strlen(EMLIO_ENDPOINT_SCHEME));
@@ -64,40 +72,42 @@ static emlio_status start_threads(void *context, emlio_error *err)
     unsigned number = atomic_fetch_add(&contexts, 1) % NAME_PREFIXES;
     char own[THREAD_NAME], theirs[THREAD_NAME];
     snprintf(theirs, sizeof theirs, "%u/ZMQbg", number);
-    zmq_ctx_set(context, ZMQ_THREAD_NAME_PREFIX, (int)number);
+    emlio_zmq.ctx_set(context, ZMQ_THREAD_NAME_PREFIX, (int)number);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     prctl(PR_GET_NAME, own);
     prctl(PR_SET_NAME, theirs);
-    void *first = zmq_socket(context, ZMQ_PAIR);
+    void *first = emlio_zmq.socket(context, ZMQ_PAIR);
     int failure = errno;
     prctl(PR_SET_NAME, own);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (!first)
         return emlio_fail_errno(err, EMLIO_ENOMEM, failure, "cannot start ZeroMQ");
-    zmq_close(first);
+    emlio_zmq.close(first);
     return emlio_account_adopt_threads(emlio_account_general(), theirs) ? EMLIO_OK
                                                                         : emlio_fail_memory(err);
 }
 
 emlio_status emlio_zmq_start(unsigned threads, size_t descriptors, void **context, emlio_error *err)
 {
+    emlio_status rc = emlio_zmq_load(err);
     /* Each thread, the reaper included, has a poller and a mailbox. */
-    emlio_status rc = check_descriptors(descriptors + 2 * (threads + 2), err);
+    if (rc == EMLIO_OK)
+        rc = check_descriptors(descriptors + 2 * (threads + 2), err);
     if (rc != EMLIO_OK)
         return rc;
-    if (!(*context = zmq_ctx_new()))
+    if (!(*context = emlio_zmq.ctx_new()))
         return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot start ZeroMQ");
-    zmq_ctx_set(*context, ZMQ_IO_THREADS, (int)threads);
-    zmq_ctx_set(*context, ZMQ_MAX_SOCKETS, MOST_SOCKETS);
+    emlio_zmq.ctx_set(*context, ZMQ_IO_THREADS, (int)threads);
+    emlio_zmq.ctx_set(*context, ZMQ_MAX_SOCKETS, MOST_SOCKETS);
     return start_threads(*context, err);
 }
 
 void emlio_zmq_end(void *context)
 {
     emlio_account_time(emlio_account_general()); /* the last reading of its threads */
-    while (context && zmq_ctx_term(context) != 0 && errno == EINTR)
+    while (context && emlio_zmq.ctx_term(context) != 0 && errno == EINTR)
         continue;
 }
 

@@ -16,12 +16,6 @@ bool emlio_make_room(void *items_address, size_t count, size_t size)
     return true;
 }
 
-void emlio_sort(void *items, size_t count, size_t size, emlio_comparison *compare)
-{
-    if (count > 1)
-        qsort(items, count, size, compare);
-}
-
 static char *record_at(const emlio_pile *pile, size_t place, size_t size)
 {
     return (char *)pile->items + place * size;

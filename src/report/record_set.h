@@ -6,17 +6,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define EMLIO_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+#include "base/vec.h"
 
 /* Adds `item` to an array for free(), which starts as NULL and 0. False if memory runs out. */
 #define EMLIO_APPEND(items, count, item)                                                           \
     (emlio_make_room(&(items), count, sizeof(item)) && ((items)[(count)++] = (item), true))
 bool emlio_make_room(void *items_address, size_t count, size_t size);
-
-typedef int emlio_comparison(const void *a, const void *b);
-
-/* qsort, for an array that may be NULL. */
-void emlio_sort(void *items, size_t count, size_t size, emlio_comparison *compare);
 
 /* All zeros is an empty one. Records have no padding, since their bytes are compared. */
 typedef struct emlio_pile {

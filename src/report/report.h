@@ -3,7 +3,7 @@
 #ifndef EMLIO_REPORT_REPORT_H
 #define EMLIO_REPORT_REPORT_H
 
-#include "base/files.h"
+#include "base/atomic_file.h"
 
 typedef struct emlio_report emlio_report;
 

@@ -17,7 +17,8 @@ static const emlio_push_access *receiver_access(void)
 
 static void *answer_all(void *socket)
 {
-    while (zmq_poll(&(zmq_pollitem_t){socket, 0, ZMQ_POLLIN, 0}, 1, -1) >= 0 || errno == EINTR)
+    while (emlio_zmq.poll(&(zmq_pollitem_t){socket, 0, ZMQ_POLLIN, 0}, 1, -1) >= 0 ||
+           errno == EINTR)
         emlio_zap_answer(socket, receiver_access());
     return NULL;
 }
@@ -32,7 +33,8 @@ static void *receiver_context(void)
     pthread_t thread;
     signal(SIGPIPE, SIG_IGN); /* which the product's own threads block */
     receiver_access();
-    context = zmq_ctx_new();
+    REQUIRE(emlio_zmq_load(NULL) == EMLIO_OK);
+    context = emlio_zmq.ctx_new();
     REQUIRE(context && emlio_zap_open(context, &zap, NULL) == EMLIO_OK);
     REQUIRE(pthread_create(&thread, NULL, answer_all, zap) == 0);
     return context;
@@ -69,7 +71,7 @@ static bool admit(emlio_span bytes)
 static bool is_credential(emlio_span frame)
 {
     uint8_t key[32];
-    REQUIRE(zmq_z85_decode(key, receiver_access()->public_key));
+    REQUIRE(emlio_zmq.z85_decode(key, receiver_access()->public_key));
     return emlio_span_equal(frame, emlio_span_of(receiver_access()->password)) ||
            emlio_span_equal(frame, (emlio_span){key, sizeof key});
 }
@@ -83,18 +85,18 @@ static bool ask_zap(emlio_span bytes)
     };
     static void *socket;
     if (!socket) {
-        socket = zmq_socket(receiver_context(), ZMQ_REQ);
-        REQUIRE(socket && zmq_connect(socket, "inproc://zeromq.zap.01") == 0);
+        socket = emlio_zmq.socket(receiver_context(), ZMQ_REQ);
+        REQUIRE(socket && emlio_zmq.connect(socket, "inproc://zeromq.zap.01") == 0);
     }
     emlio_span last;
     if (!emlio_span_take_sized(&bytes, &last))
         return false;
     for (emlio_span next; emlio_span_take_sized(&bytes, &next); last = next)
-        REQUIRE(zmq_send(socket, last.data, last.size, ZMQ_SNDMORE) >= 0);
-    REQUIRE(zmq_send(socket, last.data, last.size, 0) >= 0);
+        REQUIRE(emlio_zmq.send(socket, last.data, last.size, ZMQ_SNDMORE) >= 0);
+    REQUIRE(emlio_zmq.send(socket, last.data, last.size, 0) >= 0);
     char reply[REPLY_FRAMES][4] = {0};
     for (size_t i = 0; i < REPLY_FRAMES; i++)
-        while (zmq_recv(socket, reply[i], sizeof *reply - 1, 0) < 0)
+        while (emlio_zmq.recv(socket, reply[i], sizeof *reply - 1, 0) < 0)
             REQUIRE(errno == EINTR);
     bool admitted = strcmp(reply[STATUS], "200") == 0;
     REQUIRE(admitted ? is_credential(last) : strcmp(reply[STATUS], "400") == 0);

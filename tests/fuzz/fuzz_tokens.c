@@ -1,8 +1,8 @@
 /* Token files, their indexes and .npy arrays; and the codings that any shard may come in. */
 #include <iconv.h>
 
+#include "base/codec.h"
 #include "base/dtype.h"
-#include "base/inflate.h"
 #include "base/unicode.h"
 #include "format/not_tokens.h"
 #include "format/npy.h"
@@ -90,7 +90,8 @@ static bool read_array(emlio_span file)
 static bool inflate(emlio_span input, emlio_bytes *output)
 {
     emlio_error err = {0};
-    return fuzz_ok(emlio_inflate_span(input, UINT64_MAX, output, &err), &err);
+    return fuzz_ok(
+        emlio_decompress_span(emlio_codec_detect(input), input, UINT64_MAX, output, &err), &err);
 }
 
 /* Two copies, end to end, must give the output twice: that tests where each member ends. */

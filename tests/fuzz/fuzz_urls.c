@@ -6,6 +6,7 @@
 #include "dataset/source_pattern.h"
 #include "energy/influx_url.h"
 #include "fuzz/fuzz.h"
+#include "http/libcurl.h"
 #include "http/reply.h"
 #include "http/url.h"
 #include "source/url.h"
@@ -183,6 +184,7 @@ static bool spell_path(emlio_span input)
 static bool read_head(emlio_span head)
 {
     emlio_http_reply reply;
+    REQUIRE(emlio_curl_load(NULL) == EMLIO_OK);
     emlio_http_reply_clear(&reply);
     for (emlio_span line = head; head.size > 0; emlio_http_reply_note(&reply, line)) {
         const uint8_t *end = memchr(head.data, '\n', head.size);

@@ -9,6 +9,7 @@
 #include <cmocka.h>
 #include <ftw.h>
 
+#include "base/atomic_file.h"
 #include "base/cgroup.h"
 #include "base/files.h"
 #include "base/util.h"

@@ -6,6 +6,7 @@
 
 #include <cmocka.h>
 
+#include "base/atomic_file.h"
 #include "base/files.h"
 #include "base/text.h"
 
