@@ -2,7 +2,7 @@
 #
 #   make demo [DATA=dir]   start a daemon, then stream and decode an epoch
 #   make build             build/release/emlio, libemlio, and `import emlio` in .venv
-#   make test [ARGS=...]   every test; with ARGS, which go to pytest, not those in tests/peers
+#   make test [ARGS=...]   every test; with ARGS, which go to pytest, not tests/frameworks
 #   make test-peers [ARGS=...]  the tests that run beside PyTorch, DALI and the frameworks
 #   make quick [ARGS=...]  the tests that are not marked slow
 #   make lint              clang-format, clang-tidy, ruff and mypy
@@ -30,7 +30,7 @@ CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 WORKERS = -n $(1) --maxprocesses 8 --dist loadgroup
 # The tests spend much of their time waiting.
 SPREAD := $(call WORKERS,$(shell echo $$(($(JOBS) + 1))))
-SINGLE_THREADED := image|splice|homes|balance|flow|format|plan|simulation|pinned
+SINGLE_THREADED := image|splice|ownership|balancer|scheduler|format|plan|simulation|pinned
 # Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 

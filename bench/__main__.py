@@ -11,11 +11,11 @@ from pathlib import Path
 
 from bench import machine, report
 from bench.benchmarks import BENCHMARKS
-from bench.link import USUAL_RECEIVE_LIMIT
 from bench.meter import Run
 from bench.model import Case, Settings
 from bench.process import WORK, unwind_on_signals
 from bench.runner import Outcome, run_case
+from tests.support.link import USUAL_RECEIVE_LIMIT
 
 EXAMPLES = """examples:
   python -m bench --images ~/photos --json results.json

@@ -1,18 +1,16 @@
 """Prepares the datasets, once, in the work folder."""
 
-import contextlib
 import hashlib
 import math
 import shutil
-import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from bench import tfrecord
-from bench.process import BenchError
+from tests.support.children import RunError
+from tests.support.drafts import making
 
 SHARD_BYTES = 64 << 20
 FEWEST_SHARDS = 32  # one for each of fio's threads
@@ -61,7 +59,7 @@ def images(work: Path, folder: Path) -> Dataset:
         if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
     )
     if not found:
-        raise BenchError(f"there are no images under {folder}")
+        raise RunError(f"there are no images under {folder}")
     chosen = found[:: math.ceil(len(found) / MOST_IMAGES)]
     repeats = math.ceil(FEWEST_IMAGES / len(chosen))
     stats = [image.stat() for image in chosen]
@@ -87,14 +85,3 @@ def _fill_tree(tree: Path, originals: list[Path], repeats: int) -> None:
         shutil.copyfile(original, first)
         for other in others:
             other.hardlink_to(first)
-
-
-@contextlib.contextmanager
-def making(path: Path) -> Iterator[Path]:
-    """Yields a folder that becomes `path` only when it is complete."""
-    print(f"making {path}", file=sys.stderr)
-    draft = path.with_name(f"{path.name}.draft")
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
-    yield draft
-    draft.rename(path)

@@ -5,7 +5,7 @@ import os
 import platform
 from pathlib import Path
 
-from bench.process import ROOT, BenchError, Command, output_of
+from tests.support.children import ROOT, Command, RunError, output_of
 
 PACKAGES = ("numpy", "torch", "torchvision", "nvidia-dali", "pillow", "pyzmq", "msgpack")
 
@@ -50,5 +50,5 @@ def _packages() -> list[str]:
 def _first_line(command: Command) -> str:
     try:
         return output_of(command).partition("\n")[0]
-    except BenchError:
+    except RunError:
         return f"{command[0]} unavailable"

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tests.support.children import proc_number
+
 
 @dataclass
 class Run:
@@ -134,12 +136,6 @@ def _warm_up(batches: Iterator[int], sample_bytes: float, window: Window) -> Non
     end = time.perf_counter() + window.warmup
     while time.perf_counter() < end and samples * sample_bytes < window.warmup_bytes:
         samples += next(batches)
-
-
-def proc_number(pid: int, file: str, key: str) -> int:
-    """A number from one of the "key: value" files under /proc/PID."""
-    lines = Path(f"/proc/{pid}/{file}").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(f"{key}:"))
 
 
 def megabytes(pid: int, key: str) -> float:

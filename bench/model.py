@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench import data
-from bench.link import USUAL_RECEIVE_LIMIT, Link
 from bench.meter import Run, Window
 from bench.stats import Target
+from tests.support.link import USUAL_RECEIVE_LIMIT, Link
 
 STEADY_SECONDS = 3.0
 STEADY_BUDGETS = 5

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from bench.process import BenchError, Command, output_of, started
+from tests.support.children import Command, RunError, output_of, started
 
 
 @contextlib.contextmanager
@@ -20,6 +20,6 @@ def mounted(
             child.wait_until(lambda: os.path.ismount(point))
             yield point
     finally:
-        with contextlib.suppress(BenchError):
+        with contextlib.suppress(RunError):
             output_of(["fusermount3", "-uz", point])
         point.rmdir()

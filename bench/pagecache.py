@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.data import Dataset
-from bench.process import BenchError
+from tests.support.children import RunError
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mincore.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p]
@@ -33,7 +33,7 @@ def warm(dataset: Dataset) -> None:
                 while stream.readinto(buffer):
                     pass
     if (share := resident(files)) < 0.99:
-        raise BenchError(f"only {share:.0%} of the dataset stays in the page cache; lower --scale")
+        raise RunError(f"only {share:.0%} of the dataset stays in the page cache; lower --scale")
 
 
 def evict(dataset: Dataset) -> None:
@@ -47,7 +47,7 @@ def evict(dataset: Dataset) -> None:
         if (share := resident(files)) <= 0.005:
             return
         time.sleep(0.2)
-    raise BenchError(f"{share:.1%} of the dataset stays in the page cache; is it on a disk?")
+    raise RunError(f"{share:.1%} of the dataset stays in the page cache; is it on a disk?")
 
 
 def _resident_pages(file: Path) -> np.ndarray:

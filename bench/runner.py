@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from bench.meter import Run
 from bench.model import Case, Check, Figure
-from bench.process import BenchError
 from bench.stats import Spread, paired_ratio
+from tests.support.children import RunError
 
 FEWEST_PAIRS = 3
 TIGHT_PAIRS = 10
@@ -56,7 +56,7 @@ def run_case(
                     continue
                 try:
                     runs[name].append(case.contenders[name]())
-                except BenchError as error:
+                except RunError as error:
                     errors[name] = str(error)
                     del runs[name]
                 else:

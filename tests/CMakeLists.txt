@@ -1,4 +1,4 @@
-# Each test_*.c is one cmocka program.
+# Each AREA/test_*.c is one cmocka program.
 
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
@@ -12,7 +12,7 @@ foreach(linker lld gold)
   endif()
 endforeach()
 
-file(GLOB programs CONFIGURE_DEPENDS unit/test_*.c integration/test_*.c)
+file(GLOB programs CONFIGURE_DEPENDS */test_*.c)
 set(core emlio_core)
 
 # An emulator is slow, so it runs only what could differ from one CPU to another.
@@ -39,7 +39,7 @@ if(CMAKE_CROSSCOMPILING)
 endif()
 
 # Tests put its folder on LD_LIBRARY_PATH, where there may be no GPU.
-add_library(nvidia-ml SHARED standins/nvml.c)
+add_library(nvidia-ml SHARED support/fakes/nvml.c)
 target_compile_options(nvidia-ml PRIVATE -Wno-missing-prototypes)
 set_target_properties(nvidia-ml PROPERTIES SOVERSION 1 C_VISIBILITY_PRESET default
                       LIBRARY_OUTPUT_DIRECTORY nvml)

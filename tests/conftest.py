@@ -1,4 +1,4 @@
-"""Fixtures for every test. In python/, writers.py makes datasets and processes.py runs programs."""
+"""Fixtures for every test. The helpers behind them are in support/."""
 
 import collections
 import contextlib
@@ -12,12 +12,12 @@ import socket
 import hypothesis
 import pytest
 
-pytest.register_assert_rewrite("cluster", "processes")
+pytest.register_assert_rewrite("tests.support.cluster", "tests.support.processes")
 
-from cluster import READER, SHARDS, Cluster, write_shards  # noqa: E402
-from faulty import faulty_server  # noqa: E402
-from processes import ROOT, Daemon, missing, run_python  # noqa: E402
-from pushing import Pushing  # noqa: E402
+from tests.support.cluster import READER, SHARDS, Cluster, write_shards  # noqa: E402
+from tests.support.faulty_http import faulty_server  # noqa: E402
+from tests.support.processes import ROOT, Daemon, missing, run_python  # noqa: E402
+from tests.support.pushing import Pushing  # noqa: E402
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the network for a new version
 

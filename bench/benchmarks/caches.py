@@ -12,14 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from bench import pagecache
-from bench.contenders import native, ranks
-from bench.contenders.ranks import RANKS, Job, Outcome
+from bench.baselines import native, ranks
+from bench.baselines.ranks import RANKS, Job, Outcome
 from bench.data import Dataset
-from bench.link import Link, connect
-from bench.meter import Run, proc_number
+from bench.meter import Run
 from bench.model import Case, Check, Figure, Settings, extra
-from bench.process import in_fresh_process, output_of
+from bench.process import in_fresh_process
 from bench.stats import Target
+from tests.support.children import output_of, proc_number
+from tests.support.link import Link, connect
 
 SERVED = extra("origin/dataset", "served")
 HITS = extra("later hits", "hits")

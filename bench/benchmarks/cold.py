@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 from bench import pagecache
+from bench.baselines import fio, native
 from bench.benchmarks.shapes import LARGE, PHOTO, SMALL, Shape
-from bench.contenders import fio, native
 from bench.data import Dataset
 from bench.meter import Run, Window
 from bench.model import BYTE_FIGURES, BYTE_RATE, Case, Check, Settings

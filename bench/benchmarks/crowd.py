@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench import pagecache
+from bench.baselines import native
 from bench.benchmarks.shapes import PHOTO, SMALL, Shape
-from bench.contenders import native
 from bench.meter import Run, Stopwatch, megabytes
 from bench.model import BYTE_CPU, BYTE_RATE, Case, Check, Figure, Settings, extra
-from bench.process import BenchError, started
 from bench.stats import Target
+from tests.support.children import RunError, started
 
 FEW, MANY = 4, 1024
 WARMUP_SECONDS, SECONDS = 3, 10
@@ -64,7 +64,7 @@ def _run(settings: Settings, shape: Shape, clients: int, held: bool) -> Run:
         cpu = {party: spent * seconds / watch.elapsed() for party, spent in watch.cpu().items()}
         result = json.loads(crowd.finish())
         if result["finished"] < clients:
-            raise BenchError(f"only {result['finished']} of {clients} clients finished")
+            raise RunError(f"only {result['finished']} of {clients} clients finished")
         figures = {
             "finished": result["finished"],
             "slowest": result["least_bytes"] * clients / result["bytes"],

@@ -11,14 +11,14 @@ from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 from bench import pagecache
+from bench.baselines import native
 from bench.benchmarks.shapes import PHOTO
-from bench.contenders import native
 from bench.data import Dataset
-from bench.link import Link, Network, connect
 from bench.meter import Run, Stopwatch
 from bench.model import BYTE_RATE, Case, Check, Figure, Settings, extra
 from bench.process import calling, in_fresh_process
 from bench.stats import Target
+from tests.support.link import Link, Network, connect
 
 RTT_MS = 2
 SHARDED_RATE = 50

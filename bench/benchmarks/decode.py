@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from bench.contenders import dali, ffcv, native, pytorch, spdl
+from bench.baselines import dali, ffcv, native, pytorch, spdl
 from bench.model import IMAGE_CPU, IMAGE_FIGURES, IMAGE_RATE, Case, Check, Figure, Settings, extra
 from bench.stats import Target
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 
 from bench import machine
-from bench.contenders import native
+from bench.baselines import native
 from bench.meter import Run
 from bench.model import IMAGE_FIGURES, IMAGE_RATE, Case, Check, Figure, Settings
 from bench.stats import Target

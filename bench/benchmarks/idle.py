@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from bench.contenders import native
+from bench.baselines import native
 from bench.model import IMAGE_CPU, IMAGE_FIGURES, IMAGE_RATE, Case, Check, Settings
 from bench.stats import Target
 

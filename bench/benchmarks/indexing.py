@@ -14,8 +14,9 @@ import numpy as np
 from bench import data, machine, pagecache, tfrecord
 from bench.meter import Run
 from bench.model import Case, Check, Figure, Settings, extra
-from bench.process import output_of
 from bench.stats import Target
+from tests.support.children import output_of
+from tests.support.drafts import making
 
 RATE = Figure("samples/s", lambda run: run.samples / run.seconds)
 SECONDS = Figure("seconds", lambda run: run.seconds)
@@ -101,7 +102,7 @@ def timed(command: Sequence[str], samples: int, stdin: str = "") -> Run:
 def tree(work: Path, files: int) -> tuple[str, int]:
     path = work / f"tree-{files}"
     if not path.exists():
-        with data.making(path) as draft:
+        with making(path) as draft:
             for number in range(files):
                 folder = draft / f"n{number % 200:08}"
                 folder.mkdir(exist_ok=True)
@@ -113,7 +114,7 @@ def shards(work: Path, count: int, records: int, size: int) -> tuple[str, int]:
     path = work / f"shards-{count}x{records}x{size}"
     if not path.exists():
         rows = tfrecord.records(size, records, np.random.default_rng(0))
-        with data.making(path) as draft:
+        with making(path) as draft:
             for shard in range(count):
                 rows.tofile(draft / f"{shard:05}.tfrecord")
     return str(path), count * records
@@ -123,7 +124,7 @@ def coco(work: Path, images: int) -> tuple[str, int]:
     """Laid out as COCO's own file is, with its mean number of boxes and size of polygon."""
     path = work / f"coco-{images}"
     if not path.exists():
-        with data.making(path) as draft:
+        with making(path) as draft:
             (draft / "images").mkdir()
             entries = [
                 {"file_name": f"{n:012}.jpg", "height": 480, "width": 640, "id": n}

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from bench.meter import Run, Stopwatch, megabytes
 from bench.model import Case, Check, Figure, Settings, extra
-from bench.process import started
 from bench.stats import Target
+from tests.support.children import started
 
 TICKS = 1_000_000
 FASTEST = 1e-4

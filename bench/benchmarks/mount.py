@@ -10,14 +10,16 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bench import data, machine, pagecache
-from bench.contenders import cluster, task
+from bench import machine, pagecache
+from bench.baselines import cluster, task
 from bench.data import Dataset
 from bench.meter import Run, Window, measure
 from bench.model import IMAGE_FIGURES, IMAGE_RATE, Case, Check, Figure, Settings, extra
 from bench.mounts import mounted
-from bench.process import BenchError, Command, in_fresh_process, output_of
+from bench.process import in_fresh_process
 from bench.stats import Target
+from tests.support.children import Command, RunError, output_of
+from tests.support.drafts import making
 
 FILE_RATE = Figure("files/s", lambda run: run.samples / run.seconds)
 SECONDS = Figure("seconds", lambda run: run.seconds)
@@ -75,7 +77,7 @@ def _tiny_files(settings: Settings) -> Dataset:
     each = max(1, round(FILES_EACH * settings.scale))
     path = settings.work / f"tiny-{FOLDERS}x{each}"
     if not path.exists():
-        with data.making(path) as draft:
+        with making(path) as draft:
             for folder, file in itertools.product(range(FOLDERS), range(each)):
                 (draft / f"{folder:03}").mkdir(exist_ok=True)
                 (draft / f"{folder:03}/{file:05}.txt").write_text(f"{folder:03} {file:05}\n")
@@ -109,7 +111,7 @@ def find(dataset: Dataset, kind: str) -> Run:
         found = output_of(["find", point, "-type", "f"]).count("\n")
         seconds = time.perf_counter() - start
     if found != dataset.samples:
-        raise BenchError(f"{kind} shows {found} of {dataset.samples} files")
+        raise RunError(f"{kind} shows {found} of {dataset.samples} files")
     return Run(seconds, found, 0, {})
 
 

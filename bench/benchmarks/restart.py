@@ -8,14 +8,15 @@ import time
 from collections.abc import Generator, Iterator
 
 from bench import pagecache
+from bench.baselines import native
 from bench.benchmarks.shapes import PHOTO
-from bench.contenders import native
 from bench.data import Dataset
 from bench.meter import Run, Stopwatch
 from bench.model import BYTE_RATE, Case, Check, Settings, extra
-from bench.process import Child, calling, started
-from bench.servers import free_ports
+from bench.process import calling
 from bench.stats import Target
+from tests.support.children import Child, started
+from tests.support.servers import free_ports
 
 REPLICAS = 3
 SECONDS = 6

@@ -7,13 +7,13 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench import servers
-from bench.contenders import streaming
-from bench.link import connect
+from bench.baselines import streaming
 from bench.meter import Run
 from bench.model import IMAGE_FIGURES, IMAGE_RATE, Case, Check, Settings
 from bench.process import calling, in_fresh_process
 from bench.stats import Target
+from tests.support import servers
+from tests.support.link import connect
 
 NEAR_MS, FAR_MS = 0.1, 30
 # How each loader's copy of the images is written, and how it is trained on.

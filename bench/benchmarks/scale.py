@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from bench import pagecache
-from bench.contenders import native
+from bench.baselines import native
 from bench.meter import Run, Stopwatch, megabytes
 from bench.model import Case, Check, Figure, Settings, extra
 from bench.process import in_fresh_process

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from bench.contenders import cluster, native
-from bench.contenders.cluster import DAEMONS, Cluster
+from bench.baselines import cluster, native
+from bench.baselines.cluster import DAEMONS, Cluster
 from bench.data import FEWEST_SHARDS, Dataset
 from bench.meter import Run
 from bench.model import BYTE_RATE, Case, Check, Settings, extra

@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from bench import data
-from bench.certificates import certificates, secure
-from bench.contenders.churn import READINGS, churn
+from bench.baselines.churn import READINGS, churn
 from bench.meter import Run
 from bench.model import Case, Check, Figure, Settings, extra
-from bench.process import calling, started
+from bench.process import calling
 from bench.stats import Target
+from tests.support.certificates import certificates, secure
+from tests.support.children import started
+from tests.support.drafts import making
 
 SECONDS = 20 * 60
 PARTIES = ("trainer", "daemon")
@@ -26,7 +28,7 @@ def small_images(work: Path) -> Path:
 
     path = work / "soak-images"
     if not path.exists():
-        with data.making(path) as draft:
+        with making(path) as draft:
             for number in range(96):
                 coarse = np.random.default_rng(number).integers(0, 256, (12, 16, 3), np.uint8)
                 (folder := draft / str(number % 4)).mkdir(exist_ok=True)

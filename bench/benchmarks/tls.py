@@ -7,11 +7,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bench import pagecache
+from bench.baselines import native
 from bench.benchmarks.shapes import PHOTO
-from bench.certificates import certificates, secure
-from bench.contenders import native
 from bench.data import Dataset
-from bench.link import Link, capture, connect
 from bench.meter import Run, Window
 from bench.model import (
     BYTE_CPU,
@@ -25,8 +23,11 @@ from bench.model import (
     Settings,
     extra,
 )
-from bench.process import BenchError, in_fresh_process, started
+from bench.process import in_fresh_process
 from bench.stats import Target
+from tests.support.certificates import certificates, secure
+from tests.support.children import RunError, started
+from tests.support.link import Link, capture, connect
 
 RTT_MS = 30
 CAPTURED_SAMPLES = 64
@@ -100,7 +101,7 @@ def _with_token(dataset: Dataset, link: Link, window: Window, plaintext: bool) -
                 _samples_seen, url, prefix=network.trainer, env=env
             )
     if plaintext and not run.extra["seen"]:
-        raise BenchError("the capture misses even the samples that are sent in plain text")
+        raise RunError("the capture misses even the samples that are sent in plain text")
     return run
 
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from bench import data, pagecache
-from bench.contenders import native
+from bench.baselines import native
 from bench.meter import Run, Window, measure
 from bench.model import BYTE_FIGURES, Case, Check, Figure, Settings
 from bench.process import in_fresh_process
 from bench.stats import Target
+from tests.support.drafts import making
 
 LENGTH = 2048
 BATCH = 64
@@ -37,7 +38,7 @@ def corpus(settings: Settings, files: int = 8) -> data.Dataset:
     path = settings.work / f"tokens-{files}x{windows}"
     if not path.exists():
         rng = np.random.default_rng(0)
-        with data.making(path) as draft:
+        with making(path) as draft:
             for number in range(files):
                 rng.integers(0, 50257, windows * LENGTH, np.uint16).tofile(draft / f"{number}.bin")
     return data.Dataset(path, files * windows, 2 * LENGTH)

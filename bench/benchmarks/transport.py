@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from bench.baselines import native, paper
 from bench.benchmarks.shapes import LARGE, PHOTO, SMALL, Shape
-from bench.contenders import native, paper
 from bench.meter import Run
 from bench.model import BYTE_CPU, BYTE_FIGURES, BYTE_RATE, Case, Check, Settings
 from bench.stats import Target

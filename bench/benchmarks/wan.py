@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from bench.baselines import iperf, native
 from bench.benchmarks.shapes import PHOTO
-from bench.contenders import iperf, native
 from bench.model import BYTE_FIGURES, BYTE_RATE, Case, Check, Settings
 from bench.stats import Target
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from bench.evaluation import figures, trial
 from bench.evaluation.experiments import EXPERIMENTS
 from bench.model import Settings
-from bench.process import ROOT, WORK, BenchError, unwind_on_signals
+from bench.process import WORK, unwind_on_signals
+from tests.support.children import ROOT, RunError
 
 
 def main() -> int:
@@ -42,7 +43,7 @@ def main() -> int:
             continue
         try:
             results[one] = trial.run(one, settings)
-        except BenchError as error:
+        except RunError as error:
             print(f"{one} failed: {error}", file=sys.stderr)
             failed = True
             continue

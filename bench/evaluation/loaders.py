@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import machine
-from bench.contenders import dali, pytorch, task
+from bench.baselines import dali, pytorch, task
 from bench.evaluation.sites import BATCH
 from bench.evaluation.workloads import Workload
 

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bench import servers
-from bench.contenders import native
+from bench.baselines import native
 from bench.data import Dataset
 from bench.evaluation.workloads import Workload
-from bench.link import TRAINER_ADDRESS, Network
 from bench.mounts import mounted
-from bench.process import calling, started
+from bench.process import calling
+from tests.support import servers
+from tests.support.children import started
+from tests.support.link import TRAINER_ADDRESS, Network
 
 BATCH = 8  # small, so that a loader that takes half a second a file gives batches in good time
 SFTP_SERVER = "/usr/lib/openssh/sftp-server"

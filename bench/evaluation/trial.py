@@ -11,10 +11,10 @@ from bench import pagecache
 from bench.data import Dataset
 from bench.evaluation import loaders, sites
 from bench.evaluation.workloads import FASHION, Workload, workload
-from bench.link import Network, connect
 from bench.meter import Window, measure
 from bench.model import Settings
 from bench.process import in_fresh_process
+from tests.support.link import Network, connect
 
 # The paper's epoch is 10 GB of 0.1 MB samples. On a local disk it took 151.7 s with ResNet-50, and
 # at 0.1 ms 141.1 s with VGG-19.

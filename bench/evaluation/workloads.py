@@ -5,10 +5,10 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench import data
-from bench.contenders import streaming, task
+from bench.baselines import streaming, task
 from bench.data import Dataset
 from bench.model import Settings
+from tests.support.drafts import making
 
 SIZES = ("0.1 MB", "0.2 MB", "2 MB")
 FASHION = "fashion"
@@ -30,7 +30,7 @@ def workload(name: str, settings: Settings) -> Workload:
     else:
         path = settings.work / f"evaluation-{name.replace(' ', '')}"
         if not path.exists():
-            with data.making(path) as draft:
+            with making(path) as draft:
                 {"0.2 MB": _enlarge, "2 MB": _synthesise, FASHION: _fashion}[name](draft, settings)
         sizes = [file.stat().st_size for file in path.glob("*/*")]
         tree = Dataset(path, len(sizes), sum(sizes) / len(sizes), name != "2 MB")
@@ -70,7 +70,7 @@ def _synthesise(root: Path, settings: Settings) -> None:
 def _fashion(root: Path, settings: Settings) -> None:
     from PIL import Image
 
-    from bench.training import fashion
+    from tests.support import fashion
 
     for number, (pixels, label) in enumerate(zip(*fashion.read("train", 20_000), strict=True)):
         (root / str(label)).mkdir(exist_ok=True)

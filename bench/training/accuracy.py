@@ -12,9 +12,9 @@ from pathlib import Path
 
 import torch
 
-from bench.process import WORK
-from bench.training import fashion, launch
+from bench.process import WORK, served
 from bench.training.job import Job, run
+from tests.support import fashion
 
 STOCK, EMLIO, CONTROL = "DataLoader", "EMLIO", "EMLIO, shuffle=False"
 
@@ -38,7 +38,7 @@ def measure(job: Job, seeds: int) -> dict[str, list[float]]:
 
 def main() -> int:
     shards = fashion.shards(WORK / "fashion-mnist/train", "train")
-    with launch.served(shards) as url, tempfile.TemporaryDirectory() as folder:
+    with served(shards) as url, tempfile.TemporaryDirectory() as folder:
         accuracies = measure(Job(Path(folder), url), seeds=3)
     stock = accuracies[STOCK]
     matches = {}

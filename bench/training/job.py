@@ -4,7 +4,7 @@ import dataclasses
 import json
 from pathlib import Path
 
-from bench.training import fashion, launch
+from tests.support import fashion, launch
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import torch
 
-from bench.process import WORK
-from bench.training import fashion, launch
+from bench.process import WORK, served
 from bench.training.job import Job, run
+from tests.support import fashion
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _samples(steps: list[tuple[int, int, list[int]]], epoch: int) -> collections
 
 def main() -> int:
     shards = fashion.shards(WORK / "fashion-mnist/train", "train")
-    with launch.served(shards) as url, tempfile.TemporaryDirectory() as folder:
+    with served(shards) as url, tempfile.TemporaryDirectory() as folder:
         outcome = measure(Job(Path(folder), url), kills=(637, 861))  # an epoch has 469 steps
     print(f"on 2 ranks: {outcome.changed_weights} of {outcome.weights} weights differ")
     print(

@@ -12,7 +12,7 @@ import torch
 from torchvision import datasets, transforms
 
 import emlio
-from bench.training import launch
+from bench.process import served
 
 MODEL = "timm/resnet50.a1_in1k"
 TARGET = 0.995
@@ -74,7 +74,7 @@ def main() -> int:
     shares = []
     with tempfile.TemporaryDirectory() as folder:
         tree = link_as_classes(photos, Path(folder))
-        with launch.served(tree) as url:
+        with served(tree) as url:
             for (resize, interpolation), transform in recipes.items():
                 print(f"{interpolation} to {resize}, against Pillow {PIL.__version__}", flush=True)
                 image = emlio.Image(size=224, resize=resize, interpolation=interpolation, **norm)

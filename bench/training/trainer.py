@@ -12,8 +12,8 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 import emlio
-from bench.training import fashion
 from bench.training.job import Job
+from tests.support import fashion
 
 
 class Original(Dataset):

@@ -33,7 +33,7 @@ def receivers(senders):
 
 PUSHING = "beside emlio push /data/train --to tcp://localhost:5555 --batch-size 2 --epochs 2"
 LOGS = "log trainer.lp; log storage.lp"
-MINUTES_OF_TRAINING = NotRun("takes minutes; tests/peers/test_ddp.py runs it on fewer samples")
+MINUTES_OF_TRAINING = NotRun("takes minutes; tests/frameworks/test_ddp.py runs it on fewer samples")
 CONTAINERS = NotRun("needs a container engine; test_deploy.py runs the commands in the files")
 
 LISTED = {
@@ -127,7 +127,7 @@ LISTED = {
     },
     "docs/torch.md": {'device="cuda"': Run(replace={'"cuda"': '"cpu"'})},
     "docs/training.md": {
-        "torchrun": NotRun("needs 8 GPUs; tests/peers/test_train_imagenet.py runs both forms"),
+        "torchrun": NotRun("needs 8 GPUs; tests/frameworks/test_train_imagenet.py runs both forms"),
         "training.accuracy": MINUTES_OF_TRAINING,
         "training.resume": MINUTES_OF_TRAINING,
         "training.top1": NotRun("needs ImageNet's photographs, and downloads a model"),

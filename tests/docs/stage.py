@@ -13,10 +13,17 @@ from pathlib import Path
 
 import numpy as np
 
-import influx
-from bench.certificates import certificates
-from processes import EMLIO, ROOT, bubblewrap, missing, program, run
-from writers import picture, write_file, write_folder, write_pictures, write_tar, write_tfrecord
+from tests.support import influx
+from tests.support.certificates import certificates
+from tests.support.processes import EMLIO, ROOT, bubblewrap, missing, program, run
+from tests.support.writers import (
+    picture,
+    write_file,
+    write_folder,
+    write_pictures,
+    write_tar,
+    write_tfrecord,
+)
 
 HOSTS = ["storage1", "storage2", "a", "b", "c", "cache1", "cache2", "cache3", "gpu0", "gpu1"]
 LOCAL_HOSTS = ["localhost", "metrics", "host", "example.org"]

@@ -13,8 +13,8 @@ import pytest
 import yaml
 
 from listed import LISTED, NotRun, Run
-from processes import EMLIO, ROOT, run
 from stage import perform, write_stage
+from tests.support.processes import EMLIO, ROOT, run
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)

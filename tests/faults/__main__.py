@@ -1,4 +1,4 @@
-"""Starts suite.py with hazard.c preloaded, and with nothing of the user's environment."""
+"""Starts suite.py with inject.c preloaded, and with nothing of the user's environment."""
 
 import os
 import sys
@@ -10,8 +10,8 @@ BUILD = ROOT / "build/release"
 
 environment = {
     "PATH": f"{BUILD}:{os.environ['PATH']}:/usr/sbin",
-    "PYTHONPATH": f"{ROOT / 'python'}:{ROOT / 'tests/python'}:{ROOT}",
-    "LD_PRELOAD": str(BUILD / "tests/faults/libhazard.so"),
+    "PYTHONPATH": f"{ROOT / 'python'}:{ROOT}",
+    "LD_PRELOAD": str(BUILD / "tests/faults/libinject.so"),
     "ASAN_OPTIONS": "exitcode=99:verify_asan_link_order=0",
     "UBSAN_OPTIONS": "exitcode=99",
     "OPENBLAS_NUM_THREADS": "1",

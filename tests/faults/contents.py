@@ -5,9 +5,9 @@ import re
 import tarfile
 
 import emlio
-from processes import run_emlio
+from tests.support.processes import run_emlio
+from tests.support.unchecked import flip
 from trial import RESUMED, SAME, STOPPED, UNCLEAR, UNFELT, require
-from unchecked import flip
 
 LAYOUTS = ("tar", "classes", "files", "coco", "tokens", "encodings")
 

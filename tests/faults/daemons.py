@@ -6,7 +6,7 @@ import threading
 import time
 
 import emlio
-from bench.servers import free_ports
+from tests.support.servers import free_ports
 from trial import RESUMED, SAME, UNCLEAR, UNFELT, require
 
 KILL, TERMINATE, PAUSE = ("kill", "start"), ("stop", "start"), ("pause", "resume")

@@ -5,10 +5,10 @@ import re
 import threading
 
 import emlio
-from bench import link
-from bench.process import output_of
-from network import Fault, Proxy
 from privileges import enter_network
+from tests.support import link
+from tests.support.children import output_of
+from tests.support.network import Fault, Proxy
 from trial import RESUMED, SAME, SKIPPED, UNCLEAR, UNFELT, WRONG, require
 
 

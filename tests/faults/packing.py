@@ -4,9 +4,9 @@ import emlio
 from trial import UNCLEAR, WRONG, command, require
 
 
-def pack(trial, out, hazard=None):
+def pack(trial, out, injector=None):
     flags = ["--out", out, "--shard-size", "16K", "--shuffle"]
-    return command("pack", trial.data.source, *flags, hazard=hazard)
+    return command("pack", trial.data.source, *flags, injector=injector)
 
 
 def contents(folder):

@@ -17,7 +17,7 @@ def check(result):
 
 
 def enter_network(end):
-    """`end` is the storage or trainer of a bench.link.Network."""
+    """`end` is the storage or trainer of a link.Network."""
     with open(end[-1].removeprefix("--net=")) as namespace:
         check(libc.setns(namespace.fileno(), CLONE_NEWNET))
 

@@ -11,9 +11,9 @@ from http.client import HTTPConnection
 import pytest
 
 import emlio
-from hazard import Hazard
+from inject import Injector
 from packing import pack, require_rerun_completes
-from processes import PATIENCE, wait_until
+from tests.support.processes import PATIENCE, wait_until
 from trial import RESUMED, SAME, UNCLEAR, UNFELT, require
 
 NO_DESCRIPTORS = "Too many open files|no descriptors"
@@ -61,82 +61,82 @@ def trainer_without_descriptors(trial):
     return RESUMED if stopped else SAME
 
 
-def ride_out(job, hazard):
+def ride_out(job, injector):
     errors = 0
     while job.meets(SHORTAGE, NO_MEMORY):
         errors += 1
-        require(errors <= hazard.failed, UNCLEAR, "it stays broken")
-    hazard.relent()
+        require(errors <= injector.failed, UNCLEAR, "it stays broken")
+    injector.relent()
     job.finish()
-    return RESUMED if errors else SAME if hazard.failed else UNFELT
+    return RESUMED if errors else SAME if injector.failed else UNFELT
 
 
-def run_short(trial, hazard, make_job):
+def run_short(trial, injector, make_job):
     """One job shows how many allocations there are to choose from. The second is disturbed."""
-    start = hazard.allocations
+    start = injector.allocations
     make_job().finish()
-    job, total = make_job(), hazard.allocations - start
+    job, total = make_job(), injector.allocations - start
     # Opening has the most kinds of allocation, and reading the most of them.
     after = int(total * trial.draw.random() ** 2)
-    hazard.fail(after, trial.choose(f"failures after {after} of {total}", [1, 1, 2, 10]))
-    return ride_out(job, hazard)
+    injector.fail(after, trial.choose(f"failures after {after} of {total}", [1, 1, 2, 10]))
+    return ride_out(job, injector)
 
 
 def daemon_without_memory(trial):
-    hazard = Hazard.at(trial.folder / "hazard")
+    injector = Injector.at(trial.folder / "injector")
     flags = trial.choose("flags", [[], [], ["--cache-ram", "16M"]])
-    daemon = trial.serve(*flags, env=os.environ | hazard.environment)
-    return run_short(trial, hazard, lambda: trial.job(trial.url(daemon)))
+    daemon = trial.serve(*flags, env=os.environ | injector.environment)
+    return run_short(trial, injector, lambda: trial.job(trial.url(daemon)))
 
 
-def operated_daemon(trial, hazard):
+def operated_daemon(trial, injector):
     """One that has not been started, with all that an operator would give it."""
     os.environ["EMLIO_TOKEN"] = token = trial.draw.randbytes(16).hex()
     tokens, config = trial.folder / "tokens", trial.folder / "config"
     tokens.write_text(f"{token} default\n")
     config.write_text(f"token-file = {tokens}\nmetrics = 127.0.0.1:0\nlog-format = json\n")
-    return trial.daemon("--config", config, env=os.environ | hazard.environment)
+    return trial.daemon("--config", config, env=os.environ | injector.environment)
 
 
 def daemon_starting_without_memory(trial):
-    hazard = Hazard.at(trial.folder / "hazard")
-    daemon = operated_daemon(trial, hazard)
+    injector = Injector.at(trial.folder / "injector")
+    daemon = operated_daemon(trial, injector)
     daemon.start()
-    total = hazard.allocations
+    total = injector.allocations
     daemon.stop()
     shutil.rmtree(trial.index_dir, ignore_errors=True)
     # With TLS, most of them are OpenSSL's, and lie between the first and last few hundred.
     after = trial.choose(f"of {total}, after", [*range(total)[:150], *range(total)[-400:]])
-    hazard.fail(after, trial.choose("failures", [1, 1, 10]))
+    injector.fail(after, trial.choose("failures", [1, 1, 10]))
     try:
         daemon.start()
     except pytest.fail.Exception:
         last_words = daemon.stderr.splitlines()[-1]
         require(re.search(NO_MEMORY, last_words), UNCLEAR, "it should have named the cause")
-    hazard.relent()
+    injector.relent()
     if stopped := daemon.process is None:
         daemon.start()
     trial.job(trial.url(daemon)).finish()
-    return RESUMED if stopped else SAME if hazard.failed else UNFELT
+    return RESUMED if stopped else SAME if injector.failed else UNFELT
 
 
 def first_client_without_memory(trial):
     """That is when libraries set themselves up."""
-    hazard = Hazard.at(trial.folder / "hazard")
-    daemon = operated_daemon(trial, hazard)
+    injector = Injector.at(trial.folder / "injector")
+    daemon = operated_daemon(trial, injector)
     daemon.start()
-    start = hazard.allocations
+    start = injector.allocations
     emlio.open(trial.url(daemon)).close()
-    total = hazard.allocations - start
+    total = injector.allocations - start
     daemon.restart()
-    hazard.fail(trial.choose(f"of {total}, after", range(total)), 1)
-    return ride_out(trial.job(trial.url(daemon)), hazard)
+    injector.fail(trial.choose(f"of {total}, after", range(total)), 1)
+    return ride_out(trial.job(trial.url(daemon)), injector)
 
 
 def daemon_reloading_without_memory(trial):
     """And answering for its metrics. Either may fail, but the job must not notice."""
-    hazard = Hazard.at(trial.folder / "hazard")
-    daemon = operated_daemon(trial, hazard)
+    injector = Injector.at(trial.folder / "injector")
+    daemon = operated_daemon(trial, injector)
     daemon.start()
     port = int(re.search(r"metrics on http://127.0.0.1:(\d+)", daemon.stderr)[1])
 
@@ -147,34 +147,36 @@ def daemon_reloading_without_memory(trial):
             web.getresponse().read()
         reloads = daemon.stderr.count('"reload')
         daemon.process.send_signal(signal.SIGHUP)
-        wait_until(lambda: daemon.stderr.count('"reload') > reloads or hazard.failed)
+        wait_until(lambda: daemon.stderr.count('"reload') > reloads or injector.failed)
 
-    start = hazard.allocations
+    start = injector.allocations
     operate()
-    total = hazard.allocations - start
-    hazard.fail(trial.choose(f"of {total}, after", range(min(total, 600))), 1)
+    total = injector.allocations - start
+    injector.fail(trial.choose(f"of {total}, after", range(min(total, 600))), 1)
     operate()
-    return ride_out(trial.job(trial.url(daemon)), hazard)
+    return ride_out(trial.job(trial.url(daemon)), injector)
 
 
 def trainer_without_memory(trial):
-    hazard = Hazard.at(trial.folder / "hazard")
+    injector = Injector.at(trial.folder / "injector")
     source = trial.source()
     cache = trial.choose("cache", [None, emlio.Cache(ram="20K", dir=trial.folder / "cache")])
-    hazard.govern_this_process()
-    return run_short(trial, hazard, lambda: trial.job(source, cache=cache))
+    injector.govern_this_process()
+    return run_short(trial, injector, lambda: trial.job(source, cache=cache))
 
 
 def pack_without_memory(trial):
-    hazard, out = Hazard.at(trial.folder / "hazard"), trial.folder / "packed"
-    pack(trial, trial.folder / "counted", hazard)
+    injector, out = Injector.at(trial.folder / "injector"), trial.folder / "packed"
+    pack(trial, trial.folder / "counted", injector)
     shutil.rmtree(trial.index_dir, ignore_errors=True)
-    hazard.fail(int(hazard.allocations * trial.draw.random()), trial.choose("failures", [1, 10]))
-    result = pack(trial, out, hazard)
+    injector.fail(
+        int(injector.allocations * trial.draw.random()), trial.choose("failures", [1, 10])
+    )
+    result = pack(trial, out, injector)
     named = re.search(NO_MEMORY, result.stderr)
     require(result.returncode == 0 or named, UNCLEAR, "that should name the cause")
     require_rerun_completes(trial, out)
-    return RESUMED if result.returncode else SAME if hazard.failed else UNFELT
+    return RESUMED if result.returncode else SAME if injector.failed else UNFELT
 
 
 FAULTS = [

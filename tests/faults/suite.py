@@ -13,10 +13,10 @@ import files
 import kills
 import links
 import shortages
-from bench import link
-from bench.certificates import certificates
-from layouts import RECIPES, write_layout
 from runs import run_all
+from tests.support import link
+from tests.support.certificates import certificates
+from tests.support.layouts import RECIPES, write_layout
 from trial import FAILURES, SUCCESSES, UNFELT, Stock
 
 FAMILIES = (daemons, links, files, disks, shortages, kills, contents)

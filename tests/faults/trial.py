@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 import emlio
-from bench.certificates import Certificate
-from corpus import SAMPLES
-from processes import EMLIO, PATIENCE, Daemon, run_emlio
+from tests.support.certificates import Certificate
+from tests.support.corpus import SAMPLES
+from tests.support.processes import EMLIO, PATIENCE, Daemon, run_emlio
 
 SAME, RESUMED, STOPPED, UNFELT, SKIPPED = SUCCESSES = (
     "same batches",
@@ -69,14 +69,14 @@ def frozen(value):
     return [frozen(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def command(*words, hazard=None):
+def command(*words, injector=None):
     """Runs `emlio`, which may fail but not crash."""
-    environment = os.environ | (hazard.environment if hazard else {})
+    environment = os.environ | (injector.environment if injector else {})
     result = subprocess.run(
         [EMLIO, *map(str, words)], env=environment, capture_output=True, text=True, timeout=PATIENCE
     )
     print(f"emlio {words[0]}: status {result.returncode}\n{result.stderr}", end="")
-    require(result.returncode in (0, 1) or (hazard and hazard.has_killed), CRASH, "it crashed")
+    require(result.returncode in (0, 1) or (injector and injector.has_killed), CRASH, "it crashed")
     return result
 
 

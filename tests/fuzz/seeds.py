@@ -17,10 +17,19 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from image_files import FILES
-from other_formats import OTHER_FORMATS, WITH_NO_SIGNATURE
-from protocol import DATA, OPEN, framed, pack, request
-from writers import crc32c, delimited, example, feature, frame, picture, varint, write_file
+from tests.support.image_files import FILES
+from tests.support.other_formats import OTHER_FORMATS, WITH_NO_SIGNATURE
+from tests.support.protocol import DATA, OPEN, framed, pack, request
+from tests.support.writers import (
+    crc32c,
+    delimited,
+    example,
+    feature,
+    frame,
+    picture,
+    varint,
+    write_file,
+)
 
 ROOT = Path(__file__).resolve().parents[2]
 PIXEL = b"P6 2 1 255 abcdef"

@@ -1,0 +1,74 @@
+/* With --print, this shows the settings that the environment leads to, and sends nothing.
+ * test_aws_files.py compares them with botocore's. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <cmocka.h>
+
+#include "base/clock.h"
+#include "store/aws_config.h"
+#include "store/http_store.h"
+
+static void a_key_for_another_server_is_no_renewal(void **state)
+{
+    (void)state;
+    emlio_aws old = {"a", "s", .endpoint = "http://127.0.0.1:1"}, fresh = old;
+    assert_false(emlio_aws_is_renewal(&fresh, &old));
+    fresh.token = "t";
+    assert_true(emlio_aws_is_renewal(&fresh, &old));
+    fresh.endpoint = NULL;
+    assert_false(emlio_aws_is_renewal(&fresh, &old));
+    assert_false(emlio_aws_is_renewal(&(emlio_aws){.endpoint = old.endpoint}, &old));
+}
+
+static void show(const char *name, const char *value)
+{
+    if (value)
+        printf("%s=%s\n", name, value);
+}
+
+static emlio_status print_settings(emlio_far *far, const char *path, emlio_error *err)
+{
+    emlio_call call = {0};
+    emlio_aws aws;
+    emlio_status rc = emlio_aws_load(&aws, err);
+    if (rc == EMLIO_OK)
+        rc = far->ops->address(far, path, NULL, &call, err);
+    show("url", (const char *)call.url.data);
+    show("ca_bundle", call.ca_bundle);
+    show("region", aws.region);
+    show("key", aws.key);
+    show("secret", aws.key ? aws.secret : NULL);
+    show("token", aws.key ? aws.token : NULL);
+    fprintf(stderr, "%s\n", aws.origin ? aws.origin : "");
+    emlio_aws_free(&aws);
+    emlio_bytes_free(&call.url);
+    emlio_strings_free(&call.headers);
+    return rc;
+}
+
+static int print(void)
+{
+    emlio_far *far;
+    char *path;
+    emlio_error err;
+    emlio_status rc = emlio_s3_open("s3://my.bucket/key", EMLIO_SECOND, &far, &path, &err);
+    if (rc == EMLIO_OK) {
+        rc = print_settings(far, path, &err);
+        emlio_far_release(far);
+        free(path);
+    }
+    if (rc != EMLIO_OK)
+        fprintf(stderr, "%s\n", err.message);
+    return rc != EMLIO_OK;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc > 1 && strcmp(argv[1], "--print") == 0)
+        return print();
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_key_for_another_server_is_no_renewal)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

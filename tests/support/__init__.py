@@ -1,0 +1,1 @@
+"""What tests share, and benchmarks borrow: datasets, processes, servers, networks and fakes."""
