@@ -1,4 +1,4 @@
-"""Measures EMLIO against its peers, side by side. docs/benchmarks.md gives the method."""
+"""Measures EMLIO against its peers, side by side. docs/reference/benchmarks.md gives the method."""
 
 import argparse
 import dataclasses

@@ -1,4 +1,4 @@
-# Prometheus rules for daemons that run with --metrics (docs/operating.md).
+# Prometheus rules for daemons that run with --metrics (docs/reference/monitoring.md).
 groups:
   - name: emlio
     rules:

@@ -3,7 +3,7 @@
  * Conventions
  * - A call that can fail returns a status and, on failure, fills `err` (which may be NULL).
  * - `options` is NULL or a NULL-terminated list of "key=value" strings, so that new options keep
- *   the ABI. An unknown key is EMLIO_EINVAL. docs/c-api.md lists them all.
+ *   the ABI. An unknown key is EMLIO_EINVAL. docs/reference/c-api.md lists them all.
  * - Structs that the library hands out by pointer may gain members at the end.
  * - The library never exits, prints or changes a signal handler. Its threads block all signals.
  */
@@ -77,7 +77,7 @@ typedef struct emlio_watch {
 
 /* One column of every batch. */
 typedef struct emlio_field {
-    const char *kind; /* such as image, label or bytes; docs/c-api.md lists them */
+    const char *kind; /* such as image, label or bytes; docs/reference/c-api.md lists them */
     const char *name; /* the feature, extension or JSON key; NULL for the kind's default */
     const char *const *options;
 } emlio_field;
@@ -260,7 +260,7 @@ EMLIO_API void emlio_loader_set_epoch(emlio_loader *loader, uint64_t epoch);
 EMLIO_API void emlio_loader_position(const emlio_loader *loader, uint64_t *epoch, uint64_t *step);
 
 /* For ranks that find each other's caches while they run, instead of listing them as cache_peer
- * options (docs/caching.md). */
+ * options (docs/reference/job-cache.md). */
 
 #define EMLIO_CACHE_NAME_SIZE 32
 
@@ -301,13 +301,14 @@ EMLIO_API emlio_status emlio_loader_load_state(emlio_loader *loader, const char 
 /* A JSON object of counters since the loader was opened. */
 EMLIO_API emlio_status emlio_loader_stats(emlio_loader *loader, char **json, emlio_error *err);
 
-/* ---- Push mode: batches over ZeroMQ (docs/push.md) ------------------------------------------ */
+/* ---- Push mode: batches over ZeroMQ (docs/reference/push.md)
+ * ------------------------------------------ */
 
 /* Sends rank i's batches to `receivers`[i], a NULL-terminated list of "tcp://HOST:PORT". Returns
  * once each receiver's host has acknowledged them all. `json`, unless NULL, becomes an object of
  * totals. Progress events count batches.
  * Options: epochs, threads, shuffle, seed, drop_last, on_error, max_errors, timeout, energy; and
- * token, allow_anonymous and plaintext, for who may receive (docs/push.md). */
+ * token, allow_anonymous and plaintext, for who may receive (docs/reference/push.md). */
 EMLIO_API emlio_status emlio_push(emlio_dataset *dataset, const char *const *receivers,
                                   size_t batch_size, const char *const *options,
                                   const emlio_watch *watch, char **json, emlio_error *err);
@@ -377,9 +378,9 @@ EMLIO_API void emlio_loader_set_monitor(emlio_loader *loader, emlio_monitor *mon
 EMLIO_API void emlio_receiver_set_monitor(emlio_receiver *receiver, emlio_monitor *monitor);
 
 /* Reports on the logs in `sinks`, a NULL-terminated list of files and InfluxDB URLs
- * (docs/energy-report.md). The watch is given its warnings. EMLIO_ESTATE if the range has no data,
- * or a log is of a later version.
- * Options: start, end, intensity, format (json by default; table, csv or html). */
+ * (docs/reference/energy-report.md). The watch is given its warnings. EMLIO_ESTATE if the range has
+ * no data, or a log is of a later version. Options: start, end, intensity, format (json by default;
+ * table, csv or html). */
 EMLIO_API emlio_status emlio_energy_report(const char *const *sinks, const char *const *options,
                                            const emlio_watch *watch, char **text, emlio_error *err);
 
@@ -397,8 +398,8 @@ typedef struct emlio_export {
  * Options: listen, token_file, allow_anonymous, plaintext, tls_cert, tls_key, threads, index_dir,
  * energy, crops, crops_limit, checksums, files, all_files, follow_links, secret_file; the limits
  * max_connections, max_request, auth_timeout, stall_timeout and drain_timeout; and for a shared
- * cache (docs/shared-cache.md) cache_ram, cache_dir, cache_disk, peers, ca_file, eviction and
- * sync_interval. */
+ * cache (docs/reference/shared-cache.md) cache_ram, cache_dir, cache_disk, peers, ca_file, eviction
+ * and sync_interval. */
 EMLIO_API emlio_status emlio_server_start(const emlio_export *exports, size_t export_count,
                                           const char *const *options, const emlio_watch *log,
                                           emlio_server **server, emlio_error *err);
@@ -410,7 +411,7 @@ EMLIO_API const char *emlio_server_address(const emlio_server *server);
 /* Reads the token file and the certificate again, and hangs up on those whose token has gone. On
  * failure the earlier ones stay in force. Any thread. */
 EMLIO_API emlio_status emlio_server_reload(emlio_server *server, emlio_error *err);
-/* A JSON object of its state, counters and clients (docs/operating.md). Any thread. */
+/* A JSON object of its state, counters and clients (docs/reference/monitoring.md). Any thread. */
 EMLIO_API emlio_status emlio_server_stats(emlio_server *server, char **json, emlio_error *err);
 /* Stops listening and taking requests, and waits until those that it has taken are answered.
  * EMLIO_ESTATE if drain_timeout passes first. Stop it afterwards in any case. */

@@ -1,4 +1,4 @@
-"""Reruns the experiments of the EMLIO paper and draws them. docs/evaluation.md gives the method."""
+"""Reruns the experiments of the EMLIO paper and draws them. docs/reference/evaluation.md gives the method."""
 
 import argparse
 import dataclasses

@@ -1,1 +1,1 @@
-"""Checks that train or run real networks. docs/training.md has their commands and figures."""
+"""Checks that train or run real networks. docs/internals/training-checks.md has their commands and figures."""

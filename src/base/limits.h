@@ -1,5 +1,5 @@
-/* The limits on data that users set in the environment (docs/limits.md). They hold for the whole
- * process. Any thread. */
+/* The limits on data that users set in the environment (docs/reference/limits.md). They hold for
+ * the whole process. Any thread. */
 #ifndef EMLIO_BASE_LIMITS_H
 #define EMLIO_BASE_LIMITS_H
 

@@ -1,6 +1,6 @@
 /* The cache policies of one dataset. Each rule is dated, and the latest that covers a file applies.
  * So books can be merged in any order, and a daemon that was down only has to read another's. The
- * JSON form is a stored format (docs/shared-cache.md). No I/O. */
+ * JSON form is a stored format (docs/internals/stored-formats.md). No I/O. */
 #ifndef EMLIO_CACHE_POLICY_SET_H
 #define EMLIO_CACHE_POLICY_SET_H
 

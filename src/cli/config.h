@@ -1,4 +1,4 @@
-/* --config: a command's flags and datasets in a file (docs/operating.md). */
+/* --config: a command's flags and datasets in a file (docs/reference/daemon.md). */
 #ifndef EMLIO_CLI_CONFIG_H
 #define EMLIO_CLI_CONFIG_H
 

@@ -1,4 +1,5 @@
-/* A server as a process: signals, and what systemd and monitors are told (docs/operating.md). */
+/* A server as a process: signals, and what systemd and monitors are told
+ * (docs/reference/daemon.md). */
 #ifndef EMLIO_CLI_DAEMON_H
 #define EMLIO_CLI_DAEMON_H
 

@@ -1,5 +1,5 @@
 /* A daemon's datasets as files: their listings, and with a cache its share of their extents
- * (docs/shared-cache.md). Any thread. */
+ * (docs/reference/shared-cache.md). Any thread. */
 #ifndef EMLIO_CLUSTER_CACHED_DATASET_H
 #define EMLIO_CLUSTER_CACHED_DATASET_H
 

@@ -1,4 +1,4 @@
-/* Answers calls (docs/protocol.md). */
+/* Answers calls (docs/internals/protocol.md). */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* A share's rules, and the file that they outlive the daemon in (docs/shared-cache.md). */
+/* A share's rules, and the file that they outlive the daemon in (docs/internals/stored-formats.md).
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>

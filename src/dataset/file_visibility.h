@@ -1,6 +1,6 @@
 /* Decides which files of a source a daemon gives to mounts and to its peers: the data, and the
- * metadata that ordinarily comes with it (docs/security.md). It goes by names, since a daemon with
- * a cache lists its files long before it indexes them. */
+ * metadata that ordinarily comes with it (docs/reference/security.md). It goes by names, since a
+ * daemon with a cache lists its files long before it indexes them. */
 #ifndef EMLIO_DATASET_FILE_VISIBILITY_H
 #define EMLIO_DATASET_FILE_VISIBILITY_H
 

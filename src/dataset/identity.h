@@ -1,6 +1,7 @@
 /* Tells apart copies of a shard that stores no checksums, and whose fingerprints agree: by a digest
  * of a few of its bytes, and by one of all of them once dataset/checksums.h has that. Both are sent
- * and saved, so how they are made must not change (docs/checksums.md). Any thread. */
+ * and saved, so how they are made must not change (docs/internals/stored-formats.md). Any thread.
+ */
 #ifndef EMLIO_DATASET_IDENTITY_H
 #define EMLIO_DATASET_IDENTITY_H
 

@@ -1,5 +1,5 @@
 /* Which extent each sample lies in, as far as a client needs to know that: runs of samples, each
- * with the slot that decides its owner (docs/protocol.md). */
+ * with the slot that decides its owner (docs/internals/protocol.md). */
 #ifndef EMLIO_DATASET_PLACEMENT_MAP_H
 #define EMLIO_DATASET_PLACEMENT_MAP_H
 

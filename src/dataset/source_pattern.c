@@ -249,7 +249,7 @@ emlio_status emlio_location_parse(const char *source, const emlio_front *front, 
     if (strstr(text, "://") && !emlio_store_is_far(text) && !exists(text))
         return emlio_fail(err, EMLIO_EINVAL,
                           "%.*s:// sources cannot be read here: use a path, s3:// or http(s)://, "
-                          "through a gateway if need be (docs/stores.md)",
+                          "through a gateway if need be (docs/reference/stores.md)",
                           (int)strcspn(text, ":"), text);
     emlio_status rc = emlio_store_open(text, timeout, &location->store, &path, err);
     if (rc == EMLIO_OK &&

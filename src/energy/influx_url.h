@@ -1,4 +1,4 @@
-/* What a user's InfluxDB URL stands for (docs/energy-sinks.md). No I/O. */
+/* What a user's InfluxDB URL stands for (docs/reference/energy-logs.md). No I/O. */
 #ifndef EMLIO_ENERGY_INFLUX_URL_H
 #define EMLIO_ENERGY_INFLUX_URL_H
 

@@ -1,4 +1,4 @@
-/* Writes one monitor's ticks and events to a sink (docs/energy-logs.md). Any thread. */
+/* Writes one monitor's ticks and events to a sink (docs/reference/energy-logs.md). Any thread. */
 #ifndef EMLIO_ENERGY_LOG_WRITER_H
 #define EMLIO_ENERGY_LOG_WRITER_H
 

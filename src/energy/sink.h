@@ -1,5 +1,5 @@
 /* Takes lines of the line protocol, and writes them in batches, on a thread of its own, to a file
- * or to InfluxDB (docs/energy-sinks.md). In a forked child, every call does nothing. */
+ * or to InfluxDB (docs/reference/energy-logs.md). In a forked child, every call does nothing. */
 #ifndef EMLIO_ENERGY_SINK_H
 #define EMLIO_ENERGY_SINK_H
 

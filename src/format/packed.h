@@ -1,5 +1,5 @@
 /* Features that `emlio pack` adds to an Example, so that fields give what they gave from its
- * source. They are a stored format (docs/pack.md). */
+ * source. They are a stored format (docs/reference/pack.md). */
 #ifndef EMLIO_FORMAT_PACKED_H
 #define EMLIO_FORMAT_PACKED_H
 

@@ -1,5 +1,5 @@
 /* Tells a source which parts of an image field will be looked at, and carries such a part back.
- * Both forms are sent (docs/protocol.md):
+ * Both forms are sent (docs/internals/protocol.md):
  *
  *   wish     sized field name; then for each view a varint number and its sized options, each of
  *            which ends in a NUL

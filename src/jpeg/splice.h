@@ -1,5 +1,5 @@
 /* Cuts a smaller, valid JPEG out of another without decoding it. Its pixels are exactly those of
- * the whole image, apart from a margin. docs/crops.md explains the method. */
+ * the whole image, apart from a margin. docs/internals/jpeg-crops.md explains the method. */
 #ifndef EMLIO_JPEG_SPLICE_H
 #define EMLIO_JPEG_SPLICE_H
 

@@ -1,4 +1,5 @@
-/* Which stage holds a loader back. Pure functions of its timers; docs/tuning.md has the rules. */
+/* Which stage holds a loader back. Pure functions of its timers; docs/internals/heuristics.md has
+ * the rules. */
 #ifndef EMLIO_LOADER_BOTTLENECK_H
 #define EMLIO_LOADER_BOTTLENECK_H
 

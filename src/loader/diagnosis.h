@@ -1,4 +1,5 @@
-/* Why a bottleneck is one, and what to change. Pure functions; docs/tuning.md has the rules. */
+/* Why a bottleneck is one, and what to change. Pure functions; docs/internals/heuristics.md has the
+ * rules. */
 #ifndef EMLIO_LOADER_DIAGNOSIS_H
 #define EMLIO_LOADER_DIAGNOSIS_H
 

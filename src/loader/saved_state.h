@@ -1,4 +1,4 @@
-/* A loader's saved state, as JSON. It is a stored format (docs/order.md). The first call
+/* A loader's saved state, as JSON. It is a stored format (docs/internals/order.md). The first call
  * on a small local dataset may read it, for its checksums. */
 #ifndef EMLIO_LOADER_SAVED_STATE_H
 #define EMLIO_LOADER_SAVED_STATE_H

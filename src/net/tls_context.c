@@ -24,7 +24,8 @@ static const char suites[] =
 
 enum {
     MOST_TURNS = 32, /* of a handshake with itself, in each of which 17 KiB can pass */
-    /* A key's identity is a salt, a tag and their CRC, in hex digits (docs/protocol.md). */
+    /* A key's identity is a salt, a tag and their CRC, in hex digits (docs/internals/protocol.md).
+     */
     SALT_DIGITS = 32,
     TAG_DIGITS = 32,
     CRC_AT = SALT_DIGITS + TAG_DIGITS,

@@ -1,5 +1,5 @@
-/* What one end of TLS 1.3 connections shows and trusts (docs/security.md). Constant once made; any
- * thread. */
+/* What one end of TLS 1.3 connections shows and trusts (docs/reference/security.md). Constant once
+ * made; any thread. */
 #ifndef EMLIO_NET_TLS_CONTEXT_H
 #define EMLIO_NET_TLS_CONTEXT_H
 

@@ -1,5 +1,5 @@
 /* Turns a sample of any format into a tf.train.Example. The features are a stored format
- * (docs/pack.md). */
+ * (docs/reference/pack.md). */
 #ifndef EMLIO_PACK_ENCODE_H
 #define EMLIO_PACK_ENCODE_H
 

@@ -1,5 +1,5 @@
 /* The order of one epoch: which sample stands at each position. It is computed for one position at
- * a time, and is a stored format (docs/order.md). */
+ * a time, and is a stored format (docs/internals/order.md). */
 #ifndef EMLIO_PLAN_ORDER_H
 #define EMLIO_PLAN_ORDER_H
 

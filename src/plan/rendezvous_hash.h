@@ -1,7 +1,7 @@
 /* Which daemons of a cluster own an extent. An extent hashes to a slot, and each daemon draws a
  * score for each slot from its own address: the highest owns it, and the next ones hold its copies.
  * So a daemon that comes or goes moves only its own share. Daemons and clients must agree on all of
- * this, so none of it may change (docs/protocol.md). */
+ * this, so none of it may change (docs/internals/protocol.md). */
 #ifndef EMLIO_PLAN_RENDEZVOUS_HASH_H
 #define EMLIO_PLAN_RENDEZVOUS_HASH_H
 

@@ -1,5 +1,5 @@
 /* Which samples a loader draws from: some of a dataset's, or a mixture of several such parts. All
- * that is drawn here is a stored format (docs/order.md). */
+ * that is drawn here is a stored format (docs/internals/order.md). */
 #ifndef EMLIO_PLAN_SAMPLER_H
 #define EMLIO_PLAN_SAMPLER_H
 

@@ -1,5 +1,5 @@
 /* Who may be at the other end of a push connection, and the keys that a token stands for
- * (docs/push.md). No I/O; any thread, once it is made. */
+ * (docs/reference/push.md). No I/O; any thread, once it is made. */
 #ifndef EMLIO_PUSH_AUTH_H
 #define EMLIO_PUSH_AUTH_H
 

@@ -1,4 +1,4 @@
-/* The message that carries one batch (docs/push.md). No I/O. */
+/* The message that carries one batch (docs/reference/push.md). No I/O. */
 #ifndef EMLIO_PUSH_MESSAGE_H
 #define EMLIO_PUSH_MESSAGE_H
 

@@ -1,4 +1,5 @@
-/* One line of a log (docs/energy-logs.md), whether it came from a file or a database. No I/O. */
+/* One line of a log (docs/reference/energy-logs.md), whether it came from a file or a database. No
+ * I/O. */
 #ifndef EMLIO_REPORT_POINT_H
 #define EMLIO_REPORT_POINT_H
 

@@ -1,5 +1,5 @@
-/* A report over energy logs (docs/energy-report.md). It is read once, and can then be given in
- * several formats. One thread at a time. */
+/* A report over energy logs (docs/reference/energy-report.md). It is read once, and can then be
+ * given in several formats. One thread at a time. */
 #ifndef EMLIO_REPORT_REPORT_H
 #define EMLIO_REPORT_REPORT_H
 

@@ -52,7 +52,8 @@ typedef enum emlio_refusal {
 void emlio_guestbook_refusal(emlio_guestbook *guestbook, emlio_refusal kind, const char *peer,
                              const char *message);
 
-/* These give members of the statistics (docs/operating.md), or NULL if memory runs out. */
+/* These give members of the statistics (docs/reference/monitoring.md), or NULL if memory runs out.
+ */
 json_t *emlio_guestbook_totals_json(emlio_guestbook *guestbook);
 json_t *emlio_guestbook_dataset_json(emlio_guestbook *guestbook, size_t dataset);
 json_t *emlio_guestbook_clients_json(emlio_guestbook *guestbook, size_t dataset);

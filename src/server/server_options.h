@@ -9,7 +9,7 @@ enum {
     EMLIO_MOST_LOOPS = 256
 };
 
-/* What clients may cost (docs/limits.md). */
+/* What clients may cost (docs/reference/limits.md). */
 typedef struct emlio_server_limits {
     int64_t connections;
     uint64_t request_bytes;

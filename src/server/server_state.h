@@ -49,8 +49,8 @@ emlio_share *emlio_service_cache(const emlio_service *service, size_t dataset);
  * edition. */
 emlio_look emlio_service_look(const emlio_service *service, size_t dataset, emlio_error *err);
 
-/* A daemon's statistics as JSON (docs/operating.md), with the rows of the `shown` datasets. For
- * free(), or NULL if memory runs out. */
+/* A daemon's statistics as JSON (docs/reference/monitoring.md), with the rows of the `shown`
+ * datasets. For free(), or NULL if memory runs out. */
 char *emlio_service_stats(emlio_service *service, emlio_names shown);
 
 #endif

@@ -29,7 +29,7 @@ typedef enum emlio_swept {
     EMLIO_SWEEP_NONE
 } emlio_swept;
 
-/* A plain value. docs/simulate.md explains each member, under the same name. */
+/* A plain value. docs/reference/simulate.md explains each member, under the same name. */
 typedef struct emlio_scenario {
     char name[128]; /* printable UTF-8 */
     int64_t samples, epochs, batch_size, ranks, ranks_per_node, threads;

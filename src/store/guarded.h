@@ -1,6 +1,6 @@
 /* How a daemon sees local files: without its own secrets, and not through links that others have
- * planted (docs/security.md). A secret is left out of listings. A link that is refused fails the
- * listing, since leaving it out would change the dataset. Any thread. */
+ * planted (docs/reference/security.md). A secret is left out of listings. A link that is refused
+ * fails the listing, since leaving it out would change the dataset. Any thread. */
 #ifndef EMLIO_STORE_GUARDED_H
 #define EMLIO_STORE_GUARDED_H
 

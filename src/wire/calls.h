@@ -1,5 +1,6 @@
 /* Calls: questions about a dataset's files and cache, one at a time on a connection
- * (docs/protocol.md). Writers append a whole frame; readers take a frame's body. No I/O. */
+ * (docs/internals/protocol.md). Writers append a whole frame; readers take a frame's body. No I/O.
+ */
 #ifndef EMLIO_WIRE_CALLS_H
 #define EMLIO_WIRE_CALLS_H
 

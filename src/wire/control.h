@@ -1,5 +1,6 @@
 /* The messages that set up a connection: msgpack maps, whose unknown keys are ignored
- * (docs/protocol.md). Writers append a whole frame; readers take a frame's body. No I/O. */
+ * (docs/internals/protocol.md). Writers append a whole frame; readers take a frame's body. No I/O.
+ */
 #ifndef EMLIO_WIRE_CONTROL_H
 #define EMLIO_WIRE_CONTROL_H
 

@@ -1,4 +1,4 @@
-/* Frames: a checked header and a checked body (docs/protocol.md). No I/O. */
+/* Frames: a checked header and a checked body (docs/internals/protocol.md). No I/O. */
 #ifndef EMLIO_WIRE_FRAME_H
 #define EMLIO_WIRE_FRAME_H
 

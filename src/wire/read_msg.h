@@ -1,5 +1,6 @@
 /* The two messages of the data path, READ and DATA: fixed binary rows, since there is one for each
- * sample (docs/protocol.md). Writers append a whole frame; readers take a frame's body. No I/O. */
+ * sample (docs/internals/protocol.md). Writers append a whole frame; readers take a frame's body.
+ * No I/O. */
 #ifndef EMLIO_WIRE_READ_MSG_H
 #define EMLIO_WIRE_READ_MSG_H
 

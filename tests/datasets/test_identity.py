@@ -1,4 +1,4 @@
-"""Copies that differ only in their bytes are never taken for one another (docs/checksums.md)."""
+"""Copies that differ only in their bytes are never taken for one another (docs/internals/stored-formats.md)."""
 
 import ctypes
 import json
@@ -58,7 +58,7 @@ def middles(runs):
 
 
 def defined_digests(data, samples):
-    """Of the shard that has these, as docs/checksums.md defines them."""
+    """Of the shard that has these, as docs/internals/stored-formats.md defines them."""
     if data.format == "tokens":
         whole = b"".join(map(data.content, samples))
         sampled = [whole[len(whole) * i // 4 : len(whole) * (i + 1) // 4] for i in range(4)]

@@ -1,4 +1,4 @@
-"""The limits on data (docs/limits.md): refusals under caps on memory and CPU time, and raising."""
+"""The limits on data (docs/reference/limits.md): refusals under caps on memory and CPU time, and raising."""
 
 import gzip
 import json

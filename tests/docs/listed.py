@@ -40,68 +40,68 @@ LISTED = {
     "README.md": {
         "make demo": NotRun("builds the project; test_packaging.py runs the demo and pip"),
     },
-    "docs/c-api.md": {
+    "docs/reference/c-api.md": {
         "cmake --install": NotRun("installs as root; test_packaging.py does it in a folder"),
     },
-    "docs/cli.md": {"emlio push": Run(receivers(1))},
-    "docs/daemon.md": {
+    "docs/reference/commands.md": {"emlio push": Run(receivers(1))},
+    "docs/reference/daemon.md": {
         "EMLIO_TOKEN=...": Run(replace={"EMLIO_TOKEN=...": "EMLIO_TOKEN=$(cat tokens)"}),
     },
-    "docs/daemons.md": {
+    "docs/reference/several-daemons.md": {
         "emlio://a,b,c/": Run("storage a b c"),
         "b is down": Run(
             "storage a",
             first='checkpoint["loader"] = emlio.Loader("/data/train", 256, fields).state_dict()',
         ),
     },
-    "docs/dali.md": {"pipeline_def": Run(replace={'"mixed"': '"cpu"'})},
-    "docs/deploy.md": {
+    "docs/reference/dali.md": {"pipeline_def": Run(replace={'"mixed"': '"cpu"'})},
+    "docs/reference/deploy.md": {
         "systemctl": NotRun("installs a service; test_deploy.py has systemd check the unit"),
         "sbatch": NotRun("needs Slurm; test_deploy.py runs the daemon's command"),
         "kubectl": CONTAINERS,
     },
-    "docs/energy.md": {
+    "docs/reference/energy.md": {
         "energy report": Run(LOGS),
     },
-    "docs/energy-counters.md": {
+    "docs/reference/energy.md": {
         "sysctl": NotRun("changes the machine's settings"),
         "docker run": NotRun("needs a container engine and a GPU"),
     },
-    "docs/energy-report.md": {
+    "docs/reference/energy-report.md": {
         "zcat": Run(
             f"{LOGS}; mkdir old; gzip <trainer.lp >old/1.lp.gz; log http://metrics:8086/energy node"
         ),
     },
-    "docs/faults.md": {
+    "docs/internals/testing.md": {
         "THOROUGH": NotRun("takes many minutes; test_allocations.py runs the first line"),
         "test_simulation": Run(replace={"build/": "$ROOT/build/", " 100000 ": " 10 "}),
     },
-    "docs/fuzzing.md": {"crash-*": NotRun("needs an input that has crashed a fuzzer")},
-    "docs/install.md": {
+    "docs/internals/fuzzing.md": {"crash-*": NotRun("needs an input that has crashed a fuzzer")},
+    "docs/reference/install.md": {
         "pip install .": NotRun("builds the project; test_packaging.py runs pip"),
         "cmake --install": NotRun("installs as root; test_packaging.py does it in a folder"),
         "make wheel": NotRun("builds the project; test_packaging.py makes and installs the wheel"),
         "man -l": Run(first="PATH+=:/usr/bin  # for groff"),
     },
-    "docs/mount.md": {
+    "docs/reference/mount.md": {
         "/mnt/train": Run(
             "caches cache1 cache2 cache3",
             replace={"kill %1": 'stop "${daemons[/mnt/train]}"; unset "daemons[/mnt/train]"'},
         ),
     },
-    "docs/operating.md": {
+    "docs/reference/monitoring.md": {
         "[datasets]": Run(replace={"/etc/emlio/": "/user/"}, arguments="serve --config"),
     },
-    "docs/push.md": {
+    "docs/reference/push.md": {
         "emlio.Receiver": Run(PUSHING),
         "emlio push /data/train": Run(receivers(1)),
         "/data/part0": Run(receivers(2), replace={"storage0$": "beside", "storage1$": "beside"}),
         "import sys, msgpack": Run(PUSHING, arguments="tcp://127.0.0.1:5555"),
     },
-    "docs/python.md": {
+    "docs/reference/python.md": {
         "load_state_dict": Run(first="loader = emlio.Loader(source, 2, fields)"),
     },
-    "docs/shared-cache.md": {
+    "docs/reference/shared-cache.md": {
         "On cache1": Run(
             first="for HOST in cache1 cache2 cache3; do",
             replace={"0.0.0.0": "$HOST", "/nvme/emlio": "/nvme/$HOST", "\n\n": "\ndone\n"},
@@ -109,13 +109,13 @@ LISTED = {
         "emlio://cache1,cache2": Run("caches cache1 cache2 cache3"),
         "ACTION": NotRun("is a synopsis"),
     },
-    "docs/simulate.md": {
+    "docs/reference/simulate.md": {
         "samples = 8000": Run(arguments="simulate"),
         "imagenet-22k": Run(
             replace={"--plot": "--set simulated_samples=100000 --set simulated_epochs=2 --plot"}
         ),
     },
-    "docs/stores.md": {
+    "docs/reference/stores.md": {
         "rclone serve": Run(
             replace={
                 "azure:container": "/data",
@@ -125,8 +125,8 @@ LISTED = {
             }
         ),
     },
-    "docs/torch.md": {'device="cuda"': Run(replace={'"cuda"': '"cpu"'})},
-    "docs/training.md": {
+    "docs/reference/torch.md": {'device="cuda"': Run(replace={'"cuda"': '"cpu"'})},
+    "docs/internals/training-checks.md": {
         "torchrun": NotRun("needs 8 GPUs; tests/frameworks/test_train_imagenet.py runs both forms"),
         "training.accuracy": MINUTES_OF_TRAINING,
         "training.resume": MINUTES_OF_TRAINING,

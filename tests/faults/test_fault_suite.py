@@ -1,4 +1,4 @@
-"""One run of each fault in tests/faults, and a moment of the soak (docs/faults.md)."""
+"""One run of each fault in tests/faults, and a moment of the soak (docs/internals/testing.md)."""
 
 import gc
 import os

@@ -26,7 +26,7 @@ from tests.support.writers import (
     write_tfrecord,
 )
 
-MANUAL = (ROOT / "docs/push.md").read_text()
+MANUAL = (ROOT / "docs/reference/push.md").read_text()
 TOKEN = "5c1f0e7ab2d94c38a6e1f7d04b92c3aa"
 
 

@@ -1,4 +1,4 @@
-/* What the fuzz targets share (docs/fuzzing.md). */
+/* What the fuzz targets share (docs/internals/fuzzing.md). */
 #ifndef EMLIO_TESTS_FUZZ_FUZZ_H
 #define EMLIO_TESTS_FUZZ_FUZZ_H
 

@@ -1,4 +1,4 @@
-"""The order and the draws: as docs/order.md defines them, and as random as NumPy's."""
+"""The order and the draws: as docs/internals/order.md defines them, and as random as NumPy's."""
 
 import collections
 import itertools

@@ -1,4 +1,4 @@
-"""What earlier releases sent and stored still means the same (docs/formats.md)."""
+"""What earlier releases sent and stored still means the same (docs/internals/stored-formats.md)."""
 
 import base64
 import collections

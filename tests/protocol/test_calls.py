@@ -1,4 +1,4 @@
-"""Calls on the wire, from a client that follows docs/protocol.md."""
+"""Calls on the wire, from a client that follows docs/internals/protocol.md."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""docs/protocol.md, checked from both sides with code that follows only that page."""
+"""docs/internals/protocol.md, checked from both sides with code that follows only that page."""
 
 import io
 import socket

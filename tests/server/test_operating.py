@@ -330,7 +330,7 @@ def test_promtool_accepts_the_metrics_and_the_manual_lists_them(serve, data, tmp
     checked = run(promtool, "check", "metrics", input=page)
     assert checked.stdout + checked.stderr == ""
     assert 'dataset="q\\"uo\\\\te\\\\xff"' in page
-    manual = (ROOT / "docs/operating.md").read_text()
+    manual = (ROOT / "docs/reference/monitoring.md").read_text()
     names = set(re.findall(r"^# TYPE (emlio_\w+)", page, re.MULTILINE))
     assert names == set(re.findall(r"`(emlio_(?!server)\w+)`", manual))
     run(promtool, "check", "rules", ROOT / "deploy/alerts.yaml")

@@ -1,4 +1,4 @@
-"""Writes energy logs as docs/energy-logs.md defines them, and runs reports on them."""
+"""Writes energy logs as docs/reference/energy-logs.md defines them, and runs reports on them."""
 
 import dataclasses
 import json

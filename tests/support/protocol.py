@@ -1,4 +1,4 @@
-"""A client that follows docs/protocol.md and shares no code with EMLIO."""
+"""A client that follows docs/internals/protocol.md and shares no code with EMLIO."""
 
 import hmac
 import io
