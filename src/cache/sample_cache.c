@@ -95,14 +95,15 @@ static uint64_t mean_size(emlio_stock *stock)
 }
 
 void emlio_stock_outlook(emlio_stock *stock, const emlio_plan *plan, uint64_t epoch, bool alone,
-                         emlio_outlook *outlook)
+                         emlio_cache_admission *outlook)
 {
     double size = (double)mean_size(stock);
     double disk = stock->disk ? (double)emlio_disk_limit(stock->disk) : 0;
-    emlio_outlook_init(outlook, plan, epoch,
-                       (emlio_means){(double)stock->setup.ram / (size + EMLIO_RAM_OVERHEAD),
-                                     disk / atomic_load(&stock->sharers) / (size + EMLIO_SLAB_ROW),
-                                     stock->setup.epochs, alone});
+    emlio_cache_admission_init(
+        outlook, plan, epoch,
+        (emlio_cache_capacity){(double)stock->setup.ram / (size + EMLIO_RAM_OVERHEAD),
+                               disk / atomic_load(&stock->sharers) / (size + EMLIO_SLAB_ROW),
+                               stock->setup.epochs, alone});
 }
 
 void emlio_stock_catch_up(emlio_stock *stock)
@@ -135,15 +136,15 @@ bool emlio_stock_get(emlio_stock *stock, emlio_tier tier, emlio_item *item)
     return true;
 }
 
-bool emlio_stock_wants(emlio_stock *stock, const emlio_outlook *outlook, const emlio_item *item,
-                       bool at_home)
+bool emlio_stock_wants(emlio_stock *stock, const emlio_cache_admission *outlook,
+                       const emlio_item *item, bool at_home)
 {
     uint64_t size = mean_size(stock);
     bool in_ram = emlio_ram_used(stock->ram) + size + EMLIO_RAM_OVERHEAD <= stock->setup.ram;
     bool on_disk = stock->disk && emlio_disk_has_room(stock->disk, size);
-    if (at_home || outlook->everywhere_home || (!in_ram && !on_disk))
+    if (at_home || outlook->owns_all || (!in_ram && !on_disk))
         return in_ram || on_disk;
-    emlio_tier tier = emlio_outlook_tier(outlook, key_of(stock, item).number, false);
+    emlio_tier tier = emlio_cache_admission_tier(outlook, key_of(stock, item).number, false);
     return tier == EMLIO_TIER_RAM ? in_ram : tier == EMLIO_TIER_DISK && on_disk;
 }
 
@@ -152,15 +153,15 @@ static bool put_on_disk(emlio_stock *stock, emlio_key key, const emlio_entry *en
     return stock->disk && emlio_disk_put(stock->disk, key, entry);
 }
 
-void emlio_stock_settle(emlio_stock *stock, const emlio_outlook *outlook, const emlio_item *item,
-                        bool at_home, emlio_tier from)
+void emlio_stock_settle(emlio_stock *stock, const emlio_cache_admission *outlook,
+                        const emlio_item *item, bool at_home, emlio_tier from)
 {
-    at_home |= outlook->everywhere_home;
+    at_home |= outlook->owns_all;
     if (from == EMLIO_TIER_RAM && (at_home || outlook->duplicates_in_ram >= 1))
         return;
     emlio_key key = key_of(stock, item);
     emlio_entry entry = {item->data, item->size, item->crc, item->offset, NULL};
-    emlio_tier tier = emlio_outlook_tier(outlook, key.number, at_home);
+    emlio_tier tier = emlio_cache_admission_tier(outlook, key.number, at_home);
     if (from == EMLIO_TIER_RAM) {
         /* The horizon has moved on, and other duplicates have become more useful. */
         if (tier == EMLIO_TIER_ORIGIN)

@@ -14,7 +14,7 @@ typedef struct emlio_stock emlio_stock;
 typedef struct emlio_stock_setup {
     uint64_t ram, disk; /* limits in bytes; the latter as for emlio_depot_open */
     const char *folder; /* NULL for no disk tier */
-    uint64_t epochs;    /* as in emlio_means */
+    uint64_t epochs;    /* as in emlio_cache_capacity */
 } emlio_stock_setup;
 
 /* Borrows the manifest. `log` is as for emlio_disk_open. */
@@ -32,7 +32,7 @@ bool emlio_stock_has_disk(const emlio_stock *stock);
 void emlio_stock_share(emlio_stock *stock, unsigned ranks);
 
 void emlio_stock_outlook(emlio_stock *stock, const emlio_plan *plan, uint64_t epoch, bool alone,
-                         emlio_outlook *outlook);
+                         emlio_cache_admission *outlook);
 
 /* See emlio_disk_catch_up. */
 void emlio_stock_catch_up(emlio_stock *stock);
@@ -42,12 +42,12 @@ bool emlio_stock_has(emlio_stock *stock, emlio_tier tier, const emlio_item *item
 bool emlio_stock_get(emlio_stock *stock, emlio_tier tier, emlio_item *item);
 
 /* Whether the sample would be kept, if it were fetched whole. */
-bool emlio_stock_wants(emlio_stock *stock, const emlio_outlook *outlook, const emlio_item *item,
-                       bool at_home);
+bool emlio_stock_wants(emlio_stock *stock, const emlio_cache_admission *outlook,
+                       const emlio_item *item, bool at_home);
 
 /* A whole and sound sample has been read from a tier: keeps it, promotes it or lets it go. */
-void emlio_stock_settle(emlio_stock *stock, const emlio_outlook *outlook, const emlio_item *item,
-                        bool at_home, emlio_tier from);
+void emlio_stock_settle(emlio_stock *stock, const emlio_cache_admission *outlook,
+                        const emlio_item *item, bool at_home, emlio_tier from);
 
 static inline uint64_t emlio_item_sample(const emlio_item *item, const emlio_manifest *manifest)
 {

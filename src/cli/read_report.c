@@ -22,12 +22,12 @@ static double tcp_receive_limit(void)
     return last ? strtod(last, NULL) : 0;
 }
 
-static emlio_situation situation_of(const cli_read_request *asked, const cli_read_totals *read,
-                                    const json_t *stats)
+static emlio_run_profile situation_of(const cli_read_request *asked, const cli_read_totals *read,
+                                      const json_t *stats)
 {
     const json_t *from = json_object_get(stats, "bytes_from");
     emlio_names stages = {EMLIO_BOTTLENECKS, emlio_bottleneck_names};
-    return (emlio_situation){
+    return (emlio_run_profile){
         .bottleneck = (emlio_bottleneck)emlio_names_find(
             stages, json_string_value(json_object_get(stats, "bottleneck"))),
         .decodes = asked->decode != NULL,
@@ -51,12 +51,12 @@ static emlio_situation situation_of(const cli_read_request *asked, const cli_rea
 }
 
 /* False when memory runs out. */
-static bool add_advice(json_t *stats, const emlio_situation *situation)
+static bool add_advice(json_t *stats, const emlio_run_profile *situation)
 {
     emlio_strings advice = {0};
     const char *cause = emlio_cause_names[emlio_cause_of(situation)];
     bool added =
-        emlio_advise(situation, &advice) &&
+        emlio_diagnosis_advise(situation, &advice) &&
         json_object_set_new(stats, "cause", json_string(cause)) == 0 &&
         json_object_set_new(stats, "advice", cli_json_names(emlio_strings_view(&advice))) == 0;
     emlio_strings_free(&advice);
@@ -143,7 +143,7 @@ emlio_status cli_read_report(const cli_read_request *asked, const cli_read_total
     emlio_free(text);
     if (!stats)
         return emlio_fail_memory(err);
-    emlio_situation situation = situation_of(asked, read, stats);
+    emlio_run_profile situation = situation_of(asked, read, stats);
     if (!add_advice(stats, &situation))
         rc = emlio_fail_memory(err);
     else if (asked->client.json)

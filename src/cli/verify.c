@@ -28,7 +28,7 @@ static emlio_status note(findings *f, emlio_names damaged, emlio_error *err)
     return EMLIO_OK;
 }
 
-static emlio_status note_batch(void *context, const emlio_delivery *delivery, emlio_error *err)
+static emlio_status note_batch(void *context, const emlio_batch_result *delivery, emlio_error *err)
 {
     findings *f = context;
     for (uint32_t i = 0; i < delivery->raw->count; i++) {

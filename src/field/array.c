@@ -57,18 +57,19 @@ static emlio_status reshape(const emlio_array_spec *spec, emlio_npy *layout, eml
     return EMLIO_OK;
 }
 
-static emlio_status place(emlio_assembly *a, size_t number, emlio_npy layout, const uint8_t *data,
+static emlio_status place(emlio_sample_ctx *a, size_t number, emlio_npy layout, const uint8_t *data,
                           emlio_error *err)
 {
-    const emlio_recipe_field *field = &a->recipe->fields[number];
+    const emlio_bound_field *field = &a->schema->fields[number];
     const emlio_array_spec *spec = &field->array;
     emlio_status rc = spec->has_shape ? reshape(spec, &layout, err) : EMLIO_OK;
     if (rc != EMLIO_OK)
         return rc;
-    emlio_column *column = emlio_assembly_column(a, number);
+    emlio_column *column = emlio_sample_ctx_column(a, number);
     emlio_dtype dtype = spec->dtype == EMLIO_NO_DTYPE ? layout.dtype : (emlio_dtype)spec->dtype;
     emlio_array array = {NULL, dtype, layout.ndim, layout.shape};
-    void *out = emlio_column_kind_of(column) == EMLIO_COLUMN_DENSE ? emlio_assembly_slot(a, number)
+    void *out = emlio_column_kind_of(column) == EMLIO_COLUMN_DENSE
+                    ? emlio_sample_ctx_slot(a, number)
                 : field->many ? emlio_column_add_part(column, a->place->slot, &array, a->pool)
                               : emlio_column_allocate_as(column, a->place->slot, &array, a->pool);
     return out ? emlio_convert(data, layout.dtype, out, dtype, layout.count, err)
@@ -76,15 +77,15 @@ static emlio_status place(emlio_assembly *a, size_t number, emlio_npy layout, co
 }
 
 /* An array for each step of a sequence, or each element of a JSON list. */
-static emlio_status place_steps(emlio_assembly *a, size_t number, const emlio_value *value,
+static emlio_status place_steps(emlio_sample_ctx *a, size_t number, const emlio_value *value,
                                 emlio_tensor *tensor, emlio_error *err)
 {
     emlio_span walk, element;
     emlio_status rc = EMLIO_OK;
-    emlio_column_clear(emlio_assembly_column(a, number), a->place->slot, true);
+    emlio_column_clear(emlio_sample_ctx_column(a, number), a->place->slot, true);
     if (value->kind == EMLIO_VALUE_JSON && emlio_json_enter(value->bytes, '[', &walk)) {
         while (rc == EMLIO_OK && emlio_json_next(&walk, &element))
-            if ((rc = emlio_tensor_of_json_as(element, a->recipe->fields[number].array.dtype,
+            if ((rc = emlio_tensor_of_json_as(element, a->schema->fields[number].array.dtype,
                                               tensor, err)) == EMLIO_OK)
                 rc = place(a, number, tensor->layout, tensor->data, err);
         return rc;
@@ -92,7 +93,7 @@ static emlio_status place_steps(emlio_assembly *a, size_t number, const emlio_va
     if (!value->feature.sequence)
         return emlio_fail(err, EMLIO_EDATA,
                           "many=True needs a SequenceExample's feature list, or a JSON list");
-    rc = emlio_tensor_of_value(value, a->recipe->fields[number].array.dtype, tensor, err);
+    rc = emlio_tensor_of_value(value, a->schema->fields[number].array.dtype, tensor, err);
     emlio_npy step = {tensor->layout.dtype, .ndim = 1};
     for (size_t at = 0, offset = 0; rc == EMLIO_OK && at < tensor->contents.steps.size;
          at += sizeof step.count) {
@@ -115,10 +116,10 @@ static bool is_written_out(const char *name)
     return emlio_text_ends_any(dotted, endings);
 }
 
-static emlio_status place_value(emlio_assembly *a, size_t number, emlio_value *value,
+static emlio_status place_value(emlio_sample_ctx *a, size_t number, emlio_value *value,
                                 emlio_tensor *tensor, emlio_error *err)
 {
-    const emlio_recipe_field *field = &a->recipe->fields[number];
+    const emlio_bound_field *field = &a->schema->fields[number];
     if (a->shard->format == EMLIO_FORMAT_TOKENS) {
         emlio_dtype dtype = a->shard->tokens.dtype;
         uint64_t count = value->bytes.size / emlio_dtype_width(dtype);
@@ -127,7 +128,7 @@ static emlio_status place_value(emlio_assembly *a, size_t number, emlio_value *v
     }
     emlio_status rc = EMLIO_OK;
     if (value->kind == EMLIO_VALUE_BYTES && value->count == 1 && !value->feature.sequence) {
-        rc = emlio_assembly_inflate(a, field->name, &value->bytes, err);
+        rc = emlio_sample_ctx_inflate(a, field->name, &value->bytes, err);
         if (is_written_out(field->name) && !emlio_npy_recognise(value->bytes))
             value->kind = EMLIO_VALUE_JSON;
     }
@@ -142,23 +143,23 @@ static emlio_status place_value(emlio_assembly *a, size_t number, emlio_value *v
     return rc == EMLIO_OK ? place(a, number, tensor->layout, tensor->data, err) : rc;
 }
 
-static emlio_status place_default(emlio_assembly *a, size_t number)
+static emlio_status place_default(emlio_sample_ctx *a, size_t number)
 {
-    const emlio_array_spec *spec = &a->recipe->fields[number].array;
+    const emlio_array_spec *spec = &a->schema->fields[number].array;
     size_t width = emlio_dtype_width((emlio_dtype)spec->dtype);
-    uint8_t *out = emlio_assembly_slot(a, number);
+    uint8_t *out = emlio_sample_ctx_slot(a, number);
     for (uint64_t i = 0; i < spec->count; i++)
         memcpy(out + i * width, &spec->fill, width);
     return EMLIO_OK;
 }
 
-emlio_status emlio_put_array(emlio_assembly *a, size_t number, emlio_error *err)
+emlio_status emlio_put_array(emlio_sample_ctx *a, size_t number, emlio_error *err)
 {
-    const emlio_recipe_field *field = &a->recipe->fields[number];
+    const emlio_bound_field *field = &a->schema->fields[number];
     emlio_value value;
-    emlio_status rc = emlio_assembly_find(a, field->name, field->optional, &value, err);
+    emlio_status rc = emlio_sample_ctx_find(a, field->name, field->optional, &value, err);
     if (rc == EMLIO_END || (rc == EMLIO_OK && field->optional && emlio_value_is_null(&value)))
-        return emlio_recipe_field_is_stacked(field) ? place_default(a, number) : EMLIO_END;
+        return emlio_bound_field_is_stacked(field) ? place_default(a, number) : EMLIO_END;
     if (rc != EMLIO_OK)
         return rc;
     emlio_tensor tensor = {0};

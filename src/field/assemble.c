@@ -14,18 +14,18 @@ enum {
     GEOMETRY_NUMBERS = sizeof(emlio_geometry) / sizeof(float)
 };
 
-static emlio_column *add_array_column(emlio_batch *batch, const emlio_recipe_field *field,
+static emlio_column *add_array_column(emlio_batch *batch, const emlio_bound_field *field,
                                       emlio_pool *pool)
 {
     const emlio_array_spec *spec = &field->array;
-    if (emlio_recipe_field_is_stacked(field) && spec->dtype != EMLIO_NO_DTYPE)
+    if (emlio_bound_field_is_stacked(field) && spec->dtype != EMLIO_NO_DTYPE)
         return emlio_batch_add_column(batch, EMLIO_COLUMN_DENSE, (emlio_dtype)spec->dtype,
                                       spec->ndim, spec->shape, pool);
     return emlio_batch_add_column(batch, EMLIO_COLUMN_LIST, EMLIO_UINT8, 1, NULL, pool);
 }
 
-static emlio_column *add_column(emlio_batch *batch, const emlio_recipe *recipe,
-                                const emlio_recipe_field *field, emlio_pool *pool)
+static emlio_column *add_column(emlio_batch *batch, const emlio_batch_schema *schema,
+                                const emlio_bound_field *field, emlio_pool *pool)
 {
     if (field->many || field->kind == EMLIO_FIELD_OBJECTS)
         return emlio_batch_add_column(batch, EMLIO_COLUMN_GROUP, EMLIO_UINT8, 1, NULL, pool);
@@ -40,7 +40,7 @@ static emlio_column *add_column(emlio_batch *batch, const emlio_recipe *recipe,
         return emlio_batch_add_column(batch, EMLIO_COLUMN_LIST, emlio_image_spec_dtype(field->deep),
                                       3, shape, pool);
     case EMLIO_FIELD_MASK: {
-        bool fixed = emlio_image_spec_sides(recipe->fields[field->of].image, shape);
+        bool fixed = emlio_image_spec_sides(schema->fields[field->of].image, shape);
         return emlio_batch_add_column(batch, fixed ? EMLIO_COLUMN_DENSE : EMLIO_COLUMN_LIST,
                                       EMLIO_INT64, 2, shape, pool);
     }
@@ -70,11 +70,11 @@ static emlio_column *add_column(emlio_batch *batch, const emlio_recipe *recipe,
     }
 }
 
-emlio_batch *emlio_assemble_begin(const emlio_recipe *recipe, size_t size, emlio_pool *pool)
+emlio_batch *emlio_assemble_begin(const emlio_batch_schema *schema, size_t size, emlio_pool *pool)
 {
-    emlio_batch *batch = emlio_batch_new(size, recipe->count);
-    for (size_t i = 0; batch && i < recipe->count; i++) {
-        if (!add_column(batch, recipe, &recipe->fields[i], pool)) {
+    emlio_batch *batch = emlio_batch_new(size, schema->count);
+    for (size_t i = 0; batch && i < schema->count; i++) {
+        if (!add_column(batch, schema, &schema->fields[i], pool)) {
             emlio_batch_free(batch);
             return NULL;
         }
@@ -82,33 +82,35 @@ emlio_batch *emlio_assemble_begin(const emlio_recipe *recipe, size_t size, emlio
     return batch;
 }
 
-static emlio_status open_image(emlio_assembly *a, const emlio_recipe_field *field, int32_t *height,
+static emlio_status open_image(emlio_sample_ctx *a, const emlio_bound_field *field, int32_t *height,
                                int32_t *width, emlio_error *err)
 {
-    if (emlio_assembly_is_spliced(a, field)) {
+    if (emlio_sample_ctx_is_spliced(a, field)) {
         *height = a->spliced.part.height;
         *width = a->spliced.part.width;
-        return emlio_imager_open_part(a->imager, a->spliced.jpeg, a->spliced.part, err);
+        return emlio_renderer_open_part(a->renderer, a->spliced.jpeg, a->spliced.part, err);
     }
     emlio_span encoded;
-    emlio_status rc = emlio_assembly_find_bytes(a, field->name, &encoded, err);
-    return rc == EMLIO_OK ? emlio_imager_open(a->imager, encoded, field->exif, height, width, err)
-                          : rc;
+    emlio_status rc = emlio_sample_ctx_find_bytes(a, field->name, &encoded, err);
+    return rc == EMLIO_OK
+               ? emlio_renderer_open(a->renderer, encoded, field->exif, height, width, err)
+               : rc;
 }
 
 /* Fills each field of `kind` that describes the field at `image`. */
-static void describe(const emlio_assembly *a, size_t image, emlio_field_kind kind,
+static void describe(const emlio_sample_ctx *a, size_t image, emlio_field_kind kind,
                      const void *numbers, size_t size)
 {
-    for (size_t i = 0; i < a->recipe->count; i++)
-        if (a->recipe->fields[i].kind == kind && (size_t)a->recipe->fields[i].of == image)
-            memcpy(emlio_assembly_slot(a, i), numbers, size);
+    for (size_t i = 0; i < a->schema->count; i++)
+        if (a->schema->fields[i].kind == kind && (size_t)a->schema->fields[i].of == image)
+            memcpy(emlio_sample_ctx_slot(a, i), numbers, size);
 }
 
 /* Opens a field's image, draws its view, and fills its crop fields. */
-static emlio_status open_view(emlio_assembly *a, size_t number, emlio_view *view, emlio_error *err)
+static emlio_status open_view(emlio_sample_ctx *a, size_t number, emlio_view *view,
+                              emlio_error *err)
 {
-    const emlio_recipe_field *field = &a->recipe->fields[number];
+    const emlio_bound_field *field = &a->schema->fields[number];
     int32_t height, width;
     emlio_status rc = open_image(a, field, &height, &width, err);
     if (rc == EMLIO_OK)
@@ -122,64 +124,65 @@ static emlio_status open_view(emlio_assembly *a, size_t number, emlio_view *view
     return EMLIO_OK;
 }
 
-static emlio_status render_image(emlio_assembly *a, size_t number, const emlio_view *view,
+static emlio_status render_image(emlio_sample_ctx *a, size_t number, const emlio_view *view,
                                  emlio_error *err)
 {
-    emlio_column *column = emlio_assembly_column(a, number);
+    emlio_column *column = emlio_sample_ctx_column(a, number);
     void *out = emlio_column_kind_of(column) == EMLIO_COLUMN_DENSE
-                    ? emlio_assembly_slot(a, number)
+                    ? emlio_sample_ctx_slot(a, number)
                     : emlio_column_allocate(column, a->place->slot, view->shape, a->pool);
-    const emlio_image_spec *spec = a->recipe->fields[number].image;
-    for (size_t i = 0; out && i < a->recipe->count; i++) {
-        const emlio_recipe_field *other = &a->recipe->fields[i];
+    const emlio_image_spec *spec = a->schema->fields[number].image;
+    for (size_t i = 0; out && i < a->schema->count; i++) {
+        const emlio_bound_field *other = &a->schema->fields[i];
         if (other->kind != EMLIO_FIELD_DEEP || (size_t)other->of != number)
             continue;
-        emlio_column_clear(emlio_assembly_column(a, i), a->place->slot, false);
-        if (!emlio_imager_is_deep(a->imager) || spec != a->recipe->fields[number].image)
+        emlio_column_clear(emlio_sample_ctx_column(a, i), a->place->slot, false);
+        if (!emlio_renderer_is_deep(a->renderer) || spec != a->schema->fields[number].image)
             continue;
         memset(out, 0, (size_t)(view->shape[0] * view->shape[1] * view->shape[2]));
         spec = other->deep;
-        out = emlio_column_allocate(emlio_assembly_column(a, i), a->place->slot, view->shape,
+        out = emlio_column_allocate(emlio_sample_ctx_column(a, i), a->place->slot, view->shape,
                                     a->pool);
     }
-    return out ? emlio_imager_render(a->imager, spec, view, out, err) : emlio_fail_memory(err);
+    return out ? emlio_renderer_render(a->renderer, spec, view, out, err) : emlio_fail_memory(err);
 }
 
-static emlio_status put_size(emlio_assembly *a, size_t number, emlio_error *err)
+static emlio_status put_size(emlio_sample_ctx *a, size_t number, emlio_error *err)
 {
     int32_t height = 0, width = 0;
-    emlio_status rc = open_image(a, &a->recipe->fields[number], &height, &width, err);
-    int64_t *size = emlio_assembly_slot(a, number);
+    emlio_status rc = open_image(a, &a->schema->fields[number], &height, &width, err);
+    int64_t *size = emlio_sample_ctx_slot(a, number);
     size[0] = height;
     size[1] = width;
     return rc;
 }
 
 /* A JSON label is a whole number, or text like a stored one. */
-static emlio_status simplify_label(emlio_assembly *a, const char *name, emlio_value *value,
+static emlio_status simplify_label(emlio_sample_ctx *a, const char *name, emlio_value *value,
                                    emlio_error *err)
 {
     emlio_value json = *value;
     bool number = emlio_json_whole(json.bytes, &value->number);
     value->kind = number ? EMLIO_VALUE_INTS : EMLIO_VALUE_BYTES;
     return emlio_json_is_string(json.bytes)
-               ? emlio_assembly_bytes(a, name, &json, &value->bytes, err)
+               ? emlio_sample_ctx_bytes(a, name, &json, &value->bytes, err)
                : EMLIO_OK;
 }
 
-static emlio_status put_label(emlio_assembly *a, size_t number, emlio_error *err)
+static emlio_status put_label(emlio_sample_ctx *a, size_t number, emlio_error *err)
 {
-    const emlio_recipe_field *field = &a->recipe->fields[number];
-    int64_t *label = emlio_assembly_slot(a, number);
+    const emlio_bound_field *field = &a->schema->fields[number];
+    int64_t *label = emlio_sample_ctx_slot(a, number);
     if (a->shard->format == EMLIO_FORMAT_FOLDER)
         return emlio_label_of_folder(field->label, a->shard, label, err);
     emlio_value value;
-    emlio_status rc =
-        field->by_class ? emlio_assembly_find(a, EMLIO_PACKED_CLASS, true, &value, err) : EMLIO_END;
+    emlio_status rc = field->by_class
+                          ? emlio_sample_ctx_find(a, EMLIO_PACKED_CLASS, true, &value, err)
+                          : EMLIO_END;
     if (rc == EMLIO_OK && !emlio_label_spec_has_names(field->label))
-        emlio_label_number_class(a->recipe->manifest, &value);
+        emlio_label_number_class(a->schema->manifest, &value);
     if (rc == EMLIO_END)
-        rc = emlio_assembly_find(a, field->name, field->optional, &value, err);
+        rc = emlio_sample_ctx_find(a, field->name, field->optional, &value, err);
     if (rc == EMLIO_END ||
         (rc == EMLIO_OK && field->optional && (value.count == 0 || emlio_value_is_null(&value)))) {
         *label = field->fill;
@@ -190,12 +193,12 @@ static emlio_status put_label(emlio_assembly *a, size_t number, emlio_error *err
     return rc == EMLIO_OK ? emlio_label_of_value(field->label, &value, label, err) : rc;
 }
 
-static emlio_status hand_over_image(emlio_assembly *a, size_t number, const emlio_view *view,
+static emlio_status hand_over_image(emlio_sample_ctx *a, size_t number, const emlio_view *view,
                                     emlio_error *err)
 {
-    const emlio_image_spec *spec = a->recipe->fields[number].image;
-    emlio_handover handover;
-    emlio_status rc = emlio_handover_plan(a->imager, spec, view, &handover, err);
+    const emlio_image_spec *spec = a->schema->fields[number].image;
+    emlio_passthrough handover;
+    emlio_status rc = emlio_passthrough_plan(a->renderer, spec, view, &handover, err);
     if (rc != EMLIO_OK)
         return rc;
     describe(a, number, EMLIO_FIELD_GEOMETRY, &handover.geometry, sizeof handover.geometry);
@@ -203,20 +206,21 @@ static emlio_status hand_over_image(emlio_assembly *a, size_t number, const emli
         return emlio_put_strings(a, number, err);
     int64_t size = (int64_t)handover.rendered_size;
     void *out =
-        emlio_column_allocate(emlio_assembly_column(a, number), a->place->slot, &size, a->pool);
-    return out ? emlio_handover_render(a->imager, spec, view, out, err) : emlio_fail_memory(err);
+        emlio_column_allocate(emlio_sample_ctx_column(a, number), a->place->slot, &size, a->pool);
+    return out ? emlio_passthrough_render(a->renderer, spec, view, out, err)
+               : emlio_fail_memory(err);
 }
 
 /* Also fills the fields that follow the image. */
-static emlio_status put_image(emlio_assembly *a, size_t number, emlio_error *err)
+static emlio_status put_image(emlio_sample_ctx *a, size_t number, emlio_error *err)
 {
-    const emlio_recipe_field *fields = a->recipe->fields;
+    const emlio_bound_field *fields = a->schema->fields;
     emlio_view view;
     emlio_status rc = open_view(a, number, &view, err);
     if (rc == EMLIO_OK)
         rc = (fields[number].kind == EMLIO_FIELD_IMAGE ? render_image
                                                        : hand_over_image)(a, number, &view, err);
-    for (size_t i = 0; i < a->recipe->count && rc == EMLIO_OK; i++) {
+    for (size_t i = 0; i < a->schema->count && rc == EMLIO_OK; i++) {
         if (fields[i].kind == EMLIO_FIELD_MASK && (size_t)fields[i].of == number)
             rc = emlio_put_mask(a, i, &view, err);
         if (fields[i].kind == EMLIO_FIELD_OBJECTS && (size_t)fields[i].of == number)
@@ -225,13 +229,13 @@ static emlio_status put_image(emlio_assembly *a, size_t number, emlio_error *err
     return rc;
 }
 
-static emlio_status put_key(const emlio_assembly *a, size_t number, emlio_error *err)
+static emlio_status put_key(const emlio_sample_ctx *a, size_t number, emlio_error *err)
 {
     emlio_format format = a->shard->format;
     emlio_value packed;
     if (emlio_format_has_members(format))
         return emlio_put_copy(a, number, emlio_sample_key(format, a->payload), err);
-    if (a->recipe->packed_keys && format == EMLIO_FORMAT_TFRECORD &&
+    if (a->schema->packed_keys && format == EMLIO_FORMAT_TFRECORD &&
         emlio_sample_find(format, a->payload, EMLIO_PACKED_KEY, &packed, NULL) == EMLIO_OK)
         return emlio_put_copy(a, number, packed.bytes, err);
     char *key = emlio_text_format("%s:%" PRIu32, a->shard->name, a->place->item->record);
@@ -241,9 +245,9 @@ static emlio_status put_key(const emlio_assembly *a, size_t number, emlio_error 
     return rc;
 }
 
-static emlio_status put_field(emlio_assembly *a, size_t number, emlio_error *err)
+static emlio_status put_field(emlio_sample_ctx *a, size_t number, emlio_error *err)
 {
-    switch (a->recipe->fields[number].kind) {
+    switch (a->schema->fields[number].kind) {
     case EMLIO_FIELD_IMAGE:
     case EMLIO_FIELD_ENCODED:
         return put_image(a, number, err);
@@ -267,22 +271,22 @@ static emlio_status put_field(emlio_assembly *a, size_t number, emlio_error *err
     case EMLIO_FIELD_TOKENS:
         return emlio_put_array(a, number, err);
     case EMLIO_FIELD_INDEX:
-        *(int64_t *)emlio_assembly_slot(a, number) =
+        *(int64_t *)emlio_sample_ctx_slot(a, number) =
             (int64_t)(a->shard->first + a->place->item->record);
         break;
     case EMLIO_FIELD_KEY:
         return put_key(a, number, err);
     case EMLIO_FIELD_VALID:
-        *(bool *)emlio_assembly_slot(a, number) = a->place->valid;
+        *(bool *)emlio_sample_ctx_slot(a, number) = a->place->valid;
         break;
     case EMLIO_FIELD_SEED:
-        *(int64_t *)emlio_assembly_slot(a, number) = emlio_draw_seed(a->place->draw_key);
+        *(int64_t *)emlio_sample_ctx_slot(a, number) = emlio_draw_seed(a->place->draw_key);
         break;
     }
     return EMLIO_OK;
 }
 
-static void name_sample(const emlio_assembly *a, emlio_span key, emlio_error *err)
+static void name_sample(const emlio_sample_ctx *a, emlio_span key, emlio_error *err)
 {
     const emlio_shard *shard = a->shard;
     const emlio_item *item = a->place->item;
@@ -306,7 +310,7 @@ static void name_sample(const emlio_assembly *a, emlio_span key, emlio_error *er
                            item->offset);
 }
 
-static emlio_status fail_damaged(const emlio_assembly *a, emlio_error *err)
+static emlio_status fail_damaged(const emlio_sample_ctx *a, emlio_error *err)
 {
     emlio_span reason = a->payload, key = reason, separator;
     emlio_span_take(&reason, strnlen((const char *)reason.data, reason.size), &key);
@@ -316,31 +320,31 @@ static emlio_status fail_damaged(const emlio_assembly *a, emlio_error *err)
     return EMLIO_EDATA;
 }
 
-emlio_status emlio_assemble(const emlio_recipe *recipe, const emlio_placement *placement,
-                            emlio_batch *batch, emlio_imager *imager, emlio_pool *pool,
+emlio_status emlio_assemble(const emlio_batch_schema *schema, const emlio_batch_slot *placement,
+                            emlio_batch *batch, emlio_renderer *renderer, emlio_pool *pool,
                             emlio_error *err)
 {
     const emlio_item *item = placement->item;
-    emlio_assembly a = {recipe,
-                        placement,
-                        &recipe->manifest->shards[item->shard],
-                        emlio_item_payload(item),
-                        batch,
-                        imager,
-                        .pool = pool};
+    emlio_sample_ctx a = {schema,
+                          placement,
+                          &schema->manifest->shards[item->shard],
+                          emlio_item_payload(item),
+                          batch,
+                          renderer,
+                          .pool = pool};
     if (item->damaged)
         return fail_damaged(&a, err);
-    if (item->spliced && (!recipe->cropped || !emlio_spliced_read(a.payload, &a.spliced)))
+    if (item->spliced && (!schema->cropped || !emlio_spliced_read(a.payload, &a.spliced)))
         return emlio_fail(
             err, EMLIO_ESOURCE,
             "the source sent a part of an image that is malformed, or was not asked for");
     a.payload = item->spliced ? a.spliced.rest : a.payload;
-    emlio_status rc = recipe->inspects ? emlio_inspect(&a, err) : EMLIO_OK;
-    for (size_t i = 0; i < recipe->count && rc == EMLIO_OK; i++) {
+    emlio_status rc = schema->inspects ? emlio_inspect(&a, err) : EMLIO_OK;
+    for (size_t i = 0; i < schema->count && rc == EMLIO_OK; i++) {
         rc = put_field(&a, i, err);
         /* The field is optional, and the sample lacks it. */
         if (rc == EMLIO_END) {
-            emlio_column_clear(emlio_assembly_column(&a, i), placement->slot, false);
+            emlio_column_clear(emlio_sample_ctx_column(&a, i), placement->slot, false);
             rc = EMLIO_OK;
         }
     }
@@ -351,14 +355,14 @@ emlio_status emlio_assemble(const emlio_recipe *recipe, const emlio_placement *p
     return rc;
 }
 
-emlio_status emlio_assemble_end(const emlio_recipe *recipe, emlio_batch *batch, emlio_pool *pool,
-                                emlio_error *err)
+emlio_status emlio_assemble_end(const emlio_batch_schema *schema, emlio_batch *batch,
+                                emlio_pool *pool, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     /* An array that was given no dtype has waited for its samples to show theirs. */
-    for (size_t i = 0; i < recipe->count && rc == EMLIO_OK; i++)
-        if (emlio_recipe_field_is_stacked(&recipe->fields[i]) &&
-            recipe->fields[i].array.dtype == EMLIO_NO_DTYPE)
+    for (size_t i = 0; i < schema->count && rc == EMLIO_OK; i++)
+        if (emlio_bound_field_is_stacked(&schema->fields[i]) &&
+            schema->fields[i].array.dtype == EMLIO_NO_DTYPE)
             rc = emlio_column_stack(emlio_batch_column(batch, i), pool, err);
     return rc;
 }

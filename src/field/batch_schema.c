@@ -21,20 +21,20 @@ static bool has_format(const emlio_manifest *manifest, emlio_format format)
     return false;
 }
 
-static bool can_be_found(const emlio_recipe *recipe, const emlio_recipe_field *field)
+static bool can_be_found(const emlio_batch_schema *schema, const emlio_bound_field *field)
 {
-    const emlio_manifest *manifest = recipe->manifest;
+    const emlio_manifest *manifest = schema->manifest;
     if (has_field(manifest, field->name) || field->by_class)
         return true;
     if (field->kind == EMLIO_FIELD_OBJECTS)
         return has_field(manifest, "image/object/bbox/xmin") || has_field(manifest, "objects/bbox");
     if (field->whole_line)
-        return recipe->packed_lines || has_format(manifest, EMLIO_FORMAT_LINES);
+        return schema->packed_lines || has_format(manifest, EMLIO_FORMAT_LINES);
     /* The names of TFRecords' features come from a sample, which a rare one can escape. */
     return field->optional && has_format(manifest, EMLIO_FORMAT_TFRECORD);
 }
 
-static emlio_status refuse_name(const emlio_recipe_field *field, const emlio_manifest *manifest,
+static emlio_status refuse_name(const emlio_bound_field *field, const emlio_manifest *manifest,
                                 emlio_error *err)
 {
     emlio_names stored = emlio_strings_view(&manifest->fields);
@@ -55,7 +55,7 @@ static emlio_status refuse_name(const emlio_recipe_field *field, const emlio_man
                       field->name, hint, summary);
 }
 
-static emlio_status check_shard(const emlio_recipe_field *field, const emlio_shard *shard,
+static emlio_status check_shard(const emlio_bound_field *field, const emlio_shard *shard,
                                 emlio_error *err)
 {
     if (field->kind == EMLIO_FIELD_RECORD && !emlio_format_has_crcs(shard->format))
@@ -76,7 +76,7 @@ static emlio_status check_shard(const emlio_recipe_field *field, const emlio_sha
 }
 
 /* Windows are an array whose length the dataset decides. */
-static emlio_status bind_tokens(emlio_recipe_field *field, const emlio_manifest *manifest,
+static emlio_status bind_tokens(emlio_bound_field *field, const emlio_manifest *manifest,
                                 emlio_error *err)
 {
     uint64_t shortest = UINT64_MAX, longest = 0;
@@ -101,13 +101,14 @@ static emlio_status bind_tokens(emlio_recipe_field *field, const emlio_manifest 
     return EMLIO_OK;
 }
 
-static emlio_status bind_label(emlio_recipe *recipe, emlio_recipe_field *field, emlio_error *err)
+static emlio_status bind_label(emlio_batch_schema *schema, emlio_bound_field *field,
+                               emlio_error *err)
 {
-    const emlio_manifest *manifest = recipe->manifest;
+    const emlio_manifest *manifest = schema->manifest;
     bool has_names = emlio_label_spec_has_names(field->label),
          packed = has_field(manifest, EMLIO_PACKED_CLASS);
     field->by_class = packed && (has_names || manifest->classes.count > 0);
-    if (field->by_class && !emlio_strings_add(&recipe->stored_names, EMLIO_PACKED_CLASS))
+    if (field->by_class && !emlio_strings_add(&schema->stored_names, EMLIO_PACKED_CLASS))
         return emlio_fail_memory(err);
     if (field->by_class || has_field(manifest, field->name))
         return emlio_label_check_classes(field->label, manifest, err);
@@ -125,11 +126,11 @@ static emlio_status bind_label(emlio_recipe *recipe, emlio_recipe_field *field, 
     return EMLIO_OK;
 }
 
-static emlio_status check_image(const emlio_recipe *recipe, const emlio_recipe_field *field,
+static emlio_status check_image(const emlio_batch_schema *schema, const emlio_bound_field *field,
                                 emlio_error *err)
 {
-    const emlio_recipe_field *image =
-        (size_t)field->of < recipe->count ? &recipe->fields[field->of] : NULL;
+    const emlio_bound_field *image =
+        (size_t)field->of < schema->count ? &schema->fields[field->of] : NULL;
     if (field->kind == EMLIO_FIELD_GEOMETRY && (!image || image->kind != EMLIO_FIELD_ENCODED))
         return emlio_fail(err, EMLIO_EINVAL, "a geometry field must be of an encoded field");
     if (field->kind == EMLIO_FIELD_DEEP &&
@@ -146,58 +147,59 @@ static emlio_status check_image(const emlio_recipe *recipe, const emlio_recipe_f
     return EMLIO_OK;
 }
 
-static emlio_status bind(emlio_recipe *recipe, emlio_recipe_field *field, emlio_error *err)
+static emlio_status bind(emlio_batch_schema *schema, emlio_bound_field *field, emlio_error *err)
 {
-    const emlio_manifest *manifest = recipe->manifest;
-    emlio_status rc = check_image(recipe, field, err);
+    const emlio_manifest *manifest = schema->manifest;
+    emlio_status rc = check_image(schema, field, err);
     if (rc == EMLIO_OK && field->kind == EMLIO_FIELD_LABEL && strcmp(field->name, "label") == 0)
-        rc = bind_label(recipe, field, err);
-    if (rc == EMLIO_OK && field->name && !can_be_found(recipe, field))
+        rc = bind_label(schema, field, err);
+    if (rc == EMLIO_OK && field->name && !can_be_found(schema, field))
         rc = refuse_name(field, manifest, err);
     if (rc == EMLIO_OK && field->kind == EMLIO_FIELD_TOKENS)
         rc = bind_tokens(field, manifest, err);
     for (size_t i = 0; i < manifest->shard_count && rc == EMLIO_OK; i++)
         rc = check_shard(field, &manifest->shards[i], err);
     const char *name =
-        field->kind == EMLIO_FIELD_KEY && recipe->packed_keys ? EMLIO_PACKED_KEY : field->name;
-    if (rc == EMLIO_OK && name && !emlio_strings_add(&recipe->stored_names, name))
+        field->kind == EMLIO_FIELD_KEY && schema->packed_keys ? EMLIO_PACKED_KEY : field->name;
+    if (rc == EMLIO_OK && name && !emlio_strings_add(&schema->stored_names, name))
         return emlio_fail_memory(err);
-    recipe->decodes |= field->image || field->kind == EMLIO_FIELD_SIZE;
+    schema->decodes |= field->image || field->kind == EMLIO_FIELD_SIZE;
     /* Anything larger than a label is most of its record, which then travels best as it lies. */
     bool small = field->kind == EMLIO_FIELD_LABEL;
-    recipe->selection.whole |= field->kind == EMLIO_FIELD_RECORD || (field->name && !small);
+    schema->selection.whole |= field->kind == EMLIO_FIELD_RECORD || (field->name && !small);
     return rc;
 }
 
-emlio_status emlio_recipe_new(const emlio_field *fields, size_t count,
-                              const emlio_manifest *manifest, emlio_recipe **out, emlio_error *err)
+emlio_status emlio_batch_schema_new(const emlio_field *fields, size_t count,
+                                    const emlio_manifest *manifest, emlio_batch_schema **out,
+                                    emlio_error *err)
 {
     if (count < 1 || count > EMLIO_MAX_FIELDS)
         return emlio_fail(err, EMLIO_EINVAL, "give from 1 to %d fields", EMLIO_MAX_FIELDS);
     if (emlio_limits_load(err) != EMLIO_OK)
         return EMLIO_EINVAL;
-    emlio_recipe *recipe = calloc(1, sizeof *recipe + count * sizeof *recipe->fields);
-    if (!recipe)
+    emlio_batch_schema *schema = calloc(1, sizeof *schema + count * sizeof *schema->fields);
+    if (!schema)
         return emlio_fail_memory(err);
-    recipe->manifest = manifest;
-    recipe->count = count;
-    recipe->packed_lines = has_field(manifest, EMLIO_PACKED_LINE);
-    recipe->packed_keys = has_field(manifest, EMLIO_PACKED_KEY);
+    schema->manifest = manifest;
+    schema->count = count;
+    schema->packed_lines = has_field(manifest, EMLIO_PACKED_LINE);
+    schema->packed_keys = has_field(manifest, EMLIO_PACKED_KEY);
     emlio_status rc = EMLIO_OK;
     for (uint32_t i = 0, views = 0; i < count && rc == EMLIO_OK; i++) {
-        rc = emlio_field_compile(&fields[i], &recipe->fields[i], err);
-        if (recipe->fields[i].image)
-            recipe->fields[i].view = views++;
+        rc = emlio_field_compile(&fields[i], &schema->fields[i], err);
+        if (schema->fields[i].image)
+            schema->fields[i].view = views++;
     }
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++)
-        rc = bind(recipe, &recipe->fields[i], err);
+        rc = bind(schema, &schema->fields[i], err);
     if (rc != EMLIO_OK) {
-        emlio_recipe_free(recipe);
+        emlio_batch_schema_free(schema);
         return rc;
     }
-    emlio_strings_sort_unique(&recipe->stored_names);
-    recipe->selection.names = emlio_strings_view(&recipe->stored_names);
-    *out = recipe;
+    emlio_strings_sort_unique(&schema->stored_names);
+    schema->selection.names = emlio_strings_view(&schema->stored_names);
+    *out = schema;
     return EMLIO_OK;
 }
 
@@ -207,10 +209,10 @@ static bool may_be_one_field(const char *a, const char *b)
            emlio_field_exists(b, (emlio_names){1, &a});
 }
 
-static bool can_crop(const emlio_recipe *recipe, const char *name)
+static bool can_crop(const emlio_batch_schema *schema, const char *name)
 {
     size_t views = 0;
-    for (const emlio_recipe_field *f = recipe->fields; f < recipe->fields + recipe->count; f++) {
+    for (const emlio_bound_field *f = schema->fields; f < schema->fields + schema->count; f++) {
         if (f->kind == EMLIO_FIELD_RECORD)
             return false;
         if (!f->name || !may_be_one_field(name, f->name))
@@ -220,28 +222,29 @@ static bool can_crop(const emlio_recipe *recipe, const char *name)
             return false;
         views += f->image != NULL;
     }
-    return views <= EMLIO_MOST_VIEWS;
+    return views <= EMLIO_MAX_VIEWS;
 }
 
-emlio_status emlio_recipe_crop(emlio_recipe *recipe, const emlio_field *fields, emlio_error *err)
+emlio_status emlio_batch_schema_crop(emlio_batch_schema *schema, const emlio_field *fields,
+                                     emlio_error *err)
 {
-    for (size_t i = 0; i < recipe->count; i++) {
-        const emlio_recipe_field *field = &recipe->fields[i];
+    for (size_t i = 0; i < schema->count; i++) {
+        const emlio_bound_field *field = &schema->fields[i];
         if (!field->image || !field->name)
             continue;
-        if (!recipe->cropped && can_crop(recipe, field->name)) {
-            recipe->cropped = field->name;
-            emlio_bytes_add_sized(&recipe->crops, emlio_span_of(field->name));
+        if (!schema->cropped && can_crop(schema, field->name)) {
+            schema->cropped = field->name;
+            emlio_bytes_add_sized(&schema->crops, emlio_span_of(field->name));
         }
-        if (recipe->cropped && strcmp(field->name, recipe->cropped) == 0)
-            emlio_crops_add_view(&recipe->crops, field->view, fields[i].options);
+        if (schema->cropped && strcmp(field->name, schema->cropped) == 0)
+            emlio_crop_request_add_view(&schema->crops, field->view, fields[i].options);
     }
-    recipe->selection.crops = emlio_bytes_span(&recipe->crops);
-    return recipe->crops.failed ? emlio_fail_memory(err) : EMLIO_OK;
+    schema->selection.crops = emlio_bytes_span(&schema->crops);
+    return schema->crops.failed ? emlio_fail_memory(err) : EMLIO_OK;
 }
 
-emlio_status emlio_recipe_of_everything(const emlio_manifest *manifest, emlio_recipe **out,
-                                        emlio_error *err)
+emlio_status emlio_batch_schema_of_everything(const emlio_manifest *manifest,
+                                              emlio_batch_schema **out, emlio_error *err)
 {
     if (emlio_limits_load(err) != EMLIO_OK)
         return EMLIO_EINVAL;
@@ -253,22 +256,22 @@ emlio_status emlio_recipe_of_everything(const emlio_manifest *manifest, emlio_re
         return emlio_fail(err, EMLIO_EINVAL,
                           "every field is read, but the dataset has more than %d different ones",
                           EMLIO_MAX_FIELDS);
-    emlio_recipe *recipe = *out = calloc(1, sizeof *recipe);
-    if (!recipe)
+    emlio_batch_schema *schema = *out = calloc(1, sizeof *schema);
+    if (!schema)
         return emlio_fail_memory(err);
-    recipe->manifest = manifest;
-    recipe->selection = selection;
+    schema->manifest = manifest;
+    schema->selection = selection;
     return EMLIO_OK;
 }
 
-void emlio_recipe_free(emlio_recipe *recipe)
+void emlio_batch_schema_free(emlio_batch_schema *schema)
 {
-    if (!recipe)
+    if (!schema)
         return;
-    for (size_t i = 0; i < recipe->count; i++)
-        emlio_field_clear(&recipe->fields[i]);
-    emlio_image_spec_free(recipe->whole_image);
-    emlio_bytes_free(&recipe->crops);
-    emlio_strings_free(&recipe->stored_names);
-    free(recipe);
+    for (size_t i = 0; i < schema->count; i++)
+        emlio_field_clear(&schema->fields[i]);
+    emlio_image_spec_free(schema->whole_image);
+    emlio_bytes_free(&schema->crops);
+    emlio_strings_free(&schema->stored_names);
+    free(schema);
 }

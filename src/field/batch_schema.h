@@ -4,7 +4,7 @@
 
 #include "field/field.h"
 
-typedef struct emlio_recipe {
+typedef struct emlio_batch_schema {
     const emlio_manifest *manifest;
     emlio_selection selection;
     emlio_strings stored_names;
@@ -15,21 +15,22 @@ typedef struct emlio_recipe {
     emlio_image_spec *whole_image;  /* if not NULL, inspection decodes */
     bool packed_lines, packed_keys; /* some records have these (format/packed.h) */
     size_t count;
-    emlio_recipe_field fields[];
-} emlio_recipe;
+    emlio_bound_field fields[];
+} emlio_batch_schema;
 
-emlio_status emlio_recipe_new(const emlio_field *fields, size_t count,
-                              const emlio_manifest *manifest, emlio_recipe **recipe,
-                              emlio_error *err);
+emlio_status emlio_batch_schema_new(const emlio_field *fields, size_t count,
+                                    const emlio_manifest *manifest, emlio_batch_schema **schema,
+                                    emlio_error *err);
 
 /* Asks for only the parts of an image that are looked at, if nothing needs the whole file. `fields`
- * are those that the recipe was made of. */
-emlio_status emlio_recipe_crop(emlio_recipe *recipe, const emlio_field *fields, emlio_error *err);
+ * are those that the schema was made of. */
+emlio_status emlio_batch_schema_crop(emlio_batch_schema *schema, const emlio_field *fields,
+                                     emlio_error *err);
 
 /* Has no fields, but fetches all of each sample. */
-emlio_status emlio_recipe_of_everything(const emlio_manifest *manifest, emlio_recipe **recipe,
-                                        emlio_error *err);
+emlio_status emlio_batch_schema_of_everything(const emlio_manifest *manifest,
+                                              emlio_batch_schema **schema, emlio_error *err);
 
-void emlio_recipe_free(emlio_recipe *recipe);
+void emlio_batch_schema_free(emlio_batch_schema *schema);
 
 #endif

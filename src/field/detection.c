@@ -47,7 +47,7 @@ typedef struct objects {
 } objects;
 
 /* Padding comes as -1. */
-static emlio_status number_colours(const emlio_recipe_field *field, int64_t *pixels, size_t count,
+static emlio_status number_colours(const emlio_bound_field *field, int64_t *pixels, size_t count,
                                    emlio_error *err)
 {
     const uint32_t *colours = (const uint32_t *)(void *)field->colours.data;
@@ -65,25 +65,27 @@ static emlio_status number_colours(const emlio_recipe_field *field, int64_t *pix
     return EMLIO_OK;
 }
 
-emlio_status emlio_put_mask(emlio_assembly *a, size_t number, const emlio_view *view,
+emlio_status emlio_put_mask(emlio_sample_ctx *a, size_t number, const emlio_view *view,
                             emlio_error *err)
 {
-    const emlio_recipe_field *field = &a->recipe->fields[number],
-                             *like = &a->recipe->fields[field->of];
+    const emlio_bound_field *field = &a->schema->fields[number],
+                            *like = &a->schema->fields[field->of];
     emlio_span image = {0}, mask;
-    emlio_status rc = like->exif ? emlio_assembly_find_bytes(a, like->name, &image, err) : EMLIO_OK;
-    if (rc != EMLIO_OK || (rc = emlio_assembly_find_bytes(a, field->name, &mask, err)) != EMLIO_OK)
+    emlio_status rc =
+        like->exif ? emlio_sample_ctx_find_bytes(a, like->name, &image, err) : EMLIO_OK;
+    if (rc != EMLIO_OK ||
+        (rc = emlio_sample_ctx_find_bytes(a, field->name, &mask, err)) != EMLIO_OK)
         return rc;
-    emlio_column *column = emlio_assembly_column(a, number);
+    emlio_column *column = emlio_sample_ctx_column(a, number);
     int64_t shape[] = {emlio_view_height(like->image, view), emlio_view_width(like->image, view)};
     int64_t *out = emlio_column_kind_of(column) == EMLIO_COLUMN_DENSE
-                       ? emlio_assembly_slot(a, number)
+                       ? emlio_sample_ctx_slot(a, number)
                        : emlio_column_allocate(column, a->place->slot, shape, a->pool);
     if (!out)
         return emlio_fail_memory(err);
     bool colours = field->colours.size > 0;
-    rc = emlio_imager_render_mask(a->imager, like->image, view, image, mask, colours,
-                                  colours ? -1 : field->fill, out, err);
+    rc = emlio_renderer_render_mask(a->renderer, like->image, view, image, mask, colours,
+                                    colours ? -1 : field->fill, out, err);
     if (rc == EMLIO_OK && colours)
         rc = number_colours(field, out, (size_t)(shape[0] * shape[1]), err);
     if (rc != EMLIO_OK)
@@ -156,13 +158,13 @@ static double real_at(const feature *f, size_t i)
 }
 
 /* A feature that is missing stays empty. */
-static emlio_status read_features(const emlio_assembly *a, feature *features, emlio_error *err)
+static emlio_status read_features(const emlio_sample_ctx *a, feature *features, emlio_error *err)
 {
     for (size_t i = 0; i < FEATURES; i++) {
         feature *f = &features[i];
         emlio_status rc = EMLIO_END;
         for (size_t s = 0; s < 2 && spellings[i][s] && rc == EMLIO_END; s++)
-            rc = emlio_assembly_find(a, f->name = spellings[i][s], true, &f->value, err);
+            rc = emlio_sample_ctx_find(a, f->name = spellings[i][s], true, &f->value, err);
         if (rc == EMLIO_END)
             f->value = (emlio_value){0};
         else if (rc != EMLIO_OK)
@@ -237,7 +239,7 @@ static emlio_status add_rows(const emlio_label_spec *spec, const feature *featur
     return rc;
 }
 
-static emlio_status read_example(const emlio_assembly *a, const emlio_label_spec *spec,
+static emlio_status read_example(const emlio_sample_ctx *a, const emlio_label_spec *spec,
                                  const emlio_view *view, objects *found, emlio_error *err)
 {
     feature features[FEATURES] = {{0}};
@@ -253,10 +255,10 @@ static emlio_status read_example(const emlio_assembly *a, const emlio_label_spec
     return rc;
 }
 
-static emlio_status place_objects(emlio_assembly *a, size_t number, const emlio_objects_row *rows,
+static emlio_status place_objects(emlio_sample_ctx *a, size_t number, const emlio_objects_row *rows,
                                   int64_t count, int64_t image_id, emlio_error *err)
 {
-    emlio_column *column = emlio_assembly_column(a, number);
+    emlio_column *column = emlio_sample_ctx_column(a, number);
     size_t slot = a->place->slot;
     const int64_t shape[] = {count, 4};
     emlio_column_clear(column, slot, true);
@@ -296,14 +298,14 @@ static void sort_corners(emlio_objects_row *row)
     }
 }
 
-emlio_status emlio_put_objects(emlio_assembly *a, size_t number, const emlio_view *view,
+emlio_status emlio_put_objects(emlio_sample_ctx *a, size_t number, const emlio_view *view,
                                emlio_error *err)
 {
-    const emlio_recipe_field *field = &a->recipe->fields[number];
+    const emlio_bound_field *field = &a->schema->fields[number];
     objects found = {0};
     emlio_value value;
     bool example = a->shard->format == EMLIO_FORMAT_TFRECORD;
-    emlio_status rc = emlio_assembly_find(a, EMLIO_OBJECTS_MEMBER, example, &value, err);
+    emlio_status rc = emlio_sample_ctx_find(a, EMLIO_OBJECTS_MEMBER, example, &value, err);
     if (rc == EMLIO_OK)
         rc = read_coco(value.bytes, view, &found, err);
     else if (rc == EMLIO_END)
@@ -314,7 +316,7 @@ emlio_status emlio_put_objects(emlio_assembly *a, size_t number, const emlio_vie
     int64_t kept = 0;
     for (size_t i = 0; i < found.rows.size / sizeof *rows && rc == EMLIO_OK; i++) {
         sort_corners(&rows[i]);
-        if (emlio_view_map_box(a->recipe->fields[field->of].image, view, rows[i].box) &&
+        if (emlio_view_map_box(a->schema->fields[field->of].image, view, rows[i].box) &&
             (float)rows[i].box[0] < (float)rows[i].box[2] &&
             (float)rows[i].box[1] < (float)rows[i].box[3])
             rows[kept++] = rows[i];

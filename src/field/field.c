@@ -33,7 +33,7 @@ static const char *default_name(emlio_field_kind kind)
 }
 
 /* Reads the option `own`, and gives the others to a label spec. */
-static emlio_status read_label_options(emlio_recipe_field *field, const char *const *options,
+static emlio_status read_label_options(emlio_bound_field *field, const char *const *options,
                                        const emlio_option *own, bool *given, emlio_error *err)
 {
     emlio_strings others = {0};
@@ -56,7 +56,7 @@ static emlio_status read_label_options(emlio_recipe_field *field, const char *co
     return rc;
 }
 
-static emlio_status read_value_options(emlio_recipe_field *field, const char *const *options,
+static emlio_status read_value_options(emlio_bound_field *field, const char *const *options,
                                        emlio_error *err)
 {
     const char *shape = NULL, *fill = NULL;
@@ -73,14 +73,14 @@ static emlio_status read_value_options(emlio_recipe_field *field, const char *co
     emlio_status rc = emlio_options_parse(options, table, count, err);
     if (rc == EMLIO_OK)
         rc = emlio_array_spec_parse(&field->array, shape, fill, err);
-    if (rc == EMLIO_OK && field->optional && !fill && emlio_recipe_field_is_stacked(field))
+    if (rc == EMLIO_OK && field->optional && !fill && emlio_bound_field_is_stacked(field))
         return emlio_fail(err, EMLIO_EINVAL,
                           "an optional array of fixed shape needs a number as its default");
     field->optional |= fill != NULL;
     return rc;
 }
 
-static emlio_status add_colour(emlio_recipe_field *field, const char *given, emlio_error *err)
+static emlio_status add_colour(emlio_bound_field *field, const char *given, emlio_error *err)
 {
     emlio_span text = emlio_span_of(given);
     uint32_t colour = 0;
@@ -100,7 +100,7 @@ static emlio_status add_colour(emlio_recipe_field *field, const char *given, eml
     return field->colours.failed ? emlio_fail_memory(err) : EMLIO_OK;
 }
 
-static emlio_status read_mask_options(emlio_recipe_field *field, const char *const *options,
+static emlio_status read_mask_options(emlio_bound_field *field, const char *const *options,
                                       emlio_option of, emlio_option fill, emlio_error *err)
 {
     emlio_strings colours = {0};
@@ -114,7 +114,7 @@ static emlio_status read_mask_options(emlio_recipe_field *field, const char *con
 }
 
 /* The first is `of`, and the others are those of the image as floats. */
-static emlio_status read_deep_options(emlio_recipe_field *field, const char *const *options,
+static emlio_status read_deep_options(emlio_bound_field *field, const char *const *options,
                                       const emlio_option *of, emlio_error *err)
 {
     if (!options || !*options)
@@ -123,7 +123,7 @@ static emlio_status read_deep_options(emlio_recipe_field *field, const char *con
     return rc == EMLIO_OK ? emlio_image_spec_new(options + 1, &field->deep, err) : rc;
 }
 
-static emlio_status read_options(emlio_recipe_field *field, const char *const *options,
+static emlio_status read_options(emlio_bound_field *field, const char *const *options,
                                  emlio_error *err)
 {
     const emlio_option of = {"of", EMLIO_OPTION_INT, &field->of, .max = EMLIO_MAX_FIELDS - 1};
@@ -160,7 +160,7 @@ static emlio_status read_options(emlio_recipe_field *field, const char *const *o
     }
 }
 
-emlio_status emlio_field_compile(const emlio_field *given, emlio_recipe_field *field,
+emlio_status emlio_field_compile(const emlio_field *given, emlio_bound_field *field,
                                  emlio_error *err)
 {
     int kind = 0;
@@ -184,7 +184,7 @@ emlio_status emlio_field_compile(const emlio_field *given, emlio_recipe_field *f
     return read_options(field, given->options, err);
 }
 
-void emlio_field_clear(emlio_recipe_field *field)
+void emlio_field_clear(emlio_bound_field *field)
 {
     free(field->name);
     emlio_bytes_free(&field->colours);
@@ -195,7 +195,7 @@ void emlio_field_clear(emlio_recipe_field *field)
 
 emlio_status emlio_field_check(const emlio_field *given, emlio_error *err)
 {
-    emlio_recipe_field field = {0};
+    emlio_bound_field field = {0};
     emlio_status rc = emlio_field_compile(given, &field, err);
     emlio_field_clear(&field);
     return rc;

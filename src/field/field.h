@@ -31,7 +31,7 @@ typedef enum emlio_field_kind {
     EMLIO_FIELD_DEEP,
 } emlio_field_kind;
 
-typedef struct emlio_recipe_field {
+typedef struct emlio_bound_field {
     emlio_field_kind kind;
     char *name;              /* NULL if it reads no stored field */
     emlio_image_spec *image; /* IMAGE, ENCODED */
@@ -47,18 +47,18 @@ typedef struct emlio_recipe_field {
     bool optional;           /* a sample may lack it */
     bool many;               /* BYTES, TEXT, ARRAY: a group for each sample */
     bool whole_line;         /* JSON that was given no name */
-} emlio_recipe_field;
+} emlio_bound_field;
 
 /* By kind, and ending in NULL. */
 extern const char *const emlio_field_kinds[];
 
 /* Fills a zeroed field. Clear it afterwards, on failure too. */
-emlio_status emlio_field_compile(const emlio_field *given, emlio_recipe_field *field,
+emlio_status emlio_field_compile(const emlio_field *given, emlio_bound_field *field,
                                  emlio_error *err);
-void emlio_field_clear(emlio_recipe_field *field);
+void emlio_field_clear(emlio_bound_field *field);
 
 /* Whether it gives arrays of one shape, as one array. */
-static inline bool emlio_recipe_field_is_stacked(const emlio_recipe_field *field)
+static inline bool emlio_bound_field_is_stacked(const emlio_bound_field *field)
 {
     return field->array.has_shape && !field->array.is_open && !field->many;
 }

@@ -7,13 +7,13 @@
 #include "format/json.h"
 #include "format/packed.h"
 
-emlio_status emlio_assembly_find(const emlio_assembly *a, const char *name, bool optional,
-                                 emlio_value *value, emlio_error *err)
+emlio_status emlio_sample_ctx_find(const emlio_sample_ctx *a, const char *name, bool optional,
+                                   emlio_value *value, emlio_error *err)
 {
     emlio_format format = a->shard->format;
     emlio_span payload = a->payload;
     /* A packed line says more than the features that were made from it. */
-    if (a->recipe->packed_lines && format == EMLIO_FORMAT_TFRECORD &&
+    if (a->schema->packed_lines && format == EMLIO_FORMAT_TFRECORD &&
         emlio_sample_find(format, payload, EMLIO_PACKED_LINE, value, NULL) == EMLIO_OK) {
         format = EMLIO_FORMAT_LINES;
         payload = value->bytes;
@@ -23,8 +23,8 @@ emlio_status emlio_assembly_find(const emlio_assembly *a, const char *name, bool
                                         : rc;
 }
 
-emlio_status emlio_assembly_bytes(emlio_assembly *a, const char *name, const emlio_value *value,
-                                  emlio_span *bytes, emlio_error *err)
+emlio_status emlio_sample_ctx_bytes(emlio_sample_ctx *a, const char *name, const emlio_value *value,
+                                    emlio_span *bytes, emlio_error *err)
 {
     static const char *const kinds[] = {"values", "byte strings", "floats", "integers"};
     *bytes = value->bytes;
@@ -45,16 +45,16 @@ emlio_status emlio_assembly_bytes(emlio_assembly *a, const char *name, const eml
                           : "; Bytes and Text give lists with many=True");
 }
 
-emlio_status emlio_assembly_find_bytes(emlio_assembly *a, const char *name, emlio_span *bytes,
-                                       emlio_error *err)
+emlio_status emlio_sample_ctx_find_bytes(emlio_sample_ctx *a, const char *name, emlio_span *bytes,
+                                         emlio_error *err)
 {
     emlio_value value;
-    emlio_status rc = emlio_assembly_find(a, name, false, &value, err);
-    return rc == EMLIO_OK ? emlio_assembly_bytes(a, name, &value, bytes, err) : rc;
+    emlio_status rc = emlio_sample_ctx_find(a, name, false, &value, err);
+    return rc == EMLIO_OK ? emlio_sample_ctx_bytes(a, name, &value, bytes, err) : rc;
 }
 
-emlio_status emlio_assembly_inflate(emlio_assembly *a, const char *name, emlio_span *bytes,
-                                    emlio_error *err)
+emlio_status emlio_sample_ctx_inflate(emlio_sample_ctx *a, const char *name, emlio_span *bytes,
+                                      emlio_error *err)
 {
     static const char *const gzip[] = {".gz", NULL};
     if (!emlio_text_ends_any(name, gzip) || !emlio_codec_gzip.detect(*bytes))

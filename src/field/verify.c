@@ -16,20 +16,21 @@ static bool is_json(emlio_span text, size_t *fault)
            (*fault = emlio_utf8_valid_length(text)) == text.size;
 }
 
-/* The recipe's view is of the whole image, so all of it is decoded. */
-static emlio_status decode(emlio_assembly *a, emlio_span encoded, emlio_view *view,
+/* The schema's view is of the whole image, so all of it is decoded. */
+static emlio_status decode(emlio_sample_ctx *a, emlio_span encoded, emlio_view *view,
                            emlio_error *err)
 {
     int32_t height, width;
     uint8_t pixel[3];
-    emlio_status rc = emlio_imager_open(a->imager, encoded, false, &height, &width, err);
+    emlio_status rc = emlio_renderer_open(a->renderer, encoded, false, &height, &width, err);
     if (rc == EMLIO_OK)
-        rc = emlio_image_view(a->recipe->whole_image, 0, height, width, view, err);
-    return rc == EMLIO_OK ? emlio_imager_render(a->imager, a->recipe->whole_image, view, pixel, err)
-                          : rc;
+        rc = emlio_image_view(a->schema->whole_image, 0, height, width, view, err);
+    return rc == EMLIO_OK
+               ? emlio_renderer_render(a->renderer, a->schema->whole_image, view, pixel, err)
+               : rc;
 }
 
-static emlio_status inspect_image(emlio_assembly *a, const uint8_t *done[2], emlio_error *err)
+static emlio_status inspect_image(emlio_sample_ctx *a, const uint8_t *done[2], emlio_error *err)
 {
     emlio_value image, other;
     emlio_view view;
@@ -40,32 +41,33 @@ static emlio_status inspect_image(emlio_assembly *a, const uint8_t *done[2], eml
     done[0] = image.bytes.data;
     emlio_status rc = decode(a, image.bytes, &view, err);
     if (rc == EMLIO_OK && a->shard->format == EMLIO_FORMAT_COCO &&
-        emlio_assembly_find(a, EMLIO_OBJECTS_MEMBER, true, &other, NULL) == EMLIO_OK)
+        emlio_sample_ctx_find(a, EMLIO_OBJECTS_MEMBER, true, &other, NULL) == EMLIO_OK)
         rc = emlio_check_objects(other.bytes, &view, err);
     if (rc != EMLIO_OK || !emlio_format_is_loose(a->shard->format) ||
-        emlio_assembly_find(a, "mask", true, &other, NULL) != EMLIO_OK)
+        emlio_sample_ctx_find(a, "mask", true, &other, NULL) != EMLIO_OK)
         return rc;
     done[1] = other.bytes.data;
-    rc = emlio_imager_render_mask(a->imager, a->recipe->whole_image, &view, image.bytes,
-                                  other.bytes, false, 0, &pixel, err);
+    rc = emlio_renderer_render_mask(a->renderer, a->schema->whole_image, &view, image.bytes,
+                                    other.bytes, false, 0, &pixel, err);
     /* A mask in colours is sound too. */
     if (rc == EMLIO_EDATA &&
-        emlio_imager_render_mask(a->imager, a->recipe->whole_image, &view, image.bytes, other.bytes,
-                                 true, 0, &pixel, NULL) == EMLIO_OK)
+        emlio_renderer_render_mask(a->renderer, a->schema->whole_image, &view, image.bytes,
+                                   other.bytes, true, 0, &pixel, NULL) == EMLIO_OK)
         return EMLIO_OK;
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "'mask'");
     return rc;
 }
 
-static emlio_status inspect_member(emlio_assembly *a, const emlio_member *member, emlio_error *err)
+static emlio_status inspect_member(emlio_sample_ctx *a, const emlio_member *member,
+                                   emlio_error *err)
 {
     static const char *const json[] = {".json", NULL}, *const npy[] = {".npy", NULL};
     char name[EMLIO_LONGEST_FIELD_NAME + 2];
     snprintf(name, sizeof name, ".%.*s", (int)member->name.size, (const char *)member->name.data);
     emlio_span bytes = {member->data, member->size};
     size_t fault;
-    emlio_status rc = emlio_assembly_inflate(a, name + 1, &bytes, err);
+    emlio_status rc = emlio_sample_ctx_inflate(a, name + 1, &bytes, err);
     if (rc != EMLIO_OK)
         return rc;
     if (emlio_text_ends_any(name, json) && !is_json(bytes, &fault))
@@ -82,14 +84,14 @@ static emlio_status inspect_member(emlio_assembly *a, const emlio_member *member
     return rc;
 }
 
-emlio_status emlio_inspect(emlio_assembly *a, emlio_error *err)
+emlio_status emlio_inspect(emlio_sample_ctx *a, emlio_error *err)
 {
     size_t fault;
     if (a->shard->format == EMLIO_FORMAT_LINES)
         return is_json(a->payload, &fault)               ? EMLIO_OK
                : emlio_json_is_too_deep(a->payload, err) ? EMLIO_EDATA
                                                          : emlio_sample_fail_line(fault, err);
-    if (!a->recipe->whole_image)
+    if (!a->schema->whole_image)
         return EMLIO_OK;
     const uint8_t *done[2] = {NULL};
     emlio_status rc = inspect_image(a, done, err);

@@ -9,7 +9,7 @@ enum {
     MOST_OPTIONS = 64
 };
 
-void emlio_crops_add_view(emlio_bytes *wish, uint32_t number, const char *const *options)
+void emlio_crop_request_add_view(emlio_bytes *wish, uint32_t number, const char *const *options)
 {
     size_t size = 0;
     for (size_t i = 0; options && options[i]; i++)
@@ -20,12 +20,12 @@ void emlio_crops_add_view(emlio_bytes *wish, uint32_t number, const char *const 
         emlio_bytes_add(wish, options[i], strlen(options[i]) + 1);
 }
 
-static emlio_status take_view(emlio_span *wish, emlio_crops *crops)
+static emlio_status take_view(emlio_span *wish, emlio_crop_request *crops)
 {
     uint64_t number;
     emlio_span text, option;
     const char *options[MOST_OPTIONS + 1] = {NULL};
-    if (crops->count == EMLIO_MOST_VIEWS || !emlio_span_take_varint(wish, &number) ||
+    if (crops->count == EMLIO_MAX_VIEWS || !emlio_span_take_varint(wish, &number) ||
         !emlio_span_take_sized(wish, &text))
         return EMLIO_END;
     for (size_t i = 0; text.size > 0; i++) {
@@ -41,10 +41,10 @@ static emlio_status take_view(emlio_span *wish, emlio_crops *crops)
     return emlio_image_spec_exif(crops->views[crops->count++].spec) ? EMLIO_END : EMLIO_OK;
 }
 
-emlio_status emlio_crops_parse(emlio_span wish, emlio_crops *crops)
+emlio_status emlio_crop_request_parse(emlio_span wish, emlio_crop_request *crops)
 {
     emlio_span name;
-    *crops = (emlio_crops){0};
+    *crops = (emlio_crop_request){0};
     if (!emlio_span_take_sized(&wish, &name) || wish.size == 0)
         return EMLIO_END;
     emlio_status rc = (crops->name = emlio_span_to_text(name)) ? EMLIO_OK : EMLIO_ENOMEM;
@@ -53,15 +53,15 @@ emlio_status emlio_crops_parse(emlio_span wish, emlio_crops *crops)
     return rc;
 }
 
-void emlio_crops_free(emlio_crops *crops)
+void emlio_crop_request_free(emlio_crop_request *crops)
 {
     for (size_t i = 0; i < crops->count; i++)
         emlio_image_spec_free(crops->views[i].spec);
     free(crops->name);
 }
 
-bool emlio_crops_region(const emlio_crops *crops, uint64_t draw_key, int32_t height, int32_t width,
-                        emlio_box *region)
+bool emlio_crop_request_region(const emlio_crop_request *crops, uint64_t draw_key, int32_t height,
+                               int32_t width, emlio_box *region)
 {
     int32_t top = height, left = width, bottom = 0, right = 0;
     for (size_t i = 0; i < crops->count; i++) {

@@ -11,29 +11,29 @@
 #include "image/image.h"
 
 enum {
-    EMLIO_MOST_VIEWS = 32,
+    EMLIO_MAX_VIEWS = 32,
     EMLIO_SPLICED_HEADER = 16
 };
 
-typedef struct emlio_crops {
+typedef struct emlio_crop_request {
     char *name;
     size_t count;
     struct {
         uint32_t number; /* as emlio_draw_view_key takes it */
         emlio_image_spec *spec;
-    } views[EMLIO_MOST_VIEWS];
-} emlio_crops;
+    } views[EMLIO_MAX_VIEWS];
+} emlio_crop_request;
 
 /* A wish begins with emlio_bytes_add_sized of the name. */
-void emlio_crops_add_view(emlio_bytes *wish, uint32_t number, const char *const *options);
+void emlio_crop_request_add_view(emlio_bytes *wish, uint32_t number, const char *const *options);
 
 /* EMLIO_END if it is not understood; whole images are then the answer. Free it in any case. */
-emlio_status emlio_crops_parse(emlio_span wish, emlio_crops *crops);
-void emlio_crops_free(emlio_crops *crops);
+emlio_status emlio_crop_request_parse(emlio_span wish, emlio_crop_request *crops);
+void emlio_crop_request_free(emlio_crop_request *crops);
 
 /* All the pixels that a sample's views depend on. False if the image is to go whole. */
-bool emlio_crops_region(const emlio_crops *crops, uint64_t draw_key, int32_t height, int32_t width,
-                        emlio_box *region);
+bool emlio_crop_request_region(const emlio_crop_request *crops, uint64_t draw_key, int32_t height,
+                               int32_t width, emlio_box *region);
 
 typedef struct emlio_spliced {
     emlio_image_part part;

@@ -5,7 +5,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "image/stage.h"
-#include "plan/rng.h"
+#include "plan/random_draws.h"
 
 enum {
     /* How many rows to decode before passing them on: few enough to stay in the nearest cache. */

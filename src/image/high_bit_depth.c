@@ -5,7 +5,7 @@
 
 typedef struct deep_writer {
     emlio_stage stage;
-    const emlio_encoding *encoding;
+    const emlio_output_format *encoding;
     double white;
     int planes;       /* 1 if the image or the output is grey */
     uint16_t *levels; /* the upright region, plane by plane */
@@ -60,16 +60,16 @@ static double filter_pixel(const deep_writer *w, int32_t output)
 
 static void write_row(const deep_writer *w, int plane, int32_t row)
 {
-    const emlio_encoding *encoding = w->encoding;
-    size_t pixel_step = emlio_encoding_pixel_step(encoding);
+    const emlio_output_format *encoding = w->encoding;
+    size_t pixel_step = emlio_output_format_pixel_step(encoding);
     size_t channel_step = encoding->planar ? w->place.plane_size : encoding->element_size;
     uint8_t *out = w->out + w->place.offset + (size_t)row * w->place.row_size;
     double white = w->white * blend_rows(w, w->levels + (size_t)plane * w->plane_size, row);
     for (int32_t x = 0; x < w->across.outputs; x++, out += pixel_step) {
         double fraction = filter_pixel(w, x) / white;
         for (int c = plane; c < encoding->channels; c += w->planes)
-            emlio_encode_fraction(encoding, c, EMLIO_CLAMP(fraction, 0.0, 1.0),
-                                  out + (size_t)c * channel_step);
+            emlio_output_format_store(encoding, c, EMLIO_CLAMP(fraction, 0.0, 1.0),
+                                      out + (size_t)c * channel_step);
     }
 }
 

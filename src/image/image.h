@@ -5,7 +5,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "image/validated_jpegs.h"
-#include "plan/rng.h"
+#include "plan/random_draws.h"
 
 /* What an image field asks for. Immutable, so threads may share it. */
 typedef struct emlio_image_spec emlio_image_spec;
@@ -63,19 +63,19 @@ bool emlio_view_map_box(const emlio_image_spec *spec, const emlio_view *view, do
 emlio_box emlio_image_region(const emlio_image_spec *spec, const emlio_view *view);
 
 /* Decoders and scratch memory, kept from one image to the next. One thread at a time. */
-typedef struct emlio_imager emlio_imager;
+typedef struct emlio_renderer emlio_renderer;
 
-emlio_imager *emlio_imager_new(void);
+emlio_renderer *emlio_renderer_new(void);
 /* Accepts NULL. */
-void emlio_imager_free(emlio_imager *imager);
+void emlio_renderer_free(emlio_renderer *renderer);
 
-/* Lets emlio_imager_check_ordinary read each file's codes only once. It borrows `set`. */
-void emlio_imager_remember_in(emlio_imager *imager, emlio_sound_files *set);
+/* Lets emlio_renderer_check_ordinary read each file's codes only once. It borrows `set`. */
+void emlio_renderer_use_validated(emlio_renderer *renderer, emlio_validated_jpegs *set);
 
 /* Recognises an image by content and reads its size, after EXIF rotation if `exif`. Borrows
  * `encoded` until the next open. Bad bytes are EMLIO_EDATA, saying what they really are. */
-emlio_status emlio_imager_open(emlio_imager *imager, emlio_span encoded, bool exif, int32_t *height,
-                               int32_t *width, emlio_error *err);
+emlio_status emlio_renderer_open(emlio_renderer *renderer, emlio_span encoded, bool exif,
+                                 int32_t *height, int32_t *width, emlio_error *err);
 
 /* Where a spliced file lies in the image that it was cut from. */
 typedef struct emlio_image_part {
@@ -85,31 +85,32 @@ typedef struct emlio_image_part {
 
 /* Opens such a file. Views are then of the whole image, and must need no pixels outside the part.
  */
-emlio_status emlio_imager_open_part(emlio_imager *imager, emlio_span encoded, emlio_image_part part,
-                                    emlio_error *err);
+emlio_status emlio_renderer_open_part(emlio_renderer *renderer, emlio_span encoded,
+                                      emlio_image_part part, emlio_error *err);
 
 /* Whether the open image has over 8 bits a sample, all of which a float output keeps. */
-bool emlio_imager_is_deep(const emlio_imager *imager);
+bool emlio_renderer_is_deep(const emlio_renderer *renderer);
 
 /* The pixels of the open file that a view depends on. EMLIO_ESOURCE if it lacks some. */
-emlio_status emlio_imager_locate(const emlio_imager *imager, const emlio_image_spec *spec,
-                                 const emlio_view *view, emlio_box *stored, emlio_error *err);
+emlio_status emlio_renderer_locate(const emlio_renderer *renderer, const emlio_image_spec *spec,
+                                   const emlio_view *view, emlio_box *stored, emlio_error *err);
 
 /* Whether the open image is an upright JPEG that all decoders agree on, judging by its headers,
  * markers and codes. If it is, it is closed; if not, it can be rendered. */
-emlio_status emlio_imager_check_ordinary(emlio_imager *imager, bool *ordinary, emlio_error *err);
+emlio_status emlio_renderer_check_ordinary(emlio_renderer *renderer, bool *ordinary,
+                                           emlio_error *err);
 
 /* Writes the view of the open image to `out`, and nothing past it. At most once for each open. */
-emlio_status emlio_imager_render(emlio_imager *imager, const emlio_image_spec *spec,
-                                 const emlio_view *view, void *out, emlio_error *err);
+emlio_status emlio_renderer_render(emlio_renderer *renderer, const emlio_image_spec *spec,
+                                   const emlio_view *view, void *out, emlio_error *err);
 
 /* Writes the numbers that `mask` stores to `out`, [height, width] of the view that `spec` takes of
  * `image`: nearest neighbours, with `fill` for padding. The image is read only for its EXIF
  * orientation, which the mask follows. A mask is EMLIO_EDATA if it is lossy, in its alpha channel,
  * or of another size than the stored image. So is one of colours; but with `colours`, each number
  * holds red, green and blue in its lowest bytes. It needs no open image, and leaves none. */
-emlio_status emlio_imager_render_mask(emlio_imager *imager, const emlio_image_spec *spec,
-                                      const emlio_view *view, emlio_span image, emlio_span mask,
-                                      bool colours, int64_t fill, int64_t *out, emlio_error *err);
+emlio_status emlio_renderer_render_mask(emlio_renderer *renderer, const emlio_image_spec *spec,
+                                        const emlio_view *view, emlio_span image, emlio_span mask,
+                                        bool colours, int64_t fill, int64_t *out, emlio_error *err);
 
 #endif

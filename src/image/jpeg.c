@@ -297,7 +297,7 @@ static void decode_region(jpeg_reader *reader, emlio_box region, emlio_arena *ar
         drop_final_zeros(info->src);
     start(reader);
     if (closed)
-        emlio_jpeg_hasten(info, arena);
+        emlio_jpeg_install_entropy_decoder(info, arena);
     int32_t spare = narrow(info, region);
     emlio_rows strip = new_strip(reader, arena);
     skip_to(info, (JDIMENSION)region.top);
@@ -342,7 +342,7 @@ static bool has_sound_scan(jpeg_reader *reader, emlio_arena *arena)
     if (!layout || !scratch)
         give_up_for_memory(reader);
     return emlio_jpeg_layout_read(reader->file, layout) &&
-           emlio_jpeg_scan_is_sound(layout, scratch);
+           emlio_jpeg_scan_is_valid(layout, scratch);
 }
 
 static bool is_ordinary(jpeg_reader *reader, bool known_sound, emlio_arena *arena)

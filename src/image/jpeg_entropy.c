@@ -67,10 +67,10 @@ static bool take_tables(stand_in *self, j_decompress_ptr info)
     return true;
 }
 
-void emlio_jpeg_hasten(j_decompress_ptr info, emlio_arena *arena)
+void emlio_jpeg_install_entropy_decoder(j_decompress_ptr info, emlio_arena *arena)
 {
     if (info->arith_code || info->restart_interval > 0 || jpeg_has_multiple_scans(info) ||
-        info->blocks_in_MCU > EMLIO_MOST_BLOCKS)
+        info->blocks_in_MCU > EMLIO_MAX_MCU_BLOCKS)
         return;
     emlio_span stuffed = {info->src->next_input_byte, info->src->bytes_in_buffer};
     stand_in *self = emlio_arena_take(arena, 1, sizeof *self);
@@ -92,7 +92,7 @@ void emlio_jpeg_hasten(j_decompress_ptr info, emlio_arena *arena)
 
 #else
 
-void emlio_jpeg_hasten(j_decompress_ptr info, emlio_arena *arena)
+void emlio_jpeg_install_entropy_decoder(j_decompress_ptr info, emlio_arena *arena)
 {
     (void)info;
     (void)arena;

@@ -12,6 +12,6 @@
 
 /* Call it after jpeg_start_decompress, for a scan that runs up to an end marker. It does nothing
  * for a file that it cannot help with, if memory is short, or in a build without jpegint.h. */
-void emlio_jpeg_hasten(j_decompress_ptr info, emlio_arena *arena);
+void emlio_jpeg_install_entropy_decoder(j_decompress_ptr info, emlio_arena *arena);
 
 #endif

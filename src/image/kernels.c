@@ -58,10 +58,10 @@ static void blend_rows(const emlio_weight_pair *weights, int32_t taps, emlio_pix
 }
 
 /* Inlined with a constant `size`, which makes each copy one move. */
-static inline void look_up_row(const emlio_encoding *encoding, const emlio_pixel *in, int32_t width,
-                               uint8_t *out, size_t plane_size, size_t size)
+static inline void look_up_row(const emlio_output_format *encoding, const emlio_pixel *in,
+                               int32_t width, uint8_t *out, size_t plane_size, size_t size)
 {
-    size_t pixel_step = emlio_encoding_pixel_step(encoding);
+    size_t pixel_step = emlio_output_format_pixel_step(encoding);
     for (int c = 0; c < encoding->channels; c++) {
         uint8_t *element = out + (size_t)c * (encoding->planar ? plane_size : size);
         for (size_t x = 0; x < (size_t)width; x++)
@@ -69,7 +69,7 @@ static inline void look_up_row(const emlio_encoding *encoding, const emlio_pixel
     }
 }
 
-static void encode_row(const emlio_encoding *encoding, const emlio_pixel *in, int32_t width,
+static void encode_row(const emlio_output_format *encoding, const emlio_pixel *in, int32_t width,
                        uint8_t *out, size_t plane_size)
 {
     if (encoding->element_size == 1)

@@ -16,7 +16,7 @@ typedef struct emlio_kernels {
     void (*blend_rows)(const emlio_weight_pair *weights, int32_t taps, emlio_pixel *const *in,
                        int32_t width, emlio_pixel *out);
     /* Writes a row's elements and nothing else. Planes, if any, are `plane_size` bytes apart. */
-    void (*encode_row)(const emlio_encoding *encoding, const emlio_pixel *in, int32_t width,
+    void (*encode_row)(const emlio_output_format *encoding, const emlio_pixel *in, int32_t width,
                        uint8_t *out, size_t plane_size);
 } emlio_kernels;
 

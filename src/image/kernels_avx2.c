@@ -158,7 +158,7 @@ static AVX2_INLINE __m256 spread(const float values[3], __m256i channel)
     return _mm256_permutevar_ps(_mm256_set_m128(each, each), channel);
 }
 
-static AVX2_INLINE recipe recipe_for(const emlio_encoding *encoding, int vector)
+static AVX2_INLINE recipe recipe_for(const emlio_output_format *encoding, int vector)
 {
     __m256i pixel = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), channel = _mm256_set1_epi32(vector);
     if (!encoding->planar && encoding->channels == 3) {
@@ -202,12 +202,12 @@ static AVX2_INLINE void encode_vector(const recipe *r, __m256i pixels, emlio_dty
 }
 
 /* Encodes whole vectors, and returns how many pixels they held. */
-static AVX2_INLINE int32_t encode_as(const emlio_encoding *encoding, const emlio_pixel *in,
+static AVX2_INLINE int32_t encode_as(const emlio_output_format *encoding, const emlio_pixel *in,
                                      int32_t width, uint8_t *out, size_t plane_size,
                                      emlio_dtype dtype)
 {
     size_t whole = (size_t)(width - width % VECTOR_PIXELS);
-    size_t pixel_step = emlio_encoding_pixel_step(encoding);
+    size_t pixel_step = emlio_output_format_pixel_step(encoding);
     size_t vector_step = encoding->planar ? plane_size : VECTOR_PIXELS * encoding->element_size;
     for (int vector = 0; vector < encoding->channels; vector++) {
         recipe r = recipe_for(encoding, vector);
@@ -218,8 +218,8 @@ static AVX2_INLINE int32_t encode_as(const emlio_encoding *encoding, const emlio
     return (int32_t)whole;
 }
 
-static AVX2 void encode_row(const emlio_encoding *encoding, const emlio_pixel *in, int32_t width,
-                            uint8_t *out, size_t plane_size)
+static AVX2 void encode_row(const emlio_output_format *encoding, const emlio_pixel *in,
+                            int32_t width, uint8_t *out, size_t plane_size)
 {
     int32_t done = 0;
     if (encoding->dtype == EMLIO_UINT8)
@@ -231,9 +231,9 @@ static AVX2 void encode_row(const emlio_encoding *encoding, const emlio_pixel *i
     else if (encoding->dtype == EMLIO_FLOAT32)
         done = encode_as(encoding, in, width, out, plane_size, EMLIO_FLOAT32);
     if (done < width)
-        emlio_kernels_plain()->encode_row(encoding, in + done, width - done,
-                                          out + (size_t)done * emlio_encoding_pixel_step(encoding),
-                                          plane_size);
+        emlio_kernels_plain()->encode_row(
+            encoding, in + done, width - done,
+            out + (size_t)done * emlio_output_format_pixel_step(encoding), plane_size);
 }
 
 const emlio_kernels *emlio_kernels_avx2(void)

@@ -4,7 +4,7 @@
 
 #include "base/bytes.h"
 #include "image/stage.h"
-#include "plan/rng.h"
+#include "plan/random_draws.h"
 
 /* What makes the stored image upright: first the reversals, then the transposition. */
 typedef struct emlio_orientation {

@@ -5,7 +5,7 @@
 typedef struct writer {
     emlio_stage stage;
     const emlio_kernels *kernels;
-    const emlio_encoding *encoding;
+    const emlio_output_format *encoding;
     uint8_t *out;
     emlio_output_place place; /* of the next row */
     int32_t width;            /* of the rows that it takes */
@@ -19,13 +19,15 @@ static void take(emlio_stage *stage, emlio_rows rows)
                                w->out + w->place.offset, w->place.plane_size);
 }
 
-emlio_output_place emlio_output_place_of(const emlio_encoding *encoding, const emlio_view *view)
+emlio_output_place emlio_output_place_of(const emlio_output_format *encoding,
+                                         const emlio_view *view)
 {
     const emlio_axis *rows = &view->rows, *columns = &view->columns;
     int32_t height = (int32_t)view->shape[encoding->planar ? 1 : 0];
     int32_t width = (int32_t)view->shape[encoding->planar ? 2 : 1];
     int32_t left = view->flipped ? width - columns->count - columns->padding : columns->padding;
-    size_t pixel_step = emlio_encoding_pixel_step(encoding), row_size = (size_t)width * pixel_step;
+    size_t pixel_step = emlio_output_format_pixel_step(encoding),
+           row_size = (size_t)width * pixel_step;
     return (emlio_output_place){.height = height,
                                 .width = width,
                                 .offset =
@@ -36,7 +38,7 @@ emlio_output_place emlio_output_place_of(const emlio_encoding *encoding, const e
 
 /* Padding is black before it is normalised, so its elements need not be zero. */
 bool emlio_output_pad(emlio_arena *arena, const emlio_kernels *kernels,
-                      const emlio_encoding *encoding, const emlio_view *view, void *out)
+                      const emlio_output_format *encoding, const emlio_view *view, void *out)
 {
     emlio_output_place place = emlio_output_place_of(encoding, view);
     emlio_rows black;
@@ -52,7 +54,8 @@ bool emlio_output_pad(emlio_arena *arena, const emlio_kernels *kernels,
 }
 
 emlio_stage *emlio_output_stage(emlio_arena *arena, const emlio_kernels *kernels,
-                                const emlio_encoding *encoding, const emlio_view *view, void *out)
+                                const emlio_output_format *encoding, const emlio_view *view,
+                                void *out)
 {
     writer *w = emlio_arena_take(arena, 1, sizeof *w);
     if (!w || !emlio_output_pad(arena, kernels, encoding, view, out))

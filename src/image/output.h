@@ -11,15 +11,17 @@ typedef struct emlio_output_place {
     size_t row_size, plane_size;
 } emlio_output_place;
 
-emlio_output_place emlio_output_place_of(const emlio_encoding *encoding, const emlio_view *view);
+emlio_output_place emlio_output_place_of(const emlio_output_format *encoding,
+                                         const emlio_view *view);
 
 /* Writes the view's padding, if it has any. False if memory ran out. */
 bool emlio_output_pad(emlio_arena *arena, const emlio_kernels *kernels,
-                      const emlio_encoding *encoding, const emlio_view *view, void *out);
+                      const emlio_output_format *encoding, const emlio_view *view, void *out);
 
 /* Writes the view's padding to `out` now, and its other pixels as it takes them. NULL if memory
  * ran out. */
 emlio_stage *emlio_output_stage(emlio_arena *arena, const emlio_kernels *kernels,
-                                const emlio_encoding *encoding, const emlio_view *view, void *out);
+                                const emlio_output_format *encoding, const emlio_view *view,
+                                void *out);
 
 #endif

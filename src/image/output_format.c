@@ -14,7 +14,8 @@ static uint16_t to_bfloat(float value)
 }
 
 /* `single` is the value for the types of up to 32 bits. */
-static void store_float(const emlio_encoding *encoding, float single, double exact, uint8_t *out)
+static void store_float(const emlio_output_format *encoding, float single, double exact,
+                        uint8_t *out)
 {
     union {
         uint16_t float16, bfloat16;
@@ -32,7 +33,7 @@ static void store_float(const emlio_encoding *encoding, float single, double exa
     memcpy(out, &element, encoding->element_size);
 }
 
-static void fill_channel(emlio_encoding *encoding, int channel, double mean, double std)
+static void fill_channel(emlio_output_format *encoding, int channel, double mean, double std)
 {
     float scale = (float)(1 / (255 * std)), bias = (float)(-mean / std);
     encoding->scale[channel] = scale;
@@ -49,20 +50,20 @@ static void fill_channel(emlio_encoding *encoding, int channel, double mean, dou
     }
 }
 
-void emlio_encode_fraction(const emlio_encoding *encoding, int channel, double fraction,
-                           uint8_t *out)
+void emlio_output_format_store(const emlio_output_format *encoding, int channel, double fraction,
+                               uint8_t *out)
 {
     double exact = (fraction - encoding->mean[channel]) / encoding->std[channel];
     store_float(encoding, (float)exact, exact, out);
 }
 
-void emlio_encoding_init(emlio_encoding *encoding, emlio_dtype dtype, int channels, bool planar,
-                         const double *mean, const double *std)
+void emlio_output_format_init(emlio_output_format *encoding, emlio_dtype dtype, int channels,
+                              bool planar, const double *mean, const double *std)
 {
-    *encoding = (emlio_encoding){.dtype = dtype,
-                                 .element_size = emlio_dtype_width(dtype),
-                                 .channels = channels,
-                                 .planar = planar};
+    *encoding = (emlio_output_format){.dtype = dtype,
+                                      .element_size = emlio_dtype_width(dtype),
+                                      .channels = channels,
+                                      .planar = planar};
     for (int channel = 0; channel < channels; channel++)
         fill_channel(encoding, channel, mean[channel], std[channel]);
 }

@@ -8,7 +8,7 @@ enum {
     EMLIO_LEVELS = 256
 };
 
-typedef struct emlio_encoding {
+typedef struct emlio_output_format {
     emlio_dtype dtype;
     size_t element_size;
     int channels; /* 1 or 3 */
@@ -19,18 +19,18 @@ typedef struct emlio_encoding {
     double mean[3], std[3];
     /* The element for each level of each channel, packed at its own size. */
     uint8_t table[3][EMLIO_LEVELS * sizeof(double)];
-} emlio_encoding;
+} emlio_output_format;
 
 /* `mean` and `std` have a number for each channel, on a scale of 0 to 1. uint8 ignores them. */
-void emlio_encoding_init(emlio_encoding *encoding, emlio_dtype dtype, int channels, bool planar,
-                         const double *mean, const double *std);
+void emlio_output_format_init(emlio_output_format *encoding, emlio_dtype dtype, int channels,
+                              bool planar, const double *mean, const double *std);
 
 /* Writes the float element of a level that is given as a fraction of white. */
-void emlio_encode_fraction(const emlio_encoding *encoding, int channel, double fraction,
-                           uint8_t *out);
+void emlio_output_format_store(const emlio_output_format *encoding, int channel, double fraction,
+                               uint8_t *out);
 
 /* The bytes from one pixel of a row to the next. */
-static inline size_t emlio_encoding_pixel_step(const emlio_encoding *encoding)
+static inline size_t emlio_output_format_pixel_step(const emlio_output_format *encoding)
 {
     return encoding->element_size * (size_t)(encoding->planar ? 1 : encoding->channels);
 }

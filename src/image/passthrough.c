@@ -44,38 +44,40 @@ static emlio_geometry whole_geometry(float height, float width)
         .extent = {height, width}, .end = {height, width}, .size = {height, width}};
 }
 
-emlio_status emlio_handover_plan(emlio_imager *imager, const emlio_image_spec *spec,
-                                 const emlio_view *view, emlio_handover *handover, emlio_error *err)
+emlio_status emlio_passthrough_plan(emlio_renderer *renderer, const emlio_image_spec *spec,
+                                    const emlio_view *view, emlio_passthrough *handover,
+                                    emlio_error *err)
 {
     int32_t height = emlio_view_height(spec, view), width = emlio_view_width(spec, view);
     bool padded = view->rows.count < height || view->columns.count < width, ordinary = false;
-    if (emlio_imager_is_deep(imager) && spec->encoding.dtype != EMLIO_UINT8)
+    if (emlio_renderer_is_deep(renderer) && spec->encoding.dtype != EMLIO_UINT8)
         return emlio_fail(err, EMLIO_EDATA,
                           "the image has over 8 bits a sample, and DALI would get only 8: use "
                           "emlio.torch.Loader, which keeps them all, or dtype=\"uint8\"");
     emlio_box stored;
-    emlio_status rc = emlio_imager_locate(imager, spec, view, &stored, err);
+    emlio_status rc = emlio_renderer_locate(renderer, spec, view, &stored, err);
     if (rc == EMLIO_OK && !padded)
-        rc = emlio_imager_check_ordinary(imager, &ordinary, err);
+        rc = emlio_renderer_check_ordinary(renderer, &ordinary, err);
     if (rc != EMLIO_OK)
         return rc;
     if (ordinary) {
-        *handover = (emlio_handover){.geometry = stored_geometry(spec, view, stored)};
+        *handover = (emlio_passthrough){.geometry = stored_geometry(spec, view, stored)};
         return EMLIO_OK;
     }
     char header[LONGEST_HEADER];
     size_t levels = (size_t)height * (size_t)width * (size_t)spec->encoding.channels;
-    *handover = (emlio_handover){whole_geometry((float)height, (float)width),
-                                 write_header(spec, view, header) + levels};
+    *handover = (emlio_passthrough){whole_geometry((float)height, (float)width),
+                                    write_header(spec, view, header) + levels};
     return EMLIO_OK;
 }
 
-emlio_status emlio_handover_render(emlio_imager *imager, const emlio_image_spec *spec,
-                                   const emlio_view *view, uint8_t *out, emlio_error *err)
+emlio_status emlio_passthrough_render(emlio_renderer *renderer, const emlio_image_spec *spec,
+                                      const emlio_view *view, uint8_t *out, emlio_error *err)
 {
     static const double mean[3] = {0}, std[3] = {1, 1, 1};
     emlio_image_spec levels = *spec;
-    emlio_encoding_init(&levels.encoding, EMLIO_UINT8, spec->encoding.channels, false, mean, std);
+    emlio_output_format_init(&levels.encoding, EMLIO_UINT8, spec->encoding.channels, false, mean,
+                             std);
     emlio_view interleaved = *view;
     emlio_image_spec_lay_out(&levels, emlio_view_height(spec, view), emlio_view_width(spec, view),
                              interleaved.shape);
@@ -83,5 +85,5 @@ emlio_status emlio_handover_render(emlio_imager *imager, const emlio_image_spec 
     char header[LONGEST_HEADER];
     size_t header_size = write_header(spec, view, header);
     memcpy(out, header, header_size);
-    return emlio_imager_render(imager, &levels, &interleaved, out + header_size, err);
+    return emlio_renderer_render(renderer, &levels, &interleaved, out + header_size, err);
 }

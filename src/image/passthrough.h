@@ -17,18 +17,19 @@ typedef struct emlio_geometry {
     float flipped;
 } emlio_geometry;
 
-typedef struct emlio_handover {
+typedef struct emlio_passthrough {
     emlio_geometry geometry;
-    size_t rendered_size; /* of the file that emlio_handover_render makes; 0 for the stored one */
-} emlio_handover;
+    size_t
+        rendered_size; /* of the file that emlio_passthrough_render makes; 0 for the stored one */
+} emlio_passthrough;
 
 /* Decides how to hand over a view of the open image. */
-emlio_status emlio_handover_plan(emlio_imager *imager, const emlio_image_spec *spec,
-                                 const emlio_view *view, emlio_handover *handover,
-                                 emlio_error *err);
+emlio_status emlio_passthrough_plan(emlio_renderer *renderer, const emlio_image_spec *spec,
+                                    const emlio_view *view, emlio_passthrough *handover,
+                                    emlio_error *err);
 
 /* Writes `rendered_size` bytes. The image must still be open. */
-emlio_status emlio_handover_render(emlio_imager *imager, const emlio_image_spec *spec,
-                                   const emlio_view *view, uint8_t *out, emlio_error *err);
+emlio_status emlio_passthrough_render(emlio_renderer *renderer, const emlio_image_spec *spec,
+                                      const emlio_view *view, uint8_t *out, emlio_error *err);
 
 #endif

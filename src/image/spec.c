@@ -171,7 +171,7 @@ static void set_geometry(emlio_image_spec *spec, const request *r)
     }
 }
 
-static void set_encoding(emlio_encoding *encoding, const request *r)
+static void set_encoding(emlio_output_format *encoding, const request *r)
 {
     double mean[3], std[3];
     for (int c = 0; c < 3; c++) {
@@ -179,8 +179,8 @@ static void set_encoding(emlio_encoding *encoding, const request *r)
         std[c] = number_or(&r->std, c, 1);
     }
     emlio_dtype implied = normalises(r) ? EMLIO_FLOAT32 : EMLIO_UINT8;
-    emlio_encoding_init(encoding, r->dtype == NOT_GIVEN ? implied : dtype_choices[r->dtype],
-                        channels_of(r), r->layout == LAYOUT_CHW, mean, std);
+    emlio_output_format_init(encoding, r->dtype == NOT_GIVEN ? implied : dtype_choices[r->dtype],
+                             channels_of(r), r->layout == LAYOUT_CHW, mean, std);
 }
 
 emlio_status emlio_image_spec_new(const char *const *options, emlio_image_spec **spec,
@@ -218,7 +218,7 @@ emlio_dtype emlio_image_spec_dtype(const emlio_image_spec *spec)
 
 bool emlio_image_spec_is_levels_of(const emlio_image_spec *levels, const emlio_image_spec *spec)
 {
-    const emlio_encoding *a = &levels->encoding, *b = &spec->encoding;
+    const emlio_output_format *a = &levels->encoding, *b = &spec->encoding;
     return a->dtype == EMLIO_UINT8 && a->channels == b->channels && a->planar == b->planar &&
            levels->interpolation == spec->interpolation;
 }

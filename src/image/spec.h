@@ -25,7 +25,7 @@ struct emlio_image_spec {
     int32_t short_side, max_side;
     emlio_interpolation interpolation;
     bool flip, exif;
-    emlio_encoding encoding;
+    emlio_output_format encoding;
 };
 
 /* EMLIO_EDATA if an image or an output is over a limit. The message begins with `what`. */

@@ -12,21 +12,22 @@ enum {
 };
 
 /* A digest's low half chooses a slot, and its high half is kept there or in one of the next few. */
-struct emlio_sound_files {
+struct emlio_validated_jpegs {
     uint32_t starts;
     _Atomic uint32_t slots[]; /* 0 is free */
 };
 
-emlio_sound_files *emlio_sound_files_new(uint64_t files)
+emlio_validated_jpegs *emlio_validated_jpegs_new(uint64_t files)
 {
     size_t starts = 2 * (size_t)EMLIO_CLAMP(files, FEWEST_FILES, MOST_FILES);
-    emlio_sound_files *set = calloc(1, sizeof *set + (starts + MOST_PROBES) * sizeof *set->slots);
+    emlio_validated_jpegs *set =
+        calloc(1, sizeof *set + (starts + MOST_PROBES) * sizeof *set->slots);
     if (set)
         set->starts = (uint32_t)starts;
     return set;
 }
 
-static _Atomic uint32_t *first_slot(emlio_sound_files *set, uint64_t digest)
+static _Atomic uint32_t *first_slot(emlio_validated_jpegs *set, uint64_t digest)
 {
     return &set->slots[(uint32_t)digest % set->starts];
 }
@@ -36,7 +37,7 @@ static uint32_t tag_of(uint64_t digest)
     return (uint32_t)(digest >> 32) | 1;
 }
 
-bool emlio_sound_files_has(emlio_sound_files *set, uint64_t digest)
+bool emlio_validated_jpegs_has(emlio_validated_jpegs *set, uint64_t digest)
 {
     _Atomic uint32_t *slots = first_slot(set, digest);
     for (size_t i = 0; i < MOST_PROBES; i++)
@@ -45,7 +46,7 @@ bool emlio_sound_files_has(emlio_sound_files *set, uint64_t digest)
     return false;
 }
 
-void emlio_sound_files_add(emlio_sound_files *set, uint64_t digest)
+void emlio_validated_jpegs_add(emlio_validated_jpegs *set, uint64_t digest)
 {
     _Atomic uint32_t *slots = first_slot(set, digest);
     for (size_t i = 0; i < MOST_PROBES; i++)

@@ -6,13 +6,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef struct emlio_sound_files emlio_sound_files;
+typedef struct emlio_validated_jpegs emlio_validated_jpegs;
 
 /* With room for about `files`, at 8 bytes each and up to 64 MiB; or NULL. Release it with free. */
-emlio_sound_files *emlio_sound_files_new(uint64_t files);
+emlio_validated_jpegs *emlio_validated_jpegs_new(uint64_t files);
 
-bool emlio_sound_files_has(emlio_sound_files *set, uint64_t digest);
+bool emlio_validated_jpegs_has(emlio_validated_jpegs *set, uint64_t digest);
 /* A file that finds no room is not remembered. */
-void emlio_sound_files_add(emlio_sound_files *set, uint64_t digest);
+void emlio_validated_jpegs_add(emlio_validated_jpegs *set, uint64_t digest);
 
 #endif

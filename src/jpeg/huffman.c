@@ -23,20 +23,20 @@ static emlio_code code_of(bool dc, unsigned length, unsigned symbol)
                         (uint8_t)(size == 0 && run < 15 ? EMLIO_END_OF_BLOCK : run + 1)};
 }
 
-bool emlio_huffman_build(emlio_huffman *table, bool dc, const uint8_t counts[EMLIO_LONGEST_CODE],
+bool emlio_huffman_build(emlio_huffman *table, bool dc, const uint8_t counts[EMLIO_MAX_CODE_LENGTH],
                          const uint8_t *symbols)
 {
     uint32_t code = 0, place = 0;
     emlio_code *entry = table->lookup;
     table->dc = dc;
-    for (unsigned length = 1; length <= EMLIO_LONGEST_CODE; length++, code <<= 1) {
+    for (unsigned length = 1; length <= EMLIO_MAX_CODE_LENGTH; length++, code <<= 1) {
         unsigned count = counts[length - 1];
         table->offsets[length] = (int32_t)place - (int32_t)code;
         code += count;
         /* No code may be all ones. */
         if (code >= 1U << length || place + count > sizeof table->symbols)
             return false;
-        table->limits[length] = code << (EMLIO_LONGEST_CODE - length);
+        table->limits[length] = code << (EMLIO_MAX_CODE_LENGTH - length);
         for (; count > 0; count--, place++) {
             if (dc && symbols[place] > 15)
                 return false;
@@ -51,13 +51,13 @@ bool emlio_huffman_build(emlio_huffman *table, bool dc, const uint8_t counts[EML
 
 static INLINE emlio_code find_long_code(const emlio_huffman *table, uint64_t bits)
 {
-    uint32_t start = (uint32_t)(bits >> (64 - EMLIO_LONGEST_CODE));
+    uint32_t start = (uint32_t)(bits >> (64 - EMLIO_MAX_CODE_LENGTH));
     unsigned length = EMLIO_LOOKUP_BITS + 1;
-    if (start >= table->limits[EMLIO_LONGEST_CODE])
+    if (start >= table->limits[EMLIO_MAX_CODE_LENGTH])
         return bad_code;
-    for (unsigned i = EMLIO_LOOKUP_BITS + 1; i < EMLIO_LONGEST_CODE; i++)
+    for (unsigned i = EMLIO_LOOKUP_BITS + 1; i < EMLIO_MAX_CODE_LENGTH; i++)
         length += start >= table->limits[i];
-    int32_t place = (int32_t)(start >> (EMLIO_LONGEST_CODE - length)) + table->offsets[length];
+    int32_t place = (int32_t)(start >> (EMLIO_MAX_CODE_LENGTH - length)) + table->offsets[length];
     return code_of(table->dc, length, table->symbols[place]);
 }
 

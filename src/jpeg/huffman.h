@@ -7,7 +7,7 @@
 #include "base/bytes.h"
 
 enum {
-    EMLIO_LONGEST_CODE = 16,
+    EMLIO_MAX_CODE_LENGTH = 16,
     EMLIO_LOOKUP_BITS = 10,
     EMLIO_PAIR_BITS = 10,
     EMLIO_DC_CATEGORIES = 12,
@@ -16,8 +16,8 @@ enum {
     EMLIO_SCAN_SLACK = 320,
     EMLIO_END_OF_BLOCK = 128,
     EMLIO_BAD_CODE = 64,
-    EMLIO_MOST_BLOCKS = 10,
-    EMLIO_MOST_COMPONENTS = 4
+    EMLIO_MAX_MCU_BLOCKS = 10,
+    EMLIO_MAX_COMPONENTS = 4
 };
 
 /* A code with the magnitude bits that follow it. */
@@ -29,14 +29,14 @@ typedef struct emlio_code {
 
 typedef struct emlio_huffman {
     emlio_code lookup[1 << EMLIO_LOOKUP_BITS];
-    uint32_t limits[EMLIO_LONGEST_CODE + 1]; /* by length: the first 16 bits beyond its codes */
-    int32_t offsets[EMLIO_LONGEST_CODE + 1];
+    uint32_t limits[EMLIO_MAX_CODE_LENGTH + 1]; /* by length: the first 16 bits beyond its codes */
+    int32_t offsets[EMLIO_MAX_CODE_LENGTH + 1];
     uint8_t symbols[256];
     bool dc;
 } emlio_huffman;
 
 /* `counts` are of the codes of each length from 1. False if they make no code that JPEG allows. */
-bool emlio_huffman_build(emlio_huffman *table, bool dc, const uint8_t counts[EMLIO_LONGEST_CODE],
+bool emlio_huffman_build(emlio_huffman *table, bool dc, const uint8_t counts[EMLIO_MAX_CODE_LENGTH],
                          const uint8_t *symbols);
 
 /* An AC code and, if it fits into the same look-up with its magnitude, the one after it. Each
@@ -66,13 +66,13 @@ typedef struct emlio_scan {
     const uint8_t *data;
     uint64_t end; /* in bits */
     emlio_bits at;
-    int32_t dc[EMLIO_MOST_COMPONENTS]; /* of each component's latest block */
+    int32_t dc[EMLIO_MAX_COMPONENTS]; /* of each component's latest block */
     unsigned blocks;
     struct emlio_scan_block {
         const emlio_huffman *dc, *ac;
         unsigned component;
         const emlio_pairs *pairs; /* of `ac`; needed only to read into blocks */
-    } block[EMLIO_MOST_BLOCKS];
+    } block[EMLIO_MAX_MCU_BLOCKS];
 } emlio_scan;
 
 void emlio_scan_seek(emlio_scan *scan, uint64_t position);

@@ -13,7 +13,7 @@ static unsigned load16(const uint8_t *at)
     return (unsigned)at[0] << 8 | at[1];
 }
 
-static bool take_segment(emlio_span *file, emlio_segment *segment)
+static bool take_segment(emlio_span *file, emlio_jpeg_segment *segment)
 {
     emlio_span head;
     if (!emlio_span_take(file, 4, &head) || head.data[0] != 0xff || load16(head.data + 2) < 2)
@@ -22,7 +22,7 @@ static bool take_segment(emlio_span *file, emlio_segment *segment)
     return emlio_span_take(file, load16(head.data + 2) - 2, &segment->body);
 }
 
-static bool keep(emlio_jpeg_layout *layout, emlio_segment segment)
+static bool keep(emlio_jpeg_layout *layout, emlio_jpeg_segment segment)
 {
     if (layout->kept_count == EMLIO_JPEG_KEPT)
         return false;
@@ -30,7 +30,7 @@ static bool keep(emlio_jpeg_layout *layout, emlio_segment segment)
     return true;
 }
 
-static bool keep_mark(emlio_jpeg_layout *layout, emlio_segment segment, emlio_span name,
+static bool keep_mark(emlio_jpeg_layout *layout, emlio_jpeg_segment segment, emlio_span name,
                       size_t size)
 {
     if (segment.body.size < size || memcmp(segment.body.data, name.data, name.size) != 0)
@@ -42,7 +42,7 @@ static bool keep_mark(emlio_jpeg_layout *layout, emlio_segment segment, emlio_sp
 static bool read_tables(emlio_span body, emlio_span tables[2][EMLIO_JPEG_SLOTS])
 {
     for (emlio_span head, symbols; body.size > 0;) {
-        if (!emlio_span_take(&body, 1 + EMLIO_LONGEST_CODE, &head) || head.data[0] & ~0x13)
+        if (!emlio_span_take(&body, 1 + EMLIO_MAX_CODE_LENGTH, &head) || head.data[0] & ~0x13)
             return false;
         size_t count = 0;
         for (size_t i = 1; i < head.size; i++)
@@ -50,12 +50,12 @@ static bool read_tables(emlio_span body, emlio_span tables[2][EMLIO_JPEG_SLOTS])
         if (count > 256 || !emlio_span_take(&body, count, &symbols))
             return false;
         tables[head.data[0] >> 4][head.data[0] & 3] =
-            (emlio_span){head.data + 1, EMLIO_LONGEST_CODE + count};
+            (emlio_span){head.data + 1, EMLIO_MAX_CODE_LENGTH + count};
     }
     return true;
 }
 
-static bool read_segment(emlio_jpeg_layout *layout, emlio_segment segment,
+static bool read_segment(emlio_jpeg_layout *layout, emlio_jpeg_segment segment,
                          emlio_span tables[2][EMLIO_JPEG_SLOTS])
 {
     switch (segment.marker) {
@@ -90,7 +90,7 @@ use_table(emlio_jpeg_layout *layout, emlio_span tables[2][EMLIO_JPEG_SLOTS], boo
         return NULL;
     const uint8_t *counts = tables[ac][slot].data;
     if (layout->tables[ac][slot].size == 0 &&
-        !emlio_huffman_build(&layout->codes[ac][slot], !ac, counts, counts + EMLIO_LONGEST_CODE))
+        !emlio_huffman_build(&layout->codes[ac][slot], !ac, counts, counts + EMLIO_MAX_CODE_LENGTH))
         return NULL;
     layout->tables[ac][slot] = tables[ac][slot];
     return &layout->codes[ac][slot];
@@ -116,7 +116,7 @@ static bool read_component(emlio_jpeg_layout *layout, emlio_span tables[2][EMLIO
                                      use_table(layout, tables, true, in_scan[1] & 15),
                                      (unsigned)number, NULL};
     if (!block.dc || !block.ac ||
-        layout->scan.blocks + (unsigned)(across * down) > EMLIO_MOST_BLOCKS)
+        layout->scan.blocks + (unsigned)(across * down) > EMLIO_MAX_MCU_BLOCKS)
         return false;
     for (int32_t i = 0; i < across * down; i++)
         layout->scan.block[layout->scan.blocks++] = block;
@@ -153,7 +153,7 @@ bool emlio_jpeg_layout_read(emlio_span file, emlio_jpeg_layout *layout)
     memset(layout, 0, offsetof(emlio_jpeg_layout, codes));
     if (!emlio_span_take_prefix(&file, "\xff\xd8"))
         return false;
-    for (emlio_segment segment; take_segment(&file, &segment);) {
+    for (emlio_jpeg_segment segment; take_segment(&file, &segment);) {
         if (segment.marker == EMLIO_SOS) {
             layout->scan_header = segment;
             layout->data = file;

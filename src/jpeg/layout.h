@@ -26,10 +26,10 @@ enum {
     EMLIO_COM = 0xfe
 };
 
-typedef struct emlio_segment {
+typedef struct emlio_jpeg_segment {
     uint8_t marker;
     emlio_span body;
-} emlio_segment;
+} emlio_jpeg_segment;
 
 /* It points into the file. */
 typedef struct emlio_jpeg_layout {
@@ -38,9 +38,9 @@ typedef struct emlio_jpeg_layout {
     int32_t rows, columns;         /* of MCUs */
     uint32_t restart;              /* MCUs between restart markers, or 0 */
     unsigned components;
-    emlio_segment frame, scan_header;
+    emlio_jpeg_segment frame, scan_header;
     /* Quantisation tables, and the marks that tell the colour space. */
-    emlio_segment kept[EMLIO_JPEG_KEPT];
+    emlio_jpeg_segment kept[EMLIO_JPEG_KEPT];
     size_t kept_count;
     emlio_span tables[2][EMLIO_JPEG_SLOTS]; /* DC, then AC: counts and symbols; empty if unused */
     emlio_span data;                        /* from the scan's first byte to the file's end */

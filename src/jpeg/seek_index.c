@@ -41,7 +41,7 @@ static bool pass_restart(follower *f, emlio_scan *scan, uint64_t number)
 
 /* Notes a point before each MCU, and one after the last, unless `points` is NULL. */
 static bool walk(const emlio_jpeg_layout *layout, emlio_scan scan, emlio_span stuffed,
-                 emlio_entry_point *points)
+                 emlio_seek_point *points)
 {
     emlio_mcu_reader *read_mcu = emlio_mcu_reader_choose();
     follower f = {.stuffed = stuffed};
@@ -65,7 +65,7 @@ static bool walk(const emlio_jpeg_layout *layout, emlio_scan scan, emlio_span st
     }
 }
 
-bool emlio_jpeg_scan_is_sound(const emlio_jpeg_layout *layout, uint8_t *scratch)
+bool emlio_jpeg_scan_is_valid(const emlio_jpeg_layout *layout, uint8_t *scratch)
 {
     emlio_span rest = layout->data;
     emlio_scan scan = layout->scan;
@@ -74,8 +74,8 @@ bool emlio_jpeg_scan_is_sound(const emlio_jpeg_layout *layout, uint8_t *scratch)
     return walk(layout, scan, (emlio_span){layout->data.data, layout->data.size - rest.size}, NULL);
 }
 
-static void add_point(emlio_bytes *out, unsigned components, const emlio_entry_point *point,
-                      const emlio_entry_point *before)
+static void add_point(emlio_bytes *out, unsigned components, const emlio_seek_point *point,
+                      const emlio_seek_point *before)
 {
     emlio_bytes_add_varint(out, point->position - before->position);
     for (unsigned c = 0; c < components; c++) {
@@ -85,11 +85,11 @@ static void add_point(emlio_bytes *out, unsigned components, const emlio_entry_p
     }
 }
 
-static void pack(const emlio_jpeg_layout *layout, const emlio_entry_point *points, size_t spacing,
+static void pack(const emlio_jpeg_layout *layout, const emlio_seek_point *points, size_t spacing,
                  bool trailing, emlio_bytes *out)
 {
     size_t rows = (size_t)layout->rows, columns = (size_t)layout->columns;
-    const emlio_entry_point *before = points;
+    const emlio_seek_point *before = points;
     out->size = 0;
     emlio_bytes_add_varint(out, 2 * spacing + trailing);
     for (size_t row = 0; row < rows; row++) {
@@ -116,7 +116,7 @@ emlio_status emlio_splicer_index(emlio_splicer *s, size_t budget, emlio_span *en
         (size_t)layout->rows * (1 + layout->components) > budget ||
         count > EMLIO_MIN(4 * stuffed.size, MOST_MCUS))
         return EMLIO_END;
-    emlio_entry_point *points = emlio_bytes_extend(&s->points, (count + 1) * sizeof *points);
+    emlio_seek_point *points = emlio_bytes_extend(&s->points, (count + 1) * sizeof *points);
     if (!points)
         return EMLIO_ENOMEM;
     emlio_scan scan = layout->scan;

@@ -9,10 +9,10 @@
 
 /* Whether the scan holds every block, in valid codes and between the right restart markers.
  * `scratch` has room for the layout's data and EMLIO_SCAN_SLACK more bytes. */
-bool emlio_jpeg_scan_is_sound(const emlio_jpeg_layout *layout, uint8_t *scratch);
+bool emlio_jpeg_scan_is_valid(const emlio_jpeg_layout *layout, uint8_t *scratch);
 
 /* Nearly all have one byte or two. */
-static inline bool emlio_entry_point_number(emlio_span *packed, uint64_t *number)
+static inline bool emlio_seek_point_number(emlio_span *packed, uint64_t *number)
 {
     if (packed->size < 2 || packed->data[0] & packed->data[1] & 0x80)
         return emlio_span_take_varint(packed, number);
@@ -23,15 +23,15 @@ static inline bool emlio_entry_point_number(emlio_span *packed, uint64_t *number
 }
 
 /* Moves `point` on to the next. False if they are malformed or at an end. */
-static inline bool emlio_entry_point_next(emlio_span *packed, unsigned components,
-                                          emlio_entry_point *point)
+static inline bool emlio_seek_point_next(emlio_span *packed, unsigned components,
+                                         emlio_seek_point *point)
 {
     uint64_t number;
-    if (!emlio_entry_point_number(packed, &number) || number > UINT32_MAX)
+    if (!emlio_seek_point_number(packed, &number) || number > UINT32_MAX)
         return false;
     point->position += number;
     for (unsigned c = 0; c < components; c++) {
-        if (!emlio_entry_point_number(packed, &number) || number > UINT16_MAX)
+        if (!emlio_seek_point_number(packed, &number) || number > UINT16_MAX)
             return false;
         point->dc[c] += number & 1 ? -(int32_t)(number >> 1) - 1 : (int32_t)(number >> 1);
         if (point->dc[c] < -1024 || point->dc[c] >= 1024)

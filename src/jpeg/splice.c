@@ -14,7 +14,7 @@ enum {
 /* A DC table with a code for every category. An optimised one lacks those that its image did not
  * need, and new neighbours may need them. */
 typedef struct dc_table {
-    uint8_t stored[EMLIO_LONGEST_CODE + 256 + EMLIO_DC_CATEGORIES];
+    uint8_t stored[EMLIO_MAX_CODE_LENGTH + 256 + EMLIO_DC_CATEGORIES];
     size_t size;
     uint16_t codes[EMLIO_DC_CATEGORIES];
     uint8_t lengths[EMLIO_DC_CATEGORIES];
@@ -30,7 +30,7 @@ typedef struct cutting {
     emlio_splicer *splicer;
     emlio_scan scan;
     writer out;
-    int32_t dc[EMLIO_MOST_COMPONENTS]; /* of the latest blocks written */
+    int32_t dc[EMLIO_MAX_COMPONENTS]; /* of the latest blocks written */
     dc_table tables[EMLIO_JPEG_SLOTS];
 } cutting;
 
@@ -39,9 +39,9 @@ static bool complete_table(emlio_span stored, dc_table *table)
 {
     memcpy(table->stored, stored.data, table->size = stored.size);
     memset(table->lengths, 0, sizeof table->lengths);
-    const uint8_t *symbol = stored.data + EMLIO_LONGEST_CODE;
+    const uint8_t *symbol = stored.data + EMLIO_MAX_CODE_LENGTH;
     unsigned code = 0, longest = 0, next = 0;
-    for (unsigned length = 1; length <= EMLIO_LONGEST_CODE; length++, code <<= 1) {
+    for (unsigned length = 1; length <= EMLIO_MAX_CODE_LENGTH; length++, code <<= 1) {
         for (unsigned i = 0; i < stored.data[length - 1];
              i++, symbol++, next = ++code, longest = length) {
             if (*symbol < EMLIO_DC_CATEGORIES) {
@@ -54,7 +54,8 @@ static bool complete_table(emlio_span stored, dc_table *table)
     for (unsigned category = 0; category < EMLIO_DC_CATEGORIES; category++) {
         if (table->lengths[category] > 0)
             continue;
-        if (longest + EXTRA_LENGTH > EMLIO_LONGEST_CODE || table->size == EMLIO_LONGEST_CODE + 256)
+        if (longest + EXTRA_LENGTH > EMLIO_MAX_CODE_LENGTH ||
+            table->size == EMLIO_MAX_CODE_LENGTH + 256)
             return false;
         table->codes[category] = (uint16_t)next++;
         table->lengths[category] = (uint8_t)(longest + EXTRA_LENGTH);
@@ -115,7 +116,7 @@ static bool recode_mcu(cutting *c)
 }
 
 /* Unstuffs the bits between two points, and makes room for them in the output. */
-static emlio_status load_run(cutting *c, const emlio_entry_point *from, const emlio_entry_point *to,
+static emlio_status load_run(cutting *c, const emlio_seek_point *from, const emlio_seek_point *to,
                              uint64_t mcus)
 {
     emlio_splicer *s = c->splicer;
@@ -145,8 +146,8 @@ static emlio_status load_run(cutting *c, const emlio_entry_point *from, const em
 
 /* Only the first MCU changes, and the rest is copied as bits. But the output has no restarts, so
  * the run is walked as far as the last one within it. */
-static emlio_status copy_run(cutting *c, uint64_t mcu, uint64_t end, const emlio_entry_point *from,
-                             const emlio_entry_point *to)
+static emlio_status copy_run(cutting *c, uint64_t mcu, uint64_t end, const emlio_seek_point *from,
+                             const emlio_seek_point *to)
 {
     emlio_status rc = load_run(c, from, to, end - mcu);
     if (rc != EMLIO_OK)
@@ -166,7 +167,7 @@ static emlio_status copy_run(cutting *c, uint64_t mcu, uint64_t end, const emlio
     return EMLIO_OK;
 }
 
-static uint8_t *add_segment(emlio_bytes *out, emlio_segment segment)
+static uint8_t *add_segment(emlio_bytes *out, emlio_jpeg_segment segment)
 {
     size_t size = segment.body.size + 2;
     emlio_bytes_add(
@@ -194,7 +195,7 @@ static void add_headers(const cutting *c, emlio_box window, emlio_bytes *out)
             table = ac ? table : (emlio_span){c->tables[slot].stored, c->tables[slot].size};
             uint8_t body[1 + sizeof c->tables->stored] = {(uint8_t)(ac << 4 | slot)};
             memcpy(body + 1, table.data, table.size);
-            add_segment(out, (emlio_segment){EMLIO_DHT, {body, 1 + table.size}});
+            add_segment(out, (emlio_jpeg_segment){EMLIO_DHT, {body, 1 + table.size}});
         }
     }
     add_segment(out, layout->scan_header);
@@ -246,15 +247,15 @@ static emlio_status copy_rows(cutting *c, emlio_span packed, uint64_t spacing, e
     uint64_t columns = (uint64_t)layout->columns, each_row = emlio_div_up(columns, spacing),
              taken = 0;
     uint64_t left = (uint64_t)part.left, right = left + (uint64_t)part.width;
-    emlio_entry_point point = {0};
+    emlio_seek_point point = {0};
     emlio_status rc = EMLIO_OK;
     for (uint64_t row = (uint64_t)part.top;
          row < (uint64_t)part.top + (uint64_t)part.height && rc == EMLIO_OK; row++) {
         uint64_t first = row * each_row + left / spacing,
                  last = row * each_row + emlio_div_up(right, spacing);
-        emlio_entry_point from = point;
+        emlio_seek_point from = point;
         for (; taken <= last; taken++) {
-            if (!emlio_entry_point_next(&packed, layout->components, &point))
+            if (!emlio_seek_point_next(&packed, layout->components, &point))
                 return EMLIO_END;
             if (taken == first)
                 from = point;

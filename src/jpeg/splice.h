@@ -5,13 +5,13 @@
 
 #include "base/error.h"
 #include "jpeg/layout.h"
-#include "plan/rng.h"
+#include "plan/random_draws.h"
 
 /* A place between two MCUs from which a scan can be read. */
-typedef struct emlio_entry_point {
+typedef struct emlio_seek_point {
     uint64_t position; /* in bits of the stuffed scan, where the MCU before it ends */
-    int32_t dc[EMLIO_MOST_COMPONENTS];
-} emlio_entry_point;
+    int32_t dc[EMLIO_MAX_COMPONENTS];
+} emlio_seek_point;
 
 /* The open file and scratch memory, kept from one image to the next. All zeros is a new one. One
  * thread at a time. */

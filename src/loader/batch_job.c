@@ -39,14 +39,14 @@ static uint64_t expected_size(const emlio_item *item, const emlio_manifest *mani
 }
 
 /* A substitute must not repeat the crop that it has in its own place. */
-static uint64_t repeat_of(const emlio_step *step, uint32_t i)
+static uint64_t repeat_of(const emlio_batch_job *step, uint32_t i)
 {
     emlio_pick planned = step->entries[i].planned;
     return step->round == 0 ? planned.repeat
                             : emlio_hash_number(planned.sample, planned.repeat) | UINT64_C(1) << 63;
 }
 
-static uint64_t draw_key_of(const emlio_step *step, const emlio_manifest *manifest, uint32_t i)
+static uint64_t draw_key_of(const emlio_batch_job *step, const emlio_manifest *manifest, uint32_t i)
 {
     const emlio_item *item = &step->items[i];
     return emlio_draw_sample_key(step->seed, step->at.epoch,
@@ -55,9 +55,10 @@ static uint64_t draw_key_of(const emlio_step *step, const emlio_manifest *manife
 }
 
 /* Cuts the round's items into requests of equal length. */
-static emlio_status make_requests(emlio_step *step, const emlio_recipe *recipe, emlio_error *err)
+static emlio_status make_requests(emlio_batch_job *step, const emlio_batch_schema *schema,
+                                  emlio_error *err)
 {
-    uint64_t count = emlio_step_estimate(step, recipe->manifest) / REQUEST_BYTES;
+    uint64_t count = emlio_batch_job_estimate(step, schema->manifest) / REQUEST_BYTES;
     count = EMLIO_MAX(EMLIO_MIN(count, step->count), emlio_div_up(step->count, REQUEST_ITEMS));
     count = EMLIO_MAX(count, 1);
     free(step->requests);
@@ -66,18 +67,18 @@ static emlio_status make_requests(emlio_step *step, const emlio_recipe *recipe, 
     for (uint64_t i = 0; i < step->request_count; i++) {
         uint64_t first = i * step->count / count, end = (i + 1) * step->count / count;
         step->requests[i].step = step;
-        step->requests[i].request.selection = &recipe->selection;
+        step->requests[i].request.selection = &schema->selection;
         step->requests[i].request.epoch = step->at.epoch;
         step->requests[i].request.items = step->items + first;
         step->requests[i].request.count = (uint32_t)(end - first);
     }
-    for (uint32_t i = 0; recipe->cropped && i < step->count; i++)
-        step->items[i].draw_key = draw_key_of(step, recipe->manifest, i);
+    for (uint32_t i = 0; schema->cropped && i < step->count; i++)
+        step->items[i].draw_key = draw_key_of(step, schema->manifest, i);
     atomic_store(&step->next_entry, 0);
     return step->requests ? EMLIO_OK : emlio_fail_memory(err);
 }
 
-static bool begin(emlio_step *step, uint32_t size, uint64_t seed, emlio_cursor at)
+static bool begin(emlio_batch_job *step, uint32_t size, uint64_t seed, emlio_cursor at)
 {
     step->at = at;
     step->seed = seed;
@@ -87,8 +88,8 @@ static bool begin(emlio_step *step, uint32_t size, uint64_t seed, emlio_cursor a
     return step->entries && step->items;
 }
 
-emlio_status emlio_step_init(emlio_step *step, const emlio_recipe *recipe, const emlio_plan *plan,
-                             emlio_cursor at, emlio_error *err)
+emlio_status emlio_batch_job_init(emlio_batch_job *step, const emlio_batch_schema *schema,
+                                  const emlio_plan *plan, emlio_cursor at, emlio_error *err)
 {
     uint32_t size = emlio_plan_batch_size(plan, at.position);
     emlio_pick *picks = malloc(size * sizeof *picks);
@@ -97,29 +98,29 @@ emlio_status emlio_step_init(emlio_step *step, const emlio_recipe *recipe, const
         return emlio_fail_memory(err);
     }
     for (step->count = 0; step->count < size; step->count++) {
-        step->entries[step->count] = (emlio_step_entry){step->count, picks[step->count], NULL};
-        aim(&step->items[step->count], recipe->manifest, picks[step->count].sample);
+        step->entries[step->count] = (emlio_batch_job_entry){step->count, picks[step->count], NULL};
+        aim(&step->items[step->count], schema->manifest, picks[step->count].sample);
     }
     free(picks);
-    return make_requests(step, recipe, err);
+    return make_requests(step, schema, err);
 }
 
-emlio_status emlio_step_adopt(emlio_step *step, const emlio_raw_batch *raw, uint64_t seed,
-                              emlio_cursor at, emlio_error *err)
+emlio_status emlio_batch_job_adopt(emlio_batch_job *step, const emlio_raw_batch *raw, uint64_t seed,
+                                   emlio_cursor at, emlio_error *err)
 {
     if (!begin(step, raw->count, seed, at))
         return emlio_fail_memory(err);
     for (; step->count < raw->count; step->count++) {
         const emlio_raw_sample *sample = &raw->samples[step->count];
         step->entries[step->count] =
-            (emlio_step_entry){step->count, {.repeat = sample->repeat}, NULL};
+            (emlio_batch_job_entry){step->count, {.repeat = sample->repeat}, NULL};
         step->items[step->count] = sample->item;
         emlio_buffer_retain(sample->item.buffer);
     }
     return EMLIO_OK;
 }
 
-void emlio_step_clear(emlio_step *step)
+void emlio_batch_job_clear(emlio_batch_job *step)
 {
     emlio_items_release(step->items, step->count);
     for (uint32_t i = 0; i < step->count; i++)
@@ -132,7 +133,7 @@ void emlio_step_clear(emlio_step *step)
     emlio_raw_batch_free(step->raw);
 }
 
-uint64_t emlio_step_estimate(const emlio_step *step, const emlio_manifest *manifest)
+uint64_t emlio_batch_job_estimate(const emlio_batch_job *step, const emlio_manifest *manifest)
 {
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < step->count; i++)
@@ -140,7 +141,7 @@ uint64_t emlio_step_estimate(const emlio_step *step, const emlio_manifest *manif
     return bytes;
 }
 
-uint64_t emlio_step_weigh(const emlio_step *step)
+uint64_t emlio_batch_job_weigh(const emlio_batch_job *step)
 {
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < step->count; i++)
@@ -148,19 +149,22 @@ uint64_t emlio_step_weigh(const emlio_step *step)
     return bytes;
 }
 
-static emlio_placement place(const emlio_step *step, const emlio_manifest *manifest, uint32_t i)
+static emlio_batch_slot place(const emlio_batch_job *step, const emlio_manifest *manifest,
+                              uint32_t i)
 {
-    return (emlio_placement){&step->items[i], step->entries[i].slot, draw_key_of(step, manifest, i),
-                             .valid = emlio_repeat_is_valid(repeat_of(step, i))};
+    return (emlio_batch_slot){&step->items[i], step->entries[i].slot,
+                              draw_key_of(step, manifest, i),
+                              .valid = emlio_repeat_is_valid(repeat_of(step, i))};
 }
 
-emlio_status emlio_step_build(emlio_step *step, const emlio_recipe *recipe, emlio_imager *imager,
-                              emlio_pool *pool, const atomic_bool *stop, emlio_error *err)
+emlio_status emlio_batch_job_build(emlio_batch_job *step, const emlio_batch_schema *schema,
+                                   emlio_renderer *renderer, emlio_pool *pool,
+                                   const atomic_bool *stop, emlio_error *err)
 {
     for (uint32_t i;
          !atomic_load(stop) && (i = atomic_fetch_add(&step->next_entry, 1)) < step->count;) {
-        emlio_placement placement = place(step, recipe->manifest, i);
-        emlio_status rc = emlio_assemble(recipe, &placement, step->batch, imager, pool, err);
+        emlio_batch_slot placement = place(step, schema->manifest, i);
+        emlio_status rc = emlio_assemble(schema, &placement, step->batch, renderer, pool, err);
         if (rc == EMLIO_EDATA && !(step->entries[i].damage = strdup(err->message)))
             return emlio_fail_memory(err);
         if (rc != EMLIO_OK && rc != EMLIO_EDATA)
@@ -175,7 +179,7 @@ emlio_status emlio_step_build(emlio_step *step, const emlio_recipe *recipe, emli
     return EMLIO_OK;
 }
 
-void emlio_step_end_round(emlio_step *step)
+void emlio_batch_job_end_round(emlio_batch_job *step)
 {
     emlio_items_release(step->items, step->count);
     uint32_t damaged = 0;
@@ -185,18 +189,18 @@ void emlio_step_end_round(emlio_step *step)
     step->count = damaged;
 }
 
-emlio_status emlio_step_substitute(emlio_step *step, const emlio_recipe *recipe,
-                                   const emlio_plan *plan, emlio_error *err)
+emlio_status emlio_batch_job_substitute(emlio_batch_job *step, const emlio_batch_schema *schema,
+                                        const emlio_plan *plan, emlio_error *err)
 {
     for (uint32_t i = 0; i < step->count; i++) {
-        emlio_step_entry *entry = &step->entries[i];
+        emlio_batch_job_entry *entry = &step->entries[i];
         if (step->round == 0 && !emlio_strings_add(&step->replaced, entry->damage))
             return emlio_fail_memory(err);
         free(entry->damage);
         entry->damage = NULL;
-        aim(&step->items[i], recipe->manifest,
+        aim(&step->items[i], schema->manifest,
             emlio_plan_substitute(plan, step->at.epoch, &entry->planned, step->round));
     }
     step->round++;
-    return make_requests(step, recipe, err);
+    return make_requests(step, schema, err);
 }

@@ -28,21 +28,21 @@ emlio_raw_batch *emlio_raw_batch_new(uint32_t count);
 /* Releases their buffers too. Accepts NULL. */
 void emlio_raw_batch_free(emlio_raw_batch *raw);
 
-typedef struct emlio_step emlio_step;
+typedef struct emlio_batch_job emlio_batch_job;
 
-typedef struct emlio_step_request {
+typedef struct emlio_batch_job_request {
     emlio_request request;
-    emlio_step *step;
-} emlio_step_request;
+    emlio_batch_job *step;
+} emlio_batch_job_request;
 
 /* A slot that the present round is to fill. */
-typedef struct emlio_step_entry {
+typedef struct emlio_batch_job_entry {
     uint32_t slot;
     emlio_pick planned; /* the plan's, even when a substitute stands in */
     char *damage;       /* why this round's sample would not do */
-} emlio_step_entry;
+} emlio_batch_job_entry;
 
-struct emlio_step {
+struct emlio_batch_job {
     emlio_cursor at;
     uint64_t seed;
     uint32_t size;
@@ -51,35 +51,36 @@ struct emlio_step {
     emlio_strings replaced; /* what was wrong with each planned sample that was given up */
 
     uint32_t round, count;
-    emlio_step_entry *entries;
+    emlio_batch_job_entry *entries;
     emlio_item *items; /* one for each entry */
-    emlio_step_request *requests;
+    emlio_batch_job_request *requests;
     uint32_t request_count;
     atomic_uint next_entry;
 };
 
 /* Fills a zeroed step, and prepares its first round. Clear it afterwards, on failure too. */
-emlio_status emlio_step_init(emlio_step *step, const emlio_recipe *recipe, const emlio_plan *plan,
-                             emlio_cursor at, emlio_error *err);
+emlio_status emlio_batch_job_init(emlio_batch_job *step, const emlio_batch_schema *schema,
+                                  const emlio_plan *plan, emlio_cursor at, emlio_error *err);
 /* The same for samples that are already here, and so need no requests. It retains them. */
-emlio_status emlio_step_adopt(emlio_step *step, const emlio_raw_batch *raw, uint64_t seed,
-                              emlio_cursor at, emlio_error *err);
-void emlio_step_clear(emlio_step *step);
+emlio_status emlio_batch_job_adopt(emlio_batch_job *step, const emlio_raw_batch *raw, uint64_t seed,
+                                   emlio_cursor at, emlio_error *err);
+void emlio_batch_job_clear(emlio_batch_job *step);
 
 /* The memory that the round's samples take, as estimated before they arrive and as found after. */
-uint64_t emlio_step_estimate(const emlio_step *step, const emlio_manifest *manifest);
-uint64_t emlio_step_weigh(const emlio_step *step);
+uint64_t emlio_batch_job_estimate(const emlio_batch_job *step, const emlio_manifest *manifest);
+uint64_t emlio_batch_job_weigh(const emlio_batch_job *step);
 
 /* Builds entries until none is left or `stop` is set. Several threads may do so at once. Damage is
  * noted in the entries, and is no failure. */
-emlio_status emlio_step_build(emlio_step *step, const emlio_recipe *recipe, emlio_imager *imager,
-                              emlio_pool *pool, const atomic_bool *stop, emlio_error *err);
+emlio_status emlio_batch_job_build(emlio_batch_job *step, const emlio_batch_schema *schema,
+                                   emlio_renderer *renderer, emlio_pool *pool,
+                                   const atomic_bool *stop, emlio_error *err);
 
 /* After building: lets go of the samples, and keeps only the damaged entries, in slot order. */
-void emlio_step_end_round(emlio_step *step);
+void emlio_batch_job_end_round(emlio_batch_job *step);
 
 /* Prepares a round of substitutes for the entries that remain. */
-emlio_status emlio_step_substitute(emlio_step *step, const emlio_recipe *recipe,
-                                   const emlio_plan *plan, emlio_error *err);
+emlio_status emlio_batch_job_substitute(emlio_batch_job *step, const emlio_batch_schema *schema,
+                                        const emlio_plan *plan, emlio_error *err);
 
 #endif

@@ -28,11 +28,11 @@ typedef struct emlio_timers {
 
 /* Each from 0 to 1. The trainer's and decode's are the time in which they were busy. Storage and
  * network divide between them the time in which the trainer waited and nothing could be decoded. */
-typedef struct emlio_shares {
+typedef struct emlio_time_fractions {
     double of[EMLIO_BOTTLENECKS];
-} emlio_shares;
+} emlio_time_fractions;
 
-emlio_shares emlio_shares_of(const emlio_timers *timers);
-emlio_bottleneck emlio_bottleneck_of(const emlio_shares *shares);
+emlio_time_fractions emlio_time_fractions_of(const emlio_timers *timers);
+emlio_bottleneck emlio_bottleneck_of(const emlio_time_fractions *shares);
 
 #endif

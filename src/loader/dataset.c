@@ -206,7 +206,7 @@ static emlio_status open_vouched(emlio_dataset *dataset, emlio_names sources,
         emlio_status rc = open_once(dataset, sources, &settings, watch, err);
         if (rc != EMLIO_OK || atomic_load(&dataset->whole))
             return rc;
-        if ((rc = emlio_state_vouches(state, dataset->source->manifest, err)) != EMLIO_END) {
+        if ((rc = emlio_saved_state_is_of(state, dataset->source->manifest, err)) != EMLIO_END) {
             atomic_store(&dataset->whole, rc == EMLIO_OK);
             return rc;
         }
@@ -247,7 +247,7 @@ static emlio_status open_chosen(emlio_names names, const choices *chosen, const 
     }
     emlio_status rc = state ? open_vouched(dataset, names, settings, state, watch, err)
                             : open_once(dataset, names, &settings, watch, err);
-    if (rc == EMLIO_OK && !(dataset->choice = emlio_choice_range(0, dataset->info.samples)))
+    if (rc == EMLIO_OK && !(dataset->sampler = emlio_sampler_range(0, dataset->info.samples)))
         rc = emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
         emlio_dataset_close(dataset);
@@ -295,27 +295,27 @@ emlio_status emlio_dataset_read(emlio_dataset *dataset, uint64_t sample, const e
     if (sample >= dataset->info.samples)
         return emlio_fail(err, EMLIO_EINVAL, "there is no sample %" PRIu64 " among %" PRIu64,
                           sample, dataset->info.samples);
-    emlio_recipe *recipe = NULL;
-    emlio_window *window = NULL;
-    emlio_delivery delivery = {0};
+    emlio_batch_schema *schema = NULL;
+    emlio_prefetcher *prefetcher = NULL;
+    emlio_batch_result delivery = {0};
     emlio_status rc = emlio_dataset_check_process(dataset, err);
     if (rc == EMLIO_OK)
-        rc = emlio_recipe_new(fields, field_count, manifest, &recipe, err);
-    emlio_pipeline_setup setup = {dataset->source, recipe, .threads = 1, .ordered = true};
+        rc = emlio_batch_schema_new(fields, field_count, manifest, &schema, err);
+    emlio_pipeline_setup setup = {dataset->source, schema, .threads = 1, .ordered = true};
     setup.plan = (emlio_plan){.samples = dataset->info.samples,
                               .batch_size = 1,
                               .world_size = 1,
-                              .choice = dataset->choice};
+                              .sampler = dataset->sampler};
     if (rc == EMLIO_OK)
-        rc = emlio_window_new(&setup, 0, dataset->timeout, &window, err);
+        rc = emlio_prefetcher_new(&setup, 0, dataset->timeout, &prefetcher, err);
     if (rc == EMLIO_OK) {
-        emlio_window_seek(window, (emlio_cursor){0, sample});
-        rc = emlio_window_take(window, true, watch, &delivery, err);
+        emlio_prefetcher_seek(prefetcher, (emlio_cursor){0, sample});
+        rc = emlio_prefetcher_take(prefetcher, true, watch, &delivery, err);
     }
     if (rc == EMLIO_OK)
         *batch = delivery.batch;
-    emlio_window_free(window);
-    emlio_recipe_free(recipe);
+    emlio_prefetcher_free(prefetcher);
+    emlio_batch_schema_free(schema);
     return rc;
 }
 
@@ -344,6 +344,6 @@ void emlio_dataset_close(emlio_dataset *dataset)
     else
         emlio_dataset_close(dataset->opened);
     emlio_findings_free(&dataset->verdict);
-    emlio_choice_free(dataset->choice);
+    emlio_sampler_free(dataset->sampler);
     free(dataset);
 }

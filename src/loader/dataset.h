@@ -13,7 +13,7 @@ struct emlio_dataset {
     atomic_uint references;
     unsigned forks;
     emlio_dataset *opened; /* itself, or the dataset that it is a view of */
-    emlio_choice *choice;
+    emlio_sampler *sampler;
     emlio_source *source;
     int64_t timeout;
     emlio_dataset_info info;

@@ -19,22 +19,22 @@ const char *const emlio_cause_names[] = {
     "step",        "threads", "cores", "shared_cores", "assembly",       "copying",   "prefetch",
     "tcp_buffers", "link",    "disk",  "bucket",       "daemon_storage", "cache_disk"};
 
-static double cores_used(const emlio_situation *s)
+static double cores_used(const emlio_run_profile *s)
 {
     return s->cpu_seconds / s->seconds;
 }
 
-static bool cores_busy(const emlio_situation *s)
+static bool cores_busy(const emlio_run_profile *s)
 {
     return cores_used(s) >= CORES_BUSY * s->cpus;
 }
 
-static double in_flight(const emlio_situation *s)
+static double in_flight(const emlio_run_profile *s)
 {
     return s->origin_rate * s->round_trip;
 }
 
-static emlio_cause cause_in_decode(const emlio_situation *s)
+static emlio_cause cause_in_decode(const emlio_run_profile *s)
 {
     if (!s->decodes)
         return EMLIO_CAUSE_ASSEMBLY;
@@ -43,14 +43,14 @@ static emlio_cause cause_in_decode(const emlio_situation *s)
     return cores_busy(s) ? EMLIO_CAUSE_CORES : EMLIO_CAUSE_SHARED_CORES;
 }
 
-static emlio_cause cause_in_network(const emlio_situation *s)
+static emlio_cause cause_in_network(const emlio_run_profile *s)
 {
     double trip = s->receive_limit > 0 ? fmin(s->receive_limit / 2, USUAL_TRIP) : USUAL_TRIP;
     return in_flight(s) >= BUFFERS_FULL * trip * EMLIO_MAX(s->streams, 1) ? EMLIO_CAUSE_TCP_BUFFERS
                                                                           : EMLIO_CAUSE_LINK;
 }
 
-static emlio_cause cause_in_storage(const emlio_situation *s)
+static emlio_cause cause_in_storage(const emlio_run_profile *s)
 {
     if (s->mostly_disk)
         return EMLIO_CAUSE_CACHE_DISK;
@@ -59,7 +59,7 @@ static emlio_cause cause_in_storage(const emlio_situation *s)
     return s->round_trip > 0 ? EMLIO_CAUSE_BUCKET : EMLIO_CAUSE_DISK;
 }
 
-emlio_cause emlio_cause_of(const emlio_situation *s)
+emlio_cause emlio_cause_of(const emlio_run_profile *s)
 {
     if (s->bottleneck == EMLIO_BOUND_TRAINER)
         return EMLIO_CAUSE_STEP;
@@ -73,7 +73,7 @@ emlio_cause emlio_cause_of(const emlio_situation *s)
 }
 
 /* For free(), or NULL. */
-static char *explain(const emlio_situation *s, emlio_cause cause)
+static char *explain(const emlio_run_profile *s, emlio_cause cause)
 {
     double megabytes = s->origin_rate / 1e6, ms = s->round_trip * 1e3;
     switch (cause) {
@@ -122,7 +122,7 @@ static char *explain(const emlio_situation *s, emlio_cause cause)
 #define FOR(cause) (1U << EMLIO_CAUSE_##cause)
 #define FOR_ORIGINS (FOR(DISK) | FOR(BUCKET) | FOR(DAEMON_STORAGE))
 
-static bool add_remedies(const emlio_situation *s, emlio_cause cause, emlio_strings *advice)
+static bool add_remedies(const emlio_run_profile *s, emlio_cause cause, emlio_strings *advice)
 {
     const struct {
         unsigned causes;
@@ -165,7 +165,7 @@ static bool add_remedies(const emlio_situation *s, emlio_cause cause, emlio_stri
     return true;
 }
 
-bool emlio_advise(const emlio_situation *situation, emlio_strings *advice)
+bool emlio_diagnosis_advise(const emlio_run_profile *situation, emlio_strings *advice)
 {
     emlio_cause cause = emlio_cause_of(situation);
     return emlio_strings_take(advice, explain(situation, cause)) &&

@@ -26,7 +26,7 @@ typedef enum emlio_cause {
 extern const char *const emlio_cause_names[EMLIO_CAUSES];
 
 /* A run of `emlio read`: how it was set up, and what it measured. */
-typedef struct emlio_situation {
+typedef struct emlio_run_profile {
     emlio_bottleneck bottleneck;
     bool decodes, scattered;  /* the second with a global shuffle */
     bool crops_off;           /* by choice */
@@ -39,12 +39,12 @@ typedef struct emlio_situation {
     double round_trip;        /* seconds, to a daemon or a bucket; 0 for a path */
     double ahead;             /* bytes that may be on their way: the cap, and one batch */
     double receive_limit;     /* of a TCP stream here, in bytes; 0 if unknown */
-} emlio_situation;
+} emlio_run_profile;
 
-emlio_cause emlio_cause_of(const emlio_situation *situation);
+emlio_cause emlio_cause_of(const emlio_run_profile *situation);
 
 /* Adds a sentence on the cause, and then one for each thing to try, the most promising first. False
  * when memory runs out. */
-bool emlio_advise(const emlio_situation *situation, emlio_strings *advice);
+bool emlio_diagnosis_advise(const emlio_run_profile *situation, emlio_strings *advice);
 
 #endif

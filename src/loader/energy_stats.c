@@ -5,31 +5,31 @@
 
 #define BILLING_PERIOD (250 * EMLIO_MS)
 
-static emlio_expense_totals read_totals(const emlio_expenses *expenses)
+static emlio_expense_totals read_totals(const emlio_energy_stats *expenses)
 {
     const emlio_account *own = &expenses->account, *dataset = &expenses->dataset->account;
     return (emlio_expense_totals){emlio_account_time(own), emlio_account_time(dataset),
                                   own->samples, dataset->samples};
 }
 
-emlio_status emlio_expenses_init(emlio_expenses *expenses, emlio_dataset *dataset,
-                                 const emlio_source_health *health, emlio_error *err)
+emlio_status emlio_energy_stats_init(emlio_energy_stats *expenses, emlio_dataset *dataset,
+                                     const emlio_source_health *health, emlio_error *err)
 {
-    *expenses = (emlio_expenses){
+    *expenses = (emlio_energy_stats){
         .dataset = dataset, .storage_before = health->bill, .samples_before = health->samples};
     expenses->billed = read_totals(expenses);
     expenses->bill_at = emlio_now() + BILLING_PERIOD;
     return emlio_gauge_new(&expenses->gauge, err);
 }
 
-void emlio_expenses_free(emlio_expenses *expenses)
+void emlio_energy_stats_free(emlio_energy_stats *expenses)
 {
     emlio_gauge_free(expenses->gauge);
 }
 
 /* Adds the CPU time that is not yet in the trainer's bill to `bill`. Loaders that share the dataset
  * divide the time of its threads by the samples that each delivered meanwhile. */
-static emlio_expense_totals charge(const emlio_expenses *expenses, emlio_bill *bill)
+static emlio_expense_totals charge(const emlio_energy_stats *expenses, emlio_bill *bill)
 {
     emlio_expense_totals now = read_totals(expenses), then = expenses->billed;
     uint64_t all = now.dataset_samples - then.dataset_samples;
@@ -40,13 +40,13 @@ static emlio_expense_totals charge(const emlio_expenses *expenses, emlio_bill *b
     return now;
 }
 
-void emlio_expenses_count(emlio_expenses *expenses, uint64_t samples)
+void emlio_energy_stats_count(emlio_energy_stats *expenses, uint64_t samples)
 {
     expenses->account.samples += samples;
     expenses->dataset->account.samples += samples;
 }
 
-void emlio_expenses_update(emlio_expenses *expenses, int64_t now)
+void emlio_energy_stats_update(emlio_energy_stats *expenses, int64_t now)
 {
     if (now < expenses->bill_at)
         return;
@@ -60,7 +60,7 @@ static json_t *number_or_null(double number)
 }
 
 static json_t *describe(const emlio_bill *bill, const emlio_basis *basis, double per_sample,
-                        emlio_workload work)
+                        emlio_sample_counts work)
 {
     bool known = basis->kind != EMLIO_UNAVAILABLE;
     per_sample = known ? per_sample : NAN;
@@ -72,7 +72,7 @@ static json_t *describe(const emlio_bill *bill, const emlio_basis *basis, double
     return emlio_json_unless(json_object_update_new(figure, rates), figure);
 }
 
-static emlio_basis trainer_basis(const emlio_expenses *expenses, const emlio_bill *bill)
+static emlio_basis trainer_basis(const emlio_energy_stats *expenses, const emlio_bill *bill)
 {
     emlio_basis basis = *emlio_gauge_basis(expenses->gauge);
     if (basis.kind == EMLIO_MEASURED && emlio_bill_kind(bill) != EMLIO_MEASURED)
@@ -101,8 +101,8 @@ static emlio_basis storage_basis(const emlio_source_health *health, const emlio_
     return basis;
 }
 
-json_t *emlio_expenses_json(emlio_expenses *expenses, const emlio_source_health *health,
-                            emlio_workload work)
+json_t *emlio_energy_stats_json(emlio_energy_stats *expenses, const emlio_source_health *health,
+                                emlio_sample_counts work)
 {
     emlio_bill trainer = expenses->trainer, charged = health->bill, storage = {0};
     charge(expenses, &trainer);

@@ -13,7 +13,7 @@ typedef struct emlio_expense_totals {
     uint64_t own_samples, dataset_samples;
 } emlio_expense_totals;
 
-typedef struct emlio_expenses {
+typedef struct emlio_energy_stats {
     emlio_account account; /* of the workers, and of the caller while it is inside */
     emlio_dataset *dataset;
     emlio_gauge *gauge;
@@ -21,25 +21,25 @@ typedef struct emlio_expenses {
     uint64_t samples_before;
     emlio_expense_totals billed; /* what is in `trainer` */
     int64_t bill_at;             /* when to add more */
-} emlio_expenses;
+} emlio_energy_stats;
 
 /* Free it on failure too. */
-emlio_status emlio_expenses_init(emlio_expenses *expenses, emlio_dataset *dataset,
-                                 const emlio_source_health *health, emlio_error *err);
-void emlio_expenses_free(emlio_expenses *expenses);
+emlio_status emlio_energy_stats_init(emlio_energy_stats *expenses, emlio_dataset *dataset,
+                                     const emlio_source_health *health, emlio_error *err);
+void emlio_energy_stats_free(emlio_energy_stats *expenses);
 
 /* For each batch that is delivered. */
-void emlio_expenses_count(emlio_expenses *expenses, uint64_t samples);
+void emlio_energy_stats_count(emlio_energy_stats *expenses, uint64_t samples);
 
 /* Call it often: now and then, it prices the latest CPU time before the price can move. */
-void emlio_expenses_update(emlio_expenses *expenses, int64_t now);
+void emlio_energy_stats_update(emlio_energy_stats *expenses, int64_t now);
 
-typedef struct emlio_workload {
+typedef struct emlio_sample_counts {
     uint64_t delivered, fetched, epoch; /* in samples */
-} emlio_workload;
+} emlio_sample_counts;
 
 /* NULL if memory runs out. */
-json_t *emlio_expenses_json(emlio_expenses *expenses, const emlio_source_health *health,
-                            emlio_workload work);
+json_t *emlio_energy_stats_json(emlio_energy_stats *expenses, const emlio_source_health *health,
+                                emlio_sample_counts work);
 
 #endif

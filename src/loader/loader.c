@@ -1,4 +1,4 @@
-/* The public loader: options, ranks and passes, over a prefetch window. */
+/* The public loader: options, ranks and passes, over a prefetch prefetcher. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -6,12 +6,12 @@
 #include "base/thread.h"
 #include "base/watch.h"
 #include "energy/monitor.h"
-#include "loader/cache_setup.h"
 #include "loader/dataset.h"
 #include "loader/energy_stats.h"
 #include "loader/epoch_state.h"
 #include "loader/launcher.h"
 #include "loader/prefetcher.h"
+#include "loader/rank_cache.h"
 #include "loader/saved_state.h"
 #include "loader/stats.h"
 
@@ -23,24 +23,24 @@ enum {
 
 struct emlio_loader {
     emlio_dataset *dataset;
-    emlio_recipe *recipe;
+    emlio_batch_schema *schema;
     emlio_pipeline_setup setup;
     uint64_t budget;
     int64_t timeout;
     bool has_ranks, has_threads, crops, served;
     emlio_weights *weights;
-    emlio_caching *caching; /* or NULL; it starts under the lock */
+    emlio_rank_cache *caching; /* or NULL; it starts under the lock */
 
-    emlio_passes passes;
+    emlio_epoch_state passes;
     emlio_logbook logbook;
     uint64_t pass_errors;
     bool peeked; /* so the first step has to be the next, even if unordered */
     int64_t delivered_at, building_then; /* at this pass's latest delivery */
 
-    pthread_mutex_t lock; /* for what emlio_loader_stats reads */
-    emlio_window *window; /* made for the first batch */
+    pthread_mutex_t lock;         /* for what emlio_loader_stats reads */
+    emlio_prefetcher *prefetcher; /* made for the first batch */
     emlio_counters counters;
-    emlio_expenses expenses;
+    emlio_energy_stats expenses;
 };
 
 static emlio_status check_process(const emlio_loader *loader, emlio_error *err)
@@ -117,13 +117,13 @@ emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const 
     emlio_source_report(source, &health);
     *loader = (emlio_loader){.dataset = emlio_dataset_retain(dataset),
                              .setup = {.source = source, .ordered = true},
-                             .budget = EMLIO_AUTOMATIC,
+                             .budget = EMLIO_AUTOMATIC_BUDGET,
                              .crops = true,
                              .timeout = dataset->timeout,
-                             .passes = emlio_passes_from((emlio_cursor){0, 0}),
+                             .passes = emlio_epoch_state_from((emlio_cursor){0, 0}),
                              .counters.reconnects_before = health.flow.reconnects};
     loader->setup.plan = (emlio_plan){.samples = dataset->info.samples,
-                                      .choice = dataset->choice,
+                                      .sampler = dataset->sampler,
                                       .batch_size = (uint32_t)EMLIO_MIN(batch_size, UINT32_MAX),
                                       .world_size = 1};
     pthread_mutex_init(&loader->lock, NULL);
@@ -131,16 +131,16 @@ emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const 
     emlio_cache_options cache = EMLIO_CACHE_DEFAULTS;
     cache.tls = dataset->opened->secure;
     cache.plaintext = dataset->opened->plaintext;
-    rc = emlio_expenses_init(&loader->expenses, dataset->opened, &health, err);
+    rc = emlio_energy_stats_init(&loader->expenses, dataset->opened, &health, err);
     if (rc == EMLIO_OK)
         rc = read_options(loader, options, &cache, err);
     if (rc == EMLIO_OK)
-        rc = emlio_recipe_new(fields, field_count, source->manifest, &loader->recipe, err);
+        rc = emlio_batch_schema_new(fields, field_count, source->manifest, &loader->schema, err);
     if (rc == EMLIO_OK && loader->crops)
-        rc = emlio_recipe_crop(loader->recipe, fields, err);
-    loader->setup.recipe = loader->recipe;
+        rc = emlio_batch_schema_crop(loader->schema, fields, err);
+    loader->setup.schema = loader->schema;
     if (rc == EMLIO_OK)
-        rc = emlio_caching_new(&cache, &loader->setup, &loader->caching, err);
+        rc = emlio_rank_cache_new(&cache, &loader->setup, &loader->caching, err);
     emlio_strings_free(&cache.peers);
     if (rc != EMLIO_OK) {
         emlio_loader_close(loader);
@@ -154,11 +154,11 @@ void emlio_loader_close(emlio_loader *loader)
 {
     if (!loader || check_process(loader, NULL) != EMLIO_OK)
         return;
-    emlio_window_free(loader->window);
-    emlio_caching_free(loader->caching);
+    emlio_prefetcher_free(loader->prefetcher);
+    emlio_rank_cache_free(loader->caching);
     emlio_logbook_set_monitor(&loader->logbook, NULL);
-    emlio_expenses_free(&loader->expenses);
-    emlio_recipe_free(loader->recipe);
+    emlio_energy_stats_free(&loader->expenses);
+    emlio_batch_schema_free(loader->schema);
     free(loader->weights);
     emlio_dataset_close(loader->dataset);
     pthread_mutex_destroy(&loader->lock);
@@ -195,16 +195,16 @@ emlio_status emlio_loader_set_weights(emlio_loader *loader, const double *weight
                                       emlio_error *err)
 {
     emlio_plan *plan = &loader->setup.plan;
-    if (loader->window || loader->served || loader->weights)
+    if (loader->prefetcher || loader->served || loader->weights)
         return emlio_fail(err, EMLIO_ESTATE, "weights are set once, before the first batch");
-    if (plan->choice->count > 1)
+    if (plan->sampler->count > 1)
         return emlio_fail(err, EMLIO_EINVAL,
                           "weights cannot apply to a mixture, which has its own");
     if (plan->shuffle != EMLIO_SHUFFLE_GLOBAL)
         return emlio_fail(err, EMLIO_EINVAL, "weights draw at random, so they need shuffle=True");
-    if (count != plan->choice->samples)
+    if (count != plan->sampler->samples)
         return emlio_fail(err, EMLIO_EINVAL, "there are %zu weights for %" PRIu64 " samples", count,
-                          plan->choice->samples);
+                          plan->sampler->samples);
     emlio_status rc = emlio_weights_new(weights, count, &loader->weights, err);
     plan->weights = loader->weights;
     return rc;
@@ -232,25 +232,27 @@ emlio_status emlio_loader_length(emlio_loader *loader, uint64_t *batches, uint64
     return rc;
 }
 
-/* Points the window at what comes next, whenever that has changed other than by a delivery. */
+/* Points the prefetcher at what comes next, whenever that has changed other than by a delivery. */
 static void aim(emlio_loader *loader)
 {
-    if (loader->window && check_process(loader, NULL) == EMLIO_OK)
-        emlio_window_seek(loader->window, emlio_passes_next(&loader->passes, &loader->setup.plan));
+    if (loader->prefetcher && check_process(loader, NULL) == EMLIO_OK)
+        emlio_prefetcher_seek(loader->prefetcher,
+                              emlio_epoch_state_next(&loader->passes, &loader->setup.plan));
 }
 
 static emlio_status need_window(emlio_loader *loader, emlio_error *err)
 {
     emlio_status rc = check_process(loader, err);
-    if (rc != EMLIO_OK || loader->window || (rc = need_plan(loader, err)) != EMLIO_OK)
+    if (rc != EMLIO_OK || loader->prefetcher || (rc = need_plan(loader, err)) != EMLIO_OK)
         return rc;
     emlio_visit visit = emlio_account_enter(&loader->expenses.account);
     pthread_mutex_lock(&loader->lock);
     emlio_pipeline_setup setup = loader->setup;
     if (loader->caching)
-        rc = emlio_caching_source(loader->caching, &setup.source, err);
+        rc = emlio_rank_cache_source(loader->caching, &setup.source, err);
     if (rc == EMLIO_OK)
-        rc = emlio_window_new(&setup, loader->budget, loader->timeout, &loader->window, err);
+        rc =
+            emlio_prefetcher_new(&setup, loader->budget, loader->timeout, &loader->prefetcher, err);
     pthread_mutex_unlock(&loader->lock);
     emlio_account_leave(&visit);
     aim(loader);
@@ -268,7 +270,7 @@ emlio_status emlio_loader_cache_name(emlio_loader *loader, char name[EMLIO_CACHE
 {
     emlio_status rc = need_cache(loader, err);
     if (rc == EMLIO_OK && (rc = need_plan(loader, err)) == EMLIO_OK)
-        emlio_caching_name(loader->caching, name);
+        emlio_rank_cache_name(loader->caching, name);
     return rc;
 }
 
@@ -281,7 +283,7 @@ emlio_status emlio_loader_serve_cache(emlio_loader *loader, const char *listen, 
     emlio_visit visit = emlio_account_enter(&loader->expenses.account);
     pthread_mutex_lock(&loader->lock);
     loader->served = true;
-    rc = emlio_caching_serve(loader->caching, listen, secret, address, err);
+    rc = emlio_rank_cache_serve(loader->caching, listen, secret, address, err);
     pthread_mutex_unlock(&loader->lock);
     emlio_account_leave(&visit);
     return rc;
@@ -294,19 +296,20 @@ emlio_status emlio_loader_set_peer(emlio_loader *loader, uint32_t rank, const ch
     if (rc != EMLIO_OK)
         return rc;
     pthread_mutex_lock(&loader->lock);
-    rc = emlio_caching_set_peer(loader->caching, rank, address, err);
+    rc = emlio_rank_cache_set_peer(loader->caching, rank, address, err);
     pthread_mutex_unlock(&loader->lock);
     return rc;
 }
 
-static void count(emlio_loader *loader, const emlio_delivery *delivery, int64_t asked_at)
+static void count(emlio_loader *loader, const emlio_batch_result *delivery, int64_t asked_at)
 {
     uint64_t budget;
-    int64_t building = emlio_window_report(loader->window, &budget).building, now = emlio_now();
+    int64_t building = emlio_prefetcher_report(loader->prefetcher, &budget).building,
+            now = emlio_now();
     emlio_counters *counters = &loader->counters;
     pthread_mutex_lock(&loader->lock);
-    emlio_expenses_count(&loader->expenses, emlio_batch_size(delivery->batch));
-    emlio_expenses_update(&loader->expenses, now);
+    emlio_energy_stats_count(&loader->expenses, emlio_batch_size(delivery->batch));
+    emlio_energy_stats_update(&loader->expenses, now);
     counters->waited += now - asked_at;
     counters->batches++;
     counters->samples += emlio_batch_size(delivery->batch);
@@ -344,7 +347,7 @@ static void step_on(emlio_loader *loader)
     emlio_logbook_batch(&loader->logbook, "batch_received",
                         position / emlio_plan_global_batch(plan),
                         emlio_plan_batch_size(plan, position), -1);
-    emlio_passes_deliver(&loader->passes, plan);
+    emlio_epoch_state_deliver(&loader->passes, plan);
 }
 
 void emlio_loader_set_monitor(emlio_loader *loader, emlio_monitor *monitor)
@@ -356,12 +359,12 @@ void emlio_loader_set_monitor(emlio_loader *loader, emlio_monitor *monitor)
 static emlio_status enter_pass(emlio_loader *loader)
 {
     if (!loader->passes.running) {
-        emlio_passes_begin(&loader->passes);
+        emlio_epoch_state_begin(&loader->passes);
         log_epoch(loader);
         loader->pass_errors = 0;
         loader->delivered_at = 0;
     }
-    if (!emlio_passes_exhausted(&loader->passes, &loader->setup.plan))
+    if (!emlio_epoch_state_exhausted(&loader->passes, &loader->setup.plan))
         return EMLIO_OK;
     emlio_loader_end_pass(loader);
     return EMLIO_END;
@@ -371,31 +374,31 @@ emlio_status emlio_loader_next(emlio_loader *loader, const emlio_watch *watch, e
                                emlio_error *err)
 {
     int64_t asked_at = emlio_now();
-    emlio_passes *passes = &loader->passes;
+    emlio_epoch_state *passes = &loader->passes;
     const emlio_plan *plan = &loader->setup.plan;
     emlio_status rc = need_window(loader, err);
     if (rc != EMLIO_OK || (rc = enter_pass(loader)) != EMLIO_OK)
         return rc;
-    emlio_delivery delivery;
+    emlio_batch_result delivery;
     emlio_visit visit = emlio_account_enter(&loader->expenses.account);
-    rc = emlio_window_take(loader->window, loader->peeked, watch, &delivery, err);
+    rc = emlio_prefetcher_take(loader->prefetcher, loader->peeked, watch, &delivery, err);
     emlio_account_leave(&visit);
     if (loader->caching)
-        emlio_caching_tell(loader->caching, watch);
+        emlio_rank_cache_tell(loader->caching, watch);
     if (rc != EMLIO_OK)
         return rc;
-    rc = emlio_delivery_accept(&delivery, &loader->setup, loader->pass_errors, watch, err);
+    rc = emlio_batch_result_accept(&delivery, &loader->setup, loader->pass_errors, watch, err);
     /* A signal that came during the wait must be seen before the batch counts as delivered. */
     if (rc == EMLIO_OK && (delivery.replaced.count > 0 || emlio_now() - asked_at > EMLIO_MS))
         rc = emlio_watch_waiting(watch, err);
     if (rc != EMLIO_OK) {
-        emlio_window_put_back(loader->window, &delivery);
+        emlio_prefetcher_put_back(loader->prefetcher, &delivery);
         return rc;
     }
     loader->peeked = false;
     loader->pass_errors += delivery.replaced.count;
     step_on(loader);
-    if (emlio_passes_exhausted(passes, plan))
+    if (emlio_epoch_state_exhausted(passes, plan))
         aim(loader);
     count(loader, &delivery, asked_at);
     emlio_strings_free(&delivery.replaced);
@@ -406,24 +409,24 @@ emlio_status emlio_loader_next(emlio_loader *loader, const emlio_watch *watch, e
 emlio_status emlio_loader_peek(emlio_loader *loader, const emlio_watch *watch, emlio_batch **batch,
                                emlio_error *err)
 {
-    emlio_delivery delivery;
+    emlio_batch_result delivery;
     emlio_status rc = need_window(loader, err);
     if (rc == EMLIO_OK)
-        rc = emlio_window_take(loader->window, true, watch, &delivery, err);
+        rc = emlio_prefetcher_take(loader->prefetcher, true, watch, &delivery, err);
     if (rc != EMLIO_OK)
         return rc;
     /* The caller may write to this batch, so the one that is delivered is made again. */
     *batch = delivery.batch;
     delivery.batch = NULL;
-    emlio_window_put_back(loader->window, &delivery);
+    emlio_prefetcher_put_back(loader->prefetcher, &delivery);
     loader->peeked = true;
     return EMLIO_OK;
 }
 
 bool emlio_loader_ready(emlio_loader *loader)
 {
-    return loader->window && check_process(loader, NULL) == EMLIO_OK &&
-           emlio_window_ready(loader->window);
+    return loader->prefetcher && check_process(loader, NULL) == EMLIO_OK &&
+           emlio_prefetcher_ready(loader->prefetcher);
 }
 
 emlio_status emlio_loader_skip(emlio_loader *loader, uint64_t batches, emlio_error *err)
@@ -431,10 +434,11 @@ emlio_status emlio_loader_skip(emlio_loader *loader, uint64_t batches, emlio_err
     emlio_status rc = need_plan(loader, err);
     if (rc != EMLIO_OK || (rc = enter_pass(loader)) != EMLIO_OK)
         return rc;
-    if (loader->window && !loader->setup.ordered)
+    if (loader->prefetcher && !loader->setup.ordered)
         return emlio_fail(err, EMLIO_ESTATE,
                           "with ordered=false, a loader that has fetched cannot skip a batch");
-    for (; batches > 0 && emlio_passes_midway(&loader->passes, &loader->setup.plan); batches--) {
+    for (; batches > 0 && emlio_epoch_state_midway(&loader->passes, &loader->setup.plan);
+         batches--) {
         step_on(loader);
         loader->delivered_at = emlio_now();
     }
@@ -446,7 +450,7 @@ emlio_status emlio_loader_tell(emlio_loader *loader, uint64_t *epoch, uint64_t *
                                emlio_error *err)
 {
     emlio_status rc = need_plan(loader, err);
-    emlio_cursor at = emlio_passes_next(&loader->passes, &loader->setup.plan);
+    emlio_cursor at = emlio_epoch_state_next(&loader->passes, &loader->setup.plan);
     *epoch = at.epoch;
     *position = at.position;
     return rc;
@@ -458,7 +462,7 @@ emlio_status emlio_loader_seek(emlio_loader *loader, uint64_t epoch, uint64_t po
     if (epoch > LAST_EPOCH || position >= loader->setup.plan.samples)
         return emlio_fail(err, EMLIO_EINVAL, "there is no position %" PRIu64 " of epoch %" PRIu64,
                           position, epoch);
-    loader->passes = emlio_passes_from((emlio_cursor){epoch, position});
+    loader->passes = emlio_epoch_state_from((emlio_cursor){epoch, position});
     aim(loader);
     return EMLIO_OK;
 }
@@ -467,16 +471,16 @@ void emlio_loader_end_pass(emlio_loader *loader)
 {
     if (!loader->passes.running)
         return;
-    emlio_passes_end(&loader->passes, &loader->setup.plan);
+    emlio_epoch_state_end(&loader->passes, &loader->setup.plan);
     emlio_logbook_end_epoch(&loader->logbook);
     aim(loader);
 }
 
 void emlio_loader_set_epoch(emlio_loader *loader, uint64_t epoch)
 {
-    emlio_passes *passes = &loader->passes;
-    emlio_passes_set_epoch(passes, &loader->setup.plan, EMLIO_MIN(epoch, LAST_EPOCH / 2));
-    if (!emlio_passes_midway(passes, &loader->setup.plan))
+    emlio_epoch_state *passes = &loader->passes;
+    emlio_epoch_state_set_epoch(passes, &loader->setup.plan, EMLIO_MIN(epoch, LAST_EPOCH / 2));
+    if (!emlio_epoch_state_midway(passes, &loader->setup.plan))
         aim(loader);
 }
 
@@ -494,25 +498,25 @@ emlio_status emlio_loader_save_state(const emlio_loader *loader, char **json, em
 {
     if (emlio_dataset_check_whole(loader->dataset, err) != EMLIO_OK)
         return EMLIO_ESOURCE;
-    const emlio_passes *passes = &loader->passes;
-    emlio_cursor at = emlio_passes_resume(passes, &loader->setup.plan);
+    const emlio_epoch_state *passes = &loader->passes;
+    emlio_cursor at = emlio_epoch_state_resume(passes, &loader->setup.plan);
     if (!loader->setup.ordered && !passes->describe_coming &&
-        !emlio_passes_exhausted(passes, &loader->setup.plan) && loader->delivered_at)
+        !emlio_epoch_state_exhausted(passes, &loader->setup.plan) && loader->delivered_at)
         return emlio_fail(err, EMLIO_ESTATE,
                           "with ordered=False there is no state in the middle of an epoch: save "
                           "it after the epoch's last batch");
-    return emlio_state_save(&loader->setup.plan, loader->dataset->opened->source->manifest, at,
-                            json, err);
+    return emlio_saved_state_write(&loader->setup.plan, loader->dataset->opened->source->manifest,
+                                   at, json, err);
 }
 
 emlio_status emlio_loader_load_state(emlio_loader *loader, const char *json, emlio_error *err)
 {
     emlio_cursor at;
-    emlio_status rc = emlio_state_load(&loader->setup.plan,
-                                       loader->dataset->opened->source->manifest, json, &at, err);
+    emlio_status rc = emlio_saved_state_read(
+        &loader->setup.plan, loader->dataset->opened->source->manifest, json, &at, err);
     if (rc == EMLIO_OK) {
         atomic_store(&loader->dataset->opened->whole, true);
-        loader->passes = emlio_passes_from(at);
+        loader->passes = emlio_epoch_state_from(at);
         aim(loader);
     }
     return rc;
@@ -525,17 +529,18 @@ emlio_status emlio_loader_stats(emlio_loader *loader, char **json, emlio_error *
         return rc;
     emlio_source_health health;
     emlio_source_report(loader->setup.source, &health);
-    emlio_pipeline_load load = {0};
-    uint64_t budget = loader->budget == EMLIO_AUTOMATIC ? 0 : loader->budget;
+    emlio_pipeline_stats load = {0};
+    uint64_t budget = loader->budget == EMLIO_AUTOMATIC_BUDGET ? 0 : loader->budget;
     pthread_mutex_lock(&loader->lock);
     emlio_counters counters = loader->counters;
-    if (loader->window)
-        load = emlio_window_report(loader->window, &budget);
+    if (loader->prefetcher)
+        load = emlio_prefetcher_report(loader->prefetcher, &budget);
     if ((counters.cached = loader->caching != NULL))
-        emlio_caching_report(loader->caching, counters.bytes_from);
-    emlio_workload work = {counters.samples, load.samples_received,
-                           loader->window ? emlio_plan_rank_samples(&loader->setup.plan) : 0};
-    json_t *energy = emlio_expenses_json(&loader->expenses, &health, work);
+        emlio_rank_cache_report(loader->caching, counters.bytes_from);
+    emlio_sample_counts work = {counters.samples, load.samples_received,
+                                loader->prefetcher ? emlio_plan_rank_samples(&loader->setup.plan)
+                                                   : 0};
+    json_t *energy = emlio_energy_stats_json(&loader->expenses, &health, work);
     pthread_mutex_unlock(&loader->lock);
     return emlio_stats_json(&counters, &load, budget, &health, energy, json, err);
 }

@@ -30,7 +30,7 @@ typedef struct builder {
 } builder;
 
 struct job {
-    emlio_step step;
+    emlio_batch_job step;
     emlio_pipeline *pipeline;
     emlio_link link;
     enum {
@@ -52,8 +52,8 @@ struct emlio_pipeline {
     emlio_pipeline_setup setup;
     emlio_crew *crew;
     emlio_pool *pool;
-    emlio_imager **imagers;         /* one for each worker, made on first use */
-    emlio_sound_files *sound_files; /* theirs, if images are handed over */
+    emlio_renderer **imagers;           /* one for each worker, made on first use */
+    emlio_validated_jpegs *sound_files; /* theirs, if images are handed over */
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -61,7 +61,7 @@ struct emlio_pipeline {
     size_t open, dropped, building;
     int64_t building_since;
     int64_t sample_work; /* the time that a sample has lately taken to build */
-    emlio_pipeline_load load;
+    emlio_pipeline_stats load;
 };
 
 static emlio_error no_memory = {EMLIO_ENOMEM, "out of memory"};
@@ -73,7 +73,7 @@ static job *job_at(emlio_link *link)
 
 static void free_job(job *j)
 {
-    emlio_step_clear(&j->step);
+    emlio_batch_job_clear(&j->step);
     if (j->failure != &no_memory)
         free(j->failure);
     free(j);
@@ -102,7 +102,7 @@ static void build(emlio_task *task, unsigned worker);
  * handed on, to milliseconds, for JSON or a .gz member; so their cost is measured. */
 static unsigned builders_for(const emlio_pipeline *p, uint64_t samples)
 {
-    if (p->setup.recipe->decodes)
+    if (p->setup.schema->decodes)
         return p->setup.threads;
     uint64_t shares = samples * (uint64_t)p->sample_work / SHORTEST_SHARE;
     return (unsigned)EMLIO_CLAMP(shares, 1, p->setup.threads);
@@ -130,7 +130,7 @@ static void begin_building(emlio_pipeline *p, job *j)
     p->open += !j->open;
     j->open = true;
     if (!j->step.batch)
-        j->step.batch = emlio_assemble_begin(p->setup.recipe, j->step.size, p->pool);
+        j->step.batch = emlio_assemble_begin(p->setup.schema, j->step.size, p->pool);
     if (!j->step.batch) {
         note_failure(j, &no_memory);
         finish(j);
@@ -188,9 +188,9 @@ static void arrive(emlio_pipeline *p, job *j)
         begin_building(p, j);
     } else {
         /* Records that were cut down to a label may still lie in buffers of their full size. */
-        if (p->setup.recipe->selection.whole) {
+        if (p->setup.schema->selection.whole) {
             p->load.bytes -= j->bytes;
-            j->bytes = emlio_step_weigh(&j->step);
+            j->bytes = emlio_batch_job_weigh(&j->step);
             p->load.bytes += j->bytes;
         }
         j->state = ARRIVED;
@@ -200,7 +200,7 @@ static void arrive(emlio_pipeline *p, job *j)
 
 static void fetched(emlio_request *request, const emlio_error *failure)
 {
-    emlio_step *step = EMLIO_CONTAINER(request, emlio_step_request, request)->step;
+    emlio_batch_job *step = EMLIO_CONTAINER(request, emlio_batch_job_request, request)->step;
     job *j = EMLIO_CONTAINER(step, job, step);
     emlio_pipeline *p = j->pipeline;
     uint64_t bytes = 0, saved = 0;
@@ -233,7 +233,7 @@ static void begin_fetching(emlio_pipeline *p, job *j)
 }
 
 /* EMLIO_OK if another round should replace the damaged samples. */
-static emlio_status judge_damage(const emlio_pipeline_setup *setup, const emlio_step *step,
+static emlio_status judge_damage(const emlio_pipeline_setup *setup, const emlio_batch_job *step,
                                  emlio_error *err)
 {
     if (!setup->replace)
@@ -250,14 +250,15 @@ static void end_round(emlio_pipeline *p, job *j)
 {
     emlio_error err;
     note_work(p, j);
-    emlio_step_end_round(&j->step);
+    emlio_batch_job_end_round(&j->step);
     for (uint32_t i = 0; p->setup.skip_damage && i < j->step.count; i++)
         if (!emlio_strings_add(&j->step.replaced, j->step.entries[i].damage))
             note_failure(j, &no_memory);
     if (j->failure || j->step.count == 0 || p->setup.skip_damage) {
         finish(j);
     } else if (judge_damage(&p->setup, &j->step, &err) != EMLIO_OK ||
-               emlio_step_substitute(&j->step, p->setup.recipe, &p->setup.plan, &err) != EMLIO_OK) {
+               emlio_batch_job_substitute(&j->step, p->setup.schema, &p->setup.plan, &err) !=
+                   EMLIO_OK) {
         note_failure(j, &err);
         finish(j);
     } else {
@@ -269,15 +270,15 @@ static void build(emlio_task *task, unsigned worker)
 {
     job *j = EMLIO_CONTAINER(task, builder, task)->job;
     emlio_pipeline *p = j->pipeline;
-    const emlio_recipe *recipe = p->setup.recipe;
-    if (recipe->decodes && !p->imagers[worker] && (p->imagers[worker] = emlio_imager_new()))
-        emlio_imager_remember_in(p->imagers[worker], p->sound_files);
+    const emlio_batch_schema *schema = p->setup.schema;
+    if (schema->decodes && !p->imagers[worker] && (p->imagers[worker] = emlio_renderer_new()))
+        emlio_renderer_use_validated(p->imagers[worker], p->sound_files);
     emlio_error err;
     int64_t start = emlio_now();
-    emlio_status rc =
-        recipe->decodes && !p->imagers[worker]
-            ? emlio_fail_memory(&err)
-            : emlio_step_build(&j->step, recipe, p->imagers[worker], p->pool, &j->dropped, &err);
+    emlio_status rc = schema->decodes && !p->imagers[worker]
+                          ? emlio_fail_memory(&err)
+                          : emlio_batch_job_build(&j->step, schema, p->imagers[worker], p->pool,
+                                                  &j->dropped, &err);
     int64_t took = emlio_now() - start;
     pthread_mutex_lock(&p->lock);
     j->work += took;
@@ -314,10 +315,10 @@ emlio_status emlio_pipeline_add(emlio_pipeline *p, emlio_cursor at, bool first, 
     job *j = new_job(p);
     if (!j)
         return emlio_fail_memory(err);
-    emlio_status rc = emlio_step_init(&j->step, p->setup.recipe, &p->setup.plan, at, err);
+    emlio_status rc = emlio_batch_job_init(&j->step, p->setup.schema, &p->setup.plan, at, err);
     if (rc == EMLIO_OK && p->setup.keep_raw && !(j->step.raw = emlio_raw_batch_new(j->step.size)))
         rc = emlio_fail_memory(err);
-    j->bytes = emlio_step_estimate(&j->step, p->setup.source->manifest);
+    j->bytes = emlio_batch_job_estimate(&j->step, p->setup.source->manifest);
 
     pthread_mutex_lock(&p->lock);
     if (rc == EMLIO_OK && !first && p->load.steps > 0 && bytes_after_first(p) + j->bytes > budget)
@@ -338,12 +339,12 @@ emlio_status emlio_pipeline_adopt(emlio_pipeline *p, const emlio_raw_batch *raw,
     job *j = new_job(p);
     if (!j)
         return emlio_fail_memory(err);
-    emlio_status rc = emlio_step_adopt(&j->step, raw, seed, at, err);
+    emlio_status rc = emlio_batch_job_adopt(&j->step, raw, seed, at, err);
     if (rc != EMLIO_OK) {
         free_job(j);
         return rc;
     }
-    j->bytes = emlio_step_weigh(&j->step);
+    j->bytes = emlio_batch_job_weigh(&j->step);
     pthread_mutex_lock(&p->lock);
     insert_job(p, j, false);
     arrive(p, j);
@@ -395,7 +396,7 @@ static job *find_finished(emlio_pipeline *p, bool only_first)
 }
 
 emlio_status emlio_pipeline_take(emlio_pipeline *p, bool only_first, int64_t deadline,
-                                 emlio_delivery *delivery, emlio_error *err)
+                                 emlio_batch_result *delivery, emlio_error *err)
 {
     pthread_mutex_lock(&p->lock);
     job *j;
@@ -412,8 +413,8 @@ emlio_status emlio_pipeline_take(emlio_pipeline *p, bool only_first, int64_t dea
 
     emlio_status rc = j->failure ? emlio_fail_as(err, j->failure) : EMLIO_OK;
     if (rc == EMLIO_OK)
-        rc = emlio_assemble_end(p->setup.recipe, j->step.batch, p->pool, err);
-    *delivery = (emlio_delivery){.at = j->step.at, .bytes = j->bytes};
+        rc = emlio_assemble_end(p->setup.schema, j->step.batch, p->pool, err);
+    *delivery = (emlio_batch_result){.at = j->step.at, .bytes = j->bytes};
     if (rc == EMLIO_OK) {
         delivery->batch = j->step.batch;
         delivery->raw = j->step.raw;
@@ -426,9 +427,9 @@ emlio_status emlio_pipeline_take(emlio_pipeline *p, bool only_first, int64_t dea
     return rc;
 }
 
-emlio_status emlio_delivery_accept(const emlio_delivery *delivery,
-                                   const emlio_pipeline_setup *setup, uint64_t earlier,
-                                   const emlio_watch *watch, emlio_error *err)
+emlio_status emlio_batch_result_accept(const emlio_batch_result *delivery,
+                                       const emlio_pipeline_setup *setup, uint64_t earlier,
+                                       const emlio_watch *watch, emlio_error *err)
 {
     const emlio_strings *replaced = &delivery->replaced;
     uint64_t allowed = setup->max_errors - earlier;
@@ -442,17 +443,17 @@ emlio_status emlio_delivery_accept(const emlio_delivery *delivery,
     return EMLIO_OK;
 }
 
-void emlio_delivery_clear(emlio_delivery *delivery)
+void emlio_batch_result_clear(emlio_batch_result *delivery)
 {
     emlio_batch_free(delivery->batch);
     emlio_raw_batch_free(delivery->raw);
     emlio_strings_free(&delivery->replaced);
 }
 
-emlio_pipeline_load emlio_pipeline_report(emlio_pipeline *p)
+emlio_pipeline_stats emlio_pipeline_report(emlio_pipeline *p)
 {
     pthread_mutex_lock(&p->lock);
-    emlio_pipeline_load load = p->load;
+    emlio_pipeline_stats load = p->load;
     if (load.steps > 0) {
         load.first = job_at(p->jobs.next)->step.at;
         load.first_bytes = job_at(p->jobs.next)->bytes;
@@ -464,10 +465,10 @@ emlio_pipeline_load emlio_pipeline_report(emlio_pipeline *p)
     return load;
 }
 
-static bool hands_images_over(const emlio_recipe *recipe)
+static bool hands_images_over(const emlio_batch_schema *schema)
 {
-    for (size_t i = 0; i < recipe->count; i++)
-        if (recipe->fields[i].kind == EMLIO_FIELD_ENCODED)
+    for (size_t i = 0; i < schema->count; i++)
+        if (schema->fields[i].kind == EMLIO_FIELD_ENCODED)
             return true;
     return false;
 }
@@ -483,9 +484,9 @@ emlio_status emlio_pipeline_new(const emlio_pipeline_setup *setup, emlio_pipelin
     emlio_cond_init(&p->changed);
     emlio_list_init(&p->jobs);
     p->pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES);
-    p->imagers = calloc(setup->threads, sizeof(emlio_imager *));
-    bool remembers = hands_images_over(setup->recipe);
-    p->sound_files = remembers ? emlio_sound_files_new(setup->recipe->manifest->samples) : NULL;
+    p->imagers = calloc(setup->threads, sizeof(emlio_renderer *));
+    bool remembers = hands_images_over(setup->schema);
+    p->sound_files = remembers ? emlio_validated_jpegs_new(setup->schema->manifest->samples) : NULL;
     emlio_status rc = p->pool && p->imagers && (p->sound_files || !remembers)
                           ? emlio_crew_new("emlio-build", setup->threads, &p->crew, err)
                           : emlio_fail_memory(err);
@@ -508,7 +509,7 @@ void emlio_pipeline_free(emlio_pipeline *p)
     pthread_mutex_unlock(&p->lock);
     emlio_crew_free(p->crew);
     for (unsigned i = 0; p->imagers && i < p->setup.threads; i++)
-        emlio_imager_free(p->imagers[i]);
+        emlio_renderer_free(p->imagers[i]);
     free(p->imagers);
     free(p->sound_files);
     emlio_pool_close(p->pool);

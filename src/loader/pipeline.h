@@ -13,7 +13,7 @@ typedef struct emlio_pipeline emlio_pipeline;
 
 typedef struct emlio_pipeline_setup {
     emlio_source *source;
-    const emlio_recipe *recipe;
+    const emlio_batch_schema *schema;
     emlio_plan plan;
     unsigned threads;
     bool ordered;
@@ -23,29 +23,29 @@ typedef struct emlio_pipeline_setup {
     bool keep_raw;    /* deliver the samples as fetched too */
 } emlio_pipeline_setup;
 
-typedef struct emlio_delivery {
+typedef struct emlio_batch_result {
     emlio_batch *batch;
     emlio_raw_batch *raw;
     emlio_cursor at;
     uint64_t bytes;
     emlio_strings replaced;
-} emlio_delivery;
+} emlio_batch_result;
 
 /* Logs the replacements, or refuses the batch if, with the epoch's `earlier` ones, they are too
  * many. */
-emlio_status emlio_delivery_accept(const emlio_delivery *delivery,
-                                   const emlio_pipeline_setup *setup, uint64_t earlier,
-                                   const emlio_watch *watch, emlio_error *err);
-void emlio_delivery_clear(emlio_delivery *delivery);
+emlio_status emlio_batch_result_accept(const emlio_batch_result *delivery,
+                                       const emlio_pipeline_setup *setup, uint64_t earlier,
+                                       const emlio_watch *watch, emlio_error *err);
+void emlio_batch_result_clear(emlio_batch_result *delivery);
 
-typedef struct emlio_pipeline_load {
+typedef struct emlio_pipeline_stats {
     size_t steps;
     uint64_t bytes, first_bytes; /* of all steps, and of the first */
     emlio_cursor first;
     bool ready; /* the first is finished */
     uint64_t bytes_received, bytes_saved, samples_received;
     int64_t building; /* time so far with some step being built */
-} emlio_pipeline_load;
+} emlio_pipeline_stats;
 
 emlio_status emlio_pipeline_new(const emlio_pipeline_setup *setup, emlio_pipeline **pipeline,
                                 emlio_error *err);
@@ -68,8 +68,8 @@ void emlio_pipeline_drop(emlio_pipeline *pipeline, const emlio_cursor *keep);
 /* Takes out the first step; or, unless `ordered` or `only_first`, any finished one of its epoch.
  * EMLIO_END if none is finished by the deadline. A step that failed is taken out too. */
 emlio_status emlio_pipeline_take(emlio_pipeline *pipeline, bool only_first, int64_t deadline,
-                                 emlio_delivery *delivery, emlio_error *err);
+                                 emlio_batch_result *delivery, emlio_error *err);
 
-emlio_pipeline_load emlio_pipeline_report(emlio_pipeline *pipeline);
+emlio_pipeline_stats emlio_pipeline_report(emlio_pipeline *pipeline);
 
 #endif

@@ -20,7 +20,7 @@ enum {
     STEPS_A_FILL = 64
 };
 
-struct emlio_window {
+struct emlio_prefetcher {
     emlio_pipeline *pipeline;
     emlio_source *source;
     emlio_plan plan;
@@ -41,7 +41,7 @@ struct emlio_window {
     emlio_status loss;
 };
 
-static void set_budget(emlio_window *window, const emlio_source_health *health)
+static void set_budget(emlio_prefetcher *window, const emlio_source_health *health)
 {
     window->rtt = health->flow.rtt;
     if (!window->automatic)
@@ -52,7 +52,7 @@ static void set_budget(emlio_window *window, const emlio_source_health *health)
 }
 
 /* With replicas, a lost daemon stalls nothing, and would otherwise go unnoticed. */
-static void tell_of_losses(emlio_window *window, const emlio_source_health *health,
+static void tell_of_losses(emlio_prefetcher *window, const emlio_source_health *health,
                            const emlio_watch *watch)
 {
     bool news = health->daemons_down > window->daemons_down ||
@@ -64,7 +64,7 @@ static void tell_of_losses(emlio_window *window, const emlio_source_health *heal
     window->loss = health->last_failure.status;
 }
 
-static void note_delivery(emlio_window *window, uint64_t bytes, const emlio_watch *watch)
+static void note_delivery(emlio_prefetcher *window, uint64_t bytes, const emlio_watch *watch)
 {
     int64_t now = emlio_now(), period = now - window->period_start;
     window->period_bytes += bytes;
@@ -81,7 +81,7 @@ static void note_delivery(emlio_window *window, uint64_t bytes, const emlio_watc
 }
 
 /* Only so many steps at a time, so that filling a deep window does not hold up the first batch. */
-static emlio_status fill(emlio_window *window, emlio_error *err)
+static emlio_status fill(emlio_prefetcher *window, emlio_error *err)
 {
     if (window->owed) {
         emlio_status rc = emlio_pipeline_add(window->pipeline, window->owed_at, true, 0, err);
@@ -91,7 +91,7 @@ static emlio_status fill(emlio_window *window, emlio_error *err)
     }
     uint64_t budget = atomic_load(&window->budget);
     for (int i = 0; i < STEPS_A_FILL; i++) {
-        emlio_pipeline_load load = emlio_pipeline_report(window->pipeline);
+        emlio_pipeline_stats load = emlio_pipeline_report(window->pipeline);
         if (load.steps > 0 &&
             (load.steps >= MOST_STEPS || window->tail.epoch - load.first.epoch > 1 ||
              load.bytes - load.first_bytes + window->step_bytes > budget))
@@ -104,7 +104,7 @@ static emlio_status fill(emlio_window *window, emlio_error *err)
     return EMLIO_OK;
 }
 
-void emlio_window_seek(emlio_window *window, emlio_cursor at)
+void emlio_prefetcher_seek(emlio_prefetcher *window, emlio_cursor at)
 {
     /* Where steps were taken out of turn, those that remain are not all that follow. */
     bool gaps = window->gapped_epoch == at.epoch;
@@ -117,15 +117,16 @@ void emlio_window_seek(emlio_window *window, emlio_cursor at)
         window->tail = at;
 }
 
-emlio_status emlio_window_take(emlio_window *window, bool only_first, const emlio_watch *watch,
-                               emlio_delivery *delivery, emlio_error *err)
+emlio_status emlio_prefetcher_take(emlio_prefetcher *window, bool only_first,
+                                   const emlio_watch *watch, emlio_batch_result *delivery,
+                                   emlio_error *err)
 {
     emlio_patience patience = emlio_patience_begin(window->timeout);
     for (;;) {
         emlio_status rc = fill(window, err);
         if (rc != EMLIO_OK)
             return rc;
-        emlio_pipeline_load load = emlio_pipeline_report(window->pipeline);
+        emlio_pipeline_stats load = emlio_pipeline_report(window->pipeline);
         rc = emlio_pipeline_take(window->pipeline, only_first, emlio_now() + EMLIO_WATCH_PERIOD,
                                  delivery, err);
         if (rc != EMLIO_END && !emlio_cursor_equal(delivery->at, load.first))
@@ -133,7 +134,7 @@ emlio_status emlio_window_take(emlio_window *window, bool only_first, const emli
         if (rc == EMLIO_OK)
             break;
         if (rc != EMLIO_END) {
-            emlio_window_put_back(window, delivery);
+            emlio_prefetcher_put_back(window, delivery);
             /* The steps after it may have failed for the same reason, which may pass. */
             if (window->gapped_epoch != delivery->at.epoch) {
                 emlio_pipeline_drop(window->pipeline, NULL);
@@ -154,44 +155,44 @@ emlio_status emlio_window_take(emlio_window *window, bool only_first, const emli
     return EMLIO_OK;
 }
 
-bool emlio_window_ready(emlio_window *window)
+bool emlio_prefetcher_ready(emlio_prefetcher *window)
 {
     return !window->owed && emlio_pipeline_report(window->pipeline).ready;
 }
 
-void emlio_window_put_back(emlio_window *window, emlio_delivery *delivery)
+void emlio_prefetcher_put_back(emlio_prefetcher *window, emlio_batch_result *delivery)
 {
     window->owed = true;
     window->owed_at = delivery->at;
-    emlio_delivery_clear(delivery);
+    emlio_batch_result_clear(delivery);
 }
 
-emlio_pipeline_load emlio_window_report(emlio_window *window, uint64_t *budget)
+emlio_pipeline_stats emlio_prefetcher_report(emlio_prefetcher *window, uint64_t *budget)
 {
     *budget = atomic_load(&window->budget);
     return emlio_pipeline_report(window->pipeline);
 }
 
-emlio_status emlio_window_new(const emlio_pipeline_setup *setup, uint64_t budget, int64_t timeout,
-                              emlio_window **out, emlio_error *err)
+emlio_status emlio_prefetcher_new(const emlio_pipeline_setup *setup, uint64_t budget,
+                                  int64_t timeout, emlio_prefetcher **out, emlio_error *err)
 {
-    emlio_window *window = malloc(sizeof *window);
+    emlio_prefetcher *window = malloc(sizeof *window);
     if (!window)
         return emlio_fail_memory(err);
     const emlio_manifest *manifest = setup->source->manifest;
     uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    *window =
-        (emlio_window){.source = setup->source,
-                       .plan = setup->plan,
-                       .timeout = timeout,
-                       .automatic = budget == EMLIO_AUTOMATIC,
-                       .budget = budget,
-                       .ceiling = EMLIO_MIN(memory / SHARE_OF_MEMORY, BUDGET_CEILING),
-                       .step_bytes = (manifest->bytes / manifest->samples + EMLIO_SAMPLE_OVERHEAD) *
+    *window = (emlio_prefetcher){.source = setup->source,
+                                 .plan = setup->plan,
+                                 .timeout = timeout,
+                                 .automatic = budget == EMLIO_AUTOMATIC_BUDGET,
+                                 .budget = budget,
+                                 .ceiling = EMLIO_MIN(memory / SHARE_OF_MEMORY, BUDGET_CEILING),
+                                 .step_bytes =
+                                     (manifest->bytes / manifest->samples + EMLIO_SAMPLE_OVERHEAD) *
                                      emlio_plan_batch_size(&setup->plan, 0),
-                       .gapped_epoch = NO_EPOCH,
-                       .rate = FIRST_RATE,
-                       .period_start = emlio_now()};
+                                 .gapped_epoch = NO_EPOCH,
+                                 .rate = FIRST_RATE,
+                                 .period_start = emlio_now()};
     emlio_status rc = emlio_pipeline_new(setup, &window->pipeline, err);
     if (rc != EMLIO_OK) {
         free(window);
@@ -204,7 +205,7 @@ emlio_status emlio_window_new(const emlio_pipeline_setup *setup, uint64_t budget
     return EMLIO_OK;
 }
 
-void emlio_window_free(emlio_window *window)
+void emlio_prefetcher_free(emlio_prefetcher *window)
 {
     if (window)
         emlio_pipeline_free(window->pipeline);

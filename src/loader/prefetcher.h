@@ -5,29 +5,30 @@
 
 #include "loader/pipeline.h"
 
-#define EMLIO_AUTOMATIC UINT64_MAX
+#define EMLIO_AUTOMATIC_BUDGET UINT64_MAX
 
-typedef struct emlio_window emlio_window;
+typedef struct emlio_prefetcher emlio_prefetcher;
 
-/* `budget` is in bytes, or EMLIO_AUTOMATIC. */
-emlio_status emlio_window_new(const emlio_pipeline_setup *setup, uint64_t budget, int64_t timeout,
-                              emlio_window **window, emlio_error *err);
-void emlio_window_free(emlio_window *window);
+/* `budget` is in bytes, or EMLIO_AUTOMATIC_BUDGET. */
+emlio_status emlio_prefetcher_new(const emlio_pipeline_setup *setup, uint64_t budget,
+                                  int64_t timeout, emlio_prefetcher **window, emlio_error *err);
+void emlio_prefetcher_free(emlio_prefetcher *window);
 
 /* Makes `at` the next step, keeping whatever has been fetched from there on. Starts nothing. */
-void emlio_window_seek(emlio_window *window, emlio_cursor at);
+void emlio_prefetcher_seek(emlio_prefetcher *window, emlio_cursor at);
 
 /* Waits for the next batch. A failure consumes nothing. */
-emlio_status emlio_window_take(emlio_window *window, bool only_first, const emlio_watch *watch,
-                               emlio_delivery *delivery, emlio_error *err);
+emlio_status emlio_prefetcher_take(emlio_prefetcher *window, bool only_first,
+                                   const emlio_watch *watch, emlio_batch_result *delivery,
+                                   emlio_error *err);
 
 /* Whether a take would return at once. */
-bool emlio_window_ready(emlio_window *window);
+bool emlio_prefetcher_ready(emlio_prefetcher *window);
 
 /* Undoes the last take, and frees what the delivery still holds. */
-void emlio_window_put_back(emlio_window *window, emlio_delivery *delivery);
+void emlio_prefetcher_put_back(emlio_prefetcher *window, emlio_batch_result *delivery);
 
 /* Any thread. `*budget` is the one in force. */
-emlio_pipeline_load emlio_window_report(emlio_window *window, uint64_t *budget);
+emlio_pipeline_stats emlio_prefetcher_report(emlio_prefetcher *window, uint64_t *budget);
 
 #endif

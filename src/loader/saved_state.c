@@ -74,7 +74,7 @@ static emlio_status compare_contents(const json_t *facts, const emlio_manifest *
 /* How the plan departs from reading every sample once: an object, which is empty if it does not. */
 static json_t *describe_choice(const emlio_plan *plan, const emlio_manifest *dataset)
 {
-    const emlio_choice *choice = plan->choice;
+    const emlio_sampler *choice = plan->sampler;
     json_t *facts = json_object();
     bool sound = true;
     if (choice &&
@@ -106,8 +106,8 @@ static emlio_status compare_choices(json_t *then, const emlio_plan *plan,
     return rc;
 }
 
-emlio_status emlio_state_save(const emlio_plan *plan, const emlio_manifest *dataset,
-                              emlio_cursor at, char **json, emlio_error *err)
+emlio_status emlio_saved_state_write(const emlio_plan *plan, const emlio_manifest *dataset,
+                                     emlio_cursor at, char **json, emlio_error *err)
 {
     char seed[SEED_TEXT];
     snprintf(seed, sizeof seed, "%" PRIu64, plan->seed);
@@ -199,8 +199,8 @@ static emlio_status parse(const char *json, json_t **state, emlio_error *err)
     return rc;
 }
 
-emlio_status emlio_state_load(const emlio_plan *plan, const emlio_manifest *dataset,
-                              const char *json, emlio_cursor *at, emlio_error *err)
+emlio_status emlio_saved_state_read(const emlio_plan *plan, const emlio_manifest *dataset,
+                                    const char *json, emlio_cursor *at, emlio_error *err)
 {
     json_t *state;
     emlio_status rc = parse(json, &state, err);
@@ -210,7 +210,8 @@ emlio_status emlio_state_load(const emlio_plan *plan, const emlio_manifest *data
     return rc;
 }
 
-emlio_status emlio_state_vouches(const char *json, const emlio_manifest *dataset, emlio_error *err)
+emlio_status emlio_saved_state_is_of(const char *json, const emlio_manifest *dataset,
+                                     emlio_error *err)
 {
     json_t *state;
     emlio_status rc = parse(json, &state, err);

@@ -7,7 +7,7 @@
 /* Non-zero when memory runs out. */
 static int add_bottleneck(json_t *stats, const emlio_timers *timers)
 {
-    emlio_shares shares = emlio_shares_of(timers);
+    emlio_time_fractions shares = emlio_time_fractions_of(timers);
     json_t *each = json_object();
     int failed = 0;
     for (size_t i = 0; i < EMLIO_BOTTLENECKS; i++)
@@ -17,7 +17,7 @@ static int add_bottleneck(json_t *stats, const emlio_timers *timers)
     return failed | json_object_set_new(stats, "time_shares", each);
 }
 
-emlio_status emlio_stats_json(const emlio_counters *c, const emlio_pipeline_load *load,
+emlio_status emlio_stats_json(const emlio_counters *c, const emlio_pipeline_stats *load,
                               uint64_t budget, const emlio_source_health *health, json_t *energy,
                               char **json, emlio_error *err)
 {

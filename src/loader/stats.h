@@ -17,7 +17,7 @@ typedef struct emlio_counters {
 } emlio_counters;
 
 /* Takes `energy`, which is NULL if memory ran out. */
-emlio_status emlio_stats_json(const emlio_counters *counters, const emlio_pipeline_load *load,
+emlio_status emlio_stats_json(const emlio_counters *counters, const emlio_pipeline_stats *load,
                               uint64_t budget, const emlio_source_health *health, json_t *energy,
                               char **json, emlio_error *err);
 

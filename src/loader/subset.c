@@ -3,8 +3,8 @@
 
 #include "loader/dataset.h"
 
-/* Takes `choice`, if `rc` is EMLIO_OK. */
-static emlio_status view(const emlio_dataset *from, emlio_status rc, emlio_choice *choice,
+/* Takes `sampler`, if `rc` is EMLIO_OK. */
+static emlio_status view(const emlio_dataset *from, emlio_status rc, emlio_sampler *sampler,
                          emlio_dataset **out, emlio_error *err)
 {
     if (rc != EMLIO_OK)
@@ -15,17 +15,17 @@ static emlio_status view(const emlio_dataset *from, emlio_status rc, emlio_choic
         !(dataset = malloc(sizeof *dataset)))
         rc = emlio_fail_memory(err);
     if (!dataset) {
-        emlio_choice_free(choice);
+        emlio_sampler_free(sampler);
         return rc;
     }
     *dataset = (emlio_dataset){.references = 1,
                                .forks = from->forks,
                                .opened = emlio_dataset_retain(from->opened),
-                               .choice = choice,
+                               .sampler = sampler,
                                .source = from->source,
                                .timeout = from->timeout,
                                .info = from->info};
-    dataset->info.samples = choice->samples;
+    dataset->info.samples = sampler->samples;
     *out = dataset;
     return EMLIO_OK;
 }
@@ -33,27 +33,27 @@ static emlio_status view(const emlio_dataset *from, emlio_status rc, emlio_choic
 emlio_status emlio_dataset_slice(const emlio_dataset *dataset, uint64_t first, uint64_t count,
                                  emlio_dataset **slice, emlio_error *err)
 {
-    emlio_choice *choice = NULL;
-    emlio_status rc = emlio_choice_slice(dataset->choice, first, count, &choice, err);
-    return view(dataset, rc, choice, slice, err);
+    emlio_sampler *sampler = NULL;
+    emlio_status rc = emlio_sampler_slice(dataset->sampler, first, count, &sampler, err);
+    return view(dataset, rc, sampler, slice, err);
 }
 
 emlio_status emlio_dataset_subset(const emlio_dataset *dataset, const uint64_t *samples,
                                   size_t count, emlio_dataset **subset, emlio_error *err)
 {
-    emlio_choice *choice = NULL;
-    emlio_status rc = emlio_choice_subset(dataset->choice, samples, count, &choice, err);
-    return view(dataset, rc, choice, subset, err);
+    emlio_sampler *sampler = NULL;
+    emlio_status rc = emlio_sampler_subset(dataset->sampler, samples, count, &sampler, err);
+    return view(dataset, rc, sampler, subset, err);
 }
 
 emlio_status emlio_dataset_split(const emlio_dataset *dataset, const double *fractions,
                                  size_t count, uint64_t seed, size_t which, emlio_dataset **part,
                                  emlio_error *err)
 {
-    emlio_choice *choice = NULL;
+    emlio_sampler *sampler = NULL;
     emlio_status rc =
-        emlio_choice_split(dataset->choice, fractions, count, seed, which, &choice, err);
-    return view(dataset, rc, choice, part, err);
+        emlio_sampler_split(dataset->sampler, fractions, count, seed, which, &sampler, err);
+    return view(dataset, rc, sampler, part, err);
 }
 
 emlio_status emlio_dataset_combine(const emlio_dataset *const *parts, const double *weights,
@@ -66,14 +66,14 @@ emlio_status emlio_dataset_combine(const emlio_dataset *const *parts, const doub
             return emlio_fail(err, EMLIO_EINVAL,
                               "the parts must come from one opened dataset: open their sources as "
                               "one list, and slice that");
-    const emlio_choice **choices = calloc(count, sizeof(emlio_choice *));
+    const emlio_sampler **choices = calloc(count, sizeof(emlio_sampler *));
     if (!choices)
         return emlio_fail_memory(err);
     for (size_t i = 0; i < count; i++)
-        choices[i] = parts[i]->choice;
-    emlio_choice *choice = NULL;
-    emlio_status rc = weights ? emlio_choice_mix(choices, weights, count, &choice, err)
-                              : emlio_choice_join(choices, count, &choice, err);
+        choices[i] = parts[i]->sampler;
+    emlio_sampler *sampler = NULL;
+    emlio_status rc = weights ? emlio_sampler_mix(choices, weights, count, &sampler, err)
+                              : emlio_sampler_join(choices, count, &sampler, err);
     free(choices);
-    return view(parts[0], rc, choice, out, err);
+    return view(parts[0], rc, sampler, out, err);
 }

@@ -147,7 +147,7 @@ static emlio_status mark(int folder, const char *path, const char *from, const c
     return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write in %s", path);
 }
 
-static emlio_status write_batch(void *context, const emlio_delivery *delivery, emlio_error *err)
+static emlio_status write_batch(void *context, const emlio_batch_result *delivery, emlio_error *err)
 {
     packing *p = context;
     emlio_status rc = EMLIO_OK;

@@ -9,17 +9,17 @@ enum {
     LARGEST_BATCH = 4096
 };
 
-static emlio_status walk(const emlio_tour *tour, const emlio_plan *plan, emlio_window *window,
-                         const emlio_watch *watch, emlio_error *err)
+static emlio_status walk(const emlio_tour *tour, const emlio_plan *plan,
+                         emlio_prefetcher *prefetcher, const emlio_watch *watch, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
-    emlio_window_seek(window, (emlio_cursor){0, tour->start});
+    emlio_prefetcher_seek(prefetcher, (emlio_cursor){0, tour->start});
     for (uint64_t done = tour->start; rc == EMLIO_OK && done < plan->samples;) {
-        emlio_delivery delivery = {0};
-        rc = emlio_window_take(window, true, watch, &delivery, err);
+        emlio_batch_result delivery = {0};
+        rc = emlio_prefetcher_take(prefetcher, true, watch, &delivery, err);
         if (rc == EMLIO_OK)
             rc = tour->visit(tour->context, &delivery, err);
-        emlio_delivery_clear(&delivery);
+        emlio_batch_result_clear(&delivery);
         done += emlio_plan_batch_size(plan, done);
         if (rc == EMLIO_OK)
             rc = emlio_watch_progress(watch, tour->label, done, plan->samples, err);
@@ -31,30 +31,31 @@ emlio_status emlio_tour_run(const emlio_tour *tour, const emlio_watch *watch, em
 {
     emlio_source *source = tour->dataset->source;
     const emlio_manifest *manifest = source->manifest;
-    emlio_recipe *recipe;
-    emlio_status rc = emlio_recipe_of_everything(manifest, &recipe, err);
+    emlio_batch_schema *schema;
+    emlio_status rc = emlio_batch_schema_of_everything(manifest, &schema, err);
     if (rc != EMLIO_OK)
         return rc;
-    recipe->inspects = true;
-    recipe->decodes = tour->decode;
+    schema->inspects = true;
+    schema->decodes = tour->decode;
     if (tour->decode)
         rc = emlio_image_spec_new((const char *[]){"size=1", "crop=none", NULL},
-                                  &recipe->whole_image, err);
+                                  &schema->whole_image, err);
     uint64_t batch = BATCH_BYTES / (manifest->bytes / manifest->samples + 1);
     emlio_pipeline_setup setup = {source,
-                                  recipe,
+                                  schema,
                                   {manifest->samples, tour->seed, tour->shuffle,
                                    (uint32_t)EMLIO_CLAMP(batch, 1, LARGEST_BATCH), .world_size = 1},
                                   tour->threads,
                                   .ordered = true,
                                   .skip_damage = tour->skip_damage,
                                   .keep_raw = true};
-    emlio_window *window = NULL;
+    emlio_prefetcher *prefetcher = NULL;
     if (rc == EMLIO_OK)
-        rc = emlio_window_new(&setup, EMLIO_AUTOMATIC, tour->dataset->timeout, &window, err);
+        rc = emlio_prefetcher_new(&setup, EMLIO_AUTOMATIC_BUDGET, tour->dataset->timeout,
+                                  &prefetcher, err);
     if (rc == EMLIO_OK)
-        rc = walk(tour, &setup.plan, window, watch, err);
-    emlio_window_free(window);
-    emlio_recipe_free(recipe);
+        rc = walk(tour, &setup.plan, prefetcher, watch, err);
+    emlio_prefetcher_free(prefetcher);
+    emlio_batch_schema_free(schema);
     return rc;
 }

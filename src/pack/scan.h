@@ -14,7 +14,7 @@ typedef struct emlio_tour {
     bool decode;      /* images and other encoded members too */
     bool skip_damage; /* it is listed in the delivery's `replaced`, and does not end the tour */
     /* Gets each batch in order. In its `raw`, a damaged sample that was skipped is all zeros. */
-    emlio_status (*visit)(void *context, const emlio_delivery *delivery, emlio_error *err);
+    emlio_status (*visit)(void *context, const emlio_batch_result *delivery, emlio_error *err);
     void *context;
 } emlio_tour;
 

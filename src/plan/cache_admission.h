@@ -8,7 +8,7 @@
 
 enum {
     EMLIO_ROLLING_HORIZON = 16,
-    EMLIO_LONGEST_HORIZON = 128
+    EMLIO_MAX_HORIZON = 128
 };
 
 typedef enum emlio_tier {
@@ -22,37 +22,38 @@ typedef enum emlio_tier {
 /* "ram", "disk", "peer" and "origin". */
 extern const char *const emlio_tier_names[];
 
-typedef struct emlio_means {
+typedef struct emlio_cache_capacity {
     double ram, disk; /* how many samples this rank can keep there */
     uint64_t epochs;  /* of the whole job, or 0 for a rolling horizon */
     bool alone;       /* it has no peers, so under an even partition it is every sample's home */
-} emlio_means;
+} emlio_cache_capacity;
 
 /* A plain value, which borrows the plan. */
-typedef struct emlio_outlook {
+typedef struct emlio_cache_admission {
     const emlio_plan *plan;
-    bool everywhere_home;
+    bool owns_all;
     bool inclusive; /* the disk can hold all that is at home, so it has a copy of what RAM has */
     /* The shares, from the most often read, of the samples at home that belong in RAM, and of the
      * others that belong in RAM and in either tier. */
     double home_in_ram, duplicates_in_ram, duplicates;
     unsigned horizon;
-    emlio_readers ahead[EMLIO_LONGEST_HORIZON];
-    double at_least[EMLIO_LONGEST_HORIZON + 2]; /* the share that is read so many times or more */
-} emlio_outlook;
+    emlio_inverse_partition ahead[EMLIO_MAX_HORIZON];
+    double at_least[EMLIO_MAX_HORIZON + 2]; /* the share that is read so many times or more */
+} emlio_cache_admission;
 
 /* For what is read during `epoch`. */
-void emlio_outlook_init(emlio_outlook *outlook, const emlio_plan *plan, uint64_t epoch,
-                        emlio_means means);
+void emlio_cache_admission_init(emlio_cache_admission *outlook, const emlio_plan *plan,
+                                uint64_t epoch, emlio_cache_capacity means);
 
 /* How often the rank will read the sample within the horizon. It is 0 if the plan cannot say. */
-unsigned emlio_outlook_count(const emlio_outlook *outlook, uint64_t sample);
+unsigned emlio_cache_admission_count(const emlio_cache_admission *outlook, uint64_t sample);
 
 /* RAM or DISK; or ORIGIN if it is not to be kept. A sample at home goes to the other tier if its
  * own is full. */
-emlio_tier emlio_outlook_tier(const emlio_outlook *outlook, uint64_t sample, bool at_home);
+emlio_tier emlio_cache_admission_tier(const emlio_cache_admission *outlook, uint64_t sample,
+                                      bool at_home);
 
 /* How many samples the rank has to leave room for, since it is their home. */
-double emlio_home_samples(const emlio_plan *plan, bool alone);
+double emlio_owned_samples(const emlio_plan *plan, bool alone);
 
 #endif

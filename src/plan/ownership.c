@@ -13,20 +13,21 @@ const char *const emlio_partition_names[] = {"even", "locality", NULL};
 
 bool emlio_plan_is_invertible(const emlio_plan *plan)
 {
-    const emlio_choice *choice = plan->choice;
-    return !plan->weights && (!choice || (choice->count == 1 && choice->samples == plan->samples &&
-                                          !choice->jumbled));
+    const emlio_sampler *sampler = plan->sampler;
+    return !plan->weights && (!sampler || (sampler->count == 1 &&
+                                           sampler->samples == plan->samples && !sampler->jumbled));
 }
 
-emlio_readers emlio_readers_of(const emlio_plan *plan, uint64_t epoch)
+emlio_inverse_partition emlio_inverse_partition_of(const emlio_plan *plan, uint64_t epoch)
 {
-    return (emlio_readers){plan, emlio_order_make(plan->shuffle, plan->seed, epoch, plan->samples)};
+    return (emlio_inverse_partition){
+        plan, emlio_order_make(plan->shuffle, plan->seed, epoch, plan->samples)};
 }
 
 /* At least `plan->samples` if the plan does not have the sample. */
 static uint64_t member_of(const emlio_plan *plan, uint64_t sample)
 {
-    const emlio_strand *strand = plan->choice ? plan->choice->strands : NULL;
+    const emlio_id_list *strand = plan->sampler ? plan->sampler->strands : NULL;
     if (!strand || !strand->numbers)
         return sample - (strand ? strand->first : 0);
     uint64_t low = 0;
@@ -36,7 +37,7 @@ static uint64_t member_of(const emlio_plan *plan, uint64_t sample)
     return strand->numbers[low] == sample ? low : plan->samples;
 }
 
-uint32_t emlio_reader(const emlio_readers *readers, uint64_t sample)
+uint32_t emlio_rank_of_sample(const emlio_inverse_partition *readers, uint64_t sample)
 {
     const emlio_plan *plan = readers->plan;
     uint64_t member = emlio_plan_is_invertible(plan) ? member_of(plan, sample) : plan->samples;
@@ -63,7 +64,7 @@ static int largest_surplus_first(const void *left, const void *right)
 
 /* The surpluses, largest first, are laid end to end against the deficits, largest first. So fewer
  * pairs of ranks trade than there are ranks. A rank gives up the last of its members. */
-bool emlio_balance_homes(uint32_t *ranks, uint32_t size, uint32_t world_size)
+bool emlio_ownership_balance(uint32_t *ranks, uint32_t size, uint32_t world_size)
 {
     size_t total = (size_t)size * world_size, moves = 0;
     share *shares = calloc(world_size, sizeof *shares);
@@ -107,13 +108,13 @@ bool emlio_plan_batch(const emlio_plan *plan, emlio_cursor at, emlio_pick *picks
     emlio_pick *all = calloc(total, sizeof *all);
     uint32_t *ranks = calloc(total, sizeof *ranks);
     bool sound = all && ranks;
-    emlio_readers homes = emlio_homes_of(plan);
+    emlio_inverse_partition homes = emlio_ownership_of(plan);
     emlio_plan other = *plan;
     for (other.rank = 0; sound && other.rank < plan->world_size; other.rank++)
         emlio_plan_picks(&other, at, all + (size_t)other.rank * size);
     for (size_t i = 0; sound && i < total; i++)
-        ranks[i] = emlio_reader(&homes, all[i].sample);
-    sound = sound && emlio_balance_homes(ranks, size, plan->world_size);
+        ranks[i] = emlio_rank_of_sample(&homes, all[i].sample);
+    sound = sound && emlio_ownership_balance(ranks, size, plan->world_size);
     for (size_t i = 0; sound && i < total; i++)
         if (ranks[i] == plan->rank)
             *picks++ = all[i];

@@ -9,25 +9,25 @@
 extern const char *const emlio_partition_names[];
 
 /* The inverse of one epoch's even partition. A plain value, which borrows the plan. */
-typedef struct emlio_readers {
+typedef struct emlio_inverse_partition {
     const emlio_plan *plan;
     emlio_order order;
-} emlio_readers;
+} emlio_inverse_partition;
 
 /* Whether each epoch is one pass over samples that are listed in rising order. Only then can the
  * reader of a sample be found without going through the epoch. */
 bool emlio_plan_is_invertible(const emlio_plan *plan);
 
-emlio_readers emlio_readers_of(const emlio_plan *plan, uint64_t epoch);
+emlio_inverse_partition emlio_inverse_partition_of(const emlio_plan *plan, uint64_t epoch);
 
 /* The rank whose batch holds the sample, or would but for drop_last. Where the plan cannot say,
  * one that is chosen by a hash. */
-uint32_t emlio_reader(const emlio_readers *readers, uint64_t sample);
+uint32_t emlio_rank_of_sample(const emlio_inverse_partition *readers, uint64_t sample);
 
 /* A sample's home is its reader in epoch 0, so the first epoch fills the caches. */
-static inline emlio_readers emlio_homes_of(const emlio_plan *plan)
+static inline emlio_inverse_partition emlio_ownership_of(const emlio_plan *plan)
 {
-    return emlio_readers_of(plan, 0);
+    return emlio_inverse_partition_of(plan, 0);
 }
 
 /* Like emlio_plan_picks, but honours the plan's partition. False if memory runs out. */
@@ -35,6 +35,6 @@ bool emlio_plan_batch(const emlio_plan *plan, emlio_cursor at, emlio_pick *picks
 
 /* Given the home of each member of a global batch, replaces it by the rank that is to take that
  * member, such that each rank has `size`. False if memory runs out. */
-bool emlio_balance_homes(uint32_t *ranks, uint32_t size, uint32_t world_size);
+bool emlio_ownership_balance(uint32_t *ranks, uint32_t size, uint32_t world_size);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "base/hash.h"
 #include "base/util.h"
-#include "plan/rng.h"
+#include "plan/random_draws.h"
 
 __extension__ typedef unsigned __int128 wide;
 
@@ -21,7 +21,7 @@ emlio_status emlio_plan_check(const emlio_plan *plan, emlio_error *err)
     if (plan->rank >= plan->world_size)
         return emlio_fail(err, EMLIO_EINVAL, "rank %" PRIu32 " is not below world_size %" PRIu32,
                           plan->rank, plan->world_size);
-    if (plan->samples == 0 || (plan->choice && plan->choice->samples == 0))
+    if (plan->samples == 0 || (plan->sampler && plan->sampler->samples == 0))
         return emlio_fail(err, EMLIO_EINVAL, "the dataset has no samples");
     if (emlio_plan_steps(plan) == 0)
         return emlio_fail(err, EMLIO_EINVAL,
@@ -41,14 +41,14 @@ uint32_t emlio_plan_batch_size(const emlio_plan *plan, uint64_t position)
 
 /* Finds whose turn it is, and leaves in `*turn` how many that strand has had before. The strands
  * are halved again and again, and each half gets its share of the first n turns, rounded. */
-static size_t take_turn(const emlio_choice *choice, wide *turn)
+static size_t take_turn(const emlio_sampler *sampler, wide *turn)
 {
     size_t low = 0;
-    for (size_t high = choice->count; high - low > 1;) {
+    for (size_t high = sampler->count; high - low > 1;) {
         size_t middle = low + (high - low) / 2;
-        uint64_t base = low > 0 ? choice->strands[low - 1].until : 0;
-        uint64_t share = choice->strands[middle - 1].until - base,
-                 all = choice->strands[high - 1].until - base;
+        uint64_t base = low > 0 ? sampler->strands[low - 1].until : 0;
+        uint64_t share = sampler->strands[middle - 1].until - base,
+                 all = sampler->strands[high - 1].until - base;
         wide scaled = *turn * share + all / 2, before = scaled / all;
         if (scaled % all + share >= all) {
             *turn = before;
@@ -71,17 +71,17 @@ typedef struct lap {
 /* The epochs together are one stream, in which a strand begins a new lap when it is used up. */
 static emlio_pick pick_at(const emlio_plan *plan, uint64_t epoch, uint64_t position, lap *last)
 {
-    const emlio_choice *choice = plan->choice;
+    const emlio_sampler *sampler = plan->sampler;
     emlio_pick pick = {0};
     wide turn = (wide)epoch * plan->samples + position;
-    pick.strand = choice ? take_turn(choice, &turn) : 0;
-    const emlio_strand *strand =
-        choice ? &choice->strands[pick.strand] : &(emlio_strand){.count = plan->samples};
+    pick.strand = sampler ? take_turn(sampler, &turn) : 0;
+    const emlio_id_list *strand =
+        sampler ? &sampler->strands[pick.strand] : &(emlio_id_list){.count = plan->samples};
     if (plan->weights) {
         pick.member =
             emlio_weights_draw(plan->weights, emlio_draw_weighted(plan->seed, epoch, position));
     } else {
-        bool mixed = choice && choice->count > 1,
+        bool mixed = sampler && sampler->count > 1,
              aligned = !mixed && strand->count == plan->samples;
         uint64_t number = aligned ? epoch : (uint64_t)(turn / strand->count);
         uint64_t seed = mixed ? emlio_hash_number(plan->seed, pick.strand) : plan->seed;
@@ -91,9 +91,9 @@ static emlio_pick pick_at(const emlio_plan *plan, uint64_t epoch, uint64_t posit
         pick.member =
             emlio_order_sample(&last->order, aligned ? position : (uint64_t)(turn % strand->count));
     }
-    pick.sample = emlio_strand_sample(strand, pick.member);
+    pick.sample = emlio_id_list_at(strand, pick.member);
     if (plan->weights ||
-        (choice && (choice->recurs || choice->count > 1 || choice->samples != plan->samples)))
+        (sampler && (sampler->recurs || sampler->count > 1 || sampler->samples != plan->samples)))
         pick.repeat = EMLIO_RECURRING | position;
     return pick;
 }
@@ -113,16 +113,16 @@ void emlio_plan_picks(const emlio_plan *plan, emlio_cursor at, emlio_pick *picks
 uint64_t emlio_plan_substitute(const emlio_plan *plan, uint64_t epoch, const emlio_pick *damaged,
                                uint32_t attempt)
 {
-    const emlio_strand *strand = plan->choice ? &plan->choice->strands[damaged->strand]
-                                              : &(emlio_strand){.count = plan->samples};
+    const emlio_id_list *strand = plan->sampler ? &plan->sampler->strands[damaged->strand]
+                                                : &(emlio_id_list){.count = plan->samples};
     if (!plan->weights)
-        return emlio_strand_sample(strand, emlio_draw_substitute(plan->seed, epoch, damaged->member,
-                                                                 attempt, strand->count));
+        return emlio_id_list_at(strand, emlio_draw_substitute(plan->seed, epoch, damaged->member,
+                                                              attempt, strand->count));
     uint64_t key = emlio_draw_substitute(plan->seed, epoch, damaged->member, attempt, UINT64_MAX);
     uint64_t member = damaged->member;
     for (uint64_t i = 0; i < WEIGHTED_TRIES && member == damaged->member; i++)
         member = emlio_weights_draw(plan->weights, emlio_hash_number(key, i));
-    return emlio_strand_sample(strand, member);
+    return emlio_id_list_at(strand, member);
 }
 
 emlio_cursor emlio_plan_advance(const emlio_plan *plan, emlio_cursor at)

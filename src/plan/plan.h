@@ -24,8 +24,8 @@ typedef struct emlio_plan {
     emlio_shuffle shuffle;
     uint32_t batch_size, rank, world_size;
     bool drop_last;
-    const emlio_choice *choice;   /* NULL for the first `samples` samples */
-    const emlio_weights *weights; /* NULL, or one for each sample of the choice */
+    const emlio_sampler *sampler; /* NULL for the first `samples` samples */
+    const emlio_weights *weights; /* NULL, or one for each sample of the sampler */
     emlio_partition partition;
 } emlio_plan;
 
@@ -62,7 +62,7 @@ uint32_t emlio_plan_batch_size(const emlio_plan *plan, uint64_t position);
 void emlio_plan_picks(const emlio_plan *plan, emlio_cursor at, emlio_pick *picks);
 
 /* The sample that stands in for a damaged pick at the given attempt, from 0. It comes from the same
- * part of the same choice. */
+ * part of the same sampler. */
 uint64_t emlio_plan_substitute(const emlio_plan *plan, uint64_t epoch, const emlio_pick *damaged,
                                uint32_t attempt);
 

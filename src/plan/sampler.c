@@ -15,19 +15,19 @@
 /* So that a split is unrelated to the order of any epoch with the same seed. */
 #define SPLIT_EPOCH UINT64_MAX
 
-static emlio_choice *new_choice(size_t strands)
+static emlio_sampler *new_choice(size_t strands)
 {
-    emlio_choice *choice = calloc(1, sizeof *choice + strands * sizeof *choice->strands);
-    if (choice)
-        choice->count = strands;
-    return choice;
+    emlio_sampler *sampler = calloc(1, sizeof *sampler + strands * sizeof *sampler->strands);
+    if (sampler)
+        sampler->count = strands;
+    return sampler;
 }
 
-void emlio_choice_free(emlio_choice *choice)
+void emlio_sampler_free(emlio_sampler *sampler)
 {
-    for (size_t i = 0; choice && i < choice->count; i++)
-        free(choice->strands[i].numbers);
-    free(choice);
+    for (size_t i = 0; sampler && i < sampler->count; i++)
+        free(sampler->strands[i].numbers);
+    free(sampler);
 }
 
 static int by_value(const void *left, const void *right)
@@ -36,88 +36,88 @@ static int by_value(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static uint64_t *copy_numbers(const emlio_strand *strand)
+static uint64_t *copy_numbers(const emlio_id_list *strand)
 {
     uint64_t *copy = calloc(strand->count + 1, sizeof *copy);
     for (uint64_t i = 0; copy && i < strand->count; i++)
-        copy[i] = emlio_strand_sample(strand, i);
+        copy[i] = emlio_id_list_at(strand, i);
     return copy;
 }
 
-static bool find_recurrence(const emlio_strand *strand, emlio_choice *choice)
+static bool find_recurrence(const emlio_id_list *strand, emlio_sampler *sampler)
 {
     uint64_t rising = 1;
     while (rising < strand->count && strand->numbers[rising - 1] < strand->numbers[rising])
         rising++;
     if (rising >= strand->count)
         return true;
-    choice->jumbled = true;
+    sampler->jumbled = true;
     uint64_t *sorted = copy_numbers(strand);
     if (!sorted)
         return false;
     qsort(sorted, strand->count, sizeof *sorted, by_value);
     for (uint64_t i = 1; i < strand->count; i++)
-        choice->recurs |= sorted[i - 1] == sorted[i];
+        sampler->recurs |= sorted[i - 1] == sorted[i];
     free(sorted);
     return true;
 }
 
 /* A list that counts up is kept as a range, so that equal choices have one digest. */
-static void simplify(emlio_strand *strand)
+static void simplify(emlio_id_list *strand)
 {
     for (uint64_t i = 1; strand->numbers && i < strand->count; i++)
         if (strand->numbers[i] != strand->numbers[0] + i)
             return;
-    strand->first = strand->count > 0 ? emlio_strand_sample(strand, 0) : 0;
+    strand->first = strand->count > 0 ? emlio_id_list_at(strand, 0) : 0;
     free(strand->numbers);
     strand->numbers = NULL;
 }
 
-/* Takes `choice`, which is NULL if memory ran out. */
-static emlio_status finish(emlio_choice *choice, emlio_choice **out, emlio_error *err)
+/* Takes `sampler`, which is NULL if memory ran out. */
+static emlio_status finish(emlio_sampler *sampler, emlio_sampler **out, emlio_error *err)
 {
-    bool sound = choice != NULL;
-    for (size_t i = 0; sound && i < choice->count; i++) {
-        emlio_strand *strand = &choice->strands[i];
+    bool sound = sampler != NULL;
+    for (size_t i = 0; sound && i < sampler->count; i++) {
+        emlio_id_list *strand = &sampler->strands[i];
         simplify(strand);
-        choice->samples += strand->count;
+        sampler->samples += strand->count;
         const uint64_t facts[] = {strand->count, strand->first, strand->until};
         for (size_t fact = 0; fact < EMLIO_COUNT(facts); fact++)
-            choice->digest = emlio_hash_number(choice->digest, facts[fact]);
+            sampler->digest = emlio_hash_number(sampler->digest, facts[fact]);
         for (uint64_t member = 0; strand->numbers && member < strand->count; member++)
-            choice->digest = emlio_hash_number(choice->digest, strand->numbers[member]);
-        sound = !strand->numbers || find_recurrence(strand, choice);
+            sampler->digest = emlio_hash_number(sampler->digest, strand->numbers[member]);
+        sound = !strand->numbers || find_recurrence(strand, sampler);
     }
     if (!sound) {
-        emlio_choice_free(choice);
+        emlio_sampler_free(sampler);
         return emlio_fail_memory(err);
     }
-    *out = choice;
+    *out = sampler;
     return EMLIO_OK;
 }
 
 /* One strand whose numbers are yet to be filled in, or NULL. */
-static emlio_choice *new_list(uint64_t count)
+static emlio_sampler *new_list(uint64_t count)
 {
-    emlio_choice *choice = new_choice(1);
-    uint64_t *numbers = choice ? calloc(count + 1, sizeof *numbers) : NULL;
+    emlio_sampler *sampler = new_choice(1);
+    uint64_t *numbers = sampler ? calloc(count + 1, sizeof *numbers) : NULL;
     if (!numbers) {
-        free(choice);
+        free(sampler);
         return NULL;
     }
-    choice->strands[0] = (emlio_strand){count, .numbers = numbers};
-    return choice;
+    sampler->strands[0] = (emlio_id_list){count, .numbers = numbers};
+    return sampler;
 }
 
-emlio_choice *emlio_choice_range(uint64_t first, uint64_t count)
+emlio_sampler *emlio_sampler_range(uint64_t first, uint64_t count)
 {
-    emlio_choice *choice = new_choice(1);
-    if (choice)
-        choice->strands[0] = (emlio_strand){count, .first = first};
-    return finish(choice, &choice, NULL) == EMLIO_OK ? choice : NULL;
+    emlio_sampler *sampler = new_choice(1);
+    if (sampler)
+        sampler->strands[0] = (emlio_id_list){count, .first = first};
+    return finish(sampler, &sampler, NULL) == EMLIO_OK ? sampler : NULL;
 }
 
-static emlio_status check_plain(const emlio_choice *from, emlio_error *err)
+static emlio_status check_plain(const emlio_sampler *from, emlio_error *err)
 {
     if (from->count == 1)
         return EMLIO_OK;
@@ -125,10 +125,10 @@ static emlio_status check_plain(const emlio_choice *from, emlio_error *err)
                       "a mixture cannot be divided, joined or mixed further: do that to its parts");
 }
 
-emlio_status emlio_choice_slice(const emlio_choice *from, uint64_t first, uint64_t count,
-                                emlio_choice **out, emlio_error *err)
+emlio_status emlio_sampler_slice(const emlio_sampler *from, uint64_t first, uint64_t count,
+                                 emlio_sampler **out, emlio_error *err)
 {
-    const emlio_strand *strand = from->strands;
+    const emlio_id_list *strand = from->strands;
     if (check_plain(from, err) != EMLIO_OK)
         return EMLIO_EINVAL;
     if (first > strand->count || count > strand->count - first)
@@ -136,16 +136,16 @@ emlio_status emlio_choice_slice(const emlio_choice *from, uint64_t first, uint64
                           "there are no %" PRIu64 " samples from %" PRIu64 " on among %" PRIu64,
                           count, first, strand->count);
     if (!strand->numbers)
-        return (*out = emlio_choice_range(strand->first + first, count)) ? EMLIO_OK
-                                                                         : emlio_fail_memory(err);
-    emlio_choice *choice = new_list(count);
-    if (choice)
-        memcpy(choice->strands->numbers, strand->numbers + first, count * sizeof *strand->numbers);
-    return finish(choice, out, err);
+        return (*out = emlio_sampler_range(strand->first + first, count)) ? EMLIO_OK
+                                                                          : emlio_fail_memory(err);
+    emlio_sampler *sampler = new_list(count);
+    if (sampler)
+        memcpy(sampler->strands->numbers, strand->numbers + first, count * sizeof *strand->numbers);
+    return finish(sampler, out, err);
 }
 
-emlio_status emlio_choice_subset(const emlio_choice *from, const uint64_t *members, size_t count,
-                                 emlio_choice **out, emlio_error *err)
+emlio_status emlio_sampler_subset(const emlio_sampler *from, const uint64_t *members, size_t count,
+                                  emlio_sampler **out, emlio_error *err)
 {
     if (check_plain(from, err) != EMLIO_OK)
         return EMLIO_EINVAL;
@@ -153,14 +153,14 @@ emlio_status emlio_choice_subset(const emlio_choice *from, const uint64_t *membe
         if (members[i] >= from->samples)
             return emlio_fail(err, EMLIO_EINVAL, "there is no sample %" PRIu64 " among %" PRIu64,
                               members[i], from->samples);
-    emlio_choice *choice = new_list(count);
-    for (size_t i = 0; choice && i < count; i++)
-        choice->strands->numbers[i] = emlio_strand_sample(from->strands, members[i]);
-    return finish(choice, out, err);
+    emlio_sampler *sampler = new_list(count);
+    for (size_t i = 0; sampler && i < count; i++)
+        sampler->strands->numbers[i] = emlio_id_list_at(from->strands, members[i]);
+    return finish(sampler, out, err);
 }
 
-emlio_status emlio_choice_split(const emlio_choice *from, const double *fractions, size_t count,
-                                uint64_t seed, size_t which, emlio_choice **out, emlio_error *err)
+emlio_status emlio_sampler_split(const emlio_sampler *from, const double *fractions, size_t count,
+                                 uint64_t seed, size_t which, emlio_sampler **out, emlio_error *err)
 {
     double total, before = 0, samples = (double)from->samples;
     if (check_plain(from, err) != EMLIO_OK ||
@@ -175,19 +175,19 @@ emlio_status emlio_choice_split(const emlio_choice *from, const double *fraction
     /* The last sum is the total itself, so the parts leave nothing out. */
     uint64_t first = (uint64_t)floor(before / total * samples + 0.5);
     uint64_t end = (uint64_t)floor((before + fractions[which]) / total * samples + 0.5);
-    emlio_choice *choice = new_list(end - first);
-    if (choice && end > first) {
+    emlio_sampler *sampler = new_list(end - first);
+    if (sampler && end > first) {
         emlio_order order =
             emlio_order_make(EMLIO_SHUFFLE_GLOBAL, seed, SPLIT_EPOCH, from->samples);
-        for (uint64_t member = 0, *next = choice->strands->numbers; member < from->samples;
+        for (uint64_t member = 0, *next = sampler->strands->numbers; member < from->samples;
              member++)
             if (emlio_order_position(&order, member) - first < end - first)
-                *next++ = emlio_strand_sample(from->strands, member);
+                *next++ = emlio_id_list_at(from->strands, member);
     }
-    return finish(choice, out, err);
+    return finish(sampler, out, err);
 }
 
-static emlio_status check_parts(const emlio_choice *const *parts, size_t count, uint64_t *samples,
+static emlio_status check_parts(const emlio_sampler *const *parts, size_t count, uint64_t *samples,
                                 emlio_error *err)
 {
     if (count < 1 || count > EMLIO_MAX_PARTS)
@@ -201,23 +201,23 @@ static emlio_status check_parts(const emlio_choice *const *parts, size_t count, 
     return EMLIO_OK;
 }
 
-emlio_status emlio_choice_join(const emlio_choice *const *parts, size_t count, emlio_choice **out,
-                               emlio_error *err)
+emlio_status emlio_sampler_join(const emlio_sampler *const *parts, size_t count,
+                                emlio_sampler **out, emlio_error *err)
 {
     uint64_t samples;
     if (check_parts(parts, count, &samples, err) != EMLIO_OK)
         return EMLIO_EINVAL;
     if (count == 1)
-        return emlio_choice_slice(*parts, 0, samples, out, err);
-    emlio_choice *choice = new_list(samples);
-    for (size_t i = 0, done = 0; choice && i < count; i++)
+        return emlio_sampler_slice(*parts, 0, samples, out, err);
+    emlio_sampler *sampler = new_list(samples);
+    for (size_t i = 0, done = 0; sampler && i < count; i++)
         for (uint64_t member = 0; member < parts[i]->samples; member++)
-            choice->strands->numbers[done++] = emlio_strand_sample(parts[i]->strands, member);
-    return finish(choice, out, err);
+            sampler->strands->numbers[done++] = emlio_id_list_at(parts[i]->strands, member);
+    return finish(sampler, out, err);
 }
 
-emlio_status emlio_choice_mix(const emlio_choice *const *parts, const double *weights, size_t count,
-                              emlio_choice **out, emlio_error *err)
+emlio_status emlio_sampler_mix(const emlio_sampler *const *parts, const double *weights,
+                               size_t count, emlio_sampler **out, emlio_error *err)
 {
     uint64_t samples, until = 0;
     double total;
@@ -228,20 +228,20 @@ emlio_status emlio_choice_mix(const emlio_choice *const *parts, const double *we
         if (weights[i] > 0 && parts[i]->samples == 0)
             return emlio_fail(err, EMLIO_EINVAL,
                               "part %zu of the mixture has a weight, but no samples", i);
-    emlio_choice *choice = new_choice(count);
-    if (!choice)
+    emlio_sampler *sampler = new_choice(count);
+    if (!sampler)
         return emlio_fail_memory(err);
-    choice->count = 0;
+    sampler->count = 0;
     for (size_t i = 0; i < count; i++) {
         if (weights[i] == 0)
             continue;
-        emlio_strand *strand = &choice->strands[choice->count++];
+        emlio_id_list *strand = &sampler->strands[sampler->count++];
         *strand = parts[i]->strands[0];
         strand->until = until += (uint64_t)ceil(weights[i] / total * WEIGHT_SCALE);
         if (strand->numbers && !(strand->numbers = copy_numbers(strand))) {
-            emlio_choice_free(choice);
+            emlio_sampler_free(sampler);
             return emlio_fail_memory(err);
         }
     }
-    return finish(choice, out, err);
+    return finish(sampler, out, err);
 }

@@ -10,45 +10,45 @@ enum {
 };
 
 /* A list of sample numbers. */
-typedef struct emlio_strand {
+typedef struct emlio_id_list {
     uint64_t count, first;
     uint64_t *numbers; /* NULL if they count up from `first` */
     uint64_t until;    /* the sum of the weights, as integers, up to and including its own */
-} emlio_strand;
+} emlio_id_list;
 
 /* Constant once made. */
-typedef struct emlio_choice {
+typedef struct emlio_sampler {
     uint64_t samples; /* in all strands */
     uint64_t digest;
     bool recurs;  /* a sample may be listed twice */
     bool jumbled; /* some strand's numbers do not rise */
     size_t count;
-    emlio_strand strands[];
-} emlio_choice;
+    emlio_id_list strands[];
+} emlio_sampler;
 
-static inline uint64_t emlio_strand_sample(const emlio_strand *strand, uint64_t member)
+static inline uint64_t emlio_id_list_at(const emlio_id_list *strand, uint64_t member)
 {
     return strand->numbers ? strand->numbers[member] : strand->first + member;
 }
 
 /* NULL if memory runs out. */
-emlio_choice *emlio_choice_range(uint64_t first, uint64_t count);
+emlio_sampler *emlio_sampler_range(uint64_t first, uint64_t count);
 
 /* These number the samples of `from`, which must be no mixture, from 0. */
-emlio_status emlio_choice_slice(const emlio_choice *from, uint64_t first, uint64_t count,
-                                emlio_choice **choice, emlio_error *err);
-emlio_status emlio_choice_subset(const emlio_choice *from, const uint64_t *members, size_t count,
-                                 emlio_choice **choice, emlio_error *err);
+emlio_status emlio_sampler_slice(const emlio_sampler *from, uint64_t first, uint64_t count,
+                                 emlio_sampler **sampler, emlio_error *err);
+emlio_status emlio_sampler_subset(const emlio_sampler *from, const uint64_t *members, size_t count,
+                                  emlio_sampler **sampler, emlio_error *err);
 /* Gives part `which`, in stored order. */
-emlio_status emlio_choice_split(const emlio_choice *from, const double *fractions, size_t count,
-                                uint64_t seed, size_t which, emlio_choice **choice,
-                                emlio_error *err);
+emlio_status emlio_sampler_split(const emlio_sampler *from, const double *fractions, size_t count,
+                                 uint64_t seed, size_t which, emlio_sampler **sampler,
+                                 emlio_error *err);
 
-emlio_status emlio_choice_join(const emlio_choice *const *parts, size_t count,
-                               emlio_choice **choice, emlio_error *err);
-emlio_status emlio_choice_mix(const emlio_choice *const *parts, const double *weights, size_t count,
-                              emlio_choice **choice, emlio_error *err);
+emlio_status emlio_sampler_join(const emlio_sampler *const *parts, size_t count,
+                                emlio_sampler **sampler, emlio_error *err);
+emlio_status emlio_sampler_mix(const emlio_sampler *const *parts, const double *weights,
+                               size_t count, emlio_sampler **sampler, emlio_error *err);
 
-void emlio_choice_free(emlio_choice *choice);
+void emlio_sampler_free(emlio_sampler *sampler);
 
 #endif

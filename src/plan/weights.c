@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "plan/rng.h"
+#include "plan/random_draws.h"
 
 emlio_status emlio_weights_sum(const char *what, const double *values, size_t count, double *sum,
                                emlio_error *err)

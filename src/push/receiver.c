@@ -45,7 +45,7 @@ struct emlio_receiver {
     pthread_mutex_t lock; /* for the rest */
     pthread_cond_t changed;
     emlio_merge *merge;
-    emlio_recipe *recipe;
+    emlio_batch_schema *schema;
     emlio_pipeline *pipeline; /* made once the senders are known */
     emlio_error failure;      /* why no pass can */
     emlio_error refusal;      /* of the latest sender that was not admitted */
@@ -73,17 +73,17 @@ static void refuse(void *context, const emlio_error *refusal)
 
 static emlio_status make_pipeline(emlio_receiver *r, emlio_error *err)
 {
-    emlio_status rc = emlio_recipe_new(r->fields, r->field_count, emlio_merge_manifest(r->merge),
-                                       &r->recipe, err);
-    emlio_pipeline_setup setup = {.recipe = r->recipe, .threads = r->threads, .ordered = true};
+    emlio_status rc = emlio_batch_schema_new(r->fields, r->field_count,
+                                             emlio_merge_manifest(r->merge), &r->schema, err);
+    emlio_pipeline_setup setup = {.schema = r->schema, .threads = r->threads, .ordered = true};
     setup.plan.batch_size = (uint32_t)emlio_merge_info(r->merge)->batch_size;
     return rc == EMLIO_OK ? emlio_pipeline_new(&setup, &r->pipeline, err) : rc;
 }
 
 static bool has_room(emlio_receiver *r, uint64_t bytes)
 {
-    emlio_pipeline_load load = emlio_pipeline_report(r->pipeline);
-    uint64_t budget = r->budget == EMLIO_AUTOMATIC ? BUDGET_FLOOR + 2 * bytes : r->budget;
+    emlio_pipeline_stats load = emlio_pipeline_report(r->pipeline);
+    uint64_t budget = r->budget == EMLIO_AUTOMATIC_BUDGET ? BUDGET_FLOOR + 2 * bytes : r->budget;
     return load.steps == 0 ||
            (load.steps < MOST_STEPS && load.bytes - load.first_bytes + bytes <= budget);
 }
@@ -187,7 +187,7 @@ emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields
     if (!r)
         return emlio_fail_memory(err);
     r->forks = emlio_fork_count();
-    r->budget = EMLIO_AUTOMATIC;
+    r->budget = EMLIO_AUTOMATIC_BUDGET;
     r->timeout = EMLIO_DEFAULT_TIMEOUT;
     pthread_mutex_init(&r->lock, NULL);
     emlio_cond_init(&r->changed);
@@ -237,7 +237,7 @@ void emlio_receiver_close(emlio_receiver *r)
     emlio_listener_close(r->listener);
     emlio_batch_free(r->next);
     emlio_pipeline_free(r->pipeline);
-    emlio_recipe_free(r->recipe);
+    emlio_batch_schema_free(r->schema);
     emlio_merge_free(r->merge);
     emlio_pool_close(r->pool);
     for (size_t i = 0; i < r->field_count; i++)
@@ -306,7 +306,7 @@ static emlio_status await(emlio_receiver *r, bool (*came)(emlio_receiver *),
 static void announce(const emlio_receiver *r, const emlio_receiver_info *info,
                      const emlio_watch *watch)
 {
-    const emlio_manifest *manifest = r->recipe->manifest;
+    const emlio_manifest *manifest = r->schema->manifest;
     const char *endpoint = emlio_receiver_endpoint(r);
     emlio_watch_log(watch, EMLIO_EVENT_INFO,
                     "%s: rank %" PRIu32 " of %" PRIu32 "; %" PRIu64 " samples; steps an epoch: "
@@ -340,7 +340,7 @@ static emlio_status take(emlio_receiver *r, const emlio_watch *watch, emlio_erro
 {
     emlio_status rc = await(r, has_step, watch, err);
     while (rc == EMLIO_OK) {
-        emlio_delivery delivery;
+        emlio_batch_result delivery;
         rc = emlio_pipeline_take(r->pipeline, true, emlio_now() + EMLIO_WATCH_PERIOD, &delivery,
                                  &r->damage);
         if (rc == EMLIO_END) {

@@ -1,5 +1,5 @@
-/* emlio_push. Each receiver has a feed: a prefetch window as its rank's loader would have, and
- * lanes, each a thread with a PUSH socket. The lanes take batches from the window in turn, then
+/* emlio_push. Each receiver has a feed: a prefetch prefetcher as its rank's loader would have, and
+ * lanes, each a thread with a PUSH socket. The lanes take batches from the prefetcher in turn, then
  * pack and send them side by side. Feeds do not wait for each other. The caller's thread oversees
  * the connections, and is the only one that talks to the watch. */
 #include <inttypes.h>
@@ -25,7 +25,7 @@ typedef struct sender sender;
 
 typedef struct feed {
     emlio_address address;
-    emlio_window *window;
+    emlio_prefetcher *prefetcher;
     pthread_cond_t changed;
     uint64_t turn;   /* the number of the message to be taken next */
     uint64_t errors; /* in that message's epoch */
@@ -45,7 +45,7 @@ typedef struct lane {
 
 struct sender {
     emlio_pipeline_setup setup;
-    emlio_recipe *recipe;
+    emlio_batch_schema *schema;
     bool has_classes;
     const char *sink;
     emlio_monitor *monitor;
@@ -79,7 +79,7 @@ static void fail(sender *s, const emlio_error *failure)
     pthread_mutex_unlock(&s->lock);
 }
 
-/* The watch of a lane's window. */
+/* The watch of a lane's prefetcher. */
 static bool pass_on(void *context, const emlio_event *event)
 {
     sender *s = context;
@@ -102,21 +102,21 @@ static bool await_turn(lane *l)
     return go_on;
 }
 
-static emlio_status take(lane *l, emlio_delivery *delivery, emlio_error *err)
+static emlio_status take(lane *l, emlio_batch_result *delivery, emlio_error *err)
 {
     sender *s = l->sender;
     feed *f = l->feed;
     const emlio_watch watch = {pass_on, s};
     if (!await_turn(l))
         return emlio_fail(err, EMLIO_ECANCELED, "interrupted");
-    emlio_status rc = emlio_window_take(f->window, true, &watch, delivery, err);
+    emlio_status rc = emlio_prefetcher_take(f->prefetcher, true, &watch, delivery, err);
     if (rc != EMLIO_OK)
         return rc;
     if (l->envelope.step == 0)
         f->errors = 0;
-    rc = emlio_delivery_accept(delivery, &s->setup, f->errors, &watch, err);
+    rc = emlio_batch_result_accept(delivery, &s->setup, f->errors, &watch, err);
     if (rc != EMLIO_OK) {
-        emlio_delivery_clear(delivery);
+        emlio_batch_result_clear(delivery);
         return rc;
     }
     f->errors += delivery->replaced.count;
@@ -143,15 +143,15 @@ static void log_batch(const lane *l, uint64_t samples, uint64_t bytes)
 static emlio_status send_batch(lane *l, emlio_error *err)
 {
     sender *s = l->sender;
-    emlio_delivery delivery;
+    emlio_batch_result delivery;
     emlio_packed message;
     emlio_status rc = take(l, &delivery, err);
     if (rc != EMLIO_OK)
         return rc;
     uint64_t samples = delivery.raw->count, replaced = delivery.replaced.count;
-    rc = emlio_pack_batch(&l->envelope, s->recipe->manifest, s->has_classes, delivery.raw, s->pool,
+    rc = emlio_pack_batch(&l->envelope, s->schema->manifest, s->has_classes, delivery.raw, s->pool,
                           &message, err);
-    emlio_delivery_clear(&delivery);
+    emlio_batch_result_clear(&delivery);
     if (rc == EMLIO_OK)
         rc = emlio_outlet_send(l->outlet, message, l->number + l->envelope.streams >= s->messages,
                                err);
@@ -300,11 +300,11 @@ static emlio_status read_options(sender *s, const char *const *options, emlio_er
     return emlio_draw_identity(&s->envelope.sender, err);
 }
 
-/* A recipe that fetches all of each sample, since the receivers' fields are not known here. */
+/* A schema that fetches all of each sample, since the receivers' fields are not known here. */
 static emlio_status make_recipe(sender *s, emlio_error *err)
 {
-    emlio_status rc = emlio_recipe_of_everything(s->setup.source->manifest, &s->recipe, err);
-    s->setup.recipe = s->recipe;
+    emlio_status rc = emlio_batch_schema_of_everything(s->setup.source->manifest, &s->schema, err);
+    s->setup.schema = s->schema;
     s->has_classes = emlio_classes_check(s->setup.source->manifest, NULL) == EMLIO_OK;
     return rc;
 }
@@ -325,7 +325,7 @@ static emlio_status add_feed(sender *s, const char *endpoint, emlio_error *err)
         if (other->address.port == f->address.port &&
             strcmp(other->address.host, f->address.host) == 0)
             return emlio_fail(err, EMLIO_EINVAL, "the receiver %s is listed twice", endpoint);
-    return emlio_window_new(&s->setup, EMLIO_AUTOMATIC, s->timeout, &f->window, err);
+    return emlio_prefetcher_new(&s->setup, EMLIO_AUTOMATIC_BUDGET, s->timeout, &f->prefetcher, err);
 }
 
 static emlio_status add_lane(sender *s, emlio_error *err)
@@ -386,11 +386,11 @@ static void stop(sender *s)
     for (size_t i = 0; i < s->lane_count; i++)
         emlio_outlet_free(s->lanes[i].outlet);
     for (size_t i = 0; i < s->feed_count; i++) {
-        emlio_window_free(s->feeds[i].window);
+        emlio_prefetcher_free(s->feeds[i].prefetcher);
         emlio_logbook_set_monitor(&s->feeds[i].logbook, NULL);
         pthread_cond_destroy(&s->feeds[i].changed);
     }
-    emlio_recipe_free(s->recipe);
+    emlio_batch_schema_free(s->schema);
     emlio_pool_close(s->pool);
     emlio_strings_free(&s->warnings);
     free(s->news);

@@ -14,7 +14,7 @@ typedef struct copy {
 typedef struct caches {
     const emlio_workload *workload;
     emlio_plan plan; /* of the rank that is reading */
-    emlio_outlook outlook;
+    emlio_cache_admission outlook;
     double (*room)[2]; /* that each rank has left */
     uint32_t *first;   /* of each sample's copies */
     copy *copies;
@@ -35,7 +35,7 @@ static void offer(caches *c, uint32_t sample, bool at_home)
     /* Asking the outlook is most of the work. */
     if (size > room[EMLIO_TIER_RAM] && size > room[EMLIO_TIER_DISK])
         return;
-    emlio_tier tier = emlio_outlook_tier(&c->outlook, sample, at_home);
+    emlio_tier tier = emlio_cache_admission_tier(&c->outlook, sample, at_home);
     if (tier == EMLIO_TIER_ORIGIN || (size > room[tier] && !at_home))
         return;
     if (size > room[tier])
@@ -61,19 +61,20 @@ static void read_sample(caches *c, uint32_t sample, emlio_traffic *traffic)
 
 /* The outlook leaves a margin for chance that grows as samples get fewer. Scaling the means by what
  * it expects at home, not by the samples, gives the shares that it would give the whole job. */
-static emlio_means means_of(const emlio_workload *w, const double room[2])
+static emlio_cache_capacity means_of(const emlio_workload *w, const double room[2])
 {
-    double scale = emlio_home_samples(&w->plan, false) / emlio_home_samples(&w->whole, false);
+    double scale = emlio_owned_samples(&w->plan, false) / emlio_owned_samples(&w->whole, false);
     double samples_a_byte = scale / w->scale / (double)w->scenario->size;
-    return (emlio_means){room[0] * samples_a_byte, room[1] * samples_a_byte, w->epochs, false};
+    return (emlio_cache_capacity){room[0] * samples_a_byte, room[1] * samples_a_byte, w->epochs,
+                                  false};
 }
 
-static void read_epoch(caches *c, size_t epoch, emlio_means means, emlio_traffic *traffic)
+static void read_epoch(caches *c, size_t epoch, emlio_cache_capacity means, emlio_traffic *traffic)
 {
     const emlio_workload *w = c->workload;
     emlio_plan *plan = &c->plan;
     for (plan->rank = 0; plan->rank < plan->world_size; plan->rank++) {
-        emlio_outlook_init(&c->outlook, plan, epoch, means);
+        emlio_cache_admission_init(&c->outlook, plan, epoch, means);
         for (size_t step = epoch * w->steps; step < (epoch + 1) * w->steps; step++) {
             emlio_reads batch = emlio_workload_batch(w, plan->partition, step, plan->rank);
             for (uint32_t i = 0; i < batch.count; i++)

@@ -119,7 +119,7 @@ static bool deal_step_by_locality(emlio_workload *w, size_t step, uint32_t *take
     uint32_t *dealt = w->reads[EMLIO_PARTITION_LOCALITY] + start_of(w, step);
     for (size_t i = 0; i < total; i++)
         takers[i] = w->homes[members[i]];
-    if (!emlio_balance_homes(takers, size, ranks))
+    if (!emlio_ownership_balance(takers, size, ranks))
         return false;
     memset(taken, 0, ranks * sizeof *taken);
     for (size_t i = 0; i < total; i++) {
@@ -160,9 +160,9 @@ emlio_status emlio_workload_init(emlio_workload *w, const emlio_scenario *s, eml
     if (!w->sizes || !w->homes || !w->reads[0] || !w->reads[1])
         return emlio_fail_memory(err);
     draw_sizes(w);
-    emlio_readers homes = emlio_homes_of(&w->plan);
+    emlio_inverse_partition homes = emlio_ownership_of(&w->plan);
     for (uint64_t i = 0; i < w->plan.samples; i++)
-        w->homes[i] = emlio_reader(&homes, i);
+        w->homes[i] = emlio_rank_of_sample(&homes, i);
     return deal_evenly(w) && deal_by_locality(w) ? EMLIO_OK : emlio_fail_memory(err);
 }
 

@@ -30,7 +30,7 @@ typedef struct cached {
     emlio_source source, guests;
     emlio_cached_setup setup;
     emlio_selection whole;
-    emlio_readers homes;
+    emlio_inverse_partition homes;
     emlio_peers *peers;
     emlio_crew *crew, *disk_crew;
     emlio_task sweep;
@@ -102,7 +102,7 @@ static bool is_at_home(const job *j, const lot *l)
     return j->guest || l->home == j->self->setup.plan->rank;
 }
 
-static void look_ahead(const job *j, emlio_outlook *outlook)
+static void look_ahead(const job *j, emlio_cache_admission *outlook)
 {
     const emlio_cached_setup *setup = &j->self->setup;
     emlio_stock_outlook(setup->stock, setup->plan, j->epoch, !setup->peers, outlook);
@@ -137,7 +137,7 @@ static uint32_t unload(leg *l)
 {
     job *j = l->job;
     emlio_tier tier = tier_of(l->way);
-    emlio_outlook outlook;
+    emlio_cache_admission outlook;
     if (l->query.request.answered > 0 && l->way != TO_ORIGIN)
         look_ahead(j, &outlook);
     uint32_t left = 0;
@@ -311,7 +311,7 @@ static void sort_lots(lot *lots, uint32_t count)
 static void appraise(job *j, lot *lots, uint32_t count)
 {
     emlio_stock *stock = j->self->setup.stock;
-    emlio_outlook outlook;
+    emlio_cache_admission outlook;
     outlook.plan = NULL;
     for (lot *l = lots; l < lots + count; l++) {
         const emlio_item *item = &j->request->items[l->place];
@@ -384,8 +384,8 @@ static void begin_job(emlio_task *task, unsigned worker)
     for (uint64_t bytes = 0; request->answered < request->count && bytes < enough;) {
         const emlio_item *item = &request->items[request->answered];
         uint64_t sample = emlio_item_sample(item, self->source.manifest);
-        lots[request->answered] =
-            (lot){sample, .place = request->answered, .home = emlio_reader(&self->homes, sample)};
+        lots[request->answered] = (lot){sample, .place = request->answered,
+                                        .home = emlio_rank_of_sample(&self->homes, sample)};
         bytes += size_of(self, item);
         request->answered++;
     }
@@ -485,7 +485,7 @@ emlio_status emlio_cached_new(const emlio_cached_setup *setup, emlio_source **ou
     self->setup = *setup;
     self->whole = *setup->selection;
     self->whole.crops = (emlio_span){0};
-    self->homes = emlio_homes_of(setup->plan);
+    self->homes = emlio_ownership_of(setup->plan);
     self->sweep.run = sweep;
     pthread_mutex_init(&self->lock, NULL);
     emlio_list_init(&self->legs);

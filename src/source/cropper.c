@@ -117,7 +117,7 @@ static bool refill(emlio_item *item, const emlio_span *pieces, size_t count, eml
 }
 
 /* EMLIO_END if it stays whole. */
-static emlio_status crop_item(emlio_cropper *cropper, const emlio_crops *crops, bench *b,
+static emlio_status crop_item(emlio_cropper *cropper, const emlio_crop_request *crops, bench *b,
                               emlio_pool *pool, emlio_item *item)
 {
     const emlio_jpeg_layout *layout = &b->splicer.layout;
@@ -128,7 +128,7 @@ static emlio_status crop_item(emlio_cropper *cropper, const emlio_crops *crops, 
     if (!stem || !emlio_item_image(cropper->catalog, item, crops->name, &image) ||
         !emlio_crop_file_load(stem, item->record, image.bytes, &b->entry_points, &entry_points) ||
         !emlio_splicer_open(&b->splicer, image.bytes) ||
-        !emlio_crops_region(crops, item->draw_key, layout->height, layout->width, &region))
+        !emlio_crop_request_region(crops, item->draw_key, layout->height, layout->width, &region))
         return EMLIO_END;
     emlio_spliced spliced = {.whole_size = item->size};
     emlio_status rc = emlio_splicer_cut(&b->splicer, entry_points, region, &window, &spliced.jpeg);
@@ -153,8 +153,8 @@ static emlio_status crop_item(emlio_cropper *cropper, const emlio_crops *crops, 
 emlio_status emlio_cropper_apply(emlio_cropper *cropper, emlio_pool *pool, emlio_request *request,
                                  emlio_error *err)
 {
-    emlio_crops crops;
-    emlio_status rc = emlio_crops_parse(request->selection->crops, &crops);
+    emlio_crop_request crops;
+    emlio_status rc = emlio_crop_request_parse(request->selection->crops, &crops);
     bench *b = rc == EMLIO_OK ? take_bench(cropper) : NULL;
     bool sound = b || rc == EMLIO_END, any = false;
     for (uint32_t i = 0; b && sound && i < request->answered; i++) {
@@ -168,6 +168,6 @@ emlio_status emlio_cropper_apply(emlio_cropper *cropper, emlio_pool *pool, emlio
             sound = refill(item, &(emlio_span){item->data, item->size}, 1, pool);
     if (b)
         return_bench(cropper, b, sound);
-    emlio_crops_free(&crops);
+    emlio_crop_request_free(&crops);
     return sound ? EMLIO_OK : emlio_fail_memory(err);
 }

@@ -7,7 +7,7 @@
 #include "format/packed.h"
 #include "fuzz/fuzz.h"
 
-/* A recipe for each row, since the first field that fails ends its sample. */
+/* A schema for each row, since the first field that fails ends its sample. */
 static const emlio_field rows[][2] = {
     {{"label", NULL, NULL}, {"key", NULL, NULL}},
     {{"label", NULL, OPTIONS("class=cat", "class=dog")}},
@@ -32,8 +32,8 @@ static const emlio_field rows[][2] = {
 
 typedef struct kitchen {
     emlio_manifest manifest;
-    emlio_recipe *recipes[EMLIO_COUNT(rows) + 1];
-    emlio_imager *imager;
+    emlio_batch_schema *recipes[EMLIO_COUNT(rows) + 1];
+    emlio_renderer *renderer;
 } kitchen;
 
 static void equip(kitchen *k, emlio_format format)
@@ -46,15 +46,15 @@ static void equip(kitchen *k, emlio_format format)
             emlio_strings_add_all(&k->manifest.fields, emlio_names_of(names)) &&
             emlio_manifest_finish(&k->manifest, NULL) == EMLIO_OK);
     for (size_t i = 0; i < EMLIO_COUNT(rows); i++)
-        REQUIRE(emlio_recipe_new(rows[i], rows[i][1].kind ? 2 : 1, &k->manifest, &k->recipes[i],
-                                 NULL) == EMLIO_OK);
+        REQUIRE(emlio_batch_schema_new(rows[i], rows[i][1].kind ? 2 : 1, &k->manifest,
+                                       &k->recipes[i], NULL) == EMLIO_OK);
     /* What `emlio verify --decode` does. */
-    emlio_recipe **last = &k->recipes[EMLIO_COUNT(rows)];
-    REQUIRE(emlio_recipe_of_everything(&k->manifest, last, NULL) == EMLIO_OK &&
+    emlio_batch_schema **last = &k->recipes[EMLIO_COUNT(rows)];
+    REQUIRE(emlio_batch_schema_of_everything(&k->manifest, last, NULL) == EMLIO_OK &&
             emlio_image_spec_new(OPTIONS("size=1", "crop=none"), &(*last)->whole_image, NULL) ==
                 EMLIO_OK);
     (*last)->inspects = true;
-    REQUIRE((k->imager = emlio_imager_new()));
+    REQUIRE((k->renderer = emlio_renderer_new()));
 }
 
 static void check_column(const emlio_column *column)
@@ -72,25 +72,27 @@ static void check_column(const emlio_column *column)
     REQUIRE(kind != EMLIO_COLUMN_UTF8 || emlio_utf8_valid_length(bytes) == bytes.size);
 }
 
-static bool assemble(const emlio_recipe *recipe, const emlio_item *item, emlio_imager *imager)
+static bool assemble(const emlio_batch_schema *schema, const emlio_item *item,
+                     emlio_renderer *renderer)
 {
     emlio_error err = {0};
-    emlio_placement place = {item, .draw_key = item->size, .valid = true};
-    emlio_batch *batch = emlio_assemble_begin(recipe, 1, fuzz_pool());
+    emlio_batch_slot place = {item, .draw_key = item->size, .valid = true};
+    emlio_batch *batch = emlio_assemble_begin(schema, 1, fuzz_pool());
     REQUIRE(batch);
-    bool sound = fuzz_ok(emlio_assemble(recipe, &place, batch, imager, fuzz_pool(), &err), &err) &&
-                 fuzz_ok(emlio_assemble_end(recipe, batch, fuzz_pool(), &err), &err);
-    for (size_t i = 0; sound && i < recipe->count; i++)
+    bool sound =
+        fuzz_ok(emlio_assemble(schema, &place, batch, renderer, fuzz_pool(), &err), &err) &&
+        fuzz_ok(emlio_assemble_end(schema, batch, fuzz_pool(), &err), &err);
+    for (size_t i = 0; sound && i < schema->count; i++)
         check_column(emlio_batch_column(batch, i));
     emlio_batch_free(batch);
-    return sound && recipe->count > 0 && !recipe->fields[0].optional;
+    return sound && schema->count > 0 && !schema->fields[0].optional;
 }
 
 bool fuzz_fields(emlio_format format, emlio_span payload)
 {
     static kitchen kitchens[EMLIO_FORMAT_UNKNOWN];
     kitchen *k = &kitchens[format];
-    if (!k->imager)
+    if (!k->renderer)
         equip(k, format);
     /* A pool's buffers have slack, which would hide a read past the payload. */
     emlio_item item = {.size = (uint32_t)payload.size,
@@ -98,7 +100,7 @@ bool fuzz_fields(emlio_format format, emlio_span payload)
                        .buffer = emlio_pool_take(fuzz_pool(), 0)};
     bool any = false;
     for (size_t i = 0; i < EMLIO_COUNT(k->recipes); i++)
-        any |= assemble(k->recipes[i], &item, k->imager);
+        any |= assemble(k->recipes[i], &item, k->renderer);
     emlio_buffer_release(item.buffer);
     free(item.data);
     return any;

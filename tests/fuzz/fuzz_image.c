@@ -27,49 +27,49 @@ static emlio_image_spec *new_spec(const char *const *options)
     return spec;
 }
 
-static bool open_view(emlio_imager *imager, emlio_span file, const emlio_image_spec *spec,
+static bool open_view(emlio_renderer *renderer, emlio_span file, const emlio_image_spec *spec,
                       emlio_view *view)
 {
     emlio_error err = {0};
     int32_t height, width;
-    return fuzz_ok(
-               emlio_imager_open(imager, file, emlio_image_spec_exif(spec), &height, &width, &err),
-               &err) &&
+    return fuzz_ok(emlio_renderer_open(renderer, file, emlio_image_spec_exif(spec), &height, &width,
+                                       &err),
+                   &err) &&
            fuzz_ok(emlio_image_view(spec, file.size, height, width, view, &err), &err);
 }
 
 /* The output is filled first, since every byte of it must be written. */
-static bool render(emlio_imager *imager, emlio_span file, const emlio_image_spec *spec, int filler,
-                   emlio_view *view, uint8_t *out)
+static bool render(emlio_renderer *renderer, emlio_span file, const emlio_image_spec *spec,
+                   int filler, emlio_view *view, uint8_t *out)
 {
     emlio_error err = {0};
     memset(out, filler, 3 * (size_t)SIDE * SIDE);
-    return open_view(imager, file, spec, view) &&
-           fuzz_ok(emlio_imager_render(imager, spec, view, out, &err), &err);
+    return open_view(renderer, file, spec, view) &&
+           fuzz_ok(emlio_renderer_render(renderer, spec, view, out, &err), &err);
 }
 
-static void hand_over(emlio_imager *imager, emlio_span file, const emlio_image_spec *spec)
+static void hand_over(emlio_renderer *renderer, emlio_span file, const emlio_image_spec *spec)
 {
     emlio_error err = {0};
     emlio_view view;
-    emlio_handover plan;
-    REQUIRE(open_view(imager, file, spec, &view));
-    if (!fuzz_ok(emlio_handover_plan(imager, spec, &view, &plan, &err), &err) ||
+    emlio_passthrough plan;
+    REQUIRE(open_view(renderer, file, spec, &view));
+    if (!fuzz_ok(emlio_passthrough_plan(renderer, spec, &view, &plan, &err), &err) ||
         !plan.rendered_size)
         return;
     uint8_t *out = malloc(plan.rendered_size);
-    REQUIRE(out && emlio_handover_render(imager, spec, &view, out, NULL) == EMLIO_OK);
+    REQUIRE(out && emlio_passthrough_render(renderer, spec, &view, out, NULL) == EMLIO_OK);
     free(out);
 }
 
 /* Floats take another way for an image of over 8 bits. */
-static void render_floats(emlio_imager *imager, emlio_span file, const emlio_image_spec *spec)
+static void render_floats(emlio_renderer *renderer, emlio_span file, const emlio_image_spec *spec)
 {
     emlio_view view;
     float out[3 * SIDE * SIDE];
     memset(out, UINT8_MAX, sizeof out);
-    if (!open_view(imager, file, spec, &view) || !emlio_imager_is_deep(imager) ||
-        emlio_imager_render(imager, spec, &view, out, NULL) != EMLIO_OK)
+    if (!open_view(renderer, file, spec, &view) || !emlio_renderer_is_deep(renderer) ||
+        emlio_renderer_render(renderer, spec, &view, out, NULL) != EMLIO_OK)
         return;
     for (size_t i = 0; i < EMLIO_COUNT(out); i++)
         REQUIRE(out[i] >= 0 && out[i] <= 1);
@@ -77,10 +77,10 @@ static void render_floats(emlio_imager *imager, emlio_span file, const emlio_ima
 
 static bool decode(emlio_span bytes)
 {
-    static emlio_imager *imager;
+    static emlio_renderer *renderer;
     static emlio_image_spec *specs[2], *floats;
-    if (!imager) {
-        REQUIRE((imager = emlio_imager_new()));
+    if (!renderer) {
+        REQUIRE((renderer = emlio_renderer_new()));
         specs[0] = new_spec(OPTIONS("size=5", "crop=none", "exif=true"));
         specs[1] = new_spec(OPTIONS("size=5", "crop=random", "flip=true", "interpolation=bicubic"));
         floats =
@@ -95,21 +95,21 @@ static bool decode(emlio_span bytes)
         emlio_view view = {0};
         uint8_t first[3 * SIDE * SIDE], second[sizeof first];
         int64_t mask[SIDE * SIDE];
-        if (render(imager, file, specs[i], 0, &view, first)) {
+        if (render(renderer, file, specs[i], 0, &view, first)) {
             /* Pixels that differ between two decodes come from memory that was never written. */
-            REQUIRE(render(imager, file, specs[i], UINT8_MAX, &view, second) &&
+            REQUIRE(render(renderer, file, specs[i], UINT8_MAX, &view, second) &&
                     memcmp(first, second, sizeof first) == 0);
-            hand_over(imager, file, specs[i]);
+            hand_over(renderer, file, specs[i]);
             sound = true;
         }
         if (view.source_height > 0)
             sound |= fuzz_ok(
-                emlio_imager_render_mask(imager, specs[i], &view, file, file, i, 0, mask, &err),
+                emlio_renderer_render_mask(renderer, specs[i], &view, file, file, i, 0, mask, &err),
                 &err);
     }
-    render_floats(imager, file, floats);
+    render_floats(renderer, file, floats);
     /* Closes the image, which borrows the copy. */
-    open_view(imager, (emlio_span){0}, specs[0], &(emlio_view){0});
+    open_view(renderer, (emlio_span){0}, specs[0], &(emlio_view){0});
     free(copy);
     return sound;
 }

@@ -16,14 +16,14 @@ static bool load_state(emlio_span bytes)
     char *text = emlio_span_to_text(bytes), *saved;
     emlio_cursor at, again;
     emlio_error err = {0};
-    emlio_status vouched = emlio_state_vouches(text, &dataset, NULL);
-    bool sound = fuzz_ok(emlio_state_load(&plan, &dataset, text, &at, &err), &err);
+    emlio_status vouched = emlio_saved_state_is_of(text, &dataset, NULL);
+    bool sound = fuzz_ok(emlio_saved_state_read(&plan, &dataset, text, &at, &err), &err);
     free(text);
     if (!sound)
         return false;
     REQUIRE(vouched == EMLIO_OK && at.position < plan.samples &&
-            emlio_state_save(&plan, &dataset, at, &saved, NULL) == EMLIO_OK);
-    REQUIRE(emlio_state_load(&plan, &dataset, saved, &again, NULL) == EMLIO_OK &&
+            emlio_saved_state_write(&plan, &dataset, at, &saved, NULL) == EMLIO_OK);
+    REQUIRE(emlio_saved_state_read(&plan, &dataset, saved, &again, NULL) == EMLIO_OK &&
             emlio_cursor_equal(at, again));
     free(saved);
     return true;

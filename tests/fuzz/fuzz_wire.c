@@ -152,14 +152,14 @@ static bool read_opened(emlio_span body)
 
 static bool read_wish(emlio_span wish)
 {
-    emlio_crops crops;
+    emlio_crop_request crops;
     emlio_box box;
-    bool sound = emlio_crops_parse(wish, &crops) == EMLIO_OK;
+    bool sound = emlio_crop_request_parse(wish, &crops) == EMLIO_OK;
     int32_t height = 1 + (int32_t)(emlio_hash_bytes(0, wish.data, wish.size) % 500), width = 375;
-    if (sound && emlio_crops_region(&crops, wish.size, height, width, &box))
+    if (sound && emlio_crop_request_region(&crops, wish.size, height, width, &box))
         REQUIRE(box.top >= 0 && box.left >= 0 && box.height > 0 && box.width > 0 &&
                 box.top + box.height <= height && box.left + box.width <= width);
-    emlio_crops_free(&crops);
+    emlio_crop_request_free(&crops);
     return sound;
 }
 

@@ -72,21 +72,21 @@ static emlio_bytes decode_plainly(emlio_span file)
 static bool check_decoder(emlio_span file, const emlio_bytes *expected, unsigned components)
 {
     emlio_image_spec *spec;
-    emlio_imager *imager = emlio_imager_new();
+    emlio_renderer *renderer = emlio_renderer_new();
     emlio_view view;
     int32_t height, width;
-    REQUIRE(imager &&
+    REQUIRE(renderer &&
             emlio_image_spec_new((const char *[]){"layout=HWC", NULL}, &spec, NULL) == EMLIO_OK);
     uint8_t *rgb = malloc(3 * (size_t)MOST_FUZZED_PIXELS);
-    bool decoded = emlio_imager_open(imager, file, false, &height, &width, NULL) == EMLIO_OK &&
+    bool decoded = emlio_renderer_open(renderer, file, false, &height, &width, NULL) == EMLIO_OK &&
                    emlio_image_view(spec, 0, height, width, &view, NULL) == EMLIO_OK &&
-                   emlio_imager_render(imager, spec, &view, rgb, NULL) == EMLIO_OK;
+                   emlio_renderer_render(renderer, spec, &view, rgb, NULL) == EMLIO_OK;
     REQUIRE(!decoded || expected->size == 4 * (size_t)height * (size_t)width);
     for (size_t i = 0; decoded && components < 4 && i < expected->size / 4; i++)
         REQUIRE(memcmp(rgb + 3 * i, expected->data + 4 * i, 3) == 0);
     free(rgb);
     emlio_image_spec_free(spec);
-    emlio_imager_free(imager);
+    emlio_renderer_free(renderer);
     return decoded;
 }
 

@@ -100,10 +100,10 @@ static void splice(emlio_bytes *file, size_t at, size_t removed, uint8_t byte, s
     *file = edited;
 }
 
-static rendering render_whole(emlio_imager *imager, emlio_bytes file)
+static rendering render_whole(emlio_renderer *renderer, emlio_bytes file)
 {
     emlio_image_spec *spec = new_spec(OPTIONS("layout=HWC"));
-    rendering whole = render(imager, emlio_bytes_span(&file), spec, 0);
+    rendering whole = render(renderer, emlio_bytes_span(&file), spec, 0);
     emlio_image_spec_free(spec);
     if (whole.status != EMLIO_OK)
         fail_msg("%s", whole.err.message);
@@ -111,8 +111,8 @@ static rendering render_whole(emlio_imager *imager, emlio_bytes file)
 }
 
 /* Renders a box at its own size into `out`, which no spec can ask for. */
-static emlio_status render_box(emlio_imager *imager, emlio_span file, emlio_box box, uint8_t *out,
-                               emlio_error *err)
+static emlio_status render_box(emlio_renderer *renderer, emlio_span file, emlio_box box,
+                               uint8_t *out, emlio_error *err)
 {
     emlio_view view = {
         .shape = {box.height, box.width, 3},
@@ -121,14 +121,14 @@ static emlio_status render_box(emlio_imager *imager, emlio_span file, emlio_box 
     };
     emlio_image_spec *spec = new_spec(OPTIONS("layout=HWC"));
     emlio_status rc =
-        emlio_imager_open(imager, file, false, &view.source_height, &view.source_width, err);
+        emlio_renderer_open(renderer, file, false, &view.source_height, &view.source_width, err);
     if (rc == EMLIO_OK)
-        rc = emlio_imager_render(imager, spec, &view, out, err);
+        rc = emlio_renderer_render(renderer, spec, &view, out, err);
     emlio_image_spec_free(spec);
     return rc;
 }
 
-static void expect_regions_of(emlio_imager *imager, emlio_bytes file, const rendering *whole,
+static void expect_regions_of(emlio_renderer *renderer, emlio_bytes file, const rendering *whole,
                               uint64_t *seed)
 {
     int32_t height = whole->view.source_height, width = whole->view.source_width;
@@ -139,7 +139,7 @@ static void expect_regions_of(emlio_imager *imager, emlio_bytes file, const rend
         box.width = 1 + random_below(seed, (size_t)(width - box.left));
         size_t row_size = (size_t)box.width * 3;
         uint8_t *out = must_allocate((size_t)box.height * row_size);
-        assert_int_equal(render_box(imager, emlio_bytes_span(&file), box, out, NULL), EMLIO_OK);
+        assert_int_equal(render_box(renderer, emlio_bytes_span(&file), box, out, NULL), EMLIO_OK);
         for (int32_t y = 0; y < box.height; y++)
             assert_memory_equal(out + (size_t)y * row_size,
                                 whole->pixels + ((box.top + y) * width + box.left) * 3, row_size);
@@ -147,19 +147,19 @@ static void expect_regions_of(emlio_imager *imager, emlio_bytes file, const rend
     }
 }
 
-static void expect_regions(emlio_imager *imager, emlio_bytes file, uint64_t *seed)
+static void expect_regions(emlio_renderer *renderer, emlio_bytes file, uint64_t *seed)
 {
-    rendering whole = render_whole(imager, file);
-    expect_regions_of(imager, file, &whole, seed);
+    rendering whole = render_whole(renderer, file);
+    expect_regions_of(renderer, file, &whole, seed);
     free(whole.pixels);
 }
 
 /* The first pixel is the view that has the least chance to meet the damage. */
-static void expect_refusal(emlio_imager *imager, emlio_span file, const char *message)
+static void expect_refusal(emlio_renderer *renderer, emlio_span file, const char *message)
 {
     uint8_t pixel[3];
     emlio_error err;
-    assert_int_equal(render_box(imager, file, (emlio_box){0, 0, 1, 1}, pixel, &err), EMLIO_EDATA);
+    assert_int_equal(render_box(renderer, file, (emlio_box){0, 0, 1, 1}, pixel, &err), EMLIO_EDATA);
     if (!strstr(err.message, message))
         fail_msg("'%s' lacks '%s'", err.message, message);
 }
@@ -314,12 +314,12 @@ static void mutated_files_are_decoded_or_refused(void **state)
 }
 
 /* Returns whether the whole file is a picture. No shorter part of it may be one. */
-static bool cut_everywhere(emlio_imager *imager, const emlio_image_spec *spec, emlio_span file)
+static bool cut_everywhere(emlio_renderer *renderer, const emlio_image_spec *spec, emlio_span file)
 {
     emlio_status status = EMLIO_EDATA;
     for (size_t size = 0; size <= file.size; size++) {
         assert_int_equal(status, EMLIO_EDATA);
-        rendering r = render(imager, (emlio_span){file.data, size}, spec, 0);
+        rendering r = render(renderer, (emlio_span){file.data, size}, spec, 0);
         status = r.status;
         free(r.pixels);
     }

@@ -85,7 +85,7 @@ static void blends_agree(void **state)
 }
 
 /* The scales reach float16's subnormals and infinities. */
-static void random_encoding(emlio_encoding *encoding, uint64_t *seed)
+static void random_encoding(emlio_output_format *encoding, uint64_t *seed)
 {
     static const double scales[] = {1, 1, 1e-5, 1e5};
     static const emlio_dtype dtypes[] = {EMLIO_UINT8, EMLIO_FLOAT16, EMLIO_BFLOAT16, EMLIO_FLOAT32,
@@ -97,7 +97,7 @@ static void random_encoding(emlio_encoding *encoding, uint64_t *seed)
     }
     emlio_dtype dtype = dtypes[random_below(seed, EMLIO_COUNT(dtypes))];
     int channels = random_below(seed, 3) ? 3 : 1;
-    emlio_encoding_init(encoding, dtype, channels, random_below(seed, 2), mean, std);
+    emlio_output_format_init(encoding, dtype, channels, random_below(seed, 2), mean, std);
 }
 
 static void encodings_agree_and_write_only_their_row(void **state)
@@ -106,7 +106,7 @@ static void encodings_agree_and_write_only_their_row(void **state)
     emlio_arena *arena = *state;
     for (uint64_t round = 0; round < ROUNDS; round++, emlio_arena_reset(arena)) {
         uint64_t seed = round;
-        emlio_encoding encoding;
+        emlio_output_format encoding;
         random_encoding(&encoding, &seed);
         int32_t width = 1 + random_below(&seed, 300), shift = random_below(&seed, MAX_SHIFT);
         const emlio_pixel *in = random_row(arena, &seed, width);
@@ -127,8 +127,8 @@ static void bfloat16_ties_go_to_even(void **state)
     (void)state;
     const emlio_kernels *twins[] = {emlio_kernels_plain(), vector_kernels()};
     const double mean = -256.0 / 255, std = 1.0 / 255;
-    emlio_encoding encoding;
-    emlio_encoding_init(&encoding, EMLIO_BFLOAT16, 1, true, &mean, &std);
+    emlio_output_format encoding;
+    emlio_output_format_init(&encoding, EMLIO_BFLOAT16, 1, true, &mean, &std);
     emlio_pixel in[EMLIO_LEVELS];
     for (int level = 0; level < EMLIO_LEVELS; level++)
         in[level] = (emlio_pixel){{(uint8_t)level}};

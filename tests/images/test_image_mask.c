@@ -60,7 +60,7 @@ static int64_t value_of(png_recipe recipe, int level)
 }
 
 /* The image holds the mask's levels plus one, so that its black is padding. */
-static void expect_mask(emlio_imager *imager, const emlio_image_spec *spec, png_recipe recipe,
+static void expect_mask(emlio_renderer *renderer, const emlio_image_spec *spec, png_recipe recipe,
                         uint64_t seed)
 {
     int height = 1 + random_below(&seed, 40), width = 1 + random_below(&seed, 40);
@@ -76,11 +76,11 @@ static void expect_mask(emlio_imager *imager, const emlio_image_spec *spec, png_
     png_recipe grey = {PNG_COLOR_TYPE_GRAY, 8, .orientation = (uint8_t)random_below(&seed, 9)};
     emlio_bytes image = make_png(levels, height, width, grey);
 
-    rendering r = render(imager, emlio_bytes_span(&image), spec, seed);
+    rendering r = render(renderer, emlio_bytes_span(&image), spec, seed);
     assert_int_equal(r.status, EMLIO_OK);
     int64_t *out = must_allocate(r.size * sizeof *out);
-    assert_int_equal(emlio_imager_render_mask(imager, spec, &r.view, emlio_bytes_span(&image),
-                                              emlio_bytes_span(&mask), false, FILL, out, NULL),
+    assert_int_equal(emlio_renderer_render_mask(renderer, spec, &r.view, emlio_bytes_span(&image),
+                                                emlio_bytes_span(&mask), false, FILL, out, NULL),
                      EMLIO_OK);
     for (size_t i = 0; i < r.size; i++)
         assert_int_equal(out[i], r.pixels[i] ? value_of(recipe, r.pixels[i] - 1) : FILL);
@@ -115,15 +115,15 @@ static void a_mask_keeps_its_values_in_the_geometry_of_its_image(void **state)
     }
 }
 
-static void expect_refusal(emlio_imager *imager, emlio_bytes mask, const char *message)
+static void expect_refusal(emlio_renderer *renderer, emlio_bytes mask, const char *message)
 {
     emlio_image_spec *spec = new_spec(OPTIONS("size=1", "resize=5"));
     emlio_view view;
     emlio_error err;
     int64_t out;
     assert_int_equal(emlio_image_view(spec, 0, 5, 6, &view, NULL), EMLIO_OK);
-    assert_int_equal(emlio_imager_render_mask(imager, spec, &view, (emlio_span){0},
-                                              emlio_bytes_span(&mask), false, FILL, &out, &err),
+    assert_int_equal(emlio_renderer_render_mask(renderer, spec, &view, (emlio_span){0},
+                                                emlio_bytes_span(&mask), false, FILL, &out, &err),
                      EMLIO_EDATA);
     if (!strstr(err.message, message))
         fail_msg("'%s' lacks '%s'", err.message, message);

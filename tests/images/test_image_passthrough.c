@@ -23,27 +23,27 @@ static const struct {
     {{.space = JCS_YCCK}, false},
 };
 
-static emlio_sound_files *sound_files;
+static emlio_validated_jpegs *sound_files;
 
 static emlio_status hand_over(const emlio_image_spec *spec, emlio_span file, bool *as_stored)
 {
-    emlio_imager *imager = emlio_imager_new();
-    emlio_imager_remember_in(imager, sound_files);
+    emlio_renderer *renderer = emlio_renderer_new();
+    emlio_renderer_use_validated(renderer, sound_files);
     int32_t height, width;
     emlio_view view;
-    emlio_handover handover = {0};
-    emlio_status rc = emlio_imager_open(imager, file, false, &height, &width, NULL);
+    emlio_passthrough handover = {0};
+    emlio_status rc = emlio_renderer_open(renderer, file, false, &height, &width, NULL);
     if (rc == EMLIO_OK)
         rc = emlio_image_view(spec, file.size, height, width, &view, NULL);
     if (rc == EMLIO_OK)
-        rc = emlio_handover_plan(imager, spec, &view, &handover, NULL);
+        rc = emlio_passthrough_plan(renderer, spec, &view, &handover, NULL);
     *as_stored = rc == EMLIO_OK && !handover.rendered_size;
     if (rc == EMLIO_OK && handover.rendered_size) {
         uint8_t *out = must_allocate(handover.rendered_size);
-        rc = emlio_handover_render(imager, spec, &view, out, NULL);
+        rc = emlio_passthrough_render(renderer, spec, &view, out, NULL);
         free(out);
     }
-    emlio_imager_free(imager);
+    emlio_renderer_free(renderer);
     return rc;
 }
 
@@ -95,11 +95,11 @@ static void a_sound_file_is_remembered_by_its_bytes(void **state)
     (void)state;
     uint64_t seed = 3;
     emlio_image_spec *spec = new_spec(OPTIONS("size=9,14", "crop=none"));
-    sound_files = emlio_sound_files_new(1);
+    sound_files = emlio_validated_jpegs_new(1);
     emlio_bytes file = make_jpeg(&seed, HEIGHT, WIDTH, FILES[0].recipe);
     bool as_stored;
     assert_int_equal(hand_over(spec, emlio_bytes_span(&file), &as_stored), EMLIO_OK);
-    assert_true(emlio_sound_files_has(sound_files, emlio_hash_bytes(0, file.data, file.size)));
+    assert_true(emlio_validated_jpegs_has(sound_files, emlio_hash_bytes(0, file.data, file.size)));
 
     /* As long and in the same place, but now with bits that are no code. */
     memcpy(file.data + file.size - 40, "\x00\xff\x00\xff\x00\xff\x00\xff\x00\xff\x00\x00", 12);
@@ -108,7 +108,7 @@ static void a_sound_file_is_remembered_by_its_bytes(void **state)
         assert_false(as_stored);
     }
     /* The codes of a file that is remembered are not read. */
-    emlio_sound_files_add(sound_files, emlio_hash_bytes(0, file.data, file.size));
+    emlio_validated_jpegs_add(sound_files, emlio_hash_bytes(0, file.data, file.size));
     assert_int_equal(hand_over(spec, emlio_bytes_span(&file), &as_stored), EMLIO_OK);
     assert_true(as_stored);
 
@@ -122,13 +122,13 @@ static void nearly_all_files_find_room_and_no_other_is_remembered(void **state)
 {
     (void)state;
     const uint64_t files = 10000;
-    emlio_sound_files *set = emlio_sound_files_new(files);
+    emlio_validated_jpegs *set = emlio_validated_jpegs_new(files);
     for (uint64_t i = 0; i < files; i++)
-        emlio_sound_files_add(set, emlio_hash_number(1, i));
+        emlio_validated_jpegs_add(set, emlio_hash_number(1, i));
     uint64_t found = 0;
     for (uint64_t i = 0; i < files; i++) {
-        found += emlio_sound_files_has(set, emlio_hash_number(1, i));
-        assert_false(emlio_sound_files_has(set, emlio_hash_number(2, i)));
+        found += emlio_validated_jpegs_has(set, emlio_hash_number(1, i));
+        assert_false(emlio_validated_jpegs_has(set, emlio_hash_number(2, i)));
     }
     assert_true(found > files * 99 / 100);
     free(set);

@@ -29,7 +29,7 @@ static void the_verdict_follows_the_timers(void **state)
         {{100, 90, 0, 0, 0, 0, 0}, "decode"},     /* one batch */
     };
     for (size_t i = 0; i < EMLIO_COUNT(cases); i++) {
-        emlio_shares shares = emlio_shares_of(&cases[i].timers);
+        emlio_time_fractions shares = emlio_time_fractions_of(&cases[i].timers);
         assert_string_equal(emlio_bottleneck_names[emlio_bottleneck_of(&shares)], cases[i].verdict);
     }
 }
@@ -47,7 +47,7 @@ static void shares_are_shares_whatever_the_timers(void **state)
     for (uint64_t i = 0; i < 10000; i++) {
         emlio_timers timers = {any_time(i, 0), any_time(i, 1), any_time(i, 2), any_time(i, 3),
                                any_time(i, 4), any_time(i, 5), any_time(i, 6)};
-        emlio_shares shares = emlio_shares_of(&timers);
+        emlio_time_fractions shares = emlio_time_fractions_of(&timers);
         for (size_t j = 0; j < EMLIO_BOTTLENECKS; j++)
             assert_true(shares.of[j] >= 0 && shares.of[j] <= 1);
         double starved = shares.of[EMLIO_BOUND_STORAGE] + shares.of[EMLIO_BOUND_NETWORK];
@@ -57,20 +57,20 @@ static void shares_are_shares_whatever_the_timers(void **state)
 }
 
 /* Ten idle seconds on eight CPUs, at 100 MB/s. */
-static emlio_situation plain(emlio_bottleneck bottleneck, unsigned streams, double round_trip)
+static emlio_run_profile plain(emlio_bottleneck bottleneck, unsigned streams, double round_trip)
 {
-    return (emlio_situation){bottleneck,           .scattered = true,
-                             .threads = 8,         .cpus = 8,
-                             .streams = streams,   .seconds = 10,
-                             .cpu_seconds = 1,     .rate = 100e6,
-                             .origin_rate = 100e6, .round_trip = round_trip,
-                             .ahead = 100e6,       .receive_limit = 6 << 20};
+    return (emlio_run_profile){bottleneck,           .scattered = true,
+                               .threads = 8,         .cpus = 8,
+                               .streams = streams,   .seconds = 10,
+                               .cpu_seconds = 1,     .rate = 100e6,
+                               .origin_rate = 100e6, .round_trip = round_trip,
+                               .ahead = 100e6,       .receive_limit = 6 << 20};
 }
 
-static bool mentions(const emlio_situation *situation, const char *words)
+static bool mentions(const emlio_run_profile *situation, const char *words)
 {
     emlio_strings advice = {0};
-    assert_true(emlio_advise(situation, &advice));
+    assert_true(emlio_diagnosis_advise(situation, &advice));
     bool found = false;
     for (size_t i = 0; i < advice.count; i++)
         found |= strstr(advice.items[i], words) != NULL;
@@ -78,7 +78,7 @@ static bool mentions(const emlio_situation *situation, const char *words)
     return found;
 }
 
-static void expect(const emlio_situation *situation, const char *cause, const char *words)
+static void expect(const emlio_run_profile *situation, const char *cause, const char *words)
 {
     assert_string_equal(emlio_cause_names[emlio_cause_of(situation)], cause);
     if (!mentions(situation, words))
@@ -88,7 +88,7 @@ static void expect(const emlio_situation *situation, const char *cause, const ch
 static void decoding_lacks_threads_or_cores(void **state)
 {
     (void)state;
-    emlio_situation s = plain(EMLIO_BOUND_DECODE, 0, 0);
+    emlio_run_profile s = plain(EMLIO_BOUND_DECODE, 0, 0);
     expect(&s, "assembly", "one thread");
     s.decodes = true;
     expect(&s, "shared_cores", "only 0.1 of 8 CPUs");
@@ -102,7 +102,7 @@ static void decoding_lacks_threads_or_cores(void **state)
 static void a_long_link_is_held_back_or_full(void **state)
 {
     (void)state;
-    emlio_situation s = plain(EMLIO_BOUND_NETWORK, 14, 0.1);
+    emlio_run_profile s = plain(EMLIO_BOUND_NETWORK, 14, 0.1);
     expect(&s, "link", "100 MB/s");
     assert_false(mentions(&s, "--no-crops"));
     s.decodes = s.crops_off = true;
@@ -126,7 +126,7 @@ static void a_long_link_is_held_back_or_full(void **state)
 static void storage_is_named_by_where_it_is(void **state)
 {
     (void)state;
-    emlio_situation s = plain(EMLIO_BOUND_STORAGE, 0, 0);
+    emlio_run_profile s = plain(EMLIO_BOUND_STORAGE, 0, 0);
     expect(&s, "disk", "emlio serve");
     s = plain(EMLIO_BOUND_STORAGE, 0, 0.03);
     expect(&s, "bucket", "--shuffle block");
@@ -143,7 +143,7 @@ static void storage_is_named_by_where_it_is(void **state)
 static void a_short_run_is_doubted_unless_the_trainer_is_the_limit(void **state)
 {
     (void)state;
-    emlio_situation s = plain(EMLIO_BOUND_STORAGE, 0, 0);
+    emlio_run_profile s = plain(EMLIO_BOUND_STORAGE, 0, 0);
     assert_false(mentions(&s, "short"));
     s.seconds = 1;
     expect(&s, "disk", "short");

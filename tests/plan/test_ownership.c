@@ -23,17 +23,17 @@ static uint64_t draw(uint64_t trial, uint64_t which, uint64_t below)
     return emlio_hash_number(trial, which) % below;
 }
 
-/* No choice, a range that starts anywhere, or a sorted subset. */
-static emlio_choice *draw_choice(uint64_t trial, uint64_t samples)
+/* No sampler, a range that starts anywhere, or a sorted subset. */
+static emlio_sampler *draw_choice(uint64_t trial, uint64_t samples)
 {
     uint64_t kind = draw(trial, 10, 3), members[MOST_SAMPLES];
     if (kind < 2)
-        return kind ? emlio_choice_range(draw(trial, 11, MOST_SAMPLES), samples) : NULL;
+        return kind ? emlio_sampler_range(draw(trial, 11, MOST_SAMPLES), samples) : NULL;
     for (uint64_t i = 0; i < samples; i++)
         members[i] = 3 * i + draw(trial, 100 + i, 3);
-    emlio_choice *all = emlio_choice_range(0, DATASET), *subset;
-    assert_int_equal(emlio_choice_subset(all, members, samples, &subset, NULL), EMLIO_OK);
-    emlio_choice_free(all);
+    emlio_sampler *all = emlio_sampler_range(0, DATASET), *subset;
+    assert_int_equal(emlio_sampler_subset(all, members, samples, &subset, NULL), EMLIO_OK);
+    emlio_sampler_free(all);
     return subset;
 }
 
@@ -46,11 +46,11 @@ static void for_many_plans(uint64_t trials, void (*check)(emlio_plan))
                            .batch_size = 1 + (uint32_t)draw(trial, 1, MOST_BATCH),
                            .world_size = 1 + (uint32_t)draw(trial, 2, MOST_RANKS),
                            .drop_last = trial % 5 == 0};
-        emlio_choice *choice = draw_choice(trial, plan.samples);
-        plan.choice = choice;
+        emlio_sampler *sampler = draw_choice(trial, plan.samples);
+        plan.sampler = sampler;
         if (emlio_plan_check(&plan, NULL) == EMLIO_OK)
             check(plan);
-        emlio_choice_free(choice);
+        emlio_sampler_free(sampler);
     }
 }
 
@@ -59,17 +59,17 @@ static void check_readers(emlio_plan plan)
     emlio_pick picks[MOST_BATCH];
     assert_true(emlio_plan_is_invertible(&plan));
     for (emlio_cursor at = {0}; at.epoch < 3; at = emlio_plan_advance(&plan, at)) {
-        emlio_readers readers = emlio_readers_of(&plan, at.epoch);
+        emlio_inverse_partition readers = emlio_inverse_partition_of(&plan, at.epoch);
         for (plan.rank = 0; plan.rank < plan.world_size; plan.rank++) {
             emlio_plan_picks(&plan, at, picks);
             for (uint32_t i = 0; i < emlio_plan_batch_size(&plan, at.position); i++)
                 if (picks[i].repeat == 0)
-                    assert_int_equal(emlio_reader(&readers, picks[i].sample), plan.rank);
+                    assert_int_equal(emlio_rank_of_sample(&readers, picks[i].sample), plan.rank);
         }
     }
-    emlio_readers homes = emlio_homes_of(&plan);
+    emlio_inverse_partition homes = emlio_ownership_of(&plan);
     for (uint64_t sample = 0; sample <= DATASET; sample++)
-        assert_true(emlio_reader(&homes, sample) < plan.world_size);
+        assert_true(emlio_rank_of_sample(&homes, sample) < plan.world_size);
 }
 
 static void the_reader_is_the_rank_that_picks_the_sample(void **state)
@@ -104,10 +104,10 @@ static int by_sample(const void *left, const void *right)
 /* No rank can keep more than `size` of its members, so the rest have to move. */
 static void check_moves(const emlio_plan *plan, const emlio_pick *dealt, uint32_t size)
 {
-    emlio_readers homes = emlio_homes_of(plan);
+    emlio_inverse_partition homes = emlio_ownership_of(plan);
     uint32_t members[MOST_RANKS] = {0}, moved = 0, fewest = 0;
     for (uint32_t i = 0; i < size * plan->world_size; i++) {
-        uint32_t home = emlio_reader(&homes, dealt[i].sample);
+        uint32_t home = emlio_rank_of_sample(&homes, dealt[i].sample);
         moved += home != i / size;
         fewest += ++members[home] > size;
     }
@@ -156,15 +156,15 @@ static void check_counts(emlio_plan plan)
     const uint64_t jobs[] = {0, 1, 2, 7, 20, 200};
     uint64_t epochs = jobs[draw(plan.seed, 20, EMLIO_COUNT(jobs))], epoch = draw(plan.seed, 21, 4);
     uint64_t left = epochs > epoch ? epochs - epoch - 1 : 0;
-    uint64_t horizon = epochs ? EMLIO_MIN(left, EMLIO_LONGEST_HORIZON) : EMLIO_ROLLING_HORIZON;
+    uint64_t horizon = epochs ? EMLIO_MIN(left, EMLIO_MAX_HORIZON) : EMLIO_ROLLING_HORIZON;
     unsigned counts[MOST_SAMPLES] = {0};
-    emlio_outlook outlook;
+    emlio_cache_admission outlook;
     plan.rank = (uint32_t)draw(plan.seed, 22, plan.world_size);
-    emlio_outlook_init(&outlook, &plan, epoch, (emlio_means){.epochs = epochs});
+    emlio_cache_admission_init(&outlook, &plan, epoch, (emlio_cache_capacity){.epochs = epochs});
     count_by_reading(plan, epoch + 1, plan.world_size > 1 ? horizon : 0, counts);
     for (uint64_t i = 0; i < plan.samples; i++) {
-        uint64_t sample = plan.choice ? emlio_strand_sample(plan.choice->strands, i) : i;
-        assert_int_equal(emlio_outlook_count(&outlook, sample), counts[i]);
+        uint64_t sample = plan.sampler ? emlio_id_list_at(plan.sampler->strands, i) : i;
+        assert_int_equal(emlio_cache_admission_count(&outlook, sample), counts[i]);
     }
 }
 
@@ -179,17 +179,17 @@ typedef struct tally {
     unsigned fewest[EMLIO_TIERS], most[EMLIO_TIERS]; /* reads to come */
 } tally;
 
-static tally place(const emlio_plan *plan, emlio_means means, bool at_home)
+static tally place(const emlio_plan *plan, emlio_cache_capacity means, bool at_home)
 {
-    emlio_outlook outlook;
-    emlio_outlook_init(&outlook, plan, 0, means);
-    emlio_readers homes = emlio_homes_of(plan);
+    emlio_cache_admission outlook;
+    emlio_cache_admission_init(&outlook, plan, 0, means);
+    emlio_inverse_partition homes = emlio_ownership_of(plan);
     tally t = {.fewest = {~0U, ~0U, ~0U, ~0U}};
     for (uint64_t sample = 0; sample < plan->samples; sample++) {
-        if ((emlio_reader(&homes, sample) == plan->rank) != at_home)
+        if ((emlio_rank_of_sample(&homes, sample) == plan->rank) != at_home)
             continue;
-        emlio_tier tier = emlio_outlook_tier(&outlook, sample, at_home);
-        unsigned count = emlio_outlook_count(&outlook, sample);
+        emlio_tier tier = emlio_cache_admission_tier(&outlook, sample, at_home);
+        unsigned count = emlio_cache_admission_count(&outlook, sample);
         t.samples[tier]++;
         t.fewest[tier] = EMLIO_MIN(t.fewest[tier], count);
         t.most[tier] = EMLIO_MAX(t.most[tier], count);
@@ -218,9 +218,9 @@ static void thresholds_admit_about_the_room_given_and_the_most_read_first(void *
                            .rank = trial % 2,
                            .world_size = trial % 3 ? 4 : 8};
         double homes = (double)plan.samples / plan.world_size;
-        emlio_means means = {.ram = (double)draw(trial, 0, 3000),
-                             .disk = (double)draw(trial, 1, 3000),
-                             .epochs = trial % 4 ? 14 : 0};
+        emlio_cache_capacity means = {.ram = (double)draw(trial, 0, 3000),
+                                      .disk = (double)draw(trial, 1, 3000),
+                                      .epochs = trial % 4 ? 14 : 0};
         tally own = place(&plan, means, true), others = place(&plan, means, false);
         assert_true(own.samples[EMLIO_TIER_RAM] + own.samples[EMLIO_TIER_DISK] == homes);
         if (means.ram + means.disk <= homes) {
@@ -229,7 +229,7 @@ static void thresholds_admit_about_the_room_given_and_the_most_read_first(void *
             assert_true(others.samples[EMLIO_TIER_RAM] + others.samples[EMLIO_TIER_DISK] == 0);
             continue;
         }
-        bool inclusive = means.disk >= emlio_home_samples(&plan, false);
+        bool inclusive = means.disk >= emlio_owned_samples(&plan, false);
         assert_fills(own.samples[EMLIO_TIER_RAM] + others.samples[EMLIO_TIER_RAM], means.ram);
         assert_fills((inclusive ? homes : own.samples[EMLIO_TIER_DISK]) +
                          others.samples[EMLIO_TIER_DISK],
@@ -242,13 +242,13 @@ static void no_duplicate_is_kept_that_would_not_be_read_again(void **state)
     (void)state;
     emlio_plan plan = {
         .samples = 1000, .shuffle = EMLIO_SHUFFLE_GLOBAL, .batch_size = 10, .world_size = 4};
-    tally ample = place(&plan, (emlio_means){.ram = 1e6, .epochs = 3}, false);
+    tally ample = place(&plan, (emlio_cache_capacity){.ram = 1e6, .epochs = 3}, false);
     assert_int_equal(ample.fewest[EMLIO_TIER_RAM], 1);
     assert_int_equal(ample.most[EMLIO_TIER_ORIGIN], 0);
-    tally last = place(&plan, (emlio_means){.ram = 1e6, .epochs = 1}, false);
+    tally last = place(&plan, (emlio_cache_capacity){.ram = 1e6, .epochs = 1}, false);
     assert_true(last.samples[EMLIO_TIER_ORIGIN] == 750);
     plan.partition = EMLIO_PARTITION_LOCALITY;
-    tally local = place(&plan, (emlio_means){.ram = 1e6, .epochs = 3}, false);
+    tally local = place(&plan, (emlio_cache_capacity){.ram = 1e6, .epochs = 3}, false);
     assert_true(local.samples[EMLIO_TIER_ORIGIN] == 750);
 }
 

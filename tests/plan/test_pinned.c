@@ -21,7 +21,7 @@ static const jpeg_recipe recipes[] = {
     {.space = JCS_YCCK},
 };
 
-static uint64_t add_view(uint64_t digest, emlio_imager *imager, emlio_span file,
+static uint64_t add_view(uint64_t digest, emlio_renderer *renderer, emlio_span file,
                          const char *const *options)
 {
     static float pixels[3 * 128 * 128];
@@ -29,9 +29,9 @@ static uint64_t add_view(uint64_t digest, emlio_imager *imager, emlio_span file,
     emlio_view view;
     int32_t height, width;
     memset(pixels, 0, sizeof pixels);
-    assert_int_equal(emlio_imager_open(imager, file, false, &height, &width, NULL), EMLIO_OK);
+    assert_int_equal(emlio_renderer_open(renderer, file, false, &height, &width, NULL), EMLIO_OK);
     assert_int_equal(emlio_image_view(spec, digest, height, width, &view, NULL), EMLIO_OK);
-    assert_int_equal(emlio_imager_render(imager, spec, &view, pixels, NULL), EMLIO_OK);
+    assert_int_equal(emlio_renderer_render(renderer, spec, &view, pixels, NULL), EMLIO_OK);
     emlio_image_spec_free(spec);
     digest = emlio_hash_bytes(digest, view.crop, sizeof view.crop);
     return emlio_hash_bytes(digest, pixels, sizeof pixels);

@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "base/util.h"
 #include "plan/plan.h"
-#include "plan/rng.h"
+#include "plan/random_draws.h"
 
 static void every_order_has_an_inverse(void **state)
 {

@@ -110,33 +110,33 @@ typedef struct rendering {
 } rendering;
 
 /* The spec's dtype is uint8. */
-static inline rendering render(emlio_imager *imager, emlio_span file, const emlio_image_spec *spec,
-                               uint64_t key)
+static inline rendering render(emlio_renderer *imager, emlio_span file,
+                               const emlio_image_spec *spec, uint64_t key)
 {
     rendering r = {0};
     int32_t height = 0, width = 0;
     uint8_t *copy = memcpy(must_allocate(file.size), file.data, file.size);
-    r.status = emlio_imager_open(imager, (emlio_span){copy, file.size}, emlio_image_spec_exif(spec),
-                                 &height, &width, &r.err);
+    r.status = emlio_renderer_open(imager, (emlio_span){copy, file.size},
+                                   emlio_image_spec_exif(spec), &height, &width, &r.err);
     if (r.status == EMLIO_OK)
         r.status = emlio_image_view(spec, key, height, width, &r.view, &r.err);
     r.size = (size_t)(r.view.shape[0] * r.view.shape[1] * r.view.shape[2]);
     r.pixels = must_allocate(r.size);
     if (r.status == EMLIO_OK)
-        r.status = emlio_imager_render(imager, spec, &r.view, r.pixels, &r.err);
+        r.status = emlio_renderer_render(imager, spec, &r.view, r.pixels, &r.err);
     free(copy);
     return r;
 }
 
 static inline int make_imager(void **state)
 {
-    *state = emlio_imager_new();
+    *state = emlio_renderer_new();
     return *state ? 0 : -1;
 }
 
 static inline int free_imager(void **state)
 {
-    emlio_imager_free(*state);
+    emlio_renderer_free(*state);
     return 0;
 }
 

@@ -1,7 +1,7 @@
 /* The random choices made for one view of one sample. They are a stored format: the same on every
  * platform and in every release (docs/internals/order.md). */
-#ifndef EMLIO_PLAN_RNG_H
-#define EMLIO_PLAN_RNG_H
+#ifndef EMLIO_PLAN_RANDOM_DRAWS_H
+#define EMLIO_PLAN_RANDOM_DRAWS_H
 
 #include <stdbool.h>
 #include <stdint.h>

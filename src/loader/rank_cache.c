@@ -1,4 +1,4 @@
-#include "loader/cache_setup.h"
+#include "loader/rank_cache.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -23,7 +23,7 @@ enum {
     LINGER_POLL_MS = 5
 };
 
-struct emlio_caching {
+struct emlio_rank_cache {
     const emlio_pipeline_setup *setup;
     emlio_stock_setup tiers;
     char *folder, *secret;
@@ -44,7 +44,7 @@ struct emlio_caching {
 
 static bool note(void *context, const emlio_event *event)
 {
-    emlio_caching *c = context;
+    emlio_rank_cache *c = context;
     pthread_mutex_lock(&c->lock);
     if (c->notices.count < MOST_NOTICES)
         emlio_strings_add(&c->notices, event->text);
@@ -52,7 +52,7 @@ static bool note(void *context, const emlio_event *event)
     return true;
 }
 
-void emlio_caching_tell(emlio_caching *c, const emlio_watch *watch)
+void emlio_rank_cache_tell(emlio_rank_cache *c, const emlio_watch *watch)
 {
     pthread_mutex_lock(&c->lock);
     emlio_strings notices = c->notices;
@@ -78,7 +78,7 @@ static bool is_loopback(const emlio_address *address)
             !address->host[strspn(address->host, "0123456789.")]);
 }
 
-static emlio_status take_peers(emlio_caching *c, const emlio_cache_options *options,
+static emlio_status take_peers(emlio_rank_cache *c, const emlio_cache_options *options,
                                emlio_error *err)
 {
     const char *secret = options->secret ? options->secret : getenv("EMLIO_TOKEN");
@@ -114,7 +114,7 @@ static bool is_within_samples(const char *folder, const emlio_manifest *manifest
 }
 
 /* A full disk only stops the caching. */
-static emlio_status refuse_folder(emlio_caching *c, const char *folder, int errnum,
+static emlio_status refuse_folder(emlio_rank_cache *c, const char *folder, int errnum,
                                   emlio_error *err)
 {
     if (errnum == ENOMEM)
@@ -128,7 +128,7 @@ static emlio_status refuse_folder(emlio_caching *c, const char *folder, int errn
     return EMLIO_OK;
 }
 
-static emlio_status take_folder(emlio_caching *c, const emlio_cache_options *options,
+static emlio_status take_folder(emlio_rank_cache *c, const emlio_cache_options *options,
                                 emlio_error *err)
 {
     if (options->disk == 0 || (!options->folder && options->disk == EMLIO_SIZE_UNSET))
@@ -154,9 +154,9 @@ static emlio_status take_folder(emlio_caching *c, const emlio_cache_options *opt
     return rc;
 }
 
-emlio_status emlio_caching_new(const emlio_cache_options *options,
-                               const emlio_pipeline_setup *setup, emlio_caching **out,
-                               emlio_error *err)
+emlio_status emlio_rank_cache_new(const emlio_cache_options *options,
+                                  const emlio_pipeline_setup *setup, emlio_rank_cache **out,
+                                  emlio_error *err)
 {
     if (options->ram == EMLIO_SIZE_UNSET && options->disk == EMLIO_SIZE_UNSET && !options->folder) {
         if (setup->plan.partition != EMLIO_PARTITION_EVEN)
@@ -165,7 +165,7 @@ emlio_status emlio_caching_new(const emlio_cache_options *options,
             return emlio_fail(err, EMLIO_EINVAL, "a cache needs some RAM or some disk");
         return EMLIO_OK;
     }
-    emlio_caching *c = calloc(1, sizeof *c);
+    emlio_rank_cache *c = calloc(1, sizeof *c);
     if (!c)
         return emlio_fail_memory(err);
     c->setup = setup;
@@ -178,32 +178,32 @@ emlio_status emlio_caching_new(const emlio_cache_options *options,
     if (rc == EMLIO_OK)
         rc = take_folder(c, options, err);
     if (rc != EMLIO_OK) {
-        emlio_caching_free(c);
+        emlio_rank_cache_free(c);
         return rc;
     }
     *out = c;
     return EMLIO_OK;
 }
 
-void emlio_caching_name(const emlio_caching *c, char name[EMLIO_CACHE_NAME_SIZE])
+void emlio_rank_cache_name(const emlio_rank_cache *c, char name[EMLIO_CACHE_NAME_SIZE])
 {
     const emlio_plan *plan = &c->setup->plan;
     const emlio_manifest *manifest = c->setup->source->manifest;
     const uint64_t facts[] = {emlio_manifest_cache_version(manifest),
-                              plan->choice->digest,
+                              plan->sampler->digest,
                               plan->samples,
                               plan->seed,
                               plan->shuffle,
                               plan->batch_size,
                               plan->world_size,
                               plan->partition};
-    uint64_t hash = emlio_selection_digest(&c->setup->recipe->selection, manifest);
+    uint64_t hash = emlio_selection_digest(&c->setup->schema->selection, manifest);
     for (size_t i = 0; i < EMLIO_COUNT(facts); i++)
         hash = emlio_hash_number(hash, facts[i]);
     snprintf(name, EMLIO_CACHE_NAME_SIZE, "cache-%016" PRIx64, hash);
 }
 
-static emlio_status make_credentials(emlio_caching *c, const char *secret,
+static emlio_status make_credentials(emlio_rank_cache *c, const char *secret,
                                      emlio_credentials **credentials, emlio_error *err)
 {
     emlio_tls_release(c->tls);
@@ -217,11 +217,11 @@ static emlio_status make_credentials(emlio_caching *c, const char *secret,
 }
 
 /* With peers, unless `secret` is NULL. */
-static emlio_status start(emlio_caching *c, const char *secret, emlio_error *err)
+static emlio_status start(emlio_rank_cache *c, const char *secret, emlio_error *err)
 {
     const emlio_pipeline_setup *setup = c->setup;
     const emlio_manifest *manifest = setup->source->manifest;
-    const emlio_selection *selection = &setup->recipe->selection;
+    const emlio_selection *selection = &setup->schema->selection;
     emlio_watch log = {note, c};
     emlio_status rc =
         c->stock ? EMLIO_OK : emlio_stock_new(&c->tiers, manifest, selection, &log, &c->stock, err);
@@ -233,7 +233,7 @@ static emlio_status start(emlio_caching *c, const char *secret, emlio_error *err
     unsigned node_ranks = emlio_launcher_node_ranks(setup->plan.world_size);
     emlio_stock_share(c->stock, EMLIO_MIN(node_ranks, setup->plan.world_size));
     char name[EMLIO_CACHE_NAME_SIZE];
-    emlio_caching_name(c, name);
+    emlio_rank_cache_name(c, name);
     emlio_peers_setup peers = {setup->plan.world_size, name, NULL, manifest->edition, .log = log};
     if (secret && (rc = make_credentials(c, secret, &peers.credentials, err)) != EMLIO_OK)
         return rc;
@@ -244,11 +244,11 @@ static emlio_status start(emlio_caching *c, const char *secret, emlio_error *err
     return rc;
 }
 
-static emlio_status listen_at(emlio_caching *c, const char *listen, const char *secret,
+static emlio_status listen_at(emlio_rank_cache *c, const char *listen, const char *secret,
                               emlio_error *err)
 {
     char name[EMLIO_CACHE_NAME_SIZE];
-    emlio_caching_name(c, name);
+    emlio_rank_cache_name(c, name);
     emlio_status rc = emlio_address_parse(emlio_span_of(listen), &c->own, err);
     if (rc == EMLIO_OK)
         rc = emlio_server_lend(emlio_cached_for_guests(c->source), name, listen, secret, c->tls,
@@ -258,8 +258,8 @@ static emlio_status listen_at(emlio_caching *c, const char *listen, const char *
     return rc;
 }
 
-emlio_status emlio_caching_set_peer(emlio_caching *c, uint32_t rank, const char *text,
-                                    emlio_error *err)
+emlio_status emlio_rank_cache_set_peer(emlio_rank_cache *c, uint32_t rank, const char *text,
+                                       emlio_error *err)
 {
     emlio_peers *peers = c->source ? emlio_cached_peers(c->source) : NULL;
     if (!peers)
@@ -277,7 +277,7 @@ emlio_status emlio_caching_set_peer(emlio_caching *c, uint32_t rank, const char 
     return EMLIO_OK;
 }
 
-static emlio_status start_listed(emlio_caching *c, emlio_error *err)
+static emlio_status start_listed(emlio_rank_cache *c, emlio_error *err)
 {
     const emlio_plan *plan = &c->setup->plan;
     if (c->listed.count != plan->world_size)
@@ -293,11 +293,11 @@ static emlio_status start_listed(emlio_caching *c, emlio_error *err)
         emlio_watch_log(&(emlio_watch){note, c}, EMLIO_EVENT_WARNING,
                         "this rank's cache is not served to its peers: %s", failure.message);
     for (uint32_t rank = 0; rc == EMLIO_OK && rank < plan->world_size; rank++)
-        rc = emlio_caching_set_peer(c, rank, c->listed.items[rank], err);
+        rc = emlio_rank_cache_set_peer(c, rank, c->listed.items[rank], err);
     return rc;
 }
 
-emlio_status emlio_caching_source(emlio_caching *c, emlio_source **source, emlio_error *err)
+emlio_status emlio_rank_cache_source(emlio_rank_cache *c, emlio_source **source, emlio_error *err)
 {
     emlio_status rc = c->source             ? EMLIO_OK
                       : c->listed.count > 0 ? start_listed(c, err)
@@ -306,8 +306,8 @@ emlio_status emlio_caching_source(emlio_caching *c, emlio_source **source, emlio
     return rc;
 }
 
-emlio_status emlio_caching_serve(emlio_caching *c, const char *listen, const char *secret,
-                                 const char **address, emlio_error *err)
+emlio_status emlio_rank_cache_serve(emlio_rank_cache *c, const char *listen, const char *secret,
+                                    const char **address, emlio_error *err)
 {
     if (c->source)
         return emlio_fail(err, EMLIO_ESTATE, "a cache is served once, before the first batch");
@@ -326,7 +326,7 @@ emlio_status emlio_caching_serve(emlio_caching *c, const char *listen, const cha
     return rc;
 }
 
-void emlio_caching_report(emlio_caching *c, uint64_t bytes_from[EMLIO_TIERS])
+void emlio_rank_cache_report(emlio_rank_cache *c, uint64_t bytes_from[EMLIO_TIERS])
 {
     memset(bytes_from, 0, EMLIO_TIERS * sizeof *bytes_from);
     if (c->source)
@@ -340,7 +340,7 @@ static void linger(emlio_server *server)
         poll(NULL, 0, LINGER_POLL_MS);
 }
 
-void emlio_caching_free(emlio_caching *c)
+void emlio_rank_cache_free(emlio_rank_cache *c)
 {
     if (!c)
         return;

@@ -1,6 +1,6 @@
 /* libm's exp and log differ in the last bit between platforms, which could move a crop by a pixel.
  * The series here use only operations that IEEE 754 defines exactly. */
-#include "plan/rng.h"
+#include "plan/random_draws.h"
 
 #include <math.h>
 
