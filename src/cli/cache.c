@@ -144,7 +144,7 @@ static emlio_status attend_all(request *asked, emlio_error *err)
     cli_client client = asked->client;
     client.sources = sources;
     bool harmless = !asked->verb.kind || strcmp(asked->verb.kind, "sync") == 0;
-    emlio_status rc = cli_client_spread(&client, harmless, &urls, &names, err);
+    emlio_status rc = cli_client_expand_url(&client, harmless, &urls, &names, err);
     if (rc == EMLIO_OK && !harmless && names.count > 0) {
         char known[512];
         emlio_names_summary(emlio_strings_view(&names), known, sizeof known);

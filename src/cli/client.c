@@ -97,8 +97,8 @@ emlio_status cli_client_list(const cli_client *client, emlio_strings *datasets, 
     return rc;
 }
 
-emlio_status cli_client_spread(const cli_client *client, bool all, emlio_strings *urls,
-                               emlio_strings *names, emlio_error *err)
+emlio_status cli_client_expand_url(const cli_client *client, bool all, emlio_strings *urls,
+                                   emlio_strings *names, emlio_error *err)
 {
     const char *source = client->sources[0];
     emlio_urls parsed;

@@ -144,7 +144,7 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
     emlio_strings urls = {0}, names = {0};
     emlio_names sources = {1, asked.client.sources};
     if ((rc = find_point(&asked, err)) == EMLIO_OK && emlio_is_url(*sources.items)) {
-        rc = cli_client_spread(&asked.client, false, &urls, &names, err);
+        rc = cli_client_expand_url(&asked.client, false, &urls, &names, err);
         sources = emlio_strings_view(&urls);
     }
     if (rc == EMLIO_OK)

@@ -60,7 +60,7 @@ static emlio_status simulate(cli_simulation *s, emlio_error *err)
 {
     emlio_status rc = emlio_workload_init(&s->workload, &s->scenario, err);
     for (emlio_sim_policy policy = 0; rc == EMLIO_OK && policy < EMLIO_SIM_POLICIES; policy++)
-        if (!emlio_forecast_make(&s->workload, policy, s->scenario.room, &s->forecasts[policy]))
+        if (!emlio_sim_run(&s->workload, policy, s->scenario.room, &s->forecasts[policy]))
             rc = emlio_fail_memory(err);
     s->swept = s->scenario.sweep != EMLIO_SWEEP_NONE && s->scenario.epochs > 1;
     if (rc == EMLIO_OK && s->swept)
@@ -97,7 +97,7 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
     if (rc == EMLIO_OK)
         rc = load(&asked, &s.scenario, err);
     if (rc == EMLIO_OK && asked.reads)
-        rc = emlio_census_take(&s.scenario, &s.census, err);
+        rc = emlio_sim_count_accesses(&s.scenario, &s.census, err);
     if (rc == EMLIO_OK)
         rc = simulate(&s, err);
     if (rc == EMLIO_OK)

@@ -12,11 +12,11 @@
 
 typedef struct cli_simulation {
     emlio_scenario scenario;
-    emlio_workload workload;
-    emlio_forecast forecasts[EMLIO_SIM_POLICIES];
+    emlio_sim_workload workload;
+    emlio_sim_result forecasts[EMLIO_SIM_POLICIES];
     bool swept;
     emlio_sweep sweep;
-    emlio_census census; /* empty unless it was asked for */
+    emlio_access_counts census; /* empty unless it was asked for */
 } cli_simulation;
 
 void cli_simulation_print(const cli_simulation *simulation);

@@ -20,7 +20,7 @@ static void put(json_t **object, const char *key, json_t *value)
     }
 }
 
-static json_t *outcome_json(const emlio_outcome *outcome)
+static json_t *outcome_json(const emlio_sim_epoch *outcome)
 {
     json_t *bytes = json_object();
     for (int tier = 0; tier < EMLIO_TIERS; tier++)
@@ -63,7 +63,7 @@ static json_t *sweep_json(const emlio_sweep *sweep, double margin)
                      size_json(sweep->least_disk), "ram", ram, "rows", rows);
 }
 
-static json_t *census_json(const emlio_census *census)
+static json_t *census_json(const emlio_access_counts *census)
 {
     json_t *samples = json_array();
     for (size_t i = 0; i < census->count; i++)

@@ -40,7 +40,7 @@ static void label(FILE *out, const char *kind, double x, double y, const char *t
 
 static void draw_bar(FILE *out, const cli_simulation *s, int policy, double longest)
 {
-    const emlio_outcome *total = &s->forecasts[policy].total;
+    const emlio_sim_epoch *total = &s->forecasts[policy].total;
     int y = BARS_TOP + policy * BAR_PITCH;
     double width = PLOT * total->seconds / longest, mark = PLOT * total->coarse_seconds / longest;
     label(out, "end", LEFT - 8, y + 14, emlio_sim_policy_names[policy]);
@@ -63,7 +63,7 @@ static void draw_bars(FILE *out, const cli_simulation *s)
         cli_size_of((double)scenario->room.ram).text,
         cli_size_of((double)scenario->room.disk).text);
     double longest = 0;
-    for (const emlio_forecast *f = s->forecasts; f < s->forecasts + EMLIO_SIM_POLICIES; f++)
+    for (const emlio_sim_result *f = s->forecasts; f < s->forecasts + EMLIO_SIM_POLICIES; f++)
         longest = fmax(longest, fmax(f->total.seconds, f->total.coarse_seconds));
     for (int policy = 0; policy < EMLIO_SIM_POLICIES; policy++)
         draw_bar(out, s, policy, longest);

@@ -8,7 +8,7 @@
 static void print_scenario(const cli_simulation *simulation)
 {
     const emlio_scenario *s = &simulation->scenario;
-    const emlio_workload *w = &simulation->workload;
+    const emlio_sim_workload *w = &simulation->workload;
     cli_row("scenario", "%s", s->name);
     cli_row("job", "%" PRId64 " epochs of %" PRId64 " samples, %s, on %" PRId64 " ranks", s->epochs,
             s->samples, cli_size_of((double)s->samples * (double)s->size).text, s->ranks);
@@ -30,7 +30,7 @@ static void print_times(const cli_simulation *s)
     printf("\n%-12s %13s %8s %13s %13s %13s\n", "policy", "total", "x bound", "first epoch",
            "later epochs", "coarse total");
     for (int policy = 0; policy < EMLIO_SIM_POLICIES; policy++) {
-        const emlio_forecast *f = &s->forecasts[policy];
+        const emlio_sim_result *f = &s->forecasts[policy];
         printf("%-12s %13s %8.2f %13s %13s %13s\n", emlio_sim_policy_names[policy],
                emlio_duration_text(f->total.seconds).text,
                f->total.seconds / s->forecasts[EMLIO_SIM_BOUND].total.seconds,
@@ -91,7 +91,7 @@ static void print_answer(const emlio_sweep *sweep, const emlio_scenario *s)
         puts("No disk_rate was given, so reading the disk costs nothing.");
 }
 
-static void print_census(const emlio_census *census, uint64_t samples)
+static void print_census(const emlio_access_counts *census, uint64_t samples)
 {
     printf("\n%-15s %12s %12s\n", "reads by rank 0", "samples", "with more");
     for (size_t i = 0; i < census->count; i++) {

@@ -12,11 +12,11 @@ enum {
 };
 
 typedef struct track {
-    emlio_reading before; /* the latest reading that the ticks have passed */
+    emlio_energy_reading before; /* the latest reading that the ticks have passed */
     double given[EMLIO_QUANTITIES];
     bool lapsed[EMLIO_QUANTITIES]; /* it was known, and is missing from the latest tick */
     size_t first, count;
-    emlio_reading ring[READINGS];
+    emlio_energy_reading ring[READINGS];
 } track;
 
 struct emlio_accumulator {
@@ -54,13 +54,14 @@ int64_t emlio_accumulator_due(const emlio_accumulator *a, int64_t now)
     return now + (into < 0 ? -into : a->interval - into);
 }
 
-static emlio_reading *reading_at(track *t, size_t place)
+static emlio_energy_reading *reading_at(track *t, size_t place)
 {
     return &t->ring[(t->first + place) % READINGS];
 }
 
 /* When the ring is full the newest reading is replaced. That costs detail, but no energy. */
-void emlio_accumulator_add(emlio_accumulator *a, size_t sampler, const emlio_reading *reading)
+void emlio_accumulator_add(emlio_accumulator *a, size_t sampler,
+                           const emlio_energy_reading *reading)
 {
     track *t = &a->tracks[sampler];
     t->count += t->count < READINGS;
@@ -74,7 +75,7 @@ static bool has_reached(track *t, int64_t time)
 }
 
 /* Moves the track on to `end`. Returns the first reading from there on, or NULL. */
-static const emlio_reading *pass(track *t, int64_t end)
+static const emlio_energy_reading *pass(track *t, int64_t end)
 {
     for (; t->count > 0 && reading_at(t, 0)->at < end; t->count--, t->first++)
         t->before = *reading_at(t, 0);
@@ -94,7 +95,7 @@ static void give(track *t, int quantity, double total, emlio_tick *tick)
 
 static void fill(const emlio_accumulator *a, track *t, int64_t start, emlio_tick *tick)
 {
-    const emlio_reading *after = pass(t, tick->end), *before = &t->before;
+    const emlio_energy_reading *after = pass(t, tick->end), *before = &t->before;
     if (after) {
         /* From where the ticks left off, in case some went out without this sampler. */
         bool behind = before->at < start;

@@ -9,14 +9,14 @@
 typedef struct emlio_accumulator emlio_accumulator;
 
 /* Totals since the start. Each quantity comes from one sampler, and is NAN in the others'. */
-typedef struct emlio_reading {
+typedef struct emlio_energy_reading {
     int64_t at;
     double amounts[EMLIO_QUANTITIES];
-} emlio_reading;
+} emlio_energy_reading;
 
 typedef struct emlio_tick {
     int64_t end, wall_end;
-    emlio_tally tally;
+    emlio_energy_totals tally;
     bool interpolated; /* some sampler had no reading close to its end */
 } emlio_tick;
 
@@ -32,7 +32,7 @@ void emlio_accumulator_realign(emlio_accumulator *accumulator, int64_t wall_offs
 int64_t emlio_accumulator_due(const emlio_accumulator *accumulator, int64_t now);
 
 void emlio_accumulator_add(emlio_accumulator *accumulator, size_t sampler,
-                           const emlio_reading *reading);
+                           const emlio_energy_reading *reading);
 
 /* The next tick, if it is complete. With `last`, no reading will follow, and a final short tick
  * takes what remains. */

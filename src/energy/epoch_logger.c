@@ -1,33 +1,33 @@
 #include "base/clock.h"
 #include "energy/monitor.h"
 
-static emlio_happening entry(const emlio_logbook *logbook, const char *kind)
+static emlio_log_event entry(const emlio_epoch_logger *logbook, const char *kind)
 {
-    emlio_happening happening = emlio_happening_of(logbook->role, kind, logbook->name);
+    emlio_log_event happening = emlio_log_event_of(logbook->role, kind, logbook->name);
     happening.rank = logbook->rank;
     happening.epoch = logbook->epoch;
     return happening;
 }
 
-void emlio_logbook_begin_epoch(emlio_logbook *logbook, uint64_t epoch)
+void emlio_epoch_logger_begin_epoch(emlio_epoch_logger *logbook, uint64_t epoch)
 {
     if (!logbook->monitor)
         return;
-    emlio_logbook_end_epoch(logbook);
+    emlio_epoch_logger_end_epoch(logbook);
     logbook->within_epoch = true;
     logbook->epoch = (int64_t)epoch;
     logbook->began_at = emlio_now();
     logbook->samples = 0;
-    emlio_happening happening = entry(logbook, "epoch_start");
+    emlio_log_event happening = entry(logbook, "epoch_start");
     emlio_monitor_log(logbook->monitor, &happening);
 }
 
-void emlio_logbook_batch(emlio_logbook *logbook, const char *kind, uint64_t step, uint64_t samples,
-                         int64_t bytes)
+void emlio_epoch_logger_batch(emlio_epoch_logger *logbook, const char *kind, uint64_t step,
+                              uint64_t samples, int64_t bytes)
 {
     if (!logbook->within_epoch)
         return;
-    emlio_happening happening = entry(logbook, kind);
+    emlio_log_event happening = entry(logbook, kind);
     happening.step = (int64_t)step;
     happening.samples = (int64_t)samples;
     happening.bytes = bytes;
@@ -35,20 +35,20 @@ void emlio_logbook_batch(emlio_logbook *logbook, const char *kind, uint64_t step
     emlio_monitor_log(logbook->monitor, &happening);
 }
 
-void emlio_logbook_end_epoch(emlio_logbook *logbook)
+void emlio_epoch_logger_end_epoch(emlio_epoch_logger *logbook)
 {
     if (!logbook->within_epoch)
         return;
     logbook->within_epoch = false;
-    emlio_happening happening = entry(logbook, "epoch_end");
+    emlio_log_event happening = entry(logbook, "epoch_end");
     happening.samples = logbook->samples;
     happening.seconds = emlio_seconds(emlio_now() - logbook->began_at);
     emlio_monitor_log(logbook->monitor, &happening);
 }
 
-void emlio_logbook_set_monitor(emlio_logbook *logbook, emlio_monitor *monitor)
+void emlio_epoch_logger_set_monitor(emlio_epoch_logger *logbook, emlio_monitor *monitor)
 {
-    emlio_logbook_end_epoch(logbook);
+    emlio_epoch_logger_end_epoch(logbook);
     emlio_monitor *before = logbook->monitor;
     logbook->monitor = emlio_monitor_retain(monitor);
     emlio_monitor_free(before);

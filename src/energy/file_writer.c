@@ -18,8 +18,8 @@
 #define UNFINISHED " (unfinished)\n"
 
 struct emlio_appender {
-    emlio_backlog *backlog;
-    emlio_ledger ledger;
+    emlio_line_buffer *backlog;
+    emlio_sink_stats ledger;
     char *path; /* absolute, of a regular file */
     int stream; /* anything else, or -1 */
 };
@@ -45,7 +45,7 @@ static bool is_log(emlio_span start)
 
 const emlio_file_kind emlio_energy_log_kind = {"an energy log", is_log};
 
-emlio_status emlio_appender_open(const char *path, emlio_backlog *backlog, emlio_appender **out,
+emlio_status emlio_appender_open(const char *path, emlio_line_buffer *backlog, emlio_appender **out,
                                  emlio_error *err)
 {
     if (!*path)
@@ -119,7 +119,7 @@ static size_t append(int fd, emlio_span lines, emlio_error *delay)
     /* Where the file system has no locks, O_APPEND must do. */
     bool locked = flock(fd, LOCK_EX) == 0;
     size_t done = end_last_line(fd, delay) ? write_all(fd, lines, delay) : 0;
-    size_t whole = emlio_lines_whole((emlio_span){lines.data, done}).size;
+    size_t whole = emlio_lp_whole((emlio_span){lines.data, done}).size;
     if (locked && whole < done &&
         ftruncate(fd, lseek(fd, 0, SEEK_CUR) - (off_t)(done - whole)) != 0)
         emlio_error_prefix(delay, "a line is left unfinished");
@@ -140,9 +140,9 @@ static int reopen(const char *path, emlio_error *delay)
 
 void emlio_appender_deliver(emlio_appender *appender)
 {
-    emlio_ledger *ledger = &appender->ledger;
-    emlio_backlog_collect(appender->backlog);
-    emlio_span lines = emlio_backlog_held(appender->backlog);
+    emlio_sink_stats *ledger = &appender->ledger;
+    emlio_line_buffer_collect(appender->backlog);
+    emlio_span lines = emlio_line_buffer_held(appender->backlog);
     if (lines.size == 0)
         return;
     ledger->delay.status = EMLIO_OK;
@@ -152,7 +152,7 @@ void emlio_appender_deliver(emlio_appender *appender)
         lines.size = 0;
     } else if (!appender->path) {
         lines.size = write_all(fd, lines, &ledger->delay);
-        lines = emlio_lines_whole(lines);
+        lines = emlio_lp_whole(lines);
     } else {
         lines.size = append(fd, lines, &ledger->delay);
         /* NFS reports a full disk only now. Some lines may be there, so none is written again. */
@@ -161,6 +161,6 @@ void emlio_appender_deliver(emlio_appender *appender)
             fate = &ledger->dropped;
         }
     }
-    *fate += emlio_lines_count(lines);
-    emlio_backlog_settle(appender->backlog, lines.size, ledger);
+    *fate += emlio_lp_count(lines);
+    emlio_line_buffer_settle(appender->backlog, lines.size, ledger);
 }

@@ -11,7 +11,7 @@ extern const emlio_file_kind emlio_energy_log_kind;
 typedef struct emlio_appender emlio_appender;
 
 /* Creates the file if need be. It may also be a pipe or a terminal. */
-emlio_status emlio_appender_open(const char *path, emlio_backlog *backlog,
+emlio_status emlio_appender_open(const char *path, emlio_line_buffer *backlog,
                                  emlio_appender **appender, emlio_error *err);
 
 /* Accepts NULL. */

@@ -232,7 +232,7 @@ static char *creation_url(const emlio_influx *influx)
 }
 
 static emlio_status create_database(emlio_influx *influx, const emlio_watch *watch,
-                                    emlio_influx_receipt *receipt, emlio_error *err)
+                                    emlio_influx_result *receipt, emlio_error *err)
 {
     verdict v = {0};
     char *url = creation_url(influx);
@@ -266,10 +266,10 @@ static uint64_t count_rejected(const char *words, uint64_t sent)
 }
 
 static emlio_status settle(const emlio_influx *influx, emlio_span part, verdict *v,
-                           emlio_influx_receipt *receipt, emlio_error *err)
+                           emlio_influx_result *receipt, emlio_error *err)
 {
     int status = v->reply.status;
-    uint64_t sent = emlio_lines_count(part), rejected = 0;
+    uint64_t sent = emlio_lp_count(part), rejected = 0;
     if (status == TOO_LARGE ||
         (v->from_influx && (status == BAD_REQUEST || status == UNPROCESSABLE))) {
         rejected = count_rejected(v->words, sent);
@@ -287,18 +287,18 @@ static emlio_status settle(const emlio_influx *influx, emlio_span part, verdict 
 }
 
 emlio_status emlio_influx_write(emlio_influx *influx, emlio_span lines, const emlio_watch *watch,
-                                emlio_influx_receipt *receipt, emlio_error *err)
+                                emlio_influx_result *receipt, emlio_error *err)
 {
-    *receipt = (emlio_influx_receipt){0};
+    *receipt = (emlio_influx_result){0};
     bool may_create = influx->url.database != NULL;
     emlio_status rc = EMLIO_OK;
     for (size_t most = lines.size; rc == EMLIO_OK && receipt->settled < lines.size;) {
         emlio_span rest = {lines.data + receipt->settled, lines.size - receipt->settled};
-        emlio_span part = emlio_lines_front(rest, most);
+        emlio_span part = emlio_lp_front(rest, most);
         verdict v;
         if ((rc = post(influx, influx->url.write, part, watch, &v, err)) != EMLIO_OK)
             return rc;
-        if (v.reply.status == TOO_LARGE && emlio_lines_count(part) > 1) {
+        if (v.reply.status == TOO_LARGE && emlio_lp_count(part) > 1) {
             most = part.size / 2;
         } else if (v.reply.status == NOT_FOUND && may_create &&
                    strstr(v.words, "database not found")) {

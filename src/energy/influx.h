@@ -22,17 +22,17 @@ const char *emlio_influx_name(const emlio_influx *influx);
 emlio_status emlio_influx_query(emlio_influx *influx, const char *query, const emlio_watch *watch,
                                 emlio_bytes *answer, emlio_error *err);
 
-typedef struct emlio_influx_receipt {
+typedef struct emlio_influx_result {
     size_t settled;             /* bytes at the front, which must not be sent again */
     uint64_t written, rejected; /* their lines */
     emlio_error rejection;      /* why, if any was rejected */
     int64_t retry_after;        /* nanoseconds that the database asked us to wait, or 0 */
     bool refused;               /* it answered, and will answer the same until someone acts */
-} emlio_influx_receipt;
+} emlio_influx_result;
 
 /* Writes whole lines, in parts if they are too many, and creates a missing 1.x database. On failure
  * the lines after `settled` are still to be sent. The errors do not name the database. */
 emlio_status emlio_influx_write(emlio_influx *influx, emlio_span lines, const emlio_watch *watch,
-                                emlio_influx_receipt *receipt, emlio_error *err);
+                                emlio_influx_result *receipt, emlio_error *err);
 
 #endif

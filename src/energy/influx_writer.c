@@ -16,10 +16,10 @@
 #define LOOK_PERIOD (10 * EMLIO_SECOND)
 
 struct emlio_courier {
-    emlio_backlog *backlog;
+    emlio_line_buffer *backlog;
     emlio_influx *influx;
     emlio_spool *spool;
-    emlio_ledger ledger;
+    emlio_sink_stats ledger;
     uint64_t limit, used; /* the spool's bytes */
     int64_t collected_at, look_at;
     int64_t pause, retry_at;
@@ -27,7 +27,7 @@ struct emlio_courier {
     int64_t give_up_at;  /* on the present request from memory */
 };
 
-emlio_status emlio_courier_open(const emlio_sink_settings *settings, emlio_backlog *backlog,
+emlio_status emlio_courier_open(const emlio_sink_settings *settings, emlio_line_buffer *backlog,
                                 emlio_courier **out, emlio_error *err)
 {
     emlio_courier *c = calloc(1, sizeof *c);
@@ -70,35 +70,35 @@ static void measure(emlio_courier *c)
 
 static void collect(emlio_courier *c)
 {
-    emlio_backlog_collect(c->backlog);
+    emlio_line_buffer_collect(c->backlog);
     c->collected_at = emlio_now();
 }
 
 static emlio_span next_lines(const emlio_courier *c)
 {
-    return emlio_lines_front(emlio_backlog_held(c->backlog), EMLIO_SPOOL_PIECE);
+    return emlio_lp_front(emlio_line_buffer_held(c->backlog), EMLIO_SPOOL_MAX_SEGMENT);
 }
 
 /* Moves the lines in memory to the spool. They stay where they are if it cannot be written. */
 static void stow(emlio_courier *c)
 {
-    emlio_ledger *ledger = &c->ledger;
+    emlio_sink_stats *ledger = &c->ledger;
     for (emlio_span lines; c->limit > 0 && (lines = next_lines(c)).size > 0;) {
         emlio_bytes kept = {0};
         measure(c);
-        uint64_t left_out = emlio_backlog_admit(&kept, lines, c->used, c->limit);
+        uint64_t left_out = emlio_line_buffer_admit(&kept, lines, c->used, c->limit);
         ledger->spoiled.status = EMLIO_OK;
         bool stowed = kept.size == 0 || emlio_spool_add(c->spool, emlio_bytes_span(&kept),
                                                         &ledger->spoiled) == EMLIO_OK;
         if (stowed) {
             c->used += kept.size;
-            ledger->spooled += emlio_lines_count(lines) - left_out;
+            ledger->spooled += emlio_lp_count(lines) - left_out;
             ledger->dropped += left_out;
         }
         if (stowed && left_out > 0)
             emlio_error_set(&ledger->loss, EMLIO_ESOURCE, "the spool was full (see spool_bytes)");
         emlio_bytes_free(&kept);
-        emlio_backlog_settle(c->backlog, stowed ? lines.size : 0, ledger);
+        emlio_line_buffer_settle(c->backlog, stowed ? lines.size : 0, ledger);
         if (!stowed)
             return;
     }
@@ -107,14 +107,14 @@ static void stow(emlio_courier *c)
 static bool is_due(const emlio_courier *c)
 {
     int64_t now = emlio_now();
-    return now >= c->retry_at && now < emlio_backlog_pulse(c->backlog);
+    return now >= c->retry_at && now < emlio_line_buffer_pulse(c->backlog);
 }
 
 /* Returns the bytes that are settled. Those are all, unless the ledger has a delay. */
 static size_t send_lines(emlio_courier *c, emlio_span lines, const emlio_watch *watch)
 {
-    emlio_ledger *ledger = &c->ledger;
-    emlio_influx_receipt receipt;
+    emlio_sink_stats *ledger = &c->ledger;
+    emlio_influx_result receipt;
     emlio_error failure;
     emlio_status rc = emlio_influx_write(c->influx, lines, watch, &receipt, &failure);
     ledger->written += receipt.written;
@@ -141,7 +141,7 @@ static bool while_sending_held(void *context, const emlio_event *event)
 {
     (void)event;
     emlio_courier *c = context;
-    int64_t deadline = emlio_backlog_pulse(c->backlog);
+    int64_t deadline = emlio_line_buffer_pulse(c->backlog);
     return emlio_now() < EMLIO_MIN(deadline, c->give_up_at);
 }
 
@@ -150,13 +150,13 @@ static void send_held(emlio_courier *c)
     const emlio_watch watch = {while_sending_held, c};
     /* Breaking a request off must not cost any line. */
     bool has_room = !c->ledger.spoiled.status &&
-                    c->used + emlio_backlog_held(c->backlog).size <= c->limit / 4 * 3;
-    c->give_up_at = has_room ? emlio_now() + EMLIO_BACKLOG_PERIOD : INT64_MAX;
+                    c->used + emlio_line_buffer_held(c->backlog).size <= c->limit / 4 * 3;
+    c->give_up_at = has_room ? emlio_now() + EMLIO_LINE_BUFFER_PERIOD : INT64_MAX;
     for (emlio_span lines; (lines = next_lines(c)).size > 0;) {
         size_t settled = send_lines(c, lines, &watch);
         if (settled == lines.size)
             c->ledger.spoiled.status = EMLIO_OK;
-        emlio_backlog_settle(c->backlog, settled, &c->ledger);
+        emlio_line_buffer_settle(c->backlog, settled, &c->ledger);
         if (settled < lines.size)
             return;
     }
@@ -166,11 +166,11 @@ static bool while_sending_spooled(void *context, const emlio_event *event)
 {
     (void)event;
     emlio_courier *c = context;
-    if (emlio_now() - c->collected_at >= EMLIO_BACKLOG_PERIOD) {
+    if (emlio_now() - c->collected_at >= EMLIO_LINE_BUFFER_PERIOD) {
         collect(c);
         stow(c);
     }
-    return emlio_now() < emlio_backlog_pulse(c->backlog);
+    return emlio_now() < emlio_line_buffer_pulse(c->backlog);
 }
 
 static void send_spooled(emlio_courier *c)
@@ -183,9 +183,9 @@ static void send_spooled(emlio_courier *c)
             emlio_error_set(&c->ledger.loss, EMLIO_EDATA, "a crash had cut a spool file short");
         uint64_t before = c->used;
         measure(c);
-        emlio_backlog_settle(c->backlog, 0, &c->ledger);
+        emlio_line_buffer_settle(c->backlog, 0, &c->ledger);
         /* The next round goes on. A piece that cannot be removed must not make this one endless. */
-        if (c->used >= before || emlio_now() - c->collected_at >= EMLIO_BACKLOG_PERIOD)
+        if (c->used >= before || emlio_now() - c->collected_at >= EMLIO_LINE_BUFFER_PERIOD)
             return;
     }
 }
@@ -195,7 +195,7 @@ void emlio_courier_deliver(emlio_courier *c)
     collect(c);
     if (c->ledger.spooled > 0 || emlio_now() >= c->look_at) {
         measure(c);
-        emlio_backlog_settle(c->backlog, 0, &c->ledger);
+        emlio_line_buffer_settle(c->backlog, 0, &c->ledger);
     }
     if (is_due(c))
         send_held(c);
@@ -212,7 +212,7 @@ void emlio_courier_finish(emlio_courier *c)
         emlio_courier_deliver(c);
         int64_t next = EMLIO_MAX(c->retry_at, emlio_now() + FIRST_PAUSE / 10);
         bool all_sent = c->ledger.spooled == 0 && next_lines(c).size == 0;
-        if (all_sent || next >= emlio_backlog_pulse(c->backlog))
+        if (all_sent || next >= emlio_line_buffer_pulse(c->backlog))
             return;
         struct timespec until = {next / EMLIO_SECOND, next % EMLIO_SECOND};
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);

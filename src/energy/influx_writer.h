@@ -8,7 +8,7 @@
 typedef struct emlio_courier emlio_courier;
 
 /* Makes no request. */
-emlio_status emlio_courier_open(const emlio_sink_settings *settings, emlio_backlog *backlog,
+emlio_status emlio_courier_open(const emlio_sink_settings *settings, emlio_line_buffer *backlog,
                                 emlio_courier **courier, emlio_error *err);
 
 /* Accepts NULL. */

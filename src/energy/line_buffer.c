@@ -13,21 +13,21 @@
 /* A writer that is silent for this long is stuck in a system call. */
 #define STALL (3 * EMLIO_SECOND)
 
-struct emlio_backlog {
+struct emlio_line_buffer {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     emlio_bytes incoming;
     emlio_bytes held;           /* the writer reads it without the lock */
     uint64_t lines, overflowed; /* in those two, and kept out of them */
-    emlio_ledger ledger;
+    emlio_sink_stats ledger;
     int64_t heard_at, deadline;
     bool ended, frozen;
     emlio_sink_state last;
 };
 
-emlio_backlog *emlio_backlog_new(void)
+emlio_line_buffer *emlio_line_buffer_new(void)
 {
-    emlio_backlog *backlog = calloc(1, sizeof *backlog);
+    emlio_line_buffer *backlog = calloc(1, sizeof *backlog);
     if (!backlog)
         return NULL;
     pthread_mutex_init(&backlog->lock, NULL);
@@ -37,7 +37,7 @@ emlio_backlog *emlio_backlog_new(void)
     return backlog;
 }
 
-void emlio_backlog_free(emlio_backlog *backlog)
+void emlio_line_buffer_free(emlio_line_buffer *backlog)
 {
     if (!backlog)
         return;
@@ -63,11 +63,11 @@ static bool is_batch_event(emlio_span line)
     return memmem(line.data, line.size, tag, strlen(tag)) != NULL;
 }
 
-uint64_t emlio_backlog_admit(emlio_bytes *kept, emlio_span lines, uint64_t used, uint64_t limit)
+uint64_t emlio_line_buffer_admit(emlio_bytes *kept, emlio_span lines, uint64_t used, uint64_t limit)
 {
     uint64_t left_out = 0, reserve_at = limit - limit / 4;
     while (lines.size > 0) {
-        emlio_span line = emlio_lines_front(lines, 0);
+        emlio_span line = emlio_lp_front(lines, 0);
         emlio_span_take(&lines, line.size, &line);
         uint64_t after = used + line.size;
         bool fits = after <= reserve_at || (after <= limit && !is_batch_event(line));
@@ -79,14 +79,14 @@ uint64_t emlio_backlog_admit(emlio_bytes *kept, emlio_span lines, uint64_t used,
     return left_out;
 }
 
-void emlio_backlog_add(emlio_backlog *backlog, emlio_span lines)
+void emlio_line_buffer_add(emlio_line_buffer *backlog, emlio_span lines)
 {
-    uint64_t count = emlio_lines_count(lines);
+    uint64_t count = emlio_lp_count(lines);
     pthread_mutex_lock(&backlog->lock);
     if (backlog->deadline == INT64_MAX) {
         size_t before = backlog->incoming.size;
-        uint64_t left_out = emlio_backlog_admit(&backlog->incoming, lines,
-                                                before + backlog->held.size, MEMORY_LIMIT);
+        uint64_t left_out = emlio_line_buffer_admit(&backlog->incoming, lines,
+                                                    before + backlog->held.size, MEMORY_LIMIT);
         backlog->lines += count - left_out;
         backlog->overflowed += left_out;
         if (before < MANY_BYTES && backlog->incoming.size >= MANY_BYTES)
@@ -95,9 +95,9 @@ void emlio_backlog_add(emlio_backlog *backlog, emlio_span lines)
     pthread_mutex_unlock(&backlog->lock);
 }
 
-static void describe(const emlio_backlog *backlog, bool stuck, emlio_sink_state *state)
+static void describe(const emlio_line_buffer *backlog, bool stuck, emlio_sink_state *state)
 {
-    const emlio_ledger *ledger = &backlog->ledger;
+    const emlio_sink_stats *ledger = &backlog->ledger;
     state->written = ledger->written;
     state->waiting = backlog->lines + ledger->spooled;
     state->dropped = backlog->overflowed + ledger->dropped;
@@ -117,7 +117,7 @@ static void describe(const emlio_backlog *backlog, bool stuck, emlio_sink_state 
     emlio_text_printable(state->problem, sizeof state->problem, text);
 }
 
-void emlio_backlog_report(emlio_backlog *backlog, emlio_sink_state *state)
+void emlio_line_buffer_report(emlio_line_buffer *backlog, emlio_sink_state *state)
 {
     pthread_mutex_lock(&backlog->lock);
     if (backlog->frozen)
@@ -127,7 +127,7 @@ void emlio_backlog_report(emlio_backlog *backlog, emlio_sink_state *state)
     pthread_mutex_unlock(&backlog->lock);
 }
 
-bool emlio_backlog_close(emlio_backlog *backlog, int64_t deadline, int64_t last_moment)
+bool emlio_line_buffer_close(emlio_line_buffer *backlog, int64_t deadline, int64_t last_moment)
 {
     pthread_mutex_lock(&backlog->lock);
     backlog->deadline = deadline;
@@ -143,7 +143,7 @@ bool emlio_backlog_close(emlio_backlog *backlog, int64_t deadline, int64_t last_
     return ended;
 }
 
-bool emlio_backlog_wait(emlio_backlog *backlog, int64_t time)
+bool emlio_line_buffer_wait(emlio_line_buffer *backlog, int64_t time)
 {
     pthread_mutex_lock(&backlog->lock);
     while (backlog->deadline == INT64_MAX && backlog->incoming.size < MANY_BYTES &&
@@ -154,7 +154,7 @@ bool emlio_backlog_wait(emlio_backlog *backlog, int64_t time)
     return open;
 }
 
-int64_t emlio_backlog_pulse(emlio_backlog *backlog)
+int64_t emlio_line_buffer_pulse(emlio_line_buffer *backlog)
 {
     pthread_mutex_lock(&backlog->lock);
     backlog->heard_at = emlio_now();
@@ -171,7 +171,7 @@ static void clear(emlio_bytes *bytes)
         emlio_bytes_free(bytes);
 }
 
-void emlio_backlog_collect(emlio_backlog *backlog)
+void emlio_line_buffer_collect(emlio_line_buffer *backlog)
 {
     pthread_mutex_lock(&backlog->lock);
     backlog->heard_at = emlio_now();
@@ -181,7 +181,7 @@ void emlio_backlog_collect(emlio_backlog *backlog)
         backlog->held = backlog->incoming;
         backlog->incoming = spare;
     } else if (!try_to_add(&backlog->held, fresh)) {
-        uint64_t lost = emlio_lines_count(fresh);
+        uint64_t lost = emlio_lp_count(fresh);
         backlog->lines -= lost;
         backlog->overflowed += lost;
     }
@@ -189,15 +189,16 @@ void emlio_backlog_collect(emlio_backlog *backlog)
     pthread_mutex_unlock(&backlog->lock);
 }
 
-emlio_span emlio_backlog_held(const emlio_backlog *backlog)
+emlio_span emlio_line_buffer_held(const emlio_line_buffer *backlog)
 {
     return emlio_bytes_span(&backlog->held);
 }
 
-void emlio_backlog_settle(emlio_backlog *backlog, size_t size, const emlio_ledger *ledger)
+void emlio_line_buffer_settle(emlio_line_buffer *backlog, size_t size,
+                              const emlio_sink_stats *ledger)
 {
     emlio_bytes *held = &backlog->held;
-    uint64_t count = emlio_lines_count((emlio_span){held->data, size});
+    uint64_t count = emlio_lp_count((emlio_span){held->data, size});
     if (size > 0)
         memmove(held->data, held->data + size, held->size - size);
     pthread_mutex_lock(&backlog->lock);
@@ -210,7 +211,7 @@ void emlio_backlog_settle(emlio_backlog *backlog, size_t size, const emlio_ledge
     pthread_mutex_unlock(&backlog->lock);
 }
 
-void emlio_backlog_end(emlio_backlog *backlog)
+void emlio_line_buffer_end(emlio_line_buffer *backlog)
 {
     pthread_mutex_lock(&backlog->lock);
     backlog->ended = true;

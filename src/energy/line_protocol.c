@@ -10,27 +10,27 @@ enum {
     LONGEST_TEXT = 4096
 };
 
-static void add(emlio_line *line, const char *text)
+static void add(emlio_lp_writer *line, const char *text)
 {
     emlio_bytes_add(line->out, text, strlen(text));
 }
 
-emlio_line emlio_line_begin(emlio_bytes *out, const char *measurement)
+emlio_lp_writer emlio_lp_begin(emlio_bytes *out, const char *measurement)
 {
-    emlio_line line = {out, false};
+    emlio_lp_writer line = {out, false};
     add(&line, measurement);
     return line;
 }
 
 /* Adds `text` up to the first of `special`, and returns what remains. */
-static const char *add_until(emlio_line *line, const char *text, const char *special)
+static const char *add_until(emlio_lp_writer *line, const char *text, const char *special)
 {
     size_t plain = strcspn(text, special);
     emlio_bytes_add(line->out, text, plain);
     return text + plain;
 }
 
-void emlio_line_tag(emlio_line *line, const char *key, const char *value)
+void emlio_lp_tag(emlio_lp_writer *line, const char *key, const char *value)
 {
     if (!value || !*value)
         return;
@@ -48,7 +48,7 @@ void emlio_line_tag(emlio_line *line, const char *key, const char *value)
     }
 }
 
-static void add_field(emlio_line *line, const char *key, const char *value)
+static void add_field(emlio_lp_writer *line, const char *key, const char *value)
 {
     add(line, line->has_fields ? "," : " ");
     add(line, key);
@@ -57,7 +57,7 @@ static void add_field(emlio_line *line, const char *key, const char *value)
     line->has_fields = true;
 }
 
-void emlio_line_number(emlio_line *line, const char *key, double value)
+void emlio_lp_number(emlio_lp_writer *line, const char *key, double value)
 {
     if (!isfinite(value))
         return;
@@ -73,19 +73,19 @@ void emlio_line_number(emlio_line *line, const char *key, double value)
     add_field(line, key, text);
 }
 
-void emlio_line_integer(emlio_line *line, const char *key, int64_t value)
+void emlio_lp_integer(emlio_lp_writer *line, const char *key, int64_t value)
 {
     char text[24];
     snprintf(text, sizeof text, "%" PRId64 "i", value);
     add_field(line, key, text);
 }
 
-void emlio_line_flag(emlio_line *line, const char *key, bool value)
+void emlio_lp_flag(emlio_lp_writer *line, const char *key, bool value)
 {
     add_field(line, key, value ? "true" : "false");
 }
 
-void emlio_line_text(emlio_line *line, const char *key, const char *value)
+void emlio_lp_text(emlio_lp_writer *line, const char *key, const char *value)
 {
     char text[LONGEST_TEXT + 1];
     emlio_text_printable(text, sizeof text, value ? value : "");
@@ -97,33 +97,33 @@ void emlio_line_text(emlio_line *line, const char *key, const char *value)
     add(line, "\"");
 }
 
-void emlio_line_end(emlio_line *line, int64_t time)
+void emlio_lp_end(emlio_lp_writer *line, int64_t time)
 {
     char text[24];
     snprintf(text, sizeof text, " %" PRId64 "\n", time);
     add(line, text);
 }
 
-uint64_t emlio_lines_count(emlio_span lines)
+uint64_t emlio_lp_count(emlio_span lines)
 {
     uint64_t count = 0;
     for (emlio_span line; lines.size > 0; count++)
-        emlio_span_take(&lines, emlio_lines_front(lines, 0).size, &line);
+        emlio_span_take(&lines, emlio_lp_front(lines, 0).size, &line);
     return count;
 }
 
-emlio_span emlio_lines_front(emlio_span lines, size_t size)
+emlio_span emlio_lp_front(emlio_span lines, size_t size)
 {
     if (lines.size <= size)
         return lines;
-    emlio_span front = emlio_lines_whole((emlio_span){lines.data, size});
+    emlio_span front = emlio_lp_whole((emlio_span){lines.data, size});
     if (front.size > 0)
         return front;
     const uint8_t *end = memchr(lines.data, '\n', lines.size);
     return (emlio_span){lines.data, end ? (size_t)(end + 1 - lines.data) : lines.size};
 }
 
-emlio_span emlio_lines_whole(emlio_span text)
+emlio_span emlio_lp_whole(emlio_span text)
 {
     const uint8_t *end = text.size ? memrchr(text.data, '\n', text.size) : NULL;
     return (emlio_span){text.data, end ? (size_t)(end + 1 - text.data) : 0};

@@ -5,33 +5,33 @@
 
 #include "base/bytes.h"
 
-typedef struct emlio_line {
+typedef struct emlio_lp_writer {
     emlio_bytes *out;
     bool has_fields;
-} emlio_line;
+} emlio_lp_writer;
 
-emlio_line emlio_line_begin(emlio_bytes *out, const char *measurement);
+emlio_lp_writer emlio_lp_begin(emlio_bytes *out, const char *measurement);
 
 /* An empty value is left out. Tags and texts are made printable, as by emlio_text_printable, and
  * cut at 4 KiB. A tag cannot hold a backslash at its end or before a comma, a space or an equals
  * sign, so there it becomes \x5c. */
-void emlio_line_tag(emlio_line *line, const char *key, const char *value);
+void emlio_lp_tag(emlio_lp_writer *line, const char *key, const char *value);
 
 /* A number that is not finite is left out. Twelve digits are kept. */
-void emlio_line_number(emlio_line *line, const char *key, double value);
-void emlio_line_integer(emlio_line *line, const char *key, int64_t value);
-void emlio_line_flag(emlio_line *line, const char *key, bool value);
-void emlio_line_text(emlio_line *line, const char *key, const char *value);
+void emlio_lp_number(emlio_lp_writer *line, const char *key, double value);
+void emlio_lp_integer(emlio_lp_writer *line, const char *key, int64_t value);
+void emlio_lp_flag(emlio_lp_writer *line, const char *key, bool value);
+void emlio_lp_text(emlio_lp_writer *line, const char *key, const char *value);
 
 /* `time` is in nanoseconds since 1970. */
-void emlio_line_end(emlio_line *line, int64_t time);
+void emlio_lp_end(emlio_lp_writer *line, int64_t time);
 
-uint64_t emlio_lines_count(emlio_span lines);
+uint64_t emlio_lp_count(emlio_span lines);
 
 /* The lines at the front that fit in `size` bytes, or the first line if none does. */
-emlio_span emlio_lines_front(emlio_span lines, size_t size);
+emlio_span emlio_lp_front(emlio_span lines, size_t size);
 
 /* `text` less whatever follows its last newline. */
-emlio_span emlio_lines_whole(emlio_span text);
+emlio_span emlio_lp_whole(emlio_span text);
 
 #endif

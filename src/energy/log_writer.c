@@ -19,7 +19,7 @@ enum {
     LOG_VERSION = 1
 };
 
-struct emlio_journal {
+struct emlio_log_writer {
     emlio_sink *sink;
     char node[256], program[256], id[17];
     pid_t pid;
@@ -32,24 +32,24 @@ struct emlio_journal {
 };
 
 /* Takes the lock. */
-static emlio_line begin(emlio_journal *journal, const char *measurement)
+static emlio_lp_writer begin(emlio_log_writer *journal, const char *measurement)
 {
     pthread_mutex_lock(&journal->lock);
     journal->text.size = 0;
-    emlio_line line = emlio_line_begin(&journal->text, measurement);
-    emlio_line_tag(&line, "node", journal->node);
-    emlio_line_tag(&line, "monitor", journal->id);
+    emlio_lp_writer line = emlio_lp_begin(&journal->text, measurement);
+    emlio_lp_tag(&line, "node", journal->node);
+    emlio_lp_tag(&line, "monitor", journal->id);
     if (journal->steps > 0) {
         char steps[16];
         snprintf(steps, sizeof steps, "%u", journal->steps);
-        emlio_line_tag(&line, "steps", steps);
+        emlio_lp_tag(&line, "steps", steps);
     }
     return line;
 }
 
-static void end(emlio_journal *journal, emlio_line *line, int64_t time)
+static void end(emlio_log_writer *journal, emlio_lp_writer *line, int64_t time)
 {
-    emlio_line_end(line, time);
+    emlio_lp_end(line, time);
     if (journal->text.failed)
         emlio_bytes_free(&journal->text);
     else
@@ -57,29 +57,29 @@ static void end(emlio_journal *journal, emlio_line *line, int64_t time)
     pthread_mutex_unlock(&journal->lock);
 }
 
-static void describe(emlio_line *line, const char *component, const emlio_basis *basis)
+static void describe(emlio_lp_writer *line, const char *component, const emlio_provenance *basis)
 {
     char key[32];
     snprintf(key, sizeof key, "%s_reason", component);
-    emlio_line_text(line, key, basis->reason);
+    emlio_lp_text(line, key, basis->reason);
     snprintf(key, sizeof key, "%s_remedy", component);
-    emlio_line_text(line, key, basis->remedy);
+    emlio_lp_text(line, key, basis->remedy);
     snprintf(key, sizeof key, "%s_idle_w", component);
-    emlio_line_number(line, key, basis->idle_watts);
+    emlio_lp_number(line, key, basis->idle_watts);
 }
 
-void emlio_journal_begin(emlio_journal *journal, const emlio_basis bases[EMLIO_COMPONENTS],
-                         int64_t interval)
+void emlio_log_writer_begin(emlio_log_writer *journal,
+                            const emlio_provenance bases[EMLIO_COMPONENTS], int64_t interval)
 {
     char boot[64];
     emlio_read_text("/proc/sys/kernel/random/boot_id", boot, sizeof boot);
-    emlio_line line = begin(journal, "emlio_monitor");
-    emlio_line_integer(&line, "version", LOG_VERSION);
-    emlio_line_text(&line, "boot", boot);
-    emlio_line_text(&line, "program", journal->program);
-    emlio_line_integer(&line, "pid", journal->pid);
-    emlio_line_text(&line, "gpus", bases[EMLIO_GPU].devices);
-    emlio_line_number(&line, "interval", emlio_seconds(interval));
+    emlio_lp_writer line = begin(journal, "emlio_monitor");
+    emlio_lp_integer(&line, "version", LOG_VERSION);
+    emlio_lp_text(&line, "boot", boot);
+    emlio_lp_text(&line, "program", journal->program);
+    emlio_lp_integer(&line, "pid", journal->pid);
+    emlio_lp_text(&line, "gpus", bases[EMLIO_GPU].devices);
+    emlio_lp_number(&line, "interval", emlio_seconds(interval));
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
         journal->kinds[c] = bases[c].kind;
         describe(&line, emlio_component_names[c], &bases[c]);
@@ -87,20 +87,20 @@ void emlio_journal_begin(emlio_journal *journal, const emlio_basis bases[EMLIO_C
     end(journal, &line, emlio_read_clock(CLOCK_REALTIME));
 }
 
-void emlio_journal_tick(emlio_journal *journal, const emlio_tick *tick)
+void emlio_log_writer_tick(emlio_log_writer *journal, const emlio_tick *tick)
 {
-    emlio_line line = begin(journal, "emlio_energy");
+    emlio_lp_writer line = begin(journal, "emlio_energy");
     for (int c = 0; c < EMLIO_COMPONENTS; c++)
-        emlio_line_tag(&line, emlio_component_names[c], emlio_energy_kind_names[journal->kinds[c]]);
-    emlio_line_number(&line, "seconds", tick->tally.seconds);
-    emlio_line_integer(&line, "uptime", tick->end);
+        emlio_lp_tag(&line, emlio_component_names[c], emlio_energy_kind_names[journal->kinds[c]]);
+    emlio_lp_number(&line, "seconds", tick->tally.seconds);
+    emlio_lp_integer(&line, "uptime", tick->end);
     for (int q = 0; q < EMLIO_QUANTITIES; q++)
-        emlio_line_number(&line, emlio_quantity_fields[q], tick->tally.amounts[q]);
-    emlio_line_flag(&line, "interpolated", tick->interpolated);
+        emlio_lp_number(&line, emlio_quantity_fields[q], tick->tally.amounts[q]);
+    emlio_lp_flag(&line, "interpolated", tick->interpolated);
     end(journal, &line, tick->wall_end);
 }
 
-void emlio_journal_event(emlio_journal *journal, const emlio_happening *h)
+void emlio_log_writer_event(emlio_log_writer *journal, const emlio_log_event *h)
 {
     const struct {
         const char *key;
@@ -110,20 +110,20 @@ void emlio_journal_event(emlio_journal *journal, const emlio_happening *h)
                   {"step", h->step},
                   {"samples", h->samples},
                   {"bytes", h->bytes}};
-    emlio_line line = begin(journal, "emlio_event");
-    emlio_line_tag(&line, "role", h->role);
-    emlio_line_tag(&line, "kind", h->kind);
-    emlio_line_text(&line, "label", h->name);
+    emlio_lp_writer line = begin(journal, "emlio_event");
+    emlio_lp_tag(&line, "role", h->role);
+    emlio_lp_tag(&line, "kind", h->kind);
+    emlio_lp_text(&line, "label", h->name);
     for (size_t i = 0; i < EMLIO_COUNT(counts); i++)
         if (counts[i].value >= 0)
-            emlio_line_integer(&line, counts[i].key, counts[i].value);
-    emlio_line_number(&line, "seconds", h->seconds);
+            emlio_lp_integer(&line, counts[i].key, counts[i].value);
+    emlio_lp_number(&line, "seconds", h->seconds);
     int64_t now = emlio_read_clock(CLOCK_REALTIME);
     journal->latest_event = EMLIO_MAX(now, journal->latest_event + 1);
     end(journal, &line, journal->latest_event);
 }
 
-void emlio_journal_step(emlio_journal *journal)
+void emlio_log_writer_step(emlio_log_writer *journal)
 {
     pthread_mutex_lock(&journal->lock);
     journal->steps++;
@@ -131,16 +131,16 @@ void emlio_journal_step(emlio_journal *journal)
     pthread_mutex_unlock(&journal->lock);
 }
 
-emlio_sink *emlio_journal_sink(const emlio_journal *journal)
+emlio_sink *emlio_log_writer_sink(const emlio_log_writer *journal)
 {
     return journal->sink;
 }
 
-emlio_status emlio_journal_open(const emlio_sink_settings *settings, const char *node,
-                                const char *program, pid_t pid, emlio_journal **out,
-                                emlio_error *err)
+emlio_status emlio_log_writer_open(const emlio_sink_settings *settings, const char *node,
+                                   const char *program, pid_t pid, emlio_log_writer **out,
+                                   emlio_error *err)
 {
-    emlio_journal *journal = calloc(1, sizeof *journal);
+    emlio_log_writer *journal = calloc(1, sizeof *journal);
     if (!journal)
         return emlio_fail_memory(err);
     uint64_t id;
@@ -153,14 +153,14 @@ emlio_status emlio_journal_open(const emlio_sink_settings *settings, const char 
     pthread_mutex_init(&journal->lock, NULL);
     emlio_status rc = emlio_sink_open(settings, &journal->sink, err);
     if (rc != EMLIO_OK) {
-        emlio_journal_free(journal);
+        emlio_log_writer_free(journal);
         return rc;
     }
     *out = journal;
     return EMLIO_OK;
 }
 
-void emlio_journal_free(emlio_journal *journal)
+void emlio_log_writer_free(emlio_log_writer *journal)
 {
     if (!journal)
         return;

@@ -7,41 +7,41 @@
 #include "energy/accumulator.h"
 #include "energy/sink.h"
 
-typedef struct emlio_journal emlio_journal;
+typedef struct emlio_log_writer emlio_log_writer;
 
 /* Numbers that are negative, or NAN, are left out. */
-typedef struct emlio_happening {
+typedef struct emlio_log_event {
     const char *role; /* loader, daemon, push, receiver or monitor */
     const char *kind; /* batch_sent, batch_received, epoch_start, epoch_end, window, clock_offset */
     const char *name; /* of the source, the peer or the window */
     int64_t rank, epoch, step, samples, bytes;
     double seconds; /* how long a window or an epoch lasted; a peer's clock less ours */
-} emlio_happening;
+} emlio_log_event;
 
 /* One with only these three set. */
-static inline emlio_happening emlio_happening_of(const char *role, const char *kind,
+static inline emlio_log_event emlio_log_event_of(const char *role, const char *kind,
                                                  const char *name)
 {
-    return (emlio_happening){role, kind, name, -1, -1, -1, -1, -1, NAN};
+    return (emlio_log_event){role, kind, name, -1, -1, -1, -1, -1, NAN};
 }
 
 /* `program` and `pid` say whose share is logged. */
-emlio_status emlio_journal_open(const emlio_sink_settings *settings, const char *node,
-                                const char *program, pid_t pid, emlio_journal **journal,
-                                emlio_error *err);
+emlio_status emlio_log_writer_open(const emlio_sink_settings *settings, const char *node,
+                                   const char *program, pid_t pid, emlio_log_writer **journal,
+                                   emlio_error *err);
 
 /* Before any tick. */
-void emlio_journal_begin(emlio_journal *journal, const emlio_basis bases[EMLIO_COMPONENTS],
-                         int64_t interval);
-void emlio_journal_tick(emlio_journal *journal, const emlio_tick *tick);
-void emlio_journal_event(emlio_journal *journal, const emlio_happening *happening);
+void emlio_log_writer_begin(emlio_log_writer *journal,
+                            const emlio_provenance bases[EMLIO_COMPONENTS], int64_t interval);
+void emlio_log_writer_tick(emlio_log_writer *journal, const emlio_tick *tick);
+void emlio_log_writer_event(emlio_log_writer *journal, const emlio_log_event *happening);
 
 /* The wall clock has stepped, so times may come again. */
-void emlio_journal_step(emlio_journal *journal);
+void emlio_log_writer_step(emlio_log_writer *journal);
 
-emlio_sink *emlio_journal_sink(const emlio_journal *journal);
+emlio_sink *emlio_log_writer_sink(const emlio_log_writer *journal);
 
 /* Its sink has been finished. Accepts NULL. */
-void emlio_journal_free(emlio_journal *journal);
+void emlio_log_writer_free(emlio_log_writer *journal);
 
 #endif

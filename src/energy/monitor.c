@@ -18,7 +18,7 @@
 #include "base/thread.h"
 #include "base/util.h"
 #include "base/watch.h"
-#include "energy/node.h"
+#include "energy/node_meter.h"
 #include "energy/sampling.h"
 #include "energy/summary.h"
 
@@ -30,12 +30,12 @@
 
 /* All the windows of one name, added up. */
 typedef struct window_sum {
-    emlio_snapshot used;
+    emlio_sampled_totals used;
     uint64_t count;
 } window_sum;
 
 struct emlio_mark {
-    emlio_snapshot start;
+    emlio_sampled_totals start;
     char name[1024];
 };
 
@@ -44,12 +44,12 @@ struct emlio_monitor {
     unsigned forks;
     char node[256];
     int64_t wall_start;
-    emlio_basis bases[EMLIO_COMPONENTS];
-    emlio_journal *journal;
+    emlio_provenance bases[EMLIO_COMPONENTS];
+    emlio_log_writer *journal;
 
     pthread_mutex_t lock;
     emlio_sampling *sampling; /* NULL once stopped */
-    emlio_snapshot last;
+    emlio_sampled_totals last;
     json_t *places; /* from a window's name to its place among the sums */
     emlio_bytes sums;
 };
@@ -64,26 +64,27 @@ static emlio_status check_process(const emlio_monitor *monitor, emlio_error *err
 }
 
 /* Takes the lock. */
-static emlio_snapshot lock_and_look(emlio_monitor *monitor)
+static emlio_sampled_totals lock_and_look(emlio_monitor *monitor)
 {
     pthread_mutex_lock(&monitor->lock);
     if (monitor->sampling)
-        emlio_sampling_snapshot(monitor->sampling, &monitor->last);
+        emlio_sampling_read(monitor->sampling, &monitor->last);
     return monitor->last;
 }
 
-static json_t *describe(const emlio_monitor *monitor, const emlio_snapshot *used)
+static json_t *describe(const emlio_monitor *monitor, const emlio_sampled_totals *used)
 {
-    emlio_basis bases[EMLIO_COMPONENTS];
+    emlio_provenance bases[EMLIO_COMPONENTS];
     memcpy(bases, monitor->bases, sizeof bases);
     for (int c = 0; c < EMLIO_COMPONENTS; c++)
         if (bases[c].kind == EMLIO_MEASURED && !(used->tally.amounts[c] > 0))
-            emlio_basis_set(&bases[c], EMLIO_UNAVAILABLE,
-                            "measure for longer; in some virtual machines it never does",
-                            "its counter did not move in this time");
+            emlio_provenance_set(&bases[c], EMLIO_UNAVAILABLE,
+                                 "measure for longer; in some virtual machines it never does",
+                                 "its counter did not move in this time");
         else if (used->guessed[c] && bases[c].kind == EMLIO_MEASURED)
-            emlio_basis_set(&bases[c], EMLIO_ESTIMATED, "look in the kernel's log for its driver",
-                            "the counter has stopped answering, so its mean power is carried on");
+            emlio_provenance_set(
+                &bases[c], EMLIO_ESTIMATED, "look in the kernel's log for its driver",
+                "the counter has stopped answering, so its mean power is carried on");
     return emlio_summary_json(&used->tally, bases);
 }
 
@@ -116,7 +117,7 @@ emlio_status emlio_monitor_begin(emlio_monitor *monitor, const char *name, emlio
 }
 
 /* A quantity that was not yet known at the start was zero then. */
-static emlio_snapshot since(const emlio_snapshot *start, emlio_snapshot now)
+static emlio_sampled_totals since(const emlio_sampled_totals *start, emlio_sampled_totals now)
 {
     now.tally.seconds -= start->tally.seconds;
     for (int q = 0; q < EMLIO_QUANTITIES; q++) {
@@ -128,7 +129,7 @@ static emlio_snapshot since(const emlio_snapshot *start, emlio_snapshot now)
     return now;
 }
 
-static bool add_window(emlio_monitor *monitor, const char *name, const emlio_snapshot *used)
+static bool add_window(emlio_monitor *monitor, const char *name, const emlio_sampled_totals *used)
 {
     const json_t *place = json_object_get(monitor->places, name);
     if (!place) {
@@ -138,7 +139,7 @@ static bool add_window(emlio_monitor *monitor, const char *name, const emlio_sna
                json_object_set_new(monitor->places, name, json_integer((json_int_t)count)) == 0;
     }
     window_sum *sum = (window_sum *)(void *)monitor->sums.data + json_integer_value(place);
-    emlio_tally *tally = &sum->used.tally;
+    emlio_energy_totals *tally = &sum->used.tally;
     sum->count++;
     tally->seconds += used->tally.seconds;
     for (int q = 0; q < EMLIO_QUANTITIES; q++)
@@ -154,10 +155,10 @@ emlio_status emlio_monitor_end(emlio_monitor *monitor, emlio_mark *mark, char **
 {
     emlio_status rc = check_process(monitor, err);
     if (rc == EMLIO_OK) {
-        emlio_snapshot used = since(&mark->start, lock_and_look(monitor));
+        emlio_sampled_totals used = since(&mark->start, lock_and_look(monitor));
         rc = add_window(monitor, mark->name, &used) ? EMLIO_OK : emlio_fail_memory(err);
         pthread_mutex_unlock(&monitor->lock);
-        emlio_happening happening = emlio_happening_of("monitor", "window", mark->name);
+        emlio_log_event happening = emlio_log_event_of("monitor", "window", mark->name);
         happening.seconds = used.tally.seconds;
         emlio_monitor_log(monitor, &happening);
         if (rc == EMLIO_OK && json)
@@ -190,7 +191,7 @@ static json_t *describe_sink(const emlio_monitor *monitor)
     if (!monitor->journal)
         return json_null();
     emlio_sink_state state;
-    emlio_sink_report(emlio_journal_sink(monitor->journal), &state);
+    emlio_sink_report(emlio_log_writer_sink(monitor->journal), &state);
     return json_pack("{ss sI sI sI ss?}", "name", state.name, "written", (json_int_t)state.written,
                      "waiting", (json_int_t)state.waiting, "dropped", (json_int_t)state.dropped,
                      "problem", *state.problem ? state.problem : NULL);
@@ -201,7 +202,7 @@ emlio_status emlio_monitor_summary(emlio_monitor *monitor, char **json, emlio_er
     emlio_status rc = check_process(monitor, err);
     if (rc != EMLIO_OK)
         return rc;
-    emlio_snapshot used = lock_and_look(monitor);
+    emlio_sampled_totals used = lock_and_look(monitor);
     json_t *rest = json_pack("{sI sI so so}", "ticks", (json_int_t)used.ticks, "interpolated_ticks",
                              (json_int_t)used.interpolated, "windows", describe_windows(monitor),
                              "sink", describe_sink(monitor));
@@ -221,7 +222,7 @@ emlio_status emlio_monitor_save_idle(emlio_monitor *monitor, emlio_error *err)
     emlio_status rc = check_process(monitor, err);
     if (rc != EMLIO_OK)
         return rc;
-    emlio_snapshot used = lock_and_look(monitor);
+    emlio_sampled_totals used = lock_and_look(monitor);
     pthread_mutex_unlock(&monitor->lock);
     double share = used.tally.amounts[EMLIO_NODE_SECONDS] / used.tally.seconds /
                    (double)sysconf(_SC_NPROCESSORS_ONLN);
@@ -234,10 +235,10 @@ emlio_status emlio_monitor_save_idle(emlio_monitor *monitor, emlio_error *err)
     return rc == EMLIO_OK ? emlio_node_save_baseline(&used.tally, monitor->bases, err) : rc;
 }
 
-void emlio_monitor_log(emlio_monitor *monitor, const emlio_happening *happening)
+void emlio_monitor_log(emlio_monitor *monitor, const emlio_log_event *happening)
 {
     if (monitor && monitor->journal && check_process(monitor, NULL) == EMLIO_OK)
-        emlio_journal_event(monitor->journal, happening);
+        emlio_log_writer_event(monitor->journal, happening);
 }
 
 static emlio_status choose_tree(const char *process, emlio_sampling_settings *settings,
@@ -286,14 +287,14 @@ static emlio_status start(emlio_monitor *monitor, const char *const *options, em
     char path[64], name[64];
     snprintf(path, sizeof path, "/proc/%d/comm", (int)pid);
     emlio_read_text(path, name, sizeof name);
-    if (sink.where && (rc = emlio_journal_open(&sink, monitor->node, program ? program : name, pid,
-                                               &monitor->journal, err)))
+    if (sink.where && (rc = emlio_log_writer_open(&sink, monitor->node, program ? program : name,
+                                                  pid, &monitor->journal, err)))
         return rc;
     settings.journal = monitor->journal;
     rc = emlio_sampling_start(&settings, monitor->bases, &monitor->sampling, err);
     monitor->wall_start = emlio_read_clock(CLOCK_REALTIME);
     if (rc != EMLIO_OK && monitor->journal)
-        emlio_sink_finish(emlio_journal_sink(monitor->journal));
+        emlio_sink_finish(emlio_log_writer_sink(monitor->journal));
     return rc;
 }
 
@@ -323,7 +324,7 @@ emlio_status emlio_monitor_start(const char *const *options, emlio_monitor **out
 static void warn_of_losses(const emlio_monitor *monitor, const emlio_watch *watch)
 {
     emlio_sink_state state;
-    emlio_sink_report(emlio_journal_sink(monitor->journal), &state);
+    emlio_sink_report(emlio_log_writer_sink(monitor->journal), &state);
     if (state.waiting > 0 || state.dropped > 0)
         emlio_watch_log(watch, EMLIO_EVENT_WARNING,
                         "%s: %" PRIu64 " lines are waiting and %" PRIu64 " were lost: %s",
@@ -340,7 +341,7 @@ void emlio_monitor_stop(emlio_monitor *monitor, const emlio_watch *watch)
         emlio_sampling_stop(monitor->sampling, &monitor->last);
     monitor->sampling = NULL;
     if (logging)
-        emlio_sink_finish(emlio_journal_sink(monitor->journal));
+        emlio_sink_finish(emlio_log_writer_sink(monitor->journal));
     pthread_mutex_unlock(&monitor->lock);
     if (logging)
         warn_of_losses(monitor, watch);
@@ -371,7 +372,7 @@ void emlio_monitor_free(emlio_monitor *monitor)
         atomic_fetch_sub(&monitor->references, 1) > 1)
         return;
     emlio_monitor_stop(monitor, NULL);
-    emlio_journal_free(monitor->journal);
+    emlio_log_writer_free(monitor->journal);
     json_decref(monitor->places);
     emlio_bytes_free(&monitor->sums);
     pthread_mutex_destroy(&monitor->lock);

@@ -210,7 +210,7 @@ static bool is_withheld(int result)
 
 /* A GPU that a scheduler withholds is someone else's. Without one that is ours, the sum is short.
  */
-static void describe(const emlio_nvml *n, unsigned present, int failure, emlio_basis *basis)
+static void describe(const emlio_nvml *n, unsigned present, int failure, emlio_provenance *basis)
 {
     size_t counting = 0;
     for (size_t i = 0; i < n->count; i++)
@@ -219,18 +219,18 @@ static void describe(const emlio_nvml *n, unsigned present, int failure, emlio_b
                          : counting == 0      ? "power, integrated over time,"
                                               : "energy counter, or else integrated power,";
     if (failure == EMLIO_NVML_SUCCESS) {
-        emlio_basis_set(basis, EMLIO_MEASURED, "", "NVML, the %s of %u GPU%s", method, present,
-                        present == 1 ? "" : "s");
+        emlio_provenance_set(basis, EMLIO_MEASURED, "", "NVML, the %s of %u GPU%s", method, present,
+                             present == 1 ? "" : "s");
         return;
     }
-    emlio_basis why;
+    emlio_provenance why;
     emlio_nvml_explain(failure, &why);
-    emlio_basis_set(basis, is_withheld(failure) ? EMLIO_MEASURED : EMLIO_ESTIMATED, why.remedy,
-                    "NVML, the %s of only %zu of %u GPUs; for another, %s", method, n->count,
-                    present, why.reason);
+    emlio_provenance_set(basis, is_withheld(failure) ? EMLIO_MEASURED : EMLIO_ESTIMATED, why.remedy,
+                         "NVML, the %s of only %zu of %u GPUs; for another, %s", method, n->count,
+                         present, why.reason);
 }
 
-static void list_devices(const emlio_nvml *n, emlio_basis *basis)
+static void list_devices(const emlio_nvml *n, emlio_provenance *basis)
 {
     for (size_t i = 0, used = 0; i < n->count && used < sizeof basis->devices; i++) {
         uint32_t word = emlio_crc32c(0, n->gpus[i].uuid, strlen(n->gpus[i].uuid));
@@ -239,7 +239,7 @@ static void list_devices(const emlio_nvml *n, emlio_basis *basis)
     }
 }
 
-static bool find_gpus(emlio_nvml *n, emlio_basis *basis)
+static bool find_gpus(emlio_nvml *n, emlio_provenance *basis)
 {
     unsigned present;
     int failure = start(n, &present);
@@ -248,8 +248,9 @@ static bool find_gpus(emlio_nvml *n, emlio_basis *basis)
         return false;
     }
     if (present == 0) {
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE, "in a container, pass the GPUs in with --gpus",
-                        "the NVIDIA driver shows no GPU");
+        emlio_provenance_set(basis, EMLIO_UNAVAILABLE,
+                             "in a container, pass the GPUs in with --gpus",
+                             "the NVIDIA driver shows no GPU");
         return false;
     }
     if (!(n->gpus = calloc(present, sizeof *n->gpus)))
@@ -268,10 +269,10 @@ static bool find_gpus(emlio_nvml *n, emlio_basis *basis)
     return n->count > 0;
 }
 
-emlio_nvml *emlio_nvml_open(emlio_basis *basis, emlio_nvml_ours *ours, void *context)
+emlio_nvml *emlio_nvml_open(emlio_provenance *basis, emlio_nvml_ours *ours, void *context)
 {
     *basis->devices = '\0';
-    emlio_basis_set(basis, EMLIO_UNAVAILABLE, "", "memory ran out");
+    emlio_provenance_set(basis, EMLIO_UNAVAILABLE, "", "memory ran out");
     emlio_nvml *n = calloc(1, sizeof *n);
     if (!n || !emlio_nvml_load(&n->library, basis)) {
         free(n);

@@ -11,14 +11,15 @@
 static const char install[] = "if this node has an NVIDIA GPU, install its driver; start a "
                               "container with --gpus and the driver capability `utility`";
 
-bool emlio_nvml_load(emlio_nvml_library *library, emlio_basis *basis)
+bool emlio_nvml_load(emlio_nvml_library *library, emlio_provenance *basis)
 {
     const char *chosen = secure_getenv("EMLIO_NVML_LIBRARY");
     /* It has threads of its own, which may outlive a shutdown. */
     library->handle =
         dlopen(chosen && *chosen ? chosen : LIBRARY, RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
     if (!library->handle) {
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE, install, "NVML cannot be loaded: %s", dlerror());
+        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, install, "NVML cannot be loaded: %s",
+                             dlerror());
         return false;
     }
     const struct {
@@ -39,8 +40,8 @@ bool emlio_nvml_load(emlio_nvml_library *library, emlio_basis *basis)
         void *address = dlsym(library->handle, symbols[i].name);
         memcpy(symbols[i].target, &address, sizeof address);
         if (!address && !symbols[i].optional) {
-            emlio_basis_set(basis, EMLIO_UNAVAILABLE, "update the NVIDIA driver",
-                            LIBRARY " has no %s", symbols[i].name);
+            emlio_provenance_set(basis, EMLIO_UNAVAILABLE, "update the NVIDIA driver",
+                                 LIBRARY " has no %s", symbols[i].name);
             emlio_nvml_unload(library);
             return false;
         }
@@ -53,7 +54,7 @@ void emlio_nvml_unload(emlio_nvml_library *library)
     dlclose(library->handle);
 }
 
-void emlio_nvml_explain(int result, emlio_basis *basis)
+void emlio_nvml_explain(int result, emlio_provenance *basis)
 {
     static const char allow[] = "give this user or container access to /dev/nvidia*";
     static const char reset[] = "run `sudo nvidia-smi --gpu-reset`, or reboot";
@@ -74,10 +75,10 @@ void emlio_nvml_explain(int result, emlio_basis *basis)
     };
     for (size_t i = 0; i < EMLIO_COUNT(known); i++) {
         if (known[i].result == result) {
-            emlio_basis_set(basis, EMLIO_UNAVAILABLE, known[i].remedy, "%s", known[i].reason);
+            emlio_provenance_set(basis, EMLIO_UNAVAILABLE, known[i].remedy, "%s", known[i].reason);
             return;
         }
     }
-    emlio_basis_set(basis, EMLIO_UNAVAILABLE, "see what nvidia-smi says",
-                    "NVML failed with error %d", result);
+    emlio_provenance_set(basis, EMLIO_UNAVAILABLE, "see what nvidia-smi says",
+                         "NVML failed with error %d", result);
 }

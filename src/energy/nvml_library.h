@@ -39,10 +39,10 @@ typedef struct emlio_nvml_library {
 } emlio_nvml_library;
 
 /* If it cannot, it says why in `basis`, and leaves nothing to unload. */
-bool emlio_nvml_load(emlio_nvml_library *library, emlio_basis *basis);
+bool emlio_nvml_load(emlio_nvml_library *library, emlio_provenance *basis);
 void emlio_nvml_unload(emlio_nvml_library *library);
 
 /* Makes `basis` unavailable, with what a result means and what to do about it. */
-void emlio_nvml_explain(int result, emlio_basis *basis);
+void emlio_nvml_explain(int result, emlio_provenance *basis);
 
 #endif

@@ -5,35 +5,37 @@
 
 #include "energy/types.h"
 
-typedef struct emlio_gauge emlio_gauge;
+typedef struct emlio_power_estimator emlio_power_estimator;
 
-typedef struct emlio_price {
+typedef struct emlio_cpu_power {
     double watts; /* joules for a CPU second */
     bool measured;
-} emlio_price;
+} emlio_cpu_power;
 
 /* CPU time and its energy. All zeros is none. */
-typedef struct emlio_bill {
+typedef struct emlio_cpu_energy {
     double seconds, joules;
     double measured_seconds; /* those whose price came from counters */
-} emlio_bill;
+} emlio_cpu_energy;
 
-emlio_status emlio_gauge_new(emlio_gauge **gauge, emlio_error *err);
-void emlio_gauge_free(emlio_gauge *gauge);
+emlio_status emlio_power_estimator_new(emlio_power_estimator **gauge, emlio_error *err);
+void emlio_power_estimator_free(emlio_power_estimator *gauge);
 
-emlio_price emlio_gauge_price(emlio_gauge *gauge);
+emlio_cpu_power emlio_power_estimator_read(emlio_power_estimator *gauge);
 
 /* What the prices are made of. */
-const emlio_basis *emlio_gauge_basis(const emlio_gauge *gauge);
+const emlio_provenance *emlio_power_estimator_provenance(const emlio_power_estimator *gauge);
 
-static inline void emlio_bill_charge(emlio_bill *bill, double seconds, emlio_price price)
+static inline void emlio_cpu_energy_charge(emlio_cpu_energy *bill, double seconds,
+                                           emlio_cpu_power price)
 {
     bill->seconds += seconds;
     bill->joules += seconds * price.watts;
     bill->measured_seconds += price.measured ? seconds : 0;
 }
 
-static inline void emlio_bill_add(emlio_bill *bill, const emlio_bill *other, double times)
+static inline void emlio_cpu_energy_add(emlio_cpu_energy *bill, const emlio_cpu_energy *other,
+                                        double times)
 {
     bill->seconds += times * other->seconds;
     bill->joules += times * other->joules;
@@ -41,7 +43,7 @@ static inline void emlio_bill_add(emlio_bill *bill, const emlio_bill *other, dou
 }
 
 /* The first moments are priced by the model even where there are counters. */
-static inline emlio_energy_kind emlio_bill_kind(const emlio_bill *bill)
+static inline emlio_energy_kind emlio_cpu_energy_kind(const emlio_cpu_energy *bill)
 {
     return bill->measured_seconds > 0.9 * bill->seconds ? EMLIO_MEASURED : EMLIO_ESTIMATED;
 }

@@ -26,7 +26,7 @@ typedef struct member {
     bool gone;
 } member;
 
-struct emlio_family {
+struct emlio_process_tree {
     bool with_root;
     pthread_mutex_t lock; /* for changing the list, and for other threads' reading it */
     emlio_bytes members;  /* the root is the first */
@@ -36,13 +36,13 @@ struct emlio_family {
     long newest_pid;
 };
 
-static member *members_of(const emlio_family *family, size_t *count)
+static member *members_of(const emlio_process_tree *family, size_t *count)
 {
     *count = family->members.size / sizeof(member);
     return (member *)(void *)family->members.data;
 }
 
-static bool is_member(const emlio_family *family, pid_t pid)
+static bool is_member(const emlio_process_tree *family, pid_t pid)
 {
     size_t count;
     const member *all = members_of(family, &count);
@@ -51,7 +51,7 @@ static bool is_member(const emlio_family *family, pid_t pid)
     return count > 0;
 }
 
-static void add_member(emlio_family *family, pid_t pid, pid_t parent)
+static void add_member(emlio_process_tree *family, pid_t pid, pid_t parent)
 {
     member m = {.pid = pid, .parent = parent};
     if (is_member(family, pid) || clock_getcpuclockid(pid, &m.clock) != 0)
@@ -61,7 +61,7 @@ static void add_member(emlio_family *family, pid_t pid, pid_t parent)
     pthread_mutex_unlock(&family->lock);
 }
 
-static void add_children_of_thread(emlio_family *family, pid_t pid, const char *thread)
+static void add_children_of_thread(emlio_process_tree *family, pid_t pid, const char *thread)
 {
     char path[320], *word = NULL;
     snprintf(path, sizeof path, "/proc/%d/task/%s/children", (int)pid, thread);
@@ -74,7 +74,7 @@ static void add_children_of_thread(emlio_family *family, pid_t pid, const char *
     fclose(file);
 }
 
-static void add_children(emlio_family *family, pid_t pid)
+static void add_children(emlio_process_tree *family, pid_t pid)
 {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/task", (int)pid);
@@ -88,7 +88,7 @@ static void add_children(emlio_family *family, pid_t pid)
 }
 
 /* Whether any process has begun on this node since the last call. */
-static bool any_born(emlio_family *family)
+static bool any_born(emlio_process_tree *family)
 {
     char text[128];
     const char *last =
@@ -114,7 +114,7 @@ static void read_collected(member *m)
 }
 
 /* Reads each member's own time, and drops those that are gone. Returns whether any was. */
-static bool read_own(emlio_family *family)
+static bool read_own(emlio_process_tree *family)
 {
     size_t count, kept = 0;
     member *all = members_of(family, &count);
@@ -135,7 +135,7 @@ static bool read_own(emlio_family *family)
     return kept < count;
 }
 
-static double total(emlio_family *family, bool thorough)
+static double total(emlio_process_tree *family, bool thorough)
 {
     size_t count;
     int64_t now = emlio_now();
@@ -161,19 +161,19 @@ static double total(emlio_family *family, bool thorough)
     return seconds;
 }
 
-double emlio_family_seconds(emlio_family *family, bool thorough)
+double emlio_process_tree_seconds(emlio_process_tree *family, bool thorough)
 {
     double seconds = total(family, thorough) - family->start;
     return family->most = EMLIO_MAX(family->most, seconds);
 }
 
-void emlio_family_restart(emlio_family *family)
+void emlio_process_tree_restart(emlio_process_tree *family)
 {
     family->start = total(family, true);
     family->most = 0;
 }
 
-bool emlio_family_has(emlio_family *family, pid_t pid)
+bool emlio_process_tree_has(emlio_process_tree *family, pid_t pid)
 {
     pthread_mutex_lock(&family->lock);
     bool has = is_member(family, pid);
@@ -181,9 +181,9 @@ bool emlio_family_has(emlio_family *family, pid_t pid)
     return has;
 }
 
-emlio_family *emlio_family_new(pid_t root, bool with_root)
+emlio_process_tree *emlio_process_tree_new(pid_t root, bool with_root)
 {
-    emlio_family *family = calloc(1, sizeof *family);
+    emlio_process_tree *family = calloc(1, sizeof *family);
     if (!family)
         return NULL;
     family->with_root = with_root;
@@ -192,7 +192,7 @@ emlio_family *emlio_family_new(pid_t root, bool with_root)
     return family;
 }
 
-void emlio_family_free(emlio_family *family)
+void emlio_process_tree_free(emlio_process_tree *family)
 {
     if (!family)
         return;

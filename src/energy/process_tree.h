@@ -5,20 +5,20 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-typedef struct emlio_family emlio_family;
+typedef struct emlio_process_tree emlio_process_tree;
 
 /* Without `with_root`, only the descendants count. NULL if memory runs out. */
-emlio_family *emlio_family_new(pid_t root, bool with_root);
-void emlio_family_free(emlio_family *family);
+emlio_process_tree *emlio_process_tree_new(pid_t root, bool with_root);
+void emlio_process_tree_free(emlio_process_tree *family);
 
 /* Counts from now. */
-void emlio_family_restart(emlio_family *family);
+void emlio_process_tree_restart(emlio_process_tree *family);
 
 /* Seconds since the restart; they never fall. New members are looked for once a second, or now if
  * `thorough`, and bring all the time that they have used. One thread at a time. */
-double emlio_family_seconds(emlio_family *family, bool thorough);
+double emlio_process_tree_seconds(emlio_process_tree *family, bool thorough);
 
 /* Any thread. */
-bool emlio_family_has(emlio_family *family, pid_t pid);
+bool emlio_process_tree_has(emlio_process_tree *family, pid_t pid);
 
 #endif

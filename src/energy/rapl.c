@@ -24,7 +24,7 @@ static void close_zones(emlio_rapl *rapl)
 
 /* Some hypervisors answer for the registers with a constant. Knowing that from the start lets the
  * model take over. */
-static void drop_if_dead(emlio_rapl *rapl, emlio_basis *bases)
+static void drop_if_dead(emlio_rapl *rapl, emlio_provenance *bases)
 {
     if (rapl->zones[EMLIO_CPU].count == 0)
         return;
@@ -39,13 +39,13 @@ static void drop_if_dead(emlio_rapl *rapl, emlio_basis *bases)
         if (rapl->zones[c].count == 0 || emlio_zones_read(&rapl->zones[c]) > 0)
             continue;
         emlio_zones_keep(&rapl->zones[c], 0);
-        emlio_basis_set(&bases[c], EMLIO_UNAVAILABLE, "measure on a physical machine",
-                        "the RAPL counters do not move, as in some virtual machines");
+        emlio_provenance_set(&bases[c], EMLIO_UNAVAILABLE, "measure on a physical machine",
+                             "the RAPL counters do not move, as in some virtual machines");
     }
 }
 
 /* Takes `found`. The totals begin now, however long the search took. */
-static emlio_rapl *finish(emlio_rapl found, emlio_basis *bases)
+static emlio_rapl *finish(emlio_rapl found, emlio_provenance *bases)
 {
     bool any = found.zones[EMLIO_CPU].count + found.zones[EMLIO_DRAM].count > 0;
     emlio_rapl *rapl = any ? malloc(sizeof *rapl) : NULL;
@@ -54,7 +54,7 @@ static emlio_rapl *finish(emlio_rapl found, emlio_basis *bases)
         for (size_t i = 0; i < found.zones[c].count; i++)
             found.zones[c].items[i].counter.joules = 0;
         if (any && !rapl)
-            emlio_basis_set(&bases[c], EMLIO_UNAVAILABLE, "", "memory ran out");
+            emlio_provenance_set(&bases[c], EMLIO_UNAVAILABLE, "", "memory ran out");
     }
     if (rapl)
         *rapl = found;
@@ -63,10 +63,10 @@ static emlio_rapl *finish(emlio_rapl found, emlio_basis *bases)
     return rapl;
 }
 
-static void try_perf(const char *sys, bool has_powercap, emlio_rapl *found, emlio_basis *bases)
+static void try_perf(const char *sys, bool has_powercap, emlio_rapl *found, emlio_provenance *bases)
 {
     emlio_rapl events = {0};
-    emlio_basis of_events[] = {bases[EMLIO_CPU], bases[EMLIO_DRAM]};
+    emlio_provenance of_events[] = {bases[EMLIO_CPU], bases[EMLIO_DRAM]};
     bool offered = emlio_perf_find(sys, events.zones, of_events);
     if (events.zones[EMLIO_CPU].count == 0 && (has_powercap || !offered)) {
         close_zones(&events);
@@ -78,7 +78,7 @@ static void try_perf(const char *sys, bool has_powercap, emlio_rapl *found, emli
         bases[c] = of_events[c];
 }
 
-emlio_rapl *emlio_rapl_open_at(const char *sys, emlio_basis bases[EMLIO_COMPONENTS])
+emlio_rapl *emlio_rapl_open_at(const char *sys, emlio_provenance bases[EMLIO_COMPONENTS])
 {
     emlio_rapl found = {0};
     char root[PATH_MAX];
@@ -90,7 +90,7 @@ emlio_rapl *emlio_rapl_open_at(const char *sys, emlio_basis bases[EMLIO_COMPONEN
     return finish(found, bases);
 }
 
-emlio_rapl *emlio_rapl_open(emlio_basis bases[EMLIO_COMPONENTS])
+emlio_rapl *emlio_rapl_open(emlio_provenance bases[EMLIO_COMPONENTS])
 {
     const char *root = getenv("EMLIO_POWERCAP_DIR");
     if (!root || !*root)

@@ -11,7 +11,7 @@
 #include "base/cpu_account.h"
 #include "base/thread.h"
 #include "base/util.h"
-#include "energy/node.h"
+#include "energy/node_meter.h"
 #include "energy/nvml.h"
 #include "energy/process_tree.h"
 
@@ -38,9 +38,9 @@ typedef struct sampler {
 
 struct emlio_sampling {
     emlio_sampling_settings settings;
-    emlio_node node;
+    emlio_node_meter node;
     emlio_nvml *nvml;
-    emlio_family *family;
+    emlio_process_tree *family;
     int64_t start, loader_start; /* the second is negative if loaders are not told apart */
     size_t count;
 
@@ -65,8 +65,8 @@ static void release(emlio_sampling *s)
         return;
     emlio_accumulator_free(s->accumulator);
     emlio_nvml_close(s->nvml);
-    emlio_family_free(s->family);
-    emlio_node_close(&s->node);
+    emlio_process_tree_free(s->family);
+    emlio_node_meter_close(&s->node);
     pthread_cond_destroy(&s->changed);
     pthread_mutex_destroy(&s->lock);
     free(s);
@@ -79,11 +79,12 @@ static bool read_counters(emlio_sampling *s, size_t number, bool thorough, doubl
     if (s->loader_start >= 0)
         amounts[EMLIO_LOADER_SECONDS] = emlio_seconds(emlio_account_time(NULL) - s->loader_start);
     if (s->family)
-        amounts[EMLIO_PROCESS_SECONDS] = emlio_family_seconds(s->family, thorough);
-    return emlio_node_read(&s->node, s->family ? amounts[EMLIO_PROCESS_SECONDS] : 0, amounts);
+        amounts[EMLIO_PROCESS_SECONDS] = emlio_process_tree_seconds(s->family, thorough);
+    return emlio_node_meter_read(&s->node, s->family ? amounts[EMLIO_PROCESS_SECONDS] : 0, amounts);
 }
 
-static bool take_reading(emlio_sampling *s, size_t number, bool thorough, emlio_reading *reading)
+static bool take_reading(emlio_sampling *s, size_t number, bool thorough,
+                         emlio_energy_reading *reading)
 {
     bool read = false, prompt = false;
     for (int i = 0; i < READ_ATTEMPTS && !(read && prompt); i++) {
@@ -115,7 +116,7 @@ static void write_ticks(emlio_sampling *s, bool last)
         s->ticks++;
         s->interpolated += tick.interpolated;
         if (s->settings.journal)
-            emlio_journal_tick(s->settings.journal, &tick);
+            emlio_log_writer_tick(s->settings.journal, &tick);
     }
 }
 
@@ -127,7 +128,7 @@ static void follow_wall_clock(emlio_sampling *s)
     s->wall_offset = offset;
     emlio_accumulator_realign(s->accumulator, offset);
     if (s->settings.journal)
-        emlio_journal_step(s->settings.journal);
+        emlio_log_writer_step(s->settings.journal);
 }
 
 /* The barrier: so that CPUs and GPUs are read at the same moment, if both samplers are well. */
@@ -156,7 +157,8 @@ static void sleep_until_needed(emlio_sampling *s, sampler *self)
     }
 }
 
-static void hand_in(emlio_sampling *s, sampler *self, const emlio_reading *reading, bool whole)
+static void hand_in(emlio_sampling *s, sampler *self, const emlio_energy_reading *reading,
+                    bool whole)
 {
     for (int q = 0; q < EMLIO_QUANTITIES; q++) {
         if (!isnan(reading->amounts[q])) {
@@ -182,7 +184,7 @@ static void *run(void *argument)
     for (sleep_until_needed(s, self); !s->stopping; sleep_until_needed(s, self)) {
         uint64_t asked = s->asked;
         bool on_demand = asked != self->served;
-        emlio_reading reading;
+        emlio_energy_reading reading;
         self->reading_since = emlio_now();
         pthread_mutex_unlock(&s->lock);
         bool read = take_reading(s, number, on_demand, &reading);
@@ -209,7 +211,7 @@ static void await_reading(emlio_sampling *s, const sampler *from, uint64_t asked
 }
 
 /* Under the lock. */
-static void take_snapshot(emlio_sampling *s, emlio_snapshot *snapshot)
+static void take_snapshot(emlio_sampling *s, emlio_sampled_totals *snapshot)
 {
     int64_t asked_at = emlio_now();
     uint64_t asked = ++s->asked;
@@ -220,7 +222,7 @@ static void take_snapshot(emlio_sampling *s, emlio_snapshot *snapshot)
     int64_t end = asked_at;
     for (int q = 0; q < EMLIO_QUANTITIES; q++)
         end = EMLIO_MAX(end, s->latest_at[q]);
-    *snapshot = (emlio_snapshot){.tally.seconds = emlio_seconds(end - s->start)};
+    *snapshot = (emlio_sampled_totals){.tally.seconds = emlio_seconds(end - s->start)};
     for (int q = 0; q < EMLIO_QUANTITIES; q++) {
         bool stale = s->latest_at[q] < asked_at && !isnan(s->latest[q]);
         double stretch =
@@ -231,7 +233,7 @@ static void take_snapshot(emlio_sampling *s, emlio_snapshot *snapshot)
     }
 }
 
-void emlio_sampling_snapshot(emlio_sampling *s, emlio_snapshot *snapshot)
+void emlio_sampling_read(emlio_sampling *s, emlio_sampled_totals *snapshot)
 {
     pthread_mutex_lock(&s->lock);
     take_snapshot(s, snapshot);
@@ -259,7 +261,7 @@ static void end_threads(emlio_sampling *s, size_t started)
     release(s);
 }
 
-void emlio_sampling_stop(emlio_sampling *s, emlio_snapshot *last)
+void emlio_sampling_stop(emlio_sampling *s, emlio_sampled_totals *last)
 {
     pthread_mutex_lock(&s->lock);
     s->ending = true;
@@ -272,25 +274,26 @@ void emlio_sampling_stop(emlio_sampling *s, emlio_snapshot *last)
 
 static bool is_ours(void *family, pid_t pid)
 {
-    return emlio_family_has(family, pid);
+    return emlio_process_tree_has(family, pid);
 }
 
 /* NVML can take seconds to start, so the other counters are opened after it. */
-static emlio_status open_counters(emlio_sampling *s, emlio_basis *bases, emlio_error *err)
+static emlio_status open_counters(emlio_sampling *s, emlio_provenance *bases, emlio_error *err)
 {
     const emlio_sampling_settings *settings = &s->settings;
-    if (settings->root && !(s->family = emlio_family_new(settings->root, settings->with_root)))
+    if (settings->root &&
+        !(s->family = emlio_process_tree_new(settings->root, settings->with_root)))
         return emlio_fail_memory(err);
-    emlio_basis gpu;
+    emlio_provenance gpu;
     s->nvml = emlio_nvml_open(&gpu, s->family ? is_ours : NULL, s->family);
     if (s->family)
-        emlio_family_restart(s->family);
+        emlio_process_tree_restart(s->family);
     s->loader_start =
         settings->root == getpid() && settings->with_root ? emlio_account_time(NULL) : -1;
-    emlio_status rc = emlio_node_open(&s->node, settings->model, err);
+    emlio_status rc = emlio_node_meter_open(&s->node, settings->model, err);
     if (rc != EMLIO_OK) {
         emlio_nvml_close(s->nvml);
-        emlio_family_free(s->family);
+        emlio_process_tree_free(s->family);
         return rc;
     }
     memcpy(bases, s->node.bases, sizeof s->node.bases);
@@ -303,7 +306,7 @@ static emlio_status open_counters(emlio_sampling *s, emlio_basis *bases, emlio_e
 }
 
 emlio_status emlio_sampling_start(const emlio_sampling_settings *settings,
-                                  emlio_basis bases[EMLIO_COMPONENTS], emlio_sampling **out,
+                                  emlio_provenance bases[EMLIO_COMPONENTS], emlio_sampling **out,
                                   emlio_error *err)
 {
     emlio_sampling *s = calloc(1, sizeof *s);
@@ -322,7 +325,7 @@ emlio_status emlio_sampling_start(const emlio_sampling_settings *settings,
     s->accumulator = emlio_accumulator_new(s->count, settings->interval, s->start, s->wall_offset);
     rc = s->accumulator ? EMLIO_OK : emlio_fail_memory(err);
     if (rc == EMLIO_OK && settings->journal)
-        emlio_journal_begin(settings->journal, bases, settings->interval);
+        emlio_log_writer_begin(settings->journal, bases, settings->interval);
     for (size_t i = 0; i < SAMPLERS; i++)
         s->samplers[i] = (sampler){.sampling = s, .whole_at = s->start};
     for (int q = 0; q < EMLIO_QUANTITIES; q++)

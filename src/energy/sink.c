@@ -18,7 +18,7 @@ struct emlio_sink {
     unsigned forks;
     char name[512];
     pthread_t thread;
-    emlio_backlog *backlog;
+    emlio_line_buffer *backlog;
     emlio_appender *appender; /* or else */
     emlio_courier *courier;
 };
@@ -29,7 +29,7 @@ static void release(emlio_sink *sink)
         return;
     emlio_appender_close(sink->appender);
     emlio_courier_close(sink->courier);
-    emlio_backlog_free(sink->backlog);
+    emlio_line_buffer_free(sink->backlog);
     free(sink);
 }
 
@@ -37,7 +37,7 @@ static void *run(void *argument)
 {
     emlio_sink *sink = argument;
     for (int64_t began = emlio_now();
-         emlio_backlog_wait(sink->backlog, began + EMLIO_BACKLOG_PERIOD);) {
+         emlio_line_buffer_wait(sink->backlog, began + EMLIO_LINE_BUFFER_PERIOD);) {
         began = emlio_now();
         if (sink->courier)
             emlio_courier_deliver(sink->courier);
@@ -48,14 +48,14 @@ static void *run(void *argument)
         emlio_courier_finish(sink->courier);
     else
         emlio_appender_deliver(sink->appender);
-    emlio_backlog_end(sink->backlog);
+    emlio_line_buffer_end(sink->backlog);
     release(sink);
     return NULL;
 }
 
 static emlio_status start(emlio_sink *sink, const emlio_sink_settings *settings, emlio_error *err)
 {
-    if (!(sink->backlog = emlio_backlog_new()))
+    if (!(sink->backlog = emlio_line_buffer_new()))
         return emlio_fail_memory(err);
     emlio_status rc =
         emlio_influx_is_url(settings->where)
@@ -97,14 +97,14 @@ static bool is_ours(const emlio_sink *sink)
 void emlio_sink_write(emlio_sink *sink, emlio_span lines)
 {
     if (is_ours(sink))
-        emlio_backlog_add(sink->backlog, lines);
+        emlio_line_buffer_add(sink->backlog, lines);
 }
 
 void emlio_sink_report(emlio_sink *sink, emlio_sink_state *state)
 {
     *state = (emlio_sink_state){0};
     if (is_ours(sink))
-        emlio_backlog_report(sink->backlog, state);
+        emlio_line_buffer_report(sink->backlog, state);
     memcpy(state->name, sink->name, sizeof state->name);
 }
 
@@ -113,7 +113,7 @@ void emlio_sink_finish(emlio_sink *sink)
     if (!is_ours(sink))
         return;
     int64_t deadline = emlio_now() + LAST_TRIES;
-    if (emlio_backlog_close(sink->backlog, deadline, deadline + LAST_WRITE))
+    if (emlio_line_buffer_close(sink->backlog, deadline, deadline + LAST_WRITE))
         pthread_join(sink->thread, NULL);
     else
         pthread_detach(sink->thread);

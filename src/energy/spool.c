@@ -140,7 +140,7 @@ static int extend(emlio_spool *spool, piece *p, emlio_span lines)
     int fd = lock_piece(spool, p, p->bytes ? 0 : O_CREAT | O_EXCL);
     if (fd < 0)
         return errno;
-    piece longer = {p->time, p->id, p->lines + emlio_lines_count(lines), p->bytes + lines.size};
+    piece longer = {p->time, p->id, p->lines + emlio_lp_count(lines), p->bytes + lines.size};
     path before = path_of(spool, p), after = path_of(spool, &longer);
     int failure = write_at(fd, lines, p->bytes) && rename(before.text, after.text) == 0 ? 0 : errno;
     if (!failure)
@@ -154,7 +154,7 @@ emlio_status emlio_spool_add(emlio_spool *spool, emlio_span lines, emlio_error *
 {
     if (!spool->folder)
         return emlio_fail(err, EMLIO_ESOURCE, "there is no spool: set spool_dir or $HOME");
-    if (spool->own.bytes + lines.size > EMLIO_SPOOL_PIECE)
+    if (spool->own.bytes + lines.size > EMLIO_SPOOL_MAX_SEGMENT)
         spool->own.bytes = 0;
     int failure = 0;
     for (int i = 0; i < ATTEMPTS; i++) {
@@ -207,15 +207,15 @@ bool emlio_spool_claim(emlio_spool *spool, emlio_span *lines)
             end_claim(spool);
     }
     free(all);
-    *lines = emlio_lines_whole(emlio_bytes_span(&spool->text));
+    *lines = emlio_lp_whole(emlio_bytes_span(&spool->text));
     return spool->claim >= 0;
 }
 
 uint64_t emlio_spool_release(emlio_spool *spool, size_t settled)
 {
-    emlio_span text = emlio_bytes_span(&spool->text), rest = emlio_lines_whole(text), front;
-    uint64_t begun = EMLIO_MAX(spool->claimed.lines, emlio_lines_count(text));
-    uint64_t lost = begun - emlio_lines_count(rest);
+    emlio_span text = emlio_bytes_span(&spool->text), rest = emlio_lp_whole(text), front;
+    uint64_t begun = EMLIO_MAX(spool->claimed.lines, emlio_lp_count(text));
+    uint64_t lost = begun - emlio_lp_count(rest);
     emlio_span_take(&rest, settled, &front);
     /* The rest becomes a piece of its own, or a database that takes only so much at a time would be
      * sent the same front for ever. */

@@ -8,7 +8,7 @@
 #include "base/util.h"
 
 /* The most that is added or claimed at once: about 5,000 lines, and what nginx lets through. */
-#define EMLIO_SPOOL_PIECE EMLIO_MIB
+#define EMLIO_SPOOL_MAX_SEGMENT EMLIO_MIB
 
 typedef struct emlio_spool emlio_spool;
 

@@ -4,12 +4,12 @@
 
 static const char measure_idle[] = "run `emlio energy idle` once while this node is quiet";
 
-static bool is_known(const emlio_tally *tally, const emlio_basis *bases, int component)
+static bool is_known(const emlio_energy_totals *tally, const emlio_provenance *bases, int component)
 {
     return bases[component].kind != EMLIO_UNAVAILABLE && !isnan(tally->amounts[component]);
 }
 
-json_t *emlio_figure_json(double joules, const emlio_basis *basis)
+json_t *emlio_figure_json(double joules, const emlio_provenance *basis)
 {
     bool known = basis->kind != EMLIO_UNAVAILABLE && isfinite(joules);
     return json_pack("{so ss ss ss?}", "joules", known ? json_real(joules) : json_null(), "kind",
@@ -18,13 +18,13 @@ json_t *emlio_figure_json(double joules, const emlio_basis *basis)
 }
 
 /* Adds up the first `count` components. It is as good as the worst of those that are known. */
-static double add_up(const emlio_tally *tally, const emlio_basis *bases, int count, bool above_idle,
-                     emlio_basis *basis)
+static double add_up(const emlio_energy_totals *tally, const emlio_provenance *bases, int count,
+                     bool above_idle, emlio_provenance *basis)
 {
     static const char *const sums[] = {
         "nothing", "cpu",         "dram",         "cpu and dram",
         "gpu",     "cpu and gpu", "dram and gpu", "cpu, dram and gpu"};
-    const emlio_basis *worst = NULL;
+    const emlio_provenance *worst = NULL;
     double joules = 0;
     unsigned included = 0;
     for (int c = 0; c < count; c++) {
@@ -36,30 +36,31 @@ static double add_up(const emlio_tally *tally, const emlio_basis *bases, int cou
         worst = worst && worst->kind <= bases[c].kind ? worst : &bases[c];
     }
     if (!worst)
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE, bases[EMLIO_CPU].remedy, "nothing was read");
+        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, bases[EMLIO_CPU].remedy, "nothing was read");
     else if (isnan(joules))
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE, measure_idle, "no idle baseline was measured");
+        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, measure_idle,
+                             "no idle baseline was measured");
     else
-        emlio_basis_set(basis, worst->kind, worst->kind == EMLIO_MEASURED ? "" : worst->remedy,
-                        "%s%s", sums[included], above_idle ? ", above idle" : "");
+        emlio_provenance_set(basis, worst->kind, worst->kind == EMLIO_MEASURED ? "" : worst->remedy,
+                             "%s%s", sums[included], above_idle ? ", above idle" : "");
     return worst ? joules : NAN;
 }
 
-double emlio_shared_joules(const emlio_tally *tally, const emlio_basis bases[EMLIO_COMPONENTS],
-                           emlio_basis *basis)
+double emlio_shared_joules(const emlio_energy_totals *tally,
+                           const emlio_provenance bases[EMLIO_COMPONENTS], emlio_provenance *basis)
 {
-    emlio_basis sum;
+    emlio_provenance sum;
     double joules = add_up(tally, bases, EMLIO_GPU, true, &sum);
     bool with_idle = isnan(joules);
     if (with_idle)
         joules = add_up(tally, bases, EMLIO_GPU, false, &sum);
-    emlio_basis_set(basis, sum.kind, with_idle && !*sum.remedy ? measure_idle : sum.remedy,
-                    "a share, by CPU time, of %s%s", sum.reason,
-                    with_idle ? ", idle power included" : "");
+    emlio_provenance_set(basis, sum.kind, with_idle && !*sum.remedy ? measure_idle : sum.remedy,
+                         "a share, by CPU time, of %s%s", sum.reason,
+                         with_idle ? ", idle power included" : "");
     return joules;
 }
 
-static json_t *share_json(double seconds, double price, const emlio_basis *basis)
+static json_t *share_json(double seconds, double price, const emlio_provenance *basis)
 {
     json_t *figure = emlio_figure_json(seconds * price, basis);
     if (json_object_set_new(figure, "cpu_seconds", json_real(seconds)) == 0)
@@ -68,21 +69,22 @@ static json_t *share_json(double seconds, double price, const emlio_basis *basis
     return NULL;
 }
 
-static json_t *gpu_share_json(const emlio_tally *tally, const emlio_basis *gpu)
+static json_t *gpu_share_json(const emlio_energy_totals *tally, const emlio_provenance *gpu)
 {
-    emlio_basis basis = *gpu;
+    emlio_provenance basis = *gpu;
     double joules = tally->amounts[EMLIO_PROCESS_GPU];
     if (gpu->kind != EMLIO_UNAVAILABLE && isnan(joules))
-        emlio_basis_set(&basis, EMLIO_UNAVAILABLE,
-                        "in a container, share the host's process ids; MIG does not report it",
-                        "NVML has not reported any use by these processes");
+        emlio_provenance_set(&basis, EMLIO_UNAVAILABLE,
+                             "in a container, share the host's process ids; MIG does not report it",
+                             "NVML has not reported any use by these processes");
     else if (gpu->kind != EMLIO_UNAVAILABLE)
-        emlio_basis_set(&basis, gpu->kind, gpu->remedy, "a share, by utilisation, of gpu");
+        emlio_provenance_set(&basis, gpu->kind, gpu->remedy, "a share, by utilisation, of gpu");
     return emlio_figure_json(joules, &basis);
 }
 
 /* Returns whether anything failed. */
-static bool add_shares(json_t *summary, const emlio_tally *tally, const emlio_basis *bases)
+static bool add_shares(json_t *summary, const emlio_energy_totals *tally,
+                       const emlio_provenance *bases)
 {
     double process = tally->amounts[EMLIO_PROCESS_SECONDS];
     double loader = tally->amounts[EMLIO_LOADER_SECONDS];
@@ -90,7 +92,7 @@ static bool add_shares(json_t *summary, const emlio_tally *tally, const emlio_ba
         return false;
     /* The node's time is counted in hundredths of a second, and a process's exactly. */
     double busy = fmax(tally->amounts[EMLIO_NODE_SECONDS], process);
-    emlio_basis basis;
+    emlio_provenance basis;
     double joules = emlio_shared_joules(tally, bases, &basis), price = busy > 0 ? joules / busy : 0;
     int failed =
         json_object_set_new(summary, "process", share_json(process, price, &basis)) |
@@ -104,7 +106,8 @@ static bool add_shares(json_t *summary, const emlio_tally *tally, const emlio_ba
     return failed != 0;
 }
 
-json_t *emlio_summary_json(const emlio_tally *tally, const emlio_basis bases[EMLIO_COMPONENTS])
+json_t *emlio_summary_json(const emlio_energy_totals *tally,
+                           const emlio_provenance bases[EMLIO_COMPONENTS])
 {
     double busy = fmax(tally->amounts[EMLIO_NODE_SECONDS], tally->amounts[EMLIO_PROCESS_SECONDS]);
     json_t *summary = json_pack("{sf so}", "seconds", tally->seconds, "cpu_seconds",
@@ -114,7 +117,7 @@ json_t *emlio_summary_json(const emlio_tally *tally, const emlio_basis bases[EML
         failed |= json_object_set_new(summary, emlio_component_names[c],
                                       emlio_figure_json(tally->amounts[c], &bases[c]));
     for (int above_idle = 0; above_idle < 2; above_idle++) {
-        emlio_basis basis;
+        emlio_provenance basis;
         double joules = add_up(tally, bases, EMLIO_COMPONENTS, above_idle, &basis);
         failed |= json_object_set_new(summary, above_idle ? "above_idle" : "total",
                                       emlio_figure_json(joules, &basis));

@@ -9,14 +9,15 @@
 
 /* An object with seconds, cpu_seconds, cpu, dram, gpu, total and above_idle; and with process,
  * loader and training where the tally has their CPU seconds. NULL if memory runs out. */
-json_t *emlio_summary_json(const emlio_tally *tally, const emlio_basis bases[EMLIO_COMPONENTS]);
+json_t *emlio_summary_json(const emlio_energy_totals *tally,
+                           const emlio_provenance bases[EMLIO_COMPONENTS]);
 
 /* One figure: joules (null if unavailable), kind, reason and remedy. */
-json_t *emlio_figure_json(double joules, const emlio_basis *basis);
+json_t *emlio_figure_json(double joules, const emlio_provenance *basis);
 
 /* The joules of CPU and DRAM that are shared out by CPU time: those above idle, or all of them
  * where no baseline is known. */
-double emlio_shared_joules(const emlio_tally *tally, const emlio_basis bases[EMLIO_COMPONENTS],
-                           emlio_basis *basis);
+double emlio_shared_joules(const emlio_energy_totals *tally,
+                           const emlio_provenance bases[EMLIO_COMPONENTS], emlio_provenance *basis);
 
 #endif

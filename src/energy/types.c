@@ -11,8 +11,8 @@ const char *const emlio_quantity_fields[] = {
     "process_cpu_s", "loader_cpu_s", "process_gpu_j", NULL};
 const char *const emlio_energy_kind_names[] = {"unavailable", "estimated", "measured", NULL};
 
-void emlio_basis_set(emlio_basis *basis, emlio_energy_kind kind, const char *remedy,
-                     const char *reason_format, ...)
+void emlio_provenance_set(emlio_provenance *basis, emlio_energy_kind kind, const char *remedy,
+                          const char *reason_format, ...)
 {
     char reason[sizeof basis->reason];
     va_list args;

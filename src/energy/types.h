@@ -33,23 +33,23 @@ extern const char *const emlio_quantity_fields[];   /* as in logs: cpu_j, ... */
 extern const char *const emlio_energy_kind_names[]; /* unavailable, estimated, measured */
 
 /* Where a component's figures come from. The texts are printable. */
-typedef struct emlio_basis {
+typedef struct emlio_provenance {
     emlio_energy_kind kind;
     double idle_watts;
     char reason[320]; /* what is read, or why nothing is */
     char remedy[320]; /* empty if there is nothing to mend */
     /* The GPUs that are read, or that a baseline is of: a word for each, followed by a space. */
     char devices[600];
-} emlio_basis;
+} emlio_provenance;
 
 /* Leaves `idle_watts` and `devices` alone. */
-void emlio_basis_set(emlio_basis *basis, emlio_energy_kind kind, const char *remedy,
-                     const char *reason_format, ...) EMLIO_PRINTF(4, 5);
+void emlio_provenance_set(emlio_provenance *basis, emlio_energy_kind kind, const char *remedy,
+                          const char *reason_format, ...) EMLIO_PRINTF(4, 5);
 
 /* What was used within some time. */
-typedef struct emlio_tally {
+typedef struct emlio_energy_totals {
     double seconds;
     double amounts[EMLIO_QUANTITIES];
-} emlio_tally;
+} emlio_energy_totals;
 
 #endif

@@ -36,7 +36,7 @@ double emlio_zones_read(emlio_zones *zones);
 /* Each of these fills the empty zones[EMLIO_CPU] and zones[EMLIO_DRAM] and sets their bases. A
  * component gets all of its zones or none. They return whether the kernel offers RAPL that way at
  * all, even if not to us. `sys` is where sysfs is mounted. */
-bool emlio_powercap_find(const char *root, emlio_zones *zones, emlio_basis *bases);
-bool emlio_perf_find(const char *sys, emlio_zones *zones, emlio_basis *bases);
+bool emlio_powercap_find(const char *root, emlio_zones *zones, emlio_provenance *bases);
+bool emlio_perf_find(const char *sys, emlio_zones *zones, emlio_provenance *bases);
 
 #endif

@@ -19,24 +19,24 @@ emlio_status emlio_energy_stats_init(emlio_energy_stats *expenses, emlio_dataset
         .dataset = dataset, .storage_before = health->bill, .samples_before = health->samples};
     expenses->billed = read_totals(expenses);
     expenses->bill_at = emlio_now() + BILLING_PERIOD;
-    return emlio_gauge_new(&expenses->gauge, err);
+    return emlio_power_estimator_new(&expenses->gauge, err);
 }
 
 void emlio_energy_stats_free(emlio_energy_stats *expenses)
 {
-    emlio_gauge_free(expenses->gauge);
+    emlio_power_estimator_free(expenses->gauge);
 }
 
 /* Adds the CPU time that is not yet in the trainer's bill to `bill`. Loaders that share the dataset
  * divide the time of its threads by the samples that each delivered meanwhile. */
-static emlio_expense_totals charge(const emlio_energy_stats *expenses, emlio_bill *bill)
+static emlio_expense_totals charge(const emlio_energy_stats *expenses, emlio_cpu_energy *bill)
 {
     emlio_expense_totals now = read_totals(expenses), then = expenses->billed;
     uint64_t all = now.dataset_samples - then.dataset_samples;
     double share = all ? (double)(now.own_samples - then.own_samples) / (double)all : 1;
     double seconds = emlio_seconds(now.own_time - then.own_time) +
                      share * emlio_seconds(now.dataset_time - then.dataset_time);
-    emlio_bill_charge(bill, seconds, emlio_gauge_price(expenses->gauge));
+    emlio_cpu_energy_charge(bill, seconds, emlio_power_estimator_read(expenses->gauge));
     return now;
 }
 
@@ -59,8 +59,8 @@ static json_t *number_or_null(double number)
     return isfinite(number) ? json_real(number) : json_null();
 }
 
-static json_t *describe(const emlio_bill *bill, const emlio_basis *basis, double per_sample,
-                        emlio_sample_counts work)
+static json_t *describe(const emlio_cpu_energy *bill, const emlio_provenance *basis,
+                        double per_sample, emlio_sample_counts work)
 {
     bool known = basis->kind != EMLIO_UNAVAILABLE;
     per_sample = known ? per_sample : NAN;
@@ -72,56 +72,62 @@ static json_t *describe(const emlio_bill *bill, const emlio_basis *basis, double
     return emlio_json_unless(json_object_update_new(figure, rates), figure);
 }
 
-static emlio_basis trainer_basis(const emlio_energy_stats *expenses, const emlio_bill *bill)
+static emlio_provenance trainer_basis(const emlio_energy_stats *expenses,
+                                      const emlio_cpu_energy *bill)
 {
-    emlio_basis basis = *emlio_gauge_basis(expenses->gauge);
-    if (basis.kind == EMLIO_MEASURED && emlio_bill_kind(bill) != EMLIO_MEASURED)
-        emlio_basis_set(&basis, EMLIO_ESTIMATED, "read for longer",
-                        "from CPU time, because the counters have not yet seen enough work");
+    emlio_provenance basis = *emlio_power_estimator_provenance(expenses->gauge);
+    if (basis.kind == EMLIO_MEASURED && emlio_cpu_energy_kind(bill) != EMLIO_MEASURED)
+        emlio_provenance_set(&basis, EMLIO_ESTIMATED, "read for longer",
+                             "from CPU time, because the counters have not yet seen enough work");
     return basis;
 }
 
-static emlio_basis storage_basis(const emlio_source_health *health, const emlio_bill *bill)
+static emlio_provenance storage_basis(const emlio_source_health *health,
+                                      const emlio_cpu_energy *bill)
 {
-    emlio_basis basis;
+    emlio_provenance basis;
     if (health->daemons == 0)
-        emlio_basis_set(&basis, EMLIO_UNAVAILABLE, "",
-                        "there is no daemon; reading the files is counted under trainer");
+        emlio_provenance_set(&basis, EMLIO_UNAVAILABLE, "",
+                             "there is no daemon; reading the files is counted under trainer");
     else if (bill->seconds <= 0)
-        emlio_basis_set(&basis, EMLIO_UNAVAILABLE, "read for longer",
-                        "no daemon has reported its share yet");
-    else if (emlio_bill_kind(bill) == EMLIO_MEASURED)
-        emlio_basis_set(
+        emlio_provenance_set(&basis, EMLIO_UNAVAILABLE, "read for longer",
+                             "no daemon has reported its share yet");
+    else if (emlio_cpu_energy_kind(bill) == EMLIO_MEASURED)
+        emlio_provenance_set(
             &basis, EMLIO_MEASURED, "",
             "a share, by CPU time, of the daemon's node: above idle if that has a baseline");
     else
-        emlio_basis_set(&basis, EMLIO_ESTIMATED,
-                        "`emlio energy run true` on the daemon's node says what its counters lack",
-                        "from the daemon's CPU time");
+        emlio_provenance_set(
+            &basis, EMLIO_ESTIMATED,
+            "`emlio energy run true` on the daemon's node says what its counters lack",
+            "from the daemon's CPU time");
     return basis;
 }
 
 json_t *emlio_energy_stats_json(emlio_energy_stats *expenses, const emlio_source_health *health,
                                 emlio_sample_counts work)
 {
-    emlio_bill trainer = expenses->trainer, charged = health->bill, storage = {0};
+    emlio_cpu_energy trainer = expenses->trainer, charged = health->bill, storage = {0};
     charge(expenses, &trainer);
     /* Loaders that share the dataset divide what it was charged by the samples that each fetched.
      */
-    emlio_bill_add(&charged, &expenses->storage_before, -1);
+    emlio_cpu_energy_add(&charged, &expenses->storage_before, -1);
     uint64_t asked = health->samples - expenses->samples_before;
-    emlio_bill_add(&storage, &charged, fmin((double)work.fetched / (double)EMLIO_MAX(asked, 1), 1));
-    emlio_basis near = trainer_basis(expenses, &trainer), far = storage_basis(health, &storage);
+    emlio_cpu_energy_add(&storage, &charged,
+                         fmin((double)work.fetched / (double)EMLIO_MAX(asked, 1), 1));
+    emlio_provenance near = trainer_basis(expenses, &trainer),
+                     far = storage_basis(health, &storage);
 
     /* The daemons have also worked for all that is prefetched, which in a short run is much. */
     double near_rate = trainer.joules / (double)work.delivered;
     double far_rate = storage.joules / (double)work.fetched;
     bool both = far.kind != EMLIO_UNAVAILABLE;
-    const emlio_basis *worse = both && far.kind < near.kind ? &far : &near;
-    emlio_basis basis;
-    emlio_basis_set(&basis, worse->kind, worse->remedy, both ? "trainer and storage" : "trainer");
-    emlio_bill sum = trainer;
-    emlio_bill_add(&sum, &storage, 1);
+    const emlio_provenance *worse = both && far.kind < near.kind ? &far : &near;
+    emlio_provenance basis;
+    emlio_provenance_set(&basis, worse->kind, worse->remedy,
+                         both ? "trainer and storage" : "trainer");
+    emlio_cpu_energy sum = trainer;
+    emlio_cpu_energy_add(&sum, &storage, 1);
 
     json_t *energy = describe(&sum, &basis, near_rate + (both ? far_rate : 0), work);
     int failed = json_object_set_new(energy, "trainer", describe(&trainer, &near, near_rate, work));

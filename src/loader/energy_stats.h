@@ -16,8 +16,8 @@ typedef struct emlio_expense_totals {
 typedef struct emlio_energy_stats {
     emlio_account account; /* of the workers, and of the caller while it is inside */
     emlio_dataset *dataset;
-    emlio_gauge *gauge;
-    emlio_bill trainer, storage_before;
+    emlio_power_estimator *gauge;
+    emlio_cpu_energy trainer, storage_before;
     uint64_t samples_before;
     emlio_expense_totals billed; /* what is in `trainer` */
     int64_t bill_at;             /* when to add more */

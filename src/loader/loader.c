@@ -32,7 +32,7 @@ struct emlio_loader {
     emlio_rank_cache *caching; /* or NULL; it starts under the lock */
 
     emlio_epoch_state passes;
-    emlio_logbook logbook;
+    emlio_epoch_logger logbook;
     uint64_t pass_errors;
     bool peeked; /* so the first step has to be the next, even if unordered */
     int64_t delivered_at, building_then; /* at this pass's latest delivery */
@@ -127,7 +127,7 @@ emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const 
                                       .batch_size = (uint32_t)EMLIO_MIN(batch_size, UINT32_MAX),
                                       .world_size = 1};
     pthread_mutex_init(&loader->lock, NULL);
-    loader->logbook = (emlio_logbook){.role = "loader", .name = source->name};
+    loader->logbook = (emlio_epoch_logger){.role = "loader", .name = source->name};
     emlio_cache_options cache = EMLIO_CACHE_DEFAULTS;
     cache.tls = dataset->opened->secure;
     cache.plaintext = dataset->opened->plaintext;
@@ -156,7 +156,7 @@ void emlio_loader_close(emlio_loader *loader)
         return;
     emlio_prefetcher_free(loader->prefetcher);
     emlio_rank_cache_free(loader->caching);
-    emlio_logbook_set_monitor(&loader->logbook, NULL);
+    emlio_epoch_logger_set_monitor(&loader->logbook, NULL);
     emlio_energy_stats_free(&loader->expenses);
     emlio_batch_schema_free(loader->schema);
     free(loader->weights);
@@ -326,14 +326,14 @@ static void count(emlio_loader *loader, const emlio_batch_result *delivery, int6
 
 static void log_epoch(emlio_loader *loader)
 {
-    emlio_logbook *logbook = &loader->logbook;
+    emlio_epoch_logger *logbook = &loader->logbook;
     if (!logbook->monitor)
         return;
     logbook->rank = loader->setup.plan.rank;
-    emlio_logbook_begin_epoch(logbook, loader->passes.at.epoch);
+    emlio_epoch_logger_begin_epoch(logbook, loader->passes.at.epoch);
     emlio_source_health health;
     emlio_source_report(loader->setup.source, &health);
-    emlio_happening offset = emlio_happening_of(logbook->role, "clock_offset", logbook->name);
+    emlio_log_event offset = emlio_log_event_of(logbook->role, "clock_offset", logbook->name);
     offset.seconds = emlio_seconds(health.clock_offset);
     if (health.has_clock)
         emlio_monitor_log(logbook->monitor, &offset);
@@ -344,15 +344,15 @@ static void step_on(emlio_loader *loader)
 {
     const emlio_plan *plan = &loader->setup.plan;
     uint64_t position = loader->passes.at.position;
-    emlio_logbook_batch(&loader->logbook, "batch_received",
-                        position / emlio_plan_global_batch(plan),
-                        emlio_plan_batch_size(plan, position), -1);
+    emlio_epoch_logger_batch(&loader->logbook, "batch_received",
+                             position / emlio_plan_global_batch(plan),
+                             emlio_plan_batch_size(plan, position), -1);
     emlio_epoch_state_deliver(&loader->passes, plan);
 }
 
 void emlio_loader_set_monitor(emlio_loader *loader, emlio_monitor *monitor)
 {
-    emlio_logbook_set_monitor(&loader->logbook, monitor);
+    emlio_epoch_logger_set_monitor(&loader->logbook, monitor);
 }
 
 /* Begins a pass if none is running. EMLIO_END if it has no batch left. */
@@ -472,7 +472,7 @@ void emlio_loader_end_pass(emlio_loader *loader)
     if (!loader->passes.running)
         return;
     emlio_epoch_state_end(&loader->passes, &loader->setup.plan);
-    emlio_logbook_end_epoch(&loader->logbook);
+    emlio_epoch_logger_end_epoch(&loader->logbook);
     aim(loader);
 }
 

@@ -21,7 +21,7 @@ static void derive(emlio_span token, const char *purpose, char text[EMLIO_PUSH_K
     emlio_zmq.z85_encode(text, key, sizeof key);
 }
 
-static emlio_status derive_all(emlio_push_access *access, const char *token, emlio_error *err)
+static emlio_status derive_all(emlio_push_auth *access, const char *token, emlio_error *err)
 {
     emlio_span word = emlio_span_of(token);
     if (!(access->has_token = word.size > 0))
@@ -36,8 +36,7 @@ static emlio_status derive_all(emlio_push_access *access, const char *token, eml
     return EMLIO_OK;
 }
 
-emlio_status emlio_push_access_set_token(emlio_push_access *access, const char *token,
-                                         emlio_error *err)
+emlio_status emlio_push_auth_set_token(emlio_push_auth *access, const char *token, emlio_error *err)
 {
     char *copy = strdup(token ? token : emlio_text_variable("EMLIO_TOKEN", ""));
     if (!copy)
@@ -48,7 +47,7 @@ emlio_status emlio_push_access_set_token(emlio_push_access *access, const char *
     return rc;
 }
 
-bool emlio_push_access_has(const emlio_push_access *access, emlio_mechanism mechanism)
+bool emlio_push_auth_has(const emlio_push_auth *access, emlio_mechanism mechanism)
 {
     if (mechanism == EMLIO_MECHANISM_PLAIN)
         return access->has_token && access->plaintext;
@@ -61,7 +60,7 @@ static bool set_text(void *socket, int option, const char *text)
     return emlio_zmq.setsockopt(socket, option, text, strlen(text)) == 0;
 }
 
-static bool apply(const emlio_push_access *access, emlio_mechanism mechanism, bool receiving,
+static bool apply(const emlio_push_auth *access, emlio_mechanism mechanism, bool receiving,
                   void *socket)
 {
     if (mechanism == EMLIO_MECHANISM_NULL)
@@ -77,8 +76,8 @@ static bool apply(const emlio_push_access *access, emlio_mechanism mechanism, bo
                       : set_text(socket, ZMQ_CURVE_SERVERKEY, access->public_key));
 }
 
-emlio_status emlio_push_access_apply(const emlio_push_access *access, emlio_mechanism mechanism,
-                                     bool receiving, void *socket, emlio_error *err)
+emlio_status emlio_push_auth_apply(const emlio_push_auth *access, emlio_mechanism mechanism,
+                                   bool receiving, void *socket, emlio_error *err)
 {
     if (apply(access, mechanism, receiving, socket))
         return EMLIO_OK;
@@ -86,8 +85,8 @@ emlio_status emlio_push_access_apply(const emlio_push_access *access, emlio_mech
                       emlio_mechanism_names[mechanism], emlio_zmq.strerror(errno));
 }
 
-bool emlio_push_access_accepts(const emlio_push_access *access, emlio_mechanism mechanism,
-                               emlio_span credential)
+bool emlio_push_auth_accepts(const emlio_push_auth *access, emlio_mechanism mechanism,
+                             emlio_span credential)
 {
     uint8_t key[KEY_BYTES];
     emlio_span expected = emlio_span_of(access->password);

@@ -29,26 +29,26 @@ enum {
     EMLIO_PUSH_KEY_TEXT = 41 /* in Z85, with its NUL */
 };
 
-typedef struct emlio_push_access {
+typedef struct emlio_push_auth {
     bool has_token, anonymous, plaintext;
     /* Both ends have the same pair of keys. */
     char secret_key[EMLIO_PUSH_KEY_TEXT], public_key[EMLIO_PUSH_KEY_TEXT],
         password[EMLIO_PUSH_KEY_TEXT];
-} emlio_push_access;
+} emlio_push_auth;
 
 /* Blanks around the token are dropped, and an empty one is none. NULL stands for $EMLIO_TOKEN. */
-emlio_status emlio_push_access_set_token(emlio_push_access *access, const char *token,
-                                         emlio_error *err);
+emlio_status emlio_push_auth_set_token(emlio_push_auth *access, const char *token,
+                                       emlio_error *err);
 
 /* Whether this end has what the mechanism needs, and allows it. NULL depends on the peer. */
-bool emlio_push_access_has(const emlio_push_access *access, emlio_mechanism mechanism);
+bool emlio_push_auth_has(const emlio_push_auth *access, emlio_mechanism mechanism);
 
 /* Before the socket connects. `receiving` makes it the mechanism's server. */
-emlio_status emlio_push_access_apply(const emlio_push_access *access, emlio_mechanism mechanism,
-                                     bool receiving, void *socket, emlio_error *err);
+emlio_status emlio_push_auth_apply(const emlio_push_auth *access, emlio_mechanism mechanism,
+                                   bool receiving, void *socket, emlio_error *err);
 
 /* Whether a sender's public key, or its password, comes from our token. */
-bool emlio_push_access_accepts(const emlio_push_access *access, emlio_mechanism mechanism,
-                               emlio_span credential);
+bool emlio_push_auth_accepts(const emlio_push_auth *access, emlio_mechanism mechanism,
+                             emlio_span credential);
 
 #endif

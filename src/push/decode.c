@@ -191,8 +191,8 @@ static emlio_status read_message(emlio_map_reader *map, emlio_span bytes, emlio_
     return rc == EMLIO_OK ? read_samples(map, bytes.size, pool, message, err) : rc;
 }
 
-emlio_status emlio_unpack(emlio_span bytes, emlio_pool *pool, emlio_message *message,
-                          emlio_error *err)
+emlio_status emlio_message_decode(emlio_span bytes, emlio_pool *pool, emlio_message *message,
+                                  emlio_error *err)
 {
     *message = (emlio_message){0};
     emlio_map_reader map = emlio_map_open(bytes);

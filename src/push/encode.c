@@ -276,16 +276,17 @@ static void pack_message(packing *p)
     p->size += EMLIO_PUSH_CRC_BYTES;
 }
 
-static emlio_status measure_and_pack(packing *p, emlio_pool *pool, emlio_packed *packed,
+static emlio_status measure_and_pack(packing *p, emlio_pool *pool, emlio_encoded_message *packed,
                                      emlio_error *err)
 {
     pack_message(p);
-    if (p->size > EMLIO_PUSH_LARGEST)
+    if (p->size > EMLIO_PUSH_MAX_MESSAGE)
         return emlio_fail(err, EMLIO_EINVAL,
                           "step %" PRIu64 " of epoch %" PRIu64 " takes %zu bytes, but a message "
                           "holds at most 1 GiB: use a smaller batch size",
                           p->envelope->step, p->envelope->epoch, p->size);
-    *packed = (emlio_packed){p->entries.failed ? NULL : emlio_pool_take(pool, p->size), p->size};
+    *packed =
+        (emlio_encoded_message){p->entries.failed ? NULL : emlio_pool_take(pool, p->size), p->size};
     if (!packed->buffer)
         return emlio_fail_memory(err);
     p->out = emlio_buffer_data(packed->buffer);
@@ -293,9 +294,9 @@ static emlio_status measure_and_pack(packing *p, emlio_pool *pool, emlio_packed 
     return EMLIO_OK;
 }
 
-emlio_status emlio_pack_batch(const emlio_envelope *envelope, const emlio_manifest *manifest,
-                              bool has_classes, const emlio_raw_batch *raw, emlio_pool *pool,
-                              emlio_packed *packed, emlio_error *err)
+emlio_status emlio_message_encode(const emlio_envelope *envelope, const emlio_manifest *manifest,
+                                  bool has_classes, const emlio_raw_batch *raw, emlio_pool *pool,
+                                  emlio_encoded_message *packed, emlio_error *err)
 {
     emlio_names stored = emlio_strings_view(&manifest->fields);
     packing p = {envelope, manifest, raw, .has_images = emlio_field_exists("image", stored),
@@ -309,8 +310,9 @@ emlio_status emlio_pack_batch(const emlio_envelope *envelope, const emlio_manife
     return rc;
 }
 
-emlio_status emlio_pack_failure(const emlio_envelope *envelope, const emlio_error *failure,
-                                emlio_pool *pool, emlio_packed *packed, emlio_error *err)
+emlio_status emlio_message_encode_failure(const emlio_envelope *envelope,
+                                          const emlio_error *failure, emlio_pool *pool,
+                                          emlio_encoded_message *packed, emlio_error *err)
 {
     return measure_and_pack(&(packing){envelope, .failure = failure}, pool, packed, err);
 }

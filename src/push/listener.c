@@ -17,16 +17,16 @@ enum {
 
 typedef struct connection {
     emlio_link link;
-    emlio_listener *listener;
+    emlio_push_listener *listener;
     int fd;
     pthread_t thread;
     atomic_bool over;
 } connection;
 
-struct emlio_listener {
-    emlio_listener_hooks hooks;
+struct emlio_push_listener {
+    emlio_push_listener_hooks hooks;
     char endpoint[EMLIO_ENDPOINT_TEXT];
-    emlio_push_access access;
+    emlio_push_auth access;
     void *context, *zap;
     int fd, bell;
     pthread_t thread;
@@ -46,14 +46,14 @@ static void hang_up(int fd)
 static void *serve(void *argument)
 {
     connection *c = argument;
-    emlio_listener *l = c->listener;
+    emlio_push_listener *l = c->listener;
     char peer[EMLIO_ADDRESS_TEXT];
     emlio_socket_name(c->fd, true, peer);
-    emlio_inlet *inlet;
+    emlio_pull_conn *inlet;
     emlio_error err;
-    emlio_status rc = emlio_inlet_open(l->context, c->fd, &l->progress, &inlet, &err);
+    emlio_status rc = emlio_pull_conn_open(l->context, c->fd, &l->progress, &inlet, &err);
     if (rc == EMLIO_OK)
-        rc = emlio_inlet_admit(inlet, &l->access, &err);
+        rc = emlio_pull_conn_admit(inlet, &l->access, &err);
     atomic_fetch_sub(&l->unadmitted, 1);
     if (rc == EMLIO_OK) {
         l->hooks.serve(l->hooks.context, inlet, peer);
@@ -63,13 +63,13 @@ static void *serve(void *argument)
     } else if (rc != EMLIO_END) {
         l->hooks.fail(l->hooks.context, &err);
     }
-    emlio_inlet_close(inlet);
+    emlio_pull_conn_close(inlet);
     hang_up(c->fd);
     atomic_store(&c->over, true);
     return NULL;
 }
 
-static void reap(emlio_listener *l, bool all)
+static void reap(emlio_push_listener *l, bool all)
 {
     EMLIO_LIST_EACH (link, &l->connections) {
         connection *c = EMLIO_CONTAINER(link, connection, link);
@@ -81,7 +81,7 @@ static void reap(emlio_listener *l, bool all)
     }
 }
 
-static emlio_status accept_one(emlio_listener *l, emlio_error *err)
+static emlio_status accept_one(emlio_push_listener *l, emlio_error *err)
 {
     int fd = emlio_socket_accept(l->fd);
     if (fd < 0 && emlio_is_shortage(errno))
@@ -105,7 +105,7 @@ static emlio_status accept_one(emlio_listener *l, emlio_error *err)
 
 static void *accept_all(void *argument)
 {
-    emlio_listener *l = argument;
+    emlio_push_listener *l = argument;
     zmq_pollitem_t waits[] = {
         {NULL, l->bell, ZMQ_POLLIN, 0}, {l->zap, 0, ZMQ_POLLIN, 0}, {NULL, l->fd, ZMQ_POLLIN, 0}};
     for (emlio_error err; !waits[0].revents;) {
@@ -125,7 +125,7 @@ static void *accept_all(void *argument)
     return NULL;
 }
 
-static emlio_status bind_port(emlio_listener *l, const char *endpoint, emlio_error *err)
+static emlio_status bind_port(emlio_push_listener *l, const char *endpoint, emlio_error *err)
 {
     emlio_address address;
     struct addrinfo *list;
@@ -154,16 +154,16 @@ static emlio_status bind_port(emlio_listener *l, const char *endpoint, emlio_err
     return EMLIO_OK;
 }
 
-emlio_status emlio_listener_open(const char *endpoint, const emlio_push_access *access,
-                                 unsigned threads, emlio_listener_hooks hooks, emlio_listener **out,
-                                 emlio_error *err)
+emlio_status emlio_push_listener_open(const char *endpoint, const emlio_push_auth *access,
+                                      unsigned threads, emlio_push_listener_hooks hooks,
+                                      emlio_push_listener **out, emlio_error *err)
 {
-    emlio_listener *l = malloc(sizeof *l);
+    emlio_push_listener *l = malloc(sizeof *l);
     if (!l)
         return emlio_fail_memory(err);
-    *l = (emlio_listener){.hooks = hooks, .access = *access, .fd = -1, .bell = -1};
+    *l = (emlio_push_listener){.hooks = hooks, .access = *access, .fd = -1, .bell = -1};
     emlio_list_init(&l->connections);
-    emlio_status rc = emlio_zmq_start(threads, 3 + EMLIO_INLET_DESCRIPTORS, &l->context, err);
+    emlio_status rc = emlio_zmq_start(threads, 3 + EMLIO_PULL_CONN_DESCRIPTORS, &l->context, err);
     if (rc == EMLIO_OK)
         rc = emlio_zap_open(l->context, &l->zap, err);
     if (rc == EMLIO_OK && (l->bell = eventfd(0, EFD_CLOEXEC)) < 0)
@@ -173,7 +173,7 @@ emlio_status emlio_listener_open(const char *endpoint, const emlio_push_access *
     if (rc == EMLIO_OK)
         rc = emlio_thread_start(&l->thread, "emlio-accept", accept_all, l, err);
     if (rc != EMLIO_OK) {
-        emlio_listener_close(l);
+        emlio_push_listener_close(l);
         return rc;
     }
     l->started = true;
@@ -181,7 +181,7 @@ emlio_status emlio_listener_open(const char *endpoint, const emlio_push_access *
     return EMLIO_OK;
 }
 
-void emlio_listener_close(emlio_listener *l)
+void emlio_push_listener_close(emlio_push_listener *l)
 {
     if (!l)
         return;
@@ -200,12 +200,12 @@ void emlio_listener_close(emlio_listener *l)
     free(l);
 }
 
-const char *emlio_listener_endpoint(const emlio_listener *l)
+const char *emlio_push_listener_endpoint(const emlio_push_listener *l)
 {
     return l->endpoint;
 }
 
-uint64_t emlio_listener_progress(const emlio_listener *l)
+uint64_t emlio_push_listener_progress(const emlio_push_listener *l)
 {
     return atomic_load(&l->progress);
 }

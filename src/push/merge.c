@@ -26,7 +26,7 @@ struct origin {
     uint32_t *places; /* of its shards, in the whole dataset */
     uint64_t step;    /* its next in the present epoch */
     emlio_error failure;
-    emlio_merge_stream streams[EMLIO_PUSH_MOST_STREAMS];
+    emlio_merge_stream streams[EMLIO_PUSH_MAX_STREAMS];
 };
 
 struct emlio_merge {
@@ -219,8 +219,8 @@ static emlio_status need_origin(emlio_merge *m, emlio_envelope envelope, const c
     return EMLIO_OK;
 }
 
-emlio_status emlio_merge_note(emlio_merge *m, emlio_message *message, const char *peer,
-                              emlio_merge_stream **connection, emlio_error *err)
+emlio_status emlio_merge_add(emlio_merge *m, emlio_message *message, const char *peer,
+                             emlio_merge_stream **connection, emlio_error *err)
 {
     const emlio_envelope *envelope = &message->envelope;
     origin *o;
@@ -265,7 +265,7 @@ const emlio_receiver_info *emlio_merge_info(const emlio_merge *m)
     return m->due ? &m->info : NULL;
 }
 
-emlio_merge_turn emlio_merge_judge(const emlio_merge *m, const emlio_envelope *envelope)
+emlio_merge_turn emlio_merge_turn_of(const emlio_merge *m, const emlio_envelope *envelope)
 {
     if (envelope->epoch < m->at.epoch)
         return EMLIO_MERGE_SKIPPED;

@@ -18,8 +18,8 @@ void emlio_merge_free(emlio_merge *merge);
 
 /* Takes note of a connection's next message, and takes its manifest. `*stream` is NULL before the
  * connection's first. A failure means that no epoch can be trusted to be whole. */
-emlio_status emlio_merge_note(emlio_merge *merge, emlio_message *message, const char *peer,
-                              emlio_merge_stream **stream, emlio_error *err);
+emlio_status emlio_merge_add(emlio_merge *merge, emlio_message *message, const char *peer,
+                             emlio_merge_stream **stream, emlio_error *err);
 /* The connection has ended. Accepts NULL. */
 void emlio_merge_hang_up(emlio_merge_stream *stream);
 
@@ -33,7 +33,7 @@ typedef enum emlio_merge_turn {
     EMLIO_MERGE_SKIPPED,
 } emlio_merge_turn;
 
-emlio_merge_turn emlio_merge_judge(const emlio_merge *merge, const emlio_envelope *envelope);
+emlio_merge_turn emlio_merge_turn_of(const emlio_merge *merge, const emlio_envelope *envelope);
 
 /* Gives the due message's items their places in the whole dataset, and moves on to the next. The
  * position of `*at` counts the epoch's batches. */

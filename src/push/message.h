@@ -4,11 +4,11 @@
 
 #include "loader/batch_job.h"
 
-#define EMLIO_PUSH_LARGEST EMLIO_GIB
+#define EMLIO_PUSH_MAX_MESSAGE EMLIO_GIB
 enum {
     EMLIO_PUSH_VERSION = 1,
     EMLIO_PUSH_HIGH_WATER_MARK = 16,
-    EMLIO_PUSH_MOST_STREAMS = 64,
+    EMLIO_PUSH_MAX_STREAMS = 64,
     EMLIO_PUSH_CRC_BYTES = 4 /* at a message's end */
 };
 
@@ -42,7 +42,7 @@ static const emlio_envelope_key emlio_envelope_keys[EMLIO_ENVELOPE_KEYS] = {
     EMLIO_ENVELOPE_KEY(seed, 0, UINT64_MAX),
     EMLIO_ENVELOPE_KEY(epochs, 1, INT32_MAX),
     EMLIO_ENVELOPE_KEY(steps, 1, UINT32_MAX),
-    EMLIO_ENVELOPE_KEY(streams, 1, EMLIO_PUSH_MOST_STREAMS),
+    EMLIO_ENVELOPE_KEY(streams, 1, EMLIO_PUSH_MAX_STREAMS),
     EMLIO_ENVELOPE_KEY(epoch, 0, INT32_MAX),
     EMLIO_ENVELOPE_KEY(step, 0, UINT32_MAX),
 };

@@ -33,7 +33,7 @@ enum {
 
 static const uint8_t opening[] = {0xff, [8] = 1, [SIGNATURE_END] = 0x7f, [MAJOR_VERSION] = 3};
 
-struct emlio_inlet {
+struct emlio_pull_conn {
     void *pull;
     int outer, inner, pipe[2];
     atomic_uint_fast64_t *progress;
@@ -57,7 +57,7 @@ static emlio_status fail_resources(emlio_error *err)
 }
 
 /* Over an abstract Unix socket, which leaves no file behind. */
-static emlio_status accept_pull(emlio_inlet *in, int listener, emlio_error *err)
+static emlio_status accept_pull(emlio_pull_conn *in, int listener, emlio_error *err)
 {
     uint64_t identity;
     if (emlio_draw_identity(&identity, err) != EMLIO_OK)
@@ -78,7 +78,7 @@ static emlio_status accept_pull(emlio_inlet *in, int listener, emlio_error *err)
     return peer.pid == getpid() ? EMLIO_OK : EMLIO_END;
 }
 
-static emlio_status meet_pull(emlio_inlet *in, const greeting *theirs, emlio_error *err)
+static emlio_status meet_pull(emlio_pull_conn *in, const greeting *theirs, emlio_error *err)
 {
     if (pipe2(in->pipe, O_CLOEXEC | O_NONBLOCK) != 0)
         return fail_resources(err);
@@ -95,13 +95,13 @@ static emlio_status meet_pull(emlio_inlet *in, const greeting *theirs, emlio_err
                                                                           : EMLIO_OK;
 }
 
-emlio_status emlio_inlet_open(void *context, int fd, atomic_uint_fast64_t *progress,
-                              emlio_inlet **out, emlio_error *err)
+emlio_status emlio_pull_conn_open(void *context, int fd, atomic_uint_fast64_t *progress,
+                                  emlio_pull_conn **out, emlio_error *err)
 {
-    emlio_inlet *in = *out = malloc(sizeof *in);
+    emlio_pull_conn *in = *out = malloc(sizeof *in);
     if (!in)
         return emlio_fail_memory(err);
-    *in = (emlio_inlet){.outer = fd, .inner = -1, .pipe = {-1, -1}, .progress = progress};
+    *in = (emlio_pull_conn){.outer = fd, .inner = -1, .pipe = {-1, -1}, .progress = progress};
     in->admit_by = emlio_now() + ADMISSION_TIME;
     if (!(in->pull = emlio_zmq.socket(context, ZMQ_PULL)))
         return fail_resources(err);
@@ -113,7 +113,7 @@ emlio_status emlio_inlet_open(void *context, int fd, atomic_uint_fast64_t *progr
     return EMLIO_OK;
 }
 
-void emlio_inlet_close(emlio_inlet *in)
+void emlio_pull_conn_close(emlio_pull_conn *in)
 {
     if (!in)
         return;
@@ -127,12 +127,12 @@ void emlio_inlet_close(emlio_inlet *in)
 }
 
 /* We say only a handshake and answers to pings, for which there is always room. */
-static void say(const emlio_inlet *in, const void *bytes, size_t size)
+static void say(const emlio_pull_conn *in, const void *bytes, size_t size)
 {
     send(in->outer, bytes, size, MSG_NOSIGNAL);
 }
 
-static void pass_back(emlio_inlet *in)
+static void pass_back(emlio_pull_conn *in)
 {
     uint8_t bytes[256];
     ssize_t got = read(in->inner, bytes, sizeof bytes);
@@ -147,7 +147,7 @@ static void pass_back(emlio_inlet *in)
     in->said_size += kept;
 }
 
-static void pass_on(emlio_inlet *in)
+static void pass_on(emlio_pull_conn *in)
 {
     if (in->piped == 0 && !in->peer_left) {
         ssize_t size = splice(in->outer, NULL, in->pipe[1], NULL, PIPE_BYTES, SPLICE_F_NONBLOCK);
@@ -166,7 +166,7 @@ static void pass_on(emlio_inlet *in)
 }
 
 /* Waits until there is a message or bytes to move, and moves those. */
-static emlio_status relay(emlio_inlet *in, long milliseconds, emlio_error *err)
+static emlio_status relay(emlio_pull_conn *in, long milliseconds, emlio_error *err)
 {
     zmq_pollitem_t items[] = {
         {in->pull, 0, ZMQ_POLLIN, 0},
@@ -182,13 +182,13 @@ static emlio_status relay(emlio_inlet *in, long milliseconds, emlio_error *err)
     return EMLIO_OK;
 }
 
-static long milliseconds_left(const emlio_inlet *in)
+static long milliseconds_left(const emlio_pull_conn *in)
 {
     return EMLIO_MAX(in->admit_by - emlio_now(), 0) / EMLIO_MS;
 }
 
 /* Before the PULL socket is connected. 0 at the end, the deadline or the context's shutdown. */
-static size_t hear(emlio_inlet *in, uint8_t *bytes, size_t most)
+static size_t hear(emlio_pull_conn *in, uint8_t *bytes, size_t most)
 {
     zmq_pollitem_t items[] = {{in->pull, 0, ZMQ_POLLIN, 0}, {NULL, in->outer, ZMQ_POLLIN, 0}};
     long left = milliseconds_left(in);
@@ -199,7 +199,7 @@ static size_t hear(emlio_inlet *in, uint8_t *bytes, size_t most)
 
 /* A port scan or a health probe must not end a training run, nor be read as ZMTP 1. ZMTP 2 has no
  * mechanisms. The result is negative unless this is a greeting with one that we know. */
-static ptrdiff_t read_greeting(emlio_inlet *in, greeting *theirs)
+static ptrdiff_t read_greeting(emlio_pull_conn *in, greeting *theirs)
 {
     const uint8_t *bytes = theirs->bytes;
     while (theirs->size < sizeof theirs->bytes) {
@@ -216,7 +216,7 @@ static ptrdiff_t read_greeting(emlio_inlet *in, greeting *theirs)
     return emlio_names_find(emlio_names_of(emlio_mechanism_names), name);
 }
 
-static void finish_greeting(const emlio_inlet *in, emlio_mechanism mechanism)
+static void finish_greeting(const emlio_pull_conn *in, emlio_mechanism mechanism)
 {
     uint8_t ours[EMLIO_ZMTP_GREETING] = {0};
     const char *name = emlio_mechanism_names[mechanism];
@@ -226,7 +226,7 @@ static void finish_greeting(const emlio_inlet *in, emlio_mechanism mechanism)
 
 /* The ERROR command with ZAP's status for a refusal. Closing with unread bytes would reset the
  * connection, and might lose it. */
-static void say_refused(emlio_inlet *in)
+static void say_refused(emlio_pull_conn *in)
 {
     static const char command[] = "\4\12\5ERROR\003400";
     say(in, command, sizeof command - 1);
@@ -236,10 +236,10 @@ static void say_refused(emlio_inlet *in)
 }
 
 /* A peer whose mechanism will not do is told of one that would. */
-static emlio_status check_mechanism(emlio_inlet *in, const emlio_push_access *access,
+static emlio_status check_mechanism(emlio_pull_conn *in, const emlio_push_auth *access,
                                     emlio_mechanism mechanism, emlio_error *err)
 {
-    if (!emlio_push_access_has(access, mechanism)) {
+    if (!emlio_push_auth_has(access, mechanism)) {
         finish_greeting(in, access->has_token ? EMLIO_MECHANISM_CURVE : EMLIO_MECHANISM_NULL);
         return emlio_fail(err, EMLIO_ESOURCE, "%s",
                           access->has_token ? "it offers plain text, which needs plaintext=True"
@@ -261,14 +261,14 @@ static emlio_status check_mechanism(emlio_inlet *in, const emlio_push_access *ac
                       "it is another user's: give both ends a token, or pass allow_anonymous=True");
 }
 
-static bool has_said(const emlio_inlet *in, const char *command)
+static bool has_said(const emlio_pull_conn *in, const char *command)
 {
     return memmem(in->said, in->said_size, command, strlen(command)) != NULL;
 }
 
 /* The PULL socket passes on ZAP's verdict. If it cannot even decrypt, it only hangs up. Under
  * PLAIN, libzmq garbles the first letter of ERROR. */
-static emlio_status check_token(emlio_inlet *in, emlio_error *err)
+static emlio_status check_token(emlio_pull_conn *in, emlio_error *err)
 {
     while (!has_said(in, "\5READY")) {
         bool hung_up = in->pull_left && !in->peer_left;
@@ -286,7 +286,8 @@ static emlio_status check_token(emlio_inlet *in, emlio_error *err)
     return EMLIO_OK;
 }
 
-emlio_status emlio_inlet_admit(emlio_inlet *in, const emlio_push_access *access, emlio_error *err)
+emlio_status emlio_pull_conn_admit(emlio_pull_conn *in, const emlio_push_auth *access,
+                                   emlio_error *err)
 {
     greeting theirs = {0};
     say(in, opening, sizeof opening);
@@ -294,17 +295,17 @@ emlio_status emlio_inlet_admit(emlio_inlet *in, const emlio_push_access *access,
     if (named < 0)
         return EMLIO_END;
     emlio_mechanism mechanism = (emlio_mechanism)named;
-    int64_t largest = (int64_t)emlio_mechanism_frame_size(mechanism, EMLIO_PUSH_LARGEST);
+    int64_t largest = (int64_t)emlio_mechanism_frame_size(mechanism, EMLIO_PUSH_MAX_MESSAGE);
     emlio_zmq.setsockopt(in->pull, ZMQ_MAXMSGSIZE, &largest, sizeof largest);
     emlio_status rc = check_mechanism(in, access, mechanism, err);
     if (rc == EMLIO_OK)
-        rc = emlio_push_access_apply(access, mechanism, true, in->pull, err);
+        rc = emlio_push_auth_apply(access, mechanism, true, in->pull, err);
     if (rc == EMLIO_OK)
         rc = meet_pull(in, &theirs, err);
     return rc == EMLIO_OK && mechanism != EMLIO_MECHANISM_NULL ? check_token(in, err) : rc;
 }
 
-emlio_status emlio_inlet_receive(emlio_inlet *in, zmq_msg_t *message, emlio_error *err)
+emlio_status emlio_pull_conn_receive(emlio_pull_conn *in, zmq_msg_t *message, emlio_error *err)
 {
     uint64_t before = in->passed;
     while (emlio_zmq.msg_recv(message, in->pull, ZMQ_DONTWAIT) < 0) {
@@ -313,7 +314,7 @@ emlio_status emlio_inlet_receive(emlio_inlet *in, zmq_msg_t *message, emlio_erro
         if (in->pull_left && (in->peer_left || in->passed <= LONGEST_HANDSHAKE))
             return EMLIO_END;
         /* libzmq bounds each frame, but would collect any number of them as one message. */
-        if (in->pull_left || in->passed - before > EMLIO_PUSH_LARGEST + EMLIO_MIB)
+        if (in->pull_left || in->passed - before > EMLIO_PUSH_MAX_MESSAGE + EMLIO_MIB)
             return emlio_fail(err, EMLIO_EDATA,
                               "a message is over 1 GiB, or its framing or encryption is damaged");
         uint64_t passed = in->passed;

@@ -40,12 +40,12 @@ typedef struct attempt {
     bool mismatched, refused, shook_hands, succeeded, hung_up;
 } attempt;
 
-struct emlio_outlet {
+struct emlio_push_conn {
     void *context, *socket, *monitor;
-    const emlio_push_access *access;
+    const emlio_push_auth *access;
     char endpoint[EMLIO_ENDPOINT_TEXT];
     int64_t timeout, sound_at;
-    emlio_outlet_state state;
+    emlio_push_conn_state state;
     attempt attempt;
     unsigned attempts;
     bool ruled_out[EMLIO_MECHANISMS], reached;
@@ -57,11 +57,11 @@ struct emlio_outlet {
 };
 
 typedef struct loan {
-    emlio_outlet *outlet;
+    emlio_push_conn *outlet;
     emlio_buffer *buffer;
 } loan;
 
-static void close_sockets(emlio_outlet *o)
+static void close_sockets(emlio_push_conn *o)
 {
     /* In this order, since an event that has no monitor to go to would block ZeroMQ's thread. */
     if (o->socket) {
@@ -73,7 +73,7 @@ static void close_sockets(emlio_outlet *o)
     o->socket = o->monitor = NULL;
 }
 
-static emlio_status connect_by(emlio_outlet *o, emlio_mechanism mechanism, emlio_error *err)
+static emlio_status connect_by(emlio_push_conn *o, emlio_mechanism mechanism, emlio_error *err)
 {
     close_sockets(o);
     o->attempt = (attempt){mechanism, .their_fd = -1};
@@ -84,7 +84,7 @@ static emlio_status connect_by(emlio_outlet *o, emlio_mechanism mechanism, emlio
     emlio_zmq_set(o->socket, ZMQ_LINGER, LINGER_MS);
     emlio_zmq_set(o->socket, ZMQ_IPV6, strchr(o->endpoint, '[') != NULL);
     emlio_zmq_set(o->monitor, ZMQ_LINGER, 0);
-    emlio_status rc = emlio_push_access_apply(o->access, mechanism, false, o->socket, err);
+    emlio_status rc = emlio_push_auth_apply(o->access, mechanism, false, o->socket, err);
     if (rc != EMLIO_OK)
         return rc;
     char news[64];
@@ -101,11 +101,11 @@ static emlio_status connect_by(emlio_outlet *o, emlio_mechanism mechanism, emlio
 }
 
 /* By the first mechanism that is left, from `first` on and then from the start. */
-static emlio_status connect_from(emlio_outlet *o, unsigned first, emlio_error *err)
+static emlio_status connect_from(emlio_push_conn *o, unsigned first, emlio_error *err)
 {
     for (unsigned i = 0; i < EMLIO_MECHANISMS; i++) {
         emlio_mechanism mechanism = (first + i) % EMLIO_MECHANISMS;
-        if (emlio_push_access_has(o->access, mechanism) && !o->ruled_out[mechanism])
+        if (emlio_push_auth_has(o->access, mechanism) && !o->ruled_out[mechanism])
             return connect_by(o, mechanism, err);
     }
     return emlio_fail(
@@ -115,34 +115,34 @@ static emlio_status connect_from(emlio_outlet *o, unsigned first, emlio_error *e
             : "the receiver needs a token: give it with --token-file or $EMLIO_TOKEN");
 }
 
-emlio_status emlio_outlet_open(void *context, const emlio_address *address,
-                               const emlio_push_access *access, int64_t timeout, emlio_outlet **out,
-                               emlio_error *err)
+emlio_status emlio_push_conn_open(void *context, const emlio_address *address,
+                                  const emlio_push_auth *access, int64_t timeout,
+                                  emlio_push_conn **out, emlio_error *err)
 {
-    emlio_outlet *o = *out = malloc(sizeof *o);
+    emlio_push_conn *o = *out = malloc(sizeof *o);
     if (!o)
         return emlio_fail_memory(err);
-    *o = (emlio_outlet){context, .access = access, .timeout = timeout, .sound_at = emlio_now(),
-                        .fd = -1};
+    *o = (emlio_push_conn){context, .access = access, .timeout = timeout, .sound_at = emlio_now(),
+                           .fd = -1};
     char text[EMLIO_ADDRESS_TEXT];
     emlio_address_format(address, text);
     snprintf(o->endpoint, sizeof o->endpoint, EMLIO_ENDPOINT_SCHEME "%s", text);
     return connect_from(o, 0, err);
 }
 
-void emlio_outlet_close(emlio_outlet *o)
+void emlio_push_conn_close(emlio_push_conn *o)
 {
     if (!o)
         return;
     /* Where acknowledgements are not counted, ZeroMQ may still hold the encrypted last message. */
-    if (o->state == EMLIO_OUTLET_DONE && !o->attempt.hung_up)
+    if (o->state == EMLIO_PUSH_CONN_DONE && !o->attempt.hung_up)
         emlio_zmq_set(o->socket, ZMQ_LINGER, (int)EMLIO_MIN(o->timeout / EMLIO_MS, INT32_MAX));
     close_sockets(o);
     if (o->fd >= 0)
         close(o->fd);
 }
 
-void emlio_outlet_free(emlio_outlet *o)
+void emlio_push_conn_free(emlio_push_conn *o)
 {
     free(o);
 }
@@ -156,7 +156,8 @@ static void end_loan(void *data, void *hint)
     free(l);
 }
 
-emlio_status emlio_outlet_send(emlio_outlet *o, emlio_packed message, bool last, emlio_error *err)
+emlio_status emlio_push_conn_send(emlio_push_conn *o, emlio_encoded_message message, bool last,
+                                  emlio_error *err)
 {
     zmq_msg_t lent;
     loan *l = malloc(sizeof *l);
@@ -179,13 +180,13 @@ emlio_status emlio_outlet_send(emlio_outlet *o, emlio_packed message, bool last,
     return emlio_fail(err, EMLIO_ECANCELED, "interrupted");
 }
 
-zmq_pollitem_t emlio_outlet_news(const emlio_outlet *o)
+zmq_pollitem_t emlio_push_conn_poll_item(const emlio_push_conn *o)
 {
     return (zmq_pollitem_t){.socket = o->monitor, .fd = -1, .events = ZMQ_POLLIN};
 }
 
 /* An event is two frames: its number and value, then the endpoint. */
-static void read_news(emlio_outlet *o)
+static void read_news(emlio_push_conn *o)
 {
     attempt *a = &o->attempt;
     uint16_t event;
@@ -219,7 +220,7 @@ static void read_news(emlio_outlet *o)
     }
 }
 
-static emlio_status fail_closed(const emlio_outlet *o, emlio_error *err)
+static emlio_status fail_closed(const emlio_push_conn *o, emlio_error *err)
 {
     return emlio_fail(err, EMLIO_ESOURCE,
                       "%s: the connection closed before the receiver had all its batches",
@@ -227,9 +228,9 @@ static emlio_status fail_closed(const emlio_outlet *o, emlio_error *err)
 }
 
 /* Whether one that has shown no token may have the samples. */
-static emlio_status check_tokenless(const emlio_outlet *o, emlio_error *err)
+static emlio_status check_tokenless(const emlio_push_conn *o, emlio_error *err)
 {
-    const emlio_push_access *access = o->access;
+    const emlio_push_auth *access = o->access;
     if (access->anonymous || (access->has_token && access->plaintext))
         return EMLIO_OK;
     bool local = emlio_socket_is_loopback(o->fd, true);
@@ -249,7 +250,7 @@ static emlio_status check_tokenless(const emlio_outlet *o, emlio_error *err)
                       access->has_token ? "has no token" : "there is no token");
 }
 
-static emlio_status begin(emlio_outlet *o, emlio_error *err)
+static emlio_status begin(emlio_push_conn *o, emlio_error *err)
 {
     const attempt *a = &o->attempt;
     if (a->mechanism == EMLIO_MECHANISM_NULL && !a->hung_up) {
@@ -258,11 +259,11 @@ static emlio_status begin(emlio_outlet *o, emlio_error *err)
             return rc;
     }
     atomic_store(&o->bytes, EMLIO_ZMTP_GREETING + handshake_bytes[a->mechanism]);
-    o->state = EMLIO_OUTLET_OPEN;
+    o->state = EMLIO_PUSH_CONN_OPEN;
     return EMLIO_OK;
 }
 
-static emlio_status check_connecting(emlio_outlet *o, emlio_error *err)
+static emlio_status check_connecting(emlio_push_conn *o, emlio_error *err)
 {
     const attempt *a = &o->attempt;
     if (a->succeeded)
@@ -287,7 +288,7 @@ static emlio_status check_connecting(emlio_outlet *o, emlio_error *err)
     return EMLIO_OK;
 }
 
-static bool all_acknowledged(const emlio_outlet *o, const struct tcp_info *tcp)
+static bool all_acknowledged(const emlio_push_conn *o, const struct tcp_info *tcp)
 {
     if (!atomic_load(&o->ended))
         return false;
@@ -304,7 +305,7 @@ static bool owes_an_answer(const struct tcp_info *tcp)
            (tcp->tcpi_unacked > 0 && tcp->tcpi_last_data_sent < tcp->tcpi_last_ack_recv);
 }
 
-static emlio_status check_open(emlio_outlet *o, emlio_error *err)
+static emlio_status check_open(emlio_push_conn *o, emlio_error *err)
 {
     struct tcp_info tcp = {0};
     getsockopt(o->fd, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof tcp});
@@ -322,15 +323,15 @@ static emlio_status check_open(emlio_outlet *o, emlio_error *err)
                       o->endpoint, emlio_seconds(o->timeout));
 }
 
-emlio_outlet_state emlio_outlet_check(emlio_outlet *o, emlio_error *err)
+emlio_push_conn_state emlio_push_conn_check(emlio_push_conn *o, emlio_error *err)
 {
     read_news(o);
     emlio_status rc = EMLIO_OK;
-    if (o->state == EMLIO_OUTLET_CONNECTING)
+    if (o->state == EMLIO_PUSH_CONN_CONNECTING)
         rc = check_connecting(o, err);
-    if (o->state == EMLIO_OUTLET_OPEN)
+    if (o->state == EMLIO_PUSH_CONN_OPEN)
         rc = check_open(o, err);
     if (rc != EMLIO_OK)
-        o->state = rc == EMLIO_END ? EMLIO_OUTLET_DONE : EMLIO_OUTLET_FAILED;
+        o->state = rc == EMLIO_END ? EMLIO_PUSH_CONN_DONE : EMLIO_PUSH_CONN_FAILED;
     return o->state;
 }

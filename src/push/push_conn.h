@@ -7,36 +7,36 @@
 #include "push/zeromq.h"
 
 enum {
-    EMLIO_OUTLET_DESCRIPTORS = 6
+    EMLIO_PUSH_CONN_DESCRIPTORS = 6
 };
 
-typedef struct emlio_outlet emlio_outlet;
+typedef struct emlio_push_conn emlio_push_conn;
 
-typedef enum emlio_outlet_state {
-    EMLIO_OUTLET_CONNECTING,
-    EMLIO_OUTLET_OPEN, /* to a receiver that may have the samples */
-    EMLIO_OUTLET_DONE, /* the receiver's host has acknowledged the last message */
-    EMLIO_OUTLET_FAILED,
-} emlio_outlet_state;
+typedef enum emlio_push_conn_state {
+    EMLIO_PUSH_CONN_CONNECTING,
+    EMLIO_PUSH_CONN_OPEN, /* to a receiver that may have the samples */
+    EMLIO_PUSH_CONN_DONE, /* the receiver's host has acknowledged the last message */
+    EMLIO_PUSH_CONN_FAILED,
+} emlio_push_conn_state;
 
 /* Returns at once, and keeps trying to connect. It borrows `access`. Close it, on failure too. */
-emlio_status emlio_outlet_open(void *context, const emlio_address *address,
-                               const emlio_push_access *access, int64_t timeout,
-                               emlio_outlet **outlet, emlio_error *err);
+emlio_status emlio_push_conn_open(void *context, const emlio_address *address,
+                                  const emlio_push_auth *access, int64_t timeout,
+                                  emlio_push_conn **outlet, emlio_error *err);
 /* Once nothing sends. Accepts NULL. */
-void emlio_outlet_close(emlio_outlet *outlet);
+void emlio_push_conn_close(emlio_push_conn *outlet);
 /* After the context has ended. Accepts NULL. */
-void emlio_outlet_free(emlio_outlet *outlet);
+void emlio_push_conn_free(emlio_push_conn *outlet);
 
 /* For the sending thread, once the outlet is open. Blocks at the high-water mark until there is
  * room, or the context is shut down: EMLIO_ECANCELED. Takes the buffer either way. */
-emlio_status emlio_outlet_send(emlio_outlet *outlet, emlio_packed message, bool last,
-                               emlio_error *err);
+emlio_status emlio_push_conn_send(emlio_push_conn *outlet, emlio_encoded_message message, bool last,
+                                  emlio_error *err);
 
 /* For the overseer: check whenever this item is ready, and several times a second. A check may
- * change the item. `err` is filled when the state becomes EMLIO_OUTLET_FAILED, and left alone
+ * change the item. `err` is filled when the state becomes EMLIO_PUSH_CONN_FAILED, and left alone
  * otherwise. */
-zmq_pollitem_t emlio_outlet_news(const emlio_outlet *outlet);
-emlio_outlet_state emlio_outlet_check(emlio_outlet *outlet, emlio_error *err);
+zmq_pollitem_t emlio_push_conn_poll_item(const emlio_push_conn *outlet);
+emlio_push_conn_state emlio_push_conn_check(emlio_push_conn *outlet, emlio_error *err);
 
 #endif

@@ -33,14 +33,14 @@ struct emlio_receiver {
     emlio_strings options[EMLIO_MAX_FIELDS], texts;
     size_t field_count;
     emlio_pool *pool;
-    emlio_listener *listener;
+    emlio_push_listener *listener;
 
     uint64_t epoch, step;
     emlio_batch *next;  /* taken, and not yet delivered */
     emlio_error damage; /* why this pass cannot go on */
     bool announced, warned;
     emlio_account account;
-    emlio_logbook logbook;
+    emlio_epoch_logger logbook;
 
     pthread_mutex_t lock; /* for the rest */
     pthread_cond_t changed;
@@ -94,7 +94,7 @@ static emlio_status hand_in(emlio_receiver *r, emlio_message *message, const cha
 {
     if (r->failure.status != EMLIO_OK)
         return EMLIO_END;
-    emlio_status rc = emlio_merge_note(r->merge, message, peer, stream, err);
+    emlio_status rc = emlio_merge_add(r->merge, message, peer, stream, err);
     if (rc != EMLIO_OK || !message->raw)
         return rc == EMLIO_OK ? EMLIO_END : rc;
     if (!r->pipeline && emlio_merge_info(r->merge)) {
@@ -102,7 +102,7 @@ static emlio_status hand_in(emlio_receiver *r, emlio_message *message, const cha
         pthread_cond_broadcast(&r->changed);
     }
     for (; r->failure.status == EMLIO_OK; pthread_cond_wait(&r->changed, &r->lock)) {
-        emlio_merge_turn turn = emlio_merge_judge(r->merge, &message->envelope);
+        emlio_merge_turn turn = emlio_merge_turn_of(r->merge, &message->envelope);
         if (turn == EMLIO_MERGE_SKIPPED)
             return EMLIO_OK;
         if (turn == EMLIO_MERGE_EARLY || !has_room(r, message->bytes))
@@ -116,16 +116,17 @@ static emlio_status hand_in(emlio_receiver *r, emlio_message *message, const cha
     return EMLIO_END;
 }
 
-static emlio_status receive(emlio_receiver *r, emlio_inlet *inlet, const char *peer,
+static emlio_status receive(emlio_receiver *r, emlio_pull_conn *inlet, const char *peer,
                             emlio_merge_stream **stream, emlio_error *err)
 {
     zmq_msg_t bytes;
     emlio_message message = {0};
     emlio_zmq.msg_init(&bytes);
-    emlio_status rc = emlio_inlet_receive(inlet, &bytes, err);
+    emlio_status rc = emlio_pull_conn_receive(inlet, &bytes, err);
     if (rc == EMLIO_OK)
-        rc = emlio_unpack((emlio_span){emlio_zmq.msg_data(&bytes), emlio_zmq.msg_size(&bytes)},
-                          r->pool, &message, err);
+        rc = emlio_message_decode(
+            (emlio_span){emlio_zmq.msg_data(&bytes), emlio_zmq.msg_size(&bytes)}, r->pool, &message,
+            err);
     emlio_zmq.msg_close(&bytes);
 
     pthread_mutex_lock(&r->lock);
@@ -145,7 +146,7 @@ static emlio_status receive(emlio_receiver *r, emlio_inlet *inlet, const char *p
     return rc;
 }
 
-static void serve(void *context, emlio_inlet *inlet, const char *peer)
+static void serve(void *context, emlio_pull_conn *inlet, const char *peer)
 {
     emlio_merge_stream *stream = NULL;
     emlio_error err;
@@ -192,7 +193,7 @@ emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields
     pthread_mutex_init(&r->lock, NULL);
     emlio_cond_init(&r->changed);
     int64_t senders = 1, threads = emlio_launcher_cpu_share();
-    emlio_push_access access = {.plaintext = emlio_plaintext_by_default()};
+    emlio_push_auth access = {.plaintext = emlio_plaintext_by_default()};
     const char *token = NULL;
     const emlio_option table[] = {
         {"token", EMLIO_OPTION_TEXT, .target = &token},
@@ -206,7 +207,7 @@ emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields
     emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
     r->threads = (unsigned)threads;
     if (rc == EMLIO_OK)
-        rc = emlio_push_access_set_token(&access, token, err);
+        rc = emlio_push_auth_set_token(&access, token, err);
     if (rc == EMLIO_OK && token && access.has_token && access.anonymous)
         rc = emlio_fail(err, EMLIO_EINVAL, "give token or allow_anonymous, not both");
     if (rc == EMLIO_OK)
@@ -216,14 +217,15 @@ emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields
         rc = emlio_fail_memory(err);
     emlio_visit visit = emlio_account_enter(&r->account);
     if (rc == EMLIO_OK)
-        rc = emlio_listener_open(endpoint, &access, EMLIO_MIN(r->threads, MOST_ZMQ_THREADS),
-                                 (emlio_listener_hooks){serve, refuse, fail, r}, &r->listener, err);
+        rc = emlio_push_listener_open(endpoint, &access, EMLIO_MIN(r->threads, MOST_ZMQ_THREADS),
+                                      (emlio_push_listener_hooks){serve, refuse, fail, r},
+                                      &r->listener, err);
     emlio_account_leave(&visit);
     if (rc != EMLIO_OK) {
         emlio_receiver_close(r);
         return rc;
     }
-    r->logbook = (emlio_logbook){.role = "receiver", .name = emlio_receiver_endpoint(r)};
+    r->logbook = (emlio_epoch_logger){.role = "receiver", .name = emlio_receiver_endpoint(r)};
     *out = r;
     return EMLIO_OK;
 }
@@ -233,8 +235,8 @@ void emlio_receiver_close(emlio_receiver *r)
     if (!r || r->forks != emlio_fork_count())
         return;
     fail(r, &(emlio_error){EMLIO_ECANCELED, "closed"});
-    emlio_logbook_set_monitor(&r->logbook, NULL);
-    emlio_listener_close(r->listener);
+    emlio_epoch_logger_set_monitor(&r->logbook, NULL);
+    emlio_push_listener_close(r->listener);
     emlio_batch_free(r->next);
     emlio_pipeline_free(r->pipeline);
     emlio_batch_schema_free(r->schema);
@@ -250,7 +252,7 @@ void emlio_receiver_close(emlio_receiver *r)
 
 const char *emlio_receiver_endpoint(const emlio_receiver *r)
 {
-    return emlio_listener_endpoint(r->listener);
+    return emlio_push_listener_endpoint(r->listener);
 }
 
 static bool knows_senders(emlio_receiver *r)
@@ -267,7 +269,7 @@ static bool has_step(emlio_receiver *r)
 static emlio_status await(emlio_receiver *r, bool (*came)(emlio_receiver *),
                           const emlio_watch *watch, emlio_error *err)
 {
-    uint64_t progress = emlio_listener_progress(r->listener);
+    uint64_t progress = emlio_push_listener_progress(r->listener);
     for (int64_t since = emlio_now();;) {
         emlio_error awaited;
         int64_t deadline = emlio_now() + EMLIO_WATCH_PERIOD;
@@ -291,8 +293,8 @@ static emlio_status await(emlio_receiver *r, bool (*came)(emlio_receiver *),
         }
         if (rc != EMLIO_END || (rc = emlio_watch_waiting(watch, err)) != EMLIO_OK)
             return rc;
-        if (progress != emlio_listener_progress(r->listener)) {
-            progress = emlio_listener_progress(r->listener);
+        if (progress != emlio_push_listener_progress(r->listener)) {
+            progress = emlio_push_listener_progress(r->listener);
             since = emlio_now();
         } else if (emlio_now() - since >= r->timeout) {
             bool refused = refusal.status != EMLIO_OK;
@@ -377,7 +379,7 @@ emlio_status emlio_receiver_next(emlio_receiver *r, const emlio_watch *watch, em
     }
     r->logbook.rank = info->rank;
     if (r->step == 0 && !r->logbook.within_epoch)
-        emlio_logbook_begin_epoch(&r->logbook, r->epoch);
+        emlio_epoch_logger_begin_epoch(&r->logbook, r->epoch);
     if (!r->next)
         rc = take(r, watch, err);
     /* A signal that came during the wait must be seen before the batch counts as delivered. */
@@ -385,7 +387,7 @@ emlio_status emlio_receiver_next(emlio_receiver *r, const emlio_watch *watch, em
         rc = emlio_watch_waiting(watch, err);
     if (rc != EMLIO_OK)
         return rc;
-    emlio_logbook_batch(&r->logbook, "batch_received", r->step, emlio_batch_size(r->next), -1);
+    emlio_epoch_logger_batch(&r->logbook, "batch_received", r->step, emlio_batch_size(r->next), -1);
     *batch = r->next;
     r->next = NULL;
     r->step++;
@@ -399,7 +401,7 @@ void emlio_receiver_end_pass(emlio_receiver *r)
     emlio_batch_free(r->next);
     r->next = NULL;
     r->damage.status = EMLIO_OK;
-    emlio_logbook_end_epoch(&r->logbook);
+    emlio_epoch_logger_end_epoch(&r->logbook);
     r->step = 0;
     r->epoch++;
     pthread_mutex_lock(&r->lock);
@@ -411,7 +413,7 @@ void emlio_receiver_end_pass(emlio_receiver *r)
 
 void emlio_receiver_set_monitor(emlio_receiver *r, emlio_monitor *monitor)
 {
-    emlio_logbook_set_monitor(&r->logbook, monitor);
+    emlio_epoch_logger_set_monitor(&r->logbook, monitor);
 }
 
 void emlio_receiver_position(const emlio_receiver *r, uint64_t *epoch, uint64_t *step)

@@ -30,7 +30,7 @@ typedef struct feed {
     uint64_t turn;   /* the number of the message to be taken next */
     uint64_t errors; /* in that message's epoch */
     uint64_t sent;
-    emlio_logbook logbook;
+    emlio_epoch_logger logbook;
 } feed;
 
 typedef struct lane {
@@ -38,7 +38,7 @@ typedef struct lane {
     feed *feed;
     emlio_envelope envelope;
     uint64_t number; /* of its next message */
-    emlio_outlet *outlet;
+    emlio_push_conn *outlet;
     pthread_t thread;
     bool started, open;
 } lane;
@@ -50,7 +50,7 @@ struct sender {
     const char *sink;
     emlio_monitor *monitor;
     emlio_account account;
-    emlio_push_access access;
+    emlio_push_auth access;
     emlio_envelope envelope;
     int64_t timeout;
     uint64_t messages; /* to each receiver */
@@ -134,27 +134,27 @@ static void log_batch(const lane *l, uint64_t samples, uint64_t bytes)
     feed *f = l->feed;
     uint64_t steps = l->envelope.steps;
     if (f->sent % steps == 0)
-        emlio_logbook_begin_epoch(&f->logbook, f->sent / steps);
-    emlio_logbook_batch(&f->logbook, "batch_sent", f->sent % steps, samples, (int64_t)bytes);
+        emlio_epoch_logger_begin_epoch(&f->logbook, f->sent / steps);
+    emlio_epoch_logger_batch(&f->logbook, "batch_sent", f->sent % steps, samples, (int64_t)bytes);
     if (++f->sent % steps == 0)
-        emlio_logbook_end_epoch(&f->logbook);
+        emlio_epoch_logger_end_epoch(&f->logbook);
 }
 
 static emlio_status send_batch(lane *l, emlio_error *err)
 {
     sender *s = l->sender;
     emlio_batch_result delivery;
-    emlio_packed message;
+    emlio_encoded_message message;
     emlio_status rc = take(l, &delivery, err);
     if (rc != EMLIO_OK)
         return rc;
     uint64_t samples = delivery.raw->count, replaced = delivery.replaced.count;
-    rc = emlio_pack_batch(&l->envelope, s->schema->manifest, s->has_classes, delivery.raw, s->pool,
-                          &message, err);
+    rc = emlio_message_encode(&l->envelope, s->schema->manifest, s->has_classes, delivery.raw,
+                              s->pool, &message, err);
     emlio_batch_result_clear(&delivery);
     if (rc == EMLIO_OK)
-        rc = emlio_outlet_send(l->outlet, message, l->number + l->envelope.streams >= s->messages,
-                               err);
+        rc = emlio_push_conn_send(l->outlet, message,
+                                  l->number + l->envelope.streams >= s->messages, err);
     if (rc != EMLIO_OK)
         return rc;
     pthread_mutex_lock(&s->lock);
@@ -176,9 +176,10 @@ static void say_farewell(lane *l)
         pthread_cond_wait(&l->feed->changed, &s->lock);
     bool open = l->open;
     pthread_mutex_unlock(&s->lock);
-    emlio_packed message;
-    if (open && emlio_pack_failure(&l->envelope, &s->failure, s->pool, &message, NULL) == EMLIO_OK)
-        emlio_outlet_send(l->outlet, message, true, NULL);
+    emlio_encoded_message message;
+    if (open && emlio_message_encode_failure(&l->envelope, &s->failure, s->pool, &message, NULL) ==
+                    EMLIO_OK)
+        emlio_push_conn_send(l->outlet, message, true, NULL);
 }
 
 static void *run_lane(void *argument)
@@ -205,11 +206,11 @@ static size_t check_lanes(sender *s)
     for (lane *l = s->lanes; l < s->lanes + s->lane_count; l++) {
         emlio_error err;
         err.status = EMLIO_OK;
-        emlio_outlet_state state = emlio_outlet_check(l->outlet, &err);
+        emlio_push_conn_state state = emlio_push_conn_check(l->outlet, &err);
         if (err.status != EMLIO_OK)
             fail(s, &err);
-        busy += state == EMLIO_OUTLET_CONNECTING || state == EMLIO_OUTLET_OPEN;
-        if (state == EMLIO_OUTLET_OPEN && !l->open) {
+        busy += state == EMLIO_PUSH_CONN_CONNECTING || state == EMLIO_PUSH_CONN_OPEN;
+        if (state == EMLIO_PUSH_CONN_OPEN && !l->open) {
             pthread_mutex_lock(&s->lock);
             s->began_at = s->began_at ? s->began_at : emlio_now();
             l->open = true;
@@ -245,7 +246,7 @@ static void oversee(sender *s, const emlio_watch *watch)
     int64_t deadline = INT64_MAX;
     for (size_t busy = s->lane_count; busy > 0 && emlio_now() < deadline;) {
         for (size_t i = 0; i < s->lane_count; i++)
-            s->news[i] = emlio_outlet_news(s->lanes[i].outlet);
+            s->news[i] = emlio_push_conn_poll_item(s->lanes[i].outlet);
         emlio_zmq.poll(s->news, (int)s->lane_count, EMLIO_WATCH_PERIOD / EMLIO_MS);
         busy = check_lanes(s);
         if (!report(s, watch))
@@ -266,7 +267,7 @@ static emlio_status read_options(sender *s, const char *const *options, emlio_er
         {"allow_anonymous", EMLIO_OPTION_BOOL, .target = &s->access.anonymous},
         {"plaintext", EMLIO_OPTION_BOOL, .target = &s->access.plaintext},
         {"epochs", EMLIO_OPTION_INT, &epochs, .min = 1, .max = INT32_MAX},
-        {"threads", EMLIO_OPTION_INT, &threads, .min = 1, .max = EMLIO_PUSH_MOST_STREAMS},
+        {"threads", EMLIO_OPTION_INT, &threads, .min = 1, .max = EMLIO_PUSH_MAX_STREAMS},
         {"shuffle", EMLIO_OPTION_CHOICE, &shuffle, .choices = emlio_shuffle_names},
         {"seed", EMLIO_OPTION_SEED, .target = &plan->seed},
         {"drop_last", EMLIO_OPTION_BOOL, .target = &plan->drop_last},
@@ -278,7 +279,7 @@ static emlio_status read_options(sender *s, const char *const *options, emlio_er
     emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
     plan->shuffle = (emlio_shuffle)shuffle;
     if (rc == EMLIO_OK)
-        rc = emlio_push_access_set_token(&s->access, token, err);
+        rc = emlio_push_auth_set_token(&s->access, token, err);
     if (rc != EMLIO_OK || (rc = emlio_plan_check(plan, err)) != EMLIO_OK)
         return rc;
     uint64_t steps = emlio_plan_steps(plan);
@@ -314,8 +315,8 @@ static emlio_status add_feed(sender *s, const char *endpoint, emlio_error *err)
     feed *f = &s->feeds[s->feed_count];
     s->setup.plan.rank = (uint32_t)s->feed_count++;
     pthread_cond_init(&f->changed, NULL);
-    f->logbook = (emlio_logbook){.role = "push", .name = endpoint, .rank = s->setup.plan.rank};
-    emlio_logbook_set_monitor(&f->logbook, s->monitor);
+    f->logbook = (emlio_epoch_logger){.role = "push", .name = endpoint, .rank = s->setup.plan.rank};
+    emlio_epoch_logger_set_monitor(&f->logbook, s->monitor);
     emlio_status rc = emlio_endpoint_parse(endpoint, &f->address, err);
     if (rc != EMLIO_OK)
         return rc;
@@ -334,8 +335,8 @@ static emlio_status add_lane(sender *s, emlio_error *err)
     lane *l = &s->lanes[s->lane_count++];
     *l = (lane){s, &s->feeds[rank], s->envelope, .number = stream};
     l->envelope.rank = rank;
-    emlio_status rc =
-        emlio_outlet_open(s->context, &l->feed->address, &s->access, s->timeout, &l->outlet, err);
+    emlio_status rc = emlio_push_conn_open(s->context, &l->feed->address, &s->access, s->timeout,
+                                           &l->outlet, err);
     if (rc != EMLIO_OK)
         return rc;
     rc = emlio_thread_start(&l->thread, "emlio-push", run_lane, l, err);
@@ -359,7 +360,7 @@ static emlio_status start(sender *s, emlio_names receivers, emlio_error *err)
         rc = add_feed(s, receivers.items[i], err);
     unsigned cpus = emlio_usable_cpus();
     if (rc == EMLIO_OK)
-        rc = emlio_zmq_start((unsigned)EMLIO_MIN(lanes, cpus), lanes * EMLIO_OUTLET_DESCRIPTORS,
+        rc = emlio_zmq_start((unsigned)EMLIO_MIN(lanes, cpus), lanes * EMLIO_PUSH_CONN_DESCRIPTORS,
                              &s->context, err);
     for (size_t i = 0; i < lanes && rc == EMLIO_OK; i++)
         rc = add_lane(s, err);
@@ -380,14 +381,14 @@ static void stop(sender *s)
     for (size_t i = 0; i < s->lane_count; i++) {
         if (s->lanes[i].started)
             pthread_join(s->lanes[i].thread, NULL);
-        emlio_outlet_close(s->lanes[i].outlet);
+        emlio_push_conn_close(s->lanes[i].outlet);
     }
     emlio_zmq_end(s->context);
     for (size_t i = 0; i < s->lane_count; i++)
-        emlio_outlet_free(s->lanes[i].outlet);
+        emlio_push_conn_free(s->lanes[i].outlet);
     for (size_t i = 0; i < s->feed_count; i++) {
         emlio_prefetcher_free(s->feeds[i].prefetcher);
-        emlio_logbook_set_monitor(&s->feeds[i].logbook, NULL);
+        emlio_epoch_logger_set_monitor(&s->feeds[i].logbook, NULL);
         pthread_cond_destroy(&s->feeds[i].changed);
     }
     emlio_batch_schema_free(s->schema);

@@ -42,7 +42,7 @@ static size_t read_request(void *socket, frame frames[MOST_FRAMES])
     return count;
 }
 
-void emlio_zap_answer(void *socket, const emlio_push_access *access)
+void emlio_zap_answer(void *socket, const emlio_push_auth *access)
 {
     frame frames[MOST_FRAMES] = {0};
     size_t count = read_request(socket, frames);
@@ -51,9 +51,9 @@ void emlio_zap_answer(void *socket, const emlio_push_access *access)
     ptrdiff_t mechanism =
         emlio_names_find(emlio_names_of(emlio_mechanism_names), frames[MECHANISM].text);
     const frame *id = &frames[REQUEST_ID], *last = &frames[count - 1];
-    bool admitted = mechanism >= 0 && emlio_push_access_accepts(
-                                          access, (emlio_mechanism)mechanism,
-                                          (emlio_span){(const uint8_t *)last->text, last->size});
+    bool admitted = mechanism >= 0 &&
+                    emlio_push_auth_accepts(access, (emlio_mechanism)mechanism,
+                                            (emlio_span){(const uint8_t *)last->text, last->size});
     /* The last three are the status's text, a user and metadata. */
     const emlio_span none = emlio_span_of("");
     const emlio_span reply[] = {emlio_span_of("1.0"),

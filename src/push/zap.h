@@ -9,6 +9,6 @@
 emlio_status emlio_zap_open(void *context, void **socket, emlio_error *err);
 
 /* Answers one request. Call it when the socket is readable. */
-void emlio_zap_answer(void *socket, const emlio_push_access *access);
+void emlio_zap_answer(void *socket, const emlio_push_auth *access);
 
 #endif

@@ -110,17 +110,17 @@ static void draw_times(FILE *out, emlio_timespan extent, int bottom)
 }
 
 /* Returns the highest level. */
-static double fill_bins(bin *bins, const emlio_site *node, emlio_timespan extent)
+static double fill_bins(bin *bins, const emlio_node_group *node, emlio_timespan extent)
 {
     double most = 0, length = (double)(extent.end - extent.start) / BINS;
     for (int i = 0; i < BINS; i++) {
         emlio_usage usage = {0};
         emlio_timespan wall = {extent.start + llround(i * length),
                                extent.start + llround((i + 1) * length)};
-        emlio_site_price(node, wall, &usage);
+        emlio_node_group_usage(node, wall, &usage);
         bins[i].covered = emlio_usage_covered(&usage) > 0;
         for (int c = 0; c < EMLIO_COMPONENTS; c++) {
-            const emlio_portion *portion = &usage.of[c];
+            const emlio_quantity_usage *portion = &usage.of[c];
             bins[i].kinds[c] = portion->worst ? portion->worst->kinds[c] : EMLIO_UNAVAILABLE;
             bins[i].levels[c + 1] =
                 bins[i].levels[c] + (portion->worst ? portion->amount / portion->seconds : 0);
@@ -179,8 +179,8 @@ static void draw_gaps(FILE *out, const bin *bins, const scale *s)
     }
 }
 
-static void draw_strip(FILE *out, const emlio_report *report, const emlio_series *series, int row,
-                       const scale *s)
+static void draw_strip(FILE *out, const emlio_report *report, const emlio_epoch_series *series,
+                       int row, const scale *s)
 {
     double free_from = 0;
     for (size_t i = 0; i < series->count; i++) {
@@ -211,8 +211,8 @@ static void draw_strip(FILE *out, const emlio_report *report, const emlio_series
     }
 }
 
-bool emlio_chart_power(FILE *out, const emlio_report *report, const emlio_site *node,
-                       const emlio_series *series, size_t series_count)
+bool emlio_chart_power(FILE *out, const emlio_report *report, const emlio_node_group *node,
+                       const emlio_epoch_series *series, size_t series_count)
 {
     bin *bins = calloc(BINS, sizeof *bins);
     if (!bins)
@@ -236,8 +236,8 @@ bool emlio_chart_power(FILE *out, const emlio_report *report, const emlio_site *
     return true;
 }
 
-static const json_t *epoch_at(const emlio_report *report, const emlio_series *series, size_t i,
-                              ptrdiff_t node)
+static const json_t *epoch_at(const emlio_report *report, const emlio_epoch_series *series,
+                              size_t i, ptrdiff_t node)
 {
     const json_t *epoch =
         json_array_get(json_object_get(report->document, "epochs"), series->epochs[i]);
@@ -284,7 +284,7 @@ static void draw_bar(FILE *out, const json_t *priced, const char *number, double
     fputs("</g>", out);
 }
 
-static void draw_durations(FILE *out, const emlio_report *report, const emlio_series *series,
+static void draw_durations(FILE *out, const emlio_report *report, const emlio_epoch_series *series,
                            double longest, const scale *energy)
 {
     double slot = (double)PLOT / (double)series->count;
@@ -312,7 +312,7 @@ static void draw_durations(FILE *out, const emlio_report *report, const emlio_se
     }
 }
 
-void emlio_chart_epochs(FILE *out, const emlio_report *report, const emlio_series *series,
+void emlio_chart_epochs(FILE *out, const emlio_report *report, const emlio_epoch_series *series,
                         ptrdiff_t node)
 {
     double most = 0, longest = 0, free_from = 0, slot = (double)PLOT / (double)series->count;
@@ -325,9 +325,10 @@ void emlio_chart_epochs(FILE *out, const emlio_report *report, const emlio_serie
                 node < 0 ? "all nodes" : report->nodes[node].name);
     draw_grid(out, &s, "J");
     for (size_t i = 0; i < series->count; i++) {
-        static const emlio_sheet_column column = {"", "epoch", EMLIO_CELL_EPOCH};
-        emlio_phrase room;
-        const char *number = emlio_sheet_cell(&column, epoch_at(report, series, i, -1), &room);
+        static const emlio_report_table_column column = {"", "epoch", EMLIO_CELL_EPOCH};
+        emlio_short_text room;
+        const char *number =
+            emlio_report_table_cell(&column, epoch_at(report, series, i, -1), &room);
         double x = LEFT + slot * ((double)i + 0.5);
         draw_bar(out, epoch_at(report, series, i, node), number, x, fmin(slot * 0.76, 96), &s);
         if (x >= free_from) {

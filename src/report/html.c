@@ -109,7 +109,7 @@ static void print_keys(FILE *out, bool with_duration)
 }
 
 static void begin_tile(FILE *out, const char *title, double value,
-                       emlio_phrase (*format)(double, const char *), const char *unit)
+                       emlio_short_text (*format)(double, const char *), const char *unit)
 {
     fprintf(out, "<div class=\"card\"><small>%s</small><b>%s</b>", title,
             isnan(value) ? "&ndash;" : format(value, unit).text);
@@ -170,7 +170,7 @@ static void print_totals(FILE *out, const emlio_report *report)
     fputs("</table></div>\n", out);
 }
 
-static bool print_power(FILE *out, const emlio_report *report, const emlio_series *series,
+static bool print_power(FILE *out, const emlio_report *report, const emlio_epoch_series *series,
                         size_t series_count)
 {
     fputs("<h2>Power over time</h2>\n", out);
@@ -191,14 +191,14 @@ static bool print_power(FILE *out, const emlio_report *report, const emlio_serie
     return true;
 }
 
-static const emlio_lane *lane_of(const emlio_report *report, size_t epoch)
+static const emlio_event_series *lane_of(const emlio_report *report, size_t epoch)
 {
     return report->epochs.items[epoch].leader->lane;
 }
 
-static void print_series(FILE *out, const emlio_report *report, const emlio_series *series)
+static void print_series(FILE *out, const emlio_report *report, const emlio_epoch_series *series)
 {
-    const emlio_lane *lane = lane_of(report, series->epochs[0]);
+    const emlio_event_series *lane = lane_of(report, series->epochs[0]);
     print_within(out, "<div class=\"card\"><h3><bdi>", lane->label, "</bdi>");
     print_within(out, "<small>", lane->role, ", ");
     fprintf(out, "%zu epoch%s%s</small></h3>\n", series->count, series->count == 1 ? "" : "s",
@@ -215,10 +215,10 @@ static void print_series(FILE *out, const emlio_report *report, const emlio_seri
     fputs("</div>\n", out);
 }
 
-static void print_sheet(FILE *out, const emlio_sheet *sheet, const json_t *document)
+static void print_sheet(FILE *out, const emlio_report_table *sheet, const json_t *document)
 {
     size_t rows = 0;
-    for (emlio_sheet_cursor cursor = {0}; emlio_sheet_next(sheet, document, &cursor);)
+    for (emlio_report_table_cursor cursor = {0}; emlio_report_table_next(sheet, document, &cursor);)
         rows++;
     if (rows == 0)
         return;
@@ -226,19 +226,19 @@ static void print_sheet(FILE *out, const emlio_sheet *sheet, const json_t *docum
     if (rows > MOST_ROWS_UNFOLDED)
         fprintf(out, "<details><summary>%zu rows</summary>", rows);
     fputs("<div class=\"scroll\"><table><tr>", out);
-    for (const emlio_sheet_column *column = sheet->columns; column->title; column++)
-        fprintf(out, "<th%s>%s</th>", column->type <= EMLIO_CELL_MOMENT ? " class=\"left\"" : "",
+    for (const emlio_report_table_column *column = sheet->columns; column->title; column++)
+        fprintf(out, "<th%s>%s</th>", column->type <= EMLIO_CELL_TIMESTAMP ? " class=\"left\"" : "",
                 column->title);
-    emlio_sheet_cursor cursor = {0};
-    for (const json_t *row; (row = emlio_sheet_next(sheet, document, &cursor));) {
+    emlio_report_table_cursor cursor = {0};
+    for (const json_t *row; (row = emlio_report_table_next(sheet, document, &cursor));) {
         fputs(cursor.part > 1 ? "</tr>\n<tr class=\"part\">" : "</tr>\n<tr>", out);
-        for (const emlio_sheet_column *column = sheet->columns; column->title; column++) {
-            emlio_phrase room;
-            const char *text = emlio_sheet_cell(column, row, &room);
+        for (const emlio_report_table_column *column = sheet->columns; column->title; column++) {
+            emlio_short_text room;
+            const char *text = emlio_report_table_cell(column, row, &room);
             print_within(out,
-                         column->type > EMLIO_CELL_MOMENT ? "<td>"
-                         : strlen(text) > 32              ? "<td class=\"left name\">"
-                                                          : "<td class=\"left\">",
+                         column->type > EMLIO_CELL_TIMESTAMP ? "<td>"
+                         : strlen(text) > 32                 ? "<td class=\"left name\">"
+                                                             : "<td class=\"left\">",
                          text, "</td>");
         }
     }
@@ -246,13 +246,13 @@ static void print_sheet(FILE *out, const emlio_sheet *sheet, const json_t *docum
 }
 
 /* `series` has room for one for each epoch. */
-static bool find_series(const emlio_report *report, emlio_series *series, size_t *count)
+static bool find_series(const emlio_report *report, emlio_epoch_series *series, size_t *count)
 {
     for (size_t epoch = 0; epoch < report->epochs.count; epoch++) {
-        const emlio_lane *lane = lane_of(report, epoch);
-        emlio_series *own = series;
+        const emlio_event_series *lane = lane_of(report, epoch);
+        emlio_epoch_series *own = series;
         for (; own->count > 0; own++) {
-            const emlio_lane *other = lane_of(report, own->epochs[0]);
+            const emlio_event_series *other = lane_of(report, own->epochs[0]);
             if (other->label == lane->label && other->role == lane->role)
                 break;
         }
@@ -265,7 +265,7 @@ static bool find_series(const emlio_report *report, emlio_series *series, size_t
 
 bool emlio_print_html(FILE *out, const emlio_report *report)
 {
-    emlio_series *series = calloc(report->epochs.count + 1, sizeof *series);
+    emlio_epoch_series *series = calloc(report->epochs.count + 1, sizeof *series);
     size_t count = 0;
     bool ok = series && find_series(report, series, &count);
     fputs(head, out);
@@ -278,11 +278,11 @@ bool emlio_print_html(FILE *out, const emlio_report *report)
     for (size_t i = 0; ok && i < count; i++)
         print_series(out, report, &series[i]);
     ok = ok && print_power(out, report, series, count);
-    for (const emlio_sheet *sheet = emlio_sheets; sheet->title; sheet++)
+    for (const emlio_report_table *sheet = emlio_report_tables; sheet->title; sheet++)
         print_sheet(out, sheet, report->document);
     fprintf(out,
             "<p><small>%s. Made by EMLIO " EMLIO_VERSION ".</small></p>\n</main></body></html>\n",
-            emlio_sheet_legend);
+            emlio_report_table_legend);
     for (size_t i = 0; i < count; i++)
         free(series[i].epochs);
     free(series);

@@ -17,18 +17,18 @@ enum {
     LONGEST_NAME = 4096
 };
 
-const char *const emlio_note_kinds[] = {"batch_sent", "batch_received", "epoch_start", "epoch_end",
-                                        "window",     "clock_offset",   NULL};
+const char *const emlio_log_event_kinds[] = {
+    "batch_sent", "batch_received", "epoch_start", "epoch_end", "window", "clock_offset", NULL};
 
 static int compare_slices(const void *left, const void *right)
 {
-    const emlio_slice *a = left, *b = right;
+    const emlio_tick_record *a = left, *b = right;
     return EMLIO_COMPARE(a->end, b->end);
 }
 
 static int compare_stamps(const void *left, const void *right)
 {
-    const emlio_stamp *a = left, *b = right;
+    const emlio_event_stamp *a = left, *b = right;
     return a->steps != b->steps ? EMLIO_COMPARE(a->steps, b->steps)
                                 : EMLIO_COMPARE(a->time, b->time);
 }
@@ -80,12 +80,12 @@ static size_t place_of(emlio_log *log, const emlio_point *point, const char *con
 }
 
 /* This and the next two return NULL if memory runs out. */
-static emlio_logger *logger_of(emlio_log *log, const emlio_point *point)
+static emlio_monitor_info *logger_of(emlio_log *log, const emlio_point *point)
 {
     size_t place = place_of(log, point, (const char *const[]){"logger", NULL}, log->logger_count);
     if (place < log->logger_count)
         return log->loggers[place];
-    emlio_logger *logger = calloc(1, sizeof *logger);
+    emlio_monitor_info *logger = calloc(1, sizeof *logger);
     if (!logger || !emlio_make_room(&log->loggers, log->logger_count, sizeof(void *))) {
         free(logger);
         return NULL;
@@ -95,13 +95,14 @@ static emlio_logger *logger_of(emlio_log *log, const emlio_point *point)
     logger->interval = INFINITY;
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
         logger->bases[c].idle_watts = NAN;
-        emlio_basis_set(&logger->bases[c], EMLIO_UNAVAILABLE, "include the start of the log",
-                        "its emlio_monitor line, which gives the reason, is missing");
+        emlio_provenance_set(&logger->bases[c], EMLIO_UNAVAILABLE, "include the start of the log",
+                             "its emlio_monitor line, which gives the reason, is missing");
     }
     return log->loggers[log->logger_count++] = logger;
 }
 
-static emlio_track *track_of(emlio_log *log, const emlio_point *point, emlio_track track)
+static emlio_tick_series *track_of(emlio_log *log, const emlio_point *point,
+                                   emlio_tick_series track)
 {
     char word[64];
     snprintf(word, sizeof word, "%" PRIx32 " %" PRIx64 " %x", track.steps, (uint64_t)track.offset,
@@ -114,7 +115,7 @@ static emlio_track *track_of(emlio_log *log, const emlio_point *point, emlio_tra
     return &log->tracks[place];
 }
 
-static emlio_lane *lane_of(emlio_log *log, const emlio_point *point)
+static emlio_event_series *lane_of(emlio_log *log, const emlio_point *point)
 {
     const char *role = emlio_point_text(point, EMLIO_KEY_ROLE);
     /* A daemon's label is a connection, of which there is no end. */
@@ -126,7 +127,8 @@ static emlio_lane *lane_of(emlio_log *log, const emlio_point *point)
                             log->lane_count);
     if (place < log->lane_count)
         return &log->lanes[place];
-    emlio_lane lane = {logger_of(log, point), intern(log, role), intern(log, label), .rank = rank};
+    emlio_event_series lane = {logger_of(log, point), intern(log, role), intern(log, label),
+                               .rank = rank};
     return lane.logger && EMLIO_APPEND(log->lanes, log->lane_count, lane) ? &log->lanes[place]
                                                                           : NULL;
 }
@@ -136,7 +138,7 @@ static const char *add_monitor(emlio_log *log, const emlio_point *point)
 {
     if (!emlio_point_has(point, EMLIO_KEY_VERSION))
         return "version";
-    emlio_logger *logger = logger_of(log, point);
+    emlio_monitor_info *logger = logger_of(log, point);
     log->failed |= !logger;
     if (!logger)
         return NULL;
@@ -150,9 +152,9 @@ static const char *add_monitor(emlio_log *log, const emlio_point *point)
     logger->interval = fmin(emlio_point_number(point, EMLIO_KEY_INTERVAL), INFINITY);
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
         logger->bases[c].idle_watts = emlio_point_number(point, EMLIO_KEY_IDLE + c);
-        emlio_basis_set(&logger->bases[c], EMLIO_UNAVAILABLE,
-                        emlio_point_text(point, EMLIO_KEY_REMEDY + c), "%s",
-                        emlio_point_text(point, EMLIO_KEY_REASON + c));
+        emlio_provenance_set(&logger->bases[c], EMLIO_UNAVAILABLE,
+                             emlio_point_text(point, EMLIO_KEY_REMEDY + c), "%s",
+                             emlio_point_text(point, EMLIO_KEY_REASON + c));
     }
     return NULL;
 }
@@ -164,8 +166,8 @@ static const char *add_tick(emlio_log *log, const emlio_point *point, uint32_t s
         return "seconds";
     if (!emlio_point_has(point, EMLIO_KEY_UPTIME))
         return "uptime";
-    emlio_track shape = {.steps = steps,
-                         .offset = point->time - emlio_point_integer(point, EMLIO_KEY_UPTIME)};
+    emlio_tick_series shape = {
+        .steps = steps, .offset = point->time - emlio_point_integer(point, EMLIO_KEY_UPTIME)};
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
         ptrdiff_t kind =
             emlio_names_find((emlio_names){EMLIO_MEASURED + 1, emlio_energy_kind_names},
@@ -178,8 +180,8 @@ static const char *add_tick(emlio_log *log, const emlio_point *point, uint32_t s
     int64_t length = llround(fmax(seconds * 1e9, 1)), began = point->time - length;
     log->seen.start = log->seen.end ? EMLIO_MIN(log->seen.start, began) : began;
     log->seen.end = EMLIO_MAX(log->seen.end, point->time);
-    emlio_slice slice = {EMLIO_MAX(began, log->range.start) - shape.offset,
-                         .end = EMLIO_MIN(point->time, log->range.end) - shape.offset};
+    emlio_tick_record slice = {EMLIO_MAX(began, log->range.start) - shape.offset,
+                               .end = EMLIO_MIN(point->time, log->range.end) - shape.offset};
     if (slice.end <= slice.start)
         return NULL;
     double share = (double)(slice.end - slice.start) / (double)length;
@@ -187,8 +189,9 @@ static const char *add_tick(emlio_log *log, const emlio_point *point, uint32_t s
         slice.amounts[q] = (float)(emlio_point_number(point, q) * share);
     if (emlio_point_integer(point, EMLIO_KEY_INTERPOLATED) == 1)
         slice.amounts[EMLIO_INTERPOLATED] = (float)(seconds * share);
-    emlio_track *track = track_of(log, point, shape);
-    log->failed |= !track || !emlio_pile_add(&track->slices, &slice, sizeof slice, compare_slices);
+    emlio_tick_series *track = track_of(log, point, shape);
+    log->failed |=
+        !track || !emlio_record_set_add(&track->slices, &slice, sizeof slice, compare_slices);
     return NULL;
 }
 
@@ -197,15 +200,15 @@ static const char *add_event(emlio_log *log, const emlio_point *point, uint32_t 
     const char *kind_name = emlio_point_text(point, EMLIO_KEY_KIND);
     if (!*kind_name || !emlio_point_has(point, EMLIO_KEY_ROLE))
         return *kind_name ? "role" : "kind";
-    ptrdiff_t kind = emlio_names_find(emlio_names_of(emlio_note_kinds), kind_name);
+    ptrdiff_t kind = emlio_names_find(emlio_names_of(emlio_log_event_kinds), kind_name);
     if (kind < 0)
         return NULL; /* a later release's */
     bool batch = kind < EMLIO_BATCH_KINDS,
          lasts = kind == EMLIO_EPOCH_END || kind == EMLIO_WINDOW_END;
-    emlio_note note = {{point->time, steps, (uint32_t)kind},
-                       emlio_point_integer(point, EMLIO_KEY_EPOCH),
-                       emlio_point_integer(point, EMLIO_KEY_SAMPLES),
-                       emlio_point_number(point, EMLIO_KEY_SECONDS)};
+    emlio_event_record note = {{point->time, steps, (uint32_t)kind},
+                               emlio_point_integer(point, EMLIO_KEY_EPOCH),
+                               emlio_point_integer(point, EMLIO_KEY_SAMPLES),
+                               emlio_point_number(point, EMLIO_KEY_SECONDS)};
     if (lasts ? !(note.seconds >= 0 && note.seconds < LONGEST_SECONDS)
               : kind == EMLIO_CLOCK_OFFSET && isnan(note.seconds))
         return "seconds";
@@ -217,13 +220,15 @@ static const char *add_event(emlio_log *log, const emlio_point *point, uint32_t 
     if (batch && (point->time < log->range.start || point->time >= log->range.end))
         return NULL;
 
-    emlio_lane *lane = lane_of(log, point);
-    emlio_batch_note brief = {{point->time, steps, (uint32_t)note.samples},
-                              emlio_point_integer(point, EMLIO_KEY_BYTES)};
+    emlio_event_series *lane = lane_of(log, point);
+    emlio_batch_record brief = {{point->time, steps, (uint32_t)note.samples},
+                                emlio_point_integer(point, EMLIO_KEY_BYTES)};
     if (lane && batch)
-        log->failed |= !emlio_pile_add(&lane->batches[kind], &brief, sizeof brief, compare_stamps);
+        log->failed |=
+            !emlio_record_set_add(&lane->batches[kind], &brief, sizeof brief, compare_stamps);
     else
-        log->failed |= !lane || !emlio_pile_add(&lane->notes, &note, sizeof note, compare_stamps);
+        log->failed |=
+            !lane || !emlio_record_set_add(&lane->notes, &note, sizeof note, compare_stamps);
     return NULL;
 }
 
@@ -249,7 +254,7 @@ emlio_status emlio_log_add(emlio_log *log, const emlio_point *point, emlio_error
                           "the log is of version %" PRId64 ", and EMLIO " EMLIO_VERSION
                           " reads up to version %d: use a later release",
                           version, NEWEST_VERSION);
-    if (point->time < FIRST_MOMENT || point->time >= EMLIO_LAST_MOMENT)
+    if (point->time < FIRST_MOMENT || point->time >= EMLIO_MAX_TIMESTAMP)
         return emlio_fail(err, EMLIO_EDATA, "its time is cut short, or is not in nanoseconds");
     if (!log->places && !(log->places = json_object()))
         return emlio_fail_memory(err);
@@ -269,14 +274,14 @@ emlio_status emlio_log_add(emlio_log *log, const emlio_point *point, emlio_error
     return log->failed ? emlio_fail_memory(err) : EMLIO_OK;
 }
 
-static int compare_loggers(const emlio_logger *a, const emlio_logger *b)
+static int compare_loggers(const emlio_monitor_info *a, const emlio_monitor_info *b)
 {
     return a->node != b->node ? strcmp(a->node, b->node) : strcmp(a->id, b->id);
 }
 
 static int compare_tracks(const void *left, const void *right)
 {
-    const emlio_track *a = left, *b = right;
+    const emlio_tick_series *a = left, *b = right;
     int order = compare_loggers(a->logger, b->logger);
     order = order ? order : EMLIO_COMPARE((uintptr_t)a->logger, (uintptr_t)b->logger);
     return order ? order : EMLIO_COMPARE(a->uptime.start, b->uptime.start);
@@ -284,7 +289,7 @@ static int compare_tracks(const void *left, const void *right)
 
 static int compare_lanes(const void *left, const void *right)
 {
-    const emlio_lane *a = left, *b = right;
+    const emlio_event_series *a = left, *b = right;
     int order = strcmp(a->logger->node, b->logger->node);
     order = order ? order : strcmp(a->role, b->role);
     order = order ? order : strcmp(a->label, b->label);
@@ -293,17 +298,18 @@ static int compare_lanes(const void *left, const void *right)
 }
 
 /* A tick's length is rounded when it is written, so one that nearly meets the last is made to. */
-static void settle_track(emlio_track *track)
+static void settle_track(emlio_tick_series *track)
 {
-    emlio_pile_settle(&track->slices, sizeof(emlio_slice), compare_slices);
-    emlio_slice *first = track->slices.items, *last = first + track->slices.count - 1;
-    for (emlio_slice *slice = first + 1; slice <= last; slice++)
+    emlio_record_set_sort(&track->slices, sizeof(emlio_tick_record), compare_slices);
+    emlio_tick_record *first = track->slices.items, *last = first + track->slices.count - 1;
+    for (emlio_tick_record *slice = first + 1; slice <= last; slice++)
         if (slice->start - slice[-1].end < 1000 + (slice->end - slice->start) / 10000)
             slice->start = slice[-1].end;
     track->uptime = (emlio_timespan){first->start, last->end};
 }
 
-static void warn_of_conflicts(emlio_log *log, const emlio_logger *logger, const emlio_pile *pile)
+static void warn_of_conflicts(emlio_log *log, const emlio_monitor_info *logger,
+                              const emlio_record_set *pile)
 {
     if (pile->conflicts > 0)
         emlio_log_warn(log,
@@ -312,24 +318,24 @@ static void warn_of_conflicts(emlio_log *log, const emlio_logger *logger, const 
                        logger->node);
 }
 
-void emlio_log_settle(emlio_log *log)
+void emlio_log_finish(emlio_log *log)
 {
     for (size_t i = 0; i < log->track_count; i++)
         settle_track(&log->tracks[i]);
     emlio_sort(log->tracks, log->track_count, sizeof *log->tracks, compare_tracks);
     for (size_t i = 0; i < log->track_count; i++) {
-        emlio_logger *logger = log->tracks[i].logger;
+        emlio_monitor_info *logger = log->tracks[i].logger;
         if (logger->track_count++ == 0)
             logger->tracks = &log->tracks[i];
         warn_of_conflicts(log, logger, &log->tracks[i].slices);
     }
     emlio_sort(log->lanes, log->lane_count, sizeof *log->lanes, compare_lanes);
     for (size_t i = 0; i < log->lane_count; i++) {
-        emlio_lane *lane = &log->lanes[i];
-        emlio_pile_settle(&lane->notes, sizeof(emlio_note), compare_stamps);
+        emlio_event_series *lane = &log->lanes[i];
+        emlio_record_set_sort(&lane->notes, sizeof(emlio_event_record), compare_stamps);
         warn_of_conflicts(log, lane->logger, &lane->notes);
         for (int kind = 0; kind < EMLIO_BATCH_KINDS; kind++) {
-            emlio_pile_settle(&lane->batches[kind], sizeof(emlio_batch_note), compare_stamps);
+            emlio_record_set_sort(&lane->batches[kind], sizeof(emlio_batch_record), compare_stamps);
             warn_of_conflicts(log, lane->logger, &lane->batches[kind]);
         }
     }

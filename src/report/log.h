@@ -18,44 +18,44 @@ enum {
 };
 
 /* A tick, or the part of it that is in the range. */
-typedef struct emlio_slice {
+typedef struct emlio_tick_record {
     int64_t start, end; /* uptime */
     float amounts[EMLIO_AMOUNTS];
-} emlio_slice;
+} emlio_tick_record;
 
 /* A monitor. All names in a log are printable, and equal ones have the same address. */
-typedef struct emlio_logger {
+typedef struct emlio_monitor_info {
     const char *node, *id;
     const char *boot, *program; /* NULL if unknown */
     int64_t pid;
-    double interval;                     /* infinite if unknown */
-    bool described;                      /* its emlio_monitor line was found */
-    emlio_basis bases[EMLIO_COMPONENTS]; /* but the kinds are its tracks' */
-    struct emlio_track *tracks;
+    double interval;                          /* infinite if unknown */
+    bool described;                           /* its emlio_monitor line was found */
+    emlio_provenance bases[EMLIO_COMPONENTS]; /* but the kinds are its tracks' */
+    struct emlio_tick_series *tracks;
     size_t track_count;
-} emlio_logger;
+} emlio_monitor_info;
 
 /* A monitor's ticks, for as long as its wall clock does not step and its kinds stay the same. */
-typedef struct emlio_track {
-    emlio_logger *logger;
+typedef struct emlio_tick_series {
+    emlio_monitor_info *logger;
     uint32_t steps;
     int64_t offset; /* the wall clock less the uptime */
     emlio_energy_kind kinds[EMLIO_COMPONENTS];
-    emlio_pile slices;
+    emlio_record_set slices;
     emlio_timespan uptime;
     size_t kernel; /* equal for the tracks of one boot of one machine */
-} emlio_track;
+} emlio_tick_series;
 
-typedef struct emlio_stamp {
+typedef struct emlio_event_stamp {
     int64_t time;
     uint32_t steps;
     uint32_t detail; /* a batch's samples, or a note's kind */
-} emlio_stamp;
+} emlio_event_stamp;
 
-typedef struct emlio_batch_note {
-    emlio_stamp stamp;
+typedef struct emlio_batch_record {
+    emlio_event_stamp stamp;
     int64_t bytes; /* or -1 */
-} emlio_batch_note;
+} emlio_batch_record;
 
 /* The kinds of event. */
 enum {
@@ -67,30 +67,30 @@ enum {
     EMLIO_CLOCK_OFFSET,
     EMLIO_BATCH_KINDS = EMLIO_BATCH_RECEIVED + 1
 };
-extern const char *const emlio_note_kinds[];
+extern const char *const emlio_log_event_kinds[];
 
 /* Any event but a batch. These are kept whatever their time, since they describe intervals. */
-typedef struct emlio_note {
-    emlio_stamp stamp;
+typedef struct emlio_event_record {
+    emlio_event_stamp stamp;
     int64_t epoch, samples;
     double seconds;
-} emlio_note;
+} emlio_event_record;
 
 /* A monitor's events that share role, label and rank, in the order in which they happened. */
-typedef struct emlio_lane {
-    const emlio_logger *logger;
+typedef struct emlio_event_series {
+    const emlio_monitor_info *logger;
     const char *role, *label;
     int64_t rank;
-    emlio_pile batches[EMLIO_BATCH_KINDS], notes;
-} emlio_lane;
+    emlio_record_set batches[EMLIO_BATCH_KINDS], notes;
+} emlio_event_series;
 
 /* Set `range` and zero the rest to begin. */
 typedef struct emlio_log {
     emlio_timespan range;
     emlio_timespan seen; /* from the first tick to the last, in the range or not */
-    emlio_logger **loggers;
-    emlio_track *tracks;
-    emlio_lane *lanes;
+    emlio_monitor_info **loggers;
+    emlio_tick_series *tracks;
+    emlio_event_series *lanes;
     size_t logger_count, track_count, lane_count;
     uint64_t lines, damaged; /* sound lines of ours, and lines that were left out */
     emlio_strings warnings;
@@ -107,7 +107,7 @@ emlio_status emlio_log_add(emlio_log *log, const emlio_point *point, emlio_error
 void emlio_log_warn(emlio_log *log, const char *format, ...) EMLIO_PRINTF(2, 3);
 
 /* After the last point. Sorts tracks and lanes by node and monitor, and everything in them. */
-void emlio_log_settle(emlio_log *log);
+void emlio_log_finish(emlio_log *log);
 
 void emlio_log_free(emlio_log *log);
 

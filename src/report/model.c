@@ -46,26 +46,26 @@ static double joules_of(const json_t *summary)
 
 static void put_times(emlio_report *r, json_t *object, emlio_timespan wall)
 {
-    put(r, object, "start", json_string(emlio_moment_text(wall.start).text));
-    put(r, object, "end", json_string(emlio_moment_text(wall.end).text));
+    put(r, object, "start", json_string(emlio_timestamp_text(wall.start).text));
+    put(r, object, "end", json_string(emlio_timestamp_text(wall.end).text));
 }
 
-static void explain(const emlio_usage *usage, int c, const census *count, emlio_basis *basis)
+static void explain(const emlio_usage *usage, int c, const census *count, emlio_provenance *basis)
 {
-    const emlio_portion *portion = &usage->of[c];
-    const emlio_track *track =
+    const emlio_quantity_usage *portion = &usage->of[c];
+    const emlio_tick_series *track =
         portion->worst ? portion->worst : usage->of[EMLIO_INTERPOLATED].worst;
     if (!track) {
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE,
-                        "keep a monitor running, as with `emlio energy record`",
-                        "no tick covers this time");
+        emlio_provenance_set(basis, EMLIO_UNAVAILABLE,
+                             "keep a monitor running, as with `emlio energy record`",
+                             "no tick covers this time");
         return;
     }
     if (track->kinds[c] == EMLIO_MEASURED ? portion->amount == 0
                                           : track->kinds[c] == EMLIO_ESTIMATED && !portion->worst) {
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE,
-                        "measure for longer; in some virtual machines it never does",
-                        "its counter did not move in this time");
+        emlio_provenance_set(basis, EMLIO_UNAVAILABLE,
+                             "measure for longer; in some virtual machines it never does",
+                             "its counter did not move in this time");
         return;
     }
     char where[64] = "", when[64] = "";
@@ -77,14 +77,14 @@ static void explain(const emlio_usage *usage, int c, const census *count, emlio_
     if (portion->estimated_seconds > 0 && portion->estimated_seconds < portion->seconds)
         snprintf(when, sizeof when, "partly measured, but for %.3g%% of the time ",
                  100 * portion->estimated_seconds / portion->seconds);
-    const emlio_basis *own = &track->logger->bases[c];
-    emlio_basis_set(basis, track->kinds[c], own->remedy, "%s%s%s", where, when, own->reason);
+    const emlio_provenance *own = &track->logger->bases[c];
+    emlio_provenance_set(basis, track->kinds[c], own->remedy, "%s%s%s", where, when, own->reason);
 }
 
 /* `tally` has the seconds, and the amounts of a process or NAN. `count` may be NULL. */
-static json_t *summarise(const emlio_usage *usage, emlio_tally tally, const census *count)
+static json_t *summarise(const emlio_usage *usage, emlio_energy_totals tally, const census *count)
 {
-    emlio_basis bases[EMLIO_COMPONENTS];
+    emlio_provenance bases[EMLIO_COMPONENTS];
     for (int q = 0; q <= EMLIO_NODE_SECONDS; q++)
         tally.amounts[q] = usage->of[q].worst ? usage->of[q].amount : NAN;
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
@@ -101,9 +101,9 @@ static json_t *summarise(const emlio_usage *usage, emlio_tally tally, const cens
     return summary;
 }
 
-static emlio_tally tally_of(double seconds)
+static emlio_energy_totals tally_of(double seconds)
 {
-    emlio_tally tally = {.seconds = seconds};
+    emlio_energy_totals tally = {.seconds = seconds};
     for (int q = 0; q < EMLIO_QUANTITIES; q++)
         tally.amounts[q] = NAN;
     return tally;
@@ -118,17 +118,18 @@ static void put_figures(emlio_report *r, json_t *object, const emlio_usage *usag
     put(r, object, "co2e_grams", number_or_null(kwh * r->intensity));
 }
 
-static emlio_usage usage_of(emlio_report *r, const emlio_site *site, const emlio_period *period)
+static emlio_usage usage_of(emlio_report *r, const emlio_node_group *site,
+                            const emlio_period *period)
 {
     emlio_usage usage = {0};
     if (period)
-        r->log.failed |= !emlio_site_price_period(site, period, &usage);
+        r->log.failed |= !emlio_node_group_period_usage(site, period, &usage);
     else
-        emlio_site_total(site, &usage);
+        emlio_node_group_total(site, &usage);
     return usage;
 }
 
-static void warn_of_node(emlio_report *r, const emlio_site *node, const emlio_usage *usage)
+static void warn_of_node(emlio_report *r, const emlio_node_group *node, const emlio_usage *usage)
 {
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
         double missing = emlio_usage_covered(usage) - usage->of[c].seconds;
@@ -136,7 +137,7 @@ static void warn_of_node(emlio_report *r, const emlio_site *node, const emlio_us
             emlio_log_warn(&r->log, "%s: %.6g s of its ticks have no figure for %s", node->name,
                            missing, emlio_component_names[c]);
     }
-    double step = emlio_seconds(emlio_site_step(node));
+    double step = emlio_seconds(emlio_node_group_clock_step(node));
     if (step >= 1)
         emlio_log_warn(&r->log,
                        "%s: its clock stepped by %.6g s, so the times on one side of the "
@@ -177,7 +178,7 @@ static void put_prices(emlio_report *r, json_t *object, const emlio_period *peri
 
 static json_t *describe_period(emlio_report *r, const emlio_period *period, bool is_epoch)
 {
-    const emlio_stint *leader = period->leader;
+    const emlio_logged_interval *leader = period->leader;
     uint64_t samples = 0;
     bool whole = true;
     for (size_t i = 0; i < period->count; i++) {
@@ -213,11 +214,11 @@ static json_t *describe_periods(emlio_report *r, const emlio_periods *periods)
 }
 
 /* The monitor's own seconds and shares. */
-static emlio_tally tally_of_process(const emlio_logger *logger)
+static emlio_energy_totals tally_of_process(const emlio_monitor_info *logger)
 {
-    emlio_tally tally = tally_of(0);
+    emlio_energy_totals tally = tally_of(0);
     for (size_t t = 0; t < logger->track_count; t++) {
-        const emlio_slice *slices = logger->tracks[t].slices.items;
+        const emlio_tick_record *slices = logger->tracks[t].slices.items;
         for (size_t i = 0; i < logger->tracks[t].slices.count; i++) {
             tally.seconds += emlio_seconds(slices[i].end - slices[i].start);
             for (int q = EMLIO_PROCESS_SECONDS; q < EMLIO_QUANTITIES; q++)
@@ -233,11 +234,11 @@ static emlio_tally tally_of_process(const emlio_logger *logger)
 }
 
 /* The shares are of the node's best figures, which may be another monitor's. */
-static void add_process(emlio_report *r, json_t *processes, const emlio_site *node,
-                        const emlio_logger *logger)
+static void add_process(emlio_report *r, json_t *processes, const emlio_node_group *node,
+                        const emlio_monitor_info *logger)
 {
-    const emlio_track *first = logger->tracks, *last = first + logger->track_count - 1;
-    emlio_tally tally = tally_of_process(logger);
+    const emlio_tick_series *first = logger->tracks, *last = first + logger->track_count - 1;
+    emlio_energy_totals tally = tally_of_process(logger);
     double lost = emlio_seconds(last->uptime.end - first->uptime.start) - tally.seconds;
     if (lost > SHORTEST_GAP)
         emlio_log_warn(&r->log, "%s: %.6g s of the ticks of monitor %s are missing", node->name,
@@ -250,8 +251,8 @@ static void add_process(emlio_report *r, json_t *processes, const emlio_site *no
     if (isnan(tally.amounts[EMLIO_PROCESS_SECONDS]))
         return;
     emlio_usage usage = {0};
-    for (const emlio_track *track = first; track <= last; track++)
-        emlio_site_price_track(node, track, &usage);
+    for (const emlio_tick_series *track = first; track <= last; track++)
+        emlio_node_group_series_usage(node, track, &usage);
     json_t *process =
         json_pack("{ss ss? so ss}", "node", node->name, "program", logger->program, "pid",
                   logger->pid > 0 ? json_integer(logger->pid) : json_null(), "monitor", logger->id);
@@ -264,8 +265,8 @@ static void add_process(emlio_report *r, json_t *processes, const emlio_site *no
 
 static int compare_births(const void *left, const void *right)
 {
-    const emlio_track *a = *(const emlio_track *const *)left,
-                      *b = *(const emlio_track *const *)right;
+    const emlio_tick_series *a = *(const emlio_tick_series *const *)left,
+                            *b = *(const emlio_tick_series *const *)right;
     int order = strcmp(a->logger->node, b->logger->node);
     order = order ? order : EMLIO_COMPARE(a->uptime.start + a->offset, b->uptime.start + b->offset);
     return order ? order : EMLIO_COMPARE(a, b);
@@ -273,7 +274,7 @@ static int compare_births(const void *left, const void *right)
 
 static json_t *describe_processes(emlio_report *r)
 {
-    const emlio_track **firsts = calloc(r->log.track_count, sizeof(void *));
+    const emlio_tick_series **firsts = calloc(r->log.track_count, sizeof(void *));
     if (!firsts)
         return NULL;
     size_t count = 0;
@@ -281,7 +282,7 @@ static json_t *describe_processes(emlio_report *r)
         firsts[count++] = &r->log.tracks[i];
     emlio_sort(firsts, count, sizeof(void *), compare_births);
     json_t *processes = json_array();
-    const emlio_site *node = r->nodes;
+    const emlio_node_group *node = r->nodes;
     for (size_t i = 0; i < count; i++) {
         node += node->name != firsts[i]->logger->node;
         add_process(r, processes, node, firsts[i]->logger);
@@ -294,7 +295,7 @@ json_t *emlio_report_document(emlio_report *r)
 {
     emlio_log *log = &r->log;
     emlio_timespan wall = {log->range.start > 0 ? log->range.start : r->extent.start,
-                           log->range.end < EMLIO_LAST_MOMENT ? log->range.end : r->extent.end};
+                           log->range.end < EMLIO_MAX_TIMESTAMP ? log->range.end : r->extent.end};
     json_t *document = json_object();
     put_times(r, document, wall);
     put(r, document, "intensity", number_or_null(r->intensity));

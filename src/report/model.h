@@ -9,7 +9,7 @@ struct emlio_report {
     emlio_log log;
     double intensity;      /* NAN if none was given */
     emlio_timespan extent; /* from the first tick in the range to the last */
-    emlio_site all, *nodes;
+    emlio_node_group all, *nodes;
     size_t node_count;
     emlio_periods epochs, windows;
     json_t *document; /* its nodes, epochs and windows are in the order of those above */

@@ -9,11 +9,11 @@
 #define RANK_SLACK (10 * EMLIO_SECOND)
 
 typedef struct stints {
-    emlio_stint *items;
+    emlio_logged_interval *items;
     size_t count;
 } stints;
 
-static const emlio_track *clock_of(const emlio_logger *logger, uint32_t steps)
+static const emlio_tick_series *clock_of(const emlio_monitor_info *logger, uint32_t steps)
 {
     for (size_t i = logger->track_count; i-- > 0;)
         if (logger->tracks[i].steps == steps)
@@ -21,11 +21,11 @@ static const emlio_track *clock_of(const emlio_logger *logger, uint32_t steps)
     return NULL;
 }
 
-static uint64_t count_samples(const emlio_lane *lane, emlio_timespan wall)
+static uint64_t count_samples(const emlio_event_series *lane, emlio_timespan wall)
 {
     uint64_t samples = 0;
     for (int kind = 0; kind < EMLIO_BATCH_KINDS; kind++) {
-        const emlio_batch_note *batches = lane->batches[kind].items;
+        const emlio_batch_record *batches = lane->batches[kind].items;
         for (size_t i = 0; i < lane->batches[kind].count; i++)
             if (batches[i].stamp.time >= wall.start && batches[i].stamp.time <= wall.end)
                 samples += batches[i].stamp.detail;
@@ -33,12 +33,12 @@ static uint64_t count_samples(const emlio_lane *lane, emlio_timespan wall)
     return samples;
 }
 
-static bool add_stint(stints *found, const emlio_log *log, const emlio_lane *lane,
-                      const emlio_note *note, emlio_timespan wall)
+static bool add_stint(stints *found, const emlio_log *log, const emlio_event_series *lane,
+                      const emlio_event_record *note, emlio_timespan wall)
 {
     if (wall.end <= log->range.start || wall.start >= log->range.end || wall.end < wall.start)
         return true;
-    emlio_stint stint = {
+    emlio_logged_interval stint = {
         lane,
         clock_of(lane->logger, note->stamp.steps),
         {EMLIO_MAX(wall.start, log->range.start), EMLIO_MIN(wall.end, log->range.end)},
@@ -52,20 +52,21 @@ static bool add_stint(stints *found, const emlio_log *log, const emlio_lane *lan
 }
 
 /* Its length is by the monotonic clock, so this holds even if the wall clock stepped within it. */
-static emlio_timespan before(const emlio_note *end)
+static emlio_timespan before(const emlio_event_record *end)
 {
     return (emlio_timespan){end->stamp.time - llround(end->seconds * 1e9), end->stamp.time};
 }
 
 /* An epoch with no end lasted until the next began, or for as long as its monitor did. */
-static bool add_unended(stints *found, const emlio_log *log, const emlio_lane *lane, size_t place)
+static bool add_unended(stints *found, const emlio_log *log, const emlio_event_series *lane,
+                        size_t place)
 {
-    const emlio_note *notes = lane->notes.items, *start = &notes[place];
-    const emlio_logger *logger = lane->logger;
+    const emlio_event_record *notes = lane->notes.items, *start = &notes[place];
+    const emlio_monitor_info *logger = lane->logger;
     emlio_timespan wall = {start->stamp.time, 0};
     if (logger->track_count > 0) {
-        const emlio_track *last = &logger->tracks[logger->track_count - 1];
-        const emlio_track *clock = clock_of(logger, start->stamp.steps);
+        const emlio_tick_series *last = &logger->tracks[logger->track_count - 1];
+        const emlio_tick_series *clock = clock_of(logger, start->stamp.steps);
         wall.end = last->uptime.end + (clock ? clock : last)->offset;
     }
     while (++place < lane->notes.count && notes[place].stamp.detail != EMLIO_EPOCH_START)
@@ -76,9 +77,9 @@ static bool add_unended(stints *found, const emlio_log *log, const emlio_lane *l
 }
 
 /* Two loaders of one source share a lane, so several epochs may be open at once. */
-static bool add_epochs(stints *found, const emlio_log *log, const emlio_lane *lane)
+static bool add_epochs(stints *found, const emlio_log *log, const emlio_event_series *lane)
 {
-    const emlio_note *notes = lane->notes.items;
+    const emlio_event_record *notes = lane->notes.items;
     size_t *open = calloc(lane->notes.count + 1, sizeof *open), open_count = 0;
     bool ok = open != NULL;
     for (size_t i = 0; ok && i < lane->notes.count; i++) {
@@ -100,7 +101,7 @@ static bool add_epochs(stints *found, const emlio_log *log, const emlio_lane *la
 }
 
 /* In push mode the label is an endpoint, and every rank has its own. */
-static int compare_subjects(const emlio_stint *a, const emlio_stint *b)
+static int compare_subjects(const emlio_logged_interval *a, const emlio_logged_interval *b)
 {
     const char *role = a->lane->role;
     int order = strcmp(role, b->lane->role);
@@ -111,7 +112,7 @@ static int compare_subjects(const emlio_stint *a, const emlio_stint *b)
 
 static int compare_stints(const void *left, const void *right)
 {
-    const emlio_stint *a = left, *b = right;
+    const emlio_logged_interval *a = left, *b = right;
     int order = compare_subjects(a, b);
     order = order ? order : EMLIO_COMPARE(a->began, b->began);
     return order ? order : EMLIO_COMPARE(a->lane, b->lane);
@@ -125,11 +126,11 @@ static int compare_periods(const void *left, const void *right)
 }
 
 /* A job has each rank once, but several senders may feed one. */
-static bool has_rank_of(const emlio_period *period, const emlio_lane *lane)
+static bool has_rank_of(const emlio_period *period, const emlio_event_series *lane)
 {
     bool sends = strcmp(lane->role, "push") == 0;
     for (size_t i = 0; i < period->count; i++) {
-        const emlio_lane *other = period->stints[i].lane;
+        const emlio_event_series *other = period->stints[i].lane;
         if (other->rank == lane->rank && (!sends || other->logger == lane->logger))
             return true;
     }
@@ -137,7 +138,8 @@ static bool has_rank_of(const emlio_period *period, const emlio_lane *lane)
 }
 
 /* Of the periods from `first` on, the one that the stint belongs to, or `count`. */
-static size_t epoch_for(const emlio_periods *epochs, size_t first, const emlio_stint *stint)
+static size_t epoch_for(const emlio_periods *epochs, size_t first,
+                        const emlio_logged_interval *stint)
 {
     size_t near = epochs->count;
     for (size_t i = first; i < epochs->count; i++) {
@@ -151,7 +153,7 @@ static size_t epoch_for(const emlio_periods *epochs, size_t first, const emlio_s
     return near;
 }
 
-static bool join(emlio_periods *periods, size_t place, emlio_stint stint)
+static bool join(emlio_periods *periods, size_t place, emlio_logged_interval stint)
 {
     emlio_period fresh = {.wall = stint.wall};
     if (place == periods->count && !EMLIO_APPEND(periods->items, periods->count, fresh))
@@ -166,7 +168,7 @@ static bool unite(stints *found, bool ok, bool by_rank, emlio_periods *periods)
 {
     emlio_sort(found->items, found->count, sizeof *found->items, compare_stints);
     for (size_t i = 0, first = 0; ok && i < found->count; i++) {
-        const emlio_stint *stint = &found->items[i];
+        const emlio_logged_interval *stint = &found->items[i];
         if (i > 0 && compare_subjects(stint - 1, stint) != 0)
             first = periods->count;
         while (by_rank && first < periods->count &&
@@ -202,8 +204,8 @@ bool emlio_find_windows(const emlio_log *log, emlio_periods *windows)
     stints found = {0};
     bool ok = true;
     for (size_t i = 0; i < log->lane_count; i++) {
-        const emlio_lane *lane = &log->lanes[i];
-        const emlio_note *notes = lane->notes.items;
+        const emlio_event_series *lane = &log->lanes[i];
+        const emlio_event_record *notes = lane->notes.items;
         for (size_t j = 0; ok && j < lane->notes.count; j++)
             if (notes[j].stamp.detail == EMLIO_WINDOW_END)
                 ok = add_stint(&found, log, lane, &notes[j], before(&notes[j]));

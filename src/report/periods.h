@@ -5,22 +5,22 @@
 #include "report/log.h"
 
 /* One rank's epoch, or one use of a window, cut to the log's range. */
-typedef struct emlio_stint {
-    const emlio_lane *lane;
-    const emlio_track *clock; /* by which its times are told; may be NULL */
+typedef struct emlio_logged_interval {
+    const emlio_event_series *lane;
+    const emlio_tick_series *clock; /* by which its times are told; may be NULL */
     emlio_timespan wall;
     int64_t began; /* before it was cut */
     int64_t epoch;
     uint64_t samples;
     bool whole; /* its end was logged, and the range has all of it */
-} emlio_stint;
+} emlio_logged_interval;
 
 /* The ranks' stints of one epoch, or all windows of one name. */
 typedef struct emlio_period {
-    emlio_stint *stints; /* by their starts */
+    emlio_logged_interval *stints; /* by their starts */
     size_t count;
     emlio_timespan wall;
-    const emlio_stint *leader; /* the first of the lowest rank */
+    const emlio_logged_interval *leader; /* the first of the lowest rank */
 } emlio_period;
 
 /* In the order of their starts. All zeros is none. */

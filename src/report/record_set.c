@@ -16,13 +16,14 @@ bool emlio_make_room(void *items_address, size_t count, size_t size)
     return true;
 }
 
-static char *record_at(const emlio_pile *pile, size_t place, size_t size)
+static char *record_at(const emlio_record_set *pile, size_t place, size_t size)
 {
     return (char *)pile->items + place * size;
 }
 
 /* A log is nearly always in order. Then nothing needs sorting, and a second copy takes no room. */
-bool emlio_pile_add(emlio_pile *pile, const void *record, size_t size, emlio_comparison *compare)
+bool emlio_record_set_add(emlio_record_set *pile, const void *record, size_t size,
+                          emlio_comparison *compare)
 {
     bool beyond = !pile->sorted || compare(record_at(pile, pile->sorted - 1, size), record) < 0;
     const void *twin = beyond ? NULL : bsearch(record, pile->items, pile->sorted, size, compare);
@@ -38,7 +39,7 @@ bool emlio_pile_add(emlio_pile *pile, const void *record, size_t size, emlio_com
     return true;
 }
 
-void emlio_pile_settle(emlio_pile *pile, size_t size, emlio_comparison *compare)
+void emlio_record_set_sort(emlio_record_set *pile, size_t size, emlio_comparison *compare)
 {
     if (pile->sorted == pile->count)
         return;

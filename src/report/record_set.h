@@ -14,17 +14,18 @@
 bool emlio_make_room(void *items_address, size_t count, size_t size);
 
 /* All zeros is an empty one. Records have no padding, since their bytes are compared. */
-typedef struct emlio_pile {
+typedef struct emlio_record_set {
     void *items; /* for free() */
     size_t count;
     size_t sorted;      /* how many at the front are in order */
     uint64_t conflicts; /* records that had the key of another, but not its content */
-} emlio_pile;
+} emlio_record_set;
 
 /* False if memory runs out. */
-bool emlio_pile_add(emlio_pile *pile, const void *record, size_t size, emlio_comparison *compare);
+bool emlio_record_set_add(emlio_record_set *pile, const void *record, size_t size,
+                          emlio_comparison *compare);
 
 /* Sorts it, and keeps one record for each key. */
-void emlio_pile_settle(emlio_pile *pile, size_t size, emlio_comparison *compare);
+void emlio_record_set_sort(emlio_record_set *pile, size_t size, emlio_comparison *compare);
 
 #endif

@@ -29,17 +29,18 @@ static emlio_status read_settings(emlio_report *r, const emlio_report_settings *
 {
     int64_t now = emlio_read_clock(CLOCK_REALTIME);
     emlio_timespan *range = &r->log.range;
-    *range = (emlio_timespan){0, EMLIO_LAST_MOMENT};
+    *range = (emlio_timespan){0, EMLIO_MAX_TIMESTAMP};
     emlio_status rc = EMLIO_OK;
     if (settings->start)
-        rc = emlio_moment_parse("start", settings->start, now, &range->start, err);
+        rc = emlio_timestamp_parse("start", settings->start, now, &range->start, err);
     if (rc == EMLIO_OK && settings->end)
-        rc = emlio_moment_parse("end", settings->end, now, &range->end, err);
+        rc = emlio_timestamp_parse("end", settings->end, now, &range->end, err);
     if (rc != EMLIO_OK)
         return rc;
     if (range->start >= range->end)
         return emlio_fail(err, EMLIO_EINVAL, "the start, %s, is not before the end, %s",
-                          emlio_moment_text(range->start).text, emlio_moment_text(range->end).text);
+                          emlio_timestamp_text(range->start).text,
+                          emlio_timestamp_text(range->end).text);
 
     emlio_numbers grams = {1, {NAN}};
     const emlio_option option = {"intensity", EMLIO_OPTION_NUMBERS, &grams, .min = 1, .max = 1};
@@ -54,34 +55,37 @@ static emlio_status read_settings(emlio_report *r, const emlio_report_settings *
 
 static emlio_status explain_nothing(const emlio_log *log, emlio_error *err)
 {
-    bool from = log->range.start > 0, until = log->range.end < EMLIO_LAST_MOMENT;
+    bool from = log->range.start > 0, until = log->range.end < EMLIO_MAX_TIMESTAMP;
     char seen[128] = "";
     if (log->seen.end)
         snprintf(seen, sizeof seen, "; there are ticks from %s to %s",
-                 emlio_moment_text(log->seen.start).text, emlio_moment_text(log->seen.end).text);
+                 emlio_timestamp_text(log->seen.start).text,
+                 emlio_timestamp_text(log->seen.end).text);
     return emlio_fail(err, EMLIO_ESTATE, "no energy was logged%s%s%s%s%s", from ? " from " : "",
-                      from ? emlio_moment_text(log->range.start).text : "", until ? " until " : "",
-                      until ? emlio_moment_text(log->range.end).text : "", seen);
+                      from ? emlio_timestamp_text(log->range.start).text : "",
+                      until ? " until " : "",
+                      until ? emlio_timestamp_text(log->range.end).text : "", seen);
 }
 
 static bool find_nodes(emlio_report *r)
 {
-    const emlio_track *tracks = r->log.tracks;
+    const emlio_tick_series *tracks = r->log.tracks;
     size_t count = r->log.track_count;
-    r->extent = (emlio_timespan){EMLIO_LAST_MOMENT, 0};
+    r->extent = (emlio_timespan){EMLIO_MAX_TIMESTAMP, 0};
     for (size_t i = 0, first = 0; i < count; i++) {
         r->extent.start = EMLIO_MIN(r->extent.start, tracks[i].uptime.start + tracks[i].offset);
         r->extent.end = EMLIO_MAX(r->extent.end, tracks[i].uptime.end + tracks[i].offset);
         const char *name = tracks[i].logger->node;
         if (i + 1 < count && tracks[i + 1].logger->node == name)
             continue;
-        emlio_site fresh = {0};
+        emlio_node_group fresh = {0};
         if (!EMLIO_APPEND(r->nodes, r->node_count, fresh) ||
-            !emlio_site_init(&r->nodes[r->node_count - 1], name, &tracks[first], i + 1 - first))
+            !emlio_node_group_init(&r->nodes[r->node_count - 1], name, &tracks[first],
+                                   i + 1 - first))
             return false;
         first = i + 1;
     }
-    return emlio_site_init(&r->all, NULL, tracks, count);
+    return emlio_node_group_init(&r->all, NULL, tracks, count);
 }
 
 static emlio_status build(emlio_report *r, const char *const *sinks,
@@ -98,7 +102,7 @@ static emlio_status build(emlio_report *r, const char *const *sinks,
         return rc;
     if (r->log.track_count == 0)
         return explain_nothing(&r->log, err);
-    emlio_log_settle(&r->log);
+    emlio_log_finish(&r->log);
     emlio_find_kernels(&r->log);
     if (find_nodes(r) && emlio_find_epochs(&r->log, &r->epochs) &&
         emlio_find_windows(&r->log, &r->windows))
@@ -165,9 +169,9 @@ void emlio_report_free(emlio_report *report)
     emlio_periods_free(&report->windows);
     emlio_periods_free(&report->epochs);
     for (size_t i = 0; i < report->node_count; i++)
-        emlio_site_free(&report->nodes[i]);
+        emlio_node_group_free(&report->nodes[i]);
     free(report->nodes);
-    emlio_site_free(&report->all);
+    emlio_node_group_free(&report->all);
     emlio_log_free(&report->log);
     free(report);
 }

@@ -16,7 +16,7 @@ enum {
         "Total", "total", EMLIO_CELL_FIGURE                                                        \
     }
 
-const emlio_sheet emlio_sheets[] = {
+const emlio_report_table emlio_report_tables[] = {
     {"Nodes",
      "nodes",
      {{"Node", "node", EMLIO_CELL_TEXT},
@@ -30,7 +30,7 @@ const emlio_sheet emlio_sheets[] = {
      {{"Node", "node", EMLIO_CELL_TEXT},
       {"Program", "program", EMLIO_CELL_TEXT},
       {"Pid", "pid", EMLIO_CELL_COUNT},
-      {"Start (UTC)", "start", EMLIO_CELL_MOMENT},
+      {"Start (UTC)", "start", EMLIO_CELL_TIMESTAMP},
       {"Duration", "seconds", EMLIO_CELL_SECONDS},
       {"Process", "process", EMLIO_CELL_FIGURE},
       {"Loader", "loader", EMLIO_CELL_FIGURE},
@@ -73,7 +73,7 @@ const emlio_sheet emlio_sheets[] = {
     {0},
 };
 
-const char emlio_sheet_legend[] =
+const char emlio_report_table_legend[] =
     "~ estimated, - unavailable, * cut by the range or never ended; other figures are measured";
 
 const char *const emlio_total_figures[][2] = {{"cpu", "CPU"},
@@ -83,28 +83,28 @@ const char *const emlio_total_figures[][2] = {{"cpu", "CPU"},
                                               {"above_idle", "Above idle"},
                                               {NULL, NULL}};
 
-const json_t *emlio_sheet_next(const emlio_sheet *sheet, const json_t *document,
-                               emlio_sheet_cursor *cursor)
+const json_t *emlio_report_table_next(const emlio_report_table *sheet, const json_t *document,
+                                      emlio_report_table_cursor *cursor)
 {
     const json_t *rows = json_object_get(document, sheet->key);
     const json_t *nodes = json_object_get(json_array_get(rows, cursor->row), "nodes");
     size_t count = json_array_size(nodes);
     if (cursor->part > (count > 1 && count <= MOST_NODES_LISTED ? count : 0))
-        *cursor = (emlio_sheet_cursor){cursor->row + 1, 0};
+        *cursor = (emlio_report_table_cursor){cursor->row + 1, 0};
     return cursor->part++ == 0 ? json_array_get(rows, cursor->row)
                                : json_array_get(nodes, cursor->part - 2);
 }
 
 /* Three digits, or all of those before the point. */
-emlio_phrase emlio_decimal_text(double value, const char *unit)
+emlio_short_text emlio_decimal_text(double value, const char *unit)
 {
-    emlio_phrase phrase;
+    emlio_short_text phrase;
     int decimals = value == 0 ? 0 : 2 - (int)floor(log10(fabs(value) * 1.0005));
     snprintf(phrase.text, sizeof phrase.text, "%.*f %s", EMLIO_CLAMP(decimals, 0, 12), value, unit);
     return phrase;
 }
 
-emlio_phrase emlio_metric_text(double value, const char *unit)
+emlio_short_text emlio_metric_text(double value, const char *unit)
 {
     static const char *const prefixes[] = {"u", "m", "", "k", "M", "G", "T"};
     size_t place = 2;
@@ -117,12 +117,12 @@ emlio_phrase emlio_metric_text(double value, const char *unit)
     return emlio_decimal_text(value, prefixed);
 }
 
-emlio_phrase emlio_duration_text(double seconds)
+emlio_short_text emlio_duration_text(double seconds)
 {
     if (seconds < 599.5 || seconds > 1e15)
         return fabs(seconds) < 1 ? emlio_metric_text(seconds, "s")
                                  : emlio_decimal_text(seconds, "s");
-    emlio_phrase phrase;
+    emlio_short_text phrase;
     long long whole = llround(seconds), minutes = llround(seconds / 60);
     if (whole < 3600)
         snprintf(phrase.text, sizeof phrase.text, "%lld min %02lld s", whole / 60, whole % 60);
@@ -131,7 +131,7 @@ emlio_phrase emlio_duration_text(double seconds)
     return phrase;
 }
 
-static emlio_phrase size_text(double bytes)
+static emlio_short_text size_text(double bytes)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
     size_t unit = 0;
@@ -145,7 +145,8 @@ static bool is_estimated(const json_t *row, const char *figure)
     return strcmp(emlio_json_text(json_object_get(row, figure), "kind"), "estimated") == 0;
 }
 
-static const char *energy_cell(double value, const char *unit, bool estimated, emlio_phrase *room)
+static const char *energy_cell(double value, const char *unit, bool estimated,
+                               emlio_short_text *room)
 {
     if (isnan(value))
         return "-";
@@ -154,8 +155,8 @@ static const char *energy_cell(double value, const char *unit, bool estimated, e
     return room->text;
 }
 
-const char *emlio_sheet_cell(const emlio_sheet_column *column, const json_t *row,
-                             emlio_phrase *room)
+const char *emlio_report_table_cell(const emlio_report_table_column *column, const json_t *row,
+                                    emlio_short_text *room)
 {
     const json_t *value = json_object_get(row, column->key);
     if (!value || json_is_null(value))
@@ -165,7 +166,7 @@ const char *emlio_sheet_cell(const emlio_sheet_column *column, const json_t *row
     case EMLIO_CELL_TEXT:
     case EMLIO_CELL_NODE:
         return json_string_value(value);
-    case EMLIO_CELL_MOMENT:
+    case EMLIO_CELL_TIMESTAMP:
         snprintf(room->text, sizeof room->text, "%.10s %.8s", json_string_value(value),
                  json_string_value(value) + strlen("2000-01-01T"));
         break;

@@ -7,12 +7,12 @@
 
 #include "report/timestamp.h"
 
-typedef struct emlio_sheet_column {
+typedef struct emlio_report_table_column {
     const char *title, *key;
     enum emlio_cell_type {
         EMLIO_CELL_TEXT, /* this and the next two are aligned to the left */
         EMLIO_CELL_NODE,
-        EMLIO_CELL_MOMENT,
+        EMLIO_CELL_TIMESTAMP,
         EMLIO_CELL_COUNT,
         EMLIO_CELL_EPOCH,
         EMLIO_CELL_BYTES,
@@ -21,44 +21,44 @@ typedef struct emlio_sheet_column {
         EMLIO_CELL_JOULES, /* these two are of the same kind as the row's total */
         EMLIO_CELL_WATTS,
     } type;
-} emlio_sheet_column;
+} emlio_report_table_column;
 
 enum {
-    EMLIO_SHEET_COLUMNS = 14
+    EMLIO_REPORT_TABLE_COLUMNS = 14
 };
 
-typedef struct emlio_sheet {
+typedef struct emlio_report_table {
     const char *title, *key;
-    emlio_sheet_column columns[EMLIO_SHEET_COLUMNS]; /* until one without a title */
-} emlio_sheet;
+    emlio_report_table_column columns[EMLIO_REPORT_TABLE_COLUMNS]; /* until one without a title */
+} emlio_report_table;
 
 /* Until one without a title. */
-extern const emlio_sheet emlio_sheets[];
+extern const emlio_report_table emlio_report_tables[];
 
 /* What the signs in the cells mean. */
-extern const char emlio_sheet_legend[];
+extern const char emlio_report_table_legend[];
 
 /* The figures of the totals, each as its key and its title, until NULL. */
 extern const char *const emlio_total_figures[][2];
 
 /* Where a walk over a sheet's rows has got to. All zeros is the start. */
-typedef struct emlio_sheet_cursor {
+typedef struct emlio_report_table_cursor {
     size_t row, part;
-} emlio_sheet_cursor;
+} emlio_report_table_cursor;
 
 /* The next row, or NULL. In a report of a few nodes, their rows follow each epoch's or window's,
  * and `cursor->part` is then above 1. */
-const json_t *emlio_sheet_next(const emlio_sheet *sheet, const json_t *document,
-                               emlio_sheet_cursor *cursor);
+const json_t *emlio_report_table_next(const emlio_report_table *sheet, const json_t *document,
+                                      emlio_report_table_cursor *cursor);
 
 /* Borrowed from the row or from `room`. */
-const char *emlio_sheet_cell(const emlio_sheet_column *column, const json_t *row,
-                             emlio_phrase *room);
+const char *emlio_report_table_cell(const emlio_report_table_column *column, const json_t *row,
+                                    emlio_short_text *room);
 
 /* Such as "1.52 kJ", "2 h 05 min", "0.0132 kWh". */
-emlio_phrase emlio_metric_text(double value, const char *unit);
-emlio_phrase emlio_duration_text(double seconds);
-emlio_phrase emlio_decimal_text(double value, const char *unit);
+emlio_short_text emlio_metric_text(double value, const char *unit);
+emlio_short_text emlio_duration_text(double seconds);
+emlio_short_text emlio_decimal_text(double value, const char *unit);
 
 /* "" or NAN where the object has none. */
 static inline const char *emlio_json_text(const json_t *object, const char *key)

@@ -16,37 +16,38 @@ static int width_of(const char *text)
 }
 
 /* Without a row, the titles. */
-static void print_row(FILE *out, const emlio_sheet *sheet, const json_t *row, const int *widths)
+static void print_row(FILE *out, const emlio_report_table *sheet, const json_t *row,
+                      const int *widths)
 {
     int owed = 0;
     for (size_t i = 0; sheet->columns[i].title; i++) {
-        const emlio_sheet_column *column = &sheet->columns[i];
-        emlio_phrase room;
-        const char *text = row ? emlio_sheet_cell(column, row, &room) : column->title;
+        const emlio_report_table_column *column = &sheet->columns[i];
+        emlio_short_text room;
+        const char *text = row ? emlio_report_table_cell(column, row, &room) : column->title;
         int slack = EMLIO_MAX(widths[i] - width_of(text), 0);
-        bool left = column->type <= EMLIO_CELL_MOMENT;
+        bool left = column->type <= EMLIO_CELL_TIMESTAMP;
         fprintf(out, "%*s%s", owed + 2 + (left ? 0 : slack), "", text);
         owed = left ? slack : 0;
     }
     fputc('\n', out);
 }
 
-static void print_sheet(FILE *out, const emlio_sheet *sheet, const json_t *document)
+static void print_sheet(FILE *out, const emlio_report_table *sheet, const json_t *document)
 {
-    int widths[EMLIO_SHEET_COLUMNS] = {0};
+    int widths[EMLIO_REPORT_TABLE_COLUMNS] = {0};
     for (size_t i = 0; sheet->columns[i].title; i++) {
         widths[i] = width_of(sheet->columns[i].title);
-        emlio_sheet_cursor cursor = {0};
-        for (const json_t *row; (row = emlio_sheet_next(sheet, document, &cursor));) {
-            emlio_phrase room;
-            int width = width_of(emlio_sheet_cell(&sheet->columns[i], row, &room));
+        emlio_report_table_cursor cursor = {0};
+        for (const json_t *row; (row = emlio_report_table_next(sheet, document, &cursor));) {
+            emlio_short_text room;
+            int width = width_of(emlio_report_table_cell(&sheet->columns[i], row, &room));
             widths[i] = EMLIO_CLAMP(width, widths[i], WIDEST_COLUMN);
         }
     }
     fprintf(out, "\n%s\n", sheet->title);
     print_row(out, sheet, NULL, widths);
-    emlio_sheet_cursor cursor = {0};
-    for (const json_t *row; (row = emlio_sheet_next(sheet, document, &cursor));)
+    emlio_report_table_cursor cursor = {0};
+    for (const json_t *row; (row = emlio_report_table_next(sheet, document, &cursor));)
         print_row(out, sheet, row, widths);
 }
 
@@ -80,8 +81,8 @@ static void print_totals(FILE *out, const json_t *document)
 void emlio_print_table(FILE *out, const json_t *document)
 {
     print_totals(out, document);
-    for (const emlio_sheet *sheet = emlio_sheets; sheet->title; sheet++)
+    for (const emlio_report_table *sheet = emlio_report_tables; sheet->title; sheet++)
         if (json_array_size(json_object_get(document, sheet->key)) > 0)
             print_sheet(out, sheet, document);
-    fprintf(out, "\n%s\n", emlio_sheet_legend);
+    fprintf(out, "\n%s\n", emlio_report_table_legend);
 }

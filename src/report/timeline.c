@@ -16,7 +16,7 @@
 
 typedef struct shift {
     emlio_timespan uptime;
-    const emlio_track *track;
+    const emlio_tick_series *track;
     bool extra; /* it runs beside another, for GPUs which that one cannot see */
 } shift;
 
@@ -34,16 +34,16 @@ struct emlio_timeline {
 static const int node_wide[] = {EMLIO_CPU, EMLIO_DRAM, EMLIO_GPU, EMLIO_NODE_SECONDS,
                                 EMLIO_INTERPOLATED};
 
-static bool share_kernel(const emlio_track *a, const emlio_track *b)
+static bool share_kernel(const emlio_tick_series *a, const emlio_tick_series *b)
 {
-    const emlio_logger *x = a->logger, *y = b->logger;
+    const emlio_monitor_info *x = a->logger, *y = b->logger;
     bool near = llabs(a->offset - b->offset) < SAME_BOOT;
     if (x->boot && y->boot)
         return x->boot == y->boot && (x->node == y->node || near);
     return x == y || (x->node == y->node && near);
 }
 
-static size_t root_of(emlio_track *tracks, size_t i)
+static size_t root_of(emlio_tick_series *tracks, size_t i)
 {
     while (tracks[i].kernel != i)
         i = tracks[i].kernel = tracks[tracks[i].kernel].kernel;
@@ -52,7 +52,7 @@ static size_t root_of(emlio_track *tracks, size_t i)
 
 void emlio_find_kernels(emlio_log *log)
 {
-    emlio_track *tracks = log->tracks;
+    emlio_tick_series *tracks = log->tracks;
     for (size_t i = 0; i < log->track_count; i++) {
         tracks[i].kernel = i;
         for (size_t j = 0; j < i; j++) {
@@ -71,13 +71,13 @@ void emlio_find_kernels(emlio_log *log)
     }
 }
 
-static const char *gpus_of(const emlio_track *track)
+static const char *gpus_of(const emlio_tick_series *track)
 {
     return track->logger->bases[EMLIO_GPU].devices;
 }
 
 /* A monitor that does not list its GPUs is taken to see them all. */
-static bool share_gpu(const emlio_track *a, const emlio_track *b)
+static bool share_gpu(const emlio_tick_series *a, const emlio_tick_series *b)
 {
     const char *ours = gpus_of(a), *theirs = gpus_of(b);
     bool shared = !*ours || !*theirs;
@@ -90,7 +90,7 @@ static bool share_gpu(const emlio_track *a, const emlio_track *b)
 
 /* Seeing more GPUs comes first. A measurement beats an estimate; then a baseline helps, and then
  * finer ticks. */
-static bool is_better(const emlio_track *a, const emlio_track *b, int q)
+static bool is_better(const emlio_tick_series *a, const emlio_tick_series *b, int q)
 {
     if (q == EMLIO_GPU && strlen(gpus_of(a)) != strlen(gpus_of(b)))
         return strlen(gpus_of(a)) > strlen(gpus_of(b));
@@ -171,12 +171,12 @@ static bool choose(shifts *offers, int q, shifts *chosen)
     return true;
 }
 
-static bool plan_shifts(emlio_timeline *line, int q, const emlio_track *tracks, size_t count)
+static bool plan_shifts(emlio_timeline *line, int q, const emlio_tick_series *tracks, size_t count)
 {
     shifts offers = {0};
     bool ok = true;
-    for (const emlio_track *track = tracks; track < tracks + count; track++) {
-        const emlio_slice *slices = track->slices.items;
+    for (const emlio_tick_series *track = tracks; track < tracks + count; track++) {
+        const emlio_tick_record *slices = track->slices.items;
         for (size_t i = 0; ok && track->kernel == line->kernel && i < track->slices.count; i++)
             if (!isnan(slices[i].amounts[q]))
                 ok = extend(&offers, (shift){{slices[i].start, slices[i].end}, track, false});
@@ -186,7 +186,7 @@ static bool plan_shifts(emlio_timeline *line, int q, const emlio_track *tracks, 
     return ok;
 }
 
-static bool add_clock(shifts *clocks, const emlio_track *track)
+static bool add_clock(shifts *clocks, const emlio_tick_series *track)
 {
     for (size_t i = 0; i < clocks->count; i++) {
         shift *clock = &clocks->items[i];
@@ -200,7 +200,7 @@ static bool add_clock(shifts *clocks, const emlio_track *track)
     return EMLIO_APPEND(clocks->items, clocks->count, clock);
 }
 
-static emlio_timeline *timeline_of(const emlio_site *site, const emlio_track *track)
+static emlio_timeline *timeline_of(const emlio_node_group *site, const emlio_tick_series *track)
 {
     for (size_t i = 0; i < site->count; i++)
         if (site->timelines[i].kernel == track->kernel)
@@ -208,10 +208,11 @@ static emlio_timeline *timeline_of(const emlio_site *site, const emlio_track *tr
     return NULL;
 }
 
-bool emlio_site_init(emlio_site *site, const char *name, const emlio_track *tracks, size_t count)
+bool emlio_node_group_init(emlio_node_group *site, const char *name,
+                           const emlio_tick_series *tracks, size_t count)
 {
-    *site = (emlio_site){.name = name};
-    for (const emlio_track *track = tracks; track < tracks + count; track++) {
+    *site = (emlio_node_group){.name = name};
+    for (const emlio_tick_series *track = tracks; track < tracks + count; track++) {
         emlio_timeline *line = timeline_of(site, track), fresh = {.kernel = track->kernel};
         if (!line && EMLIO_APPEND(site->timelines, site->count, fresh))
             line = &site->timelines[site->count - 1];
@@ -225,7 +226,7 @@ bool emlio_site_init(emlio_site *site, const char *name, const emlio_track *trac
     return true;
 }
 
-void emlio_site_free(emlio_site *site)
+void emlio_node_group_free(emlio_node_group *site)
 {
     for (size_t i = 0; i < site->count; i++) {
         free(site->timelines[i].clocks.items);
@@ -240,7 +241,7 @@ static emlio_timespan overlap(emlio_timespan a, emlio_timespan b)
     return (emlio_timespan){EMLIO_MAX(a.start, b.start), EMLIO_MIN(a.end, b.end)};
 }
 
-static emlio_timespan to_uptime(emlio_timespan wall, const emlio_track *clock)
+static emlio_timespan to_uptime(emlio_timespan wall, const emlio_tick_series *clock)
 {
     return (emlio_timespan){wall.start - clock->offset, wall.end - clock->offset};
 }
@@ -261,10 +262,11 @@ static size_t first_ending_after(const void *items, size_t count, size_t size, i
     return low;
 }
 
-static void add_shift(emlio_portion *portion, int q, const shift *from, emlio_timespan uptime)
+static void add_shift(emlio_quantity_usage *portion, int q, const shift *from,
+                      emlio_timespan uptime)
 {
-    const emlio_track *track = from->track;
-    const emlio_slice *slices = track->slices.items;
+    const emlio_tick_series *track = from->track;
+    const emlio_tick_record *slices = track->slices.items;
     size_t count = track->slices.count;
     size_t i = first_ending_after(slices, count, sizeof *slices, uptime.start);
     for (; i < count && slices[i].start < uptime.end; i++) {
@@ -294,13 +296,13 @@ static void price(const emlio_timeline *line, emlio_timespan uptime, emlio_usage
     }
 }
 
-void emlio_site_total(const emlio_site *site, emlio_usage *usage)
+void emlio_node_group_total(const emlio_node_group *site, emlio_usage *usage)
 {
     for (size_t i = 0; i < site->count; i++)
         price(&site->timelines[i], (emlio_timespan){INT64_MIN, INT64_MAX}, usage);
 }
 
-void emlio_site_price(const emlio_site *site, emlio_timespan wall, emlio_usage *usage)
+void emlio_node_group_usage(const emlio_node_group *site, emlio_timespan wall, emlio_usage *usage)
 {
     for (size_t i = 0; i < site->count; i++) {
         const emlio_timeline *line = &site->timelines[i];
@@ -311,7 +313,8 @@ void emlio_site_price(const emlio_site *site, emlio_timespan wall, emlio_usage *
     }
 }
 
-void emlio_site_price_track(const emlio_site *site, const emlio_track *track, emlio_usage *usage)
+void emlio_node_group_series_usage(const emlio_node_group *site, const emlio_tick_series *track,
+                                   emlio_usage *usage)
 {
     const emlio_timeline *line = timeline_of(site, track);
     if (line)
@@ -320,7 +323,7 @@ void emlio_site_price_track(const emlio_site *site, const emlio_track *track, em
 
 /* On its own kernel a stint's place is exact. Elsewhere it is told by the setting of the wall clock
  * that held for most of it. Empty if the timeline has none of that time. */
-static emlio_timespan locate(const emlio_timeline *line, const emlio_stint *stint)
+static emlio_timespan locate(const emlio_timeline *line, const emlio_logged_interval *stint)
 {
     if (stint->clock && stint->clock->kernel == line->kernel)
         return to_uptime(stint->wall, stint->clock);
@@ -338,7 +341,8 @@ static emlio_timespan locate(const emlio_timeline *line, const emlio_stint *stin
     return best;
 }
 
-bool emlio_site_price_period(const emlio_site *site, const emlio_period *period, emlio_usage *usage)
+bool emlio_node_group_period_usage(const emlio_node_group *site, const emlio_period *period,
+                                   emlio_usage *usage)
 {
     emlio_timespan *places = calloc(period->count, sizeof *places);
     if (!places)
@@ -358,7 +362,7 @@ bool emlio_site_price_period(const emlio_site *site, const emlio_period *period,
     return true;
 }
 
-int64_t emlio_site_step(const emlio_site *site)
+int64_t emlio_node_group_clock_step(const emlio_node_group *site)
 {
     int64_t farthest = 0;
     for (size_t i = 0; i < site->count; i++) {

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/util.h"
 
-#define LAST_SECOND (EMLIO_LAST_MOMENT / EMLIO_SECOND - 1)
+#define LAST_SECOND (EMLIO_MAX_TIMESTAMP / EMLIO_SECOND - 1)
 
 static bool is_digit(char c)
 {
@@ -110,8 +110,8 @@ static bool read_date(const char *text, int64_t *moment)
     return !*text;
 }
 
-emlio_status emlio_moment_parse(const char *key, const char *text, int64_t now, int64_t *moment,
-                                emlio_error *err)
+emlio_status emlio_timestamp_parse(const char *key, const char *text, int64_t now, int64_t *moment,
+                                   emlio_error *err)
 {
     const char *rest = text;
     *moment = now;
@@ -124,9 +124,9 @@ emlio_status emlio_moment_parse(const char *key, const char *text, int64_t now, 
                       key, text);
 }
 
-emlio_phrase emlio_moment_text(int64_t moment)
+emlio_short_text emlio_timestamp_text(int64_t moment)
 {
-    emlio_phrase phrase;
+    emlio_short_text phrase;
     struct tm tm;
     gmtime_r(&(time_t){moment / EMLIO_SECOND}, &tm);
     char *end = phrase.text + strftime(phrase.text, 32, "%Y-%m-%dT%H:%M:%S", &tm);

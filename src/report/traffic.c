@@ -8,7 +8,7 @@
 
 static size_t end_of_group(const emlio_log *log, size_t first, bool by_label)
 {
-    const emlio_lane *a = &log->lanes[first], *b = a;
+    const emlio_event_series *a = &log->lanes[first], *b = a;
     while (b < log->lanes + log->lane_count && a->logger->node == b->logger->node &&
            a->role == b->role && (!by_label || a->label == b->label))
         b++;
@@ -16,12 +16,12 @@ static size_t end_of_group(const emlio_log *log, size_t first, bool by_label)
 }
 
 /* Returns whether it failed. */
-static bool add_batches(json_t *array, const emlio_lane *lanes, size_t lane_count, int kind)
+static bool add_batches(json_t *array, const emlio_event_series *lanes, size_t lane_count, int kind)
 {
     uint64_t count = 0, samples = 0, bytes = 0;
     bool sized = true;
-    for (const emlio_lane *lane = lanes; lane < lanes + lane_count; lane++) {
-        const emlio_batch_note *batches = lane->batches[kind].items;
+    for (const emlio_event_series *lane = lanes; lane < lanes + lane_count; lane++) {
+        const emlio_batch_record *batches = lane->batches[kind].items;
         for (size_t i = 0; i < lane->batches[kind].count; i++, count++) {
             samples += batches[i].stamp.detail;
             bytes += (uint64_t)batches[i].bytes;
@@ -31,8 +31,8 @@ static bool add_batches(json_t *array, const emlio_lane *lanes, size_t lane_coun
     if (count == 0)
         return false;
     json_t *row = json_pack("{ss ss ss sI sI so}", "node", lanes->logger->node, "role", lanes->role,
-                            "kind", emlio_note_kinds[kind], "count", (json_int_t)count, "samples",
-                            (json_int_t)samples, "bytes",
+                            "kind", emlio_log_event_kinds[kind], "count", (json_int_t)count,
+                            "samples", (json_int_t)samples, "bytes",
                             sized ? json_integer((json_int_t)bytes) : json_null());
     return json_array_append_new(array, row) != 0;
 }
@@ -52,15 +52,15 @@ json_t *emlio_report_batches(const emlio_log *log)
     return NULL;
 }
 
-static void add_offset(emlio_log *log, json_t *array, const emlio_lane *lanes, size_t lane_count,
-                       emlio_timespan wall)
+static void add_offset(emlio_log *log, json_t *array, const emlio_event_series *lanes,
+                       size_t lane_count, emlio_timespan wall)
 {
     json_int_t count = 0;
     double farthest = 0;
-    for (const emlio_lane *lane = lanes; lane < lanes + lane_count; lane++) {
-        const emlio_note *notes = lane->notes.items;
+    for (const emlio_event_series *lane = lanes; lane < lanes + lane_count; lane++) {
+        const emlio_event_record *notes = lane->notes.items;
         for (size_t i = 0; i < lane->notes.count; i++) {
-            const emlio_stamp *stamp = &notes[i].stamp;
+            const emlio_event_stamp *stamp = &notes[i].stamp;
             if (stamp->detail != EMLIO_CLOCK_OFFSET || stamp->time < wall.start ||
                 stamp->time >= wall.end)
                 continue;

@@ -12,17 +12,17 @@
 #include "wire/read_msg.h"
 
 typedef struct emlio_toll {
-    emlio_account account; /* of the threads that serve; indexing is not charged */
-    emlio_gauge *gauge;    /* NULL if nothing is charged */
+    emlio_account account;        /* of the threads that serve; indexing is not charged */
+    emlio_power_estimator *gauge; /* NULL if nothing is charged */
     atomic_int_fast64_t due_at;
     pthread_mutex_t lock; /* yours to set up */
-    emlio_bill bill;
+    emlio_cpu_energy bill;
     int64_t charged_us;
 } emlio_toll;
 
 void emlio_toll_charge(emlio_toll *toll, emlio_data_head *head);
 
 /* All that has been used so far. It needs a gauge. */
-emlio_bill emlio_toll_bill(emlio_toll *toll);
+emlio_cpu_energy emlio_toll_bill(emlio_toll *toll);
 
 #endif

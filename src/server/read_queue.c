@@ -137,7 +137,7 @@ static void record(const emlio_patron *patron, const emlio_reply *reply)
         damaged += request->items[i].damaged;
     emlio_guestbook_add(patron->guest, patron->dataset, EMLIO_COUNT_SAMPLES, request->answered);
     emlio_guestbook_add(patron->guest, patron->dataset, EMLIO_COUNT_DAMAGED, damaged);
-    emlio_happening happening = emlio_happening_of("daemon", "batch_sent", patron->peer);
+    emlio_log_event happening = emlio_log_event_of("daemon", "batch_sent", patron->peer);
     happening.samples = request->answered;
     happening.bytes = (int64_t)reply->bytes;
     emlio_monitor_log(patron->service->monitor, &happening);

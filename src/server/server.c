@@ -25,13 +25,13 @@ struct emlio_server {
     emlio_door door;
     emlio_guard *guard; /* or NULL */
     size_t keeper_count, loop_count;
-    emlio_loop *loops[EMLIO_MOST_LOOPS];
+    emlio_loop *loops[EMLIO_MAX_LOOPS];
 
     pthread_mutex_t lock;
     pthread_cond_t news;
 };
 
-typedef emlio_server_settings settings;
+typedef emlio_server_options settings;
 
 static void spread_news(emlio_keeper_setup *setup)
 {
@@ -178,7 +178,7 @@ static emlio_server *new_server(const emlio_watch *log)
         return NULL;
     server->door.listener = server->door.diagnostics = -1;
     server->setup.log = log ? *log : (emlio_watch){0};
-    server->service.limits = emlio_usual_server_limits;
+    server->service.limits = emlio_default_server_limits;
     server->service.started = emlio_now();
     server->service.start_date = emlio_wall_microseconds();
     pthread_mutex_init(&server->service.toll.lock, NULL);
@@ -197,12 +197,11 @@ emlio_status emlio_server_start(const emlio_export *exports, size_t export_count
     static const char *const paths[] = {"token_file",  "tls_cert",  "tls_key",
                                         "ca_file",     "index_dir", "cache_dir",
                                         "secret_file", "energy",    NULL};
-    settings s = {.limits = emlio_usual_server_limits};
+    settings s = {.limits = emlio_default_server_limits};
     emlio_strings expanded = {0};
-    emlio_status rc =
-        emlio_expand_home_in_options(options, paths, &expanded)
-            ? emlio_server_settings_parse(emlio_strings_view(&expanded).items, &s, err)
-            : emlio_fail_memory(err);
+    emlio_status rc = emlio_expand_home_in_options(options, paths, &expanded)
+                          ? emlio_server_options_parse(emlio_strings_view(&expanded).items, &s, err)
+                          : emlio_fail_memory(err);
     server->service.limits = s.limits;
     if (rc == EMLIO_OK)
         rc = make_guard(server, &s, err);
@@ -216,7 +215,7 @@ emlio_status emlio_server_start(const emlio_export *exports, size_t export_count
     if (rc == EMLIO_OK)
         rc = prepare_token_tls(server, &s, err);
     if (rc == EMLIO_OK)
-        rc = emlio_gauge_new(&server->service.toll.gauge, err);
+        rc = emlio_power_estimator_new(&server->service.toll.gauge, err);
     if (rc == EMLIO_OK)
         rc = emlio_monitor_for_sink(s.energy, &server->service.monitor, err);
     if (rc == EMLIO_OK)
@@ -365,7 +364,7 @@ void emlio_server_stop(emlio_server *server)
 
     emlio_monitor_stop(server->service.monitor, &server->setup.log);
     emlio_monitor_free(server->service.monitor);
-    emlio_gauge_free(server->service.toll.gauge);
+    emlio_power_estimator_free(server->service.toll.gauge);
     emlio_pool_close(server->setup.pool);
     emlio_guestbook_free(server->service.guestbook);
     emlio_gate_free(server->service.gate);

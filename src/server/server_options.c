@@ -13,11 +13,11 @@ enum {
 #define SMALLEST_REQUEST_LIMIT (4 * EMLIO_KIB)
 #define LARGEST_REQUEST_LIMIT (64 * EMLIO_MIB)
 
-const emlio_server_limits emlio_usual_server_limits = {.connections = INT32_MAX,
-                                                       .request_bytes = EMLIO_MAX_READ_FRAME,
-                                                       .auth_timeout = 20 * EMLIO_SECOND,
-                                                       .stall_timeout = 60 * EMLIO_SECOND,
-                                                       .drain_timeout = 10 * EMLIO_SECOND};
+const emlio_server_limits emlio_default_server_limits = {.connections = INT32_MAX,
+                                                         .request_bytes = EMLIO_MAX_READ_FRAME,
+                                                         .auth_timeout = 20 * EMLIO_SECOND,
+                                                         .stall_timeout = 60 * EMLIO_SECOND,
+                                                         .drain_timeout = 10 * EMLIO_SECOND};
 
 /* Shards may take a quarter of the descriptors, and reading anything takes some more. */
 static int64_t usual_connections(void)
@@ -28,7 +28,7 @@ static int64_t usual_connections(void)
     return (int64_t)EMLIO_MIN(descriptors.rlim_cur / 8 * 5, USUAL_CONNECTIONS);
 }
 
-static emlio_status check(const emlio_server_settings *s, emlio_error *err)
+static emlio_status check(const emlio_server_options *s, emlio_error *err)
 {
     if (s->keys.tokens && s->allow_anonymous)
         return emlio_fail(err, EMLIO_EINVAL, "give --token-file or --allow-anonymous, not both");
@@ -48,18 +48,18 @@ static emlio_status check(const emlio_server_settings *s, emlio_error *err)
     return EMLIO_OK;
 }
 
-emlio_status emlio_server_settings_parse(const char *const *options, emlio_server_settings *s,
-                                         emlio_error *err)
+emlio_status emlio_server_options_parse(const char *const *options, emlio_server_options *s,
+                                        emlio_error *err)
 {
     unsigned cpus = emlio_usable_cpus();
-    *s = (emlio_server_settings){.listen = "127.0.0.1",
-                                 .crops_limit = 16 * EMLIO_GIB,
-                                 .crops = true,
-                                 .checksums = true,
-                                 .files = true,
-                                 .cache = {EMLIO_SIZE_UNSET, .disk = EMLIO_SIZE_UNSET},
-                                 .threads = EMLIO_MIN(cpus, USUAL_LOOPS),
-                                 .limits = emlio_usual_server_limits};
+    *s = (emlio_server_options){.listen = "127.0.0.1",
+                                .crops_limit = 16 * EMLIO_GIB,
+                                .crops = true,
+                                .checksums = true,
+                                .files = true,
+                                .cache = {EMLIO_SIZE_UNSET, .disk = EMLIO_SIZE_UNSET},
+                                .threads = EMLIO_MIN(cpus, USUAL_LOOPS),
+                                .limits = emlio_default_server_limits};
     s->limits.connections = usual_connections();
     const emlio_option table[] = {
         {"listen", EMLIO_OPTION_TEXT, .target = &s->listen},
@@ -74,7 +74,7 @@ emlio_status emlio_server_settings_parse(const char *const *options, emlio_serve
         {"crops", EMLIO_OPTION_BOOL, .target = &s->crops},
         {"checksums", EMLIO_OPTION_BOOL, .target = &s->checksums},
         {"crops_limit", EMLIO_OPTION_SIZE, .target = &s->crops_limit},
-        {"threads", EMLIO_OPTION_INT, &s->threads, .min = 1, .max = EMLIO_MOST_LOOPS},
+        {"threads", EMLIO_OPTION_INT, &s->threads, .min = 1, .max = EMLIO_MAX_LOOPS},
         {"files", EMLIO_OPTION_BOOL, .target = &s->files},
         {"all_files", EMLIO_OPTION_BOOL, .target = &s->all_files},
         {"follow_links", EMLIO_OPTION_BOOL, .target = &s->follow_links},

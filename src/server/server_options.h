@@ -6,7 +6,7 @@
 #include "server/auth.h"
 
 enum {
-    EMLIO_MOST_LOOPS = 256
+    EMLIO_MAX_LOOPS = 256
 };
 
 /* What clients may cost (docs/reference/limits.md). */
@@ -17,10 +17,10 @@ typedef struct emlio_server_limits {
 } emlio_server_limits;
 
 /* The usual ones, but with any number of connections. */
-extern const emlio_server_limits emlio_usual_server_limits;
+extern const emlio_server_limits emlio_default_server_limits;
 
 /* Texts are borrowed from the options, and all but `listen` may be NULL. */
-typedef struct emlio_server_settings {
+typedef struct emlio_server_options {
     const char *listen, *energy, *index_dir;
     emlio_gate_files keys;
     emlio_strings secret_files; /* yours to free, on failure too */
@@ -30,9 +30,9 @@ typedef struct emlio_server_settings {
     int64_t threads;
     emlio_cache_settings cache;
     emlio_server_limits limits;
-} emlio_server_settings;
+} emlio_server_options;
 
-emlio_status emlio_server_settings_parse(const char *const *options,
-                                         emlio_server_settings *settings, emlio_error *err);
+emlio_status emlio_server_options_parse(const char *const *options, emlio_server_options *settings,
+                                        emlio_error *err);
 
 #endif

@@ -80,9 +80,9 @@ static json_int_t resident_bytes(void)
 
 static json_t *energy_json(emlio_service *service)
 {
-    emlio_bill bill = emlio_toll_bill(&service->toll);
+    emlio_cpu_energy bill = emlio_toll_bill(&service->toll);
     return json_pack("{sf ss}", "joules", bill.joules, "kind",
-                     emlio_energy_kind_names[emlio_bill_kind(&bill)]);
+                     emlio_energy_kind_names[emlio_cpu_energy_kind(&bill)]);
 }
 
 static json_t *expiry_json(emlio_service *service)

@@ -5,12 +5,12 @@
 
 #include "sim/scenario.h"
 
-typedef struct emlio_census {
+typedef struct emlio_access_counts {
     uint64_t *samples; /* how many rank 0 reads never, once, twice and so on; for free() */
     size_t count;
-} emlio_census;
+} emlio_access_counts;
 
-emlio_status emlio_census_take(const emlio_scenario *scenario, emlio_census *census,
-                               emlio_error *err);
+emlio_status emlio_sim_count_accesses(const emlio_scenario *scenario, emlio_access_counts *census,
+                                      emlio_error *err);
 
 #endif

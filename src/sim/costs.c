@@ -27,7 +27,7 @@ static double bytes_of(const emlio_traffic *t)
 }
 
 /* Straight between the points, and level beyond them. */
-static double total_rate(const emlio_curve *curve, double readers)
+static double total_rate(const emlio_rate_curve *curve, double readers)
 {
     size_t i = 0;
     while (i + 1 < curve->count && curve->readers[i + 1] <= readers)

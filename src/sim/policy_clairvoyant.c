@@ -12,7 +12,7 @@ typedef struct copy {
 } copy;
 
 typedef struct caches {
-    const emlio_workload *workload;
+    const emlio_sim_workload *workload;
     emlio_plan plan; /* of the rank that is reading */
     emlio_cache_admission outlook;
     double (*room)[2]; /* that each rank has left */
@@ -61,7 +61,7 @@ static void read_sample(caches *c, uint32_t sample, emlio_traffic *traffic)
 
 /* The outlook leaves a margin for chance that grows as samples get fewer. Scaling the means by what
  * it expects at home, not by the samples, gives the shares that it would give the whole job. */
-static emlio_cache_capacity means_of(const emlio_workload *w, const double room[2])
+static emlio_cache_capacity means_of(const emlio_sim_workload *w, const double room[2])
 {
     double scale = emlio_owned_samples(&w->plan, false) / emlio_owned_samples(&w->whole, false);
     double samples_a_byte = scale / w->scale / (double)w->scenario->size;
@@ -71,20 +71,20 @@ static emlio_cache_capacity means_of(const emlio_workload *w, const double room[
 
 static void read_epoch(caches *c, size_t epoch, emlio_cache_capacity means, emlio_traffic *traffic)
 {
-    const emlio_workload *w = c->workload;
+    const emlio_sim_workload *w = c->workload;
     emlio_plan *plan = &c->plan;
     for (plan->rank = 0; plan->rank < plan->world_size; plan->rank++) {
         emlio_cache_admission_init(&c->outlook, plan, epoch, means);
         for (size_t step = epoch * w->steps; step < (epoch + 1) * w->steps; step++) {
-            emlio_reads batch = emlio_workload_batch(w, plan->partition, step, plan->rank);
+            emlio_sim_batch batch = emlio_workload_batch(w, plan->partition, step, plan->rank);
             for (uint32_t i = 0; i < batch.count; i++)
                 read_sample(c, batch.samples[i], &traffic[step * plan->world_size + plan->rank]);
         }
     }
 }
 
-bool emlio_traffic_homes(const emlio_workload *w, emlio_partition partition, const double room[2],
-                         emlio_traffic *traffic)
+bool emlio_traffic_clairvoyant(const emlio_sim_workload *w, emlio_partition partition,
+                               const double room[2], emlio_traffic *traffic)
 {
     uint32_t ranks = w->plan.world_size;
     size_t reads = w->epochs * emlio_plan_rank_samples(&w->plan) * ranks;

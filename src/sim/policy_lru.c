@@ -60,7 +60,7 @@ static void read_sample(pool *p, uint32_t sample, uint32_t rank, emlio_traffic *
     evict(p, EMLIO_TIER_DISK);
 }
 
-bool emlio_traffic_lru(const emlio_workload *w, const double room[2], emlio_traffic *traffic)
+bool emlio_traffic_lru(const emlio_sim_workload *w, const double room[2], emlio_traffic *traffic)
 {
     uint32_t ranks = w->plan.world_size;
     pool p = {.sizes = w->sizes,
@@ -72,7 +72,7 @@ bool emlio_traffic_lru(const emlio_workload *w, const double room[2], emlio_traf
     emlio_list_init(&p.queues[EMLIO_TIER_DISK]);
     for (size_t step = 0; step < w->epochs * w->steps; step++) {
         for (uint32_t rank = 0; rank < ranks; rank++, traffic++) {
-            emlio_reads batch = emlio_workload_batch(w, EMLIO_PARTITION_EVEN, step, rank);
+            emlio_sim_batch batch = emlio_workload_batch(w, EMLIO_PARTITION_EVEN, step, rank);
             for (uint32_t i = 0; i < batch.count; i++)
                 read_sample(&p, batch.samples[i], rank, traffic);
         }

@@ -8,7 +8,7 @@
 const char *const emlio_sim_policy_names[] = {"lower_bound", "naive",       "staging",
                                               "lru",         "clairvoyant", "locality"};
 
-static bool route(const emlio_workload *w, emlio_sim_policy policy, emlio_room given,
+static bool route(const emlio_sim_workload *w, emlio_sim_policy policy, emlio_sim_capacity given,
                   emlio_traffic *traffic)
 {
     const double room[] = {w->scale * (double)given.ram,
@@ -17,9 +17,9 @@ static bool route(const emlio_workload *w, emlio_sim_policy policy, emlio_room g
     case EMLIO_SIM_LRU:
         return emlio_traffic_lru(w, room, traffic);
     case EMLIO_SIM_CLAIRVOYANT:
-        return emlio_traffic_homes(w, EMLIO_PARTITION_EVEN, room, traffic);
+        return emlio_traffic_clairvoyant(w, EMLIO_PARTITION_EVEN, room, traffic);
     case EMLIO_SIM_LOCALITY:
-        return emlio_traffic_homes(w, EMLIO_PARTITION_LOCALITY, room, traffic);
+        return emlio_traffic_clairvoyant(w, EMLIO_PARTITION_LOCALITY, room, traffic);
     default:
         emlio_traffic_uncached(w, traffic);
         return true;
@@ -27,7 +27,7 @@ static bool route(const emlio_workload *w, emlio_sim_policy policy, emlio_room g
 }
 
 /* At the whole job's size. */
-static emlio_traffic traffic_of_epoch(const emlio_workload *w, const emlio_traffic *all,
+static emlio_traffic traffic_of_epoch(const emlio_sim_workload *w, const emlio_traffic *all,
                                       size_t epoch)
 {
     double stretch =
@@ -44,16 +44,17 @@ static emlio_traffic traffic_of_epoch(const emlio_workload *w, const emlio_traff
     return sum;
 }
 
-static emlio_outcome outcome_of(const emlio_scenario *s, emlio_sim_policy policy, emlio_traffic t,
-                                double seconds)
+static emlio_sim_epoch outcome_of(const emlio_scenario *s, emlio_sim_policy policy, emlio_traffic t,
+                                  double seconds)
 {
     double coarse = emlio_cost_coarse_epoch(s, policy, &t);
     if (policy == EMLIO_SIM_BOUND)
         t = (emlio_traffic){0};
-    return (emlio_outcome){seconds, coarse, {t.own[0], t.own[1], t.peer[0] + t.peer[1], t.origin}};
+    return (emlio_sim_epoch){
+        seconds, coarse, {t.own[0], t.own[1], t.peer[0] + t.peer[1], t.origin}};
 }
 
-static void add(emlio_outcome *sum, const emlio_outcome *part, double weight)
+static void add(emlio_sim_epoch *sum, const emlio_sim_epoch *part, double weight)
 {
     sum->seconds += weight * part->seconds;
     sum->coarse_seconds += weight * part->coarse_seconds;
@@ -61,7 +62,7 @@ static void add(emlio_outcome *sum, const emlio_outcome *part, double weight)
         sum->bytes[tier] += weight * part->bytes[tier];
 }
 
-static void extend(emlio_forecast *f, size_t simulated, size_t epochs)
+static void extend(emlio_sim_result *f, size_t simulated, size_t epochs)
 {
     for (size_t i = 0; i < epochs; i++) {
         if (i >= simulated)
@@ -72,11 +73,11 @@ static void extend(emlio_forecast *f, size_t simulated, size_t epochs)
     }
 }
 
-bool emlio_forecast_make(const emlio_workload *w, emlio_sim_policy policy, emlio_room room,
-                         emlio_forecast *f)
+bool emlio_sim_run(const emlio_sim_workload *w, emlio_sim_policy policy, emlio_sim_capacity room,
+                   emlio_sim_result *f)
 {
     size_t epochs = (size_t)w->scenario->epochs;
-    *f = (emlio_forecast){.epochs = calloc(epochs, sizeof *f->epochs)};
+    *f = (emlio_sim_result){.epochs = calloc(epochs, sizeof *f->epochs)};
     emlio_traffic *traffic = calloc(w->epochs * w->steps * w->plan.world_size, sizeof *traffic);
     double *seconds = calloc(w->epochs, sizeof *seconds);
     bool sound = f->epochs && traffic && seconds && route(w, policy, room, traffic) &&

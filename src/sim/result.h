@@ -8,20 +8,20 @@
 /* "lower_bound", "naive", "staging", "lru", "clairvoyant" and "locality". */
 extern const char *const emlio_sim_policy_names[];
 
-typedef struct emlio_outcome {
+typedef struct emlio_sim_epoch {
     double seconds;            /* in NoPFS's model */
     double coarse_seconds;     /* in Yang and Cong's */
     double bytes[EMLIO_TIERS]; /* of all ranks */
-} emlio_outcome;
+} emlio_sim_epoch;
 
-typedef struct emlio_forecast {
-    emlio_outcome *epochs; /* for free() */
-    emlio_outcome total;
-    emlio_outcome later; /* the mean of the epochs after the first; zeros if there are none */
-} emlio_forecast;
+typedef struct emlio_sim_result {
+    emlio_sim_epoch *epochs; /* for free() */
+    emlio_sim_epoch total;
+    emlio_sim_epoch later; /* the mean of the epochs after the first; zeros if there are none */
+} emlio_sim_result;
 
 /* False if memory runs out, and there is then nothing to free. */
-bool emlio_forecast_make(const emlio_workload *workload, emlio_sim_policy policy, emlio_room room,
-                         emlio_forecast *forecast);
+bool emlio_sim_run(const emlio_sim_workload *workload, emlio_sim_policy policy,
+                   emlio_sim_capacity room, emlio_sim_result *forecast);
 
 #endif

@@ -100,7 +100,7 @@ static emlio_status read_rate(const emlio_option *option, char *value, emlio_err
     return parse_rate(option->key, value, option->target, err);
 }
 
-static emlio_status add_point(emlio_curve *curve, char *point, emlio_error *err)
+static emlio_status add_point(emlio_rate_curve *curve, char *point, emlio_error *err)
 {
     char *count = strsep(&point, ":");
     if (!point || curve->count == EMLIO_CURVE_POINTS)
@@ -124,9 +124,9 @@ static emlio_status add_point(emlio_curve *curve, char *point, emlio_error *err)
 
 static emlio_status read_curve(const emlio_option *option, char *value, emlio_error *err)
 {
-    emlio_curve *curve = option->target;
+    emlio_rate_curve *curve = option->target;
     if (!strchr(value, ':')) {
-        *curve = (emlio_curve){.count = 1, .readers = {1}};
+        *curve = (emlio_rate_curve){.count = 1, .readers = {1}};
         return parse_rate(option->key, value, curve->rates, err);
     }
     emlio_status rc = EMLIO_OK;

@@ -13,21 +13,21 @@ enum {
 };
 
 /* The storage's total rate, by the number of its readers, which rises. */
-typedef struct emlio_curve {
+typedef struct emlio_rate_curve {
     size_t count;
     double readers[EMLIO_CURVE_POINTS], rates[EMLIO_CURVE_POINTS];
-} emlio_curve;
+} emlio_rate_curve;
 
-typedef struct emlio_room {
+typedef struct emlio_sim_capacity {
     uint64_t ram;  /* of a rank */
     uint64_t disk; /* of a node */
-} emlio_room;
+} emlio_sim_capacity;
 
-typedef enum emlio_swept {
+typedef enum emlio_sweep_policy {
     EMLIO_SWEEP_CLAIRVOYANT,
     EMLIO_SWEEP_LOCALITY,
     EMLIO_SWEEP_NONE
-} emlio_swept;
+} emlio_sweep_policy;
 
 /* A plain value. docs/reference/simulate.md explains each member, under the same name. */
 typedef struct emlio_scenario {
@@ -36,8 +36,8 @@ typedef struct emlio_scenario {
     uint64_t size, size_sd, seed, prefetch_bytes;
     int64_t step_time; /* in nanoseconds. Either this or compute_rate is 0. */
     double compute_rate, preprocess_rate, network_rate, ram_rate, disk_rate;
-    emlio_curve storage_rate;
-    emlio_room room;
+    emlio_rate_curve storage_rate;
+    emlio_sim_capacity room;
     int64_t readers, simulated_samples, simulated_epochs; /* 0 if they were not given */
     int sweep;
     double margin; /* as a share */

@@ -13,16 +13,16 @@ enum {
 };
 
 typedef struct search {
-    const emlio_workload *workload;
+    const emlio_sim_workload *workload;
     emlio_sweep *sweep;
     double bound;
     bool failed; /* for lack of memory */
 } search;
 
-static double ratio_at(search *s, emlio_room room)
+static double ratio_at(search *s, emlio_sim_capacity room)
 {
-    emlio_forecast forecast;
-    s->failed = s->failed || !emlio_forecast_make(s->workload, s->sweep->policy, room, &forecast);
+    emlio_sim_result forecast;
+    s->failed = s->failed || !emlio_sim_run(s->workload, s->sweep->policy, room, &forecast);
     if (s->failed)
         return INFINITY;
     free(forecast.epochs);
@@ -36,7 +36,7 @@ static bool is_enough(const search *s, double ratio)
 
 /* Narrows down `*size`, which is a member of `room`, below the first of `sizes` that is enough. */
 static uint64_t find_least(search *s, const uint64_t *sizes, const double *ratios,
-                           const emlio_room *room, uint64_t *size)
+                           const emlio_sim_capacity *room, uint64_t *size)
 {
     size_t first = 0;
     while (first < SIZES && !is_enough(s, ratios[first]))
@@ -64,13 +64,13 @@ static void choose_sizes(const emlio_scenario *s, emlio_sweep *sweep)
 static void sweep_ram(search *s, size_t row)
 {
     emlio_sweep *sweep = s->sweep;
-    emlio_room room = {.disk = sweep->disk[row]};
+    emlio_sim_capacity room = {.disk = sweep->disk[row]};
     for (size_t i = 0; i < SIZES; i++)
-        sweep->ratios[row][i] = ratio_at(s, (emlio_room){sweep->ram[i], room.disk});
+        sweep->ratios[row][i] = ratio_at(s, (emlio_sim_capacity){sweep->ram[i], room.disk});
     sweep->least_ram[row] = find_least(s, sweep->ram, sweep->ratios[row], &room, &room.ram);
 }
 
-emlio_status emlio_sweep_run(const emlio_workload *w, double bound, const emlio_watch *watch,
+emlio_status emlio_sweep_run(const emlio_sim_workload *w, double bound, const emlio_watch *watch,
                              emlio_sweep *sweep, emlio_error *err)
 {
     search s = {.workload = w, .sweep = sweep, .bound = bound};
@@ -85,7 +85,7 @@ emlio_status emlio_sweep_run(const emlio_workload *w, double bound, const emlio_
         sweep_ram(&s, row);
         without_ram[row] = sweep->ratios[row][0];
     }
-    emlio_room room = {0};
+    emlio_sim_capacity room = {0};
     sweep->least_disk = find_least(&s, sweep->disk, without_ram, &room, &room.disk);
     return s.failed ? emlio_fail_memory(err) : EMLIO_OK;
 }

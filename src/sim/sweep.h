@@ -22,7 +22,7 @@ typedef struct emlio_sweep {
 } emlio_sweep;
 
 /* The job has two epochs or more. `bound` is the lower bound's seconds for a later one. */
-emlio_status emlio_sweep_run(const emlio_workload *workload, double bound, const emlio_watch *watch,
-                             emlio_sweep *sweep, emlio_error *err);
+emlio_status emlio_sweep_run(const emlio_sim_workload *workload, double bound,
+                             const emlio_watch *watch, emlio_sweep *sweep, emlio_error *err);
 
 #endif

@@ -39,7 +39,7 @@ typedef struct barrier {
 } barrier;
 
 typedef struct timing {
-    const emlio_workload *workload;
+    const emlio_sim_workload *workload;
     emlio_sim_policy policy;
     const emlio_traffic *traffic;
     uint32_t ranks;
@@ -62,7 +62,7 @@ typedef struct timing {
  * then go to other ranks, or one unlucky rank would be unlucky throughout. */
 static emlio_cost cost_of(const timing *t, size_t step, uint32_t rank)
 {
-    const emlio_workload *w = t->workload;
+    const emlio_sim_workload *w = t->workload;
     if (w->scale < 1 || step >= w->epochs * t->steps)
         rank = (uint32_t)((rank + (uint64_t)(uint32_t)emlio_mix(step)) % t->ranks);
     step = step * w->steps / t->steps;
@@ -189,7 +189,7 @@ static double settled_epoch(const timing *t, size_t epoch)
 
 static void write_epochs(const timing *t, double *seconds)
 {
-    const emlio_workload *w = t->workload;
+    const emlio_sim_workload *w = t->workload;
     double played = (double)t->steps * w->plan.batch_size;
     double stretch = w->scale < 1 ? (double)emlio_plan_rank_samples(&w->whole) / played : 1;
     for (size_t epoch = 0; epoch < w->epochs; epoch++)
@@ -199,7 +199,7 @@ static void write_epochs(const timing *t, double *seconds)
         seconds[w->epochs - 1] = stretch * settled_epoch(t, w->epochs - 1);
 }
 
-bool emlio_time_epochs(const emlio_workload *w, emlio_sim_policy policy,
+bool emlio_time_epochs(const emlio_sim_workload *w, emlio_sim_policy policy,
                        const emlio_traffic *traffic, double *seconds)
 {
     uint32_t ranks = w->plan.world_size;

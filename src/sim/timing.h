@@ -5,7 +5,7 @@
 #include "sim/traffic.h"
 
 /* Writes the seconds of each simulated epoch, at the whole job's size. False if memory runs out. */
-bool emlio_time_epochs(const emlio_workload *workload, emlio_sim_policy policy,
+bool emlio_time_epochs(const emlio_sim_workload *workload, emlio_sim_policy policy,
                        const emlio_traffic *traffic, double *seconds);
 
 #endif

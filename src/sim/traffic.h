@@ -22,10 +22,10 @@ typedef struct emlio_traffic {
 /* Each of these adds to `traffic`, which has an entry for every step and, within it, every rank.
  * `room` is one rank's bytes in RAM and on disk, at the workload's scale. False if memory runs out.
  */
-void emlio_traffic_uncached(const emlio_workload *workload, emlio_traffic *traffic);
-bool emlio_traffic_lru(const emlio_workload *workload, const double room[2],
+void emlio_traffic_uncached(const emlio_sim_workload *workload, emlio_traffic *traffic);
+bool emlio_traffic_lru(const emlio_sim_workload *workload, const double room[2],
                        emlio_traffic *traffic);
-bool emlio_traffic_homes(const emlio_workload *workload, emlio_partition partition,
-                         const double room[2], emlio_traffic *traffic);
+bool emlio_traffic_clairvoyant(const emlio_sim_workload *workload, emlio_partition partition,
+                               const double room[2], emlio_traffic *traffic);
 
 #endif

@@ -7,7 +7,7 @@
 #include "plan/plan.h"
 #include "sim/scenario.h"
 
-typedef struct emlio_workload {
+typedef struct emlio_sim_workload {
     const emlio_scenario *scenario;
     emlio_plan whole; /* the scenario's job */
     emlio_plan plan;  /* the one that is simulated. If it is smaller, its batches are all full. */
@@ -17,25 +17,25 @@ typedef struct emlio_workload {
     uint32_t *homes;
     uint32_t *reads[2]; /* by partition, in the order of epoch, step and rank */
     double moved;       /* the share that locality takes from its home, after the first epoch */
-} emlio_workload;
+} emlio_sim_workload;
 
-typedef struct emlio_reads {
+typedef struct emlio_sim_batch {
     const uint32_t *samples;
     uint32_t count;
-} emlio_reads;
+} emlio_sim_batch;
 
 emlio_plan emlio_plan_of_scenario(const emlio_scenario *scenario);
 
 /* Borrows the scenario. Free the workload on failure too. */
-emlio_status emlio_workload_init(emlio_workload *workload, const emlio_scenario *scenario,
+emlio_status emlio_workload_init(emlio_sim_workload *workload, const emlio_scenario *scenario,
                                  emlio_error *err);
-void emlio_workload_free(emlio_workload *workload);
+void emlio_workload_free(emlio_sim_workload *workload);
 
 /* One rank's batch. Steps are counted from the start of the job. */
-emlio_reads emlio_workload_batch(const emlio_workload *workload, emlio_partition partition,
-                                 size_t step, uint32_t rank);
+emlio_sim_batch emlio_workload_batch(const emlio_sim_workload *workload, emlio_partition partition,
+                                     size_t step, uint32_t rank);
 
 /* The samples of every rank's batch in that step. */
-uint32_t emlio_workload_batch_size(const emlio_workload *workload, size_t step);
+uint32_t emlio_workload_batch_size(const emlio_sim_workload *workload, size_t step);
 
 #endif

@@ -251,8 +251,9 @@ static emlio_status take_event(emlio_client *client, emlio_stream *stream,
         return take_opened(client, stream, event->body, err);
     case EMLIO_STREAM_REPLY:
         client->state.health.storage_wait += stream->reply.storage_wait_us * INT64_C(1000);
-        emlio_bill_charge(&client->state.health.bill, stream->reply.cpu_us / 1e6,
-                          (emlio_price){stream->reply.milliwatts / 1e3, stream->reply.measured});
+        emlio_cpu_energy_charge(
+            &client->state.health.bill, stream->reply.cpu_us / 1e6,
+            (emlio_cpu_power){stream->reply.milliwatts / 1e3, stream->reply.measured});
         return check_reply(&stream->reply, emlio_flow_expected(client->flow, number), err);
     case EMLIO_STREAM_ITEM:
         return take_item(client, emlio_flow_expected(client->flow, number), event, err);

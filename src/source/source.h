@@ -52,9 +52,9 @@ typedef struct emlio_source_health {
     uint64_t progress; /* grows whenever something useful happens */
     unsigned daemons, daemons_down;
     emlio_flow_stats flow;
-    int64_t storage_wait; /* the part of flow.busy that the daemon spent on reads */
-    emlio_bill bill;      /* what the daemons have charged */
-    uint64_t samples;     /* that they have delivered */
+    int64_t storage_wait;  /* the part of flow.busy that the daemon spent on reads */
+    emlio_cpu_energy bill; /* what the daemons have charged */
+    uint64_t samples;      /* that they have delivered */
     bool has_clock;
     int64_t clock_offset; /* a daemon's wall clock less ours; of several, the farthest off */
     uint64_t failures;    /* faults that were, or are being, retried */
@@ -112,7 +112,7 @@ static inline void emlio_source_health_add(emlio_source_health *sum,
     sum->daemons_down += part->daemons_down;
     sum->storage_wait += part->storage_wait;
     sum->failures += part->failures;
-    emlio_bill_add(&sum->bill, &part->bill, 1);
+    emlio_cpu_energy_add(&sum->bill, &part->bill, 1);
     sum->samples += part->samples;
     sum->has_clock |= part->has_clock;
     if (llabs(part->clock_offset) > llabs(sum->clock_offset))

@@ -62,7 +62,7 @@ static void drain(run *r, bool last)
 
 static void sample(run *r, size_t sampler)
 {
-    emlio_reading reading = {.at = r->now};
+    emlio_energy_reading reading = {.at = r->now};
     for (int q = 0; q < EMLIO_QUANTITIES; q++)
         reading.amounts[q] = NAN;
     reading.amounts[quantity_of[sampler]] = r->read[sampler] = curve(r->now);
@@ -143,7 +143,7 @@ static void ticks_around_a_counter_that_fails_are_marked(void **state)
     run_ticks(&r, 10, 3);
     for (int i = 0; i < 5; i++) {
         run_ticks(&r, 1, 2);
-        emlio_reading failed = {.at = r.now};
+        emlio_energy_reading failed = {.at = r.now};
         for (int q = 0; q < EMLIO_QUANTITIES; q++)
             failed.amounts[q] = NAN;
         emlio_accumulator_add(r.accumulator, 0, &failed);

@@ -38,12 +38,12 @@ static void values_cannot_break_out_of_their_place(void **state)
     };
     for (size_t i = 0; i < EMLIO_COUNT(cases); i++) {
         emlio_bytes out = {0};
-        emlio_line line = emlio_line_begin(&out, "m");
-        emlio_line_tag(&line, "t", cases[i][0]);
-        emlio_line_number(&line, "nan", NAN);
-        emlio_line_text(&line, "f", cases[i][0]);
-        emlio_line_number(&line, "inf", -INFINITY);
-        emlio_line_end(&line, -1);
+        emlio_lp_writer line = emlio_lp_begin(&out, "m");
+        emlio_lp_tag(&line, "t", cases[i][0]);
+        emlio_lp_number(&line, "nan", NAN);
+        emlio_lp_text(&line, "f", cases[i][0]);
+        emlio_lp_number(&line, "inf", -INFINITY);
+        emlio_lp_end(&line, -1);
         expect_text(emlio_bytes_span(&out), cases[i][1]);
         emlio_bytes_free(&out);
     }
@@ -55,9 +55,9 @@ static void numbers_of_any_size_keep_their_digits(void **state)
     for (uint64_t i = 0; i < 5000; i++) {
         double value = ldexp((double)(int64_t)emlio_mix(i), (int)(i % 400) - 260);
         emlio_bytes out = {0};
-        emlio_line line = emlio_line_begin(&out, "m");
-        emlio_line_number(&line, "f", value);
-        emlio_line_end(&line, 0);
+        emlio_lp_writer line = emlio_lp_begin(&out, "m");
+        emlio_lp_number(&line, "f", value);
+        emlio_lp_end(&line, 0);
         char *text = emlio_span_to_text(emlio_bytes_span(&out)), *end;
         assert_true(fabs(strtod(text + strlen("m f="), &end) - value) <= 1e-11 * fabs(value));
         assert_string_equal(end, " 0\n");
@@ -143,7 +143,7 @@ static void batch_events_leave_the_last_quarter_to_other_lines(void **state)
     const char lines[] = "e,kind=batch_sent 1\ne,kind=epoch_end  2\ne,kind=batch_sent 3\n"
                          "e,kind=epoch_end  4\ne,kind=epoch_end  5\n";
     emlio_bytes kept = {0};
-    assert_int_equal(emlio_backlog_admit(&kept, emlio_span_of(lines), 100, 160), 2);
+    assert_int_equal(emlio_line_buffer_admit(&kept, emlio_span_of(lines), 100, 160), 2);
     expect_text(emlio_bytes_span(&kept),
                 "e,kind=batch_sent 1\ne,kind=epoch_end  2\ne,kind=epoch_end  4\n");
     emlio_bytes_free(&kept);

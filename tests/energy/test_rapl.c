@@ -133,7 +133,7 @@ static int lowest_free_descriptor(void)
 /* The counting begins within the opening and ends within the read, however long those take. */
 static void expect_watts(const char *sys, double cpu, double dram)
 {
-    emlio_basis bases[EMLIO_COMPONENTS];
+    emlio_provenance bases[EMLIO_COMPONENTS];
     double amounts[EMLIO_QUANTITIES] = {0};
     int descriptor = lowest_free_descriptor();
     int64_t before = emlio_now();
@@ -156,10 +156,10 @@ static void expect_watts(const char *sys, double cpu, double dram)
 
 static void expect_nothing(const char *sys, const char *reason, const char *remedy)
 {
-    emlio_basis bases[EMLIO_COMPONENTS];
+    emlio_provenance bases[EMLIO_COMPONENTS];
     int descriptor = lowest_free_descriptor();
     assert_null(emlio_rapl_open_at(sys, bases));
-    const emlio_basis *cpu = &bases[EMLIO_CPU];
+    const emlio_provenance *cpu = &bases[EMLIO_CPU];
     assert_int_equal(cpu->kind, EMLIO_UNAVAILABLE);
     assert_int_equal(bases[EMLIO_DRAM].kind, EMLIO_UNAVAILABLE);
     if (!strstr(cpu->reason, reason) || !strstr(cpu->remedy, remedy))
@@ -211,7 +211,7 @@ static void perf_gives_nothing_if_one_cpu_fails_or_nothing_moves(void **state)
 static void perf_without_the_privilege_names_the_remedy(void **state)
 {
     bool was_root = geteuid() == 0 && seteuid(65534) == 0, allowed = may_count(0);
-    emlio_basis bases[EMLIO_COMPONENTS];
+    emlio_provenance bases[EMLIO_COMPONENTS];
     emlio_rapl_close(emlio_rapl_open_at(*state, bases));
     assert_true(!was_root || seteuid(0) == 0);
     assert_int_equal(bases[EMLIO_CPU].kind, allowed ? EMLIO_MEASURED : EMLIO_UNAVAILABLE);

@@ -24,11 +24,11 @@ static bool write_line(emlio_span bytes)
 {
     char *text = emlio_span_to_text(bytes);
     emlio_bytes out = {0};
-    emlio_line line = emlio_line_begin(&out, "emlio_event");
-    emlio_line_tag(&line, "node", text);
-    emlio_line_text(&line, "label", text);
-    emlio_line_integer(&line, "rank", 3);
-    emlio_line_end(&line, 5);
+    emlio_lp_writer line = emlio_lp_begin(&out, "emlio_event");
+    emlio_lp_tag(&line, "node", text);
+    emlio_lp_text(&line, "label", text);
+    emlio_lp_integer(&line, "rank", 3);
+    emlio_lp_end(&line, 5);
     REQUIRE(memchr(out.data, '\n', out.size) == out.data + out.size - 1);
     out.data[out.size - 1] = '\0';
     emlio_point point;

@@ -7,11 +7,11 @@
 #include "push/pull_conn.h"
 #include "push/zap.h"
 
-static const emlio_push_access *receiver_access(void)
+static const emlio_push_auth *receiver_access(void)
 {
-    static emlio_push_access access = {.anonymous = true, .plaintext = true};
+    static emlio_push_auth access = {.anonymous = true, .plaintext = true};
     if (!access.has_token)
-        REQUIRE(emlio_push_access_set_token(&access, "token", NULL) == EMLIO_OK);
+        REQUIRE(emlio_push_auth_set_token(&access, "token", NULL) == EMLIO_OK);
     return &access;
 }
 
@@ -55,14 +55,14 @@ static bool admit(emlio_span bytes)
     int ends[2];
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     REQUIRE(write(ends[1], bytes.data, bytes.size) >= 0 && shutdown(ends[1], SHUT_WR) == 0);
-    emlio_inlet *inlet;
+    emlio_pull_conn *inlet;
     emlio_error err = {0};
-    REQUIRE(emlio_inlet_open(receiver_context(), ends[0], &progress, &inlet, &err) == EMLIO_OK);
-    emlio_status rc = emlio_inlet_admit(inlet, receiver_access(), &err);
+    REQUIRE(emlio_pull_conn_open(receiver_context(), ends[0], &progress, &inlet, &err) == EMLIO_OK);
+    emlio_status rc = emlio_pull_conn_admit(inlet, receiver_access(), &err);
     bool admitted = rc != EMLIO_END && fuzz_ok(rc, &err);
     REQUIRE(!admitted || bytes.data[MAJOR_VERSION] < 3 || holds(bytes, "NULL") ||
             holds(bytes, receiver_access()->password));
-    emlio_inlet_close(inlet);
+    emlio_pull_conn_close(inlet);
     close(ends[0]);
     close(ends[1]);
     return admitted;

@@ -65,10 +65,10 @@ static bool parse_moment(emlio_span bytes)
     char *text = emlio_span_to_text(bytes);
     int64_t moment, again;
     emlio_error err = {0};
-    bool sound = fuzz_ok(emlio_moment_parse("start", text, now, &moment, &err), &err);
-    REQUIRE(!sound || (moment >= 0 && moment <= EMLIO_LAST_MOMENT &&
-                       emlio_moment_parse("start", emlio_moment_text(moment).text, now, &again,
-                                          NULL) == EMLIO_OK &&
+    bool sound = fuzz_ok(emlio_timestamp_parse("start", text, now, &moment, &err), &err);
+    REQUIRE(!sound || (moment >= 0 && moment <= EMLIO_MAX_TIMESTAMP &&
+                       emlio_timestamp_parse("start", emlio_timestamp_text(moment).text, now,
+                                             &again, NULL) == EMLIO_OK &&
                        again == moment));
     free(text);
     return sound;

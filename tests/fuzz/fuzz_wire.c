@@ -267,8 +267,8 @@ static bool unpack_push(emlio_span bytes)
         emlio_store32(copy + covered, emlio_crc32c(0, copy, covered));
     emlio_message message;
     emlio_error err = {0};
-    bool sound =
-        fuzz_ok(emlio_unpack((emlio_span){copy, bytes.size}, fuzz_pool(), &message, &err), &err);
+    bool sound = fuzz_ok(
+        emlio_message_decode((emlio_span){copy, bytes.size}, fuzz_pool(), &message, &err), &err);
     free(copy);
     for (uint32_t i = 0; sound && message.raw && i < message.raw->count; i++) {
         const emlio_item *item = &message.raw->samples[i].item;

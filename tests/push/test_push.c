@@ -268,7 +268,7 @@ static emlio_status unpack_sealed(uint8_t *bytes, size_t size, emlio_pool *pool)
     size_t covered = size - EMLIO_PUSH_CRC_BYTES;
     emlio_store32(bytes + covered, emlio_crc32c(0, bytes, covered));
     emlio_message message;
-    emlio_status rc = emlio_unpack((emlio_span){bytes, size}, pool, &message, NULL);
+    emlio_status rc = emlio_message_decode((emlio_span){bytes, size}, pool, &message, NULL);
     emlio_message_clear(&message);
     return rc;
 }
@@ -287,8 +287,8 @@ static void any_changed_byte_under_a_right_crc_is_read_or_refused(void **state)
         .data = record, .size = sizeof record, .crc = emlio_crc32c(0, record, sizeof record)};
     emlio_envelope envelope = {
         .world_size = 1, .batch_size = 1, .epochs = 1, .steps = 1, .streams = 1};
-    emlio_packed packed;
-    assert_int_equal(emlio_pack_batch(&envelope, &manifest, true, raw, pool, &packed, NULL),
+    emlio_encoded_message packed;
+    assert_int_equal(emlio_message_encode(&envelope, &manifest, true, raw, pool, &packed, NULL),
                      EMLIO_OK);
     uint8_t *bytes = emlio_buffer_data(packed.buffer);
     assert_int_equal(unpack_sealed(bytes, packed.size, pool), EMLIO_OK);

@@ -154,31 +154,33 @@ static bool is_repeat(const tree *t, const place *p, const emlio_zones *packages
     return false;
 }
 
-static void explain_failure(emlio_basis *basis, const place *p, int failure)
+static void explain_failure(emlio_provenance *basis, const place *p, int failure)
 {
     const char *file = p->failure ? "name" : "energy_uj";
     if (failure == ENODATA || failure == EBADMSG)
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE, mount, "%s/%s holds no number", p->folder, file);
+        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, mount, "%s/%s holds no number", p->folder,
+                             file);
     else
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE,
-                        failure == EACCES || failure == EPERM ? allow : mount,
-                        "%s/%s cannot be read: %s", p->folder, file, strerror(failure));
+        emlio_provenance_set(basis, EMLIO_UNAVAILABLE,
+                             failure == EACCES || failure == EPERM ? allow : mount,
+                             "%s/%s cannot be read: %s", p->folder, file, strerror(failure));
 }
 
-static void explain_absence(const tree *t, int component, emlio_basis *basis)
+static void explain_absence(const tree *t, int component, emlio_provenance *basis)
 {
     if (has_named(t, "package-"))
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE, "", "this CPU has no counter for its memory");
+        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, "",
+                             "this CPU has no counter for its memory");
     else if (has_named(t, "psys"))
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE, provide,
-                        "%s has no zone for %s, and its psys zone counts the whole platform",
-                        t->root, emlio_component_names[component]);
+        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, provide,
+                             "%s has no zone for %s, and its psys zone counts the whole platform",
+                             t->root, emlio_component_names[component]);
     else
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE, provide, "there are no RAPL counters in %s",
-                        t->root);
+        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, provide, "there are no RAPL counters in %s",
+                             t->root);
 }
 
-static void gather(tree *t, int component, emlio_zones *zones, emlio_basis *basis)
+static void gather(tree *t, int component, emlio_zones *zones, emlio_provenance *basis)
 {
     bool mmio = !has_any(t, component, false), repeats = false;
     for (place *p = t->places; p < t->places + t->count; p++) {
@@ -199,14 +201,14 @@ static void gather(tree *t, int component, emlio_zones *zones, emlio_basis *basi
     if (zones->count == 0)
         explain_absence(t, component, basis);
     else
-        emlio_basis_set(basis, EMLIO_MEASURED, "", "RAPL, %zu %s zone%s in powercap%s%s",
-                        zones->count, component == EMLIO_CPU ? "package" : "dram",
-                        zones->count == 1 ? "" : "s",
-                        mmio ? ", from the MMIO driver as there is no other" : "",
-                        repeats ? ", without the repeats for each chiplet" : "");
+        emlio_provenance_set(basis, EMLIO_MEASURED, "", "RAPL, %zu %s zone%s in powercap%s%s",
+                             zones->count, component == EMLIO_CPU ? "package" : "dram",
+                             zones->count == 1 ? "" : "s",
+                             mmio ? ", from the MMIO driver as there is no other" : "",
+                             repeats ? ", without the repeats for each chiplet" : "");
 }
 
-bool emlio_powercap_find(const char *root, emlio_zones *zones, emlio_basis *bases)
+bool emlio_powercap_find(const char *root, emlio_zones *zones, emlio_provenance *bases)
 {
     tree t = {.root = root};
     bool surveyed = survey(&t);
@@ -214,7 +216,7 @@ bool emlio_powercap_find(const char *root, emlio_zones *zones, emlio_basis *base
         if (surveyed)
             gather(&t, c, &zones[c], &bases[c]);
         else
-            emlio_basis_set(&bases[c], EMLIO_UNAVAILABLE, "", "memory ran out");
+            emlio_provenance_set(&bases[c], EMLIO_UNAVAILABLE, "", "memory ran out");
     }
     free(t.places);
     emlio_strings_free(&t.folders);

@@ -105,36 +105,37 @@ static bool add_event(emlio_zones *zones, uint32_t type, uint64_t config, double
     return event >= 0 && emlio_zones_add(zones, (emlio_zone){.event = event, .counter.unit = unit});
 }
 
-static void gather(const pmu *p, const char *name, emlio_zones *zones, emlio_basis *basis)
+static void gather(const pmu *p, const char *name, emlio_zones *zones, emlio_provenance *basis)
 {
     char text[TEXT_BYTES];
     uint64_t config;
     double unit;
     if (!read_property(p, "events/", name, "", text)) {
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE, "", "this CPU has no perf event %s", name);
+        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, "", "this CPU has no perf event %s", name);
         return;
     }
     if (p->count == 0 || !parse_event(p, name, &config, &unit)) {
-        emlio_basis_set(basis, EMLIO_UNAVAILABLE, use_powercap,
-                        "the kernel's description of the perf event %s was not understood", name);
+        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, use_powercap,
+                             "the kernel's description of the perf event %s was not understood",
+                             name);
         return;
     }
     for (size_t i = 0; i < p->count; i++) {
         if (!add_event(zones, p->type, config, unit, p->cpus[i])) {
             int failure = errno;
-            emlio_basis_set(basis, EMLIO_UNAVAILABLE,
-                            failure == EACCES || failure == EPERM ? allow : use_powercap,
-                            "the perf event %s cannot be opened on CPU %d: %s", name, p->cpus[i],
-                            strerror(failure));
+            emlio_provenance_set(basis, EMLIO_UNAVAILABLE,
+                                 failure == EACCES || failure == EPERM ? allow : use_powercap,
+                                 "the perf event %s cannot be opened on CPU %d: %s", name,
+                                 p->cpus[i], strerror(failure));
             emlio_zones_keep(zones, 0);
             return;
         }
     }
-    emlio_basis_set(basis, EMLIO_MEASURED, "", "RAPL, the perf event %s on %zu CPU%s", name,
-                    p->count, p->count == 1 ? "" : "s");
+    emlio_provenance_set(basis, EMLIO_MEASURED, "", "RAPL, the perf event %s on %zu CPU%s", name,
+                         p->count, p->count == 1 ? "" : "s");
 }
 
-bool emlio_perf_find(const char *sys, emlio_zones *zones, emlio_basis *bases)
+bool emlio_perf_find(const char *sys, emlio_zones *zones, emlio_provenance *bases)
 {
     pmu p = {.sys = sys};
     char text[TEXT_BYTES], *end;

@@ -1,4 +1,4 @@
-#include "energy/node.h"
+#include "energy/node_meter.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -38,7 +38,7 @@ static char *baseline_path(bool to_write)
     return path;
 }
 
-static void load_baseline(emlio_basis *bases)
+static void load_baseline(emlio_provenance *bases)
 {
     char *path = baseline_path(false);
     json_t *saved = path ? json_load_file(path, 0, NULL) : NULL;
@@ -53,7 +53,8 @@ static void load_baseline(emlio_basis *bases)
     free(path);
 }
 
-emlio_status emlio_node_check_counters(const emlio_basis bases[EMLIO_COMPONENTS], emlio_error *err)
+emlio_status emlio_node_check_counters(const emlio_provenance bases[EMLIO_COMPONENTS],
+                                       emlio_error *err)
 {
     for (int c = 0; c < EMLIO_COMPONENTS; c++)
         if (bases[c].kind == EMLIO_MEASURED)
@@ -63,8 +64,9 @@ emlio_status emlio_node_check_counters(const emlio_basis bases[EMLIO_COMPONENTS]
                       bases[EMLIO_CPU].reason);
 }
 
-emlio_status emlio_node_save_baseline(const emlio_tally *tally,
-                                      const emlio_basis bases[EMLIO_COMPONENTS], emlio_error *err)
+emlio_status emlio_node_save_baseline(const emlio_energy_totals *tally,
+                                      const emlio_provenance bases[EMLIO_COMPONENTS],
+                                      emlio_error *err)
 {
     for (int c = 0; c < EMLIO_COMPONENTS; c++)
         if (bases[c].kind == EMLIO_MEASURED && !(tally->amounts[c] > 0))
@@ -91,7 +93,7 @@ emlio_status emlio_node_save_baseline(const emlio_tally *tally,
     return rc;
 }
 
-static emlio_status read_model(emlio_node *node, const char *model, emlio_error *err)
+static emlio_status read_model(emlio_node_meter *node, const char *model, emlio_error *err)
 {
     emlio_numbers watts = {2, {IDLE_WATTS, BUSY_WATTS}};
     const char *key = model ? "model" : "$EMLIO_ENERGY_MODEL";
@@ -107,7 +109,7 @@ static emlio_status read_model(emlio_node *node, const char *model, emlio_error 
 }
 
 /* Seconds in user, nice, system, interrupt and soft-interrupt time. NAN if they cannot be read. */
-static double read_busy(const emlio_node *node)
+static double read_busy(const emlio_node_meter *node)
 {
     static const bool counts[] = {true, true, true, false, false, true, true};
     char text[256] = "", *rest = text + strlen("cpu");
@@ -121,18 +123,19 @@ static double read_busy(const emlio_node *node)
     return ticks / (double)sysconf(_SC_CLK_TCK);
 }
 
-static void fall_back_on_model(emlio_node *node)
+static void fall_back_on_model(emlio_node_meter *node)
 {
-    emlio_basis *cpu = &node->bases[EMLIO_CPU], missing = *cpu;
-    emlio_basis_set(cpu, EMLIO_ESTIMATED, missing.remedy,
-                    "from CPU time, at %g W for an idle CPU and %g W for a busy one, because %s",
-                    node->idle_watts, node->busy_watts, missing.reason);
+    emlio_provenance *cpu = &node->bases[EMLIO_CPU], missing = *cpu;
+    emlio_provenance_set(
+        cpu, EMLIO_ESTIMATED, missing.remedy,
+        "from CPU time, at %g W for an idle CPU and %g W for a busy one, because %s",
+        node->idle_watts, node->busy_watts, missing.reason);
     cpu->idle_watts = node->idle_watts * node->cpus;
 }
 
-emlio_status emlio_node_open(emlio_node *node, const char *model, emlio_error *err)
+emlio_status emlio_node_meter_open(emlio_node_meter *node, const char *model, emlio_error *err)
 {
-    *node = (emlio_node){.cpus = (unsigned)sysconf(_SC_NPROCESSORS_ONLN)};
+    *node = (emlio_node_meter){.cpus = (unsigned)sysconf(_SC_NPROCESSORS_ONLN)};
     emlio_status rc = read_model(node, model, err);
     if (rc != EMLIO_OK)
         return rc;
@@ -146,14 +149,15 @@ emlio_status emlio_node_open(emlio_node *node, const char *model, emlio_error *e
     return EMLIO_OK;
 }
 
-void emlio_node_close(emlio_node *node)
+void emlio_node_meter_close(emlio_node_meter *node)
 {
     emlio_rapl_close(node->rapl);
     if (node->stat >= 0)
         close(node->stat);
 }
 
-bool emlio_node_read(emlio_node *node, double known_seconds, double amounts[EMLIO_QUANTITIES])
+bool emlio_node_meter_read(emlio_node_meter *node, double known_seconds,
+                           double amounts[EMLIO_QUANTITIES])
 {
     bool read = !node->rapl || emlio_rapl_read(node->rapl, amounts);
     double busy = read_busy(node);
