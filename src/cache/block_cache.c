@@ -30,20 +30,20 @@ enum {
 };
 
 typedef struct extent {
-    emlio_key key;
+    emlio_cache_key key;
     emlio_link link; /* among its ward's evictable ones, or among the doomed */
-    emlio_ward *ward;
+    emlio_cache_partition *ward;
     int64_t used_at, stored_at, expires_at;
     uint32_t size;
-    emlio_holding place;
+    emlio_block_tier place;
     bool coming, kept, stale;
 } extent;
 
-struct emlio_ward {
-    emlio_hoard *hoard;
+struct emlio_cache_partition {
+    emlio_block_cache *hoard;
     emlio_link link;
-    emlio_disk *disk;
-    emlio_judge *judge;
+    emlio_disk_tier *disk;
+    emlio_retention_fn *judge;
     void *context;
     emlio_table extents;
     emlio_link evictable; /* the longest unused first */
@@ -53,9 +53,9 @@ struct emlio_ward {
     bool lacking;    /* an extent that was to be kept has been struck off */
 };
 
-struct emlio_hoard {
-    emlio_hoard_setup setup;
-    emlio_ram *ram;
+struct emlio_block_cache {
+    emlio_block_cache_setup setup;
+    emlio_ram_tier *ram;
     emlio_pool *pool;
     int64_t born_at;
     /* Held alone while a slab is rewritten: its extents are missing, and its room is theirs. */
@@ -72,15 +72,15 @@ struct emlio_hoard {
 };
 
 /* malloc rounds a large block up to whole pages. */
-uint64_t emlio_extent_cost(uint32_t size)
+uint64_t emlio_block_cache_cost(uint32_t size)
 {
     return (uint64_t)size + BOOKS + EMLIO_MIN(size / 32, PAGE);
 }
 
-static extent *find(const emlio_ward *ward, emlio_key key)
+static extent *find(const emlio_cache_partition *ward, emlio_cache_key key)
 {
-    extent *e = emlio_table_get(&ward->extents, emlio_key_hash(key)).pointer;
-    return e && emlio_key_equal(e->key, key) ? e : NULL;
+    extent *e = emlio_table_get(&ward->extents, emlio_cache_key_hash(key)).pointer;
+    return e && emlio_cache_key_equal(e->key, key) ? e : NULL;
 }
 
 static void touch(extent *e, int64_t now)
@@ -92,31 +92,33 @@ static void touch(extent *e, int64_t now)
     emlio_list_append(&e->ward->evictable, &e->link);
 }
 
-static extent *enter(emlio_ward *ward, emlio_key key, uint32_t size, emlio_holding place)
+static extent *enter(emlio_cache_partition *ward, emlio_cache_key key, uint32_t size,
+                     emlio_block_tier place)
 {
-    extent *e =
-        emlio_table_get(&ward->extents, emlio_key_hash(key)).pointer ? NULL : malloc(sizeof *e);
-    if (!e || !emlio_table_put(&ward->extents, emlio_key_hash(key), emlio_cell_of(e))) {
+    extent *e = emlio_table_get(&ward->extents, emlio_cache_key_hash(key)).pointer
+                    ? NULL
+                    : malloc(sizeof *e);
+    if (!e || !emlio_table_put(&ward->extents, emlio_cache_key_hash(key), emlio_cell_of(e))) {
         free(e);
         return NULL;
     }
     *e = (extent){key, .ward = ward, .expires_at = NEVER, .size = size, .place = place};
     emlio_list_init(&e->link);
-    ward->held += emlio_extent_cost(size);
-    ward->hoard->used[place] += emlio_extent_cost(size);
+    ward->held += emlio_block_cache_cost(size);
+    ward->hoard->used[place] += emlio_block_cache_cost(size);
     return e;
 }
 
 /* Takes it off the books. What lies on disk is left in `doomed`, to be dropped without the lock. */
 static void strike(extent *e, emlio_link *doomed)
 {
-    emlio_ward *ward = e->ward;
-    emlio_table_remove(&ward->extents, emlio_key_hash(e->key));
+    emlio_cache_partition *ward = e->ward;
+    emlio_table_remove(&ward->extents, emlio_cache_key_hash(e->key));
     emlio_list_remove(&e->link);
     ward->lacking |= e->kept;
-    ward->held -= emlio_extent_cost(e->size);
-    ward->hoard->used[e->place] -= emlio_extent_cost(e->size);
-    if (e->place == EMLIO_HOLDING_DISK && doomed) {
+    ward->held -= emlio_block_cache_cost(e->size);
+    ward->hoard->used[e->place] -= emlio_block_cache_cost(e->size);
+    if (e->place == EMLIO_BLOCK_ON_DISK && doomed) {
         emlio_list_append(doomed, &e->link);
         return;
     }
@@ -124,13 +126,13 @@ static void strike(extent *e, emlio_link *doomed)
     free(e);
 }
 
-static void lock(emlio_hoard *hoard, emlio_link *doomed)
+static void lock(emlio_block_cache *hoard, emlio_link *doomed)
 {
     emlio_list_init(doomed);
     pthread_mutex_lock(&hoard->lock);
 }
 
-static void unlock(emlio_hoard *hoard, emlio_link *doomed)
+static void unlock(emlio_block_cache *hoard, emlio_link *doomed)
 {
     pthread_mutex_unlock(&hoard->lock);
     for (emlio_link *link; (link = emlio_list_pop(doomed));) {
@@ -140,14 +142,14 @@ static void unlock(emlio_hoard *hoard, emlio_link *doomed)
     }
 }
 
-static emlio_terms terms_of(const emlio_ward *ward, emlio_key key)
+static emlio_retention terms_of(const emlio_cache_partition *ward, emlio_cache_key key)
 {
-    return ward->judge ? ward->judge(ward->context, key) : (emlio_terms){0};
+    return ward->judge ? ward->judge(ward->context, key) : (emlio_retention){0};
 }
 
-static void apply(extent *e, emlio_terms terms)
+static void apply(extent *e, emlio_retention terms)
 {
-    emlio_ward *ward = e->ward;
+    emlio_cache_partition *ward = e->ward;
     e->kept = terms.kept;
     e->stale = terms.stale;
     e->expires_at = e->stored_at <= terms.freed_at ? 0
@@ -163,7 +165,7 @@ static void apply(extent *e, emlio_terms terms)
 }
 
 /* The extent if it is held, and has not expired. */
-static extent *find_held(emlio_ward *ward, emlio_key key, emlio_link *doomed)
+static extent *find_held(emlio_cache_partition *ward, emlio_cache_key key, emlio_link *doomed)
 {
     extent *e = find(ward, key);
     if (!e || e->coming)
@@ -174,21 +176,23 @@ static extent *find_held(emlio_ward *ward, emlio_key key, emlio_link *doomed)
     return NULL;
 }
 
-static bool read_disk(emlio_ward *ward, emlio_key key, uint32_t whole, uint32_t offset,
-                      uint32_t size, uint8_t *into)
+static bool read_disk(emlio_cache_partition *ward, emlio_cache_key key, uint32_t whole,
+                      uint32_t offset, uint32_t size, uint8_t *into)
 {
-    emlio_hoard *hoard = ward->hoard;
-    if (emlio_chunks_read(ward->disk, key, whole, offset, size, into, hoard->pool))
+    emlio_block_cache *hoard = ward->hoard;
+    if (emlio_block_checksums_read(ward->disk, key, whole, offset, size, into, hoard->pool))
         return true;
     pthread_rwlock_rdlock(&hoard->reclaiming);
-    bool sound = emlio_chunks_read(ward->disk, key, whole, offset, size, into, hoard->pool);
+    bool sound =
+        emlio_block_checksums_read(ward->disk, key, whole, offset, size, into, hoard->pool);
     pthread_rwlock_unlock(&hoard->reclaiming);
     return sound;
 }
 
-bool emlio_ward_read(emlio_ward *ward, emlio_key key, uint32_t offset, uint32_t size, uint8_t *into)
+bool emlio_block_cache_read(emlio_cache_partition *ward, emlio_cache_key key, uint32_t offset,
+                            uint32_t size, uint8_t *into)
 {
-    emlio_hoard *hoard = ward->hoard;
+    emlio_block_cache *hoard = ward->hoard;
     emlio_link doomed;
     lock(hoard, &doomed);
     extent *e = find_held(ward, key, &doomed), seen = e ? *e : (extent){0};
@@ -197,8 +201,8 @@ bool emlio_ward_read(emlio_ward *ward, emlio_key key, uint32_t offset, uint32_t 
     unlock(hoard, &doomed);
     if (!e || (uint64_t)offset + size > seen.size)
         return false;
-    if (seen.place == EMLIO_HOLDING_RAM ? emlio_ram_peek(hoard->ram, key, offset, size, into)
-                                        : read_disk(ward, key, seen.size, offset, size, into))
+    if (seen.place == EMLIO_BLOCK_IN_RAM ? emlio_ram_peek(hoard->ram, key, offset, size, into)
+                                         : read_disk(ward, key, seen.size, offset, size, into))
         return true;
     lock(hoard, &doomed);
     e = find_held(ward, key, &doomed);
@@ -210,7 +214,7 @@ bool emlio_ward_read(emlio_ward *ward, emlio_key key, uint32_t offset, uint32_t 
 
 /* A new extent that asks for room. */
 typedef struct suitor {
-    emlio_ward *ward;
+    emlio_cache_partition *ward;
     uint64_t cost;
     int64_t now, insist_since;
     int64_t read_since; /* when its reads began to be counted */
@@ -226,18 +230,18 @@ static bool gives_way(const extent *e, suitor *s)
     if (s->insist_since != 0)
         return e->used_at < s->insist_since;
     int64_t lead = (int64_t)e->ward->held - (int64_t)(s->ward->held + 2 * s->cost);
-    emlio_contest contest = {s->now - e->used_at, counted ? s->reads : 0,
-                             e->ward == s->ward ? 0 : lead};
+    emlio_eviction_input contest = {s->now - e->used_at, counted ? s->reads : 0,
+                                    e->ward == s->ward ? 0 : lead};
     return s->ward->hoard->setup.eviction->yields(&contest);
 }
 
 /* The ward whose longest unused extent is to go, or NULL. */
-static emlio_ward *choose_loser(emlio_hoard *hoard, suitor *s)
+static emlio_cache_partition *choose_loser(emlio_block_cache *hoard, suitor *s)
 {
-    emlio_ward *loser = NULL;
+    emlio_cache_partition *loser = NULL;
     int64_t used_at = NEVER;
     EMLIO_LIST_EACH (link, &hoard->wards) {
-        emlio_ward *ward = EMLIO_CONTAINER(link, emlio_ward, link);
+        emlio_cache_partition *ward = EMLIO_CONTAINER(link, emlio_cache_partition, link);
         if (emlio_list_empty(&ward->evictable))
             continue;
         const extent *e = EMLIO_CONTAINER(ward->evictable.next, extent, link);
@@ -251,54 +255,54 @@ static emlio_ward *choose_loser(emlio_hoard *hoard, suitor *s)
     return loser;
 }
 
-static uint64_t capacity_now(const emlio_hoard *hoard, emlio_holding place, int64_t now)
+static uint64_t capacity_now(const emlio_block_cache *hoard, emlio_block_tier place, int64_t now)
 {
-    return place == EMLIO_HOLDING_DISK && now < hoard->disk_full_until ? hoard->disk_ceiling
-                                                                       : hoard->capacity[place];
+    return place == EMLIO_BLOCK_ON_DISK && now < hoard->disk_full_until ? hoard->disk_ceiling
+                                                                        : hoard->capacity[place];
 }
 
-static emlio_holding make_room(emlio_hoard *hoard, suitor *s, emlio_link *doomed)
+static emlio_block_tier make_room(emlio_block_cache *hoard, suitor *s, emlio_link *doomed)
 {
-    uint64_t disk = capacity_now(hoard, EMLIO_HOLDING_DISK, s->now);
-    uint64_t ram = capacity_now(hoard, EMLIO_HOLDING_RAM, s->now);
+    uint64_t disk = capacity_now(hoard, EMLIO_BLOCK_ON_DISK, s->now);
+    uint64_t ram = capacity_now(hoard, EMLIO_BLOCK_IN_RAM, s->now);
     while (s->cost <= EMLIO_MAX(disk, ram)) {
-        if (hoard->used[EMLIO_HOLDING_DISK] + s->cost <= disk)
-            return EMLIO_HOLDING_DISK;
-        if (hoard->used[EMLIO_HOLDING_RAM] + s->cost <= ram)
-            return EMLIO_HOLDING_RAM;
-        emlio_ward *loser = choose_loser(hoard, s);
+        if (hoard->used[EMLIO_BLOCK_ON_DISK] + s->cost <= disk)
+            return EMLIO_BLOCK_ON_DISK;
+        if (hoard->used[EMLIO_BLOCK_IN_RAM] + s->cost <= ram)
+            return EMLIO_BLOCK_IN_RAM;
+        emlio_cache_partition *loser = choose_loser(hoard, s);
         if (!loser)
             break;
         strike(EMLIO_CONTAINER(emlio_list_pop(&loser->evictable), extent, link), doomed);
     }
-    return EMLIO_HOLDING_NONE;
+    return EMLIO_BLOCK_ABSENT;
 }
 
-static void recall_reads(const emlio_hoard *hoard, emlio_key key, suitor *s)
+static void recall_reads(const emlio_block_cache *hoard, emlio_cache_key key, suitor *s)
 {
-    uint64_t ghost = emlio_table_get(&hoard->ghosts, emlio_key_hash(key)).number;
+    uint64_t ghost = emlio_table_get(&hoard->ghosts, emlio_cache_key_hash(key)).number;
     s->read_since = ghost ? hoard->born_at + (int64_t)(ghost >> READ_BITS) * EMLIO_MS : s->now;
     s->reads += (double)(ghost & ((1 << READ_BITS) - 1)) / WHOLE_READ;
 }
 
-static void remember_reads(emlio_hoard *hoard, emlio_key key, const suitor *s)
+static void remember_reads(emlio_block_cache *hoard, emlio_cache_key key, const suitor *s)
 {
     if (hoard->ghosts.count >= MOST_GHOSTS)
         emlio_table_free(&hoard->ghosts);
     uint64_t since = (uint64_t)((s->outdated ? s->now : s->read_since) - hoard->born_at) / EMLIO_MS;
     uint64_t reads =
         s->outdated ? 0 : (uint64_t)(EMLIO_MIN(s->reads, WHOLE_READ) * WHOLE_READ + 0.5);
-    emlio_table_put(&hoard->ghosts, emlio_key_hash(key),
+    emlio_table_put(&hoard->ghosts, emlio_cache_key_hash(key),
                     (emlio_cell){since << READ_BITS | EMLIO_MAX(reads, 1)});
 }
 
-emlio_claim emlio_ward_claim(emlio_ward *ward, emlio_key key, uint32_t size, uint32_t asked,
-                             int64_t insist_since)
+emlio_claim emlio_block_cache_claim(emlio_cache_partition *ward, emlio_cache_key key, uint32_t size,
+                                    uint32_t asked, int64_t insist_since)
 {
-    emlio_hoard *hoard = ward->hoard;
+    emlio_block_cache *hoard = ward->hoard;
     emlio_link doomed;
     lock(hoard, &doomed);
-    suitor s = {ward, emlio_extent_cost(size), emlio_now(), insist_since,
+    suitor s = {ward, emlio_block_cache_cost(size), emlio_now(), insist_since,
                 .reads = (double)asked / size};
     extent *e = find_held(ward, key, &doomed);
     emlio_claim claim = e || find(ward, key) ? EMLIO_CLAIM_TAKEN : EMLIO_CLAIM_REFUSED;
@@ -307,11 +311,11 @@ emlio_claim emlio_ward_claim(emlio_ward *ward, emlio_key key, uint32_t size, uin
     if (claim == EMLIO_CLAIM_REFUSED) {
         s.insist_since = terms_of(ward, key).kept ? NEVER : insist_since;
         recall_reads(hoard, key, &s);
-        emlio_holding place = make_room(hoard, &s, &doomed);
-        if (place != EMLIO_HOLDING_NONE && (e = enter(ward, key, size, place))) {
+        emlio_block_tier place = make_room(hoard, &s, &doomed);
+        if (place != EMLIO_BLOCK_ABSENT && (e = enter(ward, key, size, place))) {
             e->coming = true;
             claim = EMLIO_CLAIM_GRANTED;
-            emlio_table_remove(&hoard->ghosts, emlio_key_hash(key));
+            emlio_table_remove(&hoard->ghosts, emlio_cache_key_hash(key));
         } else {
             remember_reads(hoard, key, &s);
         }
@@ -322,14 +326,14 @@ emlio_claim emlio_ward_claim(emlio_ward *ward, emlio_key key, uint32_t size, uin
 
 /* Whether an extent of a slab that is being reclaimed is worth writing again. Under a policy that
  * would evict it for any newcomer it is not: that way each extent is written once. */
-static bool survives(void *context, emlio_key key)
+static bool survives(void *context, emlio_cache_key key)
 {
-    emlio_ward *ward = context;
+    emlio_cache_partition *ward = context;
     pthread_mutex_lock(&ward->hoard->lock);
     extent *e = find(ward, key);
-    bool stays = e && e->place == EMLIO_HOLDING_DISK;
+    bool stays = e && e->place == EMLIO_BLOCK_ON_DISK;
     if (stays && !e->kept && !e->coming &&
-        (e->stale || ward->hoard->setup.eviction->yields(&(emlio_contest){0}))) {
+        (e->stale || ward->hoard->setup.eviction->yields(&(emlio_eviction_input){0}))) {
         strike(e, NULL);
         stays = false;
     }
@@ -338,12 +342,12 @@ static bool survives(void *context, emlio_key key)
 }
 
 /* Rewrites the slab that has the most dropped extents in it. */
-static bool reclaim(emlio_hoard *hoard)
+static bool reclaim(emlio_block_cache *hoard)
 {
-    emlio_ward *worst = NULL;
+    emlio_cache_partition *worst = NULL;
     uint64_t most = 0;
     EMLIO_LIST_EACH (link, &hoard->wards) {
-        emlio_ward *ward = EMLIO_CONTAINER(link, emlio_ward, link);
+        emlio_cache_partition *ward = EMLIO_CONTAINER(link, emlio_cache_partition, link);
         uint64_t waste = emlio_disk_worst_waste(ward->disk);
         worst = waste > most ? ward : worst;
         most = EMLIO_MAX(waste, most);
@@ -352,36 +356,37 @@ static bool reclaim(emlio_hoard *hoard)
         emlio_disk_reclaim(worst->disk, hoard->pool, survives, worst);
     EMLIO_LIST_EACH (link, &hoard->wards)
         if (worst)
-            emlio_disk_try_again(EMLIO_CONTAINER(link, emlio_ward, link)->disk);
+            emlio_disk_clear_full(EMLIO_CONTAINER(link, emlio_cache_partition, link)->disk);
     return worst != NULL;
 }
 
-static bool write_disk(emlio_ward *ward, emlio_key key, const emlio_entry *entry)
+static bool write_disk(emlio_cache_partition *ward, emlio_cache_key key,
+                       const emlio_cache_entry *entry)
 {
-    emlio_hoard *hoard = ward->hoard;
+    emlio_block_cache *hoard = ward->hoard;
     pthread_rwlock_rdlock(&hoard->reclaiming);
-    bool kept = emlio_chunks_put(ward->disk, key, entry, hoard->pool);
+    bool kept = emlio_block_checksums_put(ward->disk, key, entry, hoard->pool);
     pthread_rwlock_unlock(&hoard->reclaiming);
     if (kept)
         return true;
     pthread_rwlock_wrlock(&hoard->reclaiming);
-    for (int i = 0; !(kept = emlio_chunks_put(ward->disk, key, entry, hoard->pool)) &&
+    for (int i = 0; !(kept = emlio_block_checksums_put(ward->disk, key, entry, hoard->pool)) &&
                     i < MOST_RECLAIMS && reclaim(hoard);)
         i++;
     pthread_rwlock_unlock(&hoard->reclaiming);
     return kept;
 }
 
-bool emlio_ward_fill(emlio_ward *ward, emlio_key key, uint8_t *data)
+bool emlio_block_cache_fill(emlio_cache_partition *ward, emlio_cache_key key, uint8_t *data)
 {
-    emlio_hoard *hoard = ward->hoard;
+    emlio_block_cache *hoard = ward->hoard;
     pthread_mutex_lock(&hoard->lock);
     extent *e = find(ward, key);
     /* Another daemon's clock may have dated the last `free`. */
     int64_t freed_at = terms_of(ward, key).freed_at, now = emlio_wall_microseconds();
     e->stored_at = EMLIO_MAX(freed_at + 1, now);
-    emlio_entry entry = {data, e->size, .note = (uint64_t)e->stored_at};
-    bool on_disk = e->place == EMLIO_HOLDING_DISK;
+    emlio_cache_entry entry = {data, e->size, .note = (uint64_t)e->stored_at};
+    bool on_disk = e->place == EMLIO_BLOCK_ON_DISK;
     pthread_mutex_unlock(&hoard->lock);
 
     bool kept =
@@ -394,7 +399,7 @@ bool emlio_ward_fill(emlio_ward *ward, emlio_key key, uint8_t *data)
     else
         strike(e, NULL);
     if (data && on_disk && !kept) {
-        hoard->disk_ceiling = hoard->used[EMLIO_HOLDING_DISK];
+        hoard->disk_ceiling = hoard->used[EMLIO_BLOCK_ON_DISK];
         hoard->disk_full_until = emlio_now() + DISK_FULL_PERIOD;
     }
     pthread_cond_broadcast(&hoard->filled);
@@ -402,10 +407,10 @@ bool emlio_ward_fill(emlio_ward *ward, emlio_key key, uint8_t *data)
     return kept;
 }
 
-emlio_status emlio_ward_await(emlio_ward *ward, emlio_key key, const emlio_watch *watch,
-                              emlio_error *err)
+emlio_status emlio_block_cache_await(emlio_cache_partition *ward, emlio_cache_key key,
+                                     const emlio_watch *watch, emlio_error *err)
 {
-    emlio_hoard *hoard = ward->hoard;
+    emlio_block_cache *hoard = ward->hoard;
     for (;;) {
         int64_t deadline = emlio_now() + EMLIO_WATCH_PERIOD;
         bool coming;
@@ -435,7 +440,7 @@ static void strike_all(emlio_link *list, emlio_link *doomed)
         strike(EMLIO_CONTAINER(link, extent, link), doomed);
 }
 
-void emlio_ward_review(emlio_ward *ward, bool rejudge)
+void emlio_block_cache_expire(emlio_cache_partition *ward, bool rejudge)
 {
     emlio_link doomed, expired;
     emlio_list_init(&expired);
@@ -458,7 +463,7 @@ void emlio_ward_review(emlio_ward *ward, bool rejudge)
     unlock(ward->hoard, &doomed);
 }
 
-void emlio_ward_audit(emlio_ward *ward)
+void emlio_block_cache_check_disk(emlio_cache_partition *ward)
 {
     if (!ward->disk)
         return;
@@ -469,7 +474,7 @@ void emlio_ward_audit(emlio_ward *ward)
     lock(ward->hoard, &doomed);
     for (size_t i = 0; losses != ward->losses && i < ward->extents.capacity; i++) {
         extent *e = ward->extents.slots[i].value.pointer;
-        if (e && !e->coming && e->place == EMLIO_HOLDING_DISK &&
+        if (e && !e->coming && e->place == EMLIO_BLOCK_ON_DISK &&
             !emlio_disk_has(ward->disk, e->key))
             set_aside(e, &lost);
     }
@@ -479,7 +484,7 @@ void emlio_ward_audit(emlio_ward *ward)
     pthread_rwlock_unlock(&ward->hoard->reclaiming);
 }
 
-bool emlio_ward_has_lost_kept(emlio_ward *ward)
+bool emlio_block_cache_lost_pinned(emlio_cache_partition *ward)
 {
     pthread_mutex_lock(&ward->hoard->lock);
     bool lacking = ward->lacking;
@@ -488,35 +493,36 @@ bool emlio_ward_has_lost_kept(emlio_ward *ward)
     return lacking;
 }
 
-emlio_holding emlio_ward_holding(emlio_ward *ward, emlio_key key)
+emlio_block_tier emlio_block_cache_tier(emlio_cache_partition *ward, emlio_cache_key key)
 {
     emlio_link doomed;
     lock(ward->hoard, &doomed);
     const extent *e = find_held(ward, key, &doomed);
-    emlio_holding place = e ? e->place : EMLIO_HOLDING_NONE;
+    emlio_block_tier place = e ? e->place : EMLIO_BLOCK_ABSENT;
     unlock(ward->hoard, &doomed);
     return place;
 }
 
-uint64_t emlio_hoard_capacity(const emlio_hoard *hoard)
+uint64_t emlio_block_cache_capacity(const emlio_block_cache *hoard)
 {
-    return hoard->capacity[EMLIO_HOLDING_RAM] + hoard->capacity[EMLIO_HOLDING_DISK];
+    return hoard->capacity[EMLIO_BLOCK_IN_RAM] + hoard->capacity[EMLIO_BLOCK_ON_DISK];
 }
 
-uint64_t emlio_hoard_used(emlio_hoard *hoard)
+uint64_t emlio_block_cache_used(emlio_block_cache *hoard)
 {
     pthread_mutex_lock(&hoard->lock);
-    uint64_t used = hoard->used[EMLIO_HOLDING_RAM] + hoard->used[EMLIO_HOLDING_DISK];
+    uint64_t used = hoard->used[EMLIO_BLOCK_IN_RAM] + hoard->used[EMLIO_BLOCK_ON_DISK];
     pthread_mutex_unlock(&hoard->lock);
     return used;
 }
 
-uint64_t emlio_ward_promise(emlio_ward *ward, uint64_t cost, bool only_asking)
+uint64_t emlio_block_cache_reserve(emlio_cache_partition *ward, uint64_t cost, bool only_asking)
 {
     pthread_mutex_lock(&ward->hoard->lock);
     ward->promised = only_asking ? ward->promised : cost;
     EMLIO_LIST_EACH (link, &ward->hoard->wards)
-        cost += link == &ward->link ? 0 : EMLIO_CONTAINER(link, emlio_ward, link)->promised;
+        cost +=
+            link == &ward->link ? 0 : EMLIO_CONTAINER(link, emlio_cache_partition, link)->promised;
     pthread_mutex_unlock(&ward->hoard->lock);
     return cost;
 }
@@ -524,8 +530,9 @@ uint64_t emlio_ward_promise(emlio_ward *ward, uint64_t cost, bool only_asking)
 /* Until it has been judged, it may be pinned. */
 static void take_up(void *context, const emlio_slab_row *row)
 {
-    emlio_ward *ward = context;
-    extent *e = enter(ward, row->key, emlio_chunks_plain_size(row->size), EMLIO_HOLDING_DISK);
+    emlio_cache_partition *ward = context;
+    extent *e =
+        enter(ward, row->key, emlio_block_checksums_data_size(row->size), EMLIO_BLOCK_ON_DISK);
     if (e) {
         e->stored_at = (int64_t)row->note;
         e->used_at = emlio_now();
@@ -533,15 +540,17 @@ static void take_up(void *context, const emlio_slab_row *row)
     }
 }
 
-emlio_status emlio_ward_new(emlio_hoard *hoard, uint64_t family, emlio_judge *judge, void *context,
-                            emlio_ward **out, emlio_error *err)
+emlio_status emlio_block_cache_add_partition(emlio_block_cache *hoard, uint64_t family,
+                                             emlio_retention_fn *judge, void *context,
+                                             emlio_cache_partition **out, emlio_error *err)
 {
-    emlio_ward *ward = malloc(sizeof *ward);
+    emlio_cache_partition *ward = malloc(sizeof *ward);
     if (!ward)
         return emlio_fail_memory(err);
-    *ward = (emlio_ward){hoard, .judge = judge, .context = context, .next_expiry = NEVER};
+    *ward =
+        (emlio_cache_partition){hoard, .judge = judge, .context = context, .next_expiry = NEVER};
     emlio_list_init(&ward->evictable);
-    emlio_hoard_setup *setup = &hoard->setup;
+    emlio_block_cache_setup *setup = &hoard->setup;
     emlio_status rc = setup->folder ? emlio_disk_open(setup->folder, setup->disk, family,
                                                       &setup->log, &ward->disk, err)
                                     : EMLIO_OK;
@@ -551,7 +560,7 @@ emlio_status emlio_ward_new(emlio_hoard *hoard, uint64_t family, emlio_judge *ju
     }
     if (ward->disk) {
         setup->disk = emlio_disk_limit(ward->disk);
-        hoard->capacity[EMLIO_HOLDING_DISK] = setup->disk - setup->disk / DISK_WASTE;
+        hoard->capacity[EMLIO_BLOCK_ON_DISK] = setup->disk - setup->disk / DISK_WASTE;
         emlio_disk_each(ward->disk, take_up, ward);
     }
     emlio_list_append(&hoard->wards, &ward->link);
@@ -559,29 +568,29 @@ emlio_status emlio_ward_new(emlio_hoard *hoard, uint64_t family, emlio_judge *ju
     return EMLIO_OK;
 }
 
-emlio_hoard *emlio_hoard_new(const emlio_hoard_setup *setup)
+emlio_block_cache *emlio_block_cache_new(const emlio_block_cache_setup *setup)
 {
-    emlio_hoard *hoard = malloc(sizeof *hoard);
+    emlio_block_cache *hoard = malloc(sizeof *hoard);
     if (!hoard)
         return NULL;
-    *hoard = (emlio_hoard){*setup, emlio_ram_new(setup->ram), emlio_pool_new(IDLE_BYTES),
-                           emlio_now(), .capacity[EMLIO_HOLDING_RAM] = setup->ram};
+    *hoard = (emlio_block_cache){*setup, emlio_ram_new(setup->ram), emlio_pool_new(IDLE_BYTES),
+                                 emlio_now(), .capacity[EMLIO_BLOCK_IN_RAM] = setup->ram};
     hoard->reclaiming = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
     pthread_mutex_init(&hoard->lock, NULL);
     emlio_cond_init(&hoard->filled);
     emlio_list_init(&hoard->wards);
     if (hoard->ram && hoard->pool)
         return hoard;
-    emlio_hoard_free(hoard);
+    emlio_block_cache_free(hoard);
     return NULL;
 }
 
-void emlio_hoard_free(emlio_hoard *hoard)
+void emlio_block_cache_free(emlio_block_cache *hoard)
 {
     if (!hoard)
         return;
     EMLIO_LIST_EACH (link, &hoard->wards) {
-        emlio_ward *ward = EMLIO_CONTAINER(link, emlio_ward, link);
+        emlio_cache_partition *ward = EMLIO_CONTAINER(link, emlio_cache_partition, link);
         for (size_t i = 0; i < ward->extents.capacity; i++)
             free(ward->extents.slots[i].value.pointer);
         emlio_table_free(&ward->extents);

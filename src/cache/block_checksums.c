@@ -14,20 +14,21 @@ static uint32_t stored_size(uint32_t size)
     return size + CHECK * (uint32_t)emlio_div_up(size, CHUNK);
 }
 
-uint32_t emlio_chunks_plain_size(uint32_t stored)
+uint32_t emlio_block_checksums_data_size(uint32_t stored)
 {
     return stored - EMLIO_MIN(CHECK * (uint32_t)emlio_div_up(stored, STRIDE), stored);
 }
 
 /* It covers the chunk's place too, so the right bytes of another extent do not pass. */
-static uint32_t check_of(emlio_key key, uint32_t chunk, const uint8_t *data, uint32_t size)
+static uint32_t check_of(emlio_cache_key key, uint32_t chunk, const uint8_t *data, uint32_t size)
 {
-    return emlio_crc32c((uint32_t)emlio_hash_number(emlio_key_hash(key), chunk), data, size);
+    return emlio_crc32c((uint32_t)emlio_hash_number(emlio_cache_key_hash(key), chunk), data, size);
 }
 
-bool emlio_chunks_put(emlio_disk *disk, emlio_key key, const emlio_entry *extent, emlio_pool *pool)
+bool emlio_block_checksums_put(emlio_disk_tier *disk, emlio_cache_key key,
+                               const emlio_cache_entry *extent, emlio_pool *pool)
 {
-    emlio_entry stored = {.size = stored_size(extent->size), .note = extent->note};
+    emlio_cache_entry stored = {.size = stored_size(extent->size), .note = extent->note};
     emlio_buffer *buffer = emlio_pool_take(pool, stored.size);
     if (!buffer)
         return false;
@@ -44,8 +45,8 @@ bool emlio_chunks_put(emlio_disk *disk, emlio_key key, const emlio_entry *extent
     return kept;
 }
 
-bool emlio_chunks_read(emlio_disk *disk, emlio_key key, uint32_t whole, uint32_t offset,
-                       uint32_t size, uint8_t *into, emlio_pool *pool)
+bool emlio_block_checksums_read(emlio_disk_tier *disk, emlio_cache_key key, uint32_t whole,
+                                uint32_t offset, uint32_t size, uint8_t *into, emlio_pool *pool)
 {
     uint32_t first = offset / CHUNK, end = (uint32_t)emlio_div_up(offset + size, CHUNK);
     uint32_t length = EMLIO_MIN(end * STRIDE, stored_size(whole)) - first * STRIDE;

@@ -6,12 +6,13 @@
 #include "cache/disk_tier.h"
 
 /* From the size of an entry to that of its extent. */
-uint32_t emlio_chunks_plain_size(uint32_t stored);
+uint32_t emlio_block_checksums_data_size(uint32_t stored);
 
-bool emlio_chunks_put(emlio_disk *disk, emlio_key key, const emlio_entry *extent, emlio_pool *pool);
+bool emlio_block_checksums_put(emlio_disk_tier *disk, emlio_cache_key key,
+                               const emlio_cache_entry *extent, emlio_pool *pool);
 
 /* Reads `size` bytes at `offset` of an extent of `whole` bytes. False if they are absent or bad. */
-bool emlio_chunks_read(emlio_disk *disk, emlio_key key, uint32_t whole, uint32_t offset,
-                       uint32_t size, uint8_t *into, emlio_pool *pool);
+bool emlio_block_checksums_read(emlio_disk_tier *disk, emlio_cache_key key, uint32_t whole,
+                                uint32_t offset, uint32_t size, uint8_t *into, emlio_pool *pool);
 
 #endif

@@ -27,7 +27,7 @@ enum {
 };
 
 typedef struct known {
-    emlio_disk *disk;
+    emlio_disk_tier *disk;
     uint64_t number; /* in the depot */
     uint32_t place;  /* among the known ones */
     emlio_slab slab; /* the writer's while `own`; otherwise under `scanning` */
@@ -36,8 +36,8 @@ typedef struct known {
     uint64_t live, dropped; /* bytes, under the lock */
 } known;
 
-struct emlio_disk {
-    emlio_depot *depot;
+struct emlio_disk_tier {
+    emlio_slab_dir *depot;
     emlio_watch log;
     atomic_bool told_of_damage, told_of_fault;
     atomic_uint_fast64_t losses;
@@ -56,14 +56,14 @@ struct emlio_disk {
     emlio_table rows;  /* a slab's place plus one, above a row */
 };
 
-static known *slab_at(const emlio_disk *disk, size_t place)
+static known *slab_at(const emlio_disk_tier *disk, size_t place)
 {
     known **slabs = (known **)(void *)disk->slabs.data;
     return place < disk->slabs.size / sizeof(known *) ? slabs[place] : NULL;
 }
 
 /* Under `scanning`. NULL if memory runs out. */
-static known *get_to_know(emlio_disk *disk, uint64_t number)
+static known *get_to_know(emlio_disk_tier *disk, uint64_t number)
 {
     known *k = emlio_table_get(&disk->by_number, number).pointer;
     if (k || !(k = calloc(1, sizeof *k)))
@@ -94,7 +94,7 @@ static void note_row(void *context, const emlio_slab_row *row)
 {
     known *k = context;
     pthread_mutex_lock(&k->disk->lock);
-    emlio_table_put(&k->disk->rows, emlio_key_hash(row->key),
+    emlio_table_put(&k->disk->rows, emlio_cache_key_hash(row->key),
                     (emlio_cell){address_of(k, row->number)});
     k->live += row->size;
     pthread_mutex_unlock(&k->disk->lock);
@@ -111,7 +111,7 @@ static void scan(known *k, int fd)
 
 static int open_slab(known *k)
 {
-    int fd = emlio_depot_visit(k->disk->depot, k->number);
+    int fd = emlio_slab_dir_open_slab(k->disk->depot, k->number);
     if (fd < 0 && errno == ENOENT && !atomic_exchange(&k->gone, true))
         atomic_fetch_add(&k->disk->losses, 1);
     return fd;
@@ -122,13 +122,13 @@ static bool may_grow(const known *k)
     return !atomic_load(&k->own) && !atomic_load(&k->gone) && !k->slab.sealed;
 }
 
-void emlio_disk_catch_up(emlio_disk *disk)
+void emlio_disk_rescan(emlio_disk_tier *disk)
 {
     int64_t due = atomic_load(&disk->scan_at), start = emlio_now();
     if (start < due || (due ? pthread_mutex_trylock : pthread_mutex_lock)(&disk->scanning) != 0)
         return;
     if (atomic_load(&disk->scan_at) == due) {
-        emlio_depot_list(disk->depot, note_slab, disk);
+        emlio_slab_dir_list(disk->depot, note_slab, disk);
         known *k;
         for (size_t i = 0; (k = slab_at(disk, i)); i++) {
             int fd = may_grow(k) ? open_slab(k) : -1;
@@ -144,17 +144,17 @@ void emlio_disk_catch_up(emlio_disk *disk)
     pthread_mutex_unlock(&disk->scanning);
 }
 
-static known *look_up(emlio_disk *disk, emlio_key key, uint32_t *row)
+static known *look_up(emlio_disk_tier *disk, emlio_cache_key key, uint32_t *row)
 {
     pthread_mutex_lock(&disk->lock);
-    uint64_t found = emlio_table_get(&disk->rows, emlio_key_hash(key)).number;
+    uint64_t found = emlio_table_get(&disk->rows, emlio_cache_key_hash(key)).number;
     known *k = found ? slab_at(disk, (found >> 32) - 1) : NULL;
     pthread_mutex_unlock(&disk->lock);
     *row = (uint32_t)found;
     return k && !atomic_load(&k->gone) ? k : NULL;
 }
 
-bool emlio_disk_has(emlio_disk *disk, emlio_key key)
+bool emlio_disk_has(emlio_disk_tier *disk, emlio_cache_key key)
 {
     uint32_t row;
     return look_up(disk, key, &row) != NULL;
@@ -168,7 +168,7 @@ typedef struct visit {
 } visit;
 
 /* EMLIO_END if it is absent, and EMLIO_EDATA if its row is bad. Otherwise close `v->fd`. */
-static emlio_status begin_visit(emlio_disk *disk, emlio_key key, visit *v)
+static emlio_status begin_visit(emlio_disk_tier *disk, emlio_cache_key key, visit *v)
 {
     uint32_t number;
     v->k = look_up(disk, key, &number);
@@ -184,7 +184,8 @@ static emlio_status begin_visit(emlio_disk *disk, emlio_key key, visit *v)
     return EMLIO_EDATA;
 }
 
-bool emlio_disk_get(emlio_disk *disk, emlio_key key, emlio_pool *pool, emlio_entry *entry)
+bool emlio_disk_get(emlio_disk_tier *disk, emlio_cache_key key, emlio_pool *pool,
+                    emlio_cache_entry *entry)
 {
     visit v;
     emlio_status rc = begin_visit(disk, key, &v);
@@ -202,7 +203,8 @@ bool emlio_disk_get(emlio_disk *disk, emlio_key key, emlio_pool *pool, emlio_ent
     return false;
 }
 
-bool emlio_disk_peek(emlio_disk *disk, emlio_key key, uint32_t offset, uint32_t size, uint8_t *into)
+bool emlio_disk_peek(emlio_disk_tier *disk, emlio_cache_key key, uint32_t offset, uint32_t size,
+                     uint8_t *into)
 {
     visit v;
     if (begin_visit(disk, key, &v) != EMLIO_OK)
@@ -212,19 +214,19 @@ bool emlio_disk_peek(emlio_disk *disk, emlio_key key, uint32_t offset, uint32_t 
     return there;
 }
 
-static void leave_tail(emlio_disk *disk, bool seal)
+static void leave_tail(emlio_disk_tier *disk, bool seal)
 {
     if (!disk->tail)
         return;
     if (seal)
         emlio_slab_seal(&disk->tail->slab, disk->tail_fd);
-    emlio_depot_unclaim(disk->tail_fd);
+    emlio_slab_dir_unclaim(disk->tail_fd);
     atomic_store(&disk->tail->own, false);
     disk->tail = NULL;
 }
 
 /* Under `writing` and `scanning`. */
-static void take_tail(emlio_disk *disk, known *k, int fd)
+static void take_tail(emlio_disk_tier *disk, known *k, int fd)
 {
     leave_tail(disk, true);
     atomic_store(&k->own, true);
@@ -233,34 +235,34 @@ static void take_tail(emlio_disk *disk, known *k, int fd)
 }
 
 /* Goes on with a slab that a process left when it ended. */
-static bool adopt_tail(emlio_disk *disk, uint64_t size)
+static bool adopt_tail(emlio_disk_tier *disk, uint64_t size)
 {
     bool adopted = false;
     pthread_mutex_lock(&disk->scanning);
     known *k;
     for (size_t i = 0; !adopted && (k = slab_at(disk, i)); i++) {
         bool promising = may_grow(k) && emlio_slab_fits(&k->slab, size);
-        int fd = promising ? emlio_depot_claim(disk->depot, k->number) : -1;
+        int fd = promising ? emlio_slab_dir_claim(disk->depot, k->number) : -1;
         if (fd < 0)
             continue;
         scan(k, fd);
         if ((adopted = emlio_slab_fits(&k->slab, size)))
             take_tail(disk, k, fd);
         else
-            emlio_depot_unclaim(fd);
+            emlio_slab_dir_unclaim(fd);
     }
     pthread_mutex_unlock(&disk->scanning);
     return adopted;
 }
 
-static void tell_of_fault(emlio_disk *disk, const emlio_error *fault)
+static void tell_of_fault(emlio_disk_tier *disk, const emlio_error *fault)
 {
     if (!atomic_exchange(&disk->told_of_fault, true))
         emlio_watch_log(&disk->log, EMLIO_EVENT_WARNING, "%s; nothing is added while that lasts",
                         fault->message);
 }
 
-static bool create_tail(emlio_disk *disk, uint64_t entry_size)
+static bool create_tail(emlio_disk_tier *disk, uint64_t entry_size)
 {
     uint64_t least = entry_size + EMLIO_SLAB_OVERHEAD, number;
     uint64_t size = EMLIO_MAX(emlio_disk_limit(disk) / SLABS_IN_LIMIT, ENTRIES_A_SLAB * least);
@@ -268,7 +270,7 @@ static bool create_tail(emlio_disk *disk, uint64_t entry_size)
     size = emlio_div_up(size, BLOCK) * BLOCK;
     int fd;
     emlio_error fault;
-    emlio_status rc = emlio_depot_create(disk->depot, least, &size, &number, &fd, &fault);
+    emlio_status rc = emlio_slab_dir_create(disk->depot, least, &size, &number, &fd, &fault);
     if (rc != EMLIO_OK && rc != EMLIO_END)
         tell_of_fault(disk, &fault);
     if (rc != EMLIO_OK)
@@ -279,14 +281,14 @@ static bool create_tail(emlio_disk *disk, uint64_t entry_size)
         atomic_store(&k->size, k->slab.size = size);
         take_tail(disk, k, fd);
     } else {
-        emlio_depot_unclaim(fd);
+        emlio_slab_dir_unclaim(fd);
     }
     pthread_mutex_unlock(&disk->scanning);
     return k != NULL;
 }
 
 /* Under `writing`. */
-static bool make_room(emlio_disk *disk, uint64_t size)
+static bool make_room(emlio_disk_tier *disk, uint64_t size)
 {
     if (disk->tail && atomic_load(&disk->tail->gone))
         leave_tail(disk, false);
@@ -299,7 +301,7 @@ static bool make_room(emlio_disk *disk, uint64_t size)
     return made;
 }
 
-bool emlio_disk_has_room(emlio_disk *disk, uint64_t size)
+bool emlio_disk_has_room(emlio_disk_tier *disk, uint64_t size)
 {
     if (atomic_load(&disk->full_until) == 0)
         return size < emlio_disk_limit(disk);
@@ -309,7 +311,7 @@ bool emlio_disk_has_room(emlio_disk *disk, uint64_t size)
     return room;
 }
 
-static bool append(emlio_disk *disk, emlio_key key, const emlio_entry *entry)
+static bool append(emlio_disk_tier *disk, emlio_cache_key key, const emlio_cache_entry *entry)
 {
     known *tail = disk->tail;
     if (emlio_slab_append(&tail->slab, disk->tail_fd, key, entry)) {
@@ -324,9 +326,9 @@ static bool append(emlio_disk *disk, emlio_key key, const emlio_entry *entry)
     return false;
 }
 
-bool emlio_disk_put(emlio_disk *disk, emlio_key key, const emlio_entry *entry)
+bool emlio_disk_put(emlio_disk_tier *disk, emlio_cache_key key, const emlio_cache_entry *entry)
 {
-    emlio_disk_catch_up(disk);
+    emlio_disk_rescan(disk);
     pthread_mutex_lock(&disk->writing);
     bool kept =
         emlio_disk_has(disk, key) || (make_room(disk, entry->size) && append(disk, key, entry));
@@ -335,26 +337,26 @@ bool emlio_disk_put(emlio_disk *disk, emlio_key key, const emlio_entry *entry)
 }
 
 /* Under `writing`. */
-static void delete_slab(emlio_disk *disk, known *k)
+static void delete_slab(emlio_disk_tier *disk, known *k)
 {
     if (k == disk->tail)
         leave_tail(disk, false);
     atomic_store(&k->gone, true);
-    emlio_depot_delete(disk->depot, k->number);
-    emlio_disk_try_again(disk);
+    emlio_slab_dir_delete(disk->depot, k->number);
+    emlio_disk_clear_full(disk);
 }
 
-void emlio_disk_drop(emlio_disk *disk, emlio_key key)
+void emlio_disk_drop(emlio_disk_tier *disk, emlio_cache_key key)
 {
     pthread_mutex_lock(&disk->writing);
     visit v;
     bool found = begin_visit(disk, key, &v) == EMLIO_OK;
     if (found) {
-        emlio_slab_strike(v.fd, atomic_load(&v.k->size), v.row.number);
+        emlio_slab_invalidate(v.fd, atomic_load(&v.k->size), v.row.number);
         close(v.fd);
     }
     pthread_mutex_lock(&disk->lock);
-    emlio_table_remove(&disk->rows, emlio_key_hash(key));
+    emlio_table_remove(&disk->rows, emlio_cache_key_hash(key));
     if (found) {
         v.k->live -= EMLIO_MIN(v.row.size, v.k->live);
         v.k->dropped += v.row.size;
@@ -385,9 +387,9 @@ static void tour_slab(int fd, tour t)
     emlio_slab_scan(&(emlio_slab){.size = atomic_load(&t.k->size)}, fd, visit_if_current, &t);
 }
 
-void emlio_disk_each(emlio_disk *disk, emlio_slab_visitor *each, void *context)
+void emlio_disk_each(emlio_disk_tier *disk, emlio_slab_visitor *each, void *context)
 {
-    emlio_disk_catch_up(disk);
+    emlio_disk_rescan(disk);
     pthread_mutex_lock(&disk->scanning);
     known *k;
     for (size_t i = 0; (k = slab_at(disk, i)); i++) {
@@ -404,7 +406,7 @@ void emlio_disk_each(emlio_disk *disk, emlio_slab_visitor *each, void *context)
     pthread_mutex_unlock(&disk->scanning);
 }
 
-static known *find_worst(emlio_disk *disk, uint64_t *waste)
+static known *find_worst(emlio_disk_tier *disk, uint64_t *waste)
 {
     known *worst = NULL, *k;
     *waste = 0;
@@ -419,7 +421,7 @@ static known *find_worst(emlio_disk *disk, uint64_t *waste)
     return worst;
 }
 
-uint64_t emlio_disk_worst_waste(emlio_disk *disk)
+uint64_t emlio_disk_worst_waste(emlio_disk_tier *disk)
 {
     uint64_t waste;
     find_worst(disk, &waste);
@@ -432,8 +434,8 @@ static void list_row(void *context, const emlio_slab_row *row)
 }
 
 /* The old file is read after it has been deleted, so for a moment the limit is passed by a slab. */
-void emlio_disk_reclaim(emlio_disk *disk, emlio_pool *pool,
-                        bool (*survives)(void *context, emlio_key key), void *context)
+void emlio_disk_reclaim(emlio_disk_tier *disk, emlio_pool *pool,
+                        bool (*survives)(void *context, emlio_cache_key key), void *context)
 {
     uint64_t waste;
     emlio_bytes list = {0};
@@ -447,7 +449,7 @@ void emlio_disk_reclaim(emlio_disk *disk, emlio_pool *pool,
     pthread_mutex_unlock(&disk->writing);
     const emlio_slab_row *rows = (const emlio_slab_row *)(const void *)list.data;
     for (size_t i = 0; i < list.size / sizeof *rows; i++) {
-        emlio_entry entry;
+        emlio_cache_entry entry;
         if (!survives(context, rows[i].key))
             continue;
         bool sound = emlio_slab_read(fd, &rows[i], pool, &entry) == EMLIO_OK;
@@ -460,7 +462,7 @@ void emlio_disk_reclaim(emlio_disk *disk, emlio_pool *pool,
     emlio_bytes_free(&list);
 }
 
-uint64_t emlio_disk_count_losses(emlio_disk *disk)
+uint64_t emlio_disk_count_losses(emlio_disk_tier *disk)
 {
     pthread_mutex_lock(&disk->scanning);
     known *k;
@@ -473,27 +475,27 @@ uint64_t emlio_disk_count_losses(emlio_disk *disk)
     return atomic_load(&disk->losses);
 }
 
-void emlio_disk_try_again(emlio_disk *disk)
+void emlio_disk_clear_full(emlio_disk_tier *disk)
 {
     atomic_store(&disk->full_until, 0);
 }
 
-uint64_t emlio_disk_limit(const emlio_disk *disk)
+uint64_t emlio_disk_limit(const emlio_disk_tier *disk)
 {
-    return emlio_depot_limit(disk->depot);
+    return emlio_slab_dir_limit(disk->depot);
 }
 
 emlio_status emlio_disk_open(const char *folder, uint64_t limit, uint64_t family,
-                             const emlio_watch *log, emlio_disk **out, emlio_error *err)
+                             const emlio_watch *log, emlio_disk_tier **out, emlio_error *err)
 {
-    emlio_disk *disk = calloc(1, sizeof *disk);
+    emlio_disk_tier *disk = calloc(1, sizeof *disk);
     if (!disk)
         return emlio_fail_memory(err);
     disk->log = log ? *log : (emlio_watch){0};
     pthread_mutex_init(&disk->writing, NULL);
     pthread_mutex_init(&disk->scanning, NULL);
     pthread_mutex_init(&disk->lock, NULL);
-    emlio_status rc = emlio_depot_open(folder, limit, family, &disk->depot, err);
+    emlio_status rc = emlio_slab_dir_open(folder, limit, family, &disk->depot, err);
     if (rc != EMLIO_OK) {
         emlio_disk_close(disk);
         return rc;
@@ -502,12 +504,12 @@ emlio_status emlio_disk_open(const char *folder, uint64_t limit, uint64_t family
     return EMLIO_OK;
 }
 
-void emlio_disk_close(emlio_disk *disk)
+void emlio_disk_close(emlio_disk_tier *disk)
 {
     if (!disk)
         return;
     leave_tail(disk, false);
-    emlio_depot_close(disk->depot);
+    emlio_slab_dir_close(disk->depot);
     for (size_t i = 0; slab_at(disk, i); i++)
         free(slab_at(disk, i));
     emlio_bytes_free(&disk->slabs);

@@ -8,23 +8,23 @@
 #include "base/hash.h"
 
 /* It stands for the bytes' location and version, so what it names never changes. */
-typedef struct emlio_key {
+typedef struct emlio_cache_key {
     uint64_t space, number;
-} emlio_key;
+} emlio_cache_key;
 
-typedef struct emlio_entry {
+typedef struct emlio_cache_entry {
     uint8_t *data;
     uint32_t size, crc;
     uint64_t note;        /* the user's own */
     emlio_buffer *buffer; /* of an entry that was read: it holds `data`, and is yours to release */
-} emlio_entry;
+} emlio_cache_entry;
 
-static inline bool emlio_key_equal(emlio_key a, emlio_key b)
+static inline bool emlio_cache_key_equal(emlio_cache_key a, emlio_cache_key b)
 {
     return a.space == b.space && a.number == b.number;
 }
 
-static inline uint64_t emlio_key_hash(emlio_key key)
+static inline uint64_t emlio_cache_key_hash(emlio_cache_key key)
 {
     return emlio_hash_number(key.space, key.number);
 }

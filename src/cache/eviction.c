@@ -10,12 +10,12 @@
 
 /* Training reads every extent equally often, so swapping one for another gains no hit, and costs
  * the origin a whole extent. What is held therefore stays, unless the workload has moved on. */
-static bool steady_yields(const emlio_contest *contest)
+static bool steady_yields(const emlio_eviction_input *contest)
 {
     return contest->lead > 0 || contest->reads > HOTTER || contest->idle > ABANDONED;
 }
 
-static bool lru_yields(const emlio_contest *contest)
+static bool lru_yields(const emlio_eviction_input *contest)
 {
     (void)contest;
     return true;

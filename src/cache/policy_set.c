@@ -15,7 +15,7 @@ enum {
 
 const char *const emlio_rule_names[] = {"load", "free", "pin", "ttl", "replicate", NULL};
 
-bool emlio_part_covers(const char *part, const char *name)
+bool emlio_rule_covers(const char *part, const char *name)
 {
     size_t length = strlen(part);
     return length == 0 || (strncmp(part, name, length) == 0 && strchr("/", name[length])) ||
@@ -23,18 +23,18 @@ bool emlio_part_covers(const char *part, const char *name)
 }
 
 /* Two daemons may date orders alike, and all must still agree on the winner. */
-static bool is_later(int64_t time, int64_t value, const emlio_rule *other)
+static bool is_later(int64_t time, int64_t value, const emlio_policy_rule *other)
 {
     return time != other->time ? time > other->time : value >= other->value;
 }
 
-emlio_ruling emlio_rules_for(const emlio_rules *rules, const char *name)
+emlio_file_policy emlio_policy_set_lookup(const emlio_policy_set *rules, const char *name)
 {
-    emlio_ruling ruling = {0};
+    emlio_file_policy ruling = {0};
     for (size_t i = 0; i < rules->count; i++) {
-        const emlio_rule *rule = &rules->items[i];
+        const emlio_policy_rule *rule = &rules->items[i];
         if (!is_later(ruling.times[rule->kind], ruling.values[rule->kind], rule) &&
-            emlio_part_covers(rule->part, name)) {
+            emlio_rule_covers(rule->part, name)) {
             ruling.times[rule->kind] = rule->time;
             ruling.values[rule->kind] = rule->value;
         }
@@ -42,11 +42,11 @@ emlio_ruling emlio_rules_for(const emlio_rules *rules, const char *name)
     return ruling;
 }
 
-bool emlio_rules_copy(emlio_rules *copy, const emlio_rules *rules)
+bool emlio_policy_set_copy(emlio_policy_set *copy, const emlio_policy_set *rules)
 {
-    *copy = (emlio_rules){calloc(rules->count + 1, sizeof *copy->items), 0};
+    *copy = (emlio_policy_set){calloc(rules->count + 1, sizeof *copy->items), 0};
     for (; copy->items && copy->count < rules->count; copy->count++) {
-        emlio_rule *rule = &copy->items[copy->count];
+        emlio_policy_rule *rule = &copy->items[copy->count];
         *rule = rules->items[copy->count];
         if (!(rule->part = strdup(rule->part)))
             return false;
@@ -54,7 +54,7 @@ bool emlio_rules_copy(emlio_rules *copy, const emlio_rules *rules)
     return copy->items != NULL;
 }
 
-int64_t emlio_rules_latest(const emlio_rules *rules)
+int64_t emlio_policy_set_latest(const emlio_policy_set *rules)
 {
     int64_t latest = 0;
     for (size_t i = 0; i < rules->count; i++)
@@ -62,13 +62,14 @@ int64_t emlio_rules_latest(const emlio_rules *rules)
     return latest;
 }
 
-static bool overrides(const emlio_rule *a, const emlio_rule *b)
+static bool overrides(const emlio_policy_rule *a, const emlio_policy_rule *b)
 {
     return a->kind == b->kind && is_later(a->time, a->value, b) &&
            (!*a->part || strcmp(a->part, b->part) == 0);
 }
 
-emlio_status emlio_rules_add(emlio_rules *rules, const emlio_rule *rule, emlio_error *err)
+emlio_status emlio_policy_set_add(emlio_policy_set *rules, const emlio_policy_rule *rule,
+                                  emlio_error *err)
 {
     size_t overridden = 0;
     for (size_t i = 0; i < rules->count; i++) {
@@ -82,7 +83,8 @@ emlio_status emlio_rules_add(emlio_rules *rules, const emlio_rule *rule, emlio_e
                           "its kind",
                           MOST_RULES);
     char *part = strdup(rule->part);
-    emlio_rule *items = part ? realloc(rules->items, (rules->count + 1) * sizeof *items) : NULL;
+    emlio_policy_rule *items =
+        part ? realloc(rules->items, (rules->count + 1) * sizeof *items) : NULL;
     if (!items) {
         free(part);
         return emlio_fail_memory(err);
@@ -94,16 +96,16 @@ emlio_status emlio_rules_add(emlio_rules *rules, const emlio_rule *rule, emlio_e
         else
             items[kept++] = items[i];
     }
-    items[kept] = (emlio_rule){rule->kind, part, rule->value, rule->time};
-    *rules = (emlio_rules){items, kept + 1};
+    items[kept] = (emlio_policy_rule){rule->kind, part, rule->value, rule->time};
+    *rules = (emlio_policy_set){items, kept + 1};
     return EMLIO_OK;
 }
 
-emlio_status emlio_rule_parse(const json_t *json, emlio_rule *rule, emlio_error *err)
+emlio_status emlio_rule_parse(const json_t *json, emlio_policy_rule *rule, emlio_error *err)
 {
     static const int64_t least[EMLIO_RULE_KINDS] = {[EMLIO_RULE_COPIES] = 1};
     static const int64_t most[EMLIO_RULE_KINDS] = {
-        [EMLIO_RULE_PIN] = 1, [EMLIO_RULE_TTL] = LARGEST, [EMLIO_RULE_COPIES] = EMLIO_MOST_COPIES};
+        [EMLIO_RULE_PIN] = 1, [EMLIO_RULE_TTL] = LARGEST, [EMLIO_RULE_COPIES] = EMLIO_MAX_COPIES};
     const char *kind, *part;
     json_int_t value, time;
     json_error_t fault;
@@ -115,22 +117,22 @@ emlio_status emlio_rule_parse(const json_t *json, emlio_rule *rule, emlio_error 
         return emlio_fail(err, EMLIO_EINVAL, "the policy '%s' needs a newer EMLIO", kind);
     if (value < least[place] || value > most[place] || time < 0 || time > LARGEST)
         return emlio_fail(err, EMLIO_EINVAL, "a %s policy's value or time is out of range", kind);
-    *rule = (emlio_rule){(emlio_rule_kind)place, (char *)part, value, time};
+    *rule = (emlio_policy_rule){(emlio_rule_kind)place, (char *)part, value, time};
     return EMLIO_OK;
 }
 
-emlio_status emlio_rules_merge(emlio_rules *rules, const json_t *array, emlio_error *err)
+emlio_status emlio_policy_set_merge(emlio_policy_set *rules, const json_t *array, emlio_error *err)
 {
     if (!json_is_array(array))
         return emlio_fail(err, EMLIO_EINVAL, "there is no list of policies");
-    emlio_rule rule;
+    emlio_policy_rule rule;
     for (size_t i = 0; i < json_array_size(array); i++)
         if (emlio_rule_parse(json_array_get(array, i), &rule, err) != EMLIO_OK)
             return EMLIO_EINVAL;
     emlio_status result = EMLIO_END;
     for (size_t i = 0; i < json_array_size(array); i++) {
         emlio_status rc = emlio_rule_parse(json_array_get(array, i), &rule, err);
-        if (rc == EMLIO_OK && (rc = emlio_rules_add(rules, &rule, err)) == EMLIO_OK)
+        if (rc == EMLIO_OK && (rc = emlio_policy_set_add(rules, &rule, err)) == EMLIO_OK)
             result = EMLIO_OK;
         if (rc != EMLIO_OK && rc != EMLIO_END)
             return rc;
@@ -138,11 +140,11 @@ emlio_status emlio_rules_merge(emlio_rules *rules, const json_t *array, emlio_er
     return result;
 }
 
-json_t *emlio_rules_json(const emlio_rules *rules)
+json_t *emlio_policy_set_json(const emlio_policy_set *rules)
 {
     json_t *array = json_array();
     for (size_t i = 0; i < rules->count; i++) {
-        const emlio_rule *rule = &rules->items[i];
+        const emlio_policy_rule *rule = &rules->items[i];
         if (json_array_append_new(array,
                                   json_pack("{ss ss sI sI}", "kind", emlio_rule_names[rule->kind],
                                             "part", rule->part, "value", (json_int_t)rule->value,
@@ -154,10 +156,10 @@ json_t *emlio_rules_json(const emlio_rules *rules)
     return array;
 }
 
-void emlio_rules_free(emlio_rules *rules)
+void emlio_policy_set_free(emlio_policy_set *rules)
 {
     for (size_t i = 0; i < rules->count; i++)
         free(rules->items[i].part);
     free(rules->items);
-    *rules = (emlio_rules){0};
+    *rules = (emlio_policy_set){0};
 }

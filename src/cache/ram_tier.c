@@ -11,14 +11,14 @@
 #include "base/heap.h"
 
 typedef struct block {
-    emlio_key key;
+    emlio_cache_key key;
     uint64_t note;
     uint32_t size, crc;
     atomic_uint references;
     uint8_t data[];
 } block;
 
-struct emlio_ram {
+struct emlio_ram_tier {
     uint64_t limit;
     atomic_uint_fast64_t used;
     pthread_mutex_t lock;
@@ -30,7 +30,7 @@ static uint64_t cost_of(block *b)
     return malloc_usable_size(b) + sizeof(size_t) + EMLIO_TABLE_OVERHEAD;
 }
 
-static void release(emlio_ram *ram, block *b)
+static void release(emlio_ram_tier *ram, block *b)
 {
     if (!b || atomic_fetch_sub(&b->references, 1) > 1)
         return;
@@ -39,15 +39,15 @@ static void release(emlio_ram *ram, block *b)
 }
 
 /* Under the lock. */
-static block *find(const emlio_ram *ram, emlio_key key)
+static block *find(const emlio_ram_tier *ram, emlio_cache_key key)
 {
-    block *b = emlio_table_get(&ram->blocks, emlio_key_hash(key)).pointer;
-    return b && emlio_key_equal(b->key, key) ? b : NULL;
+    block *b = emlio_table_get(&ram->blocks, emlio_cache_key_hash(key)).pointer;
+    return b && emlio_cache_key_equal(b->key, key) ? b : NULL;
 }
 
-emlio_ram *emlio_ram_new(uint64_t limit)
+emlio_ram_tier *emlio_ram_new(uint64_t limit)
 {
-    emlio_ram *ram = calloc(1, sizeof *ram);
+    emlio_ram_tier *ram = calloc(1, sizeof *ram);
     if (ram) {
         ram->limit = limit;
         pthread_mutex_init(&ram->lock, NULL);
@@ -55,7 +55,7 @@ emlio_ram *emlio_ram_new(uint64_t limit)
     return ram;
 }
 
-void emlio_ram_free(emlio_ram *ram)
+void emlio_ram_free(emlio_ram_tier *ram)
 {
     if (!ram)
         return;
@@ -69,7 +69,7 @@ void emlio_ram_free(emlio_ram *ram)
     free(ram);
 }
 
-static bool reserve(emlio_ram *ram, uint64_t cost)
+static bool reserve(emlio_ram_tier *ram, uint64_t cost)
 {
     for (uint_fast64_t used = atomic_load(&ram->used); used + cost <= ram->limit;)
         if (atomic_compare_exchange_weak(&ram->used, &used, used + cost))
@@ -77,7 +77,7 @@ static bool reserve(emlio_ram *ram, uint64_t cost)
     return false;
 }
 
-bool emlio_ram_put(emlio_ram *ram, emlio_key key, const emlio_entry *entry)
+bool emlio_ram_put(emlio_ram_tier *ram, emlio_cache_key key, const emlio_cache_entry *entry)
 {
     block *b =
         emlio_ram_used(ram) + entry->size < ram->limit ? malloc(sizeof *b + entry->size) : NULL;
@@ -89,14 +89,14 @@ bool emlio_ram_put(emlio_ram *ram, emlio_key key, const emlio_entry *entry)
     if (entry->size > 0)
         memcpy(b->data, entry->data, entry->size);
     pthread_mutex_lock(&ram->lock);
-    block *old = emlio_table_get(&ram->blocks, emlio_key_hash(key)).pointer;
-    bool kept = emlio_table_put(&ram->blocks, emlio_key_hash(key), emlio_cell_of(b));
+    block *old = emlio_table_get(&ram->blocks, emlio_cache_key_hash(key)).pointer;
+    bool kept = emlio_table_put(&ram->blocks, emlio_cache_key_hash(key), emlio_cell_of(b));
     pthread_mutex_unlock(&ram->lock);
     release(ram, kept ? old : b);
     return kept;
 }
 
-static block *borrow(emlio_ram *ram, emlio_key key)
+static block *borrow(emlio_ram_tier *ram, emlio_cache_key key)
 {
     pthread_mutex_lock(&ram->lock);
     block *b = find(ram, key);
@@ -106,7 +106,8 @@ static block *borrow(emlio_ram *ram, emlio_key key)
     return b;
 }
 
-bool emlio_ram_peek(emlio_ram *ram, emlio_key key, uint32_t offset, uint32_t size, uint8_t *into)
+bool emlio_ram_peek(emlio_ram_tier *ram, emlio_cache_key key, uint32_t offset, uint32_t size,
+                    uint8_t *into)
 {
     block *b = borrow(ram, key);
     bool there = b && (uint64_t)offset + size <= b->size;
@@ -116,19 +117,20 @@ bool emlio_ram_peek(emlio_ram *ram, emlio_key key, uint32_t offset, uint32_t siz
     return there;
 }
 
-bool emlio_ram_get(emlio_ram *ram, emlio_key key, emlio_pool *pool, emlio_entry *entry)
+bool emlio_ram_get(emlio_ram_tier *ram, emlio_cache_key key, emlio_pool *pool,
+                   emlio_cache_entry *entry)
 {
     block *b = borrow(ram, key);
     emlio_buffer *buffer = b ? emlio_pool_take(pool, b->size) : NULL;
     if (buffer) {
-        *entry = (emlio_entry){emlio_buffer_data(buffer), b->size, b->crc, b->note, buffer};
+        *entry = (emlio_cache_entry){emlio_buffer_data(buffer), b->size, b->crc, b->note, buffer};
         memcpy(entry->data, b->data, b->size);
     }
     release(ram, b);
     return buffer != NULL;
 }
 
-bool emlio_ram_has(emlio_ram *ram, emlio_key key)
+bool emlio_ram_has(emlio_ram_tier *ram, emlio_cache_key key)
 {
     pthread_mutex_lock(&ram->lock);
     bool found = find(ram, key) != NULL;
@@ -136,17 +138,17 @@ bool emlio_ram_has(emlio_ram *ram, emlio_key key)
     return found;
 }
 
-void emlio_ram_drop(emlio_ram *ram, emlio_key key)
+void emlio_ram_drop(emlio_ram_tier *ram, emlio_cache_key key)
 {
     pthread_mutex_lock(&ram->lock);
     block *b = find(ram, key);
     if (b)
-        emlio_table_remove(&ram->blocks, emlio_key_hash(key));
+        emlio_table_remove(&ram->blocks, emlio_cache_key_hash(key));
     pthread_mutex_unlock(&ram->lock);
     release(ram, b);
 }
 
-uint64_t emlio_ram_used(emlio_ram *ram)
+uint64_t emlio_ram_used(emlio_ram_tier *ram)
 {
     return atomic_load(&ram->used);
 }

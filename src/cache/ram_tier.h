@@ -9,24 +9,26 @@ enum {
     EMLIO_RAM_OVERHEAD = 88
 };
 
-typedef struct emlio_ram emlio_ram;
+typedef struct emlio_ram_tier emlio_ram_tier;
 
 /* NULL if memory runs out. */
-emlio_ram *emlio_ram_new(uint64_t limit);
-void emlio_ram_free(emlio_ram *ram);
+emlio_ram_tier *emlio_ram_new(uint64_t limit);
+void emlio_ram_free(emlio_ram_tier *ram);
 
 /* Keeps a copy. False if there is no room. */
-bool emlio_ram_put(emlio_ram *ram, emlio_key key, const emlio_entry *entry);
+bool emlio_ram_put(emlio_ram_tier *ram, emlio_cache_key key, const emlio_cache_entry *entry);
 
 /* Gives a copy, since whoever gets a sample may write to it. */
-bool emlio_ram_get(emlio_ram *ram, emlio_key key, emlio_pool *pool, emlio_entry *entry);
+bool emlio_ram_get(emlio_ram_tier *ram, emlio_cache_key key, emlio_pool *pool,
+                   emlio_cache_entry *entry);
 
 /* Copies a range of the entry. */
-bool emlio_ram_peek(emlio_ram *ram, emlio_key key, uint32_t offset, uint32_t size, uint8_t *into);
+bool emlio_ram_peek(emlio_ram_tier *ram, emlio_cache_key key, uint32_t offset, uint32_t size,
+                    uint8_t *into);
 
-bool emlio_ram_has(emlio_ram *ram, emlio_key key);
-void emlio_ram_drop(emlio_ram *ram, emlio_key key);
+bool emlio_ram_has(emlio_ram_tier *ram, emlio_cache_key key);
+void emlio_ram_drop(emlio_ram_tier *ram, emlio_cache_key key);
 
-uint64_t emlio_ram_used(emlio_ram *ram);
+uint64_t emlio_ram_used(emlio_ram_tier *ram);
 
 #endif

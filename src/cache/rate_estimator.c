@@ -12,14 +12,15 @@
 #define SLACK_SECONDS 0.05
 #define MARGIN 3.0
 
-void emlio_pace_begin(emlio_pace *pace, uint64_t bytes, int64_t now)
+void emlio_rate_begin(emlio_rate_estimator *pace, uint64_t bytes, int64_t now)
 {
     if (pace->backlog == 0)
         pace->since = now;
     pace->backlog += bytes;
 }
 
-void emlio_pace_end(emlio_pace *pace, uint64_t bytes, bool answered, int64_t excused, int64_t now)
+void emlio_rate_end(emlio_rate_estimator *pace, uint64_t bytes, bool answered, int64_t excused,
+                    int64_t now)
 {
     pace->backlog -= bytes;
     pace->bytes += answered ? (double)bytes : 0;
@@ -32,24 +33,25 @@ void emlio_pace_end(emlio_pace *pace, uint64_t bytes, bool answered, int64_t exc
 }
 
 /* The wait for the next answer counts too, so that a stall shows before it has ended. */
-static double busy_seconds(const emlio_pace *pace, int64_t now)
+static double busy_seconds(const emlio_rate_estimator *pace, int64_t now)
 {
     return pace->seconds + (pace->backlog > 0 ? emlio_seconds(now - pace->since) : 0);
 }
 
-static double seconds_for(const emlio_pace *pace, uint64_t bytes, int64_t now)
+static double seconds_for(const emlio_rate_estimator *pace, uint64_t bytes, int64_t now)
 {
     return (double)bytes * (busy_seconds(pace, now) + GUESSED_SECONDS) /
            (pace->bytes + GUESSED_BYTES / (1 + 100 * pace->seconds));
 }
 
-int64_t emlio_pace_allowance(const emlio_pace *origin, uint64_t outstanding, int64_t now)
+int64_t emlio_rate_allowance(const emlio_rate_estimator *origin, uint64_t outstanding, int64_t now)
 {
     double seconds = SLACK_SECONDS + MARGIN * seconds_for(origin, outstanding, now);
     return (int64_t)(EMLIO_MIN(seconds, 1e6) * 1e9);
 }
 
-bool emlio_pace_suffices(const emlio_pace *pace, uint64_t bytes, int64_t allowance, int64_t now)
+bool emlio_rate_suffices(const emlio_rate_estimator *pace, uint64_t bytes, int64_t allowance,
+                         int64_t now)
 {
     return busy_seconds(pace, now) < CONVINCING_SECONDS ||
            (pace->backlog == 0 && now - pace->since > STALE) ||

@@ -19,8 +19,8 @@ struct emlio_stock {
     emlio_stock_setup setup;
     const emlio_manifest *manifest;
     uint64_t space;
-    emlio_ram *ram;
-    emlio_disk *disk;
+    emlio_ram_tier *ram;
+    emlio_disk_tier *disk;
     emlio_pool *pool;
     atomic_uint sharers;
     atomic_uint_fast64_t seen, seen_bytes;
@@ -109,12 +109,12 @@ void emlio_stock_outlook(emlio_stock *stock, const emlio_plan *plan, uint64_t ep
 void emlio_stock_catch_up(emlio_stock *stock)
 {
     if (stock->disk)
-        emlio_disk_catch_up(stock->disk);
+        emlio_disk_rescan(stock->disk);
 }
 
-static emlio_key key_of(const emlio_stock *stock, const emlio_item *item)
+static emlio_cache_key key_of(const emlio_stock *stock, const emlio_item *item)
 {
-    return (emlio_key){stock->space, emlio_item_sample(item, stock->manifest)};
+    return (emlio_cache_key){stock->space, emlio_item_sample(item, stock->manifest)};
 }
 
 bool emlio_stock_has(emlio_stock *stock, emlio_tier tier, const emlio_item *item)
@@ -125,8 +125,8 @@ bool emlio_stock_has(emlio_stock *stock, emlio_tier tier, const emlio_item *item
 
 bool emlio_stock_get(emlio_stock *stock, emlio_tier tier, emlio_item *item)
 {
-    emlio_key key = key_of(stock, item);
-    emlio_entry entry;
+    emlio_cache_key key = key_of(stock, item);
+    emlio_cache_entry entry;
     if (tier == EMLIO_TIER_RAM ? !emlio_ram_get(stock->ram, key, stock->pool, &entry)
                                : !emlio_disk_get(stock->disk, key, stock->pool, &entry))
         return false;
@@ -148,7 +148,7 @@ bool emlio_stock_wants(emlio_stock *stock, const emlio_cache_admission *outlook,
     return tier == EMLIO_TIER_RAM ? in_ram : tier == EMLIO_TIER_DISK && on_disk;
 }
 
-static bool put_on_disk(emlio_stock *stock, emlio_key key, const emlio_entry *entry)
+static bool put_on_disk(emlio_stock *stock, emlio_cache_key key, const emlio_cache_entry *entry)
 {
     return stock->disk && emlio_disk_put(stock->disk, key, entry);
 }
@@ -159,8 +159,8 @@ void emlio_stock_settle(emlio_stock *stock, const emlio_cache_admission *outlook
     at_home |= outlook->owns_all;
     if (from == EMLIO_TIER_RAM && (at_home || outlook->duplicates_in_ram >= 1))
         return;
-    emlio_key key = key_of(stock, item);
-    emlio_entry entry = {item->data, item->size, item->crc, item->offset, NULL};
+    emlio_cache_key key = key_of(stock, item);
+    emlio_cache_entry entry = {item->data, item->size, item->crc, item->offset, NULL};
     emlio_tier tier = emlio_cache_admission_tier(outlook, key.number, at_home);
     if (from == EMLIO_TIER_RAM) {
         /* The horizon has moved on, and other duplicates have become more useful. */

@@ -12,7 +12,7 @@
 typedef struct emlio_stock emlio_stock;
 
 typedef struct emlio_stock_setup {
-    uint64_t ram, disk; /* limits in bytes; the latter as for emlio_depot_open */
+    uint64_t ram, disk; /* limits in bytes; the latter as for emlio_slab_dir_open */
     const char *folder; /* NULL for no disk tier */
     uint64_t epochs;    /* as in emlio_cache_capacity */
 } emlio_stock_setup;
@@ -34,7 +34,7 @@ void emlio_stock_share(emlio_stock *stock, unsigned ranks);
 void emlio_stock_outlook(emlio_stock *stock, const emlio_plan *plan, uint64_t epoch, bool alone,
                          emlio_cache_admission *outlook);
 
-/* See emlio_disk_catch_up. */
+/* See emlio_disk_rescan. */
 void emlio_stock_catch_up(emlio_stock *stock);
 
 /* `tier` is RAM or DISK. A get may fail even so; if not, it fills in the item's answer. */

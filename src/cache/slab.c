@@ -101,7 +101,8 @@ bool emlio_slab_fits(const emlio_slab *slab, uint64_t size)
     return !slab->sealed && taken + size <= slab->size && slab->filled < SEAL;
 }
 
-bool emlio_slab_append(emlio_slab *slab, int fd, emlio_key key, const emlio_entry *entry)
+bool emlio_slab_append(emlio_slab *slab, int fd, emlio_cache_key key,
+                       const emlio_cache_entry *entry)
 {
     row r = {key, entry->note, (uint32_t)slab->filled, entry->size, entry->crc, slab->rows};
     if (!transfer(fd, entry->data, entry->size, slab->filled, true) || !write_row(slab, fd, &r))
@@ -118,20 +119,20 @@ void emlio_slab_seal(emlio_slab *slab, int fd)
     slab->sealed = true;
 }
 
-bool emlio_slab_find(int fd, uint64_t slab_size, uint32_t number, emlio_key key, row *r)
+bool emlio_slab_find(int fd, uint64_t slab_size, uint32_t number, emlio_cache_key key, row *r)
 {
     uint8_t bytes[EMLIO_SLAB_ROW];
     return transfer(fd, bytes, sizeof bytes, place_of(slab_size, number), false) &&
            parse_row(bytes, slab_size, number, r) && r->offset != SEAL &&
-           emlio_key_equal(r->key, key);
+           emlio_cache_key_equal(r->key, key);
 }
 
-emlio_status emlio_slab_read(int fd, const row *r, emlio_pool *pool, emlio_entry *entry)
+emlio_status emlio_slab_read(int fd, const row *r, emlio_pool *pool, emlio_cache_entry *entry)
 {
     emlio_buffer *buffer = emlio_pool_take(pool, r->size);
     if (!buffer)
         return EMLIO_ENOMEM;
-    *entry = (emlio_entry){emlio_buffer_data(buffer), r->size, r->crc, r->note, buffer};
+    *entry = (emlio_cache_entry){emlio_buffer_data(buffer), r->size, r->crc, r->note, buffer};
     if (emlio_slab_peek(fd, r, 0, r->size, entry->data) &&
         emlio_crc32c(0, entry->data, r->size) == r->crc)
         return EMLIO_OK;
@@ -145,7 +146,7 @@ bool emlio_slab_peek(int fd, const row *r, uint32_t offset, uint32_t size, uint8
            transfer(fd, into, size, (uint64_t)r->offset + offset, false);
 }
 
-void emlio_slab_strike(int fd, uint64_t slab_size, uint32_t number)
+void emlio_slab_invalidate(int fd, uint64_t slab_size, uint32_t number)
 {
     uint8_t ones[EMLIO_SLAB_ROW];
     memset(ones, UINT8_MAX, sizeof ones);

@@ -22,7 +22,7 @@ typedef struct emlio_slab {
 } emlio_slab;
 
 typedef struct emlio_slab_row {
-    emlio_key key;
+    emlio_cache_key key;
     uint64_t note;
     uint32_t offset, size, crc;
     uint32_t number;
@@ -36,22 +36,23 @@ void emlio_slab_scan(emlio_slab *slab, int fd, emlio_slab_visitor *visit, void *
 bool emlio_slab_fits(const emlio_slab *slab, uint64_t size);
 
 /* The entry must fit. False, with errno set, if it cannot be written. */
-bool emlio_slab_append(emlio_slab *slab, int fd, emlio_key key, const emlio_entry *entry);
+bool emlio_slab_append(emlio_slab *slab, int fd, emlio_cache_key key,
+                       const emlio_cache_entry *entry);
 void emlio_slab_seal(emlio_slab *slab, int fd);
 
 /* False unless the row is sound, and the key's. */
-bool emlio_slab_find(int fd, uint64_t slab_size, uint32_t number, emlio_key key,
+bool emlio_slab_find(int fd, uint64_t slab_size, uint32_t number, emlio_cache_key key,
                      emlio_slab_row *row);
 
 /* EMLIO_EDATA unless the bytes pass their checksum. */
 emlio_status emlio_slab_read(int fd, const emlio_slab_row *row, emlio_pool *pool,
-                             emlio_entry *entry);
+                             emlio_cache_entry *entry);
 
 /* Reads a range of the payload, unchecked. */
 bool emlio_slab_peek(int fd, const emlio_slab_row *row, uint32_t offset, uint32_t size,
                      uint8_t *into);
 
 /* No later scan will find the row. Any process may do this. */
-void emlio_slab_strike(int fd, uint64_t slab_size, uint32_t number);
+void emlio_slab_invalidate(int fd, uint64_t slab_size, uint32_t number);
 
 #endif

@@ -29,7 +29,7 @@ enum {
     HEADROOM_SHARE = 20
 };
 
-struct emlio_depot {
+struct emlio_slab_dir {
     char *folder;
     uint64_t limit, family;
     int locks;
@@ -56,13 +56,13 @@ static off_t byte_of(uint64_t family)
     return (off_t)(family >> 2) + 1;
 }
 
-static bool has_other_users(const emlio_depot *depot, uint64_t family)
+static bool has_other_users(const emlio_slab_dir *depot, uint64_t family)
 {
     struct flock lock = {.l_type = F_WRLCK, .l_start = byte_of(family), .l_len = 1};
     return fcntl(depot->locks, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
 
-static const char *path_of(const emlio_depot *depot, uint64_t family, uint64_t slab,
+static const char *path_of(const emlio_slab_dir *depot, uint64_t family, uint64_t slab,
                            char path[PATH_MAX])
 {
     snprintf(path, PATH_MAX, "%s/" SLAB_NAME, depot->folder, family, slab);
@@ -81,7 +81,7 @@ static bool parse_name(const char *name, found *slab)
 }
 
 /* The folder may have been deleted, and is then begun again. */
-static bool open_locks(emlio_depot *depot)
+static bool open_locks(emlio_slab_dir *depot)
 {
     struct stat info;
     if (depot->locks >= 0 && fstat(depot->locks, &info) == 0 && info.st_nlink > 0)
@@ -100,7 +100,7 @@ static bool open_locks(emlio_depot *depot)
     return fd >= 0;
 }
 
-static bool lock_folder(emlio_depot *depot)
+static bool lock_folder(emlio_slab_dir *depot)
 {
     if (!open_locks(depot))
         return false;
@@ -117,7 +117,7 @@ static int longest_unused_first(const void *left, const void *right)
     return (a->used_at > b->used_at) - (a->used_at < b->used_at);
 }
 
-static bool take_census(const emlio_depot *depot, census *c)
+static bool take_census(const emlio_slab_dir *depot, census *c)
 {
     DIR *folder = opendir(depot->folder);
     for (struct dirent *entry; folder && (entry = readdir(folder));) {
@@ -140,7 +140,7 @@ static bool take_census(const emlio_depot *depot, census *c)
 }
 
 /* What may still be taken of the file system. */
-static uint64_t free_space(const emlio_depot *depot)
+static uint64_t free_space(const emlio_slab_dir *depot)
 {
     struct statvfs disk;
     if (statvfs(depot->folder, &disk) != 0 || disk.f_blocks == 0)
@@ -151,7 +151,7 @@ static uint64_t free_space(const emlio_depot *depot)
 }
 
 /* Deletes slabs until at most `allowed` bytes are left, or all the rest have users. */
-static void evict(const emlio_depot *depot, census *c, uint64_t allowed, bool own_family)
+static void evict(const emlio_slab_dir *depot, census *c, uint64_t allowed, bool own_family)
 {
     found *slabs = (found *)(void *)c->slabs.data;
     for (size_t i = 0; i < c->slabs.size / sizeof *slabs && c->bytes > allowed; i++) {
@@ -163,20 +163,20 @@ static void evict(const emlio_depot *depot, census *c, uint64_t allowed, bool ow
     }
 }
 
-emlio_status emlio_depot_open(const char *folder, uint64_t limit, uint64_t family,
-                              emlio_depot **out, emlio_error *err)
+emlio_status emlio_slab_dir_open(const char *folder, uint64_t limit, uint64_t family,
+                                 emlio_slab_dir **out, emlio_error *err)
 {
-    emlio_depot *depot = malloc(sizeof *depot);
+    emlio_slab_dir *depot = malloc(sizeof *depot);
     if (!depot)
         return emlio_fail_memory(err);
     /* The program may change its directory later. */
     char *real = emlio_make_folders(folder) ? realpath(folder, NULL) : NULL;
-    *depot = (emlio_depot){real, limit, family, -1};
+    *depot = (emlio_slab_dir){real, limit, family, -1};
     if (real && strlen(real) + NAME_SIZE >= PATH_MAX)
         errno = ENAMETOOLONG;
     if (!real || strlen(real) + NAME_SIZE >= PATH_MAX || !open_locks(depot)) {
         emlio_error_set_errno(err, EMLIO_ESOURCE, errno, "the cache folder %s", folder);
-        emlio_depot_close(depot);
+        emlio_slab_dir_close(depot);
         return EMLIO_ESOURCE;
     }
     census c = {0};
@@ -201,7 +201,7 @@ static void unlock_and_close(int fd)
     close(fd);
 }
 
-void emlio_depot_close(emlio_depot *depot)
+void emlio_slab_dir_close(emlio_slab_dir *depot)
 {
     if (!depot)
         return;
@@ -211,13 +211,13 @@ void emlio_depot_close(emlio_depot *depot)
     free(depot);
 }
 
-uint64_t emlio_depot_limit(const emlio_depot *depot)
+uint64_t emlio_slab_dir_limit(const emlio_slab_dir *depot)
 {
     return depot->limit;
 }
 
-void emlio_depot_list(const emlio_depot *depot, void (*visit)(void *context, uint64_t slab),
-                      void *context)
+void emlio_slab_dir_list(const emlio_slab_dir *depot, void (*visit)(void *context, uint64_t slab),
+                         void *context)
 {
     DIR *folder = opendir(depot->folder);
     found slab;
@@ -228,19 +228,19 @@ void emlio_depot_list(const emlio_depot *depot, void (*visit)(void *context, uin
         closedir(folder);
 }
 
-int emlio_depot_visit(const emlio_depot *depot, uint64_t slab)
+int emlio_slab_dir_open_slab(const emlio_slab_dir *depot, uint64_t slab)
 {
     char path[PATH_MAX];
     return open(path_of(depot, depot->family, slab, path), O_RDWR | O_CLOEXEC | O_NOFOLLOW);
 }
 
-void emlio_depot_delete(const emlio_depot *depot, uint64_t slab)
+void emlio_slab_dir_delete(const emlio_slab_dir *depot, uint64_t slab)
 {
     char path[PATH_MAX];
     unlink(path_of(depot, depot->family, slab, path));
 }
 
-static int open_claimed(const emlio_depot *depot, uint64_t slab, int flags)
+static int open_claimed(const emlio_slab_dir *depot, uint64_t slab, int flags)
 {
     char path[PATH_MAX];
     int fd = open(path_of(depot, depot->family, slab, path),
@@ -251,17 +251,17 @@ static int open_claimed(const emlio_depot *depot, uint64_t slab, int flags)
     return -1;
 }
 
-int emlio_depot_claim(emlio_depot *depot, uint64_t slab)
+int emlio_slab_dir_claim(emlio_slab_dir *depot, uint64_t slab)
 {
     return open_claimed(depot, slab, 0);
 }
 
-void emlio_depot_unclaim(int fd)
+void emlio_slab_dir_unclaim(int fd)
 {
     unlock_and_close(fd);
 }
 
-static bool make_slab(const emlio_depot *depot, uint64_t size, uint64_t *slab, int *fd)
+static bool make_slab(const emlio_slab_dir *depot, uint64_t size, uint64_t *slab, int *fd)
 {
     if (getrandom(slab, sizeof *slab, 0) != sizeof *slab)
         return false;
@@ -278,7 +278,7 @@ static bool make_slab(const emlio_depot *depot, uint64_t size, uint64_t *slab, i
     return false;
 }
 
-static emlio_status create(emlio_depot *depot, census *c, uint64_t least, uint64_t *size,
+static emlio_status create(emlio_slab_dir *depot, census *c, uint64_t least, uint64_t *size,
                            uint64_t *slab, int *fd)
 {
     if (!take_census(depot, c))
@@ -293,8 +293,8 @@ static emlio_status create(emlio_depot *depot, census *c, uint64_t least, uint64
     return possible < depot->limit ? EMLIO_ESOURCE : EMLIO_END;
 }
 
-emlio_status emlio_depot_create(emlio_depot *depot, uint64_t least, uint64_t *size, uint64_t *slab,
-                                int *fd, emlio_error *err)
+emlio_status emlio_slab_dir_create(emlio_slab_dir *depot, uint64_t least, uint64_t *size,
+                                   uint64_t *slab, int *fd, emlio_error *err)
 {
     census c = {0};
     emlio_status rc = lock_folder(depot) ? create(depot, &c, least, size, slab, fd) : EMLIO_ESOURCE;

@@ -9,33 +9,33 @@
 
 #define EMLIO_HALF_THE_DISK UINT64_MAX
 
-typedef struct emlio_depot emlio_depot;
+typedef struct emlio_slab_dir emlio_slab_dir;
 
 /* Becomes a user of the family, the slabs of one version of one dataset. What exceeds the limit is
  * deleted now, unless it has other users. */
-emlio_status emlio_depot_open(const char *folder, uint64_t limit, uint64_t family,
-                              emlio_depot **depot, emlio_error *err);
-void emlio_depot_close(emlio_depot *depot);
+emlio_status emlio_slab_dir_open(const char *folder, uint64_t limit, uint64_t family,
+                                 emlio_slab_dir **depot, emlio_error *err);
+void emlio_slab_dir_close(emlio_slab_dir *depot);
 
-uint64_t emlio_depot_limit(const emlio_depot *depot);
+uint64_t emlio_slab_dir_limit(const emlio_slab_dir *depot);
 
 /* Visits the number of each of the family's slabs. */
-void emlio_depot_list(const emlio_depot *depot, void (*visit)(void *context, uint64_t slab),
-                      void *context);
+void emlio_slab_dir_list(const emlio_slab_dir *depot, void (*visit)(void *context, uint64_t slab),
+                         void *context);
 
 /* A descriptor for a reader, or -1 with errno set. */
-int emlio_depot_visit(const emlio_depot *depot, uint64_t slab);
+int emlio_slab_dir_open_slab(const emlio_slab_dir *depot, uint64_t slab);
 
-void emlio_depot_delete(const emlio_depot *depot, uint64_t slab);
+void emlio_slab_dir_delete(const emlio_slab_dir *depot, uint64_t slab);
 
 /* Makes this the slab's one writer. -1 if it has one. */
-int emlio_depot_claim(emlio_depot *depot, uint64_t slab);
-void emlio_depot_unclaim(int fd);
+int emlio_slab_dir_claim(emlio_slab_dir *depot, uint64_t slab);
+void emlio_slab_dir_unclaim(int fd);
 
 /* Makes and claims a slab with its space set aside: `*size` bytes if it can, and no fewer than
  * `least`. It evicts the slabs of families without users, the longest unused first. EMLIO_END, with
  * no message, if the limit leaves no room. */
-emlio_status emlio_depot_create(emlio_depot *depot, uint64_t least, uint64_t *size, uint64_t *slab,
-                                int *fd, emlio_error *err);
+emlio_status emlio_slab_dir_create(emlio_slab_dir *depot, uint64_t least, uint64_t *size,
+                                   uint64_t *slab, int *fd, emlio_error *err);
 
 #endif

@@ -42,7 +42,7 @@ static emlio_status read_operand(verb *v, const char *text, emlio_error *err)
 {
     if (v->loads)
         return emlio_option_set(&(emlio_option){"the number of copies", EMLIO_OPTION_INT, &v->value,
-                                                1, EMLIO_MOST_COPIES, NULL},
+                                                1, EMLIO_MAX_COPIES, NULL},
                                 text, err);
     if (strcmp(text, "none") == 0 || strcmp(text, "0") == 0)
         return EMLIO_OK;
@@ -112,20 +112,22 @@ static emlio_status find_token(const request *asked, const char *dataset, char *
 static emlio_status attend(const request *asked, const char *url, json_t *surveys, emlio_error *err)
 {
     emlio_urls urls;
-    emlio_meeting meeting = {0};
+    emlio_bootstrap meeting = {0};
     char *token = NULL;
     json_t *survey = NULL;
     emlio_status rc = emlio_urls_parse(url, &urls, err);
     if (rc == EMLIO_OK)
         rc = find_token(asked, urls.items->dataset, &token, err);
-    if (rc == EMLIO_OK && (rc = emlio_meet(&urls, token, asked->client.ca_file, (emlio_watch){0},
-                                           NULL, &meeting, err)) == EMLIO_OK) {
+    if (rc == EMLIO_OK &&
+        (rc = emlio_bootstrap_connect(&urls, token, asked->client.ca_file, (emlio_watch){0}, NULL,
+                                      &meeting, err)) == EMLIO_OK) {
         const verb *v = &asked->verb;
-        cli_cached target = {meeting.roster, urls.items->dataset, asked->part, asked->timeout};
+        cli_cache_target target = {meeting.roster, urls.items->dataset, asked->part,
+                                   asked->timeout};
         if (v->kind)
-            rc = cli_cache_order(&target, v->kind, v->value, v->loads && !asked->no_wait, err);
+            rc = cli_cache_admin(&target, v->kind, v->value, v->loads && !asked->no_wait, err);
         if (rc == EMLIO_OK)
-            rc = cli_cache_survey(&target, &survey, err);
+            rc = cli_cache_list(&target, &survey, err);
     }
     if (rc == EMLIO_OK && !asked->client.json)
         cli_cache_print(survey);

@@ -6,13 +6,13 @@
 #include "rpc/peer_table.h"
 
 /* A dataset, or a part of it, on its daemons. */
-typedef struct cli_cached {
+typedef struct cli_cache_target {
     emlio_roster *roster;
     const char *dataset, *part;
     int64_t timeout;
-} cli_cached;
+} cli_cache_target;
 
-static inline emlio_dialogue cli_dialogue(const cli_cached *target, size_t member)
+static inline emlio_dialogue cli_dialogue(const cli_cache_target *target, size_t member)
 {
     return (emlio_dialogue){target->roster, .member = member};
 }
@@ -23,11 +23,11 @@ static inline json_int_t cli_json_number(const json_t *object, const char *key)
 }
 
 /* `kind` is a rule's name, or "sync". With `wait`, it returns once the daemons have loaded. */
-emlio_status cli_cache_order(const cli_cached *target, const char *kind, int64_t value, bool wait,
-                             emlio_error *err);
+emlio_status cli_cache_admin(const cli_cache_target *target, const char *kind, int64_t value,
+                             bool wait, emlio_error *err);
 
 /* What is cached of it, and where, as `ls --json` gives it. */
-emlio_status cli_cache_survey(const cli_cached *target, json_t **survey, emlio_error *err);
+emlio_status cli_cache_list(const cli_cache_target *target, json_t **survey, emlio_error *err);
 void cli_cache_print(const json_t *survey);
 
 #endif

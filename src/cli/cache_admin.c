@@ -10,7 +10,7 @@
 #include "cli/output.h"
 
 typedef struct campaign {
-    const cli_cached *target;
+    const cli_cache_target *target;
     size_t count;
     bool *lost;
     const char *shortfall; /* the key of what found no room, and concerns this order */
@@ -47,7 +47,7 @@ static emlio_status tell_all(campaign *c, const json_t *order, emlio_error *err)
     emlio_bytes call = {0};
     emlio_status rc = text && dialogues ? EMLIO_OK : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
-        emlio_write_call(&call, EMLIO_OP_ORDER, emlio_span_of(text));
+        emlio_write_call(&call, EMLIO_OP_ADMIN, emlio_span_of(text));
     emlio_error failure;
     for (size_t m = 0; m < c->count && rc == EMLIO_OK; m++) {
         dialogues[m] = cli_dialogue(c->target, m);
@@ -131,8 +131,8 @@ static emlio_status follow(campaign *c, emlio_error *err)
     }
 }
 
-emlio_status cli_cache_order(const cli_cached *target, const char *kind, int64_t value, bool wait,
-                             emlio_error *err)
+emlio_status cli_cache_admin(const cli_cache_target *target, const char *kind, int64_t value,
+                             bool wait, emlio_error *err)
 {
     campaign c = {target, .count = emlio_roster_members(target->roster).count};
     c.shortfall = strcmp(kind, "load") == 0 ? "unplaced" : "unkept";

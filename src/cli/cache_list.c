@@ -8,7 +8,7 @@
 #include "cli/output.h"
 
 typedef struct census {
-    emlio_rules rules;
+    emlio_policy_set rules;
     uint64_t digest, bytes, cached;
     emlio_bytes held; /* a flag for each extent of the first daemon's listing */
     size_t answered;
@@ -28,7 +28,7 @@ static void count_holdings(census *c, emlio_span answer, uint64_t *in_place)
         c->bytes += first ? size : 0;
         if (first)
             emlio_bytes_add(&c->held, "", 1);
-        if (place != EMLIO_HOLDING_NONE && digest == c->digest && i < c->held.size &&
+        if (place != EMLIO_BLOCK_ABSENT && digest == c->digest && i < c->held.size &&
             !c->held.data[i]) {
             c->held.data[i] = 1;
             c->cached += size;
@@ -36,8 +36,8 @@ static void count_holdings(census *c, emlio_span answer, uint64_t *in_place)
     }
 }
 
-static emlio_status ask_daemon(const cli_cached *target, size_t member, census *c, json_t **row,
-                               emlio_error *err)
+static emlio_status ask_daemon(const cli_cache_target *target, size_t member, census *c,
+                               json_t **row, emlio_error *err)
 {
     char address[4 * EMLIO_ADDRESS_TEXT];
     emlio_text_printable(address, sizeof address,
@@ -51,12 +51,12 @@ static emlio_status ask_daemon(const cli_cached *target, size_t member, census *
         (rc = emlio_dialogue_call(&d, EMLIO_OP_HOLDINGS, emlio_span_of(target->part), &failure)) ==
             EMLIO_OK) {
         count_holdings(c, d.result, in_place);
-        emlio_rules_merge(&c->rules, json_object_get(status, "policies"), NULL);
+        emlio_policy_set_merge(&c->rules, json_object_get(status, "policies"), NULL);
         const json_t *work = json_object_get(status, "work");
         const json_t *from = json_object_get(status, "bytes_from");
         *row = json_pack("{ss sb sI sI sI sI s{sI sI sI}}", "address", address, "up", true, //
-                         "ram", (json_int_t)in_place[EMLIO_HOLDING_RAM],                    //
-                         "disk", (json_int_t)in_place[EMLIO_HOLDING_DISK],                  //
+                         "ram", (json_int_t)in_place[EMLIO_BLOCK_IN_RAM],                   //
+                         "disk", (json_int_t)in_place[EMLIO_BLOCK_ON_DISK],                 //
                          "capacity", cli_json_number(status, "capacity"),                   //
                          "loading", cli_json_number(work, "total") - cli_json_number(work, "done"),
                          "bytes_from", "cache", cli_json_number(from, "cache"), "peer",
@@ -70,12 +70,13 @@ static emlio_status ask_daemon(const cli_cached *target, size_t member, census *
 }
 
 /* A `load` or `free` is an event, and a rule for the whole that says nothing is the default. */
-static json_t *describe_rules(const emlio_rules *rules)
+static json_t *describe_rules(const emlio_policy_set *rules)
 {
     json_t *array = json_array();
-    for (const emlio_rule *rule = rules->items; rule < rules->items + rules->count; rule++) {
+    for (const emlio_policy_rule *rule = rules->items; rule < rules->items + rules->count; rule++) {
         bool usual = rule->value == (rule->kind == EMLIO_RULE_COPIES), excepts = false;
-        for (const emlio_rule *other = rules->items; other < rules->items + rules->count; other++)
+        for (const emlio_policy_rule *other = rules->items; other < rules->items + rules->count;
+             other++)
             excepts |= other->kind == rule->kind && other->value != rule->value &&
                        other->time < rule->time;
         if (rule->kind == EMLIO_RULE_LOAD || rule->kind == EMLIO_RULE_FREE || (usual && !excepts))
@@ -92,7 +93,7 @@ static json_t *describe_rules(const emlio_rules *rules)
     return array;
 }
 
-emlio_status cli_cache_survey(const cli_cached *target, json_t **survey, emlio_error *err)
+emlio_status cli_cache_list(const cli_cache_target *target, json_t **survey, emlio_error *err)
 {
     census c = {0};
     json_t *daemons = json_array();
@@ -114,7 +115,7 @@ emlio_status cli_cache_survey(const cli_cached *target, json_t **survey, emlio_e
         rc = emlio_fail_memory(err);
     json_decref(daemons);
     emlio_bytes_free(&c.held);
-    emlio_rules_free(&c.rules);
+    emlio_policy_set_free(&c.rules);
     return rc;
 }
 

@@ -77,20 +77,20 @@ static emlio_status check_one_root(const emlio_inventory *inventory, emlio_error
 static emlio_status show(const request *asked, const emlio_supply *supplies, emlio_names names,
                          emlio_error *err)
 {
-    emlio_nodes nodes;
-    emlio_reading *reading = NULL;
-    emlio_status rc = emlio_nodes_make(supplies, names, &nodes, err);
+    emlio_inode_table nodes;
+    emlio_file_reader *reading = NULL;
+    emlio_status rc = emlio_inode_table_make(supplies, names, &nodes, err);
     if (rc == EMLIO_OK && nodes.omitted > 0)
         emlio_watch_log(&cli_console, EMLIO_EVENT_WARNING,
                         "%" PRIu64 " entries are left out: they are no files or folders, or have "
                         "names that those cannot have",
                         nodes.omitted);
     if (rc == EMLIO_OK)
-        rc = emlio_reading_new(&nodes, asked->buffer, asked->timeout, &reading, err);
+        rc = emlio_file_reader_new(&nodes, asked->buffer, asked->timeout, &reading, err);
     if (rc == EMLIO_OK)
         rc = cli_fuse_serve(&nodes, reading, asked->point, asked->allow_other, err);
-    emlio_reading_free(reading);
-    emlio_nodes_free(&nodes);
+    emlio_file_reader_free(reading);
+    emlio_inode_table_free(&nodes);
     return rc;
 }
 

@@ -35,8 +35,8 @@ enum {
 };
 
 typedef struct mounted {
-    const emlio_nodes *nodes;
-    emlio_reading *reading;
+    const emlio_inode_table *nodes;
+    emlio_file_reader *reading;
     emlio_crew *crew;
     emlio_pool *pool;
     struct stat common;
@@ -93,7 +93,7 @@ static void on_lookup(fuse_req_t request, fuse_ino_t folder, const char *name)
 {
     const mounted *m = fuse_req_userdata(request);
     struct fuse_entry_param entry =
-        entry_of(m, emlio_nodes_find(m->nodes, number_of(folder), name));
+        entry_of(m, emlio_inode_table_find(m->nodes, number_of(folder), name));
     fuse_reply_entry(request, &entry);
 }
 
@@ -186,10 +186,10 @@ static void answer_read(emlio_task *task, unsigned worker)
     mounted *m = fuse_req_userdata(read->request);
     emlio_buffer *buffer = emlio_pool_take(m->pool, read->size);
     emlio_error failure;
-    emlio_status rc = buffer
-                          ? emlio_reading_read(m->reading, read->node, read->offset, read->size,
-                                               emlio_buffer_data(buffer), read->asked_at, &failure)
-                          : emlio_fail_memory(&failure);
+    emlio_status rc =
+        buffer ? emlio_file_reader_read(m->reading, read->node, read->offset, read->size,
+                                        emlio_buffer_data(buffer), read->asked_at, &failure)
+               : emlio_fail_memory(&failure);
     if (rc == EMLIO_OK) {
         fuse_reply_buf(read->request, (const char *)emlio_buffer_data(buffer), read->size);
     } else {
@@ -246,7 +246,7 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t off
 static void on_statfs(fuse_req_t request, fuse_ino_t inode)
 {
     (void)inode;
-    const emlio_nodes *nodes = ((const mounted *)fuse_req_userdata(request))->nodes;
+    const emlio_inode_table *nodes = ((const mounted *)fuse_req_userdata(request))->nodes;
     fuse_reply_statfs(request, &(struct statvfs){.f_bsize = GOOD_READ,
                                                  .f_frsize = BLOCK,
                                                  .f_blocks = emlio_div_up(nodes->bytes, BLOCK),
@@ -268,7 +268,7 @@ static const struct fuse_lowlevel_ops operations = {.init = on_init,
 static void on_signal(int number)
 {
     (void)number;
-    emlio_reading_stop(signalled->reading);
+    emlio_file_reader_stop(signalled->reading);
     fuse_session_exit(signalled->session);
 }
 
@@ -298,15 +298,15 @@ static emlio_status run_session(mounted *m, const char *point, emlio_error *err)
     clearerr(stdout);
     struct fuse_loop_config threads = {.max_idle_threads = IDLE_THREADS};
     int result = fuse_session_loop_mt(m->session, &threads);
-    emlio_reading_stop(m->reading);
+    emlio_file_reader_stop(m->reading);
     emlio_crew_free(m->crew);
     m->crew = NULL;
     fuse_session_unmount(m->session);
     return result >= 0 ? EMLIO_OK : emlio_fail_errno(err, EMLIO_ESOURCE, -result, "%s", point);
 }
 
-emlio_status cli_fuse_serve(const emlio_nodes *nodes, emlio_reading *reading, const char *point,
-                            bool allow_other, emlio_error *err)
+emlio_status cli_fuse_serve(const emlio_inode_table *nodes, emlio_file_reader *reading,
+                            const char *point, bool allow_other, emlio_error *err)
 {
     mounted m = {nodes, reading, .pool = emlio_pool_new(IDLE_BYTES),
                  .common = {.st_uid = getuid(), .st_gid = getgid(), .st_blksize = GOOD_READ}};

@@ -6,20 +6,21 @@
 #include "base/watch.h"
 #include "cluster/state.h"
 
-static emlio_status check_part(const emlio_share *share, const emlio_inventory *inventory,
-                               const emlio_rules *rules, const emlio_rule *rule, emlio_error *err)
+static emlio_status check_part(const emlio_cached_dataset *share, const emlio_inventory *inventory,
+                               const emlio_policy_set *rules, const emlio_policy_rule *rule,
+                               emlio_error *err)
 {
     bool any = !*rule->part;
     for (size_t i = 0; i < rules->count; i++)
         any |= strcmp(rules->items[i].part, rule->part) == 0;
     for (const emlio_file *f = inventory->files; f < inventory->files + inventory->count; f++) {
-        if (!emlio_part_covers(rule->part, f->name))
+        if (!emlio_rule_covers(rule->part, f->name))
             continue;
         any = true;
         if (rule->kind != EMLIO_RULE_FREE)
             break;
         if (f->stat.kind == EMLIO_ENTRY_FILE &&
-            emlio_rules_for(rules, f->name).values[EMLIO_RULE_PIN])
+            emlio_policy_set_lookup(rules, f->name).values[EMLIO_RULE_PIN])
             return emlio_fail(err, EMLIO_ESTATE, "%s/%s is pinned: unpin it first", share->name,
                               f->name);
     }
@@ -30,22 +31,23 @@ static emlio_status check_part(const emlio_share *share, const emlio_inventory *
 }
 
 /* Adds the rule to `rules`. */
-static emlio_status check_room(emlio_share *share, const emlio_inventory *inventory,
-                               emlio_rules *rules, const emlio_rule *rule, emlio_error *err)
+static emlio_status check_room(emlio_cached_dataset *share, const emlio_inventory *inventory,
+                               emlio_policy_set *rules, const emlio_policy_rule *rule,
+                               emlio_error *err)
 {
-    emlio_roster *roster = emlio_share_roster(share);
+    emlio_roster *roster = emlio_cached_dataset_peers(share);
     size_t daemons = EMLIO_MAX(emlio_roster_members(roster).count, 1);
-    uint64_t before = emlio_porter_cost(inventory, roster, rules);
-    emlio_status rc = emlio_rules_add(rules, rule, err);
-    uint64_t after = emlio_porter_cost(inventory, roster, rules);
+    uint64_t before = emlio_preloader_pinned_cost(inventory, roster, rules);
+    emlio_status rc = emlio_policy_set_add(rules, rule, err);
+    uint64_t after = emlio_preloader_pinned_cost(inventory, roster, rules);
     emlio_roster_release(roster);
     if (rc != EMLIO_OK)
         return rc;
     if (rule->kind == EMLIO_RULE_COPIES && (uint64_t)rule->value > daemons)
         return emlio_fail(err, EMLIO_ESTATE, "%" PRId64 " copies need as many daemons, not %zu",
                           rule->value, daemons);
-    uint64_t needed = emlio_ward_promise(share->ward, after, true);
-    uint64_t capacity = emlio_hoard_capacity(share->commons->hoard);
+    uint64_t needed = emlio_block_cache_reserve(share->ward, after, true);
+    uint64_t capacity = emlio_block_cache_capacity(share->commons->hoard);
     if (after > before && needed > capacity)
         return emlio_fail(err, EMLIO_ESTATE,
                           "it does not fit: with what is pinned or replicated already, this daemon "
@@ -54,26 +56,26 @@ static emlio_status check_room(emlio_share *share, const emlio_inventory *invent
     return EMLIO_OK;
 }
 
-static emlio_status try_rule(emlio_share *share, emlio_rule rule, const emlio_watch *watch,
-                             int64_t *date, emlio_error *err)
+static emlio_status try_rule(emlio_cached_dataset *share, emlio_policy_rule rule,
+                             const emlio_watch *watch, int64_t *date, emlio_error *err)
 {
     emlio_inventory *inventory = NULL;
-    emlio_rules rules;
+    emlio_policy_set rules;
     emlio_status rc = emlio_policies_copy(share, &rules, &(int64_t){0}, err);
-    *date = rule.time = EMLIO_MAX(*date, emlio_rules_latest(&rules) + 1);
+    *date = rule.time = EMLIO_MAX(*date, emlio_policy_set_latest(&rules) + 1);
     if (rc == EMLIO_OK)
-        rc = emlio_share_inventory(share, watch, &inventory, err);
+        rc = emlio_cached_dataset_listing(share, watch, &inventory, err);
     if (rc == EMLIO_OK)
         rc = check_part(share, inventory, &rules, &rule, err);
     if (rc == EMLIO_OK)
         rc = check_room(share, inventory, &rules, &rule, err);
     emlio_inventory_release(inventory);
-    emlio_rules_free(&rules);
+    emlio_policy_set_free(&rules);
     return rc;
 }
 
-static emlio_status adopt(emlio_share *share, const json_t *order, const emlio_rule *rule,
-                          emlio_error *err)
+static emlio_status adopt(emlio_cached_dataset *share, const json_t *order,
+                          const emlio_policy_rule *rule, emlio_error *err)
 {
     json_t *rules = json_pack("[O]", order);
     emlio_status rc =
@@ -85,20 +87,20 @@ static emlio_status adopt(emlio_share *share, const json_t *order, const emlio_r
     return rc;
 }
 
-emlio_status emlio_share_obey(emlio_share *share, const json_t *order, const emlio_watch *watch,
-                              json_t **result, emlio_error *err)
+emlio_status emlio_admin_run(emlio_cached_dataset *share, const json_t *order,
+                             const emlio_watch *watch, json_t **result, emlio_error *err)
 {
     bool trial = json_is_true(json_object_get(order, "trial"));
     int64_t date = emlio_wall_microseconds();
-    emlio_rule rule;
+    emlio_policy_rule rule;
     emlio_status rc = EMLIO_OK;
     if (strcmp(emlio_text_at(order, "kind"), "sync") == 0) {
         pthread_mutex_lock(&share->lock);
         date = EMLIO_MAX(date, share->sync_date + 1);
         pthread_mutex_unlock(&share->lock);
         if (!trial)
-            rc = emlio_share_sync(share, json_integer_value(json_object_get(order, "time")), watch,
-                                  err);
+            rc = emlio_cached_dataset_sync(
+                share, json_integer_value(json_object_get(order, "time")), watch, err);
     } else if ((rc = emlio_rule_parse(order, &rule, err)) == EMLIO_OK) {
         rc = trial ? try_rule(share, rule, watch, &date, err) : adopt(share, order, &rule, err);
     }

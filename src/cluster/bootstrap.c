@@ -61,9 +61,9 @@ static emlio_status call_roll(gathering *g, emlio_roster *listed, const emlio_wa
     return EMLIO_OK;
 }
 
-emlio_status emlio_meet(const emlio_urls *urls, const char *token, const char *ca_file,
-                        emlio_watch log, const emlio_watch *watch, emlio_meeting *meeting,
-                        emlio_error *err)
+emlio_status emlio_bootstrap_connect(const emlio_urls *urls, const char *token, const char *ca_file,
+                                     emlio_watch log, const emlio_watch *watch,
+                                     emlio_bootstrap *meeting, emlio_error *err)
 {
     gathering g = {.spokesman = EMLIO_NOBODY, .failures = calloc(urls->count, sizeof *g.failures)};
     emlio_status rc =

@@ -5,17 +5,17 @@
 #include "rpc/peer_table.h"
 #include "source/url.h"
 
-typedef struct emlio_meeting {
+typedef struct emlio_bootstrap {
     emlio_roster *roster;
     /* The roster is the whole cluster, and this member has answered. Otherwise this is
      * EMLIO_NOBODY, and the roster is the URL's daemons, who have all answered. */
     size_t spokesman;
-} emlio_meeting;
+} emlio_bootstrap;
 
 /* `token` and `ca_file` may be NULL. The roster tells `log`, which is copied, of members that fail
  * later. */
-emlio_status emlio_meet(const emlio_urls *urls, const char *token, const char *ca_file,
-                        emlio_watch log, const emlio_watch *watch, emlio_meeting *meeting,
-                        emlio_error *err);
+emlio_status emlio_bootstrap_connect(const emlio_urls *urls, const char *token, const char *ca_file,
+                                     emlio_watch log, const emlio_watch *watch,
+                                     emlio_bootstrap *meeting, emlio_error *err);
 
 #endif

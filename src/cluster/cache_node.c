@@ -13,7 +13,7 @@
 #define USUAL_RAM EMLIO_GIB
 
 /* A daemon keeps the books of what it stores, so it cannot share the folder as ranks do. */
-static emlio_status lock_folder(emlio_commons *commons, const char *folder, emlio_error *err)
+static emlio_status lock_folder(emlio_cache_node *commons, const char *folder, emlio_error *err)
 {
     if (emlio_make_folders(folder))
         commons->folder_lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -26,7 +26,7 @@ static emlio_status lock_folder(emlio_commons *commons, const char *folder, emli
     return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot keep a cache in %s", folder);
 }
 
-static emlio_status check_outside_sources(const char *folder, const emlio_commons_setup *setup,
+static emlio_status check_outside_sources(const char *folder, const emlio_cache_node_setup *setup,
                                           emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
@@ -43,7 +43,7 @@ static emlio_status check_outside_sources(const char *folder, const emlio_common
     return rc;
 }
 
-static emlio_status choose_folders(emlio_commons *commons, const emlio_commons_setup *setup,
+static emlio_status choose_folders(emlio_cache_node *commons, const emlio_cache_node_setup *setup,
                                    emlio_error *err)
 {
     const emlio_cache_settings *cache = &setup->cache;
@@ -68,7 +68,7 @@ static emlio_status choose_folders(emlio_commons *commons, const emlio_commons_s
     return disk ? lock_folder(commons, commons->extent_folder, err) : EMLIO_OK;
 }
 
-static emlio_status open_cache(emlio_commons *commons, const emlio_commons_setup *setup,
+static emlio_status open_cache(emlio_cache_node *commons, const emlio_cache_node_setup *setup,
                                emlio_error *err)
 {
     const emlio_cache_settings *cache = &setup->cache;
@@ -81,21 +81,21 @@ static emlio_status open_cache(emlio_commons *commons, const emlio_commons_setup
     if (rc != EMLIO_OK)
         return rc;
     uint64_t usual_ram = commons->extent_folder ? 0 : USUAL_RAM;
-    commons->hoard = emlio_hoard_new(
-        &(emlio_hoard_setup){cache->ram == EMLIO_SIZE_UNSET ? usual_ram : cache->ram,
-                             cache->disk == EMLIO_SIZE_UNSET ? EMLIO_HALF_THE_DISK : cache->disk,
-                             commons->extent_folder, eviction, commons->log});
+    commons->hoard = emlio_block_cache_new(&(emlio_block_cache_setup){
+        cache->ram == EMLIO_SIZE_UNSET ? usual_ram : cache->ram,
+        cache->disk == EMLIO_SIZE_UNSET ? EMLIO_HALF_THE_DISK : cache->disk, commons->extent_folder,
+        eviction, commons->log});
     if (!commons->hoard || (cache->peers && !(commons->peers = strdup(cache->peers))))
         return emlio_fail_memory(err);
-    for (int duty = EMLIO_DUTY_OWNER; duty < EMLIO_DUTIES && rc == EMLIO_OK; duty++)
-        rc = emlio_crew_new_growing(duty == EMLIO_DUTY_OWNER ? "emlio-owner" : "emlio-quick",
-                                    emlio_storage_threads(), EMLIO_MOST_FETCHERS,
+    for (int duty = EMLIO_CALL_OWNER; duty < EMLIO_CALL_CLASSES && rc == EMLIO_OK; duty++)
+        rc = emlio_crew_new_growing(duty == EMLIO_CALL_OWNER ? "emlio-owner" : "emlio-quick",
+                                    emlio_storage_threads(), EMLIO_MAX_FETCH_THREADS,
                                     &commons->crews[duty], err);
     return rc;
 }
 
-emlio_status emlio_commons_new(const emlio_commons_setup *setup, emlio_commons **out,
-                               emlio_error *err)
+emlio_status emlio_cache_node_new(const emlio_cache_node_setup *setup, emlio_cache_node **out,
+                                  emlio_error *err)
 {
     const emlio_cache_settings *cache = &setup->cache;
     bool caches = cache->ram != EMLIO_SIZE_UNSET || cache->disk != EMLIO_SIZE_UNSET ||
@@ -105,66 +105,68 @@ emlio_status emlio_commons_new(const emlio_commons_setup *setup, emlio_commons *
                           "--eviction and --sync-interval need --cache-ram or --cache-dir");
     if (cache->peers && !setup->files)
         return emlio_fail(err, EMLIO_EINVAL, "--peers fetch files, so --no-files cannot be given");
-    emlio_commons *commons = malloc(sizeof *commons);
+    emlio_cache_node *commons = malloc(sizeof *commons);
     if (!commons)
         return emlio_fail_memory(err);
-    *commons = (emlio_commons){.crews = {setup->crew},
-                               .listener = setup->listener,
-                               .folder_lock = -1,
-                               .files = setup->files,
-                               .front = setup->front,
-                               .sync_interval = cache->sync_interval,
-                               .log = setup->log};
+    *commons = (emlio_cache_node){.crews = {setup->crew},
+                                  .listener = setup->listener,
+                                  .folder_lock = -1,
+                                  .files = setup->files,
+                                  .front = setup->front,
+                                  .sync_interval = cache->sync_interval,
+                                  .log = setup->log};
     emlio_list_init(&commons->shares);
     emlio_status rc = caches ? open_cache(commons, setup, err) : EMLIO_OK;
     if (rc != EMLIO_OK) {
-        emlio_commons_free(commons);
+        emlio_cache_node_free(commons);
         return rc;
     }
     *out = commons;
     return EMLIO_OK;
 }
 
-emlio_status emlio_commons_add(emlio_commons *commons, const emlio_export *export,
-                               emlio_credentials *credentials, emlio_share **share,
-                               emlio_error *err)
+emlio_status emlio_cache_node_add(emlio_cache_node *commons, const emlio_export *export,
+                                  emlio_credentials *credentials, emlio_cached_dataset **share,
+                                  emlio_error *err)
 {
-    emlio_status rc = emlio_share_new(commons, export, credentials, share, err);
+    emlio_status rc = emlio_cached_dataset_new(commons, export, credentials, share, err);
     if (rc == EMLIO_OK)
         emlio_list_append(&commons->shares, &(*share)->link);
     return rc;
 }
 
-emlio_status emlio_commons_start(emlio_commons *commons, emlio_error *err)
+emlio_status emlio_cache_node_start(emlio_cache_node *commons, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     EMLIO_LIST_EACH (link, &commons->shares) {
-        emlio_share *share = EMLIO_CONTAINER(link, emlio_share, link);
+        emlio_cached_dataset *share = EMLIO_CONTAINER(link, emlio_cached_dataset, link);
         if (!commons->hoard || rc != EMLIO_OK)
             break;
-        rc = emlio_thread_start(&share->steward, "emlio-steward", emlio_steward_run, share, err);
+        rc =
+            emlio_thread_start(&share->steward, "emlio-steward", emlio_maintenance_run, share, err);
         if ((share->has_steward = rc == EMLIO_OK))
-            rc = emlio_thread_start(&share->porter, "emlio-porter", emlio_porter_run, share, err);
+            rc =
+                emlio_thread_start(&share->porter, "emlio-porter", emlio_preloader_run, share, err);
         share->has_porter = rc == EMLIO_OK;
     }
     return rc;
 }
 
-json_t *emlio_commons_room_json(const emlio_commons *commons)
+json_t *emlio_cache_node_usage_json(const emlio_cache_node *commons)
 {
-    emlio_hoard *hoard = commons->hoard;
-    return hoard ? json_pack("{sI sI}", "capacity", (json_int_t)emlio_hoard_capacity(hoard), "used",
-                             (json_int_t)emlio_hoard_used(hoard))
+    emlio_block_cache *hoard = commons->hoard;
+    return hoard ? json_pack("{sI sI}", "capacity", (json_int_t)emlio_block_cache_capacity(hoard),
+                             "used", (json_int_t)emlio_block_cache_used(hoard))
                  : json_null();
 }
 
-void emlio_commons_stop(emlio_commons *commons)
+void emlio_cache_node_stop(emlio_cache_node *commons)
 {
     if (!commons)
         return;
     atomic_store(&commons->stopping, true);
     EMLIO_LIST_EACH (link, &commons->shares) {
-        emlio_share *share = EMLIO_CONTAINER(link, emlio_share, link);
+        emlio_cached_dataset *share = EMLIO_CONTAINER(link, emlio_cached_dataset, link);
         pthread_mutex_lock(&share->lock);
         pthread_cond_broadcast(&share->changed);
         pthread_mutex_unlock(&share->lock);
@@ -175,15 +177,15 @@ void emlio_commons_stop(emlio_commons *commons)
     }
 }
 
-void emlio_commons_free(emlio_commons *commons)
+void emlio_cache_node_free(emlio_cache_node *commons)
 {
     if (!commons)
         return;
-    for (int duty = EMLIO_DUTY_OWNER; duty < EMLIO_DUTIES; duty++)
+    for (int duty = EMLIO_CALL_OWNER; duty < EMLIO_CALL_CLASSES; duty++)
         emlio_crew_free(commons->crews[duty]);
-    emlio_hoard_free(commons->hoard);
+    emlio_block_cache_free(commons->hoard);
     for (emlio_link *link; (link = emlio_list_pop(&commons->shares));)
-        emlio_share_free(EMLIO_CONTAINER(link, emlio_share, link));
+        emlio_cached_dataset_free(EMLIO_CONTAINER(link, emlio_cached_dataset, link));
     if (commons->folder_lock >= 0)
         close(commons->folder_lock);
     free(commons->peers);

@@ -8,46 +8,47 @@
 #include "cluster/membership.h"
 #include "cluster/state.h"
 
-emlio_key emlio_share_key(const emlio_share *share, const emlio_file *file, uint64_t extent)
+emlio_cache_key emlio_cached_dataset_key(const emlio_cached_dataset *share, const emlio_file *file,
+                                         uint64_t extent)
 {
     uint64_t seed = emlio_hash_number(share->family, file->stat.stamp);
     size_t length = strlen(file->path);
-    return (emlio_key){emlio_hash_bytes(seed, file->path, length),
-                       emlio_hash_bytes(~seed, file->path, length) << 32 | extent};
+    return (emlio_cache_key){emlio_hash_bytes(seed, file->path, length),
+                             emlio_hash_bytes(~seed, file->path, length) << 32 | extent};
 }
 
-static emlio_terms judge(void *context, emlio_key key)
+static emlio_retention judge(void *context, emlio_cache_key key)
 {
-    emlio_share *share = context;
+    emlio_cached_dataset *share = context;
     pthread_mutex_lock(&share->lock);
     const emlio_file *file = emlio_table_get(&share->files, key.space).pointer;
     /* Only rules for the whole dataset cover a file whose name is no longer known. */
-    emlio_ruling ruling = emlio_rules_for(&share->rules, file ? file->name : "");
-    emlio_terms terms = {.stale = !file,
-                         .freed_at = ruling.times[EMLIO_RULE_FREE],
-                         .ttl = ruling.values[EMLIO_RULE_TTL]};
+    emlio_file_policy ruling = emlio_policy_set_lookup(&share->rules, file ? file->name : "");
+    emlio_retention terms = {.stale = !file,
+                             .freed_at = ruling.times[EMLIO_RULE_FREE],
+                             .ttl = ruling.values[EMLIO_RULE_TTL]};
     terms.kept =
-        file && emlio_ruling_keeps(&ruling) &&
-        emlio_roster_rank(share->roster, emlio_extent_slot(file->name, (uint32_t)key.number)) <
-            emlio_ruling_copies(&ruling);
+        file && emlio_file_policy_pins(&ruling) &&
+        emlio_roster_rank(share->roster, emlio_block_slot(file->name, (uint32_t)key.number)) <
+            emlio_file_policy_copies(&ruling);
     pthread_mutex_unlock(&share->lock);
     return terms;
 }
 
-void emlio_share_reconsider(emlio_share *share)
+void emlio_cached_dataset_notify(emlio_cached_dataset *share)
 {
     pthread_mutex_lock(&share->lock);
     bool listed = share->inventory != NULL;
     pthread_mutex_unlock(&share->lock);
     if (listed && share->ward)
-        emlio_ward_review(share->ward, true);
+        emlio_block_cache_expire(share->ward, true);
     pthread_mutex_lock(&share->lock);
     share->generation++;
     pthread_cond_broadcast(&share->changed);
     pthread_mutex_unlock(&share->lock);
 }
 
-bool emlio_share_pause(emlio_share *share, uint64_t generation, int64_t deadline)
+bool emlio_cached_dataset_wait(emlio_cached_dataset *share, uint64_t generation, int64_t deadline)
 {
     pthread_mutex_lock(&share->lock);
     while (!atomic_load(&share->commons->stopping) && share->generation == generation &&
@@ -59,28 +60,30 @@ bool emlio_share_pause(emlio_share *share, uint64_t generation, int64_t deadline
 
 static bool until_stopped(void *context, const emlio_event *event)
 {
-    const emlio_share *share = context;
+    const emlio_cached_dataset *share = context;
     if (event->kind == EMLIO_EVENT_WARNING)
         emlio_watch_log(&share->commons->log, event->kind, "%s: %s", share->name, event->text);
     return !atomic_load(&share->commons->stopping);
 }
 
-emlio_watch emlio_share_watch(emlio_share *share)
+emlio_watch emlio_cached_dataset_watch(emlio_cached_dataset *share)
 {
     return (emlio_watch){until_stopped, share};
 }
 
-static bool index_files(const emlio_share *share, const emlio_inventory *inventory,
+static bool index_files(const emlio_cached_dataset *share, const emlio_inventory *inventory,
                         emlio_table *files)
 {
     for (emlio_file *file = inventory->files; file < inventory->files + inventory->count; file++)
-        if (emlio_extent_count(file) > 0 &&
-            !emlio_table_put(files, emlio_share_key(share, file, 0).space, emlio_cell_of(file)))
+        if (emlio_block_count(file) > 0 &&
+            !emlio_table_put(files, emlio_cached_dataset_key(share, file, 0).space,
+                             emlio_cell_of(file)))
             return false;
     return true;
 }
 
-static void announce(const emlio_share *share, const emlio_inventory *inventory, bool again)
+static void announce(const emlio_cached_dataset *share, const emlio_inventory *inventory,
+                     bool again)
 {
     uint64_t files = 0, bytes = 0;
     for (size_t i = 0; i < inventory->count; i++) {
@@ -94,7 +97,7 @@ static void announce(const emlio_share *share, const emlio_inventory *inventory,
                     again ? "the listing has changed: now " : "", bytes, files);
 }
 
-static void announce_withheld(const emlio_share *share, const emlio_inventory *inventory)
+static void announce_withheld(const emlio_cached_dataset *share, const emlio_inventory *inventory)
 {
     const emlio_file *first = NULL;
     size_t count = 0;
@@ -110,7 +113,7 @@ static void announce_withheld(const emlio_share *share, const emlio_inventory *i
 }
 
 /* Under `listing`. */
-static emlio_status list(emlio_share *share, int64_t date, const emlio_watch *watch,
+static emlio_status list(emlio_cached_dataset *share, int64_t date, const emlio_watch *watch,
                          emlio_error *err)
 {
     int64_t began = emlio_now(), now = emlio_wall_microseconds();
@@ -145,11 +148,11 @@ static emlio_status list(emlio_share *share, int64_t date, const emlio_watch *wa
     emlio_table_free(&files);
     emlio_inventory_release(news ? old : fresh);
     if (news)
-        emlio_share_reconsider(share);
+        emlio_cached_dataset_notify(share);
     return rc;
 }
 
-static emlio_status list_unless_since(emlio_share *share, int64_t since, int64_t date,
+static emlio_status list_unless_since(emlio_cached_dataset *share, int64_t since, int64_t date,
                                       const emlio_watch *watch, emlio_error *err)
 {
     while (pthread_mutex_trylock(&share->listing) != 0) {
@@ -162,14 +165,14 @@ static emlio_status list_unless_since(emlio_share *share, int64_t since, int64_t
     return rc;
 }
 
-emlio_status emlio_share_sync(emlio_share *share, int64_t date, const emlio_watch *watch,
-                              emlio_error *err)
+emlio_status emlio_cached_dataset_sync(emlio_cached_dataset *share, int64_t date,
+                                       const emlio_watch *watch, emlio_error *err)
 {
     return list_unless_since(share, emlio_now(), date, watch, err);
 }
 
-emlio_status emlio_share_inventory(emlio_share *share, const emlio_watch *watch,
-                                   emlio_inventory **inventory, emlio_error *err)
+emlio_status emlio_cached_dataset_listing(emlio_cached_dataset *share, const emlio_watch *watch,
+                                          emlio_inventory **inventory, emlio_error *err)
 {
     for (;;) {
         pthread_mutex_lock(&share->lock);
@@ -181,7 +184,7 @@ emlio_status emlio_share_inventory(emlio_share *share, const emlio_watch *watch,
     }
 }
 
-uint64_t emlio_share_digest(emlio_share *share)
+uint64_t emlio_cached_dataset_digest(emlio_cached_dataset *share)
 {
     pthread_mutex_lock(&share->lock);
     uint64_t digest = share->inventory ? share->inventory->digest : 0;
@@ -189,7 +192,7 @@ uint64_t emlio_share_digest(emlio_share *share)
     return digest;
 }
 
-emlio_status emlio_share_readiness(emlio_share *share, emlio_error *err)
+emlio_status emlio_cached_dataset_readiness(emlio_cached_dataset *share, emlio_error *err)
 {
     pthread_mutex_lock(&share->lock);
     emlio_status rc = share->inventory                     ? EMLIO_OK
@@ -199,17 +202,17 @@ emlio_status emlio_share_readiness(emlio_share *share, emlio_error *err)
     return rc;
 }
 
-void emlio_share_offer_all_files(emlio_share *share)
+void emlio_cached_dataset_offer_all_files(emlio_cached_dataset *share)
 {
     share->all_files = true;
 }
 
-bool emlio_share_caches(const emlio_share *share)
+bool emlio_cached_dataset_caches(const emlio_cached_dataset *share)
 {
     return share->ward != NULL;
 }
 
-emlio_roster *emlio_share_roster(emlio_share *share)
+emlio_roster *emlio_cached_dataset_peers(emlio_cached_dataset *share)
 {
     pthread_mutex_lock(&share->lock);
     emlio_roster *roster = emlio_roster_retain(share->roster);
@@ -225,7 +228,8 @@ static bool same_names(emlio_names a, emlio_names b)
     return a.count == b.count;
 }
 
-static emlio_status enrol(emlio_share *share, emlio_names members, size_t self, emlio_error *err)
+static emlio_status enrol(emlio_cached_dataset *share, emlio_names members, size_t self,
+                          emlio_error *err)
 {
     emlio_roster *old = share->roster, *fresh;
     if (old && same_names(emlio_roster_members(old), members) && emlio_roster_self(old) == self)
@@ -245,16 +249,17 @@ static emlio_status enrol(emlio_share *share, emlio_names members, size_t self, 
     share->roster = fresh;
     pthread_mutex_unlock(&share->lock);
     emlio_roster_release(old);
-    emlio_share_reconsider(share);
+    emlio_cached_dataset_notify(share);
     return EMLIO_OK;
 }
 
-emlio_status emlio_share_muster(emlio_share *share, emlio_error *err)
+emlio_status emlio_cached_dataset_refresh_members(emlio_cached_dataset *share, emlio_error *err)
 {
-    const emlio_commons *commons = share->commons;
+    const emlio_cache_node *commons = share->commons;
     emlio_strings members = {0};
     size_t self;
-    emlio_status rc = emlio_members_find(commons->peers, commons->listener, &members, &self, err);
+    emlio_status rc =
+        emlio_membership_find(commons->peers, commons->listener, &members, &self, err);
     if (rc == EMLIO_OK)
         rc = enrol(share, emlio_strings_view(&members), self, err);
     emlio_strings_free(&members);
@@ -262,26 +267,27 @@ emlio_status emlio_share_muster(emlio_share *share, emlio_error *err)
 }
 
 /* A name may come to exist only once its daemons are running. */
-static emlio_status muster_first(emlio_share *share, emlio_error *err)
+static emlio_status muster_first(emlio_cached_dataset *share, emlio_error *err)
 {
     emlio_error failure;
-    emlio_status rc = emlio_share_muster(share, &failure);
+    emlio_status rc = emlio_cached_dataset_refresh_members(share, &failure);
     if (rc == EMLIO_ESOURCE)
         emlio_watch_log(&share->commons->log, EMLIO_EVENT_WARNING, "%s: %s; alone until it can",
                         share->name, failure.message);
     return rc == EMLIO_OK || rc == EMLIO_ESOURCE ? EMLIO_OK : emlio_fail_as(err, &failure);
 }
 
-emlio_status emlio_share_new(emlio_commons *commons, const emlio_export *export,
-                             emlio_credentials *credentials, emlio_share **out, emlio_error *err)
+emlio_status emlio_cached_dataset_new(emlio_cache_node *commons, const emlio_export *export,
+                                      emlio_credentials *credentials, emlio_cached_dataset **out,
+                                      emlio_error *err)
 {
-    emlio_share *share = calloc(1, sizeof *share);
+    emlio_cached_dataset *share = calloc(1, sizeof *share);
     if (!share)
         return emlio_fail_memory(err);
     share->commons = commons;
     share->name = strdup(export->name);
     share->credentials = emlio_credentials_retain(credentials);
-    share->family = emlio_hash_bytes(EMLIO_EXTENT, export->name, strlen(export->name));
+    share->family = emlio_hash_bytes(EMLIO_BLOCK_SIZE, export->name, strlen(export->name));
     pthread_mutex_init(&share->listing, NULL);
     pthread_mutex_init(&share->ruling, NULL);
     pthread_mutex_init(&share->lock, NULL);
@@ -295,18 +301,19 @@ emlio_status emlio_share_new(emlio_commons *commons, const emlio_export *export,
     if (rc == EMLIO_OK && commons->hoard)
         rc = emlio_policies_load(share, err);
     if (rc == EMLIO_OK && commons->hoard)
-        rc = emlio_ward_new(commons->hoard, share->family, judge, share, &share->ward, err);
+        rc = emlio_block_cache_add_partition(commons->hoard, share->family, judge, share,
+                                             &share->ward, err);
     if (rc != EMLIO_OK) {
-        emlio_share_free(share);
+        emlio_cached_dataset_free(share);
         return rc;
     }
     *out = share;
     return EMLIO_OK;
 }
 
-void emlio_share_free(emlio_share *share)
+void emlio_cached_dataset_free(emlio_cached_dataset *share)
 {
-    emlio_rules_free(&share->rules);
+    emlio_policy_set_free(&share->rules);
     emlio_roster_release(share->roster);
     emlio_table_free(&share->files);
     emlio_inventory_release(share->inventory);

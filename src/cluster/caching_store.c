@@ -10,7 +10,7 @@ typedef struct facade {
     emlio_store store;
     atomic_uint references;
     const emlio_store *inner;
-    emlio_share *share;
+    emlio_cached_dataset *share;
     emlio_inventory *inventory;
     atomic_bool indexed;
 } facade;
@@ -26,8 +26,8 @@ typedef struct handle {
 /* Slices that are read together, and the ranges that they are parts of. */
 typedef struct batch {
     const emlio_watch *watch;
-    emlio_slice slices[EMLIO_MOST_SLICES];
-    emlio_range *ranges[EMLIO_MOST_SLICES];
+    emlio_block_range slices[EMLIO_MAX_BLOCK_RANGES];
+    emlio_range *ranges[EMLIO_MAX_BLOCK_RANGES];
     size_t count;
 } batch;
 
@@ -92,12 +92,13 @@ static emlio_status flush(batch *b, emlio_error *err)
     size_t count = b->count;
     if (count == 0)
         return EMLIO_OK;
-    emlio_share *share = ((handle *)b->ranges[0]->object)->facade->share;
-    emlio_status rc = emlio_share_fetch(share, EMLIO_OP_FETCH, b->slices, count, b->watch, err);
+    emlio_cached_dataset *share = ((handle *)b->ranges[0]->object)->facade->share;
+    emlio_status rc =
+        emlio_cached_dataset_fetch(share, EMLIO_OP_FETCH, b->slices, count, b->watch, err);
     if (rc != EMLIO_OK)
         return rc;
     for (size_t i = 0; i < count; i++) {
-        bool sound = b->slices[i].state == EMLIO_SLICE_READ;
+        bool sound = b->slices[i].state == EMLIO_BLOCK_READ;
         b->ranges[i]->got += sound ? b->slices[i].size : 0;
         ((handle *)b->ranges[i]->object)->changed |= !sound;
     }
@@ -113,10 +114,10 @@ static emlio_status add_range(batch *b, emlio_range *range, emlio_error *err)
     for (size_t done = 0;
          done < range->size && range->offset + done < h->file->stat.size && rc == EMLIO_OK;) {
         b->ranges[b->count] = range;
-        b->slices[b->count] =
-            emlio_slice_of(h->file, range->offset + done, range->size - done, range->into + done);
+        b->slices[b->count] = emlio_block_range_at(h->file, range->offset + done,
+                                                   range->size - done, range->into + done);
         done += b->slices[b->count++].size;
-        if (b->count == EMLIO_MOST_SLICES)
+        if (b->count == EMLIO_MAX_BLOCK_RANGES)
             rc = flush(b, err);
     }
     return rc;
@@ -191,7 +192,7 @@ static void facade_release(const emlio_store *store)
 static emlio_status wrap(const emlio_front *front, const emlio_store **store, char **path,
                          emlio_error *err)
 {
-    const emlio_share_front *own = (const emlio_share_front *)front;
+    const emlio_cached_dataset_front *own = (const emlio_cached_dataset_front *)front;
     const emlio_front *inner = own->share->commons->front;
     emlio_status rc = inner ? inner->wrap(inner, store, path, err) : EMLIO_OK;
     if (rc != EMLIO_OK)
@@ -223,12 +224,13 @@ static emlio_status wrap(const emlio_front *front, const emlio_store **store, ch
     return EMLIO_OK;
 }
 
-emlio_share_front emlio_share_front_of(emlio_share *share, emlio_inventory *inventory)
+emlio_cached_dataset_front emlio_cached_dataset_front_of(emlio_cached_dataset *share,
+                                                         emlio_inventory *inventory)
 {
-    return (emlio_share_front){{wrap}, share, inventory};
+    return (emlio_cached_dataset_front){{wrap}, share, inventory};
 }
 
-void emlio_share_front_mark_indexed(const emlio_store *store)
+void emlio_cached_dataset_front_mark_indexed(const emlio_store *store)
 {
     if (store && store->read == facade_read)
         atomic_store(&((facade *)store)->indexed, true);

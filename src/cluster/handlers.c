@@ -9,8 +9,8 @@
 #include "dataset/file_visibility.h"
 
 typedef struct answering {
-    emlio_inquiry *inquiry;
-    emlio_share *share;
+    emlio_incoming_call *inquiry;
+    emlio_cached_dataset *share;
     emlio_span argument;
     emlio_bytes *out;
     emlio_watch watch;
@@ -19,18 +19,18 @@ typedef struct answering {
 static bool while_wanted(void *context, const emlio_event *event)
 {
     (void)event;
-    const emlio_inquiry *inquiry = context;
+    const emlio_incoming_call *inquiry = context;
     return !atomic_load(&inquiry->canceled);
 }
 
-static emlio_status check_files_offered(const emlio_share *share, emlio_error *err)
+static emlio_status check_files_offered(const emlio_cached_dataset *share, emlio_error *err)
 {
     return share->commons->files
                ? EMLIO_OK
                : emlio_fail(err, EMLIO_EAUTH, "the daemon serves only samples: it has --no-files");
 }
 
-static emlio_status check_caches(const emlio_share *share, emlio_error *err)
+static emlio_status check_caches(const emlio_cached_dataset *share, emlio_error *err)
 {
     return share->ward ? EMLIO_OK
                        : emlio_fail(err, EMLIO_ESTATE,
@@ -44,10 +44,10 @@ static emlio_status list(answering *a, emlio_error *err)
     emlio_inventory *inventory;
     emlio_status rc = check_files_offered(a->share, err);
     if (rc == EMLIO_OK)
-        rc = a->share->ward ? emlio_share_refresh(a->share, &a->watch, err)
-                            : emlio_share_sync(a->share, 0, &a->watch, err);
+        rc = a->share->ward ? emlio_cached_dataset_refresh(a->share, &a->watch, err)
+                            : emlio_cached_dataset_sync(a->share, 0, &a->watch, err);
     if (rc != EMLIO_OK ||
-        (rc = emlio_share_inventory(a->share, &a->watch, &inventory, err)) != EMLIO_OK)
+        (rc = emlio_cached_dataset_listing(a->share, &a->watch, &inventory, err)) != EMLIO_OK)
         return rc;
     emlio_inventory_write(inventory, a->out);
     emlio_inventory_release(inventory);
@@ -56,12 +56,12 @@ static emlio_status list(answering *a, emlio_error *err)
 
 /* A version that the listing lacks may still be cached. Its stand-in has no store, so a name from
  * a client is never opened. */
-static emlio_status find_slice(const emlio_share *share, const emlio_inventory *inventory,
-                               emlio_span *argument, emlio_file *stand_in, emlio_slice *slice,
+static emlio_status find_slice(const emlio_cached_dataset *share, const emlio_inventory *inventory,
+                               emlio_span *argument, emlio_file *stand_in, emlio_block_range *slice,
                                emlio_error *err)
 {
-    emlio_wish wish;
-    if (!emlio_take_wish(argument, &wish))
+    emlio_block_request wish;
+    if (!emlio_take_block_request(argument, &wish))
         return emlio_fail(err, EMLIO_ESOURCE, "the fetch is malformed");
     stand_in->path = emlio_text_format("%s%.*s", inventory->root, (int)wish.name.size,
                                        (const char *)wish.name.data);
@@ -78,12 +78,12 @@ static emlio_status find_slice(const emlio_share *share, const emlio_inventory *
     }
     bool listed = file && file->stat.kind == EMLIO_ENTRY_FILE && file->stat.stamp == wish.stamp &&
                   wish.offset + wish.size <= file->stat.size;
-    *slice = (emlio_slice){listed ? file : stand_in, wish.offset, .size = wish.size};
+    *slice = (emlio_block_range){listed ? file : stand_in, wish.offset, .size = wish.size};
     return EMLIO_OK;
 }
 
 /* They are read straight into the answer, whose gaps are closed afterwards. */
-static emlio_status send_slices(answering *a, emlio_op op, emlio_slice *slices, size_t count,
+static emlio_status send_slices(answering *a, emlio_op op, emlio_block_range *slices, size_t count,
                                 emlio_error *err)
 {
     size_t size = count;
@@ -95,11 +95,11 @@ static emlio_status send_slices(answering *a, emlio_op op, emlio_slice *slices, 
     uint8_t *next = states + count;
     for (size_t i = 0; i < count; next += slices[i++].size)
         slices[i].into = next;
-    emlio_status rc = emlio_share_fetch(a->share, op, slices, count, &a->watch, err);
+    emlio_status rc = emlio_cached_dataset_fetch(a->share, op, slices, count, &a->watch, err);
     next = states + count;
     for (size_t i = 0; i < count; i++) {
         states[i] = (uint8_t)slices[i].state;
-        if (slices[i].state != EMLIO_SLICE_READ)
+        if (slices[i].state != EMLIO_BLOCK_READ)
             continue;
         if (next != slices[i].into)
             memmove(next, slices[i].into, slices[i].size);
@@ -111,21 +111,21 @@ static emlio_status send_slices(answering *a, emlio_op op, emlio_slice *slices, 
 
 static emlio_status fetch(answering *a, emlio_op op, emlio_error *err)
 {
-    if (a->share->ward && emlio_share_readiness(a->share, NULL) != EMLIO_OK)
+    if (a->share->ward && emlio_cached_dataset_readiness(a->share, NULL) != EMLIO_OK)
         return emlio_fail(err, EMLIO_ESTATE, "the daemon has not yet listed its files");
     emlio_inventory *inventory = NULL;
-    emlio_file stand_ins[EMLIO_MOST_SLICES] = {0};
-    emlio_slice slices[EMLIO_MOST_SLICES];
+    emlio_file stand_ins[EMLIO_MAX_BLOCK_RANGES] = {0};
+    emlio_block_range slices[EMLIO_MAX_BLOCK_RANGES];
     size_t count = 0;
     emlio_status rc = check_files_offered(a->share, err);
     if (rc == EMLIO_OK)
-        rc = emlio_share_inventory(a->share, &a->watch, &inventory, err);
-    for (; rc == EMLIO_OK && a->argument.size > 0 && count < EMLIO_MOST_SLICES; count++)
+        rc = emlio_cached_dataset_listing(a->share, &a->watch, &inventory, err);
+    for (; rc == EMLIO_OK && a->argument.size > 0 && count < EMLIO_MAX_BLOCK_RANGES; count++)
         rc = find_slice(a->share, inventory, &a->argument, &stand_ins[count], &slices[count], err);
     if (rc == EMLIO_OK)
         rc = a->argument.size == 0 ? send_slices(a, op, slices, count, err)
                                    : emlio_fail(err, EMLIO_ESOURCE, "a fetch has at most %d slices",
-                                                EMLIO_MOST_SLICES);
+                                                EMLIO_MAX_BLOCK_RANGES);
     for (size_t i = 0; i < count; i++)
         free(stand_ins[i].path);
     emlio_inventory_release(inventory);
@@ -144,7 +144,7 @@ static emlio_status send_json(answering *a, json_t *value, emlio_error *err)
     return EMLIO_OK;
 }
 
-static json_t *describe_work(const emlio_porterage *work)
+static json_t *describe_work(const emlio_preload_progress *work)
 {
     return json_pack("{sI sI sI sI sI sI ss}", "unkept", (json_int_t)work->unkept, "settled",
                      (json_int_t)work->settled, "total", (json_int_t)work->total, "done",
@@ -153,7 +153,7 @@ static json_t *describe_work(const emlio_porterage *work)
                      work->trouble.status == EMLIO_OK ? "" : work->trouble.message);
 }
 
-json_t *emlio_share_traffic_json(emlio_share *share)
+json_t *emlio_cached_dataset_traffic_json(emlio_cached_dataset *share)
 {
     return json_pack("{sI sI sI}", "cache", (json_int_t)atomic_load(&share->from_cache), "peer",
                      (json_int_t)atomic_load(&share->from_peers), "origin",
@@ -162,8 +162,8 @@ json_t *emlio_share_traffic_json(emlio_share *share)
 
 static emlio_status status(answering *a, emlio_error *err)
 {
-    emlio_share *share = a->share;
-    emlio_hoard *hoard = share->commons->hoard;
+    emlio_cached_dataset *share = a->share;
+    emlio_block_cache *hoard = share->commons->hoard;
     json_t *members = json_array();
     char digest[17];
     pthread_mutex_lock(&share->lock);
@@ -173,15 +173,16 @@ static emlio_status status(answering *a, emlio_error *err)
            json_array_append_new(members, json_string(names.items[named])) == 0)
         named++;
     snprintf(digest, sizeof digest, "%016" PRIx64, share->inventory ? share->inventory->digest : 0);
-    json_t *value = json_pack("{so sI ss sI so sI so so}",                                       //
-                              "members", members,                                                //
-                              "member", self == EMLIO_NOBODY ? -1 : (json_int_t)self,            //
-                              "listing", digest,                                                 //
-                              "synced", (json_int_t)share->sync_date,                            //
-                              "policies", emlio_rules_json(&share->rules),                       //
-                              "capacity", (json_int_t)(hoard ? emlio_hoard_capacity(hoard) : 0), //
-                              "work", describe_work(&share->work),                               //
-                              "bytes_from", emlio_share_traffic_json(share));
+    json_t *value =
+        json_pack("{so sI ss sI so sI so so}",                                             //
+                  "members", members,                                                      //
+                  "member", self == EMLIO_NOBODY ? -1 : (json_int_t)self,                  //
+                  "listing", digest,                                                       //
+                  "synced", (json_int_t)share->sync_date,                                  //
+                  "policies", emlio_policy_set_json(&share->rules),                        //
+                  "capacity", (json_int_t)(hoard ? emlio_block_cache_capacity(hoard) : 0), //
+                  "work", describe_work(&share->work),                                     //
+                  "bytes_from", emlio_cached_dataset_traffic_json(share));
     pthread_mutex_unlock(&share->lock);
     emlio_status rc = send_json(a, value, err);
     return named == names.count ? rc : emlio_fail_memory(err);
@@ -193,19 +194,19 @@ static emlio_status holdings(answering *a, emlio_error *err)
     char *part = emlio_span_to_text(a->argument);
     emlio_status rc = part ? check_caches(a->share, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK &&
-        (rc = emlio_share_inventory(a->share, &a->watch, &inventory, err)) == EMLIO_OK) {
-        emlio_ward_audit(a->share->ward);
+        (rc = emlio_cached_dataset_listing(a->share, &a->watch, &inventory, err)) == EMLIO_OK) {
+        emlio_block_cache_check_disk(a->share->ward);
         emlio_bytes_add_varint(a->out, inventory->digest);
     }
     for (size_t i = 0; rc == EMLIO_OK && i < inventory->count; i++) {
         const emlio_file *file = &inventory->files[i];
         uint64_t count =
-            !file->withheld && emlio_part_covers(part, file->name) ? emlio_extent_count(file) : 0;
+            !file->withheld && emlio_rule_covers(part, file->name) ? emlio_block_count(file) : 0;
         for (uint64_t extent = 0; extent < count; extent++)
             emlio_bytes_add_varint(
-                a->out,
-                (uint64_t)emlio_extent_of(file, extent, NULL).size << 2 |
-                    emlio_ward_holding(a->share->ward, emlio_share_key(a->share, file, extent)));
+                a->out, (uint64_t)emlio_block_range_whole(file, extent, NULL).size << 2 |
+                            emlio_block_cache_tier(
+                                a->share->ward, emlio_cached_dataset_key(a->share, file, extent)));
     }
     emlio_inventory_release(inventory);
     free(part);
@@ -224,7 +225,7 @@ static emlio_status order(answering *a, emlio_error *err)
     json_t *result, *json;
     if ((rc = emlio_json_load(a->argument, &json, err)) != EMLIO_OK)
         return rc;
-    rc = emlio_share_obey(a->share, json, &a->watch, &result, err);
+    rc = emlio_admin_run(a->share, json, &a->watch, &result, err);
     json_decref(json);
     return rc == EMLIO_OK ? send_json(a, result, err) : rc;
 }
@@ -243,7 +244,7 @@ static emlio_status dispatch(answering *a, emlio_error *err)
         return status(a, err);
     case EMLIO_OP_HOLDINGS:
         return holdings(a, err);
-    case EMLIO_OP_ORDER:
+    case EMLIO_OP_ADMIN:
         return order(a, err);
     default:
         return emlio_fail(err, EMLIO_ESOURCE, "the daemon does not know call %u: upgrade it", op);
@@ -253,7 +254,7 @@ static emlio_status dispatch(answering *a, emlio_error *err)
 static void answer(emlio_task *task, unsigned worker)
 {
     (void)worker;
-    emlio_inquiry *inquiry = EMLIO_CONTAINER(task, emlio_inquiry, task);
+    emlio_incoming_call *inquiry = EMLIO_CONTAINER(task, emlio_incoming_call, task);
     answering a = {inquiry, inquiry->share, emlio_bytes_span(&inquiry->call), &inquiry->answer,
                    .watch = {while_wanted, inquiry}};
     emlio_error failure;
@@ -262,14 +263,14 @@ static void answer(emlio_task *task, unsigned worker)
     inquiry->done(inquiry);
 }
 
-void emlio_inquiry_submit(emlio_inquiry *inquiry)
+void emlio_incoming_call_submit(emlio_incoming_call *inquiry)
 {
     emlio_span call = emlio_bytes_span(&inquiry->call);
     unsigned op = inquiry->share->ward ? emlio_take_op(&call) : 0;
     /* An order must get through while every reader waits for an origin that is down. */
-    emlio_duty duty = op == EMLIO_OP_FETCH_OWN          ? EMLIO_DUTY_OWNER
-                      : op == 0 || op == EMLIO_OP_FETCH ? EMLIO_DUTY_CLIENTS
-                                                        : EMLIO_DUTY_QUICK;
+    emlio_call_class duty = op == EMLIO_OP_FETCH_OWN          ? EMLIO_CALL_OWNER
+                            : op == 0 || op == EMLIO_OP_FETCH ? EMLIO_CALL_CLIENT
+                                                              : EMLIO_CALL_QUICK;
     inquiry->task.run = answer;
     emlio_crew_submit(inquiry->share->commons->crews[duty], &inquiry->task);
 }

@@ -15,7 +15,7 @@
 #define OLDEST_LISTING (60 * EMLIO_SECOND) /* that a new job is shown */
 
 typedef struct steward {
-    emlio_share *share;
+    emlio_cached_dataset *share;
     emlio_watch watch;
     size_t turn;
     int64_t chores_at, muster_at, audit_at, may_list_at;
@@ -23,7 +23,7 @@ typedef struct steward {
     bool told_of_rules;
 } steward;
 
-bool emlio_share_is_stale(emlio_share *share)
+bool emlio_cached_dataset_is_stale(emlio_cached_dataset *share)
 {
     int64_t now = emlio_now();
     pthread_mutex_lock(&share->lock);
@@ -34,13 +34,14 @@ bool emlio_share_is_stale(emlio_share *share)
 }
 
 /* An origin that answers that the files are gone or forbidden is not down. */
-emlio_status emlio_share_refresh(emlio_share *share, const emlio_watch *watch, emlio_error *err)
+emlio_status emlio_cached_dataset_refresh(emlio_cached_dataset *share, const emlio_watch *watch,
+                                          emlio_error *err)
 {
-    if (!emlio_share_is_stale(share))
+    if (!emlio_cached_dataset_is_stale(share))
         return EMLIO_OK;
     emlio_outage outage;
     emlio_outage_begin(&outage, watch);
-    emlio_status rc = emlio_share_sync(share, 0, &outage.watch, err);
+    emlio_status rc = emlio_cached_dataset_sync(share, 0, &outage.watch, err);
     if (rc == EMLIO_OK || !emlio_outage_is_cause(&outage))
         return rc;
     pthread_mutex_lock(&share->lock);
@@ -64,10 +65,11 @@ static bool while_listing(void *context, const emlio_event *event)
 
 static void sync_or_warn(steward *s, int64_t date)
 {
-    emlio_share *share = s->share;
+    emlio_cached_dataset *share = s->share;
     emlio_error failure;
     if (emlio_now() < s->may_list_at ||
-        emlio_share_sync(share, date, &(emlio_watch){while_listing, s}, &failure) == EMLIO_OK)
+        emlio_cached_dataset_sync(share, date, &(emlio_watch){while_listing, s}, &failure) ==
+            EMLIO_OK)
         return;
     s->may_list_at = emlio_now() + RETRY_PERIOD;
     pthread_mutex_lock(&share->lock);
@@ -83,7 +85,7 @@ static void sync_or_warn(steward *s, int64_t date)
  * other listing for as long as the files keep changing. */
 static void compare_listings(steward *s, const json_t *status)
 {
-    emlio_share *share = s->share;
+    emlio_cached_dataset *share = s->share;
     const char *digest = json_string_value(json_object_get(status, "listing"));
     int64_t date = json_integer_value(json_object_get(status, "synced"));
     pthread_mutex_lock(&share->lock);
@@ -117,7 +119,7 @@ static void consult(steward *s, emlio_roster *roster, size_t member)
 
 static void gossip(steward *s, bool with_all)
 {
-    emlio_roster *roster = emlio_share_roster(s->share);
+    emlio_roster *roster = emlio_cached_dataset_peers(s->share);
     size_t count = emlio_roster_members(roster).count;
     for (size_t i = 0; i < (with_all ? count : EMLIO_MIN(count, 1)); i++) {
         s->turn += !with_all && s->turn % count == emlio_roster_self(roster);
@@ -128,30 +130,30 @@ static void gossip(steward *s, bool with_all)
 
 static void do_chores(steward *s, bool first)
 {
-    emlio_share *share = s->share;
-    const emlio_commons *commons = share->commons;
+    emlio_cached_dataset *share = s->share;
+    const emlio_cache_node *commons = share->commons;
     int64_t now = emlio_now();
-    for (int duty = 0; duty < EMLIO_DUTIES; duty++)
+    for (int duty = 0; duty < EMLIO_CALL_CLASSES; duty++)
         emlio_crew_relieve(commons->crews[duty]);
     /* While the name cannot be looked up, the members stay as they were. */
-    if (commons->peers && emlio_peers_are_looked_up(commons->peers) && now >= s->muster_at) {
+    if (commons->peers && emlio_membership_is_dynamic(commons->peers) && now >= s->muster_at) {
         s->muster_at = now + MUSTER_PERIOD;
-        emlio_share_muster(share, NULL);
+        emlio_cached_dataset_refresh_members(share, NULL);
     }
     gossip(s, first);
     if (now >= s->audit_at) {
         s->audit_at = now + AUDIT_PERIOD;
-        emlio_ward_audit(share->ward);
+        emlio_block_cache_check_disk(share->ward);
     }
-    emlio_ward_review(share->ward, false);
-    if (emlio_ward_has_lost_kept(share->ward))
-        emlio_share_reconsider(share);
+    emlio_block_cache_expire(share->ward, false);
+    if (emlio_block_cache_lost_pinned(share->ward))
+        emlio_cached_dataset_notify(share);
     s->chores_at = emlio_now() + TICK;
 }
 
 static void list_if_due(steward *s)
 {
-    emlio_share *share = s->share;
+    emlio_cached_dataset *share = s->share;
     int64_t interval = share->commons->sync_interval, date = s->catch_up_to;
     s->catch_up_to = 0;
     pthread_mutex_lock(&share->lock);
@@ -162,9 +164,10 @@ static void list_if_due(steward *s)
         sync_or_warn(s, due ? 0 : date);
 }
 
-void *emlio_steward_run(void *argument)
+void *emlio_maintenance_run(void *argument)
 {
-    steward s = {argument, .watch = emlio_share_watch(argument), .chores_at = emlio_now() + TICK};
+    steward s = {argument, .watch = emlio_cached_dataset_watch(argument),
+                 .chores_at = emlio_now() + TICK};
     for (bool first = true;; first = false) {
         list_if_due(&s);
         do_chores(&s, first);
@@ -172,7 +175,7 @@ void *emlio_steward_run(void *argument)
         pthread_mutex_lock(&s.share->lock);
         uint64_t generation = s.share->generation;
         pthread_mutex_unlock(&s.share->lock);
-        if (!emlio_share_pause(s.share, generation, emlio_now() + TICK))
+        if (!emlio_cached_dataset_wait(s.share, generation, emlio_now() + TICK))
             return NULL;
     }
 }

@@ -82,17 +82,17 @@ static emlio_status look_up(emlio_address address, int family, emlio_strings *me
     return rc;
 }
 
-bool emlio_peers_are_looked_up(const char *peers)
+bool emlio_membership_is_dynamic(const char *peers)
 {
     return !strchr(peers, ',');
 }
 
-emlio_status emlio_members_find(const char *peers, int listener, emlio_strings *members,
-                                size_t *self, emlio_error *err)
+emlio_status emlio_membership_find(const char *peers, int listener, emlio_strings *members,
+                                   size_t *self, emlio_error *err)
 {
     endpoint own = {0};
     getsockname(listener, &own.any, &(socklen_t){sizeof own});
-    bool named = emlio_peers_are_looked_up(peers);
+    bool named = emlio_membership_is_dynamic(peers);
     emlio_status rc = EMLIO_OK;
     for (const char *rest = peers; rest && rc == EMLIO_OK;
          rest = strchr(rest, ','), rest = rest ? rest + 1 : NULL) {

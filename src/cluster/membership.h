@@ -6,11 +6,11 @@
 #include "net/socket.h"
 
 /* Whether the answer below can change. */
-bool emlio_peers_are_looked_up(const char *peers);
+bool emlio_membership_is_dynamic(const char *peers);
 
 /* `peers` is as for --peers, and `listener` is this daemon's socket. The members are sorted, and
  * yours to free whatever happens. `*self` is SIZE_MAX if a look-up does not give this daemon. */
-emlio_status emlio_members_find(const char *peers, int listener, emlio_strings *members,
-                                size_t *self, emlio_error *err);
+emlio_status emlio_membership_find(const char *peers, int listener, emlio_strings *members,
+                                   size_t *self, emlio_error *err);
 
 #endif

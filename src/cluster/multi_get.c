@@ -1,8 +1,8 @@
 #include "cluster/multi_get.h"
 
-typedef struct emlio_relay_leg leg;
+typedef struct emlio_multi_get_leg leg;
 
-void emlio_relay_add(emlio_relay *relay, size_t member, emlio_slice *slice)
+void emlio_multi_get_add(emlio_multi_get *relay, size_t member, emlio_block_range *slice)
 {
     leg *l = relay->legs;
     while (l < relay->legs + relay->count && l->dialogue.member != member)
@@ -14,13 +14,13 @@ void emlio_relay_add(emlio_relay *relay, size_t member, emlio_slice *slice)
 }
 
 /* EMLIO_ESTATE is from a daemon that has yet to list its files. */
-static void note(emlio_relay *relay, const leg *l, const emlio_error *failure)
+static void note(emlio_multi_get *relay, const leg *l, const emlio_error *failure)
 {
     *(l->dialogue.lost || failure->status == EMLIO_ESTATE ? &relay->missed : &relay->failure) =
         *failure;
 }
 
-void emlio_relay_send(emlio_relay *relay)
+void emlio_multi_get_send(emlio_multi_get *relay)
 {
     emlio_bytes call = {0};
     for (leg *l = relay->legs; l < relay->legs + relay->count; l++) {
@@ -34,7 +34,7 @@ void emlio_relay_send(emlio_relay *relay)
     emlio_bytes_free(&call);
 }
 
-emlio_status emlio_relay_receive(emlio_relay *relay, emlio_error *err)
+emlio_status emlio_multi_get_receive(emlio_multi_get *relay, emlio_error *err)
 {
     for (leg *l = relay->legs; l < relay->legs + relay->count; l++) {
         emlio_error failure;
@@ -43,7 +43,7 @@ emlio_status emlio_relay_receive(emlio_relay *relay, emlio_error *err)
              emlio_read_fetched(l->dialogue.result, l->slices, l->count, &failure) != EMLIO_OK))
             note(relay, l, &failure);
         for (size_t i = 0; i < l->count; i++)
-            relay->bytes += l->slices[i]->state == EMLIO_SLICE_READ ? l->slices[i]->size : 0;
+            relay->bytes += l->slices[i]->state == EMLIO_BLOCK_READ ? l->slices[i]->size : 0;
         emlio_dialogue_end(&l->dialogue);
     }
     return relay->failure.status == EMLIO_OK ? EMLIO_OK : emlio_fail_as(err, &relay->failure);

@@ -5,7 +5,7 @@
 #include "rpc/peer_table.h"
 
 /* Set the first three members and leave the rest zero; then add, send and receive. */
-typedef struct emlio_relay {
+typedef struct emlio_multi_get {
     emlio_roster *roster;
     emlio_op op;
     const emlio_watch *watch;
@@ -14,20 +14,20 @@ typedef struct emlio_relay {
     emlio_error failure; /* likewise: a daemon's own, or a cancellation */
     uint64_t bytes;      /* that came */
 
-    struct emlio_relay_leg {
+    struct emlio_multi_get_leg {
         emlio_dialogue dialogue;
-        emlio_slice *slices[EMLIO_MOST_SLICES];
+        emlio_block_range *slices[EMLIO_MAX_BLOCK_RANGES];
         size_t count;
         bool sent;
-    } legs[EMLIO_MOST_SLICES];
+    } legs[EMLIO_MAX_BLOCK_RANGES];
     size_t count;
-} emlio_relay;
+} emlio_multi_get;
 
-/* At most EMLIO_MOST_SLICES times. */
-void emlio_relay_add(emlio_relay *relay, size_t member, emlio_slice *slice);
-void emlio_relay_send(emlio_relay *relay);
+/* At most EMLIO_MAX_BLOCK_RANGES times. */
+void emlio_multi_get_add(emlio_multi_get *relay, size_t member, emlio_block_range *slice);
+void emlio_multi_get_send(emlio_multi_get *relay);
 
 /* Slices that did not come stay wanted. Returns the status of `failure`. */
-emlio_status emlio_relay_receive(emlio_relay *relay, emlio_error *err);
+emlio_status emlio_multi_get_receive(emlio_multi_get *relay, emlio_error *err);
 
 #endif

@@ -5,14 +5,14 @@
 /* The slices that one kind of store can read together. */
 typedef struct round {
     const emlio_store *store;
-    emlio_slice *slices[EMLIO_MOST_SLICES];
-    emlio_range ranges[EMLIO_MOST_SLICES];
-    bool opened[EMLIO_MOST_SLICES];
+    emlio_block_range *slices[EMLIO_MAX_BLOCK_RANGES];
+    emlio_range ranges[EMLIO_MAX_BLOCK_RANGES];
+    bool opened[EMLIO_MAX_BLOCK_RANGES];
     size_t count;
 } round;
 
 /* Slices of one file share an object, so that a far store can merge them. */
-static emlio_status join(round *r, emlio_slice *slice, emlio_error *err)
+static emlio_status join(round *r, emlio_block_range *slice, emlio_error *err)
 {
     const emlio_file *file = slice->file;
     emlio_range range = {NULL, slice->offset, slice->size, slice->into, 0};
@@ -24,7 +24,7 @@ static emlio_status join(round *r, emlio_slice *slice, emlio_error *err)
                       : file->store ? file->store->open(file->store, file->path, &range.object, err)
                                     : EMLIO_EDATA;
     if (rc == EMLIO_EDATA)
-        slice->state = EMLIO_SLICE_CHANGED;
+        slice->state = EMLIO_BLOCK_CHANGED;
     if (rc != EMLIO_OK)
         return rc == EMLIO_EDATA ? EMLIO_OK : rc;
     r->store = file->store;
@@ -40,7 +40,7 @@ static emlio_status read_round(round *r, const emlio_watch *watch, emlio_error *
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "%s", r->slices[failed]->file->path);
     for (size_t i = 0; i < r->count && rc == EMLIO_OK; i++) {
-        emlio_slice *slice = r->slices[i];
+        emlio_block_range *slice = r->slices[i];
         emlio_stat now;
         emlio_error fault;
         emlio_status seen = r->store->restat(r->ranges[i].object, watch, &now, &fault);
@@ -51,19 +51,19 @@ static emlio_status read_round(round *r, const emlio_watch *watch, emlio_error *
         bool same = seen == EMLIO_OK && r->ranges[i].got == slice->size &&
                     now.kind == EMLIO_ENTRY_FILE && now.version == slice->file->stat.version &&
                     (r->store->far || now.stamp == slice->file->stat.stamp);
-        slice->state = same ? EMLIO_SLICE_READ : EMLIO_SLICE_CHANGED;
+        slice->state = same ? EMLIO_BLOCK_READ : EMLIO_BLOCK_CHANGED;
     }
     return rc;
 }
 
-emlio_status emlio_slices_read(emlio_slice *slices, size_t count, const emlio_watch *watch,
-                               emlio_error *err)
+emlio_status emlio_block_ranges_read(emlio_block_range *slices, size_t count,
+                                     const emlio_watch *watch, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     for (bool more = true; more && rc == EMLIO_OK;) {
         round r = {0};
-        for (emlio_slice *s = slices; s < slices + count && rc == EMLIO_OK; s++)
-            if (s->state == EMLIO_SLICE_WANTED &&
+        for (emlio_block_range *s = slices; s < slices + count && rc == EMLIO_OK; s++)
+            if (s->state == EMLIO_BLOCK_WANTED &&
                 (!r.store || !s->file->store || s->file->store->read == r.store->read))
                 rc = join(&r, s, err);
         more = r.store != NULL;

@@ -30,8 +30,8 @@ static void flush(runs *r)
 static void add(runs *r, const char *path, uint64_t offset, uint64_t length)
 {
     const char *root = r->inventory->root;
-    uint16_t slot = emlio_extent_slot(path + (emlio_text_starts(path, root) ? strlen(root) : 0),
-                                      offset / EMLIO_EXTENT);
+    uint16_t slot = emlio_block_slot(path + (emlio_text_starts(path, root) ? strlen(root) : 0),
+                                     offset / EMLIO_BLOCK_SIZE);
     if (slot != r->slot)
         flush(r);
     r->slot = slot;
@@ -44,7 +44,7 @@ static void add_tokens(runs *r, const emlio_part *part)
     uint64_t width = emlio_dtype_width(index->tokens.dtype);
     for (uint64_t token = 0; token < index->tokens.count;) {
         uint64_t offset = index->first_token + token * width;
-        uint64_t length = emlio_div_up(EMLIO_EXTENT - offset % EMLIO_EXTENT, width);
+        uint64_t length = emlio_div_up(EMLIO_BLOCK_SIZE - offset % EMLIO_BLOCK_SIZE, width);
         length = EMLIO_MIN(length, index->tokens.count - token);
         add(r, part->path, offset, length);
         token += length;

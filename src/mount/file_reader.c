@@ -10,7 +10,7 @@
 #include "cache/block_cache.h"
 #include "mount/readahead.h"
 
-#define BATCH_BYTES EMLIO_EXTENT
+#define BATCH_BYTES EMLIO_BLOCK_SIZE
 /* The kernel repeats a read that has failed, which must not take another timeout. */
 #define GRUDGE (500 * EMLIO_MS)
 enum {
@@ -24,22 +24,22 @@ typedef struct grudge {
     int64_t until;
 } grudge;
 
-struct emlio_reading {
-    const emlio_nodes *nodes;
+struct emlio_file_reader {
+    const emlio_inode_table *nodes;
     int64_t timeout;
-    emlio_hoard *hoard;
-    emlio_ward *buffer;
+    emlio_block_cache *hoard;
+    emlio_cache_partition *buffer;
     emlio_crew *crew;
     atomic_bool stopping;
 
     pthread_mutex_t lock;
-    emlio_foresight foresight;
+    emlio_readahead foresight;
     grudge grudges[GRUDGES];
 };
 
 /* A watch that ends at a deadline, and remembers the last warning as the likely cause. */
 typedef struct timer {
-    emlio_reading *reading;
+    emlio_file_reader *reading;
     int64_t deadline;
     emlio_error cause;
 } timer;
@@ -49,8 +49,8 @@ typedef struct batch {
     emlio_task task;
     timer timer;
     const emlio_supply *supply;
-    emlio_slice slices[EMLIO_MOST_SLICES];
-    emlio_key keys[EMLIO_MOST_SLICES];
+    emlio_block_range slices[EMLIO_MAX_BLOCK_RANGES];
+    emlio_cache_key keys[EMLIO_MAX_BLOCK_RANGES];
     size_t count, bytes;
 } batch;
 
@@ -62,8 +62,8 @@ static bool in_time(void *context, const emlio_event *event)
     return emlio_now() < t->deadline && !atomic_load(&t->reading->stopping);
 }
 
-static emlio_status fetch(const emlio_supply *supply, emlio_slice *slices, size_t count, timer *t,
-                          emlio_error *err)
+static emlio_status fetch(const emlio_supply *supply, emlio_block_range *slices, size_t count,
+                          timer *t, emlio_error *err)
 {
     emlio_watch watch = {in_time, t};
     emlio_status rc = emlio_watch_waiting(&watch, err);
@@ -71,17 +71,17 @@ static emlio_status fetch(const emlio_supply *supply, emlio_slice *slices, size_
 }
 
 /* Fetches the extents, ends their claims, and copies `asked`, if any, out of the first. */
-static emlio_status bring(batch *b, timer *t, emlio_slice *asked, emlio_error *err)
+static emlio_status bring(batch *b, timer *t, emlio_block_range *asked, emlio_error *err)
 {
     uint8_t *data = malloc(b->bytes), *next = data;
     for (size_t i = 0; data && i < b->count; next += b->slices[i++].size)
         b->slices[i].into = next;
     emlio_status rc = data ? fetch(b->supply, b->slices, b->count, t, err) : emlio_fail_memory(err);
     for (size_t i = 0; i < b->count; i++)
-        emlio_ward_fill(t->reading->buffer, b->keys[i],
-                        b->slices[i].state == EMLIO_SLICE_READ ? b->slices[i].into : NULL);
-    if (data && asked && (asked->state = b->slices->state) == EMLIO_SLICE_READ)
-        memcpy(asked->into, data + asked->offset % EMLIO_EXTENT, asked->size);
+        emlio_block_cache_fill(t->reading->buffer, b->keys[i],
+                               b->slices[i].state == EMLIO_BLOCK_READ ? b->slices[i].into : NULL);
+    if (data && asked && (asked->state = b->slices->state) == EMLIO_BLOCK_READ)
+        memcpy(asked->into, data + asked->offset % EMLIO_BLOCK_SIZE, asked->size);
     free(data);
     return rc;
 }
@@ -94,12 +94,12 @@ static void fetch_ahead(emlio_task *task, unsigned worker)
     free(b);
 }
 
-static emlio_claim claim(emlio_reading *r, batch *b, uint32_t number, uint64_t extent)
+static emlio_claim claim(emlio_file_reader *r, batch *b, uint32_t number, uint64_t extent)
 {
     const emlio_inode *node = &r->nodes->items[number];
-    emlio_slice slice = emlio_extent_of(node->file, extent, NULL);
-    emlio_key key = {number, extent};
-    emlio_claim result = emlio_ward_claim(r->buffer, key, slice.size, slice.size, 0);
+    emlio_block_range slice = emlio_block_range_whole(node->file, extent, NULL);
+    emlio_cache_key key = {number, extent};
+    emlio_claim result = emlio_block_cache_claim(r->buffer, key, slice.size, slice.size, 0);
     if (result == EMLIO_CLAIM_GRANTED) {
         b->supply = node->supply;
         b->bytes += slice.size;
@@ -109,7 +109,7 @@ static emlio_claim claim(emlio_reading *r, batch *b, uint32_t number, uint64_t e
     return result;
 }
 
-static void dispatch(emlio_reading *r, batch **b)
+static void dispatch(emlio_file_reader *r, batch **b)
 {
     if (*b && (*b)->count > 0) {
         (*b)->task.run = fetch_ahead;
@@ -122,18 +122,18 @@ static void dispatch(emlio_reading *r, batch **b)
     *b = NULL;
 }
 
-static void ask_ahead(emlio_reading *r, batch **b, uint32_t number, uint64_t extent)
+static void ask_ahead(emlio_file_reader *r, batch **b, uint32_t number, uint64_t extent)
 {
     const emlio_inode *node = &r->nodes->items[number];
-    if (node->folder || extent >= emlio_extent_count(node->file) ||
+    if (node->folder || extent >= emlio_block_count(node->file) ||
         (!*b && !(*b = calloc(1, sizeof **b))))
         return;
     claim(r, *b, number, extent);
-    if ((*b)->count == EMLIO_MOST_SLICES || (*b)->bytes >= BATCH_BYTES)
+    if ((*b)->count == EMLIO_MAX_BLOCK_RANGES || (*b)->bytes >= BATCH_BYTES)
         dispatch(r, b);
 }
 
-static void follow_guess(emlio_reading *r, uint32_t number, const emlio_guess *guess)
+static void follow_guess(emlio_file_reader *r, uint32_t number, const emlio_readahead_range *guess)
 {
     batch *b = NULL;
     for (uint64_t extent = guess->first_extent; extent < guess->end_extent; extent++)
@@ -144,31 +144,31 @@ static void follow_guess(emlio_reading *r, uint32_t number, const emlio_guess *g
     dispatch(r, &b);
 }
 
-static emlio_status read_slice(emlio_reading *r, uint32_t number, emlio_slice *slice, bool in_order,
-                               timer *t, emlio_error *err)
+static emlio_status read_slice(emlio_file_reader *r, uint32_t number, emlio_block_range *slice,
+                               bool in_order, timer *t, emlio_error *err)
 {
-    emlio_key key = {number, slice->offset / EMLIO_EXTENT};
-    uint32_t within = slice->offset % EMLIO_EXTENT;
-    bool partial = slice->size < emlio_extent_of(slice->file, key.number, NULL).size;
+    emlio_cache_key key = {number, slice->offset / EMLIO_BLOCK_SIZE};
+    uint32_t within = slice->offset % EMLIO_BLOCK_SIZE;
+    bool partial = slice->size < emlio_block_range_whole(slice->file, key.number, NULL).size;
     batch b;
     b.count = b.bytes = 0;
     if (in_order && partial && claim(r, &b, number, key.number) == EMLIO_CLAIM_GRANTED)
         return bring(&b, t, slice, err);
-    emlio_status rc = emlio_ward_await(r->buffer, key, &(emlio_watch){in_time, t}, err);
-    if (rc != EMLIO_OK || !emlio_ward_read(r->buffer, key, within, slice->size, slice->into))
+    emlio_status rc = emlio_block_cache_await(r->buffer, key, &(emlio_watch){in_time, t}, err);
+    if (rc != EMLIO_OK || !emlio_block_cache_read(r->buffer, key, within, slice->size, slice->into))
         return rc == EMLIO_OK ? fetch(r->nodes->items[number].supply, slice, 1, t, err) : rc;
-    slice->state = EMLIO_SLICE_READ;
+    slice->state = EMLIO_BLOCK_READ;
     return EMLIO_OK;
 }
 
-emlio_status emlio_reading_read(emlio_reading *r, uint32_t number, uint64_t offset, size_t size,
-                                uint8_t *into, int64_t asked_at, emlio_error *err)
+emlio_status emlio_file_reader_read(emlio_file_reader *r, uint32_t number, uint64_t offset,
+                                    size_t size, uint8_t *into, int64_t asked_at, emlio_error *err)
 {
     grudge *g = &r->grudges[number % GRUDGES];
     pthread_mutex_lock(&r->lock);
     bool failed = g->node == number && asked_at < g->until;
-    emlio_guess guess =
-        failed ? (emlio_guess){0} : emlio_foresight_note(&r->foresight, number, offset);
+    emlio_readahead_range guess =
+        failed ? (emlio_readahead_range){0} : emlio_readahead_note(&r->foresight, number, offset);
     pthread_mutex_unlock(&r->lock);
     follow_guess(r, number, &guess);
 
@@ -179,9 +179,10 @@ emlio_status emlio_reading_read(emlio_reading *r, uint32_t number, uint64_t offs
     const emlio_file *file = r->nodes->items[number].file;
     emlio_status rc = EMLIO_OK;
     for (size_t done = 0; done < size && rc == EMLIO_OK;) {
-        emlio_slice slice = emlio_slice_of(file, offset + done, size - done, into + done);
+        emlio_block_range slice =
+            emlio_block_range_at(file, offset + done, size - done, into + done);
         rc = read_slice(r, number, &slice, guess.in_order, &t, err);
-        if (rc == EMLIO_OK && slice.state != EMLIO_SLICE_READ)
+        if (rc == EMLIO_OK && slice.state != EMLIO_BLOCK_READ)
             rc = emlio_fail(err, EMLIO_EDATA, "it has changed or gone since it was mounted");
         done += slice.size;
     }
@@ -198,42 +199,43 @@ emlio_status emlio_reading_read(emlio_reading *r, uint32_t number, uint64_t offs
     return rc;
 }
 
-emlio_status emlio_reading_new(const emlio_nodes *nodes, uint64_t buffer, int64_t timeout,
-                               emlio_reading **out, emlio_error *err)
+emlio_status emlio_file_reader_new(const emlio_inode_table *nodes, uint64_t buffer, int64_t timeout,
+                                   emlio_file_reader **out, emlio_error *err)
 {
-    emlio_reading *r = calloc(1, sizeof *r);
+    emlio_file_reader *r = calloc(1, sizeof *r);
     if (!r)
         return emlio_fail_memory(err);
     r->nodes = r->foresight.nodes = nodes;
     r->timeout = EMLIO_MIN(timeout, INT64_MAX / 2);
     r->foresight.budget = buffer / READERS_IN_BUFFER;
     pthread_mutex_init(&r->lock, NULL);
-    r->hoard =
-        emlio_hoard_new(&(emlio_hoard_setup){.ram = buffer, .eviction = &emlio_eviction_lru});
-    emlio_status rc = r->hoard ? emlio_ward_new(r->hoard, 0, NULL, NULL, &r->buffer, err)
-                               : emlio_fail_memory(err);
+    r->hoard = emlio_block_cache_new(
+        &(emlio_block_cache_setup){.ram = buffer, .eviction = &emlio_eviction_lru});
+    emlio_status rc =
+        r->hoard ? emlio_block_cache_add_partition(r->hoard, 0, NULL, NULL, &r->buffer, err)
+                 : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         rc = emlio_crew_new("emlio-ahead", FETCHERS, &r->crew, err);
     if (rc != EMLIO_OK) {
-        emlio_reading_free(r);
+        emlio_file_reader_free(r);
         return rc;
     }
     *out = r;
     return EMLIO_OK;
 }
 
-void emlio_reading_stop(emlio_reading *r)
+void emlio_file_reader_stop(emlio_file_reader *r)
 {
     atomic_store(&r->stopping, true);
 }
 
-void emlio_reading_free(emlio_reading *r)
+void emlio_file_reader_free(emlio_file_reader *r)
 {
     if (!r)
         return;
-    emlio_reading_stop(r);
+    emlio_file_reader_stop(r);
     emlio_crew_free(r->crew);
-    emlio_hoard_free(r->hoard);
+    emlio_block_cache_free(r->hoard);
     pthread_mutex_destroy(&r->lock);
     free(r);
 }

@@ -11,7 +11,7 @@ typedef struct contents {
 
 typedef struct building {
     emlio_bytes nodes, contents; /* one of each for a node */
-    emlio_nodes *result;
+    emlio_inode_table *result;
 } building;
 
 static size_t node_count(const building *b)
@@ -81,10 +81,10 @@ static void fill(building *b, uint32_t parent, contents all)
     }
 }
 
-emlio_status emlio_nodes_make(const emlio_supply *supplies, emlio_names names, emlio_nodes *nodes,
-                              emlio_error *err)
+emlio_status emlio_inode_table_make(const emlio_supply *supplies, emlio_names names,
+                                    emlio_inode_table *nodes, emlio_error *err)
 {
-    *nodes = (emlio_nodes){0};
+    *nodes = (emlio_inode_table){0};
     building b = {.result = nodes};
     if (names.count == 0)
         add_supply(&b, supplies, "");
@@ -102,7 +102,7 @@ emlio_status emlio_nodes_make(const emlio_supply *supplies, emlio_names names, e
     return sound ? EMLIO_OK : emlio_fail_memory(err);
 }
 
-void emlio_nodes_free(emlio_nodes *nodes)
+void emlio_inode_table_free(emlio_inode_table *nodes)
 {
     free(nodes->items);
 }
@@ -114,7 +114,7 @@ static int compare(const void *key, const void *node)
     return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
 }
 
-uint32_t emlio_nodes_find(const emlio_nodes *nodes, uint32_t folder, const char *name)
+uint32_t emlio_inode_table_find(const emlio_inode_table *nodes, uint32_t folder, const char *name)
 {
     const emlio_inode *parent = &nodes->items[folder];
     emlio_span key = emlio_span_of(name);

@@ -13,20 +13,20 @@ typedef struct emlio_inode {
     bool folder;
 } emlio_inode;
 
-typedef struct emlio_nodes {
+typedef struct emlio_inode_table {
     emlio_inode *items;
     size_t count;
     uint64_t bytes;
     uint64_t omitted; /* what is neither file nor folder, or has a name that no file can have */
-} emlio_nodes;
+} emlio_inode_table;
 
 /* With `names`, which are sorted, each supply is a folder of the root. Otherwise there is one, and
  * it is the root. Both are borrowed. */
-emlio_status emlio_nodes_make(const emlio_supply *supplies, emlio_names names, emlio_nodes *nodes,
-                              emlio_error *err);
-void emlio_nodes_free(emlio_nodes *nodes);
+emlio_status emlio_inode_table_make(const emlio_supply *supplies, emlio_names names,
+                                    emlio_inode_table *nodes, emlio_error *err);
+void emlio_inode_table_free(emlio_inode_table *nodes);
 
 /* 0 if there is none. */
-uint32_t emlio_nodes_find(const emlio_nodes *nodes, uint32_t folder, const char *name);
+uint32_t emlio_inode_table_find(const emlio_inode_table *nodes, uint32_t folder, const char *name);
 
 #endif

@@ -11,10 +11,10 @@ enum {
 };
 
 /* Moves the node's trail that is near `at`, or begins one in place of the longest unused. */
-static emlio_trail *follow(emlio_foresight *f, uint32_t node, uint64_t at, uint64_t slack)
+static emlio_sequential_run *follow(emlio_readahead *f, uint32_t node, uint64_t at, uint64_t slack)
 {
-    emlio_trail *oldest = f->trails;
-    for (emlio_trail *t = f->trails; t < f->trails + EMLIO_TRAILS; t++) {
+    emlio_sequential_run *oldest = f->trails;
+    for (emlio_sequential_run *t = f->trails; t < f->trails + EMLIO_MAX_RUNS; t++) {
         if (t->used && t->node == node && at + slack >= t->at && at <= t->at + slack) {
             t->streak += at > t->at && t->streak < LONGEST_STREAK;
             t->at = EMLIO_MAX(t->at, at);
@@ -23,12 +23,12 @@ static emlio_trail *follow(emlio_foresight *f, uint32_t node, uint64_t at, uint6
         }
         oldest = t->used < oldest->used ? t : oldest;
     }
-    *oldest = (emlio_trail){node, at, at + 1, 0, ++f->reads};
+    *oldest = (emlio_sequential_run){node, at, at + 1, 0, ++f->reads};
     return oldest;
 }
 
 /* The window doubles with each step. It is topped up once half is gone, so that calls are full. */
-static void look_ahead(emlio_trail *t, uint64_t most, uint64_t limit, uint64_t *first,
+static void look_ahead(emlio_sequential_run *t, uint64_t most, uint64_t limit, uint64_t *first,
                        uint64_t *end)
 {
     uint64_t window = EMLIO_MIN(UINT64_C(2) << t->streak, most);
@@ -39,10 +39,10 @@ static void look_ahead(emlio_trail *t, uint64_t most, uint64_t limit, uint64_t *
 
 static uint64_t first_bytes(const emlio_inode *node)
 {
-    return node->folder ? 0 : EMLIO_MIN(node->file->stat.size, EMLIO_EXTENT);
+    return node->folder ? 0 : EMLIO_MIN(node->file->stat.size, EMLIO_BLOCK_SIZE);
 }
 
-static bool fits_whole(const emlio_foresight *f, const emlio_inode *folder)
+static bool fits_whole(const emlio_readahead *f, const emlio_inode *folder)
 {
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < folder->children && bytes <= f->budget; i++)
@@ -50,11 +50,11 @@ static bool fits_whole(const emlio_foresight *f, const emlio_inode *folder)
     return bytes <= f->budget;
 }
 
-static void guess_files(emlio_foresight *f, uint32_t number, emlio_guess *guess)
+static void guess_files(emlio_readahead *f, uint32_t number, emlio_readahead_range *guess)
 {
     const emlio_inode *node = &f->nodes->items[number], *folder = &f->nodes->items[node->parent];
     uint64_t end = (uint64_t)folder->first_child + folder->children;
-    emlio_trail *t = follow(f, node->parent, number, FILE_SLACK);
+    emlio_sequential_run *t = follow(f, node->parent, number, FILE_SLACK);
     f->folder_reads = f->folder == node->parent ? f->folder_reads + (number != f->last_file) : 1;
     f->folder = node->parent;
     bool habit = f->folder_reads == READS_TO_A_HABIT && number != f->last_file;
@@ -69,18 +69,18 @@ static void guess_files(emlio_foresight *f, uint32_t number, emlio_guess *guess)
     }
 }
 
-emlio_guess emlio_foresight_note(emlio_foresight *f, uint32_t number, uint64_t offset)
+emlio_readahead_range emlio_readahead_note(emlio_readahead *f, uint32_t number, uint64_t offset)
 {
-    emlio_guess guess = {.in_order = true};
-    uint64_t extents = emlio_extent_count(f->nodes->items[number].file);
+    emlio_readahead_range guess = {.in_order = true};
+    uint64_t extents = emlio_block_count(f->nodes->items[number].file);
     if (offset == 0)
         guess_files(f, number, &guess);
     if (extents > 1) {
-        emlio_trail *t = follow(f, number, offset / EMLIO_EXTENT, EXTENT_SLACK);
+        emlio_sequential_run *t = follow(f, number, offset / EMLIO_BLOCK_SIZE, EXTENT_SLACK);
         guess.in_order = t->streak > 0 || t->at == 0;
         /* A reader that has only looked at a file's header may want no more. */
-        if (t->streak > 0 || (t->at == 0 && offset >= EMLIO_EXTENT / 4))
-            look_ahead(t, f->budget / EMLIO_EXTENT, extents, &guess.first_extent,
+        if (t->streak > 0 || (t->at == 0 && offset >= EMLIO_BLOCK_SIZE / 4))
+            look_ahead(t, f->budget / EMLIO_BLOCK_SIZE, extents, &guess.first_extent,
                        &guess.end_extent);
     }
     return guess;

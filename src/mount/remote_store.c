@@ -68,10 +68,11 @@ emlio_status emlio_supply_open(const char *source, const emlio_supply_setup *set
         return emlio_inventory_take((emlio_names){1, &source}, setup->timeout, watch,
                                     &supply->inventory, err);
     emlio_urls urls;
-    emlio_meeting meeting = {0};
+    emlio_bootstrap meeting = {0};
     emlio_status rc = emlio_urls_parse(source, &urls, err);
     if (rc == EMLIO_OK)
-        rc = emlio_meet(&urls, setup->token, setup->ca_file, setup->log, watch, &meeting, err);
+        rc = emlio_bootstrap_connect(&urls, setup->token, setup->ca_file, setup->log, watch,
+                                     &meeting, err);
     supply->roster = meeting.roster;
     if (rc == EMLIO_OK)
         rc = meeting.spokesman == EMLIO_NOBODY
@@ -89,26 +90,26 @@ void emlio_supply_close(emlio_supply *supply)
 
 /* Asks for each slice down its ranking, since a daemon with another listing lacks the file.
  * `missed` is why some daemon could not be asked, if one could not. */
-static emlio_status ask_all(const emlio_supply *supply, emlio_slice *slices, size_t count,
+static emlio_status ask_all(const emlio_supply *supply, emlio_block_range *slices, size_t count,
                             bool insist, const emlio_watch *watch, emlio_error *missed,
                             emlio_error *err)
 {
-    uint64_t ceilings[EMLIO_MOST_SLICES];
+    uint64_t ceilings[EMLIO_MAX_BLOCK_RANGES];
     memset(ceilings, 0xff, sizeof ceilings);
     for (;;) {
-        emlio_relay relay = {supply->roster, EMLIO_OP_FETCH, .watch = watch};
+        emlio_multi_get relay = {supply->roster, EMLIO_OP_FETCH, .watch = watch};
         for (size_t i = 0; i < count; i++) {
-            if (slices[i].state == EMLIO_SLICE_READ)
+            if (slices[i].state == EMLIO_BLOCK_READ)
                 continue;
-            size_t member = emlio_roster_next(supply->roster, emlio_slice_slot(&slices[i]),
+            size_t member = emlio_roster_next(supply->roster, emlio_block_range_slot(&slices[i]),
                                               &ceilings[i], insist);
             if (member != EMLIO_NOBODY)
-                emlio_relay_add(&relay, member, &slices[i]);
+                emlio_multi_get_add(&relay, member, &slices[i]);
         }
         if (relay.count == 0)
             return EMLIO_OK;
-        emlio_relay_send(&relay);
-        emlio_status rc = emlio_relay_receive(&relay, err);
+        emlio_multi_get_send(&relay);
+        emlio_status rc = emlio_multi_get_receive(&relay, err);
         if (relay.missed.status != EMLIO_OK)
             *missed = relay.missed;
         if (rc != EMLIO_OK)
@@ -116,18 +117,18 @@ static emlio_status ask_all(const emlio_supply *supply, emlio_slice *slices, siz
     }
 }
 
-emlio_status emlio_supply_read(const emlio_supply *supply, emlio_slice *slices, size_t count,
+emlio_status emlio_supply_read(const emlio_supply *supply, emlio_block_range *slices, size_t count,
                                const emlio_watch *watch, emlio_error *err)
 {
     if (!supply->roster)
-        return emlio_slices_read(slices, count, watch, err);
+        return emlio_block_ranges_read(slices, count, watch, err);
     for (bool insist = false;; insist = true) {
         emlio_error missed;
         missed.status = EMLIO_OK;
         emlio_status rc = ask_all(supply, slices, count, insist, watch, &missed, err);
         size_t read = 0;
         for (size_t i = 0; i < count; i++)
-            read += slices[i].state == EMLIO_SLICE_READ;
+            read += slices[i].state == EMLIO_BLOCK_READ;
         if (missed.status != EMLIO_OK && read < count)
             emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s", missed.message);
         if (rc != EMLIO_OK || read == count || (insist && missed.status == EMLIO_OK))

@@ -21,9 +21,9 @@ emlio_status emlio_supply_open(const char *source, const emlio_supply_setup *set
                                const emlio_watch *watch, emlio_supply *supply, emlio_error *err);
 void emlio_supply_close(emlio_supply *supply);
 
-/* At most EMLIO_MOST_SLICES. It keeps trying daemons until the watch cancels it. On success none is
- * still wanted. */
-emlio_status emlio_supply_read(const emlio_supply *supply, emlio_slice *slices, size_t count,
+/* At most EMLIO_MAX_BLOCK_RANGES. It keeps trying daemons until the watch cancels it. On success
+ * none is still wanted. */
+emlio_status emlio_supply_read(const emlio_supply *supply, emlio_block_range *slices, size_t count,
                                const emlio_watch *watch, emlio_error *err);
 
 #endif

@@ -8,36 +8,36 @@
 
 enum {
     PIECE_BYTES = 4096,
-    MOST_FILES = 4 * EMLIO_MOST_SLICES
+    MOST_FILES = 4 * EMLIO_MAX_BLOCK_RANGES
 };
 
 typedef struct comparison {
     const emlio_supply *supply;
     size_t member, count;
-    emlio_slice theirs[EMLIO_MOST_SLICES], shown[EMLIO_MOST_SLICES];
-    uint8_t bytes[2][EMLIO_MOST_SLICES][PIECE_BYTES];
+    emlio_block_range theirs[EMLIO_MAX_BLOCK_RANGES], shown[EMLIO_MAX_BLOCK_RANGES];
+    uint8_t bytes[2][EMLIO_MAX_BLOCK_RANGES][PIECE_BYTES];
 } comparison;
 
 /* The copy that is shown in this file's place, or NULL if that is the file itself. */
 static const emlio_file *twin_of(const emlio_supply *supply, const emlio_file *file)
 {
     const emlio_file *shown = emlio_inventory_named(supply->inventory, file->name);
-    return emlio_extent_count(file) > 0 && shown->stat.stamp != file->stat.stamp ? shown : NULL;
+    return emlio_block_count(file) > 0 && shown->stat.stamp != file->stat.stamp ? shown : NULL;
 }
 
-static emlio_slice middle_of(const emlio_file *file, uint8_t *into)
+static emlio_block_range middle_of(const emlio_file *file, uint8_t *into)
 {
     uint64_t size = EMLIO_MIN(file->stat.size, PIECE_BYTES);
-    return emlio_slice_of(file, (file->stat.size - size) / 2, size, into);
+    return emlio_block_range_at(file, (file->stat.size - size) / 2, size, into);
 }
 
 static emlio_status flush(comparison *c, const emlio_watch *watch, emlio_error *err)
 {
-    emlio_relay relay = {c->supply->roster, EMLIO_OP_FETCH, .watch = watch};
+    emlio_multi_get relay = {c->supply->roster, EMLIO_OP_FETCH, .watch = watch};
     for (size_t i = 0; i < c->count; i++)
-        emlio_relay_add(&relay, c->member, &c->theirs[i]);
-    emlio_relay_send(&relay);
-    emlio_status rc = emlio_relay_receive(&relay, err);
+        emlio_multi_get_add(&relay, c->member, &c->theirs[i]);
+    emlio_multi_get_send(&relay);
+    emlio_status rc = emlio_multi_get_receive(&relay, err);
     if (rc == EMLIO_OK && relay.missed.status != EMLIO_OK)
         return emlio_fail_as(err, &relay.missed);
     emlio_outage outage;
@@ -48,8 +48,8 @@ static emlio_status flush(comparison *c, const emlio_watch *watch, emlio_error *
         return emlio_fail(err, EMLIO_ESOURCE, "%s: no daemon sends it, to compare its copies",
                           c->shown[0].file->name);
     for (size_t i = 0; i < c->count && rc == EMLIO_OK; i++) {
-        const emlio_slice *a = &c->theirs[i], *b = &c->shown[i];
-        if (a->state == EMLIO_SLICE_READ && b->state == EMLIO_SLICE_READ &&
+        const emlio_block_range *a = &c->theirs[i], *b = &c->shown[i];
+        if (a->state == EMLIO_BLOCK_READ && b->state == EMLIO_BLOCK_READ &&
             memcmp(a->into, b->into, a->size) != 0)
             rc =
                 emlio_fail(err, EMLIO_EDATA,
@@ -81,7 +81,7 @@ emlio_status emlio_replicas_compare(const emlio_supply *supply, const emlio_inve
         c->theirs[c->count] = middle_of(file, c->bytes[0][c->count]);
         c->shown[c->count] = middle_of(shown, c->bytes[1][c->count]);
         taken++;
-        if (++c->count == EMLIO_MOST_SLICES || taken == wanted)
+        if (++c->count == EMLIO_MAX_BLOCK_RANGES || taken == wanted)
             rc = flush(c, watch, err);
     }
     free(c);

@@ -11,10 +11,10 @@
 #include "base/util.h"
 
 /* Extent i of a file is its bytes from i times this. */
-#define EMLIO_EXTENT EMLIO_MIB
+#define EMLIO_BLOCK_SIZE EMLIO_MIB
 
 /* `name` is the file's, within its dataset. */
-static inline uint16_t emlio_extent_slot(const char *name, uint64_t extent)
+static inline uint16_t emlio_block_slot(const char *name, uint64_t extent)
 {
     return (uint16_t)emlio_hash_number(emlio_hash_bytes(0, name, strlen(name)), extent);
 }

@@ -9,7 +9,7 @@
 #include "wire/calls.h"
 
 #define LARGEST_GREETING (64 * EMLIO_KIB)
-#define KEPT_BYTES (2 * EMLIO_EXTENT)
+#define KEPT_BYTES (2 * EMLIO_BLOCK_SIZE)
 
 _Static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT && POLLERR == EPOLLERR &&
                    POLLHUP == EPOLLHUP,
@@ -143,7 +143,7 @@ emlio_status emlio_line_open(const emlio_address *address, const char *dataset,
         emlio_line_close(line);
         return rc;
     }
-    line->channel.reader.limit = EMLIO_LARGEST_ANSWER;
+    line->channel.reader.limit = EMLIO_MAX_ANSWER;
     *out = line;
     return EMLIO_OK;
 }

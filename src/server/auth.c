@@ -113,7 +113,7 @@ emlio_status emlio_gate_new(const emlio_gate_files *files, const char *peers, em
     gate->needs_token = files->tokens != NULL;
     gate->has_tls = files->certificate != NULL;
     gate->has_peers = peers != NULL;
-    if (peers && emlio_peers_are_looked_up(peers))
+    if (peers && emlio_membership_is_dynamic(peers))
         emlio_address_parse(emlio_span_of(peers), &gate->cluster, NULL);
     bool made = copy(&gate->tokens, files->tokens) &&
                 copy(&gate->certificate, files->certificate) && copy(&gate->key, files->key) &&

@@ -7,7 +7,7 @@
 #define SMALL_ANSWER (128 * EMLIO_KIB)
 
 struct emlio_desk {
-    emlio_inquiry inquiry;
+    emlio_incoming_call inquiry;
     const emlio_patron *patron;
     emlio_ration ration; /* from a fetch's arrival until its answer has gone */
     atomic_bool answered;
@@ -15,7 +15,7 @@ struct emlio_desk {
     int64_t beat_at;
 };
 
-static void answered(emlio_inquiry *inquiry)
+static void answered(emlio_incoming_call *inquiry)
 {
     emlio_desk *desk = EMLIO_CONTAINER(inquiry, emlio_desk, inquiry);
     const emlio_session_host *host = desk->patron->host;
@@ -24,10 +24,10 @@ static void answered(emlio_inquiry *inquiry)
 
 static void granted(emlio_ration *ration)
 {
-    emlio_inquiry_submit(&EMLIO_CONTAINER(ration, emlio_desk, ration)->inquiry);
+    emlio_incoming_call_submit(&EMLIO_CONTAINER(ration, emlio_desk, ration)->inquiry);
 }
 
-emlio_desk *emlio_desk_new(emlio_share *share, bool admin, const emlio_patron *patron)
+emlio_desk *emlio_desk_new(emlio_cached_dataset *share, bool admin, const emlio_patron *patron)
 {
     emlio_desk *desk = malloc(sizeof *desk);
     if (desk)
@@ -70,15 +70,16 @@ static void submit(emlio_desk *desk, emlio_span call)
     unsigned op = emlio_take_op(&call);
     bool fetch = op >= EMLIO_OP_FETCH && op <= EMLIO_OP_FETCH_HELD;
     uint64_t size = 0;
-    emlio_wish wish;
-    for (int i = 0; fetch && i < EMLIO_MOST_SLICES && emlio_take_wish(&call, &wish); i++)
+    emlio_block_request wish;
+    for (int i = 0; fetch && i < EMLIO_MAX_BLOCK_RANGES && emlio_take_block_request(&call, &wish);
+         i++)
         size += wish.size;
     emlio_ration_give_back(&desk->ration);
     desk->ration.size = size;
     if (size > SMALL_ANSWER)
         emlio_pantry_ask(pantry_for(desk, op), &desk->ration);
     else
-        emlio_inquiry_submit(&desk->inquiry);
+        emlio_incoming_call_submit(&desk->inquiry);
 }
 
 emlio_status emlio_desk_take(emlio_desk *desk, emlio_span call, emlio_error *err)

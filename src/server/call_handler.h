@@ -7,7 +7,7 @@
 typedef struct emlio_desk emlio_desk;
 
 /* `patron` is borrowed. NULL if memory runs out. */
-emlio_desk *emlio_desk_new(emlio_share *share, bool admin, const emlio_patron *patron);
+emlio_desk *emlio_desk_new(emlio_cached_dataset *share, bool admin, const emlio_patron *patron);
 /* Once it is not busy. Accepts NULL. */
 void emlio_desk_free(emlio_desk *desk);
 

@@ -21,19 +21,19 @@ enum {
     TRUST_FACTOR = 10
 };
 
-struct emlio_edition {
-    emlio_keeper *keeper;
+struct emlio_dataset_snapshot {
+    emlio_dataset_watcher *keeper;
     emlio_link link;
     unsigned references; /* under the keeper's lock */
     emlio_source *source;
     const emlio_catalog *catalog; /* NULL if the source is borrowed */
 };
 
-struct emlio_keeper {
+struct emlio_dataset_watcher {
     char *name;
     emlio_strings sources;
-    emlio_keeper_setup *setup; /* NULL if it has no thread */
-    emlio_share *share;        /* or NULL */
+    emlio_dataset_watcher_setup *setup; /* NULL if it has no thread */
+    emlio_cached_dataset *share;        /* or NULL */
     pthread_t thread;
 
     pthread_mutex_t lock;
@@ -41,22 +41,22 @@ struct emlio_keeper {
     bool stopping;
     bool read_failed;              /* since the decoded copies were last checked */
     uint64_t wanted, begun, ended; /* numbers of looks */
-    emlio_look progress;
+    emlio_rescan progress;
     emlio_error failure; /* of the last look, or EMLIO_OK */
     int64_t trusted_until;
     uint64_t digest; /* of the share's listing at the last look that succeeded */
     emlio_link editions;
-    emlio_edition *current; /* changed only by the keeper's thread */
+    emlio_dataset_snapshot *current; /* changed only by the keeper's thread */
 };
 
 static bool notify(void *context, const emlio_event *event)
 {
-    emlio_keeper *keeper = context;
+    emlio_dataset_watcher *keeper = context;
     bool advanced = event->kind == EMLIO_EVENT_PROGRESS;
     pthread_mutex_lock(&keeper->lock);
     if (advanced)
-        keeper->progress = (emlio_look){EMLIO_LOOK_RUNNING, keeper->progress.pulses + 1,
-                                        event->done, event->total, NULL};
+        keeper->progress = (emlio_rescan){EMLIO_RESCAN_RUNNING, keeper->progress.pulses + 1,
+                                          event->done, event->total, NULL};
     bool stopping = keeper->stopping;
     pthread_mutex_unlock(&keeper->lock);
     if (advanced)
@@ -64,7 +64,7 @@ static bool notify(void *context, const emlio_event *event)
     return !stopping;
 }
 
-static void announce(const emlio_keeper *keeper, const emlio_manifest *manifest)
+static void announce(const emlio_dataset_watcher *keeper, const emlio_manifest *manifest)
 {
     const emlio_watch *log = &keeper->setup->log;
     emlio_watch_log(log, EMLIO_EVENT_INFO, "%s: %s%" PRIu64 " samples in %zu shards", keeper->name,
@@ -76,7 +76,7 @@ static void announce(const emlio_keeper *keeper, const emlio_manifest *manifest)
 }
 
 /* A part holds on to the listing that it was found in, so none is carried over to another. */
-static emlio_status open_catalog(emlio_keeper *keeper, const emlio_catalog *previous,
+static emlio_status open_catalog(emlio_dataset_watcher *keeper, const emlio_catalog *previous,
                                  emlio_catalog **catalog, emlio_error *err)
 {
     emlio_watch watch = {notify, keeper};
@@ -86,19 +86,19 @@ static emlio_status open_catalog(emlio_keeper *keeper, const emlio_catalog *prev
     if (!keeper->share)
         return emlio_catalog_open(sources, &setup, previous, &watch, catalog, err);
     emlio_inventory *inventory;
-    emlio_status rc = emlio_share_refresh(keeper->share, &watch, err);
+    emlio_status rc = emlio_cached_dataset_refresh(keeper->share, &watch, err);
     if (rc != EMLIO_OK ||
-        (rc = emlio_share_inventory(keeper->share, &watch, &inventory, err)) != EMLIO_OK)
+        (rc = emlio_cached_dataset_listing(keeper->share, &watch, &inventory, err)) != EMLIO_OK)
         return rc;
-    emlio_share_front front = emlio_share_front_of(keeper->share, inventory);
+    emlio_cached_dataset_front front = emlio_cached_dataset_front_of(keeper->share, inventory);
     setup.front = &front.front;
     rc = emlio_catalog_open(sources, &setup, inventory->digest == keeper->digest ? previous : NULL,
                             &watch, catalog, err);
     if (rc == EMLIO_OK && (rc = emlio_extents_describe(*catalog, inventory, err)) != EMLIO_OK)
         emlio_catalog_free(*catalog);
     for (size_t i = 0; rc == EMLIO_OK && i < (*catalog)->parts.count; i++) {
-        emlio_share_front_mark_indexed((*catalog)->parts.items[i]->store);
-        emlio_share_front_mark_indexed((*catalog)->parts.items[i]->masks.store);
+        emlio_cached_dataset_front_mark_indexed((*catalog)->parts.items[i]->store);
+        emlio_cached_dataset_front_mark_indexed((*catalog)->parts.items[i]->masks.store);
     }
     pthread_mutex_lock(&keeper->lock);
     keeper->digest = rc == EMLIO_OK ? inventory->digest : keeper->digest;
@@ -110,7 +110,7 @@ static emlio_status open_catalog(emlio_keeper *keeper, const emlio_catalog *prev
 
 /* Any client may have replicas to compare, or state. An origin that is down must not keep what is
  * cached from being served, so a shard that cannot be sampled goes without. */
-static emlio_status learn_identity(emlio_keeper *keeper, const emlio_manifest *manifest,
+static emlio_status learn_identity(emlio_dataset_watcher *keeper, const emlio_manifest *manifest,
                                    emlio_error *err)
 {
     emlio_watch watch = {notify, keeper};
@@ -130,9 +130,10 @@ static emlio_status learn_identity(emlio_keeper *keeper, const emlio_manifest *m
 }
 
 /* `*fresh` stays NULL if nothing has changed. */
-static emlio_status look(emlio_keeper *keeper, emlio_edition **fresh, emlio_error *err)
+static emlio_status look(emlio_dataset_watcher *keeper, emlio_dataset_snapshot **fresh,
+                         emlio_error *err)
 {
-    const emlio_keeper_setup *setup = keeper->setup;
+    const emlio_dataset_watcher_setup *setup = keeper->setup;
     const emlio_catalog *previous = keeper->current ? keeper->current->catalog : NULL;
     emlio_catalog *catalog;
     emlio_status rc = open_catalog(keeper, previous, &catalog, err);
@@ -160,7 +161,8 @@ static emlio_status look(emlio_keeper *keeper, emlio_edition **fresh, emlio_erro
         emlio_source_free(source);
         return emlio_fail_memory(err);
     }
-    **fresh = (emlio_edition){keeper, .references = 1, .source = source, .catalog = catalog};
+    **fresh =
+        (emlio_dataset_snapshot){keeper, .references = 1, .source = source, .catalog = catalog};
     return EMLIO_OK;
 }
 
@@ -174,11 +176,11 @@ static bool is_slow_to_list(const emlio_catalog *catalog)
     return false;
 }
 
-static void look_and_publish(emlio_keeper *keeper)
+static void look_and_publish(emlio_dataset_watcher *keeper)
 {
     int64_t start = emlio_now();
     emlio_error failure;
-    emlio_edition *fresh = NULL, *old = NULL;
+    emlio_dataset_snapshot *fresh = NULL, *old = NULL;
     emlio_status rc = look(keeper, &fresh, &failure);
     int64_t end = emlio_now(), took = end - start;
 
@@ -198,11 +200,11 @@ static void look_and_publish(emlio_keeper *keeper)
     keeper->setup->news(keeper->setup);
     if (old)
         emlio_direct_stop_building(old->source);
-    emlio_edition_release(old);
+    emlio_dataset_snapshot_release(old);
 }
 
 /* Called with the lock, which it gives up meanwhile. */
-static void check_copies(emlio_keeper *keeper)
+static void check_copies(emlio_dataset_watcher *keeper)
 {
     keeper->read_failed = false;
     pthread_mutex_unlock(&keeper->lock);
@@ -219,7 +221,7 @@ static void check_copies(emlio_keeper *keeper)
 
 static void *keep(void *argument)
 {
-    emlio_keeper *keeper = argument;
+    emlio_dataset_watcher *keeper = argument;
     pthread_mutex_lock(&keeper->lock);
     while (!keeper->stopping) {
         if (keeper->begun != keeper->wanted) {
@@ -237,37 +239,38 @@ static void *keep(void *argument)
     return NULL;
 }
 
-static emlio_keeper *new_keeper(emlio_keeper_setup *setup)
+static emlio_dataset_watcher *new_keeper(emlio_dataset_watcher_setup *setup)
 {
-    emlio_keeper *keeper = malloc(sizeof *keeper);
+    emlio_dataset_watcher *keeper = malloc(sizeof *keeper);
     if (!keeper)
         return NULL;
-    *keeper = (emlio_keeper){.setup = setup};
+    *keeper = (emlio_dataset_watcher){.setup = setup};
     pthread_mutex_init(&keeper->lock, NULL);
     pthread_cond_init(&keeper->asked, NULL);
     emlio_list_init(&keeper->editions);
     return keeper;
 }
 
-emlio_keeper *emlio_keeper_lend(emlio_source *source)
+emlio_dataset_watcher *emlio_dataset_watcher_lend(emlio_source *source)
 {
-    emlio_edition *edition = malloc(sizeof *edition);
-    emlio_keeper *keeper = edition ? new_keeper(NULL) : NULL;
+    emlio_dataset_snapshot *edition = malloc(sizeof *edition);
+    emlio_dataset_watcher *keeper = edition ? new_keeper(NULL) : NULL;
     if (!keeper) {
         free(edition);
         return NULL;
     }
-    *edition = (emlio_edition){keeper, .references = 1, .source = source};
+    *edition = (emlio_dataset_snapshot){keeper, .references = 1, .source = source};
     emlio_list_insert_after(&keeper->editions, &edition->link);
     keeper->current = edition;
     keeper->trusted_until = INT64_MAX;
     return keeper;
 }
 
-emlio_status emlio_keeper_new(const emlio_export *export, emlio_share *share,
-                              emlio_keeper_setup *setup, emlio_keeper **out, emlio_error *err)
+emlio_status emlio_dataset_watcher_new(const emlio_export *export, emlio_cached_dataset *share,
+                                       emlio_dataset_watcher_setup *setup,
+                                       emlio_dataset_watcher **out, emlio_error *err)
 {
-    emlio_keeper *keeper = new_keeper(setup);
+    emlio_dataset_watcher *keeper = new_keeper(setup);
     if (!keeper)
         return emlio_fail_memory(err);
     keeper->name = strdup(export->name);
@@ -278,14 +281,14 @@ emlio_status emlio_keeper_new(const emlio_export *export, emlio_share *share,
             ? emlio_thread_start(&keeper->thread, "emlio-keeper", keep, keeper, err)
             : emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
-        emlio_keeper_free(keeper);
+        emlio_dataset_watcher_free(keeper);
         return rc;
     }
     *out = keeper;
     return EMLIO_OK;
 }
 
-void emlio_keeper_stop(emlio_keeper *keeper)
+void emlio_dataset_watcher_stop(emlio_dataset_watcher *keeper)
 {
     if (!keeper->setup)
         return;
@@ -296,9 +299,9 @@ void emlio_keeper_stop(emlio_keeper *keeper)
     pthread_join(keeper->thread, NULL);
 }
 
-void emlio_keeper_free(emlio_keeper *keeper)
+void emlio_dataset_watcher_free(emlio_dataset_watcher *keeper)
 {
-    emlio_edition_release(keeper->current);
+    emlio_dataset_snapshot_release(keeper->current);
     pthread_cond_destroy(&keeper->asked);
     pthread_mutex_destroy(&keeper->lock);
     emlio_strings_free(&keeper->sources);
@@ -306,13 +309,13 @@ void emlio_keeper_free(emlio_keeper *keeper)
     free(keeper);
 }
 
-uint64_t emlio_keeper_ask(emlio_keeper *keeper)
+uint64_t emlio_dataset_watcher_request(emlio_dataset_watcher *keeper)
 {
     pthread_mutex_lock(&keeper->lock);
     uint64_t number = keeper->ended;
     if (emlio_now() >= keeper->trusted_until ||
-        (keeper->share && (emlio_share_digest(keeper->share) != keeper->digest ||
-                           emlio_share_is_stale(keeper->share)))) {
+        (keeper->share && (emlio_cached_dataset_digest(keeper->share) != keeper->digest ||
+                           emlio_cached_dataset_is_stale(keeper->share)))) {
         number = keeper->wanted = keeper->begun + 1;
         pthread_cond_signal(&keeper->asked);
     }
@@ -320,27 +323,29 @@ uint64_t emlio_keeper_ask(emlio_keeper *keeper)
     return number;
 }
 
-emlio_look emlio_keeper_poll(emlio_keeper *keeper, uint64_t number, emlio_error *err)
+emlio_rescan emlio_dataset_watcher_poll(emlio_dataset_watcher *keeper, uint64_t number,
+                                        emlio_error *err)
 {
     pthread_mutex_lock(&keeper->lock);
-    emlio_look result = keeper->progress;
+    emlio_rescan result = keeper->progress;
     if (keeper->ended >= number && keeper->failure.status != EMLIO_OK) {
-        result.state = EMLIO_LOOK_FAILED;
+        result.state = EMLIO_RESCAN_FAILED;
         *err = keeper->failure;
     } else if (keeper->ended >= number) {
-        result = (emlio_look){.state = EMLIO_LOOK_DONE, .edition = keeper->current};
+        result = (emlio_rescan){.state = EMLIO_RESCAN_DONE, .edition = keeper->current};
         keeper->current->references++;
     }
     pthread_mutex_unlock(&keeper->lock);
     return result;
 }
 
-emlio_edition *emlio_keeper_find(emlio_keeper *keeper, const emlio_open *open)
+emlio_dataset_snapshot *emlio_dataset_watcher_find(emlio_dataset_watcher *keeper,
+                                                   const emlio_open *open)
 {
-    emlio_edition *found = NULL;
+    emlio_dataset_snapshot *found = NULL;
     pthread_mutex_lock(&keeper->lock);
     EMLIO_LIST_EACH (link, &keeper->editions) {
-        emlio_edition *edition = EMLIO_CONTAINER(link, emlio_edition, link);
+        emlio_dataset_snapshot *edition = EMLIO_CONTAINER(link, emlio_dataset_snapshot, link);
         const emlio_manifest *manifest = edition->source->manifest;
         if (manifest->edition == open->edition && emlio_open_knows(open, manifest)) {
             found = edition;
@@ -352,21 +357,21 @@ emlio_edition *emlio_keeper_find(emlio_keeper *keeper, const emlio_open *open)
     return found;
 }
 
-emlio_source *emlio_edition_source(const emlio_edition *edition)
+emlio_source *emlio_dataset_snapshot_source(const emlio_dataset_snapshot *edition)
 {
     return edition->source;
 }
 
-void emlio_edition_repair(emlio_edition *edition)
+void emlio_dataset_snapshot_repair(emlio_dataset_snapshot *edition)
 {
-    emlio_keeper *keeper = edition->keeper;
+    emlio_dataset_watcher *keeper = edition->keeper;
     pthread_mutex_lock(&keeper->lock);
     keeper->read_failed = true;
     pthread_cond_signal(&keeper->asked);
     pthread_mutex_unlock(&keeper->lock);
 }
 
-void emlio_edition_release(emlio_edition *edition)
+void emlio_dataset_snapshot_release(emlio_dataset_snapshot *edition)
 {
     if (!edition)
         return;

@@ -21,7 +21,7 @@ typedef struct seat {
 } seat;
 
 struct emlio_loop {
-    emlio_service *service;
+    emlio_server_state *service;
     pthread_t thread;
     int epoll, bell;
     emlio_link seats, ticking;
@@ -156,7 +156,7 @@ static void destroy(emlio_loop *loop)
     free(loop);
 }
 
-emlio_status emlio_loop_new(emlio_service *service, emlio_loop **out, emlio_error *err)
+emlio_status emlio_loop_new(emlio_server_state *service, emlio_loop **out, emlio_error *err)
 {
     emlio_loop *loop = calloc(1, sizeof *loop);
     if (!loop)

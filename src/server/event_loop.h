@@ -6,7 +6,7 @@
 
 typedef struct emlio_loop emlio_loop;
 
-emlio_status emlio_loop_new(emlio_service *service, emlio_loop **loop, emlio_error *err);
+emlio_status emlio_loop_new(emlio_server_state *service, emlio_loop **loop, emlio_error *err);
 
 /* Takes a new connection, and dismisses its guest when that is over. Any thread. */
 void emlio_loop_adopt(emlio_loop *loop, int fd, emlio_guest *guest);

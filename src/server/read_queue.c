@@ -64,10 +64,11 @@ bool emlio_queue_has_room(const emlio_queue *queue)
                                  atomic_load(&queue->patron.service->held_bytes) < SERVICE_BYTES);
 }
 
-static uint64_t reply_size(const emlio_service *service)
+static uint64_t reply_size(const emlio_server_state *service)
 {
     uint64_t held = atomic_load(&service->held_bytes);
-    uint64_t share = (EMLIO_SERVICE_CEILING - EMLIO_MIN(held, EMLIO_SERVICE_CEILING)) / SHARES;
+    uint64_t share =
+        (EMLIO_SERVER_STATE_CEILING - EMLIO_MIN(held, EMLIO_SERVER_STATE_CEILING)) / SHARES;
     return EMLIO_CLAMP(share, SMALLEST_REPLY, USUAL_REPLY);
 }
 

@@ -7,11 +7,11 @@
 #include "server/server_state.h"
 
 /* With this much unsent in all, replies are as small as they get, and stalled clients must go. */
-#define EMLIO_SERVICE_CEILING (256 * EMLIO_MIB)
+#define EMLIO_SERVER_STATE_CEILING (256 * EMLIO_MIB)
 
 /* Whose it is. All that it points to is borrowed. */
 typedef struct emlio_patron {
-    emlio_service *service;
+    emlio_server_state *service;
     const emlio_session_host *host;
     emlio_channel *channel;
     emlio_guest *guest;

@@ -20,8 +20,8 @@ enum {
 #define IDLE_BYTES (32 * EMLIO_MIB)
 
 struct emlio_server {
-    emlio_service service;
-    emlio_keeper_setup setup;
+    emlio_server_state service;
+    emlio_dataset_watcher_setup setup;
     emlio_door door;
     emlio_guard *guard; /* or NULL */
     size_t keeper_count, loop_count;
@@ -33,7 +33,7 @@ struct emlio_server {
 
 typedef emlio_server_options settings;
 
-static void spread_news(emlio_keeper_setup *setup)
+static void spread_news(emlio_dataset_watcher_setup *setup)
 {
     emlio_server *server = EMLIO_CONTAINER(setup, emlio_server, setup);
     for (size_t i = 0; i < server->loop_count; i++)
@@ -78,7 +78,7 @@ static emlio_status start_loops(emlio_server *server, size_t count, emlio_error 
 
 static emlio_status start_accepting(emlio_server *server, emlio_error *err)
 {
-    emlio_service *service = &server->service;
+    emlio_server_state *service = &server->service;
     emlio_door *door = &server->door;
     door->log = &server->setup.log;
     door->guestbook = service->guestbook =
@@ -91,34 +91,35 @@ static emlio_status start_accepting(emlio_server *server, emlio_error *err)
 static emlio_status start_shares(emlio_server *server, const emlio_export *exports, size_t count,
                                  const settings *s, emlio_error *err)
 {
-    emlio_service *service = &server->service;
-    emlio_commons_setup setup = {s->cache,
-                                 s->index_dir,
-                                 server->door.listener,
-                                 s->files,
-                                 server->setup.crew,
-                                 server->setup.log,
-                                 exports,
-                                 count,
-                                 server->setup.front};
-    service->shares = calloc(count, sizeof(emlio_share *));
+    emlio_server_state *service = &server->service;
+    emlio_cache_node_setup setup = {s->cache,
+                                    s->index_dir,
+                                    server->door.listener,
+                                    s->files,
+                                    server->setup.crew,
+                                    server->setup.log,
+                                    exports,
+                                    count,
+                                    server->setup.front};
+    service->shares = calloc(count, sizeof(emlio_cached_dataset *));
     service->pantries = emlio_pantries_new(count * EMLIO_FETCH_KINDS);
     if (!service->shares || !service->pantries)
         return emlio_fail_memory(err);
-    emlio_status rc = emlio_commons_new(&setup, &server->service.commons, err);
+    emlio_status rc = emlio_cache_node_new(&setup, &server->service.commons, err);
     for (size_t i = 0; rc == EMLIO_OK && i < count; i++) {
-        rc = emlio_commons_add(server->service.commons, &exports[i],
-                               emlio_gate_credentials(service->gate, i), &service->shares[i], err);
+        rc = emlio_cache_node_add(server->service.commons, &exports[i],
+                                  emlio_gate_credentials(service->gate, i), &service->shares[i],
+                                  err);
         if (rc == EMLIO_OK && s->all_files)
-            emlio_share_offer_all_files(service->shares[i]);
+            emlio_cached_dataset_offer_all_files(service->shares[i]);
     }
-    return rc == EMLIO_OK ? emlio_commons_start(server->service.commons, err) : rc;
+    return rc == EMLIO_OK ? emlio_cache_node_start(server->service.commons, err) : rc;
 }
 
 static emlio_status start_threads(emlio_server *server, const emlio_export *exports, size_t count,
                                   const settings *s, emlio_error *err)
 {
-    emlio_keeper_setup *setup = &server->setup;
+    emlio_dataset_watcher_setup *setup = &server->setup;
     setup->news = spread_news;
     setup->checksums = s->checksums;
     setup->front = emlio_guard_front(server->guard);
@@ -126,13 +127,13 @@ static emlio_status start_threads(emlio_server *server, const emlio_export *expo
     setup->crops_limit = s->crops_limit;
     setup->index_dir = s->index_dir ? strdup(s->index_dir) : NULL;
     setup->pool = emlio_pool_new(IDLE_BYTES);
-    server->service.keepers = calloc(count, sizeof(emlio_keeper *));
+    server->service.keepers = calloc(count, sizeof(emlio_dataset_watcher *));
     if (!setup->pool || !server->service.keepers || (s->index_dir && !setup->index_dir))
         return emlio_fail_memory(err);
 
     emlio_visit visit = emlio_account_enter(&server->service.toll.account);
     emlio_status rc = emlio_crew_new_growing("emlio-read", emlio_storage_threads(),
-                                             EMLIO_MOST_FETCHERS, &setup->crew, err);
+                                             EMLIO_MAX_FETCH_THREADS, &setup->crew, err);
     server->service.readers = setup->crew;
     if (rc == EMLIO_OK)
         rc = start_loops(server, (size_t)s->threads, err);
@@ -140,8 +141,8 @@ static emlio_status start_threads(emlio_server *server, const emlio_export *expo
         rc = start_shares(server, exports, count, s, err);
     emlio_account_leave(&visit);
     for (size_t i = 0; rc == EMLIO_OK && i < count; i++) {
-        rc = emlio_keeper_new(&exports[i], emlio_service_cache(&server->service, i), setup,
-                              &server->service.keepers[i], err);
+        rc = emlio_dataset_watcher_new(&exports[i], emlio_server_state_cache(&server->service, i),
+                                       setup, &server->service.keepers[i], err);
         server->keeper_count += rc == EMLIO_OK;
     }
     return rc == EMLIO_OK ? start_accepting(server, err) : rc;
@@ -237,11 +238,12 @@ emlio_status emlio_server_lend(emlio_source *source, const char *name, const cha
     emlio_server *server = new_server(NULL);
     if (!server)
         return emlio_fail_memory(err);
-    emlio_service *service = &server->service;
+    emlio_server_state *service = &server->service;
     if (emlio_strings_add(&service->names, name))
         service->gate = emlio_gate_for(token, tls, emlio_strings_view(&service->names));
-    service->keepers = calloc(1, sizeof(emlio_keeper *));
-    server->keeper_count = service->keepers && (*service->keepers = emlio_keeper_lend(source));
+    service->keepers = calloc(1, sizeof(emlio_dataset_watcher *));
+    server->keeper_count =
+        service->keepers && (*service->keepers = emlio_dataset_watcher_lend(source));
     emlio_status rc = service->gate && server->keeper_count > 0
                           ? emlio_door_listen(&server->door, listen, true, err)
                           : emlio_fail_memory(err);
@@ -276,14 +278,14 @@ emlio_status emlio_server_wait_ready(emlio_server *server, const emlio_watch *wa
     for (size_t i = 0; i < server->keeper_count && rc == EMLIO_OK;) {
         emlio_error failure;
         pthread_mutex_lock(&server->lock);
-        emlio_look look = emlio_service_look(&server->service, i, &failure);
-        if (look.state == EMLIO_LOOK_RUNNING)
+        emlio_rescan look = emlio_server_state_rescan(&server->service, i, &failure);
+        if (look.state == EMLIO_RESCAN_RUNNING)
             emlio_cond_wait_until(&server->news, &server->lock, emlio_now() + EMLIO_WATCH_PERIOD);
         pthread_mutex_unlock(&server->lock);
 
-        if (look.state == EMLIO_LOOK_DONE)
+        if (look.state == EMLIO_RESCAN_DONE)
             i++;
-        else if (look.state == EMLIO_LOOK_FAILED)
+        else if (look.state == EMLIO_RESCAN_FAILED)
             rc = emlio_fail_as(err, &failure);
         else if (look.total > 0)
             rc = emlio_watch_progress(watch, "indexing", look.done, look.total, err);
@@ -316,13 +318,13 @@ emlio_status emlio_server_reload(emlio_server *server, emlio_error *err)
 
 emlio_status emlio_server_stats(emlio_server *server, char **json, emlio_error *err)
 {
-    *json = emlio_service_stats(&server->service, emlio_strings_view(&server->service.names));
+    *json = emlio_server_state_stats(&server->service, emlio_strings_view(&server->service.names));
     return *json ? EMLIO_OK : emlio_fail_memory(err);
 }
 
 emlio_status emlio_server_drain(emlio_server *server, const emlio_watch *watch, emlio_error *err)
 {
-    emlio_service *service = &server->service;
+    emlio_server_state *service = &server->service;
     atomic_store(&service->draining, true);
     emlio_door_shut(&server->door);
     rouse_sessions(server);
@@ -348,19 +350,19 @@ void emlio_server_stop(emlio_server *server)
     if (!server)
         return;
     emlio_door_shut(&server->door);
-    emlio_commons_stop(server->service.commons);
+    emlio_cache_node_stop(server->service.commons);
     if (server->door.listener >= 0)
         close(server->door.listener);
     if (server->door.diagnostics >= 0)
         close(server->door.diagnostics);
     for (size_t i = 0; i < server->keeper_count; i++)
-        emlio_keeper_stop(server->service.keepers[i]);
+        emlio_dataset_watcher_stop(server->service.keepers[i]);
     for (size_t i = 0; i < server->loop_count; i++)
         emlio_loop_free(server->loops[i]);
     emlio_crew_free(server->setup.crew);
     for (size_t i = 0; i < server->keeper_count; i++)
-        emlio_keeper_free(server->service.keepers[i]);
-    emlio_commons_free(server->service.commons);
+        emlio_dataset_watcher_free(server->service.keepers[i]);
+    emlio_cache_node_free(server->service.commons);
 
     emlio_monitor_stop(server->service.monitor, &server->setup.log);
     emlio_monitor_free(server->service.monitor);

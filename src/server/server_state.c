@@ -6,51 +6,54 @@
 #include "base/files.h"
 #include "base/text.h"
 
-emlio_share *emlio_service_cache(const emlio_service *service, size_t dataset)
+emlio_cached_dataset *emlio_server_state_cache(const emlio_server_state *service, size_t dataset)
 {
-    emlio_share *share = service->shares[dataset];
-    return emlio_share_caches(share) ? share : NULL;
+    emlio_cached_dataset *share = service->shares[dataset];
+    return emlio_cached_dataset_caches(share) ? share : NULL;
 }
 
-emlio_look emlio_service_look(const emlio_service *service, size_t dataset, emlio_error *err)
+emlio_rescan emlio_server_state_rescan(const emlio_server_state *service, size_t dataset,
+                                       emlio_error *err)
 {
-    emlio_share *share = emlio_service_cache(service, dataset);
+    emlio_cached_dataset *share = emlio_server_state_cache(service, dataset);
     if (share) {
-        emlio_status rc = emlio_share_readiness(share, err);
-        return (emlio_look){.state = rc == EMLIO_OK    ? EMLIO_LOOK_DONE
-                                     : rc == EMLIO_END ? EMLIO_LOOK_RUNNING
-                                                       : EMLIO_LOOK_FAILED};
+        emlio_status rc = emlio_cached_dataset_readiness(share, err);
+        return (emlio_rescan){.state = rc == EMLIO_OK    ? EMLIO_RESCAN_DONE
+                                       : rc == EMLIO_END ? EMLIO_RESCAN_RUNNING
+                                                         : EMLIO_RESCAN_FAILED};
     }
-    emlio_look look = emlio_keeper_poll(service->keepers[dataset], 1, err);
-    emlio_edition_release(look.edition);
+    emlio_rescan look = emlio_dataset_watcher_poll(service->keepers[dataset], 1, err);
+    emlio_dataset_snapshot_release(look.edition);
     look.edition = NULL;
     return look;
 }
 
-static json_t *dataset_json(emlio_service *service, size_t dataset)
+static json_t *dataset_json(emlio_server_state *service, size_t dataset)
 {
     static const char *const states[] = {"indexing", "ready", "failed"};
     emlio_error failure;
-    const char *state = states[emlio_service_look(service, dataset, &failure).state];
+    const char *state = states[emlio_server_state_rescan(service, dataset, &failure).state];
     char name[4 * EMLIO_MAX_NAME + 1];
     emlio_text_printable(name, sizeof name, service->names.items[dataset]);
-    emlio_edition *edition = emlio_keeper_poll(service->keepers[dataset], 1, &failure).edition;
-    const emlio_manifest *manifest = edition ? emlio_edition_source(edition)->manifest : NULL;
-    emlio_share *share = emlio_service_cache(service, dataset);
+    emlio_dataset_snapshot *edition =
+        emlio_dataset_watcher_poll(service->keepers[dataset], 1, &failure).edition;
+    const emlio_manifest *manifest =
+        edition ? emlio_dataset_snapshot_source(edition)->manifest : NULL;
+    emlio_cached_dataset *share = emlio_server_state_cache(service, dataset);
     json_t *row = json_pack(
         "{ss ss so so so so}", "name", name, "state", state,                             //
         "samples", manifest ? json_integer((json_int_t)manifest->samples) : json_null(), //
         "bytes", manifest ? json_integer((json_int_t)manifest->bytes) : json_null(),     //
-        "bytes_from", share ? emlio_share_traffic_json(share) : json_null(),             //
+        "bytes_from", share ? emlio_cached_dataset_traffic_json(share) : json_null(),    //
         "clients", emlio_guestbook_clients_json(service->guestbook, dataset));
-    emlio_edition_release(edition);
+    emlio_dataset_snapshot_release(edition);
     json_t *counts = emlio_guestbook_dataset_json(service->guestbook, dataset);
     int failed = json_object_update(row, counts);
     json_decref(counts);
     return emlio_json_unless(failed, row);
 }
 
-static json_t *datasets_json(emlio_service *service, emlio_names shown)
+static json_t *datasets_json(emlio_server_state *service, emlio_names shown)
 {
     json_t *rows = json_array();
     int failed = 0;
@@ -60,13 +63,13 @@ static json_t *datasets_json(emlio_service *service, emlio_names shown)
     return emlio_json_unless(failed, rows);
 }
 
-static const char *state_of(const emlio_service *service)
+static const char *state_of(const emlio_server_state *service)
 {
     emlio_error failure;
     if (atomic_load(&service->draining))
         return "draining";
     for (size_t i = 0; i < service->names.count; i++)
-        if (emlio_service_look(service, i, &failure).state == EMLIO_LOOK_RUNNING)
+        if (emlio_server_state_rescan(service, i, &failure).state == EMLIO_RESCAN_RUNNING)
             return "starting";
     return "ready";
 }
@@ -78,14 +81,14 @@ static json_int_t resident_bytes(void)
     return strtoll(pages + strcspn(pages, " "), NULL, 10) * sysconf(_SC_PAGESIZE);
 }
 
-static json_t *energy_json(emlio_service *service)
+static json_t *energy_json(emlio_server_state *service)
 {
     emlio_cpu_energy bill = emlio_toll_bill(&service->toll);
     return json_pack("{sf ss}", "joules", bill.joules, "kind",
                      emlio_energy_kind_names[emlio_cpu_energy_kind(&bill)]);
 }
 
-static json_t *expiry_json(emlio_service *service)
+static json_t *expiry_json(emlio_server_state *service)
 {
     emlio_tls *tls = emlio_gate_tls(service->gate);
     json_t *expiry = tls ? json_integer(emlio_tls_expiry(tls)) : json_null();
@@ -93,7 +96,7 @@ static json_t *expiry_json(emlio_service *service)
     return expiry;
 }
 
-char *emlio_service_stats(emlio_service *service, emlio_names shown)
+char *emlio_server_state_stats(emlio_server_state *service, emlio_names shown)
 {
     json_t *stats =
         json_pack("{ss ss sf sf sf sI sI sb so so so so}",                                  //
@@ -107,7 +110,7 @@ char *emlio_service_stats(emlio_service *service, emlio_names shown)
                   "reload_failed", atomic_load(&service->reload_failed),                    //
                   "certificate_expiry", expiry_json(service),                               //
                   "energy", energy_json(service),                                           //
-                  "cache", emlio_commons_room_json(service->commons),                       //
+                  "cache", emlio_cache_node_usage_json(service->commons),                   //
                   "datasets", datasets_json(service, shown));
     json_t *totals = emlio_guestbook_totals_json(service->guestbook);
     char *text =

@@ -15,13 +15,13 @@ enum {
     EMLIO_FETCH_KINDS = EMLIO_OP_FETCH_HELD - EMLIO_OP_FETCH + 1
 };
 
-typedef struct emlio_service {
+typedef struct emlio_server_state {
     emlio_strings names;
-    emlio_keeper **keepers; /* one for each name */
-    emlio_share **shares;   /* likewise, or NULL if it takes no calls */
-    emlio_pantry *pantries; /* EMLIO_FETCH_KINDS for each share */
-    emlio_commons *commons; /* the shares', or NULL */
-    emlio_crew *readers;    /* or NULL */
+    emlio_dataset_watcher **keepers; /* one for each name */
+    emlio_cached_dataset **shares;   /* likewise, or NULL if it takes no calls */
+    emlio_pantry *pantries;          /* EMLIO_FETCH_KINDS for each share */
+    emlio_cache_node *commons;       /* the shares', or NULL */
+    emlio_crew *readers;             /* or NULL */
     emlio_gate *gate;
     emlio_guestbook *guestbook;
     emlio_server_limits limits;
@@ -31,7 +31,7 @@ typedef struct emlio_service {
     atomic_uint_fast64_t held_bytes; /* by replies and answers that have not been sent */
     atomic_int_fast64_t read_at;     /* the latest request for samples */
     atomic_bool draining, reload_failed;
-} emlio_service;
+} emlio_server_state;
 
 /* How a session reaches its loop. */
 typedef struct emlio_session_host {
@@ -43,14 +43,15 @@ typedef struct emlio_session_host {
 } emlio_session_host;
 
 /* NULL unless that dataset is cached. */
-emlio_share *emlio_service_cache(const emlio_service *service, size_t dataset);
+emlio_cached_dataset *emlio_server_state_cache(const emlio_server_state *service, size_t dataset);
 
 /* How a daemon's latest look at a dataset, or with a cache its first listing, went. It has no
  * edition. */
-emlio_look emlio_service_look(const emlio_service *service, size_t dataset, emlio_error *err);
+emlio_rescan emlio_server_state_rescan(const emlio_server_state *service, size_t dataset,
+                                       emlio_error *err);
 
 /* A daemon's statistics as JSON (docs/reference/monitoring.md), with the rows of the `shown`
  * datasets. For free(), or NULL if memory runs out. */
-char *emlio_service_stats(emlio_service *service, emlio_names shown);
+char *emlio_server_state_stats(emlio_server_state *service, emlio_names shown);
 
 #endif

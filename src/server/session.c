@@ -19,7 +19,7 @@ enum {
 #define SHORT_PATIENCE (3 * EMLIO_SECOND)
 
 struct emlio_session {
-    emlio_service *service;
+    emlio_server_state *service;
     emlio_session_host host;
     emlio_channel channel;
     char peer[EMLIO_ADDRESS_TEXT];
@@ -41,11 +41,11 @@ struct emlio_session {
     emlio_strings granted;
     bool admin;
 
-    emlio_keeper *keeper;
+    emlio_dataset_watcher *keeper;
     uint64_t look, pulses;
-    emlio_edition *edition;
-    emlio_share *share; /* or NULL */
-    emlio_desk *desk;   /* or NULL */
+    emlio_dataset_snapshot *edition;
+    emlio_cached_dataset *share; /* or NULL */
+    emlio_desk *desk;            /* or NULL */
     emlio_queue queue;
 
     uint64_t booked,
@@ -82,13 +82,13 @@ static bool refuse(emlio_session *session, emlio_refusal kind, const emlio_error
     return say_last(session, why);
 }
 
-static void serve_edition(emlio_session *session, emlio_edition *edition)
+static void serve_edition(emlio_session *session, emlio_dataset_snapshot *edition)
 {
     session->edition = edition;
     session->state = SERVING;
     /* The members may change while the edition stays. */
-    emlio_manifest manifest = *emlio_edition_source(edition)->manifest;
-    emlio_roster *roster = session->share ? emlio_share_roster(session->share) : NULL;
+    emlio_manifest manifest = *emlio_dataset_snapshot_source(edition)->manifest;
+    emlio_roster *roster = session->share ? emlio_cached_dataset_peers(session->share) : NULL;
     emlio_names members = roster ? emlio_roster_members(roster) : (emlio_names){0};
     manifest.members = (emlio_strings){(char **)members.items, members.count, 0};
     manifest.member = roster ? emlio_roster_self(roster) : 0;
@@ -97,17 +97,18 @@ static void serve_edition(emlio_session *session, emlio_edition *edition)
     emlio_roster_release(roster);
 }
 
-static void serve_samples(emlio_session *session, emlio_keeper *keeper)
+static void serve_samples(emlio_session *session, emlio_dataset_watcher *keeper)
 {
     const emlio_open *open = &session->open;
-    emlio_edition *edition = open->has_edition ? emlio_keeper_find(keeper, open) : NULL;
+    emlio_dataset_snapshot *edition =
+        open->has_edition ? emlio_dataset_watcher_find(keeper, open) : NULL;
     if (edition) {
         serve_edition(session, edition);
         return;
     }
     session->state = OPENING;
     session->keeper = keeper;
-    session->look = emlio_keeper_ask(keeper);
+    session->look = emlio_dataset_watcher_request(keeper);
     emlio_write_progress(&session->channel.out, 0, 0);
 }
 
@@ -141,7 +142,7 @@ static void book(const emlio_session *session, emlio_count count, int64_t amount
 
 static emlio_status open_dataset(emlio_session *session, emlio_error *err)
 {
-    const emlio_service *service = session->service;
+    const emlio_server_state *service = session->service;
     const emlio_open *open = &session->open;
     ptrdiff_t place = emlio_names_find(emlio_strings_view(&service->names), open->dataset);
     if (place < 0) {
@@ -204,7 +205,7 @@ static emlio_status take_call(emlio_session *session, emlio_span call, emlio_err
         return session->desk ? emlio_desk_take(session->desk, call, err)
                              : emlio_fail(err, EMLIO_ESOURCE, "this call needs a dataset");
     }
-    char *stats = emlio_service_stats(session->service, emlio_strings_view(&session->granted));
+    char *stats = emlio_server_state_stats(session->service, emlio_strings_view(&session->granted));
     if (!stats)
         return emlio_fail_memory(err);
     emlio_answer_begin(&session->channel.out);
@@ -219,7 +220,7 @@ static emlio_status take_frame(emlio_session *session, const emlio_frame *frame,
     if (frame->type == EMLIO_FRAME_OPEN && session->state == GREETED)
         return take_open(session, frame->body, err);
     if (frame->type == EMLIO_FRAME_READ && session->state == SERVING)
-        return emlio_queue_take(&session->queue, emlio_edition_source(session->edition),
+        return emlio_queue_take(&session->queue, emlio_dataset_snapshot_source(session->edition),
                                 frame->body, err);
     if (frame->type == EMLIO_FRAME_CALL && session->state == CALLING)
         return take_call(session, frame->body, err);
@@ -229,10 +230,10 @@ static emlio_status take_frame(emlio_session *session, const emlio_frame *frame,
 static void follow_look(emlio_session *session)
 {
     emlio_error err;
-    emlio_look look = emlio_keeper_poll(session->keeper, session->look, &err);
-    if (look.state == EMLIO_LOOK_FAILED)
+    emlio_rescan look = emlio_dataset_watcher_poll(session->keeper, session->look, &err);
+    if (look.state == EMLIO_RESCAN_FAILED)
         refuse(session, EMLIO_REFUSED_FAILURE, &err);
-    else if (look.state == EMLIO_LOOK_DONE)
+    else if (look.state == EMLIO_RESCAN_DONE)
         serve_edition(session, look.edition);
     else if (look.pulses != session->pulses && session->channel.out.size == 0)
         emlio_write_progress(&session->channel.out, look.done, look.total);
@@ -352,7 +353,7 @@ static bool exchange(emlio_session *session)
             return true;
         const emlio_error *failure = emlio_queue_failure(&session->queue);
         if (failure)
-            emlio_edition_repair(session->edition);
+            emlio_dataset_snapshot_repair(session->edition);
         if (!(failure ? refuse(session, EMLIO_REFUSED_FAILURE, failure)
                       : emlio_queue_send(&session->queue)))
             return false;
@@ -415,7 +416,7 @@ static bool check_for_stall(emlio_session *session)
         session->blocked_since = now;
     bool hurried = patience > SHORT_PATIENCE &&
                    (is_draining(session) || emlio_desk_is_in_the_way(session->desk) ||
-                    atomic_load(&session->service->held_bytes) >= EMLIO_SERVICE_CEILING);
+                    atomic_load(&session->service->held_bytes) >= EMLIO_SERVER_STATE_CEILING);
     if (now - session->blocked_since < (hurried ? SHORT_PATIENCE : patience))
         return true;
     emlio_error err;
@@ -545,7 +546,7 @@ static bool greet(emlio_session *session)
     return rc == EMLIO_OK;
 }
 
-emlio_session *emlio_session_new(int fd, emlio_guest *guest, emlio_service *service,
+emlio_session *emlio_session_new(int fd, emlio_guest *guest, emlio_server_state *service,
                                  const emlio_session_host *host)
 {
     emlio_channel channel;
@@ -569,7 +570,7 @@ emlio_session *emlio_session_new(int fd, emlio_guest *guest, emlio_service *serv
 void emlio_session_free(emlio_session *session)
 {
     book(session, EMLIO_COUNT_CONNECTIONS, -1);
-    emlio_edition_release(session->edition);
+    emlio_dataset_snapshot_release(session->edition);
     emlio_desk_free(session->desk);
     emlio_strings_free(&session->granted);
     free(session);

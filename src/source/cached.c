@@ -41,7 +41,7 @@ typedef struct cached {
     emlio_link legs;    /* that are with the origin or a peer, or wait */
     emlio_table coming; /* for each sample, the leg that is fetching it to be kept */
     uint64_t outstanding;
-    emlio_pace origin_pace, disk_pace, peer_paces[];
+    emlio_rate_estimator origin_pace, disk_pace, peer_paces[];
 } cached;
 
 typedef struct job {
@@ -84,7 +84,7 @@ static emlio_tier tier_of(uint32_t way)
                             : EMLIO_TIER_ORIGIN;
 }
 
-static emlio_pace *pace_of(cached *self, uint32_t way)
+static emlio_rate_estimator *pace_of(cached *self, uint32_t way)
 {
     return way >= TO_PEER     ? &self->peer_paces[way - TO_PEER]
            : way == TO_DISK   ? &self->disk_pace
@@ -166,11 +166,11 @@ static void retire(cached *self, leg *l, int64_t ended_at)
 {
     pthread_mutex_lock(&self->lock);
     emlio_list_remove(&l->link);
-    emlio_pace *pace = pace_of(self, l->way);
+    emlio_rate_estimator *pace = pace_of(self, l->way);
     if (pace) {
         bool answered = l->query.request.answered > 0;
         int64_t excused = answered ? l->query.excused : INT64_MAX / 2;
-        emlio_pace_end(pace, l->bytes, answered, excused, EMLIO_MAX(ended_at, pace->since));
+        emlio_rate_end(pace, l->bytes, answered, excused, EMLIO_MAX(ended_at, pace->since));
         self->outstanding -= l->bytes;
     }
     for (uint32_t i = 0; l->way == TO_KEEP && i < l->query.request.count; i++)
@@ -241,7 +241,7 @@ static void start(cached *self, leg *l, int64_t now)
 {
     emlio_request *request = &l->query.request;
     if (pace_of(self, l->way)) {
-        emlio_pace_begin(pace_of(self, l->way), l->bytes, now);
+        emlio_rate_begin(pace_of(self, l->way), l->bytes, now);
         self->outstanding += l->bytes;
     }
     if (l->way == TO_RAM || l->way == TO_DISK) {
@@ -275,11 +275,11 @@ static uint32_t choose_way(job *j, const lot *l, unsigned tried, int64_t allowan
         return TO_RAM;
     bool on_disk = !(tried & 1U << EMLIO_TIER_DISK) &&
                    emlio_stock_has(self->setup.stock, EMLIO_TIER_DISK, item);
-    if (on_disk && emlio_pace_suffices(&self->disk_pace, size, allowance, now))
+    if (on_disk && emlio_rate_suffices(&self->disk_pace, size, allowance, now))
         return TO_DISK;
     if (!is_at_home(j, l) && self->peers && !(tried & 1U << EMLIO_TIER_PEER) &&
         emlio_peers_usable(self->peers, l->home) &&
-        emlio_pace_suffices(&self->peer_paces[l->home], size, allowance, now))
+        emlio_rate_suffices(&self->peer_paces[l->home], size, allowance, now))
         return TO_PEER + l->home;
     if (emlio_table_get(&self->coming, l->sample).pointer)
         return TO_WAIT;
@@ -331,7 +331,7 @@ static void start_legs(job *j, lot *lots, uint32_t count, unsigned tried)
 {
     cached *self = j->self;
     int64_t now = emlio_now();
-    int64_t allowance = emlio_pace_allowance(&self->origin_pace, self->outstanding, now);
+    int64_t allowance = emlio_rate_allowance(&self->origin_pace, self->outstanding, now);
     for (uint32_t i = 0; i < count; i++)
         lots[i].way = choose_way(j, &lots[i], tried, allowance, now);
     sort_lots(lots, count);
@@ -469,7 +469,7 @@ static int64_t allowance_for_peers(void *context)
 {
     cached *self = context;
     pthread_mutex_lock(&self->lock);
-    int64_t allowance = emlio_pace_allowance(&self->origin_pace, self->outstanding, emlio_now());
+    int64_t allowance = emlio_rate_allowance(&self->origin_pace, self->outstanding, emlio_now());
     pthread_mutex_unlock(&self->lock);
     return allowance;
 }
@@ -477,7 +477,7 @@ static int64_t allowance_for_peers(void *context)
 emlio_status emlio_cached_new(const emlio_cached_setup *setup, emlio_source **out, emlio_error *err)
 {
     size_t paces = setup->peers ? setup->peers->count : 0;
-    cached *self = calloc(1, sizeof *self + paces * sizeof(emlio_pace));
+    cached *self = calloc(1, sizeof *self + paces * sizeof(emlio_rate_estimator));
     if (!self)
         return emlio_fail_memory(err);
     self->source = (emlio_source){&own_ops, setup->origin->manifest, setup->origin->name};

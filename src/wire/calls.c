@@ -18,7 +18,8 @@ unsigned emlio_take_op(emlio_span *body)
     return emlio_span_take_varint(body, &op) && op <= UINT8_MAX ? (unsigned)op : 0;
 }
 
-void emlio_write_fetch(emlio_bytes *out, emlio_op op, emlio_slice *const *slices, size_t count)
+void emlio_write_fetch(emlio_bytes *out, emlio_op op, emlio_block_range *const *slices,
+                       size_t count)
 {
     size_t start = emlio_frame_begin(out);
     emlio_bytes_add_varint(out, op);
@@ -33,7 +34,7 @@ void emlio_write_fetch(emlio_bytes *out, emlio_op op, emlio_slice *const *slices
     emlio_frame_end(out, start, EMLIO_FRAME_CALL);
 }
 
-bool emlio_take_wish(emlio_span *argument, emlio_wish *wish)
+bool emlio_take_block_request(emlio_span *argument, emlio_block_request *wish)
 {
     emlio_span stamp;
     uint64_t size;
@@ -45,8 +46,8 @@ bool emlio_take_wish(emlio_span *argument, emlio_wish *wish)
         return false;
     wish->stamp = emlio_load64(stamp.data);
     wish->size = (uint32_t)size;
-    return size > 0 && size <= EMLIO_EXTENT - wish->offset % EMLIO_EXTENT &&
-           wish->offset / EMLIO_EXTENT <= UINT32_MAX;
+    return size > 0 && size <= EMLIO_BLOCK_SIZE - wish->offset % EMLIO_BLOCK_SIZE &&
+           wish->offset / EMLIO_BLOCK_SIZE <= UINT32_MAX;
 }
 
 void emlio_answer_begin(emlio_bytes *out)
@@ -59,7 +60,7 @@ void emlio_answer_end(emlio_bytes *out, const emlio_error *failure)
 {
     static const emlio_error no_memory = {EMLIO_ENOMEM, "the daemon is out of memory"};
     static const emlio_error too_long = {EMLIO_ESOURCE, "the answer is over the limit of 2 GiB"};
-    if (!failure && (out->failed || out->size > EMLIO_LARGEST_ANSWER))
+    if (!failure && (out->failed || out->size > EMLIO_MAX_ANSWER))
         failure = out->failed ? &no_memory : &too_long;
     if (failure) {
         emlio_bytes_free(out);
@@ -83,20 +84,20 @@ emlio_status emlio_read_answer(emlio_span *body, emlio_error *err)
                       (const char *)body->data);
 }
 
-emlio_status emlio_read_fetched(emlio_span result, emlio_slice *const *slices, size_t count,
+emlio_status emlio_read_fetched(emlio_span result, emlio_block_range *const *slices, size_t count,
                                 emlio_error *err)
 {
     emlio_span states, data;
     bool whole = emlio_span_take(&result, count, &states);
     for (size_t i = 0; i < count && whole; i++) {
-        bool sent = states.data[i] == EMLIO_SLICE_READ;
-        whole = states.data[i] <= EMLIO_SLICE_CHANGED &&
+        bool sent = states.data[i] == EMLIO_BLOCK_READ;
+        whole = states.data[i] <= EMLIO_BLOCK_CHANGED &&
                 emlio_span_take(&result, sent ? slices[i]->size : 0, &data);
         if (!whole)
             break;
         if (sent)
             memcpy(slices[i]->into, data.data, data.size);
-        slices[i]->state = (emlio_slice_state)states.data[i];
+        slices[i]->state = (emlio_block_range_state)states.data[i];
     }
     return whole ? EMLIO_OK : emlio_fail(err, EMLIO_ESOURCE, "the daemon's answer is malformed");
 }

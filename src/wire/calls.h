@@ -7,7 +7,7 @@
 #include "dataset/block_range.h"
 #include "wire/frame.h"
 
-#define EMLIO_LARGEST_ANSWER (2 * EMLIO_GIB)
+#define EMLIO_MAX_ANSWER (2 * EMLIO_GIB)
 
 /* The numbers are sent. */
 typedef enum emlio_op {
@@ -17,7 +17,7 @@ typedef enum emlio_op {
     EMLIO_OP_FETCH_HELD = 4, /* only if it has them */
     EMLIO_OP_STATUS = 5,
     EMLIO_OP_HOLDINGS = 6,
-    EMLIO_OP_ORDER = 7,
+    EMLIO_OP_ADMIN = 7,
     EMLIO_OP_STATS = 8, /* of the whole daemon */
 } emlio_op;
 
@@ -25,17 +25,18 @@ void emlio_write_call(emlio_bytes *out, emlio_op op, emlio_span argument);
 /* Leaves the argument. 0 if there is no op. */
 unsigned emlio_take_op(emlio_span *body);
 
-void emlio_write_fetch(emlio_bytes *out, emlio_op op, emlio_slice *const *slices, size_t count);
+void emlio_write_fetch(emlio_bytes *out, emlio_op op, emlio_block_range *const *slices,
+                       size_t count);
 
 /* What a fetch says of one slice. */
-typedef struct emlio_wish {
+typedef struct emlio_block_request {
     emlio_span name;
     uint64_t stamp, offset;
     uint32_t size;
-} emlio_wish;
+} emlio_block_request;
 
 /* False unless it is whole, not empty and within one extent. */
-bool emlio_take_wish(emlio_span *argument, emlio_wish *wish);
+bool emlio_take_block_request(emlio_span *argument, emlio_block_request *wish);
 
 /* To answer: begin, append the result, then end. A failure replaces the result. `out` starts empty.
  */
@@ -46,7 +47,7 @@ void emlio_answer_end(emlio_bytes *out, const emlio_error *failure);
 emlio_status emlio_read_answer(emlio_span *body, emlio_error *err);
 
 /* Copies the slices that a fetch's result has, and sets the state of all. */
-emlio_status emlio_read_fetched(emlio_span result, emlio_slice *const *slices, size_t count,
+emlio_status emlio_read_fetched(emlio_span result, emlio_block_range *const *slices, size_t count,
                                 emlio_error *err);
 
 #endif

@@ -47,18 +47,18 @@ static void a_table_agrees_with_an_array(void **state)
     emlio_table_free(&table);
 }
 
-static emlio_entry entry_of(uint64_t number, uint8_t data[LONGEST])
+static emlio_cache_entry entry_of(uint64_t number, uint8_t data[LONGEST])
 {
     uint32_t size = (uint32_t)(emlio_mix(number) % LONGEST);
     for (uint32_t i = 0; i < size; i++)
         data[i] = (uint8_t)emlio_hash_number(number, i);
-    return (emlio_entry){data, size, emlio_crc32c(0, data, size), number, NULL};
+    return (emlio_cache_entry){data, size, emlio_crc32c(0, data, size), number, NULL};
 }
 
-static bool is_entry(uint64_t number, emlio_entry *got)
+static bool is_entry(uint64_t number, emlio_cache_entry *got)
 {
     uint8_t data[LONGEST];
-    emlio_entry wanted = entry_of(number, data);
+    emlio_cache_entry wanted = entry_of(number, data);
     bool same = got->size == wanted.size && got->note == number &&
                 emlio_crc32c(0, got->data, got->size) == wanted.crc;
     emlio_buffer_release(got->buffer);
@@ -74,7 +74,7 @@ typedef struct reader {
 static void read_row(void *context, const emlio_slab_row *row)
 {
     reader *r = context;
-    emlio_entry got;
+    emlio_cache_entry got;
     if (emlio_slab_read(r->fd, row, r->pool, &got) != EMLIO_OK)
         return;
     assert_true(is_entry(row->key.number, &got));
@@ -88,9 +88,9 @@ static void a_flipped_bit_costs_a_slab_at_most_one_entry(void **state)
     assert_int_equal(ftruncate(r.fd, SLAB_SIZE), 0);
     emlio_slab slab = {.size = SLAB_SIZE};
     uint8_t data[LONGEST], image[SLAB_SIZE];
-    for (emlio_entry e = entry_of(0, data); emlio_slab_fits(&slab, e.size);
+    for (emlio_cache_entry e = entry_of(0, data); emlio_slab_fits(&slab, e.size);
          e = entry_of(slab.rows, data))
-        assert_true(emlio_slab_append(&slab, r.fd, (emlio_key){7, slab.rows}, &e));
+        assert_true(emlio_slab_append(&slab, r.fd, (emlio_cache_key){7, slab.rows}, &e));
     emlio_slab_seal(&slab, r.fd);
     assert_true(slab.rows > 10);
     assert_int_equal(pread(r.fd, image, SLAB_SIZE, 0), SLAB_SIZE);
@@ -107,8 +107,8 @@ static void a_flipped_bit_costs_a_slab_at_most_one_entry(void **state)
 }
 
 typedef struct user {
-    emlio_ram *ram;
-    emlio_disk *disk;
+    emlio_ram_tier *ram;
+    emlio_disk_tier *disk;
     emlio_pool *pool;
     uint64_t seed, hits, wrong;
 } user;
@@ -118,9 +118,9 @@ static void *use_tiers(void *argument)
     user *u = argument;
     for (uint64_t step = 0; step < 3000; step++) {
         uint64_t draw = emlio_hash_number(u->seed, step);
-        emlio_key key = {1, draw % (UINT64_C(4) * KEYS)};
+        emlio_cache_key key = {1, draw % (UINT64_C(4) * KEYS)};
         uint8_t data[LONGEST];
-        emlio_entry entry = entry_of(key.number, data), got;
+        emlio_cache_entry entry = entry_of(key.number, data), got;
         bool in_ram = draw >> 63;
         if (in_ram ? emlio_ram_get(u->ram, key, u->pool, &got)
                    : emlio_disk_get(u->disk, key, u->pool, &got)) {
@@ -143,9 +143,9 @@ static void threads_share_the_tiers(void **state)
     (void)state;
     char folder[] = "cache-XXXXXX";
     assert_non_null(mkdtemp(folder));
-    emlio_ram *ram = emlio_ram_new(64 * EMLIO_KIB);
+    emlio_ram_tier *ram = emlio_ram_new(64 * EMLIO_KIB);
     emlio_pool *pool = emlio_pool_new(0);
-    emlio_disk *disks[2];
+    emlio_disk_tier *disks[2];
     for (size_t i = 0; i < 2; i++)
         assert_int_equal(emlio_disk_open(folder, 150 * EMLIO_KIB, 1, NULL, &disks[i], NULL), 0);
     user users[THREADS];
@@ -173,24 +173,24 @@ static void threads_share_the_tiers(void **state)
     assert_int_equal(rmdir(folder), 0);
 }
 
-static emlio_pace measured(double rate, int64_t excused, int64_t *now)
+static emlio_rate_estimator measured(double rate, int64_t excused, int64_t *now)
 {
-    emlio_pace pace = {0};
+    emlio_rate_estimator pace = {0};
     for (int64_t end = *now + 3 * EMLIO_SECOND; *now < end;) {
-        emlio_pace_begin(&pace, EMLIO_MIB, *now);
+        emlio_rate_begin(&pace, EMLIO_MIB, *now);
         *now += (int64_t)(EMLIO_MIB / rate * 1e9) + excused;
-        emlio_pace_end(&pace, EMLIO_MIB, true, excused, *now);
+        emlio_rate_end(&pace, EMLIO_MIB, true, excused, *now);
     }
     return pace;
 }
 
 /* How much of a window of 32 MiB goes to the tier. */
-static unsigned share_of(emlio_pace tier, const emlio_pace *origin, int64_t now)
+static unsigned share_of(emlio_rate_estimator tier, const emlio_rate_estimator *origin, int64_t now)
 {
-    int64_t allowance = emlio_pace_allowance(origin, 32 * EMLIO_MIB, now);
+    int64_t allowance = emlio_rate_allowance(origin, 32 * EMLIO_MIB, now);
     unsigned taken = 0;
-    for (; taken < 32 && emlio_pace_suffices(&tier, EMLIO_MIB, allowance, now); taken++)
-        emlio_pace_begin(&tier, EMLIO_MIB, now);
+    for (; taken < 32 && emlio_rate_suffices(&tier, EMLIO_MIB, allowance, now); taken++)
+        emlio_rate_begin(&tier, EMLIO_MIB, now);
     return taken;
 }
 
@@ -198,14 +198,14 @@ static void only_a_tier_that_is_much_slower_than_the_origin_is_passed_over(void 
 {
     (void)state;
     int64_t now = 0;
-    emlio_pace fast = measured(1e9, 0, &now), slow = measured(10e6, 0, &now);
+    emlio_rate_estimator fast = measured(1e9, 0, &now), slow = measured(10e6, 0, &now);
     assert_int_equal(share_of(measured(2e9, 0, &now), &fast, now), 32);
     assert_int_equal(share_of(measured(0.5e9, 0, &now), &fast, now), 32);
     assert_in_range(share_of(measured(50e6, 0, &now), &fast, now), 4, 10);
     assert_int_equal(share_of(measured(5e6, 0, &now), &slow, now), 32);
     assert_int_equal(share_of(measured(1e9, EMLIO_SECOND, &now), &fast, now), 32);
 
-    emlio_pace crawling = measured(1e6, 0, &now);
+    emlio_rate_estimator crawling = measured(1e6, 0, &now);
     assert_int_equal(share_of(crawling, &fast, now), 0);
     assert_int_equal(share_of(crawling, &fast, now + 60 * EMLIO_SECOND), 1);
 }

@@ -163,7 +163,7 @@ static void read_entry(void *context, const emlio_slab_row *row)
 {
     slab_visit *v = context;
     emlio_slab_row again;
-    emlio_entry entry;
+    emlio_cache_entry entry;
     REQUIRE(emlio_slab_find(v->fd, v->content.size, row->number, row->key, &again) &&
             again.offset == row->offset);
     REQUIRE((uint64_t)row->offset + row->size <= v->content.size);
@@ -192,13 +192,14 @@ static bool scan_slab(emlio_span bytes)
     free(copy);
     /* The next process to write goes on with it. */
     uint8_t data[] = "entry";
-    emlio_entry entry = {data, sizeof data, .crc = emlio_crc32c(0, data, sizeof data)};
+    emlio_cache_entry entry = {data, sizeof data, .crc = emlio_crc32c(0, data, sizeof data)};
     emlio_slab_row row;
     struct stat info;
     if (emlio_slab_fits(&slab, entry.size)) {
-        REQUIRE(emlio_slab_append(&slab, visit.fd, (emlio_key){1, 2}, &entry) &&
-                emlio_slab_find(visit.fd, slab.size, slab.rows - 1, (emlio_key){1, 2}, &row) &&
-                emlio_slab_read(visit.fd, &row, fuzz_pool(), &entry) == EMLIO_OK);
+        REQUIRE(
+            emlio_slab_append(&slab, visit.fd, (emlio_cache_key){1, 2}, &entry) &&
+            emlio_slab_find(visit.fd, slab.size, slab.rows - 1, (emlio_cache_key){1, 2}, &row) &&
+            emlio_slab_read(visit.fd, &row, fuzz_pool(), &entry) == EMLIO_OK);
         emlio_buffer_release(entry.buffer);
     }
     emlio_slab_seal(&slab, visit.fd);
@@ -211,25 +212,25 @@ static bool merge_policies(emlio_span text)
 {
     json_t *json = json_loadb((const char *)text.data, text.size, 0, NULL),
            *reversed = json_array();
-    emlio_rules rules = {0}, others = {0};
+    emlio_policy_set rules = {0}, others = {0};
     emlio_error err = {0};
-    emlio_status rc = emlio_rules_merge(&rules, json, &err);
+    emlio_status rc = emlio_policy_set_merge(&rules, json, &err);
     bool sound = rc != EMLIO_END && fuzz_ok(rc, &err);
     if (sound) {
         for (size_t i = json_array_size(json); i-- > 0;)
             json_array_append(reversed, json_array_get(json, i));
-        json_t *written = emlio_rules_json(&rules);
-        REQUIRE(emlio_rules_merge(&others, reversed, NULL) == EMLIO_OK &&
-                emlio_rules_merge(&others, written, NULL) == EMLIO_END);
+        json_t *written = emlio_policy_set_json(&rules);
+        REQUIRE(emlio_policy_set_merge(&others, reversed, NULL) == EMLIO_OK &&
+                emlio_policy_set_merge(&others, written, NULL) == EMLIO_END);
         json_decref(written);
     }
     for (size_t i = 0; i < rules.count; i++) {
-        emlio_ruling a = emlio_rules_for(&rules, rules.items[i].part),
-                     b = emlio_rules_for(&others, rules.items[i].part);
+        emlio_file_policy a = emlio_policy_set_lookup(&rules, rules.items[i].part),
+                          b = emlio_policy_set_lookup(&others, rules.items[i].part);
         REQUIRE(memcmp(&a, &b, sizeof a) == 0);
     }
-    emlio_rules_free(&rules);
-    emlio_rules_free(&others);
+    emlio_policy_set_free(&rules);
+    emlio_policy_set_free(&others);
     json_decref(reversed);
     json_decref(json);
     return sound;

@@ -211,23 +211,24 @@ static bool read_call(emlio_span body)
 {
     emlio_span rest = body;
     bool sound = emlio_take_op(&rest) != 0;
-    for (emlio_wish wish; sound && rest.size > 0 && (sound = emlio_take_wish(&rest, &wish));)
+    for (emlio_wish wish;
+         sound && rest.size > 0 && (sound = emlio_take_block_request(&rest, &wish));)
         REQUIRE(fuzz_lies_in(wish.name, body) && wish.size > 0 &&
-                wish.offset / EMLIO_EXTENT == (wish.offset + wish.size - 1) / EMLIO_EXTENT);
+                wish.offset / EMLIO_BLOCK_SIZE == (wish.offset + wish.size - 1) / EMLIO_BLOCK_SIZE);
     return sound;
 }
 
 static bool read_fetched(emlio_span body)
 {
     uint8_t first[3], second[5];
-    emlio_slice a = {.into = first, .size = sizeof first},
-                b = {.into = second, .size = sizeof second};
+    emlio_block_range a = {.into = first, .size = sizeof first},
+                      b = {.into = second, .size = sizeof second};
     emlio_error err = {0};
     if (emlio_read_answer(&body, &err) != EMLIO_OK) {
         REQUIRE(!strpbrk(err.message, "\n\r\x1b"));
         return false;
     }
-    return fuzz_ok(emlio_read_fetched(body, (emlio_slice *[]){&a, &b}, 2, &err), &err);
+    return fuzz_ok(emlio_read_fetched(body, (emlio_block_range *[]){&a, &b}, 2, &err), &err);
 }
 
 static emlio_status visit_name(void *context, const char *name, const emlio_stat *stat,

@@ -110,7 +110,7 @@ static void weighted_draws_homes_and_owners_are_pinned(void **state)
         digest = emlio_hash_number(digest, picks[i % 8].sample);
         digest =
             emlio_hash_number(digest, emlio_weights_draw(weights, emlio_draw_weighted(1, 2, i)));
-        digest = emlio_hash_number(digest, emlio_member_score(member, emlio_extent_slot("é", i)));
+        digest = emlio_hash_number(digest, emlio_member_score(member, emlio_block_slot("é", i)));
     }
     free(weights);
     assert_int_equal(digest, 0x10e65f69bef92cd6U);
