@@ -17,7 +17,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/list.h"
-#include "source/url.h"
+#include "rpc/url.h"
 #include "wire/read_msg.h"
 
 #define REQUEST_BYTES EMLIO_MIB
@@ -62,10 +62,10 @@ static void check(const crowd *all, emlio_status rc)
 
 static void ask(crowd *all, client *c)
 {
-    static emlio_item items[EMLIO_MAX_READ_ITEMS];
+    static emlio_item items[EMLIO_MAX_READ_SAMPLES];
     const emlio_manifest *manifest = &all->manifest;
     uint64_t count = REQUEST_BYTES / (manifest->bytes / manifest->samples + 1);
-    emlio_read_head head = {c->asked++, (uint32_t)EMLIO_CLAMP(count, 1, EMLIO_MAX_READ_ITEMS),
+    emlio_read_head head = {c->asked++, (uint32_t)EMLIO_CLAMP(count, 1, EMLIO_MAX_READ_SAMPLES),
                             .whole = true, .verify = all->verify};
     for (emlio_item *item = items; item < items + head.count; item++) {
         item->shard = (uint32_t)(emlio_mix(++all->draws) % manifest->shard_count);

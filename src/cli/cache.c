@@ -98,14 +98,14 @@ static emlio_status read_words(request *asked, const char *const *words, emlio_e
 static emlio_status find_token(const request *asked, const char *dataset, char **token,
                                emlio_error *err)
 {
-    emlio_access *access = NULL;
+    emlio_acl *access = NULL;
     char *path = asked->client.token_file ? emlio_expand_home(asked->client.token_file) : NULL;
     if (path)
-        emlio_access_load(path, &access, NULL);
+        emlio_acl_load(path, &access, NULL);
     free(path);
-    const char *best = emlio_access_token(access, dataset, asked->verb.kind != NULL);
+    const char *best = emlio_acl_token(access, dataset, asked->verb.kind != NULL);
     *token = best ? strdup(best) : NULL;
-    emlio_access_free(access);
+    emlio_acl_free(access);
     return *token ? EMLIO_OK : cli_client_token(&asked->client, token, err);
 }
 
@@ -133,7 +133,7 @@ static emlio_status attend(const request *asked, const char *url, json_t *survey
         cli_cache_print(survey);
     if (survey && json_array_append_new(surveys, survey) != 0)
         rc = emlio_fail_memory(err);
-    emlio_roster_release(meeting.roster);
+    emlio_peer_table_release(meeting.roster);
     emlio_urls_free(&urls);
     free(token);
     return rc;

@@ -7,14 +7,14 @@
 
 /* A dataset, or a part of it, on its daemons. */
 typedef struct cli_cache_target {
-    emlio_roster *roster;
+    emlio_peer_table *roster;
     const char *dataset, *part;
     int64_t timeout;
 } cli_cache_target;
 
-static inline emlio_dialogue cli_dialogue(const cli_cache_target *target, size_t member)
+static inline emlio_peer_call cli_dialogue(const cli_cache_target *target, size_t member)
 {
-    return (emlio_dialogue){target->roster, .member = member};
+    return (emlio_peer_call){target->roster, .member = member};
 }
 
 static inline json_int_t cli_json_number(const json_t *object, const char *key)

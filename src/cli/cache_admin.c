@@ -23,7 +23,7 @@ typedef struct tally {
     emlio_error trouble;
 } tally;
 
-static emlio_status note_failure(campaign *c, const emlio_dialogue *d, const emlio_error *failure,
+static emlio_status note_failure(campaign *c, const emlio_peer_call *d, const emlio_error *failure,
                                  emlio_error *err)
 {
     if (!d->lost || failure->status != EMLIO_ESOURCE)
@@ -43,7 +43,7 @@ static emlio_status note_failure(campaign *c, const emlio_dialogue *d, const eml
 static emlio_status tell_all(campaign *c, const json_t *order, emlio_error *err)
 {
     char *text = emlio_json_dump(order, JSON_COMPACT);
-    emlio_dialogue *dialogues = calloc(c->count, sizeof *dialogues);
+    emlio_peer_call *dialogues = calloc(c->count, sizeof *dialogues);
     emlio_bytes call = {0};
     emlio_status rc = text && dialogues ? EMLIO_OK : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
@@ -51,12 +51,12 @@ static emlio_status tell_all(campaign *c, const json_t *order, emlio_error *err)
     emlio_error failure;
     for (size_t m = 0; m < c->count && rc == EMLIO_OK; m++) {
         dialogues[m] = cli_dialogue(c->target, m);
-        if (!c->lost[m] && emlio_dialogue_ask(&dialogues[m], &call, &failure) != EMLIO_OK)
+        if (!c->lost[m] && emlio_peer_call_send(&dialogues[m], &call, &failure) != EMLIO_OK)
             rc = note_failure(c, &dialogues[m], &failure, err);
     }
     for (size_t m = 0; dialogues && m < c->count; m++) {
-        emlio_dialogue *d = &dialogues[m];
-        if (rc == EMLIO_OK && !c->lost[m] && emlio_dialogue_hear(d, &failure) != EMLIO_OK) {
+        emlio_peer_call *d = &dialogues[m];
+        if (rc == EMLIO_OK && !c->lost[m] && emlio_peer_call_receive(d, &failure) != EMLIO_OK) {
             rc = note_failure(c, d, &failure, err);
         } else if (d->heard && json_is_true(json_object_get(order, "trial"))) {
             json_t *result;
@@ -65,7 +65,7 @@ static emlio_status tell_all(campaign *c, const json_t *order, emlio_error *err)
             c->date = EMLIO_MAX(c->date, cli_json_number(result, "time"));
             json_decref(result);
         }
-        emlio_dialogue_end(d);
+        emlio_peer_call_end(d);
     }
     emlio_bytes_free(&call);
     free(dialogues);
@@ -77,10 +77,10 @@ static emlio_status poll_all(campaign *c, tally *t, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     for (size_t m = 0; m < c->count && rc == EMLIO_OK; m++) {
-        emlio_dialogue d = cli_dialogue(c->target, m);
+        emlio_peer_call d = cli_dialogue(c->target, m);
         emlio_error failure;
         json_t *status = NULL;
-        if (!c->lost[m] && emlio_dialogue_json(&d, EMLIO_OP_STATUS, &status, &failure) != EMLIO_OK)
+        if (!c->lost[m] && emlio_peer_call_json(&d, EMLIO_OP_STATUS, &status, &failure) != EMLIO_OK)
             rc = note_failure(c, &d, &failure, err);
         const json_t *work = json_object_get(status, "work");
         const char *trouble = emlio_text_at(work, "trouble");
@@ -91,7 +91,7 @@ static emlio_status poll_all(campaign *c, tally *t, emlio_error *err)
         t->working += work && cli_json_number(work, "settled") < c->date;
         if (*trouble)
             emlio_error_set(&t->trouble, EMLIO_ESOURCE, ": %s: %s",
-                            emlio_roster_members(c->target->roster).items[m], trouble);
+                            emlio_peer_table_members(c->target->roster).items[m], trouble);
         json_decref(status);
     }
     return rc;
@@ -134,7 +134,7 @@ static emlio_status follow(campaign *c, emlio_error *err)
 emlio_status cli_cache_admin(const cli_cache_target *target, const char *kind, int64_t value,
                              bool wait, emlio_error *err)
 {
-    campaign c = {target, .count = emlio_roster_members(target->roster).count};
+    campaign c = {target, .count = emlio_peer_table_members(target->roster).count};
     c.shortfall = strcmp(kind, "load") == 0 ? "unplaced" : "unkept";
     c.lost = calloc(c.count, sizeof *c.lost);
     emlio_status rc = c.lost ? EMLIO_OK : emlio_fail_memory(err);

@@ -41,14 +41,14 @@ static emlio_status ask_daemon(const cli_cache_target *target, size_t member, ce
 {
     char address[4 * EMLIO_ADDRESS_TEXT];
     emlio_text_printable(address, sizeof address,
-                         emlio_roster_members(target->roster).items[member]);
-    emlio_dialogue d = cli_dialogue(target, member);
+                         emlio_peer_table_members(target->roster).items[member]);
+    emlio_peer_call d = cli_dialogue(target, member);
     emlio_error failure;
     json_t *status;
     uint64_t in_place[4] = {0};
-    emlio_status rc = emlio_dialogue_json(&d, EMLIO_OP_STATUS, &status, &failure);
+    emlio_status rc = emlio_peer_call_json(&d, EMLIO_OP_STATUS, &status, &failure);
     if (rc == EMLIO_OK &&
-        (rc = emlio_dialogue_call(&d, EMLIO_OP_HOLDINGS, emlio_span_of(target->part), &failure)) ==
+        (rc = emlio_peer_call_run(&d, EMLIO_OP_HOLDINGS, emlio_span_of(target->part), &failure)) ==
             EMLIO_OK) {
         count_holdings(c, d.result, in_place);
         emlio_policy_set_merge(&c->rules, json_object_get(status, "policies"), NULL);
@@ -64,7 +64,7 @@ static emlio_status ask_daemon(const cli_cache_target *target, size_t member, ce
     } else if (d.lost) {
         *row = json_pack("{ss sb ss}", "address", address, "up", false, "error", failure.message);
     }
-    emlio_dialogue_end(&d);
+    emlio_peer_call_end(&d);
     json_decref(status);
     return rc == EMLIO_OK || d.lost ? EMLIO_OK : emlio_fail_as(err, &failure);
 }
@@ -98,7 +98,7 @@ emlio_status cli_cache_list(const cli_cache_target *target, json_t **survey, eml
     census c = {0};
     json_t *daemons = json_array();
     emlio_status rc = EMLIO_OK;
-    for (size_t m = 0; m < emlio_roster_members(target->roster).count && rc == EMLIO_OK; m++) {
+    for (size_t m = 0; m < emlio_peer_table_members(target->roster).count && rc == EMLIO_OK; m++) {
         json_t *row = NULL;
         rc = ask_daemon(target, m, &c, &row, err);
         if (rc == EMLIO_OK && json_array_append_new(daemons, row) != 0)

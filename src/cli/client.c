@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "cli/console.h"
-#include "source/url.h"
+#include "rpc/url.h"
 
 static const char blanks[] = " \t\r\n";
 

@@ -7,7 +7,7 @@
 #include "cli/client.h"
 #include "cli/output.h"
 #include "loader/dataset.h"
-#include "source/url.h"
+#include "rpc/url.h"
 
 static json_t *ignored_as_json(const emlio_dataset_info *info)
 {

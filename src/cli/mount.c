@@ -11,7 +11,7 @@
 #include "cli/client.h"
 #include "cli/console.h"
 #include "cli/process.h"
-#include "source/url.h"
+#include "rpc/url.h"
 
 typedef struct request {
     cli_client client;

@@ -16,7 +16,7 @@ typedef struct cli_simulation {
     emlio_sim_result forecasts[EMLIO_SIM_POLICIES];
     bool swept;
     emlio_sweep sweep;
-    emlio_access_counts census; /* empty unless it was asked for */
+    emlio_acl_counts census; /* empty unless it was asked for */
 } cli_simulation;
 
 void cli_simulation_print(const cli_simulation *simulation);

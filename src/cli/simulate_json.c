@@ -63,7 +63,7 @@ static json_t *sweep_json(const emlio_sweep *sweep, double margin)
                      size_json(sweep->least_disk), "ram", ram, "rows", rows);
 }
 
-static json_t *census_json(const emlio_access_counts *census)
+static json_t *census_json(const emlio_acl_counts *census)
 {
     json_t *samples = json_array();
     for (size_t i = 0; i < census->count; i++)

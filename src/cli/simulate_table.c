@@ -91,7 +91,7 @@ static void print_answer(const emlio_sweep *sweep, const emlio_scenario *s)
         puts("No disk_rate was given, so reading the disk costs nothing.");
 }
 
-static void print_census(const emlio_access_counts *census, uint64_t samples)
+static void print_census(const emlio_acl_counts *census, uint64_t samples)
 {
     printf("\n%-15s %12s %12s\n", "reads by rank 0", "samples", "with more");
     for (size_t i = 0; i < census->count; i++) {

@@ -9,7 +9,7 @@
 #include "cli/console.h"
 #include "cli/process.h"
 #include "rpc/peer_table.h"
-#include "source/url.h"
+#include "rpc/url.h"
 
 #define LONGEST_INTERVAL (86400 * EMLIO_SECOND)
 
@@ -20,15 +20,15 @@ typedef struct request {
 
 /* `latest` has each daemon's last statistics, by address. */
 typedef struct view {
-    emlio_roster *roster;
+    emlio_peer_table *roster;
     json_t *latest;
 } view;
 
-static emlio_status enrol(const request *asked, emlio_roster **roster, emlio_error *err)
+static emlio_status enrol(const request *asked, emlio_peer_table **roster, emlio_error *err)
 {
     emlio_urls urls;
     emlio_strings addresses = {0};
-    emlio_roster_setup setup = {.self = EMLIO_NOBODY, .dataset = ""};
+    emlio_peer_table_setup setup = {.self = EMLIO_NO_MEMBER, .dataset = ""};
     char *token = NULL;
     emlio_status rc = emlio_urls_parse(asked->client.sources[0], &urls, err);
     if (rc == EMLIO_OK && asked->client.sources[1])
@@ -38,7 +38,7 @@ static emlio_status enrol(const request *asked, emlio_roster **roster, emlio_err
                                     &setup.credentials, err);
     if (rc == EMLIO_OK && (rc = emlio_urls_addresses(&urls, &addresses, err)) == EMLIO_OK) {
         setup.members = emlio_strings_view(&addresses);
-        rc = emlio_roster_new(&setup, roster, err);
+        rc = emlio_peer_table_new(&setup, roster, err);
     }
     emlio_credentials_release(setup.credentials);
     emlio_strings_free(&addresses);
@@ -50,12 +50,12 @@ static emlio_status enrol(const request *asked, emlio_roster **roster, emlio_err
 /* One daemon's row. `failure` is filled if it has not answered. */
 static json_t *look_at(view *v, size_t member, emlio_error *failure)
 {
-    const char *address = emlio_roster_members(v->roster).items[member];
-    emlio_dialogue dialogue = {v->roster, .member = member};
+    const char *address = emlio_peer_table_members(v->roster).items[member];
+    emlio_peer_call dialogue = {v->roster, .member = member};
     json_t *stats;
-    if (!emlio_roster_worth_asking(v->roster, member))
+    if (!emlio_peer_table_may_try(v->roster, member))
         emlio_error_set(failure, EMLIO_ESOURCE, "%s: it does not answer", address);
-    else if (emlio_dialogue_json(&dialogue, EMLIO_OP_STATS, &stats, failure) == EMLIO_OK) {
+    else if (emlio_peer_call_json(&dialogue, EMLIO_OP_STATS, &stats, failure) == EMLIO_OK) {
         json_t *row = cli_top_rates(address, json_object_get(v->latest, address), stats);
         json_object_set_new_nocheck(v->latest, address, stats);
         return row;
@@ -68,7 +68,7 @@ static json_t *look_at(view *v, size_t member, emlio_error *failure)
 /* `*all_down` stays as it is unless none has answered. NULL if memory runs out. */
 static json_t *look_at_all(view *v, emlio_error *all_down)
 {
-    size_t count = emlio_roster_members(v->roster).count, down = 0;
+    size_t count = emlio_peer_table_members(v->roster).count, down = 0;
     json_t *rows = json_array();
     int failed = 0;
     for (size_t member = 0; member < count; member++) {
@@ -139,7 +139,7 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
     if (rc == EMLIO_OK && (rc = enrol(&asked, &v.roster, err)) == EMLIO_OK)
         rc = (v.latest = json_object()) ? watch(&asked, &v, err) : emlio_fail_memory(err);
     json_decref(v.latest);
-    emlio_roster_release(v.roster);
+    emlio_peer_table_release(v.roster);
     return rc;
 }
 

@@ -35,12 +35,12 @@ static emlio_status check_room(emlio_cached_dataset *share, const emlio_inventor
                                emlio_policy_set *rules, const emlio_policy_rule *rule,
                                emlio_error *err)
 {
-    emlio_roster *roster = emlio_cached_dataset_peers(share);
-    size_t daemons = EMLIO_MAX(emlio_roster_members(roster).count, 1);
+    emlio_peer_table *roster = emlio_cached_dataset_peers(share);
+    size_t daemons = EMLIO_MAX(emlio_peer_table_members(roster).count, 1);
     uint64_t before = emlio_preloader_pinned_cost(inventory, roster, rules);
     emlio_status rc = emlio_policy_set_add(rules, rule, err);
     uint64_t after = emlio_preloader_pinned_cost(inventory, roster, rules);
-    emlio_roster_release(roster);
+    emlio_peer_table_release(roster);
     if (rc != EMLIO_OK)
         return rc;
     if (rule->kind == EMLIO_RULE_COPIES && (uint64_t)rule->value > daemons)

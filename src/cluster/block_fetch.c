@@ -15,7 +15,7 @@ enum {
 /* What one thread is fetching as an owner: whole extents that it has claimed, and bare slices. */
 typedef struct haul {
     emlio_cached_dataset *share;
-    emlio_roster *roster;
+    emlio_peer_table *roster;
     const emlio_watch *watch;
     bool loading;
     size_t count;
@@ -78,10 +78,10 @@ static void ask_neighbours(haul *h)
     for (size_t i = 0; i < h->count; i++) {
         uint16_t slot = emlio_block_range_slot(&h->items[i]);
         uint64_t ceiling = h->claimed[i] ? UINT64_MAX : 0;
-        size_t other = emlio_roster_next(h->roster, slot, &ceiling, false);
-        if (other == emlio_roster_self(h->roster))
-            other = emlio_roster_next(h->roster, slot, &ceiling, false);
-        if (other != EMLIO_NOBODY)
+        size_t other = emlio_peer_table_next(h->roster, slot, &ceiling, false);
+        if (other == emlio_peer_table_self(h->roster))
+            other = emlio_peer_table_next(h->roster, slot, &ceiling, false);
+        if (other != EMLIO_NO_MEMBER)
             emlio_multi_get_add(&relay, other, &h->items[i]);
     }
     emlio_multi_get_send(&relay);
@@ -173,9 +173,9 @@ static emlio_status ask_owners(haul *h, emlio_block_range *slices, size_t count,
     for (size_t i = 0; i < count; i++) {
         if (slices[i].state != EMLIO_BLOCK_WANTED)
             continue;
-        size_t owner =
-            emlio_roster_next(h->roster, emlio_block_range_slot(&slices[i]), &ceilings[i], false);
-        relayed[i] = owner != EMLIO_NOBODY && owner != emlio_roster_self(h->roster);
+        size_t owner = emlio_peer_table_next(h->roster, emlio_block_range_slot(&slices[i]),
+                                             &ceilings[i], false);
+        relayed[i] = owner != EMLIO_NO_MEMBER && owner != emlio_peer_table_self(h->roster);
         if (relayed[i])
             emlio_multi_get_add(&relay, owner, &slices[i]);
         else
@@ -215,7 +215,7 @@ emlio_status emlio_cached_dataset_fetch(emlio_cached_dataset *share, emlio_op op
     emlio_status rc = EMLIO_OK;
     while (more && rc == EMLIO_OK)
         rc = ask_owners(&h, slices, count, ceilings, &more, err);
-    emlio_roster_release(h.roster);
+    emlio_peer_table_release(h.roster);
     return rc;
 }
 
@@ -230,10 +230,10 @@ static void prompt_owners(const haul *h, const emlio_block_range *extents, size_
         if (emlio_block_cache_tier(h->share->ward, key_of(h->share, &extents[i])) !=
             EMLIO_BLOCK_ABSENT)
             continue;
-        size_t owner = emlio_roster_next(h->roster, emlio_block_range_slot(&extents[i]),
-                                         &(uint64_t){UINT64_MAX}, false);
+        size_t owner = emlio_peer_table_next(h->roster, emlio_block_range_slot(&extents[i]),
+                                             &(uint64_t){UINT64_MAX}, false);
         bytes[i] = emlio_block_range_at(extents[i].file, extents[i].offset, 1, &unused);
-        if (owner != EMLIO_NOBODY && owner != emlio_roster_self(h->roster))
+        if (owner != EMLIO_NO_MEMBER && owner != emlio_peer_table_self(h->roster))
             emlio_multi_get_add(&relay, owner, &bytes[i]);
     }
     emlio_multi_get_send(&relay);
@@ -260,6 +260,6 @@ emlio_status emlio_cached_dataset_load(emlio_cached_dataset *share, emlio_block_
             if (emlio_block_cache_tier(share->ward, key_of(share, taken[i])) != EMLIO_BLOCK_ABSENT)
                 taken[i]->state = EMLIO_BLOCK_READ;
     }
-    emlio_roster_release(h.roster);
+    emlio_peer_table_release(h.roster);
     return rc;
 }

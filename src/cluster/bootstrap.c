@@ -34,17 +34,17 @@ static emlio_status note_status(gathering *g, const char *address, const json_t 
         return EMLIO_OK;
     }
     g->aliases[place] = address;
-    g->spokesman = g->spokesman == EMLIO_NOBODY ? (size_t)place : g->spokesman;
+    g->spokesman = g->spokesman == EMLIO_NO_MEMBER ? (size_t)place : g->spokesman;
     return EMLIO_OK;
 }
 
-static emlio_status call_roll(gathering *g, emlio_roster *listed, const emlio_watch *watch,
+static emlio_status call_roll(gathering *g, emlio_peer_table *listed, const emlio_watch *watch,
                               emlio_error *err)
 {
     for (size_t i = 0; i < g->listed.count; i++) {
         json_t *status;
-        emlio_status rc = emlio_dialogue_json(&(emlio_dialogue){listed, i, .watch = watch},
-                                              EMLIO_OP_STATUS, &status, &g->failures[i]);
+        emlio_status rc = emlio_peer_call_json(&(emlio_peer_call){listed, i, .watch = watch},
+                                               EMLIO_OP_STATUS, &status, &g->failures[i]);
         if (rc != EMLIO_OK && rc != EMLIO_ESOURCE)
             return emlio_fail_as(err, &g->failures[i]);
         rc = status ? note_status(g, g->listed.items[i], status, err) : EMLIO_OK;
@@ -65,25 +65,26 @@ emlio_status emlio_bootstrap_connect(const emlio_urls *urls, const char *token, 
                                      emlio_watch log, const emlio_watch *watch,
                                      emlio_bootstrap *meeting, emlio_error *err)
 {
-    gathering g = {.spokesman = EMLIO_NOBODY, .failures = calloc(urls->count, sizeof *g.failures)};
+    gathering g = {.spokesman = EMLIO_NO_MEMBER,
+                   .failures = calloc(urls->count, sizeof *g.failures)};
     emlio_status rc =
         g.failures ? emlio_urls_addresses(urls, &g.listed, err) : emlio_fail_memory(err);
-    emlio_roster *listed = NULL;
-    emlio_roster_setup setup = {emlio_strings_view(&g.listed), .self = EMLIO_NOBODY,
-                                .dataset = urls->items[0].dataset};
+    emlio_peer_table *listed = NULL;
+    emlio_peer_table_setup setup = {emlio_strings_view(&g.listed), .self = EMLIO_NO_MEMBER,
+                                    .dataset = urls->items[0].dataset};
     if (rc == EMLIO_OK)
         rc = emlio_urls_credentials(urls, token, ca_file, &log, &setup.credentials, err);
-    if (rc == EMLIO_OK && (rc = emlio_roster_new(&setup, &listed, err)) == EMLIO_OK)
+    if (rc == EMLIO_OK && (rc = emlio_peer_table_new(&setup, &listed, err)) == EMLIO_OK)
         rc = call_roll(&g, listed, watch, err);
-    meeting->spokesman = g.outsider ? EMLIO_NOBODY : g.spokesman;
-    if (meeting->spokesman != EMLIO_NOBODY) {
+    meeting->spokesman = g.outsider ? EMLIO_NO_MEMBER : g.spokesman;
+    if (meeting->spokesman != EMLIO_NO_MEMBER) {
         setup.members = emlio_strings_view(&g.members);
         setup.addresses = g.aliases;
     }
     setup.log = log;
     if (rc == EMLIO_OK)
-        rc = emlio_roster_new(&setup, &meeting->roster, err);
-    emlio_roster_release(listed);
+        rc = emlio_peer_table_new(&setup, &meeting->roster, err);
+    emlio_peer_table_release(listed);
     emlio_credentials_release(setup.credentials);
     emlio_strings_free(&g.listed);
     emlio_strings_free(&g.members);

@@ -3,12 +3,12 @@
 #define EMLIO_CLUSTER_BOOTSTRAP_H
 
 #include "rpc/peer_table.h"
-#include "source/url.h"
+#include "rpc/url.h"
 
 typedef struct emlio_bootstrap {
-    emlio_roster *roster;
+    emlio_peer_table *roster;
     /* The roster is the whole cluster, and this member has answered. Otherwise this is
-     * EMLIO_NOBODY, and the roster is the URL's daemons, who have all answered. */
+     * EMLIO_NO_MEMBER, and the roster is the URL's daemons, who have all answered. */
     size_t spokesman;
 } emlio_bootstrap;
 

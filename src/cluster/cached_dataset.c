@@ -29,7 +29,7 @@ static emlio_retention judge(void *context, emlio_cache_key key)
                              .ttl = ruling.values[EMLIO_RULE_TTL]};
     terms.kept =
         file && emlio_file_policy_pins(&ruling) &&
-        emlio_roster_rank(share->roster, emlio_block_slot(file->name, (uint32_t)key.number)) <
+        emlio_peer_table_rank(share->roster, emlio_block_slot(file->name, (uint32_t)key.number)) <
             emlio_file_policy_copies(&ruling);
     pthread_mutex_unlock(&share->lock);
     return terms;
@@ -212,10 +212,10 @@ bool emlio_cached_dataset_caches(const emlio_cached_dataset *share)
     return share->ward != NULL;
 }
 
-emlio_roster *emlio_cached_dataset_peers(emlio_cached_dataset *share)
+emlio_peer_table *emlio_cached_dataset_peers(emlio_cached_dataset *share)
 {
     pthread_mutex_lock(&share->lock);
-    emlio_roster *roster = emlio_roster_retain(share->roster);
+    emlio_peer_table *roster = emlio_peer_table_retain(share->roster);
     pthread_mutex_unlock(&share->lock);
     return roster;
 }
@@ -231,24 +231,25 @@ static bool same_names(emlio_names a, emlio_names b)
 static emlio_status enrol(emlio_cached_dataset *share, emlio_names members, size_t self,
                           emlio_error *err)
 {
-    emlio_roster *old = share->roster, *fresh;
-    if (old && same_names(emlio_roster_members(old), members) && emlio_roster_self(old) == self)
+    emlio_peer_table *old = share->roster, *fresh;
+    if (old && same_names(emlio_peer_table_members(old), members) &&
+        emlio_peer_table_self(old) == self)
         return EMLIO_OK;
     const emlio_watch *log = &share->commons->log;
-    emlio_roster_setup setup = {members, NULL, self, share->name, share->credentials, *log};
-    emlio_status rc = emlio_roster_new(&setup, &fresh, err);
+    emlio_peer_table_setup setup = {members, NULL, self, share->name, share->credentials, *log};
+    emlio_status rc = emlio_peer_table_new(&setup, &fresh, err);
     if (rc != EMLIO_OK)
         return rc;
     char names[512];
     emlio_names_summary(members, names, sizeof names);
     if (members.count > 0)
-        emlio_watch_log(log, self == EMLIO_NOBODY ? EMLIO_EVENT_WARNING : EMLIO_EVENT_INFO,
+        emlio_watch_log(log, self == EMLIO_NO_MEMBER ? EMLIO_EVENT_WARNING : EMLIO_EVENT_INFO,
                         "%s: the cluster is %s%s", share->name, names,
-                        self == EMLIO_NOBODY ? ", without this daemon" : "");
+                        self == EMLIO_NO_MEMBER ? ", without this daemon" : "");
     pthread_mutex_lock(&share->lock);
     share->roster = fresh;
     pthread_mutex_unlock(&share->lock);
-    emlio_roster_release(old);
+    emlio_peer_table_release(old);
     emlio_cached_dataset_notify(share);
     return EMLIO_OK;
 }
@@ -295,7 +296,7 @@ emlio_status emlio_cached_dataset_new(emlio_cache_node *commons, const emlio_exp
     bool copied =
         share->name && emlio_strings_add_all(&share->sources, emlio_names_of(export->sources));
     emlio_status rc =
-        copied ? enrol(share, (emlio_names){0}, EMLIO_NOBODY, err) : emlio_fail_memory(err);
+        copied ? enrol(share, (emlio_names){0}, EMLIO_NO_MEMBER, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK && commons->peers)
         rc = muster_first(share, err);
     if (rc == EMLIO_OK && commons->hoard)
@@ -314,7 +315,7 @@ emlio_status emlio_cached_dataset_new(emlio_cache_node *commons, const emlio_exp
 void emlio_cached_dataset_free(emlio_cached_dataset *share)
 {
     emlio_policy_set_free(&share->rules);
-    emlio_roster_release(share->roster);
+    emlio_peer_table_release(share->roster);
     emlio_table_free(&share->files);
     emlio_inventory_release(share->inventory);
     pthread_cond_destroy(&share->changed);

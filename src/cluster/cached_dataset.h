@@ -64,7 +64,7 @@ emlio_status emlio_cached_dataset_readiness(emlio_cached_dataset *share, emlio_e
 /* The present listing, made now if there is none. Yours to release, as is the roster. */
 emlio_status emlio_cached_dataset_listing(emlio_cached_dataset *share, const emlio_watch *watch,
                                           emlio_inventory **inventory, emlio_error *err);
-emlio_roster *emlio_cached_dataset_peers(emlio_cached_dataset *share);
+emlio_peer_table *emlio_cached_dataset_peers(emlio_cached_dataset *share);
 uint64_t emlio_cached_dataset_digest(emlio_cached_dataset *share);
 /* Whether the listing is too old for a new job. Refreshing then makes another, and succeeds without
  * one if the origin is down. */

@@ -167,8 +167,8 @@ static emlio_status status(answering *a, emlio_error *err)
     json_t *members = json_array();
     char digest[17];
     pthread_mutex_lock(&share->lock);
-    emlio_names names = emlio_roster_members(share->roster);
-    size_t self = emlio_roster_self(share->roster), named = 0;
+    emlio_names names = emlio_peer_table_members(share->roster);
+    size_t self = emlio_peer_table_self(share->roster), named = 0;
     while (named < names.count &&
            json_array_append_new(members, json_string(names.items[named])) == 0)
         named++;
@@ -176,7 +176,7 @@ static emlio_status status(answering *a, emlio_error *err)
     json_t *value =
         json_pack("{so sI ss sI so sI so so}",                                             //
                   "members", members,                                                      //
-                  "member", self == EMLIO_NOBODY ? -1 : (json_int_t)self,                  //
+                  "member", self == EMLIO_NO_MEMBER ? -1 : (json_int_t)self,               //
                   "listing", digest,                                                       //
                   "synced", (json_int_t)share->sync_date,                                  //
                   "policies", emlio_policy_set_json(&share->rules),                        //

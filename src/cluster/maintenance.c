@@ -98,20 +98,20 @@ static void compare_listings(steward *s, const json_t *status)
         s->catch_up_to = date;
 }
 
-static void consult(steward *s, emlio_roster *roster, size_t member)
+static void consult(steward *s, emlio_peer_table *roster, size_t member)
 {
     json_t *status;
     emlio_error failure;
-    if (member == emlio_roster_self(roster) || !emlio_roster_worth_asking(roster, member) ||
-        emlio_dialogue_json(&(emlio_dialogue){roster, member, .watch = &s->watch}, EMLIO_OP_STATUS,
-                            &status, NULL) != EMLIO_OK)
+    if (member == emlio_peer_table_self(roster) || !emlio_peer_table_may_try(roster, member) ||
+        emlio_peer_call_json(&(emlio_peer_call){roster, member, .watch = &s->watch},
+                             EMLIO_OP_STATUS, &status, NULL) != EMLIO_OK)
         return;
     if (emlio_policies_adopt(s->share, json_object_get(status, "policies"), false, &failure) !=
             EMLIO_OK &&
         !s->told_of_rules) {
         s->told_of_rules = true;
         emlio_watch_log(&s->watch, EMLIO_EVENT_WARNING, "%s: %s",
-                        emlio_roster_members(roster).items[member], failure.message);
+                        emlio_peer_table_members(roster).items[member], failure.message);
     }
     compare_listings(s, status);
     json_decref(status);
@@ -119,13 +119,13 @@ static void consult(steward *s, emlio_roster *roster, size_t member)
 
 static void gossip(steward *s, bool with_all)
 {
-    emlio_roster *roster = emlio_cached_dataset_peers(s->share);
-    size_t count = emlio_roster_members(roster).count;
+    emlio_peer_table *roster = emlio_cached_dataset_peers(s->share);
+    size_t count = emlio_peer_table_members(roster).count;
     for (size_t i = 0; i < (with_all ? count : EMLIO_MIN(count, 1)); i++) {
-        s->turn += !with_all && s->turn % count == emlio_roster_self(roster);
+        s->turn += !with_all && s->turn % count == emlio_peer_table_self(roster);
         consult(s, roster, s->turn++ % count);
     }
-    emlio_roster_release(roster);
+    emlio_peer_table_release(roster);
 }
 
 static void do_chores(steward *s, bool first)

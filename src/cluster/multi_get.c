@@ -27,7 +27,7 @@ void emlio_multi_get_send(emlio_multi_get *relay)
         emlio_error failure;
         call.size = 0;
         emlio_write_fetch(&call, relay->op, l->slices, l->count);
-        l->sent = emlio_dialogue_ask(&l->dialogue, &call, &failure) == EMLIO_OK;
+        l->sent = emlio_peer_call_send(&l->dialogue, &call, &failure) == EMLIO_OK;
         if (!l->sent)
             note(relay, l, &failure);
     }
@@ -39,12 +39,12 @@ emlio_status emlio_multi_get_receive(emlio_multi_get *relay, emlio_error *err)
     for (leg *l = relay->legs; l < relay->legs + relay->count; l++) {
         emlio_error failure;
         if (l->sent && relay->failure.status == EMLIO_OK &&
-            (emlio_dialogue_hear(&l->dialogue, &failure) != EMLIO_OK ||
+            (emlio_peer_call_receive(&l->dialogue, &failure) != EMLIO_OK ||
              emlio_read_fetched(l->dialogue.result, l->slices, l->count, &failure) != EMLIO_OK))
             note(relay, l, &failure);
         for (size_t i = 0; i < l->count; i++)
             relay->bytes += l->slices[i]->state == EMLIO_BLOCK_READ ? l->slices[i]->size : 0;
-        emlio_dialogue_end(&l->dialogue);
+        emlio_peer_call_end(&l->dialogue);
     }
     return relay->failure.status == EMLIO_OK ? EMLIO_OK : emlio_fail_as(err, &relay->failure);
 }

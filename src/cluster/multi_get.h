@@ -6,7 +6,7 @@
 
 /* Set the first three members and leave the rest zero; then add, send and receive. */
 typedef struct emlio_multi_get {
-    emlio_roster *roster;
+    emlio_peer_table *roster;
     emlio_op op;
     const emlio_watch *watch;
 
@@ -15,7 +15,7 @@ typedef struct emlio_multi_get {
     uint64_t bytes;      /* that came */
 
     struct emlio_multi_get_leg {
-        emlio_dialogue dialogue;
+        emlio_peer_call dialogue;
         emlio_block_range *slices[EMLIO_MAX_BLOCK_RANGES];
         size_t count;
         bool sent;

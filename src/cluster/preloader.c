@@ -14,7 +14,7 @@ enum {
 /* The extents that are this daemon's to bring, in the listing's order. */
 typedef struct tour {
     const emlio_inventory *inventory;
-    const emlio_roster *roster;
+    const emlio_peer_table *roster;
     const emlio_policy_set *rules;
     int64_t loaded;
     bool kept; /* it is of those that must be kept; otherwise of those that are only loaded */
@@ -37,7 +37,7 @@ static bool next_extent(tour *t, emlio_block_range *slice)
     for (;;) {
         while (t->extent < t->extents) {
             *slice = emlio_block_range_whole(t->file, t->extent++, NULL);
-            if (emlio_roster_rank(t->roster, emlio_block_range_slot(slice)) < t->copies)
+            if (emlio_peer_table_rank(t->roster, emlio_block_range_slot(slice)) < t->copies)
                 return true;
         }
         if (t->next_file == t->inventory->count || t->rules->count == 0)
@@ -55,8 +55,8 @@ static bool next_extent(tour *t, emlio_block_range *slice)
     }
 }
 
-uint64_t emlio_preloader_pinned_cost(const emlio_inventory *inventory, const emlio_roster *roster,
-                                     const emlio_policy_set *rules)
+uint64_t emlio_preloader_pinned_cost(const emlio_inventory *inventory,
+                                     const emlio_peer_table *roster, const emlio_policy_set *rules)
 {
     uint64_t cost = 0;
     tour t = {inventory, roster, rules, .kept = true};
@@ -184,7 +184,7 @@ void *emlio_preloader_run(void *argument)
         pthread_mutex_lock(&share->lock);
         uint64_t generation = share->generation;
         emlio_inventory *inventory = emlio_inventory_retain(share->inventory);
-        emlio_roster *roster = emlio_roster_retain(share->roster);
+        emlio_peer_table *roster = emlio_peer_table_retain(share->roster);
         pthread_mutex_unlock(&share->lock);
 
         emlio_error failure;
@@ -196,7 +196,7 @@ void *emlio_preloader_run(void *argument)
         if (rc != EMLIO_OK && rc != EMLIO_END && rc != EMLIO_ECANCELED)
             note_trouble(share, failure.message);
         emlio_policy_set_free(&rules);
-        emlio_roster_release(roster);
+        emlio_peer_table_release(roster);
         emlio_inventory_release(inventory);
         running = emlio_cached_dataset_wait(
             share, generation,

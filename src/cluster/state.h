@@ -67,7 +67,7 @@ struct emlio_cached_dataset {
     int64_t found_down_at; /* when a refresh last found the origin down, likewise; or 0 */
     int64_t sync_date;     /* of the start, order or interval that it answers, at any daemon */
     emlio_error unlisted;  /* why there is no listing yet, unless its status is EMLIO_OK */
-    emlio_roster *roster;
+    emlio_peer_table *roster;
     emlio_policy_set rules;
     int64_t loaded; /* `load` rules up to this date have been carried out */
     emlio_preload_progress work;
@@ -130,8 +130,8 @@ void *emlio_preloader_run(void *share);
 void *emlio_maintenance_run(void *share);
 
 /* What this daemon would have to keep under these rules, as the hoard counts it. */
-uint64_t emlio_preloader_pinned_cost(const emlio_inventory *inventory, const emlio_roster *roster,
-                                     const emlio_policy_set *rules);
+uint64_t emlio_preloader_pinned_cost(const emlio_inventory *inventory,
+                                     const emlio_peer_table *roster, const emlio_policy_set *rules);
 
 /* orders.c */
 

@@ -12,7 +12,7 @@
 #include "dataset/class_folders.h"
 #include "loader/prefetcher.h"
 #include "loader/saved_state.h"
-#include "source/connect.h"
+#include "source/open_daemons.h"
 
 static void describe(emlio_dataset *dataset)
 {

@@ -208,7 +208,7 @@ static emlio_status make_credentials(emlio_rank_cache *c, const char *secret,
 {
     emlio_tls_release(c->tls);
     c->tls = NULL;
-    emlio_status rc = c->encrypts ? emlio_tls_sharing(secret, &c->tls, err) : EMLIO_OK;
+    emlio_status rc = c->encrypts ? emlio_tls_for_secret(secret, &c->tls, err) : EMLIO_OK;
     if (rc == EMLIO_OK && !(*credentials = emlio_credentials_new(secret, c->tls)))
         rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK)
@@ -234,7 +234,8 @@ static emlio_status start(emlio_rank_cache *c, const char *secret, emlio_error *
     emlio_stock_share(c->stock, EMLIO_MIN(node_ranks, setup->plan.world_size));
     char name[EMLIO_CACHE_NAME_SIZE];
     emlio_rank_cache_name(c, name);
-    emlio_peers_setup peers = {setup->plan.world_size, name, NULL, manifest->edition, .log = log};
+    emlio_rank_peers_setup peers = {setup->plan.world_size, name, NULL, manifest->edition,
+                                    .log = log};
     if (secret && (rc = make_credentials(c, secret, &peers.credentials, err)) != EMLIO_OK)
         return rc;
     emlio_cached_setup cached = {setup->source, c->stock,       &setup->plan,
@@ -261,7 +262,7 @@ static emlio_status listen_at(emlio_rank_cache *c, const char *listen, const cha
 emlio_status emlio_rank_cache_set_peer(emlio_rank_cache *c, uint32_t rank, const char *text,
                                        emlio_error *err)
 {
-    emlio_peers *peers = c->source ? emlio_cached_peers(c->source) : NULL;
+    emlio_rank_peers *peers = c->source ? emlio_cached_peers(c->source) : NULL;
     if (!peers)
         return emlio_fail(err, EMLIO_ESTATE, "only a cache that is served has peers");
     if (rank >= c->setup->plan.world_size)
@@ -269,7 +270,7 @@ emlio_status emlio_rank_cache_set_peer(emlio_rank_cache *c, uint32_t rank, const
     emlio_address address;
     if (parse_peer(text, &address, err) != EMLIO_OK)
         return EMLIO_EINVAL;
-    emlio_peers_locate(peers, rank, &address);
+    emlio_rank_peers_locate(peers, rank, &address);
     c->neighbours -= c->is_neighbour[rank];
     c->is_neighbour[rank] = strcmp(address.host, c->own.host) == 0;
     c->neighbours += c->is_neighbour[rank];

@@ -12,7 +12,7 @@ static emlio_status check_agrees(const emlio_supply *supply, emlio_span listing,
                                  const emlio_watch *watch, emlio_error *err)
 {
     const emlio_inventory *all = supply->inventory;
-    const char *daemon = emlio_roster_members(supply->roster).items[member];
+    const char *daemon = emlio_peer_table_members(supply->roster).items[member];
     emlio_inventory *own;
     emlio_status rc = emlio_inventory_read(listing, &own, err);
     if (rc != EMLIO_OK)
@@ -39,12 +39,12 @@ static emlio_status list_members(emlio_supply *supply, size_t first, size_t end,
     emlio_bytes all = {0}, sizes = {0};
     emlio_status rc = EMLIO_OK;
     for (size_t m = first; m < end && rc == EMLIO_OK; m++) {
-        emlio_dialogue d = {supply->roster, m, .watch = watch};
-        if ((rc = emlio_dialogue_call(&d, EMLIO_OP_LIST, (emlio_span){0}, err)) == EMLIO_OK) {
+        emlio_peer_call d = {supply->roster, m, .watch = watch};
+        if ((rc = emlio_peer_call_run(&d, EMLIO_OP_LIST, (emlio_span){0}, err)) == EMLIO_OK) {
             emlio_bytes_add(&all, d.result.data, d.result.size);
             emlio_bytes_add_varint(&sizes, d.result.size);
         }
-        emlio_dialogue_end(&d);
+        emlio_peer_call_end(&d);
     }
     emlio_span rest = emlio_bytes_span(&all), lengths = emlio_bytes_span(&sizes), listing;
     if (rc == EMLIO_OK)
@@ -75,7 +75,7 @@ emlio_status emlio_supply_open(const char *source, const emlio_supply_setup *set
                                      &meeting, err);
     supply->roster = meeting.roster;
     if (rc == EMLIO_OK)
-        rc = meeting.spokesman == EMLIO_NOBODY
+        rc = meeting.spokesman == EMLIO_NO_MEMBER
                  ? list_members(supply, 0, urls.count, watch, err)
                  : list_members(supply, meeting.spokesman, meeting.spokesman + 1, watch, err);
     emlio_urls_free(&urls);
@@ -85,7 +85,7 @@ emlio_status emlio_supply_open(const char *source, const emlio_supply_setup *set
 void emlio_supply_close(emlio_supply *supply)
 {
     emlio_inventory_release(supply->inventory);
-    emlio_roster_release(supply->roster);
+    emlio_peer_table_release(supply->roster);
 }
 
 /* Asks for each slice down its ranking, since a daemon with another listing lacks the file.
@@ -101,9 +101,9 @@ static emlio_status ask_all(const emlio_supply *supply, emlio_block_range *slice
         for (size_t i = 0; i < count; i++) {
             if (slices[i].state == EMLIO_BLOCK_READ)
                 continue;
-            size_t member = emlio_roster_next(supply->roster, emlio_block_range_slot(&slices[i]),
-                                              &ceilings[i], insist);
-            if (member != EMLIO_NOBODY)
+            size_t member = emlio_peer_table_next(
+                supply->roster, emlio_block_range_slot(&slices[i]), &ceilings[i], insist);
+            if (member != EMLIO_NO_MEMBER)
                 emlio_multi_get_add(&relay, member, &slices[i]);
         }
         if (relay.count == 0)

@@ -7,7 +7,7 @@
 
 typedef struct emlio_supply {
     emlio_inventory *inventory;
-    emlio_roster *roster; /* NULL if the files have stores */
+    emlio_peer_table *roster; /* NULL if the files have stores */
 } emlio_supply;
 
 typedef struct emlio_supply_setup {

@@ -51,11 +51,11 @@ static emlio_status flush(comparison *c, const emlio_watch *watch, emlio_error *
         const emlio_block_range *a = &c->theirs[i], *b = &c->shown[i];
         if (a->state == EMLIO_BLOCK_READ && b->state == EMLIO_BLOCK_READ &&
             memcmp(a->into, b->into, a->size) != 0)
-            rc =
-                emlio_fail(err, EMLIO_EDATA,
-                           "%s has other bytes on %s than on another daemon: make the copies "
-                           "equal, or rename one",
-                           a->file->name, emlio_roster_members(c->supply->roster).items[c->member]);
+            rc = emlio_fail(err, EMLIO_EDATA,
+                            "%s has other bytes on %s than on another daemon: make the copies "
+                            "equal, or rename one",
+                            a->file->name,
+                            emlio_peer_table_members(c->supply->roster).items[c->member]);
     }
     c->count = 0;
     return rc;

@@ -112,7 +112,7 @@ static emlio_status refuse_file(const char *what, const char *path, const char *
     return emlio_fail(err, EMLIO_EINVAL, "%s %s: expected %s (%s)", what, path, wanted, reason);
 }
 
-emlio_status emlio_tls_rehearse(emlio_tls *tls, emlio_error *err)
+emlio_status emlio_tls_self_test(emlio_tls *tls, emlio_error *err)
 {
     emlio_tls_peer daemon = {.host = "localhost"}, client = {0};
     SSL *ends[] = {emlio_tls_connection(tls, &daemon), emlio_tls_connection(tls, &client)};
@@ -138,8 +138,8 @@ emlio_status emlio_tls_rehearse(emlio_tls *tls, emlio_error *err)
                      take_reason(), tls->tokens.count > 0 ? "token" : "certificate");
 }
 
-emlio_status emlio_tls_showing(const char *certificate, const char *key, emlio_tls **out,
-                               emlio_error *err)
+emlio_status emlio_tls_for_server(const char *certificate, const char *key, emlio_tls **out,
+                                  emlio_error *err)
 {
     emlio_tls *tls = new_tls();
     if (!tls)
@@ -152,7 +152,7 @@ emlio_status emlio_tls_showing(const char *certificate, const char *key, emlio_t
              !SSL_CTX_check_private_key(tls->context))
         rc = refuse_file("key", key, "the certificate's key in PEM, with no passphrase", err);
     else
-        rc = emlio_tls_rehearse(tls, err);
+        rc = emlio_tls_self_test(tls, err);
     return hand_over(rc, tls, out);
 }
 
@@ -217,8 +217,8 @@ static emlio_status trust_own(emlio_tls *tls, const emlio_tls *own, emlio_error 
     return emlio_fail_memory(err);
 }
 
-emlio_status emlio_tls_trusting(const emlio_vetting *vetting, const emlio_watch *log,
-                                emlio_tls **out, emlio_error *err)
+emlio_status emlio_tls_for_client(const emlio_tls_verify *vetting, const emlio_watch *log,
+                                  emlio_tls **out, emlio_error *err)
 {
     emlio_tls *tls = new_tls();
     if (!tls)
@@ -329,7 +329,7 @@ bool emlio_tls_follows_hello(const emlio_tls *tls)
     return tls->follows_hello;
 }
 
-emlio_status emlio_tls_sharing(const char *secret, emlio_tls **tls, emlio_error *err)
+emlio_status emlio_tls_for_secret(const char *secret, emlio_tls **tls, emlio_error *err)
 {
     emlio_status rc = emlio_tls_for_tokens((emlio_names){1, &secret}, tls, err);
     if (rc == EMLIO_OK)

@@ -10,19 +10,19 @@
 typedef struct emlio_tls emlio_tls;
 
 /* For a daemon. Both are PEM files, and may be the same one. */
-emlio_status emlio_tls_showing(const char *certificate, const char *key, emlio_tls **tls,
-                               emlio_error *err);
+emlio_status emlio_tls_for_server(const char *certificate, const char *key, emlio_tls **tls,
+                                  emlio_error *err);
 
 /* Each may be NULL. */
-typedef struct emlio_vetting {
+typedef struct emlio_tls_verify {
     const char *ca_file;  /* by default $EMLIO_CA_FILE, or the system's authorities */
     const emlio_tls *own; /* a daemon's peers may show the certificate that it shows itself */
     const char *cluster;  /* a name that a certificate may have in place of a numeric address */
-} emlio_vetting;
+} emlio_tls_verify;
 
 /* For a client. `log` is warned if $EMLIO_TLS_INSECURE turns the checks off. */
-emlio_status emlio_tls_trusting(const emlio_vetting *vetting, const emlio_watch *log,
-                                emlio_tls **tls, emlio_error *err);
+emlio_status emlio_tls_for_client(const emlio_tls_verify *vetting, const emlio_watch *log,
+                                  emlio_tls **tls, emlio_error *err);
 
 /* For both ends, after a HELLO in the clear. The key comes from a token: the client's one, which
  * may be any of the daemon's. There are no certificates. */
@@ -30,11 +30,11 @@ emlio_status emlio_tls_for_tokens(emlio_names tokens, emlio_tls **tls, emlio_err
 bool emlio_tls_follows_hello(const emlio_tls *tls);
 
 /* The same for one secret, but from a connection's first byte. */
-emlio_status emlio_tls_sharing(const char *secret, emlio_tls **tls, emlio_error *err);
+emlio_status emlio_tls_for_secret(const char *secret, emlio_tls **tls, emlio_error *err);
 
 /* A handshake with itself. OpenSSL loads its algorithms at their first use, and one that it had no
  * memory for then stays missing for good. That must happen before a daemon serves. */
-emlio_status emlio_tls_rehearse(emlio_tls *tls, emlio_error *err);
+emlio_status emlio_tls_self_test(emlio_tls *tls, emlio_error *err);
 
 /* These two accept NULL. */
 emlio_tls *emlio_tls_retain(emlio_tls *tls);

@@ -20,14 +20,14 @@
 /* Or it can send nothing but such records, and one call of OpenSSL's would never return. */
 #define TURN_BYTES (32 * EMLIO_KIB)
 
-struct emlio_tunnel {
+struct emlio_tls_session {
     int fd;
     int errnum; /* of the last read, if it failed */
     bool ended;
     size_t taken; /* from the socket, in this turn */
     emlio_tls *tls;
     SSL *connection;
-    emlio_tunnel_stage stage;
+    emlio_tls_stage stage;
     emlio_bytes sealed;
     size_t sealed_sent;
     size_t unreported; /* of the caller's bytes, that have been sealed */
@@ -36,21 +36,21 @@ struct emlio_tunnel {
 
 static int take_records(BIO *bio, const char *data, int size)
 {
-    emlio_tunnel *tunnel = BIO_get_data(bio);
+    emlio_tls_session *tunnel = BIO_get_data(bio);
     emlio_bytes_add(&tunnel->sealed, data, (size_t)size);
     return tunnel->sealed.failed || tunnel->sealed.size > MOST_SEALED ? -1 : size;
 }
 
-static bool has_had_its_turn(const emlio_tunnel *tunnel)
+static bool has_had_its_turn(const emlio_tls_session *tunnel)
 {
     return !*tunnel->peer.host && tunnel->taken >= TURN_BYTES;
 }
 
 static int give_records(BIO *bio, char *into, int size)
 {
-    emlio_tunnel *tunnel = BIO_get_data(bio);
+    emlio_tls_session *tunnel = BIO_get_data(bio);
     /* listen_first has to see the first byte. */
-    bool held = tunnel->stage == EMLIO_TUNNEL_UNHEARD || has_had_its_turn(tunnel);
+    bool held = tunnel->stage == EMLIO_TLS_WAITING || has_had_its_turn(tunnel);
     ssize_t got = held ? -1 : recv(tunnel->fd, into, (size_t)size, 0);
     tunnel->errnum = held ? EAGAIN : got < 0 ? errno : 0;
     tunnel->ended = got == 0;
@@ -69,7 +69,7 @@ static long control(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
-static BIO *new_bio(emlio_tunnel *tunnel)
+static BIO *new_bio(emlio_tls_session *tunnel)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static BIO_METHOD *_Atomic method;
@@ -92,7 +92,7 @@ static BIO *new_bio(emlio_tunnel *tunnel)
 
 /* Reading far ahead saves system calls where the samples arrive. A daemon reads little, but from
  * thousands. */
-static bool prepare(emlio_tunnel *tunnel, bool client)
+static bool prepare(emlio_tls_session *tunnel, bool client)
 {
     BIO *bio = new_bio(tunnel);
     if (!bio)
@@ -109,9 +109,9 @@ static bool prepare(emlio_tunnel *tunnel, bool client)
     return tunnel->sealed.size > 0 && !tunnel->sealed.failed && ERR_peek_error() == 0;
 }
 
-emlio_tunnel *emlio_tunnel_new(emlio_tls *tls, int fd, const char *host)
+emlio_tls_session *emlio_tls_session_new(emlio_tls *tls, int fd, const char *host)
 {
-    emlio_tunnel *tunnel = calloc(1, sizeof *tunnel);
+    emlio_tls_session *tunnel = calloc(1, sizeof *tunnel);
     if (!tunnel)
         return NULL;
     tunnel->fd = fd;
@@ -121,11 +121,11 @@ emlio_tunnel *emlio_tunnel_new(emlio_tls *tls, int fd, const char *host)
     if (tunnel->connection && prepare(tunnel, host != NULL))
         return tunnel;
     ERR_clear_error();
-    emlio_tunnel_free(tunnel);
+    emlio_tls_session_free(tunnel);
     return NULL;
 }
 
-void emlio_tunnel_free(emlio_tunnel *tunnel)
+void emlio_tls_session_free(emlio_tls_session *tunnel)
 {
     if (!tunnel)
         return;
@@ -135,32 +135,32 @@ void emlio_tunnel_free(emlio_tunnel *tunnel)
     free(tunnel);
 }
 
-emlio_tunnel_stage emlio_tunnel_stage_of(const emlio_tunnel *tunnel)
+emlio_tls_stage emlio_tls_session_stage(const emlio_tls_session *tunnel)
 {
     return tunnel->stage;
 }
 
-bool emlio_tunnel_follows_hello(const emlio_tunnel *tunnel)
+bool emlio_tls_session_follows_hello(const emlio_tls_session *tunnel)
 {
     return emlio_tls_follows_hello(tunnel->tls);
 }
 
-void emlio_tunnel_pass_hello(emlio_tunnel *tunnel)
+void emlio_tls_session_pass_hello(emlio_tls_session *tunnel)
 {
-    tunnel->stage = EMLIO_TUNNEL_UNHEARD;
+    tunnel->stage = EMLIO_TLS_WAITING;
 }
 
-const char *emlio_tunnel_token(const emlio_tunnel *tunnel)
+const char *emlio_tls_session_token(const emlio_tls_session *tunnel)
 {
     return tunnel->peer.token;
 }
 
-bool emlio_tunnel_wants_room(const emlio_tunnel *tunnel)
+bool emlio_tls_session_wants_room(const emlio_tls_session *tunnel)
 {
     return tunnel->sealed.size > 0 && tunnel->unreported == 0;
 }
 
-bool emlio_tunnel_end_turn(emlio_tunnel *tunnel)
+bool emlio_tls_session_end_turn(emlio_tls_session *tunnel)
 {
     bool cut_short = has_had_its_turn(tunnel);
     tunnel->taken = 0;
@@ -173,7 +173,7 @@ static emlio_status fail_socket(int errnum, emlio_error *err)
                   : emlio_fail(err, EMLIO_ESOURCE, "the connection was closed");
 }
 
-static emlio_status write_sealed(emlio_tunnel *tunnel, emlio_error *err)
+static emlio_status write_sealed(emlio_tls_session *tunnel, emlio_error *err)
 {
     while (tunnel->sealed_sent < tunnel->sealed.size) {
         ssize_t sent = send(tunnel->fd, tunnel->sealed.data + tunnel->sealed_sent,
@@ -187,54 +187,54 @@ static emlio_status write_sealed(emlio_tunnel *tunnel, emlio_error *err)
 }
 
 /* No TLS record begins as a frame does. */
-static emlio_status listen_first(emlio_tunnel *tunnel, emlio_error *err)
+static emlio_status listen_first(emlio_tls_session *tunnel, emlio_error *err)
 {
     uint8_t first;
     ssize_t got = recv(tunnel->fd, &first, 1, MSG_PEEK);
     if (got > 0)
-        tunnel->stage = first == 'E' ? EMLIO_TUNNEL_BARE : EMLIO_TUNNEL_SHAKING;
+        tunnel->stage = first == 'E' ? EMLIO_TLS_CLEARTEXT : EMLIO_TLS_HANDSHAKE;
     else if (got == 0 || errno != EAGAIN)
         return fail_socket(got < 0 ? errno : 0, err);
     return EMLIO_OK;
 }
 
-static emlio_status open_records(emlio_tunnel *tunnel, uint8_t *into, size_t size, size_t *got,
+static emlio_status open_records(emlio_tls_session *tunnel, uint8_t *into, size_t size, size_t *got,
                                  emlio_error *err)
 {
     ERR_clear_error();
     errno = 0;
     int result = SSL_read_ex(tunnel->connection, into, size, got);
     if (SSL_is_init_finished(tunnel->connection))
-        tunnel->stage = EMLIO_TUNNEL_UP;
+        tunnel->stage = EMLIO_TLS_UP;
     int cause = SSL_get_error(tunnel->connection, result);
     if (cause == SSL_ERROR_NONE || cause == SSL_ERROR_WANT_READ)
         return EMLIO_OK;
     if (cause != SSL_ERROR_SSL || tunnel->ended)
         return fail_socket(tunnel->errnum, err);
-    tunnel->stage = EMLIO_TUNNEL_FAILED;
+    tunnel->stage = EMLIO_TLS_FAILED;
     /* No alert says that the token is wrong, so the daemon sends an ERROR in its place. */
-    if (tunnel->peer.unknown_token && emlio_tunnel_follows_hello(tunnel))
+    if (tunnel->peer.unknown_token && emlio_tls_session_follows_hello(tunnel))
         tunnel->sealed_sent = tunnel->sealed.size = 0;
     return emlio_tls_failure(tunnel->connection, err);
 }
 
-emlio_status emlio_tunnel_receive(emlio_tunnel *tunnel, uint8_t *into, size_t size, size_t *got,
-                                  emlio_error *err)
+emlio_status emlio_tls_session_receive(emlio_tls_session *tunnel, uint8_t *into, size_t size,
+                                       size_t *got, emlio_error *err)
 {
     *got = 0;
-    emlio_status rc = tunnel->stage == EMLIO_TUNNEL_UNHEARD ? listen_first(tunnel, err) : EMLIO_OK;
-    if (rc != EMLIO_OK || tunnel->stage == EMLIO_TUNNEL_BARE)
+    emlio_status rc = tunnel->stage == EMLIO_TLS_WAITING ? listen_first(tunnel, err) : EMLIO_OK;
+    if (rc != EMLIO_OK || tunnel->stage == EMLIO_TLS_CLEARTEXT)
         return rc;
-    if (tunnel->stage != EMLIO_TUNNEL_UNHEARD)
+    if (tunnel->stage != EMLIO_TLS_WAITING)
         rc = open_records(tunnel, into, size, got, err);
-    if (!emlio_tunnel_wants_room(tunnel))
+    if (!emlio_tls_session_wants_room(tunnel))
         return rc;
     /* After a failure this is the alert, which tells the peer why. */
     emlio_status written = write_sealed(tunnel, rc == EMLIO_OK ? err : NULL);
     return rc == EMLIO_OK ? written : rc;
 }
 
-static emlio_status seal(emlio_tunnel *tunnel, const struct iovec *pieces, size_t count,
+static emlio_status seal(emlio_tls_session *tunnel, const struct iovec *pieces, size_t count,
                          emlio_error *err)
 {
     ERR_clear_error();
@@ -248,8 +248,8 @@ static emlio_status seal(emlio_tunnel *tunnel, const struct iovec *pieces, size_
     return EMLIO_OK;
 }
 
-emlio_status emlio_tunnel_send(emlio_tunnel *tunnel, const struct iovec *pieces, size_t count,
-                               size_t *sent, emlio_error *err)
+emlio_status emlio_tls_session_send(emlio_tls_session *tunnel, const struct iovec *pieces,
+                                    size_t count, size_t *sent, emlio_error *err)
 {
     *sent = 0;
     emlio_status rc = tunnel->unreported == 0 ? seal(tunnel, pieces, count, err) : EMLIO_OK;

@@ -32,7 +32,7 @@ void emlio_channel_close(emlio_channel *channel)
         shutdown(channel->fd, SHUT_RDWR);
         close(channel->fd);
     }
-    emlio_tunnel_free(channel->tunnel);
+    emlio_tls_session_free(channel->tunnel);
     emlio_frame_reader_free(&channel->reader);
     emlio_bytes_free(&channel->out);
     *channel = (emlio_channel){.fd = -1};
@@ -41,7 +41,7 @@ void emlio_channel_close(emlio_channel *channel)
 emlio_status emlio_channel_secure(emlio_channel *channel, emlio_tls *tls, const char *host,
                                   emlio_error *err)
 {
-    channel->tunnel = emlio_tunnel_new(tls, channel->fd, host);
+    channel->tunnel = emlio_tls_session_new(tls, channel->fd, host);
     return channel->tunnel ? EMLIO_OK : emlio_fail_memory(err);
 }
 
@@ -56,14 +56,14 @@ bool emlio_channel_detect_tls(emlio_channel *channel, bool *tls)
 
 void emlio_channel_forgo_tls(emlio_channel *channel)
 {
-    emlio_tunnel_free(channel->tunnel);
+    emlio_tls_session_free(channel->tunnel);
     channel->tunnel = NULL;
     channel->out.size = 0;
 }
 
-bool emlio_channel_is_at(const emlio_channel *channel, emlio_tunnel_stage stage)
+bool emlio_channel_is_at(const emlio_channel *channel, emlio_tls_stage stage)
 {
-    return channel->tunnel && emlio_tunnel_stage_of(channel->tunnel) == stage;
+    return channel->tunnel && emlio_tls_session_stage(channel->tunnel) == stage;
 }
 
 size_t emlio_channel_unacknowledged(const emlio_channel *channel)
@@ -83,18 +83,18 @@ void emlio_channel_note(emlio_channel *channel, uint32_t events)
     channel->readable |= (events & EPOLLIN) || channel->hung_up;
     channel->writable |= (events & EPOLLOUT) != 0;
     channel->readable |=
-        (events & EPOLLOUT) && channel->tunnel && emlio_tunnel_wants_room(channel->tunnel);
+        (events & EPOLLOUT) && channel->tunnel && emlio_tls_session_wants_room(channel->tunnel);
 }
 
 void emlio_channel_end_turn(emlio_channel *channel)
 {
-    channel->readable |= channel->tunnel && emlio_tunnel_end_turn(channel->tunnel);
+    channel->readable |= channel->tunnel && emlio_tls_session_end_turn(channel->tunnel);
 }
 
 void emlio_channel_wake_at(emlio_channel *channel, int bytes)
 {
     if (channel->tunnel)
-        bytes = EMLIO_MAX(bytes - EMLIO_TUNNEL_HOLDS, 1);
+        bytes = EMLIO_MAX(bytes - EMLIO_TLS_SESSION_HOLDS, 1);
     if (bytes != EMLIO_MAX(channel->wake_bytes, 1) &&
         setsockopt(channel->fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes) == 0)
         channel->wake_bytes = bytes;
@@ -121,9 +121,9 @@ static emlio_status settle_write(emlio_channel *channel, ssize_t result, size_t 
 emlio_status emlio_channel_receive(emlio_channel *channel, uint8_t *into, size_t size, size_t *got,
                                    emlio_error *err)
 {
-    if (channel->tunnel && !emlio_channel_is_at(channel, EMLIO_TUNNEL_BARE)) {
-        emlio_status rc = emlio_tunnel_receive(channel->tunnel, into, size, got, err);
-        channel->readable = *got > 0 || emlio_channel_is_at(channel, EMLIO_TUNNEL_BARE);
+    if (channel->tunnel && !emlio_channel_is_at(channel, EMLIO_TLS_CLEARTEXT)) {
+        emlio_status rc = emlio_tls_session_receive(channel->tunnel, into, size, got, err);
+        channel->readable = *got > 0 || emlio_channel_is_at(channel, EMLIO_TLS_CLEARTEXT);
         return rc;
     }
     ssize_t result = recv(channel->fd, into, size, 0);
@@ -146,10 +146,10 @@ static emlio_status refuse_bare(const emlio_frame *frame, emlio_error *err)
  * goes inside TLS. */
 static emlio_status take_bare(emlio_channel *channel, const emlio_frame *frame, emlio_error *err)
 {
-    if (!emlio_tunnel_follows_hello(channel->tunnel))
+    if (!emlio_tls_session_follows_hello(channel->tunnel))
         return refuse_bare(frame, err);
     if (frame->type == EMLIO_FRAME_HELLO) {
-        emlio_tunnel_pass_hello(channel->tunnel);
+        emlio_tls_session_pass_hello(channel->tunnel);
         return EMLIO_OK;
     }
     emlio_error said = {EMLIO_ESOURCE, "the daemon sent a frame outside TLS"};
@@ -168,7 +168,7 @@ emlio_status emlio_channel_next(emlio_channel *channel, emlio_frame *frame, emli
         if (rc == EMLIO_OK && got > 0)
             rc = emlio_frame_filled(&channel->reader, got, frame, err);
     }
-    if (frame->type && emlio_channel_is_at(channel, EMLIO_TUNNEL_BARE))
+    if (frame->type && emlio_channel_is_at(channel, EMLIO_TLS_CLEARTEXT))
         return take_bare(channel, frame, err);
     return rc;
 }
@@ -177,7 +177,7 @@ emlio_status emlio_channel_send(emlio_channel *channel, struct iovec *pieces, si
                                 bool more, size_t *sent, emlio_error *err)
 {
     if (channel->tunnel) {
-        emlio_status rc = emlio_tunnel_send(channel->tunnel, pieces, count, sent, err);
+        emlio_status rc = emlio_tls_session_send(channel->tunnel, pieces, count, sent, err);
         channel->writable = *sent > 0;
         channel->written += *sent;
         return rc;
@@ -191,7 +191,7 @@ emlio_status emlio_channel_flush(emlio_channel *channel, emlio_error *err)
 {
     if (channel->out.failed)
         return emlio_fail_memory(err);
-    if (channel->tunnel && !emlio_channel_is_at(channel, EMLIO_TUNNEL_UP))
+    if (channel->tunnel && !emlio_channel_is_at(channel, EMLIO_TLS_UP))
         return EMLIO_OK;
     emlio_status rc = EMLIO_OK;
     while (rc == EMLIO_OK && channel->writable && channel->out_sent < channel->out.size) {

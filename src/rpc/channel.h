@@ -17,8 +17,8 @@ typedef struct emlio_channel {
     emlio_frame_reader reader;
     emlio_bytes out; /* frames to send */
     size_t out_sent;
-    uint64_t written;     /* all that the socket has taken, not counting what TLS adds */
-    emlio_tunnel *tunnel; /* or NULL */
+    uint64_t written;          /* all that the socket has taken, not counting what TLS adds */
+    emlio_tls_session *tunnel; /* or NULL */
 } emlio_channel;
 
 /* Takes `fd`, on failure too. Events on `epoll`, unless that is -1, carry `owner`. */
@@ -33,7 +33,7 @@ emlio_status emlio_channel_secure(emlio_channel *channel, emlio_tls *tls, const 
 /* For a daemon, before it has read anything. False until the client has spoken or hung up. */
 bool emlio_channel_detect_tls(emlio_channel *channel, bool *tls);
 /* False without TLS. */
-bool emlio_channel_is_at(const emlio_channel *channel, emlio_tunnel_stage stage);
+bool emlio_channel_is_at(const emlio_channel *channel, emlio_tls_stage stage);
 /* Gives up on TLS before it has begun, and drops `out`. */
 void emlio_channel_forgo_tls(emlio_channel *channel);
 

@@ -127,7 +127,7 @@ static emlio_status refuse_plain_daemon(const emlio_hello *hello, emlio_error *e
 emlio_status emlio_credentials_answer(emlio_credentials *credentials, emlio_channel *channel,
                                       const emlio_hello *hello, emlio_open *open, emlio_error *err)
 {
-    if (channel->tunnel && emlio_tunnel_follows_hello(channel->tunnel) && !hello->tls)
+    if (channel->tunnel && emlio_tls_session_follows_hello(channel->tunnel) && !hello->tls)
         return refuse_plain_daemon(hello, err);
     pthread_mutex_lock(&credentials->lock);
     const char *token = *credentials->token ? credentials->token : NULL;

@@ -22,11 +22,11 @@ typedef struct contact {
 
     int64_t failed_at; /* these are under the lock */
     emlio_status failed_with;
-    emlio_line *idle[MOST_IDLE];
+    emlio_sync_conn *idle[MOST_IDLE];
     size_t idle_count;
 } contact;
 
-struct emlio_roster {
+struct emlio_peer_table {
     atomic_uint references;
     emlio_strings members;
     size_t self;
@@ -37,15 +37,16 @@ struct emlio_roster {
     contact contacts[];
 };
 
-emlio_status emlio_roster_new(const emlio_roster_setup *setup, emlio_roster **out, emlio_error *err)
+emlio_status emlio_peer_table_new(const emlio_peer_table_setup *setup, emlio_peer_table **out,
+                                  emlio_error *err)
 {
     emlio_names members = setup->members;
-    emlio_roster *roster = calloc(1, sizeof *roster + members.count * sizeof(contact));
+    emlio_peer_table *roster = calloc(1, sizeof *roster + members.count * sizeof(contact));
     if (!roster)
         return emlio_fail_memory(err);
-    *roster = (emlio_roster){1, .self = setup->self, .dataset = strdup(setup->dataset),
-                             .credentials = emlio_credentials_retain(setup->credentials),
-                             .log = setup->log};
+    *roster = (emlio_peer_table){1, .self = setup->self, .dataset = strdup(setup->dataset),
+                                 .credentials = emlio_credentials_retain(setup->credentials),
+                                 .log = setup->log};
     pthread_mutex_init(&roster->lock, NULL);
     bool copied = roster->dataset && emlio_strings_add_all(&roster->members, members);
     emlio_status rc = copied ? EMLIO_OK : emlio_fail_memory(err);
@@ -56,14 +57,14 @@ emlio_status emlio_roster_new(const emlio_roster_setup *setup, emlio_roster **ou
                                  &roster->contacts[i].address, err);
     }
     if (rc != EMLIO_OK) {
-        emlio_roster_release(roster);
+        emlio_peer_table_release(roster);
         return rc;
     }
     *out = roster;
     return EMLIO_OK;
 }
 
-emlio_roster *emlio_roster_retain(emlio_roster *roster)
+emlio_peer_table *emlio_peer_table_retain(emlio_peer_table *roster)
 {
     atomic_fetch_add(&roster->references, 1);
     return roster;
@@ -72,10 +73,10 @@ emlio_roster *emlio_roster_retain(emlio_roster *roster)
 static void hang_up(contact *c)
 {
     while (c->idle_count > 0)
-        emlio_line_close(c->idle[--c->idle_count]);
+        emlio_sync_close(c->idle[--c->idle_count]);
 }
 
-void emlio_roster_release(emlio_roster *roster)
+void emlio_peer_table_release(emlio_peer_table *roster)
 {
     if (!roster || atomic_fetch_sub(&roster->references, 1) > 1)
         return;
@@ -88,25 +89,25 @@ void emlio_roster_release(emlio_roster *roster)
     free(roster);
 }
 
-emlio_names emlio_roster_members(const emlio_roster *roster)
+emlio_names emlio_peer_table_members(const emlio_peer_table *roster)
 {
     return emlio_strings_view(&roster->members);
 }
 
-size_t emlio_roster_self(const emlio_roster *roster)
+size_t emlio_peer_table_self(const emlio_peer_table *roster)
 {
     return roster->self;
 }
 
-static uint64_t score_of(const emlio_roster *roster, size_t member, uint16_t slot)
+static uint64_t score_of(const emlio_peer_table *roster, size_t member, uint16_t slot)
 {
     return emlio_member_score(roster->contacts[member].seed, slot);
 }
 
-size_t emlio_roster_rank(const emlio_roster *roster, uint16_t slot)
+size_t emlio_peer_table_rank(const emlio_peer_table *roster, uint16_t slot)
 {
-    if (roster->self == EMLIO_NOBODY)
-        return roster->members.count > 0 ? EMLIO_NOBODY : 0;
+    if (roster->self == EMLIO_NO_MEMBER)
+        return roster->members.count > 0 ? EMLIO_NO_MEMBER : 0;
     uint64_t own = score_of(roster, roster->self, slot);
     size_t rank = 0;
     for (size_t i = 0; i < roster->members.count; i++)
@@ -114,19 +115,20 @@ size_t emlio_roster_rank(const emlio_roster *roster, uint16_t slot)
     return rank;
 }
 
-bool emlio_roster_worth_asking(emlio_roster *roster, size_t member)
+bool emlio_peer_table_may_try(emlio_peer_table *roster, size_t member)
 {
     contact *c = &roster->contacts[member];
     int_fast64_t until = atomic_load(&c->rests_until), now = until ? emlio_now() : 0;
     return now >= until &&
            (until == 0 || atomic_load(&c->rest) == SHORT_REST ||
-            atomic_compare_exchange_strong(&c->rests_until, &until, now + EMLIO_LONGEST_SILENCE));
+            atomic_compare_exchange_strong(&c->rests_until, &until, now + EMLIO_CALL_TIMEOUT));
 }
 
-size_t emlio_roster_next(emlio_roster *roster, uint16_t slot, uint64_t *ceiling, bool insist)
+size_t emlio_peer_table_next(emlio_peer_table *roster, uint16_t slot, uint64_t *ceiling,
+                             bool insist)
 {
     for (;;) {
-        size_t best = EMLIO_NOBODY;
+        size_t best = EMLIO_NO_MEMBER;
         uint64_t highest = 0;
         for (size_t i = 0; i < roster->members.count; i++) {
             uint64_t score = score_of(roster, i, slot);
@@ -136,26 +138,26 @@ size_t emlio_roster_next(emlio_roster *roster, uint16_t slot, uint64_t *ceiling,
             }
         }
         *ceiling = highest > 0 ? highest - 1 : 0;
-        if (best == EMLIO_NOBODY || insist || emlio_roster_worth_asking(roster, best))
+        if (best == EMLIO_NO_MEMBER || insist || emlio_peer_table_may_try(roster, best))
             return best;
     }
 }
 
-static emlio_line *take_idle(emlio_roster *roster, contact *c)
+static emlio_sync_conn *take_idle(emlio_peer_table *roster, contact *c)
 {
     for (;;) {
         pthread_mutex_lock(&roster->lock);
-        emlio_line *line = c->idle_count > 0 ? c->idle[--c->idle_count] : NULL;
+        emlio_sync_conn *line = c->idle_count > 0 ? c->idle[--c->idle_count] : NULL;
         pthread_mutex_unlock(&roster->lock);
-        if (!line || emlio_line_is_up(line))
+        if (!line || emlio_sync_is_up(line))
             return line;
-        emlio_line_close(line);
+        emlio_sync_close(line);
     }
 }
 
-static emlio_status lose(emlio_dialogue *d, const emlio_error *failure, emlio_error *err)
+static emlio_status lose(emlio_peer_call *d, const emlio_error *failure, emlio_error *err)
 {
-    emlio_roster *roster = d->roster;
+    emlio_peer_table *roster = d->roster;
     const char *name = roster->members.items[d->member];
     d->lost = failure->status != EMLIO_ECANCELED && failure->status != EMLIO_ENOMEM;
     emlio_error_set(err, failure->status, "%s: %s", name, failure->message);
@@ -183,20 +185,20 @@ static emlio_status lose(emlio_dialogue *d, const emlio_error *failure, emlio_er
     return failure->status;
 }
 
-static emlio_status dial(emlio_dialogue *d, contact *c, emlio_error *err)
+static emlio_status dial(emlio_peer_call *d, contact *c, emlio_error *err)
 {
-    emlio_roster *roster = d->roster;
+    emlio_peer_table *roster = d->roster;
     emlio_status rc =
-        emlio_line_open(&c->address, roster->dataset, roster->credentials, d->watch, &d->line, err);
+        emlio_sync_open(&c->address, roster->dataset, roster->credentials, d->watch, &d->line, err);
     if (rc == EMLIO_OK && atomic_exchange(&c->rests_until, 0) != 0)
         emlio_watch_log(&roster->log, EMLIO_EVENT_INFO, "%s: %s answers", roster->dataset,
                         roster->members.items[d->member]);
     return rc;
 }
 
-emlio_status emlio_dialogue_ask(emlio_dialogue *d, const emlio_bytes *call, emlio_error *err)
+emlio_status emlio_peer_call_send(emlio_peer_call *d, const emlio_bytes *call, emlio_error *err)
 {
-    emlio_roster *roster = d->roster;
+    emlio_peer_table *roster = d->roster;
     contact *c = &roster->contacts[d->member];
     emlio_error failure;
     d->began = emlio_now();
@@ -204,17 +206,17 @@ emlio_status emlio_dialogue_ask(emlio_dialogue *d, const emlio_bytes *call, emli
     d->line = take_idle(roster, c);
     emlio_status rc = d->line ? EMLIO_OK : dial(d, c, &failure);
     if (rc == EMLIO_OK)
-        rc = emlio_line_send(d->line, call, d->watch, &failure);
+        rc = emlio_sync_send(d->line, call, d->watch, &failure);
     return rc == EMLIO_OK ? rc : lose(d, &failure, err);
 }
 
-emlio_status emlio_dialogue_hear(emlio_dialogue *d, emlio_error *err)
+emlio_status emlio_peer_call_receive(emlio_peer_call *d, emlio_error *err)
 {
-    emlio_roster *roster = d->roster;
+    emlio_peer_table *roster = d->roster;
     const char *name = roster->members.items[d->member];
     emlio_error failure;
     d->began = emlio_now();
-    if (emlio_line_receive(d->line, d->watch, &d->result, &failure) != EMLIO_OK)
+    if (emlio_sync_receive(d->line, d->watch, &d->result, &failure) != EMLIO_OK)
         return lose(d, &failure, err);
     d->heard = true;
     emlio_status rc = emlio_read_answer(&d->result, err);
@@ -223,11 +225,11 @@ emlio_status emlio_dialogue_hear(emlio_dialogue *d, emlio_error *err)
     return rc;
 }
 
-void emlio_dialogue_end(emlio_dialogue *d)
+void emlio_peer_call_end(emlio_peer_call *d)
 {
     if (d->line && d->heard && atomic_load(&d->roster->contacts[d->member].rests_until) == 0) {
         contact *c = &d->roster->contacts[d->member];
-        emlio_line_rest(d->line);
+        emlio_sync_trim(d->line);
         pthread_mutex_lock(&d->roster->lock);
         if (c->idle_count < MOST_IDLE) {
             c->idle[c->idle_count++] = d->line;
@@ -235,27 +237,28 @@ void emlio_dialogue_end(emlio_dialogue *d)
         }
         pthread_mutex_unlock(&d->roster->lock);
     }
-    emlio_line_close(d->line);
+    emlio_sync_close(d->line);
     d->line = NULL;
 }
 
-emlio_status emlio_dialogue_call(emlio_dialogue *d, emlio_op op, emlio_span argument,
+emlio_status emlio_peer_call_run(emlio_peer_call *d, emlio_op op, emlio_span argument,
                                  emlio_error *err)
 {
     emlio_bytes call = {0};
     emlio_write_call(&call, op, argument);
-    emlio_status rc = emlio_dialogue_ask(d, &call, err);
+    emlio_status rc = emlio_peer_call_send(d, &call, err);
     emlio_bytes_free(&call);
-    return rc == EMLIO_OK ? emlio_dialogue_hear(d, err) : rc;
+    return rc == EMLIO_OK ? emlio_peer_call_receive(d, err) : rc;
 }
 
-emlio_status emlio_dialogue_json(emlio_dialogue *d, emlio_op op, json_t **result, emlio_error *err)
+emlio_status emlio_peer_call_json(emlio_peer_call *d, emlio_op op, json_t **result,
+                                  emlio_error *err)
 {
-    emlio_status rc = emlio_dialogue_call(d, op, emlio_span_of(""), err);
+    emlio_status rc = emlio_peer_call_run(d, op, emlio_span_of(""), err);
     *result = NULL;
     bool malformed =
         rc == EMLIO_OK && (rc = emlio_json_load(d->result, result, err)) == EMLIO_EINVAL;
-    emlio_dialogue_end(d);
+    emlio_peer_call_end(d);
     return malformed ? emlio_fail(err, EMLIO_ESOURCE, "%s: its answer is malformed",
                                   d->roster->members.items[d->member])
                      : rc;

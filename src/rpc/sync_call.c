@@ -15,16 +15,16 @@ _Static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT && POLLERR == EPOLLERR &
                    POLLHUP == EPOLLHUP,
                "a channel takes poll's events for epoll's");
 
-struct emlio_line {
+struct emlio_sync_conn {
     emlio_channel channel;
 };
 
-static emlio_status await(emlio_line *line, short events, const emlio_watch *watch,
+static emlio_status await(emlio_sync_conn *line, short events, const emlio_watch *watch,
                           emlio_error *err)
 {
-    if (line->channel.tunnel && emlio_tunnel_wants_room(line->channel.tunnel))
+    if (line->channel.tunnel && emlio_tls_session_wants_room(line->channel.tunnel))
         events |= POLLOUT;
-    for (int64_t end = emlio_now() + EMLIO_LONGEST_SILENCE; emlio_now() < end;) {
+    for (int64_t end = emlio_now() + EMLIO_CALL_TIMEOUT; emlio_now() < end;) {
         struct pollfd socket = {line->channel.fd, events, 0};
         bool ready = poll(&socket, 1, EMLIO_WATCH_PERIOD / EMLIO_MS) > 0;
         if (emlio_watch_waiting(watch, err) != EMLIO_OK)
@@ -37,7 +37,7 @@ static emlio_status await(emlio_line *line, short events, const emlio_watch *wat
     return emlio_fail(err, EMLIO_ESOURCE, "it does not answer");
 }
 
-static emlio_status flush(emlio_line *line, const emlio_watch *watch, emlio_error *err)
+static emlio_status flush(emlio_sync_conn *line, const emlio_watch *watch, emlio_error *err)
 {
     emlio_status rc;
     while ((rc = emlio_channel_flush(&line->channel, err)) == EMLIO_OK &&
@@ -54,7 +54,7 @@ static emlio_status refuse_frame(const emlio_frame *frame, emlio_error *err)
                       frame->type);
 }
 
-static emlio_status expect(emlio_line *line, emlio_frame_type type, const emlio_watch *watch,
+static emlio_status expect(emlio_sync_conn *line, emlio_frame_type type, const emlio_watch *watch,
                            emlio_span *body, emlio_error *err)
 {
     emlio_frame frame = {0};
@@ -67,7 +67,7 @@ static emlio_status expect(emlio_line *line, emlio_frame_type type, const emlio_
     return frame.type == type ? EMLIO_OK : refuse_frame(&frame, err);
 }
 
-static emlio_status greet(emlio_line *line, const struct addrinfo *address, const char *host,
+static emlio_status greet(emlio_sync_conn *line, const struct addrinfo *address, const char *host,
                           emlio_credentials *credentials, const emlio_watch *watch,
                           emlio_hello *hello, emlio_error *err)
 {
@@ -84,11 +84,12 @@ static emlio_status greet(emlio_line *line, const struct addrinfo *address, cons
 }
 
 /* Where TLS follows the HELLO, the daemon sends nothing inside it until it has the OPEN. */
-static emlio_status finish_handshake(emlio_line *line, const emlio_watch *watch, emlio_error *err)
+static emlio_status finish_handshake(emlio_sync_conn *line, const emlio_watch *watch,
+                                     emlio_error *err)
 {
     emlio_channel *channel = &line->channel;
     emlio_status rc = EMLIO_OK;
-    while (rc == EMLIO_OK && channel->tunnel && !emlio_channel_is_at(channel, EMLIO_TUNNEL_UP)) {
+    while (rc == EMLIO_OK && channel->tunnel && !emlio_channel_is_at(channel, EMLIO_TLS_UP)) {
         emlio_frame frame = {0};
         rc = channel->readable ? emlio_channel_next(channel, &frame, err)
                                : await(line, POLLIN, watch, err);
@@ -98,9 +99,9 @@ static emlio_status finish_handshake(emlio_line *line, const emlio_watch *watch,
     return rc;
 }
 
-static emlio_status open_dataset(emlio_line *line, const emlio_hello *hello, const char *dataset,
-                                 emlio_credentials *credentials, const emlio_watch *watch,
-                                 emlio_error *err)
+static emlio_status open_dataset(emlio_sync_conn *line, const emlio_hello *hello,
+                                 const char *dataset, emlio_credentials *credentials,
+                                 const emlio_watch *watch, emlio_error *err)
 {
     emlio_open open = {EMLIO_PROTOCOL, .calls = true};
     snprintf(open.dataset, sizeof open.dataset, "%s", dataset);
@@ -117,11 +118,11 @@ static emlio_status open_dataset(emlio_line *line, const emlio_hello *hello, con
     return rc == EMLIO_OK ? expect(line, EMLIO_FRAME_OPENED, watch, &body, err) : rc;
 }
 
-emlio_status emlio_line_open(const emlio_address *address, const char *dataset,
+emlio_status emlio_sync_open(const emlio_address *address, const char *dataset,
                              emlio_credentials *credentials, const emlio_watch *watch,
-                             emlio_line **out, emlio_error *err)
+                             emlio_sync_conn **out, emlio_error *err)
 {
-    emlio_line *line = malloc(sizeof *line);
+    emlio_sync_conn *line = malloc(sizeof *line);
     if (!line)
         return emlio_fail_memory(err);
     line->channel = (emlio_channel){.fd = -1};
@@ -140,7 +141,7 @@ emlio_status emlio_line_open(const emlio_address *address, const char *dataset,
     if (rc == EMLIO_OK)
         rc = open_dataset(line, &hello, dataset, credentials, watch, err);
     if (rc != EMLIO_OK) {
-        emlio_line_close(line);
+        emlio_sync_close(line);
         return rc;
     }
     line->channel.reader.limit = EMLIO_MAX_ANSWER;
@@ -148,34 +149,34 @@ emlio_status emlio_line_open(const emlio_address *address, const char *dataset,
     return EMLIO_OK;
 }
 
-void emlio_line_close(emlio_line *line)
+void emlio_sync_close(emlio_sync_conn *line)
 {
     if (line)
         emlio_channel_close(&line->channel);
     free(line);
 }
 
-emlio_status emlio_line_send(emlio_line *line, const emlio_bytes *call, const emlio_watch *watch,
-                             emlio_error *err)
+emlio_status emlio_sync_send(emlio_sync_conn *line, const emlio_bytes *call,
+                             const emlio_watch *watch, emlio_error *err)
 {
     emlio_bytes_add(&line->channel.out, call->data, call->size);
     line->channel.readable = false;
     return call->failed ? emlio_fail_memory(err) : flush(line, watch, err);
 }
 
-emlio_status emlio_line_receive(emlio_line *line, const emlio_watch *watch, emlio_span *answer,
+emlio_status emlio_sync_receive(emlio_sync_conn *line, const emlio_watch *watch, emlio_span *answer,
                                 emlio_error *err)
 {
     return expect(line, EMLIO_FRAME_ANSWER, watch, answer, err);
 }
 
-void emlio_line_rest(emlio_line *line)
+void emlio_sync_trim(emlio_sync_conn *line)
 {
     if (line->channel.reader.body.capacity > KEPT_BYTES)
         emlio_frame_reader_free(&line->channel.reader);
 }
 
-bool emlio_line_is_up(const emlio_line *line)
+bool emlio_sync_is_up(const emlio_sync_conn *line)
 {
     return poll(&(struct pollfd){line->channel.fd, POLLIN, 0}, 1, 0) == 0;
 }

@@ -13,15 +13,15 @@ enum {
 };
 
 /* The message goes in the clear, since a handshake would cost what the limit is there to save. */
-static void turn_away(emlio_door *door, int fd, const emlio_error *why)
+static void turn_away(emlio_acceptor *acceptor, int fd, const emlio_error *why)
 {
     char peer[EMLIO_ADDRESS_TEXT];
     emlio_socket_name(fd, true, peer);
-    emlio_refusal kind =
+    emlio_refusal_reason kind =
         why->status == EMLIO_EAUTH ? EMLIO_REFUSED_TOKEN : EMLIO_REFUSED_CONNECTIONS;
-    emlio_guestbook_refusal(door->guestbook,
-                            why->status == EMLIO_ENOMEM ? EMLIO_REFUSED_FAILURE : kind, peer,
-                            why->message);
+    emlio_clients_refusal(acceptor->clients,
+                          why->status == EMLIO_ENOMEM ? EMLIO_REFUSED_FAILURE : kind, peer,
+                          why->message);
     emlio_channel channel;
     emlio_channel_open(&channel, fd, -1, NULL, 0, NULL);
     channel.writable = true;
@@ -31,12 +31,12 @@ static void turn_away(emlio_door *door, int fd, const emlio_error *why)
 }
 
 /* EMLIO_END if the client has gone. */
-static emlio_status check_user(const emlio_door *door, int fd, emlio_error *err)
+static emlio_status check_user(const emlio_acceptor *acceptor, int fd, emlio_error *err)
 {
     static const char rule[] = "without --token-file or --allow-anonymous, the daemon serves only "
                                "its own user and root";
     uid_t user;
-    emlio_status rc = emlio_peer_user(door->diagnostics, fd, &user, err);
+    emlio_status rc = emlio_peer_user(acceptor->diagnostics, fd, &user, err);
     if (rc == EMLIO_EAUTH)
         emlio_error_prefix(err, "%s, and it cannot tell who has connected", rule);
     if (rc == EMLIO_OK && user != 0 && user != geteuid())
@@ -44,35 +44,35 @@ static emlio_status check_user(const emlio_door *door, int fd, emlio_error *err)
     return rc;
 }
 
-static void admit(emlio_door *door, int fd, emlio_loop *loop)
+static void admit(emlio_acceptor *acceptor, int fd, emlio_loop *loop)
 {
     emlio_error why;
-    emlio_guest *guest;
+    emlio_client *client;
     emlio_address peer = emlio_socket_address(fd, true);
-    emlio_status rc = door->owner_only ? check_user(door, fd, &why) : EMLIO_OK;
+    emlio_status rc = acceptor->owner_only ? check_user(acceptor, fd, &why) : EMLIO_OK;
     if (rc == EMLIO_END)
         close(fd);
     else if (rc == EMLIO_OK &&
-             emlio_guestbook_admit(door->guestbook, peer.host, &guest, &why) == EMLIO_OK)
-        emlio_loop_adopt(loop, fd, guest);
+             emlio_clients_admit(acceptor->clients, peer.host, &client, &why) == EMLIO_OK)
+        emlio_loop_adopt(loop, fd, client);
     else
-        turn_away(door, fd, &why);
+        turn_away(acceptor, fd, &why);
 }
 
 static void *accept_all(void *argument)
 {
-    emlio_door *door = argument;
+    emlio_acceptor *acceptor = argument;
     bool starved = false;
-    for (size_t next = 0; !atomic_load(&door->shut);) {
-        int fd = emlio_socket_accept(door->listener);
+    for (size_t next = 0; !atomic_load(&acceptor->shut);) {
+        int fd = emlio_socket_accept(acceptor->listener);
         if (fd >= 0) {
             starved = false;
-            admit(door, fd, door->loops[next++ % door->loop_count]);
+            admit(acceptor, fd, acceptor->loops[next++ % acceptor->loop_count]);
         } else if (errno == EAGAIN) {
-            poll(&(struct pollfd){.fd = door->listener, .events = POLLIN}, 1, -1);
+            poll(&(struct pollfd){.fd = acceptor->listener, .events = POLLIN}, 1, -1);
         } else if (emlio_is_shortage(errno)) {
             if (!starved)
-                emlio_watch_log(door->log, EMLIO_EVENT_WARNING,
+                emlio_watch_log(acceptor->log, EMLIO_EVENT_WARNING,
                                 "no descriptors or memory are left: new clients have to wait");
             starved = true;
             poll(NULL, 0, PAUSE_MS);
@@ -81,7 +81,8 @@ static void *accept_all(void *argument)
     return NULL;
 }
 
-emlio_status emlio_door_listen(emlio_door *door, const char *text, bool anywhere, emlio_error *err)
+emlio_status emlio_acceptor_listen(emlio_acceptor *acceptor, const char *text, bool anywhere,
+                                   emlio_error *err)
 {
     emlio_address address;
     struct addrinfo *list;
@@ -90,34 +91,35 @@ emlio_status emlio_door_listen(emlio_door *door, const char *text, bool anywhere
         rc = emlio_address_resolve(&address, &list, NULL, err);
     if (rc == EMLIO_OK) {
         if (anywhere || emlio_address_is_loopback(list->ai_addr))
-            rc = emlio_socket_listen(list, &door->listener, err);
+            rc = emlio_socket_listen(list, &acceptor->listener, err);
         else
             rc = emlio_fail(err, EMLIO_EINVAL,
                             "other machines could read the data: give --token-file, or "
                             "--allow-anonymous if they may");
         freeaddrinfo(list);
     }
-    door->owner_only = !anywhere;
-    if (rc == EMLIO_OK && door->owner_only)
-        door->diagnostics = emlio_peer_user_open();
+    acceptor->owner_only = !anywhere;
+    if (rc == EMLIO_OK && acceptor->owner_only)
+        acceptor->diagnostics = emlio_peer_user_open();
     if (rc == EMLIO_OK)
-        emlio_socket_name(door->listener, false, door->address);
+        emlio_socket_name(acceptor->listener, false, acceptor->address);
     else
         emlio_error_prefix(err, "%s", text);
     return rc;
 }
 
-emlio_status emlio_door_start(emlio_door *door, emlio_error *err)
+emlio_status emlio_acceptor_start(emlio_acceptor *acceptor, emlio_error *err)
 {
-    emlio_status rc = emlio_thread_start(&door->thread, "emlio-accept", accept_all, door, err);
-    door->started = rc == EMLIO_OK;
+    emlio_status rc =
+        emlio_thread_start(&acceptor->thread, "emlio-accept", accept_all, acceptor, err);
+    acceptor->started = rc == EMLIO_OK;
     return rc;
 }
 
-void emlio_door_shut(emlio_door *door)
+void emlio_acceptor_stop(emlio_acceptor *acceptor)
 {
-    if (atomic_exchange(&door->shut, true) || !door->started)
+    if (atomic_exchange(&acceptor->shut, true) || !acceptor->started)
         return;
-    shutdown(door->listener, SHUT_RDWR); /* ends the thread's poll */
-    pthread_join(door->thread, NULL);
+    shutdown(acceptor->listener, SHUT_RDWR); /* ends the thread's poll */
+    pthread_join(acceptor->thread, NULL);
 }

@@ -8,13 +8,13 @@
 #include "server/event_loop.h"
 
 /* Begin with zeros, and both descriptors at -1. */
-typedef struct emlio_door {
+typedef struct emlio_acceptor {
     int listener, diagnostics; /* the second is as in net/peer_user.h */
     bool owner_only;
     char address[EMLIO_ADDRESS_TEXT]; /* with the port that was bound */
 
     /* Set these before starting. They are borrowed. */
-    emlio_guestbook *guestbook;
+    emlio_clients *clients;
     const emlio_watch *log;
     emlio_loop **loops;
     size_t loop_count;
@@ -22,15 +22,15 @@ typedef struct emlio_door {
     pthread_t thread;
     bool started;
     atomic_bool shut;
-} emlio_door;
+} emlio_acceptor;
 
 /* Unless `anywhere`, the address must be loopback, and only this process's user and root get in. */
-emlio_status emlio_door_listen(emlio_door *door, const char *address, bool anywhere,
-                               emlio_error *err);
-emlio_status emlio_door_start(emlio_door *door, emlio_error *err);
+emlio_status emlio_acceptor_listen(emlio_acceptor *acceptor, const char *address, bool anywhere,
+                                   emlio_error *err);
+emlio_status emlio_acceptor_start(emlio_acceptor *acceptor, emlio_error *err);
 
 /* Refuses connections from now on, and leaves the port to another process. The descriptors stay
  * yours to close. */
-void emlio_door_shut(emlio_door *door);
+void emlio_acceptor_stop(emlio_acceptor *acceptor);
 
 #endif

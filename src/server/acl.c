@@ -12,20 +12,20 @@ enum {
     SHORTEST_SAFE_TOKEN = 16
 };
 
-struct emlio_access {
+struct emlio_acl {
     emlio_strings tokens;
     emlio_strings scopes; /* for each token, names between commas; empty for every dataset */
     emlio_bytes admins;   /* for each token, 1 or 0 */
 };
 
-static bool add_token(emlio_access *access, const char *token, const char *scope, bool admin)
+static bool add_token(emlio_acl *access, const char *token, const char *scope, bool admin)
 {
     emlio_bytes_add(&access->admins, &(uint8_t){admin}, 1);
     return !access->admins.failed && emlio_strings_add(&access->tokens, token) &&
            emlio_strings_add(&access->scopes, scope);
 }
 
-static emlio_status read_line(emlio_access *access, char *line, emlio_error *err)
+static emlio_status read_line(emlio_acl *access, char *line, emlio_error *err)
 {
     static const char blanks[] = " \t\r\n";
     char *words[4], *rest;
@@ -44,7 +44,7 @@ static emlio_status read_line(emlio_access *access, char *line, emlio_error *err
                                                                           : emlio_fail_memory(err);
 }
 
-static emlio_status read_lines(emlio_access *access, FILE *file, emlio_error *err)
+static emlio_status read_lines(emlio_acl *access, FILE *file, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     char *line = NULL;
@@ -70,33 +70,33 @@ static emlio_status read_lines(emlio_access *access, FILE *file, emlio_error *er
     return rc;
 }
 
-emlio_status emlio_access_load(const char *path, emlio_access **out, emlio_error *err)
+emlio_status emlio_acl_load(const char *path, emlio_acl **out, emlio_error *err)
 {
     FILE *file = fopen(path, "re");
     if (!file)
         return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "token file %s", path);
-    emlio_access *access = calloc(1, sizeof *access);
+    emlio_acl *access = calloc(1, sizeof *access);
     emlio_status rc = access ? read_lines(access, file, err) : emlio_fail_memory(err);
     fclose(file);
     if (rc != EMLIO_OK) {
         emlio_error_prefix(err, "token file %s", path);
-        emlio_access_free(access);
+        emlio_acl_free(access);
         return rc;
     }
     *out = access;
     return EMLIO_OK;
 }
 
-emlio_access *emlio_access_for(const char *token)
+emlio_acl *emlio_acl_for_token(const char *token)
 {
-    emlio_access *access = calloc(1, sizeof *access);
+    emlio_acl *access = calloc(1, sizeof *access);
     if (access && add_token(access, token, "", false))
         return access;
-    emlio_access_free(access);
+    emlio_acl_free(access);
     return NULL;
 }
 
-void emlio_access_free(emlio_access *access)
+void emlio_acl_free(emlio_acl *access)
 {
     if (!access)
         return;
@@ -106,12 +106,12 @@ void emlio_access_free(emlio_access *access)
     free(access);
 }
 
-emlio_names emlio_access_tokens(const emlio_access *access)
+emlio_names emlio_acl_tokens(const emlio_acl *access)
 {
     return emlio_strings_view(&access->tokens);
 }
 
-size_t emlio_access_weak_tokens(const emlio_access *access)
+size_t emlio_acl_weak_tokens(const emlio_acl *access)
 {
     size_t count = 0;
     for (size_t i = 0; i < access->tokens.count; i++)
@@ -133,7 +133,7 @@ static bool covers(const char *scope, const char *dataset)
     }
 }
 
-const char *emlio_access_token(const emlio_access *access, const char *dataset, bool admin)
+const char *emlio_acl_token(const emlio_acl *access, const char *dataset, bool admin)
 {
     const char *other = NULL;
     for (size_t i = 0; access && i < access->tokens.count; i++) {
@@ -146,9 +146,9 @@ const char *emlio_access_token(const emlio_access *access, const char *dataset, 
     return other;
 }
 
-emlio_status emlio_access_check(const emlio_access *access, const uint8_t nonce[EMLIO_NONCE_SIZE],
-                                const emlio_open *open, emlio_names datasets,
-                                emlio_strings *granted, bool *admin, emlio_error *err)
+emlio_status emlio_acl_check(const emlio_acl *access, const uint8_t nonce[EMLIO_NONCE_SIZE],
+                             const emlio_open *open, emlio_names datasets, emlio_strings *granted,
+                             bool *admin, emlio_error *err)
 {
     *admin = false;
     if (!access)

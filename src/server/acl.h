@@ -4,29 +4,29 @@
 
 #include "wire/control.h"
 
-typedef struct emlio_access emlio_access;
+typedef struct emlio_acl emlio_acl;
 
 /* Reads lines of `TOKEN [dataset,...] [admin]`. Messages never quote the file. */
-emlio_status emlio_access_load(const char *path, emlio_access **access, emlio_error *err);
+emlio_status emlio_acl_load(const char *path, emlio_acl **access, emlio_error *err);
 /* One token, for every dataset. NULL if memory runs out. */
-emlio_access *emlio_access_for(const char *token);
-void emlio_access_free(emlio_access *access);
+emlio_acl *emlio_acl_for_token(const char *token);
+void emlio_acl_free(emlio_acl *access);
 
-emlio_names emlio_access_tokens(const emlio_access *access);
+emlio_names emlio_acl_tokens(const emlio_acl *access);
 
 /* How many tokens are short enough to be guessed. A heading in the file would be one. */
-size_t emlio_access_weak_tokens(const emlio_access *access);
+size_t emlio_acl_weak_tokens(const emlio_acl *access);
 
 /* The first token for the dataset that is, or is not, an admin's; failing that, any for it; or
  * NULL.
  */
-const char *emlio_access_token(const emlio_access *access, const char *dataset, bool admin);
+const char *emlio_acl_token(const emlio_acl *access, const char *dataset, bool admin);
 
 /* Adds to `granted` those of `datasets` that the proof's token may read. EMLIO_EAUTH if it is no
  * token's proof, or if that token may not read the dataset asked for. A NULL `access` grants all,
  * but makes nobody an admin. */
-emlio_status emlio_access_check(const emlio_access *access, const uint8_t nonce[EMLIO_NONCE_SIZE],
-                                const emlio_open *open, emlio_names datasets,
-                                emlio_strings *granted, bool *admin, emlio_error *err);
+emlio_status emlio_acl_check(const emlio_acl *access, const uint8_t nonce[EMLIO_NONCE_SIZE],
+                             const emlio_open *open, emlio_names datasets, emlio_strings *granted,
+                             bool *admin, emlio_error *err);
 
 #endif

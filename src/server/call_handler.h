@@ -4,27 +4,28 @@
 
 #include "server/read_queue.h"
 
-typedef struct emlio_desk emlio_desk;
+typedef struct emlio_call_handler emlio_call_handler;
 
 /* `patron` is borrowed. NULL if memory runs out. */
-emlio_desk *emlio_desk_new(emlio_cached_dataset *share, bool admin, const emlio_patron *patron);
+emlio_call_handler *emlio_call_handler_new(emlio_cached_dataset *share, bool admin,
+                                           const emlio_session_ctx *patron);
 /* Once it is not busy. Accepts NULL. */
-void emlio_desk_free(emlio_desk *desk);
+void emlio_call_handler_free(emlio_call_handler *desk);
 
 /* From a call's arrival until its answer has been handed to the channel. Accepts NULL. */
-bool emlio_desk_is_busy(const emlio_desk *desk);
+bool emlio_call_handler_is_busy(const emlio_call_handler *desk);
 
 /* Whether it holds memory that other clients' fetches wait for. Never for a peer. Accepts NULL. */
-bool emlio_desk_is_in_the_way(const emlio_desk *desk);
+bool emlio_call_handler_is_in_the_way(const emlio_call_handler *desk);
 
-emlio_status emlio_desk_take(emlio_desk *desk, emlio_span call, emlio_error *err);
+emlio_status emlio_call_handler_take(emlio_call_handler *desk, emlio_span call, emlio_error *err);
 
 /* Gives the channel the answer, or now and then a sign of life. If the channel has been closed, it
  * cancels the call. */
-void emlio_desk_advance(emlio_desk *desk);
+void emlio_call_handler_advance(emlio_call_handler *desk);
 
 /* Call it after the channel has been flushed, to give back the memory of an answer that has gone.
  * Accepts NULL. */
-void emlio_desk_clear(emlio_desk *desk);
+void emlio_call_handler_clear(emlio_call_handler *desk);
 
 #endif

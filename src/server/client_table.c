@@ -28,8 +28,8 @@ typedef struct counts {
     atomic_int_fast64_t of[EMLIO_COUNTS];
 } counts;
 
-struct emlio_guest {
-    emlio_guestbook *guestbook;
+struct emlio_client {
+    emlio_clients *clients;
     emlio_link link;
     uint64_t key;
     int64_t connections; /* under the lock */
@@ -47,7 +47,7 @@ typedef struct refusals {
     int64_t period_end, in_period;
 } refusals;
 
-struct emlio_guestbook {
+struct emlio_clients {
     size_t dataset_count;
     int64_t most;
     const emlio_watch *log;
@@ -60,98 +60,98 @@ struct emlio_guestbook {
     page pages[];
 };
 
-emlio_guestbook *emlio_guestbook_new(size_t dataset_count, int64_t most_connections,
-                                     const emlio_watch *log)
+emlio_clients *emlio_clients_new(size_t dataset_count, int64_t most_connections,
+                                 const emlio_watch *log)
 {
-    emlio_guestbook *guestbook = calloc(1, sizeof *guestbook + dataset_count * sizeof(page));
-    if (!guestbook)
+    emlio_clients *clients = calloc(1, sizeof *clients + dataset_count * sizeof(page));
+    if (!clients)
         return NULL;
-    guestbook->dataset_count = dataset_count;
-    guestbook->most = most_connections;
-    guestbook->log = log;
-    pthread_mutex_init(&guestbook->lock, NULL);
-    emlio_list_init(&guestbook->guests);
-    return guestbook;
+    clients->dataset_count = dataset_count;
+    clients->most = most_connections;
+    clients->log = log;
+    pthread_mutex_init(&clients->lock, NULL);
+    emlio_list_init(&clients->guests);
+    return clients;
 }
 
-void emlio_guestbook_free(emlio_guestbook *guestbook)
+void emlio_clients_free(emlio_clients *clients)
 {
-    if (!guestbook)
+    if (!clients)
         return;
-    emlio_table_free(&guestbook->by_host);
-    pthread_mutex_destroy(&guestbook->lock);
-    free(guestbook);
+    emlio_table_free(&clients->by_host);
+    pthread_mutex_destroy(&clients->lock);
+    free(clients);
 }
 
-static emlio_status check_room(const emlio_guestbook *guestbook, const emlio_guest *guest,
+static emlio_status check_room(const emlio_clients *clients, const emlio_client *client,
                                emlio_error *err)
 {
-    if (guestbook->connections >= guestbook->most)
+    if (clients->connections >= clients->most)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "the daemon has all the %" PRId64
                           " connections that its --max-connections allows",
-                          guestbook->most);
-    if (guest && guestbook->connections >= guestbook->most - guestbook->most / RESERVE &&
-        guest->connections >= guestbook->most / FEW)
+                          clients->most);
+    if (client && clients->connections >= clients->most - clients->most / RESERVE &&
+        client->connections >= clients->most / FEW)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "this address has %" PRId64 " of the %" PRId64
                           " connections that the daemon's --max-connections allows, and the rest "
                           "are kept for others",
-                          guest->connections, guestbook->most);
+                          client->connections, clients->most);
     return EMLIO_OK;
 }
 
-static emlio_guest *enrol(emlio_guestbook *guestbook, uint64_t key, const char *host)
+static emlio_client *enrol(emlio_clients *clients, uint64_t key, const char *host)
 {
-    emlio_guest *guest = calloc(1, sizeof *guest + guestbook->dataset_count * sizeof(counts));
-    if (!guest || !emlio_table_put(&guestbook->by_host, key, emlio_cell_of(guest))) {
-        free(guest);
+    emlio_client *client = calloc(1, sizeof *client + clients->dataset_count * sizeof(counts));
+    if (!client || !emlio_table_put(&clients->by_host, key, emlio_cell_of(client))) {
+        free(client);
         return NULL;
     }
-    guest->guestbook = guestbook;
-    guest->key = key;
-    snprintf(guest->host, sizeof guest->host, "%s", host);
-    emlio_list_append(&guestbook->guests, &guest->link);
-    return guest;
+    client->clients = clients;
+    client->key = key;
+    snprintf(client->host, sizeof client->host, "%s", host);
+    emlio_list_append(&clients->guests, &client->link);
+    return client;
 }
 
-emlio_status emlio_guestbook_admit(emlio_guestbook *guestbook, const char *host, emlio_guest **out,
-                                   emlio_error *err)
+emlio_status emlio_clients_admit(emlio_clients *clients, const char *host, emlio_client **out,
+                                 emlio_error *err)
 {
     uint64_t key = emlio_hash_bytes(0, host, strlen(host));
-    pthread_mutex_lock(&guestbook->lock);
-    emlio_guest *guest = emlio_table_get(&guestbook->by_host, key).pointer;
-    emlio_status rc = check_room(guestbook, guest, err);
-    if (rc == EMLIO_OK && !guest && !(guest = enrol(guestbook, key, host)))
+    pthread_mutex_lock(&clients->lock);
+    emlio_client *client = emlio_table_get(&clients->by_host, key).pointer;
+    emlio_status rc = check_room(clients, client, err);
+    if (rc == EMLIO_OK && !client && !(client = enrol(clients, key, host)))
         rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK) {
-        guest->connections++;
-        guestbook->connections++;
-        guestbook->accepted++;
-        *out = guest;
+        client->connections++;
+        clients->connections++;
+        clients->accepted++;
+        *out = client;
     }
-    pthread_mutex_unlock(&guestbook->lock);
+    pthread_mutex_unlock(&clients->lock);
     return rc;
 }
 
-void emlio_guestbook_dismiss(emlio_guest *guest)
+void emlio_clients_release(emlio_client *client)
 {
-    emlio_guestbook *guestbook = guest->guestbook;
-    pthread_mutex_lock(&guestbook->lock);
-    guestbook->connections--;
-    if (--guest->connections == 0) {
-        emlio_table_remove(&guestbook->by_host, guest->key);
-        emlio_list_remove(&guest->link);
-        free(guest);
+    emlio_clients *clients = client->clients;
+    pthread_mutex_lock(&clients->lock);
+    clients->connections--;
+    if (--client->connections == 0) {
+        emlio_table_remove(&clients->by_host, client->key);
+        emlio_list_remove(&client->link);
+        free(client);
     }
-    pthread_mutex_unlock(&guestbook->lock);
+    pthread_mutex_unlock(&clients->lock);
 }
 
-int64_t emlio_guestbook_connections(emlio_guestbook *guestbook)
+int64_t emlio_clients_connections(emlio_clients *clients)
 {
-    pthread_mutex_lock(&guestbook->lock);
-    int64_t connections = guestbook->connections;
-    pthread_mutex_unlock(&guestbook->lock);
+    pthread_mutex_lock(&clients->lock);
+    int64_t connections = clients->connections;
+    pthread_mutex_unlock(&clients->lock);
     return connections;
 }
 
@@ -160,17 +160,18 @@ static void add(atomic_int_fast64_t *counter, int64_t amount)
     atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
 }
 
-void emlio_guestbook_add(emlio_guest *guest, size_t dataset, emlio_count count, int64_t amount)
+void emlio_clients_add(emlio_client *client, size_t dataset, emlio_client_counter count,
+                       int64_t amount)
 {
     if (amount == 0)
         return;
-    add(&guest->datasets[dataset].of[count], amount);
-    add(&guest->guestbook->pages[dataset].counts.of[count], amount);
+    add(&client->datasets[dataset].of[count], amount);
+    add(&client->clients->pages[dataset].counts.of[count], amount);
 }
 
-void emlio_guestbook_time_read(emlio_guest *guest, size_t dataset, int64_t duration)
+void emlio_clients_time_read(emlio_client *client, size_t dataset, int64_t duration)
 {
-    page *p = &guest->guestbook->pages[dataset];
+    page *p = &client->clients->pages[dataset];
     size_t bucket = 0;
     while (bucket < READ_BOUNDS && duration > read_bounds_ms[bucket] * EMLIO_MS)
         bucket++;
@@ -178,37 +179,37 @@ void emlio_guestbook_time_read(emlio_guest *guest, size_t dataset, int64_t durat
     add(&p->read_time, duration);
 }
 
-void emlio_guestbook_refusal(emlio_guestbook *guestbook, emlio_refusal kind, const char *peer,
-                             const char *message)
+void emlio_clients_refusal(emlio_clients *clients, emlio_refusal_reason kind, const char *peer,
+                           const char *message)
 {
     int64_t now = emlio_now();
-    pthread_mutex_lock(&guestbook->lock);
-    refusals *r = &guestbook->refusals[kind];
+    pthread_mutex_lock(&clients->lock);
+    refusals *r = &clients->refusals[kind];
     if (now >= r->period_end)
         *r = (refusals){r->count, now + LOG_PERIOD, 0};
     r->count++;
     int64_t lines = ++r->in_period;
-    pthread_mutex_unlock(&guestbook->lock);
+    pthread_mutex_unlock(&clients->lock);
     const char *fields[] = {"event",  "refusal", "reason", refusal_names[kind],
                             "client", peer,      NULL};
     if (lines <= LINES_A_PERIOD)
-        emlio_watch_record(guestbook->log, EMLIO_EVENT_WARNING, fields, "%s: %s%s", peer, message,
+        emlio_watch_record(clients->log, EMLIO_EVENT_WARNING, fields, "%s: %s%s", peer, message,
                            lines == LINES_A_PERIOD ? "; for a while, more like it are only counted"
                                                    : "");
 }
 
-json_t *emlio_guestbook_totals_json(emlio_guestbook *guestbook)
+json_t *emlio_clients_totals_json(emlio_clients *clients)
 {
     json_t *refused = json_object();
     int failed = 0;
-    pthread_mutex_lock(&guestbook->lock);
+    pthread_mutex_lock(&clients->lock);
     for (int kind = 0; kind < EMLIO_REFUSALS; kind++)
         failed |= json_object_set_new(refused, refusal_names[kind],
-                                      json_integer(guestbook->refusals[kind].count));
-    json_t *totals = json_pack("{sI sI sI so}", "connections", (json_int_t)guestbook->connections,
-                               "max_connections", (json_int_t)guestbook->most, "accepted",
-                               (json_int_t)guestbook->accepted, "refusals", refused);
-    pthread_mutex_unlock(&guestbook->lock);
+                                      json_integer(clients->refusals[kind].count));
+    json_t *totals = json_pack("{sI sI sI so}", "connections", (json_int_t)clients->connections,
+                               "max_connections", (json_int_t)clients->most, "accepted",
+                               (json_int_t)clients->accepted, "refusals", refused);
+    pthread_mutex_unlock(&clients->lock);
     return emlio_json_unless(failed, totals);
 }
 
@@ -223,9 +224,9 @@ static json_t *counts_json(const counts *c)
                      "storage_wait_seconds", emlio_seconds(c->of[EMLIO_COUNT_STORAGE_WAIT]));
 }
 
-json_t *emlio_guestbook_dataset_json(emlio_guestbook *guestbook, size_t dataset)
+json_t *emlio_clients_dataset_json(emlio_clients *clients, size_t dataset)
 {
-    const page *p = &guestbook->pages[dataset];
+    const page *p = &clients->pages[dataset];
     json_t *row = counts_json(&p->counts), *within = json_array();
     json_int_t reads = 0;
     int failed = 0;
@@ -239,17 +240,17 @@ json_t *emlio_guestbook_dataset_json(emlio_guestbook *guestbook, size_t dataset)
     return emlio_json_unless(failed, row);
 }
 
-json_t *emlio_guestbook_clients_json(emlio_guestbook *guestbook, size_t dataset)
+json_t *emlio_clients_rows_json(emlio_clients *clients, size_t dataset)
 {
     json_t *rows = json_object();
     int failed = 0;
-    pthread_mutex_lock(&guestbook->lock);
-    EMLIO_LIST_EACH (link, &guestbook->guests) {
-        const emlio_guest *guest = EMLIO_CONTAINER(link, emlio_guest, link);
-        if (guest->datasets[dataset].of[EMLIO_COUNT_CONNECTIONS] > 0)
+    pthread_mutex_lock(&clients->lock);
+    EMLIO_LIST_EACH (link, &clients->guests) {
+        const emlio_client *client = EMLIO_CONTAINER(link, emlio_client, link);
+        if (client->datasets[dataset].of[EMLIO_COUNT_CONNECTIONS] > 0)
             failed |=
-                json_object_set_new(rows, guest->host, counts_json(&guest->datasets[dataset]));
+                json_object_set_new(rows, client->host, counts_json(&client->datasets[dataset]));
     }
-    pthread_mutex_unlock(&guestbook->lock);
+    pthread_mutex_unlock(&clients->lock);
     return emlio_json_unless(failed, rows);
 }

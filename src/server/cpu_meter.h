@@ -11,18 +11,18 @@
 #include "energy/power_estimator.h"
 #include "wire/read_msg.h"
 
-typedef struct emlio_toll {
+typedef struct emlio_cpu_meter {
     emlio_account account;        /* of the threads that serve; indexing is not charged */
     emlio_power_estimator *gauge; /* NULL if nothing is charged */
     atomic_int_fast64_t due_at;
     pthread_mutex_t lock; /* yours to set up */
     emlio_cpu_energy bill;
     int64_t charged_us;
-} emlio_toll;
+} emlio_cpu_meter;
 
-void emlio_toll_charge(emlio_toll *toll, emlio_data_head *head);
+void emlio_cpu_meter_charge(emlio_cpu_meter *cpu_meter, emlio_data_head *head);
 
 /* All that has been used so far. It needs a gauge. */
-emlio_cpu_energy emlio_toll_bill(emlio_toll *toll);
+emlio_cpu_energy emlio_cpu_meter_usage(emlio_cpu_meter *cpu_meter);
 
 #endif

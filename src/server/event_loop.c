@@ -13,7 +13,7 @@ enum {
 typedef struct seat {
     emlio_loop *loop;
     int fd; /* until there is a session */
-    emlio_guest *guest;
+    emlio_client *client;
     emlio_session *session;
     uint32_t events;
     emlio_link seated, ticking;
@@ -66,7 +66,7 @@ static void unseat(emlio_loop *loop, seat *s)
     emlio_list_remove(&s->seated);
     if (s->session)
         emlio_session_free(s->session);
-    emlio_guestbook_dismiss(s->guest);
+    emlio_clients_release(s->client);
     free(s);
 }
 
@@ -74,7 +74,7 @@ static void advance(emlio_loop *loop, seat *s, bool stopping)
 {
     if (!s->session) {
         emlio_list_append(&loop->seats, &s->seated);
-        s->session = emlio_session_new(s->fd, s->guest, loop->service,
+        s->session = emlio_session_new(s->fd, s->client, loop->service,
                                        &(emlio_session_host){loop->epoll, s, post});
     }
     if (s->session && stopping)
@@ -177,15 +177,15 @@ emlio_status emlio_loop_new(emlio_server_state *service, emlio_loop **out, emlio
     return EMLIO_OK;
 }
 
-void emlio_loop_adopt(emlio_loop *loop, int fd, emlio_guest *guest)
+void emlio_loop_adopt(emlio_loop *loop, int fd, emlio_client *client)
 {
     seat *s = malloc(sizeof *s);
     if (!s) {
         close(fd);
-        emlio_guestbook_dismiss(guest);
+        emlio_clients_release(client);
         return;
     }
-    *s = (seat){.loop = loop, .fd = fd, .guest = guest};
+    *s = (seat){.loop = loop, .fd = fd, .client = client};
     emlio_list_init(&s->ticking);
     emlio_list_init(&s->due);
     post(s, NULL);
@@ -197,7 +197,7 @@ void emlio_loop_wake(emlio_loop *loop)
     emlio_bell_ring(loop->bell);
 }
 
-void emlio_loop_rouse(emlio_loop *loop)
+void emlio_loop_wake_all(emlio_loop *loop)
 {
     atomic_store(&loop->roused, true);
     emlio_bell_ring(loop->bell);

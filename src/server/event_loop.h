@@ -8,13 +8,13 @@ typedef struct emlio_loop emlio_loop;
 
 emlio_status emlio_loop_new(emlio_server_state *service, emlio_loop **loop, emlio_error *err);
 
-/* Takes a new connection, and dismisses its guest when that is over. Any thread. */
-void emlio_loop_adopt(emlio_loop *loop, int fd, emlio_guest *guest);
+/* Takes a new connection, and dismisses its client when that is over. Any thread. */
+void emlio_loop_adopt(emlio_loop *loop, int fd, emlio_client *client);
 
 /* Advances the sessions that wait for a keeper. Any thread. */
 void emlio_loop_wake(emlio_loop *loop);
 /* Advances all its sessions. Any thread. */
-void emlio_loop_rouse(emlio_loop *loop);
+void emlio_loop_wake_all(emlio_loop *loop);
 
 /* Closes its sessions and waits for their reads. */
 void emlio_loop_free(emlio_loop *loop);

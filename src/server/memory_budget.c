@@ -2,15 +2,15 @@
 
 #include <stdlib.h>
 
-#define ONE_CLIENT (EMLIO_PANTRY_BYTES / 2)
+#define ONE_CLIENT (EMLIO_BUDGET_BYTES / 2)
 /* The last quarter of that is for rations of this size at most, which a socket soon takes. */
 #define MODEST EMLIO_MIB
 
-emlio_pantry *emlio_pantries_new(size_t count)
+emlio_budget *emlio_pantries_new(size_t count)
 {
-    emlio_pantry *pantries = calloc(count, sizeof *pantries);
+    emlio_budget *pantries = calloc(count, sizeof *pantries);
     for (size_t i = 0; pantries && i < count; i++) {
-        pantries[i] = (emlio_pantry){.lock = PTHREAD_MUTEX_INITIALIZER};
+        pantries[i] = (emlio_budget){.lock = PTHREAD_MUTEX_INITIALIZER};
         emlio_list_init(&pantries[i].held);
         emlio_list_init(&pantries[i].waiting);
     }
@@ -18,29 +18,29 @@ emlio_pantry *emlio_pantries_new(size_t count)
 }
 
 /* These three are called under the lock. */
-static uint64_t held_by(const emlio_pantry *pantry, const void *client)
+static uint64_t held_by(const emlio_budget *pantry, const void *client)
 {
     uint64_t total = 0;
     EMLIO_LIST_EACH (link, &pantry->held) {
-        const emlio_ration *held = EMLIO_CONTAINER(link, emlio_ration, link);
+        const emlio_reservation *held = EMLIO_CONTAINER(link, emlio_reservation, link);
         total += held->client == client ? held->size : 0;
     }
     return total;
 }
 
 /* False if one has to wait for the pantry as a whole, and so must not be overtaken. */
-static bool grant_in_order(emlio_pantry *pantry, bool newcomers_only)
+static bool grant_in_order(emlio_budget *pantry, bool newcomers_only)
 {
     const void *client = NULL;
     uint64_t held = 0;
     EMLIO_LIST_EACH (link, &pantry->waiting) {
-        emlio_ration *ration = EMLIO_CONTAINER(link, emlio_ration, link);
+        emlio_reservation *ration = EMLIO_CONTAINER(link, emlio_reservation, link);
         if (ration->client != client)
             held = held_by(pantry, client = ration->client);
         uint64_t most = ration->size <= MODEST ? ONE_CLIENT : ONE_CLIENT / 4 * 3;
         if ((newcomers_only && held > 0) || held + ration->size > most)
             continue;
-        if (pantry->used + ration->size > EMLIO_PANTRY_BYTES)
+        if (pantry->used + ration->size > EMLIO_BUDGET_BYTES)
             return false;
         pantry->used += ration->size;
         held += ration->size;
@@ -52,13 +52,13 @@ static bool grant_in_order(emlio_pantry *pantry, bool newcomers_only)
     return true;
 }
 
-static void grant(emlio_pantry *pantry)
+static void grant(emlio_budget *pantry)
 {
     if (grant_in_order(pantry, true))
         grant_in_order(pantry, false);
 }
 
-void emlio_pantry_ask(emlio_pantry *pantry, emlio_ration *ration)
+void emlio_budget_ask(emlio_budget *pantry, emlio_reservation *ration)
 {
     pthread_mutex_lock(&pantry->lock);
     ration->pantry = pantry;
@@ -68,9 +68,9 @@ void emlio_pantry_ask(emlio_pantry *pantry, emlio_ration *ration)
     pthread_mutex_unlock(&pantry->lock);
 }
 
-static bool release(emlio_ration *ration, bool even_if_granted)
+static bool release(emlio_reservation *ration, bool even_if_granted)
 {
-    emlio_pantry *pantry = ration->pantry;
+    emlio_budget *pantry = ration->pantry;
     if (!pantry)
         return false;
     pthread_mutex_lock(&pantry->lock);
@@ -85,19 +85,19 @@ static bool release(emlio_ration *ration, bool even_if_granted)
     return released;
 }
 
-bool emlio_ration_withdraw(emlio_ration *ration)
+bool emlio_reservation_withdraw(emlio_reservation *ration)
 {
     return release(ration, false);
 }
 
-void emlio_ration_give_back(emlio_ration *ration)
+void emlio_reservation_give_back(emlio_reservation *ration)
 {
     release(ration, true);
 }
 
-bool emlio_ration_is_missed(const emlio_ration *ration)
+bool emlio_reservation_is_missed(const emlio_reservation *ration)
 {
-    emlio_pantry *pantry = ration->pantry;
+    emlio_budget *pantry = ration->pantry;
     if (!pantry)
         return false;
     pthread_mutex_lock(&pantry->lock);

@@ -8,37 +8,37 @@
 
 #include "base/list.h"
 
-#define EMLIO_PANTRY_BYTES (128 * EMLIO_MIB)
+#define EMLIO_BUDGET_BYTES (128 * EMLIO_MIB)
 
-typedef struct emlio_pantry {
+typedef struct emlio_budget {
     pthread_mutex_t lock;
     uint64_t used;
     emlio_link held, waiting;
-} emlio_pantry;
+} emlio_budget;
 
 /* Set the first three members. */
-typedef struct emlio_ration {
+typedef struct emlio_reservation {
     const void *client;
     uint64_t size; /* at most a quarter of a pantry */
     /* Called on any thread, under the pantry's lock. */
-    void (*granted)(struct emlio_ration *ration);
+    void (*granted)(struct emlio_reservation *ration);
 
-    emlio_pantry *pantry; /* NULL once it has been given back */
+    emlio_budget *pantry; /* NULL once it has been given back */
     emlio_link link;
     bool waiting;
-} emlio_ration;
+} emlio_reservation;
 
 /* For free(), or NULL. */
-emlio_pantry *emlio_pantries_new(size_t count);
+emlio_budget *emlio_pantries_new(size_t count);
 
-void emlio_pantry_ask(emlio_pantry *pantry, emlio_ration *ration);
+void emlio_budget_ask(emlio_budget *pantry, emlio_reservation *ration);
 
 /* These three are for the thread that asked, and do nothing once it has been given back. */
 
 /* Gives it back if it has not been granted yet, and says so. */
-bool emlio_ration_withdraw(emlio_ration *ration);
-void emlio_ration_give_back(emlio_ration *ration);
+bool emlio_reservation_withdraw(emlio_reservation *ration);
+void emlio_reservation_give_back(emlio_reservation *ration);
 /* Whether others are waiting for its pantry. */
-bool emlio_ration_is_missed(const emlio_ration *ration);
+bool emlio_reservation_is_missed(const emlio_reservation *ration);
 
 #endif

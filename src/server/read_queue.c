@@ -19,14 +19,14 @@ enum {
 typedef struct job {
     emlio_reply reply;
     emlio_link link;
-    const emlio_patron *patron;
+    const emlio_session_ctx *patron;
     int64_t asked_at;
     atomic_bool answered;
     bool measured;
     uint64_t held;
 } job;
 
-static job *first_job(const emlio_queue *queue)
+static job *first_job(const emlio_read_queue *queue)
 {
     return EMLIO_CONTAINER(queue->jobs.next, job, link);
 }
@@ -38,7 +38,7 @@ static void hold(job *j, uint64_t bytes)
     j->held = bytes;
 }
 
-static void free_job(emlio_queue *queue, job *j)
+static void free_job(emlio_read_queue *queue, job *j)
 {
     emlio_list_remove(&j->link);
     queue->count--;
@@ -54,11 +54,11 @@ static void answered(emlio_request *request, const emlio_error *failure)
     j->reply.failed = failure != NULL;
     if (failure && (j->reply.failure = malloc(sizeof *failure)))
         *j->reply.failure = *failure;
-    emlio_guestbook_time_read(j->patron->guest, j->patron->dataset, emlio_now() - j->asked_at);
+    emlio_clients_time_read(j->patron->client, j->patron->dataset, emlio_now() - j->asked_at);
     j->patron->host->post(j->patron->host->owner, &j->answered);
 }
 
-bool emlio_queue_has_room(const emlio_queue *queue)
+bool emlio_read_queue_has_room(const emlio_read_queue *queue)
 {
     return queue->count == 0 || (queue->count < QUEUE_REQUESTS && queue->bytes < QUEUE_BYTES &&
                                  atomic_load(&queue->patron.service->held_bytes) < SERVICE_BYTES);
@@ -72,10 +72,10 @@ static uint64_t reply_size(const emlio_server_state *service)
     return EMLIO_CLAMP(share, SMALLEST_REPLY, USUAL_REPLY);
 }
 
-emlio_status emlio_queue_take(emlio_queue *queue, emlio_source *source, emlio_span body,
-                              emlio_error *err)
+emlio_status emlio_read_queue_take(emlio_read_queue *queue, emlio_source *source, emlio_span body,
+                                   emlio_error *err)
 {
-    const emlio_patron *patron = &queue->patron;
+    const emlio_session_ctx *patron = &queue->patron;
     job *j = calloc(1, sizeof *j);
     if (!j)
         return emlio_fail_memory(err);
@@ -92,14 +92,14 @@ emlio_status emlio_queue_take(emlio_queue *queue, emlio_source *source, emlio_sp
     hold(j, j->reply.bytes + 1);
     j->asked_at = emlio_now();
     atomic_store_explicit(&patron->service->read_at, j->asked_at, memory_order_relaxed);
-    emlio_guestbook_add(patron->guest, patron->dataset, EMLIO_COUNT_REQUESTS, 1);
+    emlio_clients_add(patron->client, patron->dataset, EMLIO_COUNT_REQUESTS, 1);
     j->reply.request.forwarding &= !patron->channel->tunnel;
     j->reply.request.complete = answered;
     emlio_source_submit(source, &j->reply.request);
     return EMLIO_OK;
 }
 
-bool emlio_queue_review(emlio_queue *queue)
+bool emlio_read_queue_review(emlio_read_queue *queue)
 {
     EMLIO_LIST_EACH (link, &queue->jobs) {
         job *j = EMLIO_CONTAINER(link, job, link);
@@ -117,12 +117,12 @@ bool emlio_queue_review(emlio_queue *queue)
     return first_job(queue)->measured;
 }
 
-bool emlio_queue_is_sending(const emlio_queue *queue)
+bool emlio_read_queue_is_sending(const emlio_read_queue *queue)
 {
     return queue->count > 0 && first_job(queue)->reply.header.size > 0;
 }
 
-const emlio_error *emlio_queue_failure(const emlio_queue *queue)
+const emlio_error *emlio_read_queue_failure(const emlio_read_queue *queue)
 {
     static const emlio_error no_memory = {EMLIO_ENOMEM, "the daemon is out of memory"};
     const emlio_reply *reply = &first_job(queue)->reply;
@@ -130,29 +130,29 @@ const emlio_error *emlio_queue_failure(const emlio_queue *queue)
 }
 
 /* A daemon knows no epochs, and a batch only as the replies that make it up. */
-static void record(const emlio_patron *patron, const emlio_reply *reply)
+static void record(const emlio_session_ctx *patron, const emlio_reply *reply)
 {
     const emlio_request *request = &reply->request;
     int64_t damaged = 0;
     for (uint32_t i = 0; i < request->answered; i++)
         damaged += request->items[i].damaged;
-    emlio_guestbook_add(patron->guest, patron->dataset, EMLIO_COUNT_SAMPLES, request->answered);
-    emlio_guestbook_add(patron->guest, patron->dataset, EMLIO_COUNT_DAMAGED, damaged);
+    emlio_clients_add(patron->client, patron->dataset, EMLIO_COUNT_SAMPLES, request->answered);
+    emlio_clients_add(patron->client, patron->dataset, EMLIO_COUNT_DAMAGED, damaged);
     emlio_log_event happening = emlio_log_event_of("daemon", "batch_sent", patron->peer);
     happening.samples = request->answered;
     happening.bytes = (int64_t)reply->bytes;
     emlio_monitor_log(patron->service->monitor, &happening);
 }
 
-bool emlio_queue_send(emlio_queue *queue)
+bool emlio_read_queue_send(emlio_read_queue *queue)
 {
-    const emlio_patron *patron = &queue->patron;
+    const emlio_session_ctx *patron = &queue->patron;
     job *j = first_job(queue);
     if (j->reply.header.size == 0) {
         int64_t waited = queue->idle_since ? emlio_now() - queue->idle_since : 0;
         queue->idle_since = 0;
-        emlio_guestbook_add(patron->guest, patron->dataset, EMLIO_COUNT_STORAGE_WAIT, waited);
-        if (emlio_reply_begin(&j->reply, waited, &patron->service->toll, NULL) != EMLIO_OK)
+        emlio_clients_add(patron->client, patron->dataset, EMLIO_COUNT_STORAGE_WAIT, waited);
+        if (emlio_reply_begin(&j->reply, waited, &patron->service->cpu_meter, NULL) != EMLIO_OK)
             return false;
     }
     if (emlio_reply_send(&j->reply, patron->channel, NULL) != EMLIO_OK)
@@ -164,7 +164,7 @@ bool emlio_queue_send(emlio_queue *queue)
     return true;
 }
 
-void emlio_queue_cancel(emlio_queue *queue)
+void emlio_read_queue_cancel(emlio_read_queue *queue)
 {
     EMLIO_LIST_EACH (link, &queue->jobs) {
         emlio_request *request = &EMLIO_CONTAINER(link, job, link)->reply.request;
@@ -172,7 +172,7 @@ void emlio_queue_cancel(emlio_queue *queue)
     }
 }
 
-void emlio_queue_sweep(emlio_queue *queue)
+void emlio_read_queue_sweep(emlio_read_queue *queue)
 {
     EMLIO_LIST_EACH (link, &queue->jobs)
         if (atomic_load(&EMLIO_CONTAINER(link, job, link)->answered))

@@ -58,13 +58,13 @@ uint64_t emlio_reply_measure(emlio_reply *reply)
     return reply->selection.whole ? in_memory : EMLIO_MAX(in_memory, estimate);
 }
 
-emlio_status emlio_reply_begin(emlio_reply *reply, int64_t storage_wait, emlio_toll *toll,
+emlio_status emlio_reply_begin(emlio_reply *reply, int64_t storage_wait, emlio_cpu_meter *cpu_meter,
                                emlio_error *err)
 {
     emlio_data_head head = {.id = reply->id,
                             .count = reply->request.answered,
                             .storage_wait_us = (uint32_t)EMLIO_MIN(storage_wait / 1000, INT32_MAX)};
-    emlio_toll_charge(toll, &head);
+    emlio_cpu_meter_charge(cpu_meter, &head);
     emlio_write_data(&reply->header, &head, reply->request.items);
     return reply->header.failed ? emlio_fail_memory(err) : EMLIO_OK;
 }

@@ -31,7 +31,7 @@ void emlio_reply_clear(emlio_reply *reply);
 /* Once it is answered: sets `bytes`, and returns how many of them are held in memory. */
 uint64_t emlio_reply_measure(emlio_reply *reply);
 
-emlio_status emlio_reply_begin(emlio_reply *reply, int64_t storage_wait, emlio_toll *toll,
+emlio_status emlio_reply_begin(emlio_reply *reply, int64_t storage_wait, emlio_cpu_meter *cpu_meter,
                                emlio_error *err);
 
 /* Writes until all has gone or the socket is full. */

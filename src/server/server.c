@@ -22,7 +22,7 @@ enum {
 struct emlio_server {
     emlio_server_state service;
     emlio_dataset_watcher_setup setup;
-    emlio_door door;
+    emlio_acceptor acceptor;
     emlio_guard *guard; /* or NULL */
     size_t keeper_count, loop_count;
     emlio_loop *loops[EMLIO_MAX_LOOPS];
@@ -79,13 +79,13 @@ static emlio_status start_loops(emlio_server *server, size_t count, emlio_error 
 static emlio_status start_accepting(emlio_server *server, emlio_error *err)
 {
     emlio_server_state *service = &server->service;
-    emlio_door *door = &server->door;
-    door->log = &server->setup.log;
-    door->guestbook = service->guestbook =
-        emlio_guestbook_new(service->names.count, service->limits.connections, door->log);
-    door->loops = server->loops;
-    door->loop_count = server->loop_count;
-    return door->guestbook ? emlio_door_start(door, err) : emlio_fail_memory(err);
+    emlio_acceptor *acceptor = &server->acceptor;
+    acceptor->log = &server->setup.log;
+    acceptor->clients = service->clients =
+        emlio_clients_new(service->names.count, service->limits.connections, acceptor->log);
+    acceptor->loops = server->loops;
+    acceptor->loop_count = server->loop_count;
+    return acceptor->clients ? emlio_acceptor_start(acceptor, err) : emlio_fail_memory(err);
 }
 
 static emlio_status start_shares(emlio_server *server, const emlio_export *exports, size_t count,
@@ -94,7 +94,7 @@ static emlio_status start_shares(emlio_server *server, const emlio_export *expor
     emlio_server_state *service = &server->service;
     emlio_cache_node_setup setup = {s->cache,
                                     s->index_dir,
-                                    server->door.listener,
+                                    server->acceptor.listener,
                                     s->files,
                                     server->setup.crew,
                                     server->setup.log,
@@ -108,7 +108,7 @@ static emlio_status start_shares(emlio_server *server, const emlio_export *expor
     emlio_status rc = emlio_cache_node_new(&setup, &server->service.commons, err);
     for (size_t i = 0; rc == EMLIO_OK && i < count; i++) {
         rc = emlio_cache_node_add(server->service.commons, &exports[i],
-                                  emlio_gate_credentials(service->gate, i), &service->shares[i],
+                                  emlio_auth_credentials(service->auth, i), &service->shares[i],
                                   err);
         if (rc == EMLIO_OK && s->all_files)
             emlio_cached_dataset_offer_all_files(service->shares[i]);
@@ -131,7 +131,7 @@ static emlio_status start_threads(emlio_server *server, const emlio_export *expo
     if (!setup->pool || !server->service.keepers || (s->index_dir && !setup->index_dir))
         return emlio_fail_memory(err);
 
-    emlio_visit visit = emlio_account_enter(&server->service.toll.account);
+    emlio_visit visit = emlio_account_enter(&server->service.cpu_meter.account);
     emlio_status rc = emlio_crew_new_growing("emlio-read", emlio_storage_threads(),
                                              EMLIO_MAX_FETCH_THREADS, &setup->crew, err);
     server->service.readers = setup->crew;
@@ -160,14 +160,14 @@ static emlio_status make_guard(emlio_server *server, settings *s, emlio_error *e
 
 static emlio_status prepare_token_tls(emlio_server *server, const settings *s, emlio_error *err)
 {
-    emlio_gate_allow_plaintext(server->service.gate, s->plaintext);
+    emlio_auth_allow_plaintext(server->service.auth, s->plaintext);
     if (!s->keys.tokens || s->keys.certificate ||
-        emlio_socket_is_loopback(server->door.listener, false))
+        emlio_socket_is_loopback(server->acceptor.listener, false))
         return EMLIO_OK;
     emlio_tls *tls;
-    emlio_status rc = emlio_gate_token_tls(server->service.gate, &tls, err);
+    emlio_status rc = emlio_auth_token_tls(server->service.auth, &tls, err);
     if (rc == EMLIO_OK)
-        rc = emlio_tls_rehearse(tls, err);
+        rc = emlio_tls_self_test(tls, err);
     emlio_tls_release(tls);
     return rc;
 }
@@ -177,12 +177,12 @@ static emlio_server *new_server(const emlio_watch *log)
     emlio_server *server = calloc(1, sizeof *server);
     if (!server)
         return NULL;
-    server->door.listener = server->door.diagnostics = -1;
+    server->acceptor.listener = server->acceptor.diagnostics = -1;
     server->setup.log = log ? *log : (emlio_watch){0};
     server->service.limits = emlio_default_server_limits;
     server->service.started = emlio_now();
     server->service.start_date = emlio_wall_microseconds();
-    pthread_mutex_init(&server->service.toll.lock, NULL);
+    pthread_mutex_init(&server->service.cpu_meter.lock, NULL);
     pthread_mutex_init(&server->lock, NULL);
     emlio_cond_init(&server->news);
     return server;
@@ -209,14 +209,15 @@ emlio_status emlio_server_start(const emlio_export *exports, size_t export_count
     if (rc == EMLIO_OK)
         rc = name_datasets(server, exports, export_count, err);
     if (rc == EMLIO_OK)
-        rc = emlio_gate_new(&s.keys, s.cache.peers, emlio_strings_view(&server->service.names),
-                            &server->setup.log, &server->service.gate, err);
+        rc = emlio_auth_new(&s.keys, s.cache.peers, emlio_strings_view(&server->service.names),
+                            &server->setup.log, &server->service.auth, err);
     if (rc == EMLIO_OK)
-        rc = emlio_door_listen(&server->door, s.listen, s.keys.tokens || s.allow_anonymous, err);
+        rc = emlio_acceptor_listen(&server->acceptor, s.listen, s.keys.tokens || s.allow_anonymous,
+                                   err);
     if (rc == EMLIO_OK)
         rc = prepare_token_tls(server, &s, err);
     if (rc == EMLIO_OK)
-        rc = emlio_power_estimator_new(&server->service.toll.gauge, err);
+        rc = emlio_power_estimator_new(&server->service.cpu_meter.gauge, err);
     if (rc == EMLIO_OK)
         rc = emlio_monitor_for_sink(s.energy, &server->service.monitor, err);
     if (rc == EMLIO_OK)
@@ -240,12 +241,12 @@ emlio_status emlio_server_lend(emlio_source *source, const char *name, const cha
         return emlio_fail_memory(err);
     emlio_server_state *service = &server->service;
     if (emlio_strings_add(&service->names, name))
-        service->gate = emlio_gate_for(token, tls, emlio_strings_view(&service->names));
+        service->auth = emlio_auth_for_token(token, tls, emlio_strings_view(&service->names));
     service->keepers = calloc(1, sizeof(emlio_dataset_watcher *));
     server->keeper_count =
         service->keepers && (*service->keepers = emlio_dataset_watcher_lend(source));
-    emlio_status rc = service->gate && server->keeper_count > 0
-                          ? emlio_door_listen(&server->door, listen, true, err)
+    emlio_status rc = service->auth && server->keeper_count > 0
+                          ? emlio_acceptor_listen(&server->acceptor, listen, true, err)
                           : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         rc = start_loops(server, LOOPS_FOR_PEERS, err);
@@ -261,12 +262,12 @@ emlio_status emlio_server_lend(emlio_source *source, const char *name, const cha
 
 void emlio_server_allow_plaintext(emlio_server *server)
 {
-    emlio_gate_allow_plaintext(server->service.gate, true);
+    emlio_auth_allow_plaintext(server->service.auth, true);
 }
 
 int64_t emlio_server_last_read(emlio_server *server)
 {
-    return emlio_guestbook_connections(server->service.guestbook) > 0
+    return emlio_clients_connections(server->service.clients) > 0
                ? atomic_load(&server->service.read_at)
                : 0;
 }
@@ -297,20 +298,20 @@ emlio_status emlio_server_wait_ready(emlio_server *server, const emlio_watch *wa
 
 const char *emlio_server_address(const emlio_server *server)
 {
-    return server->door.address;
+    return server->acceptor.address;
 }
 
 static void rouse_sessions(emlio_server *server)
 {
     for (size_t i = 0; i < server->loop_count; i++)
-        emlio_loop_rouse(server->loops[i]);
+        emlio_loop_wake_all(server->loops[i]);
 }
 
 emlio_status emlio_server_reload(emlio_server *server, emlio_error *err)
 {
     emlio_status rc = emlio_guard_refresh(server->guard, err);
     if (rc == EMLIO_OK)
-        rc = emlio_gate_reload(server->service.gate, err);
+        rc = emlio_auth_reload(server->service.auth, err);
     atomic_store(&server->service.reload_failed, rc != EMLIO_OK);
     rouse_sessions(server);
     return rc;
@@ -326,10 +327,10 @@ emlio_status emlio_server_drain(emlio_server *server, const emlio_watch *watch, 
 {
     emlio_server_state *service = &server->service;
     atomic_store(&service->draining, true);
-    emlio_door_shut(&server->door);
+    emlio_acceptor_stop(&server->acceptor);
     rouse_sessions(server);
     int64_t began = emlio_now(), told_at = began;
-    for (int64_t left; (left = emlio_guestbook_connections(service->guestbook)) > 0;) {
+    for (int64_t left; (left = emlio_clients_connections(service->clients)) > 0;) {
         int64_t now = emlio_now();
         if (now - began >= service->limits.drain_timeout)
             return emlio_fail(err, EMLIO_ESTATE,
@@ -349,12 +350,12 @@ void emlio_server_stop(emlio_server *server)
 {
     if (!server)
         return;
-    emlio_door_shut(&server->door);
+    emlio_acceptor_stop(&server->acceptor);
     emlio_cache_node_stop(server->service.commons);
-    if (server->door.listener >= 0)
-        close(server->door.listener);
-    if (server->door.diagnostics >= 0)
-        close(server->door.diagnostics);
+    if (server->acceptor.listener >= 0)
+        close(server->acceptor.listener);
+    if (server->acceptor.diagnostics >= 0)
+        close(server->acceptor.diagnostics);
     for (size_t i = 0; i < server->keeper_count; i++)
         emlio_dataset_watcher_stop(server->service.keepers[i]);
     for (size_t i = 0; i < server->loop_count; i++)
@@ -366,10 +367,10 @@ void emlio_server_stop(emlio_server *server)
 
     emlio_monitor_stop(server->service.monitor, &server->setup.log);
     emlio_monitor_free(server->service.monitor);
-    emlio_power_estimator_free(server->service.toll.gauge);
+    emlio_power_estimator_free(server->service.cpu_meter.gauge);
     emlio_pool_close(server->setup.pool);
-    emlio_guestbook_free(server->service.guestbook);
-    emlio_gate_free(server->service.gate);
+    emlio_clients_free(server->service.clients);
+    emlio_auth_free(server->service.auth);
     emlio_guard_free(server->guard);
     emlio_strings_free(&server->service.names);
     free(server->service.keepers);
@@ -377,7 +378,7 @@ void emlio_server_stop(emlio_server *server)
     free(server->service.pantries);
     free(server->setup.index_dir);
     pthread_cond_destroy(&server->news);
-    pthread_mutex_destroy(&server->service.toll.lock);
+    pthread_mutex_destroy(&server->service.cpu_meter.lock);
     pthread_mutex_destroy(&server->lock);
     free(server);
 }

@@ -22,7 +22,7 @@ extern const emlio_server_limits emlio_default_server_limits;
 /* Texts are borrowed from the options, and all but `listen` may be NULL. */
 typedef struct emlio_server_options {
     const char *listen, *energy, *index_dir;
-    emlio_gate_files keys;
+    emlio_auth_files keys;
     emlio_strings secret_files; /* yours to free, on failure too */
     bool allow_anonymous, plaintext;
     bool crops, checksums, files, all_files, follow_links;

@@ -45,9 +45,9 @@ static json_t *dataset_json(emlio_server_state *service, size_t dataset)
         "samples", manifest ? json_integer((json_int_t)manifest->samples) : json_null(), //
         "bytes", manifest ? json_integer((json_int_t)manifest->bytes) : json_null(),     //
         "bytes_from", share ? emlio_cached_dataset_traffic_json(share) : json_null(),    //
-        "clients", emlio_guestbook_clients_json(service->guestbook, dataset));
+        "clients", emlio_clients_rows_json(service->clients, dataset));
     emlio_dataset_snapshot_release(edition);
-    json_t *counts = emlio_guestbook_dataset_json(service->guestbook, dataset);
+    json_t *counts = emlio_clients_dataset_json(service->clients, dataset);
     int failed = json_object_update(row, counts);
     json_decref(counts);
     return emlio_json_unless(failed, row);
@@ -83,14 +83,14 @@ static json_int_t resident_bytes(void)
 
 static json_t *energy_json(emlio_server_state *service)
 {
-    emlio_cpu_energy bill = emlio_toll_bill(&service->toll);
+    emlio_cpu_energy bill = emlio_cpu_meter_usage(&service->cpu_meter);
     return json_pack("{sf ss}", "joules", bill.joules, "kind",
                      emlio_energy_kind_names[emlio_cpu_energy_kind(&bill)]);
 }
 
 static json_t *expiry_json(emlio_server_state *service)
 {
-    emlio_tls *tls = emlio_gate_tls(service->gate);
+    emlio_tls *tls = emlio_auth_tls(service->auth);
     json_t *expiry = tls ? json_integer(emlio_tls_expiry(tls)) : json_null();
     emlio_tls_release(tls);
     return expiry;
@@ -112,7 +112,7 @@ char *emlio_server_state_stats(emlio_server_state *service, emlio_names shown)
                   "energy", energy_json(service),                                           //
                   "cache", emlio_cache_node_usage_json(service->commons),                   //
                   "datasets", datasets_json(service, shown));
-    json_t *totals = emlio_guestbook_totals_json(service->guestbook);
+    json_t *totals = emlio_clients_totals_json(service->clients);
     char *text =
         json_object_update(stats, totals) == 0 ? emlio_json_dump(stats, JSON_COMPACT) : NULL;
     json_decref(totals);

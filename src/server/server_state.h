@@ -19,13 +19,13 @@ typedef struct emlio_server_state {
     emlio_strings names;
     emlio_dataset_watcher **keepers; /* one for each name */
     emlio_cached_dataset **shares;   /* likewise, or NULL if it takes no calls */
-    emlio_pantry *pantries;          /* EMLIO_FETCH_KINDS for each share */
+    emlio_budget *pantries;          /* EMLIO_FETCH_KINDS for each share */
     emlio_cache_node *commons;       /* the shares', or NULL */
     emlio_crew *readers;             /* or NULL */
-    emlio_gate *gate;
-    emlio_guestbook *guestbook;
+    emlio_auth *auth;
+    emlio_clients *clients;
     emlio_server_limits limits;
-    emlio_toll toll;
+    emlio_cpu_meter cpu_meter;
     emlio_monitor *monitor;          /* or NULL */
     int64_t started, start_date;     /* by emlio_now; in microseconds since 1970 */
     atomic_uint_fast64_t held_bytes; /* by replies and answers that have not been sent */

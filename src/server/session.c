@@ -37,7 +37,7 @@ struct emlio_session {
     bool may_begin_tls; /* the client has sent nothing yet */
     uint8_t nonce[EMLIO_NONCE_SIZE];
     emlio_open open;
-    unsigned generation; /* of the gate, when that granted the next two */
+    unsigned generation; /* of the auth, when that granted the next two */
     emlio_strings granted;
     bool admin;
 
@@ -45,11 +45,11 @@ struct emlio_session {
     uint64_t look, pulses;
     emlio_dataset_snapshot *edition;
     emlio_cached_dataset *share; /* or NULL */
-    emlio_desk *desk;            /* or NULL */
-    emlio_queue queue;
+    emlio_call_handler *desk;    /* or NULL */
+    emlio_read_queue queue;
 
     uint64_t booked,
-        held; /* bytes that the guestbook knows of; and of `out`, that the service does */
+        held; /* bytes that the clients knows of; and of `out`, that the service does */
     int64_t blocked_since; /* the socket has been full, and the peer has taken nothing; or 0 */
     size_t unacknowledged;
 };
@@ -64,19 +64,20 @@ static void leave(emlio_session *session)
 /* An error cannot be put into the middle of a reply. False if it would have to be. */
 static bool say_last(emlio_session *session, const emlio_error *word)
 {
-    if (emlio_queue_is_sending(&session->queue))
+    if (emlio_read_queue_is_sending(&session->queue))
         return false;
     emlio_write_error(&session->channel.out, word);
     leave(session);
     return true;
 }
 
-static void note_refusal(const emlio_session *session, emlio_refusal kind, const emlio_error *why)
+static void note_refusal(const emlio_session *session, emlio_refusal_reason kind,
+                         const emlio_error *why)
 {
-    emlio_guestbook_refusal(session->service->guestbook, kind, session->peer, why->message);
+    emlio_clients_refusal(session->service->clients, kind, session->peer, why->message);
 }
 
-static bool refuse(emlio_session *session, emlio_refusal kind, const emlio_error *why)
+static bool refuse(emlio_session *session, emlio_refusal_reason kind, const emlio_error *why)
 {
     note_refusal(session, kind, why);
     return say_last(session, why);
@@ -88,13 +89,13 @@ static void serve_edition(emlio_session *session, emlio_dataset_snapshot *editio
     session->state = SERVING;
     /* The members may change while the edition stays. */
     emlio_manifest manifest = *emlio_dataset_snapshot_source(edition)->manifest;
-    emlio_roster *roster = session->share ? emlio_cached_dataset_peers(session->share) : NULL;
-    emlio_names members = roster ? emlio_roster_members(roster) : (emlio_names){0};
+    emlio_peer_table *roster = session->share ? emlio_cached_dataset_peers(session->share) : NULL;
+    emlio_names members = roster ? emlio_peer_table_members(roster) : (emlio_names){0};
     manifest.members = (emlio_strings){(char **)members.items, members.count, 0};
-    manifest.member = roster ? emlio_roster_self(roster) : 0;
+    manifest.member = roster ? emlio_peer_table_self(roster) : 0;
     emlio_write_opened(&session->channel.out, &manifest, emlio_strings_view(&session->granted),
                        emlio_open_knows(&session->open, &manifest));
-    emlio_roster_release(roster);
+    emlio_peer_table_release(roster);
 }
 
 static void serve_samples(emlio_session *session, emlio_dataset_watcher *keeper)
@@ -116,8 +117,8 @@ static emlio_status serve_calls(emlio_session *session, emlio_error *err)
 {
     if (!session->service->shares)
         return emlio_fail(err, EMLIO_ESOURCE, "this is a rank's cache, not a daemon");
-    if (session->share &&
-        !(session->desk = emlio_desk_new(session->share, session->admin, &session->queue.patron)))
+    if (session->share && !(session->desk = emlio_call_handler_new(session->share, session->admin,
+                                                                   &session->queue.patron)))
         return emlio_fail_memory(err);
     session->state = CALLING;
     emlio_write_opened(&session->channel.out, &(emlio_manifest){0}, (emlio_names){0}, true);
@@ -126,18 +127,18 @@ static emlio_status serve_calls(emlio_session *session, emlio_error *err)
 
 static emlio_status authorize(emlio_session *session, emlio_error *err)
 {
-    emlio_gate *gate = session->service->gate;
-    session->generation = emlio_gate_generation(gate);
+    emlio_auth *auth = session->service->auth;
+    session->generation = emlio_auth_generation(auth);
     emlio_strings_free(&session->granted);
-    return emlio_gate_check(gate, session->nonce, &session->open, &session->granted,
+    return emlio_auth_check(auth, session->nonce, &session->open, &session->granted,
                             &session->admin, err);
 }
 
-static void book(const emlio_session *session, emlio_count count, int64_t amount)
+static void book(const emlio_session *session, emlio_client_counter count, int64_t amount)
 {
-    const emlio_patron *patron = &session->queue.patron;
+    const emlio_session_ctx *patron = &session->queue.patron;
     if (patron->dataset != NO_DATASET)
-        emlio_guestbook_add(patron->guest, patron->dataset, count, amount);
+        emlio_clients_add(patron->client, patron->dataset, count, amount);
 }
 
 static emlio_status open_dataset(emlio_session *session, emlio_error *err)
@@ -163,8 +164,8 @@ static emlio_status open_dataset(emlio_session *session, emlio_error *err)
 /* Otherwise the holder of one token could pass on a proof that was got from another's holder. */
 static bool proves_the_key(const emlio_session *session)
 {
-    const emlio_tunnel *tunnel = session->channel.tunnel;
-    const char *token = tunnel ? emlio_tunnel_token(tunnel) : NULL;
+    const emlio_tls_session *tunnel = session->channel.tunnel;
+    const char *token = tunnel ? emlio_tls_session_token(tunnel) : NULL;
     if (!token)
         return true;
     uint8_t proof[EMLIO_PROOF_SIZE];
@@ -202,7 +203,7 @@ static emlio_status take_call(emlio_session *session, emlio_span call, emlio_err
     emlio_span argument = call;
     if (emlio_take_op(&argument) != EMLIO_OP_STATS) {
         book(session, EMLIO_COUNT_REQUESTS, 1);
-        return session->desk ? emlio_desk_take(session->desk, call, err)
+        return session->desk ? emlio_call_handler_take(session->desk, call, err)
                              : emlio_fail(err, EMLIO_ESOURCE, "this call needs a dataset");
     }
     char *stats = emlio_server_state_stats(session->service, emlio_strings_view(&session->granted));
@@ -220,8 +221,8 @@ static emlio_status take_frame(emlio_session *session, const emlio_frame *frame,
     if (frame->type == EMLIO_FRAME_OPEN && session->state == GREETED)
         return take_open(session, frame->body, err);
     if (frame->type == EMLIO_FRAME_READ && session->state == SERVING)
-        return emlio_queue_take(&session->queue, emlio_dataset_snapshot_source(session->edition),
-                                frame->body, err);
+        return emlio_read_queue_take(
+            &session->queue, emlio_dataset_snapshot_source(session->edition), frame->body, err);
     if (frame->type == EMLIO_FRAME_CALL && session->state == CALLING)
         return take_call(session, frame->body, err);
     return emlio_fail(err, EMLIO_ESOURCE, "a frame of type %u came out of turn", frame->type);
@@ -247,7 +248,7 @@ static bool is_draining(const emlio_session *session)
 
 static bool owes_nothing(const emlio_session *session)
 {
-    return session->queue.count == 0 && !emlio_desk_is_busy(session->desk) &&
+    return session->queue.count == 0 && !emlio_call_handler_is_busy(session->desk) &&
            session->channel.out.size == 0;
 }
 
@@ -257,7 +258,7 @@ static bool wants_frame(const emlio_session *session)
     if (is_draining(session))
         return false;
     if (session->state == SERVING)
-        return emlio_queue_has_room(&session->queue);
+        return emlio_read_queue_has_room(&session->queue);
     return session->state == GREETED || (session->state == CALLING && owes_nothing(session));
 }
 
@@ -271,7 +272,7 @@ static bool take_failure(emlio_session *session, emlio_error *err)
                                                      : "the daemon's --max-request is too small");
         return refuse(session, EMLIO_REFUSED_REQUEST_SIZE, err);
     }
-    if (emlio_channel_is_at(channel, EMLIO_TUNNEL_FAILED) && session->state == GREETED) {
+    if (emlio_channel_is_at(channel, EMLIO_TLS_FAILED) && session->state == GREETED) {
         if (err->status == EMLIO_EAUTH) {
             emlio_channel_forgo_tls(channel);
             return refuse(session, EMLIO_REFUSED_TOKEN, err);
@@ -284,7 +285,7 @@ static bool take_failure(emlio_session *session, emlio_error *err)
     return false;
 }
 
-static emlio_refusal kind_of(emlio_status failure)
+static emlio_refusal_reason kind_of(emlio_status failure)
 {
     return failure == EMLIO_EAUTH    ? EMLIO_REFUSED_TOKEN
            : failure == EMLIO_ENOMEM ? EMLIO_REFUSED_FAILURE
@@ -302,7 +303,7 @@ static bool begin_tls_if_asked(emlio_session *session)
         return true;
     emlio_error err;
     emlio_tls *tls;
-    emlio_status rc = emlio_gate_token_tls(session->service->gate, &tls, &err);
+    emlio_status rc = emlio_auth_token_tls(session->service->auth, &tls, &err);
     if (rc == EMLIO_OK)
         rc = emlio_channel_secure(&session->channel, tls, NULL, &err);
     emlio_tls_release(tls);
@@ -333,7 +334,7 @@ static bool receive(emlio_session *session)
 
 static bool can_reply(emlio_session *session)
 {
-    return session->state == SERVING && emlio_queue_review(&session->queue) &&
+    return session->state == SERVING && emlio_read_queue_review(&session->queue) &&
            session->channel.out.size == 0 && session->channel.writable;
 }
 
@@ -346,16 +347,16 @@ static bool exchange(emlio_session *session)
         if (session->state == OPENING)
             follow_look(session);
         if (session->state == CALLING && session->desk)
-            emlio_desk_advance(session->desk);
+            emlio_call_handler_advance(session->desk);
         if (emlio_channel_flush(channel, NULL) != EMLIO_OK)
             return false;
         if (!can_reply(session) || turn == REPLIES_A_TURN)
             return true;
-        const emlio_error *failure = emlio_queue_failure(&session->queue);
+        const emlio_error *failure = emlio_read_queue_failure(&session->queue);
         if (failure)
             emlio_dataset_snapshot_repair(session->edition);
         if (!(failure ? refuse(session, EMLIO_REFUSED_FAILURE, failure)
-                      : emlio_queue_send(&session->queue)))
+                      : emlio_read_queue_send(&session->queue)))
             return false;
     }
 }
@@ -364,7 +365,7 @@ static bool exchange(emlio_session *session)
 static bool check_token_again(emlio_session *session)
 {
     if (session->state == GREETED || session->state == LEAVING ||
-        session->generation == emlio_gate_generation(session->service->gate))
+        session->generation == emlio_auth_generation(session->service->auth))
         return true;
     emlio_error err;
     bool admin = session->admin;
@@ -378,7 +379,7 @@ static bool check_handshake(emlio_session *session)
     static const emlio_error plain = {EMLIO_EAUTH, "the daemon takes only TLS: write emlios://"};
     emlio_channel *channel = &session->channel;
     int64_t waited = emlio_now() - session->since, allowed = session->service->limits.auth_timeout;
-    if (emlio_channel_is_at(channel, EMLIO_TUNNEL_UNHEARD) && waited >= TIME_TO_BEGIN_TLS) {
+    if (emlio_channel_is_at(channel, EMLIO_TLS_WAITING) && waited >= TIME_TO_BEGIN_TLS) {
         emlio_channel_forgo_tls(channel);
         return refuse(session, EMLIO_REFUSED_TLS, &plain);
     }
@@ -415,7 +416,7 @@ static bool check_for_stall(emlio_session *session)
     if (peer_has_read(session))
         session->blocked_since = now;
     bool hurried = patience > SHORT_PATIENCE &&
-                   (is_draining(session) || emlio_desk_is_in_the_way(session->desk) ||
+                   (is_draining(session) || emlio_call_handler_is_in_the_way(session->desk) ||
                     atomic_load(&session->service->held_bytes) >= EMLIO_SERVER_STATE_CEILING);
     if (now - session->blocked_since < (hurried ? SHORT_PATIENCE : patience))
         return true;
@@ -461,15 +462,15 @@ static bool drain(emlio_session *session)
 static void find_readers(const emlio_session *session)
 {
     int64_t since = session->queue.idle_since;
-    if (session->service->readers &&
-        (emlio_desk_is_busy(session->desk) || (since && emlio_now() - since > EMLIO_SESSION_TICK)))
+    if (session->service->readers && (emlio_call_handler_is_busy(session->desk) ||
+                                      (since && emlio_now() - since > EMLIO_SESSION_TICK)))
         emlio_crew_relieve(session->service->readers);
 }
 
 static bool work(emlio_session *session)
 {
     /* In a crowd, a tick can come before the event that announces the client's first bytes. */
-    session->channel.readable |= emlio_channel_is_at(&session->channel, EMLIO_TUNNEL_UNHEARD);
+    session->channel.readable |= emlio_channel_is_at(&session->channel, EMLIO_TLS_WAITING);
     if ((session->channel.hung_up && session->state != GREETED) || !check_token_again(session) ||
         !exchange(session) || (is_draining(session) && !drain(session)) ||
         (session->state == GREETED && !check_handshake(session)))
@@ -488,7 +489,7 @@ static void keep_books(emlio_session *session)
     session->booked = channel->written;
     if (channel->out.size == 0 && !channel->out.failed)
         emlio_bytes_free(&channel->out);
-    emlio_desk_clear(session->desk);
+    emlio_call_handler_clear(session->desk);
     if (channel->out.size != session->held)
         atomic_fetch_add(&session->service->held_bytes, channel->out.size - session->held);
     session->held = channel->out.size;
@@ -502,15 +503,15 @@ emlio_session_need emlio_session_advance(emlio_session *session, uint32_t events
     emlio_channel_end_turn(&session->channel);
     keep_books(session);
     if (session->state == CLOSED) {
-        emlio_queue_sweep(&session->queue);
+        emlio_read_queue_sweep(&session->queue);
         if (session->desk)
-            emlio_desk_advance(session->desk);
+            emlio_call_handler_advance(session->desk);
         return owes_nothing(session) ? EMLIO_SESSION_FREE : EMLIO_SESSION_EVENT;
     }
     if (can_reply(session) || (wants_frame(session) && session->channel.readable))
         return EMLIO_SESSION_TURN;
     bool settled = (session->state == SERVING && !session->queue.idle_since) ||
-                   (session->state == CALLING && !emlio_desk_is_busy(session->desk));
+                   (session->state == CALLING && !emlio_call_handler_is_busy(session->desk));
     return settled && !session->blocked_since ? EMLIO_SESSION_EVENT : EMLIO_SESSION_TICKS;
 }
 
@@ -520,19 +521,19 @@ void emlio_session_close(emlio_session *session)
     session->state = CLOSED;
     session->booked = 0;
     emlio_channel_close(&session->channel);
-    emlio_queue_cancel(&session->queue);
+    emlio_read_queue_cancel(&session->queue);
 }
 
 static bool greet(emlio_session *session)
 {
-    emlio_gate *gate = session->service->gate;
+    emlio_auth *auth = session->service->auth;
     emlio_hello hello = {EMLIO_PROTOCOL, EMLIO_PROTOCOL,
-                         .needs_token = emlio_gate_needs_token(gate), .calls = true, .stats = true};
+                         .needs_token = emlio_auth_needs_token(auth), .calls = true, .stats = true};
     if (getrandom(hello.nonce, sizeof hello.nonce, 0) != sizeof hello.nonce)
         return false;
     memcpy(session->nonce, hello.nonce, sizeof hello.nonce);
     hello.clock = (uint64_t)emlio_read_clock(CLOCK_REALTIME);
-    hello.tls = session->tls_policy = emlio_gate_tls_policy(gate, session->channel.fd);
+    hello.tls = session->tls_policy = emlio_auth_tls_policy(auth, session->channel.fd);
     emlio_write_hello(&session->channel.out, &hello);
     if (hello.tls) {
         /* It has to be gone before TLS can begin, and a new socket has room. */
@@ -540,13 +541,13 @@ static bool greet(emlio_session *session)
         return emlio_channel_flush(&session->channel, NULL) == EMLIO_OK &&
                session->channel.out.size == 0;
     }
-    emlio_tls *tls = emlio_gate_tls(gate);
+    emlio_tls *tls = emlio_auth_tls(auth);
     emlio_status rc = tls ? emlio_channel_secure(&session->channel, tls, NULL, NULL) : EMLIO_OK;
     emlio_tls_release(tls);
     return rc == EMLIO_OK;
 }
 
-emlio_session *emlio_session_new(int fd, emlio_guest *guest, emlio_server_state *service,
+emlio_session *emlio_session_new(int fd, emlio_client *client, emlio_server_state *service,
                                  const emlio_session_host *host)
 {
     emlio_channel channel;
@@ -558,8 +559,8 @@ emlio_session *emlio_session_new(int fd, emlio_guest *guest, emlio_server_state 
         return NULL;
     }
     *session = (emlio_session){service, *host, channel, .since = emlio_now()};
-    session->queue.patron = (emlio_patron){service, &session->host, &session->channel,
-                                           guest,   session->peer,  NO_DATASET};
+    session->queue.patron = (emlio_session_ctx){service, &session->host, &session->channel,
+                                                client,  session->peer,  NO_DATASET};
     emlio_list_init(&session->queue.jobs);
     emlio_socket_name(fd, true, session->peer);
     if (!greet(session))
@@ -571,7 +572,7 @@ void emlio_session_free(emlio_session *session)
 {
     book(session, EMLIO_COUNT_CONNECTIONS, -1);
     emlio_dataset_snapshot_release(session->edition);
-    emlio_desk_free(session->desk);
+    emlio_call_handler_free(session->desk);
     emlio_strings_free(&session->granted);
     free(session);
 }

@@ -17,8 +17,8 @@ typedef enum emlio_session_need {
     EMLIO_SESSION_FREE,  /* it is over */
 } emlio_session_need;
 
-/* Takes `fd`, on failure too, when it returns NULL. It borrows `guest`. */
-emlio_session *emlio_session_new(int fd, emlio_guest *guest, emlio_server_state *service,
+/* Takes `fd`, on failure too, when it returns NULL. It borrows `client`. */
+emlio_session *emlio_session_new(int fd, emlio_client *client, emlio_server_state *service,
                                  const emlio_session_host *host);
 
 emlio_session_need emlio_session_advance(emlio_session *session, uint32_t epoll_events);

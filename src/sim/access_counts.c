@@ -18,7 +18,7 @@ static void count_reads(const emlio_plan *plan, uint64_t epochs, emlio_pick *pic
     }
 }
 
-emlio_status emlio_sim_count_accesses(const emlio_scenario *s, emlio_access_counts *census,
+emlio_status emlio_sim_count_accesses(const emlio_scenario *s, emlio_acl_counts *census,
                                       emlio_error *err)
 {
     emlio_plan plan = emlio_plan_of_scenario(s);
@@ -29,7 +29,7 @@ emlio_status emlio_sim_count_accesses(const emlio_scenario *s, emlio_access_coun
                           MOST_COUNTED);
     uint16_t *reads = calloc(plan.samples, sizeof *reads);
     emlio_pick *picks = calloc(emlio_plan_batch_size(&plan, 0), sizeof *picks);
-    *census = (emlio_access_counts){.samples = calloc(epochs + 1, sizeof *census->samples)};
+    *census = (emlio_acl_counts){.samples = calloc(epochs + 1, sizeof *census->samples)};
     bool sound = reads && picks && census->samples;
     if (sound)
         count_reads(&plan, epochs, picks, reads);

@@ -5,12 +5,12 @@
 
 #include "sim/scenario.h"
 
-typedef struct emlio_access_counts {
+typedef struct emlio_acl_counts {
     uint64_t *samples; /* how many rank 0 reads never, once, twice and so on; for free() */
     size_t count;
-} emlio_access_counts;
+} emlio_acl_counts;
 
-emlio_status emlio_sim_count_accesses(const emlio_scenario *scenario, emlio_access_counts *census,
+emlio_status emlio_sim_count_accesses(const emlio_scenario *scenario, emlio_acl_counts *census,
                                       emlio_error *err);
 
 #endif

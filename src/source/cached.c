@@ -31,7 +31,7 @@ typedef struct cached {
     emlio_cached_setup setup;
     emlio_selection whole;
     emlio_inverse_partition homes;
-    emlio_peers *peers;
+    emlio_rank_peers *peers;
     emlio_crew *crew, *disk_crew;
     emlio_task sweep;
     atomic_bool sweeping;
@@ -62,7 +62,7 @@ typedef struct lot {
 } lot;
 
 typedef struct leg {
-    emlio_query query;
+    emlio_peer_query query;
     emlio_task task;
     emlio_link link, waiting, waiters;
     job *job;
@@ -257,7 +257,7 @@ static void start(cached *self, leg *l, int64_t now)
             emlio_crew_submit(self->crew, &l->task);
     } else if (l->way >= TO_PEER) {
         l->query.rank = l->way - TO_PEER;
-        emlio_peers_ask(self->peers, &l->query);
+        emlio_rank_peers_ask(self->peers, &l->query);
     } else {
         for (uint32_t i = 0; l->way == TO_KEEP && i < request->count; i++)
             emlio_table_put(&self->coming, l->lots[i].sample, emlio_cell_of(l));
@@ -278,7 +278,7 @@ static uint32_t choose_way(job *j, const lot *l, unsigned tried, int64_t allowan
     if (on_disk && emlio_rate_suffices(&self->disk_pace, size, allowance, now))
         return TO_DISK;
     if (!is_at_home(j, l) && self->peers && !(tried & 1U << EMLIO_TIER_PEER) &&
-        emlio_peers_usable(self->peers, l->home) &&
+        emlio_rank_peers_usable(self->peers, l->home) &&
         emlio_rate_suffices(&self->peer_paces[l->home], size, allowance, now))
         return TO_PEER + l->home;
     if (emlio_table_get(&self->coming, l->sample).pointer)
@@ -421,7 +421,7 @@ static void sweep(emlio_task *task, unsigned worker)
         }
     }
     if (self->peers)
-        emlio_peers_notice_cancels(self->peers);
+        emlio_rank_peers_notice_cancels(self->peers);
     pthread_mutex_unlock(&self->lock);
 }
 
@@ -494,10 +494,10 @@ emlio_status emlio_cached_new(const emlio_cached_setup *setup, emlio_source **ou
     if (rc == EMLIO_OK && emlio_stock_has_disk(setup->stock))
         rc = emlio_crew_new("emlio-disk", emlio_storage_threads(), &self->disk_crew, err);
     if (rc == EMLIO_OK && setup->peers) {
-        emlio_peers_setup peers = *setup->peers;
+        emlio_rank_peers_setup peers = *setup->peers;
         peers.allowance = allowance_for_peers;
         peers.context = self;
-        rc = emlio_peers_new(&peers, &self->peers, err);
+        rc = emlio_rank_peers_new(&peers, &self->peers, err);
     }
     if (rc != EMLIO_OK) {
         cached_free(&self->source);
@@ -512,7 +512,7 @@ emlio_source *emlio_cached_for_guests(emlio_source *source)
     return &cached_of(source)->guests;
 }
 
-emlio_peers *emlio_cached_peers(emlio_source *source)
+emlio_rank_peers *emlio_cached_peers(emlio_source *source)
 {
     return cached_of(source)->peers;
 }
@@ -521,10 +521,10 @@ void emlio_cached_leave(emlio_source *source)
 {
     cached *self = cached_of(source);
     pthread_mutex_lock(&self->lock);
-    emlio_peers *peers = self->peers;
+    emlio_rank_peers *peers = self->peers;
     self->peers = NULL;
     pthread_mutex_unlock(&self->lock);
-    emlio_peers_free(peers);
+    emlio_rank_peers_free(peers);
 }
 
 void emlio_cached_report(emlio_source *source, uint64_t bytes_from[EMLIO_TIERS])

@@ -13,7 +13,7 @@ typedef struct emlio_cached_setup {
     const emlio_plan *plan;
     const emlio_selection *selection; /* that of every request, but for the crops */
     unsigned threads;
-    const emlio_peers_setup *peers; /* NULL for a rank that has none */
+    const emlio_rank_peers_setup *peers; /* NULL for a rank that has none */
 } emlio_cached_setup;
 
 emlio_status emlio_cached_new(const emlio_cached_setup *setup, emlio_source **source,
@@ -24,7 +24,7 @@ emlio_status emlio_cached_new(const emlio_cached_setup *setup, emlio_source **so
 emlio_source *emlio_cached_for_guests(emlio_source *source);
 
 /* NULL if it has none. */
-emlio_peers *emlio_cached_peers(emlio_source *source);
+emlio_rank_peers *emlio_cached_peers(emlio_source *source);
 
 /* Hangs up on the peers. Only guests may ask after this. */
 void emlio_cached_leave(emlio_source *source);

@@ -3,8 +3,8 @@
 #ifndef EMLIO_SOURCE_CLUSTER_H
 #define EMLIO_SOURCE_CLUSTER_H
 
+#include "rpc/url.h"
 #include "source/source.h"
-#include "source/url.h"
 
 /* Whether the manifest is from a cluster that lists this daemon's address. */
 bool emlio_cluster_lists(const emlio_manifest *manifest, const emlio_url *url);

@@ -9,7 +9,7 @@
 #include "base/hash.h"
 #include "base/thread.h"
 #include "net/resolver.h"
-#include "source/stream.h"
+#include "rpc/connection.h"
 
 /* Beyond this, letting bytes gather in the socket costs more in acknowledgements than it saves. */
 #define FAST_RATE 400e6
@@ -19,42 +19,42 @@ enum {
     STRANGE_GREETINGS = 3
 };
 
-struct emlio_client {
+struct emlio_daemon_client {
     emlio_url url;
     emlio_stream_setup setup;
     emlio_resolver resolver;
     bool resolving[EMLIO_MAX_STREAMS]; /* the stream connects once the name has been looked up */
     int epoll, bell;
-    emlio_flow *flow;
+    emlio_scheduler *flow;
     emlio_stream streams[EMLIO_MAX_STREAMS];
     emlio_link requests;
     emlio_manifest manifest;
-    emlio_client_state state;
+    emlio_daemon_client_state state;
     unsigned strange_greetings;
     int64_t sweep_at;
     /* Since the last failure no item has passed, so mere bytes do not count as progress. */
     bool failing;
 };
 
-static unsigned number_of(const emlio_client *client, const emlio_stream *stream)
+static unsigned number_of(const emlio_daemon_client *client, const emlio_stream *stream)
 {
     return (unsigned)(stream - client->streams);
 }
 
-static emlio_request *request_of(const emlio_flight *flight)
+static emlio_request *request_of(const emlio_inflight *flight)
 {
     return flight->ticket ? EMLIO_CONTAINER(flight->ticket, emlio_request, ticket) : NULL;
 }
 
-static void finish(emlio_client *client, emlio_request *request, const emlio_error *failure)
+static void finish(emlio_daemon_client *client, emlio_request *request, const emlio_error *failure)
 {
-    emlio_flow_remove(&request->ticket);
+    emlio_scheduler_remove(&request->ticket);
     emlio_list_remove(&request->task.link);
     client->state.requests--;
     request->complete(request, failure);
 }
 
-static void note_failure(emlio_client *client, const emlio_error *failure)
+static void note_failure(emlio_daemon_client *client, const emlio_error *failure)
 {
     client->state.health.failures++;
     client->state.health.last_failure = *failure;
@@ -62,7 +62,7 @@ static void note_failure(emlio_client *client, const emlio_error *failure)
 }
 
 /* Retrying will not help. Requests that come later try afresh. */
-static void give_up(emlio_client *client, emlio_error *failure)
+static void give_up(emlio_daemon_client *client, emlio_error *failure)
 {
     client->state.hopeless = !client->state.manifest;
     emlio_error_prefix(failure, "%s", client->url.text);
@@ -70,7 +70,7 @@ static void give_up(emlio_client *client, emlio_error *failure)
         finish(client, EMLIO_CONTAINER(link, emlio_request, task.link), failure);
 }
 
-static void lose(emlio_client *client, emlio_stream *stream, emlio_error *failure)
+static void lose(emlio_daemon_client *client, emlio_stream *stream, emlio_error *failure)
 {
     unsigned number = number_of(client, stream);
     /* A stream that is closed while nothing is wanted is not worth a warning. */
@@ -78,8 +78,8 @@ static void lose(emlio_client *client, emlio_stream *stream, emlio_error *failur
         note_failure(client, failure);
     client->resolving[number] = false;
     emlio_stream_close(stream);
-    emlio_flow_down(client->flow, number, emlio_now());
-    if (emlio_flow_report(client->flow).streams > 0)
+    emlio_scheduler_down(client->flow, number, emlio_now());
+    if (emlio_scheduler_report(client->flow).streams > 0)
         return;
     if (stream->state == EMLIO_STREAM_GREETING)
         emlio_resolver_advance(&client->resolver);
@@ -91,7 +91,8 @@ static void lose(emlio_client *client, emlio_stream *stream, emlio_error *failur
 }
 
 /* The name is looked up again whenever all its addresses have failed: the daemon may have moved. */
-static emlio_status connect_stream(emlio_client *client, emlio_stream *stream, emlio_error *err)
+static emlio_status connect_stream(emlio_daemon_client *client, emlio_stream *stream,
+                                   emlio_error *err)
 {
     *stream = (emlio_stream){.channel.fd = -1};
     const struct addrinfo *address;
@@ -108,7 +109,8 @@ static emlio_status connect_stream(emlio_client *client, emlio_stream *stream, e
                           : rc;
 }
 
-static void send_request(const emlio_client *client, emlio_stream *stream, emlio_flight *flight)
+static void send_request(const emlio_daemon_client *client, emlio_stream *stream,
+                         emlio_inflight *flight)
 {
     const emlio_request *request = request_of(flight);
     flight->first_item = request->answered;
@@ -122,14 +124,14 @@ static void send_request(const emlio_client *client, emlio_stream *stream, emlio
                      request->items + request->answered);
 }
 
-static void act(emlio_client *client)
+static void act(emlio_daemon_client *client)
 {
     emlio_error err;
     for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
         if (client->resolving[i] && connect_stream(client, &client->streams[i], &err) != EMLIO_OK)
             lose(client, &client->streams[i], &err);
     int64_t now = emlio_now();
-    for (emlio_action action; emlio_flow_step(client->flow, now, &action);) {
+    for (emlio_scheduler_action action; emlio_scheduler_step(client->flow, now, &action);) {
         emlio_stream *stream = &client->streams[action.stream];
         emlio_status rc = EMLIO_OK;
         if (action.kind == EMLIO_SEND)
@@ -153,7 +155,7 @@ static void act(emlio_client *client)
             lose(client, s, &err);
 }
 
-static void adopt(emlio_client *client, const emlio_manifest *manifest)
+static void adopt(emlio_daemon_client *client, const emlio_manifest *manifest)
 {
     client->state.manifest = manifest;
     client->setup.open.has_edition = true;
@@ -162,17 +164,17 @@ static void adopt(emlio_client *client, const emlio_manifest *manifest)
 }
 
 /* The greeting took half a round trip. The quickest handshake was the least disturbed. */
-static void compare_clocks(emlio_client *client, const emlio_stream *stream)
+static void compare_clocks(emlio_daemon_client *client, const emlio_stream *stream)
 {
     emlio_source_health *health = &client->state.health;
     if (!stream->has_clock ||
-        (health->has_clock && stream->rtt > emlio_flow_report(client->flow).rtt))
+        (health->has_clock && stream->rtt > emlio_scheduler_report(client->flow).rtt))
         return;
     health->has_clock = true;
     health->clock_offset = stream->clock_lead + stream->rtt / 2;
 }
 
-static emlio_status take_opened(emlio_client *client, emlio_stream *stream, emlio_span body,
+static emlio_status take_opened(emlio_daemon_client *client, emlio_stream *stream, emlio_span body,
                                 emlio_error *err)
 {
     const emlio_open *open = &client->setup.open;
@@ -194,12 +196,12 @@ static emlio_status take_opened(emlio_client *client, emlio_stream *stream, emli
     if (wanted)
         adopt(client, wanted);
     compare_clocks(client, stream);
-    emlio_flow_keep_one(client->flow, false);
-    emlio_flow_up(client->flow, number_of(client, stream), stream->rtt, emlio_now());
+    emlio_scheduler_keep_one(client->flow, false);
+    emlio_scheduler_up(client->flow, number_of(client, stream), stream->rtt, emlio_now());
     return EMLIO_OK;
 }
 
-static emlio_status check_reply(const emlio_data_head *reply, const emlio_flight *flight,
+static emlio_status check_reply(const emlio_data_head *reply, const emlio_inflight *flight,
                                 emlio_error *err)
 {
     const emlio_request *request = flight ? request_of(flight) : NULL;
@@ -209,7 +211,7 @@ static emlio_status check_reply(const emlio_data_head *reply, const emlio_flight
     return EMLIO_OK;
 }
 
-static emlio_status take_item(emlio_client *client, const emlio_flight *flight,
+static emlio_status take_item(emlio_daemon_client *client, const emlio_inflight *flight,
                               const emlio_stream_event *event, emlio_error *err)
 {
     emlio_request *request = request_of(flight);
@@ -226,7 +228,7 @@ static emlio_status take_item(emlio_client *client, const emlio_flight *flight,
     emlio_item_answer(&request->items[request->answered++], item);
     client->failing = false;
     client->state.health.progress++;
-    emlio_flow_progressed(client->flow);
+    emlio_scheduler_progressed(client->flow);
     if (request->answered == request->count) {
         client->state.health.samples += request->count;
         finish(client, request, NULL);
@@ -234,7 +236,7 @@ static emlio_status take_item(emlio_client *client, const emlio_flight *flight,
     return EMLIO_OK;
 }
 
-static emlio_status take_event(emlio_client *client, emlio_stream *stream,
+static emlio_status take_event(emlio_daemon_client *client, emlio_stream *stream,
                                const emlio_stream_event *event, emlio_error *err)
 {
     unsigned number = number_of(client, stream);
@@ -254,24 +256,24 @@ static emlio_status take_event(emlio_client *client, emlio_stream *stream,
         emlio_cpu_energy_charge(
             &client->state.health.bill, stream->reply.cpu_us / 1e6,
             (emlio_cpu_power){stream->reply.milliwatts / 1e3, stream->reply.measured});
-        return check_reply(&stream->reply, emlio_flow_expected(client->flow, number), err);
+        return check_reply(&stream->reply, emlio_scheduler_expected(client->flow, number), err);
     case EMLIO_STREAM_ITEM:
-        return take_item(client, emlio_flow_expected(client->flow, number), event, err);
+        return take_item(client, emlio_scheduler_expected(client->flow, number), event, err);
     case EMLIO_STREAM_LANDED:
-        emlio_flow_landed(client->flow, number, emlio_now());
+        emlio_scheduler_replied(client->flow, number, emlio_now());
         break;
     }
     return EMLIO_OK;
 }
 
 /* Reads up to the end of one reply, so that streams take turns and requests keep going out. */
-static void serve(emlio_client *client, emlio_stream *stream)
+static void serve(emlio_daemon_client *client, emlio_stream *stream)
 {
     emlio_error err;
     emlio_stream_event event;
     emlio_status rc;
     /* A handshake is not progress: a peer that hung up after each would be waited for for ever. */
-    bool owes = emlio_flow_expected(client->flow, number_of(client, stream)) != NULL;
+    bool owes = emlio_scheduler_expected(client->flow, number_of(client, stream)) != NULL;
     do {
         rc = emlio_stream_next(stream, &event, &err);
         if (rc == EMLIO_OK)
@@ -279,7 +281,8 @@ static void serve(emlio_client *client, emlio_stream *stream)
     } while (rc == EMLIO_OK && event.kind != EMLIO_STREAM_IDLE &&
              event.kind != EMLIO_STREAM_LANDED);
     if (stream->heard > 0) {
-        emlio_flow_heard(client->flow, number_of(client, stream), stream->heard, emlio_now());
+        emlio_scheduler_received(client->flow, number_of(client, stream), stream->heard,
+                                 emlio_now());
         client->state.health.progress += owes && !client->failing;
         stream->heard = 0;
     }
@@ -288,7 +291,7 @@ static void serve(emlio_client *client, emlio_stream *stream)
 }
 
 /* Takes what has arrived without being enough to wake a stream: on a slow link, it is progress. */
-static void sweep(emlio_client *client)
+static void sweep(emlio_daemon_client *client)
 {
     int64_t now = emlio_now();
     if (now < client->sweep_at)
@@ -298,12 +301,12 @@ static void sweep(emlio_client *client)
         s->channel.readable |= s->channel.wake_bytes > 1;
 }
 
-void emlio_client_turn(emlio_client *client)
+void emlio_daemon_client_turn(emlio_daemon_client *client)
 {
     uint64_t failures = client->state.health.failures;
-    client->setup.fast = emlio_flow_report(client->flow).rate > FAST_RATE;
+    client->setup.fast = emlio_scheduler_report(client->flow).rate > FAST_RATE;
     act(client);
-    int timeout = emlio_flow_active(client->flow) ? TICK_MS : -1;
+    int timeout = emlio_scheduler_active(client->flow) ? TICK_MS : -1;
     for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
         if (client->streams[i].channel.readable || client->state.health.failures != failures)
             timeout = 0;
@@ -323,7 +326,7 @@ void emlio_client_turn(emlio_client *client)
             serve(client, &client->streams[i]);
 }
 
-void emlio_client_add(emlio_client *client, emlio_request *request)
+void emlio_daemon_client_add(emlio_daemon_client *client, emlio_request *request)
 {
     request->ticket.bytes = 1;
     for (uint32_t i = 0; i < request->count; i++)
@@ -331,10 +334,10 @@ void emlio_client_add(emlio_client *client, emlio_request *request)
             emlio_shard_mean_size(&client->state.manifest->shards[request->items[i].shard]);
     client->state.requests++;
     emlio_list_append(&client->requests, &request->task.link);
-    emlio_flow_add(client->flow, &request->ticket);
+    emlio_scheduler_add(client->flow, &request->ticket);
 }
 
-void emlio_client_drop_canceled(emlio_client *client)
+void emlio_daemon_client_drop_canceled(emlio_daemon_client *client)
 {
     static const emlio_error canceled = {EMLIO_ECANCELED, "canceled"};
     EMLIO_LIST_EACH (link, &client->requests) {
@@ -344,22 +347,23 @@ void emlio_client_drop_canceled(emlio_client *client)
     }
 }
 
-void emlio_client_wake(emlio_client *client)
+void emlio_daemon_client_wake(emlio_daemon_client *client)
 {
     emlio_bell_ring(client->bell);
 }
 
-void emlio_client_report(const emlio_client *client, emlio_client_state *state)
+void emlio_daemon_client_report(const emlio_daemon_client *client, emlio_daemon_client_state *state)
 {
     *state = client->state;
-    state->health.flow = emlio_flow_report(client->flow);
+    state->health.flow = emlio_scheduler_report(client->flow);
     state->health.daemons_down = client->failing && state->health.flow.streams == 0;
 }
 
-emlio_status emlio_client_new(const emlio_url *url, emlio_credentials *credentials, int64_t timeout,
-                              const emlio_manifest *manifest, emlio_client **out, emlio_error *err)
+emlio_status emlio_daemon_client_new(const emlio_url *url, emlio_credentials *credentials,
+                                     int64_t timeout, const emlio_manifest *manifest,
+                                     emlio_daemon_client **out, emlio_error *err)
 {
-    emlio_client *client = calloc(1, sizeof *client);
+    emlio_daemon_client *client = calloc(1, sizeof *client);
     if (!client)
         return emlio_fail_memory(err);
     client->url = *url;
@@ -367,7 +371,7 @@ emlio_status emlio_client_new(const emlio_url *url, emlio_credentials *credentia
     memcpy(client->setup.open.dataset, url->dataset, sizeof url->dataset);
     client->setup.credentials = emlio_credentials_retain(credentials);
     client->setup.pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES);
-    client->flow = emlio_flow_new(EMLIO_MIN(timeout / 4, 30 * EMLIO_SECOND));
+    client->flow = emlio_scheduler_new(EMLIO_MIN(timeout / 4, 30 * EMLIO_SECOND));
     emlio_list_init(&client->requests);
     for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
         client->streams[i].channel.fd = -1;
@@ -376,25 +380,25 @@ emlio_status emlio_client_new(const emlio_url *url, emlio_credentials *credentia
     if (rc == EMLIO_OK && (!client->flow || !client->setup.pool))
         rc = emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
-        emlio_client_free(client);
+        emlio_daemon_client_free(client);
         return rc;
     }
     if (manifest)
         adopt(client, manifest);
     else
-        emlio_flow_keep_one(client->flow, true);
+        emlio_scheduler_keep_one(client->flow, true);
     *out = client;
     return EMLIO_OK;
 }
 
-void emlio_client_free(emlio_client *client)
+void emlio_daemon_client_free(emlio_daemon_client *client)
 {
     for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
         emlio_stream_close(&client->streams[i]);
     emlio_resolver_clear(&client->resolver);
     emlio_poller_close(client->epoll, client->bell);
     emlio_manifest_free(&client->manifest);
-    emlio_flow_free(client->flow);
+    emlio_scheduler_free(client->flow);
     emlio_pool_close(client->setup.pool);
     emlio_credentials_release(client->setup.credentials);
     free(client);

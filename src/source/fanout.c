@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-static emlio_item *item_of(const emlio_piece *piece, uint32_t i)
+static emlio_item *item_of(const emlio_subrequest *piece, uint32_t i)
 {
     return &piece->split->whole->items[(uint32_t)piece->places[i]];
 }
@@ -19,12 +19,12 @@ static bool begins_group(const uint64_t *places, uint32_t i)
 }
 
 /* Orders the request's items by group, and returns how many groups they are of. */
-static uint32_t sort_places(emlio_split *split, const emlio_routes *routes)
+static uint32_t sort_places(emlio_fanout *split, const emlio_shard_map *routes)
 {
     const emlio_request *whole = split->whole;
     for (uint32_t i = 0; i < whole->count; i++) {
         const emlio_item *item = &whole->items[i];
-        uint64_t group = routes->seeds ? emlio_routes_owner(routes, item->shard, item->record)
+        uint64_t group = routes->seeds ? emlio_shard_map_owner(routes, item->shard, item->record)
                                        : routes->groups[item->shard];
         split->places[i] = group << 32 | i;
     }
@@ -35,13 +35,13 @@ static uint32_t sort_places(emlio_split *split, const emlio_routes *routes)
     return groups;
 }
 
-static bool describe(emlio_piece *piece, const emlio_routes *routes)
+static bool describe(emlio_subrequest *piece, const emlio_shard_map *routes)
 {
-    emlio_errand *errand = &piece->errand;
+    emlio_balancer_entry *errand = &piece->errand;
     for (uint32_t i = 0; i < piece->count; i++)
         errand->bytes += emlio_shard_mean_size(&routes->manifest.shards[item_of(piece, i)->shard]);
     errand->holders = malloc(routes->members * sizeof *errand->holders);
-    const uint32_t *numbers = emlio_routes_of(routes, item_of(piece, 0)->shard);
+    const uint32_t *numbers = emlio_shard_map_holders(routes, item_of(piece, 0)->shard);
     uint32_t count = 0;
     errand->owned = routes->seeds != NULL;
     for (uint32_t m = 0; errand->holders && m < routes->members; m++) {
@@ -58,19 +58,20 @@ static bool describe(emlio_piece *piece, const emlio_routes *routes)
     return errand->holders && piece->refused;
 }
 
-static bool cut(emlio_split *split, const emlio_routes *routes)
+static bool cut(emlio_fanout *split, const emlio_shard_map *routes)
 {
     uint32_t items = split->whole->count;
     split->places = malloc(items * sizeof *split->places);
-    split->pieces = split->places ? calloc(sort_places(split, routes), sizeof(emlio_piece)) : NULL;
+    split->pieces =
+        split->places ? calloc(sort_places(split, routes), sizeof(emlio_subrequest)) : NULL;
     if (!split->pieces)
         return false;
     for (uint32_t first = 0, end = 1; first < items; first = end++) {
         while (end < items && !begins_group(split->places, end))
             end++;
-        emlio_piece *piece = &split->pieces[split->count++];
-        *piece =
-            (emlio_piece){.split = split, .places = split->places + first, .count = end - first};
+        emlio_subrequest *piece = &split->pieces[split->count++];
+        *piece = (emlio_subrequest){
+            .split = split, .places = split->places + first, .count = end - first};
         if (!describe(piece, routes))
             return false;
     }
@@ -78,9 +79,9 @@ static bool cut(emlio_split *split, const emlio_routes *routes)
     return true;
 }
 
-emlio_split *emlio_split_new(emlio_request *whole, const emlio_routes *routes)
+emlio_fanout *emlio_fanout_new(emlio_request *whole, const emlio_shard_map *routes)
 {
-    emlio_split *split = calloc(1, sizeof *split);
+    emlio_fanout *split = calloc(1, sizeof *split);
     if (!split)
         return NULL;
     split->whole = whole;
@@ -89,7 +90,7 @@ emlio_split *emlio_split_new(emlio_request *whole, const emlio_routes *routes)
     emlio_bytes_add(&split->crops, whole->selection->crops.data, whole->selection->crops.size);
     if (split->crops.failed || !emlio_strings_add_all(&split->names, whole->selection->names) ||
         !cut(split, routes)) {
-        emlio_split_free(split);
+        emlio_fanout_free(split);
         return NULL;
     }
     split->selection = *whole->selection;
@@ -98,7 +99,7 @@ emlio_split *emlio_split_new(emlio_request *whole, const emlio_routes *routes)
     return split;
 }
 
-void emlio_split_free(emlio_split *split)
+void emlio_fanout_free(emlio_fanout *split)
 {
     if (!split)
         return;
@@ -114,9 +115,10 @@ void emlio_split_free(emlio_split *split)
     free(split);
 }
 
-emlio_trip *emlio_trip_new(emlio_piece *piece, const emlio_routes *routes, uint32_t member)
+emlio_attempt *emlio_attempt_new(emlio_subrequest *piece, const emlio_shard_map *routes,
+                                 uint32_t member)
 {
-    emlio_trip *trip = calloc(1, sizeof *trip + piece->count * sizeof(emlio_item));
+    emlio_attempt *trip = calloc(1, sizeof *trip + piece->count * sizeof(emlio_item));
     if (!trip)
         return NULL;
     trip->request.selection = &piece->split->selection;
@@ -125,7 +127,7 @@ emlio_trip *emlio_trip_new(emlio_piece *piece, const emlio_routes *routes, uint3
     trip->piece = piece;
     trip->member = member;
     for (uint32_t i = 0; i < piece->count; i++) {
-        trip->items[i].shard = emlio_routes_of(routes, item_of(piece, i)->shard)[member];
+        trip->items[i].shard = emlio_shard_map_holders(routes, item_of(piece, i)->shard)[member];
         trip->items[i].record = item_of(piece, i)->record;
         trip->items[i].draw_key = item_of(piece, i)->draw_key;
     }
@@ -133,9 +135,9 @@ emlio_trip *emlio_trip_new(emlio_piece *piece, const emlio_routes *routes, uint3
     return trip;
 }
 
-bool emlio_trip_unload(emlio_trip *trip)
+bool emlio_attempt_deliver(emlio_attempt *trip)
 {
-    emlio_piece *piece = trip->piece;
+    emlio_subrequest *piece = trip->piece;
     bool sound = true;
     for (uint32_t i = 0; i < piece->count; i++) {
         emlio_item *kept = item_of(piece, i), *brought = &trip->items[i];
@@ -151,7 +153,7 @@ bool emlio_trip_unload(emlio_trip *trip)
     return sound;
 }
 
-void emlio_trip_free(emlio_trip *trip)
+void emlio_attempt_free(emlio_attempt *trip)
 {
     emlio_list_remove(&trip->link);
     emlio_items_release(trip->items, trip->request.count);

@@ -8,20 +8,20 @@
 #include "source/source.h"
 #include "wire/replica_balancer.h"
 
-typedef struct emlio_split emlio_split;
+typedef struct emlio_fanout emlio_fanout;
 
-typedef struct emlio_piece {
-    emlio_errand errand;
-    emlio_split *split;
+typedef struct emlio_subrequest {
+    emlio_balancer_entry errand;
+    emlio_fanout *split;
     const uint64_t *places; /* in the low half of each: an item's place in the request */
     uint32_t count;
     bool *refused;     /* by each member, at some time */
     uint32_t refusers; /* how many those are */
     bool answered, settled;
     int64_t settle_at; /* if not 0, when to stop waiting for a second opinion */
-} emlio_piece;
+} emlio_subrequest;
 
-struct emlio_split {
+struct emlio_fanout {
     emlio_link link;
     emlio_request *whole; /* NULL once it has completed */
     emlio_selection selection;
@@ -29,13 +29,13 @@ struct emlio_split {
     emlio_bytes crops;
     uint64_t *places;
     emlio_link trips;
-    emlio_piece *pieces;
+    emlio_subrequest *pieces;
     uint32_t count, unsettled;
 };
 
-typedef struct emlio_trip {
+typedef struct emlio_attempt {
     emlio_request request;
-    emlio_piece *piece;
+    emlio_subrequest *piece;
     uint32_t member;
     emlio_link link; /* among its split's */
 
@@ -45,18 +45,19 @@ typedef struct emlio_trip {
     emlio_error failure;
 
     emlio_item items[];
-} emlio_trip;
+} emlio_attempt;
 
 /* These two return NULL if memory runs out. */
-emlio_split *emlio_split_new(emlio_request *whole, const emlio_routes *routes);
-emlio_trip *emlio_trip_new(emlio_piece *piece, const emlio_routes *routes, uint32_t member);
+emlio_fanout *emlio_fanout_new(emlio_request *whole, const emlio_shard_map *routes);
+emlio_attempt *emlio_attempt_new(emlio_subrequest *piece, const emlio_shard_map *routes,
+                                 uint32_t member);
 
 /* Moves what the request lacks, or has only damaged, out of a trip that succeeded. Returns whether
  * all the piece's items are now sound. */
-bool emlio_trip_unload(emlio_trip *trip);
+bool emlio_attempt_deliver(emlio_attempt *trip);
 
-void emlio_trip_free(emlio_trip *trip);
+void emlio_attempt_free(emlio_attempt *trip);
 /* It has no trips. Accepts NULL. */
-void emlio_split_free(emlio_split *split);
+void emlio_fanout_free(emlio_fanout *split);
 
 #endif

@@ -6,8 +6,8 @@
 #include "dataset/identity.h"
 #include "dataset/stated_counts.h"
 #include "source/checksum_builder.h"
-#include "source/connect.h"
 #include "source/local.h"
+#include "source/open_daemons.h"
 #include "source/router.h"
 
 /* A daemon may serve token files with no windows, but a reader needs some. */
@@ -97,20 +97,20 @@ static emlio_status join(emlio_source *const *members, size_t count, emlio_sourc
 {
     const emlio_manifest **manifests = calloc(count, sizeof(emlio_manifest *));
     const char **names = calloc(count, sizeof *names);
-    emlio_routes routes = {0};
+    emlio_shard_map routes = {0};
     emlio_status rc = manifests && names ? EMLIO_OK : emlio_fail_memory(err);
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++) {
         manifests[i] = members[i]->manifest;
         names[i] = members[i]->name;
     }
     if (rc == EMLIO_OK)
-        rc = emlio_routes_join(&routes, manifests, count, err);
+        rc = emlio_shard_map_join(&routes, manifests, count, err);
     if (rc == EMLIO_OK) {
         char name[512];
         emlio_names_summary((emlio_names){count, names}, name, sizeof name);
         rc = emlio_router_new(name, &routes, members, source, err);
     }
-    emlio_routes_free(&routes);
+    emlio_shard_map_free(&routes);
     free(manifests);
     free(names);
     return rc;

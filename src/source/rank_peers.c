@@ -7,7 +7,7 @@
 #include "base/thread.h"
 #include "base/watch.h"
 #include "net/resolver.h"
-#include "source/stream.h"
+#include "rpc/connection.h"
 
 #define PATIENCE (2 * EMLIO_SECOND)
 /* The origin's rate may be that of a few lone reads, long ago. */
@@ -27,7 +27,7 @@ enum {
 /* A query on the wire. Its reply has to be read even if the query has been canceled. */
 typedef struct emlio_posting {
     emlio_link link;
-    emlio_query *query; /* or NULL */
+    emlio_peer_query *query; /* or NULL */
     uint32_t id;
     int64_t sent_at;
 } posting;
@@ -45,8 +45,8 @@ typedef struct peer {
     emlio_address address; /* under the lock; the port is 0 until it is known */
 } peer;
 
-struct emlio_peers {
-    emlio_peers_setup setup;
+struct emlio_rank_peers {
+    emlio_rank_peers_setup setup;
     emlio_stream_setup streams;
     pthread_t thread;
     bool started;
@@ -58,9 +58,9 @@ struct emlio_peers {
     peer all[];
 };
 
-static emlio_query *query_at(emlio_link *link)
+static emlio_peer_query *query_at(emlio_link *link)
 {
-    return EMLIO_CONTAINER(link, emlio_query, request.task.link);
+    return EMLIO_CONTAINER(link, emlio_peer_query, request.task.link);
 }
 
 static posting *first_posting(const peer *p)
@@ -68,7 +68,7 @@ static posting *first_posting(const peer *p)
     return emlio_list_empty(&p->postings) ? NULL : EMLIO_CONTAINER(p->postings.next, posting, link);
 }
 
-static void finish(emlio_query *query)
+static void finish(emlio_peer_query *query)
 {
     if (query->posting)
         query->posting->query = NULL;
@@ -88,7 +88,7 @@ static void hang_up(peer *p)
     }
 }
 
-static void write_off(emlio_peers *peers, peer *p, const char *reason)
+static void write_off(emlio_rank_peers *peers, peer *p, const char *reason)
 {
     if (!p->told)
         emlio_watch_log(&peers->setup.log, EMLIO_EVENT_WARNING,
@@ -104,11 +104,10 @@ static void write_off(emlio_peers *peers, peer *p, const char *reason)
         finish(query_at(link));
 }
 
-static void lose(emlio_peers *peers, peer *p, const emlio_error *failure)
+static void lose(emlio_rank_peers *peers, peer *p, const emlio_error *failure)
 {
     bool idle = p->ready && emlio_list_empty(&p->queries);
-    bool refused =
-        p->stream.refused || emlio_channel_is_at(&p->stream.channel, EMLIO_TUNNEL_FAILED);
+    bool refused = p->stream.refused || emlio_channel_is_at(&p->stream.channel, EMLIO_TLS_FAILED);
     bool again = idle || (!p->ready && emlio_resolver_advance(&p->resolver));
     if (again || (!p->met && !refused)) {
         hang_up(p);
@@ -118,7 +117,7 @@ static void lose(emlio_peers *peers, peer *p, const emlio_error *failure)
     }
 }
 
-static void knock(emlio_peers *peers, peer *p, int64_t now)
+static void knock(emlio_rank_peers *peers, peer *p, int64_t now)
 {
     pthread_mutex_lock(&peers->lock);
     emlio_address address = p->address;
@@ -145,7 +144,7 @@ static void knock(emlio_peers *peers, peer *p, int64_t now)
         lose(peers, p, &err);
 }
 
-static void post(peer *p, emlio_query *query, int64_t now)
+static void post(peer *p, emlio_peer_query *query, int64_t now)
 {
     const emlio_request *request = &query->request;
     posting *sent = malloc(sizeof *sent);
@@ -161,7 +160,7 @@ static void post(peer *p, emlio_query *query, int64_t now)
     emlio_write_read(&p->stream.channel.out, &head, request->selection->names, request->items);
 }
 
-static emlio_status take_opened(emlio_peers *peers, peer *p, emlio_span body, emlio_error *err)
+static emlio_status take_opened(emlio_rank_peers *peers, peer *p, emlio_span body, emlio_error *err)
 {
     uint64_t edition;
     bool crops;
@@ -185,11 +184,11 @@ static void take_item(emlio_request *request, emlio_item item)
     emlio_item_answer(&request->items[request->answered++], item);
 }
 
-static emlio_status take_event(emlio_peers *peers, peer *p, const emlio_stream_event *event,
+static emlio_status take_event(emlio_rank_peers *peers, peer *p, const emlio_stream_event *event,
                                emlio_error *err)
 {
     posting *sent = first_posting(p);
-    emlio_query *query = sent ? sent->query : NULL;
+    emlio_peer_query *query = sent ? sent->query : NULL;
     const emlio_data_head *reply = &p->stream.reply;
     if (event->kind == EMLIO_STREAM_OPENED)
         return take_opened(peers, p, event->body, err);
@@ -214,7 +213,7 @@ static emlio_status take_event(emlio_peers *peers, peer *p, const emlio_stream_e
 }
 
 /* Reads up to the end of one reply, so that peers take turns. */
-static emlio_status exchange(emlio_peers *peers, peer *p, emlio_error *err)
+static emlio_status exchange(emlio_rank_peers *peers, peer *p, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     for (bool more = p->stream.channel.readable; more && rc == EMLIO_OK;) {
@@ -244,7 +243,7 @@ static bool should_try_another_address(const peer *p, int64_t now)
 }
 
 /* Returns how long the thread may sleep for this peer's sake, as epoll takes it. */
-static int attend(emlio_peers *peers, peer *p, int64_t now)
+static int attend(emlio_rank_peers *peers, peer *p, int64_t now)
 {
     emlio_error err;
     bool wanted = !emlio_list_empty(&p->queries) || atomic_load(&p->probe);
@@ -270,7 +269,7 @@ static int attend(emlio_peers *peers, peer *p, int64_t now)
 }
 
 /* False once the thread is to end. */
-static bool take_mail(emlio_peers *peers)
+static bool take_mail(emlio_rank_peers *peers)
 {
     emlio_link arrivals;
     emlio_list_init(&arrivals);
@@ -296,7 +295,7 @@ static bool take_mail(emlio_peers *peers)
 
 static void *run(void *argument)
 {
-    emlio_peers *peers = argument;
+    emlio_rank_peers *peers = argument;
     while (take_mail(peers)) {
         unsigned sleep = (unsigned)-1;
         int64_t now = emlio_now();
@@ -317,7 +316,7 @@ static void *run(void *argument)
     return NULL;
 }
 
-void emlio_peers_locate(emlio_peers *peers, uint32_t rank, const emlio_address *address)
+void emlio_rank_peers_locate(emlio_rank_peers *peers, uint32_t rank, const emlio_address *address)
 {
     pthread_mutex_lock(&peers->lock);
     peers->all[rank].address = *address;
@@ -326,7 +325,7 @@ void emlio_peers_locate(emlio_peers *peers, uint32_t rank, const emlio_address *
     emlio_bell_ring(peers->bell);
 }
 
-bool emlio_peers_usable(emlio_peers *peers, uint32_t rank)
+bool emlio_rank_peers_usable(emlio_rank_peers *peers, uint32_t rank)
 {
     peer *p = &peers->all[rank];
     if (!atomic_load(&p->off))
@@ -336,7 +335,7 @@ bool emlio_peers_usable(emlio_peers *peers, uint32_t rank)
     return false;
 }
 
-void emlio_peers_ask(emlio_peers *peers, emlio_query *query)
+void emlio_rank_peers_ask(emlio_rank_peers *peers, emlio_peer_query *query)
 {
     query->asked_at = emlio_now();
     pthread_mutex_lock(&peers->lock);
@@ -347,7 +346,7 @@ void emlio_peers_ask(emlio_peers *peers, emlio_query *query)
         emlio_bell_ring(peers->bell);
 }
 
-void emlio_peers_notice_cancels(emlio_peers *peers)
+void emlio_rank_peers_notice_cancels(emlio_rank_peers *peers)
 {
     pthread_mutex_lock(&peers->lock);
     peers->cancels = true;
@@ -355,9 +354,10 @@ void emlio_peers_notice_cancels(emlio_peers *peers)
     emlio_bell_ring(peers->bell);
 }
 
-emlio_status emlio_peers_new(const emlio_peers_setup *setup, emlio_peers **out, emlio_error *err)
+emlio_status emlio_rank_peers_new(const emlio_rank_peers_setup *setup, emlio_rank_peers **out,
+                                  emlio_error *err)
 {
-    emlio_peers *peers = calloc(1, sizeof *peers + setup->count * sizeof(peer));
+    emlio_rank_peers *peers = calloc(1, sizeof *peers + setup->count * sizeof(peer));
     if (!peers)
         return emlio_fail_memory(err);
     peers->setup = *setup;
@@ -381,14 +381,14 @@ emlio_status emlio_peers_new(const emlio_peers_setup *setup, emlio_peers **out, 
                  : emlio_fail_memory(err);
     peers->started = rc == EMLIO_OK;
     if (rc != EMLIO_OK) {
-        emlio_peers_free(peers);
+        emlio_rank_peers_free(peers);
         return rc;
     }
     *out = peers;
     return EMLIO_OK;
 }
 
-void emlio_peers_free(emlio_peers *peers)
+void emlio_rank_peers_free(emlio_rank_peers *peers)
 {
     if (!peers)
         return;

@@ -8,9 +8,9 @@
 #include "rpc/credentials.h"
 #include "source/source.h"
 
-typedef struct emlio_peers emlio_peers;
+typedef struct emlio_rank_peers emlio_rank_peers;
 
-typedef struct emlio_peers_setup {
+typedef struct emlio_rank_peers_setup {
     uint32_t count;
     const char *dataset;
     emlio_credentials *credentials;
@@ -19,19 +19,20 @@ typedef struct emlio_peers_setup {
     /* How much longer than usual an answer may take, because the origin would be slow too. */
     int64_t (*allowance)(void *context);
     void *context;
-} emlio_peers_setup;
+} emlio_rank_peers_setup;
 
-emlio_status emlio_peers_new(const emlio_peers_setup *setup, emlio_peers **peers, emlio_error *err);
+emlio_status emlio_rank_peers_new(const emlio_rank_peers_setup *setup, emlio_rank_peers **peers,
+                                  emlio_error *err);
 /* Every request must have completed. */
-void emlio_peers_free(emlio_peers *peers);
+void emlio_rank_peers_free(emlio_rank_peers *peers);
 
 /* Requests for a rank that has no address yet wait for it, a few seconds at most. */
-void emlio_peers_locate(emlio_peers *peers, uint32_t rank, const emlio_address *address);
+void emlio_rank_peers_locate(emlio_rank_peers *peers, uint32_t rank, const emlio_address *address);
 
-bool emlio_peers_usable(emlio_peers *peers, uint32_t rank);
+bool emlio_rank_peers_usable(emlio_rank_peers *peers, uint32_t rank);
 
 /* One request to a peer. */
-typedef struct emlio_query {
+typedef struct emlio_peer_query {
     /* Set its selection, items, count and complete, which is never given a failure. The first
      * `answered` items are then in memory and checked; those that the peer lacks are `damaged`. */
     emlio_request request;
@@ -40,11 +41,11 @@ typedef struct emlio_query {
 
     int64_t asked_at; /* the rest is the module's own */
     struct emlio_posting *posting;
-} emlio_query;
+} emlio_peer_query;
 
-void emlio_peers_ask(emlio_peers *peers, emlio_query *query);
+void emlio_rank_peers_ask(emlio_rank_peers *peers, emlio_peer_query *query);
 
 /* Some queries' `canceled` has been set. */
-void emlio_peers_notice_cancels(emlio_peers *peers);
+void emlio_rank_peers_notice_cancels(emlio_rank_peers *peers);
 
 #endif

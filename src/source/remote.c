@@ -18,14 +18,14 @@ enum {
 
 typedef struct lane {
     struct remote *remote;
-    emlio_client *client;
+    emlio_daemon_client *client;
     pthread_t thread;
     int64_t period_start, period_cpu;
 
     emlio_link inbox;
     size_t waiting; /* in the inbox */
     bool cancels;
-    emlio_client_state state;
+    emlio_daemon_client_state state;
 } lane;
 
 typedef struct remote {
@@ -64,7 +64,7 @@ static void *run(void *argument)
         bool busy = was_busy(self);
         pthread_mutex_lock(&r->lock);
         bool was_hopeless = self->state.hopeless;
-        emlio_client_report(self->client, &self->state);
+        emlio_daemon_client_report(self->client, &self->state);
         if (self->state.manifest || self->state.hopeless != was_hopeless)
             pthread_cond_signal(&r->settled);
         if (busy && self == &r->lanes[r->active - 1] && r->active < r->started)
@@ -79,10 +79,10 @@ static void *run(void *argument)
             return NULL;
 
         for (emlio_link *link; (link = emlio_list_pop(&arrivals));)
-            emlio_client_add(self->client, EMLIO_CONTAINER(link, emlio_request, task.link));
+            emlio_daemon_client_add(self->client, EMLIO_CONTAINER(link, emlio_request, task.link));
         if (cancels)
-            emlio_client_drop_canceled(self->client);
-        emlio_client_turn(self->client);
+            emlio_daemon_client_drop_canceled(self->client);
+        emlio_daemon_client_turn(self->client);
     }
 }
 
@@ -106,7 +106,7 @@ static void remote_submit(emlio_source *source, emlio_request *request)
     emlio_list_append(&best->inbox, &request->task.link);
     pthread_mutex_unlock(&self->lock);
     if (first)
-        emlio_client_wake(best->client);
+        emlio_daemon_client_wake(best->client);
 }
 
 static void remote_notice_cancels(emlio_source *source)
@@ -115,7 +115,7 @@ static void remote_notice_cancels(emlio_source *source)
     pthread_mutex_lock(&self->lock);
     for (lane *l = self->lanes; l < self->lanes + self->active; l++) {
         if (!l->cancels)
-            emlio_client_wake(l->client);
+            emlio_daemon_client_wake(l->client);
         l->cancels = true;
     }
     pthread_mutex_unlock(&self->lock);
@@ -140,9 +140,9 @@ static void remote_free(emlio_source *source)
     pthread_mutex_unlock(&self->lock);
     /* The first lane owns the manifest, so it goes last. */
     for (unsigned i = self->started; i-- > 0;) {
-        emlio_client_wake(self->lanes[i].client);
+        emlio_daemon_client_wake(self->lanes[i].client);
         pthread_join(self->lanes[i].thread, NULL);
-        emlio_client_free(self->lanes[i].client);
+        emlio_daemon_client_free(self->lanes[i].client);
     }
     pthread_cond_destroy(&self->settled);
     pthread_mutex_destroy(&self->lock);
@@ -160,8 +160,8 @@ static emlio_status start_lane(remote *self, emlio_error *err)
     lane *l = &self->lanes[self->started];
     *l = (lane){.remote = self, .period_start = emlio_now()};
     emlio_list_init(&l->inbox);
-    emlio_status rc = emlio_client_new(&self->url, self->credentials, self->timeout,
-                                       self->source.manifest, &l->client, err);
+    emlio_status rc = emlio_daemon_client_new(&self->url, self->credentials, self->timeout,
+                                              self->source.manifest, &l->client, err);
     if (rc != EMLIO_OK)
         return rc;
     pthread_mutex_lock(&self->lock);
@@ -169,14 +169,14 @@ static emlio_status start_lane(remote *self, emlio_error *err)
     self->started += rc == EMLIO_OK;
     pthread_mutex_unlock(&self->lock);
     if (rc != EMLIO_OK)
-        emlio_client_free(l->client);
+        emlio_daemon_client_free(l->client);
     return rc;
 }
 
 bool emlio_remote_poll(emlio_source *source, int64_t wait, emlio_remote_opening *opening)
 {
     remote *self = (remote *)source;
-    const emlio_client_state *state = &self->lanes[0].state;
+    const emlio_daemon_client_state *state = &self->lanes[0].state;
     pthread_mutex_lock(&self->lock);
     if (!state->manifest && wait > 0 && state->hopeless == opening->hopeless)
         emlio_cond_wait_until(&self->settled, &self->lock, emlio_now() + wait);

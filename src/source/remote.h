@@ -2,8 +2,8 @@
 #ifndef EMLIO_SOURCE_REMOTE_H
 #define EMLIO_SOURCE_REMOTE_H
 
+#include "rpc/url.h"
 #include "source/source.h"
-#include "source/url.h"
 
 /* Starts to connect, and keeps trying until it is freed. It receives
  * on up to `lanes` threads. It takes no requests until emlio_remote_poll has returned true. */

@@ -35,8 +35,8 @@ typedef struct member {
 typedef struct router {
     emlio_source source;
     char *name;
-    emlio_routes routes;
-    emlio_balance *balance;
+    emlio_shard_map routes;
+    emlio_balancer *balance;
     emlio_link splits;
     size_t absent; /* members that have not been judged */
     size_t doubts; /* pieces that await a second opinion */
@@ -54,7 +54,7 @@ typedef struct router {
 
 static void trip_done(emlio_request *request, const emlio_error *failure)
 {
-    emlio_trip *trip = EMLIO_CONTAINER(request, emlio_trip, request);
+    emlio_attempt *trip = EMLIO_CONTAINER(request, emlio_attempt, request);
     router *self = trip->router;
     if (failure)
         trip->failure = *failure;
@@ -64,11 +64,11 @@ static void trip_done(emlio_request *request, const emlio_error *failure)
     pthread_mutex_unlock(&self->lock);
 }
 
-static bool send_trip(void *context, emlio_errand *errand, uint32_t holder)
+static bool send_trip(void *context, emlio_balancer_entry *errand, uint32_t holder)
 {
     router *self = context;
-    emlio_piece *piece = EMLIO_CONTAINER(errand, emlio_piece, errand);
-    emlio_trip *trip = emlio_trip_new(piece, &self->routes, holder);
+    emlio_subrequest *piece = EMLIO_CONTAINER(errand, emlio_subrequest, errand);
+    emlio_attempt *trip = emlio_attempt_new(piece, &self->routes, holder);
     if (!trip)
         return false;
     if (errand->asked > 0)
@@ -79,15 +79,15 @@ static bool send_trip(void *context, emlio_errand *errand, uint32_t holder)
     return true;
 }
 
-static void withdraw(router *self, emlio_piece *piece)
+static void withdraw(router *self, emlio_subrequest *piece)
 {
-    emlio_balance_remove(&piece->errand);
+    emlio_balancer_remove(&piece->errand);
     self->doubts -= piece->settle_at != 0;
     piece->settle_at = 0;
     piece->settled = true;
 }
 
-static void complete(emlio_split *split, const emlio_error *failure)
+static void complete(emlio_fanout *split, const emlio_error *failure)
 {
     emlio_request *whole = split->whole;
     split->whole = NULL;
@@ -95,17 +95,17 @@ static void complete(emlio_split *split, const emlio_error *failure)
     whole->complete(whole, failure);
 }
 
-static void call_off(router *self, emlio_split *split)
+static void call_off(router *self, emlio_fanout *split)
 {
     for (uint32_t i = 0; i < split->count; i++)
         withdraw(self, &split->pieces[i]);
     EMLIO_LIST_EACH (link, &split->trips) {
-        emlio_trip *trip = EMLIO_CONTAINER(link, emlio_trip, link);
+        emlio_attempt *trip = EMLIO_CONTAINER(link, emlio_attempt, link);
         emlio_source_cancel(self->members[trip->member].source, &trip->request);
     }
 }
 
-static void abandon(router *self, emlio_split *split, const emlio_error *failure)
+static void abandon(router *self, emlio_fanout *split, const emlio_error *failure)
 {
     call_off(self, split);
     if (split->whole)
@@ -113,35 +113,35 @@ static void abandon(router *self, emlio_split *split, const emlio_error *failure
 }
 
 /* Its other trips go on: their bytes are on the way, and timing them shows who is slow. */
-static void settle(router *self, emlio_piece *piece)
+static void settle(router *self, emlio_subrequest *piece)
 {
     withdraw(self, piece);
     if (--piece->split->unsettled == 0)
         complete(piece->split, NULL);
 }
 
-static void free_if_spent(emlio_split *split)
+static void free_if_spent(emlio_fanout *split)
 {
     if (!split->whole && emlio_list_empty(&split->trips))
-        emlio_split_free(split);
+        emlio_fanout_free(split);
 }
 
-static void take_refusal(router *self, emlio_trip *trip)
+static void take_refusal(router *self, emlio_attempt *trip)
 {
-    emlio_piece *piece = trip->piece;
+    emlio_subrequest *piece = trip->piece;
     piece->refusers += !piece->refused[trip->member];
     piece->refused[trip->member] = true;
     if (piece->refusers == piece->errand.holder_count && piece->errand.out == 0)
         abandon(self, piece->split, &trip->failure);
     else
-        emlio_balance_ask_again(self->balance, &piece->errand, trip->member);
+        emlio_balancer_ask_again(self->balance, &piece->errand, trip->member);
 }
 
-static void judge(router *self, emlio_trip *trip, int64_t now)
+static void judge(router *self, emlio_attempt *trip, int64_t now)
 {
-    emlio_piece *piece = trip->piece;
+    emlio_subrequest *piece = trip->piece;
     bool last = piece->errand.out == 0 && piece->errand.asked == piece->errand.holder_count;
-    bool sound = trip->failure.status == EMLIO_OK && emlio_trip_unload(trip);
+    bool sound = trip->failure.status == EMLIO_OK && emlio_attempt_deliver(trip);
     if (sound || (last && piece->answered)) {
         settle(self, piece);
     } else if (!piece->answered) {
@@ -152,28 +152,28 @@ static void judge(router *self, emlio_trip *trip, int64_t now)
     }
 }
 
-static void compare_checksums(router *self, const emlio_trip *trip)
+static void compare_checksums(router *self, const emlio_attempt *trip)
 {
-    const emlio_piece *piece = trip->piece;
+    const emlio_subrequest *piece = trip->piece;
     for (uint32_t i = 0; i < piece->count && self->conflict.status == EMLIO_OK; i++) {
         uint32_t shard = piece->split->whole->items[(uint32_t)piece->places[i]].shard;
         uint64_t shown = trip->items[i].checksum, *first = &self->routes.checksums[shard];
         *first = *first ? *first : shown;
         if (shown && shown != *first)
-            emlio_routes_refuse_copies(self->routes.manifest.shards[shard].name,
-                                       self->members[trip->member].source->name, "another replica",
-                                       &self->conflict);
+            emlio_shard_map_refuse_copies(self->routes.manifest.shards[shard].name,
+                                          self->members[trip->member].source->name,
+                                          "another replica", &self->conflict);
     }
 }
 
-static void take_trip(router *self, emlio_trip *trip, int64_t now)
+static void take_trip(router *self, emlio_attempt *trip, int64_t now)
 {
-    emlio_split *split = trip->piece->split;
+    emlio_fanout *split = trip->piece->split;
     emlio_status status = trip->failure.status;
-    emlio_balance_landed(self->balance, &trip->piece->errand, trip->member,
-                         status == EMLIO_OK          ? EMLIO_LANDING_ANSWERED
-                         : status == EMLIO_ECANCELED ? EMLIO_LANDING_CANCELED
-                                                     : EMLIO_LANDING_REFUSED,
+    emlio_balancer_ended(self->balance, &trip->piece->errand, trip->member,
+                         status == EMLIO_OK          ? EMLIO_ATTEMPT_ANSWERED
+                         : status == EMLIO_ECANCELED ? EMLIO_ATTEMPT_CANCELED
+                                                     : EMLIO_ATTEMPT_REFUSED,
                          now);
     if (status == EMLIO_OK && split->whole && trip->piece->errand.holder_count > 1)
         compare_checksums(self, trip);
@@ -181,27 +181,27 @@ static void take_trip(router *self, emlio_trip *trip, int64_t now)
         abandon(self, split, &self->conflict);
     if (!trip->piece->settled)
         judge(self, trip, now);
-    emlio_trip_free(trip);
+    emlio_attempt_free(trip);
     free_if_spent(split);
 }
 
 static void take_request(router *self, emlio_request *request)
 {
-    emlio_split *split = emlio_split_new(request, &self->routes);
+    emlio_fanout *split = emlio_fanout_new(request, &self->routes);
     if (!split) {
         request->complete(request, &(emlio_error){EMLIO_ENOMEM, "out of memory"});
         return;
     }
     emlio_list_append(&self->splits, &split->link);
     for (uint32_t i = 0; i < split->count; i++)
-        emlio_balance_add(self->balance, &split->pieces[i].errand);
+        emlio_balancer_add(self->balance, &split->pieces[i].errand);
 }
 
 static void drop_canceled(router *self, bool all)
 {
     static const emlio_error canceled = {EMLIO_ECANCELED, "canceled"};
     EMLIO_LIST_EACH (link, &self->splits) {
-        emlio_split *split = EMLIO_CONTAINER(link, emlio_split, link);
+        emlio_fanout *split = EMLIO_CONTAINER(link, emlio_fanout, link);
         if (all || (split->whole && atomic_load(&split->whole->canceled)))
             abandon(self, split, &canceled);
         free_if_spent(split);
@@ -211,8 +211,8 @@ static void drop_canceled(router *self, bool all)
 static void end_doubts(router *self, int64_t now)
 {
     EMLIO_LIST_EACH (link, &self->splits) {
-        emlio_split *split = EMLIO_CONTAINER(link, emlio_split, link);
-        for (emlio_piece *piece = split->pieces; piece < split->pieces + split->count; piece++)
+        emlio_fanout *split = EMLIO_CONTAINER(link, emlio_fanout, link);
+        for (emlio_subrequest *piece = split->pieces; piece < split->pieces + split->count; piece++)
             if (piece->settle_at != 0 && now >= piece->settle_at)
                 settle(self, piece);
         free_if_spent(split);
@@ -226,7 +226,7 @@ static void split_afresh(router *self)
     emlio_list_init(&earlier);
     emlio_list_move(&earlier, &self->splits);
     for (emlio_link *link; (link = emlio_list_pop(&earlier));) {
-        emlio_split *split = EMLIO_CONTAINER(link, emlio_split, link);
+        emlio_fanout *split = EMLIO_CONTAINER(link, emlio_fanout, link);
         emlio_list_append(&self->splits, link);
         call_off(self, split);
         if (split->whole)
@@ -242,9 +242,9 @@ static bool admit_if_arrived(router *self, uint32_t number)
     emlio_remote_opening opening = {0};
     if (m->judged || !emlio_remote_poll(m->source, 0, &opening))
         return false;
-    emlio_status rc = emlio_routes_check(&self->routes, m->source->manifest, &m->why);
+    emlio_status rc = emlio_shard_map_check(&self->routes, m->source->manifest, &m->why);
     if (rc == EMLIO_ENOMEM ||
-        (rc == EMLIO_OK && !emlio_routes_admit(&self->routes, number, m->source->manifest)))
+        (rc == EMLIO_OK && !emlio_shard_map_admit(&self->routes, number, m->source->manifest)))
         return false;
     m->judged = true;
     self->absent--;
@@ -257,9 +257,9 @@ static bool admit_if_arrived(router *self, uint32_t number)
 static void review_owner(router *self, uint32_t number, bool down, int64_t now)
 {
     const member *m = &self->members[number];
-    emlio_balance_set_down(self->balance, number, down);
+    emlio_balancer_set_down(self->balance, number, down);
     const char *name = m->judged && !atomic_load(&m->rejected) &&
-                               !emlio_balance_is_lost(self->balance, number, now)
+                               !emlio_balancer_is_lost(self->balance, number, now)
                            ? emlio_manifest_member(m->source->manifest)
                            : NULL;
     self->routes.seeds[number] = name ? emlio_member_seed(name) : 0;
@@ -273,7 +273,7 @@ static void review(router *self, int64_t now)
         admitted |= admit_if_arrived(self, i);
         emlio_source_health health;
         emlio_source_report(self->members[i].source, &health);
-        emlio_balance_set_rtt(self->balance, i, health.flow.rtt);
+        emlio_balancer_set_rtt(self->balance, i, health.flow.rtt);
         if (self->routes.seeds)
             review_owner(self, i, health.daemons_down > 0, now);
     }
@@ -313,12 +313,12 @@ static void *run(void *argument)
         if (now >= self->review_at)
             review(self, now);
         for (emlio_link *link; (link = emlio_list_pop(&mail.trips));)
-            take_trip(self, EMLIO_CONTAINER(link, emlio_trip, landed), now);
+            take_trip(self, EMLIO_CONTAINER(link, emlio_attempt, landed), now);
         for (emlio_link *link; (link = emlio_list_pop(&mail.requests));)
             take_request(self, EMLIO_CONTAINER(link, emlio_request, task.link));
         if (mail.cancels)
             drop_canceled(self, mail.stopping);
-        ticking = emlio_balance_step(self->balance, now) || self->doubts > 0 ||
+        ticking = emlio_balancer_step(self->balance, now) || self->doubts > 0 ||
                   (self->absent > 0 && !emlio_list_empty(&self->splits));
     }
     return NULL;
@@ -372,7 +372,7 @@ static void router_health(emlio_source *source, emlio_source_health *sum)
 
 static void free_own(router *self)
 {
-    emlio_balance_free(self->balance);
+    emlio_balancer_free(self->balance);
     pthread_cond_destroy(&self->posted);
     pthread_mutex_destroy(&self->lock);
     free(self->name);
@@ -386,7 +386,7 @@ static void router_free(emlio_source *source)
     pthread_join(self->thread, NULL);
     for (size_t m = 0; m < self->routes.members; m++)
         emlio_source_free(self->members[m].source);
-    emlio_routes_free(&self->routes);
+    emlio_shard_map_free(&self->routes);
     free_own(self);
 }
 
@@ -395,8 +395,8 @@ static const emlio_source_ops router_ops = {.submit = router_submit,
                                             .health = router_health,
                                             .free = router_free};
 
-emlio_status emlio_router_new(const char *name, emlio_routes *routes, emlio_source *const *members,
-                              emlio_source **out, emlio_error *err)
+emlio_status emlio_router_new(const char *name, emlio_shard_map *routes,
+                              emlio_source *const *members, emlio_source **out, emlio_error *err)
 {
     router *self = calloc(1, sizeof *self + routes->members * sizeof(member));
     if (!self)
@@ -405,7 +405,7 @@ emlio_status emlio_router_new(const char *name, emlio_routes *routes, emlio_sour
     self->source = (emlio_source){&router_ops, &self->routes.manifest, self->name};
     self->routes = *routes;
     self->routes.in_use = true;
-    self->balance = emlio_balance_new(routes->members, send_trip, self);
+    self->balance = emlio_balancer_new(routes->members, send_trip, self);
     for (size_t m = 0; m < routes->members; m++) {
         self->members[m] = (member){members[m], .judged = members[m]->manifest && !routes->seeds};
         self->absent += !self->members[m].judged;
@@ -423,7 +423,7 @@ emlio_status emlio_router_new(const char *name, emlio_routes *routes, emlio_sour
         free_own(self);
         return rc;
     }
-    *routes = (emlio_routes){0};
+    *routes = (emlio_shard_map){0};
     *out = &self->source;
     return EMLIO_OK;
 }

@@ -68,7 +68,7 @@ static const emlio_shard *counterpart(const emlio_manifest *ours, size_t i,
     return found && is_copy(found, &ours->shards[i]) ? found : NULL;
 }
 
-static emlio_status check_late_contents(const emlio_routes *routes, const emlio_manifest *theirs,
+static emlio_status check_late_contents(const emlio_shard_map *routes, const emlio_manifest *theirs,
                                         emlio_error *err)
 {
     const emlio_manifest *ours = &routes->manifest;
@@ -89,8 +89,8 @@ static emlio_status check_late_contents(const emlio_routes *routes, const emlio_
     return rc;
 }
 
-emlio_status emlio_routes_refuse_copies(const char *shard, const char *one, const char *other,
-                                        emlio_error *err)
+emlio_status emlio_shard_map_refuse_copies(const char *shard, const char *one, const char *other,
+                                           emlio_error *err)
 {
     return emlio_fail(
         err, EMLIO_EDATA,
@@ -100,14 +100,14 @@ emlio_status emlio_routes_refuse_copies(const char *shard, const char *one, cons
 }
 
 /* Splits each group into the shards that the member holds and those that it does not. */
-static bool regroup(emlio_routes *routes, size_t member)
+static bool regroup(emlio_shard_map *routes, size_t member)
 {
     size_t shards = routes->manifest.shard_count;
     uint32_t *successors = calloc(2 * (shards + 1), sizeof *successors), made = 0;
     if (!successors)
         return false;
     for (size_t i = 0; i < shards; i++) {
-        bool held = emlio_routes_of(routes, i)[member] != EMLIO_NOT_HELD;
+        bool held = emlio_shard_map_holders(routes, i)[member] != EMLIO_NOT_HELD;
         uint32_t *successor = &successors[2 * (size_t)routes->groups[i] + held];
         if (*successor == 0)
             *successor = ++made;
@@ -117,7 +117,7 @@ static bool regroup(emlio_routes *routes, size_t member)
     return true;
 }
 
-bool emlio_routes_admit(emlio_routes *routes, size_t member, const emlio_manifest *theirs)
+bool emlio_shard_map_admit(emlio_shard_map *routes, size_t member, const emlio_manifest *theirs)
 {
     emlio_manifest *ours = &routes->manifest;
     listing list;
@@ -127,7 +127,7 @@ bool emlio_routes_admit(emlio_routes *routes, size_t member, const emlio_manifes
         const emlio_shard *found = counterpart(ours, i, theirs, &list);
         if (!found)
             continue;
-        emlio_routes_of(routes, i)[member] = (uint32_t)(found - theirs->shards);
+        emlio_shard_map_holders(routes, i)[member] = (uint32_t)(found - theirs->shards);
         if (!routes->in_use)
             emlio_identity_merge(&ours->shards[i].identity, found->identity);
         if (!routes->checksums[i])
@@ -137,13 +137,13 @@ bool emlio_routes_admit(emlio_routes *routes, size_t member, const emlio_manifes
     if (regroup(routes, member))
         return true;
     for (size_t i = 0; i < ours->shard_count; i++)
-        emlio_routes_of(routes, i)[member] = EMLIO_NOT_HELD;
+        emlio_shard_map_holders(routes, i)[member] = EMLIO_NOT_HELD;
     return false;
 }
 
 /* Adds what the members know besides their shards, and makes tables in which nobody holds any. */
-static emlio_status finish(emlio_routes *routes, const emlio_manifest *const *members, size_t count,
-                           emlio_error *err)
+static emlio_status finish(emlio_shard_map *routes, const emlio_manifest *const *members,
+                           size_t count, emlio_error *err)
 {
     emlio_manifest *to = &routes->manifest;
     for (size_t m = 0; m < count; m++) {
@@ -178,8 +178,8 @@ static emlio_status add_all(emlio_manifest *to, const emlio_manifest *from, emli
     return rc;
 }
 
-emlio_status emlio_routes_join(emlio_routes *routes, const emlio_manifest *const *members,
-                               size_t count, emlio_error *err)
+emlio_status emlio_shard_map_join(emlio_shard_map *routes, const emlio_manifest *const *members,
+                                  size_t count, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     for (size_t m = 0; m < count && rc == EMLIO_OK; m++) {
@@ -195,7 +195,7 @@ emlio_status emlio_routes_join(emlio_routes *routes, const emlio_manifest *const
         to->edition = emlio_hash_number(to->edition, members[m]->edition);
         to->stamp = emlio_hash_number(to->stamp, members[m]->stamp);
         for (uint32_t i = 0; i < members[m]->shard_count; i++, shard++) {
-            emlio_routes_of(routes, shard)[m] = i;
+            emlio_shard_map_holders(routes, shard)[m] = i;
             routes->groups[shard] = m;
         }
     }
@@ -264,7 +264,7 @@ static emlio_status add_sorted(emlio_manifest *to, const emlio_manifest *const *
 }
 
 /* A sample may come from any holder, so a message about it must not name just one. */
-static bool place_replicas(emlio_routes *routes, const char *name)
+static bool place_replicas(emlio_shard_map *routes, const char *name)
 {
     emlio_manifest *manifest = &routes->manifest;
     if (!emlio_strings_add(&manifest->roots, name))
@@ -272,7 +272,7 @@ static bool place_replicas(emlio_routes *routes, const char *name)
     for (size_t i = 0; i < manifest->shard_count; i++) {
         size_t holders = 0;
         for (size_t m = 0; m < routes->members; m++)
-            holders += emlio_routes_of(routes, i)[m] != EMLIO_NOT_HELD;
+            holders += emlio_shard_map_holders(routes, i)[m] != EMLIO_NOT_HELD;
         if (holders > 1)
             manifest->shards[i].root = manifest->roots.items[manifest->roots.count - 1];
     }
@@ -292,11 +292,11 @@ static const emlio_manifest *common(const emlio_manifest *const *members, size_t
 }
 
 /* Each pair of holders, since two may know more of their copies than a third does. */
-static emlio_status check_contents(const emlio_routes *routes, const emlio_manifest *const *members,
-                                   emlio_error *err)
+static emlio_status check_contents(const emlio_shard_map *routes,
+                                   const emlio_manifest *const *members, emlio_error *err)
 {
     for (size_t i = 0; i < routes->manifest.shard_count; i++) {
-        const uint32_t *numbers = emlio_routes_of(routes, i);
+        const uint32_t *numbers = emlio_shard_map_holders(routes, i);
         for (size_t a = 0; a < routes->members; a++) {
             for (size_t b = 0; b < a && members[a] && numbers[a] != EMLIO_NOT_HELD; b++) {
                 if (!members[b] || numbers[b] == EMLIO_NOT_HELD)
@@ -304,16 +304,16 @@ static emlio_status check_contents(const emlio_routes *routes, const emlio_manif
                 const emlio_shard *one = &members[b]->shards[numbers[b]];
                 const emlio_shard *other = &members[a]->shards[numbers[a]];
                 if (emlio_identities_differ(one->identity, other->identity))
-                    return emlio_routes_refuse_copies(one->name, one->root, other->root, err);
+                    return emlio_shard_map_refuse_copies(one->name, one->root, other->root, err);
             }
         }
     }
     return EMLIO_OK;
 }
 
-emlio_status emlio_routes_unite(emlio_routes *routes, const char *name,
-                                const emlio_manifest *const *members, size_t count,
-                                emlio_error *err)
+emlio_status emlio_shard_map_unite(emlio_shard_map *routes, const char *name,
+                                   const emlio_manifest *const *members, size_t count,
+                                   emlio_error *err)
 {
     /* Full copies keep their own order, which need not be by name: adding a replica to a URL must
      * not renumber the samples. */
@@ -323,15 +323,16 @@ emlio_status emlio_routes_unite(emlio_routes *routes, const char *name,
     if (rc == EMLIO_OK)
         rc = finish(routes, members, count, err);
     for (size_t m = 0; m < count && rc == EMLIO_OK; m++)
-        if (members[m] && !emlio_routes_admit(routes, m, members[m]))
+        if (members[m] && !emlio_shard_map_admit(routes, m, members[m]))
             rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         rc = check_contents(routes, members, err);
     return rc == EMLIO_OK && !place_replicas(routes, name) ? emlio_fail_memory(err) : rc;
 }
 
-emlio_status emlio_routes_share(emlio_routes *routes, const char *name,
-                                const emlio_manifest *theirs, size_t count, emlio_error *err)
+emlio_status emlio_shard_map_for_cluster(emlio_shard_map *routes, const char *name,
+                                         const emlio_manifest *theirs, size_t count,
+                                         emlio_error *err)
 {
     emlio_manifest *ours = &routes->manifest;
     const emlio_manifest **members = calloc(count, sizeof(emlio_manifest *));
@@ -356,7 +357,7 @@ emlio_status emlio_routes_share(emlio_routes *routes, const char *name,
     return rc;
 }
 
-uint32_t emlio_routes_owner(const emlio_routes *routes, uint32_t shard, uint32_t record)
+uint32_t emlio_shard_map_owner(const emlio_shard_map *routes, uint32_t shard, uint32_t record)
 {
     uint32_t owner = EMLIO_NOT_HELD;
     if (routes->extents.count == 0)
@@ -371,8 +372,8 @@ uint32_t emlio_routes_owner(const emlio_routes *routes, uint32_t shard, uint32_t
     return owner;
 }
 
-emlio_status emlio_routes_check(const emlio_routes *routes, const emlio_manifest *theirs,
-                                emlio_error *err)
+emlio_status emlio_shard_map_check(const emlio_shard_map *routes, const emlio_manifest *theirs,
+                                   emlio_error *err)
 {
     const emlio_manifest *ours = &routes->manifest;
     listing list;
@@ -395,7 +396,7 @@ emlio_status emlio_routes_check(const emlio_routes *routes, const emlio_manifest
     return rc;
 }
 
-void emlio_routes_free(emlio_routes *routes)
+void emlio_shard_map_free(emlio_shard_map *routes)
 {
     emlio_manifest_free(&routes->manifest);
     free(routes->numbers);

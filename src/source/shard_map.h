@@ -7,10 +7,10 @@
 #define EMLIO_NOT_HELD UINT32_MAX
 
 /* All zeros is empty. Free it after a failure too. */
-typedef struct emlio_routes {
+typedef struct emlio_shard_map {
     emlio_manifest manifest;
     size_t members;
-    uint32_t *numbers; /* see emlio_routes_of */
+    uint32_t *numbers; /* see emlio_shard_map_holders */
     uint32_t *groups;  /* for each shard; equal where the holders are the same */
     /* For each shard, the first digest of checksums that a holder has shown, or 0. */
     uint64_t *checksums;
@@ -20,41 +20,42 @@ typedef struct emlio_routes {
      */
     uint64_t *seeds;
     emlio_extents extents;
-} emlio_routes;
+} emlio_shard_map;
 
 /* The members' shards end to end. */
-emlio_status emlio_routes_join(emlio_routes *routes, const emlio_manifest *const *members,
-                               size_t count, emlio_error *err);
+emlio_status emlio_shard_map_join(emlio_shard_map *routes, const emlio_manifest *const *members,
+                                  size_t count, emlio_error *err);
 
 /* Each shard name once; a name on several members is a replica, and EMLIO_EDATA if they differ.
  * Members that are NULL hold nothing so far. Messages place a replicated shard under `name`. */
-emlio_status emlio_routes_unite(emlio_routes *routes, const char *name,
-                                const emlio_manifest *const *members, size_t count,
-                                emlio_error *err);
+emlio_status emlio_shard_map_unite(emlio_shard_map *routes, const char *name,
+                                   const emlio_manifest *const *members, size_t count,
+                                   emlio_error *err);
 
 /* A cluster's dataset, as one of its daemons has it. No member holds anything so far. */
-emlio_status emlio_routes_share(emlio_routes *routes, const char *name,
-                                const emlio_manifest *theirs, size_t count, emlio_error *err);
+emlio_status emlio_shard_map_for_cluster(emlio_shard_map *routes, const char *name,
+                                         const emlio_manifest *theirs, size_t count,
+                                         emlio_error *err);
 
 /* The member that should be asked for a sample first, or EMLIO_NOT_HELD if any will do. */
-uint32_t emlio_routes_owner(const emlio_routes *routes, uint32_t shard, uint32_t record);
+uint32_t emlio_shard_map_owner(const emlio_shard_map *routes, uint32_t shard, uint32_t record);
 
 /* EMLIO_EDATA unless each of the manifest's shards is a copy of one that the routes have, and in a
  * cluster, of the same version. */
-emlio_status emlio_routes_check(const emlio_routes *routes, const emlio_manifest *manifest,
-                                emlio_error *err);
+emlio_status emlio_shard_map_check(const emlio_shard_map *routes, const emlio_manifest *manifest,
+                                   emlio_error *err);
 
 /* Makes a member a holder of the shards that it has too. False if memory runs out. */
-bool emlio_routes_admit(emlio_routes *routes, size_t member, const emlio_manifest *manifest);
+bool emlio_shard_map_admit(emlio_shard_map *routes, size_t member, const emlio_manifest *manifest);
 
 /* The EMLIO_EDATA of two holders whose copies look alike and are not. */
-emlio_status emlio_routes_refuse_copies(const char *shard, const char *one, const char *other,
-                                        emlio_error *err);
+emlio_status emlio_shard_map_refuse_copies(const char *shard, const char *one, const char *other,
+                                           emlio_error *err);
 
-void emlio_routes_free(emlio_routes *routes);
+void emlio_shard_map_free(emlio_shard_map *routes);
 
 /* For each member, the shard's number there or EMLIO_NOT_HELD. */
-static inline uint32_t *emlio_routes_of(const emlio_routes *routes, size_t shard)
+static inline uint32_t *emlio_shard_map_holders(const emlio_shard_map *routes, size_t shard)
 {
     return routes->numbers + shard * routes->members;
 }

@@ -25,7 +25,7 @@ typedef struct emlio_source emlio_source;
 typedef struct emlio_request {
     const emlio_selection *selection;
     emlio_item *items;
-    uint32_t count; /* from 1 to EMLIO_MAX_READ_ITEMS */
+    uint32_t count; /* from 1 to EMLIO_MAX_READ_SAMPLES */
     uint64_t epoch; /* in which a loader wants them; it tells a cache how far the job has come */
     /* If not 0, the source may stop after the item that brings the payloads to this size. */
     uint64_t enough_bytes;
@@ -44,14 +44,14 @@ typedef struct emlio_request {
     emlio_source *source;
     atomic_bool canceled;
     emlio_task task;
-    emlio_ticket ticket;
+    emlio_scheduler_entry ticket;
     bool doubted;
 } emlio_request;
 
 typedef struct emlio_source_health {
     uint64_t progress; /* grows whenever something useful happens */
     unsigned daemons, daemons_down;
-    emlio_flow_stats flow;
+    emlio_scheduler_stats flow;
     int64_t storage_wait;  /* the part of flow.busy that the daemon spent on reads */
     emlio_cpu_energy bill; /* what the daemons have charged */
     uint64_t samples;      /* that they have delivered */

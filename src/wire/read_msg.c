@@ -44,7 +44,7 @@ static bool take_table(emlio_span *body, uint32_t head[3], size_t row, emlio_spa
         return false;
     for (size_t i = 0; i < 3; i++)
         head[i] = emlio_load32(numbers.data + 4 * i);
-    return head[1] > 0 && head[1] <= EMLIO_MAX_READ_ITEMS &&
+    return head[1] > 0 && head[1] <= EMLIO_MAX_READ_SAMPLES &&
            emlio_span_take(body, head[1] * row, rows);
 }
 
@@ -106,7 +106,7 @@ emlio_status emlio_read_read(emlio_span body, const emlio_manifest *manifest, em
          (!emlio_span_take_sized(&body, &crops) ||
           !emlio_span_take(&body, (uint64_t)numbers[1] * DRAW_KEY, &keys))))
         return emlio_fail(err, EMLIO_EINVAL, "a request is malformed, or has over %d samples",
-                          EMLIO_MAX_READ_ITEMS);
+                          EMLIO_MAX_READ_SAMPLES);
     *head = (emlio_read_head){
         numbers[0], numbers[1], numbers[2] & READ_WHOLE, numbers[2] & READ_VERIFY, windows, crops};
     while (body.size > 0) {

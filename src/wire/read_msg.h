@@ -9,7 +9,7 @@
 #include "format/encoding.h"
 
 enum {
-    EMLIO_MAX_READ_ITEMS = 4096
+    EMLIO_MAX_READ_SAMPLES = 4096
 };
 #define EMLIO_MAX_READ_FRAME (128 * EMLIO_KIB)
 

@@ -40,8 +40,8 @@ typedef struct holder {
         backlog; /* within a step; the backlog is in seconds, and includes what is planned */
 } holder;
 
-struct emlio_balance {
-    emlio_balance_send *send;
+struct emlio_balancer {
+    emlio_balancer_send *send;
     void *context;
     int64_t landed_at;
     emlio_link errands; /* that have a holder left to ask */
@@ -49,22 +49,22 @@ struct emlio_balance {
     holder holders[];
 };
 
-emlio_balance *emlio_balance_new(size_t holders, emlio_balance_send *send, void *context)
+emlio_balancer *emlio_balancer_new(size_t holders, emlio_balancer_send *send, void *context)
 {
-    emlio_balance *balance = calloc(1, sizeof *balance + holders * sizeof(holder));
+    emlio_balancer *balance = calloc(1, sizeof *balance + holders * sizeof(holder));
     if (!balance)
         return NULL;
-    *balance = (emlio_balance){.send = send, .context = context, .count = holders};
+    *balance = (emlio_balancer){.send = send, .context = context, .count = holders};
     emlio_list_init(&balance->errands);
     return balance;
 }
 
-void emlio_balance_free(emlio_balance *balance)
+void emlio_balancer_free(emlio_balancer *balance)
 {
     free(balance);
 }
 
-void emlio_balance_add(emlio_balance *balance, emlio_errand *errand)
+void emlio_balancer_add(emlio_balancer *balance, emlio_balancer_entry *errand)
 {
     errand->asked = errand->out = 0;
     errand->due = 0;
@@ -74,12 +74,13 @@ void emlio_balance_add(emlio_balance *balance, emlio_errand *errand)
     emlio_list_append(&balance->errands, &errand->link);
 }
 
-void emlio_balance_remove(emlio_errand *errand)
+void emlio_balancer_remove(emlio_balancer_entry *errand)
 {
     emlio_list_remove(&errand->link);
 }
 
-void emlio_balance_ask_again(emlio_balance *balance, emlio_errand *errand, uint32_t number)
+void emlio_balancer_ask_again(emlio_balancer *balance, emlio_balancer_entry *errand,
+                              uint32_t number)
 {
     uint32_t place = 0;
     while (errand->holders[place] != number)
@@ -90,29 +91,29 @@ void emlio_balance_ask_again(emlio_balance *balance, emlio_errand *errand, uint3
     errand->holders[errand->asked] = number;
 }
 
-void emlio_balance_set_rtt(emlio_balance *balance, uint32_t number, int64_t rtt)
+void emlio_balancer_set_rtt(emlio_balancer *balance, uint32_t number, int64_t rtt)
 {
     balance->holders[number].rtt = rtt;
 }
 
-void emlio_balance_set_down(emlio_balance *balance, uint32_t number, bool down)
+void emlio_balancer_set_down(emlio_balancer *balance, uint32_t number, bool down)
 {
     balance->holders[number].down = down;
 }
 
-bool emlio_balance_is_lost(const emlio_balance *balance, uint32_t number, int64_t now)
+bool emlio_balancer_is_lost(const emlio_balancer *balance, uint32_t number, int64_t now)
 {
     const holder *h = &balance->holders[number];
     return h->owed > 0 && (h->down || now - h->since > LONGEST_SILENCE + 4 * h->rtt);
 }
 
-void emlio_balance_landed(emlio_balance *balance, emlio_errand *errand, uint32_t number,
-                          emlio_landing landing, int64_t now)
+void emlio_balancer_ended(emlio_balancer *balance, emlio_balancer_entry *errand, uint32_t number,
+                          emlio_attempt_result landing, int64_t now)
 {
     holder *h = &balance->holders[number];
     errand->out--;
     h->owed -= errand->bytes;
-    if (landing == EMLIO_LANDING_CANCELED)
+    if (landing == EMLIO_ATTEMPT_CANCELED)
         return;
     double took = emlio_seconds(EMLIO_MAX(now - h->since, 1));
     double period = emlio_seconds(EMLIO_MAX(RATE_PERIOD, 4 * h->rtt));
@@ -123,7 +124,7 @@ void emlio_balance_landed(emlio_balance *balance, emlio_errand *errand, uint32_t
     h->bytes = h->bytes * kept + (double)errand->bytes;
     h->seconds = h->seconds * kept + took;
     /* A refusal must not be taken for speed. Of holders that refuse, the latest ranks last. */
-    if (landing == EMLIO_LANDING_REFUSED) {
+    if (landing == EMLIO_ATTEMPT_REFUSED) {
         h->bytes = 1;
         h->seconds = 1 + emlio_seconds(now);
     }
@@ -140,20 +141,20 @@ static void estimate(holder *h, int64_t now)
     h->backlog = (double)h->owed / h->rate;
 }
 
-static double time_to_land(const holder *h, const emlio_errand *errand)
+static double time_to_land(const holder *h, const emlio_balancer_entry *errand)
 {
     return emlio_seconds(h->rtt) + h->backlog + (double)errand->bytes / h->rate;
 }
 
 /* The errand's own time counts twice. Between equals that changes nothing, and it leaves a slow
  * holder a margin as wide as its estimate is uncertain. */
-static double cost(const holder *h, const emlio_errand *errand)
+static double cost(const holder *h, const emlio_balancer_entry *errand)
 {
     return time_to_land(h, errand) + (double)errand->bytes / h->rate;
 }
 
 /* The place, among the errand's holders, of the best that has not been asked. */
-static uint32_t choose(const emlio_balance *balance, const emlio_errand *errand)
+static uint32_t choose(const emlio_balancer *balance, const emlio_balancer_entry *errand)
 {
     uint32_t best = errand->asked;
     for (uint32_t i = best + 1; i < errand->holder_count; i++)
@@ -168,7 +169,8 @@ static bool has_room(const holder *h)
     return !h->shares || h->backlog < emlio_seconds(DEPTH + 2 * h->rtt);
 }
 
-static bool launch(emlio_balance *balance, emlio_errand *errand, uint32_t place, int64_t now)
+static bool launch(emlio_balancer *balance, emlio_balancer_entry *errand, uint32_t place,
+                   int64_t now)
 {
     uint32_t number = errand->holders[place];
     if (!balance->send(balance->context, errand, number))
@@ -182,11 +184,12 @@ static bool launch(emlio_balance *balance, emlio_errand *errand, uint32_t place,
     errand->holders[errand->asked++] = number;
     errand->out++;
     if (errand->asked == errand->holder_count)
-        emlio_balance_remove(errand);
+        emlio_balancer_remove(errand);
     return true;
 }
 
-static void probe_others(emlio_balance *balance, emlio_errand *errand, bool stalled, int64_t now)
+static void probe_others(emlio_balancer *balance, emlio_balancer_entry *errand, bool stalled,
+                         int64_t now)
 {
     for (uint32_t i = errand->asked; i < errand->holder_count; i++) {
         holder *h = &balance->holders[errand->holders[i]];
@@ -196,7 +199,7 @@ static void probe_others(emlio_balance *balance, emlio_errand *errand, bool stal
     }
 }
 
-static void plan(emlio_balance *balance, emlio_errand *errand, int64_t now)
+static void plan(emlio_balancer *balance, emlio_balancer_entry *errand, int64_t now)
 {
     if (errand->out > 0 && now < errand->due + LEAST_LATE)
         return;
@@ -214,22 +217,22 @@ static void plan(emlio_balance *balance, emlio_errand *errand, int64_t now)
     h->backlog += wanted ? (double)errand->bytes / h->rate : 0;
 }
 
-static void plan_owned(emlio_balance *balance, emlio_errand *errand, int64_t now)
+static void plan_owned(emlio_balancer *balance, emlio_balancer_entry *errand, int64_t now)
 {
     if (errand->out > 0 && errand->asked > 0 &&
-        !emlio_balance_is_lost(balance, errand->holders[errand->asked - 1], now))
+        !emlio_balancer_is_lost(balance, errand->holders[errand->asked - 1], now))
         return;
-    bool first = errand->due == 0 && !emlio_balance_is_lost(balance, errand->holders[0], now);
+    bool first = errand->due == 0 && !emlio_balancer_is_lost(balance, errand->holders[0], now);
     if (launch(balance, errand, first ? 0 : choose(balance, errand), now))
         errand->due = now;
 }
 
-bool emlio_balance_step(emlio_balance *balance, int64_t now)
+bool emlio_balancer_step(emlio_balancer *balance, int64_t now)
 {
     for (size_t i = 0; i < balance->count; i++)
         estimate(&balance->holders[i], now);
     EMLIO_LIST_EACH (link, &balance->errands) {
-        emlio_errand *errand = EMLIO_CONTAINER(link, emlio_errand, link);
+        emlio_balancer_entry *errand = EMLIO_CONTAINER(link, emlio_balancer_entry, link);
         (errand->owned ? plan_owned : plan)(balance, errand, now);
     }
     return !emlio_list_empty(&balance->errands);

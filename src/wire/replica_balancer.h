@@ -5,10 +5,10 @@
 
 #include "base/list.h"
 
-typedef struct emlio_balance emlio_balance;
+typedef struct emlio_balancer emlio_balancer;
 
 /* Something to fetch from any one of its holders. Set the first four members. */
-typedef struct emlio_errand {
+typedef struct emlio_balancer_entry {
     uint64_t bytes;    /* an estimate */
     uint32_t *holders; /* the balance reorders them */
     uint32_t holder_count;
@@ -20,39 +20,40 @@ typedef struct emlio_errand {
     uint32_t out;   /* trips under way */
     int64_t due;    /* when the latest should land */
     emlio_link link;
-} emlio_errand;
+} emlio_balancer_entry;
 
-typedef enum emlio_landing {
-    EMLIO_LANDING_ANSWERED,
-    EMLIO_LANDING_REFUSED,
-    EMLIO_LANDING_CANCELED,
-} emlio_landing;
+typedef enum emlio_attempt_result {
+    EMLIO_ATTEMPT_ANSWERED,
+    EMLIO_ATTEMPT_REFUSED,
+    EMLIO_ATTEMPT_CANCELED,
+} emlio_attempt_result;
 
 /* Starts a trip, or returns false to be asked again later. It must not call the balance. */
-typedef bool emlio_balance_send(void *context, emlio_errand *errand, uint32_t holder);
+typedef bool emlio_balancer_send(void *context, emlio_balancer_entry *errand, uint32_t holder);
 
-emlio_balance *emlio_balance_new(size_t holders, emlio_balance_send *send, void *context);
-void emlio_balance_free(emlio_balance *balance);
+emlio_balancer *emlio_balancer_new(size_t holders, emlio_balancer_send *send, void *context);
+void emlio_balancer_free(emlio_balancer *balance);
 
 /* Errands are needed in the order added. Until it is removed, one whose trips have all landed is
  * sent to a holder that has not been asked. */
-void emlio_balance_add(emlio_balance *balance, emlio_errand *errand);
-void emlio_balance_remove(emlio_errand *errand);
+void emlio_balancer_add(emlio_balancer *balance, emlio_balancer_entry *errand);
+void emlio_balancer_remove(emlio_balancer_entry *errand);
 
 /* Every trip lands once, also after its errand has been removed. */
-void emlio_balance_landed(emlio_balance *balance, emlio_errand *errand, uint32_t holder,
-                          emlio_landing landing, int64_t now);
+void emlio_balancer_ended(emlio_balancer *balance, emlio_balancer_entry *errand, uint32_t holder,
+                          emlio_attempt_result landing, int64_t now);
 
 /* Lets a holder that refused an errand be asked for it again, in case it is mended. */
-void emlio_balance_ask_again(emlio_balance *balance, emlio_errand *errand, uint32_t holder);
+void emlio_balancer_ask_again(emlio_balancer *balance, emlio_balancer_entry *errand,
+                              uint32_t holder);
 
-void emlio_balance_set_rtt(emlio_balance *balance, uint32_t holder, int64_t rtt);
+void emlio_balancer_set_rtt(emlio_balancer *balance, uint32_t holder, int64_t rtt);
 
 /* These two are for owned errands. A holder is lost while it is down, or has long been silent. */
-void emlio_balance_set_down(emlio_balance *balance, uint32_t holder, bool down);
-bool emlio_balance_is_lost(const emlio_balance *balance, uint32_t holder, int64_t now);
+void emlio_balancer_set_down(emlio_balancer *balance, uint32_t holder, bool down);
+bool emlio_balancer_is_lost(const emlio_balancer *balance, uint32_t holder, int64_t now);
 
 /* Starts the trips that are due. Returns whether time alone can make more of them due. */
-bool emlio_balance_step(emlio_balance *balance, int64_t now);
+bool emlio_balancer_step(emlio_balancer *balance, int64_t now);
 
 #endif

@@ -37,11 +37,11 @@ typedef struct stream {
     uint64_t owed, depth;
     double bytes, seconds; /* decaying sums, whose ratio is its rate */
     int64_t heard_at, busy_since;
-    uint32_t landed, sent;         /* counts of flights */
-    emlio_flight flights[FLIGHTS]; /* a ring */
+    uint32_t landed, sent;           /* counts of flights */
+    emlio_inflight flights[FLIGHTS]; /* a ring */
 } stream;
 
-struct emlio_flow {
+struct emlio_scheduler {
     emlio_link queued, flying;
     uint64_t tickets;
     bool keep_one;
@@ -57,12 +57,12 @@ struct emlio_flow {
     int64_t newest_sent; /* when the newest flight to have landed was sent */
     uint64_t hedge_credit;
 
-    emlio_flow_stats stats;
+    emlio_scheduler_stats stats;
 };
 
-emlio_flow *emlio_flow_new(int64_t patience)
+emlio_scheduler *emlio_scheduler_new(int64_t patience)
 {
-    emlio_flow *flow = calloc(1, sizeof *flow);
+    emlio_scheduler *flow = calloc(1, sizeof *flow);
     if (!flow)
         return NULL;
     emlio_list_init(&flow->queued);
@@ -72,17 +72,17 @@ emlio_flow *emlio_flow_new(int64_t patience)
     return flow;
 }
 
-void emlio_flow_free(emlio_flow *flow)
+void emlio_scheduler_free(emlio_scheduler *flow)
 {
     free(flow);
 }
 
-static emlio_ticket *ticket_at(emlio_link *link)
+static emlio_scheduler_entry *ticket_at(emlio_link *link)
 {
-    return EMLIO_CONTAINER(link, emlio_ticket, link);
+    return EMLIO_CONTAINER(link, emlio_scheduler_entry, link);
 }
 
-static void move_in_order(emlio_link *list, emlio_ticket *ticket)
+static void move_in_order(emlio_link *list, emlio_scheduler_entry *ticket)
 {
     emlio_list_remove(&ticket->link);
     emlio_link *place = list->previous;
@@ -91,13 +91,13 @@ static void move_in_order(emlio_link *list, emlio_ticket *ticket)
     emlio_list_insert_after(place, &ticket->link);
 }
 
-void emlio_flow_add(emlio_flow *flow, emlio_ticket *ticket)
+void emlio_scheduler_add(emlio_scheduler *flow, emlio_scheduler_entry *ticket)
 {
-    *ticket = (emlio_ticket){.bytes = ticket->bytes, .number = flow->tickets++};
+    *ticket = (emlio_scheduler_entry){.bytes = ticket->bytes, .number = flow->tickets++};
     emlio_list_append(&flow->queued, &ticket->link);
 }
 
-void emlio_flow_remove(emlio_ticket *ticket)
+void emlio_scheduler_remove(emlio_scheduler_entry *ticket)
 {
     emlio_list_remove(&ticket->link);
     for (size_t i = 0; i < EMLIO_COUNT(ticket->flights); i++)
@@ -105,12 +105,12 @@ void emlio_flow_remove(emlio_ticket *ticket)
             ticket->flights[i]->ticket = NULL;
 }
 
-void emlio_flow_keep_one(emlio_flow *flow, bool wanted)
+void emlio_scheduler_keep_one(emlio_scheduler *flow, bool wanted)
 {
     flow->keep_one = wanted;
 }
 
-void emlio_flow_up(emlio_flow *flow, unsigned number, int64_t rtt, int64_t now)
+void emlio_scheduler_up(emlio_scheduler *flow, unsigned number, int64_t rtt, int64_t now)
 {
     flow->streams[number] = (stream){.state = UP, .depth = FIRST_DEPTH, .heard_at = now};
     flow->stats.streams++;
@@ -121,20 +121,20 @@ void emlio_flow_up(emlio_flow *flow, unsigned number, int64_t rtt, int64_t now)
     }
 }
 
-emlio_flight *emlio_flow_expected(emlio_flow *flow, unsigned number)
+emlio_inflight *emlio_scheduler_expected(emlio_scheduler *flow, unsigned number)
 {
     stream *s = &flow->streams[number];
     return s->landed == s->sent ? NULL : &s->flights[s->landed % FLIGHTS];
 }
 
 /* Ends a stream's oldest flight. */
-static void retire(emlio_flow *flow, stream *s, int64_t now)
+static void retire(emlio_scheduler *flow, stream *s, int64_t now)
 {
-    emlio_flight *flight = &s->flights[s->landed++ % FLIGHTS];
+    emlio_inflight *flight = &s->flights[s->landed++ % FLIGHTS];
     s->owed -= flight->bytes;
     flow->stats.busy += now - s->busy_since;
     s->busy_since = now;
-    emlio_ticket *ticket = flight->ticket;
+    emlio_scheduler_entry *ticket = flight->ticket;
     if (!ticket)
         return;
     if (ticket->flights[0] == flight)
@@ -144,7 +144,7 @@ static void retire(emlio_flow *flow, stream *s, int64_t now)
         move_in_order(&flow->queued, ticket);
 }
 
-void emlio_flow_down(emlio_flow *flow, unsigned number, int64_t now)
+void emlio_scheduler_down(emlio_scheduler *flow, unsigned number, int64_t now)
 {
     stream *s = &flow->streams[number];
     if (s->state == UP) {
@@ -162,7 +162,7 @@ void emlio_flow_down(emlio_flow *flow, unsigned number, int64_t now)
     }
 }
 
-void emlio_flow_heard(emlio_flow *flow, unsigned number, uint64_t bytes, int64_t now)
+void emlio_scheduler_received(emlio_scheduler *flow, unsigned number, uint64_t bytes, int64_t now)
 {
     flow->streams[number].heard_at = now;
     uint64_t burst = HEDGE_BURST + (uint64_t)(flow->stats.rate * emlio_seconds(flow->stats.rtt));
@@ -177,15 +177,15 @@ void emlio_flow_heard(emlio_flow *flow, unsigned number, uint64_t bytes, int64_t
     }
 }
 
-void emlio_flow_progressed(emlio_flow *flow)
+void emlio_scheduler_progressed(emlio_scheduler *flow)
 {
     flow->failures = flow->resets = 0;
 }
 
-void emlio_flow_landed(emlio_flow *flow, unsigned number, int64_t now)
+void emlio_scheduler_replied(emlio_scheduler *flow, unsigned number, int64_t now)
 {
     stream *s = &flow->streams[number];
-    const emlio_flight *flight = &s->flights[s->landed % FLIGHTS];
+    const emlio_inflight *flight = &s->flights[s->landed % FLIGHTS];
     int64_t latency = now - flight->sent_at;
     flow->latency = flow->latency ? flow->latency + (latency - flow->latency) / 16 : latency;
     flow->newest_sent = EMLIO_MAX(flow->newest_sent, flight->sent_at);
@@ -196,18 +196,18 @@ void emlio_flow_landed(emlio_flow *flow, unsigned number, int64_t now)
     retire(flow, s, now);
 }
 
-static bool has_tickets(const emlio_flow *flow)
+static bool has_tickets(const emlio_scheduler *flow)
 {
     return !emlio_list_empty(&flow->queued) || !emlio_list_empty(&flow->flying);
 }
 
-static double first_pace(const emlio_flow *flow)
+static double first_pace(const emlio_scheduler *flow)
 {
     return emlio_seconds(FIRST_TRIPS * flow->stats.rtt) / FIRST_DEPTH;
 }
 
 /* In seconds a byte. */
-static double pace_of(const emlio_flow *flow, const stream *s)
+static double pace_of(const emlio_scheduler *flow, const stream *s)
 {
     return s->bytes > 0 ? s->seconds / s->bytes : first_pace(flow);
 }
@@ -215,7 +215,7 @@ static double pace_of(const emlio_flow *flow, const stream *s)
 /* The pace beyond which a stream crawls: it is slower than a new one, and far slower than
  * the best. Streams on one long path can differ twentyfold, since CUBIC may leave slow start at any
  * point, and then grows slowly. */
-static double crawling_pace(const emlio_flow *flow)
+static double crawling_pace(const emlio_scheduler *flow)
 {
     double best = INFINITY;
     for (const stream *s = flow->streams; s < flow->streams + EMLIO_MAX_STREAMS; s++)
@@ -224,7 +224,7 @@ static double crawling_pace(const emlio_flow *flow)
     return fmax(CRAWL * best, first_pace(flow));
 }
 
-static unsigned streams_wanted(const emlio_flow *flow)
+static unsigned streams_wanted(const emlio_scheduler *flow)
 {
     if (!has_tickets(flow))
         return flow->keep_one;
@@ -237,7 +237,7 @@ static unsigned streams_wanted(const emlio_flow *flow)
     return (unsigned)EMLIO_CLAMP(by_rate, by_rtt, EMLIO_MAX_STREAMS);
 }
 
-static bool step_streams(emlio_flow *flow, int64_t now, emlio_action *action)
+static bool step_streams(emlio_scheduler *flow, int64_t now, emlio_scheduler_action *action)
 {
     /* Patience doubles with each reset, so that storage that is merely slow gets to finish. */
     int64_t silent_since = now - (flow->patience << EMLIO_MIN(flow->resets, 2));
@@ -252,7 +252,7 @@ static bool step_streams(emlio_flow *flow, int64_t now, emlio_action *action)
         open += s->state != UP || pace_of(flow, s) <= crawling;
         if ((s->state == CONNECTING || s->landed != s->sent) && s->heard_at < silent_since) {
             flow->resets += now >= flow->retry_at;
-            *action = (emlio_action){.kind = EMLIO_RESET, .stream = i};
+            *action = (emlio_scheduler_action){.kind = EMLIO_RESET, .stream = i};
             return true;
         }
     }
@@ -260,19 +260,19 @@ static bool step_streams(emlio_flow *flow, int64_t now, emlio_action *action)
         return false;
     flow->streams[spare].state = CONNECTING;
     flow->streams[spare].heard_at = now;
-    *action = (emlio_action){.kind = EMLIO_CONNECT, .stream = spare};
+    *action = (emlio_scheduler_action){.kind = EMLIO_CONNECT, .stream = spare};
     return true;
 }
 
 /* How long the stream would take for what it owes and `bytes` more. */
-static double time_for(const emlio_flow *flow, const stream *s, uint64_t bytes)
+static double time_for(const emlio_scheduler *flow, const stream *s, uint64_t bytes)
 {
     return (double)(s->owed + bytes) * pace_of(flow, s);
 }
 
 /* The stream that would deliver the ticket soonest, or NULL. */
-static stream *quickest(emlio_flow *flow, const emlio_ticket *ticket, const stream *except,
-                        bool even_if_full)
+static stream *quickest(emlio_scheduler *flow, const emlio_scheduler_entry *ticket,
+                        const stream *except, bool even_if_full)
 {
     stream *best = NULL;
     for (stream *s = flow->streams; s < flow->streams + EMLIO_MAX_STREAMS; s++) {
@@ -286,7 +286,7 @@ static stream *quickest(emlio_flow *flow, const emlio_ticket *ticket, const stre
 }
 
 /* One that has nothing to do. One that crawls is tried again only after a rest. */
-static stream *idle_stream(emlio_flow *flow, int64_t now)
+static stream *idle_stream(emlio_scheduler *flow, int64_t now)
 {
     double crawling = crawling_pace(flow);
     for (stream *s = flow->streams; s < flow->streams + EMLIO_MAX_STREAMS; s++)
@@ -296,14 +296,14 @@ static stream *idle_stream(emlio_flow *flow, int64_t now)
     return NULL;
 }
 
-static void launch(emlio_flow *flow, stream *s, emlio_ticket *ticket, int64_t now,
-                   emlio_action *action)
+static void launch(emlio_scheduler *flow, stream *s, emlio_scheduler_entry *ticket, int64_t now,
+                   emlio_scheduler_action *action)
 {
     if (s->landed == s->sent)
         s->heard_at = s->busy_since = now;
-    emlio_flight *flight = &s->flights[s->sent % FLIGHTS];
+    emlio_inflight *flight = &s->flights[s->sent % FLIGHTS];
     *flight =
-        (emlio_flight){ticket, (unsigned)(s - flow->streams), s->sent++, 0, ticket->bytes, now};
+        (emlio_inflight){ticket, (unsigned)(s - flow->streams), s->sent++, 0, ticket->bytes, now};
     s->owed += ticket->bytes;
     if (ticket->flights[0]) {
         ticket->flights[1] = flight;
@@ -311,17 +311,17 @@ static void launch(emlio_flow *flow, stream *s, emlio_ticket *ticket, int64_t no
         ticket->flights[0] = flight;
         move_in_order(&flow->flying, ticket);
     }
-    *action = (emlio_action){EMLIO_SEND, flight->stream, flight};
+    *action = (emlio_scheduler_action){EMLIO_SEND, flight->stream, flight};
 }
 
 /* Asks again for the oldest request, if it is far later than usual and others have overtaken it. */
-static bool step_hedge(emlio_flow *flow, int64_t now, emlio_action *action)
+static bool step_hedge(emlio_scheduler *flow, int64_t now, emlio_scheduler_action *action)
 {
     EMLIO_LIST_EACH (link, &flow->flying) {
-        emlio_ticket *ticket = ticket_at(link);
+        emlio_scheduler_entry *ticket = ticket_at(link);
         if (ticket->flights[1])
             continue;
-        const emlio_flight *flight = ticket->flights[0];
+        const emlio_inflight *flight = ticket->flights[0];
         if (now - flight->sent_at < 2 * flow->latency + LEAST_LATE ||
             flow->newest_sent < flight->sent_at || ticket->bytes > flow->hedge_credit)
             return false;
@@ -342,11 +342,11 @@ static bool step_hedge(emlio_flow *flow, int64_t now, emlio_action *action)
 
 /* A stream that is far slower than the best takes one ticket at a time, and the one that is needed
  * last. That lets its window grow without holding up the reader. */
-static bool step_send(emlio_flow *flow, int64_t now, emlio_action *action)
+static bool step_send(emlio_scheduler *flow, int64_t now, emlio_scheduler_action *action)
 {
     if (emlio_list_empty(&flow->queued))
         return false;
-    emlio_ticket *ticket = ticket_at(flow->queued.next);
+    emlio_scheduler_entry *ticket = ticket_at(flow->queued.next);
     stream *s = quickest(flow, ticket, NULL, false);
     if (!s)
         return false;
@@ -360,13 +360,13 @@ static bool step_send(emlio_flow *flow, int64_t now, emlio_action *action)
     return s != NULL;
 }
 
-bool emlio_flow_step(emlio_flow *flow, int64_t now, emlio_action *action)
+bool emlio_scheduler_step(emlio_scheduler *flow, int64_t now, emlio_scheduler_action *action)
 {
     return step_hedge(flow, now, action) || step_send(flow, now, action) ||
            step_streams(flow, now, action);
 }
 
-bool emlio_flow_active(const emlio_flow *flow)
+bool emlio_scheduler_active(const emlio_scheduler *flow)
 {
     for (const stream *s = flow->streams; s < flow->streams + EMLIO_MAX_STREAMS; s++)
         if (s->state == CONNECTING || s->landed != s->sent)
@@ -374,7 +374,7 @@ bool emlio_flow_active(const emlio_flow *flow)
     return has_tickets(flow) || (flow->keep_one && flow->stats.streams == 0);
 }
 
-emlio_flow_stats emlio_flow_report(const emlio_flow *flow)
+emlio_scheduler_stats emlio_scheduler_report(const emlio_scheduler *flow)
 {
     return flow->stats;
 }

@@ -9,73 +9,73 @@ enum {
     EMLIO_MAX_STREAMS = 32
 };
 
-typedef struct emlio_flow emlio_flow;
+typedef struct emlio_scheduler emlio_scheduler;
 
 /* A request, as the flow sees it. Set `bytes`, an estimate; the rest is the flow's. */
-typedef struct emlio_ticket {
+typedef struct emlio_scheduler_entry {
     uint64_t bytes;
     uint64_t number;
     emlio_link link;
-    struct emlio_flight *flights[2]; /* the second when it has been asked for twice */
-} emlio_ticket;
+    struct emlio_inflight *flights[2]; /* the second when it has been asked for twice */
+} emlio_scheduler_entry;
 
 /* One sending of a request. A stream's flights land in the order sent. */
-typedef struct emlio_flight {
-    emlio_ticket *ticket; /* NULL once its reply is of no use */
+typedef struct emlio_inflight {
+    emlio_scheduler_entry *ticket; /* NULL once its reply is of no use */
     unsigned stream;
     uint32_t id;
     uint32_t first_item; /* the caller's own */
     uint64_t bytes;
     int64_t sent_at;
-} emlio_flight;
+} emlio_inflight;
 
-typedef struct emlio_action {
+typedef struct emlio_scheduler_action {
     enum {
-        EMLIO_CONNECT, /* answer with emlio_flow_up or emlio_flow_down, sooner or later */
+        EMLIO_CONNECT, /* answer with emlio_scheduler_up or emlio_scheduler_down, sooner or later */
         EMLIO_SEND,
-        EMLIO_RESET, /* it has been silent for too long: close it and call emlio_flow_down */
+        EMLIO_RESET, /* it has been silent for too long: close it and call emlio_scheduler_down */
     } kind;
     unsigned stream;
-    emlio_flight *flight;
-} emlio_action;
+    emlio_inflight *flight;
+} emlio_scheduler_action;
 
-typedef struct emlio_flow_stats {
+typedef struct emlio_scheduler_stats {
     unsigned streams;
     int64_t rtt;
     double rate; /* bytes a second: the recent peak */
     uint64_t reconnects, hedged_bytes;
     int64_t busy; /* time with a reply outstanding, summed over streams */
-} emlio_flow_stats;
+} emlio_scheduler_stats;
 
 /* `patience` is how long a stream that owes something may be silent. */
-emlio_flow *emlio_flow_new(int64_t patience);
-void emlio_flow_free(emlio_flow *flow);
+emlio_scheduler *emlio_scheduler_new(int64_t patience);
+void emlio_scheduler_free(emlio_scheduler *flow);
 
 /* Tickets are served in the order added, and stay the flow's until removed. */
-void emlio_flow_add(emlio_flow *flow, emlio_ticket *ticket);
-void emlio_flow_remove(emlio_ticket *ticket);
+void emlio_scheduler_add(emlio_scheduler *flow, emlio_scheduler_entry *ticket);
+void emlio_scheduler_remove(emlio_scheduler_entry *ticket);
 
 /* With `wanted`, one stream is kept open, or tried for, even without tickets. */
-void emlio_flow_keep_one(emlio_flow *flow, bool wanted);
+void emlio_scheduler_keep_one(emlio_scheduler *flow, bool wanted);
 
-void emlio_flow_up(emlio_flow *flow, unsigned stream, int64_t rtt, int64_t now);
+void emlio_scheduler_up(emlio_scheduler *flow, unsigned stream, int64_t rtt, int64_t now);
 /* Its tickets go to other streams. */
-void emlio_flow_down(emlio_flow *flow, unsigned stream, int64_t now);
-void emlio_flow_heard(emlio_flow *flow, unsigned stream, uint64_t bytes, int64_t now);
+void emlio_scheduler_down(emlio_scheduler *flow, unsigned stream, int64_t now);
+void emlio_scheduler_received(emlio_scheduler *flow, unsigned stream, uint64_t bytes, int64_t now);
 /* Something useful arrived, so past failures no longer slow down reconnecting. */
-void emlio_flow_progressed(emlio_flow *flow);
+void emlio_scheduler_progressed(emlio_scheduler *flow);
 
 /* The flight whose reply is next on a stream, or NULL. */
-emlio_flight *emlio_flow_expected(emlio_flow *flow, unsigned stream);
+emlio_inflight *emlio_scheduler_expected(emlio_scheduler *flow, unsigned stream);
 /* That reply has ended. If its ticket has not been removed, the ticket is sent again. */
-void emlio_flow_landed(emlio_flow *flow, unsigned stream, int64_t now);
+void emlio_scheduler_replied(emlio_scheduler *flow, unsigned stream, int64_t now);
 
 /* The next thing to do; false if there is nothing. */
-bool emlio_flow_step(emlio_flow *flow, int64_t now, emlio_action *action);
+bool emlio_scheduler_step(emlio_scheduler *flow, int64_t now, emlio_scheduler_action *action);
 
 /* Whether time alone can lead to an action, so that the caller has to keep stepping. */
-bool emlio_flow_active(const emlio_flow *flow);
+bool emlio_scheduler_active(const emlio_scheduler *flow);
 
-emlio_flow_stats emlio_flow_report(const emlio_flow *flow);
+emlio_scheduler_stats emlio_scheduler_report(const emlio_scheduler *flow);
 
 #endif

@@ -98,13 +98,13 @@ static bool load_tokens(emlio_span bytes)
 {
     const char *path;
     fuzz_file(bytes, &path);
-    emlio_access *access;
+    emlio_acl *access;
     emlio_error err = {0};
-    if (!fuzz_ok(emlio_access_load(path, &access, &err), &err))
+    if (!fuzz_ok(emlio_acl_load(path, &access, &err), &err))
         return false;
-    const char *token = emlio_access_token(access, "train", false);
+    const char *token = emlio_acl_token(access, "train", false);
     REQUIRE(!token || (*token && *token != '#' && !strpbrk(token, " \t\r\n")));
-    emlio_access_free(access);
+    emlio_acl_free(access);
     return true;
 }
 

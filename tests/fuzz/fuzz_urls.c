@@ -9,7 +9,7 @@
 #include "http/libcurl.h"
 #include "http/reply.h"
 #include "http/url.h"
-#include "source/url.h"
+#include "rpc/url.h"
 #include "store/aws_config.h"
 #include "store/ini.h"
 #include "store/s3_xml.h"

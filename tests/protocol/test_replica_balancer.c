@@ -32,12 +32,12 @@ typedef struct replica {
 } replica;
 
 typedef struct world {
-    emlio_balance *balance;
+    emlio_balancer *balance;
     int64_t now;
     uint32_t holder_count;
     bool owned;
     replica replicas[HOLDERS];
-    emlio_errand errands[ERRANDS];
+    emlio_balancer_entry errands[ERRANDS];
     uint32_t holders[ERRANDS][HOLDERS];
     bool arrived[ERRANDS];
     size_t added, taken;
@@ -48,7 +48,7 @@ typedef struct stretch {
     int64_t longest_wait;
 } stretch;
 
-static bool send_trip(void *context, emlio_errand *errand, uint32_t holder)
+static bool send_trip(void *context, emlio_balancer_entry *errand, uint32_t holder)
 {
     world *w = context;
     replica *r = &w->replicas[holder];
@@ -65,20 +65,20 @@ static world *new_world(uint32_t holders, double rate, int64_t rtt)
 {
     world *w = calloc(1, sizeof *w);
     assert_non_null(w);
-    w->balance = emlio_balance_new(holders, send_trip, w);
+    w->balance = emlio_balancer_new(holders, send_trip, w);
     w->holder_count = holders;
     w->now = EMLIO_SECOND;
     for (uint32_t i = 0; i < holders; i++) {
         w->replicas[i].rate = rate;
         w->replicas[i].rtt = rtt;
-        emlio_balance_set_rtt(w->balance, i, rtt);
+        emlio_balancer_set_rtt(w->balance, i, rtt);
     }
     return w;
 }
 
 static void free_world(world *w)
 {
-    emlio_balance_free(w->balance);
+    emlio_balancer_free(w->balance);
     free(w);
 }
 
@@ -92,13 +92,13 @@ static void serve(world *w, uint32_t holder)
         return;
     r->moved = 0;
     size_t number = r->trips[r->landed++].errand;
-    emlio_balance_landed(w->balance, &w->errands[number], holder,
-                         r->refuses ? EMLIO_LANDING_REFUSED : EMLIO_LANDING_ANSWERED, w->now);
+    emlio_balancer_ended(w->balance, &w->errands[number], holder,
+                         r->refuses ? EMLIO_ATTEMPT_REFUSED : EMLIO_ATTEMPT_ANSWERED, w->now);
     if (!r->refuses) {
         w->arrived[number] = true;
-        emlio_balance_remove(&w->errands[number]);
+        emlio_balancer_remove(&w->errands[number]);
     } else if (!w->arrived[number]) {
-        emlio_balance_ask_again(w->balance, &w->errands[number], holder);
+        emlio_balancer_ask_again(w->balance, &w->errands[number], holder);
     }
 }
 
@@ -120,13 +120,13 @@ static stretch take(world *w, size_t count)
         for (; w->added < w->taken + WINDOW; w->added++) {
             for (uint32_t i = 0; i < w->holder_count; i++)
                 w->holders[w->added][i] = w->owned ? (i + w->added) % w->holder_count : i;
-            w->errands[w->added] = (emlio_errand){.bytes = BYTES,
-                                                  .holders = w->holders[w->added],
-                                                  .holder_count = w->holder_count,
-                                                  .owned = w->owned};
-            emlio_balance_add(w->balance, &w->errands[w->added]);
+            w->errands[w->added] = (emlio_balancer_entry){.bytes = BYTES,
+                                                          .holders = w->holders[w->added],
+                                                          .holder_count = w->holder_count,
+                                                          .owned = w->owned};
+            emlio_balancer_add(w->balance, &w->errands[w->added]);
         }
-        emlio_balance_step(w->balance, w->now);
+        emlio_balancer_step(w->balance, w->now);
         w->now += EMLIO_MS;
         for (uint32_t i = 0; i < w->holder_count; i++)
             serve(w, i);
@@ -246,7 +246,7 @@ static void an_owner_is_passed_over_only_while_it_is_lost_or_refuses(void **stat
 
     w->replicas[0].refuses = true;
     w->replicas[2].rate = 0;
-    emlio_balance_set_down(w->balance, 2, true);
+    emlio_balancer_set_down(w->balance, 2, true);
     assert_true(take(w, 200).longest_wait < 2 * EMLIO_SECOND);
     free_world(w);
 }

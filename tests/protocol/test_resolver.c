@@ -121,32 +121,32 @@ static int64_t no_allowance(void *context)
     return 0;
 }
 
-static emlio_peers *ask(emlio_query *query, const emlio_address *address)
+static emlio_rank_peers *ask(emlio_peer_query *query, const emlio_address *address)
 {
-    emlio_peers *peers;
+    emlio_rank_peers *peers;
     emlio_credentials *credentials = emlio_credentials_new(NULL, NULL);
-    emlio_peers_setup setup = {1, "", credentials, .allowance = no_allowance};
-    assert_int_equal(emlio_peers_new(&setup, &peers, NULL), EMLIO_OK);
+    emlio_rank_peers_setup setup = {1, "", credentials, .allowance = no_allowance};
+    assert_int_equal(emlio_rank_peers_new(&setup, &peers, NULL), EMLIO_OK);
     emlio_credentials_release(credentials);
-    emlio_peers_locate(peers, 0, address);
-    *query = (emlio_query){.request.complete = complete};
-    emlio_peers_ask(peers, query);
+    emlio_rank_peers_locate(peers, 0, address);
+    *query = (emlio_peer_query){.request.complete = complete};
+    emlio_rank_peers_ask(peers, query);
     return peers;
 }
 
-static void cancel_and_close(emlio_peers *peers, emlio_query *query)
+static void cancel_and_close(emlio_rank_peers *peers, emlio_peer_query *query)
 {
     atomic_store(&query->request.canceled, true);
-    emlio_peers_notice_cancels(peers);
+    emlio_rank_peers_notice_cancels(peers);
     sem_wait(&completed);
-    emlio_peers_free(peers);
+    emlio_rank_peers_free(peers);
 }
 
 static void a_lookup_that_hangs_delays_neither_cancel_nor_close(void **state)
 {
     (void)state;
-    emlio_query query;
-    emlio_peers *peers = ask(&query, &(emlio_address){"slow", 1});
+    emlio_peer_query query;
+    emlio_rank_peers *peers = ask(&query, &(emlio_address){"slow", 1});
     sem_wait(&asked);
     cancel_and_close(peers, &query);
     while (sem_trywait(&freed) == 0)
@@ -177,8 +177,8 @@ static void reach_second_address(bool first_is_silent)
     }
     int second = bound_socket(INADDR_LOOPBACK + 1, &place);
     assert_int_equal(listen(second, 1), 0);
-    emlio_query query;
-    emlio_peers *peers = ask(&query, &(emlio_address){"host", ntohs(place.sin_port)});
+    emlio_peer_query query;
+    emlio_rank_peers *peers = ask(&query, &(emlio_address){"host", ntohs(place.sin_port)});
     await(second);
     cancel_and_close(peers, &query);
     close(first);

@@ -41,15 +41,15 @@ typedef struct line {
 
 typedef struct world {
     conditions is;
-    emlio_flow *flow;
+    emlio_scheduler *flow;
     int64_t now;
     uint64_t draws;
     line lines[EMLIO_MAX_STREAMS];
-    emlio_ticket tickets[WINDOW];
+    emlio_scheduler_entry tickets[WINDOW];
     bool out[WINDOW];
     uint64_t added, ended, received;
     unsigned most_streams, resets;
-    emlio_flow_stats stats;
+    emlio_scheduler_stats stats;
 } world;
 
 static uint64_t draw(world *w, uint64_t below)
@@ -62,10 +62,10 @@ static bool chance(world *w, unsigned in_a_thousand)
     return draw(w, 1000) < in_a_thousand;
 }
 
-static void end_ticket(world *w, emlio_ticket *ticket)
+static void end_ticket(world *w, emlio_scheduler_entry *ticket)
 {
     assert_true(w->out[ticket - w->tickets]);
-    emlio_flow_remove(ticket);
+    emlio_scheduler_remove(ticket);
     w->out[ticket - w->tickets] = false;
     w->ended++;
 }
@@ -73,10 +73,10 @@ static void end_ticket(world *w, emlio_ticket *ticket)
 static void cut(world *w, unsigned stream)
 {
     w->lines[stream].state = CLOSED;
-    emlio_flow_down(w->flow, stream, w->now);
+    emlio_scheduler_down(w->flow, stream, w->now);
 }
 
-static void obey(world *w, const emlio_action *action)
+static void obey(world *w, const emlio_scheduler_action *action)
 {
     line *l = &w->lines[action->stream];
     if (action->kind == EMLIO_CONNECT) {
@@ -88,7 +88,7 @@ static void obey(world *w, const emlio_action *action)
         w->resets++;
         cut(w, action->stream);
     } else {
-        const emlio_ticket *ticket = action->flight->ticket;
+        const emlio_scheduler_entry *ticket = action->flight->ticket;
         assert_true(l->state == OPEN || l->state == STALLED);
         assert_true(w->out[ticket - w->tickets]);
         assert_int_equal(action->flight->id, l->sent++);
@@ -97,15 +97,15 @@ static void obey(world *w, const emlio_action *action)
     }
 }
 
-static void land(world *w, unsigned stream, const emlio_flight *flight)
+static void land(world *w, unsigned stream, const emlio_inflight *flight)
 {
     assert_int_equal(flight->id, w->lines[stream].landed++);
     w->received += flight->bytes;
-    emlio_flow_heard(w->flow, stream, flight->bytes, w->now);
-    emlio_flow_progressed(w->flow);
+    emlio_scheduler_received(w->flow, stream, flight->bytes, w->now);
+    emlio_scheduler_progressed(w->flow);
     if (flight->ticket && !chance(w, w->is.partial_replies))
         end_ticket(w, flight->ticket);
-    emlio_flow_landed(w->flow, stream, w->now);
+    emlio_scheduler_replied(w->flow, stream, w->now);
 
     uint64_t victim = draw(w, WINDOW);
     if (chance(w, w->is.cancels) && w->out[victim])
@@ -120,9 +120,10 @@ static void advance_line(world *w, unsigned stream)
         if (chance(w, w->is.refusals))
             cut(w, stream);
         else
-            emlio_flow_up(w->flow, stream, w->is.rtt, w->now);
+            emlio_scheduler_up(w->flow, stream, w->is.rtt, w->now);
     }
-    for (const emlio_flight *f; l->state == OPEN && (f = emlio_flow_expected(w->flow, stream));) {
+    for (const emlio_inflight *f;
+         l->state == OPEN && (f = emlio_scheduler_expected(w->flow, stream));) {
         int64_t due = EMLIO_MAX(l->free_at, f->sent_at + w->is.rtt) +
                       (int64_t)(f->bytes * EMLIO_SECOND / l->rate);
         if (due > w->now)
@@ -143,33 +144,33 @@ static void fill_window(world *w)
     for (; w->added < w->is.tickets && !w->out[w->added % WINDOW]; w->added++) {
         w->out[w->added % WINDOW] = true;
         w->tickets[w->added % WINDOW].bytes = 1 + draw(w, 2 * w->is.ticket_bytes);
-        emlio_flow_add(w->flow, &w->tickets[w->added % WINDOW]);
+        emlio_scheduler_add(w->flow, &w->tickets[w->added % WINDOW]);
     }
 }
 
 /* Returns once every ticket has ended and the flow has come to rest. */
 static void simulate(world *w, conditions is)
 {
-    *w = (world){.is = is, .flow = emlio_flow_new(PATIENCE), .now = HOUR};
+    *w = (world){.is = is, .flow = emlio_scheduler_new(PATIENCE), .now = HOUR};
     assert_non_null(w->flow);
-    while (w->ended < is.tickets || emlio_flow_active(w->flow)) {
+    while (w->ended < is.tickets || emlio_scheduler_active(w->flow)) {
         assert_true(w->now < 2 * HOUR);
         fill_window(w);
-        for (emlio_action action; emlio_flow_step(w->flow, w->now, &action);)
+        for (emlio_scheduler_action action; emlio_scheduler_step(w->flow, w->now, &action);)
             obey(w, &action);
-        assert_true(w->ended == w->added || emlio_flow_active(w->flow));
+        assert_true(w->ended == w->added || emlio_scheduler_active(w->flow));
         w->now += 5 * EMLIO_MS;
         unsigned up = 0;
         for (unsigned i = 0; i < EMLIO_MAX_STREAMS; i++) {
             advance_line(w, i);
             up += w->lines[i].state >= OPEN;
         }
-        w->stats = emlio_flow_report(w->flow);
+        w->stats = emlio_scheduler_report(w->flow);
         assert_int_equal(w->stats.streams, up);
         assert_true(w->stats.hedged_bytes <= 8 * EMLIO_MIB + w->received / 32);
         w->most_streams = EMLIO_MAX(w->most_streams, up);
     }
-    emlio_flow_free(w->flow);
+    emlio_scheduler_free(w->flow);
 }
 
 static void every_ticket_ends_once_whatever_the_streams_do(void **state)
@@ -238,12 +239,12 @@ static void a_stalled_stream_is_hedged_before_it_is_reset(void **state)
 }
 
 /* Moves the clock to the flow's next action, which must be of this kind. */
-static int64_t wait_for(emlio_flow *flow, int64_t *now, unsigned kind)
+static int64_t wait_for(emlio_scheduler *flow, int64_t *now, unsigned kind)
 {
     int64_t start = *now;
-    emlio_action action;
-    for (; !emlio_flow_step(flow, *now, &action); *now += EMLIO_MS)
-        assert_true(emlio_flow_active(flow) && *now - start < 60 * EMLIO_SECOND);
+    emlio_scheduler_action action;
+    for (; !emlio_scheduler_step(flow, *now, &action); *now += EMLIO_MS)
+        assert_true(emlio_scheduler_active(flow) && *now - start < 60 * EMLIO_SECOND);
     assert_int_equal(action.kind, kind);
     assert_int_equal(action.stream, 0);
     return *now - start;
@@ -252,34 +253,34 @@ static int64_t wait_for(emlio_flow *flow, int64_t *now, unsigned kind)
 static void retries_back_off_to_a_second_until_there_is_progress(void **state)
 {
     (void)state;
-    emlio_flow *flow = emlio_flow_new(PATIENCE);
-    assert_false(emlio_flow_active(flow));
-    emlio_flow_keep_one(flow, true);
+    emlio_scheduler *flow = emlio_scheduler_new(PATIENCE);
+    assert_false(emlio_scheduler_active(flow));
+    emlio_scheduler_keep_one(flow, true);
     int64_t now = HOUR, pauses[80];
     for (size_t i = 0; i < EMLIO_COUNT(pauses); i++) {
         pauses[i] = wait_for(flow, &now, EMLIO_CONNECT);
         assert_true(i == 0 || pauses[i] > pauses[i - 1] || pauses[i] == EMLIO_SECOND);
-        emlio_flow_down(flow, 0, now);
+        emlio_scheduler_down(flow, 0, now);
     }
     assert_int_equal(wait_for(flow, &now, EMLIO_CONNECT), EMLIO_SECOND);
-    emlio_flow_progressed(flow);
-    emlio_flow_down(flow, 0, now);
+    emlio_scheduler_progressed(flow);
+    emlio_scheduler_down(flow, 0, now);
     assert_int_equal(wait_for(flow, &now, EMLIO_CONNECT), pauses[1]);
-    emlio_flow_free(flow);
+    emlio_scheduler_free(flow);
 }
 
 static void patience_with_silence_doubles_twice(void **state)
 {
     (void)state;
-    emlio_flow *flow = emlio_flow_new(PATIENCE);
-    emlio_flow_keep_one(flow, true);
+    emlio_scheduler *flow = emlio_scheduler_new(PATIENCE);
+    emlio_scheduler_keep_one(flow, true);
     int64_t now = HOUR;
     for (int i = 0; i < 5; i++) {
         wait_for(flow, &now, EMLIO_CONNECT);
         assert_int_equal(wait_for(flow, &now, EMLIO_RESET) / PATIENCE, 1 << EMLIO_MIN(i, 2));
-        emlio_flow_down(flow, 0, now);
+        emlio_scheduler_down(flow, 0, now);
     }
-    emlio_flow_free(flow);
+    emlio_scheduler_free(flow);
 }
 
 int main(void)

@@ -30,7 +30,7 @@ static void records_without_data_cannot_keep_a_daemon_from_others(void **state)
     emlio_tls *tls;
     emlio_channel daemon;
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
-    assert_int_equal(emlio_tls_sharing("secret", &tls, NULL), EMLIO_OK);
+    assert_int_equal(emlio_tls_for_secret("secret", &tls, NULL), EMLIO_OK);
     assert_int_equal(emlio_channel_open(&daemon, ends[0], -1, NULL, 0, NULL), EMLIO_OK);
     assert_int_equal(emlio_channel_secure(&daemon, tls, NULL, NULL), EMLIO_OK);
     emlio_tls_peer peer = {.host = "localhost"};

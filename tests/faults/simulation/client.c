@@ -23,7 +23,7 @@ struct client {
     world *w;
     int64_t rtt, dies_at, returns_at;
     bool vanishes; /* when it is away; otherwise it refuses connections */
-    emlio_flow *flow;
+    emlio_scheduler *flow;
     unsigned streams_used;
     stream streams[EMLIO_MAX_STREAMS];
 };
@@ -32,7 +32,8 @@ client *client_new(world *w, int64_t rtt, int64_t dies_at, int64_t returns_at)
 {
     client *c = calloc(1, sizeof *c);
     EXPECT(w, c != NULL);
-    *c = (client){w, rtt, dies_at, returns_at, draw(w, 2), .flow = emlio_flow_new(w->patience)};
+    *c =
+        (client){w, rtt, dies_at, returns_at, draw(w, 2), .flow = emlio_scheduler_new(w->patience)};
     EXPECT(w, c->flow != NULL);
     return c;
 }
@@ -48,13 +49,13 @@ void client_free(client *c)
 {
     for (unsigned i = 0; i < c->streams_used; i++)
         hang_up(&c->streams[i]);
-    emlio_flow_free(c->flow);
+    emlio_scheduler_free(c->flow);
     free(c);
 }
 
 bool client_is_down(const client *c)
 {
-    return emlio_flow_report(c->flow).streams == 0 && c->w->now >= c->dies_at &&
+    return emlio_scheduler_report(c->flow).streams == 0 && c->w->now >= c->dies_at &&
            c->w->now < c->returns_at;
 }
 
@@ -62,22 +63,22 @@ void client_submit(client *c, trip *t)
 {
     t->out = true;
     t->answered = 0;
-    emlio_flow_add(c->flow, &t->ticket);
+    emlio_scheduler_add(c->flow, &t->ticket);
 }
 
-static void land(trip *t, emlio_landing landing)
+static void land(trip *t, emlio_attempt_result landing)
 {
-    emlio_flow_remove(&t->ticket);
+    emlio_scheduler_remove(&t->ticket);
     t->out = false;
     t->landed(t, landing);
 }
 
 void client_cancel(trip *t)
 {
-    land(t, EMLIO_LANDING_CANCELED);
+    land(t, EMLIO_ATTEMPT_CANCELED);
 }
 
-static trip *trip_of(const emlio_flight *flight)
+static trip *trip_of(const emlio_inflight *flight)
 {
     return flight->ticket ? EMLIO_CONTAINER(flight->ticket, trip, ticket) : NULL;
 }
@@ -85,10 +86,10 @@ static trip *trip_of(const emlio_flight *flight)
 static void lose(client *c, unsigned number)
 {
     hang_up(&c->streams[number]);
-    emlio_flow_down(c->flow, number, c->w->now);
+    emlio_scheduler_down(c->flow, number, c->w->now);
 }
 
-static void send_trip(client *c, stream *s, emlio_flight *flight)
+static void send_trip(client *c, stream *s, emlio_inflight *flight)
 {
     trip *t = trip_of(flight);
     EXPECT(c->w, s->state == OPEN && t && t->out && flight->id == s->sent++);
@@ -101,7 +102,7 @@ static void send_trip(client *c, stream *s, emlio_flight *flight)
     connection_send(c->w, &s->connection, &head, t->items + t->answered);
 }
 
-static void obey(client *c, const emlio_action *action)
+static void obey(client *c, const emlio_scheduler_action *action)
 {
     world *w = c->w;
     stream *s = &c->streams[action->stream];
@@ -110,7 +111,7 @@ static void obey(client *c, const emlio_action *action)
         *s = (stream){DIALLING, w->now + 2 * c->rtt, w->now, .reader.limit = EMLIO_MIB};
         c->streams_used = EMLIO_MAX(c->streams_used, action->stream + 1);
     } else if (action->kind == EMLIO_RESET) {
-        EXPECT(w, s->state == DIALLING || emlio_flow_expected(c->flow, action->stream));
+        EXPECT(w, s->state == DIALLING || emlio_scheduler_expected(c->flow, action->stream));
         EXPECT(w, w->now - s->heard_at > w->patience);
         w->happened[RESET]++;
         lose(c, action->stream);
@@ -120,7 +121,7 @@ static void obey(client *c, const emlio_action *action)
 }
 
 /* The promise: what passes the protocol's checks is the sample that was planned. */
-static void take_item(client *c, const stream *s, const emlio_flight *flight, uint32_t crc)
+static void take_item(client *c, const stream *s, const emlio_inflight *flight, uint32_t crc)
 {
     trip *t = trip_of(flight);
     if (!t || flight->first_item + s->row != t->answered)
@@ -133,10 +134,10 @@ static void take_item(client *c, const stream *s, const emlio_flight *flight, ui
     EXPECT(c->w, t->answered < t->count);
     EXPECT(c->w, emlio_span_equal(payload_of(&t->items[t->answered], planned),
                                   (emlio_span){s->payload, s->filled}));
-    emlio_flow_progressed(c->flow);
+    emlio_scheduler_progressed(c->flow);
     if (++t->answered == t->count)
-        land(t, strikes(c->w, c->w->refusals, REFUSAL) ? EMLIO_LANDING_REFUSED
-                                                       : EMLIO_LANDING_ANSWERED);
+        land(t, strikes(c->w, c->w->refusals, REFUSAL) ? EMLIO_ATTEMPT_REFUSED
+                                                       : EMLIO_ATTEMPT_ANSWERED);
 }
 
 /* Returns whether it took a whole one. */
@@ -150,11 +151,11 @@ static bool take_payload(client *c, unsigned number, emlio_span *arrived)
         s->payload[s->filled++] = *byte.data;
     if (s->filled < item.size)
         return false;
-    take_item(c, s, emlio_flow_expected(c->flow, number), item.crc);
+    take_item(c, s, emlio_scheduler_expected(c->flow, number), item.crc);
     s->filled = 0;
     if (++s->row == s->reply.count) {
         s->row = s->reply.count = 0;
-        emlio_flow_landed(c->flow, number, c->w->now);
+        emlio_scheduler_replied(c->flow, number, c->w->now);
     }
     return true;
 }
@@ -174,7 +175,7 @@ static bool receive(client *c, unsigned number, emlio_span arrived)
             return false;
         }
         if (frame.type) {
-            const emlio_flight *flight = emlio_flow_expected(c->flow, number);
+            const emlio_inflight *flight = emlio_scheduler_expected(c->flow, number);
             EXPECT(c->w, frame.type == EMLIO_FRAME_DATA);
             EXPECT(c->w, emlio_read_data(frame.body, &s->reply, NULL) == EMLIO_OK);
             EXPECT(c->w, flight && flight->id == s->reply.id);
@@ -198,13 +199,13 @@ static void advance(client *c, unsigned number)
     } else if (s->state == DIALLING) {
         s->state = OPEN;
         connection_open(w, &s->connection, c->rtt);
-        emlio_flow_up(c->flow, number, c->rtt, w->now);
+        emlio_scheduler_up(c->flow, number, c->rtt, w->now);
     } else {
         emlio_span arrived = connection_advance(w, &s->connection);
         if (arrived.size > 0) {
             s->heard_at = w->now;
             /* The flow is told of megabytes, as the tickets speak of them. */
-            emlio_flow_heard(c->flow, number, arrived.size << 10, w->now);
+            emlio_scheduler_received(c->flow, number, arrived.size << 10, w->now);
         }
         if (!receive(c, number, arrived) || s->connection.cut)
             lose(c, number);
@@ -216,14 +217,14 @@ int64_t client_turn(client *c)
     for (unsigned i = 0; i < c->streams_used; i++)
         if (stream_due(&c->streams[i]) <= c->w->now)
             advance(c, i);
-    for (emlio_action action; emlio_flow_step(c->flow, c->w->now, &action);)
+    for (emlio_scheduler_action action; emlio_scheduler_step(c->flow, c->w->now, &action);)
         obey(c, &action);
-    int64_t due = emlio_flow_active(c->flow) ? c->w->now + TICK : NEVER;
+    int64_t due = emlio_scheduler_active(c->flow) ? c->w->now + TICK : NEVER;
     unsigned open = 0;
     for (unsigned i = 0; i < c->streams_used; i++) {
         due = EMLIO_MIN(due, stream_due(&c->streams[i]));
         open += c->streams[i].state == OPEN;
     }
-    EXPECT(c->w, emlio_flow_report(c->flow).streams == open);
+    EXPECT(c->w, emlio_scheduler_report(c->flow).streams == open);
     return due;
 }

@@ -28,7 +28,7 @@ typedef struct journey {
 
 struct request {
     job *job;
-    emlio_errand errand;
+    emlio_balancer_entry errand;
     uint32_t holders[MOST_DAEMONS];
     journey journeys[MOST_DAEMONS];
     bool ended;
@@ -36,7 +36,7 @@ struct request {
 
 struct job {
     world w;
-    emlio_balance *balance;
+    emlio_balancer *balance;
     uint32_t daemons, survivor;
     client *clients[MOST_DAEMONS];
     bool owned, stirred;
@@ -67,25 +67,25 @@ void broken(const world *w, const char *promise)
 
 static void end(request *r)
 {
-    emlio_balance_remove(&r->errand);
+    emlio_balancer_remove(&r->errand);
     r->ended = true;
     r->job->moved_at = r->job->w.now;
 }
 
-static void landed(trip *t, emlio_landing landing)
+static void landed(trip *t, emlio_attempt_result landing)
 {
     journey *way = EMLIO_CONTAINER(t, journey, trip);
     request *r = way->request;
     uint32_t holder = (uint32_t)(way - r->journeys);
-    emlio_balance_landed(r->job->balance, &r->errand, holder, landing, r->job->w.now);
+    emlio_balancer_ended(r->job->balance, &r->errand, holder, landing, r->job->w.now);
     r->job->stirred = true;
-    if (!r->ended && landing == EMLIO_LANDING_ANSWERED)
+    if (!r->ended && landing == EMLIO_ATTEMPT_ANSWERED)
         end(r);
     else if (!r->ended)
-        emlio_balance_ask_again(r->job->balance, &r->errand, holder);
+        emlio_balancer_ask_again(r->job->balance, &r->errand, holder);
 }
 
-static bool send_errand(void *context, emlio_errand *errand, uint32_t holder)
+static bool send_errand(void *context, emlio_balancer_entry *errand, uint32_t holder)
 {
     job *j = context;
     request *r = EMLIO_CONTAINER(errand, request, errand);
@@ -115,7 +115,7 @@ static void add_request(job *j)
             r->journeys[holder] = (journey){planned, r};
         }
     }
-    emlio_balance_add(j->balance, &r->errand);
+    emlio_balancer_add(j->balance, &r->errand);
     j->stirred = true;
 }
 
@@ -144,8 +144,8 @@ static int64_t turn(job *j)
 {
     j->stirred = false;
     for (uint32_t i = 0; j->owned && i < j->daemons; i++)
-        emlio_balance_set_down(j->balance, i, client_is_down(j->clients[i]));
-    int64_t due = emlio_balance_step(j->balance, j->w.now) ? j->w.now + TICK : NEVER;
+        emlio_balancer_set_down(j->balance, i, client_is_down(j->clients[i]));
+    int64_t due = emlio_balancer_step(j->balance, j->w.now) ? j->w.now + TICK : NEVER;
     for (uint32_t i = 0; i < j->daemons; i++) {
         int64_t next = client_turn(j->clients[i]);
         due = EMLIO_MIN(due, next);
@@ -177,14 +177,14 @@ static void set_up(job *j)
     j->bytes = UINT64_C(256) << draw(w, 15);
     j->count = 1 + draw(w, MOST_REQUESTS);
     j->window = (size_t)1 << draw(w, 6);
-    j->balance = emlio_balance_new(j->daemons, send_errand, j);
+    j->balance = emlio_balancer_new(j->daemons, send_errand, j);
     EXPECT(w, j->balance != NULL);
     for (uint32_t i = 0; i < j->daemons; i++) {
         int64_t rtt = (EMLIO_MS / 8) << draw(w, 11);
         int64_t dies_at = START + (int64_t)draw(w, 1 + (uint64_t)(w->calm_at - START) / 4);
         int64_t returns_at = i == j->survivor || draw(w, 2) ? w->calm_at : NEVER;
         j->clients[i] = client_new(w, rtt, draw(w, 2) ? dies_at : NEVER, returns_at);
-        emlio_balance_set_rtt(j->balance, i, rtt);
+        emlio_balancer_set_rtt(j->balance, i, rtt);
     }
 }
 
@@ -206,7 +206,7 @@ static void simulate(uint64_t seed, uint64_t happened[HAPPENINGS])
     play(&j, SIZE_MAX);
     for (uint32_t i = 0; i < j.daemons; i++)
         client_free(j.clients[i]);
-    emlio_balance_free(j.balance);
+    emlio_balancer_free(j.balance);
 }
 
 int main(int argc, char **argv)

@@ -83,11 +83,11 @@ emlio_span connection_advance(world *w, connection *c);
 
 /* A request to one daemon. */
 typedef struct trip {
-    emlio_ticket ticket;
+    emlio_scheduler_entry ticket;
     emlio_item items[MOST_ITEMS];
     uint32_t count, answered;
     bool out;
-    void (*landed)(struct trip *trip, emlio_landing landing);
+    void (*landed)(struct trip *trip, emlio_attempt_result landing);
 } trip;
 
 /* The job's streams to one daemon, as source/daemon_client.c has them. */

@@ -1,10 +1,10 @@
 /* Opens what an emlio:// URL names: one daemon's dataset, or the union of several daemons' shards.
  */
-#ifndef EMLIO_SOURCE_CONNECT_H
-#define EMLIO_SOURCE_CONNECT_H
+#ifndef EMLIO_SOURCE_OPEN_DAEMONS_H
+#define EMLIO_SOURCE_OPEN_DAEMONS_H
 
+#include "rpc/url.h"
 #include "source/open.h"
-#include "source/url.h"
 
 /* It uses the first of the logins. With an empty dataset name, the manifest has only the list of
  * datasets. */

@@ -1,4 +1,4 @@
-#include "source/stream.h"
+#include "rpc/connection.h"
 
 #include "base/clock.h"
 
@@ -136,8 +136,8 @@ static emlio_status next_item(emlio_stream *stream, emlio_stream_event *event, e
 static bool is_foreign(const emlio_channel *channel)
 {
     return !emlio_frame_has_magic(&channel->reader) ||
-           (emlio_channel_is_at(channel, EMLIO_TUNNEL_FAILED) &&
-            emlio_tunnel_follows_hello(channel->tunnel));
+           (emlio_channel_is_at(channel, EMLIO_TLS_FAILED) &&
+            emlio_tls_session_follows_hello(channel->tunnel));
 }
 
 emlio_status emlio_stream_next(emlio_stream *stream, emlio_stream_event *event, emlio_error *err)

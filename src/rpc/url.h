@@ -1,6 +1,6 @@
 /* emlio://HOST[:PORT][,HOST[:PORT]]...[/NAME], or emlios:// for TLS. */
-#ifndef EMLIO_SOURCE_URL_H
-#define EMLIO_SOURCE_URL_H
+#ifndef EMLIO_RPC_URL_H
+#define EMLIO_RPC_URL_H
 
 #include "net/socket.h"
 #include "rpc/credentials.h"

@@ -1,7 +1,7 @@
 /* One of a client's connections to a daemon: the handshake, then replies. It turns bytes into
  * events, and knows nothing of requests. One thread. */
-#ifndef EMLIO_SOURCE_STREAM_H
-#define EMLIO_SOURCE_STREAM_H
+#ifndef EMLIO_RPC_CONNECTION_H
+#define EMLIO_RPC_CONNECTION_H
 
 #include "rpc/credentials.h"
 #include "wire/read_msg.h"

@@ -1,4 +1,4 @@
-#include "source/url.h"
+#include "rpc/url.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -126,9 +126,9 @@ emlio_status emlio_urls_credentials(const emlio_urls *urls, const char *token, c
                                     emlio_error *err)
 {
     emlio_tls *tls = NULL;
-    emlio_vetting vetting = {ca_file, .cluster = urls->items[0].address.host};
+    emlio_tls_verify vetting = {ca_file, .cluster = urls->items[0].address.host};
     emlio_status rc =
-        urls->items[0].secure ? emlio_tls_trusting(&vetting, log, &tls, err) : EMLIO_OK;
+        urls->items[0].secure ? emlio_tls_for_client(&vetting, log, &tls, err) : EMLIO_OK;
     if (rc == EMLIO_OK && !(*credentials = emlio_credentials_new(token, tls)))
         rc = emlio_fail_memory(err);
     emlio_tls_release(tls);

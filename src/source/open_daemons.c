@@ -1,4 +1,4 @@
-#include "source/connect.h"
+#include "source/open_daemons.h"
 
 #include <stdlib.h>
 
@@ -139,15 +139,15 @@ static bool take_roll(const muster *m, emlio_manifest *to)
 static emlio_status unite(const muster *m, const char *name, emlio_source **source,
                           emlio_error *err)
 {
-    emlio_routes routes = {0};
-    emlio_status rc = emlio_routes_unite(&routes, name, m->manifests, m->count, err);
+    emlio_shard_map routes = {0};
+    emlio_status rc = emlio_shard_map_unite(&routes, name, m->manifests, m->count, err);
     if (rc == EMLIO_OK && !take_roll(m, &routes.manifest))
         rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK) {
         gather_warnings(m, &routes.manifest);
         rc = emlio_router_new(name, &routes, m->members, source, err);
     }
-    emlio_routes_free(&routes);
+    emlio_shard_map_free(&routes);
     return rc;
 }
 
