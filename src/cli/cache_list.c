@@ -81,7 +81,7 @@ static json_t *describe_rules(const emlio_policy_set *rules)
                        other->time < rule->time;
         if (rule->kind == EMLIO_RULE_LOAD || rule->kind == EMLIO_RULE_FREE || (usual && !excepts))
             continue;
-        char part[4 * EMLIO_LONGEST_PATH];
+        char part[4 * EMLIO_MAX_PATH];
         emlio_text_printable(part, sizeof part, rule->part);
         json_array_append_new(
             array,
@@ -104,7 +104,7 @@ emlio_status cli_cache_list(const cli_cache_target *target, json_t **survey, eml
         if (rc == EMLIO_OK && json_array_append_new(daemons, row) != 0)
             rc = emlio_fail_memory(err);
     }
-    char name[4 * EMLIO_LONGEST_PATH], part[sizeof name];
+    char name[4 * EMLIO_MAX_PATH], part[sizeof name];
     emlio_text_printable(name, sizeof name, target->dataset);
     emlio_text_printable(part, sizeof part, target->part);
     *survey = rc == EMLIO_OK ? json_pack("{ss ss sI sI so sO}", "name", name, "part", part, "bytes",

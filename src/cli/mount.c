@@ -46,7 +46,7 @@ static emlio_status find_point(request *asked, emlio_error *err)
 }
 
 /* Reading such a file would wait for the mount itself. */
-static emlio_status check_not_hidden(const emlio_inventory *inventory, const char *point,
+static emlio_status check_not_hidden(const emlio_file_list *inventory, const char *point,
                                      emlio_error *err)
 {
     bool hidden = *inventory->root == '/' && emlio_lies_within(inventory->root, point);
@@ -62,11 +62,11 @@ static emlio_status check_not_hidden(const emlio_inventory *inventory, const cha
                   : EMLIO_OK;
 }
 
-static emlio_status check_one_root(const emlio_inventory *inventory, emlio_error *err)
+static emlio_status check_one_root(const emlio_file_list *inventory, emlio_error *err)
 {
     const char *first = inventory->count > 0 ? inventory->files->name : "";
     const char *last = inventory->count > 0 ? inventory->files[inventory->count - 1].name : "";
-    if ((*first != '/' && !emlio_store_is_far(first)) || !emlio_store_is_far(last))
+    if ((*first != '/' && !emlio_store_is_url(first)) || !emlio_store_is_url(last))
         return EMLIO_OK;
     return emlio_fail(
         err, EMLIO_ESOURCE,

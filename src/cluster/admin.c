@@ -6,14 +6,15 @@
 #include "base/watch.h"
 #include "cluster/state.h"
 
-static emlio_status check_part(const emlio_cached_dataset *share, const emlio_inventory *inventory,
+static emlio_status check_part(const emlio_cached_dataset *share, const emlio_file_list *inventory,
                                const emlio_policy_set *rules, const emlio_policy_rule *rule,
                                emlio_error *err)
 {
     bool any = !*rule->part;
     for (size_t i = 0; i < rules->count; i++)
         any |= strcmp(rules->items[i].part, rule->part) == 0;
-    for (const emlio_file *f = inventory->files; f < inventory->files + inventory->count; f++) {
+    for (const emlio_listed_file *f = inventory->files; f < inventory->files + inventory->count;
+         f++) {
         if (!emlio_rule_covers(rule->part, f->name))
             continue;
         any = true;
@@ -31,7 +32,7 @@ static emlio_status check_part(const emlio_cached_dataset *share, const emlio_in
 }
 
 /* Adds the rule to `rules`. */
-static emlio_status check_room(emlio_cached_dataset *share, const emlio_inventory *inventory,
+static emlio_status check_room(emlio_cached_dataset *share, const emlio_file_list *inventory,
                                emlio_policy_set *rules, const emlio_policy_rule *rule,
                                emlio_error *err)
 {
@@ -59,7 +60,7 @@ static emlio_status check_room(emlio_cached_dataset *share, const emlio_inventor
 static emlio_status try_rule(emlio_cached_dataset *share, emlio_policy_rule rule,
                              const emlio_watch *watch, int64_t *date, emlio_error *err)
 {
-    emlio_inventory *inventory = NULL;
+    emlio_file_list *inventory = NULL;
     emlio_policy_set rules;
     emlio_status rc = emlio_policies_copy(share, &rules, &(int64_t){0}, err);
     *date = rule.time = EMLIO_MAX(*date, emlio_policy_set_latest(&rules) + 1);
@@ -69,7 +70,7 @@ static emlio_status try_rule(emlio_cached_dataset *share, emlio_policy_rule rule
         rc = check_part(share, inventory, &rules, &rule, err);
     if (rc == EMLIO_OK)
         rc = check_room(share, inventory, &rules, &rule, err);
-    emlio_inventory_release(inventory);
+    emlio_file_list_release(inventory);
     emlio_policy_set_free(&rules);
     return rc;
 }

@@ -8,8 +8,8 @@
 #include "cluster/membership.h"
 #include "cluster/state.h"
 
-emlio_cache_key emlio_cached_dataset_key(const emlio_cached_dataset *share, const emlio_file *file,
-                                         uint64_t extent)
+emlio_cache_key emlio_cached_dataset_key(const emlio_cached_dataset *share,
+                                         const emlio_listed_file *file, uint64_t extent)
 {
     uint64_t seed = emlio_hash_number(share->family, file->stat.stamp);
     size_t length = strlen(file->path);
@@ -21,7 +21,7 @@ static emlio_retention judge(void *context, emlio_cache_key key)
 {
     emlio_cached_dataset *share = context;
     pthread_mutex_lock(&share->lock);
-    const emlio_file *file = emlio_table_get(&share->files, key.space).pointer;
+    const emlio_listed_file *file = emlio_table_get(&share->files, key.space).pointer;
     /* Only rules for the whole dataset cover a file whose name is no longer known. */
     emlio_file_policy ruling = emlio_policy_set_lookup(&share->rules, file ? file->name : "");
     emlio_retention terms = {.stale = !file,
@@ -71,10 +71,11 @@ emlio_watch emlio_cached_dataset_watch(emlio_cached_dataset *share)
     return (emlio_watch){until_stopped, share};
 }
 
-static bool index_files(const emlio_cached_dataset *share, const emlio_inventory *inventory,
+static bool index_files(const emlio_cached_dataset *share, const emlio_file_list *inventory,
                         emlio_table *files)
 {
-    for (emlio_file *file = inventory->files; file < inventory->files + inventory->count; file++)
+    for (emlio_listed_file *file = inventory->files; file < inventory->files + inventory->count;
+         file++)
         if (emlio_block_count(file) > 0 &&
             !emlio_table_put(files, emlio_cached_dataset_key(share, file, 0).space,
                              emlio_cell_of(file)))
@@ -82,7 +83,7 @@ static bool index_files(const emlio_cached_dataset *share, const emlio_inventory
     return true;
 }
 
-static void announce(const emlio_cached_dataset *share, const emlio_inventory *inventory,
+static void announce(const emlio_cached_dataset *share, const emlio_file_list *inventory,
                      bool again)
 {
     uint64_t files = 0, bytes = 0;
@@ -97,11 +98,12 @@ static void announce(const emlio_cached_dataset *share, const emlio_inventory *i
                     again ? "the listing has changed: now " : "", bytes, files);
 }
 
-static void announce_withheld(const emlio_cached_dataset *share, const emlio_inventory *inventory)
+static void announce_withheld(const emlio_cached_dataset *share, const emlio_file_list *inventory)
 {
-    const emlio_file *first = NULL;
+    const emlio_listed_file *first = NULL;
     size_t count = 0;
-    for (const emlio_file *f = inventory->files; f < inventory->files + inventory->count; f++)
+    for (const emlio_listed_file *f = inventory->files; f < inventory->files + inventory->count;
+         f++)
         if (f->withheld && count++ == 0)
             first = f;
     if (first)
@@ -117,8 +119,8 @@ static emlio_status list(emlio_cached_dataset *share, int64_t date, const emlio_
                          emlio_error *err)
 {
     int64_t began = emlio_now(), now = emlio_wall_microseconds();
-    emlio_inventory *fresh, *old = share->inventory;
-    emlio_status rc = emlio_inventory_take_served(emlio_strings_view(&share->sources),
+    emlio_file_list *fresh, *old = share->inventory;
+    emlio_status rc = emlio_file_list_scan_served(emlio_strings_view(&share->sources),
                                                   share->commons->front, share->all_files,
                                                   EMLIO_DAEMON_STORE_TIMEOUT, watch, &fresh, err);
     if (rc != EMLIO_OK)
@@ -146,7 +148,7 @@ static emlio_status list(emlio_cached_dataset *share, int64_t date, const emlio_
     }
     pthread_mutex_unlock(&share->lock);
     emlio_table_free(&files);
-    emlio_inventory_release(news ? old : fresh);
+    emlio_file_list_release(news ? old : fresh);
     if (news)
         emlio_cached_dataset_notify(share);
     return rc;
@@ -172,11 +174,11 @@ emlio_status emlio_cached_dataset_sync(emlio_cached_dataset *share, int64_t date
 }
 
 emlio_status emlio_cached_dataset_listing(emlio_cached_dataset *share, const emlio_watch *watch,
-                                          emlio_inventory **inventory, emlio_error *err)
+                                          emlio_file_list **inventory, emlio_error *err)
 {
     for (;;) {
         pthread_mutex_lock(&share->lock);
-        *inventory = emlio_inventory_retain(share->inventory);
+        *inventory = emlio_file_list_retain(share->inventory);
         pthread_mutex_unlock(&share->lock);
         emlio_status rc = *inventory ? EMLIO_OK : list_unless_since(share, 0, 0, watch, err);
         if (*inventory || rc != EMLIO_OK)
@@ -317,7 +319,7 @@ void emlio_cached_dataset_free(emlio_cached_dataset *share)
     emlio_policy_set_free(&share->rules);
     emlio_peer_table_release(share->roster);
     emlio_table_free(&share->files);
-    emlio_inventory_release(share->inventory);
+    emlio_file_list_release(share->inventory);
     pthread_cond_destroy(&share->changed);
     pthread_mutex_destroy(&share->lock);
     pthread_mutex_destroy(&share->ruling);

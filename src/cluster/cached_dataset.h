@@ -33,7 +33,7 @@ typedef struct emlio_cache_node_setup {
     emlio_watch log;
     const emlio_export *exports; /* that will be added */
     size_t export_count;
-    const emlio_front *front; /* borrowed: the sources are opened through it; or NULL */
+    const emlio_store_registry *front; /* borrowed: the sources are opened through it; or NULL */
 } emlio_cache_node_setup;
 
 emlio_status emlio_cache_node_new(const emlio_cache_node_setup *setup, emlio_cache_node **commons,
@@ -63,7 +63,7 @@ emlio_status emlio_cached_dataset_readiness(emlio_cached_dataset *share, emlio_e
 
 /* The present listing, made now if there is none. Yours to release, as is the roster. */
 emlio_status emlio_cached_dataset_listing(emlio_cached_dataset *share, const emlio_watch *watch,
-                                          emlio_inventory **inventory, emlio_error *err);
+                                          emlio_file_list **inventory, emlio_error *err);
 emlio_peer_table *emlio_cached_dataset_peers(emlio_cached_dataset *share);
 uint64_t emlio_cached_dataset_digest(emlio_cached_dataset *share);
 /* Whether the listing is too old for a new job. Refreshing then makes another, and succeeds without
@@ -74,13 +74,13 @@ emlio_status emlio_cached_dataset_refresh(emlio_cached_dataset *share, const eml
 
 /* Stores that are opened through it show the inventory, and read through the cluster. */
 typedef struct emlio_cached_dataset_front {
-    emlio_front front;
+    emlio_store_registry front;
     emlio_cached_dataset *share;
-    emlio_inventory *inventory; /* borrowed */
+    emlio_file_list *inventory; /* borrowed */
 } emlio_cached_dataset_front;
 
 emlio_cached_dataset_front emlio_cached_dataset_front_of(emlio_cached_dataset *share,
-                                                         emlio_inventory *inventory);
+                                                         emlio_file_list *inventory);
 
 /* Says of a store from such a front that only samples will be read from now on, by readers who
  * check a file's ctime. Accepts NULL and other stores. */

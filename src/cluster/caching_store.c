@@ -11,14 +11,14 @@ typedef struct facade {
     atomic_uint references;
     const emlio_store *inner;
     emlio_cached_dataset *share;
-    emlio_inventory *inventory;
+    emlio_file_list *inventory;
     atomic_bool indexed;
 } facade;
 
 typedef struct handle {
     emlio_object object;
     const facade *facade;
-    const emlio_file *file;
+    const emlio_listed_file *file;
     emlio_object *inner; /* if there is no file, or the cache is bypassed */
     bool changed;
 } handle;
@@ -35,7 +35,7 @@ static emlio_status facade_stat(const emlio_store *store, const char *path,
                                 const emlio_watch *watch, emlio_stat *stat, emlio_error *err)
 {
     const facade *self = (const facade *)store;
-    const emlio_file *file = emlio_inventory_find(self->inventory, path);
+    const emlio_listed_file *file = emlio_file_list_find_path(self->inventory, path);
     if (!file)
         return self->inner->stat(self->inner, path, watch, stat, err);
     *stat = file->stat;
@@ -47,7 +47,7 @@ static emlio_status facade_list(const emlio_store *store, const char *path,
                                 emlio_error *err)
 {
     const facade *self = (const facade *)store;
-    emlio_status rc = emlio_inventory_list(self->inventory, path, visit, context, err);
+    emlio_status rc = emlio_file_list_visit_folder(self->inventory, path, visit, context, err);
     return rc == EMLIO_END ? self->inner->list(self->inner, path, watch, visit, context, err) : rc;
 }
 
@@ -58,7 +58,7 @@ static emlio_status facade_open(const emlio_store *store, const char *path, emli
     handle *h = malloc(sizeof *h);
     if (!h)
         return emlio_fail_memory(err);
-    *h = (handle){{-1}, self, .file = emlio_inventory_find(self->inventory, path)};
+    *h = (handle){{-1}, self, .file = emlio_file_list_find_path(self->inventory, path)};
     emlio_status rc = h->file ? EMLIO_OK : self->inner->open(self->inner, path, &h->inner, err);
     if (rc != EMLIO_OK) {
         free(h);
@@ -185,15 +185,15 @@ static void facade_release(const emlio_store *store)
     if (atomic_fetch_sub(&self->references, 1) > 1)
         return;
     emlio_store_release(self->inner);
-    emlio_inventory_release(self->inventory);
+    emlio_file_list_release(self->inventory);
     free(self);
 }
 
-static emlio_status wrap(const emlio_front *front, const emlio_store **store, char **path,
+static emlio_status wrap(const emlio_store_registry *front, const emlio_store **store, char **path,
                          emlio_error *err)
 {
     const emlio_cached_dataset_front *own = (const emlio_cached_dataset_front *)front;
-    const emlio_front *inner = own->share->commons->front;
+    const emlio_store_registry *inner = own->share->commons->front;
     emlio_status rc = inner ? inner->wrap(inner, store, path, err) : EMLIO_OK;
     if (rc != EMLIO_OK)
         return rc;
@@ -216,7 +216,7 @@ static emlio_status wrap(const emlio_front *front, const emlio_store **store, ch
                      1,
                      *store,
                      own->share,
-                     emlio_inventory_retain(own->inventory),
+                     emlio_file_list_retain(own->inventory),
                      .indexed = false};
     *store = &self->store;
     free(*path);
@@ -225,7 +225,7 @@ static emlio_status wrap(const emlio_front *front, const emlio_store **store, ch
 }
 
 emlio_cached_dataset_front emlio_cached_dataset_front_of(emlio_cached_dataset *share,
-                                                         emlio_inventory *inventory)
+                                                         emlio_file_list *inventory)
 {
     return (emlio_cached_dataset_front){{wrap}, share, inventory};
 }

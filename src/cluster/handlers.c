@@ -41,7 +41,7 @@ static emlio_status check_caches(const emlio_cached_dataset *share, emlio_error 
 /* Without a cache, every client gets the files as they are now. */
 static emlio_status list(answering *a, emlio_error *err)
 {
-    emlio_inventory *inventory;
+    emlio_file_list *inventory;
     emlio_status rc = check_files_offered(a->share, err);
     if (rc == EMLIO_OK)
         rc = a->share->ward ? emlio_cached_dataset_refresh(a->share, &a->watch, err)
@@ -49,16 +49,16 @@ static emlio_status list(answering *a, emlio_error *err)
     if (rc != EMLIO_OK ||
         (rc = emlio_cached_dataset_listing(a->share, &a->watch, &inventory, err)) != EMLIO_OK)
         return rc;
-    emlio_inventory_write(inventory, a->out);
-    emlio_inventory_release(inventory);
+    emlio_file_list_encode(inventory, a->out);
+    emlio_file_list_release(inventory);
     return EMLIO_OK;
 }
 
 /* A version that the listing lacks may still be cached. Its stand-in has no store, so a name from
  * a client is never opened. */
-static emlio_status find_slice(const emlio_cached_dataset *share, const emlio_inventory *inventory,
-                               emlio_span *argument, emlio_file *stand_in, emlio_block_range *slice,
-                               emlio_error *err)
+static emlio_status find_slice(const emlio_cached_dataset *share, const emlio_file_list *inventory,
+                               emlio_span *argument, emlio_listed_file *stand_in,
+                               emlio_block_range *slice, emlio_error *err)
 {
     emlio_block_request wish;
     if (!emlio_take_block_request(argument, &wish))
@@ -69,10 +69,10 @@ static emlio_status find_slice(const emlio_cached_dataset *share, const emlio_in
         return emlio_fail_memory(err);
     stand_in->name = stand_in->path + strlen(inventory->root);
     stand_in->stat.stamp = wish.stamp;
-    const emlio_file *file = emlio_inventory_named(inventory, stand_in->name);
+    const emlio_listed_file *file = emlio_file_list_find_name(inventory, stand_in->name);
     /* What the cache holds of a withheld file must not be found either. No key has an empty path.
      */
-    if (file ? file->withheld : !share->all_files && emlio_is_private_name(stand_in->name)) {
+    if (file ? file->withheld : !share->all_files && emlio_visibility_is_private(stand_in->name)) {
         file = NULL;
         *stand_in->path = '\0';
     }
@@ -113,8 +113,8 @@ static emlio_status fetch(answering *a, emlio_op op, emlio_error *err)
 {
     if (a->share->ward && emlio_cached_dataset_readiness(a->share, NULL) != EMLIO_OK)
         return emlio_fail(err, EMLIO_ESTATE, "the daemon has not yet listed its files");
-    emlio_inventory *inventory = NULL;
-    emlio_file stand_ins[EMLIO_MAX_BLOCK_RANGES] = {0};
+    emlio_file_list *inventory = NULL;
+    emlio_listed_file stand_ins[EMLIO_MAX_BLOCK_RANGES] = {0};
     emlio_block_range slices[EMLIO_MAX_BLOCK_RANGES];
     size_t count = 0;
     emlio_status rc = check_files_offered(a->share, err);
@@ -128,7 +128,7 @@ static emlio_status fetch(answering *a, emlio_op op, emlio_error *err)
                                                 EMLIO_MAX_BLOCK_RANGES);
     for (size_t i = 0; i < count; i++)
         free(stand_ins[i].path);
-    emlio_inventory_release(inventory);
+    emlio_file_list_release(inventory);
     return rc;
 }
 
@@ -190,7 +190,7 @@ static emlio_status status(answering *a, emlio_error *err)
 
 static emlio_status holdings(answering *a, emlio_error *err)
 {
-    emlio_inventory *inventory = NULL;
+    emlio_file_list *inventory = NULL;
     char *part = emlio_span_to_text(a->argument);
     emlio_status rc = part ? check_caches(a->share, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK &&
@@ -199,7 +199,7 @@ static emlio_status holdings(answering *a, emlio_error *err)
         emlio_bytes_add_varint(a->out, inventory->digest);
     }
     for (size_t i = 0; rc == EMLIO_OK && i < inventory->count; i++) {
-        const emlio_file *file = &inventory->files[i];
+        const emlio_listed_file *file = &inventory->files[i];
         uint64_t count =
             !file->withheld && emlio_rule_covers(part, file->name) ? emlio_block_count(file) : 0;
         for (uint64_t extent = 0; extent < count; extent++)
@@ -208,7 +208,7 @@ static emlio_status holdings(answering *a, emlio_error *err)
                             emlio_block_cache_tier(
                                 a->share->ward, emlio_cached_dataset_key(a->share, file, extent)));
     }
-    emlio_inventory_release(inventory);
+    emlio_file_list_release(inventory);
     free(part);
     return rc;
 }

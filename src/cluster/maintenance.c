@@ -6,7 +6,7 @@
 #include "base/watch.h"
 #include "cluster/membership.h"
 #include "cluster/state.h"
-#include "store/outage.h"
+#include "store/outage_watch.h"
 
 #define TICK EMLIO_SECOND
 #define MUSTER_PERIOD (2 * EMLIO_SECOND)

@@ -13,13 +13,13 @@ enum {
 
 /* The extents that are this daemon's to bring, in the listing's order. */
 typedef struct tour {
-    const emlio_inventory *inventory;
+    const emlio_file_list *inventory;
     const emlio_peer_table *roster;
     const emlio_policy_set *rules;
     int64_t loaded;
     bool kept; /* it is of those that must be kept; otherwise of those that are only loaded */
     size_t next_file;
-    const emlio_file *file;
+    const emlio_listed_file *file;
     uint64_t extent, extents;
     unsigned copies;
 } tour;
@@ -55,7 +55,7 @@ static bool next_extent(tour *t, emlio_block_range *slice)
     }
 }
 
-uint64_t emlio_preloader_pinned_cost(const emlio_inventory *inventory,
+uint64_t emlio_preloader_pinned_cost(const emlio_file_list *inventory,
                                      const emlio_peer_table *roster, const emlio_policy_set *rules)
 {
     uint64_t cost = 0;
@@ -183,7 +183,7 @@ void *emlio_preloader_run(void *argument)
     for (bool running = true; running;) {
         pthread_mutex_lock(&share->lock);
         uint64_t generation = share->generation;
-        emlio_inventory *inventory = emlio_inventory_retain(share->inventory);
+        emlio_file_list *inventory = emlio_file_list_retain(share->inventory);
         emlio_peer_table *roster = emlio_peer_table_retain(share->roster);
         pthread_mutex_unlock(&share->lock);
 
@@ -197,7 +197,7 @@ void *emlio_preloader_run(void *argument)
             note_trouble(share, failure.message);
         emlio_policy_set_free(&rules);
         emlio_peer_table_release(roster);
-        emlio_inventory_release(inventory);
+        emlio_file_list_release(inventory);
         running = emlio_cached_dataset_wait(
             share, generation,
             rc == EMLIO_OK ? INT64_MAX

@@ -27,7 +27,7 @@ struct emlio_cache_node {
     char address[EMLIO_ADDRESS_TEXT];
     int listener, folder_lock;
     bool files;
-    const emlio_front *front; /* or NULL */
+    const emlio_store_registry *front; /* or NULL */
     int64_t sync_interval;
     emlio_watch log;
     emlio_link shares;
@@ -61,7 +61,7 @@ struct emlio_cached_dataset {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     uint64_t generation; /* grows with each change of listing, members or rules */
-    emlio_inventory *inventory;
+    emlio_file_list *inventory;
     emlio_table files;     /* the inventory's, by the space of their keys */
     int64_t listed_at;     /* when the listing began, by emlio_now */
     int64_t found_down_at; /* when a refresh last found the origin down, likewise; or 0 */
@@ -80,8 +80,8 @@ emlio_status emlio_cached_dataset_new(emlio_cache_node *commons, const emlio_exp
                                       emlio_error *err);
 void emlio_cached_dataset_free(emlio_cached_dataset *share);
 
-emlio_cache_key emlio_cached_dataset_key(const emlio_cached_dataset *share, const emlio_file *file,
-                                         uint64_t extent);
+emlio_cache_key emlio_cached_dataset_key(const emlio_cached_dataset *share,
+                                         const emlio_listed_file *file, uint64_t extent);
 
 /* Lists the files again, unless a listing has begun since this call did. `date` 0 means now. */
 emlio_status emlio_cached_dataset_sync(emlio_cached_dataset *share, int64_t date,
@@ -130,7 +130,7 @@ void *emlio_preloader_run(void *share);
 void *emlio_maintenance_run(void *share);
 
 /* What this daemon would have to keep under these rules, as the hoard counts it. */
-uint64_t emlio_preloader_pinned_cost(const emlio_inventory *inventory,
+uint64_t emlio_preloader_pinned_cost(const emlio_file_list *inventory,
                                      const emlio_peer_table *roster, const emlio_policy_set *rules);
 
 /* orders.c */

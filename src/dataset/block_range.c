@@ -14,7 +14,7 @@ typedef struct round {
 /* Slices of one file share an object, so that a far store can merge them. */
 static emlio_status join(round *r, emlio_block_range *slice, emlio_error *err)
 {
-    const emlio_file *file = slice->file;
+    const emlio_listed_file *file = slice->file;
     emlio_range range = {NULL, slice->offset, slice->size, slice->into, 0};
     for (size_t i = 0; i < r->count; i++)
         if (r->slices[i]->file == file)

@@ -18,21 +18,21 @@ typedef enum emlio_block_range_state {
 
 /* It lies within one extent, and is not empty. */
 typedef struct emlio_block_range {
-    const emlio_file *file;
+    const emlio_listed_file *file;
     uint64_t offset;
     uint8_t *into;
     uint32_t size;
     emlio_block_range_state state;
 } emlio_block_range;
 
-static inline uint64_t emlio_block_count(const emlio_file *file)
+static inline uint64_t emlio_block_count(const emlio_listed_file *file)
 {
     return file->stat.kind == EMLIO_ENTRY_FILE ? emlio_div_up(file->stat.size, EMLIO_BLOCK_SIZE)
                                                : 0;
 }
 
 /* The part of a range that lies in the extent where it begins. `offset` is within the file. */
-static inline emlio_block_range emlio_block_range_at(const emlio_file *file, uint64_t offset,
+static inline emlio_block_range emlio_block_range_at(const emlio_listed_file *file, uint64_t offset,
                                                      uint64_t size, uint8_t *into)
 {
     uint64_t end = EMLIO_MIN((offset / EMLIO_BLOCK_SIZE + 1) * EMLIO_BLOCK_SIZE, file->stat.size);
@@ -40,8 +40,8 @@ static inline emlio_block_range emlio_block_range_at(const emlio_file *file, uin
                                EMLIO_BLOCK_WANTED};
 }
 
-static inline emlio_block_range emlio_block_range_whole(const emlio_file *file, uint64_t extent,
-                                                        uint8_t *into)
+static inline emlio_block_range emlio_block_range_whole(const emlio_listed_file *file,
+                                                        uint64_t extent, uint8_t *into)
 {
     return emlio_block_range_at(file, extent * EMLIO_BLOCK_SIZE, EMLIO_BLOCK_SIZE, into);
 }

@@ -76,7 +76,7 @@ static emlio_status admit(emlio_manifest *manifest, const emlio_part *part, emli
     return rc;
 }
 
-static emlio_status refuse_empty(const emlio_manifest *manifest, const emlio_location *location,
+static emlio_status refuse_empty(const emlio_manifest *manifest, const emlio_pattern *location,
                                  emlio_error *err)
 {
     const emlio_findings *findings = &manifest->findings;
@@ -118,7 +118,7 @@ static emlio_status check_findings(const emlio_catalog *catalog, const emlio_cat
     return setup->explain ? EMLIO_OK : emlio_findings_check(&catalog->manifest.findings, err);
 }
 
-static emlio_status fill(emlio_catalog *catalog, emlio_location *locations, size_t count,
+static emlio_status fill(emlio_catalog *catalog, emlio_pattern *locations, size_t count,
                          const emlio_catalog_setup *setup, const emlio_catalog *previous,
                          emlio_indexer *indexer, emlio_error *err)
 {
@@ -126,7 +126,7 @@ static emlio_status fill(emlio_catalog *catalog, emlio_location *locations, size
     emlio_parts *parts = &catalog->parts;
     emlio_status rc = setup->export ? emlio_bundle_check_path(setup->export, err) : EMLIO_OK;
     if (rc == EMLIO_OK)
-        rc = emlio_survey(locations, count, indexer, parts, manifest, err);
+        rc = emlio_discover(locations, count, indexer, parts, manifest, err);
     if (rc == EMLIO_OK && !setup->explain)
         emlio_shard_files_check_splits(parts, locations, &manifest->findings);
     if (rc == EMLIO_OK)
@@ -155,17 +155,17 @@ static emlio_status locate_and_fill(emlio_catalog *catalog, emlio_names sources,
                                     const emlio_catalog_setup *setup, const emlio_catalog *previous,
                                     emlio_indexer *indexer, emlio_error *err)
 {
-    emlio_location *locations = calloc(sources.count + 1, sizeof *locations);
+    emlio_pattern *locations = calloc(sources.count + 1, sizeof *locations);
     if (!locations)
         return emlio_fail_memory(err);
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < sources.count && rc == EMLIO_OK; i++)
-        rc = emlio_location_parse(sources.items[i], indexer->front, indexer->timeout,
+        rc = emlio_pattern_expand(sources.items[i], indexer->front, indexer->timeout,
                                   indexer->watch, &locations[i], err);
     if (rc == EMLIO_OK)
         rc = fill(catalog, locations, sources.count, setup, previous, indexer, err);
     for (size_t i = 0; i < sources.count; i++)
-        emlio_location_free(&locations[i]);
+        emlio_pattern_free(&locations[i]);
     free(locations);
     return rc;
 }

@@ -17,7 +17,7 @@ typedef struct emlio_catalog_setup {
     const char *import, *export; /* NULL, or a file as in dataset/index_archive.h */
     bool salvage;                /* list the shards that cannot be indexed as broken, and go on */
     bool explain;                /* leave refusals in the findings, and go on */
-    const emlio_front *front;    /* or NULL */
+    const emlio_store_registry *front; /* or NULL */
 } emlio_catalog_setup;
 
 /* Indexes that `previous` (or NULL) holds, or that are stored, are used while they are current. */

@@ -31,9 +31,9 @@ static bool is_label(const char *name)
     return emlio_text_ends_any(name, endings);
 }
 
-static void examine_files(const emlio_listing *listing, const emlio_branch *branch)
+static void examine_files(const emlio_outline *listing, const emlio_branch *branch)
 {
-    emlio_findings *findings = emlio_listing_findings(listing);
+    emlio_findings *findings = emlio_outline_findings(listing);
     const emlio_tree_entry *file = find_file(branch, is_label);
     if (file)
         emlio_findings_doubt_labels(findings, "%s has labels of its own, in %s",
@@ -90,9 +90,9 @@ static size_t add_inner_names(const emlio_branch *branch, emlio_strings *all,
 
 /* The classes may lie one level down: in an archive's wrapping folder, in several folders that have
  * the same ones, or under their first letters. */
-static void examine_depth(const emlio_listing *listing)
+static void examine_depth(const emlio_outline *listing)
 {
-    emlio_findings *findings = emlio_listing_findings(listing);
+    emlio_findings *findings = emlio_outline_findings(listing);
     emlio_strings inner = {0};
     const emlio_branch *largest = NULL;
     uint64_t samples = 0;
@@ -141,7 +141,7 @@ static bool is_numbered_as(const char *name, const char *folder)
 }
 
 /* Such folders only keep listings short. */
-static void examine_numbers(const emlio_listing *listing)
+static void examine_numbers(const emlio_outline *listing)
 {
     const char *file = NULL;
     for (const emlio_branch *b = listing->branches + 1; b < listing->branches + listing->count;
@@ -153,18 +153,18 @@ static void examine_numbers(const emlio_listing *listing)
             return;
     }
     if (file)
-        emlio_findings_doubt_labels(emlio_listing_findings(listing),
+        emlio_findings_doubt_labels(emlio_outline_findings(listing),
                                     "the folders of %s are numbered as their files are, such as %s",
                                     listing->folder->path, file);
 }
 
 /* Whether most of the folders in a branch are named as the branches beside it are. */
-static bool repeats_classes(const emlio_listing *listing, const emlio_branch *branch,
+static bool repeats_classes(const emlio_outline *listing, const emlio_branch *branch,
                             emlio_names classes)
 {
     emlio_strings inner = {0};
     size_t count = is_nested(branch)
-                       ? add_inner_names(branch, &inner, emlio_listing_findings(listing))
+                       ? add_inner_names(branch, &inner, emlio_outline_findings(listing))
                        : 0,
            known = 0;
     for (size_t i = 0; i < inner.count; i++) {
@@ -177,13 +177,13 @@ static bool repeats_classes(const emlio_listing *listing, const emlio_branch *br
 }
 
 /* It was unpacked within itself, or has its held-out part within it. */
-static void refuse_inner_tree(const emlio_listing *listing, const emlio_branch *branch)
+static void refuse_inner_tree(const emlio_outline *listing, const emlio_branch *branch)
 {
     const emlio_folder *folder = listing->folder;
     bool held_out =
         emlio_split_is_named(emlio_span_of(branch->folder.path)) && !folder->settings->split;
     emlio_findings_refuse(
-        emlio_listing_findings(listing), EMLIO_EINVAL,
+        emlio_outline_findings(listing), EMLIO_EINVAL,
         "%s holds class folders, and the same classes again in %s: name that folder "
         "or move it%s%s",
         folder->path, branch->folder.path, held_out ? ", or take the rest with " : "",
@@ -191,10 +191,10 @@ static void refuse_inner_tree(const emlio_listing *listing, const emlio_branch *
 }
 
 /* Its samples would come twice, the second time with another label. */
-static void refuse_copies(const emlio_listing *listing)
+static void refuse_copies(const emlio_outline *listing)
 {
     emlio_bytes room = {0};
-    emlio_names names = emlio_listing_folders(listing, false, &room);
+    emlio_names names = emlio_outline_folders(listing, false, &room);
     for (size_t i = 0; i < names.count; i++) {
         if (repeats_classes(listing, &listing->branches[i + 1], names))
             refuse_inner_tree(listing, &listing->branches[i + 1]);
@@ -203,7 +203,7 @@ static void refuse_copies(const emlio_listing *listing)
         if (emlio_filename_unmark(original) > EMLIO_COPY_NUMBERED &&
             emlio_names_search(names, original) >= 0 && strcmp(original, names.items[i]) != 0)
             emlio_findings_refuse(
-                emlio_listing_findings(listing), EMLIO_EINVAL,
+                emlio_outline_findings(listing), EMLIO_EINVAL,
                 "%s holds the folder %s, which seems to be a copy of %s: remove "
                 "it, or if it is a class add %s",
                 listing->folder->path, names.items[i], original,
@@ -212,9 +212,9 @@ static void refuse_copies(const emlio_listing *listing)
     emlio_bytes_free(&room);
 }
 
-emlio_status emlio_classes_examine(const emlio_listing *listing, emlio_error *err)
+emlio_status emlio_class_folders_examine(const emlio_outline *listing, emlio_error *err)
 {
-    emlio_listing_findings(listing)->guessed_classes = true;
+    emlio_outline_findings(listing)->guessed_classes = true;
     refuse_copies(listing);
     emlio_status rc = emlio_label_table_examine(listing, err);
     examine_depth(listing);
@@ -308,7 +308,7 @@ static emlio_status judge_names(emlio_names classes, emlio_error *doubt)
     return EMLIO_OK;
 }
 
-emlio_status emlio_classes_check(const emlio_manifest *manifest, emlio_error *err)
+emlio_status emlio_class_folders_check(const emlio_manifest *manifest, emlio_error *err)
 {
     const emlio_findings *findings = &manifest->findings;
     emlio_names classes = emlio_strings_view(&manifest->classes);

@@ -13,7 +13,7 @@
 
 /* A path that a source stands for. */
 typedef struct lead {
-    const emlio_location *location;
+    const emlio_pattern *location;
     char **path;
     emlio_stat stat;
     bool within_split; /* its own name is that of the chosen split */
@@ -23,7 +23,7 @@ typedef struct survey {
     emlio_indexer *indexer;
     emlio_parts *parts;
     emlio_manifest *manifest;
-    emlio_location *locations;
+    emlio_pattern *locations;
     emlio_bytes leads;
 } survey;
 
@@ -32,7 +32,7 @@ static lead *lead_at(const survey *s, size_t number)
     return (lead *)(void *)s->leads.data + number;
 }
 
-static void add_leads(survey *s, emlio_location *location)
+static void add_leads(survey *s, emlio_pattern *location)
 {
     for (size_t i = 0; i < location->paths.count; i++) {
         /* A wildcard finds a hidden name only if it asks for one. */
@@ -41,7 +41,7 @@ static void add_leads(survey *s, emlio_location *location)
             ((name[0] != '.' && emlio_filename_is_litter(name)) || emlio_filename_is_cached(name) ||
              emlio_filename_lies_in_litter(path + location->root_length)))
             emlio_findings_ignore(&s->manifest->findings, path + location->root_length,
-                                  EMLIO_IGNORED_LITTER);
+                                  EMLIO_IGNORED_JUNK);
         else
             emlio_bytes_add(&s->leads, &(lead){location, .path = &location->paths.items[i]},
                             sizeof(lead));
@@ -51,8 +51,8 @@ static void add_leads(survey *s, emlio_location *location)
 static emlio_status stat_lead(emlio_parallel *run, void *context, size_t number, emlio_error *err)
 {
     lead *l = lead_at(context, number);
-    return emlio_location_stat(l->location->store, l->path, emlio_parallel_watch(run), &l->stat,
-                               err);
+    return emlio_pattern_stat_path(l->location->store, l->path, emlio_parallel_watch(run), &l->stat,
+                                   err);
 }
 
 /* Finds the annotation file or the folder of masks. */
@@ -129,7 +129,7 @@ static emlio_status add_folder(survey *s, const lead *l, emlio_error *err)
 
 static emlio_status add_file(survey *s, const lead *l, emlio_error *err)
 {
-    const emlio_location *location = l->location;
+    const emlio_pattern *location = l->location;
     if (emlio_format_is_loose(location->settings.hints.format))
         return emlio_fail(err, EMLIO_EINVAL, "%s is not a folder", *l->path);
     char *root = strndup(*l->path, location->root_length);
@@ -158,7 +158,7 @@ static bool is_named_as_split(const char *folder, const char *split)
  */
 static bool is_in_split(survey *s, lead *l, const emlio_split_filter *filter)
 {
-    const emlio_location *location = l->location;
+    const emlio_pattern *location = l->location;
     const char *name = *l->path + location->root_length;
     bool is_folder = l->stat.kind == EMLIO_ENTRY_FOLDER;
     if (is_folder && !location->wildcard && location->paths.count == 1) {
@@ -193,7 +193,7 @@ static emlio_status follow(survey *s, const lead *l, emlio_error *err)
 /* Follows the leads of one source. The files that a pattern matches are judged as shards later. */
 static emlio_status follow_all(survey *s, lead *leads, size_t count, emlio_error *err)
 {
-    const emlio_location *location = leads->location;
+    const emlio_pattern *location = leads->location;
     const char *split = emlio_settings_one_split(&location->settings);
     emlio_findings *findings = &s->manifest->findings;
     emlio_strings names = {0}, taken = {0};
@@ -224,8 +224,8 @@ static emlio_status follow_all(survey *s, lead *leads, size_t count, emlio_error
     return rc;
 }
 
-emlio_status emlio_survey(emlio_location *locations, size_t location_count, emlio_indexer *indexer,
-                          emlio_parts *parts, emlio_manifest *manifest, emlio_error *err)
+emlio_status emlio_discover(emlio_pattern *locations, size_t location_count, emlio_indexer *indexer,
+                            emlio_parts *parts, emlio_manifest *manifest, emlio_error *err)
 {
     survey s = {indexer, parts, manifest, .locations = locations};
     for (size_t i = 0; i < location_count; i++)

@@ -27,17 +27,17 @@ static int compare(const char *key, size_t length, const char *text)
 
 static int by_path(const void *left, const void *right)
 {
-    const emlio_file *a = left, *b = right;
+    const emlio_listed_file *a = left, *b = right;
     int order = compare(a->path, strlen(a->path), b->path);
     return order != 0 ? order : (int)a->stat.kind - (int)b->stat.kind;
 }
 
-static size_t first_from(const emlio_inventory *inventory, const char *key, size_t length,
+static size_t first_from(const emlio_file_list *inventory, const char *key, size_t length,
                          bool named)
 {
     size_t low = 0;
     for (size_t high = inventory->count; low < high;) {
-        const emlio_file *middle = &inventory->files[low + (high - low) / 2];
+        const emlio_listed_file *middle = &inventory->files[low + (high - low) / 2];
         if (compare(key, length, named ? middle->name : middle->path) > 0)
             low = (size_t)(middle - inventory->files) + 1;
         else
@@ -46,7 +46,8 @@ static size_t first_from(const emlio_inventory *inventory, const char *key, size
     return low;
 }
 
-const emlio_file *emlio_inventory_find(const emlio_inventory *inventory, const char *path)
+const emlio_listed_file *emlio_file_list_find_path(const emlio_file_list *inventory,
+                                                   const char *path)
 {
     size_t length = emlio_text_path_length(path), i = first_from(inventory, path, length, false);
     return i < inventory->count && compare(path, length, inventory->files[i].path) == 0
@@ -54,7 +55,8 @@ const emlio_file *emlio_inventory_find(const emlio_inventory *inventory, const c
                : NULL;
 }
 
-const emlio_file *emlio_inventory_named(const emlio_inventory *inventory, const char *name)
+const emlio_listed_file *emlio_file_list_find_name(const emlio_file_list *inventory,
+                                                   const char *name)
 {
     size_t i = first_from(inventory, name, strlen(name), true);
     return i < inventory->count && strcmp(name, inventory->files[i].name) == 0
@@ -63,12 +65,13 @@ const emlio_file *emlio_inventory_named(const emlio_inventory *inventory, const 
 }
 
 /* Of a pattern's matches it has no folders, and makes up those that lead to them. */
-emlio_status emlio_inventory_list(const emlio_inventory *inventory, const char *folder,
-                                  emlio_entry_visitor *visit, void *context, emlio_error *err)
+emlio_status emlio_file_list_visit_folder(const emlio_file_list *inventory, const char *folder,
+                                          emlio_entry_visitor *visit, void *context,
+                                          emlio_error *err)
 {
     size_t length = emlio_text_path_length(folder),
            i = first_from(inventory, folder, length, false);
-    emlio_status rc = emlio_inventory_find(inventory, folder) ? EMLIO_OK : EMLIO_END;
+    emlio_status rc = emlio_file_list_find_path(inventory, folder) ? EMLIO_OK : EMLIO_END;
     emlio_span last = {0};
     i += rc == EMLIO_OK;
     /* A key with a doubled slash makes a folder with no name, which only its store can list. */
@@ -76,7 +79,7 @@ emlio_status emlio_inventory_list(const emlio_inventory *inventory, const char *
     if (strncmp(first, folder, length) == 0 && emlio_text_starts(first + length, "//"))
         return EMLIO_END;
     for (; i < inventory->count && (rc == EMLIO_OK || rc == EMLIO_END); i++) {
-        const emlio_file *file = &inventory->files[i];
+        const emlio_listed_file *file = &inventory->files[i];
         if (strncmp(file->path, folder, length) != 0 || file->path[length] != '/')
             break;
         const char *rest = file->path + length + 1;
@@ -94,14 +97,14 @@ emlio_status emlio_inventory_list(const emlio_inventory *inventory, const char *
     return rc;
 }
 
-emlio_inventory *emlio_inventory_retain(emlio_inventory *inventory)
+emlio_file_list *emlio_file_list_retain(emlio_file_list *inventory)
 {
     if (inventory)
         atomic_fetch_add(&inventory->references, 1);
     return inventory;
 }
 
-static void clear(emlio_inventory *inventory)
+static void clear(emlio_file_list *inventory)
 {
     for (size_t i = 0; i < inventory->count; i++)
         free(inventory->files[i].path);
@@ -113,7 +116,7 @@ static void clear(emlio_inventory *inventory)
     free(inventory->root);
 }
 
-void emlio_inventory_release(emlio_inventory *inventory)
+void emlio_file_list_release(emlio_file_list *inventory)
 {
     if (!inventory || atomic_fetch_sub(&inventory->references, 1) > 1)
         return;
@@ -121,12 +124,13 @@ void emlio_inventory_release(emlio_inventory *inventory)
     free(inventory);
 }
 
-emlio_status emlio_inventory_new(emlio_bytes *files, emlio_bytes *stores, const char *root,
-                                 emlio_inventory **out, emlio_error *err)
+emlio_status emlio_file_list_new(emlio_bytes *files, emlio_bytes *stores, const char *root,
+                                 emlio_file_list **out, emlio_error *err)
 {
     emlio_bytes_shrink(files);
-    emlio_inventory made = {1, (emlio_file *)(void *)files->data, files->size / sizeof(emlio_file),
-                            root ? strdup(root) : NULL, .stores = *stores};
+    emlio_file_list made = {1, (emlio_listed_file *)(void *)files->data,
+                            files->size / sizeof(emlio_listed_file), root ? strdup(root) : NULL,
+                            .stores = *stores};
     if (files->failed || !made.root || !(*out = malloc(sizeof made))) {
         clear(&made);
         return emlio_fail_memory(err);
@@ -135,7 +139,7 @@ emlio_status emlio_inventory_new(emlio_bytes *files, emlio_bytes *stores, const 
         qsort(made.files, made.count, sizeof *made.files, by_path);
     size_t kept = 0;
     for (size_t i = 0; i < made.count; i++) {
-        emlio_file file = made.files[i];
+        emlio_listed_file file = made.files[i];
         if (kept > 0 && strcmp(made.files[kept - 1].path, file.path) == 0) {
             free(file.path);
             continue;
@@ -151,11 +155,11 @@ emlio_status emlio_inventory_new(emlio_bytes *files, emlio_bytes *stores, const 
     return EMLIO_OK;
 }
 
-void emlio_inventory_write(const emlio_inventory *inventory, emlio_bytes *out)
+void emlio_file_list_encode(const emlio_file_list *inventory, emlio_bytes *out)
 {
     const char *previous = "";
     for (size_t i = 0; i < inventory->count; i++) {
-        const emlio_file *f = &inventory->files[i];
+        const emlio_listed_file *f = &inventory->files[i];
         if (f->withheld)
             continue;
         size_t shared = 0;
@@ -175,37 +179,38 @@ void emlio_inventory_write(const emlio_inventory *inventory, emlio_bytes *out)
     }
 }
 
-static bool take_file(emlio_span *bytes, const char *previous, emlio_file *file)
+static bool take_file(emlio_span *bytes, const char *previous, emlio_listed_file *file)
 {
     uint64_t shared, kind, size, modified;
     emlio_span rest, hashes;
     if (!emlio_span_take_varint(bytes, &shared) || shared > strlen(previous) ||
-        !emlio_span_take_sized(bytes, &rest) || shared + rest.size > EMLIO_LONGEST_PATH ||
+        !emlio_span_take_sized(bytes, &rest) || shared + rest.size > EMLIO_MAX_PATH ||
         !emlio_span_take_varint(bytes, &kind) || kind > EMLIO_ENTRY_OTHER ||
         !emlio_span_take_varint(bytes, &size) || size > INT64_MAX ||
         !emlio_span_take_varint(bytes, &modified) || !emlio_span_take(bytes, HASHES, &hashes))
         return false;
-    *file = (emlio_file){emlio_text_format("%.*s%.*s", (int)shared, previous, (int)rest.size,
-                                           (const char *)rest.data),
-                         .stat = {(emlio_entry_kind)kind, size, emlio_load64(hashes.data),
-                                  emlio_load64(hashes.data + 8), .modified = (int64_t)modified}};
+    *file =
+        (emlio_listed_file){emlio_text_format("%.*s%.*s", (int)shared, previous, (int)rest.size,
+                                              (const char *)rest.data),
+                            .stat = {(emlio_entry_kind)kind, size, emlio_load64(hashes.data),
+                                     emlio_load64(hashes.data + 8), .modified = (int64_t)modified}};
     return file->path != NULL;
 }
 
-emlio_status emlio_inventory_read(emlio_span bytes, emlio_inventory **out, emlio_error *err)
+emlio_status emlio_file_list_decode(emlio_span bytes, emlio_file_list **out, emlio_error *err)
 {
     emlio_bytes files = {0};
     bool sound = true;
-    for (emlio_file file = {0}; bytes.size > 0 && sound && !files.failed;) {
+    for (emlio_listed_file file = {0}; bytes.size > 0 && sound && !files.failed;) {
         if ((sound = take_file(&bytes, file.path ? file.path : "", &file)))
             emlio_bytes_add(&files, &file, sizeof file);
         if (files.failed)
             free(file.path);
     }
-    emlio_status rc = emlio_inventory_new(&files, &(emlio_bytes){0}, "", out, err);
+    emlio_status rc = emlio_file_list_new(&files, &(emlio_bytes){0}, "", out, err);
     if (rc != EMLIO_OK || sound)
         return rc;
-    emlio_inventory_release(*out);
+    emlio_file_list_release(*out);
     *out = NULL;
     return emlio_fail(err, EMLIO_ESOURCE, "the daemon's listing is malformed");
 }

@@ -124,7 +124,7 @@ static const emlio_tree_entry *find_mask(const builder *b, const char *path, con
 {
     if (!suffix)
         return find_by_stem(b, stem_of(path), shares_folder(b));
-    const size_t bases[] = {emlio_filename_stem(path), emlio_masks_base(path)};
+    const size_t bases[] = {emlio_filename_stem(path), emlio_mask_names_base(path)};
     const emlio_tree_entry *mask = NULL;
     for (size_t i = 0; i < EMLIO_COUNT(bases) && !mask; i++) {
         char stem[PATH_MAX];
@@ -349,18 +349,18 @@ static emlio_status add_all_annotated(builder *b, emlio_manifest *manifest, emli
     return rc;
 }
 
-static emlio_status report(const builder *b, const emlio_listing *listing, emlio_error *err)
+static emlio_status report(const builder *b, const emlio_outline *listing, emlio_error *err)
 {
     emlio_manifest *manifest = b->folder->manifest;
-    emlio_leftovers leftovers = {listing, .format = b->part->index.format};
+    emlio_ignored_files leftovers = {listing, .format = b->part->index.format};
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < emlio_tree_count(b->files) && rc == EMLIO_OK; i++) {
         emlio_tree_entry file = emlio_tree_entries(b->files)[i];
         file.sidecar = false; /* or it would have been used */
         if (!b->used[i] && !is_mask(b, file.path))
-            rc = emlio_leftovers_add(&leftovers, &file, err);
+            rc = emlio_ignored_files_add(&leftovers, &file, err);
     }
-    emlio_leftovers_finish(&leftovers);
+    emlio_ignored_files_finish(&leftovers);
     if (b->unmasked.count > 0)
         emlio_manifest_warn(
             manifest, "%" PRIu64 " images have no mask in %s, such as %.*s; %s", b->unmasked.count,
@@ -384,7 +384,7 @@ static bool locate_masks(builder *b)
     return true;
 }
 
-emlio_status emlio_loose_add(emlio_listing *listing, emlio_tree *masks, emlio_parts *parts,
+emlio_status emlio_loose_add(emlio_outline *listing, emlio_tree *masks, emlio_parts *parts,
                              emlio_error *err)
 {
     const emlio_folder *folder = listing->folder;

@@ -9,7 +9,7 @@
 #include "dataset/splits.h"
 #include "format/filename.h"
 #include "format/name_words.h"
-#include "store/links.h"
+#include "store/symlinks.h"
 
 enum {
     MOST_PROBES = 64,
@@ -34,7 +34,7 @@ static bool is_key(const char *name)
     return emlio_text_ends_any(name, ends);
 }
 
-bool emlio_is_private_name(const char *relative)
+bool emlio_visibility_is_private(const char *relative)
 {
     const char *name = emlio_text_basename(relative);
     return emlio_path_is_hidden(relative) || emlio_filename_lies_in_litter(relative) ||
@@ -77,7 +77,7 @@ static bool is_metadata(const char *name)
 }
 
 /* Whether an image, a recording or an array has the same stem. Such files sort together. */
-static bool is_sidecar(const emlio_candidate *all, size_t count, size_t number)
+static bool is_sidecar(const emlio_visibility_candidate *all, size_t count, size_t number)
 {
     const char *path = all[number].file->path;
     size_t stem = emlio_filename_stem(path);
@@ -96,7 +96,7 @@ static bool is_sidecar(const emlio_candidate *all, size_t count, size_t number)
 }
 
 /* Such as part-00000 and part-00001, which have no extension to go by. */
-static bool is_numbered_part(const emlio_candidate *all, size_t count, size_t number)
+static bool is_numbered_part(const emlio_visibility_candidate *all, size_t count, size_t number)
 {
     const char *path = all[number].file->path, *name = emlio_text_basename(path);
     if (strchr(name, '.') || !strpbrk(name, "0123456789"))
@@ -106,7 +106,7 @@ static bool is_numbered_part(const emlio_candidate *all, size_t count, size_t nu
 }
 
 /* A shell turns a pattern into names, so one among others need not have been chosen. */
-static role role_of_named(const emlio_candidate *c)
+static role role_of_named(const emlio_visibility_candidate *c)
 {
     if (c->file->stat.kind == EMLIO_ENTRY_FOLDER)
         return METADATA;
@@ -117,13 +117,13 @@ static role role_of_named(const emlio_candidate *c)
     return speaks_of_secrets(c->matched) ? SENSITIVE : DATA;
 }
 
-static role role_of(const emlio_candidate *all, size_t count, size_t number)
+static role role_of(const emlio_visibility_candidate *all, size_t count, size_t number)
 {
     const char *relative = all[number].relative;
     if (!relative)
         return role_of_named(&all[number]);
     const char *name = emlio_text_basename(relative);
-    if (emlio_is_private_name(relative) || emlio_filename_is_cached(name))
+    if (emlio_visibility_is_private(relative) || emlio_filename_is_cached(name))
         return PRIVATE;
     /* An empty folder is still a class. */
     if (all[number].file->stat.kind == EMLIO_ENTRY_FOLDER)
@@ -138,13 +138,13 @@ static role role_of(const emlio_candidate *all, size_t count, size_t number)
 }
 
 /* Shards may have any name. The first of a numbered series speaks for the rest. */
-static emlio_status find_shards(const emlio_candidate *all, size_t count, uint8_t *roles,
+static emlio_status find_shards(const emlio_visibility_candidate *all, size_t count, uint8_t *roles,
                                 emlio_error *err)
 {
-    const emlio_candidate *probed = NULL;
+    const emlio_visibility_candidate *probed = NULL;
     bool is_shard = false;
     for (size_t i = 0, probes = 0; i < count; i++) {
-        const emlio_file *file = all[i].file;
+        const emlio_listed_file *file = all[i].file;
         if ((roles[i] != UNKNOWN && roles[i] != SENSITIVE) || file->stat.kind != EMLIO_ENTRY_FILE)
             continue;
         if (!probed || !emlio_filename_same_series(probed->file->path, file->path)) {
@@ -162,8 +162,8 @@ static emlio_status find_shards(const emlio_candidate *all, size_t count, uint8_
 }
 
 /* The least of the roles that are served. */
-static role choose_threshold(const emlio_candidate *all, size_t count, const uint8_t *roles,
-                             const emlio_disclosure *how)
+static role choose_threshold(const emlio_visibility_candidate *all, size_t count,
+                             const uint8_t *roles, const emlio_visibility_rules *how)
 {
     uint64_t files[ROLES] = {0}, bytes[ROLES] = {0};
     for (size_t i = 0; i < count; i++) {
@@ -179,8 +179,8 @@ static role choose_threshold(const emlio_candidate *all, size_t count, const uin
 }
 
 /* Metadata that names no split is about them all. */
-static bool is_of_another_split(const emlio_candidate *c, role its, const emlio_disclosure *how,
-                                bool split_is_named)
+static bool is_of_another_split(const emlio_visibility_candidate *c, role its,
+                                const emlio_visibility_rules *how, bool split_is_named)
 {
     if (!how->split || emlio_split_locate(c->in_source, how->split) > 0)
         return false;
@@ -188,8 +188,8 @@ static bool is_of_another_split(const emlio_candidate *c, role its, const emlio_
            (split_is_named && its != METADATA && !how->masks);
 }
 
-emlio_status emlio_disclose(const emlio_candidate *candidates, size_t count,
-                            const emlio_disclosure *how, emlio_error *err)
+emlio_status emlio_visibility_decide(const emlio_visibility_candidate *candidates, size_t count,
+                                     const emlio_visibility_rules *how, emlio_error *err)
 {
     uint8_t *roles = malloc(count + 1);
     if (!roles)

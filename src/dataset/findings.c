@@ -78,11 +78,11 @@ void emlio_findings_add_unmet(emlio_findings *findings, const emlio_stated_count
             strcmp(known->prefix, count->prefix) == 0)
             return;
     }
-    if (emlio_findings_unmet_count(findings) == EMLIO_MOST_UNMET) {
+    if (emlio_findings_unmet_count(findings) == EMLIO_MAX_UNMET_COUNTS) {
         emlio_findings_refuse(findings, EMLIO_EDATA,
                               "more than %d series lack shards, such as %s*: take those that are "
                               "there with #partial=true",
-                              EMLIO_MOST_UNMET, count->prefix);
+                              EMLIO_MAX_UNMET_COUNTS, count->prefix);
         return;
     }
     emlio_stated_count copy = {strdup(count->prefix), count->shards, count->samples};

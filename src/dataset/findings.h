@@ -7,11 +7,11 @@
 #include "base/error.h"
 #include "base/strvec.h"
 
-#define EMLIO_IGNORED_LITTER "hidden, or left by a program"
+#define EMLIO_IGNORED_JUNK "hidden, or left by a program"
 #define EMLIO_IGNORED_METADATA "metadata"
 
 enum {
-    EMLIO_MOST_UNMET = 4096
+    EMLIO_MAX_UNMET_COUNTS = 4096
 };
 
 /* What names or a manifest state of the shards that are named `prefix` and then a number. */

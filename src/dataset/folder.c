@@ -10,55 +10,55 @@
 #include "dataset/layout.h"
 #include "dataset/splits.h"
 
-static emlio_status add_classes(emlio_listing *listing, emlio_layout layout, emlio_parts *parts,
+static emlio_status add_classes(emlio_outline *listing, emlio_layout layout, emlio_parts *parts,
                                 emlio_error *err)
 {
     emlio_layout_check_splits(listing, layout);
-    emlio_leftovers leftovers = {listing, .format = EMLIO_FORMAT_FOLDER};
+    emlio_ignored_files leftovers = {listing, .format = EMLIO_FORMAT_FOLDER};
     emlio_status rc = EMLIO_OK;
     for (size_t b = 0; b < listing->count && rc == EMLIO_OK; b++) {
         emlio_branch *branch = &listing->branches[b];
         if (b > 0)
-            rc = emlio_listing_take_class(listing, branch, layout == EMLIO_LAYOUT_IMAGE_CLASSES,
+            rc = emlio_outline_take_class(listing, branch, layout == EMLIO_LAYOUT_IMAGE_CLASSES,
                                           err);
         if (b > 0 && rc == EMLIO_OK)
             rc = emlio_parts_add(parts, emlio_part_retain(branch->class), err);
         for (size_t i = 0; i < emlio_tree_count(&branch->files) && rc == EMLIO_OK; i++)
-            rc = emlio_leftovers_add(&leftovers, &emlio_tree_entries(&branch->files)[i], err);
+            rc = emlio_ignored_files_add(&leftovers, &emlio_tree_entries(&branch->files)[i], err);
     }
-    emlio_leftovers_finish(&leftovers);
+    emlio_ignored_files_finish(&leftovers);
     if (rc != EMLIO_OK || listing->folder->settings->hints.format == EMLIO_FORMAT_FOLDER)
         return rc;
-    return emlio_classes_examine(listing, err);
+    return emlio_class_folders_examine(listing, err);
 }
 
 static emlio_status list_masks(const emlio_folder *folder, emlio_folder *where,
-                               emlio_listing *masks, emlio_error *err)
+                               emlio_outline *masks, emlio_error *err)
 {
     *where = *folder;
     where->store = folder->masks.store;
     where->path = folder->masks.path;
     where->stat = folder->masks_stat;
     where->split = NULL;
-    emlio_status rc = emlio_listing_begin(masks, where, err);
+    emlio_status rc = emlio_outline_begin(masks, where, err);
     if (rc == EMLIO_OK)
-        rc = emlio_listing_walk(masks, false, err);
-    return rc == EMLIO_OK ? emlio_listing_flatten(masks, err) : rc;
+        rc = emlio_outline_walk(masks, false, err);
+    return rc == EMLIO_OK ? emlio_outline_flatten(masks, err) : rc;
 }
 
-static emlio_status add_files(emlio_listing *listing, emlio_parts *parts, emlio_error *err)
+static emlio_status add_files(emlio_outline *listing, emlio_parts *parts, emlio_error *err)
 {
     const emlio_folder *folder = listing->folder;
     emlio_folder where;
-    emlio_listing masks = {0};
-    emlio_status rc = emlio_listing_flatten(listing, err);
+    emlio_outline masks = {0};
+    emlio_status rc = emlio_outline_flatten(listing, err);
     if (rc == EMLIO_OK && folder->masks.store)
         rc = list_masks(folder, &where, &masks, err);
     if (rc == EMLIO_OK) {
         emlio_layout_check_splits(listing, EMLIO_LAYOUT_FILES);
         rc = emlio_loose_add(listing, masks.branches ? &masks.branches->files : NULL, parts, err);
     }
-    emlio_listing_free(&masks);
+    emlio_outline_free(&masks);
     return rc;
 }
 
@@ -68,15 +68,15 @@ static int by_name(const void *a, const void *b)
 }
 
 /* Images are not opened to see whether they are shards, since there may be millions. */
-static emlio_status add_shard_files(emlio_listing *listing, emlio_parts *parts, emlio_error *err)
+static emlio_status add_shard_files(emlio_outline *listing, emlio_parts *parts, emlio_error *err)
 {
     size_t first = parts->count;
-    emlio_status rc = emlio_listing_flatten(listing, err);
+    emlio_status rc = emlio_outline_flatten(listing, err);
     const emlio_tree *tree = &listing->branches->files;
     for (size_t i = 0; i < emlio_tree_count(tree) && rc == EMLIO_OK; i++) {
         const emlio_tree_entry *file = &emlio_tree_entries(tree)[i];
         if (file->medium == EMLIO_MEDIUM_IMAGE) {
-            emlio_findings_ignore(emlio_listing_findings(listing), file->path,
+            emlio_findings_ignore(emlio_outline_findings(listing), file->path,
                                   "an image, beside shards");
             continue;
         }
@@ -110,7 +110,7 @@ static emlio_status survey_split(const emlio_folder *outer, const char *name, em
 
 /* The one folder that is the chosen split, if the root's own entries show that. Then the others
  * need not be listed. */
-static const emlio_branch *find_split(const emlio_listing *listing)
+static const emlio_branch *find_split(const emlio_outline *listing)
 {
     const emlio_folder *folder = listing->folder;
     if (!emlio_folder_wants_one_split(folder) || folder->masks.store)
@@ -143,7 +143,7 @@ static const emlio_branch *find_split(const emlio_listing *listing)
 
 /* A split may lack some classes, which must not shift its labels. So it is numbered by the classes
  * of the training split, if those include its own. */
-static emlio_status add_missing_classes(const emlio_listing *listing, const emlio_branch *chosen,
+static emlio_status add_missing_classes(const emlio_outline *listing, const emlio_branch *chosen,
                                         emlio_parts classes, emlio_error *err)
 {
     const emlio_folder *folder = listing->folder;
@@ -155,7 +155,7 @@ static emlio_status add_missing_classes(const emlio_listing *listing, const emli
     char *path = emlio_text_join_path(folder->path, train->folder.path);
     emlio_tree tree = {folder->store, .root = path};
     emlio_status rc = path ? emlio_tree_list(&tree, folder->watch, err) : emlio_fail_memory(err);
-    emlio_findings *findings = emlio_listing_findings(listing);
+    emlio_findings *findings = emlio_outline_findings(listing);
     emlio_strings names = {0};
     for (size_t i = 0; i < emlio_tree_count(&tree); i++)
         if (emlio_tree_entries(&tree)[i].stat.kind == EMLIO_ENTRY_FOLDER)
@@ -171,9 +171,9 @@ static emlio_status add_missing_classes(const emlio_listing *listing, const emli
     return rc;
 }
 
-static void ignore_other_splits(const emlio_listing *listing, const emlio_branch *chosen)
+static void ignore_other_splits(const emlio_outline *listing, const emlio_branch *chosen)
 {
-    emlio_findings *findings = emlio_listing_findings(listing);
+    emlio_findings *findings = emlio_outline_findings(listing);
     const emlio_tree *files = &listing->branches->files;
     for (size_t i = 0; i < emlio_tree_count(files); i++)
         emlio_split_ignore(findings, emlio_tree_entries(files)[i].path, listing->folder->split);
@@ -184,12 +184,12 @@ static void ignore_other_splits(const emlio_listing *listing, const emlio_branch
 
 /* Adds the folders of the chosen splits, if they lie side by side and hold all the samples. If
  * they do not, as in cat/train and dog/train, the classes lie above them. */
-static void find_split_folders(const emlio_listing *listing, emlio_strings *found)
+static void find_split_folders(const emlio_outline *listing, emlio_strings *found)
 {
     const char *one = emlio_settings_one_split(listing->folder->settings);
-    emlio_findings *findings = emlio_listing_findings(listing);
+    emlio_findings *findings = emlio_outline_findings(listing);
     emlio_bytes room = {0};
-    emlio_names folders = emlio_listing_folders(listing, true, &room);
+    emlio_names folders = emlio_outline_folders(listing, true, &room);
     emlio_split_pair pair = emlio_splits_find(folders, true, findings);
     size_t parent = pair.parent;
     if (one && folders.count > 0) {
@@ -220,22 +220,22 @@ static bool lies_in_any(const char *path, const emlio_strings *folders)
     return false;
 }
 
-static emlio_status add_splits(const emlio_listing *listing, const emlio_strings *folders,
+static emlio_status add_splits(const emlio_outline *listing, const emlio_strings *folders,
                                emlio_parts *parts, emlio_error *err)
 {
-    emlio_leftovers leftovers = {listing, .format = EMLIO_FORMAT_FOLDER};
+    emlio_ignored_files leftovers = {listing, .format = EMLIO_FORMAT_FOLDER};
     emlio_status rc = EMLIO_OK;
     for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++)
         for (size_t i = 0; i < emlio_tree_count(&b->files) && rc == EMLIO_OK; i++)
             if (!lies_in_any(emlio_tree_entries(&b->files)[i].path, folders))
-                rc = emlio_leftovers_add(&leftovers, &emlio_tree_entries(&b->files)[i], err);
-    emlio_leftovers_finish(&leftovers);
+                rc = emlio_ignored_files_add(&leftovers, &emlio_tree_entries(&b->files)[i], err);
+    emlio_ignored_files_finish(&leftovers);
     for (size_t i = 0; i < folders->count && rc == EMLIO_OK; i++)
         rc = survey_split(listing->folder, folders->items[i], parts, err);
     return rc;
 }
 
-static emlio_status add_contents(emlio_listing *listing, emlio_parts *parts, emlio_error *err)
+static emlio_status add_contents(emlio_outline *listing, emlio_parts *parts, emlio_error *err)
 {
     emlio_layout layout;
     emlio_status rc = emlio_layout_choose(listing, &layout, err);
@@ -254,7 +254,7 @@ static emlio_status add_contents(emlio_listing *listing, emlio_parts *parts, eml
     return rc;
 }
 
-static bool is_empty(const emlio_listing *listing)
+static bool is_empty(const emlio_outline *listing)
 {
     for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++)
         if (b->class || emlio_tree_count(&b->files) > 0)
@@ -263,7 +263,7 @@ static bool is_empty(const emlio_listing *listing)
 }
 
 /* What the root holds, for a message. */
-static bool name_entries(const emlio_listing *listing, emlio_strings *names)
+static bool name_entries(const emlio_outline *listing, emlio_strings *names)
 {
     const size_t enough = 64;
     bool added = true;
@@ -275,14 +275,14 @@ static bool name_entries(const emlio_listing *listing, emlio_strings *names)
     return added;
 }
 
-static emlio_status walk_and_add(emlio_listing *listing, emlio_parts *parts, emlio_error *err)
+static emlio_status walk_and_add(emlio_outline *listing, emlio_parts *parts, emlio_error *err)
 {
     const emlio_folder *folder = listing->folder;
     bool one_split = emlio_folder_wants_one_split(folder);
     emlio_strings seen = {0};
     emlio_status rc = one_split && !name_entries(listing, &seen)
                           ? emlio_fail_memory(err)
-                          : emlio_listing_walk(listing, emlio_layout_expects_classes(listing), err);
+                          : emlio_outline_walk(listing, emlio_layout_expects_classes(listing), err);
     if (rc == EMLIO_OK && !(one_split && is_empty(listing)))
         rc = add_contents(listing, parts, err);
     else if (rc == EMLIO_OK && !folder->matched)
@@ -291,9 +291,9 @@ static emlio_status walk_and_add(emlio_listing *listing, emlio_parts *parts, eml
     return rc;
 }
 
-static bool holds_splits(const emlio_listing *listing)
+static bool holds_splits(const emlio_outline *listing)
 {
-    emlio_findings *findings = emlio_listing_findings(listing);
+    emlio_findings *findings = emlio_outline_findings(listing);
     emlio_strings names = {0};
     findings->failed |= !name_entries(listing, &names);
     size_t kept = 0;
@@ -315,8 +315,8 @@ static bool holds_splits(const emlio_listing *listing)
 emlio_status emlio_folder_survey(const emlio_folder *folder, emlio_parts *parts, emlio_error *err)
 {
     emlio_folder own = *folder;
-    emlio_listing listing;
-    emlio_status rc = emlio_listing_begin(&listing, &own, err);
+    emlio_outline listing;
+    emlio_status rc = emlio_outline_begin(&listing, &own, err);
     if (rc == EMLIO_OK && own.within_split && !holds_splits(&listing))
         own.split = NULL;
     const emlio_branch *split = rc == EMLIO_OK ? find_split(&listing) : NULL;
@@ -330,6 +330,6 @@ emlio_status emlio_folder_survey(const emlio_folder *folder, emlio_parts *parts,
     if (split && rc == EMLIO_OK && parts->count > first)
         rc = add_missing_classes(&listing, split,
                                  (emlio_parts){parts->items + first, parts->count - first, 0}, err);
-    emlio_listing_free(&listing);
+    emlio_outline_free(&listing);
     return rc;
 }

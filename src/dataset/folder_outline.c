@@ -15,10 +15,10 @@ enum {
     FOLDERS_SEARCHED_FOR_MASKS = 16
 };
 
-emlio_status emlio_listing_begin(emlio_listing *listing, const emlio_folder *folder,
+emlio_status emlio_outline_begin(emlio_outline *listing, const emlio_folder *folder,
                                  emlio_error *err)
 {
-    *listing = (emlio_listing){.folder = folder};
+    *listing = (emlio_outline){.folder = folder};
     emlio_tree top = {folder->store, .root = folder->path};
     emlio_status rc = emlio_tree_list(&top, folder->watch, err);
     emlio_tree_entry *entries = emlio_tree_entries(&top);
@@ -103,7 +103,7 @@ static bool outline_folder(emlio_branch *branch, emlio_tree_entry *files, size_t
     branch->illustrations += count_illustrations(files, count, images);
     const char *mask = branch->mask || branch->subfolders.count >= FOLDERS_SEARCHED_FOR_MASKS
                            ? NULL
-                           : emlio_masks_find_among(files, count);
+                           : emlio_mask_names_find(files, count);
     if (mask && !(branch->mask = strdup(mask)))
         return false;
     return emlio_strings_take(&branch->subfolders, strndup(first->path, first->folder_length)) &&
@@ -125,7 +125,7 @@ static emlio_status outline(emlio_branch *branch, emlio_error *err)
     return EMLIO_OK;
 }
 
-static bool belongs_in_class(const emlio_listing *listing, const emlio_tree_entry *file,
+static bool belongs_in_class(const emlio_outline *listing, const emlio_tree_entry *file,
                              bool images)
 {
     if (!images)
@@ -135,7 +135,7 @@ static bool belongs_in_class(const emlio_listing *listing, const emlio_tree_entr
             emlio_filename_is_torchvision_image(file->path));
 }
 
-emlio_status emlio_listing_take_class(const emlio_listing *listing, emlio_branch *branch,
+emlio_status emlio_outline_take_class(const emlio_outline *listing, emlio_branch *branch,
                                       bool images, emlio_error *err)
 {
     if (branch->class)
@@ -176,13 +176,13 @@ emlio_status emlio_listing_take_class(const emlio_listing *listing, emlio_branch
 
 static emlio_status walk_branch(emlio_parallel *run, void *context, size_t number, emlio_error *err)
 {
-    const emlio_listing *listing = context;
+    const emlio_outline *listing = context;
     emlio_branch *branch = &listing->branches[number + 1];
     emlio_status rc =
         emlio_tree_walk(&branch->files, &listing->folder->stat, &branch->folder, run, err);
     if (rc != EMLIO_OK || !listing->take_images || (rc = outline(branch, err)) != EMLIO_OK)
         return rc;
-    return emlio_branch_is_of_images(branch) ? emlio_listing_take_class(listing, branch, true, err)
+    return emlio_branch_is_of_images(branch) ? emlio_outline_take_class(listing, branch, true, err)
                                              : EMLIO_OK;
 }
 
@@ -214,7 +214,7 @@ static void free_branch(emlio_branch *branch)
 }
 
 /* Such a folder would be an empty class, and shift the labels. */
-static bool is_cache_folder(const emlio_listing *listing, const emlio_branch *branch)
+static bool is_cache_folder(const emlio_outline *listing, const emlio_branch *branch)
 {
     const emlio_folder *folder = listing->folder;
     if (branch->class || emlio_tree_count(&branch->files) > 0)
@@ -226,7 +226,7 @@ static bool is_cache_folder(const emlio_listing *listing, const emlio_branch *br
         return false;
     char *path = emlio_text_join_path(folder->path, branch->folder.path);
     bool within = path && emlio_lies_within(folder->cache_folder, path);
-    emlio_listing_findings(listing)->failed |= !path;
+    emlio_outline_findings(listing)->failed |= !path;
     free(path);
     return within;
 }
@@ -234,7 +234,7 @@ static bool is_cache_folder(const emlio_listing *listing, const emlio_branch *br
 static void note_skipped(const emlio_tree *tree, emlio_manifest *manifest)
 {
     for (size_t i = 0; i < tree->litter.count; i++)
-        emlio_findings_ignore(&manifest->findings, tree->litter.items[i], EMLIO_IGNORED_LITTER);
+        emlio_findings_ignore(&manifest->findings, tree->litter.items[i], EMLIO_IGNORED_JUNK);
     for (size_t i = 0; i < tree->loops.count; i++)
         emlio_manifest_warn(manifest,
                             "%s is a loop of symbolic links: it leads to a folder that contains "
@@ -243,7 +243,7 @@ static void note_skipped(const emlio_tree *tree, emlio_manifest *manifest)
 }
 
 /* Drops the branches that are not part of the data, even as empty classes. */
-static void sift(emlio_listing *listing)
+static void sift(emlio_outline *listing)
 {
     const emlio_folder *folder = listing->folder;
     bool one_split = emlio_folder_wants_one_split(folder);
@@ -270,7 +270,7 @@ static void sift(emlio_listing *listing)
     listing->count = kept;
 }
 
-emlio_status emlio_listing_walk(emlio_listing *listing, bool take_images, emlio_error *err)
+emlio_status emlio_outline_walk(emlio_outline *listing, bool take_images, emlio_error *err)
 {
     listing->take_images = take_images;
     emlio_status rc = listing->count == 1
@@ -284,7 +284,7 @@ emlio_status emlio_listing_walk(emlio_listing *listing, bool take_images, emlio_
     return rc;
 }
 
-emlio_status emlio_listing_flatten(emlio_listing *listing, emlio_error *err)
+emlio_status emlio_outline_flatten(emlio_outline *listing, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     for (size_t i = 1; i < listing->count && rc == EMLIO_OK; i++)
@@ -292,7 +292,7 @@ emlio_status emlio_listing_flatten(emlio_listing *listing, emlio_error *err)
     return rc;
 }
 
-emlio_names emlio_listing_folders(const emlio_listing *listing, bool deep, emlio_bytes *room)
+emlio_names emlio_outline_folders(const emlio_outline *listing, bool deep, emlio_bytes *room)
 {
     for (size_t i = 1; i < listing->count; i++) {
         const emlio_branch *branch = &listing->branches[i];
@@ -302,11 +302,11 @@ emlio_names emlio_listing_folders(const emlio_listing *listing, bool deep, emlio
             emlio_bytes_add(room, branch->subfolders.items,
                             branch->subfolders.count * sizeof(char *));
     }
-    emlio_listing_findings(listing)->failed |= room->failed;
+    emlio_outline_findings(listing)->failed |= room->failed;
     return (emlio_names){room->size / sizeof(char *), (const char *const *)(void *)room->data};
 }
 
-void emlio_listing_free(emlio_listing *listing)
+void emlio_outline_free(emlio_outline *listing)
 {
     for (size_t i = 0; i < listing->count; i++)
         free_branch(&listing->branches[i]);

@@ -5,7 +5,7 @@
 #define EMLIO_DATASET_FOLDER_OUTLINE_H
 
 #include "dataset/folder.h"
-#include "dataset/tree.h"
+#include "dataset/folder_tree.h"
 
 /* One of the root's folders, or the root's own files. */
 typedef struct emlio_branch {
@@ -21,29 +21,29 @@ typedef struct emlio_branch {
     char *mask; /* one of many images that are named as the masks of others beside them, or NULL */
 } emlio_branch;
 
-typedef struct emlio_listing {
+typedef struct emlio_outline {
     const emlio_folder *folder;
     emlio_branch *branches; /* the root's own files, then its folders by name */
     size_t count;
     bool take_images;
-} emlio_listing;
+} emlio_outline;
 
 /* Lists the root, but not yet its folders. Free the listing afterwards, on failure too. */
-emlio_status emlio_listing_begin(emlio_listing *listing, const emlio_folder *folder,
+emlio_status emlio_outline_begin(emlio_outline *listing, const emlio_folder *folder,
                                  emlio_error *err);
 
 /* Lists the folders, leaves out the files of other splits, and makes the outlines. With
  * `take_images`, folders of images become classes at once. */
-emlio_status emlio_listing_walk(emlio_listing *listing, bool take_images, emlio_error *err);
+emlio_status emlio_outline_walk(emlio_outline *listing, bool take_images, emlio_error *err);
 
 /* Makes the branch a class, of its images or else of its audio and video, unless it is one. */
-emlio_status emlio_listing_take_class(const emlio_listing *listing, emlio_branch *branch,
+emlio_status emlio_outline_take_class(const emlio_outline *listing, emlio_branch *branch,
                                       bool images, emlio_error *err);
 
 /* Moves all the files to the root's branch. */
-emlio_status emlio_listing_flatten(emlio_listing *listing, emlio_error *err);
+emlio_status emlio_outline_flatten(emlio_outline *listing, emlio_error *err);
 
-void emlio_listing_free(emlio_listing *listing);
+void emlio_outline_free(emlio_outline *listing);
 
 static inline bool emlio_medium_is_recording(emlio_medium medium)
 {
@@ -64,13 +64,13 @@ static inline bool emlio_branch_is_of_images(const emlio_branch *branch)
     return images - branch->illustrations > emlio_branch_samples(branch) - images;
 }
 
-static inline emlio_findings *emlio_listing_findings(const emlio_listing *listing)
+static inline emlio_findings *emlio_outline_findings(const emlio_outline *listing)
 {
     return &listing->folder->manifest->findings;
 }
 
 /* The names of the root's folders or, with `deep`, of all that hold images or recordings. They are
  * borrowed, and the list lives in `room`. */
-emlio_names emlio_listing_folders(const emlio_listing *listing, bool deep, emlio_bytes *room);
+emlio_names emlio_outline_folders(const emlio_outline *listing, bool deep, emlio_bytes *room);
 
 #endif

@@ -10,9 +10,9 @@ enum {
     LONGEST_NOTE = 16384
 };
 
-emlio_status emlio_leftover_is_note(const emlio_store *store, const char *root, const char *name,
-                                    const emlio_stat *stat, const emlio_watch *watch, bool *is_note,
-                                    emlio_error *err)
+emlio_status emlio_ignored_file_is_note(const emlio_store *store, const char *root,
+                                        const char *name, const emlio_stat *stat,
+                                        const emlio_watch *watch, bool *is_note, emlio_error *err)
 {
     *is_note = false;
     if (stat->kind != EMLIO_ENTRY_FILE || stat->size > LONGEST_NOTE ||
@@ -28,7 +28,7 @@ emlio_status emlio_leftover_is_note(const emlio_store *store, const char *root, 
 }
 
 /* As pets.zip is beside or within pets/. Kaggle calls every download archive.zip. */
-static bool is_unpacked(const emlio_listing *listing, const char *path)
+static bool is_unpacked(const emlio_outline *listing, const char *path)
 {
     static const char *const archives[] = {".zip", ".7z", ".rar", NULL};
     if (!emlio_text_ends_any(path, archives))
@@ -45,7 +45,7 @@ static bool is_unpacked(const emlio_listing *listing, const char *path)
 }
 
 /* Why its name shows that the file is no sample, or NULL. */
-static const char *explain(const emlio_listing *listing, const emlio_tree_entry *file)
+static const char *explain(const emlio_outline *listing, const emlio_tree_entry *file)
 {
     const char *name = emlio_text_basename(file->path);
     if (file->sidecar)
@@ -70,18 +70,18 @@ static const char *describe(const emlio_tree_entry *file)
 }
 
 /* Shards may have any name, and either they or the media could be the dataset. */
-static emlio_status look_inside(emlio_leftovers *l, const emlio_tree_entry *file,
+static emlio_status look_inside(emlio_ignored_files *l, const emlio_tree_entry *file,
                                 const char **reason, emlio_error *err)
 {
     const emlio_folder *folder = l->listing->folder;
     bool is_shard = false, is_note = false;
     l->opened++;
-    emlio_status rc = emlio_leftover_is_note(folder->store, folder->path, file->path, &file->stat,
-                                             folder->watch, &is_note, err);
+    emlio_status rc = emlio_ignored_file_is_note(folder->store, folder->path, file->path,
+                                                 &file->stat, folder->watch, &is_note, err);
     if (rc == EMLIO_OK && !is_note)
         rc = emlio_examine_is_shard(folder->store, folder->path, file, &is_shard, NULL, err);
     if (is_shard)
-        emlio_findings_refuse(emlio_listing_findings(l->listing), EMLIO_EINVAL,
+        emlio_findings_refuse(emlio_outline_findings(l->listing), EMLIO_EINVAL,
                               "%s holds both folders of images and shards such as %s: choose by "
                               "adding #format=folder, #format=tfrecord or #format=tar",
                               folder->path, file->path);
@@ -91,13 +91,14 @@ static emlio_status look_inside(emlio_leftovers *l, const emlio_tree_entry *file
     return rc;
 }
 
-static bool is_chosen(const emlio_leftovers *l)
+static bool is_chosen(const emlio_ignored_files *l)
 {
     const emlio_settings *settings = l->listing->folder->settings;
     return settings->hints.format != EMLIO_FORMAT_UNKNOWN || settings->skip_others;
 }
 
-emlio_status emlio_leftovers_add(emlio_leftovers *l, const emlio_tree_entry *file, emlio_error *err)
+emlio_status emlio_ignored_files_add(emlio_ignored_files *l, const emlio_tree_entry *file,
+                                     emlio_error *err)
 {
     const char *reason = explain(l->listing, file);
     emlio_status rc = EMLIO_OK;
@@ -107,11 +108,11 @@ emlio_status emlio_leftovers_add(emlio_leftovers *l, const emlio_tree_entry *fil
         return emlio_fail_memory(err);
     if (!reason)
         reason = l->format == EMLIO_FORMAT_COCO ? "not in the annotations" : describe(file);
-    emlio_findings_ignore(emlio_listing_findings(l->listing), file->path, reason);
+    emlio_findings_ignore(emlio_outline_findings(l->listing), file->path, reason);
     return rc;
 }
 
-void emlio_leftovers_finish(emlio_leftovers *l)
+void emlio_ignored_files_finish(emlio_ignored_files *l)
 {
     const emlio_folder *folder = l->listing->folder;
     size_t count = l->unexplained.count;
@@ -123,7 +124,7 @@ void emlio_leftovers_finish(emlio_leftovers *l)
                             l->unexplained.items[0]);
     } else if (count > 0) {
         emlio_findings_refuse(
-            emlio_listing_findings(l->listing), EMLIO_EINVAL,
+            emlio_outline_findings(l->listing), EMLIO_EINVAL,
             "%s is read as with #format=%s, but has files that are neither samples of "
             "that nor metadata: %s. Move them, or leave them out with %s",
             folder->path, emlio_format_names[l->format], names,

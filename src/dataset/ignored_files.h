@@ -6,23 +6,23 @@
 #include "dataset/folder_outline.h"
 
 /* Fill in the first two members and leave the rest zero. */
-typedef struct emlio_leftovers {
-    const emlio_listing *listing;
+typedef struct emlio_ignored_files {
+    const emlio_outline *listing;
     emlio_format format; /* as which the folder is read */
 
     emlio_strings unexplained;
     size_t opened;
-} emlio_leftovers;
+} emlio_ignored_files;
 
-emlio_status emlio_leftovers_add(emlio_leftovers *leftovers, const emlio_tree_entry *file,
-                                 emlio_error *err);
+emlio_status emlio_ignored_files_add(emlio_ignored_files *leftovers, const emlio_tree_entry *file,
+                                     emlio_error *err);
 
 /* Refuses the folder if any file is unexplained, and frees the rest. */
-void emlio_leftovers_finish(emlio_leftovers *leftovers);
+void emlio_ignored_files_finish(emlio_ignored_files *leftovers);
 
 /* Whether a file is a short text with no extension, such as a Makefile. */
-emlio_status emlio_leftover_is_note(const emlio_store *store, const char *root, const char *name,
-                                    const emlio_stat *stat, const emlio_watch *watch, bool *is_note,
-                                    emlio_error *err);
+emlio_status emlio_ignored_file_is_note(const emlio_store *store, const char *root,
+                                        const char *name, const emlio_stat *stat,
+                                        const emlio_watch *watch, bool *is_note, emlio_error *err);
 
 #endif

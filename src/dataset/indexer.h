@@ -11,8 +11,8 @@ typedef struct emlio_indexer {
     char *folder;    /* the cache folder, or NULL */
     int64_t timeout; /* of far stores */
     const emlio_watch *watch;
-    bool salvage;             /* a damaged file gets a `fault`, and the work goes on */
-    const emlio_front *front; /* or NULL */
+    bool salvage;                      /* a damaged file gets a `fault`, and the work goes on */
+    const emlio_store_registry *front; /* or NULL */
 
     const emlio_parts *parts;
     atomic_uint_fast64_t built;

@@ -135,7 +135,7 @@ static void compare_class(table *t, const emlio_part *class, size_t label)
     }
 }
 
-static bool disagrees(table *t, const emlio_listing *listing)
+static bool disagrees(table *t, const emlio_outline *listing)
 {
     for (size_t i = 1; i < listing->count && t->cells.size > 0; i++)
         compare_class(t, listing->branches[i].class, i - 1);
@@ -150,7 +150,7 @@ static bool disagrees(table *t, const emlio_listing *listing)
     return otherwise > 0 && 10 * otherwise >= named;
 }
 
-static emlio_status examine_table(const emlio_listing *listing, const emlio_tree_entry *file,
+static emlio_status examine_table(const emlio_outline *listing, const emlio_tree_entry *file,
                                   emlio_error *err)
 {
     const emlio_folder *folder = listing->folder;
@@ -166,7 +166,7 @@ static emlio_status examine_table(const emlio_listing *listing, const emlio_tree
         rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK && disagrees(&t, listing))
         emlio_findings_doubt_labels(
-            emlio_listing_findings(listing),
+            emlio_outline_findings(listing),
             "%s in %s has a row for each file that does not give its folder "
             "as its class, and such tables are not read",
             file->path, folder->path);
@@ -176,7 +176,7 @@ static emlio_status examine_table(const emlio_listing *listing, const emlio_tree
     return rc;
 }
 
-emlio_status emlio_label_table_examine(const emlio_listing *listing, emlio_error *err)
+emlio_status emlio_label_table_examine(const emlio_outline *listing, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     size_t tables = 0;

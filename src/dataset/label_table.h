@@ -6,6 +6,6 @@
 #include "dataset/folder_outline.h"
 
 /* Doubts the labels if it finds one. The listing's folders have been made classes. */
-emlio_status emlio_label_table_examine(const emlio_listing *listing, emlio_error *err);
+emlio_status emlio_label_table_examine(const emlio_outline *listing, emlio_error *err);
 
 #endif

@@ -54,7 +54,7 @@ static void count_other(const emlio_tree_entry *file, census *c)
     }
 }
 
-static emlio_status take_census(const emlio_listing *listing, census *c, emlio_error *err)
+static emlio_status take_census(const emlio_outline *listing, census *c, emlio_error *err)
 {
     for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++) {
         for (emlio_medium medium = EMLIO_MEDIUM_ARRAY; medium < EMLIO_MEDIA; medium++) {
@@ -86,7 +86,7 @@ static uint64_t all_media(const uint64_t by_medium[EMLIO_MEDIA])
 }
 
 /* Shards may have any name, so the first files that are not media are opened. */
-static emlio_status probe_for_shards(const emlio_listing *listing, bool *found, emlio_error *err)
+static emlio_status probe_for_shards(const emlio_outline *listing, bool *found, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     size_t probes = 0, companions = 0;
@@ -106,7 +106,7 @@ static emlio_status probe_for_shards(const emlio_listing *listing, bool *found, 
 }
 
 /* As img2dataset names them: 00000, 00001 and so on. */
-static bool has_numbered_folders(const emlio_listing *listing)
+static bool has_numbered_folders(const emlio_outline *listing)
 {
     const size_t width = 5;
     for (size_t i = 1; i < listing->count; i++) {
@@ -117,7 +117,7 @@ static bool has_numbered_folders(const emlio_listing *listing)
     return listing->count > 1;
 }
 
-bool emlio_layout_expects_classes(const emlio_listing *listing)
+bool emlio_layout_expects_classes(const emlio_outline *listing)
 {
     emlio_format format = listing->folder->settings->hints.format;
     return !listing->folder->split &&
@@ -125,7 +125,7 @@ bool emlio_layout_expects_classes(const emlio_listing *listing)
             (format == EMLIO_FORMAT_UNKNOWN && !has_numbered_folders(listing)));
 }
 
-static emlio_status read_array(const emlio_listing *listing, const emlio_tree_entry *file,
+static emlio_status read_array(const emlio_outline *listing, const emlio_tree_entry *file,
                                emlio_npy *npy, emlio_error *err)
 {
     const emlio_folder *folder = listing->folder;
@@ -169,7 +169,7 @@ static bool is_named_as_column(const char *path, const char *const *columns)
 }
 
 /* x.npy and y.npy hold a row for each sample, and are not two samples. */
-static emlio_status check_arrays(const emlio_listing *listing, const census *c, emlio_error *err)
+static emlio_status check_arrays(const emlio_outline *listing, const census *c, emlio_error *err)
 {
     static const char *const targets[] = {"y", "label", "labels", "target", "targets", NULL};
     static const char *const inputs[] = {"x",      "data",       "features", "inputs",
@@ -196,7 +196,7 @@ static emlio_status check_arrays(const emlio_listing *listing, const census *c, 
         }
     }
     if (rows || (of_targets > 0 && of_targets < count && 2 * (of_inputs + of_targets) >= count))
-        emlio_findings_refuse(emlio_listing_findings(listing), EMLIO_EINVAL,
+        emlio_findings_refuse(emlio_outline_findings(listing), EMLIO_EINVAL,
                               "%s holds arrays, such as %s, whose rows seem to be the samples, and "
                               "rows of arrays are not read. If each file is one sample, add %s; if "
                               "they are tokens, add #length=",
@@ -207,32 +207,32 @@ static emlio_status check_arrays(const emlio_listing *listing, const census *c, 
 
 /* A Hugging Face cache has each file as a blob and in a snapshot, and TFDS keeps earlier versions.
  */
-static void check_versions(const emlio_listing *listing)
+static void check_versions(const emlio_outline *listing)
 {
     emlio_bytes room = {0};
-    emlio_names folders = emlio_listing_folders(listing, false, &room);
+    emlio_names folders = emlio_outline_folders(listing, false, &room);
     size_t versions = 0;
     for (size_t i = 0; i < folders.count; i++)
         versions += fnmatch("[0-9].[0-9].[0-9]", folders.items[i], 0) == 0 ||
                     strstr(folders.items[i], ".incomplete");
     if (emlio_names_search(folders, "blobs") >= 0 && emlio_names_search(folders, "snapshots") >= 0)
         emlio_findings_refuse(
-            emlio_listing_findings(listing), EMLIO_EINVAL,
+            emlio_outline_findings(listing), EMLIO_EINVAL,
             "%s is a Hugging Face cache, which holds each file twice: name one of "
             "the folders in its snapshots",
             listing->folder->path);
     else if (versions > 1 && versions == folders.count && !listing->branches[1].class)
-        emlio_findings_refuse(emlio_listing_findings(listing), EMLIO_EINVAL,
+        emlio_findings_refuse(emlio_outline_findings(listing), EMLIO_EINVAL,
                               "%s holds several versions of a dataset, such as %s and %s: name one",
                               listing->folder->path, folders.items[0], folders.items[1]);
     emlio_bytes_free(&room);
 }
 
-static void refuse_images_and_shards(const emlio_listing *listing, const census *c)
+static void refuse_images_and_shards(const emlio_outline *listing, const census *c)
 {
     const emlio_settings *settings = listing->folder->settings;
     emlio_findings_refuse(
-        emlio_listing_findings(listing), EMLIO_EINVAL,
+        emlio_outline_findings(listing), EMLIO_EINVAL,
         "%s holds both %" PRIu64 " images and %s%s. Take the images with %s; or the "
         "rest with #format=jsonl, #format=tar, #format=tfrecord or, for tokens, "
         "#length=",
@@ -242,7 +242,7 @@ static void refuse_images_and_shards(const emlio_listing *listing, const census 
         emlio_settings_with(settings, listing->count > 1 ? "format=folder" : "format=files").text);
 }
 
-static bool has_folder_of_images(const emlio_listing *listing)
+static bool has_folder_of_images(const emlio_outline *listing)
 {
     for (size_t i = 1; i < listing->count; i++)
         if (emlio_branch_is_of_images(&listing->branches[i]))
@@ -251,11 +251,11 @@ static bool has_folder_of_images(const emlio_listing *listing)
 }
 
 /* The folders hold images. */
-static emlio_layout choose_among_folders(const emlio_listing *listing, const census *c)
+static emlio_layout choose_among_folders(const emlio_outline *listing, const census *c)
 {
     uint64_t images = c->media[EMLIO_MEDIUM_IMAGE];
     if (has_numbered_folders(listing) && 2 * c->sidecars > images) {
-        emlio_findings_doubt_labels(emlio_listing_findings(listing),
+        emlio_findings_doubt_labels(emlio_outline_findings(listing),
                                     "the numbered folders of %s hold images with captions or other "
                                     "sidecars, so they are read as files",
                                     listing->folder->path);
@@ -266,7 +266,7 @@ static emlio_layout choose_among_folders(const emlio_listing *listing, const cen
     return EMLIO_LAYOUT_IMAGE_CLASSES;
 }
 
-static emlio_status choose_unaided(const emlio_listing *listing, census *c, emlio_layout *layout,
+static emlio_status choose_unaided(const emlio_outline *listing, census *c, emlio_layout *layout,
                                    emlio_error *err)
 {
     const emlio_branch *root = listing->branches;
@@ -294,7 +294,7 @@ static emlio_status choose_unaided(const emlio_listing *listing, census *c, emli
                                                             : EMLIO_OK;
 }
 
-emlio_status emlio_layout_choose(const emlio_listing *listing, emlio_layout *layout,
+emlio_status emlio_layout_choose(const emlio_outline *listing, emlio_layout *layout,
                                  emlio_error *err)
 {
     census c = {0};
@@ -306,7 +306,7 @@ emlio_status emlio_layout_choose(const emlio_listing *listing, emlio_layout *lay
     case EMLIO_FORMAT_UNKNOWN:
         rc = choose_unaided(listing, &c, layout, err);
         if (rc == EMLIO_OK && *layout != EMLIO_LAYOUT_SHARDS)
-            emlio_masks_check(listing);
+            emlio_mask_names_check(listing);
         else if (c.media[EMLIO_MEDIUM_IMAGE] > c.illustrations + MOST_STRAY_IMAGES)
             refuse_images_and_shards(listing, &c);
         return rc;
@@ -326,10 +326,10 @@ emlio_status emlio_layout_choose(const emlio_listing *listing, emlio_layout *lay
 }
 
 /* A few files named train.jpg or test.jpg mean nothing, so names count only if all have a split. */
-static void check_splits_of_files(const emlio_listing *listing)
+static void check_splits_of_files(const emlio_outline *listing)
 {
     const emlio_tree *tree = &listing->branches->files;
-    emlio_findings *findings = emlio_listing_findings(listing);
+    emlio_findings *findings = emlio_outline_findings(listing);
     emlio_strings folders = {0}, paths = {0};
     bool has_media = false, all_named = true;
     for (size_t i = 0; i < listing->count; i++)
@@ -351,7 +351,7 @@ static void check_splits_of_files(const emlio_listing *listing)
     emlio_strings_free(&paths);
 }
 
-void emlio_layout_check_splits(const emlio_listing *listing, emlio_layout layout)
+void emlio_layout_check_splits(const emlio_outline *listing, emlio_layout layout)
 {
     const emlio_folder *folder = listing->folder;
     if (folder->settings->hints.format == EMLIO_FORMAT_FOLDER || folder->annotations)
@@ -361,11 +361,11 @@ void emlio_layout_check_splits(const emlio_listing *listing, emlio_layout layout
         return;
     }
     emlio_bytes room = {0};
-    emlio_names folders = emlio_listing_folders(listing, true, &room);
+    emlio_names folders = emlio_outline_folders(listing, true, &room);
     bool nested = true;
     for (size_t i = 0; i < folders.count; i++)
         nested &= strchr(folders.items[i], '/') != NULL;
     emlio_splits_check(folders, nested, folder->path, folder->settings,
-                       emlio_listing_findings(listing));
+                       emlio_outline_findings(listing));
     emlio_bytes_free(&room);
 }

@@ -36,7 +36,7 @@ const char *const emlio_mask_suffixes[] = {"_gtFine_labelIds",
                                            "_L",
                                            NULL};
 
-size_t emlio_masks_base(const char *image)
+size_t emlio_mask_names_base(const char *image)
 {
     static const char *const endings[] = {"_leftImg8bit", "_image", "_img", "_sat", "_rgb"};
     size_t stem = emlio_filename_stem(image);
@@ -65,12 +65,12 @@ static bool has_image(const emlio_tree_entry *files, size_t count, const char *m
 {
     for (size_t i = 0; i < count; i++)
         if (files[i].medium == EMLIO_MEDIUM_IMAGE && files[i].path != mask &&
-            strncmp(files[i].path, mask, base) == 0 && emlio_masks_base(files[i].path) == base)
+            strncmp(files[i].path, mask, base) == 0 && emlio_mask_names_base(files[i].path) == base)
             return true;
     return false;
 }
 
-const char *emlio_masks_find_among(const emlio_tree_entry *files, size_t count)
+const char *emlio_mask_names_find(const emlio_tree_entry *files, size_t count)
 {
     count = EMLIO_MIN(count, FILES_COMPARED);
     const char *suffixed = NULL, *twin = NULL;
@@ -117,13 +117,13 @@ static bool look_paired(const char *image, const char *mask, emlio_span masks)
     bool may_be_class = emlio_words_have_any(masks, (const char *const[]){"mask", "masks", NULL});
     image = emlio_text_basename(image);
     mask = emlio_text_basename(mask);
-    return strncmp(image, mask, emlio_masks_base(image)) == 0 &&
+    return strncmp(image, mask, emlio_mask_names_base(image)) == 0 &&
            (!may_be_class ||
             strcasecmp(image + emlio_filename_stem(image), mask + emlio_filename_stem(mask)) != 0);
 }
 
 /* `masks` is a name within the path `mask`, and `image` is a file that may be a sample. */
-static bool is_partner(const emlio_listing *listing, const char *image, const char *mask,
+static bool is_partner(const emlio_outline *listing, const char *image, const char *mask,
                        emlio_span masks)
 {
     size_t parent = (size_t)((const char *)masks.data - mask);
@@ -145,7 +145,7 @@ static bool is_partner(const emlio_listing *listing, const char *image, const ch
             (listing->count <= FEW_FOLDERS + 1 && look_paired(image, mask, masks)));
 }
 
-static void refuse(const emlio_listing *listing, const char *image, const char *mask)
+static void refuse(const emlio_outline *listing, const char *image, const char *mask)
 {
     /* The folders to name are those above what the two paths end with alike. */
     size_t images = (size_t)(emlio_text_basename(image) - image);
@@ -160,7 +160,7 @@ static void refuse(const emlio_listing *listing, const char *image, const char *
         images = masks = 0;
     const char *root = listing->folder->path;
     int length = (int)emlio_text_path_length(root);
-    emlio_findings_refuse(emlio_listing_findings(listing), EMLIO_EINVAL,
+    emlio_findings_refuse(emlio_outline_findings(listing), EMLIO_EINVAL,
                           "%s holds masks, such as %s, which would be taken for samples: pair them "
                           "with their images as in %.*s/%.*s#masks=%.*s/%.*s, or if they are "
                           "samples add #format=%s",
@@ -169,7 +169,7 @@ static void refuse(const emlio_listing *listing, const char *image, const char *
                           listing->count > 1 ? "folder" : "files");
 }
 
-static const char *find_partner(const emlio_listing *listing, const char *mask, emlio_span masks)
+static const char *find_partner(const emlio_outline *listing, const char *mask, emlio_span masks)
 {
     for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++)
         for (size_t i = 0; i < b->firsts.count; i++)
@@ -189,7 +189,7 @@ static emlio_span find_folder_of_masks(const char *path)
     return (emlio_span){0};
 }
 
-void emlio_masks_check(const emlio_listing *listing)
+void emlio_mask_names_check(const emlio_outline *listing)
 {
     size_t compared = 0;
     for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++) {

@@ -9,12 +9,12 @@ extern const char *const emlio_mask_suffixes[];
 
 /* The length of the part of an image's path that such a suffix follows: its stem, less an ending
  * such as Cityscapes' _leftImg8bit. */
-size_t emlio_masks_base(const char *image);
+size_t emlio_mask_names_base(const char *image);
 
 /* One of a folder's files, if many of them are named as the masks of the others. Or NULL. */
-const char *emlio_masks_find_among(const emlio_tree_entry *files, size_t count);
+const char *emlio_mask_names_find(const emlio_tree_entry *files, size_t count);
 
 /* Refuses a folder whose masks would be taken for samples. */
-void emlio_masks_check(const emlio_listing *listing);
+void emlio_mask_names_check(const emlio_outline *listing);
 
 #endif

@@ -13,7 +13,7 @@ enum {
 
 typedef struct runs {
     emlio_bytes *out;
-    const emlio_inventory *inventory;
+    const emlio_file_list *inventory;
     uint64_t length;
     uint16_t slot;
 } runs;
@@ -72,7 +72,7 @@ static void add_members(runs *r, const emlio_part *part, const emlio_record *rec
     free(name);
 }
 
-emlio_status emlio_extents_describe(emlio_catalog *catalog, const emlio_inventory *inventory,
+emlio_status emlio_extents_describe(emlio_catalog *catalog, const emlio_file_list *inventory,
                                     emlio_error *err)
 {
     runs r = {&catalog->manifest.extents, .inventory = inventory};

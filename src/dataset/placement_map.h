@@ -7,7 +7,7 @@
 #include "dataset/file_list.h"
 
 /* Fills the manifest's `extents`. */
-emlio_status emlio_extents_describe(emlio_catalog *catalog, const emlio_inventory *inventory,
+emlio_status emlio_extents_describe(emlio_catalog *catalog, const emlio_file_list *inventory,
                                     emlio_error *err);
 
 /* All zeros is empty. Positions count samples, or in token files tokens, over all shards. */

@@ -2,8 +2,8 @@
 #ifndef EMLIO_DATASET_PROBE_H
 #define EMLIO_DATASET_PROBE_H
 
+#include "dataset/folder_tree.h"
 #include "dataset/shard_file.h"
-#include "dataset/tree.h"
 
 /* Whether a file begins as a plain TFRecord or tar shard does. `what` may be NULL. */
 emlio_status emlio_examine_is_shard(const emlio_store *store, const char *root,

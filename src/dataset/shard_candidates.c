@@ -27,13 +27,13 @@ typedef struct shard_summary {
 /* The files that one folder or pattern gave, or those of one folder that were named in a row. */
 typedef struct group {
     emlio_parts parts; /* borrowed */
-    const emlio_location *location;
+    const emlio_pattern *location;
     bool *taken;
     shard_summary
         beside; /* its own shards; for named files, or if it has none, those of all sources */
 } group;
 
-static group group_at(const emlio_parts *parts, size_t first, const emlio_location *locations)
+static group group_at(const emlio_parts *parts, size_t first, const emlio_pattern *locations)
 {
     const emlio_part *leader = parts->items[first];
     size_t end = first + 1;
@@ -78,7 +78,7 @@ static void check_splits(const group *g, emlio_findings *findings)
     emlio_bytes_free(&names);
 }
 
-void emlio_shard_files_check_splits(const emlio_parts *parts, const emlio_location *locations,
+void emlio_shard_files_check_splits(const emlio_parts *parts, const emlio_pattern *locations,
                                     emlio_findings *findings)
 {
     for (size_t first = 0; first < parts->count;) {
@@ -298,8 +298,8 @@ static emlio_status judge_other(judgement *j, const group *g, size_t number, eml
     }
     bool unread = may_hold_samples(g, number), is_note = false;
     emlio_status rc = unread && !has_shard_like(&g->parts, number, keys_differ_in_digits)
-                          ? emlio_leftover_is_note(part->store, "", part->path, &part->stat,
-                                                   j->watch, &is_note, err)
+                          ? emlio_ignored_file_is_note(part->store, "", part->path, &part->stat,
+                                                       j->watch, &is_note, err)
                           : EMLIO_OK;
     unread &= !is_note;
     if (unread && j->unread.count == 0)
@@ -408,7 +408,7 @@ static emlio_status judge_group(judgement *j, group *g, emlio_error *err)
                           : rc;
 }
 
-emlio_status emlio_shard_files_choose(emlio_parts *parts, const emlio_location *locations,
+emlio_status emlio_shard_files_choose(emlio_parts *parts, const emlio_pattern *locations,
                                       bool salvage, const emlio_watch *watch,
                                       emlio_manifest *manifest, emlio_error *err)
 {

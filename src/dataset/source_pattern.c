@@ -10,7 +10,7 @@
 
 #include "base/home.h"
 #include "base/text.h"
-#include "dataset/tree.h"
+#include "dataset/folder_tree.h"
 #include "format/filename.h"
 
 enum {
@@ -60,7 +60,7 @@ static int find_matches(const char *pattern, size_t literal, glob_t *found)
 
 /* Adds what lies in a far folder and matches `rest`, which has one name or more. */
 static emlio_status match_far(const char *folder, const char *rest, const emlio_watch *watch,
-                              emlio_location *location, emlio_error *err)
+                              emlio_pattern *location, emlio_error *err)
 {
     char *wanted = strndup(rest, strcspn(rest, "/"));
     if (!wanted)
@@ -89,7 +89,7 @@ static emlio_status match_far(const char *folder, const char *rest, const emlio_
 
 /* In a URL, %3F may be a part of a name, though it is also the only way to write that wildcard. */
 static bool is_escaped_name(const char *path, const emlio_watch *watch,
-                            const emlio_location *location)
+                            const emlio_pattern *location)
 {
     const emlio_store *store = location->store;
     return (strcasestr(location->text, "%3F") || strcasestr(location->text, "%2A")) &&
@@ -98,7 +98,7 @@ static bool is_escaped_name(const char *path, const emlio_watch *watch,
 
 /* Only a star or a question mark makes a far path a pattern, since a listing may be forbidden. */
 static emlio_status add_far_matches(const char *pattern, const emlio_watch *watch,
-                                    emlio_location *location, emlio_error *err)
+                                    emlio_pattern *location, emlio_error *err)
 {
     const char *names = strchrnul(strstr(pattern, "://") + strlen("://"), '/');
     if (!strpbrk(names, "*?") || is_escaped_name(pattern, watch, location))
@@ -117,7 +117,7 @@ static emlio_status add_far_matches(const char *pattern, const emlio_watch *watc
 
 /* Wildcards apply last, and not to a path that exists as it stands. */
 static emlio_status add_matches(const char *pattern, const emlio_watch *watch,
-                                emlio_location *location, emlio_error *err)
+                                emlio_pattern *location, emlio_error *err)
 {
     if (location->paths.count >= MOST_PATHS)
         return emlio_fail(err, EMLIO_EINVAL, "the pattern gives more than %d paths", MOST_PATHS);
@@ -188,7 +188,7 @@ static const char *outside_braces(const char *text, const char *stops)
 
 /* Takes `pattern`, which is NULL if memory ran out. */
 static emlio_status expand(char *pattern, int depth, const emlio_watch *watch,
-                           emlio_location *location, emlio_error *err)
+                           emlio_pattern *location, emlio_error *err)
 {
     if (!pattern)
         return emlio_fail_memory(err);
@@ -233,20 +233,20 @@ static size_t shared_folder(const emlio_strings *sorted)
     return length;
 }
 
-emlio_status emlio_location_parse(const char *source, const emlio_front *front, int64_t timeout,
-                                  const emlio_watch *watch, emlio_location *location,
-                                  emlio_error *err)
+emlio_status emlio_pattern_expand(const char *source, const emlio_store_registry *front,
+                                  int64_t timeout, const emlio_watch *watch,
+                                  emlio_pattern *location, emlio_error *err)
 {
     *location =
-        (emlio_location){.settings.hints = EMLIO_NO_HINTS,
-                         .text = exists(source) ? strdup(source) : emlio_expand_home(source)};
+        (emlio_pattern){.settings.hints = EMLIO_NO_HINTS,
+                        .text = exists(source) ? strdup(source) : emlio_expand_home(source)};
     if (!location->text)
         return emlio_fail_memory(err);
     if (!*source)
         return emlio_fail(err, EMLIO_EINVAL, "the source is an empty string");
     char *text = location->text, *path = NULL;
     char *settings = exists(text) ? NULL : emlio_settings_cut(text + literal_length(text));
-    if (strstr(text, "://") && !emlio_store_is_far(text) && !exists(text))
+    if (strstr(text, "://") && !emlio_store_is_url(text) && !exists(text))
         return emlio_fail(err, EMLIO_EINVAL,
                           "%.*s:// sources cannot be read here: use a path, s3:// or http(s)://, "
                           "through a gateway if need be (docs/reference/stores.md)",
@@ -281,15 +281,15 @@ static bool find_corpus(const emlio_store *store, char **path, emlio_stat *stat)
     return found;
 }
 
-emlio_status emlio_location_stat(const emlio_store *store, char **path, const emlio_watch *watch,
-                                 emlio_stat *stat, emlio_error *err)
+emlio_status emlio_pattern_stat_path(const emlio_store *store, char **path,
+                                     const emlio_watch *watch, emlio_stat *stat, emlio_error *err)
 {
     emlio_status rc = store->stat(store, *path, watch, stat, err);
     /* A far store's failure may have taken the whole timeout. */
     return rc == EMLIO_ESOURCE && !store->far && find_corpus(store, path, stat) ? EMLIO_OK : rc;
 }
 
-void emlio_location_free(emlio_location *location)
+void emlio_pattern_free(emlio_pattern *location)
 {
     emlio_store_release(location->store);
     emlio_strings_free(&location->paths);

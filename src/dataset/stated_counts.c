@@ -7,7 +7,7 @@
 
 #include "base/jansson_io.h"
 #include "base/text.h"
-#include "dataset/tree.h"
+#include "dataset/folder_tree.h"
 #include "format/packed.h"
 
 #define LARGEST_DESCRIPTION (64 * EMLIO_MIB)

@@ -111,8 +111,8 @@ static emlio_status ask(emlio_influx *influx, const char *url, const emlio_span 
         .user = influx->url.user,
         .password = influx->url.user ? influx->url.password : NULL,
         .body = body,
-        .patience = body ? WRITE_PATIENCE : QUERY_PATIENCE,
-        .longest_answer = body ? LONGEST_COMPLAINT : SIZE_MAX,
+        .stall_timeout = body ? WRITE_PATIENCE : QUERY_PATIENCE,
+        .max_answer = body ? LONGEST_COMPLAINT : SIZE_MAX,
     };
     return emlio_http_send(influx->http, &request, watch, reply, answer, err);
 }

@@ -139,7 +139,7 @@ emlio_status emlio_label_check_classes(const emlio_label_spec *spec, const emlio
     emlio_names classes = emlio_strings_view(&manifest->classes);
     if (spec->sorted || classes.count == 0)
         return EMLIO_OK;
-    if (emlio_classes_check(manifest, err) != EMLIO_OK)
+    if (emlio_class_folders_check(manifest, err) != EMLIO_OK)
         return EMLIO_EINVAL;
     if (spec->count - (int64_t)classes.count <= EMLIO_MAX(spec->offset, 0) ||
         are_their_labels(classes))

@@ -24,7 +24,7 @@ typedef struct transfer {
     CURL *easy;
     struct curl_slist *headers;
     emlio_http_exchange *exchange;
-    int64_t patience, moved_at;
+    int64_t stall_timeout, moved_at;
     curl_off_t sent;
     bool moved, enough;
     char failure[CURL_ERROR_SIZE];
@@ -210,7 +210,7 @@ emlio_status emlio_http_start(emlio_http *http, const emlio_http_request *reques
         return emlio_fail_memory(err);
     *t = (transfer){.easy = t->easy,
                     .exchange = exchange,
-                    .patience = request->patience,
+                    .stall_timeout = request->stall_timeout,
                     .moved_at = emlio_now()};
     emlio_list_append(&http->busy, &t->link);
     emlio_http_reply_clear(&exchange->reply);
@@ -244,7 +244,7 @@ static emlio_http_exchange *conclude(emlio_http *http, transfer *t, CURLcode res
     bool answered = result == CURLE_OK || t->enough ||
                     (result == CURLE_SEND_ERROR && exchange->reply.status >= 400);
     exchange->outcome = answered              ? EMLIO_HTTP_ANSWERED
-                        : is_hopeless(result) ? EMLIO_HTTP_HOPELESS
+                        : is_hopeless(result) ? EMLIO_HTTP_PERMANENT
                                               : EMLIO_HTTP_BROKEN;
     snprintf(exchange->failure, sizeof exchange->failure, "%s",
              *t->failure ? t->failure : emlio_curl.easy_strerror(result));
@@ -272,12 +272,12 @@ static emlio_http_exchange *take_stalled(emlio_http *http, int64_t now)
             t->moved_at = now;
         t->moved = false;
         t->sent = sent;
-        if (now - t->moved_at <= t->patience)
+        if (now - t->moved_at <= t->stall_timeout)
             continue;
         emlio_http_exchange *exchange = t->exchange;
         exchange->outcome = EMLIO_HTTP_STALLED;
         snprintf(exchange->failure, sizeof exchange->failure, "no answer for %.3g s",
-                 emlio_seconds(t->patience));
+                 emlio_seconds(t->stall_timeout));
         retire(http, t);
         return exchange;
     }
@@ -322,7 +322,7 @@ emlio_status emlio_http_send(emlio_http *http, const emlio_http_request *request
                              const emlio_watch *watch, emlio_http_reply *reply, emlio_bytes *answer,
                              emlio_error *err)
 {
-    collection c = {{.receive = collect}, answer, request->longest_answer, false};
+    collection c = {{.receive = collect}, answer, request->max_answer, false};
     emlio_status rc = emlio_http_start(http, request, &c.exchange, err);
     while (rc == EMLIO_OK && !emlio_http_wait(http, emlio_now() + EMLIO_WATCH_PERIOD))
         rc = emlio_watch_waiting(watch, err);

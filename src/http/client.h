@@ -13,8 +13,8 @@ typedef struct emlio_http_request {
     const char *const *headers;  /* NULL, or "Name: value" up to a NULL */
     const char *user, *password; /* NULL, or for basic authentication */
     const emlio_span *body;      /* NULL for a GET, or what to POST */
-    int64_t patience;            /* nanoseconds in which no byte moves */
-    size_t longest_answer;       /* for emlio_http_send */
+    int64_t stall_timeout;       /* nanoseconds in which no byte moves */
+    size_t max_answer;           /* for emlio_http_send */
     bool follow;                 /* redirects; credentials do not go along to another host */
     const char *ca_bundle;       /* NULL, or the only authorities to trust */
 } emlio_http_request;
@@ -23,7 +23,7 @@ typedef enum emlio_http_outcome {
     EMLIO_HTTP_ANSWERED, /* with any status; in full, or until `receive` had enough */
     EMLIO_HTTP_BROKEN,
     EMLIO_HTTP_STALLED,
-    EMLIO_HTTP_HOPELESS, /* asking again would not help, as with an untrusted certificate */
+    EMLIO_HTTP_PERMANENT, /* asking again would not help, as with an untrusted certificate */
 } emlio_http_outcome;
 
 typedef struct emlio_http_exchange {

@@ -37,7 +37,7 @@ static void watch_forks(void)
     pthread_atfork(hold, let_go, forget_in_child);
 }
 
-void emlio_lanes_join(void)
+void emlio_http_pool_retain(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
@@ -46,7 +46,7 @@ void emlio_lanes_join(void)
     let_go();
 }
 
-void emlio_lanes_leave(void)
+void emlio_http_pool_release(void)
 {
     hold();
     for (members--; members == 0 && idle_count > 0;)
@@ -54,15 +54,15 @@ void emlio_lanes_leave(void)
     let_go();
 }
 
-emlio_status emlio_lane_take(emlio_http **lane, emlio_error *err)
+emlio_status emlio_http_pool_take(emlio_http **lane, emlio_error *err)
 {
     hold();
     *lane = idle_count > 0 ? idle[--idle_count] : NULL;
     let_go();
-    return *lane ? EMLIO_OK : emlio_http_new(emlio_lane_width(), lane, err);
+    return *lane ? EMLIO_OK : emlio_http_new(emlio_http_pool_concurrency(), lane, err);
 }
 
-void emlio_lane_return(emlio_http *lane)
+void emlio_http_pool_return(emlio_http *lane)
 {
     emlio_http_abandon(lane);
     hold();
@@ -85,7 +85,7 @@ static void choose_width(void)
     width = (unsigned)EMLIO_CLAMP(each, 1, WIDEST);
 }
 
-unsigned emlio_lane_width(void)
+unsigned emlio_http_pool_concurrency(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, choose_width);

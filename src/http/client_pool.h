@@ -6,13 +6,13 @@
 #include "http/client.h"
 
 /* The connections close when the last store that joined has left. */
-void emlio_lanes_join(void);
-void emlio_lanes_leave(void);
+void emlio_http_pool_retain(void);
+void emlio_http_pool_release(void);
 
-emlio_status emlio_lane_take(emlio_http **lane, emlio_error *err);
-void emlio_lane_return(emlio_http *lane);
+emlio_status emlio_http_pool_take(emlio_http **lane, emlio_error *err);
+void emlio_http_pool_return(emlio_http *lane);
 
 /* How many requests one lane may have under way. */
-unsigned emlio_lane_width(void);
+unsigned emlio_http_pool_concurrency(void);
 
 #endif

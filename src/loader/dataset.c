@@ -43,7 +43,7 @@ static void describe(emlio_dataset *dataset)
         .ignored_files = emlio_strings_view(&manifest->findings.ignored_files),
         .ignored_reasons = emlio_findings_reasons(&manifest->findings),
         .refusals = emlio_strings_view(&dataset->verdict.refusals),
-        .label_refusal = emlio_classes_check(manifest, &dataset->label_refusal) == EMLIO_OK
+        .label_refusal = emlio_class_folders_check(manifest, &dataset->label_refusal) == EMLIO_OK
                              ? NULL
                              : dataset->label_refusal.message,
     };

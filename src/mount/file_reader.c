@@ -176,7 +176,7 @@ emlio_status emlio_file_reader_read(emlio_file_reader *r, uint32_t number, uint6
     t.reading = r;
     t.deadline = failed ? 0 : asked_at + r->timeout;
     t.cause.status = EMLIO_OK;
-    const emlio_file *file = r->nodes->items[number].file;
+    const emlio_listed_file *file = r->nodes->items[number].file;
     emlio_status rc = EMLIO_OK;
     for (size_t done = 0; done < size && rc == EMLIO_OK;) {
         emlio_block_range slice =

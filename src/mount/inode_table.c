@@ -5,7 +5,7 @@
 
 /* What a folder that has not been filled yet holds: files whose names begin with its path. */
 typedef struct contents {
-    const emlio_file *first, *end;
+    const emlio_listed_file *first, *end;
     size_t prefix;
 } contents;
 
@@ -43,8 +43,8 @@ static void add(building *b, emlio_inode node, contents inside)
 
 static void add_supply(building *b, const emlio_supply *supply, const char *name)
 {
-    const emlio_inventory *inventory = supply->inventory;
-    const emlio_file *own = emlio_inventory_named(inventory, "");
+    const emlio_file_list *inventory = supply->inventory;
+    const emlio_listed_file *own = emlio_file_list_find_name(inventory, "");
     add(b, (emlio_inode){emlio_span_of(name), own, supply, .folder = true},
         (contents){inventory->files + (own != NULL), inventory->files + inventory->count, 0});
 }
@@ -54,7 +54,7 @@ static bool can_be_named(emlio_span name)
     return name.size <= NAME_MAX && (name.size > 2 || memcmp(name.data, "..", name.size) != 0);
 }
 
-static emlio_span next_name(const emlio_file *file, size_t prefix)
+static emlio_span next_name(const emlio_listed_file *file, size_t prefix)
 {
     return (emlio_span){(const uint8_t *)file->name + prefix, strcspn(file->name + prefix, "/")};
 }
@@ -62,11 +62,12 @@ static emlio_span next_name(const emlio_file *file, size_t prefix)
 /* A bucket may have an object of a folder's own name. The folder wins. */
 static void fill(building *b, uint32_t parent, contents all)
 {
-    for (const emlio_file *first = all.first, *end; first < all.end && is_sound(b); first = end) {
+    for (const emlio_listed_file *first = all.first, *end; first < all.end && is_sound(b);
+         first = end) {
         emlio_span name = next_name(first, all.prefix);
         for (end = first + 1; end < all.end && emlio_span_equal(next_name(end, all.prefix), name);)
             end++;
-        const emlio_file *own = name.data[name.size] ? NULL : first;
+        const emlio_listed_file *own = name.data[name.size] ? NULL : first;
         contents inside = {first + (own != NULL), end, all.prefix + name.size + 1};
         bool file = own && own->stat.kind == EMLIO_ENTRY_FILE;
         bool folder = inside.first < end || (own && own->stat.kind == EMLIO_ENTRY_FOLDER);

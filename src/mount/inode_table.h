@@ -7,7 +7,7 @@
 
 typedef struct emlio_inode {
     emlio_span name;
-    const emlio_file *file; /* NULL for a folder that only its contents imply */
+    const emlio_listed_file *file; /* NULL for a folder that only its contents imply */
     const emlio_supply *supply;
     uint32_t parent, first_child, children, folders;
     bool folder;

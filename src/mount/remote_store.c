@@ -11,14 +11,15 @@
 static emlio_status check_agrees(const emlio_supply *supply, emlio_span listing, size_t member,
                                  const emlio_watch *watch, emlio_error *err)
 {
-    const emlio_inventory *all = supply->inventory;
+    const emlio_file_list *all = supply->inventory;
     const char *daemon = emlio_peer_table_members(supply->roster).items[member];
-    emlio_inventory *own;
-    emlio_status rc = emlio_inventory_read(listing, &own, err);
+    emlio_file_list *own;
+    emlio_status rc = emlio_file_list_decode(listing, &own, err);
     if (rc != EMLIO_OK)
         return rc;
-    for (const emlio_file *f = own->files; f < own->files + own->count && rc == EMLIO_OK; f++) {
-        const emlio_stat *chosen = &emlio_inventory_named(all, f->name)->stat;
+    for (const emlio_listed_file *f = own->files; f < own->files + own->count && rc == EMLIO_OK;
+         f++) {
+        const emlio_stat *chosen = &emlio_file_list_find_name(all, f->name)->stat;
         if (chosen->size != f->stat.size || chosen->kind != f->stat.kind)
             rc =
                 emlio_fail(err, EMLIO_EDATA,
@@ -28,7 +29,7 @@ static emlio_status check_agrees(const emlio_supply *supply, emlio_span listing,
     }
     if (rc == EMLIO_OK)
         rc = emlio_replicas_compare(supply, own, member, watch, err);
-    emlio_inventory_release(own);
+    emlio_file_list_release(own);
     return rc;
 }
 
@@ -49,7 +50,7 @@ static emlio_status list_members(emlio_supply *supply, size_t first, size_t end,
     emlio_span rest = emlio_bytes_span(&all), lengths = emlio_bytes_span(&sizes), listing;
     if (rc == EMLIO_OK)
         rc = all.failed || sizes.failed ? emlio_fail_memory(err)
-                                        : emlio_inventory_read(rest, &supply->inventory, err);
+                                        : emlio_file_list_decode(rest, &supply->inventory, err);
     for (uint64_t m = first, size;
          end - first > 1 && rc == EMLIO_OK && emlio_span_take_varint(&lengths, &size) &&
          emlio_span_take(&rest, size, &listing);
@@ -65,7 +66,7 @@ emlio_status emlio_supply_open(const char *source, const emlio_supply_setup *set
 {
     *supply = (emlio_supply){0};
     if (!emlio_is_url(source))
-        return emlio_inventory_take((emlio_names){1, &source}, setup->timeout, watch,
+        return emlio_file_list_scan((emlio_names){1, &source}, setup->timeout, watch,
                                     &supply->inventory, err);
     emlio_urls urls;
     emlio_bootstrap meeting = {0};
@@ -84,7 +85,7 @@ emlio_status emlio_supply_open(const char *source, const emlio_supply_setup *set
 
 void emlio_supply_close(emlio_supply *supply)
 {
-    emlio_inventory_release(supply->inventory);
+    emlio_file_list_release(supply->inventory);
     emlio_peer_table_release(supply->roster);
 }
 

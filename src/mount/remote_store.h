@@ -6,7 +6,7 @@
 #include "rpc/peer_table.h"
 
 typedef struct emlio_supply {
-    emlio_inventory *inventory;
+    emlio_file_list *inventory;
     emlio_peer_table *roster; /* NULL if the files have stores */
 } emlio_supply;
 

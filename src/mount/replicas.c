@@ -4,7 +4,7 @@
 
 #include "cluster/multi_get.h"
 #include "dataset/shard_file.h"
-#include "store/outage.h"
+#include "store/outage_watch.h"
 
 enum {
     PIECE_BYTES = 4096,
@@ -19,13 +19,13 @@ typedef struct comparison {
 } comparison;
 
 /* The copy that is shown in this file's place, or NULL if that is the file itself. */
-static const emlio_file *twin_of(const emlio_supply *supply, const emlio_file *file)
+static const emlio_listed_file *twin_of(const emlio_supply *supply, const emlio_listed_file *file)
 {
-    const emlio_file *shown = emlio_inventory_named(supply->inventory, file->name);
+    const emlio_listed_file *shown = emlio_file_list_find_name(supply->inventory, file->name);
     return emlio_block_count(file) > 0 && shown->stat.stamp != file->stat.stamp ? shown : NULL;
 }
 
-static emlio_block_range middle_of(const emlio_file *file, uint8_t *into)
+static emlio_block_range middle_of(const emlio_listed_file *file, uint8_t *into)
 {
     uint64_t size = EMLIO_MIN(file->stat.size, PIECE_BYTES);
     return emlio_block_range_at(file, (file->stat.size - size) / 2, size, into);
@@ -61,7 +61,7 @@ static emlio_status flush(comparison *c, const emlio_watch *watch, emlio_error *
     return rc;
 }
 
-emlio_status emlio_replicas_compare(const emlio_supply *supply, const emlio_inventory *own,
+emlio_status emlio_replicas_compare(const emlio_supply *supply, const emlio_file_list *own,
                                     size_t member, const emlio_watch *watch, emlio_error *err)
 {
     size_t twins = 0;
@@ -74,8 +74,8 @@ emlio_status emlio_replicas_compare(const emlio_supply *supply, const emlio_inve
     c->member = member;
     emlio_status rc = EMLIO_OK;
     size_t wanted = EMLIO_MIN(twins, MOST_FILES), passed = 0, taken = 0;
-    for (const emlio_file *file = own->files; taken < wanted && rc == EMLIO_OK; file++) {
-        const emlio_file *shown = twin_of(supply, file);
+    for (const emlio_listed_file *file = own->files; taken < wanted && rc == EMLIO_OK; file++) {
+        const emlio_listed_file *shown = twin_of(supply, file);
         if (!shown || passed++ != emlio_spread(taken, wanted, twins))
             continue;
         c->theirs[c->count] = middle_of(file, c->bytes[0][c->count]);

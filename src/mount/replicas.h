@@ -6,7 +6,7 @@
 
 /* EMLIO_EDATA if a sample of a member's `own` files differs from the copies that the supply shows,
  * which have the same sizes. */
-emlio_status emlio_replicas_compare(const emlio_supply *supply, const emlio_inventory *own,
+emlio_status emlio_replicas_compare(const emlio_supply *supply, const emlio_file_list *own,
                                     size_t member, const emlio_watch *watch, emlio_error *err);
 
 #endif

@@ -212,7 +212,7 @@ emlio_status emlio_pack(emlio_dataset *dataset, const emlio_pack_setup *setup,
         return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write in %s", setup->folder);
     packing p = {.manifest = dataset->source->manifest};
     emlio_error doubt;
-    p.encoder.unlabelled = emlio_classes_check(p.manifest, &doubt) != EMLIO_OK;
+    p.encoder.unlabelled = emlio_class_folders_check(p.manifest, &doubt) != EMLIO_OK;
     if (p.encoder.unlabelled)
         emlio_watch_log(watch, EMLIO_EVENT_WARNING,
                         "the shards get their folders' names, and no labels: %s", doubt.message);

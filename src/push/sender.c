@@ -306,7 +306,7 @@ static emlio_status make_recipe(sender *s, emlio_error *err)
 {
     emlio_status rc = emlio_batch_schema_of_everything(s->setup.source->manifest, &s->schema, err);
     s->setup.schema = s->schema;
-    s->has_classes = emlio_classes_check(s->setup.source->manifest, NULL) == EMLIO_OK;
+    s->has_classes = emlio_class_folders_check(s->setup.source->manifest, NULL) == EMLIO_OK;
     return rc;
 }
 

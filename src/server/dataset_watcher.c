@@ -10,7 +10,7 @@
 #include "dataset/placement_map.h"
 #include "source/checksum_builder.h"
 #include "source/local.h"
-#include "store/outage.h"
+#include "store/outage_watch.h"
 
 /* A look at millions of files takes seconds. One that was slow and changed nothing, or was the
  * first, is trusted for a multiple of its duration, so that a job's ranks do not each pay for one.
@@ -85,7 +85,7 @@ static emlio_status open_catalog(emlio_dataset_watcher *keeper, const emlio_cata
     setup.front = keeper->setup->front;
     if (!keeper->share)
         return emlio_catalog_open(sources, &setup, previous, &watch, catalog, err);
-    emlio_inventory *inventory;
+    emlio_file_list *inventory;
     emlio_status rc = emlio_cached_dataset_refresh(keeper->share, &watch, err);
     if (rc != EMLIO_OK ||
         (rc = emlio_cached_dataset_listing(keeper->share, &watch, &inventory, err)) != EMLIO_OK)
@@ -104,7 +104,7 @@ static emlio_status open_catalog(emlio_dataset_watcher *keeper, const emlio_cata
     keeper->digest = rc == EMLIO_OK ? inventory->digest : keeper->digest;
     keeper->trusted_until = 0;
     pthread_mutex_unlock(&keeper->lock);
-    emlio_inventory_release(inventory);
+    emlio_file_list_release(inventory);
     return rc;
 }
 

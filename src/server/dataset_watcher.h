@@ -19,7 +19,7 @@ typedef struct emlio_dataset_watcher_setup {
     emlio_crew *crew;
     emlio_pool *pool;
     emlio_watch log;
-    const emlio_front *front; /* the sources are opened through it; or NULL */
+    const emlio_store_registry *front; /* the sources are opened through it; or NULL */
     /* Called when a look has ended or advanced. */
     void (*news)(struct emlio_dataset_watcher_setup *setup);
 } emlio_dataset_watcher_setup;

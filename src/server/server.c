@@ -122,7 +122,7 @@ static emlio_status start_threads(emlio_server *server, const emlio_export *expo
     emlio_dataset_watcher_setup *setup = &server->setup;
     setup->news = spread_news;
     setup->checksums = s->checksums;
-    setup->front = emlio_guard_front(server->guard);
+    setup->front = emlio_guard_registry(server->guard);
     setup->crops = s->crops;
     setup->crops_limit = s->crops_limit;
     setup->index_dir = s->index_dir ? strdup(s->index_dir) : NULL;

@@ -14,8 +14,8 @@
 #include "base/strvec.h"
 #include "base/text.h"
 #include "store/file.h"
-#include "store/links.h"
 #include "store/secrets.h"
+#include "store/symlinks.h"
 
 typedef struct guarded {
     emlio_store store;
@@ -29,7 +29,7 @@ typedef struct guarded {
 } guarded;
 
 struct emlio_guard {
-    emlio_front front;
+    emlio_store_registry front;
     emlio_secrets *secrets;
     bool follow_links;
     pthread_mutex_t lock;
@@ -89,14 +89,14 @@ static emlio_status open_guarded(const guarded *g, const char *path, int flags, 
     }
     char room[PATH_MAX], *real;
     const char *place = locate(g, path, room);
-    *fd = place ? emlio_open_without_links(place, flags) : -1;
+    *fd = place ? emlio_symlinks_open_without(place, flags) : -1;
     if (*fd >= 0 || errno != ELOOP)
         return EMLIO_OK;
     struct stat judged, opened;
-    emlio_status rc = emlio_links_resolve(place, inside_of(g), &real, &judged, err);
+    emlio_status rc = emlio_symlinks_resolve(place, inside_of(g), &real, &judged, err);
     if (rc != EMLIO_OK)
         return rc == EMLIO_END ? EMLIO_OK : rc;
-    *fd = emlio_open_without_links(real, flags);
+    *fd = emlio_symlinks_open_without(real, flags);
     free(real);
     if (*fd < 0 || (fstat(*fd, &opened) == 0 && opened.st_uid == judged.st_uid))
         return EMLIO_OK;
@@ -113,7 +113,7 @@ static emlio_status stat_guarded(const guarded *g, const char *path, struct stat
     char room[PATH_MAX], *real = NULL;
     const char *place = locate(g, path, room);
     emlio_status rc =
-        place ? emlio_links_resolve(place, inside_of(g), &real, info, err) : EMLIO_END;
+        place ? emlio_symlinks_resolve(place, inside_of(g), &real, info, err) : EMLIO_END;
     free(real);
     return rc;
 }
@@ -290,13 +290,13 @@ static emlio_status follow_move(guarded *g, emlio_error *err)
         strcmp(now, atomic_load(&g->real)) == 0)
         return EMLIO_OK;
     struct stat info;
-    emlio_status rc = emlio_links_resolve(g->folder, NULL, &real, &info, err);
+    emlio_status rc = emlio_symlinks_resolve(g->folder, NULL, &real, &info, err);
     if (rc == EMLIO_END)
         return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", g->folder);
     return rc == EMLIO_OK ? set_real(g, real, err) : blame_source(rc, err);
 }
 
-static emlio_status wrap(const emlio_front *front, const emlio_store **store, char **path,
+static emlio_status wrap(const emlio_store_registry *front, const emlio_store **store, char **path,
                          emlio_error *err)
 {
     emlio_guard *guard = (emlio_guard *)front;
@@ -349,7 +349,7 @@ void emlio_guard_free(emlio_guard *guard)
     free(guard);
 }
 
-const emlio_front *emlio_guard_front(const emlio_guard *guard)
+const emlio_store_registry *emlio_guard_registry(const emlio_guard *guard)
 {
     return &guard->front;
 }

@@ -15,7 +15,7 @@ void emlio_guard_free(emlio_guard *guard);
 
 /* It replaces emlio_file_store by a guarded store for that source, and leaves others as they are.
  */
-const emlio_front *emlio_guard_front(const emlio_guard *guard);
+const emlio_store_registry *emlio_guard_registry(const emlio_guard *guard);
 
 /* Takes note of what the secret files hold now. So does each opening of a source. */
 emlio_status emlio_guard_refresh(emlio_guard *guard, emlio_error *err);

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "http/client_pool.h"
-#include "store/http_retry.h"
+#include "store/http_fetch.h"
 
 /* A gap is read, and thrown away, if that costs less than another request. */
 #define WIDEST_GAP (32 * EMLIO_KIB)
@@ -17,8 +17,8 @@
 
 typedef struct far_object {
     emlio_object object;
-    emlio_far *far;
-    emlio_sighting seen;
+    emlio_http_store *far;
+    emlio_observed_stat seen;
     char path[];
 } far_object;
 
@@ -29,7 +29,7 @@ typedef struct run {
     size_t count;
 } run;
 
-emlio_stat emlio_far_file(uint64_t size, const char *etag, int64_t modified)
+emlio_stat emlio_http_file_stat(uint64_t size, const char *etag, int64_t modified)
 {
     etag += emlio_text_starts(etag, "W/") ? strlen("W/") : 0;
     etag += *etag == '"';
@@ -44,7 +44,7 @@ emlio_stat emlio_far_file(uint64_t size, const char *etag, int64_t modified)
     return (emlio_stat){EMLIO_ENTRY_FILE, size, version, version ^ now, .modified = modified};
 }
 
-emlio_stat emlio_far_folder(const char *path)
+emlio_stat emlio_http_folder_stat(const char *path)
 {
     return (emlio_stat){EMLIO_ENTRY_FOLDER, .identity = emlio_hash_bytes(0, path, strlen(path))};
 }
@@ -55,7 +55,7 @@ static emlio_status far_open(const emlio_store *store, const char *path, emlio_o
     far_object *object = malloc(sizeof *object + strlen(path) + 1);
     if (!object)
         return emlio_fail_memory(err);
-    *object = (far_object){{-1}, (emlio_far *)store, .seen = {false}};
+    *object = (far_object){{-1}, (emlio_http_store *)store, .seen = {false}};
     memcpy(object->path, path, strlen(path) + 1);
     *out = &object->object;
     return EMLIO_OK;
@@ -137,9 +137,9 @@ static emlio_status fetch_runs(run *runs, size_t count, const emlio_watch *watch
     if (rc != EMLIO_OK && failed < count)
         *culprit = runs[failed].ranges[0];
     for (size_t i = 0; i < count; i++) {
-        emlio_sighting *seen = &((far_object *)runs[i].ranges[0]->object)->seen;
+        emlio_observed_stat *seen = &((far_object *)runs[i].ranges[0]->object)->seen;
         if (runs[i].fetch.seen.any)
-            emlio_sighting_add(seen, runs[i].fetch.seen.stat);
+            emlio_observed_stat_add(seen, runs[i].fetch.seen.stat);
         seen->archived |= runs[i].fetch.seen.archived;
     }
     free(fetches);
@@ -175,40 +175,40 @@ static emlio_status far_read(emlio_range *ranges, size_t count, const emlio_watc
 
 static void far_retain(const emlio_store *store)
 {
-    atomic_fetch_add(&((emlio_far *)store)->references, 1);
+    atomic_fetch_add(&((emlio_http_store *)store)->references, 1);
 }
 
 static void far_release(const emlio_store *store)
 {
-    emlio_far_release((emlio_far *)store);
+    emlio_http_store_release((emlio_http_store *)store);
 }
 
 static int64_t far_latency(const emlio_store *store)
 {
-    return atomic_load(&((emlio_far *)store)->latency);
+    return atomic_load(&((emlio_http_store *)store)->latency);
 }
 
-void emlio_far_init(emlio_far *far, const emlio_far_ops *ops, int64_t timeout)
+void emlio_http_store_init(emlio_http_store *far, const emlio_http_store_ops *ops, int64_t timeout)
 {
-    *far = (emlio_far){.store = {.far = true,
-                                 .open = far_open,
-                                 .restat = far_restat,
-                                 .read = far_read,
-                                 .close = far_close,
-                                 .retain = far_retain,
-                                 .release = far_release,
-                                 .latency = far_latency},
-                       .ops = ops,
-                       .references = 1,
-                       .timeout = timeout};
-    emlio_lanes_join();
+    *far = (emlio_http_store){.store = {.far = true,
+                                        .open = far_open,
+                                        .restat = far_restat,
+                                        .read = far_read,
+                                        .close = far_close,
+                                        .retain = far_retain,
+                                        .release = far_release,
+                                        .latency = far_latency},
+                              .ops = ops,
+                              .references = 1,
+                              .timeout = timeout};
+    emlio_http_pool_retain();
 }
 
-void emlio_far_release(emlio_far *far)
+void emlio_http_store_release(emlio_http_store *far)
 {
     if (atomic_fetch_sub(&far->references, 1) > 1)
         return;
     emlio_mirrors_free(far->mirrors);
     far->ops->free(far);
-    emlio_lanes_leave();
+    emlio_http_pool_release();
 }

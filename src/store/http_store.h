@@ -1,4 +1,5 @@
-/* What the stores that speak HTTP have in common. Each one's own struct begins with emlio_far. */
+/* What the stores that speak HTTP have in common. Each one's own struct begins with
+ * emlio_http_store. */
 #ifndef EMLIO_STORE_HTTP_STORE_H
 #define EMLIO_STORE_HTTP_STORE_H
 
@@ -9,48 +10,48 @@
 #include "store/mirrors.h"
 #include "store/store.h"
 
-typedef struct emlio_far emlio_far;
+typedef struct emlio_http_store emlio_http_store;
 
 /* A request as a store has addressed and signed it. */
-typedef struct emlio_call {
+typedef struct emlio_http_call {
     emlio_bytes url;
     emlio_strings headers;
     const char *user, *password, *ca_bundle;
     bool follow;
     unsigned edition; /* of the settings that it was made with */
-} emlio_call;
+} emlio_http_call;
 
 /* A reply of an unwelcome status, and what to make of it. */
-typedef struct emlio_refusal {
+typedef struct emlio_http_error {
     const emlio_http_reply *reply;
     emlio_span body; /* its start */
     unsigned edition;
     enum {
-        EMLIO_REFUSAL_FINAL,
-        EMLIO_REFUSAL_GONE,
-        EMLIO_REFUSAL_ARCHIVED,
-        EMLIO_REFUSAL_DENIED,    /* perhaps only until a key has been replaced */
-        EMLIO_REFUSAL_FORBIDDEN, /* to a key that is good */
-        EMLIO_REFUSAL_PASSING,
-        EMLIO_REFUSAL_MENDED, /* the store has changed its settings, so ask again at once */
+        EMLIO_HTTP_ERROR_PERMANENT,
+        EMLIO_HTTP_ERROR_GONE,
+        EMLIO_HTTP_ERROR_ARCHIVED,
+        EMLIO_HTTP_ERROR_DENIED,    /* perhaps only until a key has been replaced */
+        EMLIO_HTTP_ERROR_FORBIDDEN, /* to a key that is good */
+        EMLIO_HTTP_ERROR_TRANSIENT,
+        EMLIO_HTTP_ERROR_RETRY_NOW, /* the store has changed its settings, so ask again at once */
     } verdict;
     char detail[768];
-} emlio_refusal;
+} emlio_http_error;
 
-typedef struct emlio_far_ops {
+typedef struct emlio_http_store_ops {
     /* `query` is NULL, or encoded and sorted. */
-    emlio_status (*address)(emlio_far *far, const char *path, const char *query, emlio_call *call,
-                            emlio_error *err);
+    emlio_status (*address)(emlio_http_store *far, const char *path, const char *query,
+                            emlio_http_call *call, emlio_error *err);
     /* May overrule the verdict that the status alone gave, and add detail. May be NULL. */
-    void (*judge)(emlio_far *far, emlio_refusal *refusal);
-    void (*free)(emlio_far *far);
+    void (*judge)(emlio_http_store *far, emlio_http_error *refusal);
+    void (*free)(emlio_http_store *far);
     /* Adds to an error which server was asked. NULL if paths say that. */
-    void (*name_server)(emlio_far *far, emlio_error *err);
-} emlio_far_ops;
+    void (*name_server)(emlio_http_store *far, emlio_error *err);
+} emlio_http_store_ops;
 
-struct emlio_far {
+struct emlio_http_store {
     emlio_store store;
-    const emlio_far_ops *ops;
+    const emlio_http_store_ops *ops;
     atomic_uint references;
     int64_t timeout;
     atomic_int_fast64_t latency; /* of a reply's first byte; 0 until one has come */
@@ -59,17 +60,17 @@ struct emlio_far {
 };
 
 /* Fills in all but the store's stat and list. */
-void emlio_far_init(emlio_far *far, const emlio_far_ops *ops, int64_t timeout);
-void emlio_far_release(emlio_far *far);
+void emlio_http_store_init(emlio_http_store *far, const emlio_http_store_ops *ops, int64_t timeout);
+void emlio_http_store_release(emlio_http_store *far);
 
 /* An object as a listing or a reply shows it. The ETag decides its version if there is one. */
-emlio_stat emlio_far_file(uint64_t size, const char *etag, int64_t modified);
-emlio_stat emlio_far_folder(const char *path);
+emlio_stat emlio_http_file_stat(uint64_t size, const char *etag, int64_t modified);
+emlio_stat emlio_http_folder_stat(const char *path);
 
 /* These two take a location with their own scheme; see emlio_store_open. */
-emlio_status emlio_s3_open(const char *location, int64_t timeout, emlio_far **far, char **path,
-                           emlio_error *err);
-emlio_status emlio_web_open(const char *location, int64_t timeout, emlio_far **far, char **path,
-                            emlio_error *err);
+emlio_status emlio_s3_open(const char *location, int64_t timeout, emlio_http_store **far,
+                           char **path, emlio_error *err);
+emlio_status emlio_web_open(const char *location, int64_t timeout, emlio_http_store **far,
+                            char **path, emlio_error *err);
 
 #endif

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "http/url.h"
-#include "store/http_retry.h"
+#include "store/http_fetch.h"
 #include "store/s3_xml.h"
 #include "store/sigv4.h"
 
@@ -17,7 +17,7 @@
 static const char scheme[] = "s3://";
 
 typedef struct s3 {
-    emlio_far far;
+    emlio_http_store far;
     char *root; /* s3://BUCKET */
     const char *bucket;
     emlio_http_url endpoint; /* without an origin, it is Amazon's */
@@ -66,7 +66,7 @@ static void add_server(const s3 *self, emlio_bytes *url)
         emlio_bytes_add_text(url, parts[i]);
 }
 
-static void s3_name_server(emlio_far *far, emlio_error *err)
+static void s3_name_server(emlio_http_store *far, emlio_error *err)
 {
     s3 *self = (s3 *)far;
     emlio_bytes url = {0};
@@ -78,20 +78,21 @@ static void s3_name_server(emlio_far *far, emlio_error *err)
     emlio_bytes_free(&url);
 }
 
-static bool sign(const s3 *self, const char *query, emlio_call *call)
+static bool sign(const s3 *self, const char *query, emlio_http_call *call)
 {
     const char *url = (const char *)call->url.data;
     const char *start = url + emlio_http_scheme_length(url) + strlen("://");
     char *host = strndup(start, strcspn(start, "/"));
-    bool done = host && emlio_sign(&(emlio_signing){&self->aws, self->region, host,
-                                                    start + strlen(host), query, time(NULL)},
-                                   &call->headers);
+    bool done =
+        host && emlio_sigv4_sign(&(emlio_sigv4_request){&self->aws, self->region, host,
+                                                        start + strlen(host), query, time(NULL)},
+                                 &call->headers);
     free(host);
     return done;
 }
 
-static emlio_status s3_address(emlio_far *far, const char *path, const char *query,
-                               emlio_call *call, emlio_error *err)
+static emlio_status s3_address(emlio_http_store *far, const char *path, const char *query,
+                               emlio_http_call *call, emlio_error *err)
 {
     s3 *self = (s3 *)far;
     pthread_rwlock_rdlock(&self->lock);
@@ -145,21 +146,21 @@ static bool is_lasting_denial(const char *code)
     return emlio_names_find(emlio_names_of(codes), code) >= 0;
 }
 
-static void s3_judge(emlio_far *far, emlio_refusal *refusal)
+static void s3_judge(emlio_http_store *far, emlio_http_error *refusal)
 {
     s3 *self = (s3 *)far;
     emlio_s3_page error = {0};
     emlio_s3_page_parse(refusal->body, &error, NULL);
     const char *code = error.code ? error.code : "";
     if (strcmp(code, "RequestTimeout") == 0 || strstr(code, "Throttl"))
-        refusal->verdict = EMLIO_REFUSAL_PASSING;
+        refusal->verdict = EMLIO_HTTP_ERROR_TRANSIENT;
     else if (strstr(code, "Token"))
-        refusal->verdict = EMLIO_REFUSAL_DENIED;
+        refusal->verdict = EMLIO_HTTP_ERROR_DENIED;
     else if (is_lasting_denial(code))
-        refusal->verdict = EMLIO_REFUSAL_FORBIDDEN;
+        refusal->verdict = EMLIO_HTTP_ERROR_FORBIDDEN;
 
-    bool denied =
-        refusal->verdict == EMLIO_REFUSAL_DENIED || refusal->verdict == EMLIO_REFUSAL_FORBIDDEN;
+    bool denied = refusal->verdict == EMLIO_HTTP_ERROR_DENIED ||
+                  refusal->verdict == EMLIO_HTTP_ERROR_FORBIDDEN;
     pthread_rwlock_wrlock(&self->lock);
     /* Some servers quote the header that they object to. */
     const char *secrets[] = {self->aws.token, self->aws.secret, self->aws.key};
@@ -167,10 +168,10 @@ static void s3_judge(emlio_far *far, emlio_refusal *refusal)
         emlio_redact_secret(error.message, secrets[i]);
     if (denied)
         reload_key(self);
-    if (denied || refusal->verdict == EMLIO_REFUSAL_FINAL) {
+    if (denied || refusal->verdict == EMLIO_HTTP_ERROR_PERMANENT) {
         move_to(self, error.region ? error.region : refusal->reply->region);
         if (self->edition != refusal->edition)
-            refusal->verdict = EMLIO_REFUSAL_MENDED;
+            refusal->verdict = EMLIO_HTTP_ERROR_RETRY_NOW;
     }
     snprintf(refusal->detail, sizeof refusal->detail, "%.64s%s%.300s%s%s%s", code,
              error.message ? ": " : "", error.message ? error.message : "", denied ? " (" : "",
@@ -234,7 +235,7 @@ static emlio_status visit_key(const char *folder, char *name, emlio_stat stat,
         char *path = emlio_text_join_path(folder, name);
         if (!path)
             return emlio_fail_memory(err);
-        stat = emlio_far_folder(path);
+        stat = emlio_http_folder_stat(path);
         free(path);
     }
     return visit(context, name, &stat, err);
@@ -293,7 +294,7 @@ static emlio_status s3_stat(const emlio_store *store, const char *path, const em
         return EMLIO_OK;
     emlio_status rc = has_entries(self, path, watch, &folder, err);
     if (folder)
-        *stat = emlio_far_folder(path);
+        *stat = emlio_http_folder_stat(path);
     if (folder || (exists && (rc == EMLIO_OK || rc == EMLIO_EAUTH)))
         return EMLIO_OK;
     if (rc != EMLIO_OK)
@@ -306,7 +307,7 @@ static emlio_status s3_stat(const emlio_store *store, const char *path, const em
     return EMLIO_ESOURCE;
 }
 
-static void s3_free(emlio_far *far)
+static void s3_free(emlio_http_store *far)
 {
     s3 *self = (s3 *)far;
     pthread_rwlock_destroy(&self->lock);
@@ -344,14 +345,14 @@ static emlio_status configure(s3 *self, emlio_error *err)
     return EMLIO_OK;
 }
 
-emlio_status emlio_s3_open(const char *location, int64_t timeout, emlio_far **far, char **path,
-                           emlio_error *err)
+emlio_status emlio_s3_open(const char *location, int64_t timeout, emlio_http_store **far,
+                           char **path, emlio_error *err)
 {
-    static const emlio_far_ops ops = {s3_address, s3_judge, s3_free, s3_name_server};
+    static const emlio_http_store_ops ops = {s3_address, s3_judge, s3_free, s3_name_server};
     s3 *self = calloc(1, sizeof *self);
     if (!self)
         return emlio_fail_memory(err);
-    emlio_far_init(&self->far, &ops, timeout);
+    emlio_http_store_init(&self->far, &ops, timeout);
     self->far.store.stat = s3_stat;
     self->far.store.list = s3_list;
     pthread_rwlock_init(&self->lock, NULL);
@@ -361,7 +362,7 @@ emlio_status emlio_s3_open(const char *location, int64_t timeout, emlio_far **fa
     if (rc == EMLIO_OK && !(*path = strdup(location)))
         rc = emlio_fail_memory(err);
     if (rc != EMLIO_OK)
-        emlio_far_release(&self->far);
+        emlio_http_store_release(&self->far);
     else
         *far = &self->far;
     return rc;

@@ -43,7 +43,7 @@ static void keep(parsing *p, char **place, const char *text)
 
 static void end_entry(parsing *p)
 {
-    emlio_stat stat = emlio_far_file(p->size, p->etag ? p->etag : "", p->modified);
+    emlio_stat stat = emlio_http_file_stat(p->size, p->etag ? p->etag : "", p->modified);
     if (p->key) {
         emlio_bytes_add(&p->page->stats, &stat, sizeof stat);
         p->no_memory |= !emlio_strings_take(&p->page->keys, p->key);

@@ -22,7 +22,8 @@ static void spell(digest *d)
 }
 
 /* The key is derived from the secret through each part of the scope in turn. */
-static bool sign_text(const emlio_signing *signing, const char *day, const char *text, digest *out)
+static bool sign_text(const emlio_sigv4_request *signing, const char *day, const char *text,
+                      digest *out)
 {
     char *secret = emlio_text_format("AWS4%s", signing->aws->secret);
     if (!secret)
@@ -37,7 +38,7 @@ static bool sign_text(const emlio_signing *signing, const char *day, const char 
     return true;
 }
 
-bool emlio_sign(const emlio_signing *signing, emlio_strings *headers)
+bool emlio_sigv4_sign(const emlio_sigv4_request *signing, emlio_strings *headers)
 {
     const char *token = signing->aws->token;
     const char *names = token ? "host;x-amz-content-sha256;x-amz-date;x-amz-security-token"

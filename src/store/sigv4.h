@@ -8,14 +8,14 @@
 #include "base/strvec.h"
 #include "store/aws_config.h"
 
-typedef struct emlio_signing {
+typedef struct emlio_sigv4_request {
     const emlio_aws *aws;
     const char *region, *host;
     const char *path, *query; /* as they are sent: encoded, and the query sorted or empty */
     time_t now;
-} emlio_signing;
+} emlio_sigv4_request;
 
 /* Adds the headers that were signed, and the signature. False if memory runs out. */
-bool emlio_sign(const emlio_signing *signing, emlio_strings *headers);
+bool emlio_sigv4_sign(const emlio_sigv4_request *signing, emlio_strings *headers);
 
 #endif

@@ -9,7 +9,7 @@ static bool has_scheme(const char *location, const char *scheme)
     return strncasecmp(location, scheme, strlen(scheme)) == 0;
 }
 
-bool emlio_store_is_far(const char *location)
+bool emlio_store_is_url(const char *location)
 {
     return has_scheme(location, "s3://") || has_scheme(location, "http://") ||
            has_scheme(location, "https://");
@@ -18,12 +18,12 @@ bool emlio_store_is_far(const char *location)
 emlio_status emlio_store_open(const char *location, int64_t timeout, const emlio_store **store,
                               char **path, emlio_error *err)
 {
-    if (!emlio_store_is_far(location)) {
+    if (!emlio_store_is_url(location)) {
         *store = &emlio_file_store;
         *path = strdup(location);
         return *path ? EMLIO_OK : emlio_fail_memory(err);
     }
-    emlio_far *far;
+    emlio_http_store *far;
     emlio_status rc = (has_scheme(location, "s3://") ? emlio_s3_open : emlio_web_open)(
         location, timeout, &far, path, err);
     if (rc == EMLIO_OK)

@@ -79,15 +79,15 @@ typedef struct emlio_store {
 } emlio_store;
 
 /* Puts something in front of the stores that a dataset is read through. */
-typedef struct emlio_front {
+typedef struct emlio_store_registry {
     /* Takes the store and the path that emlio_store_open gave, and replaces them. On failure they
      * stay as they are. */
-    emlio_status (*wrap)(const struct emlio_front *front, const emlio_store **store, char **path,
-                         emlio_error *err);
-} emlio_front;
+    emlio_status (*wrap)(const struct emlio_store_registry *front, const emlio_store **store,
+                         char **path, emlio_error *err);
+} emlio_store_registry;
 
 /* Whether a source names an object store: s3://, http:// or https://. */
-bool emlio_store_is_far(const char *location);
+bool emlio_store_is_url(const char *location);
 
 /* Finds the store of a path or URL, without I/O. `*path`, for free(), is the location as that store
  * takes it: names are joined to it by slashes, it has no %XX escapes, and it is fit for messages,

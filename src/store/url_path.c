@@ -80,7 +80,7 @@ static void add_piece(emlio_bytes *url, cursor *c, size_t length, bool optional)
     skip_pattern(c, length - longest);
 }
 
-void emlio_spell_path(emlio_bytes *url, const char *path, const char *typed, const char *pattern)
+void emlio_url_path_add(emlio_bytes *url, const char *path, const char *typed, const char *pattern)
 {
     cursor c = {path, typed, pattern};
     add_as_typed(url, &c, common_length(path, pattern, SIZE_MAX));

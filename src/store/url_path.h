@@ -8,6 +8,6 @@
 /* Adds `path`, which has no escapes. `typed` is the source's path, and `pattern` the same with its
  * escapes undone. What came from braces, wildcards or a listing is encoded in full. A NUL follows.
  */
-void emlio_spell_path(emlio_bytes *url, const char *path, const char *typed, const char *pattern);
+void emlio_url_path_add(emlio_bytes *url, const char *path, const char *typed, const char *pattern);
 
 #endif

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "http/url.h"
-#include "store/http_retry.h"
+#include "store/http_fetch.h"
 #include "store/url_path.h"
 
 enum {
@@ -13,7 +13,7 @@ enum {
 };
 
 typedef struct web {
-    emlio_far far;
+    emlio_http_store far;
     emlio_http_url url;
     char *pattern; /* the URL's path with its escapes undone */
 } web;
@@ -24,14 +24,14 @@ typedef struct page {
     emlio_strings names;  /* a folder's ends in a slash */
 } page;
 
-static emlio_status web_address(emlio_far *far, const char *path, const char *query,
-                                emlio_call *call, emlio_error *err)
+static emlio_status web_address(emlio_http_store *far, const char *path, const char *query,
+                                emlio_http_call *call, emlio_error *err)
 {
     (void)query;
     (void)err;
     const emlio_http_url *url = &((web *)far)->url;
     emlio_bytes_add_text(&call->url, url->origin);
-    emlio_spell_path(&call->url, path + strlen(url->origin), url->path, ((web *)far)->pattern);
+    emlio_url_path_add(&call->url, path + strlen(url->origin), url->path, ((web *)far)->pattern);
     if (url->query) {
         emlio_bytes_add_text(&call->url, "?");
         emlio_bytes_add_text(&call->url, url->query);
@@ -45,18 +45,18 @@ static emlio_status web_address(emlio_far *far, const char *path, const char *qu
 static emlio_status web_stat(const emlio_store *store, const char *path, const emlio_watch *watch,
                              emlio_stat *stat, emlio_error *err)
 {
-    emlio_fetch probe = emlio_fetch_probe((emlio_far *)store, path);
+    emlio_fetch probe = emlio_fetch_probe((emlio_http_store *)store, path);
     emlio_status rc = emlio_fetch_one(&probe, watch, err);
     /* Not every server leads from a folder's name to the same with a slash. */
     if (rc == EMLIO_OK && !probe.folder && probe.seen.stat.kind == EMLIO_ENTRY_OTHER &&
         *emlio_text_basename(path)) {
         char *slashed = emlio_text_format("%s/", path);
-        emlio_fetch second = emlio_fetch_probe((emlio_far *)store, slashed);
+        emlio_fetch second = emlio_fetch_probe((emlio_http_store *)store, slashed);
         probe.folder =
             slashed && emlio_fetch_one(&second, watch, NULL) == EMLIO_OK && second.folder;
         free(slashed);
     }
-    *stat = probe.folder ? emlio_far_folder(path) : probe.seen.stat;
+    *stat = probe.folder ? emlio_http_folder_stat(path) : probe.seen.stat;
     if (rc == EMLIO_OK && stat->kind == EMLIO_ENTRY_OTHER)
         return emlio_fail(err, EMLIO_ESOURCE, "%s: the server has no such file or folder", path);
     return rc;
@@ -119,7 +119,7 @@ static emlio_status read_links(emlio_fetch *fetch, emlio_span document, emlio_er
 }
 
 typedef struct visit {
-    emlio_far *far;
+    emlio_http_store *far;
     const char *folder;
     const emlio_watch *watch;
     emlio_entry_visitor *visitor;
@@ -150,7 +150,8 @@ static emlio_status visit_some(const visit *v, char **names, size_t count, emlio
     if (rc == EMLIO_OK && (rc = emlio_fetch_all(asked, files, v->watch, &failed, err)) != EMLIO_OK)
         emlio_error_prefix(err, "%s", files > 0 ? asked[failed]->path : v->folder);
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++) {
-        emlio_stat stat = probes[i].folder ? emlio_far_folder(probes[i].path) : probes[i].seen.stat;
+        emlio_stat stat =
+            probes[i].folder ? emlio_http_folder_stat(probes[i].path) : probes[i].seen.stat;
         rc = v->visitor(v->context, names[i], &stat, err);
     }
     emlio_strings_free(&paths);
@@ -176,21 +177,21 @@ static emlio_status web_list(const emlio_store *store, const char *path, const e
     return rc;
 }
 
-static void web_free(emlio_far *far)
+static void web_free(emlio_http_store *far)
 {
     emlio_http_url_free(&((web *)far)->url);
     free(((web *)far)->pattern);
     free(far);
 }
 
-emlio_status emlio_web_open(const char *location, int64_t timeout, emlio_far **far, char **path,
-                            emlio_error *err)
+emlio_status emlio_web_open(const char *location, int64_t timeout, emlio_http_store **far,
+                            char **path, emlio_error *err)
 {
-    static const emlio_far_ops ops = {.address = web_address, .free = web_free};
+    static const emlio_http_store_ops ops = {.address = web_address, .free = web_free};
     web *self = calloc(1, sizeof *self);
     if (!self)
         return emlio_fail_memory(err);
-    emlio_far_init(&self->far, &ops, timeout);
+    emlio_http_store_init(&self->far, &ops, timeout);
     self->far.store.stat = web_stat;
     self->far.store.list = web_list;
     emlio_status rc = emlio_http_url_parse(location, &self->url, err);
@@ -204,7 +205,7 @@ emlio_status emlio_web_open(const char *location, int64_t timeout, emlio_far **f
     else if (!(*path = emlio_text_format("%s%s", self->url.origin, self->pattern)))
         rc = emlio_fail_memory(err);
     if (rc != EMLIO_OK)
-        emlio_far_release(&self->far);
+        emlio_http_store_release(&self->far);
     else
         *far = &self->far;
     return rc;

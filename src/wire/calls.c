@@ -38,7 +38,7 @@ bool emlio_take_block_request(emlio_span *argument, emlio_block_request *wish)
 {
     emlio_span stamp;
     uint64_t size;
-    if (!emlio_span_take_sized(argument, &wish->name) || wish->name.size > EMLIO_LONGEST_PATH ||
+    if (!emlio_span_take_sized(argument, &wish->name) || wish->name.size > EMLIO_MAX_PATH ||
         memchr(wish->name.data, '\0', wish->name.size) ||
         !emlio_span_take(argument, STAMP, &stamp) ||
         !emlio_span_take_varint(argument, &wish->offset) ||

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "store/links.h"
+#include "store/symlinks.h"
 
 enum {
     KEYS = 5,
@@ -53,7 +53,7 @@ void emlio_map_put_findings(emlio_map_writer *map, const emlio_findings *finding
 static void get_unmet(emlio_map_reader *map, emlio_findings *findings)
 {
     msgpack_object_array rows = emlio_map_array(map, emlio_map_find(map, "unmet"));
-    map->malformed |= rows.size > EMLIO_MOST_UNMET;
+    map->malformed |= rows.size > EMLIO_MAX_UNMET_COUNTS;
     for (uint32_t i = 0; i < rows.size && !map->malformed; i++) {
         msgpack_object_array row = emlio_map_array(map, &rows.ptr[i]);
         if ((map->malformed |= row.size < COUNT_COLUMNS))

@@ -102,13 +102,13 @@ static void an_index_is_read_only_if_its_tables_agree_with_its_records(void **st
 static void an_empty_inventory_is_written_as_nothing(void **state)
 {
     (void)state;
-    emlio_inventory *inventory;
+    emlio_file_list *inventory;
     emlio_bytes out = {0};
-    assert_int_equal(emlio_inventory_read((emlio_span){0}, &inventory, NULL), EMLIO_OK);
-    emlio_inventory_write(inventory, &out);
+    assert_int_equal(emlio_file_list_decode((emlio_span){0}, &inventory, NULL), EMLIO_OK);
+    emlio_file_list_encode(inventory, &out);
     assert_int_equal(out.size, 0);
-    assert_null(emlio_inventory_named(inventory, ""));
-    emlio_inventory_release(inventory);
+    assert_null(emlio_file_list_find_name(inventory, ""));
+    emlio_file_list_release(inventory);
 }
 
 int main(void)

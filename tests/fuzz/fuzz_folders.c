@@ -107,8 +107,8 @@ static void close_file(emlio_object *object)
     (void)object;
 }
 
-static emlio_status use_memory(const emlio_front *front, const emlio_store **store, char **path,
-                               emlio_error *err)
+static emlio_status use_memory(const emlio_store_registry *front, const emlio_store **store,
+                               char **path, emlio_error *err)
 {
     (void)front;
     (void)err;
@@ -140,7 +140,7 @@ static bool check(emlio_manifest *manifest)
     emlio_findings *findings = &manifest->findings;
     REQUIRE(findings->ignored_files.count == emlio_findings_reasons(findings).count &&
             findings->ignored_files.count <= findings->ignored);
-    fuzz_ok(emlio_classes_check(manifest, &err), &err);
+    fuzz_ok(emlio_class_folders_check(manifest, &err), &err);
     emlio_counts_check(manifest, findings);
     return fuzz_ok(emlio_findings_check(findings, &err), &err);
 }
@@ -159,7 +159,7 @@ static bool open_folder(emlio_span bytes)
         name = content + strlen(content) + 1;
     }
     emlio_catalog_setup setup = {"/dev/null/none", .explain = true,
-                                 .front = &(emlio_front){use_memory}};
+                                 .front = &(emlio_store_registry){use_memory}};
     emlio_catalog *catalog = NULL;
     emlio_error err = {0};
     bool sound = fuzz_ok(emlio_catalog_open(emlio_names_of(OPTIONS(source)), &setup, NULL, NULL,

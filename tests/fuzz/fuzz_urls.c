@@ -57,8 +57,8 @@ static emlio_status find_nothing(const emlio_store *store, const char *path,
 }
 
 /* Wildcards then meet neither the network nor this machine's files. */
-static emlio_status use_stand_in(const emlio_front *front, const emlio_store **store, char **path,
-                                 emlio_error *err)
+static emlio_status use_stand_in(const emlio_store_registry *front, const emlio_store **store,
+                                 char **path, emlio_error *err)
 {
     (void)front;
     (void)err;
@@ -87,12 +87,12 @@ static bool may_give_many(const char *text)
 static bool parse_location(emlio_span bytes)
 {
     char *text = emlio_span_to_text(bytes);
-    emlio_location location = {0};
+    emlio_pattern location = {0};
     emlio_error err = {0};
-    bool sound =
-        !may_give_many(text) &&
-        fuzz_ok(emlio_location_parse(text, &(emlio_front){use_stand_in}, 1, NULL, &location, &err),
-                &err);
+    bool sound = !may_give_many(text) &&
+                 fuzz_ok(emlio_pattern_expand(text, &(emlio_store_registry){use_stand_in}, 1, NULL,
+                                              &location, &err),
+                         &err);
     REQUIRE(!sound || location.paths.count > 0);
     for (size_t i = 0; sound && i < location.paths.count; i++) {
         char **paths = location.paths.items;
@@ -100,7 +100,7 @@ static bool parse_location(emlio_span bytes)
                 memcmp(paths[i], paths[0], location.root_length) == 0);
         REQUIRE(i == 0 || strcmp(paths[i - 1], paths[i]) < 0);
     }
-    emlio_location_free(&location);
+    emlio_pattern_free(&location);
     free(text);
     return sound;
 }
@@ -170,7 +170,7 @@ static bool spell_path(emlio_span input)
     bool sound = path && emlio_http_decode(pattern, false);
     emlio_bytes url = {0};
     if (sound) {
-        emlio_spell_path(&url, path, typed, pattern);
+        emlio_url_path_add(&url, path, typed, pattern);
         char *sent = (char *)url.data;
         REQUIRE(!strpbrk(sent, " ?#\r\n"));
         REQUIRE(emlio_http_decode(sent, false) && strcmp(sent, path) == 0);

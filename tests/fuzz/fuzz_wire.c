@@ -242,21 +242,22 @@ static emlio_status visit_name(void *context, const char *name, const emlio_stat
 
 static bool read_listing(emlio_span body)
 {
-    emlio_inventory *inventory, *copy;
+    emlio_file_list *inventory, *copy;
     emlio_error err = {0};
-    if (!fuzz_ok(emlio_inventory_read(body, &inventory, &err), &err))
+    if (!fuzz_ok(emlio_file_list_decode(body, &inventory, &err), &err))
         return false;
     emlio_bytes again = {0};
-    emlio_inventory_write(inventory, &again);
-    REQUIRE(emlio_inventory_read(emlio_bytes_span(&again), &copy, NULL) == EMLIO_OK &&
+    emlio_file_list_encode(inventory, &again);
+    REQUIRE(emlio_file_list_decode(emlio_bytes_span(&again), &copy, NULL) == EMLIO_OK &&
             copy->digest == inventory->digest);
     for (size_t i = 0; i < inventory->count; i++) {
-        REQUIRE(emlio_inventory_named(inventory, inventory->files[i].name) == &inventory->files[i]);
-        emlio_inventory_list(inventory, inventory->files[i].path, visit_name, NULL, NULL);
+        REQUIRE(emlio_file_list_find_name(inventory, inventory->files[i].name) ==
+                &inventory->files[i]);
+        emlio_file_list_visit_folder(inventory, inventory->files[i].path, visit_name, NULL, NULL);
     }
     emlio_bytes_free(&again);
-    emlio_inventory_release(copy);
-    emlio_inventory_release(inventory);
+    emlio_file_list_release(copy);
+    emlio_file_list_release(inventory);
     return true;
 }
 

@@ -29,9 +29,9 @@ static void show(const char *name, const char *value)
         printf("%s=%s\n", name, value);
 }
 
-static emlio_status print_settings(emlio_far *far, const char *path, emlio_error *err)
+static emlio_status print_settings(emlio_http_store *far, const char *path, emlio_error *err)
 {
-    emlio_call call = {0};
+    emlio_http_call call = {0};
     emlio_aws aws;
     emlio_status rc = emlio_aws_load(&aws, err);
     if (rc == EMLIO_OK)
@@ -51,13 +51,13 @@ static emlio_status print_settings(emlio_far *far, const char *path, emlio_error
 
 static int print(void)
 {
-    emlio_far *far;
+    emlio_http_store *far;
     char *path;
     emlio_error err;
     emlio_status rc = emlio_s3_open("s3://my.bucket/key", EMLIO_SECOND, &far, &path, &err);
     if (rc == EMLIO_OK) {
         rc = print_settings(far, path, &err);
-        emlio_far_release(far);
+        emlio_http_store_release(far);
         free(path);
     }
     if (rc != EMLIO_OK)

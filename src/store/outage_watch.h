@@ -1,7 +1,7 @@
 /* A watch for calls that can be done without. It gives up soon on a store that is down, which would
  * otherwise be retried until its timeout. */
-#ifndef EMLIO_STORE_OUTAGE_H
-#define EMLIO_STORE_OUTAGE_H
+#ifndef EMLIO_STORE_OUTAGE_WATCH_H
+#define EMLIO_STORE_OUTAGE_WATCH_H
 
 #include <stdatomic.h>
 

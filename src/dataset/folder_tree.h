@@ -1,7 +1,7 @@
 /* Lists the files under a folder in the order of torchvision's ImageFolder: folders by their whole
  * path, then files by name. Links are followed; litter is noted and left out. */
-#ifndef EMLIO_DATASET_TREE_H
-#define EMLIO_DATASET_TREE_H
+#ifndef EMLIO_DATASET_FOLDER_TREE_H
+#define EMLIO_DATASET_FOLDER_TREE_H
 
 #include "base/bytes.h"
 #include "base/parallel_for.h"

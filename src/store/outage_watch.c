@@ -1,4 +1,4 @@
-#include "store/outage.h"
+#include "store/outage_watch.h"
 
 #include "base/clock.h"
 

@@ -1,4 +1,4 @@
-#include "dataset/tree.h"
+#include "dataset/folder_tree.h"
 
 #include <stdlib.h>
 

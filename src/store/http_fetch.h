@@ -1,22 +1,22 @@
 /* GET requests to far stores, many at a time, each repeated until it has its answer. */
-#ifndef EMLIO_STORE_HTTP_RETRY_H
-#define EMLIO_STORE_HTTP_RETRY_H
+#ifndef EMLIO_STORE_HTTP_FETCH_H
+#define EMLIO_STORE_HTTP_FETCH_H
 
 #include "store/http_store.h"
 
 #define EMLIO_ARCHIVED "the object is archived, and cannot be read until it is restored"
 
 /* What some replies have shown of an object. One that has gone is of kind EMLIO_ENTRY_OTHER. */
-typedef struct emlio_sighting {
+typedef struct emlio_observed_stat {
     bool any;
     emlio_stat stat; /* if the replies differed, with a version that none of them had */
     bool archived;   /* it then counts as gone too */
-} emlio_sighting;
+} emlio_observed_stat;
 
-void emlio_sighting_add(emlio_sighting *seen, emlio_stat stat);
+void emlio_observed_stat_add(emlio_observed_stat *seen, emlio_stat stat);
 
 typedef struct emlio_fetch {
-    emlio_far *far;
+    emlio_http_store *far;
     const char *path, *query;
     /* The bytes wanted. Each is delivered once and in order, up to the object's end. */
     uint64_t first, end;
@@ -24,13 +24,13 @@ typedef struct emlio_fetch {
     /* Or else this takes a whole document. EMLIO_EDATA has it fetched again. */
     emlio_status (*digest)(struct emlio_fetch *fetch, emlio_span document, emlio_error *err);
 
-    emlio_sighting seen;
+    emlio_observed_stat seen;
     bool folder; /* a page that lists one */
 } emlio_fetch;
 
 /* Asks for one byte, to learn what an object is. Unlike HEAD, that suits presigned URLs, and a
  * refusal comes with its reason. */
-static inline emlio_fetch emlio_fetch_probe(emlio_far *far, const char *path)
+static inline emlio_fetch emlio_fetch_probe(emlio_http_store *far, const char *path)
 {
     return (emlio_fetch){far, path, .end = 1};
 }

@@ -1,6 +1,6 @@
 /* Nothing is opened through a link. Each link is read, and the path is rewritten, so one that is
  * swapped in meanwhile makes the next step fail instead of leading it astray. */
-#include "store/links.h"
+#include "store/symlinks.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -53,7 +53,7 @@ static int open_name_by_name(const char *path, int flags)
     return at;
 }
 
-int emlio_open_without_links(const char *path, int flags)
+int emlio_symlinks_open_without(const char *path, int flags)
 {
     const struct {
         uint64_t flags, mode, resolve;
@@ -127,7 +127,7 @@ static int open_up_to_link(char *path, size_t *end)
     for (*end = strlen(path);;) {
         char cut = path[*end];
         path[*end] = '\0';
-        int fd = emlio_open_without_links(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+        int fd = emlio_symlinks_open_without(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
         const char *slash = strrchr(path, '/');
         path[*end] = cut;
         if (fd >= 0 || errno != ELOOP || !slash || slash == path)
@@ -198,8 +198,8 @@ static emlio_status resolve(walk *w, char **path)
     }
 }
 
-emlio_status emlio_links_resolve(const char *path, const char *inside, char **real,
-                                 struct stat *info, emlio_error *err)
+emlio_status emlio_symlinks_resolve(const char *path, const char *inside, char **real,
+                                    struct stat *info, emlio_error *err)
 {
     *real = strdup(path);
     emlio_status rc = *real ? resolve(&(walk){inside, MOST_LINKS, info, err}, real) : EMLIO_END;

@@ -8,7 +8,7 @@
 #include "dataset/shard_file.h"
 #include "dataset/source_pattern.h"
 #include "format/filename.h"
-#include "store/links.h"
+#include "store/symlinks.h"
 
 #define NO_PARENT SIZE_MAX
 enum {
@@ -17,19 +17,19 @@ enum {
 
 typedef struct folder {
     size_t file, parent; /* its place among the files, and its parent's among the folders */
-    emlio_bytes found;   /* of emlio_file */
+    emlio_bytes found;   /* of emlio_listed_file */
 } folder;
 
 /* A source, and its paths among the leads. */
 typedef struct origin {
-    emlio_location location;
+    emlio_pattern location;
     size_t first, count;
-    emlio_disclosure disclosure;
+    emlio_visibility_rules disclosure;
     bool among_others; /* it is one of several sources */
 } origin;
 
 typedef struct walk {
-    const emlio_front *front;
+    const emlio_store_registry *front;
     bool selective; /* it withholds what is no part of the dataset */
     bool several;   /* sources */
     int64_t timeout;
@@ -40,12 +40,12 @@ typedef struct walk {
 
 static size_t file_count(const emlio_bytes *files)
 {
-    return files->size / sizeof(emlio_file);
+    return files->size / sizeof(emlio_listed_file);
 }
 
-static emlio_file *file_at(const emlio_bytes *files, size_t i)
+static emlio_listed_file *file_at(const emlio_bytes *files, size_t i)
 {
-    return (emlio_file *)(void *)files->data + i;
+    return (emlio_listed_file *)(void *)files->data + i;
 }
 
 static folder *folder_at(const walk *w, size_t i)
@@ -54,7 +54,7 @@ static folder *folder_at(const walk *w, size_t i)
 }
 
 /* Takes the path, which is NULL if memory ran out. */
-static emlio_status add_file(emlio_bytes *files, emlio_file file, emlio_error *err)
+static emlio_status add_file(emlio_bytes *files, emlio_listed_file file, emlio_error *err)
 {
     if (file.path)
         emlio_bytes_add(files, &file, sizeof file);
@@ -69,15 +69,15 @@ static emlio_status add_lead(walk *w, const emlio_store *store, const char *path
     char *whole = emlio_absolute_path(store, path, "");
     if (whole)
         whole[emlio_text_path_length(whole)] = '\0';
-    return add_file(&w->files, (emlio_file){whole, .store = store}, err);
+    return add_file(&w->files, (emlio_listed_file){whole, .store = store}, err);
 }
 
 /* `owner` is NULL, or the settings of the source whose annotations or masks these are. */
 static emlio_status add_source(walk *w, const char *source, const emlio_settings *owner,
                                emlio_error *err)
 {
-    emlio_location location;
-    emlio_status rc = emlio_location_parse(source, w->front, w->timeout, w->watch, &location, err);
+    emlio_pattern location;
+    emlio_status rc = emlio_pattern_expand(source, w->front, w->timeout, w->watch, &location, err);
     if (rc == EMLIO_OK) {
         emlio_bytes_add(&w->stores, &location.store, sizeof(emlio_store *));
         if (w->stores.failed)
@@ -89,8 +89,8 @@ static emlio_status add_source(walk *w, const char *source, const emlio_settings
         rc = add_lead(w, location.store, location.paths.items[i], err);
     size_t count = rc == EMLIO_OK ? location.paths.count : 0;
     const emlio_settings *own = &location.settings;
-    emlio_disclosure disclosure = {own->hints.format == EMLIO_FORMAT_FILES && !own->masks,
-                                   emlio_settings_one_split(own), .masks = owner != NULL};
+    emlio_visibility_rules disclosure = {own->hints.format == EMLIO_FORMAT_FILES && !own->masks,
+                                         emlio_settings_one_split(own), .masks = owner != NULL};
     if (owner && source == owner->masks)
         disclosure.split = emlio_settings_one_split(owner);
     emlio_bytes_add(
@@ -98,7 +98,7 @@ static emlio_status add_source(walk *w, const char *source, const emlio_settings
         &(origin){location, file_count(&w->files) - count, count, disclosure, w->several && !owner},
         sizeof(origin));
     if (w->origins.failed) {
-        emlio_location_free(&location);
+        emlio_pattern_free(&location);
         return rc == EMLIO_OK ? emlio_fail_memory(err) : rc;
     }
     const char *beside[] = {location.settings.annotations, location.settings.masks};
@@ -109,9 +109,9 @@ static emlio_status add_source(walk *w, const char *source, const emlio_settings
 
 static emlio_status stat_lead(emlio_parallel *run, void *context, size_t number, emlio_error *err)
 {
-    emlio_file *lead = file_at(&((walk *)context)->files, number);
-    return emlio_location_stat(lead->store, &lead->path, emlio_parallel_watch(run), &lead->stat,
-                               err);
+    emlio_listed_file *lead = file_at(&((walk *)context)->files, number);
+    return emlio_pattern_stat_path(lead->store, &lead->path, emlio_parallel_watch(run), &lead->stat,
+                                   err);
 }
 
 /* The folder that all the leads lie in, or are, with its slash. */
@@ -119,7 +119,7 @@ static char *shared_root(const emlio_bytes *leads)
 {
     char *root = NULL;
     for (size_t i = 0; i < file_count(leads); i++) {
-        const emlio_file *lead = file_at(leads, i);
+        const emlio_listed_file *lead = file_at(leads, i);
         bool slash = lead->stat.kind == EMLIO_ENTRY_FOLDER && strcmp(lead->path, "/") != 0;
         char *own = emlio_text_format("%s%s", lead->path, slash ? "/" : "");
         size_t length = 0;
@@ -135,7 +135,7 @@ static char *shared_root(const emlio_bytes *leads)
 
 typedef struct listing {
     emlio_parallel *run;
-    const emlio_file *folder;
+    const emlio_listed_file *folder;
     emlio_bytes *found;
 } listing;
 
@@ -143,8 +143,8 @@ static emlio_status note_entry(void *context, const char *name, const emlio_stat
                                emlio_error *err)
 {
     const listing *l = context;
-    emlio_file file = {emlio_text_join_path(l->folder->path, name), .store = l->folder->store,
-                       .stat = *stat};
+    emlio_listed_file file = {emlio_text_join_path(l->folder->path, name),
+                              .store = l->folder->store, .stat = *stat};
     emlio_status rc = add_file(l->found, file, err);
     return rc == EMLIO_OK && file_count(l->found) % ENTRIES_A_PULSE == 0
                ? emlio_parallel_pulse(l->run, err)
@@ -155,7 +155,7 @@ static emlio_status list_folder(emlio_parallel *run, void *context, size_t numbe
 {
     walk *w = context;
     folder *f = folder_at(w, w->first + number);
-    const emlio_file *file = file_at(&w->files, f->file);
+    const emlio_listed_file *file = file_at(&w->files, f->file);
     emlio_status rc = file->store->list(file->store, file->path, emlio_parallel_watch(run),
                                         note_entry, &(listing){run, file, &f->found}, err);
     /* Such as lost+found, which only root may list. */
@@ -196,7 +196,7 @@ static emlio_status check_depth(const walk *w, int depth, emlio_error *err)
 {
     for (size_t i = w->first; depth > EMLIO_DEEPEST_FAR && i < w->folders.size / sizeof(folder);
          i++) {
-        const emlio_file *file = file_at(&w->files, folder_at(w, i)->file);
+        const emlio_listed_file *file = file_at(&w->files, folder_at(w, i)->file);
         if (file->store->far)
             return emlio_fail(err, EMLIO_ESOURCE,
                               "%s lies more than %d folders deep: is there a loop of links?",
@@ -206,11 +206,11 @@ static emlio_status check_depth(const walk *w, int depth, emlio_error *err)
 }
 
 /* The length of the folder that an origin's leads share, or of the one folder that it is. */
-static size_t root_length(const origin *o, emlio_names leads, const emlio_inventory *inventory)
+static size_t root_length(const origin *o, emlio_names leads, const emlio_file_list *inventory)
 {
     const char *first = leads.items[o->first], *last = leads.items[o->first + o->count - 1];
     if (o->count == 1 && !o->location.wildcard &&
-        emlio_inventory_find(inventory, first)->stat.kind == EMLIO_ENTRY_FOLDER)
+        emlio_file_list_find_path(inventory, first)->stat.kind == EMLIO_ENTRY_FOLDER)
         return strlen(first);
     size_t length = 0;
     for (size_t i = 0; first[i] && first[i] == last[i]; i++)
@@ -219,15 +219,15 @@ static size_t root_length(const origin *o, emlio_names leads, const emlio_invent
 }
 
 /* Adds a lead, and all that is under it. */
-static void add_candidates(emlio_inventory *inventory, const char *lead, const origin *o,
+static void add_candidates(emlio_file_list *inventory, const char *lead, const origin *o,
                            size_t root, emlio_bytes *candidates)
 {
-    emlio_file *file = (emlio_file *)emlio_inventory_find(inventory, lead);
+    emlio_listed_file *file = (emlio_listed_file *)emlio_file_list_find_path(inventory, lead);
     const char *name = emlio_text_basename(file->path);
     size_t name_at = (size_t)(name - file->path);
     bool wildcard = o->location.wildcard;
     /* A wildcard finds a hidden name only if it asks for one. */
-    emlio_candidate c = {.relative = wildcard && *name != '.' ? name : NULL};
+    emlio_visibility_candidate c = {.relative = wildcard && *name != '.' ? name : NULL};
     do {
         c.file = file;
         c.in_source = file->path + root + (file->path[root] == '/');
@@ -239,7 +239,7 @@ static void add_candidates(emlio_inventory *inventory, const char *lead, const o
              (c.relative = emlio_path_under(file->path, lead)));
 }
 
-static emlio_status withhold_strangers(const walk *w, emlio_names leads, emlio_inventory *inventory,
+static emlio_status withhold_strangers(const walk *w, emlio_names leads, emlio_file_list *inventory,
                                        emlio_error *err)
 {
     for (size_t i = 0; i < inventory->count; i++)
@@ -253,14 +253,15 @@ static emlio_status withhold_strangers(const walk *w, emlio_names leads, emlio_i
             add_candidates(inventory, leads.items[i], o, root_length(o, leads, inventory), &found);
         rc = found.failed
                  ? emlio_fail_memory(err)
-                 : emlio_disclose((const emlio_candidate *)(void *)found.data,
-                                  found.size / sizeof(emlio_candidate), &o->disclosure, err);
+                 : emlio_visibility_decide((const emlio_visibility_candidate *)(void *)found.data,
+                                           found.size / sizeof(emlio_visibility_candidate),
+                                           &o->disclosure, err);
         emlio_bytes_free(&found);
     }
     return rc;
 }
 
-static emlio_status list_all(walk *w, emlio_strings *leads, emlio_inventory **out, emlio_error *err)
+static emlio_status list_all(walk *w, emlio_strings *leads, emlio_file_list **out, emlio_error *err)
 {
     emlio_status rc =
         emlio_parallel_run(stat_lead, w, file_count(&w->files), "listing", w->watch, err);
@@ -274,15 +275,15 @@ static emlio_status list_all(walk *w, emlio_strings *leads, emlio_inventory **ou
         if ((rc = check_depth(w, depth, err)) == EMLIO_OK)
             rc = list_depth(w, err);
     bool whole = rc == EMLIO_OK && !w->folders.failed;
-    emlio_status made = emlio_inventory_new(&w->files, &w->stores, whole ? root : NULL, out,
+    emlio_status made = emlio_file_list_new(&w->files, &w->stores, whole ? root : NULL, out,
                                             rc == EMLIO_OK ? err : NULL);
     free(root);
     return rc == EMLIO_OK ? made : rc;
 }
 
-emlio_status emlio_inventory_take_served(emlio_names sources, const emlio_front *front,
+emlio_status emlio_file_list_scan_served(emlio_names sources, const emlio_store_registry *front,
                                          bool all_files, int64_t timeout, const emlio_watch *watch,
-                                         emlio_inventory **out, emlio_error *err)
+                                         emlio_file_list **out, emlio_error *err)
 {
     walk w = {front, !all_files, sources.count > 1, timeout, .watch = watch};
     emlio_strings leads = {0};
@@ -292,20 +293,20 @@ emlio_status emlio_inventory_take_served(emlio_names sources, const emlio_front 
     if (rc == EMLIO_OK)
         rc = list_all(&w, &leads, out, err);
     else
-        emlio_inventory_new(&w.files, &w.stores, NULL, out, NULL); /* which frees them */
+        emlio_file_list_new(&w.files, &w.stores, NULL, out, NULL); /* which frees them */
     if (rc == EMLIO_OK && w.selective &&
         (rc = withhold_strangers(&w, emlio_strings_view(&leads), *out, err)) != EMLIO_OK)
-        emlio_inventory_release(*out);
+        emlio_file_list_release(*out);
     for (size_t i = 0; i < w.origins.size / sizeof(origin); i++)
-        emlio_location_free(&((origin *)(void *)w.origins.data)[i].location);
+        emlio_pattern_free(&((origin *)(void *)w.origins.data)[i].location);
     emlio_bytes_free(&w.origins);
     emlio_bytes_free(&w.folders);
     emlio_strings_free(&leads);
     return rc;
 }
 
-emlio_status emlio_inventory_take(emlio_names sources, int64_t timeout, const emlio_watch *watch,
-                                  emlio_inventory **out, emlio_error *err)
+emlio_status emlio_file_list_scan(emlio_names sources, int64_t timeout, const emlio_watch *watch,
+                                  emlio_file_list **out, emlio_error *err)
 {
-    return emlio_inventory_take_served(sources, NULL, true, timeout, watch, out, err);
+    return emlio_file_list_scan_served(sources, NULL, true, timeout, watch, out, err);
 }

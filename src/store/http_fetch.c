@@ -2,7 +2,7 @@
  * traffic gets less. An attempt asks only for the bytes that are still missing.
  *
  * Progress is a fetch ending, or a reply reaching further into its object than any before it. */
-#include "store/http_retry.h"
+#include "store/http_fetch.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -57,7 +57,7 @@ struct errand {
     size_t culprit;
 };
 
-void emlio_sighting_add(emlio_sighting *seen, emlio_stat stat)
+void emlio_observed_stat_add(emlio_observed_stat *seen, emlio_stat stat)
 {
     if (!seen->any || stat.kind != EMLIO_ENTRY_FILE)
         seen->stat = stat;
@@ -67,7 +67,7 @@ void emlio_sighting_add(emlio_sighting *seen, emlio_stat stat)
 }
 
 /* It follows a fall at once and a rise slowly, so that queues in the server count for little. */
-static void note_latency(emlio_far *far, int64_t took)
+static void note_latency(emlio_http_store *far, int64_t took)
 {
     int64_t known = atomic_load(&far->latency);
     atomic_store(&far->latency, known == 0 || took < known ? took : known + (took - known) / 256);
@@ -76,13 +76,13 @@ static void note_latency(emlio_far *far, int64_t took)
 static void take_version(slot *s, emlio_stat stat)
 {
     emlio_fetch *fetch = s->fetch;
-    emlio_far *far = fetch->far;
+    emlio_http_store *far = fetch->far;
     s->other_copy =
         far->mirrors && !emlio_mirrors_accept(far->mirrors, fetch->path, &stat, s->rejections);
     if (s->other_copy)
         return;
     s->rejections = 0;
-    emlio_sighting_add(&fetch->seen, stat);
+    emlio_observed_stat_add(&fetch->seen, stat);
     if (fetch->deliver)
         atomic_store_explicit(&far->has_read, true, memory_order_relaxed);
 }
@@ -106,7 +106,7 @@ static void examine(slot *s)
     else if (reply->status == 200 && reply->html && !emlio_text_ends_any(fetch->path, pages))
         s->flaw = "the server sends a web page in place of the file, as a proxy or a login does";
     else if (size >= 0)
-        take_version(s, emlio_far_file((uint64_t)size, reply->etag, reply->modified));
+        take_version(s, emlio_http_file_stat((uint64_t)size, reply->etag, reply->modified));
     else
         s->flaw = "the server does not tell the file's size";
 }
@@ -147,7 +147,7 @@ static size_t origin_length(const char *url)
 }
 
 /* A read goes straight to where the file's redirects led. A probe asks where they lead now. */
-static bool aim_at_target(const slot *s, emlio_call *call)
+static bool aim_at_target(const slot *s, emlio_http_call *call)
 {
     const emlio_fetch *fetch = s->fetch;
     if (!fetch->far->mirrors || !fetch->deliver || s->distrusts_target || call->url.failed)
@@ -168,7 +168,7 @@ static bool aim_at_target(const slot *s, emlio_call *call)
 static emlio_status attempt(slot *s, emlio_error *err)
 {
     const emlio_fetch *fetch = s->fetch;
-    emlio_call call = {0};
+    emlio_http_call call = {0};
     emlio_status rc = fetch->far->ops->address(fetch->far, fetch->path, fetch->query, &call, err);
     s->to_target = rc == EMLIO_OK && aim_at_target(s, &call);
     char range[64];
@@ -178,13 +178,13 @@ static emlio_status attempt(slot *s, emlio_error *err)
          (!fetch->digest && !emlio_strings_add(&call.headers, range))))
         rc = emlio_fail_memory(err);
     /* A stalled connection is soon given up for another; a slow server then gets longer. */
-    int64_t patience = EMLIO_MIN(fetch->far->timeout / 4, FIRST_PATIENCE)
-                       << EMLIO_MIN(s->stalls, MOST_DOUBLINGS);
+    int64_t stall_timeout = EMLIO_MIN(fetch->far->timeout / 4, FIRST_PATIENCE)
+                            << EMLIO_MIN(s->stalls, MOST_DOUBLINGS);
     emlio_http_request request = {(const char *)call.url.data,
                                   emlio_strings_view(&call.headers).items,
                                   call.user,
                                   call.password,
-                                  .patience = patience,
+                                  .stall_timeout = stall_timeout,
                                   .follow = call.follow,
                                   .ca_bundle = call.ca_bundle};
     s->due = 0;
@@ -238,33 +238,33 @@ static emlio_status take_refusal(slot *s, emlio_error *err)
 {
     emlio_fetch *fetch = s->fetch;
     int status = s->exchange.reply.status;
-    emlio_refusal refusal = {&s->exchange.reply, emlio_bytes_span(&s->body), s->edition,
-                             .verdict = EMLIO_REFUSAL_FINAL};
+    emlio_http_error refusal = {&s->exchange.reply, emlio_bytes_span(&s->body), s->edition,
+                                .verdict = EMLIO_HTTP_ERROR_PERMANENT};
     if (status == 404 || status == 410)
-        refusal.verdict = EMLIO_REFUSAL_GONE;
+        refusal.verdict = EMLIO_HTTP_ERROR_GONE;
     else if (!fetch->digest && is_archived(refusal.body))
-        refusal.verdict = EMLIO_REFUSAL_ARCHIVED;
+        refusal.verdict = EMLIO_HTTP_ERROR_ARCHIVED;
     else if (status == 401 || status == 403)
-        refusal.verdict = EMLIO_REFUSAL_DENIED;
+        refusal.verdict = EMLIO_HTTP_ERROR_DENIED;
     else if (status == 408 || status == 429 || (status >= 500 && status != 501))
-        refusal.verdict = EMLIO_REFUSAL_PASSING;
+        refusal.verdict = EMLIO_HTTP_ERROR_TRANSIENT;
     if (fetch->far->ops->judge)
         fetch->far->ops->judge(fetch->far, &refusal);
     char cause[sizeof refusal.detail + 64];
     snprintf(cause, sizeof cause, "the server answers %d%s%s", status, *refusal.detail ? ": " : "",
              refusal.detail);
 
-    fetch->seen.archived = refusal.verdict == EMLIO_REFUSAL_ARCHIVED;
-    if (fetch->seen.archived || (refusal.verdict == EMLIO_REFUSAL_GONE && !fetch->digest)) {
-        emlio_sighting_add(&fetch->seen, (emlio_stat){.kind = EMLIO_ENTRY_OTHER});
+    fetch->seen.archived = refusal.verdict == EMLIO_HTTP_ERROR_ARCHIVED;
+    if (fetch->seen.archived || (refusal.verdict == EMLIO_HTTP_ERROR_GONE && !fetch->digest)) {
+        emlio_observed_stat_add(&fetch->seen, (emlio_stat){.kind = EMLIO_ENTRY_OTHER});
         return finish(s);
     }
-    if (refusal.verdict == EMLIO_REFUSAL_MENDED && s->mendings++ < MOST_MENDINGS)
+    if (refusal.verdict == EMLIO_HTTP_ERROR_RETRY_NOW && s->mendings++ < MOST_MENDINGS)
         return attempt(s, err);
-    if (refusal.verdict == EMLIO_REFUSAL_PASSING)
+    if (refusal.verdict == EMLIO_HTTP_ERROR_TRANSIENT)
         return retry(s, EMLIO_ESOURCE, cause);
-    bool denied = refusal.verdict == EMLIO_REFUSAL_DENIED;
-    if (!denied && refusal.verdict != EMLIO_REFUSAL_FORBIDDEN)
+    bool denied = refusal.verdict == EMLIO_HTTP_ERROR_DENIED;
+    if (!denied && refusal.verdict != EMLIO_HTTP_ERROR_FORBIDDEN)
         return emlio_fail(err, EMLIO_ESOURCE, "%s", cause);
     /* Reading was allowed a while ago, so a key may be being replaced. */
     if (denied && fetch->deliver && atomic_load(&fetch->far->has_read))
@@ -315,7 +315,7 @@ static emlio_status conclude(slot *s, emlio_error *err)
         s->rejections++;
         return attempt(s, err);
     }
-    if (exchange->outcome == EMLIO_HTTP_HOPELESS)
+    if (exchange->outcome == EMLIO_HTTP_PERMANENT)
         return emlio_fail(err, EMLIO_ESOURCE, "%s", exchange->failure);
     s->stalls += exchange->outcome == EMLIO_HTTP_STALLED;
     if (!answered)
@@ -330,7 +330,7 @@ static emlio_status conclude(slot *s, emlio_error *err)
                               : emlio_fail(err, EMLIO_ESOURCE, "%s", s->flaw);
     /* The range begins past the object's end. */
     if (reply->status == 416) {
-        emlio_sighting_add(&fetch->seen, emlio_far_file(0, "", 0));
+        emlio_observed_stat_add(&fetch->seen, emlio_http_file_stat(0, "", 0));
         return finish(s);
     }
     if (!s->welcome)
@@ -397,20 +397,20 @@ emlio_status emlio_fetch_all(emlio_fetch *const *fetches, size_t count, const em
 {
     if (count == 0)
         return EMLIO_OK;
-    size_t width = emlio_lane_width();
+    size_t width = emlio_http_pool_concurrency();
     width = EMLIO_MIN(width, count);
     slot *slots = calloc(width, sizeof *slots);
     errand e = {.watch = watch};
-    emlio_status rc = slots ? emlio_lane_take(&e.lane, err) : emlio_fail_memory(err);
+    emlio_status rc = slots ? emlio_http_pool_take(&e.lane, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK) {
         rc = run_slots(&e, slots, width, fetches, count, err);
-        emlio_lane_return(e.lane);
+        emlio_http_pool_return(e.lane);
     }
     for (size_t i = 0; slots && i < width; i++)
         emlio_bytes_free(&slots[i].body);
     free(slots);
     *failed = e.culprit;
-    emlio_far *far = fetches[e.culprit]->far;
+    emlio_http_store *far = fetches[e.culprit]->far;
     if ((rc == EMLIO_ESOURCE || rc == EMLIO_EAUTH) && far->ops->name_server)
         far->ops->name_server(far, err);
     return rc == EMLIO_OK ? emlio_watch_progress(watch, "fetching", 0, 0, err) : rc;
