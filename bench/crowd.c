@@ -62,12 +62,12 @@ static void check(const crowd *all, emlio_status rc)
 
 static void ask(crowd *all, client *c)
 {
-    static emlio_item items[EMLIO_MAX_READ_SAMPLES];
+    static emlio_sample items[EMLIO_MAX_READ_SAMPLES];
     const emlio_manifest *manifest = &all->manifest;
     uint64_t count = REQUEST_BYTES / (manifest->bytes / manifest->samples + 1);
     emlio_read_head head = {c->asked++, (uint32_t)EMLIO_CLAMP(count, 1, EMLIO_MAX_READ_SAMPLES),
                             .whole = true, .verify = all->verify};
-    for (emlio_item *item = items; item < items + head.count; item++) {
+    for (emlio_sample *item = items; item < items + head.count; item++) {
         item->shard = (uint32_t)(emlio_mix(++all->draws) % manifest->shard_count);
         item->record = (uint32_t)(emlio_mix(++all->draws) % manifest->shards[item->shard].count);
     }
@@ -78,7 +78,7 @@ static void ask(crowd *all, client *c)
 static emlio_status answer_hello(crowd *all, client *c, emlio_span body)
 {
     emlio_hello hello;
-    emlio_open open = {EMLIO_PROTOCOL, .has_edition = false};
+    emlio_open open = {EMLIO_PROTOCOL, .has_snapshot = false};
     memcpy(open.dataset, all->url.dataset, sizeof open.dataset);
     emlio_status rc = emlio_read_hello(body, &hello, &all->err);
     if (rc == EMLIO_OK)
@@ -114,7 +114,7 @@ static emlio_status take_frame(crowd *all, client *c, const emlio_frame *frame)
 static emlio_status take_payload(crowd *all, client *c, emlio_span bytes)
 {
     while (c->row < c->reply.count) {
-        emlio_item item;
+        emlio_sample item;
         emlio_span part;
         emlio_data_row(&c->reply, c->row, &item);
         emlio_span_take(&bytes, EMLIO_MIN(item.size - c->taken, bytes.size), &part);

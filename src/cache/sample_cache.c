@@ -112,32 +112,32 @@ void emlio_stock_catch_up(emlio_stock *stock)
         emlio_disk_rescan(stock->disk);
 }
 
-static emlio_cache_key key_of(const emlio_stock *stock, const emlio_item *item)
+static emlio_cache_key key_of(const emlio_stock *stock, const emlio_sample *item)
 {
     return (emlio_cache_key){stock->space, emlio_item_sample(item, stock->manifest)};
 }
 
-bool emlio_stock_has(emlio_stock *stock, emlio_tier tier, const emlio_item *item)
+bool emlio_stock_has(emlio_stock *stock, emlio_tier tier, const emlio_sample *item)
 {
     return tier == EMLIO_TIER_RAM ? emlio_ram_has(stock->ram, key_of(stock, item))
                                   : stock->disk && emlio_disk_has(stock->disk, key_of(stock, item));
 }
 
-bool emlio_stock_get(emlio_stock *stock, emlio_tier tier, emlio_item *item)
+bool emlio_stock_get(emlio_stock *stock, emlio_tier tier, emlio_sample *item)
 {
     emlio_cache_key key = key_of(stock, item);
     emlio_cache_entry entry;
     if (tier == EMLIO_TIER_RAM ? !emlio_ram_get(stock->ram, key, stock->pool, &entry)
                                : !emlio_disk_get(stock->disk, key, stock->pool, &entry))
         return false;
-    *item = (emlio_item){item->shard,  item->record, entry.note,
-                         entry.size,   entry.crc,    entry.data,
-                         entry.buffer, .fd = -1,     .draw_key = item->draw_key};
+    *item = (emlio_sample){item->shard,  item->record, entry.note,
+                           entry.size,   entry.crc,    entry.data,
+                           entry.buffer, .fd = -1,     .draw_key = item->draw_key};
     return true;
 }
 
 bool emlio_stock_wants(emlio_stock *stock, const emlio_cache_admission *outlook,
-                       const emlio_item *item, bool at_home)
+                       const emlio_sample *item, bool at_home)
 {
     uint64_t size = mean_size(stock);
     bool in_ram = emlio_ram_used(stock->ram) + size + EMLIO_RAM_OVERHEAD <= stock->setup.ram;
@@ -154,7 +154,7 @@ static bool put_on_disk(emlio_stock *stock, emlio_cache_key key, const emlio_cac
 }
 
 void emlio_stock_settle(emlio_stock *stock, const emlio_cache_admission *outlook,
-                        const emlio_item *item, bool at_home, emlio_tier from)
+                        const emlio_sample *item, bool at_home, emlio_tier from)
 {
     at_home |= outlook->owns_all;
     if (from == EMLIO_TIER_RAM && (at_home || outlook->duplicates_in_ram >= 1))

@@ -38,18 +38,18 @@ void emlio_stock_outlook(emlio_stock *stock, const emlio_plan *plan, uint64_t ep
 void emlio_stock_catch_up(emlio_stock *stock);
 
 /* `tier` is RAM or DISK. A get may fail even so; if not, it fills in the item's answer. */
-bool emlio_stock_has(emlio_stock *stock, emlio_tier tier, const emlio_item *item);
-bool emlio_stock_get(emlio_stock *stock, emlio_tier tier, emlio_item *item);
+bool emlio_stock_has(emlio_stock *stock, emlio_tier tier, const emlio_sample *item);
+bool emlio_stock_get(emlio_stock *stock, emlio_tier tier, emlio_sample *item);
 
 /* Whether the sample would be kept, if it were fetched whole. */
 bool emlio_stock_wants(emlio_stock *stock, const emlio_cache_admission *outlook,
-                       const emlio_item *item, bool at_home);
+                       const emlio_sample *item, bool at_home);
 
 /* A whole and sound sample has been read from a tier: keeps it, promotes it or lets it go. */
 void emlio_stock_settle(emlio_stock *stock, const emlio_cache_admission *outlook,
-                        const emlio_item *item, bool at_home, emlio_tier from);
+                        const emlio_sample *item, bool at_home, emlio_tier from);
 
-static inline uint64_t emlio_item_sample(const emlio_item *item, const emlio_manifest *manifest)
+static inline uint64_t emlio_item_sample(const emlio_sample *item, const emlio_manifest *manifest)
 {
     return manifest->shards[item->shard].first + item->record;
 }

@@ -39,7 +39,7 @@ static bool lies_within(const char *out, const char *source)
     char folder[PATH_MAX], given[PATH_MAX], real[PATH_MAX];
     snprintf(given, sizeof given, "%s", source);
     if (access(given, F_OK) != 0)
-        emlio_settings_cut(given);
+        emlio_source_options_cut(given);
     if (!realpath(given, folder))
         return false;
     snprintf(given, sizeof given, "%s%s", *out == '/' ? "" : "./", out);

@@ -32,7 +32,7 @@ static emlio_status note_batch(void *context, const emlio_batch_result *delivery
 {
     findings *f = context;
     for (uint32_t i = 0; i < delivery->raw->count; i++) {
-        const emlio_item *item = &delivery->raw->samples[i].item;
+        const emlio_sample *item = &delivery->raw->samples[i].item;
         f->unchecked += item->size > 0 && !item->checksum &&
                         !emlio_format_has_crcs(f->manifest->shards[item->shard].format);
     }
@@ -72,30 +72,30 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
 {
     cli_client client = {.salvage = true};
     findings found = {0};
-    emlio_tour tour = {
+    emlio_dataset_scan scan = {
         .label = "verifying", .skip_damage = true, .visit = note_batch, .context = &found};
     int64_t threads = emlio_usable_cpus();
     const cli_flag flags[] = {
-        CLI_SWITCH("--decode", &tour.decode,
+        CLI_SWITCH("--decode", &scan.decode,
                    "also decode images and masks, and parse .json and .npy members"),
         CLI_INT("--threads", &threads, 1, 1024, "decoding threads (default: the usable CPUs)"),
         CLI_CLIENT_FLAGS(&client, "60s")};
     emlio_status rc =
         cli_parse(&cli_verify, flags, EMLIO_COUNT(flags), argc, argv, &client.sources, err);
-    if (rc != EMLIO_OK || (rc = cli_client_open(&client, &tour.dataset, err)) != EMLIO_OK)
+    if (rc != EMLIO_OK || (rc = cli_client_open(&client, &scan.dataset, err)) != EMLIO_OK)
         return rc;
-    const emlio_dataset_info *info = emlio_dataset_describe(tour.dataset);
-    tour.threads = (unsigned)threads;
-    found.manifest = tour.dataset->source->manifest;
+    const emlio_dataset_info *info = emlio_dataset_describe(scan.dataset);
+    scan.threads = (unsigned)threads;
+    found.manifest = scan.dataset->source->manifest;
     found.json = client.json;
     rc = note(&found, info->broken, err);
     if (rc == EMLIO_OK && info->samples > 0)
-        rc = emlio_tour_run(&tour, &cli_console, err);
+        rc = emlio_dataset_scan_run(&scan, &cli_console, err);
     cli_progress_end();
     if (rc == EMLIO_OK)
         rc = report(info, &found, err);
     emlio_strings_free(&found.kept);
-    emlio_dataset_close(tour.dataset);
+    emlio_dataset_close(scan.dataset);
     return rc;
 }
 

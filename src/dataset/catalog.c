@@ -12,7 +12,7 @@
 #include "dataset/shard_candidates.h"
 #include "dataset/stated_counts.h"
 
-static bool same_part(const emlio_part *a, const emlio_part *b)
+static bool same_part(const emlio_shard_file *a, const emlio_shard_file *b)
 {
     return a->stat.stamp == b->stat.stamp && a->stat.identity == b->stat.identity &&
            emlio_hints_equal(&a->hints, &b->hints) && a->any_format == b->any_format &&
@@ -21,17 +21,17 @@ static bool same_part(const emlio_part *a, const emlio_part *b)
 
 /* Both lists are in the same order, so one pass finds nearly all that they share. A part that it
  * misses, because many before it have gone, is loaded from its stored index. */
-static void share_parts(emlio_parts *parts, const emlio_parts *previous)
+static void share_parts(emlio_shard_files *files, const emlio_shard_files *previous)
 {
     const size_t look_ahead = 64;
-    for (size_t i = 0, from = 0; i < parts->count; i++) {
+    for (size_t i = 0, from = 0; i < files->count; i++) {
         for (size_t j = from; j < EMLIO_MIN(previous->count, from + look_ahead); j++) {
-            if (strcmp(parts->items[i]->path, previous->items[j]->path) != 0)
+            if (strcmp(files->items[i]->path, previous->items[j]->path) != 0)
                 continue;
-            if (same_part(parts->items[i], previous->items[j]) &&
+            if (same_part(files->items[i], previous->items[j]) &&
                 emlio_plain_copy_is_intact(previous->items[j])) {
-                emlio_part_release(parts->items[i]);
-                parts->items[i] = emlio_part_retain(previous->items[j]);
+                emlio_shard_file_release(files->items[i]);
+                files->items[i] = emlio_shard_file_retain(previous->items[j]);
             }
             from = j + 1;
             break;
@@ -39,20 +39,20 @@ static void share_parts(emlio_parts *parts, const emlio_parts *previous)
     }
 }
 
-static emlio_status index_parts(emlio_parts *parts, const emlio_catalog *previous,
+static emlio_status index_parts(emlio_shard_files *files, const emlio_catalog *previous,
                                 emlio_indexer *indexer, emlio_error *err)
 {
     if (previous)
-        share_parts(parts, &previous->parts);
-    emlio_status rc = emlio_indexer_run(indexer, parts, err);
-    if (rc != EMLIO_OK || !emlio_shard_files_widen(parts))
+        share_parts(files, &previous->files);
+    emlio_status rc = emlio_indexer_run(indexer, files, err);
+    if (rc != EMLIO_OK || !emlio_candidates_widen(files))
         return rc;
     if (previous)
-        share_parts(parts, &previous->parts);
-    return emlio_indexer_run(indexer, parts, err);
+        share_parts(files, &previous->files);
+    return emlio_indexer_run(indexer, files, err);
 }
 
-static emlio_status admit(emlio_manifest *manifest, const emlio_part *part, emlio_error *err)
+static emlio_status admit(emlio_manifest *manifest, const emlio_shard_file *part, emlio_error *err)
 {
     const emlio_index *index = &part->index;
     emlio_shard shard = {part->root,
@@ -64,9 +64,9 @@ static emlio_status admit(emlio_manifest *manifest, const emlio_part *part, emli
                          .tokens = index->tokens};
     shard.tokens.windows = emlio_windows_choose((emlio_windows){0}, part->hints.windows);
     emlio_status rc = emlio_manifest_add(manifest, &shard, err);
-    manifest->edition = emlio_hash_number(manifest->edition, manifest->fingerprint);
+    manifest->snapshot = emlio_hash_number(manifest->snapshot, manifest->fingerprint);
     if (!emlio_format_has_crcs(index->format)) {
-        manifest->edition = emlio_hash_number(manifest->edition, part->stat.version);
+        manifest->snapshot = emlio_hash_number(manifest->snapshot, part->stat.version);
         manifest->stamp = emlio_hash_bytes(emlio_hash_number(manifest->stamp, part->stat.stamp),
                                            part->path, strlen(part->path));
     }
@@ -104,10 +104,10 @@ static void list_unmet_as_broken(emlio_manifest *manifest)
 }
 
 /* A damaged shard of a series may be left out, so it must not end the indexing. */
-static bool any_counted(const emlio_parts *parts)
+static bool any_counted(const emlio_shard_files *files)
 {
-    for (size_t i = 0; i < parts->count; i++)
-        if (!parts->items[i]->named && emlio_counts_may_cover(parts->items[i]->name))
+    for (size_t i = 0; i < files->count; i++)
+        if (!files->items[i]->named && emlio_counts_may_cover(files->items[i]->name))
             return true;
     return false;
 }
@@ -123,32 +123,33 @@ static emlio_status fill(emlio_catalog *catalog, emlio_pattern *locations, size_
                          emlio_indexer *indexer, emlio_error *err)
 {
     emlio_manifest *manifest = &catalog->manifest;
-    emlio_parts *parts = &catalog->parts;
-    emlio_status rc = setup->export ? emlio_bundle_check_path(setup->export, err) : EMLIO_OK;
+    emlio_shard_files *files = &catalog->files;
+    emlio_status rc = setup->export ? emlio_index_archive_check_path(setup->export, err) : EMLIO_OK;
     if (rc == EMLIO_OK)
-        rc = emlio_discover(locations, count, indexer, parts, manifest, err);
+        rc = emlio_discover(locations, count, indexer, files, manifest, err);
     if (rc == EMLIO_OK && !setup->explain)
-        emlio_shard_files_check_splits(parts, locations, &manifest->findings);
+        emlio_candidates_check_splits(files, locations, &manifest->findings);
     if (rc == EMLIO_OK)
         rc = check_findings(catalog, setup, err);
     if (rc == EMLIO_OK && setup->import)
-        rc = emlio_bundle_import(setup->import, indexer, parts, manifest, err);
-    indexer->salvage = setup->salvage || any_counted(parts);
+        rc = emlio_index_archive_import(setup->import, indexer, files, manifest, err);
+    indexer->salvage = setup->salvage || any_counted(files);
     if (rc == EMLIO_OK)
-        rc = index_parts(parts, previous, indexer, err);
+        rc = index_parts(files, previous, indexer, err);
     emlio_indexer_report(indexer, manifest);
     if (rc == EMLIO_OK)
-        rc = emlio_shard_files_choose(parts, locations, setup->salvage, indexer->watch, manifest,
-                                      err);
+        rc = emlio_candidates_choose(files, locations, setup->salvage, indexer->watch, manifest,
+                                     err);
     if (rc == EMLIO_OK)
         rc = check_findings(catalog, setup, err);
-    for (size_t i = 0; i < parts->count && rc == EMLIO_OK; i++)
-        rc = admit(manifest, parts->items[i], err);
+    for (size_t i = 0; i < files->count && rc == EMLIO_OK; i++)
+        rc = admit(manifest, files->items[i], err);
     if (rc == EMLIO_OK && setup->salvage)
         list_unmet_as_broken(manifest);
     if (rc == EMLIO_OK && emlio_manifest_is_empty(manifest))
         rc = refuse_empty(manifest, locations, err);
-    return rc == EMLIO_OK && setup->export ? emlio_bundle_export(catalog, setup->export, err) : rc;
+    return rc == EMLIO_OK && setup->export ? emlio_index_archive_export(catalog, setup->export, err)
+                                           : rc;
 }
 
 static emlio_status locate_and_fill(emlio_catalog *catalog, emlio_names sources,
@@ -185,8 +186,8 @@ emlio_status emlio_catalog_open(emlio_names sources, const emlio_catalog_setup *
                           ? emlio_fail_memory(err)
                           : locate_and_fill(catalog, sources, setup, previous, &indexer, err);
     if (rc == EMLIO_OK && indexer.folder) {
-        catalog->cache_folder = emlio_absolute_path(&emlio_file_store, indexer.folder, "");
-        if (!catalog->cache_folder && errno == ENOMEM)
+        catalog->index_dir = emlio_absolute_path(&emlio_file_store, indexer.folder, "");
+        if (!catalog->index_dir && errno == ENOMEM)
             rc = emlio_fail_memory(err);
     }
     free(indexer.folder);
@@ -209,12 +210,12 @@ static bool same_findings(const emlio_findings *a, const emlio_findings *b)
 
 bool emlio_catalog_same(const emlio_catalog *a, const emlio_catalog *b)
 {
-    if (a->parts.count != b->parts.count ||
+    if (a->files.count != b->files.count ||
         !same_findings(&a->manifest.findings, &b->manifest.findings))
         return false;
-    for (size_t i = 0; i < a->parts.count; i++)
-        if (!same_part(a->parts.items[i], b->parts.items[i]) ||
-            a->parts.items[i]->copy_stat.version != b->parts.items[i]->copy_stat.version)
+    for (size_t i = 0; i < a->files.count; i++)
+        if (!same_part(a->files.items[i], b->files.items[i]) ||
+            a->files.items[i]->copy_stat.version != b->files.items[i]->copy_stat.version)
             return false;
     return true;
 }
@@ -224,7 +225,7 @@ void emlio_catalog_free(emlio_catalog *catalog)
     if (!catalog)
         return;
     emlio_manifest_free(&catalog->manifest);
-    emlio_parts_free(&catalog->parts);
-    free(catalog->cache_folder);
+    emlio_shard_files_free(&catalog->files);
+    free(catalog->index_dir);
     free(catalog);
 }

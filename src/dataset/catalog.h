@@ -7,8 +7,8 @@
 /* Constant once open. */
 typedef struct emlio_catalog {
     emlio_manifest manifest;
-    emlio_parts parts;  /* one for each shard of the manifest */
-    char *cache_folder; /* or NULL */
+    emlio_shard_files files; /* one for each shard of the manifest */
+    char *index_dir;         /* or NULL */
 } emlio_catalog;
 
 typedef struct emlio_catalog_setup {

@@ -14,7 +14,7 @@
 #define MAGIC UINT64_C(0x014d5553494c4d45) /* "EMLISUM" and the layout's number */
 #define READ_BYTES (64 * EMLIO_KIB)
 
-char *emlio_checksum_file_path(const emlio_part *part)
+char *emlio_checksum_file_path(const emlio_shard_file *part)
 {
     /* One path may be read in several ways, each with entries of its own. */
     const emlio_index *index = &part->index;
@@ -24,7 +24,7 @@ char *emlio_checksum_file_path(const emlio_part *part)
         view = emlio_hash_number(view, emlio_index_count(index));
     if (part->masks.path)
         view = emlio_hash_bytes(view, part->masks.path, strlen(part->masks.path));
-    char *stem = emlio_part_cache_stem(part, part->cache_folder);
+    char *stem = emlio_shard_file_stem(part, part->index_dir);
     char *path = stem ? emlio_text_format("%s-%016" PRIx64 ".checksums", stem, view) : NULL;
     free(stem);
     return path;

@@ -16,7 +16,7 @@ typedef struct emlio_checksum_header {
 } emlio_checksum_header;
 
 /* In its cache folder. A new string, or NULL. */
-char *emlio_checksum_file_path(const emlio_part *part);
+char *emlio_checksum_file_path(const emlio_shard_file *part);
 
 /* Gives a descriptor. EMLIO_END if the file is missing or damaged. */
 emlio_status emlio_checksum_file_open(const char *path, emlio_checksum_header *header, int *fd,

@@ -9,7 +9,7 @@
 #define BUFFER_BYTES (2 * EMLIO_MIB)
 
 typedef struct summing {
-    const emlio_part *part;
+    const emlio_shard_file *part;
     const emlio_watch *watch;
     uint8_t *buffer;
     size_t count, used;
@@ -19,10 +19,10 @@ typedef struct summing {
     bool unread;                            /* some of it is */
 } summing;
 
-uint64_t emlio_summing_units(const emlio_part *part)
+uint64_t emlio_checksum_units(const emlio_shard_file *part)
 {
     return part->index.format == EMLIO_FORMAT_TOKENS
-               ? emlio_div_up(emlio_part_data_size(part), EMLIO_TOKEN_BLOCK)
+               ? emlio_div_up(emlio_shard_data_size(part), EMLIO_TOKEN_BLOCK)
                : emlio_index_count(&part->index);
 }
 
@@ -81,7 +81,7 @@ static emlio_status sum_members(summing *s, uint64_t first, uint64_t end, uint32
         const emlio_record *record = emlio_index_record(index, number);
         emlio_members walk = emlio_members_of_record(index, record);
         for (emlio_member member; rc == EMLIO_OK && emlio_members_next(&walk, &member); entry++) {
-            emlio_place place = emlio_part_next_place(s->part, record, &walk, &member);
+            emlio_place place = emlio_shard_next_place(s->part, record, &walk, &member);
             if (*entry == 0)
                 rc = add_member(s, member, place, entry, err);
         }
@@ -92,7 +92,7 @@ static emlio_status sum_members(summing *s, uint64_t first, uint64_t end, uint32
 static emlio_status sum_blocks(summing *s, uint64_t first, uint64_t end, uint32_t *entries,
                                emlio_error *err)
 {
-    uint64_t last = EMLIO_MIN(end * EMLIO_TOKEN_BLOCK, emlio_part_data_size(s->part));
+    uint64_t last = EMLIO_MIN(end * EMLIO_TOKEN_BLOCK, emlio_shard_data_size(s->part));
     emlio_status rc = EMLIO_OK;
     for (uint64_t offset = first * EMLIO_TOKEN_BLOCK; offset < last && rc == EMLIO_OK;) {
         uint32_t *entry = &entries[offset / EMLIO_TOKEN_BLOCK - first];
@@ -112,8 +112,8 @@ static emlio_status sum_blocks(summing *s, uint64_t first, uint64_t end, uint32_
     return rc;
 }
 
-emlio_status emlio_summing_run(const emlio_part *part, uint64_t first, uint64_t end,
-                               uint32_t *entries, const emlio_watch *watch, emlio_error *err)
+emlio_status emlio_checksum_scan(const emlio_shard_file *part, uint64_t first, uint64_t end,
+                                 uint32_t *entries, const emlio_watch *watch, emlio_error *err)
 {
     summing s = {part, watch, .buffer = malloc(BUFFER_BYTES)};
     if (!s.buffer)

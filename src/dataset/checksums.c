@@ -40,10 +40,10 @@ static uint64_t members_in(const emlio_index *index, uint64_t record)
     return emlio_members_of_record(index, emlio_index_record(index, record)).count;
 }
 
-static bool number_entries(emlio_checksums *c, const emlio_part *part)
+static bool number_entries(emlio_checksums *c, const emlio_shard_file *part)
 {
     const emlio_index *index = &part->index;
-    uint64_t units = emlio_summing_units(part), alike = units;
+    uint64_t units = emlio_checksum_units(part), alike = units;
     c->stride = 1;
     if (index->format != EMLIO_FORMAT_TOKENS && index->format != EMLIO_FORMAT_FOLDER) {
         c->stride = members_in(index, 0);
@@ -59,7 +59,7 @@ static bool number_entries(emlio_checksums *c, const emlio_part *part)
 }
 
 /* With no entries so far. */
-static emlio_checksums *new_checksums(const emlio_part *part)
+static emlio_checksums *new_checksums(const emlio_shard_file *part)
 {
     emlio_checksums *c = calloc(1, sizeof *c);
     if (!c)
@@ -111,7 +111,7 @@ static void count_entries(emlio_checksums *c)
 }
 
 /* Takes them. */
-static void publish(emlio_checksums *c, emlio_part *part)
+static void publish(emlio_checksums *c, emlio_shard_file *part)
 {
     emlio_checksums *present = emlio_checksums_of(part);
     while (known_in(c) > known_in(present)) {
@@ -123,7 +123,7 @@ static void publish(emlio_checksums *c, emlio_part *part)
     emlio_checksums_free(c);
 }
 
-static bool may_stay_in_memory(emlio_checksums *c, const emlio_part *part)
+static bool may_stay_in_memory(emlio_checksums *c, const emlio_shard_file *part)
 {
     uint64_t size = c->header.count * sizeof *c->entries;
     if (part->index.format != EMLIO_FORMAT_TOKENS)
@@ -137,14 +137,14 @@ static bool may_stay_in_memory(emlio_checksums *c, const emlio_part *part)
 }
 
 /* For each entry of a folder, the file and version that it is of. NULL if memory runs out. */
-static uint64_t *list_keys(const emlio_checksums *c, const emlio_part *part)
+static uint64_t *list_keys(const emlio_checksums *c, const emlio_shard_file *part)
 {
     uint64_t *keys = calloc(c->header.count + 1, sizeof *keys), *key = keys;
     for (uint64_t i = 0; keys && i < emlio_index_count(&part->index); i++) {
         const emlio_record *record = emlio_index_record(&part->index, i);
         emlio_members walk = emlio_members_of_record(&part->index, record);
         for (emlio_member member; emlio_members_next(&walk, &member);) {
-            emlio_place place = emlio_part_next_place(part, record, &walk, &member);
+            emlio_place place = emlio_shard_next_place(part, record, &walk, &member);
             uint64_t hash = emlio_hash_bytes(emlio_hash_number(place.check, member.size),
                                              member.name.data, member.name.size);
             *key++ = emlio_hash_bytes(hash, place.path.data, place.path.size);
@@ -154,7 +154,7 @@ static uint64_t *list_keys(const emlio_checksums *c, const emlio_part *part)
 }
 
 /* A folder has changed. Its files that have not keep their entries. */
-static emlio_status carry_over(emlio_checksums *c, const emlio_part *part, int fd,
+static emlio_status carry_over(emlio_checksums *c, const emlio_shard_file *part, int fd,
                                const emlio_checksum_header *stored, emlio_error *err)
 {
     uint32_t *old_entries = calloc(stored->count + 1, sizeof *old_entries);
@@ -185,7 +185,7 @@ typedef struct trial {
     uint64_t compared, failed; /* samples or blocks */
 } trial;
 
-static emlio_status try_unit(const emlio_checksums *c, const emlio_part *part, int fd,
+static emlio_status try_unit(const emlio_checksums *c, const emlio_shard_file *part, int fd,
                              uint64_t unit, const emlio_watch *watch, trial *t, emlio_error *err)
 {
     uint64_t first = first_entry(c, unit), count = first_entry(c, unit + 1) - first;
@@ -194,7 +194,7 @@ static emlio_status try_unit(const emlio_checksums *c, const emlio_part *part, i
         return emlio_fail_memory(err);
     uint32_t *then = now + count;
     emlio_status rc = emlio_checksum_file_some(fd, first, count, then)
-                          ? emlio_summing_run(part, unit, unit + 1, now, watch, err)
+                          ? emlio_checksum_scan(part, unit, unit + 1, now, watch, err)
                           : EMLIO_END;
     bool compared = false, failed = false;
     for (uint64_t i = 0; i < count; i++) {
@@ -208,10 +208,10 @@ static emlio_status try_unit(const emlio_checksums *c, const emlio_part *part, i
 }
 
 /* The files' ctime has moved, and their mtime has not. EMLIO_END if they were written anew. */
-static emlio_status check_not_rewritten(const emlio_checksums *c, const emlio_part *part, int fd,
-                                        const emlio_watch *watch, emlio_error *err)
+static emlio_status check_not_rewritten(const emlio_checksums *c, const emlio_shard_file *part,
+                                        int fd, const emlio_watch *watch, emlio_error *err)
 {
-    uint64_t units = emlio_summing_units(part), trials = EMLIO_MIN(units, TRIALS);
+    uint64_t units = emlio_checksum_units(part), trials = EMLIO_MIN(units, TRIALS);
     trial t = {0};
     emlio_status rc = EMLIO_OK;
     for (uint64_t i = 0; i < trials && rc == EMLIO_OK; i++)
@@ -225,7 +225,7 @@ static emlio_status check_not_rewritten(const emlio_checksums *c, const emlio_pa
 }
 
 /* EMLIO_END if the file is of no use. */
-static emlio_status read_file(emlio_checksums *c, const emlio_part *part, int fd,
+static emlio_status read_file(emlio_checksums *c, const emlio_shard_file *part, int fd,
                               const emlio_checksum_header *stored, const emlio_watch *watch,
                               emlio_error *err)
 {
@@ -246,11 +246,11 @@ static emlio_status read_file(emlio_checksums *c, const emlio_part *part, int fd
                                              : check_not_rewritten(c, part, fd, watch, err);
 }
 
-emlio_status emlio_checksums_load(emlio_part *part, bool fresh, const emlio_watch *watch,
+emlio_status emlio_checksums_load(emlio_shard_file *part, bool fresh, const emlio_watch *watch,
                                   emlio_error *err)
 {
-    if (!part->cache_folder || emlio_format_has_crcs(part->index.format) ||
-        emlio_summing_units(part) == 0 || emlio_checksums_digest(emlio_checksums_of(part)))
+    if (!part->index_dir || emlio_format_has_crcs(part->index.format) ||
+        emlio_checksum_units(part) == 0 || emlio_checksums_digest(emlio_checksums_of(part)))
         return EMLIO_OK;
     char *path = emlio_checksum_file_path(part);
     emlio_checksum_header stored;
@@ -359,7 +359,7 @@ emlio_verdict emlio_checksums_check_blocks(emlio_checksums *c, uint64_t offset, 
     return verdict;
 }
 
-emlio_checksums *emlio_checksums_draft(const emlio_part *part)
+emlio_checksums *emlio_checksums_draft(const emlio_shard_file *part)
 {
     emlio_checksums *draft = new_checksums(part), *present = emlio_checksums_of(part);
     if (!draft || !(draft->entries = calloc(draft->header.count + 1, sizeof *draft->entries))) {
@@ -381,22 +381,23 @@ emlio_checksums *emlio_checksums_draft(const emlio_part *part)
     return draft;
 }
 
-emlio_status emlio_checksums_fill(emlio_checksums *draft, const emlio_part *part, uint64_t first,
-                                  uint64_t end, const emlio_watch *watch, emlio_error *err)
+emlio_status emlio_checksums_fill(emlio_checksums *draft, const emlio_shard_file *part,
+                                  uint64_t first, uint64_t end, const emlio_watch *watch,
+                                  emlio_error *err)
 {
-    return emlio_summing_run(part, first, end, draft->entries + first_entry(draft, first), watch,
-                             err);
+    return emlio_checksum_scan(part, first, end, draft->entries + first_entry(draft, first), watch,
+                               err);
 }
 
-static emlio_status save(emlio_checksums *c, const emlio_part *part, emlio_error *err)
+static emlio_status save(emlio_checksums *c, const emlio_shard_file *part, emlio_error *err)
 {
-    if (!part->cache_folder)
+    if (!part->index_dir)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "there is no folder to keep checksums in: set $EMLIO_INDEX_DIR");
     bool loose = emlio_format_is_loose(part->index.format);
     uint64_t *keys = loose ? list_keys(c, part) : NULL;
     c->path = emlio_checksum_file_path(part);
-    emlio_make_folders(part->cache_folder);
+    emlio_make_folders(part->index_dir);
     emlio_status rc = c->path && (keys || !loose)
                           ? emlio_checksum_file_save(c->path, &c->header, c->entries, keys, err)
                           : emlio_fail_memory(err);
@@ -404,7 +405,7 @@ static emlio_status save(emlio_checksums *c, const emlio_part *part, emlio_error
     return rc;
 }
 
-emlio_status emlio_checksums_commit(emlio_checksums *draft, emlio_part *part, bool store,
+emlio_status emlio_checksums_commit(emlio_checksums *draft, emlio_shard_file *part, bool store,
                                     emlio_error *err)
 {
     count_entries(draft);

@@ -21,11 +21,11 @@ static inline uint32_t emlio_checksum_entry(uint32_t crc)
 /* Gives the part its stored checksums, if they are of these files and are more than it has. Given
  * `fresh`, which means that nobody else has the part yet, it also gets back the fingerprint that it
  * had then, which rot in a label would change. */
-emlio_status emlio_checksums_load(emlio_part *part, bool fresh, const emlio_watch *watch,
+emlio_status emlio_checksums_load(emlio_shard_file *part, bool fresh, const emlio_watch *watch,
                                   emlio_error *err);
 
 /* NULL if it has none, which the next three accept. */
-static inline emlio_checksums *emlio_checksums_of(const emlio_part *part)
+static inline emlio_checksums *emlio_checksums_of(const emlio_shard_file *part)
 {
     return atomic_load(&part->checksums);
 }
@@ -46,15 +46,16 @@ emlio_verdict emlio_checksums_check_blocks(emlio_checksums *checksums, uint64_t 
                                            emlio_span bytes);
 
 /* Checksums in the making, which start as a copy of the part's. NULL if memory runs out. */
-emlio_checksums *emlio_checksums_draft(const emlio_part *part);
+emlio_checksums *emlio_checksums_draft(const emlio_shard_file *part);
 
 /* Reads what the draft lacks of a run of samples or blocks. Threads may fill different runs. Files
  * that are not as they were listed stay unknown. */
-emlio_status emlio_checksums_fill(emlio_checksums *draft, const emlio_part *part, uint64_t first,
-                                  uint64_t end, const emlio_watch *watch, emlio_error *err);
+emlio_status emlio_checksums_fill(emlio_checksums *draft, const emlio_shard_file *part,
+                                  uint64_t first, uint64_t end, const emlio_watch *watch,
+                                  emlio_error *err);
 
 /* Takes the draft and gives it to the part, even if it was to be stored and could not be. */
-emlio_status emlio_checksums_commit(emlio_checksums *draft, emlio_part *part, bool store,
+emlio_status emlio_checksums_commit(emlio_checksums *draft, emlio_shard_file *part, bool store,
                                     emlio_error *err);
 
 /* Accepts NULL. */

@@ -187,7 +187,7 @@ static void refuse_inner_tree(const emlio_outline *listing, const emlio_branch *
         "%s holds class folders, and the same classes again in %s: name that folder "
         "or move it%s%s",
         folder->path, branch->folder.path, held_out ? ", or take the rest with " : "",
-        held_out ? emlio_settings_with(folder->settings, "split=train").text : "");
+        held_out ? emlio_source_options_with(folder->settings, "split=train").text : "");
 }
 
 /* Its samples would come twice, the second time with another label. */
@@ -207,7 +207,7 @@ static void refuse_copies(const emlio_outline *listing)
                 "%s holds the folder %s, which seems to be a copy of %s: remove "
                 "it, or if it is a class add %s",
                 listing->folder->path, names.items[i], original,
-                emlio_settings_with(listing->folder->settings, "format=folder").text);
+                emlio_source_options_with(listing->folder->settings, "format=folder").text);
     }
     emlio_bytes_free(&room);
 }

@@ -27,7 +27,7 @@ static const char advice[] = "it has to be decoded into the cache folder; name o
                              "$EMLIO_INDEX_DIR or --index-dir";
 
 typedef struct decoding {
-    emlio_reader *origin;
+    emlio_shard_reader *origin;
     emlio_bytes *head; /* the output goes here, up to `enough`; or else to `fd` */
     size_t enough;
     int fd;
@@ -41,8 +41,8 @@ bool emlio_needs_plain_copy(emlio_span head)
 
 static emlio_status fetch(void *context, uint64_t offset, emlio_span *input, emlio_error *err)
 {
-    return emlio_scanner_view(&((decoding *)context)->origin->scanner, offset, INPUT_BYTES, input,
-                              err);
+    return emlio_reader_view(&((decoding *)context)->origin->buffered, offset, INPUT_BYTES, input,
+                             err);
 }
 
 static emlio_status store(void *context, emlio_span output, emlio_error *err)
@@ -62,7 +62,7 @@ static emlio_status convert_utf16(decoding *d, bool big_endian, emlio_error *err
 {
     emlio_bytes text = {0};
     emlio_status rc = EMLIO_OK;
-    for (uint64_t offset = 2; rc == EMLIO_OK && offset < d->origin->scanner.file_size;) {
+    for (uint64_t offset = 2; rc == EMLIO_OK && offset < d->origin->buffered.file_size;) {
         emlio_span input;
         if ((rc = fetch(d, offset, &input, err)) != EMLIO_OK)
             break;
@@ -83,7 +83,7 @@ static emlio_status lower_tokens(decoding *d, emlio_error *err)
 {
     emlio_bytes tokens = {0};
     emlio_status rc = EMLIO_OK;
-    for (uint64_t offset = 0; rc == EMLIO_OK && offset < d->origin->scanner.file_size;
+    for (uint64_t offset = 0; rc == EMLIO_OK && offset < d->origin->buffered.file_size;
          offset += tokens.size) {
         emlio_span input;
         if ((rc = fetch(d, offset, &input, err)) != EMLIO_OK)
@@ -110,11 +110,11 @@ static emlio_status decode(decoding *d, emlio_error *err)
     if (emlio_is_utf16(head))
         return convert_utf16(d, head.data[0] == 0xfe, err);
     return emlio_decompress(&(emlio_decompression){emlio_codec_detect(head), fetch, store, d,
-                                                   d->origin->scanner.file_size},
+                                                   d->origin->buffered.file_size},
                             err);
 }
 
-emlio_status emlio_plain_head(emlio_reader *origin, size_t size, emlio_bytes *head,
+emlio_status emlio_plain_head(emlio_shard_reader *origin, size_t size, emlio_bytes *head,
                               emlio_error *err)
 {
     return decode(&(decoding){origin, head, size, .fd = -1}, err);
@@ -126,7 +126,7 @@ static bool stat_file(const char *path, emlio_stat *stat)
 }
 
 /* One that has changed since it was made does not count: most formats could not tell. */
-static bool find_copy(emlio_part *part, const char *seal)
+static bool find_copy(emlio_shard_file *part, const char *seal)
 {
     char version[32];
     return stat_file(part->copy, &part->copy_stat) &&
@@ -134,7 +134,7 @@ static bool find_copy(emlio_part *part, const char *seal)
            strtoull(version, NULL, 16) == part->copy_stat.version;
 }
 
-static bool publish(emlio_part *part, const char *draft, const char *seal)
+static bool publish(emlio_shard_file *part, const char *draft, const char *seal)
 {
     char version[32];
     if (!stat_file(draft, &part->copy_stat))
@@ -179,26 +179,27 @@ static void remove_older_copies(const char *stem)
     emlio_bytes_free(&pattern);
 }
 
-static emlio_status write_draft(emlio_part *part, size_t token_width, int fd, emlio_parallel *run,
-                                emlio_error *err)
+static emlio_status write_draft(emlio_shard_file *part, size_t token_width, int fd,
+                                emlio_parallel *run, emlio_error *err)
 {
-    emlio_reader origin;
-    emlio_status rc = emlio_reader_open(&origin, part->store, part->path, &part->stat, run, err);
+    emlio_shard_reader origin;
+    emlio_status rc =
+        emlio_shard_reader_open(&origin, part->store, part->path, &part->stat, run, err);
     if (rc == EMLIO_OK && ftruncate(fd, 0) != 0)
         rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", advice);
     if (rc == EMLIO_OK) {
-        emlio_reader_settle(&origin);
+        emlio_shard_reader_settle(&origin);
         rc = decode(&(decoding){&origin, .fd = fd, .token_width = token_width}, err);
     }
     if (rc == EMLIO_OK)
-        rc = emlio_reader_check(&origin, err);
+        rc = emlio_shard_reader_check(&origin, err);
     if (rc == EMLIO_OK && fdatasync(fd) != 0)
         rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", advice);
-    emlio_reader_close(&origin);
+    emlio_shard_reader_close(&origin);
     return rc;
 }
 
-static emlio_status make_copy(emlio_part *part, size_t token_width, const char *stem,
+static emlio_status make_copy(emlio_shard_file *part, size_t token_width, const char *stem,
                               const char *seal, emlio_parallel *run, emlio_error *err)
 {
     char *draft = emlio_text_format("%s.draft", stem);
@@ -220,13 +221,13 @@ static emlio_status make_copy(emlio_part *part, size_t token_width, const char *
     return rc;
 }
 
-emlio_status emlio_plain_copy_ensure_tokens(emlio_part *part, size_t token_width,
+emlio_status emlio_plain_copy_ensure_tokens(emlio_shard_file *part, size_t token_width,
                                             const char *folder, emlio_parallel *run,
                                             emlio_error *err)
 {
     if (!folder)
         return emlio_fail(err, EMLIO_ESOURCE, "%s", advice);
-    char *relative = emlio_part_cache_stem(part, folder);
+    char *relative = emlio_shard_file_stem(part, folder);
     char *stem = relative ? emlio_absolute_path(&emlio_file_store, relative, "") : NULL;
     free(relative);
     free(part->copy);
@@ -242,13 +243,13 @@ emlio_status emlio_plain_copy_ensure_tokens(emlio_part *part, size_t token_width
     return rc;
 }
 
-emlio_status emlio_plain_copy_ensure(emlio_part *part, const char *folder, emlio_parallel *run,
-                                     emlio_error *err)
+emlio_status emlio_plain_copy_ensure(emlio_shard_file *part, const char *folder,
+                                     emlio_parallel *run, emlio_error *err)
 {
     return emlio_plain_copy_ensure_tokens(part, 0, folder, run, err);
 }
 
-bool emlio_plain_copy_is_intact(const emlio_part *part)
+bool emlio_plain_copy_is_intact(const emlio_shard_file *part)
 {
     emlio_stat now;
     return !part->copy || (stat_file(part->copy, &now) && now.version == part->copy_stat.version);

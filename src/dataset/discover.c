@@ -21,7 +21,7 @@ typedef struct lead {
 
 typedef struct survey {
     emlio_indexer *indexer;
-    emlio_parts *parts;
+    emlio_shard_files *parts;
     emlio_manifest *manifest;
     emlio_pattern *locations;
     emlio_bytes leads;
@@ -38,8 +38,8 @@ static void add_leads(survey *s, emlio_pattern *location)
         /* A wildcard finds a hidden name only if it asks for one. */
         const char *path = location->paths.items[i], *name = emlio_text_basename(path);
         if (location->wildcard &&
-            ((name[0] != '.' && emlio_filename_is_litter(name)) || emlio_filename_is_cached(name) ||
-             emlio_filename_lies_in_litter(path + location->root_length)))
+            ((name[0] != '.' && emlio_filename_is_junk(name)) || emlio_filename_is_cached(name) ||
+             emlio_filename_lies_in_junk(path + location->root_length)))
             emlio_findings_ignore(&s->manifest->findings, path + location->root_length,
                                   EMLIO_IGNORED_JUNK);
         else
@@ -75,29 +75,29 @@ static emlio_status find_beside(const survey *s, const char *location, emlio_ent
     return rc;
 }
 
-static emlio_status index_annotations(const survey *s, const char *location, emlio_part **out,
+static emlio_status index_annotations(const survey *s, const char *location, emlio_shard_file **out,
                                       emlio_error *err)
 {
     emlio_root address = {0};
     emlio_stat stat;
     emlio_status rc = find_beside(s, location, EMLIO_ENTRY_FILE, &address, &stat, err);
-    emlio_part *part = *out =
-        rc == EMLIO_OK ? emlio_part_new(address.store, "", address.path, &stat) : NULL;
+    emlio_shard_file *part = *out =
+        rc == EMLIO_OK ? emlio_shard_file_new(address.store, "", address.path, &stat) : NULL;
     emlio_store_release(address.store);
     free(address.path);
     if (!part)
         return rc == EMLIO_OK ? emlio_fail_memory(err) : rc;
     part->hints.format = EMLIO_FORMAT_COCO;
     part->named = true;
-    rc = emlio_indexer_run(s->indexer, &(emlio_parts){out, 1, 1}, err);
-    if (rc == EMLIO_OK && !emlio_part_is_shard(part))
+    rc = emlio_indexer_run(s->indexer, &(emlio_shard_files){out, 1, 1}, err);
+    if (rc == EMLIO_OK && !emlio_is_shard(part))
         return emlio_fail(err, EMLIO_ESOURCE, "%s is %s", part->path, part->what.text);
     return rc;
 }
 
 static emlio_status add_folder(survey *s, const lead *l, emlio_error *err)
 {
-    const emlio_settings *settings = &l->location->settings;
+    const emlio_source_options *settings = &l->location->settings;
     emlio_folder folder = {.store = l->location->store,
                            .path = *l->path,
                            .stat = l->stat,
@@ -105,10 +105,10 @@ static emlio_status add_folder(survey *s, const lead *l, emlio_error *err)
                            .split = settings->split,
                            .within_split = l->within_split,
                            .matched = l->location->wildcard,
-                           .cache_folder = s->indexer->folder,
+                           .index_dir = s->indexer->folder,
                            .watch = s->indexer->watch,
                            .manifest = s->manifest};
-    emlio_part *annotations = NULL;
+    emlio_shard_file *annotations = NULL;
     emlio_status rc = EMLIO_OK;
     if (settings->masks)
         rc = find_beside(s, settings->masks, EMLIO_ENTRY_FOLDER, &folder.masks, &folder.masks_stat,
@@ -120,8 +120,8 @@ static emlio_status add_folder(survey *s, const lead *l, emlio_error *err)
         rc = index_annotations(s, settings->annotations, &annotations, err);
     folder.annotations = annotations;
     if (rc == EMLIO_OK)
-        rc = emlio_folder_survey(&folder, s->parts, err);
-    emlio_part_release(annotations);
+        rc = emlio_folder_discover(&folder, s->parts, err);
+    emlio_shard_file_release(annotations);
     emlio_store_release(folder.masks.store);
     free(folder.masks.path);
     return rc;
@@ -133,15 +133,15 @@ static emlio_status add_file(survey *s, const lead *l, emlio_error *err)
     if (emlio_format_is_loose(location->settings.hints.format))
         return emlio_fail(err, EMLIO_EINVAL, "%s is not a folder", *l->path);
     char *root = strndup(*l->path, location->root_length);
-    emlio_part *part =
-        root ? emlio_part_new(location->store, root, *l->path + location->root_length, &l->stat)
-             : NULL;
+    emlio_shard_file *part = root ? emlio_shard_file_new(location->store, root,
+                                                         *l->path + location->root_length, &l->stat)
+                                  : NULL;
     free(root);
     if (part) {
         part->named = !location->wildcard;
         part->hints = location->settings.hints;
     }
-    return emlio_parts_add(s->parts, part, err);
+    return emlio_shard_files_add(s->parts, part, err);
 }
 
 static bool is_named_as_split(const char *folder, const char *split)
@@ -177,11 +177,11 @@ static emlio_status follow(survey *s, const lead *l, emlio_error *err)
     size_t first = s->parts->count;
     emlio_status rc = (l->stat.kind == EMLIO_ENTRY_FOLDER ? add_folder : add_file)(s, l, err);
     for (size_t i = first; i < s->parts->count; i++) {
-        emlio_part *part = s->parts->items[i];
+        emlio_shard_file *part = s->parts->items[i];
         part->source = (size_t)(l->location - s->locations);
         part->any_format =
             part->hints.format != EMLIO_FORMAT_UNKNOWN ||
-            (part->named && !emlio_filename_is_companion(emlio_text_basename(part->name)));
+            (part->named && !emlio_filename_is_sidecar(emlio_text_basename(part->name)));
     }
     /* In a list, it may be a disk that is not mounted. */
     if (rc == EMLIO_OK && s->parts->count == first && !l->location->wildcard)
@@ -194,7 +194,7 @@ static emlio_status follow(survey *s, const lead *l, emlio_error *err)
 static emlio_status follow_all(survey *s, lead *leads, size_t count, emlio_error *err)
 {
     const emlio_pattern *location = leads->location;
-    const char *split = emlio_settings_one_split(&location->settings);
+    const char *split = emlio_source_one_split(&location->settings);
     emlio_findings *findings = &s->manifest->findings;
     emlio_strings names = {0}, taken = {0};
     size_t first = s->parts->count;
@@ -210,7 +210,7 @@ static emlio_status follow_all(survey *s, lead *leads, size_t count, emlio_error
         findings->failed |= split && !emlio_strings_add(&names, name);
         if (location->wildcard && s->parts->count > before &&
             (l->stat.kind == EMLIO_ENTRY_FOLDER ||
-             !emlio_filename_is_companion(emlio_text_basename(name))))
+             !emlio_filename_is_sidecar(emlio_text_basename(name))))
             findings->failed |= !emlio_strings_add(&taken, name);
     }
     char *root = strndup(location->paths.items[0], location->root_length);
@@ -225,7 +225,7 @@ static emlio_status follow_all(survey *s, lead *leads, size_t count, emlio_error
 }
 
 emlio_status emlio_discover(emlio_pattern *locations, size_t location_count, emlio_indexer *indexer,
-                            emlio_parts *parts, emlio_manifest *manifest, emlio_error *err)
+                            emlio_shard_files *parts, emlio_manifest *manifest, emlio_error *err)
 {
     survey s = {indexer, parts, manifest, .locations = locations};
     for (size_t i = 0; i < location_count; i++)

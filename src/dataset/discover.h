@@ -12,6 +12,6 @@
 /* Appends the parts in their order. Findings and warnings go to the manifest. Only annotation files
  * are given to the indexer. */
 emlio_status emlio_discover(emlio_pattern *locations, size_t location_count, emlio_indexer *indexer,
-                            emlio_parts *parts, emlio_manifest *manifest, emlio_error *err);
+                            emlio_shard_files *parts, emlio_manifest *manifest, emlio_error *err);
 
 #endif

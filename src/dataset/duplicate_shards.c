@@ -23,7 +23,7 @@ static int by_original(const void *left, const void *right)
     return a->number < b->number ? -1 : 1;
 }
 
-static void ignore_copy(const emlio_part *part, const emlio_part *original,
+static void ignore_copy(const emlio_shard_file *part, const emlio_shard_file *original,
                         emlio_findings *findings)
 {
     char reason[512];
@@ -32,10 +32,10 @@ static void ignore_copy(const emlio_part *part, const emlio_part *original,
 }
 
 /* `first` is the least marked of those with this one's original. Whether this one is taken. */
-static bool judge(const emlio_parts *parts, const candidate *first, const candidate *c,
+static bool judge(const emlio_shard_files *parts, const candidate *first, const candidate *c,
                   emlio_findings *findings)
 {
-    const emlio_part *kept = parts->items[first->number], *part = parts->items[c->number];
+    const emlio_shard_file *kept = parts->items[first->number], *part = parts->items[c->number];
     bool has_original = first->mark == EMLIO_COPY_NONE;
     bool equal = c != first && part->index.fingerprint == kept->index.fingerprint &&
                  part->index.format == kept->index.format;
@@ -63,7 +63,8 @@ static bool judge(const emlio_parts *parts, const candidate *first, const candid
 
 static int by_identity(const void *left, const void *right)
 {
-    const emlio_part *a = **(emlio_part * *const *)left, *b = **(emlio_part * *const *)right;
+    const emlio_shard_file *a = **(emlio_shard_file * *const *)left,
+                           *b = **(emlio_shard_file * *const *)right;
     if (a->stat.identity != b->stat.identity)
         return a->stat.identity < b->stat.identity ? -1 : 1;
     int order = strcmp(emlio_text_basename(a->name), emlio_text_basename(b->name));
@@ -71,9 +72,9 @@ static int by_identity(const void *left, const void *right)
 }
 
 /* One file under one name in two folders, as a link such as latest -> v1 makes it. */
-static void leave_out_links(const emlio_parts *parts, bool *taken, emlio_findings *findings)
+static void leave_out_links(const emlio_shard_files *parts, bool *taken, emlio_findings *findings)
 {
-    emlio_part ***all = calloc(parts->count + 1, sizeof *all);
+    emlio_shard_file ***all = calloc(parts->count + 1, sizeof *all);
     size_t count = 0;
     findings->failed |= !all;
     for (size_t i = 0; all && i < parts->count; i++)
@@ -83,7 +84,7 @@ static void leave_out_links(const emlio_parts *parts, bool *taken, emlio_finding
     if (count > 0)
         qsort(all, count, sizeof *all, by_identity);
     for (size_t i = 1; i < count; i++) {
-        const emlio_part *before = *all[i - 1], *part = *all[i];
+        const emlio_shard_file *before = *all[i - 1], *part = *all[i];
         if (before->stat.identity == part->stat.identity &&
             strcmp(emlio_text_basename(before->name), emlio_text_basename(part->name)) == 0) {
             ignore_copy(part, before, findings);
@@ -93,7 +94,8 @@ static void leave_out_links(const emlio_parts *parts, bool *taken, emlio_finding
     free(all);
 }
 
-void emlio_copies_leave_out(const emlio_parts *parts, bool *taken, emlio_findings *findings)
+void emlio_duplicates_leave_out(const emlio_shard_files *parts, bool *taken,
+                                emlio_findings *findings)
 {
     leave_out_links(parts, taken, findings);
     candidate *all = calloc(parts->count + 1, sizeof *all);

@@ -8,6 +8,7 @@
 
 /* Clears `taken` for each copy that equals its original, and refuses those that do not. The parts
  * have one root. */
-void emlio_copies_leave_out(const emlio_parts *parts, bool *taken, emlio_findings *findings);
+void emlio_duplicates_leave_out(const emlio_shard_files *parts, bool *taken,
+                                emlio_findings *findings);
 
 #endif

@@ -73,7 +73,7 @@ static emlio_status add_lead(walk *w, const emlio_store *store, const char *path
 }
 
 /* `owner` is NULL, or the settings of the source whose annotations or masks these are. */
-static emlio_status add_source(walk *w, const char *source, const emlio_settings *owner,
+static emlio_status add_source(walk *w, const char *source, const emlio_source_options *owner,
                                emlio_error *err)
 {
     emlio_pattern location;
@@ -88,11 +88,11 @@ static emlio_status add_source(walk *w, const char *source, const emlio_settings
     for (size_t i = 0; i < location.paths.count && rc == EMLIO_OK; i++)
         rc = add_lead(w, location.store, location.paths.items[i], err);
     size_t count = rc == EMLIO_OK ? location.paths.count : 0;
-    const emlio_settings *own = &location.settings;
+    const emlio_source_options *own = &location.settings;
     emlio_visibility_rules disclosure = {own->hints.format == EMLIO_FORMAT_FILES && !own->masks,
-                                         emlio_settings_one_split(own), .masks = owner != NULL};
+                                         emlio_source_one_split(own), .masks = owner != NULL};
     if (owner && source == owner->masks)
-        disclosure.split = emlio_settings_one_split(owner);
+        disclosure.split = emlio_source_one_split(owner);
     emlio_bytes_add(
         &w->origins,
         &(origin){location, file_count(&w->files) - count, count, disclosure, w->several && !owner},
@@ -160,7 +160,7 @@ static emlio_status list_folder(emlio_parallel *run, void *context, size_t numbe
                                         note_entry, &(listing){run, file, &f->found}, err);
     /* Such as lost+found, which only root may list. */
     bool excused = rc == EMLIO_ESOURCE && !file->store->far && f->parent != NO_PARENT &&
-                   emlio_filename_is_litter(emlio_text_basename(file->path));
+                   emlio_filename_is_junk(emlio_text_basename(file->path));
     return excused ? EMLIO_OK : rc;
 }
 
@@ -170,7 +170,7 @@ static void visit_if_folder(walk *w, size_t file, size_t parent)
     const emlio_stat *stat = &file_at(&w->files, file)->stat;
     if (stat->kind != EMLIO_ENTRY_FOLDER ||
         (w->selective && parent != NO_PARENT &&
-         emlio_filename_is_litter(emlio_text_basename(file_at(&w->files, file)->path))))
+         emlio_filename_is_junk(emlio_text_basename(file_at(&w->files, file)->path))))
         return;
     for (size_t above = parent; above != NO_PARENT; above = folder_at(w, above)->parent)
         if (file_at(&w->files, folder_at(w, above)->file)->stat.identity == stat->identity)

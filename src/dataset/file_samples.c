@@ -21,7 +21,7 @@ enum {
 typedef struct sample {
     emlio_member members[MOST_MEMBERS];
     emlio_place places[MOST_MEMBERS];
-    char fields[MOST_MEMBERS][EMLIO_LONGEST_EXTENSION + 1];
+    char fields[MOST_MEMBERS][EMLIO_MAX_EXTENSION + 1];
     size_t count;
 } sample;
 
@@ -34,7 +34,7 @@ typedef struct tally {
 typedef struct builder {
     const emlio_folder *folder;
     emlio_tree *files, *masks;
-    emlio_part *part;
+    emlio_shard_file *part;
     const char *masks_within; /* the masks' folder relative to the images', if it lies there */
     const char *mask_suffix;  /* NULL if a mask has its image's own stem */
     bool png_images;          /* then not every PNG beside them is a mask */
@@ -153,7 +153,7 @@ static const char *probe_suffix(const builder *b, const char *suffix)
 
 static void choose_suffix(builder *b)
 {
-    const emlio_settings *settings = b->folder->settings;
+    const emlio_source_options *settings = b->folder->settings;
     const char *const given[] = {settings->mask_suffix, NULL};
     if (!*given && probe_suffix(b, NULL))
         return;
@@ -167,7 +167,7 @@ static void choose_suffix(builder *b)
             emlio_findings_refuse(&b->folder->manifest->findings, EMLIO_EINVAL,
                                   "%s has masks that end in both %s and %s: choose, as in %s",
                                   b->masks->root, b->mask_suffix, *suffix,
-                                  emlio_settings_with(settings, setting).text);
+                                  emlio_source_options_with(settings, setting).text);
         } else if (image) {
             found = true;
             b->mask_suffix = *suffix;
@@ -323,7 +323,7 @@ static emlio_status add_annotated(builder *b, emlio_members walk, emlio_error *e
 
 static emlio_status add_all_annotated(builder *b, emlio_manifest *manifest, emlio_error *err)
 {
-    const emlio_part *annotations = b->folder->annotations;
+    const emlio_shard_file *annotations = b->folder->annotations;
     const emlio_index *index = &annotations->index;
     emlio_status rc = EMLIO_OK;
     for (uint64_t i = 0; i < emlio_index_count(index) && rc == EMLIO_OK; i++)
@@ -339,10 +339,10 @@ static emlio_status add_all_annotated(builder *b, emlio_manifest *manifest, emli
                             "%" PRIu64 " images that %s lists are not in the folder, such as %.*s",
                             missing.count, annotations->path, (int)missing.first.size,
                             (const char *)missing.first.data);
-    if (index->doubts.strays > 0)
+    if (index->warnings.malformed > 0)
         emlio_manifest_warn(manifest,
                             "%s: %" PRIu64 " annotations are of no listed image, and are ignored",
-                            annotations->path, index->doubts.strays);
+                            annotations->path, index->warnings.malformed);
     if (index->ignored > 0)
         emlio_manifest_warn(manifest, "%s: %" PRIu64 " annotations have no bbox, and are ignored",
                             annotations->path, index->ignored);
@@ -384,13 +384,14 @@ static bool locate_masks(builder *b)
     return true;
 }
 
-emlio_status emlio_loose_add(emlio_outline *listing, emlio_tree *masks, emlio_parts *parts,
-                             emlio_error *err)
+emlio_status emlio_file_samples_add(emlio_outline *listing, emlio_tree *masks,
+                                    emlio_shard_files *parts, emlio_error *err)
 {
     const emlio_folder *folder = listing->folder;
     emlio_tree *files = &listing->branches->files;
-    emlio_part *part = emlio_part_new(files->store, files->root, EMLIO_WHOLE_FOLDER, &folder->stat);
-    emlio_status rc = emlio_parts_add(parts, part, err);
+    emlio_shard_file *part =
+        emlio_shard_file_new(files->store, files->root, EMLIO_WHOLE_FOLDER, &folder->stat);
+    emlio_status rc = emlio_shard_files_add(parts, part, err);
     if (rc != EMLIO_OK)
         return rc;
     part->index.format = folder->annotations ? EMLIO_FORMAT_COCO : EMLIO_FORMAT_FILES;

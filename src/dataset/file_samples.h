@@ -6,7 +6,7 @@
 #include "dataset/folder_outline.h"
 
 /* Appends one part. The listing is flat, and `masks` may be NULL. Both are reordered. */
-emlio_status emlio_loose_add(emlio_outline *listing, emlio_tree *masks, emlio_parts *parts,
-                             emlio_error *err);
+emlio_status emlio_file_samples_add(emlio_outline *listing, emlio_tree *masks,
+                                    emlio_shard_files *parts, emlio_error *err);
 
 #endif

@@ -37,8 +37,8 @@ static bool is_key(const char *name)
 bool emlio_visibility_is_private(const char *relative)
 {
     const char *name = emlio_text_basename(relative);
-    return emlio_path_is_hidden(relative) || emlio_filename_lies_in_litter(relative) ||
-           emlio_filename_is_litter(name) || is_key(name);
+    return emlio_path_is_hidden(relative) || emlio_filename_lies_in_junk(relative) ||
+           emlio_filename_is_junk(name) || is_key(name);
 }
 
 static bool speaks_of_secrets(const char *relative)
@@ -62,7 +62,7 @@ static bool is_data(const char *name)
     static const char *const tables[] = {".parquet", ".arrow",   ".npz", ".h5",
                                          ".hdf5",    ".json.gz", NULL};
     return emlio_filename_medium(name) != EMLIO_MEDIUM_NONE || emlio_filename_is_tokens(name) ||
-           emlio_filename_is_lines(name) || emlio_filename_is_shard(name) ||
+           emlio_filename_is_jsonl(name) || emlio_filename_is_shard(name) ||
            emlio_text_ends_any(name, tables);
 }
 
@@ -73,7 +73,7 @@ static bool is_metadata(const char *name)
                                          ".pkl", ".pdf",   ".html", ".lock", NULL};
     static const char *const labels[] = {".mat", ".names", ".cff", ".bib", NULL};
     return emlio_filename_is_notice(name) || emlio_text_ends_any(name, labels) ||
-           (emlio_filename_is_companion(name) && !emlio_text_ends_any(name, others));
+           (emlio_filename_is_sidecar(name) && !emlio_text_ends_any(name, others));
 }
 
 /* Whether an image, a recording or an array has the same stem. Such files sort together. */
@@ -152,7 +152,7 @@ static emlio_status find_shards(const emlio_visibility_candidate *all, size_t co
                 break;
             probed = &all[i];
             emlio_tree_entry entry = {file->path, .stat = file->stat};
-            emlio_status rc = emlio_examine_is_shard(file->store, "", &entry, &is_shard, NULL, err);
+            emlio_status rc = emlio_probe_is_shard(file->store, "", &entry, &is_shard, NULL, err);
             if (rc != EMLIO_OK && rc != EMLIO_EDATA)
                 return rc;
         }

@@ -10,8 +10,8 @@
 #include "dataset/layout.h"
 #include "dataset/splits.h"
 
-static emlio_status add_classes(emlio_outline *listing, emlio_layout layout, emlio_parts *parts,
-                                emlio_error *err)
+static emlio_status add_classes(emlio_outline *listing, emlio_layout layout,
+                                emlio_shard_files *parts, emlio_error *err)
 {
     emlio_layout_check_splits(listing, layout);
     emlio_ignored_files leftovers = {listing, .format = EMLIO_FORMAT_FOLDER};
@@ -22,7 +22,7 @@ static emlio_status add_classes(emlio_outline *listing, emlio_layout layout, eml
             rc = emlio_outline_take_class(listing, branch, layout == EMLIO_LAYOUT_IMAGE_CLASSES,
                                           err);
         if (b > 0 && rc == EMLIO_OK)
-            rc = emlio_parts_add(parts, emlio_part_retain(branch->class), err);
+            rc = emlio_shard_files_add(parts, emlio_shard_file_retain(branch->class), err);
         for (size_t i = 0; i < emlio_tree_count(&branch->files) && rc == EMLIO_OK; i++)
             rc = emlio_ignored_files_add(&leftovers, &emlio_tree_entries(&branch->files)[i], err);
     }
@@ -46,7 +46,7 @@ static emlio_status list_masks(const emlio_folder *folder, emlio_folder *where,
     return rc == EMLIO_OK ? emlio_outline_flatten(masks, err) : rc;
 }
 
-static emlio_status add_files(emlio_outline *listing, emlio_parts *parts, emlio_error *err)
+static emlio_status add_files(emlio_outline *listing, emlio_shard_files *parts, emlio_error *err)
 {
     const emlio_folder *folder = listing->folder;
     emlio_folder where;
@@ -56,7 +56,8 @@ static emlio_status add_files(emlio_outline *listing, emlio_parts *parts, emlio_
         rc = list_masks(folder, &where, &masks, err);
     if (rc == EMLIO_OK) {
         emlio_layout_check_splits(listing, EMLIO_LAYOUT_FILES);
-        rc = emlio_loose_add(listing, masks.branches ? &masks.branches->files : NULL, parts, err);
+        rc = emlio_file_samples_add(listing, masks.branches ? &masks.branches->files : NULL, parts,
+                                    err);
     }
     emlio_outline_free(&masks);
     return rc;
@@ -64,11 +65,12 @@ static emlio_status add_files(emlio_outline *listing, emlio_parts *parts, emlio_
 
 static int by_name(const void *a, const void *b)
 {
-    return strcmp((*(emlio_part *const *)a)->name, (*(emlio_part *const *)b)->name);
+    return strcmp((*(emlio_shard_file *const *)a)->name, (*(emlio_shard_file *const *)b)->name);
 }
 
 /* Images are not opened to see whether they are shards, since there may be millions. */
-static emlio_status add_shard_files(emlio_outline *listing, emlio_parts *parts, emlio_error *err)
+static emlio_status add_shard_files(emlio_outline *listing, emlio_shard_files *parts,
+                                    emlio_error *err)
 {
     size_t first = parts->count;
     emlio_status rc = emlio_outline_flatten(listing, err);
@@ -80,30 +82,31 @@ static emlio_status add_shard_files(emlio_outline *listing, emlio_parts *parts, 
                                   "an image, beside shards");
             continue;
         }
-        emlio_part *part = emlio_part_new(tree->store, tree->root, file->path, &file->stat);
+        emlio_shard_file *part =
+            emlio_shard_file_new(tree->store, tree->root, file->path, &file->stat);
         if (part)
             part->hints = listing->folder->settings->hints;
-        rc = emlio_parts_add(parts, part, err);
+        rc = emlio_shard_files_add(parts, part, err);
     }
     if (parts->count > first)
-        qsort(parts->items + first, parts->count - first, sizeof(emlio_part *), by_name);
+        qsort(parts->items + first, parts->count - first, sizeof(emlio_shard_file *), by_name);
     return rc;
 }
 
 /* A split's folder is read as if it had been named, so that the folders in it are the classes. */
-static emlio_status survey_split(const emlio_folder *outer, const char *name, emlio_parts *parts,
-                                 emlio_error *err)
+static emlio_status survey_split(const emlio_folder *outer, const char *name,
+                                 emlio_shard_files *parts, emlio_error *err)
 {
     emlio_folder inner = *outer;
     char *path = emlio_text_join_path(outer->path, name);
     if (!path)
         return emlio_fail_memory(err);
     inner.path = path;
-    inner.split = emlio_settings_one_split(outer->settings);
+    inner.split = emlio_source_one_split(outer->settings);
     inner.within_split = inner.split && emlio_split_locate(name, inner.split) > 0;
     emlio_status rc = inner.store->stat(inner.store, path, inner.watch, &inner.stat, err);
     if (rc == EMLIO_OK)
-        rc = emlio_folder_survey(&inner, parts, err);
+        rc = emlio_folder_discover(&inner, parts, err);
     free(path);
     return rc;
 }
@@ -119,7 +122,7 @@ static const emlio_branch *find_split(const emlio_outline *listing)
     bool has_data = false;
     for (size_t i = 0; i < emlio_tree_count(files); i++) {
         const char *name = emlio_tree_entries(files)[i].path;
-        if (emlio_filename_is_companion(name) || emlio_filename_is_metadata(name))
+        if (emlio_filename_is_sidecar(name) || emlio_filename_is_metadata(name))
             continue;
         if (emlio_split_locate(name, folder->split) > 0)
             return NULL;
@@ -144,7 +147,7 @@ static const emlio_branch *find_split(const emlio_outline *listing)
 /* A split may lack some classes, which must not shift its labels. So it is numbered by the classes
  * of the training split, if those include its own. */
 static emlio_status add_missing_classes(const emlio_outline *listing, const emlio_branch *chosen,
-                                        emlio_parts classes, emlio_error *err)
+                                        emlio_shard_files classes, emlio_error *err)
 {
     const emlio_folder *folder = listing->folder;
     const emlio_branch *train = listing->branches + 1, *end = listing->branches + listing->count;
@@ -186,7 +189,7 @@ static void ignore_other_splits(const emlio_outline *listing, const emlio_branch
  * they do not, as in cat/train and dog/train, the classes lie above them. */
 static void find_split_folders(const emlio_outline *listing, emlio_strings *found)
 {
-    const char *one = emlio_settings_one_split(listing->folder->settings);
+    const char *one = emlio_source_one_split(listing->folder->settings);
     emlio_findings *findings = emlio_outline_findings(listing);
     emlio_bytes room = {0};
     emlio_names folders = emlio_outline_folders(listing, true, &room);
@@ -221,7 +224,7 @@ static bool lies_in_any(const char *path, const emlio_strings *folders)
 }
 
 static emlio_status add_splits(const emlio_outline *listing, const emlio_strings *folders,
-                               emlio_parts *parts, emlio_error *err)
+                               emlio_shard_files *parts, emlio_error *err)
 {
     emlio_ignored_files leftovers = {listing, .format = EMLIO_FORMAT_FOLDER};
     emlio_status rc = EMLIO_OK;
@@ -235,7 +238,7 @@ static emlio_status add_splits(const emlio_outline *listing, const emlio_strings
     return rc;
 }
 
-static emlio_status add_contents(emlio_outline *listing, emlio_parts *parts, emlio_error *err)
+static emlio_status add_contents(emlio_outline *listing, emlio_shard_files *parts, emlio_error *err)
 {
     emlio_layout layout;
     emlio_status rc = emlio_layout_choose(listing, &layout, err);
@@ -275,7 +278,7 @@ static bool name_entries(const emlio_outline *listing, emlio_strings *names)
     return added;
 }
 
-static emlio_status walk_and_add(emlio_outline *listing, emlio_parts *parts, emlio_error *err)
+static emlio_status walk_and_add(emlio_outline *listing, emlio_shard_files *parts, emlio_error *err)
 {
     const emlio_folder *folder = listing->folder;
     bool one_split = emlio_folder_wants_one_split(folder);
@@ -299,8 +302,7 @@ static bool holds_splits(const emlio_outline *listing)
     size_t kept = 0;
     for (size_t i = 0; i < names.count; i++) {
         char *name = names.items[i];
-        if (!emlio_filename_is_companion(name) &&
-            emlio_filename_medium(name) == EMLIO_MEDIUM_NONE) {
+        if (!emlio_filename_is_sidecar(name) && emlio_filename_medium(name) == EMLIO_MEDIUM_NONE) {
             names.items[i] = names.items[kept];
             names.items[kept++] = name;
         }
@@ -312,7 +314,8 @@ static bool holds_splits(const emlio_outline *listing)
     return found;
 }
 
-emlio_status emlio_folder_survey(const emlio_folder *folder, emlio_parts *parts, emlio_error *err)
+emlio_status emlio_folder_discover(const emlio_folder *folder, emlio_shard_files *parts,
+                                   emlio_error *err)
 {
     emlio_folder own = *folder;
     emlio_outline listing;
@@ -329,7 +332,8 @@ emlio_status emlio_folder_survey(const emlio_folder *folder, emlio_parts *parts,
     }
     if (split && rc == EMLIO_OK && parts->count > first)
         rc = add_missing_classes(&listing, split,
-                                 (emlio_parts){parts->items + first, parts->count - first, 0}, err);
+                                 (emlio_shard_files){parts->items + first, parts->count - first, 0},
+                                 err);
     emlio_outline_free(&listing);
     return rc;
 }

@@ -10,14 +10,14 @@ typedef struct emlio_folder {
     const emlio_store *store;
     const char *path;
     emlio_stat stat;
-    const emlio_settings *settings;
-    const char *split;             /* the settings' split, unless that has been dealt with */
-    bool within_split;             /* its own name is the split's, so that it need hold none */
-    const emlio_part *annotations; /* an indexed COCO file, or NULL */
-    emlio_root masks;              /* all zeros if there are none */
+    const emlio_source_options *settings;
+    const char *split; /* the settings' split, unless that has been dealt with */
+    bool within_split; /* its own name is the split's, so that it need hold none */
+    const emlio_shard_file *annotations; /* an indexed COCO file, or NULL */
+    emlio_root masks;                    /* all zeros if there are none */
     emlio_stat masks_stat;
-    bool matched;             /* by a wildcard, so it need not hold anything */
-    const char *cache_folder; /* or NULL */
+    bool matched;          /* by a wildcard, so it need not hold anything */
+    const char *index_dir; /* or NULL */
     const emlio_watch *watch;
     emlio_manifest *manifest; /* takes the findings and warnings */
 } emlio_folder;
@@ -25,10 +25,11 @@ typedef struct emlio_folder {
 /* Whether a single split is still to be picked out of it. */
 static inline bool emlio_folder_wants_one_split(const emlio_folder *folder)
 {
-    return folder->split && emlio_settings_one_split(folder->settings);
+    return folder->split && emlio_source_one_split(folder->settings);
 }
 
 /* Appends its parts in their order. */
-emlio_status emlio_folder_survey(const emlio_folder *folder, emlio_parts *parts, emlio_error *err);
+emlio_status emlio_folder_discover(const emlio_folder *folder, emlio_shard_files *parts,
+                                   emlio_error *err);
 
 #endif

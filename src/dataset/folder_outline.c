@@ -141,8 +141,8 @@ emlio_status emlio_outline_take_class(const emlio_outline *listing, emlio_branch
     if (branch->class)
         return EMLIO_OK;
     emlio_tree *tree = &branch->files;
-    emlio_part *class = branch->class =
-        emlio_part_new(tree->store, tree->root, branch->folder.path, &branch->folder.stat);
+    emlio_shard_file *class = branch->class =
+        emlio_shard_file_new(tree->store, tree->root, branch->folder.path, &branch->folder.stat);
     if (!class)
         return emlio_fail_memory(err);
     emlio_tree_entry *entries = emlio_tree_entries(tree);
@@ -156,7 +156,7 @@ emlio_status emlio_outline_take_class(const emlio_outline *listing, emlio_branch
             entries[others++] = entry;
             continue;
         }
-        char field[EMLIO_LONGEST_EXTENSION + 1];
+        char field[EMLIO_MAX_EXTENSION + 1];
         emlio_member file = {
             emlio_span_of(images ? "image" : emlio_filename_field(entry.path, field)),
             .size = entry.stat.size};
@@ -205,7 +205,7 @@ static bool keep_split(emlio_tree *tree, const emlio_split_filter *filter, emlio
 
 static void free_branch(emlio_branch *branch)
 {
-    emlio_part_release(branch->class);
+    emlio_shard_file_release(branch->class);
     emlio_tree_free(&branch->files);
     emlio_strings_free(&branch->subfolders);
     emlio_strings_free(&branch->firsts);
@@ -222,10 +222,10 @@ static bool is_cache_folder(const emlio_outline *listing, const emlio_branch *br
     for (size_t i = 0; i < branch->files.litter.count; i++)
         if (emlio_filename_is_cached(emlio_text_basename(branch->files.litter.items[i])))
             return true;
-    if (!folder->cache_folder || folder->store->far)
+    if (!folder->index_dir || folder->store->far)
         return false;
     char *path = emlio_text_join_path(folder->path, branch->folder.path);
-    bool within = path && emlio_lies_within(folder->cache_folder, path);
+    bool within = path && emlio_lies_within(folder->index_dir, path);
     emlio_outline_findings(listing)->failed |= !path;
     free(path);
     return within;

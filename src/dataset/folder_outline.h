@@ -11,7 +11,7 @@
 typedef struct emlio_branch {
     emlio_tree_entry folder; /* its path is "" for the root */
     emlio_tree files;        /* at any depth, less those that `class` has taken */
-    emlio_part *class;       /* or NULL */
+    emlio_shard_file *class; /* or NULL */
 
     emlio_strings subfolders; /* those that hold images or recordings, in order */
     emlio_strings firsts;     /* the first such file of each */

@@ -24,7 +24,7 @@ static emlio_status add_entry(void *context, const char *name, const emlio_stat 
 {
     const level *at = context;
     char *path = emlio_text_join_path(at->path, name);
-    if (emlio_filename_is_litter(name) || emlio_filename_is_cached(name))
+    if (emlio_filename_is_junk(name) || emlio_filename_is_cached(name))
         return emlio_strings_take(&at->tree->litter, path) ? EMLIO_OK : emlio_fail_memory(err);
     emlio_tree_entry entry = {path, strlen(at->path), *stat,
                               .medium = stat->kind == EMLIO_ENTRY_FOLDER

@@ -13,7 +13,7 @@ enum {
     OF_A_CLASS = 2,
     OF_A_FILE = 4,
     OF_A_FOLDER = 8,
-    /* The shards that stand for a dataset are those whose names hash lowest. Whoever holds a part
+    /* The shards that stand for a dataset are those whose names hash lowest. Whoever holds a file
      * of it therefore picks every one of them that they hold. */
     CHOSEN_SHARDS = 32
 };
@@ -42,16 +42,16 @@ static void choose_tokens(pieces *p, const emlio_index *index)
     }
 }
 
-static void choose_members(pieces *p, const emlio_part *part, uint64_t wanted)
+static void choose_members(pieces *p, const emlio_shard_file *file, uint64_t wanted)
 {
-    uint64_t count = emlio_index_count(&part->index);
+    uint64_t count = emlio_index_count(&file->index);
     wanted = EMLIO_MIN(wanted, count);
     for (uint64_t i = 0; i < wanted; i++) {
         const emlio_record *record =
-            emlio_index_record(&part->index, emlio_spread(i, wanted, count));
-        emlio_members walk = emlio_members_of_record(&part->index, record);
+            emlio_index_record(&file->index, emlio_spread(i, wanted, count));
+        emlio_members walk = emlio_members_of_record(&file->index, record);
         for (emlio_member member; emlio_members_next(&walk, &member);) {
-            emlio_place place = emlio_part_next_place(part, record, &walk, &member);
+            emlio_place place = emlio_shard_next_place(file, record, &walk, &member);
             if (emlio_place_is_stored(place))
                 add_middle(p, (emlio_segment){member, place, member.offset, .size = member.size});
         }
@@ -59,17 +59,17 @@ static void choose_members(pieces *p, const emlio_part *part, uint64_t wanted)
 }
 
 /* The digest is 0 if a file is not as it was listed. */
-static emlio_status sample(const emlio_part *part, emlio_object *object, const emlio_watch *watch,
-                           uint64_t *digest, emlio_error *err)
+static emlio_status sample(const emlio_shard_file *file, emlio_object *object,
+                           const emlio_watch *watch, uint64_t *digest, emlio_error *err)
 {
     pieces p = {0};
-    emlio_format format = part->index.format;
+    emlio_format format = file->index.format;
     if (format == EMLIO_FORMAT_TOKENS)
-        choose_tokens(&p, &part->index);
+        choose_tokens(&p, &file->index);
     else if (format == EMLIO_FORMAT_FOLDER)
-        choose_members(&p, part, OF_A_CLASS);
+        choose_members(&p, file, OF_A_CLASS);
     else
-        choose_members(&p, part, format == EMLIO_FORMAT_TAR ? OF_A_FILE : OF_A_FOLDER);
+        choose_members(&p, file, format == EMLIO_FORMAT_TAR ? OF_A_FILE : OF_A_FOLDER);
     *digest = 0;
     uint8_t *bytes = malloc(p.count * PIECE_BYTES + 1);
     if (!bytes)
@@ -77,7 +77,7 @@ static emlio_status sample(const emlio_part *part, emlio_object *object, const e
     size_t size = 0;
     for (size_t i = 0; i < p.count; size += p.segments[i++].size)
         p.segments[i].into = bytes + size;
-    emlio_status rc = emlio_segments_read(part, object, p.segments, p.count, watch, err);
+    emlio_status rc = emlio_segments_read(file, object, p.segments, p.count, watch, err);
     bool read = rc == EMLIO_OK;
     for (size_t i = 0; i < p.count; i++)
         read &= p.segments[i].read;
@@ -87,50 +87,52 @@ static emlio_status sample(const emlio_part *part, emlio_object *object, const e
     return rc;
 }
 
-emlio_status emlio_identity_learn_part(emlio_part *part, const emlio_watch *watch, emlio_error *err)
+emlio_status emlio_identity_learn_file(emlio_shard_file *file, const emlio_watch *watch,
+                                       emlio_error *err)
 {
-    if (emlio_format_has_crcs(part->index.format) || atomic_load(&part->sampled))
+    if (emlio_format_has_crcs(file->index.format) || atomic_load(&file->sampled))
         return EMLIO_OK;
     uint64_t digest;
-    emlio_status rc = sample(part, NULL, watch, &digest, err);
-    atomic_compare_exchange_strong(&part->sampled, &(uint64_t){0}, digest);
+    emlio_status rc = sample(file, NULL, watch, &digest, err);
+    atomic_compare_exchange_strong(&file->sampled, &(uint64_t){0}, digest);
     return rc;
 }
 
-emlio_status emlio_identity_compare(const emlio_part *part, emlio_object *object,
+emlio_status emlio_identity_compare(const emlio_shard_file *file, emlio_object *object,
                                     const emlio_watch *watch, bool *same, emlio_error *err)
 {
     uint64_t digest;
-    emlio_status rc = sample(part, object, watch, &digest, err);
-    *same = digest && digest == atomic_load(&part->sampled);
+    emlio_status rc = sample(file, object, watch, &digest, err);
+    *same = digest && digest == atomic_load(&file->sampled);
     return rc;
 }
 
-emlio_status emlio_identity_judge_touch(emlio_part *part, emlio_object *object, emlio_stat now,
-                                        const emlio_watch *watch, bool *harmless, emlio_error *err)
+emlio_status emlio_identity_check_touch(emlio_shard_file *file, emlio_object *object,
+                                        emlio_stat now, const emlio_watch *watch, bool *harmless,
+                                        emlio_error *err)
 {
-    if (emlio_format_is_loose(part->index.format)) {
-        *harmless = (now.attributes & ~part->stat.attributes) != 0;
+    if (emlio_format_is_loose(file->index.format)) {
+        *harmless = (now.attributes & ~file->stat.attributes) != 0;
         return EMLIO_OK;
     }
     /* They are stored in the other order, so that new attributes imply the new stamp. */
-    uint64_t attributes = atomic_load(&part->harmless_attributes);
-    *harmless = now.stamp == atomic_load(&part->harmless_stamp);
-    if (*harmless || now.identity != part->stat.identity)
+    uint64_t attributes = atomic_load(&file->harmless_attributes);
+    *harmless = now.stamp == atomic_load(&file->harmless_stamp);
+    if (*harmless || now.identity != file->stat.identity)
         return EMLIO_OK;
     emlio_stat named;
-    bool moved = part->store->stat(part->store, part->path, watch, &named, NULL) != EMLIO_OK ||
+    bool moved = file->store->stat(file->store, file->path, watch, &named, NULL) != EMLIO_OK ||
                  named.identity != now.identity;
     /* The kernel sets the ctime and the attributes one after the other. */
-    emlio_status rc = part->store->restat(object, watch, &now, err);
+    emlio_status rc = file->store->restat(object, watch, &now, err);
     now.attributes += moved;
-    if (rc != EMLIO_OK || now.version != part->stat.version ||
-        now.attributes == (attributes ? attributes : part->stat.attributes))
+    if (rc != EMLIO_OK || now.version != file->stat.version ||
+        now.attributes == (attributes ? attributes : file->stat.attributes))
         return rc;
-    rc = emlio_identity_compare(part, object, watch, harmless, err);
+    rc = emlio_identity_compare(file, object, watch, harmless, err);
     if (*harmless) {
-        atomic_store(&part->harmless_stamp, now.stamp);
-        atomic_store(&part->harmless_attributes, now.attributes);
+        atomic_store(&file->harmless_stamp, now.stamp);
+        atomic_store(&file->harmless_attributes, now.attributes);
     }
     return rc;
 }
@@ -166,8 +168,8 @@ static uint64_t last_chosen(const emlio_manifest *manifest)
 
 static emlio_status learn_part(emlio_parallel *run, void *context, size_t number, emlio_error *err)
 {
-    return emlio_identity_learn_part(((emlio_part **)context)[number], emlio_parallel_watch(run),
-                                     err);
+    return emlio_identity_learn_file(((emlio_shard_file **)context)[number],
+                                     emlio_parallel_watch(run), err);
 }
 
 emlio_status emlio_identity_learn(const emlio_manifest *manifest, bool all,
@@ -177,25 +179,25 @@ emlio_status emlio_identity_learn(const emlio_manifest *manifest, bool all,
     uint64_t last = last_chosen(manifest);
     for (size_t i = 0; i < manifest->shard_count; i++) {
         const emlio_shard *shard = &manifest->shards[i];
-        if (shard->part && emlio_shard_needs_identity(shard) &&
-            !atomic_load(&shard->part->sampled) &&
-            (rank_of(shard) <= last || (all && emlio_part_is_local(shard->part))))
-            emlio_bytes_add(&parts, &shard->part, sizeof(emlio_part *));
+        if (shard->file && emlio_shard_needs_identity(shard) &&
+            !atomic_load(&shard->file->sampled) &&
+            (rank_of(shard) <= last || (all && emlio_shard_is_local(shard->file))))
+            emlio_bytes_add(&parts, &shard->file, sizeof(emlio_shard_file *));
     }
-    emlio_status rc =
-        parts.failed ? emlio_fail_memory(err)
-                     : emlio_parallel_run(learn_part, parts.data, parts.size / sizeof(emlio_part *),
-                                          "sampling", watch, err);
+    emlio_status rc = parts.failed ? emlio_fail_memory(err)
+                                   : emlio_parallel_run(learn_part, parts.data,
+                                                        parts.size / sizeof(emlio_shard_file *),
+                                                        "sampling", watch, err);
     emlio_bytes_free(&parts);
     return rc;
 }
 
 emlio_identity emlio_shard_identity(const emlio_shard *shard)
 {
-    if (!shard->part)
+    if (!shard->file)
         return shard->identity;
-    return (emlio_identity){atomic_load(&shard->part->sampled),
-                            emlio_checksums_digest(emlio_checksums_of(shard->part))};
+    return (emlio_identity){atomic_load(&shard->file->sampled),
+                            emlio_checksums_digest(emlio_checksums_of(shard->file))};
 }
 
 /* 0 from the first that is not known. */

@@ -9,17 +9,18 @@
 #include "dataset/shard_file.h"
 
 /* Samples a part, unless that has been done. It stays unknown if a file is not as it was listed. */
-emlio_status emlio_identity_learn_part(emlio_part *part, const emlio_watch *watch,
+emlio_status emlio_identity_learn_file(emlio_shard_file *part, const emlio_watch *watch,
                                        emlio_error *err);
 
 /* The ctime of one of a part's files has moved, and its version has not. That may be a `cp -p` over
  * it, so it is `harmless` only if something else accounts for it, such as a chmod, a link or an
  * unlink, and a shard's sample is as it was. `now` is the state of the open file. */
-emlio_status emlio_identity_judge_touch(emlio_part *part, emlio_object *object, emlio_stat now,
-                                        const emlio_watch *watch, bool *harmless, emlio_error *err);
+emlio_status emlio_identity_check_touch(emlio_shard_file *part, emlio_object *object,
+                                        emlio_stat now, const emlio_watch *watch, bool *harmless,
+                                        emlio_error *err);
 
 /* Samples the open file again. `*same` is whether that gave the part's digest. */
-emlio_status emlio_identity_compare(const emlio_part *part, emlio_object *object,
+emlio_status emlio_identity_compare(const emlio_shard_file *part, emlio_object *object,
                                     const emlio_watch *watch, bool *same, emlio_error *err);
 
 /* Samples those shards that this process reads and has not sampled yet: the few that stand for the

@@ -53,7 +53,7 @@ static const char *explain(const emlio_outline *listing, const emlio_tree_entry 
     if (file->medium == EMLIO_MEDIUM_IMAGE && emlio_filename_is_illustration(name))
         return "an illustration";
     if (emlio_filename_is_annotation(name) || emlio_filename_is_metadata(name) ||
-        (file->folder_length == 0 && emlio_filename_is_companion(name)))
+        (file->folder_length == 0 && emlio_filename_is_sidecar(name)))
         return EMLIO_IGNORED_METADATA;
     return is_unpacked(listing, file->path) ? "an archive that has been unpacked" : NULL;
 }
@@ -79,7 +79,7 @@ static emlio_status look_inside(emlio_ignored_files *l, const emlio_tree_entry *
     emlio_status rc = emlio_ignored_file_is_note(folder->store, folder->path, file->path,
                                                  &file->stat, folder->watch, &is_note, err);
     if (rc == EMLIO_OK && !is_note)
-        rc = emlio_examine_is_shard(folder->store, folder->path, file, &is_shard, NULL, err);
+        rc = emlio_probe_is_shard(folder->store, folder->path, file, &is_shard, NULL, err);
     if (is_shard)
         emlio_findings_refuse(emlio_outline_findings(l->listing), EMLIO_EINVAL,
                               "%s holds both folders of images and shards such as %s: choose by "
@@ -93,7 +93,7 @@ static emlio_status look_inside(emlio_ignored_files *l, const emlio_tree_entry *
 
 static bool is_chosen(const emlio_ignored_files *l)
 {
-    const emlio_settings *settings = l->listing->folder->settings;
+    const emlio_source_options *settings = l->listing->folder->settings;
     return settings->hints.format != EMLIO_FORMAT_UNKNOWN || settings->skip_others;
 }
 
@@ -128,7 +128,7 @@ void emlio_ignored_files_finish(emlio_ignored_files *l)
             "%s is read as with #format=%s, but has files that are neither samples of "
             "that nor metadata: %s. Move them, or leave them out with %s",
             folder->path, emlio_format_names[l->format], names,
-            emlio_settings_with(folder->settings, "others=skip").text);
+            emlio_source_options_with(folder->settings, "others=skip").text);
     }
     emlio_strings_free(&l->unexplained);
 }

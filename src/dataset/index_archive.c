@@ -13,7 +13,7 @@
 static const char magic[] = "EMLIO indexes\n";
 
 /* The last part of the name is enough, so the source may be written differently elsewhere. */
-static uint64_t key_of(const emlio_part *part)
+static uint64_t key_of(const emlio_shard_file *part)
 {
     const char *name = emlio_text_basename(part->name);
     return emlio_hash_bytes(emlio_hash_number(part->stat.version, part->stat.size), name,
@@ -23,7 +23,7 @@ static uint64_t key_of(const emlio_part *part)
 
 typedef struct keyed {
     uint64_t key;
-    emlio_part *part;
+    emlio_shard_file *part;
 } keyed;
 
 static int by_key(const void *left, const void *right)
@@ -33,7 +33,7 @@ static int by_key(const void *left, const void *right)
 }
 
 /* Sorted. Different files with one key cannot be told apart, so they are left without a part. */
-static keyed *list_keys(const emlio_parts *parts)
+static keyed *list_keys(const emlio_shard_files *parts)
 {
     keyed *keys = calloc(parts->count + 1, sizeof *keys);
     for (size_t i = 0; keys && i < parts->count; i++)
@@ -74,14 +74,15 @@ static bool has_magic(emlio_span start)
 
 static const emlio_file_kind bundle_kind = {"a file of exported indexes", has_magic};
 
-emlio_status emlio_bundle_check_path(const char *path, emlio_error *err)
+emlio_status emlio_index_archive_check_path(const char *path, emlio_error *err)
 {
     return emlio_check_output(path, &bundle_kind, err);
 }
 
-emlio_status emlio_bundle_export(const emlio_catalog *catalog, const char *path, emlio_error *err)
+emlio_status emlio_index_archive_export(const emlio_catalog *catalog, const char *path,
+                                        emlio_error *err)
 {
-    listing all = {list_keys(&catalog->parts), catalog->parts.count};
+    listing all = {list_keys(&catalog->files), catalog->files.count};
     if (!all.keys)
         return emlio_fail_memory(err);
     emlio_status rc = emlio_write_output(path, &bundle_kind, write_entries, &all, err);
@@ -116,9 +117,9 @@ static emlio_status read_entries(FILE *file, const keyed *keys, size_t count, co
     return rc;
 }
 
-emlio_status emlio_bundle_import(const char *path, const emlio_indexer *indexer,
-                                 const emlio_parts *parts, emlio_manifest *manifest,
-                                 emlio_error *err)
+emlio_status emlio_index_archive_import(const char *path, const emlio_indexer *indexer,
+                                        const emlio_shard_files *parts, emlio_manifest *manifest,
+                                        emlio_error *err)
 {
     if (!indexer->folder)
         return emlio_fail(err, EMLIO_ESOURCE,

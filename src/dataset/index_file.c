@@ -23,13 +23,13 @@ enum {
 typedef struct header {
     uint64_t magic, stamp, version; /* the version is 0 within another file */
     uint64_t format, of_copy, bytes, ignored, fingerprint, sampled, sizes[SECTIONS];
-    emlio_doubts doubts;
+    emlio_index_warnings warnings;
     uint64_t checksum; /* of all the rest */
 } header;
 
-static char *file_path(const char *folder, const emlio_part *part)
+static char *file_path(const char *folder, const emlio_shard_file *part)
 {
-    char *stem = emlio_part_cache_stem(part, folder);
+    char *stem = emlio_shard_file_stem(part, folder);
     char *path = stem ? emlio_text_format("%s.index", stem) : NULL;
     free(stem);
     return path;
@@ -73,7 +73,7 @@ static bool is_sound(const emlio_index *index)
     for (uint64_t i = 0; i < emlio_index_count(index); i++) {
         const emlio_record *record = emlio_index_record(index, i);
         if (record->size > EMLIO_LARGEST_RECORD ||
-            (members && !emlio_members_are_sound(index, record)))
+            (members && !emlio_members_are_valid(index, record)))
             return false;
     }
     return emlio_index_count(index) <= UINT32_MAX;
@@ -95,7 +95,7 @@ static bool read_body(FILE *file, header head, emlio_index *out)
                          .tables = sections[1],
                          .bytes = head.bytes,
                          .ignored = head.ignored,
-                         .doubts = head.doubts,
+                         .warnings = head.warnings,
                          .fingerprint = head.fingerprint,
                          .sampled = head.sampled};
     sound =
@@ -114,7 +114,7 @@ bool emlio_index_read(FILE *file, uint64_t stamp, emlio_index *index)
     return read_header(file, &head) && head.stamp == stamp && read_body(file, head, index);
 }
 
-static FILE *open_file(const char *folder, const emlio_part *part)
+static FILE *open_file(const char *folder, const emlio_shard_file *part)
 {
     char *path = file_path(folder, part);
     FILE *file = path ? fopen(path, "re") : NULL;
@@ -122,7 +122,7 @@ static FILE *open_file(const char *folder, const emlio_part *part)
     return file;
 }
 
-bool emlio_index_load(const char *folder, const emlio_part *part, emlio_index *index)
+bool emlio_index_load(const char *folder, const emlio_shard_file *part, emlio_index *index)
 {
     FILE *file = open_file(folder, part);
     if (!file)
@@ -132,7 +132,7 @@ bool emlio_index_load(const char *folder, const emlio_part *part, emlio_index *i
     return sound;
 }
 
-bool emlio_index_load_earlier(const char *folder, const emlio_part *part, emlio_index *index)
+bool emlio_index_load_earlier(const char *folder, const emlio_shard_file *part, emlio_index *index)
 {
     FILE *file = open_file(folder, part);
     if (!file)
@@ -159,7 +159,7 @@ static bool write_index(FILE *file, uint64_t stamp, uint64_t version, const emli
                    index->fingerprint,
                    index->sampled,
                    .sizes = {sections[0].size, sections[1].size, sections[2].size},
-                   .doubts = index->doubts};
+                   .warnings = index->warnings};
     head.checksum = checksum(&head, sections);
 
     bool written = !sections[2].failed && fwrite(&head, sizeof head, 1, file) == 1;
@@ -186,8 +186,8 @@ static bool write_file(int fd, const emlio_stat *stat, const emlio_index *index)
     return fclose(file) == 0 && written;
 }
 
-emlio_status emlio_index_save(const char *folder, const emlio_part *part, const emlio_index *index,
-                              emlio_error *err)
+emlio_status emlio_index_save(const char *folder, const emlio_shard_file *part,
+                              const emlio_index *index, emlio_error *err)
 {
     char *path = file_path(folder, part);
     char *draft = path ? emlio_text_format("%s.XXXXXX", path) : NULL;

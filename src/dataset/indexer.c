@@ -17,12 +17,12 @@ static bool is_within_limit(const emlio_index *index)
     return true;
 }
 
-static bool load(const char *folder, emlio_part *part)
+static bool load(const char *folder, emlio_shard_file *part)
 {
     emlio_index index;
     if (!folder || !emlio_index_load(folder, part, &index))
         return false;
-    if (!is_within_limit(&index) || !emlio_examine_admits(part, index.format)) {
+    if (!is_within_limit(&index) || !emlio_probe_admits(part, index.format)) {
         emlio_index_free(&index);
         part->unwanted = part->passed_over = false;
         return false;
@@ -35,13 +35,13 @@ static bool load(const char *folder, emlio_part *part)
 /* A tar's sample is stored with its index. A local token file needs one from the start too, to tell
  * a chmod from a rewrite, and so does one without a version. Of other parts, only a few may have to
  * be sampled. */
-static emlio_status sample_early(emlio_part *part, emlio_parallel *run, emlio_error *err)
+static emlio_status sample_early(emlio_shard_file *part, emlio_parallel *run, emlio_error *err)
 {
     emlio_format format = part->index.format;
-    bool watched = emlio_part_is_local(part) || emlio_part_is_unversioned(part);
+    bool watched = emlio_shard_is_local(part) || emlio_shard_is_unversioned(part);
     if (format != EMLIO_FORMAT_TAR && !(format == EMLIO_FORMAT_TOKENS && watched))
         return EMLIO_OK;
-    emlio_status rc = emlio_identity_learn_part(part, emlio_parallel_watch(run), err);
+    emlio_status rc = emlio_identity_learn_file(part, emlio_parallel_watch(run), err);
     part->index.sampled = atomic_load(&part->sampled);
     return rc;
 }
@@ -61,7 +61,7 @@ static uint64_t count_changed(const emlio_index *earlier, const emlio_index *lat
 
 /* Only the index has the CRCs of lines. One that is built again because of a chmod must not take
  * rot for the truth. */
-static void keep_earlier_crcs(const char *folder, emlio_part *part)
+static void keep_earlier_crcs(const char *folder, emlio_shard_file *part)
 {
     emlio_index earlier;
     if (!folder || part->index.format != EMLIO_FORMAT_LINES || part->index.of_copy ||
@@ -76,7 +76,7 @@ static void keep_earlier_crcs(const char *folder, emlio_part *part)
     part->index = earlier;
 }
 
-static emlio_status find_index(emlio_indexer *work, emlio_part *part, emlio_parallel *run,
+static emlio_status find_index(emlio_indexer *work, emlio_shard_file *part, emlio_parallel *run,
                                emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
@@ -86,7 +86,7 @@ static emlio_status find_index(emlio_indexer *work, emlio_part *part, emlio_para
             emlio_error_prefix(err, "%s", part->path);
         return rc;
     }
-    rc = emlio_examine(part, work->folder, run, err);
+    rc = emlio_probe_and_index(part, work->folder, run, err);
     if (rc == EMLIO_EDATA && work->salvage) {
         emlio_index_free(&part->index);
         part->index.format = EMLIO_FORMAT_UNKNOWN;
@@ -95,7 +95,7 @@ static emlio_status find_index(emlio_indexer *work, emlio_part *part, emlio_para
     if (rc == EMLIO_OK)
         rc = sample_early(part, run, err);
     /* A token file's index costs no more to build than to load. */
-    if (rc != EMLIO_OK || !emlio_part_is_shard(part) || part->index.format == EMLIO_FORMAT_TOKENS)
+    if (rc != EMLIO_OK || !emlio_is_shard(part) || part->index.format == EMLIO_FORMAT_TOKENS)
         return rc;
     keep_earlier_crcs(work->folder, part);
     atomic_fetch_add(&work->built, 1);
@@ -110,22 +110,23 @@ static emlio_status find_index(emlio_indexer *work, emlio_part *part, emlio_para
 static emlio_status index_part(emlio_parallel *run, void *context, size_t number, emlio_error *err)
 {
     emlio_indexer *work = context;
-    emlio_part *part = work->parts->items[number];
+    emlio_shard_file *part = work->parts->items[number];
     bool fresh =
-        !emlio_part_is_shard(part) && (!part->what.text || (part->passed_over && part->any_format));
+        !emlio_is_shard(part) && (!part->what.text || (part->passed_over && part->any_format));
     emlio_status rc = fresh ? find_index(work, part, run, err) : EMLIO_OK;
     /* An annotation file is indexed as a COCO shard is, but holds no samples itself. */
-    if (rc != EMLIO_OK || !work->folder || !emlio_part_is_shard(part) ||
+    if (rc != EMLIO_OK || !work->folder || !emlio_is_shard(part) ||
         emlio_format_has_crcs(part->index.format) ||
         (emlio_format_is_loose(part->index.format) && part->stat.kind == EMLIO_ENTRY_FILE))
         return rc;
-    if (!part->cache_folder &&
-        !(part->cache_folder = emlio_absolute_path(&emlio_file_store, work->folder, "")))
+    if (!part->index_dir &&
+        !(part->index_dir = emlio_absolute_path(&emlio_file_store, work->folder, "")))
         return emlio_fail_memory(err);
     return emlio_checksums_load(part, fresh, emlio_parallel_watch(run), err);
 }
 
-emlio_status emlio_indexer_run(emlio_indexer *indexer, const emlio_parts *parts, emlio_error *err)
+emlio_status emlio_indexer_run(emlio_indexer *indexer, const emlio_shard_files *parts,
+                               emlio_error *err)
 {
     indexer->parts = parts;
     return emlio_parallel_run(index_part, indexer, parts->count, "indexing", indexer->watch, err);

@@ -14,7 +14,7 @@ typedef struct emlio_indexer {
     bool salvage;                      /* a damaged file gets a `fault`, and the work goes on */
     const emlio_store_registry *front; /* or NULL */
 
-    const emlio_parts *parts;
+    const emlio_shard_files *parts;
     atomic_uint_fast64_t built;
     atomic_bool unsaved;
     emlio_error why_unsaved; /* written by whoever sets `unsaved` */
@@ -22,7 +22,8 @@ typedef struct emlio_indexer {
 
 /* Works on the parts that have not been examined, and on those that were passed over but now may
  * have any format. */
-emlio_status emlio_indexer_run(emlio_indexer *indexer, const emlio_parts *parts, emlio_error *err);
+emlio_status emlio_indexer_run(emlio_indexer *indexer, const emlio_shard_files *parts,
+                               emlio_error *err);
 
 /* Notes how many indexes were built, and warns if they could not be kept. */
 void emlio_indexer_report(emlio_indexer *indexer, emlio_manifest *manifest);

@@ -110,7 +110,7 @@ static bool has_cell(const char *text, const char *value)
 }
 
 /* Marks the rows that name a sample of the class. Its number may stand for its name. */
-static void compare_class(table *t, const emlio_part *class, size_t label)
+static void compare_class(table *t, const emlio_shard_file *class, size_t label)
 {
     const cell *cells = (const cell *)(void *)t->cells.data,
                *end = cells + t->cells.size / sizeof(cell);

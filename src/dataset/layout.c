@@ -9,10 +9,10 @@
 #include "dataset/probe.h"
 #include "dataset/splits.h"
 #include "dataset/stated_counts.h"
+#include "format/container.h"
 #include "format/name_words.h"
 #include "format/npy.h"
 #include "format/packed.h"
-#include "format/shard.h"
 
 enum {
     MOST_PROBES = 64,
@@ -34,7 +34,7 @@ typedef struct census {
 static bool is_text_shard(const char *name)
 {
     static const char *const packed_json[] = {".json.gz", NULL};
-    return emlio_filename_is_lines(name) || emlio_filename_is_tokens(name) ||
+    return emlio_filename_is_jsonl(name) || emlio_filename_is_tokens(name) ||
            emlio_text_ends_any(name, packed_json);
 }
 
@@ -96,10 +96,10 @@ static emlio_status probe_for_shards(const emlio_outline *listing, bool *found, 
             if (rc != EMLIO_OK || *found || probes == MOST_PROBES)
                 return rc;
             if (file->medium != EMLIO_MEDIUM_NONE ||
-                (emlio_filename_is_companion(emlio_text_basename(file->path)) && companions++ > 0))
+                (emlio_filename_is_sidecar(emlio_text_basename(file->path)) && companions++ > 0))
                 continue;
             probes += file->stat.kind == EMLIO_ENTRY_FILE;
-            rc = emlio_examine_is_shard(b->files.store, b->files.root, file, found, NULL, err);
+            rc = emlio_probe_is_shard(b->files.store, b->files.root, file, found, NULL, err);
         }
     }
     return rc;
@@ -196,12 +196,13 @@ static emlio_status check_arrays(const emlio_outline *listing, const census *c, 
         }
     }
     if (rows || (of_targets > 0 && of_targets < count && 2 * (of_inputs + of_targets) >= count))
-        emlio_findings_refuse(emlio_outline_findings(listing), EMLIO_EINVAL,
-                              "%s holds arrays, such as %s, whose rows seem to be the samples, and "
-                              "rows of arrays are not read. If each file is one sample, add %s; if "
-                              "they are tokens, add #length=",
-                              listing->folder->path, example,
-                              emlio_settings_with(listing->folder->settings, "format=files").text);
+        emlio_findings_refuse(
+            emlio_outline_findings(listing), EMLIO_EINVAL,
+            "%s holds arrays, such as %s, whose rows seem to be the samples, and "
+            "rows of arrays are not read. If each file is one sample, add %s; if "
+            "they are tokens, add #length=",
+            listing->folder->path, example,
+            emlio_source_options_with(listing->folder->settings, "format=files").text);
     return EMLIO_OK;
 }
 
@@ -230,7 +231,7 @@ static void check_versions(const emlio_outline *listing)
 
 static void refuse_images_and_shards(const emlio_outline *listing, const census *c)
 {
-    const emlio_settings *settings = listing->folder->settings;
+    const emlio_source_options *settings = listing->folder->settings;
     emlio_findings_refuse(
         emlio_outline_findings(listing), EMLIO_EINVAL,
         "%s holds both %" PRIu64 " images and %s%s. Take the images with %s; or the "
@@ -239,7 +240,8 @@ static void refuse_images_and_shards(const emlio_outline *listing, const census 
         listing->folder->path, c->media[EMLIO_MEDIUM_IMAGE],
         c->text_shard ? "JSON Lines or tokens, such as " : "shards",
         c->text_shard ? c->text_shard : "",
-        emlio_settings_with(settings, listing->count > 1 ? "format=folder" : "format=files").text);
+        emlio_source_options_with(settings, listing->count > 1 ? "format=folder" : "format=files")
+            .text);
 }
 
 static bool has_folder_of_images(const emlio_outline *listing)

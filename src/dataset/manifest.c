@@ -131,7 +131,7 @@ void emlio_manifest_free(emlio_manifest *manifest)
     emlio_strings *lists[] = {&manifest->roots,   &manifest->shard_names, &manifest->fields,
                               &manifest->classes, &manifest->warnings,    &manifest->datasets,
                               &manifest->absent,  &manifest->broken,      &manifest->members};
-    emlio_bytes_free(&manifest->extents);
+    emlio_bytes_free(&manifest->placement);
     emlio_findings_free(&manifest->findings);
     for (size_t i = 0; i < EMLIO_COUNT(lists); i++)
         emlio_strings_free(lists[i]);

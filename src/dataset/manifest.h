@@ -15,9 +15,9 @@ typedef struct emlio_shard {
     uint64_t first;      /* the number of its first sample */
     int64_t label;       /* a class folder's place among the classes */
     emlio_tokens tokens; /* of a token file, whose samples are its windows */
-    /* See dataset/identity.h. A shard that this process reads has a `part`, which knows instead. */
+    /* See dataset/identity.h. A shard that this process reads has a `file`, which knows instead. */
     emlio_identity identity;
-    struct emlio_part *part;
+    struct emlio_shard_file *file;
 } emlio_shard;
 
 /* All zeros is empty. Add shards, fields and warnings, then finish it; after that it is constant.
@@ -35,16 +35,16 @@ typedef struct emlio_manifest {
     uint64_t crop_images, crop_bytes; /* as in emlio_dataset_info */
     /* The fingerprint, with the versions of the files whose content it does not cover. A client
      * that reconnects must find the same one. */
-    uint64_t edition;
+    uint64_t snapshot;
     /* Where those same files are, and their stamps. With the fingerprint, it guards cached samples.
      */
     uint64_t stamp;
 
     /* From a daemon of a cluster: the addresses of all, and the place of its own among them, if it
-     * is there. `extents` is as in dataset/placement_map.h. */
+     * is there. `placement` is as in dataset/placement_map.h. */
     emlio_strings members;
     size_t member;
-    emlio_bytes extents;
+    emlio_bytes placement;
 } emlio_manifest;
 
 /* Copies the shard and its strings, and works out `first` and the size of a token file. */

@@ -38,7 +38,7 @@ static void add(runs *r, const char *path, uint64_t offset, uint64_t length)
     r->length += length;
 }
 
-static void add_tokens(runs *r, const emlio_part *part)
+static void add_tokens(runs *r, const emlio_shard_file *part)
 {
     const emlio_index *index = &part->index;
     uint64_t width = emlio_dtype_width(index->tokens.dtype);
@@ -51,13 +51,13 @@ static void add_tokens(runs *r, const emlio_part *part)
     }
 }
 
-static void add_members(runs *r, const emlio_part *part, const emlio_record *record)
+static void add_members(runs *r, const emlio_shard_file *part, const emlio_record *record)
 {
     emlio_members members = emlio_members_of_record(&part->index, record);
     emlio_member largest = {0};
     emlio_span file = {0};
     for (emlio_member member; emlio_members_next(&members, &member);) {
-        emlio_place place = emlio_part_next_place(part, record, &members, &member);
+        emlio_place place = emlio_shard_next_place(part, record, &members, &member);
         if (member.size >= largest.size && !place.data) {
             largest = member;
             file = place.path;
@@ -72,12 +72,12 @@ static void add_members(runs *r, const emlio_part *part, const emlio_record *rec
     free(name);
 }
 
-emlio_status emlio_extents_describe(emlio_catalog *catalog, const emlio_file_list *inventory,
-                                    emlio_error *err)
+emlio_status emlio_placement_map_build(emlio_catalog *catalog, const emlio_file_list *inventory,
+                                       emlio_error *err)
 {
-    runs r = {&catalog->manifest.extents, .inventory = inventory};
-    for (size_t i = 0; i < catalog->parts.count; i++) {
-        const emlio_part *part = catalog->parts.items[i];
+    runs r = {&catalog->manifest.placement, .inventory = inventory};
+    for (size_t i = 0; i < catalog->files.count; i++) {
+        const emlio_shard_file *part = catalog->files.items[i];
         if (part->index.format == EMLIO_FORMAT_TOKENS) {
             add_tokens(&r, part);
             continue;
@@ -94,13 +94,13 @@ emlio_status emlio_extents_describe(emlio_catalog *catalog, const emlio_file_lis
     return r.out->failed ? emlio_fail_memory(err) : EMLIO_OK;
 }
 
-bool emlio_extents_read(emlio_extents *extents, const emlio_manifest *manifest)
+bool emlio_placement_map_read(emlio_placement_map *extents, const emlio_manifest *manifest)
 {
-    emlio_span bytes = emlio_bytes_span(&manifest->extents), slot;
+    emlio_span bytes = emlio_bytes_span(&manifest->placement), slot;
     size_t most = bytes.size / (1 + SLOT_SIZE) + 1;
-    *extents = (emlio_extents){calloc(manifest->shard_count + 1, sizeof *extents->shard_starts),
-                               calloc(most, sizeof *extents->ends),
-                               calloc(most, sizeof *extents->slots), 0};
+    *extents = (emlio_placement_map){
+        calloc(manifest->shard_count + 1, sizeof *extents->shard_starts),
+        calloc(most, sizeof *extents->ends), calloc(most, sizeof *extents->slots), 0};
     if (!extents->shard_starts || !extents->ends || !extents->slots)
         return false;
     for (size_t i = 0; i < manifest->shard_count; i++) {
@@ -117,15 +117,15 @@ bool emlio_extents_read(emlio_extents *extents, const emlio_manifest *manifest)
     return true;
 }
 
-void emlio_extents_free(emlio_extents *extents)
+void emlio_placement_map_free(emlio_placement_map *extents)
 {
     free(extents->shard_starts);
     free(extents->ends);
     free(extents->slots);
 }
 
-uint16_t emlio_extents_slot(const emlio_extents *extents, const emlio_manifest *manifest,
-                            uint32_t number, uint32_t record)
+uint16_t emlio_placement_map_slot(const emlio_placement_map *extents,
+                                  const emlio_manifest *manifest, uint32_t number, uint32_t record)
 {
     const emlio_shard *shard = &manifest->shards[number];
     emlio_windows windows = shard->tokens.windows;

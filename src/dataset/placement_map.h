@@ -7,22 +7,22 @@
 #include "dataset/file_list.h"
 
 /* Fills the manifest's `extents`. */
-emlio_status emlio_extents_describe(emlio_catalog *catalog, const emlio_file_list *inventory,
-                                    emlio_error *err);
+emlio_status emlio_placement_map_build(emlio_catalog *catalog, const emlio_file_list *inventory,
+                                       emlio_error *err);
 
 /* All zeros is empty. Positions count samples, or in token files tokens, over all shards. */
-typedef struct emlio_extents {
+typedef struct emlio_placement_map {
     uint64_t *shard_starts, *ends;
     uint16_t *slots;
     size_t count;
-} emlio_extents;
+} emlio_placement_map;
 
 /* False if memory runs out. */
-bool emlio_extents_read(emlio_extents *extents, const emlio_manifest *manifest);
-void emlio_extents_free(emlio_extents *extents);
+bool emlio_placement_map_read(emlio_placement_map *extents, const emlio_manifest *manifest);
+void emlio_placement_map_free(emlio_placement_map *extents);
 
 /* `extents` is not empty. */
-uint16_t emlio_extents_slot(const emlio_extents *extents, const emlio_manifest *manifest,
-                            uint32_t shard, uint32_t record);
+uint16_t emlio_placement_map_slot(const emlio_placement_map *extents,
+                                  const emlio_manifest *manifest, uint32_t shard, uint32_t record);
 
 #endif

@@ -7,10 +7,10 @@
 #include "base/text.h"
 #include "base/unicode.h"
 #include "dataset/decompressed_copy.h"
+#include "format/container.h"
 #include "format/filename.h"
 #include "format/not_tokens.h"
 #include "format/npy.h"
-#include "format/shard.h"
 #include "format/token_index.h"
 #include "format/tokens.h"
 
@@ -24,35 +24,35 @@ typedef struct finding {
 } finding;
 
 /* Leaves `from` closed, with `what` set, if the file cannot be read. */
-static emlio_status open_part(emlio_part *part, emlio_parallel *run, emlio_reader *from,
+static emlio_status open_part(emlio_shard_file *part, emlio_parallel *run, emlio_shard_reader *from,
                               emlio_span *head, emlio_error *err)
 {
-    *from = (emlio_reader){0};
+    *from = (emlio_shard_reader){0};
     *head = (emlio_span){0};
     part->what = (emlio_content){.text = "not a regular file, or a link that leads nowhere"};
     if (part->stat.kind != EMLIO_ENTRY_FILE)
         return EMLIO_OK;
     part->what.text = "not readable: permission is denied, or it has gone";
-    emlio_status rc = emlio_reader_open(from, part->store, part->path, &part->stat, run, err);
+    emlio_status rc = emlio_shard_reader_open(from, part->store, part->path, &part->stat, run, err);
     if (rc != EMLIO_OK)
         return rc == EMLIO_EDATA ? EMLIO_OK : rc;
     if (run)
-        emlio_reader_settle(from);
+        emlio_shard_reader_settle(from);
     part->empty = part->stat.size == 0;
-    rc = emlio_scanner_view(&from->scanner, 0, EMLIO_HEAD_BYTES, head, err);
+    rc = emlio_reader_view(&from->buffered, 0, EMLIO_HEAD_BYTES, head, err);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "%s", part->path);
     return rc;
 }
 
-emlio_status emlio_examine_is_shard(const emlio_store *store, const char *root,
-                                    const emlio_tree_entry *file, bool *is_shard,
-                                    emlio_content *what, emlio_error *err)
+emlio_status emlio_probe_is_shard(const emlio_store *store, const char *root,
+                                  const emlio_tree_entry *file, bool *is_shard, emlio_content *what,
+                                  emlio_error *err)
 {
-    emlio_part *part = emlio_part_new(store, root, file->path, &file->stat);
+    emlio_shard_file *part = emlio_shard_file_new(store, root, file->path, &file->stat);
     if (!part)
         return emlio_fail_memory(err);
-    emlio_reader from;
+    emlio_shard_reader from;
     emlio_span head;
     emlio_status rc = open_part(part, NULL, &from, &head, err);
     *is_shard =
@@ -60,12 +60,12 @@ emlio_status emlio_examine_is_shard(const emlio_store *store, const char *root,
         emlio_shard_recognise(head, part->stat.size, part->name, &part->what) <= EMLIO_FORMAT_TAR;
     if (what)
         *what = part->what;
-    emlio_reader_close(&from);
-    emlio_part_release(part);
+    emlio_shard_reader_close(&from);
+    emlio_shard_file_release(part);
     return rc;
 }
 
-bool emlio_examine_admits(emlio_part *part, emlio_format format)
+bool emlio_probe_admits(emlio_shard_file *part, emlio_format format)
 {
     emlio_format forced = part->hints.format;
     part->unwanted =
@@ -76,7 +76,7 @@ bool emlio_examine_admits(emlio_part *part, emlio_format format)
 }
 
 /* Reads the file whose path is `stem` bytes of the part's and `suffix`, if there is one. */
-static emlio_status read_token_index(const emlio_part *part, size_t stem, const char *suffix,
+static emlio_status read_token_index(const emlio_shard_file *part, size_t stem, const char *suffix,
                                      emlio_token_index_reader *read, emlio_parallel *run,
                                      emlio_token_type *type, emlio_error *err)
 {
@@ -84,19 +84,19 @@ static emlio_status read_token_index(const emlio_part *part, size_t stem, const 
     if (!path)
         return emlio_fail_memory(err);
     emlio_stat stat;
-    emlio_reader from = {0};
+    emlio_shard_reader from = {0};
     emlio_status rc = EMLIO_OK;
     /* Whatever keeps it from being seen leaves the dtype unknown, which is reported. */
     if (part->store->stat(part->store, path, emlio_parallel_watch(run), &stat, NULL) == EMLIO_OK &&
         stat.kind == EMLIO_ENTRY_FILE &&
-        (rc = emlio_reader_open(&from, part->store, path, &stat, run, err)) == EMLIO_OK)
-        rc = read(&from.scanner, part->stat.size, type, err);
-    emlio_reader_close(&from);
+        (rc = emlio_shard_reader_open(&from, part->store, path, &stat, run, err)) == EMLIO_OK)
+        rc = read(&from.buffered, part->stat.size, type, err);
+    emlio_shard_reader_close(&from);
     free(path);
     return rc;
 }
 
-static emlio_status consult_token_index(emlio_part *part, emlio_parallel *run, finding *found,
+static emlio_status consult_token_index(emlio_shard_file *part, emlio_parallel *run, finding *found,
                                         emlio_error *err)
 {
     static const char *const datatrove[] = {".ds", NULL};
@@ -122,7 +122,7 @@ static emlio_status consult_token_index(emlio_part *part, emlio_parallel *run, f
     return rc;
 }
 
-static emlio_status look_inside(emlio_part *part, emlio_reader *from, finding *found,
+static emlio_status look_inside(emlio_shard_file *part, emlio_shard_reader *from, finding *found,
                                 emlio_error *err)
 {
     emlio_bytes head = {0};
@@ -146,7 +146,7 @@ static emlio_status look_inside(emlio_part *part, emlio_reader *from, finding *f
 }
 
 /* Bare tokens show nothing, so only the user's word makes them so. */
-static bool is_taken_for_tokens(const emlio_part *part, emlio_span head)
+static bool is_taken_for_tokens(const emlio_shard_file *part, emlio_span head)
 {
     static const char *const arrays[] = {".npy", NULL};
     static const char *const compressed[] = {".gz", ".zz", NULL};
@@ -155,7 +155,7 @@ static bool is_taken_for_tokens(const emlio_part *part, emlio_span head)
     if (emlio_content_is_lfs_pointer(part->what) ||
         emlio_content_by_signature(head, name).kind == EMLIO_CONTENT_INDEX)
         return false;
-    if (part->named && !emlio_filename_is_companion(name))
+    if (part->named && !emlio_filename_is_sidecar(name))
         return true;
     if (emlio_text_ends_any(name, compressed))
         name[emlio_filename_stem(name)] = '\0';
@@ -163,8 +163,8 @@ static bool is_taken_for_tokens(const emlio_part *part, emlio_span head)
 }
 
 /* Tokens can begin as gzip, zlib or UTF-16 does, but then they do not go on to decode. */
-static emlio_status find_coded_tokens(const emlio_part *part, emlio_reader *from, bool utf16,
-                                      finding *found, emlio_error *err)
+static emlio_status find_coded_tokens(const emlio_shard_file *part, emlio_shard_reader *from,
+                                      bool utf16, finding *found, emlio_error *err)
 {
     static const char *const gzip[] = {".gz", NULL};
     const size_t convincing = 256;
@@ -183,8 +183,8 @@ static emlio_status find_coded_tokens(const emlio_part *part, emlio_reader *from
                                                                   : emlio_fail_as(err, &failure);
 }
 
-static emlio_status recognise(emlio_part *part, emlio_reader *from, emlio_span head, finding *found,
-                              emlio_error *err)
+static emlio_status recognise(emlio_shard_file *part, emlio_shard_reader *from, emlio_span head,
+                              finding *found, emlio_error *err)
 {
     emlio_format forced = part->hints.format;
     found->format = emlio_shard_recognise(head, part->stat.size, part->name, &part->what);
@@ -203,54 +203,54 @@ static emlio_status recognise(emlio_part *part, emlio_reader *from, emlio_span h
 }
 
 /* Only the user's word stands behind tokens that have no header and no index. */
-static emlio_status check_tokens(const emlio_part *part, emlio_reader *from, const finding *found,
-                                 emlio_error *err)
+static emlio_status check_tokens(const emlio_shard_file *part, emlio_shard_reader *from,
+                                 const finding *found, emlio_error *err)
 {
     emlio_span head;
     if (found->format != EMLIO_FORMAT_TOKENS || found->type.stated)
         return EMLIO_OK;
-    emlio_status rc = emlio_scanner_view(&from->scanner, 0, EMLIO_HEAD_BYTES, &head, err);
+    emlio_status rc = emlio_reader_view(&from->buffered, 0, EMLIO_HEAD_BYTES, &head, err);
     if (rc != EMLIO_OK || emlio_tokens_recognise(head) || emlio_npy_recognise(head))
         return rc;
-    return emlio_check_bare_tokens(&from->scanner, part->name, found->type.dtype, err);
+    return emlio_check_bare_tokens(&from->buffered, part->name, found->type.dtype, err);
 }
 
-static emlio_status scan(emlio_part *part, emlio_reader *from, const finding *found,
+static emlio_status scan(emlio_shard_file *part, emlio_shard_reader *from, const finding *found,
                          emlio_error *err)
 {
     emlio_status rc = check_tokens(part, from, found, err);
     if (rc == EMLIO_OK)
-        rc = emlio_shard_scan(&from->scanner, found->format, found->type.dtype, &part->index, err);
+        rc = emlio_shard_scan(&from->buffered, found->format, found->type.dtype, &part->index, err);
     part->index.of_copy = found->coded;
     emlio_index_shrink(&part->index);
     if (rc == EMLIO_EDATA && found->coded)
         emlio_error_prefix(err, "once decoded");
-    return rc == EMLIO_OK ? emlio_reader_check(from, err) : rc;
+    return rc == EMLIO_OK ? emlio_shard_reader_check(from, err) : rc;
 }
 
-static emlio_status turn_to_copy(emlio_part *part, const finding *found, const char *folder,
-                                 emlio_reader *from, emlio_error *err)
+static emlio_status turn_to_copy(emlio_shard_file *part, const finding *found, const char *folder,
+                                 emlio_shard_reader *from, emlio_error *err)
 {
     emlio_parallel *run = from->run;
-    emlio_reader_close(from);
+    emlio_shard_reader_close(from);
     size_t width = found->type.from_one ? emlio_dtype_width((emlio_dtype)found->type.dtype) : 0;
     emlio_status rc = emlio_plain_copy_ensure_tokens(part, width, folder, run, err);
-    return rc == EMLIO_OK
-               ? emlio_reader_open(from, &emlio_file_store, part->copy, &part->copy_stat, run, err)
-               : rc;
+    return rc == EMLIO_OK ? emlio_shard_reader_open(from, &emlio_file_store, part->copy,
+                                                    &part->copy_stat, run, err)
+                          : rc;
 }
 
-emlio_status emlio_examine(emlio_part *part, const char *folder, emlio_parallel *run,
-                           emlio_error *err)
+emlio_status emlio_probe_and_index(emlio_shard_file *part, const char *folder, emlio_parallel *run,
+                                   emlio_error *err)
 {
-    emlio_reader from;
+    emlio_shard_reader from;
     emlio_span head;
     emlio_status rc = open_part(part, run, &from, &head, err);
     if (rc == EMLIO_OK && from.object) {
         finding found = {.type.dtype = part->hints.dtype};
         rc = recognise(part, &from, head, &found, err);
         bool wanted =
-            found.format != EMLIO_FORMAT_UNKNOWN && emlio_examine_admits(part, found.format);
+            found.format != EMLIO_FORMAT_UNKNOWN && emlio_probe_admits(part, found.format);
         if (rc == EMLIO_OK && wanted && found.coded)
             rc = turn_to_copy(part, &found, folder, &from, err);
         if (rc == EMLIO_OK && wanted)
@@ -258,6 +258,6 @@ emlio_status emlio_examine(emlio_part *part, const char *folder, emlio_parallel 
         if (rc != EMLIO_OK)
             emlio_error_prefix(err, "%s", part->path);
     }
-    emlio_reader_close(&from);
+    emlio_shard_reader_close(&from);
     return rc;
 }

@@ -11,7 +11,7 @@
 /* The payload of a sound item is a TFRecord's, a line without its ending, a window of tokens as
  * stored, or is laid out as in format/members.h. That of a damaged one is its key, a NUL and the
  * reason. */
-typedef struct emlio_item {
+typedef struct emlio_sample {
     uint32_t shard, record; /* what is asked for; the rest is the answer */
     uint64_t offset;        /* in its file, for messages; of a line, its number from 1 */
     uint32_t size, crc;     /* of the payload */
@@ -24,15 +24,15 @@ typedef struct emlio_item {
     uint64_t draw_key; /* also asked for, if the selection has crops */
     /* If its bytes have passed checksums that EMLIO built, its shard's digest of those; else 0. */
     uint64_t checksum;
-} emlio_item;
+} emlio_sample;
 
-static inline emlio_span emlio_item_payload(const emlio_item *item)
+static inline emlio_span emlio_sample_payload(const emlio_sample *item)
 {
     return (emlio_span){item->data, item->size};
 }
 
 /* Fills in the answer, and retains its buffer. What was asked for stays. */
-static inline void emlio_item_answer(emlio_item *item, emlio_item answer)
+static inline void emlio_sample_answer(emlio_sample *item, emlio_sample answer)
 {
     answer.shard = item->shard;
     answer.record = item->record;
@@ -41,7 +41,7 @@ static inline void emlio_item_answer(emlio_item *item, emlio_item answer)
     *item = answer;
 }
 
-static inline void emlio_items_release(emlio_item *items, size_t count)
+static inline void emlio_samples_release(emlio_sample *items, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         emlio_buffer_release(items[i].buffer);

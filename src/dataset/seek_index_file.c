@@ -26,9 +26,9 @@ enum {
     CRC = 4
 };
 
-char *emlio_crop_stem(const emlio_part *part, const char *folder)
+char *emlio_crop_stem(const emlio_shard_file *part, const char *folder)
 {
-    char *stem = emlio_part_cache_stem(part, folder);
+    char *stem = emlio_shard_file_stem(part, folder);
     if (!stem || part->index.format != EMLIO_FORMAT_COCO)
         return stem;
     /* One folder of images may be read with several annotation files. */
@@ -48,7 +48,7 @@ static int open_file(const char *stem, uint32_t run)
     return path_of(stem, run, path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
 }
 
-bool emlio_crop_file_is_current(const char *stem, const emlio_part *part, uint32_t run,
+bool emlio_crop_file_is_current(const char *stem, const emlio_shard_file *part, uint32_t run,
                                 uint64_t *size)
 {
     uint8_t header[HEADER];
@@ -119,7 +119,7 @@ uint64_t emlio_crop_draft_size(const emlio_crop_draft *draft)
 }
 
 emlio_status emlio_crop_draft_save(const emlio_crop_draft *draft, const char *stem,
-                                   const emlio_part *part, uint32_t run, emlio_error *err)
+                                   const emlio_shard_file *part, uint32_t run, emlio_error *err)
 {
     uint32_t start = (uint32_t)(emlio_crop_draft_size(draft) - draft->body.size);
     emlio_bytes file = {0};

@@ -10,10 +10,10 @@ enum {
 };
 
 /* What the paths of a part's files begin with, as a new string, or NULL. */
-char *emlio_crop_stem(const emlio_part *part, const char *folder);
+char *emlio_crop_stem(const emlio_shard_file *part, const char *folder);
 
 /* Whether the file of run number `run` is there, and was made of the part as it now is. */
-bool emlio_crop_file_is_current(const char *stem, const emlio_part *part, uint32_t run,
+bool emlio_crop_file_is_current(const char *stem, const emlio_shard_file *part, uint32_t run,
                                 uint64_t *size);
 
 /* False if the record has none for these very bytes. */
@@ -33,7 +33,7 @@ void emlio_crop_draft_add(emlio_crop_draft *draft, emlio_span image, emlio_span 
 
 /* The file appears whole or not at all. */
 emlio_status emlio_crop_draft_save(const emlio_crop_draft *draft, const char *stem,
-                                   const emlio_part *part, uint32_t run, emlio_error *err);
+                                   const emlio_shard_file *part, uint32_t run, emlio_error *err);
 
 uint64_t emlio_crop_draft_size(const emlio_crop_draft *draft);
 void emlio_crop_draft_free(emlio_crop_draft *draft);

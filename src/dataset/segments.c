@@ -6,7 +6,7 @@
 
 /* The segments that one store reads together. */
 typedef struct round {
-    const emlio_part *part;
+    const emlio_shard_file *part;
     const emlio_watch *watch;
     const emlio_store *store;
     emlio_segment *segments[EMLIO_MOST_SEGMENTS];
@@ -31,8 +31,8 @@ static emlio_status read_round(round *r, bool judge, emlio_error *err)
         /* As of an archived object, which is only not read. */
         rc = rc == EMLIO_EDATA ? EMLIO_OK : rc;
         s->read = rc == EMLIO_OK && r->ranges[i].got == s->size &&
-                  (!judge || (emlio_part_has_version(r->part, &now, s->place, s->member.size) &&
-                              !emlio_part_is_touched(r->part, &now)));
+                  (!judge || (emlio_shard_has_version(r->part, &now, s->place, s->member.size) &&
+                              !emlio_shard_is_touched(r->part, &now)));
     }
     return rc;
 }
@@ -41,9 +41,9 @@ static emlio_status read_shard(round *r, emlio_object *given, emlio_segment *seg
                                emlio_error *err)
 {
     emlio_object *object = given;
-    r->store = emlio_part_data_store(r->part);
+    r->store = emlio_shard_data_store(r->part);
     emlio_status rc =
-        given ? EMLIO_OK : r->store->open(r->store, emlio_part_data_path(r->part), &object, err);
+        given ? EMLIO_OK : r->store->open(r->store, emlio_shard_data_path(r->part), &object, err);
     if (rc != EMLIO_OK)
         return rc == EMLIO_EDATA ? EMLIO_OK : rc;
     for (size_t i = 0; i < count; i++)
@@ -76,7 +76,7 @@ static emlio_status read_files(round *r, emlio_segment *segments, size_t count, 
     emlio_status rc = EMLIO_OK;
     for (size_t next = 0; next < count && rc == EMLIO_OK; r->count = 0) {
         for (; next < count && rc == EMLIO_OK; next++) {
-            emlio_root root = emlio_part_root_of(r->part, &segments[next].member);
+            emlio_root root = emlio_shard_root_of(r->part, &segments[next].member);
             if (r->count > 0 && (!root.store->far || root.store != r->store))
                 break;
             rc = add_file(r, &segments[next], root, err);
@@ -89,7 +89,7 @@ static emlio_status read_files(round *r, emlio_segment *segments, size_t count, 
     return rc;
 }
 
-emlio_status emlio_segments_read(const emlio_part *part, emlio_object *object,
+emlio_status emlio_segments_read(const emlio_shard_file *part, emlio_object *object,
                                  emlio_segment *segments, size_t count, const emlio_watch *watch,
                                  emlio_error *err)
 {
@@ -102,5 +102,5 @@ emlio_status emlio_segments_read(const emlio_part *part, emlio_object *object,
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "%s", part->path);
     /* A bad sector is for the sample that lies there to report, and must not close the dataset. */
-    return rc == EMLIO_ESOURCE && emlio_part_is_local(part) ? EMLIO_OK : rc;
+    return rc == EMLIO_ESOURCE && emlio_shard_is_local(part) ? EMLIO_OK : rc;
 }

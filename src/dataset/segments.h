@@ -20,7 +20,7 @@ typedef struct emlio_segment {
 
 /* `object` is NULL, or the open file of a part that is one; its state is then the caller's to
  * judge. */
-emlio_status emlio_segments_read(const emlio_part *part, emlio_object *object,
+emlio_status emlio_segments_read(const emlio_shard_file *part, emlio_object *object,
                                  emlio_segment *segments, size_t count, const emlio_watch *watch,
                                  emlio_error *err);
 

@@ -26,19 +26,19 @@ typedef struct shard_summary {
 
 /* The files that one folder or pattern gave, or those of one folder that were named in a row. */
 typedef struct group {
-    emlio_parts parts; /* borrowed */
+    emlio_shard_files parts; /* borrowed */
     const emlio_pattern *location;
     bool *taken;
     shard_summary
         beside; /* its own shards; for named files, or if it has none, those of all sources */
 } group;
 
-static group group_at(const emlio_parts *parts, size_t first, const emlio_pattern *locations)
+static group group_at(const emlio_shard_files *parts, size_t first, const emlio_pattern *locations)
 {
-    const emlio_part *leader = parts->items[first];
+    const emlio_shard_file *leader = parts->items[first];
     size_t end = first + 1;
     for (; end < parts->count; end++) {
-        const emlio_part *part = parts->items[end];
+        const emlio_shard_file *part = parts->items[end];
         if ((part->source != leader->source && !(part->named && leader->named)) ||
             strcmp(part->root, leader->root) != 0)
             break;
@@ -53,7 +53,7 @@ static const char *folder_of(const group *g)
 }
 
 /* Before it is indexed, a file counts as a shard if it is named as one. */
-static bool is_likely_shard(const emlio_part *part)
+static bool is_likely_shard(const emlio_shard_file *part)
 {
     const char *name = emlio_text_basename(part->name);
     bool as_tokens = part->hints.format == EMLIO_FORMAT_TOKENS;
@@ -67,7 +67,7 @@ static void check_splits(const group *g, emlio_findings *findings)
 {
     emlio_bytes names = {0};
     for (size_t i = 0; i < g->parts.count; i++) {
-        const emlio_part *part = g->parts.items[i];
+        const emlio_shard_file *part = g->parts.items[i];
         if (!part->named && !emlio_format_is_loose(part->index.format) &&
             (g->taken ? g->taken[i] : is_likely_shard(part)))
             emlio_bytes_add(&names, &part->name, sizeof(char *));
@@ -78,8 +78,8 @@ static void check_splits(const group *g, emlio_findings *findings)
     emlio_bytes_free(&names);
 }
 
-void emlio_shard_files_check_splits(const emlio_parts *parts, const emlio_pattern *locations,
-                                    emlio_findings *findings)
+void emlio_candidates_check_splits(const emlio_shard_files *parts, const emlio_pattern *locations,
+                                   emlio_findings *findings)
 {
     for (size_t first = 0; first < parts->count;) {
         group g = group_at(parts, first, locations);
@@ -88,12 +88,12 @@ void emlio_shard_files_check_splits(const emlio_parts *parts, const emlio_patter
     }
 }
 
-static bool has_metadata(const emlio_part *part)
+static bool has_metadata(const emlio_shard_file *part)
 {
     return emlio_format_has_images(part->index.format);
 }
 
-bool emlio_shard_files_widen(emlio_parts *parts)
+bool emlio_candidates_widen(emlio_shard_files *parts)
 {
     bool any_shards = false, widened = false;
     for (size_t i = 0; i < parts->count; i++)
@@ -104,7 +104,7 @@ bool emlio_shard_files_widen(emlio_parts *parts)
              end++)
             own_shards |= has_metadata(parts->items[end]);
         for (size_t i = first; i < end; i++) {
-            emlio_part *part = parts->items[i];
+            emlio_shard_file *part = parts->items[i];
             if (part->passed_over && !(part->named ? any_shards : own_shards))
                 widened = part->any_format = true;
         }
@@ -113,12 +113,12 @@ bool emlio_shard_files_widen(emlio_parts *parts)
 }
 
 /* Whether a shard nearby has a name that is like this part's in that way. */
-static bool has_shard_like(const emlio_parts *parts, size_t number,
+static bool has_shard_like(const emlio_shard_files *parts, size_t number,
                            bool (*alike)(const char *, const char *))
 {
     for (size_t i = number - EMLIO_MIN(number, NEAR); i < EMLIO_MIN(parts->count, number + NEAR);
          i++)
-        if (i != number && emlio_part_is_shard(parts->items[i]) &&
+        if (i != number && emlio_is_shard(parts->items[i]) &&
             alike(parts->items[i]->name, parts->items[number]->name))
             return true;
     return false;
@@ -147,18 +147,18 @@ static bool keys_differ_in_digits(const char *a, const char *b)
 
 /* A file of one line is more likely a JSON document, such as a dataset's description, or an array
  * of all the samples. `longest` counts the lines of the longest file that has such values. */
-static bool is_document(const emlio_parts *parts, size_t number, bool array, uint64_t longest)
+static bool is_document(const emlio_shard_files *parts, size_t number, bool array, uint64_t longest)
 {
-    const emlio_part *part = parts->items[number];
+    const emlio_shard_file *part = parts->items[number];
     bool as_lines = part->hints.format == EMLIO_FORMAT_LINES;
-    if (emlio_filename_is_lines(part->name) && (!array || longest > 1))
+    if (emlio_filename_is_jsonl(part->name) && (!array || longest > 1))
         return false;
     return !(part->named && as_lines) &&
            !((longest > 1 || as_lines) &&
              has_shard_like(parts, number, emlio_filename_same_series));
 }
 
-static void drop_documents(emlio_parts *parts)
+static void drop_documents(emlio_shard_files *parts)
 {
     static const emlio_content document = {
         EMLIO_CONTENT_DOCUMENT,
@@ -172,8 +172,8 @@ static void drop_documents(emlio_parts *parts)
             longest_of_arrays = EMLIO_MAX(longest_of_arrays, emlio_index_count(index));
     }
     for (size_t i = 0; i < parts->count; i++) {
-        emlio_part *part = parts->items[i];
-        bool array = emlio_lines_are_one_array(&part->index);
+        emlio_shard_file *part = parts->items[i];
+        bool array = emlio_jsonl_are_one_array(&part->index);
         if (part->index.format != EMLIO_FORMAT_LINES || emlio_index_count(&part->index) > 1 ||
             atomic_load(&part->references) > 1 ||
             !is_document(parts, i, array, array ? longest_of_arrays : longest))
@@ -185,12 +185,12 @@ static void drop_documents(emlio_parts *parts)
 }
 
 /* Whether its name says that a file which is no shard was meant as one. */
-static bool should_be_shard(const emlio_parts *all, size_t number)
+static bool should_be_shard(const emlio_shard_files *all, size_t number)
 {
-    const emlio_part *part = all->items[number];
+    const emlio_shard_file *part = all->items[number];
     const char *name = emlio_text_basename(part->name);
     bool is_pointer = emlio_content_is_lfs_pointer(part->what);
-    if (!emlio_filename_is_companion(name) &&
+    if (!emlio_filename_is_sidecar(name) &&
         (part->named || emlio_filename_is_shard(name) || is_pointer))
         return true;
     return (part->named && all->count == 1) ||
@@ -198,10 +198,10 @@ static bool should_be_shard(const emlio_parts *all, size_t number)
 }
 
 /* Whether a JSON Lines shard has the same extension. */
-static bool is_named_like_lines(const emlio_parts *parts, const char *name)
+static bool is_named_like_lines(const emlio_shard_files *parts, const char *name)
 {
     for (size_t i = 0; i < parts->count; i++) {
-        const emlio_part *part = parts->items[i];
+        const emlio_shard_file *part = parts->items[i];
         if (part->index.format == EMLIO_FORMAT_LINES &&
             strcmp(part->name + emlio_filename_stem(part->name),
                    name + emlio_filename_stem(name)) == 0)
@@ -214,20 +214,20 @@ static bool is_named_like_lines(const emlio_parts *parts, const char *name)
 static bool may_be_metadata(const char *name)
 {
     static const char *const compressed[] = {".csv.gz", ".tsv.gz", ".txt.gz", ".json.gz", NULL};
-    return emlio_filename_is_companion(name) || emlio_filename_is_annotation(name) ||
-           emlio_filename_is_lines(name) || emlio_text_ends_any(name, compressed);
+    return emlio_filename_is_sidecar(name) || emlio_filename_is_annotation(name) ||
+           emlio_filename_is_jsonl(name) || emlio_text_ends_any(name, compressed);
 }
 
 /* Whether it is a part of the data, in a format that is not read or not with the others. */
 static bool may_hold_samples(const group *g, size_t number)
 {
     static const char *const columnar[] = {".parquet", ".arrow", NULL};
-    const emlio_part *part = g->parts.items[number];
+    const emlio_shard_file *part = g->parts.items[number];
     const char *name = emlio_text_basename(part->name);
     if (emlio_filename_is_metadata(name) || g->location->settings.skip_others)
         return false;
     if (part->hints.format == EMLIO_FORMAT_LINES)
-        return emlio_filename_is_lines(name);
+        return emlio_filename_is_jsonl(name);
     if (part->hints.format == EMLIO_FORMAT_TOKENS)
         return part->what.kind == EMLIO_CONTENT_COMPRESSED;
     if (part->hints.format != EMLIO_FORMAT_UNKNOWN)
@@ -241,25 +241,26 @@ static bool may_hold_samples(const group *g, size_t number)
         return true;
     if (g->beside.binary)
         return emlio_text_ends_any(name, columnar) ||
-               (emlio_filename_is_lines(name) && part->stat.size > g->beside.bytes);
-    return emlio_content_holds_samples(part->what) || emlio_filename_is_lines(name) ||
+               (emlio_filename_is_jsonl(name) && part->stat.size > g->beside.bytes);
+    return emlio_content_holds_samples(part->what) || emlio_filename_is_jsonl(name) ||
            emlio_content_is_lfs_pointer(part->what) || is_named_like_lines(&g->parts, name);
 }
 
 typedef struct judgement {
-    const emlio_parts *all;
+    const emlio_shard_files *all;
     shard_summary all_shards;
     bool salvage;
     const emlio_watch *watch;
     emlio_manifest *manifest;
     emlio_strings unread; /* of the present group: the files that may hold samples */
-    const emlio_part *first_unread;
+    const emlio_shard_file *first_unread;
 } judgement;
 
-static void note_damage(judgement *j, const group *g, const emlio_part *part, const char *damage)
+static void note_damage(judgement *j, const group *g, const emlio_shard_file *part,
+                        const char *damage)
 {
     emlio_findings *findings = &j->manifest->findings;
-    const emlio_settings *settings = &g->location->settings;
+    const emlio_source_options *settings = &g->location->settings;
     bool counted = !part->named && emlio_counts_may_cover(part->name);
     if (j->salvage)
         findings->failed |= !emlio_strings_add(&j->manifest->broken, damage);
@@ -268,14 +269,14 @@ static void note_damage(judgement *j, const group *g, const emlio_part *part, co
     else if (!settings->partial)
         emlio_findings_refuse(findings, EMLIO_EDATA,
                               "%s. Fetch it again, or take the other shards with %s", damage,
-                              emlio_settings_with(settings, "partial=true").text);
+                              emlio_source_options_with(settings, "partial=true").text);
     emlio_findings_ignore(findings, part->name, part->fault ? "damaged" : part->what.text);
 }
 
 static emlio_status judge_other(judgement *j, const group *g, size_t number, emlio_error *err)
 {
     static const char *const tar[] = {".tar", NULL};
-    const emlio_part *part = g->parts.items[number];
+    const emlio_shard_file *part = g->parts.items[number];
     emlio_findings *findings = &j->manifest->findings;
     if (part->fault) {
         note_damage(j, g, part, part->fault);
@@ -284,7 +285,7 @@ static emlio_status judge_other(judgement *j, const group *g, size_t number, eml
     /* TensorFlow's writers leave empty files for shards that got no records. */
     if (part->unwanted || (part->empty && !emlio_text_ends_any(part->name, tar))) {
         emlio_findings_ignore(findings, part->name, part->unwanted ? "of another format" : "empty");
-        if (!part->unwanted && !emlio_filename_is_companion(emlio_text_basename(part->name)))
+        if (!part->unwanted && !emlio_filename_is_sidecar(emlio_text_basename(part->name)))
             emlio_manifest_warn(j->manifest, "%s is ignored: it is empty", part->name);
         return EMLIO_OK;
     }
@@ -318,7 +319,7 @@ static void refuse_unread(judgement *j, const group *g, emlio_format format)
     char names[400], setting[32];
     emlio_names_summary(emlio_strings_view(&j->unread), names, sizeof names);
     snprintf(setting, sizeof setting, "format=%s", emlio_format_names[format]);
-    const emlio_settings *settings = &g->location->settings;
+    const emlio_source_options *settings = &g->location->settings;
     bool can_choose = settings->hints.format == EMLIO_FORMAT_UNKNOWN && !j->first_unread->named;
     emlio_findings_refuse(
         &j->manifest->findings, EMLIO_EDATA,
@@ -326,14 +327,15 @@ static void refuse_unread(judgement *j, const group *g, emlio_format format)
         "shards: %s (%s is %s). Convert them, or leave them out with %s%sa pattern "
         "that names only the shards",
         folder_of(g), emlio_format_names[format], names, j->first_unread->name,
-        j->first_unread->what.text, can_choose ? emlio_settings_with(settings, setting).text : "",
+        j->first_unread->what.text,
+        can_choose ? emlio_source_options_with(settings, setting).text : "",
         can_choose ? " or " : "");
 }
 
 /* In a list, such a folder may be a disk that is not mounted. */
 static void refuse_empty(judgement *j, const group *g)
 {
-    const emlio_part *part = j->first_unread ? j->first_unread : g->parts.items[0];
+    const emlio_shard_file *part = j->first_unread ? j->first_unread : g->parts.items[0];
     bool may_be_sample = part->what.kind == EMLIO_CONTENT_UNKNOWN && !g->location->wildcard &&
                          !emlio_filename_is_tokens(part->name);
     emlio_findings_refuse(
@@ -343,7 +345,7 @@ static void refuse_empty(judgement *j, const group *g)
 }
 
 /* A file that reads as a shard, but is named as what describes the others is. */
-static bool describes_others(const group *g, const emlio_part *part)
+static bool describes_others(const group *g, const emlio_shard_file *part)
 {
     static const char *const keys[] = {"metadata", "manifest", "tokenizer", "vocab", NULL};
     const char *name = emlio_text_basename(part->name);
@@ -352,12 +354,12 @@ static bool describes_others(const group *g, const emlio_part *part)
            emlio_word_is_any((emlio_span){(const uint8_t *)name, strcspn(name, ".")}, keys);
 }
 
-static shard_summary summarise(const emlio_parts *parts)
+static shard_summary summarise(const emlio_shard_files *parts)
 {
     shard_summary summary = {.format = EMLIO_FORMAT_UNKNOWN};
     for (size_t i = 0; i < parts->count; i++) {
-        const emlio_part *part = parts->items[i];
-        if (!emlio_part_is_shard(part))
+        const emlio_shard_file *part = parts->items[i];
+        if (!emlio_is_shard(part))
             continue;
         summary.format = EMLIO_MIN(summary.format, part->index.format);
         summary.binary |= part->index.format != EMLIO_FORMAT_LINES;
@@ -369,7 +371,7 @@ static shard_summary summarise(const emlio_parts *parts)
 static emlio_status judge_group(judgement *j, group *g, emlio_error *err)
 {
     emlio_findings *findings = &j->manifest->findings;
-    const emlio_settings *settings = &g->location->settings;
+    const emlio_source_options *settings = &g->location->settings;
     g->beside = summarise(&g->parts);
     if (g->parts.items[0]->named ||
         (g->beside.format == EMLIO_FORMAT_UNKNOWN && g->location->wildcard))
@@ -378,9 +380,9 @@ static emlio_status judge_group(judgement *j, group *g, emlio_error *err)
     size_t complaints = findings->refusals.count + j->manifest->broken.count;
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < g->parts.count && rc == EMLIO_OK; i++) {
-        const emlio_part *part = g->parts.items[i];
+        const emlio_shard_file *part = g->parts.items[i];
         emlio_error damage;
-        g->taken[i] = emlio_part_is_shard(part);
+        g->taken[i] = emlio_is_shard(part);
         if (!g->taken[i]) {
             rc = judge_other(j, g, i, err);
         } else if (emlio_shard_check_end(part, &damage) != EMLIO_OK) {
@@ -390,7 +392,7 @@ static emlio_status judge_group(judgement *j, group *g, emlio_error *err)
             emlio_findings_ignore(findings, part->name, EMLIO_IGNORED_METADATA);
             g->taken[i] = false;
         } else {
-            emlio_shard_examine_doubts(part, i, settings, j->manifest);
+            emlio_shard_report_warnings(part, i, settings, j->manifest);
         }
     }
     bool explained = complaints < findings->refusals.count + j->manifest->broken.count;
@@ -401,16 +403,16 @@ static emlio_status judge_group(judgement *j, group *g, emlio_error *err)
         refuse_empty(j, g);
     emlio_strings_free(&j->unread);
     j->first_unread = NULL;
-    emlio_copies_leave_out(&g->parts, g->taken, findings);
+    emlio_duplicates_leave_out(&g->parts, g->taken, findings);
     check_splits(g, findings);
-    return rc == EMLIO_OK ? emlio_counts_gather(&g->parts, g->taken, settings->partial, j->watch,
-                                                findings, err)
+    return rc == EMLIO_OK ? emlio_counts_collect(&g->parts, g->taken, settings->partial, j->watch,
+                                                 findings, err)
                           : rc;
 }
 
-emlio_status emlio_shard_files_choose(emlio_parts *parts, const emlio_pattern *locations,
-                                      bool salvage, const emlio_watch *watch,
-                                      emlio_manifest *manifest, emlio_error *err)
+emlio_status emlio_candidates_choose(emlio_shard_files *parts, const emlio_pattern *locations,
+                                     bool salvage, const emlio_watch *watch,
+                                     emlio_manifest *manifest, emlio_error *err)
 {
     bool *taken = calloc(parts->count + 1, sizeof *taken);
     if (!taken)
@@ -429,7 +431,7 @@ emlio_status emlio_shard_files_choose(emlio_parts *parts, const emlio_pattern *l
         if (taken[i])
             parts->items[kept++] = parts->items[i];
         else
-            emlio_part_release(parts->items[i]);
+            emlio_shard_file_release(parts->items[i]);
     }
     parts->count = kept;
     free(taken);

@@ -8,17 +8,17 @@
 #include "dataset/source_pattern.h"
 
 /* Refuses files of several splits by their names, so that none need be indexed first. */
-void emlio_shard_files_check_splits(const emlio_parts *parts, const emlio_pattern *locations,
-                                    emlio_findings *findings);
+void emlio_candidates_check_splits(const emlio_shard_files *parts, const emlio_pattern *locations,
+                                   emlio_findings *findings);
 
 /* Gives the files that were passed over their turn, unless they are the metadata of shards. False
  * if there is none to index. */
-bool emlio_shard_files_widen(emlio_parts *parts);
+bool emlio_candidates_widen(emlio_shard_files *parts);
 
 /* Leaves only the shards among the indexed parts. With `salvage`, damaged ones are listed as
  * broken, and are no reason to refuse. */
-emlio_status emlio_shard_files_choose(emlio_parts *parts, const emlio_pattern *locations,
-                                      bool salvage, const emlio_watch *watch,
-                                      emlio_manifest *manifest, emlio_error *err);
+emlio_status emlio_candidates_choose(emlio_shard_files *parts, const emlio_pattern *locations,
+                                     bool salvage, const emlio_watch *watch,
+                                     emlio_manifest *manifest, emlio_error *err);
 
 #endif

@@ -28,33 +28,33 @@ char *emlio_root_join(emlio_root root, emlio_span place)
                              (const char *)place.data);
 }
 
-emlio_part *emlio_part_new(const emlio_store *store, const char *root, const char *name,
-                           const emlio_stat *stat)
+emlio_shard_file *emlio_shard_file_new(const emlio_store *store, const char *root, const char *name,
+                                       const emlio_stat *stat)
 {
-    emlio_part *part = malloc(sizeof *part);
+    emlio_shard_file *part = malloc(sizeof *part);
     if (!part)
         return NULL;
-    *part = (emlio_part){.references = 1,
-                         .store = emlio_store_retain(store),
-                         .root = strdup(root),
-                         .name = strdup(name),
-                         .path = emlio_absolute_path(store, root, name),
-                         .stat = *stat,
-                         .hints = EMLIO_NO_HINTS,
-                         .index.format = EMLIO_FORMAT_UNKNOWN};
+    *part = (emlio_shard_file){.references = 1,
+                               .store = emlio_store_retain(store),
+                               .root = strdup(root),
+                               .name = strdup(name),
+                               .path = emlio_absolute_path(store, root, name),
+                               .stat = *stat,
+                               .hints = EMLIO_NO_HINTS,
+                               .index.format = EMLIO_FORMAT_UNKNOWN};
     if (part->root && part->name && part->path)
         return part;
-    emlio_part_release(part);
+    emlio_shard_file_release(part);
     return NULL;
 }
 
-emlio_part *emlio_part_retain(emlio_part *part)
+emlio_shard_file *emlio_shard_file_retain(emlio_shard_file *part)
 {
     atomic_fetch_add(&part->references, 1);
     return part;
 }
 
-void emlio_part_release(emlio_part *part)
+void emlio_shard_file_release(emlio_shard_file *part)
 {
     if (!part || atomic_fetch_sub(&part->references, 1) > 1)
         return;
@@ -63,7 +63,7 @@ void emlio_part_release(emlio_part *part)
     emlio_store_release(part->masks.store);
     free(part->masks.path);
     emlio_checksums_free(emlio_checksums_of(part));
-    free(part->cache_folder);
+    free(part->index_dir);
     free(part->fault);
     free(part->copy);
     free(part->root);
@@ -72,7 +72,7 @@ void emlio_part_release(emlio_part *part)
     free(part);
 }
 
-char *emlio_part_cache_stem(const emlio_part *part, const char *folder)
+char *emlio_shard_file_stem(const emlio_shard_file *part, const char *folder)
 {
     char *real = part->store->far ? NULL : realpath(part->path, NULL);
     const char *key = real ? real : part->path;
@@ -83,26 +83,27 @@ char *emlio_part_cache_stem(const emlio_part *part, const char *folder)
     return stem;
 }
 
-emlio_status emlio_parts_add(emlio_parts *parts, emlio_part *part, emlio_error *err)
+emlio_status emlio_shard_files_add(emlio_shard_files *parts, emlio_shard_file *part,
+                                   emlio_error *err)
 {
     if (part && parts->count == parts->capacity) {
         size_t capacity = 2 * parts->capacity + 16;
-        emlio_part **items = realloc(parts->items, capacity * sizeof(emlio_part *));
+        emlio_shard_file **items = realloc(parts->items, capacity * sizeof(emlio_shard_file *));
         if (items)
-            *parts = (emlio_parts){items, parts->count, capacity};
+            *parts = (emlio_shard_files){items, parts->count, capacity};
     }
     if (!part || parts->count == parts->capacity) {
-        emlio_part_release(part);
+        emlio_shard_file_release(part);
         return emlio_fail_memory(err);
     }
     parts->items[parts->count++] = part;
     return EMLIO_OK;
 }
 
-void emlio_parts_free(emlio_parts *parts)
+void emlio_shard_files_free(emlio_shard_files *parts)
 {
     for (size_t i = 0; i < parts->count; i++)
-        emlio_part_release(parts->items[i]);
+        emlio_shard_file_release(parts->items[i]);
     free(parts->items);
-    *parts = (emlio_parts){0};
+    *parts = (emlio_shard_files){0};
 }

@@ -20,7 +20,7 @@ typedef struct emlio_root {
     char *path;
 } emlio_root;
 
-typedef struct emlio_part {
+typedef struct emlio_shard_file {
     atomic_uint references; /* a daemon's old and new views of a dataset share unchanged parts */
     const emlio_store *store;
     char *root, *name;
@@ -44,30 +44,30 @@ typedef struct emlio_part {
     emlio_stat copy_stat;
     emlio_root masks; /* the folder that the places of masks are relative to, if any */
 
-    char *cache_folder; /* of a shard whose format stores no CRCs; or NULL */
+    char *index_dir; /* of a shard whose format stores no CRCs; or NULL */
     /* These are learnt while it is in use: see dataset/checksums.h and dataset/identity.h. */
     _Atomic(struct emlio_checksums *) checksums;
     _Atomic uint64_t sampled;
     _Atomic uint64_t harmless_stamp, harmless_attributes; /* after the last harmless touch */
-} emlio_part;
+} emlio_shard_file;
 
 /* All zeros is an empty list. It holds a reference to each part. */
-typedef struct emlio_parts {
-    emlio_part **items;
+typedef struct emlio_shard_files {
+    emlio_shard_file **items;
     size_t count, capacity;
-} emlio_parts;
+} emlio_shard_files;
 
 /* NULL if memory runs out. */
-emlio_part *emlio_part_new(const emlio_store *store, const char *root, const char *name,
-                           const emlio_stat *stat);
-emlio_part *emlio_part_retain(emlio_part *part);
-void emlio_part_release(emlio_part *part);
+emlio_shard_file *emlio_shard_file_new(const emlio_store *store, const char *root, const char *name,
+                                       const emlio_stat *stat);
+emlio_shard_file *emlio_shard_file_retain(emlio_shard_file *part);
+void emlio_shard_file_release(emlio_shard_file *part);
 
 /* These three give a new string, or NULL. The stem begins the paths of all that is kept about the
  * part in the cache folder. */
 char *emlio_absolute_path(const emlio_store *store, const char *root, const char *name);
 char *emlio_root_join(emlio_root root, emlio_span place);
-char *emlio_part_cache_stem(const emlio_part *part, const char *folder);
+char *emlio_shard_file_stem(const emlio_shard_file *part, const char *folder);
 
 /* Makes a folder's version and stamp depend on one more thing in it. */
 static inline void emlio_stat_cover(emlio_stat *folder, uint64_t version, uint64_t stamp)
@@ -91,47 +91,48 @@ static inline uint64_t emlio_spread(uint64_t i, uint64_t chosen, uint64_t count)
     return (2 * i + 1) * count / (2 * chosen);
 }
 
-static inline bool emlio_part_is_shard(const emlio_part *part)
+static inline bool emlio_is_shard(const emlio_shard_file *part)
 {
     return part->index.format != EMLIO_FORMAT_UNKNOWN;
 }
 
 /* These three describe the file that its samples are read from. */
-static inline const emlio_store *emlio_part_data_store(const emlio_part *part)
+static inline const emlio_store *emlio_shard_data_store(const emlio_shard_file *part)
 {
     return part->copy ? &emlio_file_store : part->store;
 }
 
-static inline const char *emlio_part_data_path(const emlio_part *part)
+static inline const char *emlio_shard_data_path(const emlio_shard_file *part)
 {
     return part->copy ? part->copy : part->path;
 }
 
-static inline uint64_t emlio_part_data_size(const emlio_part *part)
+static inline uint64_t emlio_shard_data_size(const emlio_shard_file *part)
 {
     return part->copy ? part->copy_stat.size : part->stat.size;
 }
 
-static inline bool emlio_part_is_far(const emlio_part *part)
+static inline bool emlio_shard_is_remote(const emlio_shard_file *part)
 {
-    return emlio_part_data_store(part)->far || (part->masks.store && part->masks.store->far);
+    return emlio_shard_data_store(part)->far || (part->masks.store && part->masks.store->far);
 }
 
 /* Whether reading its samples costs no transfer and fills no cache. */
-static inline bool emlio_part_is_local(const emlio_part *part)
+static inline bool emlio_shard_is_local(const emlio_shard_file *part)
 {
-    return !emlio_part_is_far(part) && !emlio_part_data_store(part)->cached;
+    return !emlio_shard_is_remote(part) && !emlio_shard_data_store(part)->cached;
 }
 
 /* Whether its server gives neither ETag nor time, so that only its bytes can show a change. */
-static inline bool emlio_part_is_unversioned(const emlio_part *part)
+static inline bool emlio_shard_is_unversioned(const emlio_shard_file *part)
 {
     return part->store->far && !part->copy && !emlio_format_is_loose(part->index.format) &&
            part->stat.stamp != part->stat.version;
 }
 
 /* The folder that the place of a loose member is relative to. It is borrowed. */
-static inline emlio_root emlio_part_root_of(const emlio_part *part, const emlio_member *member)
+static inline emlio_root emlio_shard_root_of(const emlio_shard_file *part,
+                                             const emlio_member *member)
 {
     bool mask =
         part->masks.store && emlio_span_equal(member->name, emlio_span_of(EMLIO_MASK_MEMBER));
@@ -140,8 +141,8 @@ static inline emlio_root emlio_part_root_of(const emlio_part *part, const emlio_
 
 /* Whether a file that samples are read from has the version that was listed. If it is a loose
  * member, that has this place and size. */
-static inline bool emlio_part_has_version(const emlio_part *part, const emlio_stat *now,
-                                          emlio_place place, uint64_t size)
+static inline bool emlio_shard_has_version(const emlio_shard_file *part, const emlio_stat *now,
+                                           emlio_place place, uint64_t size)
 {
     if (now->kind != EMLIO_ENTRY_FILE)
         return false;
@@ -151,7 +152,7 @@ static inline bool emlio_part_has_version(const emlio_part *part, const emlio_st
 }
 
 /* Whether such a file's ctime has moved since then. Nobody else writes a decoded copy. */
-static inline bool emlio_part_is_touched(const emlio_part *part, const emlio_stat *now)
+static inline bool emlio_shard_is_touched(const emlio_shard_file *part, const emlio_stat *now)
 {
     if (emlio_format_is_loose(part->index.format))
         return now->changed > part->stat.changed;
@@ -159,8 +160,9 @@ static inline bool emlio_part_is_touched(const emlio_part *part, const emlio_sta
 }
 
 /* The place of the member that `walk` has just given; all zeros unless the format is loose. */
-static inline emlio_place emlio_part_next_place(const emlio_part *part, const emlio_record *record,
-                                                emlio_members *walk, const emlio_member *member)
+static inline emlio_place emlio_shard_next_place(const emlio_shard_file *part,
+                                                 const emlio_record *record, emlio_members *walk,
+                                                 const emlio_member *member)
 {
     emlio_place place = {0};
     if (part->index.format == EMLIO_FORMAT_FOLDER) {
@@ -175,7 +177,8 @@ static inline emlio_place emlio_part_next_place(const emlio_part *part, const em
 }
 
 /* Takes `part`, which is NULL if memory ran out. */
-emlio_status emlio_parts_add(emlio_parts *parts, emlio_part *part, emlio_error *err);
-void emlio_parts_free(emlio_parts *parts);
+emlio_status emlio_shard_files_add(emlio_shard_files *parts, emlio_shard_file *part,
+                                   emlio_error *err);
+void emlio_shard_files_free(emlio_shard_files *parts);
 
 #endif

@@ -10,7 +10,7 @@
 static emlio_status read_exactly(void *context, uint64_t offset, size_t size, uint8_t *into,
                                  emlio_error *err)
 {
-    const emlio_reader *from = context;
+    const emlio_shard_reader *from = context;
     emlio_range range = {from->object, offset, size, into, 0};
     size_t failed;
     emlio_status rc = from->store->read(&range, 1, emlio_parallel_watch(from->run), &failed, err);
@@ -23,13 +23,14 @@ static emlio_status read_exactly(void *context, uint64_t offset, size_t size, ui
     return rc == EMLIO_OK && from->run ? emlio_parallel_pulse(from->run, err) : rc;
 }
 
-emlio_status emlio_reader_open(emlio_reader *reader, const emlio_store *store, const char *path,
-                               const emlio_stat *stat, emlio_parallel *run, emlio_error *err)
+emlio_status emlio_shard_reader_open(emlio_shard_reader *reader, const emlio_store *store,
+                                     const char *path, const emlio_stat *stat, emlio_parallel *run,
+                                     emlio_error *err)
 {
-    *reader = (emlio_reader){{read_exactly, reader, stat->size, .streaming = store->far},
-                             store,
-                             .version = stat->version,
-                             .run = run};
+    *reader = (emlio_shard_reader){{read_exactly, reader, stat->size, .streaming = store->far},
+                                   store,
+                                   .version = stat->version,
+                                   .run = run};
     return store->open(store, path, &reader->object, err);
 }
 
@@ -52,12 +53,12 @@ void emlio_object_settle(const emlio_object *object)
     }
 }
 
-void emlio_reader_settle(const emlio_reader *reader)
+void emlio_shard_reader_settle(const emlio_shard_reader *reader)
 {
     emlio_object_settle(reader->object);
 }
 
-emlio_status emlio_reader_check(emlio_reader *reader, emlio_error *err)
+emlio_status emlio_shard_reader_check(emlio_shard_reader *reader, emlio_error *err)
 {
     emlio_stat now;
     emlio_status rc =
@@ -67,9 +68,9 @@ emlio_status emlio_reader_check(emlio_reader *reader, emlio_error *err)
     return rc;
 }
 
-void emlio_reader_close(emlio_reader *reader)
+void emlio_shard_reader_close(emlio_shard_reader *reader)
 {
-    emlio_scanner_free(&reader->scanner);
+    emlio_reader_free(&reader->buffered);
     if (reader->object)
         reader->store->close(reader->object);
     reader->object = NULL;

@@ -25,24 +25,25 @@ static bool is_padding(uint64_t zeros, uint64_t size)
     return zeros <= (size & -size) + END_MARKER;
 }
 
-emlio_status emlio_shard_check_end(const emlio_part *part, emlio_error *err)
+emlio_status emlio_shard_check_end(const emlio_shard_file *part, emlio_error *err)
 {
     const emlio_index *index = &part->index;
-    if (!is_padding(index->doubts.zeros, part->copy ? part->copy_stat.size : part->stat.size))
+    if (!is_padding(index->warnings.zeros, part->copy ? part->copy_stat.size : part->stat.size))
         return emlio_fail(err, EMLIO_EDATA,
                           "%s ends in %" PRIu64
                           " zero bytes, more than tar pads with: it is unfinished",
-                          part->path, index->doubts.zeros);
+                          part->path, index->warnings.zeros);
     if (index->format == EMLIO_FORMAT_LINES && !part->named && emlio_counts_may_cover(part->name) &&
-        index->doubts.strays == 1 && index->doubts.first_stray >= emlio_index_count(index))
+        index->warnings.malformed == 1 &&
+        index->warnings.first_malformed >= emlio_index_count(index))
         return emlio_fail(err, EMLIO_EDATA, "%s is cut short: line %" PRIu64 " is not JSON",
-                          part->path, index->doubts.first_stray);
+                          part->path, index->warnings.first_malformed);
     return EMLIO_OK;
 }
 
 /* A key ends at the first dot, so cat.0.jpg to cat.999.jpg would be one sample. Views or frames are
  * numbered so too, but then there are many samples with the same few fields. */
-static void check_dotted_names(const emlio_part *part, const emlio_settings *settings,
+static void check_dotted_names(const emlio_shard_file *part, const emlio_source_options *settings,
                                emlio_findings *findings)
 {
     const emlio_strings *fields = &part->index.fields;
@@ -63,10 +64,10 @@ static void check_dotted_names(const emlio_part *part, const emlio_settings *set
         "%s has members with several dots in their names. A key ends at the first, "
         "so they would make only %" PRIu64 " samples, with fields such as %s: unpack "
         "it and name the folder, or if that is meant add %s",
-        part->path, samples, example, emlio_settings_with(settings, "format=tar").text);
+        part->path, samples, example, emlio_source_options_with(settings, "format=tar").text);
 }
 
-static void check_splits_within(const emlio_part *part, const emlio_settings *settings,
+static void check_splits_within(const emlio_shard_file *part, const emlio_source_options *settings,
                                 emlio_findings *findings)
 {
     const emlio_index *index = &part->index;
@@ -86,27 +87,28 @@ static void check_splits_within(const emlio_part *part, const emlio_settings *se
             "one, or take them all with %s",
             part->path, (int)pair.first.size, (const char *)pair.first.data, (int)pair.second.size,
             (const char *)pair.second.data,
-            emlio_settings_with(settings, "split=" EMLIO_ALL_SPLITS).text);
+            emlio_source_options_with(settings, "split=" EMLIO_ALL_SPLITS).text);
     emlio_strings_free(&folders);
 }
 
-static void examine_tar(const emlio_part *part, size_t place, const emlio_settings *settings,
-                        emlio_findings *findings)
+static void examine_tar(const emlio_shard_file *part, size_t place,
+                        const emlio_source_options *settings, emlio_findings *findings)
 {
     const emlio_index *index = &part->index;
     if (settings->hints.format != EMLIO_FORMAT_TAR)
         check_dotted_names(part, settings, findings);
-    if (place < SHARDS_SEARCHED && (!settings->split || emlio_settings_one_split(settings)))
+    if (place < SHARDS_SEARCHED && (!settings->split || emlio_source_one_split(settings)))
         check_splits_within(part, settings, findings);
     if (index->ignored == 0)
         return;
-    if (index->doubts.links > 0 && !settings->partial)
-        emlio_findings_refuse(
-            findings, EMLIO_EDATA,
-            "%s: %" PRIu64 " members are links or devices, whose samples would be "
-            "lost: pack it with --dereference --hard-dereference, or take the "
-            "other members with %s",
-            part->path, index->doubts.links, emlio_settings_with(settings, "partial=true").text);
+    if (index->warnings.links > 0 && !settings->partial)
+        emlio_findings_refuse(findings, EMLIO_EDATA,
+                              "%s: %" PRIu64
+                              " members are links or devices, whose samples would be "
+                              "lost: pack it with --dereference --hard-dereference, or take the "
+                              "other members with %s",
+                              part->path, index->warnings.links,
+                              emlio_source_options_with(settings, "partial=true").text);
     char reason[128];
     snprintf(reason, sizeof reason,
              "%" PRIu64 " of its members: hidden, links, or not named KEY.FIELD", index->ignored);
@@ -114,22 +116,22 @@ static void examine_tar(const emlio_part *part, size_t place, const emlio_settin
     findings->ignored += index->ignored - 1;
 }
 
-void emlio_shard_examine_doubts(const emlio_part *part, size_t place,
-                                const emlio_settings *settings, emlio_manifest *manifest)
+void emlio_shard_report_warnings(const emlio_shard_file *part, size_t place,
+                                 const emlio_source_options *settings, emlio_manifest *manifest)
 {
     const emlio_index *index = &part->index;
-    if (index->format == EMLIO_FORMAT_LINES && index->doubts.strays > 0)
+    if (index->format == EMLIO_FORMAT_LINES && index->warnings.malformed > 0)
         emlio_manifest_warn(manifest,
                             "%s: %" PRIu64 " lines are not JSON; the first is line %" PRIu64,
-                            part->name, index->doubts.strays, index->doubts.first_stray);
+                            part->name, index->warnings.malformed, index->warnings.first_malformed);
     if (index->format != EMLIO_FORMAT_TAR)
         return;
     examine_tar(part, place, settings, &manifest->findings);
-    if (index->doubts.zeros > 0)
+    if (index->warnings.zeros > 0)
         emlio_manifest_warn(manifest,
                             "%s ends in %" PRIu64
                             " zero bytes, as if it had been written with a large blocking factor",
-                            part->name, index->doubts.zeros);
+                            part->name, index->warnings.zeros);
     if (index->ignored > 0 && emlio_index_count(index) == 0)
         emlio_manifest_warn(manifest, "%s holds no samples: none of its members is named KEY.FIELD",
                             part->name);

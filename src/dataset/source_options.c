@@ -9,7 +9,7 @@ static bool begins_setting(const char *text)
     return text[strcspn(text, "=/&#")] == '=';
 }
 
-char *emlio_settings_cut(char *text)
+char *emlio_source_options_cut(char *text)
 {
     char *mark = NULL;
     for (char *at = text; (at = strchr(at, '#')); at++)
@@ -21,7 +21,7 @@ char *emlio_settings_cut(char *text)
     return mark + 1;
 }
 
-static emlio_status settle_format(emlio_settings *settings, emlio_error *err)
+static emlio_status settle_format(emlio_source_options *settings, emlio_error *err)
 {
     emlio_hints *hints = &settings->hints;
     bool tokens = hints->dtype != EMLIO_NO_DTYPE || hints->windows.length || hints->windows.stride;
@@ -53,11 +53,12 @@ static emlio_status settle_format(emlio_settings *settings, emlio_error *err)
     return EMLIO_OK;
 }
 
-emlio_status emlio_settings_parse(char *text, emlio_settings *settings, emlio_error *err)
+emlio_status emlio_source_options_parse(char *text, emlio_source_options *settings,
+                                        emlio_error *err)
 {
     static const char *const unmasked[] = {"keep", "skip", NULL};
     static const char *const others[] = {"stop", "skip", NULL};
-    *settings = (emlio_settings){.hints = EMLIO_NO_HINTS};
+    *settings = (emlio_source_options){.hints = EMLIO_NO_HINTS};
     snprintf(settings->typed, sizeof settings->typed, "%s", text ? text : "");
     int format = EMLIO_FORMAT_UNKNOWN, skip = 0, skip_others = 0;
     int64_t length = 0, stride = 0;
@@ -89,9 +90,10 @@ emlio_status emlio_settings_parse(char *text, emlio_settings *settings, emlio_er
     return rc == EMLIO_OK ? settle_format(settings, err) : rc;
 }
 
-emlio_spelling emlio_settings_with(const emlio_settings *settings, const char *setting)
+emlio_options_text emlio_source_options_with(const emlio_source_options *settings,
+                                             const char *setting)
 {
-    emlio_spelling spelling;
+    emlio_options_text spelling;
     snprintf(spelling.text, sizeof spelling.text, "#%s%s%s", setting, *settings->typed ? "&" : "",
              settings->typed);
     return spelling;

@@ -16,10 +16,10 @@ typedef struct emlio_hints {
 #define EMLIO_ALL_SPLITS "all"
 
 enum {
-    EMLIO_SETTINGS_TEXT = 512
+    EMLIO_MAX_OPTIONS_TEXT = 512
 };
 
-typedef struct emlio_settings {
+typedef struct emlio_source_options {
     emlio_hints hints;
     const char *annotations, *masks; /* NULL, or paths or URLs */
     const char *mask_suffix;         /* or NULL */
@@ -27,29 +27,31 @@ typedef struct emlio_settings {
     bool skip_unmasked;
     bool skip_others; /* files that are neither samples nor metadata are no reason to stop */
     bool partial;     /* the shards that are there will do */
-    char typed[EMLIO_SETTINGS_TEXT];
-} emlio_settings;
+    char typed[EMLIO_MAX_OPTIONS_TEXT];
+} emlio_source_options;
 
-typedef struct emlio_spelling {
-    char text[EMLIO_SETTINGS_TEXT + 64];
-} emlio_spelling;
+typedef struct emlio_options_text {
+    char text[EMLIO_MAX_OPTIONS_TEXT + 64];
+} emlio_options_text;
 
 /* For a message that names the way on: a '#', `setting`, and the others that were typed. */
-emlio_spelling emlio_settings_with(const emlio_settings *settings, const char *setting);
+emlio_options_text emlio_source_options_with(const emlio_source_options *settings,
+                                             const char *setting);
 
 /* The one split that was chosen, or NULL. */
-static inline const char *emlio_settings_one_split(const emlio_settings *settings)
+static inline const char *emlio_source_one_split(const emlio_source_options *settings)
 {
     return settings->split && strcmp(settings->split, EMLIO_ALL_SPLITS) != 0 ? settings->split
                                                                              : NULL;
 }
 
 /* Ends `text` before "#key=value&key=value", and returns what followed the '#', or NULL. */
-char *emlio_settings_cut(char *text);
+char *emlio_source_options_cut(char *text);
 
 /* `text`, which may be NULL, is cut up and pointed into. The format follows from the other
  * settings where it can. */
-emlio_status emlio_settings_parse(char *text, emlio_settings *settings, emlio_error *err);
+emlio_status emlio_source_options_parse(char *text, emlio_source_options *settings,
+                                        emlio_error *err);
 
 static inline bool emlio_hints_equal(const emlio_hints *a, const emlio_hints *b)
 {

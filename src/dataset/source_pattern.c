@@ -43,7 +43,7 @@ static size_t literal_length(const char *pattern)
 static int stop_unless_harmless(const char *folder, int errnum)
 {
     return errnum != ENOENT && errnum != ENOTDIR &&
-           !emlio_filename_is_litter(emlio_text_basename(folder));
+           !emlio_filename_is_junk(emlio_text_basename(folder));
 }
 
 static int find_matches(const char *pattern, size_t literal, glob_t *found)
@@ -245,7 +245,7 @@ emlio_status emlio_pattern_expand(const char *source, const emlio_store_registry
     if (!*source)
         return emlio_fail(err, EMLIO_EINVAL, "the source is an empty string");
     char *text = location->text, *path = NULL;
-    char *settings = exists(text) ? NULL : emlio_settings_cut(text + literal_length(text));
+    char *settings = exists(text) ? NULL : emlio_source_options_cut(text + literal_length(text));
     if (strstr(text, "://") && !emlio_store_is_url(text) && !exists(text))
         return emlio_fail(err, EMLIO_EINVAL,
                           "%.*s:// sources cannot be read here: use a path, s3:// or http(s)://, "
@@ -253,7 +253,7 @@ emlio_status emlio_pattern_expand(const char *source, const emlio_store_registry
                           (int)strcspn(text, ":"), text);
     emlio_status rc = emlio_store_open(text, timeout, &location->store, &path, err);
     if (rc == EMLIO_OK &&
-        (rc = emlio_settings_parse(settings, &location->settings, err)) != EMLIO_OK)
+        (rc = emlio_source_options_parse(settings, &location->settings, err)) != EMLIO_OK)
         emlio_error_prefix(err, "%s", path);
     if (rc == EMLIO_OK && front)
         rc = front->wrap(front, &location->store, &path, err);

@@ -10,7 +10,7 @@ typedef struct emlio_pattern {
     emlio_strings paths; /* sorted */
     size_t root_length;  /* shards are named by what follows this many bytes of their path */
     bool wildcard;       /* the paths were found, not named */
-    emlio_settings settings;
+    emlio_source_options settings;
     char *text; /* what the settings point into */
 } emlio_pattern;
 

@@ -215,9 +215,9 @@ static split_kind suggest(emlio_names paths, emlio_split_pair pair)
 }
 
 void emlio_splits_check(emlio_names paths, bool no_classes, const char *where,
-                        const emlio_settings *settings, emlio_findings *findings)
+                        const emlio_source_options *settings, emlio_findings *findings)
 {
-    if (settings->split && !emlio_settings_one_split(settings))
+    if (settings->split && !emlio_source_one_split(settings))
         return;
     emlio_split_pair pair = emlio_splits_find(paths, no_classes, findings);
     if (pair.first.size == 0 && no_classes && !settings->split)
@@ -240,8 +240,8 @@ void emlio_splits_check(emlio_names paths, bool no_classes, const char *where,
         "%s holds different splits, such as %.*s and %.*s: choose one with %s, or "
         "take them all with %s",
         where, (int)pair.first.size, (const char *)pair.first.data, (int)pair.second.size,
-        (const char *)pair.second.data, emlio_settings_with(settings, one).text,
-        emlio_settings_with(settings, "split=" EMLIO_ALL_SPLITS).text);
+        (const char *)pair.second.data, emlio_source_options_with(settings, one).text,
+        emlio_source_options_with(settings, "split=" EMLIO_ALL_SPLITS).text);
 }
 
 /* Whether `split` stands in the name with no letter or digit next to it. */
@@ -282,7 +282,7 @@ static bool is_held_out(const char *path)
 
 void emlio_split_filter_see(emlio_split_filter *filter, const char *path)
 {
-    if (filter->named || emlio_filename_is_companion(emlio_text_basename(path)))
+    if (filter->named || emlio_filename_is_sidecar(emlio_text_basename(path)))
         return;
     filter->named = emlio_split_locate(path, filter->split) > 0;
     filter->held_out = filter->held_out || is_held_out(path);

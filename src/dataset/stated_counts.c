@@ -145,18 +145,18 @@ void emlio_counts_check(const emlio_manifest *manifest, emlio_findings *findings
 }
 
 typedef struct gathering {
-    const emlio_parts *parts;
+    const emlio_shard_files *parts;
     const bool *taken;
     bool partial;
     const emlio_watch *watch;
     emlio_findings *findings;
-    const emlio_part *packed; /* of the folder whose emlio-pack.json was last looked for */
+    const emlio_shard_file *packed; /* of the folder whose emlio-pack.json was last looked for */
 } gathering;
 
 /* `near` is a part that sorts among those that the count is about, or beside them. */
 static void note_unless_met(gathering *g, const emlio_stated_count *count, size_t near)
 {
-    emlio_part *const *parts = g->parts->items;
+    emlio_shard_file *const *parts = g->parts->items;
     size_t first = near;
     while (first > 0 && strcmp(parts[first - 1]->name, count->prefix) >= 0)
         first--;
@@ -174,7 +174,7 @@ static void note_unless_met(gathering *g, const emlio_stated_count *count, size_
 
 /* Reads a JSON file from the folder of a part. EMLIO_END if there is none; `*value` stays NULL if
  * it is no JSON. */
-static emlio_status read_beside(const gathering *g, const emlio_part *part, const char *file,
+static emlio_status read_beside(const gathering *g, const emlio_shard_file *part, const char *file,
                                 json_t **value, emlio_error *err)
 {
     *value = NULL;
@@ -199,7 +199,7 @@ static emlio_status read_beside(const gathering *g, const emlio_part *part, cons
 }
 
 /* TFDS names its shards NAME-SPLIT.tfrecord-00000-of-00008, and gives their lengths as strings. */
-static emlio_status read_tfds_samples(const gathering *g, const emlio_part *part,
+static emlio_status read_tfds_samples(const gathering *g, const emlio_shard_file *part,
                                       emlio_stated_count *count, emlio_error *err)
 {
     if (!emlio_text_ends_any(count->prefix, (const char *const[]){".tfrecord-", NULL}))
@@ -227,7 +227,7 @@ static emlio_status read_tfds_samples(const gathering *g, const emlio_part *part
 
 static emlio_status gather_series(gathering *g, size_t number, numbered name, emlio_error *err)
 {
-    const emlio_part *part = g->parts->items[number];
+    const emlio_shard_file *part = g->parts->items[number];
     emlio_stated_count count = {strndup(part->name, name.prefix), .shards = name.shards};
     emlio_status rc =
         count.prefix ? read_tfds_samples(g, part, &count, err) : emlio_fail_memory(err);
@@ -256,7 +256,7 @@ static char *unescape(const char *text)
 
 static void note_pack(gathering *g, size_t number, const json_t *job)
 {
-    const emlio_part *part = g->parts->items[number];
+    const emlio_shard_file *part = g->parts->items[number];
     const json_t *classes = json_object_get(job, "classes");
     for (size_t i = 0; i < json_array_size(classes); i++) {
         const char *class = json_string_value(json_array_get(classes, i));
@@ -283,7 +283,7 @@ static void note_pack(gathering *g, size_t number, const json_t *job)
 /* A pattern finds the shards, and not the files that say whether they are all. */
 static emlio_status gather_pack(gathering *g, size_t number, emlio_error *err)
 {
-    const emlio_part *part = g->parts->items[number];
+    const emlio_shard_file *part = g->parts->items[number];
     size_t length = (size_t)(emlio_text_basename(part->path) - part->path);
     if (g->packed && strncmp(g->packed->path, part->path, length) == 0 &&
         !strchr(g->packed->path + length, '/'))
@@ -309,16 +309,16 @@ static emlio_status gather_pack(gathering *g, size_t number, emlio_error *err)
     return rc == EMLIO_END ? EMLIO_OK : rc;
 }
 
-emlio_status emlio_counts_gather(const emlio_parts *parts, const bool *taken, bool partial,
-                                 const emlio_watch *watch, emlio_findings *findings,
-                                 emlio_error *err)
+emlio_status emlio_counts_collect(const emlio_shard_files *parts, const bool *taken, bool partial,
+                                  const emlio_watch *watch, emlio_findings *findings,
+                                  emlio_error *err)
 {
     gathering g = {parts, taken, partial, watch, .findings = findings};
-    const emlio_part *before = NULL;
+    const emlio_shard_file *before = NULL;
     numbered name, last = {0};
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < parts->count && rc == EMLIO_OK; i++) {
-        const emlio_part *part = parts->items[i];
+        const emlio_shard_file *part = parts->items[i];
         if (taken[i] ? read_packed_name(part->name, &name) && !read_series_name(part->name, &name)
                      : part->hints.format == EMLIO_FORMAT_UNKNOWN &&
                            strcmp(emlio_text_basename(part->name), EMLIO_PACKED_FINISHED) == 0)

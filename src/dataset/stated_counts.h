@@ -13,9 +13,9 @@ bool emlio_counts_may_cover(const char *name);
 /* Notes the unmet counts, and the classes of packed shards. The parts have one root, and are sorted
  * by name unless the user named them; `taken` says which are shards of the dataset. With `partial`,
  * or for shards that were named, no count is checked. */
-emlio_status emlio_counts_gather(const emlio_parts *parts, const bool *taken, bool partial,
-                                 const emlio_watch *watch, emlio_findings *findings,
-                                 emlio_error *err);
+emlio_status emlio_counts_collect(const emlio_shard_files *parts, const bool *taken, bool partial,
+                                  const emlio_watch *watch, emlio_findings *findings,
+                                  emlio_error *err);
 
 /* Adds a refusal to `findings` for each of its unmet counts that these shards do not make up. */
 void emlio_counts_check(const emlio_manifest *manifest, emlio_findings *findings);

@@ -111,7 +111,7 @@ static bool is_written_out(const char *name)
     static const char *const endings[] = {".json",    ".txt",    ".cls", ".cls2",
                                           ".index",   ".inx",    ".id",  ".label",
                                           ".json.gz", ".txt.gz", NULL};
-    char dotted[EMLIO_LONGEST_FIELD_NAME + 2];
+    char dotted[EMLIO_MAX_FIELD_NAME + 2];
     snprintf(dotted, sizeof dotted, ".%s", name);
     return emlio_text_ends_any(dotted, endings);
 }

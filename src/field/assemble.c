@@ -234,9 +234,9 @@ static emlio_status put_key(const emlio_sample_ctx *a, size_t number, emlio_erro
     emlio_format format = a->shard->format;
     emlio_value packed;
     if (emlio_format_has_members(format))
-        return emlio_put_copy(a, number, emlio_sample_key(format, a->payload), err);
+        return emlio_put_copy(a, number, emlio_payload_key(format, a->payload), err);
     if (a->schema->packed_keys && format == EMLIO_FORMAT_TFRECORD &&
-        emlio_sample_find(format, a->payload, EMLIO_PACKED_KEY, &packed, NULL) == EMLIO_OK)
+        emlio_payload_find(format, a->payload, EMLIO_PACKED_KEY, &packed, NULL) == EMLIO_OK)
         return emlio_put_copy(a, number, packed.bytes, err);
     char *key = emlio_text_format("%s:%" PRIu32, a->shard->name, a->place->item->record);
     emlio_status rc =
@@ -289,7 +289,7 @@ static emlio_status put_field(emlio_sample_ctx *a, size_t number, emlio_error *e
 static void name_sample(const emlio_sample_ctx *a, emlio_span key, emlio_error *err)
 {
     const emlio_shard *shard = a->shard;
-    const emlio_item *item = a->place->item;
+    const emlio_sample *item = a->place->item;
     const char *slash = *shard->root && *emlio_text_basename(shard->root) ? "/" : "";
     uint64_t sample = shard->first + item->record;
     int length = (int)key.size;
@@ -324,11 +324,11 @@ emlio_status emlio_assemble(const emlio_batch_schema *schema, const emlio_batch_
                             emlio_batch *batch, emlio_renderer *renderer, emlio_pool *pool,
                             emlio_error *err)
 {
-    const emlio_item *item = placement->item;
+    const emlio_sample *item = placement->item;
     emlio_sample_ctx a = {schema,
                           placement,
                           &schema->manifest->shards[item->shard],
-                          emlio_item_payload(item),
+                          emlio_sample_payload(item),
                           batch,
                           renderer,
                           .pool = pool};
@@ -349,7 +349,7 @@ emlio_status emlio_assemble(const emlio_batch_schema *schema, const emlio_batch_
         }
     }
     if (rc != EMLIO_OK)
-        name_sample(&a, emlio_sample_key(a.shard->format, a.payload), err);
+        name_sample(&a, emlio_payload_key(a.shard->format, a.payload), err);
     emlio_bytes_free(&a.unescaped);
     emlio_bytes_free(&a.inflated);
     return rc;

@@ -8,7 +8,7 @@
 
 /* One sample and its place in a batch. */
 typedef struct emlio_batch_slot {
-    const emlio_item *item;
+    const emlio_sample *item;
     size_t slot;
     uint64_t draw_key; /* from emlio_draw_sample_key */
     bool valid;

@@ -37,7 +37,7 @@ static const char *const spellings[FEATURES][2] = {
 typedef struct feature {
     const char *name;
     emlio_value value;
-    emlio_contents contents;
+    emlio_feature_values contents;
 } feature;
 
 /* Rows whose boxes are left, top, right and bottom. */
@@ -95,12 +95,12 @@ emlio_status emlio_put_mask(emlio_sample_ctx *a, size_t number, const emlio_view
 
 static emlio_status refuse_annotation(emlio_span bytes, emlio_error *err)
 {
-    emlio_objects_fault fault;
+    emlio_boxes_fault fault;
     memcpy(&fault, bytes.data, sizeof fault);
     const char *cause = "iscrowd is no whole number";
-    if (fault.kind == EMLIO_OBJECTS_BAD_BOX)
+    if (fault.kind == EMLIO_BOXES_BAD_BOX)
         cause = "bbox is not four numbers";
-    if (fault.kind == EMLIO_OBJECTS_BAD_CATEGORY)
+    if (fault.kind == EMLIO_BOXES_BAD_CATEGORY)
         cause = "category_id is missing, or is no whole number";
     emlio_error_set(err, EMLIO_EDATA, "its %s", cause);
     if (fault.annotation_id == -1)
@@ -113,14 +113,14 @@ static emlio_status refuse_annotation(emlio_span bytes, emlio_error *err)
 static emlio_status read_coco(emlio_span bytes, const emlio_view *view, objects *found,
                               emlio_error *err)
 {
-    emlio_objects_header header;
+    emlio_boxes_header header;
     emlio_span taken;
     bool has_header = emlio_span_take(&bytes, sizeof header, &taken);
-    if (has_header && bytes.size == sizeof(emlio_objects_fault))
+    if (has_header && bytes.size == sizeof(emlio_boxes_fault))
         return refuse_annotation(bytes, err);
-    if (!has_header || bytes.size % sizeof(emlio_objects_row) != 0)
+    if (!has_header || bytes.size % sizeof(emlio_boxes_row) != 0)
         return emlio_fail(err, EMLIO_EDATA, "'%s' does not hold COCO annotations",
-                          EMLIO_OBJECTS_MEMBER);
+                          EMLIO_BOXES_MEMBER);
     memcpy(&header, taken.data, sizeof header);
     if (bytes.size > 0 && header.width > 0 && header.height > 0 &&
         (header.width != view->source_width || header.height != view->source_height))
@@ -133,7 +133,7 @@ static emlio_status read_coco(emlio_span bytes, const emlio_view *view, objects 
                 ? "; try the other value of Image(exif=...)"
                 : "");
     found->image_id = header.image_id;
-    for (emlio_objects_row row; emlio_span_take(&bytes, sizeof row, &taken);) {
+    for (emlio_boxes_row row; emlio_span_take(&bytes, sizeof row, &taken);) {
         memcpy(&row, taken.data, sizeof row);
         row.box[2] += row.box[0];
         row.box[3] += row.box[1];
@@ -176,7 +176,7 @@ static emlio_status read_features(const emlio_sample_ctx *a, feature *features, 
                                   : i == ID || kind == EMLIO_VALUE_INTS;
         if (f->value.count > 0 && !right)
             return emlio_fail(err, EMLIO_EDATA, "'%s' holds values of the wrong type", f->name);
-        if (f->value.count > 0 && !emlio_feature_contents(&f->value.feature, &f->contents))
+        if (f->value.count > 0 && !emlio_feature_read_values(&f->value.feature, &f->contents))
             return emlio_fail_memory(err);
     }
     return EMLIO_OK;
@@ -218,7 +218,7 @@ static emlio_status add_rows(const emlio_label_spec *spec, const feature *featur
     size_t count = tfds ? features[BOXES].value.count / 4 : features[LEFT].value.count;
     emlio_status rc = check_counts(features, count, err);
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++) {
-        emlio_objects_row row = {0};
+        emlio_boxes_row row = {0};
         for (size_t edge = LEFT; edge <= BOTTOM; edge++) {
             double fraction =
                 tfds ? real_at(&features[BOXES], 4 * i + (edge ^ 1)) : real_at(&features[edge], i);
@@ -251,11 +251,11 @@ static emlio_status read_example(const emlio_sample_ctx *a, const emlio_label_sp
     if (id->kind != EMLIO_VALUE_INTS && !emlio_json_integer(id->bytes, &found->image_id))
         found->image_id = -1;
     for (size_t i = 0; i < FEATURES; i++)
-        emlio_contents_free(&features[i].contents);
+        emlio_feature_values_free(&features[i].contents);
     return rc;
 }
 
-static emlio_status place_objects(emlio_sample_ctx *a, size_t number, const emlio_objects_row *rows,
+static emlio_status place_objects(emlio_sample_ctx *a, size_t number, const emlio_boxes_row *rows,
                                   int64_t count, int64_t image_id, emlio_error *err)
 {
     emlio_column *column = emlio_sample_ctx_column(a, number);
@@ -286,7 +286,7 @@ static emlio_status place_objects(emlio_sample_ctx *a, size_t number, const emli
 }
 
 /* A box that was drawn from right to left, or upwards, has a negative width or height. */
-static void sort_corners(emlio_objects_row *row)
+static void sort_corners(emlio_boxes_row *row)
 {
     for (int start = LEFT; start <= TOP; start++) {
         double first = row->box[start], second = row->box[start + 2];
@@ -305,14 +305,14 @@ emlio_status emlio_put_objects(emlio_sample_ctx *a, size_t number, const emlio_v
     objects found = {0};
     emlio_value value;
     bool example = a->shard->format == EMLIO_FORMAT_TFRECORD;
-    emlio_status rc = emlio_sample_ctx_find(a, EMLIO_OBJECTS_MEMBER, example, &value, err);
+    emlio_status rc = emlio_sample_ctx_find(a, EMLIO_BOXES_MEMBER, example, &value, err);
     if (rc == EMLIO_OK)
         rc = read_coco(value.bytes, view, &found, err);
     else if (rc == EMLIO_END)
         rc = read_example(a, field->label, view, &found, err);
     if (rc == EMLIO_OK && found.rows.failed)
         rc = emlio_fail_memory(err);
-    emlio_objects_row *rows = (emlio_objects_row *)(void *)found.rows.data;
+    emlio_boxes_row *rows = (emlio_boxes_row *)(void *)found.rows.data;
     int64_t kept = 0;
     for (size_t i = 0; i < found.rows.size / sizeof *rows && rc == EMLIO_OK; i++) {
         sort_corners(&rows[i]);

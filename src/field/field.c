@@ -176,9 +176,9 @@ emlio_status emlio_field_compile(const emlio_field *given, emlio_bound_field *fi
     if (!given->name && name && !*name)
         return emlio_fail(err, EMLIO_EINVAL, "a %s field needs a name", emlio_field_kinds[kind]);
     field->whole_line = field->kind == EMLIO_FIELD_JSON && !given->name;
-    if (given->name && strlen(given->name) > EMLIO_LONGEST_FIELD_NAME)
+    if (given->name && strlen(given->name) > EMLIO_MAX_FIELD_NAME)
         return emlio_fail(err, EMLIO_EINVAL, "a field's name has at most %d bytes",
-                          EMLIO_LONGEST_FIELD_NAME);
+                          EMLIO_MAX_FIELD_NAME);
     if (name && !(field->name = strdup(given->name ? given->name : name)))
         return emlio_fail_memory(err);
     return read_options(field, given->options, err);

@@ -14,12 +14,12 @@ emlio_status emlio_sample_ctx_find(const emlio_sample_ctx *a, const char *name, 
     emlio_span payload = a->payload;
     /* A packed line says more than the features that were made from it. */
     if (a->schema->packed_lines && format == EMLIO_FORMAT_TFRECORD &&
-        emlio_sample_find(format, payload, EMLIO_PACKED_LINE, value, NULL) == EMLIO_OK) {
+        emlio_payload_find(format, payload, EMLIO_PACKED_LINE, value, NULL) == EMLIO_OK) {
         format = EMLIO_FORMAT_LINES;
         payload = value->bytes;
     }
-    emlio_status rc = emlio_sample_find(format, payload, name, value, err);
-    return rc == EMLIO_END && !optional ? emlio_sample_fail_missing(format, payload, name, err)
+    emlio_status rc = emlio_payload_find(format, payload, name, value, err);
+    return rc == EMLIO_END && !optional ? emlio_payload_fail_missing(format, payload, name, err)
                                         : rc;
 }
 

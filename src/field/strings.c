@@ -85,11 +85,12 @@ static emlio_status put_many(emlio_sample_ctx *a, size_t number, emlio_value val
             if ((rc = emlio_sample_ctx_bytes(a, name, &value, &string, err)) == EMLIO_OK)
                 rc = add_string(a, number, string, err);
     } else if (value.kind == EMLIO_VALUE_BYTES && value.feature.entry.data) {
-        emlio_contents contents = {0};
-        rc = emlio_feature_contents(&value.feature, &contents) ? EMLIO_OK : emlio_fail_memory(err);
+        emlio_feature_values contents = {0};
+        rc = emlio_feature_read_values(&value.feature, &contents) ? EMLIO_OK
+                                                                  : emlio_fail_memory(err);
         for (size_t i = 0; i < value.count && rc == EMLIO_OK; i++)
             rc = add_string(a, number, ((const emlio_span *)(void *)contents.values.data)[i], err);
-        emlio_contents_free(&contents);
+        emlio_feature_values_free(&contents);
     } else if (value.count > 0 &&
                (rc = emlio_sample_ctx_bytes(a, name, &value, &string, err)) == EMLIO_OK) {
         rc = add_string(a, number, string, err);
@@ -134,7 +135,7 @@ static emlio_status find_json(emlio_sample_ctx *a, const emlio_bound_field *fiel
     if (field->whole_line && format == EMLIO_FORMAT_LINES)
         return EMLIO_OK;
     emlio_status rc = field->whole_line && a->schema->packed_lines
-                          ? emlio_sample_find(format, a->payload, EMLIO_PACKED_LINE, &value, NULL)
+                          ? emlio_payload_find(format, a->payload, EMLIO_PACKED_LINE, &value, NULL)
                           : EMLIO_END;
     if (rc != EMLIO_OK &&
         (rc = emlio_sample_ctx_find(a, field->name, field->optional, &value, err)) != EMLIO_OK)
@@ -160,7 +161,7 @@ emlio_status emlio_put_json(emlio_sample_ctx *a, size_t number, emlio_error *err
     if (emlio_json_is_too_deep(text, err))
         return EMLIO_EDATA;
     if (field->whole_line && a->shard->format == EMLIO_FORMAT_LINES)
-        return emlio_sample_fail_line(fault, err);
+        return emlio_payload_fail_line(fault, err);
     return emlio_fail(err, EMLIO_EDATA, "'%s' is not valid JSON in UTF-8, from its byte %zu",
                       field->name, fault);
 }

@@ -175,7 +175,7 @@ emlio_status emlio_tensor_of_value(const emlio_value *value, int dtype, emlio_te
         return emlio_tensor_of_json_as(value->bytes, dtype, t, err);
     if (strings && value->count == 1 && !value->feature.sequence)
         return read_bytes(value->bytes, dtype, t, err);
-    if (!emlio_feature_contents(&value->feature, &t->contents))
+    if (!emlio_feature_read_values(&value->feature, &t->contents))
         return emlio_fail_memory(err);
     emlio_status rc =
         strings ? join_strings(value, dtype, t, err)
@@ -197,5 +197,5 @@ emlio_status emlio_tensor_of_value(const emlio_value *value, int dtype, emlio_te
 
 void emlio_tensor_free(emlio_tensor *tensor)
 {
-    emlio_contents_free(&tensor->contents);
+    emlio_feature_values_free(&tensor->contents);
 }

@@ -10,7 +10,7 @@
 typedef struct emlio_tensor {
     emlio_npy layout;    /* C order and little-endian, once it has been read */
     const uint8_t *data; /* need not be aligned */
-    emlio_contents contents;
+    emlio_feature_values contents;
     bool ragged; /* the steps of a sequence differ in length, so the layout is flat */
     /* Of JSON: these types would change a whole number, or make a number infinite. */
     bool over_float32, over_float64;

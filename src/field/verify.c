@@ -35,13 +35,13 @@ static emlio_status inspect_image(emlio_sample_ctx *a, const uint8_t *done[2], e
     emlio_value image, other;
     emlio_view view;
     int64_t pixel;
-    if (emlio_sample_find(a->shard->format, a->payload, "image", &image, NULL) != EMLIO_OK ||
+    if (emlio_payload_find(a->shard->format, a->payload, "image", &image, NULL) != EMLIO_OK ||
         image.kind != EMLIO_VALUE_BYTES || image.count != 1)
         return EMLIO_OK;
     done[0] = image.bytes.data;
     emlio_status rc = decode(a, image.bytes, &view, err);
     if (rc == EMLIO_OK && a->shard->format == EMLIO_FORMAT_COCO &&
-        emlio_sample_ctx_find(a, EMLIO_OBJECTS_MEMBER, true, &other, NULL) == EMLIO_OK)
+        emlio_sample_ctx_find(a, EMLIO_BOXES_MEMBER, true, &other, NULL) == EMLIO_OK)
         rc = emlio_check_objects(other.bytes, &view, err);
     if (rc != EMLIO_OK || !emlio_format_is_loose(a->shard->format) ||
         emlio_sample_ctx_find(a, "mask", true, &other, NULL) != EMLIO_OK)
@@ -63,7 +63,7 @@ static emlio_status inspect_member(emlio_sample_ctx *a, const emlio_member *memb
                                    emlio_error *err)
 {
     static const char *const json[] = {".json", NULL}, *const npy[] = {".npy", NULL};
-    char name[EMLIO_LONGEST_FIELD_NAME + 2];
+    char name[EMLIO_MAX_FIELD_NAME + 2];
     snprintf(name, sizeof name, ".%.*s", (int)member->name.size, (const char *)member->name.data);
     emlio_span bytes = {member->data, member->size};
     size_t fault;
@@ -90,7 +90,7 @@ emlio_status emlio_inspect(emlio_sample_ctx *a, emlio_error *err)
     if (a->shard->format == EMLIO_FORMAT_LINES)
         return is_json(a->payload, &fault)               ? EMLIO_OK
                : emlio_json_is_too_deep(a->payload, err) ? EMLIO_EDATA
-                                                         : emlio_sample_fail_line(fault, err);
+                                                         : emlio_payload_fail_line(fault, err);
     if (!a->schema->whole_image)
         return EMLIO_OK;
     const uint8_t *done[2] = {NULL};

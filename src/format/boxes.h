@@ -13,27 +13,27 @@
 
 #include "base/bytes.h"
 
-#define EMLIO_OBJECTS_MEMBER "objects"
+#define EMLIO_BOXES_MEMBER "objects"
 
-typedef struct emlio_objects_header {
+typedef struct emlio_boxes_header {
     int64_t image_id, width, height;
-} emlio_objects_header;
+} emlio_boxes_header;
 
-typedef struct emlio_objects_row {
+typedef struct emlio_boxes_row {
     double box[4], area;
     int64_t category, crowd;
-} emlio_objects_row;
+} emlio_boxes_row;
 
 /* The numbers are stored and sent. */
-typedef enum emlio_objects_fault_kind {
-    EMLIO_OBJECTS_BAD_BOX = 1,
-    EMLIO_OBJECTS_BAD_CATEGORY = 2,
-    EMLIO_OBJECTS_BAD_CROWD = 3,
-} emlio_objects_fault_kind;
+typedef enum emlio_boxes_fault_kind {
+    EMLIO_BOXES_BAD_BOX = 1,
+    EMLIO_BOXES_BAD_CATEGORY = 2,
+    EMLIO_BOXES_BAD_CROWD = 3,
+} emlio_boxes_fault_kind;
 
-typedef struct emlio_objects_fault {
+typedef struct emlio_boxes_fault {
     int64_t kind, annotation_id;
-} emlio_objects_fault;
+} emlio_boxes_fault;
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "these structs are stored as they are");
 

@@ -7,66 +7,66 @@
 #define FAR_APART (16 * EMLIO_KIB)
 #define STREAMING_WINDOW (8 * EMLIO_MIB)
 
-static uint64_t next_size(const emlio_scanner *scanner, uint64_t offset)
+static uint64_t next_size(const emlio_reader *reader, uint64_t offset)
 {
-    uint64_t size = scanner->window.size;
-    if (scanner->streaming)
-        return offset > scanner->last_end + STREAMING_WINDOW
+    uint64_t size = reader->window.size;
+    if (reader->streaming)
+        return offset > reader->last_end + STREAMING_WINDOW
                    ? SMALLEST_WINDOW
                    : EMLIO_CLAMP(8 * size, SMALLEST_WINDOW, STREAMING_WINDOW);
-    if (offset > scanner->last_end + FAR_APART)
-        return scanner->between ? scanner->between : SMALLEST_WINDOW;
+    if (offset > reader->last_end + FAR_APART)
+        return reader->between ? reader->between : SMALLEST_WINDOW;
     return EMLIO_CLAMP(2 * size, SMALLEST_WINDOW, LARGEST_WINDOW);
 }
 
-static emlio_status move_window(emlio_scanner *scanner, uint64_t offset, size_t size,
+static emlio_status move_window(emlio_reader *reader, uint64_t offset, size_t size,
                                 emlio_error *err)
 {
-    emlio_bytes *window = &scanner->window;
-    uint64_t wanted = next_size(scanner, offset), kept = 0;
-    wanted = EMLIO_CLAMP(wanted, size, scanner->file_size - offset);
-    if (emlio_scanner_holds(scanner, offset, 1)) {
-        kept = scanner->window_offset + window->size - offset;
+    emlio_bytes *window = &reader->window;
+    uint64_t wanted = next_size(reader, offset), kept = 0;
+    wanted = EMLIO_CLAMP(wanted, size, reader->file_size - offset);
+    if (emlio_reader_holds(reader, offset, 1)) {
+        kept = reader->window_offset + window->size - offset;
         memmove(window->data, window->data + (window->size - kept), kept);
     }
     window->size = kept;
-    scanner->window_offset = offset;
+    reader->window_offset = offset;
     uint8_t *into = emlio_bytes_extend(window, wanted - kept);
     if (!into)
         return emlio_fail_memory(err);
-    emlio_status rc = scanner->read(scanner->context, offset + kept, wanted - kept, into, err);
+    emlio_status rc = reader->read(reader->context, offset + kept, wanted - kept, into, err);
     if (rc != EMLIO_OK)
         window->size = 0;
     return rc;
 }
 
-emlio_status emlio_scanner_peek(emlio_scanner *scanner, uint64_t offset, size_t size,
-                                const uint8_t **data, emlio_error *err)
+emlio_status emlio_reader_peek(emlio_reader *reader, uint64_t offset, size_t size,
+                               const uint8_t **data, emlio_error *err)
 {
-    if (!emlio_scanner_holds(scanner, offset, size)) {
-        emlio_status rc = move_window(scanner, offset, size, err);
+    if (!emlio_reader_holds(reader, offset, size)) {
+        emlio_status rc = move_window(reader, offset, size, err);
         if (rc != EMLIO_OK)
             return rc;
     }
-    scanner->last_end = offset + size;
-    *data = scanner->window.data + (offset - scanner->window_offset);
+    reader->last_end = offset + size;
+    *data = reader->window.data + (offset - reader->window_offset);
     return EMLIO_OK;
 }
 
-emlio_status emlio_scanner_view(emlio_scanner *scanner, uint64_t offset, uint64_t size,
-                                emlio_span *view, emlio_error *err)
+emlio_status emlio_reader_view(emlio_reader *reader, uint64_t offset, uint64_t size,
+                               emlio_span *view, emlio_error *err)
 {
     *view = (emlio_span){0};
-    size = EMLIO_MIN(size, scanner->file_size - offset);
-    emlio_status rc = emlio_scanner_peek(scanner, offset, size, &view->data, err);
+    size = EMLIO_MIN(size, reader->file_size - offset);
+    emlio_status rc = emlio_reader_peek(reader, offset, size, &view->data, err);
     if (rc == EMLIO_OK) {
-        scanner->last_end = scanner->window_offset + scanner->window.size;
-        view->size = scanner->last_end - offset;
+        reader->last_end = reader->window_offset + reader->window.size;
+        view->size = reader->last_end - offset;
     }
     return rc;
 }
 
-void emlio_scanner_free(emlio_scanner *scanner)
+void emlio_reader_free(emlio_reader *reader)
 {
-    emlio_bytes_free(&scanner->window);
+    emlio_bytes_free(&reader->window);
 }

@@ -19,18 +19,18 @@ typedef struct rank {
 
 typedef struct image {
     rank rank;
-    emlio_objects_header header;
+    emlio_boxes_header header;
     size_t name, name_size; /* within `names` */
 } image;
 
 typedef struct annotation {
     rank rank;
-    emlio_objects_row row;
-    emlio_objects_fault fault; /* of kind 0 if the row is sound */
+    emlio_boxes_row row;
+    emlio_boxes_fault fault; /* of kind 0 if the row is sound */
 } annotation;
 
 typedef struct parser {
-    emlio_scanner *scanner;
+    emlio_reader *reader;
     uint64_t offset;
     emlio_bytes images, annotations, names, scratch;
     uint64_t boxless;
@@ -47,7 +47,7 @@ static emlio_status refuse_syntax(uint64_t offset, emlio_error *err)
 static emlio_status take_mark(parser *p, char mark, bool *found, emlio_error *err)
 {
     for (emlio_span text, rest;;) {
-        emlio_status rc = emlio_scanner_view(p->scanner, p->offset, 1, &text, err);
+        emlio_status rc = emlio_reader_view(p->reader, p->offset, 1, &text, err);
         rest = text;
         *found = rc == EMLIO_OK && emlio_json_take_mark(&rest, mark);
         p->offset += text.size - rest.size;
@@ -68,7 +68,7 @@ static emlio_status take_value(parser *p, emlio_span *value, emlio_error *err)
 {
     for (uint64_t wanted = SMALLEST_READ; wanted <= LARGEST_VALUE;) {
         emlio_span text;
-        emlio_status rc = emlio_scanner_view(p->scanner, p->offset, wanted, &text, err);
+        emlio_status rc = emlio_reader_view(p->reader, p->offset, wanted, &text, err);
         if (rc != EMLIO_OK)
             return rc;
         emlio_span rest = text;
@@ -77,7 +77,7 @@ static emlio_status take_value(parser *p, emlio_span *value, emlio_error *err)
             emlio_error_prefix(err, "offset %" PRIu64, p->offset);
             return EMLIO_EDATA;
         }
-        if (rest.size > 0 || p->offset + text.size == p->scanner->file_size) {
+        if (rest.size > 0 || p->offset + text.size == p->reader->file_size) {
             p->offset += text.size - rest.size;
             return sound ? EMLIO_OK : refuse_syntax(p->offset, err);
         }
@@ -184,15 +184,15 @@ static emlio_status add_annotation(parser *p, emlio_span object, emlio_error *er
         return EMLIO_OK;
     }
     annotation entry = {.rank.place = p->annotations.size};
-    emlio_objects_row *row = &entry.row;
+    emlio_boxes_row *row = &entry.row;
     if (!read_whole(values[IMAGE], &entry.rank.image_id))
         return emlio_fail(err, EMLIO_EDATA, "an annotation needs a whole number as image_id");
     if (!read_box(values[BOX], row->box))
-        entry.fault.kind = EMLIO_OBJECTS_BAD_BOX;
+        entry.fault.kind = EMLIO_BOXES_BAD_BOX;
     else if (!read_whole(values[CATEGORY], &row->category))
-        entry.fault.kind = EMLIO_OBJECTS_BAD_CATEGORY;
+        entry.fault.kind = EMLIO_BOXES_BAD_CATEGORY;
     else if (values[CROWD].size > 0 && !read_whole(values[CROWD], &row->crowd))
-        entry.fault.kind = EMLIO_OBJECTS_BAD_CROWD;
+        entry.fault.kind = EMLIO_BOXES_BAD_CROWD;
     if (entry.fault.kind && !read_whole(values[ID], &entry.fault.annotation_id))
         entry.fault.annotation_id = -1;
     if (!emlio_json_real(unquoted(values[AREA]), &row->area))
@@ -245,7 +245,7 @@ static emlio_status take_document(parser *p, emlio_error *err)
 {
     emlio_span head;
     bool more = false;
-    emlio_status rc = emlio_scanner_view(p->scanner, 0, SMALLEST_READ, &head, err);
+    emlio_status rc = emlio_reader_view(p->reader, 0, SMALLEST_READ, &head, err);
     if (rc == EMLIO_OK && emlio_span_take_prefix(&head, EMLIO_UTF8_BOM))
         p->offset = strlen(EMLIO_UTF8_BOM);
     if (rc == EMLIO_OK)
@@ -258,7 +258,7 @@ static emlio_status take_document(parser *p, emlio_error *err)
             "it is no COCO annotation file: that is a JSON object with a list of images");
     if (rc == EMLIO_OK && (rc = expect_mark(p, '}', err)) == EMLIO_OK)
         rc = take_mark(p, '}', &more, err);
-    return rc == EMLIO_OK && (more || p->offset < p->scanner->file_size)
+    return rc == EMLIO_OK && (more || p->offset < p->reader->file_size)
                ? refuse_syntax(p->offset, err)
                : rc;
 }
@@ -286,19 +286,19 @@ static emlio_status add_records(parser *p, emlio_index *index, emlio_error *err)
     const annotation *annotations = (const annotation *)(void *)p->annotations.data;
     emlio_status rc = EMLIO_OK;
     index->ignored = p->boxless;
-    index->doubts.strays = count;
+    index->warnings.malformed = count;
     for (size_t i = 0; i < image_count && rc == EMLIO_OK; i++) {
         int64_t id = images[i].rank.image_id;
         if (i > 0 && images[i - 1].rank.image_id == id)
             return emlio_fail(err, EMLIO_EDATA, "two images have the id %" PRId64, id);
         p->scratch.size = 0;
         emlio_bytes_add(&p->scratch, &images[i].header, sizeof images[i].header);
-        const emlio_objects_fault *fault = NULL;
+        const emlio_boxes_fault *fault = NULL;
         for (; next < count && annotations[next].rank.image_id <= id; next++) {
             if (annotations[next].rank.image_id < id)
                 continue;
-            emlio_bytes_add(&p->scratch, &annotations[next].row, sizeof(emlio_objects_row));
-            index->doubts.strays--;
+            emlio_bytes_add(&p->scratch, &annotations[next].row, sizeof(emlio_boxes_row));
+            index->warnings.malformed--;
             if (!fault && annotations[next].fault.kind)
                 fault = &annotations[next].fault;
         }
@@ -308,23 +308,24 @@ static emlio_status add_records(parser *p, emlio_index *index, emlio_error *err)
         }
         if (p->scratch.failed)
             return emlio_fail_memory(err);
-        emlio_member member = {emlio_span_of(EMLIO_OBJECTS_MEMBER), .size = p->scratch.size};
+        emlio_member member = {emlio_span_of(EMLIO_BOXES_MEMBER), .size = p->scratch.size};
         emlio_span name = {p->names.data + images[i].name, images[i].name_size};
         /* A file of captions has annotations, but says nothing of objects. */
         rc = emlio_members_add_placed(index, name, &member, &(emlio_place){.data = p->scratch.data},
                                       count > 0 || p->boxless == 0, err);
     }
-    /* Some strays are what is left of a larger file. If all are, no image would have an object. */
-    if (rc == EMLIO_OK && image_count > 0 && count > 0 && index->doubts.strays == count)
+    /* Some malformed are what is left of a larger file. If all are, no image would have an object.
+     */
+    if (rc == EMLIO_OK && image_count > 0 && count > 0 && index->warnings.malformed == count)
         return emlio_fail(err, EMLIO_EDATA,
                           "none of its %zu boxes has the id of a listed image as its image_id",
                           count);
     return rc;
 }
 
-emlio_status emlio_coco_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err)
+emlio_status emlio_coco_scan(emlio_reader *reader, emlio_index *index, emlio_error *err)
 {
-    parser p = {.scanner = scanner};
+    parser p = {.reader = reader};
     emlio_bytes_add_text(&p.names, "");
     emlio_status rc = take_document(&p, err);
     emlio_bytes *lists[] = {&p.images, &p.annotations, &p.names, &p.scratch};

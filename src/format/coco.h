@@ -8,6 +8,6 @@
 /* Reads the file once, holding little more than the boxes. The index gets a record for each image,
  * by rising id. Its key is the file name, and its one member (format/boxes.h) lies in the index.
  */
-emlio_status emlio_coco_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err);
+emlio_status emlio_coco_scan(emlio_reader *reader, emlio_index *index, emlio_error *err);
 
 #endif

@@ -124,7 +124,7 @@ size_t emlio_select_features(const emlio_selection *selection, uint8_t *payload,
     return size;
 }
 
-emlio_status emlio_sample_fail_line(size_t fault, emlio_error *err)
+emlio_status emlio_payload_fail_line(size_t fault, emlio_error *err)
 {
     return emlio_fail(err, EMLIO_EDATA, "the line is not valid JSON in UTF-8, from column %zu",
                       fault + 1);
@@ -137,7 +137,8 @@ static emlio_status find_key(emlio_span line, const char *wanted, emlio_value *f
     emlio_span walk, key, value;
     size_t fault;
     if (!emlio_json_check(line, &value, &fault))
-        return emlio_json_is_too_deep(line, err) ? EMLIO_EDATA : emlio_sample_fail_line(fault, err);
+        return emlio_json_is_too_deep(line, err) ? EMLIO_EDATA
+                                                 : emlio_payload_fail_line(fault, err);
     emlio_bytes scratch = {0};
     int best = NO_MATCH;
     for (bool object = emlio_json_enter(value, '{', &walk);
@@ -165,8 +166,8 @@ static void list_keys(emlio_span line, emlio_strings *names)
     emlio_bytes_free(&scratch);
 }
 
-emlio_status emlio_sample_fail_missing(emlio_format format, emlio_span payload, const char *name,
-                                       emlio_error *err)
+emlio_status emlio_payload_fail_missing(emlio_format format, emlio_span payload, const char *name,
+                                        emlio_error *err)
 {
     emlio_strings names = {0};
     emlio_members members;
@@ -189,8 +190,8 @@ emlio_status emlio_sample_fail_missing(emlio_format format, emlio_span payload, 
     return emlio_fail(err, EMLIO_EDATA, "no field '%s'; its fields are: %s", name, summary);
 }
 
-emlio_status emlio_sample_find(emlio_format format, emlio_span payload, const char *name,
-                               emlio_value *value, emlio_error *err)
+emlio_status emlio_payload_find(emlio_format format, emlio_span payload, const char *name,
+                                emlio_value *value, emlio_error *err)
 {
     if (format == EMLIO_FORMAT_TFRECORD) {
         emlio_example walk = emlio_example_begin(payload);
@@ -216,8 +217,8 @@ emlio_status emlio_sample_find(emlio_format format, emlio_span payload, const ch
     return EMLIO_OK;
 }
 
-void emlio_sample_without(emlio_format format, emlio_span payload, const emlio_value *field,
-                          emlio_bytes *out)
+void emlio_payload_without(emlio_format format, emlio_span payload, const emlio_value *field,
+                           emlio_bytes *out)
 {
     emlio_members walk;
     if (format == EMLIO_FORMAT_TFRECORD) {
@@ -237,7 +238,7 @@ void emlio_sample_without(emlio_format format, emlio_span payload, const emlio_v
     }
 }
 
-emlio_span emlio_sample_key(emlio_format format, emlio_span payload)
+emlio_span emlio_payload_key(emlio_format format, emlio_span payload)
 {
     emlio_members members;
     if (!emlio_format_has_members(format) || !emlio_members_of_payload(payload, &members))

@@ -7,7 +7,7 @@
 
 enum {
     EMLIO_MAX_FIELDS = 256,
-    EMLIO_LONGEST_FIELD_NAME = 255
+    EMLIO_MAX_FIELD_NAME = 255
 };
 
 /* What a reader wants of each sample. */
@@ -33,13 +33,13 @@ size_t emlio_select_features(const emlio_selection *selection, uint8_t *payload,
 
 /* A member, or a window of tokens, counts as a list of one byte string. EMLIO_END, with no message,
  * if the sample has no such field. */
-emlio_status emlio_sample_find(emlio_format format, emlio_span payload, const char *name,
-                               emlio_value *value, emlio_error *err);
+emlio_status emlio_payload_find(emlio_format format, emlio_span payload, const char *name,
+                                emlio_value *value, emlio_error *err);
 
 /* These two return EMLIO_EDATA. The first lists the fields that there are. */
-emlio_status emlio_sample_fail_missing(emlio_format format, emlio_span payload, const char *name,
-                                       emlio_error *err);
-emlio_status emlio_sample_fail_line(size_t fault, emlio_error *err);
+emlio_status emlio_payload_fail_missing(emlio_format format, emlio_span payload, const char *name,
+                                        emlio_error *err);
+emlio_status emlio_payload_fail_line(size_t fault, emlio_error *err);
 
 /* JSON's null, or a feature with no type, which is how TensorFlow's writers leave a value out. */
 static inline bool emlio_value_is_null(const emlio_value *value)
@@ -50,10 +50,10 @@ static inline bool emlio_value_is_null(const emlio_value *value)
 }
 
 /* Appends a payload less a field that was found in it. */
-void emlio_sample_without(emlio_format format, emlio_span payload, const emlio_value *field,
-                          emlio_bytes *out);
+void emlio_payload_without(emlio_format format, emlio_span payload, const emlio_value *field,
+                           emlio_bytes *out);
 
 /* The sample's own name; empty unless it has members. */
-emlio_span emlio_sample_key(emlio_format format, emlio_span payload);
+emlio_span emlio_payload_key(emlio_format format, emlio_span payload);
 
 #endif

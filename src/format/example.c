@@ -179,7 +179,7 @@ static bool add_feature(emlio_span lists, emlio_value *value, emlio_bytes *value
     return true;
 }
 
-static bool add_steps(emlio_span list, emlio_value *value, emlio_contents *contents)
+static bool add_steps(emlio_span list, emlio_value *value, emlio_feature_values *contents)
 {
     bool malformed = false;
     emlio_bytes *values = contents ? &contents->values : NULL;
@@ -197,7 +197,8 @@ static bool add_steps(emlio_span list, emlio_value *value, emlio_contents *conte
     return !malformed;
 }
 
-static bool read_feature(const emlio_feature *feature, emlio_value *value, emlio_contents *contents)
+static bool read_feature(const emlio_feature *feature, emlio_value *value,
+                         emlio_feature_values *contents)
 {
     *value = (emlio_value){0};
     bool malformed = false;
@@ -214,14 +215,14 @@ bool emlio_feature_value(const emlio_feature *feature, emlio_value *value)
     return read_feature(feature, value, NULL);
 }
 
-bool emlio_feature_contents(const emlio_feature *feature, emlio_contents *contents)
+bool emlio_feature_read_values(const emlio_feature *feature, emlio_feature_values *contents)
 {
     emlio_value value;
     return read_feature(feature, &value, contents) && !contents->values.failed &&
            !contents->steps.failed;
 }
 
-void emlio_contents_free(emlio_contents *contents)
+void emlio_feature_values_free(emlio_feature_values *contents)
 {
     emlio_bytes_free(&contents->values);
     emlio_bytes_free(&contents->steps);

@@ -35,10 +35,10 @@ typedef struct emlio_value {
 } emlio_value;
 
 /* All of a feature's values. All zeros is empty. */
-typedef struct emlio_contents {
+typedef struct emlio_feature_values {
     emlio_bytes values; /* emlio_span[], float[] or int64_t[] */
     emlio_bytes steps;  /* uint64_t[]: how many of them each step of a sequence has */
-} emlio_contents;
+} emlio_feature_values;
 
 static inline emlio_example emlio_example_begin(emlio_span payload)
 {
@@ -55,8 +55,8 @@ bool emlio_example_valid(emlio_span payload);
 bool emlio_feature_value(const emlio_feature *feature, emlio_value *value);
 
 /* Of a feature that is not malformed. False if memory runs out. */
-bool emlio_feature_contents(const emlio_feature *feature, emlio_contents *contents);
-void emlio_contents_free(emlio_contents *contents);
+bool emlio_feature_read_values(const emlio_feature *feature, emlio_feature_values *contents);
+void emlio_feature_values_free(emlio_feature_values *contents);
 
 /* Whether the bytes are exactly a tensor of numbers as tf.io.serialize_tensor writes it. */
 bool emlio_tensor_proto_parse(emlio_span bytes, emlio_npy *layout);

@@ -27,14 +27,14 @@ static bool is_litter_folder(const char *name, size_t length)
     return false;
 }
 
-bool emlio_filename_is_litter(const char *name)
+bool emlio_filename_is_junk(const char *name)
 {
     return name[0] == '.' || is_litter_folder(name, strlen(name)) ||
            strcasecmp(name, "Thumbs.db") == 0 || strcasecmp(name, "desktop.ini") == 0 ||
            emlio_text_starts(name, "events.out.tfevents.");
 }
 
-bool emlio_filename_lies_in_litter(const char *path)
+bool emlio_filename_lies_in_junk(const char *path)
 {
     for (const char *slash; (slash = strchr(path, '/')); path = slash + 1)
         if (is_litter_folder(path, (size_t)(slash - path)))
@@ -97,11 +97,11 @@ emlio_medium emlio_filename_medium(const char *name)
 size_t emlio_filename_stem(const char *path)
 {
     const char *dot = strrchr(emlio_text_basename(path), '.');
-    bool plausible = dot && dot[1] && strlen(dot + 1) <= EMLIO_LONGEST_EXTENSION;
+    bool plausible = dot && dot[1] && strlen(dot + 1) <= EMLIO_MAX_EXTENSION;
     return plausible ? (size_t)(dot - path) : strlen(path);
 }
 
-const char *emlio_filename_field(const char *path, char field[EMLIO_LONGEST_EXTENSION + 1])
+const char *emlio_filename_field(const char *path, char field[EMLIO_MAX_EXTENSION + 1])
 {
     const char *from = path + emlio_filename_stem(path);
     if (!*from++)
@@ -111,7 +111,7 @@ const char *emlio_filename_field(const char *path, char field[EMLIO_LONGEST_EXTE
     return field;
 }
 
-bool emlio_filename_is_lines(const char *name)
+bool emlio_filename_is_jsonl(const char *name)
 {
     static const char *const patterns[] = {"*.jsonl", "*.jsonl.*z*", "*.ndjson", "*.ndjson.*z*",
                                            NULL};
@@ -150,10 +150,10 @@ bool emlio_filename_is_shard(const char *name)
     return !has_companion_extension(name) && matches_any(name, patterns);
 }
 
-bool emlio_filename_is_companion(const char *name)
+bool emlio_filename_is_sidecar(const char *name)
 {
     static const char *const patterns[] = {"README*", "LICEN[SC]E*", "*SUMS", "_SUCCESS", NULL};
-    return has_companion_extension(name) || emlio_filename_is_litter(name) ||
+    return has_companion_extension(name) || emlio_filename_is_junk(name) ||
            (matches_any(name, patterns) && !emlio_filename_is_shard(name));
 }
 
@@ -193,7 +193,7 @@ bool emlio_filename_is_metadata(const char *name)
     if (emlio_filename_medium(name) > EMLIO_MEDIUM_ARRAY)
         return false;
     return emlio_text_ends_any(name, extensions) || emlio_filename_is_notice(name) ||
-           emlio_filename_is_litter(name) ||
+           emlio_filename_is_junk(name) ||
            (matches_any(name, patterns) && !strpbrk(name, "0123456789")) ||
            fnmatch("*_stats.json", name, 0) == 0;
 }

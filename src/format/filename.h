@@ -7,11 +7,11 @@
 #include <stddef.h>
 
 /* Left by operating systems and editors: dotfiles, __MACOSX, Thumbs.db. */
-bool emlio_filename_is_litter(const char *name);
+bool emlio_filename_is_junk(const char *name);
 
 /* Whether a path passes through a folder such as __MACOSX. Other hidden folders do not count: an
  * archive made in ~/.cache has that in every name. */
-bool emlio_filename_lies_in_litter(const char *path);
+bool emlio_filename_lies_in_junk(const char *path);
 
 /* An index, a decoded copy or the like, from a cache folder that lies within a source. */
 bool emlio_filename_is_cached(const char *name);
@@ -40,24 +40,24 @@ typedef enum emlio_medium {
 emlio_medium emlio_filename_medium(const char *name);
 
 enum {
-    EMLIO_LONGEST_EXTENSION = 31
+    EMLIO_MAX_EXTENSION = 31
 };
 
 /* The length of a path less its last extension. */
 size_t emlio_filename_stem(const char *path);
 
 /* The field that a file of its own stands for: its extension in lower case, or "data". */
-const char *emlio_filename_field(const char *path, char field[EMLIO_LONGEST_EXTENSION + 1]);
+const char *emlio_filename_field(const char *path, char field[EMLIO_MAX_EXTENSION + 1]);
 
 /* These two go by the usual extensions. */
-bool emlio_filename_is_lines(const char *name);
+bool emlio_filename_is_jsonl(const char *name);
 bool emlio_filename_is_tokens(const char *name);
 
 /* A README, a licence, a list of checksums or a job's marker. */
 bool emlio_filename_is_notice(const char *name);
 
 /* Commonly lies beside shards: a README, a checksum, an index, litter. */
-bool emlio_filename_is_companion(const char *name);
+bool emlio_filename_is_sidecar(const char *name);
 
 /* Holds no samples, whatever lies beside it: a notice, code, a checksum, or a file with a name such
  * as dataset_info.json. */

@@ -55,12 +55,12 @@ typedef struct emlio_record {
 } emlio_record;
 
 /* What a shard held that may have been meant as samples. */
-typedef struct emlio_doubts {
-    uint64_t links;  /* tar members that are links or devices, with names such as samples have */
-    uint64_t zeros;  /* bytes of zeros at a tar's end, if they are more than the usual padding */
-    uint64_t strays; /* lines that are not JSON, or annotations of no listed image */
-    uint64_t first_stray; /* the line's number */
-} emlio_doubts;
+typedef struct emlio_index_warnings {
+    uint64_t links;     /* tar members that are links or devices, with names such as samples have */
+    uint64_t zeros;     /* bytes of zeros at a tar's end, if they are more than the usual padding */
+    uint64_t malformed; /* lines that are not JSON, or annotations of no listed image */
+    uint64_t first_malformed; /* the line's number */
+} emlio_index_warnings;
 
 /* Digests of what a fingerprint leaves out (dataset/identity.h). Each is 0 while it is not known.
  */
@@ -77,7 +77,7 @@ typedef struct emlio_index {
     uint64_t first_token; /* its offset */
     emlio_strings fields;
     uint64_t bytes, ignored;
-    emlio_doubts doubts;
+    emlio_index_warnings warnings;
     uint64_t fingerprint; /* of sizes, member names and stored CRCs; not of times or offsets */
     uint64_t sampled;     /* of a tar, as in emlio_identity */
 } emlio_index;

@@ -38,7 +38,7 @@ static size_t line_length(emlio_span text)
     return text.size;
 }
 
-bool emlio_lines_recognise(emlio_span head)
+bool emlio_jsonl_recognise(emlio_span head)
 {
     emlio_span value;
     size_t fault;
@@ -50,7 +50,7 @@ bool emlio_lines_recognise(emlio_span head)
     return emlio_json_check_syntax(line, &value, &fault) || fault == head.size;
 }
 
-bool emlio_lines_are_spanned(emlio_span head)
+bool emlio_jsonl_are_spanned(emlio_span head)
 {
     emlio_span value;
     emlio_span_take_prefix(&head, EMLIO_UTF8_BOM);
@@ -70,8 +70,8 @@ static emlio_status add_keys(scan *s, emlio_span line, emlio_error *err)
     emlio_span value, walk, key;
     size_t fault;
     if (!emlio_json_check_syntax(line, &value, &fault)) {
-        if (s->index->doubts.strays++ == 0)
-            s->index->doubts.first_stray = s->line;
+        if (s->index->warnings.malformed++ == 0)
+            s->index->warnings.first_malformed = s->line;
         return EMLIO_OK;
     }
     emlio_status rc = EMLIO_OK;
@@ -128,14 +128,14 @@ static emlio_status add_lines(scan *s, emlio_span text, bool last, uint64_t *off
 }
 
 /* Finds where a long line ends without holding it, so that refusing one takes no memory. */
-static emlio_status measure_line(emlio_scanner *scanner, uint64_t offset, uint64_t number,
+static emlio_status measure_line(emlio_reader *reader, uint64_t offset, uint64_t number,
                                  uint64_t *length, emlio_error *err)
 {
     /* A byte order mark and an end-of-file mark are not part of the sample. */
     uint64_t most = emlio_limit(EMLIO_LIMIT_RECORD) + strlen(EMLIO_UTF8_BOM) + 1;
     for (*length = 0; *length <= most;) {
         emlio_span text;
-        emlio_status rc = emlio_scanner_view(scanner, offset + *length, SMALLEST_READ, &text, err);
+        emlio_status rc = emlio_reader_view(reader, offset + *length, SMALLEST_READ, &text, err);
         size_t more = line_length(text);
         *length += more;
         if (rc != EMLIO_OK || (*length <= most && (more < text.size || text.size == 0)))
@@ -144,20 +144,20 @@ static emlio_status measure_line(emlio_scanner *scanner, uint64_t offset, uint64
     return emlio_fail_limit(err, EMLIO_LIMIT_RECORD, "line %" PRIu64 " is", number);
 }
 
-emlio_status emlio_lines_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err)
+emlio_status emlio_jsonl_scan(emlio_reader *reader, emlio_index *index, emlio_error *err)
 {
     scan s = {.index = index};
     emlio_status rc = EMLIO_OK;
     for (uint64_t offset = 0, wanted = SMALLEST_READ;
-         rc == EMLIO_OK && offset < scanner->file_size;) {
+         rc == EMLIO_OK && offset < reader->file_size;) {
         uint64_t start = offset;
         emlio_span text;
-        rc = emlio_scanner_view(scanner, offset, wanted, &text, err);
+        rc = emlio_reader_view(reader, offset, wanted, &text, err);
         if (rc == EMLIO_OK)
-            rc = add_lines(&s, text, offset + text.size == scanner->file_size, &offset, err);
+            rc = add_lines(&s, text, offset + text.size == reader->file_size, &offset, err);
         wanted = offset > start ? SMALLEST_READ : 2 * wanted;
         if (rc == EMLIO_OK && wanted > LONG_LINE) {
-            rc = measure_line(scanner, offset, s.line + 1, &wanted, err);
+            rc = measure_line(reader, offset, s.line + 1, &wanted, err);
             wanted += SMALLEST_READ;
         }
     }
@@ -165,7 +165,7 @@ emlio_status emlio_lines_scan(emlio_scanner *scanner, emlio_index *index, emlio_
     return rc;
 }
 
-uint64_t emlio_lines_number(const emlio_index *index, uint64_t record)
+uint64_t emlio_jsonl_number(const emlio_index *index, uint64_t record)
 {
     const landmark *marks = (const landmark *)(const void *)index->tables.data;
     landmark best = {0, 1};

@@ -23,7 +23,7 @@ emlio_status emlio_members_add(emlio_index *index, emlio_span key, const emlio_m
     emlio_bytes_add_sized(&index->tables, emlio_bytes_span(&table));
     if (rc == EMLIO_OK && table.failed)
         rc = emlio_fail_memory(err);
-    if (rc == EMLIO_OK && table.size > EMLIO_LARGEST_TABLE)
+    if (rc == EMLIO_OK && table.size > EMLIO_MAX_MEMBER_TABLE)
         rc = emlio_fail(err, EMLIO_EDATA, "a sample's names are over the 16 MiB limit");
     if (rc == EMLIO_OK && (rc = emlio_index_add(index, offset, size, check, err)) != EMLIO_OK)
         emlio_error_prefix(err, "%.*s", (int)key.size, (const char *)key.data);
@@ -76,12 +76,12 @@ static bool take_table(emlio_span *from, emlio_members *walk)
            emlio_span_take_varint(&walk->rows, &walk->count);
 }
 
-bool emlio_members_are_sound(const emlio_index *index, const emlio_record *record)
+bool emlio_members_are_valid(const emlio_index *index, const emlio_record *record)
 {
     emlio_span rest = emlio_bytes_span(&index->tables), before;
     emlio_members walk;
     if (!emlio_span_take(&rest, record->offset, &before) || !take_table(&rest, &walk) ||
-        walk.rows.size > EMLIO_LARGEST_TABLE || walk.key.size > EMLIO_LARGEST_TABLE)
+        walk.rows.size > EMLIO_MAX_MEMBER_TABLE || walk.key.size > EMLIO_MAX_MEMBER_TABLE)
         return false;
     walk.places = rest;
     bool placed = index->format == EMLIO_FORMAT_FILES || index->format == EMLIO_FORMAT_COCO;

@@ -11,7 +11,7 @@
 
 #include "format/index.h"
 
-#define EMLIO_LARGEST_TABLE (16 * EMLIO_MIB)
+#define EMLIO_MAX_MEMBER_TABLE (16 * EMLIO_MIB)
 
 typedef struct emlio_member {
     emlio_span name;
@@ -57,7 +57,7 @@ bool emlio_members_next_place(emlio_members *walk, const emlio_member *member, e
 
 /* Whether a record of an index that was read from a file is as the functions above make them. The
  * users of an index take that for granted. */
-bool emlio_members_are_sound(const emlio_index *index, const emlio_record *record);
+bool emlio_members_are_valid(const emlio_index *index, const emlio_record *record);
 
 /* Begins a walk over a record of the index. */
 emlio_members emlio_members_of_record(const emlio_index *index, const emlio_record *record);

@@ -6,9 +6,9 @@
 #include "base/dtype.h"
 #include "base/text.h"
 #include "base/unicode.h"
+#include "format/container.h"
 #include "format/filename.h"
 #include "format/json.h"
-#include "format/shard.h"
 
 enum {
     TAIL_BYTES = 8,
@@ -17,7 +17,7 @@ enum {
 };
 
 typedef struct file {
-    emlio_scanner *scanner;
+    emlio_reader *reader;
     emlio_span head;
     uint8_t tail[TAIL_BYTES];
     emlio_status status; /* of the first read that failed */
@@ -29,10 +29,10 @@ static void read_at(file *f, uint64_t offset, size_t size, uint8_t *into)
 {
     const uint8_t *bytes;
     memset(into, 0, size);
-    if (f->status != EMLIO_OK || offset >= f->scanner->file_size)
+    if (f->status != EMLIO_OK || offset >= f->reader->file_size)
         return;
-    size = EMLIO_MIN(size, f->scanner->file_size - offset);
-    f->status = emlio_scanner_peek(f->scanner, offset, size, &bytes, f->err);
+    size = EMLIO_MIN(size, f->reader->file_size - offset);
+    f->status = emlio_reader_peek(f->reader, offset, size, &bytes, f->err);
     if (f->status == EMLIO_OK)
         memcpy(into, bytes, size);
 }
@@ -73,7 +73,7 @@ static bool is_zstd_at(file *f, uint64_t at)
         at += 3 + (type == 1 ? 1 : size);
         if (header & 1) {
             at += checksum ? 4 : 0;
-            return at == f->scanner->file_size || number_at(f, at) == magic ||
+            return at == f->reader->file_size || number_at(f, at) == magic ||
                    number_at(f, at) >> 8 == 0x184d2a;
         }
     }
@@ -141,7 +141,7 @@ static bool has_structure(file *f)
     return is_zstd(f) || is_xz(f) || emlio_is_lzma(f->head) || is_lz4(f) || is_zip(f) ||
            is_jpeg(f) || (holds(f, 0, "BZh") && holds(f, 4, "1AY&SY")) || holds(f, 4, "sNaPpY") ||
            holds(f, 16, "\xde\xc0\xef\xbe\x01") || holds(f, 512, "\x89HDF\r\n\x1a\n") ||
-           (holds(f, 0, "LZIP") && emlio_load64(f->tail) <= f->scanner->file_size) ||
+           (holds(f, 0, "LZIP") && emlio_load64(f->tail) <= f->reader->file_size) ||
            ((holds(f, 0, "PAR1") || holds(f, 0, "FEA1")) &&
             ends_with(f, (const char *)f->head.data, 4)) ||
            (holds(f, 0, "ORC") && memcmp(f->tail + TAIL_BYTES - 4, "ORC", 3) == 0) ||
@@ -197,23 +197,23 @@ static const char *describe(file *f, const char *name, int dtype, size_t head_si
     /* Text is tokens of one byte to a model of characters. */
     bool bytes = dtype != EMLIO_NO_DTYPE && emlio_dtype_width((emlio_dtype)dtype) == 1;
     bool lines =
-        emlio_shard_recognise(head, f->scanner->file_size, name, &content) == EMLIO_FORMAT_LINES;
-    if (lines && emlio_filename_is_lines(name))
+        emlio_shard_recognise(head, f->reader->file_size, name, &content) == EMLIO_FORMAT_LINES;
+    if (lines && emlio_filename_is_jsonl(name))
         return "JSON Lines: leave out #dtype and #length, and read its lists with Array(name)";
-    if (!is_text(head, f->scanner->file_size) ||
+    if (!is_text(head, f->reader->file_size) ||
         (bytes && (!lines || emlio_filename_is_tokens(name))))
         return NULL;
     return lines ? "JSON: leave out #dtype and #length, and read its lists with Array(name)"
                  : "text";
 }
 
-emlio_status emlio_check_bare_tokens(emlio_scanner *scanner, const char *name, int dtype,
+emlio_status emlio_check_bare_tokens(emlio_reader *reader, const char *name, int dtype,
                                      emlio_error *err)
 {
     /* A copy, which later reads leave alone, and in which the checks need not mind a short file. */
     uint8_t head[EMLIO_HEAD_BYTES];
-    uint64_t size = scanner->file_size;
-    file f = {scanner, {head, sizeof head}, .err = err};
+    uint64_t size = reader->file_size;
+    file f = {reader, {head, sizeof head}, .err = err};
     read_at(&f, 0, sizeof head, head);
     size_t head_size = EMLIO_MIN(size, sizeof head);
     if (emlio_content_by_signature((emlio_span){head, head_size}, name).kind !=

@@ -8,7 +8,7 @@
 
 /* EMLIO_EDATA, saying what the file is, if it is surely no bare tokens of `dtype`, which may be
  * EMLIO_NO_DTYPE. */
-emlio_status emlio_check_bare_tokens(emlio_scanner *scanner, const char *name, int dtype,
+emlio_status emlio_check_bare_tokens(emlio_reader *reader, const char *name, int dtype,
                                      emlio_error *err);
 
 #endif

@@ -24,7 +24,7 @@ enum {
 #define LARGEST_PADDING (4 * EMLIO_MIB)
 
 typedef struct walker {
-    emlio_scanner *scanner;
+    emlio_reader *reader;
     emlio_tar_visitor *visit;
     void *context;
     uint64_t offset;
@@ -114,7 +114,7 @@ static emlio_status read_extension(walker *walk, char type, uint64_t size, emlio
         return emlio_fail(err, EMLIO_EDATA, "an extended header is over the 16 MiB limit");
     emlio_span data = {.size = size};
     emlio_status rc =
-        emlio_scanner_peek(walk->scanner, walk->offset + EMLIO_TAR_BLOCK, size, &data.data, err);
+        emlio_reader_peek(walk->reader, walk->offset + EMLIO_TAR_BLOCK, size, &data.data, err);
     if (rc != EMLIO_OK)
         return rc;
     return type == 'L' ? set_name(walk, data, err) : read_pax(walk, data, err);
@@ -149,7 +149,7 @@ static emlio_status read_entry(walker *walk, const uint8_t *header, uint64_t siz
 
 static emlio_status read_header(walker *walk, const uint8_t *header, emlio_error *err)
 {
-    uint64_t left = walk->scanner->file_size - walk->offset - EMLIO_TAR_BLOCK, size;
+    uint64_t left = walk->reader->file_size - walk->offset - EMLIO_TAR_BLOCK, size;
     if (!emlio_tar_recognise((emlio_span){header, EMLIO_TAR_BLOCK}) ||
         !read_number(header + SIZE_AT, SIZE_SIZE, &size))
         return emlio_fail(err, EMLIO_EDATA, "the tar header is damaged");
@@ -191,9 +191,9 @@ static bool archive_has_ended(const walker *walk)
 static emlio_status read_block(walker *walk, emlio_error *err)
 {
     static const uint8_t zeros[EMLIO_TAR_BLOCK];
-    size_t size = EMLIO_MIN(walk->scanner->file_size - walk->offset, EMLIO_TAR_BLOCK);
+    size_t size = EMLIO_MIN(walk->reader->file_size - walk->offset, EMLIO_TAR_BLOCK);
     const uint8_t *block;
-    emlio_status rc = emlio_scanner_peek(walk->scanner, walk->offset, size, &block, err);
+    emlio_status rc = emlio_reader_peek(walk->reader, walk->offset, size, &block, err);
     if (rc != EMLIO_OK)
         return rc;
     if (memcmp(block, zeros, size) == 0) {
@@ -212,17 +212,17 @@ static emlio_status read_block(walker *walk, emlio_error *err)
     return read_header(walk, block, err);
 }
 
-emlio_status emlio_tar_walk(emlio_scanner *scanner, emlio_tar_visitor *visit, void *context,
+emlio_status emlio_tar_walk(emlio_reader *reader, emlio_tar_visitor *visit, void *context,
                             uint64_t *odd_zeros, emlio_error *err)
 {
-    walker walk = {.scanner = scanner, .visit = visit, .context = context};
+    walker walk = {.reader = reader, .visit = visit, .context = context};
     emlio_status rc = EMLIO_OK;
-    while (rc == EMLIO_OK && walk.offset < scanner->file_size)
+    while (rc == EMLIO_OK && walk.offset < reader->file_size)
         rc = read_block(&walk, err);
     if (rc == EMLIO_OK && walk.zeros < EMLIO_TAR_BLOCK)
         rc = emlio_fail(err, EMLIO_EDATA, "the file is cut short: the archive has no end marker");
     if (rc != EMLIO_OK)
-        emlio_error_prefix(err, "offset %" PRIu64, EMLIO_MIN(walk.offset, scanner->file_size));
+        emlio_error_prefix(err, "offset %" PRIu64, EMLIO_MIN(walk.offset, reader->file_size));
     *odd_zeros = walk.zeros > USUAL_PADDING ? walk.zeros : 0;
     free(walk.name);
     return rc;

@@ -21,7 +21,7 @@ bool emlio_tar_recognise(emlio_span head);
 
 /* Visits all entries but folders. An archive without its end marker counts as cut short.
  * `*odd_zeros` is the number of zero bytes at the end if that is more than usual, or else 0. */
-emlio_status emlio_tar_walk(emlio_scanner *scanner, emlio_tar_visitor *visit, void *context,
+emlio_status emlio_tar_walk(emlio_reader *reader, emlio_tar_visitor *visit, void *context,
                             uint64_t *odd_zeros, emlio_error *err);
 
 #endif

@@ -28,29 +28,29 @@ bool emlio_tfrecord_recognise(emlio_span head)
 }
 
 /* Names come from the first records, the last, and some in between. */
-static bool is_sampled(const emlio_scanner *scanner, const emlio_index *index, uint64_t offset,
+static bool is_sampled(const emlio_reader *reader, const emlio_index *index, uint64_t offset,
                        uint64_t size)
 {
     uint64_t number = emlio_index_count(index);
     if (size > emlio_limit(EMLIO_LIMIT_RECORD))
         return false;
-    if (number % SAMPLING_STEP == 0 || offset + FRAMING + size == scanner->file_size)
+    if (number % SAMPLING_STEP == 0 || offset + FRAMING + size == reader->file_size)
         return true;
     if (number < FIRST_RECORDS && (offset < FIRST_BYTES || index->fields.count == 0))
         return true;
-    return number < FIRST_RECORDS_AT_HAND && emlio_scanner_holds(scanner, offset, FRAMING + size);
+    return number < FIRST_RECORDS_AT_HAND && emlio_reader_holds(reader, offset, FRAMING + size);
 }
 
-static emlio_status add_fields(emlio_scanner *scanner, uint64_t offset, uint64_t size,
+static emlio_status add_fields(emlio_reader *reader, uint64_t offset, uint64_t size,
                                emlio_index *index, emlio_error *err)
 {
     emlio_span payload = {.size = size};
-    emlio_status rc = emlio_scanner_peek(scanner, offset + EMLIO_TFRECORD_HEADER,
-                                         size + EMLIO_TFRECORD_FOOTER, &payload.data, err);
+    emlio_status rc = emlio_reader_peek(reader, offset + EMLIO_TFRECORD_HEADER,
+                                        size + EMLIO_TFRECORD_FOOTER, &payload.data, err);
     if (rc != EMLIO_OK)
         return rc;
     /* Names from a damaged record beat none: reading it will then say what is wrong. */
-    bool last_chance = index->fields.count == 0 && offset + FRAMING + size == scanner->file_size;
+    bool last_chance = index->fields.count == 0 && offset + FRAMING + size == reader->file_size;
     if (!emlio_example_valid(payload) ||
         (!last_chance && emlio_crc32c(0, payload.data, size) != load_crc(payload.data + size)))
         return EMLIO_OK;
@@ -60,15 +60,15 @@ static emlio_status add_fields(emlio_scanner *scanner, uint64_t offset, uint64_t
     return rc;
 }
 
-static emlio_status scan_record(emlio_scanner *scanner, uint64_t *offset, emlio_index *index,
+static emlio_status scan_record(emlio_reader *reader, uint64_t *offset, emlio_index *index,
                                 emlio_error *err)
 {
-    uint64_t left = scanner->file_size - *offset;
+    uint64_t left = reader->file_size - *offset;
     if (left < FRAMING)
         return emlio_fail(err, EMLIO_EDATA, "the file is cut short: only %" PRIu64 " bytes remain",
                           left);
     const uint8_t *bytes;
-    emlio_status rc = emlio_scanner_peek(scanner, *offset, EMLIO_TFRECORD_HEADER, &bytes, err);
+    emlio_status rc = emlio_reader_peek(reader, *offset, EMLIO_TFRECORD_HEADER, &bytes, err);
     if (rc != EMLIO_OK)
         return rc;
     if (!emlio_tfrecord_recognise((emlio_span){bytes, EMLIO_TFRECORD_HEADER}))
@@ -81,10 +81,10 @@ static emlio_status scan_record(emlio_scanner *scanner, uint64_t *offset, emlio_
                           size, left - FRAMING);
 
     uint64_t footer = *offset + EMLIO_TFRECORD_HEADER + size;
-    if (is_sampled(scanner, index, *offset, size))
-        rc = add_fields(scanner, *offset, size, index, err);
+    if (is_sampled(reader, index, *offset, size))
+        rc = add_fields(reader, *offset, size, index, err);
     if (rc == EMLIO_OK)
-        rc = emlio_scanner_peek(scanner, footer, EMLIO_TFRECORD_FOOTER, &bytes, err);
+        rc = emlio_reader_peek(reader, footer, EMLIO_TFRECORD_FOOTER, &bytes, err);
     if (rc != EMLIO_OK)
         return rc;
     uint32_t crc = load_crc(bytes);
@@ -95,11 +95,11 @@ static emlio_status scan_record(emlio_scanner *scanner, uint64_t *offset, emlio_
     return rc;
 }
 
-emlio_status emlio_tfrecord_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err)
+emlio_status emlio_tfrecord_scan(emlio_reader *reader, emlio_index *index, emlio_error *err)
 {
-    scanner->between = FRAMING;
-    for (uint64_t offset = 0; offset < scanner->file_size;) {
-        emlio_status rc = scan_record(scanner, &offset, index, err);
+    reader->between = FRAMING;
+    for (uint64_t offset = 0; offset < reader->file_size;) {
+        emlio_status rc = scan_record(reader, &offset, index, err);
         if (rc != EMLIO_OK) {
             emlio_error_prefix(err, "record %" PRIu64 " at offset %" PRIu64,
                                emlio_index_count(index), offset);

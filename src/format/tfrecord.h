@@ -13,7 +13,7 @@ enum {
 bool emlio_tfrecord_recognise(emlio_span head);
 
 /* Checks the framing, but not the payloads. Field names come from a sample of the records. */
-emlio_status emlio_tfrecord_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err);
+emlio_status emlio_tfrecord_scan(emlio_reader *reader, emlio_index *index, emlio_error *err);
 
 /* Appends a record with its framing. */
 void emlio_tfrecord_append(emlio_bytes *file, emlio_span payload);

@@ -50,32 +50,32 @@ static emlio_status read_code(uint64_t code, emlio_token_type *type, emlio_error
     return settle(".idx", (emlio_dtype)types[code], type, err);
 }
 
-static emlio_status read_number(emlio_scanner *scanner, uint64_t offset, size_t size,
+static emlio_status read_number(emlio_reader *reader, uint64_t offset, size_t size,
                                 uint64_t *number, emlio_error *err)
 {
     const uint8_t *bytes;
-    emlio_status rc = emlio_scanner_peek(scanner, offset, size, &bytes, err);
+    emlio_status rc = emlio_reader_peek(reader, offset, size, &bytes, err);
     if (rc == EMLIO_OK)
         *number = size == sizeof *number ? emlio_load64(bytes) : emlio_load32(bytes);
     return rc;
 }
 
 /* The header is followed by each sequence's length in tokens, then by each one's offset. */
-static emlio_status read_mmap(emlio_scanner *scanner, emlio_span head, uint64_t data_size,
+static emlio_status read_mmap(emlio_reader *reader, emlio_span head, uint64_t data_size,
                               emlio_token_type *type, emlio_error *err)
 {
     if (head.size < MMAP_HEADER || emlio_load64(head.data + 9) != 1)
         return refuse_index(err);
-    uint64_t count = emlio_load64(head.data + 18), rest = scanner->file_size - MMAP_HEADER;
+    uint64_t count = emlio_load64(head.data + 18), rest = reader->file_size - MMAP_HEADER;
     if (count > rest / 12 || (rest > 12 * count && rest < 12 * count + DOCUMENT_COUNT))
         return refuse_index(err);
     uint64_t start = MMAP_HEADER + (rest == 12 * count ? 0 : DOCUMENT_COUNT), length = 0,
              offset = 0;
     emlio_status rc = read_code(head.data[17], type, err);
     if (rc == EMLIO_OK && count > 0)
-        rc = read_number(scanner, start + 4 * (count - 1), 4, &length, err);
+        rc = read_number(reader, start + 4 * (count - 1), 4, &length, err);
     if (rc == EMLIO_OK && count > 0)
-        rc = read_number(scanner, start + 12 * count - 8, 8, &offset, err);
+        rc = read_number(reader, start + 12 * count - 8, 8, &offset, err);
     if (rc != EMLIO_OK)
         return rc;
     return check_size(".idx", offset + length * emlio_dtype_width((emlio_dtype)type->dtype),
@@ -84,13 +84,13 @@ static emlio_status read_mmap(emlio_scanner *scanner, emlio_span head, uint64_t 
 
 /* The header is followed by two tables with an entry for each sequence and one for the end. The
  * second has offsets in tokens. Then come the sequences' sides. */
-static emlio_status read_torchnet(emlio_scanner *scanner, emlio_span head, uint64_t data_size,
+static emlio_status read_torchnet(emlio_reader *reader, emlio_span head, uint64_t data_size,
                                   emlio_token_type *type, emlio_error *err)
 {
     if (head.size < TORCHNET_HEADER + DOCUMENT_COUNT || emlio_load64(head.data + 8) != 1)
         return refuse_index(err);
     uint64_t count = emlio_load64(head.data + 32), sides = emlio_load64(head.data + 40);
-    uint64_t size = scanner->file_size, documents = emlio_load64(head.data + TORCHNET_HEADER);
+    uint64_t size = reader->file_size, documents = emlio_load64(head.data + TORCHNET_HEADER);
     if (count > size / 16 || sides > size / 8 || documents > size / 8)
         return refuse_index(err);
     uint64_t tables = 16 * (count + 1), fairseq = TORCHNET_HEADER + tables + 8 * sides, tokens = 0;
@@ -101,7 +101,7 @@ static emlio_status read_torchnet(emlio_scanner *scanner, emlio_span head, uint6
     uint64_t start = TORCHNET_HEADER + (type->from_one ? 0 : DOCUMENT_COUNT);
     emlio_status rc = read_code(emlio_load64(head.data + 16), type, err);
     if (rc == EMLIO_OK)
-        rc = read_number(scanner, start + tables - 8, 8, &tokens, err);
+        rc = read_number(reader, start + tables - 8, 8, &tokens, err);
     if (rc != EMLIO_OK)
         return rc;
     return check_size(".idx", tokens * emlio_dtype_width((emlio_dtype)type->dtype), data_size, err);
@@ -112,17 +112,17 @@ static bool begins(emlio_span head, const char *magic)
     return emlio_span_take_prefix(&head, magic);
 }
 
-emlio_status emlio_idx_read(emlio_scanner *scanner, uint64_t data_size, emlio_token_type *type,
+emlio_status emlio_idx_read(emlio_reader *reader, uint64_t data_size, emlio_token_type *type,
                             emlio_error *err)
 {
     emlio_span head;
-    emlio_status rc = emlio_scanner_view(scanner, 0, TORCHNET_HEADER + DOCUMENT_COUNT, &head, err);
+    emlio_status rc = emlio_reader_view(reader, 0, TORCHNET_HEADER + DOCUMENT_COUNT, &head, err);
     if (rc != EMLIO_OK)
         return rc;
     if (begins(head, "MMIDIDX"))
-        return read_mmap(scanner, head, data_size, type, err);
+        return read_mmap(reader, head, data_size, type, err);
     if (begins(head, "TNTIDX"))
-        return read_torchnet(scanner, head, data_size, type, err);
+        return read_torchnet(reader, head, data_size, type, err);
     if (begins(head, "HUFFIDX"))
         return emlio_fail(err, EMLIO_EDATA,
                           "its .idx file says that it is Huffman-coded: have fairseq write it with "
@@ -137,11 +137,11 @@ static emlio_dtype datatrove_type(uint64_t width)
 
 /* Its lines are the tokenizer's name, a bar and a token's size; and the number of tokens. Early
  * versions had only tokens of two bytes, and no bar. */
-emlio_status emlio_datatrove_read_metadata(emlio_scanner *scanner, uint64_t data_size,
+emlio_status emlio_datatrove_read_metadata(emlio_reader *reader, uint64_t data_size,
                                            emlio_token_type *type, emlio_error *err)
 {
     emlio_span text, name;
-    emlio_status rc = emlio_scanner_view(scanner, 0, LONGEST_METADATA, &text, err);
+    emlio_status rc = emlio_reader_view(reader, 0, LONGEST_METADATA, &text, err);
     const uint8_t *end =
         rc == EMLIO_OK && text.size > 0 ? memchr(text.data, '\n', text.size) : NULL;
     uint64_t width = 2, count;
@@ -161,14 +161,14 @@ emlio_status emlio_datatrove_read_metadata(emlio_scanner *scanner, uint64_t data
 }
 
 /* It lists where each document ends, in tokens. The last need not end with the file. */
-emlio_status emlio_datatrove_read_index(emlio_scanner *scanner, uint64_t data_size,
+emlio_status emlio_datatrove_read_index(emlio_reader *reader, uint64_t data_size,
                                         emlio_token_type *type, emlio_error *err)
 {
     uint64_t count = 0;
-    if (scanner->file_size == 0 || scanner->file_size % sizeof count != 0)
+    if (reader->file_size == 0 || reader->file_size % sizeof count != 0)
         return EMLIO_OK;
     emlio_status rc =
-        read_number(scanner, scanner->file_size - sizeof count, sizeof count, &count, err);
+        read_number(reader, reader->file_size - sizeof count, sizeof count, &count, err);
     if (rc != EMLIO_OK || count == 0 || count > UINT64_MAX / 8)
         return rc;
     if (data_size == 2 * count || data_size == 4 * count)

@@ -14,7 +14,7 @@ typedef struct emlio_token_type {
 } emlio_token_type;
 
 /* A reader leaves the type as it is if the file does not give it. */
-typedef emlio_status emlio_token_index_reader(emlio_scanner *scanner, uint64_t data_size,
+typedef emlio_status emlio_token_index_reader(emlio_reader *reader, uint64_t data_size,
                                               emlio_token_type *type, emlio_error *err);
 
 emlio_token_index_reader emlio_idx_read, emlio_datatrove_read_metadata, emlio_datatrove_read_index;

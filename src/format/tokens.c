@@ -79,23 +79,23 @@ static emlio_status read_bare(int dtype, uint64_t size, emlio_index *index, emli
     return EMLIO_OK;
 }
 
-static emlio_status add_digest(emlio_scanner *scanner, uint64_t offset, emlio_index *index,
+static emlio_status add_digest(emlio_reader *reader, uint64_t offset, emlio_index *index,
                                emlio_error *err)
 {
     emlio_span bytes;
-    emlio_status rc = emlio_scanner_view(scanner, offset, DIGEST_BYTES, &bytes, err);
+    emlio_status rc = emlio_reader_view(reader, offset, DIGEST_BYTES, &bytes, err);
     if (rc == EMLIO_OK)
         index->fingerprint =
             emlio_hash_bytes(index->fingerprint, bytes.data, EMLIO_MIN(bytes.size, DIGEST_BYTES));
     return rc;
 }
 
-emlio_status emlio_tokens_scan(emlio_scanner *scanner, int dtype, emlio_index *index,
+emlio_status emlio_tokens_scan(emlio_reader *reader, int dtype, emlio_index *index,
                                emlio_error *err)
 {
-    uint64_t size = scanner->file_size;
+    uint64_t size = reader->file_size;
     emlio_span head;
-    emlio_status rc = emlio_scanner_view(scanner, 0, DIGEST_BYTES, &head, err);
+    emlio_status rc = emlio_reader_view(reader, 0, DIGEST_BYTES, &head, err);
     if (rc != EMLIO_OK)
         return rc;
     rc = emlio_tokens_recognise(head) ? read_llmc(head, size, index, err)
@@ -107,9 +107,9 @@ emlio_status emlio_tokens_scan(emlio_scanner *scanner, int dtype, emlio_index *i
         return emlio_fail(err, EMLIO_EINVAL, "its header says that the tokens are %s, not %s",
                           emlio_dtype_names[index->tokens.dtype], emlio_dtype_names[dtype]);
     index->fingerprint = emlio_hash_number(index->tokens.count, index->tokens.dtype);
-    rc = add_digest(scanner, 0, index, err);
+    rc = add_digest(reader, 0, index, err);
     if (rc == EMLIO_OK)
-        rc = add_digest(scanner, size - EMLIO_MIN(size, DIGEST_BYTES), index, err);
+        rc = add_digest(reader, size - EMLIO_MIN(size, DIGEST_BYTES), index, err);
     return rc == EMLIO_OK ? emlio_index_add_field(index, emlio_span_of(EMLIO_TOKENS_FIELD), err)
                           : rc;
 }

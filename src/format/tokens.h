@@ -10,7 +10,7 @@ bool emlio_tokens_recognise(emlio_span head);
 
 /* Sets the index's `tokens` and `first_token`. `dtype` may be EMLIO_NO_DTYPE if there is a header,
  * and otherwise has to agree with that. */
-emlio_status emlio_tokens_scan(emlio_scanner *scanner, int dtype, emlio_index *index,
+emlio_status emlio_tokens_scan(emlio_reader *reader, int dtype, emlio_index *index,
                                emlio_error *err);
 
 #endif

@@ -28,7 +28,7 @@ typedef struct part {
 
 typedef struct collector {
     emlio_index *index;
-    emlio_scanner *scanner;
+    emlio_reader *reader;
     emlio_bytes parts;
 } collector;
 
@@ -42,12 +42,12 @@ static bool is_metadata(const char *name)
 
 /* A tar stores no checksum of its members, and relabelling seldom changes their sizes. Small ones
  * lie beside their header, so their bytes can go into the fingerprint at no cost. */
-static emlio_status digest_if_small(emlio_scanner *scanner, part *member, emlio_error *err)
+static emlio_status digest_if_small(emlio_reader *reader, part *member, emlio_error *err)
 {
     if (member->size == 0 || member->size > SMALL_MEMBER)
         return EMLIO_OK;
     const uint8_t *data;
-    emlio_status rc = emlio_scanner_peek(scanner, member->offset, member->size, &data, err);
+    emlio_status rc = emlio_reader_peek(reader, member->offset, member->size, &data, err);
     if (rc == EMLIO_OK)
         member->digest = emlio_hash_bytes(0, data, member->size);
     return rc;
@@ -57,10 +57,10 @@ static emlio_status collect(void *context, const emlio_tar_entry *entry, emlio_e
 {
     collector *found = context;
     const char *base = emlio_text_basename(entry->name), *dot = strchr(base, '.');
-    bool wanted = dot && !emlio_filename_is_litter(base) &&
-                  !emlio_filename_lies_in_litter(entry->name) && !is_metadata(entry->name);
+    bool wanted = dot && !emlio_filename_is_junk(base) &&
+                  !emlio_filename_lies_in_junk(entry->name) && !is_metadata(entry->name);
     if (!wanted || !entry->regular) {
-        found->index->doubts.links += wanted;
+        found->index->warnings.links += wanted;
         found->index->ignored++;
         return EMLIO_OK;
     }
@@ -82,7 +82,7 @@ static emlio_status collect(void *context, const emlio_tar_entry *entry, emlio_e
         (part){key, field, entry->offset, entry->size, .run = entry->offset, .capitals = capitals};
     if (found->parts.size > sizeof *added && strcmp(added[-1].key, key) == 0)
         added->run = added[-1].run;
-    return digest_if_small(found->scanner, added, err);
+    return digest_if_small(found->reader, added, err);
 }
 
 static int order(uint64_t a, uint64_t b)
@@ -165,10 +165,10 @@ static emlio_status add_samples(const part *parts, size_t count, emlio_index *in
     return rc;
 }
 
-emlio_status emlio_webdataset_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err)
+emlio_status emlio_webdataset_scan(emlio_reader *reader, emlio_index *index, emlio_error *err)
 {
-    collector found = {.index = index, .scanner = scanner};
-    emlio_status rc = emlio_tar_walk(scanner, collect, &found, &index->doubts.zeros, err);
+    collector found = {.index = index, .reader = reader};
+    emlio_status rc = emlio_tar_walk(reader, collect, &found, &index->warnings.zeros, err);
     part *parts = (part *)(void *)found.parts.data;
     size_t count = found.parts.size / sizeof *parts;
     if (rc == EMLIO_OK && count > 0) {

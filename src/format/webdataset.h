@@ -5,6 +5,6 @@
 #include "format/buffered_reader.h"
 #include "format/index.h"
 
-emlio_status emlio_webdataset_scan(emlio_scanner *scanner, emlio_index *index, emlio_error *err);
+emlio_status emlio_webdataset_scan(emlio_reader *reader, emlio_index *index, emlio_error *err);
 
 #endif

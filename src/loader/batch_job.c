@@ -27,13 +27,13 @@ void emlio_raw_batch_free(emlio_raw_batch *raw)
     free(raw);
 }
 
-static void aim(emlio_item *item, const emlio_manifest *manifest, uint64_t sample)
+static void aim(emlio_sample *item, const emlio_manifest *manifest, uint64_t sample)
 {
     uint32_t shard = emlio_manifest_locate(manifest, sample);
-    *item = (emlio_item){shard, .record = (uint32_t)(sample - manifest->shards[shard].first)};
+    *item = (emlio_sample){shard, .record = (uint32_t)(sample - manifest->shards[shard].first)};
 }
 
-static uint64_t expected_size(const emlio_item *item, const emlio_manifest *manifest)
+static uint64_t expected_size(const emlio_sample *item, const emlio_manifest *manifest)
 {
     return emlio_shard_mean_size(&manifest->shards[item->shard]);
 }
@@ -48,7 +48,7 @@ static uint64_t repeat_of(const emlio_batch_job *step, uint32_t i)
 
 static uint64_t draw_key_of(const emlio_batch_job *step, const emlio_manifest *manifest, uint32_t i)
 {
-    const emlio_item *item = &step->items[i];
+    const emlio_sample *item = &step->items[i];
     return emlio_draw_sample_key(step->seed, step->at.epoch,
                                  manifest->shards[item->shard].first + item->record,
                                  repeat_of(step, i));
@@ -122,7 +122,7 @@ emlio_status emlio_batch_job_adopt(emlio_batch_job *step, const emlio_raw_batch 
 
 void emlio_batch_job_clear(emlio_batch_job *step)
 {
-    emlio_items_release(step->items, step->count);
+    emlio_samples_release(step->items, step->count);
     for (uint32_t i = 0; i < step->count; i++)
         free(step->entries[i].damage);
     free(step->entries);
@@ -174,14 +174,14 @@ emlio_status emlio_batch_job_build(emlio_batch_job *step, const emlio_batch_sche
                 (emlio_raw_sample){step->items[i], repeat_of(step, i)};
             step->items[i].buffer = NULL;
         }
-        emlio_items_release(&step->items[i], 1);
+        emlio_samples_release(&step->items[i], 1);
     }
     return EMLIO_OK;
 }
 
 void emlio_batch_job_end_round(emlio_batch_job *step)
 {
-    emlio_items_release(step->items, step->count);
+    emlio_samples_release(step->items, step->count);
     uint32_t damaged = 0;
     for (uint32_t i = 0; i < step->count; i++)
         if (step->entries[i].damage)

@@ -14,7 +14,7 @@ enum {
 
 /* A batch's samples as their source gave them, for building elsewhere. */
 typedef struct emlio_raw_sample {
-    emlio_item item;
+    emlio_sample item;
     uint64_t repeat; /* as emlio_draw_sample_key takes it */
 } emlio_raw_sample;
 
@@ -52,7 +52,7 @@ struct emlio_batch_job {
 
     uint32_t round, count;
     emlio_batch_job_entry *entries;
-    emlio_item *items; /* one for each entry */
+    emlio_sample *items; /* one for each entry */
     emlio_batch_job_request *requests;
     uint32_t request_count;
     atomic_uint next_entry;

@@ -205,10 +205,10 @@ static void fetched(emlio_request *request, const emlio_error *failure)
     emlio_pipeline *p = j->pipeline;
     uint64_t bytes = 0, saved = 0;
     for (uint32_t i = 0; !failure && i < request->count; i++) {
-        const emlio_item *item = &request->items[i];
+        const emlio_sample *item = &request->items[i];
         emlio_spliced spliced;
         bytes += item->size;
-        if (item->spliced && emlio_spliced_read(emlio_item_payload(item), &spliced))
+        if (item->spliced && emlio_spliced_read(emlio_sample_payload(item), &spliced))
             saved += spliced.whole_size - EMLIO_MIN(item->size, spliced.whole_size);
     }
     pthread_mutex_lock(&p->lock);

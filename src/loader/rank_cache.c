@@ -95,7 +95,7 @@ static emlio_status take_peers(emlio_rank_cache *c, const emlio_cache_options *o
     /* On loopback it is enough that only those who can open the dataset know its edition. */
     const emlio_manifest *manifest = c->setup->source->manifest;
     c->secret = *secret ? strndup(secret, strcspn(secret, "\r\n"))
-                        : emlio_text_format("%016" PRIx64, emlio_mix(manifest->edition));
+                        : emlio_text_format("%016" PRIx64, emlio_mix(manifest->snapshot));
     return c->secret && emlio_strings_add_all(&c->listed, emlio_strings_view(&options->peers))
                ? EMLIO_OK
                : emlio_fail_memory(err);
@@ -234,7 +234,7 @@ static emlio_status start(emlio_rank_cache *c, const char *secret, emlio_error *
     emlio_stock_share(c->stock, EMLIO_MIN(node_ranks, setup->plan.world_size));
     char name[EMLIO_CACHE_NAME_SIZE];
     emlio_rank_cache_name(c, name);
-    emlio_rank_peers_setup peers = {setup->plan.world_size, name, NULL, manifest->edition,
+    emlio_rank_peers_setup peers = {setup->plan.world_size, name, NULL, manifest->snapshot,
                                     .log = log};
     if (secret && (rc = make_credentials(c, secret, &peers.credentials, err)) != EMLIO_OK)
         return rc;

@@ -29,7 +29,8 @@ static void begin_field(emlio_bytes *out, unsigned number, uint64_t size)
 }
 
 /* `values` is one byte string, or packed numbers. */
-static void add_feature(emlio_encoder *e, emlio_span name, emlio_value_kind kind, emlio_span values)
+static void add_feature(emlio_pack_encoder *e, emlio_span name, emlio_value_kind kind,
+                        emlio_span values)
 {
     emlio_bytes *out = &e->features;
     uint64_t list = kind != EMLIO_VALUE_BYTES && values.size == 0 ? 0 : framed(values.size);
@@ -44,20 +45,21 @@ static void add_feature(emlio_encoder *e, emlio_span name, emlio_value_kind kind
 }
 
 /* Protobuf refuses a whole record for one name that is not UTF-8. */
-static void add_named(emlio_encoder *e, emlio_span name, emlio_value_kind kind, emlio_span values)
+static void add_named(emlio_pack_encoder *e, emlio_span name, emlio_value_kind kind,
+                      emlio_span values)
 {
-    char stored[EMLIO_LONGEST_FIELD_NAME + 1], printable[4 * sizeof stored];
+    char stored[EMLIO_MAX_FIELD_NAME + 1], printable[4 * sizeof stored];
     snprintf(stored, sizeof stored, "%.*s", (int)name.size, (const char *)name.data);
     emlio_text_printable(printable, sizeof printable, stored);
     add_feature(e, emlio_span_of(printable), kind, values);
 }
 
-static void add_bytes(emlio_encoder *e, const char *name, emlio_span bytes)
+static void add_bytes(emlio_pack_encoder *e, const char *name, emlio_span bytes)
 {
     add_feature(e, emlio_span_of(name), EMLIO_VALUE_BYTES, bytes);
 }
 
-static emlio_status add_numbers(emlio_encoder *e, emlio_span name, const uint8_t *data,
+static emlio_status add_numbers(emlio_pack_encoder *e, emlio_span name, const uint8_t *data,
                                 emlio_dtype dtype, size_t count, emlio_error *err)
 {
     bool floats = emlio_dtype_is_float(dtype);
@@ -73,7 +75,7 @@ static emlio_status add_numbers(emlio_encoder *e, emlio_span name, const uint8_t
     return rc;
 }
 
-static emlio_status add_label(emlio_encoder *e, const emlio_shard *shard, emlio_span payload,
+static emlio_status add_label(emlio_pack_encoder *e, const emlio_shard *shard, emlio_span payload,
                               emlio_error *err)
 {
     int64_t label = shard->label;
@@ -82,7 +84,7 @@ static emlio_status add_label(emlio_encoder *e, const emlio_shard *shard, emlio_
         return EMLIO_ENOMEM;
     if (shard->format == EMLIO_FORMAT_FOLDER)
         add_bytes(e, EMLIO_PACKED_CLASS, emlio_span_of(shard->name));
-    else if (emlio_sample_find(shard->format, payload, "label", &stored, NULL) != EMLIO_OK ||
+    else if (emlio_payload_find(shard->format, payload, "label", &stored, NULL) != EMLIO_OK ||
              emlio_label_of_value(e->label, &stored, &label, NULL) != EMLIO_OK)
         return EMLIO_OK;
     else
@@ -93,7 +95,7 @@ static emlio_status add_label(emlio_encoder *e, const emlio_shard *shard, emlio_
                        1, err);
 }
 
-static emlio_status add_members(emlio_encoder *e, const emlio_shard *shard, emlio_span payload,
+static emlio_status add_members(emlio_pack_encoder *e, const emlio_shard *shard, emlio_span payload,
                                 emlio_error *err)
 {
     emlio_members walk;
@@ -101,7 +103,7 @@ static emlio_status add_members(emlio_encoder *e, const emlio_shard *shard, emli
     if (!emlio_members_of_payload(payload, &walk))
         return emlio_fail(err, EMLIO_ESOURCE, "%s: the source sent a malformed sample",
                           shard->name);
-    bool has_image = emlio_sample_find(shard->format, payload, "image", &image, NULL) == EMLIO_OK;
+    bool has_image = emlio_payload_find(shard->format, payload, "image", &image, NULL) == EMLIO_OK;
     add_bytes(e, EMLIO_PACKED_KEY, walk.key);
     for (emlio_member member; emlio_members_next(&walk, &member);) {
         emlio_span bytes = {member.data, member.size};
@@ -117,7 +119,7 @@ static emlio_status add_members(emlio_encoder *e, const emlio_shard *shard, emli
     return add_label(e, shard, payload, err);
 }
 
-static emlio_status add_line(emlio_encoder *e, emlio_span line, emlio_error *err)
+static emlio_status add_line(emlio_pack_encoder *e, emlio_span line, emlio_error *err)
 {
     emlio_span walk, key, value;
     emlio_tensor tensor = {0};
@@ -144,7 +146,7 @@ static emlio_status add_line(emlio_encoder *e, emlio_span line, emlio_error *err
     return rc;
 }
 
-static emlio_status add_window(emlio_encoder *e, emlio_dtype dtype, emlio_span window,
+static emlio_status add_window(emlio_pack_encoder *e, emlio_dtype dtype, emlio_span window,
                                emlio_error *err)
 {
     size_t count = window.size / emlio_dtype_width(dtype);
@@ -154,10 +156,10 @@ static emlio_status add_window(emlio_encoder *e, emlio_dtype dtype, emlio_span w
     return add_numbers(e, emlio_span_of(EMLIO_TOKENS_FIELD), window.data, dtype, count, err);
 }
 
-emlio_status emlio_encode(emlio_encoder *e, const emlio_shard *shard, const emlio_item *item,
-                          emlio_span *record, emlio_error *err)
+emlio_status emlio_pack_encode(emlio_pack_encoder *e, const emlio_shard *shard,
+                               const emlio_sample *item, emlio_span *record, emlio_error *err)
 {
-    emlio_span payload = *record = emlio_item_payload(item);
+    emlio_span payload = *record = emlio_sample_payload(item);
     if (shard->format == EMLIO_FORMAT_TFRECORD)
         return EMLIO_OK;
     e->features.size = e->record.size = 0;
@@ -183,7 +185,7 @@ emlio_status emlio_encode(emlio_encoder *e, const emlio_shard *shard, const emli
     return rc;
 }
 
-void emlio_encoder_free(emlio_encoder *e)
+void emlio_pack_encoder_free(emlio_pack_encoder *e)
 {
     emlio_bytes *buffers[] = {&e->features, &e->record, &e->list, &e->name, &e->text};
     for (size_t i = 0; i < EMLIO_COUNT(buffers); i++)

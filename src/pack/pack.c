@@ -31,7 +31,7 @@ enum {
 
 typedef struct packing {
     const emlio_manifest *manifest;
-    emlio_encoder encoder;
+    emlio_pack_encoder encoder;
     emlio_shard_writer *writer;
 } packing;
 
@@ -41,7 +41,7 @@ static json_t *describe_job(const emlio_manifest *manifest, bool unlabelled,
     char seed[24], source[40];
     snprintf(seed, sizeof seed, "%" PRIu64, setup->shuffle ? setup->seed : 0);
     snprintf(source, sizeof source, "%016" PRIx64 "-%016" PRIx64, manifest->fingerprint,
-             manifest->edition);
+             manifest->snapshot);
     json_t *classes = json_array();
     for (size_t i = 0; classes && i < manifest->classes.count; i++) {
         char name[4 * NAME_MAX + 1];
@@ -99,7 +99,7 @@ static emlio_status check_empty(const char *path, emlio_error *err)
         return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot list %s", path);
     emlio_status rc = EMLIO_OK;
     for (const struct dirent *entry; rc == EMLIO_OK && (entry = readdir(listing));)
-        if (!emlio_filename_is_litter(entry->d_name) && !emlio_filename_is_notice(entry->d_name))
+        if (!emlio_filename_is_junk(entry->d_name) && !emlio_filename_is_notice(entry->d_name))
             rc = emlio_fail(err, EMLIO_ESOURCE, "%s already holds %s: choose an empty folder", path,
                             entry->d_name);
     closedir(listing);
@@ -152,9 +152,9 @@ static emlio_status write_batch(void *context, const emlio_batch_result *deliver
     packing *p = context;
     emlio_status rc = EMLIO_OK;
     for (uint32_t i = 0; i < delivery->raw->count && rc == EMLIO_OK; i++) {
-        const emlio_item *item = &delivery->raw->samples[i].item;
+        const emlio_sample *item = &delivery->raw->samples[i].item;
         emlio_span record;
-        rc = emlio_encode(&p->encoder, &p->manifest->shards[item->shard], item, &record, err);
+        rc = emlio_pack_encode(&p->encoder, &p->manifest->shards[item->shard], item, &record, err);
         if (rc == EMLIO_OK)
             rc = emlio_shard_writer_add(p->writer, record, err);
     }
@@ -164,26 +164,26 @@ static emlio_status write_batch(void *context, const emlio_batch_result *deliver
 static emlio_status fill(packing *p, emlio_dataset *dataset, const emlio_pack_setup *setup,
                          int folder, bool finished, const emlio_watch *watch, emlio_error *err)
 {
-    emlio_tour tour = {dataset,
-                       "packing",
-                       setup->shuffle ? EMLIO_SHUFFLE_GLOBAL : EMLIO_SHUFFLE_NONE,
-                       setup->seed,
-                       emlio_shard_writer_count(p->writer).records,
-                       .threads = 1,
-                       .visit = write_batch,
-                       .context = p};
-    if (tour.start > p->manifest->samples)
+    emlio_dataset_scan scan = {dataset,
+                               "packing",
+                               setup->shuffle ? EMLIO_SHUFFLE_GLOBAL : EMLIO_SHUFFLE_NONE,
+                               setup->seed,
+                               emlio_shard_writer_count(p->writer).records,
+                               .threads = 1,
+                               .visit = write_batch,
+                               .context = p};
+    if (scan.start > p->manifest->samples)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "%s holds more samples than the source: choose an empty folder",
                           setup->folder);
-    if (finished && tour.start == p->manifest->samples)
+    if (finished && scan.start == p->manifest->samples)
         return EMLIO_OK;
     /* A finished folder that has lost a shard is mended. */
     emlio_status rc =
         finished ? mark(folder, setup->folder, EMLIO_PACKED_FINISHED, EMLIO_PACKED_UNFINISHED, err)
                  : EMLIO_OK;
-    if (rc == EMLIO_OK && tour.start < p->manifest->samples)
-        rc = emlio_tour_run(&tour, watch, err);
+    if (rc == EMLIO_OK && scan.start < p->manifest->samples)
+        rc = emlio_dataset_scan_run(&scan, watch, err);
     if (rc == EMLIO_OK)
         rc = emlio_shard_writer_finish(p->writer, err);
     return rc == EMLIO_OK
@@ -228,7 +228,7 @@ emlio_status emlio_pack(emlio_dataset *dataset, const emlio_pack_setup *setup,
         *written = emlio_shard_writer_count(p.writer);
     }
     emlio_shard_writer_free(p.writer);
-    emlio_encoder_free(&p.encoder);
+    emlio_pack_encoder_free(&p.encoder);
     json_decref(job);
     close(folder);
     return rc;

@@ -9,52 +9,53 @@ enum {
     LARGEST_BATCH = 4096
 };
 
-static emlio_status walk(const emlio_tour *tour, const emlio_plan *plan,
+static emlio_status walk(const emlio_dataset_scan *scan, const emlio_plan *plan,
                          emlio_prefetcher *prefetcher, const emlio_watch *watch, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
-    emlio_prefetcher_seek(prefetcher, (emlio_cursor){0, tour->start});
-    for (uint64_t done = tour->start; rc == EMLIO_OK && done < plan->samples;) {
+    emlio_prefetcher_seek(prefetcher, (emlio_cursor){0, scan->start});
+    for (uint64_t done = scan->start; rc == EMLIO_OK && done < plan->samples;) {
         emlio_batch_result delivery = {0};
         rc = emlio_prefetcher_take(prefetcher, true, watch, &delivery, err);
         if (rc == EMLIO_OK)
-            rc = tour->visit(tour->context, &delivery, err);
+            rc = scan->visit(scan->context, &delivery, err);
         emlio_batch_result_clear(&delivery);
         done += emlio_plan_batch_size(plan, done);
         if (rc == EMLIO_OK)
-            rc = emlio_watch_progress(watch, tour->label, done, plan->samples, err);
+            rc = emlio_watch_progress(watch, scan->label, done, plan->samples, err);
     }
     return rc;
 }
 
-emlio_status emlio_tour_run(const emlio_tour *tour, const emlio_watch *watch, emlio_error *err)
+emlio_status emlio_dataset_scan_run(const emlio_dataset_scan *scan, const emlio_watch *watch,
+                                    emlio_error *err)
 {
-    emlio_source *source = tour->dataset->source;
+    emlio_source *source = scan->dataset->source;
     const emlio_manifest *manifest = source->manifest;
     emlio_batch_schema *schema;
     emlio_status rc = emlio_batch_schema_of_everything(manifest, &schema, err);
     if (rc != EMLIO_OK)
         return rc;
     schema->inspects = true;
-    schema->decodes = tour->decode;
-    if (tour->decode)
+    schema->decodes = scan->decode;
+    if (scan->decode)
         rc = emlio_image_spec_new((const char *[]){"size=1", "crop=none", NULL},
                                   &schema->whole_image, err);
     uint64_t batch = BATCH_BYTES / (manifest->bytes / manifest->samples + 1);
     emlio_pipeline_setup setup = {source,
                                   schema,
-                                  {manifest->samples, tour->seed, tour->shuffle,
+                                  {manifest->samples, scan->seed, scan->shuffle,
                                    (uint32_t)EMLIO_CLAMP(batch, 1, LARGEST_BATCH), .world_size = 1},
-                                  tour->threads,
+                                  scan->threads,
                                   .ordered = true,
-                                  .skip_damage = tour->skip_damage,
+                                  .skip_damage = scan->skip_damage,
                                   .keep_raw = true};
     emlio_prefetcher *prefetcher = NULL;
     if (rc == EMLIO_OK)
-        rc = emlio_prefetcher_new(&setup, EMLIO_AUTOMATIC_BUDGET, tour->dataset->timeout,
+        rc = emlio_prefetcher_new(&setup, EMLIO_AUTOMATIC_BUDGET, scan->dataset->timeout,
                                   &prefetcher, err);
     if (rc == EMLIO_OK)
-        rc = walk(tour, &setup.plan, prefetcher, watch, err);
+        rc = walk(scan, &setup.plan, prefetcher, watch, err);
     emlio_prefetcher_free(prefetcher);
     emlio_batch_schema_free(schema);
     return rc;

@@ -5,19 +5,20 @@
 #include "loader/dataset.h"
 #include "loader/pipeline.h"
 
-typedef struct emlio_tour {
+typedef struct emlio_dataset_scan {
     emlio_dataset *dataset;
     const char *label; /* for progress */
     emlio_shuffle shuffle;
     uint64_t seed, start; /* the position to begin at */
     unsigned threads;
     bool decode;      /* images and other encoded members too */
-    bool skip_damage; /* it is listed in the delivery's `replaced`, and does not end the tour */
+    bool skip_damage; /* it is listed in the delivery's `replaced`, and does not end the scan */
     /* Gets each batch in order. In its `raw`, a damaged sample that was skipped is all zeros. */
     emlio_status (*visit)(void *context, const emlio_batch_result *delivery, emlio_error *err);
     void *context;
-} emlio_tour;
+} emlio_dataset_scan;
 
-emlio_status emlio_tour_run(const emlio_tour *tour, const emlio_watch *watch, emlio_error *err);
+emlio_status emlio_dataset_scan_run(const emlio_dataset_scan *scan, const emlio_watch *watch,
+                                    emlio_error *err);
 
 #endif

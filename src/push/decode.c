@@ -133,7 +133,7 @@ static emlio_status read_sample(const msgpack_object *value, emlio_pool *pool, u
                                 emlio_raw_sample *sample, uint64_t *index, emlio_error *err)
 {
     emlio_map_reader map = inner_map(value);
-    emlio_item *item = &sample->item;
+    emlio_sample *item = &sample->item;
     *index = get_number(&map, "index", 0, UINT64_MAX);
     sample->repeat = get_number(&map, "repeat", 0, UINT64_MAX);
     item->offset = get_number(&map, "offset", 0, UINT64_MAX);

@@ -105,7 +105,7 @@ static const entry *mark_image(entry *entries, size_t count, emlio_format format
                                emlio_span payload)
 {
     emlio_value image;
-    if (emlio_sample_find(format, payload, "image", &image, NULL) != EMLIO_OK ||
+    if (emlio_payload_find(format, payload, "image", &image, NULL) != EMLIO_OK ||
         !is_one(&image, EMLIO_VALUE_BYTES))
         return NULL;
     for (entry *e = entries; e < entries + count; e++) {
@@ -126,11 +126,11 @@ static bool find_label(const packing *p, const emlio_shard *shard, emlio_span pa
     emlio_value value;
     bool by_class =
         p->manifest->findings.stated_classes.count > 0 &&
-        emlio_sample_find(shard->format, payload, EMLIO_PACKED_CLASS, &value, NULL) == EMLIO_OK &&
+        emlio_payload_find(shard->format, payload, EMLIO_PACKED_CLASS, &value, NULL) == EMLIO_OK &&
         emlio_label_number_class(p->manifest, &value);
     return p->label &&
            (by_class ||
-            emlio_sample_find(shard->format, payload, "label", &value, NULL) == EMLIO_OK) &&
+            emlio_payload_find(shard->format, payload, "label", &value, NULL) == EMLIO_OK) &&
            emlio_label_of_value(p->label, &value, label, NULL) == EMLIO_OK;
 }
 
@@ -191,9 +191,9 @@ static void pack_parts(packing *p, const entry *entries, size_t count, emlio_spa
 
 static void pack_sample(packing *p, const emlio_raw_sample *sample)
 {
-    const emlio_item *item = &sample->item;
+    const emlio_sample *item = &sample->item;
     const emlio_shard *shard = &p->manifest->shards[item->shard];
-    emlio_span payload = emlio_item_payload(item);
+    emlio_span payload = emlio_sample_payload(item);
     list_entries(&p->entries, shard->format, payload);
     entry none, *entries = p->entries.data ? (entry *)(void *)p->entries.data : &none;
     size_t count = p->entries.data ? p->entries.size / sizeof(entry) : 0;
@@ -202,7 +202,7 @@ static void pack_sample(packing *p, const emlio_raw_sample *sample)
     msgpack_packer *packer = &p->map.packer;
     msgpack_pack_map(packer, 10);
     emlio_map_put_number(&p->map, "index", shard->first + item->record);
-    emlio_map_put_bytes(&p->map, "key", emlio_sample_key(shard->format, payload));
+    emlio_map_put_bytes(&p->map, "key", emlio_payload_key(shard->format, payload));
     emlio_map_key(&p->map, "valid");
     emlio_repeat_is_valid(sample->repeat) ? msgpack_pack_true(packer) : msgpack_pack_false(packer);
     pack_label(p, shard, payload);

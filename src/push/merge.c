@@ -283,7 +283,7 @@ emlio_status emlio_merge_accept(emlio_merge *m, emlio_message *message, emlio_cu
         if (index >= o->manifest.samples)
             return emlio_fail(err, EMLIO_EDATA, "it has no sample %" PRIu64, index);
         uint32_t shard = emlio_manifest_locate(&o->manifest, index);
-        emlio_item *item = &message->raw->samples[i].item;
+        emlio_sample *item = &message->raw->samples[i].item;
         item->shard = o->places[shard];
         item->record = (uint32_t)(index - o->manifest.shards[shard].first);
     }

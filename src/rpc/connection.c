@@ -110,7 +110,8 @@ static emlio_status next_item(emlio_stream *stream, emlio_stream_event *event, e
         return EMLIO_OK;
     }
     uint8_t *data = emlio_buffer_data(stream->buffer);
-    event->item = (emlio_item){.data = data + stream->consumed, .buffer = stream->buffer, .fd = -1};
+    event->item =
+        (emlio_sample){.data = data + stream->consumed, .buffer = stream->buffer, .fd = -1};
     emlio_data_row(&stream->reply, stream->row, &event->item);
     while (stream->received < stream->consumed + event->item.size) {
         size_t wanted = EMLIO_MIN(stream->reply.bytes - stream->received, RECEIVE_BYTES), got;

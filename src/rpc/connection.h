@@ -49,7 +49,7 @@ typedef struct emlio_stream_event {
     uint64_t done, total; /* INDEXING */
     emlio_span body;      /* OPENED */
     uint32_t row;         /* ITEM */
-    emlio_item item;      /* ITEM; its buffer is borrowed */
+    emlio_sample item;    /* ITEM; its buffer is borrowed */
 } emlio_stream_event;
 
 /* Takes `fd`, a socket that is connecting to `host`, on failure too. */

@@ -47,9 +47,9 @@ emlio_status emlio_url_move(emlio_url *url, const char *address, emlio_error *er
 }
 
 /* Cuts the settings off `rest`. */
-static emlio_status parse_settings(char *rest, emlio_settings *settings, emlio_error *err)
+static emlio_status parse_settings(char *rest, emlio_source_options *settings, emlio_error *err)
 {
-    char *text = emlio_settings_cut(rest);
+    char *text = emlio_source_options_cut(rest);
     bool foreign = strchr(rest, '#') != NULL;
     for (const char *at = text; at && !foreign; at = strchr(at, '&'), at = at ? at + 1 : NULL)
         foreign = !emlio_text_starts(at, "length=") && !emlio_text_starts(at, "stride=") &&
@@ -58,7 +58,7 @@ static emlio_status parse_settings(char *rest, emlio_settings *settings, emlio_e
         return emlio_fail(err, EMLIO_EINVAL,
                           "settings after # belong on the daemon's source, except length and "
                           "stride, and partial");
-    return emlio_settings_parse(text, settings, err);
+    return emlio_source_options_parse(text, settings, err);
 }
 
 static emlio_status parse(const char *rest, bool secure, emlio_urls *urls, emlio_error *err)
@@ -96,7 +96,7 @@ emlio_status emlio_urls_parse(const char *source, emlio_urls *urls, emlio_error 
         return emlio_fail(err, EMLIO_EINVAL, "%s is not an emlio:// URL", source);
     bool secure = emlio_is_secure_url(source);
     char *rest = strdup(source + strlen(scheme_of(secure)));
-    emlio_settings settings = {0};
+    emlio_source_options settings = {0};
     emlio_status rc = rest ? parse_settings(rest, &settings, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         rc = parse(rest, secure, urls, err);

@@ -94,11 +94,11 @@ static emlio_status open_catalog(emlio_dataset_watcher *keeper, const emlio_cata
     setup.front = &front.front;
     rc = emlio_catalog_open(sources, &setup, inventory->digest == keeper->digest ? previous : NULL,
                             &watch, catalog, err);
-    if (rc == EMLIO_OK && (rc = emlio_extents_describe(*catalog, inventory, err)) != EMLIO_OK)
+    if (rc == EMLIO_OK && (rc = emlio_placement_map_build(*catalog, inventory, err)) != EMLIO_OK)
         emlio_catalog_free(*catalog);
-    for (size_t i = 0; rc == EMLIO_OK && i < (*catalog)->parts.count; i++) {
-        emlio_cached_dataset_front_mark_indexed((*catalog)->parts.items[i]->store);
-        emlio_cached_dataset_front_mark_indexed((*catalog)->parts.items[i]->masks.store);
+    for (size_t i = 0; rc == EMLIO_OK && i < (*catalog)->files.count; i++) {
+        emlio_cached_dataset_front_mark_indexed((*catalog)->files.items[i]->store);
+        emlio_cached_dataset_front_mark_indexed((*catalog)->files.items[i]->masks.store);
     }
     pthread_mutex_lock(&keeper->lock);
     keeper->digest = rc == EMLIO_OK ? inventory->digest : keeper->digest;
@@ -169,9 +169,9 @@ static emlio_status look(emlio_dataset_watcher *keeper, emlio_dataset_snapshot *
 /* Whether a look would take long even with nothing to index. */
 static bool is_slow_to_list(const emlio_catalog *catalog)
 {
-    for (size_t i = 0; i < catalog->parts.count; i++)
-        if (emlio_format_is_loose(catalog->parts.items[i]->index.format) ||
-            catalog->parts.items[i]->store->far)
+    for (size_t i = 0; i < catalog->files.count; i++)
+        if (emlio_format_is_loose(catalog->files.items[i]->index.format) ||
+            catalog->files.items[i]->store->far)
             return true;
     return false;
 }
@@ -210,8 +210,8 @@ static void check_copies(emlio_dataset_watcher *keeper)
     pthread_mutex_unlock(&keeper->lock);
     const emlio_catalog *catalog = keeper->current->catalog;
     bool intact = true;
-    for (size_t i = 0; intact && i < catalog->parts.count; i++)
-        intact = emlio_plain_copy_is_intact(catalog->parts.items[i]);
+    for (size_t i = 0; intact && i < catalog->files.count; i++)
+        intact = emlio_plain_copy_is_intact(catalog->files.items[i]);
     pthread_mutex_lock(&keeper->lock);
     if (!intact) {
         keeper->trusted_until = 0;
@@ -347,7 +347,7 @@ emlio_dataset_snapshot *emlio_dataset_watcher_find(emlio_dataset_watcher *keeper
     EMLIO_LIST_EACH (link, &keeper->editions) {
         emlio_dataset_snapshot *edition = EMLIO_CONTAINER(link, emlio_dataset_snapshot, link);
         const emlio_manifest *manifest = edition->source->manifest;
-        if (manifest->edition == open->edition && emlio_open_knows(open, manifest)) {
+        if (manifest->snapshot == open->snapshot && emlio_open_knows(open, manifest)) {
             found = edition;
             found->references++;
             break;

@@ -33,7 +33,7 @@ static job *first_job(const emlio_read_queue *queue)
 
 static void hold(job *j, uint64_t bytes)
 {
-    bytes += bytes ? j->reply.request.count * sizeof(emlio_item) : 0;
+    bytes += bytes ? j->reply.request.count * sizeof(emlio_sample) : 0;
     atomic_fetch_add(&j->patron->service->held_bytes, bytes - j->held);
     j->held = bytes;
 }

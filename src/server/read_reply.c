@@ -36,8 +36,8 @@ emlio_status emlio_reply_parse(emlio_reply *reply, emlio_span body, const emlio_
 
 void emlio_reply_clear(emlio_reply *reply)
 {
-    emlio_items_release(reply->request.items, reply->request.count);
-    emlio_pipes_close(&reply->request);
+    emlio_samples_release(reply->request.items, reply->request.count);
+    emlio_zero_copy_close(&reply->request);
     free(reply->request.items);
     free(reply->failure);
     emlio_strings_free(&reply->fields);
@@ -50,7 +50,7 @@ uint64_t emlio_reply_measure(emlio_reply *reply)
     uint64_t in_memory = 0, estimate = reply->bytes;
     reply->bytes = 0;
     for (uint32_t i = 0; i < reply->request.answered; i++) {
-        const emlio_item *item = &reply->request.items[i];
+        const emlio_sample *item = &reply->request.items[i];
         reply->bytes += item->size;
         in_memory += item->data ? item->size : 0;
     }
@@ -74,7 +74,7 @@ static struct iovec piece(const emlio_reply *reply, uint32_t number)
 {
     if (number == 0)
         return (struct iovec){reply->header.data, reply->header.size};
-    const emlio_item *item = &reply->request.items[number - 1];
+    const emlio_sample *item = &reply->request.items[number - 1];
     return (struct iovec){item->data, item->size};
 }
 
@@ -105,7 +105,7 @@ static emlio_status send_memory(const emlio_reply *reply, emlio_channel *channel
 static emlio_status send_descriptor(const emlio_reply *reply, emlio_channel *channel, size_t *sent,
                                     emlio_error *err)
 {
-    const emlio_item *item = &reply->request.items[reply->next_piece - 1];
+    const emlio_sample *item = &reply->request.items[reply->next_piece - 1];
     if (item->fd_offset == EMLIO_IN_PIPE)
         return emlio_channel_send_pipe(channel, item->fd, sent, err);
     return emlio_channel_send_file(channel, item->fd, item->fd_offset + reply->piece_sent,

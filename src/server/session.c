@@ -102,7 +102,7 @@ static void serve_samples(emlio_session *session, emlio_dataset_watcher *keeper)
 {
     const emlio_open *open = &session->open;
     emlio_dataset_snapshot *edition =
-        open->has_edition ? emlio_dataset_watcher_find(keeper, open) : NULL;
+        open->has_snapshot ? emlio_dataset_watcher_find(keeper, open) : NULL;
     if (edition) {
         serve_edition(session, edition);
         return;

@@ -71,7 +71,7 @@ typedef struct leg {
     bool wanted;    /* some of them */
     uint64_t bytes;
     lot *lots;
-    emlio_item items[];
+    emlio_sample items[];
 } leg;
 
 static void deal(job *j, lot *lots, uint32_t count, unsigned tried);
@@ -92,7 +92,7 @@ static emlio_rate_estimator *pace_of(cached *self, uint32_t way)
                               : NULL;
 }
 
-static uint64_t size_of(const cached *self, const emlio_item *item)
+static uint64_t size_of(const cached *self, const emlio_sample *item)
 {
     return emlio_shard_mean_size(&self->source.manifest->shards[item->shard]) + 1;
 }
@@ -127,7 +127,7 @@ static void read_own(leg *l)
     emlio_request *request = &l->query.request;
     for (; request->answered < request->count && !atomic_load(&l->job->request->canceled);
          request->answered++) {
-        emlio_item *item = &l->items[request->answered];
+        emlio_sample *item = &l->items[request->answered];
         item->damaged = !emlio_stock_get(l->job->self->setup.stock, tier_of(l->way), item);
     }
 }
@@ -143,10 +143,10 @@ static uint32_t unload(leg *l)
     uint32_t left = 0;
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < l->query.request.count; i++) {
-        emlio_item *item = &l->items[i];
+        emlio_sample *item = &l->items[i];
         /* Only the origin's verdict makes a sample bad. */
         if (i >= l->query.request.answered || (item->damaged && tier != EMLIO_TIER_ORIGIN)) {
-            emlio_items_release(item, 1);
+            emlio_samples_release(item, 1);
             l->lots[left++] = l->lots[i];
             continue;
         }
@@ -210,7 +210,7 @@ static void come_back(emlio_request *request, const emlio_error *failure)
 
 static leg *new_leg(job *j, const lot *lots, uint32_t count, unsigned tried)
 {
-    leg *l = calloc(1, sizeof *l + count * (sizeof(emlio_item) + sizeof(lot)));
+    leg *l = calloc(1, sizeof *l + count * (sizeof(emlio_sample) + sizeof(lot)));
     if (!l)
         return NULL;
     l->job = j;
@@ -222,8 +222,8 @@ static leg *new_leg(job *j, const lot *lots, uint32_t count, unsigned tried)
     emlio_list_init(&l->waiting);
     emlio_list_init(&l->waiters);
     for (uint32_t i = 0; i < count; i++) {
-        const emlio_item *item = &j->request->items[lots[i].place];
-        l->items[i] = (emlio_item){item->shard, item->record, .draw_key = item->draw_key};
+        const emlio_sample *item = &j->request->items[lots[i].place];
+        l->items[i] = (emlio_sample){item->shard, item->record, .draw_key = item->draw_key};
         l->bytes += size_of(j->self, item);
         l->wanted |= lots[i].wanted;
     }
@@ -269,7 +269,7 @@ static void start(cached *self, leg *l, int64_t now)
 static uint32_t choose_way(job *j, const lot *l, unsigned tried, int64_t allowance, int64_t now)
 {
     cached *self = j->self;
-    const emlio_item *item = &j->request->items[l->place];
+    const emlio_sample *item = &j->request->items[l->place];
     uint64_t size = size_of(self, item);
     if (!(tried & 1U << EMLIO_TIER_RAM) && emlio_stock_has(self->setup.stock, EMLIO_TIER_RAM, item))
         return TO_RAM;
@@ -314,7 +314,7 @@ static void appraise(job *j, lot *lots, uint32_t count)
     emlio_cache_admission outlook;
     outlook.plan = NULL;
     for (lot *l = lots; l < lots + count; l++) {
-        const emlio_item *item = &j->request->items[l->place];
+        const emlio_sample *item = &j->request->items[l->place];
         l->wanted = false;
         if (emlio_stock_has(stock, EMLIO_TIER_RAM, item))
             continue;
@@ -382,7 +382,7 @@ static void begin_job(emlio_task *task, unsigned worker)
     *j = (job){self, request, guest, atomic_load(&self->epoch), .legs = 1};
     uint64_t enough = request->enough_bytes ? request->enough_bytes : UINT64_MAX;
     for (uint64_t bytes = 0; request->answered < request->count && bytes < enough;) {
-        const emlio_item *item = &request->items[request->answered];
+        const emlio_sample *item = &request->items[request->answered];
         uint64_t sample = emlio_item_sample(item, self->source.manifest);
         lots[request->answered] = (lot){sample, .place = request->answered,
                                         .home = emlio_rank_of_sample(&self->homes, sample)};

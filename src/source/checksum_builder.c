@@ -28,7 +28,7 @@ typedef enum storing {
 } storing;
 
 typedef struct work {
-    emlio_part *part;
+    emlio_shard_file *file;
     pthread_mutex_t lock; /* guards the rest */
     bool begun;
     emlio_checksums *draft; /* NULL if there is nothing to do after all */
@@ -53,28 +53,28 @@ struct emlio_checksum_builder {
     pthread_t thread;
 };
 
-static bool is_complete(const emlio_part *part)
+static bool is_complete(const emlio_shard_file *file)
 {
-    return emlio_checksums_digest(emlio_checksums_of(part)) != 0;
+    return emlio_checksums_digest(emlio_checksums_of(file)) != 0;
 }
 
-/* Another process may have built them since the part was opened. */
+/* Another process may have built them since the file was opened. */
 static emlio_status begin(work *w, const emlio_watch *watch, emlio_error *err)
 {
-    emlio_part *part = w->part;
+    emlio_shard_file *file = w->file;
     w->begun = true;
-    emlio_status rc = emlio_checksums_load(part, false, watch, err);
-    if (rc != EMLIO_OK || is_complete(part) ||
-        (rc = emlio_identity_learn_part(part, watch, err)) != EMLIO_OK)
+    emlio_status rc = emlio_checksums_load(file, false, watch, err);
+    if (rc != EMLIO_OK || is_complete(file) ||
+        (rc = emlio_identity_learn_file(file, watch, err)) != EMLIO_OK)
         return rc;
-    return (w->draft = emlio_checksums_draft(part)) ? EMLIO_OK : emlio_fail_memory(err);
+    return (w->draft = emlio_checksums_draft(file)) ? EMLIO_OK : emlio_fail_memory(err);
 }
 
 static emlio_status commit(emlio_checksum_builder *b, work *w, emlio_error *err)
 {
     emlio_error failure;
     emlio_status rc =
-        w->draft ? emlio_checksums_commit(w->draft, w->part, b->storing != STORE_NONE, &failure)
+        w->draft ? emlio_checksums_commit(w->draft, w->file, b->storing != STORE_NONE, &failure)
                  : EMLIO_OK;
     w->draft = NULL;
     if (rc != EMLIO_OK && b->storing == STORE_OR_FAIL)
@@ -92,9 +92,9 @@ static emlio_status build_run(emlio_checksum_builder *b, size_t number, const em
     pthread_mutex_lock(&w->lock);
     emlio_status rc = w->begun ? EMLIO_OK : begin(w, watch, err);
     pthread_mutex_unlock(&w->lock);
-    uint64_t units = emlio_summing_units(w->part);
+    uint64_t units = emlio_checksum_units(w->file);
     if (rc == EMLIO_OK && w->draft)
-        rc = emlio_checksums_fill(w->draft, w->part, r.first, EMLIO_MIN(r.first + RUN, units),
+        rc = emlio_checksums_fill(w->draft, w->file, r.first, EMLIO_MIN(r.first + RUN, units),
                                   watch, err);
     pthread_mutex_lock(&w->lock);
     bool last = --w->runs_left == 0;
@@ -119,29 +119,29 @@ static void free_builder(emlio_checksum_builder *b)
     free(b);
 }
 
-static void add_part(emlio_checksum_builder *b, emlio_part *part)
+static void add_part(emlio_checksum_builder *b, emlio_shard_file *file)
 {
-    if (emlio_format_has_crcs(part->index.format) || is_complete(part))
+    if (emlio_format_has_crcs(file->index.format) || is_complete(file))
         return;
     work *w = &b->works[b->count++];
-    *w = (work){part, .runs_left = emlio_div_up(emlio_summing_units(part), RUN)};
+    *w = (work){file, .runs_left = emlio_div_up(emlio_checksum_units(file), RUN)};
     pthread_mutex_init(&w->lock, NULL);
     for (uint64_t i = 0; i < w->runs_left; i++)
         emlio_bytes_add(&b->runs, &(run){w, i * RUN}, sizeof(run));
 }
 
-static bool is_anywhere(const emlio_part *part)
+static bool is_anywhere(const emlio_shard_file *file)
 {
-    (void)part;
+    (void)file;
     return true;
 }
 
-static bool is_near(const emlio_part *part)
+static bool is_near(const emlio_shard_file *file)
 {
-    return !emlio_part_is_far(part);
+    return !emlio_shard_is_remote(file);
 }
 
-typedef bool part_filter(const emlio_part *part);
+typedef bool part_filter(const emlio_shard_file *file);
 
 static emlio_checksum_builder *new_builder(const emlio_manifest *manifest, storing how,
                                            part_filter *wanted)
@@ -153,9 +153,9 @@ static emlio_checksum_builder *new_builder(const emlio_manifest *manifest, stori
     }
     b->storing = how;
     for (size_t i = 0; i < manifest->shard_count; i++) {
-        emlio_part *part = manifest->shards[i].part;
-        if (part && wanted(part))
-            add_part(b, part);
+        emlio_shard_file *file = manifest->shards[i].file;
+        if (file && wanted(file))
+            add_part(b, file);
     }
     if (!b->runs.failed)
         return b;
@@ -177,11 +177,11 @@ static emlio_status build_now(const emlio_manifest *manifest, storing how, part_
     emlio_status rc =
         emlio_parallel_run(build_job, b, run_count(b), "building checksums", watch, err);
     for (const work *w = b->works; w < b->works + b->count && rc == EMLIO_OK; w++)
-        if (how == STORE_OR_FAIL && w->begun && !is_complete(w->part))
+        if (how == STORE_OR_FAIL && w->begun && !is_complete(w->file))
             rc = emlio_fail(err, EMLIO_EDATA,
                             "%s has changed meanwhile, or cannot all be read: `emlio verify` names "
                             "the samples",
-                            w->part->path);
+                            w->file->path);
     free_builder(b);
     return rc;
 }
@@ -220,7 +220,7 @@ emlio_status emlio_checksums_fetch_if_tiny(const emlio_manifest *manifest, const
 {
     if (!is_within(manifest, TINY_FILES, TINY_BYTES))
         return EMLIO_OK;
-    return build_now(manifest, STORE_IF_POSSIBLE, emlio_part_is_far, watch, err);
+    return build_now(manifest, STORE_IF_POSSIBLE, emlio_shard_is_remote, watch, err);
 }
 
 static bool until_stopped(void *context, const emlio_event *event)
@@ -241,7 +241,7 @@ static void build_in_turn(emlio_checksum_builder *b)
     size_t complete = 0;
     for (work *w = b->works; w < b->works + b->count; w++) {
         commit(b, w, NULL);
-        complete += is_complete(w->part);
+        complete += is_complete(w->file);
     }
     if (failure.status != EMLIO_OK)
         emlio_watch_log(&b->log, EMLIO_EVENT_WARNING, "some checksums were not built: %s",
@@ -267,7 +267,7 @@ static void *build_slowly(void *argument)
 emlio_checksum_builder *emlio_checksum_builder_start(const emlio_manifest *manifest,
                                                      emlio_watch log)
 {
-    emlio_checksum_builder *b = new_builder(manifest, STORE_IF_POSSIBLE, emlio_part_is_local);
+    emlio_checksum_builder *b = new_builder(manifest, STORE_IF_POSSIBLE, emlio_shard_is_local);
     if (!b)
         return NULL;
     b->log = log;

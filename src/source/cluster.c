@@ -21,7 +21,7 @@ bool emlio_cluster_is_same(const emlio_manifest *a, const emlio_manifest *b)
 {
     const char *name = emlio_manifest_member(b);
     return a->members.count > 0 && b->members.count > 0 &&
-           (a->edition == b->edition ||
+           (a->snapshot == b->snapshot ||
             (name && emlio_names_find(emlio_strings_view(&a->members), name) >= 0));
 }
 

@@ -26,7 +26,7 @@ struct emlio_cropper {
 emlio_cropper *emlio_cropper_new(const emlio_catalog *catalog)
 {
     emlio_cropper *cropper =
-        calloc(1, sizeof *cropper + catalog->parts.count * sizeof *cropper->stems);
+        calloc(1, sizeof *cropper + catalog->files.count * sizeof *cropper->stems);
     if (cropper) {
         cropper->catalog = catalog;
         pthread_mutex_init(&cropper->lock, NULL);
@@ -48,7 +48,7 @@ void emlio_cropper_free(emlio_cropper *cropper)
         return;
     for (bench *b; (b = cropper->idle); free_bench(b))
         cropper->idle = b->next;
-    for (size_t i = 0; i < cropper->catalog->parts.count; i++)
+    for (size_t i = 0; i < cropper->catalog->files.count; i++)
         free(atomic_load(&cropper->stems[i]));
     pthread_mutex_destroy(&cropper->lock);
     free(cropper);
@@ -81,25 +81,24 @@ static const char *stem_of(emlio_cropper *cropper, uint32_t shard)
     char *known = atomic_load(&cropper->stems[shard]);
     if (known)
         return known;
-    char *made =
-        emlio_crop_stem(cropper->catalog->parts.items[shard], cropper->catalog->cache_folder);
+    char *made = emlio_crop_stem(cropper->catalog->files.items[shard], cropper->catalog->index_dir);
     if (atomic_compare_exchange_strong(&cropper->stems[shard], &known, made))
         return made;
     free(made);
     return known;
 }
 
-bool emlio_item_image(const emlio_catalog *catalog, const emlio_item *item, const char *name,
+bool emlio_item_image(const emlio_catalog *catalog, const emlio_sample *item, const char *name,
                       emlio_value *image)
 {
     emlio_format format = catalog->manifest.shards[item->shard].format;
     return !item->damaged && emlio_format_has_images(format) &&
-           emlio_sample_find(format, emlio_item_payload(item), name, image, NULL) == EMLIO_OK &&
+           emlio_payload_find(format, emlio_sample_payload(item), name, image, NULL) == EMLIO_OK &&
            image->kind == EMLIO_VALUE_BYTES && image->count == 1 && !image->feature.sequence;
 }
 
 /* Gives the item a buffer of its own, which holds these pieces. */
-static bool refill(emlio_item *item, const emlio_span *pieces, size_t count, emlio_pool *pool)
+static bool refill(emlio_sample *item, const emlio_span *pieces, size_t count, emlio_pool *pool)
 {
     size_t size = 0;
     for (size_t i = 0; i < count; i++)
@@ -118,7 +117,7 @@ static bool refill(emlio_item *item, const emlio_span *pieces, size_t count, eml
 
 /* EMLIO_END if it stays whole. */
 static emlio_status crop_item(emlio_cropper *cropper, const emlio_crop_request *crops, bench *b,
-                              emlio_pool *pool, emlio_item *item)
+                              emlio_pool *pool, emlio_sample *item)
 {
     const emlio_jpeg_layout *layout = &b->splicer.layout;
     const char *stem = stem_of(cropper, item->shard);
@@ -140,8 +139,8 @@ static emlio_status crop_item(emlio_cropper *cropper, const emlio_crop_request *
     uint8_t header[EMLIO_SPLICED_HEADER];
     emlio_spliced_write_header(&spliced, header);
     b->rest.size = 0;
-    emlio_sample_without(cropper->catalog->manifest.shards[item->shard].format,
-                         emlio_item_payload(item), &image, &b->rest);
+    emlio_payload_without(cropper->catalog->manifest.shards[item->shard].format,
+                          emlio_sample_payload(item), &image, &b->rest);
     const emlio_span pieces[] = {{header, sizeof header}, spliced.jpeg, emlio_bytes_span(&b->rest)};
     if (b->rest.failed || !refill(item, pieces, EMLIO_COUNT(pieces), pool))
         return EMLIO_ENOMEM;
@@ -162,7 +161,7 @@ emlio_status emlio_cropper_apply(emlio_cropper *cropper, emlio_pool *pool, emlio
         any |= request->items[i].spliced;
     }
     /* One whole item would keep the buffer of them all alive. */
-    for (emlio_item *item = request->items;
+    for (emlio_sample *item = request->items;
          any && sound && item < request->items + request->answered; item++)
         if (!item->spliced)
             sound = refill(item, &(emlio_span){item->data, item->size}, 1, pool);

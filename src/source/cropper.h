@@ -17,7 +17,7 @@ emlio_status emlio_cropper_apply(emlio_cropper *cropper, emlio_pool *pool, emlio
                                  emlio_error *err);
 
 /* Finds the one byte string that a field of an item holds. */
-bool emlio_item_image(const emlio_catalog *catalog, const emlio_item *item, const char *name,
+bool emlio_item_image(const emlio_catalog *catalog, const emlio_sample *item, const char *name,
                       emlio_value *image);
 
 #endif

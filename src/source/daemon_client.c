@@ -158,8 +158,8 @@ static void act(emlio_daemon_client *client)
 static void adopt(emlio_daemon_client *client, const emlio_manifest *manifest)
 {
     client->state.manifest = manifest;
-    client->setup.open.has_edition = true;
-    client->setup.open.edition = manifest->edition;
+    client->setup.open.has_snapshot = true;
+    client->setup.open.snapshot = manifest->snapshot;
     client->setup.open.stamp = manifest->stamp;
 }
 
@@ -178,13 +178,13 @@ static emlio_status take_opened(emlio_daemon_client *client, emlio_stream *strea
                                 emlio_error *err)
 {
     const emlio_open *open = &client->setup.open;
-    emlio_manifest *wanted = open->has_edition ? NULL : &client->manifest;
-    uint64_t edition;
+    emlio_manifest *wanted = open->has_snapshot ? NULL : &client->manifest;
+    uint64_t snapshot;
     emlio_status rc = emlio_read_opened(body, client->url.text, client->url.windows, wanted,
-                                        &edition, &stream->crops, err);
+                                        &snapshot, &stream->crops, err);
     if (rc == EMLIO_OK && wanted && emlio_manifest_is_empty(wanted) && *open->dataset)
         rc = emlio_fail(err, EMLIO_ESOURCE, "the daemon's dataset has no samples");
-    if (rc == EMLIO_OK && !wanted && edition != open->edition)
+    if (rc == EMLIO_OK && !wanted && snapshot != open->snapshot)
         rc = emlio_fail(err, EMLIO_EDATA, "the daemon's dataset has changed since it was opened");
     if (rc == EMLIO_OK && !wanted)
         rc = emlio_check_opened(body, client->state.manifest, err);
@@ -217,7 +217,7 @@ static emlio_status take_item(emlio_daemon_client *client, const emlio_inflight 
     emlio_request *request = request_of(flight);
     if (!request || flight->first_item + event->row != request->answered)
         return EMLIO_OK;
-    emlio_item item = event->item;
+    emlio_sample item = event->item;
     if (emlio_crc32c(0, item.data, item.size) != item.crc) {
         /* The first time, the daemon's copy may be the cause; it will check, and say. */
         if (request->doubted)
@@ -225,7 +225,7 @@ static emlio_status take_item(emlio_daemon_client *client, const emlio_inflight 
         request->doubted = true;
         return EMLIO_OK;
     }
-    emlio_item_answer(&request->items[request->answered++], item);
+    emlio_sample_answer(&request->items[request->answered++], item);
     client->failing = false;
     client->state.health.progress++;
     emlio_scheduler_progressed(client->flow);

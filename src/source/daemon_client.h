@@ -16,7 +16,7 @@ typedef struct emlio_daemon_client_state {
     uint64_t done, total;           /* of the daemon's indexing */
 } emlio_daemon_client_state;
 
-/* Given another client's `manifest`, it reads the same edition, and connects only on demand. */
+/* Given another client's `manifest`, it reads the same snapshot, and connects only on demand. */
 emlio_status emlio_daemon_client_new(const emlio_url *url, emlio_credentials *credentials,
                                      int64_t timeout, const emlio_manifest *manifest,
                                      emlio_daemon_client **client, emlio_error *err);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-static emlio_item *item_of(const emlio_subrequest *piece, uint32_t i)
+static emlio_sample *item_of(const emlio_subrequest *piece, uint32_t i)
 {
     return &piece->split->whole->items[(uint32_t)piece->places[i]];
 }
@@ -23,7 +23,7 @@ static uint32_t sort_places(emlio_fanout *split, const emlio_shard_map *routes)
 {
     const emlio_request *whole = split->whole;
     for (uint32_t i = 0; i < whole->count; i++) {
-        const emlio_item *item = &whole->items[i];
+        const emlio_sample *item = &whole->items[i];
         uint64_t group = routes->seeds ? emlio_shard_map_owner(routes, item->shard, item->record)
                                        : routes->groups[item->shard];
         split->places[i] = group << 32 | i;
@@ -118,7 +118,7 @@ void emlio_fanout_free(emlio_fanout *split)
 emlio_attempt *emlio_attempt_new(emlio_subrequest *piece, const emlio_shard_map *routes,
                                  uint32_t member)
 {
-    emlio_attempt *trip = calloc(1, sizeof *trip + piece->count * sizeof(emlio_item));
+    emlio_attempt *trip = calloc(1, sizeof *trip + piece->count * sizeof(emlio_sample));
     if (!trip)
         return NULL;
     trip->request.selection = &piece->split->selection;
@@ -140,9 +140,9 @@ bool emlio_attempt_deliver(emlio_attempt *trip)
     emlio_subrequest *piece = trip->piece;
     bool sound = true;
     for (uint32_t i = 0; i < piece->count; i++) {
-        emlio_item *kept = item_of(piece, i), *brought = &trip->items[i];
+        emlio_sample *kept = item_of(piece, i), *brought = &trip->items[i];
         if (!piece->answered || (kept->damaged && !brought->damaged)) {
-            emlio_items_release(kept, 1);
+            emlio_samples_release(kept, 1);
             brought->shard = kept->shard;
             *kept = *brought;
             brought->buffer = NULL;
@@ -156,6 +156,6 @@ bool emlio_attempt_deliver(emlio_attempt *trip)
 void emlio_attempt_free(emlio_attempt *trip)
 {
     emlio_list_remove(&trip->link);
-    emlio_items_release(trip->items, trip->request.count);
+    emlio_samples_release(trip->items, trip->request.count);
     free(trip);
 }

@@ -44,7 +44,7 @@ typedef struct emlio_attempt {
     emlio_link landed;
     emlio_error failure;
 
-    emlio_item items[];
+    emlio_sample items[];
 } emlio_attempt;
 
 /* These two return NULL if memory runs out. */

@@ -9,7 +9,7 @@ enum {
     MOST_ALLOWED = 16
 };
 
-struct emlio_shelf {
+struct emlio_fd_cache {
     const emlio_catalog *catalog;
     size_t limit, allowance;
     _Atomic(emlio_object *) objects[];
@@ -18,49 +18,49 @@ struct emlio_shelf {
 /* By all shelves: descriptors belong to the process. */
 static atomic_size_t kept;
 
-emlio_shelf *emlio_shelf_new(const emlio_catalog *catalog)
+emlio_fd_cache *emlio_fd_cache_new(const emlio_catalog *catalog)
 {
-    emlio_shelf *shelf = calloc(1, sizeof *shelf + catalog->parts.count * sizeof *shelf->objects);
-    if (!shelf)
+    emlio_fd_cache *fds = calloc(1, sizeof *fds + catalog->files.count * sizeof *fds->objects);
+    if (!fds)
         return NULL;
     struct rlimit descriptors;
-    shelf->catalog = catalog;
-    shelf->limit = getrlimit(RLIMIT_NOFILE, &descriptors) == 0 ? descriptors.rlim_cur / 4 : 0;
-    size_t each = shelf->limit / emlio_storage_threads();
-    shelf->allowance = EMLIO_CLAMP(each, 1, MOST_ALLOWED);
-    return shelf;
+    fds->catalog = catalog;
+    fds->limit = getrlimit(RLIMIT_NOFILE, &descriptors) == 0 ? descriptors.rlim_cur / 4 : 0;
+    size_t each = fds->limit / emlio_storage_threads();
+    fds->allowance = EMLIO_CLAMP(each, 1, MOST_ALLOWED);
+    return fds;
 }
 
-size_t emlio_shelf_allowance(const emlio_shelf *shelf)
+size_t emlio_fd_cache_allowance(const emlio_fd_cache *fds)
 {
-    return shelf ? shelf->allowance : 1;
+    return fds ? fds->allowance : 1;
 }
 
-void emlio_shelf_free(emlio_shelf *shelf)
+void emlio_fd_cache_free(emlio_fd_cache *fds)
 {
-    for (size_t i = 0; shelf && i < shelf->catalog->parts.count; i++) {
-        emlio_object *object = atomic_load(&shelf->objects[i]);
+    for (size_t i = 0; fds && i < fds->catalog->files.count; i++) {
+        emlio_object *object = atomic_load(&fds->objects[i]);
         if (object) {
-            emlio_part_data_store(shelf->catalog->parts.items[i])->close(object);
+            emlio_shard_data_store(fds->catalog->files.items[i])->close(object);
             atomic_fetch_sub(&kept, 1);
         }
     }
-    free(shelf);
+    free(fds);
 }
 
-emlio_object *emlio_shelf_get(emlio_shelf *shelf, uint32_t shard)
+emlio_object *emlio_fd_cache_get(emlio_fd_cache *fds, uint32_t shard)
 {
-    if (!shelf)
+    if (!fds)
         return NULL;
-    emlio_object *present = atomic_load(&shelf->objects[shard]), *opened;
-    if (present || atomic_load(&kept) >= shelf->limit)
+    emlio_object *present = atomic_load(&fds->objects[shard]), *opened;
+    if (present || atomic_load(&kept) >= fds->limit)
         return present;
-    const emlio_part *part = shelf->catalog->parts.items[shard];
-    const emlio_store *store = emlio_part_data_store(part);
+    const emlio_shard_file *part = fds->catalog->files.items[shard];
+    const emlio_store *store = emlio_shard_data_store(part);
     if (store->far || store->cached ||
-        store->open(store, emlio_part_data_path(part), &opened, NULL) != EMLIO_OK)
+        store->open(store, emlio_shard_data_path(part), &opened, NULL) != EMLIO_OK)
         return NULL;
-    if (!atomic_compare_exchange_strong(&shelf->objects[shard], &present, opened)) {
+    if (!atomic_compare_exchange_strong(&fds->objects[shard], &present, opened)) {
         store->close(opened);
         return present;
     }

@@ -5,17 +5,17 @@
 
 #include "dataset/catalog.h"
 
-/* NULL is a shelf with no room. */
-typedef struct emlio_shelf emlio_shelf;
+/* NULL is a fds with no room. */
+typedef struct emlio_fd_cache emlio_fd_cache;
 
-emlio_shelf *emlio_shelf_new(const emlio_catalog *catalog);
-void emlio_shelf_free(emlio_shelf *shelf);
+emlio_fd_cache *emlio_fd_cache_new(const emlio_catalog *catalog);
+void emlio_fd_cache_free(emlio_fd_cache *fds);
 
-/* The shard's file, open until the shelf is freed. NULL if it is far, if there is no room for it,
+/* The shard's file, open until the fds is freed. NULL if it is far, if there is no room for it,
  * or if it will not open; the caller then opens it for itself. */
-emlio_object *emlio_shelf_get(emlio_shelf *shelf, uint32_t shard);
+emlio_object *emlio_fd_cache_get(emlio_fd_cache *fds, uint32_t shard);
 
 /* How many other files one storage thread may have open at once. */
-size_t emlio_shelf_allowance(const emlio_shelf *shelf);
+size_t emlio_fd_cache_allowance(const emlio_fd_cache *fds);
 
 #endif

@@ -10,7 +10,7 @@
 typedef struct direct {
     emlio_source source;
     emlio_catalog *catalog;
-    emlio_shelf *shelf;
+    emlio_fd_cache *fds;
     emlio_cropper *cropper; /* NULL if images go whole */
     emlio_crop_builder *builder;
     emlio_checksum_builder *checksum_builder;
@@ -18,7 +18,7 @@ typedef struct direct {
     emlio_pool *pool;
     bool borrowed;
     const emlio_store *far; /* one of the far stores that it reads, or NULL */
-    emlio_gather_log log;
+    emlio_read_log log;
 } direct;
 
 static void answer(emlio_task *task, unsigned worker)
@@ -28,11 +28,11 @@ static void answer(emlio_task *task, unsigned worker)
     direct *self = (direct *)request->source;
     emlio_error err;
     emlio_status rc = EMLIO_OK;
-    /* A record's CRC cannot go with a part of it, so it has to be checked here. */
+    /* A record's CRC cannot go with a file of it, so it has to be checked here. */
     bool crop = self->cropper && request->selection->crops.size > 0;
     request->forwarding &= !crop;
-    if (atomic_load(&request->canceled) || !emlio_pipes_fill(self->catalog, self->shelf, request))
-        rc = emlio_gather(self->catalog, self->shelf, self->pool, request, &self->log, &err);
+    if (atomic_load(&request->canceled) || !emlio_zero_copy_fill(self->catalog, self->fds, request))
+        rc = emlio_read_samples(self->catalog, self->fds, self->pool, request, &self->log, &err);
     if (rc == EMLIO_OK && crop)
         rc = emlio_cropper_apply(self->cropper, self->pool, request, &err);
     request->complete(request, rc == EMLIO_OK ? NULL : &err);
@@ -66,7 +66,7 @@ static void direct_free(emlio_source *source)
         emlio_pool_close(self->pool);
     }
     emlio_cropper_free(self->cropper);
-    emlio_shelf_free(self->shelf);
+    emlio_fd_cache_free(self->fds);
     emlio_catalog_free(self->catalog);
     pthread_mutex_destroy(&self->log.lock);
     free(self);
@@ -83,22 +83,22 @@ emlio_status emlio_direct_new(emlio_catalog *catalog, emlio_crew *crew, emlio_po
         emlio_catalog_free(catalog);
         return emlio_fail_memory(err);
     }
-    const emlio_part *first = catalog->parts.items[0];
-    bool one_file = catalog->parts.count == 1 && !emlio_format_is_loose(first->index.format);
+    const emlio_shard_file *first = catalog->files.items[0];
+    bool one_file = catalog->files.count == 1 && !emlio_format_is_loose(first->index.format);
     const char *name = one_file ? first->path : first->root;
     *self = (direct){.source = {&direct_ops, &catalog->manifest, *name ? name : "."},
                      .catalog = catalog,
-                     .shelf = emlio_shelf_new(catalog),
+                     .fds = emlio_fd_cache_new(catalog),
                      .crew = crew,
                      .pool = pool ? pool : emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES),
                      .borrowed = pool != NULL};
     pthread_mutex_init(&self->log.lock, NULL);
-    for (size_t i = 0; i < catalog->parts.count; i++) {
-        catalog->manifest.shards[i].part = catalog->parts.items[i];
-        if (emlio_part_data_store(catalog->parts.items[i])->latency)
-            self->far = catalog->parts.items[i]->store;
+    for (size_t i = 0; i < catalog->files.count; i++) {
+        catalog->manifest.shards[i].file = catalog->files.items[i];
+        if (emlio_shard_data_store(catalog->files.items[i])->latency)
+            self->far = catalog->files.items[i]->store;
     }
-    emlio_status rc = self->shelf && self->pool ? EMLIO_OK : emlio_fail_memory(err);
+    emlio_status rc = self->fds && self->pool ? EMLIO_OK : emlio_fail_memory(err);
     if (rc == EMLIO_OK && !crew)
         rc = emlio_crew_new("emlio-read", emlio_storage_threads(), &self->crew, err);
     if (rc != EMLIO_OK) {
@@ -112,7 +112,7 @@ emlio_status emlio_direct_new(emlio_catalog *catalog, emlio_crew *crew, emlio_po
 void emlio_direct_crop(emlio_source *source, uint64_t build_limit, emlio_watch log)
 {
     direct *self = (direct *)source;
-    if (!self->catalog->cache_folder)
+    if (!self->catalog->index_dir)
         return;
     self->cropper = emlio_cropper_new(self->catalog);
     self->builder = emlio_crop_builder_start(self->catalog, build_limit, log);

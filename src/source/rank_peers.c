@@ -162,10 +162,10 @@ static void post(peer *p, emlio_peer_query *query, int64_t now)
 
 static emlio_status take_opened(emlio_rank_peers *peers, peer *p, emlio_span body, emlio_error *err)
 {
-    uint64_t edition;
+    uint64_t snapshot;
     bool crops;
-    emlio_status rc = emlio_read_opened(body, "", (emlio_windows){0}, NULL, &edition, &crops, err);
-    if (rc == EMLIO_OK && edition != peers->setup.edition)
+    emlio_status rc = emlio_read_opened(body, "", (emlio_windows){0}, NULL, &snapshot, &crops, err);
+    if (rc == EMLIO_OK && snapshot != peers->setup.snapshot)
         rc = emlio_fail(err, EMLIO_EDATA, "it reads another version of the files");
     p->stream.refused = rc != EMLIO_OK;
     if (rc != EMLIO_OK)
@@ -178,10 +178,10 @@ static emlio_status take_opened(emlio_rank_peers *peers, peer *p, emlio_span bod
     return EMLIO_OK;
 }
 
-static void take_item(emlio_request *request, emlio_item item)
+static void take_item(emlio_request *request, emlio_sample item)
 {
     item.damaged |= item.spliced;
-    emlio_item_answer(&request->items[request->answered++], item);
+    emlio_sample_answer(&request->items[request->answered++], item);
 }
 
 static emlio_status take_event(emlio_rank_peers *peers, peer *p, const emlio_stream_event *event,
@@ -195,7 +195,7 @@ static emlio_status take_event(emlio_rank_peers *peers, peer *p, const emlio_str
     if (event->kind == EMLIO_STREAM_REPLY &&
         (!sent || reply->id != sent->id || (query && reply->count > query->request.count)))
         return emlio_fail(err, EMLIO_ESOURCE, "it sent a reply that was not asked for");
-    const emlio_item *item = &event->item;
+    const emlio_sample *item = &event->item;
     if (event->kind == EMLIO_STREAM_ITEM && query && !item->damaged &&
         emlio_crc32c(0, item->data, item->size) != item->crc)
         return emlio_fail(err, EMLIO_ESOURCE, "a sample failed its checksum");
@@ -362,7 +362,7 @@ emlio_status emlio_rank_peers_new(const emlio_rank_peers_setup *setup, emlio_ran
         return emlio_fail_memory(err);
     peers->setup = *setup;
     peers->streams =
-        (emlio_stream_setup){{EMLIO_PROTOCOL, .has_edition = true, .edition = setup->edition},
+        (emlio_stream_setup){{EMLIO_PROTOCOL, .has_snapshot = true, .snapshot = setup->snapshot},
                              emlio_credentials_retain(setup->credentials),
                              emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES),
                              .fast = true};

@@ -14,7 +14,7 @@ typedef struct emlio_rank_peers_setup {
     uint32_t count;
     const char *dataset;
     emlio_credentials *credentials;
-    uint64_t edition;
+    uint64_t snapshot;
     emlio_watch log;
     /* How much longer than usual an answer may take, because the origin would be slow too. */
     int64_t (*allowance)(void *context);

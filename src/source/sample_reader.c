@@ -25,8 +25,8 @@ static const char rotten[] =
     "its old mtime; if that was meant, `touch` it";
 
 typedef struct reading {
-    emlio_item *item;
-    emlio_part *part;
+    emlio_sample *item;
+    emlio_shard_file *part;
     const emlio_record *record; /* NULL for a window of tokens */
     emlio_checksums *checksums; /* or NULL */
     size_t first_range, ranges;
@@ -35,18 +35,18 @@ typedef struct reading {
 /* The file of one range. */
 typedef struct origin {
     const emlio_store *store;
-    const emlio_part *shard; /* NULL for a file of one sample */
-    emlio_place place;       /* of such a file */
-    uint64_t member;         /* its number in the sample */
-    bool opened;             /* for this range, not from the shelf or an earlier range */
+    const emlio_shard_file *shard; /* NULL for a file of one sample */
+    emlio_place place;             /* of such a file */
+    uint64_t member;               /* its number in the sample */
+    bool opened;                   /* for this range, not from the fds or an earlier range */
 } origin;
 
 typedef struct gathering {
     const emlio_catalog *catalog;
-    emlio_shelf *shelf;
+    emlio_fd_cache *fds;
     emlio_pool *pool;
     emlio_request *request;
-    emlio_gather_log *log;
+    emlio_read_log *log;
     emlio_watch watch;
 
     const emlio_store *store; /* one that can read all the round's items */
@@ -75,9 +75,9 @@ static bool notice(void *context, const emlio_event *event)
     return !atomic_load(&g->request->canceled);
 }
 
-static reading locate(const gathering *g, emlio_item *item)
+static reading locate(const gathering *g, emlio_sample *item)
 {
-    emlio_part *part = g->catalog->parts.items[item->shard];
+    emlio_shard_file *part = g->catalog->files.items[item->shard];
     bool tokens = part->index.format == EMLIO_FORMAT_TOKENS;
     return (reading){item, part,
                      .record = tokens ? NULL : emlio_index_record(&part->index, item->record),
@@ -103,8 +103,8 @@ static void measure_window(const gathering *g, const reading *r, bool wanted)
 static void measure(const gathering *g, const reading *r)
 {
     const emlio_request *request = g->request;
-    emlio_item *item = r->item;
-    *item = (emlio_item){
+    emlio_sample *item = r->item;
+    *item = (emlio_sample){
         .shard = item->shard, .record = item->record, .fd = -1, .draw_key = item->draw_key};
     bool wanted = request->selection->whole || request->selection->names.count > 0;
     if (!r->record) {
@@ -118,14 +118,14 @@ static void measure(const gathering *g, const reading *r)
         return;
     }
     bool line = r->part->index.format == EMLIO_FORMAT_LINES;
-    item->offset = line ? emlio_lines_number(&r->part->index, item->record) : r->record->offset;
+    item->offset = line ? emlio_jsonl_number(&r->part->index, item->record) : r->record->offset;
     item->fd_offset = r->record->offset + (line ? 0 : EMLIO_TFRECORD_HEADER);
     if (!wanted)
         return;
     item->size = r->record->size;
     item->crc = r->record->check;
     if (request->forwarding && request->selection->whole && item->size >= EMLIO_SENDFILE_BYTES) {
-        const emlio_object *object = emlio_shelf_get(g->shelf, item->shard);
+        const emlio_object *object = emlio_fd_cache_get(g->fds, item->shard);
         item->fd = object ? object->fd : -1;
     }
 }
@@ -146,7 +146,7 @@ static emlio_status lay_out(gathering *g, emlio_error *err)
     if (!buffer)
         return emlio_fail_memory(err);
     uint8_t *next = emlio_buffer_data(buffer);
-    for (emlio_item *item = request->items; item < request->items + request->answered; item++) {
+    for (emlio_sample *item = request->items; item < request->items + request->answered; item++) {
         if (item->fd < 0) {
             item->buffer = emlio_buffer_retain(buffer);
             item->data = next;
@@ -172,7 +172,7 @@ static emlio_status mark_damaged(const gathering *g, const reading *r, const cha
             "%s: its decoded copy %s has been deleted or changed: open the dataset again",
             r->part->name, r->part->copy);
     emlio_span key = key_of(r);
-    emlio_item *item = r->item;
+    emlio_sample *item = r->item;
     emlio_buffer_release(item->buffer);
     item->size = (uint32_t)(key.size + 1 + strlen(reason));
     item->buffer = emlio_pool_take(g->pool, item->size + 1);
@@ -203,14 +203,14 @@ static emlio_status open_file(gathering *g, origin from, const char *path, emlio
 static emlio_status add_shard_range(gathering *g, const reading *r, uint64_t member,
                                     emlio_range range, emlio_error *err)
 {
-    origin from = {emlio_part_data_store(r->part), .shard = r->part, .member = member};
+    origin from = {emlio_shard_data_store(r->part), .shard = r->part, .member = member};
     g->origins[g->range_count] = from;
-    range.object = emlio_shelf_get(g->shelf, r->item->shard);
+    range.object = emlio_fd_cache_get(g->fds, r->item->shard);
     for (size_t i = g->range_count; !range.object && i-- > 0;)
         if (g->origins[i].shard == r->part)
             range.object = g->ranges[i].object;
     emlio_status rc =
-        range.object ? EMLIO_OK : open_file(g, from, emlio_part_data_path(r->part), &range, err);
+        range.object ? EMLIO_OK : open_file(g, from, emlio_shard_data_path(r->part), &range, err);
     if (rc == EMLIO_OK)
         g->ranges[g->range_count++] = range;
     return rc;
@@ -242,7 +242,7 @@ static emlio_status plan_members(gathering *g, const reading *r, emlio_error *er
     emlio_status rc = EMLIO_OK;
     emlio_member member;
     for (uint64_t i = 0; rc == EMLIO_OK && emlio_members_next(&members, &member); i++) {
-        emlio_place place = emlio_part_next_place(r->part, r->record, &members, &member);
+        emlio_place place = emlio_shard_next_place(r->part, r->record, &members, &member);
         if (!flags[i])
             continue;
         if (g->range_count == r->first_range)
@@ -251,7 +251,7 @@ static emlio_status plan_members(gathering *g, const reading *r, emlio_error *er
         if (place.data)
             memcpy(next, place.data, member.size);
         else
-            rc = loose ? add_loose_range(g, emlio_part_root_of(r->part, &member), place, i, range,
+            rc = loose ? add_loose_range(g, emlio_shard_root_of(r->part, &member), place, i, range,
                                          err)
                        : add_shard_range(g, r, i, range, err);
         next += member.size;
@@ -277,14 +277,14 @@ static bool needs_blocks(const reading *r)
 /* Of an item that is one run of bytes. Whole blocks get their memory when the round is read. */
 static emlio_range range_of(const reading *r)
 {
-    const emlio_item *item = r->item;
+    const emlio_sample *item = r->item;
     if (!needs_blocks(r))
         return (emlio_range){NULL, item->fd_offset, item->size, item->data, 0};
     uint64_t first = item->fd_offset / EMLIO_TOKEN_BLOCK * EMLIO_TOKEN_BLOCK;
     uint64_t end =
         emlio_div_up(item->fd_offset + item->size, EMLIO_TOKEN_BLOCK) * EMLIO_TOKEN_BLOCK;
     return (emlio_range){.offset = first,
-                         .size = EMLIO_MIN(end, emlio_part_data_size(r->part)) - first};
+                         .size = EMLIO_MIN(end, emlio_shard_data_size(r->part)) - first};
 }
 
 static emlio_status place_blocks(gathering *g, emlio_error *err)
@@ -307,7 +307,7 @@ static emlio_status place_blocks(gathering *g, emlio_error *err)
 }
 
 /* EMLIO_END if the item has to wait for the descriptors that this round holds. */
-static emlio_status join_round(gathering *g, emlio_item *item, emlio_error *err)
+static emlio_status join_round(gathering *g, emlio_sample *item, emlio_error *err)
 {
     reading *r = &g->round[g->count++];
     *r = locate(g, item);
@@ -348,7 +348,7 @@ static emlio_status check_version(gathering *g, const reading *r, size_t number,
         return emlio_fail_as(err, &g->unreadable);
     if (g->now.kind != EMLIO_ENTRY_FILE)
         *reason = "it has gone, or is not a regular file";
-    else if (!emlio_part_has_version(r->part, &g->now, from->place, range->size))
+    else if (!emlio_shard_has_version(r->part, &g->now, from->place, range->size))
         *reason = changed;
     else
         g->current = range->object;
@@ -356,7 +356,7 @@ static emlio_status check_version(gathering *g, const reading *r, size_t number,
 }
 
 /* A record that is forwarded need only be all there, since its receiver checks the CRC. */
-static bool passes(const gathering *g, const emlio_item *item, const emlio_range *range)
+static bool passes(const gathering *g, const emlio_sample *item, const emlio_range *range)
 {
     return range->got == item->size && ((g->request->forwarding && g->request->selection->whole) ||
                                         emlio_crc32c(0, item->data, item->size) == item->crc);
@@ -388,7 +388,7 @@ static emlio_status check_by_crc(gathering *g, const reading *r, const char **re
                                  emlio_error *err)
 {
     const emlio_selection *selection = g->request->selection;
-    emlio_item *item = r->item;
+    emlio_sample *item = r->item;
     emlio_range *range = &g->ranges[r->first_range];
     if (r->ranges == 0) {
         *reason = item->crc == 0 ? NULL : "the empty record fails its CRC";
@@ -444,7 +444,7 @@ static emlio_status check_content(gathering *g, const reading *r, size_t number,
                                 ? emlio_checksums_check_member(r->checksums, r->item->record,
                                                                g->origins[number].member, bytes)
                                 : emlio_checksums_check_blocks(r->checksums, range->offset, bytes);
-    bool touched = emlio_part_is_touched(r->part, &g->now), harmless = true;
+    bool touched = emlio_shard_is_touched(r->part, &g->now), harmless = true;
     emlio_status rc = EMLIO_OK;
     *passed &= verdict == EMLIO_PASSED;
     if (verdict == EMLIO_FAILED)
@@ -452,8 +452,8 @@ static emlio_status check_content(gathering *g, const reading *r, size_t number,
                       ? "it fails its checksum: the file has changed since the dataset was opened"
                       : rotten;
     else if (verdict == EMLIO_UNCHECKED && touched)
-        rc = emlio_identity_judge_touch(r->part, range->object, g->now, &g->watch, &harmless, err);
-    else if (verdict == EMLIO_UNCHECKED && emlio_part_is_unversioned(r->part))
+        rc = emlio_identity_check_touch(r->part, range->object, g->now, &g->watch, &harmless, err);
+    else if (verdict == EMLIO_UNCHECKED && emlio_shard_is_unversioned(r->part))
         rc = compare_sample(g, r, number, &harmless, err);
     if (!harmless)
         *reason = changed;
@@ -463,7 +463,7 @@ static emlio_status check_content(gathering *g, const reading *r, size_t number,
 static emlio_status check_by_version(gathering *g, const reading *r, const char **reason,
                                      emlio_error *err)
 {
-    emlio_item *item = r->item;
+    emlio_sample *item = r->item;
     emlio_status rc = EMLIO_OK;
     bool passed = true;
     for (size_t i = r->first_range; i < r->first_range + r->ranges && rc == EMLIO_OK && !*reason;
@@ -519,23 +519,22 @@ static void end_round(gathering *g)
     g->blocks = NULL;
 }
 
-static const emlio_store *store_of(const gathering *g, const emlio_item *item)
+static const emlio_store *store_of(const gathering *g, const emlio_sample *item)
 {
-    return emlio_part_data_store(g->catalog->parts.items[item->shard]);
+    return emlio_shard_data_store(g->catalog->files.items[item->shard]);
 }
 
-static bool has_room(const gathering *g, const emlio_item *item)
+static bool has_room(const gathering *g, const emlio_sample *item)
 {
     return g->count == 0 || (g->count < ROUND_ITEMS && g->range_count < ROUND_ITEMS &&
-                             g->opens < emlio_shelf_allowance(g->shelf) &&
+                             g->opens < emlio_fd_cache_allowance(g->fds) &&
                              store_of(g, item)->read == g->store->read);
 }
 
-emlio_status emlio_gather(const emlio_catalog *catalog, emlio_shelf *shelf, emlio_pool *pool,
-                          emlio_request *request, emlio_gather_log *log, emlio_error *err)
+emlio_status emlio_read_samples(const emlio_catalog *catalog, emlio_fd_cache *fds, emlio_pool *pool,
+                                emlio_request *request, emlio_read_log *log, emlio_error *err)
 {
-    gathering g = {
-        .catalog = catalog, .shelf = shelf, .pool = pool, .request = request, .log = log};
+    gathering g = {.catalog = catalog, .fds = fds, .pool = pool, .request = request, .log = log};
     g.watch = (emlio_watch){notice, &g};
     emlio_status rc = lay_out(&g, err);
     for (uint32_t next = 0; next < request->answered && rc == EMLIO_OK;) {

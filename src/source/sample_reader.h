@@ -8,15 +8,15 @@
 #include "source/source.h"
 
 /* How the reads of many threads are going. */
-typedef struct emlio_gather_log {
+typedef struct emlio_read_log {
     atomic_uint_fast64_t progress;
     pthread_mutex_t lock; /* guards the rest, which tells of faults that were retried */
     uint64_t failures;
     emlio_error last_failure;
-} emlio_gather_log;
+} emlio_read_log;
 
-/* Damage is an answer, not a failure. `shelf` may be NULL. */
-emlio_status emlio_gather(const emlio_catalog *catalog, emlio_shelf *shelf, emlio_pool *pool,
-                          emlio_request *request, emlio_gather_log *log, emlio_error *err);
+/* Damage is an answer, not a failure. `fds` may be NULL. */
+emlio_status emlio_read_samples(const emlio_catalog *catalog, emlio_fd_cache *fds, emlio_pool *pool,
+                                emlio_request *request, emlio_read_log *log, emlio_error *err);
 
 #endif

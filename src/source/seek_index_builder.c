@@ -31,7 +31,7 @@ struct emlio_crop_builder {
     const emlio_catalog *catalog;
     emlio_bytes runs;
     emlio_pool *pool;
-    emlio_gather_log reads;
+    emlio_read_log reads;
     atomic_uint_fast64_t images, bytes;
 
     bool background;
@@ -50,13 +50,13 @@ typedef struct work {
     emlio_splicer splicer;
 } work;
 
-static bool has_images(const emlio_catalog *catalog, const emlio_part *part)
+static bool has_images(const emlio_catalog *catalog, const emlio_shard_file *part)
 {
-    return emlio_format_has_images(part->index.format) && catalog->cache_folder &&
+    return emlio_format_has_images(part->index.format) && catalog->index_dir &&
            emlio_field_exists("image", emlio_strings_view(&part->index.fields));
 }
 
-static emlio_status add_item(work *w, const emlio_item *item, emlio_error *err)
+static emlio_status add_item(work *w, const emlio_sample *item, emlio_error *err)
 {
     emlio_value image = {0};
     emlio_span entry_points = {0};
@@ -84,15 +84,15 @@ static emlio_status fill_draft(work *w, run r, emlio_parallel *pulse, emlio_erro
         uint32_t wanted = b->background && !w->any_jpeg ? first + b->patience - next : READ_ITEMS;
         if (wanted == 0)
             return EMLIO_OK;
-        emlio_item items[READ_ITEMS];
+        emlio_sample items[READ_ITEMS];
         emlio_request request = {&selection, items, EMLIO_MIN(end - next, wanted),
                                  .enough_bytes = READ_BYTES};
         for (uint32_t i = 0; i < request.count; i++)
-            items[i] = (emlio_item){r.shard, .record = next + i};
-        rc = emlio_gather(b->catalog, NULL, b->pool, &request, &b->reads, err);
+            items[i] = (emlio_sample){r.shard, .record = next + i};
+        rc = emlio_read_samples(b->catalog, NULL, b->pool, &request, &b->reads, err);
         for (uint32_t i = 0; i < request.answered && rc == EMLIO_OK; i++)
             rc = atomic_load(&b->stopping) ? EMLIO_ECANCELED : add_item(w, &items[i], err);
-        emlio_items_release(items, request.count);
+        emlio_samples_release(items, request.count);
         next += request.answered;
         if (rc == EMLIO_OK && pulse)
             rc = emlio_parallel_pulse(pulse, err);
@@ -108,11 +108,11 @@ static emlio_status claim_room(emlio_crop_builder *b, uint64_t size, uint64_t ol
     if (b->used > b->limit)
         return emlio_fail(err, EMLIO_ESOURCE, "they have reached their limit of %" PRIu64 " bytes",
                           b->limit);
-    if (statvfs(b->catalog->cache_folder, &disk) == 0 &&
+    if (statvfs(b->catalog->index_dir, &disk) == 0 &&
         disk.f_bavail * disk.f_frsize <
             size + EMLIO_MIN(SPARE_DISK, disk.f_blocks * disk.f_frsize / 20))
         return emlio_fail(err, EMLIO_ESOURCE, "the disk of %s is nearly full",
-                          b->catalog->cache_folder);
+                          b->catalog->index_dir);
     return EMLIO_OK;
 }
 
@@ -120,8 +120,8 @@ static emlio_status build_run(emlio_parallel *pulse, void *context, size_t numbe
 {
     emlio_crop_builder *b = context;
     run r = ((const run *)(void *)b->runs.data)[number];
-    const emlio_part *part = b->catalog->parts.items[r.shard];
-    char *stem = emlio_crop_stem(part, b->catalog->cache_folder);
+    const emlio_shard_file *part = b->catalog->files.items[r.shard];
+    char *stem = emlio_crop_stem(part, b->catalog->index_dir);
     uint64_t size = 0;
     if (stem && emlio_crop_file_is_current(stem, part, r.number, &size)) {
         atomic_fetch_add(&b->bytes, size);
@@ -169,9 +169,9 @@ static emlio_crop_builder *new_builder(const emlio_catalog *catalog, bool backgr
     *b = (emlio_crop_builder){catalog, .pool = emlio_pool_new(4 * READ_BYTES),
                               .background = background};
     pthread_mutex_init(&b->reads.lock, NULL);
-    for (uint32_t shard = 0; shard < catalog->parts.count; shard++) {
-        const emlio_part *part = catalog->parts.items[shard];
-        if (!has_images(catalog, part) || (background && !emlio_part_is_local(part)))
+    for (uint32_t shard = 0; shard < catalog->files.count; shard++) {
+        const emlio_shard_file *part = catalog->files.items[shard];
+        if (!has_images(catalog, part) || (background && !emlio_shard_is_local(part)))
             continue;
         for (uint32_t number = 0;
              number < emlio_div_up(emlio_index_count(&part->index), EMLIO_CROP_RUN); number++)
@@ -186,13 +186,13 @@ static emlio_crop_builder *new_builder(const emlio_catalog *catalog, bool backgr
 emlio_status emlio_crops_build(const emlio_catalog *catalog, const emlio_watch *watch,
                                emlio_crop_tally *tally, emlio_error *err)
 {
-    if (!catalog->cache_folder)
+    if (!catalog->index_dir)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "there is no folder to keep entry points in: set $EMLIO_INDEX_DIR");
     emlio_crop_builder *b = new_builder(catalog, false);
     if (!b)
         return emlio_fail_memory(err);
-    emlio_make_folders(catalog->cache_folder);
+    emlio_make_folders(catalog->index_dir);
     emlio_status rc = emlio_parallel_run(build_run, b, b->runs.size / sizeof(run),
                                          "finding entry points", watch, err);
     *tally = (emlio_crop_tally){atomic_load(&b->images), atomic_load(&b->bytes)};
@@ -202,8 +202,8 @@ emlio_status emlio_crops_build(const emlio_catalog *catalog, const emlio_watch *
 
 static void build_in_turn(emlio_crop_builder *b)
 {
-    emlio_make_folders(b->catalog->cache_folder);
-    b->used = emlio_crop_files_size(b->catalog->cache_folder);
+    emlio_make_folders(b->catalog->index_dir);
+    b->used = emlio_crop_files_size(b->catalog->index_dir);
     const run *runs = (const run *)(void *)b->runs.data;
     emlio_error err;
     emlio_status rc = EMLIO_OK;

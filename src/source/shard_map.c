@@ -152,7 +152,7 @@ static emlio_status finish(emlio_shard_map *routes, const emlio_manifest *const 
             continue;
         emlio_findings_merge(&to->findings, &from->findings);
         to->indexed += from->indexed;
-        to->edition += from->edition;
+        to->snapshot += from->snapshot;
         to->stamp += from->stamp;
         if (!emlio_strings_add_all(&to->fields, emlio_strings_view(&from->fields)) ||
             !emlio_strings_add_all(&to->absent, emlio_strings_view(&from->absent)))
@@ -192,7 +192,7 @@ emlio_status emlio_shard_map_join(emlio_shard_map *routes, const emlio_manifest 
     /* Members may have one fingerprint and other bytes, so here their order must show. */
     emlio_manifest *to = &routes->manifest;
     for (uint32_t m = 0, shard = 0; m < count && rc == EMLIO_OK; m++) {
-        to->edition = emlio_hash_number(to->edition, members[m]->edition);
+        to->snapshot = emlio_hash_number(to->snapshot, members[m]->snapshot);
         to->stamp = emlio_hash_number(to->stamp, members[m]->stamp);
         for (uint32_t i = 0; i < members[m]->shard_count; i++, shard++) {
             emlio_shard_map_holders(routes, shard)[m] = i;
@@ -338,7 +338,7 @@ emlio_status emlio_shard_map_for_cluster(emlio_shard_map *routes, const char *na
     const emlio_manifest **members = calloc(count, sizeof(emlio_manifest *));
     routes->seeds = calloc(count, sizeof *routes->seeds);
     emlio_status rc =
-        members && routes->seeds && emlio_extents_read(&routes->extents, theirs) &&
+        members && routes->seeds && emlio_placement_map_read(&routes->extents, theirs) &&
                 emlio_strings_add_all(&ours->datasets, emlio_strings_view(&theirs->datasets))
             ? EMLIO_OK
             : emlio_fail_memory(err);
@@ -362,7 +362,7 @@ uint32_t emlio_shard_map_owner(const emlio_shard_map *routes, uint32_t shard, ui
     uint32_t owner = EMLIO_NOT_HELD;
     if (routes->extents.count == 0)
         return owner;
-    uint16_t slot = emlio_extents_slot(&routes->extents, &routes->manifest, shard, record);
+    uint16_t slot = emlio_placement_map_slot(&routes->extents, &routes->manifest, shard, record);
     uint64_t highest = 0;
     for (uint32_t m = 0; m < routes->members; m++) {
         uint64_t score = routes->seeds[m] ? emlio_member_score(routes->seeds[m], slot) : 0;
@@ -377,7 +377,7 @@ emlio_status emlio_shard_map_check(const emlio_shard_map *routes, const emlio_ma
 {
     const emlio_manifest *ours = &routes->manifest;
     listing list;
-    if (routes->seeds && theirs->edition != ours->edition)
+    if (routes->seeds && theirs->snapshot != ours->snapshot)
         return emlio_fail(err, EMLIO_EDATA,
                           "it is not used, because it has another version of the dataset");
     emlio_status rc = check_late_contents(routes, theirs, err);
@@ -403,5 +403,5 @@ void emlio_shard_map_free(emlio_shard_map *routes)
     free(routes->groups);
     free(routes->checksums);
     free(routes->seeds);
-    emlio_extents_free(&routes->extents);
+    emlio_placement_map_free(&routes->extents);
 }

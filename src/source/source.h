@@ -24,7 +24,7 @@ typedef struct emlio_source emlio_source;
 
 typedef struct emlio_request {
     const emlio_selection *selection;
-    emlio_item *items;
+    emlio_sample *items;
     uint32_t count; /* from 1 to EMLIO_MAX_READ_SAMPLES */
     uint64_t epoch; /* in which a loader wants them; it tells a cache how far the job has come */
     /* If not 0, the source may stop after the item that brings the payloads to this size. */

@@ -22,17 +22,18 @@ typedef struct filling {
     uint64_t page, free_pages;
 } filling;
 
-static bool describe_items(const emlio_catalog *catalog, emlio_shelf *shelf, emlio_request *request)
+static bool describe_items(const emlio_catalog *catalog, emlio_fd_cache *fds,
+                           emlio_request *request)
 {
     uint64_t bytes = 0;
-    for (emlio_item *item = request->items; item < request->items + request->count; item++) {
-        const emlio_index *index = &catalog->parts.items[item->shard]->index;
+    for (emlio_sample *item = request->items; item < request->items + request->count; item++) {
+        const emlio_index *index = &catalog->files.items[item->shard]->index;
         if (index->format != EMLIO_FORMAT_TFRECORD)
             return false;
         const emlio_record *record = emlio_index_record(index, item->record);
-        *item = (emlio_item){item->shard,    item->record,
-                             record->offset, record->size,
-                             record->check,  .fd_offset = record->offset + EMLIO_TFRECORD_HEADER};
+        *item = (emlio_sample){item->shard,    item->record,
+                               record->offset, record->size,
+                               record->check,  .fd_offset = record->offset + EMLIO_TFRECORD_HEADER};
         bytes += item->size;
     }
     uint64_t mean = bytes / request->count;
@@ -40,8 +41,8 @@ static bool describe_items(const emlio_catalog *catalog, emlio_shelf *shelf, eml
         (request->enough_bytes && bytes > request->enough_bytes))
         return false;
     for (uint32_t i = 0; i < request->count; i++) {
-        emlio_item *item = &request->items[i];
-        emlio_object *object = emlio_shelf_get(shelf, item->shard);
+        emlio_sample *item = &request->items[i];
+        emlio_object *object = emlio_fd_cache_get(fds, item->shard);
         /* Pipes fill one record after another, which would leave a disk idle. */
         if (!object || object->fd < 0 ||
             (i < PROBES && !emlio_file_is_cached(object->fd, item->fd_offset + item->size / 2)))
@@ -70,7 +71,7 @@ static bool next_pipe(filling *f)
     return fcntl(ends[1], F_SETPIPE_SZ, PIPE_BYTES) >= PIPE_BYTES;
 }
 
-static bool pipe_item(filling *f, emlio_item *item)
+static bool pipe_item(filling *f, emlio_sample *item)
 {
     uint64_t pages = emlio_div_up(item->fd_offset % f->page + item->size, f->page);
     if ((f->write_end < 0 || pages > f->free_pages) && (!next_pipe(f) || pages > f->free_pages))
@@ -84,10 +85,10 @@ static bool pipe_item(filling *f, emlio_item *item)
     return true;
 }
 
-bool emlio_pipes_fill(const emlio_catalog *catalog, emlio_shelf *shelf, emlio_request *request)
+bool emlio_zero_copy_fill(const emlio_catalog *catalog, emlio_fd_cache *fds, emlio_request *request)
 {
     if (!request->forwarding || !request->selection->whole ||
-        atomic_load(&open_pipes) + 1 >= MOST_OPEN || !describe_items(catalog, shelf, request))
+        atomic_load(&open_pipes) + 1 >= MOST_OPEN || !describe_items(catalog, fds, request))
         return false;
     filling f = {request, .write_end = -1, .page = (uint64_t)sysconf(_SC_PAGESIZE)};
     uint32_t piped = 0;
@@ -96,14 +97,14 @@ bool emlio_pipes_fill(const emlio_catalog *catalog, emlio_shelf *shelf, emlio_re
     if (f.write_end >= 0)
         close(f.write_end);
     if (piped < request->count) {
-        emlio_pipes_close(request);
+        emlio_zero_copy_close(request);
         return false;
     }
     request->answered = piped;
     return true;
 }
 
-void emlio_pipes_close(emlio_request *request)
+void emlio_zero_copy_close(emlio_request *request)
 {
     for (; request->pipe_count > 0; atomic_fetch_sub(&open_pipes, 1))
         close(request->pipes[--request->pipe_count]);

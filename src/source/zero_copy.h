@@ -7,9 +7,10 @@
 #include "source/source.h"
 
 /* Answers a forwarding request in full, or returns false and leaves it to be read another way. */
-bool emlio_pipes_fill(const emlio_catalog *catalog, emlio_shelf *shelf, emlio_request *request);
+bool emlio_zero_copy_fill(const emlio_catalog *catalog, emlio_fd_cache *fds,
+                          emlio_request *request);
 
 /* Closes whatever pipes an answer holds. */
-void emlio_pipes_close(emlio_request *request);
+void emlio_zero_copy_close(emlio_request *request);
 
 #endif

@@ -57,14 +57,14 @@ emlio_status emlio_read_hello(emlio_span body, emlio_hello *hello, emlio_error *
 
 void emlio_write_open(emlio_bytes *out, const emlio_open *open)
 {
-    emlio_map_writer map = emlio_map_begin(out, 2U + open->has_proof + open->has_edition +
+    emlio_map_writer map = emlio_map_begin(out, 2U + open->has_proof + open->has_snapshot +
                                                     (open->stamp != 0) + open->calls);
     emlio_map_put_number(&map, "protocol", open->protocol);
     emlio_map_put_bytes(&map, "dataset", emlio_span_of(open->dataset));
     if (open->has_proof)
         emlio_map_put_bytes(&map, "proof", (emlio_span){open->proof, sizeof open->proof});
-    if (open->has_edition)
-        emlio_map_put_number(&map, "edition", open->edition);
+    if (open->has_snapshot)
+        emlio_map_put_number(&map, "edition", open->snapshot);
     if (open->stamp)
         emlio_map_put_number(&map, "stamp", open->stamp);
     if (open->calls)
@@ -77,7 +77,7 @@ emlio_status emlio_read_open(emlio_span body, emlio_open *open, emlio_error *err
     emlio_map_reader map = emlio_map_open(body);
     *open = (emlio_open){.protocol = get_number(&map, "protocol"),
                          .has_proof = emlio_map_find(&map, "proof") != NULL,
-                         .has_edition = emlio_map_find(&map, "edition") != NULL,
+                         .has_snapshot = emlio_map_find(&map, "edition") != NULL,
                          .stamp = get_number_or_zero(&map, "stamp"),
                          .calls = get_number_or_zero(&map, "calls") != 0};
     emlio_span name = emlio_map_bytes(&map, emlio_map_find(&map, "dataset"));
@@ -86,8 +86,8 @@ emlio_status emlio_read_open(emlio_span body, emlio_open *open, emlio_error *err
     map.malformed |= strlen(open->dataset) != name.size;
     if (open->has_proof)
         emlio_map_get_exactly(&map, "proof", open->proof, sizeof open->proof);
-    if (open->has_edition)
-        open->edition = get_number(&map, "edition");
+    if (open->has_snapshot)
+        open->snapshot = get_number(&map, "edition");
     return emlio_map_close(&map, err);
 }
 
@@ -176,13 +176,13 @@ void emlio_write_opened(emlio_bytes *out, const emlio_manifest *manifest, emlio_
     bool cluster = !brief && manifest->members.count > 0;
     emlio_map_writer map = emlio_map_begin(out, brief ? 2 : cluster ? 13 : 10);
     emlio_map_put_number(&map, "crops", 1);
-    emlio_map_put_number(&map, "edition", manifest->edition);
+    emlio_map_put_number(&map, "edition", manifest->snapshot);
     if (!brief)
         put_manifest(&map, manifest, datasets);
     if (cluster) {
         emlio_map_put_names(&map, "members", emlio_strings_view(&manifest->members));
         emlio_map_put_number(&map, "member", EMLIO_MIN(manifest->member, manifest->members.count));
-        emlio_map_put_bytes(&map, "extents", emlio_bytes_span(&manifest->extents));
+        emlio_map_put_bytes(&map, "extents", emlio_bytes_span(&manifest->placement));
     }
     emlio_map_end(&map, EMLIO_FRAME_OPENED);
 }
@@ -245,13 +245,13 @@ static emlio_status get_manifest(emlio_map_reader *map, const char *root, emlio_
     emlio_map_get_findings(map, &manifest->findings);
     manifest->stamp = emlio_map_find(map, "stamp")
                           ? get_number(map, "stamp")
-                          : emlio_hash_bytes(manifest->edition, root, strlen(root));
+                          : emlio_hash_bytes(manifest->snapshot, root, strlen(root));
     if (emlio_map_find(map, "members")) {
         emlio_map_get_names(map, "members", &manifest->members);
         manifest->member = get_number(map, "member");
         emlio_span extents = emlio_map_bytes(map, emlio_map_find(map, "extents"));
-        emlio_bytes_add(&manifest->extents, extents.data, extents.size);
-        map->starved |= manifest->extents.failed;
+        emlio_bytes_add(&manifest->placement, extents.data, extents.size);
+        map->starved |= manifest->placement.failed;
     }
 
     msgpack_object_array rows = emlio_map_array(map, emlio_map_find(map, "shards"));
@@ -265,14 +265,14 @@ static emlio_status get_manifest(emlio_map_reader *map, const char *root, emlio_
 }
 
 emlio_status emlio_read_opened(emlio_span body, const char *root, emlio_windows windows,
-                               emlio_manifest *manifest, uint64_t *edition, bool *crops,
+                               emlio_manifest *manifest, uint64_t *snapshot, bool *crops,
                                emlio_error *err)
 {
     emlio_map_reader map = emlio_map_open(body);
-    *edition = get_number(&map, "edition");
+    *snapshot = get_number(&map, "edition");
     *crops = get_number_or_zero(&map, "crops") == 1;
     if (manifest)
-        manifest->edition = *edition;
+        manifest->snapshot = *snapshot;
     emlio_status rc = manifest ? get_manifest(&map, root, windows, manifest, err) : EMLIO_OK;
     emlio_status closed = emlio_map_close(&map, rc == EMLIO_OK ? err : NULL);
     return rc == EMLIO_OK ? closed : rc;

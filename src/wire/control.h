@@ -33,19 +33,19 @@ typedef struct emlio_hello {
 typedef struct emlio_open {
     uint64_t protocol;
     char dataset[EMLIO_MAX_NAME + 1];
-    bool has_proof, has_edition;
+    bool has_proof, has_snapshot;
     uint8_t proof[EMLIO_PROOF_SIZE];
-    uint64_t edition; /* of the manifest that the client already holds */
-    uint64_t stamp;   /* likewise, or 0 */
-    bool calls;       /* the connection is for those, not for samples */
+    uint64_t snapshot; /* of the manifest that the client already holds */
+    uint64_t stamp;    /* likewise, or 0 */
+    bool calls;        /* the connection is for those, not for samples */
 } emlio_open;
 
 /* Whether the client has no need of this manifest. Files may have been rewritten within one
- * edition, if they kept their mtimes; the stamp shows that, and the client then compares their
+ * snapshot, if they kept their mtimes; the stamp shows that, and the client then compares their
  * content. */
 static inline bool emlio_open_knows(const emlio_open *open, const emlio_manifest *manifest)
 {
-    return open->has_edition && (!open->stamp || open->stamp == manifest->stamp);
+    return open->has_snapshot && (!open->stamp || open->stamp == manifest->stamp);
 }
 
 void emlio_write_hello(emlio_bytes *out, const emlio_hello *hello);
@@ -58,15 +58,15 @@ void emlio_write_progress(emlio_bytes *out, uint64_t done, uint64_t total);
 emlio_status emlio_read_progress(emlio_span body, uint64_t *done, uint64_t *total,
                                  emlio_error *err);
 
-/* A `brief` message has only the edition. */
+/* A `brief` message has only the snapshot. */
 void emlio_write_opened(emlio_bytes *out, const emlio_manifest *manifest, emlio_names datasets,
                         bool brief);
 /* Fills and finishes `manifest` unless it is NULL; free it on failure too. */
 emlio_status emlio_read_opened(emlio_span body, const char *root, emlio_windows windows,
-                               emlio_manifest *manifest, uint64_t *edition, bool *crops,
+                               emlio_manifest *manifest, uint64_t *snapshot, bool *crops,
                                emlio_error *err);
 
-/* For a further connection to the same edition. EMLIO_EDATA if a shard has other content now. */
+/* For a further connection to the same snapshot. EMLIO_EDATA if a shard has other content now. */
 emlio_status emlio_check_opened(emlio_span body, const emlio_manifest *held, emlio_error *err);
 
 void emlio_write_error(emlio_bytes *out, const emlio_error *error);

@@ -49,7 +49,7 @@ static bool take_table(emlio_span *body, uint32_t head[3], size_t row, emlio_spa
 }
 
 void emlio_write_read(emlio_bytes *out, const emlio_read_head *head, emlio_names fields,
-                      const emlio_item *items)
+                      const emlio_sample *items)
 {
     size_t start = emlio_frame_begin(out);
     bool windows = head->windows.length > 0 || head->windows.stride > 0;
@@ -95,7 +95,7 @@ static bool exists(const emlio_manifest *manifest, emlio_windows windows, uint32
 }
 
 emlio_status emlio_read_read(emlio_span body, const emlio_manifest *manifest, emlio_read_head *head,
-                             emlio_strings *fields, emlio_item **out, emlio_error *err)
+                             emlio_strings *fields, emlio_sample **out, emlio_error *err)
 {
     uint32_t numbers[3];
     emlio_span rows, name, crops = {0}, keys = {0};
@@ -115,7 +115,7 @@ emlio_status emlio_read_read(emlio_span body, const emlio_manifest *manifest, em
         if (!emlio_strings_take(fields, emlio_span_to_text(name)))
             return emlio_fail_memory(err);
     }
-    emlio_item *items = malloc(head->count * sizeof *items);
+    emlio_sample *items = malloc(head->count * sizeof *items);
     if (!items)
         return emlio_fail_memory(err);
     for (uint32_t i = 0; i < head->count; i++, rows.data += READ_ROW) {
@@ -125,16 +125,16 @@ emlio_status emlio_read_read(emlio_span body, const emlio_manifest *manifest, em
             return emlio_fail(err, EMLIO_EINVAL, "there is no record %u in shard %u", record,
                               shard);
         }
-        items[i] = (emlio_item){.shard = shard,
-                                .record = record,
-                                .draw_key =
-                                    keys.size ? emlio_load64(keys.data + (size_t)i * DRAW_KEY) : 0};
+        items[i] = (emlio_sample){
+            .shard = shard,
+            .record = record,
+            .draw_key = keys.size ? emlio_load64(keys.data + (size_t)i * DRAW_KEY) : 0};
     }
     *out = items;
     return EMLIO_OK;
 }
 
-void emlio_write_data(emlio_bytes *out, const emlio_data_head *head, const emlio_item *items)
+void emlio_write_data(emlio_bytes *out, const emlio_data_head *head, const emlio_sample *items)
 {
     size_t start = emlio_frame_begin(out);
     uint8_t *row = add_table(out, head->id, head->count, head->storage_wait_us, DATA_ROW);
@@ -182,7 +182,7 @@ emlio_status emlio_read_data(emlio_span body, emlio_data_head *head, emlio_error
     return EMLIO_OK;
 }
 
-void emlio_data_row(const emlio_data_head *head, uint32_t row, emlio_item *item)
+void emlio_data_row(const emlio_data_head *head, uint32_t row, emlio_sample *item)
 {
     const uint8_t *at = head->rows + (size_t)row * DATA_ROW;
     item->offset = emlio_load64(at);

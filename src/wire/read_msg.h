@@ -23,11 +23,11 @@ typedef struct emlio_read_head {
 } emlio_read_head;
 
 void emlio_write_read(emlio_bytes *out, const emlio_read_head *head, emlio_names fields,
-                      const emlio_item *items);
+                      const emlio_sample *items);
 
 /* Checks the items against the manifest. Free `fields`, on failure too, and `*items`. */
 emlio_status emlio_read_read(emlio_span body, const emlio_manifest *manifest, emlio_read_head *head,
-                             emlio_strings *fields, emlio_item **items, emlio_error *err);
+                             emlio_strings *fields, emlio_sample **items, emlio_error *err);
 
 /* The items' payloads follow the frame, back to back. */
 typedef struct emlio_data_head {
@@ -42,10 +42,10 @@ typedef struct emlio_data_head {
     const uint8_t *checksums; /* likewise, or NULL */
 } emlio_data_head;
 
-void emlio_write_data(emlio_bytes *out, const emlio_data_head *head, const emlio_item *items);
+void emlio_write_data(emlio_bytes *out, const emlio_data_head *head, const emlio_sample *items);
 emlio_status emlio_read_data(emlio_span body, emlio_data_head *head, emlio_error *err);
 
 /* Sets an item's offset, size, crc, flags and checksum. */
-void emlio_data_row(const emlio_data_head *head, uint32_t row, emlio_item *item);
+void emlio_data_row(const emlio_data_head *head, uint32_t row, emlio_sample *item);
 
 #endif

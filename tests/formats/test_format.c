@@ -11,8 +11,8 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "format/container.h"
 #include "format/encoding.h"
-#include "format/shard.h"
 #include "format/tar.h"
 
 enum {
@@ -69,14 +69,14 @@ static emlio_status read_span(void *context, uint64_t offset, size_t size, uint8
 /* Whether the file was accepted; then `index` is for the caller to free. */
 static bool scan(emlio_span file, emlio_format format, emlio_index *index)
 {
-    emlio_scanner scanner = {read_span, &file, .file_size = file.size};
+    emlio_reader scanner = {read_span, &file, .file_size = file.size};
     emlio_error err = {0};
     emlio_content what = {0};
     emlio_format recognised = emlio_shard_recognise(file, file.size, "shard", &what);
     assert_true(recognised == format || what.text);
     *index = (emlio_index){0};
     emlio_status rc = emlio_shard_scan(&scanner, format, EMLIO_NO_DTYPE, index, &err);
-    emlio_scanner_free(&scanner);
+    emlio_reader_free(&scanner);
     if (rc != EMLIO_OK) {
         assert_int_equal(rc, EMLIO_EDATA);
         assert_non_null(strstr(err.message, "offset"));
@@ -211,7 +211,7 @@ static void damaged_tfrecords_never_lose_a_record(void **state)
 static bool find(emlio_format format, emlio_span payload, const char *name, emlio_value *value)
 {
     emlio_error err;
-    if (emlio_sample_find(format, payload, name, value, &err) != EMLIO_OK)
+    if (emlio_payload_find(format, payload, name, value, &err) != EMLIO_OK)
         return false;
     if (value->kind == EMLIO_VALUE_BYTES && value->count > 0)
         assert_within(value->bytes, payload);
@@ -318,7 +318,7 @@ static void damaged_member_tables_give_only_bytes_within_the_payload(void **stat
     size_t answered = 0, size;
     for (uint64_t round = 0, seed = 0; round < ROUNDS; round++) {
         uint8_t *data = damage(&sound, &seed, &size);
-        emlio_span payload = {data, size}, key = emlio_sample_key(EMLIO_FORMAT_TAR, payload);
+        emlio_span payload = {data, size}, key = emlio_payload_key(EMLIO_FORMAT_TAR, payload);
         emlio_value value;
         for (size_t i = 0; i < EMLIO_COUNT(wanted); i++)
             answered += find(EMLIO_FORMAT_TAR, payload, wanted[i], &value);

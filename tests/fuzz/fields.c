@@ -72,7 +72,7 @@ static void check_column(const emlio_column *column)
     REQUIRE(kind != EMLIO_COLUMN_UTF8 || emlio_utf8_valid_length(bytes) == bytes.size);
 }
 
-static bool assemble(const emlio_batch_schema *schema, const emlio_item *item,
+static bool assemble(const emlio_batch_schema *schema, const emlio_sample *item,
                      emlio_renderer *renderer)
 {
     emlio_error err = {0};
@@ -95,9 +95,9 @@ bool fuzz_fields(emlio_format format, emlio_span payload)
     if (!k->renderer)
         equip(k, format);
     /* A pool's buffers have slack, which would hide a read past the payload. */
-    emlio_item item = {.size = (uint32_t)payload.size,
-                       .data = fuzz_copy(payload),
-                       .buffer = emlio_pool_take(fuzz_pool(), 0)};
+    emlio_sample item = {.size = (uint32_t)payload.size,
+                         .data = fuzz_copy(payload),
+                         .buffer = emlio_pool_take(fuzz_pool(), 0)};
     bool any = false;
     for (size_t i = 0; i < EMLIO_COUNT(k->recipes); i++)
         any |= assemble(k->recipes[i], &item, k->renderer);

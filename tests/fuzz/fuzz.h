@@ -41,7 +41,7 @@ bool fuzz_ok(emlio_status status, const emlio_error *err);
 int fuzz_file(emlio_span content, const char **path);
 
 /* It requires that every read lies within the file. */
-emlio_scanner fuzz_scanner(const emlio_span *file, bool streaming);
+emlio_reader fuzz_scanner(const emlio_span *file, bool streaming);
 
 /* Indexes a file twice, with a disk's read sizes and an object store's, and requires one result.
  * Free the index on failure too. */

@@ -47,7 +47,7 @@ static bool read_index(FILE *file)
         if (emlio_format_has_members(index.format))
             use_members(&index, emlio_index_record(&index, i));
         else
-            emlio_lines_number(&index, i);
+            emlio_jsonl_number(&index, i);
     }
     emlio_index_free(&index);
     return true;
@@ -101,7 +101,7 @@ static bool load_entry_points(emlio_span content)
     REQUIRE(linked || symlink(path, link) == 0);
     linked = true;
     uint64_t size;
-    emlio_crop_file_is_current(crop_stem, &(emlio_part){.stat.stamp = STAMP}, 0, &size);
+    emlio_crop_file_is_current(crop_stem, &(emlio_shard_file){.stat.stamp = STAMP}, 0, &size);
     REQUIRE(size == content.size);
     bool any = false;
     for (uint32_t record = 0; record < 3; record++) {

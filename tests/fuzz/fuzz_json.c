@@ -95,11 +95,11 @@ static bool index_lines(emlio_span file)
         require_only_blanks(gap);
         REQUIRE(!memchr(line.data, '\n', line.size) && !memchr(line.data, '\r', line.size));
         REQUIRE(emlio_crc32c(0, line.data, line.size) == record->check &&
-                emlio_lines_number(&index, i) > number);
-        number = emlio_lines_number(&index, i);
+                emlio_jsonl_number(&index, i) > number);
+        number = emlio_jsonl_number(&index, i);
     }
     require_only_blanks(rest);
-    bool sound = index.doubts.strays == 0;
+    bool sound = index.warnings.malformed == 0;
     emlio_index_free(&index);
     return sound;
 }

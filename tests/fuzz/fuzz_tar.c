@@ -43,14 +43,14 @@ static bool index_archive(emlio_span bytes)
 static bool read_payload(emlio_span payload)
 {
     emlio_value image, after;
-    REQUIRE(fuzz_lies_in(emlio_sample_key(EMLIO_FORMAT_TAR, payload), payload));
-    if (emlio_sample_find(EMLIO_FORMAT_TAR, payload, "image", &image, NULL) == EMLIO_OK) {
+    REQUIRE(fuzz_lies_in(emlio_payload_key(EMLIO_FORMAT_TAR, payload), payload));
+    if (emlio_payload_find(EMLIO_FORMAT_TAR, payload, "image", &image, NULL) == EMLIO_OK) {
         REQUIRE(fuzz_lies_in(image.bytes, payload));
         emlio_bytes rest = {0};
-        emlio_sample_without(EMLIO_FORMAT_TAR, payload, &image, &rest);
+        emlio_payload_without(EMLIO_FORMAT_TAR, payload, &image, &rest);
         REQUIRE(rest.size == payload.size - image.bytes.size &&
-                emlio_sample_find(EMLIO_FORMAT_TAR, emlio_bytes_span(&rest), "image", &after,
-                                  NULL) != EMLIO_OK);
+                emlio_payload_find(EMLIO_FORMAT_TAR, emlio_bytes_span(&rest), "image", &after,
+                                   NULL) != EMLIO_OK);
         emlio_bytes_free(&rest);
     }
     return fuzz_fields(EMLIO_FORMAT_COCO, payload);

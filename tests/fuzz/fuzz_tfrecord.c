@@ -49,15 +49,15 @@ static bool index_mended_file(emlio_span file)
 static void check_feature(const emlio_feature *feature)
 {
     emlio_value value;
-    emlio_contents contents = {0};
+    emlio_feature_values contents = {0};
     if (!emlio_feature_value(feature, &value))
         return;
     size_t width = value.kind == EMLIO_VALUE_BYTES    ? sizeof(emlio_span)
                    : value.kind == EMLIO_VALUE_FLOATS ? sizeof(float)
                                                       : sizeof(int64_t);
-    REQUIRE(emlio_feature_contents(feature, &contents) &&
+    REQUIRE(emlio_feature_read_values(feature, &contents) &&
             contents.values.size == value.count * width);
-    emlio_contents_free(&contents);
+    emlio_feature_values_free(&contents);
 }
 
 /* A daemon cuts an Example down to what is asked for. That must find what the whole would. */
@@ -70,8 +70,8 @@ static void check_selection(emlio_span payload)
     REQUIRE(cut.size <= payload.size);
     for (size_t i = 0; i < EMLIO_COUNT(names); i++) {
         emlio_value a, b;
-        emlio_status rc = emlio_sample_find(EMLIO_FORMAT_TFRECORD, payload, names[i], &a, NULL);
-        REQUIRE(emlio_sample_find(EMLIO_FORMAT_TFRECORD, cut, names[i], &b, NULL) == rc);
+        emlio_status rc = emlio_payload_find(EMLIO_FORMAT_TFRECORD, payload, names[i], &a, NULL);
+        REQUIRE(emlio_payload_find(EMLIO_FORMAT_TFRECORD, cut, names[i], &b, NULL) == rc);
         REQUIRE(rc != EMLIO_OK || emlio_span_equal(a.feature.entry, b.feature.entry));
     }
     free(copy);

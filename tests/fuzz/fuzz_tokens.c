@@ -4,9 +4,9 @@
 #include "base/codec.h"
 #include "base/dtype.h"
 #include "base/unicode.h"
+#include "format/container.h"
 #include "format/not_tokens.h"
 #include "format/npy.h"
-#include "format/shard.h"
 #include "format/token_index.h"
 #include "format/tokens.h"
 #include "fuzz/fuzz.h"
@@ -41,10 +41,10 @@ static bool read_index(emlio_span file)
     for (size_t i = 0; i < EMLIO_COUNT(readers); i++) {
         emlio_token_type type = {.dtype = EMLIO_NO_DTYPE};
         emlio_error err = {0};
-        emlio_scanner scanner = fuzz_scanner(&file, false);
+        emlio_reader scanner = fuzz_scanner(&file, false);
         bool sound = fuzz_ok(readers[i](&scanner, data_size, &type, &err), &err) && type.stated;
         REQUIRE(!sound || emlio_dtype_is_integer((emlio_dtype)type.dtype));
-        emlio_scanner_free(&scanner);
+        emlio_reader_free(&scanner);
         stated |= sound;
     }
     return stated;
@@ -55,9 +55,9 @@ static bool tell_from_tokens(emlio_span file)
 {
     emlio_error err = {0};
     emlio_content what;
-    emlio_scanner scanner = fuzz_scanner(&file, false);
+    emlio_reader scanner = fuzz_scanner(&file, false);
     bool tokens = fuzz_ok(emlio_check_bare_tokens(&scanner, "a.bin", EMLIO_UINT16, &err), &err);
-    emlio_scanner_free(&scanner);
+    emlio_reader_free(&scanner);
     emlio_shard_recognise(file, file.size, "a.jsonl", &what);
     REQUIRE(what.text);
     return !tokens;

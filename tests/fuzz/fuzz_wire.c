@@ -95,7 +95,7 @@ static bool read_open(emlio_span body)
     emlio_bytes frame = {0};
     emlio_write_open(&frame, &open);
     REQUIRE(emlio_read_open(body_of(&frame), &copy, NULL) == EMLIO_OK &&
-            strcmp(copy.dataset, open.dataset) == 0 && copy.edition == open.edition &&
+            strcmp(copy.dataset, open.dataset) == 0 && copy.snapshot == open.snapshot &&
             memcmp(copy.proof, open.proof, sizeof copy.proof) == 0);
     emlio_bytes_free(&frame);
     return true;
@@ -112,34 +112,34 @@ static bool read_notice(emlio_span body)
 
 static void check_manifest(const emlio_manifest *manifest)
 {
-    emlio_extents extents;
-    REQUIRE(emlio_extents_read(&extents, manifest));
+    emlio_placement_map extents;
+    REQUIRE(emlio_placement_map_read(&extents, manifest));
     for (uint32_t i = 0; i < manifest->shard_count; i++) {
         const emlio_shard *shard = &manifest->shards[i];
         if (shard->count == 0)
             continue;
         REQUIRE(emlio_manifest_locate(manifest, shard->first + shard->count - 1) == i);
         if (extents.count > 0)
-            emlio_extents_slot(&extents, manifest, i, shard->count - 1);
+            emlio_placement_map_slot(&extents, manifest, i, shard->count - 1);
     }
-    emlio_extents_free(&extents);
+    emlio_placement_map_free(&extents);
 }
 
 static bool read_opened(emlio_span body)
 {
     emlio_manifest manifest = {0}, copy = {0};
     emlio_error err = {0};
-    uint64_t edition;
+    uint64_t snapshot;
     bool crops;
     bool sound = fuzz_ok(
-        emlio_read_opened(body, "root", (emlio_windows){0}, &manifest, &edition, &crops, &err),
+        emlio_read_opened(body, "root", (emlio_windows){0}, &manifest, &snapshot, &crops, &err),
         &err);
     if (sound) {
         check_manifest(&manifest);
         emlio_bytes frame = {0};
         emlio_write_opened(&frame, &manifest, emlio_strings_view(&manifest.datasets), false);
         emlio_status rc = emlio_read_opened(body_of(&frame), "root", (emlio_windows){0}, &copy,
-                                            &edition, &crops, NULL);
+                                            &snapshot, &crops, NULL);
         REQUIRE(rc == EMLIO_OK && copy.fingerprint == manifest.fingerprint &&
                 copy.samples == manifest.samples);
         REQUIRE(emlio_check_opened(body, &manifest, NULL) == EMLIO_OK);
@@ -175,7 +175,7 @@ static bool read_request(emlio_span body)
     emlio_manifest manifest = {.shards = shards, .shard_count = EMLIO_COUNT(shards)};
     emlio_read_head head;
     emlio_strings fields = {0};
-    emlio_item *items = NULL;
+    emlio_sample *items = NULL;
     emlio_error err = {0};
     bool sound = fuzz_ok(emlio_read_read(body, &manifest, &head, &fields, &items, &err), &err);
     for (uint32_t i = 0; sound && i < head.count; i++) {
@@ -199,7 +199,7 @@ static bool read_data(emlio_span body)
         return false;
     uint64_t bytes = 0;
     for (uint32_t row = 0; row < head.count; row++) {
-        emlio_item item;
+        emlio_sample item;
         emlio_data_row(&head, row, &item);
         bytes += item.size;
     }
@@ -273,7 +273,7 @@ static bool unpack_push(emlio_span bytes)
         emlio_message_decode((emlio_span){copy, bytes.size}, fuzz_pool(), &message, &err), &err);
     free(copy);
     for (uint32_t i = 0; sound && message.raw && i < message.raw->count; i++) {
-        const emlio_item *item = &message.raw->samples[i].item;
+        const emlio_sample *item = &message.raw->samples[i].item;
         REQUIRE(item->size <= bytes.size && emlio_crc32c(0, item->data, item->size) == item->crc);
     }
     if (sound)

@@ -4,7 +4,7 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/unicode.h"
-#include "format/shard.h"
+#include "format/container.h"
 #include "fuzz/fuzz.h"
 
 emlio_pool *fuzz_pool(void)
@@ -67,19 +67,19 @@ static emlio_status read_span(void *context, uint64_t offset, size_t size, uint8
     return EMLIO_OK;
 }
 
-emlio_scanner fuzz_scanner(const emlio_span *file, bool streaming)
+emlio_reader fuzz_scanner(const emlio_span *file, bool streaming)
 {
-    return (emlio_scanner){read_span, (void *)file, file->size, .streaming = streaming};
+    return (emlio_reader){read_span, (void *)file, file->size, .streaming = streaming};
 }
 
 static bool scan(emlio_span file, emlio_format format, int dtype, bool streaming,
                  emlio_index *index)
 {
     emlio_error err = {0};
-    emlio_scanner scanner = fuzz_scanner(&file, streaming);
+    emlio_reader scanner = fuzz_scanner(&file, streaming);
     *index = (emlio_index){0};
     bool sound = fuzz_ok(emlio_shard_scan(&scanner, format, dtype, index, &err), &err);
-    emlio_scanner_free(&scanner);
+    emlio_reader_free(&scanner);
     return sound;
 }
 

@@ -35,7 +35,7 @@ static int write_messages(void **state)
                        NULL);
     emlio_manifest_warn(&manifest, "a warning");
     emlio_names names = {2, (const char *[]){"image", "label"}};
-    emlio_item items[] = {{0, 8, .size = 5, .crc = 6}, {1, 2, .offset = 7, .damaged = true}};
+    emlio_sample items[] = {{0, 8, .size = 5, .crc = 6}, {1, 2, .offset = 7, .damaged = true}};
 
     emlio_write_hello(&messages[EMLIO_FRAME_HELLO],
                       &(emlio_hello){1, 2, true, {3}, 4, .calls = true});
@@ -126,9 +126,9 @@ static void every_flipped_bit_and_oversized_frame_is_refused(void **state)
 static bool parse_opened(emlio_span body)
 {
     emlio_manifest got = {0};
-    uint64_t edition;
-    bool sound = emlio_read_opened(body, "root", (emlio_windows){0}, &got, &edition, &(bool){false},
-                                   NULL) == EMLIO_OK;
+    uint64_t snapshot;
+    bool sound = emlio_read_opened(body, "root", (emlio_windows){0}, &got, &snapshot,
+                                   &(bool){false}, NULL) == EMLIO_OK;
     for (uint64_t i = 0; sound && got.samples > 0 && i < 2; i++) {
         uint64_t sample = i * (got.samples - 1);
         const emlio_shard *shard = &got.shards[emlio_manifest_locate(&got, sample)];
@@ -142,7 +142,7 @@ static bool parse_read(emlio_span body)
 {
     emlio_read_head head;
     emlio_strings fields = {0};
-    emlio_item *items = NULL;
+    emlio_sample *items = NULL;
     bool sound = emlio_read_read(body, &manifest, &head, &fields, &items, NULL) == EMLIO_OK;
     for (uint32_t i = 0; sound && i < head.count; i++)
         assert_true(items[i].shard < manifest.shard_count &&
@@ -159,7 +159,7 @@ static bool parse_data(emlio_span body)
         return false;
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < head.count; i++) {
-        emlio_item item;
+        emlio_sample item;
         emlio_data_row(&head, i, &item);
         bytes += item.size;
     }

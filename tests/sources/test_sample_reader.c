@@ -39,15 +39,15 @@ static void gather_line(unsigned shortened, bool forwarding, const char *damage)
                      EMLIO_OK);
     emlio_store store = emlio_file_store;
     store.read = read_short;
-    catalog->parts.items[0]->store = &store;
+    catalog->files.items[0]->store = &store;
     short_reads = shortened;
 
-    emlio_shelf *shelf = emlio_shelf_new(catalog);
+    emlio_fd_cache *shelf = emlio_fd_cache_new(catalog);
     emlio_pool *pool = emlio_pool_new(0);
-    emlio_item item = {0};
+    emlio_sample item = {0};
     emlio_request request = {&(emlio_selection){.whole = true}, &item, 1, .forwarding = forwarding};
-    emlio_gather_log log = {.lock = PTHREAD_MUTEX_INITIALIZER};
-    assert_int_equal(emlio_gather(catalog, shelf, pool, &request, &log, NULL), EMLIO_OK);
+    emlio_read_log log = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    assert_int_equal(emlio_read_samples(catalog, shelf, pool, &request, &log, NULL), EMLIO_OK);
     assert_int_equal(short_reads, 0);
     assert_int_equal(item.damaged, damage != NULL);
     if (damage) {
@@ -56,9 +56,9 @@ static void gather_line(unsigned shortened, bool forwarding, const char *damage)
         assert_int_equal(item.size, EMLIO_SENDFILE_BYTES + strlen("{\"a\":\"\"}"));
         assert_int_equal(item.data == NULL, forwarding);
     }
-    emlio_items_release(&item, 1);
+    emlio_samples_release(&item, 1);
     emlio_pool_close(pool);
-    emlio_shelf_free(shelf);
+    emlio_fd_cache_free(shelf);
     emlio_catalog_free(catalog);
     unlink(path);
 }

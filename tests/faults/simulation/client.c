@@ -144,7 +144,7 @@ static void take_item(client *c, const stream *s, const emlio_inflight *flight, 
 static bool take_payload(client *c, unsigned number, emlio_span *arrived)
 {
     stream *s = &c->streams[number];
-    emlio_item item;
+    emlio_sample item;
     emlio_data_row(&s->reply, s->row, &item);
     EXPECT(c->w, item.size < LARGEST_PAYLOAD && !item.damaged && !item.spliced);
     for (emlio_span byte; s->filled < item.size && emlio_span_take(arrived, 1, &byte);)

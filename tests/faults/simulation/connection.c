@@ -4,7 +4,7 @@
 #include "base/hash.h"
 #include "world.h"
 
-emlio_span payload_of(const emlio_item *item, uint8_t space[LARGEST_PAYLOAD])
+emlio_span payload_of(const emlio_sample *item, uint8_t space[LARGEST_PAYLOAD])
 {
     uint64_t key = emlio_hash_number(item->shard, item->record);
     size_t size = key % LARGEST_PAYLOAD;
@@ -45,7 +45,8 @@ static emlio_bytes *enter(const world *w, const connection *c, lane *l)
     return &l->bytes;
 }
 
-void connection_send(world *w, connection *c, const emlio_read_head *head, const emlio_item *items)
+void connection_send(world *w, connection *c, const emlio_read_head *head,
+                     const emlio_sample *items)
 {
     static const char *const fields[] = {"image", "label"};
     emlio_write_read(enter(w, c, &c->up), head, (emlio_names){draw(w, 3), fields}, items);
@@ -76,7 +77,7 @@ static void answer(world *w, connection *c, emlio_span request)
     const emlio_manifest manifest = {.shards = shards, .shard_count = SHARDS};
     emlio_read_head head;
     emlio_strings fields = {0};
-    emlio_item *items;
+    emlio_sample *items;
     EXPECT(w, emlio_read_read(request, &manifest, &head, &fields, &items, NULL) == EMLIO_OK);
     EXPECT(w, head.id == c->next_id++ && head.count <= MOST_ITEMS);
     if (head.count > 1 && strikes(w, w->partial_replies, PARTIAL_REPLY))

@@ -107,7 +107,7 @@ static void add_request(job *j)
                     .count = 1 + (uint32_t)draw(w, MOST_ITEMS),
                     .landed = landed};
     for (uint32_t i = 0; i < planned.count; i++)
-        planned.items[i] = (emlio_item){.shard = draw(w, SHARDS), .record = draw(w, RECORDS)};
+        planned.items[i] = (emlio_sample){.shard = draw(w, SHARDS), .record = draw(w, RECORDS)};
     for (uint32_t i = 0, first = (uint32_t)draw(w, j->daemons); i < j->daemons; i++) {
         uint32_t holder = (first + i) % j->daemons;
         if (holder == j->survivor || j->owned || draw(w, 4)) {

@@ -52,7 +52,7 @@ _Noreturn void broken(const world *w, const char *promise);
 #define EXPECT(w, promise) ((promise) ? (void)0 : broken(w, #promise))
 
 /* What a sample holds. */
-emlio_span payload_of(const emlio_item *item, uint8_t space[LARGEST_PAYLOAD]);
+emlio_span payload_of(const emlio_sample *item, uint8_t space[LARGEST_PAYLOAD]);
 
 /* Gives a reader as many of the bytes as it wants, of which there must be some. */
 emlio_status feed(emlio_frame_reader *reader, emlio_span *bytes, emlio_frame *frame);
@@ -75,7 +75,8 @@ typedef struct connection {
 
 void connection_open(world *w, connection *c, int64_t rtt);
 void connection_close(connection *c);
-void connection_send(world *w, connection *c, const emlio_read_head *head, const emlio_item *items);
+void connection_send(world *w, connection *c, const emlio_read_head *head,
+                     const emlio_sample *items);
 /* When it next has something to do. */
 int64_t connection_due(const connection *c);
 /* Lets the daemon work, and returns what reaches the client now. Then look at `cut`. */
@@ -84,7 +85,7 @@ emlio_span connection_advance(world *w, connection *c);
 /* A request to one daemon. */
 typedef struct trip {
     emlio_scheduler_entry ticket;
-    emlio_item items[MOST_ITEMS];
+    emlio_sample items[MOST_ITEMS];
     uint32_t count, answered;
     bool out;
     void (*landed)(struct trip *trip, emlio_attempt_result landing);

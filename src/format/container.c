@@ -1,4 +1,4 @@
-#include "format/shard.h"
+#include "format/container.h"
 
 #include "format/coco.h"
 #include "format/filename.h"
@@ -30,10 +30,10 @@ emlio_format emlio_shard_recognise(emlio_span head, uint64_t file_size, const ch
     if (emlio_tokens_recognise(head))
         return EMLIO_FORMAT_TOKENS;
     *what = emlio_content_by_signature(head, name);
-    if (!what->text && emlio_filename_is_lines(name) && emlio_lines_are_spanned(head))
+    if (!what->text && emlio_filename_is_jsonl(name) && emlio_jsonl_are_spanned(head))
         *what = emlio_content_of_json(head);
     if (!what->text && head.size > 0 &&
-        (emlio_filename_is_lines(name) || emlio_lines_recognise(head))) {
+        (emlio_filename_is_jsonl(name) || emlio_jsonl_recognise(head))) {
         *what = (emlio_content){EMLIO_CONTENT_SHARD, "JSON, among shards of another kind"};
         return EMLIO_FORMAT_LINES;
     }
@@ -43,20 +43,20 @@ emlio_format emlio_shard_recognise(emlio_span head, uint64_t file_size, const ch
     return EMLIO_FORMAT_UNKNOWN;
 }
 
-emlio_status emlio_shard_scan(emlio_scanner *scanner, emlio_format format, int dtype,
+emlio_status emlio_shard_scan(emlio_reader *reader, emlio_format format, int dtype,
                               emlio_index *index, emlio_error *err)
 {
     index->format = format;
     switch (format) {
     case EMLIO_FORMAT_TAR:
-        return emlio_webdataset_scan(scanner, index, err);
+        return emlio_webdataset_scan(reader, index, err);
     case EMLIO_FORMAT_LINES:
-        return emlio_lines_scan(scanner, index, err);
+        return emlio_jsonl_scan(reader, index, err);
     case EMLIO_FORMAT_TOKENS:
-        return emlio_tokens_scan(scanner, dtype, index, err);
+        return emlio_tokens_scan(reader, dtype, index, err);
     case EMLIO_FORMAT_COCO:
-        return emlio_coco_scan(scanner, index, err);
+        return emlio_coco_scan(reader, index, err);
     default:
-        return emlio_tfrecord_scan(scanner, index, err);
+        return emlio_tfrecord_scan(reader, index, err);
     }
 }

@@ -1,6 +1,6 @@
 /* Recognises a shard file by its content, and indexes it. */
-#ifndef EMLIO_FORMAT_SHARD_H
-#define EMLIO_FORMAT_SHARD_H
+#ifndef EMLIO_FORMAT_CONTAINER_H
+#define EMLIO_FORMAT_CONTAINER_H
 
 #include "format/buffered_reader.h"
 #include "format/file_signatures.h"
@@ -14,7 +14,7 @@ emlio_format emlio_shard_recognise(emlio_span head, uint64_t file_size, const ch
                                    emlio_content *what);
 
 /* Fills an empty index. Messages give the offset but not the file. `dtype` is for tokens. */
-emlio_status emlio_shard_scan(emlio_scanner *scanner, emlio_format format, int dtype,
+emlio_status emlio_shard_scan(emlio_reader *reader, emlio_format format, int dtype,
                               emlio_index *index, emlio_error *err);
 
 #endif
