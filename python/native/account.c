@@ -7,27 +7,27 @@
 
 typedef struct account_object {
     PyObject base;
-    emlio_account account;
+    emlio_cpu_account account;
 } account_object;
 
-static emlio_account *account_of(PyObject *self)
+static emlio_cpu_account *account_of(PyObject *self)
 {
     return &((account_object *)self)->account;
 }
 
 static void account_dealloc(PyObject *self)
 {
-    emlio_account_release(account_of(self));
+    emlio_cpu_account_release(account_of(self));
     native_free_object(self);
 }
 
 static PyObject *account_call(PyObject *self, PyObject *function)
 {
     /* A thread that the library starts meanwhile may outlive this account. */
-    emlio_visit visit = emlio_account_enter(emlio_account_general());
+    emlio_cpu_scope visit = emlio_cpu_account_enter(emlio_cpu_account_general());
     PyObject *result = PyObject_CallNoArgs(function);
     visit.account = account_of(self);
-    emlio_account_leave(&visit);
+    emlio_cpu_account_leave(&visit);
     return result;
 }
 
@@ -36,8 +36,8 @@ static PyObject *account_adopt_process(PyObject *self, PyObject *args)
     int pid;
     if (!PyArg_ParseTuple(args, "i", &pid))
         return NULL;
-    return emlio_account_adopt_process(account_of(self), pid) ? Py_NewRef(Py_None)
-                                                              : PyErr_NoMemory();
+    return emlio_cpu_account_adopt_process(account_of(self), pid) ? Py_NewRef(Py_None)
+                                                                  : PyErr_NoMemory();
 }
 
 static PyObject *account_adopt_threads(PyObject *self, PyObject *args)
@@ -45,13 +45,13 @@ static PyObject *account_adopt_threads(PyObject *self, PyObject *args)
     const char *prefix;
     if (!PyArg_ParseTuple(args, "s", &prefix))
         return NULL;
-    return emlio_account_adopt_threads(account_of(self), prefix) ? Py_NewRef(Py_None)
-                                                                 : PyErr_NoMemory();
+    return emlio_cpu_account_adopt_threads(account_of(self), prefix) ? Py_NewRef(Py_None)
+                                                                     : PyErr_NoMemory();
 }
 
 static PyObject *account_update(PyObject *self, PyObject *Py_UNUSED(args))
 {
-    return PyFloat_FromDouble(emlio_seconds(emlio_account_time(account_of(self))));
+    return PyFloat_FromDouble(emlio_seconds(emlio_cpu_account_time(account_of(self))));
 }
 
 static PyMethodDef methods[] = {

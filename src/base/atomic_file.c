@@ -77,12 +77,12 @@ bool emlio_atomic_write_with(const char *path, emlio_file_writer *writer, const 
     return replace(path, &(replacement){.writer = writer, .context = context, .mode = 0600});
 }
 
-bool emlio_replace_file(const char *path, emlio_span content)
+bool emlio_atomic_write(const char *path, emlio_span content)
 {
     return emlio_atomic_write_with(path, write_span, &content);
 }
 
-bool emlio_commit_file(const char *path, emlio_span content)
+bool emlio_atomic_write_durably(const char *path, emlio_span content)
 {
     return replace(
         path,

@@ -12,11 +12,11 @@
 typedef bool emlio_file_writer(FILE *file, const void *context);
 
 /* For caches, which a power cut may take. Only their owner can read them. */
-bool emlio_replace_file(const char *path, emlio_span content);
+bool emlio_atomic_write(const char *path, emlio_span content);
 bool emlio_atomic_write_with(const char *path, emlio_file_writer *writer, const void *context);
 
 /* The same, and once it has returned a power cut does not undo it. */
-bool emlio_commit_file(const char *path, emlio_span content);
+bool emlio_atomic_write_durably(const char *path, emlio_span content);
 
 /* For a draft that its writer names, so that a later run finds it again: waits until the disk has
  * `fd`, and then renames it within `folder`, which may be AT_FDCWD. */
@@ -33,8 +33,8 @@ typedef struct emlio_file_kind {
  * An absent or empty file passes, as do pipes, terminals and names such as /dev/stdout. */
 emlio_status emlio_check_output(const char *path, const emlio_file_kind *kind, emlio_error *err);
 
-/* Makes that check, then writes. A regular file is replaced as by emlio_commit_file, and keeps its
- * permissions and the symbolic links to it. Anything else is appended to. */
+/* Makes that check, then writes. A regular file is replaced as by emlio_atomic_write_durably, and
+ * keeps its permissions and the symbolic links to it. Anything else is appended to. */
 emlio_status emlio_write_output(const char *path, const emlio_file_kind *kind,
                                 emlio_file_writer *writer, const void *context, emlio_error *err);
 

@@ -22,7 +22,7 @@ enum {
 #define LONGEST_IDLE (10 * EMLIO_SECOND)
 
 struct emlio_buffer {
-    emlio_pool *pool; /* NULL for a small one */
+    emlio_buffer_pool *pool; /* NULL for a small one */
     atomic_size_t references;
     size_t capacity; /* this header included */
     emlio_link in_class, by_age;
@@ -30,7 +30,7 @@ struct emlio_buffer {
     alignas(64) uint8_t data[];
 };
 
-struct emlio_pool {
+struct emlio_buffer_pool {
     pthread_mutex_t lock;
     unsigned forks;
     size_t users; /* the owner, and each buffer in use */
@@ -49,7 +49,7 @@ static size_t size_class(size_t *capacity)
     return 4 * (size_t)(bits - POOLED_BITS) + quarters - 4;
 }
 
-static void leave_idle(emlio_pool *pool, emlio_buffer *buffer)
+static void leave_idle(emlio_buffer_pool *pool, emlio_buffer *buffer)
 {
     emlio_list_remove(&buffer->in_class);
     emlio_list_remove(&buffer->by_age);
@@ -57,7 +57,7 @@ static void leave_idle(emlio_pool *pool, emlio_buffer *buffer)
 }
 
 /* Called with the lock, which it gives up together with one user's hold on the pool. */
-static void trim_and_leave(emlio_pool *pool)
+static void trim_and_leave(emlio_buffer_pool *pool)
 {
     emlio_link surplus;
     emlio_list_init(&surplus);
@@ -83,12 +83,12 @@ static void trim_and_leave(emlio_pool *pool)
     }
 }
 
-emlio_pool *emlio_pool_new(uint64_t idle_bytes)
+emlio_buffer_pool *emlio_buffer_pool_new(uint64_t idle_bytes)
 {
-    emlio_pool *pool = malloc(sizeof *pool);
+    emlio_buffer_pool *pool = malloc(sizeof *pool);
     if (!pool)
         return NULL;
-    *pool = (emlio_pool){.forks = emlio_fork_count(), .users = 1, .idle_limit = idle_bytes};
+    *pool = (emlio_buffer_pool){.forks = emlio_fork_count(), .users = 1, .idle_limit = idle_bytes};
     pthread_mutex_init(&pool->lock, NULL);
     for (size_t i = 0; i < CLASSES; i++)
         emlio_list_init(&pool->idle[i]);
@@ -96,7 +96,7 @@ emlio_pool *emlio_pool_new(uint64_t idle_bytes)
     return pool;
 }
 
-void emlio_pool_close(emlio_pool *pool)
+void emlio_buffer_pool_close(emlio_buffer_pool *pool)
 {
     if (!pool)
         return;
@@ -105,7 +105,7 @@ void emlio_pool_close(emlio_pool *pool)
     trim_and_leave(pool);
 }
 
-static emlio_buffer *take_pooled(emlio_pool *pool, size_t capacity)
+static emlio_buffer *take_pooled(emlio_buffer_pool *pool, size_t capacity)
 {
     size_t class = size_class(&capacity);
     emlio_buffer *buffer = NULL;
@@ -135,7 +135,7 @@ static emlio_buffer *take_pooled(emlio_pool *pool, size_t capacity)
     return buffer;
 }
 
-emlio_buffer *emlio_pool_take(emlio_pool *pool, size_t size)
+emlio_buffer *emlio_buffer_pool_take(emlio_buffer_pool *pool, size_t size)
 {
     if ((uint64_t)size >> (LARGEST_BITS - 1))
         return NULL;
@@ -165,7 +165,7 @@ void emlio_buffer_release(emlio_buffer *buffer)
 {
     if (!buffer || atomic_fetch_sub(&buffer->references, 1) > 1)
         return;
-    emlio_pool *pool = buffer->pool;
+    emlio_buffer_pool *pool = buffer->pool;
     if (!pool) {
         free(buffer);
     } else if (pool->forks != emlio_fork_count()) {

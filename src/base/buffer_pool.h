@@ -5,18 +5,18 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef struct emlio_pool emlio_pool;
+typedef struct emlio_buffer_pool emlio_buffer_pool;
 typedef struct emlio_buffer emlio_buffer;
 
 /* The pool keeps released buffers up to `idle_bytes`, or four of its largest if that is more.
  * One that others have been used in place of for 10 s goes, so that a peak is not kept for good. */
-emlio_pool *emlio_pool_new(uint64_t idle_bytes);
+emlio_buffer_pool *emlio_buffer_pool_new(uint64_t idle_bytes);
 
 /* Frees the idle buffers. Those in use stay valid until they are released. */
-void emlio_pool_close(emlio_pool *pool);
+void emlio_buffer_pool_close(emlio_buffer_pool *pool);
 
 /* At least `size` unset bytes on a 64-byte boundary, or NULL. Any thread, as are those below. */
-emlio_buffer *emlio_pool_take(emlio_pool *pool, size_t size);
+emlio_buffer *emlio_buffer_pool_take(emlio_buffer_pool *pool, size_t size);
 
 uint8_t *emlio_buffer_data(emlio_buffer *buffer);
 emlio_buffer *emlio_buffer_retain(emlio_buffer *buffer);

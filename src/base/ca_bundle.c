@@ -13,10 +13,10 @@ static const char *const bundles[] = {
     "/etc/ssl/cert.pem",
 };
 
-emlio_trust emlio_trust_find(void)
+emlio_ca_bundle emlio_ca_bundle_find(void)
 {
-    emlio_trust trust = {emlio_text_variable("CURL_CA_BUNDLE", NULL),
-                         emlio_text_variable("SSL_CERT_DIR", NULL)};
+    emlio_ca_bundle trust = {emlio_text_variable("CURL_CA_BUNDLE", NULL),
+                             emlio_text_variable("SSL_CERT_DIR", NULL)};
     if (!trust.file)
         trust.file = emlio_text_variable("SSL_CERT_FILE", NULL);
     for (size_t i = 0; i < EMLIO_COUNT(bundles) && !trust.file; i++)

@@ -6,11 +6,11 @@
 #define EMLIO_BASE_CA_BUNDLE_H
 
 /* Either may be NULL. The strings last until the environment changes. */
-typedef struct emlio_trust {
+typedef struct emlio_ca_bundle {
     const char *file;   /* $CURL_CA_BUNDLE, $SSL_CERT_FILE, or the system's bundle */
     const char *folder; /* $SSL_CERT_DIR */
-} emlio_trust;
+} emlio_ca_bundle;
 
-emlio_trust emlio_trust_find(void);
+emlio_ca_bundle emlio_ca_bundle_find(void);
 
 #endif

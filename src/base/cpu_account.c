@@ -13,7 +13,7 @@
 
 typedef struct member {
     emlio_link link;
-    emlio_account *account;
+    emlio_cpu_account *account;
     clockid_t clock;
     bool adopted;  /* it is on the heap, and may end without notice */
     pid_t process; /* if it is one */
@@ -23,8 +23,8 @@ typedef struct member {
 static pthread_mutex_t books = PTHREAD_MUTEX_INITIALIZER;
 static emlio_link members = {&members, &members};
 static int64_t all_spent;
-static emlio_account general;
-static _Thread_local emlio_account *current;
+static emlio_cpu_account general;
+static _Thread_local emlio_cpu_account *current;
 
 static void close_books(void)
 {
@@ -55,7 +55,7 @@ static void open_books(void)
     hold_books();
 }
 
-static void charge(emlio_account *account, int64_t used)
+static void charge(emlio_cpu_account *account, int64_t used)
 {
     account->spent += used;
     all_spent += used;
@@ -80,7 +80,7 @@ static void remove_adopted(member *m)
     free(m);
 }
 
-emlio_account *emlio_account_general(void)
+emlio_cpu_account *emlio_cpu_account_general(void)
 {
     return &general;
 }
@@ -93,7 +93,7 @@ static bool is_member(clockid_t clock)
     return false;
 }
 
-static bool adopt(emlio_account *account, clockid_t clock, pid_t process)
+static bool adopt(emlio_cpu_account *account, clockid_t clock, pid_t process)
 {
     member *m = malloc(sizeof *m);
     if (!m)
@@ -108,7 +108,7 @@ static bool adopt(emlio_account *account, clockid_t clock, pid_t process)
     return true;
 }
 
-bool emlio_account_adopt_process(emlio_account *account, pid_t pid)
+bool emlio_cpu_account_adopt_process(emlio_cpu_account *account, pid_t pid)
 {
     clockid_t clock;
     return clock_getcpuclockid(pid, &clock) != 0 || adopt(account, clock, pid);
@@ -121,7 +121,7 @@ static clockid_t thread_clock(unsigned long id)
     return (clockid_t)(~(unsigned)id << 3 | per_thread | scheduler_time);
 }
 
-bool emlio_account_adopt_threads(emlio_account *account, const char *prefix)
+bool emlio_cpu_account_adopt_threads(emlio_cpu_account *account, const char *prefix)
 {
     DIR *threads = opendir("/proc/self/task");
     if (!threads)
@@ -138,7 +138,7 @@ bool emlio_account_adopt_threads(emlio_account *account, const char *prefix)
     return ok;
 }
 
-void emlio_account_release(emlio_account *account)
+void emlio_cpu_account_release(emlio_cpu_account *account)
 {
     open_books();
     EMLIO_LIST_EACH (link, &members) {
@@ -151,14 +151,14 @@ void emlio_account_release(emlio_account *account)
     close_books();
 }
 
-emlio_visit emlio_account_enter(emlio_account *account)
+emlio_cpu_scope emlio_cpu_account_enter(emlio_cpu_account *account)
 {
-    emlio_visit visit = {account, current, emlio_read_clock(CLOCK_THREAD_CPUTIME_ID)};
+    emlio_cpu_scope visit = {account, current, emlio_read_clock(CLOCK_THREAD_CPUTIME_ID)};
     current = account;
     return visit;
 }
 
-void emlio_account_leave(const emlio_visit *visit)
+void emlio_cpu_account_leave(const emlio_cpu_scope *visit)
 {
     current = visit->previous;
     if (current)
@@ -168,7 +168,7 @@ void emlio_account_leave(const emlio_visit *visit)
     close_books();
 }
 
-int64_t emlio_account_time(const emlio_account *account)
+int64_t emlio_cpu_account_time(const emlio_cpu_account *account)
 {
     open_books();
     int64_t time = account ? account->spent : all_spent;
@@ -185,12 +185,12 @@ int64_t emlio_account_time(const emlio_account *account)
     return time;
 }
 
-emlio_account *emlio_account_current(void)
+emlio_cpu_account *emlio_cpu_account_current(void)
 {
     return current;
 }
 
-void *emlio_account_run(emlio_account *account, void *(*run)(void *), void *argument)
+void *emlio_cpu_account_run(emlio_cpu_account *account, void *(*run)(void *), void *argument)
 {
     member self = {.account = current = account ? account : &general};
     if (pthread_getcpuclockid(pthread_self(), &self.clock) != 0)

@@ -8,37 +8,37 @@
 #include <sys/types.h>
 
 /* All zeros is a new one. It must outlive its threads. */
-typedef struct emlio_account {
+typedef struct emlio_cpu_account {
     int64_t spent;            /* by threads that have ended, and by visits */
     _Atomic uint64_t samples; /* for those who share the account, to divide its time by */
-} emlio_account;
+} emlio_cpu_account;
 
 /* A caller's thread, for as long as it works for an account. */
-typedef struct emlio_visit {
-    emlio_account *account, *previous;
+typedef struct emlio_cpu_scope {
+    emlio_cpu_account *account, *previous;
     int64_t since;
-} emlio_visit;
+} emlio_cpu_scope;
 
-emlio_visit emlio_account_enter(emlio_account *account);
-void emlio_account_leave(const emlio_visit *visit);
+emlio_cpu_scope emlio_cpu_account_enter(emlio_cpu_account *account);
+void emlio_cpu_account_leave(const emlio_cpu_scope *visit);
 
 /* For work that is EMLIO's, but no one loader's or client's. It never ends. */
-emlio_account *emlio_account_general(void);
+emlio_cpu_account *emlio_cpu_account_general(void);
 
 /* These add tasks that EMLIO did not start, with all the time that they have used: a child process
  * and the children that it waits for; and this process's threads whose names begin with `prefix`,
- * unless they are in an account. A task's time is known only as of the last emlio_account_time
+ * unless they are in an account. A task's time is known only as of the last emlio_cpu_account_time
  * before its end. False if memory runs out. */
-bool emlio_account_adopt_process(emlio_account *account, pid_t pid);
-bool emlio_account_adopt_threads(emlio_account *account, const char *prefix);
+bool emlio_cpu_account_adopt_process(emlio_cpu_account *account, pid_t pid);
+bool emlio_cpu_account_adopt_threads(emlio_cpu_account *account, const char *prefix);
 /* Stops counting the adopted tasks. Call it before such an account goes. */
-void emlio_account_release(emlio_account *account);
+void emlio_cpu_account_release(emlio_cpu_account *account);
 
 /* Nanoseconds so far. NULL stands for all accounts that this process has ever had. */
-int64_t emlio_account_time(const emlio_account *account);
+int64_t emlio_cpu_account_time(const emlio_cpu_account *account);
 
 /* For emlio_thread_start: the calling thread's account, and running a new thread's body in one. */
-emlio_account *emlio_account_current(void);
-void *emlio_account_run(emlio_account *account, void *(*run)(void *), void *argument);
+emlio_cpu_account *emlio_cpu_account_current(void);
+void *emlio_cpu_account_run(emlio_cpu_account *account, void *(*run)(void *), void *argument);
 
 #endif

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "base/util.h"
 
-char *emlio_cache_folder(const char *chosen)
+char *emlio_index_dir(const char *chosen)
 {
     const char *const places[][2] = {{chosen, ""},
                                      {getenv("EMLIO_INDEX_DIR"), ""},

@@ -7,7 +7,7 @@
 
 /* `chosen`, $EMLIO_INDEX_DIR or the user's cache folder, as a new string. NULL if there is none,
  * or with errno ENOMEM if memory ran out. */
-char *emlio_cache_folder(const char *chosen);
+char *emlio_index_dir(const char *chosen);
 
 /* Makes a folder and those above it. False, with errno set, if it cannot. */
 bool emlio_make_folders(const char *path);

@@ -7,35 +7,35 @@
 #include <stdint.h>
 
 /* A value of 0 or NULL means that there is none. */
-typedef union emlio_cell {
+typedef union emlio_hashmap_value {
     uint64_t number;
     void *pointer;
-} emlio_cell;
+} emlio_hashmap_value;
 
-typedef struct emlio_slot {
+typedef struct emlio_hashmap_slot {
     uint64_t key;
-    emlio_cell value;
-} emlio_slot;
+    emlio_hashmap_value value;
+} emlio_hashmap_slot;
 
-typedef struct emlio_table {
-    emlio_slot *slots; /* `capacity` of them, for a walk over all values */
+typedef struct emlio_hashmap {
+    emlio_hashmap_slot *slots; /* `capacity` of them, for a walk over all values */
     size_t count, capacity;
-} emlio_table;
+} emlio_hashmap;
 
 /* What a key takes in a table, on average. */
-#define EMLIO_TABLE_OVERHEAD (2 * sizeof(emlio_slot))
+#define EMLIO_HASHMAP_OVERHEAD (2 * sizeof(emlio_hashmap_slot))
 
-emlio_cell emlio_table_get(const emlio_table *table, uint64_t key);
+emlio_hashmap_value emlio_hashmap_get(const emlio_hashmap *table, uint64_t key);
 
 /* Adds or replaces. False if memory runs out. */
-bool emlio_table_put(emlio_table *table, uint64_t key, emlio_cell value);
+bool emlio_hashmap_put(emlio_hashmap *table, uint64_t key, emlio_hashmap_value value);
 
-void emlio_table_remove(emlio_table *table, uint64_t key);
-void emlio_table_free(emlio_table *table);
+void emlio_hashmap_remove(emlio_hashmap *table, uint64_t key);
+void emlio_hashmap_free(emlio_hashmap *table);
 
-static inline emlio_cell emlio_cell_of(void *pointer)
+static inline emlio_hashmap_value emlio_hashmap_pointer(void *pointer)
 {
-    emlio_cell cell = {0};
+    emlio_hashmap_value cell = {0};
     cell.pointer = pointer;
     return cell;
 }

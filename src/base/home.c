@@ -39,10 +39,10 @@ static char *expand_option(const char *option, const char *const *keys)
 }
 
 bool emlio_expand_home_in_options(const char *const *options, const char *const *keys,
-                                  emlio_strings *copy)
+                                  emlio_strvec *copy)
 {
     for (; options && *options; options++)
-        if (!emlio_strings_take(copy, expand_option(*options, keys)))
+        if (!emlio_strvec_take(copy, expand_option(*options, keys)))
             return false;
     return true;
 }

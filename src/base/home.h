@@ -10,6 +10,6 @@ char *emlio_expand_home(const char *path);
 /* Copies a NULL-terminated list of "key=value", and expands the values of the NULL-terminated
  * `keys`. False if memory runs out. Free the copy either way. */
 bool emlio_expand_home_in_options(const char *const *options, const char *const *keys,
-                                  emlio_strings *copy);
+                                  emlio_strvec *copy);
 
 #endif

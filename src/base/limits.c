@@ -12,13 +12,13 @@ static const struct {
     const char *variable, *unit;
     uint64_t usual, most;
 } limits[EMLIO_LIMITS] = {
-    [EMLIO_LIMIT_RECORD] = {"EMLIO_MAX_RECORD", "bytes", EMLIO_GIB, EMLIO_LARGEST_RECORD},
+    [EMLIO_LIMIT_RECORD] = {"EMLIO_MAX_RECORD", "bytes", EMLIO_GIB, EMLIO_MAX_RECORD_LIMIT},
     /* Pillow refuses more as a decompression bomb. */
     [EMLIO_LIMIT_PIXELS] = {"EMLIO_MAX_PIXELS", "pixels", 178956970, INT32_MAX},
     [EMLIO_LIMIT_INFLATED] = {"EMLIO_MAX_INFLATED", "bytes", EMLIO_GIB, 1024 * EMLIO_GIB},
     /* Nothing but one repeated byte gives 1,030. */
     [EMLIO_LIMIT_INFLATION_RATIO] = {"EMLIO_MAX_INFLATION_RATIO", "to 1", 500, 1000000},
-    [EMLIO_LIMIT_JSON_DEPTH] = {"EMLIO_MAX_JSON_DEPTH", "levels", 200, EMLIO_DEEPEST_JSON},
+    [EMLIO_LIMIT_JSON_DEPTH] = {"EMLIO_MAX_JSON_DEPTH", "levels", 200, EMLIO_MAX_JSON_DEPTH_LIMIT},
 };
 
 static _Atomic uint64_t chosen[EMLIO_LIMITS]; /* 0 for the usual one */

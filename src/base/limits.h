@@ -16,8 +16,8 @@ typedef enum emlio_limit_kind {
 } emlio_limit_kind;
 
 /* How far two of them can be raised. A reply holds 2 GiB, and smaller samples may share it. */
-#define EMLIO_LARGEST_RECORD (1920 * EMLIO_MIB)
-#define EMLIO_DEEPEST_JSON 2000
+#define EMLIO_MAX_RECORD_LIMIT (1920 * EMLIO_MIB)
+#define EMLIO_MAX_JSON_DEPTH_LIMIT 2000
 
 /* Reads the environment again. EMLIO_EINVAL, naming the variable, if a value is wrong. */
 emlio_status emlio_limits_load(emlio_error *err);

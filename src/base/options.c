@@ -152,7 +152,7 @@ emlio_status emlio_option_set(const emlio_option *option, const char *value, eml
         return emlio_fail(err, EMLIO_EINVAL, "%s must be %d finite numbers, not '%s'", option->key,
                           (int)option->min, value);
     case EMLIO_OPTION_TEXTS:
-        return emlio_strings_add(option->target, value) ? EMLIO_OK : emlio_fail_memory(err);
+        return emlio_strvec_add(option->target, value) ? EMLIO_OK : emlio_fail_memory(err);
     }
     return emlio_fail(err, EMLIO_EINVAL, "%s must be %s, not '%s'", option->key, expected, value);
 }

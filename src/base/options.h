@@ -13,7 +13,7 @@ typedef enum emlio_option_type {
     EMLIO_OPTION_TEXT,    /* const char *, borrowed from the list */
     EMLIO_OPTION_CHOICE,  /* int: the value's place in `choices` */
     EMLIO_OPTION_NUMBERS, /* emlio_numbers: `min` to `max` finite numbers, between commas */
-    EMLIO_OPTION_TEXTS,   /* emlio_strings: one more for each use of the key; yours to free */
+    EMLIO_OPTION_TEXTS,   /* emlio_strvec: one more for each use of the key; yours to free */
 } emlio_option_type;
 
 /* No size that can be given is so large, so a target that still has this was given none. */

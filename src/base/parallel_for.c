@@ -91,7 +91,7 @@ static emlio_status supervise(emlio_parallel *run, size_t count, const char *lab
     return rc;
 }
 
-emlio_status emlio_parallel_run(emlio_job *job, void *context, size_t count, const char *label,
+emlio_status emlio_parallel_for(emlio_job *job, void *context, size_t count, const char *label,
                                 const emlio_watch *watch, emlio_error *err)
 {
     if (count == 0)
@@ -101,8 +101,8 @@ emlio_status emlio_parallel_run(emlio_job *job, void *context, size_t count, con
     lane *lanes = calloc(threads, sizeof *lanes);
     if (!lanes)
         return emlio_fail_memory(err);
-    emlio_crew *crew;
-    emlio_status rc = emlio_crew_new("emlio-index", threads, &crew, err);
+    emlio_thread_pool *crew;
+    emlio_status rc = emlio_thread_pool_new("emlio-index", threads, &crew, err);
     if (rc != EMLIO_OK)
         goto free_lanes;
 
@@ -112,10 +112,10 @@ emlio_status emlio_parallel_run(emlio_job *job, void *context, size_t count, con
     emlio_cond_init(&run.finished);
     for (unsigned i = 0; i < threads; i++) {
         lanes[i] = (lane){.task.run = run_lane, .run = &run};
-        emlio_crew_submit(crew, &lanes[i].task);
+        emlio_thread_pool_submit(crew, &lanes[i].task);
     }
     rc = supervise(&run, count, label, watch, err);
-    emlio_crew_free(crew);
+    emlio_thread_pool_free(crew);
     if (rc == EMLIO_OK && run.end < count)
         rc = emlio_fail_as(err, &run.failure);
     pthread_cond_destroy(&run.finished);
@@ -125,7 +125,7 @@ free_lanes:
     return rc;
 }
 
-emlio_status emlio_parallel_pulse(emlio_parallel *run, emlio_error *err)
+emlio_status emlio_parallel_heartbeat(emlio_parallel *run, emlio_error *err)
 {
     atomic_fetch_add(&run->pulses, 1);
     return atomic_load(&run->canceled) ? emlio_fail(err, EMLIO_ECANCELED, "interrupted") : EMLIO_OK;

@@ -10,11 +10,11 @@ typedef emlio_status emlio_job(emlio_parallel *run, void *context, size_t number
 
 /* Jobs start in order and none starts after a failure, so the failure that is returned, that of
  * the lowest number, is the same on every run. */
-emlio_status emlio_parallel_run(emlio_job *job, void *context, size_t count, const char *label,
+emlio_status emlio_parallel_for(emlio_job *job, void *context, size_t count, const char *label,
                                 const emlio_watch *watch, emlio_error *err);
 
 /* A long job calls this as it goes, to show that it is alive. EMLIO_ECANCELED: it should stop. */
-emlio_status emlio_parallel_pulse(emlio_parallel *run, emlio_error *err);
+emlio_status emlio_parallel_heartbeat(emlio_parallel *run, emlio_error *err);
 
 /* For the calls that a job makes: their progress is its pulse. NULL gives NULL. */
 const emlio_watch *emlio_parallel_watch(emlio_parallel *run);

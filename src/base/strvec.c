@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool emlio_strings_take(emlio_strings *list, char *text)
+bool emlio_strvec_take(emlio_strvec *list, char *text)
 {
     if (!text)
         return false;
@@ -23,15 +23,15 @@ bool emlio_strings_take(emlio_strings *list, char *text)
     return true;
 }
 
-bool emlio_strings_add(emlio_strings *list, const char *text)
+bool emlio_strvec_add(emlio_strvec *list, const char *text)
 {
-    return emlio_strings_take(list, strdup(text));
+    return emlio_strvec_take(list, strdup(text));
 }
 
-bool emlio_strings_add_all(emlio_strings *list, emlio_names names)
+bool emlio_strvec_add_all(emlio_strvec *list, emlio_names names)
 {
     for (size_t i = 0; i < names.count; i++)
-        if (!emlio_strings_add(list, names.items[i]))
+        if (!emlio_strvec_add(list, names.items[i]))
             return false;
     return true;
 }
@@ -41,7 +41,7 @@ static int compare(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-void emlio_strings_sort_unique(emlio_strings *list)
+void emlio_strvec_sort_unique(emlio_strvec *list)
 {
     if (list->count == 0)
         return;
@@ -57,12 +57,12 @@ void emlio_strings_sort_unique(emlio_strings *list)
     list->items[kept] = NULL;
 }
 
-void emlio_strings_free(emlio_strings *list)
+void emlio_strvec_free(emlio_strvec *list)
 {
     for (size_t i = 0; i < list->count; i++)
         free(list->items[i]);
     free(list->items);
-    *list = (emlio_strings){0};
+    *list = (emlio_strvec){0};
 }
 
 ptrdiff_t emlio_names_find(emlio_names names, const char *text)

@@ -4,22 +4,22 @@
 
 #include "emlio.h"
 
-typedef struct emlio_strings {
+typedef struct emlio_strvec {
     char **items; /* NULL, or followed by a NULL */
     size_t count, capacity;
-} emlio_strings;
+} emlio_strvec;
 
 /* These return false when memory runs out. `take` owns `text` either way, and fails on NULL. */
-bool emlio_strings_take(emlio_strings *list, char *text);
-bool emlio_strings_add(emlio_strings *list, const char *text);
-bool emlio_strings_add_all(emlio_strings *list, emlio_names names);
+bool emlio_strvec_take(emlio_strvec *list, char *text);
+bool emlio_strvec_add(emlio_strvec *list, const char *text);
+bool emlio_strvec_add_all(emlio_strvec *list, emlio_names names);
 
 /* Sorts by bytes and drops repeats. */
-void emlio_strings_sort_unique(emlio_strings *list);
+void emlio_strvec_sort_unique(emlio_strvec *list);
 
-void emlio_strings_free(emlio_strings *list);
+void emlio_strvec_free(emlio_strvec *list);
 
-static inline emlio_names emlio_strings_view(const emlio_strings *list)
+static inline emlio_names emlio_strvec_view(const emlio_strvec *list)
 {
     return (emlio_names){list->count, (const char *const *)list->items};
 }

@@ -15,7 +15,7 @@
 #include "base/util.h"
 
 typedef struct launch {
-    emlio_account *account;
+    emlio_cpu_account *account;
     void *(*run)(void *);
     void *argument;
 } launch;
@@ -24,7 +24,7 @@ static void *begin(void *argument)
 {
     launch l = *(launch *)argument;
     free(argument);
-    return emlio_account_run(l.account, l.run, l.argument);
+    return emlio_cpu_account_run(l.account, l.run, l.argument);
 }
 
 emlio_status emlio_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
@@ -33,7 +33,7 @@ emlio_status emlio_thread_start(pthread_t *thread, const char *name, void *(*run
     launch *l = malloc(sizeof *l);
     if (!l)
         return emlio_fail_memory(err);
-    *l = (launch){emlio_account_current(), run, argument};
+    *l = (launch){emlio_cpu_account_current(), run, argument};
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -114,12 +114,12 @@ void emlio_poller_close(int epoll, int bell)
         close(epoll);
 }
 
-void emlio_bell_ring(int bell)
+void emlio_wakeup_signal(int bell)
 {
     eventfd_write(bell, 1);
 }
 
-void emlio_bell_clear(int bell)
+void emlio_wakeup_clear(int bell)
 {
     eventfd_t rings;
     eventfd_read(bell, &rings);

@@ -30,7 +30,7 @@ unsigned emlio_fork_count(void);
  * bell's events carry a NULL pointer. Close both, on failure too. */
 emlio_status emlio_poller_open(int *epoll, int *bell, emlio_error *err);
 void emlio_poller_close(int epoll, int bell);
-void emlio_bell_ring(int bell);
-void emlio_bell_clear(int bell);
+void emlio_wakeup_signal(int bell);
+void emlio_wakeup_clear(int bell);
 
 #endif

@@ -10,14 +10,14 @@
 #define RELIEF_PERIOD (900 * EMLIO_MS)
 
 typedef struct worker {
-    emlio_crew *crew;
+    emlio_thread_pool *crew;
     pthread_t thread;
     pthread_cond_t wake;
     emlio_link asleep;
     bool stuck; /* it has been at one task since the last relief */
 } worker;
 
-struct emlio_crew {
+struct emlio_thread_pool {
     pthread_mutex_t lock;
     emlio_link tasks;
     emlio_link sleepers; /* latest first, so that a light load stays on a few warm threads */
@@ -33,7 +33,7 @@ struct emlio_crew {
 static void *work(void *argument)
 {
     worker *self = argument;
-    emlio_crew *crew = self->crew;
+    emlio_thread_pool *crew = self->crew;
     pthread_mutex_lock(&crew->lock);
     for (;;) {
         emlio_link *link = emlio_list_pop(&crew->tasks);
@@ -56,7 +56,7 @@ static void *work(void *argument)
     return NULL;
 }
 
-static emlio_status hire(emlio_crew *crew, emlio_error *err)
+static emlio_status hire(emlio_thread_pool *crew, emlio_error *err)
 {
     worker *next = &crew->workers[crew->started];
     next->crew = crew;
@@ -67,18 +67,19 @@ static emlio_status hire(emlio_crew *crew, emlio_error *err)
     return rc;
 }
 
-emlio_status emlio_crew_new(const char *name, unsigned threads, emlio_crew **out, emlio_error *err)
+emlio_status emlio_thread_pool_new(const char *name, unsigned threads, emlio_thread_pool **out,
+                                   emlio_error *err)
 {
-    return emlio_crew_new_growing(name, threads, threads, out, err);
+    return emlio_thread_pool_new_growing(name, threads, threads, out, err);
 }
 
-emlio_status emlio_crew_new_growing(const char *name, unsigned threads, unsigned most,
-                                    emlio_crew **out, emlio_error *err)
+emlio_status emlio_thread_pool_new_growing(const char *name, unsigned threads, unsigned most,
+                                           emlio_thread_pool **out, emlio_error *err)
 {
-    emlio_crew *crew = calloc(1, sizeof *crew + most * sizeof(worker));
+    emlio_thread_pool *crew = calloc(1, sizeof *crew + most * sizeof(worker));
     if (!crew)
         return emlio_fail_memory(err);
-    *crew = (emlio_crew){.name = name, .usual = threads, .most = most};
+    *crew = (emlio_thread_pool){.name = name, .usual = threads, .most = most};
     pthread_mutex_init(&crew->lock, NULL);
     emlio_list_init(&crew->tasks);
     emlio_list_init(&crew->sleepers);
@@ -86,14 +87,14 @@ emlio_status emlio_crew_new_growing(const char *name, unsigned threads, unsigned
     while (crew->started < threads && rc == EMLIO_OK)
         rc = hire(crew, err);
     if (rc != EMLIO_OK) {
-        emlio_crew_free(crew);
+        emlio_thread_pool_free(crew);
         return rc;
     }
     *out = crew;
     return EMLIO_OK;
 }
 
-void emlio_crew_relieve(emlio_crew *crew)
+void emlio_thread_pool_grow_if_blocked(emlio_thread_pool *crew)
 {
     pthread_mutex_lock(&crew->lock);
     int64_t now = emlio_now();
@@ -112,7 +113,7 @@ void emlio_crew_relieve(emlio_crew *crew)
     pthread_mutex_unlock(&crew->lock);
 }
 
-void emlio_crew_submit(emlio_crew *crew, emlio_task *task)
+void emlio_thread_pool_submit(emlio_thread_pool *crew, emlio_task *task)
 {
     pthread_mutex_lock(&crew->lock);
     emlio_list_append(&crew->tasks, &task->link);
@@ -126,7 +127,7 @@ void emlio_crew_submit(emlio_crew *crew, emlio_task *task)
     atomic_fetch_sub(&crew->waking, 1);
 }
 
-void emlio_crew_free(emlio_crew *crew)
+void emlio_thread_pool_free(emlio_thread_pool *crew)
 {
     if (!crew)
         return;

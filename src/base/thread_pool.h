@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/list.h"
 
-typedef struct emlio_crew emlio_crew;
+typedef struct emlio_thread_pool emlio_thread_pool;
 
 typedef struct emlio_task {
     emlio_link link;
@@ -13,22 +13,22 @@ typedef struct emlio_task {
     void (*run)(struct emlio_task *task, unsigned worker);
 } emlio_task;
 
-emlio_status emlio_crew_new(const char *name, unsigned threads, emlio_crew **crew,
-                            emlio_error *err);
+emlio_status emlio_thread_pool_new(const char *name, unsigned threads, emlio_thread_pool **crew,
+                                   emlio_error *err);
 
-/* One that emlio_crew_relieve may enlarge. `name` is borrowed. */
-emlio_status emlio_crew_new_growing(const char *name, unsigned threads, unsigned most,
-                                    emlio_crew **crew, emlio_error *err);
+/* One that emlio_thread_pool_grow_if_blocked may enlarge. `name` is borrowed. */
+emlio_status emlio_thread_pool_new_growing(const char *name, unsigned threads, unsigned most,
+                                           emlio_thread_pool **crew, emlio_error *err);
 
 /* Call it about once a second. It doubles the crew if tasks are waiting behind others that have
  * been running since the last time. */
-void emlio_crew_relieve(emlio_crew *crew);
+void emlio_thread_pool_grow_if_blocked(emlio_thread_pool *crew);
 
 /* Any thread. The task must live until it runs. */
-void emlio_crew_submit(emlio_crew *crew, emlio_task *task);
+void emlio_thread_pool_submit(emlio_thread_pool *crew, emlio_task *task);
 
 /* Runs the tasks that remain, then joins the threads. Accepts NULL. */
-void emlio_crew_free(emlio_crew *crew);
+void emlio_thread_pool_free(emlio_thread_pool *crew);
 
 /* How many threads to give to work that mostly waits for storage. */
 unsigned emlio_storage_threads(void);

@@ -45,7 +45,7 @@ struct emlio_cache_partition {
     emlio_disk_tier *disk;
     emlio_retention_fn *judge;
     void *context;
-    emlio_table extents;
+    emlio_hashmap extents;
     emlio_link evictable; /* the longest unused first */
     uint64_t held, promised;
     int64_t next_expiry;
@@ -56,7 +56,7 @@ struct emlio_cache_partition {
 struct emlio_block_cache {
     emlio_block_cache_setup setup;
     emlio_ram_tier *ram;
-    emlio_pool *pool;
+    emlio_buffer_pool *pool;
     int64_t born_at;
     /* Held alone while a slab is rewritten: its extents are missing, and its room is theirs. */
     pthread_rwlock_t reclaiming;
@@ -68,7 +68,7 @@ struct emlio_block_cache {
     /* A disk that took no more counts as only this large, for a while. */
     uint64_t disk_ceiling;
     int64_t disk_full_until;
-    emlio_table ghosts; /* for a refused extent: since when, and how much of it has been read */
+    emlio_hashmap ghosts; /* for a refused extent: since when, and how much of it has been read */
 };
 
 /* malloc rounds a large block up to whole pages. */
@@ -79,7 +79,7 @@ uint64_t emlio_block_cache_cost(uint32_t size)
 
 static extent *find(const emlio_cache_partition *ward, emlio_cache_key key)
 {
-    extent *e = emlio_table_get(&ward->extents, emlio_cache_key_hash(key)).pointer;
+    extent *e = emlio_hashmap_get(&ward->extents, emlio_cache_key_hash(key)).pointer;
     return e && emlio_cache_key_equal(e->key, key) ? e : NULL;
 }
 
@@ -95,10 +95,11 @@ static void touch(extent *e, int64_t now)
 static extent *enter(emlio_cache_partition *ward, emlio_cache_key key, uint32_t size,
                      emlio_block_tier place)
 {
-    extent *e = emlio_table_get(&ward->extents, emlio_cache_key_hash(key)).pointer
+    extent *e = emlio_hashmap_get(&ward->extents, emlio_cache_key_hash(key)).pointer
                     ? NULL
                     : malloc(sizeof *e);
-    if (!e || !emlio_table_put(&ward->extents, emlio_cache_key_hash(key), emlio_cell_of(e))) {
+    if (!e ||
+        !emlio_hashmap_put(&ward->extents, emlio_cache_key_hash(key), emlio_hashmap_pointer(e))) {
         free(e);
         return NULL;
     }
@@ -113,7 +114,7 @@ static extent *enter(emlio_cache_partition *ward, emlio_cache_key key, uint32_t 
 static void strike(extent *e, emlio_link *doomed)
 {
     emlio_cache_partition *ward = e->ward;
-    emlio_table_remove(&ward->extents, emlio_cache_key_hash(e->key));
+    emlio_hashmap_remove(&ward->extents, emlio_cache_key_hash(e->key));
     emlio_list_remove(&e->link);
     ward->lacking |= e->kept;
     ward->held -= emlio_block_cache_cost(e->size);
@@ -280,7 +281,7 @@ static emlio_block_tier make_room(emlio_block_cache *hoard, suitor *s, emlio_lin
 
 static void recall_reads(const emlio_block_cache *hoard, emlio_cache_key key, suitor *s)
 {
-    uint64_t ghost = emlio_table_get(&hoard->ghosts, emlio_cache_key_hash(key)).number;
+    uint64_t ghost = emlio_hashmap_get(&hoard->ghosts, emlio_cache_key_hash(key)).number;
     s->read_since = ghost ? hoard->born_at + (int64_t)(ghost >> READ_BITS) * EMLIO_MS : s->now;
     s->reads += (double)(ghost & ((1 << READ_BITS) - 1)) / WHOLE_READ;
 }
@@ -288,12 +289,12 @@ static void recall_reads(const emlio_block_cache *hoard, emlio_cache_key key, su
 static void remember_reads(emlio_block_cache *hoard, emlio_cache_key key, const suitor *s)
 {
     if (hoard->ghosts.count >= MOST_GHOSTS)
-        emlio_table_free(&hoard->ghosts);
+        emlio_hashmap_free(&hoard->ghosts);
     uint64_t since = (uint64_t)((s->outdated ? s->now : s->read_since) - hoard->born_at) / EMLIO_MS;
     uint64_t reads =
         s->outdated ? 0 : (uint64_t)(EMLIO_MIN(s->reads, WHOLE_READ) * WHOLE_READ + 0.5);
-    emlio_table_put(&hoard->ghosts, emlio_cache_key_hash(key),
-                    (emlio_cell){since << READ_BITS | EMLIO_MAX(reads, 1)});
+    emlio_hashmap_put(&hoard->ghosts, emlio_cache_key_hash(key),
+                      (emlio_hashmap_value){since << READ_BITS | EMLIO_MAX(reads, 1)});
 }
 
 emlio_claim emlio_block_cache_claim(emlio_cache_partition *ward, emlio_cache_key key, uint32_t size,
@@ -315,7 +316,7 @@ emlio_claim emlio_block_cache_claim(emlio_cache_partition *ward, emlio_cache_key
         if (place != EMLIO_BLOCK_ABSENT && (e = enter(ward, key, size, place))) {
             e->coming = true;
             claim = EMLIO_CLAIM_GRANTED;
-            emlio_table_remove(&hoard->ghosts, emlio_cache_key_hash(key));
+            emlio_hashmap_remove(&hoard->ghosts, emlio_cache_key_hash(key));
         } else {
             remember_reads(hoard, key, &s);
         }
@@ -573,8 +574,9 @@ emlio_block_cache *emlio_block_cache_new(const emlio_block_cache_setup *setup)
     emlio_block_cache *hoard = malloc(sizeof *hoard);
     if (!hoard)
         return NULL;
-    *hoard = (emlio_block_cache){*setup, emlio_ram_new(setup->ram), emlio_pool_new(IDLE_BYTES),
-                                 emlio_now(), .capacity[EMLIO_BLOCK_IN_RAM] = setup->ram};
+    *hoard =
+        (emlio_block_cache){*setup, emlio_ram_new(setup->ram), emlio_buffer_pool_new(IDLE_BYTES),
+                            emlio_now(), .capacity[EMLIO_BLOCK_IN_RAM] = setup->ram};
     hoard->reclaiming = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
     pthread_mutex_init(&hoard->lock, NULL);
     emlio_cond_init(&hoard->filled);
@@ -593,13 +595,13 @@ void emlio_block_cache_free(emlio_block_cache *hoard)
         emlio_cache_partition *ward = EMLIO_CONTAINER(link, emlio_cache_partition, link);
         for (size_t i = 0; i < ward->extents.capacity; i++)
             free(ward->extents.slots[i].value.pointer);
-        emlio_table_free(&ward->extents);
+        emlio_hashmap_free(&ward->extents);
         emlio_disk_close(ward->disk);
         free(ward);
     }
-    emlio_table_free(&hoard->ghosts);
+    emlio_hashmap_free(&hoard->ghosts);
     emlio_ram_free(hoard->ram);
-    emlio_pool_close(hoard->pool);
+    emlio_buffer_pool_close(hoard->pool);
     pthread_cond_destroy(&hoard->filled);
     pthread_mutex_destroy(&hoard->lock);
     pthread_rwlock_destroy(&hoard->reclaiming);

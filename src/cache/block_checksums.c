@@ -26,10 +26,10 @@ static uint32_t check_of(emlio_cache_key key, uint32_t chunk, const uint8_t *dat
 }
 
 bool emlio_block_checksums_put(emlio_disk_tier *disk, emlio_cache_key key,
-                               const emlio_cache_entry *extent, emlio_pool *pool)
+                               const emlio_cache_entry *extent, emlio_buffer_pool *pool)
 {
     emlio_cache_entry stored = {.size = stored_size(extent->size), .note = extent->note};
-    emlio_buffer *buffer = emlio_pool_take(pool, stored.size);
+    emlio_buffer *buffer = emlio_buffer_pool_take(pool, stored.size);
     if (!buffer)
         return false;
     uint8_t *next = stored.data = emlio_buffer_data(buffer);
@@ -46,11 +46,12 @@ bool emlio_block_checksums_put(emlio_disk_tier *disk, emlio_cache_key key,
 }
 
 bool emlio_block_checksums_read(emlio_disk_tier *disk, emlio_cache_key key, uint32_t whole,
-                                uint32_t offset, uint32_t size, uint8_t *into, emlio_pool *pool)
+                                uint32_t offset, uint32_t size, uint8_t *into,
+                                emlio_buffer_pool *pool)
 {
     uint32_t first = offset / CHUNK, end = (uint32_t)emlio_div_up(offset + size, CHUNK);
     uint32_t length = EMLIO_MIN(end * STRIDE, stored_size(whole)) - first * STRIDE;
-    emlio_buffer *buffer = emlio_pool_take(pool, length);
+    emlio_buffer *buffer = emlio_buffer_pool_take(pool, length);
     uint8_t *data = buffer ? emlio_buffer_data(buffer) : NULL;
     bool sound = data && emlio_disk_peek(disk, key, first * STRIDE, length, data);
     for (uint32_t chunk = first; sound && chunk < end; chunk++, data += STRIDE) {

@@ -9,10 +9,11 @@
 uint32_t emlio_block_checksums_data_size(uint32_t stored);
 
 bool emlio_block_checksums_put(emlio_disk_tier *disk, emlio_cache_key key,
-                               const emlio_cache_entry *extent, emlio_pool *pool);
+                               const emlio_cache_entry *extent, emlio_buffer_pool *pool);
 
 /* Reads `size` bytes at `offset` of an extent of `whole` bytes. False if they are absent or bad. */
 bool emlio_block_checksums_read(emlio_disk_tier *disk, emlio_cache_key key, uint32_t whole,
-                                uint32_t offset, uint32_t size, uint8_t *into, emlio_pool *pool);
+                                uint32_t offset, uint32_t size, uint8_t *into,
+                                emlio_buffer_pool *pool);
 
 #endif

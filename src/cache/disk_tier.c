@@ -49,11 +49,11 @@ struct emlio_disk_tier {
 
     pthread_mutex_t scanning;
     atomic_int_fast64_t scan_at; /* 0 until the first has ended */
-    emlio_table by_number;
+    emlio_hashmap by_number;
 
     pthread_mutex_t lock;
-    emlio_bytes slabs; /* of pointers; it grows under `scanning` too */
-    emlio_table rows;  /* a slab's place plus one, above a row */
+    emlio_bytes slabs;  /* of pointers; it grows under `scanning` too */
+    emlio_hashmap rows; /* a slab's place plus one, above a row */
 };
 
 static known *slab_at(const emlio_disk_tier *disk, size_t place)
@@ -65,7 +65,7 @@ static known *slab_at(const emlio_disk_tier *disk, size_t place)
 /* Under `scanning`. NULL if memory runs out. */
 static known *get_to_know(emlio_disk_tier *disk, uint64_t number)
 {
-    known *k = emlio_table_get(&disk->by_number, number).pointer;
+    known *k = emlio_hashmap_get(&disk->by_number, number).pointer;
     if (k || !(k = calloc(1, sizeof *k)))
         return k;
     *k = (known){disk, number, .place = (uint32_t)(disk->slabs.size / sizeof(known *))};
@@ -76,7 +76,7 @@ static known *get_to_know(emlio_disk_tier *disk, uint64_t number)
         free(k);
         return NULL;
     }
-    emlio_table_put(&disk->by_number, number, emlio_cell_of(k));
+    emlio_hashmap_put(&disk->by_number, number, emlio_hashmap_pointer(k));
     return k;
 }
 
@@ -94,8 +94,8 @@ static void note_row(void *context, const emlio_slab_row *row)
 {
     known *k = context;
     pthread_mutex_lock(&k->disk->lock);
-    emlio_table_put(&k->disk->rows, emlio_cache_key_hash(row->key),
-                    (emlio_cell){address_of(k, row->number)});
+    emlio_hashmap_put(&k->disk->rows, emlio_cache_key_hash(row->key),
+                      (emlio_hashmap_value){address_of(k, row->number)});
     k->live += row->size;
     pthread_mutex_unlock(&k->disk->lock);
 }
@@ -147,7 +147,7 @@ void emlio_disk_rescan(emlio_disk_tier *disk)
 static known *look_up(emlio_disk_tier *disk, emlio_cache_key key, uint32_t *row)
 {
     pthread_mutex_lock(&disk->lock);
-    uint64_t found = emlio_table_get(&disk->rows, emlio_cache_key_hash(key)).number;
+    uint64_t found = emlio_hashmap_get(&disk->rows, emlio_cache_key_hash(key)).number;
     known *k = found ? slab_at(disk, (found >> 32) - 1) : NULL;
     pthread_mutex_unlock(&disk->lock);
     *row = (uint32_t)found;
@@ -184,7 +184,7 @@ static emlio_status begin_visit(emlio_disk_tier *disk, emlio_cache_key key, visi
     return EMLIO_EDATA;
 }
 
-bool emlio_disk_get(emlio_disk_tier *disk, emlio_cache_key key, emlio_pool *pool,
+bool emlio_disk_get(emlio_disk_tier *disk, emlio_cache_key key, emlio_buffer_pool *pool,
                     emlio_cache_entry *entry)
 {
     visit v;
@@ -356,7 +356,7 @@ void emlio_disk_drop(emlio_disk_tier *disk, emlio_cache_key key)
         close(v.fd);
     }
     pthread_mutex_lock(&disk->lock);
-    emlio_table_remove(&disk->rows, emlio_cache_key_hash(key));
+    emlio_hashmap_remove(&disk->rows, emlio_cache_key_hash(key));
     if (found) {
         v.k->live -= EMLIO_MIN(v.row.size, v.k->live);
         v.k->dropped += v.row.size;
@@ -434,7 +434,7 @@ static void list_row(void *context, const emlio_slab_row *row)
 }
 
 /* The old file is read after it has been deleted, so for a moment the limit is passed by a slab. */
-void emlio_disk_reclaim(emlio_disk_tier *disk, emlio_pool *pool,
+void emlio_disk_reclaim(emlio_disk_tier *disk, emlio_buffer_pool *pool,
                         bool (*survives)(void *context, emlio_cache_key key), void *context)
 {
     uint64_t waste;
@@ -513,8 +513,8 @@ void emlio_disk_close(emlio_disk_tier *disk)
     for (size_t i = 0; slab_at(disk, i); i++)
         free(slab_at(disk, i));
     emlio_bytes_free(&disk->slabs);
-    emlio_table_free(&disk->by_number);
-    emlio_table_free(&disk->rows);
+    emlio_hashmap_free(&disk->by_number);
+    emlio_hashmap_free(&disk->rows);
     pthread_mutex_destroy(&disk->writing);
     pthread_mutex_destroy(&disk->scanning);
     pthread_mutex_destroy(&disk->lock);

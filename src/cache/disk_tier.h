@@ -22,7 +22,7 @@ void emlio_disk_rescan(emlio_disk_tier *disk);
 /* Without I/O. A get may still fail. */
 bool emlio_disk_has(emlio_disk_tier *disk, emlio_cache_key key);
 
-bool emlio_disk_get(emlio_disk_tier *disk, emlio_cache_key key, emlio_pool *pool,
+bool emlio_disk_get(emlio_disk_tier *disk, emlio_cache_key key, emlio_buffer_pool *pool,
                     emlio_cache_entry *entry);
 
 /* Whether a put of about this size is worth trying. */
@@ -47,7 +47,7 @@ void emlio_disk_drop(emlio_disk_tier *disk, emlio_cache_key key);
 uint64_t emlio_disk_worst_waste(emlio_disk_tier *disk);
 
 /* Deletes that slab, and puts again those of its entries that survive. */
-void emlio_disk_reclaim(emlio_disk_tier *disk, emlio_pool *pool,
+void emlio_disk_reclaim(emlio_disk_tier *disk, emlio_buffer_pool *pool,
                         bool (*survives)(void *context, emlio_cache_key key), void *context);
 
 /* Looks for slabs that have been deleted. The result grows whenever entries vanish undropped. */

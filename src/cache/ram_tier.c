@@ -22,12 +22,12 @@ struct emlio_ram_tier {
     uint64_t limit;
     atomic_uint_fast64_t used;
     pthread_mutex_t lock;
-    emlio_table blocks;
+    emlio_hashmap blocks;
 };
 
 static uint64_t cost_of(block *b)
 {
-    return malloc_usable_size(b) + sizeof(size_t) + EMLIO_TABLE_OVERHEAD;
+    return malloc_usable_size(b) + sizeof(size_t) + EMLIO_HASHMAP_OVERHEAD;
 }
 
 static void release(emlio_ram_tier *ram, block *b)
@@ -41,7 +41,7 @@ static void release(emlio_ram_tier *ram, block *b)
 /* Under the lock. */
 static block *find(const emlio_ram_tier *ram, emlio_cache_key key)
 {
-    block *b = emlio_table_get(&ram->blocks, emlio_cache_key_hash(key)).pointer;
+    block *b = emlio_hashmap_get(&ram->blocks, emlio_cache_key_hash(key)).pointer;
     return b && emlio_cache_key_equal(b->key, key) ? b : NULL;
 }
 
@@ -61,7 +61,7 @@ void emlio_ram_free(emlio_ram_tier *ram)
         return;
     for (size_t i = 0; i < ram->blocks.capacity; i++)
         free(ram->blocks.slots[i].value.pointer);
-    emlio_table_free(&ram->blocks);
+    emlio_hashmap_free(&ram->blocks);
     /* The next cache may be filled by other threads. */
     if (emlio_ram_used(ram) > 0)
         emlio_heap_trim();
@@ -89,8 +89,9 @@ bool emlio_ram_put(emlio_ram_tier *ram, emlio_cache_key key, const emlio_cache_e
     if (entry->size > 0)
         memcpy(b->data, entry->data, entry->size);
     pthread_mutex_lock(&ram->lock);
-    block *old = emlio_table_get(&ram->blocks, emlio_cache_key_hash(key)).pointer;
-    bool kept = emlio_table_put(&ram->blocks, emlio_cache_key_hash(key), emlio_cell_of(b));
+    block *old = emlio_hashmap_get(&ram->blocks, emlio_cache_key_hash(key)).pointer;
+    bool kept =
+        emlio_hashmap_put(&ram->blocks, emlio_cache_key_hash(key), emlio_hashmap_pointer(b));
     pthread_mutex_unlock(&ram->lock);
     release(ram, kept ? old : b);
     return kept;
@@ -117,11 +118,11 @@ bool emlio_ram_peek(emlio_ram_tier *ram, emlio_cache_key key, uint32_t offset, u
     return there;
 }
 
-bool emlio_ram_get(emlio_ram_tier *ram, emlio_cache_key key, emlio_pool *pool,
+bool emlio_ram_get(emlio_ram_tier *ram, emlio_cache_key key, emlio_buffer_pool *pool,
                    emlio_cache_entry *entry)
 {
     block *b = borrow(ram, key);
-    emlio_buffer *buffer = b ? emlio_pool_take(pool, b->size) : NULL;
+    emlio_buffer *buffer = b ? emlio_buffer_pool_take(pool, b->size) : NULL;
     if (buffer) {
         *entry = (emlio_cache_entry){emlio_buffer_data(buffer), b->size, b->crc, b->note, buffer};
         memcpy(entry->data, b->data, b->size);
@@ -143,7 +144,7 @@ void emlio_ram_drop(emlio_ram_tier *ram, emlio_cache_key key)
     pthread_mutex_lock(&ram->lock);
     block *b = find(ram, key);
     if (b)
-        emlio_table_remove(&ram->blocks, emlio_cache_key_hash(key));
+        emlio_hashmap_remove(&ram->blocks, emlio_cache_key_hash(key));
     pthread_mutex_unlock(&ram->lock);
     release(ram, b);
 }

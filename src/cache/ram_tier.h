@@ -19,7 +19,7 @@ void emlio_ram_free(emlio_ram_tier *ram);
 bool emlio_ram_put(emlio_ram_tier *ram, emlio_cache_key key, const emlio_cache_entry *entry);
 
 /* Gives a copy, since whoever gets a sample may write to it. */
-bool emlio_ram_get(emlio_ram_tier *ram, emlio_cache_key key, emlio_pool *pool,
+bool emlio_ram_get(emlio_ram_tier *ram, emlio_cache_key key, emlio_buffer_pool *pool,
                    emlio_cache_entry *entry);
 
 /* Copies a range of the entry. */

@@ -15,13 +15,13 @@ enum {
     SAMPLES_FOR_A_MEAN = 64
 };
 
-struct emlio_stock {
-    emlio_stock_setup setup;
+struct emlio_sample_cache {
+    emlio_sample_cache_setup setup;
     const emlio_manifest *manifest;
     uint64_t space;
     emlio_ram_tier *ram;
     emlio_disk_tier *disk;
-    emlio_pool *pool;
+    emlio_buffer_pool *pool;
     atomic_uint sharers;
     atomic_uint_fast64_t seen, seen_bytes;
 };
@@ -37,20 +37,22 @@ uint64_t emlio_selection_digest(const emlio_selection *selection, const emlio_ma
     return hash;
 }
 
-emlio_status emlio_stock_new(const emlio_stock_setup *setup, const emlio_manifest *manifest,
-                             const emlio_selection *selection, const emlio_watch *log,
-                             emlio_stock **out, emlio_error *err)
+emlio_status emlio_sample_cache_new(const emlio_sample_cache_setup *setup,
+                                    const emlio_manifest *manifest,
+                                    const emlio_selection *selection, const emlio_watch *log,
+                                    emlio_sample_cache **out, emlio_error *err)
 {
-    emlio_stock *stock = malloc(sizeof *stock);
+    emlio_sample_cache *stock = malloc(sizeof *stock);
     if (!stock)
         return emlio_fail_memory(err);
     uint64_t version = emlio_manifest_cache_version(manifest);
-    *stock = (emlio_stock){*setup,
-                           manifest,
-                           emlio_hash_number(version, emlio_selection_digest(selection, manifest)),
-                           emlio_ram_new(setup->ram),
-                           .pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES),
-                           .sharers = 1};
+    *stock = (emlio_sample_cache){
+        *setup,
+        manifest,
+        emlio_hash_number(version, emlio_selection_digest(selection, manifest)),
+        emlio_ram_new(setup->ram),
+        .pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES),
+        .sharers = 1};
     emlio_status rc = stock->ram && stock->pool ? EMLIO_OK : emlio_fail_memory(err);
     emlio_error fault;
     if (rc == EMLIO_OK && setup->folder &&
@@ -58,44 +60,44 @@ emlio_status emlio_stock_new(const emlio_stock_setup *setup, const emlio_manifes
             EMLIO_OK)
         emlio_watch_log(log, EMLIO_EVENT_WARNING, "%s; it is not used", fault.message);
     if (rc != EMLIO_OK) {
-        emlio_stock_free(stock);
+        emlio_sample_cache_free(stock);
         return rc;
     }
     *out = stock;
     return EMLIO_OK;
 }
 
-void emlio_stock_free(emlio_stock *stock)
+void emlio_sample_cache_free(emlio_sample_cache *stock)
 {
     if (!stock)
         return;
     emlio_disk_close(stock->disk);
     emlio_ram_free(stock->ram);
-    emlio_pool_close(stock->pool);
+    emlio_buffer_pool_close(stock->pool);
     free(stock);
 }
 
-bool emlio_stock_has_disk(const emlio_stock *stock)
+bool emlio_sample_cache_has_disk(const emlio_sample_cache *stock)
 {
     return stock->disk != NULL;
 }
 
-void emlio_stock_share(emlio_stock *stock, unsigned ranks)
+void emlio_sample_cache_share(emlio_sample_cache *stock, unsigned ranks)
 {
     if (ranks > atomic_load(&stock->sharers))
         atomic_store(&stock->sharers, ranks);
 }
 
 /* The fields that are asked for may be a small part of what is stored. */
-static uint64_t mean_size(emlio_stock *stock)
+static uint64_t mean_size(emlio_sample_cache *stock)
 {
     uint64_t seen = atomic_load(&stock->seen);
     return seen >= SAMPLES_FOR_A_MEAN ? atomic_load(&stock->seen_bytes) / seen
                                       : stock->manifest->bytes / stock->manifest->samples;
 }
 
-void emlio_stock_outlook(emlio_stock *stock, const emlio_plan *plan, uint64_t epoch, bool alone,
-                         emlio_cache_admission *outlook)
+void emlio_sample_cache_admission(emlio_sample_cache *stock, const emlio_plan *plan, uint64_t epoch,
+                                  bool alone, emlio_cache_admission *outlook)
 {
     double size = (double)mean_size(stock);
     double disk = stock->disk ? (double)emlio_disk_limit(stock->disk) : 0;
@@ -106,24 +108,24 @@ void emlio_stock_outlook(emlio_stock *stock, const emlio_plan *plan, uint64_t ep
                                stock->setup.epochs, alone});
 }
 
-void emlio_stock_catch_up(emlio_stock *stock)
+void emlio_sample_cache_rescan(emlio_sample_cache *stock)
 {
     if (stock->disk)
         emlio_disk_rescan(stock->disk);
 }
 
-static emlio_cache_key key_of(const emlio_stock *stock, const emlio_sample *item)
+static emlio_cache_key key_of(const emlio_sample_cache *stock, const emlio_sample *item)
 {
-    return (emlio_cache_key){stock->space, emlio_item_sample(item, stock->manifest)};
+    return (emlio_cache_key){stock->space, emlio_sample_number(item, stock->manifest)};
 }
 
-bool emlio_stock_has(emlio_stock *stock, emlio_tier tier, const emlio_sample *item)
+bool emlio_sample_cache_has(emlio_sample_cache *stock, emlio_tier tier, const emlio_sample *item)
 {
     return tier == EMLIO_TIER_RAM ? emlio_ram_has(stock->ram, key_of(stock, item))
                                   : stock->disk && emlio_disk_has(stock->disk, key_of(stock, item));
 }
 
-bool emlio_stock_get(emlio_stock *stock, emlio_tier tier, emlio_sample *item)
+bool emlio_sample_cache_get(emlio_sample_cache *stock, emlio_tier tier, emlio_sample *item)
 {
     emlio_cache_key key = key_of(stock, item);
     emlio_cache_entry entry;
@@ -136,8 +138,8 @@ bool emlio_stock_get(emlio_stock *stock, emlio_tier tier, emlio_sample *item)
     return true;
 }
 
-bool emlio_stock_wants(emlio_stock *stock, const emlio_cache_admission *outlook,
-                       const emlio_sample *item, bool at_home)
+bool emlio_sample_cache_wants(emlio_sample_cache *stock, const emlio_cache_admission *outlook,
+                              const emlio_sample *item, bool at_home)
 {
     uint64_t size = mean_size(stock);
     bool in_ram = emlio_ram_used(stock->ram) + size + EMLIO_RAM_OVERHEAD <= stock->setup.ram;
@@ -148,13 +150,14 @@ bool emlio_stock_wants(emlio_stock *stock, const emlio_cache_admission *outlook,
     return tier == EMLIO_TIER_RAM ? in_ram : tier == EMLIO_TIER_DISK && on_disk;
 }
 
-static bool put_on_disk(emlio_stock *stock, emlio_cache_key key, const emlio_cache_entry *entry)
+static bool put_on_disk(emlio_sample_cache *stock, emlio_cache_key key,
+                        const emlio_cache_entry *entry)
 {
     return stock->disk && emlio_disk_put(stock->disk, key, entry);
 }
 
-void emlio_stock_settle(emlio_stock *stock, const emlio_cache_admission *outlook,
-                        const emlio_sample *item, bool at_home, emlio_tier from)
+void emlio_sample_cache_offer(emlio_sample_cache *stock, const emlio_cache_admission *outlook,
+                              const emlio_sample *item, bool at_home, emlio_tier from)
 {
     at_home |= outlook->owns_all;
     if (from == EMLIO_TIER_RAM && (at_home || outlook->duplicates_in_ram >= 1))

@@ -127,9 +127,10 @@ bool emlio_slab_find(int fd, uint64_t slab_size, uint32_t number, emlio_cache_ke
            emlio_cache_key_equal(r->key, key);
 }
 
-emlio_status emlio_slab_read(int fd, const row *r, emlio_pool *pool, emlio_cache_entry *entry)
+emlio_status emlio_slab_read(int fd, const row *r, emlio_buffer_pool *pool,
+                             emlio_cache_entry *entry)
 {
-    emlio_buffer *buffer = emlio_pool_take(pool, r->size);
+    emlio_buffer *buffer = emlio_buffer_pool_take(pool, r->size);
     if (!buffer)
         return EMLIO_ENOMEM;
     *entry = (emlio_cache_entry){emlio_buffer_data(buffer), r->size, r->crc, r->note, buffer};

@@ -45,7 +45,7 @@ bool emlio_slab_find(int fd, uint64_t slab_size, uint32_t number, emlio_cache_ke
                      emlio_slab_row *row);
 
 /* EMLIO_EDATA unless the bytes pass their checksum. */
-emlio_status emlio_slab_read(int fd, const emlio_slab_row *row, emlio_pool *pool,
+emlio_status emlio_slab_read(int fd, const emlio_slab_row *row, emlio_buffer_pool *pool,
                              emlio_cache_entry *entry);
 
 /* Reads a range of the payload, unchecked. */

@@ -68,11 +68,11 @@ emlio_status cli_parse(const cli_command *command, const cli_flag *flags, size_t
     return EMLIO_OK;
 }
 
-emlio_status cli_options(const cli_setting *settings, size_t count, emlio_strings *options,
+emlio_status cli_options(const cli_setting *settings, size_t count, emlio_strvec *options,
                          emlio_error *err)
 {
     for (const cli_setting *s = settings; s < settings + count; s++)
-        if (s->value && !emlio_strings_take(options, emlio_text_format("%s=%s", s->key, s->value)))
+        if (s->value && !emlio_strvec_take(options, emlio_text_format("%s=%s", s->key, s->value)))
             return emlio_fail_memory(err);
     return EMLIO_OK;
 }

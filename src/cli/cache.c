@@ -141,7 +141,7 @@ static emlio_status attend(const request *asked, const char *url, json_t *survey
 
 static emlio_status attend_all(request *asked, emlio_error *err)
 {
-    emlio_strings urls = {0}, names = {0};
+    emlio_strvec urls = {0}, names = {0};
     const char *sources[] = {asked->url, NULL};
     cli_client client = asked->client;
     client.sources = sources;
@@ -149,7 +149,7 @@ static emlio_status attend_all(request *asked, emlio_error *err)
     emlio_status rc = cli_client_expand_url(&client, harmless, &urls, &names, err);
     if (rc == EMLIO_OK && !harmless && names.count > 0) {
         char known[512];
-        emlio_names_summary(emlio_strings_view(&names), known, sizeof known);
+        emlio_names_summary(emlio_strvec_view(&names), known, sizeof known);
         rc = emlio_fail(err, EMLIO_EINVAL, "name a dataset after a slash: %s", known);
     }
     json_t *surveys = json_array();
@@ -158,8 +158,8 @@ static emlio_status attend_all(request *asked, emlio_error *err)
     if (rc == EMLIO_OK && asked->client.json)
         rc = cli_print_json(json_pack("{sO}", "datasets", surveys), err);
     json_decref(surveys);
-    emlio_strings_free(&urls);
-    emlio_strings_free(&names);
+    emlio_strvec_free(&urls);
+    emlio_strvec_free(&names);
     return rc;
 }
 

@@ -49,7 +49,7 @@ typedef struct cli_setting {
 } cli_setting;
 
 /* Adds "key=value" strings to `options`, which is yours to free whatever happens. */
-emlio_status cli_options(const cli_setting *settings, size_t count, emlio_strings *options,
+emlio_status cli_options(const cli_setting *settings, size_t count, emlio_strvec *options,
                          emlio_error *err);
 
 #endif

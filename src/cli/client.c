@@ -46,7 +46,7 @@ emlio_status cli_client_token(const cli_client *client, char **token, emlio_erro
                                                                      : emlio_fail_memory(err);
 }
 
-static emlio_status client_options(const cli_client *client, emlio_strings *options,
+static emlio_status client_options(const cli_client *client, emlio_strvec *options,
                                    emlio_error *err)
 {
     char *token = NULL;
@@ -71,34 +71,34 @@ static emlio_status client_options(const cli_client *client, emlio_strings *opti
 
 emlio_status cli_client_open(const cli_client *client, emlio_dataset **dataset, emlio_error *err)
 {
-    emlio_strings options = {0};
+    emlio_strvec options = {0};
     emlio_status rc = client_options(client, &options, err);
     if (rc == EMLIO_OK)
-        rc = emlio_dataset_open(client->sources, emlio_strings_view(&options).items, &cli_console,
+        rc = emlio_dataset_open(client->sources, emlio_strvec_view(&options).items, &cli_console,
                                 dataset, err);
     cli_progress_end();
-    emlio_strings_free(&options);
+    emlio_strvec_free(&options);
     return rc;
 }
 
-emlio_status cli_client_list(const cli_client *client, emlio_strings *datasets, emlio_error *err)
+emlio_status cli_client_list(const cli_client *client, emlio_strvec *datasets, emlio_error *err)
 {
-    emlio_strings options = {0};
+    emlio_strvec options = {0};
     char *lines = NULL;
     emlio_status rc = client_options(client, &options, err);
     if (rc == EMLIO_OK)
-        rc = emlio_daemon_datasets(client->sources[0], emlio_strings_view(&options).items,
+        rc = emlio_daemon_datasets(client->sources[0], emlio_strvec_view(&options).items,
                                    &cli_console, &lines, err);
     for (char *rest = lines; rc == EMLIO_OK && rest && *rest;)
-        if (!emlio_strings_add(datasets, strsep(&rest, "\n")))
+        if (!emlio_strvec_add(datasets, strsep(&rest, "\n")))
             rc = emlio_fail_memory(err);
     emlio_free(lines);
-    emlio_strings_free(&options);
+    emlio_strvec_free(&options);
     return rc;
 }
 
-emlio_status cli_client_expand_url(const cli_client *client, bool all, emlio_strings *urls,
-                                   emlio_strings *names, emlio_error *err)
+emlio_status cli_client_expand_url(const cli_client *client, bool all, emlio_strvec *urls,
+                                   emlio_strvec *names, emlio_error *err)
 {
     const char *source = client->sources[0];
     emlio_urls parsed;
@@ -110,13 +110,13 @@ emlio_status cli_client_expand_url(const cli_client *client, bool all, emlio_str
     emlio_urls_free(&parsed);
     if (rc != EMLIO_OK)
         return rc;
-    if (!all && emlio_names_find(emlio_strings_view(names), "default") >= 0)
-        emlio_strings_free(names);
-    emlio_strings_sort_unique(names);
+    if (!all && emlio_names_find(emlio_strvec_view(names), "default") >= 0)
+        emlio_strvec_free(names);
+    emlio_strvec_sort_unique(names);
     int hosts = (int)(strchrnul(strstr(source, "//") + 2, '/') - source);
-    bool added = names->count > 0 || emlio_strings_add(urls, source);
+    bool added = names->count > 0 || emlio_strvec_add(urls, source);
     for (size_t i = 0; i < names->count && added; i++)
         added =
-            emlio_strings_take(urls, emlio_text_format("%.*s/%s", hosts, source, names->items[i]));
+            emlio_strvec_take(urls, emlio_text_format("%.*s/%s", hosts, source, names->items[i]));
     return added ? EMLIO_OK : emlio_fail_memory(err);
 }

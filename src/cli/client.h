@@ -41,13 +41,13 @@ emlio_status cli_client_token(const cli_client *client, char **token, emlio_erro
 /* The URL of each dataset that an emlio:// URL stands for: itself, or if it names none and the
  * daemon has no `default` or you want `all`, each that the daemon offers. `names` is then theirs,
  * and otherwise stays empty. */
-emlio_status cli_client_expand_url(const cli_client *client, bool all, emlio_strings *urls,
-                                   emlio_strings *names, emlio_error *err);
+emlio_status cli_client_expand_url(const cli_client *client, bool all, emlio_strvec *urls,
+                                   emlio_strvec *names, emlio_error *err);
 
 /* Shows progress and warnings meanwhile. */
 emlio_status cli_client_open(const cli_client *client, emlio_dataset **dataset, emlio_error *err);
 
 /* Adds the names of the datasets of the daemons that are the first source. */
-emlio_status cli_client_list(const cli_client *client, emlio_strings *datasets, emlio_error *err);
+emlio_status cli_client_list(const cli_client *client, emlio_strvec *datasets, emlio_error *err);
 
 #endif

@@ -12,8 +12,8 @@ static const char config_flag[] = "--config";
 typedef struct expansion {
     const cli_flag *flags;
     size_t flag_count;
-    emlio_strings *words;
-    emlio_strings given; /* flags */
+    emlio_strvec *words;
+    emlio_strvec given; /* flags */
     bool in_datasets;
 } expansion;
 
@@ -30,7 +30,7 @@ static const cli_flag *find_flag(const expansion *e, char *key)
 
 static emlio_status add_word(expansion *e, char *word, emlio_error *err)
 {
-    return emlio_strings_take(e->words, word) ? EMLIO_OK : emlio_fail_memory(err);
+    return emlio_strvec_take(e->words, word) ? EMLIO_OK : emlio_fail_memory(err);
 }
 
 static emlio_status add_flag(expansion *e, const cli_flag *flag, const char *value,
@@ -39,9 +39,9 @@ static emlio_status add_flag(expansion *e, const cli_flag *flag, const char *val
     const char *name = flag->option.key, *key = name + strlen("--");
     if (e->in_datasets)
         return emlio_fail(err, EMLIO_EINVAL, "%s belongs above [datasets]", key);
-    if (emlio_names_find(emlio_strings_view(&e->given), name) >= 0)
+    if (emlio_names_find(emlio_strvec_view(&e->given), name) >= 0)
         return emlio_fail(err, EMLIO_EINVAL, "%s is given twice", key);
-    if (!emlio_strings_add(&e->given, name))
+    if (!emlio_strvec_add(&e->given, name))
         return emlio_fail_memory(err);
     if (flag->value)
         return add_word(e, emlio_text_format("%s=%s", name, value), err);
@@ -89,7 +89,7 @@ static emlio_status find_path(int argc, char **argv, const char **path, emlio_er
 }
 
 emlio_status cli_config_expand(const cli_flag *flags, size_t flag_count, int argc, char **argv,
-                               emlio_strings *words, emlio_error *err)
+                               emlio_strvec *words, emlio_error *err)
 {
     const char *path = NULL;
     expansion e = {flags, flag_count, .words = words};
@@ -103,6 +103,6 @@ emlio_status cli_config_expand(const cli_flag *flags, size_t flag_count, int arg
     for (int i = 1; rc == EMLIO_OK && i < argc; i++)
         rc = add_word(&e, strdup(argv[i]), err);
     emlio_bytes_free(&content);
-    emlio_strings_free(&e.given);
+    emlio_strvec_free(&e.given);
     return rc;
 }

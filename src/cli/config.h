@@ -7,6 +7,6 @@
 /* Copies `argv` to `words`, which is yours to free whatever happens. If it has a --config, what
  * that file says is put in front as arguments, so that the real ones have the last word. */
 emlio_status cli_config_expand(const cli_flag *flags, size_t flag_count, int argc, char **argv,
-                               emlio_strings *words, emlio_error *err);
+                               emlio_strvec *words, emlio_error *err);
 
 #endif

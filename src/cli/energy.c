@@ -15,11 +15,11 @@ emlio_status cli_monitor_start(const cli_monitor *asked, emlio_monitor **monitor
         {"spool_dir", asked->spool_dir}, {"spool_bytes", asked->spool_bytes},
         {"process", asked->process},     {"program", asked->program},
     };
-    emlio_strings options = {0};
+    emlio_strvec options = {0};
     emlio_status rc = cli_options(settings, EMLIO_COUNT(settings), &options, err);
     if (rc == EMLIO_OK)
-        rc = emlio_monitor_start(emlio_strings_view(&options).items, monitor, err);
-    emlio_strings_free(&options);
+        rc = emlio_monitor_start(emlio_strvec_view(&options).items, monitor, err);
+    emlio_strvec_free(&options);
     return rc;
 }
 
@@ -63,18 +63,18 @@ static void print_table(const json_t *summary)
     else
         cli_row("cpu seconds", "%.2f", number_of(summary, "cpu_seconds"));
 
-    emlio_strings remedies = {0};
+    emlio_strvec remedies = {0};
     for (size_t i = 0; i < EMLIO_COUNT(figures) - !has_gpu; i++) {
         const json_t *figure = json_object_get(summary, figures[i][0]);
         const char *remedy = text_of(figure, "remedy");
         if (figure)
             print_figure(figures[i][1], figure, seconds);
-        if (remedy && emlio_names_find(emlio_strings_view(&remedies), remedy) < 0)
-            emlio_strings_add(&remedies, remedy);
+        if (remedy && emlio_names_find(emlio_strvec_view(&remedies), remedy) < 0)
+            emlio_strvec_add(&remedies, remedy);
     }
     for (size_t i = 0; i < remedies.count; i++)
         cli_row("remedy", "%s", remedies.items[i]);
-    emlio_strings_free(&remedies);
+    emlio_strvec_free(&remedies);
 }
 
 emlio_status cli_monitor_finish(const cli_monitor *asked, emlio_monitor *monitor, emlio_error *err)

@@ -77,15 +77,15 @@ static emlio_status list_if_no_default(const cli_client *client, bool *listed, e
     emlio_urls_free(&urls);
     if (client->sources[1] || !unnamed)
         return EMLIO_OK;
-    emlio_strings datasets = {0};
+    emlio_strvec datasets = {0};
     emlio_status rc = cli_client_list(client, &datasets, err);
-    emlio_names names = emlio_strings_view(&datasets);
+    emlio_names names = emlio_strvec_view(&datasets);
     *listed = rc == EMLIO_OK && emlio_names_find(names, "default") < 0;
     if (*listed && client->json)
         rc = cli_print_json(json_pack("{so}", "datasets", cli_json_names(names)), err);
     else if (*listed)
         cli_row_of_names("datasets", names);
-    emlio_strings_free(&datasets);
+    emlio_strvec_free(&datasets);
     return rc;
 }
 

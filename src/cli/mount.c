@@ -141,16 +141,16 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
         return rc;
     cli_log_without_waiting();
     cli_raise_descriptor_limit();
-    emlio_strings urls = {0}, names = {0};
+    emlio_strvec urls = {0}, names = {0};
     emlio_names sources = {1, asked.client.sources};
     if ((rc = find_point(&asked, err)) == EMLIO_OK && emlio_is_url(*sources.items)) {
         rc = cli_client_expand_url(&asked.client, false, &urls, &names, err);
-        sources = emlio_strings_view(&urls);
+        sources = emlio_strvec_view(&urls);
     }
     if (rc == EMLIO_OK)
-        rc = open_and_show(&asked, sources, emlio_strings_view(&names), err);
-    emlio_strings_free(&urls);
-    emlio_strings_free(&names);
+        rc = open_and_show(&asked, sources, emlio_strvec_view(&names), err);
+    emlio_strvec_free(&urls);
+    emlio_strvec_free(&names);
     free(asked.point);
     return rc;
 }

@@ -37,8 +37,8 @@ enum {
 typedef struct mounted {
     const emlio_inode_table *nodes;
     emlio_file_reader *reading;
-    emlio_crew *crew;
-    emlio_pool *pool;
+    emlio_thread_pool *crew;
+    emlio_buffer_pool *pool;
     struct stat common;
     unsigned capable;
     struct statx point;
@@ -184,7 +184,7 @@ static void answer_read(emlio_task *task, unsigned worker)
     (void)worker;
     pending_read *read = EMLIO_CONTAINER(task, pending_read, task);
     mounted *m = fuse_req_userdata(read->request);
-    emlio_buffer *buffer = emlio_pool_take(m->pool, read->size);
+    emlio_buffer *buffer = emlio_buffer_pool_take(m->pool, read->size);
     emlio_error failure;
     emlio_status rc =
         buffer ? emlio_file_reader_read(m->reading, read->node, read->offset, read->size,
@@ -221,7 +221,7 @@ static void start_read(mounted *m, pending_read *read)
     if (atomic_fetch_add(&m->reads_in_place, 1) < READS_IN_PLACE)
         answer_read(&read->task, 0);
     else
-        emlio_crew_submit(m->crew, &read->task);
+        emlio_thread_pool_submit(m->crew, &read->task);
     atomic_fetch_sub(&m->reads_in_place, 1);
 }
 
@@ -299,7 +299,7 @@ static emlio_status run_session(mounted *m, const char *point, emlio_error *err)
     struct fuse_loop_config threads = {.max_idle_threads = IDLE_THREADS};
     int result = fuse_session_loop_mt(m->session, &threads);
     emlio_file_reader_stop(m->reading);
-    emlio_crew_free(m->crew);
+    emlio_thread_pool_free(m->crew);
     m->crew = NULL;
     fuse_session_unmount(m->session);
     return result >= 0 ? EMLIO_OK : emlio_fail_errno(err, EMLIO_ESOURCE, -result, "%s", point);
@@ -308,14 +308,15 @@ static emlio_status run_session(mounted *m, const char *point, emlio_error *err)
 emlio_status cli_fuse_serve(const emlio_inode_table *nodes, emlio_file_reader *reading,
                             const char *point, bool allow_other, emlio_error *err)
 {
-    mounted m = {nodes, reading, .pool = emlio_pool_new(IDLE_BYTES),
+    mounted m = {nodes, reading, .pool = emlio_buffer_pool_new(IDLE_BYTES),
                  .common = {.st_uid = getuid(), .st_gid = getgid(), .st_blksize = GOOD_READ}};
     m.common.st_atime = m.common.st_mtime = m.common.st_ctime = time(NULL);
     char *words[] = {"emlio", "-oro,fsname=emlio,subtype=emlio", "-oallow_other"};
     struct fuse_args arguments = FUSE_ARGS_INIT(allow_other ? 3 : 2, words);
     m.session = fuse_session_new(&arguments, &operations, sizeof operations, &m);
-    emlio_status rc = m.session && m.pool ? emlio_crew_new("emlio-mount", READERS, &m.crew, err)
-                                          : emlio_fail_memory(err);
+    emlio_status rc = m.session && m.pool
+                          ? emlio_thread_pool_new("emlio-mount", READERS, &m.crew, err)
+                          : emlio_fail_memory(err);
     signalled = &m;
     if (rc == EMLIO_OK) {
         handle_signals(on_signal);
@@ -323,10 +324,10 @@ emlio_status cli_fuse_serve(const emlio_inode_table *nodes, emlio_file_reader *r
         handle_signals(SIG_IGN);
     }
     signalled = NULL;
-    emlio_crew_free(m.crew);
+    emlio_thread_pool_free(m.crew);
     if (m.session)
         fuse_session_destroy(m.session);
     fuse_opt_free_args(&arguments);
-    emlio_pool_close(m.pool);
+    emlio_buffer_pool_close(m.pool);
     return rc;
 }

@@ -10,7 +10,7 @@
 
 typedef struct request {
     cli_client client;
-    emlio_strings to;
+    emlio_strvec to;
     int64_t batch_size;
     const char *epochs, *threads, *shuffle, *seed, *on_error, *max_errors, *energy;
     bool drop_last, allow_anonymous, plaintext;
@@ -43,11 +43,11 @@ static emlio_status report(const char *text, bool json, emlio_error *err)
     return EMLIO_OK;
 }
 
-static bool split_at_commas(const emlio_strings *lists, emlio_strings *words)
+static bool split_at_commas(const emlio_strvec *lists, emlio_strvec *words)
 {
     for (size_t i = 0; i < lists->count; i++)
         for (char *rest = lists->items[i]; rest;)
-            if (!emlio_strings_add(words, strsep(&rest, ",")))
+            if (!emlio_strvec_add(words, strsep(&rest, ",")))
                 return false;
     return true;
 }
@@ -71,22 +71,22 @@ static emlio_status push(const request *asked, emlio_dataset *dataset, emlio_err
         {"max_errors", asked->max_errors},
         {"energy", asked->energy},
     };
-    emlio_strings receivers = {0}, options = {0};
+    emlio_strvec receivers = {0}, options = {0};
     char *totals = NULL;
     rc = split_at_commas(&asked->to, &receivers)
              ? cli_options(settings, EMLIO_COUNT(settings), &options, err)
              : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
-        rc = emlio_push(dataset, emlio_strings_view(&receivers).items, (size_t)asked->batch_size,
-                        emlio_strings_view(&options).items, &(emlio_watch){show_event, NULL},
+        rc = emlio_push(dataset, emlio_strvec_view(&receivers).items, (size_t)asked->batch_size,
+                        emlio_strvec_view(&options).items, &(emlio_watch){show_event, NULL},
                         &totals, err);
     cli_progress_end();
     if (rc == EMLIO_OK)
         rc = report(totals, asked->client.json, err);
     free(token);
     emlio_free(totals);
-    emlio_strings_free(&options);
-    emlio_strings_free(&receivers);
+    emlio_strvec_free(&options);
+    emlio_strvec_free(&receivers);
     return rc;
 }
 
@@ -133,7 +133,7 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
     if (rc == EMLIO_OK)
         rc = push(&asked, dataset, err);
     emlio_dataset_close(dataset);
-    emlio_strings_free(&asked.to);
+    emlio_strvec_free(&asked.to);
     return rc;
 }
 

@@ -31,12 +31,12 @@ static emlio_status open_with(const cli_read_request *asked, emlio_dataset *data
         {"rank", "0"},
         {"world_size", "1"},
     };
-    emlio_strings options = {0};
+    emlio_strvec options = {0};
     emlio_status rc = cli_options(settings, EMLIO_COUNT(settings), &options, err);
     if (rc == EMLIO_OK)
         rc = emlio_loader_open(dataset, (size_t)asked->batch_size, &field, 1,
-                               emlio_strings_view(&options).items, loader, err);
-    emlio_strings_free(&options);
+                               emlio_strvec_view(&options).items, loader, err);
+    emlio_strvec_free(&options);
     return rc;
 }
 
@@ -44,12 +44,12 @@ static emlio_status open_decoder(const cli_read_request *asked, emlio_dataset *d
                                  emlio_loader **loader, emlio_error *err)
 {
     const cli_setting settings[] = {{"size", asked->decode}, {"crop", "random"}, {"flip", "true"}};
-    emlio_strings options = {0};
+    emlio_strvec options = {0};
     emlio_status rc = cli_options(settings, EMLIO_COUNT(settings), &options, err);
-    emlio_field image = {"image", asked->field, emlio_strings_view(&options).items};
+    emlio_field image = {"image", asked->field, emlio_strvec_view(&options).items};
     if (rc == EMLIO_OK)
         rc = open_with(asked, dataset, image, loader, err);
-    emlio_strings_free(&options);
+    emlio_strvec_free(&options);
     return rc;
 }
 

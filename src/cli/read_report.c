@@ -53,13 +53,13 @@ static emlio_run_profile situation_of(const cli_read_request *asked, const cli_r
 /* False when memory runs out. */
 static bool add_advice(json_t *stats, const emlio_run_profile *situation)
 {
-    emlio_strings advice = {0};
+    emlio_strvec advice = {0};
     const char *cause = emlio_cause_names[emlio_cause_of(situation)];
     bool added =
         emlio_diagnosis_advise(situation, &advice) &&
         json_object_set_new(stats, "cause", json_string(cause)) == 0 &&
-        json_object_set_new(stats, "advice", cli_json_names(emlio_strings_view(&advice))) == 0;
-    emlio_strings_free(&advice);
+        json_object_set_new(stats, "advice", cli_json_names(emlio_strvec_view(&advice))) == 0;
+    emlio_strvec_free(&advice);
     return added;
 }
 

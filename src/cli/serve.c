@@ -37,7 +37,7 @@ static const passed_flag passed[] = {
 };
 
 typedef struct request {
-    emlio_strings words; /* the command line, with what --config stands for */
+    emlio_strvec words; /* the command line, with what --config stands for */
     const char *const *arguments;
     const char *values[EMLIO_COUNT(passed)];
     const char *config, *metrics;
@@ -47,8 +47,8 @@ typedef struct request {
 
 /* The datasets that the arguments name. Each array has room for one an argument. */
 typedef struct catalogue {
-    emlio_strings names;
-    emlio_strings *sources;
+    emlio_strvec names;
+    emlio_strvec *sources;
     emlio_export *exports;
 } catalogue;
 
@@ -70,17 +70,17 @@ static emlio_status add_argument(catalogue *offer, const char *argument, emlio_e
     if (!name)
         return emlio_fail_memory(err);
 
-    ptrdiff_t found = emlio_names_find(emlio_strings_view(&offer->names), name);
+    ptrdiff_t found = emlio_names_find(emlio_strvec_view(&offer->names), name);
     size_t place = found >= 0 ? (size_t)found : offer->names.count;
     if (found >= 0)
         free(name);
-    else if (emlio_strings_take(&offer->names, name))
+    else if (emlio_strvec_take(&offer->names, name))
         offer->exports[place].name = name;
     else
         return emlio_fail_memory(err);
-    if (!emlio_strings_add(&offer->sources[place], source))
+    if (!emlio_strvec_add(&offer->sources[place], source))
         return emlio_fail_memory(err);
-    offer->exports[place].sources = emlio_strings_view(&offer->sources[place]).items;
+    offer->exports[place].sources = emlio_strvec_view(&offer->sources[place]).items;
     return EMLIO_OK;
 }
 
@@ -101,8 +101,8 @@ static emlio_status catalogue_fill(catalogue *offer, const char *const *argument
 static void catalogue_free(catalogue *offer)
 {
     for (size_t i = 0; i < offer->names.count; i++)
-        emlio_strings_free(&offer->sources[i]);
-    emlio_strings_free(&offer->names);
+        emlio_strvec_free(&offer->sources[i]);
+    emlio_strvec_free(&offer->names);
     free(offer->sources);
     free(offer->exports);
 }
@@ -138,13 +138,13 @@ static emlio_status parse(request *asked, int argc, char **argv, emlio_error *er
                : rc;
 }
 
-static emlio_status make_options(const request *asked, emlio_strings *options, emlio_error *err)
+static emlio_status make_options(const request *asked, emlio_strvec *options, emlio_error *err)
 {
     for (size_t i = 0; i < EMLIO_COUNT(passed); i++) {
         if (!asked->values[i])
             continue;
         char *option = emlio_text_format("%s=%s", passed[i].flag + strlen("--"), asked->values[i]);
-        if (!emlio_strings_take(options, option))
+        if (!emlio_strvec_take(options, option))
             return emlio_fail_memory(err);
         for (; *option != '='; option++)
             if (*option == '-')
@@ -164,7 +164,7 @@ static emlio_status make_options(const request *asked, emlio_strings *options, e
 static emlio_status run(int argc, char **argv, emlio_error *err)
 {
     request asked = {0};
-    emlio_strings options = {0};
+    emlio_strvec options = {0};
     catalogue offer = {0};
     emlio_status rc = parse(&asked, argc, argv, err);
     if (asked.json_log)
@@ -174,11 +174,11 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
     if (rc == EMLIO_OK)
         rc = catalogue_fill(&offer, asked.arguments, err);
     if (rc == EMLIO_OK)
-        rc = cli_daemon_run(offer.exports, offer.names.count, emlio_strings_view(&options).items,
+        rc = cli_daemon_run(offer.exports, offer.names.count, emlio_strvec_view(&options).items,
                             asked.metrics, err);
     catalogue_free(&offer);
-    emlio_strings_free(&options);
-    emlio_strings_free(&asked.words);
+    emlio_strvec_free(&options);
+    emlio_strvec_free(&asked.words);
     return rc;
 }
 

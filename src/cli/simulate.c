@@ -11,7 +11,7 @@
 
 typedef struct request {
     const char *path, *plot;
-    emlio_strings overrides;
+    emlio_strvec overrides;
     bool json, reads;
 } request;
 
@@ -44,7 +44,7 @@ static emlio_status load(const request *asked, emlio_scenario *scenario, emlio_e
     emlio_status rc = emlio_keyfile_load(asked->path, "a scenario", &text, err);
     if (rc == EMLIO_OK)
         rc = emlio_scenario_parse(asked->path, emlio_bytes_span(&text),
-                                  emlio_strings_view(&asked->overrides), scenario, err);
+                                  emlio_strvec_view(&asked->overrides), scenario, err);
     emlio_bytes_free(&text);
     return rc;
 }
@@ -107,7 +107,7 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
         free(s.forecasts[policy].epochs);
     emlio_workload_free(&s.workload);
     free(s.census.samples);
-    emlio_strings_free(&asked.overrides);
+    emlio_strvec_free(&asked.overrides);
     return rc;
 }
 

@@ -27,7 +27,7 @@ typedef struct view {
 static emlio_status enrol(const request *asked, emlio_peer_table **roster, emlio_error *err)
 {
     emlio_urls urls;
-    emlio_strings addresses = {0};
+    emlio_strvec addresses = {0};
     emlio_peer_table_setup setup = {.self = EMLIO_NO_MEMBER, .dataset = ""};
     char *token = NULL;
     emlio_status rc = emlio_urls_parse(asked->client.sources[0], &urls, err);
@@ -37,11 +37,11 @@ static emlio_status enrol(const request *asked, emlio_peer_table **roster, emlio
         rc = emlio_urls_credentials(&urls, token, asked->client.ca_file, &cli_console,
                                     &setup.credentials, err);
     if (rc == EMLIO_OK && (rc = emlio_urls_addresses(&urls, &addresses, err)) == EMLIO_OK) {
-        setup.members = emlio_strings_view(&addresses);
+        setup.members = emlio_strvec_view(&addresses);
         rc = emlio_peer_table_new(&setup, roster, err);
     }
     emlio_credentials_release(setup.credentials);
-    emlio_strings_free(&addresses);
+    emlio_strvec_free(&addresses);
     emlio_urls_free(&urls);
     free(token);
     return rc;

@@ -13,14 +13,14 @@ typedef struct findings {
     const emlio_manifest *manifest;
     uint64_t count;
     uint64_t unchecked; /* samples that could be read, and have no checksums */
-    emlio_strings kept; /* for JSON; plain lines are printed as they are found */
+    emlio_strvec kept;  /* for JSON; plain lines are printed as they are found */
 } findings;
 
 static emlio_status note(findings *f, emlio_names damaged, emlio_error *err)
 {
     f->count += damaged.count;
     if (f->json)
-        return emlio_strings_add_all(&f->kept, damaged) ? EMLIO_OK : emlio_fail_memory(err);
+        return emlio_strvec_add_all(&f->kept, damaged) ? EMLIO_OK : emlio_fail_memory(err);
     for (size_t i = 0; i < damaged.count; i++) {
         cli_progress_end();
         cli_row("damaged", "%s", damaged.items[i]);
@@ -36,7 +36,7 @@ static emlio_status note_batch(void *context, const emlio_batch_result *delivery
         f->unchecked += item->size > 0 && !item->checksum &&
                         !emlio_format_has_crcs(f->manifest->shards[item->shard].format);
     }
-    return note(f, emlio_strings_view(&delivery->replaced), err);
+    return note(f, emlio_strvec_view(&delivery->replaced), err);
 }
 
 static void print_counts(const emlio_dataset_info *info, const findings *f)
@@ -57,7 +57,7 @@ static emlio_status report(const emlio_dataset_info *info, const findings *f, em
     if (f->json)
         rc = cli_print_json(json_pack("{sI sI so}", "samples", (json_int_t)info->samples,
                                       "unchecked", (json_int_t)f->unchecked, "damaged",
-                                      cli_json_names(emlio_strings_view(&f->kept))),
+                                      cli_json_names(emlio_strvec_view(&f->kept))),
                             err);
     else
         print_counts(info, f);
@@ -94,7 +94,7 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
     cli_progress_end();
     if (rc == EMLIO_OK)
         rc = report(info, &found, err);
-    emlio_strings_free(&found.kept);
+    emlio_strvec_free(&found.kept);
     emlio_dataset_close(scan.dataset);
     return rc;
 }

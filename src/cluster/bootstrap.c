@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 typedef struct gathering {
-    emlio_strings listed, members;
+    emlio_strvec listed, members;
     const char **aliases; /* for each member, how the URL names it, or NULL */
     size_t spokesman;
     emlio_error *failures; /* for each that is listed */
@@ -14,7 +14,7 @@ static bool learn_members(gathering *g, const json_t *members)
 {
     for (size_t i = 0; i < json_array_size(members); i++) {
         const char *name = json_string_value(json_array_get(members, i));
-        if (!emlio_strings_add(&g->members, name ? name : ""))
+        if (!emlio_strvec_add(&g->members, name ? name : ""))
             return false;
     }
     return (g->aliases = calloc(g->members.count, sizeof *g->aliases)) != NULL;
@@ -28,7 +28,7 @@ static emlio_status note_status(gathering *g, const char *address, const json_t 
     const char *name = json_string_value(json_array_get(members, own));
     if (name && !g->aliases && !learn_members(g, members))
         return emlio_fail_memory(err);
-    ptrdiff_t place = name ? emlio_names_find(emlio_strings_view(&g->members), name) : -1;
+    ptrdiff_t place = name ? emlio_names_find(emlio_strvec_view(&g->members), name) : -1;
     if (place < 0) {
         g->outsider = address;
         return EMLIO_OK;
@@ -56,7 +56,7 @@ static emlio_status call_roll(gathering *g, emlio_peer_table *listed, const emli
     for (size_t i = 0; i < g->listed.count; i++)
         if (g->failures[i].status != EMLIO_OK &&
             (g->outsider ||
-             emlio_names_find(emlio_strings_view(&g->members), g->listed.items[i]) < 0))
+             emlio_names_find(emlio_strvec_view(&g->members), g->listed.items[i]) < 0))
             return emlio_fail_as(err, &g->failures[i]);
     return EMLIO_OK;
 }
@@ -70,7 +70,7 @@ emlio_status emlio_bootstrap_connect(const emlio_urls *urls, const char *token, 
     emlio_status rc =
         g.failures ? emlio_urls_addresses(urls, &g.listed, err) : emlio_fail_memory(err);
     emlio_peer_table *listed = NULL;
-    emlio_peer_table_setup setup = {emlio_strings_view(&g.listed), .self = EMLIO_NO_MEMBER,
+    emlio_peer_table_setup setup = {emlio_strvec_view(&g.listed), .self = EMLIO_NO_MEMBER,
                                     .dataset = urls->items[0].dataset};
     if (rc == EMLIO_OK)
         rc = emlio_urls_credentials(urls, token, ca_file, &log, &setup.credentials, err);
@@ -78,7 +78,7 @@ emlio_status emlio_bootstrap_connect(const emlio_urls *urls, const char *token, 
         rc = call_roll(&g, listed, watch, err);
     meeting->spokesman = g.outsider ? EMLIO_NO_MEMBER : g.spokesman;
     if (meeting->spokesman != EMLIO_NO_MEMBER) {
-        setup.members = emlio_strings_view(&g.members);
+        setup.members = emlio_strvec_view(&g.members);
         setup.addresses = g.aliases;
     }
     setup.log = log;
@@ -86,8 +86,8 @@ emlio_status emlio_bootstrap_connect(const emlio_urls *urls, const char *token, 
         rc = emlio_peer_table_new(&setup, &meeting->roster, err);
     emlio_peer_table_release(listed);
     emlio_credentials_release(setup.credentials);
-    emlio_strings_free(&g.listed);
-    emlio_strings_free(&g.members);
+    emlio_strvec_free(&g.listed);
+    emlio_strvec_free(&g.members);
     free(g.aliases);
     free(g.failures);
     return rc;

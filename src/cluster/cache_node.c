@@ -48,7 +48,7 @@ static emlio_status choose_folders(emlio_cache_node *commons, const emlio_cache_
 {
     const emlio_cache_settings *cache = &setup->cache;
     bool disk = cache->disk == EMLIO_SIZE_UNSET ? cache->folder != NULL : cache->disk > 0;
-    char *home = cache->folder ? strdup(cache->folder) : emlio_cache_folder(setup->index_dir);
+    char *home = cache->folder ? strdup(cache->folder) : emlio_index_dir(setup->index_dir);
     if (!home && errno == ENOMEM)
         return emlio_fail_memory(err);
     if (!home)
@@ -88,9 +88,9 @@ static emlio_status open_cache(emlio_cache_node *commons, const emlio_cache_node
     if (!commons->hoard || (cache->peers && !(commons->peers = strdup(cache->peers))))
         return emlio_fail_memory(err);
     for (int duty = EMLIO_CALL_OWNER; duty < EMLIO_CALL_CLASSES && rc == EMLIO_OK; duty++)
-        rc = emlio_crew_new_growing(duty == EMLIO_CALL_OWNER ? "emlio-owner" : "emlio-quick",
-                                    emlio_storage_threads(), EMLIO_MAX_FETCH_THREADS,
-                                    &commons->crews[duty], err);
+        rc = emlio_thread_pool_new_growing(duty == EMLIO_CALL_OWNER ? "emlio-owner" : "emlio-quick",
+                                           emlio_storage_threads(), EMLIO_MAX_FETCH_THREADS,
+                                           &commons->crews[duty], err);
     return rc;
 }
 
@@ -182,7 +182,7 @@ void emlio_cache_node_free(emlio_cache_node *commons)
     if (!commons)
         return;
     for (int duty = EMLIO_CALL_OWNER; duty < EMLIO_CALL_CLASSES; duty++)
-        emlio_crew_free(commons->crews[duty]);
+        emlio_thread_pool_free(commons->crews[duty]);
     emlio_block_cache_free(commons->hoard);
     for (emlio_link *link; (link = emlio_list_pop(&commons->shares));)
         emlio_cached_dataset_free(EMLIO_CONTAINER(link, emlio_cached_dataset, link));

@@ -21,7 +21,7 @@ static emlio_retention judge(void *context, emlio_cache_key key)
 {
     emlio_cached_dataset *share = context;
     pthread_mutex_lock(&share->lock);
-    const emlio_listed_file *file = emlio_table_get(&share->files, key.space).pointer;
+    const emlio_listed_file *file = emlio_hashmap_get(&share->files, key.space).pointer;
     /* Only rules for the whole dataset cover a file whose name is no longer known. */
     emlio_file_policy ruling = emlio_policy_set_lookup(&share->rules, file ? file->name : "");
     emlio_retention terms = {.stale = !file,
@@ -72,13 +72,13 @@ emlio_watch emlio_cached_dataset_watch(emlio_cached_dataset *share)
 }
 
 static bool index_files(const emlio_cached_dataset *share, const emlio_file_list *inventory,
-                        emlio_table *files)
+                        emlio_hashmap *files)
 {
     for (emlio_listed_file *file = inventory->files; file < inventory->files + inventory->count;
          file++)
         if (emlio_block_count(file) > 0 &&
-            !emlio_table_put(files, emlio_cached_dataset_key(share, file, 0).space,
-                             emlio_cell_of(file)))
+            !emlio_hashmap_put(files, emlio_cached_dataset_key(share, file, 0).space,
+                               emlio_hashmap_pointer(file)))
             return false;
     return true;
 }
@@ -120,12 +120,12 @@ static emlio_status list(emlio_cached_dataset *share, int64_t date, const emlio_
 {
     int64_t began = emlio_now(), now = emlio_wall_microseconds();
     emlio_file_list *fresh, *old = share->inventory;
-    emlio_status rc = emlio_file_list_scan_served(emlio_strings_view(&share->sources),
+    emlio_status rc = emlio_file_list_scan_served(emlio_strvec_view(&share->sources),
                                                   share->commons->front, share->all_files,
                                                   EMLIO_DAEMON_STORE_TIMEOUT, watch, &fresh, err);
     if (rc != EMLIO_OK)
         return rc;
-    emlio_table files = {0};
+    emlio_hashmap files = {0};
     bool news = !old || old->digest != fresh->digest;
     if (news && share->ward && !index_files(share, fresh, &files))
         rc = emlio_fail_memory(err);
@@ -141,13 +141,13 @@ static emlio_status list(emlio_cached_dataset *share, int64_t date, const emlio_
         share->sync_date = EMLIO_MAX(share->sync_date + !date, date ? date : now);
     }
     if (news) {
-        emlio_table outdated = share->files;
+        emlio_hashmap outdated = share->files;
         share->files = files;
         files = outdated;
         share->inventory = fresh;
     }
     pthread_mutex_unlock(&share->lock);
-    emlio_table_free(&files);
+    emlio_hashmap_free(&files);
     emlio_file_list_release(news ? old : fresh);
     if (news)
         emlio_cached_dataset_notify(share);
@@ -259,13 +259,13 @@ static emlio_status enrol(emlio_cached_dataset *share, emlio_names members, size
 emlio_status emlio_cached_dataset_refresh_members(emlio_cached_dataset *share, emlio_error *err)
 {
     const emlio_cache_node *commons = share->commons;
-    emlio_strings members = {0};
+    emlio_strvec members = {0};
     size_t self;
     emlio_status rc =
         emlio_membership_find(commons->peers, commons->listener, &members, &self, err);
     if (rc == EMLIO_OK)
-        rc = enrol(share, emlio_strings_view(&members), self, err);
-    emlio_strings_free(&members);
+        rc = enrol(share, emlio_strvec_view(&members), self, err);
+    emlio_strvec_free(&members);
     return rc;
 }
 
@@ -296,7 +296,7 @@ emlio_status emlio_cached_dataset_new(emlio_cache_node *commons, const emlio_exp
     pthread_mutex_init(&share->lock, NULL);
     emlio_cond_init(&share->changed);
     bool copied =
-        share->name && emlio_strings_add_all(&share->sources, emlio_names_of(export->sources));
+        share->name && emlio_strvec_add_all(&share->sources, emlio_names_of(export->sources));
     emlio_status rc =
         copied ? enrol(share, (emlio_names){0}, EMLIO_NO_MEMBER, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK && commons->peers)
@@ -318,13 +318,13 @@ void emlio_cached_dataset_free(emlio_cached_dataset *share)
 {
     emlio_policy_set_free(&share->rules);
     emlio_peer_table_release(share->roster);
-    emlio_table_free(&share->files);
+    emlio_hashmap_free(&share->files);
     emlio_file_list_release(share->inventory);
     pthread_cond_destroy(&share->changed);
     pthread_mutex_destroy(&share->lock);
     pthread_mutex_destroy(&share->ruling);
     pthread_mutex_destroy(&share->listing);
-    emlio_strings_free(&share->sources);
+    emlio_strvec_free(&share->sources);
     free(share->policy_file);
     emlio_credentials_release(share->credentials);
     free(share->name);

@@ -28,8 +28,8 @@ typedef struct emlio_cache_node_setup {
     emlio_cache_settings cache;
     const char *index_dir; /* or NULL */
     int listener;
-    bool files;       /* clients may list and fetch them */
-    emlio_crew *crew; /* borrowed */
+    bool files;              /* clients may list and fetch them */
+    emlio_thread_pool *crew; /* borrowed */
     emlio_watch log;
     const emlio_export *exports; /* that will be added */
     size_t export_count;

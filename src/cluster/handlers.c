@@ -272,5 +272,5 @@ void emlio_incoming_call_submit(emlio_incoming_call *inquiry)
                             : op == 0 || op == EMLIO_OP_FETCH ? EMLIO_CALL_CLIENT
                                                               : EMLIO_CALL_QUICK;
     inquiry->task.run = answer;
-    emlio_crew_submit(inquiry->share->commons->crews[duty], &inquiry->task);
+    emlio_thread_pool_submit(inquiry->share->commons->crews[duty], &inquiry->task);
 }

@@ -134,7 +134,7 @@ static void do_chores(steward *s, bool first)
     const emlio_cache_node *commons = share->commons;
     int64_t now = emlio_now();
     for (int duty = 0; duty < EMLIO_CALL_CLASSES; duty++)
-        emlio_crew_relieve(commons->crews[duty]);
+        emlio_thread_pool_grow_if_blocked(commons->crews[duty]);
     /* While the name cannot be looked up, the members stay as they were. */
     if (commons->peers && emlio_membership_is_dynamic(commons->peers) && now >= s->muster_at) {
         s->muster_at = now + MUSTER_PERIOD;

@@ -55,15 +55,15 @@ static bool is_self(const char *member, endpoint own)
     return found;
 }
 
-static emlio_status add(emlio_strings *members, const emlio_address *address, emlio_error *err)
+static emlio_status add(emlio_strvec *members, const emlio_address *address, emlio_error *err)
 {
     char text[EMLIO_ADDRESS_TEXT];
     emlio_address_format(address, text);
-    return emlio_strings_add(members, text) ? EMLIO_OK : emlio_fail_memory(err);
+    return emlio_strvec_add(members, text) ? EMLIO_OK : emlio_fail_memory(err);
 }
 
 /* A daemon with an address of each family must count once. */
-static emlio_status look_up(emlio_address address, int family, emlio_strings *members,
+static emlio_status look_up(emlio_address address, int family, emlio_strvec *members,
                             emlio_error *err)
 {
     struct addrinfo *list;
@@ -87,7 +87,7 @@ bool emlio_membership_is_dynamic(const char *peers)
     return !strchr(peers, ',');
 }
 
-emlio_status emlio_membership_find(const char *peers, int listener, emlio_strings *members,
+emlio_status emlio_membership_find(const char *peers, int listener, emlio_strvec *members,
                                    size_t *self, emlio_error *err)
 {
     endpoint own = {0};
@@ -103,7 +103,7 @@ emlio_status emlio_membership_find(const char *peers, int listener, emlio_string
             rc = named ? look_up(address, own.any.sa_family, members, err)
                        : add(members, &address, err);
     }
-    emlio_strings_sort_unique(members);
+    emlio_strvec_sort_unique(members);
     *self = SIZE_MAX;
     for (size_t i = 0; i < members->count && rc == EMLIO_OK; i++) {
         if (!is_self(members->items[i], own))

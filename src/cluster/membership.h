@@ -10,7 +10,7 @@ bool emlio_membership_is_dynamic(const char *peers);
 
 /* `peers` is as for --peers, and `listener` is this daemon's socket. The members are sorted, and
  * yours to free whatever happens. `*self` is SIZE_MAX if a look-up does not give this daemon. */
-emlio_status emlio_membership_find(const char *peers, int listener, emlio_strings *members,
+emlio_status emlio_membership_find(const char *peers, int listener, emlio_strvec *members,
                                    size_t *self, emlio_error *err);
 
 #endif

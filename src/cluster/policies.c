@@ -74,7 +74,7 @@ static emlio_status store(const emlio_cached_dataset *share, const emlio_policy_
     char *text = emlio_json_dump(json, JSON_INDENT(2));
     emlio_status rc = text ? EMLIO_OK : emlio_fail_memory(err);
     if (text && (!emlio_make_folders(share->commons->policy_folder) ||
-                 !emlio_commit_file(share->policy_file, emlio_span_of(text))))
+                 !emlio_atomic_write_durably(share->policy_file, emlio_span_of(text))))
         rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot store the policies in %s",
                               share->policy_file);
     free(text);

@@ -170,7 +170,7 @@ static emlio_status make_pass(emlio_cached_dataset *share, uint64_t generation, 
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < EMLIO_COUNT(tours) && rc == EMLIO_OK; i++) {
         p.tour = tours[i];
-        rc = emlio_parallel_run(carry, &p, sizes[i] > 0 ? HANDS : 0, "loading",
+        rc = emlio_parallel_for(carry, &p, sizes[i] > 0 ? HANDS : 0, "loading",
                                 &(emlio_watch){follow, &p}, err);
     }
     pthread_mutex_destroy(&p.lock);

@@ -22,7 +22,7 @@ typedef enum emlio_call_class {
 
 struct emlio_cache_node {
     emlio_block_cache *hoard; /* NULL if nothing is cached */
-    emlio_crew *crews[EMLIO_CALL_CLASSES];
+    emlio_thread_pool *crews[EMLIO_CALL_CLASSES];
     char *peers, *extent_folder, *policy_folder; /* each may be NULL */
     char address[EMLIO_ADDRESS_TEXT];
     int listener, folder_lock;
@@ -47,7 +47,7 @@ struct emlio_cached_dataset {
     emlio_link link;
     char *name, *policy_file;
     emlio_credentials *credentials;
-    emlio_strings sources;
+    emlio_strvec sources;
     bool all_files;
     uint64_t family;
     emlio_cache_partition *ward; /* NULL if nothing is cached */
@@ -62,7 +62,7 @@ struct emlio_cached_dataset {
     pthread_cond_t changed;
     uint64_t generation; /* grows with each change of listing, members or rules */
     emlio_file_list *inventory;
-    emlio_table files;     /* the inventory's, by the space of their keys */
+    emlio_hashmap files;   /* the inventory's, by the space of their keys */
     int64_t listed_at;     /* when the listing began, by emlio_now */
     int64_t found_down_at; /* when a refresh last found the origin down, likewise; or 0 */
     int64_t sync_date;     /* of the start, order or interval that it answers, at any daemon */

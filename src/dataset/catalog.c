@@ -29,7 +29,7 @@ static void share_parts(emlio_shard_files *files, const emlio_shard_files *previ
             if (strcmp(files->items[i]->path, previous->items[j]->path) != 0)
                 continue;
             if (same_part(files->items[i], previous->items[j]) &&
-                emlio_plain_copy_is_intact(previous->items[j])) {
+                emlio_decompressed_copy_is_intact(previous->items[j])) {
                 emlio_shard_file_release(files->items[i]);
                 files->items[i] = emlio_shard_file_retain(previous->items[j]);
             }
@@ -71,7 +71,7 @@ static emlio_status admit(emlio_manifest *manifest, const emlio_shard_file *part
                                            part->path, strlen(part->path));
     }
     if (rc == EMLIO_OK &&
-        !emlio_strings_add_all(&manifest->fields, emlio_strings_view(&index->fields)))
+        !emlio_strvec_add_all(&manifest->fields, emlio_strvec_view(&index->fields)))
         return emlio_fail_memory(err);
     return rc;
 }
@@ -85,7 +85,7 @@ static emlio_status refuse_empty(const emlio_manifest *manifest, const emlio_pat
     if (manifest->broken.count > 0)
         return emlio_fail(err, EMLIO_EDATA, "no shard is sound: %s", manifest->broken.items[0]);
     char names[512];
-    emlio_names_summary(emlio_strings_view(&location->paths), names, sizeof names);
+    emlio_names_summary(emlio_strvec_view(&location->paths), names, sizeof names);
     return emlio_fail(err, EMLIO_ESOURCE, "%s: no samples were found: %s", names,
                       manifest->warnings.count > 0 ? manifest->warnings.items[0]
                                                    : EMLIO_EXPECTED_FILES);
@@ -99,7 +99,7 @@ static void list_unmet_as_broken(emlio_manifest *manifest)
     emlio_counts_check(manifest, &verdict);
     manifest->findings.failed |=
         verdict.failed ||
-        !emlio_strings_add_all(&manifest->broken, emlio_strings_view(&verdict.refusals));
+        !emlio_strvec_add_all(&manifest->broken, emlio_strvec_view(&verdict.refusals));
     emlio_findings_free(&verdict);
 }
 
@@ -180,7 +180,7 @@ emlio_status emlio_catalog_open(emlio_names sources, const emlio_catalog_setup *
     emlio_catalog *catalog = calloc(1, sizeof *catalog);
     if (!catalog)
         return emlio_fail_memory(err);
-    emlio_indexer indexer = {emlio_cache_folder(setup->index_dir), setup->timeout, .watch = watch,
+    emlio_indexer indexer = {emlio_index_dir(setup->index_dir), setup->timeout, .watch = watch,
                              .front = setup->front};
     emlio_status rc = !indexer.folder && errno == ENOMEM
                           ? emlio_fail_memory(err)

@@ -105,7 +105,7 @@ emlio_status emlio_checksum_file_save(const char *path, emlio_checksum_header *h
     if (keys)
         emlio_bytes_add(&file, keys, key_bytes);
     emlio_status rc = file.failed ? emlio_fail_memory(err) : EMLIO_OK;
-    if (rc == EMLIO_OK && !emlio_replace_file(path, emlio_bytes_span(&file)))
+    if (rc == EMLIO_OK && !emlio_atomic_write(path, emlio_bytes_span(&file)))
         rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write %s", path);
     emlio_bytes_free(&file);
     return rc;

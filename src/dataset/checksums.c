@@ -165,16 +165,16 @@ static emlio_status carry_over(emlio_checksums *c, const emlio_shard_file *part,
     if (rc == EMLIO_OK && !(emlio_checksum_file_entries(fd, stored, old_entries) &&
                             emlio_checksum_file_keys(fd, stored, old_keys)))
         rc = EMLIO_END;
-    emlio_table by_key = {0};
+    emlio_hashmap by_key = {0};
     for (uint64_t i = 0; i < stored->count && rc == EMLIO_OK; i++)
-        if (old_entries[i] &&
-            !emlio_table_put(&by_key, old_keys[i], (emlio_cell){.number = old_entries[i]}))
+        if (old_entries[i] && !emlio_hashmap_put(&by_key, old_keys[i],
+                                                 (emlio_hashmap_value){.number = old_entries[i]}))
             rc = emlio_fail_memory(err);
     for (uint64_t i = 0; i < c->header.count && rc == EMLIO_OK; i++)
-        c->entries[i] = (uint32_t)emlio_table_get(&by_key, keys[i]).number;
+        c->entries[i] = (uint32_t)emlio_hashmap_get(&by_key, keys[i]).number;
     if (rc == EMLIO_OK)
         count_entries(c);
-    emlio_table_free(&by_key);
+    emlio_hashmap_free(&by_key);
     free(keys);
     free(old_keys);
     free(old_entries);

@@ -70,21 +70,21 @@ static size_t shared_length(const emlio_branch *branch)
 }
 
 /* Adds the names of the folders where a nested branch forks, once each. Splits do not count. */
-static size_t add_inner_names(const emlio_branch *branch, emlio_strings *all,
+static size_t add_inner_names(const emlio_branch *branch, emlio_strvec *all,
                               emlio_findings *findings)
 {
-    emlio_strings names = {0};
+    emlio_strvec names = {0};
     size_t shared = shared_length(branch);
     for (size_t i = 0; i < branch->subfolders.count; i++) {
         const char *name = branch->subfolders.items[i] + shared;
         emlio_span span = {(const uint8_t *)name, strcspn(name, "/")};
         if (!emlio_split_is_named(span))
-            findings->failed |= !emlio_strings_take(&names, emlio_span_to_text(span));
+            findings->failed |= !emlio_strvec_take(&names, emlio_span_to_text(span));
     }
-    emlio_strings_sort_unique(&names);
-    findings->failed |= !emlio_strings_add_all(all, emlio_strings_view(&names));
+    emlio_strvec_sort_unique(&names);
+    findings->failed |= !emlio_strvec_add_all(all, emlio_strvec_view(&names));
     size_t count = names.count;
-    emlio_strings_free(&names);
+    emlio_strvec_free(&names);
     return count;
 }
 
@@ -93,7 +93,7 @@ static size_t add_inner_names(const emlio_branch *branch, emlio_strings *all,
 static void examine_depth(const emlio_outline *listing)
 {
     emlio_findings *findings = emlio_outline_findings(listing);
-    emlio_strings inner = {0};
+    emlio_strvec inner = {0};
     const emlio_branch *largest = NULL;
     uint64_t samples = 0;
     size_t filled = 0, nested = 0, letters = 0, most_inner = 0;
@@ -113,7 +113,7 @@ static void examine_depth(const emlio_outline *listing)
             largest = b;
     }
     size_t with_repeats = inner.count;
-    emlio_strings_sort_unique(&inner);
+    emlio_strvec_sort_unique(&inner);
     bool wraps = largest && nested == 1 && 5 * emlio_branch_samples(largest) >= 4 * samples;
     bool repeat = nested == filled && with_repeats - inner.count >= EMLIO_MAX(2, most_inner / 2);
     const char *root = listing->folder->path;
@@ -125,7 +125,7 @@ static void examine_depth(const emlio_outline *listing)
     else if (letters == filled && filled > 1)
         emlio_findings_doubt_labels(
             findings, "the folders of %s seem to be the first letters of the classes", root);
-    emlio_strings_free(&inner);
+    emlio_strvec_free(&inner);
 }
 
 /* As in 01000/01000.png, 00001/img00001000.png and 0a/0a1f3c.jpg. */
@@ -162,7 +162,7 @@ static void examine_numbers(const emlio_outline *listing)
 static bool repeats_classes(const emlio_outline *listing, const emlio_branch *branch,
                             emlio_names classes)
 {
-    emlio_strings inner = {0};
+    emlio_strvec inner = {0};
     size_t count = is_nested(branch)
                        ? add_inner_names(branch, &inner, emlio_outline_findings(listing))
                        : 0,
@@ -171,7 +171,7 @@ static bool repeats_classes(const emlio_outline *listing, const emlio_branch *br
         ptrdiff_t place = emlio_names_search(classes, inner.items[i]);
         known += place >= 0 && !is_nested(&listing->branches[place + 1]);
     }
-    emlio_strings_free(&inner);
+    emlio_strvec_free(&inner);
     return 2 * known > count &&
            (known > 1 || emlio_split_is_named(emlio_span_of(branch->folder.path)));
 }
@@ -311,7 +311,7 @@ static emlio_status judge_names(emlio_names classes, emlio_error *doubt)
 emlio_status emlio_class_folders_check(const emlio_manifest *manifest, emlio_error *err)
 {
     const emlio_findings *findings = &manifest->findings;
-    emlio_names classes = emlio_strings_view(&manifest->classes);
+    emlio_names classes = emlio_strvec_view(&manifest->classes);
     if (!findings->guessed_classes || classes.count == 0)
         return EMLIO_OK;
     emlio_error doubt;

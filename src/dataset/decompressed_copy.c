@@ -34,7 +34,7 @@ typedef struct decoding {
     size_t token_width; /* not 0 for tokens that are stored plus one */
 } decoding;
 
-bool emlio_needs_plain_copy(emlio_span head)
+bool emlio_needs_decompressed_copy(emlio_span head)
 {
     return emlio_codec_detect(head) || emlio_is_utf16(head);
 }
@@ -114,8 +114,8 @@ static emlio_status decode(decoding *d, emlio_error *err)
                             err);
 }
 
-emlio_status emlio_plain_head(emlio_shard_reader *origin, size_t size, emlio_bytes *head,
-                              emlio_error *err)
+emlio_status emlio_decompressed_head(emlio_shard_reader *origin, size_t size, emlio_bytes *head,
+                                     emlio_error *err)
 {
     return decode(&(decoding){origin, head, size, .fd = -1}, err);
 }
@@ -140,7 +140,7 @@ static bool publish(emlio_shard_file *part, const char *draft, const char *seal)
     if (!stat_file(draft, &part->copy_stat))
         return false;
     snprintf(version, sizeof version, "%016" PRIx64 "\n", part->copy_stat.version);
-    return emlio_replace_file(seal, emlio_span_of(version)) && rename(draft, part->copy) == 0;
+    return emlio_atomic_write(seal, emlio_span_of(version)) && rename(draft, part->copy) == 0;
 }
 
 /* The lock ends with its process, so a killed one leaves nothing to wait for. */
@@ -160,7 +160,7 @@ static emlio_status lock_draft(const char *draft, emlio_parallel *run, int *fd, 
         close(*fd);
         *fd = -1;
         nanosleep(&(struct timespec){.tv_nsec = LOCK_POLL}, NULL);
-        emlio_status rc = emlio_parallel_pulse(run, err);
+        emlio_status rc = emlio_parallel_heartbeat(run, err);
         if (rc != EMLIO_OK)
             return rc;
     }
@@ -221,9 +221,9 @@ static emlio_status make_copy(emlio_shard_file *part, size_t token_width, const 
     return rc;
 }
 
-emlio_status emlio_plain_copy_ensure_tokens(emlio_shard_file *part, size_t token_width,
-                                            const char *folder, emlio_parallel *run,
-                                            emlio_error *err)
+emlio_status emlio_decompressed_copy_ensure_tokens(emlio_shard_file *part, size_t token_width,
+                                                   const char *folder, emlio_parallel *run,
+                                                   emlio_error *err)
 {
     if (!folder)
         return emlio_fail(err, EMLIO_ESOURCE, "%s", advice);
@@ -243,13 +243,13 @@ emlio_status emlio_plain_copy_ensure_tokens(emlio_shard_file *part, size_t token
     return rc;
 }
 
-emlio_status emlio_plain_copy_ensure(emlio_shard_file *part, const char *folder,
-                                     emlio_parallel *run, emlio_error *err)
+emlio_status emlio_decompressed_copy_ensure(emlio_shard_file *part, const char *folder,
+                                            emlio_parallel *run, emlio_error *err)
 {
-    return emlio_plain_copy_ensure_tokens(part, 0, folder, run, err);
+    return emlio_decompressed_copy_ensure_tokens(part, 0, folder, run, err);
 }
 
-bool emlio_plain_copy_is_intact(const emlio_shard_file *part)
+bool emlio_decompressed_copy_is_intact(const emlio_shard_file *part)
 {
     emlio_stat now;
     return !part->copy || (stat_file(part->copy, &now) && now.version == part->copy_stat.version);

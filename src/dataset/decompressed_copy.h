@@ -6,24 +6,24 @@
 #include "dataset/shard_file.h"
 #include "dataset/shard_reader.h"
 
-bool emlio_needs_plain_copy(emlio_span head);
+bool emlio_needs_decompressed_copy(emlio_span head);
 
 /* Decodes at least `size` bytes from the start, or all there are. EMLIO_END if there may be more.
  */
-emlio_status emlio_plain_head(emlio_shard_reader *origin, size_t size, emlio_bytes *head,
-                              emlio_error *err);
+emlio_status emlio_decompressed_head(emlio_shard_reader *origin, size_t size, emlio_bytes *head,
+                                     emlio_error *err);
 
 /* Sets the part's `copy`, having made it unless it was there. Of the processes that want one copy,
  * one makes it and the others wait. `folder` may be NULL, which is an error. */
-emlio_status emlio_plain_copy_ensure(emlio_shard_file *part, const char *folder,
-                                     emlio_parallel *run, emlio_error *err);
+emlio_status emlio_decompressed_copy_ensure(emlio_shard_file *part, const char *folder,
+                                            emlio_parallel *run, emlio_error *err);
 
 /* The same. With a `token_width` other than 0, the origin is tokens that are stored plus one. */
-emlio_status emlio_plain_copy_ensure_tokens(emlio_shard_file *part, size_t token_width,
-                                            const char *folder, emlio_parallel *run,
-                                            emlio_error *err);
+emlio_status emlio_decompressed_copy_ensure_tokens(emlio_shard_file *part, size_t token_width,
+                                                   const char *folder, emlio_parallel *run,
+                                                   emlio_error *err);
 
 /* False if the part had a copy which has since gone or changed. */
-bool emlio_plain_copy_is_intact(const emlio_shard_file *part);
+bool emlio_decompressed_copy_is_intact(const emlio_shard_file *part);
 
 #endif

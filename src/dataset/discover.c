@@ -196,7 +196,7 @@ static emlio_status follow_all(survey *s, lead *leads, size_t count, emlio_error
     const emlio_pattern *location = leads->location;
     const char *split = emlio_source_one_split(&location->settings);
     emlio_findings *findings = &s->manifest->findings;
-    emlio_strings names = {0}, taken = {0};
+    emlio_strvec names = {0}, taken = {0};
     size_t first = s->parts->count;
     emlio_split_filter filter = {.split = split};
     for (size_t i = 0; i < count && split; i++)
@@ -207,20 +207,20 @@ static emlio_status follow_all(survey *s, lead *leads, size_t count, emlio_error
         const char *name = *l->path + location->root_length;
         if (!split || is_in_split(s, l, &filter))
             rc = follow(s, l, err);
-        findings->failed |= split && !emlio_strings_add(&names, name);
+        findings->failed |= split && !emlio_strvec_add(&names, name);
         if (location->wildcard && s->parts->count > before &&
             (l->stat.kind == EMLIO_ENTRY_FOLDER ||
              !emlio_filename_is_sidecar(emlio_text_basename(name))))
-            findings->failed |= !emlio_strings_add(&taken, name);
+            findings->failed |= !emlio_strvec_add(&taken, name);
     }
     char *root = strndup(location->paths.items[0], location->root_length);
     const char *where = root && *root ? root : ".";
-    emlio_splits_check(emlio_strings_view(&taken), false, where, &location->settings, findings);
+    emlio_splits_check(emlio_strvec_view(&taken), false, where, &location->settings, findings);
     if (rc == EMLIO_OK && split && s->parts->count == first)
-        rc = emlio_split_fail_absent(emlio_strings_view(&names), where, split, err);
+        rc = emlio_split_fail_absent(emlio_strvec_view(&names), where, split, err);
     free(root);
-    emlio_strings_free(&names);
-    emlio_strings_free(&taken);
+    emlio_strvec_free(&names);
+    emlio_strvec_free(&taken);
     return rc;
 }
 
@@ -233,7 +233,7 @@ emlio_status emlio_discover(emlio_pattern *locations, size_t location_count, eml
     size_t count = s.leads.size / sizeof(lead);
     emlio_status rc =
         s.leads.failed ? emlio_fail_memory(err)
-                       : emlio_parallel_run(stat_lead, &s, count, "listing", indexer->watch, err);
+                       : emlio_parallel_for(stat_lead, &s, count, "listing", indexer->watch, err);
     for (size_t first = 0, end = 0; first < count && rc == EMLIO_OK; first = end) {
         while (end < count && lead_at(&s, end)->location == lead_at(&s, first)->location)
             end++;

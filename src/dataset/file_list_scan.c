@@ -147,7 +147,7 @@ static emlio_status note_entry(void *context, const char *name, const emlio_stat
                               .store = l->folder->store, .stat = *stat};
     emlio_status rc = add_file(l->found, file, err);
     return rc == EMLIO_OK && file_count(l->found) % ENTRIES_A_PULSE == 0
-               ? emlio_parallel_pulse(l->run, err)
+               ? emlio_parallel_heartbeat(l->run, err)
                : rc;
 }
 
@@ -181,7 +181,7 @@ static void visit_if_folder(walk *w, size_t file, size_t parent)
 static emlio_status list_depth(walk *w, emlio_error *err)
 {
     size_t end = w->folders.size / sizeof(folder);
-    emlio_status rc = emlio_parallel_run(list_folder, w, end - w->first, "listing", w->watch, err);
+    emlio_status rc = emlio_parallel_for(list_folder, w, end - w->first, "listing", w->watch, err);
     for (; w->first < end; w->first++) {
         emlio_bytes found = folder_at(w, w->first)->found;
         for (size_t i = 0; i < file_count(&found); i++)
@@ -261,13 +261,13 @@ static emlio_status withhold_strangers(const walk *w, emlio_names leads, emlio_f
     return rc;
 }
 
-static emlio_status list_all(walk *w, emlio_strings *leads, emlio_file_list **out, emlio_error *err)
+static emlio_status list_all(walk *w, emlio_strvec *leads, emlio_file_list **out, emlio_error *err)
 {
     emlio_status rc =
-        emlio_parallel_run(stat_lead, w, file_count(&w->files), "listing", w->watch, err);
+        emlio_parallel_for(stat_lead, w, file_count(&w->files), "listing", w->watch, err);
     for (size_t i = 0; i < file_count(&w->files) && rc == EMLIO_OK; i++) {
         visit_if_folder(w, i, NO_PARENT);
-        if (!emlio_strings_add(leads, file_at(&w->files, i)->path))
+        if (!emlio_strvec_add(leads, file_at(&w->files, i)->path))
             rc = emlio_fail_memory(err);
     }
     char *root = rc == EMLIO_OK ? shared_root(&w->files) : NULL;
@@ -286,7 +286,7 @@ emlio_status emlio_file_list_scan_served(emlio_names sources, const emlio_store_
                                          emlio_file_list **out, emlio_error *err)
 {
     walk w = {front, !all_files, sources.count > 1, timeout, .watch = watch};
-    emlio_strings leads = {0};
+    emlio_strvec leads = {0};
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < sources.count && rc == EMLIO_OK; i++)
         rc = add_source(&w, sources.items[i], NULL, err);
@@ -295,13 +295,13 @@ emlio_status emlio_file_list_scan_served(emlio_names sources, const emlio_store_
     else
         emlio_file_list_new(&w.files, &w.stores, NULL, out, NULL); /* which frees them */
     if (rc == EMLIO_OK && w.selective &&
-        (rc = withhold_strangers(&w, emlio_strings_view(&leads), *out, err)) != EMLIO_OK)
+        (rc = withhold_strangers(&w, emlio_strvec_view(&leads), *out, err)) != EMLIO_OK)
         emlio_file_list_release(*out);
     for (size_t i = 0; i < w.origins.size / sizeof(origin); i++)
         emlio_pattern_free(&((origin *)(void *)w.origins.data)[i].location);
     emlio_bytes_free(&w.origins);
     emlio_bytes_free(&w.folders);
-    emlio_strings_free(&leads);
+    emlio_strvec_free(&leads);
     return rc;
 }
 

@@ -11,13 +11,13 @@ enum {
     RECENT_REASONS = 8
 };
 
-static const char *keep_reason(emlio_strings *reasons, const char *reason)
+static const char *keep_reason(emlio_strvec *reasons, const char *reason)
 {
     for (size_t i = reasons->count - EMLIO_MIN(reasons->count, RECENT_REASONS); i < reasons->count;
          i++)
         if (strcmp(reasons->items[i], reason) == 0)
             return reasons->items[i];
-    return emlio_strings_add(reasons, reason) ? reasons->items[reasons->count - 1] : NULL;
+    return emlio_strvec_add(reasons, reason) ? reasons->items[reasons->count - 1] : NULL;
 }
 
 void emlio_findings_name_ignored(emlio_findings *findings, const char *file, const char *reason)
@@ -25,7 +25,7 @@ void emlio_findings_name_ignored(emlio_findings *findings, const char *file, con
     const char *kept = keep_reason(&findings->reasons, reason);
     emlio_bytes_add(&findings->ignored_reasons, &kept, sizeof kept);
     findings->failed |= !kept || findings->ignored_reasons.failed ||
-                        !emlio_strings_add(&findings->ignored_files, file);
+                        !emlio_strvec_add(&findings->ignored_files, file);
 }
 
 void emlio_findings_ignore(emlio_findings *findings, const char *file, const char *reason)
@@ -54,8 +54,8 @@ void emlio_findings_refuse(emlio_findings *findings, emlio_status status, const 
     va_end(args);
     if (findings->refusals.count == 0)
         findings->refusal_status = status;
-    if (emlio_names_find(emlio_strings_view(&findings->refusals), line.message) < 0)
-        findings->failed |= !emlio_strings_add(&findings->refusals, line.message);
+    if (emlio_names_find(emlio_strvec_view(&findings->refusals), line.message) < 0)
+        findings->failed |= !emlio_strvec_add(&findings->refusals, line.message);
 }
 
 void emlio_findings_doubt_labels(emlio_findings *findings, const char *format, ...)
@@ -120,7 +120,7 @@ void emlio_findings_merge(emlio_findings *to, const emlio_findings *from)
     to->ignored += from->ignored;
     to->guessed_classes |= from->guessed_classes;
     to->failed |=
-        !emlio_strings_add_all(&to->stated_classes, emlio_strings_view(&from->stated_classes));
+        !emlio_strvec_add_all(&to->stated_classes, emlio_strvec_view(&from->stated_classes));
     for (size_t i = 0; i < from->ignored_files.count; i++)
         emlio_findings_name_ignored(to, from->ignored_files.items[i],
                                     emlio_findings_reasons(from).items[i]);
@@ -135,10 +135,10 @@ void emlio_findings_free(emlio_findings *findings)
     for (size_t i = 0; i < emlio_findings_unmet_count(findings); i++)
         free(emlio_findings_unmet(findings)[i].prefix);
     emlio_bytes_free(&findings->unmet);
-    emlio_strings_free(&findings->ignored_files);
+    emlio_strvec_free(&findings->ignored_files);
     emlio_bytes_free(&findings->ignored_reasons);
-    emlio_strings_free(&findings->reasons);
-    emlio_strings_free(&findings->refusals);
-    emlio_strings_free(&findings->stated_classes);
+    emlio_strvec_free(&findings->reasons);
+    emlio_strvec_free(&findings->refusals);
+    emlio_strvec_free(&findings->stated_classes);
     free(findings->label_doubt);
 }

@@ -24,17 +24,17 @@ typedef struct emlio_stated_count {
 /* All zeros is empty. When memory runs out `failed` is set, so that one check is enough. */
 typedef struct emlio_findings {
     uint64_t ignored; /* may be more than are named */
-    emlio_strings ignored_files;
+    emlio_strvec ignored_files;
     emlio_bytes ignored_reasons; /* a pointer for each, into `reasons`: a million may share one */
-    emlio_strings reasons;
+    emlio_strvec reasons;
 
-    emlio_strings refusals;      /* each names its cause and the way on */
+    emlio_strvec refusals;       /* each names its cause and the way on */
     emlio_status refusal_status; /* of the first */
     emlio_bytes unmet; /* emlio_stated_count[], which shards elsewhere may still make up */
 
     bool guessed_classes; /* some class folders come without #format=folder */
     char *label_doubt;    /* what was seen that speaks against those being classes, or NULL */
-    emlio_strings stated_classes; /* besides those folders: of packed shards, or of another split */
+    emlio_strvec stated_classes; /* besides those folders: of packed shards, or of another split */
     bool failed;
 } emlio_findings;
 

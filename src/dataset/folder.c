@@ -159,16 +159,16 @@ static emlio_status add_missing_classes(const emlio_outline *listing, const emli
     emlio_tree tree = {folder->store, .root = path};
     emlio_status rc = path ? emlio_tree_list(&tree, folder->watch, err) : emlio_fail_memory(err);
     emlio_findings *findings = emlio_outline_findings(listing);
-    emlio_strings names = {0};
+    emlio_strvec names = {0};
     for (size_t i = 0; i < emlio_tree_count(&tree); i++)
         if (emlio_tree_entries(&tree)[i].stat.kind == EMLIO_ENTRY_FOLDER)
-            findings->failed |= !emlio_strings_add(&names, emlio_tree_entries(&tree)[i].path);
+            findings->failed |= !emlio_strvec_add(&names, emlio_tree_entries(&tree)[i].path);
     bool included = names.count > classes.count;
     for (size_t i = 0; i < classes.count && included; i++)
-        included = emlio_names_search(emlio_strings_view(&names), classes.items[i]->name) >= 0;
+        included = emlio_names_search(emlio_strvec_view(&names), classes.items[i]->name) >= 0;
     findings->failed |=
-        included && !emlio_strings_add_all(&findings->stated_classes, emlio_strings_view(&names));
-    emlio_strings_free(&names);
+        included && !emlio_strvec_add_all(&findings->stated_classes, emlio_strvec_view(&names));
+    emlio_strvec_free(&names);
     emlio_tree_free(&tree);
     free(path);
     return rc;
@@ -187,7 +187,7 @@ static void ignore_other_splits(const emlio_outline *listing, const emlio_branch
 
 /* Adds the folders of the chosen splits, if they lie side by side and hold all the samples. If
  * they do not, as in cat/train and dog/train, the classes lie above them. */
-static void find_split_folders(const emlio_outline *listing, emlio_strings *found)
+static void find_split_folders(const emlio_outline *listing, emlio_strvec *found)
 {
     const char *one = emlio_source_one_split(listing->folder->settings);
     emlio_findings *findings = emlio_outline_findings(listing);
@@ -207,15 +207,15 @@ static void find_split_folders(const emlio_outline *listing, emlio_strings *foun
         apart = strncmp(path, folders.items[0], parent) != 0 || strlen(path) <= parent;
         size_t end = apart ? 0 : parent + strcspn(path + parent, "/");
         apart |= one && emlio_split_locate(path, one) != end;
-        findings->failed |= !emlio_strings_take(found, strndup(path, end));
+        findings->failed |= !emlio_strvec_take(found, strndup(path, end));
     }
-    emlio_strings_sort_unique(found);
+    emlio_strvec_sort_unique(found);
     if (apart)
-        emlio_strings_free(found);
+        emlio_strvec_free(found);
     emlio_bytes_free(&room);
 }
 
-static bool lies_in_any(const char *path, const emlio_strings *folders)
+static bool lies_in_any(const char *path, const emlio_strvec *folders)
 {
     for (size_t i = 0; i < folders->count; i++)
         if (emlio_text_starts(path, folders->items[i]) && path[strlen(folders->items[i])] == '/')
@@ -223,7 +223,7 @@ static bool lies_in_any(const char *path, const emlio_strings *folders)
     return false;
 }
 
-static emlio_status add_splits(const emlio_outline *listing, const emlio_strings *folders,
+static emlio_status add_splits(const emlio_outline *listing, const emlio_strvec *folders,
                                emlio_shard_files *parts, emlio_error *err)
 {
     emlio_ignored_files leftovers = {listing, .format = EMLIO_FORMAT_FOLDER};
@@ -248,12 +248,12 @@ static emlio_status add_contents(emlio_outline *listing, emlio_shard_files *part
         return add_shard_files(listing, parts, err);
     if (layout == EMLIO_LAYOUT_FILES)
         return add_files(listing, parts, err);
-    emlio_strings splits = {0};
+    emlio_strvec splits = {0};
     if (listing->folder->split)
         find_split_folders(listing, &splits);
     rc = splits.count > 0 ? add_splits(listing, &splits, parts, err)
                           : add_classes(listing, layout, parts, err);
-    emlio_strings_free(&splits);
+    emlio_strvec_free(&splits);
     return rc;
 }
 
@@ -266,15 +266,15 @@ static bool is_empty(const emlio_outline *listing)
 }
 
 /* What the root holds, for a message. */
-static bool name_entries(const emlio_outline *listing, emlio_strings *names)
+static bool name_entries(const emlio_outline *listing, emlio_strvec *names)
 {
     const size_t enough = 64;
     bool added = true;
     for (size_t i = 1; i < EMLIO_MIN(listing->count, enough) && added; i++)
-        added = emlio_strings_add(names, listing->branches[i].folder.path);
+        added = emlio_strvec_add(names, listing->branches[i].folder.path);
     const emlio_tree *files = &listing->branches->files;
     for (size_t i = 0; i < EMLIO_MIN(emlio_tree_count(files), enough) && added; i++)
-        added = emlio_strings_add(names, emlio_tree_entries(files)[i].path);
+        added = emlio_strvec_add(names, emlio_tree_entries(files)[i].path);
     return added;
 }
 
@@ -282,22 +282,22 @@ static emlio_status walk_and_add(emlio_outline *listing, emlio_shard_files *part
 {
     const emlio_folder *folder = listing->folder;
     bool one_split = emlio_folder_wants_one_split(folder);
-    emlio_strings seen = {0};
+    emlio_strvec seen = {0};
     emlio_status rc = one_split && !name_entries(listing, &seen)
                           ? emlio_fail_memory(err)
                           : emlio_outline_walk(listing, emlio_layout_expects_classes(listing), err);
     if (rc == EMLIO_OK && !(one_split && is_empty(listing)))
         rc = add_contents(listing, parts, err);
     else if (rc == EMLIO_OK && !folder->matched)
-        rc = emlio_split_fail_absent(emlio_strings_view(&seen), folder->path, folder->split, err);
-    emlio_strings_free(&seen);
+        rc = emlio_split_fail_absent(emlio_strvec_view(&seen), folder->path, folder->split, err);
+    emlio_strvec_free(&seen);
     return rc;
 }
 
 static bool holds_splits(const emlio_outline *listing)
 {
     emlio_findings *findings = emlio_outline_findings(listing);
-    emlio_strings names = {0};
+    emlio_strvec names = {0};
     findings->failed |= !name_entries(listing, &names);
     size_t kept = 0;
     for (size_t i = 0; i < names.count; i++) {
@@ -308,9 +308,9 @@ static bool holds_splits(const emlio_outline *listing)
         }
     }
     bool found =
-        emlio_splits_find((emlio_names){kept, emlio_strings_view(&names).items}, false, findings)
+        emlio_splits_find((emlio_names){kept, emlio_strvec_view(&names).items}, false, findings)
             .first.size > 0;
-    emlio_strings_free(&names);
+    emlio_strvec_free(&names);
     return found;
 }
 

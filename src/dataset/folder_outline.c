@@ -106,8 +106,8 @@ static bool outline_folder(emlio_branch *branch, emlio_tree_entry *files, size_t
                            : emlio_mask_names_find(files, count);
     if (mask && !(branch->mask = strdup(mask)))
         return false;
-    return emlio_strings_take(&branch->subfolders, strndup(first->path, first->folder_length)) &&
-           emlio_strings_add(&branch->firsts, first->path);
+    return emlio_strvec_take(&branch->subfolders, strndup(first->path, first->folder_length)) &&
+           emlio_strvec_add(&branch->firsts, first->path);
 }
 
 static emlio_status outline(emlio_branch *branch, emlio_error *err)
@@ -207,8 +207,8 @@ static void free_branch(emlio_branch *branch)
 {
     emlio_shard_file_release(branch->class);
     emlio_tree_free(&branch->files);
-    emlio_strings_free(&branch->subfolders);
-    emlio_strings_free(&branch->firsts);
+    emlio_strvec_free(&branch->subfolders);
+    emlio_strvec_free(&branch->firsts);
     free(branch->folder.path);
     free(branch->mask);
 }
@@ -275,7 +275,7 @@ emlio_status emlio_outline_walk(emlio_outline *listing, bool take_images, emlio_
     listing->take_images = take_images;
     emlio_status rc = listing->count == 1
                           ? EMLIO_OK
-                          : emlio_parallel_run(walk_branch, listing, listing->count - 1, "listing",
+                          : emlio_parallel_for(walk_branch, listing, listing->count - 1, "listing",
                                                listing->folder->watch, err);
     if (rc == EMLIO_OK)
         sift(listing);

@@ -13,8 +13,8 @@ typedef struct emlio_branch {
     emlio_tree files;        /* at any depth, less those that `class` has taken */
     emlio_shard_file *class; /* or NULL */
 
-    emlio_strings subfolders; /* those that hold images or recordings, in order */
-    emlio_strings firsts;     /* the first such file of each */
+    emlio_strvec subfolders; /* those that hold images or recordings, in order */
+    emlio_strvec firsts;     /* the first such file of each */
     uint64_t media[EMLIO_MEDIA], bytes[EMLIO_MEDIA];
     uint64_t illustrations; /* images that seem only to show the dataset */
     uint64_t sidecars;

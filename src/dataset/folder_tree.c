@@ -25,7 +25,7 @@ static emlio_status add_entry(void *context, const char *name, const emlio_stat 
     const level *at = context;
     char *path = emlio_text_join_path(at->path, name);
     if (emlio_filename_is_junk(name) || emlio_filename_is_cached(name))
-        return emlio_strings_take(&at->tree->litter, path) ? EMLIO_OK : emlio_fail_memory(err);
+        return emlio_strvec_take(&at->tree->litter, path) ? EMLIO_OK : emlio_fail_memory(err);
     emlio_tree_entry entry = {path, strlen(at->path), *stat,
                               .medium = stat->kind == EMLIO_ENTRY_FOLDER
                                             ? EMLIO_MEDIUM_NONE
@@ -38,7 +38,7 @@ static emlio_status add_entry(void *context, const char *name, const emlio_stat 
     }
     *place = entry;
     bool pulse = at->run && emlio_tree_count(at->tree) % ENTRIES_A_PULSE == 0;
-    return pulse ? emlio_parallel_pulse(at->run, err) : EMLIO_OK;
+    return pulse ? emlio_parallel_heartbeat(at->run, err) : EMLIO_OK;
 }
 
 static emlio_status list_level(level *at, emlio_error *err)
@@ -61,7 +61,7 @@ static emlio_status walk(level *at, emlio_error *err)
                               "%s/%s lies more than %d folders deep: is there a loop of links?",
                               tree->root, at->path, EMLIO_DEEPEST_FAR);
         else if (above->identity == at->identity)
-            return emlio_strings_add(&tree->loops, at->path) ? EMLIO_OK : emlio_fail_memory(err);
+            return emlio_strvec_add(&tree->loops, at->path) ? EMLIO_OK : emlio_fail_memory(err);
 
     size_t first = emlio_tree_count(tree);
     emlio_status rc = list_level(at, err);
@@ -156,6 +156,6 @@ void emlio_tree_free(emlio_tree *tree)
     for (size_t i = 0; i < emlio_tree_count(tree); i++)
         free(emlio_tree_entries(tree)[i].path);
     emlio_bytes_free(&tree->entries);
-    emlio_strings_free(&tree->loops);
-    emlio_strings_free(&tree->litter);
+    emlio_strvec_free(&tree->loops);
+    emlio_strvec_free(&tree->litter);
 }

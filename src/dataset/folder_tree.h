@@ -23,8 +23,8 @@ typedef struct emlio_tree {
     const char *root;
 
     emlio_bytes entries; /* emlio_tree_entry[] */
-    emlio_strings loops; /* links to a folder that contains them, which were not followed */
-    emlio_strings litter;
+    emlio_strvec loops;  /* links to a folder that contains them, which were not followed */
+    emlio_strvec litter;
 } emlio_tree;
 
 /* Lists the root's own files and folders, by name. */

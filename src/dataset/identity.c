@@ -185,7 +185,7 @@ emlio_status emlio_identity_learn(const emlio_manifest *manifest, bool all,
             emlio_bytes_add(&parts, &shard->file, sizeof(emlio_shard_file *));
     }
     emlio_status rc = parts.failed ? emlio_fail_memory(err)
-                                   : emlio_parallel_run(learn_part, parts.data,
+                                   : emlio_parallel_for(learn_part, parts.data,
                                                         parts.size / sizeof(emlio_shard_file *),
                                                         "sampling", watch, err);
     emlio_bytes_free(&parts);

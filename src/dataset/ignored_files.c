@@ -104,7 +104,7 @@ emlio_status emlio_ignored_files_add(emlio_ignored_files *l, const emlio_tree_en
     emlio_status rc = EMLIO_OK;
     if (!reason && !is_chosen(l) && file->medium == EMLIO_MEDIUM_NONE && l->opened < MOST_OPENED)
         rc = look_inside(l, file, &reason, err);
-    if (rc == EMLIO_OK && !reason && !emlio_strings_add(&l->unexplained, file->path))
+    if (rc == EMLIO_OK && !reason && !emlio_strvec_add(&l->unexplained, file->path))
         return emlio_fail_memory(err);
     if (!reason)
         reason = l->format == EMLIO_FORMAT_COCO ? "not in the annotations" : describe(file);
@@ -117,7 +117,7 @@ void emlio_ignored_files_finish(emlio_ignored_files *l)
     const emlio_folder *folder = l->listing->folder;
     size_t count = l->unexplained.count;
     char names[400];
-    emlio_names_summary(emlio_strings_view(&l->unexplained), names, sizeof names);
+    emlio_names_summary(emlio_strvec_view(&l->unexplained), names, sizeof names);
     if (count > 0 && is_chosen(l)) {
         emlio_manifest_warn(folder->manifest,
                             "%zu files belong to no sample and are ignored, such as %s", count,
@@ -130,5 +130,5 @@ void emlio_ignored_files_finish(emlio_ignored_files *l)
             folder->path, emlio_format_names[l->format], names,
             emlio_source_options_with(folder->settings, "others=skip").text);
     }
-    emlio_strings_free(&l->unexplained);
+    emlio_strvec_free(&l->unexplained);
 }

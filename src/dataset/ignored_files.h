@@ -10,7 +10,7 @@ typedef struct emlio_ignored_files {
     const emlio_outline *listing;
     emlio_format format; /* as which the folder is read */
 
-    emlio_strings unexplained;
+    emlio_strvec unexplained;
     size_t opened;
 } emlio_ignored_files;
 

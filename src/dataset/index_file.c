@@ -57,11 +57,11 @@ static bool read_sections(FILE *file, const header *head, emlio_bytes sections[S
     return checksum(head, sections) == head->checksum;
 }
 
-static bool split_fields(emlio_span names, emlio_strings *fields)
+static bool split_fields(emlio_span names, emlio_strvec *fields)
 {
     for (emlio_span name; names.size > 0;)
         if (!emlio_span_take(&names, strnlen((const char *)names.data, names.size) + 1, &name) ||
-            !emlio_strings_add(fields, (const char *)name.data))
+            !emlio_strvec_add(fields, (const char *)name.data))
             return false;
     return true;
 }
@@ -72,7 +72,7 @@ static bool is_sound(const emlio_index *index)
     bool members = emlio_format_has_members(index->format);
     for (uint64_t i = 0; i < emlio_index_count(index); i++) {
         const emlio_record *record = emlio_index_record(index, i);
-        if (record->size > EMLIO_LARGEST_RECORD ||
+        if (record->size > EMLIO_MAX_RECORD_LIMIT ||
             (members && !emlio_members_are_valid(index, record)))
             return false;
     }

@@ -82,7 +82,7 @@ static emlio_status find_index(emlio_indexer *work, emlio_shard_file *part, emli
     emlio_status rc = EMLIO_OK;
     if (load(work->folder, part)) {
         if (part->index.of_copy &&
-            (rc = emlio_plain_copy_ensure(part, work->folder, run, err)) != EMLIO_OK)
+            (rc = emlio_decompressed_copy_ensure(part, work->folder, run, err)) != EMLIO_OK)
             emlio_error_prefix(err, "%s", part->path);
         return rc;
     }
@@ -129,7 +129,7 @@ emlio_status emlio_indexer_run(emlio_indexer *indexer, const emlio_shard_files *
                                emlio_error *err)
 {
     indexer->parts = parts;
-    return emlio_parallel_run(index_part, indexer, parts->count, "indexing", indexer->watch, err);
+    return emlio_parallel_for(index_part, indexer, parts->count, "indexing", indexer->watch, err);
 }
 
 void emlio_indexer_report(emlio_indexer *indexer, emlio_manifest *manifest)

@@ -332,7 +332,7 @@ static void check_splits_of_files(const emlio_outline *listing)
 {
     const emlio_tree *tree = &listing->branches->files;
     emlio_findings *findings = emlio_outline_findings(listing);
-    emlio_strings folders = {0}, paths = {0};
+    emlio_strvec folders = {0}, paths = {0};
     bool has_media = false, all_named = true;
     for (size_t i = 0; i < listing->count; i++)
         has_media |= all_media(listing->branches[i].media) > listing->branches[i].illustrations;
@@ -344,13 +344,13 @@ static void check_splits_of_files(const emlio_outline *listing)
                       : emlio_filename_is_metadata(emlio_text_basename(file->path)))
             continue;
         all_named = all_named && emlio_split_is_named(emlio_span_of(file->path));
-        findings->failed |= !emlio_strings_add(&paths, file->path) ||
-                            !emlio_strings_take(&folders, strndup(file->path, file->folder_length));
+        findings->failed |= !emlio_strvec_add(&paths, file->path) ||
+                            !emlio_strvec_take(&folders, strndup(file->path, file->folder_length));
     }
-    emlio_splits_check(emlio_strings_view(all_named ? &paths : &folders), false,
+    emlio_splits_check(emlio_strvec_view(all_named ? &paths : &folders), false,
                        listing->folder->path, listing->folder->settings, findings);
-    emlio_strings_free(&folders);
-    emlio_strings_free(&paths);
+    emlio_strvec_free(&folders);
+    emlio_strvec_free(&paths);
 }
 
 void emlio_layout_check_splits(const emlio_outline *listing, emlio_layout layout)

@@ -15,15 +15,15 @@ enum {
 
 static bool keep_names(emlio_manifest *manifest, emlio_shard *shard)
 {
-    emlio_strings *roots = &manifest->roots;
+    emlio_strvec *roots = &manifest->roots;
     bool known = roots->count > 0 && strcmp(roots->items[roots->count - 1], shard->root) == 0;
-    if ((!known && !emlio_strings_add(roots, shard->root)) ||
-        !emlio_strings_add(&manifest->shard_names, shard->name))
+    if ((!known && !emlio_strvec_add(roots, shard->root)) ||
+        !emlio_strvec_add(&manifest->shard_names, shard->name))
         return false;
     shard->root = roots->items[roots->count - 1];
     shard->name = manifest->shard_names.items[manifest->shard_count];
     return shard->format != EMLIO_FORMAT_FOLDER ||
-           emlio_strings_add(&manifest->classes, shard->name);
+           emlio_strvec_add(&manifest->classes, shard->name);
 }
 
 bool emlio_shard_cut(emlio_shard *shard, emlio_windows chosen)
@@ -81,29 +81,29 @@ void emlio_manifest_warn(emlio_manifest *manifest, const char *format, ...)
     va_end(args);
     emlio_text_printable(line, sizeof line, text);
     if (manifest->warnings.count < MOST_WARNINGS)
-        emlio_strings_add(&manifest->warnings, line);
+        emlio_strvec_add(&manifest->warnings, line);
     else if (manifest->warnings.count == MOST_WARNINGS)
-        emlio_strings_add(&manifest->warnings, "further warnings are left out");
+        emlio_strvec_add(&manifest->warnings, "further warnings are left out");
 }
 
 emlio_status emlio_manifest_finish(emlio_manifest *manifest, emlio_error *err)
 {
-    if (manifest->classes.count > 0 && !emlio_strings_add(&manifest->fields, "label"))
+    if (manifest->classes.count > 0 && !emlio_strvec_add(&manifest->fields, "label"))
         return emlio_fail_memory(err);
-    emlio_strings_sort_unique(&manifest->fields);
+    emlio_strvec_sort_unique(&manifest->fields);
     for (size_t i = 0; i < manifest->fields.count; i++)
         if (emlio_text_starts(manifest->fields.items[i], EMLIO_PACKED_VERSION))
             return emlio_fail(err, EMLIO_EDATA,
                               "shards that were packed in version %s need a newer EMLIO",
                               manifest->fields.items[i] + strlen(EMLIO_PACKED_VERSION));
     emlio_findings *findings = &manifest->findings;
-    emlio_strings_sort_unique(&findings->stated_classes);
+    emlio_strvec_sort_unique(&findings->stated_classes);
     findings->failed |=
-        !emlio_strings_add_all(&manifest->classes, emlio_strings_view(&findings->stated_classes));
-    emlio_strings_sort_unique(&manifest->classes);
+        !emlio_strvec_add_all(&manifest->classes, emlio_strvec_view(&findings->stated_classes));
+    emlio_strvec_sort_unique(&manifest->classes);
     for (size_t i = 0; i < manifest->shard_count; i++) {
         emlio_shard *shard = &manifest->shards[i];
-        shard->label = emlio_names_search(emlio_strings_view(&manifest->classes), shard->name);
+        shard->label = emlio_names_search(emlio_strvec_view(&manifest->classes), shard->name);
     }
     return findings->failed ? emlio_fail_memory(err) : EMLIO_OK;
 }
@@ -128,11 +128,11 @@ uint32_t emlio_manifest_locate(const emlio_manifest *manifest, uint64_t sample)
 void emlio_manifest_free(emlio_manifest *manifest)
 {
     free(manifest->shards);
-    emlio_strings *lists[] = {&manifest->roots,   &manifest->shard_names, &manifest->fields,
-                              &manifest->classes, &manifest->warnings,    &manifest->datasets,
-                              &manifest->absent,  &manifest->broken,      &manifest->members};
+    emlio_strvec *lists[] = {&manifest->roots,   &manifest->shard_names, &manifest->fields,
+                             &manifest->classes, &manifest->warnings,    &manifest->datasets,
+                             &manifest->absent,  &manifest->broken,      &manifest->members};
     emlio_bytes_free(&manifest->placement);
     emlio_findings_free(&manifest->findings);
     for (size_t i = 0; i < EMLIO_COUNT(lists); i++)
-        emlio_strings_free(lists[i]);
+        emlio_strvec_free(lists[i]);
 }

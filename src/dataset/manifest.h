@@ -25,11 +25,11 @@ typedef struct emlio_shard {
 typedef struct emlio_manifest {
     emlio_shard *shards;
     size_t shard_count, shard_capacity;
-    emlio_strings roots, shard_names;
-    emlio_strings fields, classes, warnings;
-    emlio_strings datasets; /* what else the daemon offers */
-    emlio_strings absent;   /* daemons that did not answer, each with the reason */
-    emlio_strings broken;   /* shards that were left out, each with the reason */
+    emlio_strvec roots, shard_names;
+    emlio_strvec fields, classes, warnings;
+    emlio_strvec datasets; /* what else the daemon offers */
+    emlio_strvec absent;   /* daemons that did not answer, each with the reason */
+    emlio_strvec broken;   /* shards that were left out, each with the reason */
     emlio_findings findings;
     uint64_t samples, bytes, indexed, fingerprint;
     uint64_t crop_images, crop_bytes; /* as in emlio_dataset_info */
@@ -42,7 +42,7 @@ typedef struct emlio_manifest {
 
     /* From a daemon of a cluster: the addresses of all, and the place of its own among them, if it
      * is there. `placement` is as in dataset/placement_map.h. */
-    emlio_strings members;
+    emlio_strvec members;
     size_t member;
     emlio_bytes placement;
 } emlio_manifest;

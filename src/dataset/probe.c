@@ -127,7 +127,7 @@ static emlio_status look_inside(emlio_shard_file *part, emlio_shard_reader *from
 {
     emlio_bytes head = {0};
     emlio_error failure;
-    emlio_status rc = emlio_plain_head(from, DECODED_HEAD_BYTES, &head, &failure);
+    emlio_status rc = emlio_decompressed_head(from, DECODED_HEAD_BYTES, &head, &failure);
     emlio_content what;
     found->format = emlio_shard_recognise(
         emlio_bytes_span(&head), rc == EMLIO_OK ? head.size : UINT64_MAX, part->name, &what);
@@ -171,7 +171,7 @@ static emlio_status find_coded_tokens(const emlio_shard_file *part, emlio_shard_
     emlio_bytes head = {0};
     emlio_error failure;
     emlio_content what;
-    emlio_status rc = emlio_plain_head(from, DECODED_HEAD_BYTES, &head, &failure);
+    emlio_status rc = emlio_decompressed_head(from, DECODED_HEAD_BYTES, &head, &failure);
     emlio_format inner = emlio_shard_recognise(
         emlio_bytes_span(&head), rc == EMLIO_OK ? head.size : UINT64_MAX, part->name, &what);
     found->coded = utf16 ? inner == EMLIO_FORMAT_LINES
@@ -193,7 +193,8 @@ static emlio_status recognise(emlio_shard_file *part, emlio_shard_reader *from, 
     if (found->format > EMLIO_FORMAT_TAR && found->format != EMLIO_FORMAT_TOKENS &&
         emlio_filename_is_tokens(part->name) && !emlio_content_is_lfs_pointer(part->what))
         rc = consult_token_index(part, from->run, found, err);
-    if (rc == EMLIO_OK && found->format == EMLIO_FORMAT_UNKNOWN && emlio_needs_plain_copy(head))
+    if (rc == EMLIO_OK && found->format == EMLIO_FORMAT_UNKNOWN &&
+        emlio_needs_decompressed_copy(head))
         rc = tokens ? find_coded_tokens(part, from, emlio_is_utf16(head), found, err)
                     : look_inside(part, from, found, err);
     if (forced == EMLIO_FORMAT_TOKENS ? tokens && found->format > EMLIO_FORMAT_TAR
@@ -234,7 +235,7 @@ static emlio_status turn_to_copy(emlio_shard_file *part, const finding *found, c
     emlio_parallel *run = from->run;
     emlio_shard_reader_close(from);
     size_t width = found->type.from_one ? emlio_dtype_width((emlio_dtype)found->type.dtype) : 0;
-    emlio_status rc = emlio_plain_copy_ensure_tokens(part, width, folder, run, err);
+    emlio_status rc = emlio_decompressed_copy_ensure_tokens(part, width, folder, run, err);
     return rc == EMLIO_OK ? emlio_shard_reader_open(from, &emlio_file_store, part->copy,
                                                     &part->copy_stat, run, err)
                           : rc;

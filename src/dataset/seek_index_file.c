@@ -26,7 +26,7 @@ enum {
     CRC = 4
 };
 
-char *emlio_crop_stem(const emlio_shard_file *part, const char *folder)
+char *emlio_seek_index_stem(const emlio_shard_file *part, const char *folder)
 {
     char *stem = emlio_shard_file_stem(part, folder);
     if (!stem || part->index.format != EMLIO_FORMAT_COCO)
@@ -48,8 +48,8 @@ static int open_file(const char *stem, uint32_t run)
     return path_of(stem, run, path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
 }
 
-bool emlio_crop_file_is_current(const char *stem, const emlio_shard_file *part, uint32_t run,
-                                uint64_t *size)
+bool emlio_seek_index_file_is_current(const char *stem, const emlio_shard_file *part, uint32_t run,
+                                      uint64_t *size)
 {
     uint8_t header[HEADER];
     struct stat info;
@@ -81,13 +81,13 @@ static bool read_entry(int fd, uint32_t place, size_t most, emlio_bytes *entry)
            pread(fd, entry->data, size, start) == size;
 }
 
-bool emlio_crop_file_load(const char *stem, uint32_t record, emlio_span image, emlio_bytes *scratch,
-                          emlio_span *entry_points)
+bool emlio_seek_index_file_load(const char *stem, uint32_t record, emlio_span image,
+                                emlio_bytes *scratch, emlio_span *entry_points)
 {
-    int fd = open_file(stem, record / EMLIO_CROP_RUN);
+    int fd = open_file(stem, record / EMLIO_SEEK_INDEX_RUN);
     if (fd < 0)
         return false;
-    bool found = read_entry(fd, record % EMLIO_CROP_RUN, image.size, scratch);
+    bool found = read_entry(fd, record % EMLIO_SEEK_INDEX_RUN, image.size, scratch);
     close(fd);
     if (!found)
         return false;
@@ -95,14 +95,15 @@ bool emlio_crop_file_load(const char *stem, uint32_t record, emlio_span image, e
     return checksum(image, *entry_points) == emlio_load32(scratch->data);
 }
 
-size_t emlio_crop_budget(emlio_span image)
+size_t emlio_seek_index_budget(emlio_span image)
 {
     /* A file may hold just one image. */
     const size_t overhead = HEADER + 2 * OFFSET + CRC;
     return image.size / 25 > overhead ? image.size / 25 - overhead : 0;
 }
 
-void emlio_crop_draft_add(emlio_crop_draft *draft, emlio_span image, emlio_span entry_points)
+void emlio_seek_index_draft_add(emlio_seek_index_draft *draft, emlio_span image,
+                                emlio_span entry_points)
 {
     uint8_t crc[CRC];
     if (entry_points.size > 0 && draft->body.size + entry_points.size < INT32_MAX) {
@@ -113,15 +114,16 @@ void emlio_crop_draft_add(emlio_crop_draft *draft, emlio_span image, emlio_span 
     emlio_bytes_add(&draft->ends, &(uint32_t){(uint32_t)draft->body.size}, sizeof(uint32_t));
 }
 
-uint64_t emlio_crop_draft_size(const emlio_crop_draft *draft)
+uint64_t emlio_seek_index_draft_size(const emlio_seek_index_draft *draft)
 {
     return HEADER + (draft->body.size > 0 ? OFFSET + draft->ends.size + draft->body.size : 0);
 }
 
-emlio_status emlio_crop_draft_save(const emlio_crop_draft *draft, const char *stem,
-                                   const emlio_shard_file *part, uint32_t run, emlio_error *err)
+emlio_status emlio_seek_index_draft_save(const emlio_seek_index_draft *draft, const char *stem,
+                                         const emlio_shard_file *part, uint32_t run,
+                                         emlio_error *err)
 {
-    uint32_t start = (uint32_t)(emlio_crop_draft_size(draft) - draft->body.size);
+    uint32_t start = (uint32_t)(emlio_seek_index_draft_size(draft) - draft->body.size);
     emlio_bytes file = {0};
     uint8_t *head = emlio_bytes_extend(&file, start);
     if (!head || draft->ends.failed || draft->body.failed) {
@@ -138,20 +140,20 @@ emlio_status emlio_crop_draft_save(const emlio_crop_draft *draft, const char *st
     errno = ENAMETOOLONG;
     emlio_status rc =
         file.failed ? emlio_fail_memory(err)
-        : path_of(stem, run, path) && emlio_replace_file(path, emlio_bytes_span(&file))
+        : path_of(stem, run, path) && emlio_atomic_write(path, emlio_bytes_span(&file))
             ? EMLIO_OK
             : emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write %s", path);
     emlio_bytes_free(&file);
     return rc;
 }
 
-void emlio_crop_draft_free(emlio_crop_draft *draft)
+void emlio_seek_index_draft_free(emlio_seek_index_draft *draft)
 {
     emlio_bytes_free(&draft->ends);
     emlio_bytes_free(&draft->body);
 }
 
-uint64_t emlio_crop_files_size(const char *folder)
+uint64_t emlio_seek_index_files_size(const char *folder)
 {
     static const char *const suffix[] = {SUFFIX, NULL};
     DIR *listing = opendir(folder);

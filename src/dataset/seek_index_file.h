@@ -6,39 +6,41 @@
 #include "dataset/shard_file.h"
 
 enum {
-    EMLIO_CROP_RUN = 1024 /* records in a file */
+    EMLIO_SEEK_INDEX_RUN = 1024 /* records in a file */
 };
 
 /* What the paths of a part's files begin with, as a new string, or NULL. */
-char *emlio_crop_stem(const emlio_shard_file *part, const char *folder);
+char *emlio_seek_index_stem(const emlio_shard_file *part, const char *folder);
 
 /* Whether the file of run number `run` is there, and was made of the part as it now is. */
-bool emlio_crop_file_is_current(const char *stem, const emlio_shard_file *part, uint32_t run,
-                                uint64_t *size);
+bool emlio_seek_index_file_is_current(const char *stem, const emlio_shard_file *part, uint32_t run,
+                                      uint64_t *size);
 
 /* False if the record has none for these very bytes. */
-bool emlio_crop_file_load(const char *stem, uint32_t record, emlio_span image, emlio_bytes *scratch,
-                          emlio_span *entry_points);
+bool emlio_seek_index_file_load(const char *stem, uint32_t record, emlio_span image,
+                                emlio_bytes *scratch, emlio_span *entry_points);
 
 /* A file in the making. All zeros is an empty one. */
-typedef struct emlio_crop_draft {
+typedef struct emlio_seek_index_draft {
     emlio_bytes ends, body;
-} emlio_crop_draft;
+} emlio_seek_index_draft;
 
 /* How many bytes an image's entry points may take, so that the files stay within 4% of the data. */
-size_t emlio_crop_budget(emlio_span image);
+size_t emlio_seek_index_budget(emlio_span image);
 
 /* Adds the next record, which may have none. */
-void emlio_crop_draft_add(emlio_crop_draft *draft, emlio_span image, emlio_span entry_points);
+void emlio_seek_index_draft_add(emlio_seek_index_draft *draft, emlio_span image,
+                                emlio_span entry_points);
 
 /* The file appears whole or not at all. */
-emlio_status emlio_crop_draft_save(const emlio_crop_draft *draft, const char *stem,
-                                   const emlio_shard_file *part, uint32_t run, emlio_error *err);
+emlio_status emlio_seek_index_draft_save(const emlio_seek_index_draft *draft, const char *stem,
+                                         const emlio_shard_file *part, uint32_t run,
+                                         emlio_error *err);
 
-uint64_t emlio_crop_draft_size(const emlio_crop_draft *draft);
-void emlio_crop_draft_free(emlio_crop_draft *draft);
+uint64_t emlio_seek_index_draft_size(const emlio_seek_index_draft *draft);
+void emlio_seek_index_draft_free(emlio_seek_index_draft *draft);
 
 /* The size of all such files in a cache folder. */
-uint64_t emlio_crop_files_size(const char *folder);
+uint64_t emlio_seek_index_files_size(const char *folder);
 
 #endif

@@ -252,7 +252,7 @@ typedef struct judgement {
     bool salvage;
     const emlio_watch *watch;
     emlio_manifest *manifest;
-    emlio_strings unread; /* of the present group: the files that may hold samples */
+    emlio_strvec unread; /* of the present group: the files that may hold samples */
     const emlio_shard_file *first_unread;
 } judgement;
 
@@ -263,7 +263,7 @@ static void note_damage(judgement *j, const group *g, const emlio_shard_file *pa
     const emlio_source_options *settings = &g->location->settings;
     bool counted = !part->named && emlio_counts_may_cover(part->name);
     if (j->salvage)
-        findings->failed |= !emlio_strings_add(&j->manifest->broken, damage);
+        findings->failed |= !emlio_strvec_add(&j->manifest->broken, damage);
     else if (!counted)
         emlio_findings_refuse(findings, EMLIO_EDATA, "%s", damage);
     else if (!settings->partial)
@@ -305,7 +305,7 @@ static emlio_status judge_other(judgement *j, const group *g, size_t number, eml
     unread &= !is_note;
     if (unread && j->unread.count == 0)
         j->first_unread = part;
-    findings->failed |= unread && !emlio_strings_add(&j->unread, part->name);
+    findings->failed |= unread && !emlio_strvec_add(&j->unread, part->name);
     bool chosen =
         (part->hints.format != EMLIO_FORMAT_UNKNOWN || g->location->settings.skip_others) &&
         !emlio_filename_is_metadata(emlio_text_basename(part->name));
@@ -317,7 +317,7 @@ static emlio_status judge_other(judgement *j, const group *g, size_t number, eml
 static void refuse_unread(judgement *j, const group *g, emlio_format format)
 {
     char names[400], setting[32];
-    emlio_names_summary(emlio_strings_view(&j->unread), names, sizeof names);
+    emlio_names_summary(emlio_strvec_view(&j->unread), names, sizeof names);
     snprintf(setting, sizeof setting, "format=%s", emlio_format_names[format]);
     const emlio_source_options *settings = &g->location->settings;
     bool can_choose = settings->hints.format == EMLIO_FORMAT_UNKNOWN && !j->first_unread->named;
@@ -401,7 +401,7 @@ static emlio_status judge_group(judgement *j, group *g, emlio_error *err)
     else if (format == EMLIO_FORMAT_UNKNOWN && !explained &&
              (j->unread.count > 0 || !g->location->wildcard))
         refuse_empty(j, g);
-    emlio_strings_free(&j->unread);
+    emlio_strvec_free(&j->unread);
     j->first_unread = NULL;
     emlio_duplicates_leave_out(&g->parts, g->taken, findings);
     check_splits(g, findings);

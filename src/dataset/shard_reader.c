@@ -20,7 +20,7 @@ static emlio_status read_exactly(void *context, uint64_t offset, size_t size, ui
                                  err);
     if (rc == EMLIO_OK && range.got < size)
         return emlio_fail(err, EMLIO_EDATA, "the file shrank while it was being indexed");
-    return rc == EMLIO_OK && from->run ? emlio_parallel_pulse(from->run, err) : rc;
+    return rc == EMLIO_OK && from->run ? emlio_parallel_heartbeat(from->run, err) : rc;
 }
 
 emlio_status emlio_shard_reader_open(emlio_shard_reader *reader, const emlio_store *store,

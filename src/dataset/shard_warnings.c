@@ -46,7 +46,7 @@ emlio_status emlio_shard_check_end(const emlio_shard_file *part, emlio_error *er
 static void check_dotted_names(const emlio_shard_file *part, const emlio_source_options *settings,
                                emlio_findings *findings)
 {
-    const emlio_strings *fields = &part->index.fields;
+    const emlio_strvec *fields = &part->index.fields;
     uint64_t samples = emlio_index_count(&part->index), numbered = 0, plain = 0;
     const char *example = NULL;
     for (size_t i = 0; i < fields->count; i++) {
@@ -71,15 +71,15 @@ static void check_splits_within(const emlio_shard_file *part, const emlio_source
                                 emlio_findings *findings)
 {
     const emlio_index *index = &part->index;
-    emlio_strings folders = {0};
+    emlio_strvec folders = {0};
     for (uint64_t i = 0, count = emlio_index_count(index); i < count;
          i += count / KEYS_SAMPLED + 1) {
         emlio_span key = emlio_members_of_record(index, emlio_index_record(index, i)).key;
         const uint8_t *slash = memrchr(key.data, '/', key.size);
         key.size = slash ? (size_t)(slash - key.data) : 0;
-        findings->failed |= slash && !emlio_strings_take(&folders, emlio_span_to_text(key));
+        findings->failed |= slash && !emlio_strvec_take(&folders, emlio_span_to_text(key));
     }
-    emlio_split_pair pair = emlio_splits_find(emlio_strings_view(&folders), false, findings);
+    emlio_split_pair pair = emlio_splits_find(emlio_strvec_view(&folders), false, findings);
     if (pair.first.size > 0)
         emlio_findings_refuse(
             findings, EMLIO_EINVAL,
@@ -88,7 +88,7 @@ static void check_splits_within(const emlio_shard_file *part, const emlio_source
             part->path, (int)pair.first.size, (const char *)pair.first.data, (int)pair.second.size,
             (const char *)pair.second.data,
             emlio_source_options_with(settings, "split=" EMLIO_ALL_SPLITS).text);
-    emlio_strings_free(&folders);
+    emlio_strvec_free(&folders);
 }
 
 static void examine_tar(const emlio_shard_file *part, size_t place,

@@ -78,7 +78,7 @@ static emlio_status match_far(const char *folder, const char *rest, const emlio_
         char *path = emlio_text_join_path(folder, entry->path);
         if (path && *rest)
             rc = match_far(path, rest, watch, location, err);
-        else if (!path || !emlio_strings_add(&location->paths, path))
+        else if (!path || !emlio_strvec_add(&location->paths, path))
             rc = emlio_fail_memory(err);
         free(path);
     }
@@ -102,7 +102,7 @@ static emlio_status add_far_matches(const char *pattern, const emlio_watch *watc
 {
     const char *names = strchrnul(strstr(pattern, "://") + strlen("://"), '/');
     if (!strpbrk(names, "*?") || is_escaped_name(pattern, watch, location))
-        return emlio_strings_add(&location->paths, pattern) ? EMLIO_OK : emlio_fail_memory(err);
+        return emlio_strvec_add(&location->paths, pattern) ? EMLIO_OK : emlio_fail_memory(err);
     const char *slash = memrchr(names, '/', strcspn(names, "*?["));
     char *folder = strndup(pattern, (size_t)(slash - pattern));
     size_t before = location->paths.count;
@@ -125,7 +125,7 @@ static emlio_status add_matches(const char *pattern, const emlio_watch *watch,
         return add_far_matches(pattern, watch, location, err);
     size_t literal = strpbrk(pattern, "*?[") ? literal_length(pattern) : 0;
     if (!strpbrk(pattern + literal, "*?[") || exists(pattern))
-        return emlio_strings_add(&location->paths, pattern) ? EMLIO_OK : emlio_fail_memory(err);
+        return emlio_strvec_add(&location->paths, pattern) ? EMLIO_OK : emlio_fail_memory(err);
     location->wildcard = true;
     glob_t found = {0};
     emlio_status rc = EMLIO_OK;
@@ -136,8 +136,8 @@ static emlio_status add_matches(const char *pattern, const emlio_watch *watch,
         rc = emlio_fail(err, EMLIO_ESOURCE,
                         "%s: a folder that this pattern covers cannot be listed", pattern);
     else if (result != 0 ||
-             !emlio_strings_add_all(&location->paths,
-                                    (emlio_names){found.gl_pathc, (void *)found.gl_pathv}))
+             !emlio_strvec_add_all(&location->paths,
+                                   (emlio_names){found.gl_pathc, (void *)found.gl_pathv}))
         rc = emlio_fail_memory(err);
     globfree(&found);
     return rc;
@@ -223,7 +223,7 @@ static emlio_status expand(char *pattern, int depth, const emlio_watch *watch,
 }
 
 /* The length of the folder that all the paths share. */
-static size_t shared_folder(const emlio_strings *sorted)
+static size_t shared_folder(const emlio_strvec *sorted)
 {
     const char *first = sorted->items[0], *last = sorted->items[sorted->count - 1];
     size_t length = 0;
@@ -263,7 +263,7 @@ emlio_status emlio_pattern_expand(const char *source, const emlio_store_registry
         free(path);
     if (rc != EMLIO_OK)
         return rc;
-    emlio_strings_sort_unique(&location->paths);
+    emlio_strvec_sort_unique(&location->paths);
     location->root_length = shared_folder(&location->paths);
     return EMLIO_OK;
 }
@@ -292,6 +292,6 @@ emlio_status emlio_pattern_stat_path(const emlio_store *store, char **path,
 void emlio_pattern_free(emlio_pattern *location)
 {
     emlio_store_release(location->store);
-    emlio_strings_free(&location->paths);
+    emlio_strvec_free(&location->paths);
     free(location->text);
 }

@@ -7,9 +7,9 @@
 
 typedef struct emlio_pattern {
     const emlio_store *store;
-    emlio_strings paths; /* sorted */
-    size_t root_length;  /* shards are named by what follows this many bytes of their path */
-    bool wildcard;       /* the paths were found, not named */
+    emlio_strvec paths; /* sorted */
+    size_t root_length; /* shards are named by what follows this many bytes of their path */
+    bool wildcard;      /* the paths were found, not named */
     emlio_source_options settings;
     char *text; /* what the settings point into */
 } emlio_pattern;

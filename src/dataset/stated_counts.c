@@ -261,7 +261,7 @@ static void note_pack(gathering *g, size_t number, const json_t *job)
     for (size_t i = 0; i < json_array_size(classes); i++) {
         const char *class = json_string_value(json_array_get(classes, i));
         g->findings->failed |=
-            class && !emlio_strings_take(&g->findings->stated_classes, unescape(class));
+            class && !emlio_strvec_take(&g->findings->stated_classes, unescape(class));
     }
     g->findings->guessed_classes |= json_is_true(json_object_get(job, EMLIO_PACKED_GUESSED));
     if (json_is_true(json_object_get(job, EMLIO_PACKED_DOUBTED)))

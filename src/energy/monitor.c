@@ -308,11 +308,11 @@ emlio_status emlio_monitor_start(const char *const *options, emlio_monitor **out
     monitor->places = json_object();
     pthread_mutex_init(&monitor->lock, NULL);
     static const char *const paths[] = {"sink", "spool_dir", NULL};
-    emlio_strings expanded = {0};
+    emlio_strvec expanded = {0};
     emlio_status rc = monitor->places && emlio_expand_home_in_options(options, paths, &expanded)
-                          ? start(monitor, emlio_strings_view(&expanded).items, err)
+                          ? start(monitor, emlio_strvec_view(&expanded).items, err)
                           : emlio_fail_memory(err);
-    emlio_strings_free(&expanded);
+    emlio_strvec_free(&expanded);
     if (rc != EMLIO_OK) {
         emlio_monitor_free(monitor);
         return rc;

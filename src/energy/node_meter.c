@@ -30,7 +30,7 @@ void emlio_node_name(char *name, size_t capacity)
 /* The cache folder may be shared between nodes. */
 static char *baseline_path(bool to_write)
 {
-    char host[256], *folder = emlio_cache_folder(NULL), *path = NULL;
+    char host[256], *folder = emlio_index_dir(NULL), *path = NULL;
     emlio_node_name(host, sizeof host);
     if (folder && (!to_write || emlio_make_folders(folder)))
         path = emlio_text_format("%s/idle-%s.json", folder, emlio_text_basename(host));

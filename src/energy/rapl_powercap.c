@@ -37,12 +37,12 @@ typedef struct place {
 
 typedef struct tree {
     const char *root;
-    emlio_strings folders;
+    emlio_strvec folders;
     place *places;
     size_t count;
 } tree;
 
-static bool is_listed(const emlio_strings *folders, const char *name)
+static bool is_listed(const emlio_strvec *folders, const char *name)
 {
     for (size_t i = 0; i < folders->count; i++)
         if (strcmp(emlio_text_basename(folders->items[i]), name) == 0)
@@ -52,7 +52,7 @@ static bool is_listed(const emlio_strings *folders, const char *name)
 
 /* /sys/class/powercap links to each zone, to its parent and to its driver, so a zone can be reached
  * in three ways. Its folder's name is the same in each. False if memory runs out. */
-static bool list_folders(emlio_strings *folders, const char *parent)
+static bool list_folders(emlio_strvec *folders, const char *parent)
 {
     DIR *dir = opendir(parent);
     if (!dir)
@@ -60,7 +60,7 @@ static bool list_folders(emlio_strings *folders, const char *parent)
     bool ok = true;
     for (const struct dirent *entry; ok && (entry = readdir(dir));)
         if (emlio_text_starts(entry->d_name, "intel-rapl") && !is_listed(folders, entry->d_name))
-            ok = emlio_strings_take(folders, emlio_text_join_path(parent, entry->d_name)) &&
+            ok = emlio_strvec_take(folders, emlio_text_join_path(parent, entry->d_name)) &&
                  list_folders(folders, folders->items[folders->count - 1]);
     closedir(dir);
     return ok;
@@ -70,7 +70,7 @@ static bool survey(tree *t)
 {
     if (!list_folders(&t->folders, t->root))
         return false;
-    emlio_strings_sort_unique(&t->folders);
+    emlio_strvec_sort_unique(&t->folders);
     if (!(t->places = calloc(t->folders.count + 1, sizeof *t->places)))
         return false;
     for (size_t i = 0; i < t->folders.count; i++) {
@@ -219,6 +219,6 @@ bool emlio_powercap_find(const char *root, emlio_zones *zones, emlio_provenance 
             emlio_provenance_set(&bases[c], EMLIO_UNAVAILABLE, "", "memory ran out");
     }
     free(t.places);
-    emlio_strings_free(&t.folders);
+    emlio_strvec_free(&t.folders);
     return t.count > 0;
 }

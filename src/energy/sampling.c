@@ -77,7 +77,8 @@ static bool read_counters(emlio_sampling *s, size_t number, bool thorough, doubl
     if (number == GPU_SAMPLER)
         return emlio_nvml_read(s->nvml, amounts);
     if (s->loader_start >= 0)
-        amounts[EMLIO_LOADER_SECONDS] = emlio_seconds(emlio_account_time(NULL) - s->loader_start);
+        amounts[EMLIO_LOADER_SECONDS] =
+            emlio_seconds(emlio_cpu_account_time(NULL) - s->loader_start);
     if (s->family)
         amounts[EMLIO_PROCESS_SECONDS] = emlio_process_tree_seconds(s->family, thorough);
     return emlio_node_meter_read(&s->node, s->family ? amounts[EMLIO_PROCESS_SECONDS] : 0, amounts);
@@ -289,7 +290,7 @@ static emlio_status open_counters(emlio_sampling *s, emlio_provenance *bases, em
     if (s->family)
         emlio_process_tree_restart(s->family);
     s->loader_start =
-        settings->root == getpid() && settings->with_root ? emlio_account_time(NULL) : -1;
+        settings->root == getpid() && settings->with_root ? emlio_cpu_account_time(NULL) : -1;
     emlio_status rc = emlio_node_meter_open(&s->node, settings->model, err);
     if (rc != EMLIO_OK) {
         emlio_nvml_close(s->nvml);

@@ -248,7 +248,7 @@ emlio_status emlio_spool_open(const char *folder, const char *database, emlio_sp
     if (getrandom(&spool->id, sizeof spool->id, 0) != sizeof spool->id)
         spool->id = emlio_hash_number((uint64_t)emlio_now(), (uint64_t)getpid());
     bool chosen = folder && *folder;
-    char *parent = emlio_cache_folder(folder);
+    char *parent = emlio_index_dir(folder);
     spool->folder = parent ? folder_for(parent, chosen ? "" : "spool/", database) : NULL;
     emlio_status rc = (parent || chosen) && !spool->folder ? emlio_fail_memory(err) : EMLIO_OK;
     if (rc == EMLIO_OK && chosen &&

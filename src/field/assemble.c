@@ -15,7 +15,7 @@ enum {
 };
 
 static emlio_column *add_array_column(emlio_batch *batch, const emlio_bound_field *field,
-                                      emlio_pool *pool)
+                                      emlio_buffer_pool *pool)
 {
     const emlio_array_spec *spec = &field->array;
     if (emlio_bound_field_is_stacked(field) && spec->dtype != EMLIO_NO_DTYPE)
@@ -25,7 +25,7 @@ static emlio_column *add_array_column(emlio_batch *batch, const emlio_bound_fiel
 }
 
 static emlio_column *add_column(emlio_batch *batch, const emlio_batch_schema *schema,
-                                const emlio_bound_field *field, emlio_pool *pool)
+                                const emlio_bound_field *field, emlio_buffer_pool *pool)
 {
     if (field->many || field->kind == EMLIO_FIELD_OBJECTS)
         return emlio_batch_add_column(batch, EMLIO_COLUMN_GROUP, EMLIO_UINT8, 1, NULL, pool);
@@ -70,7 +70,8 @@ static emlio_column *add_column(emlio_batch *batch, const emlio_batch_schema *sc
     }
 }
 
-emlio_batch *emlio_assemble_begin(const emlio_batch_schema *schema, size_t size, emlio_pool *pool)
+emlio_batch *emlio_assemble_begin(const emlio_batch_schema *schema, size_t size,
+                                  emlio_buffer_pool *pool)
 {
     emlio_batch *batch = emlio_batch_new(size, schema->count);
     for (size_t i = 0; batch && i < schema->count; i++) {
@@ -321,7 +322,7 @@ static emlio_status fail_damaged(const emlio_sample_ctx *a, emlio_error *err)
 }
 
 emlio_status emlio_assemble(const emlio_batch_schema *schema, const emlio_batch_slot *placement,
-                            emlio_batch *batch, emlio_renderer *renderer, emlio_pool *pool,
+                            emlio_batch *batch, emlio_renderer *renderer, emlio_buffer_pool *pool,
                             emlio_error *err)
 {
     const emlio_sample *item = placement->item;
@@ -356,7 +357,7 @@ emlio_status emlio_assemble(const emlio_batch_schema *schema, const emlio_batch_
 }
 
 emlio_status emlio_assemble_end(const emlio_batch_schema *schema, emlio_batch *batch,
-                                emlio_pool *pool, emlio_error *err)
+                                emlio_buffer_pool *pool, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     /* An array that was given no dtype has waited for its samples to show theirs. */

@@ -15,17 +15,18 @@ typedef struct emlio_batch_slot {
 } emlio_batch_slot;
 
 /* A batch with room for `size` samples, or NULL. */
-emlio_batch *emlio_assemble_begin(const emlio_batch_schema *schema, size_t size, emlio_pool *pool);
+emlio_batch *emlio_assemble_begin(const emlio_batch_schema *schema, size_t size,
+                                  emlio_buffer_pool *pool);
 
 /* Fills one slot of every column. `renderer` is needed only if the schema decodes. EMLIO_EDATA,
  * naming file, sample and offset, means that the sample is at fault; the slot may then be filled
  * again. */
 emlio_status emlio_assemble(const emlio_batch_schema *schema, const emlio_batch_slot *placement,
-                            emlio_batch *batch, emlio_renderer *renderer, emlio_pool *pool,
+                            emlio_batch *batch, emlio_renderer *renderer, emlio_buffer_pool *pool,
                             emlio_error *err);
 
 /* Completes a batch once all its slots are filled. */
 emlio_status emlio_assemble_end(const emlio_batch_schema *schema, emlio_batch *batch,
-                                emlio_pool *pool, emlio_error *err);
+                                emlio_buffer_pool *pool, emlio_error *err);
 
 #endif

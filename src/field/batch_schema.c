@@ -10,7 +10,7 @@
 
 static bool has_field(const emlio_manifest *manifest, const char *name)
 {
-    return emlio_field_exists(name, emlio_strings_view(&manifest->fields));
+    return emlio_field_exists(name, emlio_strvec_view(&manifest->fields));
 }
 
 static bool has_format(const emlio_manifest *manifest, emlio_format format)
@@ -37,7 +37,7 @@ static bool can_be_found(const emlio_batch_schema *schema, const emlio_bound_fie
 static emlio_status refuse_name(const emlio_bound_field *field, const emlio_manifest *manifest,
                                 emlio_error *err)
 {
-    emlio_names stored = emlio_strings_view(&manifest->fields);
+    emlio_names stored = emlio_strvec_view(&manifest->fields);
     if (stored.count == 0 && has_format(manifest, EMLIO_FORMAT_TFRECORD))
         return emlio_fail(err, EMLIO_EINVAL,
                           "no field '%s': the records are not tf.train.Examples, or have no "
@@ -108,7 +108,7 @@ static emlio_status bind_label(emlio_batch_schema *schema, emlio_bound_field *fi
     bool has_names = emlio_label_spec_has_names(field->label),
          packed = has_field(manifest, EMLIO_PACKED_CLASS);
     field->by_class = packed && (has_names || manifest->classes.count > 0);
-    if (field->by_class && !emlio_strings_add(&schema->stored_names, EMLIO_PACKED_CLASS))
+    if (field->by_class && !emlio_strvec_add(&schema->stored_names, EMLIO_PACKED_CLASS))
         return emlio_fail_memory(err);
     if (field->by_class || has_field(manifest, field->name))
         return emlio_label_check_classes(field->label, manifest, err);
@@ -161,7 +161,7 @@ static emlio_status bind(emlio_batch_schema *schema, emlio_bound_field *field, e
         rc = check_shard(field, &manifest->shards[i], err);
     const char *name =
         field->kind == EMLIO_FIELD_KEY && schema->packed_keys ? EMLIO_PACKED_KEY : field->name;
-    if (rc == EMLIO_OK && name && !emlio_strings_add(&schema->stored_names, name))
+    if (rc == EMLIO_OK && name && !emlio_strvec_add(&schema->stored_names, name))
         return emlio_fail_memory(err);
     schema->decodes |= field->image || field->kind == EMLIO_FIELD_SIZE;
     /* Anything larger than a label is most of its record, which then travels best as it lies. */
@@ -197,8 +197,8 @@ emlio_status emlio_batch_schema_new(const emlio_field *fields, size_t count,
         emlio_batch_schema_free(schema);
         return rc;
     }
-    emlio_strings_sort_unique(&schema->stored_names);
-    schema->selection.names = emlio_strings_view(&schema->stored_names);
+    emlio_strvec_sort_unique(&schema->stored_names);
+    schema->selection.names = emlio_strvec_view(&schema->stored_names);
     *out = schema;
     return EMLIO_OK;
 }
@@ -251,7 +251,7 @@ emlio_status emlio_batch_schema_of_everything(const emlio_manifest *manifest,
     emlio_selection selection = {.whole = true};
     for (size_t i = 0; i < manifest->shard_count; i++)
         if (emlio_format_has_members(manifest->shards[i].format))
-            selection.names = emlio_strings_view(&manifest->fields);
+            selection.names = emlio_strvec_view(&manifest->fields);
     if (selection.names.count > EMLIO_MAX_FIELDS)
         return emlio_fail(err, EMLIO_EINVAL,
                           "every field is read, but the dataset has more than %d different ones",
@@ -272,6 +272,6 @@ void emlio_batch_schema_free(emlio_batch_schema *schema)
         emlio_field_clear(&schema->fields[i]);
     emlio_image_spec_free(schema->whole_image);
     emlio_bytes_free(&schema->crops);
-    emlio_strings_free(&schema->stored_names);
+    emlio_strvec_free(&schema->stored_names);
     free(schema);
 }

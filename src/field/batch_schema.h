@@ -7,7 +7,7 @@
 typedef struct emlio_batch_schema {
     const emlio_manifest *manifest;
     emlio_selection selection;
-    emlio_strings stored_names;
+    emlio_strvec stored_names;
     emlio_bytes crops;   /* the selection's */
     const char *cropped; /* the field that they are of, or NULL */
     bool decodes;

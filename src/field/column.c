@@ -38,15 +38,15 @@ static size_t array_bytes(const emlio_array *array)
     return bytes;
 }
 
-static void *give_memory(cell *c, emlio_pool *pool)
+static void *give_memory(cell *c, emlio_buffer_pool *pool)
 {
     c->absent = false;
     emlio_buffer_release(c->buffer);
-    c->buffer = emlio_pool_take(pool, array_bytes(&c->array));
+    c->buffer = emlio_buffer_pool_take(pool, array_bytes(&c->array));
     return c->array.data = c->buffer ? emlio_buffer_data(c->buffer) : NULL;
 }
 
-static void *give_like(cell *c, const emlio_array *like, emlio_pool *pool)
+static void *give_like(cell *c, const emlio_array *like, emlio_buffer_pool *pool)
 {
     c->array = (emlio_array){NULL, like->dtype, like->ndim, c->shape};
     memcpy(c->shape, like->shape, (size_t)like->ndim * sizeof *c->shape);
@@ -82,7 +82,7 @@ emlio_batch *emlio_batch_new(size_t size, size_t fields)
 }
 
 emlio_column *emlio_batch_add_column(emlio_batch *batch, emlio_column_kind kind, emlio_dtype dtype,
-                                     int ndim, const int64_t *shape, emlio_pool *pool)
+                                     int ndim, const int64_t *shape, emlio_buffer_pool *pool)
 {
     bool dense = kind == EMLIO_COLUMN_DENSE;
     size_t count = dense ? 1 : batch->size;
@@ -110,7 +110,7 @@ void *emlio_column_slot(emlio_column *column, size_t slot)
 }
 
 void *emlio_column_allocate(emlio_column *column, size_t slot, const int64_t *shape,
-                            emlio_pool *pool)
+                            emlio_buffer_pool *pool)
 {
     cell *c = &column->cells[slot];
     memcpy(c->shape, shape, (size_t)c->array.ndim * sizeof *shape);
@@ -118,7 +118,7 @@ void *emlio_column_allocate(emlio_column *column, size_t slot, const int64_t *sh
 }
 
 void *emlio_column_allocate_as(emlio_column *column, size_t slot, const emlio_array *like,
-                               emlio_pool *pool)
+                               emlio_buffer_pool *pool)
 {
     return give_like(&column->cells[slot], like, pool);
 }
@@ -130,7 +130,7 @@ void emlio_column_clear(emlio_column *column, size_t slot, bool present)
 }
 
 void *emlio_column_add_part(emlio_column *column, size_t slot, const emlio_array *like,
-                            emlio_pool *pool)
+                            emlio_buffer_pool *pool)
 {
     cell *part = calloc(1, sizeof *part);
     cell **place = part ? emlio_bytes_extend(&column->cells[slot].parts, sizeof(cell *)) : NULL;
@@ -156,7 +156,7 @@ static emlio_dtype common_type(const emlio_column *column)
     return (emlio_dtype)common;
 }
 
-emlio_status emlio_column_stack(emlio_column *column, emlio_pool *pool, emlio_error *err)
+emlio_status emlio_column_stack(emlio_column *column, emlio_buffer_pool *pool, emlio_error *err)
 {
     const emlio_array *first = &column->cells[0].array;
     cell whole = {.array = {NULL, common_type(column), first->ndim + 1, whole.shape},

@@ -36,7 +36,7 @@ static const char *default_name(emlio_field_kind kind)
 static emlio_status read_label_options(emlio_bound_field *field, const char *const *options,
                                        const emlio_option *own, bool *given, emlio_error *err)
 {
-    emlio_strings others = {0};
+    emlio_strvec others = {0};
     emlio_status rc = EMLIO_OK;
     for (; options && *options && rc == EMLIO_OK; options++) {
         bool is_own = emlio_text_starts(*options, own->key) && (*options)[strlen(own->key)] == '=';
@@ -47,12 +47,12 @@ static emlio_status read_label_options(emlio_bound_field *field, const char *con
             rc = emlio_fail(err, EMLIO_EINVAL,
                             "an objects field takes only the options of and class, not %s",
                             *options);
-        else if (!emlio_strings_add(&others, *options))
+        else if (!emlio_strvec_add(&others, *options))
             rc = emlio_fail_memory(err);
     }
     if (rc == EMLIO_OK)
-        rc = emlio_label_spec_new(emlio_strings_view(&others).items, &field->label, err);
-    emlio_strings_free(&others);
+        rc = emlio_label_spec_new(emlio_strvec_view(&others).items, &field->label, err);
+    emlio_strvec_free(&others);
     return rc;
 }
 
@@ -103,13 +103,13 @@ static emlio_status add_colour(emlio_bound_field *field, const char *given, emli
 static emlio_status read_mask_options(emlio_bound_field *field, const char *const *options,
                                       emlio_option of, emlio_option fill, emlio_error *err)
 {
-    emlio_strings colours = {0};
+    emlio_strvec colours = {0};
     const emlio_option table[] = {of, fill, {"color", EMLIO_OPTION_TEXTS, .target = &colours}};
     field->fill = UINT8_MAX;
     emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
     for (size_t i = 0; i < colours.count && rc == EMLIO_OK; i++)
         rc = add_colour(field, colours.items[i], err);
-    emlio_strings_free(&colours);
+    emlio_strvec_free(&colours);
     return rc;
 }
 

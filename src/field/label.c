@@ -21,7 +21,7 @@ typedef struct named_class {
 struct emlio_label_spec {
     int64_t offset;
     int64_t count; /* 0 if labels are not checked */
-    emlio_strings names;
+    emlio_strvec names;
     named_class *sorted; /* NULL without names */
     bool numerals;       /* some name is a number, so other numbers cannot be taken for places */
 };
@@ -86,7 +86,7 @@ void emlio_label_spec_free(emlio_label_spec *spec)
 {
     if (!spec)
         return;
-    emlio_strings_free(&spec->names);
+    emlio_strvec_free(&spec->names);
     free(spec->sorted);
     free(spec);
 }
@@ -136,7 +136,7 @@ static bool are_their_labels(emlio_names classes)
 emlio_status emlio_label_check_classes(const emlio_label_spec *spec, const emlio_manifest *manifest,
                                        emlio_error *err)
 {
-    emlio_names classes = emlio_strings_view(&manifest->classes);
+    emlio_names classes = emlio_strvec_view(&manifest->classes);
     if (spec->sorted || classes.count == 0)
         return EMLIO_OK;
     if (emlio_class_folders_check(manifest, err) != EMLIO_OK)
@@ -160,7 +160,7 @@ bool emlio_label_number_class(const emlio_manifest *manifest, emlio_value *name)
     if (name->kind != EMLIO_VALUE_BYTES || name->count != 1 || name->bytes.size > LONGEST_TEXT)
         return false;
     snprintf(text, sizeof text, "%.*s", (int)name->bytes.size, (const char *)name->bytes.data);
-    ptrdiff_t number = emlio_names_search(emlio_strings_view(&manifest->classes), text);
+    ptrdiff_t number = emlio_names_search(emlio_strvec_view(&manifest->classes), text);
     if (number >= 0)
         *name = (emlio_value){EMLIO_VALUE_INTS, 1, .number = number};
     return number >= 0;

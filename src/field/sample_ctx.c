@@ -61,7 +61,7 @@ emlio_status emlio_sample_ctx_inflate(emlio_sample_ctx *a, const char *name, eml
         return EMLIO_OK;
     a->inflated.size = 0;
     emlio_status rc =
-        emlio_decompress_span(&emlio_codec_gzip, *bytes, EMLIO_LARGEST_RECORD, &a->inflated, err);
+        emlio_decompress_span(&emlio_codec_gzip, *bytes, EMLIO_MAX_RECORD_LIMIT, &a->inflated, err);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "'%s'", name);
     *bytes = emlio_bytes_span(&a->inflated);

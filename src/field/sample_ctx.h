@@ -12,7 +12,7 @@ typedef struct emlio_sample_ctx {
     emlio_span payload;
     emlio_batch *batch;
     emlio_renderer *renderer;
-    emlio_pool *pool;
+    emlio_buffer_pool *pool;
     emlio_bytes unescaped, inflated; /* each holds one result at a time */
     emlio_spliced spliced;           /* zeros, unless the payload lacks its image for this */
 } emlio_sample_ctx;

@@ -156,37 +156,37 @@ static emlio_status find_key(emlio_span line, const char *wanted, emlio_value *f
     return rc;
 }
 
-static void list_keys(emlio_span line, emlio_strings *names)
+static void list_keys(emlio_span line, emlio_strvec *names)
 {
     emlio_bytes scratch = {0};
     emlio_span walk, key, value;
     for (bool object = emlio_json_enter(line, '{', &walk);
          object && emlio_json_next_member(&walk, &key, &value);)
-        emlio_strings_take(names, emlio_span_to_text(emlio_json_text(key, &scratch)));
+        emlio_strvec_take(names, emlio_span_to_text(emlio_json_text(key, &scratch)));
     emlio_bytes_free(&scratch);
 }
 
 emlio_status emlio_payload_fail_missing(emlio_format format, emlio_span payload, const char *name,
                                         emlio_error *err)
 {
-    emlio_strings names = {0};
+    emlio_strvec names = {0};
     emlio_members members;
     if (format == EMLIO_FORMAT_TFRECORD) {
         emlio_example walk = emlio_example_begin(payload);
         for (emlio_feature feature; emlio_example_next(&walk, &feature);)
-            emlio_strings_take(&names, emlio_span_to_text(feature.name));
+            emlio_strvec_take(&names, emlio_span_to_text(feature.name));
     } else if (format == EMLIO_FORMAT_LINES) {
         list_keys(payload, &names);
     } else if (format == EMLIO_FORMAT_TOKENS) {
-        emlio_strings_add(&names, EMLIO_TOKENS_FIELD);
+        emlio_strvec_add(&names, EMLIO_TOKENS_FIELD);
     } else if (emlio_members_of_payload(payload, &members)) {
         for (emlio_member member; emlio_members_next(&members, &member);)
-            emlio_strings_take(&names, emlio_span_to_text(member.name));
+            emlio_strvec_take(&names, emlio_span_to_text(member.name));
     }
-    emlio_strings_sort_unique(&names);
+    emlio_strvec_sort_unique(&names);
     char summary[1024];
-    emlio_names_summary(emlio_strings_view(&names), summary, sizeof summary);
-    emlio_strings_free(&names);
+    emlio_names_summary(emlio_strvec_view(&names), summary, sizeof summary);
+    emlio_strvec_free(&names);
     return emlio_fail(err, EMLIO_EDATA, "no field '%s'; its fields are: %s", name, summary);
 }
 

@@ -34,8 +34,8 @@ emlio_status emlio_index_add_field(emlio_index *index, emlio_span name, emlio_er
     for (size_t i = 0; i < index->fields.count; i++)
         if (emlio_span_equal(name, emlio_span_of(index->fields.items[i])))
             return EMLIO_OK;
-    return emlio_strings_take(&index->fields, emlio_span_to_text(name)) ? EMLIO_OK
-                                                                        : emlio_fail_memory(err);
+    return emlio_strvec_take(&index->fields, emlio_span_to_text(name)) ? EMLIO_OK
+                                                                       : emlio_fail_memory(err);
 }
 
 void emlio_index_shrink(emlio_index *index)
@@ -48,5 +48,5 @@ void emlio_index_free(emlio_index *index)
 {
     emlio_bytes_free(&index->records);
     emlio_bytes_free(&index->tables);
-    emlio_strings_free(&index->fields);
+    emlio_strvec_free(&index->fields);
 }

@@ -75,7 +75,7 @@ typedef struct emlio_index {
     emlio_bytes tables;  /* member tables (format/members.h), or line numbers (format/jsonl.c) */
     emlio_tokens tokens;
     uint64_t first_token; /* its offset */
-    emlio_strings fields;
+    emlio_strvec fields;
     uint64_t bytes, ignored;
     emlio_index_warnings warnings;
     uint64_t fingerprint; /* of sizes, member names and stored CRCs; not of times or offsets */

@@ -212,7 +212,7 @@ bool emlio_json_check(emlio_span text, emlio_span *value, size_t *fault)
 
 bool emlio_json_check_syntax(emlio_span text, emlio_span *value, size_t *fault)
 {
-    return check(text, EMLIO_DEEPEST_JSON, value, fault);
+    return check(text, EMLIO_MAX_JSON_DEPTH_LIMIT, value, fault);
 }
 
 bool emlio_json_is_too_deep(emlio_span text, emlio_error *err)
@@ -234,13 +234,13 @@ bool emlio_json_enter(emlio_span value, char bracket, emlio_span *walk)
 bool emlio_json_next(emlio_span *walk, emlio_span *value)
 {
     emlio_json_take_mark(walk, ',');
-    return take(walk, EMLIO_DEEPEST_JSON, value);
+    return take(walk, EMLIO_MAX_JSON_DEPTH_LIMIT, value);
 }
 
 bool emlio_json_next_member(emlio_span *walk, emlio_span *key, emlio_span *value)
 {
     return emlio_json_next(walk, key) && emlio_json_take_mark(walk, ':') &&
-           take(walk, EMLIO_DEEPEST_JSON, value);
+           take(walk, EMLIO_MAX_JSON_DEPTH_LIMIT, value);
 }
 
 emlio_span emlio_json_text(emlio_span string, emlio_bytes *scratch)

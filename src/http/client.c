@@ -128,7 +128,7 @@ static void choose_authorities(CURL *easy, const char *bundle)
         emlio_curl.easy_setopt(easy, CURLOPT_CAPATH, NULL);
         return;
     }
-    emlio_trust trust = emlio_trust_find();
+    emlio_ca_bundle trust = emlio_ca_bundle_find();
     if (trust.file)
         emlio_curl.easy_setopt(easy, CURLOPT_CAINFO, trust.file);
     if (trust.folder)

@@ -128,7 +128,7 @@ void emlio_batch_job_clear(emlio_batch_job *step)
     free(step->entries);
     free(step->items);
     free(step->requests);
-    emlio_strings_free(&step->replaced);
+    emlio_strvec_free(&step->replaced);
     emlio_batch_free(step->batch);
     emlio_raw_batch_free(step->raw);
 }
@@ -158,7 +158,7 @@ static emlio_batch_slot place(const emlio_batch_job *step, const emlio_manifest 
 }
 
 emlio_status emlio_batch_job_build(emlio_batch_job *step, const emlio_batch_schema *schema,
-                                   emlio_renderer *renderer, emlio_pool *pool,
+                                   emlio_renderer *renderer, emlio_buffer_pool *pool,
                                    const atomic_bool *stop, emlio_error *err)
 {
     for (uint32_t i;
@@ -194,7 +194,7 @@ emlio_status emlio_batch_job_substitute(emlio_batch_job *step, const emlio_batch
 {
     for (uint32_t i = 0; i < step->count; i++) {
         emlio_batch_job_entry *entry = &step->entries[i];
-        if (step->round == 0 && !emlio_strings_add(&step->replaced, entry->damage))
+        if (step->round == 0 && !emlio_strvec_add(&step->replaced, entry->damage))
             return emlio_fail_memory(err);
         free(entry->damage);
         entry->damage = NULL;

@@ -47,8 +47,8 @@ struct emlio_batch_job {
     uint64_t seed;
     uint32_t size;
     emlio_batch *batch;
-    emlio_raw_batch *raw;   /* unless NULL, it keeps each sample that is built */
-    emlio_strings replaced; /* what was wrong with each planned sample that was given up */
+    emlio_raw_batch *raw;  /* unless NULL, it keeps each sample that is built */
+    emlio_strvec replaced; /* what was wrong with each planned sample that was given up */
 
     uint32_t round, count;
     emlio_batch_job_entry *entries;
@@ -73,7 +73,7 @@ uint64_t emlio_batch_job_weigh(const emlio_batch_job *step);
 /* Builds entries until none is left or `stop` is set. Several threads may do so at once. Damage is
  * noted in the entries, and is no failure. */
 emlio_status emlio_batch_job_build(emlio_batch_job *step, const emlio_batch_schema *schema,
-                                   emlio_renderer *renderer, emlio_pool *pool,
+                                   emlio_renderer *renderer, emlio_buffer_pool *pool,
                                    const atomic_bool *stop, emlio_error *err);
 
 /* After building: lets go of the samples, and keeps only the damaged entries, in slot order. */

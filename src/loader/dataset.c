@@ -31,18 +31,18 @@ static void describe(emlio_dataset *dataset)
         .ignored = manifest->findings.ignored,
         .indexed = manifest->indexed,
         .fingerprint = dataset->fingerprint,
-        .fields = emlio_strings_view(&manifest->fields),
-        .classes = emlio_strings_view(&manifest->classes),
-        .shard_names = emlio_strings_view(&manifest->shard_names),
-        .warnings = emlio_strings_view(&manifest->warnings),
-        .datasets = emlio_strings_view(&manifest->datasets),
-        .absent = emlio_strings_view(&manifest->absent),
-        .broken = emlio_strings_view(&manifest->broken),
+        .fields = emlio_strvec_view(&manifest->fields),
+        .classes = emlio_strvec_view(&manifest->classes),
+        .shard_names = emlio_strvec_view(&manifest->shard_names),
+        .warnings = emlio_strvec_view(&manifest->warnings),
+        .datasets = emlio_strvec_view(&manifest->datasets),
+        .absent = emlio_strvec_view(&manifest->absent),
+        .broken = emlio_strvec_view(&manifest->broken),
         .crop_images = manifest->crop_images,
         .crop_bytes = manifest->crop_bytes,
-        .ignored_files = emlio_strings_view(&manifest->findings.ignored_files),
+        .ignored_files = emlio_strvec_view(&manifest->findings.ignored_files),
         .ignored_reasons = emlio_findings_reasons(&manifest->findings),
-        .refusals = emlio_strings_view(&dataset->verdict.refusals),
+        .refusals = emlio_strvec_view(&dataset->verdict.refusals),
         .label_refusal = emlio_class_folders_check(manifest, &dataset->label_refusal) == EMLIO_OK
                              ? NULL
                              : dataset->label_refusal.message,
@@ -72,14 +72,14 @@ typedef struct choices {
     emlio_source_settings settings;
     const char *state;
     emlio_login *logins;
-    emlio_strings texts, source_options; /* what the others point into */
+    emlio_strvec texts, source_options; /* what the others point into */
 } choices;
 
 static void free_choices(choices *c)
 {
     free(c->logins);
-    emlio_strings_free(&c->texts);
-    emlio_strings_free(&c->source_options);
+    emlio_strvec_free(&c->texts);
+    emlio_strvec_free(&c->source_options);
 }
 
 /* The message must not quote the option, which may hold a token. */
@@ -127,7 +127,7 @@ static emlio_status read_choices(const char *const *options, size_t sources, cho
         {"build_checksums", EMLIO_OPTION_BOOL, .target = &settings->build_checksums},
     };
     emlio_status rc =
-        emlio_options_parse(emlio_strings_view(&c->texts).items, table, EMLIO_COUNT(table), err);
+        emlio_options_parse(emlio_strvec_view(&c->texts).items, table, EMLIO_COUNT(table), err);
     for (size_t i = 0; i < sources; i++)
         c->logins[i] = common;
     for (size_t i = 0; i < c->source_options.count && rc == EMLIO_OK; i++)
@@ -152,7 +152,7 @@ emlio_status emlio_daemon_datasets(const char *text, const char *const *options,
     emlio_urls_free(&urls);
     if (rc != EMLIO_OK)
         return rc;
-    const emlio_strings *datasets = &source->manifest->datasets;
+    const emlio_strvec *datasets = &source->manifest->datasets;
     emlio_bytes lines = {0};
     for (size_t i = 0; i < datasets->count; i++) {
         /* A line break would make two names of one. Other names must still open as they are. */
@@ -176,10 +176,10 @@ static emlio_status open_once(emlio_dataset *dataset, emlio_names sources,
     dataset->source = NULL;
     emlio_findings_free(&dataset->verdict);
     dataset->verdict = (emlio_findings){0};
-    emlio_visit visit = emlio_account_enter(&dataset->account);
+    emlio_cpu_scope visit = emlio_cpu_account_enter(&dataset->account);
     emlio_status rc =
         emlio_source_open(sources, settings, watch, &dataset->source, &dataset->verdict, err);
-    emlio_account_leave(&visit);
+    emlio_cpu_account_leave(&visit);
     if (rc == EMLIO_OK && (!settings->explain || dataset->verdict.failed))
         rc = emlio_findings_check(&dataset->verdict, err);
     if (rc == EMLIO_OK) {

@@ -21,10 +21,10 @@ struct emlio_dataset {
     emlio_error label_refusal;
 
     /* Only in the dataset that was opened. */
-    atomic_bool whole;     /* no daemon is absent, or saved state has shown that none is missed */
-    emlio_account account; /* of the source's threads */
-    bool secure;           /* a source is emlios:// */
-    bool plaintext;        /* every source may do without TLS */
+    atomic_bool whole; /* no daemon is absent, or saved state has shown that none is missed */
+    emlio_cpu_account account; /* of the source's threads */
+    bool secure;               /* a source is emlios:// */
+    bool plaintext;            /* every source may do without TLS */
     char fingerprint[17];
 };
 

@@ -122,7 +122,7 @@ static char *explain(const emlio_run_profile *s, emlio_cause cause)
 #define FOR(cause) (1U << EMLIO_CAUSE_##cause)
 #define FOR_ORIGINS (FOR(DISK) | FOR(BUCKET) | FOR(DAEMON_STORAGE))
 
-static bool add_remedies(const emlio_run_profile *s, emlio_cause cause, emlio_strings *advice)
+static bool add_remedies(const emlio_run_profile *s, emlio_cause cause, emlio_strvec *advice)
 {
     const struct {
         unsigned causes;
@@ -160,14 +160,14 @@ static bool add_remedies(const emlio_run_profile *s, emlio_cause cause, emlio_st
     };
     for (size_t i = 0; i < EMLIO_COUNT(remedies); i++)
         if (remedies[i].causes >> cause & 1 && remedies[i].applies &&
-            !emlio_strings_add(advice, remedies[i].text))
+            !emlio_strvec_add(advice, remedies[i].text))
             return false;
     return true;
 }
 
-bool emlio_diagnosis_advise(const emlio_run_profile *situation, emlio_strings *advice)
+bool emlio_diagnosis_advise(const emlio_run_profile *situation, emlio_strvec *advice)
 {
     emlio_cause cause = emlio_cause_of(situation);
-    return emlio_strings_take(advice, explain(situation, cause)) &&
+    return emlio_strvec_take(advice, explain(situation, cause)) &&
            add_remedies(situation, cause, advice);
 }

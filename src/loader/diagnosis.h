@@ -45,6 +45,6 @@ emlio_cause emlio_cause_of(const emlio_run_profile *situation);
 
 /* Adds a sentence on the cause, and then one for each thing to try, the most promising first. False
  * when memory runs out. */
-bool emlio_diagnosis_advise(const emlio_run_profile *situation, emlio_strings *advice);
+bool emlio_diagnosis_advise(const emlio_run_profile *situation, emlio_strvec *advice);
 
 #endif

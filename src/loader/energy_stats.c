@@ -7,8 +7,8 @@
 
 static emlio_expense_totals read_totals(const emlio_energy_stats *expenses)
 {
-    const emlio_account *own = &expenses->account, *dataset = &expenses->dataset->account;
-    return (emlio_expense_totals){emlio_account_time(own), emlio_account_time(dataset),
+    const emlio_cpu_account *own = &expenses->account, *dataset = &expenses->dataset->account;
+    return (emlio_expense_totals){emlio_cpu_account_time(own), emlio_cpu_account_time(dataset),
                                   own->samples, dataset->samples};
 }
 

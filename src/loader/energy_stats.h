@@ -14,7 +14,7 @@ typedef struct emlio_expense_totals {
 } emlio_expense_totals;
 
 typedef struct emlio_energy_stats {
-    emlio_account account; /* of the workers, and of the caller while it is inside */
+    emlio_cpu_account account; /* of the workers, and of the caller while it is inside */
     emlio_dataset *dataset;
     emlio_power_estimator *gauge;
     emlio_cpu_energy trainer, storage_before;

@@ -141,7 +141,7 @@ emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const 
     loader->setup.schema = loader->schema;
     if (rc == EMLIO_OK)
         rc = emlio_rank_cache_new(&cache, &loader->setup, &loader->caching, err);
-    emlio_strings_free(&cache.peers);
+    emlio_strvec_free(&cache.peers);
     if (rc != EMLIO_OK) {
         emlio_loader_close(loader);
         return rc;
@@ -245,7 +245,7 @@ static emlio_status need_window(emlio_loader *loader, emlio_error *err)
     emlio_status rc = check_process(loader, err);
     if (rc != EMLIO_OK || loader->prefetcher || (rc = need_plan(loader, err)) != EMLIO_OK)
         return rc;
-    emlio_visit visit = emlio_account_enter(&loader->expenses.account);
+    emlio_cpu_scope visit = emlio_cpu_account_enter(&loader->expenses.account);
     pthread_mutex_lock(&loader->lock);
     emlio_pipeline_setup setup = loader->setup;
     if (loader->caching)
@@ -254,7 +254,7 @@ static emlio_status need_window(emlio_loader *loader, emlio_error *err)
         rc =
             emlio_prefetcher_new(&setup, loader->budget, loader->timeout, &loader->prefetcher, err);
     pthread_mutex_unlock(&loader->lock);
-    emlio_account_leave(&visit);
+    emlio_cpu_account_leave(&visit);
     aim(loader);
     return rc;
 }
@@ -280,12 +280,12 @@ emlio_status emlio_loader_serve_cache(emlio_loader *loader, const char *listen, 
     emlio_status rc = need_cache(loader, err);
     if (rc != EMLIO_OK || (rc = need_plan(loader, err)) != EMLIO_OK)
         return rc;
-    emlio_visit visit = emlio_account_enter(&loader->expenses.account);
+    emlio_cpu_scope visit = emlio_cpu_account_enter(&loader->expenses.account);
     pthread_mutex_lock(&loader->lock);
     loader->served = true;
     rc = emlio_rank_cache_serve(loader->caching, listen, secret, address, err);
     pthread_mutex_unlock(&loader->lock);
-    emlio_account_leave(&visit);
+    emlio_cpu_account_leave(&visit);
     return rc;
 }
 
@@ -380,9 +380,9 @@ emlio_status emlio_loader_next(emlio_loader *loader, const emlio_watch *watch, e
     if (rc != EMLIO_OK || (rc = enter_pass(loader)) != EMLIO_OK)
         return rc;
     emlio_batch_result delivery;
-    emlio_visit visit = emlio_account_enter(&loader->expenses.account);
+    emlio_cpu_scope visit = emlio_cpu_account_enter(&loader->expenses.account);
     rc = emlio_prefetcher_take(loader->prefetcher, loader->peeked, watch, &delivery, err);
-    emlio_account_leave(&visit);
+    emlio_cpu_account_leave(&visit);
     if (loader->caching)
         emlio_rank_cache_tell(loader->caching, watch);
     if (rc != EMLIO_OK)
@@ -401,7 +401,7 @@ emlio_status emlio_loader_next(emlio_loader *loader, const emlio_watch *watch, e
     if (emlio_epoch_state_exhausted(passes, plan))
         aim(loader);
     count(loader, &delivery, asked_at);
-    emlio_strings_free(&delivery.replaced);
+    emlio_strvec_free(&delivery.replaced);
     *batch = delivery.batch;
     return EMLIO_OK;
 }

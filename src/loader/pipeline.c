@@ -50,8 +50,8 @@ struct job {
 
 struct emlio_pipeline {
     emlio_pipeline_setup setup;
-    emlio_crew *crew;
-    emlio_pool *pool;
+    emlio_thread_pool *crew;
+    emlio_buffer_pool *pool;
     emlio_renderer **imagers;           /* one for each worker, made on first use */
     emlio_validated_jpegs *sound_files; /* theirs, if images are handed over */
 
@@ -143,7 +143,7 @@ static void begin_building(emlio_pipeline *p, job *j)
     j->busy = EMLIO_MIN(builders_for(p, j->step.count), j->step.count);
     for (uint32_t i = 0; i < j->busy; i++) {
         j->builders[i] = (builder){.task.run = build, .job = j};
-        emlio_crew_submit(p->crew, &j->builders[i].task);
+        emlio_thread_pool_submit(p->crew, &j->builders[i].task);
     }
 }
 
@@ -252,7 +252,7 @@ static void end_round(emlio_pipeline *p, job *j)
     note_work(p, j);
     emlio_batch_job_end_round(&j->step);
     for (uint32_t i = 0; p->setup.skip_damage && i < j->step.count; i++)
-        if (!emlio_strings_add(&j->step.replaced, j->step.entries[i].damage))
+        if (!emlio_strvec_add(&j->step.replaced, j->step.entries[i].damage))
             note_failure(j, &no_memory);
     if (j->failure || j->step.count == 0 || p->setup.skip_damage) {
         finish(j);
@@ -421,7 +421,7 @@ emlio_status emlio_pipeline_take(emlio_pipeline *p, bool only_first, int64_t dea
         delivery->replaced = j->step.replaced;
         j->step.batch = NULL;
         j->step.raw = NULL;
-        j->step.replaced = (emlio_strings){0};
+        j->step.replaced = (emlio_strvec){0};
     }
     free_job(j);
     return rc;
@@ -431,7 +431,7 @@ emlio_status emlio_batch_result_accept(const emlio_batch_result *delivery,
                                        const emlio_pipeline_setup *setup, uint64_t earlier,
                                        const emlio_watch *watch, emlio_error *err)
 {
-    const emlio_strings *replaced = &delivery->replaced;
+    const emlio_strvec *replaced = &delivery->replaced;
     uint64_t allowed = setup->max_errors - earlier;
     if (replaced->count > allowed)
         return emlio_fail(err, EMLIO_EDATA,
@@ -447,7 +447,7 @@ void emlio_batch_result_clear(emlio_batch_result *delivery)
 {
     emlio_batch_free(delivery->batch);
     emlio_raw_batch_free(delivery->raw);
-    emlio_strings_free(&delivery->replaced);
+    emlio_strvec_free(&delivery->replaced);
 }
 
 emlio_pipeline_stats emlio_pipeline_report(emlio_pipeline *p)
@@ -483,12 +483,12 @@ emlio_status emlio_pipeline_new(const emlio_pipeline_setup *setup, emlio_pipelin
     pthread_mutex_init(&p->lock, NULL);
     emlio_cond_init(&p->changed);
     emlio_list_init(&p->jobs);
-    p->pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES);
+    p->pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES);
     p->imagers = calloc(setup->threads, sizeof(emlio_renderer *));
     bool remembers = hands_images_over(setup->schema);
     p->sound_files = remembers ? emlio_validated_jpegs_new(setup->schema->manifest->samples) : NULL;
     emlio_status rc = p->pool && p->imagers && (p->sound_files || !remembers)
-                          ? emlio_crew_new("emlio-build", setup->threads, &p->crew, err)
+                          ? emlio_thread_pool_new("emlio-build", setup->threads, &p->crew, err)
                           : emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
         emlio_pipeline_free(p);
@@ -507,12 +507,12 @@ void emlio_pipeline_free(emlio_pipeline *p)
     while (p->dropped > 0)
         pthread_cond_wait(&p->changed, &p->lock);
     pthread_mutex_unlock(&p->lock);
-    emlio_crew_free(p->crew);
+    emlio_thread_pool_free(p->crew);
     for (unsigned i = 0; p->imagers && i < p->setup.threads; i++)
         emlio_renderer_free(p->imagers[i]);
     free(p->imagers);
     free(p->sound_files);
-    emlio_pool_close(p->pool);
+    emlio_buffer_pool_close(p->pool);
     pthread_cond_destroy(&p->changed);
     pthread_mutex_destroy(&p->lock);
     free(p);

@@ -28,7 +28,7 @@ typedef struct emlio_batch_result {
     emlio_raw_batch *raw;
     emlio_cursor at;
     uint64_t bytes;
-    emlio_strings replaced;
+    emlio_strvec replaced;
 } emlio_batch_result;
 
 /* Logs the replacements, or refuses the batch if, with the epoch's `earlier` ones, they are too

@@ -121,7 +121,7 @@ emlio_status emlio_prefetcher_take(emlio_prefetcher *window, bool only_first,
                                    const emlio_watch *watch, emlio_batch_result *delivery,
                                    emlio_error *err)
 {
-    emlio_patience patience = emlio_patience_begin(window->timeout);
+    emlio_stall_timer patience = emlio_stall_timer_start(window->timeout);
     for (;;) {
         emlio_status rc = fill(window, err);
         if (rc != EMLIO_OK)
@@ -144,8 +144,8 @@ emlio_status emlio_prefetcher_take(emlio_prefetcher *window, bool only_first,
         }
         /* Decoding is progress too, however long it takes. */
         if (emlio_pipeline_report(window->pipeline).building != load.building)
-            emlio_patience_renew(&patience);
-        rc = emlio_patience_check(&patience, window->source, watch, err);
+            emlio_stall_timer_reset(&patience);
+        rc = emlio_stall_timer_check(&patience, window->source, watch, err);
         if (rc != EMLIO_OK)
             return rc;
     }

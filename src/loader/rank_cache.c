@@ -25,13 +25,13 @@ enum {
 
 struct emlio_rank_cache {
     const emlio_pipeline_setup *setup;
-    emlio_stock_setup tiers;
+    emlio_sample_cache_setup tiers;
     char *folder, *secret;
     bool encrypts, plaintext;
-    emlio_tls *tls;       /* once it has started with peers, if it encrypts */
-    emlio_strings listed; /* the ranks' addresses, if the options have them */
+    emlio_tls *tls;      /* once it has started with peers, if it encrypts */
+    emlio_strvec listed; /* the ranks' addresses, if the options have them */
 
-    emlio_stock *stock;
+    emlio_sample_cache *stock;
     emlio_source *source;
     emlio_server *server;
     emlio_address own;
@@ -39,7 +39,7 @@ struct emlio_rank_cache {
     unsigned neighbours; /* how many are */
 
     pthread_mutex_t lock;
-    emlio_strings notices;
+    emlio_strvec notices;
 };
 
 static bool note(void *context, const emlio_event *event)
@@ -47,7 +47,7 @@ static bool note(void *context, const emlio_event *event)
     emlio_rank_cache *c = context;
     pthread_mutex_lock(&c->lock);
     if (c->notices.count < MOST_NOTICES)
-        emlio_strings_add(&c->notices, event->text);
+        emlio_strvec_add(&c->notices, event->text);
     pthread_mutex_unlock(&c->lock);
     return true;
 }
@@ -55,12 +55,12 @@ static bool note(void *context, const emlio_event *event)
 void emlio_rank_cache_tell(emlio_rank_cache *c, const emlio_watch *watch)
 {
     pthread_mutex_lock(&c->lock);
-    emlio_strings notices = c->notices;
-    c->notices = (emlio_strings){0};
+    emlio_strvec notices = c->notices;
+    c->notices = (emlio_strvec){0};
     pthread_mutex_unlock(&c->lock);
     for (size_t i = 0; i < notices.count; i++)
         emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s", notices.items[i]);
-    emlio_strings_free(&notices);
+    emlio_strvec_free(&notices);
 }
 
 static emlio_status parse_peer(const char *text, emlio_address *address, emlio_error *err)
@@ -96,7 +96,7 @@ static emlio_status take_peers(emlio_rank_cache *c, const emlio_cache_options *o
     const emlio_manifest *manifest = c->setup->source->manifest;
     c->secret = *secret ? strndup(secret, strcspn(secret, "\r\n"))
                         : emlio_text_format("%016" PRIx64, emlio_mix(manifest->snapshot));
-    return c->secret && emlio_strings_add_all(&c->listed, emlio_strings_view(&options->peers))
+    return c->secret && emlio_strvec_add_all(&c->listed, emlio_strvec_view(&options->peers))
                ? EMLIO_OK
                : emlio_fail_memory(err);
 }
@@ -133,7 +133,7 @@ static emlio_status take_folder(emlio_rank_cache *c, const emlio_cache_options *
 {
     if (options->disk == 0 || (!options->folder && options->disk == EMLIO_SIZE_UNSET))
         return EMLIO_OK;
-    char *base = options->folder ? NULL : emlio_cache_folder(NULL);
+    char *base = options->folder ? NULL : emlio_index_dir(NULL);
     char *folder = options->folder ? strdup(options->folder)
                    : base          ? emlio_text_join_path(base, "samples")
                                    : NULL;
@@ -224,23 +224,24 @@ static emlio_status start(emlio_rank_cache *c, const char *secret, emlio_error *
     const emlio_selection *selection = &setup->schema->selection;
     emlio_watch log = {note, c};
     emlio_status rc =
-        c->stock ? EMLIO_OK : emlio_stock_new(&c->tiers, manifest, selection, &log, &c->stock, err);
+        c->stock ? EMLIO_OK
+                 : emlio_sample_cache_new(&c->tiers, manifest, selection, &log, &c->stock, err);
     if (rc != EMLIO_OK)
         return rc;
     if (secret && !c->is_neighbour &&
         !(c->is_neighbour = calloc(setup->plan.world_size, sizeof *c->is_neighbour)))
         return emlio_fail_memory(err);
     unsigned node_ranks = emlio_launcher_node_ranks(setup->plan.world_size);
-    emlio_stock_share(c->stock, EMLIO_MIN(node_ranks, setup->plan.world_size));
+    emlio_sample_cache_share(c->stock, EMLIO_MIN(node_ranks, setup->plan.world_size));
     char name[EMLIO_CACHE_NAME_SIZE];
     emlio_rank_cache_name(c, name);
     emlio_rank_peers_setup peers = {setup->plan.world_size, name, NULL, manifest->snapshot,
                                     .log = log};
     if (secret && (rc = make_credentials(c, secret, &peers.credentials, err)) != EMLIO_OK)
         return rc;
-    emlio_cached_setup cached = {setup->source, c->stock,       &setup->plan,
-                                 selection,     setup->threads, secret ? &peers : NULL};
-    rc = emlio_cached_new(&cached, &c->source, err);
+    emlio_cached_source_setup cached = {setup->source, c->stock,       &setup->plan,
+                                        selection,     setup->threads, secret ? &peers : NULL};
+    rc = emlio_cached_source_new(&cached, &c->source, err);
     emlio_credentials_release(peers.credentials);
     return rc;
 }
@@ -252,8 +253,8 @@ static emlio_status listen_at(emlio_rank_cache *c, const char *listen, const cha
     emlio_rank_cache_name(c, name);
     emlio_status rc = emlio_address_parse(emlio_span_of(listen), &c->own, err);
     if (rc == EMLIO_OK)
-        rc = emlio_server_lend(emlio_cached_for_guests(c->source), name, listen, secret, c->tls,
-                               &c->server, err);
+        rc = emlio_server_lend(emlio_cached_source_for_peers(c->source), name, listen, secret,
+                               c->tls, &c->server, err);
     if (rc == EMLIO_OK && c->plaintext)
         emlio_server_allow_plaintext(c->server);
     return rc;
@@ -262,7 +263,7 @@ static emlio_status listen_at(emlio_rank_cache *c, const char *listen, const cha
 emlio_status emlio_rank_cache_set_peer(emlio_rank_cache *c, uint32_t rank, const char *text,
                                        emlio_error *err)
 {
-    emlio_rank_peers *peers = c->source ? emlio_cached_peers(c->source) : NULL;
+    emlio_rank_peers *peers = c->source ? emlio_cached_source_peers(c->source) : NULL;
     if (!peers)
         return emlio_fail(err, EMLIO_ESTATE, "only a cache that is served has peers");
     if (rank >= c->setup->plan.world_size)
@@ -274,7 +275,7 @@ emlio_status emlio_rank_cache_set_peer(emlio_rank_cache *c, uint32_t rank, const
     c->neighbours -= c->is_neighbour[rank];
     c->is_neighbour[rank] = strcmp(address.host, c->own.host) == 0;
     c->neighbours += c->is_neighbour[rank];
-    emlio_stock_share(c->stock, c->neighbours);
+    emlio_sample_cache_share(c->stock, c->neighbours);
     return EMLIO_OK;
 }
 
@@ -331,7 +332,7 @@ void emlio_rank_cache_report(emlio_rank_cache *c, uint64_t bytes_from[EMLIO_TIER
 {
     memset(bytes_from, 0, EMLIO_TIERS * sizeof *bytes_from);
     if (c->source)
-        emlio_cached_report(c->source, bytes_from);
+        emlio_cached_source_report(c->source, bytes_from);
 }
 
 static void linger(emlio_server *server)
@@ -346,14 +347,14 @@ void emlio_rank_cache_free(emlio_rank_cache *c)
     if (!c)
         return;
     if (c->server) {
-        emlio_cached_leave(c->source);
+        emlio_cached_source_leave(c->source);
         linger(c->server);
         emlio_server_stop(c->server);
     }
     emlio_source_free(c->source);
-    emlio_stock_free(c->stock);
-    emlio_strings_free(&c->listed);
-    emlio_strings_free(&c->notices);
+    emlio_sample_cache_free(c->stock);
+    emlio_strvec_free(&c->listed);
+    emlio_strvec_free(&c->notices);
     pthread_mutex_destroy(&c->lock);
     emlio_tls_release(c->tls);
     free(c->is_neighbour);

@@ -13,7 +13,7 @@ typedef struct emlio_cache_options {
     uint64_t ram, disk;
     int64_t epochs;
     const char *folder, *secret;
-    emlio_strings peers;
+    emlio_strvec peers;
     bool tls;       /* even on loopback */
     bool plaintext; /* without `tls`: even beyond loopback, if the peer allows that too */
 } emlio_cache_options;

@@ -29,7 +29,7 @@ struct emlio_file_reader {
     int64_t timeout;
     emlio_block_cache *hoard;
     emlio_cache_partition *buffer;
-    emlio_crew *crew;
+    emlio_thread_pool *crew;
     atomic_bool stopping;
 
     pthread_mutex_t lock;
@@ -115,7 +115,7 @@ static void dispatch(emlio_file_reader *r, batch **b)
         (*b)->task.run = fetch_ahead;
         (*b)->timer.reading = r;
         (*b)->timer.deadline = emlio_now() + r->timeout;
-        emlio_crew_submit(r->crew, &(*b)->task);
+        emlio_thread_pool_submit(r->crew, &(*b)->task);
     } else {
         free(*b);
     }
@@ -215,7 +215,7 @@ emlio_status emlio_file_reader_new(const emlio_inode_table *nodes, uint64_t buff
         r->hoard ? emlio_block_cache_add_partition(r->hoard, 0, NULL, NULL, &r->buffer, err)
                  : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
-        rc = emlio_crew_new("emlio-ahead", FETCHERS, &r->crew, err);
+        rc = emlio_thread_pool_new("emlio-ahead", FETCHERS, &r->crew, err);
     if (rc != EMLIO_OK) {
         emlio_file_reader_free(r);
         return rc;
@@ -234,7 +234,7 @@ void emlio_file_reader_free(emlio_file_reader *r)
     if (!r)
         return;
     emlio_file_reader_stop(r);
-    emlio_crew_free(r->crew);
+    emlio_thread_pool_free(r->crew);
     emlio_block_cache_free(r->hoard);
     pthread_mutex_destroy(&r->lock);
     free(r);

@@ -47,7 +47,7 @@ static void *run(void *argument)
     int bell = ((lookup *)argument)->bell;
     resolve(argument);
     release(argument);
-    emlio_bell_ring(bell);
+    emlio_wakeup_signal(bell);
     close(bell);
     return NULL;
 }
@@ -57,12 +57,12 @@ static emlio_status start_thread(lookup *l, int bell, emlio_error *err)
     if ((l->bell = fcntl(bell, F_DUPFD_CLOEXEC, 0)) < 0)
         return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot resolve %s", l->address.host);
     /* The thread may outlive the caller's account, so it belongs to none. */
-    bool accounted = emlio_account_current() != NULL;
-    emlio_visit visit = emlio_account_enter(NULL);
+    bool accounted = emlio_cpu_account_current() != NULL;
+    emlio_cpu_scope visit = emlio_cpu_account_enter(NULL);
     pthread_t thread;
     emlio_status rc = emlio_thread_start(&thread, "emlio-resolve", run, l, err);
     if (accounted)
-        emlio_account_leave(&visit);
+        emlio_cpu_account_leave(&visit);
     if (rc == EMLIO_OK)
         pthread_detach(thread);
     else

@@ -37,7 +37,7 @@ struct emlio_tls {
     SSL_CTX *context;
     X509 *own; /* needs no name; or NULL */
     char cluster[256];
-    emlio_strings tokens;
+    emlio_strvec tokens;
     bool follows_hello;
 };
 
@@ -200,7 +200,7 @@ static emlio_status trust_file(emlio_tls *tls, const char *path, emlio_error *er
 
 static emlio_status trust_system(emlio_tls *tls, emlio_error *err)
 {
-    emlio_trust found = emlio_trust_find();
+    emlio_ca_bundle found = emlio_ca_bundle_find();
     if (found.folder ? !SSL_CTX_load_verify_dir(tls->context, found.folder)
                      : !SSL_CTX_set_default_verify_dir(tls->context))
         return emlio_fail(err, EMLIO_ESOURCE, "the system's certificates: %s", take_reason());
@@ -282,7 +282,7 @@ static unsigned find_key(SSL *connection, const char *identity, unsigned char *k
     write_crc(crc, identity);
     if (strcmp(crc, identity + CRC_AT) != 0)
         return 0;
-    const emlio_strings *tokens = &owner_of(connection)->tokens;
+    const emlio_strvec *tokens = &owner_of(connection)->tokens;
     emlio_tls_peer *peer = peer_of(connection);
     peer->token = NULL;
     for (size_t i = 0; i < tokens->count; i++) {
@@ -312,7 +312,7 @@ static unsigned offer_key(SSL *connection, const char *hint, char *identity, uns
 emlio_status emlio_tls_for_tokens(emlio_names tokens, emlio_tls **out, emlio_error *err)
 {
     emlio_tls *tls = new_tls();
-    if (!tls || !emlio_strings_add_all(&tls->tokens, tokens))
+    if (!tls || !emlio_strvec_add_all(&tls->tokens, tokens))
         return hand_over(emlio_fail_memory(err), tls, out);
     tls->follows_hello = true;
     SSL_CTX_set_psk_server_callback(tls->context, find_key);
@@ -350,7 +350,7 @@ void emlio_tls_release(emlio_tls *tls)
         return;
     SSL_CTX_free(tls->context);
     X509_free(tls->own);
-    emlio_strings_free(&tls->tokens);
+    emlio_strvec_free(&tls->tokens);
     free(tls);
 }
 

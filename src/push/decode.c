@@ -129,7 +129,7 @@ static emlio_span read_part(emlio_map_reader *sample, const msgpack_object *part
 }
 
 /* `room` is what the message can honestly hold: parts that repeat must not multiply it. */
-static emlio_status read_sample(const msgpack_object *value, emlio_pool *pool, uint64_t room,
+static emlio_status read_sample(const msgpack_object *value, emlio_buffer_pool *pool, uint64_t room,
                                 emlio_raw_sample *sample, uint64_t *index, emlio_error *err)
 {
     emlio_map_reader map = inner_map(value);
@@ -145,7 +145,7 @@ static emlio_status read_sample(const msgpack_object *value, emlio_pool *pool, u
     if (map.malformed || size > room)
         return fail_malformed("samples", err);
 
-    if (!(item->buffer = emlio_pool_take(pool, size)))
+    if (!(item->buffer = emlio_buffer_pool_take(pool, size)))
         return emlio_fail_memory(err);
     item->size = (uint32_t)size;
     uint8_t *next = item->data = emlio_buffer_data(item->buffer);
@@ -159,7 +159,7 @@ static emlio_status read_sample(const msgpack_object *value, emlio_pool *pool, u
     return EMLIO_OK;
 }
 
-static emlio_status read_samples(emlio_map_reader *map, uint64_t room, emlio_pool *pool,
+static emlio_status read_samples(emlio_map_reader *map, uint64_t room, emlio_buffer_pool *pool,
                                  emlio_message *message, emlio_error *err)
 {
     msgpack_object_array samples = get_array(map, "samples");
@@ -177,7 +177,7 @@ static emlio_status read_samples(emlio_map_reader *map, uint64_t room, emlio_poo
     return rc;
 }
 
-static emlio_status read_message(emlio_map_reader *map, emlio_span bytes, emlio_pool *pool,
+static emlio_status read_message(emlio_map_reader *map, emlio_span bytes, emlio_buffer_pool *pool,
                                  emlio_message *message, emlio_error *err)
 {
     emlio_status rc = check_whole(map, bytes, err);
@@ -191,7 +191,7 @@ static emlio_status read_message(emlio_map_reader *map, emlio_span bytes, emlio_
     return rc == EMLIO_OK ? read_samples(map, bytes.size, pool, message, err) : rc;
 }
 
-emlio_status emlio_message_decode(emlio_span bytes, emlio_pool *pool, emlio_message *message,
+emlio_status emlio_message_decode(emlio_span bytes, emlio_buffer_pool *pool, emlio_message *message,
                                   emlio_error *err)
 {
     *message = (emlio_message){0};

@@ -14,7 +14,7 @@ typedef struct emlio_message {
 } emlio_message;
 
 /* Copies what it needs of `bytes`, and checks every CRC. Clear the message, on failure too. */
-emlio_status emlio_message_decode(emlio_span bytes, emlio_pool *pool, emlio_message *message,
+emlio_status emlio_message_decode(emlio_span bytes, emlio_buffer_pool *pool, emlio_message *message,
                                   emlio_error *err);
 void emlio_message_clear(emlio_message *message);
 

@@ -221,8 +221,8 @@ static void pack_sample(packing *p, const emlio_raw_sample *sample)
 static void pack_dataset(packing *p)
 {
     const emlio_manifest *manifest = p->manifest;
-    emlio_map_put_names(&p->map, "stored_fields", emlio_strings_view(&manifest->fields));
-    emlio_map_put_names(&p->map, "classes", emlio_strings_view(&manifest->classes));
+    emlio_map_put_names(&p->map, "stored_fields", emlio_strvec_view(&manifest->fields));
+    emlio_map_put_names(&p->map, "classes", emlio_strvec_view(&manifest->classes));
     emlio_map_put_findings(&p->map, &manifest->findings);
     msgpack_packer *packer = emlio_map_key(&p->map, "shards");
     msgpack_pack_array(packer, manifest->shard_count);
@@ -276,8 +276,8 @@ static void pack_message(packing *p)
     p->size += EMLIO_PUSH_CRC_BYTES;
 }
 
-static emlio_status measure_and_pack(packing *p, emlio_pool *pool, emlio_encoded_message *packed,
-                                     emlio_error *err)
+static emlio_status measure_and_pack(packing *p, emlio_buffer_pool *pool,
+                                     emlio_encoded_message *packed, emlio_error *err)
 {
     pack_message(p);
     if (p->size > EMLIO_PUSH_MAX_MESSAGE)
@@ -285,8 +285,8 @@ static emlio_status measure_and_pack(packing *p, emlio_pool *pool, emlio_encoded
                           "step %" PRIu64 " of epoch %" PRIu64 " takes %zu bytes, but a message "
                           "holds at most 1 GiB: use a smaller batch size",
                           p->envelope->step, p->envelope->epoch, p->size);
-    *packed =
-        (emlio_encoded_message){p->entries.failed ? NULL : emlio_pool_take(pool, p->size), p->size};
+    *packed = (emlio_encoded_message){
+        p->entries.failed ? NULL : emlio_buffer_pool_take(pool, p->size), p->size};
     if (!packed->buffer)
         return emlio_fail_memory(err);
     p->out = emlio_buffer_data(packed->buffer);
@@ -295,10 +295,11 @@ static emlio_status measure_and_pack(packing *p, emlio_pool *pool, emlio_encoded
 }
 
 emlio_status emlio_message_encode(const emlio_envelope *envelope, const emlio_manifest *manifest,
-                                  bool has_classes, const emlio_raw_batch *raw, emlio_pool *pool,
-                                  emlio_encoded_message *packed, emlio_error *err)
+                                  bool has_classes, const emlio_raw_batch *raw,
+                                  emlio_buffer_pool *pool, emlio_encoded_message *packed,
+                                  emlio_error *err)
 {
-    emlio_names stored = emlio_strings_view(&manifest->fields);
+    emlio_names stored = emlio_strvec_view(&manifest->fields);
     packing p = {envelope, manifest, raw, .has_images = emlio_field_exists("image", stored),
                  .has_classes = has_classes};
     emlio_status rc =
@@ -311,7 +312,7 @@ emlio_status emlio_message_encode(const emlio_envelope *envelope, const emlio_ma
 }
 
 emlio_status emlio_message_encode_failure(const emlio_envelope *envelope,
-                                          const emlio_error *failure, emlio_pool *pool,
+                                          const emlio_error *failure, emlio_buffer_pool *pool,
                                           emlio_encoded_message *packed, emlio_error *err)
 {
     return measure_and_pack(&(packing){envelope, .failure = failure}, pool, packed, err);

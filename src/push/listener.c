@@ -186,7 +186,7 @@ void emlio_push_listener_close(emlio_push_listener *l)
     if (!l)
         return;
     if (l->started) {
-        emlio_bell_ring(l->bell);
+        emlio_wakeup_signal(l->bell);
         emlio_zmq.ctx_shutdown(l->context);
         pthread_join(l->thread, NULL);
     }

@@ -139,8 +139,8 @@ static emlio_status unite(emlio_merge *m, emlio_error *err)
     for (size_t i = 0; i < m->count; i++) {
         origin *o = m->origins[i];
         o->places = calloc(o->manifest.shard_count, sizeof *o->places);
-        all.failed |= !o->places || !emlio_strings_add_all(&m->manifest.fields,
-                                                           emlio_strings_view(&o->manifest.fields));
+        all.failed |= !o->places || !emlio_strvec_add_all(&m->manifest.fields,
+                                                          emlio_strvec_view(&o->manifest.fields));
         for (size_t j = 0; j < o->manifest.shard_count && !all.failed; j++)
             emlio_bytes_add(&all, &(candidate){&o->manifest.shards[j], &o->places[j], count++},
                             sizeof(candidate));
@@ -157,7 +157,7 @@ static emlio_status unite(emlio_merge *m, emlio_error *err)
     m->info.epochs = any->epochs;
     m->info.rank = (uint32_t)any->rank;
     m->info.world_size = (uint32_t)any->world_size;
-    m->info.classes = emlio_strings_view(&m->manifest.classes);
+    m->info.classes = emlio_strvec_view(&m->manifest.classes);
     choose_due(m);
     return EMLIO_OK;
 }

@@ -30,16 +30,16 @@ struct emlio_receiver {
     int64_t timeout;
     /* The caller's fields, kept until there is a dataset to check them against. */
     emlio_field fields[EMLIO_MAX_FIELDS];
-    emlio_strings options[EMLIO_MAX_FIELDS], texts;
+    emlio_strvec options[EMLIO_MAX_FIELDS], texts;
     size_t field_count;
-    emlio_pool *pool;
+    emlio_buffer_pool *pool;
     emlio_push_listener *listener;
 
     uint64_t epoch, step;
     emlio_batch *next;  /* taken, and not yet delivered */
     emlio_error damage; /* why this pass cannot go on */
     bool announced, warned;
-    emlio_account account;
+    emlio_cpu_account account;
     emlio_epoch_logger logbook;
 
     pthread_mutex_t lock; /* for the rest */
@@ -156,7 +156,7 @@ static void serve(void *context, emlio_pull_conn *inlet, const char *peer)
 
 static const char *keep_text(emlio_receiver *r, const char *text)
 {
-    return text && emlio_strings_add(&r->texts, text) ? r->texts.items[r->texts.count - 1] : NULL;
+    return text && emlio_strvec_add(&r->texts, text) ? r->texts.items[r->texts.count - 1] : NULL;
 }
 
 static emlio_status keep_fields(emlio_receiver *r, const emlio_field *fields, size_t count,
@@ -168,14 +168,14 @@ static emlio_status keep_fields(emlio_receiver *r, const emlio_field *fields, si
         emlio_status rc = emlio_field_check(given, err);
         if (rc != EMLIO_OK)
             return rc;
-        emlio_strings *options = &r->options[r->field_count];
+        emlio_strvec *options = &r->options[r->field_count];
         emlio_field *kept = &r->fields[r->field_count++];
         kept->kind = keep_text(r, given->kind);
         kept->name = keep_text(r, given->name);
         if (!kept->kind || (given->name && !kept->name) ||
-            !emlio_strings_add_all(options, emlio_names_of(given->options)))
+            !emlio_strvec_add_all(options, emlio_names_of(given->options)))
             return emlio_fail_memory(err);
-        kept->options = emlio_strings_view(options).items;
+        kept->options = emlio_strvec_view(options).items;
     }
     return EMLIO_OK;
 }
@@ -212,15 +212,15 @@ emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields
         rc = emlio_fail(err, EMLIO_EINVAL, "give token or allow_anonymous, not both");
     if (rc == EMLIO_OK)
         rc = keep_fields(r, fields, field_count, err);
-    if (rc == EMLIO_OK && (!(r->pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES)) ||
+    if (rc == EMLIO_OK && (!(r->pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES)) ||
                            !(r->merge = emlio_merge_new((size_t)senders))))
         rc = emlio_fail_memory(err);
-    emlio_visit visit = emlio_account_enter(&r->account);
+    emlio_cpu_scope visit = emlio_cpu_account_enter(&r->account);
     if (rc == EMLIO_OK)
         rc = emlio_push_listener_open(endpoint, &access, EMLIO_MIN(r->threads, MOST_ZMQ_THREADS),
                                       (emlio_push_listener_hooks){serve, refuse, fail, r},
                                       &r->listener, err);
-    emlio_account_leave(&visit);
+    emlio_cpu_account_leave(&visit);
     if (rc != EMLIO_OK) {
         emlio_receiver_close(r);
         return rc;
@@ -241,10 +241,10 @@ void emlio_receiver_close(emlio_receiver *r)
     emlio_pipeline_free(r->pipeline);
     emlio_batch_schema_free(r->schema);
     emlio_merge_free(r->merge);
-    emlio_pool_close(r->pool);
+    emlio_buffer_pool_close(r->pool);
     for (size_t i = 0; i < r->field_count; i++)
-        emlio_strings_free(&r->options[i]);
-    emlio_strings_free(&r->texts);
+        emlio_strvec_free(&r->options[i]);
+    emlio_strvec_free(&r->texts);
     pthread_cond_destroy(&r->changed);
     pthread_mutex_destroy(&r->lock);
     free(r);

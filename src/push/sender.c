@@ -49,13 +49,13 @@ struct sender {
     bool has_classes;
     const char *sink;
     emlio_monitor *monitor;
-    emlio_account account;
+    emlio_cpu_account account;
     emlio_push_auth access;
     emlio_envelope envelope;
     int64_t timeout;
     uint64_t messages; /* to each receiver */
     void *context;
-    emlio_pool *pool;
+    emlio_buffer_pool *pool;
     feed *feeds;
     lane *lanes;
     zmq_pollitem_t *news;
@@ -63,7 +63,7 @@ struct sender {
 
     pthread_mutex_t lock; /* for the rest, each feed's turn and each lane's `open` */
     emlio_error failure;  /* the first */
-    emlio_strings warnings;
+    emlio_strvec warnings;
     uint64_t batches, samples, bytes, replaced;
     int64_t began_at;
     bool stopping;
@@ -85,7 +85,7 @@ static bool pass_on(void *context, const emlio_event *event)
     sender *s = context;
     pthread_mutex_lock(&s->lock);
     if (event->kind == EMLIO_EVENT_WARNING)
-        emlio_strings_add(&s->warnings, event->text);
+        emlio_strvec_add(&s->warnings, event->text);
     bool go_on = s->failure.status == EMLIO_OK;
     pthread_mutex_unlock(&s->lock);
     return go_on;
@@ -225,14 +225,14 @@ static size_t check_lanes(sender *s)
 static bool report(sender *s, const emlio_watch *watch)
 {
     pthread_mutex_lock(&s->lock);
-    emlio_strings warnings = s->warnings;
-    s->warnings = (emlio_strings){0};
+    emlio_strvec warnings = s->warnings;
+    s->warnings = (emlio_strvec){0};
     uint64_t done = s->batches;
     bool well = s->failure.status == EMLIO_OK;
     pthread_mutex_unlock(&s->lock);
     for (size_t i = 0; i < warnings.count; i++)
         emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s", warnings.items[i]);
-    emlio_strings_free(&warnings);
+    emlio_strvec_free(&warnings);
     emlio_error err;
     if (!well ||
         emlio_watch_progress(watch, "pushing", done, s->messages * s->feed_count, &err) == EMLIO_OK)
@@ -350,12 +350,12 @@ static emlio_status start(sender *s, emlio_names receivers, emlio_error *err)
     s->feeds = calloc(receivers.count, sizeof *s->feeds);
     s->lanes = calloc(lanes, sizeof *s->lanes);
     s->news = calloc(lanes, sizeof *s->news);
-    s->pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES);
+    s->pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES);
     emlio_status rc =
         s->feeds && s->lanes && s->news && s->pool ? make_recipe(s, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         rc = emlio_monitor_for_sink(s->sink, &s->monitor, err);
-    emlio_visit visit = emlio_account_enter(&s->account);
+    emlio_cpu_scope visit = emlio_cpu_account_enter(&s->account);
     for (size_t i = 0; i < receivers.count && rc == EMLIO_OK; i++)
         rc = add_feed(s, receivers.items[i], err);
     unsigned cpus = emlio_usable_cpus();
@@ -364,7 +364,7 @@ static emlio_status start(sender *s, emlio_names receivers, emlio_error *err)
                              &s->context, err);
     for (size_t i = 0; i < lanes && rc == EMLIO_OK; i++)
         rc = add_lane(s, err);
-    emlio_account_leave(&visit);
+    emlio_cpu_account_leave(&visit);
     return rc;
 }
 
@@ -392,8 +392,8 @@ static void stop(sender *s)
         pthread_cond_destroy(&s->feeds[i].changed);
     }
     emlio_batch_schema_free(s->schema);
-    emlio_pool_close(s->pool);
-    emlio_strings_free(&s->warnings);
+    emlio_buffer_pool_close(s->pool);
+    emlio_strvec_free(&s->warnings);
     free(s->news);
     free(s->lanes);
     free(s->feeds);

@@ -85,8 +85,9 @@ static emlio_status start_threads(void *context, emlio_error *err)
     if (!first)
         return emlio_fail_errno(err, EMLIO_ENOMEM, failure, "cannot start ZeroMQ");
     emlio_zmq.close(first);
-    return emlio_account_adopt_threads(emlio_account_general(), theirs) ? EMLIO_OK
-                                                                        : emlio_fail_memory(err);
+    return emlio_cpu_account_adopt_threads(emlio_cpu_account_general(), theirs)
+               ? EMLIO_OK
+               : emlio_fail_memory(err);
 }
 
 emlio_status emlio_zmq_start(unsigned threads, size_t descriptors, void **context, emlio_error *err)
@@ -106,7 +107,7 @@ emlio_status emlio_zmq_start(unsigned threads, size_t descriptors, void **contex
 
 void emlio_zmq_end(void *context)
 {
-    emlio_account_time(emlio_account_general()); /* the last reading of its threads */
+    emlio_cpu_account_time(emlio_cpu_account_general()); /* the last reading of its threads */
     while (context && emlio_zmq.ctx_term(context) != 0 && errno == EINTR)
         continue;
 }

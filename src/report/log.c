@@ -41,8 +41,8 @@ void emlio_log_warn(emlio_log *log, const char *format, ...)
     vsnprintf(raw, sizeof raw, format, args);
     va_end(args);
     emlio_text_printable(text, sizeof text, raw);
-    if (emlio_names_find(emlio_strings_view(&log->warnings), text) < 0)
-        log->failed |= !emlio_strings_add(&log->warnings, text);
+    if (emlio_names_find(emlio_strvec_view(&log->warnings), text) < 0)
+        log->failed |= !emlio_strvec_add(&log->warnings, text);
 }
 
 /* The keys of loggers, tracks and lanes hold line breaks, so none is also a name. */
@@ -355,7 +355,7 @@ void emlio_log_free(emlio_log *log)
     free(log->loggers);
     free(log->tracks);
     free(log->lanes);
-    emlio_strings_free(&log->warnings);
+    emlio_strvec_free(&log->warnings);
     json_decref(log->places);
     emlio_bytes_free(&log->key);
 }

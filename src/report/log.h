@@ -93,7 +93,7 @@ typedef struct emlio_log {
     emlio_event_series *lanes;
     size_t logger_count, track_count, lane_count;
     uint64_t lines, damaged; /* sound lines of ours, and lines that were left out */
-    emlio_strings warnings;
+    emlio_strvec warnings;
     bool failed; /* memory ran out */
 
     json_t *places; /* from a key to a name, or to a place in one of the arrays */

@@ -59,7 +59,7 @@ static emlio_status begin_reply(emlio_stream *stream, emlio_span body, emlio_err
     emlio_status rc = emlio_read_data(body, &stream->reply, err);
     if (rc != EMLIO_OK)
         return rc;
-    stream->buffer = emlio_pool_take(stream->setup->pool, stream->reply.bytes);
+    stream->buffer = emlio_buffer_pool_take(stream->setup->pool, stream->reply.bytes);
     if (!stream->buffer)
         return emlio_fail_memory(err);
     stream->state = EMLIO_STREAM_RECEIVING;

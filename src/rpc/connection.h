@@ -10,7 +10,7 @@
 typedef struct emlio_stream_setup {
     emlio_open open;
     emlio_credentials *credentials;
-    emlio_pool *pool;
+    emlio_buffer_pool *pool;
     bool fast; /* so much is arriving that packets are large, and each is worth waking for */
 } emlio_stream_setup;
 

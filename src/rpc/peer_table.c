@@ -28,7 +28,7 @@ typedef struct contact {
 
 struct emlio_peer_table {
     atomic_uint references;
-    emlio_strings members;
+    emlio_strvec members;
     size_t self;
     char *dataset;
     emlio_credentials *credentials;
@@ -48,7 +48,7 @@ emlio_status emlio_peer_table_new(const emlio_peer_table_setup *setup, emlio_pee
                                  .credentials = emlio_credentials_retain(setup->credentials),
                                  .log = setup->log};
     pthread_mutex_init(&roster->lock, NULL);
-    bool copied = roster->dataset && emlio_strings_add_all(&roster->members, members);
+    bool copied = roster->dataset && emlio_strvec_add_all(&roster->members, members);
     emlio_status rc = copied ? EMLIO_OK : emlio_fail_memory(err);
     for (size_t i = 0; i < members.count && rc == EMLIO_OK; i++) {
         const char *alias = setup->addresses ? setup->addresses[i] : NULL;
@@ -83,7 +83,7 @@ void emlio_peer_table_release(emlio_peer_table *roster)
     for (size_t i = 0; i < roster->members.count; i++)
         hang_up(&roster->contacts[i]);
     pthread_mutex_destroy(&roster->lock);
-    emlio_strings_free(&roster->members);
+    emlio_strvec_free(&roster->members);
     free(roster->dataset);
     emlio_credentials_release(roster->credentials);
     free(roster);
@@ -91,7 +91,7 @@ void emlio_peer_table_release(emlio_peer_table *roster)
 
 emlio_names emlio_peer_table_members(const emlio_peer_table *roster)
 {
-    return emlio_strings_view(&roster->members);
+    return emlio_strvec_view(&roster->members);
 }
 
 size_t emlio_peer_table_self(const emlio_peer_table *roster)

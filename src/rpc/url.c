@@ -109,13 +109,12 @@ emlio_status emlio_urls_parse(const char *source, emlio_urls *urls, emlio_error 
     return rc;
 }
 
-emlio_status emlio_urls_addresses(const emlio_urls *urls, emlio_strings *addresses,
-                                  emlio_error *err)
+emlio_status emlio_urls_addresses(const emlio_urls *urls, emlio_strvec *addresses, emlio_error *err)
 {
     for (size_t i = 0; i < urls->count; i++) {
         char address[EMLIO_ADDRESS_TEXT];
         emlio_address_format(&urls->items[i].address, address);
-        if (!emlio_strings_add(addresses, address))
+        if (!emlio_strvec_add(addresses, address))
             return emlio_fail_memory(err);
     }
     return EMLIO_OK;

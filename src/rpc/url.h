@@ -30,7 +30,7 @@ emlio_status emlio_urls_parse(const char *source, emlio_urls *urls, emlio_error 
 void emlio_urls_free(emlio_urls *urls);
 
 /* Adds each daemon's HOST:PORT. */
-emlio_status emlio_urls_addresses(const emlio_urls *urls, emlio_strings *addresses,
+emlio_status emlio_urls_addresses(const emlio_urls *urls, emlio_strvec *addresses,
                                   emlio_error *err);
 
 /* For its daemons, and for the rest of their cluster. `token` and `ca_file` may be NULL. */

@@ -13,16 +13,16 @@ enum {
 };
 
 struct emlio_acl {
-    emlio_strings tokens;
-    emlio_strings scopes; /* for each token, names between commas; empty for every dataset */
-    emlio_bytes admins;   /* for each token, 1 or 0 */
+    emlio_strvec tokens;
+    emlio_strvec scopes; /* for each token, names between commas; empty for every dataset */
+    emlio_bytes admins;  /* for each token, 1 or 0 */
 };
 
 static bool add_token(emlio_acl *access, const char *token, const char *scope, bool admin)
 {
     emlio_bytes_add(&access->admins, &(uint8_t){admin}, 1);
-    return !access->admins.failed && emlio_strings_add(&access->tokens, token) &&
-           emlio_strings_add(&access->scopes, scope);
+    return !access->admins.failed && emlio_strvec_add(&access->tokens, token) &&
+           emlio_strvec_add(&access->scopes, scope);
 }
 
 static emlio_status read_line(emlio_acl *access, char *line, emlio_error *err)
@@ -100,15 +100,15 @@ void emlio_acl_free(emlio_acl *access)
 {
     if (!access)
         return;
-    emlio_strings_free(&access->tokens);
-    emlio_strings_free(&access->scopes);
+    emlio_strvec_free(&access->tokens);
+    emlio_strvec_free(&access->scopes);
     emlio_bytes_free(&access->admins);
     free(access);
 }
 
 emlio_names emlio_acl_tokens(const emlio_acl *access)
 {
-    return emlio_strings_view(&access->tokens);
+    return emlio_strvec_view(&access->tokens);
 }
 
 size_t emlio_acl_weak_tokens(const emlio_acl *access)
@@ -147,12 +147,12 @@ const char *emlio_acl_token(const emlio_acl *access, const char *dataset, bool a
 }
 
 emlio_status emlio_acl_check(const emlio_acl *access, const uint8_t nonce[EMLIO_NONCE_SIZE],
-                             const emlio_open *open, emlio_names datasets, emlio_strings *granted,
+                             const emlio_open *open, emlio_names datasets, emlio_strvec *granted,
                              bool *admin, emlio_error *err)
 {
     *admin = false;
     if (!access)
-        return emlio_strings_add_all(granted, datasets) ? EMLIO_OK : emlio_fail_memory(err);
+        return emlio_strvec_add_all(granted, datasets) ? EMLIO_OK : emlio_fail_memory(err);
     bool known = false, allowed = false;
     for (size_t i = 0; i < access->tokens.count && open->has_proof; i++) {
         uint8_t proof[EMLIO_PROOF_SIZE];
@@ -164,10 +164,10 @@ emlio_status emlio_acl_check(const emlio_acl *access, const uint8_t nonce[EMLIO_
         *admin |= access->admins.data[i] && covers(scope, open->dataset);
         allowed |= !*open->dataset || covers(scope, open->dataset);
         for (size_t j = 0; j < datasets.count; j++)
-            if (covers(scope, datasets.items[j]) && !emlio_strings_add(granted, datasets.items[j]))
+            if (covers(scope, datasets.items[j]) && !emlio_strvec_add(granted, datasets.items[j]))
                 return emlio_fail_memory(err);
     }
-    emlio_strings_sort_unique(granted);
+    emlio_strvec_sort_unique(granted);
     if (!known)
         return emlio_fail(err, EMLIO_EAUTH, "the daemon does not accept this token");
     if (!allowed)

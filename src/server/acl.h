@@ -26,7 +26,7 @@ const char *emlio_acl_token(const emlio_acl *access, const char *dataset, bool a
  * token's proof, or if that token may not read the dataset asked for. A NULL `access` grants all,
  * but makes nobody an admin. */
 emlio_status emlio_acl_check(const emlio_acl *access, const uint8_t nonce[EMLIO_NONCE_SIZE],
-                             const emlio_open *open, emlio_names datasets, emlio_strings *granted,
+                             const emlio_open *open, emlio_names datasets, emlio_strvec *granted,
                              bool *admin, emlio_error *err);
 
 #endif

@@ -205,7 +205,7 @@ emlio_status emlio_auth_token_tls(emlio_auth *auth, emlio_tls **tls, emlio_error
 }
 
 emlio_status emlio_auth_check(emlio_auth *auth, const uint8_t nonce[EMLIO_NONCE_SIZE],
-                              const emlio_open *open, emlio_strings *granted, bool *admin,
+                              const emlio_open *open, emlio_strvec *granted, bool *admin,
                               emlio_error *err)
 {
     pthread_mutex_lock(&auth->lock);

@@ -38,7 +38,7 @@ emlio_status emlio_auth_token_tls(emlio_auth *auth, emlio_tls **tls, emlio_error
 
 /* As emlio_acl_check. */
 emlio_status emlio_auth_check(emlio_auth *auth, const uint8_t nonce[EMLIO_NONCE_SIZE],
-                              const emlio_open *open, emlio_strings *granted, bool *admin,
+                              const emlio_open *open, emlio_strvec *granted, bool *admin,
                               emlio_error *err);
 
 /* What it shows the other daemons of a dataset. They are the auth's own, and follow its reloads. */

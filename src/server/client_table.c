@@ -53,7 +53,7 @@ struct emlio_clients {
     const emlio_watch *log;
 
     pthread_mutex_t lock;
-    emlio_table by_host;
+    emlio_hashmap by_host;
     emlio_link guests;
     int64_t connections, accepted;
     refusals refusals[EMLIO_REFUSALS];
@@ -78,7 +78,7 @@ void emlio_clients_free(emlio_clients *clients)
 {
     if (!clients)
         return;
-    emlio_table_free(&clients->by_host);
+    emlio_hashmap_free(&clients->by_host);
     pthread_mutex_destroy(&clients->lock);
     free(clients);
 }
@@ -104,7 +104,7 @@ static emlio_status check_room(const emlio_clients *clients, const emlio_client 
 static emlio_client *enrol(emlio_clients *clients, uint64_t key, const char *host)
 {
     emlio_client *client = calloc(1, sizeof *client + clients->dataset_count * sizeof(counts));
-    if (!client || !emlio_table_put(&clients->by_host, key, emlio_cell_of(client))) {
+    if (!client || !emlio_hashmap_put(&clients->by_host, key, emlio_hashmap_pointer(client))) {
         free(client);
         return NULL;
     }
@@ -120,7 +120,7 @@ emlio_status emlio_clients_admit(emlio_clients *clients, const char *host, emlio
 {
     uint64_t key = emlio_hash_bytes(0, host, strlen(host));
     pthread_mutex_lock(&clients->lock);
-    emlio_client *client = emlio_table_get(&clients->by_host, key).pointer;
+    emlio_client *client = emlio_hashmap_get(&clients->by_host, key).pointer;
     emlio_status rc = check_room(clients, client, err);
     if (rc == EMLIO_OK && !client && !(client = enrol(clients, key, host)))
         rc = emlio_fail_memory(err);
@@ -140,7 +140,7 @@ void emlio_clients_release(emlio_client *client)
     pthread_mutex_lock(&clients->lock);
     clients->connections--;
     if (--client->connections == 0) {
-        emlio_table_remove(&clients->by_host, client->key);
+        emlio_hashmap_remove(&clients->by_host, client->key);
         emlio_list_remove(&client->link);
         free(client);
     }

@@ -9,7 +9,7 @@
 static emlio_cpu_power bring_up_to_date(emlio_cpu_meter *cpu_meter)
 {
     emlio_cpu_power price = emlio_power_estimator_read(cpu_meter->gauge);
-    double used = emlio_seconds(emlio_account_time(&cpu_meter->account));
+    double used = emlio_seconds(emlio_cpu_account_time(&cpu_meter->account));
     emlio_cpu_energy_charge(&cpu_meter->bill, fmax(used - cpu_meter->bill.seconds, 0), price);
     return price;
 }

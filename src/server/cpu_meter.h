@@ -12,7 +12,7 @@
 #include "wire/read_msg.h"
 
 typedef struct emlio_cpu_meter {
-    emlio_account account;        /* of the threads that serve; indexing is not charged */
+    emlio_cpu_account account;    /* of the threads that serve; indexing is not charged */
     emlio_power_estimator *gauge; /* NULL if nothing is charged */
     atomic_int_fast64_t due_at;
     pthread_mutex_t lock; /* yours to set up */

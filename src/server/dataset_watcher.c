@@ -31,7 +31,7 @@ struct emlio_dataset_snapshot {
 
 struct emlio_dataset_watcher {
     char *name;
-    emlio_strings sources;
+    emlio_strvec sources;
     emlio_dataset_watcher_setup *setup; /* NULL if it has no thread */
     emlio_cached_dataset *share;        /* or NULL */
     pthread_t thread;
@@ -80,7 +80,7 @@ static emlio_status open_catalog(emlio_dataset_watcher *keeper, const emlio_cata
                                  emlio_catalog **catalog, emlio_error *err)
 {
     emlio_watch watch = {notify, keeper};
-    emlio_names sources = emlio_strings_view(&keeper->sources);
+    emlio_names sources = emlio_strvec_view(&keeper->sources);
     emlio_catalog_setup setup = {keeper->setup->index_dir, .timeout = EMLIO_DAEMON_STORE_TIMEOUT};
     setup.front = keeper->setup->front;
     if (!keeper->share)
@@ -145,7 +145,7 @@ static emlio_status look(emlio_dataset_watcher *keeper, emlio_dataset_snapshot *
     }
     announce(keeper, &catalog->manifest);
     emlio_source *source;
-    rc = emlio_direct_new(catalog, setup->crew, setup->pool, &source, err);
+    rc = emlio_local_source_new(catalog, setup->crew, setup->pool, &source, err);
     if (rc != EMLIO_OK)
         return rc;
     if ((rc = learn_identity(keeper, source->manifest, err)) != EMLIO_OK) {
@@ -153,9 +153,9 @@ static emlio_status look(emlio_dataset_watcher *keeper, emlio_dataset_snapshot *
         return rc;
     }
     if (setup->checksums)
-        emlio_direct_build_checksums(source, setup->log);
+        emlio_local_source_build_checksums(source, setup->log);
     if (setup->crops)
-        emlio_direct_crop(source, setup->crops_limit, setup->log);
+        emlio_local_source_crop(source, setup->crops_limit, setup->log);
     *fresh = malloc(sizeof **fresh);
     if (!*fresh) {
         emlio_source_free(source);
@@ -199,7 +199,7 @@ static void look_and_publish(emlio_dataset_watcher *keeper)
     pthread_mutex_unlock(&keeper->lock);
     keeper->setup->news(keeper->setup);
     if (old)
-        emlio_direct_stop_building(old->source);
+        emlio_local_source_stop_building(old->source);
     emlio_dataset_snapshot_release(old);
 }
 
@@ -211,7 +211,7 @@ static void check_copies(emlio_dataset_watcher *keeper)
     const emlio_catalog *catalog = keeper->current->catalog;
     bool intact = true;
     for (size_t i = 0; intact && i < catalog->files.count; i++)
-        intact = emlio_plain_copy_is_intact(catalog->files.items[i]);
+        intact = emlio_decompressed_copy_is_intact(catalog->files.items[i]);
     pthread_mutex_lock(&keeper->lock);
     if (!intact) {
         keeper->trusted_until = 0;
@@ -277,7 +277,7 @@ emlio_status emlio_dataset_watcher_new(const emlio_export *export, emlio_cached_
     keeper->share = share;
     keeper->wanted = share ? 0 : 1;
     emlio_status rc =
-        keeper->name && emlio_strings_add_all(&keeper->sources, emlio_names_of(export->sources))
+        keeper->name && emlio_strvec_add_all(&keeper->sources, emlio_names_of(export->sources))
             ? emlio_thread_start(&keeper->thread, "emlio-keeper", keep, keeper, err)
             : emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
@@ -304,7 +304,7 @@ void emlio_dataset_watcher_free(emlio_dataset_watcher *keeper)
     emlio_dataset_snapshot_release(keeper->current);
     pthread_cond_destroy(&keeper->asked);
     pthread_mutex_destroy(&keeper->lock);
-    emlio_strings_free(&keeper->sources);
+    emlio_strvec_free(&keeper->sources);
     free(keeper->name);
     free(keeper);
 }

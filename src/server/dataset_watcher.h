@@ -16,8 +16,8 @@ typedef struct emlio_dataset_watcher_setup {
     char *index_dir;
     bool crops, checksums;
     uint64_t crops_limit;
-    emlio_crew *crew;
-    emlio_pool *pool;
+    emlio_thread_pool *crew;
+    emlio_buffer_pool *pool;
     emlio_watch log;
     const emlio_store_registry *front; /* the sources are opened through it; or NULL */
     /* Called when a look has ended or advanced. */

@@ -42,7 +42,7 @@ static void make_due(emlio_loop *loop, seat *s)
     emlio_list_append(&loop->due, &s->due);
     loop->due_count++;
     if (loop->asleep)
-        emlio_bell_ring(loop->bell);
+        emlio_wakeup_signal(loop->bell);
     loop->asleep = false;
 }
 
@@ -109,7 +109,7 @@ static void wait_for_events(emlio_loop *loop)
             s->events |= events[i].events;
             make_due(loop, s);
         } else {
-            emlio_bell_clear(loop->bell);
+            emlio_wakeup_clear(loop->bell);
         }
     }
     /* Not at every turn, or idle strangers would slow down those who are served. */
@@ -194,13 +194,13 @@ void emlio_loop_adopt(emlio_loop *loop, int fd, emlio_client *client)
 void emlio_loop_wake(emlio_loop *loop)
 {
     atomic_store(&loop->news, true);
-    emlio_bell_ring(loop->bell);
+    emlio_wakeup_signal(loop->bell);
 }
 
 void emlio_loop_wake_all(emlio_loop *loop)
 {
     atomic_store(&loop->roused, true);
-    emlio_bell_ring(loop->bell);
+    emlio_wakeup_signal(loop->bell);
 }
 
 void emlio_loop_free(emlio_loop *loop)

@@ -20,7 +20,7 @@ emlio_status emlio_reply_parse(emlio_reply *reply, emlio_span body, const emlio_
     emlio_bytes_add(&reply->crops, head.crops.data, head.crops.size);
     if (reply->crops.failed)
         return emlio_fail_memory(err);
-    reply->selection = (emlio_selection){emlio_strings_view(&reply->fields), head.whole,
+    reply->selection = (emlio_selection){emlio_strvec_view(&reply->fields), head.whole,
                                          head.windows, emlio_bytes_span(&reply->crops)};
     request->selection = &reply->selection;
     request->count = head.count;
@@ -40,7 +40,7 @@ void emlio_reply_clear(emlio_reply *reply)
     emlio_zero_copy_close(&reply->request);
     free(reply->request.items);
     free(reply->failure);
-    emlio_strings_free(&reply->fields);
+    emlio_strvec_free(&reply->fields);
     emlio_bytes_free(&reply->crops);
     emlio_bytes_free(&reply->header);
 }

@@ -10,7 +10,7 @@
 typedef struct emlio_reply {
     emlio_request request;
     emlio_selection selection;
-    emlio_strings fields;
+    emlio_strvec fields;
     emlio_bytes crops;
     uint32_t id;
     uint64_t bytes;       /* of its payloads: estimated, then exact */

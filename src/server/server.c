@@ -48,7 +48,7 @@ static emlio_status name_datasets(emlio_server *server, const emlio_export *expo
 {
     if (count == 0)
         return emlio_fail(err, EMLIO_EINVAL, "there is no dataset to serve");
-    emlio_strings *names = &server->service.names;
+    emlio_strvec *names = &server->service.names;
     for (const emlio_export *export = exports; export < exports + count; export ++) {
         const char *name = export->name ? export->name : "";
         if (!*name || strlen(name) > EMLIO_MAX_NAME || strpbrk(name, "/,# \t\r\n"))
@@ -56,11 +56,11 @@ static emlio_status name_datasets(emlio_server *server, const emlio_export *expo
                               "'%s' cannot name a dataset: use 1 to %d bytes, with no blank, "
                               "slash, comma or #",
                               name, EMLIO_MAX_NAME);
-        if (emlio_names_find(emlio_strings_view(names), name) >= 0)
+        if (emlio_names_find(emlio_strvec_view(names), name) >= 0)
             return emlio_fail(err, EMLIO_EINVAL, "two datasets are named '%s'", name);
         if (emlio_names_of(export->sources).count == 0)
             return emlio_fail(err, EMLIO_EINVAL, "the dataset '%s' has no source", name);
-        if (!emlio_strings_add(names, name))
+        if (!emlio_strvec_add(names, name))
             return emlio_fail_memory(err);
     }
     return EMLIO_OK;
@@ -126,20 +126,20 @@ static emlio_status start_threads(emlio_server *server, const emlio_export *expo
     setup->crops = s->crops;
     setup->crops_limit = s->crops_limit;
     setup->index_dir = s->index_dir ? strdup(s->index_dir) : NULL;
-    setup->pool = emlio_pool_new(IDLE_BYTES);
+    setup->pool = emlio_buffer_pool_new(IDLE_BYTES);
     server->service.keepers = calloc(count, sizeof(emlio_dataset_watcher *));
     if (!setup->pool || !server->service.keepers || (s->index_dir && !setup->index_dir))
         return emlio_fail_memory(err);
 
-    emlio_visit visit = emlio_account_enter(&server->service.cpu_meter.account);
-    emlio_status rc = emlio_crew_new_growing("emlio-read", emlio_storage_threads(),
-                                             EMLIO_MAX_FETCH_THREADS, &setup->crew, err);
+    emlio_cpu_scope visit = emlio_cpu_account_enter(&server->service.cpu_meter.account);
+    emlio_status rc = emlio_thread_pool_new_growing("emlio-read", emlio_storage_threads(),
+                                                    EMLIO_MAX_FETCH_THREADS, &setup->crew, err);
     server->service.readers = setup->crew;
     if (rc == EMLIO_OK)
         rc = start_loops(server, (size_t)s->threads, err);
     if (rc == EMLIO_OK)
         rc = start_shares(server, exports, count, s, err);
-    emlio_account_leave(&visit);
+    emlio_cpu_account_leave(&visit);
     for (size_t i = 0; rc == EMLIO_OK && i < count; i++) {
         rc = emlio_dataset_watcher_new(&exports[i], emlio_server_state_cache(&server->service, i),
                                        setup, &server->service.keepers[i], err);
@@ -152,9 +152,9 @@ static emlio_status make_guard(emlio_server *server, settings *s, emlio_error *e
 {
     const char *const own[] = {s->keys.tokens, s->keys.key};
     for (size_t i = 0; i < EMLIO_COUNT(own); i++)
-        if (own[i] && !emlio_strings_add(&s->secret_files, own[i]))
+        if (own[i] && !emlio_strvec_add(&s->secret_files, own[i]))
             return emlio_fail_memory(err);
-    return emlio_guard_new(emlio_strings_view(&s->secret_files), s->follow_links, &server->guard,
+    return emlio_guard_new(emlio_strvec_view(&s->secret_files), s->follow_links, &server->guard,
                            err);
 }
 
@@ -199,9 +199,9 @@ emlio_status emlio_server_start(const emlio_export *exports, size_t export_count
                                         "ca_file",     "index_dir", "cache_dir",
                                         "secret_file", "energy",    NULL};
     settings s = {.limits = emlio_default_server_limits};
-    emlio_strings expanded = {0};
+    emlio_strvec expanded = {0};
     emlio_status rc = emlio_expand_home_in_options(options, paths, &expanded)
-                          ? emlio_server_options_parse(emlio_strings_view(&expanded).items, &s, err)
+                          ? emlio_server_options_parse(emlio_strvec_view(&expanded).items, &s, err)
                           : emlio_fail_memory(err);
     server->service.limits = s.limits;
     if (rc == EMLIO_OK)
@@ -209,7 +209,7 @@ emlio_status emlio_server_start(const emlio_export *exports, size_t export_count
     if (rc == EMLIO_OK)
         rc = name_datasets(server, exports, export_count, err);
     if (rc == EMLIO_OK)
-        rc = emlio_auth_new(&s.keys, s.cache.peers, emlio_strings_view(&server->service.names),
+        rc = emlio_auth_new(&s.keys, s.cache.peers, emlio_strvec_view(&server->service.names),
                             &server->setup.log, &server->service.auth, err);
     if (rc == EMLIO_OK)
         rc = emlio_acceptor_listen(&server->acceptor, s.listen, s.keys.tokens || s.allow_anonymous,
@@ -222,8 +222,8 @@ emlio_status emlio_server_start(const emlio_export *exports, size_t export_count
         rc = emlio_monitor_for_sink(s.energy, &server->service.monitor, err);
     if (rc == EMLIO_OK)
         rc = start_threads(server, exports, export_count, &s, err);
-    emlio_strings_free(&s.secret_files);
-    emlio_strings_free(&expanded);
+    emlio_strvec_free(&s.secret_files);
+    emlio_strvec_free(&expanded);
     if (rc != EMLIO_OK) {
         emlio_server_stop(server);
         return rc;
@@ -240,8 +240,8 @@ emlio_status emlio_server_lend(emlio_source *source, const char *name, const cha
     if (!server)
         return emlio_fail_memory(err);
     emlio_server_state *service = &server->service;
-    if (emlio_strings_add(&service->names, name))
-        service->auth = emlio_auth_for_token(token, tls, emlio_strings_view(&service->names));
+    if (emlio_strvec_add(&service->names, name))
+        service->auth = emlio_auth_for_token(token, tls, emlio_strvec_view(&service->names));
     service->keepers = calloc(1, sizeof(emlio_dataset_watcher *));
     server->keeper_count =
         service->keepers && (*service->keepers = emlio_dataset_watcher_lend(source));
@@ -319,7 +319,7 @@ emlio_status emlio_server_reload(emlio_server *server, emlio_error *err)
 
 emlio_status emlio_server_stats(emlio_server *server, char **json, emlio_error *err)
 {
-    *json = emlio_server_state_stats(&server->service, emlio_strings_view(&server->service.names));
+    *json = emlio_server_state_stats(&server->service, emlio_strvec_view(&server->service.names));
     return *json ? EMLIO_OK : emlio_fail_memory(err);
 }
 
@@ -360,7 +360,7 @@ void emlio_server_stop(emlio_server *server)
         emlio_dataset_watcher_stop(server->service.keepers[i]);
     for (size_t i = 0; i < server->loop_count; i++)
         emlio_loop_free(server->loops[i]);
-    emlio_crew_free(server->setup.crew);
+    emlio_thread_pool_free(server->setup.crew);
     for (size_t i = 0; i < server->keeper_count; i++)
         emlio_dataset_watcher_free(server->service.keepers[i]);
     emlio_cache_node_free(server->service.commons);
@@ -368,11 +368,11 @@ void emlio_server_stop(emlio_server *server)
     emlio_monitor_stop(server->service.monitor, &server->setup.log);
     emlio_monitor_free(server->service.monitor);
     emlio_power_estimator_free(server->service.cpu_meter.gauge);
-    emlio_pool_close(server->setup.pool);
+    emlio_buffer_pool_close(server->setup.pool);
     emlio_clients_free(server->service.clients);
     emlio_auth_free(server->service.auth);
     emlio_guard_free(server->guard);
-    emlio_strings_free(&server->service.names);
+    emlio_strvec_free(&server->service.names);
     free(server->service.keepers);
     free(server->service.shares);
     free(server->service.pantries);

@@ -23,7 +23,7 @@ extern const emlio_server_limits emlio_default_server_limits;
 typedef struct emlio_server_options {
     const char *listen, *energy, *index_dir;
     emlio_auth_files keys;
-    emlio_strings secret_files; /* yours to free, on failure too */
+    emlio_strvec secret_files; /* yours to free, on failure too */
     bool allow_anonymous, plaintext;
     bool crops, checksums, files, all_files, follow_links;
     uint64_t crops_limit;

@@ -16,12 +16,12 @@ enum {
 };
 
 typedef struct emlio_server_state {
-    emlio_strings names;
+    emlio_strvec names;
     emlio_dataset_watcher **keepers; /* one for each name */
     emlio_cached_dataset **shares;   /* likewise, or NULL if it takes no calls */
     emlio_budget *pantries;          /* EMLIO_FETCH_KINDS for each share */
     emlio_cache_node *commons;       /* the shares', or NULL */
-    emlio_crew *readers;             /* or NULL */
+    emlio_thread_pool *readers;      /* or NULL */
     emlio_auth *auth;
     emlio_clients *clients;
     emlio_server_limits limits;

@@ -38,7 +38,7 @@ struct emlio_session {
     uint8_t nonce[EMLIO_NONCE_SIZE];
     emlio_open open;
     unsigned generation; /* of the auth, when that granted the next two */
-    emlio_strings granted;
+    emlio_strvec granted;
     bool admin;
 
     emlio_dataset_watcher *keeper;
@@ -91,9 +91,9 @@ static void serve_edition(emlio_session *session, emlio_dataset_snapshot *editio
     emlio_manifest manifest = *emlio_dataset_snapshot_source(edition)->manifest;
     emlio_peer_table *roster = session->share ? emlio_cached_dataset_peers(session->share) : NULL;
     emlio_names members = roster ? emlio_peer_table_members(roster) : (emlio_names){0};
-    manifest.members = (emlio_strings){(char **)members.items, members.count, 0};
+    manifest.members = (emlio_strvec){(char **)members.items, members.count, 0};
     manifest.member = roster ? emlio_peer_table_self(roster) : 0;
-    emlio_write_opened(&session->channel.out, &manifest, emlio_strings_view(&session->granted),
+    emlio_write_opened(&session->channel.out, &manifest, emlio_strvec_view(&session->granted),
                        emlio_open_knows(&session->open, &manifest));
     emlio_peer_table_release(roster);
 }
@@ -129,7 +129,7 @@ static emlio_status authorize(emlio_session *session, emlio_error *err)
 {
     emlio_auth *auth = session->service->auth;
     session->generation = emlio_auth_generation(auth);
-    emlio_strings_free(&session->granted);
+    emlio_strvec_free(&session->granted);
     return emlio_auth_check(auth, session->nonce, &session->open, &session->granted,
                             &session->admin, err);
 }
@@ -145,10 +145,10 @@ static emlio_status open_dataset(emlio_session *session, emlio_error *err)
 {
     const emlio_server_state *service = session->service;
     const emlio_open *open = &session->open;
-    ptrdiff_t place = emlio_names_find(emlio_strings_view(&service->names), open->dataset);
+    ptrdiff_t place = emlio_names_find(emlio_strvec_view(&service->names), open->dataset);
     if (place < 0) {
         char known[1024];
-        emlio_names_summary(emlio_strings_view(&session->granted), known, sizeof known);
+        emlio_names_summary(emlio_strvec_view(&session->granted), known, sizeof known);
         return emlio_fail(err, EMLIO_ESOURCE, "there is no dataset '%s'; the daemon serves: %s",
                           open->dataset, known);
     }
@@ -192,7 +192,7 @@ static emlio_status take_open(emlio_session *session, emlio_span body, emlio_err
     if (open->calls)
         return serve_calls(session, err);
     emlio_write_opened(&session->channel.out, &(emlio_manifest){0},
-                       emlio_strings_view(&session->granted), false);
+                       emlio_strvec_view(&session->granted), false);
     leave(session);
     return EMLIO_OK;
 }
@@ -206,7 +206,7 @@ static emlio_status take_call(emlio_session *session, emlio_span call, emlio_err
         return session->desk ? emlio_call_handler_take(session->desk, call, err)
                              : emlio_fail(err, EMLIO_ESOURCE, "this call needs a dataset");
     }
-    char *stats = emlio_server_state_stats(session->service, emlio_strings_view(&session->granted));
+    char *stats = emlio_server_state_stats(session->service, emlio_strvec_view(&session->granted));
     if (!stats)
         return emlio_fail_memory(err);
     emlio_answer_begin(&session->channel.out);
@@ -464,7 +464,7 @@ static void find_readers(const emlio_session *session)
     int64_t since = session->queue.idle_since;
     if (session->service->readers && (emlio_call_handler_is_busy(session->desk) ||
                                       (since && emlio_now() - since > EMLIO_SESSION_TICK)))
-        emlio_crew_relieve(session->service->readers);
+        emlio_thread_pool_grow_if_blocked(session->service->readers);
 }
 
 static bool work(emlio_session *session)
@@ -573,6 +573,6 @@ void emlio_session_free(emlio_session *session)
     book(session, EMLIO_COUNT_CONNECTIONS, -1);
     emlio_dataset_snapshot_release(session->edition);
     emlio_call_handler_free(session->desk);
-    emlio_strings_free(&session->granted);
+    emlio_strvec_free(&session->granted);
     free(session);
 }

@@ -28,18 +28,18 @@ enum way {
 
 typedef struct cached {
     emlio_source source, guests;
-    emlio_cached_setup setup;
+    emlio_cached_source_setup setup;
     emlio_selection whole;
     emlio_inverse_partition homes;
     emlio_rank_peers *peers;
-    emlio_crew *crew, *disk_crew;
+    emlio_thread_pool *crew, *disk_crew;
     emlio_task sweep;
     atomic_bool sweeping;
     atomic_uint_fast64_t epoch, progress, bytes_from[EMLIO_TIERS];
 
     pthread_mutex_t lock;
-    emlio_link legs;    /* that are with the origin or a peer, or wait */
-    emlio_table coming; /* for each sample, the leg that is fetching it to be kept */
+    emlio_link legs;      /* that are with the origin or a peer, or wait */
+    emlio_hashmap coming; /* for each sample, the leg that is fetching it to be kept */
     uint64_t outstanding;
     emlio_rate_estimator origin_pace, disk_pace, peer_paces[];
 } cached;
@@ -104,8 +104,8 @@ static bool is_at_home(const job *j, const lot *l)
 
 static void look_ahead(const job *j, emlio_cache_admission *outlook)
 {
-    const emlio_cached_setup *setup = &j->self->setup;
-    emlio_stock_outlook(setup->stock, setup->plan, j->epoch, !setup->peers, outlook);
+    const emlio_cached_source_setup *setup = &j->self->setup;
+    emlio_sample_cache_admission(setup->stock, setup->plan, j->epoch, !setup->peers, outlook);
 }
 
 static void fail(job *j, const emlio_error *failure)
@@ -128,7 +128,7 @@ static void read_own(leg *l)
     for (; request->answered < request->count && !atomic_load(&l->job->request->canceled);
          request->answered++) {
         emlio_sample *item = &l->items[request->answered];
-        item->damaged = !emlio_stock_get(l->job->self->setup.stock, tier_of(l->way), item);
+        item->damaged = !emlio_sample_cache_get(l->job->self->setup.stock, tier_of(l->way), item);
     }
 }
 
@@ -151,8 +151,8 @@ static uint32_t unload(leg *l)
             continue;
         }
         if (!item->damaged && (l->lots[i].wanted || tier <= EMLIO_TIER_DISK) && l->way != TO_ORIGIN)
-            emlio_stock_settle(j->self->setup.stock, &outlook, item, is_at_home(j, &l->lots[i]),
-                               tier);
+            emlio_sample_cache_offer(j->self->setup.stock, &outlook, item,
+                                     is_at_home(j, &l->lots[i]), tier);
         bytes += item->size;
         j->request->items[l->lots[i].place] = *item;
     }
@@ -174,10 +174,10 @@ static void retire(cached *self, leg *l, int64_t ended_at)
         self->outstanding -= l->bytes;
     }
     for (uint32_t i = 0; l->way == TO_KEEP && i < l->query.request.count; i++)
-        if (emlio_table_get(&self->coming, l->lots[i].sample).pointer == l)
-            emlio_table_remove(&self->coming, l->lots[i].sample);
+        if (emlio_hashmap_get(&self->coming, l->lots[i].sample).pointer == l)
+            emlio_hashmap_remove(&self->coming, l->lots[i].sample);
     for (emlio_link *link; (link = emlio_list_pop(&l->waiters));)
-        emlio_crew_submit(self->crew, &EMLIO_CONTAINER(link, leg, waiting)->task);
+        emlio_thread_pool_submit(self->crew, &EMLIO_CONTAINER(link, leg, waiting)->task);
     pthread_mutex_unlock(&self->lock);
 }
 
@@ -205,7 +205,7 @@ static void come_back(emlio_request *request, const emlio_error *failure)
         fail(l->job, failure);
         request->answered = 0;
     }
-    emlio_crew_submit(l->wanted && self->disk_crew ? self->disk_crew : self->crew, &l->task);
+    emlio_thread_pool_submit(l->wanted && self->disk_crew ? self->disk_crew : self->crew, &l->task);
 }
 
 static leg *new_leg(job *j, const lot *lots, uint32_t count, unsigned tried)
@@ -245,22 +245,22 @@ static void start(cached *self, leg *l, int64_t now)
         self->outstanding += l->bytes;
     }
     if (l->way == TO_RAM || l->way == TO_DISK) {
-        emlio_crew_submit(l->way == TO_RAM ? self->crew : self->disk_crew, &l->task);
+        emlio_thread_pool_submit(l->way == TO_RAM ? self->crew : self->disk_crew, &l->task);
         return;
     }
     emlio_list_append(&self->legs, &l->link);
     if (l->way == TO_WAIT) {
-        leg *fetcher = emlio_table_get(&self->coming, l->lots->sample).pointer;
+        leg *fetcher = emlio_hashmap_get(&self->coming, l->lots->sample).pointer;
         if (fetcher)
             emlio_list_append(&fetcher->waiters, &l->waiting);
         else
-            emlio_crew_submit(self->crew, &l->task);
+            emlio_thread_pool_submit(self->crew, &l->task);
     } else if (l->way >= TO_PEER) {
         l->query.rank = l->way - TO_PEER;
         emlio_rank_peers_ask(self->peers, &l->query);
     } else {
         for (uint32_t i = 0; l->way == TO_KEEP && i < request->count; i++)
-            emlio_table_put(&self->coming, l->lots[i].sample, emlio_cell_of(l));
+            emlio_hashmap_put(&self->coming, l->lots[i].sample, emlio_hashmap_pointer(l));
         emlio_source_submit(self->setup.origin, request);
     }
 }
@@ -271,17 +271,18 @@ static uint32_t choose_way(job *j, const lot *l, unsigned tried, int64_t allowan
     cached *self = j->self;
     const emlio_sample *item = &j->request->items[l->place];
     uint64_t size = size_of(self, item);
-    if (!(tried & 1U << EMLIO_TIER_RAM) && emlio_stock_has(self->setup.stock, EMLIO_TIER_RAM, item))
+    if (!(tried & 1U << EMLIO_TIER_RAM) &&
+        emlio_sample_cache_has(self->setup.stock, EMLIO_TIER_RAM, item))
         return TO_RAM;
     bool on_disk = !(tried & 1U << EMLIO_TIER_DISK) &&
-                   emlio_stock_has(self->setup.stock, EMLIO_TIER_DISK, item);
+                   emlio_sample_cache_has(self->setup.stock, EMLIO_TIER_DISK, item);
     if (on_disk && emlio_rate_suffices(&self->disk_pace, size, allowance, now))
         return TO_DISK;
     if (!is_at_home(j, l) && self->peers && !(tried & 1U << EMLIO_TIER_PEER) &&
         emlio_rank_peers_usable(self->peers, l->home) &&
         emlio_rate_suffices(&self->peer_paces[l->home], size, allowance, now))
         return TO_PEER + l->home;
-    if (emlio_table_get(&self->coming, l->sample).pointer)
+    if (emlio_hashmap_get(&self->coming, l->sample).pointer)
         return TO_WAIT;
     return l->wanted && !on_disk ? TO_KEEP : j->guest ? TO_NOWHERE : TO_ORIGIN;
 }
@@ -310,19 +311,19 @@ static void sort_lots(lot *lots, uint32_t count)
 /* Finds out which of the lots that RAM lacks are to be kept. */
 static void appraise(job *j, lot *lots, uint32_t count)
 {
-    emlio_stock *stock = j->self->setup.stock;
+    emlio_sample_cache *stock = j->self->setup.stock;
     emlio_cache_admission outlook;
     outlook.plan = NULL;
     for (lot *l = lots; l < lots + count; l++) {
         const emlio_sample *item = &j->request->items[l->place];
         l->wanted = false;
-        if (emlio_stock_has(stock, EMLIO_TIER_RAM, item))
+        if (emlio_sample_cache_has(stock, EMLIO_TIER_RAM, item))
             continue;
         if (!outlook.plan) {
-            emlio_stock_catch_up(stock);
+            emlio_sample_cache_rescan(stock);
             look_ahead(j, &outlook);
         }
-        l->wanted = emlio_stock_wants(stock, &outlook, item, is_at_home(j, l));
+        l->wanted = emlio_sample_cache_wants(stock, &outlook, item, is_at_home(j, l));
     }
 }
 
@@ -383,7 +384,7 @@ static void begin_job(emlio_task *task, unsigned worker)
     uint64_t enough = request->enough_bytes ? request->enough_bytes : UINT64_MAX;
     for (uint64_t bytes = 0; request->answered < request->count && bytes < enough;) {
         const emlio_sample *item = &request->items[request->answered];
-        uint64_t sample = emlio_item_sample(item, self->source.manifest);
+        uint64_t sample = emlio_sample_number(item, self->source.manifest);
         lots[request->answered] = (lot){sample, .place = request->answered,
                                         .home = emlio_rank_of_sample(&self->homes, sample)};
         bytes += size_of(self, item);
@@ -397,7 +398,7 @@ static void begin_job(emlio_task *task, unsigned worker)
 static void cached_submit(emlio_source *source, emlio_request *request)
 {
     request->task.run = begin_job;
-    emlio_crew_submit(cached_of(source)->crew, &request->task);
+    emlio_thread_pool_submit(cached_of(source)->crew, &request->task);
 }
 
 /* Passes cancellations on to the legs. */
@@ -417,7 +418,7 @@ static void sweep(emlio_task *task, unsigned worker)
             atomic_store(&l->query.request.canceled, true);
         } else if (!emlio_list_empty(&l->waiting)) {
             emlio_list_remove(&l->waiting);
-            emlio_crew_submit(self->crew, &l->task);
+            emlio_thread_pool_submit(self->crew, &l->task);
         }
     }
     if (self->peers)
@@ -429,7 +430,7 @@ static void cached_notice_cancels(emlio_source *source)
 {
     cached *self = cached_of(source);
     if (!atomic_exchange(&self->sweeping, true))
-        emlio_crew_submit(self->crew, &self->sweep);
+        emlio_thread_pool_submit(self->crew, &self->sweep);
 }
 
 static void cached_health(emlio_source *source, emlio_source_health *health)
@@ -447,10 +448,10 @@ static void cached_health(emlio_source *source, emlio_source_health *health)
 static void cached_free(emlio_source *source)
 {
     cached *self = (cached *)source;
-    emlio_cached_leave(source);
-    emlio_crew_free(self->disk_crew);
-    emlio_crew_free(self->crew);
-    emlio_table_free(&self->coming);
+    emlio_cached_source_leave(source);
+    emlio_thread_pool_free(self->disk_crew);
+    emlio_thread_pool_free(self->crew);
+    emlio_hashmap_free(&self->coming);
     pthread_mutex_destroy(&self->lock);
     free(self);
 }
@@ -474,7 +475,8 @@ static int64_t allowance_for_peers(void *context)
     return allowance;
 }
 
-emlio_status emlio_cached_new(const emlio_cached_setup *setup, emlio_source **out, emlio_error *err)
+emlio_status emlio_cached_source_new(const emlio_cached_source_setup *setup, emlio_source **out,
+                                     emlio_error *err)
 {
     size_t paces = setup->peers ? setup->peers->count : 0;
     cached *self = calloc(1, sizeof *self + paces * sizeof(emlio_rate_estimator));
@@ -489,10 +491,10 @@ emlio_status emlio_cached_new(const emlio_cached_setup *setup, emlio_source **ou
     self->sweep.run = sweep;
     pthread_mutex_init(&self->lock, NULL);
     emlio_list_init(&self->legs);
-    emlio_status rc =
-        emlio_crew_new("emlio-cache", EMLIO_MIN(setup->threads, MOST_THREADS), &self->crew, err);
-    if (rc == EMLIO_OK && emlio_stock_has_disk(setup->stock))
-        rc = emlio_crew_new("emlio-disk", emlio_storage_threads(), &self->disk_crew, err);
+    emlio_status rc = emlio_thread_pool_new("emlio-cache", EMLIO_MIN(setup->threads, MOST_THREADS),
+                                            &self->crew, err);
+    if (rc == EMLIO_OK && emlio_sample_cache_has_disk(setup->stock))
+        rc = emlio_thread_pool_new("emlio-disk", emlio_storage_threads(), &self->disk_crew, err);
     if (rc == EMLIO_OK && setup->peers) {
         emlio_rank_peers_setup peers = *setup->peers;
         peers.allowance = allowance_for_peers;
@@ -507,17 +509,17 @@ emlio_status emlio_cached_new(const emlio_cached_setup *setup, emlio_source **ou
     return EMLIO_OK;
 }
 
-emlio_source *emlio_cached_for_guests(emlio_source *source)
+emlio_source *emlio_cached_source_for_peers(emlio_source *source)
 {
     return &cached_of(source)->guests;
 }
 
-emlio_rank_peers *emlio_cached_peers(emlio_source *source)
+emlio_rank_peers *emlio_cached_source_peers(emlio_source *source)
 {
     return cached_of(source)->peers;
 }
 
-void emlio_cached_leave(emlio_source *source)
+void emlio_cached_source_leave(emlio_source *source)
 {
     cached *self = cached_of(source);
     pthread_mutex_lock(&self->lock);
@@ -527,7 +529,7 @@ void emlio_cached_leave(emlio_source *source)
     emlio_rank_peers_free(peers);
 }
 
-void emlio_cached_report(emlio_source *source, uint64_t bytes_from[EMLIO_TIERS])
+void emlio_cached_source_report(emlio_source *source, uint64_t bytes_from[EMLIO_TIERS])
 {
     for (size_t i = 0; i < EMLIO_TIERS; i++)
         bytes_from[i] = atomic_load(&cached_of(source)->bytes_from[i]);

@@ -7,29 +7,29 @@
 #include "source/rank_peers.h"
 
 /* All that it points to is borrowed. */
-typedef struct emlio_cached_setup {
+typedef struct emlio_cached_source_setup {
     emlio_source *origin;
-    emlio_stock *stock;
+    emlio_sample_cache *stock;
     const emlio_plan *plan;
     const emlio_selection *selection; /* that of every request, but for the crops */
     unsigned threads;
     const emlio_rank_peers_setup *peers; /* NULL for a rank that has none */
-} emlio_cached_setup;
+} emlio_cached_source_setup;
 
-emlio_status emlio_cached_new(const emlio_cached_setup *setup, emlio_source **source,
-                              emlio_error *err);
+emlio_status emlio_cached_source_new(const emlio_cached_source_setup *setup, emlio_source **source,
+                                     emlio_error *err);
 
 /* A guest's sample is fetched from the origin if it is to be kept, and is otherwise answered as
  * damaged. So a sample is read once, whoever wants it first. It is freed with the source. */
-emlio_source *emlio_cached_for_guests(emlio_source *source);
+emlio_source *emlio_cached_source_for_peers(emlio_source *source);
 
 /* NULL if it has none. */
-emlio_rank_peers *emlio_cached_peers(emlio_source *source);
+emlio_rank_peers *emlio_cached_source_peers(emlio_source *source);
 
 /* Hangs up on the peers. Only guests may ask after this. */
-void emlio_cached_leave(emlio_source *source);
+void emlio_cached_source_leave(emlio_source *source);
 
 /* Bytes by where they came from. Those from the origin include what was fetched for guests. */
-void emlio_cached_report(emlio_source *source, uint64_t bytes_from[EMLIO_TIERS]);
+void emlio_cached_source_report(emlio_source *source, uint64_t bytes_from[EMLIO_TIERS]);
 
 #endif

@@ -175,7 +175,7 @@ static emlio_status build_now(const emlio_manifest *manifest, storing how, part_
     if (!b)
         return emlio_fail_memory(err);
     emlio_status rc =
-        emlio_parallel_run(build_job, b, run_count(b), "building checksums", watch, err);
+        emlio_parallel_for(build_job, b, run_count(b), "building checksums", watch, err);
     for (const work *w = b->works; w < b->works + b->count && rc == EMLIO_OK; w++)
         if (how == STORE_OR_FAIL && w->begun && !is_complete(w->file))
             rc = emlio_fail(err, EMLIO_EDATA,

@@ -9,7 +9,7 @@ static ptrdiff_t place_of(const emlio_manifest *manifest, const emlio_url *url)
 {
     char address[EMLIO_ADDRESS_TEXT];
     emlio_address_format(&url->address, address);
-    return emlio_names_find(emlio_strings_view(&manifest->members), address);
+    return emlio_names_find(emlio_strvec_view(&manifest->members), address);
 }
 
 bool emlio_cluster_lists(const emlio_manifest *manifest, const emlio_url *url)
@@ -22,7 +22,7 @@ bool emlio_cluster_is_same(const emlio_manifest *a, const emlio_manifest *b)
     const char *name = emlio_manifest_member(b);
     return a->members.count > 0 && b->members.count > 0 &&
            (a->snapshot == b->snapshot ||
-            (name && emlio_names_find(emlio_strings_view(&a->members), name) >= 0));
+            (name && emlio_names_find(emlio_strvec_view(&a->members), name) >= 0));
 }
 
 static bool is_listed(const emlio_urls *urls, emlio_source *const *remotes,

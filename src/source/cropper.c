@@ -81,15 +81,16 @@ static const char *stem_of(emlio_cropper *cropper, uint32_t shard)
     char *known = atomic_load(&cropper->stems[shard]);
     if (known)
         return known;
-    char *made = emlio_crop_stem(cropper->catalog->files.items[shard], cropper->catalog->index_dir);
+    char *made =
+        emlio_seek_index_stem(cropper->catalog->files.items[shard], cropper->catalog->index_dir);
     if (atomic_compare_exchange_strong(&cropper->stems[shard], &known, made))
         return made;
     free(made);
     return known;
 }
 
-bool emlio_item_image(const emlio_catalog *catalog, const emlio_sample *item, const char *name,
-                      emlio_value *image)
+bool emlio_sample_image(const emlio_catalog *catalog, const emlio_sample *item, const char *name,
+                        emlio_value *image)
 {
     emlio_format format = catalog->manifest.shards[item->shard].format;
     return !item->damaged && emlio_format_has_images(format) &&
@@ -98,12 +99,13 @@ bool emlio_item_image(const emlio_catalog *catalog, const emlio_sample *item, co
 }
 
 /* Gives the item a buffer of its own, which holds these pieces. */
-static bool refill(emlio_sample *item, const emlio_span *pieces, size_t count, emlio_pool *pool)
+static bool refill(emlio_sample *item, const emlio_span *pieces, size_t count,
+                   emlio_buffer_pool *pool)
 {
     size_t size = 0;
     for (size_t i = 0; i < count; i++)
         size += pieces[i].size;
-    emlio_buffer *buffer = emlio_pool_take(pool, size);
+    emlio_buffer *buffer = emlio_buffer_pool_take(pool, size);
     if (!buffer)
         return false;
     uint8_t *next = item->data = emlio_buffer_data(buffer);
@@ -117,15 +119,16 @@ static bool refill(emlio_sample *item, const emlio_span *pieces, size_t count, e
 
 /* EMLIO_END if it stays whole. */
 static emlio_status crop_item(emlio_cropper *cropper, const emlio_crop_request *crops, bench *b,
-                              emlio_pool *pool, emlio_sample *item)
+                              emlio_buffer_pool *pool, emlio_sample *item)
 {
     const emlio_jpeg_layout *layout = &b->splicer.layout;
     const char *stem = stem_of(cropper, item->shard);
     emlio_value image;
     emlio_span entry_points;
     emlio_box region, window;
-    if (!stem || !emlio_item_image(cropper->catalog, item, crops->name, &image) ||
-        !emlio_crop_file_load(stem, item->record, image.bytes, &b->entry_points, &entry_points) ||
+    if (!stem || !emlio_sample_image(cropper->catalog, item, crops->name, &image) ||
+        !emlio_seek_index_file_load(stem, item->record, image.bytes, &b->entry_points,
+                                    &entry_points) ||
         !emlio_splicer_open(&b->splicer, image.bytes) ||
         !emlio_crop_request_region(crops, item->draw_key, layout->height, layout->width, &region))
         return EMLIO_END;
@@ -149,8 +152,8 @@ static emlio_status crop_item(emlio_cropper *cropper, const emlio_crop_request *
     return EMLIO_OK;
 }
 
-emlio_status emlio_cropper_apply(emlio_cropper *cropper, emlio_pool *pool, emlio_request *request,
-                                 emlio_error *err)
+emlio_status emlio_cropper_apply(emlio_cropper *cropper, emlio_buffer_pool *pool,
+                                 emlio_request *request, emlio_error *err)
 {
     emlio_crop_request crops;
     emlio_status rc = emlio_crop_request_parse(request->selection->crops, &crops);

@@ -13,11 +13,11 @@ emlio_cropper *emlio_cropper_new(const emlio_catalog *catalog);
 void emlio_cropper_free(emlio_cropper *cropper);
 
 /* The items must be in memory, and have been checked. Those with no entry points stay whole. */
-emlio_status emlio_cropper_apply(emlio_cropper *cropper, emlio_pool *pool, emlio_request *request,
-                                 emlio_error *err);
+emlio_status emlio_cropper_apply(emlio_cropper *cropper, emlio_buffer_pool *pool,
+                                 emlio_request *request, emlio_error *err);
 
 /* Finds the one byte string that a field of an item holds. */
-bool emlio_item_image(const emlio_catalog *catalog, const emlio_sample *item, const char *name,
-                      emlio_value *image);
+bool emlio_sample_image(const emlio_catalog *catalog, const emlio_sample *item, const char *name,
+                        emlio_value *image);
 
 #endif

@@ -318,7 +318,7 @@ void emlio_daemon_client_turn(emlio_daemon_client *client)
         if (stream)
             emlio_channel_note(&stream->channel, events[i].events);
         else
-            emlio_bell_clear(client->bell);
+            emlio_wakeup_clear(client->bell);
     }
     sweep(client);
     for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
@@ -349,7 +349,7 @@ void emlio_daemon_client_drop_canceled(emlio_daemon_client *client)
 
 void emlio_daemon_client_wake(emlio_daemon_client *client)
 {
-    emlio_bell_ring(client->bell);
+    emlio_wakeup_signal(client->bell);
 }
 
 void emlio_daemon_client_report(const emlio_daemon_client *client, emlio_daemon_client_state *state)
@@ -370,7 +370,7 @@ emlio_status emlio_daemon_client_new(const emlio_url *url, emlio_credentials *cr
     client->setup.open.protocol = EMLIO_PROTOCOL;
     memcpy(client->setup.open.dataset, url->dataset, sizeof url->dataset);
     client->setup.credentials = emlio_credentials_retain(credentials);
-    client->setup.pool = emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES);
+    client->setup.pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES);
     client->flow = emlio_scheduler_new(EMLIO_MIN(timeout / 4, 30 * EMLIO_SECOND));
     emlio_list_init(&client->requests);
     for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
@@ -399,7 +399,7 @@ void emlio_daemon_client_free(emlio_daemon_client *client)
     emlio_poller_close(client->epoll, client->bell);
     emlio_manifest_free(&client->manifest);
     emlio_scheduler_free(client->flow);
-    emlio_pool_close(client->setup.pool);
+    emlio_buffer_pool_close(client->setup.pool);
     emlio_credentials_release(client->setup.credentials);
     free(client);
 }

@@ -88,13 +88,13 @@ emlio_fanout *emlio_fanout_new(emlio_request *whole, const emlio_shard_map *rout
     emlio_list_init(&split->link);
     emlio_list_init(&split->trips);
     emlio_bytes_add(&split->crops, whole->selection->crops.data, whole->selection->crops.size);
-    if (split->crops.failed || !emlio_strings_add_all(&split->names, whole->selection->names) ||
+    if (split->crops.failed || !emlio_strvec_add_all(&split->names, whole->selection->names) ||
         !cut(split, routes)) {
         emlio_fanout_free(split);
         return NULL;
     }
     split->selection = *whole->selection;
-    split->selection.names = emlio_strings_view(&split->names);
+    split->selection.names = emlio_strvec_view(&split->names);
     split->selection.crops = emlio_bytes_span(&split->crops);
     return split;
 }
@@ -110,7 +110,7 @@ void emlio_fanout_free(emlio_fanout *split)
     }
     free(split->pieces);
     free(split->places);
-    emlio_strings_free(&split->names);
+    emlio_strvec_free(&split->names);
     emlio_bytes_free(&split->crops);
     free(split);
 }

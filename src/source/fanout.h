@@ -25,7 +25,7 @@ struct emlio_fanout {
     emlio_link link;
     emlio_request *whole; /* NULL once it has completed */
     emlio_selection selection;
-    emlio_strings names;
+    emlio_strvec names;
     emlio_bytes crops;
     uint64_t *places;
     emlio_link trips;

@@ -12,10 +12,10 @@ typedef struct direct {
     emlio_catalog *catalog;
     emlio_fd_cache *fds;
     emlio_cropper *cropper; /* NULL if images go whole */
-    emlio_crop_builder *builder;
+    emlio_seek_index_builder *builder;
     emlio_checksum_builder *checksum_builder;
-    emlio_crew *crew;
-    emlio_pool *pool;
+    emlio_thread_pool *crew;
+    emlio_buffer_pool *pool;
     bool borrowed;
     const emlio_store *far; /* one of the far stores that it reads, or NULL */
     emlio_read_log log;
@@ -41,7 +41,7 @@ static void answer(emlio_task *task, unsigned worker)
 static void direct_submit(emlio_source *source, emlio_request *request)
 {
     request->task.run = answer;
-    emlio_crew_submit(((direct *)source)->crew, &request->task);
+    emlio_thread_pool_submit(((direct *)source)->crew, &request->task);
 }
 
 static void direct_health(emlio_source *source, emlio_source_health *health)
@@ -60,10 +60,10 @@ static void direct_health(emlio_source *source, emlio_source_health *health)
 static void direct_free(emlio_source *source)
 {
     direct *self = (direct *)source;
-    emlio_direct_stop_building(source);
+    emlio_local_source_stop_building(source);
     if (!self->borrowed) {
-        emlio_crew_free(self->crew);
-        emlio_pool_close(self->pool);
+        emlio_thread_pool_free(self->crew);
+        emlio_buffer_pool_close(self->pool);
     }
     emlio_cropper_free(self->cropper);
     emlio_fd_cache_free(self->fds);
@@ -75,8 +75,8 @@ static void direct_free(emlio_source *source)
 static const emlio_source_ops direct_ops = {
     .submit = direct_submit, .health = direct_health, .free = direct_free};
 
-emlio_status emlio_direct_new(emlio_catalog *catalog, emlio_crew *crew, emlio_pool *pool,
-                              emlio_source **out, emlio_error *err)
+emlio_status emlio_local_source_new(emlio_catalog *catalog, emlio_thread_pool *crew,
+                                    emlio_buffer_pool *pool, emlio_source **out, emlio_error *err)
 {
     direct *self = malloc(sizeof *self);
     if (!self) {
@@ -90,7 +90,7 @@ emlio_status emlio_direct_new(emlio_catalog *catalog, emlio_crew *crew, emlio_po
                      .catalog = catalog,
                      .fds = emlio_fd_cache_new(catalog),
                      .crew = crew,
-                     .pool = pool ? pool : emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES),
+                     .pool = pool ? pool : emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES),
                      .borrowed = pool != NULL};
     pthread_mutex_init(&self->log.lock, NULL);
     for (size_t i = 0; i < catalog->files.count; i++) {
@@ -100,7 +100,7 @@ emlio_status emlio_direct_new(emlio_catalog *catalog, emlio_crew *crew, emlio_po
     }
     emlio_status rc = self->fds && self->pool ? EMLIO_OK : emlio_fail_memory(err);
     if (rc == EMLIO_OK && !crew)
-        rc = emlio_crew_new("emlio-read", emlio_storage_threads(), &self->crew, err);
+        rc = emlio_thread_pool_new("emlio-read", emlio_storage_threads(), &self->crew, err);
     if (rc != EMLIO_OK) {
         direct_free(&self->source);
         return rc;
@@ -109,24 +109,24 @@ emlio_status emlio_direct_new(emlio_catalog *catalog, emlio_crew *crew, emlio_po
     return EMLIO_OK;
 }
 
-void emlio_direct_crop(emlio_source *source, uint64_t build_limit, emlio_watch log)
+void emlio_local_source_crop(emlio_source *source, uint64_t build_limit, emlio_watch log)
 {
     direct *self = (direct *)source;
     if (!self->catalog->index_dir)
         return;
     self->cropper = emlio_cropper_new(self->catalog);
-    self->builder = emlio_crop_builder_start(self->catalog, build_limit, log);
+    self->builder = emlio_seek_index_builder_start(self->catalog, build_limit, log);
 }
 
-void emlio_direct_build_checksums(emlio_source *source, emlio_watch log)
+void emlio_local_source_build_checksums(emlio_source *source, emlio_watch log)
 {
     ((direct *)source)->checksum_builder = emlio_checksum_builder_start(source->manifest, log);
 }
 
-void emlio_direct_stop_building(emlio_source *source)
+void emlio_local_source_stop_building(emlio_source *source)
 {
     direct *self = (direct *)source;
-    emlio_crop_builder_stop(self->builder);
+    emlio_seek_index_builder_stop(self->builder);
     emlio_checksum_builder_stop(self->checksum_builder);
     self->builder = NULL;
     self->checksum_builder = NULL;

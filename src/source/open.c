@@ -43,8 +43,8 @@ static emlio_status check_windows(const emlio_source *source, bool chosen, emlio
 
 static emlio_status build_crops(emlio_catalog *catalog, const emlio_watch *watch, emlio_error *err)
 {
-    emlio_crop_tally tally = {0};
-    emlio_status rc = emlio_crops_build(catalog, watch, &tally, err);
+    emlio_seek_index_totals tally = {0};
+    emlio_status rc = emlio_seek_index_build(catalog, watch, &tally, err);
     catalog->manifest.crop_images = tally.images;
     catalog->manifest.crop_bytes = tally.bytes;
     return rc;
@@ -81,8 +81,9 @@ static emlio_status open_next(emlio_names *names, const emlio_source_settings *s
     if (rc == EMLIO_OK && settings->build_crops &&
         (rc = build_crops(catalog, watch, err)) != EMLIO_OK)
         emlio_catalog_free(catalog);
-    if (rc == EMLIO_OK && (rc = emlio_direct_new(catalog, NULL, NULL, source, err)) == EMLIO_OK)
-        emlio_direct_crop(*source, 0, (emlio_watch){0});
+    if (rc == EMLIO_OK &&
+        (rc = emlio_local_source_new(catalog, NULL, NULL, source, err)) == EMLIO_OK)
+        emlio_local_source_crop(*source, 0, (emlio_watch){0});
     if (rc == EMLIO_OK)
         rc = emlio_identity_learn((*source)->manifest, false, watch, err);
     if (rc == EMLIO_OK)

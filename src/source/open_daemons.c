@@ -17,7 +17,7 @@ enum {
 };
 
 typedef struct candidate {
-    emlio_patience patience;
+    emlio_stall_timer patience;
     emlio_remote_opening opening;
 } candidate;
 
@@ -44,7 +44,7 @@ static emlio_status check_on(muster *m, size_t i, bool excusable, emlio_error *e
     const emlio_error *failure = &c->opening.failure;
     if (c->opening.hopeless && !(excusable && failure->status == EMLIO_ESOURCE))
         return emlio_fail(err, failure->status, "%s: %s", m->members[i]->name, failure->message);
-    return emlio_patience_check(&c->patience, m->members[i], m->watch, err);
+    return emlio_stall_timer_check(&c->patience, m->members[i], m->watch, err);
 }
 
 static size_t poll_all(muster *m)
@@ -112,9 +112,9 @@ static emlio_status await_manifests(muster *m, emlio_error *err)
 static void gather_warnings(const muster *m, emlio_manifest *to)
 {
     for (size_t i = 0; i < m->count; i++) {
-        const emlio_strings *theirs = m->manifests[i] ? &m->manifests[i]->warnings : NULL;
+        const emlio_strvec *theirs = m->manifests[i] ? &m->manifests[i]->warnings : NULL;
         for (size_t w = 0; theirs && w < theirs->count; w++)
-            if (emlio_names_find(emlio_strings_view(&to->warnings), theirs->items[w]) < 0)
+            if (emlio_names_find(emlio_strvec_view(&to->warnings), theirs->items[w]) < 0)
                 emlio_manifest_warn(to, "%s", theirs->items[w]);
     }
 }
@@ -126,13 +126,13 @@ static bool take_roll(const muster *m, emlio_manifest *to)
     for (size_t i = 0; i < m->count && noted; i++) {
         const emlio_remote_opening *opening = &m->candidates[i].opening;
         const char *why = opening->down ? opening->failure.message : "it does not answer";
-        noted = m->manifests[i]
-                    ? emlio_strings_add_all(&to->datasets,
-                                            emlio_strings_view(&m->manifests[i]->datasets))
-                    : emlio_strings_take(&to->absent,
-                                         emlio_text_format("%s: %s", m->members[i]->name, why));
+        noted =
+            m->manifests[i]
+                ? emlio_strvec_add_all(&to->datasets, emlio_strvec_view(&m->manifests[i]->datasets))
+                : emlio_strvec_take(&to->absent,
+                                    emlio_text_format("%s: %s", m->members[i]->name, why));
     }
-    emlio_strings_sort_unique(&to->datasets);
+    emlio_strvec_sort_unique(&to->datasets);
     return noted;
 }
 
@@ -161,7 +161,7 @@ static emlio_status start_all(muster *m, const emlio_urls *urls, emlio_error *er
     if (rc == EMLIO_OK)
         emlio_credentials_allow_plaintext(m->credentials, login->plaintext);
     for (size_t i = 0; i < m->count && rc == EMLIO_OK; i++) {
-        m->candidates[i].patience = emlio_patience_begin(m->settings->timeout);
+        m->candidates[i].patience = emlio_stall_timer_start(m->settings->timeout);
         rc = emlio_remote_start(&urls->items[i], m->credentials, m->settings->timeout, lanes,
                                 &m->members[i], err);
     }

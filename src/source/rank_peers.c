@@ -310,7 +310,7 @@ static void *run(void *argument)
             if (stream)
                 emlio_channel_note(&stream->channel, events[i].events);
             else
-                emlio_bell_clear(peers->bell);
+                emlio_wakeup_clear(peers->bell);
         }
     }
     return NULL;
@@ -322,7 +322,7 @@ void emlio_rank_peers_locate(emlio_rank_peers *peers, uint32_t rank, const emlio
     peers->all[rank].address = *address;
     pthread_mutex_unlock(&peers->lock);
     atomic_store(&peers->all[rank].retry_at, 0);
-    emlio_bell_ring(peers->bell);
+    emlio_wakeup_signal(peers->bell);
 }
 
 bool emlio_rank_peers_usable(emlio_rank_peers *peers, uint32_t rank)
@@ -331,7 +331,7 @@ bool emlio_rank_peers_usable(emlio_rank_peers *peers, uint32_t rank)
     if (!atomic_load(&p->off))
         return true;
     if (emlio_now() >= atomic_load(&p->retry_at) && !atomic_exchange(&p->probe, true))
-        emlio_bell_ring(peers->bell);
+        emlio_wakeup_signal(peers->bell);
     return false;
 }
 
@@ -343,7 +343,7 @@ void emlio_rank_peers_ask(emlio_rank_peers *peers, emlio_peer_query *query)
     emlio_list_append(&peers->inbox, &query->request.task.link);
     pthread_mutex_unlock(&peers->lock);
     if (first)
-        emlio_bell_ring(peers->bell);
+        emlio_wakeup_signal(peers->bell);
 }
 
 void emlio_rank_peers_notice_cancels(emlio_rank_peers *peers)
@@ -351,7 +351,7 @@ void emlio_rank_peers_notice_cancels(emlio_rank_peers *peers)
     pthread_mutex_lock(&peers->lock);
     peers->cancels = true;
     pthread_mutex_unlock(&peers->lock);
-    emlio_bell_ring(peers->bell);
+    emlio_wakeup_signal(peers->bell);
 }
 
 emlio_status emlio_rank_peers_new(const emlio_rank_peers_setup *setup, emlio_rank_peers **out,
@@ -364,7 +364,7 @@ emlio_status emlio_rank_peers_new(const emlio_rank_peers_setup *setup, emlio_ran
     peers->streams =
         (emlio_stream_setup){{EMLIO_PROTOCOL, .has_snapshot = true, .snapshot = setup->snapshot},
                              emlio_credentials_retain(setup->credentials),
-                             emlio_pool_new(EMLIO_SOURCE_IDLE_BYTES),
+                             emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES),
                              .fast = true};
     memcpy(peers->streams.open.dataset, setup->dataset, strnlen(setup->dataset, EMLIO_MAX_NAME));
     pthread_mutex_init(&peers->lock, NULL);
@@ -396,7 +396,7 @@ void emlio_rank_peers_free(emlio_rank_peers *peers)
         pthread_mutex_lock(&peers->lock);
         peers->stopping = true;
         pthread_mutex_unlock(&peers->lock);
-        emlio_bell_ring(peers->bell);
+        emlio_wakeup_signal(peers->bell);
         pthread_join(peers->thread, NULL);
     }
     for (peer *p = peers->all; p < peers->all + peers->setup.count; p++) {
@@ -404,7 +404,7 @@ void emlio_rank_peers_free(emlio_rank_peers *peers)
         emlio_resolver_clear(&p->resolver);
     }
     emlio_poller_close(peers->epoll, peers->bell);
-    emlio_pool_close(peers->streams.pool);
+    emlio_buffer_pool_close(peers->streams.pool);
     emlio_credentials_release(peers->streams.credentials);
     pthread_mutex_destroy(&peers->lock);
     free(peers);

@@ -44,7 +44,7 @@ typedef struct origin {
 typedef struct gathering {
     const emlio_catalog *catalog;
     emlio_fd_cache *fds;
-    emlio_pool *pool;
+    emlio_buffer_pool *pool;
     emlio_request *request;
     emlio_read_log *log;
     emlio_watch watch;
@@ -142,7 +142,7 @@ static emlio_status lay_out(gathering *g, emlio_error *err)
         total += r.item->size;
         in_memory += r.item->fd < 0 ? r.item->size : 0;
     }
-    emlio_buffer *buffer = emlio_pool_take(g->pool, in_memory);
+    emlio_buffer *buffer = emlio_buffer_pool_take(g->pool, in_memory);
     if (!buffer)
         return emlio_fail_memory(err);
     uint8_t *next = emlio_buffer_data(buffer);
@@ -166,7 +166,7 @@ static emlio_span key_of(const reading *r)
 static emlio_status mark_damaged(const gathering *g, const reading *r, const char *reason,
                                  emlio_error *err)
 {
-    if (!emlio_plain_copy_is_intact(r->part))
+    if (!emlio_decompressed_copy_is_intact(r->part))
         return emlio_fail(
             err, EMLIO_ESOURCE,
             "%s: its decoded copy %s has been deleted or changed: open the dataset again",
@@ -175,7 +175,7 @@ static emlio_status mark_damaged(const gathering *g, const reading *r, const cha
     emlio_sample *item = r->item;
     emlio_buffer_release(item->buffer);
     item->size = (uint32_t)(key.size + 1 + strlen(reason));
-    item->buffer = emlio_pool_take(g->pool, item->size + 1);
+    item->buffer = emlio_buffer_pool_take(g->pool, item->size + 1);
     if (!item->buffer)
         return emlio_fail_memory(err);
     item->data = emlio_buffer_data(item->buffer);
@@ -294,7 +294,7 @@ static emlio_status place_blocks(gathering *g, emlio_error *err)
         size += needs_blocks(r) && r->ranges > 0 ? g->ranges[r->first_range].size : 0;
     if (size == 0)
         return EMLIO_OK;
-    if (!(g->blocks = emlio_pool_take(g->pool, size)))
+    if (!(g->blocks = emlio_buffer_pool_take(g->pool, size)))
         return emlio_fail_memory(err);
     uint8_t *next = emlio_buffer_data(g->blocks);
     for (const reading *r = g->round; r < g->round + g->count; r++) {
@@ -531,8 +531,9 @@ static bool has_room(const gathering *g, const emlio_sample *item)
                              store_of(g, item)->read == g->store->read);
 }
 
-emlio_status emlio_read_samples(const emlio_catalog *catalog, emlio_fd_cache *fds, emlio_pool *pool,
-                                emlio_request *request, emlio_read_log *log, emlio_error *err)
+emlio_status emlio_read_samples(const emlio_catalog *catalog, emlio_fd_cache *fds,
+                                emlio_buffer_pool *pool, emlio_request *request,
+                                emlio_read_log *log, emlio_error *err)
 {
     gathering g = {.catalog = catalog, .fds = fds, .pool = pool, .request = request, .log = log};
     g.watch = (emlio_watch){notice, &g};

@@ -16,7 +16,8 @@ typedef struct emlio_read_log {
 } emlio_read_log;
 
 /* Damage is an answer, not a failure. `fds` may be NULL. */
-emlio_status emlio_read_samples(const emlio_catalog *catalog, emlio_fd_cache *fds, emlio_pool *pool,
-                                emlio_request *request, emlio_read_log *log, emlio_error *err);
+emlio_status emlio_read_samples(const emlio_catalog *catalog, emlio_fd_cache *fds,
+                                emlio_buffer_pool *pool, emlio_request *request,
+                                emlio_read_log *log, emlio_error *err);
 
 #endif

@@ -27,10 +27,10 @@ typedef struct run {
     uint32_t shard, number;
 } run;
 
-struct emlio_crop_builder {
+struct emlio_seek_index_builder {
     const emlio_catalog *catalog;
     emlio_bytes runs;
-    emlio_pool *pool;
+    emlio_buffer_pool *pool;
     emlio_read_log reads;
     atomic_uint_fast64_t images, bytes;
 
@@ -43,8 +43,8 @@ struct emlio_crop_builder {
 };
 
 typedef struct work {
-    emlio_crop_builder *builder;
-    emlio_crop_draft draft;
+    emlio_seek_index_builder *builder;
+    emlio_seek_index_draft draft;
     uint64_t images;
     bool any_jpeg;
     emlio_splicer splicer;
@@ -53,7 +53,7 @@ typedef struct work {
 static bool has_images(const emlio_catalog *catalog, const emlio_shard_file *part)
 {
     return emlio_format_has_images(part->index.format) && catalog->index_dir &&
-           emlio_field_exists("image", emlio_strings_view(&part->index.fields));
+           emlio_field_exists("image", emlio_strvec_view(&part->index.fields));
 }
 
 static emlio_status add_item(work *w, const emlio_sample *item, emlio_error *err)
@@ -61,24 +61,26 @@ static emlio_status add_item(work *w, const emlio_sample *item, emlio_error *err
     emlio_value image = {0};
     emlio_span entry_points = {0};
     emlio_status rc = EMLIO_END;
-    if (emlio_item_image(w->builder->catalog, item, "image", &image)) {
+    if (emlio_sample_image(w->builder->catalog, item, "image", &image)) {
         w->any_jpeg |=
             emlio_span_take_prefix(&(emlio_span){image.bytes.data, image.bytes.size}, "\xff\xd8");
         if (emlio_splicer_open(&w->splicer, image.bytes))
-            rc = emlio_splicer_index(&w->splicer, emlio_crop_budget(image.bytes), &entry_points);
+            rc = emlio_splicer_index(&w->splicer, emlio_seek_index_budget(image.bytes),
+                                     &entry_points);
     }
     w->images += rc == EMLIO_OK;
-    emlio_crop_draft_add(&w->draft, image.bytes, rc == EMLIO_OK ? entry_points : (emlio_span){0});
+    emlio_seek_index_draft_add(&w->draft, image.bytes,
+                               rc == EMLIO_OK ? entry_points : (emlio_span){0});
     return rc == EMLIO_ENOMEM ? emlio_fail_memory(err) : EMLIO_OK;
 }
 
 static emlio_status fill_draft(work *w, run r, emlio_parallel *pulse, emlio_error *err)
 {
-    emlio_crop_builder *b = w->builder;
+    emlio_seek_index_builder *b = w->builder;
     const emlio_selection selection = {{1, (const char *const[]){"image"}}, .whole = true};
-    uint32_t first = r.number * EMLIO_CROP_RUN;
+    uint32_t first = r.number * EMLIO_SEEK_INDEX_RUN;
     uint32_t end = first + EMLIO_MIN(b->catalog->manifest.shards[r.shard].count - first,
-                                     (uint32_t)EMLIO_CROP_RUN);
+                                     (uint32_t)EMLIO_SEEK_INDEX_RUN);
     emlio_status rc = EMLIO_OK;
     for (uint32_t next = first; rc == EMLIO_OK && next < end;) {
         uint32_t wanted = b->background && !w->any_jpeg ? first + b->patience - next : READ_ITEMS;
@@ -95,13 +97,14 @@ static emlio_status fill_draft(work *w, run r, emlio_parallel *pulse, emlio_erro
         emlio_samples_release(items, request.count);
         next += request.answered;
         if (rc == EMLIO_OK && pulse)
-            rc = emlio_parallel_pulse(pulse, err);
+            rc = emlio_parallel_heartbeat(pulse, err);
     }
     return rc;
 }
 
 /* `old` is the size of the file that it replaces. */
-static emlio_status claim_room(emlio_crop_builder *b, uint64_t size, uint64_t old, emlio_error *err)
+static emlio_status claim_room(emlio_seek_index_builder *b, uint64_t size, uint64_t old,
+                               emlio_error *err)
 {
     struct statvfs disk;
     b->used += size - EMLIO_MIN(old, b->used);
@@ -118,12 +121,12 @@ static emlio_status claim_room(emlio_crop_builder *b, uint64_t size, uint64_t ol
 
 static emlio_status build_run(emlio_parallel *pulse, void *context, size_t number, emlio_error *err)
 {
-    emlio_crop_builder *b = context;
+    emlio_seek_index_builder *b = context;
     run r = ((const run *)(void *)b->runs.data)[number];
     const emlio_shard_file *part = b->catalog->files.items[r.shard];
-    char *stem = emlio_crop_stem(part, b->catalog->index_dir);
+    char *stem = emlio_seek_index_stem(part, b->catalog->index_dir);
     uint64_t size = 0;
-    if (stem && emlio_crop_file_is_current(stem, part, r.number, &size)) {
+    if (stem && emlio_seek_index_file_is_current(stem, part, r.number, &size)) {
         atomic_fetch_add(&b->bytes, size);
         free(stem);
         return EMLIO_OK;
@@ -138,43 +141,43 @@ static emlio_status build_run(emlio_parallel *pulse, void *context, size_t numbe
     /* What the background gave up on is left for `emlio index --crops` to try in full. */
     bool keep = rc == EMLIO_OK && (w->any_jpeg || !b->background);
     if (keep && b->background)
-        rc = claim_room(b, emlio_crop_draft_size(&w->draft), size, err);
+        rc = claim_room(b, emlio_seek_index_draft_size(&w->draft), size, err);
     if (keep && rc == EMLIO_OK &&
-        (rc = emlio_crop_draft_save(&w->draft, stem, part, r.number, err)) == EMLIO_OK) {
+        (rc = emlio_seek_index_draft_save(&w->draft, stem, part, r.number, err)) == EMLIO_OK) {
         atomic_fetch_add(&b->images, w->images);
-        atomic_fetch_add(&b->bytes, emlio_crop_draft_size(&w->draft));
+        atomic_fetch_add(&b->bytes, emlio_seek_index_draft_size(&w->draft));
     }
     if (rc == EMLIO_OK && !keep)
         rc = EMLIO_END;
     emlio_splicer_free(&w->splicer);
-    emlio_crop_draft_free(&w->draft);
+    emlio_seek_index_draft_free(&w->draft);
     free(w);
     free(stem);
     return rc;
 }
 
-static void free_builder(emlio_crop_builder *b)
+static void free_builder(emlio_seek_index_builder *b)
 {
-    emlio_pool_close(b->pool);
+    emlio_buffer_pool_close(b->pool);
     emlio_bytes_free(&b->runs);
     pthread_mutex_destroy(&b->reads.lock);
     free(b);
 }
 
-static emlio_crop_builder *new_builder(const emlio_catalog *catalog, bool background)
+static emlio_seek_index_builder *new_builder(const emlio_catalog *catalog, bool background)
 {
-    emlio_crop_builder *b = malloc(sizeof *b);
+    emlio_seek_index_builder *b = malloc(sizeof *b);
     if (!b)
         return NULL;
-    *b = (emlio_crop_builder){catalog, .pool = emlio_pool_new(4 * READ_BYTES),
-                              .background = background};
+    *b = (emlio_seek_index_builder){catalog, .pool = emlio_buffer_pool_new(4 * READ_BYTES),
+                                    .background = background};
     pthread_mutex_init(&b->reads.lock, NULL);
     for (uint32_t shard = 0; shard < catalog->files.count; shard++) {
         const emlio_shard_file *part = catalog->files.items[shard];
         if (!has_images(catalog, part) || (background && !emlio_shard_is_local(part)))
             continue;
         for (uint32_t number = 0;
-             number < emlio_div_up(emlio_index_count(&part->index), EMLIO_CROP_RUN); number++)
+             number < emlio_div_up(emlio_index_count(&part->index), EMLIO_SEEK_INDEX_RUN); number++)
             emlio_bytes_add(&b->runs, &(run){shard, number}, sizeof(run));
     }
     if (b->pool && !b->runs.failed)
@@ -183,27 +186,27 @@ static emlio_crop_builder *new_builder(const emlio_catalog *catalog, bool backgr
     return NULL;
 }
 
-emlio_status emlio_crops_build(const emlio_catalog *catalog, const emlio_watch *watch,
-                               emlio_crop_tally *tally, emlio_error *err)
+emlio_status emlio_seek_index_build(const emlio_catalog *catalog, const emlio_watch *watch,
+                                    emlio_seek_index_totals *tally, emlio_error *err)
 {
     if (!catalog->index_dir)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "there is no folder to keep entry points in: set $EMLIO_INDEX_DIR");
-    emlio_crop_builder *b = new_builder(catalog, false);
+    emlio_seek_index_builder *b = new_builder(catalog, false);
     if (!b)
         return emlio_fail_memory(err);
     emlio_make_folders(catalog->index_dir);
-    emlio_status rc = emlio_parallel_run(build_run, b, b->runs.size / sizeof(run),
+    emlio_status rc = emlio_parallel_for(build_run, b, b->runs.size / sizeof(run),
                                          "finding entry points", watch, err);
-    *tally = (emlio_crop_tally){atomic_load(&b->images), atomic_load(&b->bytes)};
+    *tally = (emlio_seek_index_totals){atomic_load(&b->images), atomic_load(&b->bytes)};
     free_builder(b);
     return rc;
 }
 
-static void build_in_turn(emlio_crop_builder *b)
+static void build_in_turn(emlio_seek_index_builder *b)
 {
     emlio_make_folders(b->catalog->index_dir);
-    b->used = emlio_crop_files_size(b->catalog->index_dir);
+    b->used = emlio_seek_index_files_size(b->catalog->index_dir);
     const run *runs = (const run *)(void *)b->runs.data;
     emlio_error err;
     emlio_status rc = EMLIO_OK;
@@ -227,7 +230,7 @@ static void build_in_turn(emlio_crop_builder *b)
 static void *build_slowly(void *argument)
 {
     static atomic_flag taken = ATOMIC_FLAG_INIT;
-    emlio_crop_builder *b = argument;
+    emlio_seek_index_builder *b = argument;
     if (emlio_background_begin(&taken, &b->stopping)) {
         build_in_turn(b);
         atomic_flag_clear(&taken);
@@ -235,10 +238,10 @@ static void *build_slowly(void *argument)
     return NULL;
 }
 
-emlio_crop_builder *emlio_crop_builder_start(const emlio_catalog *catalog, uint64_t limit,
-                                             emlio_watch log)
+emlio_seek_index_builder *emlio_seek_index_builder_start(const emlio_catalog *catalog,
+                                                         uint64_t limit, emlio_watch log)
 {
-    emlio_crop_builder *b = limit > 0 ? new_builder(catalog, true) : NULL;
+    emlio_seek_index_builder *b = limit > 0 ? new_builder(catalog, true) : NULL;
     if (!b)
         return NULL;
     b->limit = limit;
@@ -250,7 +253,7 @@ emlio_crop_builder *emlio_crop_builder_start(const emlio_catalog *catalog, uint6
     return NULL;
 }
 
-void emlio_crop_builder_stop(emlio_crop_builder *b)
+void emlio_seek_index_builder_stop(emlio_seek_index_builder *b)
 {
     if (!b)
         return;

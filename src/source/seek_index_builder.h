@@ -5,24 +5,24 @@
 #include "dataset/catalog.h"
 #include "source/source.h"
 
-typedef struct emlio_crop_tally {
+typedef struct emlio_seek_index_totals {
     uint64_t images; /* that were given entry points now */
     uint64_t bytes;  /* of all the dataset's files of them */
-} emlio_crop_tally;
+} emlio_seek_index_totals;
 
 /* Uses every CPU. Files that are current are kept. */
-emlio_status emlio_crops_build(const emlio_catalog *catalog, const emlio_watch *watch,
-                               emlio_crop_tally *tally, emlio_error *err);
+emlio_status emlio_seek_index_build(const emlio_catalog *catalog, const emlio_watch *watch,
+                                    emlio_seek_index_totals *tally, emlio_error *err);
 
-typedef struct emlio_crop_builder emlio_crop_builder;
+typedef struct emlio_seek_index_builder emlio_seek_index_builder;
 
 /* Starts one thread of the lowest priority. It leaves far stores alone, and stops once the cache
  * folder has `limit` bytes of entry points or its disk is nearly full. It borrows the catalog, and
  * the log's context. NULL if there is nothing to do or no thread to do it. */
-emlio_crop_builder *emlio_crop_builder_start(const emlio_catalog *catalog, uint64_t limit,
-                                             emlio_watch log);
+emlio_seek_index_builder *emlio_seek_index_builder_start(const emlio_catalog *catalog,
+                                                         uint64_t limit, emlio_watch log);
 
 /* Accepts NULL. */
-void emlio_crop_builder_stop(emlio_crop_builder *builder);
+void emlio_seek_index_builder_stop(emlio_seek_index_builder *builder);
 
 #endif

@@ -154,8 +154,8 @@ static emlio_status finish(emlio_shard_map *routes, const emlio_manifest *const 
         to->indexed += from->indexed;
         to->snapshot += from->snapshot;
         to->stamp += from->stamp;
-        if (!emlio_strings_add_all(&to->fields, emlio_strings_view(&from->fields)) ||
-            !emlio_strings_add_all(&to->absent, emlio_strings_view(&from->absent)))
+        if (!emlio_strvec_add_all(&to->fields, emlio_strvec_view(&from->fields)) ||
+            !emlio_strvec_add_all(&to->absent, emlio_strvec_view(&from->absent)))
             return emlio_fail_memory(err);
     }
     routes->members = count;
@@ -267,7 +267,7 @@ static emlio_status add_sorted(emlio_manifest *to, const emlio_manifest *const *
 static bool place_replicas(emlio_shard_map *routes, const char *name)
 {
     emlio_manifest *manifest = &routes->manifest;
-    if (!emlio_strings_add(&manifest->roots, name))
+    if (!emlio_strvec_add(&manifest->roots, name))
         return false;
     for (size_t i = 0; i < manifest->shard_count; i++) {
         size_t holders = 0;
@@ -339,7 +339,7 @@ emlio_status emlio_shard_map_for_cluster(emlio_shard_map *routes, const char *na
     routes->seeds = calloc(count, sizeof *routes->seeds);
     emlio_status rc =
         members && routes->seeds && emlio_placement_map_read(&routes->extents, theirs) &&
-                emlio_strings_add_all(&ours->datasets, emlio_strings_view(&theirs->datasets))
+                emlio_strvec_add_all(&ours->datasets, emlio_strvec_view(&theirs->datasets))
             ? EMLIO_OK
             : emlio_fail_memory(err);
     for (size_t i = 0; i < theirs->shard_count && rc == EMLIO_OK; i++) {

@@ -4,13 +4,13 @@
 
 #define WARN_AFTER EMLIO_SECOND
 
-emlio_patience emlio_patience_begin(int64_t timeout)
+emlio_stall_timer emlio_stall_timer_start(int64_t timeout)
 {
-    return (emlio_patience){.timeout = timeout, .since = emlio_now()};
+    return (emlio_stall_timer){.timeout = timeout, .since = emlio_now()};
 }
 
-emlio_status emlio_patience_check(emlio_patience *patience, emlio_source *source,
-                                  const emlio_watch *watch, emlio_error *err)
+emlio_status emlio_stall_timer_check(emlio_stall_timer *patience, emlio_source *source,
+                                     const emlio_watch *watch, emlio_error *err)
 {
     emlio_source_health health;
     emlio_source_report(source, &health);

@@ -4,23 +4,23 @@
 
 #include "source/source.h"
 
-typedef struct emlio_patience {
+typedef struct emlio_stall_timer {
     int64_t timeout, since;
     uint64_t progress, failures;
     bool checked, warned;
-} emlio_patience;
+} emlio_stall_timer;
 
-emlio_patience emlio_patience_begin(int64_t timeout);
+emlio_stall_timer emlio_stall_timer_start(int64_t timeout);
 
 /* Starts the wait afresh, for progress that the source knows nothing of. */
-static inline void emlio_patience_renew(emlio_patience *patience)
+static inline void emlio_stall_timer_reset(emlio_stall_timer *patience)
 {
     patience->checked = false;
 }
 
 /* Call it every EMLIO_WATCH_PERIOD while waiting. It tells the watch, and warns once of a stall.
  * EMLIO_ESOURCE after `timeout` without progress. */
-emlio_status emlio_patience_check(emlio_patience *patience, emlio_source *source,
-                                  const emlio_watch *watch, emlio_error *err);
+emlio_status emlio_stall_timer_check(emlio_stall_timer *patience, emlio_source *source,
+                                     const emlio_watch *watch, emlio_error *err);
 
 #endif

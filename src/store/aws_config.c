@@ -73,10 +73,9 @@ static char *find_file(bool credentials)
     return path;
 }
 
-bool emlio_aws_add_files(emlio_strings *paths)
+bool emlio_aws_add_files(emlio_strvec *paths)
 {
-    return emlio_strings_take(paths, find_file(true)) &&
-           emlio_strings_take(paths, find_file(false));
+    return emlio_strvec_take(paths, find_file(true)) && emlio_strvec_take(paths, find_file(false));
 }
 
 static emlio_status read_file(bool credentials, json_t **sections, emlio_error *err)

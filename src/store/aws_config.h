@@ -19,7 +19,7 @@ emlio_status emlio_aws_load(emlio_aws *aws, emlio_error *err);
 void emlio_aws_free(emlio_aws *aws);
 
 /* Adds the paths of the files that keys are read from. False if memory runs out. */
-bool emlio_aws_add_files(emlio_strings *paths);
+bool emlio_aws_add_files(emlio_strvec *paths);
 
 /* Whether `fresh` has another key, and for the same server. */
 bool emlio_aws_is_renewal(const emlio_aws *fresh, const emlio_aws *old);

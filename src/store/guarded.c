@@ -25,7 +25,7 @@ typedef struct guarded {
     char *folder; /* as it was named: the source, or the folder that its files or pattern lie in */
     bool is_folder; /* the source is that folder, so all that is in it is within the source */
     _Atomic(const char *) real;
-    emlio_strings reals; /* all that `real` has been */
+    emlio_strvec reals; /* all that `real` has been */
 } guarded;
 
 struct emlio_guard {
@@ -227,7 +227,7 @@ static emlio_status guarded_open(const emlio_store *store, const char *path, eml
 
 static void free_store(guarded *g)
 {
-    emlio_strings_free(&g->reals);
+    emlio_strvec_free(&g->reals);
     free(g->folder);
     free(g->source);
     free(g);
@@ -246,7 +246,7 @@ static emlio_status set_real(guarded *g, char *real, emlio_error *err)
         free(real);
         return EMLIO_OK;
     }
-    if (!emlio_strings_take(&g->reals, real))
+    if (!emlio_strvec_take(&g->reals, real))
         return emlio_fail_memory(err);
     atomic_store(&g->real, real);
     return EMLIO_OK;

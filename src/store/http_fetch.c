@@ -174,14 +174,14 @@ static emlio_status attempt(slot *s, emlio_error *err)
     char range[64];
     snprintf(range, sizeof range, "Range: bytes=%" PRIu64 "-%" PRIu64, s->next, fetch->end - 1);
     if (rc == EMLIO_OK &&
-        (call.url.failed || !emlio_strings_add(&call.headers, "Accept-Encoding: identity") ||
-         (!fetch->digest && !emlio_strings_add(&call.headers, range))))
+        (call.url.failed || !emlio_strvec_add(&call.headers, "Accept-Encoding: identity") ||
+         (!fetch->digest && !emlio_strvec_add(&call.headers, range))))
         rc = emlio_fail_memory(err);
     /* A stalled connection is soon given up for another; a slow server then gets longer. */
     int64_t stall_timeout = EMLIO_MIN(fetch->far->timeout / 4, FIRST_PATIENCE)
                             << EMLIO_MIN(s->stalls, MOST_DOUBLINGS);
     emlio_http_request request = {(const char *)call.url.data,
-                                  emlio_strings_view(&call.headers).items,
+                                  emlio_strvec_view(&call.headers).items,
                                   call.user,
                                   call.password,
                                   .stall_timeout = stall_timeout,
@@ -197,7 +197,7 @@ static emlio_status attempt(slot *s, emlio_error *err)
     if (rc == EMLIO_OK)
         rc = emlio_http_start(s->errand->lane, &request, &s->exchange, err);
     emlio_bytes_free(&call.url);
-    emlio_strings_free(&call.headers);
+    emlio_strvec_free(&call.headers);
     return rc;
 }
 

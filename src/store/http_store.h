@@ -15,7 +15,7 @@ typedef struct emlio_http_store emlio_http_store;
 /* A request as a store has addressed and signed it. */
 typedef struct emlio_http_call {
     emlio_bytes url;
-    emlio_strings headers;
+    emlio_strvec headers;
     const char *user, *password, *ca_bundle;
     bool follow;
     unsigned edition; /* of the settings that it was made with */

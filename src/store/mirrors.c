@@ -22,7 +22,7 @@ typedef struct copy {
 
 struct emlio_mirrors {
     pthread_mutex_t lock;
-    emlio_table copies; /* by the path's hash */
+    emlio_hashmap copies; /* by the path's hash */
     bool alternating;
 };
 
@@ -44,7 +44,7 @@ void emlio_mirrors_free(emlio_mirrors *mirrors)
             free(c->target);
         free(c);
     }
-    emlio_table_free(&mirrors->copies);
+    emlio_hashmap_free(&mirrors->copies);
     pthread_mutex_destroy(&mirrors->lock);
     free(mirrors);
 }
@@ -56,13 +56,13 @@ static uint64_t key_of(const char *path)
 
 static copy *find(const emlio_mirrors *mirrors, const char *path)
 {
-    return emlio_table_get(&mirrors->copies, key_of(path)).pointer;
+    return emlio_hashmap_get(&mirrors->copies, key_of(path)).pointer;
 }
 
 static void add(emlio_mirrors *mirrors, const char *path, const emlio_stat *stat)
 {
     copy *c = malloc(sizeof *c);
-    if (c && emlio_table_put(&mirrors->copies, key_of(path), emlio_cell_of(c)))
+    if (c && emlio_hashmap_put(&mirrors->copies, key_of(path), emlio_hashmap_pointer(c)))
         *c = (copy){.size = stat->size, .version = stat->version};
     else
         free(c);

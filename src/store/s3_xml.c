@@ -46,7 +46,7 @@ static void end_entry(parsing *p)
     emlio_stat stat = emlio_http_file_stat(p->size, p->etag ? p->etag : "", p->modified);
     if (p->key) {
         emlio_bytes_add(&p->page->stats, &stat, sizeof stat);
-        p->no_memory |= !emlio_strings_take(&p->page->keys, p->key);
+        p->no_memory |= !emlio_strvec_take(&p->page->keys, p->key);
     }
     free(p->etag);
     p->key = p->etag = NULL;
@@ -119,7 +119,7 @@ emlio_status emlio_s3_page_parse(emlio_span document, emlio_s3_page *page, emlio
 
 void emlio_s3_page_free(emlio_s3_page *page)
 {
-    emlio_strings_free(&page->keys);
+    emlio_strvec_free(&page->keys);
     emlio_bytes_free(&page->stats);
     free(page->token);
     free(page->code);

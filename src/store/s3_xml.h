@@ -6,8 +6,8 @@
 
 /* All zeros is empty. */
 typedef struct emlio_s3_page {
-    emlio_strings keys; /* decoded; a folder's ends in a slash */
-    emlio_bytes stats;  /* an emlio_stat for each key */
+    emlio_strvec keys; /* decoded; a folder's ends in a slash */
+    emlio_bytes stats; /* an emlio_stat for each key */
     bool truncated;
     char *token;                   /* asks for the next page */
     char *code, *message, *region; /* of an error */

@@ -24,7 +24,7 @@ typedef struct version {
 } version;
 
 struct emlio_secrets {
-    emlio_strings paths;
+    emlio_strvec paths;
     pthread_mutex_t lock; /* for adding a version */
     _Atomic(version *) latest;
 };
@@ -121,7 +121,7 @@ emlio_secrets *emlio_secrets_new(emlio_names paths)
     if (!secrets)
         return NULL;
     *secrets = (emlio_secrets){.lock = PTHREAD_MUTEX_INITIALIZER};
-    if (emlio_strings_add_all(&secrets->paths, paths) && emlio_aws_add_files(&secrets->paths))
+    if (emlio_strvec_add_all(&secrets->paths, paths) && emlio_aws_add_files(&secrets->paths))
         return secrets;
     emlio_secrets_free(secrets);
     return NULL;
@@ -135,7 +135,7 @@ void emlio_secrets_free(emlio_secrets *secrets)
         earlier = v->earlier;
         free(v);
     }
-    emlio_strings_free(&secrets->paths);
+    emlio_strvec_free(&secrets->paths);
     pthread_mutex_destroy(&secrets->lock);
     free(secrets);
 }

@@ -38,7 +38,7 @@ static bool sign_text(const emlio_sigv4_request *signing, const char *day, const
     return true;
 }
 
-bool emlio_sigv4_sign(const emlio_sigv4_request *signing, emlio_strings *headers)
+bool emlio_sigv4_sign(const emlio_sigv4_request *signing, emlio_strvec *headers)
 {
     const char *token = signing->aws->token;
     const char *names = token ? "host;x-amz-content-sha256;x-amz-date;x-amz-security-token"
@@ -65,12 +65,12 @@ bool emlio_sigv4_sign(const emlio_sigv4_request *signing, emlio_strings *headers
     bool done = text && sign_text(signing, day, text, &d);
     free(request);
     free(text);
-    return done && emlio_strings_take(headers, emlio_text_format("Host: %s", signing->host)) &&
-           emlio_strings_add(headers, "x-amz-content-sha256: " HASH_OF_NOTHING) &&
-           emlio_strings_take(headers, emlio_text_format("x-amz-date: %s", moment)) &&
+    return done && emlio_strvec_take(headers, emlio_text_format("Host: %s", signing->host)) &&
+           emlio_strvec_add(headers, "x-amz-content-sha256: " HASH_OF_NOTHING) &&
+           emlio_strvec_take(headers, emlio_text_format("x-amz-date: %s", moment)) &&
            (!token ||
-            emlio_strings_take(headers, emlio_text_format("x-amz-security-token: %s", token))) &&
-           emlio_strings_take(
+            emlio_strvec_take(headers, emlio_text_format("x-amz-security-token: %s", token))) &&
+           emlio_strvec_take(
                headers, emlio_text_format("Authorization: AWS4-HMAC-SHA256 Credential=%s/%s/%s/s3/"
                                           "aws4_request, SignedHeaders=%s, Signature=%s",
                                           signing->aws->key, day, signing->region, names, d.hex));

@@ -16,6 +16,6 @@ typedef struct emlio_sigv4_request {
 } emlio_sigv4_request;
 
 /* Adds the headers that were signed, and the signature. False if memory runs out. */
-bool emlio_sigv4_sign(const emlio_sigv4_request *signing, emlio_strings *headers);
+bool emlio_sigv4_sign(const emlio_sigv4_request *signing, emlio_strvec *headers);
 
 #endif

@@ -21,7 +21,7 @@ typedef struct web {
 typedef struct page {
     emlio_fetch fetch;
     const char *own_path; /* on its server, with a slash at the end */
-    emlio_strings names;  /* a folder's ends in a slash */
+    emlio_strvec names;   /* a folder's ends in a slash */
 } page;
 
 static emlio_status web_address(emlio_http_store *far, const char *path, const char *query,
@@ -109,12 +109,12 @@ static emlio_status read_links(emlio_fetch *fetch, emlio_span document, emlio_er
         if (end)
             *end = '\0';
         const char *name = end ? entry_of(link + 1, p->own_path) : NULL;
-        kept = !name || emlio_strings_add(&p->names, name);
+        kept = !name || emlio_strvec_add(&p->names, name);
         if (!at)
             break;
     }
     free(html);
-    emlio_strings_sort_unique(&p->names);
+    emlio_strvec_sort_unique(&p->names);
     return kept ? EMLIO_OK : emlio_fail_memory(err);
 }
 
@@ -131,14 +131,14 @@ static emlio_status visit_some(const visit *v, char **names, size_t count, emlio
 {
     emlio_fetch *probes = calloc(count, sizeof *probes);
     emlio_fetch **asked = calloc(count, sizeof(emlio_fetch *));
-    emlio_strings paths = {0};
+    emlio_strvec paths = {0};
     emlio_status rc = probes && asked ? EMLIO_OK : emlio_fail_memory(err);
     size_t files = 0, failed = 0;
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++) {
         char *slash = strchr(names[i], '/');
         if (slash)
             *slash = '\0';
-        if (!emlio_strings_take(&paths, emlio_text_join_path(v->folder, names[i]))) {
+        if (!emlio_strvec_take(&paths, emlio_text_join_path(v->folder, names[i]))) {
             rc = emlio_fail_memory(err);
             break;
         }
@@ -154,7 +154,7 @@ static emlio_status visit_some(const visit *v, char **names, size_t count, emlio
             probes[i].folder ? emlio_http_folder_stat(probes[i].path) : probes[i].seen.stat;
         rc = v->visitor(v->context, names[i], &stat, err);
     }
-    emlio_strings_free(&paths);
+    emlio_strvec_free(&paths);
     free(asked);
     free(probes);
     return rc;
@@ -172,7 +172,7 @@ static emlio_status web_list(const emlio_store *store, const char *path, const e
     visit v = {&self->far, folder, watch, visitor, context};
     for (size_t i = 0; i < p.names.count && rc == EMLIO_OK; i += PROBES_AT_ONCE)
         rc = visit_some(&v, p.names.items + i, EMLIO_MIN(p.names.count - i, PROBES_AT_ONCE), err);
-    emlio_strings_free(&p.names);
+    emlio_strvec_free(&p.names);
     free(folder);
     return rc;
 }

@@ -142,8 +142,8 @@ static void put_manifest(emlio_map_writer *map, const emlio_manifest *manifest,
                          emlio_names datasets)
 {
     emlio_map_put_names(map, "datasets", datasets);
-    emlio_map_put_names(map, "fields", emlio_strings_view(&manifest->fields));
-    emlio_map_put_names(map, "warnings", emlio_strings_view(&manifest->warnings));
+    emlio_map_put_names(map, "fields", emlio_strvec_view(&manifest->fields));
+    emlio_map_put_names(map, "warnings", emlio_strvec_view(&manifest->warnings));
     emlio_map_put_number(map, "ignored", manifest->findings.ignored);
     emlio_map_put_findings(map, &manifest->findings);
     emlio_map_put_number(map, "stamp", manifest->stamp);
@@ -180,7 +180,7 @@ void emlio_write_opened(emlio_bytes *out, const emlio_manifest *manifest, emlio_
     if (!brief)
         put_manifest(&map, manifest, datasets);
     if (cluster) {
-        emlio_map_put_names(&map, "members", emlio_strings_view(&manifest->members));
+        emlio_map_put_names(&map, "members", emlio_strvec_view(&manifest->members));
         emlio_map_put_number(&map, "member", EMLIO_MIN(manifest->member, manifest->members.count));
         emlio_map_put_bytes(&map, "extents", emlio_bytes_span(&manifest->placement));
     }
@@ -216,7 +216,7 @@ static emlio_status get_shard(emlio_map_reader *map, msgpack_object_array row, c
     if (format >= EMLIO_FORMAT_UNKNOWN)
         return emlio_fail(err, EMLIO_EINVAL,
                           "the dataset is in a format that needs a newer client");
-    map->malformed |= count > UINT32_MAX || bytes > count * EMLIO_LARGEST_RECORD;
+    map->malformed |= count > UINT32_MAX || bytes > count * EMLIO_MAX_RECORD_LIMIT;
     char *name = emlio_span_to_text(emlio_map_bytes(map, &row.ptr[0]));
     emlio_shard shard = {root,
                          name,
@@ -234,11 +234,11 @@ static emlio_status get_shard(emlio_map_reader *map, msgpack_object_array row, c
 static emlio_status get_manifest(emlio_map_reader *map, const char *root, emlio_windows windows,
                                  emlio_manifest *manifest, emlio_error *err)
 {
-    emlio_strings warnings = {0};
+    emlio_strvec warnings = {0};
     emlio_map_get_names(map, "warnings", &warnings);
     for (size_t i = 0; i < warnings.count; i++)
         emlio_manifest_warn(manifest, "%s", warnings.items[i]);
-    emlio_strings_free(&warnings);
+    emlio_strvec_free(&warnings);
     emlio_map_get_names(map, "datasets", &manifest->datasets);
     emlio_map_get_names(map, "fields", &manifest->fields);
     manifest->findings.ignored = get_number(map, "ignored");

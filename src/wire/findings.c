@@ -38,7 +38,7 @@ void emlio_map_put_findings(emlio_map_writer *map, const emlio_findings *finding
     emlio_map_put_number(map, "guessed_classes", findings->guessed_classes);
     emlio_map_put_bytes(map, "label_doubt",
                         emlio_span_of(findings->label_doubt ? findings->label_doubt : ""));
-    emlio_map_put_names(map, "stated_classes", emlio_strings_view(&findings->stated_classes));
+    emlio_map_put_names(map, "stated_classes", emlio_strvec_view(&findings->stated_classes));
     msgpack_packer *packer = emlio_map_key(map, "unmet");
     msgpack_pack_array(packer, emlio_findings_unmet_count(findings));
     for (size_t i = 0; i < emlio_findings_unmet_count(findings); i++) {
@@ -75,11 +75,11 @@ void emlio_map_get_findings(emlio_map_reader *outer, emlio_findings *findings)
     if (!entry || (outer->malformed |= entry->type != MSGPACK_OBJECT_MAP))
         return;
     emlio_map_reader map = {.unpacked.data = *entry};
-    emlio_strings ignored = {0};
+    emlio_strvec ignored = {0};
     emlio_map_get_names(&map, "ignored", &ignored);
     for (size_t i = 0; i + 1 < ignored.count; i += 2)
         emlio_findings_name_ignored(findings, ignored.items[i], ignored.items[i + 1]);
-    emlio_strings_free(&ignored);
+    emlio_strvec_free(&ignored);
     findings->guessed_classes = emlio_map_number(&map, emlio_map_find(&map, "guessed_classes"));
     emlio_span doubt = emlio_map_bytes(&map, emlio_map_find(&map, "label_doubt"));
     if (doubt.size > 0)

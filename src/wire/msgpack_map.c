@@ -145,10 +145,10 @@ void emlio_map_get_exactly(emlio_map_reader *map, const char *key, uint8_t *out,
         map->malformed = true;
 }
 
-void emlio_map_get_names(emlio_map_reader *map, const char *key, emlio_strings *names)
+void emlio_map_get_names(emlio_map_reader *map, const char *key, emlio_strvec *names)
 {
     msgpack_object_array array = emlio_map_array(map, emlio_map_find(map, key));
     for (uint32_t i = 0; i < array.size && !map->malformed; i++)
-        if (!emlio_strings_take(names, emlio_span_to_text(emlio_map_bytes(map, &array.ptr[i]))))
+        if (!emlio_strvec_take(names, emlio_span_to_text(emlio_map_bytes(map, &array.ptr[i]))))
             map->malformed = map->starved = true;
 }

@@ -38,6 +38,6 @@ uint64_t emlio_map_number(emlio_map_reader *map, const msgpack_object *value);
 emlio_span emlio_map_bytes(emlio_map_reader *map, const msgpack_object *value);
 msgpack_object_array emlio_map_array(emlio_map_reader *map, const msgpack_object *value);
 void emlio_map_get_exactly(emlio_map_reader *map, const char *key, uint8_t *out, size_t size);
-void emlio_map_get_names(emlio_map_reader *map, const char *key, emlio_strings *names);
+void emlio_map_get_names(emlio_map_reader *map, const char *key, emlio_strvec *names);
 
 #endif

@@ -95,7 +95,7 @@ static bool exists(const emlio_manifest *manifest, emlio_windows windows, uint32
 }
 
 emlio_status emlio_read_read(emlio_span body, const emlio_manifest *manifest, emlio_read_head *head,
-                             emlio_strings *fields, emlio_sample **out, emlio_error *err)
+                             emlio_strvec *fields, emlio_sample **out, emlio_error *err)
 {
     uint32_t numbers[3];
     emlio_span rows, name, crops = {0}, keys = {0};
@@ -112,7 +112,7 @@ emlio_status emlio_read_read(emlio_span body, const emlio_manifest *manifest, em
     while (body.size > 0) {
         if (fields->count == EMLIO_MAX_FIELDS || !emlio_span_take_sized(&body, &name))
             return emlio_fail(err, EMLIO_EINVAL, "a request's list of fields is malformed");
-        if (!emlio_strings_take(fields, emlio_span_to_text(name)))
+        if (!emlio_strvec_take(fields, emlio_span_to_text(name)))
             return emlio_fail_memory(err);
     }
     emlio_sample *items = malloc(head->count * sizeof *items);

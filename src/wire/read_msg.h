@@ -27,7 +27,7 @@ void emlio_write_read(emlio_bytes *out, const emlio_read_head *head, emlio_names
 
 /* Checks the items against the manifest. Free `fields`, on failure too, and `*items`. */
 emlio_status emlio_read_read(emlio_span body, const emlio_manifest *manifest, emlio_read_head *head,
-                             emlio_strings *fields, emlio_sample **items, emlio_error *err);
+                             emlio_strvec *fields, emlio_sample **items, emlio_error *err);
 
 /* The items' payloads follow the frame, back to back. */
 typedef struct emlio_data_head {

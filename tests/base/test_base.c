@@ -90,20 +90,20 @@ static void sizes_and_times_take_units(void **state)
 static void buffers_are_reused_and_outlive_their_pool(void **state)
 {
     (void)state;
-    emlio_pool *pool = emlio_pool_new(64 * EMLIO_MIB);
+    emlio_buffer_pool *pool = emlio_buffer_pool_new(64 * EMLIO_MIB);
     emlio_buffer *kept[40];
     for (size_t i = 0; i < EMLIO_COUNT(kept); i++) {
         size_t size = i * i * i * 37;
-        emlio_buffer *first = emlio_pool_take(pool, size);
+        emlio_buffer *first = emlio_buffer_pool_take(pool, size);
         uintptr_t address = (uintptr_t)emlio_buffer_data(first);
         emlio_buffer_release(first);
-        kept[i] = emlio_pool_take(pool, size);
+        kept[i] = emlio_buffer_pool_take(pool, size);
         assert_int_equal((uintptr_t)emlio_buffer_data(kept[i]) % 64, 0);
         assert_true(size < EMLIO_MIB || (uintptr_t)emlio_buffer_data(kept[i]) == address);
         memset(emlio_buffer_data(kept[i]), (int)i, size);
     }
-    assert_null(emlio_pool_take(pool, SIZE_MAX));
-    emlio_pool_close(pool);
+    assert_null(emlio_buffer_pool_take(pool, SIZE_MAX));
+    emlio_buffer_pool_close(pool);
     for (size_t i = 0; i < EMLIO_COUNT(kept); i++) {
         for (size_t at = 0; at < i * i * i * 37; at += 997)
             assert_int_equal(emlio_buffer_data(kept[i])[at], i);
@@ -125,7 +125,7 @@ static void parallel_jobs_report_their_lowest_failure(void **state)
     for (int trial = 0; trial < 20; trial++) {
         bool ran[1000] = {false};
         emlio_error err;
-        assert_int_equal(emlio_parallel_run(fail_from_300, ran, 1000, "", NULL, &err), EMLIO_EDATA);
+        assert_int_equal(emlio_parallel_for(fail_from_300, ran, 1000, "", NULL, &err), EMLIO_EDATA);
         assert_string_equal(err.message, "job 300");
         assert_null(memchr(ran, false, 300));
     }

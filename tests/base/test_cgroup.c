@@ -22,7 +22,7 @@ static void write_file(const char *root, const char *name, const char *text)
     *slash = '\0';
     assert_true(emlio_make_folders(path));
     *slash = '/';
-    assert_true(emlio_replace_file(path, emlio_span_of(text)));
+    assert_true(emlio_atomic_write(path, emlio_span_of(text)));
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)

@@ -29,22 +29,22 @@ enum {
 static void a_table_agrees_with_an_array(void **state)
 {
     (void)state;
-    emlio_table table = {0};
+    emlio_hashmap table = {0};
     uint64_t values[KEYS] = {0};
     for (uint64_t step = 1; step < 50000; step++) {
         uint64_t draw = emlio_mix(step), key = draw % KEYS, other = (draw >> 20) % KEYS;
         values[key] = draw >> 63 ? step : 0;
         if (values[key])
-            assert_true(emlio_table_put(&table, key, (emlio_cell){step}));
+            assert_true(emlio_hashmap_put(&table, key, (emlio_hashmap_value){step}));
         else
-            emlio_table_remove(&table, key);
-        assert_int_equal(emlio_table_get(&table, other).number, values[other]);
+            emlio_hashmap_remove(&table, key);
+        assert_int_equal(emlio_hashmap_get(&table, other).number, values[other]);
     }
     size_t count = 0;
     for (size_t key = 0; key < KEYS; key++)
         count += values[key] != 0;
     assert_int_equal(table.count, count);
-    emlio_table_free(&table);
+    emlio_hashmap_free(&table);
 }
 
 static emlio_cache_entry entry_of(uint64_t number, uint8_t data[LONGEST])
@@ -67,7 +67,7 @@ static bool is_entry(uint64_t number, emlio_cache_entry *got)
 
 typedef struct reader {
     int fd;
-    emlio_pool *pool;
+    emlio_buffer_pool *pool;
     unsigned sound;
 } reader;
 
@@ -84,7 +84,7 @@ static void read_row(void *context, const emlio_slab_row *row)
 static void a_flipped_bit_costs_a_slab_at_most_one_entry(void **state)
 {
     (void)state;
-    reader r = {memfd_create("slab", 0), emlio_pool_new(0), 0};
+    reader r = {memfd_create("slab", 0), emlio_buffer_pool_new(0), 0};
     assert_int_equal(ftruncate(r.fd, SLAB_SIZE), 0);
     emlio_slab slab = {.size = SLAB_SIZE};
     uint8_t data[LONGEST], image[SLAB_SIZE];
@@ -102,14 +102,14 @@ static void a_flipped_bit_costs_a_slab_at_most_one_entry(void **state)
         emlio_slab_scan(&(emlio_slab){.size = SLAB_SIZE}, r.fd, read_row, &r);
         assert_in_range(r.sound, slab.rows - 1, slab.rows);
     }
-    emlio_pool_close(r.pool);
+    emlio_buffer_pool_close(r.pool);
     close(r.fd);
 }
 
 typedef struct user {
     emlio_ram_tier *ram;
     emlio_disk_tier *disk;
-    emlio_pool *pool;
+    emlio_buffer_pool *pool;
     uint64_t seed, hits, wrong;
 } user;
 
@@ -144,7 +144,7 @@ static void threads_share_the_tiers(void **state)
     char folder[] = "cache-XXXXXX";
     assert_non_null(mkdtemp(folder));
     emlio_ram_tier *ram = emlio_ram_new(64 * EMLIO_KIB);
-    emlio_pool *pool = emlio_pool_new(0);
+    emlio_buffer_pool *pool = emlio_buffer_pool_new(0);
     emlio_disk_tier *disks[2];
     for (size_t i = 0; i < 2; i++)
         assert_int_equal(emlio_disk_open(folder, 150 * EMLIO_KIB, 1, NULL, &disks[i], NULL), 0);
@@ -162,7 +162,7 @@ static void threads_share_the_tiers(void **state)
     emlio_disk_close(disks[0]);
     emlio_disk_close(disks[1]);
     emlio_ram_free(ram);
-    emlio_pool_close(pool);
+    emlio_buffer_pool_close(pool);
 
     /* With a limit of nothing, only the lock is left. */
     assert_int_equal(emlio_disk_open(folder, 0, 1, NULL, &disks[0], NULL), 0);

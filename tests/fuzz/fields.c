@@ -43,7 +43,7 @@ static void equip(kitchen *k, emlio_format format)
                 EMLIO_PACKED_KEY, EMLIO_PACKED_CLASS, EMLIO_PACKED_LINE);
     emlio_shard shard = {"root", "shard", format, .count = 1};
     REQUIRE(emlio_manifest_add(&k->manifest, &shard, NULL) == EMLIO_OK &&
-            emlio_strings_add_all(&k->manifest.fields, emlio_names_of(names)) &&
+            emlio_strvec_add_all(&k->manifest.fields, emlio_names_of(names)) &&
             emlio_manifest_finish(&k->manifest, NULL) == EMLIO_OK);
     for (size_t i = 0; i < EMLIO_COUNT(rows); i++)
         REQUIRE(emlio_batch_schema_new(rows[i], rows[i][1].kind ? 2 : 1, &k->manifest,
@@ -97,7 +97,7 @@ bool fuzz_fields(emlio_format format, emlio_span payload)
     /* A pool's buffers have slack, which would hide a read past the payload. */
     emlio_sample item = {.size = (uint32_t)payload.size,
                          .data = fuzz_copy(payload),
-                         .buffer = emlio_pool_take(fuzz_pool(), 0)};
+                         .buffer = emlio_buffer_pool_take(fuzz_pool(), 0)};
     bool any = false;
     for (size_t i = 0; i < EMLIO_COUNT(k->recipes); i++)
         any |= assemble(k->recipes[i], &item, k->renderer);

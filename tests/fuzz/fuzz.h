@@ -23,7 +23,7 @@ extern const fuzz_parser fuzz_caches[], fuzz_folders[], fuzz_image[], fuzz_json[
     fuzz_splice[], fuzz_tar[], fuzz_tfrecord[], fuzz_tokens[], fuzz_urls[], fuzz_wire[],
     fuzz_energy[], fuzz_push[];
 
-emlio_pool *fuzz_pool(void);
+emlio_buffer_pool *fuzz_pool(void);
 
 /* Exactly as large as the bytes, so that the sanitizer sees any access past them. For free(). */
 uint8_t *fuzz_copy(emlio_span bytes);

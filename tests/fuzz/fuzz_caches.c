@@ -101,14 +101,14 @@ static bool load_entry_points(emlio_span content)
     REQUIRE(linked || symlink(path, link) == 0);
     linked = true;
     uint64_t size;
-    emlio_crop_file_is_current(crop_stem, &(emlio_shard_file){.stat.stamp = STAMP}, 0, &size);
+    emlio_seek_index_file_is_current(crop_stem, &(emlio_shard_file){.stat.stamp = STAMP}, 0, &size);
     REQUIRE(size == content.size);
     bool any = false;
     for (uint32_t record = 0; record < 3; record++) {
         emlio_bytes scratch = {0};
         emlio_span points;
-        if (emlio_crop_file_load(crop_stem, record, (emlio_span){image, sizeof image}, &scratch,
-                                 &points)) {
+        if (emlio_seek_index_file_load(crop_stem, record, (emlio_span){image, sizeof image},
+                                       &scratch, &points)) {
             REQUIRE(memmem(content.data, content.size, points.data, points.size));
             any = true;
         }

@@ -50,12 +50,12 @@ static emlio_status list_folder(const emlio_store *store, const char *path,
                                 const emlio_watch *watch, emlio_entry_visitor *visit, void *context,
                                 emlio_error *err)
 {
-    emlio_strings names = {0};
+    emlio_strvec names = {0};
     for (const file *f = files; f < files + file_count; f++) {
         const char *rest = within(f, path);
-        REQUIRE(!rest || emlio_strings_take(&names, strndup(rest, strcspn(rest, "/"))));
+        REQUIRE(!rest || emlio_strvec_take(&names, strndup(rest, strcspn(rest, "/"))));
     }
-    emlio_strings_sort_unique(&names);
+    emlio_strvec_sort_unique(&names);
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < names.count && rc == EMLIO_OK; i++) {
         char *entry = emlio_text_join_path(path, names.items[i]);
@@ -64,7 +64,7 @@ static emlio_status list_folder(const emlio_store *store, const char *path,
         free(entry);
         rc = visit(context, names.items[i], &stat, err);
     }
-    emlio_strings_free(&names);
+    emlio_strvec_free(&names);
     return rc;
 }
 

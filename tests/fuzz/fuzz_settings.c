@@ -81,7 +81,7 @@ static bool expand_config(emlio_span bytes)
                               CLI_SWITCH("--no-files", NULL, "")};
     const char *argv[] = {"serve", "--config", NULL};
     fuzz_file(bytes, &argv[2]);
-    emlio_strings words = {0};
+    emlio_strvec words = {0};
     emlio_error err = {0};
     bool sound = fuzz_ok(cli_config_expand(flags, EMLIO_COUNT(flags), EMLIO_COUNT(argv),
                                            (char **)argv, &words, &err),
@@ -90,7 +90,7 @@ static bool expand_config(emlio_span bytes)
     for (size_t i = 1; sound && i + 2 < words.count; i++)
         REQUIRE(*words.items[i] != '-' || strcmp(words.items[i], "--no-files") == 0 ||
                 strncmp(words.items[i], "--token-file=", strlen("--token-file=")) == 0);
-    emlio_strings_free(&words);
+    emlio_strvec_free(&words);
     return sound;
 }
 

@@ -137,7 +137,7 @@ static bool read_opened(emlio_span body)
     if (sound) {
         check_manifest(&manifest);
         emlio_bytes frame = {0};
-        emlio_write_opened(&frame, &manifest, emlio_strings_view(&manifest.datasets), false);
+        emlio_write_opened(&frame, &manifest, emlio_strvec_view(&manifest.datasets), false);
         emlio_status rc = emlio_read_opened(body_of(&frame), "root", (emlio_windows){0}, &copy,
                                             &snapshot, &crops, NULL);
         REQUIRE(rc == EMLIO_OK && copy.fingerprint == manifest.fingerprint &&
@@ -174,7 +174,7 @@ static bool read_request(emlio_span body)
         {.format = EMLIO_FORMAT_TOKENS, .tokens = {TOKENS, EMLIO_UINT16, .windows = {8, 8}}}};
     emlio_manifest manifest = {.shards = shards, .shard_count = EMLIO_COUNT(shards)};
     emlio_read_head head;
-    emlio_strings fields = {0};
+    emlio_strvec fields = {0};
     emlio_sample *items = NULL;
     emlio_error err = {0};
     bool sound = fuzz_ok(emlio_read_read(body, &manifest, &head, &fields, &items, &err), &err);
@@ -186,7 +186,7 @@ static bool read_request(emlio_span body)
                           (uint64_t)items[i].record * windows.stride + windows.length <= TOKENS);
     }
     REQUIRE(!sound || fuzz_lies_in(head.crops, body));
-    emlio_strings_free(&fields);
+    emlio_strvec_free(&fields);
     free(items);
     return sound;
 }

@@ -7,10 +7,10 @@
 #include "format/container.h"
 #include "fuzz/fuzz.h"
 
-emlio_pool *fuzz_pool(void)
+emlio_buffer_pool *fuzz_pool(void)
 {
-    static emlio_pool *pool;
-    REQUIRE(pool || (pool = emlio_pool_new(0)));
+    static emlio_buffer_pool *pool;
+    REQUIRE(pool || (pool = emlio_buffer_pool_new(0)));
     return pool;
 }
 

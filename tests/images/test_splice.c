@@ -115,7 +115,7 @@ static int write_seeds(const char *folder)
     for (int seed = 0; seed < SEEDS && written; seed++) {
         emlio_bytes file = generate((uint64_t)seed);
         char *path = emlio_text_format("%s/%d.jpg", folder, seed);
-        written = path && emlio_replace_file(path, emlio_bytes_span(&file));
+        written = path && emlio_atomic_write(path, emlio_bytes_span(&file));
         free(path);
         emlio_bytes_free(&file);
     }

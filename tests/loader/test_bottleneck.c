@@ -69,12 +69,12 @@ static emlio_run_profile plain(emlio_bottleneck bottleneck, unsigned streams, do
 
 static bool mentions(const emlio_run_profile *situation, const char *words)
 {
-    emlio_strings advice = {0};
+    emlio_strvec advice = {0};
     assert_true(emlio_diagnosis_advise(situation, &advice));
     bool found = false;
     for (size_t i = 0; i < advice.count; i++)
         found |= strstr(advice.items[i], words) != NULL;
-    emlio_strings_free(&advice);
+    emlio_strvec_free(&advice);
     return found;
 }
 

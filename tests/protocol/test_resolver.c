@@ -74,7 +74,7 @@ static unsigned next_of(emlio_resolver *resolver, const emlio_address *address, 
         if (found)
             return ntohl(((struct sockaddr_in *)(void *)found->ai_addr)->sin_addr.s_addr) & 255;
         await(bell);
-        emlio_bell_clear(bell);
+        emlio_wakeup_clear(bell);
     }
     assert_true(unknown);
     return 0;

@@ -141,14 +141,14 @@ static bool parse_opened(emlio_span body)
 static bool parse_read(emlio_span body)
 {
     emlio_read_head head;
-    emlio_strings fields = {0};
+    emlio_strvec fields = {0};
     emlio_sample *items = NULL;
     bool sound = emlio_read_read(body, &manifest, &head, &fields, &items, NULL) == EMLIO_OK;
     for (uint32_t i = 0; sound && i < head.count; i++)
         assert_true(items[i].shard < manifest.shard_count &&
                     items[i].record < manifest.shards[items[i].shard].count);
     free(items);
-    emlio_strings_free(&fields);
+    emlio_strvec_free(&fields);
     return sound;
 }
 

@@ -263,7 +263,7 @@ static void either_end_may_stop_with_batches_in_flight(void **state)
     }
 }
 
-static emlio_status unpack_sealed(uint8_t *bytes, size_t size, emlio_pool *pool)
+static emlio_status unpack_sealed(uint8_t *bytes, size_t size, emlio_buffer_pool *pool)
 {
     size_t covered = size - EMLIO_PUSH_CRC_BYTES;
     emlio_store32(bytes + covered, emlio_crc32c(0, bytes, covered));
@@ -279,9 +279,9 @@ static void any_changed_byte_under_a_right_crc_is_read_or_refused(void **state)
     /* An Example whose "image" has 64 bytes. */
     static uint8_t record[81] = "\x0a\x4f\x0a\x4d\x0a\x05image\x12\x44\x0a\x42\x0a\x40";
     emlio_manifest manifest = {0};
-    emlio_pool *pool = emlio_pool_new(0);
+    emlio_buffer_pool *pool = emlio_buffer_pool_new(0);
     emlio_raw_batch *raw = emlio_raw_batch_new(1);
-    assert_true(pool && raw && emlio_strings_add(&manifest.fields, "image"));
+    assert_true(pool && raw && emlio_strvec_add(&manifest.fields, "image"));
     assert_int_equal(emlio_manifest_add(&manifest, &(emlio_shard){"", "a", .count = 1}, NULL), 0);
     raw->samples[0].item = (emlio_sample){
         .data = record, .size = sizeof record, .crc = emlio_crc32c(0, record, sizeof record)};
@@ -301,7 +301,7 @@ static void any_changed_byte_under_a_right_crc_is_read_or_refused(void **state)
     }
     emlio_buffer_release(packed.buffer);
     emlio_raw_batch_free(raw);
-    emlio_pool_close(pool);
+    emlio_buffer_pool_close(pool);
     emlio_manifest_free(&manifest);
 }
 

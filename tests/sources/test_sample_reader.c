@@ -43,7 +43,7 @@ static void gather_line(unsigned shortened, bool forwarding, const char *damage)
     short_reads = shortened;
 
     emlio_fd_cache *shelf = emlio_fd_cache_new(catalog);
-    emlio_pool *pool = emlio_pool_new(0);
+    emlio_buffer_pool *pool = emlio_buffer_pool_new(0);
     emlio_sample item = {0};
     emlio_request request = {&(emlio_selection){.whole = true}, &item, 1, .forwarding = forwarding};
     emlio_read_log log = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -57,7 +57,7 @@ static void gather_line(unsigned shortened, bool forwarding, const char *damage)
         assert_int_equal(item.data == NULL, forwarding);
     }
     emlio_samples_release(&item, 1);
-    emlio_pool_close(pool);
+    emlio_buffer_pool_close(pool);
     emlio_fd_cache_free(shelf);
     emlio_catalog_free(catalog);
     unlink(path);

@@ -45,7 +45,7 @@ static emlio_status print_settings(emlio_http_store *far, const char *path, emli
     fprintf(stderr, "%s\n", aws.origin ? aws.origin : "");
     emlio_aws_free(&aws);
     emlio_bytes_free(&call.url);
-    emlio_strings_free(&call.headers);
+    emlio_strvec_free(&call.headers);
     return rc;
 }
 

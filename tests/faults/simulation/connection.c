@@ -76,7 +76,7 @@ static void answer(world *w, connection *c, emlio_span request)
         shards[i] = (emlio_shard){.count = RECORDS};
     const emlio_manifest manifest = {.shards = shards, .shard_count = SHARDS};
     emlio_read_head head;
-    emlio_strings fields = {0};
+    emlio_strvec fields = {0};
     emlio_sample *items;
     EXPECT(w, emlio_read_read(request, &manifest, &head, &fields, &items, NULL) == EMLIO_OK);
     EXPECT(w, head.id == c->next_id++ && head.count <= MOST_ITEMS);
@@ -92,7 +92,7 @@ static void answer(world *w, connection *c, emlio_span request)
     for (uint32_t i = 0; i < head.count; i++)
         emlio_bytes_add(out, payloads[i], items[i].size);
     free(items);
-    emlio_strings_free(&fields);
+    emlio_strvec_free(&fields);
 }
 
 emlio_status feed(emlio_frame_reader *reader, emlio_span *bytes, emlio_frame *frame)
