@@ -41,4 +41,31 @@ int64_t emlio_cpu_account_time(const emlio_cpu_account *account);
 emlio_cpu_account *emlio_cpu_account_current(void);
 void *emlio_cpu_account_run(emlio_cpu_account *account, void *(*run)(void *), void *argument);
 
+typedef struct emlio_cpu_power {
+    double watts; /* joules for a CPU second */
+    bool measured;
+} emlio_cpu_power;
+
+/* CPU time and its energy. All zeros is none. */
+typedef struct emlio_cpu_energy {
+    double seconds, joules;
+    double measured_seconds; /* those whose power came from counters */
+} emlio_cpu_energy;
+
+static inline void emlio_cpu_energy_charge(emlio_cpu_energy *energy, double seconds,
+                                           emlio_cpu_power power)
+{
+    energy->seconds += seconds;
+    energy->joules += seconds * power.watts;
+    energy->measured_seconds += power.measured ? seconds : 0;
+}
+
+static inline void emlio_cpu_energy_add(emlio_cpu_energy *energy, const emlio_cpu_energy *other,
+                                        double times)
+{
+    energy->seconds += times * other->seconds;
+    energy->joules += times * other->joules;
+    energy->measured_seconds += times * other->measured_seconds;
+}
+
 #endif

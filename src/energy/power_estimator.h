@@ -3,20 +3,10 @@
 #ifndef EMLIO_ENERGY_POWER_ESTIMATOR_H
 #define EMLIO_ENERGY_POWER_ESTIMATOR_H
 
+#include "base/cpu_account.h"
 #include "energy/types.h"
 
 typedef struct emlio_power_estimator emlio_power_estimator;
-
-typedef struct emlio_cpu_power {
-    double watts; /* joules for a CPU second */
-    bool measured;
-} emlio_cpu_power;
-
-/* CPU time and its energy. All zeros is none. */
-typedef struct emlio_cpu_energy {
-    double seconds, joules;
-    double measured_seconds; /* those whose price came from counters */
-} emlio_cpu_energy;
 
 emlio_status emlio_power_estimator_new(emlio_power_estimator **gauge, emlio_error *err);
 void emlio_power_estimator_free(emlio_power_estimator *gauge);
@@ -25,22 +15,6 @@ emlio_cpu_power emlio_power_estimator_read(emlio_power_estimator *gauge);
 
 /* What the prices are made of. */
 const emlio_provenance *emlio_power_estimator_provenance(const emlio_power_estimator *gauge);
-
-static inline void emlio_cpu_energy_charge(emlio_cpu_energy *bill, double seconds,
-                                           emlio_cpu_power price)
-{
-    bill->seconds += seconds;
-    bill->joules += seconds * price.watts;
-    bill->measured_seconds += price.measured ? seconds : 0;
-}
-
-static inline void emlio_cpu_energy_add(emlio_cpu_energy *bill, const emlio_cpu_energy *other,
-                                        double times)
-{
-    bill->seconds += times * other->seconds;
-    bill->joules += times * other->joules;
-    bill->measured_seconds += times * other->measured_seconds;
-}
 
 /* The first moments are priced by the model even where there are counters. */
 static inline emlio_energy_kind emlio_cpu_energy_kind(const emlio_cpu_energy *bill)

@@ -225,7 +225,7 @@ static emlio_status open_vouched(emlio_dataset *dataset, emlio_names sources,
                 return rc;
             nanosleep(&(struct timespec){.tv_nsec = EMLIO_WATCH_PERIOD}, NULL);
             emlio_source_report(dataset->source, &now);
-        } while (now.flow.streams <= before.flow.streams && now.progress == before.progress);
+        } while (now.streams <= before.streams && now.progress == before.progress);
     }
 }
 

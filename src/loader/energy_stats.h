@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "energy/power_estimator.h"
 #include "loader/dataset.h"
 
 /* Running totals: CPU time and delivered samples, of the loader and of all its dataset's loaders.

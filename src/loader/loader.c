@@ -121,7 +121,7 @@ emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const 
                              .crops = true,
                              .timeout = dataset->timeout,
                              .passes = emlio_epoch_state_from((emlio_cursor){0, 0}),
-                             .counters.reconnects_before = health.flow.reconnects};
+                             .counters.reconnects_before = health.reconnects};
     loader->setup.plan = (emlio_plan){.samples = dataset->info.samples,
                                       .sampler = dataset->sampler,
                                       .batch_size = (uint32_t)EMLIO_MIN(batch_size, UINT32_MAX),

@@ -43,7 +43,7 @@ struct emlio_prefetcher {
 
 static void set_budget(emlio_prefetcher *window, const emlio_source_health *health)
 {
-    window->rtt = health->flow.rtt;
+    window->rtt = health->rtt;
     if (!window->automatic)
         return;
     double in_flight = ROUND_TRIPS * window->rate * emlio_seconds(window->rtt);

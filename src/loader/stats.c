@@ -30,24 +30,24 @@ emlio_status emlio_stats_json(const emlio_counters *c, const emlio_pipeline_stat
         {"bad_samples", c->bad_samples},
         {"bytes_received", load->bytes_received},
         {"bytes_saved", load->bytes_saved},
-        {"bytes_hedged", health->flow.hedged_bytes},
+        {"bytes_hedged", health->hedged_bytes},
         {"prefetch_bytes", budget},
         {"threads", c->threads},
         {"daemons_up", health->daemons - health->daemons_down},
-        {"streams", health->flow.streams},
-        {"reconnects", health->flow.reconnects - c->reconnects_before},
+        {"streams", health->streams},
+        {"reconnects", health->reconnects - c->reconnects_before},
     };
     json_t *offset =
         health->has_clock ? json_real(emlio_seconds(health->clock_offset) * 1e3) : json_null();
-    json_t *stats = json_pack("{sf sf so so}", "wait_seconds", emlio_seconds(c->waited), "rtt_ms",
-                              emlio_seconds(health->flow.rtt) * 1e3, "clock_offset_ms", offset,
-                              "energy", energy);
+    json_t *stats =
+        json_pack("{sf sf so so}", "wait_seconds", emlio_seconds(c->waited), "rtt_ms",
+                  emlio_seconds(health->rtt) * 1e3, "clock_offset_ms", offset, "energy", energy);
     emlio_timers timers = {.waited = c->waited,
                            .building = load->building,
                            .running = c->running,
                            .running_waited = c->running_waited,
                            .running_building = c->running_building,
-                           .replying = health->flow.busy,
+                           .replying = health->reply_time,
                            .daemon_reading = health->storage_wait};
     int failed = !stats || add_bottleneck(stats, &timers);
     for (size_t i = 0; i < EMLIO_COUNT(counts) && !failed; i++)

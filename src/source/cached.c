@@ -456,10 +456,12 @@ static void cached_free(emlio_source *source)
     free(self);
 }
 
-static const emlio_source_ops own_ops = {cached_submit, cached_notice_cancels, cached_health,
-                                         cached_free},
-                              guest_ops = {cached_submit, cached_notice_cancels, cached_health,
-                                           NULL};
+static const emlio_source_ops own_ops = {.submit = cached_submit,
+                                         .notice_cancels = cached_notice_cancels,
+                                         .health = cached_health,
+                                         .free = cached_free};
+static const emlio_source_ops guest_ops = {
+    .submit = cached_submit, .notice_cancels = cached_notice_cancels, .health = cached_health};
 
 static cached *cached_of(emlio_source *source)
 {

@@ -36,6 +36,18 @@ struct emlio_daemon_client {
     bool failing;
 };
 
+/* Kept in a request's scratch space. */
+typedef struct pending_request {
+    emlio_scheduler_entry ticket;
+    bool doubted;
+} pending_request;
+
+static pending_request *pending_of(const emlio_request *request)
+{
+    _Static_assert(sizeof(pending_request) <= sizeof request->scratch, "it must fit");
+    return (pending_request *)(void *)request->scratch;
+}
+
 static unsigned number_of(const emlio_daemon_client *client, const emlio_stream *stream)
 {
     return (unsigned)(stream - client->streams);
@@ -43,12 +55,12 @@ static unsigned number_of(const emlio_daemon_client *client, const emlio_stream 
 
 static emlio_request *request_of(const emlio_inflight *flight)
 {
-    return flight->ticket ? EMLIO_CONTAINER(flight->ticket, emlio_request, ticket) : NULL;
+    return flight->ticket ? EMLIO_CONTAINER(flight->ticket, emlio_request, scratch) : NULL;
 }
 
 static void finish(emlio_daemon_client *client, emlio_request *request, const emlio_error *failure)
 {
-    emlio_scheduler_remove(&request->ticket);
+    emlio_scheduler_remove(&pending_of(request)->ticket);
     emlio_list_remove(&request->task.link);
     client->state.requests--;
     request->complete(request, failure);
@@ -117,7 +129,7 @@ static void send_request(const emlio_daemon_client *client, emlio_stream *stream
     emlio_read_head head = {flight->id,
                             request->count - request->answered,
                             request->selection->whole,
-                            request->doubted,
+                            pending_of(request)->doubted,
                             client->url.windows,
                             stream->crops ? request->selection->crops : (emlio_span){0}};
     emlio_write_read(&stream->channel.out, &head, request->selection->names,
@@ -220,9 +232,9 @@ static emlio_status take_item(emlio_daemon_client *client, const emlio_inflight 
     emlio_sample item = event->item;
     if (emlio_crc32c(0, item.data, item.size) != item.crc) {
         /* The first time, the daemon's copy may be the cause; it will check, and say. */
-        if (request->doubted)
+        if (pending_of(request)->doubted)
             return emlio_fail(err, EMLIO_ESOURCE, "samples keep being damaged in transit");
-        request->doubted = true;
+        pending_of(request)->doubted = true;
         return EMLIO_OK;
     }
     emlio_sample_answer(&request->items[request->answered++], item);
@@ -328,13 +340,14 @@ void emlio_daemon_client_turn(emlio_daemon_client *client)
 
 void emlio_daemon_client_add(emlio_daemon_client *client, emlio_request *request)
 {
-    request->ticket.bytes = 1;
+    pending_of(request)->doubted = false;
+    pending_of(request)->ticket.bytes = 1;
     for (uint32_t i = 0; i < request->count; i++)
-        request->ticket.bytes +=
+        pending_of(request)->ticket.bytes +=
             emlio_shard_mean_size(&client->state.manifest->shards[request->items[i].shard]);
     client->state.requests++;
     emlio_list_append(&client->requests, &request->task.link);
-    emlio_scheduler_add(client->flow, &request->ticket);
+    emlio_scheduler_add(client->flow, &pending_of(request)->ticket);
 }
 
 void emlio_daemon_client_drop_canceled(emlio_daemon_client *client)
@@ -355,8 +368,14 @@ void emlio_daemon_client_wake(emlio_daemon_client *client)
 void emlio_daemon_client_report(const emlio_daemon_client *client, emlio_daemon_client_state *state)
 {
     *state = client->state;
-    state->health.flow = emlio_scheduler_report(client->flow);
-    state->health.daemons_down = client->failing && state->health.flow.streams == 0;
+    emlio_scheduler_stats stats = emlio_scheduler_report(client->flow);
+    state->rate = stats.rate;
+    state->health.streams = stats.streams;
+    state->health.rtt = stats.rtt;
+    state->health.reconnects = stats.reconnects;
+    state->health.hedged_bytes = stats.hedged_bytes;
+    state->health.reply_time = stats.busy;
+    state->health.daemons_down = client->failing && state->health.streams == 0;
 }
 
 emlio_status emlio_daemon_client_new(const emlio_url *url, emlio_credentials *credentials,

@@ -5,11 +5,13 @@
 
 #include "rpc/url.h"
 #include "source/source.h"
+#include "wire/stream_scheduler.h"
 
 typedef struct emlio_daemon_client emlio_daemon_client;
 
 typedef struct emlio_daemon_client_state {
     emlio_source_health health;
+    double rate;
     const emlio_manifest *manifest; /* NULL until the daemon has sent it; then constant */
     bool hopeless;                  /* there is no manifest, and retrying will not bring one */
     size_t requests;                /* that have not completed */

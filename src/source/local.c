@@ -50,7 +50,7 @@ static void direct_health(emlio_source *source, emlio_source_health *health)
     health->progress = atomic_load(&self->log.progress);
     if (!self->far)
         return;
-    health->flow.rtt = emlio_store_latency(self->far);
+    health->rtt = emlio_store_latency(self->far);
     pthread_mutex_lock(&self->log.lock);
     health->failures = self->log.failures;
     health->last_failure = self->log.last_failure;

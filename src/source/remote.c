@@ -91,7 +91,7 @@ static void *run(void *argument)
 static double delay_of(const lane *l)
 {
     size_t load = l->state.requests + l->waiting;
-    return load < FEW_REQUESTS ? 0 : (double)load / (l->state.health.flow.rate + 1);
+    return load < FEW_REQUESTS ? 0 : (double)load / (l->state.rate + 1);
 }
 
 static void remote_submit(emlio_source *source, emlio_request *request)
@@ -129,7 +129,7 @@ static void remote_health(emlio_source *source, emlio_source_health *health)
         emlio_source_health_add(health, &l->state.health);
     pthread_mutex_unlock(&self->lock);
     health->daemons = 1;
-    health->daemons_down = health->daemons_down > 0 && health->flow.streams == 0;
+    health->daemons_down = health->daemons_down > 0 && health->streams == 0;
 }
 
 static void remote_free(emlio_source *source)

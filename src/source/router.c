@@ -273,7 +273,7 @@ static void review(router *self, int64_t now)
         admitted |= admit_if_arrived(self, i);
         emlio_source_health health;
         emlio_source_report(self->members[i].source, &health);
-        emlio_balancer_set_rtt(self->balance, i, health.flow.rtt);
+        emlio_balancer_set_rtt(self->balance, i, health.rtt);
         if (self->routes.seeds)
             review_owner(self, i, health.daemons_down > 0, now);
     }
@@ -367,7 +367,7 @@ static void router_health(emlio_source *source, emlio_source_health *sum)
         }
         emlio_source_health_add(sum, &one);
     }
-    sum->flow.hedged_bytes += atomic_load(&self->repeated_bytes);
+    sum->hedged_bytes += atomic_load(&self->repeated_bytes);
 }
 
 static void free_own(router *self)

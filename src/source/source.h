@@ -7,12 +7,11 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/cpu_account.h"
 #include "base/thread_pool.h"
 #include "dataset/manifest.h"
 #include "dataset/sample.h"
-#include "energy/power_estimator.h"
 #include "format/encoding.h"
-#include "wire/stream_scheduler.h"
 
 /* How much released memory a loader's source keeps for reuse. It never exceeds what was in use. */
 #define EMLIO_SOURCE_IDLE_BYTES (512 * EMLIO_MIB)
@@ -44,15 +43,17 @@ typedef struct emlio_request {
     emlio_source *source;
     atomic_bool canceled;
     emlio_task task;
-    emlio_scheduler_entry ticket;
-    bool doubted;
+    _Alignas(8) unsigned char scratch[64];
 } emlio_request;
 
 typedef struct emlio_source_health {
     uint64_t progress; /* grows whenever something useful happens */
     unsigned daemons, daemons_down;
-    emlio_scheduler_stats flow;
-    int64_t storage_wait;  /* the part of flow.busy that the daemon spent on reads */
+    unsigned streams;
+    int64_t rtt;
+    uint64_t reconnects, hedged_bytes;
+    int64_t reply_time;    /* time with a reply outstanding, summed over streams */
+    int64_t storage_wait;  /* the part of reply_time that the daemon spent on reads */
     emlio_cpu_energy bill; /* what the daemons have charged */
     uint64_t samples;      /* that they have delivered */
     bool has_clock;
@@ -61,12 +62,22 @@ typedef struct emlio_source_health {
     emlio_error last_failure;
 } emlio_source_health;
 
+/* How far a source has come towards its manifest. */
+typedef struct emlio_source_opening {
+    bool down;      /* its last attempt failed */
+    bool permanent; /* and another would fail too */
+    emlio_error failure;
+    uint64_t done, total; /* a daemon's progress in indexing */
+} emlio_source_opening;
+
 typedef struct emlio_source_ops {
     void (*submit)(emlio_source *source, emlio_request *request);
     /* Some requests' `canceled` has been set. May be NULL. */
     void (*notice_cancels)(emlio_source *source);
     /* `health` starts as zeros. */
     void (*health)(emlio_source *source, emlio_source_health *health);
+    /* Waits up to `timeout` for the manifest. NULL if it has one from the start. */
+    bool (*wait_open)(emlio_source *source, int64_t timeout, emlio_source_opening *opening);
     void (*free)(emlio_source *source);
 } emlio_source_ops;
 
@@ -82,7 +93,6 @@ static inline void emlio_source_submit(emlio_source *source, emlio_request *requ
 {
     request->source = source;
     request->answered = 0;
-    request->doubted = false;
     atomic_store(&request->canceled, false);
     source->ops->submit(source, request);
 }
@@ -101,6 +111,14 @@ static inline void emlio_source_report(emlio_source *source, emlio_source_health
     source->ops->health(source, health);
 }
 
+/* True once the source has its manifest. Otherwise `opening` says why not. */
+static inline bool emlio_source_wait_open(emlio_source *source, int64_t timeout,
+                                          emlio_source_opening *opening)
+{
+    *opening = (emlio_source_opening){0};
+    return !source->ops->wait_open || source->ops->wait_open(source, timeout, opening);
+}
+
 /* For a source that is made of several. */
 static inline void emlio_source_health_add(emlio_source_health *sum,
                                            const emlio_source_health *part)
@@ -117,11 +135,11 @@ static inline void emlio_source_health_add(emlio_source_health *sum,
     sum->has_clock |= part->has_clock;
     if (llabs(part->clock_offset) > llabs(sum->clock_offset))
         sum->clock_offset = part->clock_offset;
-    sum->flow.streams += part->flow.streams;
-    sum->flow.rtt = EMLIO_MAX(sum->flow.rtt, part->flow.rtt);
-    sum->flow.reconnects += part->flow.reconnects;
-    sum->flow.hedged_bytes += part->flow.hedged_bytes;
-    sum->flow.busy += part->flow.busy;
+    sum->streams += part->streams;
+    sum->rtt = EMLIO_MAX(sum->rtt, part->rtt);
+    sum->reconnects += part->reconnects;
+    sum->hedged_bytes += part->hedged_bytes;
+    sum->reply_time += part->reply_time;
 }
 
 /* Every request must have completed. Accepts NULL. */

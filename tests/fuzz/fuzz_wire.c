@@ -211,7 +211,7 @@ static bool read_call(emlio_span body)
 {
     emlio_span rest = body;
     bool sound = emlio_take_op(&rest) != 0;
-    for (emlio_wish wish;
+    for (emlio_block_request wish;
          sound && rest.size > 0 && (sound = emlio_take_block_request(&rest, &wish));)
         REQUIRE(fuzz_lies_in(wish.name, body) && wish.size > 0 &&
                 wish.offset / EMLIO_BLOCK_SIZE == (wish.offset + wish.size - 1) / EMLIO_BLOCK_SIZE);
