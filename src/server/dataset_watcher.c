@@ -9,7 +9,9 @@
 #include "dataset/identity.h"
 #include "dataset/placement_map.h"
 #include "source/checksum_builder.h"
+#include "source/cropping.h"
 #include "source/local.h"
+#include "source/seek_index_builder.h"
 #include "store/outage_watch.h"
 
 /* A look at millions of files takes seconds. One that was slow and changed nothing, or was the
@@ -27,6 +29,7 @@ struct emlio_dataset_snapshot {
     unsigned references; /* under the keeper's lock */
     emlio_source *source;
     const emlio_catalog *catalog; /* NULL if the source is borrowed */
+    emlio_background_task *checksum_builder, *seek_index_builder; /* or NULL */
 };
 
 struct emlio_dataset_watcher {
@@ -148,14 +151,13 @@ static emlio_status look(emlio_dataset_watcher *keeper, emlio_dataset_snapshot *
     rc = emlio_local_source_new(catalog, setup->crew, setup->pool, &source, err);
     if (rc != EMLIO_OK)
         return rc;
-    if ((rc = learn_identity(keeper, source->manifest, err)) != EMLIO_OK) {
+    rc = learn_identity(keeper, source->manifest, err);
+    if (rc == EMLIO_OK && setup->crops)
+        rc = emlio_cropping_source_wrap(&source, catalog->index_dir, setup->pool, err);
+    if (rc != EMLIO_OK) {
         emlio_source_free(source);
         return rc;
     }
-    if (setup->checksums)
-        emlio_local_source_build_checksums(source, setup->log);
-    if (setup->crops)
-        emlio_local_source_crop(source, setup->crops_limit, setup->log);
     *fresh = malloc(sizeof **fresh);
     if (!*fresh) {
         emlio_source_free(source);
@@ -163,7 +165,19 @@ static emlio_status look(emlio_dataset_watcher *keeper, emlio_dataset_snapshot *
     }
     **fresh =
         (emlio_dataset_snapshot){keeper, .references = 1, .source = source, .catalog = catalog};
+    if (setup->checksums)
+        (*fresh)->checksum_builder = emlio_checksum_builder_start(source->manifest, setup->log);
+    if (setup->crops)
+        (*fresh)->seek_index_builder =
+            emlio_seek_index_builder_start(catalog, setup->crops_limit, setup->log);
     return EMLIO_OK;
+}
+
+/* Their threads have the lowest priority, so an event loop must not be left to wait for them. */
+static void stop_builders(emlio_dataset_snapshot *snapshot)
+{
+    emlio_background_stop(&snapshot->seek_index_builder);
+    emlio_background_stop(&snapshot->checksum_builder);
 }
 
 /* Whether a look would take long even with nothing to index. */
@@ -199,7 +213,7 @@ static void look_and_publish(emlio_dataset_watcher *keeper)
     pthread_mutex_unlock(&keeper->lock);
     keeper->setup->news(keeper->setup);
     if (old)
-        emlio_local_source_stop_building(old->source);
+        stop_builders(old);
     emlio_dataset_snapshot_release(old);
 }
 
@@ -380,8 +394,10 @@ void emlio_dataset_snapshot_release(emlio_dataset_snapshot *edition)
     if (last)
         emlio_list_remove(&edition->link);
     pthread_mutex_unlock(&edition->keeper->lock);
-    if (last && edition->catalog)
+    if (!last)
+        return;
+    stop_builders(edition);
+    if (edition->catalog)
         emlio_source_free(edition->source);
-    if (last)
-        free(edition);
+    free(edition);
 }

@@ -4,9 +4,7 @@
 
 #include <stdlib.h>
 
-#include "base/background.h"
 #include "base/parallel_for.h"
-#include "base/thread.h"
 #include "base/watch.h"
 #include "dataset/checksum_scan.h"
 #include "dataset/checksums.h"
@@ -40,7 +38,8 @@ typedef struct run {
     uint64_t first;
 } run;
 
-struct emlio_checksum_builder {
+typedef struct checksum_builder {
+    emlio_background_task task;
     work *works;
     size_t count;
     emlio_bytes runs;
@@ -49,9 +48,7 @@ struct emlio_checksum_builder {
     emlio_error why_unsaved; /* written by whoever sets `unsaved` */
 
     emlio_watch log;
-    atomic_bool stopping;
-    pthread_t thread;
-};
+} checksum_builder;
 
 static bool is_complete(const emlio_shard_file *file)
 {
@@ -70,7 +67,7 @@ static emlio_status begin(work *w, const emlio_watch *watch, emlio_error *err)
     return (w->draft = emlio_checksums_draft(file)) ? EMLIO_OK : emlio_fail_memory(err);
 }
 
-static emlio_status commit(emlio_checksum_builder *b, work *w, emlio_error *err)
+static emlio_status commit(checksum_builder *b, work *w, emlio_error *err)
 {
     emlio_error failure;
     emlio_status rc =
@@ -84,7 +81,7 @@ static emlio_status commit(emlio_checksum_builder *b, work *w, emlio_error *err)
     return EMLIO_OK;
 }
 
-static emlio_status build_run(emlio_checksum_builder *b, size_t number, const emlio_watch *watch,
+static emlio_status build_run(checksum_builder *b, size_t number, const emlio_watch *watch,
                               emlio_error *err)
 {
     run r = ((const run *)(void *)b->runs.data)[number];
@@ -102,14 +99,15 @@ static emlio_status build_run(emlio_checksum_builder *b, size_t number, const em
     return rc == EMLIO_OK && last ? commit(b, w, err) : rc;
 }
 
-static size_t run_count(const emlio_checksum_builder *b)
+static size_t run_count(const checksum_builder *b)
 {
     return b->runs.size / sizeof(run);
 }
 
 /* Stores what there is of the shards that were interrupted. */
-static void free_builder(emlio_checksum_builder *b)
+static void free_builder(emlio_background_task *task)
 {
+    checksum_builder *b = (checksum_builder *)task;
     for (work *w = b->works; w < b->works + b->count; w++) {
         commit(b, w, NULL);
         pthread_mutex_destroy(&w->lock);
@@ -119,7 +117,7 @@ static void free_builder(emlio_checksum_builder *b)
     free(b);
 }
 
-static void add_part(emlio_checksum_builder *b, emlio_shard_file *file)
+static void add_part(checksum_builder *b, emlio_shard_file *file)
 {
     if (emlio_format_has_crcs(file->index.format) || is_complete(file))
         return;
@@ -143,10 +141,10 @@ static bool is_near(const emlio_shard_file *file)
 
 typedef bool part_filter(const emlio_shard_file *file);
 
-static emlio_checksum_builder *new_builder(const emlio_manifest *manifest, storing how,
-                                           part_filter *wanted)
+static checksum_builder *new_builder(const emlio_manifest *manifest, storing how,
+                                     part_filter *wanted)
 {
-    emlio_checksum_builder *b = calloc(1, sizeof *b);
+    checksum_builder *b = calloc(1, sizeof *b);
     if (!b || !(b->works = calloc(manifest->shard_count + 1, sizeof *b->works))) {
         free(b);
         return NULL;
@@ -159,7 +157,7 @@ static emlio_checksum_builder *new_builder(const emlio_manifest *manifest, stori
     }
     if (!b->runs.failed)
         return b;
-    free_builder(b);
+    free_builder(&b->task);
     return NULL;
 }
 
@@ -171,7 +169,7 @@ static emlio_status build_job(emlio_parallel *jobs, void *context, size_t number
 static emlio_status build_now(const emlio_manifest *manifest, storing how, part_filter *wanted,
                               const emlio_watch *watch, emlio_error *err)
 {
-    emlio_checksum_builder *b = new_builder(manifest, how, wanted);
+    checksum_builder *b = new_builder(manifest, how, wanted);
     if (!b)
         return emlio_fail_memory(err);
     emlio_status rc =
@@ -182,7 +180,7 @@ static emlio_status build_now(const emlio_manifest *manifest, storing how, part_
                             "%s has changed meanwhile, or cannot all be read: `emlio verify` names "
                             "the samples",
                             w->file->path);
-    free_builder(b);
+    free_builder(&b->task);
     return rc;
 }
 
@@ -226,17 +224,18 @@ emlio_status emlio_checksums_fetch_if_tiny(const emlio_manifest *manifest, const
 static bool until_stopped(void *context, const emlio_event *event)
 {
     (void)event;
-    return !atomic_load(&((emlio_checksum_builder *)context)->stopping);
+    return !atomic_load(&((checksum_builder *)context)->task.stopping);
 }
 
 /* A shard that cannot be read is no reason to leave the others unguarded. */
-static void build_in_turn(emlio_checksum_builder *b)
+static void build_in_turn(emlio_background_task *task)
 {
+    checksum_builder *b = (checksum_builder *)task;
     emlio_error err, failure = {EMLIO_OK, ""};
-    for (size_t i = 0; i < run_count(b) && !atomic_load(&b->stopping); i++)
+    for (size_t i = 0; i < run_count(b) && !atomic_load(&b->task.stopping); i++)
         if (build_run(b, i, &(emlio_watch){until_stopped, b}, &err) != EMLIO_OK)
             failure = err;
-    if (atomic_load(&b->stopping))
+    if (atomic_load(&b->task.stopping))
         return;
     size_t complete = 0;
     for (work *w = b->works; w < b->works + b->count; w++) {
@@ -252,37 +251,20 @@ static void build_in_turn(emlio_checksum_builder *b)
     emlio_watch_log(&b->log, EMLIO_EVENT_INFO, "built the checksums of %zu shards", complete);
 }
 
-/* A process's builders take turns, so that the disk has one more reader at most. */
-static void *build_slowly(void *argument)
+emlio_background_task *emlio_checksum_builder_start(const emlio_manifest *manifest, emlio_watch log)
 {
+    /* A process's builders take turns, so that the disk has one more reader at most. */
     static atomic_flag turn = ATOMIC_FLAG_INIT;
-    emlio_checksum_builder *b = argument;
-    if (emlio_background_begin(&turn, &b->stopping)) {
-        build_in_turn(b);
-        atomic_flag_clear(&turn);
-    }
-    return NULL;
-}
-
-emlio_checksum_builder *emlio_checksum_builder_start(const emlio_manifest *manifest,
-                                                     emlio_watch log)
-{
-    emlio_checksum_builder *b = new_builder(manifest, STORE_IF_POSSIBLE, emlio_shard_is_local);
+    checksum_builder *b = new_builder(manifest, STORE_IF_POSSIBLE, emlio_shard_is_local);
     if (!b)
         return NULL;
     b->log = log;
-    if (run_count(b) > 0 &&
-        emlio_thread_start(&b->thread, "emlio-checksums", build_slowly, b, NULL) == EMLIO_OK)
-        return b;
-    free_builder(b);
+    b->task = (emlio_background_task){.thread_name = "emlio-checksums",
+                                      .turn = &turn,
+                                      .run = build_in_turn,
+                                      .free = free_builder};
+    if (run_count(b) > 0)
+        return emlio_background_start(&b->task);
+    free_builder(&b->task);
     return NULL;
-}
-
-void emlio_checksum_builder_stop(emlio_checksum_builder *b)
-{
-    if (!b)
-        return;
-    atomic_store(&b->stopping, true);
-    pthread_join(b->thread, NULL);
-    free_builder(b);
 }

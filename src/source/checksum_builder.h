@@ -3,6 +3,7 @@
 #ifndef EMLIO_SOURCE_CHECKSUM_BUILDER_H
 #define EMLIO_SOURCE_CHECKSUM_BUILDER_H
 
+#include "base/background.h"
 #include "dataset/manifest.h"
 
 /* Reads everything, on many threads. It fails if the checksums cannot be stored. */
@@ -18,14 +19,9 @@ emlio_status emlio_checksums_build_if_small(const emlio_manifest *manifest, bool
 emlio_status emlio_checksums_fetch_if_tiny(const emlio_manifest *manifest, const emlio_watch *watch,
                                            emlio_error *err);
 
-typedef struct emlio_checksum_builder emlio_checksum_builder;
-
 /* Starts one thread of the lowest priority, which leaves far stores and caches alone. It borrows
  * the manifest, and the log's context. NULL if there is nothing to do or no thread to do it. */
-emlio_checksum_builder *emlio_checksum_builder_start(const emlio_manifest *manifest,
-                                                     emlio_watch log);
-
-/* What it has built so far is kept. Accepts NULL. */
-void emlio_checksum_builder_stop(emlio_checksum_builder *builder);
+emlio_background_task *emlio_checksum_builder_start(const emlio_manifest *manifest,
+                                                    emlio_watch log);
 
 #endif

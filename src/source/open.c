@@ -6,9 +6,11 @@
 #include "dataset/identity.h"
 #include "dataset/stated_counts.h"
 #include "source/checksum_builder.h"
+#include "source/cropping.h"
 #include "source/local.h"
 #include "source/open_daemons.h"
 #include "source/router.h"
+#include "source/seek_index_builder.h"
 
 /* A daemon may serve token files with no windows, but a reader needs some. */
 static emlio_status check_windows(const emlio_source *source, bool chosen, emlio_error *err)
@@ -81,9 +83,10 @@ static emlio_status open_next(emlio_names *names, const emlio_source_settings *s
     if (rc == EMLIO_OK && settings->build_crops &&
         (rc = build_crops(catalog, watch, err)) != EMLIO_OK)
         emlio_catalog_free(catalog);
-    if (rc == EMLIO_OK &&
-        (rc = emlio_local_source_new(catalog, NULL, NULL, source, err)) == EMLIO_OK)
-        emlio_local_source_crop(*source, 0, (emlio_watch){0});
+    if (rc == EMLIO_OK)
+        rc = emlio_local_source_new(catalog, NULL, NULL, source, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_cropping_source_wrap(source, catalog->index_dir, NULL, err);
     if (rc == EMLIO_OK)
         rc = emlio_identity_learn((*source)->manifest, false, watch, err);
     if (rc == EMLIO_OK)

@@ -3,14 +3,12 @@
 #include <inttypes.h>
 #include <sys/statvfs.h>
 
-#include "base/background.h"
 #include "base/files.h"
 #include "base/parallel_for.h"
-#include "base/thread.h"
 #include "base/watch.h"
 #include "dataset/seek_index_file.h"
 #include "jpeg/splice.h"
-#include "source/cropper.h"
+#include "source/cropping.h"
 #include "source/sample_reader.h"
 
 #define READ_BYTES EMLIO_MIB
@@ -27,7 +25,8 @@ typedef struct run {
     uint32_t shard, number;
 } run;
 
-struct emlio_seek_index_builder {
+typedef struct seek_index_builder {
+    emlio_background_task task;
     const emlio_catalog *catalog;
     emlio_bytes runs;
     emlio_buffer_pool *pool;
@@ -38,12 +37,10 @@ struct emlio_seek_index_builder {
     uint32_t patience;
     uint64_t limit, used;
     emlio_watch log;
-    atomic_bool stopping;
-    pthread_t thread;
-};
+} seek_index_builder;
 
 typedef struct work {
-    emlio_seek_index_builder *builder;
+    seek_index_builder *builder;
     emlio_seek_index_draft draft;
     uint64_t images;
     bool any_jpeg;
@@ -61,7 +58,7 @@ static emlio_status add_item(work *w, const emlio_sample *item, emlio_error *err
     emlio_value image = {0};
     emlio_span entry_points = {0};
     emlio_status rc = EMLIO_END;
-    if (emlio_sample_image(w->builder->catalog, item, "image", &image)) {
+    if (emlio_sample_image(&w->builder->catalog->manifest, item, "image", &image)) {
         w->any_jpeg |=
             emlio_span_take_prefix(&(emlio_span){image.bytes.data, image.bytes.size}, "\xff\xd8");
         if (emlio_splicer_open(&w->splicer, image.bytes))
@@ -76,7 +73,7 @@ static emlio_status add_item(work *w, const emlio_sample *item, emlio_error *err
 
 static emlio_status fill_draft(work *w, run r, emlio_parallel *pulse, emlio_error *err)
 {
-    emlio_seek_index_builder *b = w->builder;
+    seek_index_builder *b = w->builder;
     const emlio_selection selection = {{1, (const char *const[]){"image"}}, .whole = true};
     uint32_t first = r.number * EMLIO_SEEK_INDEX_RUN;
     uint32_t end = first + EMLIO_MIN(b->catalog->manifest.shards[r.shard].count - first,
@@ -93,7 +90,7 @@ static emlio_status fill_draft(work *w, run r, emlio_parallel *pulse, emlio_erro
             items[i] = (emlio_sample){r.shard, .record = next + i};
         rc = emlio_read_samples(b->catalog, NULL, b->pool, &request, &b->reads, err);
         for (uint32_t i = 0; i < request.answered && rc == EMLIO_OK; i++)
-            rc = atomic_load(&b->stopping) ? EMLIO_ECANCELED : add_item(w, &items[i], err);
+            rc = atomic_load(&b->task.stopping) ? EMLIO_ECANCELED : add_item(w, &items[i], err);
         emlio_samples_release(items, request.count);
         next += request.answered;
         if (rc == EMLIO_OK && pulse)
@@ -103,8 +100,7 @@ static emlio_status fill_draft(work *w, run r, emlio_parallel *pulse, emlio_erro
 }
 
 /* `old` is the size of the file that it replaces. */
-static emlio_status claim_room(emlio_seek_index_builder *b, uint64_t size, uint64_t old,
-                               emlio_error *err)
+static emlio_status claim_room(seek_index_builder *b, uint64_t size, uint64_t old, emlio_error *err)
 {
     struct statvfs disk;
     b->used += size - EMLIO_MIN(old, b->used);
@@ -121,7 +117,7 @@ static emlio_status claim_room(emlio_seek_index_builder *b, uint64_t size, uint6
 
 static emlio_status build_run(emlio_parallel *pulse, void *context, size_t number, emlio_error *err)
 {
-    emlio_seek_index_builder *b = context;
+    seek_index_builder *b = context;
     run r = ((const run *)(void *)b->runs.data)[number];
     const emlio_shard_file *part = b->catalog->files.items[r.shard];
     char *stem = emlio_seek_index_stem(part, b->catalog->index_dir);
@@ -156,21 +152,23 @@ static emlio_status build_run(emlio_parallel *pulse, void *context, size_t numbe
     return rc;
 }
 
-static void free_builder(emlio_seek_index_builder *b)
+static void free_builder(emlio_background_task *task)
 {
+    seek_index_builder *b = (seek_index_builder *)task;
     emlio_buffer_pool_close(b->pool);
     emlio_bytes_free(&b->runs);
     pthread_mutex_destroy(&b->reads.lock);
     free(b);
 }
 
-static emlio_seek_index_builder *new_builder(const emlio_catalog *catalog, bool background)
+static seek_index_builder *new_builder(const emlio_catalog *catalog, bool background)
 {
-    emlio_seek_index_builder *b = malloc(sizeof *b);
+    seek_index_builder *b = malloc(sizeof *b);
     if (!b)
         return NULL;
-    *b = (emlio_seek_index_builder){catalog, .pool = emlio_buffer_pool_new(4 * READ_BYTES),
-                                    .background = background};
+    *b = (seek_index_builder){.catalog = catalog,
+                              .pool = emlio_buffer_pool_new(4 * READ_BYTES),
+                              .background = background};
     pthread_mutex_init(&b->reads.lock, NULL);
     for (uint32_t shard = 0; shard < catalog->files.count; shard++) {
         const emlio_shard_file *part = catalog->files.items[shard];
@@ -182,7 +180,7 @@ static emlio_seek_index_builder *new_builder(const emlio_catalog *catalog, bool 
     }
     if (b->pool && !b->runs.failed)
         return b;
-    free_builder(b);
+    free_builder(&b->task);
     return NULL;
 }
 
@@ -192,26 +190,27 @@ emlio_status emlio_seek_index_build(const emlio_catalog *catalog, const emlio_wa
     if (!catalog->index_dir)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "there is no folder to keep entry points in: set $EMLIO_INDEX_DIR");
-    emlio_seek_index_builder *b = new_builder(catalog, false);
+    seek_index_builder *b = new_builder(catalog, false);
     if (!b)
         return emlio_fail_memory(err);
     emlio_make_folders(catalog->index_dir);
     emlio_status rc = emlio_parallel_for(build_run, b, b->runs.size / sizeof(run),
                                          "finding entry points", watch, err);
     *tally = (emlio_seek_index_totals){atomic_load(&b->images), atomic_load(&b->bytes)};
-    free_builder(b);
+    free_builder(&b->task);
     return rc;
 }
 
-static void build_in_turn(emlio_seek_index_builder *b)
+static void build_in_turn(emlio_background_task *task)
 {
+    seek_index_builder *b = (seek_index_builder *)task;
     emlio_make_folders(b->catalog->index_dir);
     b->used = emlio_seek_index_files_size(b->catalog->index_dir);
     const run *runs = (const run *)(void *)b->runs.data;
     emlio_error err;
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < b->runs.size / sizeof *runs && (rc == EMLIO_OK || rc == EMLIO_END); i++)
-        if (atomic_load(&b->stopping)) {
+        if (atomic_load(&b->task.stopping)) {
             rc = EMLIO_ECANCELED;
         } else if (rc == EMLIO_OK || runs[i].shard != runs[i - 1].shard) {
             b->patience = rc == EMLIO_OK ? PATIENCE : EMLIO_MAX(b->patience / 2, 1);
@@ -226,38 +225,20 @@ static void build_in_turn(emlio_seek_index_builder *b)
                         (uint64_t)atomic_load(&b->images));
 }
 
-/* A process's builders take turns, so that each knows what the others have written. */
-static void *build_slowly(void *argument)
+emlio_background_task *emlio_seek_index_builder_start(const emlio_catalog *catalog, uint64_t limit,
+                                                      emlio_watch log)
 {
-    static atomic_flag taken = ATOMIC_FLAG_INIT;
-    emlio_seek_index_builder *b = argument;
-    if (emlio_background_begin(&taken, &b->stopping)) {
-        build_in_turn(b);
-        atomic_flag_clear(&taken);
-    }
-    return NULL;
-}
-
-emlio_seek_index_builder *emlio_seek_index_builder_start(const emlio_catalog *catalog,
-                                                         uint64_t limit, emlio_watch log)
-{
-    emlio_seek_index_builder *b = limit > 0 ? new_builder(catalog, true) : NULL;
+    /* A process's builders take turns, so that each knows what the others have written. */
+    static atomic_flag turn = ATOMIC_FLAG_INIT;
+    seek_index_builder *b = limit > 0 ? new_builder(catalog, true) : NULL;
     if (!b)
         return NULL;
     b->limit = limit;
     b->log = log;
-    if (b->runs.size > 0 &&
-        emlio_thread_start(&b->thread, "emlio-crops", build_slowly, b, NULL) == EMLIO_OK)
-        return b;
-    free_builder(b);
+    b->task = (emlio_background_task){
+        .thread_name = "emlio-crops", .turn = &turn, .run = build_in_turn, .free = free_builder};
+    if (b->runs.size > 0)
+        return emlio_background_start(&b->task);
+    free_builder(&b->task);
     return NULL;
-}
-
-void emlio_seek_index_builder_stop(emlio_seek_index_builder *b)
-{
-    if (!b)
-        return;
-    atomic_store(&b->stopping, true);
-    pthread_join(b->thread, NULL);
-    free_builder(b);
 }

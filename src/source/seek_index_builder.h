@@ -2,6 +2,7 @@
 #ifndef EMLIO_SOURCE_SEEK_INDEX_BUILDER_H
 #define EMLIO_SOURCE_SEEK_INDEX_BUILDER_H
 
+#include "base/background.h"
 #include "dataset/catalog.h"
 #include "source/source.h"
 
@@ -14,15 +15,10 @@ typedef struct emlio_seek_index_totals {
 emlio_status emlio_seek_index_build(const emlio_catalog *catalog, const emlio_watch *watch,
                                     emlio_seek_index_totals *tally, emlio_error *err);
 
-typedef struct emlio_seek_index_builder emlio_seek_index_builder;
-
 /* Starts one thread of the lowest priority. It leaves far stores alone, and stops once the cache
  * folder has `limit` bytes of entry points or its disk is nearly full. It borrows the catalog, and
  * the log's context. NULL if there is nothing to do or no thread to do it. */
-emlio_seek_index_builder *emlio_seek_index_builder_start(const emlio_catalog *catalog,
-                                                         uint64_t limit, emlio_watch log);
-
-/* Accepts NULL. */
-void emlio_seek_index_builder_stop(emlio_seek_index_builder *builder);
+emlio_background_task *emlio_seek_index_builder_start(const emlio_catalog *catalog, uint64_t limit,
+                                                      emlio_watch log);
 
 #endif
