@@ -8,7 +8,6 @@
 
 typedef struct facade {
     emlio_store store;
-    atomic_uint references;
     const emlio_store *inner;
     emlio_cached_dataset *share;
     emlio_file_list *inventory;
@@ -37,7 +36,7 @@ static emlio_status facade_stat(const emlio_store *store, const char *path,
     const facade *self = (const facade *)store;
     const emlio_listed_file *file = emlio_file_list_find_path(self->inventory, path);
     if (!file)
-        return self->inner->stat(self->inner, path, watch, stat, err);
+        return emlio_store_stat(self->inner, path, watch, stat, err);
     *stat = file->stat;
     return EMLIO_OK;
 }
@@ -48,7 +47,7 @@ static emlio_status facade_list(const emlio_store *store, const char *path,
 {
     const facade *self = (const facade *)store;
     emlio_status rc = emlio_file_list_visit_folder(self->inventory, path, visit, context, err);
-    return rc == EMLIO_END ? self->inner->list(self->inner, path, watch, visit, context, err) : rc;
+    return rc == EMLIO_END ? emlio_store_list(self->inner, path, watch, visit, context, err) : rc;
 }
 
 static emlio_status facade_open(const emlio_store *store, const char *path, emlio_object **out,
@@ -58,8 +57,8 @@ static emlio_status facade_open(const emlio_store *store, const char *path, emli
     handle *h = malloc(sizeof *h);
     if (!h)
         return emlio_fail_memory(err);
-    *h = (handle){{-1}, self, .file = emlio_file_list_find_path(self->inventory, path)};
-    emlio_status rc = h->file ? EMLIO_OK : self->inner->open(self->inner, path, &h->inner, err);
+    *h = (handle){{store, -1}, self, .file = emlio_file_list_find_path(self->inventory, path)};
+    emlio_status rc = h->file ? EMLIO_OK : emlio_object_open(self->inner, path, &h->inner, err);
     if (rc != EMLIO_OK) {
         free(h);
         return rc;
@@ -72,7 +71,7 @@ static void facade_close(emlio_object *object)
 {
     handle *h = (handle *)object;
     if (h->inner)
-        h->facade->inner->close(h->inner);
+        emlio_object_close(h->inner);
     free(h);
 }
 
@@ -81,7 +80,7 @@ static emlio_status facade_restat(emlio_object *object, const emlio_watch *watch
 {
     const handle *h = (handle *)object;
     if (h->inner)
-        return h->facade->inner->restat(h->inner, watch, stat, err);
+        return emlio_object_restat(h->inner, watch, stat, err);
     *stat = h->file->stat;
     stat->version = h->changed ? ~stat->version : stat->version;
     return EMLIO_OK;
@@ -128,18 +127,18 @@ static emlio_status add_range(batch *b, emlio_range *range, emlio_error *err)
 static emlio_status bypass_if_touched(handle *h, const emlio_watch *watch, emlio_error *err)
 {
     const emlio_store *store = h->facade->inner;
-    if (!h->changed || h->inner || store->far || !atomic_load(&h->facade->indexed))
+    if (!h->changed || h->inner || !store->caps.ctime || !atomic_load(&h->facade->indexed))
         return EMLIO_OK;
     emlio_object *object;
-    emlio_status rc = store->open(store, h->file->path, &object, err);
+    emlio_status rc = emlio_object_open(store, h->file->path, &object, err);
     if (rc != EMLIO_OK)
         return rc == EMLIO_EDATA ? EMLIO_OK : rc;
     emlio_stat now;
-    rc = store->restat(object, watch, &now, err);
+    rc = emlio_object_restat(object, watch, &now, err);
     if (rc == EMLIO_OK && now.kind == EMLIO_ENTRY_FILE && now.version == h->file->stat.version)
         h->inner = object;
     else
-        store->close(object);
+        emlio_object_close(object);
     return rc;
 }
 
@@ -147,7 +146,7 @@ static emlio_status read_inner(emlio_range *range, const emlio_watch *watch, eml
 {
     const handle *h = (handle *)range->object;
     emlio_range inner = {h->inner, range->offset, range->size, range->into, 0};
-    emlio_status rc = h->facade->inner->read(&inner, 1, watch, &(size_t){0}, err);
+    emlio_status rc = emlio_store_read(&inner, 1, watch, &(size_t){0}, err);
     range->got = inner.got;
     return rc;
 }
@@ -174,50 +173,37 @@ static emlio_status facade_read(emlio_range *ranges, size_t count, const emlio_w
     return rc;
 }
 
-static void facade_retain(const emlio_store *store)
-{
-    atomic_fetch_add(&((facade *)store)->references, 1);
-}
-
-static void facade_release(const emlio_store *store)
+static void facade_free(emlio_store *store)
 {
     facade *self = (facade *)store;
-    if (atomic_fetch_sub(&self->references, 1) > 1)
-        return;
     emlio_store_release(self->inner);
     emlio_file_list_release(self->inventory);
     free(self);
 }
 
-static emlio_status wrap(const emlio_store_registry *front, const emlio_store **store, char **path,
-                         emlio_error *err)
+static const emlio_store_ops facade_ops = {.stat = facade_stat,
+                                           .list = facade_list,
+                                           .open = facade_open,
+                                           .restat = facade_restat,
+                                           .read = facade_read,
+                                           .close = facade_close,
+                                           .free = facade_free};
+
+static emlio_status wrap(void *context, const emlio_store **store, char **path, emlio_error *err)
 {
-    const emlio_cached_dataset_front *own = (const emlio_cached_dataset_front *)front;
-    const emlio_store_registry *inner = own->share->commons->front;
-    emlio_status rc = inner ? inner->wrap(inner, store, path, err) : EMLIO_OK;
-    if (rc != EMLIO_OK)
-        return rc;
+    const emlio_cached_dataset_front *own = context;
     char *whole = emlio_absolute_path(*store, *path, "");
     facade *self = whole ? malloc(sizeof *self) : NULL;
     if (!self) {
         free(whole);
         return emlio_fail_memory(err);
     }
-    *self = (facade){{.far = (*store)->far,
-                      .stat = facade_stat,
-                      .list = facade_list,
-                      .open = facade_open,
-                      .restat = facade_restat,
-                      .read = facade_read,
-                      .close = facade_close,
-                      .cached = true,
-                      .retain = facade_retain,
-                      .release = facade_release},
-                     1,
+    *self = (facade){{&facade_ops, (*store)->caps, own->share, 1},
                      *store,
                      own->share,
                      emlio_file_list_retain(own->inventory),
                      .indexed = false};
+    self->store.caps.cheap_reads = self->store.caps.shared_objects = false;
     *store = &self->store;
     free(*path);
     *path = whole;
@@ -227,11 +213,13 @@ static emlio_status wrap(const emlio_store_registry *front, const emlio_store **
 emlio_cached_dataset_front emlio_cached_dataset_front_of(emlio_cached_dataset *share,
                                                          emlio_file_list *inventory)
 {
-    return (emlio_cached_dataset_front){{wrap}, share, inventory};
+    emlio_store_registry stores = *share->commons->front;
+    stores.wrap = wrap;
+    return (emlio_cached_dataset_front){stores, share, inventory};
 }
 
 void emlio_cached_dataset_front_mark_indexed(const emlio_store *store)
 {
-    if (store && store->read == facade_read)
+    if (store && store->ops == &facade_ops)
         atomic_store(&((facade *)store)->indexed, true);
 }

@@ -21,7 +21,7 @@ static emlio_status join(round *r, emlio_block_range *slice, emlio_error *err)
             range.object = r->ranges[i].object;
     r->opened[r->count] = !range.object;
     emlio_status rc = range.object  ? EMLIO_OK
-                      : file->store ? file->store->open(file->store, file->path, &range.object, err)
+                      : file->store ? emlio_object_open(file->store, file->path, &range.object, err)
                                     : EMLIO_EDATA;
     if (rc == EMLIO_EDATA)
         slice->state = EMLIO_BLOCK_CHANGED;
@@ -36,21 +36,21 @@ static emlio_status join(round *r, emlio_block_range *slice, emlio_error *err)
 static emlio_status read_round(round *r, const emlio_watch *watch, emlio_error *err)
 {
     size_t failed = 0;
-    emlio_status rc = r->store->read(r->ranges, r->count, watch, &failed, err);
+    emlio_status rc = emlio_store_read(r->ranges, r->count, watch, &failed, err);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "%s", r->slices[failed]->file->path);
     for (size_t i = 0; i < r->count && rc == EMLIO_OK; i++) {
         emlio_block_range *slice = r->slices[i];
         emlio_stat now;
         emlio_error fault;
-        emlio_status seen = r->store->restat(r->ranges[i].object, watch, &now, &fault);
+        emlio_status seen = emlio_object_restat(r->ranges[i].object, watch, &now, &fault);
         if (seen == EMLIO_EDATA)
             emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s: %s", slice->file->path, fault.message);
         else if (seen != EMLIO_OK)
             return emlio_fail_as(err, &fault);
         bool same = seen == EMLIO_OK && r->ranges[i].got == slice->size &&
                     now.kind == EMLIO_ENTRY_FILE && now.version == slice->file->stat.version &&
-                    (r->store->far || now.stamp == slice->file->stat.stamp);
+                    (!slice->file->store->caps.ctime || now.stamp == slice->file->stat.stamp);
         slice->state = same ? EMLIO_BLOCK_READ : EMLIO_BLOCK_CHANGED;
     }
     return rc;
@@ -63,15 +63,14 @@ emlio_status emlio_block_ranges_read(emlio_block_range *slices, size_t count,
     for (bool more = true; more && rc == EMLIO_OK;) {
         round r = {0};
         for (emlio_block_range *s = slices; s < slices + count && rc == EMLIO_OK; s++)
-            if (s->state == EMLIO_BLOCK_WANTED &&
-                (!r.store || !s->file->store || s->file->store->read == r.store->read))
+            if (s->state == EMLIO_BLOCK_WANTED)
                 rc = join(&r, s, err);
         more = r.store != NULL;
         if (more && rc == EMLIO_OK)
             rc = read_round(&r, watch, err);
         for (size_t i = 0; i < r.count; i++)
             if (r.opened[i])
-                r.store->close(r.ranges[i].object);
+                emlio_object_close(r.ranges[i].object);
     }
     return rc;
 }

@@ -122,7 +122,7 @@ emlio_status emlio_decompressed_head(emlio_shard_reader *origin, size_t size, em
 
 static bool stat_file(const char *path, emlio_stat *stat)
 {
-    return emlio_file_store.stat(&emlio_file_store, path, NULL, stat, NULL) == EMLIO_OK;
+    return emlio_store_stat(&emlio_file_store, path, NULL, stat, NULL) == EMLIO_OK;
 }
 
 /* One that has changed since it was made does not count: most formats could not tell. */

@@ -60,14 +60,12 @@ static emlio_status find_beside(const survey *s, const char *location, emlio_ent
                                 emlio_root *address, emlio_stat *stat, emlio_error *err)
 {
     char *expanded = emlio_expand_home(location);
-    emlio_status rc = expanded ? emlio_store_open(expanded, s->indexer->timeout, &address->store,
-                                                  &address->path, err)
+    emlio_status rc = expanded ? emlio_store_open(s->indexer->front, expanded, s->indexer->timeout,
+                                                  &address->store, &address->path, err)
                                : emlio_fail_memory(err);
     free(expanded);
-    if (rc == EMLIO_OK && s->indexer->front)
-        rc = s->indexer->front->wrap(s->indexer->front, &address->store, &address->path, err);
     if (rc == EMLIO_OK)
-        rc = address->store->stat(address->store, address->path, s->indexer->watch, stat, err);
+        rc = emlio_store_stat(address->store, address->path, s->indexer->watch, stat, err);
     if (rc == EMLIO_OK && stat->kind != kind)
         return emlio_fail(err, EMLIO_EINVAL, "%s is not a %s", address->path,
                           kind == EMLIO_ENTRY_FILE ? "file, as annotations must be"
@@ -113,7 +111,8 @@ static emlio_status add_folder(survey *s, const lead *l, emlio_error *err)
     if (settings->masks)
         rc = find_beside(s, settings->masks, EMLIO_ENTRY_FOLDER, &folder.masks, &folder.masks_stat,
                          err);
-    if (rc == EMLIO_OK && settings->masks && folder.masks.store->far != folder.store->far)
+    if (rc == EMLIO_OK && settings->masks &&
+        folder.masks.store->caps.local_paths != folder.store->caps.local_paths)
         rc = emlio_fail(err, EMLIO_EINVAL, "%s and %s must both be paths, or both be URLs",
                         folder.path, folder.masks.path);
     if (rc == EMLIO_OK && settings->annotations)

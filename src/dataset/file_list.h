@@ -8,7 +8,7 @@
 
 #include "base/bytes.h"
 #include "base/strvec.h"
-#include "store/store.h"
+#include "store/registry.h"
 
 enum {
     EMLIO_MAX_PATH = 4096,

@@ -156,10 +156,11 @@ static emlio_status list_folder(emlio_parallel *run, void *context, size_t numbe
     walk *w = context;
     folder *f = folder_at(w, w->first + number);
     const emlio_listed_file *file = file_at(&w->files, f->file);
-    emlio_status rc = file->store->list(file->store, file->path, emlio_parallel_watch(run),
-                                        note_entry, &(listing){run, file, &f->found}, err);
+    emlio_status rc = emlio_store_list(file->store, file->path, emlio_parallel_watch(run),
+                                       note_entry, &(listing){run, file, &f->found}, err);
     /* Such as lost+found, which only root may list. */
-    bool excused = rc == EMLIO_ESOURCE && !file->store->far && f->parent != NO_PARENT &&
+    bool excused = rc == EMLIO_ESOURCE && !file->store->caps.high_latency &&
+                   f->parent != NO_PARENT &&
                    emlio_filename_is_junk(emlio_text_basename(file->path));
     return excused ? EMLIO_OK : rc;
 }
@@ -197,7 +198,7 @@ static emlio_status check_depth(const walk *w, int depth, emlio_error *err)
     for (size_t i = w->first; depth > EMLIO_DEEPEST_FAR && i < w->folders.size / sizeof(folder);
          i++) {
         const emlio_listed_file *file = file_at(&w->files, folder_at(w, i)->file);
-        if (file->store->far)
+        if (!file->store->caps.local_paths)
             return emlio_fail(err, EMLIO_ESOURCE,
                               "%s lies more than %d folders deep: is there a loop of links?",
                               file->path, EMLIO_DEEPEST_FAR);

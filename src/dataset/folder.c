@@ -104,7 +104,7 @@ static emlio_status survey_split(const emlio_folder *outer, const char *name,
     inner.path = path;
     inner.split = emlio_source_one_split(outer->settings);
     inner.within_split = inner.split && emlio_split_locate(name, inner.split) > 0;
-    emlio_status rc = inner.store->stat(inner.store, path, inner.watch, &inner.stat, err);
+    emlio_status rc = emlio_store_stat(inner.store, path, inner.watch, &inner.stat, err);
     if (rc == EMLIO_OK)
         rc = emlio_folder_discover(&inner, parts, err);
     free(path);

@@ -222,7 +222,7 @@ static bool is_cache_folder(const emlio_outline *listing, const emlio_branch *br
     for (size_t i = 0; i < branch->files.litter.count; i++)
         if (emlio_filename_is_cached(emlio_text_basename(branch->files.litter.items[i])))
             return true;
-    if (!folder->index_dir || folder->store->far)
+    if (!folder->index_dir || !folder->store->caps.local_paths)
         return false;
     char *path = emlio_text_join_path(folder->path, branch->folder.path);
     bool within = path && emlio_lies_within(folder->index_dir, path);

@@ -46,7 +46,7 @@ static emlio_status list_level(level *at, emlio_error *err)
     char *path = emlio_text_join_path(at->tree->root, at->path);
     if (!path)
         return emlio_fail_memory(err);
-    emlio_status rc = at->tree->store->list(at->tree->store, path, at->watch, add_entry, at, err);
+    emlio_status rc = emlio_store_list(at->tree->store, path, at->watch, add_entry, at, err);
     free(path);
     return rc;
 }
@@ -56,7 +56,7 @@ static emlio_status walk(level *at, emlio_error *err)
     emlio_tree *tree = at->tree;
     int depth = 0;
     for (const level *above = at->parent; above; above = above->parent)
-        if (tree->store->far && ++depth > EMLIO_DEEPEST_FAR)
+        if (!tree->store->caps.local_paths && ++depth > EMLIO_DEEPEST_FAR)
             return emlio_fail(err, EMLIO_ESOURCE,
                               "%s/%s lies more than %d folders deep: is there a loop of links?",
                               tree->root, at->path, EMLIO_DEEPEST_FAR);
@@ -115,12 +115,12 @@ emlio_status emlio_tree_peek(const emlio_store *store, const char *root, const c
     head->size = 0;
     char *path = emlio_text_join_path(root, name);
     emlio_range range = {.size = most, .into = emlio_bytes_extend(head, most + 1)};
-    emlio_status rc =
-        path && range.into ? store->open(store, path, &range.object, err) : emlio_fail_memory(err);
+    emlio_status rc = path && range.into ? emlio_object_open(store, path, &range.object, err)
+                                         : emlio_fail_memory(err);
     if (rc == EMLIO_OK) {
         size_t failed;
-        rc = most > 0 ? store->read(&range, 1, watch, &failed, err) : EMLIO_OK;
-        store->close(range.object);
+        rc = most > 0 ? emlio_store_read(&range, 1, watch, &failed, err) : EMLIO_OK;
+        emlio_object_close(range.object);
     }
     free(path);
     head->size = rc == EMLIO_OK ? range.got : 0;

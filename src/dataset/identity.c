@@ -121,10 +121,10 @@ emlio_status emlio_identity_check_touch(emlio_shard_file *file, emlio_object *ob
     if (*harmless || now.identity != file->stat.identity)
         return EMLIO_OK;
     emlio_stat named;
-    bool moved = file->store->stat(file->store, file->path, watch, &named, NULL) != EMLIO_OK ||
+    bool moved = emlio_store_stat(file->store, file->path, watch, &named, NULL) != EMLIO_OK ||
                  named.identity != now.identity;
     /* The kernel sets the ctime and the attributes one after the other. */
-    emlio_status rc = file->store->restat(object, watch, &now, err);
+    emlio_status rc = emlio_object_restat(object, watch, &now, err);
     now.attributes += moved;
     if (rc != EMLIO_OK || now.version != file->stat.version ||
         now.attributes == (attributes ? attributes : file->stat.attributes))

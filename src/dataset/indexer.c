@@ -65,7 +65,7 @@ static void keep_earlier_crcs(const char *folder, emlio_shard_file *part)
 {
     emlio_index earlier;
     if (!folder || part->index.format != EMLIO_FORMAT_LINES || part->index.of_copy ||
-        part->store->far || !emlio_index_load_earlier(folder, part, &earlier))
+        !part->store->caps.ctime || !emlio_index_load_earlier(folder, part, &earlier))
         return;
     if (earlier.format != EMLIO_FORMAT_LINES || earlier.of_copy || !is_within_limit(&earlier) ||
         emlio_is_rewrite(count_changed(&earlier, &part->index), emlio_index_count(&earlier))) {

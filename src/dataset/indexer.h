@@ -5,6 +5,7 @@
 
 #include "dataset/manifest.h"
 #include "dataset/shard_file.h"
+#include "store/registry.h"
 
 /* Fill in the first five members and leave the rest zero. */
 typedef struct emlio_indexer {

@@ -87,7 +87,7 @@ static emlio_status read_token_index(const emlio_shard_file *part, size_t stem, 
     emlio_shard_reader from = {0};
     emlio_status rc = EMLIO_OK;
     /* Whatever keeps it from being seen leaves the dtype unknown, which is reported. */
-    if (part->store->stat(part->store, path, emlio_parallel_watch(run), &stat, NULL) == EMLIO_OK &&
+    if (emlio_store_stat(part->store, path, emlio_parallel_watch(run), &stat, NULL) == EMLIO_OK &&
         stat.kind == EMLIO_ENTRY_FILE &&
         (rc = emlio_shard_reader_open(&from, part->store, path, &stat, run, err)) == EMLIO_OK)
         rc = read(&from.buffered, part->stat.size, type, err);

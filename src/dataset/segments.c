@@ -22,12 +22,12 @@ static void add(round *r, emlio_segment *segment, emlio_object *object)
 
 static emlio_status read_round(round *r, bool judge, emlio_error *err)
 {
-    emlio_status rc = r->store->read(r->ranges, r->count, r->watch, &(size_t){0}, err);
+    emlio_status rc = emlio_store_read(r->ranges, r->count, r->watch, &(size_t){0}, err);
     emlio_stat now = {0};
     for (size_t i = 0; i < r->count && rc == EMLIO_OK; i++) {
         emlio_segment *s = r->segments[i];
         if (judge && (i == 0 || r->ranges[i].object != r->ranges[i - 1].object))
-            rc = r->store->restat(r->ranges[i].object, r->watch, &now, err);
+            rc = emlio_object_restat(r->ranges[i].object, r->watch, &now, err);
         /* As of an archived object, which is only not read. */
         rc = rc == EMLIO_EDATA ? EMLIO_OK : rc;
         s->read = rc == EMLIO_OK && r->ranges[i].got == s->size &&
@@ -43,14 +43,15 @@ static emlio_status read_shard(round *r, emlio_object *given, emlio_segment *seg
     emlio_object *object = given;
     r->store = emlio_shard_data_store(r->part);
     emlio_status rc =
-        given ? EMLIO_OK : r->store->open(r->store, emlio_shard_data_path(r->part), &object, err);
+        given ? EMLIO_OK
+              : emlio_object_open(r->store, emlio_shard_data_path(r->part), &object, err);
     if (rc != EMLIO_OK)
         return rc == EMLIO_EDATA ? EMLIO_OK : rc;
     for (size_t i = 0; i < count; i++)
         add(r, &segments[i], object);
     rc = read_round(r, !given, err);
     if (!given)
-        r->store->close(object);
+        emlio_object_close(object);
     return rc;
 }
 
@@ -59,7 +60,7 @@ static emlio_status add_file(round *r, emlio_segment *segment, emlio_root root, 
     char *path = emlio_root_join(root, segment->place.path);
     emlio_object *object;
     emlio_status rc =
-        path ? root.store->open(root.store, path, &object, err) : emlio_fail_memory(err);
+        path ? emlio_object_open(root.store, path, &object, err) : emlio_fail_memory(err);
     free(path);
     if (rc != EMLIO_OK)
         return rc == EMLIO_EDATA ? EMLIO_OK : rc;
@@ -77,14 +78,14 @@ static emlio_status read_files(round *r, emlio_segment *segments, size_t count, 
     for (size_t next = 0; next < count && rc == EMLIO_OK; r->count = 0) {
         for (; next < count && rc == EMLIO_OK; next++) {
             emlio_root root = emlio_shard_root_of(r->part, &segments[next].member);
-            if (r->count > 0 && (!root.store->far || root.store != r->store))
+            if (r->count > 0 && (root.store->caps.descriptors || r->store->caps.descriptors))
                 break;
             rc = add_file(r, &segments[next], root, err);
         }
         if (rc == EMLIO_OK && r->count > 0)
             rc = read_round(r, true, err);
         for (size_t i = 0; i < r->count; i++)
-            r->store->close(r->ranges[i].object);
+            emlio_object_close(r->ranges[i].object);
     }
     return rc;
 }

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/hash.h"
 #include "base/text.h"
@@ -11,11 +10,7 @@
 char *emlio_absolute_path(const emlio_store *store, const char *root, const char *name)
 {
     char *relative = emlio_text_join_path(root, strcmp(name, EMLIO_WHOLE_FOLDER) ? name : "");
-    char *here = relative && !store->far && relative[0] != '/' ? getcwd(NULL, 0) : NULL;
-    if (!here)
-        return relative;
-    char *path = emlio_text_join_path(here, relative);
-    free(here);
+    char *path = relative ? emlio_store_absolute_path(store, relative) : NULL;
     free(relative);
     return path;
 }
@@ -74,7 +69,7 @@ void emlio_shard_file_release(emlio_shard_file *part)
 
 char *emlio_shard_file_stem(const emlio_shard_file *part, const char *folder)
 {
-    char *real = part->store->far ? NULL : realpath(part->path, NULL);
+    char *real = part->store->caps.local_paths ? realpath(part->path, NULL) : NULL;
     const char *key = real ? real : part->path;
     char *stem = emlio_text_format("%s/%016" PRIx64 "%016" PRIx64, folder,
                                    emlio_hash_bytes(0, key, strlen(key)),

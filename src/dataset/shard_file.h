@@ -114,19 +114,20 @@ static inline uint64_t emlio_shard_data_size(const emlio_shard_file *part)
 
 static inline bool emlio_shard_is_remote(const emlio_shard_file *part)
 {
-    return emlio_shard_data_store(part)->far || (part->masks.store && part->masks.store->far);
+    return emlio_shard_data_store(part)->caps.high_latency ||
+           (part->masks.store && part->masks.store->caps.high_latency);
 }
 
 /* Whether reading its samples costs no transfer and fills no cache. */
 static inline bool emlio_shard_is_local(const emlio_shard_file *part)
 {
-    return !emlio_shard_is_remote(part) && !emlio_shard_data_store(part)->cached;
+    return !emlio_shard_is_remote(part) && emlio_shard_data_store(part)->caps.cheap_reads;
 }
 
 /* Whether its server gives neither ETag nor time, so that only its bytes can show a change. */
 static inline bool emlio_shard_is_unversioned(const emlio_shard_file *part)
 {
-    return part->store->far && !part->copy && !emlio_format_is_loose(part->index.format) &&
+    return !part->store->caps.ctime && !part->copy && !emlio_format_is_loose(part->index.format) &&
            part->stat.stamp != part->stat.version;
 }
 

@@ -13,10 +13,10 @@ static emlio_status read_exactly(void *context, uint64_t offset, size_t size, ui
     const emlio_shard_reader *from = context;
     emlio_range range = {from->object, offset, size, into, 0};
     size_t failed;
-    emlio_status rc = from->store->read(&range, 1, emlio_parallel_watch(from->run), &failed, err);
+    emlio_status rc = emlio_store_read(&range, 1, emlio_parallel_watch(from->run), &failed, err);
     /* The store may know better why bytes are missing. */
     if (rc == EMLIO_OK && range.got < size)
-        rc = from->store->restat(from->object, emlio_parallel_watch(from->run), &(emlio_stat){0},
+        rc = emlio_object_restat(from->object, emlio_parallel_watch(from->run), &(emlio_stat){0},
                                  err);
     if (rc == EMLIO_OK && range.got < size)
         return emlio_fail(err, EMLIO_EDATA, "the file shrank while it was being indexed");
@@ -27,11 +27,12 @@ emlio_status emlio_shard_reader_open(emlio_shard_reader *reader, const emlio_sto
                                      const char *path, const emlio_stat *stat, emlio_parallel *run,
                                      emlio_error *err)
 {
-    *reader = (emlio_shard_reader){{read_exactly, reader, stat->size, .streaming = store->far},
-                                   store,
-                                   .version = stat->version,
-                                   .run = run};
-    return store->open(store, path, &reader->object, err);
+    *reader = (emlio_shard_reader){
+        {read_exactly, reader, stat->size, .streaming = store->caps.high_latency},
+        store,
+        .version = stat->version,
+        .run = run};
+    return emlio_object_open(store, path, &reader->object, err);
 }
 
 /* File times move in ticks, so a second write within the tick of the first would leave the stamp
@@ -62,7 +63,7 @@ emlio_status emlio_shard_reader_check(emlio_shard_reader *reader, emlio_error *e
 {
     emlio_stat now;
     emlio_status rc =
-        reader->store->restat(reader->object, emlio_parallel_watch(reader->run), &now, err);
+        emlio_object_restat(reader->object, emlio_parallel_watch(reader->run), &now, err);
     if (rc == EMLIO_OK && now.version != reader->version)
         return emlio_fail(err, EMLIO_EDATA, "the file changed while it was being indexed");
     return rc;
@@ -72,6 +73,6 @@ void emlio_shard_reader_close(emlio_shard_reader *reader)
 {
     emlio_reader_free(&reader->buffered);
     if (reader->object)
-        reader->store->close(reader->object);
+        emlio_object_close(reader->object);
     reader->object = NULL;
 }

@@ -93,7 +93,7 @@ static bool is_escaped_name(const char *path, const emlio_watch *watch,
 {
     const emlio_store *store = location->store;
     return (strcasestr(location->text, "%3F") || strcasestr(location->text, "%2A")) &&
-           store->stat(store, path, watch, &(emlio_stat){0}, NULL) == EMLIO_OK;
+           emlio_store_stat(store, path, watch, &(emlio_stat){0}, NULL) == EMLIO_OK;
 }
 
 /* Only a star or a question mark makes a far path a pattern, since a listing may be forbidden. */
@@ -121,7 +121,7 @@ static emlio_status add_matches(const char *pattern, const emlio_watch *watch,
 {
     if (location->paths.count >= MOST_PATHS)
         return emlio_fail(err, EMLIO_EINVAL, "the pattern gives more than %d paths", MOST_PATHS);
-    if (location->store->far)
+    if (!location->store->caps.local_paths)
         return add_far_matches(pattern, watch, location, err);
     size_t literal = strpbrk(pattern, "*?[") ? literal_length(pattern) : 0;
     if (!strpbrk(pattern + literal, "*?[") || exists(pattern))
@@ -246,17 +246,10 @@ emlio_status emlio_pattern_expand(const char *source, const emlio_store_registry
         return emlio_fail(err, EMLIO_EINVAL, "the source is an empty string");
     char *text = location->text, *path = NULL;
     char *settings = exists(text) ? NULL : emlio_source_options_cut(text + literal_length(text));
-    if (strstr(text, "://") && !emlio_store_is_url(text) && !exists(text))
-        return emlio_fail(err, EMLIO_EINVAL,
-                          "%.*s:// sources cannot be read here: use a path, s3:// or http(s)://, "
-                          "through a gateway if need be (docs/reference/stores.md)",
-                          (int)strcspn(text, ":"), text);
-    emlio_status rc = emlio_store_open(text, timeout, &location->store, &path, err);
+    emlio_status rc = emlio_store_open(front, text, timeout, &location->store, &path, err);
     if (rc == EMLIO_OK &&
         (rc = emlio_source_options_parse(settings, &location->settings, err)) != EMLIO_OK)
         emlio_error_prefix(err, "%s", path);
-    if (rc == EMLIO_OK && front)
-        rc = front->wrap(front, &location->store, &path, err);
     if (rc == EMLIO_OK)
         rc = expand(path, exists(text) ? DEEPEST : 0, watch, location, err);
     else
@@ -272,8 +265,8 @@ emlio_status emlio_pattern_expand(const char *source, const emlio_store_registry
 static bool find_corpus(const emlio_store *store, char **path, emlio_stat *stat)
 {
     char *index = emlio_text_format("%s.idx", *path), *data = emlio_text_format("%s.bin", *path);
-    bool found = index && data && store->stat(store, index, NULL, stat, NULL) == EMLIO_OK &&
-                 store->stat(store, data, NULL, stat, NULL) == EMLIO_OK;
+    bool found = index && data && emlio_store_stat(store, index, NULL, stat, NULL) == EMLIO_OK &&
+                 emlio_store_stat(store, data, NULL, stat, NULL) == EMLIO_OK;
     free(index);
     free(found ? *path : data);
     if (found)
@@ -284,9 +277,11 @@ static bool find_corpus(const emlio_store *store, char **path, emlio_stat *stat)
 emlio_status emlio_pattern_stat_path(const emlio_store *store, char **path,
                                      const emlio_watch *watch, emlio_stat *stat, emlio_error *err)
 {
-    emlio_status rc = store->stat(store, *path, watch, stat, err);
+    emlio_status rc = emlio_store_stat(store, *path, watch, stat, err);
     /* A far store's failure may have taken the whole timeout. */
-    return rc == EMLIO_ESOURCE && !store->far && find_corpus(store, path, stat) ? EMLIO_OK : rc;
+    return rc == EMLIO_ESOURCE && !store->caps.high_latency && find_corpus(store, path, stat)
+               ? EMLIO_OK
+               : rc;
 }
 
 void emlio_pattern_free(emlio_pattern *location)

@@ -3,7 +3,7 @@
 #define EMLIO_DATASET_SOURCE_PATTERN_H
 
 #include "dataset/source_options.h"
-#include "store/store.h"
+#include "store/registry.h"
 
 typedef struct emlio_pattern {
     const emlio_store *store;

@@ -184,7 +184,7 @@ static emlio_status read_beside(const gathering *g, const emlio_shard_file *part
         return emlio_fail_memory(err);
     emlio_stat stat;
     emlio_bytes text = {0};
-    emlio_status rc = part->store->stat(part->store, path, g->watch, &stat, err);
+    emlio_status rc = emlio_store_stat(part->store, path, g->watch, &stat, err);
     if (rc != EMLIO_ECANCELED && rc != EMLIO_ENOMEM &&
         (rc != EMLIO_OK || stat.kind != EMLIO_ENTRY_FILE))
         rc = EMLIO_END;

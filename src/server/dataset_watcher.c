@@ -94,6 +94,7 @@ static emlio_status open_catalog(emlio_dataset_watcher *keeper, const emlio_cata
         (rc = emlio_cached_dataset_listing(keeper->share, &watch, &inventory, err)) != EMLIO_OK)
         return rc;
     emlio_cached_dataset_front front = emlio_cached_dataset_front_of(keeper->share, inventory);
+    front.front.context = &front;
     setup.front = &front.front;
     rc = emlio_catalog_open(sources, &setup, inventory->digest == keeper->digest ? previous : NULL,
                             &watch, catalog, err);
@@ -185,7 +186,7 @@ static bool is_slow_to_list(const emlio_catalog *catalog)
 {
     for (size_t i = 0; i < catalog->files.count; i++)
         if (emlio_format_is_loose(catalog->files.items[i]->index.format) ||
-            catalog->files.items[i]->store->far)
+            catalog->files.items[i]->store->caps.high_latency)
             return true;
     return false;
 }

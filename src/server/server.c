@@ -24,6 +24,8 @@ struct emlio_server {
     emlio_dataset_watcher_setup setup;
     emlio_acceptor acceptor;
     emlio_guard *guard; /* or NULL */
+    emlio_store_scheme local_files;
+    emlio_store_registry stores;
     size_t keeper_count, loop_count;
     emlio_loop *loops[EMLIO_MAX_LOOPS];
 
@@ -122,7 +124,9 @@ static emlio_status start_threads(emlio_server *server, const emlio_export *expo
     emlio_dataset_watcher_setup *setup = &server->setup;
     setup->news = spread_news;
     setup->checksums = s->checksums;
-    setup->front = emlio_guard_registry(server->guard);
+    server->local_files = emlio_guard_scheme(server->guard);
+    server->stores = (emlio_store_registry){.schemes = &server->local_files, .scheme_count = 1};
+    setup->front = &server->stores;
     setup->crops = s->crops;
     setup->crops_limit = s->crops_limit;
     setup->index_dir = s->index_dir ? strdup(s->index_dir) : NULL;

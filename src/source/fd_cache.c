@@ -41,7 +41,7 @@ void emlio_fd_cache_free(emlio_fd_cache *fds)
     for (size_t i = 0; fds && i < fds->catalog->files.count; i++) {
         emlio_object *object = atomic_load(&fds->objects[i]);
         if (object) {
-            emlio_shard_data_store(fds->catalog->files.items[i])->close(object);
+            emlio_object_close(object);
             atomic_fetch_sub(&kept, 1);
         }
     }
@@ -57,11 +57,11 @@ emlio_object *emlio_fd_cache_get(emlio_fd_cache *fds, uint32_t shard)
         return present;
     const emlio_shard_file *part = fds->catalog->files.items[shard];
     const emlio_store *store = emlio_shard_data_store(part);
-    if (store->far || store->cached ||
-        store->open(store, emlio_shard_data_path(part), &opened, NULL) != EMLIO_OK)
+    if (!store->caps.shared_objects ||
+        emlio_object_open(store, emlio_shard_data_path(part), &opened, NULL) != EMLIO_OK)
         return NULL;
     if (!atomic_compare_exchange_strong(&fds->objects[shard], &present, opened)) {
-        store->close(opened);
+        emlio_object_close(opened);
         return present;
     }
     atomic_fetch_add(&kept, 1);

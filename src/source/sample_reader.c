@@ -49,7 +49,6 @@ typedef struct gathering {
     emlio_read_log *log;
     emlio_watch watch;
 
-    const emlio_store *store; /* one that can read all the round's items */
     reading round[ROUND_ITEMS];
     size_t count, opens, range_count;
     emlio_range ranges[ROUND_ITEMS + EMLIO_MAX_FIELDS];
@@ -192,10 +191,10 @@ static emlio_status open_file(gathering *g, origin from, const char *path, emlio
                               emlio_error *err)
 {
     emlio_status rc =
-        path ? from.store->open(from.store, path, &range->object, err) : emlio_fail_memory(err);
+        path ? emlio_object_open(from.store, path, &range->object, err) : emlio_fail_memory(err);
     from.opened = rc == EMLIO_OK;
     g->origins[g->range_count] = from;
-    g->opens += from.opened && !from.store->far;
+    g->opens += from.opened && from.store->caps.descriptors;
     return rc;
 }
 
@@ -264,8 +263,8 @@ static void drop_ranges(gathering *g, size_t first)
     for (; g->range_count > first; g->range_count--) {
         const origin *from = &g->origins[g->range_count - 1];
         if (from->opened)
-            from->store->close(g->ranges[g->range_count - 1].object);
-        g->opens -= from->opened && !from->store->far;
+            emlio_object_close(g->ranges[g->range_count - 1].object);
+        g->opens -= from->opened && from->store->caps.descriptors;
     }
 }
 
@@ -339,7 +338,7 @@ static emlio_status check_version(gathering *g, const reading *r, size_t number,
     if (range->object == g->current)
         return EMLIO_OK;
     g->current = NULL;
-    emlio_status rc = from->store->restat(range->object, &g->watch, &g->now, &g->unreadable);
+    emlio_status rc = emlio_object_restat(range->object, &g->watch, &g->now, &g->unreadable);
     if (rc == EMLIO_EDATA) {
         *reason = g->unreadable.message;
         return EMLIO_OK;
@@ -373,7 +372,7 @@ static emlio_status explain_failure(gathering *g, const reading *r, const char *
         *reason = cause
                       ? "the record is cut short: the file has changed since the dataset was opened"
                       : "the record is cut short";
-    else if (!cause && r->part->index.format == EMLIO_FORMAT_LINES && !r->part->store->far)
+    else if (!cause && r->part->index.format == EMLIO_FORMAT_LINES && r->part->store->caps.ctime)
         *reason =
             "the record is damaged: its payload fails its CRC; if the file was rewritten with "
             "its old mtime on purpose, `touch` it";
@@ -396,7 +395,7 @@ static emlio_status check_by_crc(gathering *g, const reading *r, const char **re
     }
     if (!passes(g, item, range)) {
         size_t failed;
-        emlio_status rc = g->store->read(range, 1, &g->watch, &failed, err);
+        emlio_status rc = emlio_store_read(range, 1, &g->watch, &failed, err);
         if (rc != EMLIO_OK) {
             emlio_error_prefix(err, "%s", r->part->path);
             return rc;
@@ -490,7 +489,7 @@ static emlio_status read_round(gathering *g, emlio_error *err)
     emlio_status rc = place_blocks(g, err);
     if (rc != EMLIO_OK)
         return rc;
-    rc = g->store->read(g->ranges, g->range_count, &g->watch, &failed, err);
+    rc = emlio_store_read(g->ranges, g->range_count, &g->watch, &failed, err);
     const reading *r = g->round;
     if (rc != EMLIO_OK) {
         while (r->first_range + r->ranges <= failed)
@@ -519,16 +518,10 @@ static void end_round(gathering *g)
     g->blocks = NULL;
 }
 
-static const emlio_store *store_of(const gathering *g, const emlio_sample *item)
-{
-    return emlio_shard_data_store(g->catalog->files.items[item->shard]);
-}
-
-static bool has_room(const gathering *g, const emlio_sample *item)
+static bool has_room(const gathering *g)
 {
     return g->count == 0 || (g->count < ROUND_ITEMS && g->range_count < ROUND_ITEMS &&
-                             g->opens < emlio_fd_cache_allowance(g->fds) &&
-                             store_of(g, item)->read == g->store->read);
+                             g->opens < emlio_fd_cache_allowance(g->fds));
 }
 
 emlio_status emlio_read_samples(const emlio_catalog *catalog, emlio_fd_cache *fds,
@@ -541,8 +534,7 @@ emlio_status emlio_read_samples(const emlio_catalog *catalog, emlio_fd_cache *fd
     for (uint32_t next = 0; next < request->answered && rc == EMLIO_OK;) {
         if (atomic_load(&request->canceled))
             return emlio_fail(err, EMLIO_ECANCELED, "canceled");
-        g.store = store_of(&g, &request->items[next]);
-        while (rc == EMLIO_OK && next < request->answered && has_room(&g, &request->items[next])) {
+        while (rc == EMLIO_OK && next < request->answered && has_room(&g)) {
             rc = join_round(&g, &request->items[next], err);
             next += rc == EMLIO_OK;
         }

@@ -120,6 +120,25 @@ static emlio_status file_list(const emlio_store *store, const char *path, const 
                                   &(listing){path, visit, context}, err);
 }
 
+static emlio_status list_name(void *context, int folder, const char *name, emlio_error *err)
+{
+    (void)folder;
+    const listing *l = context;
+    return l->visit(l->context, name, NULL, err);
+}
+
+emlio_status emlio_file_store_list_names(const emlio_store *store, const char *path,
+                                         const emlio_watch *watch, emlio_entry_visitor *visit,
+                                         void *context, emlio_error *err)
+{
+    (void)store;
+    (void)watch;
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 && (errno == ENOENT || errno == ENOTDIR))
+        return EMLIO_OK;
+    return emlio_file_visit_names(fd, path, list_name, &(listing){path, visit, context}, err);
+}
+
 emlio_status emlio_file_adopt(int fd, const char *path, emlio_object **out, emlio_error *err)
 {
     if (fd < 0) {
@@ -133,7 +152,7 @@ emlio_status emlio_file_adopt(int fd, const char *path, emlio_object **out, emli
     }
     /* Callers say what they will need; the kernel's guesses would only read bytes twice. */
     posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
-    (*out)->fd = fd;
+    **out = (emlio_object){&emlio_file_store, fd};
     return EMLIO_OK;
 }
 
@@ -225,11 +244,31 @@ static void file_close(emlio_object *object)
     free(object);
 }
 
-const emlio_store emlio_file_store = {
+static const emlio_store_ops file_ops = {
     .stat = file_stat,
     .list = file_list,
     .open = file_open,
     .restat = file_restat,
     .read = file_read,
     .close = file_close,
+    .list_names = emlio_file_store_list_names,
 };
+
+const emlio_store emlio_file_store = {
+    .ops = &file_ops,
+    .caps = {.cheap_reads = true,
+             .local_paths = true,
+             .ctime = true,
+             .descriptors = true,
+             .shared_objects = true},
+};
+
+emlio_status emlio_file_store_open(void *context, const char *location, int64_t timeout,
+                                   const emlio_store **store, char **path, emlio_error *err)
+{
+    (void)context;
+    (void)timeout;
+    *store = &emlio_file_store;
+    *path = strdup(location);
+    return *path ? EMLIO_OK : emlio_fail_memory(err);
+}

@@ -4,7 +4,13 @@
 
 #include <sys/stat.h>
 
-#include "store/store.h"
+#include "store/registry.h"
+
+emlio_store_opener emlio_file_store_open;
+
+emlio_status emlio_file_store_list_names(const emlio_store *store, const char *path,
+                                         const emlio_watch *watch, emlio_entry_visitor *visit,
+                                         void *context, emlio_error *err);
 
 emlio_stat emlio_file_describe(const struct stat *info);
 

@@ -29,7 +29,6 @@ typedef struct guarded {
 } guarded;
 
 struct emlio_guard {
-    emlio_store_registry front;
     emlio_secrets *secrets;
     bool follow_links;
     pthread_mutex_t lock;
@@ -257,11 +256,16 @@ static emlio_status add_store(emlio_guard *guard, const char *source, emlio_erro
     guarded *g = malloc(sizeof *g);
     if (!g)
         return emlio_fail_memory(err);
-    *g = (guarded){emlio_file_store, guard,          guard->stores,
-                   strdup(source),   strdup(source), .is_folder = is_folder(source)};
-    g->store.stat = guarded_stat;
-    g->store.list = guarded_list;
-    g->store.open = guarded_open;
+    static const emlio_store_ops ops = {.stat = guarded_stat,
+                                        .list = guarded_list,
+                                        .open = guarded_open,
+                                        .list_names = emlio_file_store_list_names};
+    *g = (guarded){.store = {.ops = &ops, .caps = emlio_file_store.caps},
+                   .guard = guard,
+                   .next = guard->stores,
+                   .source = strdup(source),
+                   .folder = strdup(source),
+                   .is_folder = is_folder(source)};
     if (!g->source || !g->folder) {
         free_store(g);
         return emlio_fail_memory(err);
@@ -296,15 +300,13 @@ static emlio_status follow_move(guarded *g, emlio_error *err)
     return rc == EMLIO_OK ? set_real(g, real, err) : blame_source(rc, err);
 }
 
-static emlio_status wrap(const emlio_store_registry *front, const emlio_store **store, char **path,
-                         emlio_error *err)
+static emlio_status open_source(void *context, const char *location, int64_t timeout,
+                                const emlio_store **store, char **path, emlio_error *err)
 {
-    emlio_guard *guard = (emlio_guard *)front;
-    if (*store != &emlio_file_store)
-        return EMLIO_OK;
+    emlio_guard *guard = context;
     char source[PATH_MAX];
-    if (!make_absolute(*path, source))
-        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", *path);
+    if (!make_absolute(location, source))
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", location);
     emlio_status rc = emlio_guard_refresh(guard, err);
     if (rc != EMLIO_OK)
         return rc;
@@ -312,11 +314,13 @@ static emlio_status wrap(const emlio_store_registry *front, const emlio_store **
     guarded *g = guard->stores;
     while (g && strcmp(g->source, source) != 0)
         g = g->next;
-    if (!g && (rc = add_store(guard, source, err)) == EMLIO_OK)
-        *store = &guard->stores->store;
-    else if (g && (rc = follow_move(g, err)) == EMLIO_OK)
-        *store = &g->store;
+    rc = g ? follow_move(g, err) : add_store(guard, source, err);
+    g = g ? g : guard->stores;
     pthread_mutex_unlock(&guard->lock);
+    if (rc == EMLIO_OK)
+        rc = emlio_file_store_open(NULL, location, timeout, store, path, err);
+    if (rc == EMLIO_OK)
+        *store = &g->store;
     return rc;
 }
 
@@ -326,8 +330,8 @@ emlio_status emlio_guard_new(emlio_names secret_files, bool follow_links, emlio_
     emlio_guard *guard = malloc(sizeof *guard);
     if (!guard)
         return emlio_fail_memory(err);
-    *guard = (emlio_guard){
-        {wrap}, emlio_secrets_new(secret_files), follow_links, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *guard = (emlio_guard){emlio_secrets_new(secret_files), follow_links,
+                           .lock = PTHREAD_MUTEX_INITIALIZER};
     emlio_status rc = guard->secrets ? emlio_guard_refresh(guard, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         *out = guard;
@@ -349,9 +353,9 @@ void emlio_guard_free(emlio_guard *guard)
     free(guard);
 }
 
-const emlio_store_registry *emlio_guard_registry(const emlio_guard *guard)
+emlio_store_scheme emlio_guard_scheme(emlio_guard *guard)
 {
-    return &guard->front;
+    return (emlio_store_scheme){.name = "", .open = open_source, .context = guard};
 }
 
 emlio_status emlio_guard_refresh(emlio_guard *guard, emlio_error *err)

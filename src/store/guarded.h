@@ -4,7 +4,7 @@
 #ifndef EMLIO_STORE_GUARDED_H
 #define EMLIO_STORE_GUARDED_H
 
-#include "store/store.h"
+#include "store/registry.h"
 
 typedef struct emlio_guard emlio_guard;
 
@@ -13,9 +13,8 @@ emlio_status emlio_guard_new(emlio_names secret_files, bool follow_links, emlio_
 /* Accepts NULL. The stores that it has given end with it. */
 void emlio_guard_free(emlio_guard *guard);
 
-/* It replaces emlio_file_store by a guarded store for that source, and leaves others as they are.
- */
-const emlio_store_registry *emlio_guard_registry(const emlio_guard *guard);
+/* The row of a registry that opens local paths through it. */
+emlio_store_scheme emlio_guard_scheme(emlio_guard *guard);
 
 /* Takes note of what the secret files hold now. So does each opening of a source. */
 emlio_status emlio_guard_refresh(emlio_guard *guard, emlio_error *err);

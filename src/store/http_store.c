@@ -55,7 +55,7 @@ static emlio_status far_open(const emlio_store *store, const char *path, emlio_o
     far_object *object = malloc(sizeof *object + strlen(path) + 1);
     if (!object)
         return emlio_fail_memory(err);
-    *object = (far_object){{-1}, (emlio_http_store *)store, .seen = {false}};
+    *object = (far_object){{store, -1}, (emlio_http_store *)store, .seen = {false}};
     memcpy(object->path, path, strlen(path) + 1);
     *out = &object->object;
     return EMLIO_OK;
@@ -173,14 +173,18 @@ static emlio_status far_read(emlio_range *ranges, size_t count, const emlio_watc
     return rc;
 }
 
-static void far_retain(const emlio_store *store)
+static emlio_status far_stat(const emlio_store *store, const char *path, const emlio_watch *watch,
+                             emlio_stat *stat, emlio_error *err)
 {
-    atomic_fetch_add(&((emlio_http_store *)store)->references, 1);
+    emlio_http_store *far = (emlio_http_store *)store;
+    return far->ops->stat(far, path, watch, stat, err);
 }
 
-static void far_release(const emlio_store *store)
+static emlio_status far_list(const emlio_store *store, const char *path, const emlio_watch *watch,
+                             emlio_entry_visitor *visit, void *context, emlio_error *err)
 {
-    emlio_http_store_release((emlio_http_store *)store);
+    emlio_http_store *far = (emlio_http_store *)store;
+    return far->ops->list(far, path, watch, visit, context, err);
 }
 
 static int64_t far_latency(const emlio_store *store)
@@ -188,27 +192,30 @@ static int64_t far_latency(const emlio_store *store)
     return atomic_load(&((emlio_http_store *)store)->latency);
 }
 
-void emlio_http_store_init(emlio_http_store *far, const emlio_http_store_ops *ops, int64_t timeout)
+static void far_free(emlio_store *store)
 {
-    *far = (emlio_http_store){.store = {.far = true,
-                                        .open = far_open,
-                                        .restat = far_restat,
-                                        .read = far_read,
-                                        .close = far_close,
-                                        .retain = far_retain,
-                                        .release = far_release,
-                                        .latency = far_latency},
-                              .ops = ops,
-                              .references = 1,
-                              .timeout = timeout};
-    emlio_http_pool_retain();
-}
-
-void emlio_http_store_release(emlio_http_store *far)
-{
-    if (atomic_fetch_sub(&far->references, 1) > 1)
-        return;
+    emlio_http_store *far = (emlio_http_store *)store;
     emlio_mirrors_free(far->mirrors);
     far->ops->free(far);
     emlio_http_pool_release();
+}
+
+void emlio_http_store_init(emlio_http_store *far, const emlio_http_store_ops *ops, int64_t timeout)
+{
+    static const emlio_store_ops store_ops = {.stat = far_stat,
+                                              .list = far_list,
+                                              .open = far_open,
+                                              .restat = far_restat,
+                                              .read = far_read,
+                                              .close = far_close,
+                                              .latency = far_latency,
+                                              .free = far_free};
+    /* One call can have requests to any servers under way. */
+    *far = (emlio_http_store){.store = {.ops = &store_ops,
+                                        .caps.high_latency = true,
+                                        .read_group = &store_ops,
+                                        .references = 1},
+                              .ops = ops,
+                              .timeout = timeout};
+    emlio_http_pool_retain();
 }

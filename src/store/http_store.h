@@ -3,12 +3,10 @@
 #ifndef EMLIO_STORE_HTTP_STORE_H
 #define EMLIO_STORE_HTTP_STORE_H
 
-#include <stdatomic.h>
-
 #include "base/strvec.h"
 #include "http/client.h"
 #include "store/mirrors.h"
-#include "store/store.h"
+#include "store/registry.h"
 
 typedef struct emlio_http_store emlio_http_store;
 
@@ -39,6 +37,11 @@ typedef struct emlio_http_error {
 } emlio_http_error;
 
 typedef struct emlio_http_store_ops {
+    /* As those of emlio_store_ops. */
+    emlio_status (*stat)(emlio_http_store *far, const char *path, const emlio_watch *watch,
+                         emlio_stat *stat, emlio_error *err);
+    emlio_status (*list)(emlio_http_store *far, const char *path, const emlio_watch *watch,
+                         emlio_entry_visitor *visit, void *context, emlio_error *err);
     /* `query` is NULL, or encoded and sorted. */
     emlio_status (*address)(emlio_http_store *far, const char *path, const char *query,
                             emlio_http_call *call, emlio_error *err);
@@ -52,25 +55,19 @@ typedef struct emlio_http_store_ops {
 struct emlio_http_store {
     emlio_store store;
     const emlio_http_store_ops *ops;
-    atomic_uint references;
     int64_t timeout;
     atomic_int_fast64_t latency; /* of a reply's first byte; 0 until one has come */
     atomic_bool has_read;        /* a read, and not just a probe or listing, has been allowed */
     emlio_mirrors *mirrors;      /* owned; NULL where all servers agree on versions */
 };
 
-/* Fills in all but the store's stat and list. */
+/* From then on, emlio_store_release frees it. */
 void emlio_http_store_init(emlio_http_store *far, const emlio_http_store_ops *ops, int64_t timeout);
-void emlio_http_store_release(emlio_http_store *far);
 
 /* An object as a listing or a reply shows it. The ETag decides its version if there is one. */
 emlio_stat emlio_http_file_stat(uint64_t size, const char *etag, int64_t modified);
 emlio_stat emlio_http_folder_stat(const char *path);
 
-/* These two take a location with their own scheme; see emlio_store_open. */
-emlio_status emlio_s3_open(const char *location, int64_t timeout, emlio_http_store **far,
-                           char **path, emlio_error *err);
-emlio_status emlio_web_open(const char *location, int64_t timeout, emlio_http_store **far,
-                            char **path, emlio_error *err);
+emlio_store_opener emlio_s3_open, emlio_web_open;
 
 #endif

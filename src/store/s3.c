@@ -241,7 +241,7 @@ static emlio_status visit_key(const char *folder, char *name, emlio_stat stat,
     return visit(context, name, &stat, err);
 }
 
-static emlio_status s3_list(const emlio_store *store, const char *path, const emlio_watch *watch,
+static emlio_status s3_list(emlio_http_store *store, const char *path, const emlio_watch *watch,
                             emlio_entry_visitor *visit, void *context, emlio_error *err)
 {
     s3 *self = (s3 *)store;
@@ -279,7 +279,7 @@ static emlio_status has_entries(s3 *self, const char *path, const emlio_watch *w
 }
 
 /* Listing may be forbidden where reading is not, and the other way round. */
-static emlio_status s3_stat(const emlio_store *store, const char *path, const emlio_watch *watch,
+static emlio_status s3_stat(emlio_http_store *store, const char *path, const emlio_watch *watch,
                             emlio_stat *stat, emlio_error *err)
 {
     s3 *self = (s3 *)store;
@@ -345,16 +345,20 @@ static emlio_status configure(s3 *self, emlio_error *err)
     return EMLIO_OK;
 }
 
-emlio_status emlio_s3_open(const char *location, int64_t timeout, emlio_http_store **far,
-                           char **path, emlio_error *err)
+emlio_status emlio_s3_open(void *context, const char *location, int64_t timeout,
+                           const emlio_store **store, char **path, emlio_error *err)
 {
-    static const emlio_http_store_ops ops = {s3_address, s3_judge, s3_free, s3_name_server};
+    (void)context;
+    static const emlio_http_store_ops ops = {.stat = s3_stat,
+                                             .list = s3_list,
+                                             .address = s3_address,
+                                             .judge = s3_judge,
+                                             .free = s3_free,
+                                             .name_server = s3_name_server};
     s3 *self = calloc(1, sizeof *self);
     if (!self)
         return emlio_fail_memory(err);
     emlio_http_store_init(&self->far, &ops, timeout);
-    self->far.store.stat = s3_stat;
-    self->far.store.list = s3_list;
     pthread_rwlock_init(&self->lock, NULL);
     self->root = strndup(location, strlen(scheme) + strcspn(location + strlen(scheme), "/"));
     self->bucket = self->root ? self->root + strlen(scheme) : NULL;
@@ -362,8 +366,8 @@ emlio_status emlio_s3_open(const char *location, int64_t timeout, emlio_http_sto
     if (rc == EMLIO_OK && !(*path = strdup(location)))
         rc = emlio_fail_memory(err);
     if (rc != EMLIO_OK)
-        emlio_http_store_release(&self->far);
+        emlio_store_release(&self->far.store);
     else
-        *far = &self->far;
+        *store = &self->far.store;
     return rc;
 }

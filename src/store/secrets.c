@@ -11,7 +11,6 @@
 
 #include "base/hash.h"
 #include "base/util.h"
-#include "store/aws_config.h"
 #include "store/file.h"
 
 #define LARGEST_CONTENT (16 * EMLIO_MIB)
@@ -121,7 +120,8 @@ emlio_secrets *emlio_secrets_new(emlio_names paths)
     if (!secrets)
         return NULL;
     *secrets = (emlio_secrets){.lock = PTHREAD_MUTEX_INITIALIZER};
-    if (emlio_strvec_add_all(&secrets->paths, paths) && emlio_aws_add_files(&secrets->paths))
+    if (emlio_strvec_add_all(&secrets->paths, paths) &&
+        emlio_store_add_secret_files(&secrets->paths))
         return secrets;
     emlio_secrets_free(secrets);
     return NULL;

@@ -1,50 +1,52 @@
 #include "store/store.h"
 
-#include <strings.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
-#include "store/http_store.h"
-
-static bool has_scheme(const char *location, const char *scheme)
-{
-    return strncasecmp(location, scheme, strlen(scheme)) == 0;
-}
-
-bool emlio_store_is_url(const char *location)
-{
-    return has_scheme(location, "s3://") || has_scheme(location, "http://") ||
-           has_scheme(location, "https://");
-}
-
-emlio_status emlio_store_open(const char *location, int64_t timeout, const emlio_store **store,
-                              char **path, emlio_error *err)
-{
-    if (!emlio_store_is_url(location)) {
-        *store = &emlio_file_store;
-        *path = strdup(location);
-        return *path ? EMLIO_OK : emlio_fail_memory(err);
-    }
-    emlio_http_store *far;
-    emlio_status rc = (has_scheme(location, "s3://") ? emlio_s3_open : emlio_web_open)(
-        location, timeout, &far, path, err);
-    if (rc == EMLIO_OK)
-        *store = &far->store;
-    return rc;
-}
+#include "base/text.h"
 
 const emlio_store *emlio_store_retain(const emlio_store *store)
 {
-    if (store->retain)
-        store->retain(store);
+    if (store->ops->free)
+        atomic_fetch_add(&((emlio_store *)store)->references, 1);
     return store;
 }
 
 void emlio_store_release(const emlio_store *store)
 {
-    if (store && store->release)
-        store->release(store);
+    emlio_store *counted = (emlio_store *)store;
+    if (store && store->ops->free && atomic_fetch_sub(&counted->references, 1) == 1)
+        store->ops->free(counted);
 }
 
-int64_t emlio_store_latency(const emlio_store *store)
+char *emlio_store_absolute_path(const emlio_store *store, const char *path)
 {
-    return store->latency ? store->latency(store) : 0;
+    char *here = store->caps.local_paths && *path != '/' ? getcwd(NULL, 0) : NULL;
+    char *whole = emlio_text_join_path(here ? here : "", path);
+    free(here);
+    return whole;
+}
+
+static const void *read_group(const emlio_range *range)
+{
+    const emlio_store *store = range->object->store;
+    return store->read_group ? store->read_group : store;
+}
+
+emlio_status emlio_store_read(emlio_range *ranges, size_t count, const emlio_watch *watch,
+                              size_t *failed, emlio_error *err)
+{
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && read_group(&ranges[end]) == read_group(&ranges[first]))
+            end++;
+        size_t culprit = 0;
+        emlio_status rc = ranges[first].object->store->ops->read(ranges + first, end - first, watch,
+                                                                 &culprit, err);
+        if (failed)
+            *failed = first + culprit;
+        if (rc != EMLIO_OK)
+            return rc;
+    }
+    return EMLIO_OK;
 }

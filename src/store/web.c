@@ -42,16 +42,16 @@ static emlio_status web_address(emlio_http_store *far, const char *path, const c
     return EMLIO_OK;
 }
 
-static emlio_status web_stat(const emlio_store *store, const char *path, const emlio_watch *watch,
+static emlio_status web_stat(emlio_http_store *store, const char *path, const emlio_watch *watch,
                              emlio_stat *stat, emlio_error *err)
 {
-    emlio_fetch probe = emlio_fetch_probe((emlio_http_store *)store, path);
+    emlio_fetch probe = emlio_fetch_probe(store, path);
     emlio_status rc = emlio_fetch_one(&probe, watch, err);
     /* Not every server leads from a folder's name to the same with a slash. */
     if (rc == EMLIO_OK && !probe.folder && probe.seen.stat.kind == EMLIO_ENTRY_OTHER &&
         *emlio_text_basename(path)) {
         char *slashed = emlio_text_format("%s/", path);
-        emlio_fetch second = emlio_fetch_probe((emlio_http_store *)store, slashed);
+        emlio_fetch second = emlio_fetch_probe(store, slashed);
         probe.folder =
             slashed && emlio_fetch_one(&second, watch, NULL) == EMLIO_OK && second.folder;
         free(slashed);
@@ -160,7 +160,7 @@ static emlio_status visit_some(const visit *v, char **names, size_t count, emlio
     return rc;
 }
 
-static emlio_status web_list(const emlio_store *store, const char *path, const emlio_watch *watch,
+static emlio_status web_list(emlio_http_store *store, const char *path, const emlio_watch *watch,
                              emlio_entry_visitor *visitor, void *context, emlio_error *err)
 {
     web *self = (web *)store;
@@ -184,16 +184,16 @@ static void web_free(emlio_http_store *far)
     free(far);
 }
 
-emlio_status emlio_web_open(const char *location, int64_t timeout, emlio_http_store **far,
-                            char **path, emlio_error *err)
+emlio_status emlio_web_open(void *context, const char *location, int64_t timeout,
+                            const emlio_store **store, char **path, emlio_error *err)
 {
-    static const emlio_http_store_ops ops = {.address = web_address, .free = web_free};
+    (void)context;
+    static const emlio_http_store_ops ops = {
+        .stat = web_stat, .list = web_list, .address = web_address, .free = web_free};
     web *self = calloc(1, sizeof *self);
     if (!self)
         return emlio_fail_memory(err);
     emlio_http_store_init(&self->far, &ops, timeout);
-    self->far.store.stat = web_stat;
-    self->far.store.list = web_list;
     emlio_status rc = emlio_http_url_parse(location, &self->url, err);
     if (rc == EMLIO_OK &&
         (!(self->pattern = strdup(self->url.path)) || !(self->far.mirrors = emlio_mirrors_new())))
@@ -205,8 +205,8 @@ emlio_status emlio_web_open(const char *location, int64_t timeout, emlio_http_st
     else if (!(*path = emlio_text_format("%s%s", self->url.origin, self->pattern)))
         rc = emlio_fail_memory(err);
     if (rc != EMLIO_OK)
-        emlio_http_store_release(&self->far);
+        emlio_store_release(&self->far.store);
     else
-        *far = &self->far;
+        *store = &self->far.store;
     return rc;
 }

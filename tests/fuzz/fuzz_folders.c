@@ -107,18 +107,19 @@ static void close_file(emlio_object *object)
     (void)object;
 }
 
-static emlio_status use_memory(const emlio_store_registry *front, const emlio_store **store,
-                               char **path, emlio_error *err)
+static const emlio_store_ops memory_ops = {.stat = stat_path,
+                                           .list = list_folder,
+                                           .open = open_file,
+                                           .restat = restat,
+                                           .read = read_ranges,
+                                           .close = close_file};
+static const emlio_store memory = {.ops = &memory_ops, .caps.high_latency = true};
+
+static emlio_status use_memory(void *context, const emlio_store **store, char **path,
+                               emlio_error *err)
 {
-    (void)front;
+    (void)context;
     (void)err;
-    static const emlio_store memory = {.far = true,
-                                       .stat = stat_path,
-                                       .list = list_folder,
-                                       .open = open_file,
-                                       .restat = restat,
-                                       .read = read_ranges,
-                                       .close = close_file};
     char *moved = emlio_text_format("memory://%s", *path);
     emlio_store_release(*store);
     free(*path);
@@ -155,11 +156,12 @@ static bool open_folder(emlio_span bytes)
     for (char *name = text + strlen(text) + 1; name < end && file_count < MOST_FILES;) {
         char *content = name + strlen(name) + 1;
         if (is_path(name))
-            files[file_count++] = (file){{-1}, emlio_text_format(ROOT "/%s", name), content};
+            files[file_count++] =
+                (file){{&memory, -1}, emlio_text_format(ROOT "/%s", name), content};
         name = content + strlen(content) + 1;
     }
     emlio_catalog_setup setup = {"/dev/null/none", .explain = true,
-                                 .front = &(emlio_store_registry){use_memory}};
+                                 .front = &(emlio_store_registry){.wrap = use_memory}};
     emlio_catalog *catalog = NULL;
     emlio_error err = {0};
     bool sound = fuzz_ok(emlio_catalog_open(emlio_names_of(OPTIONS(source)), &setup, NULL, NULL,

@@ -57,12 +57,13 @@ static emlio_status find_nothing(const emlio_store *store, const char *path,
 }
 
 /* Wildcards then meet neither the network nor this machine's files. */
-static emlio_status use_stand_in(const emlio_store_registry *front, const emlio_store **store,
-                                 char **path, emlio_error *err)
+static emlio_status use_stand_in(void *context, const emlio_store **store, char **path,
+                                 emlio_error *err)
 {
-    (void)front;
+    (void)context;
     (void)err;
-    static const emlio_store stand_in = {.far = true, .stat = find_nothing, .list = list_two};
+    static const emlio_store_ops ops = {.stat = find_nothing, .list = list_two};
+    static const emlio_store stand_in = {.ops = &ops, .caps.high_latency = true};
     char *moved = emlio_text_format("stand-in://host/%s", *path);
     emlio_store_release(*store);
     free(*path);
@@ -90,8 +91,8 @@ static bool parse_location(emlio_span bytes)
     emlio_pattern location = {0};
     emlio_error err = {0};
     bool sound = !may_give_many(text) &&
-                 fuzz_ok(emlio_pattern_expand(text, &(emlio_store_registry){use_stand_in}, 1, NULL,
-                                              &location, &err),
+                 fuzz_ok(emlio_pattern_expand(text, &(emlio_store_registry){.wrap = use_stand_in},
+                                              1, NULL, &location, &err),
                          &err);
     REQUIRE(!sound || location.paths.count > 0);
     for (size_t i = 0; sound && i < location.paths.count; i++) {

@@ -17,11 +17,20 @@ static unsigned short_reads;
 static emlio_status read_short(emlio_range *ranges, size_t count, const emlio_watch *watch,
                                size_t *failed, emlio_error *err)
 {
-    emlio_status rc = emlio_file_store.read(ranges, count, watch, failed, err);
+    emlio_status rc = emlio_file_store.ops->read(ranges, count, watch, failed, err);
     if (short_reads > 0) {
         short_reads--;
         ranges[0].got /= 2;
     }
+    return rc;
+}
+
+static emlio_status open_own(const emlio_store *store, const char *path, emlio_object **object,
+                             emlio_error *err)
+{
+    emlio_status rc = emlio_object_open(&emlio_file_store, path, object, err);
+    if (rc == EMLIO_OK)
+        (*object)->store = store;
     return rc;
 }
 
@@ -38,7 +47,10 @@ static void gather_line(unsigned shortened, bool forwarding, const char *damage)
                                         NULL, &catalog, NULL),
                      EMLIO_OK);
     emlio_store store = emlio_file_store;
-    store.read = read_short;
+    emlio_store_ops ops = *store.ops;
+    ops.open = open_own;
+    ops.read = read_short;
+    store.ops = &ops;
     catalog->files.items[0]->store = &store;
     short_reads = shortened;
 

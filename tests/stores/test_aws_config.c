@@ -51,13 +51,14 @@ static emlio_status print_settings(emlio_http_store *far, const char *path, emli
 
 static int print(void)
 {
-    emlio_http_store *far;
+    const emlio_store *store;
     char *path;
     emlio_error err;
-    emlio_status rc = emlio_s3_open("s3://my.bucket/key", EMLIO_SECOND, &far, &path, &err);
+    emlio_status rc =
+        emlio_store_open(NULL, "s3://my.bucket/key", EMLIO_SECOND, &store, &path, &err);
     if (rc == EMLIO_OK) {
-        rc = print_settings(far, path, &err);
-        emlio_http_store_release(far);
+        rc = print_settings((emlio_http_store *)store, path, &err);
+        emlio_store_release(store);
         free(path);
     }
     if (rc != EMLIO_OK)
