@@ -41,14 +41,11 @@ typedef struct request {
 static emlio_status read_operand(verb *v, const char *text, emlio_error *err)
 {
     if (v->loads)
-        return emlio_option_set(&(emlio_option){"the number of copies", EMLIO_OPTION_INT, &v->value,
-                                                1, EMLIO_MAX_COPIES, NULL},
-                                text, err);
+        return emlio_parse_int("the number of copies", text, 1, EMLIO_MAX_COPIES, &v->value, err);
     if (strcmp(text, "none") == 0 || strcmp(text, "0") == 0)
         return EMLIO_OK;
     int64_t time = 0;
-    emlio_status rc =
-        emlio_option_set(&(emlio_option){"the ttl", EMLIO_OPTION_TIME, .target = &time}, text, err);
+    emlio_status rc = emlio_parse_time("the ttl", text, &time, err);
     v->value = time > LONGEST_TTL ? 0 : (int64_t)emlio_div_up((uint64_t)time, 1000);
     return rc;
 }

@@ -36,7 +36,7 @@ typedef struct cli_flag {
 #define CLI_TEXT(flag, target_, value, help)                                                       \
     ((cli_flag){{.key = (flag), .type = EMLIO_OPTION_TEXT, .target = (target_)}, value, help})
 #define CLI_INT(flag, target, min, max, help)                                                      \
-    ((cli_flag){{flag, EMLIO_OPTION_INT, target, min, max, NULL}, "N", help})
+    ((cli_flag){{flag, EMLIO_OPTION_INT, target, min, max, .choices = NULL}, "N", help})
 
 /* Sets the flags' targets. `*sources` becomes the other arguments: at least one, then a NULL.
  * Without `sources`, there must be none. */

@@ -109,12 +109,8 @@ static emlio_status add_point(emlio_rate_curve *curve, char *point, emlio_error 
                           "total rate, such as 1:66M, 8:326M",
                           EMLIO_CURVE_POINTS);
     int64_t readers, least = curve->count ? (int64_t)curve->readers[curve->count - 1] + 1 : 1;
-    emlio_option option = {"the next count of readers in storage_rate",
-                           EMLIO_OPTION_INT,
-                           &readers,
-                           least,
-                           INT32_MAX,
-                           NULL};
+    emlio_option option = {"the next count of readers in storage_rate", EMLIO_OPTION_INT, &readers,
+                           least, .max = INT32_MAX};
     emlio_status rc = emlio_option_set(&option, emlio_text_trim(count), err);
     if (rc != EMLIO_OK)
         return rc;
@@ -214,7 +210,7 @@ static emlio_status check_complete(const parser *p, const char *path, emlio_erro
     return EMLIO_OK;
 }
 
-#define COUNT(name, least, most) .option = {#name, EMLIO_OPTION_INT, &s->name, least, most, NULL}
+#define COUNT(name, least, most) .option = {#name, EMLIO_OPTION_INT, &s->name, least, .max = (most)}
 #define VALUE(name, kind, member)                                                                  \
     .option = {.key = (name), .type = EMLIO_OPTION_##kind, .target = &s->member}
 #define OWN(name, reader) VALUE(#name, TEXT, name), .read = (reader)

@@ -2,6 +2,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -59,13 +60,20 @@ static void names_cannot_forge_lines_or_break_utf8(void **state)
     assert_string_equal(out, "caf");
 }
 
+typedef struct limits {
+    uint64_t size;
+    int64_t time;
+} limits;
+
+static const emlio_option limit_options[] = {
+    {"size", EMLIO_OPTION_SIZE, EMLIO_OPTION_AT(limits, size), .initial = "1K"},
+    {"time", EMLIO_OPTION_TIME, EMLIO_OPTION_AT(limits, time)},
+    {0}};
+
 static void sizes_and_times_take_units(void **state)
 {
     (void)state;
-    uint64_t size;
-    int64_t time;
-    const emlio_option table[] = {{"size", EMLIO_OPTION_SIZE, .target = &size},
-                                  {"time", EMLIO_OPTION_TIME, .target = &time}};
+    limits read;
     const struct {
         const char *size, *time;
         uint64_t bytes;
@@ -76,15 +84,52 @@ static void sizes_and_times_take_units(void **state)
                 {"size=1.5kb", "time=0.5s", 1536, 500 * EMLIO_MS}};
     for (size_t i = 0; i < EMLIO_COUNT(good); i++) {
         const char *options[] = {good[i].size, good[i].time, NULL};
-        assert_int_equal(emlio_options_parse(options, table, 2, NULL), EMLIO_OK);
-        assert_int_equal(size, good[i].bytes);
-        assert_int_equal(time, good[i].nanoseconds);
+        assert_int_equal(emlio_options_read(limit_options, options, &read, NULL), EMLIO_OK);
+        assert_int_equal(read.size, good[i].bytes);
+        assert_int_equal(read.time, good[i].nanoseconds);
     }
     const char *const bad[] = {"size=",  "size=-1",  "size=3X",  "size=1e30", "size=nan",
                                "time=0", "time=nan", "time=5yr", "sizes=1",   "size"};
     for (size_t i = 0; i < EMLIO_COUNT(bad); i++)
-        assert_int_equal(emlio_options_parse((const char *[]){bad[i], NULL}, table, 2, NULL),
-                         EMLIO_EINVAL);
+        assert_int_equal(emlio_options_set(limit_options, bad[i], &read, NULL), EMLIO_EINVAL);
+}
+
+static void options_set_only_their_own_members(void **state)
+{
+    (void)state;
+    typedef struct settings {
+        bool fast, next_to_fast;
+        uint32_t count, next_to_count;
+        limits nested;
+        uint64_t bounded;
+        const char *path, *text;
+    } settings;
+    const emlio_option table[] = {
+        {"speed", EMLIO_OPTION_CHOICE, EMLIO_OPTION_AT(settings, fast),
+         .choices = (const char *const[]){"slow", "fast", NULL}, .initial = "fast"},
+        {"count", EMLIO_OPTION_INT, EMLIO_OPTION_AT(settings, count), .max = 9, .initial = "3"},
+        {.type = EMLIO_OPTION_GROUP, EMLIO_OPTION_AT(settings, nested), .group = limit_options},
+        {"bounded", EMLIO_OPTION_SIZE, EMLIO_OPTION_AT(settings, bounded), .min = 4096,
+         .max = 64 * EMLIO_MIB},
+        {"path", EMLIO_OPTION_PATH, EMLIO_OPTION_AT(settings, path)},
+        {"text", EMLIO_OPTION_TEXT, EMLIO_OPTION_AT(settings, text)},
+        {0}};
+    settings s = {.next_to_fast = true, .next_to_count = 7, .bounded = 5};
+    emlio_strvec options = {0};
+    setenv("HOME", "/home/user", 1);
+    const char *const given[] = {"count=4", "time=2", "path=~/a", "text=~/a", NULL};
+    assert_int_equal(emlio_options_expand_home(table, given, &options, NULL), EMLIO_OK);
+    assert_int_equal(emlio_options_read(table, emlio_strvec_view(&options).items, &s, NULL),
+                     EMLIO_OK);
+    assert_true(s.fast && s.next_to_fast && s.count == 4 && s.next_to_count == 7);
+    assert_true(s.nested.size == 1024 && s.nested.time == 2 * EMLIO_SECOND && s.bounded == 5);
+    assert_string_equal(s.path, "/home/user/a");
+    assert_string_equal(s.text, "~/a");
+    emlio_strvec_free(&options);
+
+    emlio_error err;
+    assert_int_equal(emlio_options_set(table, "bounded=65M", &s, &err), EMLIO_EINVAL);
+    assert_string_equal(err.message, "bounded must be from 4K to 64M, not '65M'");
 }
 
 static void buffers_are_reused_and_outlive_their_pool(void **state)
@@ -137,6 +182,7 @@ int main(void)
         cmocka_unit_test(crc32c_is_right_at_any_size_alignment_and_split),
         cmocka_unit_test(names_cannot_forge_lines_or_break_utf8),
         cmocka_unit_test(sizes_and_times_take_units),
+        cmocka_unit_test(options_set_only_their_own_members),
         cmocka_unit_test(buffers_are_reused_and_outlive_their_pool),
         cmocka_unit_test(parallel_jobs_report_their_lowest_failure),
     };
