@@ -14,12 +14,12 @@
  * to the system, in four size classes for each power of two. */
 enum {
     POOLED_BITS = 16,
-    LARGEST_BITS = 46,
-    CLASSES = 4 * (LARGEST_BITS - POOLED_BITS),
+    MAX_BITS = 46,
+    CLASSES = 4 * (MAX_BITS - POOLED_BITS),
     CLASSES_TRIED = 4 /* a buffer up to twice too large beats a fresh one */
 };
 
-#define LONGEST_IDLE (10 * EMLIO_SECOND)
+#define MAX_IDLE (10 * EMLIO_SECOND)
 
 struct emlio_buffer {
     emlio_buffer_pool *pool; /* NULL for a small one */
@@ -65,7 +65,7 @@ static void trim_and_leave(emlio_buffer_pool *pool)
         emlio_buffer *oldest = EMLIO_CONTAINER(pool->by_age.next, emlio_buffer, by_age);
         const emlio_buffer *newest = EMLIO_CONTAINER(pool->by_age.previous, emlio_buffer, by_age);
         if (!pool->closed && pool->idle_bytes <= pool->idle_limit &&
-            newest->idle_since - oldest->idle_since < LONGEST_IDLE)
+            newest->idle_since - oldest->idle_since < MAX_IDLE)
             break;
         leave_idle(pool, oldest);
         emlio_list_append(&surplus, &oldest->by_age);
@@ -137,7 +137,7 @@ static emlio_buffer *take_pooled(emlio_buffer_pool *pool, size_t capacity)
 
 emlio_buffer *emlio_buffer_pool_take(emlio_buffer_pool *pool, size_t size)
 {
-    if ((uint64_t)size >> (LARGEST_BITS - 1))
+    if ((uint64_t)size >> (MAX_BITS - 1))
         return NULL;
     size_t capacity = sizeof(emlio_buffer) + emlio_div_up(size, 64) * 64;
     emlio_buffer *buffer;

@@ -5,13 +5,13 @@
 #include "base/util.h"
 
 enum {
-    LONGEST_VARINT = 10
+    MAX_VARINT = 10
 };
 
 bool emlio_span_take_varint(emlio_span *span, uint64_t *value)
 {
     *value = 0;
-    for (size_t i = 0; i < LONGEST_VARINT && i < span->size; i++) {
+    for (size_t i = 0; i < MAX_VARINT && i < span->size; i++) {
         *value |= (uint64_t)(span->data[i] & 0x7f) << (7 * i);
         if (span->data[i] < 0x80) {
             span->data += i + 1;
@@ -78,7 +78,7 @@ void emlio_bytes_add(emlio_bytes *bytes, const void *data, size_t size)
 
 void emlio_bytes_add_varint(emlio_bytes *bytes, uint64_t value)
 {
-    uint8_t coded[LONGEST_VARINT];
+    uint8_t coded[MAX_VARINT];
     size_t size = 0;
     for (; value >= 0x80; value >>= 7)
         coded[size++] = (uint8_t)(value | 0x80);

@@ -20,39 +20,39 @@ typedef struct member {
     int64_t used;  /* at the last reading */
 } member;
 
-static pthread_mutex_t books = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static emlio_link members = {&members, &members};
 static int64_t all_spent;
 static emlio_cpu_account general;
 static _Thread_local emlio_cpu_account *current;
 
-static void close_books(void)
+static void unlock_accounts(void)
 {
-    pthread_mutex_unlock(&books);
+    pthread_mutex_unlock(&lock);
 }
 
-static void hold_books(void)
+static void before_fork(void)
 {
-    pthread_mutex_lock(&books);
+    pthread_mutex_lock(&lock);
 }
 
-static void begin_afresh(void)
+static void reset_in_child(void)
 {
     emlio_list_init(&members);
     all_spent = 0;
-    close_books();
+    unlock_accounts();
 }
 
 static void watch_forks(void)
 {
-    pthread_atfork(hold_books, close_books, begin_afresh);
+    pthread_atfork(before_fork, unlock_accounts, reset_in_child);
 }
 
-static void open_books(void)
+static void lock_accounts(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
-    hold_books();
+    before_fork();
 }
 
 static void charge(emlio_cpu_account *account, int64_t used)
@@ -99,12 +99,12 @@ static bool adopt(emlio_cpu_account *account, clockid_t clock, pid_t process)
     if (!m)
         return false;
     *m = (member){.account = account, .clock = clock, .adopted = true, .process = process};
-    open_books();
+    lock_accounts();
     if (is_member(clock))
         free(m);
     else
         emlio_list_append(&members, &m->link);
-    close_books();
+    unlock_accounts();
     return true;
 }
 
@@ -140,7 +140,7 @@ bool emlio_cpu_account_adopt_threads(emlio_cpu_account *account, const char *pre
 
 void emlio_cpu_account_release(emlio_cpu_account *account)
 {
-    open_books();
+    lock_accounts();
     EMLIO_LIST_EACH (link, &members) {
         member *m = EMLIO_CONTAINER(link, member, link);
         if (m->account == account && m->adopted) {
@@ -148,29 +148,29 @@ void emlio_cpu_account_release(emlio_cpu_account *account)
             remove_adopted(m);
         }
     }
-    close_books();
+    unlock_accounts();
 }
 
 emlio_cpu_scope emlio_cpu_account_enter(emlio_cpu_account *account)
 {
-    emlio_cpu_scope visit = {account, current, emlio_read_clock(CLOCK_THREAD_CPUTIME_ID)};
+    emlio_cpu_scope scope = {account, current, emlio_read_clock(CLOCK_THREAD_CPUTIME_ID)};
     current = account;
-    return visit;
+    return scope;
 }
 
-void emlio_cpu_account_leave(const emlio_cpu_scope *visit)
+void emlio_cpu_account_leave(const emlio_cpu_scope *scope)
 {
-    current = visit->previous;
+    current = scope->previous;
     if (current)
         return; /* this time is already being counted */
-    open_books();
-    charge(visit->account, emlio_read_clock(CLOCK_THREAD_CPUTIME_ID) - visit->since);
-    close_books();
+    lock_accounts();
+    charge(scope->account, emlio_read_clock(CLOCK_THREAD_CPUTIME_ID) - scope->since);
+    unlock_accounts();
 }
 
 int64_t emlio_cpu_account_time(const emlio_cpu_account *account)
 {
-    open_books();
+    lock_accounts();
     int64_t time = account ? account->spent : all_spent;
     EMLIO_LIST_EACH (link, &members) {
         member *m = EMLIO_CONTAINER(link, member, link);
@@ -181,7 +181,7 @@ int64_t emlio_cpu_account_time(const emlio_cpu_account *account)
         if (!alive && m->adopted)
             remove_adopted(m);
     }
-    close_books();
+    unlock_accounts();
     return time;
 }
 
@@ -195,13 +195,13 @@ void *emlio_cpu_account_run(emlio_cpu_account *account, void *(*run)(void *), vo
     member self = {.account = current = account ? account : &general};
     if (pthread_getcpuclockid(pthread_self(), &self.clock) != 0)
         return run(argument);
-    open_books();
+    lock_accounts();
     emlio_list_append(&members, &self.link);
-    close_books();
+    unlock_accounts();
     void *result = run(argument);
-    open_books();
+    lock_accounts();
     emlio_list_remove(&self.link);
     charge(self.account, emlio_read_clock(CLOCK_THREAD_CPUTIME_ID));
-    close_books();
+    unlock_accounts();
     return result;
 }

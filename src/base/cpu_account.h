@@ -9,7 +9,7 @@
 
 /* All zeros is a new one. It must outlive its threads. */
 typedef struct emlio_cpu_account {
-    int64_t spent;            /* by threads that have ended, and by visits */
+    int64_t spent;            /* by threads that have ended, and by scopes */
     _Atomic uint64_t samples; /* for those who share the account, to divide its time by */
 } emlio_cpu_account;
 
@@ -20,7 +20,7 @@ typedef struct emlio_cpu_scope {
 } emlio_cpu_scope;
 
 emlio_cpu_scope emlio_cpu_account_enter(emlio_cpu_account *account);
-void emlio_cpu_account_leave(const emlio_cpu_scope *visit);
+void emlio_cpu_account_leave(const emlio_cpu_scope *scope);
 
 /* For work that is EMLIO's, but no one loader's or client's. It never ends. */
 emlio_cpu_account *emlio_cpu_account_general(void);

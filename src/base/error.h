@@ -16,7 +16,7 @@ void emlio_error_set_errno(emlio_error *err, emlio_status status, int errnum, co
 /* Puts where it happened, and ": ", before the message. */
 void emlio_error_prefix(emlio_error *err, const char *format, ...) EMLIO_PRINTF(2, 3);
 
-/* Whether `errnum` means that memory or descriptors have run out, which may pass. */
+/* Whether `errnum` means that memory or descriptors have run out, which is transient. */
 bool emlio_is_shortage(int errnum);
 
 /* Expressions worth `status`, which they evaluate twice. They are macros so that compilers and

@@ -35,9 +35,9 @@ void emlio_hashmap_free(emlio_hashmap *table);
 
 static inline emlio_hashmap_value emlio_hashmap_pointer(void *pointer)
 {
-    emlio_hashmap_value cell = {0};
-    cell.pointer = pointer;
-    return cell;
+    emlio_hashmap_value value = {0};
+    value.pointer = pointer;
+    return value;
 }
 
 #endif

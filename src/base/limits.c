@@ -10,7 +10,7 @@
 
 static const struct {
     const char *variable, *unit;
-    uint64_t usual, most;
+    uint64_t fallback, max;
 } limits[EMLIO_LIMITS] = {
     [EMLIO_LIMIT_RECORD] = {"EMLIO_MAX_RECORD", "bytes", EMLIO_GIB, EMLIO_MAX_RECORD_LIMIT},
     /* Pillow refuses more as a decompression bomb. */
@@ -21,7 +21,7 @@ static const struct {
     [EMLIO_LIMIT_JSON_DEPTH] = {"EMLIO_MAX_JSON_DEPTH", "levels", 200, EMLIO_MAX_JSON_DEPTH_LIMIT},
 };
 
-static _Atomic uint64_t chosen[EMLIO_LIMITS]; /* 0 for the usual one */
+static _Atomic uint64_t chosen[EMLIO_LIMITS]; /* 0 for the default */
 
 emlio_status emlio_limits_load(emlio_error *err)
 {
@@ -31,11 +31,11 @@ emlio_status emlio_limits_load(emlio_error *err)
         const emlio_option option = {limits[kind].variable, EMLIO_OPTION_SIZE, .target = &value};
         if (text && *text &&
             (emlio_option_set(&option, text, NULL) != EMLIO_OK || value == 0 ||
-             value > limits[kind].most))
+             value > limits[kind].max))
             return emlio_fail(err, EMLIO_EINVAL,
                               "$%s must be a number from 1 to %" PRIu64
                               ", which may end in K, M or G, not '%s'",
-                              limits[kind].variable, limits[kind].most, text);
+                              limits[kind].variable, limits[kind].max, text);
         if (atomic_load(&chosen[kind]) != value)
             atomic_store(&chosen[kind], value);
     }
@@ -45,7 +45,7 @@ emlio_status emlio_limits_load(emlio_error *err)
 uint64_t emlio_limit(emlio_limit_kind kind)
 {
     uint64_t value = atomic_load(&chosen[kind]);
-    return value ? value : limits[kind].usual;
+    return value ? value : limits[kind].fallback;
 }
 
 void emlio_error_set_limit(emlio_error *err, emlio_status status, emlio_limit_kind kind,
@@ -58,5 +58,5 @@ void emlio_error_set_limit(emlio_error *err, emlio_status status, emlio_limit_ki
     va_end(args);
     emlio_error_set(err, status,
                     "%s over the limit of %" PRIu64 " %s; $%s raises it, up to %" PRIu64, subject,
-                    emlio_limit(kind), limits[kind].unit, limits[kind].variable, limits[kind].most);
+                    emlio_limit(kind), limits[kind].unit, limits[kind].variable, limits[kind].max);
 }

@@ -7,21 +7,21 @@
 #include "base/thread_pool.h"
 #include "base/watch.h"
 
-typedef struct lane {
+typedef struct runner {
     emlio_task task;
     emlio_parallel *run;
-} lane;
+} runner;
 
 struct emlio_parallel {
     emlio_job *job;
     void *context;
-    atomic_uint_fast64_t pulses;
+    atomic_uint_fast64_t heartbeats;
     atomic_bool canceled;
     emlio_watch watch;
 
     pthread_mutex_t lock;
     pthread_cond_t finished;
-    size_t next, done, lanes;
+    size_t next, done, runners;
     size_t end; /* the count, or the lowest job that failed */
     emlio_error failure;
     emlio_error warning; /* the latest that a job's watch was told, until it is passed on */
@@ -31,7 +31,7 @@ static bool notice(void *context, const emlio_event *event)
 {
     emlio_parallel *run = context;
     if (event->kind == EMLIO_EVENT_PROGRESS)
-        atomic_fetch_add(&run->pulses, 1);
+        atomic_fetch_add(&run->heartbeats, 1);
     if (event->kind == EMLIO_EVENT_WARNING) {
         pthread_mutex_lock(&run->lock);
         emlio_error_set(&run->warning, EMLIO_ESOURCE, "%s", event->text);
@@ -40,17 +40,17 @@ static bool notice(void *context, const emlio_event *event)
     return !atomic_load(&run->canceled);
 }
 
-static void run_lane(emlio_task *task, unsigned worker)
+static void run_jobs(emlio_task *task, unsigned worker)
 {
     (void)worker;
-    emlio_parallel *run = EMLIO_CONTAINER(task, lane, task)->run;
+    emlio_parallel *run = EMLIO_CONTAINER(task, runner, task)->run;
     pthread_mutex_lock(&run->lock);
     while (run->next < run->end && !atomic_load(&run->canceled)) {
         size_t number = run->next++;
         pthread_mutex_unlock(&run->lock);
         emlio_error err;
         emlio_status rc = run->job(run, run->context, number, &err);
-        atomic_fetch_add(&run->pulses, 1);
+        atomic_fetch_add(&run->heartbeats, 1);
         pthread_mutex_lock(&run->lock);
         run->done++;
         if (rc != EMLIO_OK && number < run->end) {
@@ -58,7 +58,7 @@ static void run_lane(emlio_task *task, unsigned worker)
             run->failure = err;
         }
     }
-    if (--run->lanes == 0)
+    if (--run->runners == 0)
         pthread_cond_signal(&run->finished);
     pthread_mutex_unlock(&run->lock);
 }
@@ -69,7 +69,7 @@ static emlio_status supervise(emlio_parallel *run, size_t count, const char *lab
     emlio_status rc = EMLIO_OK;
     uint64_t seen = 0;
     pthread_mutex_lock(&run->lock);
-    while (run->lanes > 0 && rc == EMLIO_OK) {
+    while (run->runners > 0 && rc == EMLIO_OK) {
         if (emlio_cond_wait_until(&run->finished, &run->lock, emlio_now() + EMLIO_WATCH_PERIOD))
             continue;
         size_t done = run->done;
@@ -78,10 +78,10 @@ static emlio_status supervise(emlio_parallel *run, size_t count, const char *lab
         pthread_mutex_unlock(&run->lock);
         if (warning.status != EMLIO_OK)
             emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s", warning.message);
-        uint64_t pulses = atomic_load(&run->pulses);
-        rc = pulses == seen ? emlio_watch_waiting(watch, err)
-                            : emlio_watch_progress(watch, label, done, count, err);
-        seen = pulses;
+        uint64_t heartbeats = atomic_load(&run->heartbeats);
+        rc = heartbeats == seen ? emlio_watch_waiting(watch, err)
+                                : emlio_watch_progress(watch, label, done, count, err);
+        seen = heartbeats;
         pthread_mutex_lock(&run->lock);
     }
     pthread_mutex_unlock(&run->lock);
@@ -98,36 +98,36 @@ emlio_status emlio_parallel_for(emlio_job *job, void *context, size_t count, con
         return EMLIO_OK;
     unsigned threads = emlio_storage_threads();
     threads = (unsigned)EMLIO_MIN(threads, count);
-    lane *lanes = calloc(threads, sizeof *lanes);
-    if (!lanes)
+    runner *runners = calloc(threads, sizeof *runners);
+    if (!runners)
         return emlio_fail_memory(err);
-    emlio_thread_pool *crew;
-    emlio_status rc = emlio_thread_pool_new("emlio-index", threads, &crew, err);
+    emlio_thread_pool *pool;
+    emlio_status rc = emlio_thread_pool_new("emlio-index", threads, &pool, err);
     if (rc != EMLIO_OK)
-        goto free_lanes;
+        goto free_runners;
 
-    emlio_parallel run = {.job = job, .context = context, .lanes = threads, .end = count};
+    emlio_parallel run = {.job = job, .context = context, .runners = threads, .end = count};
     run.watch = (emlio_watch){notice, &run};
     pthread_mutex_init(&run.lock, NULL);
     emlio_cond_init(&run.finished);
     for (unsigned i = 0; i < threads; i++) {
-        lanes[i] = (lane){.task.run = run_lane, .run = &run};
-        emlio_thread_pool_submit(crew, &lanes[i].task);
+        runners[i] = (runner){.task.run = run_jobs, .run = &run};
+        emlio_thread_pool_submit(pool, &runners[i].task);
     }
     rc = supervise(&run, count, label, watch, err);
-    emlio_thread_pool_free(crew);
+    emlio_thread_pool_free(pool);
     if (rc == EMLIO_OK && run.end < count)
         rc = emlio_fail_as(err, &run.failure);
     pthread_cond_destroy(&run.finished);
     pthread_mutex_destroy(&run.lock);
-free_lanes:
-    free(lanes);
+free_runners:
+    free(runners);
     return rc;
 }
 
 emlio_status emlio_parallel_heartbeat(emlio_parallel *run, emlio_error *err)
 {
-    atomic_fetch_add(&run->pulses, 1);
+    atomic_fetch_add(&run->heartbeats, 1);
     return atomic_load(&run->canceled) ? emlio_fail(err, EMLIO_ECANCELED, "interrupted") : EMLIO_OK;
 }
 

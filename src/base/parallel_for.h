@@ -16,7 +16,7 @@ emlio_status emlio_parallel_for(emlio_job *job, void *context, size_t count, con
 /* A long job calls this as it goes, to show that it is alive. EMLIO_ECANCELED: it should stop. */
 emlio_status emlio_parallel_heartbeat(emlio_parallel *run, emlio_error *err);
 
-/* For the calls that a job makes: their progress is its pulse. NULL gives NULL. */
+/* For the calls that a job makes: their progress is its heartbeat. NULL gives NULL. */
 const emlio_watch *emlio_parallel_watch(emlio_parallel *run);
 
 #endif

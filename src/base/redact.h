@@ -6,7 +6,7 @@
 void emlio_redact_secret(char *text, const char *secret);
 
 /* What looks like a URL's user and password, or a signature, key or token in its query. The stores
- * keep those of a sound URL to themselves. This is for one that is mistyped or given in the wrong
+ * keep those of a valid URL to themselves. This is for one that is mistyped or given in the wrong
  * place, and so is quoted as a path or an argument. */
 void emlio_redact_urls(char *text);
 

@@ -7,14 +7,14 @@
 #include "base/text.h"
 
 enum {
-    LONGEST_LINE = 2300
+    MAX_LINE = 2300
 };
 
 static emlio_status notify(const emlio_watch *watch, emlio_event event, emlio_error *err)
 {
     if (!watch || !watch->notify)
         return EMLIO_OK;
-    char line[LONGEST_LINE];
+    char line[MAX_LINE];
     emlio_text_printable(line, sizeof line, event.text);
     emlio_redact_urls(line);
     event.text = line;
@@ -25,7 +25,7 @@ static emlio_status notify(const emlio_watch *watch, emlio_event event, emlio_er
 EMLIO_PRINTF(3, 0)
 static void log_line(const emlio_watch *watch, emlio_event event, const char *format, va_list args)
 {
-    char text[LONGEST_LINE];
+    char text[MAX_LINE];
     vsnprintf(text, sizeof text, format, args);
     event.text = text;
     notify(watch, event, NULL);

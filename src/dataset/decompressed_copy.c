@@ -1,5 +1,5 @@
-/* A copy is named after its origin's path and stamp, and gets that name only once it is whole. Its
- * seal, a file beside it, holds the version that it had then. */
+/* A copy is named after its origin's path and stamp, and gets that name only once it is whole. A
+ * file beside it holds the version that it had then. */
 #include "dataset/decompressed_copy.h"
 
 #include <errno.h>
@@ -23,7 +23,7 @@
 #define INPUT_BYTES (128 * EMLIO_KIB)
 #define LOCK_POLL (EMLIO_SECOND / 50)
 
-static const char advice[] = "it has to be decoded into the cache folder; name one with room by "
+static const char advice[] = "it has to be decoded into the index folder; name one with room by "
                              "$EMLIO_INDEX_DIR or --index-dir";
 
 typedef struct decoding {
@@ -70,10 +70,12 @@ static emlio_status convert_utf16(decoding *d, bool big_endian, emlio_error *err
         text.size = 0;
         emlio_utf16_convert(&input, big_endian, &text);
         offset += size - input.size;
-        rc = text.failed ? emlio_fail_memory(err)
-             : input.size < size
-                 ? store(d, emlio_bytes_span(&text), err)
-                 : emlio_fail(err, EMLIO_EDATA, "the UTF-16 text is cut short within a character");
+        if (text.failed)
+            rc = emlio_fail_memory(err);
+        else if (input.size == size)
+            rc = emlio_fail(err, EMLIO_EDATA, "the UTF-16 text is cut short within a character");
+        else
+            rc = store(d, emlio_bytes_span(&text), err);
     }
     emlio_bytes_free(&text);
     return rc;
@@ -126,21 +128,22 @@ static bool stat_file(const char *path, emlio_stat *stat)
 }
 
 /* One that has changed since it was made does not count: most formats could not tell. */
-static bool find_copy(emlio_shard_file *part, const char *seal)
+static bool find_copy(emlio_shard_file *file, const char *version_file)
 {
     char version[32];
-    return stat_file(part->copy, &part->copy_stat) &&
-           emlio_read_text(seal, version, sizeof version) &&
-           strtoull(version, NULL, 16) == part->copy_stat.version;
+    return stat_file(file->copy, &file->copy_stat) &&
+           emlio_read_text(version_file, version, sizeof version) &&
+           strtoull(version, NULL, 16) == file->copy_stat.version;
 }
 
-static bool publish(emlio_shard_file *part, const char *draft, const char *seal)
+static bool publish(emlio_shard_file *file, int fd, const char *draft, const char *version_file)
 {
     char version[32];
-    if (!stat_file(draft, &part->copy_stat))
+    if (!stat_file(draft, &file->copy_stat))
         return false;
-    snprintf(version, sizeof version, "%016" PRIx64 "\n", part->copy_stat.version);
-    return emlio_atomic_write(seal, emlio_span_of(version)) && rename(draft, part->copy) == 0;
+    snprintf(version, sizeof version, "%016" PRIx64 "\n", file->copy_stat.version);
+    return emlio_atomic_write(version_file, emlio_span_of(version)) &&
+           emlio_atomic_publish(fd, AT_FDCWD, draft, file->copy);
 }
 
 /* The lock ends with its process, so a killed one leaves nothing to wait for. */
@@ -179,12 +182,12 @@ static void remove_older_copies(const char *stem)
     emlio_bytes_free(&pattern);
 }
 
-static emlio_status write_draft(emlio_shard_file *part, size_t token_width, int fd,
+static emlio_status write_draft(emlio_shard_file *file, size_t token_width, int fd,
                                 emlio_parallel *run, emlio_error *err)
 {
     emlio_shard_reader origin;
     emlio_status rc =
-        emlio_shard_reader_open(&origin, part->store, part->path, &part->stat, run, err);
+        emlio_shard_reader_open(&origin, file->store, file->path, &file->stat, run, err);
     if (rc == EMLIO_OK && ftruncate(fd, 0) != 0)
         rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", advice);
     if (rc == EMLIO_OK) {
@@ -193,25 +196,23 @@ static emlio_status write_draft(emlio_shard_file *part, size_t token_width, int 
     }
     if (rc == EMLIO_OK)
         rc = emlio_shard_reader_check(&origin, err);
-    if (rc == EMLIO_OK && fdatasync(fd) != 0)
-        rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", advice);
     emlio_shard_reader_close(&origin);
     return rc;
 }
 
-static emlio_status make_copy(emlio_shard_file *part, size_t token_width, const char *stem,
-                              const char *seal, emlio_parallel *run, emlio_error *err)
+static emlio_status make_copy(emlio_shard_file *file, size_t token_width, const char *stem,
+                              const char *version_file, emlio_parallel *run, emlio_error *err)
 {
     char *draft = emlio_text_format("%s.draft", stem);
     int fd = -1;
     emlio_status rc = draft ? lock_draft(draft, run, &fd, err) : emlio_fail_memory(err);
     bool locked = rc == EMLIO_OK, renamed = false;
-    if (locked && !find_copy(part, seal)) {
+    if (locked && !find_copy(file, version_file)) {
         remove_older_copies(stem);
-        rc = write_draft(part, token_width, fd, run, err);
-        renamed = rc == EMLIO_OK && publish(part, draft, seal);
-        if (rc == EMLIO_OK && (!renamed || !stat_file(part->copy, &part->copy_stat)))
-            rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s: %s", advice, part->copy);
+        rc = write_draft(file, token_width, fd, run, err);
+        renamed = rc == EMLIO_OK && publish(file, fd, draft, version_file);
+        if (rc == EMLIO_OK && (!renamed || !stat_file(file->copy, &file->copy_stat)))
+            rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s: %s", advice, file->copy);
     }
     if (locked && !renamed)
         unlink(draft);
@@ -221,36 +222,36 @@ static emlio_status make_copy(emlio_shard_file *part, size_t token_width, const 
     return rc;
 }
 
-emlio_status emlio_decompressed_copy_ensure_tokens(emlio_shard_file *part, size_t token_width,
+emlio_status emlio_decompressed_copy_ensure_tokens(emlio_shard_file *file, size_t token_width,
                                                    const char *folder, emlio_parallel *run,
                                                    emlio_error *err)
 {
     if (!folder)
         return emlio_fail(err, EMLIO_ESOURCE, "%s", advice);
-    char *relative = emlio_shard_file_stem(part, folder);
+    char *relative = emlio_shard_file_stem(file, folder);
     char *stem = relative ? emlio_absolute_path(&emlio_file_store, relative, "") : NULL;
     free(relative);
-    free(part->copy);
-    part->copy = stem ? emlio_text_format("%s-%016" PRIx64 ".plain", stem, part->stat.stamp) : NULL;
-    char *seal = part->copy ? emlio_text_format("%s.seal", stem) : NULL;
-    emlio_status rc = seal ? EMLIO_OK : emlio_fail_memory(err);
-    if (seal && !find_copy(part, seal)) {
+    free(file->copy);
+    file->copy = stem ? emlio_text_format("%s-%016" PRIx64 ".plain", stem, file->stat.stamp) : NULL;
+    char *version_file = file->copy ? emlio_text_format("%s.seal", stem) : NULL;
+    emlio_status rc = version_file ? EMLIO_OK : emlio_fail_memory(err);
+    if (version_file && !find_copy(file, version_file)) {
         emlio_make_folders(folder);
-        rc = make_copy(part, token_width, stem, seal, run, err);
+        rc = make_copy(file, token_width, stem, version_file, run, err);
     }
-    free(seal);
+    free(version_file);
     free(stem);
     return rc;
 }
 
-emlio_status emlio_decompressed_copy_ensure(emlio_shard_file *part, const char *folder,
+emlio_status emlio_decompressed_copy_ensure(emlio_shard_file *file, const char *folder,
                                             emlio_parallel *run, emlio_error *err)
 {
-    return emlio_decompressed_copy_ensure_tokens(part, 0, folder, run, err);
+    return emlio_decompressed_copy_ensure_tokens(file, 0, folder, run, err);
 }
 
-bool emlio_decompressed_copy_is_intact(const emlio_shard_file *part)
+bool emlio_decompressed_copy_is_intact(const emlio_shard_file *file)
 {
     emlio_stat now;
-    return !part->copy || (stat_file(part->copy, &now) && now.version == part->copy_stat.version);
+    return !file->copy || (stat_file(file->copy, &now) && now.version == file->copy_stat.version);
 }

@@ -1,4 +1,4 @@
-/* A gzip, zlib or UTF-16 file cannot be read at random, so it is decoded once into the cache folder
+/* A compressed or UTF-16 file cannot be read at random, so it is decoded once into the index folder
  * and that copy is read in its place. So is a file of fairseq's that stores each token plus one. */
 #ifndef EMLIO_DATASET_DECOMPRESSED_COPY_H
 #define EMLIO_DATASET_DECOMPRESSED_COPY_H
@@ -13,17 +13,17 @@ bool emlio_needs_decompressed_copy(emlio_span head);
 emlio_status emlio_decompressed_head(emlio_shard_reader *origin, size_t size, emlio_bytes *head,
                                      emlio_error *err);
 
-/* Sets the part's `copy`, having made it unless it was there. Of the processes that want one copy,
+/* Sets the file's `copy`, having made it unless it was there. Of the processes that want one copy,
  * one makes it and the others wait. `folder` may be NULL, which is an error. */
-emlio_status emlio_decompressed_copy_ensure(emlio_shard_file *part, const char *folder,
+emlio_status emlio_decompressed_copy_ensure(emlio_shard_file *file, const char *folder,
                                             emlio_parallel *run, emlio_error *err);
 
 /* The same. With a `token_width` other than 0, the origin is tokens that are stored plus one. */
-emlio_status emlio_decompressed_copy_ensure_tokens(emlio_shard_file *part, size_t token_width,
+emlio_status emlio_decompressed_copy_ensure_tokens(emlio_shard_file *file, size_t token_width,
                                                    const char *folder, emlio_parallel *run,
                                                    emlio_error *err);
 
-/* False if the part had a copy which has since gone or changed. */
-bool emlio_decompressed_copy_is_intact(const emlio_shard_file *part);
+/* False if the file had a copy which has since gone or changed. */
+bool emlio_decompressed_copy_is_intact(const emlio_shard_file *file);
 
 #endif

@@ -1,9 +1,9 @@
-/* A request becomes a job, whose items are dealt out into legs, one for each place that is asked.
- * What a leg does not bring is dealt out again, with that place left out. A sample that is on its
- * way from the origin, to be kept, is not asked for twice: later legs wait for that one.
+/* A request becomes a job, whose samples are divided into subrequests, one for each route: RAM, the
+ * disk, a peer or the origin. What a subrequest does not bring is routed again, without that tier.
+ * A sample that is being fetched into the cache is not asked for twice: later subrequests wait.
  *
- * The origin's and the peers' threads only hand a leg back to a crew, so they can be called with
- * the lock held. Requests are completed without it. */
+ * The origin's and the peers' threads only hand a subrequest back to a thread pool, so they can be
+ * called with the lock held. Requests are completed without it. */
 #include "source/cached.h"
 
 #include "base/clock.h"
@@ -12,12 +12,13 @@
 #include "cache/rate_estimator.h"
 
 enum {
-    MOST_THREADS = 4
+    MAX_THREADS = 4
 };
 
-/* In the order in which a job's legs are started. A peer's way is TO_PEER plus its rank. */
-enum way {
-    TO_KEEP,
+/* In the order in which a job's subrequests are started. A peer's route is TO_PEER plus its rank.
+ */
+enum route {
+    TO_FILL, /* the origin, for whole samples that are then cached */
     TO_ORIGIN,
     TO_DISK,
     TO_RAM,
@@ -27,85 +28,87 @@ enum way {
 };
 
 typedef struct cached {
-    emlio_source source, guests;
+    emlio_source source, for_peers;
     emlio_cached_source_setup setup;
     emlio_selection whole;
-    emlio_inverse_partition homes;
+    emlio_inverse_partition ownership;
     emlio_rank_peers *peers;
-    emlio_thread_pool *crew, *disk_crew;
-    emlio_task sweep;
-    atomic_bool sweeping;
+    emlio_thread_pool *threads, *disk_threads;
+    emlio_task cancel_task;
+    atomic_bool cancel_pending;
     atomic_uint_fast64_t epoch, progress, bytes_from[EMLIO_TIERS];
 
     pthread_mutex_t lock;
-    emlio_link legs;      /* that are with the origin or a peer, or wait */
-    emlio_hashmap coming; /* for each sample, the leg that is fetching it to be kept */
+    emlio_link subrequests; /* that are with the origin or a peer, or wait */
+    emlio_hashmap fills;    /* for each sample, the subrequest that is fetching it into the cache */
     uint64_t outstanding;
-    emlio_rate_estimator origin_pace, disk_pace, peer_paces[];
+    emlio_rate_estimator origin_rate, disk_rate, peer_rates[];
 } cached;
 
 typedef struct job {
     cached *self;
     emlio_request *request;
-    bool guest;
+    bool from_peer; /* a peer asks, not this rank's loader */
     uint64_t epoch;
-    atomic_uint legs;
+    atomic_uint subrequests;
     atomic_bool failed;
     emlio_error failure;
 } job;
 
-/* One item of a job. */
-typedef struct lot {
+/* One sample of a job. */
+typedef struct job_item {
     uint64_t sample;
-    uint32_t way, place, home;
-    bool wanted; /* it is to be kept */
-} lot;
+    uint32_t route, place, owner; /* `place` in the request; the rank that owns it */
+    bool admitted;                /* it is to be cached */
+} job_item;
 
-typedef struct leg {
+typedef struct subrequest {
     emlio_peer_query query;
     emlio_task task;
     emlio_link link, waiting, waiters;
     job *job;
-    uint32_t way;
+    uint32_t route;
     unsigned tried; /* a bit for each tier that its items are not to be asked of again */
-    bool wanted;    /* some of them */
+    bool admitted;  /* some of them */
     uint64_t bytes;
-    lot *lots;
+    job_item *job_items;
     emlio_sample items[];
-} leg;
+} subrequest;
 
-static void deal(job *j, lot *lots, uint32_t count, unsigned tried);
+static void dispatch(job *j, job_item *job_items, uint32_t count, unsigned tried);
 
-static emlio_tier tier_of(uint32_t way)
+static emlio_tier tier_of(uint32_t route)
 {
-    return way >= TO_PEER   ? EMLIO_TIER_PEER
-           : way == TO_RAM  ? EMLIO_TIER_RAM
-           : way == TO_DISK ? EMLIO_TIER_DISK
-                            : EMLIO_TIER_ORIGIN;
+    if (route == TO_RAM)
+        return EMLIO_TIER_RAM;
+    if (route == TO_DISK)
+        return EMLIO_TIER_DISK;
+    return route >= TO_PEER ? EMLIO_TIER_PEER : EMLIO_TIER_ORIGIN;
 }
 
-static emlio_rate_estimator *pace_of(cached *self, uint32_t way)
+static emlio_rate_estimator *rate_of(cached *self, uint32_t route)
 {
-    return way >= TO_PEER     ? &self->peer_paces[way - TO_PEER]
-           : way == TO_DISK   ? &self->disk_pace
-           : way <= TO_ORIGIN ? &self->origin_pace
-                              : NULL;
+    if (route >= TO_PEER)
+        return &self->peer_rates[route - TO_PEER];
+    if (route == TO_DISK)
+        return &self->disk_rate;
+    return route <= TO_ORIGIN ? &self->origin_rate : NULL;
 }
 
-static uint64_t size_of(const cached *self, const emlio_sample *item)
+static uint64_t size_of(const cached *self, const emlio_sample *sample)
 {
-    return emlio_shard_mean_size(&self->source.manifest->shards[item->shard]) + 1;
+    return emlio_shard_mean_size(&self->source.manifest->shards[sample->shard]) + 1;
 }
 
-static bool is_at_home(const job *j, const lot *l)
+static bool is_owned(const job *j, const job_item *it)
 {
-    return j->guest || l->home == j->self->setup.plan->rank;
+    return j->from_peer || it->owner == j->self->setup.plan->rank;
 }
 
-static void look_ahead(const job *j, emlio_cache_admission *outlook)
+static void plan_admission(const job *j, emlio_cache_admission *admission)
 {
     const emlio_cached_source_setup *setup = &j->self->setup;
-    emlio_sample_cache_admission(setup->stock, setup->plan, j->epoch, !setup->peers, outlook);
+    emlio_sample_cache_admission(setup->cache, setup->plan, j->epoch, !setup->peers, admission);
 }
 
 static void fail(job *j, const emlio_error *failure)
@@ -114,251 +117,262 @@ static void fail(job *j, const emlio_error *failure)
         j->failure = *failure;
 }
 
-static void let_go(job *j)
+static void release_job(job *j)
 {
-    if (atomic_fetch_sub(&j->legs, 1) > 1)
+    if (atomic_fetch_sub(&j->subrequests, 1) > 1)
         return;
     j->request->complete(j->request, atomic_load(&j->failed) ? &j->failure : NULL);
     free(j);
 }
 
-static void read_own(leg *l)
+static void read_own_tier(subrequest *sub)
 {
-    emlio_request *request = &l->query.request;
-    for (; request->answered < request->count && !atomic_load(&l->job->request->canceled);
+    emlio_request *request = &sub->query.request;
+    for (; request->answered < request->count && !atomic_load(&sub->job->request->canceled);
          request->answered++) {
-        emlio_sample *item = &l->items[request->answered];
-        item->damaged = !emlio_sample_cache_get(l->job->self->setup.stock, tier_of(l->way), item);
+        emlio_sample *sample = &sub->items[request->answered];
+        sample->damaged =
+            !emlio_sample_cache_get(sub->job->self->setup.cache, tier_of(sub->route), sample);
     }
 }
 
-/* Moves what the leg has brought into the request. Returns how many lots are left. */
-static uint32_t unload(leg *l)
+/* Moves what the subrequest has brought into the request. Returns how many job_items are left. */
+static uint32_t deliver(subrequest *sub)
 {
-    job *j = l->job;
-    emlio_tier tier = tier_of(l->way);
-    emlio_cache_admission outlook;
-    if (l->query.request.answered > 0 && l->way != TO_ORIGIN)
-        look_ahead(j, &outlook);
+    job *j = sub->job;
+    emlio_tier tier = tier_of(sub->route);
+    emlio_cache_admission admission;
+    if (sub->query.request.answered > 0 && sub->route != TO_ORIGIN)
+        plan_admission(j, &admission);
     uint32_t left = 0;
     uint64_t bytes = 0;
-    for (uint32_t i = 0; i < l->query.request.count; i++) {
-        emlio_sample *item = &l->items[i];
+    for (uint32_t i = 0; i < sub->query.request.count; i++) {
+        emlio_sample *sample = &sub->items[i];
         /* Only the origin's verdict makes a sample bad. */
-        if (i >= l->query.request.answered || (item->damaged && tier != EMLIO_TIER_ORIGIN)) {
-            emlio_samples_release(item, 1);
-            l->lots[left++] = l->lots[i];
+        if (i >= sub->query.request.answered || (sample->damaged && tier != EMLIO_TIER_ORIGIN)) {
+            emlio_samples_release(sample, 1);
+            sub->job_items[left++] = sub->job_items[i];
             continue;
         }
-        if (!item->damaged && (l->lots[i].wanted || tier <= EMLIO_TIER_DISK) && l->way != TO_ORIGIN)
-            emlio_sample_cache_offer(j->self->setup.stock, &outlook, item,
-                                     is_at_home(j, &l->lots[i]), tier);
-        bytes += item->size;
-        j->request->items[l->lots[i].place] = *item;
+        if (!sample->damaged && (sub->job_items[i].admitted || tier <= EMLIO_TIER_DISK) &&
+            sub->route != TO_ORIGIN)
+            emlio_sample_cache_offer(j->self->setup.cache, &admission, sample,
+                                     is_owned(j, &sub->job_items[i]), tier);
+        bytes += sample->size;
+        j->request->items[sub->job_items[i].place] = *sample;
     }
-    if (!j->guest || tier == EMLIO_TIER_ORIGIN)
+    if (!j->from_peer || tier == EMLIO_TIER_ORIGIN)
         atomic_fetch_add(&j->self->bytes_from[tier], bytes);
-    atomic_fetch_add(&j->self->progress, !j->guest && left < l->query.request.count);
+    atomic_fetch_add(&j->self->progress, !j->from_peer && left < sub->query.request.count);
     return left;
 }
 
-static void retire(cached *self, leg *l, int64_t ended_at)
+static void retire(cached *self, subrequest *sub, int64_t ended_at)
 {
     pthread_mutex_lock(&self->lock);
-    emlio_list_remove(&l->link);
-    emlio_rate_estimator *pace = pace_of(self, l->way);
-    if (pace) {
-        bool answered = l->query.request.answered > 0;
-        int64_t excused = answered ? l->query.excused : INT64_MAX / 2;
-        emlio_rate_end(pace, l->bytes, answered, excused, EMLIO_MAX(ended_at, pace->since));
-        self->outstanding -= l->bytes;
+    emlio_list_remove(&sub->link);
+    emlio_rate_estimator *rate = rate_of(self, sub->route);
+    if (rate) {
+        bool answered = sub->query.request.answered > 0;
+        int64_t excused = answered ? sub->query.excused : INT64_MAX / 2;
+        emlio_rate_end(rate, sub->bytes, answered, excused, EMLIO_MAX(ended_at, rate->since));
+        self->outstanding -= sub->bytes;
     }
-    for (uint32_t i = 0; l->way == TO_KEEP && i < l->query.request.count; i++)
-        if (emlio_hashmap_get(&self->coming, l->lots[i].sample).pointer == l)
-            emlio_hashmap_remove(&self->coming, l->lots[i].sample);
-    for (emlio_link *link; (link = emlio_list_pop(&l->waiters));)
-        emlio_thread_pool_submit(self->crew, &EMLIO_CONTAINER(link, leg, waiting)->task);
+    for (uint32_t i = 0; sub->route == TO_FILL && i < sub->query.request.count; i++)
+        if (emlio_hashmap_get(&self->fills, sub->job_items[i].sample).pointer == sub)
+            emlio_hashmap_remove(&self->fills, sub->job_items[i].sample);
+    for (emlio_link *link; (link = emlio_list_pop(&sub->waiters));)
+        emlio_thread_pool_submit(self->threads, &EMLIO_CONTAINER(link, subrequest, waiting)->task);
     pthread_mutex_unlock(&self->lock);
 }
 
-static void land(emlio_task *task, unsigned worker)
+static void finish(emlio_task *task, unsigned worker)
 {
     (void)worker;
-    leg *l = EMLIO_CONTAINER(task, leg, task);
-    job *j = l->job;
-    if (l->way == TO_RAM || l->way == TO_DISK)
-        read_own(l);
+    subrequest *sub = EMLIO_CONTAINER(task, subrequest, task);
+    job *j = sub->job;
+    if (sub->route == TO_RAM || sub->route == TO_DISK)
+        read_own_tier(sub);
     int64_t ended_at = emlio_now();
-    uint32_t left = unload(l);
-    retire(j->self, l, ended_at);
+    uint32_t left = deliver(sub);
+    retire(j->self, sub, ended_at);
     if (left > 0)
-        deal(j, l->lots, left, l->tried | (l->way == TO_WAIT ? 0 : 1U << tier_of(l->way)));
-    free(l);
-    let_go(j);
+        dispatch(j, sub->job_items, left,
+                 sub->tried | (sub->route == TO_WAIT ? 0 : 1U << tier_of(sub->route)));
+    free(sub);
+    release_job(j);
 }
 
-static void come_back(emlio_request *request, const emlio_error *failure)
+static void on_reply(emlio_request *request, const emlio_error *failure)
 {
-    leg *l = EMLIO_CONTAINER(request, leg, query.request);
-    cached *self = l->job->self;
+    subrequest *sub = EMLIO_CONTAINER(request, subrequest, query.request);
+    cached *self = sub->job->self;
     if (failure) {
-        fail(l->job, failure);
+        fail(sub->job, failure);
         request->answered = 0;
     }
-    emlio_thread_pool_submit(l->wanted && self->disk_crew ? self->disk_crew : self->crew, &l->task);
+    emlio_thread_pool_submit(
+        sub->admitted && self->disk_threads ? self->disk_threads : self->threads, &sub->task);
 }
 
-static leg *new_leg(job *j, const lot *lots, uint32_t count, unsigned tried)
+static subrequest *new_subrequest(job *j, const job_item *job_items, uint32_t count, unsigned tried)
 {
-    leg *l = calloc(1, sizeof *l + count * (sizeof(emlio_sample) + sizeof(lot)));
-    if (!l)
+    subrequest *sub = calloc(1, sizeof *sub + count * (sizeof(emlio_sample) + sizeof(job_item)));
+    if (!sub)
         return NULL;
-    l->job = j;
-    l->way = lots->way;
-    l->tried = tried;
-    l->task.run = land;
-    l->lots = memcpy(l->items + count, lots, count * sizeof *lots);
-    emlio_list_init(&l->link);
-    emlio_list_init(&l->waiting);
-    emlio_list_init(&l->waiters);
+    sub->job = j;
+    sub->route = job_items->route;
+    sub->tried = tried;
+    sub->task.run = finish;
+    sub->job_items = memcpy(sub->items + count, job_items, count * sizeof *job_items);
+    emlio_list_init(&sub->link);
+    emlio_list_init(&sub->waiting);
+    emlio_list_init(&sub->waiters);
     for (uint32_t i = 0; i < count; i++) {
-        const emlio_sample *item = &j->request->items[lots[i].place];
-        l->items[i] = (emlio_sample){item->shard, item->record, .draw_key = item->draw_key};
-        l->bytes += size_of(j->self, item);
-        l->wanted |= lots[i].wanted;
+        const emlio_sample *sample = &j->request->items[job_items[i].place];
+        sub->items[i] = (emlio_sample){
+            .shard = sample->shard, .record = sample->record, .draw_key = sample->draw_key};
+        sub->bytes += size_of(j->self, sample);
+        sub->admitted |= job_items[i].admitted;
     }
-    emlio_request *request = &l->query.request;
-    request->selection = l->way == TO_ORIGIN ? j->request->selection : &j->self->whole;
-    request->items = l->items;
+    emlio_request *request = &sub->query.request;
+    request->selection = sub->route == TO_ORIGIN ? j->request->selection : &j->self->whole;
+    request->items = sub->items;
     request->count = count;
-    request->complete = come_back;
-    atomic_fetch_add(&j->legs, 1);
-    return l;
+    request->complete = on_reply;
+    atomic_fetch_add(&j->subrequests, 1);
+    return sub;
 }
 
 /* Under the lock. */
-static void start(cached *self, leg *l, int64_t now)
+static void start(cached *self, subrequest *sub, int64_t now)
 {
-    emlio_request *request = &l->query.request;
-    if (pace_of(self, l->way)) {
-        emlio_rate_begin(pace_of(self, l->way), l->bytes, now);
-        self->outstanding += l->bytes;
+    emlio_request *request = &sub->query.request;
+    if (rate_of(self, sub->route)) {
+        emlio_rate_begin(rate_of(self, sub->route), sub->bytes, now);
+        self->outstanding += sub->bytes;
     }
-    if (l->way == TO_RAM || l->way == TO_DISK) {
-        emlio_thread_pool_submit(l->way == TO_RAM ? self->crew : self->disk_crew, &l->task);
+    if (sub->route == TO_RAM || sub->route == TO_DISK) {
+        emlio_thread_pool_submit(sub->route == TO_RAM ? self->threads : self->disk_threads,
+                                 &sub->task);
         return;
     }
-    emlio_list_append(&self->legs, &l->link);
-    if (l->way == TO_WAIT) {
-        leg *fetcher = emlio_hashmap_get(&self->coming, l->lots->sample).pointer;
+    emlio_list_append(&self->subrequests, &sub->link);
+    if (sub->route == TO_WAIT) {
+        subrequest *fetcher = emlio_hashmap_get(&self->fills, sub->job_items->sample).pointer;
         if (fetcher)
-            emlio_list_append(&fetcher->waiters, &l->waiting);
+            emlio_list_append(&fetcher->waiters, &sub->waiting);
         else
-            emlio_thread_pool_submit(self->crew, &l->task);
-    } else if (l->way >= TO_PEER) {
-        l->query.rank = l->way - TO_PEER;
-        emlio_rank_peers_ask(self->peers, &l->query);
+            emlio_thread_pool_submit(self->threads, &sub->task);
+    } else if (sub->route >= TO_PEER) {
+        sub->query.rank = sub->route - TO_PEER;
+        emlio_rank_peers_ask(self->peers, &sub->query);
     } else {
-        for (uint32_t i = 0; l->way == TO_KEEP && i < request->count; i++)
-            emlio_hashmap_put(&self->coming, l->lots[i].sample, emlio_hashmap_pointer(l));
+        for (uint32_t i = 0; sub->route == TO_FILL && i < request->count; i++)
+            emlio_hashmap_put(&self->fills, sub->job_items[i].sample, emlio_hashmap_pointer(sub));
         emlio_source_submit(self->setup.origin, request);
     }
 }
 
-/* Under the lock, so that a sample that has just been kept is either found or still coming. */
-static uint32_t choose_way(job *j, const lot *l, unsigned tried, int64_t allowance, int64_t now)
+/* Under the lock, so that a sample that has just been cached is either found or still being filled.
+ */
+static uint32_t choose_route(job *j, const job_item *it, unsigned tried, int64_t allowance,
+                             int64_t now)
 {
     cached *self = j->self;
-    const emlio_sample *item = &j->request->items[l->place];
-    uint64_t size = size_of(self, item);
+    const emlio_sample *sample = &j->request->items[it->place];
+    uint64_t size = size_of(self, sample);
     if (!(tried & 1U << EMLIO_TIER_RAM) &&
-        emlio_sample_cache_has(self->setup.stock, EMLIO_TIER_RAM, item))
+        emlio_sample_cache_has(self->setup.cache, EMLIO_TIER_RAM, sample))
         return TO_RAM;
     bool on_disk = !(tried & 1U << EMLIO_TIER_DISK) &&
-                   emlio_sample_cache_has(self->setup.stock, EMLIO_TIER_DISK, item);
-    if (on_disk && emlio_rate_suffices(&self->disk_pace, size, allowance, now))
+                   emlio_sample_cache_has(self->setup.cache, EMLIO_TIER_DISK, sample);
+    if (on_disk && emlio_rate_suffices(&self->disk_rate, size, allowance, now))
         return TO_DISK;
-    if (!is_at_home(j, l) && self->peers && !(tried & 1U << EMLIO_TIER_PEER) &&
-        emlio_rank_peers_usable(self->peers, l->home) &&
-        emlio_rate_suffices(&self->peer_paces[l->home], size, allowance, now))
-        return TO_PEER + l->home;
-    if (emlio_hashmap_get(&self->coming, l->sample).pointer)
+    if (!is_owned(j, it) && self->peers && !(tried & 1U << EMLIO_TIER_PEER) &&
+        emlio_rank_peers_usable(self->peers, it->owner) &&
+        emlio_rate_suffices(&self->peer_rates[it->owner], size, allowance, now))
+        return TO_PEER + it->owner;
+    if (emlio_hashmap_get(&self->fills, it->sample).pointer)
         return TO_WAIT;
-    return l->wanted && !on_disk ? TO_KEEP : j->guest ? TO_NOWHERE : TO_ORIGIN;
+    if (it->admitted && !on_disk)
+        return TO_FILL;
+    return j->from_peer ? TO_NOWHERE : TO_ORIGIN;
 }
 
-static int by_way(const void *left, const void *right)
+static int by_route(const void *left, const void *right)
 {
-    const lot *a = left, *b = right;
-    if (a->way != b->way)
-        return a->way < b->way ? -1 : 1;
+    const job_item *a = left, *b = right;
+    if (a->route != b->route)
+        return a->route < b->route ? -1 : 1;
     return (a->sample > b->sample) - (a->sample < b->sample);
 }
 
 /* Where samples are drawn with replacement, one request may have the same twice. */
-static void sort_lots(lot *lots, uint32_t count)
+static void sort_by_route(job_item *job_items, uint32_t count)
 {
-    qsort(lots, count, sizeof *lots, by_way);
+    qsort(job_items, count, sizeof *job_items, by_route);
     bool repeats = false;
-    for (uint32_t i = 1; i < count && lots[i].way == TO_KEEP; i++) {
-        repeats |= lots[i].sample == lots[i - 1].sample;
-        lots[i].way = lots[i].sample == lots[i - 1].sample ? TO_WAIT : TO_KEEP;
+    for (uint32_t i = 1; i < count && job_items[i].route == TO_FILL; i++) {
+        repeats |= job_items[i].sample == job_items[i - 1].sample;
+        job_items[i].route = job_items[i].sample == job_items[i - 1].sample ? TO_WAIT : TO_FILL;
     }
     if (repeats)
-        qsort(lots, count, sizeof *lots, by_way);
+        qsort(job_items, count, sizeof *job_items, by_route);
 }
 
-/* Finds out which of the lots that RAM lacks are to be kept. */
-static void appraise(job *j, lot *lots, uint32_t count)
+/* Finds out which of the job_items that RAM lacks are to be cached. */
+static void decide_admission(job *j, job_item *job_items, uint32_t count)
 {
-    emlio_sample_cache *stock = j->self->setup.stock;
-    emlio_cache_admission outlook;
-    outlook.plan = NULL;
-    for (lot *l = lots; l < lots + count; l++) {
-        const emlio_sample *item = &j->request->items[l->place];
-        l->wanted = false;
-        if (emlio_sample_cache_has(stock, EMLIO_TIER_RAM, item))
+    emlio_sample_cache *cache = j->self->setup.cache;
+    emlio_cache_admission admission;
+    admission.plan = NULL;
+    for (job_item *it = job_items; it < job_items + count; it++) {
+        const emlio_sample *sample = &j->request->items[it->place];
+        it->admitted = false;
+        if (emlio_sample_cache_has(cache, EMLIO_TIER_RAM, sample))
             continue;
-        if (!outlook.plan) {
-            emlio_sample_cache_rescan(stock);
-            look_ahead(j, &outlook);
+        if (!admission.plan) {
+            emlio_sample_cache_rescan(cache);
+            plan_admission(j, &admission);
         }
-        l->wanted = emlio_sample_cache_wants(stock, &outlook, item, is_at_home(j, l));
+        it->admitted = emlio_sample_cache_wants(cache, &admission, sample, is_owned(j, it));
     }
 }
 
 /* Under the lock. */
-static void start_legs(job *j, lot *lots, uint32_t count, unsigned tried)
+static void start_subrequests(job *j, job_item *job_items, uint32_t count, unsigned tried)
 {
     cached *self = j->self;
     int64_t now = emlio_now();
-    int64_t allowance = emlio_rate_allowance(&self->origin_pace, self->outstanding, now);
+    int64_t allowance = emlio_rate_allowance(&self->origin_rate, self->outstanding, now);
     for (uint32_t i = 0; i < count; i++)
-        lots[i].way = choose_way(j, &lots[i], tried, allowance, now);
-    sort_lots(lots, count);
+        job_items[i].route = choose_route(j, &job_items[i], tried, allowance, now);
+    sort_by_route(job_items, count);
     for (uint32_t first = 0, end = 1; first < count; first = end++) {
-        if (lots[first].way == TO_NOWHERE) {
-            j->request->items[lots[first].place].damaged = true;
+        if (job_items[first].route == TO_NOWHERE) {
+            j->request->items[job_items[first].place].damaged = true;
             continue;
         }
-        while (end < count && lots[end].way == lots[first].way && lots[end].way != TO_WAIT)
+        while (end < count && job_items[end].route == job_items[first].route &&
+               job_items[end].route != TO_WAIT)
             end++;
-        leg *l = new_leg(j, lots + first, end - first, tried);
-        if (l)
-            start(self, l, now);
+        subrequest *sub = new_subrequest(j, job_items + first, end - first, tried);
+        if (sub)
+            start(self, sub, now);
         else
             fail(j, &(emlio_error){EMLIO_ENOMEM, "out of memory"});
     }
 }
 
-static void deal(job *j, lot *lots, uint32_t count, unsigned tried)
+static void dispatch(job *j, job_item *job_items, uint32_t count, unsigned tried)
 {
-    appraise(j, lots, count);
+    decide_admission(j, job_items, count);
     pthread_mutex_lock(&j->self->lock);
     if (atomic_load(&j->request->canceled))
         fail(j, &(emlio_error){EMLIO_ECANCELED, "canceled"});
     if (!atomic_load(&j->failed))
-        start_legs(j, lots, count, tried);
+        start_subrequests(j, job_items, count, tried);
     pthread_mutex_unlock(&j->self->lock);
 }
 
@@ -370,55 +384,60 @@ static void begin_job(emlio_task *task, unsigned worker)
     emlio_request *request = EMLIO_CONTAINER(task, emlio_request, task);
     cached *self = cached_of(request->source);
     job *j = malloc(sizeof *j);
-    lot *lots = calloc(request->count, sizeof *lots);
-    if (!j || !lots) {
+    job_item *job_items = calloc(request->count, sizeof *job_items);
+    if (!j || !job_items) {
         free(j);
-        free(lots);
+        free(job_items);
         request->complete(request, &(emlio_error){EMLIO_ENOMEM, "out of memory"});
         return;
     }
-    bool guest = request->source == &self->guests;
-    if (!guest)
+    bool from_peer = request->source == &self->for_peers;
+    if (!from_peer)
         atomic_store(&self->epoch, request->epoch);
-    *j = (job){self, request, guest, atomic_load(&self->epoch), .legs = 1};
+    *j = (job){.self = self,
+               .request = request,
+               .from_peer = from_peer,
+               .epoch = atomic_load(&self->epoch),
+               .subrequests = 1};
     uint64_t enough = request->enough_bytes ? request->enough_bytes : UINT64_MAX;
     for (uint64_t bytes = 0; request->answered < request->count && bytes < enough;) {
-        const emlio_sample *item = &request->items[request->answered];
-        uint64_t sample = emlio_sample_number(item, self->source.manifest);
-        lots[request->answered] = (lot){sample, .place = request->answered,
-                                        .home = emlio_rank_of_sample(&self->homes, sample)};
-        bytes += size_of(self, item);
+        const emlio_sample *sample = &request->items[request->answered];
+        uint64_t number = emlio_sample_number(sample, self->source.manifest);
+        job_items[request->answered] =
+            (job_item){.sample = number,
+                       .place = request->answered,
+                       .owner = emlio_rank_of_sample(&self->ownership, number)};
+        bytes += size_of(self, sample);
         request->answered++;
     }
-    deal(j, lots, request->answered, 0);
-    free(lots);
-    let_go(j);
+    dispatch(j, job_items, request->answered, 0);
+    free(job_items);
+    release_job(j);
 }
 
 static void cached_submit(emlio_source *source, emlio_request *request)
 {
     request->task.run = begin_job;
-    emlio_thread_pool_submit(cached_of(source)->crew, &request->task);
+    emlio_thread_pool_submit(cached_of(source)->threads, &request->task);
 }
 
-/* Passes cancellations on to the legs. */
-static void sweep(emlio_task *task, unsigned worker)
+static void pass_on_cancels(emlio_task *task, unsigned worker)
 {
     (void)worker;
-    cached *self = EMLIO_CONTAINER(task, cached, sweep);
-    atomic_store(&self->sweeping, false);
+    cached *self = EMLIO_CONTAINER(task, cached, cancel_task);
+    atomic_store(&self->cancel_pending, false);
     pthread_mutex_lock(&self->lock);
-    EMLIO_LIST_EACH (link, &self->legs) {
-        leg *l = EMLIO_CONTAINER(link, leg, link);
-        if (!atomic_load(&l->job->request->canceled))
+    EMLIO_LIST_EACH (link, &self->subrequests) {
+        subrequest *sub = EMLIO_CONTAINER(link, subrequest, link);
+        if (!atomic_load(&sub->job->request->canceled))
             continue;
-        if (l->way <= TO_ORIGIN) {
-            emlio_source_cancel(self->setup.origin, &l->query.request);
-        } else if (l->way >= TO_PEER) {
-            atomic_store(&l->query.request.canceled, true);
-        } else if (!emlio_list_empty(&l->waiting)) {
-            emlio_list_remove(&l->waiting);
-            emlio_thread_pool_submit(self->crew, &l->task);
+        if (sub->route <= TO_ORIGIN) {
+            emlio_source_cancel(self->setup.origin, &sub->query.request);
+        } else if (sub->route >= TO_PEER) {
+            atomic_store(&sub->query.request.canceled, true);
+        } else if (!emlio_list_empty(&sub->waiting)) {
+            emlio_list_remove(&sub->waiting);
+            emlio_thread_pool_submit(self->threads, &sub->task);
         }
     }
     if (self->peers)
@@ -429,8 +448,8 @@ static void sweep(emlio_task *task, unsigned worker)
 static void cached_notice_cancels(emlio_source *source)
 {
     cached *self = cached_of(source);
-    if (!atomic_exchange(&self->sweeping, true))
-        emlio_thread_pool_submit(self->crew, &self->sweep);
+    if (!atomic_exchange(&self->cancel_pending, true))
+        emlio_thread_pool_submit(self->threads, &self->cancel_task);
 }
 
 static void cached_health(emlio_source *source, emlio_source_health *health)
@@ -438,9 +457,9 @@ static void cached_health(emlio_source *source, emlio_source_health *health)
     cached *self = cached_of(source);
     emlio_source_report(self->setup.origin, health);
     pthread_mutex_lock(&self->lock);
-    bool with_peers = self->outstanding > self->origin_pace.backlog + self->disk_pace.backlog;
+    bool with_peers = self->outstanding > self->origin_rate.backlog + self->disk_rate.backlog;
     /* A wait for a peer ends by itself, and must not end in the loader's timeout first. */
-    bool excused = with_peers && self->origin_pace.backlog == 0;
+    bool excused = with_peers && self->origin_rate.backlog == 0;
     pthread_mutex_unlock(&self->lock);
     health->progress += atomic_fetch_add(&self->progress, excused) + excused;
 }
@@ -449,9 +468,9 @@ static void cached_free(emlio_source *source)
 {
     cached *self = (cached *)source;
     emlio_cached_source_leave(source);
-    emlio_thread_pool_free(self->disk_crew);
-    emlio_thread_pool_free(self->crew);
-    emlio_hashmap_free(&self->coming);
+    emlio_thread_pool_free(self->disk_threads);
+    emlio_thread_pool_free(self->threads);
+    emlio_hashmap_free(&self->fills);
     pthread_mutex_destroy(&self->lock);
     free(self);
 }
@@ -460,19 +479,19 @@ static const emlio_source_ops own_ops = {.submit = cached_submit,
                                          .notice_cancels = cached_notice_cancels,
                                          .health = cached_health,
                                          .free = cached_free};
-static const emlio_source_ops guest_ops = {
+static const emlio_source_ops peer_ops = {
     .submit = cached_submit, .notice_cancels = cached_notice_cancels, .health = cached_health};
 
 static cached *cached_of(emlio_source *source)
 {
-    return source->ops == &guest_ops ? EMLIO_CONTAINER(source, cached, guests) : (cached *)source;
+    return source->ops == &peer_ops ? EMLIO_CONTAINER(source, cached, for_peers) : (cached *)source;
 }
 
 static int64_t allowance_for_peers(void *context)
 {
     cached *self = context;
     pthread_mutex_lock(&self->lock);
-    int64_t allowance = emlio_rate_allowance(&self->origin_pace, self->outstanding, emlio_now());
+    int64_t allowance = emlio_rate_allowance(&self->origin_rate, self->outstanding, emlio_now());
     pthread_mutex_unlock(&self->lock);
     return allowance;
 }
@@ -480,23 +499,23 @@ static int64_t allowance_for_peers(void *context)
 emlio_status emlio_cached_source_new(const emlio_cached_source_setup *setup, emlio_source **out,
                                      emlio_error *err)
 {
-    size_t paces = setup->peers ? setup->peers->count : 0;
-    cached *self = calloc(1, sizeof *self + paces * sizeof(emlio_rate_estimator));
+    size_t peer_count = setup->peers ? setup->peers->count : 0;
+    cached *self = calloc(1, sizeof *self + peer_count * sizeof(emlio_rate_estimator));
     if (!self)
         return emlio_fail_memory(err);
     self->source = (emlio_source){&own_ops, setup->origin->manifest, setup->origin->name};
-    self->guests = (emlio_source){&guest_ops, setup->origin->manifest, setup->origin->name};
+    self->for_peers = (emlio_source){&peer_ops, setup->origin->manifest, setup->origin->name};
     self->setup = *setup;
     self->whole = *setup->selection;
     self->whole.crops = (emlio_span){0};
-    self->homes = emlio_ownership_of(setup->plan);
-    self->sweep.run = sweep;
+    self->ownership = emlio_ownership_of(setup->plan);
+    self->cancel_task.run = pass_on_cancels;
     pthread_mutex_init(&self->lock, NULL);
-    emlio_list_init(&self->legs);
-    emlio_status rc = emlio_thread_pool_new("emlio-cache", EMLIO_MIN(setup->threads, MOST_THREADS),
-                                            &self->crew, err);
-    if (rc == EMLIO_OK && emlio_sample_cache_has_disk(setup->stock))
-        rc = emlio_thread_pool_new("emlio-disk", emlio_storage_threads(), &self->disk_crew, err);
+    emlio_list_init(&self->subrequests);
+    emlio_status rc = emlio_thread_pool_new("emlio-cache", EMLIO_MIN(setup->threads, MAX_THREADS),
+                                            &self->threads, err);
+    if (rc == EMLIO_OK && emlio_sample_cache_has_disk(setup->cache))
+        rc = emlio_thread_pool_new("emlio-disk", emlio_storage_threads(), &self->disk_threads, err);
     if (rc == EMLIO_OK && setup->peers) {
         emlio_rank_peers_setup peers = *setup->peers;
         peers.allowance = allowance_for_peers;
@@ -513,7 +532,7 @@ emlio_status emlio_cached_source_new(const emlio_cached_source_setup *setup, eml
 
 emlio_source *emlio_cached_source_for_peers(emlio_source *source)
 {
-    return &cached_of(source)->guests;
+    return &cached_of(source)->for_peers;
 }
 
 emlio_rank_peers *emlio_cached_source_peers(emlio_source *source)

@@ -1,5 +1,5 @@
 /* The sample seam. Loaders and servers are both only users of a source. All calls are safe from
- * any thread. A source never gives up on a fault that may pass: its user watches `progress`, and
+ * any thread. A source never gives up on a transient error: its user watches `progress`, and
  * cancels. */
 #ifndef EMLIO_SOURCE_SOURCE_H
 #define EMLIO_SOURCE_SOURCE_H
@@ -26,17 +26,17 @@ typedef struct emlio_request {
     emlio_sample *items;
     uint32_t count; /* from 1 to EMLIO_MAX_READ_SAMPLES */
     uint64_t epoch; /* in which a loader wants them; it tells a cache how far the job has come */
-    /* If not 0, the source may stop after the item that brings the payloads to this size. */
+    /* If not 0, the source may stop after the sample that brings the payloads to this size. */
     uint64_t enough_bytes;
     /* The caller passes on the checksums unchecked, and can take file ranges. Otherwise every
-     * sound item is in memory and has been checked. */
+     * valid sample is in memory and has been checked. */
     bool forwarding;
     /* Called once, on one of the source's threads and never within submit or cancel. `failure`
-     * is NULL on success. Either way the items' buffers are then the caller's to release. */
+     * is NULL on success. Either way the samples' buffers are then the caller's to release. */
     void (*complete)(struct emlio_request *request, const emlio_error *failure);
 
-    uint32_t answered; /* the result: this many of the first items */
-    int pipes[6];      /* that a forwarded answer's items lie in; see source/zero_copy.h */
+    uint32_t answered; /* the result: this many of the first samples */
+    int pipes[6];      /* that a forwarded answer's samples lie in; see source/zero_copy.h */
     unsigned pipe_count;
 
     /* The source's own. */
@@ -58,7 +58,7 @@ typedef struct emlio_source_health {
     uint64_t samples;      /* that they have delivered */
     bool has_clock;
     int64_t clock_offset; /* a daemon's wall clock less ours; of several, the farthest off */
-    uint64_t failures;    /* faults that were, or are being, retried */
+    uint64_t failures;    /* errors that were, or are being, retried */
     emlio_error last_failure;
 } emlio_source_health;
 

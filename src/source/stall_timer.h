@@ -13,14 +13,14 @@ typedef struct emlio_stall_timer {
 emlio_stall_timer emlio_stall_timer_start(int64_t timeout);
 
 /* Starts the wait afresh, for progress that the source knows nothing of. */
-static inline void emlio_stall_timer_reset(emlio_stall_timer *patience)
+static inline void emlio_stall_timer_reset(emlio_stall_timer *timer)
 {
-    patience->checked = false;
+    timer->checked = false;
 }
 
 /* Call it every EMLIO_WATCH_PERIOD while waiting. It tells the watch, and warns once of a stall.
  * EMLIO_ESOURCE after `timeout` without progress. */
-emlio_status emlio_stall_timer_check(emlio_stall_timer *patience, emlio_source *source,
+emlio_status emlio_stall_timer_check(emlio_stall_timer *timer, emlio_source *source,
                                      const emlio_watch *watch, emlio_error *err);
 
 #endif
