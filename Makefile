@@ -110,11 +110,12 @@ fuzz: build-tests
 faults: build-tests
 	.venv/bin/python tests/faults $(if $(RUNS),--runs $(RUNS)) $(if $(SEED),--seed $(SEED)) $(ARGS)
 
+evaluation: override ARGS := --within evaluation --json build/evaluation/results.json --resume \
+    --plots build/evaluation $(ARGS)
 bench evaluation: build peers
 	@scripts/setup bench
 	@scripts/servers
-	PYTHONPATH="$(CURDIR)/python" PATH="$(CURDIR)/build/release:$$PATH" \
-	    build/peers/bin/python -m $(if $(filter bench,$@),bench,bench.evaluation) $(ARGS)
+	PYTHONPATH="$(CURDIR)/python" build/peers/bin/python -m bench $(ARGS)
 
 # Keeps .venv and the programs under build/ that are slow to fetch.
 clean:

@@ -136,3 +136,4 @@ class Case:
     checks: Sequence[Check]
     needs_images: bool = False
     lengthy: bool = False  # it runs only when named, and then once
+    strict: bool = False  # a missed target is a failure, and not only a result

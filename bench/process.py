@@ -24,11 +24,16 @@ def unwind_on_signals() -> None:
 
 
 @contextlib.contextmanager
-def served(source: Path) -> Iterator[str]:
+def served(source: Path, work: Path) -> Iterator[str]:
     """Yields the URL of a daemon that serves `source`."""
-    options = "--listen", "127.0.0.1:0", "--index-dir", WORK / "index"
-    with started([ROOT / "build/release/emlio", "serve", source, *options]) as daemon:
+    options = "--listen", "127.0.0.1:0", "--index-dir", work / "index"
+    with started(["emlio", "serve", source, *options]) as daemon:
         yield f"emlio://{daemon.read_line().split()[-1]}"
+
+
+def python_path() -> str:
+    """Finds these modules, and the `emlio` package of the build that is being measured."""
+    return os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
 
 @contextlib.contextmanager
@@ -42,10 +47,9 @@ def calling(
 
     For a generator, `read_line` gets what it yields and `result` what it returns.
     """
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     with started(
         [*prefix, sys.executable, "-m", "bench.worker"],
-        {"PYTHONPATH": path, **(env or {})},
+        {"PYTHONPATH": python_path(), **(env or {})},
         f"{function.__module__}.{function.__name__}",
     ) as child:
         child.write(pickle.dumps((function, args)))

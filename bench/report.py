@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from bench.runner import Outcome, Verdict
 from bench.stats import Spread, Target
@@ -33,7 +34,26 @@ def verdicts_table(outcomes: Sequence[Outcome]) -> str:
     return _table(rows, text_columns=2)
 
 
-def case_json(outcome: Outcome) -> dict[str, object]:
+def builds_table(outcomes: Sequence[Outcome]) -> str:
+    """For cases that set two builds against each other."""
+    rows = [["case", "", "figure", "this build", "base", "of medians", "of pairs (range)", "n"]]
+    for outcome in outcomes:
+        for verdict in outcome.verdicts():
+            check = verdict.check
+            ours, base = (
+                outcome.figure(n, check.figure) for n in (check.contender, check.baseline)
+            )
+            names = outcome.case.name, check.contender, check.figure.name
+            ours_text, base_text = _spread_text(ours, ranged=True), _spread_text(base, ranged=True)
+            pairs = verdict.value
+            of_pairs = f"{pairs.median:.3f} ({pairs.low:.3f}-{pairs.high:.3f})"
+            of_medians = f"{ours.median / base.median:.3f}"
+            rows.append([*names, ours_text, base_text, of_medians, of_pairs, str(pairs.count)])
+        rows += [[outcome.case.name, name, "FAILED", *[""] * 5] for name in outcome.errors]
+    return _table(rows, text_columns=3)
+
+
+def case_json(outcome: Outcome) -> dict[str, Any]:
     return {
         "case": outcome.case.name,
         "title": outcome.case.title,
@@ -70,7 +90,9 @@ def _figures_table(outcome: Outcome) -> str:
         if any(spreads):
             ranged = figure is outcome.case.figures[0]
             columns.append([figure.name, *(_spread_text(spread, ranged) for spread in spreads)])
-    return _table(list(zip(*columns, strict=True)), text_columns=1)
+    # The figures of a single contender read better one below the other.
+    rows = columns if len(outcome.runs) == 1 else list(zip(*columns, strict=True))
+    return _table(rows, text_columns=1)
 
 
 def _verdict_cells(verdict: Verdict) -> list[str]:

@@ -37,6 +37,11 @@ class Outcome:
     def verdicts(self) -> list[Verdict]:
         return list(_verdicts(self.case, self.runs))
 
+    @property
+    def failed(self) -> bool:
+        missed = any(verdict.met is False for verdict in self.verdicts())
+        return bool(self.errors) or (self.case.strict and missed)
+
 
 def run_case(
     case: Case, pairs: int | None, on_run: Callable[[str, Run], None] = lambda name, run: None
@@ -82,7 +87,8 @@ def _verdicts(case: Case, runs: Runs) -> Iterator[Verdict]:
                 yield Verdict(check, Spread.of(ours))
             else:
                 theirs = _values(runs[check.baseline], check.figure)
-                yield Verdict(check, paired_ratio(ours, theirs))
+                if ours and theirs and all(theirs):
+                    yield Verdict(check, paired_ratio(ours, theirs))
 
 
 def _values(runs: Sequence[Run], figure: Figure) -> list[float]:

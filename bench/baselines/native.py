@@ -1,7 +1,10 @@
 """EMLIO, with every setting at its default."""
 
 import contextlib
+import os
+import shutil
 import time
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,7 +112,9 @@ def batch_sizes(loader: Any) -> Iterator[int]:
 
 def index(dataset: Dataset, suffix: str = "") -> dict[str, str]:
     """Builds the index if it is missing, and returns the environment that finds it."""
-    env = {"EMLIO_INDEX_DIR": str(dataset.path.parent / "index")}
+    # Two builds that take turns may not read each other's indexes.
+    build = zlib.crc32(os.fsencode(shutil.which("emlio") or ""))
+    env = {"EMLIO_INDEX_DIR": str(dataset.path.parent / f"index-{build:08x}")}
     output_of(
         [
             "emlio",

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from bench.process import python_path
 from tests.support import launch
-from tests.support.children import Command, RunError
+from tests.support.children import Command
 
 RANKS = 4
 
@@ -36,10 +37,7 @@ def run(job: Job, prefix: Command = ()) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "outcome.json")
         arguments = "-m", __name__, json.dumps(dataclasses.asdict(job)), result
-        try:
-            launch.run(RANKS, *arguments, prefix=prefix)
-        except RuntimeError as error:
-            raise RunError(str(error)) from None
+        launch.run(RANKS, *arguments, prefix=[*prefix, "env", f"PYTHONPATH={python_path()}"])
         return Outcome(**json.loads(result.read_text()))
 
 

@@ -7,6 +7,7 @@ from bench.benchmarks import (
     daemons,
     decode,
     distance,
+    evaluation,
     idle,
     indexing,
     monitor,
@@ -18,6 +19,7 @@ from bench.benchmarks import (
     soak,
     tls,
     tokens,
+    training,
     transport,
     wan,
 )
@@ -42,4 +44,6 @@ BENCHMARKS = (
     tls.cases,
     restart.cases,
     soak.cases,
+    evaluation.cases,
+    training.cases,
 )

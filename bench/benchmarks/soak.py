@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bench import data
-from bench.baselines.churn import READINGS, churn
+from bench.baselines.churn import COMPARED, READINGS, churn
 from bench.meter import Run
 from bench.model import Case, Check, Figure, Settings, extra
 from bench.process import calling
@@ -69,7 +69,7 @@ def cases(settings: Settings) -> Iterator[Case]:
                 extra("loaders", "loaders"),
                 extra("killed", "killed"),
                 Figure("cores", lambda run: sum(run.cpu.values()) / run.seconds),
-                *(extra(key, f"{key} end") for key in limits),
+                *(extra(f"{key} {when}", f"{key} {when}") for key in limits for when in COMPARED),
             ],
             [Check(growth(key), "emlio", target=Target(most=most)) for key, most in limits.items()],
             lengthy=True,

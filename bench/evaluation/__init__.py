@@ -1,1 +1,1 @@
-"""The experiments of the EMLIO paper's section 5, at a size that fits one small machine."""
+"""The loaders, sites and plots behind benchmarks/evaluation.py."""

@@ -1,6 +1,6 @@
 """Draws the results as SVG files."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from bench.evaluation.experiments import DISTANCES, EXPERIMENTS, STAGES
+from bench.benchmarks.evaluation import DISTANCES, EXPERIMENTS, STAGES
 from bench.evaluation.loaders import LOADERS
 from bench.evaluation.trial import Trial
 from bench.evaluation.workloads import SIZES
+from bench.results import Record
 
 Results = Mapping[Trial, dict[str, Any]]
 NAMES = {
@@ -29,7 +30,14 @@ COLOURS = dict(
 SECONDS = "seconds for 100,000 samples"
 
 
-def draw(results: Results, folder: Path) -> None:
+def draw(records: Sequence[Record], folder: Path) -> None:
+    """Experiments that the records lack leave their panels empty."""
+    results = {}
+    for record in records:
+        for trial in EXPERIMENTS.get(record["case"].removeprefix("evaluation/"), ()):
+            if trial.name in record["contenders"]:
+                results[trial] = _points(record["contenders"][trial.name])
+    folder.mkdir(parents=True, exist_ok=True)
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "emlio", "font.size": 9})
 
     def of(name: str, **facts: object) -> Results:
@@ -69,6 +77,17 @@ def draw(results: Results, folder: Path) -> None:
     save("distance", 1, 1, lambda axes: _by_distance(axes, of("central", samples=SIZES[0]), title))
     save("central", 2, 3, central)
     save("others", 2, 3, others)
+
+
+def _points(contender: dict[str, Any]) -> dict[str, Any]:
+    medians = {name: spread["median"] for name, spread in contender["figures"].items()}
+    kind = "measured" if "epoch J measured" in medians else "estimated"
+    return {
+        "seconds": medians["epoch s"],
+        "joules": medians.get(f"epoch J {kind}"),
+        "energy": kind,
+        "curve": contender["runs"][0]["stats"].get("curve"),
+    }
 
 
 def _by_distance(

@@ -11,7 +11,7 @@ from bench import pagecache
 from bench.data import Dataset
 from bench.evaluation import loaders, sites
 from bench.evaluation.workloads import FASHION, Workload, workload
-from bench.meter import Window, measure
+from bench.meter import Run, Window, measure
 from bench.model import Settings
 from bench.process import in_fresh_process
 from tests.support.link import Network, connect
@@ -33,8 +33,18 @@ class Trial:
     sharded: bool = False
     threads: int = 2  # of `emlio push`
 
+    @property
+    def name(self) -> str:
+        """Tells it from the other trials of its experiment."""
+        words = [self.loader, self.samples.replace(" ", ""), f"{self.rtt_ms:g}ms"]
+        if self.model == "none":
+            words.append("preprocess" if self.decode else "read")
+        if self.threads != Trial.threads:
+            words.append(f"{self.threads}-threads")
+        return ":".join(words)
 
-def run(trial: Trial, settings: Settings) -> dict[str, Any]:
+
+def run(trial: Trial, settings: Settings) -> Run:
     work = workload(trial.samples, settings)
     work = work if trial.decode else dataclasses.replace(work, size=None)
     stored = {"dali-files": work.tree.path, "pytorch": work.tree.path, "webdataset": work.tars}
@@ -71,22 +81,15 @@ def _steps(trial: Trial, work: Workload, inputs: list[str]) -> loaders.Batches:
         yield images, labels
 
 
-def _consume(trial: Trial, work: Workload, inputs: list[str], window: Window) -> dict[str, Any]:
+def _consume(trial: Trial, work: Workload, inputs: list[str], window: Window) -> Run:
     stride = loaders.workers(trial.loader, work, trial.rtt_ms)
     sizes: Iterator[int] = (len(labels) for _, labels in _steps(trial, work, inputs))
     for _ in range(stride - 1):  # so that the window opens between two bursts
         next(sizes)
-    result = measure(sizes, work.tree.sample_bytes, window, stride=stride)
-    scale = EPOCH_SAMPLES / result.samples
-    kind = "measured" if "measured watts" in result.extra else "estimated"
-    return {
-        "seconds": result.seconds * scale,
-        "joules": result.extra["node joules"] * scale,
-        "energy": kind,
-    }
+    return measure(sizes, work.tree.sample_bytes, window, stride=stride)
 
 
-def _learn(trial: Trial, work: Workload, inputs: list[str], window: Window) -> dict[str, Any]:
+def _learn(trial: Trial, work: Workload, inputs: list[str], window: Window) -> Run:
     """Really trains a small network, within the stand-in's step time."""
     import torch
     from torch import nn
@@ -100,13 +103,14 @@ def _learn(trial: Trial, work: Workload, inputs: list[str], window: Window) -> d
         nn.Conv2d(3, 8, 5, 2), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 12 * 12, 10)
     )
     optimiser = torch.optim.Adam(model.parameters(), 1e-3)
-    curve, start = [], time.perf_counter()
+    curve, samples, start = [], 0, time.perf_counter()
     for images, labels in _steps(trial, work, inputs):
         loss = nn.functional.cross_entropy(model(tensor(images)), tensor(labels).long().flatten())
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
         curve.append((time.perf_counter() - start, loss.item()))
+        samples += len(labels)
         if curve[-1][0] > LOSS_SECONDS:
             break
-    return {"curve": curve}
+    return Run(curve[-1][0], samples, samples * work.tree.sample_bytes, {}, stats={"curve": curve})

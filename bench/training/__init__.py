@@ -1,1 +1,1 @@
-"""Checks that train or run real networks. docs/internals/training-checks.md has their commands and figures."""
+"""The training jobs behind benchmarks/training.py."""

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from tests.support import fashion, launch
+from tests.support.children import RunError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,4 +54,4 @@ def run(ranks: int, *jobs: Job) -> None:
         ranks, "-m", "bench.training.trainer", *map(Job.encode, jobs), status=int(killed)
     )
     if killed and "SIGKILL" not in output:
-        raise RuntimeError(f"the job failed before it was killed:\n{output}")
+        raise RunError(f"the job failed before it was killed:\n{output}")

@@ -3,15 +3,9 @@
 import collections
 import dataclasses
 import shutil
-import sys
-import tempfile
-from pathlib import Path
+from typing import Any
 
-import torch
-
-from bench.process import WORK, served
 from bench.training.job import Job, run
-from tests.support import fashion
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,26 +44,12 @@ def measure(job: Job, kills: tuple[int, int]) -> Outcome:
     )
 
 
-def _bits(job: Job) -> torch.Tensor:
+def _bits(job: Job) -> Any:
+    import torch
+
     tensors = torch.load(job.result)["weights"].values()
     return torch.cat([tensor.float().flatten() for tensor in tensors]).view(torch.int32)
 
 
 def _samples(steps: list[tuple[int, int, list[int]]], epoch: int) -> collections.Counter[int]:
     return collections.Counter(n for at, _, numbers in steps if at == epoch for n in numbers)
-
-
-def main() -> int:
-    shards = fashion.shards(WORK / "fashion-mnist/train", "train")
-    with served(shards) as url, tempfile.TemporaryDirectory() as folder:
-        outcome = measure(Job(Path(folder), url), kills=(637, 861))  # an epoch has 469 steps
-    print(f"on 2 ranks: {outcome.changed_weights} of {outcome.weights} weights differ")
-    print(
-        f"on 3 ranks: of {outcome.remaining} remaining samples, {outcome.missed} were missed; "
-        f"{outcome.surplus} were taken once too often"
-    )
-    return int(any((outcome.changed_weights, outcome.missed, outcome.surplus)))
-
-
-if __name__ == "__main__":
-    sys.exit(main())

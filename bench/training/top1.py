@@ -1,25 +1,52 @@
 """Does a pretrained ResNet-50 give the same answers through EMLIO as through torchvision?"""
 
-import argparse
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-import PIL
-import timm
-import torch
-from torchvision import datasets, transforms
-
-import emlio
 from bench.process import served
+from tests.support.children import RunError
 
 MODEL = "timm/resnet50.a1_in1k"
-TARGET = 0.995
+RECIPES = ("bilinear", "bicubic")  # the usual one, and the model's own
+COUNTS = ("resize", "images", "same answer", "same pixels", "largest difference")
 BATCH_SIZE = 8
 
 
-def link_as_classes(photos: Path, tree: Path) -> Path:
+def measure(photos: Path, work: Path) -> dict[str, float]:
+    """Each of COUNTS for each of RECIPES."""
+    if not any(photos.rglob("n*_*.JPEG")):
+        raise RunError(f"{photos} holds no file with a name like n01440764_10026.JPEG")
+
+    import timm
+    import torch
+    from torchvision import datasets, transforms
+
+    import emlio
+
+    model = timm.create_model(f"hf-hub:{MODEL}", pretrained=True)
+    model = model.eval().to(memory_format=torch.channels_last)
+    config = timm.data.resolve_model_data_config(model)
+    norm = {"mean": emlio.IMAGENET_MEAN, "std": emlio.IMAGENET_STD}
+    usual = transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor()
+    recipes = {
+        "bilinear": (256, transforms.Compose([*usual, transforms.Normalize(**norm)])),
+        "bicubic": (int(224 / config["crop_pct"]), timm.data.create_transform(**config)),
+    }
+    found = {}
+    with tempfile.TemporaryDirectory() as folder, torch.inference_mode():
+        tree = _link_as_classes(photos, Path(folder))
+        with served(tree, work) as url:
+            for recipe, (resize, transform) in recipes.items():
+                image = emlio.Image(size=224, resize=resize, interpolation=recipe, **norm)
+                dataset = datasets.ImageFolder(tree, transform)
+                counts = resize, len(dataset), *_compare(model, dataset, url, image)
+                found |= {f"{recipe} {key}": n for key, n in zip(COUNTS, counts, strict=True)}
+    return found
+
+
+def _link_as_classes(photos: Path, tree: Path) -> Path:
     """ImageNet's files are named after their classes: n01440764_10026.JPEG."""
     for photo in photos.resolve().rglob("n*_*.JPEG"):
         folder = tree / photo.name.partition("_")[0]
@@ -28,12 +55,12 @@ def link_as_classes(photos: Path, tree: Path) -> Path:
     return tree
 
 
-@torch.inference_mode()
-def compare(
-    model: torch.nn.Module, tree: Path, transform: Callable, url: str, image: emlio.Image
-) -> float:
-    """Prints how the two routes differ, and returns the share of equal answers."""
-    dataset = datasets.ImageFolder(tree, transform)
+def _compare(model: Any, dataset: Any, url: str, image: Any) -> tuple[int, int, int]:
+    """The images with the same answer and with the same pixels, and the largest difference."""
+    import torch
+
+    import emlio
+
     stock = torch.utils.data.DataLoader(dataset, BATCH_SIZE)
     level = torch.tensor(emlio.IMAGENET_STD).view(3, 1, 1) * 255
     same = equal_pixels = largest = 0
@@ -49,38 +76,6 @@ def compare(
                     same += 1
                 else:
                     lead = theirs.max() - theirs[ours.argmax()]
-                    print(f"  {key}: pixels up to {gap:.0f} apart, logits {lead:.3f} from a tie")
-    print(f"  {same} of {len(dataset)} answers are the same")
-    print(f"  {equal_pixels} images have equal pixels; the rest differ by up to {largest} of 255")
-    return same / len(dataset)
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("photos", type=Path, help="a folder of ImageNet's files, flat or not")
-    photos = parser.parse_args().photos
-    if not any(photos.rglob("n*_*.JPEG")):
-        parser.error(f"{photos} holds no file with a name like n01440764_10026.JPEG")
-
-    model = timm.create_model(f"hf-hub:{MODEL}", pretrained=True)
-    model = model.eval().to(memory_format=torch.channels_last)
-    config = timm.data.resolve_model_data_config(model)
-    norm = {"mean": emlio.IMAGENET_MEAN, "std": emlio.IMAGENET_STD}
-    usual = transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor()
-    recipes = {
-        (256, "bilinear"): transforms.Compose([*usual, transforms.Normalize(**norm)]),
-        (int(224 / config["crop_pct"]), "bicubic"): timm.data.create_transform(**config),
-    }
-    shares = []
-    with tempfile.TemporaryDirectory() as folder:
-        tree = link_as_classes(photos, Path(folder))
-        with served(tree) as url:
-            for (resize, interpolation), transform in recipes.items():
-                print(f"{interpolation} to {resize}, against Pillow {PIL.__version__}", flush=True)
-                image = emlio.Image(size=224, resize=resize, interpolation=interpolation, **norm)
-                shares.append(compare(model, tree, transform, url, image))
-    return int(min(shares) < TARGET)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+                    note = f"  {key}: pixels up to {gap:.0f} apart, logits {lead:.3f} from a tie"
+                    print(note, file=sys.stderr)
+    return same, equal_pixels, largest

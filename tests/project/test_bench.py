@@ -1,6 +1,8 @@
 """The benchmarks' own machinery: a wrong ruler would make every figure wrong."""
 
+import dataclasses
 import itertools
+import json
 import os
 import signal
 import socket
@@ -13,16 +15,17 @@ from pathlib import Path
 
 import pytest
 
-from bench import data, pagecache, report, runner
+from bench import builds, data, pagecache, report, results, runner, tables
 from bench.__main__ import select
+from bench.baselines import ffcv
 from bench.benchmarks import BENCHMARKS
 from bench.meter import Run, Stopwatch, Window, measure
 from bench.model import IMAGE_RATE, Case, Check, Settings
 from bench.process import calling, in_fresh_process
 from bench.stats import Spread, Target, paired_ratio
 from tests.support import link
-from tests.support.children import ROOT, RunError, started
-from tests.support.processes import EMLIO
+from tests.support.children import ROOT, RunError, output_of, started
+from tests.support.processes import EMLIO, run
 
 
 def test_a_ratio_is_the_median_of_pairs_not_a_ratio_of_medians():
@@ -84,6 +87,91 @@ def test_cases_are_chosen_by_name_and_prepare_nothing_until_they_run(tmp_path):
     with pytest.raises(ValueError, match="cold/5KB"):
         select(cases, ["cold/5KB"], None)
     assert not any(tmp_path.iterdir())
+
+
+def test_a_missed_target_fails_only_a_strict_case():
+    missed, met = race(1, a=19, b=10)[0], race(1, a=20, b=10)[0]
+    strict = dataclasses.replace(missed.case, strict=True)
+    assert not missed.failed
+    assert [dataclasses.replace(each, case=strict).failed for each in (missed, met)] == [
+        True,
+        False,
+    ]
+
+
+def test_two_builds_take_turns_with_their_own_command_and_package(tmp_path):
+    for name, rate in ("new", 30), ("old", 20):
+        (tmp_path / name / "build/release").mkdir(parents=True)
+        (tmp_path / name / "build/release/emlio").write_text(f"#!/bin/sh\necho {rate}\n")
+        (tmp_path / name / "build/release/emlio").chmod(0o755)
+        (tmp_path / name / "python").mkdir()
+        (tmp_path / name / "python/emlio.py").write_text(f"SECONDS = {rate} // 10 - 1\n")
+
+    def ours():
+        seconds = in_fresh_process(eval, "__import__('emlio').SECONDS")
+        return Run(seconds, int(output_of(["emlio"])), 0, {})
+
+    case = Case("race", "", {"emlio": ours, "dali-files": None}, [IMAGE_RATE], [])
+    order = []
+    with builds.using(tmp_path / "new"):
+        paired = builds.against(case, tmp_path / "old")
+        outcome = runner.run_case(paired, 2, lambda name, run: order.append(name))
+    assert order == ["emlio", "emlio@base", "emlio@base", "emlio"]
+    row = report.builds_table([outcome]).splitlines()[1]
+    assert " ".join(row.split()).endswith(
+        "15.0 (15.0-15.0) 20.0 (20.0-20.0) 0.750 0.750 (0.750-0.750) 2"
+    )
+
+
+def test_the_entry_point_runs_a_case_against_a_build_and_resumes(tmp_path):
+    command = sys.executable, "-m", "bench", "--within", "indexing", "folders", "--pairs", 1
+    command += "--scale", 0.002, "--work", tmp_path, "--json", tmp_path / "runs.json", "--resume"
+    assert "of medians" in run(*command, "--against", ROOT, cwd=ROOT).stdout
+    (record,) = json.loads((tmp_path / "runs.json").read_text())
+    assert list(record["contenders"]) == ["emlio", "emlio@base"]
+    run(*command, cwd=ROOT)
+    assert json.loads((tmp_path / "runs.json").read_text()) == [record]
+    assert "full scale" in run(*command, "--save", cwd=ROOT, status=2).stderr
+
+
+def test_a_saved_result_replaces_only_what_it_repeats(tmp_path):
+    def save(cpu, **rates):
+        outcome, _ = race(2, **rates)
+        results.save(report.case_json(outcome) | {"machine": {"cpu": cpu}}, tmp_path)
+
+    save("slow", a=10, b=10)
+    save("fast", a=30, b=10, c=1)
+    save("fast", a=40, b=10)
+    save("fast", a=50, b=10)
+    stored = results.Results(tmp_path)
+    assert len(stored.records) == 3
+    assert [stored.figure("race", name, "images/s").median for name in "ac"] == [50, 1]
+    ratios = stored.checks("race", "images/s", "a", "b")
+    assert [f"{ratio:.0f} {ratio.target()}" for ratio in ratios] == ["5 2", "**1** **2, missed**"]
+
+
+def test_stored_results_are_of_cases_that_can_be_run_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(ffcv, "INSTALLED", True)
+    cases = {case.name: case for benchmark in BENCHMARKS for case in benchmark(Settings(tmp_path))}
+    for record in results.Results().records:
+        case = cases[record["case"]]
+        for name, contender in record["contenders"].items():
+            assert name in case.contenders
+            assert set(contender["figures"]) <= {figure.name for figure in case.figures}
+        for stored in record["checks"]:
+            assert any(
+                (check.figure.name, check.baseline) == (stored["figure"], stored["baseline"])
+                and stored["contender"] in (check.contender, None)
+                and check.target == Target(**stored["target"])
+                for check in case.checks
+            ), (case.name, stored)
+
+
+def test_the_documented_tables_are_those_of_the_stored_results():
+    stored = results.Results()
+    for page in tables.pages():
+        text = page.read_text()
+        assert text == tables.filled(text, stored), f"run `python -m bench --tables` for {page}"
 
 
 def test_a_window_leaves_out_the_warm_up_and_ends_on_a_whole_stride():

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.support.children import PATIENCE_SECONDS, ROOT, Command
+from tests.support.children import PATIENCE_SECONDS, ROOT, Command, RunError
 
 PYTHON = Path(sys.executable)
 ENVIRONMENT = {
@@ -50,5 +50,5 @@ def run(
     with launched(ranks, *arguments, gpu=gpu, prefix=prefix) as job:
         output, _ = job.communicate(timeout=4 * PATIENCE_SECONDS)
     if job.returncode != status:
-        raise RuntimeError(f"the job ended with status {job.returncode}, not {status}:\n{output}")
+        raise RunError(f"the job ended with status {job.returncode}, not {status}:\n{output}")
     return output
