@@ -30,7 +30,7 @@ uint64_t emlio_selection_digest(const emlio_selection *selection, const emlio_ma
 {
     bool members = false;
     for (size_t i = 0; i < manifest->shard_count; i++)
-        members |= emlio_format_has_members(manifest->shards[i].format);
+        members |= manifest->shards[i].encoding->has_members;
     uint64_t hash = emlio_hash_number(PAYLOAD_VERSION, selection->whole);
     for (size_t i = 0; (members || !selection->whole) && i < selection->names.count; i++)
         hash = emlio_hash_bytes(hash, selection->names.items[i], strlen(selection->names.items[i]));

@@ -33,8 +33,8 @@ static emlio_status note_batch(void *context, const emlio_batch_result *delivery
     findings *f = context;
     for (uint32_t i = 0; i < delivery->raw->count; i++) {
         const emlio_sample *item = &delivery->raw->samples[i].item;
-        f->unchecked += item->size > 0 && !item->checksum &&
-                        !emlio_format_has_crcs(f->manifest->shards[item->shard].format);
+        f->unchecked +=
+            item->size > 0 && !item->checksum && !f->manifest->shards[item->shard].format->has_crcs;
     }
     return note(f, emlio_strvec_view(&delivery->replaced), err);
 }

@@ -57,15 +57,14 @@ static emlio_status admit(emlio_manifest *manifest, const emlio_shard_file *part
     const emlio_index *index = &part->index;
     emlio_shard shard = {part->root,
                          part->name,
-                         index->format,
-                         (uint32_t)emlio_index_count(index),
-                         index->bytes,
+                         index->container->format,
+                         .count = (uint32_t)emlio_index_count(index),
+                         .bytes = index->bytes,
                          .fingerprint = index->fingerprint,
                          .tokens = index->tokens};
-    shard.tokens.windows = emlio_windows_choose((emlio_windows){0}, part->hints.windows);
     emlio_status rc = emlio_manifest_add(manifest, &shard, err);
     manifest->snapshot = emlio_hash_number(manifest->snapshot, manifest->fingerprint);
-    if (!emlio_format_has_crcs(index->format)) {
+    if (!index->container->format->has_crcs) {
         manifest->snapshot = emlio_hash_number(manifest->snapshot, part->stat.version);
         manifest->stamp = emlio_hash_bytes(emlio_hash_number(manifest->stamp, part->stat.stamp),
                                            part->path, strlen(part->path));

@@ -18,9 +18,10 @@ char *emlio_checksum_file_path(const emlio_shard_file *part)
 {
     /* One path may be read in several ways, each with entries of its own. */
     const emlio_index *index = &part->index;
-    uint64_t view =
-        emlio_hash_number(emlio_hash_number(index->format, index->of_copy), index->tokens.dtype);
-    if (index->format == EMLIO_FORMAT_COCO)
+    uint64_t view = emlio_hash_number(
+        emlio_hash_number(emlio_container_number(index->container), index->of_copy),
+        index->tokens.dtype);
+    if (index->container->format->has_boxes)
         view = emlio_hash_number(view, emlio_index_count(index));
     if (part->masks.path)
         view = emlio_hash_bytes(view, part->masks.path, strlen(part->masks.path));

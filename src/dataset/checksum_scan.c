@@ -21,7 +21,7 @@ typedef struct summing {
 
 uint64_t emlio_checksum_units(const emlio_shard_file *part)
 {
-    return part->index.format == EMLIO_FORMAT_TOKENS
+    return part->index.container->page_checksums
                ? emlio_div_up(emlio_shard_data_size(part), EMLIO_TOKEN_BLOCK)
                : emlio_index_count(&part->index);
 }
@@ -118,7 +118,7 @@ emlio_status emlio_checksum_scan(const emlio_shard_file *part, uint64_t first, u
     summing s = {part, watch, .buffer = malloc(BUFFER_BYTES)};
     if (!s.buffer)
         return emlio_fail_memory(err);
-    emlio_status rc = part->index.format == EMLIO_FORMAT_TOKENS
+    emlio_status rc = part->index.container->page_checksums
                           ? sum_blocks(&s, first, end, entries, err)
                           : sum_members(&s, first, end, entries, err);
     free(s.buffer);

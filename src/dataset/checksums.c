@@ -45,7 +45,7 @@ static bool number_entries(emlio_checksums *c, const emlio_shard_file *part)
     const emlio_index *index = &part->index;
     uint64_t units = emlio_checksum_units(part), alike = units;
     c->stride = 1;
-    if (index->format != EMLIO_FORMAT_TOKENS && index->format != EMLIO_FORMAT_FOLDER) {
+    if (!index->container->page_checksums && !index->container->format->is_class) {
         c->stride = members_in(index, 0);
         for (alike = 1; alike < units && members_in(index, alike) == c->stride;)
             alike++;
@@ -126,7 +126,7 @@ static void publish(emlio_checksums *c, emlio_shard_file *part)
 static bool may_stay_in_memory(emlio_checksums *c, const emlio_shard_file *part)
 {
     uint64_t size = c->header.count * sizeof *c->entries;
-    if (part->index.format != EMLIO_FORMAT_TOKENS)
+    if (!part->index.container->page_checksums)
         return true;
     if (atomic_fetch_add(&token_entry_bytes, size) + size > TOKEN_ENTRY_BYTES) {
         atomic_fetch_sub(&token_entry_bytes, size);
@@ -231,7 +231,7 @@ static emlio_status read_file(emlio_checksums *c, const emlio_shard_file *part, 
 {
     if (stored->version != c->header.version || stored->layout != c->header.layout ||
         stored->count != c->header.count)
-        return emlio_format_is_loose(part->index.format) ? carry_over(c, part, fd, stored, err)
+        return emlio_shard_format(part)->file_per_sample ? carry_over(c, part, fd, stored, err)
                                                          : EMLIO_END;
     c->header = *stored;
     if (known_in(c) <= known_in(emlio_checksums_of(part)))
@@ -249,8 +249,8 @@ static emlio_status read_file(emlio_checksums *c, const emlio_shard_file *part, 
 emlio_status emlio_checksums_load(emlio_shard_file *part, bool fresh, const emlio_watch *watch,
                                   emlio_error *err)
 {
-    if (!part->index_dir || emlio_format_has_crcs(part->index.format) ||
-        emlio_checksum_units(part) == 0 || emlio_checksums_digest(emlio_checksums_of(part)))
+    if (!part->index_dir || emlio_shard_format(part)->has_crcs || emlio_checksum_units(part) == 0 ||
+        emlio_checksums_digest(emlio_checksums_of(part)))
         return EMLIO_OK;
     char *path = emlio_checksum_file_path(part);
     emlio_checksum_header stored;
@@ -394,7 +394,7 @@ static emlio_status save(emlio_checksums *c, const emlio_shard_file *part, emlio
     if (!part->index_dir)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "there is no folder to keep checksums in: set $EMLIO_INDEX_DIR");
-    bool loose = emlio_format_is_loose(part->index.format);
+    bool loose = emlio_shard_format(part)->file_per_sample;
     uint64_t *keys = loose ? list_keys(c, part) : NULL;
     c->path = emlio_checksum_file_path(part);
     emlio_make_folders(part->index_dir);

@@ -85,7 +85,7 @@ static emlio_status index_annotations(const survey *s, const char *location, eml
     free(address.path);
     if (!part)
         return rc == EMLIO_OK ? emlio_fail_memory(err) : rc;
-    part->hints.format = EMLIO_FORMAT_COCO;
+    part->hints.container = &emlio_container_coco;
     part->named = true;
     rc = emlio_indexer_run(s->indexer, &(emlio_shard_files){out, 1, 1}, err);
     if (rc == EMLIO_OK && !emlio_is_shard(part))
@@ -129,7 +129,7 @@ static emlio_status add_folder(survey *s, const lead *l, emlio_error *err)
 static emlio_status add_file(survey *s, const lead *l, emlio_error *err)
 {
     const emlio_pattern *location = l->location;
-    if (emlio_format_is_loose(location->settings.hints.format))
+    if (emlio_source_names_files(&location->settings))
         return emlio_fail(err, EMLIO_EINVAL, "%s is not a folder", *l->path);
     char *root = strndup(*l->path, location->root_length);
     emlio_shard_file *part = root ? emlio_shard_file_new(location->store, root,
@@ -179,7 +179,7 @@ static emlio_status follow(survey *s, const lead *l, emlio_error *err)
         emlio_shard_file *part = s->parts->items[i];
         part->source = (size_t)(l->location - s->locations);
         part->any_format =
-            part->hints.format != EMLIO_FORMAT_UNKNOWN ||
+            part->hints.container ||
             (part->named && !emlio_filename_is_sidecar(emlio_text_basename(part->name)));
     }
     /* In a list, it may be a disk that is not mounted. */

@@ -38,7 +38,7 @@ static bool judge(const emlio_shard_files *parts, const candidate *first, const 
     const emlio_shard_file *kept = parts->items[first->number], *part = parts->items[c->number];
     bool has_original = first->mark == EMLIO_COPY_NONE;
     bool equal = c != first && part->index.fingerprint == kept->index.fingerprint &&
-                 part->index.format == kept->index.format;
+                 part->index.container == kept->index.container;
     if (equal && strcmp(part->name, kept->name) != 0 &&
         (has_original || c->mark > EMLIO_COPY_NUMBERED)) {
         ignore_copy(part, kept, findings);
@@ -102,7 +102,7 @@ void emlio_duplicates_leave_out(const emlio_shard_files *parts, bool *taken,
     size_t count = 0;
     findings->failed |= !all;
     for (size_t i = 0; all && i < parts->count; i++) {
-        if (!taken[i] || emlio_format_is_loose(parts->items[i]->index.format))
+        if (!taken[i] || emlio_shard_format(parts->items[i])->file_per_sample)
             continue;
         char *name = strdup(parts->items[i]->name);
         findings->failed |= !name;

@@ -89,7 +89,9 @@ static emlio_status add_source(walk *w, const char *source, const emlio_source_o
         rc = add_lead(w, location.store, location.paths.items[i], err);
     size_t count = rc == EMLIO_OK ? location.paths.count : 0;
     const emlio_source_options *own = &location.settings;
-    emlio_visibility_rules disclosure = {own->hints.format == EMLIO_FORMAT_FILES && !own->masks,
+    emlio_visibility_rules disclosure = {emlio_source_names_files(own) &&
+                                             !emlio_source_names_classes(own) &&
+                                             !own->annotations && !own->masks,
                                          emlio_source_one_split(own), .masks = owner != NULL};
     if (owner && source == owner->masks)
         disclosure.split = emlio_source_one_split(owner);

@@ -352,7 +352,7 @@ static emlio_status add_all_annotated(builder *b, emlio_manifest *manifest, emli
 static emlio_status report(const builder *b, const emlio_outline *listing, emlio_error *err)
 {
     emlio_manifest *manifest = b->folder->manifest;
-    emlio_ignored_files leftovers = {listing, .format = b->part->index.format};
+    emlio_ignored_files leftovers = {listing, .format = emlio_shard_format(b->part)};
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < emlio_tree_count(b->files) && rc == EMLIO_OK; i++) {
         emlio_tree_entry file = emlio_tree_entries(b->files)[i];
@@ -394,7 +394,7 @@ emlio_status emlio_file_samples_add(emlio_outline *listing, emlio_tree *masks,
     emlio_status rc = emlio_shard_files_add(parts, part, err);
     if (rc != EMLIO_OK)
         return rc;
-    part->index.format = folder->annotations ? EMLIO_FORMAT_COCO : EMLIO_FORMAT_FILES;
+    part->index.container = folder->annotations ? &emlio_container_coco : &emlio_container_files;
     part->stat.version = part->stat.stamp = 0;
     builder b = {folder, files, masks, part,
                  .used = calloc(emlio_tree_count(files) + 1, sizeof *b.used)};

@@ -14,7 +14,7 @@ static emlio_status add_classes(emlio_outline *listing, emlio_layout layout,
                                 emlio_shard_files *parts, emlio_error *err)
 {
     emlio_layout_check_splits(listing, layout);
-    emlio_ignored_files leftovers = {listing, .format = EMLIO_FORMAT_FOLDER};
+    emlio_ignored_files leftovers = {listing, .format = &emlio_format_folder};
     emlio_status rc = EMLIO_OK;
     for (size_t b = 0; b < listing->count && rc == EMLIO_OK; b++) {
         emlio_branch *branch = &listing->branches[b];
@@ -27,7 +27,7 @@ static emlio_status add_classes(emlio_outline *listing, emlio_layout layout,
             rc = emlio_ignored_files_add(&leftovers, &emlio_tree_entries(&branch->files)[i], err);
     }
     emlio_ignored_files_finish(&leftovers);
-    if (rc != EMLIO_OK || listing->folder->settings->hints.format == EMLIO_FORMAT_FOLDER)
+    if (rc != EMLIO_OK || emlio_source_names_classes(listing->folder->settings))
         return rc;
     return emlio_class_folders_examine(listing, err);
 }
@@ -153,7 +153,8 @@ static emlio_status add_missing_classes(const emlio_outline *listing, const emli
     const emlio_branch *train = listing->branches + 1, *end = listing->branches + listing->count;
     while (train < end && emlio_split_locate(train->folder.path, "train") == 0)
         train++;
-    if (train == end || train == chosen || classes.items[0]->index.format != EMLIO_FORMAT_FOLDER)
+    if (train == end || train == chosen || !emlio_is_shard(classes.items[0]) ||
+        !emlio_shard_format(classes.items[0])->is_class)
         return EMLIO_OK;
     char *path = emlio_text_join_path(folder->path, train->folder.path);
     emlio_tree tree = {folder->store, .root = path};
@@ -226,7 +227,7 @@ static bool lies_in_any(const char *path, const emlio_strvec *folders)
 static emlio_status add_splits(const emlio_outline *listing, const emlio_strvec *folders,
                                emlio_shard_files *parts, emlio_error *err)
 {
-    emlio_ignored_files leftovers = {listing, .format = EMLIO_FORMAT_FOLDER};
+    emlio_ignored_files leftovers = {listing, .format = &emlio_format_folder};
     emlio_status rc = EMLIO_OK;
     for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++)
         for (size_t i = 0; i < emlio_tree_count(&b->files) && rc == EMLIO_OK; i++)

@@ -131,7 +131,7 @@ static bool belongs_in_class(const emlio_outline *listing, const emlio_tree_entr
     if (!images)
         return emlio_medium_is_recording(file->medium);
     return file->medium == EMLIO_MEDIUM_IMAGE &&
-           (listing->folder->settings->hints.format != EMLIO_FORMAT_FOLDER ||
+           (!emlio_source_names_classes(listing->folder->settings) ||
             emlio_filename_is_torchvision_image(file->path));
 }
 
@@ -148,7 +148,7 @@ emlio_status emlio_outline_take_class(const emlio_outline *listing, emlio_branch
     emlio_tree_entry *entries = emlio_tree_entries(tree);
     emlio_status rc = EMLIO_OK;
     size_t others = 0;
-    class->index.format = EMLIO_FORMAT_FOLDER;
+    class->index.container = &emlio_container_folder;
     class->stat.version = class->stat.stamp = 0;
     for (size_t i = 0; i < emlio_tree_count(tree); i++) {
         emlio_tree_entry entry = entries[i];

@@ -63,13 +63,10 @@ static emlio_status sample(const emlio_shard_file *file, emlio_object *object,
                            const emlio_watch *watch, uint64_t *digest, emlio_error *err)
 {
     pieces p = {0};
-    emlio_format format = file->index.format;
-    if (format == EMLIO_FORMAT_TOKENS)
+    if (file->index.container->page_checksums)
         choose_tokens(&p, &file->index);
-    else if (format == EMLIO_FORMAT_FOLDER)
-        choose_members(&p, file, OF_A_CLASS);
     else
-        choose_members(&p, file, format == EMLIO_FORMAT_TAR ? OF_A_FILE : OF_A_FOLDER);
+        choose_members(&p, file, file->index.container->identity_samples);
     *digest = 0;
     uint8_t *bytes = malloc(p.count * PIECE_BYTES + 1);
     if (!bytes)
@@ -90,7 +87,7 @@ static emlio_status sample(const emlio_shard_file *file, emlio_object *object,
 emlio_status emlio_identity_learn_file(emlio_shard_file *file, const emlio_watch *watch,
                                        emlio_error *err)
 {
-    if (emlio_format_has_crcs(file->index.format) || atomic_load(&file->sampled))
+    if (emlio_shard_format(file)->has_crcs || atomic_load(&file->sampled))
         return EMLIO_OK;
     uint64_t digest;
     emlio_status rc = sample(file, NULL, watch, &digest, err);
@@ -111,7 +108,7 @@ emlio_status emlio_identity_check_touch(emlio_shard_file *file, emlio_object *ob
                                         emlio_stat now, const emlio_watch *watch, bool *harmless,
                                         emlio_error *err)
 {
-    if (emlio_format_is_loose(file->index.format)) {
+    if (emlio_shard_format(file)->file_per_sample) {
         *harmless = (now.attributes & ~file->stat.attributes) != 0;
         return EMLIO_OK;
     }
@@ -139,7 +136,7 @@ emlio_status emlio_identity_check_touch(emlio_shard_file *file, emlio_object *ob
 
 bool emlio_shard_needs_identity(const emlio_shard *shard)
 {
-    return !emlio_format_has_crcs(shard->format) && (shard->count > 0 || shard->tokens.count > 0);
+    return !shard->format->has_crcs && (shard->count > 0 || shard->tokens.count > 0);
 }
 
 static uint64_t rank_of(const emlio_shard *shard)

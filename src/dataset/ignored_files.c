@@ -94,7 +94,7 @@ static emlio_status look_inside(emlio_ignored_files *l, const emlio_tree_entry *
 static bool is_chosen(const emlio_ignored_files *l)
 {
     const emlio_source_options *settings = l->listing->folder->settings;
-    return settings->hints.format != EMLIO_FORMAT_UNKNOWN || settings->skip_others;
+    return settings->hints.container || settings->skip_others;
 }
 
 emlio_status emlio_ignored_files_add(emlio_ignored_files *l, const emlio_tree_entry *file,
@@ -107,7 +107,7 @@ emlio_status emlio_ignored_files_add(emlio_ignored_files *l, const emlio_tree_en
     if (rc == EMLIO_OK && !reason && !emlio_strvec_add(&l->unexplained, file->path))
         return emlio_fail_memory(err);
     if (!reason)
-        reason = l->format == EMLIO_FORMAT_COCO ? "not in the annotations" : describe(file);
+        reason = l->format->has_boxes ? "not in the annotations" : describe(file);
     emlio_findings_ignore(emlio_outline_findings(l->listing), file->path, reason);
     return rc;
 }
@@ -127,7 +127,7 @@ void emlio_ignored_files_finish(emlio_ignored_files *l)
             emlio_outline_findings(l->listing), EMLIO_EINVAL,
             "%s is read as with #format=%s, but has files that are neither samples of "
             "that nor metadata: %s. Move them, or leave them out with %s",
-            folder->path, emlio_format_names[l->format], names,
+            folder->path, l->format->name, names,
             emlio_source_options_with(folder->settings, "others=skip").text);
     }
     emlio_strvec_free(&l->unexplained);

@@ -8,7 +8,7 @@
 /* Fill in the first two members and leave the rest zero. */
 typedef struct emlio_ignored_files {
     const emlio_outline *listing;
-    emlio_format format; /* as which the folder is read */
+    const emlio_format *format; /* as which the folder is read */
 
     emlio_strvec unexplained;
     size_t opened;

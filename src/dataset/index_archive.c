@@ -48,7 +48,8 @@ static keyed *list_keys(const emlio_shard_files *parts)
 
 static bool is_exported(const emlio_index *index)
 {
-    return emlio_format_has_crcs(index->format) || index->format == EMLIO_FORMAT_TAR;
+    return index->container && !index->container->index_is_cheap &&
+           !index->container->format->file_per_sample;
 }
 
 typedef struct listing {

@@ -69,7 +69,7 @@ static bool split_fields(emlio_span names, emlio_strvec *fields)
 /* A checksum shows only that it is as it was written, perhaps on another machine. */
 static bool is_sound(const emlio_index *index)
 {
-    bool members = emlio_format_has_members(index->format);
+    bool members = index->container->format->encoding->has_members;
     for (uint64_t i = 0; i < emlio_index_count(index); i++) {
         const emlio_record *record = emlio_index_record(index, i);
         if (record->size > EMLIO_MAX_RECORD_LIMIT ||
@@ -82,14 +82,14 @@ static bool is_sound(const emlio_index *index)
 static bool read_header(FILE *file, header *head)
 {
     return fread(head, sizeof *head, 1, file) == 1 && head->magic == MAGIC &&
-           head->format < EMLIO_FORMAT_UNKNOWN;
+           head->format < EMLIO_MAX_CONTAINERS && emlio_containers[head->format];
 }
 
 static bool read_body(FILE *file, header head, emlio_index *out)
 {
     emlio_bytes sections[SECTIONS] = {{0}};
     bool sound = read_sections(file, &head, sections);
-    emlio_index index = {.format = (emlio_format)head.format,
+    emlio_index index = {.container = emlio_containers[head.format],
                          .of_copy = head.of_copy,
                          .records = sections[0],
                          .tables = sections[1],
@@ -152,7 +152,7 @@ static bool write_index(FILE *file, uint64_t stamp, uint64_t version, const emli
     header head = {MAGIC,
                    stamp,
                    version,
-                   index->format,
+                   emlio_container_number(index->container),
                    index->of_copy,
                    index->bytes,
                    index->ignored,

@@ -22,7 +22,7 @@ static bool load(const char *folder, emlio_shard_file *part)
     emlio_index index;
     if (!folder || !emlio_index_load(folder, part, &index))
         return false;
-    if (!is_within_limit(&index) || !emlio_probe_admits(part, index.format)) {
+    if (!is_within_limit(&index) || !emlio_probe_admits(part, index.container)) {
         emlio_index_free(&index);
         part->unwanted = part->passed_over = false;
         return false;
@@ -37,9 +37,10 @@ static bool load(const char *folder, emlio_shard_file *part)
  * be sampled. */
 static emlio_status sample_early(emlio_shard_file *part, emlio_parallel *run, emlio_error *err)
 {
-    emlio_format format = part->index.format;
-    bool watched = emlio_shard_is_local(part) || emlio_shard_is_unversioned(part);
-    if (format != EMLIO_FORMAT_TAR && !(format == EMLIO_FORMAT_TOKENS && watched))
+    const emlio_container *container = part->index.container;
+    if (!container || container->format->file_per_sample ||
+        (container->index_is_cheap && !emlio_shard_is_local(part) &&
+         !emlio_shard_is_unversioned(part)))
         return EMLIO_OK;
     emlio_status rc = emlio_identity_learn_file(part, emlio_parallel_watch(run), err);
     part->index.sampled = atomic_load(&part->sampled);
@@ -64,10 +65,12 @@ static uint64_t count_changed(const emlio_index *earlier, const emlio_index *lat
 static void keep_earlier_crcs(const char *folder, emlio_shard_file *part)
 {
     emlio_index earlier;
-    if (!folder || part->index.format != EMLIO_FORMAT_LINES || part->index.of_copy ||
-        !part->store->caps.ctime || !emlio_index_load_earlier(folder, part, &earlier))
+    if (!folder || !emlio_shard_format(part)->has_crcs || part->index.container->file_has_crcs ||
+        part->index.of_copy || !part->store->caps.ctime ||
+        !emlio_index_load_earlier(folder, part, &earlier))
         return;
-    if (earlier.format != EMLIO_FORMAT_LINES || earlier.of_copy || !is_within_limit(&earlier) ||
+    if (earlier.container != part->index.container || earlier.of_copy ||
+        !is_within_limit(&earlier) ||
         emlio_is_rewrite(count_changed(&earlier, &part->index), emlio_index_count(&earlier))) {
         emlio_index_free(&earlier);
         return;
@@ -89,13 +92,12 @@ static emlio_status find_index(emlio_indexer *work, emlio_shard_file *part, emli
     rc = emlio_probe_and_index(part, work->folder, run, err);
     if (rc == EMLIO_EDATA && work->salvage) {
         emlio_index_free(&part->index);
-        part->index.format = EMLIO_FORMAT_UNKNOWN;
+        part->index = (emlio_index){0};
         return (part->fault = strdup(err->message)) ? EMLIO_OK : emlio_fail_memory(err);
     }
     if (rc == EMLIO_OK)
         rc = sample_early(part, run, err);
-    /* A token file's index costs no more to build than to load. */
-    if (rc != EMLIO_OK || !emlio_is_shard(part) || part->index.format == EMLIO_FORMAT_TOKENS)
+    if (rc != EMLIO_OK || !emlio_is_shard(part) || part->index.container->index_is_cheap)
         return rc;
     keep_earlier_crcs(work->folder, part);
     atomic_fetch_add(&work->built, 1);
@@ -116,8 +118,8 @@ static emlio_status index_part(emlio_parallel *run, void *context, size_t number
     emlio_status rc = fresh ? find_index(work, part, run, err) : EMLIO_OK;
     /* An annotation file is indexed as a COCO shard is, but holds no samples itself. */
     if (rc != EMLIO_OK || !work->folder || !emlio_is_shard(part) ||
-        emlio_format_has_crcs(part->index.format) ||
-        (emlio_format_is_loose(part->index.format) && part->stat.kind == EMLIO_ENTRY_FILE))
+        emlio_shard_format(part)->has_crcs ||
+        (emlio_shard_format(part)->file_per_sample && part->stat.kind == EMLIO_ENTRY_FILE))
         return rc;
     if (!part->index_dir &&
         !(part->index_dir = emlio_absolute_path(&emlio_file_store, work->folder, "")))

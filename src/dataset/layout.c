@@ -119,10 +119,9 @@ static bool has_numbered_folders(const emlio_outline *listing)
 
 bool emlio_layout_expects_classes(const emlio_outline *listing)
 {
-    emlio_format format = listing->folder->settings->hints.format;
+    const emlio_container *chosen = listing->folder->settings->hints.container;
     return !listing->folder->split &&
-           (format == EMLIO_FORMAT_FOLDER ||
-            (format == EMLIO_FORMAT_UNKNOWN && !has_numbered_folders(listing)));
+           (chosen ? chosen->format->is_class : !has_numbered_folders(listing));
 }
 
 static emlio_status read_array(const emlio_outline *listing, const emlio_tree_entry *file,
@@ -304,27 +303,22 @@ emlio_status emlio_layout_choose(const emlio_outline *listing, emlio_layout *lay
     if (rc != EMLIO_OK)
         return rc;
     check_versions(listing);
-    switch (listing->folder->settings->hints.format) {
-    case EMLIO_FORMAT_UNKNOWN:
+    const emlio_container *chosen = listing->folder->settings->hints.container;
+    if (!chosen) {
         rc = choose_unaided(listing, &c, layout, err);
         if (rc == EMLIO_OK && *layout != EMLIO_LAYOUT_SHARDS)
             emlio_mask_names_check(listing);
         else if (c.media[EMLIO_MEDIUM_IMAGE] > c.illustrations + MOST_STRAY_IMAGES)
             refuse_images_and_shards(listing, &c);
         return rc;
-    case EMLIO_FORMAT_FOLDER:
+    }
+    if (chosen->format->is_class)
         *layout = has_folder_of_images(listing) || recordings(c.media) == 0
                       ? EMLIO_LAYOUT_IMAGE_CLASSES
                       : EMLIO_LAYOUT_RECORDING_CLASSES;
-        return EMLIO_OK;
-    case EMLIO_FORMAT_FILES:
-    case EMLIO_FORMAT_COCO:
-        *layout = EMLIO_LAYOUT_FILES;
-        return EMLIO_OK;
-    default:
-        *layout = EMLIO_LAYOUT_SHARDS;
-        return EMLIO_OK;
-    }
+    else
+        *layout = chosen->format->file_per_sample ? EMLIO_LAYOUT_FILES : EMLIO_LAYOUT_SHARDS;
+    return EMLIO_OK;
 }
 
 /* A few files named train.jpg or test.jpg mean nothing, so names count only if all have a split. */
@@ -356,7 +350,7 @@ static void check_splits_of_files(const emlio_outline *listing)
 void emlio_layout_check_splits(const emlio_outline *listing, emlio_layout layout)
 {
     const emlio_folder *folder = listing->folder;
-    if (folder->settings->hints.format == EMLIO_FORMAT_FOLDER || folder->annotations)
+    if (emlio_source_names_classes(folder->settings) || folder->annotations)
         return;
     if (layout == EMLIO_LAYOUT_FILES) {
         check_splits_of_files(listing);

@@ -22,13 +22,12 @@ static bool keep_names(emlio_manifest *manifest, emlio_shard *shard)
         return false;
     shard->root = roots->items[roots->count - 1];
     shard->name = manifest->shard_names.items[manifest->shard_count];
-    return shard->format != EMLIO_FORMAT_FOLDER ||
-           emlio_strvec_add(&manifest->classes, shard->name);
+    return !shard->format->is_class || emlio_strvec_add(&manifest->classes, shard->name);
 }
 
 bool emlio_shard_cut(emlio_shard *shard, emlio_windows chosen)
 {
-    if (shard->format != EMLIO_FORMAT_TOKENS)
+    if (!shard->encoding->is_window)
         return true;
     emlio_tokens *tokens = &shard->tokens;
     tokens->windows = emlio_windows_choose(tokens->windows, chosen);
@@ -50,6 +49,7 @@ emlio_status emlio_manifest_add(emlio_manifest *manifest, const emlio_shard *sha
         manifest->shard_capacity = capacity;
     }
     emlio_shard copy = *shard;
+    copy.encoding = copy.format->encoding;
     if (emlio_windows_cross_rows(&copy.tokens))
         return emlio_fail(err, EMLIO_EINVAL,
                           "%s holds rows of %" PRIu64 " tokens, which these windows would cross: "
@@ -65,7 +65,7 @@ emlio_status emlio_manifest_add(emlio_manifest *manifest, const emlio_shard *sha
     manifest->samples += copy.count;
     manifest->bytes += copy.bytes;
     uint64_t hash = emlio_hash_bytes(manifest->fingerprint, copy.name, strlen(copy.name));
-    if (copy.format == EMLIO_FORMAT_TOKENS)
+    if (copy.encoding->is_window)
         hash = emlio_hash_number(emlio_hash_number(hash, copy.tokens.windows.length),
                                  copy.tokens.windows.stride);
     manifest->fingerprint = emlio_hash_number(hash, copy.fingerprint);

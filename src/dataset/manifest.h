@@ -3,13 +3,14 @@
 #define EMLIO_DATASET_MANIFEST_H
 
 #include "dataset/findings.h"
+#include "format/encoding.h"
 #include "format/index.h"
-#include "format/token_window.h"
 
 typedef struct emlio_shard {
     const char *root; /* the folder or URL that `name` is relative to, for messages */
     const char *name;
-    emlio_format format;
+    const emlio_format *format;
+    const emlio_encoding *encoding; /* the format's */
     uint32_t count;
     uint64_t bytes, fingerprint;
     uint64_t first;      /* the number of its first sample */
@@ -47,7 +48,8 @@ typedef struct emlio_manifest {
     emlio_bytes placement;
 } emlio_manifest;
 
-/* Copies the shard and its strings, and works out `first` and the size of a token file. */
+/* Copies the shard and its strings, and works out `encoding`, `first` and the size of a token file.
+ */
 emlio_status emlio_manifest_add(emlio_manifest *manifest, const emlio_shard *shard,
                                 emlio_error *err);
 
@@ -73,6 +75,12 @@ static inline const char *emlio_manifest_member(const emlio_manifest *manifest)
 {
     return manifest->member < manifest->members.count ? manifest->members.items[manifest->member]
                                                       : NULL;
+}
+
+/* What users call its format. */
+static inline const char *emlio_shard_format_name(const emlio_shard *shard)
+{
+    return shard->format->name;
 }
 
 static inline uint64_t emlio_shard_mean_size(const emlio_shard *shard)

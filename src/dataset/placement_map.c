@@ -78,13 +78,13 @@ emlio_status emlio_placement_map_build(emlio_catalog *catalog, const emlio_file_
     runs r = {&catalog->manifest.placement, .inventory = inventory};
     for (size_t i = 0; i < catalog->files.count; i++) {
         const emlio_shard_file *part = catalog->files.items[i];
-        if (part->index.format == EMLIO_FORMAT_TOKENS) {
+        if (emlio_shard_format(part)->encoding->is_window) {
             add_tokens(&r, part);
             continue;
         }
         for (uint64_t number = 0; number < emlio_index_count(&part->index); number++) {
             const emlio_record *record = emlio_index_record(&part->index, number);
-            if (emlio_format_has_members(part->index.format))
+            if (emlio_shard_format(part)->encoding->has_members)
                 add_members(&r, part, record);
             else
                 add(&r, part->path, record->offset + record->size / 2, 1);
@@ -107,7 +107,7 @@ bool emlio_placement_map_read(emlio_placement_map *extents, const emlio_manifest
         const emlio_shard *shard = &manifest->shards[i];
         extents->shard_starts[i + 1] =
             extents->shard_starts[i] +
-            (shard->format == EMLIO_FORMAT_TOKENS ? shard->tokens.count : shard->count);
+            (shard->encoding->is_window ? shard->tokens.count : shard->count);
     }
     for (uint64_t end = 0, length;
          emlio_span_take_varint(&bytes, &length) && emlio_span_take(&bytes, SLOT_SIZE, &slot);) {
@@ -129,10 +129,10 @@ uint16_t emlio_placement_map_slot(const emlio_placement_map *extents,
 {
     const emlio_shard *shard = &manifest->shards[number];
     emlio_windows windows = shard->tokens.windows;
-    uint64_t position = extents->shard_starts[number] +
-                        (shard->format == EMLIO_FORMAT_TOKENS
-                             ? (uint64_t)record * windows.stride + windows.length / 2
-                             : record);
+    uint64_t position =
+        extents->shard_starts[number] +
+        (shard->encoding->is_window ? (uint64_t)record * windows.stride + windows.length / 2
+                                    : record);
     size_t low = 0;
     for (size_t size = extents->count; size > 1; size -= size / 2)
         if (extents->ends[low + size / 2 - 1] <= position)

@@ -11,7 +11,7 @@ emlio_status emlio_probe_is_shard(const emlio_store *store, const char *root,
                                   emlio_error *err);
 
 /* Whether the part may be taken as a shard of this format. If not, notes why in the part. */
-bool emlio_probe_admits(emlio_shard_file *part, emlio_format format);
+bool emlio_probe_admits(emlio_shard_file *part, const emlio_container *container);
 
 /* Builds the part's index. For a file that is no shard it sets `what`. `folder` is the cache
  * folder, or NULL. */

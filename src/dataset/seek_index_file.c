@@ -29,7 +29,7 @@ enum {
 char *emlio_seek_index_stem(const emlio_shard_file *part, const char *folder)
 {
     char *stem = emlio_shard_file_stem(part, folder);
-    if (!stem || part->index.format != EMLIO_FORMAT_COCO)
+    if (!stem || !emlio_shard_format(part)->has_boxes)
         return stem;
     /* One folder of images may be read with several annotation files. */
     char *own = emlio_text_format("%s-%016" PRIx64, stem, part->index.fingerprint);

@@ -97,7 +97,7 @@ emlio_status emlio_segments_read(const emlio_shard_file *part, emlio_object *obj
     if (count == 0)
         return EMLIO_OK;
     round r = {part, watch, .count = 0};
-    emlio_status rc = emlio_format_is_loose(part->index.format)
+    emlio_status rc = emlio_shard_format(part)->file_per_sample
                           ? read_files(&r, segments, count, err)
                           : read_shard(&r, object, segments, count, err);
     if (rc != EMLIO_OK)

@@ -19,8 +19,8 @@ enum {
 
 /* The shards among some parts. */
 typedef struct shard_summary {
-    emlio_format format; /* EMLIO_FORMAT_UNKNOWN if there are none */
-    bool binary;         /* some are not JSON Lines */
+    const emlio_container *container; /* the first in the table; NULL if there are none */
+    bool binary;                      /* some are not JSON Lines */
     uint64_t bytes;
 } shard_summary;
 
@@ -56,11 +56,11 @@ static const char *folder_of(const group *g)
 static bool is_likely_shard(const emlio_shard_file *part)
 {
     const char *name = emlio_text_basename(part->name);
-    bool as_tokens = part->hints.format == EMLIO_FORMAT_TOKENS;
-    if (part->hints.format != EMLIO_FORMAT_UNKNOWN && !as_tokens)
+    const emlio_container *chosen = part->hints.container;
+    if (chosen && !chosen->is_bare)
         return false;
     return !emlio_filename_is_metadata(name) &&
-           (as_tokens ? emlio_filename_is_tokens(name) : emlio_filename_is_shard(name));
+           (chosen ? emlio_filename_is_tokens(name) : emlio_filename_is_shard(name));
 }
 
 static void check_splits(const group *g, emlio_findings *findings)
@@ -68,7 +68,7 @@ static void check_splits(const group *g, emlio_findings *findings)
     emlio_bytes names = {0};
     for (size_t i = 0; i < g->parts.count; i++) {
         const emlio_shard_file *part = g->parts.items[i];
-        if (!part->named && !emlio_format_is_loose(part->index.format) &&
+        if (!part->named && !(emlio_is_shard(part) && emlio_shard_format(part)->file_per_sample) &&
             (g->taken ? g->taken[i] : is_likely_shard(part)))
             emlio_bytes_add(&names, &part->name, sizeof(char *));
     }
@@ -90,7 +90,12 @@ void emlio_candidates_check_splits(const emlio_shard_files *parts, const emlio_p
 
 static bool has_metadata(const emlio_shard_file *part)
 {
-    return emlio_format_has_images(part->index.format);
+    return emlio_is_shard(part) && !part->index.container->as_metadata;
+}
+
+static bool is_text(const emlio_container *container)
+{
+    return container && container->is_text;
 }
 
 bool emlio_candidates_widen(emlio_shard_files *parts)
@@ -150,7 +155,7 @@ static bool keys_differ_in_digits(const char *a, const char *b)
 static bool is_document(const emlio_shard_files *parts, size_t number, bool array, uint64_t longest)
 {
     const emlio_shard_file *part = parts->items[number];
-    bool as_lines = part->hints.format == EMLIO_FORMAT_LINES;
+    bool as_lines = is_text(part->hints.container);
     if (emlio_filename_is_jsonl(part->name) && (!array || longest > 1))
         return false;
     return !(part->named && as_lines) &&
@@ -166,20 +171,20 @@ static void drop_documents(emlio_shard_files *parts)
     uint64_t longest = 0, longest_of_arrays = 0;
     for (size_t i = 0; i < parts->count; i++) {
         const emlio_index *index = &parts->items[i]->index;
-        if (index->format == EMLIO_FORMAT_LINES)
+        if (is_text(index->container))
             longest = EMLIO_MAX(longest, emlio_index_count(index));
-        if (index->format == EMLIO_FORMAT_LINES && index->fields.count == 0)
+        if (is_text(index->container) && index->fields.count == 0)
             longest_of_arrays = EMLIO_MAX(longest_of_arrays, emlio_index_count(index));
     }
     for (size_t i = 0; i < parts->count; i++) {
         emlio_shard_file *part = parts->items[i];
         bool array = emlio_jsonl_are_one_array(&part->index);
-        if (part->index.format != EMLIO_FORMAT_LINES || emlio_index_count(&part->index) > 1 ||
+        if (!is_text(part->index.container) || emlio_index_count(&part->index) > 1 ||
             atomic_load(&part->references) > 1 ||
             !is_document(parts, i, array, array ? longest_of_arrays : longest))
             continue;
         emlio_index_free(&part->index);
-        part->index.format = EMLIO_FORMAT_UNKNOWN;
+        part->index = (emlio_index){0};
         part->what = array ? emlio_content_json_array : document;
     }
 }
@@ -202,9 +207,8 @@ static bool is_named_like_lines(const emlio_shard_files *parts, const char *name
 {
     for (size_t i = 0; i < parts->count; i++) {
         const emlio_shard_file *part = parts->items[i];
-        if (part->index.format == EMLIO_FORMAT_LINES &&
-            strcmp(part->name + emlio_filename_stem(part->name),
-                   name + emlio_filename_stem(name)) == 0)
+        if (is_text(part->index.container) && strcmp(part->name + emlio_filename_stem(part->name),
+                                                     name + emlio_filename_stem(name)) == 0)
             return true;
     }
     return false;
@@ -226,12 +230,9 @@ static bool may_hold_samples(const group *g, size_t number)
     const char *name = emlio_text_basename(part->name);
     if (emlio_filename_is_metadata(name) || g->location->settings.skip_others)
         return false;
-    if (part->hints.format == EMLIO_FORMAT_LINES)
-        return emlio_filename_is_jsonl(name);
-    if (part->hints.format == EMLIO_FORMAT_TOKENS)
-        return part->what.kind == EMLIO_CONTENT_COMPRESSED;
-    if (part->hints.format != EMLIO_FORMAT_UNKNOWN)
-        return false;
+    const emlio_container *chosen = part->hints.container;
+    if (chosen)
+        return chosen->is_missed && chosen->is_missed(name, part->what);
     if (!may_be_metadata(name))
         return true;
     if (g->beside.binary && has_shard_like(&g->parts, number, have_one_key))
@@ -306,28 +307,26 @@ static emlio_status judge_other(judgement *j, const group *g, size_t number, eml
     if (unread && j->unread.count == 0)
         j->first_unread = part;
     findings->failed |= unread && !emlio_strvec_add(&j->unread, part->name);
-    bool chosen =
-        (part->hints.format != EMLIO_FORMAT_UNKNOWN || g->location->settings.skip_others) &&
-        !emlio_filename_is_metadata(emlio_text_basename(part->name));
+    bool chosen = (part->hints.container || g->location->settings.skip_others) &&
+                  !emlio_filename_is_metadata(emlio_text_basename(part->name));
     emlio_findings_ignore(findings, part->name,
                           unread || chosen ? part->what.text : EMLIO_IGNORED_METADATA);
     return rc;
 }
 
-static void refuse_unread(judgement *j, const group *g, emlio_format format)
+static void refuse_unread(judgement *j, const group *g, const char *format)
 {
     char names[400], setting[32];
     emlio_names_summary(emlio_strvec_view(&j->unread), names, sizeof names);
-    snprintf(setting, sizeof setting, "format=%s", emlio_format_names[format]);
+    snprintf(setting, sizeof setting, "format=%s", format);
     const emlio_source_options *settings = &g->location->settings;
-    bool can_choose = settings->hints.format == EMLIO_FORMAT_UNKNOWN && !j->first_unread->named;
+    bool can_choose = !settings->hints.container && !j->first_unread->named;
     emlio_findings_refuse(
         &j->manifest->findings, EMLIO_EDATA,
         "%s has files that may hold samples, and would not be read with its %s "
         "shards: %s (%s is %s). Convert them, or leave them out with %s%sa pattern "
         "that names only the shards",
-        folder_of(g), emlio_format_names[format], names, j->first_unread->name,
-        j->first_unread->what.text,
+        folder_of(g), format, names, j->first_unread->name, j->first_unread->what.text,
         can_choose ? emlio_source_options_with(settings, setting).text : "",
         can_choose ? " or " : "");
 }
@@ -350,19 +349,22 @@ static bool describes_others(const group *g, const emlio_shard_file *part)
     static const char *const keys[] = {"metadata", "manifest", "tokenizer", "vocab", NULL};
     const char *name = emlio_text_basename(part->name);
     return !part->named && part->stat.size < g->beside.bytes &&
-           !emlio_format_has_images(part->index.format) &&
+           part->index.container->as_metadata &&
            emlio_word_is_any((emlio_span){(const uint8_t *)name, strcspn(name, ".")}, keys);
 }
 
 static shard_summary summarise(const emlio_shard_files *parts)
 {
-    shard_summary summary = {.format = EMLIO_FORMAT_UNKNOWN};
+    shard_summary summary = {0};
     for (size_t i = 0; i < parts->count; i++) {
         const emlio_shard_file *part = parts->items[i];
         if (!emlio_is_shard(part))
             continue;
-        summary.format = EMLIO_MIN(summary.format, part->index.format);
-        summary.binary |= part->index.format != EMLIO_FORMAT_LINES;
+        const emlio_container *own = part->index.container;
+        if (!summary.container ||
+            emlio_container_number(own) < emlio_container_number(summary.container))
+            summary.container = own;
+        summary.binary |= !own->is_text;
         summary.bytes += part->stat.size;
     }
     return summary;
@@ -373,10 +375,9 @@ static emlio_status judge_group(judgement *j, group *g, emlio_error *err)
     emlio_findings *findings = &j->manifest->findings;
     const emlio_source_options *settings = &g->location->settings;
     g->beside = summarise(&g->parts);
-    if (g->parts.items[0]->named ||
-        (g->beside.format == EMLIO_FORMAT_UNKNOWN && g->location->wildcard))
+    if (g->parts.items[0]->named || (!g->beside.container && g->location->wildcard))
         g->beside = j->all_shards;
-    emlio_format format = g->beside.format;
+    const emlio_container *container = g->beside.container;
     size_t complaints = findings->refusals.count + j->manifest->broken.count;
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < g->parts.count && rc == EMLIO_OK; i++) {
@@ -396,10 +397,9 @@ static emlio_status judge_group(judgement *j, group *g, emlio_error *err)
         }
     }
     bool explained = complaints < findings->refusals.count + j->manifest->broken.count;
-    if (format != EMLIO_FORMAT_UNKNOWN && j->first_unread)
-        refuse_unread(j, g, format);
-    else if (format == EMLIO_FORMAT_UNKNOWN && !explained &&
-             (j->unread.count > 0 || !g->location->wildcard))
+    if (container && j->first_unread)
+        refuse_unread(j, g, container->name);
+    else if (!container && !explained && (j->unread.count > 0 || !g->location->wildcard))
         refuse_empty(j, g);
     emlio_strvec_free(&j->unread);
     j->first_unread = NULL;

@@ -35,8 +35,7 @@ emlio_shard_file *emlio_shard_file_new(const emlio_store *store, const char *roo
                                .name = strdup(name),
                                .path = emlio_absolute_path(store, root, name),
                                .stat = *stat,
-                               .hints = EMLIO_NO_HINTS,
-                               .index.format = EMLIO_FORMAT_UNKNOWN};
+                               .hints = EMLIO_NO_HINTS};
     if (part->root && part->name && part->path)
         return part;
     emlio_shard_file_release(part);

@@ -32,7 +32,7 @@ typedef struct emlio_shard_file {
     /* It may be JSON Lines or tokens. Beside TFRecord or tar shards such files are metadata. */
     bool any_format;
 
-    emlio_index index;  /* its format is EMLIO_FORMAT_UNKNOWN until indexed, or if it is no shard */
+    emlio_index index;  /* empty until it is indexed, or if it is no shard */
     emlio_content what; /* what it is instead */
     char *fault;        /* why it could not be indexed, if that was not to end the work */
     bool unwanted;      /* a shard, but not in the format that was asked for */
@@ -93,7 +93,12 @@ static inline uint64_t emlio_spread(uint64_t i, uint64_t chosen, uint64_t count)
 
 static inline bool emlio_is_shard(const emlio_shard_file *part)
 {
-    return part->index.format != EMLIO_FORMAT_UNKNOWN;
+    return part->index.container != NULL;
+}
+
+static inline const emlio_format *emlio_shard_format(const emlio_shard_file *file)
+{
+    return file->index.container->format;
 }
 
 /* These three describe the file that its samples are read from. */
@@ -127,7 +132,7 @@ static inline bool emlio_shard_is_local(const emlio_shard_file *part)
 /* Whether its server gives neither ETag nor time, so that only its bytes can show a change. */
 static inline bool emlio_shard_is_unversioned(const emlio_shard_file *part)
 {
-    return !part->store->caps.ctime && !part->copy && !emlio_format_is_loose(part->index.format) &&
+    return !part->store->caps.ctime && !part->copy && !emlio_shard_format(part)->file_per_sample &&
            part->stat.stamp != part->stat.version;
 }
 
@@ -147,7 +152,7 @@ static inline bool emlio_shard_has_version(const emlio_shard_file *part, const e
 {
     if (now->kind != EMLIO_ENTRY_FILE)
         return false;
-    if (emlio_format_is_loose(part->index.format))
+    if (emlio_shard_format(part)->file_per_sample)
         return (uint32_t)now->version == place.check && now->size == size;
     return now->version == (part->copy ? part->copy_stat.version : part->stat.version);
 }
@@ -155,7 +160,7 @@ static inline bool emlio_shard_has_version(const emlio_shard_file *part, const e
 /* Whether such a file's ctime has moved since then. Nobody else writes a decoded copy. */
 static inline bool emlio_shard_is_touched(const emlio_shard_file *part, const emlio_stat *now)
 {
-    if (emlio_format_is_loose(part->index.format))
+    if (emlio_shard_format(part)->file_per_sample)
         return now->changed > part->stat.changed;
     return !part->copy && now->changed != part->stat.changed;
 }
@@ -166,12 +171,12 @@ static inline emlio_place emlio_shard_next_place(const emlio_shard_file *part,
                                                  const emlio_member *member)
 {
     emlio_place place = {0};
-    if (part->index.format == EMLIO_FORMAT_FOLDER) {
+    if (emlio_shard_format(part)->is_class) {
         /* The key is the class's name, a slash and the path. */
         emlio_span class;
         place = (emlio_place){walk->key, .check = record->check};
         emlio_span_take(&place.path, strlen(part->name) + 1, &class);
-    } else if (emlio_format_is_loose(part->index.format)) {
+    } else if (emlio_shard_format(part)->file_per_sample) {
         emlio_members_next_place(walk, member, &place);
     }
     return place;

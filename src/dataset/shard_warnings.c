@@ -33,8 +33,7 @@ emlio_status emlio_shard_check_end(const emlio_shard_file *part, emlio_error *er
                           "%s ends in %" PRIu64
                           " zero bytes, more than tar pads with: it is unfinished",
                           part->path, index->warnings.zeros);
-    if (index->format == EMLIO_FORMAT_LINES && !part->named && emlio_counts_may_cover(part->name) &&
-        index->warnings.malformed == 1 &&
+    if (!part->named && emlio_counts_may_cover(part->name) && index->warnings.malformed == 1 &&
         index->warnings.first_malformed >= emlio_index_count(index))
         return emlio_fail(err, EMLIO_EDATA, "%s is cut short: line %" PRIu64 " is not JSON",
                           part->path, index->warnings.first_malformed);
@@ -95,7 +94,7 @@ static void examine_tar(const emlio_shard_file *part, size_t place,
                         const emlio_source_options *settings, emlio_findings *findings)
 {
     const emlio_index *index = &part->index;
-    if (settings->hints.format != EMLIO_FORMAT_TAR)
+    if (!settings->hints.container)
         check_dotted_names(part, settings, findings);
     if (place < SHARDS_SEARCHED && (!settings->split || emlio_source_one_split(settings)))
         check_splits_within(part, settings, findings);
@@ -120,11 +119,11 @@ void emlio_shard_report_warnings(const emlio_shard_file *part, size_t place,
                                  const emlio_source_options *settings, emlio_manifest *manifest)
 {
     const emlio_index *index = &part->index;
-    if (index->format == EMLIO_FORMAT_LINES && index->warnings.malformed > 0)
+    if (index->warnings.malformed > 0)
         emlio_manifest_warn(manifest,
                             "%s: %" PRIu64 " lines are not JSON; the first is line %" PRIu64,
                             part->name, index->warnings.malformed, index->warnings.first_malformed);
-    if (index->format != EMLIO_FORMAT_TAR)
+    if (!index->container->is_archive)
         return;
     examine_tar(part, place, settings, &manifest->findings);
     if (index->warnings.zeros > 0)

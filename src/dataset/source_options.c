@@ -25,19 +25,22 @@ static emlio_status settle_format(emlio_source_options *settings, emlio_error *e
 {
     emlio_hints *hints = &settings->hints;
     bool tokens = hints->dtype != EMLIO_NO_DTYPE || hints->windows.length || hints->windows.stride;
-    emlio_format implied = settings->annotations ? EMLIO_FORMAT_COCO
-                           : settings->masks     ? EMLIO_FORMAT_FILES
-                           : tokens              ? EMLIO_FORMAT_TOKENS
-                                                 : hints->format;
-    if (tokens && implied != EMLIO_FORMAT_TOKENS)
+    if (tokens && (settings->annotations || settings->masks))
         return emlio_fail(err, EMLIO_EINVAL,
                           "dtype, length and stride do not go with annotations or masks");
-    if (hints->format != EMLIO_FORMAT_UNKNOWN && hints->format != implied)
+    const emlio_container *implied = hints->container;
+    if (settings->annotations)
+        implied = &emlio_container_coco;
+    else if (settings->masks)
+        implied = &emlio_container_files;
+    else if (tokens)
+        implied = &emlio_container_tokens;
+    if (hints->container && hints->container != implied)
         return emlio_fail(err, EMLIO_EINVAL,
                           "format=%s does not go with the other settings, which mean format=%s",
-                          emlio_format_names[hints->format], emlio_format_names[implied]);
-    if (implied == EMLIO_FORMAT_COCO && !settings->annotations)
-        return emlio_fail(err, EMLIO_EINVAL, "format=coco needs annotations=FILE");
+                          hints->container->name, implied->name);
+    if (implied && implied->format->has_boxes && !settings->annotations)
+        return emlio_fail(err, EMLIO_EINVAL, "format=%s needs annotations=FILE", implied->name);
     if ((settings->skip_unmasked || settings->mask_suffix) && !settings->masks)
         return emlio_fail(err, EMLIO_EINVAL, "unmasked= and mask_suffix= need masks=FOLDER");
     if (settings->split && !*settings->split)
@@ -49,7 +52,7 @@ static emlio_status settle_format(emlio_source_options *settings, emlio_error *e
         return emlio_fail(err, EMLIO_EINVAL,
                           "tokens are integers, such as uint16 or uint32, not %s",
                           emlio_dtype_names[hints->dtype]);
-    hints->format = implied;
+    hints->container = implied;
     return EMLIO_OK;
 }
 
@@ -60,10 +63,13 @@ emlio_status emlio_source_options_parse(char *text, emlio_source_options *settin
     static const char *const others[] = {"stop", "skip", NULL};
     *settings = (emlio_source_options){.hints = EMLIO_NO_HINTS};
     snprintf(settings->typed, sizeof settings->typed, "%s", text ? text : "");
-    int format = EMLIO_FORMAT_UNKNOWN, skip = 0, skip_others = 0;
+    const char *names[EMLIO_MAX_CONTAINERS + 1] = {0};
+    for (size_t i = 0; emlio_containers[i]; i++)
+        names[i] = emlio_containers[i]->name;
+    int format = EMLIO_MAX_CONTAINERS, skip = 0, skip_others = 0;
     int64_t length = 0, stride = 0;
     const emlio_option table[] = {
-        {"format", EMLIO_OPTION_CHOICE, &format, .choices = emlio_format_names},
+        {"format", EMLIO_OPTION_CHOICE, &format, .choices = names},
         {"annotations", EMLIO_OPTION_TEXT, .target = &settings->annotations},
         {"masks", EMLIO_OPTION_TEXT, .target = &settings->masks},
         {"mask_suffix", EMLIO_OPTION_TEXT, .target = &settings->mask_suffix},
@@ -83,7 +89,7 @@ emlio_status emlio_source_options_parse(char *text, emlio_source_options *settin
             *end++ = '\0';
         rc = emlio_options_parse((const char *[]){text, NULL}, table, EMLIO_COUNT(table), err);
     }
-    settings->hints.format = (emlio_format)format;
+    settings->hints.container = emlio_containers[format];
     settings->hints.windows = (emlio_windows){(uint32_t)length, (uint32_t)stride};
     settings->skip_unmasked = skip;
     settings->skip_others = skip_others;

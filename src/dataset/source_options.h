@@ -2,16 +2,7 @@
 #ifndef EMLIO_DATASET_SOURCE_OPTIONS_H
 #define EMLIO_DATASET_SOURCE_OPTIONS_H
 
-#include "format/index.h"
-
-/* How a file is to be read. */
-typedef struct emlio_hints {
-    emlio_format format; /* or EMLIO_FORMAT_UNKNOWN */
-    int dtype;           /* of tokens, or EMLIO_NO_DTYPE */
-    emlio_windows windows;
-} emlio_hints;
-
-#define EMLIO_NO_HINTS ((emlio_hints){EMLIO_FORMAT_UNKNOWN, EMLIO_NO_DTYPE, {0}})
+#include "format/container.h"
 
 #define EMLIO_ALL_SPLITS "all"
 
@@ -38,6 +29,18 @@ typedef struct emlio_options_text {
 emlio_options_text emlio_source_options_with(const emlio_source_options *settings,
                                              const char *setting);
 
+/* Whether the user has said that the source is a folder whose samples are files. */
+static inline bool emlio_source_names_files(const emlio_source_options *options)
+{
+    return options->hints.container && options->hints.container->format->file_per_sample;
+}
+
+/* Whether the user has said that its folders are classes. */
+static inline bool emlio_source_names_classes(const emlio_source_options *options)
+{
+    return options->hints.container && options->hints.container->format->is_class;
+}
+
 /* The one split that was chosen, or NULL. */
 static inline const char *emlio_source_one_split(const emlio_source_options *settings)
 {
@@ -55,7 +58,7 @@ emlio_status emlio_source_options_parse(char *text, emlio_source_options *settin
 
 static inline bool emlio_hints_equal(const emlio_hints *a, const emlio_hints *b)
 {
-    return a->format == b->format && a->dtype == b->dtype &&
+    return a->container == b->container && a->dtype == b->dtype &&
            a->windows.length == b->windows.length && a->windows.stride == b->windows.stride;
 }
 

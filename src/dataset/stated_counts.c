@@ -320,10 +320,10 @@ emlio_status emlio_counts_collect(const emlio_shard_files *parts, const bool *ta
     for (size_t i = 0; i < parts->count && rc == EMLIO_OK; i++) {
         const emlio_shard_file *part = parts->items[i];
         if (taken[i] ? read_packed_name(part->name, &name) && !read_series_name(part->name, &name)
-                     : part->hints.format == EMLIO_FORMAT_UNKNOWN &&
+                     : !part->hints.container &&
                            strcmp(emlio_text_basename(part->name), EMLIO_PACKED_FINISHED) == 0)
             rc = gather_pack(&g, i, err);
-        if (!taken[i] || part->named || emlio_format_is_loose(part->index.format) ||
+        if (!taken[i] || part->named || emlio_shard_format(part)->file_per_sample ||
             !read_series_name(part->name, &name))
             continue;
         bool same_prefix = before && name.prefix == last.prefix &&

@@ -120,7 +120,7 @@ static emlio_status place_value(emlio_sample_ctx *a, size_t number, emlio_value 
                                 emlio_tensor *tensor, emlio_error *err)
 {
     const emlio_bound_field *field = &a->schema->fields[number];
-    if (a->shard->format == EMLIO_FORMAT_TOKENS) {
+    if (a->shard->encoding->is_window) {
         emlio_dtype dtype = a->shard->tokens.dtype;
         uint64_t count = value->bytes.size / emlio_dtype_width(dtype);
         emlio_npy window = {dtype, .ndim = 1, .shape = {(int64_t)count}, .count = count};

@@ -174,7 +174,7 @@ static emlio_status put_label(emlio_sample_ctx *a, size_t number, emlio_error *e
 {
     const emlio_bound_field *field = &a->schema->fields[number];
     int64_t *label = emlio_sample_ctx_slot(a, number);
-    if (a->shard->format == EMLIO_FORMAT_FOLDER)
+    if (a->shard->format->is_class)
         return emlio_label_of_folder(field->label, a->shard, label, err);
     emlio_value value;
     emlio_status rc = field->by_class
@@ -232,12 +232,12 @@ static emlio_status put_image(emlio_sample_ctx *a, size_t number, emlio_error *e
 
 static emlio_status put_key(const emlio_sample_ctx *a, size_t number, emlio_error *err)
 {
-    emlio_format format = a->shard->format;
+    const emlio_encoding *encoding = a->shard->encoding;
     emlio_value packed;
-    if (emlio_format_has_members(format))
-        return emlio_put_copy(a, number, emlio_payload_key(format, a->payload), err);
-    if (a->schema->packed_keys && format == EMLIO_FORMAT_TFRECORD &&
-        emlio_payload_find(format, a->payload, EMLIO_PACKED_KEY, &packed, NULL) == EMLIO_OK)
+    if (encoding->has_members)
+        return emlio_put_copy(a, number, emlio_payload_key(encoding, a->payload), err);
+    if (a->schema->packed_keys && encoding->has_features &&
+        encoding->find(a->payload, EMLIO_PACKED_KEY, &packed, NULL) == EMLIO_OK)
         return emlio_put_copy(a, number, packed.bytes, err);
     char *key = emlio_text_format("%s:%" PRIu32, a->shard->name, a->place->item->record);
     emlio_status rc =
@@ -294,21 +294,20 @@ static void name_sample(const emlio_sample_ctx *a, emlio_span key, emlio_error *
     const char *slash = *shard->root && *emlio_text_basename(shard->root) ? "/" : "";
     uint64_t sample = shard->first + item->record;
     int length = (int)key.size;
-    if (emlio_format_is_loose(shard->format))
+    if (shard->format->file_per_sample)
         emlio_error_prefix(err, "%s%s%.*s: sample %" PRIu64 " at offset 0", shard->root, slash,
                            length, (const char *)key.data, sample);
-    else if (shard->format == EMLIO_FORMAT_TAR)
+    else if (shard->encoding->has_members)
         emlio_error_prefix(err, "%s%s%s: sample %" PRIu64 " (%.*s) at offset %" PRIu64, shard->root,
                            slash, shard->name, sample, length, (const char *)key.data,
                            item->offset);
-    else if (shard->format == EMLIO_FORMAT_LINES)
+    else if (shard->encoding->is_json)
         emlio_error_prefix(err, "%s%s%s: sample %" PRIu64 " at line %" PRIu64, shard->root, slash,
                            shard->name, sample, item->offset);
     else
         emlio_error_prefix(err, "%s%s%s: sample %" PRIu64 " (%s %" PRIu32 ") at offset %" PRIu64,
-                           shard->root, slash, shard->name, sample,
-                           shard->format == EMLIO_FORMAT_TOKENS ? "window" : "record", item->record,
-                           item->offset);
+                           shard->root, slash, shard->name, sample, shard->encoding->unit,
+                           item->record, item->offset);
 }
 
 static emlio_status fail_damaged(const emlio_sample_ctx *a, emlio_error *err)
@@ -350,7 +349,7 @@ emlio_status emlio_assemble(const emlio_batch_schema *schema, const emlio_batch_
         }
     }
     if (rc != EMLIO_OK)
-        name_sample(&a, emlio_payload_key(a.shard->format, a.payload), err);
+        name_sample(&a, emlio_payload_key(a.shard->encoding, a.payload), err);
     emlio_bytes_free(&a.unescaped);
     emlio_bytes_free(&a.inflated);
     return rc;

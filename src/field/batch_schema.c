@@ -13,10 +13,10 @@ static bool has_field(const emlio_manifest *manifest, const char *name)
     return emlio_field_exists(name, emlio_strvec_view(&manifest->fields));
 }
 
-static bool has_format(const emlio_manifest *manifest, emlio_format format)
+static bool has_encoding(const emlio_manifest *manifest, const emlio_encoding *encoding)
 {
     for (size_t i = 0; i < manifest->shard_count; i++)
-        if (manifest->shards[i].format == format)
+        if (manifest->shards[i].encoding == encoding)
             return true;
     return false;
 }
@@ -29,16 +29,16 @@ static bool can_be_found(const emlio_batch_schema *schema, const emlio_bound_fie
     if (field->kind == EMLIO_FIELD_OBJECTS)
         return has_field(manifest, "image/object/bbox/xmin") || has_field(manifest, "objects/bbox");
     if (field->whole_line)
-        return schema->packed_lines || has_format(manifest, EMLIO_FORMAT_LINES);
+        return schema->packed_lines || has_encoding(manifest, &emlio_encoding_json);
     /* The names of TFRecords' features come from a sample, which a rare one can escape. */
-    return field->optional && has_format(manifest, EMLIO_FORMAT_TFRECORD);
+    return field->optional && has_encoding(manifest, &emlio_encoding_example);
 }
 
 static emlio_status refuse_name(const emlio_bound_field *field, const emlio_manifest *manifest,
                                 emlio_error *err)
 {
     emlio_names stored = emlio_strvec_view(&manifest->fields);
-    if (stored.count == 0 && has_format(manifest, EMLIO_FORMAT_TFRECORD))
+    if (stored.count == 0 && has_encoding(manifest, &emlio_encoding_example))
         return emlio_fail(err, EMLIO_EINVAL,
                           "no field '%s': the records are not tf.train.Examples, or have no "
                           "features; Record() gives their bytes",
@@ -58,12 +58,12 @@ static emlio_status refuse_name(const emlio_bound_field *field, const emlio_mani
 static emlio_status check_shard(const emlio_bound_field *field, const emlio_shard *shard,
                                 emlio_error *err)
 {
-    if (field->kind == EMLIO_FIELD_RECORD && !emlio_format_has_crcs(shard->format))
+    if (field->kind == EMLIO_FIELD_RECORD && !shard->encoding->is_record)
         return emlio_fail(
             err, EMLIO_EINVAL,
             "Record() needs TFRecord shards or JSON Lines, but %s is in %s format: use Bytes(name)",
-            shard->name, emlio_format_names[shard->format]);
-    if (shard->format != EMLIO_FORMAT_FOLDER || !field->name || shard->count == 0)
+            shard->name, emlio_shard_format_name(shard));
+    if (!shard->format->is_class || !field->name || shard->count == 0)
         return EMLIO_OK;
     bool is_label = field->kind == EMLIO_FIELD_LABEL;
     if (is_label != (strcmp(field->name, "label") == 0))
@@ -250,7 +250,7 @@ emlio_status emlio_batch_schema_of_everything(const emlio_manifest *manifest,
         return EMLIO_EINVAL;
     emlio_selection selection = {.whole = true};
     for (size_t i = 0; i < manifest->shard_count; i++)
-        if (emlio_format_has_members(manifest->shards[i].format))
+        if (manifest->shards[i].encoding->has_members)
             selection.names = emlio_strvec_view(&manifest->fields);
     if (selection.names.count > EMLIO_MAX_FIELDS)
         return emlio_fail(err, EMLIO_EINVAL,

@@ -304,7 +304,7 @@ emlio_status emlio_put_objects(emlio_sample_ctx *a, size_t number, const emlio_v
     const emlio_bound_field *field = &a->schema->fields[number];
     objects found = {0};
     emlio_value value;
-    bool example = a->shard->format == EMLIO_FORMAT_TFRECORD;
+    bool example = a->shard->encoding->has_features;
     emlio_status rc = emlio_sample_ctx_find(a, EMLIO_BOXES_MEMBER, example, &value, err);
     if (rc == EMLIO_OK)
         rc = read_coco(value.bytes, view, &found, err);

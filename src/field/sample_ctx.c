@@ -10,16 +10,16 @@
 emlio_status emlio_sample_ctx_find(const emlio_sample_ctx *a, const char *name, bool optional,
                                    emlio_value *value, emlio_error *err)
 {
-    emlio_format format = a->shard->format;
+    const emlio_encoding *encoding = a->shard->encoding;
     emlio_span payload = a->payload;
     /* A packed line says more than the features that were made from it. */
-    if (a->schema->packed_lines && format == EMLIO_FORMAT_TFRECORD &&
-        emlio_payload_find(format, payload, EMLIO_PACKED_LINE, value, NULL) == EMLIO_OK) {
-        format = EMLIO_FORMAT_LINES;
+    if (a->schema->packed_lines && encoding->has_features &&
+        encoding->find(payload, EMLIO_PACKED_LINE, value, NULL) == EMLIO_OK) {
+        encoding = &emlio_encoding_json;
         payload = value->bytes;
     }
-    emlio_status rc = emlio_payload_find(format, payload, name, value, err);
-    return rc == EMLIO_END && !optional ? emlio_payload_fail_missing(format, payload, name, err)
+    emlio_status rc = encoding->find(payload, name, value, err);
+    return rc == EMLIO_END && !optional ? emlio_payload_fail_missing(encoding, payload, name, err)
                                         : rc;
 }
 

@@ -130,12 +130,12 @@ static emlio_status find_json(emlio_sample_ctx *a, const emlio_bound_field *fiel
                               emlio_error *err)
 {
     emlio_value value;
-    emlio_format format = a->shard->format;
+    const emlio_encoding *encoding = a->shard->encoding;
     *text = a->payload;
-    if (field->whole_line && format == EMLIO_FORMAT_LINES)
+    if (field->whole_line && encoding->is_json)
         return EMLIO_OK;
     emlio_status rc = field->whole_line && a->schema->packed_lines
-                          ? emlio_payload_find(format, a->payload, EMLIO_PACKED_LINE, &value, NULL)
+                          ? encoding->find(a->payload, EMLIO_PACKED_LINE, &value, NULL)
                           : EMLIO_END;
     if (rc != EMLIO_OK &&
         (rc = emlio_sample_ctx_find(a, field->name, field->optional, &value, err)) != EMLIO_OK)
@@ -160,7 +160,7 @@ emlio_status emlio_put_json(emlio_sample_ctx *a, size_t number, emlio_error *err
         return emlio_put_copy(a, number, value, err);
     if (emlio_json_is_too_deep(text, err))
         return EMLIO_EDATA;
-    if (field->whole_line && a->shard->format == EMLIO_FORMAT_LINES)
+    if (field->whole_line && a->shard->encoding->is_json)
         return emlio_payload_fail_line(fault, err);
     return emlio_fail(err, EMLIO_EDATA, "'%s' is not valid JSON in UTF-8, from its byte %zu",
                       field->name, fault);

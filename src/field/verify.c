@@ -7,6 +7,7 @@
 #include "format/boxes.h"
 #include "format/filename.h"
 #include "format/json.h"
+#include "format/members.h"
 
 static bool is_json(emlio_span text, size_t *fault)
 {
@@ -35,15 +36,15 @@ static emlio_status inspect_image(emlio_sample_ctx *a, const uint8_t *done[2], e
     emlio_value image, other;
     emlio_view view;
     int64_t pixel;
-    if (emlio_payload_find(a->shard->format, a->payload, "image", &image, NULL) != EMLIO_OK ||
+    if (a->shard->encoding->find(a->payload, "image", &image, NULL) != EMLIO_OK ||
         image.kind != EMLIO_VALUE_BYTES || image.count != 1)
         return EMLIO_OK;
     done[0] = image.bytes.data;
     emlio_status rc = decode(a, image.bytes, &view, err);
-    if (rc == EMLIO_OK && a->shard->format == EMLIO_FORMAT_COCO &&
+    if (rc == EMLIO_OK && a->shard->format->has_boxes &&
         emlio_sample_ctx_find(a, EMLIO_BOXES_MEMBER, true, &other, NULL) == EMLIO_OK)
         rc = emlio_check_objects(other.bytes, &view, err);
-    if (rc != EMLIO_OK || !emlio_format_is_loose(a->shard->format) ||
+    if (rc != EMLIO_OK || !a->shard->format->file_per_sample ||
         emlio_sample_ctx_find(a, "mask", true, &other, NULL) != EMLIO_OK)
         return rc;
     done[1] = other.bytes.data;
@@ -87,7 +88,7 @@ static emlio_status inspect_member(emlio_sample_ctx *a, const emlio_member *memb
 emlio_status emlio_inspect(emlio_sample_ctx *a, emlio_error *err)
 {
     size_t fault;
-    if (a->shard->format == EMLIO_FORMAT_LINES)
+    if (a->shard->encoding->is_json)
         return is_json(a->payload, &fault)               ? EMLIO_OK
                : emlio_json_is_too_deep(a->payload, err) ? EMLIO_EDATA
                                                          : emlio_payload_fail_line(fault, err);
@@ -96,7 +97,7 @@ emlio_status emlio_inspect(emlio_sample_ctx *a, emlio_error *err)
     const uint8_t *done[2] = {NULL};
     emlio_status rc = inspect_image(a, done, err);
     emlio_members walk;
-    if (!emlio_format_has_members(a->shard->format) || !emlio_members_of_payload(a->payload, &walk))
+    if (!a->shard->encoding->has_members || !emlio_members_of_payload(a->payload, &walk))
         return rc;
     for (emlio_member member; rc == EMLIO_OK && emlio_members_next(&walk, &member);)
         if (member.data && (member.size == 0 || (member.data != done[0] && member.data != done[1])))

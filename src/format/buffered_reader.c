@@ -1,7 +1,5 @@
 #include "format/buffered_reader.h"
 
-#include "base/util.h"
-
 #define SMALLEST_WINDOW (4 * EMLIO_KIB)
 #define LARGEST_WINDOW (256 * EMLIO_KIB)
 #define FAR_APART (16 * EMLIO_KIB)
@@ -69,4 +67,21 @@ emlio_status emlio_reader_view(emlio_reader *reader, uint64_t offset, uint64_t s
 void emlio_reader_free(emlio_reader *reader)
 {
     emlio_bytes_free(&reader->window);
+}
+
+void emlio_file_view_read(emlio_file_view *file, uint64_t offset, size_t size, uint8_t *into)
+{
+    memset(into, 0, size);
+    if (!file->reader || file->status != EMLIO_OK || offset >= file->size)
+        return;
+    const uint8_t *bytes;
+    size = EMLIO_MIN(size, file->size - offset);
+    file->status = emlio_reader_peek(file->reader, offset, size, &bytes, file->err);
+    if (file->status == EMLIO_OK)
+        memcpy(into, bytes, size);
+}
+
+void emlio_file_view_tail(emlio_file_view *file, size_t size, uint8_t *into)
+{
+    emlio_file_view_read(file, file->size - EMLIO_MIN(file->size, size), size, into);
 }

@@ -5,6 +5,10 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/util.h"
+
+/* How much of a file's start recognition has at hand. */
+#define EMLIO_HEAD_BYTES (4 * EMLIO_KIB)
 
 /* Fill in the first four members and leave the rest zero. */
 typedef struct emlio_reader {
@@ -36,5 +40,29 @@ static inline bool emlio_reader_holds(const emlio_reader *reader, uint64_t offse
 }
 
 void emlio_reader_free(emlio_reader *reader);
+
+/* A file as recognition sees it. All but its head is read only if that is asked for. */
+typedef struct emlio_file_view {
+    const char *name;
+    uint64_t size;   /* UINT64_MAX if it is not known */
+    emlio_span head; /* at least EMLIO_HEAD_BYTES, or all of the file */
+    /* The rest is zeros in the view of a decoded head. */
+    emlio_reader *reader;
+    /* Opens the file whose path is this one's, less `cut` bytes, plus `suffix`. `*sidecar` is NULL
+     * if there is none, and is valid until the next call. */
+    emlio_status (*open_sidecar)(struct emlio_file_view *file, size_t cut, const char *suffix,
+                                 emlio_reader **sidecar);
+    /* Decodes the start; EMLIO_END if there may be more. NULL unless the file begins as compressed
+     * data or UTF-16 text does. */
+    emlio_status (*decode_head)(struct emlio_file_view *file, emlio_bytes *head, emlio_error *err);
+    emlio_status status; /* of the first read that failed */
+    emlio_error *err;
+} emlio_file_view;
+
+/* Zeros stand for bytes that are not there, or cannot be read. */
+void emlio_file_view_read(emlio_file_view *file, uint64_t offset, size_t size, uint8_t *into);
+
+/* Reads the last `size` bytes, in the same way. */
+void emlio_file_view_tail(emlio_file_view *file, size_t size, uint8_t *into);
 
 #endif

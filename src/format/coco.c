@@ -1,10 +1,12 @@
-#include "format/coco.h"
-
+/* COCO's annotation files. One is read once, holding little more than the boxes. Its index gets a
+ * record for each image, by rising id, whose key is the file name and whose one member
+ * (format/boxes.h) lies in the index. dataset/file_samples.h joins that with the images' folder. */
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/unicode.h"
 #include "format/boxes.h"
+#include "format/container.h"
 #include "format/json.h"
 #include "format/members.h"
 
@@ -323,8 +325,10 @@ static emlio_status add_records(parser *p, emlio_index *index, emlio_error *err)
     return rc;
 }
 
-emlio_status emlio_coco_scan(emlio_reader *reader, emlio_index *index, emlio_error *err)
+static emlio_status index_annotations(emlio_reader *reader, const emlio_hints *hints,
+                                      emlio_index *index, emlio_error *err)
 {
+    (void)hints;
     parser p = {.reader = reader};
     emlio_bytes_add_text(&p.names, "");
     emlio_status rc = take_document(&p, err);
@@ -338,3 +342,10 @@ emlio_status emlio_coco_scan(emlio_reader *reader, emlio_index *index, emlio_err
         emlio_bytes_free(lists[i]);
     return rc;
 }
+
+const emlio_container emlio_container_coco = {
+    .name = "coco",
+    .format = &emlio_format_coco,
+    .identity_samples = 8,
+    .index = index_annotations,
+};

@@ -9,9 +9,6 @@ enum {
     MOST_FIELDS = 4096
 };
 
-const char *const emlio_format_names[] = {"tfrecord", "tar",   "folder", "jsonl",
-                                          "tokens",   "files", "coco",   NULL};
-
 emlio_status emlio_index_add(emlio_index *index, uint64_t offset, uint64_t size, uint32_t check,
                              emlio_error *err)
 {

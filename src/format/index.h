@@ -9,44 +9,7 @@
 #include "base/util.h"
 #include "format/token_window.h"
 
-/* The numbers are stored and sent. */
-typedef enum emlio_format {
-    EMLIO_FORMAT_TFRECORD = 0,
-    EMLIO_FORMAT_TAR = 1,
-    EMLIO_FORMAT_FOLDER = 2, /* one class folder */
-    EMLIO_FORMAT_LINES = 3,  /* JSON Lines */
-    EMLIO_FORMAT_TOKENS = 4,
-    EMLIO_FORMAT_FILES = 5, /* a folder without classes */
-    EMLIO_FORMAT_COCO = 6,  /* a folder with an annotation file */
-    EMLIO_FORMAT_UNKNOWN,
-} emlio_format;
-
-/* By format, and ending in NULL. */
-extern const char *const emlio_format_names[];
-
-/* Whether a sample is one or more files of its own. */
-static inline bool emlio_format_is_loose(emlio_format format)
-{
-    return format == EMLIO_FORMAT_FOLDER || format == EMLIO_FORMAT_FILES ||
-           format == EMLIO_FORMAT_COCO;
-}
-
-/* Whether a payload is laid out as in format/members.h. If not, it is one run of stored bytes. */
-static inline bool emlio_format_has_members(emlio_format format)
-{
-    return format == EMLIO_FORMAT_TAR || emlio_format_is_loose(format);
-}
-
-static inline bool emlio_format_has_images(emlio_format format)
-{
-    return format == EMLIO_FORMAT_TFRECORD || emlio_format_has_members(format);
-}
-
-/* Whether the index holds a CRC of each payload. */
-static inline bool emlio_format_has_crcs(emlio_format format)
-{
-    return format == EMLIO_FORMAT_TFRECORD || format == EMLIO_FORMAT_LINES;
-}
+typedef struct emlio_container emlio_container;
 
 typedef struct emlio_record {
     uint64_t offset; /* of a TFRecord or line in its file, or of a member table in `tables` */
@@ -69,7 +32,7 @@ typedef struct emlio_identity {
 } emlio_identity;
 
 typedef struct emlio_index {
-    emlio_format format;
+    const emlio_container *container; /* NULL while it is empty */
     bool of_copy;        /* it describes the plain copy of a compressed or UTF-16 file */
     emlio_bytes records; /* emlio_record[]; a token file needs none */
     emlio_bytes tables;  /* member tables (format/members.h), or line numbers (format/jsonl.c) */

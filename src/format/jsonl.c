@@ -5,6 +5,8 @@
 #include "base/hash.h"
 #include "base/limits.h"
 #include "base/unicode.h"
+#include "format/container.h"
+#include "format/filename.h"
 #include "format/json.h"
 
 #define SMALLEST_READ (256 * EMLIO_KIB)
@@ -38,31 +40,29 @@ static size_t line_length(emlio_span text)
     return text.size;
 }
 
-bool emlio_jsonl_recognise(emlio_span head)
+/* Whether an object or array goes on over several lines, as indented JSON does. */
+static bool spans_lines(emlio_span head)
 {
-    emlio_span value;
+    /* A line that was cut short soon runs into a fault in the lines that follow it. */
+    emlio_span rest = head, later = head, value;
+    emlio_span_take(&later, line_length(head), &value);
+    emlio_json_skip_blanks(&later);
+    bool valid = emlio_json_take(&rest, &value);
+    return rest.size < later.size && (valid || rest.size == 0);
+}
+
+/* Without the usual extension, the first line has to be an object or array, as far as it shows. */
+static bool recognise(emlio_file_view *file)
+{
+    emlio_span head = file->head, value;
     size_t fault;
     emlio_span_take_prefix(&head, EMLIO_UTF8_BOM);
     emlio_json_skip_blanks(&head);
-    if (head.size == 0 || (head.data[0] != '{' && head.data[0] != '['))
-        return false;
+    bool opens = head.size > 0 && (head.data[0] == '{' || head.data[0] == '[');
+    if (emlio_filename_is_jsonl(file->name))
+        return file->head.size > 0 && !(opens && spans_lines(head));
     emlio_span line = {head.data, line_length(head)};
-    return emlio_json_check_syntax(line, &value, &fault) || fault == head.size;
-}
-
-bool emlio_jsonl_are_spanned(emlio_span head)
-{
-    emlio_span value;
-    emlio_span_take_prefix(&head, EMLIO_UTF8_BOM);
-    emlio_json_skip_blanks(&head);
-    if (head.size == 0 || (head.data[0] != '{' && head.data[0] != '['))
-        return false;
-    /* A line that was cut short soon runs into a fault in the lines that follow it. */
-    emlio_span rest = head, later = head;
-    emlio_span_take(&later, line_length(head), &value);
-    emlio_json_skip_blanks(&later);
-    bool sound = emlio_json_take(&rest, &value);
-    return rest.size < later.size && (sound || rest.size == 0);
+    return opens && (emlio_json_check_syntax(line, &value, &fault) || fault == head.size);
 }
 
 static emlio_status add_keys(scan *s, emlio_span line, emlio_error *err)
@@ -144,8 +144,12 @@ static emlio_status measure_line(emlio_reader *reader, uint64_t offset, uint64_t
     return emlio_fail_limit(err, EMLIO_LIMIT_RECORD, "line %" PRIu64 " is", number);
 }
 
-emlio_status emlio_jsonl_scan(emlio_reader *reader, emlio_index *index, emlio_error *err)
+/* A line that is not JSON stays a sample, so that reading it names it. The fields are the keys of
+ * all the lines. */
+static emlio_status index_lines(emlio_reader *reader, const emlio_hints *hints, emlio_index *index,
+                                emlio_error *err)
 {
+    (void)hints;
     scan s = {.index = index};
     emlio_status rc = EMLIO_OK;
     for (uint64_t offset = 0, wanted = SMALLEST_READ;
@@ -180,3 +184,19 @@ uint64_t emlio_jsonl_number(const emlio_index *index, uint64_t record)
     }
     return best.line + (record - best.record);
 }
+
+static bool is_missed(const char *name, emlio_content content)
+{
+    (void)content;
+    return emlio_filename_is_jsonl(name);
+}
+
+const emlio_container emlio_container_jsonl = {
+    .name = "jsonl",
+    .format = &emlio_format_jsonl,
+    .as_metadata = "JSON, among shards of another kind",
+    .is_text = true,
+    .is_missed = is_missed,
+    .recognise = recognise,
+    .index = index_lines,
+};

@@ -84,7 +84,7 @@ bool emlio_members_are_valid(const emlio_index *index, const emlio_record *recor
         walk.rows.size > EMLIO_MAX_MEMBER_TABLE || walk.key.size > EMLIO_MAX_MEMBER_TABLE)
         return false;
     walk.places = rest;
-    bool placed = index->format == EMLIO_FORMAT_FILES || index->format == EMLIO_FORMAT_COCO;
+    bool placed = index->container->format->file_per_sample && !index->container->format->is_class;
     uint64_t count = 0, size = 0;
     for (emlio_member member; walk.rows.size > 0; count++) {
         if (!emlio_members_next(&walk, &member) || member.size > record->size ||
@@ -124,4 +124,42 @@ bool emlio_members_next(emlio_members *walk, emlio_member *member)
         return false;
     member->data = data.data;
     return true;
+}
+
+ptrdiff_t emlio_members_find(emlio_members walk, const char *wanted, emlio_member *found)
+{
+    ptrdiff_t place = -1;
+    int best = EMLIO_NO_MATCH;
+    emlio_member member;
+    for (ptrdiff_t i = 0; emlio_members_next(&walk, &member); i++) {
+        int rank = emlio_field_match(wanted, member.name);
+        if (rank < best) {
+            best = rank;
+            place = i;
+            *found = member;
+        }
+    }
+    return place;
+}
+
+uint64_t emlio_select_members(const emlio_selection *selection, emlio_members members,
+                              uint8_t *flags)
+{
+    ptrdiff_t places[EMLIO_MAX_FIELDS];
+    uint64_t size = 0;
+    if (flags)
+        memset(flags, 0, members.count);
+    for (size_t i = 0; i < selection->names.count; i++) {
+        emlio_member member = {0};
+        places[i] = emlio_members_find(members, selection->names.items[i], &member);
+        size_t first = 0;
+        while (places[first] != places[i])
+            first++;
+        if (places[i] < 0 || first < i)
+            continue;
+        size += member.size;
+        if (flags)
+            flags[places[i]] = 1;
+    }
+    return size;
 }

@@ -9,7 +9,7 @@
 #ifndef EMLIO_FORMAT_MEMBERS_H
 #define EMLIO_FORMAT_MEMBERS_H
 
-#include "format/index.h"
+#include "format/container.h"
 
 #define EMLIO_MAX_MEMBER_TABLE (16 * EMLIO_MIB)
 
@@ -66,5 +66,13 @@ emlio_members emlio_members_of_record(const emlio_index *index, const emlio_reco
 bool emlio_members_of_payload(emlio_span payload, emlio_members *walk);
 
 bool emlio_members_next(emlio_members *walk, emlio_member *member);
+
+/* The number of the member that answers `wanted` best, or -1. */
+ptrdiff_t emlio_members_find(emlio_members walk, const char *wanted, emlio_member *found);
+
+/* Sets flags[i], unless `flags` is NULL, to whether member i is selected. Returns the total size
+ * of those that are. */
+uint64_t emlio_select_members(const emlio_selection *selection, emlio_members members,
+                              uint8_t *flags);
 
 #endif

@@ -6,9 +6,10 @@
 #include "base/dtype.h"
 #include "base/text.h"
 #include "base/unicode.h"
-#include "format/container.h"
 #include "format/filename.h"
 #include "format/json.h"
+#include "format/npy.h"
+#include "format/recognise.h"
 
 enum {
     TAIL_BYTES = 8,
@@ -17,30 +18,15 @@ enum {
 };
 
 typedef struct file {
-    emlio_reader *reader;
-    emlio_span head;
+    emlio_file_view view;
+    emlio_span head; /* padded with zeros, so that the checks need not mind a short file */
     uint8_t tail[TAIL_BYTES];
-    emlio_status status; /* of the first read that failed */
-    emlio_error *err;
 } file;
-
-/* Zeros stand for bytes that are not there. */
-static void read_at(file *f, uint64_t offset, size_t size, uint8_t *into)
-{
-    const uint8_t *bytes;
-    memset(into, 0, size);
-    if (f->status != EMLIO_OK || offset >= f->reader->file_size)
-        return;
-    size = EMLIO_MIN(size, f->reader->file_size - offset);
-    f->status = emlio_reader_peek(f->reader, offset, size, &bytes, f->err);
-    if (f->status == EMLIO_OK)
-        memcpy(into, bytes, size);
-}
 
 static uint32_t number_at(file *f, uint64_t offset)
 {
     uint8_t bytes[4];
-    read_at(f, offset, sizeof bytes, bytes);
+    emlio_file_view_read(&f->view, offset, sizeof bytes, bytes);
     return emlio_load32(bytes);
 }
 
@@ -73,7 +59,7 @@ static bool is_zstd_at(file *f, uint64_t at)
         at += 3 + (type == 1 ? 1 : size);
         if (header & 1) {
             at += checksum ? 4 : 0;
-            return at == f->reader->file_size || number_at(f, at) == magic ||
+            return at == f->view.size || number_at(f, at) == magic ||
                    number_at(f, at) >> 8 == 0x184d2a;
         }
     }
@@ -141,7 +127,7 @@ static bool has_structure(file *f)
     return is_zstd(f) || is_xz(f) || emlio_is_lzma(f->head) || is_lz4(f) || is_zip(f) ||
            is_jpeg(f) || (holds(f, 0, "BZh") && holds(f, 4, "1AY&SY")) || holds(f, 4, "sNaPpY") ||
            holds(f, 16, "\xde\xc0\xef\xbe\x01") || holds(f, 512, "\x89HDF\r\n\x1a\n") ||
-           (holds(f, 0, "LZIP") && emlio_load64(f->tail) <= f->reader->file_size) ||
+           (holds(f, 0, "LZIP") && emlio_load64(f->tail) <= f->view.size) ||
            ((holds(f, 0, "PAR1") || holds(f, 0, "FEA1")) &&
             ends_with(f, (const char *)f->head.data, 4)) ||
            (holds(f, 0, "ORC") && memcmp(f->tail + TAIL_BYTES - 4, "ORC", 3) == 0) ||
@@ -183,9 +169,10 @@ static bool is_named_as_another_format(const char *name)
 }
 
 /* NULL if it may be tokens. */
-static const char *describe(file *f, const char *name, int dtype, size_t head_size)
+static const char *describe(file *f, int dtype)
 {
-    emlio_span head = {f->head.data, head_size};
+    const char *name = f->view.name;
+    emlio_span head = f->view.head;
     emlio_content content = emlio_content_by_signature(head, name);
     if (content.kind != EMLIO_CONTENT_UNKNOWN &&
         (is_named_as_another_format(name) || has_structure(f)))
@@ -196,12 +183,10 @@ static const char *describe(file *f, const char *name, int dtype, size_t head_si
         return "the output of compress: decompress it first";
     /* Text is tokens of one byte to a model of characters. */
     bool bytes = dtype != EMLIO_NO_DTYPE && emlio_dtype_width((emlio_dtype)dtype) == 1;
-    bool lines =
-        emlio_shard_recognise(head, f->reader->file_size, name, &content) == EMLIO_FORMAT_LINES;
+    bool lines = emlio_recognise_content(&f->view, &content) == &emlio_container_jsonl;
     if (lines && emlio_filename_is_jsonl(name))
         return "JSON Lines: leave out #dtype and #length, and read its lists with Array(name)";
-    if (!is_text(head, f->reader->file_size) ||
-        (bytes && (!lines || emlio_filename_is_tokens(name))))
+    if (!is_text(head, f->view.size) || (bytes && (!lines || emlio_filename_is_tokens(name))))
         return NULL;
     return lines ? "JSON: leave out #dtype and #length, and read its lists with Array(name)"
                  : "text";
@@ -210,17 +195,21 @@ static const char *describe(file *f, const char *name, int dtype, size_t head_si
 emlio_status emlio_check_bare_tokens(emlio_reader *reader, const char *name, int dtype,
                                      emlio_error *err)
 {
-    /* A copy, which later reads leave alone, and in which the checks need not mind a short file. */
     uint8_t head[EMLIO_HEAD_BYTES];
-    uint64_t size = reader->file_size;
-    file f = {reader, {head, sizeof head}, .err = err};
-    read_at(&f, 0, sizeof head, head);
-    size_t head_size = EMLIO_MIN(size, sizeof head);
-    if (emlio_content_by_signature((emlio_span){head, head_size}, name).kind !=
-        EMLIO_CONTENT_UNKNOWN)
-        read_at(&f, size - EMLIO_MIN(size, TAIL_BYTES), TAIL_BYTES, f.tail);
-    const char *what = size > 0 ? describe(&f, name, dtype, head_size) : NULL;
-    if (f.status != EMLIO_OK || !what)
-        return f.status;
+    file f = {.view = {.name = name,
+                       .size = reader->file_size,
+                       .head = {head, EMLIO_MIN(reader->file_size, sizeof head)},
+                       .reader = reader,
+                       .err = err},
+              .head = {head, sizeof head}};
+    emlio_file_view_read(&f.view, 0, sizeof head, head);
+    if (f.view.size == 0 || emlio_container_tokens.recognise(&f.view) ||
+        emlio_npy_recognise(f.view.head))
+        return f.view.status;
+    if (emlio_content_by_signature(f.view.head, name).kind != EMLIO_CONTENT_UNKNOWN)
+        emlio_file_view_tail(&f.view, TAIL_BYTES, f.tail);
+    const char *what = describe(&f, dtype);
+    if (f.view.status != EMLIO_OK || !what)
+        return f.view.status;
     return emlio_fail(err, EMLIO_EDATA, "it holds no bare tokens, but is %s", what);
 }

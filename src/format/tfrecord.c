@@ -4,7 +4,7 @@
 
 #include "base/hash.h"
 #include "base/limits.h"
-#include "format/example.h"
+#include "format/container.h"
 
 enum {
     FRAMING = EMLIO_TFRECORD_HEADER + EMLIO_TFRECORD_FOOTER,
@@ -21,7 +21,7 @@ static uint32_t load_crc(const uint8_t *masked)
     return rotated << 15 | rotated >> 17;
 }
 
-bool emlio_tfrecord_recognise(emlio_span head)
+static bool has_valid_length(emlio_span head)
 {
     return head.size >= EMLIO_TFRECORD_HEADER &&
            emlio_crc32c(0, head.data, 8) == load_crc(head.data + 8);
@@ -71,7 +71,7 @@ static emlio_status scan_record(emlio_reader *reader, uint64_t *offset, emlio_in
     emlio_status rc = emlio_reader_peek(reader, *offset, EMLIO_TFRECORD_HEADER, &bytes, err);
     if (rc != EMLIO_OK)
         return rc;
-    if (!emlio_tfrecord_recognise((emlio_span){bytes, EMLIO_TFRECORD_HEADER}))
+    if (!has_valid_length((emlio_span){bytes, EMLIO_TFRECORD_HEADER}))
         return emlio_fail(err, EMLIO_EDATA, "the record's length is damaged: it fails its CRC");
     uint64_t size = emlio_load64(bytes);
     if (size > left - FRAMING)
@@ -95,8 +95,11 @@ static emlio_status scan_record(emlio_reader *reader, uint64_t *offset, emlio_in
     return rc;
 }
 
-emlio_status emlio_tfrecord_scan(emlio_reader *reader, emlio_index *index, emlio_error *err)
+/* Checks the framing, but not the payloads. */
+static emlio_status index_records(emlio_reader *reader, const emlio_hints *hints,
+                                  emlio_index *index, emlio_error *err)
 {
+    (void)hints;
     reader->between = FRAMING;
     for (uint64_t offset = 0; offset < reader->file_size;) {
         emlio_status rc = scan_record(reader, &offset, index, err);
@@ -108,6 +111,19 @@ emlio_status emlio_tfrecord_scan(emlio_reader *reader, emlio_index *index, emlio
     }
     return EMLIO_OK;
 }
+
+static bool recognise(emlio_file_view *file)
+{
+    return has_valid_length(file->head);
+}
+
+const emlio_container emlio_container_tfrecord = {
+    .name = "tfrecord",
+    .format = &emlio_format_tfrecord,
+    .file_has_crcs = true,
+    .recognise = recognise,
+    .index = index_records,
+};
 
 static void append_with_crc(emlio_bytes *file, emlio_span bytes)
 {

@@ -1,16 +1,18 @@
-/* Token files: bare integers, which an index may describe; llm.c's; and .npy arrays. */
+/* Token files: bare integers, which a sidecar may describe; llm.c's; and .npy arrays. */
 #ifndef EMLIO_FORMAT_TOKENS_H
 #define EMLIO_FORMAT_TOKENS_H
 
+#include "base/dtype.h"
 #include "format/buffered_reader.h"
-#include "format/index.h"
 
-/* Whether it begins with llm.c's header. */
-bool emlio_tokens_recognise(emlio_span head);
+typedef struct emlio_token_type {
+    int dtype;     /* on entry the user's choice; EMLIO_NO_DTYPE while it is unknown */
+    bool stated;   /* by a sidecar */
+    bool from_one; /* each token is stored plus one, as fairseq's older format has it for Lua */
+} emlio_token_type;
 
-/* Sets the index's `tokens` and `first_token`. `dtype` may be EMLIO_NO_DTYPE if there is a header,
- * and otherwise has to agree with that. */
-emlio_status emlio_tokens_scan(emlio_reader *reader, int dtype, emlio_index *index,
-                               emlio_error *err);
+/* Takes the type from the .idx of Megatron or fairseq, or from datatrove's .metadata or .index, and
+ * checks that it describes a file of this size. Without those, the type stays as it is. */
+emlio_status emlio_tokens_read_sidecars(emlio_file_view *file, emlio_token_type *type);
 
 #endif

@@ -1,13 +1,14 @@
-/* Adjacent members with one key form a run. A later run with that key joins the same sample,
+/* WebDataset shards: tar files in which the members that share a key form one sample.
+ *
+ * Adjacent members with one key form a run. A later run with that key joins the same sample,
  * because an unsorted `tar cf` scatters members, unless it repeats a field: then it is another
  * sample, as webdataset would read it. So is a run that repeats all its fields. Samples stand in
  * the order of their first members. */
-#include "format/webdataset.h"
-
 #include <stdlib.h>
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "format/container.h"
 #include "format/filename.h"
 #include "format/members.h"
 #include "format/tar.h"
@@ -165,8 +166,10 @@ static emlio_status add_samples(const part *parts, size_t count, emlio_index *in
     return rc;
 }
 
-emlio_status emlio_webdataset_scan(emlio_reader *reader, emlio_index *index, emlio_error *err)
+static emlio_status index_archive(emlio_reader *reader, const emlio_hints *hints,
+                                  emlio_index *index, emlio_error *err)
 {
+    (void)hints;
     collector found = {.index = index, .reader = reader};
     emlio_status rc = emlio_tar_walk(reader, collect, &found, &index->warnings.zeros, err);
     part *parts = (part *)(void *)found.parts.data;
@@ -183,3 +186,22 @@ emlio_status emlio_webdataset_scan(emlio_reader *reader, emlio_index *index, eml
     emlio_bytes_free(&found.parts);
     return rc;
 }
+
+/* A tar with no members is nothing but its end marker. */
+static bool recognise(emlio_file_view *file)
+{
+    static const uint8_t zeros[EMLIO_TAR_BLOCK];
+    if (emlio_tar_recognise(file->head))
+        return true;
+    return (file->size == 2 * sizeof zeros || file->size == 20 * sizeof zeros) &&
+           file->head.size >= sizeof zeros && memcmp(file->head.data, zeros, sizeof zeros) == 0;
+}
+
+const emlio_container emlio_container_tar = {
+    .name = "tar",
+    .format = &emlio_format_tar,
+    .identity_samples = 4,
+    .is_archive = true,
+    .recognise = recognise,
+    .index = index_archive,
+};

@@ -17,9 +17,9 @@
 static void describe(emlio_dataset *dataset)
 {
     const emlio_manifest *manifest = dataset->source->manifest;
-    const char *format = emlio_format_names[manifest->shards[0].format];
+    const char *format = emlio_shard_format_name(&manifest->shards[0]);
     for (size_t i = 1; i < manifest->shard_count; i++)
-        if (manifest->shards[i].format != manifest->shards[0].format)
+        if (strcmp(emlio_shard_format_name(&manifest->shards[i]), format) != 0)
             format = "mixed";
     snprintf(dataset->fingerprint, sizeof dataset->fingerprint, "%016" PRIx64,
              manifest->fingerprint);

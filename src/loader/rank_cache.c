@@ -106,7 +106,7 @@ static bool is_within_samples(const char *folder, const emlio_manifest *manifest
 {
     for (size_t i = 0; i < manifest->shard_count; i++) {
         const emlio_shard *shard = &manifest->shards[i];
-        if (emlio_format_is_loose(shard->format) && (i == 0 || shard->root != shard[-1].root) &&
+        if (shard->format->file_per_sample && (i == 0 || shard->root != shard[-1].root) &&
             emlio_lies_within(folder, shard->root))
             return true;
     }

@@ -10,6 +10,7 @@
 #include "field/tensor.h"
 #include "format/encoding.h"
 #include "format/json.h"
+#include "format/members.h"
 #include "format/packed.h"
 
 /* The size of a field of `size` bytes, with its tag and length. */
@@ -82,14 +83,14 @@ static emlio_status add_label(emlio_pack_encoder *e, const emlio_shard *shard, e
     emlio_value stored;
     if (!e->label && emlio_label_spec_new(NULL, &e->label, err) != EMLIO_OK)
         return EMLIO_ENOMEM;
-    if (shard->format == EMLIO_FORMAT_FOLDER)
+    if (shard->format->is_class)
         add_bytes(e, EMLIO_PACKED_CLASS, emlio_span_of(shard->name));
-    else if (emlio_payload_find(shard->format, payload, "label", &stored, NULL) != EMLIO_OK ||
+    else if (shard->encoding->find(payload, "label", &stored, NULL) != EMLIO_OK ||
              emlio_label_of_value(e->label, &stored, &label, NULL) != EMLIO_OK)
         return EMLIO_OK;
     else
         add_bytes(e, EMLIO_PACKED_CLASS, stored.bytes);
-    if (shard->format == EMLIO_FORMAT_FOLDER && e->unlabelled)
+    if (shard->format->is_class && e->unlabelled)
         return EMLIO_OK;
     return add_numbers(e, emlio_span_of("image/class/label"), (const uint8_t *)&label, EMLIO_INT64,
                        1, err);
@@ -103,7 +104,7 @@ static emlio_status add_members(emlio_pack_encoder *e, const emlio_shard *shard,
     if (!emlio_members_of_payload(payload, &walk))
         return emlio_fail(err, EMLIO_ESOURCE, "%s: the source sent a malformed sample",
                           shard->name);
-    bool has_image = emlio_payload_find(shard->format, payload, "image", &image, NULL) == EMLIO_OK;
+    bool has_image = shard->encoding->find(payload, "image", &image, NULL) == EMLIO_OK;
     add_bytes(e, EMLIO_PACKED_KEY, walk.key);
     for (emlio_member member; emlio_members_next(&walk, &member);) {
         emlio_span bytes = {member.data, member.size};
@@ -160,16 +161,16 @@ emlio_status emlio_pack_encode(emlio_pack_encoder *e, const emlio_shard *shard,
                                const emlio_sample *item, emlio_span *record, emlio_error *err)
 {
     emlio_span payload = *record = emlio_sample_payload(item);
-    if (shard->format == EMLIO_FORMAT_TFRECORD)
+    if (shard->encoding->has_features)
         return EMLIO_OK;
     e->features.size = e->record.size = 0;
-    if (!emlio_format_has_members(shard->format)) {
+    if (!shard->encoding->has_members) {
         char key[PATH_MAX + 16];
         snprintf(key, sizeof key, "%s:%" PRIu32, shard->name, item->record);
         add_bytes(e, EMLIO_PACKED_KEY, emlio_span_of(key));
     }
-    emlio_status rc = shard->format == EMLIO_FORMAT_LINES ? add_line(e, payload, err)
-                      : shard->format == EMLIO_FORMAT_TOKENS
+    emlio_status rc = shard->encoding->is_json ? add_line(e, payload, err)
+                      : shard->encoding->is_window
                           ? add_window(e, shard->tokens.dtype, payload, err)
                           : add_members(e, shard, payload, err);
     begin_field(&e->record, 1, e->features.size);

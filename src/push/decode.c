@@ -81,12 +81,13 @@ static emlio_status read_shard(const msgpack_object *value, emlio_manifest *mani
     char *root = emlio_span_to_text(emlio_map_bytes(&map, emlio_map_find(&map, "root")));
     char *name = emlio_span_to_text(emlio_map_bytes(&map, emlio_map_find(&map, "name")));
     emlio_shard shard = {.root = root, .name = name};
-    shard.format = (emlio_format)get_number(&map, "format", 0, EMLIO_FORMAT_UNKNOWN - 1);
+    shard.format = emlio_format_of(get_number(&map, "format", 0, UINT64_MAX));
+    map.malformed |= !shard.format;
     shard.count = (uint32_t)get_number(&map, "samples", 0, UINT32_MAX);
     shard.fingerprint = get_number(&map, "fingerprint", 0, UINT64_MAX);
     if (emlio_map_find(&map, "sampled"))
         shard.identity.sampled = get_number(&map, "sampled", 0, UINT64_MAX);
-    if (shard.format == EMLIO_FORMAT_TOKENS) {
+    if (shard.format && shard.format->encoding->is_window) {
         shard.tokens.count = get_number(&map, "tokens", 0, UINT64_MAX);
         shard.tokens.dtype = (emlio_dtype)get_number(&map, "dtype", 0, EMLIO_UINT64);
         shard.tokens.windows.length = (uint32_t)get_number(&map, "length", 1, EMLIO_MAX_WINDOW);

@@ -3,6 +3,7 @@
  * value is sent twice. Each message is written twice: to find its size, and then into a buffer. */
 #include "push/encode.h"
 #include "dataset/identity.h"
+#include "format/members.h"
 #include "format/packed.h"
 #include "wire/findings.h"
 
@@ -80,18 +81,18 @@ static bool is_one(const emlio_value *value, emlio_value_kind kind)
     return value->kind == kind && value->count == 1;
 }
 
-static void list_entries(emlio_bytes *entries, emlio_format format, emlio_span payload)
+static void list_entries(emlio_bytes *entries, const emlio_encoding *encoding, emlio_span payload)
 {
     emlio_members members;
     entries->size = 0;
-    if (format == EMLIO_FORMAT_TFRECORD && emlio_example_valid(payload)) {
+    if (encoding->has_features && emlio_example_valid(payload)) {
         emlio_example walk = emlio_example_begin(payload);
         for (emlio_feature feature; emlio_example_next(&walk, &feature);) {
             entry e = {.name = feature.name};
             if (emlio_feature_value(&feature, &e.value))
                 emlio_bytes_add(entries, &e, sizeof e);
         }
-    } else if (emlio_format_has_members(format) && emlio_members_of_payload(payload, &members)) {
+    } else if (encoding->has_members && emlio_members_of_payload(payload, &members)) {
         for (emlio_member member; emlio_members_next(&members, &member);) {
             entry e = {member.name,
                        .value = {EMLIO_VALUE_BYTES, 1, .bytes = {member.data, member.size}}};
@@ -101,11 +102,11 @@ static void list_entries(emlio_bytes *entries, emlio_format format, emlio_span p
     }
 }
 
-static const entry *mark_image(entry *entries, size_t count, emlio_format format,
+static const entry *mark_image(entry *entries, size_t count, const emlio_encoding *encoding,
                                emlio_span payload)
 {
     emlio_value image;
-    if (emlio_payload_find(format, payload, "image", &image, NULL) != EMLIO_OK ||
+    if (encoding->find(payload, "image", &image, NULL) != EMLIO_OK ||
         !is_one(&image, EMLIO_VALUE_BYTES))
         return NULL;
     for (entry *e = entries; e < entries + count; e++) {
@@ -121,16 +122,14 @@ static bool find_label(const packing *p, const emlio_shard *shard, emlio_span pa
                        int64_t *label)
 {
     *label = shard->label;
-    if (shard->format == EMLIO_FORMAT_FOLDER)
+    if (shard->format->is_class)
         return p->has_classes;
     emlio_value value;
-    bool by_class =
-        p->manifest->findings.stated_classes.count > 0 &&
-        emlio_payload_find(shard->format, payload, EMLIO_PACKED_CLASS, &value, NULL) == EMLIO_OK &&
-        emlio_label_number_class(p->manifest, &value);
+    bool by_class = p->manifest->findings.stated_classes.count > 0 &&
+                    shard->encoding->find(payload, EMLIO_PACKED_CLASS, &value, NULL) == EMLIO_OK &&
+                    emlio_label_number_class(p->manifest, &value);
     return p->label &&
-           (by_class ||
-            emlio_payload_find(shard->format, payload, "label", &value, NULL) == EMLIO_OK) &&
+           (by_class || shard->encoding->find(payload, "label", &value, NULL) == EMLIO_OK) &&
            emlio_label_of_value(p->label, &value, label, NULL) == EMLIO_OK;
 }
 
@@ -194,15 +193,16 @@ static void pack_sample(packing *p, const emlio_raw_sample *sample)
     const emlio_sample *item = &sample->item;
     const emlio_shard *shard = &p->manifest->shards[item->shard];
     emlio_span payload = emlio_sample_payload(item);
-    list_entries(&p->entries, shard->format, payload);
+    list_entries(&p->entries, shard->encoding, payload);
     entry none, *entries = p->entries.data ? (entry *)(void *)p->entries.data : &none;
     size_t count = p->entries.data ? p->entries.size / sizeof(entry) : 0;
-    const entry *image = p->has_images ? mark_image(entries, count, shard->format, payload) : NULL;
+    const entry *image =
+        p->has_images ? mark_image(entries, count, shard->encoding, payload) : NULL;
 
     msgpack_packer *packer = &p->map.packer;
     msgpack_pack_map(packer, 10);
     emlio_map_put_number(&p->map, "index", shard->first + item->record);
-    emlio_map_put_bytes(&p->map, "key", emlio_payload_key(shard->format, payload));
+    emlio_map_put_bytes(&p->map, "key", emlio_payload_key(shard->encoding, payload));
     emlio_map_key(&p->map, "valid");
     emlio_repeat_is_valid(sample->repeat) ? msgpack_pack_true(packer) : msgpack_pack_false(packer);
     pack_label(p, shard, payload);
@@ -228,11 +228,11 @@ static void pack_dataset(packing *p)
     msgpack_pack_array(packer, manifest->shard_count);
     for (size_t i = 0; i < manifest->shard_count; i++) {
         const emlio_shard *shard = &manifest->shards[i];
-        bool tokens = shard->format == EMLIO_FORMAT_TOKENS;
+        bool tokens = shard->encoding->is_window;
         msgpack_pack_map(packer, tokens ? 10 : 6);
         emlio_map_put_bytes(&p->map, "root", emlio_span_of(shard->root));
         emlio_map_put_bytes(&p->map, "name", emlio_span_of(shard->name));
-        emlio_map_put_number(&p->map, "format", shard->format);
+        emlio_map_put_number(&p->map, "format", shard->format->number);
         emlio_map_put_number(&p->map, "samples", shard->count);
         emlio_map_put_number(&p->map, "fingerprint", shard->fingerprint);
         emlio_map_put_number(&p->map, "sampled", emlio_shard_identity(shard).sampled);

@@ -103,7 +103,7 @@ static int by_name(const void *left, const void *right)
 static bool is_repeat(const emlio_shard *a, const emlio_shard *b)
 {
     return a->count > 0 && strcmp(a->name, b->name) == 0 && a->fingerprint == b->fingerprint &&
-           (emlio_format_has_crcs(a->format) ||
+           (a->format->has_crcs ||
             (a->identity.sampled && a->identity.sampled == b->identity.sampled));
 }
 

@@ -185,7 +185,7 @@ static void stop_builders(emlio_dataset_snapshot *snapshot)
 static bool is_slow_to_list(const emlio_catalog *catalog)
 {
     for (size_t i = 0; i < catalog->files.count; i++)
-        if (emlio_format_is_loose(catalog->files.items[i]->index.format) ||
+        if (emlio_shard_format(catalog->files.items[i])->file_per_sample ||
             catalog->files.items[i]->store->caps.high_latency)
             return true;
     return false;

@@ -119,7 +119,7 @@ static void free_builder(emlio_background_task *task)
 
 static void add_part(checksum_builder *b, emlio_shard_file *file)
 {
-    if (emlio_format_has_crcs(file->index.format) || is_complete(file))
+    if (emlio_shard_format(file)->has_crcs || is_complete(file))
         return;
     work *w = &b->works[b->count++];
     *w = (work){file, .runs_left = emlio_div_up(emlio_checksum_units(file), RUN)};
@@ -197,10 +197,9 @@ static bool is_within(const emlio_manifest *manifest, uint64_t most_files, uint6
          s++) {
         if (!emlio_shard_needs_identity(s))
             continue;
-        files += emlio_format_is_loose(s->format) ? s->count : 1;
-        bytes += s->format == EMLIO_FORMAT_TOKENS
-                     ? s->tokens.count * emlio_dtype_width(s->tokens.dtype)
-                     : s->bytes;
+        files += s->format->file_per_sample ? s->count : 1;
+        bytes += s->encoding->is_window ? s->tokens.count * emlio_dtype_width(s->tokens.dtype)
+                                        : s->bytes;
     }
     return files > 0 && files <= most_files && bytes <= most_bytes;
 }

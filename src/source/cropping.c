@@ -77,10 +77,9 @@ static const char *stem_of(cropping_source *self, uint32_t shard)
 bool emlio_sample_image(const emlio_manifest *manifest, const emlio_sample *sample,
                         const char *name, emlio_value *image)
 {
-    emlio_format format = manifest->shards[sample->shard].format;
-    return !sample->damaged && emlio_format_has_images(format) &&
-           emlio_payload_find(format, emlio_sample_payload(sample), name, image, NULL) ==
-               EMLIO_OK &&
+    const emlio_encoding *encoding = manifest->shards[sample->shard].encoding;
+    return !sample->damaged && emlio_encoding_has_images(encoding) &&
+           encoding->find(emlio_sample_payload(sample), name, image, NULL) == EMLIO_OK &&
            image->kind == EMLIO_VALUE_BYTES && image->count == 1 && !image->feature.sequence;
 }
 
@@ -131,8 +130,7 @@ static emlio_status crop_sample(cropping_source *self, const emlio_crop_request 
     emlio_spliced_write_header(&spliced, header);
     emlio_bytes *rest = &scratch->rest;
     rest->size = 0;
-    emlio_payload_without(manifest->shards[sample->shard].format, emlio_sample_payload(sample),
-                          &image, rest);
+    manifest->shards[sample->shard].encoding->remove(emlio_sample_payload(sample), &image, rest);
     const emlio_span pieces[] = {{header, sizeof header}, spliced.jpeg, emlio_bytes_span(rest)};
     if (rest->failed || !refill(sample, pieces, EMLIO_COUNT(pieces), self->pool))
         return EMLIO_ENOMEM;

@@ -72,7 +72,7 @@ emlio_status emlio_local_source_new(emlio_catalog *catalog, emlio_thread_pool *t
         return emlio_fail_memory(err);
     }
     const emlio_shard_file *first = catalog->files.items[0];
-    bool one_file = catalog->files.count == 1 && !emlio_format_is_loose(first->index.format);
+    bool one_file = catalog->files.count == 1 && !emlio_shard_format(first)->file_per_sample;
     const char *name = one_file ? first->path : first->root;
     *self = (local_source){.source = {&local_ops, &catalog->manifest, *name ? name : "."},
                            .catalog = catalog,

@@ -20,7 +20,7 @@ static emlio_status check_windows(const emlio_source *source, bool chosen, emlio
     bool tokens = false;
     for (const emlio_shard *s = manifest->shards; s < manifest->shards + manifest->shard_count;
          s++) {
-        if (s->format != EMLIO_FORMAT_TOKENS)
+        if (!s->encoding->is_window)
             continue;
         tokens = true;
         longest = EMLIO_MAX(longest, s->tokens.count);

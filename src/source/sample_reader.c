@@ -77,7 +77,7 @@ static bool notice(void *context, const emlio_event *event)
 static reading locate(const gathering *g, emlio_sample *item)
 {
     emlio_shard_file *part = g->catalog->files.items[item->shard];
-    bool tokens = part->index.format == EMLIO_FORMAT_TOKENS;
+    bool tokens = emlio_shard_format(part)->encoding->is_window;
     return (reading){item, part,
                      .record = tokens ? NULL : emlio_index_record(&part->index, item->record),
                      .checksums = emlio_checksums_of(part)};
@@ -85,7 +85,7 @@ static reading locate(const gathering *g, emlio_sample *item)
 
 static bool has_members(const reading *r)
 {
-    return r->record && emlio_format_has_members(r->part->index.format);
+    return r->record && emlio_shard_format(r->part)->encoding->has_members;
 }
 
 static void measure_window(const gathering *g, const reading *r, bool wanted)
@@ -116,7 +116,7 @@ static void measure(const gathering *g, const reading *r)
                                 emlio_select_members(request->selection, members, NULL));
         return;
     }
-    bool line = r->part->index.format == EMLIO_FORMAT_LINES;
+    bool line = r->part->index.container->is_text;
     item->offset = line ? emlio_jsonl_number(&r->part->index, item->record) : r->record->offset;
     item->fd_offset = r->record->offset + (line ? 0 : EMLIO_TFRECORD_HEADER);
     if (!wanted)
@@ -237,7 +237,7 @@ static emlio_status plan_members(gathering *g, const reading *r, emlio_error *er
     uint8_t *flags = mempcpy(r->item->data, members.table.data, members.table.size);
     uint8_t *next = flags + members.count;
     emlio_select_members(g->request->selection, members, flags);
-    bool loose = emlio_format_is_loose(r->part->index.format);
+    bool loose = emlio_shard_format(r->part)->file_per_sample;
     emlio_status rc = EMLIO_OK;
     emlio_member member;
     for (uint64_t i = 0; rc == EMLIO_OK && emlio_members_next(&members, &member); i++) {
@@ -372,7 +372,7 @@ static emlio_status explain_failure(gathering *g, const reading *r, const char *
         *reason = cause
                       ? "the record is cut short: the file has changed since the dataset was opened"
                       : "the record is cut short";
-    else if (!cause && r->part->index.format == EMLIO_FORMAT_LINES && r->part->store->caps.ctime)
+    else if (!cause && !r->part->index.container->file_has_crcs && r->part->store->caps.ctime)
         *reason =
             "the record is damaged: its payload fails its CRC; if the file was rewritten with "
             "its old mtime on purpose, `touch` it";
@@ -403,8 +403,9 @@ static emlio_status check_by_crc(gathering *g, const reading *r, const char **re
         if (!passes(g, item, range))
             return explain_failure(g, r, reason, err);
     }
-    if (!selection->whole && r->part->index.format == EMLIO_FORMAT_TFRECORD) {
-        item->size = (uint32_t)emlio_select_features(selection, item->data, item->size);
+    if (!selection->whole && emlio_shard_format(r->part)->encoding->narrow) {
+        item->size = (uint32_t)emlio_shard_format(r->part)->encoding->narrow(selection, item->data,
+                                                                             item->size);
         item->crc = emlio_crc32c(0, item->data, item->size);
     }
     return EMLIO_OK;
@@ -413,7 +414,7 @@ static emlio_status check_by_crc(gathering *g, const reading *r, const char **re
 /* An error names the sample by its key, which may be the name of another of its files. */
 static const char *blame_file(gathering *g, const reading *r, emlio_span place, const char *reason)
 {
-    if (place.size == 0 || r->part->index.format == EMLIO_FORMAT_FOLDER ||
+    if (place.size == 0 || emlio_shard_format(r->part)->is_class ||
         emlio_span_equal(place, key_of(r)))
         return reason;
     emlio_error_set(&g->fault, EMLIO_EDATA, "%.*s: %s", (int)place.size, (const char *)place.data,
@@ -501,8 +502,8 @@ static emlio_status read_round(gathering *g, emlio_error *err)
     for (; r < g->round + g->count && rc == EMLIO_OK; r++) {
         const char *reason = NULL;
         if (!r->item->damaged)
-            rc = (emlio_format_has_crcs(r->part->index.format) ? check_by_crc : check_by_version)(
-                g, r, &reason, err);
+            rc = (emlio_shard_format(r->part)->has_crcs ? check_by_crc
+                                                        : check_by_version)(g, r, &reason, err);
         if (rc == EMLIO_OK && reason)
             rc = mark_damaged(g, r, reason, err);
     }

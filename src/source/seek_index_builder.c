@@ -49,7 +49,7 @@ typedef struct work {
 
 static bool has_images(const emlio_catalog *catalog, const emlio_shard_file *part)
 {
-    return emlio_format_has_images(part->index.format) && catalog->index_dir &&
+    return emlio_encoding_has_images(emlio_shard_format(part)->encoding) && catalog->index_dir &&
            emlio_field_exists("image", emlio_strvec_view(&part->index.fields));
 }
 

@@ -206,8 +206,8 @@ static emlio_status check_replica(const emlio_shard *kept, const emlio_shard *ot
                                   emlio_error *err)
 {
     /* An empty class folder only reserves its class's number. */
-    bool placeholder = other->count == 0 && other->format == EMLIO_FORMAT_FOLDER;
-    if (is_copy(kept, other) || (placeholder && kept->format == EMLIO_FORMAT_FOLDER))
+    bool placeholder = other->count == 0 && other->format->is_class;
+    if (is_copy(kept, other) || (placeholder && kept->format->is_class))
         return EMLIO_OK;
     return emlio_fail(err, EMLIO_EDATA,
                       "the shard %s has different contents on %s (%" PRIu32 " samples, %" PRIu64

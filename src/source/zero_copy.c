@@ -28,7 +28,7 @@ static bool describe_items(const emlio_catalog *catalog, emlio_fd_cache *fds,
     uint64_t bytes = 0;
     for (emlio_sample *item = request->items; item < request->items + request->count; item++) {
         const emlio_index *index = &catalog->files.items[item->shard]->index;
-        if (index->format != EMLIO_FORMAT_TFRECORD)
+        if (!index->container->file_has_crcs)
             return false;
         const emlio_record *record = emlio_index_record(index, item->record);
         *item = (emlio_sample){item->shard,    item->record,

@@ -111,7 +111,7 @@ static void put_identity(emlio_map_writer *map, const emlio_manifest *manifest)
 {
     size_t rows = 0;
     for (size_t i = 0; i < manifest->shard_count; i++)
-        rows = emlio_format_has_crcs(manifest->shards[i].format) ? rows : i + 1;
+        rows = manifest->shards[i].format->has_crcs ? rows : i + 1;
     msgpack_packer *packer = emlio_map_key(map, "identity");
     msgpack_pack_bin(packer, rows * IDENTITY_ROW);
     for (size_t i = 0; i < rows; i++) {
@@ -152,11 +152,11 @@ static void put_manifest(emlio_map_writer *map, const emlio_manifest *manifest,
     msgpack_pack_array(packer, manifest->shard_count);
     for (size_t i = 0; i < manifest->shard_count; i++) {
         const emlio_shard *shard = &manifest->shards[i];
-        bool tokens = shard->format == EMLIO_FORMAT_TOKENS;
+        bool tokens = shard->encoding->is_window;
         msgpack_pack_array(packer,
                            SHARD_COLUMNS + (tokens ? TOKEN_COLUMNS : 0) + (shard->tokens.row > 0));
         msgpack_pack_bin_with_body(packer, shard->name, strlen(shard->name));
-        msgpack_pack_uint64(packer, shard->format);
+        msgpack_pack_uint64(packer, shard->format->number);
         msgpack_pack_uint64(packer, shard->count);
         msgpack_pack_uint64(packer, shard->bytes);
         msgpack_pack_uint64(packer, shard->fingerprint);
@@ -210,21 +210,18 @@ static emlio_status get_shard(emlio_map_reader *map, msgpack_object_array row, c
         map->malformed = true;
         return EMLIO_OK;
     }
-    uint64_t format = emlio_map_number(map, &row.ptr[1]);
+    const emlio_format *format = emlio_format_of(emlio_map_number(map, &row.ptr[1]));
     uint64_t count = emlio_map_number(map, &row.ptr[2]);
     uint64_t bytes = emlio_map_number(map, &row.ptr[3]);
-    if (format >= EMLIO_FORMAT_UNKNOWN)
+    if (!format)
         return emlio_fail(err, EMLIO_EINVAL,
                           "the dataset is in a format that needs a newer client");
     map->malformed |= count > UINT32_MAX || bytes > count * EMLIO_MAX_RECORD_LIMIT;
     char *name = emlio_span_to_text(emlio_map_bytes(map, &row.ptr[0]));
-    emlio_shard shard = {root,
-                         name,
-                         (emlio_format)format,
-                         (uint32_t)count,
-                         bytes,
-                         .fingerprint = emlio_map_number(map, &row.ptr[4])};
-    if (format == EMLIO_FORMAT_TOKENS)
+    emlio_shard shard = {root,           name,
+                         format,         .count = (uint32_t)count,
+                         .bytes = bytes, .fingerprint = emlio_map_number(map, &row.ptr[4])};
+    if (format->encoding->is_window)
         shard.tokens = get_tokens(map, row, windows);
     emlio_status rc = name ? emlio_manifest_add(manifest, &shard, err) : emlio_fail_memory(err);
     free(name);

@@ -18,24 +18,24 @@ enum {
     MEMBERS = 2
 };
 
-static const emlio_format formats[] = {EMLIO_FORMAT_TAR, EMLIO_FORMAT_FOLDER, EMLIO_FORMAT_FILES,
-                                       EMLIO_FORMAT_COCO};
+static const emlio_container *const containers[] = {&emlio_container_tar, &emlio_container_folder,
+                                                    &emlio_container_files, &emlio_container_coco};
 
-static bool is_placed(emlio_format format)
+static bool is_placed(const emlio_container *container)
 {
-    return format == EMLIO_FORMAT_FILES || format == EMLIO_FORMAT_COCO;
+    return container == &emlio_container_files || container == &emlio_container_coco;
 }
 
 /* Its last member is larger than the first, so that leaving it out of the count can hide it. */
-static emlio_index make_index(emlio_format format)
+static emlio_index make_index(const emlio_container *container)
 {
     const emlio_member members[MEMBERS] = {{emlio_span_of("cls"), .size = 1},
                                            {emlio_span_of("jpg"), .size = 9}};
     const emlio_place places[MEMBERS] = {{.data = (const uint8_t *)"1"},
                                          {.path = emlio_span_of("a.jpg")}};
-    emlio_index index = {.format = format};
+    emlio_index index = {.container = container};
     emlio_span key = emlio_span_of("a");
-    assert_int_equal(is_placed(format)
+    assert_int_equal(is_placed(container)
                          ? emlio_members_add_placed(&index, key, members, places, MEMBERS, NULL)
                          : emlio_members_add(&index, key, members, MEMBERS, 0, NULL),
                      EMLIO_OK);
@@ -56,7 +56,7 @@ static bool is_accepted(const emlio_index *index, FILE *file)
     emlio_members walk = emlio_members_of_record(&read, record);
     uint64_t count = 0, size = 0;
     for (emlio_member member; emlio_members_next(&walk, &member); count++) {
-        assert_true(!is_placed(read.format) ||
+        assert_true(!is_placed(read.container) ||
                     emlio_members_next_place(&walk, &member, &(emlio_place){0}));
         size += member.size;
     }
@@ -84,8 +84,8 @@ static void an_index_is_read_only_if_its_tables_agree_with_its_records(void **st
     (void)state;
     FILE *file = tmpfile();
     assert_non_null(file);
-    for (size_t i = 0; i < EMLIO_COUNT(formats); i++) {
-        emlio_index index = make_index(formats[i]);
+    for (size_t i = 0; i < EMLIO_COUNT(containers); i++) {
+        emlio_index index = make_index(containers[i]);
         assert_true(is_accepted(&index, file));
         change_each_byte(&index, &index.records, file);
         change_each_byte(&index, &index.tables, file);

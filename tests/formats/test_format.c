@@ -11,8 +11,9 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "format/container.h"
 #include "format/encoding.h"
+#include "format/members.h"
+#include "format/recognise.h"
 #include "format/tar.h"
 
 enum {
@@ -67,15 +68,15 @@ static emlio_status read_span(void *context, uint64_t offset, size_t size, uint8
 }
 
 /* Whether the file was accepted; then `index` is for the caller to free. */
-static bool scan(emlio_span file, emlio_format format, emlio_index *index)
+static bool scan(emlio_span file, const emlio_container *container, emlio_index *index)
 {
     emlio_reader scanner = {read_span, &file, .file_size = file.size};
     emlio_error err = {0};
     emlio_content what = {0};
-    emlio_format recognised = emlio_shard_recognise(file, file.size, "shard", &what);
-    assert_true(recognised == format || what.text);
-    *index = (emlio_index){0};
-    emlio_status rc = emlio_shard_scan(&scanner, format, EMLIO_NO_DTYPE, index, &err);
+    emlio_file_view view = {.name = "shard", .size = file.size, .head = file};
+    assert_true(emlio_recognise_content(&view, &what) == container || what.text);
+    *index = (emlio_index){.container = container};
+    emlio_status rc = container->index(&scanner, &EMLIO_NO_HINTS, index, &err);
     emlio_reader_free(&scanner);
     if (rc != EMLIO_OK) {
         assert_int_equal(rc, EMLIO_EDATA);
@@ -167,7 +168,7 @@ static void cut_tfrecords_pass_only_between_records(void **state)
     size_t stride = file.size / SAMPLES;
     for (size_t size = 0; size <= file.size; size++) {
         emlio_index index;
-        bool accepted = scan((emlio_span){file.data, size}, EMLIO_FORMAT_TFRECORD, &index);
+        bool accepted = scan((emlio_span){file.data, size}, &emlio_container_tfrecord, &index);
         assert_int_equal(accepted, size % stride == 0);
         if (accepted) {
             assert_int_equal(emlio_index_count(&index), size / stride);
@@ -184,7 +185,7 @@ static void huge_lengths_with_sound_crcs_are_refused(void **state)
         emlio_bytes file = {0};
         emlio_index index;
         add_record(&file, i < 32 ? UINT64_MAX - i : (UINT64_C(1) << i) + 1, emlio_span_of("x"));
-        assert_false(scan(emlio_bytes_span(&file), EMLIO_FORMAT_TFRECORD, &index));
+        assert_false(scan(emlio_bytes_span(&file), &emlio_container_tfrecord, &index));
         emlio_bytes_free(&file);
     }
 }
@@ -197,7 +198,7 @@ static void damaged_tfrecords_never_lose_a_record(void **state)
     for (uint64_t round = 0, seed = 0; round < ROUNDS; round++) {
         uint8_t *file = damage(&sound, &seed, &size);
         emlio_index index;
-        if (scan((emlio_span){file, size}, EMLIO_FORMAT_TFRECORD, &index)) {
+        if (scan((emlio_span){file, size}, &emlio_container_tfrecord, &index)) {
             assert_int_equal(emlio_index_count(&index) * (sound.size / SAMPLES), size);
             emlio_index_free(&index);
             accepted++;
@@ -208,10 +209,11 @@ static void damaged_tfrecords_never_lose_a_record(void **state)
     emlio_bytes_free(&sound);
 }
 
-static bool find(emlio_format format, emlio_span payload, const char *name, emlio_value *value)
+static bool find(const emlio_encoding *encoding, emlio_span payload, const char *name,
+                 emlio_value *value)
 {
     emlio_error err;
-    if (emlio_payload_find(format, payload, name, value, &err) != EMLIO_OK)
+    if (encoding->find(payload, name, value, &err) != EMLIO_OK)
         return false;
     if (value->kind == EMLIO_VALUE_BYTES && value->count > 0)
         assert_within(value->bytes, payload);
@@ -221,20 +223,20 @@ static bool find(emlio_format format, emlio_span payload, const char *name, emli
 static void cutting_a_damaged_example_down_keeps_its_answer(void **state)
 {
     (void)state;
-    const emlio_format format = EMLIO_FORMAT_TFRECORD;
+    const emlio_encoding *encoding = &emlio_encoding_example;
     emlio_bytes sound = make_example();
     emlio_value before = {0}, after = {0};
-    assert_true(find(format, emlio_bytes_span(&sound), "label", &before));
+    assert_true(find(encoding, emlio_bytes_span(&sound), "label", &before));
     assert_int_equal(before.number, 300);
     size_t answered = 0, size;
     for (uint64_t round = 0, seed = 0; round < ROUNDS; round++) {
         uint8_t *payload = damage(&sound, &seed, &size);
-        answered += find(format, (emlio_span){payload, size}, "image", &before);
-        answered += find(format, (emlio_span){payload, size}, "x", &before);
-        bool found = find(format, (emlio_span){payload, size}, "label", &before);
-        size_t kept = emlio_select_features(&labels, payload, size);
+        answered += find(encoding, (emlio_span){payload, size}, "image", &before);
+        answered += find(encoding, (emlio_span){payload, size}, "x", &before);
+        bool found = find(encoding, (emlio_span){payload, size}, "label", &before);
+        size_t kept = encoding->narrow(&labels, payload, size);
         assert_true(kept <= size);
-        assert_int_equal(find(format, (emlio_span){payload, kept}, "label", &after), found);
+        assert_int_equal(find(encoding, (emlio_span){payload, kept}, "label", &after), found);
         if (found)
             assert_true(before.kind == after.kind && before.count == after.count &&
                         before.number == after.number);
@@ -250,7 +252,7 @@ static void cut_tars_pass_only_with_an_end_marker(void **state)
     emlio_bytes file = make_tar();
     for (size_t size = 0; size <= file.size; size++) {
         emlio_index index;
-        bool accepted = scan((emlio_span){file.data, size}, EMLIO_FORMAT_TAR, &index);
+        bool accepted = scan((emlio_span){file.data, size}, &emlio_container_tar, &index);
         assert_int_equal(accepted, size >= file.size - EMLIO_TAR_BLOCK);
         if (accepted) {
             assert_int_equal(emlio_index_count(&index), SAMPLES);
@@ -290,7 +292,7 @@ static void damaged_tars_give_only_members_within_the_file(void **state)
             seal(file + at);
         }
         emlio_index index;
-        if (scan((emlio_span){file, size}, EMLIO_FORMAT_TAR, &index)) {
+        if (scan((emlio_span){file, size}, &emlio_container_tar, &index)) {
             assert_members_within(&index, size);
             emlio_index_free(&index);
             accepted++;
@@ -306,7 +308,7 @@ static void damaged_member_tables_give_only_bytes_within_the_payload(void **stat
     (void)state;
     emlio_bytes file = make_tar(), sound = {0};
     emlio_index index;
-    assert_true(scan(emlio_bytes_span(&file), EMLIO_FORMAT_TAR, &index));
+    assert_true(scan(emlio_bytes_span(&file), &emlio_container_tar, &index));
     emlio_members members = emlio_members_of_record(&index, emlio_index_record(&index, 0));
     uint8_t flags[2];
     assert_int_equal(members.count, sizeof flags);
@@ -318,10 +320,11 @@ static void damaged_member_tables_give_only_bytes_within_the_payload(void **stat
     size_t answered = 0, size;
     for (uint64_t round = 0, seed = 0; round < ROUNDS; round++) {
         uint8_t *data = damage(&sound, &seed, &size);
-        emlio_span payload = {data, size}, key = emlio_payload_key(EMLIO_FORMAT_TAR, payload);
+        emlio_span payload = {data, size},
+                   key = emlio_payload_key(&emlio_encoding_members, payload);
         emlio_value value;
         for (size_t i = 0; i < EMLIO_COUNT(wanted); i++)
-            answered += find(EMLIO_FORMAT_TAR, payload, wanted[i], &value);
+            answered += find(&emlio_encoding_members, payload, wanted[i], &value);
         if (key.size > 0)
             assert_within(key, payload);
         free(data);

@@ -36,7 +36,7 @@ typedef struct kitchen {
     emlio_renderer *renderer;
 } kitchen;
 
-static void equip(kitchen *k, emlio_format format)
+static void equip(kitchen *k, const emlio_format *format)
 {
     const char *const *names =
         OPTIONS("label", "txt", "txt.gz", "json", "npy", "image", "objects", "mask",
@@ -88,10 +88,10 @@ static bool assemble(const emlio_batch_schema *schema, const emlio_sample *item,
     return sound && schema->count > 0 && !schema->fields[0].optional;
 }
 
-bool fuzz_fields(emlio_format format, emlio_span payload)
+bool fuzz_fields(const emlio_format *format, emlio_span payload)
 {
-    static kitchen kitchens[EMLIO_FORMAT_UNKNOWN];
-    kitchen *k = &kitchens[format];
+    static kitchen kitchens[EMLIO_MAX_CONTAINERS];
+    kitchen *k = &kitchens[format->number];
     if (!k->renderer)
         equip(k, format);
     /* A pool's buffers have slack, which would hide a read past the payload. */
@@ -117,7 +117,7 @@ bool fuzz_members(const emlio_index *index, const emlio_record *record, emlio_sp
     uint64_t count = 0, size = 0;
     for (emlio_member member; emlio_members_next(&walk, &member); count++) {
         emlio_place place;
-        if (index->format == EMLIO_FORMAT_TAR) {
+        if (index->container == &emlio_container_tar) {
             REQUIRE(member.offset <= file.size && member.size <= file.size - member.offset);
             place.data = file.data + member.offset;
         } else {
@@ -127,7 +127,7 @@ bool fuzz_members(const emlio_index *index, const emlio_record *record, emlio_sp
         size += member.size;
     }
     REQUIRE(count == walk.count && size == record->size);
-    bool any = fuzz_fields(index->format, emlio_bytes_span(&payload));
+    bool any = fuzz_fields(index->container->format, emlio_bytes_span(&payload));
     emlio_bytes_free(&payload);
     return any;
 }

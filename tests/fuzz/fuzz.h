@@ -6,7 +6,7 @@
 #include "base/dtype.h"
 #include "base/util.h"
 #include "format/buffered_reader.h"
-#include "format/index.h"
+#include "format/members.h"
 #include "fuzz/require.h"
 
 #define OPTIONS(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -45,10 +45,10 @@ emlio_reader fuzz_scanner(const emlio_span *file, bool streaming);
 
 /* Indexes a file twice, with a disk's read sizes and an object store's, and requires one result.
  * Free the index on failure too. */
-bool fuzz_scan(emlio_span file, emlio_format format, int dtype, emlio_index *index);
+bool fuzz_scan(emlio_span file, const emlio_container *container, int dtype, emlio_index *index);
 
 /* Puts a sample through every kind of field. Returns whether any gave a value. */
-bool fuzz_fields(emlio_format format, emlio_span payload);
+bool fuzz_fields(const emlio_format *format, emlio_span payload);
 
 /* The same for a record with members, which lie in `file` or in the index. */
 bool fuzz_members(const emlio_index *index, const emlio_record *record, emlio_span file);

@@ -28,7 +28,8 @@ static void use_members(const emlio_index *index, const emlio_record *record)
     emlio_selection selection = {.names = {2, OPTIONS("image", "label")}};
     REQUIRE(emlio_select_members(&selection, walk, flags) <= record->size);
     free(flags);
-    bool placed = index->format == EMLIO_FORMAT_FILES || index->format == EMLIO_FORMAT_COCO;
+    bool placed =
+        index->container == &emlio_container_files || index->container == &emlio_container_coco;
     uint64_t count = 0;
     for (emlio_member member; emlio_members_next(&walk, &member); count++)
         REQUIRE(!placed || emlio_members_next_place(&walk, &member, &(emlio_place){0}));
@@ -44,7 +45,7 @@ static bool read_index(FILE *file)
     if (!sound)
         return false;
     for (uint64_t i = 0; i < emlio_index_count(&index); i++) {
-        if (emlio_format_has_members(index.format))
+        if (index.container->format->encoding->has_members)
             use_members(&index, emlio_index_record(&index, i));
         else
             emlio_jsonl_number(&index, i);
@@ -66,12 +67,12 @@ static bool load_index(emlio_span bytes)
 {
     uint64_t format, place, flip;
     emlio_span records, tables, name;
-    if (!emlio_span_take_varint(&bytes, &format) || format > UINT8_MAX ||
+    if (!emlio_span_take_varint(&bytes, &format) || format >= EMLIO_MAX_CONTAINERS ||
         !emlio_span_take_sized(&bytes, &records) || !emlio_span_take_sized(&bytes, &tables) ||
         !emlio_span_take_sized(&bytes, &name) || !emlio_span_take_varint(&bytes, &place) ||
         !emlio_span_take_varint(&bytes, &flip))
         return false;
-    emlio_index index = {.format = (emlio_format)format};
+    emlio_index index = {.container = emlio_containers[format]};
     emlio_bytes_add(&index.records, records.data, records.size);
     emlio_bytes_add(&index.tables, tables.data, tables.size);
     emlio_index_add_field(&index, name, NULL);

@@ -73,7 +73,7 @@ static bool scan_value(emlio_span text)
 
 static bool build_line(emlio_span line)
 {
-    return fuzz_fields(EMLIO_FORMAT_LINES, line);
+    return fuzz_fields(&emlio_format_jsonl, line);
 }
 
 static void require_only_blanks(emlio_span gap)
@@ -86,7 +86,7 @@ static void require_only_blanks(emlio_span gap)
 static bool index_lines(emlio_span file)
 {
     emlio_index index;
-    REQUIRE(fuzz_scan(file, EMLIO_FORMAT_LINES, EMLIO_NO_DTYPE, &index));
+    REQUIRE(fuzz_scan(file, &emlio_container_jsonl, EMLIO_NO_DTYPE, &index));
     emlio_span rest = file, gap, line;
     for (uint64_t i = 0, number = 0; i < emlio_index_count(&index); i++) {
         const emlio_record *record = emlio_index_record(&index, i);
@@ -107,7 +107,7 @@ static bool index_lines(emlio_span file)
 static bool index_coco(emlio_span file)
 {
     emlio_index index;
-    bool sound = fuzz_scan(file, EMLIO_FORMAT_COCO, EMLIO_NO_DTYPE, &index);
+    bool sound = fuzz_scan(file, &emlio_container_coco, EMLIO_NO_DTYPE, &index);
     if (sound && emlio_index_count(&index) > 0)
         fuzz_members(&index, emlio_index_record(&index, 0), file);
     emlio_index_free(&index);

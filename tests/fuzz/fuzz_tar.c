@@ -31,7 +31,7 @@ static bool index_archive(emlio_span bytes)
     mend_checksums(copy, bytes.size);
     emlio_span file = {copy, bytes.size};
     emlio_index index;
-    bool sound = fuzz_scan(file, EMLIO_FORMAT_TAR, EMLIO_NO_DTYPE, &index);
+    bool sound = fuzz_scan(file, &emlio_container_tar, EMLIO_NO_DTYPE, &index);
     REQUIRE(!sound || index.bytes <= file.size);
     for (uint64_t i = 0; sound && i < EMLIO_MIN(emlio_index_count(&index), SAMPLES_BUILT); i++)
         fuzz_members(&index, emlio_index_record(&index, i), file);
@@ -43,17 +43,17 @@ static bool index_archive(emlio_span bytes)
 static bool read_payload(emlio_span payload)
 {
     emlio_value image, after;
-    REQUIRE(fuzz_lies_in(emlio_payload_key(EMLIO_FORMAT_TAR, payload), payload));
-    if (emlio_payload_find(EMLIO_FORMAT_TAR, payload, "image", &image, NULL) == EMLIO_OK) {
+    REQUIRE(fuzz_lies_in(emlio_payload_key(&emlio_encoding_members, payload), payload));
+    if (emlio_encoding_members.find(payload, "image", &image, NULL) == EMLIO_OK) {
         REQUIRE(fuzz_lies_in(image.bytes, payload));
         emlio_bytes rest = {0};
-        emlio_payload_without(EMLIO_FORMAT_TAR, payload, &image, &rest);
+        emlio_encoding_members.remove(payload, &image, &rest);
         REQUIRE(rest.size == payload.size - image.bytes.size &&
-                emlio_payload_find(EMLIO_FORMAT_TAR, emlio_bytes_span(&rest), "image", &after,
-                                   NULL) != EMLIO_OK);
+                emlio_encoding_members.find(emlio_bytes_span(&rest), "image", &after, NULL) !=
+                    EMLIO_OK);
         emlio_bytes_free(&rest);
     }
-    return fuzz_fields(EMLIO_FORMAT_COCO, payload);
+    return fuzz_fields(&emlio_format_coco, payload);
 }
 
 const fuzz_parser fuzz_tar[] = {{'a', index_archive}, {'p', read_payload}, {0}};

@@ -18,7 +18,7 @@ static void mend_lengths(uint8_t *file, size_t size)
 static bool index_file(emlio_span file)
 {
     emlio_index index;
-    bool sound = fuzz_scan(file, EMLIO_FORMAT_TFRECORD, EMLIO_NO_DTYPE, &index);
+    bool sound = fuzz_scan(file, &emlio_container_tfrecord, EMLIO_NO_DTYPE, &index);
     emlio_span rest = file, framed;
     for (uint64_t i = 0; sound && i < emlio_index_count(&index); i++) {
         const emlio_record *record = emlio_index_record(&index, i);
@@ -66,12 +66,12 @@ static void check_selection(emlio_span payload)
     static const char *const names[] = {"label", "image"};
     uint8_t *copy = fuzz_copy(payload);
     emlio_selection selection = {.names = {EMLIO_COUNT(names), names}};
-    emlio_span cut = {copy, emlio_select_features(&selection, copy, payload.size)};
+    emlio_span cut = {copy, emlio_encoding_example.narrow(&selection, copy, payload.size)};
     REQUIRE(cut.size <= payload.size);
     for (size_t i = 0; i < EMLIO_COUNT(names); i++) {
         emlio_value a, b;
-        emlio_status rc = emlio_payload_find(EMLIO_FORMAT_TFRECORD, payload, names[i], &a, NULL);
-        REQUIRE(emlio_payload_find(EMLIO_FORMAT_TFRECORD, cut, names[i], &b, NULL) == rc);
+        emlio_status rc = emlio_encoding_example.find(payload, names[i], &a, NULL);
+        REQUIRE(emlio_encoding_example.find(cut, names[i], &b, NULL) == rc);
         REQUIRE(rc != EMLIO_OK || emlio_span_equal(a.feature.entry, b.feature.entry));
     }
     free(copy);
@@ -89,7 +89,7 @@ static bool read_example(emlio_span payload)
     REQUIRE(emlio_example_valid(emlio_bytes_span(&again)));
     emlio_bytes_free(&again);
     check_selection(payload);
-    return fuzz_fields(EMLIO_FORMAT_TFRECORD, payload);
+    return fuzz_fields(&emlio_format_tfrecord, payload);
 }
 
 const fuzz_parser fuzz_tfrecord[] = {

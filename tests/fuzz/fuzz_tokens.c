@@ -4,17 +4,15 @@
 #include "base/codec.h"
 #include "base/dtype.h"
 #include "base/unicode.h"
-#include "format/container.h"
 #include "format/not_tokens.h"
 #include "format/npy.h"
-#include "format/token_index.h"
-#include "format/tokens.h"
+#include "format/recognise.h"
 #include "fuzz/fuzz.h"
 
 static bool index_tokens(emlio_span file, int dtype)
 {
     emlio_index index;
-    bool sound = fuzz_scan(file, EMLIO_FORMAT_TOKENS, dtype, &index);
+    bool sound = fuzz_scan(file, &emlio_container_tokens, dtype, &index);
     REQUIRE(!sound ||
             (emlio_dtype_is_integer(index.tokens.dtype) && index.first_token <= file.size &&
              index.tokens.count <=
@@ -29,22 +27,39 @@ static bool index_file(emlio_span file)
     return index_tokens(file, EMLIO_UINT16) || described;
 }
 
+typedef struct with_sidecar {
+    emlio_file_view view;
+    const char *suffix;
+    emlio_reader sidecar;
+} with_sidecar;
+
+static emlio_status open_sidecar(emlio_file_view *view, size_t cut, const char *suffix,
+                                 emlio_reader **sidecar)
+{
+    with_sidecar *file = EMLIO_CONTAINER(view, with_sidecar, view);
+    REQUIRE(cut < strlen(view->name));
+    *sidecar = strcmp(suffix, file->suffix) == 0 ? &file->sidecar : NULL;
+    return EMLIO_OK;
+}
+
 /* The size of the data comes first. */
 static bool read_index(emlio_span file)
 {
-    emlio_token_index_reader *const readers[] = {emlio_idx_read, emlio_datatrove_read_metadata,
-                                                 emlio_datatrove_read_index};
+    static const char *const names[][2] = {
+        {"a.bin", ".idx"}, {"a.ds", ".metadata"}, {"a.ds", ".index"}};
     uint64_t data_size;
     bool stated = false;
     if (!emlio_span_take_varint(&file, &data_size))
         return false;
-    for (size_t i = 0; i < EMLIO_COUNT(readers); i++) {
+    for (size_t i = 0; i < EMLIO_COUNT(names); i++) {
         emlio_token_type type = {.dtype = EMLIO_NO_DTYPE};
         emlio_error err = {0};
-        emlio_reader scanner = fuzz_scanner(&file, false);
-        bool sound = fuzz_ok(readers[i](&scanner, data_size, &type, &err), &err) && type.stated;
+        with_sidecar data = {{names[i][0], data_size, .open_sidecar = open_sidecar, .err = &err},
+                             names[i][1],
+                             fuzz_scanner(&file, false)};
+        bool sound = fuzz_ok(emlio_tokens_read_sidecars(&data.view, &type), &err) && type.stated;
         REQUIRE(!sound || emlio_dtype_is_integer((emlio_dtype)type.dtype));
-        emlio_reader_free(&scanner);
+        emlio_reader_free(&data.sidecar);
         stated |= sound;
     }
     return stated;
@@ -58,7 +73,8 @@ static bool tell_from_tokens(emlio_span file)
     emlio_reader scanner = fuzz_scanner(&file, false);
     bool tokens = fuzz_ok(emlio_check_bare_tokens(&scanner, "a.bin", EMLIO_UINT16, &err), &err);
     emlio_reader_free(&scanner);
-    emlio_shard_recognise(file, file.size, "a.jsonl", &what);
+    emlio_recognise_content(&(emlio_file_view){.name = "a.jsonl", .size = file.size, .head = file},
+                            &what);
     REQUIRE(what.text);
     return !tokens;
 }
@@ -81,7 +97,7 @@ static bool read_array(emlio_span file)
     emlio_bytes_add_sized(&payload, emlio_bytes_span(&table));
     emlio_bytes_add_varint(&payload, 1);
     emlio_bytes_add(&payload, file.data, file.size);
-    bool built = fuzz_fields(EMLIO_FORMAT_TAR, emlio_bytes_span(&payload));
+    bool built = fuzz_fields(&emlio_format_tar, emlio_bytes_span(&payload));
     emlio_bytes_free(&table);
     emlio_bytes_free(&payload);
     return built;

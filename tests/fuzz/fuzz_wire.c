@@ -170,8 +170,8 @@ static bool read_request(emlio_span body)
         TOKENS = 1000
     };
     emlio_shard shards[] = {
-        {.count = RECORDS},
-        {.format = EMLIO_FORMAT_TOKENS, .tokens = {TOKENS, EMLIO_UINT16, .windows = {8, 8}}}};
+        {.encoding = &emlio_encoding_example, .count = RECORDS},
+        {.encoding = &emlio_encoding_window, .tokens = {TOKENS, EMLIO_UINT16, .windows = {8, 8}}}};
     emlio_manifest manifest = {.shards = shards, .shard_count = EMLIO_COUNT(shards)};
     emlio_read_head head;
     emlio_strvec fields = {0};

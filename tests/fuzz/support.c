@@ -4,7 +4,7 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/unicode.h"
-#include "format/container.h"
+#include "format/recognise.h"
 #include "fuzz/fuzz.h"
 
 emlio_buffer_pool *fuzz_pool(void)
@@ -72,25 +72,27 @@ emlio_reader fuzz_scanner(const emlio_span *file, bool streaming)
     return (emlio_reader){read_span, (void *)file, file->size, .streaming = streaming};
 }
 
-static bool scan(emlio_span file, emlio_format format, int dtype, bool streaming,
+static bool scan(emlio_span file, const emlio_container *container, int dtype, bool streaming,
                  emlio_index *index)
 {
     emlio_error err = {0};
     emlio_reader scanner = fuzz_scanner(&file, streaming);
-    *index = (emlio_index){0};
-    bool sound = fuzz_ok(emlio_shard_scan(&scanner, format, dtype, index, &err), &err);
+    *index = (emlio_index){.container = container};
+    bool sound =
+        fuzz_ok(container->index(&scanner, &(emlio_hints){.dtype = dtype}, index, &err), &err);
     emlio_reader_free(&scanner);
     return sound;
 }
 
-bool fuzz_scan(emlio_span file, emlio_format format, int dtype, emlio_index *index)
+bool fuzz_scan(emlio_span file, const emlio_container *container, int dtype, emlio_index *index)
 {
     emlio_content what;
-    emlio_shard_recognise(file, file.size, "shard", &what);
+    emlio_recognise_content(&(emlio_file_view){.name = "shard", .size = file.size, .head = file},
+                            &what);
     REQUIRE(what.text);
     emlio_index other;
-    bool sound = scan(file, format, dtype, false, index);
-    REQUIRE(scan(file, format, dtype, true, &other) == sound);
+    bool sound = scan(file, container, dtype, false, index);
+    REQUIRE(scan(file, container, dtype, true, &other) == sound);
     REQUIRE(
         !sound ||
         (index->fingerprint == other.fingerprint &&

@@ -25,12 +25,15 @@ static int write_messages(void **state)
 {
     (void)state;
     emlio_manifest_add(
-        &manifest, &(emlio_shard){"", "a.tar", EMLIO_FORMAT_TAR, 9, 900, .fingerprint = 1}, NULL);
+        &manifest,
+        &(emlio_shard){"", "a.tar", &emlio_format_tar, .count = 9, .bytes = 900, .fingerprint = 1},
+        NULL);
     emlio_manifest_add(&manifest,
-                       &(emlio_shard){"", "cat", EMLIO_FORMAT_FOLDER, 3, 70000, .fingerprint = 2},
+                       &(emlio_shard){"", "cat", &emlio_format_folder, .count = 3, .bytes = 70000,
+                                      .fingerprint = 2},
                        NULL);
     emlio_manifest_add(&manifest,
-                       &(emlio_shard){"", "a.bin", EMLIO_FORMAT_TOKENS,
+                       &(emlio_shard){"", "a.bin", &emlio_format_tokens,
                                       .tokens = {500, EMLIO_UINT16, .windows = {8, 4}}},
                        NULL);
     emlio_manifest_warn(&manifest, "a warning");
@@ -132,7 +135,7 @@ static bool parse_opened(emlio_span body)
     for (uint64_t i = 0; sound && got.samples > 0 && i < 2; i++) {
         uint64_t sample = i * (got.samples - 1);
         const emlio_shard *shard = &got.shards[emlio_manifest_locate(&got, sample)];
-        assert_true(sample - shard->first < shard->count && shard->format < EMLIO_FORMAT_UNKNOWN);
+        assert_true(sample - shard->first < shard->count && shard->format);
     }
     emlio_manifest_free(&got);
     return sound;

@@ -282,7 +282,10 @@ static void any_changed_byte_under_a_right_crc_is_read_or_refused(void **state)
     emlio_buffer_pool *pool = emlio_buffer_pool_new(0);
     emlio_raw_batch *raw = emlio_raw_batch_new(1);
     assert_true(pool && raw && emlio_strvec_add(&manifest.fields, "image"));
-    assert_int_equal(emlio_manifest_add(&manifest, &(emlio_shard){"", "a", .count = 1}, NULL), 0);
+    assert_int_equal(emlio_manifest_add(&manifest,
+                                        &(emlio_shard){"", "a", &emlio_format_tfrecord, .count = 1},
+                                        NULL),
+                     0);
     raw->samples[0].item = (emlio_sample){
         .data = record, .size = sizeof record, .crc = emlio_crc32c(0, record, sizeof record)};
     emlio_envelope envelope = {

@@ -73,7 +73,7 @@ static void answer(world *w, connection *c, emlio_span request)
 {
     emlio_shard shards[SHARDS];
     for (size_t i = 0; i < SHARDS; i++)
-        shards[i] = (emlio_shard){.count = RECORDS};
+        shards[i] = (emlio_shard){.encoding = &emlio_encoding_example, .count = RECORDS};
     const emlio_manifest manifest = {.shards = shards, .shard_count = SHARDS};
     emlio_read_head head;
     emlio_strvec fields = {0};

@@ -191,7 +191,7 @@ static void make_manifest(emlio_manifest *manifest, const fake_source_setup *set
         (void)snprintf(name, sizeof name, "%05u.jsonl", i);
         emlio_shard shard = {.root = setup->name,
                              .name = name,
-                             .format = EMLIO_FORMAT_LINES,
+                             .format = &emlio_format_jsonl,
                              .count = setup->records,
                              .bytes = (uint64_t)setup->records * setup->sample_bytes,
                              .fingerprint = i + 1};
