@@ -33,35 +33,51 @@ def receivers(senders):
 
 PUSHING = "beside emlio push /data/train --to tcp://localhost:5555 --batch-size 2 --epochs 2"
 LOGS = "log trainer.lp; log storage.lp"
-MINUTES_OF_TRAINING = NotRun("takes minutes; tests/frameworks/test_ddp.py runs it on fewer samples")
-CONTAINERS = NotRun("needs a container engine; test_deploy.py runs the commands in the files")
+SHORT_SIMULATION = "--set simulated_samples=100000 --set simulated_epochs=2"
+CLUSTER = "caches cache1 cache2 cache3"
+INSTALLS_AS_ROOT = NotRun("installs as root; test_packaging.py does it in a folder")
 
 LISTED = {
     "README.md": {
         "make demo": NotRun("builds the project; test_packaging.py runs the demo and pip"),
     },
-    "docs/reference/c-api.md": {
-        "cmake --install": NotRun("installs as root; test_packaging.py does it in a folder"),
-    },
-    "docs/reference/commands.md": {"emlio push": Run(receivers(1))},
-    "docs/reference/daemon.md": {
-        "EMLIO_TOKEN=...": Run(replace={"EMLIO_TOKEN=...": "EMLIO_TOKEN=$(cat tokens)"}),
-    },
-    "docs/reference/several-daemons.md": {
-        "emlio://a,b,c/": Run("storage a b c"),
-        "b is down": Run(
-            "storage a",
-            first='checkpoint["loader"] = emlio.Loader("/data/train", 256, fields).state_dict()',
+    "docs/guide/cache.md": {
+        "On cache1": Run(
+            first="for HOST in cache1 cache2 cache3; do",
+            replace={"0.0.0.0": "$HOST", "/nvme/emlio": "/nvme/$HOST", "\n\n": "\ndone\n"},
         ),
+        "emlio://cache1,cache2": Run(CLUSTER),
+        "/mnt/train": Run(
+            CLUSTER,
+            replace={"kill %1": 'stop "${daemons[/mnt/train]}"; unset "daemons[/mnt/train]"'},
+        ),
+        "emlio simulate": Run(replace={"--set": f"{SHORT_SIMULATION} --set"}),
     },
+    "docs/guide/energy.md": {"energy report": Run(LOGS)},
+    "docs/guide/first-batch.md": {"make build": NotRun("builds the project, as CI does")},
+    "docs/guide/operate.md": {
+        "[datasets]": Run(replace={"/etc/emlio/": "/user/"}, arguments="serve --config"),
+    },
+    "docs/guide/serve.md": {
+        "export EMLIO_TOKEN": Run("openssl rand -hex 32 >tokens; storage storage1"),
+        "emlio://a,b,c/": Run("storage a b c"),
+    },
+    "docs/guide/training-script.md": {
+        'device="cuda"': Run(replace={'"cuda"': '"cpu"'}),
+        "torchrun": NotRun("needs 8 GPUs; test_train_imagenet.py runs it on CPUs"),
+    },
+    "docs/internals/fuzzing.md": {"crash-*": NotRun("needs an input that has crashed a fuzzer")},
+    "docs/internals/testing.md": {
+        "THOROUGH": NotRun("takes many minutes; test_allocations.py runs the first line"),
+        "test_simulation": Run(replace={"build/": "$ROOT/build/", " 100000 ": " 10 "}),
+    },
+    "docs/internals/training-checks.md": {"gpu-tests": NotRun("needs a GPU")},
+    "docs/reference/c-api.md": {"cmake --install": INSTALLS_AS_ROOT},
     "docs/reference/dali.md": {"pipeline_def": Run(replace={'"mixed"': '"cpu"'})},
     "docs/reference/deploy.md": {
         "systemctl": NotRun("installs a service; test_deploy.py has systemd check the unit"),
         "sbatch": NotRun("needs Slurm; test_deploy.py runs the daemon's command"),
-        "kubectl": CONTAINERS,
-    },
-    "docs/reference/energy.md": {
-        "energy report": Run(LOGS),
+        "kubectl": NotRun("needs a cluster; test_deploy.py runs the commands in the files"),
     },
     "docs/reference/energy.md": {
         "sysctl": NotRun("changes the machine's settings"),
@@ -72,25 +88,11 @@ LISTED = {
             f"{LOGS}; mkdir old; gzip <trainer.lp >old/1.lp.gz; log http://metrics:8086/energy node"
         ),
     },
-    "docs/internals/testing.md": {
-        "THOROUGH": NotRun("takes many minutes; test_allocations.py runs the first line"),
-        "test_simulation": Run(replace={"build/": "$ROOT/build/", " 100000 ": " 10 "}),
-    },
-    "docs/internals/fuzzing.md": {"crash-*": NotRun("needs an input that has crashed a fuzzer")},
     "docs/reference/install.md": {
         "pip install .": NotRun("builds the project; test_packaging.py runs pip"),
-        "cmake --install": NotRun("installs as root; test_packaging.py does it in a folder"),
+        "cmake --install": INSTALLS_AS_ROOT,
         "make wheel": NotRun("builds the project; test_packaging.py makes and installs the wheel"),
         "man -l": Run(first="PATH+=:/usr/bin  # for groff"),
-    },
-    "docs/reference/mount.md": {
-        "/mnt/train": Run(
-            "caches cache1 cache2 cache3",
-            replace={"kill %1": 'stop "${daemons[/mnt/train]}"; unset "daemons[/mnt/train]"'},
-        ),
-    },
-    "docs/reference/monitoring.md": {
-        "[datasets]": Run(replace={"/etc/emlio/": "/user/"}, arguments="serve --config"),
     },
     "docs/reference/push.md": {
         "emlio.Receiver": Run(PUSHING),
@@ -98,22 +100,15 @@ LISTED = {
         "/data/part0": Run(receivers(2), replace={"storage0$": "beside", "storage1$": "beside"}),
         "import sys, msgpack": Run(PUSHING, arguments="tcp://127.0.0.1:5555"),
     },
-    "docs/reference/python.md": {
-        "load_state_dict": Run(first="loader = emlio.Loader(source, 2, fields)"),
-    },
-    "docs/reference/shared-cache.md": {
-        "On cache1": Run(
-            first="for HOST in cache1 cache2 cache3; do",
-            replace={"0.0.0.0": "$HOST", "/nvme/emlio": "/nvme/$HOST", "\n\n": "\ndone\n"},
+    "docs/reference/several-daemons.md": {
+        "b is down": Run(
+            "storage a",
+            first='checkpoint["loader"] = emlio.Loader("/data/train", 256, fields).state_dict()',
         ),
-        "emlio://cache1,cache2": Run("caches cache1 cache2 cache3"),
-        "ACTION": NotRun("is a synopsis"),
     },
     "docs/reference/simulate.md": {
         "samples = 8000": Run(arguments="simulate"),
-        "imagenet-22k": Run(
-            replace={"--plot": "--set simulated_samples=100000 --set simulated_epochs=2 --plot"}
-        ),
+        "imagenet-22k": Run(replace={"--plot": f"{SHORT_SIMULATION} --plot"}),
     },
     "docs/reference/stores.md": {
         "rclone serve": Run(
@@ -124,13 +119,5 @@ LISTED = {
                 "9000 --read-only &": "9000 --read-only & await port_is_open 9000",
             }
         ),
-    },
-    "docs/reference/torch.md": {'device="cuda"': Run(replace={'"cuda"': '"cpu"'})},
-    "docs/internals/training-checks.md": {
-        "torchrun": NotRun("needs 8 GPUs; tests/frameworks/test_train_imagenet.py runs both forms"),
-        "training.accuracy": MINUTES_OF_TRAINING,
-        "training.resume": MINUTES_OF_TRAINING,
-        "training.top1": NotRun("needs ImageNet's photographs, and downloads a model"),
-        "gpu-tests": NotRun("needs a GPU"),
     },
 }

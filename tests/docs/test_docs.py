@@ -30,7 +30,7 @@ NEEDS_PEERS = re.compile(r"emlio\.(torch|dali)|import .*\b(torch|zmq)\b")
 # What the pages take for granted.
 PYTHON_NAMES = """
 import os, emlio, numpy as np
-source, checkpoint = "/data/train", {}
+checkpoint = {}
 fields = emlio.Image(size=224, crop="random", flip=True), emlio.Label()
 """
 
@@ -181,13 +181,20 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / (path or page.name)
         assert target.exists() and (not anchor or anchor in anchors_of(target)), (path, anchor)
 
 
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text()
-    assert [page for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+def test_the_contents_list_every_page():
+    contents = (ROOT / "docs/README.md").read_text()
+    pages = [page.relative_to(ROOT / "docs") for page in ROOT.glob("docs/*/*.md")]
+    assert [page for page in pages if f"({page})" not in contents] == []
+
+
+def test_every_page_that_the_code_names_exists():
+    code = [*ROOT.glob("src/**/*.[ch]"), *ROOT.glob("include/**/*.h"), *ROOT.glob("python/**/*.py")]
+    named = {page for path in code for page in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text())}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
