@@ -31,7 +31,7 @@ SECONDS = "seconds for 100,000 samples"
 
 
 def draw(records: Sequence[Record], folder: Path) -> None:
-    """Experiments that the records lack leave their panels empty."""
+    """Experiments that the records lack get no panel."""
     results = {}
     for record in records:
         for trial in EXPERIMENTS.get(record["case"].removeprefix("evaluation/"), ()):
@@ -47,7 +47,10 @@ def draw(records: Sequence[Record], folder: Path) -> None:
     def save(name: str, rows: int, columns: int, paint: Callable[..., None]) -> None:
         figure = Figure(figsize=(2.2 + 3.4 * columns, 0.4 + 2.8 * rows), layout="constrained")
         paint(*figure.subplots(rows, columns, squeeze=False).flat)
-        figure.savefig(folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
+        for axes in figure.axes:
+            axes.set_visible(axes.has_data())
+        if any(axes.has_data() for axes in figure.axes):
+            figure.savefig(folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
 
     def central(*panels: Any) -> None:
         kinds = "/".join(sorted({result["energy"] for result in of("central").values()}))
@@ -71,7 +74,6 @@ def draw(records: Sequence[Record], folder: Path) -> None:
         _by_distance(sharded, of("sharded"), "Half of the data is local")
         _by_distance(vgg, of("vgg"), "VGG-19's step time")
         _loss(loss, of("loss"))
-        spare.set_visible(False)
 
     title = "ImageNet photographs, with a stand-in for ResNet-50's step"
     save("distance", 1, 1, lambda axes: _by_distance(axes, of("central", samples=SIZES[0]), title))
