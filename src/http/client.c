@@ -2,24 +2,28 @@
  * server only once a second. */
 #include "http/client.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/ca_bundle.h"
 #include "base/list.h"
+#include "base/text.h"
+#include "base/util.h"
 #include "base/watch.h"
 #include "http/libcurl.h"
 
 enum {
     CONNECT_SECONDS = 10,
-    LONGEST_RETRY_SECONDS = 3600,
-    MOST_REDIRECTS = 8,
+    MAX_RETRY_SECONDS = 3600,
+    MAX_REDIRECTS = 8,
     RECEIVE_BYTES = 128 << 10,
 };
 
-typedef struct transfer {
+typedef struct http_transfer {
     emlio_link link;
     CURL *easy;
     struct curl_slist *headers;
@@ -28,7 +32,7 @@ typedef struct transfer {
     curl_off_t sent;
     bool moved, enough;
     char failure[CURL_ERROR_SIZE];
-} transfer;
+} http_transfer;
 
 struct emlio_http {
     CURLM *multi;
@@ -67,7 +71,7 @@ emlio_status emlio_http_new(unsigned connections, emlio_http **out, emlio_error 
     return EMLIO_OK;
 }
 
-static void retire(emlio_http *http, transfer *t)
+static void recycle(emlio_http *http, http_transfer *t)
 {
     emlio_curl.multi_remove_handle(http->multi, t->easy);
     emlio_curl.slist_free_all(t->headers);
@@ -79,7 +83,7 @@ static void retire(emlio_http *http, transfer *t)
 void emlio_http_abandon(emlio_http *http)
 {
     EMLIO_LIST_EACH (link, &http->busy)
-        retire(http, EMLIO_CONTAINER(link, transfer, link));
+        recycle(http, EMLIO_CONTAINER(link, http_transfer, link));
 }
 
 void emlio_http_free(emlio_http *http)
@@ -88,7 +92,7 @@ void emlio_http_free(emlio_http *http)
         return;
     emlio_http_abandon(http);
     EMLIO_LIST_EACH (link, &http->spare) {
-        transfer *t = EMLIO_CONTAINER(link, transfer, link);
+        http_transfer *t = EMLIO_CONTAINER(link, http_transfer, link);
         emlio_curl.easy_cleanup(t->easy);
         free(t);
     }
@@ -97,9 +101,63 @@ void emlio_http_free(emlio_http *http)
     free(http);
 }
 
-static size_t receive_head(char *data, size_t size, size_t count, void *context)
+void emlio_http_reply_clear(emlio_http_reply *reply)
 {
-    transfer *t = context;
+    *reply = (emlio_http_reply){.length = -1, .first = -1, .total = -1, .modified = -1};
+}
+
+static int64_t number_at(const char *text)
+{
+    emlio_span digits = emlio_span_of(text);
+    uint64_t number;
+    return emlio_span_take_decimal(&digits, &number) ? (int64_t)number : -1;
+}
+
+/* "bytes 0-99/1000", with a star in place of either half. */
+static void note_range(emlio_http_reply *reply, const char *value)
+{
+    const char *slash = strchr(value, '/');
+    if (!slash || strncasecmp(value, "bytes ", strlen("bytes ")) != 0)
+        return;
+    reply->first = number_at(value + strlen("bytes "));
+    reply->total = number_at(slash + 1);
+}
+
+void emlio_http_reply_note(emlio_http_reply *reply, emlio_span line)
+{
+    char name[256];
+    size_t size = EMLIO_MIN(line.size, sizeof name - 1);
+    while (size > 0 && isspace(line.data[size - 1]))
+        size--;
+    *(char *)mempcpy(name, line.data, size) = '\0';
+    char *value = name + strcspn(name, ": ");
+    if (!*value)
+        return;
+    *value++ = '\0';
+    value += strspn(value, " \t");
+    if (emlio_text_starts(name, "HTTP/")) {
+        emlio_http_reply_clear(reply);
+        reply->status = (int)(number_at(value) % 1000);
+    } else if (strcasecmp(name, "Content-Length") == 0) {
+        reply->length = number_at(value);
+    } else if (strcasecmp(name, "Content-Range") == 0) {
+        note_range(reply, value);
+        /* rclone's S3 gateway sends a range under the status for a whole file. */
+        reply->status = reply->status == 200 ? 206 : reply->status;
+    } else if (strcasecmp(name, "Content-Type") == 0) {
+        reply->html = strcasestr(value, "html") != NULL;
+    } else if (strcasecmp(name, "Last-Modified") == 0) {
+        reply->modified = emlio_curl.getdate(value, NULL);
+    } else if (strcasecmp(name, "ETag") == 0) {
+        snprintf(reply->etag, sizeof reply->etag, "%s", value);
+    } else if (strcasecmp(name, "x-amz-bucket-region") == 0) {
+        snprintf(reply->region, sizeof reply->region, "%s", value);
+    }
+}
+
+static size_t receive_header(char *data, size_t size, size_t count, void *context)
+{
+    http_transfer *t = context;
     t->moved = true;
     emlio_http_reply_note(&t->exchange->reply, (emlio_span){(uint8_t *)data, size * count});
     return size * count;
@@ -107,7 +165,7 @@ static size_t receive_head(char *data, size_t size, size_t count, void *context)
 
 static size_t receive_body(char *data, size_t size, size_t count, void *context)
 {
-    transfer *t = context;
+    http_transfer *t = context;
     t->moved = true;
     t->enough = !t->exchange->receive(t->exchange, (emlio_span){(uint8_t *)data, size * count});
     return t->enough ? 0 : size * count;
@@ -121,7 +179,7 @@ static int close_on_exec(void *context, curl_socket_t fd, curlsocktype purpose)
     return CURL_SOCKOPT_OK;
 }
 
-static void choose_authorities(CURL *easy, const char *bundle)
+static void set_ca_bundle(CURL *easy, const char *bundle)
 {
     if (bundle) {
         emlio_curl.easy_setopt(easy, CURLOPT_CAINFO, bundle);
@@ -135,7 +193,7 @@ static void choose_authorities(CURL *easy, const char *bundle)
         emlio_curl.easy_setopt(easy, CURLOPT_CAPATH, trust.folder);
 }
 
-static bool prepare(transfer *t, const emlio_http_request *request)
+static bool prepare(http_transfer *t, const emlio_http_request *request)
 {
     CURL *easy = t->easy;
     emlio_curl.easy_reset(easy);
@@ -148,7 +206,7 @@ static bool prepare(transfer *t, const emlio_http_request *request)
 #endif
     emlio_curl.easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     emlio_curl.easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, close_on_exec);
-    emlio_curl.easy_setopt(easy, CURLOPT_HEADERFUNCTION, receive_head);
+    emlio_curl.easy_setopt(easy, CURLOPT_HEADERFUNCTION, receive_header);
     emlio_curl.easy_setopt(easy, CURLOPT_HEADERDATA, t);
     emlio_curl.easy_setopt(easy, CURLOPT_WRITEFUNCTION, receive_body);
     emlio_curl.easy_setopt(easy, CURLOPT_WRITEDATA, t);
@@ -157,10 +215,10 @@ static bool prepare(transfer *t, const emlio_http_request *request)
     emlio_curl.easy_setopt(easy, CURLOPT_HTTPHEADER, t->headers);
     emlio_curl.easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
     emlio_curl.easy_setopt(easy, CURLOPT_FOLLOWLOCATION, (long)request->follow);
-    emlio_curl.easy_setopt(easy, CURLOPT_MAXREDIRS, (long)MOST_REDIRECTS);
+    emlio_curl.easy_setopt(easy, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
     /* HTTP/2 would put every exchange on one connection, under one congestion window. */
     emlio_curl.easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    choose_authorities(easy, request->ca_bundle);
+    set_ca_bundle(easy, request->ca_bundle);
     if (request->body) {
         const char *data = request->body->size ? (const char *)request->body->data : "";
         emlio_curl.easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body->size);
@@ -188,14 +246,14 @@ static bool list_headers(const char *const *headers, struct curl_slist **list)
     return true;
 }
 
-static transfer *take_spare(emlio_http *http)
+static http_transfer *take_spare(emlio_http *http)
 {
     if (!http->multi && (http->multi = emlio_curl.multi_init()))
         emlio_curl.multi_setopt(http->multi, CURLMOPT_MAXCONNECTS, (long)http->connections);
     emlio_link *link = emlio_list_pop(&http->spare);
     if (link)
-        return EMLIO_CONTAINER(link, transfer, link);
-    transfer *t = http->multi ? calloc(1, sizeof *t) : NULL;
+        return EMLIO_CONTAINER(link, http_transfer, link);
+    http_transfer *t = http->multi ? calloc(1, sizeof *t) : NULL;
     if (t && (t->easy = emlio_curl.easy_init()))
         return t;
     free(t);
@@ -205,30 +263,30 @@ static transfer *take_spare(emlio_http *http)
 emlio_status emlio_http_start(emlio_http *http, const emlio_http_request *request,
                               emlio_http_exchange *exchange, emlio_error *err)
 {
-    transfer *t = take_spare(http);
+    http_transfer *t = take_spare(http);
     if (!t)
         return emlio_fail_memory(err);
-    *t = (transfer){.easy = t->easy,
-                    .exchange = exchange,
-                    .stall_timeout = request->stall_timeout,
-                    .moved_at = emlio_now()};
+    *t = (http_transfer){.easy = t->easy,
+                         .exchange = exchange,
+                         .stall_timeout = request->stall_timeout,
+                         .moved_at = emlio_now()};
     emlio_list_append(&http->busy, &t->link);
     emlio_http_reply_clear(&exchange->reply);
     if (list_headers(request->headers, &t->headers) && prepare(t, request) &&
         emlio_curl.multi_add_handle(http->multi, t->easy) == CURLM_OK)
         return EMLIO_OK;
-    retire(http, t);
+    recycle(http, t);
     return emlio_fail_memory(err);
 }
 
-static bool is_hopeless(CURLcode result)
+static bool is_permanent(CURLcode result)
 {
     return result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE ||
            result == CURLE_UNSUPPORTED_PROTOCOL || result == CURLE_URL_MALFORMAT ||
            result == CURLE_TOO_MANY_REDIRECTS;
 }
 
-static emlio_http_exchange *conclude(emlio_http *http, transfer *t, CURLcode result)
+static emlio_http_exchange *finish(emlio_http *http, http_transfer *t, CURLcode result)
 {
     emlio_http_exchange *exchange = t->exchange;
     curl_off_t seconds = 0;
@@ -237,18 +295,18 @@ static emlio_http_exchange *conclude(emlio_http *http, transfer *t, CURLcode res
     emlio_curl.easy_getinfo(t->easy, CURLINFO_REDIRECT_COUNT, &redirects);
     emlio_curl.easy_getinfo(t->easy, CURLINFO_RETRY_AFTER, &seconds);
     emlio_curl.easy_getinfo(t->easy, CURLINFO_EFFECTIVE_URL, &url);
-    exchange->reply.retry_after = EMLIO_CLAMP(seconds, 0, LONGEST_RETRY_SECONDS) * EMLIO_SECOND;
+    exchange->reply.retry_after = EMLIO_CLAMP(seconds, 0, MAX_RETRY_SECONDS) * EMLIO_SECOND;
     exchange->target = redirects > 0 ? url : NULL;
     exchange->reply.slash = url && *url && url[strcspn(url + 1, "?")] == '/';
     /* A server that refuses a body may hang up before all of it is sent. */
     bool answered = result == CURLE_OK || t->enough ||
                     (result == CURLE_SEND_ERROR && exchange->reply.status >= 400);
-    exchange->outcome = answered              ? EMLIO_HTTP_ANSWERED
-                        : is_hopeless(result) ? EMLIO_HTTP_PERMANENT
-                                              : EMLIO_HTTP_BROKEN;
+    exchange->outcome = answered               ? EMLIO_HTTP_ANSWERED
+                        : is_permanent(result) ? EMLIO_HTTP_PERMANENT
+                                               : EMLIO_HTTP_BROKEN;
     snprintf(exchange->failure, sizeof exchange->failure, "%s",
              *t->failure ? t->failure : emlio_curl.easy_strerror(result));
-    retire(http, t);
+    recycle(http, t);
     return exchange;
 }
 
@@ -259,13 +317,13 @@ static emlio_http_exchange *take_finished(emlio_http *http)
     char *owner = NULL;
     if (message)
         emlio_curl.easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &owner);
-    return owner ? conclude(http, (void *)owner, message->data.result) : NULL;
+    return owner ? finish(http, (void *)owner, message->data.result) : NULL;
 }
 
 static emlio_http_exchange *take_stalled(emlio_http *http, int64_t now)
 {
     EMLIO_LIST_EACH (link, &http->busy) {
-        transfer *t = EMLIO_CONTAINER(link, transfer, link);
+        http_transfer *t = EMLIO_CONTAINER(link, http_transfer, link);
         curl_off_t sent = 0;
         emlio_curl.easy_getinfo(t->easy, CURLINFO_SIZE_UPLOAD_T, &sent);
         if (t->moved || sent != t->sent)
@@ -278,7 +336,7 @@ static emlio_http_exchange *take_stalled(emlio_http *http, int64_t now)
         exchange->outcome = EMLIO_HTTP_STALLED;
         snprintf(exchange->failure, sizeof exchange->failure, "no answer for %.3g s",
                  emlio_seconds(t->stall_timeout));
-        retire(http, t);
+        recycle(http, t);
         return exchange;
     }
     return NULL;
@@ -300,16 +358,16 @@ emlio_http_exchange *emlio_http_wait(emlio_http *http, int64_t deadline)
     return ended;
 }
 
-typedef struct collection {
+typedef struct whole_answer {
     emlio_http_exchange exchange;
     emlio_bytes *answer;
     size_t room;
     bool too_long;
-} collection;
+} whole_answer;
 
 static bool collect(emlio_http_exchange *exchange, emlio_span data)
 {
-    collection *c = EMLIO_CONTAINER(exchange, collection, exchange);
+    whole_answer *c = EMLIO_CONTAINER(exchange, whole_answer, exchange);
     c->too_long = data.size > c->room;
     if (c->too_long)
         return false;
@@ -322,7 +380,7 @@ emlio_status emlio_http_send(emlio_http *http, const emlio_http_request *request
                              const emlio_watch *watch, emlio_http_reply *reply, emlio_bytes *answer,
                              emlio_error *err)
 {
-    collection c = {{.receive = collect}, answer, request->max_answer, false};
+    whole_answer c = {{.receive = collect}, answer, request->max_answer, false};
     emlio_status rc = emlio_http_start(http, request, &c.exchange, err);
     while (rc == EMLIO_OK && !emlio_http_wait(http, emlio_now() + EMLIO_WATCH_PERIOD))
         rc = emlio_watch_waiting(watch, err);

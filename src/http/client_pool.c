@@ -7,20 +7,20 @@
 #include "base/util.h"
 
 enum {
-    MOST_IDLE = 64,
-    WIDEST = 16,
+    MAX_IDLE = 64,
+    MAX_CONCURRENCY = 16,
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static emlio_http *idle[MOST_IDLE]; /* the latest last, since its connections are the warmest */
-static size_t idle_count, members;
+static emlio_http *idle[MAX_IDLE]; /* the latest last, since its connections are the warmest */
+static size_t idle_count, users;
 
-static void hold(void)
+static void lock_pool(void)
 {
     pthread_mutex_lock(&lock);
 }
 
-static void let_go(void)
+static void unlock_pool(void)
 {
     pthread_mutex_unlock(&lock);
 }
@@ -29,65 +29,65 @@ static void let_go(void)
 static void forget_in_child(void)
 {
     idle_count = 0;
-    let_go();
+    unlock_pool();
 }
 
 static void watch_forks(void)
 {
-    pthread_atfork(hold, let_go, forget_in_child);
+    pthread_atfork(lock_pool, unlock_pool, forget_in_child);
 }
 
 void emlio_http_pool_retain(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
-    hold();
-    members++;
-    let_go();
+    lock_pool();
+    users++;
+    unlock_pool();
 }
 
 void emlio_http_pool_release(void)
 {
-    hold();
-    for (members--; members == 0 && idle_count > 0;)
+    lock_pool();
+    for (users--; users == 0 && idle_count > 0;)
         emlio_http_free(idle[--idle_count]);
-    let_go();
+    unlock_pool();
 }
 
-emlio_status emlio_http_pool_take(emlio_http **lane, emlio_error *err)
+emlio_status emlio_http_pool_take(emlio_http **client, emlio_error *err)
 {
-    hold();
-    *lane = idle_count > 0 ? idle[--idle_count] : NULL;
-    let_go();
-    return *lane ? EMLIO_OK : emlio_http_new(emlio_http_pool_concurrency(), lane, err);
+    lock_pool();
+    *client = idle_count > 0 ? idle[--idle_count] : NULL;
+    unlock_pool();
+    return *client ? EMLIO_OK : emlio_http_new(emlio_http_pool_concurrency(), client, err);
 }
 
-void emlio_http_pool_return(emlio_http *lane)
+void emlio_http_pool_return(emlio_http *client)
 {
-    emlio_http_abandon(lane);
-    hold();
-    bool kept = idle_count < MOST_IDLE;
+    emlio_http_abandon(client);
+    lock_pool();
+    bool kept = idle_count < MAX_IDLE;
     if (kept)
-        idle[idle_count++] = lane;
-    let_go();
+        idle[idle_count++] = client;
+    unlock_pool();
     if (!kept)
-        emlio_http_free(lane);
+        emlio_http_free(client);
 }
 
-/* A quarter of the process's descriptors, if every storage thread has a full lane. */
-static unsigned width;
+/* A quarter of the process's descriptors, if every storage thread has a busy client. */
+static unsigned concurrency;
 
-static void choose_width(void)
+static void choose_concurrency(void)
 {
     struct rlimit descriptors = {0};
     getrlimit(RLIMIT_NOFILE, &descriptors);
     rlim_t each = descriptors.rlim_cur / 4 / emlio_storage_threads();
-    width = (unsigned)EMLIO_CLAMP(each, 1, WIDEST);
+    concurrency = (unsigned)EMLIO_CLAMP(each, 1, MAX_CONCURRENCY);
 }
 
 unsigned emlio_http_pool_concurrency(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, choose_width);
-    return width;
+    pthread_once(&once, choose_concurrency);
+    return concurrency;
 }

@@ -1,4 +1,4 @@
-/* Taking an HTTP URL apart, and writing a query. No I/O. */
+/* Taking an HTTP URL apart, and writing its path and query. No I/O. */
 #ifndef EMLIO_HTTP_URL_H
 #define EMLIO_HTTP_URL_H
 
@@ -28,5 +28,12 @@ void emlio_http_add_encoded(emlio_bytes *url, const char *text, bool keep_slashe
 /* Adds "key=value" to a URL, after a ? or a & as it needs. A NULL value adds nothing. A NUL follows
  * the URL, and is not counted in its size. */
 void emlio_http_add_parameter(emlio_bytes *url, const char *key, const char *value);
+
+/* Adds `path`, which has no escapes, and a NUL. A reserved character and its escape differ to a
+ * server, as in refs%2Fpr%2F1, so each is written as in `typed`, the path of the source's URL.
+ * `pattern` is that with its escapes undone. What came from braces, wildcards or a listing is
+ * encoded in full. */
+void emlio_http_add_path(emlio_bytes *url, const char *path, const char *typed,
+                         const char *pattern);
 
 #endif

@@ -3,6 +3,9 @@
 #ifndef EMLIO_STORE_AWS_CONFIG_H
 #define EMLIO_STORE_AWS_CONFIG_H
 
+#include <jansson.h>
+
+#include "base/bytes.h"
 #include "base/error.h"
 #include "base/strvec.h"
 
@@ -23,5 +26,14 @@ bool emlio_aws_add_files(emlio_strvec *paths);
 
 /* Whether `fresh` has another key, and for the same server. */
 bool emlio_aws_is_renewal(const emlio_aws *fresh, const emlio_aws *old);
+
+/* Parses one of those files, without I/O. Gives an object of sections, in order. Each is an object
+ * of settings by their names in lower case: a string, or for a nested block an object of strings.
+ * EMLIO_EINVAL names a line and never quotes it. `*sections` is NULL after a failure. */
+emlio_status emlio_aws_parse_file(emlio_span text, json_t **sections, emlio_error *err);
+
+/* Finds the last section whose title is `kind` and `name`, quoted as for a shell; or NULL.
+ * [default] stands for [profile default]. */
+json_t *emlio_aws_find_section(json_t *sections, const char *kind, const char *name);
 
 #endif

@@ -93,15 +93,15 @@ emlio_status emlio_file_visit_names(int fd, const char *path, emlio_name_visitor
     return rc;
 }
 
-typedef struct listing {
+typedef struct local_listing {
     const char *path;
     emlio_entry_visitor *visit;
     void *context;
-} listing;
+} local_listing;
 
 static emlio_status list_entry(void *context, int folder, const char *name, emlio_error *err)
 {
-    const listing *l = context;
+    const local_listing *l = context;
     struct stat info;
     emlio_stat stat = {.kind = EMLIO_ENTRY_OTHER};
     if (fstatat(folder, name, &info, 0) == 0)
@@ -117,13 +117,13 @@ static emlio_status file_list(const emlio_store *store, const char *path, const 
     (void)store;
     (void)watch;
     return emlio_file_visit_names(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), path, list_entry,
-                                  &(listing){path, visit, context}, err);
+                                  &(local_listing){path, visit, context}, err);
 }
 
 static emlio_status list_name(void *context, int folder, const char *name, emlio_error *err)
 {
     (void)folder;
-    const listing *l = context;
+    const local_listing *l = context;
     return l->visit(l->context, name, NULL, err);
 }
 
@@ -136,7 +136,7 @@ emlio_status emlio_file_store_list_names(const emlio_store *store, const char *p
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0 && (errno == ENOENT || errno == ENOTDIR))
         return EMLIO_OK;
-    return emlio_file_visit_names(fd, path, list_name, &(listing){path, visit, context}, err);
+    return emlio_file_visit_names(fd, path, list_name, &(local_listing){path, visit, context}, err);
 }
 
 emlio_status emlio_file_adopt(int fd, const char *path, emlio_object **out, emlio_error *err)

@@ -11,28 +11,129 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "base/strvec.h"
 #include "base/text.h"
+#include "base/util.h"
 #include "store/file.h"
-#include "store/secrets.h"
 #include "store/symlinks.h"
 
-typedef struct guarded {
+/* A secret is known under any name: as the file that is now at its path, and by all the contents
+ * that have been seen there. Every file that is listed or opened is checked, so that takes no lock,
+ * and no system call unless the file has the size or the inode number of a secret. */
+#define MAX_SECRET_BYTES (16 * EMLIO_MIB)
+
+/* Constant once it is in the list. */
+typedef struct secret_version {
+    struct secret_version *earlier;
+    const char *path;
+    uint64_t inode, stamp, size, digest;
+} secret_version;
+
+typedef struct secret_files {
+    emlio_strvec paths;
+    pthread_mutex_t lock; /* for adding a version */
+    _Atomic(secret_version *) latest;
+} secret_files;
+
+static bool digest_content(int fd, uint64_t size, uint64_t *digest)
+{
+    uint8_t piece[4096];
+    *digest = 0;
+    for (uint64_t at = 0; at < size; at += sizeof piece) {
+        size_t wanted = EMLIO_MIN(size - at, sizeof piece);
+        if (pread(fd, piece, wanted, (off_t)at) != (ssize_t)wanted)
+            return false;
+        *digest = emlio_hash_bytes(*digest, piece, wanted);
+    }
+    return true;
+}
+
+static bool is_noted(const secret_files *secrets, const char *path, const struct stat *info)
+{
+    const secret_version *v = atomic_load(&secrets->latest);
+    while (v && v->path != path)
+        v = v->earlier;
+    return v && v->inode == info->st_ino && v->stamp == emlio_file_describe(info).stamp;
+}
+
+/* A pipe is left alone: opening it would disturb its writer. */
+static emlio_status note_secret(secret_files *secrets, const char *path, emlio_error *err)
+{
+    struct stat info;
+    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode) || is_noted(secrets, path, &info))
+        return EMLIO_OK;
+    int fd = open(path, EMLIO_FILE_FLAGS);
+    if (fd < 0)
+        return emlio_is_shortage(errno) ? emlio_fail_errno(err, EMLIO_ENOMEM, errno, "%s", path)
+                                        : EMLIO_OK;
+    secret_version *v = malloc(sizeof *v);
+    if (v) {
+        *v = (secret_version){atomic_load(&secrets->latest), path, info.st_ino,
+                              emlio_file_describe(&info).stamp, .size = (uint64_t)info.st_size};
+        if (v->size > MAX_SECRET_BYTES || !digest_content(fd, v->size, &v->digest))
+            v->size = 0;
+        atomic_store(&secrets->latest, v);
+    }
+    close(fd);
+    return v ? EMLIO_OK : emlio_fail_memory(err);
+}
+
+/* The number of an inode that has gone may be given to any new file. */
+static bool is_still_there(const secret_version *v, const struct stat *info)
+{
+    struct stat now;
+    return stat(v->path, &now) == 0 && now.st_ino == info->st_ino && now.st_dev == info->st_dev;
+}
+
+static bool has_content(const secret_version *v, int fd, const char *name)
+{
+    int file = name ? openat(fd, name, EMLIO_FILE_FLAGS) : fd;
+    uint64_t digest;
+    bool same = file >= 0 && digest_content(file, v->size, &digest) && digest == v->digest;
+    if (name && file >= 0)
+        close(file);
+    return same;
+}
+
+/* The file is `name` in the folder `fd`, as openat takes them; or if `name` is NULL, `fd` itself.
+ */
+static bool is_secret(secret_files *secrets, const struct stat *info, int fd, const char *name)
+{
+    for (const secret_version *v = atomic_load(&secrets->latest); v && S_ISREG(info->st_mode);
+         v = v->earlier)
+        if ((v->inode == info->st_ino && is_still_there(v, info)) ||
+            (v->size > 0 && v->size == (uint64_t)info->st_size && has_content(v, fd, name)))
+            return true;
+    return false;
+}
+
+static void free_secrets(secret_files *secrets)
+{
+    for (secret_version *v = atomic_load(&secrets->latest), *earlier; v; v = earlier) {
+        earlier = v->earlier;
+        free(v);
+    }
+    emlio_strvec_free(&secrets->paths);
+    pthread_mutex_destroy(&secrets->lock);
+}
+
+typedef struct guarded_store {
     emlio_store store;
     emlio_guard *guard;
-    struct guarded *next;
+    struct guarded_store *next;
     char *source; /* absolute */
     char *folder; /* as it was named: the source, or the folder that its files or pattern lie in */
     bool is_folder; /* the source is that folder, so all that is in it is within the source */
     _Atomic(const char *) real;
     emlio_strvec reals; /* all that `real` has been */
-} guarded;
+} guarded_store;
 
 struct emlio_guard {
-    emlio_secrets *secrets;
+    secret_files secrets;
     bool follow_links;
     pthread_mutex_t lock;
-    guarded *stores;
+    guarded_store *stores;
 };
 
 static bool make_absolute(const char *path, char whole[PATH_MAX])
@@ -52,7 +153,7 @@ static bool make_absolute(const char *path, char whole[PATH_MAX])
 }
 
 /* The path, from the real path of the source's folder. NULL with errno set if it is too long. */
-static const char *locate(const guarded *g, const char *path, char room[PATH_MAX])
+static const char *locate(const guarded_store *g, const char *path, char room[PATH_MAX])
 {
     const char *real = atomic_load(&g->real);
     if (*path == '/' && real == g->folder)
@@ -73,13 +174,13 @@ static const char *locate(const guarded *g, const char *path, char room[PATH_MAX
     return room;
 }
 
-static const char *inside_of(const guarded *g)
+static const char *inside_of(const guarded_store *g)
 {
     return g->is_folder ? atomic_load(&g->real) : NULL;
 }
 
 /* `*fd` is -1, with errno set, if it cannot be opened. That is no failure yet. */
-static emlio_status open_guarded(const guarded *g, const char *path, int flags, int *fd,
+static emlio_status open_guarded(const guarded_store *g, const char *path, int flags, int *fd,
                                  emlio_error *err)
 {
     if (g->guard->follow_links) {
@@ -104,7 +205,7 @@ static emlio_status open_guarded(const guarded *g, const char *path, int flags, 
 }
 
 /* As stat(). EMLIO_END, with errno set, if it fails as that would. */
-static emlio_status stat_guarded(const guarded *g, const char *path, struct stat *info,
+static emlio_status stat_guarded(const guarded_store *g, const char *path, struct stat *info,
                                  emlio_error *err)
 {
     if (g->guard->follow_links)
@@ -131,7 +232,7 @@ static emlio_status guarded_stat(const emlio_store *store, const char *path,
                                  const emlio_watch *watch, emlio_stat *out, emlio_error *err)
 {
     (void)watch;
-    const guarded *g = (const guarded *)store;
+    const guarded_store *g = (const guarded_store *)store;
     struct stat info;
     emlio_status rc = stat_guarded(g, path, &info, err);
     if (rc == EMLIO_END)
@@ -139,7 +240,7 @@ static emlio_status guarded_stat(const emlio_store *store, const char *path,
                                 "%s", path);
     if (rc != EMLIO_OK)
         return blame_source(rc, err);
-    if (emlio_secrets_include(g->guard->secrets, &info, AT_FDCWD, path))
+    if (is_secret(&g->guard->secrets, &info, AT_FDCWD, path))
         return emlio_fail(err, EMLIO_ESOURCE,
                           "%s is one of the daemon's own secrets, which it never serves: move it, "
                           "or name sources that leave it out",
@@ -148,14 +249,14 @@ static emlio_status guarded_stat(const emlio_store *store, const char *path,
     return EMLIO_OK;
 }
 
-typedef struct listing {
-    const guarded *store;
+typedef struct guarded_listing {
+    const guarded_store *store;
     const char *path;
     emlio_entry_visitor *visit;
     void *context;
-} listing;
+} guarded_listing;
 
-static bool is_hidden(const guarded *g, const char *path)
+static bool is_hidden(const guarded_store *g, const char *path)
 {
     char whole[PATH_MAX];
     const char *rest = make_absolute(path, whole) ? emlio_path_under(whole, g->folder) : NULL;
@@ -163,7 +264,7 @@ static bool is_hidden(const guarded *g, const char *path)
 }
 
 /* One that is refused counts as dangling where it could be no part of a dataset, as in a .venv. */
-static emlio_status stat_link(const listing *l, const char *name, struct stat *info,
+static emlio_status stat_link(const guarded_listing *l, const char *name, struct stat *info,
                               emlio_error *err)
 {
     char *path = emlio_text_join_path(l->path, name);
@@ -178,7 +279,7 @@ static emlio_status stat_link(const listing *l, const char *name, struct stat *i
 
 static emlio_status list_entry(void *context, int folder, const char *name, emlio_error *err)
 {
-    const listing *l = context;
+    const guarded_listing *l = context;
     struct stat info;
     emlio_status rc = fstatat(folder, name, &info, AT_SYMLINK_NOFOLLOW) == 0 ? EMLIO_OK : EMLIO_END;
     if (rc == EMLIO_OK && S_ISLNK(info.st_mode))
@@ -188,7 +289,7 @@ static emlio_status list_entry(void *context, int folder, const char *name, emli
     if (rc == EMLIO_END)
         return emlio_fail_errno(err, emlio_is_shortage(errno) ? EMLIO_ENOMEM : EMLIO_ESOURCE, errno,
                                 "%s/%s", l->path, name);
-    if (rc != EMLIO_OK || emlio_secrets_include(l->store->guard->secrets, &info, folder, name))
+    if (rc != EMLIO_OK || is_secret(&l->store->guard->secrets, &info, folder, name))
         return rc;
     emlio_stat stat = emlio_file_describe(&info);
     return l->visit(l->context, name, &stat, err);
@@ -199,7 +300,7 @@ static emlio_status guarded_list(const emlio_store *store, const char *path,
                                  void *context, emlio_error *err)
 {
     (void)watch;
-    listing l = {(const guarded *)store, path, visit, context};
+    guarded_listing l = {(const guarded_store *)store, path, visit, context};
     int fd;
     emlio_status rc = open_guarded(l.store, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC, &fd, err);
     return rc == EMLIO_OK ? emlio_file_visit_names(fd, path, list_entry, &l, err)
@@ -209,22 +310,22 @@ static emlio_status guarded_list(const emlio_store *store, const char *path,
 static emlio_status guarded_open(const emlio_store *store, const char *path, emlio_object **object,
                                  emlio_error *err)
 {
-    const guarded *g = (const guarded *)store;
-    emlio_secrets *secrets = g->guard->secrets;
+    const guarded_store *g = (const guarded_store *)store;
+    secret_files *secrets = &g->guard->secrets;
     int fd;
     emlio_status rc = open_guarded(g, path, EMLIO_FILE_FLAGS, &fd, err);
     if (rc != EMLIO_OK)
         return rc;
     struct stat info;
-    if (fd >= 0 && emlio_secrets_exist(secrets) &&
-        (fstat(fd, &info) != 0 || emlio_secrets_include(secrets, &info, fd, NULL))) {
+    if (fd >= 0 && atomic_load(&secrets->latest) &&
+        (fstat(fd, &info) != 0 || is_secret(secrets, &info, fd, NULL))) {
         close(fd);
         return emlio_fail(err, EMLIO_EDATA, "%s is one of the daemon's own secrets", path);
     }
     return emlio_file_adopt(fd, path, object, err);
 }
 
-static void free_store(guarded *g)
+static void free_store(guarded_store *g)
 {
     emlio_strvec_free(&g->reals);
     free(g->folder);
@@ -239,7 +340,7 @@ static bool is_folder(const char *path)
 }
 
 /* Takes the path. */
-static emlio_status set_real(guarded *g, char *real, emlio_error *err)
+static emlio_status set_real(guarded_store *g, char *real, emlio_error *err)
 {
     if (strcmp(real, atomic_load(&g->real)) == 0) {
         free(real);
@@ -253,19 +354,19 @@ static emlio_status set_real(guarded *g, char *real, emlio_error *err)
 
 static emlio_status add_store(emlio_guard *guard, const char *source, emlio_error *err)
 {
-    guarded *g = malloc(sizeof *g);
+    guarded_store *g = malloc(sizeof *g);
     if (!g)
         return emlio_fail_memory(err);
     static const emlio_store_ops ops = {.stat = guarded_stat,
                                         .list = guarded_list,
                                         .open = guarded_open,
                                         .list_names = emlio_file_store_list_names};
-    *g = (guarded){.store = {.ops = &ops, .caps = emlio_file_store.caps},
-                   .guard = guard,
-                   .next = guard->stores,
-                   .source = strdup(source),
-                   .folder = strdup(source),
-                   .is_folder = is_folder(source)};
+    *g = (guarded_store){.store = {.ops = &ops, .caps = emlio_file_store.caps},
+                         .guard = guard,
+                         .next = guard->stores,
+                         .source = strdup(source),
+                         .folder = strdup(source),
+                         .is_folder = is_folder(source)};
     if (!g->source || !g->folder) {
         free_store(g);
         return emlio_fail_memory(err);
@@ -287,7 +388,7 @@ static emlio_status add_store(emlio_guard *guard, const char *source, emlio_erro
 }
 
 /* A link such as `current` may have been turned to another folder. That has to pass the rule. */
-static emlio_status follow_move(guarded *g, emlio_error *err)
+static emlio_status follow_move(guarded_store *g, emlio_error *err)
 {
     char now[PATH_MAX], *real;
     if (g->guard->follow_links || !realpath(g->folder, now) ||
@@ -311,7 +412,7 @@ static emlio_status open_source(void *context, const char *location, int64_t tim
     if (rc != EMLIO_OK)
         return rc;
     pthread_mutex_lock(&guard->lock);
-    guarded *g = guard->stores;
+    guarded_store *g = guard->stores;
     while (g && strcmp(g->source, source) != 0)
         g = g->next;
     rc = g ? follow_move(g, err) : add_store(guard, source, err);
@@ -324,15 +425,18 @@ static emlio_status open_source(void *context, const char *location, int64_t tim
     return rc;
 }
 
-emlio_status emlio_guard_new(emlio_names secret_files, bool follow_links, emlio_guard **out,
+emlio_status emlio_guard_new(emlio_names secret_paths, bool follow_links, emlio_guard **out,
                              emlio_error *err)
 {
     emlio_guard *guard = malloc(sizeof *guard);
     if (!guard)
         return emlio_fail_memory(err);
-    *guard = (emlio_guard){emlio_secrets_new(secret_files), follow_links,
+    *guard = (emlio_guard){.secrets.lock = PTHREAD_MUTEX_INITIALIZER,
+                           .follow_links = follow_links,
                            .lock = PTHREAD_MUTEX_INITIALIZER};
-    emlio_status rc = guard->secrets ? emlio_guard_refresh(guard, err) : emlio_fail_memory(err);
+    emlio_strvec *paths = &guard->secrets.paths;
+    bool added = emlio_strvec_add_all(paths, secret_paths) && emlio_store_add_secret_files(paths);
+    emlio_status rc = added ? emlio_guard_refresh(guard, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         *out = guard;
     else
@@ -344,11 +448,11 @@ void emlio_guard_free(emlio_guard *guard)
 {
     if (!guard)
         return;
-    for (guarded *g = guard->stores, *next; g; g = next) {
+    for (guarded_store *g = guard->stores, *next; g; g = next) {
         next = g->next;
         free_store(g);
     }
-    emlio_secrets_free(guard->secrets);
+    free_secrets(&guard->secrets);
     pthread_mutex_destroy(&guard->lock);
     free(guard);
 }
@@ -360,5 +464,11 @@ emlio_store_scheme emlio_guard_scheme(emlio_guard *guard)
 
 emlio_status emlio_guard_refresh(emlio_guard *guard, emlio_error *err)
 {
-    return emlio_secrets_refresh(guard->secrets, err);
+    secret_files *secrets = &guard->secrets;
+    emlio_status rc = EMLIO_OK;
+    pthread_mutex_lock(&secrets->lock);
+    for (size_t i = 0; i < secrets->paths.count && rc == EMLIO_OK; i++)
+        rc = note_secret(secrets, secrets->paths.items[i], err);
+    pthread_mutex_unlock(&secrets->lock);
+    return rc;
 }

@@ -8,7 +8,7 @@
 
 typedef struct emlio_guard emlio_guard;
 
-emlio_status emlio_guard_new(emlio_names secret_files, bool follow_links, emlio_guard **guard,
+emlio_status emlio_guard_new(emlio_names secret_paths, bool follow_links, emlio_guard **guard,
                              emlio_error *err);
 /* Accepts NULL. The stores that it has given end with it. */
 void emlio_guard_free(emlio_guard *guard);

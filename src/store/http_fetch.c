@@ -5,56 +5,170 @@
 #include "store/http_fetch.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/hash.h"
+#include "base/hashmap.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "base/watch.h"
 #include "http/client_pool.h"
 #include "http/url.h"
 
-#define FIRST_DELAY (25 * EMLIO_MS)
-#define LONGEST_DELAY (5 * EMLIO_SECOND)
-#define FIRST_PATIENCE (3 * EMLIO_SECOND)
-#define LONGEST_DOCUMENT EMLIO_GIB
-#define LONGEST_EXCUSE (8 * EMLIO_KIB)
+#define MIN_DELAY (25 * EMLIO_MS)
+#define MAX_DELAY (5 * EMLIO_SECOND)
+#define FIRST_STALL_TIMEOUT (3 * EMLIO_SECOND)
+#define MAX_DOCUMENT EMLIO_GIB
+#define MAX_ERROR_BODY (8 * EMLIO_KIB)
 
 enum {
-    MOST_DOUBLINGS = 10,
-    MOST_MENDINGS = 4,
-    MOST_BUSY_REPLIES = 4,
+    MAX_DOUBLINGS = 10,
+    MAX_INSTANT_RETRIES = 4,
+    MAX_BUSY_REPLIES = 4,
 };
 
-typedef struct errand errand;
+/* A web store keeps to one copy of each file. An ETag means something only on the server that made
+ * it, so mirrors and the servers behind a load balancer give other versions for the same bytes. A
+ * reply of another version is therefore asked for again, and the file has changed only if the
+ * version that was seen first does not come back.
+ *
+ * A changed file costs this many requests, once. Where versions are known to alternate, even one
+ * server in eight is missed only by one request in 10^14. */
+enum {
+    TRIES = 32,
+    TRIES_AMONG_MIRRORS = 256
+};
 
-typedef struct slot {
+typedef struct known_file {
+    uint64_t size, version;
+    char *target;
+    bool replaced; /* so a request that meets this version late is no sign of mirrors */
+} known_file;
+
+struct emlio_mirrors {
+    pthread_mutex_t lock;
+    emlio_hashmap files; /* by the path's hash */
+    bool alternating;
+};
+
+emlio_mirrors *emlio_mirrors_new(void)
+{
+    emlio_mirrors *mirrors = calloc(1, sizeof *mirrors);
+    if (mirrors)
+        pthread_mutex_init(&mirrors->lock, NULL);
+    return mirrors;
+}
+
+void emlio_mirrors_free(emlio_mirrors *mirrors)
+{
+    if (!mirrors)
+        return;
+    for (size_t i = 0; i < mirrors->files.capacity; i++) {
+        known_file *c = mirrors->files.slots[i].value.pointer;
+        if (c)
+            free(c->target);
+        free(c);
+    }
+    emlio_hashmap_free(&mirrors->files);
+    pthread_mutex_destroy(&mirrors->lock);
+    free(mirrors);
+}
+
+static uint64_t hash_path(const char *path)
+{
+    return emlio_hash_bytes(0, path, strlen(path));
+}
+
+static known_file *find_file(const emlio_mirrors *mirrors, const char *path)
+{
+    return emlio_hashmap_get(&mirrors->files, hash_path(path)).pointer;
+}
+
+static void add_file(emlio_mirrors *mirrors, const char *path, const emlio_stat *stat)
+{
+    known_file *c = malloc(sizeof *c);
+    if (c && emlio_hashmap_put(&mirrors->files, hash_path(path), emlio_hashmap_pointer(c)))
+        *c = (known_file){.size = stat->size, .version = stat->version};
+    else
+        free(c);
+}
+
+/* Whether to take a reply that shows `stat`, after `rejected` replies to the same request were not
+ * taken. If so, that is the file's version from now on. */
+static bool accept_version(emlio_mirrors *mirrors, const char *path, const emlio_stat *stat,
+                           unsigned rejected)
+{
+    pthread_mutex_lock(&mirrors->lock);
+    known_file *known = find_file(mirrors, path);
+    bool accepted = true;
+    if (!known) {
+        add_file(mirrors, path, stat);
+    } else if (known->version == stat->version) {
+        mirrors->alternating |= rejected > 0 && !known->replaced;
+    } else if (known->size == stat->size &&
+               rejected < (mirrors->alternating ? TRIES_AMONG_MIRRORS : TRIES)) {
+        accepted = false;
+    } else {
+        free(known->target);
+        *known = (known_file){.size = stat->size, .version = stat->version, .replaced = true};
+    }
+    pthread_mutex_unlock(&mirrors->lock);
+    return accepted;
+}
+
+/* Where redirects led to an accepted reply; NULL forgets it. Without memory nothing is kept. */
+static void set_target(emlio_mirrors *mirrors, const char *path, const char *url)
+{
+    pthread_mutex_lock(&mirrors->lock);
+    known_file *c = find_file(mirrors, path);
+    if (c) {
+        free(c->target);
+        c->target = url ? strdup(url) : NULL;
+    }
+    pthread_mutex_unlock(&mirrors->lock);
+}
+
+/* That URL as a new string, or NULL. */
+static char *copy_target(emlio_mirrors *mirrors, const char *path)
+{
+    pthread_mutex_lock(&mirrors->lock);
+    const known_file *c = find_file(mirrors, path);
+    char *url = c && c->target ? strdup(c->target) : NULL;
+    pthread_mutex_unlock(&mirrors->lock);
+    return url;
+}
+
+typedef struct fetch_batch fetch_batch;
+
+typedef struct fetch_slot {
     emlio_http_exchange exchange;
-    errand *errand;
+    fetch_batch *batch;
     emlio_fetch *fetch; /* NULL if the slot is free */
     size_t number;
     uint64_t next, reached; /* the first byte still wanted; the furthest that any reply came */
-    unsigned failures, stalls, mendings, rejections;
+    unsigned failures, stalls, instant_retries, rejections;
     bool distrusts_target; /* an attempt there has failed */
     int64_t due;           /* of the next attempt, or 0 while one is under way */
 
     /* Of the attempt. */
     int64_t began;
-    unsigned edition;
-    bool examined, welcome;
+    unsigned generation;
+    bool examined, successful;
     bool to_target, other_copy; /* it skips the redirects; its reply is not of the known version */
     const char *flaw;
     uint64_t asked, at; /* the first byte that it asked for; that of the body's next part */
     emlio_bytes body;
-} slot;
+} fetch_slot;
 
-struct errand {
-    emlio_http *lane;
+struct fetch_batch {
+    emlio_http *client;
     const emlio_watch *watch;
     bool progressed;
-    emlio_error trouble; /* the latest; its status is EMLIO_OK if none */
-    size_t culprit;
+    emlio_error last_error; /* the latest; its status is EMLIO_OK if none */
+    size_t failed;
 };
 
 void emlio_observed_stat_add(emlio_observed_stat *seen, emlio_stat stat)
@@ -67,38 +181,38 @@ void emlio_observed_stat_add(emlio_observed_stat *seen, emlio_stat stat)
 }
 
 /* It follows a fall at once and a rise slowly, so that queues in the server count for little. */
-static void note_latency(emlio_http_store *far, int64_t took)
+static void note_latency(emlio_http_store *http, int64_t took)
 {
-    int64_t known = atomic_load(&far->latency);
-    atomic_store(&far->latency, known == 0 || took < known ? took : known + (took - known) / 256);
+    int64_t known = atomic_load(&http->latency);
+    atomic_store(&http->latency, known == 0 || took < known ? took : known + (took - known) / 256);
 }
 
-static void take_version(slot *s, emlio_stat stat)
+static void take_version(fetch_slot *s, emlio_stat stat)
 {
     emlio_fetch *fetch = s->fetch;
-    emlio_http_store *far = fetch->far;
+    emlio_http_store *http = fetch->http;
     s->other_copy =
-        far->mirrors && !emlio_mirrors_accept(far->mirrors, fetch->path, &stat, s->rejections);
+        http->mirrors && !accept_version(http->mirrors, fetch->path, &stat, s->rejections);
     if (s->other_copy)
         return;
     s->rejections = 0;
     emlio_observed_stat_add(&fetch->seen, stat);
     if (fetch->deliver)
-        atomic_store_explicit(&far->has_read, true, memory_order_relaxed);
+        atomic_store_explicit(&http->has_read, true, memory_order_relaxed);
 }
 
-static void examine(slot *s)
+static void examine_header(fetch_slot *s)
 {
     const emlio_http_reply *reply = &s->exchange.reply;
     emlio_fetch *fetch = s->fetch;
     s->examined = true;
-    s->welcome = reply->status == 200 || (reply->status == 206 && !fetch->digest);
-    if (!s->welcome)
+    s->successful = reply->status == 200 || (reply->status == 206 && !fetch->parse);
+    if (!s->successful)
         return;
-    note_latency(fetch->far, emlio_now() - s->began);
+    note_latency(fetch->http, emlio_now() - s->began);
     int64_t size = reply->status == 206 ? reply->total : reply->length;
     s->at = reply->status == 206 ? (uint64_t)reply->first : 0;
-    if (fetch->digest)
+    if (fetch->parse)
         return;
     static const char *const pages[] = {".html", ".htm", NULL};
     if (s->at > s->next)
@@ -113,21 +227,21 @@ static void examine(slot *s)
 
 static bool receive(emlio_http_exchange *exchange, emlio_span data)
 {
-    slot *s = EMLIO_CONTAINER(exchange, slot, exchange);
+    fetch_slot *s = EMLIO_CONTAINER(exchange, fetch_slot, exchange);
     emlio_fetch *fetch = s->fetch;
     if (!s->examined)
-        examine(s);
+        examine_header(s);
     if (s->flaw || s->other_copy)
         return false;
     uint64_t first = s->at;
     s->at += data.size;
-    if (s->welcome && s->at > s->reached) {
+    if (s->successful && s->at > s->reached) {
         s->reached = s->at;
-        s->errand->progressed = true;
+        s->batch->progressed = true;
     }
-    if (!s->welcome || fetch->digest) {
+    if (!s->successful || fetch->parse) {
         emlio_bytes_add(&s->body, data.data, data.size);
-        return !s->body.failed && s->body.size <= (s->welcome ? LONGEST_DOCUMENT : LONGEST_EXCUSE);
+        return !s->body.failed && s->body.size <= (s->successful ? MAX_DOCUMENT : MAX_ERROR_BODY);
     }
     /* A server that ignores Range sends the object from its start. */
     uint64_t end = EMLIO_MIN(s->at, fetch->end);
@@ -147,12 +261,12 @@ static size_t origin_length(const char *url)
 }
 
 /* A read goes straight to where the file's redirects led. A probe asks where they lead now. */
-static bool aim_at_target(const slot *s, emlio_http_call *call)
+static bool use_target(const fetch_slot *s, emlio_http_call *call)
 {
     const emlio_fetch *fetch = s->fetch;
-    if (!fetch->far->mirrors || !fetch->deliver || s->distrusts_target || call->url.failed)
+    if (!fetch->http->mirrors || !fetch->deliver || s->distrusts_target || call->url.failed)
         return false;
-    char *target = emlio_mirrors_target(fetch->far->mirrors, fetch->path);
+    char *target = copy_target(fetch->http->mirrors, fetch->path);
     if (!target)
         return false;
     const char *own = (const char *)call->url.data;
@@ -165,21 +279,21 @@ static bool aim_at_target(const slot *s, emlio_http_call *call)
     return true;
 }
 
-static emlio_status attempt(slot *s, emlio_error *err)
+static emlio_status attempt(fetch_slot *s, emlio_error *err)
 {
     const emlio_fetch *fetch = s->fetch;
     emlio_http_call call = {0};
-    emlio_status rc = fetch->far->ops->address(fetch->far, fetch->path, fetch->query, &call, err);
-    s->to_target = rc == EMLIO_OK && aim_at_target(s, &call);
+    emlio_status rc = fetch->http->ops->address(fetch->http, fetch->path, fetch->query, &call, err);
+    s->to_target = rc == EMLIO_OK && use_target(s, &call);
     char range[64];
     snprintf(range, sizeof range, "Range: bytes=%" PRIu64 "-%" PRIu64, s->next, fetch->end - 1);
     if (rc == EMLIO_OK &&
         (call.url.failed || !emlio_strvec_add(&call.headers, "Accept-Encoding: identity") ||
-         (!fetch->digest && !emlio_strvec_add(&call.headers, range))))
+         (!fetch->parse && !emlio_strvec_add(&call.headers, range))))
         rc = emlio_fail_memory(err);
     /* A stalled connection is soon given up for another; a slow server then gets longer. */
-    int64_t stall_timeout = EMLIO_MIN(fetch->far->timeout / 4, FIRST_PATIENCE)
-                            << EMLIO_MIN(s->stalls, MOST_DOUBLINGS);
+    int64_t stall_timeout = EMLIO_MIN(fetch->http->timeout / 4, FIRST_STALL_TIMEOUT)
+                            << EMLIO_MIN(s->stalls, MAX_DOUBLINGS);
     emlio_http_request request = {(const char *)call.url.data,
                                   emlio_strvec_view(&call.headers).items,
                                   call.user,
@@ -189,38 +303,38 @@ static emlio_status attempt(slot *s, emlio_error *err)
                                   .ca_bundle = call.ca_bundle};
     s->due = 0;
     s->began = emlio_now();
-    s->edition = call.edition;
-    s->examined = s->welcome = s->other_copy = false;
+    s->generation = call.generation;
+    s->examined = s->successful = s->other_copy = false;
     s->flaw = NULL;
     s->asked = s->next;
     s->body.size = 0;
     if (rc == EMLIO_OK)
-        rc = emlio_http_start(s->errand->lane, &request, &s->exchange, err);
+        rc = emlio_http_start(s->batch->client, &request, &s->exchange, err);
     emlio_bytes_free(&call.url);
     emlio_strvec_free(&call.headers);
     return rc;
 }
 
-static emlio_status finish(slot *s)
+static emlio_status finish(fetch_slot *s)
 {
     s->fetch = NULL;
-    s->errand->progressed = true;
+    s->batch->progressed = true;
     return EMLIO_OK;
 }
 
 /* The delay doubles, and its second half is random, so that clients do not return together. */
-static emlio_status retry(slot *s, emlio_status status, const char *cause)
+static emlio_status retry(fetch_slot *s, emlio_status status, const char *cause)
 {
-    errand *e = s->errand;
+    fetch_batch *batch = s->batch;
     s->failures = s->next > s->asked ? 0 : s->failures + 1;
-    int64_t now = emlio_now(), longest = EMLIO_MIN(LONGEST_DELAY, s->fetch->far->timeout / 8);
-    int64_t delay = EMLIO_MIN(FIRST_DELAY << EMLIO_MIN(s->failures, MOST_DOUBLINGS), longest) / 2;
+    int64_t now = emlio_now(), longest = EMLIO_MIN(MAX_DELAY, s->fetch->http->timeout / 8);
+    int64_t delay = EMLIO_MIN(MIN_DELAY << EMLIO_MIN(s->failures, MAX_DOUBLINGS), longest) / 2;
     delay += (int64_t)(emlio_mix((uint64_t)now) % (uint64_t)(delay + 1));
     s->due = now + (s->failures ? EMLIO_MAX(delay, s->exchange.reply.retry_after) : 0);
-    emlio_error_set(&e->trouble, status, "%s", cause);
-    e->culprit = s->number;
+    emlio_error_set(&batch->last_error, status, "%s", cause);
+    batch->failed = s->number;
     if (s->failures > 0)
-        emlio_watch_log(e->watch, EMLIO_EVENT_WARNING, "%s: %s", s->fetch->path, cause);
+        emlio_watch_log(batch->watch, EMLIO_EVENT_WARNING, "%s: %s", s->fetch->path, cause);
     return EMLIO_OK;
 }
 
@@ -234,72 +348,72 @@ static bool is_archived(emlio_span body)
     return false;
 }
 
-static emlio_status take_refusal(slot *s, emlio_error *err)
+static emlio_status handle_error(fetch_slot *s, emlio_error *err)
 {
     emlio_fetch *fetch = s->fetch;
     int status = s->exchange.reply.status;
-    emlio_http_error refusal = {&s->exchange.reply, emlio_bytes_span(&s->body), s->edition,
-                                .verdict = EMLIO_HTTP_ERROR_PERMANENT};
+    emlio_http_error error = {&s->exchange.reply, emlio_bytes_span(&s->body), s->generation,
+                              .verdict = EMLIO_HTTP_ERROR_PERMANENT};
     if (status == 404 || status == 410)
-        refusal.verdict = EMLIO_HTTP_ERROR_GONE;
-    else if (!fetch->digest && is_archived(refusal.body))
-        refusal.verdict = EMLIO_HTTP_ERROR_ARCHIVED;
+        error.verdict = EMLIO_HTTP_ERROR_GONE;
+    else if (!fetch->parse && is_archived(error.body))
+        error.verdict = EMLIO_HTTP_ERROR_ARCHIVED;
     else if (status == 401 || status == 403)
-        refusal.verdict = EMLIO_HTTP_ERROR_DENIED;
+        error.verdict = EMLIO_HTTP_ERROR_DENIED;
     else if (status == 408 || status == 429 || (status >= 500 && status != 501))
-        refusal.verdict = EMLIO_HTTP_ERROR_TRANSIENT;
-    if (fetch->far->ops->judge)
-        fetch->far->ops->judge(fetch->far, &refusal);
-    char cause[sizeof refusal.detail + 64];
-    snprintf(cause, sizeof cause, "the server answers %d%s%s", status, *refusal.detail ? ": " : "",
-             refusal.detail);
+        error.verdict = EMLIO_HTTP_ERROR_TRANSIENT;
+    if (fetch->http->ops->classify)
+        fetch->http->ops->classify(fetch->http, &error);
+    char cause[sizeof error.detail + 64];
+    snprintf(cause, sizeof cause, "the server answers %d%s%s", status, *error.detail ? ": " : "",
+             error.detail);
 
-    fetch->seen.archived = refusal.verdict == EMLIO_HTTP_ERROR_ARCHIVED;
-    if (fetch->seen.archived || (refusal.verdict == EMLIO_HTTP_ERROR_GONE && !fetch->digest)) {
+    fetch->seen.archived = error.verdict == EMLIO_HTTP_ERROR_ARCHIVED;
+    if (fetch->seen.archived || (error.verdict == EMLIO_HTTP_ERROR_GONE && !fetch->parse)) {
         emlio_observed_stat_add(&fetch->seen, (emlio_stat){.kind = EMLIO_ENTRY_OTHER});
         return finish(s);
     }
-    if (refusal.verdict == EMLIO_HTTP_ERROR_RETRY_NOW && s->mendings++ < MOST_MENDINGS)
+    if (error.verdict == EMLIO_HTTP_ERROR_RETRY_NOW && s->instant_retries++ < MAX_INSTANT_RETRIES)
         return attempt(s, err);
-    if (refusal.verdict == EMLIO_HTTP_ERROR_TRANSIENT)
+    if (error.verdict == EMLIO_HTTP_ERROR_TRANSIENT)
         return retry(s, EMLIO_ESOURCE, cause);
-    bool denied = refusal.verdict == EMLIO_HTTP_ERROR_DENIED;
-    if (!denied && refusal.verdict != EMLIO_HTTP_ERROR_FORBIDDEN)
+    bool denied = error.verdict == EMLIO_HTTP_ERROR_DENIED;
+    if (!denied && error.verdict != EMLIO_HTTP_ERROR_FORBIDDEN)
         return emlio_fail(err, EMLIO_ESOURCE, "%s", cause);
     /* Reading was allowed a while ago, so a key may be being replaced. */
-    if (denied && fetch->deliver && atomic_load(&fetch->far->has_read))
+    if (denied && fetch->deliver && atomic_load(&fetch->http->has_read))
         return retry(s, EMLIO_EAUTH, cause);
     return emlio_fail(err, EMLIO_EAUTH, "%s", cause);
 }
 
-static emlio_status take_document(slot *s, emlio_error *err)
+static emlio_status handle_document(fetch_slot *s, emlio_error *err)
 {
-    if (s->body.size > LONGEST_DOCUMENT)
+    if (s->body.size > MAX_DOCUMENT)
         return emlio_fail(err, EMLIO_ESOURCE, "the listing is over the 1 GiB limit");
     emlio_error failure;
-    emlio_status rc = s->fetch->digest(s->fetch, emlio_bytes_span(&s->body), &failure);
+    emlio_status rc = s->fetch->parse(s->fetch, emlio_bytes_span(&s->body), &failure);
     if (rc == EMLIO_EDATA)
         return retry(s, EMLIO_ESOURCE, failure.message);
     return rc == EMLIO_OK ? finish(s) : emlio_fail_as(err, &failure);
 }
 
 /* False if the attempt went to a target that has expired or gone. One that is busy is kept to. */
-static bool update_target(slot *s, bool answered)
+static bool update_target(fetch_slot *s, bool answered)
 {
     const emlio_fetch *fetch = s->fetch;
     int status = s->exchange.reply.status;
-    bool sound = answered && s->welcome && !s->flaw && !s->other_copy;
-    if (sound && s->exchange.target)
-        emlio_mirrors_set_target(fetch->far->mirrors, fetch->path, s->exchange.target);
-    bool busy = (status == 429 || status == 503) && s->failures < MOST_BUSY_REPLIES;
-    if (!s->to_target || sound || busy || s->next > s->asked)
+    bool valid = answered && s->successful && !s->flaw && !s->other_copy;
+    if (valid && s->exchange.target)
+        set_target(fetch->http->mirrors, fetch->path, s->exchange.target);
+    bool busy = (status == 429 || status == 503) && s->failures < MAX_BUSY_REPLIES;
+    if (!s->to_target || valid || busy || s->next > s->asked)
         return true;
     s->distrusts_target = true;
-    emlio_mirrors_set_target(fetch->far->mirrors, fetch->path, NULL);
+    set_target(fetch->http->mirrors, fetch->path, NULL);
     return false;
 }
 
-static emlio_status conclude(slot *s, emlio_error *err)
+static emlio_status handle_reply(fetch_slot *s, emlio_error *err)
 {
     const emlio_http_exchange *exchange = &s->exchange;
     const emlio_http_reply *reply = &exchange->reply;
@@ -308,8 +422,8 @@ static emlio_status conclude(slot *s, emlio_error *err)
         return emlio_fail_memory(err);
     bool answered = exchange->outcome == EMLIO_HTTP_ANSWERED;
     if (answered && !s->examined)
-        examine(s);
-    if (fetch->far->mirrors && !update_target(s, answered))
+        examine_header(s);
+    if (fetch->http->mirrors && !update_target(s, answered))
         return attempt(s, err);
     if (s->other_copy) {
         s->rejections++;
@@ -320,9 +434,9 @@ static emlio_status conclude(slot *s, emlio_error *err)
     s->stalls += exchange->outcome == EMLIO_HTTP_STALLED;
     if (!answered)
         return retry(s, EMLIO_ESOURCE, exchange->failure);
-    if (fetch->digest)
-        return s->welcome ? take_document(s, err) : take_refusal(s, err);
-    fetch->folder = s->welcome && reply->slash && reply->html;
+    if (fetch->parse)
+        return s->successful ? handle_document(s, err) : handle_error(s, err);
+    fetch->folder = s->successful && reply->slash && reply->html;
     if (fetch->folder)
         return finish(s);
     if (s->flaw)
@@ -333,8 +447,8 @@ static emlio_status conclude(slot *s, emlio_error *err)
         emlio_observed_stat_add(&fetch->seen, emlio_http_file_stat(0, "", 0));
         return finish(s);
     }
-    if (!s->welcome)
-        return take_refusal(s, err);
+    if (!s->successful)
+        return handle_error(s, err);
     uint64_t size = (uint64_t)(reply->status == 206 ? reply->total : reply->length);
     return s->next >= EMLIO_MIN(fetch->end, size)
                ? finish(s)
@@ -342,50 +456,52 @@ static emlio_status conclude(slot *s, emlio_error *err)
 }
 
 /* Tells the watch, and gives up a little before the caller's own timeout would hide the cause. */
-static emlio_status check_progress(errand *e, int64_t timeout, int64_t *since, emlio_error *err)
+static emlio_status check_progress(fetch_batch *batch, int64_t timeout, int64_t *since,
+                                   emlio_error *err)
 {
     int64_t now = emlio_now();
-    if (e->progressed) {
-        e->progressed = false;
+    if (batch->progressed) {
+        batch->progressed = false;
         *since = now;
-        return emlio_watch_progress(e->watch, "fetching", 0, 0, err);
+        return emlio_watch_progress(batch->watch, "fetching", 0, 0, err);
     }
     if (now - *since < timeout - timeout / 16)
-        return emlio_watch_waiting(e->watch, err);
-    emlio_status status = e->trouble.status == EMLIO_OK ? EMLIO_ESOURCE : e->trouble.status;
+        return emlio_watch_waiting(batch->watch, err);
+    emlio_status status =
+        batch->last_error.status == EMLIO_OK ? EMLIO_ESOURCE : batch->last_error.status;
     return emlio_fail(err, status, "no progress for %g s: %s", emlio_seconds(timeout),
-                      e->trouble.status == EMLIO_OK ? "the server does not answer"
-                                                    : e->trouble.message);
+                      batch->last_error.status == EMLIO_OK ? "the server does not answer"
+                                                           : batch->last_error.message);
 }
 
-static emlio_status run_slots(errand *e, slot *slots, size_t width, emlio_fetch *const *fetches,
-                              size_t count, emlio_error *err)
+static emlio_status run_slots(fetch_batch *batch, fetch_slot *slots, size_t slot_count,
+                              emlio_fetch *const *fetches, size_t count, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     int64_t since = emlio_now(), check_at = since + EMLIO_WATCH_PERIOD;
     for (size_t begun = 0; rc == EMLIO_OK;) {
         int64_t now = emlio_now(), wake_at = check_at;
         bool busy = false;
-        for (slot *s = slots; s < slots + width && rc == EMLIO_OK; s++) {
+        for (fetch_slot *s = slots; s < slots + slot_count && rc == EMLIO_OK; s++) {
             if (!s->fetch && begun < count) {
-                *s = (slot){{.receive = receive},  e,          fetches[begun], begun,
-                            fetches[begun]->first, .due = now, .body = s->body};
+                *s = (fetch_slot){{.receive = receive},  batch,      fetches[begun], begun,
+                                  fetches[begun]->first, .due = now, .body = s->body};
                 begun++;
             }
             busy |= s->fetch != NULL;
             if (s->fetch && s->due > now)
                 wake_at = EMLIO_MIN(wake_at, s->due);
             else if (s->fetch && s->due != 0 && (rc = attempt(s, err)) != EMLIO_OK)
-                e->culprit = s->number;
+                batch->failed = s->number;
         }
         if (!busy || rc != EMLIO_OK)
             break;
-        emlio_http_exchange *ended = emlio_http_wait(e->lane, wake_at);
-        slot *s = ended ? EMLIO_CONTAINER(ended, slot, exchange) : NULL;
-        if (s && (rc = conclude(s, err)) != EMLIO_OK)
-            e->culprit = s->number;
+        emlio_http_exchange *ended = emlio_http_wait(batch->client, wake_at);
+        fetch_slot *s = ended ? EMLIO_CONTAINER(ended, fetch_slot, exchange) : NULL;
+        if (s && (rc = handle_reply(s, err)) != EMLIO_OK)
+            batch->failed = s->number;
         if (rc == EMLIO_OK && emlio_now() >= check_at) {
-            rc = check_progress(e, fetches[0]->far->timeout, &since, err);
+            rc = check_progress(batch, fetches[0]->http->timeout, &since, err);
             check_at = emlio_now() + EMLIO_WATCH_PERIOD;
         }
     }
@@ -397,22 +513,22 @@ emlio_status emlio_fetch_all(emlio_fetch *const *fetches, size_t count, const em
 {
     if (count == 0)
         return EMLIO_OK;
-    size_t width = emlio_http_pool_concurrency();
-    width = EMLIO_MIN(width, count);
-    slot *slots = calloc(width, sizeof *slots);
-    errand e = {.watch = watch};
-    emlio_status rc = slots ? emlio_http_pool_take(&e.lane, err) : emlio_fail_memory(err);
+    size_t slot_count = emlio_http_pool_concurrency();
+    slot_count = EMLIO_MIN(slot_count, count);
+    fetch_slot *slots = calloc(slot_count, sizeof *slots);
+    fetch_batch batch = {.watch = watch};
+    emlio_status rc = slots ? emlio_http_pool_take(&batch.client, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK) {
-        rc = run_slots(&e, slots, width, fetches, count, err);
-        emlio_http_pool_return(e.lane);
+        rc = run_slots(&batch, slots, slot_count, fetches, count, err);
+        emlio_http_pool_return(batch.client);
     }
-    for (size_t i = 0; slots && i < width; i++)
+    for (size_t i = 0; slots && i < slot_count; i++)
         emlio_bytes_free(&slots[i].body);
     free(slots);
-    *failed = e.culprit;
-    emlio_http_store *far = fetches[e.culprit]->far;
-    if ((rc == EMLIO_ESOURCE || rc == EMLIO_EAUTH) && far->ops->name_server)
-        far->ops->name_server(far, err);
+    *failed = batch.failed;
+    emlio_http_store *http = fetches[batch.failed]->http;
+    if ((rc == EMLIO_ESOURCE || rc == EMLIO_EAUTH) && http->ops->name_server)
+        http->ops->name_server(http, err);
     return rc == EMLIO_OK ? emlio_watch_progress(watch, "fetching", 0, 0, err) : rc;
 }
 

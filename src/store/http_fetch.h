@@ -1,8 +1,14 @@
-/* GET requests to far stores, many at a time, each repeated until it has its answer. */
+/* GET requests to an HTTP store, many at a time, each repeated until it has its answer. */
 #ifndef EMLIO_STORE_HTTP_FETCH_H
 #define EMLIO_STORE_HTTP_FETCH_H
 
 #include "store/http_store.h"
+
+/* The version of each file that a store keeps to, where its servers may disagree. NULL if memory
+ * runs out. */
+emlio_mirrors *emlio_mirrors_new(void);
+/* Accepts NULL. */
+void emlio_mirrors_free(emlio_mirrors *mirrors);
 
 #define EMLIO_ARCHIVED "the object is archived, and cannot be read until it is restored"
 
@@ -16,13 +22,13 @@ typedef struct emlio_observed_stat {
 void emlio_observed_stat_add(emlio_observed_stat *seen, emlio_stat stat);
 
 typedef struct emlio_fetch {
-    emlio_http_store *far;
+    emlio_http_store *http;
     const char *path, *query;
     /* The bytes wanted. Each is delivered once and in order, up to the object's end. */
     uint64_t first, end;
     void (*deliver)(struct emlio_fetch *fetch, uint64_t offset, emlio_span data);
     /* Or else this takes a whole document. EMLIO_EDATA has it fetched again. */
-    emlio_status (*digest)(struct emlio_fetch *fetch, emlio_span document, emlio_error *err);
+    emlio_status (*parse)(struct emlio_fetch *fetch, emlio_span document, emlio_error *err);
 
     emlio_observed_stat seen;
     bool folder; /* a page that lists one */
@@ -30,9 +36,9 @@ typedef struct emlio_fetch {
 
 /* Asks for one byte, to learn what an object is. Unlike HEAD, that suits presigned URLs, and a
  * refusal comes with its reason. */
-static inline emlio_fetch emlio_fetch_probe(emlio_http_store *far, const char *path)
+static inline emlio_fetch emlio_fetch_probe(emlio_http_store *http, const char *path)
 {
-    return (emlio_fetch){far, path, .end = 1};
+    return (emlio_fetch){http, path, .end = 1};
 }
 
 /* An object that has gone or is archived is an answer; a document that has gone is a failure. A

@@ -12,22 +12,22 @@
 #include "store/http_fetch.h"
 
 /* A gap is read, and thrown away, if that costs less than another request. */
-#define WIDEST_GAP (32 * EMLIO_KIB)
-#define LONGEST_RUN (2 * EMLIO_MIB)
+#define MAX_GAP (32 * EMLIO_KIB)
+#define MAX_RUN (2 * EMLIO_MIB)
 
-typedef struct far_object {
+typedef struct http_object {
     emlio_object object;
-    emlio_http_store *far;
+    emlio_http_store *http;
     emlio_observed_stat seen;
     char path[];
-} far_object;
+} http_object;
 
 /* One request, and the ranges that it serves in whole or in part. */
-typedef struct run {
+typedef struct range_run {
     emlio_fetch fetch;
     emlio_range **ranges;
     size_t count;
-} run;
+} range_run;
 
 emlio_stat emlio_http_file_stat(uint64_t size, const char *etag, int64_t modified)
 {
@@ -49,30 +49,30 @@ emlio_stat emlio_http_folder_stat(const char *path)
     return (emlio_stat){EMLIO_ENTRY_FOLDER, .identity = emlio_hash_bytes(0, path, strlen(path))};
 }
 
-static emlio_status far_open(const emlio_store *store, const char *path, emlio_object **out,
-                             emlio_error *err)
+static emlio_status http_open(const emlio_store *store, const char *path, emlio_object **out,
+                              emlio_error *err)
 {
-    far_object *object = malloc(sizeof *object + strlen(path) + 1);
+    http_object *object = malloc(sizeof *object + strlen(path) + 1);
     if (!object)
         return emlio_fail_memory(err);
-    *object = (far_object){{store, -1}, (emlio_http_store *)store, .seen = {false}};
+    *object = (http_object){{store, -1}, (emlio_http_store *)store, .seen = {false}};
     memcpy(object->path, path, strlen(path) + 1);
     *out = &object->object;
     return EMLIO_OK;
 }
 
-static void far_close(emlio_object *object)
+static void http_close(emlio_object *object)
 {
     free(object);
 }
 
-static emlio_status far_restat(emlio_object *object, const emlio_watch *watch, emlio_stat *stat,
-                               emlio_error *err)
+static emlio_status http_restat(emlio_object *object, const emlio_watch *watch, emlio_stat *stat,
+                                emlio_error *err)
 {
-    far_object *self = (far_object *)object;
+    http_object *self = (http_object *)object;
     emlio_status rc = EMLIO_OK;
     if (!self->seen.any) {
-        emlio_fetch probe = emlio_fetch_probe(self->far, self->path);
+        emlio_fetch probe = emlio_fetch_probe(self->http, self->path);
         rc = emlio_fetch_one(&probe, watch, err);
         self->seen = probe.seen;
     }
@@ -83,7 +83,7 @@ static emlio_status far_restat(emlio_object *object, const emlio_watch *watch, e
 
 static void scatter(emlio_fetch *fetch, uint64_t offset, emlio_span data)
 {
-    const run *r = EMLIO_CONTAINER(fetch, run, fetch);
+    const range_run *r = EMLIO_CONTAINER(fetch, range_run, fetch);
     for (size_t i = 0; i < r->count && r->ranges[i]->offset < offset + data.size; i++) {
         emlio_range *range = r->ranges[i];
         uint64_t first = EMLIO_MAX(offset, range->offset);
@@ -106,26 +106,26 @@ static int by_place(const void *left, const void *right)
 /* Adds the runs of the first range and its neighbours, and returns how many ranges that was. */
 static size_t add_runs(emlio_range **ranges, size_t count, emlio_bytes *runs)
 {
-    const far_object *object = (far_object *)ranges[0]->object;
+    const http_object *object = (http_object *)ranges[0]->object;
     uint64_t first = ranges[0]->offset, end = first + ranges[0]->size;
     size_t taken = 1;
     for (; taken < count && ranges[taken]->object == ranges[0]->object &&
-           ranges[taken]->offset <= end + WIDEST_GAP;
+           ranges[taken]->offset <= end + MAX_GAP;
          taken++)
         end = EMLIO_MAX(end, ranges[taken]->offset + ranges[taken]->size);
-    uint64_t step = emlio_div_up(end - first, emlio_div_up(end - first, LONGEST_RUN));
+    uint64_t step = emlio_div_up(end - first, emlio_div_up(end - first, MAX_RUN));
     for (; first < end; first += step) {
-        run next = {{object->far, object->path, .first = first, .end = EMLIO_MIN(first + step, end),
-                     .deliver = scatter},
-                    ranges,
-                    taken};
+        range_run next = {{object->http, object->path, .first = first,
+                           .end = EMLIO_MIN(first + step, end), .deliver = scatter},
+                          ranges,
+                          taken};
         emlio_bytes_add(runs, &next, sizeof next);
     }
     return taken;
 }
 
-static emlio_status fetch_runs(run *runs, size_t count, const emlio_watch *watch,
-                               const emlio_range **culprit, emlio_error *err)
+static emlio_status fetch_runs(range_run *runs, size_t count, const emlio_watch *watch,
+                               const emlio_range **failed_range, emlio_error *err)
 {
     emlio_fetch **fetches = calloc(count + 1, sizeof(emlio_fetch *));
     if (!fetches)
@@ -135,9 +135,9 @@ static emlio_status fetch_runs(run *runs, size_t count, const emlio_watch *watch
     size_t failed = 0;
     emlio_status rc = emlio_fetch_all(fetches, count, watch, &failed, err);
     if (rc != EMLIO_OK && failed < count)
-        *culprit = runs[failed].ranges[0];
+        *failed_range = runs[failed].ranges[0];
     for (size_t i = 0; i < count; i++) {
-        emlio_observed_stat *seen = &((far_object *)runs[i].ranges[0]->object)->seen;
+        emlio_observed_stat *seen = &((http_object *)runs[i].ranges[0]->object)->seen;
         if (runs[i].fetch.seen.any)
             emlio_observed_stat_add(seen, runs[i].fetch.seen.stat);
         seen->archived |= runs[i].fetch.seen.archived;
@@ -146,8 +146,8 @@ static emlio_status fetch_runs(run *runs, size_t count, const emlio_watch *watch
     return rc;
 }
 
-static emlio_status far_read(emlio_range *ranges, size_t count, const emlio_watch *watch,
-                             size_t *failed, emlio_error *err)
+static emlio_status http_read(emlio_range *ranges, size_t count, const emlio_watch *watch,
+                              size_t *failed, emlio_error *err)
 {
     *failed = 0;
     emlio_range **sorted = calloc(count + 1, sizeof(emlio_range *));
@@ -163,59 +163,60 @@ static emlio_status far_read(emlio_range *ranges, size_t count, const emlio_watc
     emlio_bytes runs = {0};
     for (size_t i = 0; i < wanted;)
         i += add_runs(sorted + i, wanted - i, &runs);
-    const emlio_range *culprit = ranges;
-    emlio_status rc = runs.failed ? emlio_fail_memory(err)
-                                  : fetch_runs((run *)(void *)runs.data, runs.size / sizeof(run),
-                                               watch, &culprit, err);
-    *failed = (size_t)(culprit - ranges);
+    const emlio_range *failed_range = ranges;
+    emlio_status rc = runs.failed
+                          ? emlio_fail_memory(err)
+                          : fetch_runs((range_run *)(void *)runs.data,
+                                       runs.size / sizeof(range_run), watch, &failed_range, err);
+    *failed = (size_t)(failed_range - ranges);
     emlio_bytes_free(&runs);
     free(sorted);
     return rc;
 }
 
-static emlio_status far_stat(const emlio_store *store, const char *path, const emlio_watch *watch,
-                             emlio_stat *stat, emlio_error *err)
+static emlio_status http_stat(const emlio_store *store, const char *path, const emlio_watch *watch,
+                              emlio_stat *stat, emlio_error *err)
 {
-    emlio_http_store *far = (emlio_http_store *)store;
-    return far->ops->stat(far, path, watch, stat, err);
+    emlio_http_store *http = (emlio_http_store *)store;
+    return http->ops->stat(http, path, watch, stat, err);
 }
 
-static emlio_status far_list(const emlio_store *store, const char *path, const emlio_watch *watch,
-                             emlio_entry_visitor *visit, void *context, emlio_error *err)
+static emlio_status http_list(const emlio_store *store, const char *path, const emlio_watch *watch,
+                              emlio_entry_visitor *visit, void *context, emlio_error *err)
 {
-    emlio_http_store *far = (emlio_http_store *)store;
-    return far->ops->list(far, path, watch, visit, context, err);
+    emlio_http_store *http = (emlio_http_store *)store;
+    return http->ops->list(http, path, watch, visit, context, err);
 }
 
-static int64_t far_latency(const emlio_store *store)
+static int64_t http_latency(const emlio_store *store)
 {
     return atomic_load(&((emlio_http_store *)store)->latency);
 }
 
-static void far_free(emlio_store *store)
+static void http_free(emlio_store *store)
 {
-    emlio_http_store *far = (emlio_http_store *)store;
-    emlio_mirrors_free(far->mirrors);
-    far->ops->free(far);
+    emlio_http_store *http = (emlio_http_store *)store;
+    emlio_mirrors_free(http->mirrors);
+    http->ops->free(http);
     emlio_http_pool_release();
 }
 
-void emlio_http_store_init(emlio_http_store *far, const emlio_http_store_ops *ops, int64_t timeout)
+void emlio_http_store_init(emlio_http_store *http, const emlio_http_store_ops *ops, int64_t timeout)
 {
-    static const emlio_store_ops store_ops = {.stat = far_stat,
-                                              .list = far_list,
-                                              .open = far_open,
-                                              .restat = far_restat,
-                                              .read = far_read,
-                                              .close = far_close,
-                                              .latency = far_latency,
-                                              .free = far_free};
+    static const emlio_store_ops store_ops = {.stat = http_stat,
+                                              .list = http_list,
+                                              .open = http_open,
+                                              .restat = http_restat,
+                                              .read = http_read,
+                                              .close = http_close,
+                                              .latency = http_latency,
+                                              .free = http_free};
     /* One call can have requests to any servers under way. */
-    *far = (emlio_http_store){.store = {.ops = &store_ops,
-                                        .caps.high_latency = true,
-                                        .read_group = &store_ops,
-                                        .references = 1},
-                              .ops = ops,
-                              .timeout = timeout};
+    *http = (emlio_http_store){.store = {.ops = &store_ops,
+                                         .caps.high_latency = true,
+                                         .read_group = &store_ops,
+                                         .references = 1},
+                               .ops = ops,
+                               .timeout = timeout};
     emlio_http_pool_retain();
 }

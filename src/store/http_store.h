@@ -5,10 +5,10 @@
 
 #include "base/strvec.h"
 #include "http/client.h"
-#include "store/mirrors.h"
 #include "store/registry.h"
 
 typedef struct emlio_http_store emlio_http_store;
+typedef struct emlio_mirrors emlio_mirrors;
 
 /* A request as a store has addressed and signed it. */
 typedef struct emlio_http_call {
@@ -16,14 +16,14 @@ typedef struct emlio_http_call {
     emlio_strvec headers;
     const char *user, *password, *ca_bundle;
     bool follow;
-    unsigned edition; /* of the settings that it was made with */
+    unsigned generation; /* of the settings that it was made with */
 } emlio_http_call;
 
-/* A reply of an unwelcome status, and what to make of it. */
+/* A reply with an error status, and what to make of it. */
 typedef struct emlio_http_error {
     const emlio_http_reply *reply;
     emlio_span body; /* its start */
-    unsigned edition;
+    unsigned generation;
     enum {
         EMLIO_HTTP_ERROR_PERMANENT,
         EMLIO_HTTP_ERROR_GONE,
@@ -38,18 +38,18 @@ typedef struct emlio_http_error {
 
 typedef struct emlio_http_store_ops {
     /* As those of emlio_store_ops. */
-    emlio_status (*stat)(emlio_http_store *far, const char *path, const emlio_watch *watch,
+    emlio_status (*stat)(emlio_http_store *http, const char *path, const emlio_watch *watch,
                          emlio_stat *stat, emlio_error *err);
-    emlio_status (*list)(emlio_http_store *far, const char *path, const emlio_watch *watch,
+    emlio_status (*list)(emlio_http_store *http, const char *path, const emlio_watch *watch,
                          emlio_entry_visitor *visit, void *context, emlio_error *err);
     /* `query` is NULL, or encoded and sorted. */
-    emlio_status (*address)(emlio_http_store *far, const char *path, const char *query,
+    emlio_status (*address)(emlio_http_store *http, const char *path, const char *query,
                             emlio_http_call *call, emlio_error *err);
     /* May overrule the verdict that the status alone gave, and add detail. May be NULL. */
-    void (*judge)(emlio_http_store *far, emlio_http_error *refusal);
-    void (*free)(emlio_http_store *far);
+    void (*classify)(emlio_http_store *http, emlio_http_error *error);
+    void (*free)(emlio_http_store *http);
     /* Adds to an error which server was asked. NULL if paths say that. */
-    void (*name_server)(emlio_http_store *far, emlio_error *err);
+    void (*name_server)(emlio_http_store *http, emlio_error *err);
 } emlio_http_store_ops;
 
 struct emlio_http_store {
@@ -62,7 +62,8 @@ struct emlio_http_store {
 };
 
 /* From then on, emlio_store_release frees it. */
-void emlio_http_store_init(emlio_http_store *far, const emlio_http_store_ops *ops, int64_t timeout);
+void emlio_http_store_init(emlio_http_store *http, const emlio_http_store_ops *ops,
+                           int64_t timeout);
 
 /* An object as a listing or a reply shows it. The ETag decides its version if there is one. */
 emlio_stat emlio_http_file_stat(uint64_t size, const char *etag, int64_t modified);

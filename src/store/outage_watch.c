@@ -3,8 +3,8 @@
 #include "base/clock.h"
 
 /* The first is less than a command waits for a daemon. */
-#define LONGEST_FAULT (3 * EMLIO_SECOND)
-#define LONGEST_SILENCE (10 * EMLIO_SECOND)
+#define MAX_FAILING (3 * EMLIO_SECOND)
+#define MAX_SILENCE (10 * EMLIO_SECOND)
 
 static bool notice(void *context, const emlio_event *event)
 {
@@ -17,7 +17,7 @@ static bool notice(void *context, const emlio_event *event)
     if (event->kind == EMLIO_EVENT_WARNING)
         atomic_store(&outage->failing, true);
     if (now - atomic_load(&outage->since) >=
-        (atomic_load(&outage->failing) ? LONGEST_FAULT : LONGEST_SILENCE))
+        (atomic_load(&outage->failing) ? MAX_FAILING : MAX_SILENCE))
         atomic_store(&outage->found, true);
     const emlio_watch *outer = outage->outer;
     return (!outer || !outer->notify || outer->notify(outer->context, event)) &&

@@ -11,7 +11,7 @@ typedef struct emlio_outage {
     emlio_watch watch; /* the one to pass on */
     const emlio_watch *outer;
     _Atomic int64_t since;      /* the last progress */
-    atomic_bool failing, found; /* there has been a fault since then; it has given up */
+    atomic_bool failing, found; /* there has been an error since then; it has given up */
 } emlio_outage;
 
 /* `outer`, which may be NULL, is told of every event and may cancel too. */

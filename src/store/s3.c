@@ -2,22 +2,25 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <time.h>
 
 #include "base/redact.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "http/url.h"
+#include "store/aws_config.h"
 #include "store/http_fetch.h"
 #include "store/s3_xml.h"
-#include "store/sigv4.h"
 
 #define LABEL "abcdefghijklmnopqrstuvwxyz0123456789-"
 #define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 static const char scheme[] = "s3://";
 
-typedef struct s3 {
-    emlio_http_store far;
+typedef struct s3_store {
+    emlio_http_store http;
     char *root; /* s3://BUCKET */
     const char *bucket;
     emlio_http_url endpoint; /* without an origin, it is Amazon's */
@@ -26,27 +29,27 @@ typedef struct s3 {
     pthread_rwlock_t lock; /* guards the rest */
     emlio_aws aws;
     char region[64];
-    unsigned edition; /* grows when the key or the region changes */
-} s3;
+    unsigned generation; /* grows when the key or the region changes */
+} s3_store;
 
-typedef struct listing {
+typedef struct s3_listing {
     emlio_fetch fetch;
     emlio_s3_page page;
-} listing;
+} s3_listing;
 
-static const char *key_of(const s3 *self, const char *path)
+static const char *key_of(const s3_store *self, const char *path)
 {
     path += strlen(self->root);
     return path + (*path == '/');
 }
 
 /* Amazon wants the bucket in the host's name, if a certificate can cover it there. */
-static bool has_bucket_in_host(const s3 *self)
+static bool has_bucket_in_host(const s3_store *self)
 {
     return !self->endpoint.origin && !self->bucket[strspn(self->bucket, LABEL)];
 }
 
-static void add_server(const s3 *self, emlio_bytes *url)
+static void add_server(const s3_store *self, emlio_bytes *url)
 {
     if (self->endpoint.origin) {
         emlio_bytes_add_text(url, self->endpoint.origin);
@@ -66,9 +69,9 @@ static void add_server(const s3 *self, emlio_bytes *url)
         emlio_bytes_add_text(url, parts[i]);
 }
 
-static void s3_name_server(emlio_http_store *far, emlio_error *err)
+static void s3_name_server(emlio_http_store *http, emlio_error *err)
 {
-    s3 *self = (s3 *)far;
+    s3_store *self = (s3_store *)http;
     emlio_bytes url = {0};
     pthread_rwlock_rdlock(&self->lock);
     add_server(self, &url);
@@ -78,25 +81,102 @@ static void s3_name_server(emlio_http_store *far, emlio_error *err)
     emlio_bytes_free(&url);
 }
 
-static bool sign(const s3 *self, const char *query, emlio_http_call *call)
+/* AWS Signature Version 4, for GET requests. libcurl's own signing gets one part or another wrong
+ * in most of its releases. */
+typedef struct sigv4_request {
+    const emlio_aws *aws;
+    const char *region, *host;
+    const char *path, *query; /* as they are sent: encoded, and the query sorted or empty */
+    time_t now;
+} sigv4_request;
+
+#define EMPTY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+
+typedef struct sha256_digest {
+    uint8_t bytes[EMLIO_SHA256_SIZE];
+    char hex[2 * EMLIO_SHA256_SIZE + 1];
+} sha256_digest;
+
+static void fill_hex(sha256_digest *d)
+{
+    for (size_t i = 0; i < 2 * sizeof d->bytes; i++)
+        d->hex[i] = "0123456789abcdef"[d->bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
+    d->hex[2 * sizeof d->bytes] = '\0';
+}
+
+/* The key is derived from the secret through each part of the scope in turn. */
+static bool sign_text(const sigv4_request *signing, const char *day, const char *text,
+                      sha256_digest *out)
+{
+    char *secret = emlio_text_format("AWS4%s", signing->aws->secret);
+    if (!secret)
+        return false;
+    emlio_hmac_sha256(emlio_span_of(secret), emlio_span_of(day), out->bytes);
+    free(secret);
+    const char *steps[] = {signing->region, "s3", "aws4_request", text};
+    for (size_t i = 0; i < EMLIO_COUNT(steps); i++)
+        emlio_hmac_sha256((emlio_span){out->bytes, sizeof out->bytes}, emlio_span_of(steps[i]),
+                          out->bytes);
+    fill_hex(out);
+    return true;
+}
+
+static bool add_signature(const sigv4_request *signing, emlio_strvec *headers)
+{
+    const char *token = signing->aws->token;
+    const char *names = token ? "host;x-amz-content-sha256;x-amz-date;x-amz-security-token"
+                              : "host;x-amz-content-sha256;x-amz-date";
+    char day[sizeof "YYYYMMDD"], moment[sizeof "YYYYMMDDTHHMMSSZ"];
+    struct tm parts;
+    gmtime_r(&signing->now, &parts);
+    strftime(day, sizeof day, "%Y%m%d", &parts);
+    strftime(moment, sizeof moment, "%Y%m%dT%H%M%SZ", &parts);
+
+    char *request = emlio_text_format("GET\n%s\n%s\nhost:%s\nx-amz-content-sha256:" EMPTY_SHA256
+                                      "\nx-amz-date:%s\n%s%s%s\n%s\n" EMPTY_SHA256,
+                                      signing->path, signing->query, signing->host, moment,
+                                      token ? "x-amz-security-token:" : "", token ? token : "",
+                                      token ? "\n" : "", names);
+    sha256_digest d;
+    char *text = NULL;
+    if (request) {
+        emlio_sha256(emlio_span_of(request), d.bytes);
+        fill_hex(&d);
+        text = emlio_text_format("AWS4-HMAC-SHA256\n%s\n%s/%s/s3/aws4_request\n%s", moment, day,
+                                 signing->region, d.hex);
+    }
+    bool done = text && sign_text(signing, day, text, &d);
+    free(request);
+    free(text);
+    return done && emlio_strvec_take(headers, emlio_text_format("Host: %s", signing->host)) &&
+           emlio_strvec_add(headers, "x-amz-content-sha256: " EMPTY_SHA256) &&
+           emlio_strvec_take(headers, emlio_text_format("x-amz-date: %s", moment)) &&
+           (!token ||
+            emlio_strvec_take(headers, emlio_text_format("x-amz-security-token: %s", token))) &&
+           emlio_strvec_take(
+               headers, emlio_text_format("Authorization: AWS4-HMAC-SHA256 Credential=%s/%s/%s/s3/"
+                                          "aws4_request, SignedHeaders=%s, Signature=%s",
+                                          signing->aws->key, day, signing->region, names, d.hex));
+}
+
+static bool sign(const s3_store *self, const char *query, emlio_http_call *call)
 {
     const char *url = (const char *)call->url.data;
     const char *start = url + emlio_http_scheme_length(url) + strlen("://");
     char *host = strndup(start, strcspn(start, "/"));
-    bool done =
-        host && emlio_sigv4_sign(&(emlio_sigv4_request){&self->aws, self->region, host,
-                                                        start + strlen(host), query, time(NULL)},
-                                 &call->headers);
+    bool done = host && add_signature(&(sigv4_request){&self->aws, self->region, host,
+                                                       start + strlen(host), query, time(NULL)},
+                                      &call->headers);
     free(host);
     return done;
 }
 
-static emlio_status s3_address(emlio_http_store *far, const char *path, const char *query,
+static emlio_status s3_address(emlio_http_store *http, const char *path, const char *query,
                                emlio_http_call *call, emlio_error *err)
 {
-    s3 *self = (s3 *)far;
+    s3_store *self = (s3_store *)http;
     pthread_rwlock_rdlock(&self->lock);
-    call->edition = self->edition;
+    call->generation = self->generation;
     call->ca_bundle = self->ca_bundle;
     add_server(self, &call->url);
     emlio_bytes_add_text(&call->url, "/");
@@ -112,7 +192,7 @@ static emlio_status s3_address(emlio_http_store *far, const char *path, const ch
     return done ? EMLIO_OK : emlio_fail_memory(err);
 }
 
-static void reload_key(s3 *self)
+static void reload_key(s3_store *self)
 {
     emlio_aws fresh;
     /* A file that is being rewritten may have no key for a moment. */
@@ -120,21 +200,21 @@ static void reload_key(s3 *self)
         emlio_aws stale = self->aws;
         self->aws = fresh;
         fresh = stale;
-        self->edition++;
+        self->generation++;
     }
     emlio_aws_free(&fresh);
 }
 
-static void move_to(s3 *self, const char *region)
+static void set_region(s3_store *self, const char *region)
 {
     if (!*region || region[strspn(region, LABEL)] || strcmp(region, self->region) == 0)
         return;
     snprintf(self->region, sizeof self->region, "%s", region);
-    self->edition++;
+    self->generation++;
 }
 
 /* The server knows the key, and waiting for a newer one would not help. */
-static bool is_lasting_denial(const char *code)
+static bool is_permanent_denial(const char *code)
 {
     static const char *const codes[] = {"AccessDenied",
                                         "AllAccessDisabled",
@@ -146,43 +226,43 @@ static bool is_lasting_denial(const char *code)
     return emlio_names_find(emlio_names_of(codes), code) >= 0;
 }
 
-static void s3_judge(emlio_http_store *far, emlio_http_error *refusal)
+static void s3_classify(emlio_http_store *http, emlio_http_error *error)
 {
-    s3 *self = (s3 *)far;
-    emlio_s3_page error = {0};
-    emlio_s3_page_parse(refusal->body, &error, NULL);
-    const char *code = error.code ? error.code : "";
+    s3_store *self = (s3_store *)http;
+    emlio_s3_page body = {0};
+    emlio_s3_page_parse(error->body, &body, NULL);
+    const char *code = body.code ? body.code : "";
     if (strcmp(code, "RequestTimeout") == 0 || strstr(code, "Throttl"))
-        refusal->verdict = EMLIO_HTTP_ERROR_TRANSIENT;
+        error->verdict = EMLIO_HTTP_ERROR_TRANSIENT;
     else if (strstr(code, "Token"))
-        refusal->verdict = EMLIO_HTTP_ERROR_DENIED;
-    else if (is_lasting_denial(code))
-        refusal->verdict = EMLIO_HTTP_ERROR_FORBIDDEN;
+        error->verdict = EMLIO_HTTP_ERROR_DENIED;
+    else if (is_permanent_denial(code))
+        error->verdict = EMLIO_HTTP_ERROR_FORBIDDEN;
 
-    bool denied = refusal->verdict == EMLIO_HTTP_ERROR_DENIED ||
-                  refusal->verdict == EMLIO_HTTP_ERROR_FORBIDDEN;
+    bool denied =
+        error->verdict == EMLIO_HTTP_ERROR_DENIED || error->verdict == EMLIO_HTTP_ERROR_FORBIDDEN;
     pthread_rwlock_wrlock(&self->lock);
     /* Some servers quote the header that they object to. */
     const char *secrets[] = {self->aws.token, self->aws.secret, self->aws.key};
-    for (size_t i = 0; i < EMLIO_COUNT(secrets) && error.message; i++)
-        emlio_redact_secret(error.message, secrets[i]);
+    for (size_t i = 0; i < EMLIO_COUNT(secrets) && body.message; i++)
+        emlio_redact_secret(body.message, secrets[i]);
     if (denied)
         reload_key(self);
-    if (denied || refusal->verdict == EMLIO_HTTP_ERROR_PERMANENT) {
-        move_to(self, error.region ? error.region : refusal->reply->region);
-        if (self->edition != refusal->edition)
-            refusal->verdict = EMLIO_HTTP_ERROR_RETRY_NOW;
+    if (denied || error->verdict == EMLIO_HTTP_ERROR_PERMANENT) {
+        set_region(self, body.region ? body.region : error->reply->region);
+        if (self->generation != error->generation)
+            error->verdict = EMLIO_HTTP_ERROR_RETRY_NOW;
     }
-    snprintf(refusal->detail, sizeof refusal->detail, "%.64s%s%.300s%s%s%s", code,
-             error.message ? ": " : "", error.message ? error.message : "", denied ? " (" : "",
+    snprintf(error->detail, sizeof error->detail, "%.64s%s%.300s%s%s%s", code,
+             body.message ? ": " : "", body.message ? body.message : "", denied ? " (" : "",
              denied ? self->aws.origin : "", denied ? ")" : "");
     pthread_rwlock_unlock(&self->lock);
-    emlio_s3_page_free(&error);
+    emlio_s3_page_free(&body);
 }
 
 static emlio_status read_page(emlio_fetch *fetch, emlio_span document, emlio_error *err)
 {
-    emlio_s3_page *page = &EMLIO_CONTAINER(fetch, listing, fetch)->page;
+    emlio_s3_page *page = &EMLIO_CONTAINER(fetch, s3_listing, fetch)->page;
     emlio_s3_page_free(page);
     emlio_status rc = emlio_s3_page_parse(document, page, err);
     if (rc == EMLIO_OK && page->code)
@@ -191,7 +271,7 @@ static emlio_status read_page(emlio_fetch *fetch, emlio_span document, emlio_err
 }
 
 /* Replaces the page by the one after it, or by the first if it is empty. */
-static emlio_status turn_page(listing *l, const char *prefix, const char *most,
+static emlio_status next_page(s3_listing *l, const char *prefix, const char *max_keys,
                               const emlio_watch *watch, emlio_error *err)
 {
     emlio_bytes query = {0};
@@ -199,7 +279,7 @@ static emlio_status turn_page(listing *l, const char *prefix, const char *most,
     emlio_http_add_parameter(&query, "delimiter", "/");
     emlio_http_add_parameter(&query, "encoding-type", "url");
     emlio_http_add_parameter(&query, "list-type", "2");
-    emlio_http_add_parameter(&query, "max-keys", most);
+    emlio_http_add_parameter(&query, "max-keys", max_keys);
     emlio_http_add_parameter(&query, "prefix", prefix);
     char *token = l->page.token;
     l->page.token = NULL;
@@ -216,7 +296,7 @@ static emlio_status turn_page(listing *l, const char *prefix, const char *most,
     return rc;
 }
 
-static char *prefix_of(const s3 *self, const char *path)
+static char *prefix_of(const s3_store *self, const char *path)
 {
     const char *key = key_of(self, path);
     return emlio_text_format("%s%s", key, *emlio_text_basename(key) ? "/" : "");
@@ -244,12 +324,12 @@ static emlio_status visit_key(const char *folder, char *name, emlio_stat stat,
 static emlio_status s3_list(emlio_http_store *store, const char *path, const emlio_watch *watch,
                             emlio_entry_visitor *visit, void *context, emlio_error *err)
 {
-    s3 *self = (s3 *)store;
+    s3_store *self = (s3_store *)store;
     char *prefix = prefix_of(self, path);
-    listing l = {{&self->far, path, .digest = read_page}, {.truncated = true}};
+    s3_listing l = {{&self->http, path, .parse = read_page}, {.truncated = true}};
     emlio_status rc = prefix ? EMLIO_OK : emlio_fail_memory(err);
     while (rc == EMLIO_OK && l.page.truncated) {
-        rc = turn_page(&l, prefix, NULL, watch, err);
+        rc = next_page(&l, prefix, NULL, watch, err);
         const emlio_stat *stats = (const emlio_stat *)(const void *)l.page.stats.data;
         for (size_t i = 0; i < l.page.keys.count && rc == EMLIO_OK; i++) {
             char *key = l.page.keys.items[i];
@@ -264,14 +344,14 @@ static emlio_status s3_list(emlio_http_store *store, const char *path, const eml
     return rc;
 }
 
-static emlio_status has_entries(s3 *self, const char *path, const emlio_watch *watch, bool *found,
-                                emlio_error *err)
+static emlio_status has_entries(s3_store *self, const char *path, const emlio_watch *watch,
+                                bool *found, emlio_error *err)
 {
     char *prefix = prefix_of(self, path);
-    listing l = {{&self->far, path, .digest = read_page}, {.truncated = true}};
+    s3_listing l = {{&self->http, path, .parse = read_page}, {.truncated = true}};
     emlio_status rc = prefix ? EMLIO_OK : emlio_fail_memory(err);
     while (rc == EMLIO_OK && l.page.truncated && l.page.keys.count == 0)
-        rc = turn_page(&l, prefix, "2", watch, err);
+        rc = next_page(&l, prefix, "2", watch, err);
     *found = rc == EMLIO_OK && (l.page.keys.count > 0 || !*prefix);
     emlio_s3_page_free(&l.page);
     free(prefix);
@@ -282,8 +362,8 @@ static emlio_status has_entries(s3 *self, const char *path, const emlio_watch *w
 static emlio_status s3_stat(emlio_http_store *store, const char *path, const emlio_watch *watch,
                             emlio_stat *stat, emlio_error *err)
 {
-    s3 *self = (s3 *)store;
-    emlio_fetch probe = emlio_fetch_probe(&self->far, path);
+    s3_store *self = (s3_store *)store;
+    emlio_fetch probe = emlio_fetch_probe(&self->http, path);
     emlio_error denial = {EMLIO_OK, ""};
     if (*emlio_text_basename(key_of(self, path)) &&
         emlio_fetch_one(&probe, watch, &denial) != EMLIO_OK && denial.status != EMLIO_EAUTH)
@@ -302,14 +382,14 @@ static emlio_status s3_stat(emlio_http_store *store, const char *path, const eml
     if (denial.status != EMLIO_OK)
         return emlio_fail_as(err, &denial);
     emlio_error_set(err, EMLIO_ESOURCE, "there is no such object or folder");
-    s3_name_server(&self->far, err);
+    s3_name_server(&self->http, err);
     emlio_error_prefix(err, "%s", path);
     return EMLIO_ESOURCE;
 }
 
-static void s3_free(emlio_http_store *far)
+static void s3_free(emlio_http_store *http)
 {
-    s3 *self = (s3 *)far;
+    s3_store *self = (s3_store *)http;
     pthread_rwlock_destroy(&self->lock);
     emlio_aws_free(&self->aws);
     emlio_http_url_free(&self->endpoint);
@@ -318,7 +398,7 @@ static void s3_free(emlio_http_store *far)
     free(self);
 }
 
-static emlio_status configure(s3 *self, emlio_error *err)
+static emlio_status configure(s3_store *self, emlio_error *err)
 {
     if (!*self->bucket || self->bucket[strspn(self->bucket, LABEL CAPITALS "._")])
         return emlio_fail(err, EMLIO_EINVAL,
@@ -352,13 +432,13 @@ emlio_status emlio_s3_open(void *context, const char *location, int64_t timeout,
     static const emlio_http_store_ops ops = {.stat = s3_stat,
                                              .list = s3_list,
                                              .address = s3_address,
-                                             .judge = s3_judge,
+                                             .classify = s3_classify,
                                              .free = s3_free,
                                              .name_server = s3_name_server};
-    s3 *self = calloc(1, sizeof *self);
+    s3_store *self = calloc(1, sizeof *self);
     if (!self)
         return emlio_fail_memory(err);
-    emlio_http_store_init(&self->far, &ops, timeout);
+    emlio_http_store_init(&self->http, &ops, timeout);
     pthread_rwlock_init(&self->lock, NULL);
     self->root = strndup(location, strlen(scheme) + strcspn(location + strlen(scheme), "/"));
     self->bucket = self->root ? self->root + strlen(scheme) : NULL;
@@ -366,8 +446,8 @@ emlio_status emlio_s3_open(void *context, const char *location, int64_t timeout,
     if (rc == EMLIO_OK && !(*path = strdup(location)))
         rc = emlio_fail_memory(err);
     if (rc != EMLIO_OK)
-        emlio_store_release(&self->far.store);
+        emlio_store_release(&self->http.store);
     else
-        *store = &self->far.store;
+        *store = &self->http.store;
     return rc;
 }

@@ -6,7 +6,7 @@
 
 #include "http/url.h"
 
-typedef struct parsing {
+typedef struct xml_parser {
     emlio_s3_page *page;
     int depth;
     bool known, encoded, no_memory;
@@ -14,7 +14,7 @@ typedef struct parsing {
     char *key, *etag; /* of the entry so far */
     uint64_t size;
     int64_t modified;
-} parsing;
+} xml_parser;
 
 static bool is(const char *a, const char *b)
 {
@@ -24,7 +24,7 @@ static bool is(const char *a, const char *b)
 static void begin_element(void *context, const char *name, const char **attributes)
 {
     (void)attributes;
-    parsing *p = context;
+    xml_parser *p = context;
     if (p->depth++ == 0)
         p->known = strstr(name, "ListBucketResult") || is(name, "Error");
     p->text.size = 0;
@@ -32,16 +32,16 @@ static void begin_element(void *context, const char *name, const char **attribut
 
 static void add_text(void *context, const char *text, int size)
 {
-    emlio_bytes_add(&((parsing *)context)->text, text, (size_t)size);
+    emlio_bytes_add(&((xml_parser *)context)->text, text, (size_t)size);
 }
 
-static void keep(parsing *p, char **place, const char *text)
+static void keep(xml_parser *p, char **place, const char *text)
 {
     free(*place);
     p->no_memory |= !(*place = strdup(text));
 }
 
-static void end_entry(parsing *p)
+static void end_entry(xml_parser *p)
 {
     emlio_stat stat = emlio_http_file_stat(p->size, p->etag ? p->etag : "", p->modified);
     if (p->key) {
@@ -54,7 +54,7 @@ static void end_entry(parsing *p)
     p->modified = -1;
 }
 
-static void end_detail(parsing *p, const char *name, const char *text)
+static void end_detail(xml_parser *p, const char *name, const char *text)
 {
     struct tm parts = {0};
     if (is(name, "Key") || is(name, "Prefix"))
@@ -69,7 +69,7 @@ static void end_detail(parsing *p, const char *name, const char *text)
 
 static void end_element(void *context, const char *name)
 {
-    parsing *p = context;
+    xml_parser *p = context;
     emlio_bytes_add_text(&p->text, "");
     const char *text = p->text.failed ? "" : (const char *)p->text.data;
     if (--p->depth == 2)
@@ -97,24 +97,24 @@ emlio_status emlio_s3_page_parse(emlio_span document, emlio_s3_page *page, emlio
     XML_Parser parser = XML_ParserCreate(NULL);
     if (!parser)
         return emlio_fail_memory(err);
-    parsing p = {page, .modified = -1};
+    xml_parser p = {page, .modified = -1};
     XML_SetUserData(parser, &p);
     XML_SetElementHandler(parser, begin_element, end_element);
     XML_SetCharacterDataHandler(parser, add_text);
-    bool sound = XML_Parse(parser, (const char *)document.data, (int)document.size, XML_TRUE) ==
+    bool valid = XML_Parse(parser, (const char *)document.data, (int)document.size, XML_TRUE) ==
                  XML_STATUS_OK;
     XML_ParserFree(parser);
     for (size_t i = 0; p.encoded && i < page->keys.count; i++)
-        sound &= emlio_http_decode(page->keys.items[i], true);
+        valid &= emlio_http_decode(page->keys.items[i], true);
     bool no_memory = p.no_memory || p.text.failed || page->stats.failed;
     free(p.key);
     free(p.etag);
     emlio_bytes_free(&p.text);
     if (no_memory)
         return emlio_fail_memory(err);
-    if (!p.known && p.depth + sound > 0)
+    if (!p.known && p.depth + valid > 0)
         return emlio_fail(err, EMLIO_ESOURCE, "the server's answer is not an S3 listing");
-    return sound ? EMLIO_OK : emlio_fail(err, EMLIO_EDATA, "the server's listing is damaged");
+    return valid ? EMLIO_OK : emlio_fail(err, EMLIO_EDATA, "the server's listing is damaged");
 }
 
 void emlio_s3_page_free(emlio_s3_page *page)

@@ -14,7 +14,7 @@
 #include "base/text.h"
 
 enum {
-    MOST_LINKS = 40, /* as in Linux */
+    MAX_LINKS = 40, /* as in Linux */
     /* From linux/openat2.h, which the headers of older distributions lack. The call has this number
      * on every architecture that we build for. */
     OPENAT2 = 437,
@@ -95,12 +95,12 @@ static void normalise(char *path)
     path[kept > 0 ? kept : 1] = '\0';
 }
 
-typedef struct walk {
+typedef struct link_chain {
     const char *inside;
     int links_left;
     struct stat *info;
     emlio_error *err;
-} walk;
+} link_chain;
 
 static bool have_same_extension(const char *a, const char *b)
 {
@@ -110,7 +110,7 @@ static bool have_same_extension(const char *a, const char *b)
 }
 
 /* Within a source, a link must not pass a hidden or private file off as a sample. */
-static bool may_follow(const walk *w, const char *link, uid_t maker, const char *target)
+static bool may_follow(const link_chain *w, const char *link, uid_t maker, const char *target)
 {
     if (maker == 0 || maker == w->info->st_uid || maker == geteuid())
         return true;
@@ -147,10 +147,10 @@ static char *read_target(int fd, const char *link)
     return emlio_text_format("%.*s%.*s", folder, link, (int)size, text);
 }
 
-static emlio_status resolve(walk *w, char **path);
+static emlio_status resolve(link_chain *w, char **path);
 
 /* Replaces the link that ends at `end` by its real path. It takes `fd`, which is the link's. */
-static emlio_status follow(walk *w, int fd, char **path, size_t end)
+static emlio_status follow(link_chain *w, int fd, char **path, size_t end)
 {
     uid_t maker = w->info->st_uid;
     char *link = strndup(*path, end), *target = link ? read_target(fd, link) : NULL;
@@ -172,7 +172,7 @@ static emlio_status follow(walk *w, int fd, char **path, size_t end)
     return rc == EMLIO_OK && !whole ? EMLIO_END : rc;
 }
 
-static emlio_status resolve(walk *w, char **path)
+static emlio_status resolve(link_chain *w, char **path)
 {
     for (;;) {
         size_t end;
@@ -202,7 +202,8 @@ emlio_status emlio_symlinks_resolve(const char *path, const char *inside, char *
                                     struct stat *info, emlio_error *err)
 {
     *real = strdup(path);
-    emlio_status rc = *real ? resolve(&(walk){inside, MOST_LINKS, info, err}, real) : EMLIO_END;
+    emlio_status rc =
+        *real ? resolve(&(link_chain){inside, MAX_LINKS, info, err}, real) : EMLIO_END;
     if (rc != EMLIO_OK) {
         free(*real);
         *real = NULL;

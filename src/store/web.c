@@ -6,32 +6,32 @@
 #include "base/util.h"
 #include "http/url.h"
 #include "store/http_fetch.h"
-#include "store/url_path.h"
 
 enum {
     PROBES_AT_ONCE = 1024
 };
 
-typedef struct web {
-    emlio_http_store far;
+typedef struct web_store {
+    emlio_http_store http;
     emlio_http_url url;
     char *pattern; /* the URL's path with its escapes undone */
-} web;
+} web_store;
 
-typedef struct page {
+typedef struct index_page {
     emlio_fetch fetch;
     const char *own_path; /* on its server, with a slash at the end */
     emlio_strvec names;   /* a folder's ends in a slash */
-} page;
+} index_page;
 
-static emlio_status web_address(emlio_http_store *far, const char *path, const char *query,
+static emlio_status web_address(emlio_http_store *http, const char *path, const char *query,
                                 emlio_http_call *call, emlio_error *err)
 {
     (void)query;
     (void)err;
-    const emlio_http_url *url = &((web *)far)->url;
+    const emlio_http_url *url = &((web_store *)http)->url;
     emlio_bytes_add_text(&call->url, url->origin);
-    emlio_url_path_add(&call->url, path + strlen(url->origin), url->path, ((web *)far)->pattern);
+    emlio_http_add_path(&call->url, path + strlen(url->origin), url->path,
+                        ((web_store *)http)->pattern);
     if (url->query) {
         emlio_bytes_add_text(&call->url, "?");
         emlio_bytes_add_text(&call->url, url->query);
@@ -97,7 +97,7 @@ static const char *entry_of(char *link, const char *own_path)
 
 static emlio_status read_links(emlio_fetch *fetch, emlio_span document, emlio_error *err)
 {
-    page *p = EMLIO_CONTAINER(fetch, page, fetch);
+    index_page *p = EMLIO_CONTAINER(fetch, index_page, fetch);
     char *html = emlio_span_to_text(document);
     bool kept = html != NULL;
     for (char *at = html; kept && (at = strchr(at, '<'));) {
@@ -118,16 +118,16 @@ static emlio_status read_links(emlio_fetch *fetch, emlio_span document, emlio_er
     return kept ? EMLIO_OK : emlio_fail_memory(err);
 }
 
-typedef struct visit {
-    emlio_http_store *far;
+typedef struct web_listing {
+    emlio_http_store *http;
     const char *folder;
     const emlio_watch *watch;
     emlio_entry_visitor *visitor;
     void *context;
-} visit;
+} web_listing;
 
 /* A page tells neither exact sizes nor versions, so each file is asked for them. */
-static emlio_status visit_some(const visit *v, char **names, size_t count, emlio_error *err)
+static emlio_status visit_some(const web_listing *v, char **names, size_t count, emlio_error *err)
 {
     emlio_fetch *probes = calloc(count, sizeof *probes);
     emlio_fetch **asked = calloc(count, sizeof(emlio_fetch *));
@@ -142,7 +142,7 @@ static emlio_status visit_some(const visit *v, char **names, size_t count, emlio
             rc = emlio_fail_memory(err);
             break;
         }
-        probes[i] = emlio_fetch_probe(v->far, paths.items[i]);
+        probes[i] = emlio_fetch_probe(v->http, paths.items[i]);
         probes[i].folder = slash != NULL;
         if (!slash)
             asked[files++] = &probes[i];
@@ -163,13 +163,14 @@ static emlio_status visit_some(const visit *v, char **names, size_t count, emlio
 static emlio_status web_list(emlio_http_store *store, const char *path, const emlio_watch *watch,
                              emlio_entry_visitor *visitor, void *context, emlio_error *err)
 {
-    web *self = (web *)store;
+    web_store *self = (web_store *)store;
     char *folder = emlio_text_format("%s%s", path, *emlio_text_basename(path) ? "/" : "");
     if (!folder)
         return emlio_fail_memory(err);
-    page p = {{&self->far, folder, .digest = read_links}, folder + strlen(self->url.origin), {0}};
+    index_page p = {
+        {&self->http, folder, .parse = read_links}, folder + strlen(self->url.origin), {0}};
     emlio_status rc = emlio_fetch_one(&p.fetch, watch, err);
-    visit v = {&self->far, folder, watch, visitor, context};
+    web_listing v = {&self->http, folder, watch, visitor, context};
     for (size_t i = 0; i < p.names.count && rc == EMLIO_OK; i += PROBES_AT_ONCE)
         rc = visit_some(&v, p.names.items + i, EMLIO_MIN(p.names.count - i, PROBES_AT_ONCE), err);
     emlio_strvec_free(&p.names);
@@ -177,11 +178,11 @@ static emlio_status web_list(emlio_http_store *store, const char *path, const em
     return rc;
 }
 
-static void web_free(emlio_http_store *far)
+static void web_free(emlio_http_store *http)
 {
-    emlio_http_url_free(&((web *)far)->url);
-    free(((web *)far)->pattern);
-    free(far);
+    emlio_http_url_free(&((web_store *)http)->url);
+    free(((web_store *)http)->pattern);
+    free(http);
 }
 
 emlio_status emlio_web_open(void *context, const char *location, int64_t timeout,
@@ -190,13 +191,13 @@ emlio_status emlio_web_open(void *context, const char *location, int64_t timeout
     (void)context;
     static const emlio_http_store_ops ops = {
         .stat = web_stat, .list = web_list, .address = web_address, .free = web_free};
-    web *self = calloc(1, sizeof *self);
+    web_store *self = calloc(1, sizeof *self);
     if (!self)
         return emlio_fail_memory(err);
-    emlio_http_store_init(&self->far, &ops, timeout);
+    emlio_http_store_init(&self->http, &ops, timeout);
     emlio_status rc = emlio_http_url_parse(location, &self->url, err);
     if (rc == EMLIO_OK &&
-        (!(self->pattern = strdup(self->url.path)) || !(self->far.mirrors = emlio_mirrors_new())))
+        (!(self->pattern = strdup(self->url.path)) || !(self->http.mirrors = emlio_mirrors_new())))
         rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK && !emlio_http_decode(self->pattern, false))
         rc = emlio_fail(err, EMLIO_EINVAL, "it holds %%00");
@@ -205,8 +206,8 @@ emlio_status emlio_web_open(void *context, const char *location, int64_t timeout
     else if (!(*path = emlio_text_format("%s%s", self->url.origin, self->pattern)))
         rc = emlio_fail_memory(err);
     if (rc != EMLIO_OK)
-        emlio_store_release(&self->far.store);
+        emlio_store_release(&self->http.store);
     else
-        *store = &self->far.store;
+        *store = &self->http.store;
     return rc;
 }

@@ -6,14 +6,12 @@
 #include "dataset/source_pattern.h"
 #include "energy/influx_url.h"
 #include "fuzz/fuzz.h"
+#include "http/client.h"
 #include "http/libcurl.h"
-#include "http/reply.h"
 #include "http/url.h"
 #include "rpc/url.h"
 #include "store/aws_config.h"
-#include "store/ini.h"
 #include "store/s3_xml.h"
-#include "store/url_path.h"
 
 static bool parse_daemons(emlio_span bytes)
 {
@@ -155,9 +153,9 @@ static bool read_ini(emlio_span text)
 {
     json_t *sections;
     emlio_error err = {0};
-    bool sound = fuzz_ok(emlio_ini_parse(text, &sections, &err), &err);
+    bool sound = fuzz_ok(emlio_aws_parse_file(text, &sections, &err), &err);
     REQUIRE(sound == (sections != NULL));
-    const json_t *profile = emlio_ini_find(sections, "profile", "my lab");
+    const json_t *profile = emlio_aws_find_section(sections, "profile", "my lab");
     REQUIRE(!profile || json_is_object(profile));
     json_decref(sections);
     return profile != NULL;
@@ -171,7 +169,7 @@ static bool spell_path(emlio_span input)
     bool sound = path && emlio_http_decode(pattern, false);
     emlio_bytes url = {0};
     if (sound) {
-        emlio_url_path_add(&url, path, typed, pattern);
+        emlio_http_add_path(&url, path, typed, pattern);
         char *sent = (char *)url.data;
         REQUIRE(!strpbrk(sent, " ?#\r\n"));
         REQUIRE(emlio_http_decode(sent, false) && strcmp(sent, path) == 0);

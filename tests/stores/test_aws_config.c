@@ -29,13 +29,13 @@ static void show(const char *name, const char *value)
         printf("%s=%s\n", name, value);
 }
 
-static emlio_status print_settings(emlio_http_store *far, const char *path, emlio_error *err)
+static emlio_status print_settings(emlio_http_store *http, const char *path, emlio_error *err)
 {
     emlio_http_call call = {0};
     emlio_aws aws;
     emlio_status rc = emlio_aws_load(&aws, err);
     if (rc == EMLIO_OK)
-        rc = far->ops->address(far, path, NULL, &call, err);
+        rc = http->ops->address(http, path, NULL, &call, err);
     show("url", (const char *)call.url.data);
     show("ca_bundle", call.ca_bundle);
     show("region", aws.region);
