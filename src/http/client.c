@@ -301,9 +301,8 @@ static emlio_http_exchange *finish(emlio_http *http, http_transfer *t, CURLcode 
     /* A server that refuses a body may hang up before all of it is sent. */
     bool answered = result == CURLE_OK || t->enough ||
                     (result == CURLE_SEND_ERROR && exchange->reply.status >= 400);
-    exchange->outcome = answered               ? EMLIO_HTTP_ANSWERED
-                        : is_permanent(result) ? EMLIO_HTTP_PERMANENT
-                                               : EMLIO_HTTP_BROKEN;
+    emlio_http_outcome failure = is_permanent(result) ? EMLIO_HTTP_PERMANENT : EMLIO_HTTP_BROKEN;
+    exchange->outcome = answered ? EMLIO_HTTP_ANSWERED : failure;
     snprintf(exchange->failure, sizeof exchange->failure, "%s",
              *t->failure ? t->failure : emlio_curl.easy_strerror(result));
     recycle(http, t);

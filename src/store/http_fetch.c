@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/backoff.h"
 #include "base/hash.h"
 #include "base/hashmap.h"
 #include "base/text.h"
@@ -18,7 +19,7 @@
 #include "http/client_pool.h"
 #include "http/url.h"
 
-#define MIN_DELAY (25 * EMLIO_MS)
+#define MIN_DELAY (50 * EMLIO_MS)
 #define MAX_DELAY (5 * EMLIO_SECOND)
 #define FIRST_STALL_TIMEOUT (3 * EMLIO_SECOND)
 #define MAX_DOCUMENT EMLIO_GIB
@@ -150,6 +151,7 @@ typedef struct fetch_slot {
     size_t number;
     uint64_t next, reached; /* the first byte still wanted; the furthest that any reply came */
     unsigned failures, stalls, instant_retries, rejections;
+    emlio_backoff backoff;
     bool distrusts_target; /* an attempt there has failed */
     int64_t due;           /* of the next attempt, or 0 while one is under way */
 
@@ -167,7 +169,7 @@ struct fetch_batch {
     emlio_http *client;
     const emlio_watch *watch;
     bool progressed;
-    emlio_error last_error; /* the latest; its status is EMLIO_OK if none */
+    emlio_error last_error;
     size_t failed;
 };
 
@@ -197,7 +199,7 @@ static void take_version(fetch_slot *s, emlio_stat stat)
         return;
     s->rejections = 0;
     emlio_observed_stat_add(&fetch->seen, stat);
-    if (fetch->deliver)
+    if (fetch->ranges)
         atomic_store_explicit(&http->has_read, true, memory_order_relaxed);
 }
 
@@ -225,6 +227,20 @@ static void examine_header(fetch_slot *s)
         s->flaw = "the server does not tell the file's size";
 }
 
+static void scatter(const emlio_fetch *fetch, uint64_t offset, emlio_span data)
+{
+    for (size_t i = 0; i < fetch->range_count && fetch->ranges[i]->offset < offset + data.size;
+         i++) {
+        emlio_range *range = fetch->ranges[i];
+        uint64_t first = EMLIO_MAX(offset, range->offset);
+        uint64_t end = EMLIO_MIN(offset + data.size, range->offset + range->size);
+        if (first >= end)
+            continue;
+        memcpy(range->into + (first - range->offset), data.data + (first - offset), end - first);
+        range->got += end - first;
+    }
+}
+
 static bool receive(emlio_http_exchange *exchange, emlio_span data)
 {
     fetch_slot *s = EMLIO_CONTAINER(exchange, fetch_slot, exchange);
@@ -246,9 +262,7 @@ static bool receive(emlio_http_exchange *exchange, emlio_span data)
     /* A server that ignores Range sends the object from its start. */
     uint64_t end = EMLIO_MIN(s->at, fetch->end);
     if (end > s->next) {
-        if (fetch->deliver)
-            fetch->deliver(fetch, s->next,
-                           (emlio_span){data.data + (s->next - first), end - s->next});
+        scatter(fetch, s->next, (emlio_span){data.data + (s->next - first), end - s->next});
         s->next = end;
     }
     return s->at <= fetch->end;
@@ -264,7 +278,7 @@ static size_t origin_length(const char *url)
 static bool use_target(const fetch_slot *s, emlio_http_call *call)
 {
     const emlio_fetch *fetch = s->fetch;
-    if (!fetch->http->mirrors || !fetch->deliver || s->distrusts_target || call->url.failed)
+    if (!fetch->http->mirrors || !fetch->ranges || s->distrusts_target || call->url.failed)
         return false;
     char *target = copy_target(fetch->http->mirrors, fetch->path);
     if (!target)
@@ -294,10 +308,10 @@ static emlio_status attempt(fetch_slot *s, emlio_error *err)
     /* A stalled connection is soon given up for another; a slow server then gets longer. */
     int64_t stall_timeout = EMLIO_MIN(fetch->http->timeout / 4, FIRST_STALL_TIMEOUT)
                             << EMLIO_MIN(s->stalls, MAX_DOUBLINGS);
-    emlio_http_request request = {(const char *)call.url.data,
-                                  emlio_strvec_view(&call.headers).items,
-                                  call.user,
-                                  call.password,
+    emlio_http_request request = {.url = (const char *)call.url.data,
+                                  .headers = emlio_strvec_view(&call.headers).items,
+                                  .user = call.user,
+                                  .password = call.password,
                                   .stall_timeout = stall_timeout,
                                   .follow = call.follow,
                                   .ca_bundle = call.ca_bundle};
@@ -322,19 +336,21 @@ static emlio_status finish(fetch_slot *s)
     return EMLIO_OK;
 }
 
-/* The delay doubles, and its second half is random, so that clients do not return together. */
+/* An attempt that brought some bytes is followed by the next at once. */
 static emlio_status retry(fetch_slot *s, emlio_status status, const char *cause)
 {
-    fetch_batch *batch = s->batch;
-    s->failures = s->next > s->asked ? 0 : s->failures + 1;
-    int64_t now = emlio_now(), longest = EMLIO_MIN(MAX_DELAY, s->fetch->http->timeout / 8);
-    int64_t delay = EMLIO_MIN(MIN_DELAY << EMLIO_MIN(s->failures, MAX_DOUBLINGS), longest) / 2;
-    delay += (int64_t)(emlio_mix((uint64_t)now) % (uint64_t)(delay + 1));
-    s->due = now + (s->failures ? EMLIO_MAX(delay, s->exchange.reply.retry_after) : 0);
-    emlio_error_set(&batch->last_error, status, "%s", cause);
-    batch->failed = s->number;
-    if (s->failures > 0)
-        emlio_watch_log(batch->watch, EMLIO_EVENT_WARNING, "%s: %s", s->fetch->path, cause);
+    emlio_error_set(&s->batch->last_error, status, "%s", cause);
+    s->batch->failed = s->number;
+    s->due = emlio_now();
+    if (s->next > s->asked) {
+        s->failures = 0;
+        emlio_backoff_reset(&s->backoff);
+        return EMLIO_OK;
+    }
+    s->failures++;
+    int64_t delay = emlio_backoff_next(&s->backoff);
+    s->due += EMLIO_MAX(delay, s->exchange.reply.retry_after);
+    emlio_watch_log(s->batch->watch, EMLIO_EVENT_WARNING, "%s: %s", s->fetch->path, cause);
     return EMLIO_OK;
 }
 
@@ -352,7 +368,9 @@ static emlio_status handle_error(fetch_slot *s, emlio_error *err)
 {
     emlio_fetch *fetch = s->fetch;
     int status = s->exchange.reply.status;
-    emlio_http_error error = {&s->exchange.reply, emlio_bytes_span(&s->body), s->generation,
+    emlio_http_error error = {.reply = &s->exchange.reply,
+                              .body = emlio_bytes_span(&s->body),
+                              .generation = s->generation,
                               .verdict = EMLIO_HTTP_ERROR_PERMANENT};
     if (status == 404 || status == 410)
         error.verdict = EMLIO_HTTP_ERROR_GONE;
@@ -381,7 +399,7 @@ static emlio_status handle_error(fetch_slot *s, emlio_error *err)
     if (!denied && error.verdict != EMLIO_HTTP_ERROR_FORBIDDEN)
         return emlio_fail(err, EMLIO_ESOURCE, "%s", cause);
     /* Reading was allowed a while ago, so a key may be being replaced. */
-    if (denied && fetch->deliver && atomic_load(&fetch->http->has_read))
+    if (denied && fetch->ranges && atomic_load(&fetch->http->has_read))
         return retry(s, EMLIO_EAUTH, cause);
     return emlio_fail(err, EMLIO_EAUTH, "%s", cause);
 }
@@ -440,8 +458,8 @@ static emlio_status handle_reply(fetch_slot *s, emlio_error *err)
     if (fetch->folder)
         return finish(s);
     if (s->flaw)
-        return fetch->deliver ? retry(s, EMLIO_ESOURCE, s->flaw)
-                              : emlio_fail(err, EMLIO_ESOURCE, "%s", s->flaw);
+        return fetch->ranges ? retry(s, EMLIO_ESOURCE, s->flaw)
+                             : emlio_fail(err, EMLIO_ESOURCE, "%s", s->flaw);
     /* The range begins past the object's end. */
     if (reply->status == 416) {
         emlio_observed_stat_add(&fetch->seen, emlio_http_file_stat(0, "", 0));
@@ -467,25 +485,30 @@ static emlio_status check_progress(fetch_batch *batch, int64_t timeout, int64_t 
     }
     if (now - *since < timeout - timeout / 16)
         return emlio_watch_waiting(batch->watch, err);
-    emlio_status status =
-        batch->last_error.status == EMLIO_OK ? EMLIO_ESOURCE : batch->last_error.status;
-    return emlio_fail(err, status, "no progress for %g s: %s", emlio_seconds(timeout),
-                      batch->last_error.status == EMLIO_OK ? "the server does not answer"
-                                                           : batch->last_error.message);
+    return emlio_fail(err, batch->last_error.status, "no progress for %g s: %s",
+                      emlio_seconds(timeout), batch->last_error.message);
 }
 
 static emlio_status run_slots(fetch_batch *batch, fetch_slot *slots, size_t slot_count,
-                              emlio_fetch *const *fetches, size_t count, emlio_error *err)
+                              emlio_fetch *fetches, size_t count, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
+    int64_t timeout = fetches->http->timeout, max_delay = EMLIO_MIN(MAX_DELAY, timeout / 8);
     int64_t since = emlio_now(), check_at = since + EMLIO_WATCH_PERIOD;
     for (size_t begun = 0; rc == EMLIO_OK;) {
         int64_t now = emlio_now(), wake_at = check_at;
         bool busy = false;
         for (fetch_slot *s = slots; s < slots + slot_count && rc == EMLIO_OK; s++) {
             if (!s->fetch && begun < count) {
-                *s = (fetch_slot){{.receive = receive},  batch,      fetches[begun], begun,
-                                  fetches[begun]->first, .due = now, .body = s->body};
+                *s = (fetch_slot){
+                    .exchange.receive = receive,
+                    .batch = batch,
+                    .fetch = &fetches[begun],
+                    .number = begun,
+                    .next = fetches[begun].first,
+                    .backoff = {.min = EMLIO_MIN(MIN_DELAY, max_delay), .max = max_delay},
+                    .due = now,
+                    .body = s->body};
                 begun++;
             }
             busy |= s->fetch != NULL;
@@ -501,14 +524,14 @@ static emlio_status run_slots(fetch_batch *batch, fetch_slot *slots, size_t slot
         if (s && (rc = handle_reply(s, err)) != EMLIO_OK)
             batch->failed = s->number;
         if (rc == EMLIO_OK && emlio_now() >= check_at) {
-            rc = check_progress(batch, fetches[0]->http->timeout, &since, err);
+            rc = check_progress(batch, timeout, &since, err);
             check_at = emlio_now() + EMLIO_WATCH_PERIOD;
         }
     }
     return rc;
 }
 
-emlio_status emlio_fetch_all(emlio_fetch *const *fetches, size_t count, const emlio_watch *watch,
+emlio_status emlio_fetch_all(emlio_fetch *fetches, size_t count, const emlio_watch *watch,
                              size_t *failed, emlio_error *err)
 {
     if (count == 0)
@@ -516,7 +539,8 @@ emlio_status emlio_fetch_all(emlio_fetch *const *fetches, size_t count, const em
     size_t slot_count = emlio_http_pool_concurrency();
     slot_count = EMLIO_MIN(slot_count, count);
     fetch_slot *slots = calloc(slot_count, sizeof *slots);
-    fetch_batch batch = {.watch = watch};
+    fetch_batch batch = {.watch = watch,
+                         .last_error = {EMLIO_ESOURCE, "the server does not answer"}};
     emlio_status rc = slots ? emlio_http_pool_take(&batch.client, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK) {
         rc = run_slots(&batch, slots, slot_count, fetches, count, err);
@@ -526,7 +550,7 @@ emlio_status emlio_fetch_all(emlio_fetch *const *fetches, size_t count, const em
         emlio_bytes_free(&slots[i].body);
     free(slots);
     *failed = batch.failed;
-    emlio_http_store *http = fetches[batch.failed]->http;
+    emlio_http_store *http = fetches[batch.failed].http;
     if ((rc == EMLIO_ESOURCE || rc == EMLIO_EAUTH) && http->ops->name_server)
         http->ops->name_server(http, err);
     return rc == EMLIO_OK ? emlio_watch_progress(watch, "fetching", 0, 0, err) : rc;
@@ -535,7 +559,7 @@ emlio_status emlio_fetch_all(emlio_fetch *const *fetches, size_t count, const em
 emlio_status emlio_fetch_one(emlio_fetch *fetch, const emlio_watch *watch, emlio_error *err)
 {
     size_t failed;
-    emlio_status rc = emlio_fetch_all(&fetch, 1, watch, &failed, err);
+    emlio_status rc = emlio_fetch_all(fetch, 1, watch, &failed, err);
     if (rc == EMLIO_OK && fetch->seen.archived)
         rc = emlio_fail(err, EMLIO_EDATA, EMLIO_ARCHIVED);
     if (rc != EMLIO_OK && rc != EMLIO_ECANCELED)

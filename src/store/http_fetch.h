@@ -24,9 +24,10 @@ void emlio_observed_stat_add(emlio_observed_stat *seen, emlio_stat stat);
 typedef struct emlio_fetch {
     emlio_http_store *http;
     const char *path, *query;
-    /* The bytes wanted. Each is delivered once and in order, up to the object's end. */
+    /* The bytes wanted, up to the object's end, and the ranges that take them, by offset. */
     uint64_t first, end;
-    void (*deliver)(struct emlio_fetch *fetch, uint64_t offset, emlio_span data);
+    emlio_range **ranges;
+    size_t range_count;
     /* Or else this takes a whole document. EMLIO_EDATA has it fetched again. */
     emlio_status (*parse)(struct emlio_fetch *fetch, emlio_span document, emlio_error *err);
 
@@ -34,16 +35,16 @@ typedef struct emlio_fetch {
     bool folder; /* a page that lists one */
 } emlio_fetch;
 
-/* Asks for one byte, to learn what an object is. Unlike HEAD, that suits presigned URLs, and a
- * refusal comes with its reason. */
+/* Asks for one byte, to learn what an object is. Unlike HEAD, that suits presigned URLs, and an
+ * error comes with its reason. */
 static inline emlio_fetch emlio_fetch_probe(emlio_http_store *http, const char *path)
 {
-    return (emlio_fetch){http, path, .end = 1};
+    return (emlio_fetch){.http = http, .path = path, .end = 1};
 }
 
 /* An object that has gone or is archived is an answer; a document that has gone is a failure. A
  * failure is that of fetch number `*failed`, and does not name its path. */
-emlio_status emlio_fetch_all(emlio_fetch *const *fetches, size_t count, const emlio_watch *watch,
+emlio_status emlio_fetch_all(emlio_fetch *fetches, size_t count, const emlio_watch *watch,
                              size_t *failed, emlio_error *err);
 
 /* A failure names the path. */

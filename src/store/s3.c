@@ -81,15 +81,6 @@ static void s3_name_server(emlio_http_store *http, emlio_error *err)
     emlio_bytes_free(&url);
 }
 
-/* AWS Signature Version 4, for GET requests. libcurl's own signing gets one part or another wrong
- * in most of its releases. */
-typedef struct sigv4_request {
-    const emlio_aws *aws;
-    const char *region, *host;
-    const char *path, *query; /* as they are sent: encoded, and the query sorted or empty */
-    time_t now;
-} sigv4_request;
-
 #define EMPTY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 typedef struct sha256_digest {
@@ -105,15 +96,14 @@ static void fill_hex(sha256_digest *d)
 }
 
 /* The key is derived from the secret through each part of the scope in turn. */
-static bool sign_text(const sigv4_request *signing, const char *day, const char *text,
-                      sha256_digest *out)
+static bool sign_text(const s3_store *self, const char *day, const char *text, sha256_digest *out)
 {
-    char *secret = emlio_text_format("AWS4%s", signing->aws->secret);
+    char *secret = emlio_text_format("AWS4%s", self->aws.secret);
     if (!secret)
         return false;
     emlio_hmac_sha256(emlio_span_of(secret), emlio_span_of(day), out->bytes);
     free(secret);
-    const char *steps[] = {signing->region, "s3", "aws4_request", text};
+    const char *steps[] = {self->region, "s3", "aws4_request", text};
     for (size_t i = 0; i < EMLIO_COUNT(steps); i++)
         emlio_hmac_sha256((emlio_span){out->bytes, sizeof out->bytes}, emlio_span_of(steps[i]),
                           out->bytes);
@@ -121,20 +111,26 @@ static bool sign_text(const sigv4_request *signing, const char *day, const char 
     return true;
 }
 
-static bool add_signature(const sigv4_request *signing, emlio_strvec *headers)
+/* Adds the headers of AWS Signature Version 4 for a GET of the call's URL, which has no query yet.
+ * libcurl's own signing gets one part or another wrong in most of its releases. */
+static bool sign(const s3_store *self, const char *query, emlio_http_call *call)
 {
-    const char *token = signing->aws->token;
+    const char *url = (const char *)call->url.data;
+    const char *host = url + emlio_http_scheme_length(url) + strlen("://");
+    int host_length = (int)strcspn(host, "/");
+    emlio_strvec *headers = &call->headers;
+    const char *token = self->aws.token;
     const char *names = token ? "host;x-amz-content-sha256;x-amz-date;x-amz-security-token"
                               : "host;x-amz-content-sha256;x-amz-date";
     char day[sizeof "YYYYMMDD"], moment[sizeof "YYYYMMDDTHHMMSSZ"];
     struct tm parts;
-    gmtime_r(&signing->now, &parts);
+    gmtime_r(&(time_t){time(NULL)}, &parts);
     strftime(day, sizeof day, "%Y%m%d", &parts);
     strftime(moment, sizeof moment, "%Y%m%dT%H%M%SZ", &parts);
 
-    char *request = emlio_text_format("GET\n%s\n%s\nhost:%s\nx-amz-content-sha256:" EMPTY_SHA256
+    char *request = emlio_text_format("GET\n%s\n%s\nhost:%.*s\nx-amz-content-sha256:" EMPTY_SHA256
                                       "\nx-amz-date:%s\n%s%s%s\n%s\n" EMPTY_SHA256,
-                                      signing->path, signing->query, signing->host, moment,
+                                      host + host_length, query, host_length, host, moment,
                                       token ? "x-amz-security-token:" : "", token ? token : "",
                                       token ? "\n" : "", names);
     sha256_digest d;
@@ -143,12 +139,12 @@ static bool add_signature(const sigv4_request *signing, emlio_strvec *headers)
         emlio_sha256(emlio_span_of(request), d.bytes);
         fill_hex(&d);
         text = emlio_text_format("AWS4-HMAC-SHA256\n%s\n%s/%s/s3/aws4_request\n%s", moment, day,
-                                 signing->region, d.hex);
+                                 self->region, d.hex);
     }
-    bool done = text && sign_text(signing, day, text, &d);
+    bool done = text && sign_text(self, day, text, &d);
     free(request);
     free(text);
-    return done && emlio_strvec_take(headers, emlio_text_format("Host: %s", signing->host)) &&
+    return done && emlio_strvec_take(headers, emlio_text_format("Host: %.*s", host_length, host)) &&
            emlio_strvec_add(headers, "x-amz-content-sha256: " EMPTY_SHA256) &&
            emlio_strvec_take(headers, emlio_text_format("x-amz-date: %s", moment)) &&
            (!token ||
@@ -156,19 +152,7 @@ static bool add_signature(const sigv4_request *signing, emlio_strvec *headers)
            emlio_strvec_take(
                headers, emlio_text_format("Authorization: AWS4-HMAC-SHA256 Credential=%s/%s/%s/s3/"
                                           "aws4_request, SignedHeaders=%s, Signature=%s",
-                                          signing->aws->key, day, signing->region, names, d.hex));
-}
-
-static bool sign(const s3_store *self, const char *query, emlio_http_call *call)
-{
-    const char *url = (const char *)call->url.data;
-    const char *start = url + emlio_http_scheme_length(url) + strlen("://");
-    char *host = strndup(start, strcspn(start, "/"));
-    bool done = host && add_signature(&(sigv4_request){&self->aws, self->region, host,
-                                                       start + strlen(host), query, time(NULL)},
-                                      &call->headers);
-    free(host);
-    return done;
+                                          self->aws.key, day, self->region, names, d.hex));
 }
 
 static emlio_status s3_address(emlio_http_store *http, const char *path, const char *query,
@@ -192,16 +176,20 @@ static emlio_status s3_address(emlio_http_store *http, const char *path, const c
     return done ? EMLIO_OK : emlio_fail_memory(err);
 }
 
+/* The files are read outside the lock, which every request needs for its signature. */
 static void reload_key(s3_store *self)
 {
     emlio_aws fresh;
     /* A file that is being rewritten may have no key for a moment. */
-    if (emlio_aws_load(&fresh, NULL) == EMLIO_OK && emlio_aws_is_renewal(&fresh, &self->aws)) {
+    bool loaded = emlio_aws_load(&fresh, NULL) == EMLIO_OK;
+    pthread_rwlock_wrlock(&self->lock);
+    if (loaded && emlio_aws_is_renewal(&fresh, &self->aws)) {
         emlio_aws stale = self->aws;
         self->aws = fresh;
         fresh = stale;
         self->generation++;
     }
+    pthread_rwlock_unlock(&self->lock);
     emlio_aws_free(&fresh);
 }
 
@@ -241,13 +229,15 @@ static void s3_classify(emlio_http_store *http, emlio_http_error *error)
 
     bool denied =
         error->verdict == EMLIO_HTTP_ERROR_DENIED || error->verdict == EMLIO_HTTP_ERROR_FORBIDDEN;
-    pthread_rwlock_wrlock(&self->lock);
+    pthread_rwlock_rdlock(&self->lock);
     /* Some servers quote the header that they object to. */
     const char *secrets[] = {self->aws.token, self->aws.secret, self->aws.key};
     for (size_t i = 0; i < EMLIO_COUNT(secrets) && body.message; i++)
         emlio_redact_secret(body.message, secrets[i]);
+    pthread_rwlock_unlock(&self->lock);
     if (denied)
         reload_key(self);
+    pthread_rwlock_wrlock(&self->lock);
     if (denied || error->verdict == EMLIO_HTTP_ERROR_PERMANENT) {
         set_region(self, body.region ? body.region : error->reply->region);
         if (self->generation != error->generation)
@@ -296,12 +286,6 @@ static emlio_status next_page(s3_listing *l, const char *prefix, const char *max
     return rc;
 }
 
-static char *prefix_of(const s3_store *self, const char *path)
-{
-    const char *key = key_of(self, path);
-    return emlio_text_format("%s%s", key, *emlio_text_basename(key) ? "/" : "");
-}
-
 static emlio_status visit_key(const char *folder, char *name, emlio_stat stat,
                               emlio_entry_visitor *visit, void *context, emlio_error *err)
 {
@@ -321,38 +305,30 @@ static emlio_status visit_key(const char *folder, char *name, emlio_stat stat,
     return visit(context, name, &stat, err);
 }
 
+/* With no visitor, it only finds out whether the folder has a key, and is EMLIO_END if not. */
 static emlio_status s3_list(emlio_http_store *store, const char *path, const emlio_watch *watch,
                             emlio_entry_visitor *visit, void *context, emlio_error *err)
 {
-    s3_store *self = (s3_store *)store;
-    char *prefix = prefix_of(self, path);
-    s3_listing l = {{&self->http, path, .parse = read_page}, {.truncated = true}};
-    emlio_status rc = prefix ? EMLIO_OK : emlio_fail_memory(err);
-    while (rc == EMLIO_OK && l.page.truncated) {
-        rc = next_page(&l, prefix, NULL, watch, err);
-        const emlio_stat *stats = (const emlio_stat *)(const void *)l.page.stats.data;
-        for (size_t i = 0; i < l.page.keys.count && rc == EMLIO_OK; i++) {
+    const char *folder = key_of((s3_store *)store, path);
+    char *prefix = emlio_text_format("%s%s", folder, *emlio_text_basename(folder) ? "/" : "");
+    if (!prefix)
+        return emlio_fail_memory(err);
+    s3_listing l = {.fetch = {.http = store, .path = path, .parse = read_page},
+                    .page.truncated = true};
+    emlio_status rc = EMLIO_OK;
+    while (rc == EMLIO_OK && l.page.truncated && (visit || l.page.keys.count == 0)) {
+        rc = next_page(&l, prefix, visit ? NULL : "2", watch, err);
+        for (size_t i = 0; visit && i < l.page.keys.count && rc == EMLIO_OK; i++) {
             char *key = l.page.keys.items[i];
             rc = emlio_text_starts(key, prefix)
-                     ? visit_key(path, key + strlen(prefix), stats[i], visit, context, err)
+                     ? visit_key(path, key + strlen(prefix), l.page.stats.items[i], visit, context,
+                                 err)
                      : emlio_fail(err, EMLIO_ESOURCE, "%s: the server lists %s, which is not there",
                                   path, key);
         }
     }
-    emlio_s3_page_free(&l.page);
-    free(prefix);
-    return rc;
-}
-
-static emlio_status has_entries(s3_store *self, const char *path, const emlio_watch *watch,
-                                bool *found, emlio_error *err)
-{
-    char *prefix = prefix_of(self, path);
-    s3_listing l = {{&self->http, path, .parse = read_page}, {.truncated = true}};
-    emlio_status rc = prefix ? EMLIO_OK : emlio_fail_memory(err);
-    while (rc == EMLIO_OK && l.page.truncated && l.page.keys.count == 0)
-        rc = next_page(&l, prefix, "2", watch, err);
-    *found = rc == EMLIO_OK && (l.page.keys.count > 0 || !*prefix);
+    if (rc == EMLIO_OK && !visit && l.page.keys.count == 0 && *prefix)
+        rc = EMLIO_END;
     emlio_s3_page_free(&l.page);
     free(prefix);
     return rc;
@@ -369,15 +345,15 @@ static emlio_status s3_stat(emlio_http_store *store, const char *path, const eml
         emlio_fetch_one(&probe, watch, &denial) != EMLIO_OK && denial.status != EMLIO_EAUTH)
         return emlio_fail_as(err, &denial);
     *stat = probe.seen.stat;
-    bool exists = probe.seen.any && stat->kind == EMLIO_ENTRY_FILE, folder = false;
+    bool exists = probe.seen.any && stat->kind == EMLIO_ENTRY_FILE;
     if (exists && stat->size > 0)
         return EMLIO_OK;
-    emlio_status rc = has_entries(self, path, watch, &folder, err);
-    if (folder)
+    emlio_status rc = s3_list(store, path, watch, NULL, NULL, err);
+    if (rc == EMLIO_OK)
         *stat = emlio_http_folder_stat(path);
-    if (folder || (exists && (rc == EMLIO_OK || rc == EMLIO_EAUTH)))
+    if (exists && (rc == EMLIO_END || rc == EMLIO_EAUTH))
         return EMLIO_OK;
-    if (rc != EMLIO_OK)
+    if (rc != EMLIO_END)
         return rc;
     if (denial.status != EMLIO_OK)
         return emlio_fail_as(err, &denial);

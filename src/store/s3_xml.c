@@ -45,7 +45,7 @@ static void end_entry(xml_parser *p)
 {
     emlio_stat stat = emlio_http_file_stat(p->size, p->etag ? p->etag : "", p->modified);
     if (p->key) {
-        emlio_bytes_add(&p->page->stats, &stat, sizeof stat);
+        EMLIO_VEC_PUSH(&p->page->stats, stat);
         p->no_memory |= !emlio_strvec_take(&p->page->keys, p->key);
     }
     free(p->etag);
@@ -120,7 +120,7 @@ emlio_status emlio_s3_page_parse(emlio_span document, emlio_s3_page *page, emlio
 void emlio_s3_page_free(emlio_s3_page *page)
 {
     emlio_strvec_free(&page->keys);
-    emlio_bytes_free(&page->stats);
+    free(page->stats.items);
     free(page->token);
     free(page->code);
     free(page->message);

@@ -2,12 +2,13 @@
 #ifndef EMLIO_STORE_S3_XML_H
 #define EMLIO_STORE_S3_XML_H
 
+#include "base/vec.h"
 #include "store/http_store.h"
 
 /* All zeros is empty. */
 typedef struct emlio_s3_page {
-    emlio_strvec keys; /* decoded; a folder's ends in a slash */
-    emlio_bytes stats; /* an emlio_stat for each key */
+    emlio_strvec keys;           /* decoded; a folder's ends in a slash */
+    EMLIO_VEC(emlio_stat) stats; /* one for each key */
     bool truncated;
     char *token;                   /* asks for the next page */
     char *code, *message, *region; /* of an error */

@@ -44,7 +44,7 @@ typedef struct emlio_range {
     emlio_object *object;
     uint64_t offset;
     size_t size;
-    uint8_t *into; /* NULL: only bring the range into the page cache; needs an fd */
+    uint8_t *into; /* NULL: only bring the range into a cache; needs an fd, or a caching store */
     size_t got;    /* set by the read; short at the file's end, or else restat tells why */
 } emlio_range;
 

@@ -118,62 +118,53 @@ static emlio_status read_links(emlio_fetch *fetch, emlio_span document, emlio_er
     return kept ? EMLIO_OK : emlio_fail_memory(err);
 }
 
-typedef struct web_listing {
-    emlio_http_store *http;
-    const char *folder;
-    const emlio_watch *watch;
-    emlio_entry_visitor *visitor;
-    void *context;
-} web_listing;
-
 /* A page tells neither exact sizes nor versions, so each file is asked for them. */
-static emlio_status visit_some(const web_listing *v, char **names, size_t count, emlio_error *err)
+static emlio_status visit_files(emlio_http_store *store, char *const *paths, size_t count,
+                                const emlio_watch *watch, emlio_entry_visitor *visit, void *context,
+                                emlio_error *err)
 {
     emlio_fetch *probes = calloc(count, sizeof *probes);
-    emlio_fetch **asked = calloc(count, sizeof(emlio_fetch *));
-    emlio_strvec paths = {0};
-    emlio_status rc = probes && asked ? EMLIO_OK : emlio_fail_memory(err);
-    size_t files = 0, failed = 0;
+    if (!probes)
+        return emlio_fail_memory(err);
+    for (size_t i = 0; i < count; i++)
+        probes[i] = emlio_fetch_probe(store, paths[i]);
+    size_t failed;
+    emlio_status rc = emlio_fetch_all(probes, count, watch, &failed, err);
+    if (rc != EMLIO_OK)
+        emlio_error_prefix(err, "%s", paths[failed]);
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++) {
-        char *slash = strchr(names[i], '/');
-        if (slash)
-            *slash = '\0';
-        if (!emlio_strvec_take(&paths, emlio_text_join_path(v->folder, names[i]))) {
-            rc = emlio_fail_memory(err);
-            break;
-        }
-        probes[i] = emlio_fetch_probe(v->http, paths.items[i]);
-        probes[i].folder = slash != NULL;
-        if (!slash)
-            asked[files++] = &probes[i];
+        emlio_stat stat = probes[i].folder ? emlio_http_folder_stat(paths[i]) : probes[i].seen.stat;
+        rc = visit(context, emlio_text_basename(paths[i]), &stat, err);
     }
-    if (rc == EMLIO_OK && (rc = emlio_fetch_all(asked, files, v->watch, &failed, err)) != EMLIO_OK)
-        emlio_error_prefix(err, "%s", files > 0 ? asked[failed]->path : v->folder);
-    for (size_t i = 0; i < count && rc == EMLIO_OK; i++) {
-        emlio_stat stat =
-            probes[i].folder ? emlio_http_folder_stat(probes[i].path) : probes[i].seen.stat;
-        rc = v->visitor(v->context, names[i], &stat, err);
-    }
-    emlio_strvec_free(&paths);
-    free(asked);
     free(probes);
     return rc;
 }
 
 static emlio_status web_list(emlio_http_store *store, const char *path, const emlio_watch *watch,
-                             emlio_entry_visitor *visitor, void *context, emlio_error *err)
+                             emlio_entry_visitor *visit, void *context, emlio_error *err)
 {
-    web_store *self = (web_store *)store;
     char *folder = emlio_text_format("%s%s", path, *emlio_text_basename(path) ? "/" : "");
     if (!folder)
         return emlio_fail_memory(err);
-    index_page p = {
-        {&self->http, folder, .parse = read_links}, folder + strlen(self->url.origin), {0}};
-    emlio_status rc = emlio_fetch_one(&p.fetch, watch, err);
-    web_listing v = {&self->http, folder, watch, visitor, context};
-    for (size_t i = 0; i < p.names.count && rc == EMLIO_OK; i += PROBES_AT_ONCE)
-        rc = visit_some(&v, p.names.items + i, EMLIO_MIN(p.names.count - i, PROBES_AT_ONCE), err);
-    emlio_strvec_free(&p.names);
+    index_page page = {.fetch = {.http = store, .path = folder, .parse = read_links},
+                       .own_path = folder + strlen(((web_store *)store)->url.origin)};
+    emlio_status rc = emlio_fetch_one(&page.fetch, watch, err);
+    emlio_strvec files = {0}, folders = {0};
+    for (size_t i = 0; i < page.names.count && rc == EMLIO_OK; i++) {
+        char *after_slash = page.names.items[i], *name = strsep(&after_slash, "/");
+        if (!emlio_strvec_take(after_slash ? &folders : &files, emlio_text_join_path(folder, name)))
+            rc = emlio_fail_memory(err);
+    }
+    for (size_t i = 0; i < folders.count && rc == EMLIO_OK; i++) {
+        emlio_stat stat = emlio_http_folder_stat(folders.items[i]);
+        rc = visit(context, emlio_text_basename(folders.items[i]), &stat, err);
+    }
+    for (size_t i = 0; i < files.count && rc == EMLIO_OK; i += PROBES_AT_ONCE)
+        rc = visit_files(store, files.items + i, EMLIO_MIN(files.count - i, PROBES_AT_ONCE), watch,
+                         visit, context, err);
+    emlio_strvec_free(&files);
+    emlio_strvec_free(&folders);
+    emlio_strvec_free(&page.names);
     free(folder);
     return rc;
 }

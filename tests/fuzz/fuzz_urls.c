@@ -199,7 +199,7 @@ static bool read_listing(emlio_span document)
     emlio_s3_page page = {0};
     emlio_error err = {0};
     bool sound = fuzz_ok(emlio_s3_page_parse(document, &page, &err), &err);
-    REQUIRE(!sound || page.stats.size == page.keys.count * sizeof(emlio_stat));
+    REQUIRE(!sound || page.stats.count == page.keys.count);
     emlio_s3_page_free(&page);
     return sound;
 }
