@@ -120,9 +120,9 @@ static emlio_status list(emlio_cached_dataset *share, int64_t date, const emlio_
 {
     int64_t began = emlio_now(), now = emlio_wall_microseconds();
     emlio_file_list *fresh, *old = share->inventory;
-    emlio_status rc = emlio_file_list_scan_served(emlio_strvec_view(&share->sources),
-                                                  share->commons->front, share->all_files,
-                                                  EMLIO_DAEMON_STORE_TIMEOUT, watch, &fresh, err);
+    emlio_status rc =
+        emlio_file_list_scan(emlio_strvec_view(&share->sources), share->commons->front,
+                             share->all_files, EMLIO_DAEMON_STORE_TIMEOUT, watch, &fresh, err);
     if (rc != EMLIO_OK)
         return rc;
     emlio_hashmap files = {0};

@@ -40,8 +40,6 @@ emlio_status emlio_tree_peek(const emlio_store *store, const char *root, const c
                              size_t most, const emlio_watch *watch, emlio_bytes *head,
                              emlio_error *err);
 
-void emlio_tree_drop_folders(emlio_tree *tree);
-
 /* Moves the entries of another tree with the same root to the end of this one. */
 emlio_status emlio_tree_absorb(emlio_tree *tree, emlio_tree *other, emlio_error *err);
 

@@ -1,8 +1,6 @@
 #include "dataset/source_pattern.h"
 
-#include <errno.h>
 #include <fnmatch.h>
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,12 +8,12 @@
 
 #include "base/home.h"
 #include "base/text.h"
-#include "dataset/folder_tree.h"
 #include "format/filename.h"
+#include "store/walk.h"
 
 enum {
-    MOST_PATHS = 1000000,
-    DEEPEST = 32
+    MAX_PATHS = 1000000,
+    MAX_BRACES = 32
 };
 
 static bool exists(const char *path)
@@ -26,127 +24,114 @@ static bool exists(const char *path)
 
 /* The length of the leading folders that exist as typed. Nothing in their names is special, or a
  * pattern under "set[1]/" would read "set1/". */
-static size_t literal_length(const char *pattern)
+static size_t literal_length(const char *text)
 {
     size_t length = 0;
-    for (const char *slash = pattern; (slash = strchr(slash, '/')); slash++) {
+    for (const char *slash = text; (slash = strchr(slash, '/')); slash++) {
         char folder[PATH_MAX];
-        int size = (int)(slash + 1 - pattern);
-        if (snprintf(folder, sizeof folder, "%.*s", size, pattern) >= PATH_MAX || !exists(folder))
+        int size = (int)(slash + 1 - text);
+        if (snprintf(folder, sizeof folder, "%.*s", size, text) >= PATH_MAX || !exists(folder))
             break;
         length = (size_t)size;
     }
     return length;
 }
 
-/* Stops glob(), which would pass over a folder that it cannot list, and over the shards in it. */
-static int stop_unless_harmless(const char *folder, int errnum)
+/* What follows the literal folders of a pattern. */
+typedef struct wildcard_search {
+    emlio_strvec names; /* one for each depth */
+    emlio_strvec *matches;
+} wildcard_search;
+
+static emlio_walk_step add_match(const wildcard_search *search, const char *path)
 {
-    return errnum != ENOENT && errnum != ENOTDIR &&
-           !emlio_filename_is_junk(emlio_text_basename(folder));
+    return emlio_strvec_add(search->matches, path) ? EMLIO_WALK_SKIP : EMLIO_WALK_NO_MEMORY;
 }
 
-static int find_matches(const char *pattern, size_t literal, glob_t *found)
+static emlio_walk_step match_entry(void *context, const emlio_walk_folder *folder, const char *path,
+                                   const emlio_stat *stat)
 {
-    emlio_bytes escaped = {0};
-    emlio_text_add_glob_literal(&escaped, pattern, literal);
-    emlio_bytes_add(&escaped, pattern + literal, strlen(pattern + literal) + 1);
-    int result = escaped.failed
-                     ? GLOB_NOSPACE
-                     : glob((const char *)escaped.data, GLOB_NOSORT, stop_unless_harmless, found);
-    emlio_bytes_free(&escaped);
-    return result;
+    const wildcard_search *search = context;
+    const char *wanted = search->names.items[folder->depth], *name = emlio_text_basename(path);
+    /* A slash at the pattern's end leaves an empty name, which asks for a folder. Where entries
+     * come without a stat, a folder shows by its ".". */
+    if (!*wanted)
+        return strcmp(name, ".") == 0 ? add_match(search, folder->path) : EMLIO_WALK_SKIP;
+    bool dots = strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+    if (strcmp(wanted, name) != 0 && (dots || fnmatch(wanted, name, FNM_PERIOD) != 0))
+        return EMLIO_WALK_SKIP;
+    const char *next = search->names.items[folder->depth + 1];
+    if (!next || (!*next && stat && stat->kind == EMLIO_ENTRY_FOLDER))
+        return add_match(search, path);
+    return emlio_filename_is_junk(name) ? EMLIO_WALK_ENTER_IF_ALLOWED : EMLIO_WALK_ENTER;
 }
 
-/* Adds what lies in a far folder and matches `rest`, which has one name or more. */
-static emlio_status match_far(const char *folder, const char *rest, const emlio_watch *watch,
-                              emlio_pattern *location, emlio_error *err)
+/* The first `literal` bytes of the text are a folder. */
+static emlio_status add_matches(const char *text, size_t literal, const emlio_watch *watch,
+                                emlio_pattern *pattern, emlio_error *err)
 {
-    char *wanted = strndup(rest, strcspn(rest, "/"));
-    if (!wanted)
-        return emlio_fail_memory(err);
-    rest += strlen(wanted);
-    bool deeper = *rest == '/';
-    rest += strspn(rest, "/");
-    emlio_tree tree = {.store = location->store, .root = folder};
-    emlio_status rc = emlio_tree_list(&tree, watch, err);
-    for (size_t i = 0; i < emlio_tree_count(&tree) && rc == EMLIO_OK; i++) {
-        const emlio_tree_entry *entry = &emlio_tree_entries(&tree)[i];
-        if ((deeper && entry->stat.kind != EMLIO_ENTRY_FOLDER) ||
-            (strcmp(wanted, entry->path) != 0 && fnmatch(wanted, entry->path, 0) != 0))
-            continue;
-        char *path = emlio_text_join_path(folder, entry->path);
-        if (path && *rest)
-            rc = match_far(path, rest, watch, location, err);
-        else if (!path || !emlio_strvec_add(&location->paths, path))
-            rc = emlio_fail_memory(err);
-        free(path);
+    wildcard_search search = {.matches = &pattern->paths};
+    char *root = strndup(text, literal);
+    bool copied = root != NULL;
+    for (const char *name = text + literal; copied; name += strspn(name, "/")) {
+        copied = emlio_strvec_take(&search.names, strndup(name, strcspn(name, "/")));
+        name = strchr(name, '/');
+        if (!name)
+            break;
     }
-    emlio_tree_free(&tree);
-    free(wanted);
+    size_t before = pattern->paths.count;
+    emlio_walk walk = {
+        .visit = match_entry, .context = &search, .names_only = true, .watch = watch};
+    emlio_walk_folder start = {.store = pattern->store, .path = root};
+    emlio_status rc = copied ? emlio_walk_run(&walk, &start, 1, err) : emlio_fail_memory(err);
+    emlio_strvec_free(&search.names);
+    free(root);
+    pattern->wildcard = true;
+    if (rc == EMLIO_ESOURCE)
+        emlio_error_prefix(err, "%s: a folder that this pattern covers cannot be listed", text);
+    if (rc == EMLIO_OK && pattern->paths.count == before)
+        return emlio_fail(err, EMLIO_ESOURCE, "%s: nothing matches this pattern", text);
     return rc;
 }
 
-/* In a URL, %3F may be a part of a name, though it is also the only way to write that wildcard. */
-static bool is_escaped_name(const char *path, const emlio_watch *watch,
-                            const emlio_pattern *location)
+/* Only a star or a question mark makes a URL a pattern, since a listing may be forbidden. %3F may
+ * be a part of a name, though it is also the only way to write that wildcard. */
+static bool is_url_pattern(const char *url, const emlio_watch *watch, const emlio_pattern *pattern,
+                           size_t *literal)
 {
-    const emlio_store *store = location->store;
-    return (strcasestr(location->text, "%3F") || strcasestr(location->text, "%2A")) &&
-           emlio_store_stat(store, path, watch, &(emlio_stat){0}, NULL) == EMLIO_OK;
+    const char *names = strchrnul(strstr(url, "://") + strlen("://"), '/');
+    bool escaped = strcasestr(pattern->text, "%3F") || strcasestr(pattern->text, "%2A");
+    if (!strpbrk(names, "*?") || (escaped && emlio_store_stat(pattern->store, url, watch,
+                                                              &(emlio_stat){0}, NULL) == EMLIO_OK))
+        return false;
+    *literal = (size_t)((const char *)memrchr(names, '/', strcspn(names, "*?[")) + 1 - url);
+    return true;
 }
 
-/* Only a star or a question mark makes a far path a pattern, since a listing may be forbidden. */
-static emlio_status add_far_matches(const char *pattern, const emlio_watch *watch,
-                                    emlio_pattern *location, emlio_error *err)
+/* A path that exists as it stands is no pattern. */
+static bool is_path_pattern(const char *path, size_t *literal)
 {
-    const char *names = strchrnul(strstr(pattern, "://") + strlen("://"), '/');
-    if (!strpbrk(names, "*?") || is_escaped_name(pattern, watch, location))
-        return emlio_strvec_add(&location->paths, pattern) ? EMLIO_OK : emlio_fail_memory(err);
-    const char *slash = memrchr(names, '/', strcspn(names, "*?["));
-    char *folder = strndup(pattern, (size_t)(slash - pattern));
-    size_t before = location->paths.count;
-    emlio_status rc =
-        folder ? match_far(folder, slash + 1, watch, location, err) : emlio_fail_memory(err);
-    free(folder);
-    location->wildcard = true;
-    if (rc == EMLIO_OK && location->paths.count == before)
-        return emlio_fail(err, EMLIO_ESOURCE, "%s: nothing matches this pattern", pattern);
-    return rc;
+    *literal = strpbrk(path, "*?[") ? literal_length(path) : 0;
+    return strpbrk(path + *literal, "*?[") && !exists(path);
 }
 
-/* Wildcards apply last, and not to a path that exists as it stands. */
-static emlio_status add_matches(const char *pattern, const emlio_watch *watch,
-                                emlio_pattern *location, emlio_error *err)
+/* Wildcards apply last, to a text whose braces have been expanded. */
+static emlio_status add_paths(const char *text, const emlio_watch *watch, emlio_pattern *pattern,
+                              emlio_error *err)
 {
-    if (location->paths.count >= MOST_PATHS)
-        return emlio_fail(err, EMLIO_EINVAL, "the pattern gives more than %d paths", MOST_PATHS);
-    if (!location->store->caps.local_paths)
-        return add_far_matches(pattern, watch, location, err);
-    size_t literal = strpbrk(pattern, "*?[") ? literal_length(pattern) : 0;
-    if (!strpbrk(pattern + literal, "*?[") || exists(pattern))
-        return emlio_strvec_add(&location->paths, pattern) ? EMLIO_OK : emlio_fail_memory(err);
-    location->wildcard = true;
-    glob_t found = {0};
-    emlio_status rc = EMLIO_OK;
-    int result = find_matches(pattern, literal, &found);
-    if (result == GLOB_NOMATCH)
-        rc = emlio_fail(err, EMLIO_ESOURCE, "%s: nothing matches this pattern", pattern);
-    else if (result == GLOB_ABORTED)
-        rc = emlio_fail(err, EMLIO_ESOURCE,
-                        "%s: a folder that this pattern covers cannot be listed", pattern);
-    else if (result != 0 ||
-             !emlio_strvec_add_all(&location->paths,
-                                   (emlio_names){found.gl_pathc, (void *)found.gl_pathv}))
-        rc = emlio_fail_memory(err);
-    globfree(&found);
-    return rc;
+    if (pattern->paths.count >= MAX_PATHS)
+        return emlio_fail(err, EMLIO_EINVAL, "the pattern gives more than %d paths", MAX_PATHS);
+    size_t literal;
+    if (pattern->store->caps.local_paths ? is_path_pattern(text, &literal)
+                                         : is_url_pattern(text, watch, pattern, &literal))
+        return add_matches(text, literal, watch, pattern, err);
+    return emlio_strvec_add(&pattern->paths, text) ? EMLIO_OK : emlio_fail_memory(err);
 }
 
-typedef struct series {
+typedef struct number_series {
     long first, last, step;
     int width;
-} series;
+} number_series;
 
 static bool take_number(const char **text, long *number, int *width, bool *padded)
 {
@@ -159,11 +144,11 @@ static bool take_number(const char **text, long *number, int *width, bool *padde
 }
 
 /* "000..127}" or "0..8..2}". A leading zero pads to the wider end. */
-static bool read_series(const char *text, series *out)
+static bool read_series(const char *text, number_series *out)
 {
     bool padded = false, unused = false;
     int step_width = 0;
-    *out = (series){.step = 1};
+    *out = (number_series){.step = 1};
     if (!take_number(&text, &out->first, &out->width, &padded) || !emlio_text_starts(text, ".."))
         return false;
     text += 2;
@@ -186,16 +171,16 @@ static const char *outside_braces(const char *text, const char *stops)
     return text;
 }
 
-/* Takes `pattern`, which is NULL if memory ran out. */
-static emlio_status expand(char *pattern, int depth, const emlio_watch *watch,
-                           emlio_pattern *location, emlio_error *err)
+/* Takes `text`, which is NULL if memory ran out. */
+static emlio_status expand_braces(char *text, int depth, const emlio_watch *watch,
+                                  emlio_pattern *pattern, emlio_error *err)
 {
-    if (!pattern)
+    if (!text)
         return emlio_fail_memory(err);
-    const char *open = pattern + (strchr(pattern, '{') ? literal_length(pattern) : 0), *close = "";
-    series range;
+    const char *open = text + (strchr(text, '{') ? literal_length(text) : 0), *close = "";
+    number_series range;
     bool numbers = false;
-    for (; depth < DEEPEST && (open = strchr(open, '{')); open++) {
+    for (; depth < MAX_BRACES && (open = strchr(open, '{')); open++) {
         close = outside_braces(open + 1, "}");
         numbers = read_series(open + 1, &range);
         if (*close && (numbers || *outside_braces(open + 1, ",}") == ','))
@@ -203,62 +188,75 @@ static emlio_status expand(char *pattern, int depth, const emlio_watch *watch,
     }
     emlio_status rc = EMLIO_OK;
     if (!open || !*close) {
-        rc = add_matches(pattern, watch, location, err);
+        rc = add_paths(text, watch, pattern, err);
     } else if (numbers) {
         long step = range.first <= range.last ? range.step : -range.step;
         for (long i = 0; i <= (range.last - range.first) / step && rc == EMLIO_OK; i++)
-            rc = expand(emlio_text_format("%.*s%0*ld%s", (int)(open - pattern), pattern,
-                                          range.width, range.first + i * step, close + 1),
-                        depth + 1, watch, location, err);
+            rc = expand_braces(emlio_text_format("%.*s%0*ld%s", (int)(open - text), text,
+                                                 range.width, range.first + i * step, close + 1),
+                               depth + 1, watch, pattern, err);
     } else {
         for (const char *item = open + 1, *end; item <= close && rc == EMLIO_OK; item = end + 1) {
             end = outside_braces(item, ",}");
-            rc = expand(emlio_text_format("%.*s%.*s%s", (int)(open - pattern), pattern,
-                                          (int)(end - item), item, close + 1),
-                        depth + 1, watch, location, err);
+            rc = expand_braces(emlio_text_format("%.*s%.*s%s", (int)(open - text), text,
+                                                 (int)(end - item), item, close + 1),
+                               depth + 1, watch, pattern, err);
         }
     }
-    free(pattern);
+    free(text);
     return rc;
 }
 
-/* The length of the folder that all the paths share. */
-static size_t shared_folder(const emlio_strvec *sorted)
+static void sort_paths(emlio_pattern *pattern)
 {
-    const char *first = sorted->items[0], *last = sorted->items[sorted->count - 1];
-    size_t length = 0;
+    emlio_strvec *paths = &pattern->paths;
+    emlio_strvec_sort_unique(paths);
+    const char *first = paths->items[0], *last = paths->items[paths->count - 1];
     for (size_t i = 0; first[i] && first[i] == last[i]; i++)
         if (first[i] == '/')
-            length = i + 1;
-    return length;
+            pattern->root_length = i + 1;
 }
 
-emlio_status emlio_pattern_expand(const char *source, const emlio_store_registry *front,
-                                  int64_t timeout, const emlio_watch *watch,
-                                  emlio_pattern *location, emlio_error *err)
+emlio_status emlio_pattern_expand(const char *source, const emlio_store_registry *registry,
+                                  int64_t timeout, const emlio_watch *watch, emlio_pattern *pattern,
+                                  emlio_error *err)
 {
-    *location =
-        (emlio_pattern){.settings.hints = EMLIO_NO_HINTS,
-                        .text = exists(source) ? strdup(source) : emlio_expand_home(source)};
-    if (!location->text)
+    *pattern = (emlio_pattern){.settings.hints = EMLIO_NO_HINTS,
+                               .text = exists(source) ? strdup(source) : emlio_expand_home(source)};
+    if (!pattern->text)
         return emlio_fail_memory(err);
     if (!*source)
         return emlio_fail(err, EMLIO_EINVAL, "the source is an empty string");
-    char *text = location->text, *path = NULL;
+    char *text = pattern->text, *path = NULL;
     char *settings = exists(text) ? NULL : emlio_source_options_cut(text + literal_length(text));
-    emlio_status rc = emlio_store_open(front, text, timeout, &location->store, &path, err);
-    if (rc == EMLIO_OK &&
-        (rc = emlio_source_options_parse(settings, &location->settings, err)) != EMLIO_OK)
-        emlio_error_prefix(err, "%s", path);
-    if (rc == EMLIO_OK)
-        rc = expand(path, exists(text) ? DEEPEST : 0, watch, location, err);
-    else
-        free(path);
+    emlio_status rc = emlio_store_open(registry, text, timeout, &pattern->store, &path, err);
     if (rc != EMLIO_OK)
         return rc;
-    emlio_strvec_sort_unique(&location->paths);
-    location->root_length = shared_folder(&location->paths);
-    return EMLIO_OK;
+    rc = emlio_source_options_parse(settings, &pattern->settings, err);
+    if (rc != EMLIO_OK) {
+        emlio_error_prefix(err, "%s", path);
+        free(path);
+        return rc;
+    }
+    rc = expand_braces(path, exists(text) ? MAX_BRACES : 0, watch, pattern, err);
+    if (rc == EMLIO_OK)
+        sort_paths(pattern);
+    return rc;
+}
+
+bool emlio_pattern_make_absolute(emlio_pattern *pattern)
+{
+    for (char **path = pattern->paths.items; *path; path++) {
+        char *whole = emlio_store_absolute_path(pattern->store, *path);
+        if (!whole)
+            return false;
+        whole[emlio_text_path_length(whole)] = '\0';
+        free(*path);
+        *path = whole;
+    }
+    pattern->root_length = 0;
+    sort_paths(pattern);
+    return true;
 }
 
 /* Megatron names a corpus by the prefix that its .bin and .idx files share. */
@@ -274,19 +272,27 @@ static bool find_corpus(const emlio_store *store, char **path, emlio_stat *stat)
     return found;
 }
 
-emlio_status emlio_pattern_stat_path(const emlio_store *store, char **path,
-                                     const emlio_watch *watch, emlio_stat *stat, emlio_error *err)
+static emlio_status stat_path(emlio_parallel *run, void *context, size_t number, emlio_error *err)
 {
-    emlio_status rc = emlio_store_stat(store, *path, watch, stat, err);
-    /* A far store's failure may have taken the whole timeout. */
-    return rc == EMLIO_ESOURCE && !store->caps.high_latency && find_corpus(store, path, stat)
-               ? EMLIO_OK
-               : rc;
+    emlio_source_path *p = &((emlio_source_paths *)context)->items[number];
+    const emlio_store *store = p->pattern->store;
+    emlio_status rc = emlio_store_stat(store, *p->path, emlio_parallel_watch(run), &p->stat, err);
+    if (rc == EMLIO_ESOURCE && !store->caps.high_latency && find_corpus(store, p->path, &p->stat))
+        return EMLIO_OK;
+    return rc;
 }
 
-void emlio_pattern_free(emlio_pattern *location)
+emlio_status emlio_source_paths_stat(emlio_source_paths *paths, const emlio_watch *watch,
+                                     emlio_error *err)
 {
-    emlio_store_release(location->store);
-    emlio_strvec_free(&location->paths);
-    free(location->text);
+    if (paths->failed)
+        return emlio_fail_memory(err);
+    return emlio_parallel_for(stat_path, paths, paths->count, "listing", watch, err);
+}
+
+void emlio_pattern_free(emlio_pattern *pattern)
+{
+    emlio_store_release(pattern->store);
+    emlio_strvec_free(&pattern->paths);
+    free(pattern->text);
 }

@@ -14,7 +14,7 @@ static emlio_status check_agrees(const emlio_supply *supply, emlio_span listing,
     const emlio_file_list *all = supply->inventory;
     const char *daemon = emlio_peer_table_members(supply->roster).items[member];
     emlio_file_list *own;
-    emlio_status rc = emlio_file_list_decode(listing, &own, err);
+    emlio_status rc = emlio_file_list_decode(listing, "", NULL, &own, err);
     if (rc != EMLIO_OK)
         return rc;
     for (const emlio_listed_file *f = own->files; f < own->files + own->count && rc == EMLIO_OK;
@@ -49,8 +49,9 @@ static emlio_status list_members(emlio_supply *supply, size_t first, size_t end,
     }
     emlio_span rest = emlio_bytes_span(&all), lengths = emlio_bytes_span(&sizes), listing;
     if (rc == EMLIO_OK)
-        rc = all.failed || sizes.failed ? emlio_fail_memory(err)
-                                        : emlio_file_list_decode(rest, &supply->inventory, err);
+        rc = all.failed || sizes.failed
+                 ? emlio_fail_memory(err)
+                 : emlio_file_list_decode(rest, "", NULL, &supply->inventory, err);
     for (uint64_t m = first, size;
          end - first > 1 && rc == EMLIO_OK && emlio_span_take_varint(&lengths, &size) &&
          emlio_span_take(&rest, size, &listing);
@@ -66,7 +67,7 @@ emlio_status emlio_supply_open(const char *source, const emlio_supply_setup *set
 {
     *supply = (emlio_supply){0};
     if (!emlio_is_url(source))
-        return emlio_file_list_scan((emlio_names){1, &source}, setup->timeout, watch,
+        return emlio_file_list_scan((emlio_names){1, &source}, NULL, true, setup->timeout, watch,
                                     &supply->inventory, err);
     emlio_urls urls;
     emlio_bootstrap meeting = {0};

@@ -133,10 +133,14 @@ emlio_status emlio_file_store_list_names(const emlio_store *store, const char *p
 {
     (void)store;
     (void)watch;
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = open(*path ? path : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0 && (errno == ENOENT || errno == ENOTDIR))
         return EMLIO_OK;
-    return emlio_file_visit_names(fd, path, list_name, &(local_listing){path, visit, context}, err);
+    emlio_status rc =
+        emlio_file_visit_names(fd, path, list_name, &(local_listing){path, visit, context}, err);
+    if (rc == EMLIO_OK)
+        rc = visit(context, ".", NULL, err);
+    return rc == EMLIO_OK ? visit(context, "..", NULL, err) : rc;
 }
 
 emlio_status emlio_file_adopt(int fd, const char *path, emlio_object **out, emlio_error *err)

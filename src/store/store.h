@@ -81,7 +81,8 @@ typedef struct emlio_store_ops {
     /* The rest may be NULL. */
 
     /* For a store whose names cost less than its entries: as `list`, but the visitor's `stat` is
-     * NULL, and a path that is no folder is as an empty one. */
+     * NULL, "." and ".." may be among the names, and a path that is no folder is as an empty one.
+     */
     emlio_status (*list_names)(const emlio_store *store, const char *path, const emlio_watch *watch,
                                emlio_entry_visitor *visit, void *context, emlio_error *err);
     /* How long it takes to begin a reply, in nanoseconds. */

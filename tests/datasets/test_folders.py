@@ -7,6 +7,7 @@ import pytest
 
 import emlio
 from emlio import Bytes, Key, Label
+from tests.support.processes import run_emlio
 from tests.support.reading import ODD_NAMES, info, read_all, warnings_of
 from tests.support.writers import write_names, write_tar
 
@@ -77,6 +78,20 @@ def test_loops_of_links_are_named_and_not_followed(tmp_path, route):
     source = route(tmp_path)
     assert read_all(source, Key(), Label()) == [("a/x.jpg", 0), ("b/x.jpg", 1)]
     assert [warning.split(" is a loop")[0] for warning in info(source)["warnings"]] == list(links)
+
+
+@pytest.mark.parametrize("depth", [128, 129])
+def test_loading_and_listing_have_one_limit_on_depth(tmp_path, depth):
+    write_names(tmp_path, "a/" * depth + "x.jpg", "b/x.jpg")
+    source = f"{tmp_path}#format=folder"
+    # A mount lists every file, and only then refuses to cover some of them.
+    listed = run_emlio("mount", source, tmp_path / "a", status=None).stderr
+    if depth == 128:
+        assert read_all(source, Label()) == [0, 1] and "hide its own source" in listed
+    else:
+        assert "more than 128 deep" in listed
+        with pytest.raises(emlio.SourceError, match="more than 128 deep"):
+            emlio.open(source)
 
 
 def test_an_image_that_is_no_file_is_a_bad_sample(tmp_path, route):

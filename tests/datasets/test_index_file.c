@@ -104,7 +104,7 @@ static void an_empty_inventory_is_written_as_nothing(void **state)
     (void)state;
     emlio_file_list *inventory;
     emlio_bytes out = {0};
-    assert_int_equal(emlio_file_list_decode((emlio_span){0}, &inventory, NULL), EMLIO_OK);
+    assert_int_equal(emlio_file_list_decode((emlio_span){0}, "", NULL, &inventory, NULL), EMLIO_OK);
     emlio_file_list_encode(inventory, &out);
     assert_int_equal(out.size, 0);
     assert_null(emlio_file_list_find_name(inventory, ""));

@@ -33,6 +33,12 @@ def test_shards_stand_in_byte_order_of_their_relative_names(tmp_path, route):
         ("{d,e}/x", [6, 7]),
         ("*/x", [6, 7]),
         ("d/../s-0*", [0, 1]),
+        ("[d]/../s-0*", [0, 1]),
+        ("*/./x", [6, 7]),
+        ("*//x", [6, 7]),
+        ("*/", [6, 7]),
+        ("s-*/", None),
+        (".*", None),
         ("s-{08..12}", None),
         ("{s,u}-*", None),
         ("u*", None),
@@ -44,9 +50,9 @@ def test_a_pattern_takes_all_that_it_names_or_fails(tmp_path, pattern, labels):
     write_shards(tmp_path, "s-08", "s-09", "s-10", "s-11", "t-9", "t-10", "d/x", "e/x")
     if labels is None:
         with pytest.raises(emlio.SourceError, match=str(tmp_path)):
-            emlio.open(tmp_path / pattern)
+            emlio.open(f"{tmp_path}/{pattern}")
     else:
-        assert read_all(tmp_path / pattern, Label()) == labels
+        assert read_all(f"{tmp_path}/{pattern}", Label()) == labels
 
 
 def test_a_daemon_expands_patterns_and_settings(tmp_path, serve):

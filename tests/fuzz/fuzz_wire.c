@@ -244,11 +244,11 @@ static bool read_listing(emlio_span body)
 {
     emlio_file_list *inventory, *copy;
     emlio_error err = {0};
-    if (!fuzz_ok(emlio_file_list_decode(body, &inventory, &err), &err))
+    if (!fuzz_ok(emlio_file_list_decode(body, "", NULL, &inventory, &err), &err))
         return false;
     emlio_bytes again = {0};
     emlio_file_list_encode(inventory, &again);
-    REQUIRE(emlio_file_list_decode(emlio_bytes_span(&again), &copy, NULL) == EMLIO_OK &&
+    REQUIRE(emlio_file_list_decode(emlio_bytes_span(&again), "", NULL, &copy, NULL) == EMLIO_OK &&
             copy->digest == inventory->digest);
     for (size_t i = 0; i < inventory->count; i++) {
         REQUIRE(emlio_file_list_find_name(inventory, inventory->files[i].name) ==
