@@ -4,7 +4,7 @@
 #   make build             build/release/emlio, libemlio, and `import emlio` in .venv
 #   make test [ARGS=...]   every test; with ARGS, which go to pytest, not tests/frameworks
 #   make test-peers [ARGS=...]  the tests that run beside PyTorch, DALI and the frameworks
-#   make quick [ARGS=...]  the tests that are not marked slow
+#   make quick [ARGS=...]  a short tier that touches every area, in under a minute
 #   make lint              clang-format, clang-tidy, ruff and mypy
 #   make format            rewrite the sources as the formatters want them
 #   make sanitize [CASES=n]  the C tests and the command under ASan, UBSan and TSan
@@ -30,7 +30,6 @@ CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 WORKERS = -n $(1) --maxprocesses 8 --dist loadgroup
 # The tests spend much of their time waiting.
 SPREAD := $(call WORKERS,$(shell echo $$(($(JOBS) + 1))))
-SINGLE_THREADED := image|splice|ownership|balancer|scheduler|format|plan|simulation|pinned
 # Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
@@ -44,7 +43,7 @@ build:
 	@scripts/build all $(RELEASE)
 
 build-tests:
-	@scripts/setup build test wheel
+	@scripts/setup build quick test wheel
 	@scripts/build "all tests/all" $(RELEASE) -DEMLIO_TESTS=ON
 
 demo: build
@@ -61,9 +60,12 @@ test-peers: build-tests
 	@if command -v micromamba >/dev/null; then scripts/peers; fi
 	@scripts/test-peers $(ARGS)
 
-quick: build-tests
-	$(CTEST) build/release
-	.venv/bin/pytest -q -m "not slow" $(if $(ARGS),$(ARGS),$(SPREAD))
+quick:
+	@scripts/setup build quick
+	@scripts/build "all tests/all" $(RELEASE) -DEMLIO_TESTS=ON
+	$(CTEST) build/release -LE slow
+	.venv/bin/pytest -q -m "not slow" --cases 1 $(call WORKERS,$(shell echo $$((2 * $(JOBS))))) \
+	    $$(grep -v '^#' tests/quick.txt) $(ARGS)
 
 lint:
 	@scripts/setup build lint
@@ -84,10 +86,11 @@ sanitize: build-tests
 	@scripts/build "emlio_cli tests/all" build/asan $(SANITIZED) -DEMLIO_SANITIZE=address,undefined
 	$(FIXED_ADDRESSES) $(CTEST) build/asan
 	EMLIO_BINARY=build/asan/emlio ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99 \
-	    $(FIXED_ADDRESSES) .venv/bin/pytest -q -k "daemon or test_cli or test_energy_rapl or test_energy_nvml" \
-	    -m "not slow and not unsanitized" $(call WORKERS,$(JOBS)) $(if $(CASES),--cases $(CASES))
+	    $(FIXED_ADDRESSES) .venv/bin/pytest -q \
+	    -m "(sanitized or daemon) and not slow and not unsanitized" \
+	    $(call WORKERS,$(JOBS)) $(if $(CASES),--cases $(CASES))
 	@scripts/build "emlio_cli tests/all" build/tsan $(SANITIZED) -DEMLIO_SANITIZE=thread
-	$(FIXED_ADDRESSES) $(CTEST) build/tsan -E '$(SINGLE_THREADED)'
+	$(FIXED_ADDRESSES) $(CTEST) build/tsan -LE single-threaded
 	EMLIO_BINARY=build/tsan/emlio $(FIXED_ADDRESSES) .venv/bin/pytest -q -m racing
 
 arm64:

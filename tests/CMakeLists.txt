@@ -37,6 +37,12 @@ foreach(source ${programs})
   target_link_libraries(${name} PRIVATE ${core} ${CMOCKA_LIBRARY})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  # `make sanitize` spares ThreadSanitizer the first kind, and `make quick` leaves out the second.
+  if(name MATCHES "image|splice|ownership|balancer|scheduler|format|plan|pinned")
+    set_tests_properties(${name} PROPERTIES LABELS single-threaded)
+  elseif(name MATCHES "energy_sinks")
+    set_tests_properties(${name} PROPERTIES LABELS slow)
+  endif()
 endforeach()
 
 if(CMAKE_CROSSCOMPILING)

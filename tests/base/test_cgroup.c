@@ -1,18 +1,13 @@
 #include <limits.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include <cmocka.h>
-#include <ftw.h>
 
 #include "base/atomic_file.h"
 #include "base/cgroup.h"
 #include "base/files.h"
 #include "base/util.h"
+#include "support/test.h"
 
 static void write_file(const char *root, const char *name, const char *text)
 {
@@ -23,12 +18,6 @@ static void write_file(const char *root, const char *name, const char *text)
     assert_true(emlio_make_folders(path));
     *slash = '/';
     assert_true(emlio_atomic_write(path, emlio_span_of(text)));
-}
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
-{
-    (void)status, (void)kind, (void)walk;
-    return remove(path);
 }
 
 static void the_tightest_quota_above_a_process_counts(void **state)
@@ -64,7 +53,7 @@ static void the_tightest_quota_above_a_process_counts(void **state)
         snprintf(membership, sizeof membership, "%s/cgroup", root);
         snprintf(mounts, sizeof mounts, "%s/fs", root);
         unsigned cpus = emlio_cgroup_cpus(membership, mounts);
-        assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+        assert_int_equal(remove_tree(root), 0);
         assert_int_equal(cpus, cases[i].cpus);
     }
 }

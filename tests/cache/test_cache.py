@@ -231,7 +231,8 @@ def test_the_whole_folder_may_be_deleted_at_any_time(bulk, folder):
 
 
 READER = """
-    import sys, emlio, corpus
+    import sys, emlio
+    from tests.support import corpus
     cache = emlio.Cache(0, sys.argv[2], sys.argv[3])
     options = {"cache": cache, "seed": int(sys.argv[4]), "prefetch_bytes": "200K"}
     with corpus.loader_of(sys.argv[1], **options) as x:

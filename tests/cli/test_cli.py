@@ -23,6 +23,8 @@ from tests.support.writers import (
     write_tfrecord,
 )
 
+pytestmark = pytest.mark.sanitized
+
 COMMANDS = ["serve", "info", "index", "verify", "pack", "read", "plan", "push", "energy"]
 COMMANDS += ["simulate"]
 

@@ -327,6 +327,7 @@ def test_a_peer_that_refuses_the_token_is_passed_over_and_named(tmp_path, shards
         (["--cache-dir", "/dev/null/x"], 1, "cannot keep a cache in"),
     ],
 )
+@pytest.mark.sanitized
 def test_wrong_flags_are_refused(shards, flags, status, message):
     assert (
         message

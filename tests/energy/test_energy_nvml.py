@@ -16,6 +16,8 @@ from tests.support.powercap import Curve, Powercap
 from tests.support.processes import PATIENCE, run_emlio, run_python, wait_until
 from tests.support.recording import Recording, check_grid, stall
 
+pytestmark = pytest.mark.sanitized
+
 CURVES = [Curve(300, 200), Curve(70, 30, 0.4)]
 
 

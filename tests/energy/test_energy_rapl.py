@@ -13,6 +13,8 @@ from tests.support.powercap import DRAM_RANGE, PACKAGE_RANGE, Curve, Powercap, Z
 from tests.support.processes import EMLIO, descriptor_count, run, run_emlio, run_python
 from tests.support.recording import Recording, check_grid, read_ticks, stall
 
+pytestmark = pytest.mark.sanitized
+
 
 @pytest.fixture
 def make_tree(tmp_path, monkeypatch):

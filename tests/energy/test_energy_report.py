@@ -380,6 +380,7 @@ def test_each_gpu_counts_once_whichever_monitors_see_it(plans):
     assert report["cpu"]["joules"] == approx(len({second for second, _ in seen}))
 
 
+@pytest.mark.sanitized
 def test_a_daemon_that_logged_only_some_threads_as_emlios_trains_nothing():
     daemon = Logger(program="emlio").run(0, 4, process_cpu_s=0.9, loader_cpu_s=0.2)
     [process] = report_of([daemon])["processes"]

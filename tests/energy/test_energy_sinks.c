@@ -1,11 +1,6 @@
 /* Sinks under load and under faults. Lines are numbered, so that each can be accounted for. */
 #include <fcntl.h>
-#include <ftw.h>
 #include <netinet/in.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
@@ -13,12 +8,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <cmocka.h>
-
 #include "base/clock.h"
 #include "base/thread.h"
 #include "base/util.h"
 #include "energy/sink.h"
+#include "support/test.h"
 
 enum {
     WRITERS = 4,
@@ -51,19 +45,11 @@ static int set_up(void **state)
     return 0;
 }
 
-static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk)
-{
-    (void)info;
-    (void)type;
-    (void)walk;
-    return remove(path);
-}
-
 static int tear_down(void **state)
 {
     (void)state;
     close(world.listener);
-    return nftw(world.folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    return remove_tree(world.folder);
 }
 
 static bool is_tick(int number)

@@ -1,15 +1,8 @@
 /* Wraps and resets, and the choice between powercap and perf events under a made-up /sys. There the
  * RAPL events are described as the kernel's CPU clock, so they are really opened and read. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <string.h>
 
-#include <cmocka.h>
-
 #include <fcntl.h>
-#include <ftw.h>
 #include <limits.h>
 #include <linux/perf_event.h>
 #include <stdio.h>
@@ -24,6 +17,7 @@
 #include "base/util.h"
 #include "energy/counter.h"
 #include "energy/rapl.h"
+#include "support/test.h"
 
 #define PMU "bus/event_source/devices/power/"
 #define ZONE "class/powercap/intel-rapl:0/"
@@ -103,15 +97,9 @@ static int make_sys(void **state)
     return 0;
 }
 
-static int remove_one(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    (void)status, (void)type, (void)walk;
-    return remove(path);
-}
-
 static int remove_sys(void **state)
 {
-    int failed = nftw(*state, remove_one, 16, FTW_DEPTH | FTW_PHYS);
+    int failed = remove_tree(*state);
     free(*state);
     return failed;
 }

@@ -1,21 +1,15 @@
 /* Senders and receivers in one process, so that a sanitizer sees every thread of both ends. */
-#include <ftw.h>
 #include <pthread.h>
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdatomic.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-
-#include <cmocka.h>
 
 #include "base/hash.h"
 #include "emlio.h"
 #include "push/decode.h"
 #include "push/encode.h"
+#include "support/test.h"
 
 enum {
     PARTS = 2,
@@ -24,8 +18,6 @@ enum {
     LARGE = 70000,
     TEXT = 512
 };
-
-#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 #ifdef __SANITIZE_THREAD__
 /* libzmq and its libsodium are not instrumented, so the sanitizer cannot see how it orders its own
@@ -81,18 +73,12 @@ static int set_up(void **state)
     return 0;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
-{
-    (void)status, (void)kind, (void)walk;
-    return remove(path);
-}
-
 static int tear_down(void **state)
 {
     (void)state;
     for (int part = 0; part < PARTS; part++)
         emlio_dataset_close(parts[part]);
-    return nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    return remove_tree(root);
 }
 
 typedef struct sender {

@@ -204,7 +204,8 @@ def test_a_host_that_vanishes_is_named(bulk):
     if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode != 0:
         pytest.skip("needs a network namespace")
     script = """
-        import ctypes, subprocess, sys, emlio, processes
+        import ctypes, subprocess, sys, emlio
+        from tests.support import processes
         assert ctypes.CDLL(None).unshare(0x40000000) == 0  # CLONE_NEWNET
         processes.run("ip", "link", "set", "lo", "up")
         receiver = emlio.Receiver("tcp://127.0.0.1:0", emlio.Index())
@@ -365,7 +366,8 @@ def test_nothing_is_left_behind(push, bulk):
 
 def test_ctrl_c_and_fork_disturb_nothing(tmp_path):
     script = """
-        import os, signal, sys, threading, emlio, processes, pytest
+        import os, signal, sys, threading, emlio, pytest
+        from tests.support import processes
         receiver = emlio.Receiver("tcp://127.0.0.1:0", emlio.Index())
         batches = iter(receiver)
         with pytest.raises(KeyboardInterrupt):

@@ -128,6 +128,7 @@ def test_changed_ciphertext_is_an_error_and_a_recording_is_of_no_use(push, tmp_p
             len(second)
 
 
+@pytest.mark.sanitized
 def test_a_token_for_a_daemon_does_not_keep_a_sender_from_its_users_receiver(
     push, data, token_file
 ):
@@ -151,7 +152,8 @@ def test_idle_strangers_take_few_descriptors(push, data, monkeypatch):
 
 # Gives push(), which is the sender's error or None, and whole().
 PRELUDE = """
-    import ctypes, os, pathlib, shutil, subprocess, sys, tempfile, emlio, processes, pytest, writers
+    import ctypes, os, pathlib, shutil, subprocess, sys, tempfile, emlio, pytest
+    from tests.support import processes, writers
     folder = tempfile.TemporaryDirectory()
     top = pathlib.Path(folder.name)
     data, program = writers.write_numbered(top / "data", 8), shutil.copy(processes.EMLIO, top)

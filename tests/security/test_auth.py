@@ -137,6 +137,7 @@ def test_token_files_as_editors_save_them(serve, data, tmp_path, text):
     ],
     ids=["empty", "utf-16", "blank-after-comma"],
 )
+@pytest.mark.sanitized
 def test_a_bad_token_file_stops_the_daemon(data, tmp_path, stored, message):
     tokens = write_file(tmp_path / "tokens", stored)
     result = run_emlio("serve", data, "--listen", "127.0.0.1:0", "--token-file", tokens, status=2)

@@ -127,6 +127,7 @@ def heard(say, *args, **options):
 
 
 @pytest.mark.parametrize("refuses", [False, True])
+@pytest.mark.sanitized
 def test_texts_from_a_daemon(refuses, caplog):
     with forger(refuses) as daemon:
         named = f"{daemon.url}/a"

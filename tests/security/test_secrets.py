@@ -226,6 +226,7 @@ def test_a_url_in_the_wrong_place_is_not_quoted(mistyped, tmp_path):
 @pytest.mark.parametrize(
     "line", ["URL", "URL = 1", "threads = URL", "[URL]", "[datasets]\na = URL"]
 )
+@pytest.mark.sanitized
 def test_a_url_in_a_daemons_configuration_is_not_quoted(tmp_path, line):
     text = line.replace("URL", f"http:/ann:{SECRET}@127.0.0.1/a.tar?sig={SECRET}")
     config = write_file(tmp_path / "emlio.conf", text.encode())

@@ -235,6 +235,7 @@ def test_prefetch_fills_its_budget_and_crosses_the_epoch_boundary(serve, tmp_pat
         assert [digest(next(batches)) for _ in range(4)] == read(tmp_path, count=2)[15:19]
 
 
+@pytest.mark.sanitized
 def test_a_look_up_that_hangs_ends_with_the_timeout(tmp_path):
     """/etc/hosts is a pipe that nobody writes to, in namespaces that have no network."""
     if os.system("unshare -mn true 2>/dev/null"):

@@ -306,6 +306,7 @@ def test_no_name_reaches_a_file_outside_the_sources(serve, tmp_path, flags):
 
 
 @pytest.mark.parametrize("name", ["../private.jpg", "{root}/private.jpg", "a/../../private.jpg"])
+@pytest.mark.sanitized
 def test_annotations_cannot_name_an_image_outside_their_folder(tmp_path, name):
     write_file(tmp_path / "private.jpg", picture(0))
     write_file(tmp_path / "images/a/public.jpg", picture(1))

@@ -459,6 +459,7 @@ def test_top_fits_its_terminal_and_outlives_a_restart(serve, data):
         wait_until(lambda: frames("ready"))
 
 
+@pytest.mark.sanitized
 def test_top_knows_a_daemon_from_before_it():
     hello = {"oldest": 1, "newest": 1, "needs_token": 0, "nonce": bytes(32), "calls": 1}
 

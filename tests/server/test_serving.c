@@ -1,20 +1,14 @@
 /* A server and its loaders in one process, so that a sanitizer sees every thread of both ends. */
-#include <ftw.h>
 #include <pthread.h>
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdatomic.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include <cmocka.h>
-
 #include "base/bytes.h"
 #include "base/hash.h"
 #include "emlio.h"
+#include "support/test.h"
 
 enum {
     SHARDS = 3,
@@ -26,8 +20,6 @@ enum {
     READERS = 3,
     TEXT = 512
 };
-
-#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 static char root[] = "/tmp/emlio-test-XXXXXX";
 static char sound[TEXT], damaged[TEXT], index_option[TEXT], listen_option[TEXT];
@@ -99,17 +91,11 @@ static int set_up(void **state)
     return 0;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
-{
-    (void)status, (void)kind, (void)walk;
-    return remove(path);
-}
-
 static int tear_down(void **state)
 {
     (void)state;
     emlio_server_stop(server);
-    return nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    return remove_tree(root);
 }
 
 static emlio_loader *open_loader(const char *const *sources, const char *const *options)
