@@ -2,16 +2,21 @@
 
 #include <math.h>
 #include <string.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#include "base/cpu.h"
 
 /* Wide enough for every int64 and uint64, on x86-64 and arm64. */
-typedef long double number;
+typedef long double wide_number;
 
 static double from_half(uint16_t bits)
 {
     int exponent = bits >> 10 & 0x1f, fraction = bits & 0x3ff;
-    double size = exponent == 0x1f ? (fraction ? (double)NAN : (double)INFINITY)
-                  : exponent == 0  ? ldexp(fraction, -24)
-                                   : ldexp(fraction + 0x400, exponent - 25);
+    double size = exponent == 0 ? ldexp(fraction, -24) : ldexp(fraction + 0x400, exponent - 25);
+    if (exponent == 0x1f)
+        size = fraction ? NAN : INFINITY;
     return bits & 0x8000 ? -size : size;
 }
 
@@ -27,7 +32,7 @@ uint16_t emlio_to_half(double value)
                               (unsigned)nearbyint(ldexp(value, 10 - exponent))));
 }
 
-typedef union element {
+typedef union any_element {
     uint8_t u8;
     uint16_t u16;
     uint32_t u32;
@@ -38,9 +43,9 @@ typedef union element {
     int64_t i64;
     float f32;
     double f64;
-} element;
+} any_element;
 
-static number load(element e, emlio_dtype type)
+static wide_number load(any_element e, emlio_dtype type)
 {
     switch (type) {
     case EMLIO_BOOL:
@@ -52,7 +57,7 @@ static number load(element e, emlio_dtype type)
     case EMLIO_UINT32:
         return e.u32;
     case EMLIO_UINT64:
-        return (number)e.u64;
+        return (wide_number)e.u64;
     case EMLIO_INT8:
         return e.i8;
     case EMLIO_INT16:
@@ -60,7 +65,7 @@ static number load(element e, emlio_dtype type)
     case EMLIO_INT32:
         return e.i32;
     case EMLIO_INT64:
-        return (number)e.i64;
+        return (wide_number)e.i64;
     case EMLIO_FLOAT16:
         return from_half(e.u16);
     case EMLIO_FLOAT32:
@@ -71,7 +76,7 @@ static number load(element e, emlio_dtype type)
 }
 
 /* The result is as wide as the type on a little-endian machine. False if the value does not fit. */
-static bool store(number value, emlio_dtype type, element *e)
+static bool store(wide_number value, emlio_dtype type, any_element *e)
 {
     if (type == EMLIO_FLOAT16)
         e->u16 = emlio_to_half((double)value);
@@ -86,7 +91,10 @@ static bool store(number value, emlio_dtype type, element *e)
     return emlio_dtype_is_float(type) || load(*e, type) == value;
 }
 
-/* Tokens take this way, a few hundred million of them a second. */
+/* To int64 from uint8, uint16, int32 or uint32. Tokens take this way, a few hundred million of them
+ * a second. */
+typedef void widen_kernel(const uint8_t *from, emlio_dtype type, int64_t *to, size_t count);
+
 #define WIDEN(type)                                                                                \
     for (size_t i = 0; i < count; i++) {                                                           \
         type narrow;                                                                               \
@@ -94,41 +102,67 @@ static bool store(number value, emlio_dtype type, element *e)
         to[i] = narrow;                                                                            \
     }
 
-static bool widen(const uint8_t *restrict from, emlio_dtype type, int64_t *restrict to,
-                  size_t count)
+static void widen_plain(const uint8_t *restrict from, emlio_dtype type, int64_t *restrict to,
+                        size_t count)
 {
-    switch (type) {
-    case EMLIO_UINT8:
+    if (type == EMLIO_UINT8) {
         WIDEN(uint8_t)
-        return true;
-    case EMLIO_UINT16:
+    } else if (type == EMLIO_UINT16) {
         WIDEN(uint16_t)
-        return true;
-    case EMLIO_INT32:
+    } else if (type == EMLIO_INT32) {
         WIDEN(int32_t)
-        return true;
-    case EMLIO_UINT32:
+    } else {
         WIDEN(uint32_t)
-        return true;
-    default:
-        return false;
     }
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static void widen_avx2(const uint8_t *from, emlio_dtype type,
+                                                       int64_t *to, size_t count)
+{
+    size_t width = emlio_dtype_width(type);
+    for (; count * width >= sizeof(__m128i); count -= 4, from += 4 * width, to += 4) {
+        __m128i narrow = _mm_loadu_si128((const void *)from);
+        if (type == EMLIO_UINT8)
+            narrow = _mm_cvtepu8_epi32(narrow);
+        else if (type == EMLIO_UINT16)
+            narrow = _mm_cvtepu16_epi32(narrow);
+        _mm256_storeu_si256((void *)to, type == EMLIO_INT32 ? _mm256_cvtepi32_epi64(narrow)
+                                                            : _mm256_cvtepu32_epi64(narrow));
+    }
+    widen_plain(from, type, to, count);
+}
+#endif
+
+static widen_kernel *choose_widen(void)
+{
+    widen_kernel *widen = widen_plain;
+#ifdef __x86_64__
+    if (emlio_cpu_flags() & EMLIO_CPU_AVX2)
+        widen = widen_avx2;
+#endif
+    return widen;
 }
 
 static emlio_status convert(const void *from, emlio_dtype from_type, void *to, emlio_dtype to_type,
                             size_t count, bool exactly, emlio_error *err)
 {
     size_t from_width = emlio_dtype_width(from_type), to_width = emlio_dtype_width(to_type);
-    if (count == 0 || (to_type == EMLIO_INT64 && widen(from, from_type, to, count)))
+    if (count == 0)
         return EMLIO_OK;
+    if (to_type == EMLIO_INT64 && (from_type == EMLIO_UINT8 || from_type == EMLIO_UINT16 ||
+                                   from_type == EMLIO_INT32 || from_type == EMLIO_UINT32)) {
+        choose_widen()(from, from_type, to, count);
+        return EMLIO_OK;
+    }
     if (from_type == to_type && to_type != EMLIO_BOOL) {
         memcpy(to, from, count * to_width);
         return EMLIO_OK;
     }
     for (size_t i = 0; i < count; i++) {
-        element in = {.u64 = 0}, out = {.u64 = 0};
+        any_element in = {.u64 = 0}, out = {.u64 = 0};
         memcpy(&in, (const uint8_t *)from + i * from_width, from_width);
-        number value = load(in, from_type);
+        wide_number value = load(in, from_type);
         bool fits = store(value, to_type, &out);
         if (fits && emlio_dtype_is_float(to_type) && !emlio_dtype_is_float(from_type))
             fits = exactly ? load(out, to_type) == value : isfinite(load(out, to_type));

@@ -1,16 +1,132 @@
 /* The fields that give numbers: arrays, and windows of tokens. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/convert.h"
 #include "base/text.h"
-#include "field/sample_ctx.h"
+#include "field/assembler.h"
 #include "field/tensor.h"
 #include "format/json.h"
+#include "format/packed.h"
 
 enum {
+    MAX_ELEMENTS = 1 << 30,
     SHAPE_TEXT = 24 * EMLIO_MAX_DIMS
 };
+
+typedef struct array_field {
+    emlio_bound_field base;
+    int dtype; /* EMLIO_NO_DTYPE: as stored */
+    bool many; /* an array for each step of a sequence */
+    bool has_shape;
+    bool is_open; /* one side is -1 */
+    int ndim;
+    int64_t shape[EMLIO_MAX_DIMS];
+    uint64_t count;    /* the product of the other sides */
+    uint64_t fallback; /* in its lowest bytes, the element for a sample that lacks the field */
+    const char *shape_text, *default_text; /* valid only in parse_array */
+} array_field;
+
+/* Whether all samples have one shape, and so become one array. */
+static bool is_stacked(const array_field *self)
+{
+    return self->has_shape && !self->is_open && !self->many;
+}
+
+static void choose_column(array_field *self)
+{
+    emlio_column_spec *column = &self->base.column;
+    column->kind = self->many ? EMLIO_COLUMN_GROUP : EMLIO_COLUMN_LIST;
+    if (is_stacked(self) && self->dtype != EMLIO_NO_DTYPE) {
+        *column =
+            (emlio_column_spec){EMLIO_COLUMN_DENSE, (emlio_dtype)self->dtype, .ndim = self->ndim};
+        memcpy(column->shape, self->shape, sizeof self->shape);
+    }
+}
+
+static bool take_side(emlio_span *text, array_field *self)
+{
+    uint64_t side;
+    if (self->ndim == EMLIO_MAX_DIMS - 1 || (self->ndim > 0 && !emlio_span_take_prefix(text, ",")))
+        return false;
+    if (!self->is_open && emlio_span_take_prefix(text, "-1")) {
+        self->is_open = true;
+        self->shape[self->ndim++] = -1;
+        return true;
+    }
+    if (!emlio_span_take_decimal(text, &side) || side > MAX_ELEMENTS)
+        return false;
+    self->shape[self->ndim++] = (int64_t)side;
+    self->count *= side;
+    return self->count <= MAX_ELEMENTS;
+}
+
+static bool read_shape(const char *given, array_field *self)
+{
+    self->has_shape = true;
+    self->count = 1;
+    for (emlio_span text = emlio_span_of(given); text.size > 0;)
+        if (!take_side(&text, self))
+            return false;
+    return !self->is_open || self->count > 0;
+}
+
+static bool read_fallback(const char *given, array_field *self)
+{
+    emlio_span text = emlio_span_of(given);
+    emlio_dtype dtype = (emlio_dtype)self->dtype;
+    int64_t whole;
+    double real;
+    if (emlio_json_whole(text, &whole))
+        return emlio_convert(&whole, EMLIO_INT64, &self->fallback, dtype, 1, NULL) == EMLIO_OK;
+    if (dtype == EMLIO_UINT64 && text.size > 0 && strspn(given, "0123456789") == text.size) {
+        errno = 0;
+        self->fallback = strtoull(given, NULL, 10);
+        return errno == 0;
+    }
+    return emlio_dtype_is_float(dtype) && emlio_json_real(text, &real) &&
+           emlio_convert(&real, EMLIO_FLOAT64, &self->fallback, dtype, 1, NULL) == EMLIO_OK;
+}
+
+#define AT(member) EMLIO_OPTION_AT(array_field, member)
+static const emlio_option array_options[] = {
+    EMLIO_FIELD_OPTION_OPTIONAL,
+    {"many", EMLIO_OPTION_BOOL, AT(many)},
+    {"dtype", EMLIO_OPTION_CHOICE, AT(dtype), .choices = emlio_dtype_names},
+    {"shape", EMLIO_OPTION_TEXT, AT(shape_text)},
+    {"default", EMLIO_OPTION_TEXT, AT(default_text)},
+    {0}};
+
+static emlio_status parse_array(emlio_bound_field *field, const char *const *options,
+                                emlio_error *err)
+{
+    array_field *self = (array_field *)field;
+    self->dtype = EMLIO_NO_DTYPE;
+    if (emlio_options_read(array_options, options, self, err) != EMLIO_OK)
+        return EMLIO_EINVAL;
+    const char *shape = self->shape_text, *fallback = self->default_text;
+    if (self->dtype == EMLIO_BFLOAT16)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "an array cannot be bfloat16: choose float16 or float32");
+    if (shape && !read_shape(shape, self))
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "shape must be at most %d whole numbers, of which one may be -1, for at "
+                          "most 2^30 elements, not (%s)",
+                          EMLIO_MAX_DIMS - 1, shape);
+    if (fallback && (!shape || self->is_open || self->dtype == EMLIO_NO_DTYPE))
+        return emlio_fail(err, EMLIO_EINVAL, "an array's default needs a dtype and a fixed shape");
+    if (fallback && !read_fallback(fallback, self))
+        return emlio_fail(err, EMLIO_EINVAL, "default must be a number that fits %s, not %s",
+                          emlio_dtype_names[self->dtype], fallback);
+    if (field->optional && !fallback && is_stacked(self))
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "an optional array of fixed shape needs a number as its default");
+    field->optional |= fallback != NULL;
+    choose_column(self);
+    return EMLIO_OK;
+}
 
 static const char *show_shape(int ndim, const int64_t *shape, char text[SHAPE_TEXT])
 {
@@ -37,69 +153,63 @@ static bool merges_into(int fine_ndim, const int64_t *fine, int coarse_ndim, con
 }
 
 /* Axes may be merged or split, but [H, W, C] is not passed off as [C, H, W]. */
-static emlio_status reshape(const emlio_array_spec *spec, emlio_npy *layout, emlio_error *err)
+static emlio_status reshape(const array_field *self, emlio_npy *layout, emlio_error *err)
 {
     int64_t shape[EMLIO_MAX_DIMS];
-    uint64_t open_side = spec->is_open ? layout->count / spec->count : 1;
-    bool fits = layout->count == open_side * spec->count;
-    for (int i = 0; i < spec->ndim; i++)
-        shape[i] = spec->shape[i] < 0 ? (int64_t)open_side : spec->shape[i];
+    uint64_t open_side = self->is_open ? layout->count / self->count : 1;
+    bool fits = layout->count == open_side * self->count;
+    for (int i = 0; i < self->ndim; i++)
+        shape[i] = self->shape[i] < 0 ? (int64_t)open_side : self->shape[i];
     if (fits && layout->count > 0)
-        fits = merges_into(layout->ndim, layout->shape, spec->ndim, shape) ||
-               merges_into(spec->ndim, shape, layout->ndim, layout->shape);
+        fits = merges_into(layout->ndim, layout->shape, self->ndim, shape) ||
+               merges_into(self->ndim, shape, layout->ndim, layout->shape);
     char has[SHAPE_TEXT], needs[SHAPE_TEXT];
     if (!fits)
         return emlio_fail(err, EMLIO_EDATA, "its shape is %s, not %s",
                           show_shape(layout->ndim, layout->shape, has),
-                          show_shape(spec->ndim, spec->shape, needs));
-    layout->ndim = spec->ndim;
-    memcpy(layout->shape, shape, (size_t)spec->ndim * sizeof *shape);
+                          show_shape(self->ndim, self->shape, needs));
+    layout->ndim = self->ndim;
+    memcpy(layout->shape, shape, (size_t)self->ndim * sizeof *shape);
     return EMLIO_OK;
 }
 
-static emlio_status place(emlio_sample_ctx *a, size_t number, emlio_npy layout, const uint8_t *data,
-                          emlio_error *err)
+static emlio_status write_array(const array_field *self, emlio_sample_ctx *ctx, emlio_npy layout,
+                                const uint8_t *data, emlio_error *err)
 {
-    const emlio_bound_field *field = &a->schema->fields[number];
-    const emlio_array_spec *spec = &field->array;
-    emlio_status rc = spec->has_shape ? reshape(spec, &layout, err) : EMLIO_OK;
-    if (rc != EMLIO_OK)
-        return rc;
-    emlio_column *column = emlio_sample_ctx_column(a, number);
-    emlio_dtype dtype = spec->dtype == EMLIO_NO_DTYPE ? layout.dtype : (emlio_dtype)spec->dtype;
-    emlio_array array = {NULL, dtype, layout.ndim, layout.shape};
-    void *out = emlio_column_kind_of(column) == EMLIO_COLUMN_DENSE
-                    ? emlio_sample_ctx_slot(a, number)
-                : field->many ? emlio_column_add_part(column, a->place->slot, &array, a->pool)
-                              : emlio_column_allocate_as(column, a->place->slot, &array, a->pool);
-    return out ? emlio_convert(data, layout.dtype, out, dtype, layout.count, err)
-               : emlio_fail_memory(err);
+    if (self->has_shape && reshape(self, &layout, err) != EMLIO_OK)
+        return EMLIO_EDATA;
+    emlio_dtype dtype = self->dtype == EMLIO_NO_DTYPE ? layout.dtype : (emlio_dtype)self->dtype;
+    void *out = emlio_sample_ctx_reserve(ctx, dtype, layout.ndim, layout.shape);
+    if (!out)
+        return emlio_fail_memory(err);
+    return emlio_convert(data, layout.dtype, out, dtype, layout.count, err);
 }
 
 /* An array for each step of a sequence, or each element of a JSON list. */
-static emlio_status place_steps(emlio_sample_ctx *a, size_t number, const emlio_value *value,
-                                emlio_tensor *tensor, emlio_error *err)
+static emlio_status write_steps(const array_field *self, emlio_sample_ctx *ctx,
+                                const emlio_value *value, emlio_tensor *tensor, emlio_error *err)
 {
     emlio_span walk, element;
     emlio_status rc = EMLIO_OK;
-    emlio_column_clear(emlio_sample_ctx_column(a, number), a->place->slot, true);
+    emlio_column_clear(ctx->column, ctx->slot.number, true);
     if (value->kind == EMLIO_VALUE_JSON && emlio_json_enter(value->bytes, '[', &walk)) {
-        while (rc == EMLIO_OK && emlio_json_next(&walk, &element))
-            if ((rc = emlio_tensor_of_json_as(element, a->schema->fields[number].array.dtype,
-                                              tensor, err)) == EMLIO_OK)
-                rc = place(a, number, tensor->layout, tensor->data, err);
+        while (rc == EMLIO_OK && emlio_json_next(&walk, &element)) {
+            rc = emlio_tensor_of_json(element, self->dtype, tensor, err);
+            if (rc == EMLIO_OK)
+                rc = write_array(self, ctx, tensor->layout, tensor->data, err);
+        }
         return rc;
     }
     if (!value->feature.sequence)
         return emlio_fail(err, EMLIO_EDATA,
                           "many=True needs a SequenceExample's feature list, or a JSON list");
-    rc = emlio_tensor_of_value(value, a->schema->fields[number].array.dtype, tensor, err);
+    rc = emlio_tensor_of_value(value, self->dtype, tensor, err);
     emlio_npy step = {tensor->layout.dtype, .ndim = 1};
     for (size_t at = 0, offset = 0; rc == EMLIO_OK && at < tensor->contents.steps.size;
          at += sizeof step.count) {
         step.count = emlio_load64(tensor->contents.steps.data + at);
         step.shape[0] = (int64_t)step.count;
-        rc = place(a, number, step, step.count ? tensor->data + offset : NULL, err);
+        rc = write_array(self, ctx, step, step.count ? tensor->data + offset : NULL, err);
         offset += step.count * emlio_dtype_width(step.dtype);
     }
     return rc;
@@ -116,56 +226,118 @@ static bool is_written_out(const char *name)
     return emlio_text_ends_any(dotted, endings);
 }
 
-static emlio_status place_value(emlio_sample_ctx *a, size_t number, emlio_value *value,
-                                emlio_tensor *tensor, emlio_error *err)
+static emlio_status write_numbers(const array_field *self, emlio_sample_ctx *ctx,
+                                  emlio_value *value, emlio_tensor *tensor, emlio_error *err)
 {
-    const emlio_bound_field *field = &a->schema->fields[number];
-    if (a->shard->encoding->is_window) {
-        emlio_dtype dtype = a->shard->tokens.dtype;
+    if (ctx->shard->encoding->is_window) {
+        emlio_dtype dtype = ctx->shard->tokens.dtype;
         uint64_t count = value->bytes.size / emlio_dtype_width(dtype);
         emlio_npy window = {dtype, .ndim = 1, .shape = {(int64_t)count}, .count = count};
-        return place(a, number, window, value->bytes.data, err);
+        return write_array(self, ctx, window, value->bytes.data, err);
     }
-    emlio_status rc = EMLIO_OK;
     if (value->kind == EMLIO_VALUE_BYTES && value->count == 1 && !value->feature.sequence) {
-        rc = emlio_sample_ctx_inflate(a, field->name, &value->bytes, err);
-        if (is_written_out(field->name) && !emlio_npy_recognise(value->bytes))
+        emlio_status rc = emlio_sample_ctx_inflate(ctx, self->base.name, &value->bytes, err);
+        if (rc != EMLIO_OK)
+            return rc;
+        if (is_written_out(self->base.name) && !emlio_npy_recognise(value->bytes))
             value->kind = EMLIO_VALUE_JSON;
     }
-    if (rc == EMLIO_OK && field->many)
-        return place_steps(a, number, value, tensor, err);
-    if (rc == EMLIO_OK)
-        rc = emlio_tensor_of_value(value, field->array.dtype, tensor, err);
-    if (rc == EMLIO_OK && tensor->ragged && !(field->array.has_shape && field->array.ndim == 1))
+    if (self->many)
+        return write_steps(self, ctx, value, tensor, err);
+    emlio_status rc = emlio_tensor_of_value(value, self->dtype, tensor, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    if (tensor->ragged && !(self->has_shape && self->ndim == 1))
         return emlio_fail(err, EMLIO_EDATA,
                           "its steps differ in length: many=True gives an array for each, and "
                           "shape=(-1,) joins them");
-    return rc == EMLIO_OK ? place(a, number, tensor->layout, tensor->data, err) : rc;
+    return write_array(self, ctx, tensor->layout, tensor->data, err);
 }
 
-static emlio_status place_default(emlio_sample_ctx *a, size_t number)
+static emlio_status fill_array(const emlio_bound_field *field, emlio_sample_ctx *ctx,
+                               emlio_error *err)
 {
-    const emlio_array_spec *spec = &a->schema->fields[number].array;
-    size_t width = emlio_dtype_width((emlio_dtype)spec->dtype);
-    uint8_t *out = emlio_sample_ctx_slot(a, number);
-    for (uint64_t i = 0; i < spec->count; i++)
-        memcpy(out + i * width, &spec->fill, width);
-    return EMLIO_OK;
-}
-
-emlio_status emlio_put_array(emlio_sample_ctx *a, size_t number, emlio_error *err)
-{
-    const emlio_bound_field *field = &a->schema->fields[number];
+    const array_field *self = (const array_field *)field;
     emlio_value value;
-    emlio_status rc = emlio_sample_ctx_find(a, field->name, field->optional, &value, err);
-    if (rc == EMLIO_END || (rc == EMLIO_OK && field->optional && emlio_value_is_null(&value)))
-        return emlio_bound_field_is_stacked(field) ? place_default(a, number) : EMLIO_END;
+    emlio_status rc = emlio_sample_ctx_value(ctx, field, &value, err);
+    if (rc == EMLIO_END && is_stacked(self)) {
+        size_t width = emlio_dtype_width((emlio_dtype)self->dtype);
+        uint8_t *out = emlio_sample_ctx_slot(ctx);
+        for (uint64_t i = 0; i < self->count; i++)
+            memcpy(out + i * width, &self->fallback, width);
+        return EMLIO_OK;
+    }
     if (rc != EMLIO_OK)
         return rc;
     emlio_tensor tensor = {0};
-    rc = place_value(a, number, &value, &tensor, err);
+    rc = write_numbers(self, ctx, &value, &tensor, err);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "'%s'", field->name);
-    emlio_tensor_free(&tensor);
+    emlio_feature_values_free(&tensor.contents);
     return rc;
 }
+
+/* An array that was given no dtype has waited for its samples to show theirs. */
+static emlio_status stack_arrays(const emlio_bound_field *field, emlio_batch *batch,
+                                 emlio_buffer_pool *pool, emlio_error *err)
+{
+    if (!is_stacked((const array_field *)field) || field->column.kind == EMLIO_COLUMN_DENSE)
+        return EMLIO_OK;
+    return emlio_column_stack(emlio_batch_column(batch, field->number), pool, err);
+}
+
+const emlio_field_type emlio_field_type_array = {.kind = "array",
+                                                 .default_name = "",
+                                                 .size = sizeof(array_field),
+                                                 .parse = parse_array,
+                                                 .fill = fill_array,
+                                                 .finish_batch = stack_arrays};
+
+/* The window length of shard `i` or, past the shards, the one that a packed field's name states. */
+static uint64_t window_length(const emlio_manifest *manifest, size_t i)
+{
+    if (i < manifest->shard_count)
+        return manifest->shards[i].tokens.windows.length;
+    uint64_t length = 0;
+    emlio_span name = emlio_span_of(manifest->fields.items[i - manifest->shard_count]);
+    if (emlio_span_take_prefix(&name, EMLIO_PACKED_WINDOW))
+        emlio_span_take_decimal(&name, &length);
+    return length;
+}
+
+/* Windows are an array whose length the dataset decides. */
+static emlio_status bind_tokens(emlio_bound_field *field, emlio_batch_schema *schema,
+                                emlio_error *err)
+{
+    const emlio_manifest *manifest = schema->manifest;
+    emlio_status rc = emlio_batch_schema_select(schema, field, false, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    uint64_t shortest = UINT64_MAX, longest = 0;
+    for (size_t i = 0; i < manifest->shard_count + manifest->fields.count; i++) {
+        uint64_t length = window_length(manifest, i);
+        shortest = length > 0 ? EMLIO_MIN(shortest, length) : shortest;
+        longest = EMLIO_MAX(longest, length);
+    }
+    if (longest == 0 || longest > EMLIO_MAX_WINDOW)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "Tokens() needs token files: for lists of tokens, use Array(name)");
+    if (shortest != longest)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "Tokens() needs windows of one length, not of %" PRIu64 " and %" PRIu64,
+                          shortest, longest);
+    array_field *self = (array_field *)field;
+    *self = (array_field){
+        *field,          EMLIO_INT64, .has_shape = true, .ndim = 1, .shape = {(int64_t)longest},
+        .count = longest};
+    choose_column(self);
+    return EMLIO_OK;
+}
+
+const emlio_field_type emlio_field_type_tokens = {.kind = "tokens",
+                                                  .default_name = "tokens",
+                                                  .missing_hint =
+                                                      " (for lists of tokens, use Array)",
+                                                  .size = sizeof(array_field),
+                                                  .bind = bind_tokens,
+                                                  .fill = fill_array};

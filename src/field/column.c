@@ -5,22 +5,21 @@
 #include <string.h>
 
 #include "base/convert.h"
-#include "format/npy.h"
 
-typedef struct cell {
+typedef struct column_cell {
     emlio_array array;
     int64_t shape[EMLIO_MAX_DIMS];
     emlio_buffer *buffer;
     bool absent;
     emlio_bytes parts; /* a group's: pointers to cells */
-} cell;
+} column_cell;
 
 struct emlio_column {
     atomic_size_t references;
     emlio_column_kind kind;
     size_t stride; /* of a dense column's samples */
     size_t count;
-    cell cells[];
+    column_cell cells[];
 };
 
 struct emlio_batch {
@@ -38,7 +37,7 @@ static size_t array_bytes(const emlio_array *array)
     return bytes;
 }
 
-static void *give_memory(cell *c, emlio_buffer_pool *pool)
+static void *give_memory(column_cell *c, emlio_buffer_pool *pool)
 {
     c->absent = false;
     emlio_buffer_release(c->buffer);
@@ -46,22 +45,16 @@ static void *give_memory(cell *c, emlio_buffer_pool *pool)
     return c->array.data = c->buffer ? emlio_buffer_data(c->buffer) : NULL;
 }
 
-static void *give_like(cell *c, const emlio_array *like, emlio_buffer_pool *pool)
+static column_cell *part_of(const column_cell *c, size_t number)
 {
-    c->array = (emlio_array){NULL, like->dtype, like->ndim, c->shape};
-    memcpy(c->shape, like->shape, (size_t)like->ndim * sizeof *c->shape);
-    return give_memory(c, pool);
+    return number < c->parts.size / sizeof(column_cell *)
+               ? ((column_cell **)(void *)c->parts.data)[number]
+               : NULL;
 }
 
-static cell *part_of(const cell *c, size_t number)
+static void empty(column_cell *c)
 {
-    return number < c->parts.size / sizeof(cell *) ? ((cell **)(void *)c->parts.data)[number]
-                                                   : NULL;
-}
-
-static void empty(cell *c)
-{
-    cell *part;
+    column_cell *part;
     for (size_t i = 0; (part = part_of(c, i)); i++) {
         emlio_buffer_release(part->buffer);
         free(part);
@@ -73,35 +66,34 @@ static void empty(cell *c)
     c->shape[0] = 0;
 }
 
-emlio_batch *emlio_batch_new(size_t size, size_t fields)
+emlio_batch *emlio_batch_new(size_t size, size_t columns)
 {
-    emlio_batch *batch = calloc(1, sizeof *batch + fields * sizeof(emlio_column *));
+    emlio_batch *batch = calloc(1, sizeof *batch + columns * sizeof(emlio_column *));
     if (batch)
         batch->size = size;
     return batch;
 }
 
-emlio_column *emlio_batch_add_column(emlio_batch *batch, emlio_column_kind kind, emlio_dtype dtype,
-                                     int ndim, const int64_t *shape, emlio_buffer_pool *pool)
+bool emlio_batch_add_column(emlio_batch *batch, const emlio_column_spec *spec,
+                            emlio_buffer_pool *pool)
 {
-    bool dense = kind == EMLIO_COLUMN_DENSE;
+    bool dense = spec->kind == EMLIO_COLUMN_DENSE;
     size_t count = dense ? 1 : batch->size;
-    emlio_column *column = malloc(sizeof *column + count * sizeof(cell));
+    emlio_column *column = malloc(sizeof *column + count * sizeof(column_cell));
     if (!column)
-        return NULL;
-    *column = (emlio_column){.references = 1, .kind = kind, .count = count};
+        return false;
+    *column = (emlio_column){.references = 1, .kind = spec->kind, .count = count};
     batch->columns[batch->count++] = column;
-    for (cell *c = column->cells; c < column->cells + count; c++)
-        *c = (cell){.array = {NULL, dtype, ndim + dense, c->shape}};
+    for (column_cell *c = column->cells; c < column->cells + count; c++)
+        *c = (column_cell){.array = {NULL, spec->dtype, spec->ndim + 1, c->shape}};
     if (!dense)
-        return column;
+        return true;
 
-    cell *whole = column->cells;
+    column_cell *whole = column->cells;
     whole->shape[0] = (int64_t)batch->size;
-    for (int i = 0; i < ndim; i++)
-        whole->shape[i + 1] = shape[i];
+    memcpy(whole->shape + 1, spec->shape, (size_t)spec->ndim * sizeof *spec->shape);
     column->stride = array_bytes(&whole->array) / batch->size;
-    return give_memory(whole, pool) ? column : NULL;
+    return give_memory(whole, pool) != NULL;
 }
 
 void *emlio_column_slot(emlio_column *column, size_t slot)
@@ -109,18 +101,24 @@ void *emlio_column_slot(emlio_column *column, size_t slot)
     return (uint8_t *)column->cells[0].array.data + slot * column->stride;
 }
 
-void *emlio_column_allocate(emlio_column *column, size_t slot, const int64_t *shape,
-                            emlio_buffer_pool *pool)
+void *emlio_column_reserve(emlio_column *column, size_t slot, const emlio_array *like,
+                           emlio_buffer_pool *pool)
 {
-    cell *c = &column->cells[slot];
-    memcpy(c->shape, shape, (size_t)c->array.ndim * sizeof *shape);
+    if (column->kind == EMLIO_COLUMN_DENSE)
+        return emlio_column_slot(column, slot);
+    column_cell *c = &column->cells[slot];
+    if (column->kind == EMLIO_COLUMN_GROUP) {
+        column_cell *part = calloc(1, sizeof *part);
+        column_cell **place = part ? emlio_bytes_extend(&c->parts, sizeof(column_cell *)) : NULL;
+        if (!place) {
+            free(part);
+            return NULL;
+        }
+        c = *place = part;
+    }
+    c->array = (emlio_array){NULL, like->dtype, like->ndim, c->shape};
+    memcpy(c->shape, like->shape, (size_t)like->ndim * sizeof *c->shape);
     return give_memory(c, pool);
-}
-
-void *emlio_column_allocate_as(emlio_column *column, size_t slot, const emlio_array *like,
-                               emlio_buffer_pool *pool)
-{
-    return give_like(&column->cells[slot], like, pool);
 }
 
 void emlio_column_clear(emlio_column *column, size_t slot, bool present)
@@ -129,38 +127,22 @@ void emlio_column_clear(emlio_column *column, size_t slot, bool present)
     column->cells[slot].absent = !present;
 }
 
-void *emlio_column_add_part(emlio_column *column, size_t slot, const emlio_array *like,
-                            emlio_buffer_pool *pool)
-{
-    cell *part = calloc(1, sizeof *part);
-    cell **place = part ? emlio_bytes_extend(&column->cells[slot].parts, sizeof(cell *)) : NULL;
-    if (!place) {
-        free(part);
-        return NULL;
-    }
-    return give_like(*place = part, like, pool);
-}
-
 static emlio_dtype common_type(const emlio_column *column)
 {
-    int common = EMLIO_NO_DTYPE;
-    for (const cell *c = column->cells; c < column->cells + column->count; c++) {
-        emlio_dtype type = c->array.dtype;
-        if (common == EMLIO_NO_DTYPE || common == (int)type)
-            common = (int)type;
-        else
-            common = emlio_dtype_is_float(type) || emlio_dtype_is_float((emlio_dtype)common)
-                         ? EMLIO_FLOAT64
-                         : EMLIO_INT64;
+    emlio_dtype common = column->cells[0].array.dtype;
+    for (const column_cell *c = column->cells; c < column->cells + column->count; c++) {
+        bool floats = emlio_dtype_is_float(c->array.dtype) || emlio_dtype_is_float(common);
+        if (c->array.dtype != common)
+            common = floats ? EMLIO_FLOAT64 : EMLIO_INT64;
     }
-    return (emlio_dtype)common;
+    return common;
 }
 
 emlio_status emlio_column_stack(emlio_column *column, emlio_buffer_pool *pool, emlio_error *err)
 {
     const emlio_array *first = &column->cells[0].array;
-    cell whole = {.array = {NULL, common_type(column), first->ndim + 1, whole.shape},
-                  .shape = {(int64_t)column->count}};
+    column_cell whole = {.array = {NULL, common_type(column), first->ndim + 1, whole.shape},
+                         .shape = {(int64_t)column->count}};
     memcpy(whole.shape + 1, first->shape, (size_t)first->ndim * sizeof *whole.shape);
     uint8_t *out = give_memory(&whole, pool);
     emlio_status rc = out ? EMLIO_OK : emlio_fail_memory(err);
@@ -180,15 +162,14 @@ emlio_status emlio_column_stack(emlio_column *column, emlio_buffer_pool *pool, e
     return rc;
 }
 
-void emlio_column_share(emlio_column *column, size_t slot, const uint8_t *data, size_t size,
-                        emlio_buffer *buffer)
+void emlio_column_share(emlio_column *column, size_t slot, emlio_span bytes, emlio_buffer *buffer)
 {
-    cell *c = &column->cells[slot];
+    column_cell *c = &column->cells[slot];
     emlio_buffer_release(c->buffer);
     c->buffer = emlio_buffer_retain(buffer);
     c->absent = false;
-    c->array.data = (void *)data;
-    c->shape[0] = (int64_t)size;
+    c->array.data = (void *)bytes.data;
+    c->shape[0] = (int64_t)bytes.size;
 }
 
 size_t emlio_batch_size(const emlio_batch *batch)
@@ -225,7 +206,7 @@ bool emlio_column_has(const emlio_column *column, size_t i)
 
 const emlio_array *emlio_column_part(const emlio_column *column, size_t i, size_t part)
 {
-    const cell *c = i < column->count ? part_of(&column->cells[i], part) : NULL;
+    const column_cell *c = i < column->count ? part_of(&column->cells[i], part) : NULL;
     return c ? &c->array : NULL;
 }
 

@@ -1,66 +1,84 @@
-/* One field with its options read, before it meets a dataset. */
+/* The field seam. A field turns a part of each sample into one column of a batch. To add a kind of
+ * field, define an emlio_field_type in a file of this folder, and list it in field.c. */
 #ifndef EMLIO_FIELD_FIELD_H
 #define EMLIO_FIELD_FIELD_H
 
-#include "field/array_spec.h"
-#include "field/label.h"
+#include "base/options.h"
+#include "field/column.h"
 #include "format/encoding.h"
-#include "image/image.h"
 
-typedef enum emlio_field_kind {
-    EMLIO_FIELD_IMAGE,
-    EMLIO_FIELD_CROP,
-    EMLIO_FIELD_SIZE,
-    EMLIO_FIELD_LABEL,
-    EMLIO_FIELD_BYTES,
-    EMLIO_FIELD_RECORD,
-    EMLIO_FIELD_INDEX,
-    EMLIO_FIELD_KEY,
-    EMLIO_FIELD_VALID,
-    EMLIO_FIELD_SEED,
-    EMLIO_FIELD_ENCODED,
-    EMLIO_FIELD_GEOMETRY,
-    EMLIO_FIELD_TEXT,
-    EMLIO_FIELD_JSON,
-    EMLIO_FIELD_ARRAY,
-    EMLIO_FIELD_TOKENS,
-    EMLIO_FIELD_MASK,
-    EMLIO_FIELD_OBJECTS,
-    /* For a uint8 image field that a device is to normalise: the samples that have over 8 bits, as
-     * floats. Their place in that field is zeros. The others are absent here. */
-    EMLIO_FIELD_DEEP,
-} emlio_field_kind;
+typedef struct emlio_field_type emlio_field_type;
+typedef struct emlio_batch_schema emlio_batch_schema;
+typedef struct emlio_sample_ctx emlio_sample_ctx;
 
+/* One of a loader's fields. Each type's own struct begins with this. It is constant once bound. */
 typedef struct emlio_bound_field {
-    emlio_field_kind kind;
-    char *name;              /* NULL if it reads no stored field */
-    emlio_image_spec *image; /* IMAGE, ENCODED */
-    emlio_image_spec *deep;  /* DEEP */
-    uint32_t view;           /* IMAGE, ENCODED: its place among the fields of these two kinds */
-    int64_t of;              /* CROP, GEOMETRY, MASK, OBJECTS, DEEP: its image's place among all */
-    bool exif;               /* IMAGE, ENCODED, SIZE */
-    emlio_label_spec *label; /* LABEL, OBJECTS */
-    emlio_array_spec array;  /* ARRAY, TOKENS */
-    int64_t fill;            /* MASK: for padding. LABEL: for a sample that has none. */
-    emlio_bytes colours;     /* MASK: uint32_t[], with red in the lowest byte */
-    bool by_class;           /* a label that goes by the name of a packed sample's class */
-    bool optional;           /* a sample may lack it */
-    bool many;               /* BYTES, TEXT, ARRAY: a group for each sample */
-    bool whole_line;         /* JSON that was given no name */
+    const emlio_field_type *type;
+    char *name;    /* of the stored value that it reads, or NULL */
+    bool unnamed;  /* the name is the type's default */
+    bool optional; /* a sample may lack that value */
+    size_t number; /* of its column */
+    emlio_column_spec column;
+    int64_t of; /* if its type `follows`: the number of the field it describes */
+    struct emlio_bound_field *leader; /* that field */
 } emlio_bound_field;
 
-/* By kind, and ending in NULL. */
-extern const char *const emlio_field_kinds[];
+/* Memory that each worker thread keeps from one sample to the next. It begins as zeros. */
+typedef struct emlio_thread_state_type {
+    size_t size;
+    void (*clear)(void *state);
+} emlio_thread_state_type;
 
-/* Fills a zeroed field. Clear it afterwards, on failure too. */
-emlio_status emlio_field_compile(const emlio_field *given, emlio_bound_field *field,
-                                 emlio_error *err);
-void emlio_field_clear(emlio_bound_field *field);
+/* Only `kind` and `fill` are required. */
+struct emlio_field_type {
+    const char *kind;
+    const char *default_name;    /* NULL if it takes no name, and "" if it must be given one */
+    const char *missing_hint;    /* for the error when the dataset lacks that name */
+    size_t size;                 /* of its struct, which begins as zeros */
+    const emlio_option *options; /* read into that struct */
+    emlio_column_spec column;    /* unless `parse` or `bind` sets another */
+    bool reads_label;            /* its stored value is one number, as class folders have */
+    bool reads_record;           /* it needs each sample exactly as stored */
+    /* Fields whose types point to the same one share a state. */
+    const emlio_thread_state_type *thread_state;
 
-/* Whether it gives arrays of one shape, as one array. */
-static inline bool emlio_bound_field_is_stacked(const emlio_bound_field *field)
-{
-    return field->array.has_shape && !field->array.is_open && !field->many;
-}
+    /* For a type that describes another field: whether that one will do. It is filled right after
+     * its leader, and so finds that one's results in their shared state. */
+    bool (*follows)(const emlio_bound_field *leader);
+    /* Works out what follows from the options, before there is a dataset. A type that has no table
+     * of them may read them here. */
+    emlio_status (*parse)(emlio_bound_field *field, const char *const *options, emlio_error *err);
+    /* Checks the field against the dataset and the other fields, all of which have been parsed. By
+     * default it calls emlio_batch_schema_select. */
+    emlio_status (*bind)(emlio_bound_field *field, emlio_batch_schema *schema, emlio_error *err);
+    /* Writes one sample into the column, on several worker threads at once. EMLIO_END leaves the
+     * sample absent, and EMLIO_EDATA means that it is damaged. */
+    emlio_status (*fill)(const emlio_bound_field *field, emlio_sample_ctx *ctx, emlio_error *err);
+    /* The batch stage. It runs on a worker thread once every column has all its samples, and may
+     * change any of them. */
+    emlio_status (*finish_batch)(const emlio_bound_field *field, emlio_batch *batch,
+                                 emlio_buffer_pool *pool, emlio_error *err);
+    /* Frees what `parse` and `bind` allocated, even if they failed. */
+    void (*clear)(emlio_bound_field *field);
+};
+
+/* Finds the type and parses the options. Free `*field` afterwards, on failure too. */
+emlio_status emlio_field_new(const emlio_field *given, emlio_bound_field **field, emlio_error *err);
+/* The same for a type that need not be listed. */
+emlio_status emlio_field_new_of(const emlio_field_type *type, const emlio_field *given,
+                                emlio_bound_field **field, emlio_error *err);
+/* Accepts NULL. */
+void emlio_field_free(emlio_bound_field *field);
+
+/* Rows for the table of a type that follows, and of one that may be optional. */
+#define EMLIO_FIELD_OPTION_OF                                                                      \
+    {                                                                                              \
+        "of", EMLIO_OPTION_INT, EMLIO_OPTION_AT(emlio_bound_field, of),                            \
+            .max = EMLIO_MAX_FIELDS - 1                                                            \
+    }
+#define EMLIO_FIELD_OPTION_OPTIONAL                                                                \
+    {                                                                                              \
+        "optional", EMLIO_OPTION_BOOL, EMLIO_OPTION_AT(emlio_bound_field, optional)                \
+    }
 
 #endif

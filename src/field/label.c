@@ -5,12 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/options.h"
 #include "base/unicode.h"
 #include "dataset/class_folders.h"
+#include "field/assembler.h"
+#include "format/json.h"
+#include "format/packed.h"
 
 enum {
-    LONGEST_TEXT = 255
+    MAX_TEXT = 255
 };
 
 typedef struct named_class {
@@ -18,13 +20,12 @@ typedef struct named_class {
     int64_t number;
 } named_class;
 
-struct emlio_label_spec {
-    int64_t offset;
-    int64_t count; /* 0 if labels are not checked */
-    emlio_strvec names;
-    named_class *sorted; /* NULL without names */
-    bool numerals;       /* some name is a number, so other numbers cannot be taken for places */
-};
+typedef struct label_field {
+    emlio_bound_field base;
+    emlio_label_spec spec;
+    int64_t fallback; /* for a sample that has no label, if the field is optional */
+    bool by_class;    /* it goes by the name of a packed sample's class */
+} label_field;
 
 static int by_name(const void *a, const void *b)
 {
@@ -39,9 +40,11 @@ static bool read_number(const char *text, int64_t *number)
     return *text && !*rest && !errno;
 }
 
-static emlio_status sort_classes(emlio_label_spec *spec, emlio_error *err)
+emlio_status emlio_label_spec_index(emlio_label_spec *spec, emlio_error *err)
 {
     size_t count = spec->names.count;
+    if (count == 0)
+        return EMLIO_OK;
     if (spec->count > 0)
         return emlio_fail(err, EMLIO_EINVAL, "give classes as a count or as names, not both");
     spec->count = (int64_t)count;
@@ -60,40 +63,10 @@ static emlio_status sort_classes(emlio_label_spec *spec, emlio_error *err)
     return EMLIO_OK;
 }
 
-emlio_status emlio_label_spec_new(const char *const *options, emlio_label_spec **out,
-                                  emlio_error *err)
+void emlio_label_spec_clear(emlio_label_spec *spec)
 {
-    emlio_label_spec *spec = calloc(1, sizeof *spec);
-    if (!spec)
-        return emlio_fail_memory(err);
-    const emlio_option table[] = {
-        {"offset", EMLIO_OPTION_INT, &spec->offset, .min = INT64_MIN, .max = INT64_MAX},
-        {"classes", EMLIO_OPTION_INT, &spec->count, .min = 1, .max = INT64_MAX},
-        {"class", EMLIO_OPTION_TEXTS, .target = &spec->names},
-    };
-    emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
-    if (rc == EMLIO_OK && spec->names.count > 0)
-        rc = sort_classes(spec, err);
-    if (rc != EMLIO_OK) {
-        emlio_label_spec_free(spec);
-        return rc;
-    }
-    *out = spec;
-    return EMLIO_OK;
-}
-
-void emlio_label_spec_free(emlio_label_spec *spec)
-{
-    if (!spec)
-        return;
     emlio_strvec_free(&spec->names);
     free(spec->sorted);
-    free(spec);
-}
-
-bool emlio_label_spec_has_names(const emlio_label_spec *spec)
-{
-    return spec->sorted != NULL;
 }
 
 static const named_class *look_up(const emlio_label_spec *spec, const char *name)
@@ -104,7 +77,7 @@ static const named_class *look_up(const emlio_label_spec *spec, const char *name
                    by_name);
 }
 
-/* Whether the label, with its offset, is among the classes. */
+/* Adds the offset. False, with `status` in the error, unless the result is among the classes. */
 static bool shift(const emlio_label_spec *spec, int64_t stored, int64_t *label, emlio_status status,
                   emlio_error *err)
 {
@@ -122,7 +95,7 @@ static bool shift(const emlio_label_spec *spec, int64_t stored, int64_t *label, 
     return false;
 }
 
-/* Then a class that is missing at the end shifts none. */
+/* Whether the classes are named 0, 1, 2 and so on. One that is missing at the end shifts none. */
 static bool are_their_labels(emlio_names classes)
 {
     for (size_t i = 0; i < classes.count; i++) {
@@ -133,8 +106,9 @@ static bool are_their_labels(emlio_names classes)
     return true;
 }
 
-emlio_status emlio_label_check_classes(const emlio_label_spec *spec, const emlio_manifest *manifest,
-                                       emlio_error *err)
+/* EMLIO_EINVAL if the labels of the dataset's classes would be a guess. */
+static emlio_status check_classes(const emlio_label_spec *spec, const emlio_manifest *manifest,
+                                  emlio_error *err)
 {
     emlio_names classes = emlio_strvec_view(&manifest->classes);
     if (spec->sorted || classes.count == 0)
@@ -156,8 +130,8 @@ emlio_status emlio_label_check_classes(const emlio_label_spec *spec, const emlio
 
 bool emlio_label_number_class(const emlio_manifest *manifest, emlio_value *name)
 {
-    char text[LONGEST_TEXT + 1];
-    if (name->kind != EMLIO_VALUE_BYTES || name->count != 1 || name->bytes.size > LONGEST_TEXT)
+    char text[MAX_TEXT + 1];
+    if (name->kind != EMLIO_VALUE_BYTES || name->count != 1 || name->bytes.size > MAX_TEXT)
         return false;
     snprintf(text, sizeof text, "%.*s", (int)name->bytes.size, (const char *)name->bytes.data);
     ptrdiff_t number = emlio_names_search(emlio_strvec_view(&manifest->classes), text);
@@ -166,8 +140,8 @@ bool emlio_label_number_class(const emlio_manifest *manifest, emlio_value *name)
     return number >= 0;
 }
 
-emlio_status emlio_label_of_folder(const emlio_label_spec *spec, const emlio_shard *folder,
-                                   int64_t *label, emlio_error *err)
+static emlio_status label_of_folder(const emlio_label_spec *spec, const emlio_shard *folder,
+                                    int64_t *label, emlio_error *err)
 {
     const named_class *found = look_up(spec, folder->name);
     if (spec->sorted && !found)
@@ -184,7 +158,7 @@ static emlio_status read_text(const emlio_label_spec *spec, emlio_span bytes, in
                               emlio_error *err)
 {
     static const char blanks[] = " \t\r\n";
-    char buffer[LONGEST_TEXT + 1];
+    char buffer[MAX_TEXT + 1];
     snprintf(buffer, sizeof buffer, "%.*s", (int)bytes.size, (const char *)bytes.data);
     bool whole = strlen(buffer) == bytes.size;
     char *text = buffer + (strncmp(buffer, EMLIO_UTF8_BOM, 3) == 0 ? 3 : 0);
@@ -215,3 +189,118 @@ emlio_status emlio_label_of_value(const emlio_label_spec *spec, const emlio_valu
         return EMLIO_EDATA;
     return shift(spec, stored, label, EMLIO_EDATA, err) ? EMLIO_OK : EMLIO_EDATA;
 }
+
+static emlio_status read_default(const char *key, const char *text, void *field, emlio_error *err)
+{
+    label_field *self = field;
+    self->base.optional = true;
+    return emlio_parse_int(key, text, INT64_MIN, INT64_MAX, &self->fallback, err);
+}
+
+#define AT(member) EMLIO_OPTION_AT(label_field, spec.member)
+static const emlio_option label_options[] = {
+    {"offset", EMLIO_OPTION_INT, AT(offset), .min = INT64_MIN, .max = INT64_MAX},
+    {"classes", EMLIO_OPTION_INT, AT(count), .min = 1, .max = INT64_MAX},
+    {"class", EMLIO_OPTION_TEXTS, AT(names)},
+    {"default", EMLIO_OPTION_CUSTOM, .parse = read_default},
+    {0}};
+
+static emlio_status parse_label(emlio_bound_field *field, const char *const *options,
+                                emlio_error *err)
+{
+    (void)options;
+    return emlio_label_spec_index(&((label_field *)field)->spec, err);
+}
+
+/* The name "label" also stands for a sample's class folder, whether or not it has been packed. */
+static emlio_status bind_classes(label_field *self, emlio_batch_schema *schema, emlio_error *err)
+{
+    const emlio_manifest *manifest = schema->manifest;
+    bool packed = emlio_batch_schema_lists(schema, EMLIO_PACKED_CLASS);
+    self->by_class = packed && (self->spec.sorted || manifest->classes.count > 0);
+    if (self->by_class && !emlio_strvec_add(&schema->stored_names, EMLIO_PACKED_CLASS))
+        return emlio_fail_memory(err);
+    if (self->by_class || emlio_batch_schema_lists(schema, "label"))
+        return check_classes(&self->spec, manifest, err);
+    if (packed)
+        return emlio_fail(
+            err, EMLIO_EINVAL,
+            "the shards were packed from folders that did not look like classes, or had "
+            "two numberings, so they have no label: if those are the classes, list them "
+            "in Label(classes=[...])");
+    if (manifest->findings.label_doubt)
+        return emlio_fail(
+            err, EMLIO_EINVAL,
+            "no field 'label': %s. If the folders are the classes, add #format=folder",
+            manifest->findings.label_doubt);
+    return EMLIO_OK;
+}
+
+static emlio_status bind_label(emlio_bound_field *field, emlio_batch_schema *schema,
+                               emlio_error *err)
+{
+    label_field *self = (label_field *)field;
+    emlio_status rc =
+        strcmp(field->name, "label") == 0 ? bind_classes(self, schema, err) : EMLIO_OK;
+    if (rc == EMLIO_OK)
+        rc = emlio_batch_schema_select(schema, field, self->by_class, err);
+    for (size_t i = 0; i < schema->manifest->shard_count && rc == EMLIO_OK; i++) {
+        const emlio_shard *shard = &schema->manifest->shards[i];
+        if (shard->format->is_class && shard->count > 0)
+            rc = label_of_folder(&self->spec, shard, &(int64_t){0}, err);
+    }
+    return rc;
+}
+
+static emlio_status find_label(const label_field *self, emlio_sample_ctx *ctx, emlio_value *value,
+                               emlio_error *err)
+{
+    emlio_status rc = EMLIO_END;
+    if (self->by_class)
+        rc = emlio_sample_ctx_find(ctx, EMLIO_PACKED_CLASS, true, value, err);
+    if (rc == EMLIO_OK && !self->spec.sorted)
+        emlio_label_number_class(ctx->schema->manifest, value);
+    if (rc == EMLIO_END)
+        rc = emlio_sample_ctx_value(ctx, &self->base, value, err);
+    if (rc != EMLIO_OK || value->kind != EMLIO_VALUE_JSON)
+        return rc;
+    /* A JSON label is a whole number, or text like a stored one. */
+    emlio_value json = *value;
+    bool is_number = emlio_json_whole(json.bytes, &value->number);
+    value->kind = is_number ? EMLIO_VALUE_INTS : EMLIO_VALUE_BYTES;
+    if (!emlio_json_is_string(json.bytes))
+        return EMLIO_OK;
+    return emlio_sample_ctx_bytes(ctx, self->base.name, &json, &value->bytes, err);
+}
+
+static emlio_status fill_label(const emlio_bound_field *field, emlio_sample_ctx *ctx,
+                               emlio_error *err)
+{
+    const label_field *self = (const label_field *)field;
+    int64_t *label = emlio_sample_ctx_slot(ctx);
+    if (ctx->shard->format->is_class)
+        return label_of_folder(&self->spec, ctx->shard, label, err);
+    emlio_value value;
+    emlio_status rc = find_label(self, ctx, &value, err);
+    if (rc == EMLIO_END || (rc == EMLIO_OK && field->optional && value.count == 0)) {
+        *label = self->fallback;
+        return EMLIO_OK;
+    }
+    return rc == EMLIO_OK ? emlio_label_of_value(&self->spec, &value, label, err) : rc;
+}
+
+static void clear_label(emlio_bound_field *field)
+{
+    emlio_label_spec_clear(&((label_field *)field)->spec);
+}
+
+const emlio_field_type emlio_field_type_label = {.kind = "label",
+                                                 .default_name = "label",
+                                                 .size = sizeof(label_field),
+                                                 .options = label_options,
+                                                 .column = {EMLIO_COLUMN_DENSE, EMLIO_INT64},
+                                                 .reads_label = true,
+                                                 .parse = parse_label,
+                                                 .bind = bind_label,
+                                                 .fill = fill_label,
+                                                 .clear = clear_label};

@@ -61,7 +61,7 @@ static bool add_nested(emlio_span value, int depth, bool wants_integers, emlio_t
     return t->layout.shape[depth] == count;
 }
 
-emlio_status emlio_tensor_of_json_as(emlio_span text, int dtype, emlio_tensor *t, emlio_error *err)
+emlio_status emlio_tensor_of_json(emlio_span text, int dtype, emlio_tensor *t, emlio_error *err)
 {
     emlio_span value;
     size_t fault;
@@ -172,7 +172,7 @@ emlio_status emlio_tensor_of_value(const emlio_value *value, int dtype, emlio_te
 {
     bool strings = value->kind == EMLIO_VALUE_BYTES;
     if (value->kind == EMLIO_VALUE_JSON)
-        return emlio_tensor_of_json_as(value->bytes, dtype, t, err);
+        return emlio_tensor_of_json(value->bytes, dtype, t, err);
     if (strings && value->count == 1 && !value->feature.sequence)
         return read_bytes(value->bytes, dtype, t, err);
     if (!emlio_feature_read_values(&value->feature, &t->contents))
@@ -193,9 +193,4 @@ emlio_status emlio_tensor_of_value(const emlio_value *value, int dtype, emlio_te
         t->layout.shape[1] = count > 0 ? (int64_t)steps[0] : 0;
     }
     return EMLIO_OK;
-}
-
-void emlio_tensor_free(emlio_tensor *tensor)
-{
-    emlio_feature_values_free(&tensor->contents);
 }

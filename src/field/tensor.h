@@ -6,7 +6,7 @@
 #include "format/example.h"
 #include "format/npy.h"
 
-/* All zeros is empty. It may point into the value. */
+/* All zeros is empty. It may point into the value. Free its `contents`. */
 typedef struct emlio_tensor {
     emlio_npy layout;    /* C order and little-endian, once it has been read */
     const uint8_t *data; /* need not be aligned */
@@ -19,15 +19,7 @@ typedef struct emlio_tensor {
 /* `dtype` is what the numbers are wanted as, and so that of bare bytes; or EMLIO_NO_DTYPE. */
 emlio_status emlio_tensor_of_value(const emlio_value *value, int dtype, emlio_tensor *tensor,
                                    emlio_error *err);
-emlio_status emlio_tensor_of_json_as(emlio_span text, int dtype, emlio_tensor *tensor,
-                                     emlio_error *err);
-
-static inline emlio_status emlio_tensor_of_json(emlio_span text, emlio_tensor *tensor,
-                                                emlio_error *err)
-{
-    return emlio_tensor_of_json_as(text, EMLIO_NO_DTYPE, tensor, err);
-}
-
-void emlio_tensor_free(emlio_tensor *tensor);
+emlio_status emlio_tensor_of_json(emlio_span text, int dtype, emlio_tensor *tensor,
+                                  emlio_error *err);
 
 #endif

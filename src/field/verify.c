@@ -1,106 +1,126 @@
-/* Checks all that can be checked of a sample, whatever fields it has. */
+/* A field for `emlio verify` and `emlio pack`, which checks all that can be checked of a sample. */
 #include <stdio.h>
 
 #include "base/text.h"
-#include "base/unicode.h"
-#include "field/sample_ctx.h"
+#include "field/image.h"
 #include "format/boxes.h"
 #include "format/filename.h"
-#include "format/json.h"
 #include "format/members.h"
+#include "image/mask.h"
 
-static bool is_json(emlio_span text, size_t *fault)
+typedef struct verify_field {
+    emlio_bound_field base;
+    bool decode;
+    emlio_image_spec one_pixel; /* made of the whole image, so that all of it is decoded */
+} verify_field;
+
+static const emlio_option verify_options[] = {
+    {"decode", EMLIO_OPTION_BOOL, EMLIO_OPTION_AT(verify_field, decode)}, {0}};
+
+static emlio_status parse_verify(emlio_bound_field *field, const char *const *options,
+                                 emlio_error *err)
 {
-    emlio_span value;
-    emlio_span_take_prefix(&text, EMLIO_UTF8_BOM);
-    return emlio_json_check(text, &value, fault) &&
-           (*fault = emlio_utf8_valid_length(text)) == text.size;
+    (void)options;
+    verify_field *self = (verify_field *)field;
+    return emlio_image_spec_parse((const char *[]){"size=1", "crop=none", NULL}, &self->one_pixel,
+                                  err);
 }
 
-/* The schema's view is of the whole image, so all of it is decoded. */
-static emlio_status decode(emlio_sample_ctx *a, emlio_span encoded, emlio_view *view,
-                           emlio_error *err)
+static emlio_status verify_image(const verify_field *self, emlio_image_state *state,
+                                 emlio_span file, emlio_error *err)
 {
-    int32_t height, width;
+    emlio_renderer *renderer = &state->renderer;
     uint8_t pixel[3];
-    emlio_status rc = emlio_renderer_open(a->renderer, encoded, false, &height, &width, err);
+    emlio_status rc = emlio_renderer_open(renderer, file, false, err);
     if (rc == EMLIO_OK)
-        rc = emlio_image_view(a->schema->whole_image, 0, height, width, view, err);
-    return rc == EMLIO_OK
-               ? emlio_renderer_render(a->renderer, a->schema->whole_image, view, pixel, err)
-               : rc;
+        rc = emlio_view_draw(&self->one_pixel.geometry, 0, renderer->part.height,
+                             renderer->part.width, &state->view, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    return emlio_renderer_render(renderer, &self->one_pixel.format, &state->view, pixel, err);
 }
 
-static emlio_status inspect_image(emlio_sample_ctx *a, const uint8_t *done[2], emlio_error *err)
+static emlio_status verify_mask(emlio_image_state *state, emlio_span file, emlio_error *err)
 {
-    emlio_value image, other;
-    emlio_view view;
     int64_t pixel;
-    if (a->shard->encoding->find(a->payload, "image", &image, NULL) != EMLIO_OK ||
-        image.kind != EMLIO_VALUE_BYTES || image.count != 1)
-        return EMLIO_OK;
-    done[0] = image.bytes.data;
-    emlio_status rc = decode(a, image.bytes, &view, err);
-    if (rc == EMLIO_OK && a->shard->format->has_boxes &&
-        emlio_sample_ctx_find(a, EMLIO_BOXES_MEMBER, true, &other, NULL) == EMLIO_OK)
-        rc = emlio_check_objects(other.bytes, &view, err);
-    if (rc != EMLIO_OK || !a->shard->format->file_per_sample ||
-        emlio_sample_ctx_find(a, "mask", true, &other, NULL) != EMLIO_OK)
-        return rc;
-    done[1] = other.bytes.data;
-    rc = emlio_renderer_render_mask(a->renderer, a->schema->whole_image, &view, image.bytes,
-                                    other.bytes, false, 0, &pixel, err);
-    /* A mask in colours is sound too. */
+    emlio_mask numbers = {.file = file}, colours = {.file = file, .colours = true};
+    emlio_status rc = emlio_mask_render(&state->renderer, &numbers, &state->view, &pixel, err);
     if (rc == EMLIO_EDATA &&
-        emlio_renderer_render_mask(a->renderer, a->schema->whole_image, &view, image.bytes,
-                                   other.bytes, true, 0, &pixel, NULL) == EMLIO_OK)
+        emlio_mask_render(&state->renderer, &colours, &state->view, &pixel, NULL) == EMLIO_OK)
         return EMLIO_OK;
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "'mask'");
     return rc;
 }
 
-static emlio_status inspect_member(emlio_sample_ctx *a, const emlio_member *member,
-                                   emlio_error *err)
+/* The sample's image, with its boxes or mask. Notes in `done` the bytes that it has decoded. */
+static emlio_status verify_main_image(const verify_field *self, emlio_sample_ctx *ctx,
+                                      const uint8_t *done[2], emlio_error *err)
+{
+    emlio_image_state *state = ctx->state;
+    emlio_value image, other;
+    if (ctx->shard->encoding->find(ctx->payload, "image", &image, NULL) != EMLIO_OK ||
+        image.kind != EMLIO_VALUE_BYTES || image.count != 1)
+        return EMLIO_OK;
+    done[0] = image.bytes.data;
+    emlio_status rc = verify_image(self, state, image.bytes, err);
+    if (rc == EMLIO_OK && ctx->shard->format->has_boxes &&
+        emlio_sample_ctx_find(ctx, EMLIO_BOXES_MEMBER, true, &other, NULL) == EMLIO_OK)
+        rc = emlio_objects_check(other.bytes, &state->view, err);
+    if (rc != EMLIO_OK || !ctx->shard->format->file_per_sample ||
+        emlio_sample_ctx_find(ctx, "mask", true, &other, NULL) != EMLIO_OK)
+        return rc;
+    done[1] = other.bytes.data;
+    return verify_mask(state, other.bytes, err);
+}
+
+static emlio_status verify_member(const verify_field *self, emlio_sample_ctx *ctx,
+                                  const emlio_member *member, emlio_error *err)
 {
     static const char *const json[] = {".json", NULL}, *const npy[] = {".npy", NULL};
     char name[EMLIO_MAX_FIELD_NAME + 2];
     snprintf(name, sizeof name, ".%.*s", (int)member->name.size, (const char *)member->name.data);
     emlio_span bytes = {member->data, member->size};
-    size_t fault;
-    emlio_status rc = emlio_sample_ctx_inflate(a, name + 1, &bytes, err);
+    emlio_status rc = emlio_sample_ctx_inflate(ctx, name + 1, &bytes, err);
     if (rc != EMLIO_OK)
         return rc;
-    if (emlio_text_ends_any(name, json) && !is_json(bytes, &fault))
-        rc = emlio_json_is_too_deep(bytes, err)
-                 ? EMLIO_EDATA
-                 : emlio_fail(err, EMLIO_EDATA, "it is not valid JSON in UTF-8, from its byte %zu",
-                              fault);
-    else if (emlio_text_ends_any(name, npy) && emlio_npy_recognise(bytes))
+    if (emlio_text_ends_any(name, json))
+        return emlio_sample_ctx_check_json(name + 1, &bytes, err);
+    if (emlio_text_ends_any(name, npy) && emlio_npy_recognise(bytes))
         rc = emlio_npy_parse(bytes, bytes.size, &(emlio_npy){0}, err);
     else if (emlio_filename_is_image(name))
-        rc = decode(a, bytes, &(emlio_view){0}, err);
+        rc = verify_image(self, ctx->state, bytes, err);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "'%s'", name + 1);
     return rc;
 }
 
-emlio_status emlio_inspect(emlio_sample_ctx *a, emlio_error *err)
+static emlio_status fill_verify(const emlio_bound_field *field, emlio_sample_ctx *ctx,
+                                emlio_error *err)
 {
-    size_t fault;
-    if (a->shard->encoding->is_json)
-        return is_json(a->payload, &fault)               ? EMLIO_OK
-               : emlio_json_is_too_deep(a->payload, err) ? EMLIO_EDATA
-                                                         : emlio_payload_fail_line(fault, err);
-    if (!a->schema->whole_image)
+    const verify_field *self = (const verify_field *)field;
+    emlio_span line = ctx->payload;
+    if (ctx->shard->encoding->is_json)
+        return emlio_sample_ctx_check_json(NULL, &line, err);
+    if (!self->decode)
         return EMLIO_OK;
     const uint8_t *done[2] = {NULL};
-    emlio_status rc = inspect_image(a, done, err);
+    emlio_status rc = verify_main_image(self, ctx, done, err);
     emlio_members walk;
-    if (!a->shard->encoding->has_members || !emlio_members_of_payload(a->payload, &walk))
+    if (!ctx->shard->encoding->has_members || !emlio_members_of_payload(ctx->payload, &walk))
         return rc;
     for (emlio_member member; rc == EMLIO_OK && emlio_members_next(&walk, &member);)
         if (member.data && (member.size == 0 || (member.data != done[0] && member.data != done[1])))
-            rc = inspect_member(a, &member, err);
+            rc = verify_member(self, ctx, &member, err);
     return rc;
 }
+
+/* Its column has no elements. */
+const emlio_field_type emlio_field_type_verify = {
+    .kind = "verify",
+    .size = sizeof(verify_field),
+    .options = verify_options,
+    .column = {EMLIO_COLUMN_DENSE, EMLIO_BOOL, 1, {0}},
+    .thread_state = &emlio_image_thread_state,
+    .parse = parse_verify,
+    .fill = fill_verify};

@@ -6,71 +6,67 @@
 #include "image/spec.h"
 
 enum {
-    MOST_OPTIONS = 64
+    MAX_OPTIONS = 64
 };
 
-void emlio_crop_request_add_view(emlio_bytes *wish, uint32_t number, const char *const *options)
+void emlio_crop_request_encode_options(const char *const *options, emlio_bytes *out)
 {
-    size_t size = 0;
-    for (size_t i = 0; options && options[i]; i++)
-        size += strlen(options[i]) + 1;
-    emlio_bytes_add_varint(wish, number);
-    emlio_bytes_add_varint(wish, size);
-    for (size_t i = 0; options && options[i]; i++)
-        emlio_bytes_add(wish, options[i], strlen(options[i]) + 1);
+    for (; options && *options; options++)
+        if (emlio_image_option_selects_pixels(*options))
+            emlio_bytes_add(out, *options, strlen(*options) + 1);
 }
 
-static emlio_status take_view(emlio_span *wish, emlio_crop_request *crops)
+/* Released clients send all of a field's options. */
+static emlio_status take_view(emlio_span *bytes, emlio_crop_request *request)
 {
     uint64_t number;
     emlio_span text, option;
-    const char *options[MOST_OPTIONS + 1] = {NULL};
-    if (crops->count == EMLIO_MAX_VIEWS || !emlio_span_take_varint(wish, &number) ||
-        !emlio_span_take_sized(wish, &text))
+    const char *options[MAX_OPTIONS + 1] = {NULL};
+    if (request->count == EMLIO_MAX_VIEWS || !emlio_span_take_varint(bytes, &number) ||
+        !emlio_span_take_sized(bytes, &text))
         return EMLIO_END;
     for (size_t i = 0; text.size > 0; i++) {
-        if (i == MOST_OPTIONS ||
+        if (i == MAX_OPTIONS ||
             !emlio_span_take(&text, strnlen((const char *)text.data, text.size) + 1, &option))
             return EMLIO_END;
         options[i] = (const char *)option.data;
     }
-    emlio_status rc = emlio_image_spec_new(options, &crops->views[crops->count].spec, NULL);
-    if (rc != EMLIO_OK)
-        return rc == EMLIO_ENOMEM ? rc : EMLIO_END;
-    crops->views[crops->count].number = (uint32_t)number;
-    return emlio_image_spec_exif(crops->views[crops->count++].spec) ? EMLIO_END : EMLIO_OK;
+    emlio_image_spec spec;
+    if (emlio_image_spec_parse(options, &spec, NULL) != EMLIO_OK || spec.exif)
+        return EMLIO_END;
+    request->views[request->count].number = (uint32_t)number;
+    request->views[request->count++].geometry = spec.geometry;
+    return EMLIO_OK;
 }
 
-emlio_status emlio_crop_request_parse(emlio_span wish, emlio_crop_request *crops)
+emlio_status emlio_crop_request_parse(emlio_span bytes, emlio_crop_request *request)
 {
     emlio_span name;
-    *crops = (emlio_crop_request){0};
-    if (!emlio_span_take_sized(&wish, &name) || wish.size == 0)
+    *request = (emlio_crop_request){0};
+    if (!emlio_span_take_sized(&bytes, &name) || bytes.size == 0)
         return EMLIO_END;
-    emlio_status rc = (crops->name = emlio_span_to_text(name)) ? EMLIO_OK : EMLIO_ENOMEM;
-    while (rc == EMLIO_OK && wish.size > 0)
-        rc = take_view(&wish, crops);
+    emlio_status rc = (request->name = emlio_span_to_text(name)) ? EMLIO_OK : EMLIO_ENOMEM;
+    while (rc == EMLIO_OK && bytes.size > 0)
+        rc = take_view(&bytes, request);
     return rc;
 }
 
-void emlio_crop_request_free(emlio_crop_request *crops)
+void emlio_crop_request_free(emlio_crop_request *request)
 {
-    for (size_t i = 0; i < crops->count; i++)
-        emlio_image_spec_free(crops->views[i].spec);
-    free(crops->name);
+    free(request->name);
 }
 
-bool emlio_crop_request_region(const emlio_crop_request *crops, uint64_t draw_key, int32_t height,
+bool emlio_crop_request_region(const emlio_crop_request *request, uint64_t draw_key, int32_t height,
                                int32_t width, emlio_box *region)
 {
     int32_t top = height, left = width, bottom = 0, right = 0;
-    for (size_t i = 0; i < crops->count; i++) {
-        const emlio_image_spec *spec = crops->views[i].spec;
+    for (size_t i = 0; i < request->count; i++) {
+        uint64_t key = emlio_draw_view_key(draw_key, request->views[i].number);
         emlio_view view;
-        if (emlio_image_view(spec, emlio_draw_view_key(draw_key, crops->views[i].number), height,
-                             width, &view, NULL) != EMLIO_OK)
+        if (emlio_view_draw(&request->views[i].geometry, key, height, width, &view, NULL) !=
+            EMLIO_OK)
             return false;
-        emlio_box box = emlio_image_region(spec, &view);
+        emlio_box box = emlio_view_region(&view);
         top = EMLIO_MIN(top, box.top);
         left = EMLIO_MIN(left, box.left);
         bottom = EMLIO_MAX(bottom, box.top + box.height);

@@ -1,14 +1,14 @@
-/* Tells a source which parts of an image field will be looked at, and carries such a part back.
+/* Tells a source which parts of a stored image will be looked at, and carries such a part back.
  * Both forms are sent (docs/internals/protocol.md):
  *
- *   wish     sized field name; then for each view a varint number and its sized options, each of
+ *   request  sized field name; then for each view a varint number and its sized options, each of
  *            which ends in a NUL
  *   payload  u16 height, width, top and left; u32 size of the payload that it stands for; u32 size
  *            of the JPEG; the JPEG; the payload without its image */
 #ifndef EMLIO_IMAGE_CROP_REQUEST_H
 #define EMLIO_IMAGE_CROP_REQUEST_H
 
-#include "image/image.h"
+#include "image/renderer.h"
 
 enum {
     EMLIO_MAX_VIEWS = 32,
@@ -20,19 +20,19 @@ typedef struct emlio_crop_request {
     size_t count;
     struct {
         uint32_t number; /* as emlio_draw_view_key takes it */
-        emlio_image_spec *spec;
+        emlio_geometry geometry;
     } views[EMLIO_MAX_VIEWS];
 } emlio_crop_request;
 
-/* A wish begins with emlio_bytes_add_sized of the name. */
-void emlio_crop_request_add_view(emlio_bytes *wish, uint32_t number, const char *const *options);
+/* Appends a view's options, but only those that decide which pixels it needs. */
+void emlio_crop_request_encode_options(const char *const *options, emlio_bytes *out);
 
 /* EMLIO_END if it is not understood; whole images are then the answer. Free it in any case. */
-emlio_status emlio_crop_request_parse(emlio_span wish, emlio_crop_request *crops);
-void emlio_crop_request_free(emlio_crop_request *crops);
+emlio_status emlio_crop_request_parse(emlio_span bytes, emlio_crop_request *request);
+void emlio_crop_request_free(emlio_crop_request *request);
 
 /* All the pixels that a sample's views depend on. False if the image is to go whole. */
-bool emlio_crop_request_region(const emlio_crop_request *crops, uint64_t draw_key, int32_t height,
+bool emlio_crop_request_region(const emlio_crop_request *request, uint64_t draw_key, int32_t height,
                                int32_t width, emlio_box *region);
 
 typedef struct emlio_spliced {

@@ -51,6 +51,13 @@ typedef struct emlio_decoder {
 extern const emlio_decoder emlio_decoder_jpeg, emlio_decoder_png, emlio_decoder_webp,
     emlio_decoder_bmp, emlio_decoder_netpbm, emlio_decoder_tiff, emlio_decoder_gif;
 
+/* Whether the open JPEG is one that all decoders agree on: grey or YCbCr of a usual sampling, in
+ * one Huffman-coded scan that runs up to the file's end marker, under valid and tidy headers. No
+ * pixel is decoded, but the scan's codes are read unless it is `known_valid`. The decode hook may
+ * follow only if the file is not ordinary. */
+emlio_status emlio_jpeg_check_ordinary(void *state, bool known_valid, emlio_arena *arena,
+                                       bool *ordinary, emlio_error *err);
+
 /* Value `i` of a row whose values have 1, 2, 4 or 8 bits, the first in the highest. */
 static inline uint32_t emlio_packed_value(const uint8_t *row, size_t i, unsigned bits)
 {

@@ -1,11 +1,12 @@
-#include "image/high_bit_depth.h"
-
-#include "image/grey.h"
-#include "image/output.h"
+/* The one stage of an image that has over 8 bits a sample and is wanted as floats. It turns, greys,
+ * resizes and normalises with the geometry and filters of the 8-bit stages, but rounds nothing
+ * between the filter's passes. */
+#include "image/renderer.h"
+#include "image/resize.h"
 
 typedef struct deep_writer {
     emlio_stage stage;
-    const emlio_output_format *encoding;
+    const emlio_output_format *format;
     double white;
     int planes;       /* 1 if the image or the output is grey */
     uint16_t *levels; /* the upright region, plane by plane */
@@ -14,7 +15,6 @@ typedef struct deep_writer {
     emlio_filter across, down;
     double *blended; /* one row, filtered downwards */
     emlio_output_place place;
-    uint8_t *out;
 } deep_writer;
 
 /* The share of one input in an output, as a whole number. Those past the inputs have none. */
@@ -60,15 +60,15 @@ static double filter_pixel(const deep_writer *w, int32_t output)
 
 static void write_row(const deep_writer *w, int plane, int32_t row)
 {
-    const emlio_output_format *encoding = w->encoding;
-    size_t pixel_step = emlio_output_format_pixel_step(encoding);
-    size_t channel_step = encoding->planar ? w->place.plane_size : encoding->element_size;
-    uint8_t *out = w->out + w->place.offset + (size_t)row * w->place.row_size;
+    const emlio_output_format *format = w->format;
+    size_t pixel_step = emlio_output_format_pixel_step(format);
+    size_t channel_step = format->planar ? w->place.plane_size : format->element_size;
+    uint8_t *out = w->place.first + (size_t)row * w->place.row_size;
     double white = w->white * blend_rows(w, w->levels + (size_t)plane * w->plane_size, row);
     for (int32_t x = 0; x < w->across.outputs; x++, out += pixel_step) {
         double fraction = filter_pixel(w, x) / white;
-        for (int c = plane; c < encoding->channels; c += w->planes)
-            emlio_output_format_store(encoding, c, EMLIO_CLAMP(fraction, 0.0, 1.0),
+        for (int c = plane; c < format->channels; c += w->planes)
+            emlio_output_format_store(format, c, EMLIO_CLAMP(fraction, 0.0, 1.0),
                                       out + (size_t)c * channel_step);
     }
 }
@@ -93,29 +93,27 @@ static void take(emlio_stage *stage, emlio_rows rows)
             write_row(w, plane, row);
 }
 
-emlio_stage *emlio_deep_stage(emlio_arena *arena, const emlio_kernels *kernels,
-                              const emlio_image_spec *spec, const emlio_view *view,
-                              const emlio_image_header *header, emlio_orientation orientation,
-                              void *out)
+emlio_stage *emlio_deep_stage(emlio_renderer *renderer, const emlio_output_format *format,
+                              const emlio_view *view, void *out)
 {
+    emlio_arena *arena = &renderer->arena;
+    const emlio_image_header *header = &renderer->header;
     deep_writer *w = emlio_arena_take(arena, 1, sizeof *w);
     if (!w)
         return NULL;
-    emlio_box region = emlio_image_region(spec, view);
+    emlio_box region = emlio_view_region(view);
     *w = (deep_writer){.stage = {take},
-                       .encoding = &spec->encoding,
+                       .format = format,
                        .white = header->deep_white,
-                       .planes = header->content == EMLIO_VALUES ? 1 : spec->encoding.channels,
+                       .planes = header->content == EMLIO_VALUES ? 1 : format->channels,
                        .plane_size = (size_t)region.height * (size_t)region.width,
-                       .turn = emlio_turn_of(orientation, region, (size_t)region.width),
-                       .place = emlio_output_place_of(&spec->encoding, view),
-                       .out = out};
+                       .turn = emlio_turn_of(renderer->orientation, region, (size_t)region.width)};
     w->levels = emlio_arena_take(arena, w->plane_size, (size_t)w->planes * sizeof *w->levels);
     w->blended = emlio_arena_take(arena, (size_t)region.width, sizeof *w->blended);
     bool made =
         w->levels && w->blended &&
-        emlio_filter_new(arena, &view->columns, spec->interpolation, view->flipped, &w->across) &&
-        emlio_filter_new(arena, &view->rows, spec->interpolation, false, &w->down) &&
-        emlio_output_pad(arena, kernels, &spec->encoding, view, out);
+        emlio_filter_new(arena, &view->columns, view->interpolation, view->flipped, &w->across) &&
+        emlio_filter_new(arena, &view->rows, view->interpolation, false, &w->down) &&
+        emlio_output_begin(arena, format, view, out, &w->place);
     return made ? &w->stage : NULL;
 }

@@ -5,8 +5,6 @@
  *
  * The library reports errors by longjmp to the hook that is running, and paints over damage with
  * only a warning. Here every warning that is not known to be harmless is an error too. */
-#include "image/jpeg.h"
-
 #include <setjmp.h>
 #include <stdio.h>
 
@@ -335,7 +333,7 @@ static bool has_usual_components(const struct jpeg_decompress_struct *info)
 }
 
 /* A file that was cut and then given an end marker has all its markers in order. */
-static bool has_sound_scan(jpeg_reader *reader, emlio_arena *arena)
+static bool has_valid_scan(jpeg_reader *reader, emlio_arena *arena)
 {
     emlio_jpeg_layout *layout = emlio_arena_take(arena, 1, sizeof *layout);
     uint8_t *scratch = emlio_arena_take(arena, 1, reader->file.size + EMLIO_SCAN_SLACK);
@@ -345,26 +343,26 @@ static bool has_sound_scan(jpeg_reader *reader, emlio_arena *arena)
            emlio_jpeg_scan_is_valid(layout, scratch);
 }
 
-static bool is_ordinary(jpeg_reader *reader, bool known_sound, emlio_arena *arena)
+static bool is_ordinary(jpeg_reader *reader, bool known_valid, emlio_arena *arena)
 {
     j_decompress_ptr info = &reader->info;
     bool own_tables = !info->arith_code && info->dc_huff_tbl_ptrs[0];
     if (reader->warned || !own_tables || !has_usual_components(info) ||
         jpeg_has_multiple_scans(info) || !scan_fills_file(info->src) ||
-        !(known_sound || has_sound_scan(reader, arena)))
+        !(known_valid || has_valid_scan(reader, arena)))
         return false;
     start(reader); /* which checks the tables and the sampling */
     return true;
 }
 
-emlio_status emlio_jpeg_check_ordinary(void *state, bool known_sound, emlio_arena *arena,
+emlio_status emlio_jpeg_check_ordinary(void *state, bool known_valid, emlio_arena *arena,
                                        bool *ordinary, emlio_error *err)
 {
     jpeg_reader *reader = state;
     reader->err = err;
     if (setjmp(reader->escape))
         return reader->status;
-    *ordinary = is_ordinary(reader, known_sound, arena);
+    *ordinary = is_ordinary(reader, known_valid, arena);
     return EMLIO_OK;
 }
 

@@ -13,7 +13,7 @@ _Static_assert(sizeof(struct jpeg_entropy_decoder) ==
                "jpegint.h is of another version of libjpeg-turbo than jpeglib.h: take that "
                "jpeglib.h off the include path, or name its prefix in CMAKE_PREFIX_PATH");
 
-typedef struct stand_in {
+typedef struct entropy_decoder {
     struct jpeg_entropy_decoder module;
     struct jpeg_entropy_decoder *original;
     emlio_mcu_reader *read_mcu;
@@ -21,11 +21,11 @@ typedef struct stand_in {
     uint64_t done;
     emlio_huffman tables[2][NUM_HUFF_TBLS];
     emlio_pairs pairs[NUM_HUFF_TBLS];
-} stand_in;
+} entropy_decoder;
 
 static boolean hand_back(j_decompress_ptr info, JBLOCKROW *blocks)
 {
-    const stand_in *self = (stand_in *)info->entropy;
+    const entropy_decoder *self = (entropy_decoder *)info->entropy;
     info->entropy = self->original;
     for (uint64_t i = 0; i < self->done; i++)
         info->entropy->decode_mcu(info, NULL);
@@ -36,14 +36,14 @@ static boolean hand_back(j_decompress_ptr info, JBLOCKROW *blocks)
 
 static boolean decode_mcu(j_decompress_ptr info, JBLOCKROW *blocks)
 {
-    stand_in *self = (stand_in *)info->entropy;
+    entropy_decoder *self = (entropy_decoder *)info->entropy;
     if (!self->read_mcu(&self->scan, blocks))
         return hand_back(info, blocks);
     self->done++;
     return TRUE;
 }
 
-static bool take_tables(stand_in *self, j_decompress_ptr info)
+static bool take_tables(entropy_decoder *self, j_decompress_ptr info)
 {
     bool built[2][NUM_HUFF_TBLS] = {{false}};
     for (int i = 0; i < info->blocks_in_MCU; i++) {
@@ -73,7 +73,7 @@ void emlio_jpeg_install_entropy_decoder(j_decompress_ptr info, emlio_arena *aren
         info->blocks_in_MCU > EMLIO_MAX_MCU_BLOCKS)
         return;
     emlio_span stuffed = {info->src->next_input_byte, info->src->bytes_in_buffer};
-    stand_in *self = emlio_arena_take(arena, 1, sizeof *self);
+    entropy_decoder *self = emlio_arena_take(arena, 1, sizeof *self);
     uint8_t *data = self ? emlio_arena_take(arena, 1, stuffed.size + EMLIO_SCAN_SLACK) : NULL;
     if (!data)
         return;

@@ -1,4 +1,4 @@
-/* Stands in for libjpeg's Huffman decoder, and is faster. At anything that it does not
+/* Replaces libjpeg's Huffman decoder, and is faster. At anything that it does not
  * like, the library's own decoder catches up and takes over, so every verdict stays the library's.
  */
 #ifndef EMLIO_IMAGE_JPEG_ENTROPY_H

@@ -1,7 +1,5 @@
 #include "image/kernels.h"
 
-#include <string.h>
-
 #include "base/cpu.h"
 
 enum {
@@ -58,38 +56,39 @@ static void blend_rows(const emlio_weight_pair *weights, int32_t taps, emlio_pix
 }
 
 /* Inlined with a constant `size`, which makes each copy one move. */
-static inline void look_up_row(const emlio_output_format *encoding, const emlio_pixel *in,
+static inline void look_up_row(const emlio_output_format *format, const emlio_pixel *in,
                                int32_t width, uint8_t *out, size_t plane_size, size_t size)
 {
-    size_t pixel_step = emlio_output_format_pixel_step(encoding);
-    for (int c = 0; c < encoding->channels; c++) {
-        uint8_t *element = out + (size_t)c * (encoding->planar ? plane_size : size);
+    size_t pixel_step = emlio_output_format_pixel_step(format);
+    for (int c = 0; c < format->channels; c++) {
+        uint8_t *element = out + (size_t)c * (format->planar ? plane_size : size);
         for (size_t x = 0; x < (size_t)width; x++)
-            memcpy(element + x * pixel_step, encoding->table[c] + in[x].channel[c] * size, size);
+            memcpy(element + x * pixel_step, format->table[c] + in[x].channel[c] * size, size);
     }
 }
 
-static void encode_row(const emlio_output_format *encoding, const emlio_pixel *in, int32_t width,
-                       uint8_t *out, size_t plane_size)
+static void write_row(const emlio_output_format *format, const emlio_pixel *in, int32_t width,
+                      uint8_t *out, size_t plane_size)
 {
-    if (encoding->element_size == 1)
-        look_up_row(encoding, in, width, out, plane_size, 1);
-    else if (encoding->element_size == 2)
-        look_up_row(encoding, in, width, out, plane_size, 2);
-    else if (encoding->element_size == 4)
-        look_up_row(encoding, in, width, out, plane_size, 4);
+    if (format->element_size == 1)
+        look_up_row(format, in, width, out, plane_size, 1);
+    else if (format->element_size == 2)
+        look_up_row(format, in, width, out, plane_size, 2);
+    else if (format->element_size == 4)
+        look_up_row(format, in, width, out, plane_size, 4);
     else
-        look_up_row(encoding, in, width, out, plane_size, 8);
+        look_up_row(format, in, width, out, plane_size, 8);
 }
 
-const emlio_kernels *emlio_kernels_plain(void)
-{
-    static const emlio_kernels kernels = {filter_rows, blend_rows, encode_row};
-    return &kernels;
-}
+const emlio_kernels emlio_kernels_plain = {
+    .filter_rows = filter_rows, .blend_rows = blend_rows, .write_row = write_row};
 
-const emlio_kernels *emlio_kernels_choose(void)
+emlio_kernels emlio_kernels_choose(void)
 {
-    const emlio_kernels *fast = emlio_kernels_avx2();
-    return !fast || emlio_wants_plain_kernels() ? emlio_kernels_plain() : fast;
+    emlio_kernels kernels = emlio_kernels_plain;
+#ifdef __x86_64__
+    if (emlio_cpu_flags() & EMLIO_CPU_AVX2)
+        emlio_kernels_use_avx2(&kernels);
+#endif
+    return kernels;
 }

@@ -5,7 +5,6 @@
 #ifdef __x86_64__
 
 #include <immintrin.h>
-#include <string.h>
 
 #define AVX2 __attribute__((target("avx2,f16c")))
 #define AVX2_INLINE inline AVX2 __attribute__((always_inline))
@@ -146,11 +145,11 @@ static AVX2 void blend_rows(const emlio_weight_pair *weights, int32_t taps, emli
 }
 
 /* Eight pixels make one vector of elements for each channel: in CHW a piece of that channel's
- * plane, in HWC a third of 24 adjacent elements. A recipe tells how to make one of these. */
-typedef struct recipe {
+ * plane, in HWC a third of 24 adjacent elements. This tells how to make one of these. */
+typedef struct lane_map {
     __m256i pixel, shift; /* where each element's level is */
     __m256 scale, bias;
-} recipe;
+} lane_map;
 
 static AVX2_INLINE __m256 spread(const float values[3], __m256i channel)
 {
@@ -158,10 +157,10 @@ static AVX2_INLINE __m256 spread(const float values[3], __m256i channel)
     return _mm256_permutevar_ps(_mm256_set_m128(each, each), channel);
 }
 
-static AVX2_INLINE recipe recipe_for(const emlio_output_format *encoding, int vector)
+static AVX2_INLINE lane_map lane_map_for(const emlio_output_format *format, int vector)
 {
     __m256i pixel = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), channel = _mm256_set1_epi32(vector);
-    if (!encoding->planar && encoding->channels == 3) {
+    if (!format->planar && format->channels == 3) {
         static const int32_t pixels[3][VECTOR_PIXELS] = {
             {0, 0, 0, 1, 1, 1, 2, 2}, {2, 3, 3, 3, 4, 4, 4, 5}, {5, 5, 6, 6, 6, 7, 7, 7}};
         static const int32_t channels[3][VECTOR_PIXELS] = {
@@ -169,8 +168,8 @@ static AVX2_INLINE recipe recipe_for(const emlio_output_format *encoding, int ve
         pixel = load(pixels[vector]);
         channel = load(channels[vector]);
     }
-    return (recipe){pixel, _mm256_slli_epi32(channel, 3), spread(encoding->scale, channel),
-                    spread(encoding->bias, channel)};
+    return (lane_map){pixel, _mm256_slli_epi32(channel, 3), spread(format->scale, channel),
+                      spread(format->bias, channel)};
 }
 
 static AVX2_INLINE __m128i round_to_bfloat(__m256 values)
@@ -182,7 +181,8 @@ static AVX2_INLINE __m128i round_to_bfloat(__m256 values)
     return _mm_packus_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1));
 }
 
-static AVX2_INLINE void encode_vector(const recipe *r, __m256i pixels, emlio_dtype dtype, void *out)
+static AVX2_INLINE void write_vector(const lane_map *r, __m256i pixels, emlio_dtype dtype,
+                                     void *out)
 {
     __m256i levels = _mm256_srlv_epi32(_mm256_permutevar8x32_epi32(pixels, r->pixel), r->shift);
     levels = _mm256_and_si256(levels, _mm256_set1_epi32(UINT8_MAX));
@@ -201,53 +201,46 @@ static AVX2_INLINE void encode_vector(const recipe *r, __m256i pixels, emlio_dty
         _mm256_storeu_ps(out, values);
 }
 
-/* Encodes whole vectors, and returns how many pixels they held. */
-static AVX2_INLINE int32_t encode_as(const emlio_output_format *encoding, const emlio_pixel *in,
-                                     int32_t width, uint8_t *out, size_t plane_size,
-                                     emlio_dtype dtype)
+/* Writes whole vectors, and returns how many pixels they held. */
+static AVX2_INLINE int32_t write_as(const emlio_output_format *format, const emlio_pixel *in,
+                                    int32_t width, uint8_t *out, size_t plane_size,
+                                    emlio_dtype dtype)
 {
     size_t whole = (size_t)(width - width % VECTOR_PIXELS);
-    size_t pixel_step = emlio_output_format_pixel_step(encoding);
-    size_t vector_step = encoding->planar ? plane_size : VECTOR_PIXELS * encoding->element_size;
-    for (int vector = 0; vector < encoding->channels; vector++) {
-        recipe r = recipe_for(encoding, vector);
+    size_t pixel_step = emlio_output_format_pixel_step(format);
+    size_t vector_step = format->planar ? plane_size : VECTOR_PIXELS * format->element_size;
+    for (int vector = 0; vector < format->channels; vector++) {
+        lane_map r = lane_map_for(format, vector);
         uint8_t *elements = out + (size_t)vector * vector_step;
         for (size_t x = 0; x < whole; x += VECTOR_PIXELS)
-            encode_vector(&r, load(in + x), dtype, elements + x * pixel_step);
+            write_vector(&r, load(in + x), dtype, elements + x * pixel_step);
     }
     return (int32_t)whole;
 }
 
-static AVX2 void encode_row(const emlio_output_format *encoding, const emlio_pixel *in,
-                            int32_t width, uint8_t *out, size_t plane_size)
+static AVX2 void write_row(const emlio_output_format *format, const emlio_pixel *in, int32_t width,
+                           uint8_t *out, size_t plane_size)
 {
     int32_t done = 0;
-    if (encoding->dtype == EMLIO_UINT8)
-        done = encode_as(encoding, in, width, out, plane_size, EMLIO_UINT8);
-    else if (encoding->dtype == EMLIO_FLOAT16)
-        done = encode_as(encoding, in, width, out, plane_size, EMLIO_FLOAT16);
-    else if (encoding->dtype == EMLIO_BFLOAT16)
-        done = encode_as(encoding, in, width, out, plane_size, EMLIO_BFLOAT16);
-    else if (encoding->dtype == EMLIO_FLOAT32)
-        done = encode_as(encoding, in, width, out, plane_size, EMLIO_FLOAT32);
+    if (format->dtype == EMLIO_UINT8)
+        done = write_as(format, in, width, out, plane_size, EMLIO_UINT8);
+    else if (format->dtype == EMLIO_FLOAT16)
+        done = write_as(format, in, width, out, plane_size, EMLIO_FLOAT16);
+    else if (format->dtype == EMLIO_BFLOAT16)
+        done = write_as(format, in, width, out, plane_size, EMLIO_BFLOAT16);
+    else if (format->dtype == EMLIO_FLOAT32)
+        done = write_as(format, in, width, out, plane_size, EMLIO_FLOAT32);
     if (done < width)
-        emlio_kernels_plain()->encode_row(
-            encoding, in + done, width - done,
-            out + (size_t)done * emlio_output_format_pixel_step(encoding), plane_size);
+        emlio_kernels_plain.write_row(format, in + done, width - done,
+                                      out + (size_t)done * emlio_output_format_pixel_step(format),
+                                      plane_size);
 }
 
-const emlio_kernels *emlio_kernels_avx2(void)
+void emlio_kernels_use_avx2(emlio_kernels *kernels)
 {
-    static const emlio_kernels kernels = {filter_rows, blend_rows, encode_row};
-    /* F16C is older than AVX2 and part of every CPU that has it; not all compilers can ask. */
-    return __builtin_cpu_supports("avx2") ? &kernels : NULL;
-}
-
-#else
-
-const emlio_kernels *emlio_kernels_avx2(void)
-{
-    return NULL;
+    kernels->filter_rows = filter_rows;
+    kernels->blend_rows = blend_rows;
+    kernels->write_row = write_row;
 }
 
 #endif

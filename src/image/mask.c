@@ -1,3 +1,5 @@
+/* A mask's pixels hold numbers (emlio_pixel_of_value), which the stages that turn and copy pixels
+ * pass on untouched. */
 #include "image/mask.h"
 
 enum {
@@ -5,17 +7,17 @@ enum {
     SEEN_PLACES = 1 << 16
 };
 
-typedef struct writer {
+typedef struct mask_writer {
     emlio_stage stage;
     int64_t *out;
     size_t offset, stride;
     int32_t width; /* of the rows that it takes */
     bool is_signed;
-} writer;
+} mask_writer;
 
 static void write_rows(emlio_stage *stage, emlio_rows rows)
 {
-    writer *w = EMLIO_CONTAINER(stage, writer, stage);
+    mask_writer *w = EMLIO_CONTAINER(stage, mask_writer, stage);
     for (int32_t row = 0; row < rows.count; row++, w->offset += w->stride) {
         const emlio_pixel *in = emlio_rows_at(rows, row);
         int64_t *out = w->out + w->offset;
@@ -26,29 +28,19 @@ static void write_rows(emlio_stage *stage, emlio_rows rows)
     }
 }
 
-emlio_stage *emlio_mask_output_stage(emlio_arena *arena, const emlio_image_spec *spec,
-                                     const emlio_view *view, bool is_signed, int64_t fill,
-                                     int64_t *out)
-{
-    writer *w = emlio_arena_take(arena, 1, sizeof *w);
-    if (!w)
-        return NULL;
-    const emlio_axis *rows = &view->rows, *columns = &view->columns;
-    int32_t height = emlio_view_height(spec, view), width = emlio_view_width(spec, view);
-    if (rows->count < height || columns->count < width)
-        for (size_t i = 0; i < (size_t)height * (size_t)width; i++)
-            out[i] = fill;
-    int32_t left = view->flipped ? width - columns->count - columns->padding : columns->padding;
-    *w = (writer){.stage = {write_rows},
-                  .out = out,
-                  .offset = (size_t)rows->padding * (size_t)width + (size_t)left,
-                  .stride = (size_t)width,
-                  .width = columns->count,
-                  .is_signed = is_signed};
-    return &w->stage;
-}
+/* Takes a whole image, so that its verdict does not depend on the crop, and gives `next` the pixels
+ * of `region` without their alpha. */
+typedef struct mask_checker {
+    emlio_stage stage, *next;
+    emlio_box region;
+    int32_t width, row;
+    bool greys;     /* the pixels are RGB that must be grey, and are given as numbers */
+    uint32_t *seen; /* if they have alpha: the latest pixel of each value */
+    bool coloured, in_alpha;
+    emlio_pixel colour; /* the first that is not grey */
+} mask_checker;
 
-static void check_greys(emlio_mask_checker *c, emlio_pixel *pixels)
+static void check_greys(mask_checker *c, emlio_pixel *pixels)
 {
     for (int32_t x = 0; x < c->width; x++) {
         const uint8_t *rgb = pixels[x].channel;
@@ -61,7 +53,7 @@ static void check_greys(emlio_mask_checker *c, emlio_pixel *pixels)
     }
 }
 
-static void check_alpha(emlio_mask_checker *c, emlio_pixel *pixels)
+static void check_alpha(mask_checker *c, emlio_pixel *pixels)
 {
     for (int32_t x = 0; x < c->width; x++) {
         uint32_t pixel = emlio_pixel_value(pixels[x]), value = pixel & WITHOUT_ALPHA;
@@ -75,9 +67,9 @@ static void check_alpha(emlio_mask_checker *c, emlio_pixel *pixels)
 
 static void check_rows(emlio_stage *stage, emlio_rows rows)
 {
-    emlio_mask_checker *c = EMLIO_CONTAINER(stage, emlio_mask_checker, stage);
+    mask_checker *c = EMLIO_CONTAINER(stage, mask_checker, stage);
     for (int32_t row = 0; row < rows.count; row++, c->row++) {
-        if (c->alpha)
+        if (c->seen)
             check_alpha(c, emlio_rows_at(rows, row));
         if (c->greys && !c->coloured)
             check_greys(c, emlio_rows_at(rows, row));
@@ -86,21 +78,7 @@ static void check_rows(emlio_stage *stage, emlio_rows rows)
     }
 }
 
-emlio_stage *emlio_mask_checker_start(emlio_mask_checker *checker, emlio_arena *arena)
-{
-    checker->stage.take = check_rows;
-    if (!checker->alpha)
-        return &checker->stage;
-    checker->seen = emlio_arena_take(arena, SEEN_PLACES, sizeof *checker->seen);
-    if (!checker->seen)
-        return NULL;
-    /* Each place begins with a value that belongs in another. */
-    for (uint32_t place = 0; place < SEEN_PLACES; place++)
-        checker->seen[place] = place ^ 1;
-    return &checker->stage;
-}
-
-emlio_status emlio_mask_checker_verdict(const emlio_mask_checker *checker, emlio_error *err)
+static emlio_status verdict_of(const mask_checker *checker, emlio_error *err)
 {
     const uint8_t *rgb = checker->colour.channel;
     if (checker->in_alpha)
@@ -113,4 +91,82 @@ emlio_status emlio_mask_checker_verdict(const emlio_mask_checker *checker, emlio
                       "the mask holds colours, such as (%d, %d, %d), not class numbers: number "
                       "them by Mask(colors=[...])",
                       rgb[0], rgb[1], rgb[2]);
+}
+
+static emlio_status decode_mask(emlio_renderer *renderer, bool colours, emlio_box stored,
+                                emlio_stage *next, emlio_error *err)
+{
+    const emlio_decoder *decoder = renderer->decoder;
+    const emlio_image_header *header = &renderer->header;
+    if (header->lossy)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "the mask was saved with lossy compression, such as JPEG's, which turns "
+                          "class numbers into others: threshold it and save it as PNG, or load it "
+                          "from Bytes()");
+    if (!colours && header->content == EMLIO_DEEP_COLOURS)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "the mask holds colours of over 8 bits, not class numbers: save it as a "
+                          "palette or grey image");
+    bool greys = !colours && header->content == EMLIO_COLOURS;
+    if (!colours && !greys)
+        decoder->want_values(renderer->decoder_state);
+    if (!greys && !header->alpha)
+        return decoder->decode(renderer->decoder_state, stored, &renderer->arena, next, err);
+    mask_checker checker = {.stage = {check_rows},
+                            .next = next,
+                            .region = stored,
+                            .width = header->width,
+                            .greys = greys};
+    if (header->alpha) {
+        checker.seen = emlio_arena_take(&renderer->arena, SEEN_PLACES, sizeof *checker.seen);
+        if (!checker.seen)
+            return emlio_fail_memory(err);
+        /* Each place begins with a value that belongs in another. */
+        for (uint32_t place = 0; place < SEEN_PLACES; place++)
+            checker.seen[place] = place ^ 1;
+    }
+    emlio_box whole = {0, 0, header->height, header->width};
+    emlio_status rc =
+        decoder->decode(renderer->decoder_state, whole, &renderer->arena, &checker.stage, err);
+    return rc == EMLIO_OK ? verdict_of(&checker, err) : rc;
+}
+
+static emlio_status render_open_mask(emlio_renderer *renderer, const emlio_mask *mask,
+                                     emlio_view view, int64_t *out, emlio_error *err)
+{
+    const emlio_image_header *header = &renderer->header;
+    bool transpose = mask->orientation.transpose;
+    int32_t height = transpose ? view.source_width : view.source_height;
+    int32_t width = transpose ? view.source_height : view.source_width;
+    if (renderer->part.height != height || renderer->part.width != width)
+        return emlio_fail(err, EMLIO_EDATA, "the mask is %dx%d, but its image is %dx%d%s",
+                          renderer->part.width, renderer->part.height, width, height,
+                          transpose ? " before its EXIF rotation" : "");
+    if (emlio_view_is_padded(&view))
+        for (size_t i = 0; i < (size_t)view.height * (size_t)view.width; i++)
+            out[i] = mask->fill;
+    mask_writer last = {.stage = {write_rows},
+                        .out = out,
+                        .offset = emlio_view_first_pixel(&view),
+                        .stride = (size_t)view.width,
+                        .width = view.columns.count,
+                        .is_signed = !mask->colours && header->content == EMLIO_SIGNED_VALUES};
+    renderer->orientation = mask->orientation;
+    view.interpolation = EMLIO_NEAREST;
+    emlio_stage *first = emlio_geometry_stages(renderer, &view, false, &last.stage);
+    if (!first)
+        return emlio_fail_memory(err);
+    emlio_box stored = emlio_orientation_locate(mask->orientation, emlio_view_region(&view),
+                                                header->height, header->width);
+    return decode_mask(renderer, mask->colours, stored, first, err);
+}
+
+emlio_status emlio_mask_render(emlio_renderer *renderer, const emlio_mask *mask,
+                               const emlio_view *view, int64_t *out, emlio_error *err)
+{
+    emlio_status rc = emlio_renderer_open(renderer, mask->file, false, err);
+    if (rc == EMLIO_OK)
+        rc = render_open_mask(renderer, mask, *view, out, err);
+    emlio_renderer_close(renderer);
+    return rc;
 }

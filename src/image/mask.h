@@ -1,37 +1,20 @@
-/* The stages that only masks need. A mask's pixels hold numbers (emlio_pixel_of_value), which the
- * stages that turn and copy pixels pass on untouched. */
+/* Decodes a segmentation mask to its class numbers. */
 #ifndef EMLIO_IMAGE_MASK_H
 #define EMLIO_IMAGE_MASK_H
 
-#include "image/image.h"
-#include "image/stage.h"
+#include "image/renderer.h"
 
-/* The last stage. It writes `fill` at once wherever the view is padded. NULL if memory ran out. */
-emlio_stage *emlio_mask_output_stage(emlio_arena *arena, const emlio_image_spec *spec,
-                                     const emlio_view *view, bool is_signed, int64_t fill,
-                                     int64_t *out);
+typedef struct emlio_mask {
+    emlio_span file;
+    emlio_orientation orientation; /* its image's, which it follows */
+    bool colours; /* each number is to hold red, green and blue in its lowest bytes */
+    int64_t fill; /* for padding */
+} emlio_mask;
 
-/* Takes a whole image, so that its verdict does not depend on the crop, and gives `next` the pixels
- * of `region` without their alpha. Fill in the first five members, and call
- * emlio_mask_checker_start. */
-typedef struct emlio_mask_checker {
-    emlio_stage *next;
-    emlio_box region;
-    int32_t width;
-    bool greys; /* the pixels are RGB that must be grey, and are given as numbers */
-    bool alpha; /* they come with alpha, which must not tell pixels of one value apart */
-
-    emlio_stage stage;
-    uint32_t *seen; /* the latest pixel of each value, with its alpha */
-    int32_t row;
-    bool coloured, in_alpha;
-    emlio_pixel colour; /* the first that is not grey */
-} emlio_mask_checker;
-
-/* NULL if memory ran out. */
-emlio_stage *emlio_mask_checker_start(emlio_mask_checker *checker, emlio_arena *arena);
-
-/* EMLIO_EDATA if either check failed. */
-emlio_status emlio_mask_checker_verdict(const emlio_mask_checker *checker, emlio_error *err);
+/* Writes [height, width] numbers for a view of the mask's image, by nearest neighbours. A mask is
+ * EMLIO_EDATA if it is lossy, in its alpha channel, of another size than the stored image, or in
+ * colours that were not asked for. It needs no open image, and leaves none. */
+emlio_status emlio_mask_render(emlio_renderer *renderer, const emlio_mask *mask,
+                               const emlio_view *view, int64_t *out, emlio_error *err);
 
 #endif

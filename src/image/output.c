@@ -1,70 +1,126 @@
 #include "image/output.h"
 
-#include <string.h>
+#include "base/convert.h"
+#include "image/kernels.h"
 
-typedef struct writer {
-    emlio_stage stage;
-    const emlio_kernels *kernels;
-    const emlio_output_format *encoding;
-    uint8_t *out;
-    emlio_output_place place; /* of the next row */
-    int32_t width;            /* of the rows that it takes */
-} writer;
-
-static void take(emlio_stage *stage, emlio_rows rows)
+/* The upper half of a float32, rounded to even. No value here is NaN, which the carry would spoil.
+ */
+static uint16_t to_bfloat(float value)
 {
-    writer *w = EMLIO_CONTAINER(stage, writer, stage);
-    for (int32_t row = 0; row < rows.count; row++, w->place.offset += w->place.row_size)
-        w->kernels->encode_row(w->encoding, emlio_rows_at(rows, row), w->width,
-                               w->out + w->place.offset, w->place.plane_size);
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-emlio_output_place emlio_output_place_of(const emlio_output_format *encoding,
-                                         const emlio_view *view)
+/* `single` is the value for the types of up to 32 bits. */
+static void store_float(const emlio_output_format *format, float single, double exact, uint8_t *out)
 {
-    const emlio_axis *rows = &view->rows, *columns = &view->columns;
-    int32_t height = (int32_t)view->shape[encoding->planar ? 1 : 0];
-    int32_t width = (int32_t)view->shape[encoding->planar ? 2 : 1];
-    int32_t left = view->flipped ? width - columns->count - columns->padding : columns->padding;
-    size_t pixel_step = emlio_output_format_pixel_step(encoding),
-           row_size = (size_t)width * pixel_step;
-    return (emlio_output_place){.height = height,
-                                .width = width,
-                                .offset =
-                                    (size_t)rows->padding * row_size + (size_t)left * pixel_step,
-                                .row_size = row_size,
-                                .plane_size = (size_t)height * row_size};
+    union {
+        uint16_t float16, bfloat16;
+        float float32;
+        double float64;
+    } element;
+    if (format->dtype == EMLIO_FLOAT16)
+        element.float16 = emlio_to_half(single);
+    else if (format->dtype == EMLIO_BFLOAT16)
+        element.bfloat16 = to_bfloat(single);
+    else if (format->dtype == EMLIO_FLOAT32)
+        element.float32 = single;
+    else
+        element.float64 = exact;
+    memcpy(out, &element, format->element_size);
 }
 
-/* Padding is black before it is normalised, so its elements need not be zero. */
-bool emlio_output_pad(emlio_arena *arena, const emlio_kernels *kernels,
-                      const emlio_output_format *encoding, const emlio_view *view, void *out)
+static void fill_channel(emlio_output_format *format, int channel, double mean, double std)
 {
-    emlio_output_place place = emlio_output_place_of(encoding, view);
-    emlio_rows black;
-    if (view->rows.count >= place.height && view->columns.count >= place.width)
+    float scale = (float)(1 / (255 * std)), bias = (float)(-mean / std);
+    format->scale[channel] = scale;
+    format->bias[channel] = bias;
+    format->mean[channel] = mean;
+    format->std[channel] = std;
+    for (size_t level = 0; level < EMLIO_LEVELS; level++) {
+        uint8_t *element = format->table[channel] + level * format->element_size;
+        if (format->dtype == EMLIO_UINT8)
+            *element = (uint8_t)level;
+        else
+            store_float(format, (float)level * scale + bias, ((double)level / 255 - mean) / std,
+                        element);
+    }
+}
+
+void emlio_output_format_store(const emlio_output_format *format, int channel, double fraction,
+                               uint8_t *out)
+{
+    double exact = (fraction - format->mean[channel]) / format->std[channel];
+    store_float(format, (float)exact, exact, out);
+}
+
+void emlio_output_format_init(emlio_output_format *format, emlio_dtype dtype, int channels,
+                              bool planar, const double *mean, const double *std)
+{
+    *format = (emlio_output_format){.dtype = dtype,
+                                    .element_size = emlio_dtype_width(dtype),
+                                    .channels = channels,
+                                    .planar = planar};
+    for (int channel = 0; channel < channels; channel++)
+        fill_channel(format, channel, mean[channel], std[channel]);
+}
+
+void emlio_output_format_shape(const emlio_output_format *format, int32_t height, int32_t width,
+                               int64_t shape[3])
+{
+    shape[format->planar ? 0 : 2] = format->channels;
+    shape[format->planar ? 1 : 0] = height;
+    shape[format->planar ? 2 : 1] = width;
+}
+
+bool emlio_output_begin(emlio_arena *arena, const emlio_output_format *format,
+                        const emlio_view *view, void *out, emlio_output_place *place)
+{
+    size_t pixel_step = emlio_output_format_pixel_step(format);
+    place->first = (uint8_t *)out + emlio_view_first_pixel(view) * pixel_step;
+    place->row_size = (size_t)view->width * pixel_step;
+    place->plane_size = (size_t)view->height * place->row_size;
+    if (!emlio_view_is_padded(view))
         return true;
-    if (!emlio_rows_new(arena, 1, place.width, &black))
+    /* Padding is black before it is normalised, so its elements need not be zero. */
+    emlio_rows black;
+    if (!emlio_rows_new(arena, 1, view->width, &black))
         return false;
     memset(black.pixels, 0, black.stride * sizeof *black.pixels);
-    for (size_t row = 0; row < (size_t)place.height; row++)
-        kernels->encode_row(encoding, black.pixels, place.width,
-                            (uint8_t *)out + row * place.row_size, place.plane_size);
+    emlio_kernels kernels = emlio_kernels_choose();
+    for (size_t row = 0; row < (size_t)view->height; row++)
+        kernels.write_row(format, black.pixels, view->width, (uint8_t *)out + row * place->row_size,
+                          place->plane_size);
     return true;
 }
 
-emlio_stage *emlio_output_stage(emlio_arena *arena, const emlio_kernels *kernels,
-                                const emlio_output_format *encoding, const emlio_view *view,
-                                void *out)
+typedef struct output_writer {
+    emlio_stage stage;
+    emlio_kernels kernels;
+    const emlio_output_format *format;
+    emlio_output_place place;
+    size_t offset; /* of the next row */
+    int32_t width; /* of the rows that it takes */
+} output_writer;
+
+static void take(emlio_stage *stage, emlio_rows rows)
 {
-    writer *w = emlio_arena_take(arena, 1, sizeof *w);
-    if (!w || !emlio_output_pad(arena, kernels, encoding, view, out))
+    output_writer *w = EMLIO_CONTAINER(stage, output_writer, stage);
+    for (int32_t row = 0; row < rows.count; row++, w->offset += w->place.row_size)
+        w->kernels.write_row(w->format, emlio_rows_at(rows, row), w->width,
+                             w->place.first + w->offset, w->place.plane_size);
+}
+
+emlio_stage *emlio_output_stage(emlio_arena *arena, const emlio_output_format *format,
+                                const emlio_view *view, void *out)
+{
+    output_writer *w = emlio_arena_take(arena, 1, sizeof *w);
+    if (!w)
         return NULL;
-    *w = (writer){.stage = {take},
-                  .kernels = kernels,
-                  .encoding = encoding,
-                  .out = out,
-                  .place = emlio_output_place_of(encoding, view),
-                  .width = view->columns.count};
-    return &w->stage;
+    *w = (output_writer){.stage = {take},
+                         .kernels = emlio_kernels_choose(),
+                         .format = format,
+                         .width = view->columns.count};
+    return emlio_output_begin(arena, format, view, out, &w->place) ? &w->stage : NULL;
 }

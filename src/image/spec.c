@@ -2,7 +2,6 @@
 
 #include <float.h>
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/limits.h"
 #include "base/options.h"
@@ -19,40 +18,48 @@ static const emlio_dtype dtype_choices[] = {EMLIO_UINT8, EMLIO_FLOAT16, EMLIO_FL
                                             EMLIO_FLOAT64, EMLIO_BFLOAT16};
 
 /* The options as they were given. */
-typedef struct request {
+typedef struct image_options {
     emlio_numbers size, resize, scale, ratio, mean, std;
     int64_t max_size;
     int crop, interpolation, dtype, layout, mode;
     bool flip, exif;
-} request;
+} image_options;
 
-static emlio_status parse(const char *const *options, request *r, emlio_error *err)
+/* In the order of their enums, and of dtype_choices. */
+static const char *const crops[] = {"center", "random", "none", NULL};
+static const char *const interpolations[] = {"bilinear", "bicubic", "nearest", NULL};
+static const char *const dtypes[] = {"uint8", "float16", "float32", "float64", "bfloat16", NULL};
+static const char *const layouts[] = {"CHW", "HWC", NULL};
+static const char *const modes[] = {"RGB", "L", NULL};
+
+#define AT(member) EMLIO_OPTION_AT(image_options, member)
+
+/* Only these are sent to a daemon. One that does not know an option sends whole images, so add a
+ * row here only for what changes emlio_view_region. */
+static const emlio_option region_options[] = {
+    {"size", EMLIO_OPTION_NUMBERS, AT(size), .min = 1, .max = 2},
+    {"crop", EMLIO_OPTION_CHOICE, AT(crop), .choices = crops},
+    {"resize", EMLIO_OPTION_NUMBERS, AT(resize), .min = 1, .max = 2},
+    {"max_size", EMLIO_OPTION_INT, AT(max_size), .min = 1, .max = EMLIO_MAX_SIDE},
+    {"scale", EMLIO_OPTION_NUMBERS, AT(scale), .min = 2, .max = 2},
+    {"ratio", EMLIO_OPTION_NUMBERS, AT(ratio), .min = 2, .max = 2},
+    {"interpolation", EMLIO_OPTION_CHOICE, AT(interpolation), .choices = interpolations},
+    {0}};
+
+static const emlio_option all_options[] = {
+    {.type = EMLIO_OPTION_GROUP, .group = region_options},
+    {"flip", EMLIO_OPTION_BOOL, AT(flip)},
+    {"mean", EMLIO_OPTION_NUMBERS, AT(mean), .min = 1, .max = 3},
+    {"std", EMLIO_OPTION_NUMBERS, AT(std), .min = 1, .max = 3},
+    {"dtype", EMLIO_OPTION_CHOICE, AT(dtype), .choices = dtypes},
+    {"layout", EMLIO_OPTION_CHOICE, AT(layout), .choices = layouts},
+    {"mode", EMLIO_OPTION_CHOICE, AT(mode), .choices = modes},
+    {"exif", EMLIO_OPTION_BOOL, AT(exif)},
+    {0}};
+
+bool emlio_image_option_selects_pixels(const char *option)
 {
-    /* In the order of their enums, and of dtype_choices. */
-    static const char *const crops[] = {"center", "random", "none", NULL};
-    static const char *const interpolations[] = {"bilinear", "bicubic", "nearest", NULL};
-    static const char *const dtypes[] = {"uint8",   "float16",  "float32",
-                                         "float64", "bfloat16", NULL};
-    static const char *const layouts[] = {"CHW", "HWC", NULL};
-    static const char *const modes[] = {"RGB", "L", NULL};
-    const emlio_option table[] = {
-        {"size", EMLIO_OPTION_NUMBERS, &r->size, .min = 1, .max = 2},
-        {"crop", EMLIO_OPTION_CHOICE, &r->crop, .choices = crops},
-        {"resize", EMLIO_OPTION_NUMBERS, &r->resize, .min = 1, .max = 2},
-        {"max_size", EMLIO_OPTION_INT, &r->max_size, .min = 1, .max = EMLIO_MAX_SIDE},
-        {"scale", EMLIO_OPTION_NUMBERS, &r->scale, .min = 2, .max = 2},
-        {"ratio", EMLIO_OPTION_NUMBERS, &r->ratio, .min = 2, .max = 2},
-        {"flip", EMLIO_OPTION_BOOL, .target = &r->flip},
-        {"interpolation", EMLIO_OPTION_CHOICE, &r->interpolation, .choices = interpolations},
-        {"mean", EMLIO_OPTION_NUMBERS, &r->mean, .min = 1, .max = 3},
-        {"std", EMLIO_OPTION_NUMBERS, &r->std, .min = 1, .max = 3},
-        {"dtype", EMLIO_OPTION_CHOICE, &r->dtype, .choices = dtypes},
-        {"layout", EMLIO_OPTION_CHOICE, &r->layout, .choices = layouts},
-        {"mode", EMLIO_OPTION_CHOICE, &r->mode, .choices = modes},
-        {"exif", EMLIO_OPTION_BOOL, .target = &r->exif},
-    };
-    *r = (request){.dtype = NOT_GIVEN};
-    return emlio_options_parse(options, table, EMLIO_COUNT(table), err);
+    return emlio_options_set(region_options, option, &(image_options){0}, NULL) == EMLIO_OK;
 }
 
 /* Number `i`, where a single number stands for all. */
@@ -61,37 +68,37 @@ static double number_or(const emlio_numbers *numbers, int i, double fallback)
     return numbers->count == 0 ? fallback : numbers->values[numbers->count == 1 ? 0 : i];
 }
 
-static int channels_of(const request *r)
+static int channels_of(const image_options *o)
 {
-    return r->mode == MODE_RGB ? 3 : 1;
+    return o->mode == MODE_RGB ? 3 : 1;
 }
 
-static bool normalises(const request *r)
+static bool normalises(const image_options *o)
 {
-    return r->mean.count || r->std.count;
+    return o->mean.count || o->std.count;
 }
 
 /* Why some option cannot apply beside the others, or NULL. */
-static const char *find_conflict(const request *r)
+static const char *find_conflict(const image_options *o)
 {
-    bool random = r->crop == EMLIO_CROP_RANDOM;
-    if (random && !r->size.count)
+    bool random = o->crop == EMLIO_CROP_RANDOM;
+    if (random && !o->size.count)
         return "crop='random' needs a size";
-    if (!random && r->scale.count)
+    if (!random && o->scale.count)
         return "scale applies only with crop='random'";
-    if (!random && r->ratio.count)
+    if (!random && o->ratio.count)
         return "ratio applies only with crop='random'";
-    if (random && r->resize.count)
+    if (random && o->resize.count)
         return "resize cannot apply with crop='random', which resizes its crop to size";
-    if (r->crop == EMLIO_CROP_NONE && r->size.count && r->resize.count)
+    if (o->crop == EMLIO_CROP_NONE && o->size.count && o->resize.count)
         return "resize cannot apply with a size and no crop: the whole image is resized to size";
-    if (r->max_size && r->resize.count != 1)
+    if (o->max_size && o->resize.count != 1)
         return "max_size applies only with resize as one number, the short side";
-    if (r->max_size && (double)r->max_size <= r->resize.values[0])
+    if (o->max_size && (double)o->max_size <= o->resize.values[0])
         return "max_size must be greater than resize";
-    if (r->interpolation != EMLIO_BILINEAR && !r->size.count && !r->resize.count)
+    if (o->interpolation != EMLIO_BILINEAR && !o->size.count && !o->resize.count)
         return "interpolation applies only with size or resize";
-    if (normalises(r) && r->dtype == DTYPE_UINT8)
+    if (normalises(o) && o->dtype == DTYPE_UINT8)
         return "mean and std need a float dtype, not uint8";
     return NULL;
 }
@@ -120,15 +127,15 @@ static emlio_status check_bounds(const char *key, const emlio_numbers *bounds, e
     return EMLIO_OK;
 }
 
-static emlio_status check_normalisation(const request *r, emlio_error *err)
+static emlio_status check_normalisation(const image_options *o, emlio_error *err)
 {
-    int channels = channels_of(r);
-    if ((r->mean.count > 1 && r->mean.count != channels) ||
-        (r->std.count > 1 && r->std.count != channels))
+    int channels = channels_of(o);
+    if ((o->mean.count > 1 && o->mean.count != channels) ||
+        (o->std.count > 1 && o->std.count != channels))
         return emlio_fail(err, EMLIO_EINVAL, "mean and std must each be %s",
                           channels == 1 ? "1 number with mode='L'" : "1 or 3 numbers");
     for (int c = 0; c < channels; c++) {
-        double mean = number_or(&r->mean, c, 0), std = number_or(&r->std, c, 1);
+        double mean = number_or(&o->mean, c, 0), std = number_or(&o->std, c, 1);
         if (std <= 0)
             return emlio_fail(err, EMLIO_EINVAL, "std must be above 0, not %g", std);
         if ((fabs(mean) + 1) / std > FLT_MAX)
@@ -137,120 +144,62 @@ static emlio_status check_normalisation(const request *r, emlio_error *err)
     return EMLIO_OK;
 }
 
-static emlio_status check(const request *r, emlio_error *err)
+static emlio_status check(const image_options *o, emlio_error *err)
 {
-    const char *conflict = find_conflict(r);
+    const char *conflict = find_conflict(o);
     if (conflict)
         return emlio_fail(err, EMLIO_EINVAL, "%s", conflict);
-    emlio_status rc = check_sides("size", &r->size, err);
-    if (rc == EMLIO_OK)
-        rc = check_sides("resize", &r->resize, err);
-    if (rc == EMLIO_OK)
-        rc = check_bounds("scale", &r->scale, err);
-    if (rc == EMLIO_OK)
-        rc = check_bounds("ratio", &r->ratio, err);
-    return rc == EMLIO_OK ? check_normalisation(r, err) : rc;
+    if (check_sides("size", &o->size, err) != EMLIO_OK ||
+        check_sides("resize", &o->resize, err) != EMLIO_OK ||
+        check_bounds("scale", &o->scale, err) != EMLIO_OK ||
+        check_bounds("ratio", &o->ratio, err) != EMLIO_OK)
+        return EMLIO_EINVAL;
+    return check_normalisation(o, err);
 }
 
-static void set_geometry(emlio_image_spec *spec, const request *r)
+static emlio_geometry geometry_of(const image_options *o)
 {
-    spec->height = (int32_t)number_or(&r->size, 0, 0);
-    spec->width = (int32_t)number_or(&r->size, 1, 0);
-    spec->crop = (emlio_crop)r->crop;
-    spec->bounds = (emlio_crop_bounds){
-        .scale = {number_or(&r->scale, 0, 0.08), number_or(&r->scale, 1, 1)},
-        .ratio = {number_or(&r->ratio, 0, 3.0 / 4), number_or(&r->ratio, 1, 4.0 / 3)},
+    emlio_geometry geometry = {
+        .height = (int32_t)number_or(&o->size, 0, 0),
+        .width = (int32_t)number_or(&o->size, 1, 0),
+        .crop = (emlio_crop)o->crop,
+        .bounds.scale = {number_or(&o->scale, 0, 0.08), number_or(&o->scale, 1, 1)},
+        .bounds.ratio = {number_or(&o->ratio, 0, 3.0 / 4), number_or(&o->ratio, 1, 4.0 / 3)},
+        .interpolation = (emlio_interpolation)o->interpolation,
+        .flip = o->flip,
     };
-    const emlio_numbers *target = r->resize.count ? &r->resize : &r->size;
-    if (target->count == 1 && (r->resize.count || r->crop == EMLIO_CROP_CENTER)) {
-        spec->short_side = (int32_t)target->values[0];
-        spec->max_side = (int32_t)r->max_size;
+    const emlio_numbers *target = o->resize.count ? &o->resize : &o->size;
+    if (target->count == 1 && (o->resize.count || o->crop == EMLIO_CROP_CENTER)) {
+        geometry.short_side = (int32_t)target->values[0];
+        geometry.max_side = (int32_t)o->max_size;
     } else {
-        spec->scaled_height = (int32_t)number_or(target, 0, 0);
-        spec->scaled_width = (int32_t)number_or(target, 1, 0);
+        geometry.scaled_height = (int32_t)number_or(target, 0, 0);
+        geometry.scaled_width = (int32_t)number_or(target, 1, 0);
     }
+    return geometry;
 }
 
-static void set_encoding(emlio_output_format *encoding, const request *r)
+static void set_format(emlio_output_format *format, const image_options *o)
 {
     double mean[3], std[3];
     for (int c = 0; c < 3; c++) {
-        mean[c] = number_or(&r->mean, c, 0);
-        std[c] = number_or(&r->std, c, 1);
+        mean[c] = number_or(&o->mean, c, 0);
+        std[c] = number_or(&o->std, c, 1);
     }
-    emlio_dtype implied = normalises(r) ? EMLIO_FLOAT32 : EMLIO_UINT8;
-    emlio_output_format_init(encoding, r->dtype == NOT_GIVEN ? implied : dtype_choices[r->dtype],
-                             channels_of(r), r->layout == LAYOUT_CHW, mean, std);
+    emlio_dtype implied = normalises(o) ? EMLIO_FLOAT32 : EMLIO_UINT8;
+    emlio_output_format_init(format, o->dtype == NOT_GIVEN ? implied : dtype_choices[o->dtype],
+                             channels_of(o), o->layout == LAYOUT_CHW, mean, std);
 }
 
-emlio_status emlio_image_spec_new(const char *const *options, emlio_image_spec **spec,
-                                  emlio_error *err)
+emlio_status emlio_image_spec_parse(const char *const *options, emlio_image_spec *spec,
+                                    emlio_error *err)
 {
-    request r;
-    emlio_status rc = emlio_limits_load(err);
-    if (rc == EMLIO_OK)
-        rc = parse(options, &r, err);
-    if (rc == EMLIO_OK)
-        rc = check(&r, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    emlio_image_spec *made = calloc(1, sizeof *made);
-    if (!made)
-        return emlio_fail_memory(err);
-    set_geometry(made, &r);
-    set_encoding(&made->encoding, &r);
-    made->interpolation = (emlio_interpolation)r.interpolation;
-    made->flip = r.flip;
-    made->exif = r.exif;
-    *spec = made;
+    image_options o = {.dtype = NOT_GIVEN};
+    if (emlio_limits_load(err) != EMLIO_OK ||
+        emlio_options_read(all_options, options, &o, err) != EMLIO_OK || check(&o, err) != EMLIO_OK)
+        return EMLIO_EINVAL;
+    spec->geometry = geometry_of(&o);
+    spec->exif = o.exif;
+    set_format(&spec->format, &o);
     return EMLIO_OK;
-}
-
-void emlio_image_spec_free(emlio_image_spec *spec)
-{
-    free(spec);
-}
-
-emlio_dtype emlio_image_spec_dtype(const emlio_image_spec *spec)
-{
-    return spec->encoding.dtype;
-}
-
-bool emlio_image_spec_is_levels_of(const emlio_image_spec *levels, const emlio_image_spec *spec)
-{
-    const emlio_output_format *a = &levels->encoding, *b = &spec->encoding;
-    return a->dtype == EMLIO_UINT8 && a->channels == b->channels && a->planar == b->planar &&
-           levels->interpolation == spec->interpolation;
-}
-
-bool emlio_image_spec_exif(const emlio_image_spec *spec)
-{
-    return spec->exif;
-}
-
-void emlio_image_spec_lay_out(const emlio_image_spec *spec, int32_t height, int32_t width,
-                              int64_t shape[3])
-{
-    bool planar = spec->encoding.planar;
-    shape[planar ? 0 : 2] = spec->encoding.channels;
-    shape[planar ? 1 : 0] = height;
-    shape[planar ? 2 : 1] = width;
-}
-
-bool emlio_image_spec_shape(const emlio_image_spec *spec, int64_t shape[3])
-{
-    emlio_image_spec_lay_out(spec, spec->height, spec->width, shape);
-    return spec->height > 0;
-}
-
-bool emlio_image_spec_sides(const emlio_image_spec *spec, int64_t sides[2])
-{
-    sides[0] = spec->height;
-    sides[1] = spec->width;
-    return spec->height > 0;
-}
-
-bool emlio_image_spec_crops(const emlio_image_spec *spec)
-{
-    return spec->height > 0 && spec->crop != EMLIO_CROP_NONE;
 }

@@ -27,6 +27,13 @@ static inline uint32_t emlio_pixel_value(emlio_pixel pixel)
     return emlio_load32(pixel.channel);
 }
 
+/* ITU-R BT.601 with 16 fractional bits, as in Pillow, for levels of up to 16 bits. A grey pixel
+ * keeps its level. */
+static inline uint32_t emlio_luma(uint32_t red, uint32_t green, uint32_t blue)
+{
+    return (19595 * red + 38470 * green + 7471 * blue + (1U << 15)) >> 16;
+}
+
 /* A pixel of over 8 bits a channel takes the room of two in a row. */
 typedef struct emlio_deep_pixel {
     uint16_t channel[4];

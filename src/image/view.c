@@ -1,31 +1,34 @@
 /* The geometry of torchvision's Resize, CenterCrop and RandomResizedCrop, rounding included. */
+#include "image/view.h"
+
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/limits.h"
 #include "base/util.h"
-#include "image/spec.h"
+#include "image/resize.h"
 
 /* Before the centre is cropped from it. */
-#define LONGEST_SCALED_SIDE (1 << 28)
+#define MAX_SCALED_SIDE (1 << 28)
 
-typedef struct sides {
+typedef struct image_sides {
     int64_t height, width;
-} sides;
+} image_sides;
 
-static sides scale_box(const emlio_image_spec *spec, emlio_box box)
+static image_sides scale_box(const emlio_geometry *geometry, emlio_box box)
 {
-    if (spec->scaled_height)
-        return (sides){spec->scaled_height, spec->scaled_width};
-    if (!spec->short_side)
-        return (sides){box.height, box.width};
-    int64_t shorter = spec->short_side;
+    if (geometry->scaled_height)
+        return (image_sides){geometry->scaled_height, geometry->scaled_width};
+    if (!geometry->short_side)
+        return (image_sides){box.height, box.width};
+    int64_t shorter = geometry->short_side;
     int64_t longer = shorter * EMLIO_MAX(box.height, box.width) / EMLIO_MIN(box.height, box.width);
-    if (spec->max_side && longer > spec->max_side) {
-        shorter = spec->max_side * shorter / longer;
-        longer = spec->max_side;
+    if (geometry->max_side && longer > geometry->max_side) {
+        shorter = geometry->max_side * shorter / longer;
+        longer = geometry->max_side;
     }
-    return box.width <= box.height ? (sides){longer, shorter} : (sides){shorter, longer};
+    return box.width <= box.height ? (image_sides){longer, shorter}
+                                   : (image_sides){shorter, longer};
 }
 
 /* Takes the middle `output` of the scaled pixels, padding them if they are fewer. */
@@ -61,8 +64,8 @@ emlio_status emlio_image_check_size(const char *what, int64_t height, int64_t wi
     return EMLIO_OK;
 }
 
-emlio_status emlio_image_view(const emlio_image_spec *spec, uint64_t view_key, int32_t height,
-                              int32_t width, emlio_view *view, emlio_error *err)
+emlio_status emlio_view_draw(const emlio_geometry *geometry, uint64_t view_key, int32_t height,
+                             int32_t width, emlio_view *view, emlio_error *err)
 {
     if (height < 1 || width < 1)
         return emlio_fail(err, EMLIO_EDATA, "an image cannot be %d wide and %d high", width,
@@ -70,13 +73,14 @@ emlio_status emlio_image_view(const emlio_image_spec *spec, uint64_t view_key, i
     if (emlio_image_check_size("the image is", height, width, err) != EMLIO_OK)
         return EMLIO_EDATA;
     emlio_box box = {0, 0, height, width};
-    if (spec->crop == EMLIO_CROP_RANDOM)
-        box = emlio_draw_crop(view_key, &spec->bounds, height, width);
-    sides scaled = scale_box(spec, box);
-    sides output = spec->height ? (sides){spec->height, spec->width} : scaled;
+    if (geometry->crop == EMLIO_CROP_RANDOM)
+        box = emlio_draw_crop(view_key, &geometry->bounds, height, width);
+    image_sides scaled = scale_box(geometry, box);
+    image_sides output =
+        geometry->height ? (image_sides){geometry->height, geometry->width} : scaled;
 
     bool empty = scaled.height < 1 || scaled.width < 1;
-    if (empty || EMLIO_MAX(scaled.height, scaled.width) > LONGEST_SCALED_SIDE)
+    if (empty || EMLIO_MAX(scaled.height, scaled.width) > MAX_SCALED_SIDE)
         return emlio_fail(err, EMLIO_EDATA,
                           "a %dx%d image would be resized to %" PRId64 "x%" PRId64 ", which is %s",
                           width, height, scaled.width, scaled.height,
@@ -88,31 +92,31 @@ emlio_status emlio_image_view(const emlio_image_spec *spec, uint64_t view_key, i
     *view = (emlio_view){
         .source_height = height,
         .source_width = width,
-        .flipped = spec->flip && emlio_draw_flip(view_key),
+        .height = (int32_t)output.height,
+        .width = (int32_t)output.width,
+        .interpolation = geometry->interpolation,
+        .flipped = geometry->flip && emlio_draw_flip(view_key),
         .rows = centre(box.top, box.height, scaled.height, output.height),
         .columns = centre(box.left, box.width, scaled.width, output.width),
     };
     project(&view->rows, output.height, &view->crop[0], &view->crop[2]);
     project(&view->columns, output.width, &view->crop[1], &view->crop[3]);
-    emlio_image_spec_lay_out(spec, (int32_t)output.height, (int32_t)output.width, view->shape);
     return EMLIO_OK;
 }
 
-emlio_box emlio_image_region(const emlio_image_spec *spec, const emlio_view *view)
+emlio_box emlio_view_region(const emlio_view *view)
 {
-    emlio_interval rows = emlio_filter_reach(&view->rows, spec->interpolation);
-    emlio_interval columns = emlio_filter_reach(&view->columns, spec->interpolation);
+    emlio_interval rows = emlio_filter_reach(&view->rows, view->interpolation);
+    emlio_interval columns = emlio_filter_reach(&view->columns, view->interpolation);
     return (emlio_box){rows.start, columns.start, rows.length, columns.length};
 }
 
-int32_t emlio_view_height(const emlio_image_spec *spec, const emlio_view *view)
+size_t emlio_view_first_pixel(const emlio_view *view)
 {
-    return spec->height ? spec->height : view->rows.count;
-}
-
-int32_t emlio_view_width(const emlio_image_spec *spec, const emlio_view *view)
-{
-    return spec->width ? spec->width : view->columns.count;
+    const emlio_axis *columns = &view->columns;
+    int32_t left =
+        view->flipped ? view->width - columns->count - columns->padding : columns->padding;
+    return (size_t)view->rows.padding * (size_t)view->width + (size_t)left;
 }
 
 static double map_edge(const emlio_axis *axis, double source)
@@ -121,13 +125,12 @@ static double map_edge(const emlio_axis *axis, double source)
     return axis->padding + fmin(fmax(shown, 0), axis->count);
 }
 
-bool emlio_view_map_box(const emlio_image_spec *spec, const emlio_view *view, double box[4])
+bool emlio_view_map_box(const emlio_view *view, double box[4])
 {
     double left = map_edge(&view->columns, box[0]), right = map_edge(&view->columns, box[2]);
-    double width = emlio_view_width(spec, view);
-    box[0] = view->flipped ? width - right : left;
+    box[0] = view->flipped ? view->width - right : left;
     box[1] = map_edge(&view->rows, box[1]);
-    box[2] = view->flipped ? width - left : right;
+    box[2] = view->flipped ? view->width - left : right;
     box[3] = map_edge(&view->rows, box[3]);
     return box[0] < box[2] && box[1] < box[3];
 }

@@ -1,7 +1,5 @@
 #include "jpeg/huffman.h"
 
-#include <pthread.h>
-
 #include "base/cpu.h"
 
 #define INLINE inline __attribute__((always_inline))
@@ -182,7 +180,7 @@ static INLINE bool read_mcu(emlio_scan *scan, int16_t (*const *blocks)[64])
     return true;
 }
 
-bool emlio_mcu_read_plain(emlio_scan *scan, int16_t (*const *blocks)[64])
+static bool read_plain(emlio_scan *scan, int16_t (*const *blocks)[64])
 {
     return read_mcu(scan, blocks);
 }
@@ -196,23 +194,14 @@ __attribute__((target("bmi,bmi2,movbe"))) static bool read_bmi2(emlio_scan *scan
 }
 #endif
 
-static emlio_mcu_reader *chosen_reader = emlio_mcu_read_plain;
-
-static void choose_reader(void)
-{
-#ifdef __x86_64__
-    /* Every CPU with these two has the others. */
-    if (!emlio_wants_plain_kernels() && __builtin_cpu_supports("bmi2") &&
-        __builtin_cpu_supports("avx2"))
-        chosen_reader = read_bmi2;
-#endif
-}
-
 emlio_mcu_reader *emlio_mcu_reader_choose(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, choose_reader);
-    return chosen_reader;
+    emlio_mcu_reader *reader = read_plain;
+#ifdef __x86_64__
+    if (emlio_cpu_flags() & EMLIO_CPU_BMI2)
+        reader = read_bmi2;
+#endif
+    return reader;
 }
 
 void emlio_scan_seek(emlio_scan *scan, uint64_t position)

@@ -86,9 +86,7 @@ static inline uint64_t emlio_scan_position(const emlio_scan *scan)
  * is damaged or runs past the end. */
 typedef bool emlio_mcu_reader(emlio_scan *scan, int16_t (*const *blocks)[64]);
 
-emlio_mcu_reader emlio_mcu_read_plain;
-
-/* The fastest that this CPU can run, unless $EMLIO_KERNELS was "plain" at the first call. */
+/* The fastest that the flags of base/cpu.h allow. */
 emlio_mcu_reader *emlio_mcu_reader_choose(void);
 
 /* Passes over block `number` of an MCU, and gives where its AC codes began. */

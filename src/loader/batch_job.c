@@ -1,16 +1,28 @@
 #include "loader/batch_job.h"
 
-#include <stdlib.h>
+#include <inttypes.h>
 
 #include "base/hash.h"
+#include "base/watch.h"
 #include "plan/ownership.h"
+#include "plan/random_draws.h"
 
 /* Large enough that a request's fixed costs vanish; small enough to spread a batch over streams
  * and storage threads. */
 #define REQUEST_BYTES EMLIO_MIB
 enum {
-    REQUEST_ITEMS = 512
+    REQUEST_SAMPLES = 512,
+    MIN_ATTEMPTS = 32,
+    MAX_ATTEMPTS = 256
 };
+
+/* A slot that the present round is to fill. */
+typedef struct job_entry {
+    emlio_batch_slot slot;
+    emlio_pick planned; /* the plan's, even when a substitute stands in */
+    uint64_t repeat;    /* of this round's sample */
+    char *damage;       /* why that would not do */
+} job_entry;
 
 emlio_raw_batch *emlio_raw_batch_new(uint32_t count)
 {
@@ -27,180 +39,217 @@ void emlio_raw_batch_free(emlio_raw_batch *raw)
     free(raw);
 }
 
-static void aim(emlio_sample *item, const emlio_manifest *manifest, uint64_t sample)
+emlio_status emlio_batch_result_accept(const emlio_batch_result *result,
+                                       const emlio_pipeline_setup *setup, uint64_t earlier,
+                                       const emlio_watch *watch, emlio_error *err)
 {
+    const emlio_strvec *replaced = &result->replaced;
+    uint64_t allowed = setup->max_errors - earlier;
+    if (replaced->count > allowed)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "more than max_errors=%" PRIu64 " samples of this epoch are damaged: %s",
+                          setup->max_errors, replaced->items[allowed]);
+    for (size_t i = 0; i < replaced->count; i++)
+        emlio_watch_log(watch, EMLIO_EVENT_WARNING, "replaced a damaged sample: %s",
+                        replaced->items[i]);
+    return EMLIO_OK;
+}
+
+void emlio_batch_result_clear(emlio_batch_result *result)
+{
+    emlio_batch_free(result->batch);
+    emlio_raw_batch_free(result->raw);
+    emlio_strvec_free(&result->replaced);
+}
+
+static void set_draws(emlio_batch_job *job, job_entry *entry, uint64_t sample, uint64_t repeat)
+{
+    entry->repeat = repeat;
+    entry->slot.draw_key = emlio_draw_sample_key(job->seed, job->result.at.epoch, sample, repeat);
+    entry->slot.valid = emlio_repeat_is_valid(repeat);
+}
+
+static void ask_for(emlio_batch_job *job, uint32_t i, uint64_t sample, uint64_t repeat)
+{
+    const emlio_manifest *manifest = job->setup->schema->manifest;
     uint32_t shard = emlio_manifest_locate(manifest, sample);
-    *item = (emlio_sample){shard, .record = (uint32_t)(sample - manifest->shards[shard].first)};
+    set_draws(job, &job->entries[i], sample, repeat);
+    job->samples[i] = (emlio_sample){.shard = shard,
+                                     .record = (uint32_t)(sample - manifest->shards[shard].first),
+                                     .draw_key = job->entries[i].slot.draw_key};
 }
 
-static uint64_t expected_size(const emlio_sample *item, const emlio_manifest *manifest)
+/* The memory that the round's samples will take. */
+static uint64_t estimate(const emlio_batch_job *job)
 {
-    return emlio_shard_mean_size(&manifest->shards[item->shard]);
+    const emlio_shard *shards = job->setup->schema->manifest->shards;
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < job->count; i++)
+        bytes += emlio_shard_mean_size(&shards[job->samples[i].shard]) + EMLIO_SAMPLE_OVERHEAD;
+    return bytes;
 }
 
-/* A substitute must not repeat the crop that it has in its own place. */
-static uint64_t repeat_of(const emlio_batch_job *step, uint32_t i)
+uint64_t emlio_batch_job_weigh(const emlio_batch_job *job)
 {
-    emlio_pick planned = step->entries[i].planned;
-    return step->round == 0 ? planned.repeat
-                            : emlio_hash_number(planned.sample, planned.repeat) | UINT64_C(1) << 63;
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < job->count; i++)
+        bytes += job->samples[i].size + EMLIO_SAMPLE_OVERHEAD;
+    return bytes;
 }
 
-static uint64_t draw_key_of(const emlio_batch_job *step, const emlio_manifest *manifest, uint32_t i)
+/* Cuts the round's samples, which take about `bytes`, into requests of equal length. */
+static emlio_status make_requests(emlio_batch_job *job, uint64_t bytes, emlio_error *err)
 {
-    const emlio_sample *item = &step->items[i];
-    return emlio_draw_sample_key(step->seed, step->at.epoch,
-                                 manifest->shards[item->shard].first + item->record,
-                                 repeat_of(step, i));
-}
-
-/* Cuts the round's items into requests of equal length. */
-static emlio_status make_requests(emlio_batch_job *step, const emlio_batch_schema *schema,
-                                  emlio_error *err)
-{
-    uint64_t count = emlio_batch_job_estimate(step, schema->manifest) / REQUEST_BYTES;
-    count = EMLIO_MAX(EMLIO_MIN(count, step->count), emlio_div_up(step->count, REQUEST_ITEMS));
-    count = EMLIO_MAX(count, 1);
-    free(step->requests);
-    step->requests = calloc(count, sizeof *step->requests);
-    step->request_count = step->requests ? (uint32_t)count : 0;
-    for (uint64_t i = 0; i < step->request_count; i++) {
-        uint64_t first = i * step->count / count, end = (i + 1) * step->count / count;
-        step->requests[i].step = step;
-        step->requests[i].request.selection = &schema->selection;
-        step->requests[i].request.epoch = step->at.epoch;
-        step->requests[i].request.items = step->items + first;
-        step->requests[i].request.count = (uint32_t)(end - first);
+    uint64_t count = EMLIO_CLAMP(bytes / REQUEST_BYTES, 1, job->count);
+    count = EMLIO_MAX(count, emlio_div_up(job->count, REQUEST_SAMPLES));
+    free(job->requests);
+    job->requests = calloc(count, sizeof *job->requests);
+    if (!job->requests)
+        return emlio_fail_memory(err);
+    job->request_count = (uint32_t)count;
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t first = i * job->count / count, end = (i + 1) * job->count / count;
+        job->requests[i] = (emlio_job_request){{.selection = &job->setup->schema->selection,
+                                                .epoch = job->result.at.epoch,
+                                                .items = job->samples + first,
+                                                .count = (uint32_t)(end - first)},
+                                               job};
     }
-    for (uint32_t i = 0; schema->cropped && i < step->count; i++)
-        step->items[i].draw_key = draw_key_of(step, schema->manifest, i);
-    atomic_store(&step->next_entry, 0);
-    return step->requests ? EMLIO_OK : emlio_fail_memory(err);
+    atomic_store(&job->next_entry, 0);
+    return EMLIO_OK;
 }
 
-static bool begin(emlio_batch_job *step, uint32_t size, uint64_t seed, emlio_cursor at)
+static bool allocate_round(emlio_batch_job *job, uint32_t size, uint64_t seed)
 {
-    step->at = at;
-    step->seed = seed;
-    step->size = size;
-    step->entries = malloc(size * sizeof *step->entries);
-    step->items = malloc(size * sizeof *step->items);
-    return step->entries && step->items;
+    job->seed = seed;
+    job->size = size;
+    job->entries = malloc(size * sizeof *job->entries);
+    job->samples = malloc(size * sizeof *job->samples);
+    job->result.raw = job->setup->keep_raw ? emlio_raw_batch_new(size) : NULL;
+    return job->entries && job->samples && (job->result.raw || !job->setup->keep_raw);
 }
 
-emlio_status emlio_batch_job_init(emlio_batch_job *step, const emlio_batch_schema *schema,
-                                  const emlio_plan *plan, emlio_cursor at, emlio_error *err)
+emlio_status emlio_batch_job_plan(emlio_batch_job *job, emlio_error *err)
 {
-    uint32_t size = emlio_plan_batch_size(plan, at.position);
+    const emlio_plan *plan = &job->setup->plan;
+    uint32_t size = emlio_plan_batch_size(plan, job->result.at.position);
     emlio_pick *picks = malloc(size * sizeof *picks);
-    if (!picks || !begin(step, size, plan->seed, at) || !emlio_plan_batch(plan, at, picks)) {
+    if (!picks || !allocate_round(job, size, plan->seed) ||
+        !emlio_plan_batch(plan, job->result.at, picks)) {
         free(picks);
         return emlio_fail_memory(err);
     }
-    for (step->count = 0; step->count < size; step->count++) {
-        step->entries[step->count] = (emlio_batch_job_entry){step->count, picks[step->count], NULL};
-        aim(&step->items[step->count], schema->manifest, picks[step->count].sample);
+    for (uint32_t i = 0; i < size; i++) {
+        job->entries[i] = (job_entry){.slot.number = i, .planned = picks[i]};
+        ask_for(job, i, picks[i].sample, picks[i].repeat);
     }
     free(picks);
-    return make_requests(step, schema, err);
+    job->count = size;
+    job->result.bytes = estimate(job);
+    return make_requests(job, job->result.bytes, err);
 }
 
-emlio_status emlio_batch_job_adopt(emlio_batch_job *step, const emlio_raw_batch *raw, uint64_t seed,
-                                   emlio_cursor at, emlio_error *err)
+emlio_status emlio_batch_job_adopt(emlio_batch_job *job, const emlio_raw_batch *raw, uint64_t seed,
+                                   emlio_error *err)
 {
-    if (!begin(step, raw->count, seed, at))
+    if (!allocate_round(job, raw->count, seed))
         return emlio_fail_memory(err);
-    for (; step->count < raw->count; step->count++) {
-        const emlio_raw_sample *sample = &raw->samples[step->count];
-        step->entries[step->count] =
-            (emlio_batch_job_entry){step->count, {.repeat = sample->repeat}, NULL};
-        step->items[step->count] = sample->item;
-        emlio_buffer_retain(sample->item.buffer);
+    const emlio_shard *shards = job->setup->schema->manifest->shards;
+    for (uint32_t i = 0; i < raw->count; i++) {
+        emlio_sample sample = job->samples[i] = raw->samples[i].item;
+        emlio_buffer_retain(sample.buffer);
+        job->entries[i] = (job_entry){.slot.number = i};
+        set_draws(job, &job->entries[i], shards[sample.shard].first + sample.record,
+                  raw->samples[i].repeat);
     }
+    job->count = raw->count;
+    job->result.bytes = emlio_batch_job_weigh(job);
     return EMLIO_OK;
 }
 
-void emlio_batch_job_clear(emlio_batch_job *step)
+void emlio_batch_job_clear(emlio_batch_job *job)
 {
-    emlio_samples_release(step->items, step->count);
-    for (uint32_t i = 0; i < step->count; i++)
-        free(step->entries[i].damage);
-    free(step->entries);
-    free(step->items);
-    free(step->requests);
-    emlio_strvec_free(&step->replaced);
-    emlio_batch_free(step->batch);
-    emlio_raw_batch_free(step->raw);
+    emlio_samples_release(job->samples, job->count);
+    for (uint32_t i = 0; i < job->count; i++)
+        free(job->entries[i].damage);
+    free(job->entries);
+    free(job->samples);
+    free(job->requests);
+    emlio_batch_result_clear(&job->result);
 }
 
-uint64_t emlio_batch_job_estimate(const emlio_batch_job *step, const emlio_manifest *manifest)
+emlio_status emlio_batch_job_build(emlio_batch_job *job, emlio_assembler *assembler,
+                                   emlio_error *err)
 {
-    uint64_t bytes = 0;
-    for (uint32_t i = 0; i < step->count; i++)
-        bytes += expected_size(&step->items[i], manifest) + EMLIO_SAMPLE_OVERHEAD;
-    return bytes;
-}
-
-uint64_t emlio_batch_job_weigh(const emlio_batch_job *step)
-{
-    uint64_t bytes = 0;
-    for (uint32_t i = 0; i < step->count; i++)
-        bytes += step->items[i].size + EMLIO_SAMPLE_OVERHEAD;
-    return bytes;
-}
-
-static emlio_batch_slot place(const emlio_batch_job *step, const emlio_manifest *manifest,
-                              uint32_t i)
-{
-    return (emlio_batch_slot){&step->items[i], step->entries[i].slot,
-                              draw_key_of(step, manifest, i),
-                              .valid = emlio_repeat_is_valid(repeat_of(step, i))};
-}
-
-emlio_status emlio_batch_job_build(emlio_batch_job *step, const emlio_batch_schema *schema,
-                                   emlio_renderer *renderer, emlio_buffer_pool *pool,
-                                   const atomic_bool *stop, emlio_error *err)
-{
-    for (uint32_t i;
-         !atomic_load(stop) && (i = atomic_fetch_add(&step->next_entry, 1)) < step->count;) {
-        emlio_batch_slot placement = place(step, schema->manifest, i);
-        emlio_status rc = emlio_assemble(schema, &placement, step->batch, renderer, pool, err);
-        if (rc == EMLIO_EDATA && !(step->entries[i].damage = strdup(err->message)))
-            return emlio_fail_memory(err);
-        if (rc != EMLIO_OK && rc != EMLIO_EDATA)
+    while (!atomic_load(&job->dropped)) {
+        uint32_t i = atomic_fetch_add(&job->next_entry, 1);
+        if (i >= job->count)
+            break;
+        job_entry *entry = &job->entries[i];
+        emlio_sample *sample = &job->samples[i];
+        emlio_status rc =
+            emlio_assembler_fill(assembler, sample, entry->slot, job->result.batch, err);
+        if (rc == EMLIO_EDATA) {
+            entry->damage = strdup(err->message);
+            if (!entry->damage)
+                return emlio_fail_memory(err);
+        } else if (rc != EMLIO_OK) {
             return rc;
-        if (rc == EMLIO_OK && step->raw) {
-            step->raw->samples[placement.slot] =
-                (emlio_raw_sample){step->items[i], repeat_of(step, i)};
-            step->items[i].buffer = NULL;
+        } else if (job->result.raw) {
+            job->result.raw->samples[entry->slot.number] =
+                (emlio_raw_sample){*sample, entry->repeat};
+            sample->buffer = NULL;
         }
-        emlio_samples_release(&step->items[i], 1);
+        emlio_samples_release(sample, 1);
     }
     return EMLIO_OK;
 }
 
-void emlio_batch_job_end_round(emlio_batch_job *step)
+/* EMLIO_OK if the round's damaged samples may be skipped or replaced. */
+static emlio_status check_damage(const emlio_batch_job *job, emlio_error *err)
 {
-    emlio_samples_release(step->items, step->count);
-    uint32_t damaged = 0;
-    for (uint32_t i = 0; i < step->count; i++)
-        if (step->entries[i].damage)
-            step->entries[damaged++] = step->entries[i];
-    step->count = damaged;
+    const emlio_pipeline_setup *setup = job->setup;
+    if (!setup->skip_damage && !setup->replace)
+        return emlio_fail(err, EMLIO_EDATA, "%s", job->entries[0].damage);
+    if (job->round < EMLIO_CLAMP(setup->max_errors, MIN_ATTEMPTS, MAX_ATTEMPTS))
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_EDATA,
+                      "too many damaged samples for max_errors=%" PRIu64 ": %" PRIu32
+                      " substitutes in a row were damaged too; the last: %s",
+                      setup->max_errors, job->round, job->entries[0].damage);
 }
 
-emlio_status emlio_batch_job_substitute(emlio_batch_job *step, const emlio_batch_schema *schema,
-                                        const emlio_plan *plan, emlio_error *err)
+emlio_status emlio_batch_job_end_round(emlio_batch_job *job, emlio_assembler *assembler,
+                                       emlio_error *err)
 {
-    for (uint32_t i = 0; i < step->count; i++) {
-        emlio_batch_job_entry *entry = &step->entries[i];
-        if (step->round == 0 && !emlio_strvec_add(&step->replaced, entry->damage))
+    uint32_t damaged = 0;
+    for (uint32_t i = 0; i < job->count; i++)
+        if (job->entries[i].damage)
+            job->entries[damaged++] = job->entries[i];
+    job->count = damaged;
+    if (damaged == 0)
+        return emlio_assembler_finish(assembler, job->result.batch, err);
+    if (check_damage(job, err) != EMLIO_OK)
+        return EMLIO_EDATA;
+    for (uint32_t i = 0; i < damaged; i++) {
+        job_entry *entry = &job->entries[i];
+        if (job->round == 0 && !emlio_strvec_add(&job->result.replaced, entry->damage))
             return emlio_fail_memory(err);
         free(entry->damage);
         entry->damage = NULL;
-        aim(&step->items[i], schema->manifest,
-            emlio_plan_substitute(plan, step->at.epoch, &entry->planned, step->round));
     }
-    step->round++;
-    return make_requests(step, schema, err);
+    if (job->setup->skip_damage) {
+        job->count = 0;
+        return EMLIO_OK;
+    }
+    for (uint32_t i = 0; i < damaged; i++) {
+        const emlio_pick *planned = &job->entries[i].planned;
+        /* A substitute must not repeat the crop that it has in its own place. */
+        uint64_t repeat = emlio_hash_number(planned->sample, planned->repeat) | UINT64_C(1) << 63;
+        ask_for(job, i,
+                emlio_plan_substitute(&job->setup->plan, job->result.at.epoch, planned, job->round),
+                repeat);
+    }
+    job->round++;
+    return make_requests(job, estimate(job), err);
 }

@@ -3,84 +3,67 @@
 #ifndef EMLIO_LOADER_BATCH_JOB_H
 #define EMLIO_LOADER_BATCH_JOB_H
 
-#include "field/assemble.h"
-#include "plan/plan.h"
-#include "source/source.h"
-
-/* What keeping track of one sample costs, so that a budget also bounds a window of tiny ones. */
-enum {
-    EMLIO_SAMPLE_OVERHEAD = 256
-};
-
-/* A batch's samples as their source gave them, for building elsewhere. */
-typedef struct emlio_raw_sample {
-    emlio_sample item;
-    uint64_t repeat; /* as emlio_draw_sample_key takes it */
-} emlio_raw_sample;
-
-typedef struct emlio_raw_batch {
-    uint32_t count;
-    emlio_raw_sample samples[];
-} emlio_raw_batch;
-
-/* Zeroed samples, or NULL. */
-emlio_raw_batch *emlio_raw_batch_new(uint32_t count);
-/* Releases their buffers too. Accepts NULL. */
-void emlio_raw_batch_free(emlio_raw_batch *raw);
+#include "field/assembler.h"
+#include "loader/pipeline.h"
 
 typedef struct emlio_batch_job emlio_batch_job;
 
-typedef struct emlio_batch_job_request {
+typedef struct emlio_job_request {
     emlio_request request;
-    emlio_batch_job *step;
-} emlio_batch_job_request;
-
-/* A slot that the present round is to fill. */
-typedef struct emlio_batch_job_entry {
-    uint32_t slot;
-    emlio_pick planned; /* the plan's, even when a substitute stands in */
-    char *damage;       /* why this round's sample would not do */
-} emlio_batch_job_entry;
+    emlio_batch_job *job;
+} emlio_job_request;
 
 struct emlio_batch_job {
-    emlio_cursor at;
+    const emlio_pipeline_setup *setup;
     uint64_t seed;
     uint32_t size;
-    emlio_batch *batch;
-    emlio_raw_batch *raw;  /* unless NULL, it keeps each sample that is built */
-    emlio_strvec replaced; /* what was wrong with each planned sample that was given up */
+    emlio_batch_result result;
 
-    uint32_t round, count;
-    emlio_batch_job_entry *entries;
-    emlio_sample *items; /* one for each entry */
-    emlio_batch_job_request *requests;
-    uint32_t request_count;
+    /* The present round. `count` is 0 once the batch is complete. */
+    uint32_t round, count, request_count;
+    struct job_entry *entries;
+    emlio_sample *samples; /* one for each entry */
+    emlio_job_request *requests;
     atomic_uint next_entry;
+    atomic_bool dropped;
+
+    /* The pipeline's, under its lock. */
+    emlio_pipeline *pipeline;
+    emlio_link link;
+    enum {
+        EMLIO_JOB_FETCHING,
+        EMLIO_JOB_FETCHED,
+        EMLIO_JOB_BUILDING,
+        EMLIO_JOB_FINISHED
+    } state;
+    uint32_t busy; /* requests or build tasks that are out */
+    bool admitted; /* it counts against the limit on built batches */
+    int64_t work;  /* its tasks' time in this round */
+    emlio_error *failure;
+    struct emlio_build_task {
+        emlio_task task;
+        emlio_batch_job *job;
+    } tasks[];
 };
 
-/* Fills a zeroed step, and prepares its first round. Clear it afterwards, on failure too. */
-emlio_status emlio_batch_job_init(emlio_batch_job *step, const emlio_batch_schema *schema,
-                                  const emlio_plan *plan, emlio_cursor at, emlio_error *err);
-/* The same for samples that are already here, and so need no requests. It retains them. */
-emlio_status emlio_batch_job_adopt(emlio_batch_job *step, const emlio_raw_batch *raw, uint64_t seed,
-                                   emlio_cursor at, emlio_error *err);
-void emlio_batch_job_clear(emlio_batch_job *step);
+/* These prepare the first round of a job that has its `setup` and `result.at`: from the plan, or
+ * from samples that are already here, which it retains. Clear it afterwards, on failure too. */
+emlio_status emlio_batch_job_plan(emlio_batch_job *job, emlio_error *err);
+emlio_status emlio_batch_job_adopt(emlio_batch_job *job, const emlio_raw_batch *raw, uint64_t seed,
+                                   emlio_error *err);
+void emlio_batch_job_clear(emlio_batch_job *job);
 
-/* The memory that the round's samples take, as estimated before they arrive and as found after. */
-uint64_t emlio_batch_job_estimate(const emlio_batch_job *step, const emlio_manifest *manifest);
-uint64_t emlio_batch_job_weigh(const emlio_batch_job *step);
+/* The memory that the round's samples take, once they have arrived. */
+uint64_t emlio_batch_job_weigh(const emlio_batch_job *job);
 
-/* Builds entries until none is left or `stop` is set. Several threads may do so at once. Damage is
- * noted in the entries, and is no failure. */
-emlio_status emlio_batch_job_build(emlio_batch_job *step, const emlio_batch_schema *schema,
-                                   emlio_renderer *renderer, emlio_buffer_pool *pool,
-                                   const atomic_bool *stop, emlio_error *err);
+/* Fills slots until none is left or the job is dropped. Several threads may do so at once. Damage
+ * is noted, and is no failure. */
+emlio_status emlio_batch_job_build(emlio_batch_job *job, emlio_assembler *assembler,
+                                   emlio_error *err);
 
-/* After building: lets go of the samples, and keeps only the damaged entries, in slot order. */
-void emlio_batch_job_end_round(emlio_batch_job *step);
-
-/* Prepares a round of substitutes for the entries that remain. */
-emlio_status emlio_batch_job_substitute(emlio_batch_job *step, const emlio_batch_schema *schema,
-                                        const emlio_plan *plan, emlio_error *err);
+/* Once all have returned from that: runs the batch stage, or else prepares a round of substitutes.
+ */
+emlio_status emlio_batch_job_end_round(emlio_batch_job *job, emlio_assembler *assembler,
+                                       emlio_error *err);
 
 #endif

@@ -300,7 +300,7 @@ emlio_status emlio_dataset_read(emlio_dataset *dataset, uint64_t sample, const e
     emlio_batch_result delivery = {0};
     emlio_status rc = emlio_dataset_check_process(dataset, err);
     if (rc == EMLIO_OK)
-        rc = emlio_batch_schema_new(fields, field_count, manifest, &schema, err);
+        rc = emlio_batch_schema_new(fields, field_count, manifest, false, &schema, err);
     emlio_pipeline_setup setup = {dataset->source, schema, .threads = 1, .ordered = true};
     setup.plan = (emlio_plan){.samples = dataset->info.samples,
                               .batch_size = 1,

@@ -135,9 +135,8 @@ emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const 
     if (rc == EMLIO_OK)
         rc = read_options(loader, options, &cache, err);
     if (rc == EMLIO_OK)
-        rc = emlio_batch_schema_new(fields, field_count, source->manifest, &loader->schema, err);
-    if (rc == EMLIO_OK && loader->crops)
-        rc = emlio_batch_schema_crop(loader->schema, fields, err);
+        rc = emlio_batch_schema_new(fields, field_count, source->manifest, loader->crops,
+                                    &loader->schema, err);
     loader->setup.schema = loader->schema;
     if (rc == EMLIO_OK)
         rc = emlio_rank_cache_new(&cache, &loader->setup, &loader->caching, err);

@@ -81,12 +81,10 @@ static emlio_status add_label(emlio_pack_encoder *e, const emlio_shard *shard, e
 {
     int64_t label = shard->label;
     emlio_value stored;
-    if (!e->label && emlio_label_spec_new(NULL, &e->label, err) != EMLIO_OK)
-        return EMLIO_ENOMEM;
     if (shard->format->is_class)
         add_bytes(e, EMLIO_PACKED_CLASS, emlio_span_of(shard->name));
     else if (shard->encoding->find(payload, "label", &stored, NULL) != EMLIO_OK ||
-             emlio_label_of_value(e->label, &stored, &label, NULL) != EMLIO_OK)
+             emlio_label_of_value(&(emlio_label_spec){0}, &stored, &label, NULL) != EMLIO_OK)
         return EMLIO_OK;
     else
         add_bytes(e, EMLIO_PACKED_CLASS, stored.bytes);
@@ -132,7 +130,7 @@ static emlio_status add_line(emlio_pack_encoder *e, emlio_span line, emlio_error
             add_named(e, key, EMLIO_VALUE_BYTES, emlio_json_text(value, &e->text));
             continue;
         }
-        emlio_status as_numbers = emlio_tensor_of_json(value, &tensor, NULL);
+        emlio_status as_numbers = emlio_tensor_of_json(value, EMLIO_NO_DTYPE, &tensor, NULL);
         /* An Example's floats have 32 bits. */
         if (as_numbers == EMLIO_OK &&
             !(tensor.layout.dtype == EMLIO_FLOAT64 && tensor.over_float32))
@@ -142,7 +140,7 @@ static emlio_status add_line(emlio_pack_encoder *e, emlio_span line, emlio_error
         else if (value.data[0] != 'n')
             add_named(e, key, EMLIO_VALUE_BYTES, value);
     }
-    emlio_tensor_free(&tensor);
+    emlio_feature_values_free(&tensor.contents);
     add_bytes(e, EMLIO_PACKED_LINE, line);
     return rc;
 }
@@ -191,5 +189,4 @@ void emlio_pack_encoder_free(emlio_pack_encoder *e)
     emlio_bytes *buffers[] = {&e->features, &e->record, &e->list, &e->name, &e->text};
     for (size_t i = 0; i < EMLIO_COUNT(buffers); i++)
         emlio_bytes_free(buffers[i]);
-    emlio_label_spec_free(e->label);
 }

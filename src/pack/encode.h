@@ -11,7 +11,6 @@ typedef struct emlio_pack_encoder {
     bool unlabelled; /* the numbers of class folders would be a guess, so only their names are kept
                       */
     emlio_bytes features, record, list, name, text;
-    emlio_label_spec *label;
 } emlio_pack_encoder;
 
 /* `*record` is valid until the next call, and while the item is. A TFRecord stays as it is. */

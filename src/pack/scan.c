@@ -33,14 +33,10 @@ emlio_status emlio_dataset_scan_run(const emlio_dataset_scan *scan, const emlio_
     emlio_source *source = scan->dataset->source;
     const emlio_manifest *manifest = source->manifest;
     emlio_batch_schema *schema;
-    emlio_status rc = emlio_batch_schema_of_everything(manifest, &schema, err);
+    emlio_status rc = emlio_batch_schema_of_everything(
+        manifest, scan->decode ? EMLIO_VERIFY_CONTENTS : EMLIO_VERIFY_LINES, &schema, err);
     if (rc != EMLIO_OK)
         return rc;
-    schema->inspects = true;
-    schema->decodes = scan->decode;
-    if (scan->decode)
-        rc = emlio_image_spec_new((const char *[]){"size=1", "crop=none", NULL},
-                                  &schema->whole_image, err);
     uint64_t batch = BATCH_BYTES / (manifest->bytes / manifest->samples + 1);
     emlio_pipeline_setup setup = {source,
                                   schema,
@@ -51,9 +47,8 @@ emlio_status emlio_dataset_scan_run(const emlio_dataset_scan *scan, const emlio_
                                   .skip_damage = scan->skip_damage,
                                   .keep_raw = true};
     emlio_prefetcher *prefetcher = NULL;
-    if (rc == EMLIO_OK)
-        rc = emlio_prefetcher_new(&setup, EMLIO_AUTOMATIC_BUDGET, scan->dataset->timeout,
-                                  &prefetcher, err);
+    rc = emlio_prefetcher_new(&setup, EMLIO_AUTOMATIC_BUDGET, scan->dataset->timeout, &prefetcher,
+                              err);
     if (rc == EMLIO_OK)
         rc = walk(scan, &setup.plan, prefetcher, watch, err);
     emlio_prefetcher_free(prefetcher);

@@ -3,6 +3,7 @@
  * value is sent twice. Each message is written twice: to find its size, and then into a buffer. */
 #include "push/encode.h"
 #include "dataset/identity.h"
+#include "field/label.h"
 #include "format/members.h"
 #include "format/packed.h"
 #include "wire/findings.h"
@@ -29,8 +30,7 @@ typedef struct packing {
     const emlio_manifest *manifest;
     const emlio_raw_batch *raw;
     const emlio_error *failure;
-    emlio_label_spec *label; /* NULL if the dataset stores no labels */
-    bool has_images, has_classes;
+    bool has_labels, has_images, has_classes;
 
     emlio_map_writer map;
     uint8_t *out; /* NULL while measuring */
@@ -128,9 +128,9 @@ static bool find_label(const packing *p, const emlio_shard *shard, emlio_span pa
     bool by_class = p->manifest->findings.stated_classes.count > 0 &&
                     shard->encoding->find(payload, EMLIO_PACKED_CLASS, &value, NULL) == EMLIO_OK &&
                     emlio_label_number_class(p->manifest, &value);
-    return p->label &&
+    return p->has_labels &&
            (by_class || shard->encoding->find(payload, "label", &value, NULL) == EMLIO_OK) &&
-           emlio_label_of_value(p->label, &value, label, NULL) == EMLIO_OK;
+           emlio_label_of_value(&(emlio_label_spec){0}, &value, label, NULL) == EMLIO_OK;
 }
 
 static void pack_label(packing *p, const emlio_shard *shard, emlio_span payload)
@@ -300,13 +300,13 @@ emlio_status emlio_message_encode(const emlio_envelope *envelope, const emlio_ma
                                   emlio_error *err)
 {
     emlio_names stored = emlio_strvec_view(&manifest->fields);
-    packing p = {envelope, manifest, raw, .has_images = emlio_field_exists("image", stored),
+    packing p = {envelope,
+                 manifest,
+                 raw,
+                 .has_images = emlio_field_exists("image", stored),
+                 .has_labels = emlio_field_exists("label", stored),
                  .has_classes = has_classes};
-    emlio_status rc =
-        emlio_field_exists("label", stored) ? emlio_label_spec_new(NULL, &p.label, err) : EMLIO_OK;
-    if (rc == EMLIO_OK)
-        rc = measure_and_pack(&p, pool, packed, err);
-    emlio_label_spec_free(p.label);
+    emlio_status rc = measure_and_pack(&p, pool, packed, err);
     emlio_bytes_free(&p.entries);
     return rc;
 }

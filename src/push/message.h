@@ -2,7 +2,7 @@
 #ifndef EMLIO_PUSH_MESSAGE_H
 #define EMLIO_PUSH_MESSAGE_H
 
-#include "loader/batch_job.h"
+#include "loader/pipeline.h"
 
 #define EMLIO_PUSH_MAX_MESSAGE EMLIO_GIB
 enum {

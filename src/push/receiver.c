@@ -73,8 +73,8 @@ static void refuse(void *context, const emlio_error *refusal)
 
 static emlio_status make_pipeline(emlio_receiver *r, emlio_error *err)
 {
-    emlio_status rc = emlio_batch_schema_new(r->fields, r->field_count,
-                                             emlio_merge_manifest(r->merge), &r->schema, err);
+    emlio_status rc = emlio_batch_schema_new(
+        r->fields, r->field_count, emlio_merge_manifest(r->merge), false, &r->schema, err);
     emlio_pipeline_setup setup = {.schema = r->schema, .threads = r->threads, .ordered = true};
     setup.plan.batch_size = (uint32_t)emlio_merge_info(r->merge)->batch_size;
     return rc == EMLIO_OK ? emlio_pipeline_new(&setup, &r->pipeline, err) : rc;
@@ -84,8 +84,8 @@ static bool has_room(emlio_receiver *r, uint64_t bytes)
 {
     emlio_pipeline_stats load = emlio_pipeline_report(r->pipeline);
     uint64_t budget = r->budget == EMLIO_AUTOMATIC_BUDGET ? BUDGET_FLOOR + 2 * bytes : r->budget;
-    return load.steps == 0 ||
-           (load.steps < MOST_STEPS && load.bytes - load.first_bytes + bytes <= budget);
+    return load.jobs == 0 ||
+           (load.jobs < MOST_STEPS && load.bytes - load.first_bytes + bytes <= budget);
 }
 
 /* With the lock. EMLIO_END if the connection has no more to give. */
@@ -262,7 +262,7 @@ static bool knows_senders(emlio_receiver *r)
 
 static bool has_step(emlio_receiver *r)
 {
-    return emlio_pipeline_report(r->pipeline).steps > 0;
+    return emlio_pipeline_report(r->pipeline).jobs > 0;
 }
 
 /* Waits for something that only a message can bring about. */

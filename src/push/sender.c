@@ -304,7 +304,8 @@ static emlio_status read_options(sender *s, const char *const *options, emlio_er
 /* A schema that fetches all of each sample, since the receivers' fields are not known here. */
 static emlio_status make_recipe(sender *s, emlio_error *err)
 {
-    emlio_status rc = emlio_batch_schema_of_everything(s->setup.source->manifest, &s->schema, err);
+    emlio_status rc = emlio_batch_schema_of_everything(s->setup.source->manifest,
+                                                       EMLIO_VERIFY_NOTHING, &s->schema, err);
     s->setup.schema = s->schema;
     s->has_classes = emlio_class_folders_check(s->setup.source->manifest, NULL) == EMLIO_OK;
     return rc;

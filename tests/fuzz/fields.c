@@ -2,7 +2,7 @@
 #include "base/dtype.h"
 #include "base/hash.h"
 #include "base/unicode.h"
-#include "field/assemble.h"
+#include "field/assembler.h"
 #include "format/members.h"
 #include "format/packed.h"
 #include "fuzz/fuzz.h"
@@ -30,31 +30,29 @@ static const emlio_field rows[][2] = {
     {{"image", NULL, OPTIONS("size=4")}, {"mask", NULL, OPTIONS("of=0")}},
 };
 
-typedef struct kitchen {
+typedef struct harness {
     emlio_manifest manifest;
-    emlio_batch_schema *recipes[EMLIO_COUNT(rows) + 1];
-    emlio_renderer *renderer;
-} kitchen;
+    emlio_batch_schema *schemas[EMLIO_COUNT(rows) + 1];
+    emlio_assembler *assemblers[EMLIO_COUNT(rows) + 1];
+} harness;
 
-static void equip(kitchen *k, const emlio_format *format)
+static void prepare(harness *h, const emlio_format *format)
 {
     const char *const *names =
         OPTIONS("label", "txt", "txt.gz", "json", "npy", "image", "objects", "mask",
                 EMLIO_PACKED_KEY, EMLIO_PACKED_CLASS, EMLIO_PACKED_LINE);
     emlio_shard shard = {"root", "shard", format, .count = 1};
-    REQUIRE(emlio_manifest_add(&k->manifest, &shard, NULL) == EMLIO_OK &&
-            emlio_strvec_add_all(&k->manifest.fields, emlio_names_of(names)) &&
-            emlio_manifest_finish(&k->manifest, NULL) == EMLIO_OK);
+    REQUIRE(emlio_manifest_add(&h->manifest, &shard, NULL) == EMLIO_OK &&
+            emlio_strvec_add_all(&h->manifest.fields, emlio_names_of(names)) &&
+            emlio_manifest_finish(&h->manifest, NULL) == EMLIO_OK);
     for (size_t i = 0; i < EMLIO_COUNT(rows); i++)
-        REQUIRE(emlio_batch_schema_new(rows[i], rows[i][1].kind ? 2 : 1, &k->manifest,
-                                       &k->recipes[i], NULL) == EMLIO_OK);
+        REQUIRE(emlio_batch_schema_new(rows[i], rows[i][1].kind ? 2 : 1, &h->manifest, false,
+                                       &h->schemas[i], NULL) == EMLIO_OK);
     /* What `emlio verify --decode` does. */
-    emlio_batch_schema **last = &k->recipes[EMLIO_COUNT(rows)];
-    REQUIRE(emlio_batch_schema_of_everything(&k->manifest, last, NULL) == EMLIO_OK &&
-            emlio_image_spec_new(OPTIONS("size=1", "crop=none"), &(*last)->whole_image, NULL) ==
-                EMLIO_OK);
-    (*last)->inspects = true;
-    REQUIRE((k->renderer = emlio_renderer_new()));
+    REQUIRE(emlio_batch_schema_of_everything(&h->manifest, EMLIO_VERIFY_CONTENTS,
+                                             &h->schemas[EMLIO_COUNT(rows)], NULL) == EMLIO_OK);
+    for (size_t i = 0; i < EMLIO_COUNT(h->schemas); i++)
+        REQUIRE((h->assemblers[i] = emlio_assembler_new(h->schemas[i], fuzz_pool())));
 }
 
 static void check_column(const emlio_column *column)
@@ -72,37 +70,37 @@ static void check_column(const emlio_column *column)
     REQUIRE(kind != EMLIO_COLUMN_UTF8 || emlio_utf8_valid_length(bytes) == bytes.size);
 }
 
-static bool assemble(const emlio_batch_schema *schema, const emlio_sample *item,
-                     emlio_renderer *renderer)
+static bool assemble(const emlio_batch_schema *schema, const emlio_sample *sample,
+                     emlio_assembler *assembler)
 {
     emlio_error err = {0};
-    emlio_batch_slot place = {item, .draw_key = item->size, .valid = true};
-    emlio_batch *batch = emlio_assemble_begin(schema, 1, fuzz_pool());
+    emlio_batch_slot place = {.draw_key = sample->size, .valid = true};
+    emlio_batch *batch = emlio_batch_schema_allocate(schema, 1, fuzz_pool());
     REQUIRE(batch);
-    bool sound =
-        fuzz_ok(emlio_assemble(schema, &place, batch, renderer, fuzz_pool(), &err), &err) &&
-        fuzz_ok(emlio_assemble_end(schema, batch, fuzz_pool(), &err), &err);
-    for (size_t i = 0; sound && i < schema->count; i++)
+    bool valid = fuzz_ok(emlio_assembler_fill(assembler, sample, place, batch, &err), &err) &&
+                 fuzz_ok(emlio_assembler_finish(assembler, batch, &err), &err);
+    for (size_t i = 0; valid && i < schema->count; i++)
         check_column(emlio_batch_column(batch, i));
     emlio_batch_free(batch);
-    return sound && schema->count > 0 && !schema->fields[0].optional;
+    return valid && strcmp(schema->fields[0]->type->kind, "verify") != 0 &&
+           !schema->fields[0]->optional;
 }
 
 bool fuzz_fields(const emlio_format *format, emlio_span payload)
 {
-    static kitchen kitchens[EMLIO_MAX_CONTAINERS];
-    kitchen *k = &kitchens[format->number];
-    if (!k->renderer)
-        equip(k, format);
+    static harness harnesses[EMLIO_MAX_CONTAINERS];
+    harness *h = &harnesses[format->number];
+    if (!h->assemblers[0])
+        prepare(h, format);
     /* A pool's buffers have slack, which would hide a read past the payload. */
-    emlio_sample item = {.size = (uint32_t)payload.size,
-                         .data = fuzz_copy(payload),
-                         .buffer = emlio_buffer_pool_take(fuzz_pool(), 0)};
+    emlio_sample sample = {.size = (uint32_t)payload.size,
+                           .data = fuzz_copy(payload),
+                           .buffer = emlio_buffer_pool_take(fuzz_pool(), 0)};
     bool any = false;
-    for (size_t i = 0; i < EMLIO_COUNT(k->recipes); i++)
-        any |= assemble(k->recipes[i], &item, k->renderer);
-    emlio_buffer_release(item.buffer);
-    free(item.data);
+    for (size_t i = 0; i < EMLIO_COUNT(h->schemas); i++)
+        any |= assemble(h->schemas[i], &sample, h->assemblers[i]);
+    emlio_buffer_release(sample.buffer);
+    free(sample.data);
     return any;
 }
 

@@ -2,7 +2,9 @@
 #include <isa-l/crc.h>
 
 #include "fuzz/fuzz.h"
+#include "image/mask.h"
 #include "image/passthrough.h"
+#include "image/spec.h"
 
 enum {
     SIDE = 5
@@ -22,8 +24,8 @@ static void mend_png(uint8_t *file, size_t size)
 
 static emlio_image_spec *new_spec(const char *const *options)
 {
-    emlio_image_spec *spec;
-    REQUIRE(emlio_image_spec_new(options, &spec, NULL) == EMLIO_OK);
+    emlio_image_spec *spec = malloc(sizeof *spec);
+    REQUIRE(spec && emlio_image_spec_parse(options, spec, NULL) == EMLIO_OK);
     return spec;
 }
 
@@ -31,11 +33,10 @@ static bool open_view(emlio_renderer *renderer, emlio_span file, const emlio_ima
                       emlio_view *view)
 {
     emlio_error err = {0};
-    int32_t height, width;
-    return fuzz_ok(emlio_renderer_open(renderer, file, emlio_image_spec_exif(spec), &height, &width,
-                                       &err),
-                   &err) &&
-           fuzz_ok(emlio_image_view(spec, file.size, height, width, view, &err), &err);
+    return fuzz_ok(emlio_renderer_open(renderer, file, spec->exif, &err), &err) &&
+           fuzz_ok(emlio_view_draw(&spec->geometry, file.size, renderer->part.height,
+                                   renderer->part.width, view, &err),
+                   &err);
 }
 
 /* The output is filled first, since every byte of it must be written. */
@@ -45,20 +46,24 @@ static bool render(emlio_renderer *renderer, emlio_span file, const emlio_image_
     emlio_error err = {0};
     memset(out, filler, 3 * (size_t)SIDE * SIDE);
     return open_view(renderer, file, spec, view) &&
-           fuzz_ok(emlio_renderer_render(renderer, spec, view, out, &err), &err);
+           fuzz_ok(emlio_renderer_render(renderer, &spec->format, view, out, &err), &err);
 }
 
-static void hand_over(emlio_renderer *renderer, emlio_span file, const emlio_image_spec *spec)
+static void pass_through(emlio_renderer *renderer, emlio_span file, const emlio_image_spec *spec)
 {
     emlio_error err = {0};
     emlio_view view;
     emlio_passthrough plan;
     REQUIRE(open_view(renderer, file, spec, &view));
-    if (!fuzz_ok(emlio_passthrough_plan(renderer, spec, &view, &plan, &err), &err) ||
-        !plan.rendered_size)
+    emlio_validated_jpegs *validated = emlio_validated_jpegs_new(1);
+    REQUIRE(validated);
+    emlio_status rc =
+        emlio_passthrough_plan(renderer, &spec->format, &view, validated, &plan, &err);
+    free(validated);
+    if (!fuzz_ok(rc, &err) || !plan.rendered_size)
         return;
     uint8_t *out = malloc(plan.rendered_size);
-    REQUIRE(out && emlio_passthrough_render(renderer, spec, &view, out, NULL) == EMLIO_OK);
+    REQUIRE(out && emlio_passthrough_render(renderer, &spec->format, &view, out, NULL) == EMLIO_OK);
     free(out);
 }
 
@@ -68,8 +73,8 @@ static void render_floats(emlio_renderer *renderer, emlio_span file, const emlio
     emlio_view view;
     float out[3 * SIDE * SIDE];
     memset(out, UINT8_MAX, sizeof out);
-    if (!open_view(renderer, file, spec, &view) || !emlio_renderer_is_deep(renderer) ||
-        emlio_renderer_render(renderer, spec, &view, out, NULL) != EMLIO_OK)
+    if (!open_view(renderer, file, spec, &view) || !renderer->header.deep_white ||
+        emlio_renderer_render(renderer, &spec->format, &view, out, NULL) != EMLIO_OK)
         return;
     for (size_t i = 0; i < EMLIO_COUNT(out); i++)
         REQUIRE(out[i] >= 0 && out[i] <= 1);
@@ -80,7 +85,7 @@ static bool decode(emlio_span bytes)
     static emlio_renderer *renderer;
     static emlio_image_spec *specs[2], *floats;
     if (!renderer) {
-        REQUIRE((renderer = emlio_renderer_new()));
+        REQUIRE((renderer = calloc(1, sizeof *renderer)));
         specs[0] = new_spec(OPTIONS("size=5", "crop=none", "exif=true"));
         specs[1] = new_spec(OPTIONS("size=5", "crop=random", "flip=true", "interpolation=bicubic"));
         floats =
@@ -89,7 +94,7 @@ static bool decode(emlio_span bytes)
     uint8_t *copy = fuzz_copy(bytes);
     mend_png(copy, bytes.size);
     emlio_span file = {copy, bytes.size};
-    bool sound = false;
+    bool valid = false;
     for (size_t i = 0; i < EMLIO_COUNT(specs); i++) {
         emlio_error err = {0};
         emlio_view view = {0};
@@ -99,19 +104,17 @@ static bool decode(emlio_span bytes)
             /* Pixels that differ between two decodes come from memory that was never written. */
             REQUIRE(render(renderer, file, specs[i], UINT8_MAX, &view, second) &&
                     memcmp(first, second, sizeof first) == 0);
-            hand_over(renderer, file, specs[i]);
-            sound = true;
+            pass_through(renderer, file, specs[i]);
+            valid = true;
         }
+        emlio_mask itself = {file, renderer->orientation, .colours = i};
         if (view.source_height > 0)
-            sound |= fuzz_ok(
-                emlio_renderer_render_mask(renderer, specs[i], &view, file, file, i, 0, mask, &err),
-                &err);
+            valid |= fuzz_ok(emlio_mask_render(renderer, &itself, &view, mask, &err), &err);
     }
     render_floats(renderer, file, floats);
-    /* Closes the image, which borrows the copy. */
-    open_view(renderer, (emlio_span){0}, specs[0], &(emlio_view){0});
+    emlio_renderer_close(renderer); /* it borrows the copy */
     free(copy);
-    return sound;
+    return valid;
 }
 
 const fuzz_parser fuzz_image[] = {{'i', decode}, {0}};

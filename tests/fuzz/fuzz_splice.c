@@ -18,21 +18,20 @@ static bool render_part(emlio_span payload)
     if (!emlio_spliced_read(payload, &spliced))
         return false;
     REQUIRE(fuzz_lies_in(spliced.jpeg, payload) && fuzz_lies_in(spliced.rest, payload));
-    emlio_image_spec *spec;
-    emlio_renderer *renderer = emlio_renderer_new();
-    REQUIRE(renderer && emlio_image_spec_new((const char *[]){"size=4", "crop=random", NULL}, &spec,
-                                             NULL) == EMLIO_OK);
+    emlio_image_spec *spec = &(emlio_image_spec){0};
+    emlio_renderer *renderer = &(emlio_renderer){0};
+    REQUIRE(emlio_image_spec_parse((const char *[]){"size=4", "crop=random", NULL}, spec, NULL) ==
+            EMLIO_OK);
     emlio_error err = {0};
     emlio_view view;
     uint8_t pixels[3 * 4 * 4];
     bool sound =
         fuzz_ok(emlio_renderer_open_part(renderer, spliced.jpeg, spliced.part, &err), &err) &&
-        fuzz_ok(emlio_image_view(spec, spliced.whole_size, spliced.part.height, spliced.part.width,
-                                 &view, &err),
+        fuzz_ok(emlio_view_draw(&spec->geometry, spliced.whole_size, spliced.part.height,
+                                spliced.part.width, &view, &err),
                 &err) &&
-        fuzz_ok(emlio_renderer_render(renderer, spec, &view, pixels, &err), &err);
-    emlio_image_spec_free(spec);
-    emlio_renderer_free(renderer);
+        fuzz_ok(emlio_renderer_render(renderer, &spec->format, &view, pixels, &err), &err);
+    emlio_renderer_clear(renderer);
     return sound;
 }
 

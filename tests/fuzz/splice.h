@@ -13,7 +13,8 @@
 #include "base/hash.h"
 #include "base/util.h"
 #include "fuzz/require.h"
-#include "image/image.h"
+#include "image/renderer.h"
+#include "image/spec.h"
 #include "jpeg/splice.h"
 
 enum {
@@ -71,22 +72,20 @@ static emlio_bytes decode_plainly(emlio_span file)
 /* The product's decoder, with its own Huffman reader, has to agree wherever it gives pixels. */
 static bool check_decoder(emlio_span file, const emlio_bytes *expected, unsigned components)
 {
-    emlio_image_spec *spec;
-    emlio_renderer *renderer = emlio_renderer_new();
+    emlio_image_spec *spec = &(emlio_image_spec){0};
+    emlio_renderer *renderer = &(emlio_renderer){0};
     emlio_view view;
-    int32_t height, width;
-    REQUIRE(renderer &&
-            emlio_image_spec_new((const char *[]){"layout=HWC", NULL}, &spec, NULL) == EMLIO_OK);
+    REQUIRE(emlio_image_spec_parse((const char *[]){"layout=HWC", NULL}, spec, NULL) == EMLIO_OK);
     uint8_t *rgb = malloc(3 * (size_t)MOST_FUZZED_PIXELS);
-    bool decoded = emlio_renderer_open(renderer, file, false, &height, &width, NULL) == EMLIO_OK &&
-                   emlio_image_view(spec, 0, height, width, &view, NULL) == EMLIO_OK &&
-                   emlio_renderer_render(renderer, spec, &view, rgb, NULL) == EMLIO_OK;
-    REQUIRE(!decoded || expected->size == 4 * (size_t)height * (size_t)width);
+    bool decoded = emlio_renderer_open(renderer, file, false, NULL) == EMLIO_OK &&
+                   emlio_view_draw(&spec->geometry, 0, renderer->part.height, renderer->part.width,
+                                   &view, NULL) == EMLIO_OK &&
+                   emlio_renderer_render(renderer, &spec->format, &view, rgb, NULL) == EMLIO_OK;
+    REQUIRE(!decoded || expected->size == 4 * (size_t)view.height * (size_t)view.width);
     for (size_t i = 0; decoded && components < 4 && i < expected->size / 4; i++)
         REQUIRE(memcmp(rgb + 3 * i, expected->data + 4 * i, 3) == 0);
     free(rgb);
-    emlio_image_spec_free(spec);
-    emlio_renderer_free(renderer);
+    emlio_renderer_clear(renderer);
     return decoded;
 }
 

@@ -104,7 +104,7 @@ static rendering render_whole(emlio_renderer *renderer, emlio_bytes file)
 {
     emlio_image_spec *spec = new_spec(OPTIONS("layout=HWC"));
     rendering whole = render(renderer, emlio_bytes_span(&file), spec, 0);
-    emlio_image_spec_free(spec);
+    free(spec);
     if (whole.status != EMLIO_OK)
         fail_msg("%s", whole.err.message);
     return whole;
@@ -115,16 +115,18 @@ static emlio_status render_box(emlio_renderer *renderer, emlio_span file, emlio_
                                uint8_t *out, emlio_error *err)
 {
     emlio_view view = {
-        .shape = {box.height, box.width, 3},
+        .height = box.height,
+        .width = box.width,
         .rows = {box.top, box.height, box.height, .count = box.height},
         .columns = {box.left, box.width, box.width, .count = box.width},
     };
     emlio_image_spec *spec = new_spec(OPTIONS("layout=HWC"));
-    emlio_status rc =
-        emlio_renderer_open(renderer, file, false, &view.source_height, &view.source_width, err);
+    emlio_status rc = emlio_renderer_open(renderer, file, false, err);
+    view.source_height = renderer->part.height;
+    view.source_width = renderer->part.width;
     if (rc == EMLIO_OK)
-        rc = emlio_renderer_render(renderer, spec, &view, out, err);
-    emlio_image_spec_free(spec);
+        rc = emlio_renderer_render(renderer, &spec->format, &view, out, err);
+    free(spec);
     return rc;
 }
 
@@ -310,7 +312,7 @@ static void mutated_files_are_decoded_or_refused(void **state)
         emlio_bytes_free(&sound);
     }
     for (size_t i = 0; i < EMLIO_COUNT(specs); i++)
-        emlio_image_spec_free(specs[i]);
+        free(specs[i]);
 }
 
 /* Returns whether the whole file is a picture. No shorter part of it may be one. */
@@ -351,7 +353,7 @@ static void our_own_decoders_read_nothing_past_a_cut(void **state)
                                   "P4 9 1 ab", "P5 1 1 999 ab", "P6 1 1 255 abc"};
     for (size_t i = 0; i < EMLIO_COUNT(netpbm); i++)
         assert_true(cut_everywhere(*state, spec, emlio_span_of(netpbm[i])));
-    emlio_image_spec_free(spec);
+    free(spec);
 }
 
 int main(void)
@@ -368,5 +370,5 @@ int main(void)
         cmocka_unit_test(a_jpeg_of_endless_scans_is_refused),
         cmocka_unit_test(mutated_files_are_decoded_or_refused),
     };
-    return cmocka_run_group_tests(tests, make_imager, free_imager);
+    return cmocka_run_group_tests(tests, make_renderer, free_renderer);
 }

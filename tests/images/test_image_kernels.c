@@ -1,5 +1,7 @@
 #include "support/images.h"
 
+#include "base/convert.h"
+#include "base/cpu.h"
 #include "image/kernels.h"
 #include "jpeg/huffman.h"
 
@@ -10,11 +12,12 @@ enum {
 
 static const emlio_kernels *vector_kernels(void)
 {
-    const emlio_kernels *kernels = emlio_kernels_avx2();
-    if (kernels)
-        return kernels;
-    skip();
-    abort(); /* analysers do not know that skip never returns */
+    static emlio_kernels kernels;
+    emlio_cpu_set_mask(~0U);
+    kernels = emlio_kernels_choose();
+    if (emlio_cpu_flags() == 0)
+        skip();
+    return &kernels;
 }
 
 /* Noise at any alignment. Half the rows hold only 0 and 255, which makes bicubic overshoot. */
@@ -44,7 +47,7 @@ static emlio_filter random_filter(emlio_arena *arena, uint64_t *seed)
 
 static void sideways_filters_agree(void **state)
 {
-    const emlio_kernels *twins[] = {emlio_kernels_plain(), vector_kernels()};
+    const emlio_kernels *twins[] = {&emlio_kernels_plain, vector_kernels()};
     emlio_arena *arena = *state;
     for (uint64_t round = 0; round < ROUNDS; round++, emlio_arena_reset(arena)) {
         uint64_t seed = round;
@@ -64,7 +67,7 @@ static void sideways_filters_agree(void **state)
 
 static void blends_agree(void **state)
 {
-    const emlio_kernels *twins[] = {emlio_kernels_plain(), vector_kernels()};
+    const emlio_kernels *twins[] = {&emlio_kernels_plain, vector_kernels()};
     emlio_arena *arena = *state;
     for (uint64_t round = 0; round < ROUNDS; round++, emlio_arena_reset(arena)) {
         uint64_t seed = round;
@@ -85,7 +88,7 @@ static void blends_agree(void **state)
 }
 
 /* The scales reach float16's subnormals and infinities. */
-static void random_encoding(emlio_output_format *encoding, uint64_t *seed)
+static void random_format(emlio_output_format *format, uint64_t *seed)
 {
     static const double scales[] = {1, 1, 1e-5, 1e5};
     static const emlio_dtype dtypes[] = {EMLIO_UINT8, EMLIO_FLOAT16, EMLIO_BFLOAT16, EMLIO_FLOAT32,
@@ -97,25 +100,25 @@ static void random_encoding(emlio_output_format *encoding, uint64_t *seed)
     }
     emlio_dtype dtype = dtypes[random_below(seed, EMLIO_COUNT(dtypes))];
     int channels = random_below(seed, 3) ? 3 : 1;
-    emlio_output_format_init(encoding, dtype, channels, random_below(seed, 2), mean, std);
+    emlio_output_format_init(format, dtype, channels, random_below(seed, 2), mean, std);
 }
 
-static void encodings_agree_and_write_only_their_row(void **state)
+static void output_formats_agree_and_write_only_their_row(void **state)
 {
-    const emlio_kernels *twins[] = {emlio_kernels_plain(), vector_kernels()};
+    const emlio_kernels *twins[] = {&emlio_kernels_plain, vector_kernels()};
     emlio_arena *arena = *state;
     for (uint64_t round = 0; round < ROUNDS; round++, emlio_arena_reset(arena)) {
         uint64_t seed = round;
-        emlio_output_format encoding;
-        random_encoding(&encoding, &seed);
+        emlio_output_format format;
+        random_format(&format, &seed);
         int32_t width = 1 + random_below(&seed, 300), shift = random_below(&seed, MAX_SHIFT);
         const emlio_pixel *in = random_row(arena, &seed, width);
-        size_t plane_size = (size_t)width * encoding.element_size + MAX_SHIFT;
+        size_t plane_size = (size_t)width * format.element_size + MAX_SHIFT;
         size_t size = 3 * plane_size + MAX_SHIFT;
         uint8_t *out[2];
         for (int t = 0; t < 2; t++) {
             out[t] = memset(emlio_arena_take(arena, size, 1), 0xa5, size);
-            twins[t]->encode_row(&encoding, in, width, out[t] + shift, plane_size);
+            twins[t]->write_row(&format, in, width, out[t] + shift, plane_size);
         }
         assert_memory_equal(out[0], out[1], size);
     }
@@ -125,29 +128,70 @@ static void encodings_agree_and_write_only_their_row(void **state)
 static void bfloat16_ties_go_to_even(void **state)
 {
     (void)state;
-    const emlio_kernels *twins[] = {emlio_kernels_plain(), vector_kernels()};
+    const emlio_kernels *twins[] = {&emlio_kernels_plain, vector_kernels()};
     const double mean = -256.0 / 255, std = 1.0 / 255;
-    emlio_output_format encoding;
-    emlio_output_format_init(&encoding, EMLIO_BFLOAT16, 1, true, &mean, &std);
+    emlio_output_format format;
+    emlio_output_format_init(&format, EMLIO_BFLOAT16, 1, true, &mean, &std);
     emlio_pixel in[EMLIO_LEVELS];
     for (int level = 0; level < EMLIO_LEVELS; level++)
         in[level] = (emlio_pixel){{(uint8_t)level}};
     for (int t = 0; t < 2; t++) {
         uint16_t out[EMLIO_LEVELS];
-        twins[t]->encode_row(&encoding, in, EMLIO_LEVELS, (uint8_t *)out, 0);
+        twins[t]->write_row(&format, in, EMLIO_LEVELS, (uint8_t *)out, 0);
         for (int level = 0; level < EMLIO_LEVELS; level++)
             assert_int_equal(out[level], 0x4380 + level / 2 + (level % 4 == 3));
+    }
+}
+
+static void widening_agrees_with_a_cast_under_every_mask(void **state)
+{
+    static const emlio_dtype types[] = {EMLIO_UINT8, EMLIO_UINT16, EMLIO_INT32, EMLIO_UINT32};
+    for (uint64_t round = 0; round < ROUNDS; round++) {
+        uint64_t seed = round;
+        emlio_dtype type = types[round % EMLIO_COUNT(types)];
+        size_t count = (size_t)random_below(&seed, 70), width = emlio_dtype_width(type);
+        uint8_t *in = new_noise(&seed, count * width);
+        int64_t *out = must_allocate(count * sizeof *out);
+        emlio_cpu_set_mask(random_below(&seed, 2) ? ~0U : 0);
+        assert_int_equal(emlio_convert(in, type, out, EMLIO_INT64, count, NULL), EMLIO_OK);
+        for (size_t i = 0; i < count; i++) {
+            uint32_t bits = 0;
+            memcpy(&bits, in + i * width, width);
+            assert_int_equal(out[i], type == EMLIO_INT32 ? (int64_t)(int32_t)bits : (int64_t)bits);
+        }
+        free(in);
+        free(out);
+    }
+    (void)state;
+}
+
+static void each_flag_replaces_only_its_own_kernels(void **state)
+{
+    (void)state;
+    emlio_cpu_set_mask(0);
+    emlio_mcu_reader *plain_reader = emlio_mcu_reader_choose();
+    for (unsigned mask = 0; mask <= (EMLIO_CPU_BMI2 | EMLIO_CPU_AVX2); mask++) {
+        emlio_cpu_set_mask(mask);
+        unsigned flags = emlio_cpu_flags();
+        emlio_kernels kernels = emlio_kernels_choose();
+        assert_int_equal(flags & ~mask, 0);
+        assert_int_equal(memcmp(&kernels, &emlio_kernels_plain, sizeof kernels) == 0,
+                         !(flags & EMLIO_CPU_AVX2));
+        assert_int_equal(emlio_mcu_reader_choose() == plain_reader, !(flags & EMLIO_CPU_BMI2));
     }
 }
 
 static void the_environment_can_force_plain_kernels(void **state)
 {
     (void)state;
+    emlio_cpu_set_mask(~0U);
+    unsigned all = emlio_cpu_flags();
     setenv("EMLIO_KERNELS", "plain", 1);
-    assert_ptr_equal(emlio_kernels_choose(), emlio_kernels_plain());
-    assert_true(emlio_mcu_reader_choose() == emlio_mcu_read_plain);
+    emlio_cpu_load();
+    assert_int_equal(emlio_cpu_flags(), 0);
     unsetenv("EMLIO_KERNELS");
-    assert_ptr_equal(emlio_kernels_choose(), vector_kernels());
+    emlio_cpu_load();
+    assert_int_equal(emlio_cpu_flags(), all);
 }
 
 int main(void)
@@ -156,8 +200,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(sideways_filters_agree, &arena),
         cmocka_unit_test_prestate(blends_agree, &arena),
-        cmocka_unit_test_prestate(encodings_agree_and_write_only_their_row, &arena),
+        cmocka_unit_test_prestate(output_formats_agree_and_write_only_their_row, &arena),
         cmocka_unit_test(bfloat16_ties_go_to_even),
+        cmocka_unit_test(widening_agrees_with_a_cast_under_every_mask),
+        cmocka_unit_test(each_flag_replaces_only_its_own_kernels),
         cmocka_unit_test(the_environment_can_force_plain_kernels),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,3 +1,4 @@
+#include "image/mask.h"
 #include "support/images.h"
 
 #include <math.h>
@@ -79,9 +80,8 @@ static void expect_mask(emlio_renderer *renderer, const emlio_image_spec *spec, 
     rendering r = render(renderer, emlio_bytes_span(&image), spec, seed);
     assert_int_equal(r.status, EMLIO_OK);
     int64_t *out = must_allocate(r.size * sizeof *out);
-    assert_int_equal(emlio_renderer_render_mask(renderer, spec, &r.view, emlio_bytes_span(&image),
-                                                emlio_bytes_span(&mask), false, FILL, out, NULL),
-                     EMLIO_OK);
+    emlio_mask numbers = {emlio_bytes_span(&mask), r.orientation, .fill = FILL};
+    assert_int_equal(emlio_mask_render(renderer, &numbers, &r.view, out, NULL), EMLIO_OK);
     for (size_t i = 0; i < r.size; i++)
         assert_int_equal(out[i], r.pixels[i] ? value_of(recipe, r.pixels[i] - 1) : FILL);
     free(out);
@@ -111,7 +111,7 @@ static void a_mask_keeps_its_values_in_the_geometry_of_its_image(void **state)
     for (size_t i = 0; i < EMLIO_COUNT(specs); i++) {
         for (uint64_t round = 0; round < 20 * EMLIO_COUNT(recipes); round++)
             expect_mask(*state, specs[i], recipes[round % EMLIO_COUNT(recipes)], round);
-        emlio_image_spec_free(specs[i]);
+        free(specs[i]);
     }
 }
 
@@ -121,13 +121,13 @@ static void expect_refusal(emlio_renderer *renderer, emlio_bytes mask, const cha
     emlio_view view;
     emlio_error err;
     int64_t out;
-    assert_int_equal(emlio_image_view(spec, 0, 5, 6, &view, NULL), EMLIO_OK);
-    assert_int_equal(emlio_renderer_render_mask(renderer, spec, &view, (emlio_span){0},
-                                                emlio_bytes_span(&mask), false, FILL, &out, &err),
+    assert_int_equal(emlio_view_draw(&spec->geometry, 0, 5, 6, &view, NULL), EMLIO_OK);
+    assert_int_equal(emlio_mask_render(renderer, &(emlio_mask){.file = emlio_bytes_span(&mask)},
+                                       &view, &out, &err),
                      EMLIO_EDATA);
     if (!strstr(err.message, message))
         fail_msg("'%s' lacks '%s'", err.message, message);
-    emlio_image_spec_free(spec);
+    free(spec);
     emlio_bytes_free(&mask);
 }
 
@@ -159,7 +159,7 @@ static void a_box_goes_where_its_pixels_go(void **state)
         emlio_bytes image = make_png(*levels, HEIGHT, WIDTH, (png_recipe){.depth = 8});
         rendering r = render(*state, emlio_bytes_span(&image), specs[round % 2], seed);
         double box[4] = {left, top, left + 6, top + 5};
-        bool shown = emlio_view_map_box(specs[round % 2], &r.view, box);
+        bool shown = emlio_view_map_box(&r.view, box);
         assert_true(box[0] >= 0 && box[1] >= 0 && box[2] <= SIDE && box[3] <= SIDE);
         for (int y = 0; y < SIDE; y++) {
             for (int x = 0; x < SIDE; x++) {
@@ -173,7 +173,7 @@ static void a_box_goes_where_its_pixels_go(void **state)
         emlio_bytes_free(&image);
     }
     for (size_t i = 0; i < EMLIO_COUNT(specs); i++)
-        emlio_image_spec_free(specs[i]);
+        free(specs[i]);
 }
 
 int main(void)
@@ -183,5 +183,5 @@ int main(void)
         cmocka_unit_test(a_mask_of_colours_or_of_another_size_is_refused),
         cmocka_unit_test(a_box_goes_where_its_pixels_go),
     };
-    return cmocka_run_group_tests(tests, make_imager, free_imager);
+    return cmocka_run_group_tests(tests, make_renderer, free_renderer);
 }

@@ -31,10 +31,9 @@ static void options_that_cannot_apply_are_refused(void **state)
         {{"colour=red"}, "unknown option"},
     };
     for (size_t i = 0; i < EMLIO_COUNT(cases); i++) {
-        emlio_image_spec *spec = NULL;
+        emlio_image_spec spec;
         emlio_error err;
-        assert_int_equal(emlio_image_spec_new(cases[i].options, &spec, &err), EMLIO_EINVAL);
-        assert_null(spec);
+        assert_int_equal(emlio_image_spec_parse(cases[i].options, &spec, &err), EMLIO_EINVAL);
         if (!strstr(err.message, cases[i].message))
             fail_msg("'%s' lacks '%s'", err.message, cases[i].message);
     }
@@ -56,11 +55,13 @@ static void options_set_the_dtype_and_shape(void **state)
     for (size_t i = 0; i < EMLIO_COUNT(cases); i++) {
         emlio_image_spec *spec = new_spec(cases[i].options);
         int64_t shape[3];
-        assert_int_equal(emlio_image_spec_dtype(spec), cases[i].dtype);
-        assert_int_equal(emlio_image_spec_shape(spec, shape), cases[i].shape[0] != 0);
+        assert_int_equal(spec->format.dtype, cases[i].dtype);
+        assert_int_equal(spec->geometry.height > 0, cases[i].shape[0] != 0);
+        emlio_output_format_shape(&spec->format, spec->geometry.height, spec->geometry.width,
+                                  shape);
         if (cases[i].shape[0])
             assert_memory_equal(shape, cases[i].shape, sizeof shape);
-        emlio_image_spec_free(spec);
+        free(spec);
     }
 }
 
@@ -69,11 +70,11 @@ static void expect_view(const char *const *options, int32_t height, int32_t widt
 {
     emlio_image_spec *spec = new_spec(options);
     emlio_view view;
-    assert_int_equal(emlio_image_view(spec, 0, height, width, &view, NULL), EMLIO_OK);
+    assert_int_equal(emlio_view_draw(&spec->geometry, 0, height, width, &view, NULL), EMLIO_OK);
     assert_memory_equal(view.crop, crop, sizeof view.crop);
-    emlio_box found = emlio_image_region(spec, &view);
+    emlio_box found = emlio_view_region(&view);
     assert_memory_equal(&found, &region, sizeof region);
-    emlio_image_spec_free(spec);
+    free(spec);
 }
 
 static void a_centre_crop_rounds_half_to_even(void **state)
@@ -103,8 +104,8 @@ static void expect_no_view(const char *const *options, int32_t height, int32_t w
 {
     emlio_image_spec *spec = new_spec(options);
     emlio_view view;
-    assert_int_equal(emlio_image_view(spec, 0, height, width, &view, NULL), EMLIO_EDATA);
-    emlio_image_spec_free(spec);
+    assert_int_equal(emlio_view_draw(&spec->geometry, 0, height, width, &view, NULL), EMLIO_EDATA);
+    free(spec);
 }
 
 static void empty_and_absurd_outputs_are_refused(void **state)

@@ -50,5 +50,5 @@ def test_a_file_and_its_geometry_make_the_image_fields_view(tmp_path, kind):
 @pytest.mark.parametrize("place", [0, 1, 2])
 def test_a_geometry_must_be_of_an_encoded_field(tmp_path, place):
     fields = emlio.Image(), Native("geometry", (b"of=%d" % place,))
-    with pytest.raises(ValueError, match="must be of an encoded field"):
+    with pytest.raises(ValueError, match="must be a field of the right kind"):
         dataset_of(tmp_path, KINDS["PNG"]()).read(0, fields)

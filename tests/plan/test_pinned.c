@@ -27,12 +27,13 @@ static uint64_t add_view(uint64_t digest, emlio_renderer *renderer, emlio_span f
     static float pixels[3 * 128 * 128];
     emlio_image_spec *spec = new_spec(options);
     emlio_view view;
-    int32_t height, width;
     memset(pixels, 0, sizeof pixels);
-    assert_int_equal(emlio_renderer_open(renderer, file, false, &height, &width, NULL), EMLIO_OK);
-    assert_int_equal(emlio_image_view(spec, digest, height, width, &view, NULL), EMLIO_OK);
-    assert_int_equal(emlio_renderer_render(renderer, spec, &view, pixels, NULL), EMLIO_OK);
-    emlio_image_spec_free(spec);
+    assert_int_equal(emlio_renderer_open(renderer, file, false, NULL), EMLIO_OK);
+    assert_int_equal(emlio_view_draw(&spec->geometry, digest, renderer->part.height,
+                                     renderer->part.width, &view, NULL),
+                     EMLIO_OK);
+    assert_int_equal(emlio_renderer_render(renderer, &spec->format, &view, pixels, NULL), EMLIO_OK);
+    free(spec);
     digest = emlio_hash_bytes(digest, view.crop, sizeof view.crop);
     return emlio_hash_bytes(digest, pixels, sizeof pixels);
 }
@@ -123,5 +124,5 @@ int main(void)
         cmocka_unit_test(entry_points_and_cuts_are_pinned),
         cmocka_unit_test(weighted_draws_homes_and_owners_are_pinned),
     };
-    return cmocka_run_group_tests(tests, make_imager, free_imager);
+    return cmocka_run_group_tests(tests, make_renderer, free_renderer);
 }

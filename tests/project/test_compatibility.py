@@ -45,6 +45,17 @@ def proof(hello, dataset):
     return hmac.digest(TOKEN.encode(), b"emlio open\0" + hello["nonce"] + dataset, "sha256")
 
 
+def crop_request(options):
+    """For one view of the field `image`."""
+    request = b"\5image\0" + bytes([len(options)]) + options
+    return bytes([len(request)]) + request
+
+
+# The recorded client sent all of a field's options, although a flip needs no other pixels.
+RECORDED_CROPS = crop_request(b"size=16\0crop=random\0flip=true\0")
+GEOMETRY_ALONE = crop_request(b"size=16\0crop=random\0")
+
+
 def gist(frame, hello):
     """All that the recorded daemon's answer depended on."""
     if frame.kind != OPEN:
@@ -60,6 +71,7 @@ def recorded_daemon(recording):
     answers = collections.defaultdict(list)
     for hello, turns in conversations:
         for asked, answer in turns:
+            asked = asked._replace(body=asked.body.replace(RECORDED_CROPS, GEOMETRY_ALONE))
             answers[gist(asked, hello.message)].append(answer)
     hello = conversations[0].hello
 
@@ -84,6 +96,28 @@ def test_this_client_understands_the_recorded_daemon(name, tmp_path_factory, mon
     monkeypatch.setenv("EMLIO_TOKEN", TOKEN)
     with recorded_daemon(WIRE[name]) as daemon:
         SCENES[name](daemon.url, tmp_path_factory.mktemp("scene"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"flip": True, "mode": "L"},
+        {"mean": 0.5, "std": 0.2, "dtype": "float16", "layout": "HWC"},
+    ],
+)
+def test_only_geometry_travels_so_the_recorded_daemon_crops_for_any_output(options, monkeypatch):
+    monkeypatch.setenv("EMLIO_TOKEN", TOKEN)
+    fields = emlio.Image(size=16, crop="random", **options), emlio.Label()
+    with (
+        recorded_daemon(WIRE["crops"]) as daemon,
+        emlio.Loader(
+            f"{daemon.url}/crops", 2, fields, seed=7, prefetch_bytes=0, timeout=5
+        ) as remote,
+        emlio.Loader(DATASETS / "crops", 2, fields, seed=7, crops=False) as whole,
+    ):
+        np.testing.assert_equal(list(remote), list(whole))
+        assert remote.stats()["bytes_saved"] > 0
 
 
 def assert_covers(now, then, varying):

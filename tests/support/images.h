@@ -14,7 +14,8 @@
 
 #include "base/hash.h"
 #include "base/util.h"
-#include "image/image.h"
+#include "image/renderer.h"
+#include "image/spec.h"
 
 #define OPTIONS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -41,11 +42,12 @@ static inline uint8_t *new_noise(uint64_t *seed, size_t size)
     return noise;
 }
 
+/* For free(). */
 static inline emlio_image_spec *new_spec(const char *const *options)
 {
-    emlio_image_spec *spec = NULL;
+    emlio_image_spec *spec = must_allocate(sizeof *spec);
     emlio_error err;
-    if (emlio_image_spec_new(options, &spec, &err) != EMLIO_OK)
+    if (emlio_image_spec_parse(options, spec, &err) != EMLIO_OK)
         fail_msg("%s", err.message);
     return spec;
 }
@@ -105,38 +107,40 @@ typedef struct rendering {
     emlio_status status;
     emlio_error err;
     emlio_view view;
+    emlio_orientation orientation;
     uint8_t *pixels; /* for free() */
     size_t size;
 } rendering;
 
 /* The spec's dtype is uint8. */
-static inline rendering render(emlio_renderer *imager, emlio_span file,
+static inline rendering render(emlio_renderer *renderer, emlio_span file,
                                const emlio_image_spec *spec, uint64_t key)
 {
     rendering r = {0};
-    int32_t height = 0, width = 0;
     uint8_t *copy = memcpy(must_allocate(file.size), file.data, file.size);
-    r.status = emlio_renderer_open(imager, (emlio_span){copy, file.size},
-                                   emlio_image_spec_exif(spec), &height, &width, &r.err);
+    r.status = emlio_renderer_open(renderer, (emlio_span){copy, file.size}, spec->exif, &r.err);
     if (r.status == EMLIO_OK)
-        r.status = emlio_image_view(spec, key, height, width, &r.view, &r.err);
-    r.size = (size_t)(r.view.shape[0] * r.view.shape[1] * r.view.shape[2]);
+        r.status = emlio_view_draw(&spec->geometry, key, renderer->part.height,
+                                   renderer->part.width, &r.view, &r.err);
+    r.orientation = renderer->orientation;
+    r.size = (size_t)r.view.height * (size_t)r.view.width * (size_t)spec->format.channels;
     r.pixels = must_allocate(r.size);
     if (r.status == EMLIO_OK)
-        r.status = emlio_renderer_render(imager, spec, &r.view, r.pixels, &r.err);
+        r.status = emlio_renderer_render(renderer, &spec->format, &r.view, r.pixels, &r.err);
     free(copy);
     return r;
 }
 
-static inline int make_imager(void **state)
+static inline int make_renderer(void **state)
 {
-    *state = emlio_renderer_new();
+    *state = calloc(1, sizeof(emlio_renderer));
     return *state ? 0 : -1;
 }
 
-static inline int free_imager(void **state)
+static inline int free_renderer(void **state)
 {
-    emlio_renderer_free(*state);
+    emlio_renderer_clear(*state);
+    free(*state);
     return 0;
 }
 

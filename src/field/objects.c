@@ -1,8 +1,9 @@
-/* The fields that follow an image's geometry: masks and objects. */
+/* The objects field: boxes and their classes, in the geometry of an image field. */
 #include <inttypes.h>
 #include <math.h>
 
-#include "field/sample_ctx.h"
+#include "field/image.h"
+#include "field/label.h"
 #include "format/boxes.h"
 #include "format/json.h"
 
@@ -34,64 +35,22 @@ static const char *const spellings[FEATURES][2] = {
     [AREAS] = {"image/object/area", "objects/area"},
     [ID] = {"image/source_id", "image/id"}};
 
-typedef struct feature {
+typedef struct box_feature {
     const char *name;
     emlio_value value;
     emlio_feature_values contents;
-} feature;
+} box_feature;
 
 /* Rows whose boxes are left, top, right and bottom. */
-typedef struct objects {
+typedef struct found_objects {
     int64_t image_id;
     emlio_bytes rows;
-} objects;
+} found_objects;
 
-/* Padding comes as -1. */
-static emlio_status number_colours(const emlio_bound_field *field, int64_t *pixels, size_t count,
-                                   emlio_error *err)
-{
-    const uint32_t *colours = (const uint32_t *)(void *)field->colours.data;
-    size_t known = field->colours.size / sizeof *colours, place = 0;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t colour = (uint32_t)pixels[i] & 0xffffff;
-        if (pixels[i] >= 0 && colours[place] != colour)
-            for (place = 0; place < known && colours[place] != colour;)
-                place++;
-        if (place == known)
-            return emlio_fail(err, EMLIO_EDATA, "the colour (%u, %u, %u) is not among those given",
-                              colour & 0xff, colour >> 8 & 0xff, colour >> 16);
-        pixels[i] = pixels[i] < 0 ? field->fill : (int64_t)place;
-    }
-    return EMLIO_OK;
-}
-
-emlio_status emlio_put_mask(emlio_sample_ctx *a, size_t number, const emlio_view *view,
-                            emlio_error *err)
-{
-    const emlio_bound_field *field = &a->schema->fields[number],
-                            *like = &a->schema->fields[field->of];
-    emlio_span image = {0}, mask;
-    emlio_status rc =
-        like->exif ? emlio_sample_ctx_find_bytes(a, like->name, &image, err) : EMLIO_OK;
-    if (rc != EMLIO_OK ||
-        (rc = emlio_sample_ctx_find_bytes(a, field->name, &mask, err)) != EMLIO_OK)
-        return rc;
-    emlio_column *column = emlio_sample_ctx_column(a, number);
-    int64_t shape[] = {emlio_view_height(like->image, view), emlio_view_width(like->image, view)};
-    int64_t *out = emlio_column_kind_of(column) == EMLIO_COLUMN_DENSE
-                       ? emlio_sample_ctx_slot(a, number)
-                       : emlio_column_allocate(column, a->place->slot, shape, a->pool);
-    if (!out)
-        return emlio_fail_memory(err);
-    bool colours = field->colours.size > 0;
-    rc = emlio_renderer_render_mask(a->renderer, like->image, view, image, mask, colours,
-                                    colours ? -1 : field->fill, out, err);
-    if (rc == EMLIO_OK && colours)
-        rc = number_colours(field, out, (size_t)(shape[0] * shape[1]), err);
-    if (rc != EMLIO_OK)
-        emlio_error_prefix(err, "'%s'", field->name);
-    return rc;
-}
+typedef struct objects_field {
+    emlio_bound_field base;
+    emlio_label_spec classes;
+} objects_field;
 
 static emlio_status refuse_annotation(emlio_span bytes, emlio_error *err)
 {
@@ -110,7 +69,7 @@ static emlio_status refuse_annotation(emlio_span bytes, emlio_error *err)
     return EMLIO_EDATA;
 }
 
-static emlio_status read_coco(emlio_span bytes, const emlio_view *view, objects *found,
+static emlio_status read_coco(emlio_span bytes, const emlio_view *view, found_objects *found,
                               emlio_error *err)
 {
     emlio_boxes_header header;
@@ -142,39 +101,44 @@ static emlio_status read_coco(emlio_span bytes, const emlio_view *view, objects 
     return EMLIO_OK;
 }
 
-emlio_status emlio_check_objects(emlio_span bytes, const emlio_view *view, emlio_error *err)
+emlio_status emlio_objects_check(emlio_span annotations, const emlio_view *view, emlio_error *err)
 {
-    objects found = {0};
-    emlio_status rc = read_coco(bytes, view, &found, err);
+    found_objects found = {0};
+    emlio_status rc = read_coco(annotations, view, &found, err);
     emlio_bytes_free(&found.rows);
     return rc;
 }
 
-static double real_at(const feature *f, size_t i)
+static double real_at(const box_feature *f, size_t i)
 {
     const void *values = f->contents.values.data;
     return f->value.kind == EMLIO_VALUE_FLOATS ? (double)((const float *)values)[i]
                                                : (double)((const int64_t *)values)[i];
 }
 
+static bool has_right_type(size_t which, emlio_value_kind kind)
+{
+    if (which <= BOXES)
+        return kind == EMLIO_VALUE_FLOATS;
+    if (which == NAMES)
+        return kind == EMLIO_VALUE_BYTES;
+    return which == ID || kind == EMLIO_VALUE_INTS || (which == AREAS && kind != EMLIO_VALUE_BYTES);
+}
+
 /* A feature that is missing stays empty. */
-static emlio_status read_features(const emlio_sample_ctx *a, feature *features, emlio_error *err)
+static emlio_status read_features(const emlio_sample_ctx *ctx, box_feature *features,
+                                  emlio_error *err)
 {
     for (size_t i = 0; i < FEATURES; i++) {
-        feature *f = &features[i];
+        box_feature *f = &features[i];
         emlio_status rc = EMLIO_END;
         for (size_t s = 0; s < 2 && spellings[i][s] && rc == EMLIO_END; s++)
-            rc = emlio_sample_ctx_find(a, f->name = spellings[i][s], true, &f->value, err);
+            rc = emlio_sample_ctx_find(ctx, f->name = spellings[i][s], true, &f->value, err);
         if (rc == EMLIO_END)
             f->value = (emlio_value){0};
         else if (rc != EMLIO_OK)
             return rc;
-        emlio_value_kind kind = f->value.kind;
-        bool right = i <= BOXES   ? kind == EMLIO_VALUE_FLOATS
-                     : i == NAMES ? kind == EMLIO_VALUE_BYTES
-                     : i == AREAS ? kind != EMLIO_VALUE_BYTES
-                                  : i == ID || kind == EMLIO_VALUE_INTS;
-        if (f->value.count > 0 && !right)
+        if (f->value.count > 0 && !has_right_type(i, f->value.kind))
             return emlio_fail(err, EMLIO_EDATA, "'%s' holds values of the wrong type", f->name);
         if (f->value.count > 0 && !emlio_feature_read_values(&f->value.feature, &f->contents))
             return emlio_fail_memory(err);
@@ -182,7 +146,7 @@ static emlio_status read_features(const emlio_sample_ctx *a, feature *features, 
     return EMLIO_OK;
 }
 
-static emlio_status check_counts(const feature *features, size_t count, emlio_error *err)
+static emlio_status check_counts(const box_feature *features, size_t count, emlio_error *err)
 {
     for (size_t i = 0; i < ID; i++) {
         uint64_t has = features[i].value.count;
@@ -194,11 +158,11 @@ static emlio_status check_counts(const feature *features, size_t count, emlio_er
     return EMLIO_OK;
 }
 
-static emlio_status read_category(const emlio_label_spec *spec, const feature *features, size_t i,
-                                  int64_t *category, emlio_error *err)
+static emlio_status read_category(const emlio_label_spec *spec, const box_feature *features,
+                                  size_t i, int64_t *category, emlio_error *err)
 {
-    const feature *names = &features[NAMES], *labels = &features[LABELS];
-    if (names->value.count > 0 && emlio_label_spec_has_names(spec)) {
+    const box_feature *names = &features[NAMES], *labels = &features[LABELS];
+    if (names->value.count > 0 && spec->sorted) {
         emlio_span name = ((const emlio_span *)(void *)names->contents.values.data)[i];
         return emlio_label_of_value(spec, &(emlio_value){EMLIO_VALUE_BYTES, 1, .bytes = name},
                                     category, err);
@@ -211,8 +175,8 @@ static emlio_status read_category(const emlio_label_spec *spec, const feature *f
     return EMLIO_OK;
 }
 
-static emlio_status add_rows(const emlio_label_spec *spec, const feature *features,
-                             const emlio_view *view, objects *found, emlio_error *err)
+static emlio_status add_rows(const emlio_label_spec *spec, const box_feature *features,
+                             const emlio_view *view, found_objects *found, emlio_error *err)
 {
     bool tfds = features[BOXES].value.count > 0;
     size_t count = tfds ? features[BOXES].value.count / 4 : features[LEFT].value.count;
@@ -239,11 +203,11 @@ static emlio_status add_rows(const emlio_label_spec *spec, const feature *featur
     return rc;
 }
 
-static emlio_status read_example(const emlio_sample_ctx *a, const emlio_label_spec *spec,
-                                 const emlio_view *view, objects *found, emlio_error *err)
+static emlio_status read_example(const emlio_sample_ctx *ctx, const emlio_label_spec *spec,
+                                 const emlio_view *view, found_objects *found, emlio_error *err)
 {
-    feature features[FEATURES] = {{0}};
-    emlio_status rc = read_features(a, features, err);
+    box_feature features[FEATURES] = {{0}};
+    emlio_status rc = read_features(ctx, features, err);
     if (rc == EMLIO_OK)
         rc = add_rows(spec, features, view, found, err);
     const emlio_value *id = &features[ID].value;
@@ -255,23 +219,16 @@ static emlio_status read_example(const emlio_sample_ctx *a, const emlio_label_sp
     return rc;
 }
 
-static emlio_status place_objects(emlio_sample_ctx *a, size_t number, const emlio_boxes_row *rows,
-                                  int64_t count, int64_t image_id, emlio_error *err)
+static emlio_status write_objects(emlio_sample_ctx *ctx, const emlio_boxes_row *rows, int64_t count,
+                                  int64_t image_id, emlio_error *err)
 {
-    emlio_column *column = emlio_sample_ctx_column(a, number);
-    size_t slot = a->place->slot;
     const int64_t shape[] = {count, 4};
-    emlio_column_clear(column, slot, true);
-    float *boxes =
-        emlio_column_add_part(column, slot, &(emlio_array){NULL, EMLIO_FLOAT32, 2, shape}, a->pool);
-    int64_t *labels =
-        emlio_column_add_part(column, slot, &(emlio_array){NULL, EMLIO_INT64, 1, shape}, a->pool);
-    int64_t *crowds =
-        emlio_column_add_part(column, slot, &(emlio_array){NULL, EMLIO_INT64, 1, shape}, a->pool);
-    float *areas =
-        emlio_column_add_part(column, slot, &(emlio_array){NULL, EMLIO_FLOAT32, 1, shape}, a->pool);
-    int64_t *id =
-        emlio_column_add_part(column, slot, &(emlio_array){NULL, EMLIO_INT64, 0, shape}, a->pool);
+    emlio_column_clear(ctx->column, ctx->slot.number, true);
+    float *boxes = emlio_sample_ctx_reserve(ctx, EMLIO_FLOAT32, 2, shape);
+    int64_t *labels = emlio_sample_ctx_reserve(ctx, EMLIO_INT64, 1, shape);
+    int64_t *crowds = emlio_sample_ctx_reserve(ctx, EMLIO_INT64, 1, shape);
+    float *areas = emlio_sample_ctx_reserve(ctx, EMLIO_FLOAT32, 1, shape);
+    int64_t *id = emlio_sample_ctx_reserve(ctx, EMLIO_INT64, 0, shape);
     if (!boxes || !labels || !crowds || !areas || !id)
         return emlio_fail_memory(err);
     *id = image_id;
@@ -298,31 +255,70 @@ static void sort_corners(emlio_boxes_row *row)
     }
 }
 
-emlio_status emlio_put_objects(emlio_sample_ctx *a, size_t number, const emlio_view *view,
-                               emlio_error *err)
+static emlio_status fill_objects(const emlio_bound_field *field, emlio_sample_ctx *ctx,
+                                 emlio_error *err)
 {
-    const emlio_bound_field *field = &a->schema->fields[number];
-    objects found = {0};
+    const emlio_view *view = &((emlio_image_state *)ctx->state)->view;
+    found_objects found = {0};
     emlio_value value;
-    bool example = a->shard->encoding->has_features;
-    emlio_status rc = emlio_sample_ctx_find(a, EMLIO_BOXES_MEMBER, example, &value, err);
+    bool example = ctx->shard->encoding->has_features;
+    emlio_status rc = emlio_sample_ctx_find(ctx, EMLIO_BOXES_MEMBER, example, &value, err);
     if (rc == EMLIO_OK)
         rc = read_coco(value.bytes, view, &found, err);
     else if (rc == EMLIO_END)
-        rc = read_example(a, field->label, view, &found, err);
+        rc = read_example(ctx, &((const objects_field *)field)->classes, view, &found, err);
     if (rc == EMLIO_OK && found.rows.failed)
         rc = emlio_fail_memory(err);
     emlio_boxes_row *rows = (emlio_boxes_row *)(void *)found.rows.data;
     int64_t kept = 0;
     for (size_t i = 0; i < found.rows.size / sizeof *rows && rc == EMLIO_OK; i++) {
         sort_corners(&rows[i]);
-        if (emlio_view_map_box(a->schema->fields[field->of].image, view, rows[i].box) &&
+        if (emlio_view_map_box(view, rows[i].box) &&
             (float)rows[i].box[0] < (float)rows[i].box[2] &&
             (float)rows[i].box[1] < (float)rows[i].box[3])
             rows[kept++] = rows[i];
     }
     if (rc == EMLIO_OK)
-        rc = place_objects(a, number, rows, kept, found.image_id, err);
+        rc = write_objects(ctx, rows, kept, found.image_id, err);
     emlio_bytes_free(&found.rows);
     return rc;
 }
+
+static const emlio_option objects_options[] = {
+    EMLIO_FIELD_OPTION_OF,
+    {"class", EMLIO_OPTION_TEXTS, EMLIO_OPTION_AT(objects_field, classes.names)},
+    {0}};
+
+static emlio_status parse_objects(emlio_bound_field *field, const char *const *options,
+                                  emlio_error *err)
+{
+    (void)options;
+    return emlio_label_spec_index(&((objects_field *)field)->classes, err);
+}
+
+static emlio_status bind_objects(emlio_bound_field *field, emlio_batch_schema *schema,
+                                 emlio_error *err)
+{
+    bool in_features = emlio_batch_schema_lists(schema, spellings[LEFT][0]) ||
+                       emlio_batch_schema_lists(schema, spellings[BOXES][0]);
+    return emlio_batch_schema_select(schema, field, in_features, err);
+}
+
+static void clear_objects(emlio_bound_field *field)
+{
+    emlio_label_spec_clear(&((objects_field *)field)->classes);
+}
+
+const emlio_field_type emlio_field_type_objects = {
+    .kind = "objects",
+    .default_name = "objects",
+    .missing_hint = " (boxes come from #annotations=FILE, or detection TFRecords)",
+    .size = sizeof(objects_field),
+    .options = objects_options,
+    .column = {EMLIO_COLUMN_GROUP},
+    .thread_state = &emlio_image_thread_state,
+    .follows = emlio_field_is_image,
+    .parse = parse_objects,
+    .bind = bind_objects,
+    .fill = fill_objects,
+    .clear = clear_objects};

@@ -1,0 +1,86 @@
+/* Samples in, tensors out. An assembler belongs to one worker thread, and runs a schema's fields.
+ */
+#ifndef EMLIO_FIELD_ASSEMBLER_H
+#define EMLIO_FIELD_ASSEMBLER_H
+
+#include "field/batch_schema.h"
+
+typedef struct emlio_assembler emlio_assembler;
+
+/* A sample's place in a batch. */
+typedef struct emlio_batch_slot {
+    size_t number;
+    uint64_t draw_key; /* from emlio_draw_sample_key */
+    bool valid;        /* it is no padding or substitute */
+} emlio_batch_slot;
+
+/* It borrows both. NULL if memory runs out. */
+emlio_assembler *emlio_assembler_new(const emlio_batch_schema *schema, emlio_buffer_pool *pool);
+/* Accepts NULL. */
+void emlio_assembler_free(emlio_assembler *assembler);
+
+/* Fills one slot of every column. EMLIO_EDATA, naming file, sample and offset, means that the
+ * sample is damaged; the slot may then be filled again. */
+emlio_status emlio_assembler_fill(emlio_assembler *assembler, const emlio_sample *sample,
+                                  emlio_batch_slot slot, emlio_batch *batch, emlio_error *err);
+
+/* Runs the fields' batch stages, once all slots are filled. */
+emlio_status emlio_assembler_finish(emlio_assembler *assembler, emlio_batch *batch,
+                                    emlio_error *err);
+
+/* ---- What a type's `fill` works with ---- */
+
+struct emlio_sample_ctx {
+    const emlio_batch_schema *schema;
+    const emlio_shard *shard;
+    const emlio_sample *sample;
+    emlio_span payload; /* after the schema's `unwrap` */
+    emlio_batch_slot slot;
+    emlio_column *column; /* of the field that is being filled */
+    void *state;          /* that field's thread state */
+
+    /* The assembler's own. */
+    emlio_buffer_pool *pool;
+    emlio_bytes unescaped, inflated;    /* each holds one result at a time */
+    uintptr_t shared_start, shared_end; /* around the bytes that columns are views of */
+};
+
+/* A stored value. If the sample lacks it: EMLIO_END when `optional`, and otherwise EMLIO_EDATA. */
+emlio_status emlio_sample_ctx_find(const emlio_sample_ctx *ctx, const char *name, bool optional,
+                                   emlio_value *value, emlio_error *err);
+
+/* The field's own value. For an optional field, a null counts as missing. */
+emlio_status emlio_sample_ctx_value(const emlio_sample_ctx *ctx, const emlio_bound_field *field,
+                                    emlio_value *value, emlio_error *err);
+
+/* The one byte string of a value, or the text of a JSON string. */
+emlio_status emlio_sample_ctx_bytes(emlio_sample_ctx *ctx, const char *name,
+                                    const emlio_value *value, emlio_span *bytes, emlio_error *err);
+
+/* Finds a value that has to be there, and gives its bytes. */
+emlio_status emlio_sample_ctx_find_bytes(emlio_sample_ctx *ctx, const char *name, emlio_span *bytes,
+                                         emlio_error *err);
+
+/* Decompresses the bytes of a value whose name ends in .gz, as WebDataset does. */
+emlio_status emlio_sample_ctx_inflate(emlio_sample_ctx *ctx, const char *name, emlio_span *bytes,
+                                      emlio_error *err);
+
+/* Checks JSON in UTF-8, and trims it to its value. `name` is NULL for the sample's own line. */
+emlio_status emlio_sample_ctx_check_json(const char *name, emlio_span *text, emlio_error *err);
+
+/* Where the sample goes in a dense column. */
+static inline void *emlio_sample_ctx_slot(const emlio_sample_ctx *ctx)
+{
+    return emlio_column_slot(ctx->column, ctx->slot.number);
+}
+
+/* Room for an array of the sample's, as from emlio_column_reserve. */
+void *emlio_sample_ctx_reserve(const emlio_sample_ctx *ctx, emlio_dtype dtype, int ndim,
+                               const int64_t *shape);
+
+/* These give the column a byte string. The second makes it a view of the sample's buffer where
+ * that is safe and wastes little. */
+emlio_status emlio_sample_ctx_copy(const emlio_sample_ctx *ctx, emlio_span bytes, emlio_error *err);
+emlio_status emlio_sample_ctx_share(emlio_sample_ctx *ctx, emlio_span bytes, emlio_error *err);
+
+#endif

@@ -1,0 +1,58 @@
+/* An image file in, pixels out: decode, orient, crop, resize, flip and normalise in one pass. */
+#ifndef EMLIO_IMAGE_RENDERER_H
+#define EMLIO_IMAGE_RENDERER_H
+
+#include "image/decoder.h"
+#include "image/orient.h"
+#include "image/output.h"
+
+/* Where a file lies in an image. Only a spliced one is less than the whole. */
+typedef struct emlio_image_part {
+    int32_t height, width; /* of that image, upright */
+    int32_t top, left;
+} emlio_image_part;
+
+/* Scratch memory, kept from one image to the next, and the open image. All zeros is a new one. One
+ * thread at a time. */
+typedef struct emlio_renderer {
+    emlio_arena arena;
+    const emlio_decoder *decoder; /* NULL if no image is open */
+    void *decoder_state;
+    emlio_span file;
+    emlio_image_header header;
+    emlio_orientation orientation;
+    emlio_image_part part;
+    bool spliced; /* and so its scan was checked when it was indexed */
+} emlio_renderer;
+
+/* Frees its memory. */
+void emlio_renderer_clear(emlio_renderer *renderer);
+
+/* Recognises an image by content and reads its header, with the orientation if `exif`. Borrows
+ * `file` until it is closed. Bad bytes are EMLIO_EDATA, saying what they really are. */
+emlio_status emlio_renderer_open(emlio_renderer *renderer, emlio_span file, bool exif,
+                                 emlio_error *err);
+
+/* Opens a spliced file. Views are of the whole image, and must need no pixels outside the part. */
+emlio_status emlio_renderer_open_part(emlio_renderer *renderer, emlio_span file,
+                                      emlio_image_part part, emlio_error *err);
+
+/* Each open does this first. */
+void emlio_renderer_close(emlio_renderer *renderer);
+
+/* The pixels of the open file that a view depends on. EMLIO_ESOURCE if it lacks some. */
+emlio_status emlio_renderer_locate(const emlio_renderer *renderer, const emlio_view *view,
+                                   emlio_box *stored, emlio_error *err);
+
+/* Writes the view of the open image to `out`, and nothing past it. Closes the image. */
+emlio_status emlio_renderer_render(emlio_renderer *renderer, const emlio_output_format *format,
+                                   const emlio_view *view, void *out, emlio_error *err);
+
+/* For this folder. The first puts before `last` the stages that orient and resize, and turn colour
+ * to `grey`. The second is in high_bit_depth.c. NULL if memory runs out, or `last` is NULL. */
+emlio_stage *emlio_geometry_stages(emlio_renderer *renderer, const emlio_view *view, bool grey,
+                                   emlio_stage *last);
+emlio_stage *emlio_deep_stage(emlio_renderer *renderer, const emlio_output_format *format,
+                              const emlio_view *view, void *out);
+
+#endif
