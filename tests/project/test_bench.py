@@ -168,10 +168,12 @@ def test_stored_results_are_of_cases_that_can_be_run_again(tmp_path, monkeypatch
 
 
 def test_the_documented_tables_are_those_of_the_stored_results():
-    stored = results.Results()
+    stored, shown = results.Results(), set()
     for page in tables.pages():
         text = page.read_text()
+        shown |= {name for name, _ in tables.MARKED.findall(text)}
         assert text == tables.filled(text, stored), f"run `python -m bench --tables` for {page}"
+    assert shown == set(tables.TABLES)
 
 
 def test_a_window_leaves_out_the_warm_up_and_ends_on_a_whole_stride():
