@@ -5,6 +5,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* How much released memory a loader's pools keep for reuse. It never exceeds what was in use. */
+#define EMLIO_SOURCE_IDLE_BYTES ((uint64_t)512 << 20)
+
 typedef struct emlio_buffer_pool emlio_buffer_pool;
 typedef struct emlio_buffer emlio_buffer;
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/limits.h"
+#include "base/text.h"
 #include "base/util.h"
 
 #define CHUNK_BYTES (256 * EMLIO_KIB)
@@ -68,11 +69,13 @@ static emlio_codec_result step_deflate(void *state, emlio_codec_io *io)
 }
 
 const emlio_codec emlio_codec_gzip = {.description = "gzip data",
+                                      .extensions = (const char *const[]){".gz", NULL},
                                       .detect = is_gzip,
                                       .open = open_isal,
                                       .step = step_gzip,
                                       .close = free};
 const emlio_codec emlio_codec_zlib = {.description = "zlib data",
+                                      .extensions = (const char *const[]){".zz", NULL},
                                       .detect = is_zlib,
                                       .open = open_isal,
                                       .step = step_zlib,
@@ -88,6 +91,14 @@ const emlio_codec *emlio_codec_detect(emlio_span head)
         if (codecs[i]->detect(head))
             return codecs[i];
     return NULL;
+}
+
+size_t emlio_codec_extension_length(const char *name)
+{
+    for (size_t i = 0; i < EMLIO_COUNT(codecs); i++)
+        if (emlio_text_ends_any(name, codecs[i]->extensions))
+            return strlen(strrchr(name, '.'));
+    return 0;
 }
 
 typedef struct decompressor {

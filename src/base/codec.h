@@ -24,6 +24,7 @@ typedef struct emlio_codec_io {
 
 typedef struct emlio_codec {
     const char *description;         /* of a file in it, as in "gzip data" */
+    const char *const *extensions;   /* ending in NULL */
     bool (*detect)(emlio_span head); /* NULL if its streams have no header */
     void *(*open)(void);             /* the state for one stream, or NULL */
     emlio_codec_result (*step)(void *state, emlio_codec_io *io);
@@ -34,6 +35,9 @@ extern const emlio_codec emlio_codec_gzip, emlio_codec_zlib, emlio_codec_deflate
 
 /* The codec whose header this begins with, or NULL. */
 const emlio_codec *emlio_codec_detect(emlio_span head);
+
+/* The length of the codec's extension that a file's name ends in, in any case; or 0. */
+size_t emlio_codec_extension_length(const char *name);
 
 typedef struct emlio_decompression {
     const emlio_codec *codec;

@@ -7,7 +7,6 @@
 #include "cache/ram_tier.h"
 #include "cache/slab.h"
 #include "dataset/identity.h"
-#include "source/source.h"
 
 /* Changes whenever a payload's layout does, since disks hold payloads from earlier releases. */
 #define PAYLOAD_VERSION 1
@@ -42,144 +41,151 @@ emlio_status emlio_sample_cache_new(const emlio_sample_cache_setup *setup,
                                     const emlio_selection *selection, const emlio_watch *log,
                                     emlio_sample_cache **out, emlio_error *err)
 {
-    emlio_sample_cache *stock = malloc(sizeof *stock);
-    if (!stock)
+    emlio_sample_cache *cache = malloc(sizeof *cache);
+    if (!cache)
         return emlio_fail_memory(err);
     uint64_t version = emlio_manifest_cache_version(manifest);
-    *stock = (emlio_sample_cache){
-        *setup,
-        manifest,
-        emlio_hash_number(version, emlio_selection_digest(selection, manifest)),
-        emlio_ram_new(setup->ram),
+    *cache = (emlio_sample_cache){
+        .setup = *setup,
+        .manifest = manifest,
+        .space = emlio_hash_number(version, emlio_selection_digest(selection, manifest)),
+        .ram = emlio_ram_new(setup->ram),
         .pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES),
         .sharers = 1};
-    emlio_status rc = stock->ram && stock->pool ? EMLIO_OK : emlio_fail_memory(err);
-    emlio_error fault;
+    emlio_status rc = cache->ram && cache->pool ? EMLIO_OK : emlio_fail_memory(err);
+    emlio_error failure;
     if (rc == EMLIO_OK && setup->folder &&
-        emlio_disk_open(setup->folder, setup->disk, stock->space, log, &stock->disk, &fault) !=
+        emlio_disk_open(setup->folder, setup->disk, cache->space, log, &cache->disk, &failure) !=
             EMLIO_OK)
-        emlio_watch_log(log, EMLIO_EVENT_WARNING, "%s; it is not used", fault.message);
+        emlio_watch_log(log, EMLIO_EVENT_WARNING, "%s; it is not used", failure.message);
     if (rc != EMLIO_OK) {
-        emlio_sample_cache_free(stock);
+        emlio_sample_cache_free(cache);
         return rc;
     }
-    *out = stock;
+    *out = cache;
     return EMLIO_OK;
 }
 
-void emlio_sample_cache_free(emlio_sample_cache *stock)
+void emlio_sample_cache_free(emlio_sample_cache *cache)
 {
-    if (!stock)
+    if (!cache)
         return;
-    emlio_disk_close(stock->disk);
-    emlio_ram_free(stock->ram);
-    emlio_buffer_pool_close(stock->pool);
-    free(stock);
+    emlio_disk_close(cache->disk);
+    emlio_ram_free(cache->ram);
+    emlio_buffer_pool_close(cache->pool);
+    free(cache);
 }
 
-bool emlio_sample_cache_has_disk(const emlio_sample_cache *stock)
+bool emlio_sample_cache_has_disk(const emlio_sample_cache *cache)
 {
-    return stock->disk != NULL;
+    return cache->disk != NULL;
 }
 
-void emlio_sample_cache_share(emlio_sample_cache *stock, unsigned ranks)
+void emlio_sample_cache_share(emlio_sample_cache *cache, unsigned ranks)
 {
-    if (ranks > atomic_load(&stock->sharers))
-        atomic_store(&stock->sharers, ranks);
+    if (ranks > atomic_load(&cache->sharers))
+        atomic_store(&cache->sharers, ranks);
 }
 
 /* The fields that are asked for may be a small part of what is stored. */
-static uint64_t mean_size(emlio_sample_cache *stock)
+static uint64_t mean_size(emlio_sample_cache *cache)
 {
-    uint64_t seen = atomic_load(&stock->seen);
-    return seen >= SAMPLES_FOR_A_MEAN ? atomic_load(&stock->seen_bytes) / seen
-                                      : stock->manifest->bytes / stock->manifest->samples;
+    uint64_t seen = atomic_load(&cache->seen);
+    return seen >= SAMPLES_FOR_A_MEAN ? atomic_load(&cache->seen_bytes) / seen
+                                      : cache->manifest->bytes / cache->manifest->samples;
 }
 
-void emlio_sample_cache_admission(emlio_sample_cache *stock, const emlio_plan *plan, uint64_t epoch,
-                                  bool alone, emlio_cache_admission *outlook)
+void emlio_sample_cache_admission(emlio_sample_cache *cache, const emlio_plan *plan, uint64_t epoch,
+                                  bool alone, emlio_cache_admission *admission)
 {
-    double size = (double)mean_size(stock);
-    double disk = stock->disk ? (double)emlio_disk_limit(stock->disk) : 0;
+    double size = (double)mean_size(cache);
+    double disk = cache->disk ? (double)emlio_disk_limit(cache->disk) : 0;
     emlio_cache_admission_init(
-        outlook, plan, epoch,
-        (emlio_cache_capacity){(double)stock->setup.ram / (size + EMLIO_RAM_OVERHEAD),
-                               disk / atomic_load(&stock->sharers) / (size + EMLIO_SLAB_ROW),
-                               stock->setup.epochs, alone});
+        admission, plan, epoch,
+        (emlio_cache_capacity){(double)cache->setup.ram / (size + EMLIO_RAM_OVERHEAD),
+                               disk / atomic_load(&cache->sharers) / (size + EMLIO_SLAB_ROW),
+                               cache->setup.epochs, alone});
 }
 
-void emlio_sample_cache_rescan(emlio_sample_cache *stock)
+void emlio_sample_cache_rescan(emlio_sample_cache *cache)
 {
-    if (stock->disk)
-        emlio_disk_rescan(stock->disk);
+    if (cache->disk)
+        emlio_disk_rescan(cache->disk);
 }
 
-static emlio_cache_key key_of(const emlio_sample_cache *stock, const emlio_sample *item)
+static emlio_cache_key key_of(const emlio_sample_cache *cache, const emlio_sample *sample)
 {
-    return (emlio_cache_key){stock->space, emlio_sample_number(item, stock->manifest)};
+    return (emlio_cache_key){cache->space, emlio_sample_number(sample, cache->manifest)};
 }
 
-bool emlio_sample_cache_has(emlio_sample_cache *stock, emlio_tier tier, const emlio_sample *item)
+bool emlio_sample_cache_has(emlio_sample_cache *cache, emlio_tier tier, const emlio_sample *sample)
 {
-    return tier == EMLIO_TIER_RAM ? emlio_ram_has(stock->ram, key_of(stock, item))
-                                  : stock->disk && emlio_disk_has(stock->disk, key_of(stock, item));
+    return tier == EMLIO_TIER_RAM
+               ? emlio_ram_has(cache->ram, key_of(cache, sample))
+               : cache->disk && emlio_disk_has(cache->disk, key_of(cache, sample));
 }
 
-bool emlio_sample_cache_get(emlio_sample_cache *stock, emlio_tier tier, emlio_sample *item)
+bool emlio_sample_cache_get(emlio_sample_cache *cache, emlio_tier tier, emlio_sample *sample)
 {
-    emlio_cache_key key = key_of(stock, item);
+    emlio_cache_key key = key_of(cache, sample);
     emlio_cache_entry entry;
-    if (tier == EMLIO_TIER_RAM ? !emlio_ram_get(stock->ram, key, stock->pool, &entry)
-                               : !emlio_disk_get(stock->disk, key, stock->pool, &entry))
+    if (tier == EMLIO_TIER_RAM ? !emlio_ram_get(cache->ram, key, cache->pool, &entry)
+                               : !emlio_disk_get(cache->disk, key, cache->pool, &entry))
         return false;
-    *item = (emlio_sample){item->shard,  item->record, entry.note,
-                           entry.size,   entry.crc,    entry.data,
-                           entry.buffer, .fd = -1,     .draw_key = item->draw_key};
+    *sample = (emlio_sample){.shard = sample->shard,
+                             .record = sample->record,
+                             .offset = entry.note,
+                             .size = entry.size,
+                             .crc = entry.crc,
+                             .data = entry.data,
+                             .buffer = entry.buffer,
+                             .fd = -1,
+                             .draw_key = sample->draw_key};
     return true;
 }
 
-bool emlio_sample_cache_wants(emlio_sample_cache *stock, const emlio_cache_admission *outlook,
-                              const emlio_sample *item, bool at_home)
+bool emlio_sample_cache_wants(emlio_sample_cache *cache, const emlio_cache_admission *admission,
+                              const emlio_sample *sample, bool owned)
 {
-    uint64_t size = mean_size(stock);
-    bool in_ram = emlio_ram_used(stock->ram) + size + EMLIO_RAM_OVERHEAD <= stock->setup.ram;
-    bool on_disk = stock->disk && emlio_disk_has_room(stock->disk, size);
-    if (at_home || outlook->owns_all || (!in_ram && !on_disk))
+    uint64_t size = mean_size(cache);
+    bool in_ram = emlio_ram_used(cache->ram) + size + EMLIO_RAM_OVERHEAD <= cache->setup.ram;
+    bool on_disk = cache->disk && emlio_disk_has_room(cache->disk, size);
+    if (owned || admission->owns_all || (!in_ram && !on_disk))
         return in_ram || on_disk;
-    emlio_tier tier = emlio_cache_admission_tier(outlook, key_of(stock, item).number, false);
+    emlio_tier tier = emlio_cache_admission_tier(admission, key_of(cache, sample).number, false);
     return tier == EMLIO_TIER_RAM ? in_ram : tier == EMLIO_TIER_DISK && on_disk;
 }
 
-static bool put_on_disk(emlio_sample_cache *stock, emlio_cache_key key,
+static bool put_on_disk(emlio_sample_cache *cache, emlio_cache_key key,
                         const emlio_cache_entry *entry)
 {
-    return stock->disk && emlio_disk_put(stock->disk, key, entry);
+    return cache->disk && emlio_disk_put(cache->disk, key, entry);
 }
 
-void emlio_sample_cache_offer(emlio_sample_cache *stock, const emlio_cache_admission *outlook,
-                              const emlio_sample *item, bool at_home, emlio_tier from)
+void emlio_sample_cache_offer(emlio_sample_cache *cache, const emlio_cache_admission *admission,
+                              const emlio_sample *sample, bool owned, emlio_tier from)
 {
-    at_home |= outlook->owns_all;
-    if (from == EMLIO_TIER_RAM && (at_home || outlook->duplicates_in_ram >= 1))
+    owned |= admission->owns_all;
+    if (from == EMLIO_TIER_RAM && (owned || admission->duplicates_in_ram >= 1))
         return;
-    emlio_cache_key key = key_of(stock, item);
-    emlio_cache_entry entry = {item->data, item->size, item->crc, item->offset, NULL};
-    emlio_tier tier = emlio_cache_admission_tier(outlook, key.number, at_home);
+    emlio_cache_key key = key_of(cache, sample);
+    emlio_cache_entry entry = {sample->data, sample->size, sample->crc, sample->offset, NULL};
+    emlio_tier tier = emlio_cache_admission_tier(admission, key.number, owned);
     if (from == EMLIO_TIER_RAM) {
         /* The horizon has moved on, and other duplicates have become more useful. */
         if (tier == EMLIO_TIER_ORIGIN)
-            emlio_ram_drop(stock->ram, key);
+            emlio_ram_drop(cache->ram, key);
         return;
     }
-    atomic_fetch_add(&stock->seen_bytes, item->size);
-    atomic_fetch_add(&stock->seen, 1);
+    atomic_fetch_add(&cache->seen_bytes, sample->size);
+    atomic_fetch_add(&cache->seen, 1);
     /* A copy in RAM of what the disk has would take the place of a sample that is nowhere. */
-    if (from == EMLIO_TIER_DISK && !outlook->inclusive)
+    if (from == EMLIO_TIER_DISK && !admission->inclusive)
         return;
-    bool in_ram = tier == EMLIO_TIER_RAM && emlio_ram_put(stock->ram, key, &entry);
+    bool in_ram = tier == EMLIO_TIER_RAM && emlio_ram_put(cache->ram, key, &entry);
     if (from == EMLIO_TIER_DISK)
         return;
-    bool for_disk = tier == EMLIO_TIER_DISK || (at_home && (!in_ram || outlook->inclusive));
-    if (for_disk && !put_on_disk(stock, key, &entry) && at_home && !in_ram)
-        emlio_ram_put(stock->ram, key, &entry);
+    bool for_disk = tier == EMLIO_TIER_DISK || (owned && (!in_ram || admission->inclusive));
+    if (for_disk && !put_on_disk(cache, key, &entry) && owned && !in_ram)
+        emlio_ram_put(cache->ram, key, &entry);
 }

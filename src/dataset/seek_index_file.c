@@ -1,6 +1,6 @@
-/* A file is a magic number and the part's stamp, a u32 offset for each record and one for the end,
- * and then for each record that has them a CRC and its entry points. A file for a run with no entry
- * points at all ends after the stamp. */
+/* A file is a magic number and the shard's stamp, a u32 offset for each record and one for the end,
+ * and then for each record that has one a CRC and its seek index. A file for a run with
+ * none at all ends after the stamp. */
 #include "dataset/seek_index_file.h"
 
 #include <dirent.h>
@@ -26,13 +26,13 @@ enum {
     CRC = 4
 };
 
-char *emlio_seek_index_stem(const emlio_shard_file *part, const char *folder)
+char *emlio_seek_index_stem(const emlio_shard_file *file, const char *folder)
 {
-    char *stem = emlio_shard_file_stem(part, folder);
-    if (!stem || !emlio_shard_format(part)->has_boxes)
+    char *stem = emlio_shard_file_stem(file, folder);
+    if (!stem || !emlio_shard_format(file)->has_boxes)
         return stem;
     /* One folder of images may be read with several annotation files. */
-    char *own = emlio_text_format("%s-%016" PRIx64, stem, part->index.fingerprint);
+    char *own = emlio_text_format("%s-%016" PRIx64, stem, file->index.fingerprint);
     free(stem);
     return own;
 }
@@ -48,7 +48,7 @@ static int open_file(const char *stem, uint32_t run)
     return path_of(stem, run, path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
 }
 
-bool emlio_seek_index_file_is_current(const char *stem, const emlio_shard_file *part, uint32_t run,
+bool emlio_seek_index_file_is_current(const char *stem, const emlio_shard_file *file, uint32_t run,
                                       uint64_t *size)
 {
     uint8_t header[HEADER];
@@ -58,31 +58,31 @@ bool emlio_seek_index_file_is_current(const char *stem, const emlio_shard_file *
     if (fd < 0)
         return false;
     bool current = pread(fd, header, sizeof header, 0) == sizeof header &&
-                   emlio_load64(header) == MAGIC && emlio_load64(header + 8) == part->stat.stamp;
+                   emlio_load64(header) == MAGIC && emlio_load64(header + 8) == file->stat.stamp;
     close(fd);
     return current;
 }
 
 /* It covers the layout's number too, so that loading need not read the header. */
-static uint32_t checksum(emlio_span image, emlio_span entry_points)
+static uint32_t checksum(emlio_span image, emlio_span seek_index)
 {
     return emlio_crc32c(emlio_crc32c((uint32_t)(MAGIC >> 32), image.data, image.size),
-                        entry_points.data, entry_points.size);
+                        seek_index.data, seek_index.size);
 }
 
-static bool read_entry(int fd, uint32_t place, size_t most, emlio_bytes *entry)
+static bool read_entry(int fd, uint32_t place, size_t max_size, emlio_bytes *entry)
 {
     uint8_t bounds[2 * OFFSET];
     if (pread(fd, bounds, sizeof bounds, HEADER + (off_t)place * OFFSET) != sizeof bounds)
         return false;
     uint32_t start = emlio_load32(bounds), size = emlio_load32(bounds + OFFSET) - start;
     entry->size = 0;
-    return size > CRC && size <= most && emlio_bytes_extend(entry, size) &&
+    return size > CRC && size <= max_size && emlio_bytes_extend(entry, size) &&
            pread(fd, entry->data, size, start) == size;
 }
 
 bool emlio_seek_index_file_load(const char *stem, uint32_t record, emlio_span image,
-                                emlio_bytes *scratch, emlio_span *entry_points)
+                                emlio_bytes *scratch, emlio_span *seek_index)
 {
     int fd = open_file(stem, record / EMLIO_SEEK_INDEX_RUN);
     if (fd < 0)
@@ -91,8 +91,8 @@ bool emlio_seek_index_file_load(const char *stem, uint32_t record, emlio_span im
     close(fd);
     if (!found)
         return false;
-    *entry_points = (emlio_span){scratch->data + CRC, scratch->size - CRC};
-    return checksum(image, *entry_points) == emlio_load32(scratch->data);
+    *seek_index = (emlio_span){scratch->data + CRC, scratch->size - CRC};
+    return checksum(image, *seek_index) == emlio_load32(scratch->data);
 }
 
 size_t emlio_seek_index_budget(emlio_span image)
@@ -103,53 +103,53 @@ size_t emlio_seek_index_budget(emlio_span image)
 }
 
 void emlio_seek_index_draft_add(emlio_seek_index_draft *draft, emlio_span image,
-                                emlio_span entry_points)
+                                emlio_span seek_index)
 {
     uint8_t crc[CRC];
-    if (entry_points.size > 0 && draft->body.size + entry_points.size < INT32_MAX) {
-        emlio_store32(crc, checksum(image, entry_points));
+    if (seek_index.size > 0 && draft->body.size + seek_index.size < INT32_MAX) {
+        emlio_store32(crc, checksum(image, seek_index));
         emlio_bytes_add(&draft->body, crc, sizeof crc);
-        emlio_bytes_add(&draft->body, entry_points.data, entry_points.size);
+        emlio_bytes_add(&draft->body, seek_index.data, seek_index.size);
     }
-    emlio_bytes_add(&draft->ends, &(uint32_t){(uint32_t)draft->body.size}, sizeof(uint32_t));
+    EMLIO_VEC_PUSH(&draft->ends, (uint32_t)draft->body.size);
 }
 
 uint64_t emlio_seek_index_draft_size(const emlio_seek_index_draft *draft)
 {
-    return HEADER + (draft->body.size > 0 ? OFFSET + draft->ends.size + draft->body.size : 0);
+    return HEADER +
+           (draft->body.size > 0 ? OFFSET * (1 + draft->ends.count) + draft->body.size : 0);
 }
 
 emlio_status emlio_seek_index_draft_save(const emlio_seek_index_draft *draft, const char *stem,
-                                         const emlio_shard_file *part, uint32_t run,
+                                         const emlio_shard_file *file, uint32_t run,
                                          emlio_error *err)
 {
+    char path[PATH_MAX];
+    if (!path_of(stem, run, path))
+        return emlio_fail_errno(err, EMLIO_ESOURCE, ENAMETOOLONG, "cannot write %s", path);
     uint32_t start = (uint32_t)(emlio_seek_index_draft_size(draft) - draft->body.size);
-    emlio_bytes file = {0};
-    uint8_t *head = emlio_bytes_extend(&file, start);
-    if (!head || draft->ends.failed || draft->body.failed) {
-        emlio_bytes_free(&file);
+    emlio_bytes out = {0};
+    emlio_bytes_extend(&out, start);
+    emlio_bytes_add(&out, draft->body.data, draft->body.size);
+    if (out.failed || draft->ends.failed || draft->body.failed) {
+        emlio_bytes_free(&out);
         return emlio_fail_memory(err);
     }
-    emlio_store64(head, MAGIC);
-    emlio_store64(head + 8, part->stat.stamp);
-    const uint32_t *ends = (const uint32_t *)(void *)draft->ends.data;
+    emlio_store64(out.data, MAGIC);
+    emlio_store64(out.data + 8, file->stat.stamp);
     for (size_t i = 0; HEADER + i * OFFSET < start; i++)
-        emlio_store32(head + HEADER + i * OFFSET, start + (i > 0 ? ends[i - 1] : 0));
-    emlio_bytes_add(&file, draft->body.data, draft->body.size);
-    char path[PATH_MAX];
-    errno = ENAMETOOLONG;
-    emlio_status rc =
-        file.failed ? emlio_fail_memory(err)
-        : path_of(stem, run, path) && emlio_atomic_write(path, emlio_bytes_span(&file))
-            ? EMLIO_OK
-            : emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write %s", path);
-    emlio_bytes_free(&file);
+        emlio_store32(out.data + HEADER + i * OFFSET,
+                      start + (i > 0 ? draft->ends.items[i - 1] : 0));
+    emlio_status rc = emlio_atomic_write(path, emlio_bytes_span(&out))
+                          ? EMLIO_OK
+                          : emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write %s", path);
+    emlio_bytes_free(&out);
     return rc;
 }
 
 void emlio_seek_index_draft_free(emlio_seek_index_draft *draft)
 {
-    emlio_bytes_free(&draft->ends);
+    free(draft->ends.items);
     emlio_bytes_free(&draft->body);
 }
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/parallel_for.h"
+#include "base/vec.h"
 #include "base/watch.h"
 #include "dataset/checksum_scan.h"
 #include "dataset/checksums.h"
@@ -19,31 +20,31 @@ enum {
     RUN = 1024 /* samples or blocks */
 };
 
-typedef enum storing {
+typedef enum store_policy {
     STORE_NONE,
     STORE_IF_POSSIBLE,
     STORE_OR_FAIL /* the user has asked */
-} storing;
+} store_policy;
 
-typedef struct work {
+typedef struct shard_job {
     emlio_shard_file *file;
     pthread_mutex_t lock; /* guards the rest */
     bool begun;
     emlio_checksums *draft; /* NULL if there is nothing to do after all */
     uint64_t runs_left;
-} work;
+} shard_job;
 
-typedef struct run {
-    work *work;
+typedef struct checksum_run {
+    shard_job *job;
     uint64_t first;
-} run;
+} checksum_run;
 
 typedef struct checksum_builder {
     emlio_background_task task;
-    work *works;
+    shard_job *jobs;
     size_t count;
-    emlio_bytes runs;
-    storing storing;
+    EMLIO_VEC(checksum_run) runs;
+    store_policy policy;
     atomic_bool unsaved;
     emlio_error why_unsaved; /* written by whoever sets `unsaved` */
 
@@ -56,7 +57,7 @@ static bool is_complete(const emlio_shard_file *file)
 }
 
 /* Another process may have built them since the file was opened. */
-static emlio_status begin(work *w, const emlio_watch *watch, emlio_error *err)
+static emlio_status begin(shard_job *w, const emlio_watch *watch, emlio_error *err)
 {
     emlio_shard_file *file = w->file;
     w->begun = true;
@@ -67,14 +68,14 @@ static emlio_status begin(work *w, const emlio_watch *watch, emlio_error *err)
     return (w->draft = emlio_checksums_draft(file)) ? EMLIO_OK : emlio_fail_memory(err);
 }
 
-static emlio_status commit(checksum_builder *b, work *w, emlio_error *err)
+static emlio_status commit(checksum_builder *b, shard_job *w, emlio_error *err)
 {
     emlio_error failure;
     emlio_status rc =
-        w->draft ? emlio_checksums_commit(w->draft, w->file, b->storing != STORE_NONE, &failure)
+        w->draft ? emlio_checksums_commit(w->draft, w->file, b->policy != STORE_NONE, &failure)
                  : EMLIO_OK;
     w->draft = NULL;
-    if (rc != EMLIO_OK && b->storing == STORE_OR_FAIL)
+    if (rc != EMLIO_OK && b->policy == STORE_OR_FAIL)
         return emlio_fail_as(err, &failure);
     if (rc != EMLIO_OK && !atomic_exchange(&b->unsaved, true))
         b->why_unsaved = failure;
@@ -84,8 +85,8 @@ static emlio_status commit(checksum_builder *b, work *w, emlio_error *err)
 static emlio_status build_run(checksum_builder *b, size_t number, const emlio_watch *watch,
                               emlio_error *err)
 {
-    run r = ((const run *)(void *)b->runs.data)[number];
-    work *w = r.work;
+    checksum_run r = b->runs.items[number];
+    shard_job *w = r.job;
     pthread_mutex_lock(&w->lock);
     emlio_status rc = w->begun ? EMLIO_OK : begin(w, watch, err);
     pthread_mutex_unlock(&w->lock);
@@ -99,33 +100,28 @@ static emlio_status build_run(checksum_builder *b, size_t number, const emlio_wa
     return rc == EMLIO_OK && last ? commit(b, w, err) : rc;
 }
 
-static size_t run_count(const checksum_builder *b)
-{
-    return b->runs.size / sizeof(run);
-}
-
 /* Stores what there is of the shards that were interrupted. */
 static void free_builder(emlio_background_task *task)
 {
     checksum_builder *b = (checksum_builder *)task;
-    for (work *w = b->works; w < b->works + b->count; w++) {
+    for (shard_job *w = b->jobs; w < b->jobs + b->count; w++) {
         commit(b, w, NULL);
         pthread_mutex_destroy(&w->lock);
     }
-    emlio_bytes_free(&b->runs);
-    free(b->works);
+    free(b->runs.items);
+    free(b->jobs);
     free(b);
 }
 
-static void add_part(checksum_builder *b, emlio_shard_file *file)
+static void add_file(checksum_builder *b, emlio_shard_file *file)
 {
     if (emlio_shard_format(file)->has_crcs || is_complete(file))
         return;
-    work *w = &b->works[b->count++];
-    *w = (work){file, .runs_left = emlio_div_up(emlio_checksum_units(file), RUN)};
+    shard_job *w = &b->jobs[b->count++];
+    *w = (shard_job){.file = file, .runs_left = emlio_div_up(emlio_checksum_units(file), RUN)};
     pthread_mutex_init(&w->lock, NULL);
     for (uint64_t i = 0; i < w->runs_left; i++)
-        emlio_bytes_add(&b->runs, &(run){w, i * RUN}, sizeof(run));
+        EMLIO_VEC_PUSH(&b->runs, (checksum_run){w, i * RUN});
 }
 
 static bool is_anywhere(const emlio_shard_file *file)
@@ -134,26 +130,26 @@ static bool is_anywhere(const emlio_shard_file *file)
     return true;
 }
 
-static bool is_near(const emlio_shard_file *file)
+static bool is_not_remote(const emlio_shard_file *file)
 {
     return !emlio_shard_is_remote(file);
 }
 
-typedef bool part_filter(const emlio_shard_file *file);
+typedef bool file_filter(const emlio_shard_file *file);
 
-static checksum_builder *new_builder(const emlio_manifest *manifest, storing how,
-                                     part_filter *wanted)
+static checksum_builder *new_builder(const emlio_manifest *manifest, store_policy how,
+                                     file_filter *wanted)
 {
     checksum_builder *b = calloc(1, sizeof *b);
-    if (!b || !(b->works = calloc(manifest->shard_count + 1, sizeof *b->works))) {
+    if (!b || !(b->jobs = calloc(manifest->shard_count + 1, sizeof *b->jobs))) {
         free(b);
         return NULL;
     }
-    b->storing = how;
+    b->policy = how;
     for (size_t i = 0; i < manifest->shard_count; i++) {
         emlio_shard_file *file = manifest->shards[i].file;
         if (file && wanted(file))
-            add_part(b, file);
+            add_file(b, file);
     }
     if (!b->runs.failed)
         return b;
@@ -161,20 +157,20 @@ static checksum_builder *new_builder(const emlio_manifest *manifest, storing how
     return NULL;
 }
 
-static emlio_status build_job(emlio_parallel *jobs, void *context, size_t number, emlio_error *err)
+static emlio_status build_job(emlio_parallel *loop, void *context, size_t number, emlio_error *err)
 {
-    return build_run(context, number, emlio_parallel_watch(jobs), err);
+    return build_run(context, number, emlio_parallel_watch(loop), err);
 }
 
-static emlio_status build_now(const emlio_manifest *manifest, storing how, part_filter *wanted,
+static emlio_status build_now(const emlio_manifest *manifest, store_policy how, file_filter *wanted,
                               const emlio_watch *watch, emlio_error *err)
 {
     checksum_builder *b = new_builder(manifest, how, wanted);
     if (!b)
         return emlio_fail_memory(err);
     emlio_status rc =
-        emlio_parallel_for(build_job, b, run_count(b), "building checksums", watch, err);
-    for (const work *w = b->works; w < b->works + b->count && rc == EMLIO_OK; w++)
+        emlio_parallel_for(build_job, b, b->runs.count, "building checksums", watch, err);
+    for (const shard_job *w = b->jobs; w < b->jobs + b->count && rc == EMLIO_OK; w++)
         if (how == STORE_OR_FAIL && w->begun && !is_complete(w->file))
             rc = emlio_fail(err, EMLIO_EDATA,
                             "%s has changed meanwhile, or cannot all be read: `emlio verify` names "
@@ -190,7 +186,7 @@ emlio_status emlio_checksums_build(const emlio_manifest *manifest, const emlio_w
     return build_now(manifest, STORE_OR_FAIL, is_anywhere, watch, err);
 }
 
-static bool is_within(const emlio_manifest *manifest, uint64_t most_files, uint64_t most_bytes)
+static bool is_within(const emlio_manifest *manifest, uint64_t max_files, uint64_t max_bytes)
 {
     uint64_t bytes = 0, files = 0;
     for (const emlio_shard *s = manifest->shards; s < manifest->shards + manifest->shard_count;
@@ -201,7 +197,7 @@ static bool is_within(const emlio_manifest *manifest, uint64_t most_files, uint6
         bytes += s->encoding->is_window ? s->tokens.count * emlio_dtype_width(s->tokens.dtype)
                                         : s->bytes;
     }
-    return files > 0 && files <= most_files && bytes <= most_bytes;
+    return files > 0 && files <= max_files && bytes <= max_bytes;
 }
 
 emlio_status emlio_checksums_build_if_small(const emlio_manifest *manifest, bool store,
@@ -209,7 +205,7 @@ emlio_status emlio_checksums_build_if_small(const emlio_manifest *manifest, bool
 {
     if (!is_within(manifest, SMALL_FILES, SMALL_BYTES))
         return EMLIO_OK;
-    return build_now(manifest, store ? STORE_IF_POSSIBLE : STORE_NONE, is_near, watch, err);
+    return build_now(manifest, store ? STORE_IF_POSSIBLE : STORE_NONE, is_not_remote, watch, err);
 }
 
 emlio_status emlio_checksums_fetch_if_tiny(const emlio_manifest *manifest, const emlio_watch *watch,
@@ -231,13 +227,13 @@ static void build_in_turn(emlio_background_task *task)
 {
     checksum_builder *b = (checksum_builder *)task;
     emlio_error err, failure = {EMLIO_OK, ""};
-    for (size_t i = 0; i < run_count(b) && !atomic_load(&b->task.stopping); i++)
+    for (size_t i = 0; i < b->runs.count && !atomic_load(&b->task.stopping); i++)
         if (build_run(b, i, &(emlio_watch){until_stopped, b}, &err) != EMLIO_OK)
             failure = err;
     if (atomic_load(&b->task.stopping))
         return;
     size_t complete = 0;
-    for (work *w = b->works; w < b->works + b->count; w++) {
+    for (shard_job *w = b->jobs; w < b->jobs + b->count; w++) {
         commit(b, w, NULL);
         complete += is_complete(w->file);
     }
@@ -262,7 +258,7 @@ emlio_background_task *emlio_checksum_builder_start(const emlio_manifest *manife
                                       .turn = &turn,
                                       .run = build_in_turn,
                                       .free = free_builder};
-    if (run_count(b) > 0)
+    if (b->runs.count > 0)
         return emlio_background_start(&b->task);
     free_builder(&b->task);
     return NULL;

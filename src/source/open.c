@@ -120,7 +120,8 @@ static emlio_status join(emlio_source *const *members, size_t count, emlio_sourc
     return rc;
 }
 
-static void note_doubts(const emlio_findings *findings, bool with_counts, emlio_findings *verdict)
+static void add_to_verdict(const emlio_findings *findings, bool with_counts,
+                           emlio_findings *verdict)
 {
     for (size_t i = 0; i < findings->refusals.count; i++)
         emlio_findings_refuse(verdict, findings->refusal_status, "%s", findings->refusals.items[i]);
@@ -153,8 +154,8 @@ emlio_status emlio_source_open(emlio_names names, const emlio_source_settings *s
         bool partial = false;
         rc = open_next(&names, &own, watch, &members[count++], &partial, err);
         if (rc == EMLIO_OK)
-            note_doubts(&members[count - 1]->manifest->findings, settings->check_counts && !partial,
-                        verdict);
+            add_to_verdict(&members[count - 1]->manifest->findings,
+                           settings->check_counts && !partial, verdict);
     }
     if (rc == EMLIO_OK && count == 1)
         *source = members[0];

@@ -20,7 +20,7 @@ typedef struct emlio_source_settings {
     const char *import, *export;
     bool salvage, explain;
     bool check_counts;    /* false if the sources are only a part of the dataset */
-    bool build_crops;     /* the entry points of images, before it is open */
+    bool build_crops;     /* the seek indexes of images, before it is open */
     bool build_checksums; /* likewise */
 } emlio_source_settings;
 

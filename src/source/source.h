@@ -13,9 +13,6 @@
 #include "dataset/sample.h"
 #include "format/encoding.h"
 
-/* How much released memory a loader's source keeps for reuse. It never exceeds what was in use. */
-#define EMLIO_SOURCE_IDLE_BYTES (512 * EMLIO_MIB)
-
 /* From this size on, a forwarded TFRecord is worth a sendfile of its own. */
 #define EMLIO_SENDFILE_BYTES (32 * EMLIO_KIB)
 
