@@ -33,9 +33,9 @@ typedef struct census {
 
 static bool is_text_shard(const char *name)
 {
-    static const char *const packed_json[] = {".json.gz", NULL};
+    static const char *const json[] = {".json", NULL};
     return emlio_filename_is_jsonl(name) || emlio_filename_is_tokens(name) ||
-           emlio_text_ends_any(name, packed_json);
+           emlio_filename_is_compressed(name, json);
 }
 
 static void count_other(const emlio_tree_entry *file, census *c)

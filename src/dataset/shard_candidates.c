@@ -217,9 +217,9 @@ static bool is_named_like_lines(const emlio_shard_files *parts, const char *name
 /* Of a type that is used for metadata as well as for data. */
 static bool may_be_metadata(const char *name)
 {
-    static const char *const compressed[] = {".csv.gz", ".tsv.gz", ".txt.gz", ".json.gz", NULL};
+    static const char *const texts[] = {".csv", ".tsv", ".txt", ".json", NULL};
     return emlio_filename_is_sidecar(name) || emlio_filename_is_annotation(name) ||
-           emlio_filename_is_jsonl(name) || emlio_text_ends_any(name, compressed);
+           emlio_filename_is_jsonl(name) || emlio_filename_is_compressed(name, texts);
 }
 
 /* Whether it is a part of the data, in a format that is not read or not with the others. */

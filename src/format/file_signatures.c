@@ -152,17 +152,16 @@ emlio_content emlio_content_of_json(emlio_span head)
 
 emlio_content emlio_content_guess(emlio_span head, const char *name)
 {
-    static const char *const csv[] = {".csv", ".csv.gz", NULL}, *const tsv[] = {".tsv", ".tsv.gz",
-                                                                                NULL};
+    static const char *const csv[] = {".csv", NULL}, *const tsv[] = {".tsv", NULL};
     static const char *const pickles[] = {".pkl", ".pickle", NULL};
     if (head.size == 0)
         return (emlio_content){.text = "empty"};
     if (emlio_filename_is_tokens(name))
         return (emlio_content){.text = "perhaps bare tokens, which do not say their type: add it, "
                                        "as in #dtype=uint16&length=1025"};
-    if (emlio_text_ends_any(name, csv))
+    if (emlio_text_ends_any(name, csv) || emlio_filename_is_compressed(name, csv))
         return (emlio_content){EMLIO_CONTENT_TABLE, "a CSV file"};
-    if (emlio_text_ends_any(name, tsv))
+    if (emlio_text_ends_any(name, tsv) || emlio_filename_is_compressed(name, tsv))
         return (emlio_content){EMLIO_CONTENT_TABLE, "a TSV file"};
     if (emlio_text_ends_any(name, pickles))
         return (emlio_content){EMLIO_CONTENT_ARRAYS, "a Python pickle"};

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/codec.h"
 #include "base/text.h"
 #include "base/util.h"
 
@@ -122,6 +123,17 @@ bool emlio_filename_is_tokens(const char *name)
 {
     static const char *const extensions[] = {".bin", ".tokens", ".ds", NULL};
     return emlio_text_ends_any(name, extensions);
+}
+
+bool emlio_filename_is_compressed(const char *name, const char *const *extensions)
+{
+    size_t codec = emlio_codec_extension_length(name), end = strlen(name) - codec;
+    for (; codec > 0 && *extensions; extensions++) {
+        size_t length = strlen(*extensions);
+        if (length <= end && strncasecmp(name + end - length, *extensions, length) == 0)
+            return true;
+    }
+    return false;
 }
 
 bool emlio_filename_is_notice(const char *name)
@@ -256,7 +268,6 @@ emlio_copy_mark emlio_filename_unmark(char *path)
                                             "~",           ".tmp",        ".temp",   ".part",
                                             ".partial",    ".copy",       ".save",   ".download",
                                             ".crdownload", ".incomplete", "_.gstmp", NULL};
-    static const char *const compressed[] = {".gz", NULL};
     emlio_copy_mark mark = EMLIO_COPY_NONE;
     char *dot = strrchr(emlio_text_basename(path), '.');
     if (dot && dot[1] && !dot[1 + strspn(dot + 1, "0123456789")]) {
@@ -274,7 +285,9 @@ emlio_copy_mark emlio_filename_unmark(char *path)
         mark = EMLIO_COPY_NAMED;
     }
     bool is_left_over = cut_ending(path, left_over);
-    if (cut_ending(path, compressed))
+    size_t codec = emlio_codec_extension_length(path);
+    path[strlen(path) - codec] = '\0';
+    if (codec > 0)
         mark = EMLIO_COPY_NAMED;
     for (char *at = path; *at;) {
         size_t length = at == path || at[-1] == '/' ? prefix_length(at) : mark_length(at);

@@ -53,6 +53,10 @@ const char *emlio_filename_field(const char *path, char field[EMLIO_MAX_EXTENSIO
 bool emlio_filename_is_jsonl(const char *name);
 bool emlio_filename_is_tokens(const char *name);
 
+/* Whether it ends in one of the NULL-terminated `extensions` and then a codec's, as a.csv.gz does.
+ */
+bool emlio_filename_is_compressed(const char *name, const char *const *extensions);
+
 /* A README, a licence, a list of checksums or a job's marker. */
 bool emlio_filename_is_notice(const char *name);
 

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "base/codec.h"
 #include "base/text.h"
 #include "base/unicode.h"
 #include "format/filename.h"
@@ -59,7 +60,6 @@ static emlio_status consult_token_index(emlio_file_view *file, emlio_recognition
 static bool is_taken_for_tokens(const emlio_file_view *file, bool named, emlio_content what)
 {
     static const char *const arrays[] = {".npy", NULL};
-    static const char *const compressed[] = {".gz", ".zz", NULL};
     char name[NAME_MAX + 1];
     snprintf(name, sizeof name, "%s", emlio_text_basename(file->name));
     if (emlio_content_is_lfs_pointer(what) ||
@@ -67,8 +67,7 @@ static bool is_taken_for_tokens(const emlio_file_view *file, bool named, emlio_c
         return false;
     if (named && !emlio_filename_is_sidecar(name))
         return true;
-    if (emlio_text_ends_any(name, compressed))
-        name[emlio_filename_stem(name)] = '\0';
+    name[strlen(name) - emlio_codec_extension_length(name)] = '\0';
     return emlio_text_ends_any(name, arrays) || emlio_filename_is_tokens(name);
 }
 
@@ -76,7 +75,6 @@ static bool is_taken_for_tokens(const emlio_file_view *file, bool named, emlio_c
  * again, with its offset, when a shard is decoded in full. */
 static emlio_status look_inside(emlio_file_view *file, bool as_tokens, emlio_recognition *found)
 {
-    static const char *const gzip[] = {".gz", NULL};
     const size_t convincing = 256;
     emlio_bytes head = {0};
     emlio_error failure;
@@ -92,7 +90,7 @@ static emlio_status look_inside(emlio_file_view *file, bool as_tokens, emlio_rec
         if (emlio_is_utf16(file->head))
             found->needs_copy = found->container && found->container->is_text;
         else if (rc == EMLIO_EDATA && head.size < convincing)
-            found->needs_copy = emlio_text_ends_any(file->name, gzip);
+            found->needs_copy = emlio_codec_extension_length(file->name) > 0;
         if (!found->needs_copy)
             found->container = NULL;
     } else if (inner.size == 0 || what.kind != EMLIO_CONTENT_UNKNOWN) {

@@ -169,7 +169,7 @@ def test_a_run_of_records_after_the_first(tmp_path):
 def test_a_daemon_builds_them_by_itself(tmp_path, serve):
     expected, _ = read(write(tmp_path))
     daemon = serve(tmp_path)
-    wait_until(lambda: f"built the entry points of {len(IMAGES)} images" in daemon.stderr)
+    wait_until(lambda: f"built the seek indexes of {len(IMAGES)} images" in daemon.stderr)
     batches, saved = read(daemon.url)
     assert batches == expected and saved > 0.3
     assert read(serve(tmp_path, "--no-crops").url) == (expected, 0)
@@ -184,7 +184,7 @@ def test_a_daemon_hardly_reads_shards_without_jpegs(tmp_path, serve):
     write_tfrecord(tmp_path / "c.tfrecord", ({"image/encoded": x} for x in [b"x"] * 15 + IMAGES))
     run_emlio("index", tmp_path)
     daemon = serve(tmp_path)
-    wait_until(lambda: f"built the entry points of {2 * len(IMAGES)} images" in daemon.stderr)
+    wait_until(lambda: f"built the seek indexes of {2 * len(IMAGES)} images" in daemon.stderr)
     assert proc_number(daemon.pid, "io", "rchar") < 80 * len(blob)
 
 
