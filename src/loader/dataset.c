@@ -4,12 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/home.h"
-#include "base/options.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/watch.h"
 #include "dataset/class_folders.h"
+#include "loader/options.h"
 #include "loader/prefetcher.h"
 #include "loader/saved_state.h"
 #include "source/open_daemons.h"
@@ -69,17 +68,16 @@ static void announce(const emlio_dataset *dataset, const emlio_watch *watch)
 
 /* The options of one call. Free them whatever happens. */
 typedef struct choices {
-    emlio_source_settings settings;
-    const char *state;
+    emlio_dataset_options given;
     emlio_login *logins;
-    emlio_strvec texts, source_options; /* what the others point into */
+    emlio_strvec texts; /* what the others point into */
 } choices;
 
 static void free_choices(choices *c)
 {
     free(c->logins);
     emlio_strvec_free(&c->texts);
-    emlio_strvec_free(&c->source_options);
+    emlio_strvec_free(&c->given.source_options);
 }
 
 /* The message must not quote the option, which may hold a token. */
@@ -91,47 +89,28 @@ static emlio_status read_source_option(const char *text, emlio_login *logins, si
     if (rest == text || *rest != ':' || number >= count)
         return emlio_fail(err, EMLIO_EINVAL,
                           "source_option must be N:key=value, where N counts the sources from 0");
-    const emlio_option table[] = {
-        {"token", EMLIO_OPTION_TEXT, .target = &logins[number].token},
-        {"ca_file", EMLIO_OPTION_TEXT, .target = &logins[number].ca_file},
-        {"plaintext", EMLIO_OPTION_BOOL, .target = &logins[number].plaintext},
-    };
-    return emlio_options_parse((const char *[]){rest + 1, NULL}, table, EMLIO_COUNT(table), err);
+    return emlio_options_set(emlio_login_option_table, rest + 1, &logins[number], err);
 }
 
 static emlio_status read_choices(const char *const *options, size_t sources, choices *c,
                                  emlio_error *err)
 {
-    static const char *const paths[] = {"index_dir", "import_indexes", "export_indexes", NULL};
-    *c = (choices){.settings = {.timeout = EMLIO_DEFAULT_TIMEOUT, .check_counts = true},
-                   .logins = calloc(sources + 1, sizeof *c->logins)};
-    emlio_source_settings *settings = &c->settings;
-    if (!(settings->logins = c->logins) || !emlio_expand_home_in_options(options, paths, &c->texts))
+    *c =
+        (choices){.given.login = {getenv("EMLIO_TOKEN"), .plaintext = emlio_plaintext_by_default()},
+                  .logins = calloc(sources + 1, sizeof *c->logins)};
+    if (!c->logins)
         return emlio_fail_memory(err);
-    emlio_login common = {getenv("EMLIO_TOKEN"), .plaintext = emlio_plaintext_by_default()};
-    const emlio_option table[] = {
-        {"token", EMLIO_OPTION_TEXT, .target = &common.token},
-        {"ca_file", EMLIO_OPTION_TEXT, .target = &common.ca_file},
-        {"plaintext", EMLIO_OPTION_BOOL, .target = &common.plaintext},
-        {"source_option", EMLIO_OPTION_TEXTS, .target = &c->source_options},
-        {"timeout", EMLIO_OPTION_TIME, .target = &settings->timeout},
-        {"index_dir", EMLIO_OPTION_TEXT, .target = &settings->index_dir},
-        {"state", EMLIO_OPTION_TEXT, .target = &c->state},
-        {"partial", EMLIO_OPTION_BOOL, .target = &settings->partial},
-        {"import_indexes", EMLIO_OPTION_TEXT, .target = &settings->import},
-        {"export_indexes", EMLIO_OPTION_TEXT, .target = &settings->export},
-        {"salvage", EMLIO_OPTION_BOOL, .target = &settings->salvage},
-        {"explain", EMLIO_OPTION_BOOL, .target = &settings->explain},
-        {"check_counts", EMLIO_OPTION_BOOL, .target = &settings->check_counts},
-        {"build_crops", EMLIO_OPTION_BOOL, .target = &settings->build_crops},
-        {"build_checksums", EMLIO_OPTION_BOOL, .target = &settings->build_checksums},
-    };
+    emlio_dataset_options *given = &c->given;
+    given->settings.logins = c->logins;
     emlio_status rc =
-        emlio_options_parse(emlio_strvec_view(&c->texts).items, table, EMLIO_COUNT(table), err);
+        emlio_options_expand_home(emlio_dataset_option_table, options, &c->texts, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_options_read(emlio_dataset_option_table, emlio_strvec_view(&c->texts).items,
+                                given, err);
     for (size_t i = 0; i < sources; i++)
-        c->logins[i] = common;
-    for (size_t i = 0; i < c->source_options.count && rc == EMLIO_OK; i++)
-        rc = read_source_option(c->source_options.items[i], c->logins, sources, err);
+        c->logins[i] = given->login;
+    for (size_t i = 0; i < given->source_options.count && rc == EMLIO_OK; i++)
+        rc = read_source_option(given->source_options.items[i], c->logins, sources, err);
     return rc;
 }
 
@@ -147,7 +126,7 @@ emlio_status emlio_daemon_datasets(const char *text, const char *const *options,
     for (size_t i = 0; i < urls.count; i++)
         urls.items[i].dataset[0] = '\0';
     if (rc == EMLIO_OK)
-        rc = emlio_daemons_open(&urls, &chosen.settings, watch, &source, err);
+        rc = emlio_daemons_open(&urls, &chosen.given.settings, watch, &source, err);
     free_choices(&chosen);
     emlio_urls_free(&urls);
     if (rc != EMLIO_OK)
@@ -232,8 +211,8 @@ static emlio_status open_vouched(emlio_dataset *dataset, emlio_names sources,
 static emlio_status open_chosen(emlio_names names, const choices *chosen, const emlio_watch *watch,
                                 emlio_dataset **out, emlio_error *err)
 {
-    emlio_source_settings settings = chosen->settings;
-    const char *state = chosen->state;
+    emlio_source_settings settings = chosen->given.settings;
+    const char *state = chosen->given.state;
     emlio_dataset *dataset = malloc(sizeof *dataset);
     if (!dataset)
         return emlio_fail_memory(err);

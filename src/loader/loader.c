@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/options.h"
 #include "base/thread.h"
 #include "base/watch.h"
 #include "energy/monitor.h"
@@ -10,16 +9,13 @@
 #include "loader/energy_stats.h"
 #include "loader/epoch_state.h"
 #include "loader/launcher.h"
+#include "loader/options.h"
 #include "loader/prefetcher.h"
 #include "loader/rank_cache.h"
 #include "loader/saved_state.h"
 #include "loader/stats.h"
 
-#define LONGEST_EPOCH (INT64_C(1) << 53)
 #define LAST_EPOCH ((uint64_t)INT64_MAX) /* what saved state can hold */
-enum {
-    MOST_THREADS = 1024
-};
 
 struct emlio_loader {
     emlio_dataset *dataset;
@@ -51,55 +47,35 @@ static emlio_status check_process(const emlio_loader *loader, emlio_error *err)
 static emlio_status read_options(emlio_loader *loader, const char *const *options,
                                  emlio_cache_options *cache, emlio_error *err)
 {
-    static const char *const on_error_names[] = {"raise", "replace", NULL};
-    emlio_pipeline_setup *setup = &loader->setup;
-    int shuffle = EMLIO_SHUFFLE_GLOBAL, replace = 0, partition = EMLIO_PARTITION_EVEN;
-    int64_t rank = -1, world_size = -1, threads = 0, max_errors = EMLIO_DEFAULT_MAX_ERRORS;
-    int64_t samples = (int64_t)setup->plan.samples;
-    static const char *const truths[] = {"false", "true", NULL};
-    int tls = -1;
-    const emlio_option table[] = {
-        {"shuffle", EMLIO_OPTION_CHOICE, &shuffle, .choices = emlio_shuffle_names},
-        {"seed", EMLIO_OPTION_SEED, .target = &setup->plan.seed},
-        {"rank", EMLIO_OPTION_INT, &rank, .max = EMLIO_MAX_WORLD - 1},
-        {"world_size", EMLIO_OPTION_INT, &world_size, .min = 1, .max = EMLIO_MAX_WORLD},
-        {"drop_last", EMLIO_OPTION_BOOL, .target = &setup->plan.drop_last},
-        {"samples_per_epoch", EMLIO_OPTION_INT, &samples, .min = 1, .max = LONGEST_EPOCH},
-        {"crops", EMLIO_OPTION_BOOL, .target = &loader->crops},
-        {"ordered", EMLIO_OPTION_BOOL, .target = &setup->ordered},
-        {"threads", EMLIO_OPTION_INT, &threads, .min = 1, .max = MOST_THREADS},
-        {"prefetch_bytes", EMLIO_OPTION_SIZE, .target = &loader->budget},
-        {"on_error", EMLIO_OPTION_CHOICE, &replace, .choices = on_error_names},
-        {"max_errors", EMLIO_OPTION_INT, &max_errors, .max = INT64_MAX},
-        {"timeout", EMLIO_OPTION_TIME, .target = &loader->timeout},
-        {"partition", EMLIO_OPTION_CHOICE, &partition, .choices = emlio_partition_names},
-        {"cache_ram", EMLIO_OPTION_SIZE, .target = &cache->ram},
-        {"cache_dir", EMLIO_OPTION_TEXT, .target = &cache->folder},
-        {"cache_disk", EMLIO_OPTION_SIZE, .target = &cache->disk},
-        {"cache_epochs", EMLIO_OPTION_INT, &cache->epochs, .min = 1, .max = INT64_MAX},
-        {"cache_peer", EMLIO_OPTION_TEXTS, .target = &cache->peers},
-        {"cache_tls", EMLIO_OPTION_CHOICE, &tls, .choices = truths},
-        {"cache_secret", EMLIO_OPTION_TEXT, .target = &cache->secret},
-    };
-    emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
+    emlio_loader_options given = {.setup = loader->setup,
+                                  .rank = -1,
+                                  .world_size = -1,
+                                  .timeout = loader->dataset->timeout,
+                                  .prefetch_bytes = EMLIO_AUTOMATIC_BUDGET,
+                                  .cache = *cache,
+                                  .cache_tls = -1};
+    emlio_status rc = emlio_options_read(emlio_loader_option_table, options, &given, err);
+    *cache = given.cache;
     if (rc != EMLIO_OK)
         return rc;
-    if (tls >= 0) {
-        cache->tls = tls;
-        cache->plaintext = !tls;
+    if (given.cache_tls >= 0) {
+        cache->tls = given.cache_tls;
+        cache->plaintext = !given.cache_tls;
     }
-    setup->plan.samples = (uint64_t)samples;
-    setup->plan.shuffle = (emlio_shuffle)shuffle;
-    setup->plan.partition = (emlio_partition)partition;
-    loader->has_threads = threads > 0;
-    setup->threads = loader->has_threads ? (unsigned)threads : emlio_launcher_cpu_share();
+    emlio_pipeline_setup *setup = &loader->setup;
+    *setup = given.setup;
+    loader->budget = given.prefetch_bytes;
+    loader->timeout = given.timeout;
+    loader->crops = given.crops;
+    loader->has_threads = setup->threads > 0;
+    if (!loader->has_threads)
+        setup->threads = emlio_launcher_cpu_share();
     loader->counters.threads = setup->threads;
-    setup->replace = replace;
-    setup->max_errors = (uint64_t)max_errors;
-    if ((rank < 0) != (world_size < 0))
+    if ((given.rank < 0) != (given.world_size < 0))
         return emlio_fail(err, EMLIO_EINVAL, "give both rank and world_size, or neither");
-    return rank < 0 ? emlio_plan_check(&setup->plan, err)
-                    : emlio_loader_set_ranks(loader, (uint32_t)rank, (uint32_t)world_size, err);
+    if (given.rank < 0)
+        return emlio_plan_check(&setup->plan, err);
+    return emlio_loader_set_ranks(loader, (uint32_t)given.rank, (uint32_t)given.world_size, err);
 }
 
 emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const emlio_field *fields,
@@ -116,10 +92,7 @@ emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const 
     emlio_source_health health;
     emlio_source_report(source, &health);
     *loader = (emlio_loader){.dataset = emlio_dataset_retain(dataset),
-                             .setup = {.source = source, .ordered = true},
-                             .budget = EMLIO_AUTOMATIC_BUDGET,
-                             .crops = true,
-                             .timeout = dataset->timeout,
+                             .setup = {.source = source},
                              .passes = emlio_epoch_state_from((emlio_cursor){0, 0}),
                              .counters.reconnects_before = health.reconnects};
     loader->setup.plan = (emlio_plan){.samples = dataset->info.samples,
