@@ -3,6 +3,7 @@
 #ifndef EMLIO_DATASET_CHECKSUM_FILE_H
 #define EMLIO_DATASET_CHECKSUM_FILE_H
 
+#include "dataset/manifest.h"
 #include "dataset/shard_file.h"
 
 typedef struct emlio_checksum_header {

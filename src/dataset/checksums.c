@@ -66,7 +66,7 @@ static emlio_checksums *new_checksums(const emlio_shard_file *part)
         return NULL;
     const emlio_index *index = &part->index;
     c->header = (emlio_checksum_header){
-        .layout = emlio_hash_bytes(index->first_token, index->tables.data, index->tables.size),
+        .layout = emlio_hash_bytes(index->data_offset, index->tables.data, index->tables.size),
         .version = part->stat.version,
         .stamp = part->stat.stamp,
         .fingerprint = index->fingerprint};
@@ -144,10 +144,9 @@ static uint64_t *list_keys(const emlio_checksums *c, const emlio_shard_file *par
         const emlio_record *record = emlio_index_record(&part->index, i);
         emlio_members walk = emlio_members_of_record(&part->index, record);
         for (emlio_member member; emlio_members_next(&walk, &member);) {
-            emlio_place place = emlio_shard_next_place(part, record, &walk, &member);
-            uint64_t hash = emlio_hash_bytes(emlio_hash_number(place.check, member.size),
+            uint64_t hash = emlio_hash_bytes(emlio_hash_number(member.version, member.size),
                                              member.name.data, member.name.size);
-            *key++ = emlio_hash_bytes(hash, place.path.data, place.path.size);
+            *key++ = emlio_hash_bytes(hash, member.path.data, member.path.size);
         }
     }
     return keys;
@@ -294,11 +293,11 @@ emlio_verdict emlio_checksums_check_member(const emlio_checksums *c, uint32_t re
     return c ? compare(c->entries[first_entry(c, record) + member], bytes) : EMLIO_UNCHECKED;
 }
 
-static emlio_verdict compare_blocks(const uint32_t *entries, emlio_span bytes)
+static emlio_verdict compare_pages(const uint32_t *entries, emlio_span bytes)
 {
     emlio_verdict all = EMLIO_PASSED;
     for (emlio_span block = {0}; bytes.size > 0 && all != EMLIO_FAILED;) {
-        emlio_span_take(&bytes, EMLIO_MIN(bytes.size, EMLIO_TOKEN_BLOCK), &block);
+        emlio_span_take(&bytes, EMLIO_MIN(bytes.size, EMLIO_CHECKSUM_PAGE), &block);
         emlio_verdict one = compare(*entries++, block);
         all = one == EMLIO_PASSED ? all : one;
     }
@@ -325,11 +324,11 @@ static emlio_verdict check_by_file(emlio_checksums *c, int fd, uint64_t first, e
     emlio_verdict all = EMLIO_PASSED;
     for (emlio_span run = {0}; bytes.size > 0 && all != EMLIO_FAILED; first += ENTRIES_A_READ) {
         uint32_t entries[ENTRIES_A_READ];
-        emlio_span_take(&bytes, EMLIO_MIN(bytes.size, ENTRIES_A_READ * EMLIO_TOKEN_BLOCK), &run);
-        emlio_verdict one =
-            emlio_checksum_file_some(fd, first, emlio_div_up(run.size, EMLIO_TOKEN_BLOCK), entries)
-                ? compare_blocks(entries, run)
-                : EMLIO_FAILED;
+        emlio_span_take(&bytes, EMLIO_MIN(bytes.size, ENTRIES_A_READ * EMLIO_CHECKSUM_PAGE), &run);
+        emlio_verdict one = emlio_checksum_file_some(
+                                fd, first, emlio_div_up(run.size, EMLIO_CHECKSUM_PAGE), entries)
+                                ? compare_pages(entries, run)
+                                : EMLIO_FAILED;
         all = one == EMLIO_PASSED ? all : one;
     }
     if (all != EMLIO_FAILED || atomic_load(&c->vetted))
@@ -344,13 +343,13 @@ static emlio_verdict check_by_file(emlio_checksums *c, int fd, uint64_t first, e
     return EMLIO_UNCHECKED;
 }
 
-emlio_verdict emlio_checksums_check_blocks(emlio_checksums *c, uint64_t offset, emlio_span bytes)
+emlio_verdict emlio_checksums_check_pages(emlio_checksums *c, uint64_t offset, emlio_span bytes)
 {
-    uint64_t first = offset / EMLIO_TOKEN_BLOCK;
+    uint64_t first = offset / EMLIO_CHECKSUM_PAGE;
     if (known_in(c) == 0)
         return EMLIO_UNCHECKED;
     if (c->entries)
-        return compare_blocks(c->entries + first, bytes);
+        return compare_pages(c->entries + first, bytes);
     int fd = open_own_file(c);
     if (fd < 0)
         return EMLIO_UNCHECKED;

@@ -8,7 +8,7 @@
 #include "dataset/shard_file.h"
 
 /* A page, so that reading a window's whole blocks takes no more from the disk. */
-#define EMLIO_TOKEN_BLOCK (4 * EMLIO_KIB)
+#define EMLIO_CHECKSUM_PAGE (4 * EMLIO_KIB)
 
 typedef struct emlio_checksums emlio_checksums;
 
@@ -42,8 +42,8 @@ typedef enum emlio_verdict {
 emlio_verdict emlio_checksums_check_member(const emlio_checksums *checksums, uint32_t record,
                                            uint64_t member, emlio_span bytes);
 /* `bytes` are whole blocks, from `offset` in the file on. */
-emlio_verdict emlio_checksums_check_blocks(emlio_checksums *checksums, uint64_t offset,
-                                           emlio_span bytes);
+emlio_verdict emlio_checksums_check_pages(emlio_checksums *checksums, uint64_t offset,
+                                          emlio_span bytes);
 
 /* Checksums in the making, which start as a copy of the part's. NULL if memory runs out. */
 emlio_checksums *emlio_checksums_draft(const emlio_shard_file *part);

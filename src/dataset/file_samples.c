@@ -20,7 +20,6 @@ enum {
 
 typedef struct sample {
     emlio_member members[MOST_MEMBERS];
-    emlio_place places[MOST_MEMBERS];
     char fields[MOST_MEMBERS][EMLIO_MAX_EXTENSION + 1];
     size_t count;
 } sample;
@@ -181,9 +180,10 @@ static void add_member(builder *b, const char *field, const emlio_tree_entry *fi
 {
     sample *s = &b->sample;
     field = field ? field : emlio_filename_field(file->path, s->fields[s->count]);
-    s->members[s->count] = (emlio_member){emlio_span_of(field), .size = file->stat.size};
-    s->places[s->count++] =
-        (emlio_place){emlio_span_of(file->path), .check = (uint32_t)file->stat.version};
+    s->members[s->count++] = (emlio_member){.name = emlio_span_of(field),
+                                            .size = file->stat.size,
+                                            .path = emlio_span_of(file->path),
+                                            .version = (uint32_t)file->stat.version};
     emlio_stat_cover_file(&b->part->stat, &file->stat);
 }
 
@@ -205,8 +205,7 @@ static emlio_status finish_sample(builder *b, emlio_span key, const char *path, 
     b->sample.count = 0;
     if (!mask && b->folder->settings->skip_unmasked)
         return EMLIO_OK;
-    return emlio_members_add_placed(&b->part->index, key, b->sample.members, b->sample.places,
-                                    count, err);
+    return emlio_members_add(&b->part->index, key, b->sample.members, count, 0, err);
 }
 
 /* The commonest medium; of two as common, the stronger. */
@@ -311,11 +310,10 @@ static emlio_status add_annotated(builder *b, emlio_members walk, emlio_error *e
         use(b, "image", image);
     } else {
         note(&b->missing, walk.key);
-        add_member(b, "image", &(emlio_tree_entry){.path = (char *)EMLIO_NO_PLACE});
+        add_member(b, "image", &(emlio_tree_entry){.path = (char *)EMLIO_MISSING_FILE});
     }
     sample *s = &b->sample;
-    if (emlio_members_next(&walk, &s->members[s->count]))
-        s->count += emlio_members_next_place(&walk, &s->members[s->count], &s->places[s->count]);
+    s->count += emlio_members_next(&walk, &s->members[s->count]);
     emlio_status rc = finish_sample(b, walk.key, image ? image->path : name, err);
     free(name);
     return rc;

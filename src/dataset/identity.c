@@ -9,10 +9,6 @@
 enum {
     PIECE_BYTES = 4096,
     MOST_PIECES = 16,
-    /* How many samples of a shard are looked at. A tree has many classes, but a folder is alone. */
-    OF_A_CLASS = 2,
-    OF_A_FILE = 4,
-    OF_A_FOLDER = 8,
     /* The shards that stand for a dataset are those whose names hash lowest. Whoever holds a file
      * of it therefore picks every one of them that they hold. */
     CHOSEN_SHARDS = 32
@@ -33,12 +29,12 @@ static void add_middle(pieces *p, emlio_segment whole)
         p->segments[p->count++] = whole;
 }
 
-static void choose_tokens(pieces *p, const emlio_index *index)
+static void choose_ranges(pieces *p, const emlio_index *index)
 {
-    uint64_t bytes = index->tokens.count * emlio_dtype_width(index->tokens.dtype);
-    for (uint64_t i = 0; i < OF_A_FILE; i++) {
-        uint64_t first = bytes * i / OF_A_FILE, end = bytes * (i + 1) / OF_A_FILE;
-        add_middle(p, (emlio_segment){.offset = index->first_token + first, .size = end - first});
+    uint64_t bytes = index->data_size, parts = index->container->identity_samples;
+    for (uint64_t i = 0; i < parts; i++) {
+        uint64_t first = bytes * i / parts, end = bytes * (i + 1) / parts;
+        add_middle(p, (emlio_segment){.offset = index->data_offset + first, .size = end - first});
     }
 }
 
@@ -51,9 +47,8 @@ static void choose_members(pieces *p, const emlio_shard_file *file, uint64_t wan
             emlio_index_record(&file->index, emlio_spread(i, wanted, count));
         emlio_members walk = emlio_members_of_record(&file->index, record);
         for (emlio_member member; emlio_members_next(&walk, &member);) {
-            emlio_place place = emlio_shard_next_place(file, record, &walk, &member);
-            if (emlio_place_is_stored(place))
-                add_middle(p, (emlio_segment){member, place, member.offset, .size = member.size});
+            if (emlio_member_is_in_file(&member))
+                add_middle(p, (emlio_segment){member, member.offset, .size = member.size});
         }
     }
 }
@@ -64,7 +59,7 @@ static emlio_status sample(const emlio_shard_file *file, emlio_object *object,
 {
     pieces p = {0};
     if (file->index.container->page_checksums)
-        choose_tokens(&p, &file->index);
+        choose_ranges(&p, &file->index);
     else
         choose_members(&p, file, file->index.container->identity_samples);
     *digest = 0;

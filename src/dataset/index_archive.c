@@ -48,7 +48,7 @@ static keyed *list_keys(const emlio_shard_files *parts)
 
 static bool is_exported(const emlio_index *index)
 {
-    return index->container && !index->container->index_is_cheap &&
+    return index->container && index->container->is_valid &&
            !index->container->format->file_per_sample;
 }
 

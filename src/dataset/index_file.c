@@ -1,56 +1,57 @@
-/* A file is a header, the records, the member tables and the NUL-terminated field names, in this
- * machine's byte order. Another layout or byte order has another magic number, and so is a miss. */
+/* A file is a header and then the sections, in this machine's byte order. Another layout or byte
+ * order has another magic number, and so is a miss. */
 #include "dataset/index_file.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/atomic_file.h"
 #include "base/files.h"
-#include "base/hash.h"
 #include "base/text.h"
-#include "format/members.h"
 
-#define MAGIC UINT64_C(0x05584449494c4d45) /* "EMLIIDX" and the layout's number */
+#define MAGIC UINT64_C(0x06584449494c4d45) /* "EMLIIDX" and the layout's number */
 
 enum {
-    SECTIONS = 3
+    RECORDS,
+    TABLES,
+    FIELD_BYTES,
+    FIELD_NAMES, /* each ends in a NUL */
+    SECTIONS
 };
 
-typedef struct header {
+typedef struct index_header {
     uint64_t magic, stamp, version; /* the version is 0 within another file */
-    uint64_t format, of_copy, bytes, ignored, fingerprint, sampled, sizes[SECTIONS];
+    uint64_t container, of_copy, count, bytes, data_offset, data_size, ignored, fingerprint,
+        sampled;
     emlio_index_warnings warnings;
+    uint64_t sizes[SECTIONS];
     uint64_t checksum; /* of all the rest */
-} header;
+} index_header;
 
-static char *file_path(const char *folder, const emlio_shard_file *part)
+static char *path_of(const char *index_dir, const emlio_shard_file *shard)
 {
-    char *stem = emlio_shard_file_stem(part, folder);
+    char *stem = emlio_shard_file_stem(shard, index_dir);
     char *path = stem ? emlio_text_format("%s.index", stem) : NULL;
     free(stem);
     return path;
 }
 
-static uint64_t checksum(const header *head, const emlio_bytes sections[SECTIONS])
+static uint64_t checksum(const index_header *head, const emlio_bytes sections[SECTIONS])
 {
-    uint64_t hash = emlio_hash_bytes(0, head, offsetof(header, checksum));
+    uint64_t hash = emlio_hash_bytes(0, head, offsetof(index_header, checksum));
     for (int i = 0; i < SECTIONS; i++)
         hash = emlio_hash_bytes(hash, sections[i].data, sections[i].size);
     return hash;
 }
 
-static bool read_sections(FILE *file, const header *head, emlio_bytes sections[SECTIONS])
+static bool read_sections(FILE *file, const index_header *head, emlio_bytes sections[SECTIONS])
 {
     struct stat info;
     if (fstat(fileno(file), &info) != 0)
         return false;
     for (int i = 0; i < SECTIONS; i++) {
         size_t size = head->sizes[i];
-        if (head->sizes[i] > (uint64_t)info.st_size || !emlio_bytes_extend(&sections[i], size) ||
+        if (size > (uint64_t)info.st_size || !emlio_bytes_extend(&sections[i], size) ||
             fread(sections[i].data, 1, size, file) != size)
             return false;
     }
@@ -67,141 +68,118 @@ static bool split_fields(emlio_span names, emlio_strvec *fields)
 }
 
 /* A checksum shows only that it is as it was written, perhaps on another machine. */
-static bool is_sound(const emlio_index *index)
+static bool is_valid(const emlio_index *index)
 {
-    bool members = index->container->format->encoding->has_members;
-    for (uint64_t i = 0; i < emlio_index_count(index); i++) {
-        const emlio_record *record = emlio_index_record(index, i);
-        if (record->size > EMLIO_MAX_RECORD_LIMIT ||
-            (members && !emlio_members_are_valid(index, record)))
+    for (uint64_t i = 0; i < index->records.size / sizeof(emlio_record); i++)
+        if (emlio_index_record(index, i)->size > EMLIO_MAX_RECORD_LIMIT)
             return false;
-    }
-    return emlio_index_count(index) <= UINT32_MAX;
+    return index->count <= UINT32_MAX &&
+           index->field_bytes.size == index->fields.count * sizeof(uint64_t) && index->container &&
+           index->container->is_valid && index->container->is_valid(index);
 }
 
-static bool read_header(FILE *file, header *head)
+/* The index has to have this stamp or, if that is NULL, this version. */
+static bool read_index(FILE *file, const uint64_t *stamp, uint64_t version, emlio_index *index)
 {
-    return fread(head, sizeof *head, 1, file) == 1 && head->magic == MAGIC &&
-           head->format < EMLIO_MAX_CONTAINERS && emlio_containers[head->format];
-}
-
-static bool read_body(FILE *file, header head, emlio_index *out)
-{
+    index_header head;
+    if (fread(&head, sizeof head, 1, file) != 1 || head.magic != MAGIC ||
+        head.container >= EMLIO_MAX_CONTAINERS ||
+        (stamp ? head.stamp != *stamp : head.version != version))
+        return false;
     emlio_bytes sections[SECTIONS] = {{0}};
-    bool sound = read_sections(file, &head, sections);
-    emlio_index index = {.container = emlio_containers[head.format],
-                         .of_copy = head.of_copy,
-                         .records = sections[0],
-                         .tables = sections[1],
-                         .bytes = head.bytes,
-                         .ignored = head.ignored,
-                         .warnings = head.warnings,
-                         .fingerprint = head.fingerprint,
-                         .sampled = head.sampled};
-    sound =
-        sound && is_sound(&index) && split_fields(emlio_bytes_span(&sections[2]), &index.fields);
-    emlio_bytes_free(&sections[2]);
-    if (sound)
-        *out = index;
-    else
-        emlio_index_free(&index);
-    return sound;
+    bool valid = read_sections(file, &head, sections);
+    *index = (emlio_index){.container = emlio_containers[head.container],
+                           .of_copy = head.of_copy,
+                           .count = head.count,
+                           .bytes = head.bytes,
+                           .records = sections[RECORDS],
+                           .tables = sections[TABLES],
+                           .data_offset = head.data_offset,
+                           .data_size = head.data_size,
+                           .field_bytes = sections[FIELD_BYTES],
+                           .ignored = head.ignored,
+                           .warnings = head.warnings,
+                           .fingerprint = head.fingerprint,
+                           .sampled = head.sampled};
+    valid = valid && split_fields(emlio_bytes_span(&sections[FIELD_NAMES]), &index->fields) &&
+            is_valid(index);
+    emlio_bytes_free(&sections[FIELD_NAMES]);
+    if (!valid)
+        emlio_index_free(index);
+    return valid;
 }
 
 bool emlio_index_read(FILE *file, uint64_t stamp, emlio_index *index)
 {
-    header head;
-    return read_header(file, &head) && head.stamp == stamp && read_body(file, head, index);
+    return read_index(file, &stamp, 0, index);
 }
 
-static FILE *open_file(const char *folder, const emlio_shard_file *part)
+bool emlio_index_load(const char *index_dir, const emlio_shard_file *shard, bool any_ctime,
+                      emlio_index *index)
 {
-    char *path = file_path(folder, part);
+    char *path = path_of(index_dir, shard);
     FILE *file = path ? fopen(path, "re") : NULL;
     free(path);
-    return file;
-}
-
-bool emlio_index_load(const char *folder, const emlio_shard_file *part, emlio_index *index)
-{
-    FILE *file = open_file(folder, part);
     if (!file)
         return false;
-    bool sound = emlio_index_read(file, part->stat.stamp, index);
+    bool valid =
+        read_index(file, any_ctime ? NULL : &shard->stat.stamp, shard->stat.version, index);
     fclose(file);
-    return sound;
+    return valid;
 }
 
-bool emlio_index_load_earlier(const char *folder, const emlio_shard_file *part, emlio_index *index)
-{
-    FILE *file = open_file(folder, part);
-    if (!file)
-        return false;
-    header head;
-    bool sound = read_header(file, &head) && head.version == part->stat.version &&
-                 read_body(file, head, index);
-    fclose(file);
-    return sound;
-}
+typedef struct stored_index {
+    const emlio_index *index;
+    uint64_t stamp, version;
+} stored_index;
 
-static bool write_index(FILE *file, uint64_t stamp, uint64_t version, const emlio_index *index)
+static bool write_index(FILE *file, const void *context)
 {
-    emlio_bytes sections[SECTIONS] = {index->records, index->tables, {0}};
+    const stored_index *stored = context;
+    const emlio_index *index = stored->index;
+    emlio_bytes sections[SECTIONS] = {index->records, index->tables, index->field_bytes};
+    emlio_bytes *names = &sections[FIELD_NAMES];
     for (size_t i = 0; i < index->fields.count; i++)
-        emlio_bytes_add(&sections[2], index->fields.items[i], strlen(index->fields.items[i]) + 1);
-    header head = {MAGIC,
-                   stamp,
-                   version,
-                   emlio_container_number(index->container),
-                   index->of_copy,
-                   index->bytes,
-                   index->ignored,
-                   index->fingerprint,
-                   index->sampled,
-                   .sizes = {sections[0].size, sections[1].size, sections[2].size},
-                   .warnings = index->warnings};
+        emlio_bytes_add(names, index->fields.items[i], strlen(index->fields.items[i]) + 1);
+    index_header head = {.magic = MAGIC,
+                         .stamp = stored->stamp,
+                         .version = stored->version,
+                         .container = emlio_container_number(index->container),
+                         .of_copy = index->of_copy,
+                         .count = index->count,
+                         .bytes = index->bytes,
+                         .data_offset = index->data_offset,
+                         .data_size = index->data_size,
+                         .ignored = index->ignored,
+                         .fingerprint = index->fingerprint,
+                         .sampled = index->sampled,
+                         .warnings = index->warnings};
+    for (int i = 0; i < SECTIONS; i++)
+        head.sizes[i] = sections[i].size;
     head.checksum = checksum(&head, sections);
-
-    bool written = !sections[2].failed && fwrite(&head, sizeof head, 1, file) == 1;
+    bool written = !names->failed && fwrite(&head, sizeof head, 1, file) == 1;
     for (int i = 0; i < SECTIONS && written; i++)
         written = sections[i].size == 0 || fwrite(sections[i].data, sections[i].size, 1, file) == 1;
-    emlio_bytes_free(&sections[2]);
+    emlio_bytes_free(names);
     return written;
 }
 
 bool emlio_index_write(FILE *file, uint64_t stamp, const emlio_index *index)
 {
-    return write_index(file, stamp, 0, index);
+    return write_index(file, &(stored_index){index, .stamp = stamp});
 }
 
-/* Closes `fd`. Sets errno on failure. */
-static bool write_file(int fd, const emlio_stat *stat, const emlio_index *index)
-{
-    FILE *file = fdopen(fd, "w");
-    if (!file) {
-        close(fd);
-        return false;
-    }
-    bool written = write_index(file, stat->stamp, stat->version, index);
-    return fclose(file) == 0 && written;
-}
-
-emlio_status emlio_index_save(const char *folder, const emlio_shard_file *part,
+emlio_status emlio_index_save(const char *index_dir, const emlio_shard_file *shard,
                               const emlio_index *index, emlio_error *err)
 {
-    char *path = file_path(folder, part);
-    char *draft = path ? emlio_text_format("%s.XXXXXX", path) : NULL;
-    emlio_status rc = draft ? EMLIO_OK : emlio_fail_memory(err);
-    if (draft) {
-        emlio_make_folders(folder);
-        int fd = mkostemp(draft, O_CLOEXEC);
-        if (fd < 0 || !write_file(fd, &part->stat, index) || rename(draft, path) != 0) {
-            rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot keep indexes in %s", folder);
-            if (fd >= 0)
-                unlink(draft);
-        }
-    }
-    free(draft);
+    char *path = path_of(index_dir, shard);
+    if (!path)
+        return emlio_fail_memory(err);
+    emlio_make_folders(index_dir);
+    stored_index stored = {index, shard->stat.stamp, shard->stat.version};
+    emlio_status rc = EMLIO_OK;
+    if (!emlio_atomic_write_with(path, write_index, &stored))
+        rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot keep indexes in %s", index_dir);
     free(path);
     return rc;
 }

@@ -7,13 +7,13 @@
 
 #include "dataset/shard_file.h"
 
-/* Fills `index`, if one was stored for the part's file as it now is. */
-bool emlio_index_load(const char *folder, const emlio_shard_file *part, emlio_index *index);
-/* The same if it was stored for the file's size and mtime, whatever its ctime was. */
-bool emlio_index_load_earlier(const char *folder, const emlio_shard_file *part, emlio_index *index);
+/* Fills `index`, if one was stored for the shard's file as it now is. With `any_ctime`, the file's
+ * size and mtime are enough. */
+bool emlio_index_load(const char *index_dir, const emlio_shard_file *shard, bool any_ctime,
+                      emlio_index *index);
 
 /* The file appears whole or not at all. */
-emlio_status emlio_index_save(const char *folder, const emlio_shard_file *part,
+emlio_status emlio_index_save(const char *index_dir, const emlio_shard_file *shard,
                               const emlio_index *index, emlio_error *err);
 
 /* The same form within another file. It is read only if it was written with that stamp. */

@@ -11,7 +11,7 @@
 static bool is_within_limit(const emlio_index *index)
 {
     uint64_t limit = emlio_limit(EMLIO_LIMIT_RECORD);
-    for (uint64_t i = 0; i < emlio_index_count(index); i++)
+    for (uint64_t i = 0; i < index->records.size / sizeof(emlio_record); i++)
         if (emlio_index_record(index, i)->size > limit)
             return false;
     return true;
@@ -20,7 +20,7 @@ static bool is_within_limit(const emlio_index *index)
 static bool load(const char *folder, emlio_shard_file *part)
 {
     emlio_index index;
-    if (!folder || !emlio_index_load(folder, part, &index))
+    if (!folder || !emlio_index_load(folder, part, false, &index))
         return false;
     if (!is_within_limit(&index) || !emlio_probe_admits(part, index.container)) {
         emlio_index_free(&index);
@@ -39,8 +39,7 @@ static emlio_status sample_early(emlio_shard_file *part, emlio_parallel *run, em
 {
     const emlio_container *container = part->index.container;
     if (!container || container->format->file_per_sample ||
-        (container->index_is_cheap && !emlio_shard_is_local(part) &&
-         !emlio_shard_is_unversioned(part)))
+        (!container->is_valid && !emlio_shard_is_local(part) && !emlio_shard_is_unversioned(part)))
         return EMLIO_OK;
     emlio_status rc = emlio_identity_learn_file(part, emlio_parallel_watch(run), err);
     part->index.sampled = atomic_load(&part->sampled);
@@ -67,7 +66,7 @@ static void keep_earlier_crcs(const char *folder, emlio_shard_file *part)
     emlio_index earlier;
     if (!folder || !emlio_shard_format(part)->has_crcs || part->index.container->file_has_crcs ||
         part->index.of_copy || !part->store->caps.ctime ||
-        !emlio_index_load_earlier(folder, part, &earlier))
+        !emlio_index_load(folder, part, true, &earlier))
         return;
     if (earlier.container != part->index.container || earlier.of_copy ||
         !is_within_limit(&earlier) ||
@@ -92,12 +91,11 @@ static emlio_status find_index(emlio_indexer *work, emlio_shard_file *part, emli
     rc = emlio_probe_and_index(part, work->folder, run, err);
     if (rc == EMLIO_EDATA && work->salvage) {
         emlio_index_free(&part->index);
-        part->index = (emlio_index){0};
         return (part->fault = strdup(err->message)) ? EMLIO_OK : emlio_fail_memory(err);
     }
     if (rc == EMLIO_OK)
         rc = sample_early(part, run, err);
-    if (rc != EMLIO_OK || !emlio_is_shard(part) || part->index.container->index_is_cheap)
+    if (rc != EMLIO_OK || !emlio_is_shard(part) || !part->index.container->is_valid)
         return rc;
     keep_earlier_crcs(work->folder, part);
     atomic_fetch_add(&work->built, 1);

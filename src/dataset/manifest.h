@@ -6,6 +6,11 @@
 #include "format/encoding.h"
 #include "format/index.h"
 
+/* Digests of what a fingerprint leaves out (dataset/identity.h). Each is 0 while it is unknown. */
+typedef struct emlio_identity {
+    uint64_t sampled, checksum;
+} emlio_identity;
+
 typedef struct emlio_shard {
     const char *root; /* the folder or URL that `name` is relative to, for messages */
     const char *name;

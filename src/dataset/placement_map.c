@@ -1,10 +1,10 @@
 /* A sample that lies in several extents goes with the one that has its middle. */
 #include "dataset/placement_map.h"
 
-#include <stdlib.h>
+#include <limits.h>
+#include <stdio.h>
 
 #include "base/text.h"
-#include "format/members.h"
 #include "plan/rendezvous_hash.h"
 
 enum {
@@ -16,6 +16,7 @@ typedef struct runs {
     const emlio_file_list *inventory;
     uint64_t length;
     uint16_t slot;
+    emlio_read_plan plan;
 } runs;
 
 static void flush(runs *r)
@@ -43,7 +44,7 @@ static void add_tokens(runs *r, const emlio_shard_file *part)
     const emlio_index *index = &part->index;
     uint64_t width = emlio_dtype_width(index->tokens.dtype);
     for (uint64_t token = 0; token < index->tokens.count;) {
-        uint64_t offset = index->first_token + token * width;
+        uint64_t offset = index->data_offset + token * width;
         uint64_t length = emlio_div_up(EMLIO_BLOCK_SIZE - offset % EMLIO_BLOCK_SIZE, width);
         length = EMLIO_MIN(length, index->tokens.count - token);
         add(r, part->path, offset, length);
@@ -51,25 +52,21 @@ static void add_tokens(runs *r, const emlio_shard_file *part)
     }
 }
 
-static void add_members(runs *r, const emlio_shard_file *part, const emlio_record *record)
+/* A sample goes with the largest of its pieces. */
+static void add_sample(runs *r, const emlio_shard_file *part, uint32_t record)
 {
-    emlio_members members = emlio_members_of_record(&part->index, record);
-    emlio_member largest = {0};
-    emlio_span file = {0};
-    for (emlio_member member; emlio_members_next(&members, &member);) {
-        emlio_place place = emlio_shard_next_place(part, record, &members, &member);
-        if (member.size >= largest.size && !place.data) {
-            largest = member;
-            file = place.path;
-        }
-    }
-    char *name = emlio_span_to_text(file);
-    char *path = name ? emlio_text_join_path(part->path, name) : NULL;
-    r->out->failed |= !path;
-    if (path)
-        add(r, path, largest.offset + largest.size / 2, 1);
-    free(path);
-    free(name);
+    emlio_selection all = {.names = emlio_strvec_view(&part->index.fields), .whole = true};
+    all.names.count = EMLIO_MIN(all.names.count, EMLIO_MAX_FIELDS);
+    r->out->failed |= !emlio_read_plan_make(&r->plan, &part->index, record, &all);
+    emlio_member largest = {.offset = r->plan.position};
+    EMLIO_VEC_EACH (piece, &r->plan.pieces)
+        if (piece->stored.size >= largest.size && !piece->stored.data)
+            largest = piece->stored;
+    char path[PATH_MAX];
+    if (largest.path.size > 0)
+        snprintf(path, sizeof path, "%.*s/%.*s", (int)emlio_text_path_length(part->path),
+                 part->path, (int)largest.path.size, (const char *)largest.path.data);
+    add(r, largest.path.size > 0 ? path : part->path, largest.offset + largest.size / 2, 1);
 }
 
 emlio_status emlio_placement_map_build(emlio_catalog *catalog, const emlio_file_list *inventory,
@@ -78,19 +75,12 @@ emlio_status emlio_placement_map_build(emlio_catalog *catalog, const emlio_file_
     runs r = {&catalog->manifest.placement, .inventory = inventory};
     for (size_t i = 0; i < catalog->files.count; i++) {
         const emlio_shard_file *part = catalog->files.items[i];
-        if (emlio_shard_format(part)->encoding->is_window) {
-            add_tokens(&r, part);
-            continue;
-        }
-        for (uint64_t number = 0; number < emlio_index_count(&part->index); number++) {
-            const emlio_record *record = emlio_index_record(&part->index, number);
-            if (emlio_shard_format(part)->encoding->has_members)
-                add_members(&r, part, record);
-            else
-                add(&r, part->path, record->offset + record->size / 2, 1);
-        }
+        add_tokens(&r, part);
+        for (uint32_t record = 0; record < part->index.count; record++)
+            add_sample(&r, part, record);
     }
     flush(&r);
+    emlio_read_plan_free(&r.plan);
     return r.out->failed ? emlio_fail_memory(err) : EMLIO_OK;
 }
 

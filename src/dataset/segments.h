@@ -6,12 +6,11 @@
 #include "dataset/shard_file.h"
 
 enum {
-    EMLIO_MOST_SEGMENTS = 128 /* in one call */
+    EMLIO_MAX_SEGMENTS = 128 /* in one call */
 };
 
 typedef struct emlio_segment {
-    emlio_member member; /* these two say which file it lies in, if the part is a folder */
-    emlio_place place;
+    emlio_member member; /* it says which file this lies in, if the shard is a folder */
     uint64_t offset;
     size_t size;
     uint8_t *into;

@@ -10,7 +10,6 @@
 #include "dataset/shard_warnings.h"
 #include "dataset/splits.h"
 #include "dataset/stated_counts.h"
-#include "format/jsonl.h"
 #include "format/name_words.h"
 
 enum {
@@ -163,6 +162,13 @@ static bool is_document(const emlio_shard_files *parts, size_t number, bool arra
              has_shard_like(parts, number, emlio_filename_same_series));
 }
 
+/* Whether a file is one line of JSON that has no keys, as a whole array of samples would be. */
+static bool is_one_array(const emlio_index *index)
+{
+    return index->count == 1 && index->fields.count == 0 && index->warnings.malformed == 0 &&
+           index->bytes > strlen("{}");
+}
+
 static void drop_documents(emlio_shard_files *parts)
 {
     static const emlio_content document = {
@@ -178,13 +184,12 @@ static void drop_documents(emlio_shard_files *parts)
     }
     for (size_t i = 0; i < parts->count; i++) {
         emlio_shard_file *part = parts->items[i];
-        bool array = emlio_jsonl_are_one_array(&part->index);
+        bool array = is_one_array(&part->index);
         if (!is_text(part->index.container) || emlio_index_count(&part->index) > 1 ||
             atomic_load(&part->references) > 1 ||
             !is_document(parts, i, array, array ? longest_of_arrays : longest))
             continue;
         emlio_index_free(&part->index);
-        part->index = (emlio_index){0};
         part->what = array ? emlio_content_json_array : document;
     }
 }

@@ -15,12 +15,27 @@ char *emlio_absolute_path(const emlio_store *store, const char *root, const char
     return path;
 }
 
-char *emlio_root_join(emlio_root root, emlio_span place)
+emlio_status emlio_shard_open(const emlio_shard_file *file, const emlio_member *member,
+                              emlio_object **object, emlio_error *err)
 {
+    if (!emlio_shard_format(file)->file_per_sample)
+        return emlio_object_open(emlio_shard_data_store(file), emlio_shard_data_path(file), object,
+                                 err);
+    if (!emlio_member_is_in_file(member))
+        return emlio_fail(err, EMLIO_EDATA,
+                          "the annotations list this image, but it is not in the folder");
+    emlio_root root = {file->store, file->path};
+    if (file->masks.store && emlio_span_equal(member->name, emlio_span_of(EMLIO_MASK_MEMBER)))
+        root = file->masks;
     size_t length = strlen(root.path);
     length -= length > 0 && root.path[length - 1] == '/';
-    return emlio_text_format("%.*s/%.*s", (int)length, root.path, (int)place.size,
-                             (const char *)place.data);
+    char *path = emlio_text_format("%.*s/%.*s", (int)length, root.path, (int)member->path.size,
+                                   (const char *)member->path.data);
+    if (!path)
+        return emlio_fail_memory(err);
+    emlio_status rc = emlio_object_open(root.store, path, object, err);
+    free(path);
+    return rc;
 }
 
 emlio_shard_file *emlio_shard_file_new(const emlio_store *store, const char *root, const char *name,

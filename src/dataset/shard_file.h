@@ -63,10 +63,9 @@ emlio_shard_file *emlio_shard_file_new(const emlio_store *store, const char *roo
 emlio_shard_file *emlio_shard_file_retain(emlio_shard_file *part);
 void emlio_shard_file_release(emlio_shard_file *part);
 
-/* These three give a new string, or NULL. The stem begins the paths of all that is kept about the
+/* These two give a new string, or NULL. The stem begins the paths of all that is kept about the
  * part in the cache folder. */
 char *emlio_absolute_path(const emlio_store *store, const char *root, const char *name);
-char *emlio_root_join(emlio_root root, emlio_span place);
 char *emlio_shard_file_stem(const emlio_shard_file *part, const char *folder);
 
 /* Makes a folder's version and stamp depend on one more thing in it. */
@@ -136,24 +135,14 @@ static inline bool emlio_shard_is_unversioned(const emlio_shard_file *part)
            part->stat.stamp != part->stat.version;
 }
 
-/* The folder that the place of a loose member is relative to. It is borrowed. */
-static inline emlio_root emlio_shard_root_of(const emlio_shard_file *part,
-                                             const emlio_member *member)
-{
-    bool mask =
-        part->masks.store && emlio_span_equal(member->name, emlio_span_of(EMLIO_MASK_MEMBER));
-    return mask ? part->masks : (emlio_root){part->store, part->path};
-}
-
-/* Whether a file that samples are read from has the version that was listed. If it is a loose
- * member, that has this place and size. */
+/* Whether the file that a member lies in has the version that was listed. */
 static inline bool emlio_shard_has_version(const emlio_shard_file *part, const emlio_stat *now,
-                                           emlio_place place, uint64_t size)
+                                           const emlio_member *member)
 {
     if (now->kind != EMLIO_ENTRY_FILE)
         return false;
     if (emlio_shard_format(part)->file_per_sample)
-        return (uint32_t)now->version == place.check && now->size == size;
+        return (uint32_t)now->version == member->version && now->size == member->size;
     return now->version == (part->copy ? part->copy_stat.version : part->stat.version);
 }
 
@@ -165,22 +154,9 @@ static inline bool emlio_shard_is_touched(const emlio_shard_file *part, const em
     return !part->copy && now->changed != part->stat.changed;
 }
 
-/* The place of the member that `walk` has just given; all zeros unless the format is loose. */
-static inline emlio_place emlio_shard_next_place(const emlio_shard_file *part,
-                                                 const emlio_record *record, emlio_members *walk,
-                                                 const emlio_member *member)
-{
-    emlio_place place = {0};
-    if (emlio_shard_format(part)->is_class) {
-        /* The key is the class's name, a slash and the path. */
-        emlio_span class;
-        place = (emlio_place){walk->key, .check = record->check};
-        emlio_span_take(&place.path, strlen(part->name) + 1, &class);
-    } else if (emlio_shard_format(part)->file_per_sample) {
-        emlio_members_next_place(walk, member, &place);
-    }
-    return place;
-}
+/* Opens the file that a member of the shard lies in. EMLIO_EDATA if that is gone or forbidden. */
+emlio_status emlio_shard_open(const emlio_shard_file *file, const emlio_member *member,
+                              emlio_object **object, emlio_error *err);
 
 /* Takes `part`, which is NULL if memory ran out. */
 emlio_status emlio_shard_files_add(emlio_shard_files *parts, emlio_shard_file *part,

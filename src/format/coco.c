@@ -310,11 +310,11 @@ static emlio_status add_records(parser *p, emlio_index *index, emlio_error *err)
         }
         if (p->scratch.failed)
             return emlio_fail_memory(err);
-        emlio_member member = {emlio_span_of(EMLIO_BOXES_MEMBER), .size = p->scratch.size};
+        emlio_member member = {emlio_span_of(EMLIO_BOXES_MEMBER), .size = p->scratch.size,
+                               .data = p->scratch.data};
         emlio_span name = {p->names.data + images[i].name, images[i].name_size};
         /* A file of captions has annotations, but says nothing of objects. */
-        rc = emlio_members_add_placed(index, name, &member, &(emlio_place){.data = p->scratch.data},
-                                      count > 0 || p->boxless == 0, err);
+        rc = emlio_members_add(index, name, &member, count > 0 || p->boxless == 0, 0, err);
     }
     /* Some malformed are what is left of a larger file. If all are, no image would have an object.
      */
@@ -348,4 +348,6 @@ const emlio_container emlio_container_coco = {
     .format = &emlio_format_coco,
     .identity_samples = 8,
     .index = index_annotations,
+    .is_valid = emlio_members_are_valid,
+    .plan = emlio_members_plan,
 };

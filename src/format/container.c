@@ -19,6 +19,7 @@ const emlio_container emlio_container_folder = {
     .name = "folder",
     .format = &emlio_format_folder,
     .identity_samples = 2,
+    .plan = emlio_members_plan,
 };
 
 /* A folder without classes. */
@@ -26,6 +27,7 @@ const emlio_container emlio_container_files = {
     .name = "files",
     .format = &emlio_format_files,
     .identity_samples = 8,
+    .plan = emlio_members_plan,
 };
 
 unsigned emlio_container_number(const emlio_container *container)

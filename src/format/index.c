@@ -3,10 +3,9 @@
 #include <inttypes.h>
 
 #include "base/hash.h"
-#include "base/limits.h"
 
 enum {
-    MOST_FIELDS = 4096
+    MAX_FIELDS = 4096
 };
 
 emlio_status emlio_index_add(emlio_index *index, uint64_t offset, uint64_t size, uint32_t check,
@@ -19,20 +18,33 @@ emlio_status emlio_index_add(emlio_index *index, uint64_t offset, uint64_t size,
                           UINT32_MAX);
     emlio_record record = {offset, (uint32_t)size, check};
     emlio_bytes_add(&index->records, &record, sizeof record);
+    index->count++;
     index->bytes += size;
     index->fingerprint = emlio_hash_number(index->fingerprint, size);
     return index->records.failed || index->tables.failed ? emlio_fail_memory(err) : EMLIO_OK;
 }
 
-emlio_status emlio_index_add_field(emlio_index *index, emlio_span name, emlio_error *err)
+emlio_status emlio_index_add_field(emlio_index *index, emlio_span name, uint64_t bytes,
+                                   emlio_error *err)
 {
-    if (index->fields.count == MOST_FIELDS)
+    /* A file may have millions of different names, so a full list is not searched. */
+    if (index->fields.count == MAX_FIELDS)
         return EMLIO_OK;
-    for (size_t i = 0; i < index->fields.count; i++)
-        if (emlio_span_equal(name, emlio_span_of(index->fields.items[i])))
+    for (size_t i = 0; i < index->fields.count; i++) {
+        if (emlio_span_equal(name, emlio_span_of(index->fields.items[i]))) {
+            emlio_index_field_bytes(index)[i] += bytes;
             return EMLIO_OK;
-    return emlio_strvec_take(&index->fields, emlio_span_to_text(name)) ? EMLIO_OK
-                                                                       : emlio_fail_memory(err);
+        }
+    }
+    emlio_bytes_add(&index->field_bytes, &bytes, sizeof bytes);
+    if (index->field_bytes.failed || !emlio_strvec_take(&index->fields, emlio_span_to_text(name)))
+        return emlio_fail_memory(err);
+    return EMLIO_OK;
+}
+
+bool emlio_index_records_are_valid(const emlio_index *index)
+{
+    return index->records.size == index->count * sizeof(emlio_record);
 }
 
 void emlio_index_shrink(emlio_index *index)
@@ -45,5 +57,7 @@ void emlio_index_free(emlio_index *index)
 {
     emlio_bytes_free(&index->records);
     emlio_bytes_free(&index->tables);
+    emlio_bytes_free(&index->field_bytes);
     emlio_strvec_free(&index->fields);
+    *index = (emlio_index){0};
 }

@@ -1,12 +1,11 @@
-/* One shard's index: from a record's number to its bytes. A format fills it; all zeros is empty. */
+/* One shard's index: from a sample's number to its bytes. A container fills it; all zeros is empty.
+ */
 #ifndef EMLIO_FORMAT_INDEX_H
 #define EMLIO_FORMAT_INDEX_H
 
 #include "base/bytes.h"
-#include "base/error.h"
 #include "base/limits.h"
 #include "base/strvec.h"
-#include "base/util.h"
 #include "format/token_window.h"
 
 typedef struct emlio_container emlio_container;
@@ -25,44 +24,54 @@ typedef struct emlio_index_warnings {
     uint64_t first_malformed; /* the line's number */
 } emlio_index_warnings;
 
-/* Digests of what a fingerprint leaves out (dataset/identity.h). Each is 0 while it is not known.
- */
-typedef struct emlio_identity {
-    uint64_t sampled, checksum;
-} emlio_identity;
-
 typedef struct emlio_index {
-    const emlio_container *container; /* NULL while it is empty */
-    bool of_copy;        /* it describes the plain copy of a compressed or UTF-16 file */
-    emlio_bytes records; /* emlio_record[]; a token file needs none */
-    emlio_bytes tables;  /* member tables (format/members.h), or line numbers (format/jsonl.c) */
+    const emlio_container *container;
+    bool of_copy; /* it describes the file's decompressed copy */
+    /* Of the samples. A token file has none here, since each reader may choose its windows. */
+    uint64_t count, bytes;
+    emlio_bytes records; /* emlio_record[]: one for each sample, or none */
+    /* The container's own: member tables, the numbers of lines, or an entry for each block. */
+    emlio_bytes tables;
     emlio_tokens tokens;
-    uint64_t first_token; /* its offset */
+    uint64_t data_offset, data_size; /* where the samples lie, in a container with page checksums */
     emlio_strvec fields;
-    uint64_t bytes, ignored;
+    emlio_bytes
+        field_bytes; /* uint64_t[]: each one's total, if it can be read without the others */
+    uint64_t ignored;
     emlio_index_warnings warnings;
     uint64_t fingerprint; /* of sizes, member names and stored CRCs; not of times or offsets */
-    uint64_t sampled;     /* of a tar, as in emlio_identity */
+    uint64_t sampled;     /* as in dataset/identity.h, or 0 */
 } emlio_index;
 
+/* Adds a sample that has a record. */
 emlio_status emlio_index_add(emlio_index *index, uint64_t offset, uint64_t size, uint32_t check,
                              emlio_error *err);
 
-/* Notes a field name, if it is new and the list is not yet absurdly long. */
-emlio_status emlio_index_add_field(emlio_index *index, emlio_span name, emlio_error *err);
+/* Adds to a field's bytes. It does nothing once the list of names is absurdly long. */
+emlio_status emlio_index_add_field(emlio_index *index, emlio_span name, uint64_t bytes,
+                                   emlio_error *err);
+
+/* Whether each sample has a record. */
+bool emlio_index_records_are_valid(const emlio_index *index);
 
 /* Gives back the room that was never used. */
 void emlio_index_shrink(emlio_index *index);
+/* Leaves it empty. */
 void emlio_index_free(emlio_index *index);
 
 static inline uint64_t emlio_index_count(const emlio_index *index)
 {
-    return index->records.size / sizeof(emlio_record);
+    return index->count;
 }
 
 static inline const emlio_record *emlio_index_record(const emlio_index *index, uint64_t number)
 {
     return (const emlio_record *)(const void *)index->records.data + number;
+}
+
+static inline uint64_t *emlio_index_field_bytes(const emlio_index *index)
+{
+    return (uint64_t *)(void *)index->field_bytes.data;
 }
 
 #endif

@@ -1,5 +1,4 @@
-#include "format/jsonl.h"
-
+/* JSON Lines: each line that is not blank is a sample. Lines end in LF, CRLF or CR. */
 #include <inttypes.h>
 
 #include "base/hash.h"
@@ -77,7 +76,7 @@ static emlio_status add_keys(scan *s, emlio_span line, emlio_error *err)
     emlio_status rc = EMLIO_OK;
     if (emlio_json_enter(value, '{', &walk))
         while (rc == EMLIO_OK && emlio_json_next_member(&walk, &key, &value))
-            rc = emlio_index_add_field(s->index, emlio_json_text(key, &s->scratch), err);
+            rc = emlio_index_add_field(s->index, emlio_json_text(key, &s->scratch), 0, err);
     return s->scratch.failed ? emlio_fail_memory(err) : rc;
 }
 
@@ -169,7 +168,8 @@ static emlio_status index_lines(emlio_reader *reader, const emlio_hints *hints, 
     return rc;
 }
 
-uint64_t emlio_jsonl_number(const emlio_index *index, uint64_t record)
+/* The number of a record's line, from 1, as an editor shows it. */
+static uint64_t line_number(const emlio_index *index, uint64_t record)
 {
     const landmark *marks = (const landmark *)(const void *)index->tables.data;
     landmark best = {0, 1};
@@ -183,6 +183,14 @@ uint64_t emlio_jsonl_number(const emlio_index *index, uint64_t record)
         }
     }
     return best.line + (record - best.record);
+}
+
+static void plan_line(const emlio_index *index, uint32_t number, const emlio_selection *selection,
+                      emlio_read_plan *plan)
+{
+    const emlio_record *record = emlio_index_record(index, number);
+    plan->position = line_number(index, number);
+    emlio_read_plan_run(plan, selection, record->offset, record->size, record->check);
 }
 
 static bool is_missed(const char *name, emlio_content content)
@@ -199,4 +207,6 @@ const emlio_container emlio_container_jsonl = {
     .is_missed = is_missed,
     .recognise = recognise,
     .index = index_lines,
+    .is_valid = emlio_index_records_are_valid,
+    .plan = plan_line,
 };

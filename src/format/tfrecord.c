@@ -56,7 +56,7 @@ static emlio_status add_fields(emlio_reader *reader, uint64_t offset, uint64_t s
         return EMLIO_OK;
     emlio_example walk = emlio_example_begin(payload);
     for (emlio_feature feature; rc == EMLIO_OK && emlio_example_next(&walk, &feature);)
-        rc = emlio_index_add_field(index, feature.name, err);
+        rc = emlio_index_add_field(index, feature.name, 0, err);
     return rc;
 }
 
@@ -117,12 +117,23 @@ static bool recognise(emlio_file_view *file)
     return has_valid_length(file->head);
 }
 
+static void plan_record(const emlio_index *index, uint32_t number, const emlio_selection *selection,
+                        emlio_read_plan *plan)
+{
+    const emlio_record *record = emlio_index_record(index, number);
+    plan->position = record->offset;
+    emlio_read_plan_run(plan, selection, record->offset + EMLIO_TFRECORD_HEADER, record->size,
+                        record->check);
+}
+
 const emlio_container emlio_container_tfrecord = {
     .name = "tfrecord",
     .format = &emlio_format_tfrecord,
     .file_has_crcs = true,
     .recognise = recognise,
     .index = index_records,
+    .is_valid = emlio_index_records_are_valid,
+    .plan = plan_record,
 };
 
 static void append_with_crc(emlio_bytes *file, emlio_span bytes)

@@ -36,7 +36,7 @@ static emlio_status read_llmc(emlio_span head, uint64_t size, emlio_index *index
                           "it holds %" PRIu64 " tokens, not as many as its llm.c header promises",
                           count);
     index->tokens = (emlio_tokens){count, .dtype = dtype};
-    index->first_token = LLMC_HEADER;
+    index->data_offset = LLMC_HEADER;
     return EMLIO_OK;
 }
 
@@ -61,7 +61,7 @@ static emlio_status read_npy(emlio_span head, uint64_t size, emlio_index *index,
                           "tokens must be little-endian integers in C order: save "
                           "np.ascontiguousarray(tokens, '<i4')");
     index->tokens = (emlio_tokens){npy.count, npy.dtype, .row = row_length(&npy)};
-    index->first_token = npy.data_offset;
+    index->data_offset = npy.data_offset;
     return EMLIO_OK;
 }
 
@@ -110,18 +110,28 @@ static emlio_status index_tokens(emlio_reader *reader, const emlio_hints *hints,
     if (dtype != EMLIO_NO_DTYPE && dtype != (int)index->tokens.dtype)
         return emlio_fail(err, EMLIO_EINVAL, "its header says that the tokens are %s, not %s",
                           emlio_dtype_names[index->tokens.dtype], emlio_dtype_names[dtype]);
+    index->data_size = index->tokens.count * emlio_dtype_width(index->tokens.dtype);
     index->tokens.windows = emlio_windows_choose((emlio_windows){0}, hints->windows);
     index->fingerprint = emlio_hash_number(index->tokens.count, index->tokens.dtype);
     rc = add_digest(reader, 0, index, err);
     if (rc == EMLIO_OK)
         rc = add_digest(reader, size - EMLIO_MIN(size, DIGEST_BYTES), index, err);
-    return rc == EMLIO_OK ? emlio_index_add_field(index, emlio_span_of(EMLIO_TOKENS_FIELD), err)
+    return rc == EMLIO_OK ? emlio_index_add_field(index, emlio_span_of(EMLIO_TOKENS_FIELD), 0, err)
                           : rc;
 }
 
 static bool recognise(emlio_file_view *file)
 {
     return has_llmc_header(file->head);
+}
+
+static void plan_window(const emlio_index *index, uint32_t number, const emlio_selection *selection,
+                        emlio_read_plan *plan)
+{
+    emlio_windows windows = emlio_windows_choose(index->tokens.windows, selection->windows);
+    uint64_t width = emlio_dtype_width(index->tokens.dtype);
+    plan->position = index->data_offset + width * windows.stride * number;
+    emlio_read_plan_run(plan, selection, plan->position, width * windows.length, 0);
 }
 
 static bool is_missed(const char *name, emlio_content content)
@@ -135,12 +145,12 @@ const emlio_container emlio_container_tokens = {
     .format = &emlio_format_tokens,
     .page_checksums = true,
     .identity_samples = 4,
-    .index_is_cheap = true,
     .as_metadata = "a token file, among shards of another kind",
     .is_bare = true,
     .is_missed = is_missed,
     .recognise = recognise,
     .index = index_tokens,
+    .plan = plan_window,
 };
 
 /* The sizes of fairseq's headers. Megatron's have eight more bytes, which count its documents, and

@@ -156,7 +156,8 @@ static emlio_status add_samples(const part *parts, size_t count, emlio_index *in
     emlio_status rc = members ? EMLIO_OK : emlio_fail_memory(err);
     for (const part *first = parts, *p = parts; p < parts + count && rc == EMLIO_OK; first = p) {
         for (; p < parts + count && p->sample == first->sample; p++) {
-            members[p - first] = (emlio_member){emlio_span_of(p->field), p->offset, p->size, NULL};
+            members[p - first] =
+                (emlio_member){emlio_span_of(p->field), .offset = p->offset, .size = p->size};
             index->fingerprint = emlio_hash_number(index->fingerprint, p->digest);
         }
         rc = emlio_members_add(index, emlio_span_of(first->key), members, (size_t)(p - first), 0,
@@ -204,4 +205,6 @@ const emlio_container emlio_container_tar = {
     .is_archive = true,
     .recognise = recognise,
     .index = index_archive,
+    .is_valid = emlio_members_are_valid,
+    .plan = emlio_members_plan,
 };

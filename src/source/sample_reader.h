@@ -15,6 +15,25 @@ typedef struct emlio_read_log {
     emlio_error last_failure;
 } emlio_read_log;
 
+static inline bool emlio_request_has_enough(const emlio_request *request, uint64_t bytes)
+{
+    return request->enough_bytes > 0 && bytes >= request->enough_bytes;
+}
+
+/* Begins a sample's answer with what its plan says. */
+static inline void emlio_sample_describe(emlio_sample *sample, const emlio_read_plan *plan)
+{
+    *sample =
+        (emlio_sample){.shard = sample->shard,
+                       .record = sample->record,
+                       .offset = plan->position,
+                       .size = plan->extract ? 0 : (uint32_t)plan->size,
+                       .crc = plan->crc,
+                       .fd_offset = plan->pieces.count ? plan->pieces.items->stored.offset : 0,
+                       .fd = -1,
+                       .draw_key = sample->draw_key};
+}
+
 /* Damage is an answer, not a failure. `fds` may be NULL. */
 emlio_status emlio_read_samples(const emlio_catalog *catalog, emlio_fd_cache *fds,
                                 emlio_buffer_pool *pool, emlio_request *request,

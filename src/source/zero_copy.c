@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "format/tfrecord.h"
+#include "source/sample_reader.h"
 
 enum {
     PIPE_BYTES = 1 << 20, /* the most that Linux grants by default */
@@ -22,20 +22,29 @@ typedef struct filling {
     uint64_t page, free_pages;
 } filling;
 
-static bool describe_items(const emlio_catalog *catalog, emlio_fd_cache *fds,
-                           emlio_request *request)
+/* Whether all are records that their files have the CRCs of. */
+static bool describe_records(const emlio_catalog *catalog, emlio_request *request, uint64_t *bytes)
+{
+    emlio_read_plan plan = {0};
+    uint32_t done = 0;
+    for (; done < request->count; done++) {
+        emlio_sample *item = &request->items[done];
+        const emlio_index *index = &catalog->files.items[item->shard]->index;
+        if (!index->container->file_has_crcs ||
+            !emlio_read_plan_make(&plan, index, item->record, request->selection))
+            break;
+        emlio_sample_describe(item, &plan);
+        *bytes += item->size;
+    }
+    emlio_read_plan_free(&plan);
+    return done == request->count;
+}
+
+static bool prepare(const emlio_catalog *catalog, emlio_fd_cache *fds, emlio_request *request)
 {
     uint64_t bytes = 0;
-    for (emlio_sample *item = request->items; item < request->items + request->count; item++) {
-        const emlio_index *index = &catalog->files.items[item->shard]->index;
-        if (!index->container->file_has_crcs)
-            return false;
-        const emlio_record *record = emlio_index_record(index, item->record);
-        *item = (emlio_sample){item->shard,    item->record,
-                               record->offset, record->size,
-                               record->check,  .fd_offset = record->offset + EMLIO_TFRECORD_HEADER};
-        bytes += item->size;
-    }
+    if (!describe_records(catalog, request, &bytes))
+        return false;
     uint64_t mean = bytes / request->count;
     if (mean < SMALLEST_RECORD || mean >= EMLIO_SENDFILE_BYTES ||
         (request->enough_bytes && bytes > request->enough_bytes))
@@ -88,7 +97,7 @@ static bool pipe_item(filling *f, emlio_sample *item)
 bool emlio_zero_copy_fill(const emlio_catalog *catalog, emlio_fd_cache *fds, emlio_request *request)
 {
     if (!request->forwarding || !request->selection->whole ||
-        atomic_load(&open_pipes) + 1 >= MOST_OPEN || !describe_items(catalog, fds, request))
+        atomic_load(&open_pipes) + 1 >= MOST_OPEN || !prepare(catalog, fds, request))
         return false;
     filling f = {request, .write_end = -1, .page = (uint64_t)sysconf(_SC_PAGESIZE)};
     uint32_t piped = 0;

@@ -18,26 +18,17 @@ enum {
     MEMBERS = 2
 };
 
-static const emlio_container *const containers[] = {&emlio_container_tar, &emlio_container_folder,
-                                                    &emlio_container_files, &emlio_container_coco};
-
-static bool is_placed(const emlio_container *container)
-{
-    return container == &emlio_container_files || container == &emlio_container_coco;
-}
+/* Those with member tables whose indexes are stored. */
+static const emlio_container *const containers[] = {&emlio_container_tar, &emlio_container_coco};
 
 /* Its last member is larger than the first, so that leaving it out of the count can hide it. */
 static emlio_index make_index(const emlio_container *container)
 {
-    const emlio_member members[MEMBERS] = {{emlio_span_of("cls"), .size = 1},
-                                           {emlio_span_of("jpg"), .size = 9}};
-    const emlio_place places[MEMBERS] = {{.data = (const uint8_t *)"1"},
-                                         {.path = emlio_span_of("a.jpg")}};
+    const emlio_member members[MEMBERS] = {
+        {emlio_span_of("cls"), .size = 1, .data = (const uint8_t *)"1"},
+        {emlio_span_of("jpg"), .size = 9, .path = emlio_span_of("a.jpg")}};
     emlio_index index = {.container = container};
-    emlio_span key = emlio_span_of("a");
-    assert_int_equal(is_placed(container)
-                         ? emlio_members_add_placed(&index, key, members, places, MEMBERS, NULL)
-                         : emlio_members_add(&index, key, members, MEMBERS, 0, NULL),
+    assert_int_equal(emlio_members_add(&index, emlio_span_of("a"), members, MEMBERS, 0, NULL),
                      EMLIO_OK);
     return index;
 }
@@ -55,11 +46,8 @@ static bool is_accepted(const emlio_index *index, FILE *file)
     assert_true(record->offset < read.tables.size);
     emlio_members walk = emlio_members_of_record(&read, record);
     uint64_t count = 0, size = 0;
-    for (emlio_member member; emlio_members_next(&walk, &member); count++) {
-        assert_true(!is_placed(read.container) ||
-                    emlio_members_next_place(&walk, &member, &(emlio_place){0}));
+    for (emlio_member member; emlio_members_next(&walk, &member); count++)
         size += member.size;
-    }
     assert_int_equal(count, walk.count);
     assert_int_equal(size, record->size);
     emlio_index_free(&read);

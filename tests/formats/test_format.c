@@ -309,12 +309,12 @@ static void damaged_member_tables_give_only_bytes_within_the_payload(void **stat
     emlio_bytes file = make_tar(), sound = {0};
     emlio_index index;
     assert_true(scan(emlio_bytes_span(&file), &emlio_container_tar, &index));
-    emlio_members members = emlio_members_of_record(&index, emlio_index_record(&index, 0));
-    uint8_t flags[2];
-    assert_int_equal(members.count, sizeof flags);
-    assert_int_equal(emlio_select_members(&both, members, flags), 10);
-    emlio_bytes_add(&sound, members.table.data, members.table.size);
-    emlio_bytes_add(&sound, flags, sizeof flags);
+    emlio_read_plan plan = {0};
+    assert_true(emlio_read_plan_make(&plan, &index, 0, &both));
+    assert_int_equal(plan.pieces.count, 3);
+    assert_int_equal(plan.size, plan.scratch.size + 10);
+    emlio_bytes_add(&sound, plan.scratch.data, plan.scratch.size);
+    emlio_read_plan_free(&plan);
     emlio_bytes_add(&sound, "picture300", 10);
 
     size_t answered = 0, size;

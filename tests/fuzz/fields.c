@@ -114,14 +114,12 @@ bool fuzz_members(const emlio_index *index, const emlio_record *record, emlio_sp
         emlio_bytes_add_varint(&payload, 1);
     uint64_t count = 0, size = 0;
     for (emlio_member member; emlio_members_next(&walk, &member); count++) {
-        emlio_place place;
         if (index->container == &emlio_container_tar) {
             REQUIRE(member.offset <= file.size && member.size <= file.size - member.offset);
-            place.data = file.data + member.offset;
-        } else {
-            REQUIRE(emlio_members_next_place(&walk, &member, &place) && place.data);
+            member.data = file.data + member.offset;
         }
-        emlio_bytes_add(&payload, place.data, member.size);
+        REQUIRE(member.data);
+        emlio_bytes_add(&payload, member.data, member.size);
         size += member.size;
     }
     REQUIRE(count == walk.count && size == record->size);

@@ -10,7 +10,6 @@
 #include "dataset/index_file.h"
 #include "dataset/seek_index_file.h"
 #include "format/encoding.h"
-#include "format/jsonl.h"
 #include "format/members.h"
 #include "fuzz/fuzz.h"
 
@@ -24,15 +23,9 @@ static void use_members(const emlio_index *index, const emlio_record *record)
     emlio_members walk = emlio_members_of_record(index, record);
     REQUIRE(fuzz_lies_in(walk.table, emlio_bytes_span(&index->tables)) &&
             walk.count <= walk.table.size);
-    uint8_t *flags = fuzz_copy((emlio_span){walk.table.data, walk.count});
-    emlio_selection selection = {.names = {2, OPTIONS("image", "label")}};
-    REQUIRE(emlio_select_members(&selection, walk, flags) <= record->size);
-    free(flags);
-    bool placed =
-        index->container == &emlio_container_files || index->container == &emlio_container_coco;
     uint64_t count = 0;
-    for (emlio_member member; emlio_members_next(&walk, &member); count++)
-        REQUIRE(!placed || emlio_members_next_place(&walk, &member, &(emlio_place){0}));
+    for (emlio_member member; emlio_members_next(&walk, &member);)
+        count++;
     REQUIRE(count == walk.count);
 }
 
@@ -44,12 +37,15 @@ static bool read_index(FILE *file)
     fclose(file);
     if (!sound)
         return false;
-    for (uint64_t i = 0; i < emlio_index_count(&index); i++) {
+    emlio_selection selection = {.names = {2, OPTIONS("image", "label")}};
+    emlio_read_plan plan = {0};
+    for (uint32_t i = 0; i < index.count; i++) {
+        REQUIRE(emlio_read_plan_make(&plan, &index, i, &selection) &&
+                plan.size <= emlio_index_record(&index, i)->size + plan.scratch.size);
         if (index.container->format->encoding->has_members)
             use_members(&index, emlio_index_record(&index, i));
-        else
-            emlio_jsonl_number(&index, i);
     }
+    emlio_read_plan_free(&plan);
     emlio_index_free(&index);
     return true;
 }
@@ -72,10 +68,11 @@ static bool load_index(emlio_span bytes)
         !emlio_span_take_sized(&bytes, &name) || !emlio_span_take_varint(&bytes, &place) ||
         !emlio_span_take_varint(&bytes, &flip))
         return false;
-    emlio_index index = {.container = emlio_containers[format]};
+    emlio_index index = {.container = emlio_containers[format],
+                         .count = records.size / sizeof(emlio_record)};
     emlio_bytes_add(&index.records, records.data, records.size);
     emlio_bytes_add(&index.tables, tables.data, tables.size);
-    emlio_index_add_field(&index, name, NULL);
+    emlio_index_add_field(&index, name, 0, NULL);
     FILE *file = open_stream((emlio_span){0});
     REQUIRE(emlio_index_write(file, STAMP, &index));
     emlio_index_free(&index);

@@ -4,7 +4,6 @@
 #include "base/hash.h"
 #include "base/unicode.h"
 #include "format/json.h"
-#include "format/jsonl.h"
 #include "fuzz/fuzz.h"
 
 static void compare(emlio_span value, const json_t *expected)
@@ -88,6 +87,7 @@ static bool index_lines(emlio_span file)
     emlio_index index;
     REQUIRE(fuzz_scan(file, &emlio_container_jsonl, EMLIO_NO_DTYPE, &index));
     emlio_span rest = file, gap, line;
+    emlio_read_plan plan = {0};
     for (uint64_t i = 0, number = 0; i < emlio_index_count(&index); i++) {
         const emlio_record *record = emlio_index_record(&index, i);
         REQUIRE(emlio_span_take(&rest, record->offset - (file.size - rest.size), &gap) &&
@@ -95,9 +95,11 @@ static bool index_lines(emlio_span file)
         require_only_blanks(gap);
         REQUIRE(!memchr(line.data, '\n', line.size) && !memchr(line.data, '\r', line.size));
         REQUIRE(emlio_crc32c(0, line.data, line.size) == record->check &&
-                emlio_jsonl_number(&index, i) > number);
-        number = emlio_jsonl_number(&index, i);
+                emlio_read_plan_make(&plan, &index, (uint32_t)i, &(emlio_selection){0}) &&
+                plan.position > number);
+        number = plan.position;
     }
+    emlio_read_plan_free(&plan);
     require_only_blanks(rest);
     bool sound = index.warnings.malformed == 0;
     emlio_index_free(&index);

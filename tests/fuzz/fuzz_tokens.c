@@ -14,9 +14,9 @@ static bool index_tokens(emlio_span file, int dtype)
     emlio_index index;
     bool sound = fuzz_scan(file, &emlio_container_tokens, dtype, &index);
     REQUIRE(!sound ||
-            (emlio_dtype_is_integer(index.tokens.dtype) && index.first_token <= file.size &&
+            (emlio_dtype_is_integer(index.tokens.dtype) && index.data_offset <= file.size &&
              index.tokens.count <=
-                 (file.size - index.first_token) / emlio_dtype_width(index.tokens.dtype)));
+                 (file.size - index.data_offset) / emlio_dtype_width(index.tokens.dtype)));
     emlio_index_free(&index);
     return sound;
 }
