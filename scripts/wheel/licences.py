@@ -11,7 +11,7 @@ PERMISSIVE = {
     *("brotli", "curl", "cyrus-sasl2", "e2fsprogs", "expat", "jansson", "krb5", "lerc", "libbsd"),
     *("libdeflate", "libffi", "libisal", "libjpeg-turbo", "libmd", "libpng1.6", "libpsl"),
     *("libsodium", "libssh2", "libwebp", "libzstd", "msgpack-c", "nghttp2", "norm", "openldap"),
-    *("giflib", "openssl", "p11-kit", "tiff", "xxhash", "xz-utils"),
+    *("bzip2", "giflib", "openssl", "p11-kit", "tiff", "xxhash", "xz-utils"),
 }
 LESSER_GPL = {
     *("fuse3", "gmp", "gnutls28", "keyutils", "libidn2", "libmicrohttpd", "libpgm", "libssh"),

@@ -10,6 +10,9 @@
 
 #define CHUNK_BYTES (256 * EMLIO_KIB)
 
+/* The tools' own levels keep no more than this of their output in memory. */
+#define ORDINARY_WINDOW (128 * EMLIO_MIB)
+
 /* An output that grows past this is measured before it is held. */
 #define LARGE_OUTPUT (32 * EMLIO_MIB)
 
@@ -25,8 +28,9 @@ static bool is_zlib(emlio_span head)
            (head.data[0] << 8 | head.data[1]) % 31 == 0;
 }
 
-static void *open_isal(void)
+static void *open_isal(uint64_t max_window)
 {
+    (void)max_window;
     struct inflate_state *state = malloc(sizeof *state);
     if (state)
         isal_inflate_init(state);
@@ -83,7 +87,8 @@ const emlio_codec emlio_codec_zlib = {.description = "zlib data",
 const emlio_codec emlio_codec_deflate = {
     .description = "deflate data", .open = open_isal, .step = step_deflate, .close = free};
 
-static const emlio_codec *const codecs[] = {&emlio_codec_gzip, &emlio_codec_zlib};
+static const emlio_codec *const codecs[] = {&emlio_codec_gzip, &emlio_codec_zlib, &emlio_codec_zstd,
+                                            &emlio_codec_xz, &emlio_codec_bzip2};
 
 const emlio_codec *emlio_codec_detect(emlio_span head)
 {
@@ -138,6 +143,8 @@ static emlio_status decode_stream(decompressor *d, const emlio_codec *codec, voi
         d->offset += (uint64_t)io.used;
         if (result == EMLIO_CODEC_NO_MEMORY)
             return emlio_fail_memory(err);
+        if (result == EMLIO_CODEC_LARGE_WINDOW)
+            return emlio_fail_limit(err, EMLIO_LIMIT_INFLATED, "it was compressed with a window");
         if (result == EMLIO_CODEC_DAMAGED)
             return fail_at(d, "is damaged", err);
         if (result == EMLIO_CODEC_BAD_CHECKSUM)
@@ -174,7 +181,8 @@ static emlio_status decode_next(decompressor *d, emlio_error *err)
     }
     if (!codec)
         return fail_at(d, d->offset ? "is followed by something else" : "has no header", err);
-    void *state = codec->open();
+    uint64_t max_window = EMLIO_MAX(emlio_limit(EMLIO_LIMIT_INFLATED), ORDINARY_WINDOW);
+    void *state = codec->open(d->work->head_only ? UINT64_MAX : max_window);
     if (!state)
         return emlio_fail_memory(err);
     rc = decode_stream(d, codec, state, input, err);

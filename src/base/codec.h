@@ -11,6 +11,7 @@ typedef enum emlio_codec_result {
     EMLIO_CODEC_END, /* of one stream, which another may follow */
     EMLIO_CODEC_DAMAGED,
     EMLIO_CODEC_BAD_CHECKSUM,
+    EMLIO_CODEC_LARGE_WINDOW, /* it would take more memory than the limit on inflated size */
     EMLIO_CODEC_NO_MEMORY,
 } emlio_codec_result;
 
@@ -23,15 +24,16 @@ typedef struct emlio_codec_io {
 } emlio_codec_io;
 
 typedef struct emlio_codec {
-    const char *description;         /* of a file in it, as in "gzip data" */
-    const char *const *extensions;   /* ending in NULL */
-    bool (*detect)(emlio_span head); /* NULL if its streams have no header */
-    void *(*open)(void);             /* the state for one stream, or NULL */
+    const char *description;            /* of a file in it, as in "gzip data" */
+    const char *const *extensions;      /* ending in NULL */
+    bool (*detect)(emlio_span head);    /* NULL if its streams have no header */
+    void *(*open)(uint64_t max_window); /* the state for one stream, or NULL */
     emlio_codec_result (*step)(void *state, emlio_codec_io *io);
     void (*close)(void *state);
 } emlio_codec;
 
-extern const emlio_codec emlio_codec_gzip, emlio_codec_zlib, emlio_codec_deflate;
+extern const emlio_codec emlio_codec_gzip, emlio_codec_zlib, emlio_codec_deflate, emlio_codec_zstd,
+    emlio_codec_xz, emlio_codec_bzip2;
 
 /* The codec whose header this begins with, or NULL. */
 const emlio_codec *emlio_codec_detect(emlio_span head);
@@ -47,6 +49,7 @@ typedef struct emlio_decompression {
     emlio_status (*store)(void *context, emlio_span output, emlio_error *err);
     void *context;
     uint64_t input_size;
+    bool head_only; /* `store` will soon stop it, so a large window is never filled */
 } emlio_decompression;
 
 /* Decodes every stream of the input. EMLIO_EDATA, giving the offset, if it is damaged or cut short.

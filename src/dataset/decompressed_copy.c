@@ -111,9 +111,13 @@ static emlio_status decode(decoding *d, emlio_error *err)
         return rc;
     if (emlio_is_utf16(head))
         return convert_utf16(d, head.data[0] == 0xfe, err);
-    return emlio_decompress(&(emlio_decompression){emlio_codec_detect(head), fetch, store, d,
-                                                   d->origin->buffered.file_size},
-                            err);
+    const emlio_decompression work = {.codec = emlio_codec_detect(head),
+                                      .fetch = fetch,
+                                      .store = store,
+                                      .context = d,
+                                      .input_size = d->origin->buffered.file_size,
+                                      .head_only = d->head != NULL};
+    return emlio_decompress(&work, err);
 }
 
 emlio_status emlio_decompressed_head(emlio_shard_reader *origin, size_t size, emlio_bytes *head,

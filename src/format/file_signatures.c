@@ -15,16 +15,17 @@ typedef struct signature {
 } signature;
 
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
+#define NOT_DECODED " that is damaged, or is inside other compressed data"
 #define ADVICE_FOR_IMAGES ": name its folder, or the one above the class folders"
 
 static const signature signatures[] = {
     {0,
      MAGIC("version https://git-lfs"),
      {EMLIO_CONTENT_LFS_POINTER, "a Git LFS pointer, not the data: run `git lfs pull`"}},
-    {0, MAGIC("\x28\xb5\x2f\xfd"), {EMLIO_CONTENT_COMPRESSED, "zstd data: decompress it first"}},
+    {0, MAGIC("\x28\xb5\x2f\xfd"), {EMLIO_CONTENT_COMPRESSED, "zstd data" NOT_DECODED}},
     {1, MAGIC("\x2a\x4d\x18"), {EMLIO_CONTENT_COMPRESSED, "zstd or LZ4 data: decompress it first"}},
-    {0, MAGIC("BZh"), {EMLIO_CONTENT_COMPRESSED, "bzip2 data: decompress it first"}},
-    {0, MAGIC("\xfd\x37zXZ"), {EMLIO_CONTENT_COMPRESSED, "xz data: decompress it first"}},
+    {0, MAGIC("BZh"), {EMLIO_CONTENT_COMPRESSED, "bzip2 data" NOT_DECODED}},
+    {0, MAGIC("\xfd\x37zXZ"), {EMLIO_CONTENT_COMPRESSED, "xz data" NOT_DECODED}},
     {0, MAGIC("\x04\x22\x4d\x18"), {EMLIO_CONTENT_COMPRESSED, "LZ4 data: decompress it first"}},
     {0, MAGIC("LZIP\x01"), {EMLIO_CONTENT_COMPRESSED, "lzip data: decompress it first"}},
     {0,

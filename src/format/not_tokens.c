@@ -57,6 +57,8 @@ static bool is_zstd_at(file *f, uint64_t at)
         if (type == 3 || size > ZSTD_LARGEST_BLOCK || header == 0)
             return false;
         at += 3 + (type == 1 ? 1 : size);
+        if (at > f->view.size)
+            return true; /* it is cut short */
         if (header & 1) {
             at += checksum ? 4 : 0;
             return at == f->view.size || number_at(f, at) == magic ||
@@ -161,10 +163,10 @@ static bool is_text(emlio_span head, uint64_t file_size)
 static bool is_named_as_another_format(const char *name)
 {
     static const char *const extensions[] = {
-        ".zst",     ".zstd",   ".xz",   ".bz2", ".lz4",    ".lz",      ".lzma",        ".br",
-        ".sz",      ".snappy", ".zip",  ".7z",  ".rar",    ".parquet", ".arrow",       ".arrows",
-        ".feather", ".orc",    ".avro", ".db",  ".sqlite", ".mdb",     ".h5",          ".hdf5",
-        ".mat",     ".npz",    ".pt",   ".pth", ".pkl",    ".pickle",  ".safetensors", NULL};
+        ".lz4",  ".lz",  ".lzma",    ".br",    ".sz",     ".snappy",      ".zip",
+        ".7z",   ".rar", ".parquet", ".arrow", ".arrows", ".feather",     ".orc",
+        ".avro", ".db",  ".sqlite",  ".mdb",   ".h5",     ".hdf5",        ".mat",
+        ".npz",  ".pt",  ".pth",     ".pkl",   ".pickle", ".safetensors", NULL};
     return emlio_text_ends_any(name, extensions);
 }
 

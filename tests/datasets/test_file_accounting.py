@@ -34,7 +34,7 @@ UNREAD = {
     "b.json": json.dumps(ROWS).encode(),
     "deep/b.json": json.dumps(ROWS, indent=2).encode(),
     "b.jsonl.zst": b"\x28\xb5\x2f\xfd" + BINARY,
-    "b.jsonl.xz": lzma.compress(LINES),
+    "b.jsonl.lzma": lzma.compress(LINES, lzma.FORMAT_ALONE),
     "b.csv": b"label\n2\n",
     "b.zip": b"PK\x03\x04" + BINARY,
     "b.h5": b"\x89HDF\r\n\x1a\n" + BINARY,

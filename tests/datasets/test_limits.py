@@ -1,4 +1,4 @@
-"""The limits on data (docs/reference/limits.md): refusals under caps on memory and CPU time, and raising."""
+"""The limits on data: refusals under caps on memory and CPU time, and raising."""
 
 import gzip
 import json
@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import emlio
+from tests.support.codecs import COMPRESS
 from tests.support.image_files import RGB, bmp, tiff
 from tests.support.processes import run_emlio
 from tests.support.writers import (
@@ -327,6 +328,15 @@ def test_a_shard_that_is_a_bomb_leaves_no_copy(tmp_path, index_dir, name):
     for command in [("serve", "--listen", "127.0.0.1:0"), ("info",)]:
         result = run_emlio(*command, source, status=1, preexec_fn=cap, env=env)
         assert refusals(result.stderr, "EMLIO_MAX_INFLATION_RATIO", 500), result.stderr
+    assert not [*index_dir.glob("*.plain"), *index_dir.glob("*.draft")]
+
+
+@pytest.mark.parametrize("extension", COMPRESS)
+def test_every_codec_is_held_to_the_ratio(tmp_path, index_dir, monkeypatch, extension):
+    path = write_file(tmp_path / f"a.bin{extension}", COMPRESS[extension](bytes(8 << 20)))
+    monkeypatch.setenv("EMLIO_MAX_INFLATED", "1M")
+    with pytest.raises(emlio.DataError, match=names("EMLIO_MAX_INFLATION_RATIO", 500)):
+        emlio.open(f"{path}#dtype=uint16&length=8")
     assert not [*index_dir.glob("*.plain"), *index_dir.glob("*.draft")]
 
 

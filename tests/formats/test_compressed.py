@@ -1,25 +1,44 @@
-"""Shards in gzip or zlib, which are decoded once into the cache folder."""
+"""Compressed shards, which are decoded once into the index folder."""
 
 import gzip
+import lzma
 import os
+import struct
 import subprocess
 import zlib
 
 import pytest
 
 import emlio
+from tests.support.codecs import COMPRESS, zstd
 from tests.support.corpus import read, write_corpus
 from tests.support.processes import EMLIO, run_emlio
-from tests.support.writers import write_file, write_numbered
+from tests.support.writers import write_file, write_folder, write_numbered
+
+LINES = b"".join(b'{"n": %d}\n' % n for n in range(10))
+SKIPPED_FRAME = struct.pack("<2I", 0x184D2A5E, 3) + b"abc"
+
+
+def in_streams(compress, size, padding=b""):
+    return lambda data: b"".join(
+        compress(data[i : i + size]) + padding for i in range(0, len(data), size)
+    )
+
 
 CODINGS = {
-    "gzip": gzip.compress,
-    "zlib": zlib.compress,
+    **COMPRESS,
     "zlib, fastest": lambda data: zlib.compress(data, 1),
-    "gzip members": lambda data: b"".join(
-        gzip.compress(data[i : i + 1000]) for i in range(0, len(data), 1000)
-    ),
+    "gzip members": in_streams(gzip.compress, 1000),
+    "xz streams": in_streams(COMPRESS[".xz"], 200_000, bytes(4)),
+    "bzip2 streams": in_streams(COMPRESS[".bz2"], 200_000),
+    "zstd frames": in_streams(zstd, 200_000, SKIPPED_FRAME),
+    "pzstd": lambda data: zstd(data, command="pzstd"),
 }
+
+
+def numbers(source):
+    with emlio.Loader(source, 100, emlio.Label("n"), shuffle=False) as loader:
+        return next(iter(loader)).tolist()
 
 
 def copies(index_dir):
@@ -96,7 +115,7 @@ def test_many_ranks_at_once_share_one_copy(tmp_path, index_dir):
     )
 
 
-@pytest.mark.parametrize("coding", ["gzip", "zlib"])
+@pytest.mark.parametrize("coding", COMPRESS)
 @pytest.mark.parametrize(
     "harm",
     [
@@ -134,18 +153,46 @@ def test_a_cache_folder_that_cannot_be_written(tmp_path):
 @pytest.mark.parametrize("lost", ["", ".index", ".seal"])
 @pytest.mark.parametrize("harm", [lambda old: old[:-8], lambda old: old.replace(b"7", b"8")])
 def test_a_copy_that_was_changed_is_made_again(tmp_path, index_dir, harm, lost):
-    lines = b"".join(b'{"n": %d}\n' % n for n in range(10))
-    path = write_file(tmp_path / "lines.jsonl.gz", gzip.compress(lines))
-
-    def numbers():
-        with emlio.Loader(path, 10, emlio.Label("n"), shuffle=False) as loader:
-            return next(iter(loader)).tolist()
-
-    assert numbers() == list(range(10))
+    path = write_file(tmp_path / "lines.jsonl.gz", gzip.compress(LINES))
+    assert numbers(path) == list(range(10))
     (copy,) = index_dir.glob("*.plain")
-    copy.write_bytes(harm(lines))
+    copy.write_bytes(harm(LINES))
     os.utime(copy, (1, 1))  # the kernel's clock may not have ticked
     for file in index_dir.iterdir():
         if file.suffix == lost:
             file.unlink()
-    assert numbers() == list(range(10))
+    assert numbers(path) == list(range(10))
+
+
+@pytest.mark.parametrize("extension", COMPRESS)
+@pytest.mark.parametrize("name", ["{}.jsonl", "{}.json", "deep/part-{}.JSONL"])
+def test_a_folder_of_compressed_lines(tmp_path, name, extension):
+    files = {name.format(n) + extension: COMPRESS[extension](LINES) for n in range(2)}
+    files[name.format(2) + extension] = COMPRESS[extension](b"")
+    write_folder(tmp_path, files | {"README.md": b"#"})
+    assert numbers(tmp_path) == 2 * list(range(10))
+
+
+@pytest.mark.parametrize("extension", COMPRESS)
+def test_a_shard_and_its_compressed_twin_are_not_both_read(tmp_path, extension):
+    write_folder(tmp_path, {"a.jsonl": LINES, f"a.jsonl{extension}": COMPRESS[extension](LINES)})
+    assert numbers(tmp_path) == list(range(10))
+
+
+def xz_with_a_large_window(data):
+    """Compressing with one would take gigabytes, so it is only stated in the block's header."""
+    coded = bytearray(lzma.compress(data, preset=0))
+    coded[16] = 38  # 2 GiB
+    coded[20:24] = struct.pack("<I", zlib.crc32(coded[12:20]))
+    assert lzma.decompress(coded) == data
+    return coded
+
+
+@pytest.mark.parametrize("compress", [lambda data: zstd(data, "--long=31"), xz_with_a_large_window])
+def test_a_window_over_the_limit_is_refused_until_that_is_raised(tmp_path, monkeypatch, compress):
+    write_folder(tmp_path, {"a.jsonl": LINES * 2, "b.json": compress(LINES)})
+    for source in tmp_path, tmp_path / "b.json":
+        with pytest.raises(emlio.DataError, match=r"b\.json.*window.*EMLIO_MAX_INFLATED"):
+            emlio.open(source)
+    monkeypatch.setenv("EMLIO_MAX_INFLATED", "3G")
+    assert numbers(tmp_path) == 3 * list(range(10))

@@ -2,13 +2,13 @@
 
 import gzip
 import json
-import zlib
 
 import numpy as np
 import pytest
 
 import emlio
-from tests.support.other_formats import OTHER_FORMATS, TOKENS, WITH_NO_SIGNATURE
+from tests.support.codecs import COMPRESS
+from tests.support.other_formats import COMPRESSED, OTHER_FORMATS, TOKENS, WITH_NO_SIGNATURE
 from tests.support.texts import tokens_of, windows_of
 from tests.support.writers import write_file, write_folder
 
@@ -57,12 +57,19 @@ def test_nor_is_it_under_the_name_of_a_token_file(tmp_path, name, pack):
         read_tokens(f"{tmp_path}#dtype=uint8")
 
 
-@pytest.mark.parametrize("name", SIGNED)
+@pytest.mark.parametrize("name", COMPRESSED)
+def test_what_is_compressed_twice_is_no_tokens(tmp_path, name):
+    content, what = COMPRESSED[name]
+    with pytest.raises(emlio.DataError, match=f"is {what}"):
+        read_tokens(f"{write_file(tmp_path / 'a.bin', gzip.compress(content))}#dtype=uint8")
+
+
+@pytest.mark.parametrize("name", [*SIGNED, *COMPRESSED])
 @pytest.mark.parametrize(
     "rest", [TOKENS, 0 * TOKENS, tokens_of(4000)], ids=["rising", "zeros", "random"]
 )
 def test_tokens_may_begin_as_any_of_them_does(tmp_path, name, rest):
-    data = OTHER_FORMATS[name][0][:4] + rest.tobytes()
+    data = (OTHER_FORMATS | COMPRESSED)[name][0][:4] + rest.tobytes()
     found = read_tokens(f"{write_file(tmp_path / 'shard_0', data)}#dtype=uint16")
     assert found == windows_of(np.frombuffer(data, "<u2"), 4)
 
@@ -80,14 +87,14 @@ def test_except_to_a_model_of_bytes(tmp_path, kind, name):
     assert found == windows_of(np.frombuffer(TEXTS[kind], np.uint8), 4)
 
 
-@pytest.mark.parametrize("name", ["a.bin", "a.bin.gz", "a.ds.GZ", "a.bin.zz"])
-@pytest.mark.parametrize("compress", [gzip.compress, zlib.compress])
-def test_gzip_and_zlib_tokens_are_decompressed_whatever_their_name(tmp_path, name, compress):
+@pytest.mark.parametrize("name", ["a.bin", "a.bin.gz", "a.ds.GZ", "a.bin.zz", "a.bin.zst"])
+@pytest.mark.parametrize("compress", COMPRESS.values(), ids=COMPRESS)
+def test_compressed_tokens_are_decompressed_whatever_their_name(tmp_path, name, compress):
     path = write_file(tmp_path / name, compress(TOKENS.tobytes()))
     for source in path, tmp_path:
         assert read_tokens(f"{source}#dtype=uint16") == windows_of(TOKENS, 4)
     path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(emlio.DataError, match="cut short"):
+    with pytest.raises(emlio.DataError, match=r"cut short|damaged"):
         read_tokens(f"{path}#dtype=uint16")
 
 

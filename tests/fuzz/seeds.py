@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 from tests.support.image_files import FILES
-from tests.support.other_formats import OTHER_FORMATS, WITH_NO_SIGNATURE
+from tests.support.other_formats import COMPRESSED, OTHER_FORMATS, WITH_NO_SIGNATURE
 from tests.support.protocol import DATA, OPEN, framed, pack, request
 from tests.support.writers import (
     crc32c,
@@ -218,6 +218,8 @@ def tokens():
     with gzip.GzipFile("name", "w", 0, named, mtime=0) as file:
         file.write(text)
     yield from lettered("z", zlib.compress(text), named.getvalue() + bytes(3) + zlib.compress(b""))
+    yield from lettered("z", *(content for content, _ in COMPRESSED.values()))
+    yield from lettered("n", *(content for content, _ in COMPRESSED.values()))
     yield from lettered("u", *("\ufeffaé€😀".encode(code) for code in ("utf-16-le", "utf-16-be")))
 
 

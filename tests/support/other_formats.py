@@ -67,4 +67,8 @@ OTHER_FORMATS = {
     "a.jpg": (picture(0), "a JPEG image"),
     "a.png": (picture(0, format="PNG"), "a PNG image"),
 }
+# These are read, unless they are damaged or lie within other compressed data.
+COMPRESSED = {
+    name: OTHER_FORMATS.pop(name) for name in ("a.zst", "long.zst", "parallel.zst", "a.xz", "a.bz2")
+}
 WITH_NO_SIGNATURE = {"a.br"}
