@@ -14,7 +14,7 @@ pytestmark = pytest.mark.unsanitized
 USERS = {
     "libcurl": lambda data: ("info", "http://127.0.0.1:9/a.tar"),
     "libtiff": lambda data: ("verify", "--decode", data),
-    "libzmq": lambda data: ("push", data, "--to", "tcp://127.0.0.1:9"),
+    "libzmq": lambda data: ("push", data, "--to", "tcp://127.0.0.1:9", "--batch-size", "1"),
     "libmicrohttpd": lambda data: (
         *("serve", data, "--listen", "127.0.0.1:0"),
         *("--metrics", "127.0.0.1:0"),
