@@ -11,17 +11,17 @@
 #include "base/process_stat.h"
 #include "base/text.h"
 
-typedef struct member {
+typedef struct accounted_task {
     emlio_link link;
     emlio_cpu_account *account;
     clockid_t clock;
     bool adopted;  /* it is on the heap, and may end without notice */
     pid_t process; /* if it is one */
     int64_t used;  /* at the last reading */
-} member;
+} accounted_task;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static emlio_link members = {&members, &members};
+static emlio_link tasks = {&tasks, &tasks};
 static int64_t all_spent;
 static emlio_cpu_account general;
 static _Thread_local emlio_cpu_account *current;
@@ -38,7 +38,7 @@ static void before_fork(void)
 
 static void reset_in_child(void)
 {
-    emlio_list_init(&members);
+    emlio_list_init(&tasks);
     all_spent = 0;
     unlock_accounts();
 }
@@ -62,7 +62,7 @@ static void charge(emlio_cpu_account *account, int64_t used)
 }
 
 /* False if it has ended. */
-static bool read_member(member *m)
+static bool read_task(accounted_task *m)
 {
     struct timespec own;
     emlio_process_stat stat = {0};
@@ -73,7 +73,7 @@ static bool read_member(member *m)
     return true;
 }
 
-static void remove_adopted(member *m)
+static void remove_adopted(accounted_task *m)
 {
     emlio_list_remove(&m->link);
     charge(m->account, m->used);
@@ -85,25 +85,25 @@ emlio_cpu_account *emlio_cpu_account_general(void)
     return &general;
 }
 
-static bool is_member(clockid_t clock)
+static bool is_accounted(clockid_t clock)
 {
-    EMLIO_LIST_EACH (link, &members)
-        if (EMLIO_CONTAINER(link, member, link)->clock == clock)
+    EMLIO_LIST_EACH (link, &tasks)
+        if (EMLIO_CONTAINER(link, accounted_task, link)->clock == clock)
             return true;
     return false;
 }
 
 static bool adopt(emlio_cpu_account *account, clockid_t clock, pid_t process)
 {
-    member *m = malloc(sizeof *m);
+    accounted_task *m = malloc(sizeof *m);
     if (!m)
         return false;
-    *m = (member){.account = account, .clock = clock, .adopted = true, .process = process};
+    *m = (accounted_task){.account = account, .clock = clock, .adopted = true, .process = process};
     lock_accounts();
-    if (is_member(clock))
+    if (is_accounted(clock))
         free(m);
     else
-        emlio_list_append(&members, &m->link);
+        emlio_list_append(&tasks, &m->link);
     unlock_accounts();
     return true;
 }
@@ -141,10 +141,10 @@ bool emlio_cpu_account_adopt_threads(emlio_cpu_account *account, const char *pre
 void emlio_cpu_account_release(emlio_cpu_account *account)
 {
     lock_accounts();
-    EMLIO_LIST_EACH (link, &members) {
-        member *m = EMLIO_CONTAINER(link, member, link);
+    EMLIO_LIST_EACH (link, &tasks) {
+        accounted_task *m = EMLIO_CONTAINER(link, accounted_task, link);
         if (m->account == account && m->adopted) {
-            read_member(m);
+            read_task(m);
             remove_adopted(m);
         }
     }
@@ -172,11 +172,11 @@ int64_t emlio_cpu_account_time(const emlio_cpu_account *account)
 {
     lock_accounts();
     int64_t time = account ? account->spent : all_spent;
-    EMLIO_LIST_EACH (link, &members) {
-        member *m = EMLIO_CONTAINER(link, member, link);
+    EMLIO_LIST_EACH (link, &tasks) {
+        accounted_task *m = EMLIO_CONTAINER(link, accounted_task, link);
         if (account && m->account != account)
             continue;
-        bool alive = read_member(m);
+        bool alive = read_task(m);
         time += m->used;
         if (!alive && m->adopted)
             remove_adopted(m);
@@ -192,11 +192,11 @@ emlio_cpu_account *emlio_cpu_account_current(void)
 
 void *emlio_cpu_account_run(emlio_cpu_account *account, void *(*run)(void *), void *argument)
 {
-    member self = {.account = current = account ? account : &general};
+    accounted_task self = {.account = current = account ? account : &general};
     if (pthread_getcpuclockid(pthread_self(), &self.clock) != 0)
         return run(argument);
     lock_accounts();
-    emlio_list_append(&members, &self.link);
+    emlio_list_append(&tasks, &self.link);
     unlock_accounts();
     void *result = run(argument);
     lock_accounts();

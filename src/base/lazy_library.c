@@ -20,9 +20,10 @@ emlio_status emlio_library_load(emlio_library *library, emlio_error *err)
         atomic_compare_exchange_strong(&pointers[i], &unset, address);
     }
     if (!handle) {
+        const char *reason = dlerror(); /* which also sets errno */
         emlio_status status = emlio_is_shortage(errno) ? EMLIO_ENOMEM : EMLIO_ESOURCE;
         return emlio_fail(err, status, "this needs %s, which cannot be loaded: %s", library->soname,
-                          dlerror());
+                          reason);
     }
     atomic_store(&library->loaded, true);
     return EMLIO_OK;

@@ -45,7 +45,7 @@ typedef struct cached {
     emlio_rate_estimator origin_rate, disk_rate, peer_rates[];
 } cached;
 
-typedef struct job {
+typedef struct cache_job {
     cached *self;
     emlio_request *request;
     bool from_peer; /* a peer asks, not this rank's loader */
@@ -53,7 +53,7 @@ typedef struct job {
     atomic_uint subrequests;
     atomic_bool failed;
     emlio_error failure;
-} job;
+} cache_job;
 
 /* One sample of a job. */
 typedef struct job_item {
@@ -66,7 +66,7 @@ typedef struct subrequest {
     emlio_peer_query query;
     emlio_task task;
     emlio_link link, waiting, waiters;
-    job *job;
+    cache_job *job;
     uint32_t route;
     unsigned tried; /* a bit for each tier that its items are not to be asked of again */
     bool admitted;  /* some of them */
@@ -75,7 +75,7 @@ typedef struct subrequest {
     emlio_sample items[];
 } subrequest;
 
-static void dispatch(job *j, job_item *job_items, uint32_t count, unsigned tried);
+static void dispatch(cache_job *j, job_item *job_items, uint32_t count, unsigned tried);
 
 static emlio_tier tier_of(uint32_t route)
 {
@@ -100,24 +100,24 @@ static uint64_t size_of(const cached *self, const emlio_sample *sample)
     return emlio_shard_mean_size(&self->source.manifest->shards[sample->shard]) + 1;
 }
 
-static bool is_owned(const job *j, const job_item *it)
+static bool is_owned(const cache_job *j, const job_item *it)
 {
     return j->from_peer || it->owner == j->self->setup.plan->rank;
 }
 
-static void plan_admission(const job *j, emlio_cache_admission *admission)
+static void plan_admission(const cache_job *j, emlio_cache_admission *admission)
 {
     const emlio_cached_source_setup *setup = &j->self->setup;
     emlio_sample_cache_admission(setup->cache, setup->plan, j->epoch, !setup->peers, admission);
 }
 
-static void fail(job *j, const emlio_error *failure)
+static void fail(cache_job *j, const emlio_error *failure)
 {
     if (!atomic_exchange(&j->failed, true))
         j->failure = *failure;
 }
 
-static void release_job(job *j)
+static void release_job(cache_job *j)
 {
     if (atomic_fetch_sub(&j->subrequests, 1) > 1)
         return;
@@ -139,7 +139,7 @@ static void read_own_tier(subrequest *sub)
 /* Moves what the subrequest has brought into the request. Returns how many job_items are left. */
 static uint32_t deliver(subrequest *sub)
 {
-    job *j = sub->job;
+    cache_job *j = sub->job;
     emlio_tier tier = tier_of(sub->route);
     emlio_cache_admission admission;
     if (sub->query.request.answered > 0 && sub->route != TO_ORIGIN)
@@ -190,7 +190,7 @@ static void finish(emlio_task *task, unsigned worker)
 {
     (void)worker;
     subrequest *sub = EMLIO_CONTAINER(task, subrequest, task);
-    job *j = sub->job;
+    cache_job *j = sub->job;
     if (sub->route == TO_RAM || sub->route == TO_DISK)
         read_own_tier(sub);
     int64_t ended_at = emlio_now();
@@ -215,7 +215,8 @@ static void on_reply(emlio_request *request, const emlio_error *failure)
         sub->admitted && self->disk_threads ? self->disk_threads : self->threads, &sub->task);
 }
 
-static subrequest *new_subrequest(job *j, const job_item *job_items, uint32_t count, unsigned tried)
+static subrequest *new_subrequest(cache_job *j, const job_item *job_items, uint32_t count,
+                                  unsigned tried)
 {
     subrequest *sub = calloc(1, sizeof *sub + count * (sizeof(emlio_sample) + sizeof(job_item)));
     if (!sub)
@@ -276,7 +277,7 @@ static void start(cached *self, subrequest *sub, int64_t now)
 
 /* Under the lock, so that a sample that has just been cached is either found or still being filled.
  */
-static uint32_t choose_route(job *j, const job_item *it, unsigned tried, int64_t allowance,
+static uint32_t choose_route(cache_job *j, const job_item *it, unsigned tried, int64_t allowance,
                              int64_t now)
 {
     cached *self = j->self;
@@ -322,7 +323,7 @@ static void sort_by_route(job_item *job_items, uint32_t count)
 }
 
 /* Finds out which of the job_items that RAM lacks are to be cached. */
-static void decide_admission(job *j, job_item *job_items, uint32_t count)
+static void decide_admission(cache_job *j, job_item *job_items, uint32_t count)
 {
     emlio_sample_cache *cache = j->self->setup.cache;
     emlio_cache_admission admission;
@@ -341,7 +342,7 @@ static void decide_admission(job *j, job_item *job_items, uint32_t count)
 }
 
 /* Under the lock. */
-static void start_subrequests(job *j, job_item *job_items, uint32_t count, unsigned tried)
+static void start_subrequests(cache_job *j, job_item *job_items, uint32_t count, unsigned tried)
 {
     cached *self = j->self;
     int64_t now = emlio_now();
@@ -365,7 +366,7 @@ static void start_subrequests(job *j, job_item *job_items, uint32_t count, unsig
     }
 }
 
-static void dispatch(job *j, job_item *job_items, uint32_t count, unsigned tried)
+static void dispatch(cache_job *j, job_item *job_items, uint32_t count, unsigned tried)
 {
     decide_admission(j, job_items, count);
     pthread_mutex_lock(&j->self->lock);
@@ -383,7 +384,7 @@ static void begin_job(emlio_task *task, unsigned worker)
     (void)worker;
     emlio_request *request = EMLIO_CONTAINER(task, emlio_request, task);
     cached *self = cached_of(request->source);
-    job *j = malloc(sizeof *j);
+    cache_job *j = malloc(sizeof *j);
     job_item *job_items = calloc(request->count, sizeof *job_items);
     if (!j || !job_items) {
         free(j);
@@ -394,11 +395,11 @@ static void begin_job(emlio_task *task, unsigned worker)
     bool from_peer = request->source == &self->for_peers;
     if (!from_peer)
         atomic_store(&self->epoch, request->epoch);
-    *j = (job){.self = self,
-               .request = request,
-               .from_peer = from_peer,
-               .epoch = atomic_load(&self->epoch),
-               .subrequests = 1};
+    *j = (cache_job){.self = self,
+                     .request = request,
+                     .from_peer = from_peer,
+                     .epoch = atomic_load(&self->epoch),
+                     .subrequests = 1};
     uint64_t enough = request->enough_bytes ? request->enough_bytes : UINT64_MAX;
     for (uint64_t bytes = 0; request->answered < request->count && bytes < enough;) {
         const emlio_sample *sample = &request->items[request->answered];
