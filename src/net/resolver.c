@@ -10,11 +10,11 @@
 #include "base/cpu_account.h"
 #include "base/thread.h"
 
-#define SHORTEST_LIFE EMLIO_SECOND
+#define MIN_LIFETIME EMLIO_SECOND
 
 typedef struct emlio_lookup {
     emlio_address address;
-    int bell; /* the thread's own copy */
+    int wakeup; /* the thread's own copy */
     /* Set by the thread when it has the answer, and by the resolver when it lets go. The second to
      * do so frees the look-up. */
     atomic_bool released;
@@ -44,33 +44,33 @@ static void resolve(lookup *l)
 
 static void *run(void *argument)
 {
-    int bell = ((lookup *)argument)->bell;
+    int wakeup = ((lookup *)argument)->wakeup;
     resolve(argument);
     release(argument);
-    emlio_wakeup_signal(bell);
-    close(bell);
+    emlio_wakeup_signal(wakeup);
+    close(wakeup);
     return NULL;
 }
 
-static emlio_status start_thread(lookup *l, int bell, emlio_error *err)
+static emlio_status start_thread(lookup *l, int wakeup, emlio_error *err)
 {
-    if ((l->bell = fcntl(bell, F_DUPFD_CLOEXEC, 0)) < 0)
+    if ((l->wakeup = fcntl(wakeup, F_DUPFD_CLOEXEC, 0)) < 0)
         return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot resolve %s", l->address.host);
     /* The thread may outlive the caller's account, so it belongs to none. */
     bool accounted = emlio_cpu_account_current() != NULL;
-    emlio_cpu_scope visit = emlio_cpu_account_enter(NULL);
+    emlio_cpu_scope scope = emlio_cpu_account_enter(NULL);
     pthread_t thread;
     emlio_status rc = emlio_thread_start(&thread, "emlio-resolve", run, l, err);
     if (accounted)
-        emlio_cpu_account_leave(&visit);
+        emlio_cpu_account_leave(&scope);
     if (rc == EMLIO_OK)
         pthread_detach(thread);
     else
-        close(l->bell);
+        close(l->wakeup);
     return rc;
 }
 
-static emlio_status start(emlio_resolver *resolver, const emlio_address *address, int bell,
+static emlio_status start(emlio_resolver *resolver, const emlio_address *address, int wakeup,
                           emlio_error *err)
 {
     lookup *l = calloc(1, sizeof *l);
@@ -83,7 +83,7 @@ static emlio_status start(emlio_resolver *resolver, const emlio_address *address
         l->released = true;
         return EMLIO_OK;
     }
-    emlio_status rc = start_thread(l, bell, err);
+    emlio_status rc = start_thread(l, wakeup, err);
     if (rc == EMLIO_OK)
         resolver->lookup = l;
     else
@@ -96,17 +96,17 @@ static bool is_outdated(const emlio_resolver *resolver, const emlio_address *add
     const lookup *l = resolver->lookup;
     if (l->address.port != address->port || strcmp(l->address.host, address->host) != 0)
         return true;
-    return l->used && !resolver->current && emlio_now() - l->answered_at >= SHORTEST_LIFE;
+    return l->used && !resolver->current && emlio_now() - l->answered_at >= MIN_LIFETIME;
 }
 
-emlio_status emlio_resolver_get(emlio_resolver *resolver, const emlio_address *address, int bell,
+emlio_status emlio_resolver_get(emlio_resolver *resolver, const emlio_address *address, int wakeup,
                                 const struct addrinfo **found, bool *unknown, emlio_error *err)
 {
     *found = NULL;
     *unknown = false;
     if (resolver->lookup && is_outdated(resolver, address))
         emlio_resolver_clear(resolver);
-    emlio_status rc = resolver->lookup ? EMLIO_OK : start(resolver, address, bell, err);
+    emlio_status rc = resolver->lookup ? EMLIO_OK : start(resolver, address, wakeup, err);
     lookup *l = resolver->lookup;
     if (rc != EMLIO_OK || !atomic_load(&l->released))
         return rc;

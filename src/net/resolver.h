@@ -12,10 +12,10 @@ typedef struct emlio_resolver {
 } emlio_resolver;
 
 /* The address to connect to, valid until the next call. `*found` is NULL while a look-up is under
- * way: call again once `bell` has rung. Numeric hosts need none. `*unknown` is as for
+ * way: call again once `wakeup` has rung. Numeric hosts need none. `*unknown` is as for
  * emlio_address_resolve. An answer is kept until all its addresses have failed, and for a second at
  * least, so a caller may retry as often as it likes. */
-emlio_status emlio_resolver_get(emlio_resolver *resolver, const emlio_address *address, int bell,
+emlio_status emlio_resolver_get(emlio_resolver *resolver, const emlio_address *address, int wakeup,
                                 const struct addrinfo **found, bool *unknown, emlio_error *err);
 
 /* The address that was given has failed. False if it was the last one. */
@@ -24,7 +24,7 @@ bool emlio_resolver_advance(emlio_resolver *resolver);
 /* Whether the host is known to have more than one address. */
 bool emlio_resolver_has_several(const emlio_resolver *resolver);
 
-/* Makes it new again. The bell may be closed at once, even with a look-up under way. */
+/* Makes it new again. The wakeup may be closed at once, even with a look-up under way. */
 void emlio_resolver_clear(emlio_resolver *resolver);
 
 #endif

@@ -23,7 +23,7 @@ static const char suites[] =
     "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256:TLS_AES_256_GCM_SHA384";
 
 enum {
-    MOST_TURNS = 32, /* of a handshake with itself, in each of which 17 KiB can pass */
+    MAX_TURNS = 32, /* of a handshake with itself, in each of which 17 KiB can pass */
     /* A key's identity is a salt, a tag and their CRC, in hex digits (docs/internals/protocol.md).
      */
     SALT_DIGITS = 32,
@@ -90,7 +90,7 @@ static emlio_tls *new_tls(void)
     return tls;
 }
 
-static emlio_status hand_over(emlio_status rc, emlio_tls *tls, emlio_tls **out)
+static emlio_status finish_context(emlio_status rc, emlio_tls *tls, emlio_tls **out)
 {
     if (rc == EMLIO_OK)
         *out = tls;
@@ -121,7 +121,7 @@ emlio_status emlio_tls_self_test(emlio_tls *tls, emlio_error *err)
     if (ends[0] && ends[1] && BIO_new_bio_pair(&pair[0], 0, &pair[1], 0)) {
         for (int i = 0; i < 2; i++)
             SSL_set_bio(ends[i], pair[i], pair[i]);
-        for (int turn = 0; turn < MOST_TURNS && !done; turn++) {
+        for (int turn = 0; turn < MAX_TURNS && !done; turn++) {
             int result = SSL_do_handshake(ends[turn % 2]);
             done = result == 1 && turn % 2 == 1;
             if (SSL_get_error(ends[turn % 2], result) == SSL_ERROR_SSL)
@@ -153,7 +153,7 @@ emlio_status emlio_tls_for_server(const char *certificate, const char *key, emli
         rc = refuse_file("key", key, "the certificate's key in PEM, with no passphrase", err);
     else
         rc = emlio_tls_self_test(tls, err);
-    return hand_over(rc, tls, out);
+    return finish_context(rc, tls, out);
 }
 
 static bool has_name(X509 *certificate, const char *name)
@@ -162,19 +162,19 @@ static bool has_name(X509 *certificate, const char *name)
 }
 
 /* OpenSSL's own check cannot take an address or else a name. */
-static int check_names(int sound, X509_STORE_CTX *chain)
+static int check_names(int valid, X509_STORE_CTX *chain)
 {
-    if (!sound || X509_STORE_CTX_get_error_depth(chain) > 0)
-        return sound;
+    if (!valid || X509_STORE_CTX_get_error_depth(chain) > 0)
+        return valid;
     const SSL *connection = X509_STORE_CTX_get_ex_data(chain, SSL_get_ex_data_X509_STORE_CTX_idx());
     const emlio_tls *tls = owner_of(connection);
     const char *host = peer_of(connection)->host, *cluster = tls->cluster;
-    X509 *shown = X509_STORE_CTX_get0_cert(chain);
-    if (tls->own && X509_cmp(shown, tls->own) == 0)
+    X509 *presented = X509_STORE_CTX_get0_cert(chain);
+    if (tls->own && X509_cmp(presented, tls->own) == 0)
         return 1;
-    if (emlio_host_is_numeric(host)
-            ? X509_check_ip_asc(shown, host, 0) == 1 || (*cluster && has_name(shown, cluster))
-            : has_name(shown, host))
+    if (emlio_host_is_numeric(host) ? X509_check_ip_asc(presented, host, 0) == 1 ||
+                                          (*cluster && has_name(presented, cluster))
+                                    : has_name(presented, host))
         return 1;
     X509_STORE_CTX_set_error(chain, X509_V_ERR_HOSTNAME_MISMATCH);
     return 0;
@@ -182,12 +182,12 @@ static int check_names(int sound, X509_STORE_CTX *chain)
 
 /* OpenSSL distrusts a certificate that it had no memory to check. That must not end a job.
  * Whoever drives the handshake clears errno first. */
-static int check_certificate(int sound, X509_STORE_CTX *chain)
+static int check_certificate(int valid, X509_STORE_CTX *chain)
 {
-    sound = check_names(sound, chain);
-    if (!sound && errno == ENOMEM)
+    valid = check_names(valid, chain);
+    if (!valid && errno == ENOMEM)
         X509_STORE_CTX_set_error(chain, X509_V_ERR_OUT_OF_MEM);
-    return sound;
+    return valid;
 }
 
 static emlio_status trust_file(emlio_tls *tls, const char *path, emlio_error *err)
@@ -217,32 +217,32 @@ static emlio_status trust_own(emlio_tls *tls, const emlio_tls *own, emlio_error 
     return emlio_fail_memory(err);
 }
 
-emlio_status emlio_tls_for_client(const emlio_tls_verify *vetting, const emlio_watch *log,
+emlio_status emlio_tls_for_client(const emlio_tls_verify *verify, const emlio_watch *log,
                                   emlio_tls **out, emlio_error *err)
 {
     emlio_tls *tls = new_tls();
     if (!tls)
         return emlio_fail_memory(err);
     const char *insecure = getenv("EMLIO_TLS_INSECURE");
-    if (insecure && strcmp(insecure, "1") == 0 && !vetting->ca_file) {
+    if (insecure && strcmp(insecure, "1") == 0 && !verify->ca_file) {
         emlio_watch_log(log, EMLIO_EVENT_WARNING,
                         "$EMLIO_TLS_INSECURE is set, so anyone can pose as a daemon");
-        return hand_over(EMLIO_OK, tls, out);
+        return finish_context(EMLIO_OK, tls, out);
     }
-    if (vetting->cluster && !emlio_host_is_numeric(vetting->cluster))
-        snprintf(tls->cluster, sizeof tls->cluster, "%s", vetting->cluster);
+    if (verify->cluster && !emlio_host_is_numeric(verify->cluster))
+        snprintf(tls->cluster, sizeof tls->cluster, "%s", verify->cluster);
     SSL_CTX_set_verify(tls->context, SSL_VERIFY_PEER, check_certificate);
     /* So that the daemon's own certificate can be what is trusted, whoever signed it. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(tls->context), X509_V_FLAG_PARTIAL_CHAIN);
-    const char *ca_file = vetting->ca_file ? vetting->ca_file : getenv("EMLIO_CA_FILE");
+    const char *ca_file = verify->ca_file ? verify->ca_file : getenv("EMLIO_CA_FILE");
     char *path = emlio_expand_home(ca_file ? ca_file : "");
     if (!path)
-        return hand_over(emlio_fail_memory(err), tls, out);
+        return finish_context(emlio_fail_memory(err), tls, out);
     emlio_status rc = *path ? trust_file(tls, path, err) : trust_system(tls, err);
     free(path);
-    if (rc == EMLIO_OK && vetting->own)
-        rc = trust_own(tls, vetting->own, err);
-    return hand_over(rc, tls, out);
+    if (rc == EMLIO_OK && verify->own)
+        rc = trust_own(tls, verify->own, err);
+    return finish_context(rc, tls, out);
 }
 
 static void write_hex(char *text, const uint8_t *bytes, size_t digits)
@@ -313,7 +313,7 @@ emlio_status emlio_tls_for_tokens(emlio_names tokens, emlio_tls **out, emlio_err
 {
     emlio_tls *tls = new_tls();
     if (!tls || !emlio_strvec_add_all(&tls->tokens, tokens))
-        return hand_over(emlio_fail_memory(err), tls, out);
+        return finish_context(emlio_fail_memory(err), tls, out);
     tls->follows_hello = true;
     SSL_CTX_set_psk_server_callback(tls->context, find_key);
     SSL_CTX_set_psk_client_callback(tls->context, offer_key);
@@ -321,7 +321,7 @@ emlio_status emlio_tls_for_tokens(emlio_names tokens, emlio_tls **out, emlio_err
     SSL_CTX_clear_options(tls->context, SSL_OP_ALLOW_NO_DHE_KEX);
     /* It trusts no authority, so a certificate cannot stand in for the token. */
     SSL_CTX_set_verify(tls->context, SSL_VERIFY_PEER, NULL);
-    return hand_over(EMLIO_OK, tls, out);
+    return finish_context(EMLIO_OK, tls, out);
 }
 
 bool emlio_tls_follows_hello(const emlio_tls *tls)

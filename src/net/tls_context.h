@@ -21,7 +21,7 @@ typedef struct emlio_tls_verify {
 } emlio_tls_verify;
 
 /* For a client. `log` is warned if $EMLIO_TLS_INSECURE turns the checks off. */
-emlio_status emlio_tls_for_client(const emlio_tls_verify *vetting, const emlio_watch *log,
+emlio_status emlio_tls_for_client(const emlio_tls_verify *verify, const emlio_watch *log,
                                   emlio_tls **tls, emlio_error *err);
 
 /* For both ends, after a HELLO in the clear. The key comes from a token: the client's one, which

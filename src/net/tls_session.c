@@ -13,10 +13,10 @@
 #include "base/bytes.h"
 #include "base/util.h"
 
-#define SEAL_BYTES (112 * EMLIO_KIB) /* at a time */
+#define BATCH_BYTES (112 * EMLIO_KIB) /* at a time */
 #define READ_BYTES (128 * EMLIO_KIB)
 /* A peer can ask for new keys, and so for answers, without ever reading them. */
-#define MOST_SEALED EMLIO_MIB
+#define MAX_ENCRYPTED EMLIO_MIB
 /* Or it can send nothing but such records, and one call of OpenSSL's would never return. */
 #define TURN_BYTES (32 * EMLIO_KIB)
 
@@ -26,42 +26,42 @@ struct emlio_tls_session {
     bool ended;
     size_t taken; /* from the socket, in this turn */
     emlio_tls *tls;
-    SSL *connection;
+    SSL *ssl;
     emlio_tls_stage stage;
-    emlio_bytes sealed;
-    size_t sealed_sent;
-    size_t unreported; /* of the caller's bytes, that have been sealed */
+    emlio_bytes encrypted;
+    size_t encrypted_sent;
+    size_t unreported; /* of the caller's bytes, that have been encrypted */
     emlio_tls_peer peer;
 };
 
-static int take_records(BIO *bio, const char *data, int size)
+static int bio_write(BIO *bio, const char *data, int size)
 {
-    emlio_tls_session *tunnel = BIO_get_data(bio);
-    emlio_bytes_add(&tunnel->sealed, data, (size_t)size);
-    return tunnel->sealed.failed || tunnel->sealed.size > MOST_SEALED ? -1 : size;
+    emlio_tls_session *session = BIO_get_data(bio);
+    emlio_bytes_add(&session->encrypted, data, (size_t)size);
+    return session->encrypted.failed || session->encrypted.size > MAX_ENCRYPTED ? -1 : size;
 }
 
-static bool has_had_its_turn(const emlio_tls_session *tunnel)
+static bool has_had_its_turn(const emlio_tls_session *session)
 {
-    return !*tunnel->peer.host && tunnel->taken >= TURN_BYTES;
+    return !*session->peer.host && session->taken >= TURN_BYTES;
 }
 
-static int give_records(BIO *bio, char *into, int size)
+static int bio_read(BIO *bio, char *into, int size)
 {
-    emlio_tls_session *tunnel = BIO_get_data(bio);
-    /* listen_first has to see the first byte. */
-    bool held = tunnel->stage == EMLIO_TLS_WAITING || has_had_its_turn(tunnel);
-    ssize_t got = held ? -1 : recv(tunnel->fd, into, (size_t)size, 0);
-    tunnel->errnum = held ? EAGAIN : got < 0 ? errno : 0;
-    tunnel->ended = got == 0;
-    tunnel->taken += (size_t)EMLIO_MAX(got, 0);
+    emlio_tls_session *session = BIO_get_data(bio);
+    /* peek_first_byte has to see the first byte. */
+    bool held = session->stage == EMLIO_TLS_WAITING || has_had_its_turn(session);
+    ssize_t got = held ? -1 : recv(session->fd, into, (size_t)size, 0);
+    session->errnum = held ? EAGAIN : got < 0 ? errno : 0;
+    session->ended = got == 0;
+    session->taken += (size_t)EMLIO_MAX(got, 0);
     BIO_clear_retry_flags(bio);
-    if (tunnel->errnum == EAGAIN)
+    if (session->errnum == EAGAIN)
         BIO_set_retry_read(bio);
     return (int)got;
 }
 
-static long control(BIO *bio, int command, long number, void *pointer)
+static long bio_control(BIO *bio, int command, long number, void *pointer)
 {
     (void)bio;
     (void)number;
@@ -69,7 +69,7 @@ static long control(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
-static BIO *new_bio(emlio_tls_session *tunnel)
+static BIO *new_bio(emlio_tls_session *session)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static BIO_METHOD *_Atomic method;
@@ -77,93 +77,93 @@ static BIO *new_bio(emlio_tls_session *tunnel)
         pthread_mutex_lock(&lock);
         BIO_METHOD *made = method ? NULL : BIO_meth_new(BIO_TYPE_SOURCE_SINK, "emlio");
         if (made) {
-            BIO_meth_set_write(made, take_records);
-            BIO_meth_set_read(made, give_records);
-            BIO_meth_set_ctrl(made, control);
+            BIO_meth_set_write(made, bio_write);
+            BIO_meth_set_read(made, bio_read);
+            BIO_meth_set_ctrl(made, bio_control);
             method = made;
         }
         pthread_mutex_unlock(&lock);
     }
     BIO *bio = method ? BIO_new(method) : NULL;
     if (bio)
-        BIO_set_data(bio, tunnel);
+        BIO_set_data(bio, session);
     return bio;
 }
 
 /* Reading far ahead saves system calls where the samples arrive. A daemon reads little, but from
  * thousands. */
-static bool prepare(emlio_tls_session *tunnel, bool client)
+static bool prepare(emlio_tls_session *session, bool client)
 {
-    BIO *bio = new_bio(tunnel);
+    BIO *bio = new_bio(session);
     if (!bio)
         return false;
-    SSL_set_bio(tunnel->connection, bio, bio);
+    SSL_set_bio(session->ssl, bio, bio);
     if (!client) {
-        SSL_set_mode(tunnel->connection, SSL_MODE_RELEASE_BUFFERS);
+        SSL_set_mode(session->ssl, SSL_MODE_RELEASE_BUFFERS);
         return true;
     }
-    SSL_set_read_ahead(tunnel->connection, 1);
-    SSL_set_default_read_buffer_len(tunnel->connection, READ_BYTES);
+    SSL_set_read_ahead(session->ssl, 1);
+    SSL_set_default_read_buffer_len(session->ssl, READ_BYTES);
     ERR_clear_error();
-    SSL_do_handshake(tunnel->connection);
-    return tunnel->sealed.size > 0 && !tunnel->sealed.failed && ERR_peek_error() == 0;
+    SSL_do_handshake(session->ssl);
+    return session->encrypted.size > 0 && !session->encrypted.failed && ERR_peek_error() == 0;
 }
 
 emlio_tls_session *emlio_tls_session_new(emlio_tls *tls, int fd, const char *host)
 {
-    emlio_tls_session *tunnel = calloc(1, sizeof *tunnel);
-    if (!tunnel)
+    emlio_tls_session *session = calloc(1, sizeof *session);
+    if (!session)
         return NULL;
-    tunnel->fd = fd;
-    tunnel->tls = emlio_tls_retain(tls);
-    snprintf(tunnel->peer.host, sizeof tunnel->peer.host, "%s", host ? host : "");
-    tunnel->connection = emlio_tls_connection(tls, &tunnel->peer);
-    if (tunnel->connection && prepare(tunnel, host != NULL))
-        return tunnel;
+    session->fd = fd;
+    session->tls = emlio_tls_retain(tls);
+    snprintf(session->peer.host, sizeof session->peer.host, "%s", host ? host : "");
+    session->ssl = emlio_tls_connection(tls, &session->peer);
+    if (session->ssl && prepare(session, host != NULL))
+        return session;
     ERR_clear_error();
-    emlio_tls_session_free(tunnel);
+    emlio_tls_session_free(session);
     return NULL;
 }
 
-void emlio_tls_session_free(emlio_tls_session *tunnel)
+void emlio_tls_session_free(emlio_tls_session *session)
 {
-    if (!tunnel)
+    if (!session)
         return;
-    SSL_free(tunnel->connection);
-    emlio_tls_release(tunnel->tls);
-    emlio_bytes_free(&tunnel->sealed);
-    free(tunnel);
+    SSL_free(session->ssl);
+    emlio_tls_release(session->tls);
+    emlio_bytes_free(&session->encrypted);
+    free(session);
 }
 
-emlio_tls_stage emlio_tls_session_stage(const emlio_tls_session *tunnel)
+emlio_tls_stage emlio_tls_session_stage(const emlio_tls_session *session)
 {
-    return tunnel->stage;
+    return session->stage;
 }
 
-bool emlio_tls_session_follows_hello(const emlio_tls_session *tunnel)
+bool emlio_tls_session_follows_hello(const emlio_tls_session *session)
 {
-    return emlio_tls_follows_hello(tunnel->tls);
+    return emlio_tls_follows_hello(session->tls);
 }
 
-void emlio_tls_session_pass_hello(emlio_tls_session *tunnel)
+void emlio_tls_session_pass_hello(emlio_tls_session *session)
 {
-    tunnel->stage = EMLIO_TLS_WAITING;
+    session->stage = EMLIO_TLS_WAITING;
 }
 
-const char *emlio_tls_session_token(const emlio_tls_session *tunnel)
+const char *emlio_tls_session_token(const emlio_tls_session *session)
 {
-    return tunnel->peer.token;
+    return session->peer.token;
 }
 
-bool emlio_tls_session_wants_room(const emlio_tls_session *tunnel)
+bool emlio_tls_session_wants_room(const emlio_tls_session *session)
 {
-    return tunnel->sealed.size > 0 && tunnel->unreported == 0;
+    return session->encrypted.size > 0 && session->unreported == 0;
 }
 
-bool emlio_tls_session_end_turn(emlio_tls_session *tunnel)
+bool emlio_tls_session_end_turn(emlio_tls_session *session)
 {
-    bool cut_short = has_had_its_turn(tunnel);
-    tunnel->taken = 0;
+    bool cut_short = has_had_its_turn(session);
+    session->taken = 0;
     return cut_short;
 }
 
@@ -173,94 +173,96 @@ static emlio_status fail_socket(int errnum, emlio_error *err)
                   : emlio_fail(err, EMLIO_ESOURCE, "the connection was closed");
 }
 
-static emlio_status write_sealed(emlio_tls_session *tunnel, emlio_error *err)
+static emlio_status write_records(emlio_tls_session *session, emlio_error *err)
 {
-    while (tunnel->sealed_sent < tunnel->sealed.size) {
-        ssize_t sent = send(tunnel->fd, tunnel->sealed.data + tunnel->sealed_sent,
-                            tunnel->sealed.size - tunnel->sealed_sent, MSG_NOSIGNAL);
+    while (session->encrypted_sent < session->encrypted.size) {
+        ssize_t sent = send(session->fd, session->encrypted.data + session->encrypted_sent,
+                            session->encrypted.size - session->encrypted_sent, MSG_NOSIGNAL);
         if (sent < 0)
             return errno == EAGAIN ? EMLIO_OK : fail_socket(errno, err);
-        tunnel->sealed_sent += (size_t)sent;
+        session->encrypted_sent += (size_t)sent;
     }
-    tunnel->sealed_sent = tunnel->sealed.size = 0;
+    session->encrypted_sent = session->encrypted.size = 0;
     return EMLIO_OK;
 }
 
 /* No TLS record begins as a frame does. */
-static emlio_status listen_first(emlio_tls_session *tunnel, emlio_error *err)
+static emlio_status peek_first_byte(emlio_tls_session *session, emlio_error *err)
 {
     uint8_t first;
-    ssize_t got = recv(tunnel->fd, &first, 1, MSG_PEEK);
+    ssize_t got = recv(session->fd, &first, 1, MSG_PEEK);
     if (got > 0)
-        tunnel->stage = first == 'E' ? EMLIO_TLS_CLEARTEXT : EMLIO_TLS_HANDSHAKE;
+        session->stage = first == 'E' ? EMLIO_TLS_CLEARTEXT : EMLIO_TLS_HANDSHAKE;
     else if (got == 0 || errno != EAGAIN)
         return fail_socket(got < 0 ? errno : 0, err);
     return EMLIO_OK;
 }
 
-static emlio_status open_records(emlio_tls_session *tunnel, uint8_t *into, size_t size, size_t *got,
-                                 emlio_error *err)
+static emlio_status decrypt(emlio_tls_session *session, uint8_t *into, size_t size, size_t *got,
+                            emlio_error *err)
 {
     ERR_clear_error();
     errno = 0;
-    int result = SSL_read_ex(tunnel->connection, into, size, got);
-    if (SSL_is_init_finished(tunnel->connection))
-        tunnel->stage = EMLIO_TLS_UP;
-    int cause = SSL_get_error(tunnel->connection, result);
+    int result = SSL_read_ex(session->ssl, into, size, got);
+    if (SSL_is_init_finished(session->ssl))
+        session->stage = EMLIO_TLS_UP;
+    int cause = SSL_get_error(session->ssl, result);
     if (cause == SSL_ERROR_NONE || cause == SSL_ERROR_WANT_READ)
         return EMLIO_OK;
-    if (cause != SSL_ERROR_SSL || tunnel->ended)
-        return fail_socket(tunnel->errnum, err);
-    tunnel->stage = EMLIO_TLS_FAILED;
+    if (cause != SSL_ERROR_SSL || session->ended)
+        return fail_socket(session->errnum, err);
+    session->stage = EMLIO_TLS_FAILED;
     /* No alert says that the token is wrong, so the daemon sends an ERROR in its place. */
-    if (tunnel->peer.unknown_token && emlio_tls_session_follows_hello(tunnel))
-        tunnel->sealed_sent = tunnel->sealed.size = 0;
-    return emlio_tls_failure(tunnel->connection, err);
+    if (session->peer.unknown_token && emlio_tls_session_follows_hello(session))
+        session->encrypted_sent = session->encrypted.size = 0;
+    return emlio_tls_failure(session->ssl, err);
 }
 
-emlio_status emlio_tls_session_receive(emlio_tls_session *tunnel, uint8_t *into, size_t size,
+emlio_status emlio_tls_session_receive(emlio_tls_session *session, uint8_t *into, size_t size,
                                        size_t *got, emlio_error *err)
 {
     *got = 0;
-    emlio_status rc = tunnel->stage == EMLIO_TLS_WAITING ? listen_first(tunnel, err) : EMLIO_OK;
-    if (rc != EMLIO_OK || tunnel->stage == EMLIO_TLS_CLEARTEXT)
+    emlio_status rc =
+        session->stage == EMLIO_TLS_WAITING ? peek_first_byte(session, err) : EMLIO_OK;
+    if (rc != EMLIO_OK || session->stage == EMLIO_TLS_CLEARTEXT)
         return rc;
-    if (tunnel->stage != EMLIO_TLS_WAITING)
-        rc = open_records(tunnel, into, size, got, err);
-    if (!emlio_tls_session_wants_room(tunnel))
+    if (session->stage != EMLIO_TLS_WAITING)
+        rc = decrypt(session, into, size, got, err);
+    if (!emlio_tls_session_wants_room(session))
         return rc;
     /* After a failure this is the alert, which tells the peer why. */
-    emlio_status written = write_sealed(tunnel, rc == EMLIO_OK ? err : NULL);
+    emlio_status written = write_records(session, rc == EMLIO_OK ? err : NULL);
     return rc == EMLIO_OK ? written : rc;
 }
 
-static emlio_status seal(emlio_tls_session *tunnel, const struct iovec *pieces, size_t count,
-                         emlio_error *err)
+static emlio_status encrypt_batch(emlio_tls_session *session, const struct iovec *pieces,
+                                  size_t count, emlio_error *err)
 {
     ERR_clear_error();
-    for (size_t i = 0; i < count && tunnel->unreported < SEAL_BYTES; i++) {
-        size_t size = EMLIO_MIN(pieces[i].iov_len, SEAL_BYTES - tunnel->unreported);
-        if (size > 0 && !SSL_write_ex(tunnel->connection, pieces[i].iov_base, size, &size))
-            return tunnel->sealed.failed ? emlio_fail_memory(err)
-                                         : emlio_tls_failure(tunnel->connection, err);
-        tunnel->unreported += size;
+    for (size_t i = 0; i < count && session->unreported < BATCH_BYTES; i++) {
+        size_t size = EMLIO_MIN(pieces[i].iov_len, BATCH_BYTES - session->unreported);
+        if (size > 0 && !SSL_write_ex(session->ssl, pieces[i].iov_base, size, &size))
+            return session->encrypted.failed ? emlio_fail_memory(err)
+                                             : emlio_tls_failure(session->ssl, err);
+        session->unreported += size;
     }
     return EMLIO_OK;
 }
 
-emlio_status emlio_tls_session_send(emlio_tls_session *tunnel, const struct iovec *pieces,
+emlio_status emlio_tls_session_send(emlio_tls_session *session, const struct iovec *pieces,
                                     size_t count, size_t *sent, emlio_error *err)
 {
     *sent = 0;
-    emlio_status rc = tunnel->unreported == 0 ? seal(tunnel, pieces, count, err) : EMLIO_OK;
+    emlio_status rc =
+        session->unreported == 0 ? encrypt_batch(session, pieces, count, err) : EMLIO_OK;
     if (rc == EMLIO_OK)
-        rc = write_sealed(tunnel, err);
-    if (rc != EMLIO_OK || tunnel->sealed.size > 0)
+        rc = write_records(session, err);
+    if (rc != EMLIO_OK || session->encrypted.size > 0)
         return rc;
-    *sent = tunnel->unreported;
-    tunnel->unreported = 0;
+    *sent = session->unreported;
+    session->unreported = 0;
     /* A full batch has more behind it. Otherwise the connection may now be idle for hours. */
-    if (*sent < SEAL_BYTES)
-        emlio_bytes_free(&tunnel->sealed);
+    if (*sent < BATCH_BYTES)
+        emlio_bytes_free(&session->encrypted);
     return EMLIO_OK;
 }

@@ -9,7 +9,7 @@
 
 /* Whoever records a handshake can try guesses against it offline. */
 enum {
-    SHORTEST_SAFE_TOKEN = 16
+    MIN_SAFE_TOKEN = 16
 };
 
 struct emlio_acl {
@@ -18,14 +18,14 @@ struct emlio_acl {
     emlio_bytes admins;  /* for each token, 1 or 0 */
 };
 
-static bool add_token(emlio_acl *access, const char *token, const char *scope, bool admin)
+static bool add_token(emlio_acl *acl, const char *token, const char *scope, bool admin)
 {
-    emlio_bytes_add(&access->admins, &(uint8_t){admin}, 1);
-    return !access->admins.failed && emlio_strvec_add(&access->tokens, token) &&
-           emlio_strvec_add(&access->scopes, scope);
+    emlio_bytes_add(&acl->admins, &(uint8_t){admin}, 1);
+    return !acl->admins.failed && emlio_strvec_add(&acl->tokens, token) &&
+           emlio_strvec_add(&acl->scopes, scope);
 }
 
-static emlio_status read_line(emlio_acl *access, char *line, emlio_error *err)
+static emlio_status read_line(emlio_acl *acl, char *line, emlio_error *err)
 {
     static const char blanks[] = " \t\r\n";
     char *words[4], *rest;
@@ -40,11 +40,11 @@ static emlio_status read_line(emlio_acl *access, char *line, emlio_error *err)
     if (count > 2)
         return emlio_fail(err, EMLIO_EINVAL,
                           "expected TOKEN [dataset,...] [admin], with no blanks around the commas");
-    return add_token(access, words[0], count == 2 ? words[1] : "", admin) ? EMLIO_OK
-                                                                          : emlio_fail_memory(err);
+    return add_token(acl, words[0], count == 2 ? words[1] : "", admin) ? EMLIO_OK
+                                                                       : emlio_fail_memory(err);
 }
 
-static emlio_status read_lines(emlio_acl *access, FILE *file, emlio_error *err)
+static emlio_status read_lines(emlio_acl *acl, FILE *file, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     char *line = NULL;
@@ -58,14 +58,14 @@ static emlio_status read_lines(emlio_acl *access, FILE *file, emlio_error *err)
         char *rest = line;
         number++;
         for (char *part; rc == EMLIO_OK && (part = strsep(&rest, "\r"));)
-            rc = read_line(access, part, err);
+            rc = read_line(acl, part, err);
         if (rc != EMLIO_OK)
             emlio_error_prefix(err, "line %zu", number);
     }
     free(line);
     if (rc == EMLIO_OK && ferror(file))
         return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot read it");
-    if (rc == EMLIO_OK && access->tokens.count == 0)
+    if (rc == EMLIO_OK && acl->tokens.count == 0)
         return emlio_fail(err, EMLIO_EINVAL, "it holds no token");
     return rc;
 }
@@ -75,47 +75,47 @@ emlio_status emlio_acl_load(const char *path, emlio_acl **out, emlio_error *err)
     FILE *file = fopen(path, "re");
     if (!file)
         return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "token file %s", path);
-    emlio_acl *access = calloc(1, sizeof *access);
-    emlio_status rc = access ? read_lines(access, file, err) : emlio_fail_memory(err);
+    emlio_acl *acl = calloc(1, sizeof *acl);
+    emlio_status rc = acl ? read_lines(acl, file, err) : emlio_fail_memory(err);
     fclose(file);
     if (rc != EMLIO_OK) {
         emlio_error_prefix(err, "token file %s", path);
-        emlio_acl_free(access);
+        emlio_acl_free(acl);
         return rc;
     }
-    *out = access;
+    *out = acl;
     return EMLIO_OK;
 }
 
 emlio_acl *emlio_acl_for_token(const char *token)
 {
-    emlio_acl *access = calloc(1, sizeof *access);
-    if (access && add_token(access, token, "", false))
-        return access;
-    emlio_acl_free(access);
+    emlio_acl *acl = calloc(1, sizeof *acl);
+    if (acl && add_token(acl, token, "", false))
+        return acl;
+    emlio_acl_free(acl);
     return NULL;
 }
 
-void emlio_acl_free(emlio_acl *access)
+void emlio_acl_free(emlio_acl *acl)
 {
-    if (!access)
+    if (!acl)
         return;
-    emlio_strvec_free(&access->tokens);
-    emlio_strvec_free(&access->scopes);
-    emlio_bytes_free(&access->admins);
-    free(access);
+    emlio_strvec_free(&acl->tokens);
+    emlio_strvec_free(&acl->scopes);
+    emlio_bytes_free(&acl->admins);
+    free(acl);
 }
 
-emlio_names emlio_acl_tokens(const emlio_acl *access)
+emlio_names emlio_acl_tokens(const emlio_acl *acl)
 {
-    return emlio_strvec_view(&access->tokens);
+    return emlio_strvec_view(&acl->tokens);
 }
 
-size_t emlio_acl_weak_tokens(const emlio_acl *access)
+size_t emlio_acl_weak_tokens(const emlio_acl *acl)
 {
     size_t count = 0;
-    for (size_t i = 0; i < access->tokens.count; i++)
-        count += strlen(access->tokens.items[i]) < SHORTEST_SAFE_TOKEN;
+    for (size_t i = 0; i < acl->tokens.count; i++)
+        count += strlen(acl->tokens.items[i]) < MIN_SAFE_TOKEN;
     return count;
 }
 
@@ -133,35 +133,35 @@ static bool covers(const char *scope, const char *dataset)
     }
 }
 
-const char *emlio_acl_token(const emlio_acl *access, const char *dataset, bool admin)
+const char *emlio_acl_token(const emlio_acl *acl, const char *dataset, bool admin)
 {
     const char *other = NULL;
-    for (size_t i = 0; access && i < access->tokens.count; i++) {
-        if (!covers(access->scopes.items[i], dataset))
+    for (size_t i = 0; acl && i < acl->tokens.count; i++) {
+        if (!covers(acl->scopes.items[i], dataset))
             continue;
-        if (access->admins.data[i] == admin)
-            return access->tokens.items[i];
-        other = other ? other : access->tokens.items[i];
+        if (acl->admins.data[i] == admin)
+            return acl->tokens.items[i];
+        other = other ? other : acl->tokens.items[i];
     }
     return other;
 }
 
-emlio_status emlio_acl_check(const emlio_acl *access, const uint8_t nonce[EMLIO_NONCE_SIZE],
+emlio_status emlio_acl_check(const emlio_acl *acl, const uint8_t nonce[EMLIO_NONCE_SIZE],
                              const emlio_open *open, emlio_names datasets, emlio_strvec *granted,
                              bool *admin, emlio_error *err)
 {
     *admin = false;
-    if (!access)
+    if (!acl)
         return emlio_strvec_add_all(granted, datasets) ? EMLIO_OK : emlio_fail_memory(err);
     bool known = false, allowed = false;
-    for (size_t i = 0; i < access->tokens.count && open->has_proof; i++) {
+    for (size_t i = 0; i < acl->tokens.count && open->has_proof; i++) {
         uint8_t proof[EMLIO_PROOF_SIZE];
-        emlio_make_proof(access->tokens.items[i], nonce, open->dataset, proof);
+        emlio_make_proof(acl->tokens.items[i], nonce, open->dataset, proof);
         if (CRYPTO_memcmp(proof, open->proof, sizeof proof) != 0)
             continue;
-        const char *scope = access->scopes.items[i];
+        const char *scope = acl->scopes.items[i];
         known = true;
-        *admin |= access->admins.data[i] && covers(scope, open->dataset);
+        *admin |= acl->admins.data[i] && covers(scope, open->dataset);
         allowed |= !*open->dataset || covers(scope, open->dataset);
         for (size_t j = 0; j < datasets.count; j++)
             if (covers(scope, datasets.items[j]) && !emlio_strvec_add(granted, datasets.items[j]))

@@ -10,11 +10,11 @@
 #include "server/acl.h"
 
 /* What the files held. Each may be NULL. */
-typedef struct keys {
-    emlio_acl *access;
-    emlio_tls *shown, *trusted;
+typedef struct secrets {
+    emlio_acl *acl;
+    emlio_tls *server_tls, *peer_tls;
     emlio_tls *token_tls; /* made when it is first needed, since that takes milliseconds */
-} keys;
+} secrets;
 
 struct emlio_auth {
     char *tokens, *certificate, *key, *authorities;
@@ -26,26 +26,26 @@ struct emlio_auth {
     atomic_bool plaintext;
 
     pthread_mutex_t lock;
-    keys keys;
+    secrets secrets;
     emlio_credentials *credentials[];
 };
 
-static void free_keys(keys *k)
+static void free_secrets(secrets *k)
 {
-    emlio_acl_free(k->access);
-    emlio_tls_release(k->shown);
-    emlio_tls_release(k->trusted);
+    emlio_acl_free(k->acl);
+    emlio_tls_release(k->server_tls);
+    emlio_tls_release(k->peer_tls);
     emlio_tls_release(k->token_tls);
 }
 
-static emlio_status load_tokens(const emlio_auth *auth, emlio_acl **access, emlio_error *err)
+static emlio_status load_tokens(const emlio_auth *auth, emlio_acl **acl, emlio_error *err)
 {
     if (emlio_names_find(auth->datasets, "admin") >= 0)
         return emlio_fail(err, EMLIO_EINVAL,
                           "with a token file, 'admin' cannot name a dataset: the line "
                           "`TOKEN admin` grants every dataset");
-    emlio_status rc = emlio_acl_load(auth->tokens, access, err);
-    size_t weak = rc == EMLIO_OK ? emlio_acl_weak_tokens(*access) : 0;
+    emlio_status rc = emlio_acl_load(auth->tokens, acl, err);
+    size_t weak = rc == EMLIO_OK ? emlio_acl_weak_tokens(*acl) : 0;
     if (weak > 0)
         emlio_watch_log(auth->log, EMLIO_EVENT_WARNING,
                         "token file %s: %zu of its tokens could be guessed: make long ones with "
@@ -54,41 +54,41 @@ static emlio_status load_tokens(const emlio_auth *auth, emlio_acl **access, emli
     return rc;
 }
 
-static emlio_status load_certificate(const emlio_auth *auth, keys *k, emlio_error *err)
+static emlio_status load_certificate(const emlio_auth *auth, secrets *k, emlio_error *err)
 {
-    emlio_status rc = emlio_tls_for_server(auth->certificate, auth->key, &k->shown, err);
-    if (rc == EMLIO_OK && emlio_tls_expiry(k->shown) < time(NULL))
+    emlio_status rc = emlio_tls_for_server(auth->certificate, auth->key, &k->server_tls, err);
+    if (rc == EMLIO_OK && emlio_tls_expiry(k->server_tls) < time(NULL))
         emlio_watch_log(auth->log, EMLIO_EVENT_WARNING,
                         "certificate %s has expired, so clients will refuse it", auth->certificate);
-    emlio_tls_verify vetting = {auth->authorities, k->shown, auth->cluster.host};
+    emlio_tls_verify verify = {auth->authorities, k->server_tls, auth->cluster.host};
     return rc == EMLIO_OK && auth->has_peers
-               ? emlio_tls_for_client(&vetting, auth->log, &k->trusted, err)
+               ? emlio_tls_for_client(&verify, auth->log, &k->peer_tls, err)
                : rc;
 }
 
 emlio_status emlio_auth_reload(emlio_auth *auth, emlio_error *err)
 {
-    keys fresh = {0};
-    emlio_status rc = auth->tokens ? load_tokens(auth, &fresh.access, err) : EMLIO_OK;
+    secrets fresh = {0};
+    emlio_status rc = auth->tokens ? load_tokens(auth, &fresh.acl, err) : EMLIO_OK;
     if (rc == EMLIO_OK && auth->certificate)
         rc = load_certificate(auth, &fresh, err);
     pthread_mutex_lock(&auth->lock);
     for (size_t i = 0; rc == EMLIO_OK && i < auth->datasets.count; i++) {
-        const char *token = emlio_acl_token(fresh.access, auth->datasets.items[i], false);
-        if (!emlio_credentials_renew(auth->credentials[i], token, fresh.trusted))
+        const char *token = emlio_acl_token(fresh.acl, auth->datasets.items[i], false);
+        if (!emlio_credentials_renew(auth->credentials[i], token, fresh.peer_tls))
             rc = emlio_fail_memory(err);
     }
-    keys spent = rc == EMLIO_OK ? auth->keys : fresh;
+    secrets unused = rc == EMLIO_OK ? auth->secrets : fresh;
     if (rc == EMLIO_OK) {
-        auth->keys = fresh;
+        auth->secrets = fresh;
         atomic_fetch_add(&auth->generation, 1);
     }
     pthread_mutex_unlock(&auth->lock);
-    free_keys(&spent);
+    free_secrets(&unused);
     return rc;
 }
 
-static emlio_auth *new_gate(emlio_names datasets)
+static emlio_auth *new_auth(emlio_names datasets)
 {
     emlio_auth *auth = calloc(1, sizeof *auth + datasets.count * sizeof(emlio_credentials *));
     if (auth) {
@@ -106,7 +106,7 @@ static bool copy(char **to, const char *path)
 emlio_status emlio_auth_new(const emlio_auth_files *files, const char *peers, emlio_names datasets,
                             const emlio_watch *log, emlio_auth **out, emlio_error *err)
 {
-    emlio_auth *auth = new_gate(datasets);
+    emlio_auth *auth = new_auth(datasets);
     if (!auth)
         return emlio_fail_memory(err);
     auth->log = log;
@@ -131,13 +131,13 @@ emlio_status emlio_auth_new(const emlio_auth_files *files, const char *peers, em
 
 emlio_auth *emlio_auth_for_token(const char *token, emlio_tls *tls, emlio_names datasets)
 {
-    emlio_auth *auth = new_gate(datasets);
+    emlio_auth *auth = new_auth(datasets);
     if (!auth)
         return NULL;
     auth->needs_token = true;
     auth->has_tls = tls != NULL;
-    auth->keys = (keys){emlio_acl_for_token(token), .shown = emlio_tls_retain(tls)};
-    if (auth->keys.access)
+    auth->secrets = (secrets){emlio_acl_for_token(token), .server_tls = emlio_tls_retain(tls)};
+    if (auth->secrets.acl)
         return auth;
     emlio_auth_free(auth);
     return NULL;
@@ -149,7 +149,7 @@ void emlio_auth_free(emlio_auth *auth)
         return;
     for (size_t i = 0; i < auth->datasets.count; i++)
         emlio_credentials_release(auth->credentials[i]);
-    free_keys(&auth->keys);
+    free_secrets(&auth->secrets);
     pthread_mutex_destroy(&auth->lock);
     free(auth->tokens);
     free(auth->certificate);
@@ -171,7 +171,7 @@ bool emlio_auth_needs_token(const emlio_auth *auth)
 emlio_tls *emlio_auth_tls(emlio_auth *auth)
 {
     pthread_mutex_lock(&auth->lock);
-    emlio_tls *tls = emlio_tls_retain(auth->keys.shown);
+    emlio_tls *tls = emlio_tls_retain(auth->secrets.server_tls);
     pthread_mutex_unlock(&auth->lock);
     return tls;
 }
@@ -195,10 +195,10 @@ emlio_token_tls emlio_auth_tls_policy(emlio_auth *auth, int fd)
 emlio_status emlio_auth_token_tls(emlio_auth *auth, emlio_tls **tls, emlio_error *err)
 {
     pthread_mutex_lock(&auth->lock);
-    keys *k = &auth->keys;
+    secrets *k = &auth->secrets;
     emlio_status rc = k->token_tls
                           ? EMLIO_OK
-                          : emlio_tls_for_tokens(emlio_acl_tokens(k->access), &k->token_tls, err);
+                          : emlio_tls_for_tokens(emlio_acl_tokens(k->acl), &k->token_tls, err);
     *tls = emlio_tls_retain(k->token_tls);
     pthread_mutex_unlock(&auth->lock);
     return rc;
@@ -210,7 +210,7 @@ emlio_status emlio_auth_check(emlio_auth *auth, const uint8_t nonce[EMLIO_NONCE_
 {
     pthread_mutex_lock(&auth->lock);
     emlio_status rc =
-        emlio_acl_check(auth->keys.access, nonce, open, auth->datasets, granted, admin, err);
+        emlio_acl_check(auth->secrets.acl, nonce, open, auth->datasets, granted, admin, err);
     pthread_mutex_unlock(&auth->lock);
     return rc;
 }

@@ -13,7 +13,7 @@
 
 #define LOG_PERIOD (10 * EMLIO_SECOND)
 enum {
-    LINES_A_PERIOD = 30, /* for each kind of refusal */
+    LINES_PER_PERIOD = 30, /* for each reason */
     /* The last part in so many of the connections is kept for addresses that have few: */
     RESERVE = 4,
     FEW = 16, /* less than one in so many */
@@ -24,9 +24,9 @@ static const int64_t read_bounds_ms[READ_BOUNDS] = {1, 4, 16, 64, 250, 1000, 400
 static const char *const refusal_names[EMLIO_REFUSALS] = {
     "token", "tls", "connections", "request_size", "auth_timeout", "stalled", "request", "failure"};
 
-typedef struct counts {
+typedef struct counters {
     atomic_int_fast64_t of[EMLIO_COUNTS];
-} counts;
+} counters;
 
 struct emlio_client {
     emlio_clients *clients;
@@ -34,13 +34,13 @@ struct emlio_client {
     uint64_t key;
     int64_t connections; /* under the lock */
     char host[64];
-    counts datasets[];
+    counters datasets[];
 };
 
-typedef struct page {
-    counts counts;
+typedef struct dataset_stats {
+    counters counters;
     atomic_int_fast64_t reads[READ_BOUNDS + 1], read_time;
-} page;
+} dataset_stats;
 
 typedef struct refusals {
     int64_t count;
@@ -49,28 +49,28 @@ typedef struct refusals {
 
 struct emlio_clients {
     size_t dataset_count;
-    int64_t most;
+    int64_t max_connections;
     const emlio_watch *log;
 
     pthread_mutex_t lock;
     emlio_hashmap by_host;
-    emlio_link guests;
+    emlio_link list;
     int64_t connections, accepted;
     refusals refusals[EMLIO_REFUSALS];
-    page pages[];
+    dataset_stats datasets[];
 };
 
-emlio_clients *emlio_clients_new(size_t dataset_count, int64_t most_connections,
+emlio_clients *emlio_clients_new(size_t dataset_count, int64_t max_connections,
                                  const emlio_watch *log)
 {
-    emlio_clients *clients = calloc(1, sizeof *clients + dataset_count * sizeof(page));
+    emlio_clients *clients = calloc(1, sizeof *clients + dataset_count * sizeof(dataset_stats));
     if (!clients)
         return NULL;
     clients->dataset_count = dataset_count;
-    clients->most = most_connections;
+    clients->max_connections = max_connections;
     clients->log = log;
     pthread_mutex_init(&clients->lock, NULL);
-    emlio_list_init(&clients->guests);
+    emlio_list_init(&clients->list);
     return clients;
 }
 
@@ -86,24 +86,25 @@ void emlio_clients_free(emlio_clients *clients)
 static emlio_status check_room(const emlio_clients *clients, const emlio_client *client,
                                emlio_error *err)
 {
-    if (clients->connections >= clients->most)
+    if (clients->connections >= clients->max_connections)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "the daemon has all the %" PRId64
                           " connections that its --max-connections allows",
-                          clients->most);
-    if (client && clients->connections >= clients->most - clients->most / RESERVE &&
-        client->connections >= clients->most / FEW)
+                          clients->max_connections);
+    if (client &&
+        clients->connections >= clients->max_connections - clients->max_connections / RESERVE &&
+        client->connections >= clients->max_connections / FEW)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "this address has %" PRId64 " of the %" PRId64
                           " connections that the daemon's --max-connections allows, and the rest "
                           "are kept for others",
-                          client->connections, clients->most);
+                          client->connections, clients->max_connections);
     return EMLIO_OK;
 }
 
-static emlio_client *enrol(emlio_clients *clients, uint64_t key, const char *host)
+static emlio_client *add_client(emlio_clients *clients, uint64_t key, const char *host)
 {
-    emlio_client *client = calloc(1, sizeof *client + clients->dataset_count * sizeof(counts));
+    emlio_client *client = calloc(1, sizeof *client + clients->dataset_count * sizeof(counters));
     if (!client || !emlio_hashmap_put(&clients->by_host, key, emlio_hashmap_pointer(client))) {
         free(client);
         return NULL;
@@ -111,7 +112,7 @@ static emlio_client *enrol(emlio_clients *clients, uint64_t key, const char *hos
     client->clients = clients;
     client->key = key;
     snprintf(client->host, sizeof client->host, "%s", host);
-    emlio_list_append(&clients->guests, &client->link);
+    emlio_list_append(&clients->list, &client->link);
     return client;
 }
 
@@ -122,7 +123,7 @@ emlio_status emlio_clients_admit(emlio_clients *clients, const char *host, emlio
     pthread_mutex_lock(&clients->lock);
     emlio_client *client = emlio_hashmap_get(&clients->by_host, key).pointer;
     emlio_status rc = check_room(clients, client, err);
-    if (rc == EMLIO_OK && !client && !(client = enrol(clients, key, host)))
+    if (rc == EMLIO_OK && !client && !(client = add_client(clients, key, host)))
         rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK) {
         client->connections++;
@@ -166,12 +167,12 @@ void emlio_clients_add(emlio_client *client, size_t dataset, emlio_client_counte
     if (amount == 0)
         return;
     add(&client->datasets[dataset].of[count], amount);
-    add(&client->clients->pages[dataset].counts.of[count], amount);
+    add(&client->clients->datasets[dataset].counters.of[count], amount);
 }
 
 void emlio_clients_time_read(emlio_client *client, size_t dataset, int64_t duration)
 {
-    page *p = &client->clients->pages[dataset];
+    dataset_stats *p = &client->clients->datasets[dataset];
     size_t bucket = 0;
     while (bucket < READ_BOUNDS && duration > read_bounds_ms[bucket] * EMLIO_MS)
         bucket++;
@@ -179,23 +180,23 @@ void emlio_clients_time_read(emlio_client *client, size_t dataset, int64_t durat
     add(&p->read_time, duration);
 }
 
-void emlio_clients_refusal(emlio_clients *clients, emlio_refusal_reason kind, const char *peer,
+void emlio_clients_refusal(emlio_clients *clients, emlio_refusal_reason reason, const char *peer,
                            const char *message)
 {
     int64_t now = emlio_now();
     pthread_mutex_lock(&clients->lock);
-    refusals *r = &clients->refusals[kind];
+    refusals *r = &clients->refusals[reason];
     if (now >= r->period_end)
         *r = (refusals){r->count, now + LOG_PERIOD, 0};
     r->count++;
     int64_t lines = ++r->in_period;
     pthread_mutex_unlock(&clients->lock);
-    const char *fields[] = {"event",  "refusal", "reason", refusal_names[kind],
+    const char *fields[] = {"event",  "refusal", "reason", refusal_names[reason],
                             "client", peer,      NULL};
-    if (lines <= LINES_A_PERIOD)
-        emlio_watch_record(clients->log, EMLIO_EVENT_WARNING, fields, "%s: %s%s", peer, message,
-                           lines == LINES_A_PERIOD ? "; for a while, more like it are only counted"
-                                                   : "");
+    if (lines <= LINES_PER_PERIOD)
+        emlio_watch_record(
+            clients->log, EMLIO_EVENT_WARNING, fields, "%s: %s%s", peer, message,
+            lines == LINES_PER_PERIOD ? "; for a while, more like it are only counted" : "");
 }
 
 json_t *emlio_clients_totals_json(emlio_clients *clients)
@@ -203,17 +204,17 @@ json_t *emlio_clients_totals_json(emlio_clients *clients)
     json_t *refused = json_object();
     int failed = 0;
     pthread_mutex_lock(&clients->lock);
-    for (int kind = 0; kind < EMLIO_REFUSALS; kind++)
-        failed |= json_object_set_new(refused, refusal_names[kind],
-                                      json_integer(clients->refusals[kind].count));
+    for (int reason = 0; reason < EMLIO_REFUSALS; reason++)
+        failed |= json_object_set_new(refused, refusal_names[reason],
+                                      json_integer(clients->refusals[reason].count));
     json_t *totals = json_pack("{sI sI sI so}", "connections", (json_int_t)clients->connections,
-                               "max_connections", (json_int_t)clients->most, "accepted",
+                               "max_connections", (json_int_t)clients->max_connections, "accepted",
                                (json_int_t)clients->accepted, "refusals", refused);
     pthread_mutex_unlock(&clients->lock);
     return emlio_json_unless(failed, totals);
 }
 
-static json_t *counts_json(const counts *c)
+static json_t *counters_json(const counters *c)
 {
     return json_pack("{sI sI sI sI sI sf}",                                     //
                      "connections", (json_int_t)c->of[EMLIO_COUNT_CONNECTIONS], //
@@ -226,8 +227,8 @@ static json_t *counts_json(const counts *c)
 
 json_t *emlio_clients_dataset_json(emlio_clients *clients, size_t dataset)
 {
-    const page *p = &clients->pages[dataset];
-    json_t *row = counts_json(&p->counts), *within = json_array();
+    const dataset_stats *p = &clients->datasets[dataset];
+    json_t *row = counters_json(&p->counters), *within = json_array();
     json_int_t reads = 0;
     int failed = 0;
     for (size_t i = 0; i < READ_BOUNDS; i++)
@@ -245,11 +246,11 @@ json_t *emlio_clients_rows_json(emlio_clients *clients, size_t dataset)
     json_t *rows = json_object();
     int failed = 0;
     pthread_mutex_lock(&clients->lock);
-    EMLIO_LIST_EACH (link, &clients->guests) {
+    EMLIO_LIST_EACH (link, &clients->list) {
         const emlio_client *client = EMLIO_CONTAINER(link, emlio_client, link);
         if (client->datasets[dataset].of[EMLIO_COUNT_CONNECTIONS] > 0)
             failed |=
-                json_object_set_new(rows, client->host, counts_json(&client->datasets[dataset]));
+                json_object_set_new(rows, client->host, counters_json(&client->datasets[dataset]));
     }
     pthread_mutex_unlock(&clients->lock);
     return emlio_json_unless(failed, rows);

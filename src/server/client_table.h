@@ -11,7 +11,7 @@ typedef struct emlio_clients emlio_clients;
 typedef struct emlio_client emlio_client;
 
 /* It borrows `log`. NULL if memory runs out. */
-emlio_clients *emlio_clients_new(size_t dataset_count, int64_t most_connections,
+emlio_clients *emlio_clients_new(size_t dataset_count, int64_t max_connections,
                                  const emlio_watch *log);
 /* Once every client has been dismissed. Accepts NULL. */
 void emlio_clients_free(emlio_clients *clients);
@@ -49,8 +49,8 @@ typedef enum emlio_refusal_reason {
     EMLIO_REFUSALS
 } emlio_refusal_reason;
 
-/* Counts it, and logs it unless there have been many of its kind lately. */
-void emlio_clients_refusal(emlio_clients *clients, emlio_refusal_reason kind, const char *peer,
+/* Counts it, and logs it unless there have been many of its reason lately. */
+void emlio_clients_refusal(emlio_clients *clients, emlio_refusal_reason reason, const char *peer,
                            const char *message);
 
 /* These give members of the statistics (docs/reference/monitoring.md), or NULL if memory runs out.

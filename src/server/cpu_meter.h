@@ -16,13 +16,13 @@ typedef struct emlio_cpu_meter {
     emlio_power_estimator *gauge; /* NULL if nothing is charged */
     atomic_int_fast64_t due_at;
     pthread_mutex_t lock; /* yours to set up */
-    emlio_cpu_energy bill;
+    emlio_cpu_energy usage;
     int64_t charged_us;
 } emlio_cpu_meter;
 
-void emlio_cpu_meter_charge(emlio_cpu_meter *cpu_meter, emlio_data_head *head);
+void emlio_cpu_meter_charge(emlio_cpu_meter *meter, emlio_data_head *head);
 
 /* All that has been used so far. It needs a gauge. */
-emlio_cpu_energy emlio_cpu_meter_usage(emlio_cpu_meter *cpu_meter);
+emlio_cpu_energy emlio_cpu_meter_usage(emlio_cpu_meter *meter);
 
 #endif

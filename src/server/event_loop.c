@@ -10,23 +10,23 @@ enum {
     EVENTS_A_WAIT = 64
 };
 
-typedef struct seat {
+typedef struct loop_entry {
     emlio_loop *loop;
     int fd; /* until there is a session */
     emlio_client *client;
     emlio_session *session;
     uint32_t events;
-    emlio_link seated, ticking;
+    emlio_link link, ticking;
     emlio_link due; /* in the loop's `due` list, or alone; under its lock */
-} seat;
+} loop_entry;
 
 struct emlio_loop {
-    emlio_server_state *service;
+    emlio_server_state *server;
     pthread_t thread;
     int epoll, bell;
-    emlio_link seats, ticking;
+    emlio_link entries, ticking;
     int64_t tick_at;
-    atomic_bool news, roused;
+    atomic_bool news, wake_all;
 
     pthread_mutex_t lock;
     emlio_link due;
@@ -35,11 +35,11 @@ struct emlio_loop {
 };
 
 /* Under the lock. */
-static void make_due(emlio_loop *loop, seat *s)
+static void make_due(emlio_loop *loop, loop_entry *entry)
 {
-    if (!emlio_list_empty(&s->due))
+    if (!emlio_list_empty(&entry->due))
         return;
-    emlio_list_append(&loop->due, &s->due);
+    emlio_list_append(&loop->due, &entry->due);
     loop->due_count++;
     if (loop->asleep)
         emlio_wakeup_signal(loop->bell);
@@ -48,47 +48,47 @@ static void make_due(emlio_loop *loop, seat *s)
 
 static void post(void *owner, atomic_bool *flag)
 {
-    seat *s = owner;
-    emlio_loop *loop = s->loop;
+    loop_entry *entry = owner;
+    emlio_loop *loop = entry->loop;
     pthread_mutex_lock(&loop->lock);
-    make_due(loop, s);
+    make_due(loop, entry);
     if (flag)
         atomic_store(flag, true);
     pthread_mutex_unlock(&loop->lock);
 }
 
-static void unseat(emlio_loop *loop, seat *s)
+static void remove_entry(emlio_loop *loop, loop_entry *entry)
 {
     pthread_mutex_lock(&loop->lock);
-    loop->due_count -= !emlio_list_empty(&s->due);
-    emlio_list_remove(&s->due);
+    loop->due_count -= !emlio_list_empty(&entry->due);
+    emlio_list_remove(&entry->due);
     pthread_mutex_unlock(&loop->lock);
-    emlio_list_remove(&s->seated);
-    if (s->session)
-        emlio_session_free(s->session);
-    emlio_clients_release(s->client);
-    free(s);
+    emlio_list_remove(&entry->link);
+    if (entry->session)
+        emlio_session_free(entry->session);
+    emlio_clients_release(entry->client);
+    free(entry);
 }
 
-static void advance(emlio_loop *loop, seat *s, bool stopping)
+static void advance(emlio_loop *loop, loop_entry *entry, bool stopping)
 {
-    if (!s->session) {
-        emlio_list_append(&loop->seats, &s->seated);
-        s->session = emlio_session_new(s->fd, s->client, loop->service,
-                                       &(emlio_session_host){loop->epoll, s, post});
+    if (!entry->session) {
+        emlio_list_append(&loop->entries, &entry->link);
+        entry->session = emlio_session_new(entry->fd, entry->client, loop->server,
+                                           &(emlio_session_host){loop->epoll, entry, post});
     }
-    if (s->session && stopping)
-        emlio_session_close(s->session);
+    if (entry->session && stopping)
+        emlio_session_close(entry->session);
     emlio_session_need need =
-        s->session ? emlio_session_advance(s->session, s->events) : EMLIO_SESSION_FREE;
-    s->events = 0;
-    emlio_list_remove(&s->ticking);
+        entry->session ? emlio_session_advance(entry->session, entry->events) : EMLIO_SESSION_FREE;
+    entry->events = 0;
+    emlio_list_remove(&entry->ticking);
     if (need == EMLIO_SESSION_TICKS)
-        emlio_list_append(&loop->ticking, &s->ticking);
+        emlio_list_append(&loop->ticking, &entry->ticking);
     else if (need == EMLIO_SESSION_TURN)
-        post(s, NULL);
+        post(entry, NULL);
     else if (need == EMLIO_SESSION_FREE)
-        unseat(loop, s);
+        remove_entry(loop, entry);
 }
 
 static void wait_for_events(emlio_loop *loop)
@@ -104,10 +104,10 @@ static void wait_for_events(emlio_loop *loop)
     pthread_mutex_lock(&loop->lock);
     loop->asleep = false;
     for (int i = 0; i < count; i++) {
-        seat *s = events[i].data.ptr;
-        if (s) {
-            s->events |= events[i].events;
-            make_due(loop, s);
+        loop_entry *entry = events[i].data.ptr;
+        if (entry) {
+            entry->events |= events[i].events;
+            make_due(loop, entry);
         } else {
             emlio_wakeup_clear(loop->bell);
         }
@@ -117,7 +117,7 @@ static void wait_for_events(emlio_loop *loop)
     if (atomic_exchange(&loop->news, false) || now >= loop->tick_at) {
         loop->tick_at = now + EMLIO_SESSION_TICK;
         EMLIO_LIST_EACH (link, &loop->ticking)
-            make_due(loop, EMLIO_CONTAINER(link, seat, ticking));
+            make_due(loop, EMLIO_CONTAINER(link, loop_entry, ticking));
     }
     pthread_mutex_unlock(&loop->lock);
 }
@@ -127,18 +127,18 @@ static bool take_turns(emlio_loop *loop)
 {
     pthread_mutex_lock(&loop->lock);
     bool stopping = loop->stopping;
-    if (atomic_exchange(&loop->roused, false) || stopping)
-        EMLIO_LIST_EACH (link, &loop->seats)
-            make_due(loop, EMLIO_CONTAINER(link, seat, seated));
+    if (atomic_exchange(&loop->wake_all, false) || stopping)
+        EMLIO_LIST_EACH (link, &loop->entries)
+            make_due(loop, EMLIO_CONTAINER(link, loop_entry, link));
     for (size_t turns = loop->due_count; turns > 0 && loop->due_count > 0; turns--) {
-        seat *s = EMLIO_CONTAINER(emlio_list_pop(&loop->due), seat, due);
+        loop_entry *entry = EMLIO_CONTAINER(emlio_list_pop(&loop->due), loop_entry, due);
         loop->due_count--;
         pthread_mutex_unlock(&loop->lock);
-        advance(loop, s, stopping);
+        advance(loop, entry, stopping);
         pthread_mutex_lock(&loop->lock);
     }
     pthread_mutex_unlock(&loop->lock);
-    return stopping && emlio_list_empty(&loop->seats);
+    return stopping && emlio_list_empty(&loop->entries);
 }
 
 static void *run(void *argument)
@@ -156,14 +156,14 @@ static void destroy(emlio_loop *loop)
     free(loop);
 }
 
-emlio_status emlio_loop_new(emlio_server_state *service, emlio_loop **out, emlio_error *err)
+emlio_status emlio_loop_new(emlio_server_state *server, emlio_loop **out, emlio_error *err)
 {
     emlio_loop *loop = calloc(1, sizeof *loop);
     if (!loop)
         return emlio_fail_memory(err);
-    loop->service = service;
+    loop->server = server;
     pthread_mutex_init(&loop->lock, NULL);
-    emlio_list_init(&loop->seats);
+    emlio_list_init(&loop->entries);
     emlio_list_init(&loop->ticking);
     emlio_list_init(&loop->due);
     emlio_status rc = emlio_poller_open(&loop->epoll, &loop->bell, err);
@@ -179,16 +179,16 @@ emlio_status emlio_loop_new(emlio_server_state *service, emlio_loop **out, emlio
 
 void emlio_loop_adopt(emlio_loop *loop, int fd, emlio_client *client)
 {
-    seat *s = malloc(sizeof *s);
-    if (!s) {
+    loop_entry *entry = malloc(sizeof *entry);
+    if (!entry) {
         close(fd);
         emlio_clients_release(client);
         return;
     }
-    *s = (seat){.loop = loop, .fd = fd, .client = client};
-    emlio_list_init(&s->ticking);
-    emlio_list_init(&s->due);
-    post(s, NULL);
+    *entry = (loop_entry){.loop = loop, .fd = fd, .client = client};
+    emlio_list_init(&entry->ticking);
+    emlio_list_init(&entry->due);
+    post(entry, NULL);
 }
 
 void emlio_loop_wake(emlio_loop *loop)
@@ -199,7 +199,7 @@ void emlio_loop_wake(emlio_loop *loop)
 
 void emlio_loop_wake_all(emlio_loop *loop)
 {
-    atomic_store(&loop->roused, true);
+    atomic_store(&loop->wake_all, true);
     emlio_wakeup_signal(loop->bell);
 }
 

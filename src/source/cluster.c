@@ -64,15 +64,15 @@ emlio_status emlio_cluster_open(const emlio_urls *urls, emlio_source *const *rem
     if (!all)
         return emlio_fail_memory(err);
     memcpy(all, remotes, count * sizeof(emlio_source *));
-    emlio_shard_map routes = {0};
+    emlio_shard_map map = {0};
     emlio_status rc = add_unlisted(urls, first, credentials, timeout, all, &count, err);
     if (rc == EMLIO_OK)
-        rc = emlio_shard_map_for_cluster(&routes, urls->text, first, count, err);
+        rc = emlio_shard_map_for_cluster(&map, urls->text, first, count, err);
     if (rc == EMLIO_OK)
-        rc = emlio_router_new(urls->text, &routes, all, source, err);
+        rc = emlio_router_new(urls->text, &map, all, source, err);
     for (size_t i = urls->count; rc != EMLIO_OK && i < count; i++)
         emlio_source_free(all[i]);
-    emlio_shard_map_free(&routes);
+    emlio_shard_map_free(&map);
     free(all);
     return rc;
 }

@@ -25,7 +25,7 @@ struct emlio_daemon_client {
     emlio_resolver resolver;
     bool resolving[EMLIO_MAX_STREAMS]; /* the stream connects once the name has been looked up */
     int epoll, bell;
-    emlio_scheduler *flow;
+    emlio_scheduler *scheduler;
     emlio_stream streams[EMLIO_MAX_STREAMS];
     emlio_link requests;
     emlio_manifest manifest;
@@ -38,7 +38,7 @@ struct emlio_daemon_client {
 
 /* Kept in a request's scratch space. */
 typedef struct pending_request {
-    emlio_scheduler_entry ticket;
+    emlio_scheduler_entry entry;
     bool doubted;
 } pending_request;
 
@@ -53,14 +53,14 @@ static unsigned number_of(const emlio_daemon_client *client, const emlio_stream 
     return (unsigned)(stream - client->streams);
 }
 
-static emlio_request *request_of(const emlio_inflight *flight)
+static emlio_request *request_of(const emlio_inflight *inflight)
 {
-    return flight->ticket ? EMLIO_CONTAINER(flight->ticket, emlio_request, scratch) : NULL;
+    return inflight->entry ? EMLIO_CONTAINER(inflight->entry, emlio_request, scratch) : NULL;
 }
 
 static void finish(emlio_daemon_client *client, emlio_request *request, const emlio_error *failure)
 {
-    emlio_scheduler_remove(&pending_of(request)->ticket);
+    emlio_scheduler_remove(&pending_of(request)->entry);
     emlio_list_remove(&request->task.link);
     client->state.requests--;
     request->complete(request, failure);
@@ -90,8 +90,8 @@ static void lose(emlio_daemon_client *client, emlio_stream *stream, emlio_error 
         note_failure(client, failure);
     client->resolving[number] = false;
     emlio_stream_close(stream);
-    emlio_scheduler_down(client->flow, number, emlio_now());
-    if (emlio_scheduler_report(client->flow).streams > 0)
+    emlio_scheduler_down(client->scheduler, number, emlio_now());
+    if (emlio_scheduler_report(client->scheduler).streams > 0)
         return;
     if (stream->state == EMLIO_STREAM_GREETING)
         emlio_resolver_advance(&client->resolver);
@@ -122,11 +122,11 @@ static emlio_status connect_stream(emlio_daemon_client *client, emlio_stream *st
 }
 
 static void send_request(const emlio_daemon_client *client, emlio_stream *stream,
-                         emlio_inflight *flight)
+                         emlio_inflight *inflight)
 {
-    const emlio_request *request = request_of(flight);
-    flight->first_item = request->answered;
-    emlio_read_head head = {flight->id,
+    const emlio_request *request = request_of(inflight);
+    inflight->first_sample = request->answered;
+    emlio_read_head head = {inflight->id,
                             request->count - request->answered,
                             request->selection->whole,
                             pending_of(request)->doubted,
@@ -143,11 +143,11 @@ static void act(emlio_daemon_client *client)
         if (client->resolving[i] && connect_stream(client, &client->streams[i], &err) != EMLIO_OK)
             lose(client, &client->streams[i], &err);
     int64_t now = emlio_now();
-    for (emlio_scheduler_action action; emlio_scheduler_step(client->flow, now, &action);) {
+    for (emlio_scheduler_action action; emlio_scheduler_step(client->scheduler, now, &action);) {
         emlio_stream *stream = &client->streams[action.stream];
         emlio_status rc = EMLIO_OK;
         if (action.kind == EMLIO_SEND)
-            send_request(client, stream, action.flight);
+            send_request(client, stream, action.inflight);
         else if (action.kind == EMLIO_CONNECT)
             rc = connect_stream(client, stream, &err);
         else if (client->resolving[action.stream])
@@ -180,7 +180,7 @@ static void compare_clocks(emlio_daemon_client *client, const emlio_stream *stre
 {
     emlio_source_health *health = &client->state.health;
     if (!stream->has_clock ||
-        (health->has_clock && stream->rtt > emlio_scheduler_report(client->flow).rtt))
+        (health->has_clock && stream->rtt > emlio_scheduler_report(client->scheduler).rtt))
         return;
     health->has_clock = true;
     health->clock_offset = stream->clock_lead + stream->rtt / 2;
@@ -208,26 +208,26 @@ static emlio_status take_opened(emlio_daemon_client *client, emlio_stream *strea
     if (wanted)
         adopt(client, wanted);
     compare_clocks(client, stream);
-    emlio_scheduler_keep_one(client->flow, false);
-    emlio_scheduler_up(client->flow, number_of(client, stream), stream->rtt, emlio_now());
+    emlio_scheduler_keep_one(client->scheduler, false);
+    emlio_scheduler_up(client->scheduler, number_of(client, stream), stream->rtt, emlio_now());
     return EMLIO_OK;
 }
 
-static emlio_status check_reply(const emlio_data_head *reply, const emlio_inflight *flight,
+static emlio_status check_reply(const emlio_data_head *reply, const emlio_inflight *inflight,
                                 emlio_error *err)
 {
-    const emlio_request *request = flight ? request_of(flight) : NULL;
-    if (!flight || reply->id != flight->id ||
-        (request && reply->count > request->count - flight->first_item))
+    const emlio_request *request = inflight ? request_of(inflight) : NULL;
+    if (!inflight || reply->id != inflight->id ||
+        (request && reply->count > request->count - inflight->first_sample))
         return emlio_fail(err, EMLIO_ESOURCE, "the daemon sent a reply that was not asked for");
     return EMLIO_OK;
 }
 
-static emlio_status take_item(emlio_daemon_client *client, const emlio_inflight *flight,
+static emlio_status take_item(emlio_daemon_client *client, const emlio_inflight *inflight,
                               const emlio_stream_event *event, emlio_error *err)
 {
-    emlio_request *request = request_of(flight);
-    if (!request || flight->first_item + event->row != request->answered)
+    emlio_request *request = request_of(inflight);
+    if (!request || inflight->first_sample + event->row != request->answered)
         return EMLIO_OK;
     emlio_sample item = event->item;
     if (emlio_crc32c(0, item.data, item.size) != item.crc) {
@@ -240,7 +240,7 @@ static emlio_status take_item(emlio_daemon_client *client, const emlio_inflight 
     emlio_sample_answer(&request->items[request->answered++], item);
     client->failing = false;
     client->state.health.progress++;
-    emlio_scheduler_progressed(client->flow);
+    emlio_scheduler_progressed(client->scheduler);
     if (request->answered == request->count) {
         client->state.health.samples += request->count;
         finish(client, request, NULL);
@@ -268,11 +268,12 @@ static emlio_status take_event(emlio_daemon_client *client, emlio_stream *stream
         emlio_cpu_energy_charge(
             &client->state.health.bill, stream->reply.cpu_us / 1e6,
             (emlio_cpu_power){stream->reply.milliwatts / 1e3, stream->reply.measured});
-        return check_reply(&stream->reply, emlio_scheduler_expected(client->flow, number), err);
+        return check_reply(&stream->reply, emlio_scheduler_expected(client->scheduler, number),
+                           err);
     case EMLIO_STREAM_ITEM:
-        return take_item(client, emlio_scheduler_expected(client->flow, number), event, err);
+        return take_item(client, emlio_scheduler_expected(client->scheduler, number), event, err);
     case EMLIO_STREAM_LANDED:
-        emlio_scheduler_replied(client->flow, number, emlio_now());
+        emlio_scheduler_replied(client->scheduler, number, emlio_now());
         break;
     }
     return EMLIO_OK;
@@ -285,7 +286,7 @@ static void serve(emlio_daemon_client *client, emlio_stream *stream)
     emlio_stream_event event;
     emlio_status rc;
     /* A handshake is not progress: a peer that hung up after each would be waited for for ever. */
-    bool owes = emlio_scheduler_expected(client->flow, number_of(client, stream)) != NULL;
+    bool owes = emlio_scheduler_expected(client->scheduler, number_of(client, stream)) != NULL;
     do {
         rc = emlio_stream_next(stream, &event, &err);
         if (rc == EMLIO_OK)
@@ -293,7 +294,7 @@ static void serve(emlio_daemon_client *client, emlio_stream *stream)
     } while (rc == EMLIO_OK && event.kind != EMLIO_STREAM_IDLE &&
              event.kind != EMLIO_STREAM_LANDED);
     if (stream->heard > 0) {
-        emlio_scheduler_received(client->flow, number_of(client, stream), stream->heard,
+        emlio_scheduler_received(client->scheduler, number_of(client, stream), stream->heard,
                                  emlio_now());
         client->state.health.progress += owes && !client->failing;
         stream->heard = 0;
@@ -316,9 +317,9 @@ static void sweep(emlio_daemon_client *client)
 void emlio_daemon_client_turn(emlio_daemon_client *client)
 {
     uint64_t failures = client->state.health.failures;
-    client->setup.fast = emlio_scheduler_report(client->flow).rate > FAST_RATE;
+    client->setup.fast = emlio_scheduler_report(client->scheduler).rate > FAST_RATE;
     act(client);
-    int timeout = emlio_scheduler_active(client->flow) ? TICK_MS : -1;
+    int timeout = emlio_scheduler_active(client->scheduler) ? TICK_MS : -1;
     for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
         if (client->streams[i].channel.readable || client->state.health.failures != failures)
             timeout = 0;
@@ -341,13 +342,13 @@ void emlio_daemon_client_turn(emlio_daemon_client *client)
 void emlio_daemon_client_add(emlio_daemon_client *client, emlio_request *request)
 {
     pending_of(request)->doubted = false;
-    pending_of(request)->ticket.bytes = 1;
+    pending_of(request)->entry.bytes = 1;
     for (uint32_t i = 0; i < request->count; i++)
-        pending_of(request)->ticket.bytes +=
+        pending_of(request)->entry.bytes +=
             emlio_shard_mean_size(&client->state.manifest->shards[request->items[i].shard]);
     client->state.requests++;
     emlio_list_append(&client->requests, &request->task.link);
-    emlio_scheduler_add(client->flow, &pending_of(request)->ticket);
+    emlio_scheduler_add(client->scheduler, &pending_of(request)->entry);
 }
 
 void emlio_daemon_client_drop_canceled(emlio_daemon_client *client)
@@ -368,7 +369,7 @@ void emlio_daemon_client_wake(emlio_daemon_client *client)
 void emlio_daemon_client_report(const emlio_daemon_client *client, emlio_daemon_client_state *state)
 {
     *state = client->state;
-    emlio_scheduler_stats stats = emlio_scheduler_report(client->flow);
+    emlio_scheduler_stats stats = emlio_scheduler_report(client->scheduler);
     state->rate = stats.rate;
     state->health.streams = stats.streams;
     state->health.rtt = stats.rtt;
@@ -390,13 +391,13 @@ emlio_status emlio_daemon_client_new(const emlio_url *url, emlio_credentials *cr
     memcpy(client->setup.open.dataset, url->dataset, sizeof url->dataset);
     client->setup.credentials = emlio_credentials_retain(credentials);
     client->setup.pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES);
-    client->flow = emlio_scheduler_new(EMLIO_MIN(timeout / 4, 30 * EMLIO_SECOND));
+    client->scheduler = emlio_scheduler_new(EMLIO_MIN(timeout / 4, 30 * EMLIO_SECOND));
     emlio_list_init(&client->requests);
     for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
         client->streams[i].channel.fd = -1;
 
     emlio_status rc = emlio_poller_open(&client->epoll, &client->bell, err);
-    if (rc == EMLIO_OK && (!client->flow || !client->setup.pool))
+    if (rc == EMLIO_OK && (!client->scheduler || !client->setup.pool))
         rc = emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
         emlio_daemon_client_free(client);
@@ -405,7 +406,7 @@ emlio_status emlio_daemon_client_new(const emlio_url *url, emlio_credentials *cr
     if (manifest)
         adopt(client, manifest);
     else
-        emlio_scheduler_keep_one(client->flow, true);
+        emlio_scheduler_keep_one(client->scheduler, true);
     *out = client;
     return EMLIO_OK;
 }
@@ -417,7 +418,7 @@ void emlio_daemon_client_free(emlio_daemon_client *client)
     emlio_resolver_clear(&client->resolver);
     emlio_poller_close(client->epoll, client->bell);
     emlio_manifest_free(&client->manifest);
-    emlio_scheduler_free(client->flow);
+    emlio_scheduler_free(client->scheduler);
     emlio_buffer_pool_close(client->setup.pool);
     emlio_credentials_release(client->setup.credentials);
     free(client);

@@ -139,15 +139,15 @@ static bool take_roll(const muster *m, emlio_manifest *to)
 static emlio_status unite(const muster *m, const char *name, emlio_source **source,
                           emlio_error *err)
 {
-    emlio_shard_map routes = {0};
-    emlio_status rc = emlio_shard_map_unite(&routes, name, m->manifests, m->count, err);
-    if (rc == EMLIO_OK && !take_roll(m, &routes.manifest))
+    emlio_shard_map map = {0};
+    emlio_status rc = emlio_shard_map_unite(&map, name, m->manifests, m->count, err);
+    if (rc == EMLIO_OK && !take_roll(m, &map.manifest))
         rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK) {
-        gather_warnings(m, &routes.manifest);
-        rc = emlio_router_new(name, &routes, m->members, source, err);
+        gather_warnings(m, &map.manifest);
+        rc = emlio_router_new(name, &map, m->members, source, err);
     }
-    emlio_shard_map_free(&routes);
+    emlio_shard_map_free(&map);
     return rc;
 }
 

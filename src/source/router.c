@@ -1,4 +1,4 @@
-/* One thread does all the routing. Others only leave requests and landed trips in its inbox.
+/* One thread does all the routing. Others only leave requests and landed attempts in its inbox.
  *
  * A sample that is damaged on one replica is asked of the others, so that a batch does not depend
  * on which of them happened to be chosen.
@@ -21,7 +21,7 @@
 #define SECOND_OPINION (3 * EMLIO_SECOND)
 
 typedef struct inbox {
-    emlio_link requests, trips;
+    emlio_link requests, attempts;
     bool cancels, stopping;
 } inbox;
 
@@ -35,11 +35,11 @@ typedef struct member {
 typedef struct router {
     emlio_source source;
     char *name;
-    emlio_shard_map routes;
-    emlio_balancer *balance;
-    emlio_link splits;
+    emlio_shard_map map;
+    emlio_balancer *balancer;
+    emlio_link fanouts;
     size_t absent; /* members that have not been judged */
-    size_t doubts; /* pieces that await a second opinion */
+    size_t doubts; /* subs that await a second opinion */
     int64_t review_at;
     emlio_error conflict; /* between two replicas, unless its status is EMLIO_OK */
     atomic_uint_fast64_t repeated_bytes;
@@ -54,168 +54,168 @@ typedef struct router {
 
 static void trip_done(emlio_request *request, const emlio_error *failure)
 {
-    emlio_attempt *trip = EMLIO_CONTAINER(request, emlio_attempt, request);
-    router *self = trip->router;
+    emlio_attempt *attempt = EMLIO_CONTAINER(request, emlio_attempt, request);
+    router *self = attempt->router;
     if (failure)
-        trip->failure = *failure;
+        attempt->failure = *failure;
     pthread_mutex_lock(&self->lock);
-    emlio_list_append(&self->inbox.trips, &trip->landed);
+    emlio_list_append(&self->inbox.attempts, &attempt->landed);
     pthread_cond_signal(&self->posted);
     pthread_mutex_unlock(&self->lock);
 }
 
-static bool send_trip(void *context, emlio_balancer_entry *errand, uint32_t holder)
+static bool send_trip(void *context, emlio_balancer_entry *entry, uint32_t holder)
 {
     router *self = context;
-    emlio_subrequest *piece = EMLIO_CONTAINER(errand, emlio_subrequest, errand);
-    emlio_attempt *trip = emlio_attempt_new(piece, &self->routes, holder);
-    if (!trip)
+    emlio_subrequest *sub = EMLIO_CONTAINER(entry, emlio_subrequest, entry);
+    emlio_attempt *attempt = emlio_attempt_new(sub, &self->map, holder);
+    if (!attempt)
         return false;
-    if (errand->asked > 0)
-        atomic_fetch_add(&self->repeated_bytes, errand->bytes);
-    trip->router = self;
-    trip->request.complete = trip_done;
-    emlio_source_submit(self->members[holder].source, &trip->request);
+    if (entry->asked > 0)
+        atomic_fetch_add(&self->repeated_bytes, entry->bytes);
+    attempt->router = self;
+    attempt->request.complete = trip_done;
+    emlio_source_submit(self->members[holder].source, &attempt->request);
     return true;
 }
 
-static void withdraw(router *self, emlio_subrequest *piece)
+static void withdraw(router *self, emlio_subrequest *sub)
 {
-    emlio_balancer_remove(&piece->errand);
-    self->doubts -= piece->settle_at != 0;
-    piece->settle_at = 0;
-    piece->settled = true;
+    emlio_balancer_remove(&sub->entry);
+    self->doubts -= sub->settle_at != 0;
+    sub->settle_at = 0;
+    sub->settled = true;
 }
 
-static void complete(emlio_fanout *split, const emlio_error *failure)
+static void complete(emlio_fanout *fanout, const emlio_error *failure)
 {
-    emlio_request *whole = split->whole;
-    split->whole = NULL;
+    emlio_request *whole = fanout->whole;
+    fanout->whole = NULL;
     whole->answered = failure ? 0 : whole->count;
     whole->complete(whole, failure);
 }
 
-static void call_off(router *self, emlio_fanout *split)
+static void call_off(router *self, emlio_fanout *fanout)
 {
-    for (uint32_t i = 0; i < split->count; i++)
-        withdraw(self, &split->pieces[i]);
-    EMLIO_LIST_EACH (link, &split->trips) {
-        emlio_attempt *trip = EMLIO_CONTAINER(link, emlio_attempt, link);
-        emlio_source_cancel(self->members[trip->member].source, &trip->request);
+    for (uint32_t i = 0; i < fanout->count; i++)
+        withdraw(self, &fanout->subs[i]);
+    EMLIO_LIST_EACH (link, &fanout->attempts) {
+        emlio_attempt *attempt = EMLIO_CONTAINER(link, emlio_attempt, link);
+        emlio_source_cancel(self->members[attempt->member].source, &attempt->request);
     }
 }
 
-static void abandon(router *self, emlio_fanout *split, const emlio_error *failure)
+static void abandon(router *self, emlio_fanout *fanout, const emlio_error *failure)
 {
-    call_off(self, split);
-    if (split->whole)
-        complete(split, failure);
+    call_off(self, fanout);
+    if (fanout->whole)
+        complete(fanout, failure);
 }
 
-/* Its other trips go on: their bytes are on the way, and timing them shows who is slow. */
-static void settle(router *self, emlio_subrequest *piece)
+/* Its other attempts go on: their bytes are on the way, and timing them shows who is slow. */
+static void settle(router *self, emlio_subrequest *sub)
 {
-    withdraw(self, piece);
-    if (--piece->split->unsettled == 0)
-        complete(piece->split, NULL);
+    withdraw(self, sub);
+    if (--sub->fanout->unsettled == 0)
+        complete(sub->fanout, NULL);
 }
 
-static void free_if_spent(emlio_fanout *split)
+static void free_if_spent(emlio_fanout *fanout)
 {
-    if (!split->whole && emlio_list_empty(&split->trips))
-        emlio_fanout_free(split);
+    if (!fanout->whole && emlio_list_empty(&fanout->attempts))
+        emlio_fanout_free(fanout);
 }
 
-static void take_refusal(router *self, emlio_attempt *trip)
+static void take_refusal(router *self, emlio_attempt *attempt)
 {
-    emlio_subrequest *piece = trip->piece;
-    piece->refusers += !piece->refused[trip->member];
-    piece->refused[trip->member] = true;
-    if (piece->refusers == piece->errand.holder_count && piece->errand.out == 0)
-        abandon(self, piece->split, &trip->failure);
+    emlio_subrequest *sub = attempt->sub;
+    sub->refusers += !sub->refused[attempt->member];
+    sub->refused[attempt->member] = true;
+    if (sub->refusers == sub->entry.holder_count && sub->entry.out == 0)
+        abandon(self, sub->fanout, &attempt->failure);
     else
-        emlio_balancer_ask_again(self->balance, &piece->errand, trip->member);
+        emlio_balancer_ask_again(self->balancer, &sub->entry, attempt->member);
 }
 
-static void judge(router *self, emlio_attempt *trip, int64_t now)
+static void judge(router *self, emlio_attempt *attempt, int64_t now)
 {
-    emlio_subrequest *piece = trip->piece;
-    bool last = piece->errand.out == 0 && piece->errand.asked == piece->errand.holder_count;
-    bool sound = trip->failure.status == EMLIO_OK && emlio_attempt_deliver(trip);
-    if (sound || (last && piece->answered)) {
-        settle(self, piece);
-    } else if (!piece->answered) {
-        take_refusal(self, trip);
-    } else if (piece->settle_at == 0) {
-        piece->settle_at = now + SECOND_OPINION;
+    emlio_subrequest *sub = attempt->sub;
+    bool last = sub->entry.out == 0 && sub->entry.asked == sub->entry.holder_count;
+    bool sound = attempt->failure.status == EMLIO_OK && emlio_attempt_deliver(attempt);
+    if (sound || (last && sub->answered)) {
+        settle(self, sub);
+    } else if (!sub->answered) {
+        take_refusal(self, attempt);
+    } else if (sub->settle_at == 0) {
+        sub->settle_at = now + SECOND_OPINION;
         self->doubts++;
     }
 }
 
-static void compare_checksums(router *self, const emlio_attempt *trip)
+static void compare_checksums(router *self, const emlio_attempt *attempt)
 {
-    const emlio_subrequest *piece = trip->piece;
-    for (uint32_t i = 0; i < piece->count && self->conflict.status == EMLIO_OK; i++) {
-        uint32_t shard = piece->split->whole->items[(uint32_t)piece->places[i]].shard;
-        uint64_t shown = trip->items[i].checksum, *first = &self->routes.checksums[shard];
+    const emlio_subrequest *sub = attempt->sub;
+    for (uint32_t i = 0; i < sub->count && self->conflict.status == EMLIO_OK; i++) {
+        uint32_t shard = sub->fanout->whole->items[(uint32_t)sub->places[i]].shard;
+        uint64_t shown = attempt->items[i].checksum, *first = &self->map.checksums[shard];
         *first = *first ? *first : shown;
         if (shown && shown != *first)
-            emlio_shard_map_refuse_copies(self->routes.manifest.shards[shard].name,
-                                          self->members[trip->member].source->name,
+            emlio_shard_map_refuse_copies(self->map.manifest.shards[shard].name,
+                                          self->members[attempt->member].source->name,
                                           "another replica", &self->conflict);
     }
 }
 
-static void take_trip(router *self, emlio_attempt *trip, int64_t now)
+static void take_trip(router *self, emlio_attempt *attempt, int64_t now)
 {
-    emlio_fanout *split = trip->piece->split;
-    emlio_status status = trip->failure.status;
-    emlio_balancer_ended(self->balance, &trip->piece->errand, trip->member,
+    emlio_fanout *fanout = attempt->sub->fanout;
+    emlio_status status = attempt->failure.status;
+    emlio_balancer_ended(self->balancer, &attempt->sub->entry, attempt->member,
                          status == EMLIO_OK          ? EMLIO_ATTEMPT_ANSWERED
                          : status == EMLIO_ECANCELED ? EMLIO_ATTEMPT_CANCELED
                                                      : EMLIO_ATTEMPT_REFUSED,
                          now);
-    if (status == EMLIO_OK && split->whole && trip->piece->errand.holder_count > 1)
-        compare_checksums(self, trip);
+    if (status == EMLIO_OK && fanout->whole && attempt->sub->entry.holder_count > 1)
+        compare_checksums(self, attempt);
     if (self->conflict.status != EMLIO_OK)
-        abandon(self, split, &self->conflict);
-    if (!trip->piece->settled)
-        judge(self, trip, now);
-    emlio_attempt_free(trip);
-    free_if_spent(split);
+        abandon(self, fanout, &self->conflict);
+    if (!attempt->sub->settled)
+        judge(self, attempt, now);
+    emlio_attempt_free(attempt);
+    free_if_spent(fanout);
 }
 
 static void take_request(router *self, emlio_request *request)
 {
-    emlio_fanout *split = emlio_fanout_new(request, &self->routes);
-    if (!split) {
+    emlio_fanout *fanout = emlio_fanout_new(request, &self->map);
+    if (!fanout) {
         request->complete(request, &(emlio_error){EMLIO_ENOMEM, "out of memory"});
         return;
     }
-    emlio_list_append(&self->splits, &split->link);
-    for (uint32_t i = 0; i < split->count; i++)
-        emlio_balancer_add(self->balance, &split->pieces[i].errand);
+    emlio_list_append(&self->fanouts, &fanout->link);
+    for (uint32_t i = 0; i < fanout->count; i++)
+        emlio_balancer_add(self->balancer, &fanout->subs[i].entry);
 }
 
 static void drop_canceled(router *self, bool all)
 {
     static const emlio_error canceled = {EMLIO_ECANCELED, "canceled"};
-    EMLIO_LIST_EACH (link, &self->splits) {
-        emlio_fanout *split = EMLIO_CONTAINER(link, emlio_fanout, link);
-        if (all || (split->whole && atomic_load(&split->whole->canceled)))
-            abandon(self, split, &canceled);
-        free_if_spent(split);
+    EMLIO_LIST_EACH (link, &self->fanouts) {
+        emlio_fanout *fanout = EMLIO_CONTAINER(link, emlio_fanout, link);
+        if (all || (fanout->whole && atomic_load(&fanout->whole->canceled)))
+            abandon(self, fanout, &canceled);
+        free_if_spent(fanout);
     }
 }
 
 static void end_doubts(router *self, int64_t now)
 {
-    EMLIO_LIST_EACH (link, &self->splits) {
-        emlio_fanout *split = EMLIO_CONTAINER(link, emlio_fanout, link);
-        for (emlio_subrequest *piece = split->pieces; piece < split->pieces + split->count; piece++)
-            if (piece->settle_at != 0 && now >= piece->settle_at)
-                settle(self, piece);
-        free_if_spent(split);
+    EMLIO_LIST_EACH (link, &self->fanouts) {
+        emlio_fanout *fanout = EMLIO_CONTAINER(link, emlio_fanout, link);
+        for (emlio_subrequest *sub = fanout->subs; sub < fanout->subs + fanout->count; sub++)
+            if (sub->settle_at != 0 && now >= sub->settle_at)
+                settle(self, sub);
+        free_if_spent(fanout);
     }
 }
 
@@ -224,15 +224,15 @@ static void split_afresh(router *self)
 {
     emlio_link earlier;
     emlio_list_init(&earlier);
-    emlio_list_move(&earlier, &self->splits);
+    emlio_list_move(&earlier, &self->fanouts);
     for (emlio_link *link; (link = emlio_list_pop(&earlier));) {
-        emlio_fanout *split = EMLIO_CONTAINER(link, emlio_fanout, link);
-        emlio_list_append(&self->splits, link);
-        call_off(self, split);
-        if (split->whole)
-            take_request(self, split->whole);
-        split->whole = NULL;
-        free_if_spent(split);
+        emlio_fanout *fanout = EMLIO_CONTAINER(link, emlio_fanout, link);
+        emlio_list_append(&self->fanouts, link);
+        call_off(self, fanout);
+        if (fanout->whole)
+            take_request(self, fanout->whole);
+        fanout->whole = NULL;
+        free_if_spent(fanout);
     }
 }
 
@@ -242,9 +242,9 @@ static bool admit_if_arrived(router *self, uint32_t number)
     emlio_remote_opening opening = {0};
     if (m->judged || !emlio_remote_poll(m->source, 0, &opening))
         return false;
-    emlio_status rc = emlio_shard_map_check(&self->routes, m->source->manifest, &m->why);
+    emlio_status rc = emlio_shard_map_check(&self->map, m->source->manifest, &m->why);
     if (rc == EMLIO_ENOMEM ||
-        (rc == EMLIO_OK && !emlio_shard_map_admit(&self->routes, number, m->source->manifest)))
+        (rc == EMLIO_OK && !emlio_shard_map_admit(&self->map, number, m->source->manifest)))
         return false;
     m->judged = true;
     self->absent--;
@@ -257,24 +257,24 @@ static bool admit_if_arrived(router *self, uint32_t number)
 static void review_owner(router *self, uint32_t number, bool down, int64_t now)
 {
     const member *m = &self->members[number];
-    emlio_balancer_set_down(self->balance, number, down);
+    emlio_balancer_set_down(self->balancer, number, down);
     const char *name = m->judged && !atomic_load(&m->rejected) &&
-                               !emlio_balancer_is_lost(self->balance, number, now)
+                               !emlio_balancer_is_lost(self->balancer, number, now)
                            ? emlio_manifest_member(m->source->manifest)
                            : NULL;
-    self->routes.seeds[number] = name ? emlio_member_seed(name) : 0;
+    self->map.seeds[number] = name ? emlio_member_seed(name) : 0;
 }
 
 static void review(router *self, int64_t now)
 {
     self->review_at = now + REVIEW_PERIOD;
     bool admitted = false;
-    for (uint32_t i = 0; i < self->routes.members; i++) {
+    for (uint32_t i = 0; i < self->map.members; i++) {
         admitted |= admit_if_arrived(self, i);
         emlio_source_health health;
         emlio_source_report(self->members[i].source, &health);
-        emlio_balancer_set_rtt(self->balance, i, health.rtt);
-        if (self->routes.seeds)
+        emlio_balancer_set_rtt(self->balancer, i, health.rtt);
+        if (self->map.seeds)
             review_owner(self, i, health.daemons_down > 0, now);
     }
     if (admitted)
@@ -287,16 +287,16 @@ static void collect(router *self, bool ticking, inbox *mail)
 {
     inbox *box = &self->inbox;
     emlio_list_init(&mail->requests);
-    emlio_list_init(&mail->trips);
+    emlio_list_init(&mail->attempts);
     pthread_mutex_lock(&self->lock);
-    if (emlio_list_empty(&box->requests) && emlio_list_empty(&box->trips) && !box->cancels) {
+    if (emlio_list_empty(&box->requests) && emlio_list_empty(&box->attempts) && !box->cancels) {
         if (ticking)
             emlio_cond_wait_until(&self->posted, &self->lock, emlio_now() + TICK);
         else
             pthread_cond_wait(&self->posted, &self->lock);
     }
     emlio_list_move(&mail->requests, &box->requests);
-    emlio_list_move(&mail->trips, &box->trips);
+    emlio_list_move(&mail->attempts, &box->attempts);
     mail->cancels = box->cancels;
     mail->stopping = box->stopping;
     box->cancels = false;
@@ -307,19 +307,19 @@ static void *run(void *argument)
 {
     router *self = argument;
     inbox mail = {0};
-    for (bool ticking = false; !mail.stopping || !emlio_list_empty(&self->splits);) {
+    for (bool ticking = false; !mail.stopping || !emlio_list_empty(&self->fanouts);) {
         collect(self, ticking, &mail);
         int64_t now = emlio_now();
         if (now >= self->review_at)
             review(self, now);
-        for (emlio_link *link; (link = emlio_list_pop(&mail.trips));)
+        for (emlio_link *link; (link = emlio_list_pop(&mail.attempts));)
             take_trip(self, EMLIO_CONTAINER(link, emlio_attempt, landed), now);
         for (emlio_link *link; (link = emlio_list_pop(&mail.requests));)
             take_request(self, EMLIO_CONTAINER(link, emlio_request, task.link));
         if (mail.cancels)
             drop_canceled(self, mail.stopping);
-        ticking = emlio_balancer_step(self->balance, now) || self->doubts > 0 ||
-                  (self->absent > 0 && !emlio_list_empty(&self->splits));
+        ticking = emlio_balancer_step(self->balancer, now) || self->doubts > 0 ||
+                  (self->absent > 0 && !emlio_list_empty(&self->fanouts));
     }
     return NULL;
 }
@@ -351,7 +351,7 @@ static void router_notice_cancels(emlio_source *source)
 static void router_health(emlio_source *source, emlio_source_health *sum)
 {
     router *self = (router *)source;
-    for (const member *m = self->members; m < self->members + self->routes.members; m++) {
+    for (const member *m = self->members; m < self->members + self->map.members; m++) {
         emlio_source_health one;
         emlio_source_report(m->source, &one);
         if (atomic_load(&m->rejected)) {
@@ -372,7 +372,7 @@ static void router_health(emlio_source *source, emlio_source_health *sum)
 
 static void free_own(router *self)
 {
-    emlio_balancer_free(self->balance);
+    emlio_balancer_free(self->balancer);
     pthread_cond_destroy(&self->posted);
     pthread_mutex_destroy(&self->lock);
     free(self->name);
@@ -384,9 +384,9 @@ static void router_free(emlio_source *source)
     router *self = (router *)source;
     post_cancels(self, true);
     pthread_join(self->thread, NULL);
-    for (size_t m = 0; m < self->routes.members; m++)
+    for (size_t m = 0; m < self->map.members; m++)
         emlio_source_free(self->members[m].source);
-    emlio_shard_map_free(&self->routes);
+    emlio_shard_map_free(&self->map);
     free_own(self);
 }
 
@@ -395,35 +395,35 @@ static const emlio_source_ops router_ops = {.submit = router_submit,
                                             .health = router_health,
                                             .free = router_free};
 
-emlio_status emlio_router_new(const char *name, emlio_shard_map *routes,
-                              emlio_source *const *members, emlio_source **out, emlio_error *err)
+emlio_status emlio_router_new(const char *name, emlio_shard_map *map, emlio_source *const *members,
+                              emlio_source **out, emlio_error *err)
 {
-    router *self = calloc(1, sizeof *self + routes->members * sizeof(member));
+    router *self = calloc(1, sizeof *self + map->members * sizeof(member));
     if (!self)
         return emlio_fail_memory(err);
     self->name = strdup(name);
-    self->source = (emlio_source){&router_ops, &self->routes.manifest, self->name};
-    self->routes = *routes;
-    self->routes.in_use = true;
-    self->balance = emlio_balancer_new(routes->members, send_trip, self);
-    for (size_t m = 0; m < routes->members; m++) {
-        self->members[m] = (member){members[m], .judged = members[m]->manifest && !routes->seeds};
+    self->source = (emlio_source){&router_ops, &self->map.manifest, self->name};
+    self->map = *map;
+    self->map.in_use = true;
+    self->balancer = emlio_balancer_new(map->members, send_trip, self);
+    for (size_t m = 0; m < map->members; m++) {
+        self->members[m] = (member){members[m], .judged = members[m]->manifest && !map->seeds};
         self->absent += !self->members[m].judged;
     }
-    emlio_list_init(&self->splits);
+    emlio_list_init(&self->fanouts);
     emlio_list_init(&self->inbox.requests);
-    emlio_list_init(&self->inbox.trips);
+    emlio_list_init(&self->inbox.attempts);
     pthread_mutex_init(&self->lock, NULL);
     emlio_cond_init(&self->posted);
 
-    emlio_status rc = self->name && self->balance
+    emlio_status rc = self->name && self->balancer
                           ? emlio_thread_start(&self->thread, "emlio-route", run, self, err)
                           : emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
         free_own(self);
         return rc;
     }
-    *routes = (emlio_shard_map){0};
+    *map = (emlio_shard_map){0};
     *out = &self->source;
     return EMLIO_OK;
 }

@@ -8,10 +8,10 @@
 #include "plan/rendezvous_hash.h"
 
 /* A list of shards that belong to others. */
-typedef struct listing {
+typedef struct shard_list {
     const emlio_shard **shards;
     size_t count;
-} listing;
+} shard_list;
 
 static bool is_copy(const emlio_shard *a, const emlio_shard *b)
 {
@@ -35,12 +35,12 @@ static int compare_name(const void *name, const void *shard)
     return strcmp(name, (*(const emlio_shard *const *)shard)->name);
 }
 
-static bool list_sorted(const emlio_manifest *const *members, size_t count, listing *list)
+static bool list_sorted(const emlio_manifest *const *members, size_t count, shard_list *list)
 {
     size_t total = 1;
     for (size_t m = 0; m < count; m++)
         total += members[m] ? members[m]->shard_count : 0;
-    *list = (listing){malloc(total * sizeof(emlio_shard *)), 0};
+    *list = (shard_list){malloc(total * sizeof(emlio_shard *)), 0};
     if (!list->shards)
         return false;
     for (size_t m = 0; m < count; m++)
@@ -50,7 +50,7 @@ static bool list_sorted(const emlio_manifest *const *members, size_t count, list
     return true;
 }
 
-static const emlio_shard *find(const listing *sorted, const char *name)
+static const emlio_shard *find(const shard_list *sorted, const char *name)
 {
     const emlio_shard *const *found =
         bsearch(name, sorted->shards, sorted->count, sizeof(emlio_shard *), compare_name);
@@ -59,7 +59,7 @@ static const emlio_shard *find(const listing *sorted, const char *name)
 
 /* The shard that a member has in the place of our number `i`, or NULL. `list` has its shards. */
 static const emlio_shard *counterpart(const emlio_manifest *ours, size_t i,
-                                      const emlio_manifest *theirs, const listing *list)
+                                      const emlio_manifest *theirs, const shard_list *list)
 {
     /* A daemon may list one name twice, and then only its place tells which is meant. */
     bool same =
@@ -68,18 +68,18 @@ static const emlio_shard *counterpart(const emlio_manifest *ours, size_t i,
     return found && is_copy(found, &ours->shards[i]) ? found : NULL;
 }
 
-static emlio_status check_late_contents(const emlio_shard_map *routes, const emlio_manifest *theirs,
+static emlio_status check_late_contents(const emlio_shard_map *map, const emlio_manifest *theirs,
                                         emlio_error *err)
 {
-    const emlio_manifest *ours = &routes->manifest;
-    listing list;
+    const emlio_manifest *ours = &map->manifest;
+    shard_list list;
     if (!list_sorted(&theirs, 1, &list))
         return emlio_fail_memory(err);
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < ours->shard_count && rc == EMLIO_OK; i++) {
         const emlio_shard *found = counterpart(ours, i, theirs, &list);
         emlio_identity own = ours->shards[i].identity;
-        own.checksum = own.checksum ? own.checksum : routes->checksums[i];
+        own.checksum = own.checksum ? own.checksum : map->checksums[i];
         if (found && emlio_identities_differ(found->identity, own))
             rc = emlio_fail(err, EMLIO_EDATA,
                             "it is not used, because its shard %s differs from this job's",
@@ -100,52 +100,52 @@ emlio_status emlio_shard_map_refuse_copies(const char *shard, const char *one, c
 }
 
 /* Splits each group into the shards that the member holds and those that it does not. */
-static bool regroup(emlio_shard_map *routes, size_t member)
+static bool regroup(emlio_shard_map *map, size_t member)
 {
-    size_t shards = routes->manifest.shard_count;
+    size_t shards = map->manifest.shard_count;
     uint32_t *successors = calloc(2 * (shards + 1), sizeof *successors), made = 0;
     if (!successors)
         return false;
     for (size_t i = 0; i < shards; i++) {
-        bool held = emlio_shard_map_holders(routes, i)[member] != EMLIO_NOT_HELD;
-        uint32_t *successor = &successors[2 * (size_t)routes->groups[i] + held];
+        bool held = emlio_shard_map_holders(map, i)[member] != EMLIO_NOT_HELD;
+        uint32_t *successor = &successors[2 * (size_t)map->groups[i] + held];
         if (*successor == 0)
             *successor = ++made;
-        routes->groups[i] = *successor;
+        map->groups[i] = *successor;
     }
     free(successors);
     return true;
 }
 
-bool emlio_shard_map_admit(emlio_shard_map *routes, size_t member, const emlio_manifest *theirs)
+bool emlio_shard_map_admit(emlio_shard_map *map, size_t member, const emlio_manifest *theirs)
 {
-    emlio_manifest *ours = &routes->manifest;
-    listing list;
+    emlio_manifest *ours = &map->manifest;
+    shard_list list;
     if (!list_sorted(&theirs, 1, &list))
         return false;
     for (size_t i = 0; i < ours->shard_count; i++) {
         const emlio_shard *found = counterpart(ours, i, theirs, &list);
         if (!found)
             continue;
-        emlio_shard_map_holders(routes, i)[member] = (uint32_t)(found - theirs->shards);
-        if (!routes->in_use)
+        emlio_shard_map_holders(map, i)[member] = (uint32_t)(found - theirs->shards);
+        if (!map->in_use)
             emlio_identity_merge(&ours->shards[i].identity, found->identity);
-        if (!routes->checksums[i])
-            routes->checksums[i] = found->identity.checksum;
+        if (!map->checksums[i])
+            map->checksums[i] = found->identity.checksum;
     }
     free(list.shards);
-    if (regroup(routes, member))
+    if (regroup(map, member))
         return true;
     for (size_t i = 0; i < ours->shard_count; i++)
-        emlio_shard_map_holders(routes, i)[member] = EMLIO_NOT_HELD;
+        emlio_shard_map_holders(map, i)[member] = EMLIO_NOT_HELD;
     return false;
 }
 
 /* Adds what the members know besides their shards, and makes tables in which nobody holds any. */
-static emlio_status finish(emlio_shard_map *routes, const emlio_manifest *const *members,
-                           size_t count, emlio_error *err)
+static emlio_status finish(emlio_shard_map *map, const emlio_manifest *const *members, size_t count,
+                           emlio_error *err)
 {
-    emlio_manifest *to = &routes->manifest;
+    emlio_manifest *to = &map->manifest;
     for (size_t m = 0; m < count; m++) {
         const emlio_manifest *from = members[m];
         if (!from)
@@ -158,15 +158,15 @@ static emlio_status finish(emlio_shard_map *routes, const emlio_manifest *const 
             !emlio_strvec_add_all(&to->absent, emlio_strvec_view(&from->absent)))
             return emlio_fail_memory(err);
     }
-    routes->members = count;
-    size_t cells = EMLIO_MAX(to->shard_count * count, 1);
-    routes->numbers = malloc(cells * sizeof *routes->numbers);
-    routes->groups = calloc(to->shard_count + 1, sizeof *routes->groups);
-    routes->checksums = calloc(to->shard_count + 1, sizeof *routes->checksums);
-    if (!routes->numbers || !routes->groups || !routes->checksums)
+    map->members = count;
+    size_t entries = EMLIO_MAX(to->shard_count * count, 1);
+    map->numbers = malloc(entries * sizeof *map->numbers);
+    map->groups = calloc(to->shard_count + 1, sizeof *map->groups);
+    map->checksums = calloc(to->shard_count + 1, sizeof *map->checksums);
+    if (!map->numbers || !map->groups || !map->checksums)
         return emlio_fail_memory(err);
-    for (size_t i = 0; i < cells; i++)
-        routes->numbers[i] = EMLIO_NOT_HELD;
+    for (size_t i = 0; i < entries; i++)
+        map->numbers[i] = EMLIO_NOT_HELD;
     return emlio_manifest_finish(to, err);
 }
 
@@ -178,25 +178,25 @@ static emlio_status add_all(emlio_manifest *to, const emlio_manifest *from, emli
     return rc;
 }
 
-emlio_status emlio_shard_map_join(emlio_shard_map *routes, const emlio_manifest *const *members,
+emlio_status emlio_shard_map_join(emlio_shard_map *map, const emlio_manifest *const *members,
                                   size_t count, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     for (size_t m = 0; m < count && rc == EMLIO_OK; m++) {
-        rc = add_all(&routes->manifest, members[m], err);
+        rc = add_all(&map->manifest, members[m], err);
         for (size_t i = 0; i < members[m]->warnings.count; i++)
-            emlio_manifest_warn(&routes->manifest, "%s", members[m]->warnings.items[i]);
+            emlio_manifest_warn(&map->manifest, "%s", members[m]->warnings.items[i]);
     }
     if (rc == EMLIO_OK)
-        rc = finish(routes, members, count, err);
+        rc = finish(map, members, count, err);
     /* Members may have one fingerprint and other bytes, so here their order must show. */
-    emlio_manifest *to = &routes->manifest;
+    emlio_manifest *to = &map->manifest;
     for (uint32_t m = 0, shard = 0; m < count && rc == EMLIO_OK; m++) {
         to->snapshot = emlio_hash_number(to->snapshot, members[m]->snapshot);
         to->stamp = emlio_hash_number(to->stamp, members[m]->stamp);
         for (uint32_t i = 0; i < members[m]->shard_count; i++, shard++) {
-            emlio_shard_map_holders(routes, shard)[m] = i;
-            routes->groups[shard] = m;
+            emlio_shard_map_holders(map, shard)[m] = i;
+            map->groups[shard] = m;
         }
     }
     return rc;
@@ -219,7 +219,7 @@ static emlio_status check_replica(const emlio_shard *kept, const emlio_shard *ot
 
 static emlio_status check_unique(const emlio_manifest *member, emlio_error *err)
 {
-    listing list;
+    shard_list list;
     if (!list_sorted(&member, 1, &list))
         return emlio_fail_memory(err);
     emlio_status rc = EMLIO_OK;
@@ -234,7 +234,7 @@ static emlio_status check_unique(const emlio_manifest *member, emlio_error *err)
 }
 
 /* Leaves one shard of each name. */
-static emlio_status drop_replicas(listing *list, emlio_error *err)
+static emlio_status drop_replicas(shard_list *list, emlio_error *err)
 {
     size_t kept = 0;
     for (size_t i = 0; i < list->count; i++) {
@@ -253,7 +253,7 @@ static emlio_status add_sorted(emlio_manifest *to, const emlio_manifest *const *
     emlio_status rc = EMLIO_OK;
     for (size_t m = 0; m < count && rc == EMLIO_OK; m++)
         rc = members[m] ? check_unique(members[m], err) : EMLIO_OK;
-    listing list = {0};
+    shard_list list = {0};
     if (rc == EMLIO_OK)
         rc =
             list_sorted(members, count, &list) ? drop_replicas(&list, err) : emlio_fail_memory(err);
@@ -264,15 +264,15 @@ static emlio_status add_sorted(emlio_manifest *to, const emlio_manifest *const *
 }
 
 /* A sample may come from any holder, so a message about it must not name just one. */
-static bool place_replicas(emlio_shard_map *routes, const char *name)
+static bool place_replicas(emlio_shard_map *map, const char *name)
 {
-    emlio_manifest *manifest = &routes->manifest;
+    emlio_manifest *manifest = &map->manifest;
     if (!emlio_strvec_add(&manifest->roots, name))
         return false;
     for (size_t i = 0; i < manifest->shard_count; i++) {
         size_t holders = 0;
-        for (size_t m = 0; m < routes->members; m++)
-            holders += emlio_shard_map_holders(routes, i)[m] != EMLIO_NOT_HELD;
+        for (size_t m = 0; m < map->members; m++)
+            holders += emlio_shard_map_holders(map, i)[m] != EMLIO_NOT_HELD;
         if (holders > 1)
             manifest->shards[i].root = manifest->roots.items[manifest->roots.count - 1];
     }
@@ -292,12 +292,12 @@ static const emlio_manifest *common(const emlio_manifest *const *members, size_t
 }
 
 /* Each pair of holders, since two may know more of their copies than a third does. */
-static emlio_status check_contents(const emlio_shard_map *routes,
-                                   const emlio_manifest *const *members, emlio_error *err)
+static emlio_status check_contents(const emlio_shard_map *map, const emlio_manifest *const *members,
+                                   emlio_error *err)
 {
-    for (size_t i = 0; i < routes->manifest.shard_count; i++) {
-        const uint32_t *numbers = emlio_shard_map_holders(routes, i);
-        for (size_t a = 0; a < routes->members; a++) {
+    for (size_t i = 0; i < map->manifest.shard_count; i++) {
+        const uint32_t *numbers = emlio_shard_map_holders(map, i);
+        for (size_t a = 0; a < map->members; a++) {
             for (size_t b = 0; b < a && members[a] && numbers[a] != EMLIO_NOT_HELD; b++) {
                 if (!members[b] || numbers[b] == EMLIO_NOT_HELD)
                     continue;
@@ -311,34 +311,34 @@ static emlio_status check_contents(const emlio_shard_map *routes,
     return EMLIO_OK;
 }
 
-emlio_status emlio_shard_map_unite(emlio_shard_map *routes, const char *name,
+emlio_status emlio_shard_map_unite(emlio_shard_map *map, const char *name,
                                    const emlio_manifest *const *members, size_t count,
                                    emlio_error *err)
 {
     /* Full copies keep their own order, which need not be by name: adding a replica to a URL must
      * not renumber the samples. */
     const emlio_manifest *whole = common(members, count);
-    emlio_status rc = whole ? add_all(&routes->manifest, whole, err)
-                            : add_sorted(&routes->manifest, members, count, err);
+    emlio_status rc = whole ? add_all(&map->manifest, whole, err)
+                            : add_sorted(&map->manifest, members, count, err);
     if (rc == EMLIO_OK)
-        rc = finish(routes, members, count, err);
+        rc = finish(map, members, count, err);
     for (size_t m = 0; m < count && rc == EMLIO_OK; m++)
-        if (members[m] && !emlio_shard_map_admit(routes, m, members[m]))
+        if (members[m] && !emlio_shard_map_admit(map, m, members[m]))
             rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK)
-        rc = check_contents(routes, members, err);
-    return rc == EMLIO_OK && !place_replicas(routes, name) ? emlio_fail_memory(err) : rc;
+        rc = check_contents(map, members, err);
+    return rc == EMLIO_OK && !place_replicas(map, name) ? emlio_fail_memory(err) : rc;
 }
 
-emlio_status emlio_shard_map_for_cluster(emlio_shard_map *routes, const char *name,
+emlio_status emlio_shard_map_for_cluster(emlio_shard_map *map, const char *name,
                                          const emlio_manifest *theirs, size_t count,
                                          emlio_error *err)
 {
-    emlio_manifest *ours = &routes->manifest;
+    emlio_manifest *ours = &map->manifest;
     const emlio_manifest **members = calloc(count, sizeof(emlio_manifest *));
-    routes->seeds = calloc(count, sizeof *routes->seeds);
+    map->seeds = calloc(count, sizeof *map->seeds);
     emlio_status rc =
-        members && routes->seeds && emlio_placement_map_read(&routes->extents, theirs) &&
+        members && map->seeds && emlio_placement_map_read(&map->extents, theirs) &&
                 emlio_strvec_add_all(&ours->datasets, emlio_strvec_view(&theirs->datasets))
             ? EMLIO_OK
             : emlio_fail_memory(err);
@@ -351,36 +351,36 @@ emlio_status emlio_shard_map_for_cluster(emlio_shard_map *routes, const char *na
         emlio_manifest_warn(ours, "%s", theirs->warnings.items[i]);
     if (rc == EMLIO_OK) {
         members[0] = theirs;
-        rc = finish(routes, members, count, err);
+        rc = finish(map, members, count, err);
     }
     free(members);
     return rc;
 }
 
-uint32_t emlio_shard_map_owner(const emlio_shard_map *routes, uint32_t shard, uint32_t record)
+uint32_t emlio_shard_map_owner(const emlio_shard_map *map, uint32_t shard, uint32_t record)
 {
     uint32_t owner = EMLIO_NOT_HELD;
-    if (routes->extents.count == 0)
+    if (map->extents.count == 0)
         return owner;
-    uint16_t slot = emlio_placement_map_slot(&routes->extents, &routes->manifest, shard, record);
+    uint16_t slot = emlio_placement_map_slot(&map->extents, &map->manifest, shard, record);
     uint64_t highest = 0;
-    for (uint32_t m = 0; m < routes->members; m++) {
-        uint64_t score = routes->seeds[m] ? emlio_member_score(routes->seeds[m], slot) : 0;
+    for (uint32_t m = 0; m < map->members; m++) {
+        uint64_t score = map->seeds[m] ? emlio_member_score(map->seeds[m], slot) : 0;
         owner = score > highest ? m : owner;
         highest = EMLIO_MAX(highest, score);
     }
     return owner;
 }
 
-emlio_status emlio_shard_map_check(const emlio_shard_map *routes, const emlio_manifest *theirs,
+emlio_status emlio_shard_map_check(const emlio_shard_map *map, const emlio_manifest *theirs,
                                    emlio_error *err)
 {
-    const emlio_manifest *ours = &routes->manifest;
-    listing list;
-    if (routes->seeds && theirs->snapshot != ours->snapshot)
+    const emlio_manifest *ours = &map->manifest;
+    shard_list list;
+    if (map->seeds && theirs->snapshot != ours->snapshot)
         return emlio_fail(err, EMLIO_EDATA,
                           "it is not used, because it has another version of the dataset");
-    emlio_status rc = check_late_contents(routes, theirs, err);
+    emlio_status rc = check_late_contents(map, theirs, err);
     if (rc != EMLIO_OK || theirs->fingerprint == ours->fingerprint)
         return rc;
     if (!list_sorted(&ours, 1, &list))
@@ -396,12 +396,12 @@ emlio_status emlio_shard_map_check(const emlio_shard_map *routes, const emlio_ma
     return rc;
 }
 
-void emlio_shard_map_free(emlio_shard_map *routes)
+void emlio_shard_map_free(emlio_shard_map *map)
 {
-    emlio_manifest_free(&routes->manifest);
-    free(routes->numbers);
-    free(routes->groups);
-    free(routes->checksums);
-    free(routes->seeds);
-    emlio_placement_map_free(&routes->extents);
+    emlio_manifest_free(&map->manifest);
+    free(map->numbers);
+    free(map->groups);
+    free(map->checksums);
+    free(map->seeds);
+    emlio_placement_map_free(&map->extents);
 }

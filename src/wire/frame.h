@@ -36,7 +36,7 @@ typedef struct emlio_frame_reader {
     uint8_t header[EMLIO_FRAME_HEADER];
     size_t filled; /* of header and body together */
     emlio_bytes body;
-    bool too_large; /* after a failure: the header was sound, but over the limit */
+    bool too_large; /* after a failure: the header was valid, but over the limit */
 } emlio_frame_reader;
 
 /* Where the next bytes belong, and how many are wanted there. */

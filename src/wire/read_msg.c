@@ -23,7 +23,7 @@ enum {
     ROW_SPLICED = 2,
     CHARGE_MEASURED = 1
 };
-#define LARGEST_REPLY (2 * EMLIO_GIB)
+#define MAX_REPLY (2 * EMLIO_GIB)
 
 /* Both bodies begin with three numbers, the second of which counts the rows that follow. */
 static uint8_t *add_table(emlio_bytes *out, uint32_t id, uint32_t count, uint32_t third, size_t row)
@@ -49,7 +49,7 @@ static bool take_table(emlio_span *body, uint32_t head[3], size_t row, emlio_spa
 }
 
 void emlio_write_read(emlio_bytes *out, const emlio_read_head *head, emlio_names fields,
-                      const emlio_sample *items)
+                      const emlio_sample *samples)
 {
     size_t start = emlio_frame_begin(out);
     bool windows = head->windows.length > 0 || head->windows.stride > 0;
@@ -57,8 +57,8 @@ void emlio_write_read(emlio_bytes *out, const emlio_read_head *head, emlio_names
                      (windows ? READ_WINDOWS : 0) | (head->crops.size > 0 ? READ_CROPS : 0);
     uint8_t *row = add_table(out, head->id, head->count, flags, READ_ROW);
     for (uint32_t i = 0; row && i < head->count; i++, row += READ_ROW) {
-        emlio_store32(row, items[i].shard);
-        emlio_store32(row + 4, items[i].record);
+        emlio_store32(row, samples[i].shard);
+        emlio_store32(row + 4, samples[i].record);
     }
     uint8_t *chosen = windows ? emlio_bytes_extend(out, WINDOWS) : NULL;
     if (chosen) {
@@ -69,7 +69,7 @@ void emlio_write_read(emlio_bytes *out, const emlio_read_head *head, emlio_names
         emlio_bytes_add_sized(out, head->crops);
         uint8_t *keys = emlio_bytes_extend(out, (size_t)head->count * DRAW_KEY);
         for (size_t i = 0; keys && i < head->count; i++)
-            emlio_store64(keys + i * DRAW_KEY, items[i].draw_key);
+            emlio_store64(keys + i * DRAW_KEY, samples[i].draw_key);
     }
     for (size_t i = 0; i < fields.count; i++)
         emlio_bytes_add_sized(out, emlio_span_of(fields.items[i]));
@@ -115,40 +115,40 @@ emlio_status emlio_read_read(emlio_span body, const emlio_manifest *manifest, em
         if (!emlio_strvec_take(fields, emlio_span_to_text(name)))
             return emlio_fail_memory(err);
     }
-    emlio_sample *items = malloc(head->count * sizeof *items);
-    if (!items)
+    emlio_sample *samples = malloc(head->count * sizeof *samples);
+    if (!samples)
         return emlio_fail_memory(err);
     for (uint32_t i = 0; i < head->count; i++, rows.data += READ_ROW) {
         uint32_t shard = emlio_load32(rows.data), record = emlio_load32(rows.data + 4);
         if (!exists(manifest, windows, shard, record)) {
-            free(items);
+            free(samples);
             return emlio_fail(err, EMLIO_EINVAL, "there is no record %u in shard %u", record,
                               shard);
         }
-        items[i] = (emlio_sample){
+        samples[i] = (emlio_sample){
             .shard = shard,
             .record = record,
             .draw_key = keys.size ? emlio_load64(keys.data + (size_t)i * DRAW_KEY) : 0};
     }
-    *out = items;
+    *out = samples;
     return EMLIO_OK;
 }
 
-void emlio_write_data(emlio_bytes *out, const emlio_data_head *head, const emlio_sample *items)
+void emlio_write_data(emlio_bytes *out, const emlio_data_head *head, const emlio_sample *samples)
 {
     size_t start = emlio_frame_begin(out);
     uint8_t *row = add_table(out, head->id, head->count, head->storage_wait_us, DATA_ROW);
     for (uint32_t i = 0; row && i < head->count; i++, row += DATA_ROW) {
-        emlio_store64(row, items[i].offset);
-        emlio_store32(row + 8, items[i].size);
-        emlio_store32(row + 12, items[i].crc);
-        emlio_store32(row + 16, items[i].damaged   ? ROW_DAMAGED
-                                : items[i].spliced ? ROW_SPLICED
-                                                   : 0);
+        emlio_store64(row, samples[i].offset);
+        emlio_store32(row + 8, samples[i].size);
+        emlio_store32(row + 12, samples[i].crc);
+        emlio_store32(row + 16, samples[i].damaged   ? ROW_DAMAGED
+                                : samples[i].spliced ? ROW_SPLICED
+                                                     : 0);
     }
     bool checked = false;
     for (uint32_t i = 0; i < head->count; i++)
-        checked |= items[i].checksum != 0;
+        checked |= samples[i].checksum != 0;
     uint8_t *charge = head->cpu_us > 0 || checked ? emlio_bytes_extend(out, CHARGE) : NULL;
     if (charge) {
         emlio_store32(charge, head->cpu_us);
@@ -157,7 +157,7 @@ void emlio_write_data(emlio_bytes *out, const emlio_data_head *head, const emlio
     }
     uint8_t *checksums = checked ? emlio_bytes_extend(out, (size_t)head->count * CHECKSUM) : NULL;
     for (size_t i = 0; checksums && i < head->count; i++)
-        emlio_store64(checksums + i * CHECKSUM, items[i].checksum);
+        emlio_store64(checksums + i * CHECKSUM, samples[i].checksum);
     emlio_frame_end(out, start, EMLIO_FRAME_DATA);
 }
 
@@ -177,18 +177,18 @@ emlio_status emlio_read_data(emlio_span body, emlio_data_head *head, emlio_error
         head->checksums = body.data + CHARGE;
     for (size_t i = 0; i < head->count; i++)
         head->bytes += emlio_load32(rows.data + i * DATA_ROW + 8);
-    if (head->bytes > LARGEST_REPLY)
+    if (head->bytes > MAX_REPLY)
         return emlio_fail(err, EMLIO_ESOURCE, "a reply is over the 2 GiB limit");
     return EMLIO_OK;
 }
 
-void emlio_data_row(const emlio_data_head *head, uint32_t row, emlio_sample *item)
+void emlio_data_row(const emlio_data_head *head, uint32_t row, emlio_sample *sample)
 {
     const uint8_t *at = head->rows + (size_t)row * DATA_ROW;
-    item->offset = emlio_load64(at);
-    item->size = emlio_load32(at + 8);
-    item->crc = emlio_load32(at + 12);
-    item->spliced = emlio_load32(at + 16) == ROW_SPLICED;
-    item->damaged = emlio_load32(at + 16) != 0 && !item->spliced;
-    item->checksum = head->checksums ? emlio_load64(head->checksums + (size_t)row * CHECKSUM) : 0;
+    sample->offset = emlio_load64(at);
+    sample->size = emlio_load32(at + 8);
+    sample->crc = emlio_load32(at + 12);
+    sample->spliced = emlio_load32(at + 16) == ROW_SPLICED;
+    sample->damaged = emlio_load32(at + 16) != 0 && !sample->spliced;
+    sample->checksum = head->checksums ? emlio_load64(head->checksums + (size_t)row * CHECKSUM) : 0;
 }

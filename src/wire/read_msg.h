@@ -23,16 +23,16 @@ typedef struct emlio_read_head {
 } emlio_read_head;
 
 void emlio_write_read(emlio_bytes *out, const emlio_read_head *head, emlio_names fields,
-                      const emlio_sample *items);
+                      const emlio_sample *samples);
 
-/* Checks the items against the manifest. Free `fields`, on failure too, and `*items`. */
+/* Checks the samples against the manifest. Free `fields`, on failure too, and `*samples`. */
 emlio_status emlio_read_read(emlio_span body, const emlio_manifest *manifest, emlio_read_head *head,
-                             emlio_strvec *fields, emlio_sample **items, emlio_error *err);
+                             emlio_strvec *fields, emlio_sample **samples, emlio_error *err);
 
-/* The items' payloads follow the frame, back to back. */
+/* The samples' payloads follow the frame, back to back. */
 typedef struct emlio_data_head {
     uint32_t id;
-    uint32_t count;           /* the first `count` of the items asked for; at least one */
+    uint32_t count;           /* the first `count` of the samples asked for; at least one */
     uint32_t storage_wait_us; /* how long the connection stood idle for this reply's reads */
     uint32_t cpu_us;          /* of the daemon's, charged to this reply */
     uint32_t milliwatts;      /* what a busy CPU draws there */
@@ -42,10 +42,10 @@ typedef struct emlio_data_head {
     const uint8_t *checksums; /* likewise, or NULL */
 } emlio_data_head;
 
-void emlio_write_data(emlio_bytes *out, const emlio_data_head *head, const emlio_sample *items);
+void emlio_write_data(emlio_bytes *out, const emlio_data_head *head, const emlio_sample *samples);
 emlio_status emlio_read_data(emlio_span body, emlio_data_head *head, emlio_error *err);
 
-/* Sets an item's offset, size, crc, flags and checksum. */
-void emlio_data_row(const emlio_data_head *head, uint32_t row, emlio_sample *item);
+/* Sets a sample's offset, size, crc, flags and checksum. */
+void emlio_data_row(const emlio_data_head *head, uint32_t row, emlio_sample *sample);
 
 #endif

@@ -10,14 +10,14 @@ typedef struct emlio_balancer emlio_balancer;
 /* Something to fetch from any one of its holders. Set the first four members. */
 typedef struct emlio_balancer_entry {
     uint64_t bytes;    /* an estimate */
-    uint32_t *holders; /* the balance reorders them */
+    uint32_t *holders; /* the balancer reorders them */
     uint32_t holder_count;
     /* The others would only pass it on to the first holder, so they are asked only if that one is
      * lost or refuses. */
     bool owned;
 
     uint32_t asked; /* this many of the first holders */
-    uint32_t out;   /* trips under way */
+    uint32_t out;   /* attempts under way */
     int64_t due;    /* when the latest should land */
     emlio_link link;
 } emlio_balancer_entry;
@@ -28,32 +28,32 @@ typedef enum emlio_attempt_result {
     EMLIO_ATTEMPT_CANCELED,
 } emlio_attempt_result;
 
-/* Starts a trip, or returns false to be asked again later. It must not call the balance. */
-typedef bool emlio_balancer_send(void *context, emlio_balancer_entry *errand, uint32_t holder);
+/* Starts an attempt, or returns false to be asked again later. It must not call the balancer. */
+typedef bool emlio_balancer_send(void *context, emlio_balancer_entry *entry, uint32_t holder);
 
 emlio_balancer *emlio_balancer_new(size_t holders, emlio_balancer_send *send, void *context);
-void emlio_balancer_free(emlio_balancer *balance);
+void emlio_balancer_free(emlio_balancer *balancer);
 
-/* Errands are needed in the order added. Until it is removed, one whose trips have all landed is
+/* Entries are needed in the order added. Until it is removed, one whose attempts have all landed is
  * sent to a holder that has not been asked. */
-void emlio_balancer_add(emlio_balancer *balance, emlio_balancer_entry *errand);
-void emlio_balancer_remove(emlio_balancer_entry *errand);
+void emlio_balancer_add(emlio_balancer *balancer, emlio_balancer_entry *entry);
+void emlio_balancer_remove(emlio_balancer_entry *entry);
 
-/* Every trip lands once, also after its errand has been removed. */
-void emlio_balancer_ended(emlio_balancer *balance, emlio_balancer_entry *errand, uint32_t holder,
-                          emlio_attempt_result landing, int64_t now);
+/* Every attempt lands once, also after its entry has been removed. */
+void emlio_balancer_ended(emlio_balancer *balancer, emlio_balancer_entry *entry, uint32_t holder,
+                          emlio_attempt_result result, int64_t now);
 
-/* Lets a holder that refused an errand be asked for it again, in case it is mended. */
-void emlio_balancer_ask_again(emlio_balancer *balance, emlio_balancer_entry *errand,
+/* Lets a holder that refused an entry be asked for it again, in case it is mended. */
+void emlio_balancer_ask_again(emlio_balancer *balancer, emlio_balancer_entry *entry,
                               uint32_t holder);
 
-void emlio_balancer_set_rtt(emlio_balancer *balance, uint32_t holder, int64_t rtt);
+void emlio_balancer_set_rtt(emlio_balancer *balancer, uint32_t holder, int64_t rtt);
 
-/* These two are for owned errands. A holder is lost while it is down, or has long been silent. */
-void emlio_balancer_set_down(emlio_balancer *balance, uint32_t holder, bool down);
-bool emlio_balancer_is_lost(const emlio_balancer *balance, uint32_t holder, int64_t now);
+/* These two are for owned entries. A holder is lost while it is down, or has long been silent. */
+void emlio_balancer_set_down(emlio_balancer *balancer, uint32_t holder, bool down);
+bool emlio_balancer_is_lost(const emlio_balancer *balancer, uint32_t holder, int64_t now);
 
-/* Starts the trips that are due. Returns whether time alone can make more of them due. */
-bool emlio_balancer_step(emlio_balancer *balance, int64_t now);
+/* Starts the attempts that are due. Returns whether time alone can make more of them due. */
+bool emlio_balancer_step(emlio_balancer *balancer, int64_t now);
 
 #endif

@@ -1,5 +1,5 @@
-/* A ticket is in `queued` exactly when it has no flight, and otherwise in `flying`. Both lists are
- * in ticket order, so the head of `flying` is what the reader will need first. */
+/* An entry is in `queued` exactly when it has no inflight, and otherwise in `sent`. Both lists are
+ * in entry order, so the head of `sent` is what the reader will need first. */
 #include "wire/stream_scheduler.h"
 
 #include <math.h>
@@ -8,24 +8,24 @@
 #include "base/clock.h"
 
 enum {
-    FLIGHTS = 256, /* on one stream */
-    MOST_STREAMS_BY_RTT = 16,
-    FIRST_TRIPS = 8, /* that slow start takes to carry FIRST_DEPTH */
-    CRAWL = 8,
+    MAX_INFLIGHT = 256, /* on one stream */
+    MAX_STREAMS_BY_RTT = 16,
+    SLOW_START_RTTS = 8, /* that slow start takes to carry INITIAL_DEPTH */
+    SLOW_FACTOR = 8,
     HEDGE_SHARE = 32, /* of the bytes received, one in this many may be asked for twice */
 };
 
 /* A stream's depth is what it may owe. It starts low and grows with what the stream delivers, as
  * TCP's window does, so that a new stream does not sit on requests that an open one could serve. */
-#define FIRST_DEPTH EMLIO_MIB
-#define FULL_DEPTH (8 * EMLIO_MIB)
+#define INITIAL_DEPTH EMLIO_MIB
+#define MAX_DEPTH (8 * EMLIO_MIB)
 /* Linux's default send buffer lets a stream carry about twice this in each round trip. */
-#define BYTES_A_TRIP (3 * EMLIO_MIB / 2)
-#define RTT_A_STREAM (8 * EMLIO_MS)
-#define REST (2 * EMLIO_SECOND)
-#define HEDGE_BURST FULL_DEPTH
-#define LEAST_LATE (50 * EMLIO_MS)
-#define RATE_KEPT 0.85 /* at each landing */
+#define BYTES_PER_RTT (3 * EMLIO_MIB / 2)
+#define RTT_PER_STREAM (8 * EMLIO_MS)
+#define SLOW_STREAM_PAUSE (2 * EMLIO_SECOND)
+#define HEDGE_BURST MAX_DEPTH
+#define MIN_HEDGE_DELAY (50 * EMLIO_MS)
+#define RATE_DECAY 0.85 /* at each landing */
 
 typedef struct stream {
     enum {
@@ -34,347 +34,351 @@ typedef struct stream {
         UP
     } state;
     bool lagging; /* it gets no new work until it delivers */
-    uint64_t owed, depth;
+    uint64_t outstanding, depth;
     double bytes, seconds; /* decaying sums, whose ratio is its rate */
-    int64_t heard_at, busy_since;
-    uint32_t landed, sent;           /* counts of flights */
-    emlio_inflight flights[FLIGHTS]; /* a ring */
+    int64_t received_at, busy_since;
+    uint32_t replied, sent;                 /* counts of inflights */
+    emlio_inflight inflights[MAX_INFLIGHT]; /* a ring */
 } stream;
 
 struct emlio_scheduler {
-    emlio_link queued, flying;
-    uint64_t tickets;
+    emlio_link queued, sent;
+    uint64_t entries;
     bool keep_one;
     stream streams[EMLIO_MAX_STREAMS];
 
-    int64_t patience;
+    int64_t timeout;
     unsigned failures, resets, lost;
     int64_t retry_at;
 
     uint64_t period_bytes;
     int64_t period_start;
     int64_t latency;     /* from sending to landing, smoothed */
-    int64_t newest_sent; /* when the newest flight to have landed was sent */
+    int64_t newest_sent; /* when the newest inflight to have replied was sent */
     uint64_t hedge_credit;
 
     emlio_scheduler_stats stats;
 };
 
-emlio_scheduler *emlio_scheduler_new(int64_t patience)
+emlio_scheduler *emlio_scheduler_new(int64_t timeout)
 {
-    emlio_scheduler *flow = calloc(1, sizeof *flow);
-    if (!flow)
+    emlio_scheduler *scheduler = calloc(1, sizeof *scheduler);
+    if (!scheduler)
         return NULL;
-    emlio_list_init(&flow->queued);
-    emlio_list_init(&flow->flying);
-    flow->patience = patience;
-    flow->hedge_credit = HEDGE_BURST;
-    return flow;
+    emlio_list_init(&scheduler->queued);
+    emlio_list_init(&scheduler->sent);
+    scheduler->timeout = timeout;
+    scheduler->hedge_credit = HEDGE_BURST;
+    return scheduler;
 }
 
-void emlio_scheduler_free(emlio_scheduler *flow)
+void emlio_scheduler_free(emlio_scheduler *scheduler)
 {
-    free(flow);
+    free(scheduler);
 }
 
-static emlio_scheduler_entry *ticket_at(emlio_link *link)
+static emlio_scheduler_entry *entry_at(emlio_link *link)
 {
     return EMLIO_CONTAINER(link, emlio_scheduler_entry, link);
 }
 
-static void move_in_order(emlio_link *list, emlio_scheduler_entry *ticket)
+static void move_in_order(emlio_link *list, emlio_scheduler_entry *entry)
 {
-    emlio_list_remove(&ticket->link);
+    emlio_list_remove(&entry->link);
     emlio_link *place = list->previous;
-    while (place != list && ticket_at(place)->number > ticket->number)
+    while (place != list && entry_at(place)->number > entry->number)
         place = place->previous;
-    emlio_list_insert_after(place, &ticket->link);
+    emlio_list_insert_after(place, &entry->link);
 }
 
-void emlio_scheduler_add(emlio_scheduler *flow, emlio_scheduler_entry *ticket)
+void emlio_scheduler_add(emlio_scheduler *scheduler, emlio_scheduler_entry *entry)
 {
-    *ticket = (emlio_scheduler_entry){.bytes = ticket->bytes, .number = flow->tickets++};
-    emlio_list_append(&flow->queued, &ticket->link);
+    *entry = (emlio_scheduler_entry){.bytes = entry->bytes, .number = scheduler->entries++};
+    emlio_list_append(&scheduler->queued, &entry->link);
 }
 
-void emlio_scheduler_remove(emlio_scheduler_entry *ticket)
+void emlio_scheduler_remove(emlio_scheduler_entry *entry)
 {
-    emlio_list_remove(&ticket->link);
-    for (size_t i = 0; i < EMLIO_COUNT(ticket->flights); i++)
-        if (ticket->flights[i])
-            ticket->flights[i]->ticket = NULL;
+    emlio_list_remove(&entry->link);
+    for (size_t i = 0; i < EMLIO_COUNT(entry->inflights); i++)
+        if (entry->inflights[i])
+            entry->inflights[i]->entry = NULL;
 }
 
-void emlio_scheduler_keep_one(emlio_scheduler *flow, bool wanted)
+void emlio_scheduler_keep_one(emlio_scheduler *scheduler, bool wanted)
 {
-    flow->keep_one = wanted;
+    scheduler->keep_one = wanted;
 }
 
-void emlio_scheduler_up(emlio_scheduler *flow, unsigned number, int64_t rtt, int64_t now)
+void emlio_scheduler_up(emlio_scheduler *scheduler, unsigned number, int64_t rtt, int64_t now)
 {
-    flow->streams[number] = (stream){.state = UP, .depth = FIRST_DEPTH, .heard_at = now};
-    flow->stats.streams++;
-    flow->stats.rtt = flow->stats.rtt ? EMLIO_MIN(flow->stats.rtt, rtt) : rtt;
-    if (flow->lost > 0) {
-        flow->lost--;
-        flow->stats.reconnects++;
+    scheduler->streams[number] = (stream){.state = UP, .depth = INITIAL_DEPTH, .received_at = now};
+    scheduler->stats.streams++;
+    scheduler->stats.rtt = scheduler->stats.rtt ? EMLIO_MIN(scheduler->stats.rtt, rtt) : rtt;
+    if (scheduler->lost > 0) {
+        scheduler->lost--;
+        scheduler->stats.reconnects++;
     }
 }
 
-emlio_inflight *emlio_scheduler_expected(emlio_scheduler *flow, unsigned number)
+emlio_inflight *emlio_scheduler_expected(emlio_scheduler *scheduler, unsigned number)
 {
-    stream *s = &flow->streams[number];
-    return s->landed == s->sent ? NULL : &s->flights[s->landed % FLIGHTS];
+    stream *s = &scheduler->streams[number];
+    return s->replied == s->sent ? NULL : &s->inflights[s->replied % MAX_INFLIGHT];
 }
 
-/* Ends a stream's oldest flight. */
-static void retire(emlio_scheduler *flow, stream *s, int64_t now)
+/* Ends a stream's oldest inflight. */
+static void retire(emlio_scheduler *scheduler, stream *s, int64_t now)
 {
-    emlio_inflight *flight = &s->flights[s->landed++ % FLIGHTS];
-    s->owed -= flight->bytes;
-    flow->stats.busy += now - s->busy_since;
+    emlio_inflight *inflight = &s->inflights[s->replied++ % MAX_INFLIGHT];
+    s->outstanding -= inflight->bytes;
+    scheduler->stats.busy += now - s->busy_since;
     s->busy_since = now;
-    emlio_scheduler_entry *ticket = flight->ticket;
-    if (!ticket)
+    emlio_scheduler_entry *entry = inflight->entry;
+    if (!entry)
         return;
-    if (ticket->flights[0] == flight)
-        ticket->flights[0] = ticket->flights[1];
-    ticket->flights[1] = NULL;
-    if (!ticket->flights[0])
-        move_in_order(&flow->queued, ticket);
+    if (entry->inflights[0] == inflight)
+        entry->inflights[0] = entry->inflights[1];
+    entry->inflights[1] = NULL;
+    if (!entry->inflights[0])
+        move_in_order(&scheduler->queued, entry);
 }
 
-void emlio_scheduler_down(emlio_scheduler *flow, unsigned number, int64_t now)
+void emlio_scheduler_down(emlio_scheduler *scheduler, unsigned number, int64_t now)
 {
-    stream *s = &flow->streams[number];
+    stream *s = &scheduler->streams[number];
     if (s->state == UP) {
-        flow->stats.streams--;
-        flow->lost++;
+        scheduler->stats.streams--;
+        scheduler->lost++;
     }
     s->state = DOWN;
-    while (s->landed != s->sent)
-        retire(flow, s, now);
+    while (s->replied != s->sent)
+        retire(scheduler, s, now);
     /* Streams that fail together count as one failure. The first retry is all but immediate. */
-    if (now >= flow->retry_at) {
-        int64_t pause = (5 * EMLIO_MS) << EMLIO_MIN(flow->failures, 8);
-        flow->retry_at = now + EMLIO_MIN(pause, EMLIO_MIN(EMLIO_SECOND, flow->patience));
-        flow->failures++;
+    if (now >= scheduler->retry_at) {
+        int64_t pause = (5 * EMLIO_MS) << EMLIO_MIN(scheduler->failures, 8);
+        scheduler->retry_at = now + EMLIO_MIN(pause, EMLIO_MIN(EMLIO_SECOND, scheduler->timeout));
+        scheduler->failures++;
     }
 }
 
-void emlio_scheduler_received(emlio_scheduler *flow, unsigned number, uint64_t bytes, int64_t now)
+void emlio_scheduler_received(emlio_scheduler *scheduler, unsigned number, uint64_t bytes,
+                              int64_t now)
 {
-    flow->streams[number].heard_at = now;
-    uint64_t burst = HEDGE_BURST + (uint64_t)(flow->stats.rate * emlio_seconds(flow->stats.rtt));
-    flow->hedge_credit = EMLIO_MIN(flow->hedge_credit + bytes / HEDGE_SHARE, burst);
-    flow->period_bytes += bytes;
-    int64_t period = now - flow->period_start;
-    if (period >= EMLIO_MAX(2 * flow->stats.rtt, 50 * EMLIO_MS)) {
-        double rate = (double)flow->period_bytes / emlio_seconds(period);
-        flow->stats.rate = EMLIO_MAX(rate, 0.9 * flow->stats.rate);
-        flow->period_bytes = 0;
-        flow->period_start = now;
+    scheduler->streams[number].received_at = now;
+    uint64_t burst =
+        HEDGE_BURST + (uint64_t)(scheduler->stats.rate * emlio_seconds(scheduler->stats.rtt));
+    scheduler->hedge_credit = EMLIO_MIN(scheduler->hedge_credit + bytes / HEDGE_SHARE, burst);
+    scheduler->period_bytes += bytes;
+    int64_t period = now - scheduler->period_start;
+    if (period >= EMLIO_MAX(2 * scheduler->stats.rtt, 50 * EMLIO_MS)) {
+        double rate = (double)scheduler->period_bytes / emlio_seconds(period);
+        scheduler->stats.rate = EMLIO_MAX(rate, 0.9 * scheduler->stats.rate);
+        scheduler->period_bytes = 0;
+        scheduler->period_start = now;
     }
 }
 
-void emlio_scheduler_progressed(emlio_scheduler *flow)
+void emlio_scheduler_progressed(emlio_scheduler *scheduler)
 {
-    flow->failures = flow->resets = 0;
+    scheduler->failures = scheduler->resets = 0;
 }
 
-void emlio_scheduler_replied(emlio_scheduler *flow, unsigned number, int64_t now)
+void emlio_scheduler_replied(emlio_scheduler *scheduler, unsigned number, int64_t now)
 {
-    stream *s = &flow->streams[number];
-    const emlio_inflight *flight = &s->flights[s->landed % FLIGHTS];
-    int64_t latency = now - flight->sent_at;
-    flow->latency = flow->latency ? flow->latency + (latency - flow->latency) / 16 : latency;
-    flow->newest_sent = EMLIO_MAX(flow->newest_sent, flight->sent_at);
-    s->depth = EMLIO_MIN(s->depth + flight->bytes, FULL_DEPTH);
-    s->bytes = s->bytes * RATE_KEPT + (double)flight->bytes;
-    s->seconds = s->seconds * RATE_KEPT + emlio_seconds(now - s->busy_since + 1);
+    stream *s = &scheduler->streams[number];
+    const emlio_inflight *inflight = &s->inflights[s->replied % MAX_INFLIGHT];
+    int64_t latency = now - inflight->sent_at;
+    scheduler->latency =
+        scheduler->latency ? scheduler->latency + (latency - scheduler->latency) / 16 : latency;
+    scheduler->newest_sent = EMLIO_MAX(scheduler->newest_sent, inflight->sent_at);
+    s->depth = EMLIO_MIN(s->depth + inflight->bytes, MAX_DEPTH);
+    s->bytes = s->bytes * RATE_DECAY + (double)inflight->bytes;
+    s->seconds = s->seconds * RATE_DECAY + emlio_seconds(now - s->busy_since + 1);
     s->lagging = false;
-    retire(flow, s, now);
+    retire(scheduler, s, now);
 }
 
-static bool has_tickets(const emlio_scheduler *flow)
+static bool has_entries(const emlio_scheduler *scheduler)
 {
-    return !emlio_list_empty(&flow->queued) || !emlio_list_empty(&flow->flying);
+    return !emlio_list_empty(&scheduler->queued) || !emlio_list_empty(&scheduler->sent);
 }
 
-static double first_pace(const emlio_scheduler *flow)
+static double initial_pace(const emlio_scheduler *scheduler)
 {
-    return emlio_seconds(FIRST_TRIPS * flow->stats.rtt) / FIRST_DEPTH;
+    return emlio_seconds(SLOW_START_RTTS * scheduler->stats.rtt) / INITIAL_DEPTH;
 }
 
 /* In seconds a byte. */
-static double pace_of(const emlio_scheduler *flow, const stream *s)
+static double pace_of(const emlio_scheduler *scheduler, const stream *s)
 {
-    return s->bytes > 0 ? s->seconds / s->bytes : first_pace(flow);
+    return s->bytes > 0 ? s->seconds / s->bytes : initial_pace(scheduler);
 }
 
 /* The pace beyond which a stream crawls: it is slower than a new one, and far slower than
  * the best. Streams on one long path can differ twentyfold, since CUBIC may leave slow start at any
  * point, and then grows slowly. */
-static double crawling_pace(const emlio_scheduler *flow)
+static double slow_pace(const emlio_scheduler *scheduler)
 {
     double best = INFINITY;
-    for (const stream *s = flow->streams; s < flow->streams + EMLIO_MAX_STREAMS; s++)
-        if (s->state == UP && s->bytes > 0 && flow->stats.rtt >= RTT_A_STREAM)
-            best = fmin(best, pace_of(flow, s));
-    return fmax(CRAWL * best, first_pace(flow));
+    for (const stream *s = scheduler->streams; s < scheduler->streams + EMLIO_MAX_STREAMS; s++)
+        if (s->state == UP && s->bytes > 0 && scheduler->stats.rtt >= RTT_PER_STREAM)
+            best = fmin(best, pace_of(scheduler, s));
+    return fmax(SLOW_FACTOR * best, initial_pace(scheduler));
 }
 
-static unsigned streams_wanted(const emlio_scheduler *flow)
+static unsigned streams_wanted(const emlio_scheduler *scheduler)
 {
-    if (!has_tickets(flow))
-        return flow->keep_one;
-    if (flow->stats.streams == 0)
+    if (!has_entries(scheduler))
+        return scheduler->keep_one;
+    if (scheduler->stats.streams == 0)
         return 1;
     /* Before there is a rate to go by, distance alone says that more will be needed. */
-    int64_t by_rtt = EMLIO_MIN(2 + flow->stats.rtt / RTT_A_STREAM, MOST_STREAMS_BY_RTT);
-    uint64_t in_flight = (uint64_t)(flow->stats.rate * emlio_seconds(flow->stats.rtt));
-    int64_t by_rate = 1 + (int64_t)(in_flight / BYTES_A_TRIP);
+    int64_t by_rtt = EMLIO_MIN(2 + scheduler->stats.rtt / RTT_PER_STREAM, MAX_STREAMS_BY_RTT);
+    uint64_t in_flight = (uint64_t)(scheduler->stats.rate * emlio_seconds(scheduler->stats.rtt));
+    int64_t by_rate = 1 + (int64_t)(in_flight / BYTES_PER_RTT);
     return (unsigned)EMLIO_CLAMP(by_rate, by_rtt, EMLIO_MAX_STREAMS);
 }
 
-static bool step_streams(emlio_scheduler *flow, int64_t now, emlio_scheduler_action *action)
+static bool step_streams(emlio_scheduler *scheduler, int64_t now, emlio_scheduler_action *action)
 {
     /* Patience doubles with each reset, so that storage that is merely slow gets to finish. */
-    int64_t silent_since = now - (flow->patience << EMLIO_MIN(flow->resets, 2));
-    double crawling = crawling_pace(flow);
+    int64_t silent_since = now - (scheduler->timeout << EMLIO_MIN(scheduler->resets, 2));
+    double too_slow = slow_pace(scheduler);
     unsigned open = 0, spare = EMLIO_MAX_STREAMS;
     for (unsigned i = EMLIO_MAX_STREAMS; i-- > 0;) {
-        const stream *s = &flow->streams[i];
+        const stream *s = &scheduler->streams[i];
         if (s->state == DOWN) {
             spare = i;
             continue;
         }
-        open += s->state != UP || pace_of(flow, s) <= crawling;
-        if ((s->state == CONNECTING || s->landed != s->sent) && s->heard_at < silent_since) {
-            flow->resets += now >= flow->retry_at;
+        open += s->state != UP || pace_of(scheduler, s) <= too_slow;
+        if ((s->state == CONNECTING || s->replied != s->sent) && s->received_at < silent_since) {
+            scheduler->resets += now >= scheduler->retry_at;
             *action = (emlio_scheduler_action){.kind = EMLIO_RESET, .stream = i};
             return true;
         }
     }
-    if (open >= streams_wanted(flow) || spare == EMLIO_MAX_STREAMS || now < flow->retry_at)
+    if (open >= streams_wanted(scheduler) || spare == EMLIO_MAX_STREAMS ||
+        now < scheduler->retry_at)
         return false;
-    flow->streams[spare].state = CONNECTING;
-    flow->streams[spare].heard_at = now;
+    scheduler->streams[spare].state = CONNECTING;
+    scheduler->streams[spare].received_at = now;
     *action = (emlio_scheduler_action){.kind = EMLIO_CONNECT, .stream = spare};
     return true;
 }
 
 /* How long the stream would take for what it owes and `bytes` more. */
-static double time_for(const emlio_scheduler *flow, const stream *s, uint64_t bytes)
+static double time_for(const emlio_scheduler *scheduler, const stream *s, uint64_t bytes)
 {
-    return (double)(s->owed + bytes) * pace_of(flow, s);
+    return (double)(s->outstanding + bytes) * pace_of(scheduler, s);
 }
 
-/* The stream that would deliver the ticket soonest, or NULL. */
-static stream *quickest(emlio_scheduler *flow, const emlio_scheduler_entry *ticket,
+/* The stream that would deliver the entry soonest, or NULL. */
+static stream *quickest(emlio_scheduler *scheduler, const emlio_scheduler_entry *entry,
                         const stream *except, bool even_if_full)
 {
     stream *best = NULL;
-    for (stream *s = flow->streams; s < flow->streams + EMLIO_MAX_STREAMS; s++) {
-        if (s->state != UP || s->lagging || s == except || s->sent - s->landed == FLIGHTS ||
-            (s->owed >= s->depth && !even_if_full))
+    for (stream *s = scheduler->streams; s < scheduler->streams + EMLIO_MAX_STREAMS; s++) {
+        if (s->state != UP || s->lagging || s == except || s->sent - s->replied == MAX_INFLIGHT ||
+            (s->outstanding >= s->depth && !even_if_full))
             continue;
-        if (!best || time_for(flow, s, ticket->bytes) < time_for(flow, best, ticket->bytes))
+        if (!best || time_for(scheduler, s, entry->bytes) < time_for(scheduler, best, entry->bytes))
             best = s;
     }
     return best;
 }
 
 /* One that has nothing to do. One that crawls is tried again only after a rest. */
-static stream *idle_stream(emlio_scheduler *flow, int64_t now)
+static stream *idle_stream(emlio_scheduler *scheduler, int64_t now)
 {
-    double crawling = crawling_pace(flow);
-    for (stream *s = flow->streams; s < flow->streams + EMLIO_MAX_STREAMS; s++)
-        if (s->state == UP && s->landed == s->sent &&
-            (pace_of(flow, s) <= crawling || now - s->heard_at > REST))
+    double too_slow = slow_pace(scheduler);
+    for (stream *s = scheduler->streams; s < scheduler->streams + EMLIO_MAX_STREAMS; s++)
+        if (s->state == UP && s->replied == s->sent &&
+            (pace_of(scheduler, s) <= too_slow || now - s->received_at > SLOW_STREAM_PAUSE))
             return s;
     return NULL;
 }
 
-static void launch(emlio_scheduler *flow, stream *s, emlio_scheduler_entry *ticket, int64_t now,
-                   emlio_scheduler_action *action)
+static void send_on(emlio_scheduler *scheduler, stream *s, emlio_scheduler_entry *entry,
+                    int64_t now, emlio_scheduler_action *action)
 {
-    if (s->landed == s->sent)
-        s->heard_at = s->busy_since = now;
-    emlio_inflight *flight = &s->flights[s->sent % FLIGHTS];
-    *flight =
-        (emlio_inflight){ticket, (unsigned)(s - flow->streams), s->sent++, 0, ticket->bytes, now};
-    s->owed += ticket->bytes;
-    if (ticket->flights[0]) {
-        ticket->flights[1] = flight;
+    if (s->replied == s->sent)
+        s->received_at = s->busy_since = now;
+    emlio_inflight *inflight = &s->inflights[s->sent % MAX_INFLIGHT];
+    *inflight = (emlio_inflight){
+        entry, (unsigned)(s - scheduler->streams), s->sent++, 0, entry->bytes, now};
+    s->outstanding += entry->bytes;
+    if (entry->inflights[0]) {
+        entry->inflights[1] = inflight;
     } else {
-        ticket->flights[0] = flight;
-        move_in_order(&flow->flying, ticket);
+        entry->inflights[0] = inflight;
+        move_in_order(&scheduler->sent, entry);
     }
-    *action = (emlio_scheduler_action){EMLIO_SEND, flight->stream, flight};
+    *action = (emlio_scheduler_action){EMLIO_SEND, inflight->stream, inflight};
 }
 
 /* Asks again for the oldest request, if it is far later than usual and others have overtaken it. */
-static bool step_hedge(emlio_scheduler *flow, int64_t now, emlio_scheduler_action *action)
+static bool step_hedge(emlio_scheduler *scheduler, int64_t now, emlio_scheduler_action *action)
 {
-    EMLIO_LIST_EACH (link, &flow->flying) {
-        emlio_scheduler_entry *ticket = ticket_at(link);
-        if (ticket->flights[1])
+    EMLIO_LIST_EACH (link, &scheduler->sent) {
+        emlio_scheduler_entry *entry = entry_at(link);
+        if (entry->inflights[1])
             continue;
-        const emlio_inflight *flight = ticket->flights[0];
-        if (now - flight->sent_at < 2 * flow->latency + LEAST_LATE ||
-            flow->newest_sent < flight->sent_at || ticket->bytes > flow->hedge_credit)
+        const emlio_inflight *inflight = entry->inflights[0];
+        if (now - inflight->sent_at < 2 * scheduler->latency + MIN_HEDGE_DELAY ||
+            scheduler->newest_sent < inflight->sent_at || entry->bytes > scheduler->hedge_credit)
             return false;
-        stream *slow = &flow->streams[flight->stream];
-        stream *other = quickest(flow, ticket, slow, true);
+        stream *slow = &scheduler->streams[inflight->stream];
+        stream *other = quickest(scheduler, entry, slow, true);
         /* A reply that is late may be expected to take as long again. */
         if (!other ||
-            emlio_seconds(now - flight->sent_at) < 2 * time_for(flow, other, ticket->bytes))
+            emlio_seconds(now - inflight->sent_at) < 2 * time_for(scheduler, other, entry->bytes))
             return false;
         slow->lagging = true;
-        flow->hedge_credit -= ticket->bytes;
-        flow->stats.hedged_bytes += ticket->bytes;
-        launch(flow, other, ticket, now, action);
+        scheduler->hedge_credit -= entry->bytes;
+        scheduler->stats.hedged_bytes += entry->bytes;
+        send_on(scheduler, other, entry, now, action);
         return true;
     }
     return false;
 }
 
-/* A stream that is far slower than the best takes one ticket at a time, and the one that is needed
+/* A stream that is far slower than the best takes one entry at a time, and the one that is needed
  * last. That lets its window grow without holding up the reader. */
-static bool step_send(emlio_scheduler *flow, int64_t now, emlio_scheduler_action *action)
+static bool step_send(emlio_scheduler *scheduler, int64_t now, emlio_scheduler_action *action)
 {
-    if (emlio_list_empty(&flow->queued))
+    if (emlio_list_empty(&scheduler->queued))
         return false;
-    emlio_scheduler_entry *ticket = ticket_at(flow->queued.next);
-    stream *s = quickest(flow, ticket, NULL, false);
+    emlio_scheduler_entry *entry = entry_at(scheduler->queued.next);
+    stream *s = quickest(scheduler, entry, NULL, false);
     if (!s)
         return false;
-    double soonest = time_for(flow, quickest(flow, ticket, NULL, true), ticket->bytes);
-    if (time_for(flow, s, ticket->bytes) > 2 * soonest) {
-        s = idle_stream(flow, now);
-        ticket = ticket_at(flow->queued.previous);
+    double soonest = time_for(scheduler, quickest(scheduler, entry, NULL, true), entry->bytes);
+    if (time_for(scheduler, s, entry->bytes) > 2 * soonest) {
+        s = idle_stream(scheduler, now);
+        entry = entry_at(scheduler->queued.previous);
     }
     if (s)
-        launch(flow, s, ticket, now, action);
+        send_on(scheduler, s, entry, now, action);
     return s != NULL;
 }
 
-bool emlio_scheduler_step(emlio_scheduler *flow, int64_t now, emlio_scheduler_action *action)
+bool emlio_scheduler_step(emlio_scheduler *scheduler, int64_t now, emlio_scheduler_action *action)
 {
-    return step_hedge(flow, now, action) || step_send(flow, now, action) ||
-           step_streams(flow, now, action);
+    return step_hedge(scheduler, now, action) || step_send(scheduler, now, action) ||
+           step_streams(scheduler, now, action);
 }
 
-bool emlio_scheduler_active(const emlio_scheduler *flow)
+bool emlio_scheduler_active(const emlio_scheduler *scheduler)
 {
-    for (const stream *s = flow->streams; s < flow->streams + EMLIO_MAX_STREAMS; s++)
-        if (s->state == CONNECTING || s->landed != s->sent)
+    for (const stream *s = scheduler->streams; s < scheduler->streams + EMLIO_MAX_STREAMS; s++)
+        if (s->state == CONNECTING || s->replied != s->sent)
             return true;
-    return has_tickets(flow) || (flow->keep_one && flow->stats.streams == 0);
+    return has_entries(scheduler) || (scheduler->keep_one && scheduler->stats.streams == 0);
 }
 
-emlio_scheduler_stats emlio_scheduler_report(const emlio_scheduler *flow)
+emlio_scheduler_stats emlio_scheduler_report(const emlio_scheduler *scheduler)
 {
-    return flow->stats;
+    return scheduler->stats;
 }

@@ -11,20 +11,20 @@ enum {
 
 typedef struct emlio_scheduler emlio_scheduler;
 
-/* A request, as the flow sees it. Set `bytes`, an estimate; the rest is the flow's. */
+/* A request, as the scheduler sees it. Set `bytes`, an estimate; the rest is the scheduler's. */
 typedef struct emlio_scheduler_entry {
     uint64_t bytes;
     uint64_t number;
     emlio_link link;
-    struct emlio_inflight *flights[2]; /* the second when it has been asked for twice */
+    struct emlio_inflight *inflights[2]; /* the second when it has been asked for twice */
 } emlio_scheduler_entry;
 
-/* One sending of a request. A stream's flights land in the order sent. */
+/* One sending of a request. A stream's inflights land in the order sent. */
 typedef struct emlio_inflight {
-    emlio_scheduler_entry *ticket; /* NULL once its reply is of no use */
+    emlio_scheduler_entry *entry; /* NULL once its reply is of no use */
     unsigned stream;
     uint32_t id;
-    uint32_t first_item; /* the caller's own */
+    uint32_t first_sample; /* the caller's own */
     uint64_t bytes;
     int64_t sent_at;
 } emlio_inflight;
@@ -36,7 +36,7 @@ typedef struct emlio_scheduler_action {
         EMLIO_RESET, /* it has been silent for too long: close it and call emlio_scheduler_down */
     } kind;
     unsigned stream;
-    emlio_inflight *flight;
+    emlio_inflight *inflight;
 } emlio_scheduler_action;
 
 typedef struct emlio_scheduler_stats {
@@ -47,35 +47,36 @@ typedef struct emlio_scheduler_stats {
     int64_t busy; /* time with a reply outstanding, summed over streams */
 } emlio_scheduler_stats;
 
-/* `patience` is how long a stream that owes something may be silent. */
-emlio_scheduler *emlio_scheduler_new(int64_t patience);
-void emlio_scheduler_free(emlio_scheduler *flow);
+/* `timeout` is how long a stream that owes something may be silent. */
+emlio_scheduler *emlio_scheduler_new(int64_t timeout);
+void emlio_scheduler_free(emlio_scheduler *scheduler);
 
-/* Tickets are served in the order added, and stay the flow's until removed. */
-void emlio_scheduler_add(emlio_scheduler *flow, emlio_scheduler_entry *ticket);
-void emlio_scheduler_remove(emlio_scheduler_entry *ticket);
+/* Entries are served in the order added, and stay the scheduler's until removed. */
+void emlio_scheduler_add(emlio_scheduler *scheduler, emlio_scheduler_entry *entry);
+void emlio_scheduler_remove(emlio_scheduler_entry *entry);
 
-/* With `wanted`, one stream is kept open, or tried for, even without tickets. */
-void emlio_scheduler_keep_one(emlio_scheduler *flow, bool wanted);
+/* With `wanted`, one stream is kept open, or tried for, even without entries. */
+void emlio_scheduler_keep_one(emlio_scheduler *scheduler, bool wanted);
 
-void emlio_scheduler_up(emlio_scheduler *flow, unsigned stream, int64_t rtt, int64_t now);
-/* Its tickets go to other streams. */
-void emlio_scheduler_down(emlio_scheduler *flow, unsigned stream, int64_t now);
-void emlio_scheduler_received(emlio_scheduler *flow, unsigned stream, uint64_t bytes, int64_t now);
+void emlio_scheduler_up(emlio_scheduler *scheduler, unsigned stream, int64_t rtt, int64_t now);
+/* Its entries go to other streams. */
+void emlio_scheduler_down(emlio_scheduler *scheduler, unsigned stream, int64_t now);
+void emlio_scheduler_received(emlio_scheduler *scheduler, unsigned stream, uint64_t bytes,
+                              int64_t now);
 /* Something useful arrived, so past failures no longer slow down reconnecting. */
-void emlio_scheduler_progressed(emlio_scheduler *flow);
+void emlio_scheduler_progressed(emlio_scheduler *scheduler);
 
-/* The flight whose reply is next on a stream, or NULL. */
-emlio_inflight *emlio_scheduler_expected(emlio_scheduler *flow, unsigned stream);
-/* That reply has ended. If its ticket has not been removed, the ticket is sent again. */
-void emlio_scheduler_replied(emlio_scheduler *flow, unsigned stream, int64_t now);
+/* The inflight whose reply is next on a stream, or NULL. */
+emlio_inflight *emlio_scheduler_expected(emlio_scheduler *scheduler, unsigned stream);
+/* That reply has ended. If its entry has not been removed, the entry is sent again. */
+void emlio_scheduler_replied(emlio_scheduler *scheduler, unsigned stream, int64_t now);
 
 /* The next thing to do; false if there is nothing. */
-bool emlio_scheduler_step(emlio_scheduler *flow, int64_t now, emlio_scheduler_action *action);
+bool emlio_scheduler_step(emlio_scheduler *scheduler, int64_t now, emlio_scheduler_action *action);
 
 /* Whether time alone can lead to an action, so that the caller has to keep stepping. */
-bool emlio_scheduler_active(const emlio_scheduler *flow);
+bool emlio_scheduler_active(const emlio_scheduler *scheduler);
 
-emlio_scheduler_stats emlio_scheduler_report(const emlio_scheduler *flow);
+emlio_scheduler_stats emlio_scheduler_report(const emlio_scheduler *scheduler);
 
 #endif

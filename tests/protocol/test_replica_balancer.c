@@ -1,5 +1,5 @@
-/* The balance against simulated replicas, on a clock that the test moves. Each replica is a pipe
- * that serves its trips in turn; the reader takes errands in order, through a window. */
+/* The balancer against simulated replicas, on a clock that the test moves. Each replica is a pipe
+ * that serves its trips in turn; the reader takes entries in order, through a window. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -24,7 +24,7 @@ typedef struct replica {
     int64_t rtt;
     bool refuses;
     struct {
-        size_t errand;
+        size_t entry;
         int64_t sent_at;
     } trips[2 * ERRANDS];
     size_t sent, landed;
@@ -32,31 +32,31 @@ typedef struct replica {
 } replica;
 
 typedef struct world {
-    emlio_balancer *balance;
+    emlio_balancer *balancer;
     int64_t now;
     uint32_t holder_count;
     bool owned;
     replica replicas[HOLDERS];
-    emlio_balancer_entry errands[ERRANDS];
+    emlio_balancer_entry entries[ERRANDS];
     uint32_t holders[ERRANDS][HOLDERS];
     bool arrived[ERRANDS];
     size_t added, taken;
 } world;
 
 typedef struct stretch {
-    double rate, repeats; /* in errands a second, and trips an errand beyond the first */
+    double rate, repeats; /* in entries a second, and trips an entry beyond the first */
     int64_t longest_wait;
 } stretch;
 
-static bool send_trip(void *context, emlio_balancer_entry *errand, uint32_t holder)
+static bool send_trip(void *context, emlio_balancer_entry *entry, uint32_t holder)
 {
     world *w = context;
     replica *r = &w->replicas[holder];
-    size_t number = (size_t)(errand - w->errands);
+    size_t number = (size_t)(entry - w->entries);
     assert_false(w->arrived[number]);
     for (size_t i = r->landed; i < r->sent; i++)
-        assert_int_not_equal(r->trips[i].errand, number);
-    r->trips[r->sent].errand = number;
+        assert_int_not_equal(r->trips[i].entry, number);
+    r->trips[r->sent].entry = number;
     r->trips[r->sent++].sent_at = w->now;
     return true;
 }
@@ -65,20 +65,20 @@ static world *new_world(uint32_t holders, double rate, int64_t rtt)
 {
     world *w = calloc(1, sizeof *w);
     assert_non_null(w);
-    w->balance = emlio_balancer_new(holders, send_trip, w);
+    w->balancer = emlio_balancer_new(holders, send_trip, w);
     w->holder_count = holders;
     w->now = EMLIO_SECOND;
     for (uint32_t i = 0; i < holders; i++) {
         w->replicas[i].rate = rate;
         w->replicas[i].rtt = rtt;
-        emlio_balancer_set_rtt(w->balance, i, rtt);
+        emlio_balancer_set_rtt(w->balancer, i, rtt);
     }
     return w;
 }
 
 static void free_world(world *w)
 {
-    emlio_balancer_free(w->balance);
+    emlio_balancer_free(w->balancer);
     free(w);
 }
 
@@ -91,14 +91,14 @@ static void serve(world *w, uint32_t holder)
     if (r->moved < BYTES)
         return;
     r->moved = 0;
-    size_t number = r->trips[r->landed++].errand;
-    emlio_balancer_ended(w->balance, &w->errands[number], holder,
+    size_t number = r->trips[r->landed++].entry;
+    emlio_balancer_ended(w->balancer, &w->entries[number], holder,
                          r->refuses ? EMLIO_ATTEMPT_REFUSED : EMLIO_ATTEMPT_ANSWERED, w->now);
     if (!r->refuses) {
         w->arrived[number] = true;
-        emlio_balancer_remove(&w->errands[number]);
+        emlio_balancer_remove(&w->entries[number]);
     } else if (!w->arrived[number]) {
-        emlio_balancer_ask_again(w->balance, &w->errands[number], holder);
+        emlio_balancer_ask_again(w->balancer, &w->entries[number], holder);
     }
 }
 
@@ -120,13 +120,13 @@ static stretch take(world *w, size_t count)
         for (; w->added < w->taken + WINDOW; w->added++) {
             for (uint32_t i = 0; i < w->holder_count; i++)
                 w->holders[w->added][i] = w->owned ? (i + w->added) % w->holder_count : i;
-            w->errands[w->added] = (emlio_balancer_entry){.bytes = BYTES,
+            w->entries[w->added] = (emlio_balancer_entry){.bytes = BYTES,
                                                           .holders = w->holders[w->added],
                                                           .holder_count = w->holder_count,
                                                           .owned = w->owned};
-            emlio_balancer_add(w->balance, &w->errands[w->added]);
+            emlio_balancer_add(w->balancer, &w->entries[w->added]);
         }
-        emlio_balancer_step(w->balance, w->now);
+        emlio_balancer_step(w->balancer, w->now);
         w->now += EMLIO_MS;
         for (uint32_t i = 0; i < w->holder_count; i++)
             serve(w, i);
@@ -246,7 +246,7 @@ static void an_owner_is_passed_over_only_while_it_is_lost_or_refuses(void **stat
 
     w->replicas[0].refuses = true;
     w->replicas[2].rate = 0;
-    emlio_balancer_set_down(w->balance, 2, true);
+    emlio_balancer_set_down(w->balancer, 2, true);
     assert_true(take(w, 200).longest_wait < 2 * EMLIO_SECOND);
     free_world(w);
 }

@@ -1,4 +1,4 @@
-/* The flow against simulated streams, on a clock that the test moves. */
+/* The scheduler against simulated streams, on a clock that the test moves. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -19,7 +19,7 @@ enum {
 #define HOUR (3600 * EMLIO_SECOND)
 
 typedef struct conditions {
-    uint64_t seed, tickets, ticket_bytes;
+    uint64_t seed, entries, ticket_bytes;
     int64_t rtt;
     uint64_t rate; /* of one stream, in bytes a second */
     /* Chances in a thousand, for each reply. */
@@ -41,11 +41,11 @@ typedef struct line {
 
 typedef struct world {
     conditions is;
-    emlio_scheduler *flow;
+    emlio_scheduler *scheduler;
     int64_t now;
     uint64_t draws;
     line lines[EMLIO_MAX_STREAMS];
-    emlio_scheduler_entry tickets[WINDOW];
+    emlio_scheduler_entry entries[WINDOW];
     bool out[WINDOW];
     uint64_t added, ended, received;
     unsigned most_streams, resets;
@@ -62,18 +62,18 @@ static bool chance(world *w, unsigned in_a_thousand)
     return draw(w, 1000) < in_a_thousand;
 }
 
-static void end_ticket(world *w, emlio_scheduler_entry *ticket)
+static void end_ticket(world *w, emlio_scheduler_entry *entry)
 {
-    assert_true(w->out[ticket - w->tickets]);
-    emlio_scheduler_remove(ticket);
-    w->out[ticket - w->tickets] = false;
+    assert_true(w->out[entry - w->entries]);
+    emlio_scheduler_remove(entry);
+    w->out[entry - w->entries] = false;
     w->ended++;
 }
 
 static void cut(world *w, unsigned stream)
 {
     w->lines[stream].state = CLOSED;
-    emlio_scheduler_down(w->flow, stream, w->now);
+    emlio_scheduler_down(w->scheduler, stream, w->now);
 }
 
 static void obey(world *w, const emlio_scheduler_action *action)
@@ -88,28 +88,28 @@ static void obey(world *w, const emlio_scheduler_action *action)
         w->resets++;
         cut(w, action->stream);
     } else {
-        const emlio_scheduler_entry *ticket = action->flight->ticket;
+        const emlio_scheduler_entry *entry = action->inflight->entry;
         assert_true(l->state == OPEN || l->state == STALLED);
-        assert_true(w->out[ticket - w->tickets]);
-        assert_int_equal(action->flight->id, l->sent++);
-        assert_true(!ticket->flights[1] ||
-                    ticket->flights[0]->stream != ticket->flights[1]->stream);
+        assert_true(w->out[entry - w->entries]);
+        assert_int_equal(action->inflight->id, l->sent++);
+        assert_true(!entry->inflights[1] ||
+                    entry->inflights[0]->stream != entry->inflights[1]->stream);
     }
 }
 
-static void land(world *w, unsigned stream, const emlio_inflight *flight)
+static void land(world *w, unsigned stream, const emlio_inflight *inflight)
 {
-    assert_int_equal(flight->id, w->lines[stream].landed++);
-    w->received += flight->bytes;
-    emlio_scheduler_received(w->flow, stream, flight->bytes, w->now);
-    emlio_scheduler_progressed(w->flow);
-    if (flight->ticket && !chance(w, w->is.partial_replies))
-        end_ticket(w, flight->ticket);
-    emlio_scheduler_replied(w->flow, stream, w->now);
+    assert_int_equal(inflight->id, w->lines[stream].landed++);
+    w->received += inflight->bytes;
+    emlio_scheduler_received(w->scheduler, stream, inflight->bytes, w->now);
+    emlio_scheduler_progressed(w->scheduler);
+    if (inflight->entry && !chance(w, w->is.partial_replies))
+        end_ticket(w, inflight->entry);
+    emlio_scheduler_replied(w->scheduler, stream, w->now);
 
     uint64_t victim = draw(w, WINDOW);
     if (chance(w, w->is.cancels) && w->out[victim])
-        end_ticket(w, &w->tickets[victim]);
+        end_ticket(w, &w->entries[victim]);
 }
 
 static void advance_line(world *w, unsigned stream)
@@ -120,10 +120,10 @@ static void advance_line(world *w, unsigned stream)
         if (chance(w, w->is.refusals))
             cut(w, stream);
         else
-            emlio_scheduler_up(w->flow, stream, w->is.rtt, w->now);
+            emlio_scheduler_up(w->scheduler, stream, w->is.rtt, w->now);
     }
     for (const emlio_inflight *f;
-         l->state == OPEN && (f = emlio_scheduler_expected(w->flow, stream));) {
+         l->state == OPEN && (f = emlio_scheduler_expected(w->scheduler, stream));) {
         int64_t due = EMLIO_MAX(l->free_at, f->sent_at + w->is.rtt) +
                       (int64_t)(f->bytes * EMLIO_SECOND / l->rate);
         if (due > w->now)
@@ -138,39 +138,39 @@ static void advance_line(world *w, unsigned stream)
     }
 }
 
-/* Like a loader's, the window moves on only when its oldest ticket has ended. */
+/* Like a loader's, the window moves on only when its oldest entry has ended. */
 static void fill_window(world *w)
 {
-    for (; w->added < w->is.tickets && !w->out[w->added % WINDOW]; w->added++) {
+    for (; w->added < w->is.entries && !w->out[w->added % WINDOW]; w->added++) {
         w->out[w->added % WINDOW] = true;
-        w->tickets[w->added % WINDOW].bytes = 1 + draw(w, 2 * w->is.ticket_bytes);
-        emlio_scheduler_add(w->flow, &w->tickets[w->added % WINDOW]);
+        w->entries[w->added % WINDOW].bytes = 1 + draw(w, 2 * w->is.ticket_bytes);
+        emlio_scheduler_add(w->scheduler, &w->entries[w->added % WINDOW]);
     }
 }
 
-/* Returns once every ticket has ended and the flow has come to rest. */
+/* Returns once every entry has ended and the scheduler has come to rest. */
 static void simulate(world *w, conditions is)
 {
-    *w = (world){.is = is, .flow = emlio_scheduler_new(PATIENCE), .now = HOUR};
-    assert_non_null(w->flow);
-    while (w->ended < is.tickets || emlio_scheduler_active(w->flow)) {
+    *w = (world){.is = is, .scheduler = emlio_scheduler_new(PATIENCE), .now = HOUR};
+    assert_non_null(w->scheduler);
+    while (w->ended < is.entries || emlio_scheduler_active(w->scheduler)) {
         assert_true(w->now < 2 * HOUR);
         fill_window(w);
-        for (emlio_scheduler_action action; emlio_scheduler_step(w->flow, w->now, &action);)
+        for (emlio_scheduler_action action; emlio_scheduler_step(w->scheduler, w->now, &action);)
             obey(w, &action);
-        assert_true(w->ended == w->added || emlio_scheduler_active(w->flow));
+        assert_true(w->ended == w->added || emlio_scheduler_active(w->scheduler));
         w->now += 5 * EMLIO_MS;
         unsigned up = 0;
         for (unsigned i = 0; i < EMLIO_MAX_STREAMS; i++) {
             advance_line(w, i);
             up += w->lines[i].state >= OPEN;
         }
-        w->stats = emlio_scheduler_report(w->flow);
+        w->stats = emlio_scheduler_report(w->scheduler);
         assert_int_equal(w->stats.streams, up);
         assert_true(w->stats.hedged_bytes <= 8 * EMLIO_MIB + w->received / 32);
         w->most_streams = EMLIO_MAX(w->most_streams, up);
     }
-    emlio_scheduler_free(w->flow);
+    emlio_scheduler_free(w->scheduler);
 }
 
 static void every_ticket_ends_once_whatever_the_streams_do(void **state)
@@ -179,7 +179,7 @@ static void every_ticket_ends_once_whatever_the_streams_do(void **state)
     uint64_t hedged = 0, reconnects = 0, resets = 0;
     for (uint64_t seed = 0; seed < 120; seed++) {
         world w = {.is.seed = ~seed};
-        conditions is = {seed, .tickets = 300};
+        conditions is = {seed, .entries = 300};
         is.ticket_bytes = UINT64_C(64) << draw(&w, 17);
         is.rtt = (EMLIO_MS / 8) << draw(&w, 11);
         is.rate = (20 * EMLIO_MIB) << draw(&w, 6);
@@ -189,7 +189,7 @@ static void every_ticket_ends_once_whatever_the_streams_do(void **state)
         is.cancels = (unsigned)draw(&w, 200);
         is.refusals = (unsigned)draw(&w, 500);
         simulate(&w, is);
-        assert_int_equal(w.ended, is.tickets);
+        assert_int_equal(w.ended, is.entries);
         hedged += w.stats.hedged_bytes;
         reconnects += w.stats.reconnects;
         resets += w.resets;
@@ -238,13 +238,13 @@ static void a_stalled_stream_is_hedged_before_it_is_reset(void **state)
     assert_true(w.stats.hedged_bytes > 0);
 }
 
-/* Moves the clock to the flow's next action, which must be of this kind. */
-static int64_t wait_for(emlio_scheduler *flow, int64_t *now, unsigned kind)
+/* Moves the clock to the scheduler's next action, which must be of this kind. */
+static int64_t wait_for(emlio_scheduler *scheduler, int64_t *now, unsigned kind)
 {
     int64_t start = *now;
     emlio_scheduler_action action;
-    for (; !emlio_scheduler_step(flow, *now, &action); *now += EMLIO_MS)
-        assert_true(emlio_scheduler_active(flow) && *now - start < 60 * EMLIO_SECOND);
+    for (; !emlio_scheduler_step(scheduler, *now, &action); *now += EMLIO_MS)
+        assert_true(emlio_scheduler_active(scheduler) && *now - start < 60 * EMLIO_SECOND);
     assert_int_equal(action.kind, kind);
     assert_int_equal(action.stream, 0);
     return *now - start;
@@ -253,34 +253,34 @@ static int64_t wait_for(emlio_scheduler *flow, int64_t *now, unsigned kind)
 static void retries_back_off_to_a_second_until_there_is_progress(void **state)
 {
     (void)state;
-    emlio_scheduler *flow = emlio_scheduler_new(PATIENCE);
-    assert_false(emlio_scheduler_active(flow));
-    emlio_scheduler_keep_one(flow, true);
+    emlio_scheduler *scheduler = emlio_scheduler_new(PATIENCE);
+    assert_false(emlio_scheduler_active(scheduler));
+    emlio_scheduler_keep_one(scheduler, true);
     int64_t now = HOUR, pauses[80];
     for (size_t i = 0; i < EMLIO_COUNT(pauses); i++) {
-        pauses[i] = wait_for(flow, &now, EMLIO_CONNECT);
+        pauses[i] = wait_for(scheduler, &now, EMLIO_CONNECT);
         assert_true(i == 0 || pauses[i] > pauses[i - 1] || pauses[i] == EMLIO_SECOND);
-        emlio_scheduler_down(flow, 0, now);
+        emlio_scheduler_down(scheduler, 0, now);
     }
-    assert_int_equal(wait_for(flow, &now, EMLIO_CONNECT), EMLIO_SECOND);
-    emlio_scheduler_progressed(flow);
-    emlio_scheduler_down(flow, 0, now);
-    assert_int_equal(wait_for(flow, &now, EMLIO_CONNECT), pauses[1]);
-    emlio_scheduler_free(flow);
+    assert_int_equal(wait_for(scheduler, &now, EMLIO_CONNECT), EMLIO_SECOND);
+    emlio_scheduler_progressed(scheduler);
+    emlio_scheduler_down(scheduler, 0, now);
+    assert_int_equal(wait_for(scheduler, &now, EMLIO_CONNECT), pauses[1]);
+    emlio_scheduler_free(scheduler);
 }
 
 static void patience_with_silence_doubles_twice(void **state)
 {
     (void)state;
-    emlio_scheduler *flow = emlio_scheduler_new(PATIENCE);
-    emlio_scheduler_keep_one(flow, true);
+    emlio_scheduler *scheduler = emlio_scheduler_new(PATIENCE);
+    emlio_scheduler_keep_one(scheduler, true);
     int64_t now = HOUR;
     for (int i = 0; i < 5; i++) {
-        wait_for(flow, &now, EMLIO_CONNECT);
-        assert_int_equal(wait_for(flow, &now, EMLIO_RESET) / PATIENCE, 1 << EMLIO_MIN(i, 2));
-        emlio_scheduler_down(flow, 0, now);
+        wait_for(scheduler, &now, EMLIO_CONNECT);
+        assert_int_equal(wait_for(scheduler, &now, EMLIO_RESET) / PATIENCE, 1 << EMLIO_MIN(i, 2));
+        emlio_scheduler_down(scheduler, 0, now);
     }
-    emlio_scheduler_free(flow);
+    emlio_scheduler_free(scheduler);
 }
 
 int main(void)

@@ -23,7 +23,7 @@ struct client {
     world *w;
     int64_t rtt, dies_at, returns_at;
     bool vanishes; /* when it is away; otherwise it refuses connections */
-    emlio_scheduler *flow;
+    emlio_scheduler *scheduler;
     unsigned streams_used;
     stream streams[EMLIO_MAX_STREAMS];
 };
@@ -32,9 +32,9 @@ client *client_new(world *w, int64_t rtt, int64_t dies_at, int64_t returns_at)
 {
     client *c = calloc(1, sizeof *c);
     EXPECT(w, c != NULL);
-    *c =
-        (client){w, rtt, dies_at, returns_at, draw(w, 2), .flow = emlio_scheduler_new(w->patience)};
-    EXPECT(w, c->flow != NULL);
+    *c = (client){w,          rtt,        dies_at,
+                  returns_at, draw(w, 2), .scheduler = emlio_scheduler_new(w->timeout)};
+    EXPECT(w, c->scheduler != NULL);
     return c;
 }
 
@@ -49,13 +49,13 @@ void client_free(client *c)
 {
     for (unsigned i = 0; i < c->streams_used; i++)
         hang_up(&c->streams[i]);
-    emlio_scheduler_free(c->flow);
+    emlio_scheduler_free(c->scheduler);
     free(c);
 }
 
 bool client_is_down(const client *c)
 {
-    return emlio_scheduler_report(c->flow).streams == 0 && c->w->now >= c->dies_at &&
+    return emlio_scheduler_report(c->scheduler).streams == 0 && c->w->now >= c->dies_at &&
            c->w->now < c->returns_at;
 }
 
@@ -63,14 +63,14 @@ void client_submit(client *c, trip *t)
 {
     t->out = true;
     t->answered = 0;
-    emlio_scheduler_add(c->flow, &t->ticket);
+    emlio_scheduler_add(c->scheduler, &t->entry);
 }
 
-static void land(trip *t, emlio_attempt_result landing)
+static void land(trip *t, emlio_attempt_result result)
 {
-    emlio_scheduler_remove(&t->ticket);
+    emlio_scheduler_remove(&t->entry);
     t->out = false;
-    t->landed(t, landing);
+    t->landed(t, result);
 }
 
 void client_cancel(trip *t)
@@ -78,27 +78,27 @@ void client_cancel(trip *t)
     land(t, EMLIO_ATTEMPT_CANCELED);
 }
 
-static trip *trip_of(const emlio_inflight *flight)
+static trip *trip_of(const emlio_inflight *inflight)
 {
-    return flight->ticket ? EMLIO_CONTAINER(flight->ticket, trip, ticket) : NULL;
+    return inflight->entry ? EMLIO_CONTAINER(inflight->entry, trip, entry) : NULL;
 }
 
 static void lose(client *c, unsigned number)
 {
     hang_up(&c->streams[number]);
-    emlio_scheduler_down(c->flow, number, c->w->now);
+    emlio_scheduler_down(c->scheduler, number, c->w->now);
 }
 
-static void send_trip(client *c, stream *s, emlio_inflight *flight)
+static void send_trip(client *c, stream *s, emlio_inflight *inflight)
 {
-    trip *t = trip_of(flight);
-    EXPECT(c->w, s->state == OPEN && t && t->out && flight->id == s->sent++);
-    if (t->ticket.flights[1]) {
-        EXPECT(c->w, t->ticket.flights[0]->stream != t->ticket.flights[1]->stream);
+    trip *t = trip_of(inflight);
+    EXPECT(c->w, s->state == OPEN && t && t->out && inflight->id == s->sent++);
+    if (t->entry.inflights[1]) {
+        EXPECT(c->w, t->entry.inflights[0]->stream != t->entry.inflights[1]->stream);
         c->w->happened[HEDGE]++;
     }
-    flight->first_item = t->answered;
-    const emlio_read_head head = {flight->id, t->count - t->answered, .whole = draw(c->w, 2)};
+    inflight->first_sample = t->answered;
+    const emlio_read_head head = {inflight->id, t->count - t->answered, .whole = draw(c->w, 2)};
     connection_send(c->w, &s->connection, &head, t->items + t->answered);
 }
 
@@ -111,20 +111,20 @@ static void obey(client *c, const emlio_scheduler_action *action)
         *s = (stream){DIALLING, w->now + 2 * c->rtt, w->now, .reader.limit = EMLIO_MIB};
         c->streams_used = EMLIO_MAX(c->streams_used, action->stream + 1);
     } else if (action->kind == EMLIO_RESET) {
-        EXPECT(w, s->state == DIALLING || emlio_scheduler_expected(c->flow, action->stream));
-        EXPECT(w, w->now - s->heard_at > w->patience);
+        EXPECT(w, s->state == DIALLING || emlio_scheduler_expected(c->scheduler, action->stream));
+        EXPECT(w, w->now - s->heard_at > w->timeout);
         w->happened[RESET]++;
         lose(c, action->stream);
     } else {
-        send_trip(c, s, action->flight);
+        send_trip(c, s, action->inflight);
     }
 }
 
 /* The promise: what passes the protocol's checks is the sample that was planned. */
-static void take_item(client *c, const stream *s, const emlio_inflight *flight, uint32_t crc)
+static void take_item(client *c, const stream *s, const emlio_inflight *inflight, uint32_t crc)
 {
-    trip *t = trip_of(flight);
-    if (!t || flight->first_item + s->row != t->answered)
+    trip *t = trip_of(inflight);
+    if (!t || inflight->first_sample + s->row != t->answered)
         return;
     if (emlio_crc32c(0, s->payload, s->filled) != crc) {
         c->w->happened[BAD_PAYLOAD]++;
@@ -134,7 +134,7 @@ static void take_item(client *c, const stream *s, const emlio_inflight *flight, 
     EXPECT(c->w, t->answered < t->count);
     EXPECT(c->w, emlio_span_equal(payload_of(&t->items[t->answered], planned),
                                   (emlio_span){s->payload, s->filled}));
-    emlio_scheduler_progressed(c->flow);
+    emlio_scheduler_progressed(c->scheduler);
     if (++t->answered == t->count)
         land(t, strikes(c->w, c->w->refusals, REFUSAL) ? EMLIO_ATTEMPT_REFUSED
                                                        : EMLIO_ATTEMPT_ANSWERED);
@@ -151,11 +151,11 @@ static bool take_payload(client *c, unsigned number, emlio_span *arrived)
         s->payload[s->filled++] = *byte.data;
     if (s->filled < item.size)
         return false;
-    take_item(c, s, emlio_scheduler_expected(c->flow, number), item.crc);
+    take_item(c, s, emlio_scheduler_expected(c->scheduler, number), item.crc);
     s->filled = 0;
     if (++s->row == s->reply.count) {
         s->row = s->reply.count = 0;
-        emlio_scheduler_replied(c->flow, number, c->w->now);
+        emlio_scheduler_replied(c->scheduler, number, c->w->now);
     }
     return true;
 }
@@ -175,10 +175,10 @@ static bool receive(client *c, unsigned number, emlio_span arrived)
             return false;
         }
         if (frame.type) {
-            const emlio_inflight *flight = emlio_scheduler_expected(c->flow, number);
+            const emlio_inflight *inflight = emlio_scheduler_expected(c->scheduler, number);
             EXPECT(c->w, frame.type == EMLIO_FRAME_DATA);
             EXPECT(c->w, emlio_read_data(frame.body, &s->reply, NULL) == EMLIO_OK);
-            EXPECT(c->w, flight && flight->id == s->reply.id);
+            EXPECT(c->w, inflight && inflight->id == s->reply.id);
         }
     }
 }
@@ -199,13 +199,13 @@ static void advance(client *c, unsigned number)
     } else if (s->state == DIALLING) {
         s->state = OPEN;
         connection_open(w, &s->connection, c->rtt);
-        emlio_scheduler_up(c->flow, number, c->rtt, w->now);
+        emlio_scheduler_up(c->scheduler, number, c->rtt, w->now);
     } else {
         emlio_span arrived = connection_advance(w, &s->connection);
         if (arrived.size > 0) {
             s->heard_at = w->now;
-            /* The flow is told of megabytes, as the tickets speak of them. */
-            emlio_scheduler_received(c->flow, number, arrived.size << 10, w->now);
+            /* The scheduler is told of megabytes, as the entries speak of them. */
+            emlio_scheduler_received(c->scheduler, number, arrived.size << 10, w->now);
         }
         if (!receive(c, number, arrived) || s->connection.cut)
             lose(c, number);
@@ -217,14 +217,14 @@ int64_t client_turn(client *c)
     for (unsigned i = 0; i < c->streams_used; i++)
         if (stream_due(&c->streams[i]) <= c->w->now)
             advance(c, i);
-    for (emlio_scheduler_action action; emlio_scheduler_step(c->flow, c->w->now, &action);)
+    for (emlio_scheduler_action action; emlio_scheduler_step(c->scheduler, c->w->now, &action);)
         obey(c, &action);
-    int64_t due = emlio_scheduler_active(c->flow) ? c->w->now + TICK : NEVER;
+    int64_t due = emlio_scheduler_active(c->scheduler) ? c->w->now + TICK : NEVER;
     unsigned open = 0;
     for (unsigned i = 0; i < c->streams_used; i++) {
         due = EMLIO_MIN(due, stream_due(&c->streams[i]));
         open += c->streams[i].state == OPEN;
     }
-    EXPECT(c->w, emlio_scheduler_report(c->flow).streams == open);
+    EXPECT(c->w, emlio_scheduler_report(c->scheduler).streams == open);
     return due;
 }

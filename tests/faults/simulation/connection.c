@@ -64,7 +64,7 @@ static emlio_span deliver(world *w, connection *c, lane *l)
     if (strikes(w, w->flips, FLIP))
         start[draw(w, size)] ^= (uint8_t)(1 + draw(w, 255));
     if (strikes(w, w->stalls, STALL))
-        l->due = draw(w, 2) ? NEVER : w->now + (int64_t)draw(w, 3 * (uint64_t)w->patience);
+        l->due = draw(w, 2) ? NEVER : w->now + (int64_t)draw(w, 3 * (uint64_t)w->timeout);
     c->cut = strikes(w, w->cuts, CUT);
     return (emlio_span){start, size};
 }

@@ -28,7 +28,7 @@ typedef struct journey {
 
 struct request {
     job *job;
-    emlio_balancer_entry errand;
+    emlio_balancer_entry entry;
     uint32_t holders[MOST_DAEMONS];
     journey journeys[MOST_DAEMONS];
     bool ended;
@@ -36,7 +36,7 @@ struct request {
 
 struct job {
     world w;
-    emlio_balancer *balance;
+    emlio_balancer *balancer;
     uint32_t daemons, survivor;
     client *clients[MOST_DAEMONS];
     bool owned, stirred;
@@ -67,33 +67,33 @@ void broken(const world *w, const char *promise)
 
 static void end(request *r)
 {
-    emlio_balancer_remove(&r->errand);
+    emlio_balancer_remove(&r->entry);
     r->ended = true;
     r->job->moved_at = r->job->w.now;
 }
 
-static void landed(trip *t, emlio_attempt_result landing)
+static void landed(trip *t, emlio_attempt_result result)
 {
     journey *way = EMLIO_CONTAINER(t, journey, trip);
     request *r = way->request;
     uint32_t holder = (uint32_t)(way - r->journeys);
-    emlio_balancer_ended(r->job->balance, &r->errand, holder, landing, r->job->w.now);
+    emlio_balancer_ended(r->job->balancer, &r->entry, holder, result, r->job->w.now);
     r->job->stirred = true;
-    if (!r->ended && landing == EMLIO_ATTEMPT_ANSWERED)
+    if (!r->ended && result == EMLIO_ATTEMPT_ANSWERED)
         end(r);
     else if (!r->ended)
-        emlio_balancer_ask_again(r->job->balance, &r->errand, holder);
+        emlio_balancer_ask_again(r->job->balancer, &r->entry, holder);
 }
 
-static bool send_errand(void *context, emlio_balancer_entry *errand, uint32_t holder)
+static bool send_errand(void *context, emlio_balancer_entry *entry, uint32_t holder)
 {
     job *j = context;
-    request *r = EMLIO_CONTAINER(errand, request, errand);
+    request *r = EMLIO_CONTAINER(entry, request, entry);
     trip *t = &r->journeys[holder].trip;
     EXPECT(&j->w, !r->ended && t->landed && !t->out);
     if (j->w.now < j->w.calm_at && draw(&j->w, 50) == 0)
         return false;
-    j->w.happened[SECOND_HOLDER] += errand->out > 0;
+    j->w.happened[SECOND_HOLDER] += entry->out > 0;
     client_submit(j->clients[holder], t);
     return true;
 }
@@ -102,8 +102,8 @@ static void add_request(job *j)
 {
     world *w = &j->w;
     request *r = &j->requests[j->added++];
-    *r = (request){j, .errand = {1 + draw(w, 2 * j->bytes), r->holders, .owned = j->owned}};
-    trip planned = {.ticket.bytes = r->errand.bytes,
+    *r = (request){j, .entry = {1 + draw(w, 2 * j->bytes), r->holders, .owned = j->owned}};
+    trip planned = {.entry.bytes = r->entry.bytes,
                     .count = 1 + (uint32_t)draw(w, MOST_ITEMS),
                     .landed = landed};
     for (uint32_t i = 0; i < planned.count; i++)
@@ -111,11 +111,11 @@ static void add_request(job *j)
     for (uint32_t i = 0, first = (uint32_t)draw(w, j->daemons); i < j->daemons; i++) {
         uint32_t holder = (first + i) % j->daemons;
         if (holder == j->survivor || j->owned || draw(w, 4)) {
-            r->holders[r->errand.holder_count++] = holder;
+            r->holders[r->entry.holder_count++] = holder;
             r->journeys[holder] = (journey){planned, r};
         }
     }
-    emlio_balancer_add(j->balance, &r->errand);
+    emlio_balancer_add(j->balancer, &r->entry);
     j->stirred = true;
 }
 
@@ -126,7 +126,7 @@ static void cancel(job *j, request *r)
     for (uint32_t i = 0; i < j->daemons; i++)
         if (r->journeys[i].trip.out)
             client_cancel(&r->journeys[i].trip);
-    EXPECT(&j->w, r->errand.out == 0);
+    EXPECT(&j->w, r->entry.out == 0);
 }
 
 /* Like a loader's, the window moves on only when its oldest request has ended. */
@@ -144,8 +144,8 @@ static int64_t turn(job *j)
 {
     j->stirred = false;
     for (uint32_t i = 0; j->owned && i < j->daemons; i++)
-        emlio_balancer_set_down(j->balance, i, client_is_down(j->clients[i]));
-    int64_t due = emlio_balancer_step(j->balance, j->w.now) ? j->w.now + TICK : NEVER;
+        emlio_balancer_set_down(j->balancer, i, client_is_down(j->clients[i]));
+    int64_t due = emlio_balancer_step(j->balancer, j->w.now) ? j->w.now + TICK : NEVER;
     for (uint32_t i = 0; i < j->daemons; i++) {
         int64_t next = client_turn(j->clients[i]);
         due = EMLIO_MIN(due, next);
@@ -164,7 +164,7 @@ static void set_up(job *j)
 {
     world *w = &j->w;
     w->calm_at = START + (int64_t)draw(w, (EMLIO_SECOND / 4) << draw(w, 6));
-    w->patience = (EMLIO_SECOND / 2) << draw(w, 3);
+    w->timeout = (EMLIO_SECOND / 2) << draw(w, 3);
     w->cuts = chance_up_to(w, 150);
     w->flips = chance_up_to(w, 150);
     w->stalls = chance_up_to(w, 60);
@@ -177,14 +177,14 @@ static void set_up(job *j)
     j->bytes = UINT64_C(256) << draw(w, 15);
     j->count = 1 + draw(w, MOST_REQUESTS);
     j->window = (size_t)1 << draw(w, 6);
-    j->balance = emlio_balancer_new(j->daemons, send_errand, j);
-    EXPECT(w, j->balance != NULL);
+    j->balancer = emlio_balancer_new(j->daemons, send_errand, j);
+    EXPECT(w, j->balancer != NULL);
     for (uint32_t i = 0; i < j->daemons; i++) {
         int64_t rtt = (EMLIO_MS / 8) << draw(w, 11);
         int64_t dies_at = START + (int64_t)draw(w, 1 + (uint64_t)(w->calm_at - START) / 4);
         int64_t returns_at = i == j->survivor || draw(w, 2) ? w->calm_at : NEVER;
         j->clients[i] = client_new(w, rtt, draw(w, 2) ? dies_at : NEVER, returns_at);
-        emlio_balancer_set_rtt(j->balance, i, rtt);
+        emlio_balancer_set_rtt(j->balancer, i, rtt);
     }
 }
 
@@ -206,7 +206,7 @@ static void simulate(uint64_t seed, uint64_t happened[HAPPENINGS])
     play(&j, SIZE_MAX);
     for (uint32_t i = 0; i < j.daemons; i++)
         client_free(j.clients[i]);
-    emlio_balancer_free(j.balance);
+    emlio_balancer_free(j.balancer);
 }
 
 int main(int argc, char **argv)

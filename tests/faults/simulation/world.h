@@ -38,7 +38,7 @@ typedef struct world {
     uint64_t seed, draws;
     int64_t now;
     int64_t calm_at; /* no fault begins after this */
-    int64_t patience;
+    int64_t timeout;
     /* Chances in a thousand. */
     unsigned cuts, flips, stalls, partial_replies, refusals, cancels;
     uint64_t *happened;
@@ -84,11 +84,11 @@ emlio_span connection_advance(world *w, connection *c);
 
 /* A request to one daemon. */
 typedef struct trip {
-    emlio_scheduler_entry ticket;
+    emlio_scheduler_entry entry;
     emlio_sample items[MOST_ITEMS];
     uint32_t count, answered;
     bool out;
-    void (*landed)(struct trip *trip, emlio_attempt_result landing);
+    void (*landed)(struct trip *trip, emlio_attempt_result result);
 } trip;
 
 /* The job's streams to one daemon, as source/daemon_client.c has them. */
