@@ -1,6 +1,6 @@
 /* A load generator: many clients of one daemon, on one thread.
  *
- *     emlio-crowd emlio://HOST:PORT CLIENTS WARM-UP SECONDS [verify]
+ *     emlio-crowd emlio://ADDRESS:PORT CLIENTS WARM-UP SECONDS [verify]
  *
  * Each client has a connection of its own, keeps as much asked for as a loader's stream does, takes
  * random records and checks every CRC. With `verify` the daemon has to hold the records in memory,
@@ -11,29 +11,26 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
 #include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/list.h"
+#include "rpc/connection.h"
 #include "rpc/url.h"
-#include "wire/read_msg.h"
 
 #define REQUEST_BYTES EMLIO_MIB
 #define TURN_BYTES (256 * EMLIO_KIB)
-#define LARGEST_MANIFEST (512 * EMLIO_MIB)
 enum {
     DEPTH = 8, /* requests */
-    EVENTS_A_WAIT = 256,
-    PATIENCE_MS = 60000
+    TIMEOUT_MS = 60000
 };
 
 typedef struct client {
-    emlio_channel channel;
+    emlio_conn conn; /* only for the handshake: replies are checked without being kept */
     emlio_link ready;
     bool opened;
-    uint32_t asked, landed;
+    uint32_t asked, replied;
     uint64_t bytes, samples; /* that have been checked while the clock ran */
 
     emlio_data_head reply; /* its count is 0 between replies */
@@ -47,7 +44,9 @@ typedef struct crowd {
     bool verify, asking, counting;
     uint64_t draws;
     size_t opened, owed;
-    int epoll;
+    emlio_poller poller;
+    emlio_conn_setup setup;
+    emlio_endpoint endpoint;
     emlio_link ready;
     emlio_error err;
 } crowd;
@@ -65,50 +64,42 @@ static void ask(crowd *all, client *c)
     static emlio_sample items[EMLIO_MAX_READ_SAMPLES];
     const emlio_manifest *manifest = &all->manifest;
     uint64_t count = REQUEST_BYTES / (manifest->bytes / manifest->samples + 1);
-    emlio_read_head head = {c->asked++, (uint32_t)EMLIO_CLAMP(count, 1, EMLIO_MAX_READ_SAMPLES),
-                            .whole = true, .verify = all->verify};
+    emlio_read_head head = {.id = c->asked++,
+                            .count = (uint32_t)EMLIO_CLAMP(count, 1, EMLIO_MAX_READ_SAMPLES),
+                            .whole = true,
+                            .verify = all->verify};
     for (emlio_sample *item = items; item < items + head.count; item++) {
         item->shard = (uint32_t)(emlio_mix(++all->draws) % manifest->shard_count);
         item->record = (uint32_t)(emlio_mix(++all->draws) % manifest->shards[item->shard].count);
     }
-    emlio_write_read(&c->channel.out, &head, (emlio_names){0}, items);
+    emlio_write_read(&c->conn.channel.out, &head, (emlio_names){0}, items);
     all->owed++;
 }
 
-static emlio_status answer_hello(crowd *all, client *c, emlio_span body)
+static emlio_status shake_hands(crowd *all, client *c)
 {
-    emlio_hello hello;
-    emlio_open open = {EMLIO_PROTOCOL, .has_snapshot = false};
-    memcpy(open.dataset, all->url.dataset, sizeof open.dataset);
-    emlio_status rc = emlio_read_hello(body, &hello, &all->err);
-    if (rc == EMLIO_OK)
-        rc = emlio_answer_hello(&hello, getenv("EMLIO_TOKEN"), &open, &all->err);
-    emlio_write_open(&c->channel.out, &open);
-    return rc;
+    emlio_conn_event event;
+    emlio_status rc = emlio_conn_next(&c->conn, &event, &all->err);
+    if (rc != EMLIO_OK || event.kind != EMLIO_CONN_OPENED)
+        return rc;
+    c->opened = true;
+    return emlio_read_opened(event.body, "", all->url.windows,
+                             all->opened++ == 0 ? &all->manifest : NULL, &(uint64_t){0},
+                             &(bool){false}, &all->err);
 }
 
 static emlio_status take_frame(crowd *all, client *c, const emlio_frame *frame)
 {
-    switch (frame->type) {
-    case EMLIO_FRAME_HELLO:
-        return answer_hello(all, c, frame->body);
-    case EMLIO_FRAME_OPENED:
-        c->opened = true;
-        return emlio_read_opened(frame->body, "", all->url.windows,
-                                 all->opened++ == 0 ? &all->manifest : NULL, &(uint64_t){0},
-                                 &(bool){false}, &all->err);
-    case EMLIO_FRAME_DATA:
-        c->row = 0;
-        if (emlio_read_data(frame->body, &c->reply, &all->err) != EMLIO_OK)
-            return EMLIO_ESOURCE;
-        return c->reply.id == c->landed
-                   ? EMLIO_OK
-                   : emlio_fail(&all->err, EMLIO_ESOURCE, "a reply came out of turn");
-    case EMLIO_FRAME_ERROR:
+    if (frame->type == EMLIO_FRAME_ERROR)
         return emlio_read_error(frame->body, &all->err);
-    default:
+    if (frame->type != EMLIO_FRAME_DATA)
         return EMLIO_OK;
-    }
+    c->row = 0;
+    if (emlio_read_data(frame->body, &c->reply, &all->err) != EMLIO_OK)
+        return EMLIO_ESOURCE;
+    return c->reply.id == c->replied
+               ? EMLIO_OK
+               : emlio_fail(&all->err, EMLIO_ESOURCE, "a reply came out of turn");
 }
 
 static emlio_status take_payload(crowd *all, client *c, emlio_span bytes)
@@ -131,7 +122,7 @@ static emlio_status take_payload(crowd *all, client *c, emlio_span bytes)
         c->row++;
     }
     c->reply.count = 0;
-    c->landed++;
+    c->replied++;
     all->owed--;
     return EMLIO_OK;
 }
@@ -140,19 +131,22 @@ static void take_turn(crowd *all, client *c)
 {
     static uint8_t scratch[TURN_BYTES];
     emlio_frame frame;
-    if (c->reply.count == 0) {
-        check(all, emlio_channel_next(&c->channel, &frame, &all->err));
+    if (!c->opened) {
+        check(all, shake_hands(all, c));
+    } else if (c->reply.count == 0) {
+        check(all, emlio_channel_next(&c->conn.channel, &frame, &all->err));
         check(all, take_frame(all, c, &frame));
     }
     if (c->reply.count > 0) {
         size_t got = 0, wanted = EMLIO_MIN(c->reply.bytes, sizeof scratch);
         if (wanted > 0)
-            check(all, emlio_channel_receive(&c->channel, scratch, wanted, &got, &all->err));
+            check(all, emlio_transport_receive(c->conn.channel.transport, scratch, wanted, &got,
+                                               &all->err));
         check(all, take_payload(all, c, (emlio_span){scratch, got}));
     }
-    while (all->asking && c->opened && c->asked - c->landed < DEPTH)
+    while (all->asking && c->opened && c->asked - c->replied < DEPTH)
         ask(all, c);
-    check(all, emlio_channel_flush(&c->channel, &all->err));
+    check(all, emlio_channel_flush(&c->conn.channel, &all->err));
 }
 
 static void make_ready(crowd *all, client *c)
@@ -164,20 +158,17 @@ static void make_ready(crowd *all, client *c)
 /* Those who have something to read take turns, so that any unfairness is the daemon's. */
 static void turn(crowd *all)
 {
-    struct epoll_event events[EVENTS_A_WAIT];
+    void *ready[EMLIO_POLLER_EVENTS];
     bool idle = emlio_list_empty(&all->ready);
-    int count = epoll_wait(all->epoll, events, EVENTS_A_WAIT, idle ? PATIENCE_MS : 0);
+    size_t count = emlio_poller_wait(&all->poller, idle ? TIMEOUT_MS : 0, ready);
     if (idle && count == 0)
         check(all, emlio_fail(&all->err, EMLIO_ESOURCE, "the daemon does not answer"));
-    for (int i = 0; i < count; i++) {
-        client *c = events[i].data.ptr;
-        emlio_channel_note(&c->channel, events[i].events);
-        make_ready(all, c);
-    }
+    for (size_t i = 0; i < count; i++)
+        make_ready(all, EMLIO_CONTAINER(ready[i], client, conn));
     for (int turns = 0; turns < DEPTH && !emlio_list_empty(&all->ready); turns++) {
         client *c = EMLIO_CONTAINER(emlio_list_pop(&all->ready), client, ready);
         take_turn(all, c);
-        if (c->channel.readable)
+        if (emlio_channel_readable(&c->conn.channel))
             make_ready(all, c);
     }
 }
@@ -195,15 +186,22 @@ static void connect_all(crowd *all, client *clients, size_t count)
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-    struct addrinfo *address;
-    check(all, emlio_address_resolve(&all->url.address, &address, NULL, &all->err));
+    check(all, emlio_poller_open(&all->poller, &all->err));
+    all->endpoint.address = all->url.address;
+    all->setup =
+        (emlio_conn_setup){.open.protocol = EMLIO_PROTOCOL,
+                           .credentials = emlio_credentials_new(getenv("EMLIO_TOKEN"), NULL),
+                           .poller = &all->poller};
+    if (!all->setup.credentials)
+        check(all, emlio_fail_memory(&all->err));
+    if (!emlio_host_is_numeric(all->url.address.host))
+        check(all, emlio_fail(&all->err, EMLIO_EINVAL, "the daemon's address must be numeric"));
+    memcpy(all->setup.open.dataset, all->url.dataset, sizeof all->url.dataset);
     for (client *c = clients; c < clients + count; c++) {
-        int fd;
         emlio_list_init(&c->ready);
-        check(all, emlio_socket_connect(address, &fd, &all->err));
-        check(all, emlio_channel_open(&c->channel, fd, all->epoll, c, LARGEST_MANIFEST, &all->err));
+        emlio_conn_open(&c->conn, &all->setup, &all->endpoint);
+        take_turn(all, c);
     }
-    freeaddrinfo(address);
     while (all->opened < count)
         turn(all);
 }
@@ -215,7 +213,7 @@ static void report(const client *clients, size_t count, double seconds)
         bytes += c->bytes;
         samples += c->samples;
         least = EMLIO_MIN(least, c->bytes);
-        finished += c->landed > 0 && c->landed == c->asked;
+        finished += c->replied > 0 && c->replied == c->asked;
     }
     printf("{\"seconds\": %f, \"bytes\": %" PRIu64 ", \"samples\": %" PRIu64
            ", \"least_bytes\": %" PRIu64 ", \"finished\": %" PRIu64 "}\n",
@@ -227,10 +225,10 @@ int main(int argc, char **argv)
     size_t count = argc >= 5 ? strtoul(argv[2], NULL, 10) : 0;
     client *clients = count > 0 ? calloc(count, sizeof *clients) : NULL;
     if (!clients) {
-        fputs("usage: emlio-crowd emlio://HOST:PORT CLIENTS WARM-UP SECONDS [verify]\n", stderr);
+        fputs("usage: emlio-crowd emlio://ADDRESS:PORT CLIENTS WARM-UP SECONDS [verify]\n", stderr);
         return 2;
     }
-    crowd all = {.verify = argc > 5, .epoll = epoll_create1(0)};
+    crowd all = {.verify = argc > 5};
     emlio_urls urls;
     check(&all, emlio_urls_parse(argv[1], &urls, &all.err));
     all.url = urls.items[0];
@@ -252,8 +250,10 @@ int main(int argc, char **argv)
 
     report(clients, count, seconds);
     for (client *c = clients; c < clients + count; c++)
-        emlio_channel_close(&c->channel);
+        emlio_conn_close(&c->conn);
     emlio_manifest_free(&all.manifest);
+    emlio_resolver_clear(&all.endpoint.resolver);
+    emlio_credentials_release(all.setup.credentials);
     free(clients);
     return 0;
 }

@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -94,24 +93,6 @@ unsigned emlio_fork_count(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     return atomic_load(&forks);
-}
-
-emlio_status emlio_poller_open(int *epoll, int *bell, emlio_error *err)
-{
-    *epoll = epoll_create1(EPOLL_CLOEXEC);
-    *bell = *epoll < 0 ? -1 : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    struct epoll_event event = {EPOLLIN, {.ptr = NULL}};
-    if (*bell < 0 || epoll_ctl(*epoll, EPOLL_CTL_ADD, *bell, &event) != 0)
-        return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot make an event loop");
-    return EMLIO_OK;
-}
-
-void emlio_poller_close(int epoll, int bell)
-{
-    if (bell >= 0)
-        close(bell);
-    if (epoll >= 0)
-        close(epoll);
 }
 
 void emlio_wakeup_signal(int bell)

@@ -26,10 +26,7 @@ unsigned emlio_usable_cpus(void);
 /* Differs between a process and a child that it forks later. */
 unsigned emlio_fork_count(void);
 
-/* An epoll descriptor with a bell in it: an eventfd that other threads ring to end a wait. The
- * bell's events carry a NULL pointer. Close both, on failure too. */
-emlio_status emlio_poller_open(int *epoll, int *bell, emlio_error *err);
-void emlio_poller_close(int epoll, int bell);
+/* A wake-up is an eventfd, which other threads signal to end a wait. */
 void emlio_wakeup_signal(int bell);
 void emlio_wakeup_clear(int bell);
 

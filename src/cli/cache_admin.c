@@ -58,7 +58,7 @@ static emlio_status tell_all(campaign *c, const json_t *order, emlio_error *err)
         emlio_peer_call *d = &dialogues[m];
         if (rc == EMLIO_OK && !c->lost[m] && emlio_peer_call_receive(d, &failure) != EMLIO_OK) {
             rc = note_failure(c, d, &failure, err);
-        } else if (d->heard && json_is_true(json_object_get(order, "trial"))) {
+        } else if (d->answered && json_is_true(json_object_get(order, "trial"))) {
             json_t *result;
             if (emlio_json_load(d->result, &result, NULL) == EMLIO_ENOMEM)
                 rc = emlio_fail_memory(err);

@@ -13,12 +13,12 @@
 #include <linux/sock_diag.h>
 
 /* An end of the connection. An IPv4 address is kept in its IPv6 form. */
-typedef struct endpoint {
+typedef struct socket_end {
     struct in6_addr address;
     in_port_t port;
-} endpoint;
+} socket_end;
 
-static bool find_endpoint(int fd, bool peer, endpoint *end)
+static bool find_endpoint(int fd, bool peer, socket_end *end)
 {
     union {
         struct sockaddr any;
@@ -29,10 +29,10 @@ static bool find_endpoint(int fd, bool peer, endpoint *end)
     if ((peer ? getpeername(fd, &raw.any, &size) : getsockname(fd, &raw.any, &size)) != 0)
         return false;
     if (raw.any.sa_family == AF_INET6)
-        *end = (endpoint){raw.six.sin6_addr, raw.six.sin6_port};
+        *end = (socket_end){raw.six.sin6_addr, raw.six.sin6_port};
     else
-        *end = (endpoint){.address.s6_addr32 = {0, 0, htonl(0xffff), raw.four.sin_addr.s_addr},
-                          .port = raw.four.sin_port};
+        *end = (socket_end){.address.s6_addr32 = {0, 0, htonl(0xffff), raw.four.sin_addr.s_addr},
+                            .port = raw.four.sin_port};
     return true;
 }
 
@@ -42,7 +42,7 @@ int emlio_peer_user_open(void)
 }
 
 /* False if the kernel has no such socket, or no way to say. It has answered when send returns. */
-static bool ask_kernel(int diagnostics, const endpoint *peer, const endpoint *own,
+static bool ask_kernel(int diagnostics, const socket_end *peer, const socket_end *own,
                        struct inet_diag_msg *found)
 {
     struct {
@@ -74,14 +74,14 @@ static bool ask_kernel(int diagnostics, const endpoint *peer, const endpoint *ow
 }
 
 /* As /proc shows it: each word of the address in this machine's byte order. */
-static void add_endpoint(char *text, const endpoint *end, bool four)
+static void add_endpoint(char *text, const socket_end *end, bool four)
 {
     for (size_t word = four ? 3 : 0; word < 4; word++)
         snprintf(text + strlen(text), 9, "%08X", end->address.s6_addr32[word]);
     snprintf(text + strlen(text), 7, ":%04X ", ntohs(end->port));
 }
 
-static emlio_status search_table(bool four, const endpoint *peer, const endpoint *own,
+static emlio_status search_table(bool four, const socket_end *peer, const socket_end *own,
                                  struct inet_diag_msg *found, emlio_error *err)
 {
     const char *path = four ? "/proc/self/net/tcp" : "/proc/self/net/tcp6";
@@ -106,7 +106,7 @@ static emlio_status search_table(bool four, const endpoint *peer, const endpoint
 
 emlio_status emlio_peer_user(int diagnostics, int fd, uid_t *user, emlio_error *err)
 {
-    endpoint peer, own;
+    socket_end peer, own;
     if (!find_endpoint(fd, true, &peer) || !find_endpoint(fd, false, &own))
         return EMLIO_END;
     struct inet_diag_msg found = {0};

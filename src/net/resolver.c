@@ -11,6 +11,7 @@
 #include "base/thread.h"
 
 #define MIN_LIFETIME EMLIO_SECOND
+#define CONNECT_TIMEOUT EMLIO_SECOND
 
 typedef struct emlio_lookup {
     emlio_address address;
@@ -77,7 +78,7 @@ static emlio_status start(emlio_resolver *resolver, const emlio_address *address
     if (!l)
         return emlio_fail_memory(err);
     l->address = *address;
-    if (emlio_host_is_numeric(address->host)) {
+    if (wakeup < 0 || emlio_host_is_numeric(address->host)) {
         resolver->lookup = l;
         resolve(l);
         l->released = true;
@@ -127,9 +128,11 @@ bool emlio_resolver_advance(emlio_resolver *resolver)
     return resolver->current != NULL;
 }
 
-bool emlio_resolver_has_several(const emlio_resolver *resolver)
+int64_t emlio_resolver_connect_timeout(const emlio_resolver *resolver)
 {
-    return resolver->current && resolver->lookup->list->ai_next;
+    if (!resolver->current || !resolver->lookup->list->ai_next)
+        return INT64_MAX;
+    return resolver->current->ai_next ? CONNECT_TIMEOUT : 3 * CONNECT_TIMEOUT;
 }
 
 void emlio_resolver_clear(emlio_resolver *resolver)

@@ -1,5 +1,5 @@
-/* Resolves a host's name for an event loop, and takes its addresses in turn. No call blocks: a name
- * is looked up on a thread of its own, which nobody waits for. One thread. */
+/* Resolves a host's name for an event loop, and takes its addresses in turn. A name is looked up on
+ * a thread of its own, which nobody waits for. One thread. */
 #ifndef EMLIO_NET_RESOLVER_H
 #define EMLIO_NET_RESOLVER_H
 
@@ -12,17 +12,18 @@ typedef struct emlio_resolver {
 } emlio_resolver;
 
 /* The address to connect to, valid until the next call. `*found` is NULL while a look-up is under
- * way: call again once `wakeup` has rung. Numeric hosts need none. `*unknown` is as for
- * emlio_address_resolve. An answer is kept until all its addresses have failed, and for a second at
- * least, so a caller may retry as often as it likes. */
+ * way: call again once `wakeup` is signalled. With a `wakeup` of -1 the call blocks instead.
+ * `*unknown` is as for emlio_address_resolve. An answer is kept until all its addresses have
+ * failed, and for a second at least, so a caller may retry as often as it likes. */
 emlio_status emlio_resolver_get(emlio_resolver *resolver, const emlio_address *address, int wakeup,
                                 const struct addrinfo **found, bool *unknown, emlio_error *err);
 
 /* The address that was given has failed. False if it was the last one. */
 bool emlio_resolver_advance(emlio_resolver *resolver);
 
-/* Whether the host is known to have more than one address. */
-bool emlio_resolver_has_several(const emlio_resolver *resolver);
+/* How long that address may take to accept a connection. One of several may lead nowhere and say
+ * nothing. The last gets longer, and a host's only address has no limit. */
+int64_t emlio_resolver_connect_timeout(const emlio_resolver *resolver);
 
 /* Makes it new again. The wakeup may be closed at once, even with a look-up under way. */
 void emlio_resolver_clear(emlio_resolver *resolver);

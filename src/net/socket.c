@@ -21,8 +21,7 @@ static emlio_status split_address(char *text, emlio_address *address, emlio_erro
     int64_t port = EMLIO_DEFAULT_PORT;
     if (*rest == ':' && !strchr(rest + 1, ':')) {
         *rest = '\0';
-        emlio_option option = {"the port", EMLIO_OPTION_INT, &port, .min = 0, .max = UINT16_MAX};
-        if (emlio_option_set(&option, rest + 1, err) != EMLIO_OK)
+        if (emlio_parse_int("the port", rest + 1, 0, UINT16_MAX, &port, err) != EMLIO_OK)
             return EMLIO_EINVAL;
     }
     if (*rest || strlen(host) >= sizeof address->host || strpbrk(host, "[]/@ "))

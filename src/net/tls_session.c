@@ -10,17 +10,17 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-#include "base/bytes.h"
 #include "base/util.h"
+#include "net/transport_ops.h"
 
-#define BATCH_BYTES (112 * EMLIO_KIB) /* at a time */
+#define BATCH_BYTES (112 * EMLIO_KIB) /* encrypted at a time */
 #define READ_BYTES (128 * EMLIO_KIB)
 /* A peer can ask for new keys, and so for answers, without ever reading them. */
 #define MAX_ENCRYPTED EMLIO_MIB
 /* Or it can send nothing but such records, and one call of OpenSSL's would never return. */
 #define TURN_BYTES (32 * EMLIO_KIB)
 
-struct emlio_tls_session {
+typedef struct tls_session {
     int fd;
     int errnum; /* of the last read, if it failed */
     bool ended;
@@ -32,23 +32,23 @@ struct emlio_tls_session {
     size_t encrypted_sent;
     size_t unreported; /* of the caller's bytes, that have been encrypted */
     emlio_tls_peer peer;
-};
+} tls_session;
 
 static int bio_write(BIO *bio, const char *data, int size)
 {
-    emlio_tls_session *session = BIO_get_data(bio);
+    tls_session *session = BIO_get_data(bio);
     emlio_bytes_add(&session->encrypted, data, (size_t)size);
     return session->encrypted.failed || session->encrypted.size > MAX_ENCRYPTED ? -1 : size;
 }
 
-static bool has_had_its_turn(const emlio_tls_session *session)
+static bool has_had_its_turn(const tls_session *session)
 {
     return !*session->peer.host && session->taken >= TURN_BYTES;
 }
 
 static int bio_read(BIO *bio, char *into, int size)
 {
-    emlio_tls_session *session = BIO_get_data(bio);
+    tls_session *session = BIO_get_data(bio);
     /* peek_first_byte has to see the first byte. */
     bool held = session->stage == EMLIO_TLS_WAITING || has_had_its_turn(session);
     ssize_t got = held ? -1 : recv(session->fd, into, (size_t)size, 0);
@@ -69,7 +69,7 @@ static long bio_control(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
-static BIO *new_bio(emlio_tls_session *session)
+static BIO *new_bio(tls_session *session)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static BIO_METHOD *_Atomic method;
@@ -92,7 +92,7 @@ static BIO *new_bio(emlio_tls_session *session)
 
 /* Reading far ahead saves system calls where the samples arrive. A daemon reads little, but from
  * thousands. */
-static bool prepare(emlio_tls_session *session, bool client)
+static bool prepare(tls_session *session, bool client)
 {
     BIO *bio = new_bio(session);
     if (!bio)
@@ -109,59 +109,24 @@ static bool prepare(emlio_tls_session *session, bool client)
     return session->encrypted.size > 0 && !session->encrypted.failed && ERR_peek_error() == 0;
 }
 
-emlio_tls_session *emlio_tls_session_new(emlio_tls *tls, int fd, const char *host)
+static void tls_free(void *context)
 {
-    emlio_tls_session *session = calloc(1, sizeof *session);
-    if (!session)
-        return NULL;
-    session->fd = fd;
-    session->tls = emlio_tls_retain(tls);
-    snprintf(session->peer.host, sizeof session->peer.host, "%s", host ? host : "");
-    session->ssl = emlio_tls_connection(tls, &session->peer);
-    if (session->ssl && prepare(session, host != NULL))
-        return session;
-    ERR_clear_error();
-    emlio_tls_session_free(session);
-    return NULL;
-}
-
-void emlio_tls_session_free(emlio_tls_session *session)
-{
-    if (!session)
-        return;
+    tls_session *session = context;
     SSL_free(session->ssl);
     emlio_tls_release(session->tls);
     emlio_bytes_free(&session->encrypted);
     free(session);
 }
 
-emlio_tls_stage emlio_tls_session_stage(const emlio_tls_session *session)
+static bool tls_wants_room(const void *context)
 {
-    return session->stage;
-}
-
-bool emlio_tls_session_follows_hello(const emlio_tls_session *session)
-{
-    return emlio_tls_follows_hello(session->tls);
-}
-
-void emlio_tls_session_pass_hello(emlio_tls_session *session)
-{
-    session->stage = EMLIO_TLS_WAITING;
-}
-
-const char *emlio_tls_session_token(const emlio_tls_session *session)
-{
-    return session->peer.token;
-}
-
-bool emlio_tls_session_wants_room(const emlio_tls_session *session)
-{
+    const tls_session *session = context;
     return session->encrypted.size > 0 && session->unreported == 0;
 }
 
-bool emlio_tls_session_end_turn(emlio_tls_session *session)
+static bool tls_end_turn(void *context)
 {
+    tls_session *session = context;
     bool cut_short = has_had_its_turn(session);
     session->taken = 0;
     return cut_short;
@@ -173,7 +138,7 @@ static emlio_status fail_socket(int errnum, emlio_error *err)
                   : emlio_fail(err, EMLIO_ESOURCE, "the connection was closed");
 }
 
-static emlio_status write_records(emlio_tls_session *session, emlio_error *err)
+static emlio_status write_records(tls_session *session, emlio_error *err)
 {
     while (session->encrypted_sent < session->encrypted.size) {
         ssize_t sent = send(session->fd, session->encrypted.data + session->encrypted_sent,
@@ -187,7 +152,7 @@ static emlio_status write_records(emlio_tls_session *session, emlio_error *err)
 }
 
 /* No TLS record begins as a frame does. */
-static emlio_status peek_first_byte(emlio_tls_session *session, emlio_error *err)
+static emlio_status peek_first_byte(tls_session *session, emlio_error *err)
 {
     uint8_t first;
     ssize_t got = recv(session->fd, &first, 1, MSG_PEEK);
@@ -198,7 +163,7 @@ static emlio_status peek_first_byte(emlio_tls_session *session, emlio_error *err
     return EMLIO_OK;
 }
 
-static emlio_status decrypt(emlio_tls_session *session, uint8_t *into, size_t size, size_t *got,
+static emlio_status decrypt(tls_session *session, uint8_t *into, size_t size, size_t *got,
                             emlio_error *err)
 {
     ERR_clear_error();
@@ -213,30 +178,33 @@ static emlio_status decrypt(emlio_tls_session *session, uint8_t *into, size_t si
         return fail_socket(session->errnum, err);
     session->stage = EMLIO_TLS_FAILED;
     /* No alert says that the token is wrong, so the daemon sends an ERROR in its place. */
-    if (session->peer.unknown_token && emlio_tls_session_follows_hello(session))
+    if (session->peer.unknown_token && emlio_tls_follows_hello(session->tls))
         session->encrypted_sent = session->encrypted.size = 0;
     return emlio_tls_failure(session->ssl, err);
 }
 
-emlio_status emlio_tls_session_receive(emlio_tls_session *session, uint8_t *into, size_t size,
-                                       size_t *got, emlio_error *err)
+static emlio_status tls_receive(emlio_transport *transport, uint8_t *into, size_t size, size_t *got,
+                                emlio_error *err)
 {
+    tls_session *session = transport->context;
     *got = 0;
-    emlio_status rc =
-        session->stage == EMLIO_TLS_WAITING ? peek_first_byte(session, err) : EMLIO_OK;
-    if (rc != EMLIO_OK || session->stage == EMLIO_TLS_CLEARTEXT)
-        return rc;
+    if (session->stage == EMLIO_TLS_WAITING && peek_first_byte(session, err) != EMLIO_OK)
+        return EMLIO_ESOURCE;
+    if (session->stage == EMLIO_TLS_CLEARTEXT)
+        return emlio_tcp_ops.receive(transport, into, size, got, err);
+    emlio_status rc = EMLIO_OK;
     if (session->stage != EMLIO_TLS_WAITING)
         rc = decrypt(session, into, size, got, err);
-    if (!emlio_tls_session_wants_room(session))
+    transport->state.readable = *got > 0;
+    if (!tls_wants_room(session))
         return rc;
     /* After a failure this is the alert, which tells the peer why. */
     emlio_status written = write_records(session, rc == EMLIO_OK ? err : NULL);
     return rc == EMLIO_OK ? written : rc;
 }
 
-static emlio_status encrypt_batch(emlio_tls_session *session, const struct iovec *pieces,
-                                  size_t count, emlio_error *err)
+static emlio_status encrypt_batch(tls_session *session, const struct iovec *pieces, size_t count,
+                                  emlio_error *err)
 {
     ERR_clear_error();
     for (size_t i = 0; i < count && session->unreported < BATCH_BYTES; i++) {
@@ -249,20 +217,91 @@ static emlio_status encrypt_batch(emlio_tls_session *session, const struct iovec
     return EMLIO_OK;
 }
 
-emlio_status emlio_tls_session_send(emlio_tls_session *session, const struct iovec *pieces,
-                                    size_t count, size_t *sent, emlio_error *err)
+/* Bytes count as sent only when the socket has taken all their records. */
+static emlio_status tls_send(emlio_transport *transport, struct iovec *pieces, size_t count,
+                             bool more, size_t *sent, emlio_error *err)
 {
+    (void)more;
+    tls_session *session = transport->context;
     *sent = 0;
     emlio_status rc =
         session->unreported == 0 ? encrypt_batch(session, pieces, count, err) : EMLIO_OK;
     if (rc == EMLIO_OK)
         rc = write_records(session, err);
-    if (rc != EMLIO_OK || session->encrypted.size > 0)
+    if (rc != EMLIO_OK || session->encrypted.size > 0) {
+        transport->state.writable = false;
         return rc;
+    }
     *sent = session->unreported;
     session->unreported = 0;
     /* A full batch has more behind it. Otherwise the connection may now be idle for hours. */
     if (*sent < BATCH_BYTES)
         emlio_bytes_free(&session->encrypted);
     return EMLIO_OK;
+}
+
+static const emlio_transport_ops tls_ops = {.receive = tls_receive,
+                                            .send = tls_send,
+                                            .wants_room = tls_wants_room,
+                                            .end_turn = tls_end_turn,
+                                            .free = tls_free,
+                                            .read_ahead = 17 * 1024 /* one record */};
+
+emlio_status emlio_tls_start(emlio_transport *transport, emlio_tls *tls, const char *host,
+                             emlio_error *err)
+{
+    tls_session *session = malloc(sizeof *session);
+    if (!session)
+        return emlio_fail_memory(err);
+    *session = (tls_session){
+        .fd = transport->fd, .tls = emlio_tls_retain(tls), .stage = EMLIO_TLS_WAITING};
+    snprintf(session->peer.host, sizeof session->peer.host, "%s", host ? host : "");
+    session->ssl = emlio_tls_connection(tls, &session->peer);
+    if (!session->ssl || !prepare(session, host != NULL)) {
+        ERR_clear_error();
+        tls_free(session);
+        return emlio_fail_memory(err);
+    }
+    transport->ops = &tls_ops;
+    transport->context = session;
+    return EMLIO_OK;
+}
+
+void emlio_tls_abandon(emlio_transport *transport)
+{
+    tls_free(transport->context);
+    transport->ops = &emlio_tcp_ops;
+}
+
+bool emlio_tls_detect(emlio_transport *transport, bool *is_tls)
+{
+    uint8_t first = 0;
+    transport->state.readable = recv(transport->fd, &first, 1, MSG_PEEK) >= 0 || errno != EAGAIN;
+    *is_tls = first == SSL3_RT_HANDSHAKE;
+    return transport->state.readable;
+}
+
+static tls_session *session_of(const emlio_transport *transport)
+{
+    return transport && transport->ops == &tls_ops ? transport->context : NULL;
+}
+
+emlio_tls_stage emlio_tls_stage_of(const emlio_transport *transport)
+{
+    return session_of(transport) ? session_of(transport)->stage : EMLIO_TLS_NONE;
+}
+
+bool emlio_tls_expects_hello(const emlio_transport *transport)
+{
+    return session_of(transport) && emlio_tls_follows_hello(session_of(transport)->tls);
+}
+
+void emlio_tls_pass_hello(emlio_transport *transport)
+{
+    ((tls_session *)transport->context)->stage = EMLIO_TLS_WAITING;
+}
+
+const char *emlio_tls_token(const emlio_transport *transport)
+{
+    return session_of(transport) ? session_of(transport)->peer.token : NULL;
 }

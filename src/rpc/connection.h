@@ -1,64 +1,91 @@
-/* One of a client's connections to a daemon: the handshake, then replies. It turns bytes into
- * events, and knows nothing of requests. One thread. */
+/* A client's connection to a daemon. It resolves the name, tries each address, shakes hands, and
+ * then turns what arrives into events. When to connect, what to ask and how long to wait is left to
+ * its users: source/daemon_client, source/rank_peers and rpc/peer_table. One thread. */
 #ifndef EMLIO_RPC_CONNECTION_H
 #define EMLIO_RPC_CONNECTION_H
 
+#include "net/resolver.h"
 #include "rpc/credentials.h"
 #include "wire/read_msg.h"
 
-/* What all of a client's streams ask for. */
-typedef struct emlio_stream_setup {
+/* What all of a client's connections share. */
+typedef struct emlio_conn_setup {
     emlio_open open;
     emlio_credentials *credentials;
-    emlio_buffer_pool *pool;
+    emlio_poller *poller;    /* with NULL, looking up a name blocks */
+    emlio_buffer_pool *pool; /* for samples */
     bool fast; /* so much is arriving that packets are large, and each is worth waking for */
-} emlio_stream_setup;
+} emlio_conn_setup;
 
-typedef struct emlio_stream {
+/* What the connections to one host share. Set `address`, and clear `resolver` at the end. */
+typedef struct emlio_endpoint {
+    emlio_address address;
+    emlio_resolver resolver;
+    unsigned greeted;    /* open connections that have had a HELLO; their address stays in use */
+    unsigned moves;      /* from one address to the next */
+    emlio_error failure; /* at an address where something answered, unless its status is OK */
+} emlio_endpoint;
+
+/* All zeros is a closed one. Write requests to `channel.out`, and flush it. */
+typedef struct emlio_conn {
     emlio_channel channel;
-    const emlio_stream_setup *setup;
     enum {
-        EMLIO_STREAM_GREETING,
-        EMLIO_STREAM_OPENING,
-        EMLIO_STREAM_READY,
-        EMLIO_STREAM_RECEIVING,
+        EMLIO_CONN_CLOSED,
+        EMLIO_CONN_RESOLVING,
+        EMLIO_CONN_GREETING,
+        EMLIO_CONN_OPENING,
+        EMLIO_CONN_READY,
+        EMLIO_CONN_RECEIVING,
     } state;
-    int64_t asked_at, rtt;
+    int64_t rtt;
     bool has_clock;
-    int64_t clock_lead; /* the time in the daemon's greeting, less ours when that arrived */
+    int64_t clock_lead; /* the time in the daemon's HELLO, less ours when that arrived */
     /* After a failure: it was the daemon's considered answer, or the peer is not a daemon. */
     bool refused, foreign;
-    bool crops;     /* the daemon takes them in a request */
-    uint64_t heard; /* bytes that the owner has not yet taken note of */
-
+    uint64_t received; /* bytes; the user may reset it */
     emlio_data_head reply;
+
+    const emlio_conn_setup *setup; /* the rest is the module's own */
+    emlio_endpoint *endpoint;
+    unsigned moves; /* the endpoint's, when this one connected */
+    int64_t since;  /* it began to connect, or sent the OPEN */
     emlio_buffer *buffer;
-    uint64_t received, consumed;
+    uint64_t filled, consumed;
     uint32_t row;
-} emlio_stream;
+} emlio_conn;
 
-typedef struct emlio_stream_event {
+typedef struct emlio_conn_event {
     enum {
-        EMLIO_STREAM_IDLE, /* nothing more until epoll says so */
-        EMLIO_STREAM_INDEXING,
-        EMLIO_STREAM_OPENED,
-        EMLIO_STREAM_REPLY,  /* `stream->reply` is set; its items follow */
-        EMLIO_STREAM_ITEM,   /* it has arrived, and has not been checked */
-        EMLIO_STREAM_LANDED, /* that was the reply's last item */
+        EMLIO_CONN_IDLE,
+        EMLIO_CONN_PROGRESS,
+        EMLIO_CONN_OPENED,
+        EMLIO_CONN_ANSWER,    /* to a call */
+        EMLIO_CONN_REPLY,     /* `conn->reply` is set; its samples follow */
+        EMLIO_CONN_SAMPLE,    /* it has not been checked */
+        EMLIO_CONN_REPLY_END, /* that was the last sample */
     } kind;
-    uint64_t done, total; /* INDEXING */
-    emlio_span body;      /* OPENED */
-    uint32_t row;         /* ITEM */
-    emlio_sample item;    /* ITEM; its buffer is borrowed */
-} emlio_stream_event;
+    uint64_t done, total; /* PROGRESS */
+    emlio_span body;      /* OPENED and ANSWER; valid until the next event */
+    uint32_t row;         /* SAMPLE */
+    emlio_sample sample;  /* SAMPLE; its buffer is borrowed */
+} emlio_conn_event;
 
-/* Takes `fd`, a socket that is connecting to `host`, on failure too. */
-emlio_status emlio_stream_open(emlio_stream *stream, int fd, const char *host, int epoll,
-                               const emlio_stream_setup *setup, emlio_error *err);
+/* It borrows both. The work begins with the first emlio_conn_next. */
+void emlio_conn_open(emlio_conn *conn, const emlio_conn_setup *setup, emlio_endpoint *endpoint);
+/* If it has had no HELLO, the next connection will begin at the host's next address. */
+void emlio_conn_close(emlio_conn *conn);
 
-/* After a failure, close the stream. */
-emlio_status emlio_stream_next(emlio_stream *stream, emlio_stream_event *event, emlio_error *err);
+/* Call it while the connection is due. After a failure, close it. `err` must not be NULL. */
+emlio_status emlio_conn_next(emlio_conn *conn, emlio_conn_event *event, emlio_error *err);
 
-void emlio_stream_close(emlio_stream *stream);
+/* Gives up waiting for a HELLO at this address. False if there is no other to go on with. */
+bool emlio_conn_skip_address(emlio_conn *conn);
+
+/* Until the HELLO it depends on the resolver and the clock, so it is due after every wait. */
+static inline bool emlio_conn_is_due(const emlio_conn *conn)
+{
+    return conn->state == EMLIO_CONN_RESOLVING || conn->state == EMLIO_CONN_GREETING ||
+           emlio_channel_readable(&conn->channel);
+}
 
 #endif

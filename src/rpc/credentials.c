@@ -6,7 +6,6 @@
 
 #include "base/keyfile.h"
 #include "base/text.h"
-#include "net/socket.h"
 
 struct emlio_credentials {
     atomic_uint references;
@@ -37,12 +36,13 @@ bool emlio_credentials_renew(emlio_credentials *credentials, const char *token, 
     pthread_mutex_lock(&credentials->lock);
     free(credentials->token);
     credentials->token = copy;
-    emlio_tls *old = credentials->tls;
-    credentials->tls = emlio_tls_retain(tls);
+    if (emlio_tls_retain(tls)) {
+        emlio_tls_release(credentials->tls);
+        credentials->tls = tls;
+    }
     emlio_tls_release(credentials->token_tls);
     credentials->token_tls = NULL;
     pthread_mutex_unlock(&credentials->lock);
-    emlio_tls_release(old);
     return true;
 }
 
@@ -61,7 +61,8 @@ emlio_credentials *emlio_credentials_new(const char *token, emlio_tls *tls)
     emlio_credentials *credentials = malloc(sizeof *credentials);
     if (!credentials)
         return NULL;
-    *credentials = (emlio_credentials){1, .lock = PTHREAD_MUTEX_INITIALIZER,
+    *credentials = (emlio_credentials){.references = 1,
+                                       .lock = PTHREAD_MUTEX_INITIALIZER,
                                        .plaintext = emlio_plaintext_by_default()};
     if (emlio_credentials_renew(credentials, token, tls))
         return credentials;
@@ -87,27 +88,27 @@ void emlio_credentials_release(emlio_credentials *credentials)
 }
 
 /* Under the lock. */
-static emlio_status secure_by_token(emlio_credentials *credentials, emlio_channel *channel,
+static emlio_status secure_by_token(emlio_credentials *credentials, emlio_transport *transport,
                                     const char *host, emlio_error *err)
 {
     const char *token = credentials->token;
     emlio_status rc = credentials->token_tls ? EMLIO_OK
                                              : emlio_tls_for_tokens((emlio_names){1, &token},
                                                                     &credentials->token_tls, err);
-    return rc == EMLIO_OK ? emlio_channel_secure(channel, credentials->token_tls, host, err) : rc;
+    return rc == EMLIO_OK ? emlio_tls_start(transport, credentials->token_tls, host, err) : rc;
 }
 
 /* The handshake sets out before the HELLO has come, so that it adds no round trip. */
-emlio_status emlio_credentials_secure(emlio_credentials *credentials, emlio_channel *channel,
+emlio_status emlio_credentials_secure(emlio_credentials *credentials, emlio_transport *transport,
                                       const char *host, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     pthread_mutex_lock(&credentials->lock);
     if (credentials->tls)
-        rc = emlio_channel_secure(channel, credentials->tls, host, err);
+        rc = emlio_tls_start(transport, credentials->tls, host, err);
     else if (*credentials->token && !credentials->plaintext &&
-             !emlio_socket_is_loopback(channel->fd, false))
-        rc = secure_by_token(credentials, channel, host, err);
+             !emlio_transport_is_loopback(transport, false))
+        rc = secure_by_token(credentials, transport, host, err);
     pthread_mutex_unlock(&credentials->lock);
     return rc;
 }
@@ -124,17 +125,18 @@ static emlio_status refuse_plain_daemon(const emlio_hello *hello, emlio_error *e
                             "prove who it is: start it with --token-file, leave out the token");
 }
 
-emlio_status emlio_credentials_answer(emlio_credentials *credentials, emlio_channel *channel,
+emlio_status emlio_credentials_answer(emlio_credentials *credentials, emlio_transport *transport,
                                       const emlio_hello *hello, emlio_open *open, emlio_error *err)
 {
-    if (channel->tunnel && emlio_tls_session_follows_hello(channel->tunnel) && !hello->tls)
+    if (emlio_tls_expects_hello(transport) && !hello->tls)
         return refuse_plain_daemon(hello, err);
     pthread_mutex_lock(&credentials->lock);
     const char *token = *credentials->token ? credentials->token : NULL;
     emlio_status rc = emlio_answer_hello(hello, token, open, err);
-    if (rc == EMLIO_OK && token && !channel->tunnel && hello->tls == EMLIO_TOKEN_TLS_REQUIRED) {
-        emlio_address daemon = emlio_socket_address(channel->fd, true);
-        rc = secure_by_token(credentials, channel, daemon.host, err);
+    if (rc == EMLIO_OK && token && hello->tls == EMLIO_TOKEN_TLS_REQUIRED &&
+        emlio_tls_stage_of(transport) == EMLIO_TLS_NONE) {
+        emlio_address daemon = emlio_transport_peer(transport);
+        rc = secure_by_token(credentials, transport, daemon.host, err);
     }
     pthread_mutex_unlock(&credentials->lock);
     return rc;

@@ -19,16 +19,17 @@ void emlio_credentials_release(emlio_credentials *credentials);
 void emlio_credentials_allow_plaintext(emlio_credentials *credentials, bool allowed);
 bool emlio_plaintext_by_default(void);
 
-/* For connections that are made from now on. False, with nothing changed, if memory runs out. */
+/* For connections that are made from now on. With a NULL `tls`, the present one stays. False, with
+ * nothing changed, if memory runs out. */
 bool emlio_credentials_renew(emlio_credentials *credentials, const char *token, emlio_tls *tls);
 
-/* Begins TLS, if they call for it, on a channel that has just been opened to `host`. */
-emlio_status emlio_credentials_secure(emlio_credentials *credentials, emlio_channel *channel,
+/* Begins TLS, if they call for it, on a transport that has just been opened to `host`. */
+emlio_status emlio_credentials_secure(emlio_credentials *credentials, emlio_transport *transport,
                                       const char *host, emlio_error *err);
 
 /* As emlio_answer_hello. It also begins TLS if the daemon asks for that, and refuses one that
  * cannot go on with the TLS that has begun. The OPEN may then have to wait for the handshake. */
-emlio_status emlio_credentials_answer(emlio_credentials *credentials, emlio_channel *channel,
+emlio_status emlio_credentials_answer(emlio_credentials *credentials, emlio_transport *transport,
                                       const emlio_hello *hello, emlio_open *open, emlio_error *err);
 
 #endif

@@ -13,18 +13,15 @@ enum {
 };
 
 /* The message goes in the clear, since a handshake would cost what the limit is there to save. */
-static void turn_away(emlio_acceptor *acceptor, int fd, const emlio_error *why)
+static void refuse(emlio_acceptor *acceptor, emlio_transport *transport,
+                   const emlio_address *address, const emlio_error *why)
 {
     char peer[EMLIO_ADDRESS_TEXT];
-    emlio_socket_name(fd, true, peer);
-    emlio_refusal_reason kind =
-        why->status == EMLIO_EAUTH ? EMLIO_REFUSED_TOKEN : EMLIO_REFUSED_CONNECTIONS;
+    emlio_address_format(address, peer);
     emlio_clients_refusal(acceptor->clients,
-                          why->status == EMLIO_ENOMEM ? EMLIO_REFUSED_FAILURE : kind, peer,
+                          emlio_refusal_for(why->status, EMLIO_REFUSED_CONNECTIONS), peer,
                           why->message);
-    emlio_channel channel;
-    emlio_channel_open(&channel, fd, -1, NULL, 0, NULL);
-    channel.writable = true;
+    emlio_channel channel = {.transport = transport};
     emlio_write_error(&channel.out, why);
     emlio_channel_flush(&channel, NULL);
     emlio_channel_close(&channel);
@@ -46,24 +43,28 @@ static emlio_status check_user(const emlio_acceptor *acceptor, int fd, emlio_err
 
 static void admit(emlio_acceptor *acceptor, int fd, emlio_loop *loop)
 {
+    emlio_transport *transport = emlio_transport_new(fd);
+    if (!transport)
+        return;
     emlio_error why;
     emlio_client *client;
-    emlio_address peer = emlio_socket_address(fd, true);
+    emlio_address peer = emlio_transport_peer(transport);
     emlio_status rc = acceptor->owner_only ? check_user(acceptor, fd, &why) : EMLIO_OK;
-    if (rc == EMLIO_END)
-        close(fd);
-    else if (rc == EMLIO_OK &&
-             emlio_clients_admit(acceptor->clients, peer.host, &client, &why) == EMLIO_OK)
-        emlio_loop_adopt(loop, fd, client);
+    if (rc == EMLIO_OK)
+        rc = emlio_clients_admit(acceptor->clients, peer.host, &client, &why);
+    if (rc == EMLIO_OK)
+        emlio_loop_adopt(loop, transport, client);
+    else if (rc == EMLIO_END)
+        emlio_transport_free(transport);
     else
-        turn_away(acceptor, fd, &why);
+        refuse(acceptor, transport, &peer, &why);
 }
 
 static void *accept_all(void *argument)
 {
     emlio_acceptor *acceptor = argument;
     bool starved = false;
-    for (size_t next = 0; !atomic_load(&acceptor->shut);) {
+    for (size_t next = 0; !atomic_load(&acceptor->stopped);) {
         int fd = emlio_socket_accept(acceptor->listener);
         if (fd >= 0) {
             starved = false;
@@ -81,31 +82,38 @@ static void *accept_all(void *argument)
     return NULL;
 }
 
-emlio_status emlio_acceptor_listen(emlio_acceptor *acceptor, const char *text, bool anywhere,
-                                   emlio_error *err)
+static emlio_status listen_at(emlio_acceptor *acceptor, const char *text, emlio_error *err)
 {
     emlio_address address;
     struct addrinfo *list;
     emlio_status rc = emlio_address_parse(emlio_span_of(text), &address, err);
     if (rc == EMLIO_OK)
         rc = emlio_address_resolve(&address, &list, NULL, err);
-    if (rc == EMLIO_OK) {
-        if (anywhere || emlio_address_is_loopback(list->ai_addr))
-            rc = emlio_socket_listen(list, &acceptor->listener, err);
-        else
-            rc = emlio_fail(err, EMLIO_EINVAL,
-                            "other machines could read the data: give --token-file, or "
-                            "--allow-anonymous if they may");
-        freeaddrinfo(list);
-    }
-    acceptor->owner_only = !anywhere;
-    if (rc == EMLIO_OK && acceptor->owner_only)
-        acceptor->diagnostics = emlio_peer_user_open();
-    if (rc == EMLIO_OK)
-        emlio_socket_name(acceptor->listener, false, acceptor->address);
+    if (rc != EMLIO_OK)
+        return rc;
+    if (acceptor->owner_only && !emlio_address_is_loopback(list->ai_addr))
+        rc = emlio_fail(err, EMLIO_EINVAL,
+                        "other machines could read the data: give --token-file, or "
+                        "--allow-anonymous if they may");
     else
-        emlio_error_prefix(err, "%s", text);
+        rc = emlio_socket_listen(list, &acceptor->listener, err);
+    freeaddrinfo(list);
     return rc;
+}
+
+emlio_status emlio_acceptor_listen(emlio_acceptor *acceptor, const char *text, bool anywhere,
+                                   emlio_error *err)
+{
+    acceptor->owner_only = !anywhere;
+    emlio_status rc = listen_at(acceptor, text, err);
+    if (rc != EMLIO_OK) {
+        emlio_error_prefix(err, "%s", text);
+        return rc;
+    }
+    if (acceptor->owner_only)
+        acceptor->diagnostics = emlio_peer_user_open();
+    emlio_socket_name(acceptor->listener, false, acceptor->address);
+    return EMLIO_OK;
 }
 
 emlio_status emlio_acceptor_start(emlio_acceptor *acceptor, emlio_error *err)
@@ -118,7 +126,7 @@ emlio_status emlio_acceptor_start(emlio_acceptor *acceptor, emlio_error *err)
 
 void emlio_acceptor_stop(emlio_acceptor *acceptor)
 {
-    if (atomic_exchange(&acceptor->shut, true) || !acceptor->started)
+    if (atomic_exchange(&acceptor->stopped, true) || !acceptor->started)
         return;
     shutdown(acceptor->listener, SHUT_RDWR); /* ends the thread's poll */
     pthread_join(acceptor->thread, NULL);

@@ -21,7 +21,7 @@ typedef struct emlio_acceptor {
 
     pthread_t thread;
     bool started;
-    atomic_bool shut;
+    atomic_bool stopped;
 } emlio_acceptor;
 
 /* Unless `anywhere`, the address must be loopback, and only this process's user and root get in. */

@@ -1,13 +1,17 @@
 #include "server/auth.h"
 
+#include <openssl/crypto.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/random.h>
 
 #include "base/watch.h"
 #include "cluster/membership.h"
-#include "net/socket.h"
 #include "server/acl.h"
+
+/* A client with TLS speaks first and at once. One without waits for us. */
+#define TLS_START_TIMEOUT (750 * EMLIO_MS)
 
 /* What the files held. Each may be NULL. */
 typedef struct secrets {
@@ -136,7 +140,8 @@ emlio_auth *emlio_auth_for_token(const char *token, emlio_tls *tls, emlio_names 
         return NULL;
     auth->needs_token = true;
     auth->has_tls = tls != NULL;
-    auth->secrets = (secrets){emlio_acl_for_token(token), .server_tls = emlio_tls_retain(tls)};
+    auth->secrets =
+        (secrets){.acl = emlio_acl_for_token(token), .server_tls = emlio_tls_retain(tls)};
     if (auth->secrets.acl)
         return auth;
     emlio_auth_free(auth);
@@ -158,16 +163,6 @@ void emlio_auth_free(emlio_auth *auth)
     free(auth);
 }
 
-unsigned emlio_auth_generation(const emlio_auth *auth)
-{
-    return atomic_load(&auth->generation);
-}
-
-bool emlio_auth_needs_token(const emlio_auth *auth)
-{
-    return auth->needs_token;
-}
-
 emlio_tls *emlio_auth_tls(emlio_auth *auth)
 {
     pthread_mutex_lock(&auth->lock);
@@ -183,15 +178,6 @@ void emlio_auth_allow_plaintext(emlio_auth *auth, bool allowed)
         emlio_credentials_allow_plaintext(auth->credentials[i], allowed);
 }
 
-emlio_token_tls emlio_auth_tls_policy(emlio_auth *auth, int fd)
-{
-    if (!auth->needs_token || auth->has_tls)
-        return EMLIO_TOKEN_TLS_NONE;
-    return atomic_load(&auth->plaintext) || emlio_socket_is_loopback(fd, true)
-               ? EMLIO_TOKEN_TLS_OPTIONAL
-               : EMLIO_TOKEN_TLS_REQUIRED;
-}
-
 emlio_status emlio_auth_token_tls(emlio_auth *auth, emlio_tls **tls, emlio_error *err)
 {
     pthread_mutex_lock(&auth->lock);
@@ -204,15 +190,94 @@ emlio_status emlio_auth_token_tls(emlio_auth *auth, emlio_tls **tls, emlio_error
     return rc;
 }
 
-emlio_status emlio_auth_check(emlio_auth *auth, const uint8_t nonce[EMLIO_NONCE_SIZE],
-                              const emlio_open *open, emlio_strvec *granted, bool *admin,
-                              emlio_error *err)
+bool emlio_auth_greet(emlio_auth *auth, emlio_channel *channel, emlio_auth_state *state)
 {
+    emlio_hello hello = {.oldest = EMLIO_PROTOCOL,
+                         .newest = EMLIO_PROTOCOL,
+                         .needs_token = auth->needs_token,
+                         .clock = (uint64_t)emlio_read_clock(CLOCK_REALTIME),
+                         .calls = true,
+                         .stats = true};
+    if (getrandom(hello.nonce, sizeof hello.nonce, 0) != sizeof hello.nonce)
+        return false;
+    memcpy(state->nonce, hello.nonce, sizeof hello.nonce);
+    if (auth->needs_token && !auth->has_tls) {
+        state->may_start_tls = true;
+        state->needs_tls = !atomic_load(&auth->plaintext) &&
+                           !emlio_transport_is_loopback(channel->transport, true);
+        hello.tls = state->needs_tls ? EMLIO_TOKEN_TLS_REQUIRED : EMLIO_TOKEN_TLS_OPTIONAL;
+    }
+    emlio_write_hello(&channel->out, &hello);
+    /* It has to be gone before such TLS can begin, and a new socket has room. */
+    if (state->may_start_tls)
+        return emlio_channel_flush(channel, NULL) == EMLIO_OK && channel->out.size == 0;
+    emlio_tls *tls = emlio_auth_tls(auth);
+    bool started = !tls || emlio_tls_start(channel->transport, tls, NULL, NULL) == EMLIO_OK;
+    emlio_tls_release(tls);
+    return started;
+}
+
+emlio_status emlio_auth_accept_tls(emlio_auth *auth, emlio_channel *channel,
+                                   emlio_auth_state *state, emlio_error *err)
+{
+    bool asked;
+    if (!state->may_start_tls || !emlio_tls_detect(channel->transport, &asked))
+        return EMLIO_OK;
+    state->may_start_tls = false;
+    if (!asked)
+        return EMLIO_OK;
+    emlio_tls *tls;
+    emlio_status rc = emlio_auth_token_tls(auth, &tls, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_tls_start(channel->transport, tls, NULL, err);
+    emlio_tls_release(tls);
+    return rc;
+}
+
+emlio_status emlio_auth_check_tls(const emlio_channel *channel, const emlio_auth_state *state,
+                                  emlio_error *err)
+{
+    if (!state->needs_tls || emlio_tls_stage_of(channel->transport) != EMLIO_TLS_NONE)
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_EAUTH,
+                      "beyond loopback the daemon takes a token only with TLS: upgrade this "
+                      "client, or start the daemon with --plaintext");
+}
+
+emlio_status emlio_auth_check_silence(const emlio_channel *channel, int64_t waited,
+                                      emlio_error *err)
+{
+    /* In a crowd, a tick can come before the event that announces the client's first bytes. */
+    if (waited < TLS_START_TIMEOUT || emlio_tls_stage_of(channel->transport) != EMLIO_TLS_WAITING ||
+        emlio_tls_detect(channel->transport, &(bool){false}))
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_EAUTH, "the daemon takes only TLS: write emlios://");
+}
+
+emlio_status emlio_auth_check(emlio_auth *auth, const emlio_channel *channel,
+                              emlio_auth_state *state, const emlio_open *open, emlio_error *err)
+{
+    /* Otherwise the holder of one token could pass on a proof that was got from another's. */
+    const char *key = emlio_tls_token(channel->transport);
+    if (key) {
+        uint8_t proof[EMLIO_PROOF_SIZE];
+        emlio_make_proof(key, state->nonce, open->dataset, proof);
+        if (CRYPTO_memcmp(proof, open->proof, sizeof proof) != 0)
+            return emlio_fail(err, EMLIO_EAUTH,
+                              "the proof is not of the token that TLS began with");
+    }
+    emlio_strvec_free(&state->datasets);
     pthread_mutex_lock(&auth->lock);
-    emlio_status rc =
-        emlio_acl_check(auth->secrets.acl, nonce, open, auth->datasets, granted, admin, err);
+    state->generation = atomic_load(&auth->generation);
+    emlio_status rc = emlio_acl_check(auth->secrets.acl, state->nonce, open, auth->datasets,
+                                      &state->datasets, &state->admin, err);
     pthread_mutex_unlock(&auth->lock);
     return rc;
+}
+
+bool emlio_auth_is_stale(const emlio_auth *auth, const emlio_auth_state *state)
+{
+    return state->generation != atomic_load(&auth->generation);
 }
 
 emlio_credentials *emlio_auth_credentials(const emlio_auth *auth, size_t dataset)

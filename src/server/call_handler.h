@@ -2,30 +2,26 @@
 #ifndef EMLIO_SERVER_CALL_HANDLER_H
 #define EMLIO_SERVER_CALL_HANDLER_H
 
-#include "server/read_queue.h"
+#include "server/session.h"
 
-typedef struct emlio_call_handler emlio_call_handler;
+/* Set `ctx`, and the call's dataset and `admin`. All zeros is one that takes no calls. */
+typedef struct emlio_call_handler {
+    emlio_session_ctx *ctx;
+    emlio_incoming_call call;
+    bool busy; /* from a call's arrival until its answer has been handed to the channel */
+    emlio_reservation reservation; /* from a fetch's arrival until its answer has gone */
+    atomic_bool answered;
+    int64_t heartbeat_at;
+} emlio_call_handler;
 
-/* `patron` is borrowed. NULL if memory runs out. */
-emlio_call_handler *emlio_call_handler_new(emlio_cached_dataset *share, bool admin,
-                                           const emlio_session_ctx *patron);
-/* Once it is not busy. Accepts NULL. */
-void emlio_call_handler_free(emlio_call_handler *desk);
-
-/* From a call's arrival until its answer has been handed to the channel. Accepts NULL. */
-bool emlio_call_handler_is_busy(const emlio_call_handler *desk);
-
-/* Whether it holds memory that other clients' fetches wait for. Never for a peer. Accepts NULL. */
-bool emlio_call_handler_is_in_the_way(const emlio_call_handler *desk);
-
-emlio_status emlio_call_handler_take(emlio_call_handler *desk, emlio_span call, emlio_error *err);
+emlio_status emlio_call_handler_take(emlio_call_handler *handler, emlio_span body,
+                                     emlio_error *err);
 
 /* Gives the channel the answer, or now and then a sign of life. If the channel has been closed, it
  * cancels the call. */
-void emlio_call_handler_advance(emlio_call_handler *desk);
+void emlio_call_handler_advance(emlio_call_handler *handler);
 
-/* Call it after the channel has been flushed, to give back the memory of an answer that has gone.
- * Accepts NULL. */
-void emlio_call_handler_clear(emlio_call_handler *desk);
+/* Once it is not busy. */
+void emlio_call_handler_clear(emlio_call_handler *handler);
 
 #endif

@@ -49,6 +49,14 @@ typedef enum emlio_refusal_reason {
     EMLIO_REFUSALS
 } emlio_refusal_reason;
 
+static inline emlio_refusal_reason emlio_refusal_for(emlio_status status,
+                                                     emlio_refusal_reason other)
+{
+    if (status == EMLIO_EAUTH)
+        return EMLIO_REFUSED_TOKEN;
+    return status == EMLIO_ENOMEM ? EMLIO_REFUSED_FAILURE : other;
+}
+
 /* Counts it, and logs it unless there have been many of its reason lately. */
 void emlio_clients_refusal(emlio_clients *clients, emlio_refusal_reason reason, const char *peer,
                            const char *message);

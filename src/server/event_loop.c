@@ -1,21 +1,12 @@
 #include "server/event_loop.h"
 
-#include <stdlib.h>
-#include <sys/epoll.h>
-#include <unistd.h>
-
 #include "base/thread.h"
-
-enum {
-    EVENTS_A_WAIT = 64
-};
 
 typedef struct loop_entry {
     emlio_loop *loop;
-    int fd; /* until there is a session */
+    emlio_transport *transport; /* until there is a session */
     emlio_client *client;
     emlio_session *session;
-    uint32_t events;
     emlio_link link, ticking;
     emlio_link due; /* in the loop's `due` list, or alone; under its lock */
 } loop_entry;
@@ -23,10 +14,10 @@ typedef struct loop_entry {
 struct emlio_loop {
     emlio_server_state *server;
     pthread_t thread;
-    int epoll, bell;
+    emlio_poller poller;
     emlio_link entries, ticking;
     int64_t tick_at;
-    atomic_bool news, wake_all;
+    atomic_bool rescanned, wake_all;
 
     pthread_mutex_t lock;
     emlio_link due;
@@ -42,7 +33,7 @@ static void make_due(emlio_loop *loop, loop_entry *entry)
     emlio_list_append(&loop->due, &entry->due);
     loop->due_count++;
     if (loop->asleep)
-        emlio_wakeup_signal(loop->bell);
+        emlio_wakeup_signal(loop->poller.wakeup);
     loop->asleep = false;
 }
 
@@ -66,6 +57,8 @@ static void remove_entry(emlio_loop *loop, loop_entry *entry)
     emlio_list_remove(&entry->link);
     if (entry->session)
         emlio_session_free(entry->session);
+    else
+        emlio_transport_free(entry->transport);
     emlio_clients_release(entry->client);
     free(entry);
 }
@@ -74,14 +67,18 @@ static void advance(emlio_loop *loop, loop_entry *entry, bool stopping)
 {
     if (!entry->session) {
         emlio_list_append(&loop->entries, &entry->link);
-        entry->session = emlio_session_new(entry->fd, entry->client, loop->server,
-                                           &(emlio_session_host){loop->epoll, entry, post});
+        emlio_session_ctx ctx = {.server = loop->server,
+                                 .client = entry->client,
+                                 .channel.transport = entry->transport,
+                                 .post = post,
+                                 .owner = entry};
+        if (emlio_poller_add(&loop->poller, entry->transport, entry, NULL) == EMLIO_OK)
+            entry->session = emlio_session_new(&ctx);
     }
     if (entry->session && stopping)
         emlio_session_close(entry->session);
     emlio_session_need need =
-        entry->session ? emlio_session_advance(entry->session, entry->events) : EMLIO_SESSION_FREE;
-    entry->events = 0;
+        entry->session ? emlio_session_advance(entry->session) : EMLIO_SESSION_FREE;
     emlio_list_remove(&entry->ticking);
     if (need == EMLIO_SESSION_TICKS)
         emlio_list_append(&loop->ticking, &entry->ticking);
@@ -96,25 +93,18 @@ static void wait_for_events(emlio_loop *loop)
     pthread_mutex_lock(&loop->lock);
     bool asleep = loop->asleep = loop->due_count == 0;
     pthread_mutex_unlock(&loop->lock);
-    struct epoll_event events[EVENTS_A_WAIT];
+    void *ready[EMLIO_POLLER_EVENTS];
     int64_t until_tick = EMLIO_MAX(loop->tick_at - emlio_now(), 0) / EMLIO_MS + 1;
     int timeout = emlio_list_empty(&loop->ticking) ? -1 : (int)until_tick;
-    int count = epoll_wait(loop->epoll, events, EVENTS_A_WAIT, asleep ? timeout : 0);
+    size_t count = emlio_poller_wait(&loop->poller, asleep ? timeout : 0, ready);
 
     pthread_mutex_lock(&loop->lock);
     loop->asleep = false;
-    for (int i = 0; i < count; i++) {
-        loop_entry *entry = events[i].data.ptr;
-        if (entry) {
-            entry->events |= events[i].events;
-            make_due(loop, entry);
-        } else {
-            emlio_wakeup_clear(loop->bell);
-        }
-    }
-    /* Not at every turn, or idle strangers would slow down those who are served. */
+    for (size_t i = 0; i < count; i++)
+        make_due(loop, ready[i]);
+    /* Not at every turn, or idle, unauthenticated clients would slow down those who are served. */
     int64_t now = emlio_now();
-    if (atomic_exchange(&loop->news, false) || now >= loop->tick_at) {
+    if (atomic_exchange(&loop->rescanned, false) || now >= loop->tick_at) {
         loop->tick_at = now + EMLIO_SESSION_TICK;
         EMLIO_LIST_EACH (link, &loop->ticking)
             make_due(loop, EMLIO_CONTAINER(link, loop_entry, ticking));
@@ -151,7 +141,7 @@ static void *run(void *argument)
 
 static void destroy(emlio_loop *loop)
 {
-    emlio_poller_close(loop->epoll, loop->bell);
+    emlio_poller_close(&loop->poller);
     pthread_mutex_destroy(&loop->lock);
     free(loop);
 }
@@ -166,7 +156,7 @@ emlio_status emlio_loop_new(emlio_server_state *server, emlio_loop **out, emlio_
     emlio_list_init(&loop->entries);
     emlio_list_init(&loop->ticking);
     emlio_list_init(&loop->due);
-    emlio_status rc = emlio_poller_open(&loop->epoll, &loop->bell, err);
+    emlio_status rc = emlio_poller_open(&loop->poller, err);
     if (rc == EMLIO_OK)
         rc = emlio_thread_start(&loop->thread, "emlio-loop", run, loop, err);
     if (rc != EMLIO_OK) {
@@ -177,15 +167,15 @@ emlio_status emlio_loop_new(emlio_server_state *server, emlio_loop **out, emlio_
     return EMLIO_OK;
 }
 
-void emlio_loop_adopt(emlio_loop *loop, int fd, emlio_client *client)
+void emlio_loop_adopt(emlio_loop *loop, emlio_transport *transport, emlio_client *client)
 {
     loop_entry *entry = malloc(sizeof *entry);
     if (!entry) {
-        close(fd);
+        emlio_transport_free(transport);
         emlio_clients_release(client);
         return;
     }
-    *entry = (loop_entry){.loop = loop, .fd = fd, .client = client};
+    *entry = (loop_entry){.loop = loop, .transport = transport, .client = client};
     emlio_list_init(&entry->ticking);
     emlio_list_init(&entry->due);
     post(entry, NULL);
@@ -193,14 +183,14 @@ void emlio_loop_adopt(emlio_loop *loop, int fd, emlio_client *client)
 
 void emlio_loop_wake(emlio_loop *loop)
 {
-    atomic_store(&loop->news, true);
-    emlio_wakeup_signal(loop->bell);
+    atomic_store(&loop->rescanned, true);
+    emlio_wakeup_signal(loop->poller.wakeup);
 }
 
 void emlio_loop_wake_all(emlio_loop *loop)
 {
     atomic_store(&loop->wake_all, true);
-    emlio_wakeup_signal(loop->bell);
+    emlio_wakeup_signal(loop->poller.wakeup);
 }
 
 void emlio_loop_free(emlio_loop *loop)

@@ -6,12 +6,12 @@
 
 typedef struct emlio_loop emlio_loop;
 
-emlio_status emlio_loop_new(emlio_server_state *service, emlio_loop **loop, emlio_error *err);
+emlio_status emlio_loop_new(emlio_server_state *server, emlio_loop **loop, emlio_error *err);
 
-/* Takes a new connection, and dismisses its client when that is over. Any thread. */
-void emlio_loop_adopt(emlio_loop *loop, int fd, emlio_client *client);
+/* Takes a new connection, and releases its client when that is over. Any thread. */
+void emlio_loop_adopt(emlio_loop *loop, emlio_transport *transport, emlio_client *client);
 
-/* Advances the sessions that wait for a keeper. Any thread. */
+/* Advances the sessions that wait for a rescan. Any thread. */
 void emlio_loop_wake(emlio_loop *loop);
 /* Advances all its sessions. Any thread. */
 void emlio_loop_wake_all(emlio_loop *loop);

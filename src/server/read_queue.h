@@ -4,37 +4,25 @@
 #ifndef EMLIO_SERVER_READ_QUEUE_H
 #define EMLIO_SERVER_READ_QUEUE_H
 
-#include "server/server_state.h"
+#include "server/session.h"
 
-/* With this much unsent in all, replies are as small as they get, and stalled clients must go. */
-#define EMLIO_SERVER_STATE_CEILING (256 * EMLIO_MIB)
-
-/* Whose it is. All that it points to is borrowed. */
-typedef struct emlio_session_ctx {
-    emlio_server_state *service;
-    const emlio_session_host *host;
-    emlio_channel *channel;
-    emlio_client *client;
-    const char *peer;
-    size_t dataset;
-} emlio_session_ctx;
-
+/* Set `ctx`, and initialise `reads`. */
 typedef struct emlio_read_queue {
-    emlio_session_ctx patron;
-    emlio_link jobs;
+    const emlio_session_ctx *ctx;
+    emlio_link reads;
     size_t count;
     uint64_t bytes;
-    int64_t idle_since; /* when the first job began to keep the socket waiting, or 0 */
+    int64_t idle_since; /* when the first read began to keep the socket waiting, or 0 */
 } emlio_read_queue;
 
 bool emlio_read_queue_has_room(const emlio_read_queue *queue);
 
-/* Hands a READ to the source, which must outlive the queue's jobs. */
+/* Hands a READ to the source, which must outlive the queue. */
 emlio_status emlio_read_queue_take(emlio_read_queue *queue, emlio_source *source, emlio_span body,
                                    emlio_error *err);
 
 /* Takes note of what the source has answered. True if the next reply is among that. */
-bool emlio_read_queue_review(emlio_read_queue *queue);
+bool emlio_read_queue_poll(emlio_read_queue *queue);
 
 /* Whether a reply has begun to go out. No other frame can be sent until it has ended. */
 bool emlio_read_queue_is_sending(const emlio_read_queue *queue);
@@ -46,7 +34,7 @@ const emlio_error *emlio_read_queue_failure(const emlio_read_queue *queue);
 bool emlio_read_queue_send(emlio_read_queue *queue);
 
 void emlio_read_queue_cancel(emlio_read_queue *queue);
-/* Drops the jobs that have been answered. */
+/* Drops the reads that have been answered. */
 void emlio_read_queue_sweep(emlio_read_queue *queue);
 
 #endif

@@ -87,7 +87,9 @@ static emlio_status start_accepting(emlio_server *server, emlio_error *err)
         emlio_clients_new(service->names.count, service->limits.connections, acceptor->log);
     acceptor->loops = server->loops;
     acceptor->loop_count = server->loop_count;
-    return acceptor->clients ? emlio_acceptor_start(acceptor, err) : emlio_fail_memory(err);
+    service->budget = emlio_budget_new(service->names.count);
+    return service->clients && service->budget ? emlio_acceptor_start(acceptor, err)
+                                               : emlio_fail_memory(err);
 }
 
 static emlio_status start_shares(emlio_server *server, const emlio_export *exports, size_t count,
@@ -104,8 +106,7 @@ static emlio_status start_shares(emlio_server *server, const emlio_export *expor
                                     count,
                                     server->setup.front};
     service->shares = calloc(count, sizeof(emlio_cached_dataset *));
-    service->pantries = emlio_pantries_new(count * EMLIO_FETCH_KINDS);
-    if (!service->shares || !service->pantries)
+    if (!service->shares)
         return emlio_fail_memory(err);
     emlio_status rc = emlio_cache_node_new(&setup, &server->service.commons, err);
     for (size_t i = 0; rc == EMLIO_OK && i < count; i++) {
@@ -379,7 +380,7 @@ void emlio_server_stop(emlio_server *server)
     emlio_strvec_free(&server->service.names);
     free(server->service.keepers);
     free(server->service.shares);
-    free(server->service.pantries);
+    free(server->service.budget);
     free(server->setup.index_dir);
     pthread_cond_destroy(&server->news);
     pthread_mutex_destroy(&server->service.cpu_meter.lock);

@@ -106,7 +106,7 @@ char *emlio_server_state_stats(emlio_server_state *service, emlio_names shown)
                   "uptime_seconds", emlio_seconds(emlio_now() - service->started),          //
                   "cpu_seconds", emlio_seconds(emlio_read_clock(CLOCK_PROCESS_CPUTIME_ID)), //
                   "resident_bytes", resident_bytes(),                                       //
-                  "unsent_bytes", (json_int_t)atomic_load(&service->held_bytes),            //
+                  "unsent_bytes", (json_int_t)emlio_budget_used(service->budget),           //
                   "reload_failed", atomic_load(&service->reload_failed),                    //
                   "certificate_expiry", expiry_json(service),                               //
                   "energy", energy_json(service),                                           //

@@ -7,40 +7,23 @@
 #include "server/dataset_watcher.h"
 #include "server/memory_budget.h"
 #include "server/server_options.h"
-#include "wire/calls.h"
-
-/* A fetch of one kind may wait for one of the next at another daemon, and those of one dataset for
- * a store that is down. So none of them share their memory. */
-enum {
-    EMLIO_FETCH_KINDS = EMLIO_OP_FETCH_HELD - EMLIO_OP_FETCH + 1
-};
 
 typedef struct emlio_server_state {
     emlio_strvec names;
     emlio_dataset_watcher **keepers; /* one for each name */
     emlio_cached_dataset **shares;   /* likewise, or NULL if it takes no calls */
-    emlio_budget *pantries;          /* EMLIO_FETCH_KINDS for each share */
     emlio_cache_node *commons;       /* the shares', or NULL */
     emlio_thread_pool *readers;      /* or NULL */
     emlio_auth *auth;
     emlio_clients *clients;
+    emlio_budget *budget;
     emlio_server_limits limits;
     emlio_cpu_meter cpu_meter;
-    emlio_monitor *monitor;          /* or NULL */
-    int64_t started, start_date;     /* by emlio_now; in microseconds since 1970 */
-    atomic_uint_fast64_t held_bytes; /* by replies and answers that have not been sent */
-    atomic_int_fast64_t read_at;     /* the latest request for samples */
+    emlio_monitor *monitor;      /* or NULL */
+    int64_t started, start_date; /* by emlio_now; in microseconds since 1970 */
+    atomic_int_fast64_t read_at; /* the latest request for samples */
     atomic_bool draining, reload_failed;
 } emlio_server_state;
-
-/* How a session reaches its loop. */
-typedef struct emlio_session_host {
-    int epoll; /* a session's events carry `owner` */
-    void *owner;
-    /* Asks for the session to be advanced, from any thread. It sets `*flag` under the lock that
-     * the loop takes before each advance; the session may be gone once the flag is seen. */
-    void (*post)(void *owner, atomic_bool *flag);
-} emlio_session_host;
 
 /* NULL unless that dataset is cached. */
 emlio_cached_dataset *emlio_server_state_cache(const emlio_server_state *service, size_t dataset);

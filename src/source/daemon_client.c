@@ -1,56 +1,83 @@
-/* A request's items are accepted strictly in order, as each arrives and passes its checksum. So
+/* A receiver is a thread with streams of its own. It carries out what its scheduler decides, checks
+ * what arrives and completes requests. One takes a few gigabytes a second, so the others have no
+ * streams until those before them are busy.
+ *
+ * A request's samples are accepted strictly in order, as each arrives and passes its checksum. So
  * whatever goes wrong, what it still lacks is a suffix, and that is what is asked for again. */
 #include "source/daemon_client.h"
 
-#include <stdlib.h>
-#include <sys/epoll.h>
-
 #include "base/clock.h"
 #include "base/hash.h"
-#include "base/thread.h"
-#include "net/resolver.h"
+#include "base/mailbox.h"
 #include "rpc/connection.h"
+#include "wire/stream_scheduler.h"
 
 /* Beyond this, letting bytes gather in the socket costs more in acknowledgements than it saves. */
 #define FAST_RATE 400e6
-#define SWEEP_PERIOD (100 * EMLIO_MS)
+#define RECHECK_PERIOD (100 * EMLIO_MS)
+#define LOAD_PERIOD (200 * EMLIO_MS)
+#define MAX_SILENCE (30 * EMLIO_SECOND)
 enum {
     TICK_MS = 25,
-    STRANGE_GREETINGS = 3
+    MAX_FOREIGN_GREETINGS = 3,
+    BUSY_PERCENT = 75,
+    FEW_REQUESTS = 4
 };
 
-struct emlio_daemon_client {
-    emlio_url url;
-    emlio_stream_setup setup;
-    emlio_resolver resolver;
-    bool resolving[EMLIO_MAX_STREAMS]; /* the stream connects once the name has been looked up */
-    int epoll, bell;
+typedef struct receiver_state {
+    emlio_source_health health;
+    double rate;
+    const emlio_manifest *manifest; /* NULL until the daemon has sent it; then constant */
+    bool permanent;                 /* there is no manifest, and retrying will not bring one */
+    uint64_t done, total;           /* of the daemon's indexing */
+} receiver_state;
+
+typedef struct daemon_receiver {
+    struct daemon_client *client;
+    pthread_t thread;
+    emlio_poller poller;
+    emlio_mailbox mailbox;
+    atomic_size_t load;       /* requests that have not completed */
+    receiver_state published; /* under the client's lock; the rest is the thread's own */
+
+    receiver_state state;
+    emlio_conn_setup setup;
+    emlio_endpoint endpoint;
     emlio_scheduler *scheduler;
-    emlio_stream streams[EMLIO_MAX_STREAMS];
     emlio_link requests;
-    emlio_manifest manifest;
-    emlio_daemon_client_state state;
-    unsigned strange_greetings;
-    int64_t sweep_at;
-    /* Since the last failure no item has passed, so mere bytes do not count as progress. */
+    unsigned foreign_greetings;
+    /* Since the last failure no sample has passed, so mere bytes do not count as progress. */
     bool failing;
-};
+    int64_t recheck_at, period_start, period_cpu;
+    unsigned used; /* the later streams have never been opened */
+    emlio_conn streams[EMLIO_MAX_STREAMS];
+    bool takes_crops[EMLIO_MAX_STREAMS];
+} daemon_receiver;
+
+typedef struct daemon_client {
+    emlio_source source;
+    emlio_url url;
+    emlio_credentials *credentials;
+    int64_t timeout;
+    unsigned wanted;         /* receivers */
+    emlio_manifest manifest; /* the first receiver fills it */
+
+    pthread_mutex_t lock;
+    pthread_cond_t opened; /* the manifest has come, or a permanent failure has */
+    unsigned started, active;
+    daemon_receiver *receivers[EMLIO_MAX_RECEIVERS];
+} daemon_client;
 
 /* Kept in a request's scratch space. */
 typedef struct pending_request {
     emlio_scheduler_entry entry;
-    bool doubted;
+    bool verify; /* a sample has failed its checksum */
 } pending_request;
 
-static pending_request *pending_of(const emlio_request *request)
+static pending_request *pending_of(emlio_request *request)
 {
     _Static_assert(sizeof(pending_request) <= sizeof request->scratch, "it must fit");
     return (pending_request *)(void *)request->scratch;
-}
-
-static unsigned number_of(const emlio_daemon_client *client, const emlio_stream *stream)
-{
-    return (unsigned)(stream - client->streams);
 }
 
 static emlio_request *request_of(const emlio_inflight *inflight)
@@ -58,164 +85,94 @@ static emlio_request *request_of(const emlio_inflight *inflight)
     return inflight->entry ? EMLIO_CONTAINER(inflight->entry, emlio_request, scratch) : NULL;
 }
 
-static void finish(emlio_daemon_client *client, emlio_request *request, const emlio_error *failure)
+static void finish(daemon_receiver *r, emlio_request *request, const emlio_error *failure)
 {
     emlio_scheduler_remove(&pending_of(request)->entry);
     emlio_list_remove(&request->task.link);
-    client->state.requests--;
+    atomic_fetch_sub(&r->load, 1);
     request->complete(request, failure);
 }
 
-static void note_failure(emlio_daemon_client *client, const emlio_error *failure)
+static void lose_stream(daemon_receiver *r, unsigned stream, emlio_error *failure)
 {
-    client->state.health.failures++;
-    client->state.health.last_failure = *failure;
-    client->failing = true;
-}
-
-/* Retrying will not help. Requests that come later try afresh. */
-static void give_up(emlio_daemon_client *client, emlio_error *failure)
-{
-    client->state.hopeless = !client->state.manifest;
-    emlio_error_prefix(failure, "%s", client->url.text);
-    EMLIO_LIST_EACH (link, &client->requests)
-        finish(client, EMLIO_CONTAINER(link, emlio_request, task.link), failure);
-}
-
-static void lose(emlio_daemon_client *client, emlio_stream *stream, emlio_error *failure)
-{
-    unsigned number = number_of(client, stream);
+    emlio_conn *conn = &r->streams[stream];
+    bool refused = conn->refused, foreign = conn->foreign, first = !r->state.manifest;
     /* A stream that is closed while nothing is wanted is not worth a warning. */
-    if (stream->state != EMLIO_STREAM_READY || !emlio_list_empty(&client->requests))
-        note_failure(client, failure);
-    client->resolving[number] = false;
-    emlio_stream_close(stream);
-    emlio_scheduler_down(client->scheduler, number, emlio_now());
-    if (emlio_scheduler_report(client->scheduler).streams > 0)
-        return;
-    if (stream->state == EMLIO_STREAM_GREETING)
-        emlio_resolver_advance(&client->resolver);
-    client->strange_greetings += stream->foreign;
-    bool first = !client->state.manifest;
-    if ((stream->refused && (first || failure->status != EMLIO_ESOURCE)) ||
-        (first && client->strange_greetings >= STRANGE_GREETINGS))
-        give_up(client, failure);
-}
-
-/* The name is looked up again whenever all its addresses have failed: the daemon may have moved. */
-static emlio_status connect_stream(emlio_daemon_client *client, emlio_stream *stream,
-                                   emlio_error *err)
-{
-    *stream = (emlio_stream){.channel.fd = -1};
-    const struct addrinfo *address;
-    if (emlio_resolver_get(&client->resolver, &client->url.address, client->bell, &address,
-                           &stream->refused, err) != EMLIO_OK)
-        return EMLIO_ESOURCE;
-    client->resolving[number_of(client, stream)] = !address;
-    if (!address)
-        return EMLIO_OK;
-    int fd;
-    emlio_status rc = emlio_socket_connect(address, &fd, err);
-    return rc == EMLIO_OK ? emlio_stream_open(stream, fd, client->url.address.host, client->epoll,
-                                              &client->setup, err)
-                          : rc;
-}
-
-static void send_request(const emlio_daemon_client *client, emlio_stream *stream,
-                         emlio_inflight *inflight)
-{
-    const emlio_request *request = request_of(inflight);
-    inflight->first_sample = request->answered;
-    emlio_read_head head = {inflight->id,
-                            request->count - request->answered,
-                            request->selection->whole,
-                            pending_of(request)->doubted,
-                            client->url.windows,
-                            stream->crops ? request->selection->crops : (emlio_span){0}};
-    emlio_write_read(&stream->channel.out, &head, request->selection->names,
-                     request->items + request->answered);
-}
-
-static void act(emlio_daemon_client *client)
-{
-    emlio_error err;
-    for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
-        if (client->resolving[i] && connect_stream(client, &client->streams[i], &err) != EMLIO_OK)
-            lose(client, &client->streams[i], &err);
-    int64_t now = emlio_now();
-    for (emlio_scheduler_action action; emlio_scheduler_step(client->scheduler, now, &action);) {
-        emlio_stream *stream = &client->streams[action.stream];
-        emlio_status rc = EMLIO_OK;
-        if (action.kind == EMLIO_SEND)
-            send_request(client, stream, action.inflight);
-        else if (action.kind == EMLIO_CONNECT)
-            rc = connect_stream(client, stream, &err);
-        else if (client->resolving[action.stream])
-            rc = emlio_fail(&err, EMLIO_ESOURCE, "cannot resolve %s: the look-up takes too long",
-                            client->url.address.host);
-        else if (client->state.manifest || stream->state != EMLIO_STREAM_GREETING)
-            rc = emlio_fail(&err, EMLIO_ESOURCE, "the daemon does not answer");
-        else
-            rc = emlio_fail(&err, EMLIO_ESOURCE,
-                            "it does not answer: it is unreachable, stopped or no EMLIO daemon");
-        if (rc != EMLIO_OK)
-            lose(client, stream, &err);
+    if (conn->state != EMLIO_CONN_READY || refused || !emlio_list_empty(&r->requests)) {
+        r->state.health.failures++;
+        r->state.health.last_failure = *failure;
+        r->failing = true;
     }
-    for (emlio_stream *s = client->streams; s < client->streams + EMLIO_MAX_STREAMS; s++)
-        if ((s->channel.out.size > 0 || s->channel.out.failed) &&
-            emlio_channel_flush(&s->channel, &err) != EMLIO_OK)
-            lose(client, s, &err);
-}
-
-static void adopt(emlio_daemon_client *client, const emlio_manifest *manifest)
-{
-    client->state.manifest = manifest;
-    client->setup.open.has_snapshot = true;
-    client->setup.open.snapshot = manifest->snapshot;
-    client->setup.open.stamp = manifest->stamp;
-}
-
-/* The greeting took half a round trip. The quickest handshake was the least disturbed. */
-static void compare_clocks(emlio_daemon_client *client, const emlio_stream *stream)
-{
-    emlio_source_health *health = &client->state.health;
-    if (!stream->has_clock ||
-        (health->has_clock && stream->rtt > emlio_scheduler_report(client->scheduler).rtt))
+    emlio_conn_close(conn);
+    emlio_scheduler_down(r->scheduler, stream, emlio_now());
+    if (emlio_scheduler_report(r->scheduler).streams > 0)
         return;
-    health->has_clock = true;
-    health->clock_offset = stream->clock_lead + stream->rtt / 2;
+    r->foreign_greetings += foreign;
+    bool permanent = first ? refused || r->foreign_greetings >= MAX_FOREIGN_GREETINGS
+                           : refused && failure->status != EMLIO_ESOURCE;
+    if (!permanent)
+        return;
+    /* Retrying will not help these requests. Later ones try afresh. */
+    r->state.permanent = first;
+    emlio_error_prefix(failure, "%s", r->client->url.text);
+    EMLIO_LIST_EACH (link, &r->requests)
+        finish(r, EMLIO_CONTAINER(link, emlio_request, task.link), failure);
 }
 
-static emlio_status take_opened(emlio_daemon_client *client, emlio_stream *stream, emlio_span body,
-                                emlio_error *err)
+static void adopt(daemon_receiver *r, const emlio_manifest *manifest)
 {
-    const emlio_open *open = &client->setup.open;
-    emlio_manifest *wanted = open->has_snapshot ? NULL : &client->manifest;
+    r->state.manifest = manifest;
+    r->setup.open.has_snapshot = true;
+    r->setup.open.snapshot = manifest->snapshot;
+    r->setup.open.stamp = manifest->stamp;
+}
+
+/* The first OPENED brings the manifest, and every later one must agree with it. */
+static emlio_status read_opened(daemon_receiver *r, emlio_span body, bool *crops, emlio_error *err)
+{
+    const emlio_url *url = &r->client->url;
+    emlio_manifest *first = r->state.manifest ? NULL : &r->client->manifest;
     uint64_t snapshot;
-    emlio_status rc = emlio_read_opened(body, client->url.text, client->url.windows, wanted,
-                                        &snapshot, &stream->crops, err);
-    if (rc == EMLIO_OK && wanted && emlio_manifest_is_empty(wanted) && *open->dataset)
-        rc = emlio_fail(err, EMLIO_ESOURCE, "the daemon's dataset has no samples");
-    if (rc == EMLIO_OK && !wanted && snapshot != open->snapshot)
-        rc = emlio_fail(err, EMLIO_EDATA, "the daemon's dataset has changed since it was opened");
-    if (rc == EMLIO_OK && !wanted)
-        rc = emlio_check_opened(body, client->state.manifest, err);
-    if (rc != EMLIO_OK) {
-        stream->state = EMLIO_STREAM_OPENING;
-        stream->refused = true;
+    emlio_status rc =
+        emlio_read_opened(body, url->text, url->windows, first, &snapshot, crops, err);
+    if (rc != EMLIO_OK)
         return rc;
-    }
-    if (wanted)
-        adopt(client, wanted);
-    compare_clocks(client, stream);
-    emlio_scheduler_keep_one(client->scheduler, false);
-    emlio_scheduler_up(client->scheduler, number_of(client, stream), stream->rtt, emlio_now());
+    if (!first && snapshot != r->setup.open.snapshot)
+        return emlio_fail(err, EMLIO_EDATA, "the daemon's dataset has changed since it was opened");
+    if (!first)
+        return emlio_check_opened(body, r->state.manifest, err);
+    if (emlio_manifest_is_empty(first) && *url->dataset)
+        return emlio_fail(err, EMLIO_ESOURCE, "the daemon's dataset has no samples");
+    adopt(r, first);
     return EMLIO_OK;
 }
 
-static emlio_status check_reply(const emlio_data_head *reply, const emlio_inflight *inflight,
+static emlio_status take_opened(daemon_receiver *r, unsigned stream, emlio_span body,
                                 emlio_error *err)
 {
+    emlio_conn *conn = &r->streams[stream];
+    emlio_status rc = read_opened(r, body, &r->takes_crops[stream], err);
+    conn->refused = rc != EMLIO_OK;
+    if (rc != EMLIO_OK)
+        return rc;
+    /* The HELLO took half a round trip. The quickest handshake was the least disturbed. */
+    emlio_source_health *health = &r->state.health;
+    if (conn->has_clock &&
+        (!health->has_clock || conn->rtt <= emlio_scheduler_report(r->scheduler).rtt)) {
+        health->has_clock = true;
+        health->clock_offset = conn->clock_lead + conn->rtt / 2;
+    }
+    emlio_scheduler_keep_one(r->scheduler, false);
+    emlio_scheduler_up(r->scheduler, stream, conn->rtt, emlio_now());
+    return EMLIO_OK;
+}
+
+static emlio_status take_reply(daemon_receiver *r, const emlio_inflight *inflight,
+                               const emlio_data_head *reply, emlio_error *err)
+{
+    r->state.health.storage_wait += reply->storage_wait_us * INT64_C(1000);
+    emlio_cpu_power power = {.watts = reply->milliwatts / 1e3, .measured = reply->measured};
+    emlio_cpu_energy_charge(&r->state.health.bill, reply->cpu_us / 1e6, power);
     const emlio_request *request = inflight ? request_of(inflight) : NULL;
     if (!inflight || reply->id != inflight->id ||
         (request && reply->count > request->count - inflight->first_sample))
@@ -223,203 +180,376 @@ static emlio_status check_reply(const emlio_data_head *reply, const emlio_inflig
     return EMLIO_OK;
 }
 
-static emlio_status take_item(emlio_daemon_client *client, const emlio_inflight *inflight,
-                              const emlio_stream_event *event, emlio_error *err)
+static emlio_status take_sample(daemon_receiver *r, const emlio_inflight *inflight,
+                                const emlio_conn_event *event, emlio_error *err)
 {
     emlio_request *request = request_of(inflight);
     if (!request || inflight->first_sample + event->row != request->answered)
         return EMLIO_OK;
-    emlio_sample item = event->item;
-    if (emlio_crc32c(0, item.data, item.size) != item.crc) {
+    if (emlio_crc32c(0, event->sample.data, event->sample.size) != event->sample.crc) {
         /* The first time, the daemon's copy may be the cause; it will check, and say. */
-        if (pending_of(request)->doubted)
+        if (pending_of(request)->verify)
             return emlio_fail(err, EMLIO_ESOURCE, "samples keep being damaged in transit");
-        pending_of(request)->doubted = true;
+        pending_of(request)->verify = true;
         return EMLIO_OK;
     }
-    emlio_sample_answer(&request->items[request->answered++], item);
-    client->failing = false;
-    client->state.health.progress++;
-    emlio_scheduler_progressed(client->scheduler);
+    emlio_sample_answer(&request->items[request->answered++], event->sample);
+    r->failing = false;
+    r->state.health.progress++;
+    emlio_scheduler_progressed(r->scheduler);
     if (request->answered == request->count) {
-        client->state.health.samples += request->count;
-        finish(client, request, NULL);
+        r->state.health.samples += request->count;
+        finish(r, request, NULL);
     }
     return EMLIO_OK;
 }
 
-static emlio_status take_event(emlio_daemon_client *client, emlio_stream *stream,
-                               const emlio_stream_event *event, emlio_error *err)
+static emlio_status take_event(daemon_receiver *r, unsigned stream, const emlio_conn_event *event,
+                               emlio_error *err)
 {
-    unsigned number = number_of(client, stream);
+    const emlio_inflight *inflight = emlio_scheduler_expected(r->scheduler, stream);
     switch (event->kind) {
-    case EMLIO_STREAM_IDLE:
-        break;
-    case EMLIO_STREAM_INDEXING:
-        client->failing = client->failing && client->state.manifest;
-        client->state.done = event->done;
-        client->state.total = event->total;
-        client->state.health.progress += event->total > 0;
-        break;
-    case EMLIO_STREAM_OPENED:
-        return take_opened(client, stream, event->body, err);
-    case EMLIO_STREAM_REPLY:
-        client->state.health.storage_wait += stream->reply.storage_wait_us * INT64_C(1000);
-        emlio_cpu_energy_charge(
-            &client->state.health.bill, stream->reply.cpu_us / 1e6,
-            (emlio_cpu_power){stream->reply.milliwatts / 1e3, stream->reply.measured});
-        return check_reply(&stream->reply, emlio_scheduler_expected(client->scheduler, number),
-                           err);
-    case EMLIO_STREAM_ITEM:
-        return take_item(client, emlio_scheduler_expected(client->scheduler, number), event, err);
-    case EMLIO_STREAM_LANDED:
-        emlio_scheduler_replied(client->scheduler, number, emlio_now());
-        break;
+    case EMLIO_CONN_PROGRESS:
+        r->failing = r->failing && r->state.manifest;
+        r->state.done = event->done;
+        r->state.total = event->total;
+        r->state.health.progress += event->total > 0;
+        return EMLIO_OK;
+    case EMLIO_CONN_OPENED:
+        return take_opened(r, stream, event->body, err);
+    case EMLIO_CONN_REPLY:
+        return take_reply(r, inflight, &r->streams[stream].reply, err);
+    case EMLIO_CONN_SAMPLE:
+        return take_sample(r, inflight, event, err);
+    case EMLIO_CONN_REPLY_END:
+        emlio_scheduler_replied(r->scheduler, stream, emlio_now());
+        return EMLIO_OK;
+    default:
+        return EMLIO_OK;
     }
-    return EMLIO_OK;
 }
 
 /* Reads up to the end of one reply, so that streams take turns and requests keep going out. */
-static void serve(emlio_daemon_client *client, emlio_stream *stream)
+static void receive(daemon_receiver *r, unsigned stream)
 {
+    emlio_conn *conn = &r->streams[stream];
     emlio_error err;
-    emlio_stream_event event;
+    emlio_conn_event event;
     emlio_status rc;
     /* A handshake is not progress: a peer that hung up after each would be waited for for ever. */
-    bool owes = emlio_scheduler_expected(client->scheduler, number_of(client, stream)) != NULL;
+    bool owes = emlio_scheduler_expected(r->scheduler, stream) != NULL;
     do {
-        rc = emlio_stream_next(stream, &event, &err);
+        rc = emlio_conn_next(conn, &event, &err);
         if (rc == EMLIO_OK)
-            rc = take_event(client, stream, &event, &err);
-    } while (rc == EMLIO_OK && event.kind != EMLIO_STREAM_IDLE &&
-             event.kind != EMLIO_STREAM_LANDED);
-    if (stream->heard > 0) {
-        emlio_scheduler_received(client->scheduler, number_of(client, stream), stream->heard,
-                                 emlio_now());
-        client->state.health.progress += owes && !client->failing;
-        stream->heard = 0;
+            rc = take_event(r, stream, &event, &err);
+    } while (rc == EMLIO_OK && event.kind != EMLIO_CONN_IDLE && event.kind != EMLIO_CONN_REPLY_END);
+    if (conn->received > 0) {
+        emlio_scheduler_received(r->scheduler, stream, conn->received, emlio_now());
+        r->state.health.progress += owes && !r->failing;
+        conn->received = 0;
     }
     if (rc != EMLIO_OK)
-        lose(client, stream, &err);
+        lose_stream(r, stream, &err);
 }
 
-/* Takes what has arrived without being enough to wake a stream: on a slow link, it is progress. */
-static void sweep(emlio_daemon_client *client)
+static void send_request(daemon_receiver *r, emlio_inflight *inflight)
+{
+    emlio_request *request = request_of(inflight);
+    inflight->first_sample = request->answered;
+    emlio_read_head head = {.id = inflight->id,
+                            .count = request->count - request->answered,
+                            .whole = request->selection->whole,
+                            .verify = pending_of(request)->verify,
+                            .windows = r->client->url.windows};
+    if (r->takes_crops[inflight->stream])
+        head.crops = request->selection->crops;
+    emlio_write_read(&r->streams[inflight->stream].channel.out, &head, request->selection->names,
+                     request->items + request->answered);
+}
+
+static void time_out(daemon_receiver *r, unsigned stream)
+{
+    emlio_error err = {EMLIO_ESOURCE, "the daemon does not answer"};
+    if (r->streams[stream].state == EMLIO_CONN_RESOLVING)
+        emlio_error_set(&err, EMLIO_ESOURCE, "cannot resolve %s: the look-up takes too long",
+                        r->endpoint.address.host);
+    else if (r->streams[stream].state == EMLIO_CONN_GREETING && !r->state.manifest)
+        emlio_error_set(&err, EMLIO_ESOURCE,
+                        "it does not answer: it is unreachable, stopped or no EMLIO daemon");
+    lose_stream(r, stream, &err);
+}
+
+static void follow_scheduler(daemon_receiver *r)
 {
     int64_t now = emlio_now();
-    if (now < client->sweep_at)
-        return;
-    client->sweep_at = now + SWEEP_PERIOD;
-    for (emlio_stream *s = client->streams; s < client->streams + EMLIO_MAX_STREAMS; s++)
-        s->channel.readable |= s->channel.wake_bytes > 1;
-}
-
-void emlio_daemon_client_turn(emlio_daemon_client *client)
-{
-    uint64_t failures = client->state.health.failures;
-    client->setup.fast = emlio_scheduler_report(client->scheduler).rate > FAST_RATE;
-    act(client);
-    int timeout = emlio_scheduler_active(client->scheduler) ? TICK_MS : -1;
-    for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
-        if (client->streams[i].channel.readable || client->state.health.failures != failures)
-            timeout = 0;
-
-    struct epoll_event events[EMLIO_MAX_STREAMS + 1];
-    int count = epoll_wait(client->epoll, events, EMLIO_COUNT(events), timeout);
-    for (int i = 0; i < count; i++) {
-        emlio_stream *stream = events[i].data.ptr;
-        if (stream)
-            emlio_channel_note(&stream->channel, events[i].events);
-        else
-            emlio_wakeup_clear(client->bell);
+    for (emlio_scheduler_action action; emlio_scheduler_step(r->scheduler, now, &action);) {
+        if (action.kind == EMLIO_SEND) {
+            send_request(r, action.inflight);
+        } else if (action.kind == EMLIO_CONNECT) {
+            r->used = EMLIO_MAX(r->used, action.stream + 1);
+            emlio_conn_open(&r->streams[action.stream], &r->setup, &r->endpoint);
+            receive(r, action.stream);
+        } else {
+            time_out(r, action.stream);
+        }
     }
-    sweep(client);
-    for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
-        if (client->streams[i].channel.readable)
-            serve(client, &client->streams[i]);
+    emlio_error err;
+    for (unsigned i = 0; i < r->used; i++)
+        if (emlio_channel_flush(&r->streams[i].channel, &err) != EMLIO_OK)
+            lose_stream(r, i, &err);
 }
 
-void emlio_daemon_client_add(emlio_daemon_client *client, emlio_request *request)
+/* Sends what is due, sleeps until something happens, and deals with it. */
+static void take_turn(daemon_receiver *r)
 {
-    pending_of(request)->doubted = false;
-    pending_of(request)->entry.bytes = 1;
-    for (uint32_t i = 0; i < request->count; i++)
-        pending_of(request)->entry.bytes +=
-            emlio_shard_mean_size(&client->state.manifest->shards[request->items[i].shard]);
-    client->state.requests++;
-    emlio_list_append(&client->requests, &request->task.link);
-    emlio_scheduler_add(client->scheduler, &pending_of(request)->entry);
+    uint64_t failures = r->state.health.failures;
+    r->setup.fast = emlio_scheduler_report(r->scheduler).rate > FAST_RATE;
+    follow_scheduler(r);
+    int timeout = emlio_scheduler_active(r->scheduler) ? TICK_MS : -1;
+    for (unsigned i = 0; i < r->used; i++)
+        if (emlio_channel_readable(&r->streams[i].channel) || r->state.health.failures != failures)
+            timeout = 0;
+    emlio_poller_wait(&r->poller, timeout, NULL);
+
+    /* On a slow link, bytes that are too few to wake a stream are still progress. */
+    int64_t now = emlio_now();
+    bool recheck = now >= r->recheck_at;
+    if (recheck)
+        r->recheck_at = now + RECHECK_PERIOD;
+    for (unsigned i = 0; i < r->used; i++) {
+        if (recheck)
+            emlio_transport_recheck(r->streams[i].channel.transport);
+        if (emlio_conn_is_due(&r->streams[i]))
+            receive(r, i);
+    }
 }
 
-void emlio_daemon_client_drop_canceled(emlio_daemon_client *client)
+/* False once the thread is to end. */
+static bool take_mail(daemon_receiver *r)
 {
     static const emlio_error canceled = {EMLIO_ECANCELED, "canceled"};
-    EMLIO_LIST_EACH (link, &client->requests) {
+    emlio_mail mail;
+    emlio_mailbox_take(&r->mailbox, 0, &mail);
+    for (emlio_link *link; (link = emlio_list_pop(&mail.messages));) {
+        emlio_request *request = EMLIO_CONTAINER(link, emlio_request, task.link);
+        uint64_t bytes = 1;
+        for (uint32_t i = 0; i < request->count; i++)
+            bytes += emlio_shard_mean_size(&r->state.manifest->shards[request->items[i].shard]);
+        *pending_of(request) = (pending_request){.entry.bytes = bytes};
+        emlio_list_append(&r->requests, link);
+        emlio_scheduler_add(r->scheduler, &pending_of(request)->entry);
+    }
+    if (!mail.cancels)
+        return true;
+    EMLIO_LIST_EACH (link, &r->requests) {
         emlio_request *request = EMLIO_CONTAINER(link, emlio_request, task.link);
         if (atomic_load(&request->canceled))
-            finish(client, request, &canceled);
+            finish(r, request, &canceled);
     }
+    return !mail.stop;
 }
 
-void emlio_daemon_client_wake(emlio_daemon_client *client)
+/* Whether a period has just ended in which the thread had little time to spare. */
+static bool was_busy(daemon_receiver *r)
 {
-    emlio_wakeup_signal(client->bell);
+    int64_t now = emlio_now(), period = now - r->period_start;
+    if (period < LOAD_PERIOD)
+        return false;
+    int64_t cpu = emlio_read_clock(CLOCK_THREAD_CPUTIME_ID), used = cpu - r->period_cpu;
+    r->period_start = now;
+    r->period_cpu = cpu;
+    return used > period / 100 * BUSY_PERCENT;
 }
 
-void emlio_daemon_client_report(const emlio_daemon_client *client, emlio_daemon_client_state *state)
+static void publish(daemon_receiver *r)
 {
-    *state = client->state;
-    emlio_scheduler_stats stats = emlio_scheduler_report(client->scheduler);
-    state->rate = stats.rate;
-    state->health.streams = stats.streams;
-    state->health.rtt = stats.rtt;
-    state->health.reconnects = stats.reconnects;
-    state->health.hedged_bytes = stats.hedged_bytes;
-    state->health.reply_time = stats.busy;
-    state->health.daemons_down = client->failing && state->health.streams == 0;
+    emlio_scheduler_stats stats = emlio_scheduler_report(r->scheduler);
+    emlio_source_health *health = &r->state.health;
+    r->state.rate = stats.rate;
+    health->streams = stats.streams;
+    health->rtt = stats.rtt;
+    health->reconnects = stats.reconnects;
+    health->hedged_bytes = stats.hedged_bytes;
+    health->reply_time = stats.busy;
+    health->daemons_down = r->failing && stats.streams == 0;
+
+    daemon_client *client = r->client;
+    bool busy = was_busy(r);
+    pthread_mutex_lock(&client->lock);
+    if (r->state.manifest != r->published.manifest || r->state.permanent != r->published.permanent)
+        pthread_cond_signal(&client->opened);
+    r->published = r->state;
+    if (busy && r == client->receivers[client->active - 1] && client->active < client->started)
+        client->active++;
+    pthread_mutex_unlock(&client->lock);
 }
 
-emlio_status emlio_daemon_client_new(const emlio_url *url, emlio_credentials *credentials,
-                                     int64_t timeout, const emlio_manifest *manifest,
-                                     emlio_daemon_client **out, emlio_error *err)
+static void *run(void *receiver)
 {
-    emlio_daemon_client *client = calloc(1, sizeof *client);
+    while (take_mail(receiver)) {
+        take_turn(receiver);
+        publish(receiver);
+    }
+    return NULL;
+}
+
+static void free_receiver(daemon_receiver *r)
+{
+    for (unsigned i = 0; i < r->used; i++)
+        emlio_conn_close(&r->streams[i]);
+    emlio_resolver_clear(&r->endpoint.resolver);
+    emlio_mailbox_destroy(&r->mailbox);
+    emlio_poller_close(&r->poller);
+    emlio_scheduler_free(r->scheduler);
+    emlio_buffer_pool_close(r->setup.pool);
+    free(r);
+}
+
+/* The first one fetches the manifest. The others read the same snapshot, and connect on demand. */
+static emlio_status start_receiver(daemon_client *client, emlio_error *err)
+{
+    daemon_receiver *r = calloc(1, sizeof *r);
+    if (!r)
+        return emlio_fail_memory(err);
+    r->client = client;
+    r->period_start = emlio_now();
+    r->endpoint.address = client->url.address;
+    r->setup = (emlio_conn_setup){.open.protocol = EMLIO_PROTOCOL,
+                                  .credentials = client->credentials,
+                                  .poller = &r->poller,
+                                  .pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES)};
+    memcpy(r->setup.open.dataset, client->url.dataset, sizeof client->url.dataset);
+    r->scheduler =
+        emlio_scheduler_new(EMLIO_MIN(client->timeout / 4, MAX_SILENCE), (uint64_t)emlio_now());
+    emlio_list_init(&r->requests);
+    emlio_status rc = emlio_poller_open(&r->poller, err);
+    emlio_mailbox_init(&r->mailbox, r->poller.wakeup);
+    if (rc == EMLIO_OK && (!r->scheduler || !r->setup.pool))
+        rc = emlio_fail_memory(err);
+    if (rc != EMLIO_OK)
+        goto free_receiver;
+    if (client->source.manifest)
+        adopt(r, client->source.manifest);
+    emlio_scheduler_keep_one(r->scheduler, !client->source.manifest);
+
+    pthread_mutex_lock(&client->lock);
+    rc = emlio_thread_start(&r->thread, "emlio-net", run, r, err);
+    if (rc == EMLIO_OK)
+        client->receivers[client->started++] = r;
+    pthread_mutex_unlock(&client->lock);
+    if (rc == EMLIO_OK)
+        return EMLIO_OK;
+free_receiver:
+    free_receiver(r);
+    return rc;
+}
+
+/* About how long a request would wait there. A receiver that has just been added starts with cold
+ * streams, so it gets a few requests at a time, and more as its rate grows. */
+static double delay_of(const daemon_receiver *r)
+{
+    size_t load = atomic_load(&r->load);
+    return load < FEW_REQUESTS ? 0 : (double)load / (r->published.rate + 1);
+}
+
+static void client_submit(emlio_source *source, emlio_request *request)
+{
+    daemon_client *client = (daemon_client *)source;
+    pthread_mutex_lock(&client->lock);
+    daemon_receiver *best = client->receivers[0];
+    for (unsigned i = 1; i < client->active; i++)
+        if (delay_of(client->receivers[i]) < delay_of(best))
+            best = client->receivers[i];
+    atomic_fetch_add(&best->load, 1);
+    pthread_mutex_unlock(&client->lock);
+    emlio_mailbox_post(&best->mailbox, &request->task.link);
+}
+
+static void client_notice_cancels(emlio_source *source)
+{
+    daemon_client *client = (daemon_client *)source;
+    pthread_mutex_lock(&client->lock);
+    for (unsigned i = 0; i < client->active; i++)
+        emlio_mailbox_post_cancels(&client->receivers[i]->mailbox, false);
+    pthread_mutex_unlock(&client->lock);
+}
+
+static void client_health(emlio_source *source, emlio_source_health *health)
+{
+    daemon_client *client = (daemon_client *)source;
+    pthread_mutex_lock(&client->lock);
+    for (unsigned i = 0; i < client->active; i++)
+        emlio_source_health_add(health, &client->receivers[i]->published.health);
+    pthread_mutex_unlock(&client->lock);
+    health->daemons = 1;
+    health->daemons_down = health->daemons_down > 0 && health->streams == 0;
+}
+
+static bool client_wait_open(emlio_source *source, int64_t timeout, emlio_source_opening *opening)
+{
+    daemon_client *client = (daemon_client *)source;
+    const receiver_state *state = &client->receivers[0]->published;
+    pthread_mutex_lock(&client->lock);
+    if (!state->manifest && timeout > 0)
+        emlio_cond_wait_until(&client->opened, &client->lock, emlio_now() + timeout);
+    *opening = (emlio_source_opening){.down = state->health.daemons_down > 0,
+                                      .permanent = state->permanent,
+                                      .failure = state->health.last_failure,
+                                      .done = state->done,
+                                      .total = state->total};
+    const emlio_manifest *manifest = state->manifest;
+    pthread_mutex_unlock(&client->lock);
+    if (!manifest || source->manifest)
+        return manifest != NULL;
+    source->manifest = manifest;
+    /* The first receiver can do all the work, so failing to start the others is no error. */
+    while (client->started < client->wanted && start_receiver(client, NULL) == EMLIO_OK)
+        continue;
+    return true;
+}
+
+static void client_free(emlio_source *source)
+{
+    daemon_client *client = (daemon_client *)source;
+    for (unsigned i = 0; i < client->started; i++) {
+        emlio_mailbox_post_cancels(&client->receivers[i]->mailbox, true);
+        pthread_join(client->receivers[i]->thread, NULL);
+    }
+    for (unsigned i = 0; i < client->started; i++)
+        free_receiver(client->receivers[i]);
+    emlio_manifest_free(&client->manifest);
+    pthread_cond_destroy(&client->opened);
+    pthread_mutex_destroy(&client->lock);
+    emlio_credentials_release(client->credentials);
+    free(client);
+}
+
+static const emlio_source_ops client_ops = {.submit = client_submit,
+                                            .notice_cancels = client_notice_cancels,
+                                            .health = client_health,
+                                            .wait_open = client_wait_open,
+                                            .free = client_free};
+
+emlio_status emlio_daemon_client_start(const emlio_url *url, emlio_credentials *credentials,
+                                       int64_t timeout, unsigned receivers, emlio_source **out,
+                                       emlio_error *err)
+{
+    daemon_client *client = malloc(sizeof *client);
     if (!client)
         return emlio_fail_memory(err);
-    client->url = *url;
-    client->setup.open.protocol = EMLIO_PROTOCOL;
-    memcpy(client->setup.open.dataset, url->dataset, sizeof url->dataset);
-    client->setup.credentials = emlio_credentials_retain(credentials);
-    client->setup.pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES);
-    client->scheduler = emlio_scheduler_new(EMLIO_MIN(timeout / 4, 30 * EMLIO_SECOND));
-    emlio_list_init(&client->requests);
-    for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
-        client->streams[i].channel.fd = -1;
-
-    emlio_status rc = emlio_poller_open(&client->epoll, &client->bell, err);
-    if (rc == EMLIO_OK && (!client->scheduler || !client->setup.pool))
-        rc = emlio_fail_memory(err);
+    *client = (daemon_client){.source = {.ops = &client_ops, .name = client->url.text},
+                              .url = *url,
+                              .credentials = emlio_credentials_retain(credentials),
+                              .timeout = timeout,
+                              .wanted = EMLIO_MIN(receivers, EMLIO_MAX_RECEIVERS),
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .active = 1};
+    emlio_cond_init(&client->opened);
+    emlio_status rc = start_receiver(client, err);
     if (rc != EMLIO_OK) {
-        emlio_daemon_client_free(client);
+        client_free(&client->source);
         return rc;
     }
-    if (manifest)
-        adopt(client, manifest);
-    else
-        emlio_scheduler_keep_one(client->scheduler, true);
-    *out = client;
+    *out = &client->source;
     return EMLIO_OK;
-}
-
-void emlio_daemon_client_free(emlio_daemon_client *client)
-{
-    for (size_t i = 0; i < EMLIO_MAX_STREAMS; i++)
-        emlio_stream_close(&client->streams[i]);
-    emlio_resolver_clear(&client->resolver);
-    emlio_poller_close(client->epoll, client->bell);
-    emlio_manifest_free(&client->manifest);
-    emlio_scheduler_free(client->scheduler);
-    emlio_buffer_pool_close(client->setup.pool);
-    emlio_credentials_release(client->setup.credentials);
-    free(client);
 }

@@ -1,61 +1,53 @@
 #include "source/rank_peers.h"
 
-#include <stdlib.h>
-#include <sys/epoll.h>
-
-#include "base/hash.h"
-#include "base/thread.h"
+#include "base/backoff.h"
+#include "base/mailbox.h"
 #include "base/watch.h"
-#include "net/resolver.h"
 #include "rpc/connection.h"
 
-#define PATIENCE (2 * EMLIO_SECOND)
+#define REPLY_TIMEOUT (2 * EMLIO_SECOND)
 /* The origin's rate may be that of a few lone reads, long ago. */
-#define LONGEST_ALLOWANCE (8 * EMLIO_SECOND)
+#define MAX_ALLOWANCE (8 * EMLIO_SECOND)
 /* Ranks do not all reach their first batch at once. */
-#define TIME_TO_START (5 * EMLIO_SECOND)
-/* For one of several addresses, which may lead nowhere and say nothing. */
-#define TIME_TO_CONNECT EMLIO_SECOND
-#define KNOCK_PERIOD (25 * EMLIO_MS)
-#define FIRST_BACKOFF (250 * EMLIO_MS)
-#define LONGEST_BACKOFF (30 * EMLIO_SECOND)
+#define START_TIMEOUT (5 * EMLIO_SECOND)
+#define START_RETRY (25 * EMLIO_MS)
+#define MIN_BACKOFF (250 * EMLIO_MS)
+#define MAX_BACKOFF (30 * EMLIO_SECOND)
 enum {
-    TICK_MS = 25,
-    EVENTS_A_WAIT = 64
+    TICK_MS = 25
 };
 
 /* A query on the wire. Its reply has to be read even if the query has been canceled. */
-typedef struct emlio_posting {
+typedef struct emlio_sent_query {
     emlio_link link;
     emlio_peer_query *query; /* or NULL */
     uint32_t id;
     int64_t sent_at;
-} posting;
+} sent_query;
 
-typedef struct peer {
-    emlio_stream stream;
-    emlio_resolver resolver;
-    emlio_link queries, postings;
-    bool ready, met, told; /* `met`: it has answered, or has been given up, at some time */
-    int64_t connecting_since, backoff;
+typedef struct rank_peer {
+    emlio_conn conn;
+    emlio_endpoint endpoint;
+    emlio_link queries, sent;
+    bool ready, warned;
+    bool started; /* it has answered, or has been marked down, at some time */
+    int64_t connecting_since;
+    emlio_backoff backoff;
     uint32_t next_id;
 
-    atomic_bool off, probe;
+    atomic_bool down, probe;
     atomic_int_fast64_t retry_at;
     emlio_address address; /* under the lock; the port is 0 until it is known */
-} peer;
+} rank_peer;
 
 struct emlio_rank_peers {
     emlio_rank_peers_setup setup;
-    emlio_stream_setup streams;
+    emlio_conn_setup conn_setup;
     pthread_t thread;
-    bool started;
-    int epoll, bell;
-
+    emlio_poller poller;
+    emlio_mailbox mailbox;
     pthread_mutex_t lock;
-    emlio_link inbox;
-    bool stopping, cancels;
-    peer all[];
+    rank_peer all[];
 };
 
 static emlio_peer_query *query_at(emlio_link *link)
@@ -63,234 +55,209 @@ static emlio_peer_query *query_at(emlio_link *link)
     return EMLIO_CONTAINER(link, emlio_peer_query, request.task.link);
 }
 
-static posting *first_posting(const peer *p)
+static sent_query *first_sent(const rank_peer *p)
 {
-    return emlio_list_empty(&p->postings) ? NULL : EMLIO_CONTAINER(p->postings.next, posting, link);
+    return emlio_list_empty(&p->sent) ? NULL : EMLIO_CONTAINER(p->sent.next, sent_query, link);
 }
 
 static void finish(emlio_peer_query *query)
 {
-    if (query->posting)
-        query->posting->query = NULL;
+    if (query->sent)
+        query->sent->query = NULL;
     emlio_list_remove(&query->request.task.link);
     query->request.complete(&query->request, NULL);
 }
 
-static void hang_up(peer *p)
+static void finish_first_sent(rank_peer *p)
 {
-    emlio_stream_close(&p->stream);
-    p->ready = false;
-    for (emlio_link *link; (link = emlio_list_pop(&p->postings));) {
-        posting *sent = EMLIO_CONTAINER(link, posting, link);
-        if (sent->query)
-            finish(sent->query);
-        free(sent);
-    }
+    sent_query *sent = EMLIO_CONTAINER(emlio_list_pop(&p->sent), sent_query, link);
+    if (sent->query)
+        finish(sent->query);
+    free(sent);
 }
 
-static void write_off(emlio_rank_peers *peers, peer *p, const char *reason)
+static void disconnect(rank_peer *p)
 {
-    if (!p->told)
+    emlio_conn_close(&p->conn);
+    p->ready = false;
+    while (!emlio_list_empty(&p->sent))
+        finish_first_sent(p);
+}
+
+static void mark_down(emlio_rank_peers *peers, rank_peer *p, const char *reason)
+{
+    if (!p->warned)
         emlio_watch_log(&peers->setup.log, EMLIO_EVENT_WARNING,
                         "the cache of rank %td is out of use, and the origin serves its share: %s",
                         p - peers->all, reason);
-    p->told = p->met = true;
-    p->backoff = EMLIO_CLAMP(2 * p->backoff, FIRST_BACKOFF, LONGEST_BACKOFF);
-    atomic_store(&p->retry_at, emlio_now() + p->backoff);
+    p->warned = p->started = true;
+    atomic_store(&p->retry_at, emlio_now() + emlio_backoff_next(&p->backoff));
     atomic_store(&p->probe, false);
-    atomic_store(&p->off, true);
-    hang_up(p);
+    atomic_store(&p->down, true);
+    disconnect(p);
     EMLIO_LIST_EACH (link, &p->queries)
         finish(query_at(link));
 }
 
-static void lose(emlio_rank_peers *peers, peer *p, const emlio_error *failure)
+static void lose_connection(emlio_rank_peers *peers, rank_peer *p, const emlio_error *failure)
 {
     bool idle = p->ready && emlio_list_empty(&p->queries);
-    bool refused = p->stream.refused || emlio_channel_is_at(&p->stream.channel, EMLIO_TLS_FAILED);
-    bool again = idle || (!p->ready && emlio_resolver_advance(&p->resolver));
-    if (again || (!p->met && !refused)) {
-        hang_up(p);
-        atomic_store(&p->retry_at, emlio_now() + (again ? 0 : KNOCK_PERIOD));
-    } else {
-        write_off(peers, p, failure->message);
+    bool refused =
+        p->conn.refused || emlio_tls_stage_of(p->conn.channel.transport) == EMLIO_TLS_FAILED;
+    if (!idle && (p->started || refused)) {
+        mark_down(peers, p, failure->message);
+        return;
     }
+    disconnect(p);
+    atomic_store(&p->retry_at, emlio_now() + (idle ? 0 : START_RETRY));
 }
 
-static void knock(emlio_rank_peers *peers, peer *p, int64_t now)
+static void connect_if_located(emlio_rank_peers *peers, rank_peer *p, int64_t now)
 {
     pthread_mutex_lock(&peers->lock);
-    emlio_address address = p->address;
+    p->endpoint.address = p->address;
     pthread_mutex_unlock(&peers->lock);
-    if (address.port == 0) {
+    if (p->endpoint.address.port == 0) {
         atomic_store(&p->probe, false);
-        atomic_store(&p->retry_at, now + KNOCK_PERIOD);
+        atomic_store(&p->retry_at, now + START_RETRY);
         return;
     }
-    emlio_error err;
-    const struct addrinfo *found;
-    int fd = -1;
-    p->stream = (emlio_stream){.channel.fd = -1};
     p->connecting_since = now;
-    emlio_status rc =
-        emlio_resolver_get(&p->resolver, &address, peers->bell, &found, &p->stream.refused, &err);
-    if (rc == EMLIO_OK && !found)
-        return;
-    if (rc == EMLIO_OK)
-        rc = emlio_socket_connect(found, &fd, &err);
-    if (rc == EMLIO_OK)
-        rc = emlio_stream_open(&p->stream, fd, address.host, peers->epoll, &peers->streams, &err);
-    if (rc != EMLIO_OK)
-        lose(peers, p, &err);
+    emlio_conn_open(&p->conn, &peers->conn_setup, &p->endpoint);
 }
 
-static void post(peer *p, emlio_peer_query *query, int64_t now)
+static void send_query(rank_peer *p, emlio_peer_query *query, int64_t now)
 {
     const emlio_request *request = &query->request;
-    posting *sent = malloc(sizeof *sent);
+    sent_query *sent = malloc(sizeof *sent);
     if (!sent) {
         finish(query);
         return;
     }
-    *sent = (posting){.query = query, .id = p->next_id++, .sent_at = now};
-    emlio_list_append(&p->postings, &sent->link);
-    query->posting = sent;
+    *sent = (sent_query){.query = query, .id = p->next_id++, .sent_at = now};
+    emlio_list_append(&p->sent, &sent->link);
+    query->sent = sent;
     query->excused = now - query->asked_at;
-    emlio_read_head head = {sent->id, request->count, .whole = request->selection->whole};
-    emlio_write_read(&p->stream.channel.out, &head, request->selection->names, request->items);
+    emlio_read_head head = {
+        .id = sent->id, .count = request->count, .whole = request->selection->whole};
+    emlio_write_read(&p->conn.channel.out, &head, request->selection->names, request->items);
 }
 
-static emlio_status take_opened(emlio_rank_peers *peers, peer *p, emlio_span body, emlio_error *err)
+static emlio_status take_opened(emlio_rank_peers *peers, rank_peer *p, emlio_span body,
+                                emlio_error *err)
 {
     uint64_t snapshot;
     bool crops;
     emlio_status rc = emlio_read_opened(body, "", (emlio_windows){0}, NULL, &snapshot, &crops, err);
     if (rc == EMLIO_OK && snapshot != peers->setup.snapshot)
         rc = emlio_fail(err, EMLIO_EDATA, "it reads another version of the files");
-    p->stream.refused = rc != EMLIO_OK;
+    p->conn.refused = rc != EMLIO_OK;
     if (rc != EMLIO_OK)
         return rc;
-    p->ready = p->met = true;
+    p->ready = p->started = true;
     atomic_store(&p->probe, false);
-    atomic_store(&p->off, false);
+    atomic_store(&p->down, false);
     EMLIO_LIST_EACH (link, &p->queries)
-        post(p, query_at(link), emlio_now());
+        send_query(p, query_at(link), emlio_now());
     return EMLIO_OK;
 }
 
-static void take_item(emlio_request *request, emlio_sample item)
+static emlio_status take_sample(emlio_request *request, emlio_sample sample, emlio_error *err)
 {
-    item.damaged |= item.spliced;
-    emlio_sample_answer(&request->items[request->answered++], item);
+    if (!sample.damaged && emlio_crc32c(0, sample.data, sample.size) != sample.crc)
+        return emlio_fail(err, EMLIO_ESOURCE, "a sample failed its checksum");
+    sample.damaged |= sample.spliced;
+    emlio_sample_answer(&request->items[request->answered++], sample);
+    return EMLIO_OK;
 }
 
-static emlio_status take_event(emlio_rank_peers *peers, peer *p, const emlio_stream_event *event,
+static emlio_status take_event(emlio_rank_peers *peers, rank_peer *p, const emlio_conn_event *event,
                                emlio_error *err)
 {
-    posting *sent = first_posting(p);
+    const sent_query *sent = first_sent(p);
     emlio_peer_query *query = sent ? sent->query : NULL;
-    const emlio_data_head *reply = &p->stream.reply;
-    if (event->kind == EMLIO_STREAM_OPENED)
+    const emlio_data_head *reply = &p->conn.reply;
+    if (event->kind == EMLIO_CONN_OPENED)
         return take_opened(peers, p, event->body, err);
-    if (event->kind == EMLIO_STREAM_REPLY &&
+    if (event->kind == EMLIO_CONN_REPLY &&
         (!sent || reply->id != sent->id || (query && reply->count > query->request.count)))
         return emlio_fail(err, EMLIO_ESOURCE, "it sent a reply that was not asked for");
-    const emlio_sample *item = &event->item;
-    if (event->kind == EMLIO_STREAM_ITEM && query && !item->damaged &&
-        emlio_crc32c(0, item->data, item->size) != item->crc)
-        return emlio_fail(err, EMLIO_ESOURCE, "a sample failed its checksum");
-    if (event->kind == EMLIO_STREAM_ITEM && query)
-        take_item(&query->request, event->item);
-    if (event->kind == EMLIO_STREAM_LANDED && sent) {
-        if (query) {
+    if (event->kind == EMLIO_CONN_SAMPLE && query)
+        return take_sample(&query->request, event->sample, err);
+    if (event->kind == EMLIO_CONN_REPLY_END && sent) {
+        if (query)
             query->excused += reply->storage_wait_us * INT64_C(1000);
-            finish(query);
-        }
-        free(EMLIO_CONTAINER(emlio_list_pop(&p->postings), posting, link));
-        p->backoff = 0;
+        finish_first_sent(p);
+        emlio_backoff_reset(&p->backoff);
     }
     return EMLIO_OK;
 }
 
 /* Reads up to the end of one reply, so that peers take turns. */
-static emlio_status exchange(emlio_rank_peers *peers, peer *p, emlio_error *err)
+static emlio_status exchange(emlio_rank_peers *peers, rank_peer *p, emlio_error *err)
 {
-    emlio_status rc = EMLIO_OK;
-    for (bool more = p->stream.channel.readable; more && rc == EMLIO_OK;) {
-        emlio_stream_event event;
-        if ((rc = emlio_stream_next(&p->stream, &event, err)) == EMLIO_OK)
+    for (bool more = emlio_conn_is_due(&p->conn); more;) {
+        emlio_conn_event event;
+        emlio_status rc = emlio_conn_next(&p->conn, &event, err);
+        if (rc == EMLIO_OK)
             rc = take_event(peers, p, &event, err);
-        more = event.kind != EMLIO_STREAM_IDLE && event.kind != EMLIO_STREAM_LANDED;
+        if (rc != EMLIO_OK)
+            return rc;
+        more = event.kind != EMLIO_CONN_IDLE && event.kind != EMLIO_CONN_REPLY_END;
     }
-    return rc == EMLIO_OK ? emlio_channel_flush(&p->stream.channel, err) : rc;
+    return emlio_channel_flush(&p->conn.channel, err);
 }
 
-/* Since when the peer has owed something, or INT64_MAX. */
-static int64_t owing_since(peer *p)
+/* Since when something has been awaited from the peer, or INT64_MAX. */
+static int64_t awaited_since(const rank_peer *p)
 {
-    if (first_posting(p))
-        return first_posting(p)->sent_at;
+    if (first_sent(p))
+        return first_sent(p)->sent_at;
     if (!emlio_list_empty(&p->queries))
         return query_at(p->queries.next)->asked_at;
-    return p->stream.channel.fd >= 0 && !p->ready ? p->connecting_since : INT64_MAX;
+    return p->conn.state != EMLIO_CONN_CLOSED && !p->ready ? p->connecting_since : INT64_MAX;
 }
 
-static bool should_try_another_address(const peer *p, int64_t now)
-{
-    return p->stream.channel.fd >= 0 && !p->ready && now - p->connecting_since > TIME_TO_CONNECT &&
-           emlio_resolver_has_several(&p->resolver) &&
-           emlio_socket_address(p->stream.channel.fd, true).port == 0;
-}
-
-/* Returns how long the thread may sleep for this peer's sake, as epoll takes it. */
-static int attend(emlio_rank_peers *peers, peer *p, int64_t now)
+/* Returns how long the thread may sleep for this peer's sake, or -1 for no limit. */
+static int attend(emlio_rank_peers *peers, rank_peer *p, int64_t now)
 {
     emlio_error err;
     bool wanted = !emlio_list_empty(&p->queries) || atomic_load(&p->probe);
-    if (p->stream.channel.fd < 0 && wanted && now >= atomic_load(&p->retry_at))
-        knock(peers, p, now);
-    if (p->stream.channel.fd >= 0 && exchange(peers, p, &err) != EMLIO_OK)
-        lose(peers, p, &err);
-    if (should_try_another_address(p, now)) {
-        emlio_error_set(&err, EMLIO_ESOURCE, "it does not answer");
-        lose(peers, p, &err);
-    }
-    int64_t since = owing_since(p), late = now - since - (p->met ? PATIENCE : TIME_TO_START);
-    /* What waits in the socket was kept waiting by this thread. */
-    if (since != INT64_MAX && late > 0 && !p->stream.channel.readable &&
-        (late > LONGEST_ALLOWANCE || late > peers->setup.allowance(peers->setup.context))) {
-        if (p->stream.channel.fd >= 0 && !p->ready)
-            emlio_resolver_advance(&p->resolver);
-        write_off(peers, p, p->met ? "it is too slow" : "it does not answer");
-    }
-    if (p->stream.channel.readable)
+    if (p->conn.state == EMLIO_CONN_CLOSED && wanted && now >= atomic_load(&p->retry_at))
+        connect_if_located(peers, p, now);
+    if (p->conn.state != EMLIO_CONN_CLOSED && exchange(peers, p, &err) != EMLIO_OK)
+        lose_connection(peers, p, &err);
+    /* What waits in the socket was kept waiting by this thread, so the peer is not late. */
+    if (emlio_channel_readable(&p->conn.channel))
         return 0;
-    return since == INT64_MAX && !atomic_load(&p->probe) ? -1 : TICK_MS;
+    int64_t since = awaited_since(p);
+    if (since == INT64_MAX)
+        return atomic_load(&p->probe) ? TICK_MS : -1;
+    int64_t late = now - since - (p->started ? REPLY_TIMEOUT : START_TIMEOUT);
+    if (late > 0 && (late > MAX_ALLOWANCE || late > peers->setup.allowance(peers->setup.context)))
+        mark_down(peers, p, p->started ? "it is too slow" : "it does not answer");
+    return TICK_MS;
 }
 
 /* False once the thread is to end. */
 static bool take_mail(emlio_rank_peers *peers)
 {
-    emlio_link arrivals;
-    emlio_list_init(&arrivals);
-    pthread_mutex_lock(&peers->lock);
-    emlio_list_move(&arrivals, &peers->inbox);
-    bool cancels = peers->cancels, stopping = peers->stopping;
-    peers->cancels = false;
-    pthread_mutex_unlock(&peers->lock);
-    for (emlio_link *link; (link = emlio_list_pop(&arrivals));) {
-        peer *p = &peers->all[query_at(link)->rank];
+    emlio_mail mail;
+    emlio_mailbox_take(&peers->mailbox, 0, &mail);
+    for (emlio_link *link; (link = emlio_list_pop(&mail.messages));) {
+        emlio_peer_query *query = query_at(link);
+        rank_peer *p = &peers->all[query->rank];
         emlio_list_append(&p->queries, link);
-        if (atomic_load(&p->off))
-            finish(query_at(link));
+        if (atomic_load(&p->down))
+            finish(query);
         else if (p->ready)
-            post(p, query_at(link), query_at(link)->asked_at);
+            send_query(p, query, query->asked_at);
     }
-    for (peer *p = peers->all; cancels && p < peers->all + peers->setup.count; p++)
+    for (rank_peer *p = peers->all; mail.cancels && p < peers->all + peers->setup.count; p++)
         EMLIO_LIST_EACH (link, &p->queries)
             if (atomic_load(&query_at(link)->request.canceled))
                 finish(query_at(link));
-    return !stopping;
+    return !mail.stop;
 }
 
 static void *run(void *argument)
@@ -299,19 +266,11 @@ static void *run(void *argument)
     while (take_mail(peers)) {
         unsigned sleep = (unsigned)-1;
         int64_t now = emlio_now();
-        for (peer *p = peers->all; p < peers->all + peers->setup.count; p++) {
+        for (rank_peer *p = peers->all; p < peers->all + peers->setup.count; p++) {
             unsigned allowed = (unsigned)attend(peers, p, now);
             sleep = EMLIO_MIN(sleep, allowed);
         }
-        struct epoll_event events[EVENTS_A_WAIT];
-        int count = epoll_wait(peers->epoll, events, EVENTS_A_WAIT, (int)sleep);
-        for (int i = 0; i < count; i++) {
-            emlio_stream *stream = events[i].data.ptr;
-            if (stream)
-                emlio_channel_note(&stream->channel, events[i].events);
-            else
-                emlio_wakeup_clear(peers->bell);
-        }
+        emlio_poller_wait(&peers->poller, (int)sleep, NULL);
     }
     return NULL;
 }
@@ -322,66 +281,72 @@ void emlio_rank_peers_locate(emlio_rank_peers *peers, uint32_t rank, const emlio
     peers->all[rank].address = *address;
     pthread_mutex_unlock(&peers->lock);
     atomic_store(&peers->all[rank].retry_at, 0);
-    emlio_wakeup_signal(peers->bell);
+    emlio_wakeup_signal(peers->poller.wakeup);
 }
 
 bool emlio_rank_peers_usable(emlio_rank_peers *peers, uint32_t rank)
 {
-    peer *p = &peers->all[rank];
-    if (!atomic_load(&p->off))
+    rank_peer *p = &peers->all[rank];
+    if (!atomic_load(&p->down))
         return true;
     if (emlio_now() >= atomic_load(&p->retry_at) && !atomic_exchange(&p->probe, true))
-        emlio_wakeup_signal(peers->bell);
+        emlio_wakeup_signal(peers->poller.wakeup);
     return false;
 }
 
 void emlio_rank_peers_ask(emlio_rank_peers *peers, emlio_peer_query *query)
 {
     query->asked_at = emlio_now();
-    pthread_mutex_lock(&peers->lock);
-    bool first = emlio_list_empty(&peers->inbox);
-    emlio_list_append(&peers->inbox, &query->request.task.link);
-    pthread_mutex_unlock(&peers->lock);
-    if (first)
-        emlio_wakeup_signal(peers->bell);
+    emlio_mailbox_post(&peers->mailbox, &query->request.task.link);
 }
 
 void emlio_rank_peers_notice_cancels(emlio_rank_peers *peers)
 {
-    pthread_mutex_lock(&peers->lock);
-    peers->cancels = true;
-    pthread_mutex_unlock(&peers->lock);
-    emlio_wakeup_signal(peers->bell);
+    emlio_mailbox_post_cancels(&peers->mailbox, false);
+}
+
+static void destroy(emlio_rank_peers *peers)
+{
+    for (rank_peer *p = peers->all; p < peers->all + peers->setup.count; p++) {
+        disconnect(p);
+        emlio_resolver_clear(&p->endpoint.resolver);
+    }
+    emlio_mailbox_destroy(&peers->mailbox);
+    emlio_poller_close(&peers->poller);
+    emlio_buffer_pool_close(peers->conn_setup.pool);
+    emlio_credentials_release(peers->conn_setup.credentials);
+    pthread_mutex_destroy(&peers->lock);
+    free(peers);
 }
 
 emlio_status emlio_rank_peers_new(const emlio_rank_peers_setup *setup, emlio_rank_peers **out,
                                   emlio_error *err)
 {
-    emlio_rank_peers *peers = calloc(1, sizeof *peers + setup->count * sizeof(peer));
+    emlio_rank_peers *peers = calloc(1, sizeof *peers + setup->count * sizeof(rank_peer));
     if (!peers)
         return emlio_fail_memory(err);
     peers->setup = *setup;
-    peers->streams =
-        (emlio_stream_setup){{EMLIO_PROTOCOL, .has_snapshot = true, .snapshot = setup->snapshot},
-                             emlio_credentials_retain(setup->credentials),
-                             emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES),
-                             .fast = true};
-    memcpy(peers->streams.open.dataset, setup->dataset, strnlen(setup->dataset, EMLIO_MAX_NAME));
+    peers->conn_setup = (emlio_conn_setup){
+        .open = {.protocol = EMLIO_PROTOCOL, .has_snapshot = true, .snapshot = setup->snapshot},
+        .credentials = emlio_credentials_retain(setup->credentials),
+        .poller = &peers->poller,
+        .pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES),
+        .fast = true};
+    memcpy(peers->conn_setup.open.dataset, setup->dataset, strnlen(setup->dataset, EMLIO_MAX_NAME));
     pthread_mutex_init(&peers->lock, NULL);
-    emlio_list_init(&peers->inbox);
-    for (peer *p = peers->all; p < peers->all + setup->count; p++) {
-        p->stream.channel.fd = -1;
+    for (rank_peer *p = peers->all; p < peers->all + setup->count; p++) {
+        p->backoff = (emlio_backoff){.min = MIN_BACKOFF, .max = MAX_BACKOFF};
         emlio_list_init(&p->queries);
-        emlio_list_init(&p->postings);
+        emlio_list_init(&p->sent);
     }
-    emlio_status rc = emlio_poller_open(&peers->epoll, &peers->bell, err);
+    emlio_status rc = emlio_poller_open(&peers->poller, err);
+    emlio_mailbox_init(&peers->mailbox, peers->poller.wakeup);
+    if (rc == EMLIO_OK && !peers->conn_setup.pool)
+        rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK)
-        rc = peers->streams.pool
-                 ? emlio_thread_start(&peers->thread, "emlio-peers", run, peers, err)
-                 : emlio_fail_memory(err);
-    peers->started = rc == EMLIO_OK;
+        rc = emlio_thread_start(&peers->thread, "emlio-peers", run, peers, err);
     if (rc != EMLIO_OK) {
-        emlio_rank_peers_free(peers);
+        destroy(peers);
         return rc;
     }
     *out = peers;
@@ -392,20 +357,7 @@ void emlio_rank_peers_free(emlio_rank_peers *peers)
 {
     if (!peers)
         return;
-    if (peers->started) {
-        pthread_mutex_lock(&peers->lock);
-        peers->stopping = true;
-        pthread_mutex_unlock(&peers->lock);
-        emlio_wakeup_signal(peers->bell);
-        pthread_join(peers->thread, NULL);
-    }
-    for (peer *p = peers->all; p < peers->all + peers->setup.count; p++) {
-        hang_up(p);
-        emlio_resolver_clear(&p->resolver);
-    }
-    emlio_poller_close(peers->epoll, peers->bell);
-    emlio_buffer_pool_close(peers->streams.pool);
-    emlio_credentials_release(peers->streams.credentials);
-    pthread_mutex_destroy(&peers->lock);
-    free(peers);
+    emlio_mailbox_post_cancels(&peers->mailbox, true);
+    pthread_join(peers->thread, NULL);
+    destroy(peers);
 }

@@ -1,10 +1,9 @@
 /* Reads from the caches of a job's other ranks. A job may have thousands, so one thread keeps one
  * connection to each, made on first use. Nothing is retried, since the origin can always answer: a
- * peer that fails or is late is written off until a handshake with it succeeds. Any thread. */
+ * peer that fails or is late is marked down until a handshake with it succeeds. Any thread. */
 #ifndef EMLIO_SOURCE_RANK_PEERS_H
 #define EMLIO_SOURCE_RANK_PEERS_H
 
-#include "net/socket.h"
 #include "rpc/credentials.h"
 #include "source/source.h"
 
@@ -34,13 +33,14 @@ bool emlio_rank_peers_usable(emlio_rank_peers *peers, uint32_t rank);
 /* One request to a peer. */
 typedef struct emlio_peer_query {
     /* Set its selection, items, count and complete, which is never given a failure. The first
-     * `answered` items are then in memory and checked; those that the peer lacks are `damaged`. */
+     * `answered` samples are then in memory and checked; those that the peer lacks are `damaged`.
+     */
     emlio_request request;
     uint32_t rank;
     int64_t excused; /* the result: how long it waited for the peer to start, or for its origin */
 
     int64_t asked_at; /* the rest is the module's own */
-    struct emlio_posting *posting;
+    struct emlio_sent_query *sent;
 } emlio_peer_query;
 
 void emlio_rank_peers_ask(emlio_rank_peers *peers, emlio_peer_query *query);

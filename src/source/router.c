@@ -1,4 +1,6 @@
-/* One thread does all the routing. Others only leave requests and landed attempts in its inbox.
+/* A request is cut into subrequests, whose samples have the same holders and owner. Each of those
+ * may be attempted at several holders. One thread does all this; the others only post new requests
+ * and ended attempts to it.
  *
  * A sample that is damaged on one replica is asked of the others, so that a batch does not depend
  * on which of them happened to be chosen.
@@ -7,30 +9,56 @@
  * replicas have shown different ones, nobody knows which is right, and every request fails. */
 #include "source/router.h"
 
-#include <stdlib.h>
-
 #include "base/clock.h"
-#include "base/thread.h"
+#include "base/mailbox.h"
 #include "plan/rendezvous_hash.h"
-#include "source/fanout.h"
-#include "source/remote.h"
+#include "wire/replica_balancer.h"
 
 #define TICK (10 * EMLIO_MS)
 #define REVIEW_PERIOD (100 * EMLIO_MS)
-/* A replica that is dead must not hold up the verdict of one that lives. */
-#define SECOND_OPINION (3 * EMLIO_SECOND)
+/* After a damaged answer. A replica that is dead must not hold up that of one that lives. */
+#define OTHER_REPLICA_TIMEOUT (3 * EMLIO_SECOND)
 
-typedef struct inbox {
-    emlio_link requests, attempts;
-    bool cancels, stopping;
-} inbox;
+typedef struct subrequest {
+    emlio_balancer_entry entry;
+    struct request_fanout *fanout;
+    const uint64_t *places; /* in the low half of each: a sample's place in the request */
+    uint32_t count;
+    bool *refused;     /* by each member, at some time */
+    uint32_t refusers; /* how many those are */
+    bool answered, settled;
+    int64_t settle_at; /* if not 0, when to stop waiting for another replica */
+} subrequest;
 
-typedef struct member {
+/* An attempt that loses the race outlives the request, so this has a copy of the selection. */
+typedef struct request_fanout {
+    emlio_link link;
+    emlio_request *whole; /* NULL once it has completed */
+    emlio_selection selection;
+    emlio_strvec names;
+    emlio_bytes crops;
+    uint64_t *places;
+    emlio_link attempts;
+    subrequest *subs;
+    uint32_t count, unsettled;
+} request_fanout;
+
+typedef struct read_attempt {
+    emlio_request request;
+    subrequest *sub;
+    uint32_t member;
+    emlio_link link;
+    emlio_mailbox *mailbox;
+    emlio_error failure;
+    emlio_sample items[];
+} read_attempt;
+
+typedef struct router_member {
     emlio_source *source;
-    bool judged; /* its manifest has come, and has been admitted or rejected */
+    bool checked; /* its manifest has come, and has been admitted or rejected */
     atomic_bool rejected;
     emlio_error why; /* constant once `rejected` is seen */
-} member;
+} router_member;
 
 typedef struct router {
     emlio_source source;
@@ -38,56 +66,199 @@ typedef struct router {
     emlio_shard_map map;
     emlio_balancer *balancer;
     emlio_link fanouts;
-    size_t absent; /* members that have not been judged */
-    size_t doubts; /* subs that await a second opinion */
+    size_t absent; /* members that have not been checked */
+    size_t unsure; /* subrequests that wait for another replica */
     int64_t review_at;
     emlio_error conflict; /* between two replicas, unless its status is EMLIO_OK */
-    atomic_uint_fast64_t repeated_bytes;
+    atomic_uint_fast64_t hedged_bytes;
 
     pthread_t thread;
-    pthread_mutex_t lock;
-    pthread_cond_t posted;
-    inbox inbox;
+    emlio_mailbox mailbox;
 
-    member members[];
+    router_member members[];
 } router;
 
-static void trip_done(emlio_request *request, const emlio_error *failure)
+static emlio_sample *sample_of(const subrequest *sub, uint32_t i)
 {
-    emlio_attempt *attempt = EMLIO_CONTAINER(request, emlio_attempt, request);
-    router *self = attempt->router;
-    if (failure)
-        attempt->failure = *failure;
-    pthread_mutex_lock(&self->lock);
-    emlio_list_append(&self->inbox.attempts, &attempt->landed);
-    pthread_cond_signal(&self->posted);
-    pthread_mutex_unlock(&self->lock);
+    return &sub->fanout->whole->items[(uint32_t)sub->places[i]];
 }
 
-static bool send_trip(void *context, emlio_balancer_entry *entry, uint32_t holder)
+static int compare(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+static bool begins_group(const uint64_t *places, uint32_t i)
+{
+    return i == 0 || places[i] >> 32 != places[i - 1] >> 32;
+}
+
+/* Orders the request's samples by group, and returns how many groups they are of. */
+static uint32_t sort_places(request_fanout *fanout, const emlio_shard_map *map)
+{
+    const emlio_request *whole = fanout->whole;
+    for (uint32_t i = 0; i < whole->count; i++) {
+        const emlio_sample *sample = &whole->items[i];
+        uint64_t group = map->seeds ? emlio_shard_map_owner(map, sample->shard, sample->record)
+                                    : map->groups[sample->shard];
+        fanout->places[i] = group << 32 | i;
+    }
+    qsort(fanout->places, whole->count, sizeof *fanout->places, compare);
+    uint32_t groups = 1;
+    for (uint32_t i = 1; i < whole->count; i++)
+        groups += begins_group(fanout->places, i);
+    return groups;
+}
+
+static bool describe(subrequest *sub, const emlio_shard_map *map)
+{
+    emlio_balancer_entry *entry = &sub->entry;
+    for (uint32_t i = 0; i < sub->count; i++)
+        entry->bytes += emlio_shard_mean_size(&map->manifest.shards[sample_of(sub, i)->shard]);
+    entry->holders = malloc(map->members * sizeof *entry->holders);
+    const uint32_t *numbers = emlio_shard_map_holders(map, sample_of(sub, 0)->shard);
+    uint32_t count = 0;
+    entry->owned = map->seeds != NULL;
+    for (uint32_t m = 0; entry->holders && m < map->members; m++) {
+        if (numbers[m] == EMLIO_NOT_HELD)
+            continue;
+        entry->holders[count++] = m;
+        if (entry->owned && m == sub->places[0] >> 32) {
+            entry->holders[count - 1] = entry->holders[0];
+            entry->holders[0] = m;
+        }
+    }
+    entry->holder_count = count;
+    sub->refused = calloc(map->members, sizeof *sub->refused);
+    return entry->holders && sub->refused;
+}
+
+static bool cut(request_fanout *fanout, const emlio_shard_map *map)
+{
+    uint32_t count = fanout->whole->count;
+    fanout->places = malloc(count * sizeof *fanout->places);
+    fanout->subs = fanout->places ? calloc(sort_places(fanout, map), sizeof(subrequest)) : NULL;
+    if (!fanout->subs)
+        return false;
+    for (uint32_t first = 0, end = 1; first < count; first = end++) {
+        while (end < count && !begins_group(fanout->places, end))
+            end++;
+        subrequest *sub = &fanout->subs[fanout->count++];
+        *sub =
+            (subrequest){.fanout = fanout, .places = fanout->places + first, .count = end - first};
+        if (!describe(sub, map))
+            return false;
+    }
+    fanout->unsettled = fanout->count;
+    return true;
+}
+
+static void free_fanout(request_fanout *fanout)
+{
+    emlio_list_remove(&fanout->link);
+    for (uint32_t i = 0; fanout->subs && i < fanout->count; i++) {
+        free(fanout->subs[i].entry.holders);
+        free(fanout->subs[i].refused);
+    }
+    free(fanout->subs);
+    free(fanout->places);
+    emlio_strvec_free(&fanout->names);
+    emlio_bytes_free(&fanout->crops);
+    free(fanout);
+}
+
+static request_fanout *new_fanout(emlio_request *whole, const emlio_shard_map *map)
+{
+    request_fanout *fanout = calloc(1, sizeof *fanout);
+    if (!fanout)
+        return NULL;
+    fanout->whole = whole;
+    emlio_list_init(&fanout->link);
+    emlio_list_init(&fanout->attempts);
+    emlio_bytes_add(&fanout->crops, whole->selection->crops.data, whole->selection->crops.size);
+    if (fanout->crops.failed || !emlio_strvec_add_all(&fanout->names, whole->selection->names) ||
+        !cut(fanout, map)) {
+        free_fanout(fanout);
+        return NULL;
+    }
+    fanout->selection = *whole->selection;
+    fanout->selection.names = emlio_strvec_view(&fanout->names);
+    fanout->selection.crops = emlio_bytes_span(&fanout->crops);
+    return fanout;
+}
+
+static read_attempt *new_attempt(subrequest *sub, const emlio_shard_map *map, uint32_t member)
+{
+    read_attempt *attempt = calloc(1, sizeof *attempt + sub->count * sizeof(emlio_sample));
+    if (!attempt)
+        return NULL;
+    attempt->request.selection = &sub->fanout->selection;
+    attempt->request.items = attempt->items;
+    attempt->request.count = sub->count;
+    attempt->sub = sub;
+    attempt->member = member;
+    for (uint32_t i = 0; i < sub->count; i++) {
+        attempt->items[i].shard = emlio_shard_map_holders(map, sample_of(sub, i)->shard)[member];
+        attempt->items[i].record = sample_of(sub, i)->record;
+        attempt->items[i].draw_key = sample_of(sub, i)->draw_key;
+    }
+    emlio_list_append(&sub->fanout->attempts, &attempt->link);
+    return attempt;
+}
+
+/* Moves what the request lacks, or has only damaged, out of an attempt that succeeded. Returns
+ * whether all the subrequest's samples are now valid. */
+static bool deliver(read_attempt *attempt)
+{
+    subrequest *sub = attempt->sub;
+    bool valid = true;
+    for (uint32_t i = 0; i < sub->count; i++) {
+        emlio_sample *kept = sample_of(sub, i), *brought = &attempt->items[i];
+        if (!sub->answered || (kept->damaged && !brought->damaged)) {
+            emlio_samples_release(kept, 1);
+            brought->shard = kept->shard;
+            *kept = *brought;
+            brought->buffer = NULL;
+        }
+        valid &= !kept->damaged;
+    }
+    sub->answered = true;
+    return valid;
+}
+
+static void attempt_ended(emlio_request *request, const emlio_error *failure)
+{
+    read_attempt *attempt = EMLIO_CONTAINER(request, read_attempt, request);
+    if (failure)
+        attempt->failure = *failure;
+    emlio_mailbox_post(attempt->mailbox, &request->task.link);
+}
+
+static bool send_attempt(void *context, emlio_balancer_entry *entry, uint32_t holder)
 {
     router *self = context;
-    emlio_subrequest *sub = EMLIO_CONTAINER(entry, emlio_subrequest, entry);
-    emlio_attempt *attempt = emlio_attempt_new(sub, &self->map, holder);
+    subrequest *sub = EMLIO_CONTAINER(entry, subrequest, entry);
+    read_attempt *attempt = new_attempt(sub, &self->map, holder);
     if (!attempt)
         return false;
     if (entry->asked > 0)
-        atomic_fetch_add(&self->repeated_bytes, entry->bytes);
-    attempt->router = self;
-    attempt->request.complete = trip_done;
+        atomic_fetch_add(&self->hedged_bytes, entry->bytes);
+    attempt->mailbox = &self->mailbox;
+    attempt->request.complete = attempt_ended;
     emlio_source_submit(self->members[holder].source, &attempt->request);
     return true;
 }
 
-static void withdraw(router *self, emlio_subrequest *sub)
+static void withdraw(router *self, subrequest *sub)
 {
     emlio_balancer_remove(&sub->entry);
-    self->doubts -= sub->settle_at != 0;
+    self->unsure -= sub->settle_at != 0;
     sub->settle_at = 0;
     sub->settled = true;
 }
 
-static void complete(emlio_fanout *fanout, const emlio_error *failure)
+static void complete(request_fanout *fanout, const emlio_error *failure)
 {
     emlio_request *whole = fanout->whole;
     fanout->whole = NULL;
@@ -95,40 +266,40 @@ static void complete(emlio_fanout *fanout, const emlio_error *failure)
     whole->complete(whole, failure);
 }
 
-static void call_off(router *self, emlio_fanout *fanout)
+static void cancel_attempts(router *self, request_fanout *fanout)
 {
     for (uint32_t i = 0; i < fanout->count; i++)
         withdraw(self, &fanout->subs[i]);
     EMLIO_LIST_EACH (link, &fanout->attempts) {
-        emlio_attempt *attempt = EMLIO_CONTAINER(link, emlio_attempt, link);
+        read_attempt *attempt = EMLIO_CONTAINER(link, read_attempt, link);
         emlio_source_cancel(self->members[attempt->member].source, &attempt->request);
     }
 }
 
-static void abandon(router *self, emlio_fanout *fanout, const emlio_error *failure)
+static void abandon(router *self, request_fanout *fanout, const emlio_error *failure)
 {
-    call_off(self, fanout);
+    cancel_attempts(self, fanout);
     if (fanout->whole)
         complete(fanout, failure);
 }
 
 /* Its other attempts go on: their bytes are on the way, and timing them shows who is slow. */
-static void settle(router *self, emlio_subrequest *sub)
+static void settle(router *self, subrequest *sub)
 {
     withdraw(self, sub);
     if (--sub->fanout->unsettled == 0)
         complete(sub->fanout, NULL);
 }
 
-static void free_if_spent(emlio_fanout *fanout)
+static void free_if_done(request_fanout *fanout)
 {
     if (!fanout->whole && emlio_list_empty(&fanout->attempts))
-        emlio_fanout_free(fanout);
+        free_fanout(fanout);
 }
 
-static void take_refusal(router *self, emlio_attempt *attempt)
+static void take_refusal(router *self, read_attempt *attempt)
 {
-    emlio_subrequest *sub = attempt->sub;
+    subrequest *sub = attempt->sub;
     sub->refusers += !sub->refused[attempt->member];
     sub->refused[attempt->member] = true;
     if (sub->refusers == sub->entry.holder_count && sub->entry.out == 0)
@@ -137,24 +308,24 @@ static void take_refusal(router *self, emlio_attempt *attempt)
         emlio_balancer_ask_again(self->balancer, &sub->entry, attempt->member);
 }
 
-static void judge(router *self, emlio_attempt *attempt, int64_t now)
+static void take_answer(router *self, read_attempt *attempt, int64_t now)
 {
-    emlio_subrequest *sub = attempt->sub;
+    subrequest *sub = attempt->sub;
     bool last = sub->entry.out == 0 && sub->entry.asked == sub->entry.holder_count;
-    bool sound = attempt->failure.status == EMLIO_OK && emlio_attempt_deliver(attempt);
-    if (sound || (last && sub->answered)) {
+    bool valid = attempt->failure.status == EMLIO_OK && deliver(attempt);
+    if (valid || (last && sub->answered)) {
         settle(self, sub);
     } else if (!sub->answered) {
         take_refusal(self, attempt);
     } else if (sub->settle_at == 0) {
-        sub->settle_at = now + SECOND_OPINION;
-        self->doubts++;
+        sub->settle_at = now + OTHER_REPLICA_TIMEOUT;
+        self->unsure++;
     }
 }
 
-static void compare_checksums(router *self, const emlio_attempt *attempt)
+static void compare_checksums(router *self, const read_attempt *attempt)
 {
-    const emlio_subrequest *sub = attempt->sub;
+    const subrequest *sub = attempt->sub;
     for (uint32_t i = 0; i < sub->count && self->conflict.status == EMLIO_OK; i++) {
         uint32_t shard = sub->fanout->whole->items[(uint32_t)sub->places[i]].shard;
         uint64_t shown = attempt->items[i].checksum, *first = &self->map.checksums[shard];
@@ -166,28 +337,29 @@ static void compare_checksums(router *self, const emlio_attempt *attempt)
     }
 }
 
-static void take_trip(router *self, emlio_attempt *attempt, int64_t now)
+static void take_attempt(router *self, read_attempt *attempt, int64_t now)
 {
-    emlio_fanout *fanout = attempt->sub->fanout;
+    request_fanout *fanout = attempt->sub->fanout;
     emlio_status status = attempt->failure.status;
-    emlio_balancer_ended(self->balancer, &attempt->sub->entry, attempt->member,
-                         status == EMLIO_OK          ? EMLIO_ATTEMPT_ANSWERED
-                         : status == EMLIO_ECANCELED ? EMLIO_ATTEMPT_CANCELED
-                                                     : EMLIO_ATTEMPT_REFUSED,
-                         now);
+    emlio_attempt_result result = EMLIO_ATTEMPT_ANSWERED;
+    if (status != EMLIO_OK)
+        result = status == EMLIO_ECANCELED ? EMLIO_ATTEMPT_CANCELED : EMLIO_ATTEMPT_REFUSED;
+    emlio_balancer_ended(self->balancer, &attempt->sub->entry, attempt->member, result, now);
     if (status == EMLIO_OK && fanout->whole && attempt->sub->entry.holder_count > 1)
         compare_checksums(self, attempt);
     if (self->conflict.status != EMLIO_OK)
         abandon(self, fanout, &self->conflict);
     if (!attempt->sub->settled)
-        judge(self, attempt, now);
-    emlio_attempt_free(attempt);
-    free_if_spent(fanout);
+        take_answer(self, attempt, now);
+    emlio_list_remove(&attempt->link);
+    emlio_samples_release(attempt->items, attempt->request.count);
+    free(attempt);
+    free_if_done(fanout);
 }
 
 static void take_request(router *self, emlio_request *request)
 {
-    emlio_fanout *fanout = emlio_fanout_new(request, &self->map);
+    request_fanout *fanout = new_fanout(request, &self->map);
     if (!fanout) {
         request->complete(request, &(emlio_error){EMLIO_ENOMEM, "out of memory"});
         return;
@@ -201,52 +373,52 @@ static void drop_canceled(router *self, bool all)
 {
     static const emlio_error canceled = {EMLIO_ECANCELED, "canceled"};
     EMLIO_LIST_EACH (link, &self->fanouts) {
-        emlio_fanout *fanout = EMLIO_CONTAINER(link, emlio_fanout, link);
+        request_fanout *fanout = EMLIO_CONTAINER(link, request_fanout, link);
         if (all || (fanout->whole && atomic_load(&fanout->whole->canceled)))
             abandon(self, fanout, &canceled);
-        free_if_spent(fanout);
+        free_if_done(fanout);
     }
 }
 
-static void end_doubts(router *self, int64_t now)
+static void settle_overdue(router *self, int64_t now)
 {
     EMLIO_LIST_EACH (link, &self->fanouts) {
-        emlio_fanout *fanout = EMLIO_CONTAINER(link, emlio_fanout, link);
-        for (emlio_subrequest *sub = fanout->subs; sub < fanout->subs + fanout->count; sub++)
+        request_fanout *fanout = EMLIO_CONTAINER(link, request_fanout, link);
+        for (subrequest *sub = fanout->subs; sub < fanout->subs + fanout->count; sub++)
             if (sub->settle_at != 0 && now >= sub->settle_at)
                 settle(self, sub);
-        free_if_spent(fanout);
+        free_if_done(fanout);
     }
 }
 
 /* Requests that are under way were cut up among the earlier holders, who may all be dead. */
-static void split_afresh(router *self)
+static void cut_again(router *self)
 {
     emlio_link earlier;
     emlio_list_init(&earlier);
     emlio_list_move(&earlier, &self->fanouts);
     for (emlio_link *link; (link = emlio_list_pop(&earlier));) {
-        emlio_fanout *fanout = EMLIO_CONTAINER(link, emlio_fanout, link);
+        request_fanout *fanout = EMLIO_CONTAINER(link, request_fanout, link);
         emlio_list_append(&self->fanouts, link);
-        call_off(self, fanout);
+        cancel_attempts(self, fanout);
         if (fanout->whole)
             take_request(self, fanout->whole);
         fanout->whole = NULL;
-        free_if_spent(fanout);
+        free_if_done(fanout);
     }
 }
 
 static bool admit_if_arrived(router *self, uint32_t number)
 {
-    member *m = &self->members[number];
-    emlio_remote_opening opening = {0};
-    if (m->judged || !emlio_remote_poll(m->source, 0, &opening))
+    router_member *m = &self->members[number];
+    emlio_source_opening opening;
+    if (m->checked || !emlio_source_wait_open(m->source, 0, &opening))
         return false;
     emlio_status rc = emlio_shard_map_check(&self->map, m->source->manifest, &m->why);
     if (rc == EMLIO_ENOMEM ||
         (rc == EMLIO_OK && !emlio_shard_map_admit(&self->map, number, m->source->manifest)))
         return false;
-    m->judged = true;
+    m->checked = true;
     self->absent--;
     if (rc != EMLIO_OK)
         atomic_store(&m->rejected, true);
@@ -256,12 +428,11 @@ static bool admit_if_arrived(router *self, uint32_t number)
 /* A daemon that is lost owns nothing, which sends its share to those who have the copies. */
 static void review_owner(router *self, uint32_t number, bool down, int64_t now)
 {
-    const member *m = &self->members[number];
+    const router_member *m = &self->members[number];
     emlio_balancer_set_down(self->balancer, number, down);
-    const char *name = m->judged && !atomic_load(&m->rejected) &&
-                               !emlio_balancer_is_lost(self->balancer, number, now)
-                           ? emlio_manifest_member(m->source->manifest)
-                           : NULL;
+    bool owns = m->checked && !atomic_load(&m->rejected) &&
+                !emlio_balancer_is_lost(self->balancer, number, now);
+    const char *name = owns ? emlio_manifest_member(m->source->manifest) : NULL;
     self->map.seeds[number] = name ? emlio_member_seed(name) : 0;
 }
 
@@ -278,47 +449,30 @@ static void review(router *self, int64_t now)
             review_owner(self, i, health.daemons_down > 0, now);
     }
     if (admitted)
-        split_afresh(self);
-    if (self->doubts > 0)
-        end_doubts(self, now);
-}
-
-static void collect(router *self, bool ticking, inbox *mail)
-{
-    inbox *box = &self->inbox;
-    emlio_list_init(&mail->requests);
-    emlio_list_init(&mail->attempts);
-    pthread_mutex_lock(&self->lock);
-    if (emlio_list_empty(&box->requests) && emlio_list_empty(&box->attempts) && !box->cancels) {
-        if (ticking)
-            emlio_cond_wait_until(&self->posted, &self->lock, emlio_now() + TICK);
-        else
-            pthread_cond_wait(&self->posted, &self->lock);
-    }
-    emlio_list_move(&mail->requests, &box->requests);
-    emlio_list_move(&mail->attempts, &box->attempts);
-    mail->cancels = box->cancels;
-    mail->stopping = box->stopping;
-    box->cancels = false;
-    pthread_mutex_unlock(&self->lock);
+        cut_again(self);
+    if (self->unsure > 0)
+        settle_overdue(self, now);
 }
 
 static void *run(void *argument)
 {
     router *self = argument;
-    inbox mail = {0};
-    for (bool ticking = false; !mail.stopping || !emlio_list_empty(&self->fanouts);) {
-        collect(self, ticking, &mail);
+    emlio_mail mail = {0};
+    for (bool ticking = false; !mail.stop || !emlio_list_empty(&self->fanouts);) {
+        emlio_mailbox_take(&self->mailbox, ticking ? emlio_now() + TICK : INT64_MAX, &mail);
         int64_t now = emlio_now();
         if (now >= self->review_at)
             review(self, now);
-        for (emlio_link *link; (link = emlio_list_pop(&mail.attempts));)
-            take_trip(self, EMLIO_CONTAINER(link, emlio_attempt, landed), now);
-        for (emlio_link *link; (link = emlio_list_pop(&mail.requests));)
-            take_request(self, EMLIO_CONTAINER(link, emlio_request, task.link));
+        for (emlio_link *link; (link = emlio_list_pop(&mail.messages));) {
+            emlio_request *request = EMLIO_CONTAINER(link, emlio_request, task.link);
+            if (request->source == &self->source)
+                take_request(self, request);
+            else
+                take_attempt(self, EMLIO_CONTAINER(request, read_attempt, request), now);
+        }
         if (mail.cancels)
-            drop_canceled(self, mail.stopping);
-        ticking = emlio_balancer_step(self->balancer, now) || self->doubts > 0 ||
+            drop_canceled(self, mail.stop);
+        ticking = emlio_balancer_step(self->balancer, now) || self->unsure > 0 ||
                   (self->absent > 0 && !emlio_list_empty(&self->fanouts));
     }
     return NULL;
@@ -326,32 +480,19 @@ static void *run(void *argument)
 
 static void router_submit(emlio_source *source, emlio_request *request)
 {
-    router *self = (router *)source;
-    pthread_mutex_lock(&self->lock);
-    emlio_list_append(&self->inbox.requests, &request->task.link);
-    pthread_cond_signal(&self->posted);
-    pthread_mutex_unlock(&self->lock);
-}
-
-static void post_cancels(router *self, bool stopping)
-{
-    pthread_mutex_lock(&self->lock);
-    self->inbox.cancels = true;
-    self->inbox.stopping = stopping;
-    pthread_cond_signal(&self->posted);
-    pthread_mutex_unlock(&self->lock);
+    emlio_mailbox_post(&((router *)source)->mailbox, &request->task.link);
 }
 
 static void router_notice_cancels(emlio_source *source)
 {
-    post_cancels((router *)source, false);
+    emlio_mailbox_post_cancels(&((router *)source)->mailbox, false);
 }
 
 /* The failure names every daemon that is down, since any of them may be the one that is missed. */
 static void router_health(emlio_source *source, emlio_source_health *sum)
 {
     router *self = (router *)source;
-    for (const member *m = self->members; m < self->members + self->map.members; m++) {
+    for (const router_member *m = self->members; m < self->members + self->map.members; m++) {
         emlio_source_health one;
         emlio_source_report(m->source, &one);
         if (atomic_load(&m->rejected)) {
@@ -367,14 +508,13 @@ static void router_health(emlio_source *source, emlio_source_health *sum)
         }
         emlio_source_health_add(sum, &one);
     }
-    sum->hedged_bytes += atomic_load(&self->repeated_bytes);
+    sum->hedged_bytes += atomic_load(&self->hedged_bytes);
 }
 
 static void free_own(router *self)
 {
     emlio_balancer_free(self->balancer);
-    pthread_cond_destroy(&self->posted);
-    pthread_mutex_destroy(&self->lock);
+    emlio_mailbox_destroy(&self->mailbox);
     free(self->name);
     free(self);
 }
@@ -382,7 +522,7 @@ static void free_own(router *self)
 static void router_free(emlio_source *source)
 {
     router *self = (router *)source;
-    post_cancels(self, true);
+    emlio_mailbox_post_cancels(&self->mailbox, true);
     pthread_join(self->thread, NULL);
     for (size_t m = 0; m < self->map.members; m++)
         emlio_source_free(self->members[m].source);
@@ -398,23 +538,22 @@ static const emlio_source_ops router_ops = {.submit = router_submit,
 emlio_status emlio_router_new(const char *name, emlio_shard_map *map, emlio_source *const *members,
                               emlio_source **out, emlio_error *err)
 {
-    router *self = calloc(1, sizeof *self + map->members * sizeof(member));
+    router *self = calloc(1, sizeof *self + map->members * sizeof(router_member));
     if (!self)
         return emlio_fail_memory(err);
     self->name = strdup(name);
-    self->source = (emlio_source){&router_ops, &self->map.manifest, self->name};
+    self->source =
+        (emlio_source){.ops = &router_ops, .manifest = &self->map.manifest, .name = self->name};
     self->map = *map;
     self->map.in_use = true;
-    self->balancer = emlio_balancer_new(map->members, send_trip, self);
+    self->balancer = emlio_balancer_new(map->members, send_attempt, self);
     for (size_t m = 0; m < map->members; m++) {
-        self->members[m] = (member){members[m], .judged = members[m]->manifest && !map->seeds};
-        self->absent += !self->members[m].judged;
+        self->members[m] =
+            (router_member){.source = members[m], .checked = members[m]->manifest && !map->seeds};
+        self->absent += !self->members[m].checked;
     }
     emlio_list_init(&self->fanouts);
-    emlio_list_init(&self->inbox.requests);
-    emlio_list_init(&self->inbox.attempts);
-    pthread_mutex_init(&self->lock, NULL);
-    emlio_cond_init(&self->posted);
+    emlio_mailbox_init(&self->mailbox, -1);
 
     emlio_status rc = self->name && self->balancer
                           ? emlio_thread_start(&self->thread, "emlio-route", run, self, err)

@@ -7,8 +7,7 @@
 #include "source/source.h"
 
 /* Takes the routes and the members on success; otherwise they stay yours. A member without a
- * manifest must be a remote source, and is admitted as a replica once it has one. So is
- * every member of a cluster. */
+ * manifest is admitted as a replica once it has one. So is every member of a cluster. */
 emlio_status emlio_router_new(const char *name, emlio_shard_map *routes,
                               emlio_source *const *members, emlio_source **source,
                               emlio_error *err);

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
+#include "base/backoff.h"
 
 enum {
     MAX_INFLIGHT = 256, /* on one stream */
@@ -25,6 +25,8 @@ enum {
 #define SLOW_STREAM_PAUSE (2 * EMLIO_SECOND)
 #define HEDGE_BURST MAX_DEPTH
 #define MIN_HEDGE_DELAY (50 * EMLIO_MS)
+#define MIN_BACKOFF (5 * EMLIO_MS)
+#define MAX_BACKOFF EMLIO_SECOND
 #define RATE_DECAY 0.85 /* at each landing */
 
 typedef struct stream {
@@ -48,7 +50,8 @@ struct emlio_scheduler {
     stream streams[EMLIO_MAX_STREAMS];
 
     int64_t timeout;
-    unsigned failures, resets, lost;
+    emlio_backoff backoff;
+    unsigned resets, lost;
     int64_t retry_at;
 
     uint64_t period_bytes;
@@ -60,7 +63,7 @@ struct emlio_scheduler {
     emlio_scheduler_stats stats;
 };
 
-emlio_scheduler *emlio_scheduler_new(int64_t timeout)
+emlio_scheduler *emlio_scheduler_new(int64_t timeout, uint64_t seed)
 {
     emlio_scheduler *scheduler = calloc(1, sizeof *scheduler);
     if (!scheduler)
@@ -68,6 +71,8 @@ emlio_scheduler *emlio_scheduler_new(int64_t timeout)
     emlio_list_init(&scheduler->queued);
     emlio_list_init(&scheduler->sent);
     scheduler->timeout = timeout;
+    scheduler->backoff = (emlio_backoff){
+        .min = MIN_BACKOFF, .max = EMLIO_CLAMP(timeout, MIN_BACKOFF, MAX_BACKOFF), .seed = seed};
     scheduler->hedge_credit = HEDGE_BURST;
     return scheduler;
 }
@@ -155,11 +160,8 @@ void emlio_scheduler_down(emlio_scheduler *scheduler, unsigned number, int64_t n
     while (s->replied != s->sent)
         retire(scheduler, s, now);
     /* Streams that fail together count as one failure. The first retry is all but immediate. */
-    if (now >= scheduler->retry_at) {
-        int64_t pause = (5 * EMLIO_MS) << EMLIO_MIN(scheduler->failures, 8);
-        scheduler->retry_at = now + EMLIO_MIN(pause, EMLIO_MIN(EMLIO_SECOND, scheduler->timeout));
-        scheduler->failures++;
-    }
+    if (now >= scheduler->retry_at)
+        scheduler->retry_at = now + emlio_backoff_next(&scheduler->backoff);
 }
 
 void emlio_scheduler_received(emlio_scheduler *scheduler, unsigned number, uint64_t bytes,
@@ -181,7 +183,8 @@ void emlio_scheduler_received(emlio_scheduler *scheduler, unsigned number, uint6
 
 void emlio_scheduler_progressed(emlio_scheduler *scheduler)
 {
-    scheduler->failures = scheduler->resets = 0;
+    scheduler->resets = 0;
+    emlio_backoff_reset(&scheduler->backoff);
 }
 
 void emlio_scheduler_replied(emlio_scheduler *scheduler, unsigned number, int64_t now)

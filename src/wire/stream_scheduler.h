@@ -47,8 +47,9 @@ typedef struct emlio_scheduler_stats {
     int64_t busy; /* time with a reply outstanding, summed over streams */
 } emlio_scheduler_stats;
 
-/* `timeout` is how long a stream that owes something may be silent. */
-emlio_scheduler *emlio_scheduler_new(int64_t timeout);
+/* `timeout` is how long a stream that owes something may be silent. `seed` is for the jitter of
+ * the back-off, and must not be 0. NULL if memory runs out. */
+emlio_scheduler *emlio_scheduler_new(int64_t timeout, uint64_t seed);
 void emlio_scheduler_free(emlio_scheduler *scheduler);
 
 /* Entries are served in the order added, and stay the scheduler's until removed. */

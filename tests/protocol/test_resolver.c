@@ -15,7 +15,7 @@
 #include "source/rank_peers.h"
 
 enum {
-    PATIENCE_MS = 60000
+    TIMEOUT_MS = 60000
 };
 
 static atomic_int lookups;
@@ -62,19 +62,19 @@ void freeaddrinfo(struct addrinfo *list)
 
 static void await(int fd)
 {
-    assert_int_equal(poll(&(struct pollfd){fd, POLLIN, 0}, 1, PATIENCE_MS), 1);
+    assert_int_equal(poll(&(struct pollfd){fd, POLLIN, 0}, 1, TIMEOUT_MS), 1);
 }
 
 /* The last byte of the address that is given, or 0 for a host that does not exist. */
-static unsigned next_of(emlio_resolver *resolver, const emlio_address *address, int bell)
+static unsigned next_of(emlio_resolver *resolver, const emlio_address *address, int wakeup)
 {
     const struct addrinfo *found;
     bool unknown;
-    while (emlio_resolver_get(resolver, address, bell, &found, &unknown, NULL) == EMLIO_OK) {
+    while (emlio_resolver_get(resolver, address, wakeup, &found, &unknown, NULL) == EMLIO_OK) {
         if (found)
             return ntohl(((struct sockaddr_in *)(void *)found->ai_addr)->sin_addr.s_addr) & 255;
-        await(bell);
-        emlio_wakeup_clear(bell);
+        await(wakeup);
+        emlio_wakeup_clear(wakeup);
     }
     assert_true(unknown);
     return 0;
@@ -83,29 +83,30 @@ static unsigned next_of(emlio_resolver *resolver, const emlio_address *address, 
 static void addresses_are_taken_in_turn_and_seldom_looked_up(void **state)
 {
     (void)state;
-    int epoll, bell;
-    assert_int_equal(emlio_poller_open(&epoll, &bell, NULL), EMLIO_OK);
+    emlio_poller poller;
+    assert_int_equal(emlio_poller_open(&poller, NULL), EMLIO_OK);
+    int wakeup = poller.wakeup;
     emlio_resolver resolver = {0};
     emlio_address host = {"host", 1}, missing = {"missing", 1};
     int64_t start = emlio_now();
     lookups = 0;
     for (int round = 0; round < 100; round++) {
-        assert_int_equal(next_of(&resolver, &host, bell), 1);
-        assert_int_equal(next_of(&resolver, &host, bell), 1);
+        assert_int_equal(next_of(&resolver, &host, wakeup), 1);
+        assert_int_equal(next_of(&resolver, &host, wakeup), 1);
         assert_true(emlio_resolver_advance(&resolver));
-        assert_int_equal(next_of(&resolver, &host, bell), 2);
+        assert_int_equal(next_of(&resolver, &host, wakeup), 2);
         assert_false(emlio_resolver_advance(&resolver));
     }
     for (int round = 0; round < 100; round++)
-        assert_int_equal(next_of(&resolver, &missing, bell), 0);
+        assert_int_equal(next_of(&resolver, &missing, wakeup), 0);
     assert_in_range(lookups, 2, 2 + (emlio_now() - start) / EMLIO_SECOND);
 
     for (int before = lookups; lookups == before; usleep(10000)) {
-        next_of(&resolver, &missing, bell);
-        assert_true(emlio_now() - start < PATIENCE_MS * EMLIO_MS);
+        next_of(&resolver, &missing, wakeup);
+        assert_true(emlio_now() - start < TIMEOUT_MS * EMLIO_MS);
     }
     emlio_resolver_clear(&resolver);
-    emlio_poller_close(epoll, bell);
+    emlio_poller_close(&poller);
 }
 
 static void complete(emlio_request *request, const emlio_error *failure)

@@ -15,7 +15,7 @@ enum {
     WINDOW = 128,
     CRAWL = 50
 };
-#define PATIENCE (2 * EMLIO_SECOND)
+#define TIMEOUT (2 * EMLIO_SECOND)
 #define HOUR (3600 * EMLIO_SECOND)
 
 typedef struct conditions {
@@ -151,7 +151,7 @@ static void fill_window(world *w)
 /* Returns once every entry has ended and the scheduler has come to rest. */
 static void simulate(world *w, conditions is)
 {
-    *w = (world){.is = is, .scheduler = emlio_scheduler_new(PATIENCE), .now = HOUR};
+    *w = (world){.is = is, .scheduler = emlio_scheduler_new(TIMEOUT, 1), .now = HOUR};
     assert_non_null(w->scheduler);
     while (w->ended < is.entries || emlio_scheduler_active(w->scheduler)) {
         assert_true(w->now < 2 * HOUR);
@@ -250,34 +250,59 @@ static int64_t wait_for(emlio_scheduler *scheduler, int64_t *now, unsigned kind)
     return *now - start;
 }
 
+static void expect_pause(int64_t pause, int64_t longest)
+{
+    assert_in_range(pause, longest / 2, longest);
+}
+
 static void retries_back_off_to_a_second_until_there_is_progress(void **state)
 {
     (void)state;
-    emlio_scheduler *scheduler = emlio_scheduler_new(PATIENCE);
+    emlio_scheduler *scheduler = emlio_scheduler_new(TIMEOUT, 1);
     assert_false(emlio_scheduler_active(scheduler));
     emlio_scheduler_keep_one(scheduler, true);
-    int64_t now = HOUR, pauses[80];
-    for (size_t i = 0; i < EMLIO_COUNT(pauses); i++) {
-        pauses[i] = wait_for(scheduler, &now, EMLIO_CONNECT);
-        assert_true(i == 0 || pauses[i] > pauses[i - 1] || pauses[i] == EMLIO_SECOND);
+    int64_t now = HOUR, longest = 5 * EMLIO_MS;
+    assert_int_equal(wait_for(scheduler, &now, EMLIO_CONNECT), 0);
+    for (int i = 0; i < 80; i++, longest = EMLIO_MIN(2 * longest, EMLIO_SECOND)) {
         emlio_scheduler_down(scheduler, 0, now);
+        expect_pause(wait_for(scheduler, &now, EMLIO_CONNECT), longest);
     }
-    assert_int_equal(wait_for(scheduler, &now, EMLIO_CONNECT), EMLIO_SECOND);
     emlio_scheduler_progressed(scheduler);
     emlio_scheduler_down(scheduler, 0, now);
-    assert_int_equal(wait_for(scheduler, &now, EMLIO_CONNECT), pauses[1]);
+    expect_pause(wait_for(scheduler, &now, EMLIO_CONNECT), 5 * EMLIO_MS);
     emlio_scheduler_free(scheduler);
 }
 
-static void patience_with_silence_doubles_twice(void **state)
+/* How long a client that keeps failing takes for twenty attempts. */
+static int64_t time_of_retries(uint64_t seed)
+{
+    emlio_scheduler *scheduler = emlio_scheduler_new(TIMEOUT, seed);
+    emlio_scheduler_keep_one(scheduler, true);
+    int64_t now = HOUR;
+    for (int i = 0; i < 20; i++) {
+        wait_for(scheduler, &now, EMLIO_CONNECT);
+        emlio_scheduler_down(scheduler, 0, now);
+    }
+    emlio_scheduler_free(scheduler);
+    return now;
+}
+
+static void clients_retry_out_of_step_and_a_seed_replays(void **state)
 {
     (void)state;
-    emlio_scheduler *scheduler = emlio_scheduler_new(PATIENCE);
+    assert_int_equal(time_of_retries(1), time_of_retries(1));
+    assert_int_not_equal(time_of_retries(1), time_of_retries(2));
+}
+
+static void the_timeout_for_silence_doubles_twice(void **state)
+{
+    (void)state;
+    emlio_scheduler *scheduler = emlio_scheduler_new(TIMEOUT, 1);
     emlio_scheduler_keep_one(scheduler, true);
     int64_t now = HOUR;
     for (int i = 0; i < 5; i++) {
         wait_for(scheduler, &now, EMLIO_CONNECT);
-        assert_int_equal(wait_for(scheduler, &now, EMLIO_RESET) / PATIENCE, 1 << EMLIO_MIN(i, 2));
+        assert_int_equal(wait_for(scheduler, &now, EMLIO_RESET) / TIMEOUT, 1 << EMLIO_MIN(i, 2));
         emlio_scheduler_down(scheduler, 0, now);
     }
     emlio_scheduler_free(scheduler);
@@ -290,8 +315,9 @@ int main(void)
         cmocka_unit_test(streams_grow_with_round_trip_and_rate),
         cmocka_unit_test(crawling_streams_do_not_hold_up_the_others),
         cmocka_unit_test(a_stalled_stream_is_hedged_before_it_is_reset),
+        cmocka_unit_test(clients_retry_out_of_step_and_a_seed_replays),
         cmocka_unit_test(retries_back_off_to_a_second_until_there_is_progress),
-        cmocka_unit_test(patience_with_silence_doubles_twice),
+        cmocka_unit_test(the_timeout_for_silence_doubles_twice),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

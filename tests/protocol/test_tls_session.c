@@ -1,4 +1,4 @@
-/* TLS under a channel, against a client that calls OpenSSL itself. */
+/* TLS as a transport, against a client that calls OpenSSL itself. */
 #include <openssl/ssl.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "rpc/channel.h"
+#include "net/tls_session.h"
 
 enum {
     KEY_UPDATES = 5000
@@ -28,11 +28,10 @@ static void records_without_data_cannot_keep_a_daemon_from_others(void **state)
     (void)state;
     int ends[2];
     emlio_tls *tls;
-    emlio_channel daemon;
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
     assert_int_equal(emlio_tls_for_secret("secret", &tls, NULL), EMLIO_OK);
-    assert_int_equal(emlio_channel_open(&daemon, ends[0], -1, NULL, 0, NULL), EMLIO_OK);
-    assert_int_equal(emlio_channel_secure(&daemon, tls, NULL, NULL), EMLIO_OK);
+    emlio_transport *daemon = emlio_transport_new(ends[0]);
+    assert_int_equal(emlio_tls_start(daemon, tls, NULL, NULL), EMLIO_OK);
     emlio_tls_peer peer = {.host = "localhost"};
     SSL *client = emlio_tls_connection(tls, &peer);
     SSL_set_bio(client, BIO_new_socket(ends[1], BIO_CLOSE), BIO_new(BIO_s_mem()));
@@ -41,7 +40,7 @@ static void records_without_data_cannot_keep_a_daemon_from_others(void **state)
     size_t got;
     while (SSL_do_handshake(client) != 1) {
         pass_on(client, ends[1]);
-        assert_int_equal(emlio_channel_receive(&daemon, &byte, 1, &got, NULL), EMLIO_OK);
+        assert_int_equal(emlio_transport_receive(daemon, &byte, 1, &got, NULL), EMLIO_OK);
     }
     for (int i = 0; i < KEY_UPDATES; i++)
         assert_true(SSL_key_update(client, SSL_KEY_UPDATE_NOT_REQUESTED) &&
@@ -50,15 +49,16 @@ static void records_without_data_cannot_keep_a_daemon_from_others(void **state)
     pass_on(client, ends[1]);
 
     int turns = 0;
-    for (got = 0, daemon.readable = true; got == 0; turns++) {
-        assert_true(daemon.readable);
-        assert_int_equal(emlio_channel_receive(&daemon, &byte, 1, &got, NULL), EMLIO_OK);
-        emlio_channel_end_turn(&daemon);
+    assert_true(emlio_transport_wait(daemon, 0));
+    for (got = 0; got == 0; turns++) {
+        assert_true(emlio_transport_state_of(daemon).readable);
+        assert_int_equal(emlio_transport_receive(daemon, &byte, 1, &got, NULL), EMLIO_OK);
+        emlio_transport_end_turn(daemon);
     }
     assert_int_equal(byte, 'x');
     assert_in_range(turns, 4, 6);
     SSL_free(client);
-    emlio_channel_close(&daemon);
+    emlio_transport_free(daemon);
     emlio_tls_release(tls);
 }
 

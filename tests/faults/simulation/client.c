@@ -32,8 +32,10 @@ client *client_new(world *w, int64_t rtt, int64_t dies_at, int64_t returns_at)
 {
     client *c = calloc(1, sizeof *c);
     EXPECT(w, c != NULL);
-    *c = (client){w,          rtt,        dies_at,
-                  returns_at, draw(w, 2), .scheduler = emlio_scheduler_new(w->timeout)};
+    *c =
+        (client){w,          rtt,
+                 dies_at,    returns_at,
+                 draw(w, 2), .scheduler = emlio_scheduler_new(w->timeout, 1 + draw(w, UINT32_MAX))};
     EXPECT(w, c->scheduler != NULL);
     return c;
 }
