@@ -1,5 +1,6 @@
-/* The index in memory is only a hint: it gives a slab and a row, and the row vouches for itself.
- * `writing` is taken before `scanning`, and that before `lock`, which is never held during I/O. */
+/* The index in memory is only a hint: it gives a slab and a row, and the row has its own key and
+ * CRC. `writing` is taken before `scanning`, and that before `lock`, which is never held during
+ * I/O. */
 #include "cache/disk_tier.h"
 
 #include <errno.h>
@@ -9,41 +10,42 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/bytes.h"
 #include "base/hashmap.h"
 #include "base/util.h"
+#include "base/vec.h"
 #include "base/watch.h"
 
 /* Each writer leaves one slab part empty, and each slab half an entry. */
-#define LARGEST_SLAB (256 * EMLIO_MIB)
-#define SMALLEST_SLAB (64 * EMLIO_KIB)
+#define MAX_SLAB (256 * EMLIO_MIB)
+#define MIN_SLAB (64 * EMLIO_KIB)
 #define RETRY_PERIOD (2 * EMLIO_SECOND)
-#define LONGEST_CATCH_UP_PERIOD (2 * EMLIO_SECOND)
+#define MAX_RESCAN_PERIOD (2 * EMLIO_SECOND)
 enum {
     SLABS_IN_LIMIT = 128,
-    ENTRIES_A_SLAB = 16,
-    CATCH_UP_SHARE = 50,
-    BLOCK = 4096
+    ENTRIES_PER_SLAB = 16,
+    RESCAN_SHARE = 50, /* rescans take at most one part in so many of the time */
+    PAGE = 4096
 };
 
-typedef struct known {
+/* A slab that the folder has, or had. */
+typedef struct slab_state {
     emlio_disk_tier *disk;
-    uint64_t number; /* in the depot */
-    uint32_t place;  /* among the known ones */
+    uint64_t number; /* in the folder */
+    uint32_t place;  /* in `slabs` */
     emlio_slab slab; /* the writer's while `own`; otherwise under `scanning` */
     atomic_bool own, gone, touched;
     atomic_uint_fast64_t size;
     uint64_t live, dropped; /* bytes, under the lock */
-} known;
+} slab_state;
 
 struct emlio_disk_tier {
-    emlio_slab_dir *depot;
+    emlio_slab_dir *dir;
     emlio_watch log;
-    atomic_bool told_of_damage, told_of_fault;
+    atomic_bool warned_of_damage, warned_of_fault;
     atomic_uint_fast64_t losses;
 
     pthread_mutex_t writing;
-    known *tail;
+    slab_state *tail; /* the slab that this process appends to, or NULL */
     int tail_fd;
     atomic_int_fast64_t full_until; /* 0 while it is not full */
 
@@ -52,74 +54,71 @@ struct emlio_disk_tier {
     emlio_hashmap by_number;
 
     pthread_mutex_t lock;
-    emlio_bytes slabs;  /* of pointers; it grows under `scanning` too */
-    emlio_hashmap rows; /* a slab's place plus one, above a row */
+    EMLIO_VEC(slab_state *) slabs; /* it grows under `scanning` too */
+    emlio_hashmap rows;            /* by key: a slab's place plus one, above a row's number */
 };
 
-static known *slab_at(const emlio_disk_tier *disk, size_t place)
+static slab_state *slab_at(const emlio_disk_tier *disk, size_t place)
 {
-    known **slabs = (known **)(void *)disk->slabs.data;
-    return place < disk->slabs.size / sizeof(known *) ? slabs[place] : NULL;
+    return place < disk->slabs.count ? disk->slabs.items[place] : NULL;
 }
 
 /* Under `scanning`. NULL if memory runs out. */
-static known *get_to_know(emlio_disk_tier *disk, uint64_t number)
+static slab_state *register_slab(emlio_disk_tier *disk, uint64_t number)
 {
-    known *k = emlio_hashmap_get(&disk->by_number, number).pointer;
-    if (k || !(k = calloc(1, sizeof *k)))
-        return k;
-    *k = (known){disk, number, .place = (uint32_t)(disk->slabs.size / sizeof(known *))};
+    slab_state *s = emlio_hashmap_get(&disk->by_number, number).pointer;
+    if (s)
+        return s;
+    s = malloc(sizeof *s);
+    if (!s)
+        return NULL;
+    *s = (slab_state){.disk = disk, .number = number, .place = (uint32_t)disk->slabs.count};
     pthread_mutex_lock(&disk->lock);
-    emlio_bytes_add(&disk->slabs, &k, sizeof(known *));
+    bool added = EMLIO_VEC_PUSH(&disk->slabs, s);
     pthread_mutex_unlock(&disk->lock);
-    if (disk->slabs.failed) {
-        free(k);
+    if (!added) {
+        free(s);
         return NULL;
     }
-    emlio_hashmap_put(&disk->by_number, number, emlio_hashmap_pointer(k));
-    return k;
+    emlio_hashmap_put(&disk->by_number, number, emlio_hashmap_pointer(s));
+    return s;
 }
 
-static void note_slab(void *context, uint64_t number)
+static void on_slab(void *context, uint64_t number)
 {
-    get_to_know(context, number);
+    register_slab(context, number);
 }
 
-static uint64_t address_of(const known *k, uint32_t row)
+static void index_row(void *context, const emlio_slab_row *row)
 {
-    return ((uint64_t)k->place + 1) << 32 | row;
+    slab_state *s = context;
+    pthread_mutex_lock(&s->disk->lock);
+    emlio_hashmap_put(&s->disk->rows, emlio_cache_key_hash(row->key),
+                      (emlio_hashmap_value){((uint64_t)s->place + 1) << 32 | row->number});
+    s->live += row->size;
+    pthread_mutex_unlock(&s->disk->lock);
 }
 
-static void note_row(void *context, const emlio_slab_row *row)
-{
-    known *k = context;
-    pthread_mutex_lock(&k->disk->lock);
-    emlio_hashmap_put(&k->disk->rows, emlio_cache_key_hash(row->key),
-                      (emlio_hashmap_value){address_of(k, row->number)});
-    k->live += row->size;
-    pthread_mutex_unlock(&k->disk->lock);
-}
-
-static void scan(known *k, int fd)
+static void scan(slab_state *s, int fd)
 {
     struct stat info;
     /* A slab grows while its space is being set aside, which is before its first row. */
-    if (k->slab.rows == 0 && fstat(fd, &info) == 0)
-        atomic_store(&k->size, k->slab.size = (uint64_t)info.st_size);
-    emlio_slab_scan(&k->slab, fd, note_row, k);
+    if (s->slab.rows == 0 && fstat(fd, &info) == 0)
+        atomic_store(&s->size, s->slab.size = (uint64_t)info.st_size);
+    emlio_slab_scan(&s->slab, fd, index_row, s);
 }
 
-static int open_slab(known *k)
+static int open_slab(slab_state *s)
 {
-    int fd = emlio_slab_dir_open_slab(k->disk->depot, k->number);
-    if (fd < 0 && errno == ENOENT && !atomic_exchange(&k->gone, true))
-        atomic_fetch_add(&k->disk->losses, 1);
+    int fd = emlio_slab_dir_open_slab(s->disk->dir, s->number);
+    if (fd < 0 && errno == ENOENT && !atomic_exchange(&s->gone, true))
+        atomic_fetch_add(&s->disk->losses, 1);
     return fd;
 }
 
-static bool may_grow(const known *k)
+static bool may_grow(const slab_state *s)
 {
-    return !atomic_load(&k->own) && !atomic_load(&k->gone) && !k->slab.sealed;
+    return !atomic_load(&s->own) && !atomic_load(&s->gone) && !s->slab.sealed;
 }
 
 void emlio_disk_rescan(emlio_disk_tier *disk)
@@ -128,30 +127,30 @@ void emlio_disk_rescan(emlio_disk_tier *disk)
     if (start < due || (due ? pthread_mutex_trylock : pthread_mutex_lock)(&disk->scanning) != 0)
         return;
     if (atomic_load(&disk->scan_at) == due) {
-        emlio_slab_dir_list(disk->depot, note_slab, disk);
-        known *k;
-        for (size_t i = 0; (k = slab_at(disk, i)); i++) {
-            int fd = may_grow(k) ? open_slab(k) : -1;
+        emlio_slab_dir_list(disk->dir, on_slab, disk);
+        slab_state *s;
+        for (size_t i = 0; (s = slab_at(disk, i)); i++) {
+            int fd = may_grow(s) ? open_slab(s) : -1;
             if (fd >= 0) {
-                scan(k, fd);
+                scan(s, fd);
                 close(fd);
             }
         }
         int64_t end = emlio_now();
         atomic_store(&disk->scan_at,
-                     end + EMLIO_MIN(CATCH_UP_SHARE * (end - start), LONGEST_CATCH_UP_PERIOD));
+                     end + EMLIO_MIN(RESCAN_SHARE * (end - start), MAX_RESCAN_PERIOD));
     }
     pthread_mutex_unlock(&disk->scanning);
 }
 
-static known *look_up(emlio_disk_tier *disk, emlio_cache_key key, uint32_t *row)
+static slab_state *look_up(emlio_disk_tier *disk, emlio_cache_key key, uint32_t *row)
 {
     pthread_mutex_lock(&disk->lock);
     uint64_t found = emlio_hashmap_get(&disk->rows, emlio_cache_key_hash(key)).number;
-    known *k = found ? slab_at(disk, (found >> 32) - 1) : NULL;
+    slab_state *s = found ? slab_at(disk, (found >> 32) - 1) : NULL;
     pthread_mutex_unlock(&disk->lock);
     *row = (uint32_t)found;
-    return k && !atomic_load(&k->gone) ? k : NULL;
+    return s && !atomic_load(&s->gone) ? s : NULL;
 }
 
 bool emlio_disk_has(emlio_disk_tier *disk, emlio_cache_key key)
@@ -161,43 +160,43 @@ bool emlio_disk_has(emlio_disk_tier *disk, emlio_cache_key key)
 }
 
 /* An entry that is being read. */
-typedef struct visit {
-    known *k;
+typedef struct open_entry {
+    slab_state *s;
     int fd;
     emlio_slab_row row;
-} visit;
+} open_entry;
 
-/* EMLIO_END if it is absent, and EMLIO_EDATA if its row is bad. Otherwise close `v->fd`. */
-static emlio_status begin_visit(emlio_disk_tier *disk, emlio_cache_key key, visit *v)
+/* EMLIO_END if it is absent, and EMLIO_EDATA if its row is bad. Otherwise close `e->fd`. */
+static emlio_status find_entry(emlio_disk_tier *disk, emlio_cache_key key, open_entry *e)
 {
     uint32_t number;
-    v->k = look_up(disk, key, &number);
-    v->fd = v->k ? open_slab(v->k) : -1;
-    if (v->fd < 0)
+    e->s = look_up(disk, key, &number);
+    e->fd = e->s ? open_slab(e->s) : -1;
+    if (e->fd < 0)
         return EMLIO_END;
     /* A slab's time says when a job last used it. */
-    if (!atomic_exchange(&v->k->touched, true))
-        futimens(v->fd, NULL);
-    if (emlio_slab_find(v->fd, atomic_load(&v->k->size), number, key, &v->row))
+    if (!atomic_exchange(&e->s->touched, true))
+        futimens(e->fd, NULL);
+    if (emlio_slab_find(e->fd, atomic_load(&e->s->size), number, key, &e->row))
         return EMLIO_OK;
-    close(v->fd);
+    close(e->fd);
     return EMLIO_EDATA;
 }
 
 bool emlio_disk_get(emlio_disk_tier *disk, emlio_cache_key key, emlio_buffer_pool *pool,
                     emlio_cache_entry *entry)
 {
-    visit v;
-    emlio_status rc = begin_visit(disk, key, &v);
+    open_entry e;
+    emlio_status rc = find_entry(disk, key, &e);
     if (rc == EMLIO_OK) {
-        rc = emlio_slab_read(v.fd, &v.row, pool, entry);
-        close(v.fd);
+        rc = emlio_slab_read(e.fd, &e.row, pool, entry);
+        close(e.fd);
     }
     if (rc != EMLIO_EDATA)
         return rc == EMLIO_OK;
     /* Or a later scan might prefer it to the fresh copy. */
     emlio_disk_drop(disk, key);
-    if (!atomic_exchange(&disk->told_of_damage, true))
+    if (!atomic_exchange(&disk->warned_of_damage, true))
         emlio_watch_log(&disk->log, EMLIO_EVENT_WARNING,
                         "the disk cache has damaged entries, which are fetched again");
     return false;
@@ -206,15 +205,15 @@ bool emlio_disk_get(emlio_disk_tier *disk, emlio_cache_key key, emlio_buffer_poo
 bool emlio_disk_peek(emlio_disk_tier *disk, emlio_cache_key key, uint32_t offset, uint32_t size,
                      uint8_t *into)
 {
-    visit v;
-    if (begin_visit(disk, key, &v) != EMLIO_OK)
+    open_entry e;
+    if (find_entry(disk, key, &e) != EMLIO_OK)
         return false;
-    bool there = emlio_slab_peek(v.fd, &v.row, offset, size, into);
-    close(v.fd);
+    bool there = emlio_slab_peek(e.fd, &e.row, offset, size, into);
+    close(e.fd);
     return there;
 }
 
-static void leave_tail(emlio_disk_tier *disk, bool seal)
+static void release_tail(emlio_disk_tier *disk, bool seal)
 {
     if (!disk->tail)
         return;
@@ -226,11 +225,11 @@ static void leave_tail(emlio_disk_tier *disk, bool seal)
 }
 
 /* Under `writing` and `scanning`. */
-static void take_tail(emlio_disk_tier *disk, known *k, int fd)
+static void take_tail(emlio_disk_tier *disk, slab_state *s, int fd)
 {
-    leave_tail(disk, true);
-    atomic_store(&k->own, true);
-    disk->tail = k;
+    release_tail(disk, true);
+    atomic_store(&s->own, true);
+    disk->tail = s;
     disk->tail_fd = fd;
 }
 
@@ -239,15 +238,16 @@ static bool adopt_tail(emlio_disk_tier *disk, uint64_t size)
 {
     bool adopted = false;
     pthread_mutex_lock(&disk->scanning);
-    known *k;
-    for (size_t i = 0; !adopted && (k = slab_at(disk, i)); i++) {
-        bool promising = may_grow(k) && emlio_slab_fits(&k->slab, size);
-        int fd = promising ? emlio_slab_dir_claim(disk->depot, k->number) : -1;
+    slab_state *s;
+    for (size_t i = 0; !adopted && (s = slab_at(disk, i)); i++) {
+        bool promising = may_grow(s) && emlio_slab_fits(&s->slab, size);
+        int fd = promising ? emlio_slab_dir_claim(disk->dir, s->number) : -1;
         if (fd < 0)
             continue;
-        scan(k, fd);
-        if ((adopted = emlio_slab_fits(&k->slab, size)))
-            take_tail(disk, k, fd);
+        scan(s, fd);
+        adopted = emlio_slab_fits(&s->slab, size);
+        if (adopted)
+            take_tail(disk, s, fd);
         else
             emlio_slab_dir_unclaim(fd);
     }
@@ -255,9 +255,9 @@ static bool adopt_tail(emlio_disk_tier *disk, uint64_t size)
     return adopted;
 }
 
-static void tell_of_fault(emlio_disk_tier *disk, const emlio_error *fault)
+static void warn_of_fault(emlio_disk_tier *disk, const emlio_error *fault)
 {
-    if (!atomic_exchange(&disk->told_of_fault, true))
+    if (!atomic_exchange(&disk->warned_of_fault, true))
         emlio_watch_log(&disk->log, EMLIO_EVENT_WARNING, "%s; nothing is added while that lasts",
                         fault->message);
 }
@@ -265,33 +265,33 @@ static void tell_of_fault(emlio_disk_tier *disk, const emlio_error *fault)
 static bool create_tail(emlio_disk_tier *disk, uint64_t entry_size)
 {
     uint64_t least = entry_size + EMLIO_SLAB_OVERHEAD, number;
-    uint64_t size = EMLIO_MAX(emlio_disk_limit(disk) / SLABS_IN_LIMIT, ENTRIES_A_SLAB * least);
-    size = EMLIO_MAX(EMLIO_CLAMP(size, SMALLEST_SLAB, LARGEST_SLAB), least);
-    size = emlio_div_up(size, BLOCK) * BLOCK;
+    uint64_t size = EMLIO_MAX(emlio_disk_limit(disk) / SLABS_IN_LIMIT, ENTRIES_PER_SLAB * least);
+    size = EMLIO_MAX(EMLIO_CLAMP(size, MIN_SLAB, MAX_SLAB), least);
+    size = emlio_div_up(size, PAGE) * PAGE;
     int fd;
     emlio_error fault;
-    emlio_status rc = emlio_slab_dir_create(disk->depot, least, &size, &number, &fd, &fault);
+    emlio_status rc = emlio_slab_dir_create(disk->dir, least, &size, &number, &fd, &fault);
     if (rc != EMLIO_OK && rc != EMLIO_END)
-        tell_of_fault(disk, &fault);
+        warn_of_fault(disk, &fault);
     if (rc != EMLIO_OK)
         return false;
     pthread_mutex_lock(&disk->scanning);
-    known *k = get_to_know(disk, number);
-    if (k) {
-        atomic_store(&k->size, k->slab.size = size);
-        take_tail(disk, k, fd);
+    slab_state *s = register_slab(disk, number);
+    if (s) {
+        atomic_store(&s->size, s->slab.size = size);
+        take_tail(disk, s, fd);
     } else {
         emlio_slab_dir_unclaim(fd);
     }
     pthread_mutex_unlock(&disk->scanning);
-    return k != NULL;
+    return s != NULL;
 }
 
 /* Under `writing`. */
 static bool make_room(emlio_disk_tier *disk, uint64_t size)
 {
     if (disk->tail && atomic_load(&disk->tail->gone))
-        leave_tail(disk, false);
+        release_tail(disk, false);
     if (disk->tail && emlio_slab_fits(&disk->tail->slab, size))
         return true;
     if (size >= emlio_disk_limit(disk) || emlio_now() < atomic_load(&disk->full_until))
@@ -313,15 +313,15 @@ bool emlio_disk_has_room(emlio_disk_tier *disk, uint64_t size)
 
 static bool append(emlio_disk_tier *disk, emlio_cache_key key, const emlio_cache_entry *entry)
 {
-    known *tail = disk->tail;
+    slab_state *tail = disk->tail;
     if (emlio_slab_append(&tail->slab, disk->tail_fd, key, entry)) {
-        note_row(tail, &(emlio_slab_row){key, .size = entry->size, .number = tail->slab.rows - 1});
+        index_row(tail, &(emlio_slab_row){key, .size = entry->size, .number = tail->slab.rows - 1});
         return true;
     }
     emlio_error fault;
     emlio_error_set_errno(&fault, EMLIO_ESOURCE, errno, "the disk cache cannot be written");
-    tell_of_fault(disk, &fault);
-    leave_tail(disk, true);
+    warn_of_fault(disk, &fault);
+    release_tail(disk, true);
     atomic_store(&disk->full_until, emlio_now() + RETRY_PERIOD);
     return false;
 }
@@ -330,91 +330,92 @@ bool emlio_disk_put(emlio_disk_tier *disk, emlio_cache_key key, const emlio_cach
 {
     emlio_disk_rescan(disk);
     pthread_mutex_lock(&disk->writing);
-    bool kept =
+    bool stored =
         emlio_disk_has(disk, key) || (make_room(disk, entry->size) && append(disk, key, entry));
     pthread_mutex_unlock(&disk->writing);
-    return kept;
+    return stored;
 }
 
 /* Under `writing`. */
-static void delete_slab(emlio_disk_tier *disk, known *k)
+static void delete_slab(emlio_disk_tier *disk, slab_state *s)
 {
-    if (k == disk->tail)
-        leave_tail(disk, false);
-    atomic_store(&k->gone, true);
-    emlio_slab_dir_delete(disk->depot, k->number);
+    if (s == disk->tail)
+        release_tail(disk, false);
+    atomic_store(&s->gone, true);
+    emlio_slab_dir_delete(disk->dir, s->number);
     emlio_disk_clear_full(disk);
 }
 
 void emlio_disk_drop(emlio_disk_tier *disk, emlio_cache_key key)
 {
     pthread_mutex_lock(&disk->writing);
-    visit v;
-    bool found = begin_visit(disk, key, &v) == EMLIO_OK;
+    open_entry e;
+    bool found = find_entry(disk, key, &e) == EMLIO_OK;
     if (found) {
-        emlio_slab_invalidate(v.fd, atomic_load(&v.k->size), v.row.number);
-        close(v.fd);
+        emlio_slab_invalidate(e.fd, atomic_load(&e.s->size), e.row.number);
+        close(e.fd);
     }
     pthread_mutex_lock(&disk->lock);
     emlio_hashmap_remove(&disk->rows, emlio_cache_key_hash(key));
     if (found) {
-        v.k->live -= EMLIO_MIN(v.row.size, v.k->live);
-        v.k->dropped += v.row.size;
+        e.s->live -= EMLIO_MIN(e.row.size, e.s->live);
+        e.s->dropped += e.row.size;
     }
-    bool emptied = found && v.k->live == 0;
+    bool emptied = found && e.s->live == 0;
     pthread_mutex_unlock(&disk->lock);
     if (emptied)
-        delete_slab(disk, v.k);
+        delete_slab(disk, e.s);
     pthread_mutex_unlock(&disk->writing);
 }
 
-typedef struct tour {
-    known *k;
+/* Visits those rows of a slab that the index points to. */
+typedef struct row_walk {
+    slab_state *s;
     emlio_slab_visitor *visit;
     void *context;
-} tour;
+} row_walk;
 
 static void visit_if_current(void *context, const emlio_slab_row *row)
 {
-    const tour *t = context;
+    const row_walk *w = context;
     uint32_t number;
-    if (look_up(t->k->disk, row->key, &number) == t->k && number == row->number)
-        t->visit(t->context, row);
+    if (look_up(w->s->disk, row->key, &number) == w->s && number == row->number)
+        w->visit(w->context, row);
 }
 
-static void tour_slab(int fd, tour t)
+static void walk_rows(int fd, row_walk w)
 {
-    emlio_slab_scan(&(emlio_slab){.size = atomic_load(&t.k->size)}, fd, visit_if_current, &t);
+    emlio_slab_scan(&(emlio_slab){.size = atomic_load(&w.s->size)}, fd, visit_if_current, &w);
 }
 
 void emlio_disk_each(emlio_disk_tier *disk, emlio_slab_visitor *each, void *context)
 {
     emlio_disk_rescan(disk);
     pthread_mutex_lock(&disk->scanning);
-    known *k;
-    for (size_t i = 0; (k = slab_at(disk, i)); i++) {
-        int fd = open_slab(k);
+    slab_state *s;
+    for (size_t i = 0; (s = slab_at(disk, i)); i++) {
+        int fd = open_slab(s);
         if (fd >= 0) {
-            tour_slab(fd, (tour){k, each, context});
+            walk_rows(fd, (row_walk){s, each, context});
             close(fd);
         }
         /* What earlier processes dropped has left no row. */
         pthread_mutex_lock(&disk->lock);
-        k->dropped = k->slab.filled - EMLIO_MIN(k->live, k->slab.filled);
+        s->dropped = s->slab.filled - EMLIO_MIN(s->live, s->slab.filled);
         pthread_mutex_unlock(&disk->lock);
     }
     pthread_mutex_unlock(&disk->scanning);
 }
 
-static known *find_worst(emlio_disk_tier *disk, uint64_t *waste)
+static slab_state *find_worst(emlio_disk_tier *disk, uint64_t *waste)
 {
-    known *worst = NULL, *k;
+    slab_state *worst = NULL, *s;
     *waste = 0;
     pthread_mutex_lock(&disk->lock);
-    for (size_t i = 0; (k = slab_at(disk, i)); i++) {
-        if (k->dropped > *waste && !atomic_load(&k->gone)) {
-            *waste = k->dropped;
-            worst = k;
+    for (size_t i = 0; (s = slab_at(disk, i)); i++) {
+        if (s->dropped > *waste && !atomic_load(&s->gone)) {
+            *waste = s->dropped;
+            worst = s;
         }
     }
     pthread_mutex_unlock(&disk->lock);
@@ -428,9 +429,11 @@ uint64_t emlio_disk_worst_waste(emlio_disk_tier *disk)
     return waste;
 }
 
+typedef EMLIO_VEC(emlio_slab_row) row_list;
+
 static void list_row(void *context, const emlio_slab_row *row)
 {
-    emlio_bytes_add(context, row, sizeof *row);
+    EMLIO_VEC_PUSH((row_list *)context, *row);
 }
 
 /* The old file is read after it has been deleted, so for a moment the limit is passed by a slab. */
@@ -438,36 +441,35 @@ void emlio_disk_reclaim(emlio_disk_tier *disk, emlio_buffer_pool *pool,
                         bool (*survives)(void *context, emlio_cache_key key), void *context)
 {
     uint64_t waste;
-    emlio_bytes list = {0};
+    row_list rows = {0};
     pthread_mutex_lock(&disk->writing);
-    known *k = find_worst(disk, &waste);
-    int fd = k ? open_slab(k) : -1;
+    slab_state *s = find_worst(disk, &waste);
+    int fd = s ? open_slab(s) : -1;
     if (fd >= 0) {
-        tour_slab(fd, (tour){k, list_row, &list});
-        delete_slab(disk, k);
+        walk_rows(fd, (row_walk){s, list_row, &rows});
+        delete_slab(disk, s);
     }
     pthread_mutex_unlock(&disk->writing);
-    const emlio_slab_row *rows = (const emlio_slab_row *)(const void *)list.data;
-    for (size_t i = 0; i < list.size / sizeof *rows; i++) {
+    EMLIO_VEC_EACH (row, &rows) {
         emlio_cache_entry entry;
-        if (!survives(context, rows[i].key))
+        if (!survives(context, row->key))
             continue;
-        bool sound = emlio_slab_read(fd, &rows[i], pool, &entry) == EMLIO_OK;
-        if (!sound || !emlio_disk_put(disk, rows[i].key, &entry))
+        bool valid = emlio_slab_read(fd, row, pool, &entry) == EMLIO_OK;
+        if (!valid || !emlio_disk_put(disk, row->key, &entry))
             atomic_fetch_add(&disk->losses, 1);
-        emlio_buffer_release(sound ? entry.buffer : NULL);
+        emlio_buffer_release(valid ? entry.buffer : NULL);
     }
     if (fd >= 0)
         close(fd);
-    emlio_bytes_free(&list);
+    free(rows.items);
 }
 
 uint64_t emlio_disk_count_losses(emlio_disk_tier *disk)
 {
     pthread_mutex_lock(&disk->scanning);
-    known *k;
-    for (size_t i = 0; (k = slab_at(disk, i)); i++) {
-        int fd = atomic_load(&k->gone) ? -1 : open_slab(k);
+    slab_state *s;
+    for (size_t i = 0; (s = slab_at(disk, i)); i++) {
+        int fd = atomic_load(&s->gone) ? -1 : open_slab(s);
         if (fd >= 0)
             close(fd);
     }
@@ -482,10 +484,10 @@ void emlio_disk_clear_full(emlio_disk_tier *disk)
 
 uint64_t emlio_disk_limit(const emlio_disk_tier *disk)
 {
-    return emlio_slab_dir_limit(disk->depot);
+    return emlio_slab_dir_limit(disk->dir);
 }
 
-emlio_status emlio_disk_open(const char *folder, uint64_t limit, uint64_t family,
+emlio_status emlio_disk_open(const char *folder, uint64_t limit, uint64_t namespace_id,
                              const emlio_watch *log, emlio_disk_tier **out, emlio_error *err)
 {
     emlio_disk_tier *disk = calloc(1, sizeof *disk);
@@ -495,7 +497,7 @@ emlio_status emlio_disk_open(const char *folder, uint64_t limit, uint64_t family
     pthread_mutex_init(&disk->writing, NULL);
     pthread_mutex_init(&disk->scanning, NULL);
     pthread_mutex_init(&disk->lock, NULL);
-    emlio_status rc = emlio_slab_dir_open(folder, limit, family, &disk->depot, err);
+    emlio_status rc = emlio_slab_dir_open(folder, limit, namespace_id, &disk->dir, err);
     if (rc != EMLIO_OK) {
         emlio_disk_close(disk);
         return rc;
@@ -508,11 +510,11 @@ void emlio_disk_close(emlio_disk_tier *disk)
 {
     if (!disk)
         return;
-    leave_tail(disk, false);
-    emlio_slab_dir_close(disk->depot);
-    for (size_t i = 0; slab_at(disk, i); i++)
-        free(slab_at(disk, i));
-    emlio_bytes_free(&disk->slabs);
+    release_tail(disk, false);
+    emlio_slab_dir_close(disk->dir);
+    EMLIO_VEC_EACH (s, &disk->slabs)
+        free(*s);
+    free(disk->slabs.items);
     emlio_hashmap_free(&disk->by_number);
     emlio_hashmap_free(&disk->rows);
     pthread_mutex_destroy(&disk->writing);

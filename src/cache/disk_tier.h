@@ -1,5 +1,5 @@
-/* The disk tier: one family of slabs, which other processes read and add to as well. No fault of
- * the disk is an error: an entry is merely absent, or not kept. Any thread. */
+/* The disk tier: one namespace of slabs, which other processes read and add to as well. No fault of
+ * the disk is an error: an entry is merely absent, or not stored. Any thread. */
 #ifndef EMLIO_CACHE_DISK_TIER_H
 #define EMLIO_CACHE_DISK_TIER_H
 
@@ -9,7 +9,7 @@
 typedef struct emlio_disk_tier emlio_disk_tier;
 
 /* See emlio_slab_dir_open. `log` is copied, and is warned of faults on any thread. */
-emlio_status emlio_disk_open(const char *folder, uint64_t limit, uint64_t family,
+emlio_status emlio_disk_open(const char *folder, uint64_t limit, uint64_t namespace_id,
                              const emlio_watch *log, emlio_disk_tier **disk, emlio_error *err);
 void emlio_disk_close(emlio_disk_tier *disk);
 
@@ -28,10 +28,10 @@ bool emlio_disk_get(emlio_disk_tier *disk, emlio_cache_key key, emlio_buffer_poo
 /* Whether a put of about this size is worth trying. */
 bool emlio_disk_has_room(emlio_disk_tier *disk, uint64_t size);
 
-/* False if it is not kept. */
+/* False if it is not stored. */
 bool emlio_disk_put(emlio_disk_tier *disk, emlio_cache_key key, const emlio_cache_entry *entry);
 
-/* The rest is for a user that has the family to itself, and evicts. */
+/* The rest is for a user that has the namespace to itself, and evicts. */
 
 /* Reads a range of an entry, unchecked. */
 bool emlio_disk_peek(emlio_disk_tier *disk, emlio_cache_key key, uint32_t offset, uint32_t size,

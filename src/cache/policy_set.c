@@ -8,9 +8,9 @@
 #include "base/util.h"
 
 /* JSON's numbers are exact up to here. */
-#define LARGEST (INT64_C(1) << 53)
+#define MAX_NUMBER (INT64_C(1) << 53)
 enum {
-    MOST_RULES = 4096
+    MAX_RULES = 4096
 };
 
 const char *const emlio_rule_names[] = {"load", "free", "pin", "ttl", "replicate", NULL};
@@ -22,43 +22,43 @@ bool emlio_rule_covers(const char *part, const char *name)
            (strpbrk(part, "*?[") && fnmatch(part, name, FNM_PATHNAME | FNM_LEADING_DIR) == 0);
 }
 
-/* Two daemons may date orders alike, and all must still agree on the winner. */
+/* Two daemons may give two rules the same date, and all must still agree on the winner. */
 static bool is_later(int64_t time, int64_t value, const emlio_policy_rule *other)
 {
     return time != other->time ? time > other->time : value >= other->value;
 }
 
-emlio_file_policy emlio_policy_set_lookup(const emlio_policy_set *rules, const char *name)
+emlio_file_policy emlio_policy_set_lookup(const emlio_policy_set *set, const char *name)
 {
-    emlio_file_policy ruling = {0};
-    for (size_t i = 0; i < rules->count; i++) {
-        const emlio_policy_rule *rule = &rules->items[i];
-        if (!is_later(ruling.times[rule->kind], ruling.values[rule->kind], rule) &&
+    emlio_file_policy policy = {0};
+    for (size_t i = 0; i < set->count; i++) {
+        const emlio_policy_rule *rule = &set->items[i];
+        if (!is_later(policy.times[rule->kind], policy.values[rule->kind], rule) &&
             emlio_rule_covers(rule->part, name)) {
-            ruling.times[rule->kind] = rule->time;
-            ruling.values[rule->kind] = rule->value;
+            policy.times[rule->kind] = rule->time;
+            policy.values[rule->kind] = rule->value;
         }
     }
-    return ruling;
+    return policy;
 }
 
-bool emlio_policy_set_copy(emlio_policy_set *copy, const emlio_policy_set *rules)
+bool emlio_policy_set_copy(emlio_policy_set *copy, const emlio_policy_set *set)
 {
-    *copy = (emlio_policy_set){calloc(rules->count + 1, sizeof *copy->items), 0};
-    for (; copy->items && copy->count < rules->count; copy->count++) {
+    *copy = (emlio_policy_set){calloc(set->count + 1, sizeof *copy->items), 0};
+    for (; copy->items && copy->count < set->count; copy->count++) {
         emlio_policy_rule *rule = &copy->items[copy->count];
-        *rule = rules->items[copy->count];
+        *rule = set->items[copy->count];
         if (!(rule->part = strdup(rule->part)))
             return false;
     }
     return copy->items != NULL;
 }
 
-int64_t emlio_policy_set_latest(const emlio_policy_set *rules)
+int64_t emlio_policy_set_latest(const emlio_policy_set *set)
 {
     int64_t latest = 0;
-    for (size_t i = 0; i < rules->count; i++)
-        latest = EMLIO_MAX(latest, rules->items[i].time);
+    for (size_t i = 0; i < set->count; i++)
+        latest = EMLIO_MAX(latest, set->items[i].time);
     return latest;
 }
 
@@ -68,44 +68,45 @@ static bool overrides(const emlio_policy_rule *a, const emlio_policy_rule *b)
            (!*a->part || strcmp(a->part, b->part) == 0);
 }
 
-emlio_status emlio_policy_set_add(emlio_policy_set *rules, const emlio_policy_rule *rule,
+emlio_status emlio_policy_set_add(emlio_policy_set *set, const emlio_policy_rule *rule,
                                   emlio_error *err)
 {
     size_t overridden = 0;
-    for (size_t i = 0; i < rules->count; i++) {
-        if (overrides(&rules->items[i], rule))
+    for (size_t i = 0; i < set->count; i++) {
+        if (overrides(&set->items[i], rule))
             return EMLIO_END;
-        overridden += overrides(rule, &rules->items[i]);
+        overridden += overrides(rule, &set->items[i]);
     }
-    if (rules->count - overridden >= MOST_RULES)
+    if (set->count - overridden >= MAX_RULES)
         return emlio_fail(err, EMLIO_ESTATE,
                           "a dataset has at most %d policies: one for all of it replaces those of "
                           "its kind",
-                          MOST_RULES);
+                          MAX_RULES);
     char *part = strdup(rule->part);
-    emlio_policy_rule *items =
-        part ? realloc(rules->items, (rules->count + 1) * sizeof *items) : NULL;
+    emlio_policy_rule *items = part ? realloc(set->items, (set->count + 1) * sizeof *items) : NULL;
     if (!items) {
         free(part);
         return emlio_fail_memory(err);
     }
     size_t kept = 0;
-    for (size_t i = 0; i < rules->count; i++) {
+    for (size_t i = 0; i < set->count; i++) {
         if (overrides(rule, &items[i]))
             free(items[i].part);
         else
             items[kept++] = items[i];
     }
-    items[kept] = (emlio_policy_rule){rule->kind, part, rule->value, rule->time};
-    *rules = (emlio_policy_set){items, kept + 1};
+    items[kept] = *rule;
+    items[kept].part = part;
+    *set = (emlio_policy_set){items, kept + 1};
     return EMLIO_OK;
 }
 
 emlio_status emlio_rule_parse(const json_t *json, emlio_policy_rule *rule, emlio_error *err)
 {
-    static const int64_t least[EMLIO_RULE_KINDS] = {[EMLIO_RULE_COPIES] = 1};
-    static const int64_t most[EMLIO_RULE_KINDS] = {
-        [EMLIO_RULE_PIN] = 1, [EMLIO_RULE_TTL] = LARGEST, [EMLIO_RULE_COPIES] = EMLIO_MAX_COPIES};
+    static const int64_t min[EMLIO_RULE_KINDS] = {[EMLIO_RULE_COPIES] = 1};
+    static const int64_t max[EMLIO_RULE_KINDS] = {[EMLIO_RULE_PIN] = 1,
+                                                  [EMLIO_RULE_TTL] = MAX_NUMBER,
+                                                  [EMLIO_RULE_COPIES] = EMLIO_MAX_COPIES};
     const char *kind, *part;
     json_int_t value, time;
     json_error_t fault;
@@ -115,13 +116,14 @@ emlio_status emlio_rule_parse(const json_t *json, emlio_policy_rule *rule, emlio
     ptrdiff_t place = emlio_names_find(emlio_names_of(emlio_rule_names), kind);
     if (place < 0)
         return emlio_fail(err, EMLIO_EINVAL, "the policy '%s' needs a newer EMLIO", kind);
-    if (value < least[place] || value > most[place] || time < 0 || time > LARGEST)
+    if (value < min[place] || value > max[place] || time < 0 || time > MAX_NUMBER)
         return emlio_fail(err, EMLIO_EINVAL, "a %s policy's value or time is out of range", kind);
-    *rule = (emlio_policy_rule){(emlio_rule_kind)place, (char *)part, value, time};
+    *rule = (emlio_policy_rule){
+        .kind = (emlio_rule_kind)place, .part = (char *)part, .value = value, .time = time};
     return EMLIO_OK;
 }
 
-emlio_status emlio_policy_set_merge(emlio_policy_set *rules, const json_t *array, emlio_error *err)
+emlio_status emlio_policy_set_merge(emlio_policy_set *set, const json_t *array, emlio_error *err)
 {
     if (!json_is_array(array))
         return emlio_fail(err, EMLIO_EINVAL, "there is no list of policies");
@@ -131,20 +133,21 @@ emlio_status emlio_policy_set_merge(emlio_policy_set *rules, const json_t *array
             return EMLIO_EINVAL;
     emlio_status result = EMLIO_END;
     for (size_t i = 0; i < json_array_size(array); i++) {
-        emlio_status rc = emlio_rule_parse(json_array_get(array, i), &rule, err);
-        if (rc == EMLIO_OK && (rc = emlio_policy_set_add(rules, &rule, err)) == EMLIO_OK)
+        emlio_rule_parse(json_array_get(array, i), &rule, err);
+        emlio_status rc = emlio_policy_set_add(set, &rule, err);
+        if (rc == EMLIO_OK)
             result = EMLIO_OK;
-        if (rc != EMLIO_OK && rc != EMLIO_END)
+        else if (rc != EMLIO_END)
             return rc;
     }
     return result;
 }
 
-json_t *emlio_policy_set_json(const emlio_policy_set *rules)
+json_t *emlio_policy_set_json(const emlio_policy_set *set)
 {
     json_t *array = json_array();
-    for (size_t i = 0; i < rules->count; i++) {
-        const emlio_policy_rule *rule = &rules->items[i];
+    for (size_t i = 0; i < set->count; i++) {
+        const emlio_policy_rule *rule = &set->items[i];
         if (json_array_append_new(array,
                                   json_pack("{ss ss sI sI}", "kind", emlio_rule_names[rule->kind],
                                             "part", rule->part, "value", (json_int_t)rule->value,
@@ -156,10 +159,10 @@ json_t *emlio_policy_set_json(const emlio_policy_set *rules)
     return array;
 }
 
-void emlio_policy_set_free(emlio_policy_set *rules)
+void emlio_policy_set_free(emlio_policy_set *set)
 {
-    for (size_t i = 0; i < rules->count; i++)
-        free(rules->items[i].part);
-    free(rules->items);
-    *rules = (emlio_policy_set){0};
+    for (size_t i = 0; i < set->count; i++)
+        free(set->items[i].part);
+    free(set->items);
+    *set = (emlio_policy_set){0};
 }

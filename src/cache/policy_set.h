@@ -1,5 +1,5 @@
 /* The cache policies of one dataset. Each rule is dated, and the latest that covers a file applies.
- * So books can be merged in any order, and a daemon that was down only has to read another's. The
+ * So sets can be merged in any order, and a daemon that was down only has to read another's. The
  * JSON form is a stored format (docs/internals/stored-formats.md). No I/O. */
 #ifndef EMLIO_CACHE_POLICY_SET_H
 #define EMLIO_CACHE_POLICY_SET_H
@@ -30,7 +30,7 @@ typedef struct emlio_policy_rule {
     int64_t value, time; /* the latter in microseconds since 1970 */
 } emlio_policy_rule;
 
-/* All zeros is an empty book. */
+/* All zeros is an empty set. */
 typedef struct emlio_policy_set {
     emlio_policy_rule *items;
     size_t count;
@@ -42,41 +42,41 @@ typedef struct emlio_file_policy {
 } emlio_file_policy;
 
 bool emlio_rule_covers(const char *part, const char *name);
-emlio_file_policy emlio_policy_set_lookup(const emlio_policy_set *rules, const char *name);
+emlio_file_policy emlio_policy_set_lookup(const emlio_policy_set *set, const char *name);
 
-static inline unsigned emlio_file_policy_copies(const emlio_file_policy *ruling)
+static inline unsigned emlio_file_policy_copies(const emlio_file_policy *policy)
 {
-    return ruling->values[EMLIO_RULE_COPIES] > 1 ? (unsigned)ruling->values[EMLIO_RULE_COPIES] : 1;
+    return policy->values[EMLIO_RULE_COPIES] > 1 ? (unsigned)policy->values[EMLIO_RULE_COPIES] : 1;
 }
 
-/* Whether its owners must hold the file. Copies would be no use if they could be evicted, so only a
- * `free` ends them, until the next `load`. */
-static inline bool emlio_file_policy_pins(const emlio_file_policy *ruling)
+/* Whether its owners must keep the file cached. Copies would be no use if they could be evicted, so
+ * only a `free` ends them, until the next `load`. */
+static inline bool emlio_file_policy_pins(const emlio_file_policy *policy)
 {
-    const int64_t *times = ruling->times;
-    return ruling->values[EMLIO_RULE_PIN] || (emlio_file_policy_copies(ruling) > 1 &&
+    const int64_t *times = policy->times;
+    return policy->values[EMLIO_RULE_PIN] || (emlio_file_policy_copies(policy) > 1 &&
                                               (times[EMLIO_RULE_COPIES] > times[EMLIO_RULE_FREE] ||
                                                times[EMLIO_RULE_LOAD] > times[EMLIO_RULE_FREE]));
 }
 
 /* `copy` is yours to free whatever happens. False if memory runs out. */
-bool emlio_policy_set_copy(emlio_policy_set *copy, const emlio_policy_set *rules);
+bool emlio_policy_set_copy(emlio_policy_set *copy, const emlio_policy_set *set);
 
-int64_t emlio_policy_set_latest(const emlio_policy_set *rules);
+int64_t emlio_policy_set_latest(const emlio_policy_set *set);
 
-/* Copies the rule, and drops those that it overrides. EMLIO_END if it is not news. */
-emlio_status emlio_policy_set_add(emlio_policy_set *rules, const emlio_policy_rule *rule,
+/* Copies the rule, and drops those that it overrides. EMLIO_END if it is overridden itself. */
+emlio_status emlio_policy_set_add(emlio_policy_set *set, const emlio_policy_rule *rule,
                                   emlio_error *err);
 
 /* `rule->part` points into `json`. */
 emlio_status emlio_rule_parse(const json_t *json, emlio_policy_rule *rule, emlio_error *err);
 
-/* Adds an array of rules. EMLIO_END if none was news. */
-emlio_status emlio_policy_set_merge(emlio_policy_set *rules, const json_t *array, emlio_error *err);
+/* Adds an array of rules. EMLIO_END if none was new. */
+emlio_status emlio_policy_set_merge(emlio_policy_set *set, const json_t *array, emlio_error *err);
 
 /* NULL if memory runs out. */
-json_t *emlio_policy_set_json(const emlio_policy_set *rules);
+json_t *emlio_policy_set_json(const emlio_policy_set *set);
 
-void emlio_policy_set_free(emlio_policy_set *rules);
+void emlio_policy_set_free(emlio_policy_set *set);
 
 #endif

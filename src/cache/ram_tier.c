@@ -1,4 +1,4 @@
-/* Bytes are copied outside the lock, so a block that is dropped lives until its readers are done,
+/* Bytes are copied outside the lock, so an entry that is dropped lives until its readers are done,
  * and counts until then. */
 #include "cache/ram_tier.h"
 
@@ -10,39 +10,39 @@
 #include "base/hashmap.h"
 #include "base/heap.h"
 
-typedef struct block {
+typedef struct ram_entry {
     emlio_cache_key key;
     uint64_t note;
     uint32_t size, crc;
     atomic_uint references;
     uint8_t data[];
-} block;
+} ram_entry;
 
 struct emlio_ram_tier {
     uint64_t limit;
     atomic_uint_fast64_t used;
     pthread_mutex_t lock;
-    emlio_hashmap blocks;
+    emlio_hashmap entries;
 };
 
-static uint64_t cost_of(block *b)
+static uint64_t cost_of(ram_entry *e)
 {
-    return malloc_usable_size(b) + sizeof(size_t) + EMLIO_HASHMAP_OVERHEAD;
+    return malloc_usable_size(e) + sizeof(size_t) + EMLIO_HASHMAP_OVERHEAD;
 }
 
-static void release(emlio_ram_tier *ram, block *b)
+static void release(emlio_ram_tier *ram, ram_entry *e)
 {
-    if (!b || atomic_fetch_sub(&b->references, 1) > 1)
+    if (!e || atomic_fetch_sub(&e->references, 1) > 1)
         return;
-    atomic_fetch_sub(&ram->used, cost_of(b));
-    free(b);
+    atomic_fetch_sub(&ram->used, cost_of(e));
+    free(e);
 }
 
 /* Under the lock. */
-static block *find(const emlio_ram_tier *ram, emlio_cache_key key)
+static ram_entry *find(const emlio_ram_tier *ram, emlio_cache_key key)
 {
-    block *b = emlio_hashmap_get(&ram->blocks, emlio_cache_key_hash(key)).pointer;
-    return b && emlio_cache_key_equal(b->key, key) ? b : NULL;
+    ram_entry *e = emlio_hashmap_get(&ram->entries, emlio_cache_key_hash(key)).pointer;
+    return e && emlio_cache_key_equal(e->key, key) ? e : NULL;
 }
 
 emlio_ram_tier *emlio_ram_new(uint64_t limit)
@@ -59,9 +59,9 @@ void emlio_ram_free(emlio_ram_tier *ram)
 {
     if (!ram)
         return;
-    for (size_t i = 0; i < ram->blocks.capacity; i++)
-        free(ram->blocks.slots[i].value.pointer);
-    emlio_hashmap_free(&ram->blocks);
+    for (size_t i = 0; i < ram->entries.capacity; i++)
+        free(ram->entries.slots[i].value.pointer);
+    emlio_hashmap_free(&ram->entries);
     /* The next cache may be filled by other threads. */
     if (emlio_ram_used(ram) > 0)
         emlio_heap_trim();
@@ -79,55 +79,56 @@ static bool reserve(emlio_ram_tier *ram, uint64_t cost)
 
 bool emlio_ram_put(emlio_ram_tier *ram, emlio_cache_key key, const emlio_cache_entry *entry)
 {
-    block *b =
-        emlio_ram_used(ram) + entry->size < ram->limit ? malloc(sizeof *b + entry->size) : NULL;
-    if (!b || !reserve(ram, cost_of(b))) {
-        free(b);
+    ram_entry *e =
+        emlio_ram_used(ram) + entry->size < ram->limit ? malloc(sizeof *e + entry->size) : NULL;
+    if (!e || !reserve(ram, cost_of(e))) {
+        free(e);
         return false;
     }
-    *b = (block){key, entry->note, entry->size, entry->crc, 1};
+    *e = (ram_entry){
+        .key = key, .note = entry->note, .size = entry->size, .crc = entry->crc, .references = 1};
     if (entry->size > 0)
-        memcpy(b->data, entry->data, entry->size);
+        memcpy(e->data, entry->data, entry->size);
     pthread_mutex_lock(&ram->lock);
-    block *old = emlio_hashmap_get(&ram->blocks, emlio_cache_key_hash(key)).pointer;
-    bool kept =
-        emlio_hashmap_put(&ram->blocks, emlio_cache_key_hash(key), emlio_hashmap_pointer(b));
+    ram_entry *old = emlio_hashmap_get(&ram->entries, emlio_cache_key_hash(key)).pointer;
+    bool stored =
+        emlio_hashmap_put(&ram->entries, emlio_cache_key_hash(key), emlio_hashmap_pointer(e));
     pthread_mutex_unlock(&ram->lock);
-    release(ram, kept ? old : b);
-    return kept;
+    release(ram, stored ? old : e);
+    return stored;
 }
 
-static block *borrow(emlio_ram_tier *ram, emlio_cache_key key)
+static ram_entry *borrow(emlio_ram_tier *ram, emlio_cache_key key)
 {
     pthread_mutex_lock(&ram->lock);
-    block *b = find(ram, key);
-    if (b)
-        atomic_fetch_add(&b->references, 1);
+    ram_entry *e = find(ram, key);
+    if (e)
+        atomic_fetch_add(&e->references, 1);
     pthread_mutex_unlock(&ram->lock);
-    return b;
+    return e;
 }
 
 bool emlio_ram_peek(emlio_ram_tier *ram, emlio_cache_key key, uint32_t offset, uint32_t size,
                     uint8_t *into)
 {
-    block *b = borrow(ram, key);
-    bool there = b && (uint64_t)offset + size <= b->size;
+    ram_entry *e = borrow(ram, key);
+    bool there = e && (uint64_t)offset + size <= e->size;
     if (there)
-        memcpy(into, b->data + offset, size);
-    release(ram, b);
+        memcpy(into, e->data + offset, size);
+    release(ram, e);
     return there;
 }
 
 bool emlio_ram_get(emlio_ram_tier *ram, emlio_cache_key key, emlio_buffer_pool *pool,
                    emlio_cache_entry *entry)
 {
-    block *b = borrow(ram, key);
-    emlio_buffer *buffer = b ? emlio_buffer_pool_take(pool, b->size) : NULL;
+    ram_entry *e = borrow(ram, key);
+    emlio_buffer *buffer = e ? emlio_buffer_pool_take(pool, e->size) : NULL;
     if (buffer) {
-        *entry = (emlio_cache_entry){emlio_buffer_data(buffer), b->size, b->crc, b->note, buffer};
-        memcpy(entry->data, b->data, b->size);
+        *entry = (emlio_cache_entry){emlio_buffer_data(buffer), e->size, e->crc, e->note, buffer};
+        memcpy(entry->data, e->data, e->size);
     }
-    release(ram, b);
+    release(ram, e);
     return buffer != NULL;
 }
 
@@ -142,11 +143,11 @@ bool emlio_ram_has(emlio_ram_tier *ram, emlio_cache_key key)
 void emlio_ram_drop(emlio_ram_tier *ram, emlio_cache_key key)
 {
     pthread_mutex_lock(&ram->lock);
-    block *b = find(ram, key);
-    if (b)
-        emlio_hashmap_remove(&ram->blocks, emlio_cache_key_hash(key));
+    ram_entry *e = find(ram, key);
+    if (e)
+        emlio_hashmap_remove(&ram->entries, emlio_cache_key_hash(key));
     pthread_mutex_unlock(&ram->lock);
-    release(ram, b);
+    release(ram, e);
 }
 
 uint64_t emlio_ram_used(emlio_ram_tier *ram)

@@ -6,42 +6,42 @@
 /* A guess of 100 MB/s, which weighs as much as this much measuring. */
 #define GUESSED_BYTES 1e6
 #define GUESSED_SECONDS 0.01
-#define CONVINCING_SECONDS 1.0
-#define REMEMBERED_SECONDS 4.0
+#define MIN_MEASURED_SECONDS 1.0
+#define WINDOW_SECONDS 4.0
 #define STALE (10 * EMLIO_SECOND)
 #define SLACK_SECONDS 0.05
 #define MARGIN 3.0
 
-void emlio_rate_begin(emlio_rate_estimator *pace, uint64_t bytes, int64_t now)
+void emlio_rate_begin(emlio_rate_estimator *rate, uint64_t bytes, int64_t now)
 {
-    if (pace->backlog == 0)
-        pace->since = now;
-    pace->backlog += bytes;
+    if (rate->backlog == 0)
+        rate->since = now;
+    rate->backlog += bytes;
 }
 
-void emlio_rate_end(emlio_rate_estimator *pace, uint64_t bytes, bool answered, int64_t excused,
+void emlio_rate_end(emlio_rate_estimator *rate, uint64_t bytes, bool answered, int64_t excused,
                     int64_t now)
 {
-    pace->backlog -= bytes;
-    pace->bytes += answered ? (double)bytes : 0;
-    pace->seconds += emlio_seconds(EMLIO_MAX(now - pace->since - excused, 0));
-    pace->since = now;
-    if (pace->seconds > REMEMBERED_SECONDS) {
-        pace->bytes *= REMEMBERED_SECONDS / 2 / pace->seconds;
-        pace->seconds = REMEMBERED_SECONDS / 2;
+    rate->backlog -= bytes;
+    rate->bytes += answered ? (double)bytes : 0;
+    rate->seconds += emlio_seconds(EMLIO_MAX(now - rate->since - excused, 0));
+    rate->since = now;
+    if (rate->seconds > WINDOW_SECONDS) {
+        rate->bytes *= WINDOW_SECONDS / 2 / rate->seconds;
+        rate->seconds = WINDOW_SECONDS / 2;
     }
 }
 
 /* The wait for the next answer counts too, so that a stall shows before it has ended. */
-static double busy_seconds(const emlio_rate_estimator *pace, int64_t now)
+static double busy_seconds(const emlio_rate_estimator *rate, int64_t now)
 {
-    return pace->seconds + (pace->backlog > 0 ? emlio_seconds(now - pace->since) : 0);
+    return rate->seconds + (rate->backlog > 0 ? emlio_seconds(now - rate->since) : 0);
 }
 
-static double seconds_for(const emlio_rate_estimator *pace, uint64_t bytes, int64_t now)
+static double seconds_for(const emlio_rate_estimator *rate, uint64_t bytes, int64_t now)
 {
-    return (double)bytes * (busy_seconds(pace, now) + GUESSED_SECONDS) /
-           (pace->bytes + GUESSED_BYTES / (1 + 100 * pace->seconds));
+    return (double)bytes * (busy_seconds(rate, now) + GUESSED_SECONDS) /
+           (rate->bytes + GUESSED_BYTES / (1 + 100 * rate->seconds));
 }
 
 int64_t emlio_rate_allowance(const emlio_rate_estimator *origin, uint64_t outstanding, int64_t now)
@@ -50,10 +50,10 @@ int64_t emlio_rate_allowance(const emlio_rate_estimator *origin, uint64_t outsta
     return (int64_t)(EMLIO_MIN(seconds, 1e6) * 1e9);
 }
 
-bool emlio_rate_suffices(const emlio_rate_estimator *pace, uint64_t bytes, int64_t allowance,
+bool emlio_rate_suffices(const emlio_rate_estimator *rate, uint64_t bytes, int64_t allowance,
                          int64_t now)
 {
-    return busy_seconds(pace, now) < CONVINCING_SECONDS ||
-           (pace->backlog == 0 && now - pace->since > STALE) ||
-           seconds_for(pace, pace->backlog + bytes, now) <= emlio_seconds(allowance);
+    return busy_seconds(rate, now) < MIN_MEASURED_SECONDS ||
+           (rate->backlog == 0 && now - rate->since > STALE) ||
+           seconds_for(rate, rate->backlog + bytes, now) <= emlio_seconds(allowance);
 }

@@ -13,8 +13,8 @@ typedef struct emlio_rate_estimator {
 } emlio_rate_estimator;
 
 /* `bytes` is above 0, and the same in both calls. `excused` is time that was not its own fault. */
-void emlio_rate_begin(emlio_rate_estimator *pace, uint64_t bytes, int64_t now);
-void emlio_rate_end(emlio_rate_estimator *pace, uint64_t bytes, bool answered, int64_t excused,
+void emlio_rate_begin(emlio_rate_estimator *rate, uint64_t bytes, int64_t now);
+void emlio_rate_end(emlio_rate_estimator *rate, uint64_t bytes, bool answered, int64_t excused,
                     int64_t now);
 
 /* How long a cache may take before the origin would have done clearly better, even if it had been
@@ -22,8 +22,8 @@ void emlio_rate_end(emlio_rate_estimator *pace, uint64_t bytes, bool answered, i
 int64_t emlio_rate_allowance(const emlio_rate_estimator *origin, uint64_t outstanding, int64_t now);
 
 /* Whether `bytes` more would come within the allowance. What has not been measured for long enough,
- * or not lately, gets the benefit of the doubt. */
-bool emlio_rate_suffices(const emlio_rate_estimator *pace, uint64_t bytes, int64_t allowance,
+ * or not lately, is assumed to be fast enough. */
+bool emlio_rate_suffices(const emlio_rate_estimator *rate, uint64_t bytes, int64_t allowance,
                          int64_t now);
 
 #endif

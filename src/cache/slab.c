@@ -10,13 +10,11 @@ enum {
     FORMAT = 1, /* begins each row's checksum, so that another layout reads as damage */
     CHECKED = EMLIO_SLAB_ROW - 4,
     FIRST_SCAN = 8,
-    LONGEST_SCAN = 512
+    MAX_SCAN = 512
 };
 #define SEAL UINT32_MAX /* as an offset */
 
-typedef emlio_slab_row row;
-
-static uint64_t place_of(uint64_t slab_size, uint64_t number)
+static uint64_t row_offset(uint64_t slab_size, uint64_t number)
 {
     return slab_size - (number + 1) * EMLIO_SLAB_ROW;
 }
@@ -36,7 +34,7 @@ static bool transfer(int fd, uint8_t *data, size_t size, uint64_t offset, bool w
     return true;
 }
 
-static bool write_row(emlio_slab *slab, int fd, const row *r)
+static bool write_row(emlio_slab *slab, int fd, const emlio_slab_row *r)
 {
     uint8_t bytes[EMLIO_SLAB_ROW];
     emlio_store64(bytes, r->key.space);
@@ -46,28 +44,28 @@ static bool write_row(emlio_slab *slab, int fd, const row *r)
     emlio_store32(bytes + 28, r->size);
     emlio_store32(bytes + 32, r->crc);
     emlio_store32(bytes + CHECKED, emlio_crc32c(FORMAT, bytes, CHECKED));
-    return transfer(fd, bytes, sizeof bytes, place_of(slab->size, slab->rows), true);
+    return transfer(fd, bytes, sizeof bytes, row_offset(slab->size, slab->rows), true);
 }
 
-static bool parse_row(const uint8_t *bytes, uint64_t slab_size, uint32_t number, row *r)
+static bool parse_row(const uint8_t *bytes, uint64_t slab_size, uint32_t number, emlio_slab_row *r)
 {
-    *r = (row){{emlio_load64(bytes), emlio_load64(bytes + 8)},
-               emlio_load64(bytes + 16),
-               emlio_load32(bytes + 24),
-               emlio_load32(bytes + 28),
-               emlio_load32(bytes + 32),
-               number};
+    *r = (emlio_slab_row){.key = {emlio_load64(bytes), emlio_load64(bytes + 8)},
+                          .note = emlio_load64(bytes + 16),
+                          .offset = emlio_load32(bytes + 24),
+                          .size = emlio_load32(bytes + 28),
+                          .crc = emlio_load32(bytes + 32),
+                          .number = number};
     return emlio_load32(bytes + CHECKED) == emlio_crc32c(FORMAT, bytes, CHECKED) &&
            (r->offset == SEAL || (uint64_t)r->offset + r->size <= slab_size);
 }
 
-/* A bad row before a good one is damage, and is passed over. A bad one at the end may still be
+/* A bad row before a good one is damage, and is skipped. A bad one at the end may still be
  * being written, so the scan stops before it. Returns whether there may be more. */
-static bool take_row(emlio_slab *slab, const uint8_t *bytes, uint32_t number,
+static bool scan_row(emlio_slab *slab, const uint8_t *bytes, uint32_t number,
                      emlio_slab_visitor *visit, void *context)
 {
     static const uint8_t zeros[EMLIO_SLAB_ROW];
-    row r;
+    emlio_slab_row r;
     if (!parse_row(bytes, slab->size, number, &r))
         return memcmp(bytes, zeros, sizeof zeros) != 0;
     slab->rows = number + 1;
@@ -81,16 +79,16 @@ static bool take_row(emlio_slab *slab, const uint8_t *bytes, uint32_t number,
 
 void emlio_slab_scan(emlio_slab *slab, int fd, emlio_slab_visitor *visit, void *context)
 {
-    uint8_t bytes[LONGEST_SCAN * EMLIO_SLAB_ROW];
+    uint8_t bytes[MAX_SCAN * EMLIO_SLAB_ROW];
     uint64_t next = slab->rows;
-    for (uint64_t count = FIRST_SCAN; !slab->sealed; count = LONGEST_SCAN) {
+    for (uint64_t count = FIRST_SCAN; !slab->sealed; count = MAX_SCAN) {
         uint64_t most = (slab->size - slab->filled) / EMLIO_SLAB_ROW;
         count = EMLIO_MIN(count, most - EMLIO_MIN(next, most));
         if (count == 0 || !transfer(fd, bytes, count * EMLIO_SLAB_ROW,
-                                    place_of(slab->size, next + count - 1), false))
+                                    row_offset(slab->size, next + count - 1), false))
             return;
         while (count-- > 0)
-            if (!take_row(slab, bytes + count * EMLIO_SLAB_ROW, (uint32_t)next++, visit, context))
+            if (!scan_row(slab, bytes + count * EMLIO_SLAB_ROW, (uint32_t)next++, visit, context))
                 return;
     }
 }
@@ -104,7 +102,8 @@ bool emlio_slab_fits(const emlio_slab *slab, uint64_t size)
 bool emlio_slab_append(emlio_slab *slab, int fd, emlio_cache_key key,
                        const emlio_cache_entry *entry)
 {
-    row r = {key, entry->note, (uint32_t)slab->filled, entry->size, entry->crc, slab->rows};
+    emlio_slab_row r = {key,         entry->note, (uint32_t)slab->filled,
+                        entry->size, entry->crc,  slab->rows};
     if (!transfer(fd, entry->data, entry->size, slab->filled, true) || !write_row(slab, fd, &r))
         return false;
     slab->filled += entry->size;
@@ -115,19 +114,20 @@ bool emlio_slab_append(emlio_slab *slab, int fd, emlio_cache_key key,
 void emlio_slab_seal(emlio_slab *slab, int fd)
 {
     if (slab->filled + ((uint64_t)slab->rows + 1) * EMLIO_SLAB_ROW <= slab->size)
-        write_row(slab, fd, &(row){.offset = SEAL});
+        write_row(slab, fd, &(emlio_slab_row){.offset = SEAL});
     slab->sealed = true;
 }
 
-bool emlio_slab_find(int fd, uint64_t slab_size, uint32_t number, emlio_cache_key key, row *r)
+bool emlio_slab_find(int fd, uint64_t slab_size, uint32_t number, emlio_cache_key key,
+                     emlio_slab_row *r)
 {
     uint8_t bytes[EMLIO_SLAB_ROW];
-    return transfer(fd, bytes, sizeof bytes, place_of(slab_size, number), false) &&
+    return transfer(fd, bytes, sizeof bytes, row_offset(slab_size, number), false) &&
            parse_row(bytes, slab_size, number, r) && r->offset != SEAL &&
            emlio_cache_key_equal(r->key, key);
 }
 
-emlio_status emlio_slab_read(int fd, const row *r, emlio_buffer_pool *pool,
+emlio_status emlio_slab_read(int fd, const emlio_slab_row *r, emlio_buffer_pool *pool,
                              emlio_cache_entry *entry)
 {
     emlio_buffer *buffer = emlio_buffer_pool_take(pool, r->size);
@@ -141,7 +141,7 @@ emlio_status emlio_slab_read(int fd, const row *r, emlio_buffer_pool *pool,
     return EMLIO_EDATA;
 }
 
-bool emlio_slab_peek(int fd, const row *r, uint32_t offset, uint32_t size, uint8_t *into)
+bool emlio_slab_peek(int fd, const emlio_slab_row *r, uint32_t offset, uint32_t size, uint8_t *into)
 {
     return (uint64_t)offset + size <= r->size &&
            transfer(fd, into, size, (uint64_t)r->offset + offset, false);
@@ -151,5 +151,5 @@ void emlio_slab_invalidate(int fd, uint64_t slab_size, uint32_t number)
 {
     uint8_t ones[EMLIO_SLAB_ROW];
     memset(ones, UINT8_MAX, sizeof ones);
-    transfer(fd, ones, sizeof ones, place_of(slab_size, number), true);
+    transfer(fd, ones, sizeof ones, row_offset(slab_size, number), true);
 }

@@ -40,7 +40,7 @@ bool emlio_slab_append(emlio_slab *slab, int fd, emlio_cache_key key,
                        const emlio_cache_entry *entry);
 void emlio_slab_seal(emlio_slab *slab, int fd);
 
-/* False unless the row is sound, and the key's. */
+/* False unless the row is valid, and the key's. */
 bool emlio_slab_find(int fd, uint64_t slab_size, uint32_t number, emlio_cache_key key,
                      emlio_slab_row *row);
 

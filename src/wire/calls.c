@@ -1,7 +1,7 @@
 #include "wire/calls.h"
 
 enum {
-    STAMP = 8
+    STAMP_SIZE = 8
 };
 
 void emlio_write_call(emlio_bytes *out, emlio_op op, emlio_span argument)
@@ -18,36 +18,36 @@ unsigned emlio_take_op(emlio_span *body)
     return emlio_span_take_varint(body, &op) && op <= UINT8_MAX ? (unsigned)op : 0;
 }
 
-void emlio_write_fetch(emlio_bytes *out, emlio_op op, emlio_block_range *const *slices,
+void emlio_write_fetch(emlio_bytes *out, emlio_op op, emlio_block_range *const *ranges,
                        size_t count)
 {
     size_t start = emlio_frame_begin(out);
     emlio_bytes_add_varint(out, op);
     for (size_t i = 0; i < count; i++) {
-        uint8_t stamp[STAMP];
-        emlio_store64(stamp, slices[i]->file->stat.stamp);
-        emlio_bytes_add_sized(out, emlio_span_of(slices[i]->file->name));
-        emlio_bytes_add(out, stamp, STAMP);
-        emlio_bytes_add_varint(out, slices[i]->offset);
-        emlio_bytes_add_varint(out, slices[i]->size);
+        uint8_t stamp[STAMP_SIZE];
+        emlio_store64(stamp, ranges[i]->file->stat.stamp);
+        emlio_bytes_add_sized(out, emlio_span_of(ranges[i]->file->name));
+        emlio_bytes_add(out, stamp, STAMP_SIZE);
+        emlio_bytes_add_varint(out, ranges[i]->offset);
+        emlio_bytes_add_varint(out, ranges[i]->size);
     }
     emlio_frame_end(out, start, EMLIO_FRAME_CALL);
 }
 
-bool emlio_take_block_request(emlio_span *argument, emlio_block_request *wish)
+bool emlio_take_block_request(emlio_span *argument, emlio_block_request *request)
 {
     emlio_span stamp;
     uint64_t size;
-    if (!emlio_span_take_sized(argument, &wish->name) || wish->name.size > EMLIO_MAX_PATH ||
-        memchr(wish->name.data, '\0', wish->name.size) ||
-        !emlio_span_take(argument, STAMP, &stamp) ||
-        !emlio_span_take_varint(argument, &wish->offset) ||
+    if (!emlio_span_take_sized(argument, &request->name) || request->name.size > EMLIO_MAX_PATH ||
+        memchr(request->name.data, '\0', request->name.size) ||
+        !emlio_span_take(argument, STAMP_SIZE, &stamp) ||
+        !emlio_span_take_varint(argument, &request->offset) ||
         !emlio_span_take_varint(argument, &size))
         return false;
-    wish->stamp = emlio_load64(stamp.data);
-    wish->size = (uint32_t)size;
-    return size > 0 && size <= EMLIO_BLOCK_SIZE - wish->offset % EMLIO_BLOCK_SIZE &&
-           wish->offset / EMLIO_BLOCK_SIZE <= UINT32_MAX;
+    request->stamp = emlio_load64(stamp.data);
+    request->size = (uint32_t)size;
+    return size > 0 && size <= EMLIO_BLOCK_SIZE - request->offset % EMLIO_BLOCK_SIZE &&
+           request->offset / EMLIO_BLOCK_SIZE <= UINT32_MAX;
 }
 
 void emlio_answer_begin(emlio_bytes *out)
@@ -84,20 +84,20 @@ emlio_status emlio_read_answer(emlio_span *body, emlio_error *err)
                       (const char *)body->data);
 }
 
-emlio_status emlio_read_fetched(emlio_span result, emlio_block_range *const *slices, size_t count,
+emlio_status emlio_read_fetched(emlio_span result, emlio_block_range *const *ranges, size_t count,
                                 emlio_error *err)
 {
     emlio_span states, data;
-    bool whole = emlio_span_take(&result, count, &states);
-    for (size_t i = 0; i < count && whole; i++) {
+    bool valid = emlio_span_take(&result, count, &states);
+    for (size_t i = 0; i < count && valid; i++) {
         bool sent = states.data[i] == EMLIO_BLOCK_READ;
-        whole = states.data[i] <= EMLIO_BLOCK_CHANGED &&
-                emlio_span_take(&result, sent ? slices[i]->size : 0, &data);
-        if (!whole)
+        valid = states.data[i] <= EMLIO_BLOCK_CHANGED &&
+                emlio_span_take(&result, sent ? ranges[i]->size : 0, &data);
+        if (!valid)
             break;
         if (sent)
-            memcpy(slices[i]->into, data.data, data.size);
-        slices[i]->state = (emlio_block_range_state)states.data[i];
+            memcpy(ranges[i]->into, data.data, data.size);
+        ranges[i]->state = (emlio_block_range_state)states.data[i];
     }
-    return whole ? EMLIO_OK : emlio_fail(err, EMLIO_ESOURCE, "the daemon's answer is malformed");
+    return valid ? EMLIO_OK : emlio_fail(err, EMLIO_ESOURCE, "the daemon's answer is malformed");
 }

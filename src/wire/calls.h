@@ -25,18 +25,18 @@ void emlio_write_call(emlio_bytes *out, emlio_op op, emlio_span argument);
 /* Leaves the argument. 0 if there is no op. */
 unsigned emlio_take_op(emlio_span *body);
 
-void emlio_write_fetch(emlio_bytes *out, emlio_op op, emlio_block_range *const *slices,
+void emlio_write_fetch(emlio_bytes *out, emlio_op op, emlio_block_range *const *ranges,
                        size_t count);
 
-/* What a fetch says of one slice. */
+/* What a fetch says of one range. */
 typedef struct emlio_block_request {
     emlio_span name;
     uint64_t stamp, offset;
     uint32_t size;
 } emlio_block_request;
 
-/* False unless it is whole, not empty and within one extent. */
-bool emlio_take_block_request(emlio_span *argument, emlio_block_request *wish);
+/* False unless it is whole, not empty and within one block. */
+bool emlio_take_block_request(emlio_span *argument, emlio_block_request *request);
 
 /* To answer: begin, append the result, then end. A failure replaces the result. `out` starts empty.
  */
@@ -46,8 +46,8 @@ void emlio_answer_end(emlio_bytes *out, const emlio_error *failure);
 /* Leaves the result, or returns the daemon's failure. */
 emlio_status emlio_read_answer(emlio_span *body, emlio_error *err);
 
-/* Copies the slices that a fetch's result has, and sets the state of all. */
-emlio_status emlio_read_fetched(emlio_span result, emlio_block_range *const *slices, size_t count,
+/* Copies the ranges that a fetch's result has, and sets the state of all. */
+emlio_status emlio_read_fetched(emlio_span result, emlio_block_range *const *ranges, size_t count,
                                 emlio_error *err);
 
 #endif
