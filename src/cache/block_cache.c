@@ -1,609 +1,668 @@
-/* The tiers hold the bytes, and the lock guards only the books: which extents there are, where, and
- * in what order they were used. No I/O happens under it. The books are a hint: an extent that its
- * tier cannot produce is struck off.
+/* The tiers hold the bytes, and the lock guards only the index: which blocks there are, where, and
+ * in what order they were used. No I/O happens under it. The index is a hint: a block that its tier
+ * cannot produce is removed from it.
  *
- * Extents go to the disk first, where they outlive the process and the page cache keeps the busy
+ * Blocks go to the disk first, where they outlive the process and the page cache keeps the busy
  * ones in memory. */
 #include "cache/block_cache.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/bytes.h"
 #include "base/hashmap.h"
 #include "base/list.h"
 #include "base/thread.h"
 #include "base/watch.h"
-#include "cache/block_checksums.h"
 #include "cache/ram_tier.h"
 
 #define DISK_FULL_PERIOD (5 * EMLIO_SECOND)
 #define IDLE_BYTES (16 * EMLIO_MIB)
 #define NEVER INT64_MAX
 enum {
-    PLACES = 3,
-    BOOKS = 256,
+    TIERS = EMLIO_BLOCK_ON_DISK + 1,
+    INDEX_COST = 256, /* bytes for each block */
     PAGE = 4096,
-    DISK_WASTE = 25, /* a part in so many goes to the unfilled ends of slabs */
-    MOST_RECLAIMS = 8,
-    MOST_GHOSTS = 1 << 18,
+    DISK_MARGIN = 25, /* one part in so many goes to the unfilled ends of slabs */
+    MAX_RECLAIMS = 8,
+    /* A ghost is a time in milliseconds, above a count of reads in these units. */
+    MAX_GHOSTS = 1 << 18,
     READ_BITS = 24,
-    WHOLE_READ = 1024
+    WHOLE_READ = 1024,
+    /* On disk, each chunk of a block is followed by its CRC, so that a sample can be read and
+     * checked without the rest of its block. */
+    CHUNK = 16384,
+    CRC_SIZE = 4,
+    STRIDE = CHUNK + CRC_SIZE
 };
 
-typedef struct extent {
+typedef struct cached_block {
     emlio_cache_key key;
-    emlio_link link; /* among its ward's evictable ones, or among the doomed */
-    emlio_cache_partition *ward;
+    emlio_link link; /* in its partition's `lru`, or in a list of blocks to drop */
+    emlio_cache_partition *partition;
     int64_t used_at, stored_at, expires_at;
     uint32_t size;
-    emlio_block_tier place;
-    bool coming, kept, stale;
-} extent;
+    emlio_block_tier tier;
+    bool claimed, pinned, stale;
+} cached_block;
 
 struct emlio_cache_partition {
-    emlio_block_cache *hoard;
+    emlio_block_cache *cache;
     emlio_link link;
     emlio_disk_tier *disk;
-    emlio_retention_fn *judge;
+    emlio_retention_fn *retention;
     void *context;
-    emlio_hashmap extents;
-    emlio_link evictable; /* the longest unused first */
-    uint64_t held, promised;
+    emlio_hashmap blocks;
+    emlio_link lru; /* those that may be evicted, the least recently used first */
+    uint64_t used;
+    atomic_uint_fast64_t reserved;
     int64_t next_expiry;
-    uint64_t losses; /* of the disk, that the books reflect */
-    bool lacking;    /* an extent that was to be kept has been struck off */
+    uint64_t losses; /* the disk's count, when the index was last checked against it */
+    bool lost_pinned;
 };
 
 struct emlio_block_cache {
     emlio_block_cache_setup setup;
     emlio_ram_tier *ram;
     emlio_buffer_pool *pool;
-    int64_t born_at;
-    /* Held alone while a slab is rewritten: its extents are missing, and its room is theirs. */
+    int64_t created_at;
+    /* Held alone while a slab is rewritten: its blocks are missing, and its room is theirs. */
     pthread_rwlock_t reclaiming;
 
     pthread_mutex_t lock;
     pthread_cond_t filled;
-    emlio_link wards;
-    uint64_t capacity[PLACES], used[PLACES];
+    emlio_link partitions;
+    uint64_t capacity[TIERS], used[TIERS];
     /* A disk that took no more counts as only this large, for a while. */
     uint64_t disk_ceiling;
     int64_t disk_full_until;
-    emlio_hashmap ghosts; /* for a refused extent: since when, and how much of it has been read */
+    emlio_hashmap ghosts; /* for a refused block: since when, and how much of it has been read */
 };
 
-/* malloc rounds a large block up to whole pages. */
+/* malloc rounds a large allocation up to whole pages. */
 uint64_t emlio_block_cache_cost(uint32_t size)
 {
-    return (uint64_t)size + BOOKS + EMLIO_MIN(size / 32, PAGE);
+    return (uint64_t)size + INDEX_COST + EMLIO_MIN(size / 32, PAGE);
 }
 
-static extent *find(const emlio_cache_partition *ward, emlio_cache_key key)
+static emlio_cache_partition *partition_at(emlio_link *link)
 {
-    extent *e = emlio_hashmap_get(&ward->extents, emlio_cache_key_hash(key)).pointer;
-    return e && emlio_cache_key_equal(e->key, key) ? e : NULL;
+    return EMLIO_CONTAINER(link, emlio_cache_partition, link);
 }
 
-static void touch(extent *e, int64_t now)
+static cached_block *find(const emlio_cache_partition *partition, emlio_cache_key key)
 {
-    e->used_at = now;
-    if (e->kept || e->coming || e->stale)
-        return;
-    emlio_list_remove(&e->link);
-    emlio_list_append(&e->ward->evictable, &e->link);
+    cached_block *b = emlio_hashmap_get(&partition->blocks, emlio_cache_key_hash(key)).pointer;
+    return b && emlio_cache_key_equal(b->key, key) ? b : NULL;
 }
 
-static extent *enter(emlio_cache_partition *ward, emlio_cache_key key, uint32_t size,
-                     emlio_block_tier place)
+static void move_to(emlio_link *list, cached_block *b)
 {
-    extent *e = emlio_hashmap_get(&ward->extents, emlio_cache_key_hash(key)).pointer
-                    ? NULL
-                    : malloc(sizeof *e);
-    if (!e ||
-        !emlio_hashmap_put(&ward->extents, emlio_cache_key_hash(key), emlio_hashmap_pointer(e))) {
-        free(e);
+    emlio_list_remove(&b->link);
+    emlio_list_append(list, &b->link);
+}
+
+static void touch(cached_block *b, int64_t now)
+{
+    b->used_at = now;
+    if (!b->pinned && !b->claimed && !b->stale)
+        move_to(&b->partition->lru, b);
+}
+
+/* NULL if memory runs out, or another key has the same hash. */
+static cached_block *insert(emlio_cache_partition *partition, emlio_cache_key key, uint32_t size,
+                            emlio_block_tier tier)
+{
+    uint64_t hash = emlio_cache_key_hash(key);
+    cached_block *b =
+        emlio_hashmap_get(&partition->blocks, hash).pointer ? NULL : malloc(sizeof *b);
+    if (!b || !emlio_hashmap_put(&partition->blocks, hash, emlio_hashmap_pointer(b))) {
+        free(b);
         return NULL;
     }
-    *e = (extent){key, .ward = ward, .expires_at = NEVER, .size = size, .place = place};
-    emlio_list_init(&e->link);
-    ward->held += emlio_block_cache_cost(size);
-    ward->hoard->used[place] += emlio_block_cache_cost(size);
-    return e;
+    *b = (cached_block){
+        .key = key, .partition = partition, .expires_at = NEVER, .size = size, .tier = tier};
+    emlio_list_init(&b->link);
+    partition->used += emlio_block_cache_cost(size);
+    partition->cache->used[tier] += emlio_block_cache_cost(size);
+    return b;
 }
 
-/* Takes it off the books. What lies on disk is left in `doomed`, to be dropped without the lock. */
-static void strike(extent *e, emlio_link *doomed)
+/* A block on disk is left in `dropped`, for unlock() to drop, since that takes I/O. */
+static void evict(cached_block *b, emlio_link *dropped)
 {
-    emlio_cache_partition *ward = e->ward;
-    emlio_hashmap_remove(&ward->extents, emlio_cache_key_hash(e->key));
-    emlio_list_remove(&e->link);
-    ward->lacking |= e->kept;
-    ward->held -= emlio_block_cache_cost(e->size);
-    ward->hoard->used[e->place] -= emlio_block_cache_cost(e->size);
-    if (e->place == EMLIO_BLOCK_ON_DISK && doomed) {
-        emlio_list_append(doomed, &e->link);
+    emlio_cache_partition *partition = b->partition;
+    emlio_hashmap_remove(&partition->blocks, emlio_cache_key_hash(b->key));
+    emlio_list_remove(&b->link);
+    partition->lost_pinned |= b->pinned;
+    partition->used -= emlio_block_cache_cost(b->size);
+    partition->cache->used[b->tier] -= emlio_block_cache_cost(b->size);
+    if (b->tier == EMLIO_BLOCK_ON_DISK && dropped) {
+        emlio_list_append(dropped, &b->link);
         return;
     }
-    emlio_ram_drop(ward->hoard->ram, e->key);
-    free(e);
+    emlio_ram_drop(partition->cache->ram, b->key);
+    free(b);
 }
 
-static void lock(emlio_block_cache *hoard, emlio_link *doomed)
+/* For walks over the hash map, which must not lose entries meanwhile. */
+static void evict_all(emlio_link *list, emlio_link *dropped)
 {
-    emlio_list_init(doomed);
-    pthread_mutex_lock(&hoard->lock);
+    for (emlio_link *link; (link = emlio_list_pop(list));)
+        evict(EMLIO_CONTAINER(link, cached_block, link), dropped);
 }
 
-static void unlock(emlio_block_cache *hoard, emlio_link *doomed)
+static void lock(emlio_block_cache *cache, emlio_link *dropped)
 {
-    pthread_mutex_unlock(&hoard->lock);
-    for (emlio_link *link; (link = emlio_list_pop(doomed));) {
-        extent *e = EMLIO_CONTAINER(link, extent, link);
-        emlio_disk_drop(e->ward->disk, e->key);
-        free(e);
+    emlio_list_init(dropped);
+    pthread_mutex_lock(&cache->lock);
+}
+
+static void unlock(emlio_block_cache *cache, emlio_link *dropped)
+{
+    pthread_mutex_unlock(&cache->lock);
+    for (emlio_link *link; (link = emlio_list_pop(dropped));) {
+        cached_block *b = EMLIO_CONTAINER(link, cached_block, link);
+        emlio_disk_drop(b->partition->disk, b->key);
+        free(b);
     }
 }
 
-static emlio_retention terms_of(const emlio_cache_partition *ward, emlio_cache_key key)
+static emlio_retention retention_of(const emlio_cache_partition *partition, emlio_cache_key key)
 {
-    return ward->judge ? ward->judge(ward->context, key) : (emlio_retention){0};
+    return partition->retention ? partition->retention(partition->context, key)
+                                : (emlio_retention){0};
 }
 
-static void apply(extent *e, emlio_retention terms)
+static void apply_retention(cached_block *b)
 {
-    emlio_cache_partition *ward = e->ward;
-    e->kept = terms.kept;
-    e->stale = terms.stale;
-    e->expires_at = e->stored_at <= terms.freed_at ? 0
-                    : terms.ttl > 0 && !terms.kept ? e->stored_at + terms.ttl
-                                                   : NEVER;
-    ward->next_expiry = EMLIO_MIN(ward->next_expiry, e->expires_at);
-    if (e->kept || e->stale)
-        emlio_list_remove(&e->link);
-    if (e->stale)
-        emlio_list_insert_after(&ward->evictable, &e->link);
-    else if (!e->kept && emlio_list_empty(&e->link))
-        touch(e, emlio_now());
+    emlio_cache_partition *partition = b->partition;
+    emlio_retention retention = retention_of(partition, b->key);
+    b->pinned = retention.pinned;
+    b->stale = retention.stale;
+    b->expires_at = retention.ttl > 0 && !b->pinned ? b->stored_at + retention.ttl : NEVER;
+    if (b->stored_at <= retention.freed_at)
+        b->expires_at = 0;
+    partition->next_expiry = EMLIO_MIN(partition->next_expiry, b->expires_at);
+    if (b->pinned || b->stale)
+        emlio_list_remove(&b->link);
+    if (b->stale)
+        emlio_list_insert_after(&partition->lru, &b->link);
+    else if (!b->pinned && emlio_list_empty(&b->link))
+        touch(b, emlio_now());
 }
 
-/* The extent if it is held, and has not expired. */
-static extent *find_held(emlio_cache_partition *ward, emlio_cache_key key, emlio_link *doomed)
+/* The block if it has been filled, and has not expired. */
+static cached_block *find_cached(emlio_cache_partition *partition, emlio_cache_key key,
+                                 emlio_link *dropped)
 {
-    extent *e = find(ward, key);
-    if (!e || e->coming)
+    cached_block *b = find(partition, key);
+    if (!b || b->claimed)
         return NULL;
-    if (e->expires_at == NEVER || e->expires_at > emlio_wall_microseconds())
-        return e;
-    strike(e, doomed);
+    if (b->expires_at == NEVER || b->expires_at > emlio_wall_microseconds())
+        return b;
+    evict(b, dropped);
     return NULL;
 }
 
-static bool read_disk(emlio_cache_partition *ward, emlio_cache_key key, uint32_t whole,
-                      uint32_t offset, uint32_t size, uint8_t *into)
+static uint32_t size_on_disk(uint32_t size)
 {
-    emlio_block_cache *hoard = ward->hoard;
-    if (emlio_block_checksums_read(ward->disk, key, whole, offset, size, into, hoard->pool))
-        return true;
-    pthread_rwlock_rdlock(&hoard->reclaiming);
-    bool sound =
-        emlio_block_checksums_read(ward->disk, key, whole, offset, size, into, hoard->pool);
-    pthread_rwlock_unlock(&hoard->reclaiming);
-    return sound;
+    return size + CRC_SIZE * (uint32_t)emlio_div_up(size, CHUNK);
 }
 
-bool emlio_block_cache_read(emlio_cache_partition *ward, emlio_cache_key key, uint32_t offset,
+/* It covers the chunk's place too, so the right bytes of another block do not pass. */
+static uint32_t chunk_crc(emlio_cache_key key, uint32_t chunk, const uint8_t *data, uint32_t size)
+{
+    return emlio_crc32c((uint32_t)emlio_hash_number(emlio_cache_key_hash(key), chunk), data, size);
+}
+
+static bool read_chunks(const cached_block *b, uint32_t offset, uint32_t size, uint8_t *into)
+{
+    uint32_t first = offset / CHUNK, end = (uint32_t)emlio_div_up(offset + size, CHUNK);
+    uint32_t length = EMLIO_MIN(end * STRIDE, size_on_disk(b->size)) - first * STRIDE;
+    emlio_buffer *buffer = emlio_buffer_pool_take(b->partition->cache->pool, length);
+    uint8_t *data = buffer ? emlio_buffer_data(buffer) : NULL;
+    bool valid = data && emlio_disk_peek(b->partition->disk, b->key, first * STRIDE, length, data);
+    for (uint32_t chunk = first; valid && chunk < end; chunk++, data += STRIDE) {
+        uint32_t start = chunk * CHUNK, bytes = EMLIO_MIN(b->size - start, CHUNK);
+        uint32_t from = EMLIO_MAX(offset, start), to = EMLIO_MIN(offset + size, start + bytes);
+        valid = emlio_load32(data + bytes) == chunk_crc(b->key, chunk, data, bytes);
+        memcpy(into + (from - offset), data + (from - start), to - from);
+    }
+    emlio_buffer_release(buffer);
+    return valid;
+}
+
+static bool read_tier(const cached_block *b, uint32_t offset, uint32_t size, uint8_t *into)
+{
+    emlio_block_cache *cache = b->partition->cache;
+    if (b->tier == EMLIO_BLOCK_IN_RAM)
+        return emlio_ram_peek(cache->ram, b->key, offset, size, into);
+    if (read_chunks(b, offset, size, into))
+        return true;
+    pthread_rwlock_rdlock(&cache->reclaiming);
+    bool valid = read_chunks(b, offset, size, into);
+    pthread_rwlock_unlock(&cache->reclaiming);
+    return valid;
+}
+
+bool emlio_block_cache_read(emlio_cache_partition *partition, emlio_cache_key key, uint32_t offset,
                             uint32_t size, uint8_t *into)
 {
-    emlio_block_cache *hoard = ward->hoard;
-    emlio_link doomed;
-    lock(hoard, &doomed);
-    extent *e = find_held(ward, key, &doomed), seen = e ? *e : (extent){0};
-    if (e)
-        touch(e, emlio_now());
-    unlock(hoard, &doomed);
-    if (!e || (uint64_t)offset + size > seen.size)
+    emlio_link dropped;
+    lock(partition->cache, &dropped);
+    cached_block *b = find_cached(partition, key, &dropped), copy = b ? *b : (cached_block){0};
+    if (b)
+        touch(b, emlio_now());
+    unlock(partition->cache, &dropped);
+    if (!b || (uint64_t)offset + size > copy.size)
         return false;
-    if (seen.place == EMLIO_BLOCK_IN_RAM ? emlio_ram_peek(hoard->ram, key, offset, size, into)
-                                         : read_disk(ward, key, seen.size, offset, size, into))
+    if (read_tier(&copy, offset, size, into))
         return true;
-    lock(hoard, &doomed);
-    e = find_held(ward, key, &doomed);
-    if (e && e->stored_at == seen.stored_at)
-        strike(e, &doomed);
-    unlock(hoard, &doomed);
+    lock(partition->cache, &dropped);
+    b = find_cached(partition, key, &dropped);
+    if (b && b->stored_at == copy.stored_at)
+        evict(b, &dropped);
+    unlock(partition->cache, &dropped);
     return false;
 }
 
-/* A new extent that asks for room. */
-typedef struct suitor {
-    emlio_cache_partition *ward;
+emlio_block_tier emlio_block_cache_tier(emlio_cache_partition *partition, emlio_cache_key key)
+{
+    emlio_link dropped;
+    lock(partition->cache, &dropped);
+    const cached_block *b = find_cached(partition, key, &dropped);
+    emlio_block_tier tier = b ? b->tier : EMLIO_BLOCK_ABSENT;
+    unlock(partition->cache, &dropped);
+    return tier;
+}
+
+/* A new block's request for room. */
+typedef struct admission {
+    emlio_cache_partition *partition;
     uint64_t cost;
-    int64_t now, insist_since;
+    int64_t now, evict_before;
     int64_t read_since; /* when its reads began to be counted */
     double reads;
-    bool outdated; /* the count includes a time when the extents that it met were still in use */
-} suitor;
+    bool outdated; /* the count includes a time when the blocks that it met were still in use */
+} admission;
 
-/* The eviction policy decides, unless the suitor insists. */
-static bool gives_way(const extent *e, suitor *s)
+static bool may_evict(const cached_block *b, admission *a)
 {
-    bool counted = s->read_since >= e->used_at;
-    s->outdated |= !counted;
-    if (s->insist_since != 0)
-        return e->used_at < s->insist_since;
-    int64_t lead = (int64_t)e->ward->held - (int64_t)(s->ward->held + 2 * s->cost);
-    emlio_eviction_input contest = {s->now - e->used_at, counted ? s->reads : 0,
-                                    e->ward == s->ward ? 0 : lead};
-    return s->ward->hoard->setup.eviction->yields(&contest);
+    bool counted = a->read_since >= b->used_at;
+    a->outdated |= !counted;
+    if (a->evict_before != 0)
+        return b->used_at < a->evict_before;
+    int64_t surplus = (int64_t)b->partition->used - (int64_t)(a->partition->used + 2 * a->cost);
+    emlio_eviction_input input = {.idle = a->now - b->used_at,
+                                  .reads = counted ? a->reads : 0,
+                                  .surplus = b->partition == a->partition ? 0 : surplus};
+    return a->partition->cache->setup.eviction->evicts(&input);
 }
 
-/* The ward whose longest unused extent is to go, or NULL. */
-static emlio_cache_partition *choose_loser(emlio_block_cache *hoard, suitor *s)
+/* One of the partitions' least recently used blocks, or NULL. */
+static cached_block *choose_victim(emlio_block_cache *cache, admission *a)
 {
-    emlio_cache_partition *loser = NULL;
-    int64_t used_at = NEVER;
-    EMLIO_LIST_EACH (link, &hoard->wards) {
-        emlio_cache_partition *ward = EMLIO_CONTAINER(link, emlio_cache_partition, link);
-        if (emlio_list_empty(&ward->evictable))
+    cached_block *victim = NULL;
+    EMLIO_LIST_EACH (link, &cache->partitions) {
+        emlio_link *lru = &partition_at(link)->lru;
+        if (emlio_list_empty(lru))
             continue;
-        const extent *e = EMLIO_CONTAINER(ward->evictable.next, extent, link);
-        if (e->stale)
-            return ward;
-        if (e->used_at < used_at && gives_way(e, s)) {
-            loser = ward;
-            used_at = e->used_at;
-        }
+        cached_block *b = EMLIO_CONTAINER(lru->next, cached_block, link);
+        if (b->stale)
+            return b;
+        if ((!victim || b->used_at < victim->used_at) && may_evict(b, a))
+            victim = b;
     }
-    return loser;
+    return victim;
 }
 
-static uint64_t capacity_now(const emlio_block_cache *hoard, emlio_block_tier place, int64_t now)
+static emlio_block_tier make_room(emlio_block_cache *cache, admission *a, emlio_link *dropped)
 {
-    return place == EMLIO_BLOCK_ON_DISK && now < hoard->disk_full_until ? hoard->disk_ceiling
-                                                                        : hoard->capacity[place];
-}
-
-static emlio_block_tier make_room(emlio_block_cache *hoard, suitor *s, emlio_link *doomed)
-{
-    uint64_t disk = capacity_now(hoard, EMLIO_BLOCK_ON_DISK, s->now);
-    uint64_t ram = capacity_now(hoard, EMLIO_BLOCK_IN_RAM, s->now);
-    while (s->cost <= EMLIO_MAX(disk, ram)) {
-        if (hoard->used[EMLIO_BLOCK_ON_DISK] + s->cost <= disk)
+    uint64_t ram = cache->capacity[EMLIO_BLOCK_IN_RAM], disk = cache->capacity[EMLIO_BLOCK_ON_DISK];
+    if (a->now < cache->disk_full_until)
+        disk = cache->disk_ceiling;
+    while (a->cost <= EMLIO_MAX(disk, ram)) {
+        if (cache->used[EMLIO_BLOCK_ON_DISK] + a->cost <= disk)
             return EMLIO_BLOCK_ON_DISK;
-        if (hoard->used[EMLIO_BLOCK_IN_RAM] + s->cost <= ram)
+        if (cache->used[EMLIO_BLOCK_IN_RAM] + a->cost <= ram)
             return EMLIO_BLOCK_IN_RAM;
-        emlio_cache_partition *loser = choose_loser(hoard, s);
-        if (!loser)
+        cached_block *victim = choose_victim(cache, a);
+        if (!victim)
             break;
-        strike(EMLIO_CONTAINER(emlio_list_pop(&loser->evictable), extent, link), doomed);
+        evict(victim, dropped);
     }
     return EMLIO_BLOCK_ABSENT;
 }
 
-static void recall_reads(const emlio_block_cache *hoard, emlio_cache_key key, suitor *s)
+/* The reads of a block that is refused are counted in its ghost, for its next request. */
+static emlio_claim admit(admission *a, emlio_cache_key key, uint32_t size, emlio_link *dropped)
 {
-    uint64_t ghost = emlio_hashmap_get(&hoard->ghosts, emlio_cache_key_hash(key)).number;
-    s->read_since = ghost ? hoard->born_at + (int64_t)(ghost >> READ_BITS) * EMLIO_MS : s->now;
-    s->reads += (double)(ghost & ((1 << READ_BITS) - 1)) / WHOLE_READ;
-}
+    emlio_block_cache *cache = a->partition->cache;
+    uint64_t hash = emlio_cache_key_hash(key);
+    uint64_t ghost = emlio_hashmap_get(&cache->ghosts, hash).number;
+    a->read_since = ghost ? cache->created_at + (int64_t)(ghost >> READ_BITS) * EMLIO_MS : a->now;
+    a->reads += (double)(ghost & ((1 << READ_BITS) - 1)) / WHOLE_READ;
 
-static void remember_reads(emlio_block_cache *hoard, emlio_cache_key key, const suitor *s)
-{
-    if (hoard->ghosts.count >= MOST_GHOSTS)
-        emlio_hashmap_free(&hoard->ghosts);
-    uint64_t since = (uint64_t)((s->outdated ? s->now : s->read_since) - hoard->born_at) / EMLIO_MS;
-    uint64_t reads =
-        s->outdated ? 0 : (uint64_t)(EMLIO_MIN(s->reads, WHOLE_READ) * WHOLE_READ + 0.5);
-    emlio_hashmap_put(&hoard->ghosts, emlio_cache_key_hash(key),
-                      (emlio_hashmap_value){since << READ_BITS | EMLIO_MAX(reads, 1)});
-}
-
-emlio_claim emlio_block_cache_claim(emlio_cache_partition *ward, emlio_cache_key key, uint32_t size,
-                                    uint32_t asked, int64_t insist_since)
-{
-    emlio_block_cache *hoard = ward->hoard;
-    emlio_link doomed;
-    lock(hoard, &doomed);
-    suitor s = {ward, emlio_block_cache_cost(size), emlio_now(), insist_since,
-                .reads = (double)asked / size};
-    extent *e = find_held(ward, key, &doomed);
-    emlio_claim claim = e || find(ward, key) ? EMLIO_CLAIM_TAKEN : EMLIO_CLAIM_REFUSED;
-    if (e)
-        touch(e, s.now);
-    if (claim == EMLIO_CLAIM_REFUSED) {
-        s.insist_since = terms_of(ward, key).kept ? NEVER : insist_since;
-        recall_reads(hoard, key, &s);
-        emlio_block_tier place = make_room(hoard, &s, &doomed);
-        if (place != EMLIO_BLOCK_ABSENT && (e = enter(ward, key, size, place))) {
-            e->coming = true;
-            claim = EMLIO_CLAIM_GRANTED;
-            emlio_hashmap_remove(&hoard->ghosts, emlio_cache_key_hash(key));
-        } else {
-            remember_reads(hoard, key, &s);
-        }
+    emlio_block_tier tier = make_room(cache, a, dropped);
+    cached_block *b = tier == EMLIO_BLOCK_ABSENT ? NULL : insert(a->partition, key, size, tier);
+    if (b) {
+        b->claimed = true;
+        emlio_hashmap_remove(&cache->ghosts, hash);
+        return EMLIO_CLAIM_GRANTED;
     }
-    unlock(hoard, &doomed);
+    if (cache->ghosts.count >= MAX_GHOSTS)
+        emlio_hashmap_free(&cache->ghosts);
+    if (a->outdated) {
+        a->read_since = a->now;
+        a->reads = 0;
+    }
+    uint64_t reads = (uint64_t)(EMLIO_MIN(a->reads, WHOLE_READ) * WHOLE_READ + 0.5);
+    ghost = (uint64_t)(a->read_since - cache->created_at) / EMLIO_MS << READ_BITS;
+    emlio_hashmap_put(&cache->ghosts, hash, (emlio_hashmap_value){ghost | EMLIO_MAX(reads, 1)});
+    return EMLIO_CLAIM_REFUSED;
+}
+
+emlio_claim emlio_block_cache_claim(emlio_cache_partition *partition, emlio_cache_key key,
+                                    uint32_t size, uint32_t asked, int64_t evict_before)
+{
+    emlio_link dropped;
+    lock(partition->cache, &dropped);
+    emlio_claim claim = EMLIO_CLAIM_PENDING;
+    cached_block *b = find_cached(partition, key, &dropped);
+    if (b) {
+        touch(b, emlio_now());
+        claim = EMLIO_CLAIM_CACHED;
+    } else if (!find(partition, key)) {
+        admission a = {.partition = partition,
+                       .cost = emlio_block_cache_cost(size),
+                       .now = emlio_now(),
+                       .evict_before = retention_of(partition, key).pinned ? NEVER : evict_before,
+                       .reads = (double)asked / size};
+        claim = admit(&a, key, size, &dropped);
+    }
+    unlock(partition->cache, &dropped);
     return claim;
 }
 
-/* Whether an extent of a slab that is being reclaimed is worth writing again. Under a policy that
- * would evict it for any newcomer it is not: that way each extent is written once. */
+/* Whether a block of a slab that is being reclaimed is worth writing again. Under a policy that
+ * would evict it for any new block it is not: that way each block is written once. */
 static bool survives(void *context, emlio_cache_key key)
 {
-    emlio_cache_partition *ward = context;
-    pthread_mutex_lock(&ward->hoard->lock);
-    extent *e = find(ward, key);
-    bool stays = e && e->place == EMLIO_BLOCK_ON_DISK;
-    if (stays && !e->kept && !e->coming &&
-        (e->stale || ward->hoard->setup.eviction->yields(&(emlio_eviction_input){0}))) {
-        strike(e, NULL);
+    emlio_cache_partition *partition = context;
+    pthread_mutex_lock(&partition->cache->lock);
+    cached_block *b = find(partition, key);
+    bool stays = b && b->tier == EMLIO_BLOCK_ON_DISK;
+    if (stays && !b->pinned && !b->claimed &&
+        (b->stale || partition->cache->setup.eviction->evicts(&(emlio_eviction_input){0}))) {
+        evict(b, NULL);
         stays = false;
     }
-    pthread_mutex_unlock(&ward->hoard->lock);
+    pthread_mutex_unlock(&partition->cache->lock);
     return stays;
 }
 
-/* Rewrites the slab that has the most dropped extents in it. */
-static bool reclaim(emlio_block_cache *hoard)
+/* Rewrites the slab that has the most dropped bytes in it. False if there is none. */
+static bool reclaim(emlio_block_cache *cache)
 {
     emlio_cache_partition *worst = NULL;
     uint64_t most = 0;
-    EMLIO_LIST_EACH (link, &hoard->wards) {
-        emlio_cache_partition *ward = EMLIO_CONTAINER(link, emlio_cache_partition, link);
-        uint64_t waste = emlio_disk_worst_waste(ward->disk);
-        worst = waste > most ? ward : worst;
+    EMLIO_LIST_EACH (link, &cache->partitions) {
+        uint64_t waste = emlio_disk_worst_waste(partition_at(link)->disk);
+        worst = waste > most ? partition_at(link) : worst;
         most = EMLIO_MAX(waste, most);
     }
-    if (worst)
-        emlio_disk_reclaim(worst->disk, hoard->pool, survives, worst);
-    EMLIO_LIST_EACH (link, &hoard->wards)
-        if (worst)
-            emlio_disk_clear_full(EMLIO_CONTAINER(link, emlio_cache_partition, link)->disk);
-    return worst != NULL;
+    if (!worst)
+        return false;
+    emlio_disk_reclaim(worst->disk, cache->pool, survives, worst);
+    EMLIO_LIST_EACH (link, &cache->partitions)
+        emlio_disk_clear_full(partition_at(link)->disk);
+    return true;
 }
 
-static bool write_disk(emlio_cache_partition *ward, emlio_cache_key key,
-                       const emlio_cache_entry *entry)
+static bool put_on_disk(emlio_cache_partition *partition, emlio_cache_key key,
+                        const emlio_cache_entry *entry)
 {
-    emlio_block_cache *hoard = ward->hoard;
-    pthread_rwlock_rdlock(&hoard->reclaiming);
-    bool kept = emlio_block_checksums_put(ward->disk, key, entry, hoard->pool);
-    pthread_rwlock_unlock(&hoard->reclaiming);
-    if (kept)
+    emlio_block_cache *cache = partition->cache;
+    pthread_rwlock_rdlock(&cache->reclaiming);
+    bool stored = emlio_disk_put(partition->disk, key, entry);
+    pthread_rwlock_unlock(&cache->reclaiming);
+    if (stored)
         return true;
-    pthread_rwlock_wrlock(&hoard->reclaiming);
-    for (int i = 0; !(kept = emlio_block_checksums_put(ward->disk, key, entry, hoard->pool)) &&
-                    i < MOST_RECLAIMS && reclaim(hoard);)
-        i++;
-    pthread_rwlock_unlock(&hoard->reclaiming);
-    return kept;
+    pthread_rwlock_wrlock(&cache->reclaiming);
+    stored = emlio_disk_put(partition->disk, key, entry);
+    for (int i = 0; !stored && i < MAX_RECLAIMS && reclaim(cache); i++)
+        stored = emlio_disk_put(partition->disk, key, entry);
+    pthread_rwlock_unlock(&cache->reclaiming);
+    return stored;
 }
 
-bool emlio_block_cache_fill(emlio_cache_partition *ward, emlio_cache_key key, uint8_t *data)
+static bool write_tier(const cached_block *b, uint8_t *data)
 {
-    emlio_block_cache *hoard = ward->hoard;
-    pthread_mutex_lock(&hoard->lock);
-    extent *e = find(ward, key);
-    /* Another daemon's clock may have dated the last `free`. */
-    int64_t freed_at = terms_of(ward, key).freed_at, now = emlio_wall_microseconds();
-    e->stored_at = EMLIO_MAX(freed_at + 1, now);
-    emlio_cache_entry entry = {data, e->size, .note = (uint64_t)e->stored_at};
-    bool on_disk = e->place == EMLIO_BLOCK_ON_DISK;
-    pthread_mutex_unlock(&hoard->lock);
-
-    bool kept =
-        data && (on_disk ? write_disk(ward, key, &entry) : emlio_ram_put(hoard->ram, key, &entry));
-
-    pthread_mutex_lock(&hoard->lock);
-    e->coming = false;
-    if (kept)
-        apply(e, terms_of(ward, key));
-    else
-        strike(e, NULL);
-    if (data && on_disk && !kept) {
-        hoard->disk_ceiling = hoard->used[EMLIO_BLOCK_ON_DISK];
-        hoard->disk_full_until = emlio_now() + DISK_FULL_PERIOD;
+    emlio_cache_entry entry = {.data = data, .size = b->size, .note = (uint64_t)b->stored_at};
+    if (b->tier == EMLIO_BLOCK_IN_RAM)
+        return emlio_ram_put(b->partition->cache->ram, b->key, &entry);
+    entry.size = size_on_disk(b->size);
+    emlio_buffer *buffer = emlio_buffer_pool_take(b->partition->cache->pool, entry.size);
+    if (!buffer)
+        return false;
+    uint8_t *next = entry.data = emlio_buffer_data(buffer);
+    for (uint32_t at = 0; at < b->size; at += CHUNK, next += CRC_SIZE) {
+        uint32_t size = EMLIO_MIN(b->size - at, CHUNK);
+        next = mempcpy(next, data + at, size);
+        emlio_store32(next, chunk_crc(b->key, at / CHUNK, data + at, size));
     }
-    pthread_cond_broadcast(&hoard->filled);
-    pthread_mutex_unlock(&hoard->lock);
-    return kept;
+    entry.crc = emlio_crc32c(0, entry.data, entry.size);
+    bool stored = put_on_disk(b->partition, b->key, &entry);
+    emlio_buffer_release(buffer);
+    return stored;
 }
 
-emlio_status emlio_block_cache_await(emlio_cache_partition *ward, emlio_cache_key key,
+bool emlio_block_cache_fill(emlio_cache_partition *partition, emlio_cache_key key, uint8_t *data)
+{
+    emlio_block_cache *cache = partition->cache;
+    pthread_mutex_lock(&cache->lock);
+    cached_block *b = find(partition, key);
+    /* Another daemon's clock may have dated the last `free`. */
+    int64_t freed_at = retention_of(partition, key).freed_at, now = emlio_wall_microseconds();
+    b->stored_at = EMLIO_MAX(freed_at + 1, now);
+    pthread_mutex_unlock(&cache->lock);
+
+    /* Nobody else changes or evicts a block that is claimed. */
+    bool stored = data && write_tier(b, data);
+    bool disk_full = data && !stored && b->tier == EMLIO_BLOCK_ON_DISK;
+
+    pthread_mutex_lock(&cache->lock);
+    b->claimed = false;
+    if (stored)
+        apply_retention(b);
+    else
+        evict(b, NULL);
+    if (disk_full) {
+        cache->disk_ceiling = cache->used[EMLIO_BLOCK_ON_DISK];
+        cache->disk_full_until = emlio_now() + DISK_FULL_PERIOD;
+    }
+    pthread_cond_broadcast(&cache->filled);
+    pthread_mutex_unlock(&cache->lock);
+    return stored;
+}
+
+emlio_status emlio_block_cache_await(emlio_cache_partition *partition, emlio_cache_key key,
                                      const emlio_watch *watch, emlio_error *err)
 {
-    emlio_block_cache *hoard = ward->hoard;
+    emlio_block_cache *cache = partition->cache;
     for (;;) {
         int64_t deadline = emlio_now() + EMLIO_WATCH_PERIOD;
-        bool coming;
-        pthread_mutex_lock(&hoard->lock);
+        bool claimed;
+        pthread_mutex_lock(&cache->lock);
         do {
-            const extent *e = find(ward, key);
-            coming = e && e->coming;
-        } while (coming && emlio_cond_wait_until(&hoard->filled, &hoard->lock, deadline));
-        pthread_mutex_unlock(&hoard->lock);
-        if (!coming)
+            const cached_block *b = find(partition, key);
+            claimed = b && b->claimed;
+        } while (claimed && emlio_cond_wait_until(&cache->filled, &cache->lock, deadline));
+        pthread_mutex_unlock(&cache->lock);
+        if (!claimed)
             return EMLIO_OK;
         if (emlio_watch_waiting(watch, err) != EMLIO_OK)
             return EMLIO_ECANCELED;
     }
 }
 
-/* The table cannot lose entries while it is being walked. */
-static void set_aside(extent *e, emlio_link *list)
+void emlio_block_cache_expire(emlio_cache_partition *partition, bool policies_changed)
 {
-    emlio_list_remove(&e->link);
-    emlio_list_append(list, &e->link);
-}
-
-static void strike_all(emlio_link *list, emlio_link *doomed)
-{
-    for (emlio_link *link; (link = emlio_list_pop(list));)
-        strike(EMLIO_CONTAINER(link, extent, link), doomed);
-}
-
-void emlio_block_cache_expire(emlio_cache_partition *ward, bool rejudge)
-{
-    emlio_link doomed, expired;
+    emlio_link dropped, expired;
     emlio_list_init(&expired);
-    lock(ward->hoard, &doomed);
+    lock(partition->cache, &dropped);
     int64_t now = emlio_wall_microseconds();
-    bool due = rejudge || now >= ward->next_expiry;
-    ward->next_expiry = due ? NEVER : ward->next_expiry;
-    for (size_t i = 0; due && i < ward->extents.capacity; i++) {
-        extent *e = ward->extents.slots[i].value.pointer;
-        if (!e || e->coming)
+    bool due = policies_changed || now >= partition->next_expiry;
+    if (due)
+        partition->next_expiry = NEVER;
+    for (size_t i = 0; due && i < partition->blocks.capacity; i++) {
+        cached_block *b = partition->blocks.slots[i].value.pointer;
+        if (!b || b->claimed)
             continue;
-        if (rejudge)
-            apply(e, terms_of(ward, e->key));
-        if (e->expires_at > now)
-            ward->next_expiry = EMLIO_MIN(ward->next_expiry, e->expires_at);
+        if (policies_changed)
+            apply_retention(b);
+        if (b->expires_at > now)
+            partition->next_expiry = EMLIO_MIN(partition->next_expiry, b->expires_at);
         else
-            set_aside(e, &expired);
+            move_to(&expired, b);
     }
-    strike_all(&expired, &doomed);
-    unlock(ward->hoard, &doomed);
+    evict_all(&expired, &dropped);
+    unlock(partition->cache, &dropped);
 }
 
-void emlio_block_cache_check_disk(emlio_cache_partition *ward)
+void emlio_block_cache_check_disk(emlio_cache_partition *partition)
 {
-    if (!ward->disk)
+    if (!partition->disk)
         return;
-    emlio_link doomed, lost;
+    emlio_link dropped, lost;
     emlio_list_init(&lost);
-    pthread_rwlock_rdlock(&ward->hoard->reclaiming);
-    uint64_t losses = emlio_disk_count_losses(ward->disk);
-    lock(ward->hoard, &doomed);
-    for (size_t i = 0; losses != ward->losses && i < ward->extents.capacity; i++) {
-        extent *e = ward->extents.slots[i].value.pointer;
-        if (e && !e->coming && e->place == EMLIO_BLOCK_ON_DISK &&
-            !emlio_disk_has(ward->disk, e->key))
-            set_aside(e, &lost);
+    pthread_rwlock_rdlock(&partition->cache->reclaiming);
+    uint64_t losses = emlio_disk_count_losses(partition->disk);
+    lock(partition->cache, &dropped);
+    for (size_t i = 0; losses != partition->losses && i < partition->blocks.capacity; i++) {
+        cached_block *b = partition->blocks.slots[i].value.pointer;
+        if (b && !b->claimed && b->tier == EMLIO_BLOCK_ON_DISK &&
+            !emlio_disk_has(partition->disk, b->key))
+            move_to(&lost, b);
     }
-    ward->losses = losses;
-    strike_all(&lost, &doomed);
-    unlock(ward->hoard, &doomed);
-    pthread_rwlock_unlock(&ward->hoard->reclaiming);
+    partition->losses = losses;
+    evict_all(&lost, &dropped);
+    unlock(partition->cache, &dropped);
+    pthread_rwlock_unlock(&partition->cache->reclaiming);
 }
 
-bool emlio_block_cache_lost_pinned(emlio_cache_partition *ward)
+bool emlio_block_cache_lost_pinned(emlio_cache_partition *partition)
 {
-    pthread_mutex_lock(&ward->hoard->lock);
-    bool lacking = ward->lacking;
-    ward->lacking = false;
-    pthread_mutex_unlock(&ward->hoard->lock);
-    return lacking;
+    pthread_mutex_lock(&partition->cache->lock);
+    bool lost = partition->lost_pinned;
+    partition->lost_pinned = false;
+    pthread_mutex_unlock(&partition->cache->lock);
+    return lost;
 }
 
-emlio_block_tier emlio_block_cache_tier(emlio_cache_partition *ward, emlio_cache_key key)
+uint64_t emlio_block_cache_capacity(const emlio_block_cache *cache)
 {
-    emlio_link doomed;
-    lock(ward->hoard, &doomed);
-    const extent *e = find_held(ward, key, &doomed);
-    emlio_block_tier place = e ? e->place : EMLIO_BLOCK_ABSENT;
-    unlock(ward->hoard, &doomed);
-    return place;
+    return cache->capacity[EMLIO_BLOCK_IN_RAM] + cache->capacity[EMLIO_BLOCK_ON_DISK];
 }
 
-uint64_t emlio_block_cache_capacity(const emlio_block_cache *hoard)
+uint64_t emlio_block_cache_used(emlio_block_cache *cache)
 {
-    return hoard->capacity[EMLIO_BLOCK_IN_RAM] + hoard->capacity[EMLIO_BLOCK_ON_DISK];
-}
-
-uint64_t emlio_block_cache_used(emlio_block_cache *hoard)
-{
-    pthread_mutex_lock(&hoard->lock);
-    uint64_t used = hoard->used[EMLIO_BLOCK_IN_RAM] + hoard->used[EMLIO_BLOCK_ON_DISK];
-    pthread_mutex_unlock(&hoard->lock);
+    pthread_mutex_lock(&cache->lock);
+    uint64_t used = cache->used[EMLIO_BLOCK_IN_RAM] + cache->used[EMLIO_BLOCK_ON_DISK];
+    pthread_mutex_unlock(&cache->lock);
     return used;
 }
 
-uint64_t emlio_block_cache_reserve(emlio_cache_partition *ward, uint64_t cost, bool only_asking)
+void emlio_block_cache_reserve(emlio_cache_partition *partition, uint64_t cost)
 {
-    pthread_mutex_lock(&ward->hoard->lock);
-    ward->promised = only_asking ? ward->promised : cost;
-    EMLIO_LIST_EACH (link, &ward->hoard->wards)
-        cost +=
-            link == &ward->link ? 0 : EMLIO_CONTAINER(link, emlio_cache_partition, link)->promised;
-    pthread_mutex_unlock(&ward->hoard->lock);
-    return cost;
+    atomic_store(&partition->reserved, cost);
 }
 
-/* Until it has been judged, it may be pinned. */
-static void take_up(void *context, const emlio_slab_row *row)
+uint64_t emlio_block_cache_reserved_by_others(emlio_cache_partition *partition)
 {
-    emlio_cache_partition *ward = context;
-    extent *e =
-        enter(ward, row->key, emlio_block_checksums_data_size(row->size), EMLIO_BLOCK_ON_DISK);
-    if (e) {
-        e->stored_at = (int64_t)row->note;
-        e->used_at = emlio_now();
-        e->kept = true;
+    uint64_t sum = 0;
+    EMLIO_LIST_EACH (link, &partition->cache->partitions)
+        sum += link == &partition->link ? 0 : atomic_load(&partition_at(link)->reserved);
+    return sum;
+}
+
+static void index_stored_block(void *context, const emlio_slab_row *row)
+{
+    uint32_t crcs = CRC_SIZE * (uint32_t)emlio_div_up(row->size, STRIDE);
+    cached_block *b =
+        insert(context, row->key, row->size - EMLIO_MIN(crcs, row->size), EMLIO_BLOCK_ON_DISK);
+    if (b) {
+        b->stored_at = (int64_t)row->note;
+        b->used_at = emlio_now();
+        b->pinned = true;
     }
 }
 
-emlio_status emlio_block_cache_add_partition(emlio_block_cache *hoard, uint64_t family,
-                                             emlio_retention_fn *judge, void *context,
+emlio_status emlio_block_cache_add_partition(emlio_block_cache *cache, uint64_t namespace_id,
+                                             emlio_retention_fn *retention, void *context,
                                              emlio_cache_partition **out, emlio_error *err)
 {
-    emlio_cache_partition *ward = malloc(sizeof *ward);
-    if (!ward)
+    emlio_cache_partition *partition = malloc(sizeof *partition);
+    if (!partition)
         return emlio_fail_memory(err);
-    *ward =
-        (emlio_cache_partition){hoard, .judge = judge, .context = context, .next_expiry = NEVER};
-    emlio_list_init(&ward->evictable);
-    emlio_block_cache_setup *setup = &hoard->setup;
-    emlio_status rc = setup->folder ? emlio_disk_open(setup->folder, setup->disk, family,
-                                                      &setup->log, &ward->disk, err)
-                                    : EMLIO_OK;
-    if (rc != EMLIO_OK) {
-        free(ward);
-        return rc;
+    *partition = (emlio_cache_partition){
+        .cache = cache, .retention = retention, .context = context, .next_expiry = NEVER};
+    emlio_list_init(&partition->lru);
+    emlio_block_cache_setup *setup = &cache->setup;
+    if (setup->folder) {
+        emlio_status rc = emlio_disk_open(setup->folder, setup->disk, namespace_id, &setup->log,
+                                          &partition->disk, err);
+        if (rc != EMLIO_OK) {
+            free(partition);
+            return rc;
+        }
+        setup->disk = emlio_disk_limit(partition->disk);
+        cache->capacity[EMLIO_BLOCK_ON_DISK] = setup->disk - setup->disk / DISK_MARGIN;
+        emlio_disk_each(partition->disk, index_stored_block, partition);
     }
-    if (ward->disk) {
-        setup->disk = emlio_disk_limit(ward->disk);
-        hoard->capacity[EMLIO_BLOCK_ON_DISK] = setup->disk - setup->disk / DISK_WASTE;
-        emlio_disk_each(ward->disk, take_up, ward);
-    }
-    emlio_list_append(&hoard->wards, &ward->link);
-    *out = ward;
+    emlio_list_append(&cache->partitions, &partition->link);
+    *out = partition;
     return EMLIO_OK;
 }
 
 emlio_block_cache *emlio_block_cache_new(const emlio_block_cache_setup *setup)
 {
-    emlio_block_cache *hoard = malloc(sizeof *hoard);
-    if (!hoard)
+    emlio_block_cache *cache = malloc(sizeof *cache);
+    if (!cache)
         return NULL;
-    *hoard =
-        (emlio_block_cache){*setup, emlio_ram_new(setup->ram), emlio_buffer_pool_new(IDLE_BYTES),
-                            emlio_now(), .capacity[EMLIO_BLOCK_IN_RAM] = setup->ram};
-    hoard->reclaiming = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-    pthread_mutex_init(&hoard->lock, NULL);
-    emlio_cond_init(&hoard->filled);
-    emlio_list_init(&hoard->wards);
-    if (hoard->ram && hoard->pool)
-        return hoard;
-    emlio_block_cache_free(hoard);
+    *cache = (emlio_block_cache){.setup = *setup,
+                                 .ram = emlio_ram_new(setup->ram),
+                                 .pool = emlio_buffer_pool_new(IDLE_BYTES),
+                                 .created_at = emlio_now(),
+                                 .reclaiming = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+                                 .lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .capacity[EMLIO_BLOCK_IN_RAM] = setup->ram};
+    emlio_cond_init(&cache->filled);
+    emlio_list_init(&cache->partitions);
+    if (cache->ram && cache->pool)
+        return cache;
+    emlio_block_cache_free(cache);
     return NULL;
 }
 
-void emlio_block_cache_free(emlio_block_cache *hoard)
+void emlio_block_cache_free(emlio_block_cache *cache)
 {
-    if (!hoard)
+    if (!cache)
         return;
-    EMLIO_LIST_EACH (link, &hoard->wards) {
-        emlio_cache_partition *ward = EMLIO_CONTAINER(link, emlio_cache_partition, link);
-        for (size_t i = 0; i < ward->extents.capacity; i++)
-            free(ward->extents.slots[i].value.pointer);
-        emlio_hashmap_free(&ward->extents);
-        emlio_disk_close(ward->disk);
-        free(ward);
+    EMLIO_LIST_EACH (link, &cache->partitions) {
+        emlio_cache_partition *partition = partition_at(link);
+        for (size_t i = 0; i < partition->blocks.capacity; i++)
+            free(partition->blocks.slots[i].value.pointer);
+        emlio_hashmap_free(&partition->blocks);
+        emlio_disk_close(partition->disk);
+        free(partition);
     }
-    emlio_hashmap_free(&hoard->ghosts);
-    emlio_ram_free(hoard->ram);
-    emlio_buffer_pool_close(hoard->pool);
-    pthread_cond_destroy(&hoard->filled);
-    pthread_mutex_destroy(&hoard->lock);
-    pthread_rwlock_destroy(&hoard->reclaiming);
-    free(hoard);
+    emlio_hashmap_free(&cache->ghosts);
+    emlio_ram_free(cache->ram);
+    emlio_buffer_pool_close(cache->pool);
+    pthread_cond_destroy(&cache->filled);
+    pthread_mutex_destroy(&cache->lock);
+    pthread_rwlock_destroy(&cache->reclaiming);
+    free(cache);
 }

@@ -109,18 +109,20 @@ static emlio_status find_token(const request *asked, const char *dataset, char *
 static emlio_status attend(const request *asked, const char *url, json_t *surveys, emlio_error *err)
 {
     emlio_urls urls;
-    emlio_bootstrap meeting = {0};
+    emlio_bootstrap daemons = {0};
+    emlio_credentials *credentials = NULL;
     char *token = NULL;
     json_t *survey = NULL;
     emlio_status rc = emlio_urls_parse(url, &urls, err);
     if (rc == EMLIO_OK)
         rc = find_token(asked, urls.items->dataset, &token, err);
-    if (rc == EMLIO_OK &&
-        (rc = emlio_bootstrap_connect(&urls, token, asked->client.ca_file, (emlio_watch){0}, NULL,
-                                      &meeting, err)) == EMLIO_OK) {
+    if (rc == EMLIO_OK)
+        rc = emlio_urls_credentials(&urls, token, asked->client.ca_file, NULL, &credentials, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_bootstrap_connect(&urls, credentials, (emlio_watch){0}, NULL, &daemons, err);
+    if (rc == EMLIO_OK) {
         const verb *v = &asked->verb;
-        cli_cache_target target = {meeting.roster, urls.items->dataset, asked->part,
-                                   asked->timeout};
+        cli_cache_target target = {daemons.peers, urls.items->dataset, asked->part, asked->timeout};
         if (v->kind)
             rc = cli_cache_admin(&target, v->kind, v->value, v->loads && !asked->no_wait, err);
         if (rc == EMLIO_OK)
@@ -130,7 +132,8 @@ static emlio_status attend(const request *asked, const char *url, json_t *survey
         cli_cache_print(survey);
     if (survey && json_array_append_new(surveys, survey) != 0)
         rc = emlio_fail_memory(err);
-    emlio_peer_table_release(meeting.roster);
+    emlio_peer_table_release(daemons.peers);
+    emlio_credentials_release(credentials);
     emlio_urls_free(&urls);
     free(token);
     return rc;

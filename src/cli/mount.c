@@ -2,16 +2,22 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/files.h"
 #include "base/text.h"
 #include "base/watch.h"
+#include "cache/caching_store.h"
 #include "cli/client.h"
 #include "cli/console.h"
 #include "cli/process.h"
-#include "rpc/url.h"
+#include "cluster/remote_store.h"
+
+enum {
+    PREFETCH_THREADS = 16
+};
 
 typedef struct request {
     cli_client client;
@@ -46,26 +52,26 @@ static emlio_status find_point(request *asked, emlio_error *err)
 }
 
 /* Reading such a file would wait for the mount itself. */
-static emlio_status check_not_hidden(const emlio_file_list *inventory, const char *point,
+static emlio_status check_not_hidden(const emlio_file_list *listing, const char *point,
                                      emlio_error *err)
 {
-    bool hidden = *inventory->root == '/' && emlio_lies_within(inventory->root, point);
-    char *root = *inventory->root == '/' ? realpath(inventory->root, NULL) : NULL;
+    bool hidden = *listing->root == '/' && emlio_lies_within(listing->root, point);
+    char *root = *listing->root == '/' ? realpath(listing->root, NULL) : NULL;
     if (root && !hidden && emlio_lies_within(point, root)) {
         const char *name = point + strlen(root) + 1;
-        for (size_t i = 0; i < inventory->count && !hidden; i++)
-            hidden = emlio_text_starts(inventory->files[i].name, name) &&
-                     inventory->files[i].name[strlen(name)] == '/';
+        for (size_t i = 0; i < listing->count && !hidden; i++)
+            hidden = emlio_text_starts(listing->files[i].name, name) &&
+                     listing->files[i].name[strlen(name)] == '/';
     }
     free(root);
     return hidden ? emlio_fail(err, EMLIO_EINVAL, "a mount on %s would hide its own source", point)
                   : EMLIO_OK;
 }
 
-static emlio_status check_one_root(const emlio_file_list *inventory, emlio_error *err)
+static emlio_status check_one_root(const emlio_file_list *listing, emlio_error *err)
 {
-    const char *first = inventory->count > 0 ? inventory->files->name : "";
-    const char *last = inventory->count > 0 ? inventory->files[inventory->count - 1].name : "";
+    const char *first = listing->count > 0 ? listing->files->name : "";
+    const char *last = listing->count > 0 ? listing->files[listing->count - 1].name : "";
     if ((*first != '/' && !emlio_store_is_url(first)) || !emlio_store_is_url(last))
         return EMLIO_OK;
     return emlio_fail(
@@ -74,50 +80,104 @@ static emlio_status check_one_root(const emlio_file_list *inventory, emlio_error
         "each by itself");
 }
 
-static emlio_status show(const request *asked, const emlio_supply *supplies, emlio_names names,
-                         emlio_error *err)
+/* `*inner` is a store that the listing's files can be read from, and both are yours to release. */
+static emlio_status list_source(const request *asked, const char *source, const emlio_store **inner,
+                                emlio_file_list **listing, emlio_error *err)
 {
-    emlio_inode_table nodes;
-    emlio_file_reader *reading = NULL;
-    emlio_status rc = emlio_inode_table_make(supplies, names, &nodes, err);
-    if (rc == EMLIO_OK && nodes.omitted > 0)
-        emlio_watch_log(&cli_console, EMLIO_EVENT_WARNING,
-                        "%" PRIu64 " entries are left out: they are no files or folders, or have "
-                        "names that those cannot have",
-                        nodes.omitted);
+    emlio_watch watch = {show_listing, NULL};
+    if (!emlio_is_url(source)) {
+        emlio_status rc = emlio_file_list_scan((emlio_names){1, &source}, NULL, true,
+                                               asked->timeout, &watch, listing, err);
+        *inner = rc == EMLIO_OK ? emlio_store_retain((*listing)->stores.items[0]) : NULL;
+        return rc;
+    }
+    char *token = NULL;
+    emlio_urls urls;
+    emlio_credentials *credentials = NULL;
+    emlio_bootstrap daemons = {0};
+    emlio_status rc = emlio_urls_parse(source, &urls, err);
     if (rc == EMLIO_OK)
-        rc = emlio_file_reader_new(&nodes, asked->buffer, asked->timeout, &reading, err);
+        rc = cli_client_token(&asked->client, &token, err);
     if (rc == EMLIO_OK)
-        rc = cli_fuse_serve(&nodes, reading, asked->point, asked->allow_other, err);
-    emlio_file_reader_free(reading);
-    emlio_inode_table_free(&nodes);
+        rc = emlio_urls_credentials(&urls, token, asked->client.ca_file, &cli_console, &credentials,
+                                    err);
+    if (rc == EMLIO_OK)
+        rc = emlio_bootstrap_connect(&urls, credentials, cli_console, &watch, &daemons, err);
+    char root[sizeof urls.text + 1];
+    snprintf(root, sizeof root, "%s/", urls.text);
+    if (rc == EMLIO_OK)
+        rc = emlio_remote_store_open(&daemons, root, asked->timeout, &watch, inner, listing, err);
+    emlio_peer_table_release(daemons.peers);
+    emlio_credentials_release(credentials);
+    emlio_urls_free(&urls);
+    free(token);
     return rc;
 }
 
+static emlio_status open_tree(const request *asked, const char *source, emlio_read_through *buffer,
+                              emlio_mount_tree *tree, emlio_error *err)
+{
+    const emlio_store *inner;
+    emlio_file_list *listing;
+    emlio_status rc = list_source(asked, source, &inner, &listing, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    rc = check_not_hidden(listing, asked->point, err);
+    if (rc == EMLIO_OK)
+        rc = check_one_root(listing, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_caching_store_new(buffer, listing, inner, &tree->store, err);
+    tree->listing = listing;
+    emlio_file_list_release(listing);
+    emlio_store_release(inner);
+    return rc;
+}
+
+static emlio_status serve_trees(const request *asked, const emlio_mount_tree *trees,
+                                emlio_names names, emlio_error *err)
+{
+    emlio_inode_table inodes;
+    emlio_file_reader *reader = NULL;
+    emlio_status rc = emlio_inode_table_make(trees, names, &inodes, err);
+    if (rc == EMLIO_OK && inodes.omitted > 0)
+        emlio_watch_log(&cli_console, EMLIO_EVENT_WARNING,
+                        "%" PRIu64 " entries are left out: they are no files or folders, or have "
+                        "names that those cannot have",
+                        inodes.omitted);
+    if (rc == EMLIO_OK) {
+        reader = emlio_file_reader_new(&inodes, asked->buffer, asked->timeout);
+        rc = reader ? cli_fuse_serve(&inodes, reader, asked->point, asked->allow_other, err)
+                    : emlio_fail_memory(err);
+    }
+    emlio_file_reader_free(reader);
+    free(inodes.items);
+    return rc;
+}
+
+/* Each source's store is read through one buffer for reading ahead. */
 static emlio_status open_and_show(const request *asked, emlio_names sources, emlio_names names,
                                   emlio_error *err)
 {
-    char *token = NULL;
-    emlio_supply *supplies = calloc(sources.count + 1, sizeof *supplies);
-    emlio_status rc =
-        supplies ? cli_client_token(&asked->client, &token, err) : emlio_fail_memory(err);
-    emlio_supply_setup setup = {token, asked->client.ca_file, asked->timeout, cli_console};
-    size_t opened = 0;
-    for (; opened < sources.count && rc == EMLIO_OK; opened++) {
-        rc = emlio_supply_open(sources.items[opened], &setup, &(emlio_watch){show_listing, NULL},
-                               &supplies[opened], err);
-        if (rc == EMLIO_OK)
-            rc = check_not_hidden(supplies[opened].inventory, asked->point, err);
-        if (rc == EMLIO_OK)
-            rc = check_one_root(supplies[opened].inventory, err);
-    }
+    emlio_read_through buffer = {0};
+    emlio_mount_tree *trees = calloc(sources.count, sizeof *trees);
+    emlio_block_cache *cache = emlio_block_cache_new(
+        &(emlio_block_cache_setup){.ram = asked->buffer, .eviction = emlio_eviction_named("lru")});
+    emlio_status rc = trees && cache ? emlio_block_cache_add_partition(cache, 0, NULL, NULL,
+                                                                       &buffer.partition, err)
+                                     : emlio_fail_memory(err);
+    if (rc == EMLIO_OK)
+        rc = emlio_thread_pool_new("emlio-prefetch", PREFETCH_THREADS, &buffer.prefetchers, err);
+    for (size_t i = 0; i < sources.count && rc == EMLIO_OK; i++)
+        rc = open_tree(asked, sources.items[i], &buffer, &trees[i], err);
     cli_progress_end();
     if (rc == EMLIO_OK)
-        rc = show(asked, supplies, names, err);
-    while (opened > 0)
-        emlio_supply_close(&supplies[--opened]);
-    free(supplies);
-    free(token);
+        rc = serve_trees(asked, trees, names, err);
+    atomic_store(&buffer.stopping, true);
+    emlio_thread_pool_free(buffer.prefetchers);
+    for (size_t i = 0; trees && i < sources.count; i++)
+        emlio_store_release(trees[i].store);
+    emlio_block_cache_free(cache);
+    free(trees);
     return rc;
 }
 

@@ -1,4 +1,4 @@
-/* A client's way to the daemons of a URL, and to the rest of their cluster. */
+/* Finds the daemons of a URL, and the rest of their cluster. */
 #ifndef EMLIO_CLUSTER_BOOTSTRAP_H
 #define EMLIO_CLUSTER_BOOTSTRAP_H
 
@@ -6,16 +6,15 @@
 #include "rpc/url.h"
 
 typedef struct emlio_bootstrap {
-    emlio_peer_table *roster;
-    /* The roster is the whole cluster, and this member has answered. Otherwise this is
-     * EMLIO_NO_MEMBER, and the roster is the URL's daemons, who have all answered. */
-    size_t spokesman;
+    emlio_peer_table *peers; /* a whole cluster, or else the URL's daemons; yours to release */
+    /* The members from `first` to before `end` have answered, and have all the files between them:
+     * one of a cluster, or else all. */
+    size_t first, end;
 } emlio_bootstrap;
 
-/* `token` and `ca_file` may be NULL. The roster tells `log`, which is copied, of members that fail
- * later. */
-emlio_status emlio_bootstrap_connect(const emlio_urls *urls, const char *token, const char *ca_file,
+/* The table tells `log` of members that fail later. */
+emlio_status emlio_bootstrap_connect(const emlio_urls *urls, emlio_credentials *credentials,
                                      emlio_watch log, const emlio_watch *watch,
-                                     emlio_bootstrap *meeting, emlio_error *err);
+                                     emlio_bootstrap *bootstrap, emlio_error *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* Puts the cache, its crews and each share's threads together. */
+/* Puts a daemon's block cache, its thread pools and its datasets together. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -10,14 +10,15 @@
 #include "base/thread.h"
 #include "cluster/state.h"
 
-#define USUAL_RAM EMLIO_GIB
+#define DEFAULT_RAM EMLIO_GIB
 
-/* A daemon keeps the books of what it stores, so it cannot share the folder as ranks do. */
-static emlio_status lock_folder(emlio_cache_node *commons, const char *folder, emlio_error *err)
+/* A daemon evicts by its own index of what it stores, so it cannot share the folder as ranks do. */
+static emlio_status lock_folder(emlio_cache_node *node, emlio_error *err)
 {
+    const char *folder = node->block_folder;
     if (emlio_make_folders(folder))
-        commons->folder_lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (commons->folder_lock >= 0 && flock(commons->folder_lock, LOCK_EX | LOCK_NB) == 0)
+        node->folder_lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (node->folder_lock >= 0 && flock(node->folder_lock, LOCK_EX | LOCK_NB) == 0)
         return EMLIO_OK;
     if (errno == EWOULDBLOCK)
         return emlio_fail(err, EMLIO_ESOURCE,
@@ -26,71 +27,66 @@ static emlio_status lock_folder(emlio_cache_node *commons, const char *folder, e
     return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot keep a cache in %s", folder);
 }
 
-static emlio_status check_outside_sources(const char *folder, const emlio_cache_node_setup *setup,
-                                          emlio_error *err)
+static bool lies_in_sources(const char *folder, const emlio_export *export)
 {
-    emlio_status rc = EMLIO_OK;
-    for (const emlio_export *e = setup->exports; e < setup->exports + setup->export_count; e++) {
-        for (const char *const *source = e->sources; *source && rc == EMLIO_OK; source++) {
-            char *path = strndup(*source, strcspn(*source, "#"));
-            if (emlio_lies_within(folder, *source) || (path && emlio_lies_within(folder, path)))
-                rc =
-                    emlio_fail(err, EMLIO_EINVAL,
-                               "the cache folder %s lies inside the dataset '%s'", folder, e->name);
-            free(path);
-        }
+    bool inside = false;
+    for (const char *const *source = export->sources; *source && !inside; source++) {
+        char *path = strndup(*source, strcspn(*source, "#"));
+        inside = emlio_lies_within(folder, *source) || (path && emlio_lies_within(folder, path));
+        free(path);
     }
-    return rc;
+    return inside;
 }
 
-static emlio_status choose_folders(emlio_cache_node *commons, const emlio_cache_node_setup *setup,
+static emlio_status choose_folders(emlio_cache_node *node, const emlio_cache_node_setup *setup,
                                    emlio_error *err)
 {
     const emlio_cache_settings *cache = &setup->cache;
-    bool disk = cache->disk == EMLIO_SIZE_UNSET ? cache->folder != NULL : cache->disk > 0;
-    char *home = cache->folder ? strdup(cache->folder) : emlio_index_dir(setup->index_dir);
-    if (!home && errno == ENOMEM)
+    node->folder = cache->folder ? strdup(cache->folder) : emlio_index_dir(node->index_dir);
+    if (!node->folder && errno == ENOMEM)
         return emlio_fail_memory(err);
-    if (!home)
+    if (!node->folder)
         return emlio_fail(err, EMLIO_EINVAL,
                           "the cache's policies need a folder: give --cache-dir");
-    commons->policy_folder = emlio_text_join_path(home, "policies");
-    commons->extent_folder = disk ? emlio_text_join_path(home, "extents") : NULL;
-    emlio_status rc = check_outside_sources(home, setup, err);
-    free(home);
-    if (rc != EMLIO_OK)
-        return rc;
-    if (!commons->policy_folder || (disk && !commons->extent_folder))
-        return emlio_fail_memory(err);
-    /* Several daemons may share a folder of indexes, but each has its own cache folder. */
+    for (const emlio_export *e = setup->exports; e < setup->exports + setup->export_count; e++)
+        if (lies_in_sources(node->folder, e))
+            return emlio_fail(err, EMLIO_EINVAL, "the cache folder %s lies inside the dataset '%s'",
+                              node->folder, e->name);
+    /* Several daemons may share an index folder, but each has its own cache folder. */
     if (!cache->folder)
-        emlio_socket_name(setup->listener, false, commons->address);
-    return disk ? lock_folder(commons, commons->extent_folder, err) : EMLIO_OK;
+        emlio_socket_name(node->listener, false, node->address);
+    if (cache->disk == EMLIO_SIZE_UNSET ? !cache->folder : cache->disk == 0)
+        return EMLIO_OK;
+    node->block_folder = emlio_text_join_path(node->folder, "extents");
+    return node->block_folder ? lock_folder(node, err) : emlio_fail_memory(err);
 }
 
-static emlio_status open_cache(emlio_cache_node *commons, const emlio_cache_node_setup *setup,
+static emlio_status open_cache(emlio_cache_node *node, const emlio_cache_node_setup *setup,
                                emlio_error *err)
 {
     const emlio_cache_settings *cache = &setup->cache;
     const emlio_eviction *eviction =
-        cache->eviction ? emlio_eviction_named(cache->eviction) : &emlio_eviction_steady;
+        emlio_eviction_named(cache->eviction ? cache->eviction : "steady");
     if (!eviction)
         return emlio_fail(err, EMLIO_EINVAL, "--eviction must be steady or lru, not '%s'",
                           cache->eviction);
-    emlio_status rc = choose_folders(commons, setup, err);
+    emlio_status rc = choose_folders(node, setup, err);
     if (rc != EMLIO_OK)
         return rc;
-    uint64_t usual_ram = commons->extent_folder ? 0 : USUAL_RAM;
-    commons->hoard = emlio_block_cache_new(&(emlio_block_cache_setup){
-        cache->ram == EMLIO_SIZE_UNSET ? usual_ram : cache->ram,
-        cache->disk == EMLIO_SIZE_UNSET ? EMLIO_HALF_THE_DISK : cache->disk, commons->extent_folder,
-        eviction, commons->log});
-    if (!commons->hoard || (cache->peers && !(commons->peers = strdup(cache->peers))))
+    uint64_t default_ram = node->block_folder ? 0 : DEFAULT_RAM;
+    node->cache = emlio_block_cache_new(&(emlio_block_cache_setup){
+        .ram = cache->ram == EMLIO_SIZE_UNSET ? default_ram : cache->ram,
+        .disk = cache->disk == EMLIO_SIZE_UNSET ? EMLIO_HALF_THE_DISK : cache->disk,
+        .folder = node->block_folder,
+        .eviction = eviction,
+        .log = node->log});
+    node->peers = cache->peers ? strdup(cache->peers) : NULL;
+    if (!node->cache || (cache->peers && !node->peers))
         return emlio_fail_memory(err);
-    for (int duty = EMLIO_CALL_OWNER; duty < EMLIO_CALL_CLASSES && rc == EMLIO_OK; duty++)
-        rc = emlio_thread_pool_new_growing(duty == EMLIO_CALL_OWNER ? "emlio-owner" : "emlio-quick",
+    for (int i = EMLIO_CALL_OWNER; i < EMLIO_CALL_CLASSES && rc == EMLIO_OK; i++)
+        rc = emlio_thread_pool_new_growing(i == EMLIO_CALL_OWNER ? "emlio-owner" : "emlio-calls",
                                            emlio_storage_threads(), EMLIO_MAX_FETCH_THREADS,
-                                           &commons->crews[duty], err);
+                                           &node->pools[i], err);
     return rc;
 }
 
@@ -105,91 +101,93 @@ emlio_status emlio_cache_node_new(const emlio_cache_node_setup *setup, emlio_cac
                           "--eviction and --sync-interval need --cache-ram or --cache-dir");
     if (cache->peers && !setup->files)
         return emlio_fail(err, EMLIO_EINVAL, "--peers fetch files, so --no-files cannot be given");
-    emlio_cache_node *commons = malloc(sizeof *commons);
-    if (!commons)
+    emlio_cache_node *node = malloc(sizeof *node);
+    if (!node)
         return emlio_fail_memory(err);
-    *commons = (emlio_cache_node){.crews = {setup->crew},
-                                  .listener = setup->listener,
-                                  .folder_lock = -1,
-                                  .files = setup->files,
-                                  .front = setup->front,
-                                  .sync_interval = cache->sync_interval,
-                                  .log = setup->log};
-    emlio_list_init(&commons->shares);
-    emlio_status rc = caches ? open_cache(commons, setup, err) : EMLIO_OK;
+    *node = (emlio_cache_node){.pools[EMLIO_CALL_CLIENT] = setup->readers,
+                               .index_dir = setup->index_dir ? strdup(setup->index_dir) : NULL,
+                               .listener = setup->listener,
+                               .folder_lock = -1,
+                               .files = setup->files,
+                               .all_files = setup->all_files,
+                               .local_files = setup->local_files,
+                               .sync_interval = cache->sync_interval,
+                               .log = setup->log};
+    emlio_list_init(&node->datasets);
+    emlio_status rc = setup->index_dir && !node->index_dir ? emlio_fail_memory(err) : EMLIO_OK;
+    if (rc == EMLIO_OK && caches)
+        rc = open_cache(node, setup, err);
     if (rc != EMLIO_OK) {
-        emlio_cache_node_free(commons);
+        emlio_cache_node_free(node);
         return rc;
     }
-    *out = commons;
+    *out = node;
     return EMLIO_OK;
 }
 
-emlio_status emlio_cache_node_add(emlio_cache_node *commons, const emlio_export *export,
-                                  emlio_credentials *credentials, emlio_cached_dataset **share,
+emlio_status emlio_cache_node_add(emlio_cache_node *node, const emlio_export *export,
+                                  emlio_credentials *credentials, emlio_cached_dataset **dataset,
                                   emlio_error *err)
 {
-    emlio_status rc = emlio_cached_dataset_new(commons, export, credentials, share, err);
+    emlio_status rc = emlio_cached_dataset_new(node, export, credentials, dataset, err);
     if (rc == EMLIO_OK)
-        emlio_list_append(&commons->shares, &(*share)->link);
+        emlio_list_append(&node->datasets, &(*dataset)->link);
     return rc;
 }
 
-emlio_status emlio_cache_node_start(emlio_cache_node *commons, emlio_error *err)
+emlio_status emlio_cache_node_start(emlio_cache_node *node, emlio_error *err)
 {
-    emlio_status rc = EMLIO_OK;
-    EMLIO_LIST_EACH (link, &commons->shares) {
-        emlio_cached_dataset *share = EMLIO_CONTAINER(link, emlio_cached_dataset, link);
-        if (!commons->hoard || rc != EMLIO_OK)
-            break;
-        rc =
-            emlio_thread_start(&share->steward, "emlio-steward", emlio_maintenance_run, share, err);
-        if ((share->has_steward = rc == EMLIO_OK))
-            rc =
-                emlio_thread_start(&share->porter, "emlio-porter", emlio_preloader_run, share, err);
-        share->has_porter = rc == EMLIO_OK;
+    static const char *const names[] = {"emlio-maintain", "emlio-preload"};
+    void *(*const runs[])(void *) = {emlio_maintenance_run, emlio_preloader_run};
+    EMLIO_LIST_EACH (link, &node->datasets) {
+        emlio_cached_dataset *dataset = EMLIO_CONTAINER(link, emlio_cached_dataset, link);
+        for (size_t i = 0; node->cache && i < EMLIO_COUNT(runs); i++, dataset->thread_count++) {
+            emlio_status rc =
+                emlio_thread_start(&dataset->threads[i], names[i], runs[i], dataset, err);
+            if (rc != EMLIO_OK)
+                return rc;
+        }
     }
-    return rc;
+    return EMLIO_OK;
 }
 
-json_t *emlio_cache_node_usage_json(const emlio_cache_node *commons)
+json_t *emlio_cache_node_usage_json(const emlio_cache_node *node)
 {
-    emlio_block_cache *hoard = commons->hoard;
-    return hoard ? json_pack("{sI sI}", "capacity", (json_int_t)emlio_block_cache_capacity(hoard),
-                             "used", (json_int_t)emlio_block_cache_used(hoard))
-                 : json_null();
+    if (!node->cache)
+        return json_null();
+    return json_pack("{sI sI}", "capacity", (json_int_t)emlio_block_cache_capacity(node->cache),
+                     "used", (json_int_t)emlio_block_cache_used(node->cache));
 }
 
-void emlio_cache_node_stop(emlio_cache_node *commons)
+void emlio_cache_node_stop(emlio_cache_node *node)
 {
-    if (!commons)
+    if (!node)
         return;
-    atomic_store(&commons->stopping, true);
-    EMLIO_LIST_EACH (link, &commons->shares) {
-        emlio_cached_dataset *share = EMLIO_CONTAINER(link, emlio_cached_dataset, link);
-        pthread_mutex_lock(&share->lock);
-        pthread_cond_broadcast(&share->changed);
-        pthread_mutex_unlock(&share->lock);
-        if (share->has_steward)
-            pthread_join(share->steward, NULL);
-        if (share->has_porter)
-            pthread_join(share->porter, NULL);
+    atomic_store(&node->stopping, true);
+    EMLIO_LIST_EACH (link, &node->datasets) {
+        emlio_cached_dataset *dataset = EMLIO_CONTAINER(link, emlio_cached_dataset, link);
+        pthread_mutex_lock(&dataset->lock);
+        pthread_cond_broadcast(&dataset->changed);
+        pthread_mutex_unlock(&dataset->lock);
+        for (size_t i = 0; i < dataset->thread_count; i++)
+            pthread_join(dataset->threads[i], NULL);
     }
 }
 
-void emlio_cache_node_free(emlio_cache_node *commons)
+void emlio_cache_node_free(emlio_cache_node *node)
 {
-    if (!commons)
+    if (!node)
         return;
-    for (int duty = EMLIO_CALL_OWNER; duty < EMLIO_CALL_CLASSES; duty++)
-        emlio_thread_pool_free(commons->crews[duty]);
-    emlio_block_cache_free(commons->hoard);
-    for (emlio_link *link; (link = emlio_list_pop(&commons->shares));)
+    for (int i = EMLIO_CALL_OWNER; i < EMLIO_CALL_CLASSES; i++)
+        emlio_thread_pool_free(node->pools[i]);
+    emlio_block_cache_free(node->cache);
+    for (emlio_link *link; (link = emlio_list_pop(&node->datasets));)
         emlio_cached_dataset_free(EMLIO_CONTAINER(link, emlio_cached_dataset, link));
-    if (commons->folder_lock >= 0)
-        close(commons->folder_lock);
-    free(commons->peers);
-    free(commons->extent_folder);
-    free(commons->policy_folder);
-    free(commons);
+    if (node->folder_lock >= 0)
+        close(node->folder_lock);
+    free(node->peers);
+    free(node->index_dir);
+    free(node->folder);
+    free(node->block_folder);
+    free(node);
 }

@@ -1,332 +1,375 @@
-/* A share's listing and members, and what they and its rules mean for an extent. */
+/* A dataset's listing, the catalogs that are made of it, and what the rules mean for a block. */
 #include <inttypes.h>
+#include <poll.h>
 #include <stdlib.h>
 
-#include "base/text.h"
 #include "base/thread.h"
 #include "base/watch.h"
 #include "cluster/membership.h"
 #include "cluster/state.h"
+#include "dataset/block_store.h"
+#include "dataset/placement_map.h"
+#include "store/outage_watch.h"
 
-emlio_cache_key emlio_cached_dataset_key(const emlio_cached_dataset *share,
-                                         const emlio_listed_file *file, uint64_t extent)
-{
-    uint64_t seed = emlio_hash_number(share->family, file->stat.stamp);
-    size_t length = strlen(file->path);
-    return (emlio_cache_key){emlio_hash_bytes(seed, file->path, length),
-                             emlio_hash_bytes(~seed, file->path, length) << 32 | extent};
-}
+#define MAX_LISTING_AGE (60 * EMLIO_SECOND) /* that a new job is shown */
 
-static emlio_retention judge(void *context, emlio_cache_key key)
+static emlio_retention retention_of(void *context, emlio_cache_key key)
 {
-    emlio_cached_dataset *share = context;
-    pthread_mutex_lock(&share->lock);
-    const emlio_listed_file *file = emlio_hashmap_get(&share->files, key.space).pointer;
+    emlio_cached_dataset *dataset = context;
+    pthread_mutex_lock(&dataset->lock);
+    const emlio_listed_file *file = emlio_hashmap_get(&dataset->files, key.space).pointer;
     /* Only rules for the whole dataset cover a file whose name is no longer known. */
-    emlio_file_policy ruling = emlio_policy_set_lookup(&share->rules, file ? file->name : "");
-    emlio_retention terms = {.stale = !file,
-                             .freed_at = ruling.times[EMLIO_RULE_FREE],
-                             .ttl = ruling.values[EMLIO_RULE_TTL]};
-    terms.kept =
-        file && emlio_file_policy_pins(&ruling) &&
-        emlio_peer_table_rank(share->roster, emlio_block_slot(file->name, (uint32_t)key.number)) <
-            emlio_file_policy_copies(&ruling);
-    pthread_mutex_unlock(&share->lock);
-    return terms;
+    emlio_file_policy policy = emlio_policy_set_lookup(&dataset->rules, file ? file->name : "");
+    emlio_retention retention = {.stale = !file,
+                                 .freed_at = policy.times[EMLIO_RULE_FREE],
+                                 .ttl = policy.values[EMLIO_RULE_TTL]};
+    if (file && emlio_file_policy_pins(&policy)) {
+        uint16_t slot = emlio_block_slot(file->name, (uint32_t)key.number);
+        retention.pinned =
+            emlio_peer_table_rank(dataset->peers, slot) < emlio_file_policy_copies(&policy);
+    }
+    pthread_mutex_unlock(&dataset->lock);
+    return retention;
 }
 
-void emlio_cached_dataset_notify(emlio_cached_dataset *share)
+void emlio_cached_dataset_notify(emlio_cached_dataset *dataset)
 {
-    pthread_mutex_lock(&share->lock);
-    bool listed = share->inventory != NULL;
-    pthread_mutex_unlock(&share->lock);
-    if (listed && share->ward)
-        emlio_block_cache_expire(share->ward, true);
-    pthread_mutex_lock(&share->lock);
-    share->generation++;
-    pthread_cond_broadcast(&share->changed);
-    pthread_mutex_unlock(&share->lock);
+    if (dataset->cache.partition && emlio_cached_dataset_readiness(dataset, NULL) == EMLIO_OK)
+        emlio_block_cache_expire(dataset->cache.partition, true);
+    pthread_mutex_lock(&dataset->lock);
+    dataset->generation++;
+    pthread_cond_broadcast(&dataset->changed);
+    pthread_mutex_unlock(&dataset->lock);
 }
 
-bool emlio_cached_dataset_wait(emlio_cached_dataset *share, uint64_t generation, int64_t deadline)
+bool emlio_cached_dataset_wait(emlio_cached_dataset *dataset, uint64_t generation, int64_t deadline)
 {
-    pthread_mutex_lock(&share->lock);
-    while (!atomic_load(&share->commons->stopping) && share->generation == generation &&
-           emlio_cond_wait_until(&share->changed, &share->lock, deadline))
+    pthread_mutex_lock(&dataset->lock);
+    while (!atomic_load(&dataset->node->stopping) && dataset->generation == generation &&
+           emlio_cond_wait_until(&dataset->changed, &dataset->lock, deadline))
         continue;
-    pthread_mutex_unlock(&share->lock);
-    return !atomic_load(&share->commons->stopping);
+    pthread_mutex_unlock(&dataset->lock);
+    return !atomic_load(&dataset->node->stopping);
 }
 
-static bool until_stopped(void *context, const emlio_event *event)
-{
-    const emlio_cached_dataset *share = context;
-    if (event->kind == EMLIO_EVENT_WARNING)
-        emlio_watch_log(&share->commons->log, event->kind, "%s: %s", share->name, event->text);
-    return !atomic_load(&share->commons->stopping);
-}
-
-emlio_watch emlio_cached_dataset_watch(emlio_cached_dataset *share)
-{
-    return (emlio_watch){until_stopped, share};
-}
-
-static bool index_files(const emlio_cached_dataset *share, const emlio_file_list *inventory,
-                        emlio_hashmap *files)
-{
-    for (emlio_listed_file *file = inventory->files; file < inventory->files + inventory->count;
-         file++)
-        if (emlio_block_count(file) > 0 &&
-            !emlio_hashmap_put(files, emlio_cached_dataset_key(share, file, 0).space,
-                               emlio_hashmap_pointer(file)))
-            return false;
-    return true;
-}
-
-static void announce(const emlio_cached_dataset *share, const emlio_file_list *inventory,
-                     bool again)
+static void log_listing(const emlio_cached_dataset *dataset, const emlio_file_list *listing)
 {
     uint64_t files = 0, bytes = 0;
-    for (size_t i = 0; i < inventory->count; i++) {
-        if (inventory->files[i].withheld)
-            continue;
-        files += inventory->files[i].stat.kind == EMLIO_ENTRY_FILE;
-        bytes += inventory->files[i].stat.size;
+    size_t withheld = 0;
+    const char *example = NULL;
+    for (const emlio_listed_file *f = listing->files; f < listing->files + listing->count; f++) {
+        if (f->withheld && withheld++ == 0)
+            example = f->name;
+        files += !f->withheld && f->stat.kind == EMLIO_ENTRY_FILE;
+        bytes += f->withheld ? 0 : f->stat.size;
     }
-    emlio_watch_log(&share->commons->log, EMLIO_EVENT_INFO,
-                    "%s: %s%" PRIu64 " bytes in %" PRIu64 " files", share->name,
-                    again ? "the listing has changed: now " : "", bytes, files);
+    const emlio_watch *log = &dataset->node->log;
+    if (dataset->cache.partition)
+        emlio_watch_log(log, EMLIO_EVENT_INFO, "%s: %s%" PRIu64 " bytes in %" PRIu64 " files",
+                        dataset->name, dataset->listing ? "the listing has changed: now " : "",
+                        bytes, files);
+    if (example && dataset->node->files)
+        emlio_watch_log(log, EMLIO_EVENT_INFO,
+                        "%s: mounts do not see %zu entries that are no part of the dataset, such "
+                        "as %s; --all-files shows them",
+                        dataset->name, withheld, example);
 }
 
-static void announce_withheld(const emlio_cached_dataset *share, const emlio_file_list *inventory)
+/* Takes the listing, on failure too. */
+static emlio_status publish(emlio_cached_dataset *dataset, emlio_file_list *listing,
+                            emlio_error *err)
 {
-    const emlio_listed_file *first = NULL;
-    size_t count = 0;
-    for (const emlio_listed_file *f = inventory->files; f < inventory->files + inventory->count;
-         f++)
-        if (f->withheld && count++ == 0)
-            first = f;
-    if (first)
-        emlio_watch_log(
-            &share->commons->log, EMLIO_EVENT_INFO,
-            "%s: mounts do not see %zu entries that are no part of the dataset, such as "
-            "%s; --all-files shows them",
-            share->name, count, first->name);
+    emlio_hashmap files = {0};
+    for (size_t i = 0; dataset->cache.partition && i < listing->count; i++) {
+        emlio_listed_file *file = &listing->files[i];
+        emlio_cache_key key =
+            emlio_read_through_key(&dataset->cache, &(emlio_block_range){.file = file});
+        if (emlio_block_count(file) > 0 &&
+            !emlio_hashmap_put(&files, key.space, emlio_hashmap_pointer(file))) {
+            emlio_hashmap_free(&files);
+            emlio_file_list_release(listing);
+            return emlio_fail_memory(err);
+        }
+    }
+    log_listing(dataset, listing);
+    emlio_file_list *old = dataset->listing;
+    emlio_hashmap old_files = dataset->files;
+    pthread_mutex_lock(&dataset->lock);
+    dataset->listing = listing;
+    dataset->files = files;
+    pthread_mutex_unlock(&dataset->lock);
+    emlio_hashmap_free(&old_files);
+    emlio_file_list_release(old);
+    return EMLIO_OK;
 }
 
-/* Under `listing`. */
-static emlio_status list(emlio_cached_dataset *share, int64_t date, const emlio_watch *watch,
+static emlio_store_registry origin_stores(const emlio_cached_dataset *dataset)
+{
+    return (emlio_store_registry){.schemes = &dataset->node->local_files, .scheme_count = 1};
+}
+
+/* Under `listing_lock`. */
+static emlio_status list(emlio_cached_dataset *dataset, int64_t date, const emlio_watch *watch,
                          emlio_error *err)
 {
     int64_t began = emlio_now(), now = emlio_wall_microseconds();
-    emlio_file_list *fresh, *old = share->inventory;
-    emlio_status rc =
-        emlio_file_list_scan(emlio_strvec_view(&share->sources), share->commons->front,
-                             share->all_files, EMLIO_DAEMON_STORE_TIMEOUT, watch, &fresh, err);
+    emlio_store_registry stores = origin_stores(dataset);
+    emlio_file_list *listing;
+    emlio_status rc = emlio_file_list_scan(emlio_strvec_view(&dataset->sources), &stores,
+                                           dataset->node->all_files, EMLIO_DAEMON_STORE_TIMEOUT,
+                                           watch, &listing, err);
     if (rc != EMLIO_OK)
         return rc;
-    emlio_hashmap files = {0};
-    bool news = !old || old->digest != fresh->digest;
-    if (news && share->ward && !index_files(share, fresh, &files))
-        rc = emlio_fail_memory(err);
-    news &= rc == EMLIO_OK;
-    if (news && share->ward)
-        announce(share, fresh, old != NULL);
-    if (news && share->commons->files)
-        announce_withheld(share, fresh);
-
-    pthread_mutex_lock(&share->lock);
-    if (rc == EMLIO_OK) {
-        share->listed_at = began;
-        share->sync_date = EMLIO_MAX(share->sync_date + !date, date ? date : now);
-    }
-    if (news) {
-        emlio_hashmap outdated = share->files;
-        share->files = files;
-        files = outdated;
-        share->inventory = fresh;
-    }
-    pthread_mutex_unlock(&share->lock);
-    emlio_hashmap_free(&files);
-    emlio_file_list_release(news ? old : fresh);
-    if (news)
-        emlio_cached_dataset_notify(share);
-    return rc;
+    bool changed = !dataset->listing || dataset->listing->digest != listing->digest;
+    if (changed)
+        rc = publish(dataset, listing, err);
+    else
+        emlio_file_list_release(listing);
+    if (rc != EMLIO_OK)
+        return rc;
+    pthread_mutex_lock(&dataset->lock);
+    dataset->listed_at = began;
+    dataset->sync_date =
+        date ? EMLIO_MAX(dataset->sync_date, date) : EMLIO_MAX(dataset->sync_date + 1, now);
+    pthread_mutex_unlock(&dataset->lock);
+    if (changed)
+        emlio_cached_dataset_notify(dataset);
+    return EMLIO_OK;
 }
 
-static emlio_status list_unless_since(emlio_cached_dataset *share, int64_t since, int64_t date,
+static emlio_status list_unless_since(emlio_cached_dataset *dataset, int64_t since, int64_t date,
                                       const emlio_watch *watch, emlio_error *err)
 {
-    while (pthread_mutex_trylock(&share->listing) != 0) {
-        nanosleep(&(struct timespec){.tv_nsec = 10 * EMLIO_MS}, NULL);
+    while (pthread_mutex_trylock(&dataset->listing_lock) != 0) {
+        poll(NULL, 0, 10);
         if (emlio_watch_waiting(watch, err) != EMLIO_OK)
             return EMLIO_ECANCELED;
     }
-    emlio_status rc = share->listed_at > since ? EMLIO_OK : list(share, date, watch, err);
-    pthread_mutex_unlock(&share->listing);
+    emlio_status rc = dataset->listed_at > since ? EMLIO_OK : list(dataset, date, watch, err);
+    pthread_mutex_unlock(&dataset->listing_lock);
     return rc;
 }
 
-emlio_status emlio_cached_dataset_sync(emlio_cached_dataset *share, int64_t date,
+emlio_status emlio_cached_dataset_sync(emlio_cached_dataset *dataset, int64_t date,
                                        const emlio_watch *watch, emlio_error *err)
 {
-    return list_unless_since(share, emlio_now(), date, watch, err);
+    return list_unless_since(dataset, emlio_now(), date, watch, err);
 }
 
-emlio_status emlio_cached_dataset_listing(emlio_cached_dataset *share, const emlio_watch *watch,
-                                          emlio_file_list **inventory, emlio_error *err)
+/* Under the lock. */
+static bool is_too_old(const emlio_cached_dataset *dataset)
 {
-    for (;;) {
-        pthread_mutex_lock(&share->lock);
-        *inventory = emlio_file_list_retain(share->inventory);
-        pthread_mutex_unlock(&share->lock);
-        emlio_status rc = *inventory ? EMLIO_OK : list_unless_since(share, 0, 0, watch, err);
-        if (*inventory || rc != EMLIO_OK)
-            return rc;
-    }
+    int64_t now = emlio_now();
+    return dataset->listed_at && now - dataset->listed_at >= MAX_LISTING_AGE &&
+           (!dataset->found_down_at || now - dataset->found_down_at >= EMLIO_LISTING_RETRY_PERIOD);
 }
 
-uint64_t emlio_cached_dataset_digest(emlio_cached_dataset *share)
+bool emlio_cached_dataset_is_outdated(emlio_cached_dataset *dataset, uint64_t digest)
 {
-    pthread_mutex_lock(&share->lock);
-    uint64_t digest = share->inventory ? share->inventory->digest : 0;
-    pthread_mutex_unlock(&share->lock);
-    return digest;
+    pthread_mutex_lock(&dataset->lock);
+    bool outdated = dataset->listing && (dataset->listing->digest != digest || is_too_old(dataset));
+    pthread_mutex_unlock(&dataset->lock);
+    return outdated && dataset->cache.partition;
 }
 
-emlio_status emlio_cached_dataset_readiness(emlio_cached_dataset *share, emlio_error *err)
+/* Without a cache, every job gets the files as they are now. With one, an origin that is down
+ * leaves the listing as it is; one that answers that the files are gone or forbidden is not down.
+ */
+static emlio_status refresh(emlio_cached_dataset *dataset, const emlio_watch *watch,
+                            emlio_error *err)
 {
-    pthread_mutex_lock(&share->lock);
-    emlio_status rc = share->inventory                     ? EMLIO_OK
-                      : share->unlisted.status == EMLIO_OK ? EMLIO_END
-                                                           : emlio_fail_as(err, &share->unlisted);
-    pthread_mutex_unlock(&share->lock);
-    return rc;
-}
-
-void emlio_cached_dataset_offer_all_files(emlio_cached_dataset *share)
-{
-    share->all_files = true;
-}
-
-bool emlio_cached_dataset_caches(const emlio_cached_dataset *share)
-{
-    return share->ward != NULL;
-}
-
-emlio_peer_table *emlio_cached_dataset_peers(emlio_cached_dataset *share)
-{
-    pthread_mutex_lock(&share->lock);
-    emlio_peer_table *roster = emlio_peer_table_retain(share->roster);
-    pthread_mutex_unlock(&share->lock);
-    return roster;
-}
-
-static bool same_names(emlio_names a, emlio_names b)
-{
-    for (size_t i = 0; i < a.count && a.count == b.count; i++)
-        if (strcmp(a.items[i], b.items[i]) != 0)
-            return false;
-    return a.count == b.count;
-}
-
-static emlio_status enrol(emlio_cached_dataset *share, emlio_names members, size_t self,
-                          emlio_error *err)
-{
-    emlio_peer_table *old = share->roster, *fresh;
-    if (old && same_names(emlio_peer_table_members(old), members) &&
-        emlio_peer_table_self(old) == self)
+    if (!dataset->cache.partition)
+        return emlio_cached_dataset_sync(dataset, 0, watch, err);
+    pthread_mutex_lock(&dataset->lock);
+    bool due = is_too_old(dataset);
+    pthread_mutex_unlock(&dataset->lock);
+    if (!due)
         return EMLIO_OK;
-    const emlio_watch *log = &share->commons->log;
-    emlio_peer_table_setup setup = {members, NULL, self, share->name, share->credentials, *log};
-    emlio_status rc = emlio_peer_table_new(&setup, &fresh, err);
-    if (rc != EMLIO_OK)
+    emlio_outage outage;
+    emlio_outage_begin(&outage, watch);
+    emlio_status rc = emlio_cached_dataset_sync(dataset, 0, &outage.watch, err);
+    if (rc == EMLIO_OK || !emlio_outage_is_cause(&outage))
         return rc;
-    char names[512];
-    emlio_names_summary(members, names, sizeof names);
-    if (members.count > 0)
-        emlio_watch_log(log, self == EMLIO_NO_MEMBER ? EMLIO_EVENT_WARNING : EMLIO_EVENT_INFO,
-                        "%s: the cluster is %s%s", share->name, names,
-                        self == EMLIO_NO_MEMBER ? ", without this daemon" : "");
-    pthread_mutex_lock(&share->lock);
-    share->roster = fresh;
-    pthread_mutex_unlock(&share->lock);
-    emlio_peer_table_release(old);
-    emlio_cached_dataset_notify(share);
+    pthread_mutex_lock(&dataset->lock);
+    dataset->found_down_at = emlio_now();
+    pthread_mutex_unlock(&dataset->lock);
+    emlio_watch_log(&dataset->node->log, EMLIO_EVENT_WARNING,
+                    "%s: the origin is down, so new jobs get the listing as it was", dataset->name);
     return EMLIO_OK;
 }
 
-emlio_status emlio_cached_dataset_refresh_members(emlio_cached_dataset *share, emlio_error *err)
+emlio_status emlio_cached_dataset_listing(emlio_cached_dataset *dataset, bool new_job,
+                                          const emlio_watch *watch, emlio_file_list **listing,
+                                          emlio_error *err)
 {
-    const emlio_cache_node *commons = share->commons;
-    emlio_strvec members = {0};
-    size_t self;
-    emlio_status rc =
-        emlio_membership_find(commons->peers, commons->listener, &members, &self, err);
-    if (rc == EMLIO_OK)
-        rc = enrol(share, emlio_strvec_view(&members), self, err);
-    emlio_strvec_free(&members);
+    emlio_status rc = new_job ? refresh(dataset, watch, err) : EMLIO_OK;
+    for (*listing = NULL; rc == EMLIO_OK; rc = list_unless_since(dataset, 0, 0, watch, err)) {
+        pthread_mutex_lock(&dataset->lock);
+        *listing = emlio_file_list_retain(dataset->listing);
+        pthread_mutex_unlock(&dataset->lock);
+        if (*listing)
+            break;
+    }
     return rc;
 }
 
-/* A name may come to exist only once its daemons are running. */
-static emlio_status muster_first(emlio_cached_dataset *share, emlio_error *err)
+emlio_status emlio_cached_dataset_readiness(emlio_cached_dataset *dataset, emlio_error *err)
 {
-    emlio_error failure;
-    emlio_status rc = emlio_cached_dataset_refresh_members(share, &failure);
-    if (rc == EMLIO_ESOURCE)
-        emlio_watch_log(&share->commons->log, EMLIO_EVENT_WARNING, "%s: %s; alone until it can",
-                        share->name, failure.message);
-    return rc == EMLIO_OK || rc == EMLIO_ESOURCE ? EMLIO_OK : emlio_fail_as(err, &failure);
+    emlio_status rc = EMLIO_OK;
+    pthread_mutex_lock(&dataset->lock);
+    if (!dataset->listing)
+        rc = dataset->unlisted.status == EMLIO_OK ? EMLIO_END
+                                                  : emlio_fail_as(err, &dataset->unlisted);
+    pthread_mutex_unlock(&dataset->lock);
+    return rc;
 }
 
-emlio_status emlio_cached_dataset_new(emlio_cache_node *commons, const emlio_export *export,
+typedef struct cache_view {
+    emlio_read_through *cache;
+    emlio_file_list *listing;
+} cache_view;
+
+/* The listing's paths are absolute. */
+static emlio_status wrap_in_cache(void *context, const emlio_store **store, char **path,
+                                  emlio_error *err)
+{
+    const cache_view *view = context;
+    const emlio_store *inner = *store;
+    char *absolute = emlio_store_absolute_path(inner, *path);
+    emlio_status rc = absolute
+                          ? emlio_caching_store_new(view->cache, view->listing, inner, store, err)
+                          : emlio_fail_memory(err);
+    if (rc != EMLIO_OK) {
+        free(absolute);
+        return rc;
+    }
+    emlio_store_release(inner);
+    free(*path);
+    *path = absolute;
+    return EMLIO_OK;
+}
+
+static emlio_status open_listed(emlio_cached_dataset *dataset, emlio_file_list *listing,
+                                emlio_catalog_setup setup, const emlio_catalog *previous,
+                                const emlio_watch *watch, emlio_catalog **out, emlio_error *err)
+{
+    emlio_store_registry stores = *setup.front;
+    stores.wrap = wrap_in_cache;
+    stores.context = &(cache_view){&dataset->cache, listing};
+    setup.front = &stores;
+    emlio_catalog *catalog;
+    emlio_status rc = emlio_catalog_open(emlio_strvec_view(&dataset->sources), &setup, previous,
+                                         watch, &catalog, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    rc = emlio_placement_map_build(catalog, listing, err);
+    if (rc != EMLIO_OK) {
+        emlio_catalog_free(catalog);
+        return rc;
+    }
+    /* From now on only samples are read, by readers who check a file whose ctime has moved. */
+    for (size_t i = 0; i < catalog->files.count; i++) {
+        emlio_block_store_read_touched_files(catalog->files.items[i]->store);
+        emlio_block_store_read_touched_files(catalog->files.items[i]->masks.store);
+    }
+    *out = catalog;
+    return EMLIO_OK;
+}
+
+emlio_status emlio_cached_dataset_open_catalog(emlio_cached_dataset *dataset,
+                                               const emlio_catalog *previous, uint64_t *digest,
+                                               const emlio_watch *watch, emlio_catalog **catalog,
+                                               emlio_error *err)
+{
+    emlio_store_registry stores = origin_stores(dataset);
+    emlio_catalog_setup setup = {.index_dir = dataset->node->index_dir,
+                                 .timeout = EMLIO_DAEMON_STORE_TIMEOUT,
+                                 .front = &stores};
+    if (!dataset->cache.partition)
+        return emlio_catalog_open(emlio_strvec_view(&dataset->sources), &setup, previous, watch,
+                                  catalog, err);
+    emlio_file_list *listing;
+    emlio_status rc = emlio_cached_dataset_listing(dataset, true, watch, &listing, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    /* A shard file holds on to the listing that it was found in, so none is carried over. */
+    if (listing->digest != *digest)
+        previous = NULL;
+    rc = open_listed(dataset, listing, setup, previous, watch, catalog, err);
+    *digest = listing->digest;
+    emlio_file_list_release(listing);
+    return rc;
+}
+
+bool emlio_cached_dataset_caches(const emlio_cached_dataset *dataset)
+{
+    return dataset->cache.partition != NULL;
+}
+
+emlio_peer_table *emlio_cached_dataset_peers(emlio_cached_dataset *dataset)
+{
+    pthread_mutex_lock(&dataset->lock);
+    emlio_peer_table *peers = emlio_peer_table_retain(dataset->peers);
+    pthread_mutex_unlock(&dataset->lock);
+    return peers;
+}
+
+static emlio_status join_cache(emlio_cached_dataset *dataset, emlio_error *err)
+{
+    emlio_cache_node *node = dataset->node;
+    emlio_status rc = emlio_membership_refresh(dataset, err);
+    if (rc != EMLIO_OK || !node->cache)
+        return rc;
+    rc = emlio_policies_load(dataset, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    return emlio_block_cache_add_partition(node->cache, dataset->cache.namespace_id, retention_of,
+                                           dataset, &dataset->cache.partition, err);
+}
+
+emlio_status emlio_cached_dataset_new(emlio_cache_node *node, const emlio_export *export,
                                       emlio_credentials *credentials, emlio_cached_dataset **out,
                                       emlio_error *err)
 {
-    emlio_cached_dataset *share = calloc(1, sizeof *share);
-    if (!share)
+    emlio_cached_dataset *dataset = malloc(sizeof *dataset);
+    if (!dataset)
         return emlio_fail_memory(err);
-    share->commons = commons;
-    share->name = strdup(export->name);
-    share->credentials = emlio_credentials_retain(credentials);
-    share->family = emlio_hash_bytes(EMLIO_BLOCK_SIZE, export->name, strlen(export->name));
-    pthread_mutex_init(&share->listing, NULL);
-    pthread_mutex_init(&share->ruling, NULL);
-    pthread_mutex_init(&share->lock, NULL);
-    emlio_cond_init(&share->changed);
+    *dataset =
+        (emlio_cached_dataset){.node = node,
+                               .name = strdup(export->name),
+                               .credentials = emlio_credentials_retain(credentials),
+                               .cache = {.namespace_id = emlio_hash_bytes(
+                                             EMLIO_BLOCK_SIZE, export->name, strlen(export->name)),
+                                         .origin = {emlio_block_fetch_miss, dataset},
+                                         .router = {emlio_block_fetch, dataset}},
+                               .listing_lock = PTHREAD_MUTEX_INITIALIZER,
+                               .policy_lock = PTHREAD_MUTEX_INITIALIZER,
+                               .lock = PTHREAD_MUTEX_INITIALIZER};
+    emlio_cond_init(&dataset->changed);
     bool copied =
-        share->name && emlio_strvec_add_all(&share->sources, emlio_names_of(export->sources));
-    emlio_status rc =
-        copied ? enrol(share, (emlio_names){0}, EMLIO_NO_MEMBER, err) : emlio_fail_memory(err);
-    if (rc == EMLIO_OK && commons->peers)
-        rc = muster_first(share, err);
-    if (rc == EMLIO_OK && commons->hoard)
-        rc = emlio_policies_load(share, err);
-    if (rc == EMLIO_OK && commons->hoard)
-        rc = emlio_block_cache_add_partition(commons->hoard, share->family, judge, share,
-                                             &share->ward, err);
+        dataset->name && emlio_strvec_add_all(&dataset->sources, emlio_names_of(export->sources));
+    emlio_status rc = copied ? join_cache(dataset, err) : emlio_fail_memory(err);
     if (rc != EMLIO_OK) {
-        emlio_cached_dataset_free(share);
+        emlio_cached_dataset_free(dataset);
         return rc;
     }
-    *out = share;
+    *out = dataset;
     return EMLIO_OK;
 }
 
-void emlio_cached_dataset_free(emlio_cached_dataset *share)
+void emlio_cached_dataset_free(emlio_cached_dataset *dataset)
 {
-    emlio_policy_set_free(&share->rules);
-    emlio_peer_table_release(share->roster);
-    emlio_hashmap_free(&share->files);
-    emlio_file_list_release(share->inventory);
-    pthread_cond_destroy(&share->changed);
-    pthread_mutex_destroy(&share->lock);
-    pthread_mutex_destroy(&share->ruling);
-    pthread_mutex_destroy(&share->listing);
-    emlio_strvec_free(&share->sources);
-    free(share->policy_file);
-    emlio_credentials_release(share->credentials);
-    free(share->name);
-    free(share);
+    emlio_policy_set_free(&dataset->rules);
+    emlio_peer_table_release(dataset->peers);
+    emlio_hashmap_free(&dataset->files);
+    emlio_file_list_release(dataset->listing);
+    pthread_cond_destroy(&dataset->changed);
+    pthread_mutex_destroy(&dataset->lock);
+    pthread_mutex_destroy(&dataset->policy_lock);
+    pthread_mutex_destroy(&dataset->listing_lock);
+    emlio_strvec_free(&dataset->sources);
+    free(dataset->policy_file);
+    emlio_credentials_release(dataset->credentials);
+    free(dataset->name);
+    free(dataset);
 }

@@ -1,150 +1,137 @@
-/* Answers calls (docs/internals/protocol.md). */
+/* Answers calls about a dataset's files and cache (docs/internals/protocol.md). */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/jansson_io.h"
 #include "base/text.h"
+#include "base/watch.h"
 #include "cluster/state.h"
 #include "dataset/file_visibility.h"
 
-typedef struct answering {
-    emlio_incoming_call *inquiry;
-    emlio_cached_dataset *share;
+typedef struct call_ctx {
+    emlio_cached_dataset *dataset;
+    unsigned op;
     emlio_span argument;
     emlio_bytes *out;
     emlio_watch watch;
-} answering;
+} call_ctx;
 
-static bool while_wanted(void *context, const emlio_event *event)
+static emlio_status answer_list(call_ctx *call, emlio_error *err)
 {
-    (void)event;
-    const emlio_incoming_call *inquiry = context;
-    return !atomic_load(&inquiry->canceled);
-}
-
-static emlio_status check_files_offered(const emlio_cached_dataset *share, emlio_error *err)
-{
-    return share->commons->files
-               ? EMLIO_OK
-               : emlio_fail(err, EMLIO_EAUTH, "the daemon serves only samples: it has --no-files");
-}
-
-static emlio_status check_caches(const emlio_cached_dataset *share, emlio_error *err)
-{
-    return share->ward ? EMLIO_OK
-                       : emlio_fail(err, EMLIO_ESTATE,
-                                    "the daemon has no cache: start it with --cache-ram or "
-                                    "--cache-dir");
-}
-
-/* Without a cache, every client gets the files as they are now. */
-static emlio_status list(answering *a, emlio_error *err)
-{
-    emlio_file_list *inventory;
-    emlio_status rc = check_files_offered(a->share, err);
+    emlio_file_list *listing;
+    emlio_status rc =
+        emlio_cached_dataset_listing(call->dataset, true, &call->watch, &listing, err);
     if (rc == EMLIO_OK)
-        rc = a->share->ward ? emlio_cached_dataset_refresh(a->share, &a->watch, err)
-                            : emlio_cached_dataset_sync(a->share, 0, &a->watch, err);
-    if (rc != EMLIO_OK ||
-        (rc = emlio_cached_dataset_listing(a->share, &a->watch, &inventory, err)) != EMLIO_OK)
-        return rc;
-    emlio_file_list_encode(inventory, a->out);
-    emlio_file_list_release(inventory);
+        emlio_file_list_encode(listing, call->out);
+    emlio_file_list_release(listing);
+    return rc;
+}
+
+/* A version that the listing lacks may still be cached. It stands as `unlisted`, which has no
+ * store, so a name from a client is never opened. */
+static emlio_status take_range(call_ctx *call, const emlio_file_list *listing,
+                               emlio_listed_file *unlisted, emlio_block_range *range,
+                               emlio_error *err)
+{
+    emlio_block_request asked;
+    if (!emlio_take_block_request(&call->argument, &asked))
+        return emlio_fail(err, EMLIO_ESOURCE, "the fetch is malformed");
+    unlisted->path = emlio_text_format("%s%.*s", listing->root, (int)asked.name.size,
+                                       (const char *)asked.name.data);
+    if (!unlisted->path)
+        return emlio_fail_memory(err);
+    unlisted->name = unlisted->path + strlen(listing->root);
+    unlisted->stat.stamp = asked.stamp;
+    const emlio_listed_file *file = emlio_file_list_find_name(listing, unlisted->name);
+    /* What is cached of a withheld file must not be found either. No key has an empty path. */
+    if (file ? file->withheld
+             : !call->dataset->node->all_files && emlio_visibility_is_private(unlisted->name)) {
+        file = NULL;
+        *unlisted->path = '\0';
+    }
+    bool listed = file && file->stat.kind == EMLIO_ENTRY_FILE && file->stat.stamp == asked.stamp &&
+                  asked.offset + asked.size <= file->stat.size;
+    *range = (emlio_block_range){
+        .file = listed ? file : unlisted, .offset = asked.offset, .size = asked.size};
     return EMLIO_OK;
 }
 
-/* A version that the listing lacks may still be cached. Its stand-in has no store, so a name from
- * a client is never opened. */
-static emlio_status find_slice(const emlio_cached_dataset *share, const emlio_file_list *inventory,
-                               emlio_span *argument, emlio_listed_file *stand_in,
-                               emlio_block_range *slice, emlio_error *err)
+static emlio_status fetch(call_ctx *call, emlio_block_range *ranges, size_t count, emlio_error *err)
 {
-    emlio_block_request wish;
-    if (!emlio_take_block_request(argument, &wish))
-        return emlio_fail(err, EMLIO_ESOURCE, "the fetch is malformed");
-    stand_in->path = emlio_text_format("%s%.*s", inventory->root, (int)wish.name.size,
-                                       (const char *)wish.name.data);
-    if (!stand_in->path)
-        return emlio_fail_memory(err);
-    stand_in->name = stand_in->path + strlen(inventory->root);
-    stand_in->stat.stamp = wish.stamp;
-    const emlio_listed_file *file = emlio_file_list_find_name(inventory, stand_in->name);
-    /* What the cache holds of a withheld file must not be found either. No key has an empty path.
-     */
-    if (file ? file->withheld : !share->all_files && emlio_visibility_is_private(stand_in->name)) {
-        file = NULL;
-        *stand_in->path = '\0';
-    }
-    bool listed = file && file->stat.kind == EMLIO_ENTRY_FILE && file->stat.stamp == wish.stamp &&
-                  wish.offset + wish.size <= file->stat.size;
-    *slice = (emlio_block_range){listed ? file : stand_in, wish.offset, .size = wish.size};
+    emlio_read_through *cache = &call->dataset->cache;
+    if (call->op == EMLIO_OP_FETCH)
+        return emlio_block_fetch(call->dataset, ranges, count, &call->watch, err);
+    if (call->op == EMLIO_OP_FETCH_OWN)
+        return emlio_read_through_read(cache, ranges, count, 0, &call->watch, err);
+    for (size_t i = 0; i < count; i++)
+        emlio_read_through_hit(cache, &ranges[i]);
     return EMLIO_OK;
 }
 
 /* They are read straight into the answer, whose gaps are closed afterwards. */
-static emlio_status send_slices(answering *a, emlio_op op, emlio_block_range *slices, size_t count,
+static emlio_status send_ranges(call_ctx *call, emlio_block_range *ranges, size_t count,
                                 emlio_error *err)
 {
+    if (call->argument.size > 0)
+        return emlio_fail(err, EMLIO_ESOURCE, "a fetch has at most %d ranges",
+                          EMLIO_MAX_BLOCK_RANGES);
     size_t size = count;
     for (size_t i = 0; i < count; i++)
-        size += slices[i].size;
-    uint8_t *states = emlio_bytes_extend(a->out, size);
+        size += ranges[i].size;
+    uint8_t *states = emlio_bytes_extend(call->out, size);
     if (!states)
         return emlio_fail_memory(err);
     uint8_t *next = states + count;
-    for (size_t i = 0; i < count; next += slices[i++].size)
-        slices[i].into = next;
-    emlio_status rc = emlio_cached_dataset_fetch(a->share, op, slices, count, &a->watch, err);
+    for (size_t i = 0; i < count; next += ranges[i++].size)
+        ranges[i].into = next;
+    emlio_status rc = fetch(call, ranges, count, err);
     next = states + count;
     for (size_t i = 0; i < count; i++) {
-        states[i] = (uint8_t)slices[i].state;
-        if (slices[i].state != EMLIO_BLOCK_READ)
+        states[i] = (uint8_t)ranges[i].state;
+        if (ranges[i].state != EMLIO_BLOCK_READ)
             continue;
-        if (next != slices[i].into)
-            memmove(next, slices[i].into, slices[i].size);
-        next += slices[i].size;
+        if (next != ranges[i].into)
+            memmove(next, ranges[i].into, ranges[i].size);
+        next += ranges[i].size;
     }
-    a->out->size = (size_t)(next - a->out->data);
+    call->out->size = (size_t)(next - call->out->data);
     return rc;
 }
 
-static emlio_status fetch(answering *a, emlio_op op, emlio_error *err)
+static emlio_status answer_fetch(call_ctx *call, emlio_error *err)
 {
-    if (a->share->ward && emlio_cached_dataset_readiness(a->share, NULL) != EMLIO_OK)
+    emlio_cached_dataset *dataset = call->dataset;
+    if (dataset->cache.partition && emlio_cached_dataset_readiness(dataset, NULL) != EMLIO_OK)
         return emlio_fail(err, EMLIO_ESTATE, "the daemon has not yet listed its files");
-    emlio_file_list *inventory = NULL;
-    emlio_listed_file stand_ins[EMLIO_MAX_BLOCK_RANGES] = {0};
-    emlio_block_range slices[EMLIO_MAX_BLOCK_RANGES];
+    emlio_file_list *listing;
+    emlio_listed_file unlisted[EMLIO_MAX_BLOCK_RANGES] = {0};
+    emlio_block_range ranges[EMLIO_MAX_BLOCK_RANGES];
     size_t count = 0;
-    emlio_status rc = check_files_offered(a->share, err);
+    emlio_status rc = emlio_cached_dataset_listing(dataset, false, &call->watch, &listing, err);
+    for (; rc == EMLIO_OK && call->argument.size > 0 && count < EMLIO_MAX_BLOCK_RANGES; count++)
+        rc = take_range(call, listing, &unlisted[count], &ranges[count], err);
     if (rc == EMLIO_OK)
-        rc = emlio_cached_dataset_listing(a->share, &a->watch, &inventory, err);
-    for (; rc == EMLIO_OK && a->argument.size > 0 && count < EMLIO_MAX_BLOCK_RANGES; count++)
-        rc = find_slice(a->share, inventory, &a->argument, &stand_ins[count], &slices[count], err);
-    if (rc == EMLIO_OK)
-        rc = a->argument.size == 0 ? send_slices(a, op, slices, count, err)
-                                   : emlio_fail(err, EMLIO_ESOURCE, "a fetch has at most %d slices",
-                                                EMLIO_MAX_BLOCK_RANGES);
+        rc = send_ranges(call, ranges, count, err);
     for (size_t i = 0; i < count; i++)
-        free(stand_ins[i].path);
-    emlio_file_list_release(inventory);
+        free(unlisted[i].path);
+    emlio_file_list_release(listing);
     return rc;
 }
 
 /* Takes the value, which is NULL if memory ran out. */
-static emlio_status send_json(answering *a, json_t *value, emlio_error *err)
+static emlio_status send_json(call_ctx *call, json_t *value, emlio_error *err)
 {
     char *text = emlio_json_dump(value, JSON_COMPACT);
     json_decref(value);
     if (!text)
         return emlio_fail_memory(err);
-    emlio_bytes_add_text(a->out, text);
+    emlio_bytes_add_text(call->out, text);
     free(text);
     return EMLIO_OK;
 }
 
-static json_t *describe_work(const emlio_preload_progress *work)
+static json_t *progress_json(const emlio_preload_progress *work)
 {
     return json_pack("{sI sI sI sI sI sI ss}", "unkept", (json_int_t)work->unkept, "settled",
                      (json_int_t)work->settled, "total", (json_int_t)work->total, "done",
@@ -153,124 +140,242 @@ static json_t *describe_work(const emlio_preload_progress *work)
                      work->trouble.status == EMLIO_OK ? "" : work->trouble.message);
 }
 
-json_t *emlio_cached_dataset_traffic_json(emlio_cached_dataset *share)
+json_t *emlio_cached_dataset_traffic_json(emlio_cached_dataset *dataset)
 {
-    return json_pack("{sI sI sI}", "cache", (json_int_t)atomic_load(&share->from_cache), "peer",
-                     (json_int_t)atomic_load(&share->from_peers), "origin",
-                     (json_int_t)atomic_load(&share->from_origin));
+    return json_pack("{sI sI sI}", "cache", (json_int_t)atomic_load(&dataset->cache.hit_bytes),
+                     "peer", (json_int_t)atomic_load(&dataset->from_peers), "origin",
+                     (json_int_t)atomic_load(&dataset->from_origin));
 }
 
-static emlio_status status(answering *a, emlio_error *err)
+static emlio_status answer_status(call_ctx *call, emlio_error *err)
 {
-    emlio_cached_dataset *share = a->share;
-    emlio_block_cache *hoard = share->commons->hoard;
+    emlio_cached_dataset *dataset = call->dataset;
+    emlio_block_cache *cache = dataset->node->cache;
     json_t *members = json_array();
+    int failed = 0;
     char digest[17];
-    pthread_mutex_lock(&share->lock);
-    emlio_names names = emlio_peer_table_members(share->roster);
-    size_t self = emlio_peer_table_self(share->roster), named = 0;
-    while (named < names.count &&
-           json_array_append_new(members, json_string(names.items[named])) == 0)
-        named++;
-    snprintf(digest, sizeof digest, "%016" PRIx64, share->inventory ? share->inventory->digest : 0);
-    json_t *value =
+    pthread_mutex_lock(&dataset->lock);
+    emlio_names names = emlio_peer_table_members(dataset->peers);
+    size_t self = emlio_peer_table_self(dataset->peers);
+    for (size_t i = 0; i < names.count; i++)
+        failed |= json_array_append_new(members, json_string(names.items[i]));
+    snprintf(digest, sizeof digest, "%016" PRIx64, dataset->listing ? dataset->listing->digest : 0);
+    json_t *status =
         json_pack("{so sI ss sI so sI so so}",                                             //
-                  "members", members,                                                      //
+                  "members", emlio_json_unless(failed, members),                           //
                   "member", self == EMLIO_NO_MEMBER ? -1 : (json_int_t)self,               //
                   "listing", digest,                                                       //
-                  "synced", (json_int_t)share->sync_date,                                  //
-                  "policies", emlio_policy_set_json(&share->rules),                        //
-                  "capacity", (json_int_t)(hoard ? emlio_block_cache_capacity(hoard) : 0), //
-                  "work", describe_work(&share->work),                                     //
-                  "bytes_from", emlio_cached_dataset_traffic_json(share));
-    pthread_mutex_unlock(&share->lock);
-    emlio_status rc = send_json(a, value, err);
-    return named == names.count ? rc : emlio_fail_memory(err);
+                  "synced", (json_int_t)dataset->sync_date,                                //
+                  "policies", emlio_policy_set_json(&dataset->rules),                      //
+                  "capacity", (json_int_t)(cache ? emlio_block_cache_capacity(cache) : 0), //
+                  "work", progress_json(&dataset->work),                                   //
+                  "bytes_from", emlio_cached_dataset_traffic_json(dataset));
+    pthread_mutex_unlock(&dataset->lock);
+    return send_json(call, status, err);
 }
 
-static emlio_status holdings(answering *a, emlio_error *err)
+static emlio_status answer_holdings(call_ctx *call, emlio_error *err)
 {
-    emlio_file_list *inventory = NULL;
-    char *part = emlio_span_to_text(a->argument);
-    emlio_status rc = part ? check_caches(a->share, err) : emlio_fail_memory(err);
-    if (rc == EMLIO_OK &&
-        (rc = emlio_cached_dataset_listing(a->share, &a->watch, &inventory, err)) == EMLIO_OK) {
-        emlio_block_cache_check_disk(a->share->ward);
-        emlio_bytes_add_varint(a->out, inventory->digest);
+    emlio_read_through *cache = &call->dataset->cache;
+    emlio_file_list *listing;
+    emlio_status rc =
+        emlio_cached_dataset_listing(call->dataset, false, &call->watch, &listing, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    char *part = emlio_span_to_text(call->argument);
+    emlio_block_cache_check_disk(cache->partition);
+    emlio_bytes_add_varint(call->out, listing->digest);
+    for (size_t i = 0; part && i < listing->count; i++) {
+        const emlio_listed_file *file = &listing->files[i];
+        if (file->withheld || !emlio_rule_covers(part, file->name))
+            continue;
+        for (uint64_t number = 0; number < emlio_block_count(file); number++) {
+            emlio_block_range block = emlio_block_range_whole(file, number);
+            emlio_block_tier tier =
+                emlio_block_cache_tier(cache->partition, emlio_read_through_key(cache, &block));
+            emlio_bytes_add_varint(call->out, (uint64_t)block.size << 2 | tier);
+        }
     }
-    for (size_t i = 0; rc == EMLIO_OK && i < inventory->count; i++) {
-        const emlio_listed_file *file = &inventory->files[i];
-        uint64_t count =
-            !file->withheld && emlio_rule_covers(part, file->name) ? emlio_block_count(file) : 0;
-        for (uint64_t extent = 0; extent < count; extent++)
-            emlio_bytes_add_varint(
-                a->out, (uint64_t)emlio_block_range_whole(file, extent, NULL).size << 2 |
-                            emlio_block_cache_tier(
-                                a->share->ward, emlio_cached_dataset_key(a->share, file, extent)));
-    }
-    emlio_file_list_release(inventory);
+    emlio_file_list_release(listing);
+    rc = part ? EMLIO_OK : emlio_fail_memory(err);
     free(part);
     return rc;
 }
 
-static emlio_status order(answering *a, emlio_error *err)
+static emlio_status check_part(const emlio_cached_dataset *dataset, const emlio_file_list *listing,
+                               const emlio_policy_set *rules, const emlio_policy_rule *rule,
+                               emlio_error *err)
 {
-    emlio_status rc = check_caches(a->share, err);
+    bool known = !*rule->part;
+    for (size_t i = 0; i < rules->count; i++)
+        known |= strcmp(rules->items[i].part, rule->part) == 0;
+    for (const emlio_listed_file *f = listing->files; f < listing->files + listing->count; f++) {
+        if (!emlio_rule_covers(rule->part, f->name))
+            continue;
+        known = true;
+        if (rule->kind != EMLIO_RULE_FREE)
+            break;
+        if (f->stat.kind == EMLIO_ENTRY_FILE &&
+            emlio_policy_set_lookup(rules, f->name).values[EMLIO_RULE_PIN])
+            return emlio_fail(err, EMLIO_ESTATE, "%s/%s is pinned: unpin it first", dataset->name,
+                              f->name);
+    }
+    if (known)
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_ESOURCE,
+                      "the listing of %s has nothing named %s; if that is new, sync first",
+                      dataset->name, rule->part);
+}
+
+/* Adds the rule to `rules`. */
+static emlio_status check_room(emlio_cached_dataset *dataset, const emlio_file_list *listing,
+                               emlio_policy_set *rules, const emlio_policy_rule *rule,
+                               emlio_error *err)
+{
+    emlio_peer_table *peers = emlio_cached_dataset_peers(dataset);
+    size_t daemons = EMLIO_MAX(emlio_peer_table_members(peers).count, 1);
+    uint64_t before = emlio_preloader_pinned_cost(listing, peers, rules);
+    emlio_status rc = emlio_policy_set_add(rules, rule, err);
+    uint64_t after = emlio_preloader_pinned_cost(listing, peers, rules);
+    emlio_peer_table_release(peers);
     if (rc != EMLIO_OK)
         return rc;
-    if (!a->inquiry->admin)
+    if (rule->kind == EMLIO_RULE_COPIES && (uint64_t)rule->value > daemons)
+        return emlio_fail(err, EMLIO_ESTATE, "%" PRId64 " copies need as many daemons, not %zu",
+                          rule->value, daemons);
+    uint64_t needed = after + emlio_block_cache_reserved_by_others(dataset->cache.partition);
+    uint64_t capacity = emlio_block_cache_capacity(dataset->node->cache);
+    if (after > before && needed > capacity)
+        return emlio_fail(err, EMLIO_ESTATE,
+                          "it does not fit: with what is pinned or replicated already, this daemon "
+                          "would have to keep %.1f MiB, and its cache holds %.1f MiB",
+                          (double)needed / EMLIO_MIB, (double)capacity / EMLIO_MIB);
+    return EMLIO_OK;
+}
+
+static emlio_status try_rule(call_ctx *call, emlio_policy_rule rule, int64_t *date,
+                             emlio_error *err)
+{
+    emlio_file_list *listing = NULL;
+    emlio_policy_set rules;
+    emlio_status rc = emlio_policies_copy(call->dataset, &rules, &(int64_t){0}, err);
+    *date = rule.time = EMLIO_MAX(*date, emlio_policy_set_latest(&rules) + 1);
+    if (rc == EMLIO_OK)
+        rc = emlio_cached_dataset_listing(call->dataset, false, &call->watch, &listing, err);
+    if (rc == EMLIO_OK)
+        rc = check_part(call->dataset, listing, &rules, &rule, err);
+    if (rc == EMLIO_OK)
+        rc = check_room(call->dataset, listing, &rules, &rule, err);
+    emlio_file_list_release(listing);
+    emlio_policy_set_free(&rules);
+    return rc;
+}
+
+/* An admin command goes to every daemon twice: first as a trial, which any can refuse, and then
+ * with the latest of the dates that they proposed. */
+static emlio_status run_command(call_ctx *call, const json_t *command, int64_t *date,
+                                emlio_error *err)
+{
+    emlio_cached_dataset *dataset = call->dataset;
+    bool trial = json_is_true(json_object_get(command, "trial"));
+    if (strcmp(emlio_text_at(command, "kind"), "sync") == 0) {
+        pthread_mutex_lock(&dataset->lock);
+        *date = EMLIO_MAX(*date, dataset->sync_date + 1);
+        pthread_mutex_unlock(&dataset->lock);
+        int64_t agreed = json_integer_value(json_object_get(command, "time"));
+        return trial ? EMLIO_OK : emlio_cached_dataset_sync(dataset, agreed, &call->watch, err);
+    }
+    emlio_policy_rule rule;
+    emlio_status rc = emlio_rule_parse(command, &rule, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    if (trial)
+        return try_rule(call, rule, date, err);
+    json_t *rules = json_pack("[O]", command);
+    rc = rules ? emlio_policies_adopt(dataset, rules, true, err) : emlio_fail_memory(err);
+    json_decref(rules);
+    if (rc == EMLIO_OK)
+        emlio_watch_log(&dataset->node->log, EMLIO_EVENT_INFO, "%s/%s: policy %s = %" PRId64,
+                        dataset->name, rule.part, emlio_rule_names[rule.kind], rule.value);
+    return rc;
+}
+
+static emlio_status answer_admin(call_ctx *call, emlio_error *err)
+{
+    json_t *command;
+    int64_t date = emlio_wall_microseconds();
+    emlio_status rc = emlio_json_load(call->argument, &command, err);
+    if (rc == EMLIO_OK)
+        rc = run_command(call, command, &date, err);
+    json_decref(command);
+    return rc == EMLIO_OK ? send_json(call, json_pack("{sI}", "time", (json_int_t)date), err) : rc;
+}
+
+/* An admin command must get through while every reader waits for an origin that is down. */
+static const struct call_type {
+    emlio_status (*answer)(call_ctx *call, emlio_error *err);
+    emlio_call_class class;
+    bool needs_files, needs_cache, needs_admin;
+} call_types[] = {
+    [EMLIO_OP_LIST] = {answer_list, EMLIO_CALL_QUICK, .needs_files = true},
+    [EMLIO_OP_FETCH] = {answer_fetch, EMLIO_CALL_CLIENT, .needs_files = true},
+    [EMLIO_OP_FETCH_OWN] = {answer_fetch, EMLIO_CALL_OWNER, .needs_files = true},
+    [EMLIO_OP_FETCH_HELD] = {answer_fetch, EMLIO_CALL_QUICK, .needs_files = true},
+    [EMLIO_OP_STATUS] = {answer_status, .class = EMLIO_CALL_QUICK},
+    [EMLIO_OP_HOLDINGS] = {answer_holdings, EMLIO_CALL_QUICK, .needs_cache = true},
+    [EMLIO_OP_ADMIN] = {answer_admin, EMLIO_CALL_QUICK, .needs_cache = true, .needs_admin = true},
+};
+
+static const struct call_type *type_of(unsigned op)
+{
+    return &call_types[op < EMLIO_COUNT(call_types) ? op : 0];
+}
+
+static emlio_status dispatch(call_ctx *call, bool admin, emlio_error *err)
+{
+    const struct call_type *type = type_of(call->op);
+    if (!type->answer)
+        return emlio_fail(err, EMLIO_ESOURCE, "the daemon does not know call %u: upgrade it",
+                          call->op);
+    if (type->needs_files && !call->dataset->node->files)
+        return emlio_fail(err, EMLIO_EAUTH, "the daemon serves only samples: it has --no-files");
+    if (type->needs_cache && !call->dataset->cache.partition)
+        return emlio_fail(err, EMLIO_ESTATE,
+                          "the daemon has no cache: start it with --cache-ram or --cache-dir");
+    if (type->needs_admin && !admin)
         return emlio_fail(err, EMLIO_EAUTH,
                           "this needs an admin token: one that is followed by `admin` in the "
                           "daemon's --token-file");
-    json_t *result, *json;
-    if ((rc = emlio_json_load(a->argument, &json, err)) != EMLIO_OK)
-        return rc;
-    rc = emlio_admin_run(a->share, json, &a->watch, &result, err);
-    json_decref(json);
-    return rc == EMLIO_OK ? send_json(a, result, err) : rc;
+    return type->answer(call, err);
 }
 
-static emlio_status dispatch(answering *a, emlio_error *err)
+static bool until_canceled(void *context, const emlio_event *event)
 {
-    unsigned op = emlio_take_op(&a->argument);
-    switch (op) {
-    case EMLIO_OP_LIST:
-        return list(a, err);
-    case EMLIO_OP_FETCH:
-    case EMLIO_OP_FETCH_OWN:
-    case EMLIO_OP_FETCH_HELD:
-        return fetch(a, op, err);
-    case EMLIO_OP_STATUS:
-        return status(a, err);
-    case EMLIO_OP_HOLDINGS:
-        return holdings(a, err);
-    case EMLIO_OP_ADMIN:
-        return order(a, err);
-    default:
-        return emlio_fail(err, EMLIO_ESOURCE, "the daemon does not know call %u: upgrade it", op);
-    }
+    (void)event;
+    return !atomic_load(&((emlio_incoming_call *)context)->canceled);
 }
 
-static void answer(emlio_task *task, unsigned worker)
+static void run_call(emlio_task *task, unsigned worker)
 {
     (void)worker;
-    emlio_incoming_call *inquiry = EMLIO_CONTAINER(task, emlio_incoming_call, task);
-    answering a = {inquiry, inquiry->share, emlio_bytes_span(&inquiry->call), &inquiry->answer,
-                   .watch = {while_wanted, inquiry}};
+    emlio_incoming_call *incoming = EMLIO_CONTAINER(task, emlio_incoming_call, task);
+    call_ctx call = {.dataset = incoming->dataset,
+                     .argument = emlio_bytes_span(&incoming->call),
+                     .out = &incoming->answer,
+                     .watch = {until_canceled, incoming}};
+    call.op = emlio_take_op(&call.argument);
     emlio_error failure;
-    emlio_answer_begin(a.out);
-    emlio_answer_end(a.out, dispatch(&a, &failure) == EMLIO_OK ? NULL : &failure);
-    inquiry->done(inquiry);
+    emlio_answer_begin(call.out);
+    emlio_status rc = dispatch(&call, incoming->admin, &failure);
+    emlio_answer_end(call.out, rc == EMLIO_OK ? NULL : &failure);
+    incoming->done(incoming);
 }
 
-void emlio_incoming_call_submit(emlio_incoming_call *inquiry)
+void emlio_incoming_call_submit(emlio_incoming_call *incoming)
 {
-    emlio_span call = emlio_bytes_span(&inquiry->call);
-    unsigned op = inquiry->share->ward ? emlio_take_op(&call) : 0;
-    /* An order must get through while every reader waits for an origin that is down. */
-    emlio_call_class duty = op == EMLIO_OP_FETCH_OWN          ? EMLIO_CALL_OWNER
-                            : op == 0 || op == EMLIO_OP_FETCH ? EMLIO_CALL_CLIENT
-                                                              : EMLIO_CALL_QUICK;
-    inquiry->task.run = answer;
-    emlio_thread_pool_submit(inquiry->share->commons->crews[duty], &inquiry->task);
+    const emlio_cache_node *node = incoming->dataset->node;
+    emlio_span call = emlio_bytes_span(&incoming->call);
+    emlio_call_class class = node->cache ? type_of(emlio_take_op(&call))->class : EMLIO_CALL_CLIENT;
+    incoming->task.run = run_call;
+    emlio_thread_pool_submit(node->pools[class], &incoming->task);
 }

@@ -3,29 +3,32 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
-typedef union endpoint {
+#include "base/watch.h"
+#include "cluster/state.h"
+
+typedef union socket_address {
     struct sockaddr any;
     struct sockaddr_in four;
     struct sockaddr_in6 six;
-} endpoint;
+} socket_address;
 
-static emlio_span host_of(const endpoint *e)
+static emlio_span host_of(const socket_address *e)
 {
     return e->any.sa_family == AF_INET
                ? (emlio_span){(const uint8_t *)&e->four.sin_addr, sizeof e->four.sin_addr}
                : (emlio_span){(const uint8_t *)&e->six.sin6_addr, sizeof e->six.sin6_addr};
 }
 
-static in_port_t *port_of(endpoint *e)
+static in_port_t *port_of(socket_address *e)
 {
     return e->any.sa_family == AF_INET ? &e->four.sin_port : &e->six.sin6_port;
 }
 
 /* Only an address of this machine can be bound. */
-static bool leads_here(const struct addrinfo *address, endpoint own)
+static bool leads_here(const struct addrinfo *address, socket_address own)
 {
     static const uint8_t zeros[sizeof(struct in6_addr)];
-    endpoint other = {0};
+    socket_address other = {0};
     memcpy(&other, address->ai_addr, address->ai_addrlen);
     emlio_span host = host_of(&own);
     if (*port_of(&other) != *port_of(&own))
@@ -40,7 +43,7 @@ static bool leads_here(const struct addrinfo *address, endpoint own)
     return local;
 }
 
-static bool is_self(const char *member, endpoint own)
+static bool is_self(const char *member, socket_address own)
 {
     emlio_address address;
     struct addrinfo *list;
@@ -82,42 +85,97 @@ static emlio_status look_up(emlio_address address, int family, emlio_strvec *mem
     return rc;
 }
 
-bool emlio_membership_is_dynamic(const char *peers)
+/* The members come sorted. `*self` stays EMLIO_NO_MEMBER if a look-up does not give this daemon. */
+static emlio_status find_members(const emlio_cache_node *node, emlio_strvec *members, size_t *self,
+                                 emlio_error *err)
 {
-    return !strchr(peers, ',');
-}
-
-emlio_status emlio_membership_find(const char *peers, int listener, emlio_strvec *members,
-                                   size_t *self, emlio_error *err)
-{
-    endpoint own = {0};
-    getsockname(listener, &own.any, &(socklen_t){sizeof own});
-    bool named = emlio_membership_is_dynamic(peers);
-    emlio_status rc = EMLIO_OK;
-    for (const char *rest = peers; rest && rc == EMLIO_OK;
-         rest = strchr(rest, ','), rest = rest ? rest + 1 : NULL) {
+    socket_address own = {0};
+    getsockname(node->listener, &own.any, &(socklen_t){sizeof own});
+    bool dns_name = emlio_membership_is_dynamic(node->peers);
+    for (const char *rest = node->peers, *end = ","; *end; rest = end + 1) {
+        end = strchrnul(rest, ',');
         emlio_address address;
-        rc = emlio_address_parse_remote((emlio_span){(const uint8_t *)rest, strcspn(rest, ",")},
-                                        &address, err);
+        emlio_status rc = emlio_address_parse_remote(
+            (emlio_span){(const uint8_t *)rest, (size_t)(end - rest)}, &address, err);
         if (rc == EMLIO_OK)
-            rc = named ? look_up(address, own.any.sa_family, members, err)
-                       : add(members, &address, err);
+            rc = dns_name ? look_up(address, own.any.sa_family, members, err)
+                          : add(members, &address, err);
+        if (rc != EMLIO_OK)
+            return rc;
     }
     emlio_strvec_sort_unique(members);
-    *self = SIZE_MAX;
-    for (size_t i = 0; i < members->count && rc == EMLIO_OK; i++) {
+    for (size_t i = 0; i < members->count; i++) {
         if (!is_self(members->items[i], own))
             continue;
-        if (*self != SIZE_MAX && !named)
-            rc = emlio_fail(err, EMLIO_EINVAL, "%s and %s are both this daemon",
-                            members->items[*self], members->items[i]);
-        *self = *self == SIZE_MAX ? i : *self;
+        if (*self == EMLIO_NO_MEMBER)
+            *self = i;
+        else if (!dns_name)
+            return emlio_fail(err, EMLIO_EINVAL, "%s and %s are both this daemon",
+                              members->items[*self], members->items[i]);
     }
-    if (rc == EMLIO_OK && *self == SIZE_MAX && !named)
-        rc = emlio_fail(err, EMLIO_EINVAL,
-                        "none is this daemon, on port %u: give every daemon the whole list",
-                        ntohs(*port_of(&own)));
+    if (*self == EMLIO_NO_MEMBER && !dns_name)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "none is this daemon, on port %u: give every daemon the whole list",
+                          ntohs(*port_of(&own)));
+    return EMLIO_OK;
+}
+
+static bool has_members(const emlio_peer_table *table, emlio_names members, size_t self)
+{
+    emlio_names known = emlio_peer_table_members(table);
+    for (size_t i = 0; i < known.count && known.count == members.count; i++)
+        if (strcmp(known.items[i], members.items[i]) != 0)
+            return false;
+    return known.count == members.count && emlio_peer_table_self(table) == self;
+}
+
+static emlio_status set_members(emlio_cached_dataset *dataset, emlio_names members, size_t self,
+                                emlio_error *err)
+{
+    emlio_peer_table *old = dataset->peers, *table;
+    if (old && has_members(old, members, self))
+        return EMLIO_OK;
+    emlio_peer_table_setup setup = {.members = members,
+                                    .self = self,
+                                    .dataset = dataset->name,
+                                    .credentials = dataset->credentials,
+                                    .log = dataset->node->log};
+    emlio_status rc = emlio_peer_table_new(&setup, &table, err);
     if (rc != EMLIO_OK)
-        emlio_error_prefix(err, "--peers");
+        return rc;
+    char names[512];
+    emlio_names_summary(members, names, sizeof names);
+    if (members.count > 0)
+        emlio_watch_log(&setup.log,
+                        self == EMLIO_NO_MEMBER ? EMLIO_EVENT_WARNING : EMLIO_EVENT_INFO,
+                        "%s: the cluster is %s%s", dataset->name, names,
+                        self == EMLIO_NO_MEMBER ? ", without this daemon" : "");
+    pthread_mutex_lock(&dataset->lock);
+    dataset->peers = table;
+    pthread_mutex_unlock(&dataset->lock);
+    emlio_peer_table_release(old);
+    emlio_cached_dataset_notify(dataset);
+    return EMLIO_OK;
+}
+
+emlio_status emlio_membership_refresh(emlio_cached_dataset *dataset, emlio_error *err)
+{
+    emlio_strvec members = {0};
+    size_t self = EMLIO_NO_MEMBER;
+    emlio_error failure;
+    emlio_status rc =
+        dataset->node->peers ? find_members(dataset->node, &members, &self, &failure) : EMLIO_OK;
+    if (rc != EMLIO_OK)
+        emlio_error_prefix(&failure, "--peers");
+    /* A name may come to exist only once its daemons are running. */
+    bool alone = rc == EMLIO_ESOURCE && !dataset->peers;
+    if (alone)
+        emlio_watch_log(&dataset->node->log, EMLIO_EVENT_WARNING, "%s: %s; alone until it can",
+                        dataset->name, failure.message);
+    else if (rc != EMLIO_OK)
+        emlio_fail_as(err, &failure);
+    if (rc == EMLIO_OK || alone)
+        rc = set_members(dataset, emlio_strvec_view(&members), self, err);
+    emlio_strvec_free(&members);
     return rc;
 }

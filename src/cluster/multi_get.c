@@ -1,50 +1,64 @@
 #include "cluster/multi_get.h"
 
-typedef struct emlio_multi_get_leg leg;
+typedef struct emlio_multi_get_call member_call;
 
-void emlio_multi_get_add(emlio_multi_get *relay, size_t member, emlio_block_range *slice)
+void emlio_multi_get_add(emlio_multi_get *get, size_t member, emlio_block_range *range)
 {
-    leg *l = relay->legs;
-    while (l < relay->legs + relay->count && l->dialogue.member != member)
-        l++;
-    if (l == relay->legs + relay->count)
-        relay->legs[relay->count++] =
-            (leg){{relay->roster, member, .watch = relay->watch}, .count = 0};
-    l->slices[l->count++] = slice;
+    member_call *c = get->calls;
+    while (c < get->calls + get->count && c->call.member != member)
+        c++;
+    if (c == get->calls + get->count)
+        get->calls[get->count++].call = (emlio_peer_call){get->peers, member, .watch = get->watch};
+    c->ranges[c->count++] = range;
+}
+
+bool emlio_multi_get_add_next(emlio_multi_get *get, emlio_block_range *range, uint64_t *ceiling,
+                              bool insist)
+{
+    size_t member =
+        emlio_peer_table_next(get->peers, emlio_block_range_slot(range), ceiling, insist);
+    if (member == EMLIO_NO_MEMBER || member == emlio_peer_table_self(get->peers))
+        return false;
+    emlio_multi_get_add(get, member, range);
+    return true;
 }
 
 /* EMLIO_ESTATE is from a daemon that has yet to list its files. */
-static void note(emlio_multi_get *relay, const leg *l, const emlio_error *failure)
+static void note_failure(emlio_multi_get *get, const member_call *c, const emlio_error *failure)
 {
-    *(l->dialogue.lost || failure->status == EMLIO_ESTATE ? &relay->missed : &relay->failure) =
-        *failure;
+    if (c->call.lost || failure->status == EMLIO_ESTATE)
+        get->unreachable = *failure;
+    else
+        get->failure = *failure;
 }
 
-void emlio_multi_get_send(emlio_multi_get *relay)
+void emlio_multi_get_send(emlio_multi_get *get)
 {
-    emlio_bytes call = {0};
-    for (leg *l = relay->legs; l < relay->legs + relay->count; l++) {
+    emlio_bytes frame = {0};
+    while (get->tried < get->count) {
+        member_call *c = &get->calls[get->tried++];
         emlio_error failure;
-        call.size = 0;
-        emlio_write_fetch(&call, relay->op, l->slices, l->count);
-        l->sent = emlio_peer_call_send(&l->dialogue, &call, &failure) == EMLIO_OK;
-        if (!l->sent)
-            note(relay, l, &failure);
+        frame.size = 0;
+        emlio_write_fetch(&frame, get->op, c->ranges, c->count);
+        c->sent = emlio_peer_call_send(&c->call, &frame, &failure) == EMLIO_OK;
+        if (!c->sent)
+            note_failure(get, c, &failure);
     }
-    emlio_bytes_free(&call);
+    emlio_bytes_free(&frame);
 }
 
-emlio_status emlio_multi_get_receive(emlio_multi_get *relay, emlio_error *err)
+emlio_status emlio_multi_get_receive(emlio_multi_get *get, emlio_error *err)
 {
-    for (leg *l = relay->legs; l < relay->legs + relay->count; l++) {
+    emlio_multi_get_send(get);
+    for (member_call *c = get->calls; c < get->calls + get->count; c++) {
         emlio_error failure;
-        if (l->sent && relay->failure.status == EMLIO_OK &&
-            (emlio_peer_call_receive(&l->dialogue, &failure) != EMLIO_OK ||
-             emlio_read_fetched(l->dialogue.result, l->slices, l->count, &failure) != EMLIO_OK))
-            note(relay, l, &failure);
-        for (size_t i = 0; i < l->count; i++)
-            relay->bytes += l->slices[i]->state == EMLIO_BLOCK_READ ? l->slices[i]->size : 0;
-        emlio_peer_call_end(&l->dialogue);
+        if (c->sent && get->failure.status == EMLIO_OK &&
+            (emlio_peer_call_receive(&c->call, &failure) != EMLIO_OK ||
+             emlio_read_fetched(c->call.result, c->ranges, c->count, &failure) != EMLIO_OK))
+            note_failure(get, c, &failure);
+        for (size_t i = 0; i < c->count; i++)
+            get->bytes += c->ranges[i]->state == EMLIO_BLOCK_READ ? c->ranges[i]->size : 0;
+        emlio_peer_call_end(&c->call);
     }
-    return relay->failure.status == EMLIO_OK ? EMLIO_OK : emlio_fail_as(err, &relay->failure);
+    return get->failure.status == EMLIO_OK ? EMLIO_OK : emlio_fail_as(err, &get->failure);
 }

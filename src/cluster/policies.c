@@ -1,4 +1,5 @@
-/* A share's rules, and the file that they outlive the daemon in (docs/internals/stored-formats.md).
+/* A dataset's rules, and the file that keeps them across restarts
+ * (docs/internals/stored-formats.md).
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -17,22 +18,24 @@ enum {
     VERSION = 1
 };
 
-static emlio_status take_policies(emlio_cached_dataset *share, const json_t *json, emlio_error *err)
+static emlio_status parse_policies(emlio_cached_dataset *dataset, const json_t *json,
+                                   emlio_error *err)
 {
     json_int_t version = json_integer_value(json_object_get(json, "version"));
-    share->loaded = json_integer_value(json_object_get(json, "loaded"));
+    dataset->loaded = json_integer_value(json_object_get(json, "loaded"));
     if (version > VERSION)
         return emlio_fail(err, EMLIO_EDATA, "a newer EMLIO wrote it");
     if (version < 1)
         return emlio_fail(err, EMLIO_EDATA, "it has no version");
-    emlio_status rc = emlio_policy_set_merge(&share->rules, json_object_get(json, "policies"), err);
+    emlio_status rc =
+        emlio_policy_set_merge(&dataset->rules, json_object_get(json, "policies"), err);
     return rc == EMLIO_END ? EMLIO_OK : rc;
 }
 
 /* A file that is not there has no policies. */
-static emlio_status read_file(emlio_cached_dataset *share, emlio_error *err)
+static emlio_status read_file(emlio_cached_dataset *dataset, emlio_error *err)
 {
-    int fd = open(share->policy_file, O_RDONLY | O_CLOEXEC);
+    int fd = open(dataset->policy_file, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return errno == ENOENT || errno == ENOTDIR
                    ? EMLIO_OK
@@ -41,21 +44,22 @@ static emlio_status read_file(emlio_cached_dataset *share, emlio_error *err)
     emlio_status rc = emlio_json_load_fd(fd, &json, err);
     close(fd);
     if (rc == EMLIO_OK)
-        rc = take_policies(share, json, err);
+        rc = parse_policies(dataset, json, err);
     json_decref(json);
     return rc;
 }
 
-emlio_status emlio_policies_load(emlio_cached_dataset *share, emlio_error *err)
+emlio_status emlio_policies_load(emlio_cached_dataset *dataset, emlio_error *err)
 {
-    const emlio_cache_node *commons = share->commons;
-    uint64_t owner = emlio_hash_bytes(share->family, commons->address, strlen(commons->address));
-    share->policy_file = emlio_text_format("%s/%.64s-%016" PRIx64 ".json", commons->policy_folder,
-                                           share->name, owner);
-    if (!share->policy_file)
+    const emlio_cache_node *node = dataset->node;
+    uint64_t owner =
+        emlio_hash_bytes(dataset->cache.namespace_id, node->address, strlen(node->address));
+    dataset->policy_file = emlio_text_format("%s/policies/%.64s-%016" PRIx64 ".json", node->folder,
+                                             dataset->name, owner);
+    if (!dataset->policy_file)
         return emlio_fail_memory(err);
-    emlio_error fault;
-    emlio_status rc = read_file(share, &fault);
+    emlio_error failure;
+    emlio_status rc = read_file(dataset, &failure);
     if (rc == EMLIO_OK)
         return EMLIO_OK;
     if (rc == EMLIO_ENOMEM)
@@ -63,49 +67,52 @@ emlio_status emlio_policies_load(emlio_cached_dataset *share, emlio_error *err)
     return emlio_fail(err, EMLIO_EDATA,
                       "cannot read the policies in %s: %s; if it is deleted, the daemon learns "
                       "them from its peers",
-                      share->policy_file, fault.message);
+                      dataset->policy_file, failure.message);
 }
 
-static emlio_status store(const emlio_cached_dataset *share, const emlio_policy_set *rules,
+static emlio_status store(const emlio_cached_dataset *dataset, const emlio_policy_set *rules,
                           int64_t loaded, emlio_error *err)
 {
     json_t *json = json_pack("{si sI so}", "version", VERSION, "loaded", (json_int_t)loaded,
                              "policies", emlio_policy_set_json(rules));
     char *text = emlio_json_dump(json, JSON_INDENT(2));
-    emlio_status rc = text ? EMLIO_OK : emlio_fail_memory(err);
-    if (text && (!emlio_make_folders(share->commons->policy_folder) ||
-                 !emlio_atomic_write_durably(share->policy_file, emlio_span_of(text))))
+    char *folder = emlio_text_join_path(dataset->node->folder, "policies");
+    emlio_status rc = text && folder ? EMLIO_OK : emlio_fail_memory(err);
+    if (rc == EMLIO_OK && (!emlio_make_folders(folder) ||
+                           !emlio_atomic_write_durably(dataset->policy_file, emlio_span_of(text))))
         rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot store the policies in %s",
-                              share->policy_file);
+                              dataset->policy_file);
+    free(folder);
     free(text);
     json_decref(json);
     return rc;
 }
 
-static void store_or_warn(const emlio_cached_dataset *share)
+static void store_or_warn(const emlio_cached_dataset *dataset)
 {
     emlio_error failure;
-    if (store(share, &share->rules, share->loaded, &failure) != EMLIO_OK)
-        emlio_watch_log(&share->commons->log, EMLIO_EVENT_WARNING, "%s", failure.message);
+    if (store(dataset, &dataset->rules, dataset->loaded, &failure) != EMLIO_OK)
+        emlio_watch_log(&dataset->node->log, EMLIO_EVENT_WARNING, "%s", failure.message);
 }
 
-emlio_status emlio_policies_copy(emlio_cached_dataset *share, emlio_policy_set *rules,
+emlio_status emlio_policies_copy(emlio_cached_dataset *dataset, emlio_policy_set *rules,
                                  int64_t *loaded, emlio_error *err)
 {
-    pthread_mutex_lock(&share->lock);
-    bool copied = emlio_policy_set_copy(rules, &share->rules);
-    *loaded = share->loaded;
-    pthread_mutex_unlock(&share->lock);
+    pthread_mutex_lock(&dataset->lock);
+    bool copied = emlio_policy_set_copy(rules, &dataset->rules);
+    *loaded = dataset->loaded;
+    pthread_mutex_unlock(&dataset->lock);
     return copied ? EMLIO_OK : emlio_fail_memory(err);
 }
 
 /* A rule may arrive after later ones have been carried out. This is the date before the earliest
  * that is new, of one kind or of any. */
-static int64_t before_news(const emlio_policy_set *fresh, const emlio_policy_set *old,
-                           bool only_loads)
+static int64_t before_new_rules(const emlio_policy_set *merged, const emlio_policy_set *old,
+                                bool only_loads)
 {
     int64_t date = INT64_MAX;
-    for (const emlio_policy_rule *rule = fresh->items; rule < fresh->items + fresh->count; rule++) {
+    for (const emlio_policy_rule *rule = merged->items; rule < merged->items + merged->count;
+         rule++) {
         bool known = only_loads && rule->kind != EMLIO_RULE_LOAD;
         for (size_t i = 0; i < old->count && !known; i++)
             known = old->items[i].time == rule->time && old->items[i].kind == rule->kind &&
@@ -115,50 +122,56 @@ static int64_t before_news(const emlio_policy_set *fresh, const emlio_policy_set
     return date;
 }
 
-emlio_status emlio_policies_adopt(emlio_cached_dataset *share, const json_t *news, bool must_last,
-                                  emlio_error *err)
+/* Under `policy_lock`. It leaves the former rules in `rules`. */
+static emlio_status replace_rules(emlio_cached_dataset *dataset, emlio_policy_set *rules,
+                                  bool must_store, emlio_error *err)
+{
+    emlio_policy_set old = dataset->rules;
+    int64_t settled = before_new_rules(rules, &old, false);
+    int64_t loaded = EMLIO_MIN(dataset->loaded, before_new_rules(rules, &old, true));
+    emlio_status rc = must_store ? store(dataset, rules, loaded, err) : EMLIO_OK;
+    if (rc != EMLIO_OK)
+        return rc;
+    pthread_mutex_lock(&dataset->lock);
+    dataset->rules = *rules;
+    dataset->loaded = loaded;
+    dataset->work.settled = EMLIO_MIN(dataset->work.settled, settled);
+    pthread_mutex_unlock(&dataset->lock);
+    *rules = old;
+    if (!must_store)
+        store_or_warn(dataset);
+    emlio_cached_dataset_notify(dataset);
+    return EMLIO_OK;
+}
+
+emlio_status emlio_policies_adopt(emlio_cached_dataset *dataset, const json_t *array,
+                                  bool must_store, emlio_error *err)
 {
     emlio_policy_set rules;
-    int64_t loaded;
-    pthread_mutex_lock(&share->ruling);
-    emlio_status rc = emlio_policies_copy(share, &rules, &loaded, err);
+    pthread_mutex_lock(&dataset->policy_lock);
+    emlio_status rc = emlio_policy_set_copy(&rules, &dataset->rules)
+                          ? emlio_policy_set_merge(&rules, array, err)
+                          : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
-        rc = emlio_policy_set_merge(&rules, news, err);
-    int64_t unsettled = rc == EMLIO_OK ? before_news(&rules, &share->rules, false) : 0;
-    int64_t unloaded = rc == EMLIO_OK ? before_news(&rules, &share->rules, true) : 0;
-    loaded = EMLIO_MIN(loaded, unloaded);
-    if (rc == EMLIO_OK && must_last)
-        rc = store(share, &rules, loaded, err);
-    if (rc == EMLIO_OK) {
-        pthread_mutex_lock(&share->lock);
-        emlio_policy_set old = share->rules;
-        share->rules = rules;
-        share->loaded = loaded;
-        share->work.settled = EMLIO_MIN(share->work.settled, unsettled);
-        pthread_mutex_unlock(&share->lock);
-        rules = old;
-        if (!must_last)
-            store_or_warn(share);
-        emlio_cached_dataset_notify(share);
-    }
-    pthread_mutex_unlock(&share->ruling);
+        rc = replace_rules(dataset, &rules, must_store, err);
+    pthread_mutex_unlock(&dataset->policy_lock);
     emlio_policy_set_free(&rules);
     return rc == EMLIO_END ? EMLIO_OK : rc;
 }
 
-void emlio_policies_note_settled(emlio_cached_dataset *share, uint64_t generation, int64_t date)
+void emlio_policies_note_settled(emlio_cached_dataset *dataset, uint64_t generation, int64_t date)
 {
-    pthread_mutex_lock(&share->ruling);
-    pthread_mutex_lock(&share->lock);
-    bool current = share->generation == generation, news = current && date > share->loaded;
-    if (news)
-        share->loaded = date;
-    pthread_mutex_unlock(&share->lock);
-    if (news)
-        store_or_warn(share);
-    pthread_mutex_lock(&share->lock);
+    pthread_mutex_lock(&dataset->policy_lock);
+    pthread_mutex_lock(&dataset->lock);
+    bool current = dataset->generation == generation, advanced = current && date > dataset->loaded;
+    if (advanced)
+        dataset->loaded = date;
+    pthread_mutex_unlock(&dataset->lock);
+    if (advanced)
+        store_or_warn(dataset);
+    pthread_mutex_lock(&dataset->lock);
     if (current)
-        share->work.settled = date;
-    pthread_mutex_unlock(&share->lock);
-    pthread_mutex_unlock(&share->ruling);
+        dataset->work.settled = date;
+    pthread_mutex_unlock(&dataset->lock);
+    pthread_mutex_unlock(&dataset->policy_lock);
 }

@@ -1,207 +1,211 @@
-/* The thread that makes a daemon hold what the rules ask of it. After every change it goes over
- * the whole listing, which costs little for extents that are held already. */
+/* The thread that loads what the rules ask a daemon to cache. After every change it goes over
+ * the whole listing, which costs little for blocks that are cached already. */
 #include "base/parallel_for.h"
 #include "base/watch.h"
 #include "cluster/state.h"
 
 #define RETRY_PERIOD (2 * EMLIO_SECOND)
-#define ROOM_PERIOD (30 * EMLIO_SECOND)
+#define NO_ROOM_PERIOD (30 * EMLIO_SECOND)
 #define BATCH_BYTES (4 * EMLIO_BLOCK_SIZE)
 enum {
-    HANDS = 8
+    THREADS = 8
 };
 
-/* The extents that are this daemon's to bring, in the listing's order. */
-typedef struct tour {
-    const emlio_file_list *inventory;
-    const emlio_peer_table *roster;
+/* Goes through the blocks that this daemon is to load, in the listing's order. */
+typedef struct block_cursor {
+    const emlio_file_list *listing;
+    const emlio_peer_table *peers;
     const emlio_policy_set *rules;
     int64_t loaded;
-    bool kept; /* it is of those that must be kept; otherwise of those that are only loaded */
+    bool pinned; /* those that are pinned or replicated; otherwise those of `load` rules */
     size_t next_file;
     const emlio_listed_file *file;
-    uint64_t extent, extents;
+    uint64_t block, blocks;
     unsigned copies;
-} tour;
+} block_cursor;
 
-typedef struct pass {
-    emlio_cached_dataset *share;
+typedef struct preload_pass {
+    emlio_cached_dataset *dataset;
     uint64_t generation;
     int64_t began;
     pthread_mutex_t lock;
-    tour tour;
-} pass;
+    block_cursor cursor;
+} preload_pass;
 
-static bool next_extent(tour *t, emlio_block_range *slice)
+static bool next_block(block_cursor *cursor, emlio_block_range *block)
 {
     for (;;) {
-        while (t->extent < t->extents) {
-            *slice = emlio_block_range_whole(t->file, t->extent++, NULL);
-            if (emlio_peer_table_rank(t->roster, emlio_block_range_slot(slice)) < t->copies)
+        while (cursor->block < cursor->blocks) {
+            *block = emlio_block_range_whole(cursor->file, cursor->block++);
+            if (emlio_peer_table_rank(cursor->peers, emlio_block_range_slot(block)) <
+                cursor->copies)
                 return true;
         }
-        if (t->next_file == t->inventory->count || t->rules->count == 0)
+        if (cursor->next_file == cursor->listing->count || cursor->rules->count == 0)
             return false;
-        t->file = &t->inventory->files[t->next_file++];
-        if (t->file->withheld)
+        cursor->file = &cursor->listing->files[cursor->next_file++];
+        if (cursor->file->withheld)
             continue;
-        emlio_file_policy ruling = emlio_policy_set_lookup(t->rules, t->file->name);
-        bool due =
-            ruling.times[EMLIO_RULE_LOAD] > EMLIO_MAX(t->loaded, ruling.times[EMLIO_RULE_FREE]);
-        t->copies = emlio_file_policy_copies(&ruling);
-        t->extent = 0;
-        bool keeps = emlio_file_policy_pins(&ruling);
-        t->extents = (t->kept ? keeps : due && !keeps) ? emlio_block_count(t->file) : 0;
+        emlio_file_policy policy = emlio_policy_set_lookup(cursor->rules, cursor->file->name);
+        bool due = policy.times[EMLIO_RULE_LOAD] >
+                   EMLIO_MAX(cursor->loaded, policy.times[EMLIO_RULE_FREE]);
+        cursor->copies = emlio_file_policy_copies(&policy);
+        cursor->block = 0;
+        bool pins = emlio_file_policy_pins(&policy);
+        cursor->blocks =
+            (cursor->pinned ? pins : due && !pins) ? emlio_block_count(cursor->file) : 0;
     }
 }
 
-uint64_t emlio_preloader_pinned_cost(const emlio_file_list *inventory,
-                                     const emlio_peer_table *roster, const emlio_policy_set *rules)
+uint64_t emlio_preloader_pinned_cost(const emlio_file_list *listing, const emlio_peer_table *peers,
+                                     const emlio_policy_set *rules)
 {
     uint64_t cost = 0;
-    tour t = {inventory, roster, rules, .kept = true};
-    for (emlio_block_range extent; next_extent(&t, &extent);)
-        cost += emlio_block_cache_cost(extent.size);
+    block_cursor cursor = {listing, peers, rules, .pinned = true};
+    for (emlio_block_range block; next_block(&cursor, &block);)
+        cost += emlio_block_cache_cost(block.size);
     return cost;
 }
 
-static size_t take_batch(pass *p, emlio_block_range *batch)
+static size_t take_batch(preload_pass *p, emlio_block_range *batch)
 {
     size_t count = 0;
     pthread_mutex_lock(&p->lock);
     for (uint64_t bytes = 0; count < EMLIO_MAX_BLOCK_RANGES && bytes < BATCH_BYTES &&
-                             next_extent(&p->tour, &batch[count]);)
+                             next_block(&p->cursor, &batch[count]);)
         bytes += batch[count++].size;
     pthread_mutex_unlock(&p->lock);
     return count;
 }
 
 /* Whether the pass is still wanted. */
-static bool tally(pass *p, const emlio_block_range *batch, size_t count)
+static bool count_batch(preload_pass *p, const emlio_block_range *batch, size_t count)
 {
-    emlio_cached_dataset *share = p->share;
-    pthread_mutex_lock(&share->lock);
+    emlio_cached_dataset *dataset = p->dataset;
+    pthread_mutex_lock(&dataset->lock);
     for (const emlio_block_range *e = batch; e < batch + count; e++) {
-        share->work.done += e->size;
-        share->work.unplaced += e->state == EMLIO_BLOCK_WANTED ? e->size : 0;
-        share->work.unkept += e->state == EMLIO_BLOCK_WANTED && p->tour.kept ? e->size : 0;
-        share->work.changed += e->state == EMLIO_BLOCK_CHANGED ? e->size : 0;
+        dataset->work.done += e->size;
+        dataset->work.unplaced += e->state == EMLIO_BLOCK_WANTED ? e->size : 0;
+        dataset->work.unkept += e->state == EMLIO_BLOCK_WANTED && p->cursor.pinned ? e->size : 0;
+        dataset->work.changed += e->state == EMLIO_BLOCK_CHANGED ? e->size : 0;
     }
-    bool current = share->generation == p->generation;
-    pthread_mutex_unlock(&share->lock);
-    return current && !atomic_load(&share->commons->stopping);
+    bool current = dataset->generation == p->generation;
+    pthread_mutex_unlock(&dataset->lock);
+    return current && !atomic_load(&dataset->node->stopping);
 }
 
-static emlio_status carry(emlio_parallel *run, void *context, size_t hand, emlio_error *err)
+static emlio_status load_batches(emlio_parallel *run, void *context, size_t thread,
+                                 emlio_error *err)
 {
-    (void)hand;
-    pass *p = context;
+    (void)thread;
+    preload_pass *p = context;
     emlio_block_range batch[EMLIO_MAX_BLOCK_RANGES];
     for (size_t count; (count = take_batch(p, batch)) > 0;) {
-        emlio_status rc = emlio_cached_dataset_load(p->share, batch, count, p->began,
+        emlio_status rc = emlio_block_fetch_preload(p->dataset, batch, count, p->began,
                                                     emlio_parallel_watch(run), err);
         if (rc != EMLIO_OK)
             return rc;
-        if (!tally(p, batch, count))
+        if (!count_batch(p, batch, count))
             return emlio_fail(err, EMLIO_ECANCELED, "interrupted");
     }
     return EMLIO_OK;
 }
 
-static void note_trouble(emlio_cached_dataset *share, const char *text)
+static void note_failure(emlio_cached_dataset *dataset, const char *text)
 {
-    pthread_mutex_lock(&share->lock);
-    bool news = share->work.trouble.status == EMLIO_OK;
-    emlio_error_set(&share->work.trouble, EMLIO_ESOURCE, "%s", text);
-    pthread_mutex_unlock(&share->lock);
-    if (news)
-        emlio_watch_log(&share->commons->log, EMLIO_EVENT_WARNING, "%s: loading: %s", share->name,
+    pthread_mutex_lock(&dataset->lock);
+    bool first = dataset->work.trouble.status == EMLIO_OK;
+    emlio_error_set(&dataset->work.trouble, EMLIO_ESOURCE, "%s", text);
+    pthread_mutex_unlock(&dataset->lock);
+    if (first)
+        emlio_watch_log(&dataset->node->log, EMLIO_EVENT_WARNING, "%s: loading: %s", dataset->name,
                         text);
 }
 
-static bool follow(void *context, const emlio_event *event)
+static bool on_event(void *context, const emlio_event *event)
 {
-    pass *p = context;
+    preload_pass *p = context;
     if (event->kind == EMLIO_EVENT_WARNING)
-        note_trouble(p->share, event->text);
-    return tally(p, NULL, 0);
+        note_failure(p->dataset, event->text);
+    return count_batch(p, NULL, 0);
 }
 
-/* EMLIO_END if some that must be kept found no room. */
-static emlio_status settle(emlio_cached_dataset *share, uint64_t generation,
-                           const emlio_policy_set *rules)
+/* EMLIO_END if some that are pinned found no room. */
+static emlio_status finish_pass(emlio_cached_dataset *dataset, uint64_t generation,
+                                const emlio_policy_set *rules)
 {
-    emlio_policies_note_settled(share, generation, emlio_policy_set_latest(rules));
-    pthread_mutex_lock(&share->lock);
-    share->work.trouble.status = EMLIO_OK;
-    uint64_t unplaced = share->work.unplaced, unkept = share->work.unkept;
-    pthread_mutex_unlock(&share->lock);
+    emlio_policies_note_settled(dataset, generation, emlio_policy_set_latest(rules));
+    pthread_mutex_lock(&dataset->lock);
+    dataset->work.trouble.status = EMLIO_OK;
+    uint64_t unplaced = dataset->work.unplaced, unkept = dataset->work.unkept;
+    pthread_mutex_unlock(&dataset->lock);
     if (unplaced > 0)
-        emlio_watch_log(&share->commons->log, EMLIO_EVENT_WARNING,
+        emlio_watch_log(&dataset->node->log, EMLIO_EVENT_WARNING,
                         "%s: the cache has no room for %llu bytes that it was told to hold",
-                        share->name, (unsigned long long)unplaced);
+                        dataset->name, (unsigned long long)unplaced);
     return unkept > 0 ? EMLIO_END : EMLIO_OK;
 }
 
-static uint64_t size_of(tour t)
+static uint64_t bytes_of(block_cursor cursor)
 {
     uint64_t size = 0;
-    for (emlio_block_range extent; next_extent(&t, &extent);)
-        size += extent.size;
+    for (emlio_block_range block; next_block(&cursor, &block);)
+        size += block.size;
     return size;
 }
 
-/* What must be kept goes first, so that a load does not take its room. */
-static emlio_status make_pass(emlio_cached_dataset *share, uint64_t generation, tour t,
-                              emlio_error *err)
+/* What is pinned goes first, so that a load does not take its room. */
+static emlio_status run_pass(emlio_cached_dataset *dataset, uint64_t generation,
+                             block_cursor cursor, emlio_error *err)
 {
-    pass p = {share, generation, emlio_now(), PTHREAD_MUTEX_INITIALIZER, t};
-    emlio_block_cache_check_disk(share->ward);
-    emlio_block_cache_lost_pinned(share->ward);
-    emlio_block_cache_reserve(share->ward,
-                              emlio_preloader_pinned_cost(t.inventory, t.roster, t.rules), false);
-    tour tours[] = {t, t};
-    tours[0].kept = true;
-    uint64_t sizes[] = {size_of(tours[0]), size_of(tours[1])};
-    pthread_mutex_lock(&share->lock);
-    share->work = (emlio_preload_progress){share->work.settled, sizes[0] + sizes[1],
-                                           .trouble = share->work.trouble};
-    pthread_mutex_unlock(&share->lock);
+    preload_pass p = {dataset, generation, .began = emlio_now(), .lock = PTHREAD_MUTEX_INITIALIZER};
+    emlio_cache_partition *partition = dataset->cache.partition;
+    emlio_block_cache_check_disk(partition);
+    emlio_block_cache_lost_pinned(partition);
+    emlio_block_cache_reserve(
+        partition, emlio_preloader_pinned_cost(cursor.listing, cursor.peers, cursor.rules));
+    block_cursor cursors[] = {cursor, cursor};
+    cursors[0].pinned = true;
+    uint64_t sizes[] = {bytes_of(cursors[0]), bytes_of(cursors[1])};
+    pthread_mutex_lock(&dataset->lock);
+    emlio_preload_progress *work = &dataset->work;
+    work->total = sizes[0] + sizes[1];
+    work->done = work->changed = work->unplaced = work->unkept = 0;
+    pthread_mutex_unlock(&dataset->lock);
     emlio_status rc = EMLIO_OK;
-    for (size_t i = 0; i < EMLIO_COUNT(tours) && rc == EMLIO_OK; i++) {
-        p.tour = tours[i];
-        rc = emlio_parallel_for(carry, &p, sizes[i] > 0 ? HANDS : 0, "loading",
-                                &(emlio_watch){follow, &p}, err);
+    for (size_t i = 0; i < EMLIO_COUNT(cursors) && rc == EMLIO_OK; i++) {
+        p.cursor = cursors[i];
+        rc = emlio_parallel_for(load_batches, &p, sizes[i] > 0 ? THREADS : 0, "loading",
+                                &(emlio_watch){on_event, &p}, err);
     }
     pthread_mutex_destroy(&p.lock);
-    return rc == EMLIO_OK ? settle(share, generation, t.rules) : rc;
+    return rc == EMLIO_OK ? finish_pass(dataset, generation, cursor.rules) : rc;
 }
 
 void *emlio_preloader_run(void *argument)
 {
-    emlio_cached_dataset *share = argument;
+    emlio_cached_dataset *dataset = argument;
     for (bool running = true; running;) {
-        pthread_mutex_lock(&share->lock);
-        uint64_t generation = share->generation;
-        emlio_file_list *inventory = emlio_file_list_retain(share->inventory);
-        emlio_peer_table *roster = emlio_peer_table_retain(share->roster);
-        pthread_mutex_unlock(&share->lock);
+        pthread_mutex_lock(&dataset->lock);
+        uint64_t generation = dataset->generation;
+        emlio_file_list *listing = emlio_file_list_retain(dataset->listing);
+        emlio_peer_table *peers = emlio_peer_table_retain(dataset->peers);
+        pthread_mutex_unlock(&dataset->lock);
 
         emlio_error failure;
         emlio_policy_set rules;
-        tour t = {inventory, roster, .rules = &rules};
-        emlio_status rc = emlio_policies_copy(share, &rules, &t.loaded, &failure);
-        if (rc == EMLIO_OK && inventory)
-            rc = make_pass(share, generation, t, &failure);
+        block_cursor cursor = {listing, peers, .rules = &rules};
+        emlio_status rc = emlio_policies_copy(dataset, &rules, &cursor.loaded, &failure);
+        if (rc == EMLIO_OK && listing)
+            rc = run_pass(dataset, generation, cursor, &failure);
         if (rc != EMLIO_OK && rc != EMLIO_END && rc != EMLIO_ECANCELED)
-            note_trouble(share, failure.message);
+            note_failure(dataset, failure.message);
         emlio_policy_set_free(&rules);
-        emlio_peer_table_release(roster);
-        emlio_file_list_release(inventory);
-        running = emlio_cached_dataset_wait(
-            share, generation,
-            rc == EMLIO_OK ? INT64_MAX
-                           : emlio_now() + (rc == EMLIO_END ? ROOM_PERIOD : RETRY_PERIOD));
+        emlio_peer_table_release(peers);
+        emlio_file_list_release(listing);
+        int64_t retry_at = emlio_now() + (rc == EMLIO_END ? NO_ROOM_PERIOD : RETRY_PERIOD);
+        running =
+            emlio_cached_dataset_wait(dataset, generation, rc == EMLIO_OK ? INT64_MAX : retry_at);
     }
     return NULL;
 }

@@ -1,18 +1,24 @@
-/* What the files of this folder share.
+/* What the files behind cluster/cached_dataset.h share.
  *
- * Locks are taken in the order `listing`, `ruling`, the hoard's own, `lock`. */
+ * Locks are taken in the order `listing_lock`, `policy_lock`, the block cache's own, `lock`. */
 #ifndef EMLIO_CLUSTER_STATE_H
 #define EMLIO_CLUSTER_STATE_H
 
 #include <pthread.h>
 
 #include "base/hashmap.h"
-#include "cache/block_cache.h"
+#include "cache/caching_store.h"
 #include "cache/policy_set.h"
 #include "cluster/cached_dataset.h"
+#include "net/socket.h"
 
-/* Calls run on three crews, each of which waits only for those after it on other daemons. So
- * daemons that are all busy calling each other cannot deadlock. */
+/* Shorter than the clients' default, so that they learn what is wrong with a remote store. */
+#define EMLIO_DAEMON_STORE_TIMEOUT (45 * EMLIO_SECOND)
+/* After a listing has failed. */
+#define EMLIO_LISTING_RETRY_PERIOD (10 * EMLIO_SECOND)
+
+/* Calls run on three thread pools, each of which waits only for those after it on other daemons.
+ * So daemons that are all busy calling each other cannot deadlock. */
 typedef enum emlio_call_class {
     EMLIO_CALL_CLIENT,
     EMLIO_CALL_OWNER,
@@ -21,121 +27,110 @@ typedef enum emlio_call_class {
 } emlio_call_class;
 
 struct emlio_cache_node {
-    emlio_block_cache *hoard; /* NULL if nothing is cached */
-    emlio_thread_pool *crews[EMLIO_CALL_CLASSES];
-    char *peers, *extent_folder, *policy_folder; /* each may be NULL */
-    char address[EMLIO_ADDRESS_TEXT];
+    emlio_block_cache *cache; /* NULL if nothing is cached */
+    emlio_thread_pool *pools[EMLIO_CALL_CLASSES];
+    char *peers, *index_dir, *folder, *block_folder; /* each may be NULL */
+    char address[EMLIO_ADDRESS_TEXT]; /* empty if the folder is this daemon's alone */
     int listener, folder_lock;
-    bool files;
-    const emlio_store_registry *front; /* or NULL */
+    bool files, all_files;
+    emlio_store_scheme local_files;
     int64_t sync_interval;
     emlio_watch log;
-    emlio_link shares;
+    emlio_link datasets;
     atomic_bool stopping;
 };
 
-/* The porter's present or latest pass, in bytes. */
+/* The preloader's present or latest pass, in bytes. The names are those of STATUS. */
 typedef struct emlio_preload_progress {
     int64_t settled; /* the date of the latest rule that a whole pass has carried out */
-    uint64_t total, done, unplaced, changed;
-    uint64_t unkept;     /* the part of `unplaced` that is pinned or replicated */
-    emlio_error trouble; /* its status is EMLIO_OK if there is none */
+    uint64_t total, done, changed;
+    uint64_t unplaced, unkept; /* what found no room; the part that is pinned or replicated */
+    emlio_error trouble;       /* its status is EMLIO_OK if there is none */
 } emlio_preload_progress;
 
 struct emlio_cached_dataset {
-    emlio_cache_node *commons;
+    emlio_cache_node *node;
     emlio_link link;
     char *name, *policy_file;
     emlio_credentials *credentials;
     emlio_strvec sources;
-    bool all_files;
-    uint64_t family;
-    emlio_cache_partition *ward; /* NULL if nothing is cached */
-    atomic_uint_fast64_t from_cache, from_peers, from_origin;
-    pthread_t steward, porter;
-    bool has_steward, has_porter;
+    emlio_read_through cache;
+    atomic_uint_fast64_t from_peers, from_origin;
+    pthread_t threads[2]; /* for maintenance, and the preloader */
+    size_t thread_count;
 
-    pthread_mutex_t listing; /* held while a listing is taken */
-    pthread_mutex_t ruling;  /* held to change `rules` or `loaded`, and enough to read them */
+    pthread_mutex_t listing_lock; /* held while a listing is taken */
+    pthread_mutex_t policy_lock;  /* held to change `rules` or `loaded`, and enough to read them */
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
     uint64_t generation; /* grows with each change of listing, members or rules */
-    emlio_file_list *inventory;
-    emlio_hashmap files;   /* the inventory's, by the space of their keys */
+    emlio_file_list *listing;
+    emlio_hashmap files;   /* the listing's, by the space of their keys */
     int64_t listed_at;     /* when the listing began, by emlio_now */
     int64_t found_down_at; /* when a refresh last found the origin down, likewise; or 0 */
-    int64_t sync_date;     /* of the start, order or interval that it answers, at any daemon */
+    int64_t sync_date;     /* of the start, command or interval that it answers, at any daemon */
     emlio_error unlisted;  /* why there is no listing yet, unless its status is EMLIO_OK */
-    emlio_peer_table *roster;
+    emlio_peer_table *peers;
     emlio_policy_set rules;
     int64_t loaded; /* `load` rules up to this date have been carried out */
     emlio_preload_progress work;
 };
 
-/* share.c */
+/* cached_dataset.c */
 
-emlio_status emlio_cached_dataset_new(emlio_cache_node *commons, const emlio_export *export,
-                                      emlio_credentials *credentials, emlio_cached_dataset **share,
-                                      emlio_error *err);
-void emlio_cached_dataset_free(emlio_cached_dataset *share);
-
-emlio_cache_key emlio_cached_dataset_key(const emlio_cached_dataset *share,
-                                         const emlio_listed_file *file, uint64_t extent);
+emlio_status emlio_cached_dataset_new(emlio_cache_node *node, const emlio_export *export,
+                                      emlio_credentials *credentials,
+                                      emlio_cached_dataset **dataset, emlio_error *err);
+void emlio_cached_dataset_free(emlio_cached_dataset *dataset);
 
 /* Lists the files again, unless a listing has begun since this call did. `date` 0 means now. */
-emlio_status emlio_cached_dataset_sync(emlio_cached_dataset *share, int64_t date,
+emlio_status emlio_cached_dataset_sync(emlio_cached_dataset *dataset, int64_t date,
                                        const emlio_watch *watch, emlio_error *err);
 
-/* Finds the members again. */
-emlio_status emlio_cached_dataset_refresh_members(emlio_cached_dataset *share, emlio_error *err);
+/* The present listing, made now if there is none, or if it is too old for a `new_job`. Yours to
+ * release. */
+emlio_status emlio_cached_dataset_listing(emlio_cached_dataset *dataset, bool new_job,
+                                          const emlio_watch *watch, emlio_file_list **listing,
+                                          emlio_error *err);
 
 /* Call it, without `lock`, after a change. */
-void emlio_cached_dataset_notify(emlio_cached_dataset *share);
-
-/* For work that ends when the daemon stops. Warnings go to its log. */
-emlio_watch emlio_cached_dataset_watch(emlio_cached_dataset *share);
+void emlio_cached_dataset_notify(emlio_cached_dataset *dataset);
 
 /* Sleeps until the generation is another, or the deadline. False if the daemon is stopping. */
-bool emlio_cached_dataset_wait(emlio_cached_dataset *share, uint64_t generation, int64_t deadline);
+bool emlio_cached_dataset_wait(emlio_cached_dataset *dataset, uint64_t generation,
+                               int64_t deadline);
 
 /* policies.c */
 
-emlio_status emlio_policies_load(emlio_cached_dataset *share, emlio_error *err);
-/* Adds an array of rules. With `must_last`, nothing changes unless they can be stored. */
-emlio_status emlio_policies_adopt(emlio_cached_dataset *share, const json_t *rules, bool must_last,
-                                  emlio_error *err);
+emlio_status emlio_policies_load(emlio_cached_dataset *dataset, emlio_error *err);
+/* Adds an array of rules. With `must_store`, nothing changes unless they can be stored. */
+emlio_status emlio_policies_adopt(emlio_cached_dataset *dataset, const json_t *rules,
+                                  bool must_store, emlio_error *err);
 /* The rules up to `date` have been carried out, unless the generation has passed meanwhile. */
-void emlio_policies_note_settled(emlio_cached_dataset *share, uint64_t generation, int64_t date);
+void emlio_policies_note_settled(emlio_cached_dataset *dataset, uint64_t generation, int64_t date);
 /* `rules` is yours to free whatever happens. */
-emlio_status emlio_policies_copy(emlio_cached_dataset *share, emlio_policy_set *rules,
+emlio_status emlio_policies_copy(emlio_cached_dataset *dataset, emlio_policy_set *rules,
                                  int64_t *loaded, emlio_error *err);
 
-/* fetch.c */
+/* block_fetch.c: two block readers, for any block and for a miss of this daemon's own. */
 
-/* At most EMLIO_MAX_BLOCK_RANGES. Only EMLIO_OP_FETCH_HELD leaves any of them wanted. */
-emlio_status emlio_cached_dataset_fetch(emlio_cached_dataset *share, emlio_op op,
-                                        emlio_block_range *slices, size_t count,
-                                        const emlio_watch *watch, emlio_error *err);
-
-/* Brings whole extents into the cache, evicting what has not been used since `since`. Those that
- * find no room stay wanted. The slices need no memory. */
-emlio_status emlio_cached_dataset_load(emlio_cached_dataset *share, emlio_block_range *extents,
-                                       size_t count, int64_t since, const emlio_watch *watch,
+emlio_status emlio_block_fetch(void *dataset, emlio_block_range *ranges, size_t count,
+                               const emlio_watch *watch, emlio_error *err);
+emlio_status emlio_block_fetch_miss(void *dataset, emlio_block_range *ranges, size_t count,
+                                    const emlio_watch *watch, emlio_error *err);
+/* As emlio_read_through_read, for whole blocks without `into`. */
+emlio_status emlio_block_fetch_preload(emlio_cached_dataset *dataset, emlio_block_range *blocks,
+                                       size_t count, int64_t evict_before, const emlio_watch *watch,
                                        emlio_error *err);
 
-/* porter.c and steward.c: a share's two threads */
+/* maintenance.c and preloader.c: the two threads of a dataset that is cached. */
 
-void *emlio_preloader_run(void *share);
-void *emlio_maintenance_run(void *share);
+void *emlio_maintenance_run(void *dataset);
+void *emlio_preloader_run(void *dataset);
 
-/* What this daemon would have to keep under these rules, as the hoard counts it. */
-uint64_t emlio_preloader_pinned_cost(const emlio_file_list *inventory,
-                                     const emlio_peer_table *roster, const emlio_policy_set *rules);
-
-/* orders.c */
-
-emlio_status emlio_admin_run(emlio_cached_dataset *share, const json_t *order,
-                             const emlio_watch *watch, json_t **result, emlio_error *err);
+/* What this daemon would have to pin under these rules, as the block cache counts it. */
+uint64_t emlio_preloader_pinned_cost(const emlio_file_list *listing, const emlio_peer_table *peers,
+                                     const emlio_policy_set *rules);
 
 #endif

@@ -2,75 +2,74 @@
 
 #include "base/watch.h"
 
-/* The slices that one kind of store can read together. */
-typedef struct round {
-    const emlio_store *store;
-    emlio_block_range *slices[EMLIO_MAX_BLOCK_RANGES];
+typedef struct store_reads {
+    emlio_block_range *blocks[EMLIO_MAX_BLOCK_RANGES];
     emlio_range ranges[EMLIO_MAX_BLOCK_RANGES];
     bool opened[EMLIO_MAX_BLOCK_RANGES];
     size_t count;
-} round;
+} store_reads;
 
-/* Slices of one file share an object, so that a far store can merge them. */
-static emlio_status join(round *r, emlio_block_range *slice, emlio_error *err)
+/* Ranges of one file share an object, so that a remote store can merge them. EMLIO_EDATA if the
+ * file has gone. */
+static emlio_status add_read(store_reads *reads, emlio_block_range *block, emlio_error *err)
 {
-    const emlio_listed_file *file = slice->file;
-    emlio_range range = {NULL, slice->offset, slice->size, slice->into, 0};
-    for (size_t i = 0; i < r->count; i++)
-        if (r->slices[i]->file == file)
-            range.object = r->ranges[i].object;
-    r->opened[r->count] = !range.object;
-    emlio_status rc = range.object  ? EMLIO_OK
-                      : file->store ? emlio_object_open(file->store, file->path, &range.object, err)
-                                    : EMLIO_EDATA;
-    if (rc == EMLIO_EDATA)
-        slice->state = EMLIO_BLOCK_CHANGED;
+    const emlio_listed_file *file = block->file;
+    if (!file->store)
+        return EMLIO_EDATA;
+    emlio_range range = {.offset = block->offset, .size = block->size, .into = block->into};
+    for (size_t i = 0; i < reads->count; i++)
+        if (reads->blocks[i]->file == file)
+            range.object = reads->ranges[i].object;
+    reads->opened[reads->count] = !range.object;
+    emlio_status rc =
+        range.object ? EMLIO_OK : emlio_object_open(file->store, file->path, &range.object, err);
     if (rc != EMLIO_OK)
-        return rc == EMLIO_EDATA ? EMLIO_OK : rc;
-    r->store = file->store;
-    r->slices[r->count] = slice;
-    r->ranges[r->count++] = range;
+        return rc;
+    reads->blocks[reads->count] = block;
+    reads->ranges[reads->count++] = range;
     return EMLIO_OK;
 }
 
-static emlio_status read_round(round *r, const emlio_watch *watch, emlio_error *err)
+static emlio_status check_read(emlio_block_range *block, const emlio_range *range,
+                               const emlio_watch *watch, emlio_error *err)
 {
-    size_t failed = 0;
-    emlio_status rc = emlio_store_read(r->ranges, r->count, watch, &failed, err);
-    if (rc != EMLIO_OK)
-        emlio_error_prefix(err, "%s", r->slices[failed]->file->path);
-    for (size_t i = 0; i < r->count && rc == EMLIO_OK; i++) {
-        emlio_block_range *slice = r->slices[i];
-        emlio_stat now;
-        emlio_error fault;
-        emlio_status seen = emlio_object_restat(r->ranges[i].object, watch, &now, &fault);
-        if (seen == EMLIO_EDATA)
-            emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s: %s", slice->file->path, fault.message);
-        else if (seen != EMLIO_OK)
-            return emlio_fail_as(err, &fault);
-        bool same = seen == EMLIO_OK && r->ranges[i].got == slice->size &&
-                    now.kind == EMLIO_ENTRY_FILE && now.version == slice->file->stat.version &&
-                    (!slice->file->store->caps.ctime || now.stamp == slice->file->stat.stamp);
-        slice->state = same ? EMLIO_BLOCK_READ : EMLIO_BLOCK_CHANGED;
-    }
-    return rc;
+    const emlio_listed_file *file = block->file;
+    emlio_stat now;
+    emlio_error failure;
+    emlio_status rc = emlio_object_restat(range->object, watch, &now, &failure);
+    if (rc == EMLIO_EDATA)
+        emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s: %s", file->path, failure.message);
+    else if (rc != EMLIO_OK)
+        return emlio_fail_as(err, &failure);
+    bool same = rc == EMLIO_OK && range->got == block->size && now.kind == EMLIO_ENTRY_FILE &&
+                now.version == file->stat.version &&
+                (!file->store->caps.ctime || now.stamp == file->stat.stamp);
+    block->state = same ? EMLIO_BLOCK_READ : EMLIO_BLOCK_CHANGED;
+    return EMLIO_OK;
 }
 
-emlio_status emlio_block_ranges_read(emlio_block_range *slices, size_t count,
+emlio_status emlio_block_ranges_read(void *unused, emlio_block_range *ranges, size_t count,
                                      const emlio_watch *watch, emlio_error *err)
 {
-    emlio_status rc = EMLIO_OK;
-    for (bool more = true; more && rc == EMLIO_OK;) {
-        round r = {0};
-        for (emlio_block_range *s = slices; s < slices + count && rc == EMLIO_OK; s++)
-            if (s->state == EMLIO_BLOCK_WANTED)
-                rc = join(&r, s, err);
-        more = r.store != NULL;
-        if (more && rc == EMLIO_OK)
-            rc = read_round(&r, watch, err);
-        for (size_t i = 0; i < r.count; i++)
-            if (r.opened[i])
-                emlio_object_close(r.ranges[i].object);
+    (void)unused;
+    store_reads reads = {0};
+    emlio_status rc;
+    for (emlio_block_range *block = ranges; block < ranges + count; block++) {
+        rc = block->state == EMLIO_BLOCK_WANTED ? add_read(&reads, block, err) : EMLIO_OK;
+        if (rc == EMLIO_EDATA)
+            block->state = EMLIO_BLOCK_CHANGED;
+        else if (rc != EMLIO_OK)
+            goto close_objects;
     }
+    size_t failed;
+    rc = emlio_store_read(reads.ranges, reads.count, watch, &failed, err);
+    if (rc != EMLIO_OK)
+        emlio_error_prefix(err, "%s", reads.blocks[failed]->file->path);
+    for (size_t i = 0; i < reads.count && rc == EMLIO_OK; i++)
+        rc = check_read(reads.blocks[i], &reads.ranges[i], watch, err);
+close_objects:
+    for (size_t i = 0; i < reads.count; i++)
+        if (reads.opened[i])
+            emlio_object_close(reads.ranges[i].object);
     return rc;
 }

@@ -1,4 +1,5 @@
-/* A range of one file of an inventory, on its way from a cache, a daemon or the file's store. */
+/* Caches and daemons deal in blocks of a listing's files: block i is the EMLIO_BLOCK_SIZE bytes
+ * from i times that. */
 #ifndef EMLIO_DATASET_BLOCK_RANGE_H
 #define EMLIO_DATASET_BLOCK_RANGE_H
 
@@ -16,14 +17,22 @@ typedef enum emlio_block_range_state {
     EMLIO_BLOCK_CHANGED = 2, /* the file is no longer as listed, and no cache has these bytes */
 } emlio_block_range_state;
 
-/* It lies within one extent, and is not empty. */
+/* It lies within one block, and is not empty. */
 typedef struct emlio_block_range {
     const emlio_listed_file *file;
-    uint64_t offset;
+    uint64_t offset; /* in the file */
     uint8_t *into;
     uint32_t size;
     emlio_block_range_state state;
+    bool fills_cache; /* it is a whole block, which a cache has made room for */
 } emlio_block_range;
+
+/* Reads those of the ranges that are wanted, and sets their states. */
+typedef struct emlio_block_reader {
+    emlio_status (*read)(void *context, emlio_block_range *ranges, size_t count,
+                         const emlio_watch *watch, emlio_error *err);
+    void *context;
+} emlio_block_reader;
 
 static inline uint64_t emlio_block_count(const emlio_listed_file *file)
 {
@@ -31,28 +40,30 @@ static inline uint64_t emlio_block_count(const emlio_listed_file *file)
                                                : 0;
 }
 
-/* The part of a range that lies in the extent where it begins. `offset` is within the file. */
+/* The part of a range that lies in the block where it begins. `offset` is within the file. */
 static inline emlio_block_range emlio_block_range_at(const emlio_listed_file *file, uint64_t offset,
                                                      uint64_t size, uint8_t *into)
 {
     uint64_t end = EMLIO_MIN((offset / EMLIO_BLOCK_SIZE + 1) * EMLIO_BLOCK_SIZE, file->stat.size);
-    return (emlio_block_range){file, offset, into, (uint32_t)EMLIO_MIN(size, end - offset),
-                               EMLIO_BLOCK_WANTED};
+    size = EMLIO_MIN(size, end - offset);
+    return (emlio_block_range){
+        .file = file, .offset = offset, .into = into, .size = (uint32_t)size};
 }
 
 static inline emlio_block_range emlio_block_range_whole(const emlio_listed_file *file,
-                                                        uint64_t extent, uint8_t *into)
+                                                        uint64_t block)
 {
-    return emlio_block_range_at(file, extent * EMLIO_BLOCK_SIZE, EMLIO_BLOCK_SIZE, into);
+    return emlio_block_range_at(file, block * EMLIO_BLOCK_SIZE, EMLIO_BLOCK_SIZE, NULL);
 }
 
-static inline uint16_t emlio_block_range_slot(const emlio_block_range *slice)
+static inline uint16_t emlio_block_range_slot(const emlio_block_range *range)
 {
-    return emlio_block_slot(slice->file->name, slice->offset / EMLIO_BLOCK_SIZE);
+    return emlio_block_slot(range->file->name, range->offset / EMLIO_BLOCK_SIZE);
 }
 
-/* Reads those that are wanted from their stores, at once. A file that has none has changed. */
-emlio_status emlio_block_ranges_read(emlio_block_range *slices, size_t count,
+/* Reads those that are wanted from their files' stores, at once. A file that has none has changed.
+ * As a block reader, it takes no context. */
+emlio_status emlio_block_ranges_read(void *unused, emlio_block_range *ranges, size_t count,
                                      const emlio_watch *watch, emlio_error *err);
 
 #endif

@@ -1,227 +1,241 @@
-/* What is fetched ahead is claimed in the buffer at once, so a reader that gets there early waits
- * for it. A fetch ahead that fails is forgotten: the reader then asks for itself. */
 #include "mount/file_reader.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "base/thread_pool.h"
-#include "base/watch.h"
-#include "cache/block_cache.h"
-#include "mount/readahead.h"
+#include "base/clock.h"
+#include "base/util.h"
+#include "store/store.h"
 
-#define BATCH_BYTES EMLIO_BLOCK_SIZE
+/* Files are read ahead in steps of this size, which is that of a cache's blocks. */
+#define STEP EMLIO_MIB
 /* The kernel repeats a read that has failed, which must not take another timeout. */
-#define GRUDGE (500 * EMLIO_MS)
+#define FAILURE_MEMORY (500 * EMLIO_MS)
 enum {
-    FETCHERS = 16,
+    MAX_FAILURES = 256,
+    MAX_RUNS = 64,
     READERS_IN_BUFFER = 4,
-    GRUDGES = 256
+    /* Several threads, or the kernel's own read-ahead, go through things not quite in order. */
+    STEP_SLACK = 1,
+    FILE_SLACK = 4,
+    MIN_FILE_STREAK = 2,
+    MAX_STREAK = 16,
+    MAX_FILES_AHEAD = 512,
+    WHOLE_FOLDER_READS = 6,
+    FILES_PER_CALL = 16
 };
 
-typedef struct grudge {
-    uint32_t node;
+/* A reader that is going through one file's steps, or one folder's files, in order. */
+typedef struct sequential_run {
+    uint32_t inode;
+    uint64_t at, ahead; /* its latest step or file; the first that has not been asked for */
+    uint64_t streak, used_at;
+} sequential_run;
+
+typedef struct readahead_range {
+    uint64_t first, end;
+} readahead_range;
+
+typedef struct readahead_plan {
+    bool in_order;         /* the rest of this step will be wanted too */
+    readahead_range steps; /* of the file that was read */
+    readahead_range files; /* inodes, whose first steps will be wanted */
+} readahead_plan;
+
+typedef struct recent_failure {
+    uint32_t inode;
     int64_t until;
-} grudge;
+} recent_failure;
 
 struct emlio_file_reader {
-    const emlio_inode_table *nodes;
+    const emlio_inode *inodes;
+    uint64_t budget; /* bytes that one run may have asked for ahead */
     int64_t timeout;
-    emlio_block_cache *hoard;
-    emlio_cache_partition *buffer;
-    emlio_thread_pool *crew;
     atomic_bool stopping;
 
     pthread_mutex_t lock;
-    emlio_readahead foresight;
-    grudge grudges[GRUDGES];
+    sequential_run runs[MAX_RUNS];
+    uint64_t reads;
+    uint32_t folder, last_file; /* of the latest reads */
+    unsigned folder_reads;
+    recent_failure failures[MAX_FAILURES];
 };
 
+/* Moves the inode's run that is near `at`, or begins one in place of the least recently used. */
+static sequential_run *follow_run(emlio_file_reader *r, uint32_t inode, uint64_t at, uint64_t slack)
+{
+    sequential_run *oldest = r->runs;
+    for (sequential_run *run = r->runs; run < r->runs + MAX_RUNS; run++) {
+        if (run->used_at && run->inode == inode && at + slack >= run->at && at <= run->at + slack) {
+            run->streak += at > run->at && run->streak < MAX_STREAK;
+            run->at = EMLIO_MAX(run->at, at);
+            run->used_at = ++r->reads;
+            return run;
+        }
+        oldest = run->used_at < oldest->used_at ? run : oldest;
+    }
+    *oldest = (sequential_run){.inode = inode, .at = at, .ahead = at + 1, .used_at = ++r->reads};
+    return oldest;
+}
+
+/* The window doubles with each step. It is topped up once half is gone, so that calls are full. */
+static readahead_range extend_window(sequential_run *run, uint64_t max_window, uint64_t end)
+{
+    uint64_t window = EMLIO_MIN(UINT64_C(2) << run->streak, max_window);
+    uint64_t first = EMLIO_MAX(run->ahead, run->at + 1);
+    if (first - (run->at + 1) > window / 2)
+        return (readahead_range){0};
+    run->ahead = EMLIO_MAX(first, EMLIO_MIN(run->at + 1 + window, end));
+    return (readahead_range){first, run->ahead};
+}
+
+static uint64_t first_step_size(const emlio_inode *inode)
+{
+    return inode->folder ? 0 : EMLIO_MIN(inode->file->stat.size, STEP);
+}
+
+static bool fits_budget(const emlio_file_reader *r, const emlio_inode *folder)
+{
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < folder->children && bytes <= r->budget; i++)
+        bytes += first_step_size(&r->inodes[folder->first_child + i]);
+    return bytes <= r->budget;
+}
+
+static readahead_range plan_files(emlio_file_reader *r, uint32_t number)
+{
+    const emlio_inode *file = &r->inodes[number], *folder = &r->inodes[file->parent];
+    uint64_t end = (uint64_t)folder->first_child + folder->children;
+    sequential_run *run = follow_run(r, file->parent, number, FILE_SLACK);
+    bool another = number != r->last_file;
+    r->folder_reads = r->folder == file->parent ? r->folder_reads + another : 1;
+    r->folder = file->parent;
+    r->last_file = number;
+    /* Whoever stays in one folder will read the rest of it, in whatever order. */
+    if (another && r->folder_reads == WHOLE_FOLDER_READS && fits_budget(r, folder)) {
+        run->ahead = end;
+        return (readahead_range){folder->first_child, end};
+    }
+    if (run->streak < MIN_FILE_STREAK)
+        return (readahead_range){0};
+    uint64_t files = EMLIO_CLAMP(r->budget / (first_step_size(file) + 1), 1, MAX_FILES_AHEAD);
+    return extend_window(run, files, end);
+}
+
+static readahead_plan plan_readahead(emlio_file_reader *r, uint32_t number, uint64_t offset)
+{
+    readahead_plan plan = {.in_order = true};
+    uint64_t steps = emlio_div_up(r->inodes[number].file->stat.size, STEP);
+    if (offset == 0)
+        plan.files = plan_files(r, number);
+    if (steps <= 1)
+        return plan;
+    sequential_run *run = follow_run(r, number, offset / STEP, STEP_SLACK);
+    plan.in_order = run->streak > 0 || run->at == 0;
+    /* A reader that has only looked at a file's header may want no more. */
+    if (run->streak > 0 || (run->at == 0 && offset >= STEP / 4))
+        plan.steps = extend_window(run, r->budget / STEP, steps);
+    return plan;
+}
+
+static void prefetch_files(const emlio_file_reader *r, readahead_range files, uint32_t except)
+{
+    while (files.first < files.end) {
+        emlio_range ranges[FILES_PER_CALL];
+        size_t count = 0;
+        for (; files.first < files.end && count < FILES_PER_CALL; files.first++) {
+            const emlio_inode *inode = &r->inodes[files.first];
+            ranges[count] = (emlio_range){.size = first_step_size(inode)};
+            if (files.first != except && ranges[count].size > 0 &&
+                emlio_object_open(inode->store, inode->file->path, &ranges[count].object, NULL) ==
+                    EMLIO_OK)
+                count++;
+        }
+        emlio_store_read(ranges, count, NULL, NULL, NULL);
+        while (count > 0)
+            emlio_object_close(ranges[--count].object);
+    }
+}
+
 /* A watch that ends at a deadline, and remembers the last warning as the likely cause. */
-typedef struct timer {
-    emlio_file_reader *reading;
-    int64_t deadline;
+typedef struct read_deadline {
+    const emlio_file_reader *reader;
+    int64_t at;
     emlio_error cause;
-} timer;
+} read_deadline;
 
-/* Claimed extents of one supply. */
-typedef struct batch {
-    emlio_task task;
-    timer timer;
-    const emlio_supply *supply;
-    emlio_block_range slices[EMLIO_MAX_BLOCK_RANGES];
-    emlio_cache_key keys[EMLIO_MAX_BLOCK_RANGES];
-    size_t count, bytes;
-} batch;
-
-static bool in_time(void *context, const emlio_event *event)
+static bool until_deadline(void *context, const emlio_event *event)
 {
-    timer *t = context;
+    read_deadline *deadline = context;
     if (event->kind == EMLIO_EVENT_WARNING)
-        emlio_error_set(&t->cause, EMLIO_ESOURCE, "%s", event->text);
-    return emlio_now() < t->deadline && !atomic_load(&t->reading->stopping);
+        emlio_error_set(&deadline->cause, EMLIO_ESOURCE, ": %s", event->text);
+    return emlio_now() < deadline->at && !atomic_load(&deadline->reader->stopping);
 }
 
-static emlio_status fetch(const emlio_supply *supply, emlio_block_range *slices, size_t count,
-                          timer *t, emlio_error *err)
+static emlio_status read_range(const emlio_listed_file *file, emlio_range range,
+                               const readahead_plan *plan, read_deadline *deadline,
+                               emlio_error *err)
 {
-    emlio_watch watch = {in_time, t};
-    emlio_status rc = emlio_watch_waiting(&watch, err);
-    return rc == EMLIO_OK ? emlio_supply_read(supply, slices, count, &watch, err) : rc;
-}
-
-/* Fetches the extents, ends their claims, and copies `asked`, if any, out of the first. */
-static emlio_status bring(batch *b, timer *t, emlio_block_range *asked, emlio_error *err)
-{
-    uint8_t *data = malloc(b->bytes), *next = data;
-    for (size_t i = 0; data && i < b->count; next += b->slices[i++].size)
-        b->slices[i].into = next;
-    emlio_status rc = data ? fetch(b->supply, b->slices, b->count, t, err) : emlio_fail_memory(err);
-    for (size_t i = 0; i < b->count; i++)
-        emlio_block_cache_fill(t->reading->buffer, b->keys[i],
-                               b->slices[i].state == EMLIO_BLOCK_READ ? b->slices[i].into : NULL);
-    if (data && asked && (asked->state = b->slices->state) == EMLIO_BLOCK_READ)
-        memcpy(asked->into, data + asked->offset % EMLIO_BLOCK_SIZE, asked->size);
-    free(data);
+    emlio_range ahead = {.object = range.object,
+                         .offset = plan->steps.first * STEP,
+                         .size = (plan->steps.end - plan->steps.first) * STEP};
+    if (ahead.size > 0)
+        emlio_store_read(&ahead, 1, NULL, NULL, NULL);
+    /* Naming the range again, without memory, keeps the rest of its step for the next read. */
+    emlio_range both[] = {range,
+                          {.object = range.object, .offset = range.offset, .size = range.size}};
+    size_t count = plan->in_order && range.size < EMLIO_MIN(file->stat.size, STEP) ? 2 : 1;
+    emlio_watch watch = {until_deadline, deadline};
+    emlio_status rc = emlio_store_read(both, count, &watch, NULL, err);
+    if (rc != EMLIO_OK && both->got < range.size)
+        return rc;
+    emlio_stat now;
+    rc = emlio_object_restat(range.object, &watch, &now, err);
+    if (rc == EMLIO_OK && (both->got < range.size || now.version != file->stat.version))
+        return emlio_fail(err, EMLIO_EDATA, "it has changed or gone since it was mounted");
     return rc;
-}
-
-static void fetch_ahead(emlio_task *task, unsigned worker)
-{
-    (void)worker;
-    batch *b = EMLIO_CONTAINER(task, batch, task);
-    bring(b, &b->timer, NULL, NULL);
-    free(b);
-}
-
-static emlio_claim claim(emlio_file_reader *r, batch *b, uint32_t number, uint64_t extent)
-{
-    const emlio_inode *node = &r->nodes->items[number];
-    emlio_block_range slice = emlio_block_range_whole(node->file, extent, NULL);
-    emlio_cache_key key = {number, extent};
-    emlio_claim result = emlio_block_cache_claim(r->buffer, key, slice.size, slice.size, 0);
-    if (result == EMLIO_CLAIM_GRANTED) {
-        b->supply = node->supply;
-        b->bytes += slice.size;
-        b->keys[b->count] = key;
-        b->slices[b->count++] = slice;
-    }
-    return result;
-}
-
-static void dispatch(emlio_file_reader *r, batch **b)
-{
-    if (*b && (*b)->count > 0) {
-        (*b)->task.run = fetch_ahead;
-        (*b)->timer.reading = r;
-        (*b)->timer.deadline = emlio_now() + r->timeout;
-        emlio_thread_pool_submit(r->crew, &(*b)->task);
-    } else {
-        free(*b);
-    }
-    *b = NULL;
-}
-
-static void ask_ahead(emlio_file_reader *r, batch **b, uint32_t number, uint64_t extent)
-{
-    const emlio_inode *node = &r->nodes->items[number];
-    if (node->folder || extent >= emlio_block_count(node->file) ||
-        (!*b && !(*b = calloc(1, sizeof **b))))
-        return;
-    claim(r, *b, number, extent);
-    if ((*b)->count == EMLIO_MAX_BLOCK_RANGES || (*b)->bytes >= BATCH_BYTES)
-        dispatch(r, b);
-}
-
-static void follow_guess(emlio_file_reader *r, uint32_t number, const emlio_readahead_range *guess)
-{
-    batch *b = NULL;
-    for (uint64_t extent = guess->first_extent; extent < guess->end_extent; extent++)
-        ask_ahead(r, &b, number, extent);
-    for (uint64_t other = guess->first_node; other < guess->end_node; other++)
-        if (other != number)
-            ask_ahead(r, &b, (uint32_t)other, 0);
-    dispatch(r, &b);
-}
-
-static emlio_status read_slice(emlio_file_reader *r, uint32_t number, emlio_block_range *slice,
-                               bool in_order, timer *t, emlio_error *err)
-{
-    emlio_cache_key key = {number, slice->offset / EMLIO_BLOCK_SIZE};
-    uint32_t within = slice->offset % EMLIO_BLOCK_SIZE;
-    bool partial = slice->size < emlio_block_range_whole(slice->file, key.number, NULL).size;
-    batch b;
-    b.count = b.bytes = 0;
-    if (in_order && partial && claim(r, &b, number, key.number) == EMLIO_CLAIM_GRANTED)
-        return bring(&b, t, slice, err);
-    emlio_status rc = emlio_block_cache_await(r->buffer, key, &(emlio_watch){in_time, t}, err);
-    if (rc != EMLIO_OK || !emlio_block_cache_read(r->buffer, key, within, slice->size, slice->into))
-        return rc == EMLIO_OK ? fetch(r->nodes->items[number].supply, slice, 1, t, err) : rc;
-    slice->state = EMLIO_BLOCK_READ;
-    return EMLIO_OK;
 }
 
 emlio_status emlio_file_reader_read(emlio_file_reader *r, uint32_t number, uint64_t offset,
                                     size_t size, uint8_t *into, int64_t asked_at, emlio_error *err)
 {
-    grudge *g = &r->grudges[number % GRUDGES];
+    recent_failure *failure = &r->failures[number % MAX_FAILURES];
     pthread_mutex_lock(&r->lock);
-    bool failed = g->node == number && asked_at < g->until;
-    emlio_readahead_range guess =
-        failed ? (emlio_readahead_range){0} : emlio_readahead_note(&r->foresight, number, offset);
+    bool failed = failure->inode == number && asked_at < failure->until;
+    readahead_plan plan = failed ? (readahead_plan){0} : plan_readahead(r, number, offset);
     pthread_mutex_unlock(&r->lock);
-    follow_guess(r, number, &guess);
+    prefetch_files(r, plan.files, number);
 
-    timer t;
-    t.reading = r;
-    t.deadline = failed ? 0 : asked_at + r->timeout;
-    t.cause.status = EMLIO_OK;
-    const emlio_listed_file *file = r->nodes->items[number].file;
-    emlio_status rc = EMLIO_OK;
-    for (size_t done = 0; done < size && rc == EMLIO_OK;) {
-        emlio_block_range slice =
-            emlio_block_range_at(file, offset + done, size - done, into + done);
-        rc = read_slice(r, number, &slice, guess.in_order, &t, err);
-        if (rc == EMLIO_OK && slice.state != EMLIO_BLOCK_READ)
-            rc = emlio_fail(err, EMLIO_EDATA, "it has changed or gone since it was mounted");
-        done += slice.size;
-    }
+    const emlio_inode *inode = &r->inodes[number];
+    read_deadline deadline = {.reader = r, .at = failed ? 0 : asked_at + r->timeout};
+    emlio_range range = {.offset = offset, .size = size, .into = into};
+    emlio_status rc = emlio_object_open(inode->store, inode->file->path, &range.object, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    rc = read_range(inode->file, range, &plan, &deadline, err);
+    emlio_object_close(range.object);
     if (rc == EMLIO_OK || failed)
         return rc;
     if (rc == EMLIO_ECANCELED && !atomic_load(&r->stopping))
-        rc = emlio_fail(err, EMLIO_ESOURCE, "not read within %g s%s%s", emlio_seconds(r->timeout),
-                        t.cause.status == EMLIO_OK ? "" : ": ",
-                        t.cause.status == EMLIO_OK ? "" : t.cause.message);
-    emlio_error_prefix(err, "%s", file->name);
+        rc = emlio_fail(err, EMLIO_ESOURCE, "not read within %g s%s", emlio_seconds(r->timeout),
+                        deadline.cause.message);
+    emlio_error_prefix(err, "%s", inode->file->name);
     pthread_mutex_lock(&r->lock);
-    *g = (grudge){number, emlio_now() + GRUDGE};
+    *failure = (recent_failure){.inode = number, .until = emlio_now() + FAILURE_MEMORY};
     pthread_mutex_unlock(&r->lock);
     return rc;
 }
 
-emlio_status emlio_file_reader_new(const emlio_inode_table *nodes, uint64_t buffer, int64_t timeout,
-                                   emlio_file_reader **out, emlio_error *err)
+emlio_file_reader *emlio_file_reader_new(const emlio_inode_table *inodes, uint64_t buffer,
+                                         int64_t timeout)
 {
-    emlio_file_reader *r = calloc(1, sizeof *r);
-    if (!r)
-        return emlio_fail_memory(err);
-    r->nodes = r->foresight.nodes = nodes;
-    r->timeout = EMLIO_MIN(timeout, INT64_MAX / 2);
-    r->foresight.budget = buffer / READERS_IN_BUFFER;
-    pthread_mutex_init(&r->lock, NULL);
-    r->hoard = emlio_block_cache_new(
-        &(emlio_block_cache_setup){.ram = buffer, .eviction = &emlio_eviction_lru});
-    emlio_status rc =
-        r->hoard ? emlio_block_cache_add_partition(r->hoard, 0, NULL, NULL, &r->buffer, err)
-                 : emlio_fail_memory(err);
-    if (rc == EMLIO_OK)
-        rc = emlio_thread_pool_new("emlio-ahead", FETCHERS, &r->crew, err);
-    if (rc != EMLIO_OK) {
-        emlio_file_reader_free(r);
-        return rc;
-    }
-    *out = r;
-    return EMLIO_OK;
+    emlio_file_reader *r = malloc(sizeof *r);
+    if (r)
+        *r = (emlio_file_reader){.inodes = inodes->items,
+                                 .budget = buffer / READERS_IN_BUFFER,
+                                 .timeout = EMLIO_MIN(timeout, INT64_MAX / 2),
+                                 .lock = PTHREAD_MUTEX_INITIALIZER};
+    return r;
 }
 
 void emlio_file_reader_stop(emlio_file_reader *r)
@@ -231,11 +245,7 @@ void emlio_file_reader_stop(emlio_file_reader *r)
 
 void emlio_file_reader_free(emlio_file_reader *r)
 {
-    if (!r)
-        return;
-    emlio_file_reader_stop(r);
-    emlio_thread_pool_free(r->crew);
-    emlio_block_cache_free(r->hoard);
-    pthread_mutex_destroy(&r->lock);
+    if (r)
+        pthread_mutex_destroy(&r->lock);
     free(r);
 }

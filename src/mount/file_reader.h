@@ -1,4 +1,5 @@
-/* Reads a tree's files, and fetches ahead into a buffer. Any thread. */
+/* Reads the files of an inode table from their stores, and asks those to fetch ahead. Any thread.
+ */
 #ifndef EMLIO_MOUNT_FILE_READER_H
 #define EMLIO_MOUNT_FILE_READER_H
 
@@ -6,18 +7,18 @@
 
 typedef struct emlio_file_reader emlio_file_reader;
 
-/* The nodes are borrowed. `buffer` is a limit in bytes. */
-emlio_status emlio_file_reader_new(const emlio_inode_table *nodes, uint64_t buffer, int64_t timeout,
-                                   emlio_file_reader **reading, emlio_error *err);
+/* The table is borrowed. Its stores can hold `buffer` bytes ahead. NULL if memory runs out. */
+emlio_file_reader *emlio_file_reader_new(const emlio_inode_table *inodes, uint64_t buffer,
+                                         int64_t timeout);
 
 /* Makes reads fail soon, now and from now on. Safe in a signal handler. */
-void emlio_file_reader_stop(emlio_file_reader *reading);
+void emlio_file_reader_stop(emlio_file_reader *reader);
 /* Once no read is under way. Accepts NULL. */
-void emlio_file_reader_free(emlio_file_reader *reading);
+void emlio_file_reader_free(emlio_file_reader *reader);
 
 /* The range lies within the file. It gives all of it as it was listed, or fails by the timeout
  * after `asked_at`. */
-emlio_status emlio_file_reader_read(emlio_file_reader *reading, uint32_t node, uint64_t offset,
+emlio_status emlio_file_reader_read(emlio_file_reader *reader, uint32_t inode, uint64_t offset,
                                     size_t size, uint8_t *into, int64_t asked_at, emlio_error *err);
 
 #endif

@@ -1,55 +1,51 @@
 #include "mount/inode_table.h"
 
 #include <limits.h>
-#include <stdlib.h>
 
-/* What a folder that has not been filled yet holds: files whose names begin with its path. */
-typedef struct contents {
+#include "base/util.h"
+#include "base/vec.h"
+
+/* What lies under a folder: the files whose names begin with its path, of `prefix` bytes. */
+typedef struct descendants {
     const emlio_listed_file *first, *end;
     size_t prefix;
-} contents;
+} descendants;
 
-typedef struct building {
-    emlio_bytes nodes, contents; /* one of each for a node */
-    emlio_inode_table *result;
-} building;
+typedef struct table_builder {
+    EMLIO_VEC(emlio_inode) inodes;
+    EMLIO_VEC(descendants) below; /* for each inode */
+    emlio_inode_table *table;
+} table_builder;
 
-static size_t node_count(const building *b)
+static bool has_failed(const table_builder *b)
 {
-    return b->nodes.size / sizeof(emlio_inode);
+    return b->inodes.failed || b->below.failed || b->inodes.count >= UINT32_MAX;
 }
 
-static emlio_inode *node_at(const building *b, size_t number)
+static void add(table_builder *b, emlio_inode inode, descendants below)
 {
-    return (emlio_inode *)(void *)b->nodes.data + number;
-}
-
-static bool is_sound(const building *b)
-{
-    return !b->nodes.failed && !b->contents.failed && node_count(b) < UINT32_MAX;
-}
-
-static void add(building *b, emlio_inode node, contents inside)
-{
-    emlio_bytes_add(&b->nodes, &node, sizeof node);
-    emlio_bytes_add(&b->contents, &inside, sizeof inside);
-    if (!is_sound(b) || node_count(b) == 1)
+    EMLIO_VEC_PUSH(&b->inodes, inode);
+    EMLIO_VEC_PUSH(&b->below, below);
+    if (has_failed(b) || b->inodes.count == 1)
         return;
-    emlio_inode *parent = node_at(b, node.parent);
+    emlio_inode *parent = &b->inodes.items[inode.parent];
     if (parent->children++ == 0)
-        parent->first_child = (uint32_t)node_count(b) - 1;
-    parent->folders += node.folder;
+        parent->first_child = (uint32_t)b->inodes.count - 1;
+    parent->folders += inode.folder;
 }
 
-static void add_supply(building *b, const emlio_supply *supply, const char *name)
+static void add_tree(table_builder *b, const emlio_mount_tree *tree, const char *name)
 {
-    const emlio_file_list *inventory = supply->inventory;
-    const emlio_listed_file *own = emlio_file_list_find_name(inventory, "");
-    add(b, (emlio_inode){emlio_span_of(name), own, supply, .folder = true},
-        (contents){inventory->files + (own != NULL), inventory->files + inventory->count, 0});
+    const emlio_file_list *listing = tree->listing;
+    const emlio_listed_file *own = emlio_file_list_find_name(listing, "");
+    add(b,
+        (emlio_inode){
+            .name = emlio_span_of(name), .file = own, .store = tree->store, .folder = true},
+        (descendants){.first = listing->files + (own != NULL),
+                      .end = listing->files + listing->count});
 }
 
-static bool can_be_named(emlio_span name)
+static bool is_valid_name(emlio_span name)
 {
     return name.size <= NAME_MAX && (name.size > 2 || memcmp(name.data, "..", name.size) != 0);
 }
@@ -60,66 +56,58 @@ static emlio_span next_name(const emlio_listed_file *file, size_t prefix)
 }
 
 /* A bucket may have an object of a folder's own name. The folder wins. */
-static void fill(building *b, uint32_t parent, contents all)
+static void add_children(table_builder *b, uint32_t parent, descendants all)
 {
-    for (const emlio_listed_file *first = all.first, *end; first < all.end && is_sound(b);
-         first = end) {
+    for (const emlio_listed_file *first = all.first, *end; first < all.end; first = end) {
         emlio_span name = next_name(first, all.prefix);
         for (end = first + 1; end < all.end && emlio_span_equal(next_name(end, all.prefix), name);)
             end++;
         const emlio_listed_file *own = name.data[name.size] ? NULL : first;
-        contents inside = {first + (own != NULL), end, all.prefix + name.size + 1};
+        descendants below = {first + (own != NULL), end, all.prefix + name.size + 1};
         bool file = own && own->stat.kind == EMLIO_ENTRY_FILE;
-        bool folder = inside.first < end || (own && own->stat.kind == EMLIO_ENTRY_FOLDER);
-        if (!can_be_named(name) || !(file || folder)) {
-            b->result->omitted += (uint64_t)(end - first);
+        bool folder = below.first < end || (own && own->stat.kind == EMLIO_ENTRY_FOLDER);
+        if (!is_valid_name(name) || !(file || folder)) {
+            b->table->omitted += (uint64_t)(end - first);
             continue;
         }
-        b->result->omitted += file && folder;
-        b->result->bytes += folder ? 0 : own->stat.size;
-        add(b, (emlio_inode){name, own, node_at(b, parent)->supply, parent, .folder = folder},
-            inside);
+        b->table->omitted += file && folder;
+        b->table->bytes += folder ? 0 : own->stat.size;
+        const emlio_store *store = b->inodes.items[parent].store;
+        add(b, (emlio_inode){name, own, store, .parent = parent, .folder = folder}, below);
     }
 }
 
-emlio_status emlio_inode_table_make(const emlio_supply *supplies, emlio_names names,
-                                    emlio_inode_table *nodes, emlio_error *err)
+emlio_status emlio_inode_table_make(const emlio_mount_tree *trees, emlio_names names,
+                                    emlio_inode_table *table, emlio_error *err)
 {
-    *nodes = (emlio_inode_table){0};
-    building b = {.result = nodes};
+    *table = (emlio_inode_table){0};
+    table_builder b = {.table = table};
     if (names.count == 0)
-        add_supply(&b, supplies, "");
+        add_tree(&b, trees, "");
     else
-        add(&b, (emlio_inode){.folder = true}, (contents){0});
+        add(&b, (emlio_inode){.folder = true}, (descendants){0});
     for (size_t i = 0; i < names.count; i++)
-        add_supply(&b, &supplies[i], names.items[i]);
-    for (uint32_t i = 0; is_sound(&b) && i < node_count(&b); i++)
-        fill(&b, i, ((const contents *)(void *)b.contents.data)[i]);
-    bool sound = is_sound(&b);
-    emlio_bytes_free(&b.contents);
-    emlio_bytes_shrink(&b.nodes);
-    nodes->items = node_at(&b, 0);
-    nodes->count = node_count(&b);
-    return sound ? EMLIO_OK : emlio_fail_memory(err);
+        add_tree(&b, &trees[i], names.items[i]);
+    for (uint32_t i = 0; !has_failed(&b) && i < b.inodes.count; i++)
+        add_children(&b, i, b.below.items[i]);
+    free(b.below.items);
+    table->items = b.inodes.items;
+    table->count = b.inodes.count;
+    return has_failed(&b) ? emlio_fail_memory(err) : EMLIO_OK;
 }
 
-void emlio_inode_table_free(emlio_inode_table *nodes)
+static int by_name(const void *key, const void *inode)
 {
-    free(nodes->items);
-}
-
-static int compare(const void *key, const void *node)
-{
-    emlio_span a = *(const emlio_span *)key, b = ((const emlio_inode *)node)->name;
+    emlio_span a = *(const emlio_span *)key, b = ((const emlio_inode *)inode)->name;
     int order = memcmp(a.data, b.data, EMLIO_MIN(a.size, b.size));
-    return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
+    return order != 0 ? order : EMLIO_COMPARE(a.size, b.size);
 }
 
-uint32_t emlio_inode_table_find(const emlio_inode_table *nodes, uint32_t folder, const char *name)
+uint32_t emlio_inode_table_find(const emlio_inode_table *table, uint32_t folder, const char *name)
 {
-    const emlio_inode *parent = &nodes->items[folder];
+    const emlio_inode *parent = &table->items[folder];
     emlio_span key = emlio_span_of(name);
     const emlio_inode *found =
-        bsearch(&key, nodes->items + parent->first_child, parent->children, sizeof *found, compare);
-    return found ? (uint32_t)(found - nodes->items) : 0;
+        bsearch(&key, table->items + parent->first_child, parent->children, sizeof *found, by_name);
+    return found ? (uint32_t)(found - table->items) : 0;
 }

@@ -24,8 +24,6 @@ struct emlio_server {
     emlio_dataset_watcher_setup setup;
     emlio_acceptor acceptor;
     emlio_guard *guard; /* or NULL */
-    emlio_store_scheme local_files;
-    emlio_store_registry stores;
     size_t keeper_count, loop_count;
     emlio_loop *loops[EMLIO_MAX_LOOPS];
 
@@ -96,15 +94,16 @@ static emlio_status start_shares(emlio_server *server, const emlio_export *expor
                                  const settings *s, emlio_error *err)
 {
     emlio_server_state *service = &server->service;
-    emlio_cache_node_setup setup = {s->cache,
-                                    s->index_dir,
-                                    server->acceptor.listener,
-                                    s->files,
-                                    server->setup.crew,
-                                    server->setup.log,
-                                    exports,
-                                    count,
-                                    server->setup.front};
+    emlio_cache_node_setup setup = {.cache = s->cache,
+                                    .index_dir = s->index_dir,
+                                    .listener = server->acceptor.listener,
+                                    .files = s->files,
+                                    .all_files = s->all_files,
+                                    .readers = service->readers,
+                                    .local_files = emlio_guard_scheme(server->guard),
+                                    .log = server->setup.log,
+                                    .exports = exports,
+                                    .export_count = count};
     service->shares = calloc(count, sizeof(emlio_cached_dataset *));
     if (!service->shares)
         return emlio_fail_memory(err);
@@ -113,8 +112,6 @@ static emlio_status start_shares(emlio_server *server, const emlio_export *expor
         rc = emlio_cache_node_add(server->service.commons, &exports[i],
                                   emlio_auth_credentials(service->auth, i), &service->shares[i],
                                   err);
-        if (rc == EMLIO_OK && s->all_files)
-            emlio_cached_dataset_offer_all_files(service->shares[i]);
     }
     return rc == EMLIO_OK ? emlio_cache_node_start(server->service.commons, err) : rc;
 }
@@ -123,30 +120,26 @@ static emlio_status start_threads(emlio_server *server, const emlio_export *expo
                                   const settings *s, emlio_error *err)
 {
     emlio_dataset_watcher_setup *setup = &server->setup;
-    setup->news = spread_news;
+    setup->on_progress = spread_news;
     setup->checksums = s->checksums;
-    server->local_files = emlio_guard_scheme(server->guard);
-    server->stores = (emlio_store_registry){.schemes = &server->local_files, .scheme_count = 1};
-    setup->front = &server->stores;
     setup->crops = s->crops;
     setup->crops_limit = s->crops_limit;
-    setup->index_dir = s->index_dir ? strdup(s->index_dir) : NULL;
     setup->pool = emlio_buffer_pool_new(IDLE_BYTES);
     server->service.keepers = calloc(count, sizeof(emlio_dataset_watcher *));
-    if (!setup->pool || !server->service.keepers || (s->index_dir && !setup->index_dir))
+    if (!setup->pool || !server->service.keepers)
         return emlio_fail_memory(err);
 
     emlio_cpu_scope visit = emlio_cpu_account_enter(&server->service.cpu_meter.account);
     emlio_status rc = emlio_thread_pool_new_growing("emlio-read", emlio_storage_threads(),
-                                                    EMLIO_MAX_FETCH_THREADS, &setup->crew, err);
-    server->service.readers = setup->crew;
+                                                    EMLIO_MAX_FETCH_THREADS, &setup->readers, err);
+    server->service.readers = setup->readers;
     if (rc == EMLIO_OK)
         rc = start_loops(server, (size_t)s->threads, err);
     if (rc == EMLIO_OK)
         rc = start_shares(server, exports, count, s, err);
     emlio_cpu_account_leave(&visit);
     for (size_t i = 0; rc == EMLIO_OK && i < count; i++) {
-        rc = emlio_dataset_watcher_new(&exports[i], emlio_server_state_cache(&server->service, i),
+        rc = emlio_dataset_watcher_new(server->service.names.items[i], server->service.shares[i],
                                        setup, &server->service.keepers[i], err);
         server->keeper_count += rc == EMLIO_OK;
     }
@@ -365,7 +358,7 @@ void emlio_server_stop(emlio_server *server)
         emlio_dataset_watcher_stop(server->service.keepers[i]);
     for (size_t i = 0; i < server->loop_count; i++)
         emlio_loop_free(server->loops[i]);
-    emlio_thread_pool_free(server->setup.crew);
+    emlio_thread_pool_free(server->setup.readers);
     for (size_t i = 0; i < server->keeper_count; i++)
         emlio_dataset_watcher_free(server->service.keepers[i]);
     emlio_cache_node_free(server->service.commons);
@@ -381,7 +374,6 @@ void emlio_server_stop(emlio_server *server)
     free(server->service.keepers);
     free(server->service.shares);
     free(server->service.budget);
-    free(server->setup.index_dir);
     pthread_cond_destroy(&server->news);
     pthread_mutex_destroy(&server->service.cpu_meter.lock);
     pthread_mutex_destroy(&server->lock);
