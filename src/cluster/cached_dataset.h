@@ -72,7 +72,7 @@ bool emlio_cached_dataset_is_outdated(emlio_cached_dataset *dataset, uint64_t di
 
 /* A call on its way through a daemon. Set the first four members. */
 typedef struct emlio_incoming_call {
-    emlio_cached_dataset *dataset;
+    emlio_cached_dataset *share;
     bool admin;
     emlio_bytes call; /* a frame's body */
     /* Called once, on another thread. `answer` is then a whole frame, and yours. */

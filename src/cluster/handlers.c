@@ -359,7 +359,7 @@ static void run_call(emlio_task *task, unsigned worker)
 {
     (void)worker;
     emlio_incoming_call *incoming = EMLIO_CONTAINER(task, emlio_incoming_call, task);
-    call_ctx call = {.dataset = incoming->dataset,
+    call_ctx call = {.dataset = incoming->share,
                      .argument = emlio_bytes_span(&incoming->call),
                      .out = &incoming->answer,
                      .watch = {until_canceled, incoming}};
@@ -373,7 +373,7 @@ static void run_call(emlio_task *task, unsigned worker)
 
 void emlio_incoming_call_submit(emlio_incoming_call *incoming)
 {
-    const emlio_cache_node *node = incoming->dataset->node;
+    const emlio_cache_node *node = incoming->share->node;
     emlio_span call = emlio_bytes_span(&incoming->call);
     emlio_call_class class = node->cache ? type_of(emlio_take_op(&call))->class : EMLIO_CALL_CLIENT;
     incoming->task.run = run_call;
