@@ -17,7 +17,7 @@ enum {
 struct emlio_sample_cache {
     emlio_sample_cache_setup setup;
     const emlio_manifest *manifest;
-    uint64_t space;
+    uint64_t space, expected_size;
     emlio_ram_tier *ram;
     emlio_disk_tier *disk;
     emlio_buffer_pool *pool;
@@ -51,6 +51,7 @@ emlio_status emlio_sample_cache_new(const emlio_sample_cache_setup *setup,
         .space = emlio_hash_number(version, emlio_selection_digest(selection, manifest)),
         .ram = emlio_ram_new(setup->ram),
         .pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES),
+        .expected_size = emlio_expected_mean(manifest, selection),
         .sharers = 1};
     emlio_status rc = cache->ram && cache->pool ? EMLIO_OK : emlio_fail_memory(err);
     emlio_error failure;
@@ -87,12 +88,12 @@ void emlio_sample_cache_share(emlio_sample_cache *cache, unsigned ranks)
         atomic_store(&cache->sharers, ranks);
 }
 
-/* The fields that are asked for may be a small part of what is stored. */
+/* A record that is cut down turns out smaller than was expected. */
 static uint64_t mean_size(emlio_sample_cache *cache)
 {
     uint64_t seen = atomic_load(&cache->seen);
     return seen >= SAMPLES_FOR_A_MEAN ? atomic_load(&cache->seen_bytes) / seen
-                                      : cache->manifest->bytes / cache->manifest->samples;
+                                      : cache->expected_size;
 }
 
 void emlio_sample_cache_admission(emlio_sample_cache *cache, const emlio_plan *plan, uint64_t epoch,

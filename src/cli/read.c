@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "cli/console.h"
+#include "loader/dataset.h"
 #include "plan/plan.h"
 
 static double cpu_seconds(void)
@@ -59,8 +60,10 @@ static emlio_status open_loader(const cli_read_request *asked, emlio_dataset *da
     if (asked->decode)
         return open_decoder(asked, dataset, loader, err);
     const emlio_dataset_info *info = emlio_dataset_describe(dataset);
-    bool whole = !asked->field &&
-                 (strcmp(info->format, "tfrecord") == 0 || strcmp(info->format, "jsonl") == 0);
+    const emlio_manifest *manifest = dataset->source->manifest;
+    bool whole = !asked->field;
+    for (size_t i = 0; i < manifest->shard_count; i++)
+        whole &= manifest->shards[i].encoding->is_record;
     emlio_field field = {.kind = whole ? "record" : "bytes", .name = asked->field};
     emlio_status rc = open_with(asked, dataset, field, loader, err);
     if (rc != EMLIO_EINVAL || whole || asked->field || info->fields.count == 0)

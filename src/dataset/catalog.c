@@ -52,27 +52,32 @@ static emlio_status index_parts(emlio_shard_files *files, const emlio_catalog *p
     return emlio_indexer_run(indexer, files, err);
 }
 
-static emlio_status admit(emlio_manifest *manifest, const emlio_shard_file *part, emlio_error *err)
+static emlio_status admit(emlio_manifest *manifest, const emlio_shard_file *file, emlio_error *err)
 {
-    const emlio_index *index = &part->index;
-    emlio_shard shard = {part->root,
-                         part->name,
-                         index->container->format,
-                         .count = (uint32_t)emlio_index_count(index),
+    const emlio_index *index = &file->index;
+    emlio_shard shard = {.root = file->root,
+                         .name = file->name,
+                         .format = emlio_shard_format(file),
+                         .count = (uint32_t)index->count,
                          .bytes = index->bytes,
                          .fingerprint = index->fingerprint,
                          .tokens = index->tokens};
+    if (strcmp(index->container->name, shard.format->name) != 0)
+        emlio_text_printable(shard.container, sizeof shard.container, index->container->name);
     emlio_status rc = emlio_manifest_add(manifest, &shard, err);
+    if (rc != EMLIO_OK)
+        return rc;
     manifest->snapshot = emlio_hash_number(manifest->snapshot, manifest->fingerprint);
-    if (!index->container->format->has_crcs) {
-        manifest->snapshot = emlio_hash_number(manifest->snapshot, part->stat.version);
-        manifest->stamp = emlio_hash_bytes(emlio_hash_number(manifest->stamp, part->stat.stamp),
-                                           part->path, strlen(part->path));
+    if (!shard.format->has_crcs) {
+        manifest->snapshot = emlio_hash_number(manifest->snapshot, file->stat.version);
+        manifest->stamp = emlio_hash_bytes(emlio_hash_number(manifest->stamp, file->stat.stamp),
+                                           file->path, strlen(file->path));
     }
-    if (rc == EMLIO_OK &&
-        !emlio_strvec_add_all(&manifest->fields, emlio_strvec_view(&index->fields)))
-        return emlio_fail_memory(err);
-    return rc;
+    for (size_t i = 0; i < index->fields.count; i++)
+        if (!emlio_manifest_add_field(manifest, index->fields.items[i],
+                                      emlio_index_field_bytes(index)[i]))
+            return emlio_fail_memory(err);
+    return EMLIO_OK;
 }
 
 static emlio_status refuse_empty(const emlio_manifest *manifest, const emlio_pattern *location,

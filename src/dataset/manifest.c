@@ -72,6 +72,74 @@ emlio_status emlio_manifest_add(emlio_manifest *manifest, const emlio_shard *sha
     return EMLIO_OK;
 }
 
+static uint64_t field_key(const char *name)
+{
+    return emlio_hash_bytes(0, name, strlen(name));
+}
+
+uint64_t emlio_manifest_field_bytes(const emlio_manifest *manifest, const char *name)
+{
+    return emlio_hashmap_get(&manifest->field_bytes, field_key(name)).number;
+}
+
+bool emlio_manifest_add_field(emlio_manifest *manifest, const char *name, uint64_t bytes)
+{
+    emlio_hashmap_value sum = {.number = emlio_manifest_field_bytes(manifest, name) + bytes};
+    manifest->all_field_bytes += bytes;
+    return emlio_strvec_add(&manifest->fields, name) &&
+           (sum.number == 0 || emlio_hashmap_put(&manifest->field_bytes, field_key(name), sum));
+}
+
+bool emlio_manifest_add_fields(emlio_manifest *manifest, const emlio_manifest *from)
+{
+    bool added = true;
+    for (size_t i = 0; i < from->fields.count && added; i++)
+        added = emlio_manifest_add_field(manifest, from->fields.items[i],
+                                         emlio_manifest_field_bytes(from, from->fields.items[i]));
+    return added;
+}
+
+/* Every spelling of a selected name counts, since each sample may have another. */
+double emlio_selected_share(const emlio_manifest *manifest, const emlio_selection *selection)
+{
+    if (manifest->all_field_bytes == 0)
+        return 1;
+    uint64_t selected = 0;
+    for (size_t i = 0; i < manifest->fields.count; i++) {
+        const char *stored = manifest->fields.items[i];
+        bool wanted = false;
+        for (size_t j = 0; j < selection->names.count && !wanted; j++)
+            wanted = emlio_field_match(selection->names.items[j], emlio_span_of(stored)) !=
+                     EMLIO_NO_MATCH;
+        selected += wanted ? emlio_manifest_field_bytes(manifest, stored) : 0;
+    }
+    return (double)selected / (double)manifest->all_field_bytes;
+}
+
+uint64_t emlio_expected_bytes(const emlio_manifest *manifest, const emlio_selection *selection,
+                              const emlio_sample *samples, size_t count)
+{
+    double share = emlio_selected_share(manifest, selection);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        const emlio_shard *shard = &manifest->shards[samples[i].shard];
+        if (selection->windows.length > 0 && shard->encoding->is_window)
+            bytes += (uint64_t)selection->windows.length * emlio_dtype_width(shard->tokens.dtype);
+        else
+            bytes += emlio_shard_expected_size(shard, share);
+    }
+    return bytes;
+}
+
+uint64_t emlio_expected_mean(const emlio_manifest *manifest, const emlio_selection *selection)
+{
+    double share = emlio_selected_share(manifest, selection);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < manifest->shard_count; i++)
+        bytes += manifest->shards[i].count * emlio_shard_expected_size(&manifest->shards[i], share);
+    return bytes / EMLIO_MAX(manifest->samples, 1);
+}
+
 void emlio_manifest_warn(emlio_manifest *manifest, const char *format, ...)
 {
     char text[2048], line[sizeof text];
@@ -132,6 +200,7 @@ void emlio_manifest_free(emlio_manifest *manifest)
                              &manifest->classes, &manifest->warnings,    &manifest->datasets,
                              &manifest->absent,  &manifest->broken,      &manifest->members};
     emlio_bytes_free(&manifest->placement);
+    emlio_hashmap_free(&manifest->field_bytes);
     emlio_findings_free(&manifest->findings);
     for (size_t i = 0; i < EMLIO_COUNT(lists); i++)
         emlio_strvec_free(lists[i]);

@@ -2,7 +2,9 @@
 #ifndef EMLIO_DATASET_MANIFEST_H
 #define EMLIO_DATASET_MANIFEST_H
 
+#include "base/hashmap.h"
 #include "dataset/findings.h"
+#include "dataset/sample.h"
 #include "format/encoding.h"
 #include "format/index.h"
 
@@ -16,6 +18,7 @@ typedef struct emlio_shard {
     const char *name;
     const emlio_format *format;
     const emlio_encoding *encoding; /* the format's */
+    char container[16];             /* its name, unless that is the format's; otherwise empty */
     uint32_t count;
     uint64_t bytes, fingerprint;
     uint64_t first;      /* the number of its first sample */
@@ -33,6 +36,10 @@ typedef struct emlio_manifest {
     size_t shard_count, shard_capacity;
     emlio_strvec roots, shard_names;
     emlio_strvec fields, classes, warnings;
+    /* The bytes of each field that can be read without the others, by its name's hash, and of all.
+     */
+    emlio_hashmap field_bytes;
+    uint64_t all_field_bytes;
     emlio_strvec datasets; /* what else the daemon offers */
     emlio_strvec absent;   /* daemons that did not answer, each with the reason */
     emlio_strvec broken;   /* shards that were left out, each with the reason */
@@ -57,6 +64,13 @@ typedef struct emlio_manifest {
  */
 emlio_status emlio_manifest_add(emlio_manifest *manifest, const emlio_shard *shard,
                                 emlio_error *err);
+
+/* These two return false if memory runs out. The second is for a dataset that is made of several.
+ */
+bool emlio_manifest_add_field(emlio_manifest *manifest, const char *name, uint64_t bytes);
+bool emlio_manifest_add_fields(emlio_manifest *manifest, const emlio_manifest *from);
+
+uint64_t emlio_manifest_field_bytes(const emlio_manifest *manifest, const char *name);
 
 void emlio_manifest_warn(emlio_manifest *manifest, const char *format, ...) EMLIO_PRINTF(2, 3);
 
@@ -85,12 +99,27 @@ static inline const char *emlio_manifest_member(const emlio_manifest *manifest)
 /* What users call its format. */
 static inline const char *emlio_shard_format_name(const emlio_shard *shard)
 {
-    return shard->format->name;
+    return *shard->container ? shard->container : shard->format->name;
 }
 
-static inline uint64_t emlio_shard_mean_size(const emlio_shard *shard)
+/* The rest estimate what samples will cost, for budgets. Of a sample with members only the selected
+ * ones are read. Any other is read whole, even if it is then cut down, and so counts whole. */
+
+/* The selected members' share of all members' bytes; 1 if that is not known. */
+double emlio_selected_share(const emlio_manifest *manifest, const emlio_selection *selection);
+
+static inline uint64_t emlio_shard_expected_size(const emlio_shard *shard, double share)
 {
-    return shard->bytes / EMLIO_MAX(shard->count, 1);
+    const uint64_t member_table = 64;
+    uint64_t mean = shard->bytes / EMLIO_MAX(shard->count, 1);
+    if (share >= 1 || !shard->encoding->has_members)
+        return mean;
+    return EMLIO_MIN(mean, (uint64_t)(share * (double)mean) + member_table);
 }
+
+/* The total for these samples, and the mean over the dataset. */
+uint64_t emlio_expected_bytes(const emlio_manifest *manifest, const emlio_selection *selection,
+                              const emlio_sample *samples, size_t count);
+uint64_t emlio_expected_mean(const emlio_manifest *manifest, const emlio_selection *selection);
 
 #endif

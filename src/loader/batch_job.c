@@ -82,11 +82,9 @@ static void ask_for(emlio_batch_job *job, uint32_t i, uint64_t sample, uint64_t 
 /* The memory that the round's samples will take. */
 static uint64_t estimate(const emlio_batch_job *job)
 {
-    const emlio_shard *shards = job->setup->schema->manifest->shards;
-    uint64_t bytes = 0;
-    for (uint32_t i = 0; i < job->count; i++)
-        bytes += emlio_shard_mean_size(&shards[job->samples[i].shard]) + EMLIO_SAMPLE_OVERHEAD;
-    return bytes;
+    const emlio_batch_schema *schema = job->setup->schema;
+    return emlio_expected_bytes(schema->manifest, &schema->selection, job->samples, job->count) +
+           (uint64_t)job->count * EMLIO_SAMPLE_OVERHEAD;
 }
 
 uint64_t emlio_batch_job_weigh(const emlio_batch_job *job)

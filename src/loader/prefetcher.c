@@ -179,7 +179,7 @@ emlio_status emlio_prefetcher_new(const emlio_pipeline_setup *setup, uint64_t bu
     emlio_prefetcher *self = malloc(sizeof *self);
     if (!self)
         return emlio_fail_memory(err);
-    const emlio_manifest *manifest = setup->source->manifest;
+    uint64_t mean = emlio_expected_mean(setup->source->manifest, &setup->schema->selection);
     uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     *self = (emlio_prefetcher){.source = setup->source,
                                .plan = setup->plan,
@@ -187,9 +187,8 @@ emlio_status emlio_prefetcher_new(const emlio_pipeline_setup *setup, uint64_t bu
                                .automatic = budget == EMLIO_AUTOMATIC_BUDGET,
                                .budget = budget,
                                .ceiling = EMLIO_MIN(memory / SHARE_OF_MEMORY, BUDGET_CEILING),
-                               .batch_bytes =
-                                   (manifest->bytes / manifest->samples + EMLIO_SAMPLE_OVERHEAD) *
-                                   emlio_plan_batch_size(&setup->plan, 0),
+                               .batch_bytes = (mean + EMLIO_SAMPLE_OVERHEAD) *
+                                              emlio_plan_batch_size(&setup->plan, 0),
                                .gapped_epoch = NO_EPOCH,
                                .rate = INITIAL_RATE,
                                .period_start = emlio_now()};

@@ -98,11 +98,9 @@ static emlio_status parse(queued_read *read, emlio_span body, const emlio_manife
     request->forwarding =
         !head.verify && emlio_transport_state_of(read->ctx->channel.transport).sends_files;
     request->complete = answered;
-    for (uint32_t i = 0; i < head.count && read->bytes < request->enough_bytes; i++) {
-        emlio_shard shard = manifest->shards[request->items[i].shard];
-        emlio_shard_cut(&shard, head.windows);
-        read->bytes += emlio_shard_mean_size(&shard);
-    }
+    /* The reply ends with the sample that makes it enough. */
+    uint64_t all = emlio_expected_bytes(manifest, &read->selection, request->items, head.count);
+    read->bytes = EMLIO_MIN(all, EMLIO_MAX(request->enough_bytes, all / head.count));
     return EMLIO_OK;
 }
 

@@ -31,6 +31,7 @@ typedef struct cached {
     emlio_source source, for_peers;
     emlio_cached_source_setup setup;
     emlio_selection whole;
+    double share; /* of the stored bytes that are selected */
     emlio_inverse_partition ownership;
     emlio_rank_peers *peers;
     emlio_thread_pool *threads, *disk_threads;
@@ -97,7 +98,8 @@ static emlio_rate_estimator *rate_of(cached *self, uint32_t route)
 
 static uint64_t size_of(const cached *self, const emlio_sample *sample)
 {
-    return emlio_shard_mean_size(&self->source.manifest->shards[sample->shard]) + 1;
+    return emlio_shard_expected_size(&self->source.manifest->shards[sample->shard], self->share) +
+           1;
 }
 
 static bool is_owned(const cache_job *j, const job_item *it)
@@ -507,6 +509,7 @@ emlio_status emlio_cached_source_new(const emlio_cached_source_setup *setup, eml
     self->source = (emlio_source){&own_ops, setup->origin->manifest, setup->origin->name};
     self->for_peers = (emlio_source){&peer_ops, setup->origin->manifest, setup->origin->name};
     self->setup = *setup;
+    self->share = emlio_selected_share(self->source.manifest, setup->selection);
     self->whole = *setup->selection;
     self->whole.crops = (emlio_span){0};
     self->ownership = emlio_ownership_of(setup->plan);

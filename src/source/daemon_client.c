@@ -332,9 +332,8 @@ static bool take_mail(daemon_receiver *r)
     emlio_mailbox_take(&r->mailbox, 0, &mail);
     for (emlio_link *link; (link = emlio_list_pop(&mail.messages));) {
         emlio_request *request = EMLIO_CONTAINER(link, emlio_request, task.link);
-        uint64_t bytes = 1;
-        for (uint32_t i = 0; i < request->count; i++)
-            bytes += emlio_shard_mean_size(&r->state.manifest->shards[request->items[i].shard]);
+        uint64_t bytes = 1 + emlio_expected_bytes(r->state.manifest, request->selection,
+                                                  request->items, request->count);
         *pending_of(request) = (pending_request){.entry.bytes = bytes};
         emlio_list_append(&r->requests, link);
         emlio_scheduler_add(r->scheduler, &pending_of(request)->entry);

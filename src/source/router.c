@@ -114,8 +114,10 @@ static uint32_t sort_places(request_fanout *fanout, const emlio_shard_map *map)
 static bool describe(subrequest *sub, const emlio_shard_map *map)
 {
     emlio_balancer_entry *entry = &sub->entry;
+    double share = emlio_selected_share(&map->manifest, sub->fanout->whole->selection);
     for (uint32_t i = 0; i < sub->count; i++)
-        entry->bytes += emlio_shard_mean_size(&map->manifest.shards[sample_of(sub, i)->shard]);
+        entry->bytes +=
+            emlio_shard_expected_size(&map->manifest.shards[sample_of(sub, i)->shard], share);
     entry->holders = malloc(map->members * sizeof *entry->holders);
     const uint32_t *numbers = emlio_shard_map_holders(map, sample_of(sub, 0)->shard);
     uint32_t count = 0;

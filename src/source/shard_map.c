@@ -154,7 +154,7 @@ static emlio_status finish(emlio_shard_map *map, const emlio_manifest *const *me
         to->indexed += from->indexed;
         to->snapshot += from->snapshot;
         to->stamp += from->stamp;
-        if (!emlio_strvec_add_all(&to->fields, emlio_strvec_view(&from->fields)) ||
+        if (!emlio_manifest_add_fields(to, from) ||
             !emlio_strvec_add_all(&to->absent, emlio_strvec_view(&from->absent)))
             return emlio_fail_memory(err);
     }

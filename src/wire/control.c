@@ -5,12 +5,26 @@
 
 #include "base/hash.h"
 #include "base/sha256.h"
+#include "base/text.h"
 #include "dataset/identity.h"
 #include "wire/findings.h"
 
+/* The columns of a shard's row. It ends after the last that says something. */
 enum {
-    SHARD_COLUMNS = 5,
-    TOKEN_COLUMNS = 4,
+    NAME,
+    FORMAT,
+    SAMPLES,
+    BYTES,
+    FINGERPRINT,
+    TOKENS,
+    DTYPE,
+    LENGTH,
+    STRIDE,
+    ROW,
+    CONTAINER
+};
+
+enum {
     IDENTITY_ROW = 16
 };
 
@@ -138,6 +152,31 @@ static bool take_identity(emlio_span *rows, emlio_identity *identity)
     return true;
 }
 
+static void put_shard(msgpack_packer *packer, const emlio_shard *shard)
+{
+    const emlio_tokens *tokens = &shard->tokens;
+    const uint64_t numbers[] = {[FORMAT] = shard->format->number,
+                                [SAMPLES] = shard->count,
+                                [BYTES] = shard->bytes,
+                                [FINGERPRINT] = shard->fingerprint,
+                                [TOKENS] = tokens->count,
+                                [DTYPE] = tokens->dtype,
+                                [LENGTH] = tokens->windows.length,
+                                [STRIDE] = tokens->windows.stride,
+                                [ROW] = tokens->row};
+    size_t last = FINGERPRINT;
+    if (*shard->container)
+        last = CONTAINER;
+    else if (shard->encoding->is_window)
+        last = tokens->row > 0 ? ROW : STRIDE;
+    msgpack_pack_array(packer, last + 1);
+    msgpack_pack_bin_with_body(packer, shard->name, strlen(shard->name));
+    for (size_t column = FORMAT; column <= EMLIO_MIN(last, ROW); column++)
+        msgpack_pack_uint64(packer, numbers[column]);
+    if (last == CONTAINER)
+        msgpack_pack_bin_with_body(packer, shard->container, strlen(shard->container));
+}
+
 static void put_manifest(emlio_map_writer *map, const emlio_manifest *manifest,
                          emlio_names datasets)
 {
@@ -150,31 +189,20 @@ static void put_manifest(emlio_map_writer *map, const emlio_manifest *manifest,
     put_identity(map, manifest);
     msgpack_packer *packer = emlio_map_key(map, "shards");
     msgpack_pack_array(packer, manifest->shard_count);
-    for (size_t i = 0; i < manifest->shard_count; i++) {
-        const emlio_shard *shard = &manifest->shards[i];
-        bool tokens = shard->encoding->is_window;
-        msgpack_pack_array(packer,
-                           SHARD_COLUMNS + (tokens ? TOKEN_COLUMNS : 0) + (shard->tokens.row > 0));
-        msgpack_pack_bin_with_body(packer, shard->name, strlen(shard->name));
-        msgpack_pack_uint64(packer, shard->format->number);
-        msgpack_pack_uint64(packer, shard->count);
-        msgpack_pack_uint64(packer, shard->bytes);
-        msgpack_pack_uint64(packer, shard->fingerprint);
-        const uint64_t more[TOKEN_COLUMNS] = {shard->tokens.count, shard->tokens.dtype,
-                                              shard->tokens.windows.length,
-                                              shard->tokens.windows.stride};
-        for (size_t column = 0; tokens && column < TOKEN_COLUMNS; column++)
-            msgpack_pack_uint64(packer, more[column]);
-        if (shard->tokens.row > 0)
-            msgpack_pack_uint64(packer, shard->tokens.row);
-    }
+    for (size_t i = 0; i < manifest->shard_count; i++)
+        put_shard(packer, &manifest->shards[i]);
+    size_t sized = manifest->all_field_bytes > 0 ? manifest->fields.count : 0;
+    msgpack_pack_array(emlio_map_key(map, "field_bytes"), sized);
+    for (size_t i = 0; i < sized; i++)
+        msgpack_pack_uint64(packer,
+                            emlio_manifest_field_bytes(manifest, manifest->fields.items[i]));
 }
 
 void emlio_write_opened(emlio_bytes *out, const emlio_manifest *manifest, emlio_names datasets,
                         bool brief)
 {
     bool cluster = !brief && manifest->members.count > 0;
-    emlio_map_writer map = emlio_map_begin(out, brief ? 2 : cluster ? 13 : 10);
+    emlio_map_writer map = emlio_map_begin(out, brief ? 2 : cluster ? 14 : 11);
     emlio_map_put_number(&map, "crops", 1);
     emlio_map_put_number(&map, "edition", manifest->snapshot);
     if (!brief)
@@ -187,45 +215,58 @@ void emlio_write_opened(emlio_bytes *out, const emlio_manifest *manifest, emlio_
     emlio_map_end(&map, EMLIO_FRAME_OPENED);
 }
 
-static emlio_tokens get_tokens(emlio_map_reader *map, msgpack_object_array row,
-                               emlio_windows chosen)
-{
-    uint64_t more[TOKEN_COLUMNS] = {0};
-    map->malformed |= row.size < SHARD_COLUMNS + TOKEN_COLUMNS;
-    for (size_t column = 0; column < TOKEN_COLUMNS && !map->malformed; column++)
-        more[column] = emlio_map_number(map, &row.ptr[SHARD_COLUMNS + column]);
-    map->malformed |= more[1] > EMLIO_UINT64 || more[2] > EMLIO_MAX_WINDOW || more[3] > UINT32_MAX;
-    if (map->malformed)
-        return (emlio_tokens){0};
-    emlio_windows own = {(uint32_t)more[2], (uint32_t)more[3]};
-    const size_t next = SHARD_COLUMNS + TOKEN_COLUMNS;
-    return (emlio_tokens){more[0], (emlio_dtype)more[1], emlio_windows_choose(own, chosen),
-                          .row = row.size > next ? emlio_map_number(map, &row.ptr[next]) : 0};
-}
-
 static emlio_status get_shard(emlio_map_reader *map, msgpack_object_array row, const char *root,
-                              emlio_windows windows, emlio_manifest *manifest, emlio_error *err)
+                              emlio_windows chosen, emlio_manifest *manifest, emlio_error *err)
 {
-    if (row.size < SHARD_COLUMNS) {
-        map->malformed = true;
+    map->malformed |= row.size <= FINGERPRINT;
+    if (map->malformed)
         return EMLIO_OK;
-    }
-    const emlio_format *format = emlio_format_of(emlio_map_number(map, &row.ptr[1]));
-    uint64_t count = emlio_map_number(map, &row.ptr[2]);
-    uint64_t bytes = emlio_map_number(map, &row.ptr[3]);
+    const emlio_format *format = emlio_format_of(emlio_map_number(map, &row.ptr[FORMAT]));
     if (!format)
         return emlio_fail(err, EMLIO_EINVAL,
                           "the dataset is in a format that needs a newer client");
-    map->malformed |= count > UINT32_MAX || bytes > count * EMLIO_MAX_RECORD_LIMIT;
-    char *name = emlio_span_to_text(emlio_map_bytes(map, &row.ptr[0]));
-    emlio_shard shard = {root,           name,
-                         format,         .count = (uint32_t)count,
-                         .bytes = bytes, .fingerprint = emlio_map_number(map, &row.ptr[4])};
+    uint64_t numbers[ROW + 1] = {0};
+    size_t last = format->encoding->is_window ? ROW : FINGERPRINT;
+    for (size_t column = SAMPLES; column <= last && column < row.size; column++)
+        numbers[column] = emlio_map_number(map, &row.ptr[column]);
+    map->malformed |= numbers[SAMPLES] > UINT32_MAX ||
+                      numbers[BYTES] > numbers[SAMPLES] * EMLIO_MAX_RECORD_LIMIT ||
+                      (last == ROW && row.size <= STRIDE) || numbers[DTYPE] > EMLIO_UINT64 ||
+                      numbers[LENGTH] > EMLIO_MAX_WINDOW || numbers[STRIDE] > UINT32_MAX;
+    if (map->malformed)
+        return EMLIO_OK;
+    emlio_windows own = {(uint32_t)numbers[LENGTH], (uint32_t)numbers[STRIDE]};
+    emlio_shard shard = {.root = root,
+                         .format = format,
+                         .count = (uint32_t)numbers[SAMPLES],
+                         .bytes = numbers[BYTES],
+                         .fingerprint = numbers[FINGERPRINT]};
     if (format->encoding->is_window)
-        shard.tokens = get_tokens(map, row, windows);
+        shard.tokens = (emlio_tokens){numbers[TOKENS], (emlio_dtype)numbers[DTYPE],
+                                      emlio_windows_choose(own, chosen), numbers[ROW]};
+    if (row.size > CONTAINER) {
+        emlio_span sent = emlio_map_bytes(map, &row.ptr[CONTAINER]);
+        char container[sizeof shard.container] = "";
+        memcpy(container, sent.data, EMLIO_MIN(sent.size, sizeof container - 1));
+        emlio_text_printable(shard.container, sizeof shard.container, container);
+    }
+    char *name = emlio_span_to_text(emlio_map_bytes(map, &row.ptr[NAME]));
+    shard.name = name;
     emlio_status rc = name ? emlio_manifest_add(manifest, &shard, err) : emlio_fail_memory(err);
     free(name);
     return rc;
+}
+
+static void get_fields(emlio_map_reader *map, emlio_manifest *manifest)
+{
+    emlio_strvec names = {0};
+    emlio_map_get_names(map, "fields", &names);
+    const msgpack_object *sent = emlio_map_find(map, "field_bytes");
+    msgpack_object_array bytes = sent ? emlio_map_array(map, sent) : (msgpack_object_array){0};
+    for (size_t i = 0; i < names.count; i++)
+        map->starved |= !emlio_manifest_add_field(
+            manifest, names.items[i], i < bytes.size ? emlio_map_number(map, &bytes.ptr[i]) : 0);
+    emlio_strvec_free(&names);
 }
 
 static emlio_status get_manifest(emlio_map_reader *map, const char *root, emlio_windows windows,
@@ -237,7 +278,7 @@ static emlio_status get_manifest(emlio_map_reader *map, const char *root, emlio_
         emlio_manifest_warn(manifest, "%s", warnings.items[i]);
     emlio_strvec_free(&warnings);
     emlio_map_get_names(map, "datasets", &manifest->datasets);
-    emlio_map_get_names(map, "fields", &manifest->fields);
+    get_fields(map, manifest);
     manifest->findings.ignored = get_number(map, "ignored");
     emlio_map_get_findings(map, &manifest->findings);
     manifest->stamp = emlio_map_find(map, "stamp")
