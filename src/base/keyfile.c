@@ -10,22 +10,22 @@
 #include "base/unicode.h"
 #include "base/util.h"
 
-#define LONGEST_FILE EMLIO_MIB
+#define MAX_FILE_SIZE EMLIO_MIB
 
 emlio_status emlio_keyfile_load(const char *path, const char *what, emlio_bytes *content,
                                 emlio_error *err)
 {
-    uint8_t *room = emlio_bytes_extend(content, LONGEST_FILE + 1);
+    uint8_t *room = emlio_bytes_extend(content, MAX_FILE_SIZE + 1);
     char *whole = room ? emlio_expand_home(path) : NULL;
     if (!whole)
         return emlio_fail_memory(err);
     FILE *file = fopen(whole, "re");
     free(whole);
-    content->size = file ? fread(room, 1, LONGEST_FILE + 1, file) : 0;
+    content->size = file ? fread(room, 1, MAX_FILE_SIZE + 1, file) : 0;
     emlio_status rc = EMLIO_OK;
     if (!file || ferror(file))
         rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot read %s", path);
-    else if (content->size > LONGEST_FILE)
+    else if (content->size > MAX_FILE_SIZE)
         rc = emlio_fail(err, EMLIO_EINVAL, "%s is too long to be %s", path, what);
     if (file)
         fclose(file);
@@ -123,5 +123,16 @@ emlio_status emlio_keyfile_walk(const char *path, emlio_span content, emlio_keyf
                           ? walk_lines(path, text, read, context, err)
                           : emlio_fail(err, EMLIO_EINVAL, "%s is not a text file", path);
     free(text);
+    return rc;
+}
+
+emlio_status emlio_keyfile_read(const char *path, const char *what, emlio_keyfile_reader *read,
+                                void *context, emlio_error *err)
+{
+    emlio_bytes content = {0};
+    emlio_status rc = emlio_keyfile_load(path, what, &content, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_keyfile_walk(path, emlio_bytes_span(&content), read, context, err);
+    emlio_bytes_free(&content);
     return rc;
 }

@@ -14,8 +14,12 @@ typedef emlio_status emlio_keyfile_reader(void *context, char *line, size_t numb
 emlio_status emlio_keyfile_load(const char *path, const char *what, emlio_bytes *content,
                                 emlio_error *err);
 
-/* A failure is put down to `path` and its line. */
+/* A failure is prefixed with `path` and its line. */
 emlio_status emlio_keyfile_walk(const char *path, emlio_span content, emlio_keyfile_reader *read,
+                                void *context, emlio_error *err);
+
+/* Loads the file and walks it. */
+emlio_status emlio_keyfile_read(const char *path, const char *what, emlio_keyfile_reader *read,
                                 void *context, emlio_error *err);
 
 /* Byte-order marks and no-break spaces cannot be seen, and would become part of a token. */

@@ -30,7 +30,7 @@ static const verb verbs[] = {
 };
 
 typedef struct request {
-    cli_client client;
+    cli_call *call;
     verb verb;
     char *url;
     const char *part;
@@ -96,14 +96,14 @@ static emlio_status find_token(const request *asked, const char *dataset, char *
                                emlio_error *err)
 {
     emlio_acl *access = NULL;
-    char *path = asked->client.token_file ? emlio_expand_home(asked->client.token_file) : NULL;
+    char *path = asked->call->token_file ? emlio_expand_home(asked->call->token_file) : NULL;
     if (path)
         emlio_acl_load(path, &access, NULL);
     free(path);
     const char *best = emlio_acl_token(access, dataset, asked->verb.kind != NULL);
     *token = best ? strdup(best) : NULL;
     emlio_acl_free(access);
-    return *token ? EMLIO_OK : cli_client_token(&asked->client, token, err);
+    return *token ? EMLIO_OK : cli_client_token(asked->call, token, err);
 }
 
 static emlio_status attend(const request *asked, const char *url, json_t *surveys, emlio_error *err)
@@ -117,7 +117,8 @@ static emlio_status attend(const request *asked, const char *url, json_t *survey
     if (rc == EMLIO_OK)
         rc = find_token(asked, urls.items->dataset, &token, err);
     if (rc == EMLIO_OK)
-        rc = emlio_urls_credentials(&urls, token, asked->client.ca_file, NULL, &credentials, err);
+        rc = emlio_urls_credentials(&urls, token, cli_client_ca_file(asked->call), NULL,
+                                    &credentials, err);
     if (rc == EMLIO_OK)
         rc = emlio_bootstrap_connect(&urls, credentials, (emlio_watch){0}, NULL, &daemons, err);
     if (rc == EMLIO_OK) {
@@ -128,7 +129,7 @@ static emlio_status attend(const request *asked, const char *url, json_t *survey
         if (rc == EMLIO_OK)
             rc = cli_cache_list(&target, &survey, err);
     }
-    if (rc == EMLIO_OK && !asked->client.json)
+    if (rc == EMLIO_OK && !asked->call->json)
         cli_cache_print(survey);
     if (survey && json_array_append_new(surveys, survey) != 0)
         rc = emlio_fail_memory(err);
@@ -142,11 +143,8 @@ static emlio_status attend(const request *asked, const char *url, json_t *survey
 static emlio_status attend_all(request *asked, emlio_error *err)
 {
     emlio_strvec urls = {0}, names = {0};
-    const char *sources[] = {asked->url, NULL};
-    cli_client client = asked->client;
-    client.sources = sources;
     bool harmless = !asked->verb.kind || strcmp(asked->verb.kind, "sync") == 0;
-    emlio_status rc = cli_client_expand_url(&client, harmless, &urls, &names, err);
+    emlio_status rc = cli_client_expand_url(asked->call, asked->url, harmless, &urls, &names, err);
     if (rc == EMLIO_OK && !harmless && names.count > 0) {
         char known[512];
         emlio_names_summary(emlio_strvec_view(&names), known, sizeof known);
@@ -155,7 +153,7 @@ static emlio_status attend_all(request *asked, emlio_error *err)
     json_t *surveys = json_array();
     for (size_t i = 0; i < urls.count && rc == EMLIO_OK; i++)
         rc = attend(asked, urls.items[i], surveys, err);
-    if (rc == EMLIO_OK && asked->client.json)
+    if (rc == EMLIO_OK && asked->call->json)
         rc = cli_print_json(json_pack("{sO}", "datasets", surveys), err);
     json_decref(surveys);
     emlio_strvec_free(&urls);
@@ -163,22 +161,25 @@ static emlio_status attend_all(request *asked, emlio_error *err)
     return rc;
 }
 
-static emlio_status run(int argc, char **argv, emlio_error *err)
+static const emlio_option options[] = {
+    {"no_wait", EMLIO_OPTION_BOOL, EMLIO_OPTION_AT(request, no_wait),
+     .help = "return while the daemons are still loading"},
+    {"timeout", EMLIO_OPTION_TIME, EMLIO_OPTION_AT(request, timeout), .initial = "60s",
+     .help = "stop waiting for a load after this long without progress"},
+    {0}};
+
+static const cli_flag flags[] = {
+    CLI_COMMON_FLAG("json"),
+    {.table = options},
+    CLI_COMMON_FLAG("token_file", .help = "use this file's admin token, or its first"),
+    CLI_DATASET_FLAG("ca_file"),
+    {0}};
+
+static emlio_status run(cli_call *call, emlio_error *err)
 {
-    request asked = {.timeout = 60 * EMLIO_SECOND};
-    const cli_flag flags[] = {
-        CLI_SWITCH("--json", &asked.client.json, "print the result as JSON"),
-        CLI_SWITCH("--no-wait", &asked.no_wait, "return while the daemons are still loading"),
-        {{"--timeout", EMLIO_OPTION_TIME, .target = &asked.timeout},
-         "TIME",
-         "stop waiting for a load after this long without progress (default 60s)"},
-        CLI_TEXT("--token-file", &asked.client.token_file, "FILE",
-                 "use its admin token, or its first (default $EMLIO_TOKEN)"),
-        CLI_CA_FILE_FLAG(&asked.client),
-    };
-    const char *const *words;
-    emlio_status rc = cli_parse(&cli_cache, flags, EMLIO_COUNT(flags), argc, argv, &words, err);
-    if (rc == EMLIO_OK && (rc = read_words(&asked, words, err)) == EMLIO_OK)
+    request asked = {.call = call};
+    emlio_status rc = cli_read_options(call, options, &asked, err);
+    if (rc == EMLIO_OK && (rc = read_words(&asked, call->operands, err)) == EMLIO_OK)
         rc = attend_all(&asked, err);
     free(asked.url);
     return rc;
@@ -200,5 +201,6 @@ const cli_command cli_cache = {
              "  sync         list the source again\n\n"
              "All but ls need an admin token. None changes the source.",
     .example = "emlio cache pin emlio://cache1/train --token-file tokens",
+    .flags = flags,
     .run = run,
 };

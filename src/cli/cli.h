@@ -1,55 +1,81 @@
-/* The subcommands, and how they read their arguments. */
+/* How a command is declared, and what it is given when it runs. Each flag is a row of an option
+ * table (base/options.h): one of the command's own, or one of the library call that it makes. */
 #ifndef EMLIO_CLI_CLI_H
 #define EMLIO_CLI_CLI_H
 
+#include <signal.h>
+
 #include "base/options.h"
-#include "base/strvec.h"
+
+/* Makes flags of a table's rows. The key cache_dir becomes --cache-dir, and a bool that is true by
+ * default, such as crops, becomes --no-crops. A later entry for a row replaces an earlier one. */
+typedef struct cli_flag {
+    const emlio_option *table;
+    const char *key;                           /* NULL for every row */
+    const char *name, *value, *initial, *help; /* where the flag differs from its row */
+    bool hidden;                               /* no flag: only `initial` is passed on, if set */
+} cli_flag;
+
+/* A parsed command line. Its values have been checked against their rows. */
+typedef struct cli_call {
+    const char *const *operands; /* NULL-terminated */
+    bool json, json_log;
+    const char *token_file, *config;
+    struct {
+        const emlio_option *table;
+        emlio_strvec options; /* "key=value" */
+    } lists[4];
+    emlio_strvec words; /* what the operands point into */
+} cli_call;
+
+/* The options that are members of a cli_call: json, log_format, token_file and config. */
+extern const emlio_option cli_common_options[];
 
 typedef struct cli_command {
     const char *name, *summary;
     const char *usage; /* what follows the name */
-    const char *needs; /* what its arguments are, if not sources */
+    enum {
+        CLI_SOME_OPERANDS,
+        CLI_ONE_OPERAND,
+        CLI_NO_OPERANDS
+    } operands;
+    const char *needs; /* what the operands are, if not sources */
     /* Paragraphs for --help. Where the usage starts with ACTION, its indented lines list the
      * actions, each with its meaning after two spaces. */
     const char *about;
     const char *example;
-    /* argv[0] is the name. EMLIO_EINVAL is a wrong call; EMLIO_END means that help was shown.
-     * It must have no effect before it has called cli_parse. */
-    emlio_status (*run)(int argc, char **argv, emlio_error *err);
+    const cli_flag *flags; /* until one without a table; may be NULL */
+    /* EMLIO_EINVAL is a wrong call. */
+    emlio_status (*run)(cli_call *call, emlio_error *err);
     /* A group has these, up to a NULL, in place of `run`. Their names start with its own. */
     const struct cli_command *const *members;
 } cli_command;
 
 extern const cli_command cli_emlio; /* the group of all, whose name is empty */
-extern const cli_command cli_manual, cli_completion;
 extern const cli_command cli_serve, cli_info, cli_index, cli_verify, cli_pack, cli_read, cli_plan,
-    cli_energy, cli_push, cli_simulate, cli_cache, cli_mount, cli_top;
+    cli_energy, cli_push, cli_simulate, cli_cache, cli_mount, cli_top, cli_manual, cli_completion;
 
-typedef struct cli_flag {
-    emlio_option option; /* the key is the flag, with its dashes */
-    const char *value;   /* its name in --help; NULL for a switch, which sets a bool */
-    const char *help;
-} cli_flag;
+/* The options that were given for a table, as the library takes them. Valid until one is added. */
+const char *const *cli_options(const cli_call *call, const emlio_option *table);
 
-#define CLI_SWITCH(flag, target_, help)                                                            \
-    ((cli_flag){{.key = (flag), .type = EMLIO_OPTION_BOOL, .target = (target_)}, NULL, help})
-#define CLI_TEXT(flag, target_, value, help)                                                       \
-    ((cli_flag){{.key = (flag), .type = EMLIO_OPTION_TEXT, .target = (target_)}, value, help})
-#define CLI_INT(flag, target, min, max, help)                                                      \
-    ((cli_flag){{flag, EMLIO_OPTION_INT, target, min, max, .choices = NULL}, "N", help})
+/* The last value that was given for a row, or NULL. */
+const char *cli_value(const cli_call *call, const emlio_option *table, const char *key);
 
-/* Sets the flags' targets. `*sources` becomes the other arguments: at least one, then a NULL.
- * Without `sources`, there must be none. */
-emlio_status cli_parse(const cli_command *command, const cli_flag *flags, size_t flag_count,
-                       int argc, char **argv, const char *const **sources, emlio_error *err);
+/* Does nothing if `value` is NULL. */
+emlio_status cli_add_option(cli_call *call, const emlio_option *table, const char *key,
+                            const char *value, emlio_error *err);
 
-/* An option for the library, which is left out if its value is NULL. */
-typedef struct cli_setting {
-    const char *key, *value;
-} cli_setting;
+static inline emlio_status cli_read_options(const cli_call *call, const emlio_option *table,
+                                            void *values, emlio_error *err)
+{
+    return emlio_options_read(table, cli_options(call, table), values, err);
+}
 
-/* Adds "key=value" strings to `options`, which is yours to free whatever happens. */
-emlio_status cli_options(const cli_setting *settings, size_t count, emlio_strvec *options,
-                         emlio_error *err);
+/* The usual soft limit of 1,024 exists for select(), and is less than many datasets' shards. */
+void cli_raise_descriptor_limit(void);
+
+/* Blocks SIGTERM and SIGINT for good, so that a second one does not spoil a clean stop. Returns
+ * them, to be waited for. */
+sigset_t cli_block_stop_signals(void);
 
 #endif

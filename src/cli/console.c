@@ -15,7 +15,7 @@
 #define REDRAW_TIME (80 * EMLIO_MS)
 #define LINE_TIME (10 * EMLIO_SECOND)
 enum {
-    READER_PATIENCE_MS = 100
+    READER_TIMEOUT_MS = 100
 };
 
 const emlio_watch cli_console = {cli_show_event, NULL};
@@ -27,7 +27,7 @@ static struct {
     int64_t due;
 } progress;
 
-static bool as_json, impatient;
+static bool as_json, never_block;
 
 void cli_log_as_json(void)
 {
@@ -36,13 +36,13 @@ void cli_log_as_json(void)
 
 void cli_log_without_waiting(void)
 {
-    impatient = true;
+    never_block = true;
 }
 
 /* A pipe or a socket that says so has room for any one line. */
-static bool has_room(int patience_ms)
+static bool has_room(int timeout_ms)
 {
-    return !impatient || poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, patience_ms) != 0;
+    return !never_block || poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, timeout_ms) != 0;
 }
 
 static void write_json(const char *level, const char *text, const char *const *fields)
@@ -81,7 +81,7 @@ static void write_line(bool warning, const char *text, const char *const *fields
         print_line(true, line, (const char *[]){"event", "dropped", NULL});
         dropped = 0;
     }
-    if (dropped == 0 && has_room(READER_PATIENCE_MS))
+    if (dropped == 0 && has_room(READER_TIMEOUT_MS))
         print_line(warning, text, fields);
     else
         dropped++;
@@ -139,9 +139,8 @@ void cli_progress_end(void)
 
 bool cli_show_event(void *context, const emlio_event *event)
 {
-    (void)context;
     if (event->kind == EMLIO_EVENT_PROGRESS) {
-        cli_progress(event->text, event->done, event->total, "shards");
+        cli_progress(event->text, event->done, event->total, context ? context : "shards");
     } else if (event->kind != EMLIO_EVENT_WAITING) {
         pthread_mutex_lock(&lock);
         erase_bar();

@@ -14,10 +14,10 @@ void cli_log_without_waiting(void);
 void cli_progress(const char *text, uint64_t done, uint64_t total, const char *unit);
 void cli_progress_end(void);
 
-/* Shows an event. It never asks to stop. */
+/* Shows an event, and never asks to stop. `context` names what progress counts, if not shards. */
 bool cli_show_event(void *context, const emlio_event *event);
 
-/* The last words of a command. `hint` is left out of JSON. */
+/* A command's last message. `hint` is left out of JSON. */
 void cli_show_failure(const char *message, const char *hint);
 
 extern const emlio_watch cli_console;

@@ -1,14 +1,13 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
-#include "base/util.h"
 #include "cli/client.h"
 #include "cli/output.h"
 
-static emlio_status report(const emlio_dataset_info *info, double seconds, const cli_client *client,
+static emlio_status report(const emlio_dataset_info *info, double seconds, const cli_call *call,
                            emlio_error *err)
 {
-    if (client->json)
+    if (call->json)
         return cli_print_json(json_pack("{sI sI sI sI sI sf}",                        //
                                         "samples", (json_int_t)info->samples,         //
                                         "shards", (json_int_t)info->shards,           //
@@ -21,41 +20,37 @@ static emlio_status report(const emlio_dataset_info *info, double seconds, const
     cli_row("shards", "%" PRIu64, info->shards);
     cli_row("indexed", "%" PRIu64 " now, %" PRIu64 " before", info->indexed,
             info->shards - info->indexed);
-    if (client->build_crops)
+    if (cli_value(call, emlio_dataset_option_table, "build_crops"))
         cli_row("crops", "%" PRIu64 " images now, %s in all", info->crop_images,
                 cli_size_of((double)info->crop_bytes).text);
-    if (client->build_checksums)
+    if (cli_value(call, emlio_dataset_option_table, "build_checksums"))
         cli_row("checksums", "every sample has them");
     cli_row("seconds", "%.3f", seconds);
     return EMLIO_OK;
 }
 
-static emlio_status run(int argc, char **argv, emlio_error *err)
+static emlio_status run(cli_call *call, emlio_error *err)
 {
-    cli_client client = {.timeout = CLI_QUERY_TIMEOUT, .is_part = true};
-    const cli_flag flags[] = {
-        CLI_SWITCH("--crops", &client.build_crops,
-                   "also find the entry points that let JPEGs be sent in part"),
-        CLI_SWITCH("--checksums", &client.build_checksums,
-                   "also read everything once, so that formats without checksums get them"),
-        CLI_TEXT("--export", &client.export, "FILE", "also write the indexes to one file"),
-        CLI_TEXT("--import", &client.import, "FILE",
-                 "take the indexes in such a file, in place of building them"),
-        CLI_CLIENT_FLAGS(&client, CLI_QUERY_TIMEOUT)};
     emlio_dataset *dataset;
     int64_t start = emlio_now();
-    emlio_status rc =
-        cli_parse(&cli_index, flags, EMLIO_COUNT(flags), argc, argv, &client.sources, err);
-    if (rc == EMLIO_OK)
-        rc = cli_client_open(&client, &dataset, err);
+    emlio_status rc = cli_client_open(call, &dataset, err);
     if (rc != EMLIO_OK)
         return rc;
 
     double seconds = emlio_seconds(emlio_now() - start);
-    rc = report(emlio_dataset_describe(dataset), seconds, &client, err);
+    rc = report(emlio_dataset_describe(dataset), seconds, call, err);
     emlio_dataset_close(dataset);
     return rc;
 }
+
+static const cli_flag flags[] = {
+    CLI_DATASET_FLAG("build_crops", .name = "--crops"),
+    CLI_DATASET_FLAG("build_checksums", .name = "--checksums"),
+    CLI_DATASET_FLAG("export_indexes", .name = "--export"),
+    CLI_DATASET_FLAG("import_indexes", .name = "--import"),
+    CLI_DATASET_FLAG("check_counts", .initial = "false", .hidden = true),
+    CLI_CLIENT_FLAGS(CLI_QUERY_TIMEOUT),
+    {0}};
 
 const cli_command cli_index = {
     .name = "index",
@@ -65,5 +60,6 @@ const cli_command cli_index = {
         "Indexes the shards that are new or have changed. Loaders and daemons do the same when\n"
         "they start, so this only saves them the wait. Nothing is written inside the source.",
     .example = "emlio index '/data/{000..127}.tar' --index-dir /scratch/emlio",
+    .flags = flags,
     .run = run,
 };

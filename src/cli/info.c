@@ -1,9 +1,7 @@
 #include <inttypes.h>
 #include <limits.h>
 
-#include "base/jansson_io.h"
 #include "base/text.h"
-#include "base/util.h"
 #include "cli/client.h"
 #include "cli/output.h"
 #include "loader/dataset.h"
@@ -70,18 +68,18 @@ static void print_table(const emlio_dataset_info *info, bool with_ignored)
 }
 
 /* A URL without a name means the default dataset; where there is none, it asks what there is. */
-static emlio_status list_if_no_default(const cli_client *client, bool *listed, emlio_error *err)
+static emlio_status list_if_no_default(cli_call *call, bool *listed, emlio_error *err)
 {
     emlio_urls urls;
-    bool unnamed = emlio_urls_parse(client->sources[0], &urls, NULL) == EMLIO_OK && !urls.named;
+    bool unnamed = emlio_urls_parse(call->operands[0], &urls, NULL) == EMLIO_OK && !urls.named;
     emlio_urls_free(&urls);
-    if (client->sources[1] || !unnamed)
+    if (call->operands[1] || !unnamed)
         return EMLIO_OK;
     emlio_strvec datasets = {0};
-    emlio_status rc = cli_client_list(client, &datasets, err);
+    emlio_status rc = cli_client_list(call, call->operands[0], &datasets, err);
     emlio_names names = emlio_strvec_view(&datasets);
     *listed = rc == EMLIO_OK && emlio_names_find(names, "default") < 0;
-    if (*listed && client->json)
+    if (*listed && call->json)
         rc = cli_print_json(json_pack("{so}", "datasets", cli_json_names(names)), err);
     else if (*listed)
         cli_row_of_names("datasets", names);
@@ -89,23 +87,22 @@ static emlio_status list_if_no_default(const cli_client *client, bool *listed, e
     return rc;
 }
 
-static emlio_status run(int argc, char **argv, emlio_error *err)
+static const emlio_option options[] = {
+    {"ignored", EMLIO_OPTION_BOOL, .help = "name each file that was left out, with the reason"},
+    {0}};
+
+static emlio_status run(cli_call *call, emlio_error *err)
 {
-    cli_client client = {.timeout = CLI_QUERY_TIMEOUT, .explain = true};
-    bool with_ignored = false;
-    const cli_flag flags[] = {
-        CLI_SWITCH("--ignored", &with_ignored, "name each file that was left out, with the reason"),
-        CLI_CLIENT_FLAGS(&client, CLI_QUERY_TIMEOUT)};
+    bool with_ignored = cli_value(call, options, "ignored"), listed = false;
+    emlio_status rc = list_if_no_default(call, &listed, err);
+    if (rc != EMLIO_OK || listed)
+        return rc;
     emlio_dataset *dataset;
-    emlio_status rc =
-        cli_parse(&cli_info, flags, EMLIO_COUNT(flags), argc, argv, &client.sources, err);
-    bool listed = false;
-    if (rc == EMLIO_OK)
-        rc = list_if_no_default(&client, &listed, err);
-    if (rc != EMLIO_OK || listed || (rc = cli_client_open(&client, &dataset, err)) != EMLIO_OK)
+    rc = cli_client_open(call, &dataset, err);
+    if (rc != EMLIO_OK)
         return rc;
 
-    if (client.json)
+    if (call->json)
         rc = cli_print_json(as_json(emlio_dataset_describe(dataset), with_ignored), err);
     else
         print_table(emlio_dataset_describe(dataset), with_ignored);
@@ -114,6 +111,11 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
     emlio_dataset_close(dataset);
     return rc;
 }
+
+static const cli_flag flags[] = {{.table = options},
+                                 CLI_DATASET_FLAG("explain", .initial = "true", .hidden = true),
+                                 CLI_CLIENT_FLAGS(CLI_QUERY_TIMEOUT),
+                                 {0}};
 
 const cli_command cli_info = {
     .name = "info",
@@ -124,5 +126,6 @@ const cli_command cli_info = {
         "many files were ignored; for a daemon, also the datasets that it offers. If a\n"
         "loader would refuse the source, it shows all the reasons, and then fails as that would.",
     .example = "emlio info /data/train-*.tfrecord",
+    .flags = flags,
     .run = run,
 };

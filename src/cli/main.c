@@ -1,9 +1,10 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 
+#include "cli/arguments.h"
 #include "cli/console.h"
-#include "cli/help.h"
 
 enum {
     EXIT_DONE,
@@ -28,6 +29,25 @@ const cli_command cli_emlio = {
     .members = commands,
 };
 
+void cli_raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+sigset_t cli_block_stop_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    return signals;
+}
+
 static const char *space_after(const cli_command *command)
 {
     return *command->name ? " " : "";
@@ -39,13 +59,27 @@ static emlio_status run_group(const cli_command *group, const char *word, emlio_
     if (!word)
         return emlio_fail(err, EMLIO_EINVAL, "%s needs a command", group->name);
     if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
-        cli_help_group(group, stdout);
+        cli_print_help(group, stdout);
     else if (strcmp(word, "--version") == 0)
         printf("emlio %s\n", emlio_version());
     else
         return emlio_fail(err, EMLIO_EINVAL, "unknown command '%s%s%s'", group->name,
                           space_after(group), word);
     return EMLIO_OK;
+}
+
+static emlio_status run_command(const cli_command *command, int argc, char **argv, emlio_error *err)
+{
+    cli_call call;
+    emlio_status rc = cli_parse(command, argc, argv, &call, err);
+    if (call.json_log)
+        cli_log_as_json();
+    if (rc == EMLIO_END)
+        cli_print_help(command, stdout);
+    else if (rc == EMLIO_OK)
+        rc = command->run(&call, err);
+    cli_call_free(&call);
+    return rc;
 }
 
 static const cli_command *find_member(const cli_command *group, const char *word)
@@ -59,7 +93,7 @@ static const cli_command *find_member(const cli_command *group, const char *word
 int main(int argc, char **argv)
 {
     if (argc < 2) {
-        cli_help_group(&cli_emlio, stderr);
+        cli_print_help(&cli_emlio, stderr);
         return EXIT_WRONG_CALL;
     }
     const cli_command *command = &cli_emlio;
@@ -67,7 +101,7 @@ int main(int argc, char **argv)
         command = member;
     emlio_error err;
     emlio_status rc =
-        command->run ? command->run(argc, argv, &err) : run_group(command, argv[1], &err);
+        command->run ? run_command(command, argc, argv, &err) : run_group(command, argv[1], &err);
     cli_progress_end();
 
     if (rc == EMLIO_OK || rc == EMLIO_END) {

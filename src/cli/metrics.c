@@ -1,11 +1,16 @@
 #include "cli/metrics.h"
 
+#include <dirent.h>
 #include <microhttpd.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "base/lazy_library.h"
+#include "base/util.h"
 #include "base/watch.h"
 #include "cli/console.h"
+#include "cli/output.h"
 #include "net/socket.h"
 
 /* clang-format off */
@@ -19,8 +24,8 @@ static struct {
 EMLIO_LIBRARY(library, EMLIO_SONAME_MICROHTTPD, FUNCTIONS, mhd);
 
 enum {
-    MOST_CONNECTIONS = 128,
-    MOST_FROM_ONE_ADDRESS = 16,
+    MAX_CONNECTIONS = 128,
+    MAX_FROM_ONE_ADDRESS = 16,
     IDLE_SECONDS = 10,
     DEFAULT_PORT = 7421
 };
@@ -28,6 +33,171 @@ enum {
 struct cli_metrics {
     struct MHD_Daemon *daemon;
 };
+
+/* A number in the statistics, or with `label` an object of them. A missing one is left out. */
+typedef struct metric {
+    const char *name, *key, *member, *label;
+    const char *help;
+} metric;
+
+static const metric daemon_metrics[] = {
+    {"emlio_connections", "connections", .help = "Open connections."},
+    {"emlio_max_connections", "max_connections", .help = "The limit on open connections."},
+    {"emlio_accepted_connections_total", "accepted", .help = "Connections that were admitted."},
+    {"emlio_refusals_total", "refusals", .label = "reason",
+     .help = "Connections that the daemon refused or ended."},
+    {"emlio_unsent_bytes", "unsent_bytes", .help = "Memory held by replies yet to be sent."},
+    {"emlio_last_reload_failed", "reload_failed", .help = "1 if the latest SIGHUP was not obeyed."},
+    {"emlio_certificate_expiry_timestamp_seconds", "certificate_expiry",
+     .help = "When the TLS certificate runs out."},
+    {"emlio_cache_capacity_bytes", "cache", "capacity", .help = "What the cache can hold."},
+    {"emlio_cache_used_bytes", "cache", "used", .help = "What the cache holds."},
+    {"emlio_energy_joules_total", "energy", "joules",
+     .help = "The serving threads' share of the node's energy; see emlio_energy_measured."},
+    {"process_cpu_seconds_total", "cpu_seconds", .help = "User and system CPU time."},
+    {"process_resident_memory_bytes", "resident_bytes", .help = "Resident memory."},
+};
+
+static const metric dataset_metrics[] = {
+    {"emlio_dataset_samples", "samples", .help = "Samples in the dataset."},
+    {"emlio_dataset_bytes", "bytes", .help = "The dataset's size."},
+    {"emlio_dataset_connections", "connections", .help = "Connections that have it open."},
+    {"emlio_requests_total", "requests", .help = "Requests for samples or files."},
+    {"emlio_sent_samples_total", "samples_sent", .help = "Samples sent."},
+    {"emlio_sent_bytes_total", "bytes_sent", .help = "Bytes sent, without those of TLS."},
+    {"emlio_damaged_samples_total", "damaged", .help = "Samples that were reported as damaged."},
+    {"emlio_storage_wait_seconds_total", "storage_wait_seconds",
+     .help = "Time for which connections stood idle, waiting for storage."},
+    {"emlio_cache_read_bytes_total", "bytes_from", .label = "from",
+     .help = "Bytes read for the cache's users, by where they were found."},
+};
+
+static void write_head(FILE *out, const char *name, const char *type, const char *help)
+{
+    const char *ending = strrchr(name, '_');
+    if (!type)
+        type = strcmp(ending, "_total") == 0 ? "counter" : "gauge";
+    fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
+}
+
+/* The value is printable, so it has no line break. */
+static void write_label(FILE *out, char before, const char *label, const char *value)
+{
+    fprintf(out, "%c%s=\"", before, label);
+    for (; *value; value++)
+        fprintf(out, strchr("\"\\", *value) ? "\\%c" : "%c", *value);
+    fputc('"', out);
+}
+
+/* `dataset` and `label` may be NULL. */
+static void write_sample(FILE *out, const char *name, const json_t *dataset, const char *label,
+                         const char *label_value, double value)
+{
+    fputs(name, out);
+    if (dataset)
+        write_label(out, '{', "dataset", emlio_text_at(dataset, "name"));
+    if (label)
+        write_label(out, dataset ? ',' : '{', label, label_value);
+    fprintf(out, "%s %.16g\n", dataset || label ? "}" : "", value);
+}
+
+static void write_gauge(FILE *out, const char *name, const char *help, double value)
+{
+    write_head(out, name, NULL, help);
+    write_sample(out, name, NULL, NULL, NULL, value);
+}
+
+static void write_metric(FILE *out, const metric *m, const json_t *from, const json_t *dataset,
+                         bool *begun)
+{
+    json_t *value = json_object_get(from, m->key), *part;
+    value = m->member ? json_object_get(value, m->member) : value;
+    if (!value || json_is_null(value))
+        return;
+    if (!*begun)
+        write_head(out, m->name, NULL, m->help);
+    *begun = true;
+    if (!m->label)
+        write_sample(out, m->name, dataset, NULL, NULL,
+                     json_is_true(value) ? 1 : json_number_value(value));
+    const char *key;
+    json_object_foreach(value, key, part)
+        write_sample(out, m->name, dataset, m->label, key, json_number_value(part));
+}
+
+static void write_reads(FILE *out, const json_t *dataset)
+{
+    const json_t *reads = json_object_get(dataset, "reads");
+    const json_t *within = json_object_get(reads, "within");
+    double count = emlio_number_at(reads, "count");
+    for (size_t i = 0; i < json_array_size(within); i++) {
+        const json_t *pair = json_array_get(within, i);
+        char bound[32];
+        snprintf(bound, sizeof bound, "%g", json_number_value(json_array_get(pair, 0)));
+        write_sample(out, "emlio_read_duration_seconds_bucket", dataset, "le", bound,
+                     json_number_value(json_array_get(pair, 1)));
+    }
+    write_sample(out, "emlio_read_duration_seconds_bucket", dataset, "le", "+Inf", count);
+    write_sample(out, "emlio_read_duration_seconds_sum", dataset, NULL, NULL,
+                 emlio_number_at(reads, "seconds"));
+    write_sample(out, "emlio_read_duration_seconds_count", dataset, NULL, NULL, count);
+}
+
+static bool has_text(const json_t *object, const char *key, const char *text)
+{
+    return strcmp(emlio_text_at(object, key), text) == 0;
+}
+
+static void write_datasets(FILE *out, const json_t *datasets)
+{
+    size_t count = json_array_size(datasets);
+    write_head(out, "emlio_dataset_ready", NULL, "0 while indexing, or if the files are at fault.");
+    for (size_t i = 0; i < count; i++)
+        write_sample(out, "emlio_dataset_ready", json_array_get(datasets, i), NULL, NULL,
+                     has_text(json_array_get(datasets, i), "state", "ready"));
+    for (const metric *m = dataset_metrics; m < dataset_metrics + EMLIO_COUNT(dataset_metrics);
+         m++) {
+        bool begun = false;
+        for (size_t i = 0; i < count; i++)
+            write_metric(out, m, json_array_get(datasets, i), json_array_get(datasets, i), &begun);
+    }
+    write_head(out, "emlio_read_duration_seconds", "histogram",
+               "From a request's arrival until its samples were read.");
+    for (size_t i = 0; i < count; i++)
+        write_reads(out, json_array_get(datasets, i));
+}
+
+static void write_descriptors(FILE *out)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        write_gauge(out, "process_max_fds", "The limit on descriptors.", (double)limit.rlim_cur);
+    DIR *folder = opendir("/proc/self/fd");
+    if (!folder)
+        return;
+    int count = -1; /* the folder's own */
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        count += *entry->d_name != '.';
+    closedir(folder);
+    write_gauge(out, "process_open_fds", "Open descriptors.", count);
+}
+
+/* Clients are no labels here: each would leave series behind for good. `emlio top` shows them. */
+static void write_prometheus(FILE *out, const json_t *stats)
+{
+    write_head(out, "emlio_build_info", NULL, "The daemon's version.");
+    write_sample(out, "emlio_build_info", NULL, "version", emlio_version(), 1);
+    write_gauge(out, "emlio_ready", "0 while starting or draining.",
+                has_text(stats, "state", "ready"));
+    write_gauge(out, "emlio_energy_measured", "1 if the joules are from counters, 0 if estimated.",
+                has_text(json_object_get(stats, "energy"), "kind", "measured"));
+    for (const metric *m = daemon_metrics; m < daemon_metrics + EMLIO_COUNT(daemon_metrics); m++)
+        write_metric(out, m, stats, NULL, &(bool){false});
+    write_gauge(out, "process_start_time_seconds", "When the daemon started.",
+                emlio_number_at(stats, "started"));
+    write_descriptors(out);
+    write_datasets(out, json_object_get(stats, "datasets"));
+}
 
 static unsigned write_health(FILE *out, const json_t *stats)
 {
@@ -46,19 +216,15 @@ static unsigned write_page(FILE *out, emlio_server *server, const char *method, 
         return known ? MHD_HTTP_METHOD_NOT_ALLOWED : MHD_HTTP_NOT_FOUND;
     }
     char *text = NULL;
-    json_t *stats = NULL;
-    if (emlio_server_stats(server, &text, NULL) == EMLIO_OK)
-        emlio_json_load(emlio_span_of(text), &stats, NULL);
-    emlio_free(text);
+    emlio_server_stats(server, &text, NULL);
+    json_t *stats = cli_take_json(text);
     if (!stats) {
         fputs("out of memory\n", out);
         return MHD_HTTP_INTERNAL_SERVER_ERROR;
     }
-    unsigned status = MHD_HTTP_OK;
-    if (health)
-        status = write_health(out, stats);
-    else
-        cli_prometheus_write(out, stats);
+    unsigned status = health ? write_health(out, stats) : MHD_HTTP_OK;
+    if (!health)
+        write_prometheus(out, stats);
     json_decref(stats);
     return status;
 }
@@ -129,8 +295,8 @@ emlio_status cli_metrics_start(const char *listen, emlio_server *server, cli_met
     metrics->daemon = mhd.start_daemon(
         MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, server, //
         MHD_OPTION_LISTEN_SOCKET, fd,                                              //
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)MOST_CONNECTIONS,                   //
-        MHD_OPTION_PER_IP_CONNECTION_LIMIT, (unsigned)MOST_FROM_ONE_ADDRESS,       //
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,                    //
+        MHD_OPTION_PER_IP_CONNECTION_LIMIT, (unsigned)MAX_FROM_ONE_ADDRESS,        //
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
     if (!metrics->daemon) {
         free(metrics);

@@ -12,7 +12,6 @@
 #include "cache/caching_store.h"
 #include "cli/client.h"
 #include "cli/console.h"
-#include "cli/process.h"
 #include "cluster/remote_store.h"
 
 enum {
@@ -20,7 +19,7 @@ enum {
 };
 
 typedef struct request {
-    cli_client client;
+    cli_call *call;
     int64_t timeout;
     uint64_t buffer;
     bool allow_other;
@@ -37,9 +36,9 @@ static bool show_listing(void *context, const emlio_event *event)
 
 static emlio_status find_point(request *asked, emlio_error *err)
 {
-    const char *typed = asked->client.sources[1];
+    const char *typed = asked->call->operands[1];
     struct stat info;
-    if (!typed || asked->client.sources[2])
+    if (!typed || asked->call->operands[2])
         return emlio_fail(err, EMLIO_EINVAL, "one source and one folder are needed");
     if (stat(typed, &info) != 0 || !(asked->point = realpath(typed, NULL)))
         return errno == ENOTCONN
@@ -97,10 +96,10 @@ static emlio_status list_source(const request *asked, const char *source, const 
     emlio_bootstrap daemons = {0};
     emlio_status rc = emlio_urls_parse(source, &urls, err);
     if (rc == EMLIO_OK)
-        rc = cli_client_token(&asked->client, &token, err);
+        rc = cli_client_token(asked->call, &token, err);
     if (rc == EMLIO_OK)
-        rc = emlio_urls_credentials(&urls, token, asked->client.ca_file, &cli_console, &credentials,
-                                    err);
+        rc = emlio_urls_credentials(&urls, token, cli_client_ca_file(asked->call), &cli_console,
+                                    &credentials, err);
     if (rc == EMLIO_OK)
         rc = emlio_bootstrap_connect(&urls, credentials, cli_console, &watch, &daemons, err);
     char root[sizeof urls.text + 1];
@@ -181,30 +180,30 @@ static emlio_status open_and_show(const request *asked, emlio_names sources, eml
     return rc;
 }
 
-static emlio_status run(int argc, char **argv, emlio_error *err)
+#define AT(member) EMLIO_OPTION_AT(request, member)
+static const emlio_option options[] = {{"timeout", EMLIO_OPTION_TIME, AT(timeout), .initial = "30s",
+                                        .help = "a read fails with EIO after this long"},
+                                       {"buffer", EMLIO_OPTION_SIZE, AT(buffer), .initial = "256M",
+                                        .help = "memory for what is fetched ahead"},
+                                       {"allow_other", EMLIO_OPTION_BOOL, AT(allow_other),
+                                        .help = "let every user of this machine read it"},
+                                       {0}};
+
+static const cli_flag flags[] = {
+    {.table = options}, CLI_COMMON_FLAG("token_file"), CLI_DATASET_FLAG("ca_file"), {0}};
+
+static emlio_status run(cli_call *call, emlio_error *err)
 {
-    request asked = {.timeout = 30 * EMLIO_SECOND, .buffer = 256 * EMLIO_MIB};
-    const cli_flag flags[] = {
-        {{"--timeout", EMLIO_OPTION_TIME, .target = &asked.timeout},
-         "TIME",
-         "a read fails with EIO after this long (default 30s)"},
-        {{"--buffer", EMLIO_OPTION_SIZE, .target = &asked.buffer},
-         "SIZE",
-         "memory for what is fetched ahead (default 256M)"},
-        CLI_TOKEN_FILE_FLAG(&asked.client),
-        CLI_CA_FILE_FLAG(&asked.client),
-        CLI_SWITCH("--allow-other", &asked.allow_other, "let every user of this machine read it"),
-    };
-    emlio_status rc =
-        cli_parse(&cli_mount, flags, EMLIO_COUNT(flags), argc, argv, &asked.client.sources, err);
+    request asked = {.call = call};
+    emlio_status rc = cli_read_options(call, options, &asked, err);
     if (rc != EMLIO_OK)
         return rc;
     cli_log_without_waiting();
     cli_raise_descriptor_limit();
     emlio_strvec urls = {0}, names = {0};
-    emlio_names sources = {1, asked.client.sources};
+    emlio_names sources = {1, call->operands};
     if ((rc = find_point(&asked, err)) == EMLIO_OK && emlio_is_url(*sources.items)) {
-        rc = cli_client_expand_url(&asked.client, false, &urls, &names, err);
+        rc = cli_client_expand_url(call, *sources.items, false, &urls, &names, err);
         sources = emlio_strvec_view(&urls);
     }
     if (rc == EMLIO_OK)
@@ -225,5 +224,6 @@ const cli_command cli_mount = {
              "daemon, a bucket, a web server or a path. For emlio://HOST, where there is no\n"
              "`default` dataset, each dataset is a folder.",
     .example = "emlio mount emlio://cache1/train /mnt/train",
+    .flags = flags,
     .run = run,
 };

@@ -4,7 +4,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "base/jansson_io.h"
 #include "base/text.h"
 #include "base/util.h"
 
@@ -74,6 +73,15 @@ json_t *cli_json_names(emlio_names names)
         }
     }
     return array;
+}
+
+json_t *cli_take_json(char *text)
+{
+    json_t *value = NULL;
+    if (text)
+        emlio_json_load(emlio_span_of(text), &value, NULL);
+    emlio_free(text);
+    return value;
 }
 
 emlio_status cli_print_json(json_t *value, emlio_error *err)

@@ -2,9 +2,7 @@
 #ifndef EMLIO_CLI_OUTPUT_H
 #define EMLIO_CLI_OUTPUT_H
 
-#include <jansson.h>
-
-#include "base/error.h"
+#include "base/jansson_io.h"
 
 /* One line of a two-column table. */
 void cli_row(const char *label, const char *format, ...) EMLIO_PRINTF(2, 3);
@@ -24,6 +22,9 @@ cli_size cli_joules_of(double joules);
 
 /* NULL when memory runs out. */
 json_t *cli_json_names(emlio_names names);
+
+/* Parses and frees the JSON that the library returned. NULL for NULL, or if memory runs out. */
+json_t *cli_take_json(char *text);
 
 /* Prints and releases `value`. NULL means that memory ran out while it was built. */
 emlio_status cli_print_json(json_t *value, emlio_error *err);

@@ -8,7 +8,6 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "base/util.h"
 #include "cli/client.h"
 #include "cli/console.h"
 #include "cli/output.h"
@@ -49,42 +48,44 @@ static bool lies_within(const char *out, const char *source)
     return emlio_text_starts(real, folder) && strchr("/", real[strlen(folder)]);
 }
 
-static emlio_status run(int argc, char **argv, emlio_error *err)
+#define AT(member) EMLIO_OPTION_AT(emlio_pack_setup, member)
+static const emlio_option options[] = {
+    {"out", EMLIO_OPTION_PATH, AT(folder), .value = "DIR", .help = "the folder to write to"},
+    {"shard_size", EMLIO_OPTION_SIZE, AT(shard_size), .initial = "256M",
+     .help = "the most bytes in a shard"},
+    {"name", EMLIO_OPTION_TEXT, AT(name), .value = "NAME", .initial = "shard",
+     .help = "what the shards' names begin with"},
+    {"shuffle", EMLIO_OPTION_BOOL, AT(shuffle), .help = "write the samples in a random order"},
+    {"seed", EMLIO_OPTION_SEED, AT(seed), .initial = "0", .help = "the seed of that order"},
+    {0}};
+
+static emlio_status run(cli_call *call, emlio_error *err)
 {
-    cli_client client = {0};
-    emlio_pack_setup setup = {.name = "shard", .shard_size = 256 * EMLIO_MIB};
-    const cli_flag flags[] = {
-        CLI_TEXT("--out", &setup.folder, "DIR", "the folder to write to"),
-        {{"--shard-size", EMLIO_OPTION_SIZE, .target = &setup.shard_size},
-         "SIZE",
-         "the most bytes in a shard (default 256M)"},
-        CLI_TEXT("--name", &setup.name, "NAME",
-                 "what the shards' names begin with (default shard)"),
-        CLI_SWITCH("--shuffle", &setup.shuffle, "write the samples in a random order"),
-        {{"--seed", EMLIO_OPTION_SEED, .target = &setup.seed}, "N", "of that order (default 0)"},
-        CLI_CLIENT_FLAGS(&client, "60s")};
-    emlio_status rc =
-        cli_parse(&cli_pack, flags, EMLIO_COUNT(flags), argc, argv, &client.sources, err);
+    emlio_pack_setup setup = {0};
+    emlio_status rc = cli_read_options(call, options, &setup, err);
     if (rc != EMLIO_OK)
         return rc;
     if (!setup.folder || !*setup.folder)
         return emlio_fail(err, EMLIO_EINVAL, "give the folder to write to, with --out");
-    if (setup.shard_size == 0 || setup.shard_size > INT64_MAX)
+    if (setup.shard_size == 0)
         return emlio_fail(err, EMLIO_EINVAL, "--shard-size must be above 0, such as 256M");
-    for (const char *const *source = client.sources; *source; source++)
+    for (const char *const *source = call->operands; *source; source++)
         if (lies_within(setup.folder, *source))
             return emlio_fail(err, EMLIO_EINVAL, "--out must lie outside the source, %s", *source);
     emlio_dataset *dataset;
     int64_t start = emlio_now();
-    if ((rc = cli_client_open(&client, &dataset, err)) != EMLIO_OK)
+    rc = cli_client_open(call, &dataset, err);
+    if (rc != EMLIO_OK)
         return rc;
     emlio_written found, all;
     rc = emlio_pack(dataset, &setup, &cli_console, &found, &all, err);
     cli_progress_end();
     emlio_dataset_close(dataset);
-    return rc == EMLIO_OK ? report(found, all, emlio_seconds(emlio_now() - start), client.json, err)
+    return rc == EMLIO_OK ? report(found, all, emlio_seconds(emlio_now() - start), call->json, err)
                           : rc;
 }
+
+static const cli_flag flags[] = {{.table = options}, CLI_CLIENT_FLAGS(NULL), {0}};
 
 const cli_command cli_pack = {
     .name = "pack",
@@ -94,5 +95,6 @@ const cli_command cli_pack = {
         "Writes any source as TFRecord shards that TensorFlow and DALI read too, each with DALI's\n"
         ".idx file. If it is stopped, the same command goes on after the last whole shard.",
     .example = "emlio pack /data/train --out /data/train-packed --shuffle",
+    .flags = flags,
     .run = run,
 };

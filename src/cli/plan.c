@@ -6,32 +6,41 @@
 
 #include "base/util.h"
 #include "cli/client.h"
-#include "plan/ownership.h"
 
-typedef struct request {
-    cli_client client;
-    int64_t batch_size, world_size, epoch, rank, steps;
-    uint64_t seed;
-    int shuffle, partition;
-    bool drop_last;
-} request;
+typedef struct plan_request {
+    uint32_t batch_size, world_size;
+    int64_t epoch, rank, steps;
+    bool json;
+} plan_request;
 
-typedef struct batch {
+#define AT(member) EMLIO_OPTION_AT(plan_request, member)
+static const emlio_option options[] = {
+    {"batch_size", EMLIO_OPTION_INT, AT(batch_size), .min = 1, .max = EMLIO_MAX_BATCH,
+     .help = "samples for each rank and step"},
+    {"world_size", EMLIO_OPTION_INT, AT(world_size), .min = 1, .max = EMLIO_MAX_WORLD,
+     .help = "the number of ranks"},
+    {"epoch", EMLIO_OPTION_INT, AT(epoch), .max = INT64_MAX, .initial = "0",
+     .help = "the epoch to show"},
+    {"rank", EMLIO_OPTION_INT, AT(rank), .max = EMLIO_MAX_WORLD - 1, .help = "show this rank only"},
+    {"steps", EMLIO_OPTION_INT, AT(steps), .max = INT64_MAX, .help = "show the first N steps only"},
+    {0}};
+
+typedef struct rank_batch {
     uint64_t step;
     uint32_t rank, size;
     emlio_pick *picks;
-} batch;
+} rank_batch;
 
-static void print_heading(const request *asked, const emlio_plan *plan)
+static void print_heading(const plan_request *asked, const emlio_plan *plan)
 {
-    printf(asked->client.json ? "{\"samples\": %" PRIu64 ", \"epoch\": %" PRId64
-                                ", \"steps\": %" PRIu64 ", \"batches\": ["
-                              : "# %" PRIu64 " samples, epoch %" PRId64 ", %" PRIu64
-                                " steps; * marks padding\n",
+    printf(asked->json ? "{\"samples\": %" PRIu64 ", \"epoch\": %" PRId64 ", \"steps\": %" PRIu64
+                         ", \"batches\": ["
+                       : "# %" PRIu64 " samples, epoch %" PRId64 ", %" PRIu64
+                         " steps; * marks padding\n",
            plan->samples, asked->epoch, emlio_plan_steps(plan));
 }
 
-static void print_line(const batch *b)
+static void print_line(const rank_batch *b)
 {
     printf("step %" PRIu64 " rank %" PRIu32 ":", b->step, b->rank);
     for (uint32_t i = 0; i < b->size; i++)
@@ -40,7 +49,7 @@ static void print_line(const batch *b)
 }
 
 /* A plan can be larger than memory, and holds only numbers, so its JSON is written as it goes. */
-static void print_object(const batch *b, bool first)
+static void print_object(const rank_batch *b, bool first)
 {
     uint32_t padding = 0;
     printf("%s\n  {\"step\": %" PRIu64 ", \"rank\": %" PRIu32 ", \"samples\": [", first ? "" : ",",
@@ -52,9 +61,9 @@ static void print_object(const batch *b, bool first)
     printf("], \"padding\": %" PRIu32 "}", padding);
 }
 
-static emlio_status print_plan(const request *asked, emlio_plan plan, emlio_error *err)
+static emlio_status print_plan(const plan_request *asked, emlio_plan plan, emlio_error *err)
 {
-    batch b = {.picks = calloc(plan.batch_size, sizeof *b.picks)};
+    rank_batch b = {.picks = calloc(plan.batch_size, sizeof *b.picks)};
     if (!b.picks)
         return emlio_fail_memory(err);
     uint32_t first_rank = plan.rank, end_rank = asked->rank < 0 ? plan.world_size : plan.rank + 1;
@@ -70,70 +79,50 @@ static emlio_status print_plan(const request *asked, emlio_plan plan, emlio_erro
                 free(b.picks);
                 return emlio_fail_memory(err);
             }
-            if (asked->client.json)
+            if (asked->json)
                 print_object(&b, b.step == 0 && b.rank == first_rank);
             else
                 print_line(&b);
         }
     }
-    if (asked->client.json)
+    if (asked->json)
         puts("\n]}");
     free(b.picks);
     return EMLIO_OK;
 }
 
-static emlio_status parse(request *asked, int argc, char **argv, emlio_error *err)
+static emlio_status run(cli_call *call, emlio_error *err)
 {
-    const cli_flag flags[] = {
-        CLI_INT("--batch-size", &asked->batch_size, 1, EMLIO_MAX_BATCH, "samples a rank and step"),
-        CLI_INT("--world-size", &asked->world_size, 1, EMLIO_MAX_WORLD, "the number of ranks"),
-        {{.key = "--seed", .type = EMLIO_OPTION_SEED, .target = &asked->seed},
-         "N",
-         "the loader's seed (default 0)"},
-        CLI_INT("--epoch", &asked->epoch, 0, INT64_MAX, "the epoch to show (default 0)"),
-        {{"--shuffle", EMLIO_OPTION_CHOICE, &asked->shuffle, .choices = emlio_shuffle_names},
-         "HOW",
-         "true (the default), block or false"},
-        {{"--partition", EMLIO_OPTION_CHOICE, &asked->partition, .choices = emlio_partition_names},
-         "HOW",
-         "even (the default) or locality"},
-        CLI_SWITCH("--drop-last", &asked->drop_last, "full batches only"),
-        CLI_INT("--rank", &asked->rank, 0, EMLIO_MAX_WORLD - 1, "show this rank only"),
-        CLI_INT("--steps", &asked->steps, 0, INT64_MAX, "show the first N steps only"),
-        CLI_CLIENT_FLAGS(&asked->client, CLI_QUERY_TIMEOUT),
-    };
-    emlio_status rc =
-        cli_parse(&cli_plan, flags, EMLIO_COUNT(flags), argc, argv, &asked->client.sources, err);
-    if (rc == EMLIO_OK && (!asked->batch_size || !asked->world_size))
-        return emlio_fail(err, EMLIO_EINVAL, "--batch-size and --world-size are needed");
-    return rc;
-}
-
-static emlio_status run(int argc, char **argv, emlio_error *err)
-{
-    request asked = {.client.timeout = CLI_QUERY_TIMEOUT,
-                     .rank = -1,
-                     .steps = INT64_MAX,
-                     .shuffle = EMLIO_SHUFFLE_GLOBAL};
-    emlio_dataset *dataset;
-    emlio_status rc = parse(&asked, argc, argv, err);
+    plan_request asked = {.rank = -1, .steps = INT64_MAX, .json = call->json};
+    emlio_loader_options loader = {0};
+    emlio_status rc = cli_read_options(call, options, &asked, err);
     if (rc == EMLIO_OK)
-        rc = cli_client_open(&asked.client, &dataset, err);
+        rc = cli_read_options(call, emlio_loader_option_table, &loader, err);
+    if (rc == EMLIO_OK && (!asked.batch_size || !asked.world_size))
+        return emlio_fail(err, EMLIO_EINVAL, "--batch-size and --world-size are needed");
+    emlio_dataset *dataset;
+    if (rc == EMLIO_OK)
+        rc = cli_client_open(call, &dataset, err);
     if (rc != EMLIO_OK)
         return rc;
 
-    emlio_plan plan = {.samples = emlio_dataset_describe(dataset)->samples,
-                       .seed = asked.seed,
-                       .shuffle = (emlio_shuffle)asked.shuffle,
-                       .batch_size = (uint32_t)asked.batch_size,
-                       .rank = (uint32_t)EMLIO_MAX(asked.rank, 0),
-                       .world_size = (uint32_t)asked.world_size,
-                       .drop_last = asked.drop_last,
-                       .partition = (emlio_partition)asked.partition};
+    emlio_plan plan = loader.setup.plan;
+    plan.samples = emlio_dataset_describe(dataset)->samples;
+    plan.batch_size = asked.batch_size;
+    plan.rank = (uint32_t)EMLIO_MAX(asked.rank, 0);
+    plan.world_size = asked.world_size;
     emlio_dataset_close(dataset);
     rc = emlio_plan_check(&plan, err);
     return rc == EMLIO_OK ? print_plan(&asked, plan, err) : rc;
 }
+
+static const cli_flag flags[] = {{.table = options},
+                                 CLI_LOADER_FLAG("shuffle"),
+                                 CLI_LOADER_FLAG("seed"),
+                                 CLI_LOADER_FLAG("drop_last"),
+                                 CLI_LOADER_FLAG("partition"),
+                                 CLI_CLIENT_FLAGS(CLI_QUERY_TIMEOUT),
+                                 {0}};
 
 const cli_command cli_plan = {
     .name = "plan",
@@ -142,5 +131,6 @@ const cli_command cli_plan = {
     .about = "Prints the sample numbers of each rank's batch at each step of an epoch, exactly as\n"
              "loaders with the same arguments deliver them. No sample is read.",
     .example = "emlio plan /data/train --batch-size 8 --world-size 4 --epoch 3 --steps 2",
+    .flags = flags,
     .run = run,
 };

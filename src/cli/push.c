@@ -1,141 +1,87 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/util.h"
 #include "cli/client.h"
 #include "cli/console.h"
 #include "cli/output.h"
-#include "cli/process.h"
-#include "plan/plan.h"
+#include "push/options.h"
 
-typedef struct request {
-    cli_client client;
+typedef struct push_request {
     emlio_strvec to;
-    int64_t batch_size;
-    const char *epochs, *threads, *shuffle, *seed, *on_error, *max_errors, *energy;
-    bool drop_last, allow_anonymous, plaintext;
-} request;
+    size_t batch_size;
+} push_request;
 
-static bool show_event(void *context, const emlio_event *event)
-{
-    if (event->kind != EMLIO_EVENT_PROGRESS)
-        return cli_show_event(context, event);
-    cli_progress(event->text, event->done, event->total, "batches");
-    return true;
-}
+static const emlio_option options[] = {
+    {"to", EMLIO_OPTION_TEXTS, EMLIO_OPTION_AT(push_request, to), .value = "tcp://HOST:PORT,...",
+     .help = "the receivers, in the order of their ranks"},
+    {"batch_size", EMLIO_OPTION_INT, EMLIO_OPTION_AT(push_request, batch_size), .min = 1,
+     .max = EMLIO_MAX_BATCH, .help = "samples for each receiver and step"},
+    {0}};
 
-static emlio_status report(const char *text, bool json, emlio_error *err)
+/* Releases `totals`. */
+static emlio_status report(json_t *totals, bool json, emlio_error *err)
 {
-    json_t *totals = json_loads(text, 0, NULL);
     if (!totals || json)
         return cli_print_json(totals, err);
-    double samples = json_number_value(json_object_get(totals, "samples"));
-    double bytes = json_number_value(json_object_get(totals, "bytes"));
-    double seconds = json_number_value(json_object_get(totals, "seconds"));
-    json_int_t replaced = json_integer_value(json_object_get(totals, "bad_samples"));
-    cli_row("batches", "%lld", json_integer_value(json_object_get(totals, "batches")));
+    double samples = emlio_number_at(totals, "samples"), bytes = emlio_number_at(totals, "bytes");
+    double seconds = emlio_number_at(totals, "seconds");
+    cli_row("batches", "%.0f", emlio_number_at(totals, "batches"));
     cli_row("samples", "%.0f (%s)", samples, cli_size_of(bytes).text);
     cli_row("seconds", "%.3f", seconds);
     cli_row("rate", "%.0f samples/s, %s/s", samples / seconds, cli_size_of(bytes / seconds).text);
-    if (replaced > 0)
-        cli_row("replaced", "%lld", replaced);
+    if (emlio_number_at(totals, "bad_samples") > 0)
+        cli_row("replaced", "%.0f", emlio_number_at(totals, "bad_samples"));
     json_decref(totals);
     return EMLIO_OK;
 }
 
-static bool split_at_commas(const emlio_strvec *lists, emlio_strvec *words)
+static emlio_status push(cli_call *call, const push_request *asked, emlio_dataset *dataset,
+                         emlio_error *err)
 {
-    for (size_t i = 0; i < lists->count; i++)
-        for (char *rest = lists->items[i]; rest;)
-            if (!emlio_strvec_add(words, strsep(&rest, ",")))
-                return false;
-    return true;
-}
-
-static emlio_status push(const request *asked, emlio_dataset *dataset, emlio_error *err)
-{
-    char *token;
-    emlio_status rc = cli_client_token(&asked->client, &token, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    const cli_setting settings[] = {
-        {"token", token},
-        {"allow_anonymous", asked->allow_anonymous ? "true" : NULL},
-        {"plaintext", asked->plaintext ? "true" : NULL},
-        {"epochs", asked->epochs},
-        {"threads", asked->threads},
-        {"shuffle", asked->shuffle},
-        {"seed", asked->seed},
-        {"drop_last", asked->drop_last ? "true" : NULL},
-        {"on_error", asked->on_error},
-        {"max_errors", asked->max_errors},
-        {"energy", asked->energy},
-    };
-    emlio_strvec receivers = {0}, options = {0};
-    char *totals = NULL;
-    rc = split_at_commas(&asked->to, &receivers)
-             ? cli_options(settings, EMLIO_COUNT(settings), &options, err)
-             : emlio_fail_memory(err);
+    char *token, *totals = NULL;
+    emlio_status rc = cli_client_token(call, &token, err);
     if (rc == EMLIO_OK)
-        rc = emlio_push(dataset, emlio_strvec_view(&receivers).items, (size_t)asked->batch_size,
-                        emlio_strvec_view(&options).items, &(emlio_watch){show_event, NULL},
-                        &totals, err);
-    cli_progress_end();
-    if (rc == EMLIO_OK)
-        rc = report(totals, asked->client.json, err);
+        rc = cli_add_option(call, emlio_push_option_table, "token", token, err);
     free(token);
-    emlio_free(totals);
-    emlio_strvec_free(&options);
+    emlio_strvec receivers = {0};
+    for (size_t i = 0; i < asked->to.count; i++)
+        for (char *rest = asked->to.items[i]; rest && rc == EMLIO_OK;)
+            if (!emlio_strvec_add(&receivers, strsep(&rest, ",")))
+                rc = emlio_fail_memory(err);
+    if (rc == EMLIO_OK)
+        rc = emlio_push(dataset, emlio_strvec_view(&receivers).items, asked->batch_size,
+                        cli_options(call, emlio_push_option_table),
+                        &(emlio_watch){cli_show_event, "batches"}, &totals, err);
+    cli_progress_end();
     emlio_strvec_free(&receivers);
-    return rc;
+    return rc == EMLIO_OK ? report(cli_take_json(totals), call->json, err) : rc;
 }
 
-static emlio_status parse(request *asked, int argc, char **argv, emlio_error *err)
+static emlio_status run(cli_call *call, emlio_error *err)
 {
-    const cli_flag flags[] = {
-        {{"--to", EMLIO_OPTION_TEXTS, .target = &asked->to},
-         "tcp://HOST:PORT,...",
-         "the receivers, in the order of their ranks"},
-        CLI_INT("--batch-size", &asked->batch_size, 1, EMLIO_MAX_BATCH,
-                "samples a receiver and step"),
-        CLI_TEXT("--epochs", &asked->epochs, "N", "passes over the data (default 1)"),
-        CLI_TEXT("--threads", &asked->threads, "N",
-                 "sending threads, and connections, for each receiver (default 1)"),
-        CLI_TEXT("--shuffle", &asked->shuffle, "HOW", "true (the default), block or false"),
-        CLI_TEXT("--seed", &asked->seed, "N", "the seed of order and crops (default 0)"),
-        CLI_SWITCH("--drop-last", &asked->drop_last, "full batches only"),
-        CLI_TEXT("--on-error", &asked->on_error, "WHAT", "raise (the default) or replace"),
-        CLI_TEXT("--max-errors", &asked->max_errors, "N",
-                 "replacements a receiver and epoch (default 100)"),
-        CLI_TEXT("--energy", &asked->energy, "SINK",
-                 "log energy and batches to a file or InfluxDB"),
-        CLI_SWITCH("--allow-anonymous", &asked->allow_anonymous,
-                   "send to receivers that have no token, whoever they are"),
-        CLI_SWITCH("--plaintext", &asked->plaintext,
-                   "do not encrypt, if the receiver allows that too"),
-        CLI_CLIENT_FLAGS(&asked->client, "60s"),
-    };
-    emlio_status rc =
-        cli_parse(&cli_push, flags, EMLIO_COUNT(flags), argc, argv, &asked->client.sources, err);
-    if (rc == EMLIO_OK && (asked->to.count == 0 || !asked->batch_size))
-        return emlio_fail(err, EMLIO_EINVAL, "--to and --batch-size are needed");
-    return rc;
-}
-
-static emlio_status run(int argc, char **argv, emlio_error *err)
-{
-    request asked = {.client.is_part = true};
+    push_request asked = {0};
     emlio_dataset *dataset = NULL;
     cli_raise_descriptor_limit();
-    emlio_status rc = parse(&asked, argc, argv, err);
+    emlio_status rc = cli_read_options(call, options, &asked, err);
+    if (rc == EMLIO_OK && (asked.to.count == 0 || !asked.batch_size))
+        rc = emlio_fail(err, EMLIO_EINVAL, "--to and --batch-size are needed");
     if (rc == EMLIO_OK)
-        rc = cli_client_open(&asked.client, &dataset, err);
+        rc = cli_client_open(call, &dataset, err);
     if (rc == EMLIO_OK)
-        rc = push(&asked, dataset, err);
+        rc = push(call, &asked, dataset, err);
     emlio_dataset_close(dataset);
     emlio_strvec_free(&asked.to);
     return rc;
 }
+
+static const cli_flag flags[] = {
+    {.table = options},
+    {.table = emlio_push_option_table},
+    {emlio_push_option_table, "token", .hidden = true},
+    {emlio_push_option_table, "timeout", .hidden = true},
+    CLI_DATASET_FLAG("check_counts", .initial = "false", .hidden = true),
+    CLI_CLIENT_FLAGS(NULL),
+    {0}};
 
 const cli_command cli_push = {
     .name = "push",
@@ -149,5 +95,6 @@ const cli_command cli_push = {
         "no resume; `emlio serve` has that.",
     .example = "emlio push /data/train --to tcp://gpu0:5555,tcp://gpu1:5555 --batch-size 256 "
                "--epochs 90",
+    .flags = flags,
     .run = run,
 };

@@ -1,56 +1,161 @@
+/* `emlio serve`: a server as a process, with its signals and what systemd is told. */
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
 
-#include "base/text.h"
-#include "base/util.h"
-#include "cli/config.h"
+#include "base/heap.h"
+#include "base/watch.h"
+#include "cli/cli.h"
 #include "cli/console.h"
-#include "cli/daemon.h"
+#include "cli/metrics.h"
+#include "server/server_options.h"
 
-/* A flag that is the library's option of the same name, with underscores for its dashes. */
-typedef struct passed_flag {
-    const char *flag, *value, *help;
-} passed_flag;
-
-static const passed_flag passed[] = {
-    {"--listen", "HOST:PORT", "the address (default 127.0.0.1:7420); port 0 picks one"},
-    {"--token-file", "FILE", "admit only these: lines of TOKEN [dataset,...] [admin]"},
-    {"--tls-cert", "FILE", "take only TLS, and show this chain of certificates"},
-    {"--tls-key", "FILE", "the certificate's private key"},
-    {"--threads", "N", "network threads (default: automatic)"},
-    {"--energy", "SINK", "log energy and replies to a file or InfluxDB"},
-    {"--index-dir", "DIR", "where indexes are kept (default $EMLIO_INDEX_DIR)"},
-    {"--crops-limit", "SIZE", "build at most this much of entry points (default 16G)"},
-    {"--cache-ram", "SIZE", "cache this much of the sources in memory"},
-    {"--cache-dir", "DIR", "cache them in this folder"},
-    {"--cache-disk", "SIZE", "that folder's limit (default: half of the space)"},
-    {"--peers", "A,B,...", "all the daemons that share the cache, or one DNS name"},
-    {"--ca-file", "FILE", "whom to trust for their certificates (default $EMLIO_CA_FILE)"},
-    {"--eviction", "NAME", "steady (the default) or lru"},
-    {"--sync-interval", "TIME", "list the cached sources again this often (default: never)"},
-    {"--max-connections", "N", "default: 32768, or what the descriptors allow"},
-    {"--max-request", "SIZE", "the largest request (default 128K)"},
-    {"--auth-timeout", "TIME", "for a client to show its token (default 20s)"},
-    {"--stall-timeout", "TIME", "drop a client that reads nothing for this long (default 60s)"},
-    {"--drain-timeout", "TIME", "for the replies under way at SIGTERM (default 10s)"},
+enum {
+    TRIM_SECONDS = 10
 };
 
-typedef struct request {
-    emlio_strvec words; /* the command line, with what --config stands for */
-    const char *const *arguments;
-    const char *values[EMLIO_COUNT(passed)];
-    const char *config, *metrics;
-    int json_log;
-    bool allow_anonymous, plaintext, no_crops, no_checksums, no_files, all_files, follow_links;
-} request;
+typedef struct daemon_process {
+    emlio_server *server;
+    sigset_t signals;
+    int stopped_by; /* a signal, or 0 */
+    bool ready;
+    int64_t report_at;
+} daemon_process;
 
-/* The datasets that the arguments name. Each array has room for one an argument. */
-typedef struct catalogue {
+/* The protocol of sd_notify(3), which is one datagram. */
+EMLIO_PRINTF(1, 2) static void tell_systemd(const char *format, ...)
+{
+    const char *path = getenv("NOTIFY_SOCKET");
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = path ? strlen(path) : 0;
+    if (length == 0 || length >= sizeof address.sun_path || !strchr("/@", *path))
+        return;
+    memcpy(address.sun_path, path, length);
+    if (*path == '@')
+        *address.sun_path = '\0';
+    char message[512];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return;
+    sendto(fd, message, strlen(message), MSG_NOSIGNAL, (const struct sockaddr *)&address,
+           (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length));
+    close(fd);
+}
+
+static void log_event(emlio_event_kind kind, const char *event, const char *text,
+                      const char *detail)
+{
+    emlio_watch_record(&cli_console, kind, (const char *[]){"event", event, NULL}, "%s%s", text,
+                       detail);
+}
+
+static void reload(const daemon_process *p)
+{
+    emlio_error err;
+    if (p->ready)
+        tell_systemd("RELOADING=1\nMONOTONIC_USEC=%" PRId64, emlio_now() / 1000);
+    if (emlio_server_reload(p->server, &err) == EMLIO_OK)
+        log_event(EMLIO_EVENT_INFO, "reloaded", "reloaded the tokens and the certificate", "");
+    else
+        log_event(EMLIO_EVENT_WARNING, "reload_failed", "nothing was reloaded: ", err.message);
+    if (p->ready)
+        tell_systemd("READY=1");
+}
+
+/* False if the signal is one to stop. */
+static bool take_signal(daemon_process *p, const struct timespec *timeout)
+{
+    int number = sigtimedwait(&p->signals, NULL, timeout);
+    if (number == SIGHUP)
+        reload(p);
+    else if (number > 0)
+        p->stopped_by = number;
+    return number <= 0 || number == SIGHUP;
+}
+
+static bool until_signal(void *context, const emlio_event *event)
+{
+    daemon_process *p = context;
+    cli_show_event(NULL, event);
+    if (event->kind == EMLIO_EVENT_PROGRESS && emlio_now() >= p->report_at) {
+        p->report_at = emlio_now() + EMLIO_SECOND;
+        tell_systemd("STATUS=indexing: %" PRIu64 " of %" PRIu64 " shards", event->done,
+                     event->total);
+    }
+    /* Only these events can cancel, so the others must leave the signal pending. */
+    bool cancels = event->kind == EMLIO_EVENT_WAITING || event->kind == EMLIO_EVENT_PROGRESS;
+    return !cancels || take_signal(p, &(struct timespec){0});
+}
+
+static void serve(daemon_process *p)
+{
+    const char *address = emlio_server_address(p->server);
+    p->ready = true;
+    printf("listening on %s\n", address);
+    fflush(stdout);
+    clearerr(stdout);
+    tell_systemd("READY=1\nSTATUS=listening on %s", address);
+    while (take_signal(p, &(struct timespec){.tv_sec = TRIM_SECONDS}))
+        emlio_heap_trim();
+}
+
+static void drain(daemon_process *p)
+{
+    emlio_error err;
+    p->ready = false;
+    tell_systemd("STOPPING=1\nSTATUS=draining");
+    log_event(EMLIO_EVENT_INFO, "draining", "stopping, once the replies under way have gone", "");
+    if (emlio_server_drain(p->server, &(emlio_watch){until_signal, p}, &err) == EMLIO_ESTATE)
+        log_event(EMLIO_EVENT_WARNING, "drain_timeout", "", err.message);
+}
+
+/* Returns when a signal has stopped it. `metrics_address` may be NULL. */
+static emlio_status run_daemon(const emlio_export *exports, size_t count,
+                               const char *const *options, const char *metrics_address,
+                               emlio_error *err)
+{
+    daemon_process p = {.signals = cli_block_stop_signals()};
+    sigaddset(&p.signals, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &p.signals, NULL);
+    signal(SIGPIPE, SIG_IGN); /* a daemon outlives whatever reads its log */
+    cli_log_without_waiting();
+    cli_raise_descriptor_limit();
+
+    cli_metrics *metrics = NULL;
+    emlio_status rc = emlio_server_start(exports, count, options, &cli_console, &p.server, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    if (metrics_address)
+        rc = cli_metrics_start(metrics_address, p.server, &metrics, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_server_wait_ready(p.server, &(emlio_watch){until_signal, &p}, err);
+    cli_progress_end();
+    if (rc == EMLIO_OK)
+        serve(&p);
+    cli_metrics_stop(metrics); /* a successor needs both ports */
+    if (p.stopped_by == SIGTERM)
+        drain(&p);
+    emlio_server_stop(p.server);
+    return rc == EMLIO_ECANCELED ? EMLIO_OK : rc;
+}
+
+/* The datasets that the arguments name. Each array has room for one for each argument. */
+typedef struct export_list {
     emlio_strvec names;
     emlio_strvec *sources;
     emlio_export *exports;
-} catalogue;
+} export_list;
 
 /* The length of NAME in NAME=SOURCE, or 0 if the argument is all source. */
 static size_t name_length(const char *argument)
@@ -60,7 +165,7 @@ static size_t name_length(const char *argument)
     return argument[length] == '=' && lstat(argument, &status) != 0 ? length : 0;
 }
 
-static emlio_status add_argument(catalogue *offer, const char *argument, emlio_error *err)
+static emlio_status add_argument(export_list *list, const char *argument, emlio_error *err)
 {
     size_t length = name_length(argument);
     const char *source = length ? argument + length + 1 : argument;
@@ -70,132 +175,83 @@ static emlio_status add_argument(catalogue *offer, const char *argument, emlio_e
     if (!name)
         return emlio_fail_memory(err);
 
-    ptrdiff_t found = emlio_names_find(emlio_strvec_view(&offer->names), name);
-    size_t place = found >= 0 ? (size_t)found : offer->names.count;
+    ptrdiff_t found = emlio_names_find(emlio_strvec_view(&list->names), name);
+    size_t place = found >= 0 ? (size_t)found : list->names.count;
     if (found >= 0)
         free(name);
-    else if (emlio_strvec_take(&offer->names, name))
-        offer->exports[place].name = name;
+    else if (emlio_strvec_take(&list->names, name))
+        list->exports[place].name = name;
     else
         return emlio_fail_memory(err);
-    if (!emlio_strvec_add(&offer->sources[place], source))
+    if (!emlio_strvec_add(&list->sources[place], source))
         return emlio_fail_memory(err);
-    offer->exports[place].sources = emlio_strvec_view(&offer->sources[place]).items;
+    list->exports[place].sources = emlio_strvec_view(&list->sources[place]).items;
     return EMLIO_OK;
 }
 
-/* `offer` is yours to free whatever happens. */
-static emlio_status catalogue_fill(catalogue *offer, const char *const *arguments, emlio_error *err)
+/* `list` is yours to free whatever happens. */
+static emlio_status export_list_fill(export_list *list, const char *const *arguments,
+                                     emlio_error *err)
 {
     size_t count = 1;
     while (arguments[count])
         count++;
-    offer->sources = calloc(count, sizeof *offer->sources);
-    offer->exports = calloc(count, sizeof *offer->exports);
-    emlio_status rc = offer->sources && offer->exports ? EMLIO_OK : emlio_fail_memory(err);
+    list->sources = calloc(count, sizeof *list->sources);
+    list->exports = calloc(count, sizeof *list->exports);
+    emlio_status rc = list->sources && list->exports ? EMLIO_OK : emlio_fail_memory(err);
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++)
-        rc = add_argument(offer, arguments[i], err);
+        rc = add_argument(list, arguments[i], err);
     return rc;
 }
 
-static void catalogue_free(catalogue *offer)
+static void export_list_free(export_list *list)
 {
-    for (size_t i = 0; i < offer->names.count; i++)
-        emlio_strvec_free(&offer->sources[i]);
-    emlio_strvec_free(&offer->names);
-    free(offer->sources);
-    free(offer->exports);
+    for (size_t i = 0; i < list->names.count; i++)
+        emlio_strvec_free(&list->sources[i]);
+    emlio_strvec_free(&list->names);
+    free(list->sources);
+    free(list->exports);
 }
 
-static emlio_status parse(request *asked, int argc, char **argv, emlio_error *err)
-{
-    static const char *const formats[] = {"text", "json", NULL};
-    const cli_flag own[] = {
-        CLI_SWITCH("--allow-anonymous", &asked->allow_anonymous,
-                   "admit anyone who can reach the address"),
-        CLI_SWITCH("--plaintext", &asked->plaintext, "let clients with a token do without TLS"),
-        CLI_SWITCH("--no-crops", &asked->no_crops, "always send whole images"),
-        CLI_SWITCH("--no-checksums", &asked->no_checksums, "build none; use those that exist"),
-        CLI_SWITCH("--no-files", &asked->no_files, "serve only samples, and refuse mounts"),
-        CLI_SWITCH("--all-files", &asked->all_files,
-                   "let mounts see files that are no part of a dataset"),
-        CLI_SWITCH("--follow-links", &asked->follow_links,
-                   "follow any link out of a source, whoever made it"),
-        CLI_TEXT("--metrics", &asked->metrics, "HOST:PORT", "serve /metrics and /healthz there"),
-        {{"--log-format", EMLIO_OPTION_CHOICE, &asked->json_log, .choices = formats},
-         "NAME",
-         "text (the default) or json"},
-        CLI_TEXT("--config", &asked->config, "FILE", "take flags and datasets from this file too"),
-    };
-    cli_flag flags[EMLIO_COUNT(passed) + EMLIO_COUNT(own)];
-    for (size_t i = 0; i < EMLIO_COUNT(passed); i++)
-        flags[i] = CLI_TEXT(passed[i].flag, &asked->values[i], passed[i].value, passed[i].help);
-    memcpy(flags + EMLIO_COUNT(passed), own, sizeof own);
-    emlio_status rc = cli_config_expand(flags, EMLIO_COUNT(flags), argc, argv, &asked->words, err);
-    return rc == EMLIO_OK
-               ? cli_parse(&cli_serve, flags, EMLIO_COUNT(flags), (int)asked->words.count,
-                           asked->words.items, &asked->arguments, err)
-               : rc;
-}
+static const emlio_option options[] = {{"metrics", EMLIO_OPTION_TEXT, .value = "HOST:PORT",
+                                        .help = "serve /metrics and /healthz there"},
+                                       {0}};
 
-static emlio_status make_options(const request *asked, emlio_strvec *options, emlio_error *err)
+static emlio_status run(cli_call *call, emlio_error *err)
 {
-    for (size_t i = 0; i < EMLIO_COUNT(passed); i++) {
-        if (!asked->values[i])
-            continue;
-        char *option = emlio_text_format("%s=%s", passed[i].flag + strlen("--"), asked->values[i]);
-        if (!emlio_strvec_take(options, option))
-            return emlio_fail_memory(err);
-        for (; *option != '='; option++)
-            if (*option == '-')
-                *option = '_';
-    }
-    const cli_setting switches[] = {{"allow_anonymous", asked->allow_anonymous ? "true" : NULL},
-                                    {"plaintext", asked->plaintext ? "true" : NULL},
-                                    {"all_files", asked->all_files ? "true" : NULL},
-                                    {"follow_links", asked->follow_links ? "true" : NULL},
-                                    {"secret_file", asked->config},
-                                    {"crops", asked->no_crops ? "false" : NULL},
-                                    {"checksums", asked->no_checksums ? "false" : NULL},
-                                    {"files", asked->no_files ? "false" : NULL}};
-    return cli_options(switches, EMLIO_COUNT(switches), options, err);
-}
-
-static emlio_status run(int argc, char **argv, emlio_error *err)
-{
-    request asked = {0};
-    emlio_strvec options = {0};
-    catalogue offer = {0};
-    emlio_status rc = parse(&asked, argc, argv, err);
-    if (asked.json_log)
-        cli_log_as_json();
+    const emlio_option *table = emlio_server_option_table;
+    export_list list = {0};
+    emlio_status rc = cli_add_option(call, table, "secret_file", call->config, err);
     if (rc == EMLIO_OK)
-        rc = make_options(&asked, &options, err);
+        rc = export_list_fill(&list, call->operands, err);
     if (rc == EMLIO_OK)
-        rc = catalogue_fill(&offer, asked.arguments, err);
-    if (rc == EMLIO_OK)
-        rc = cli_daemon_run(offer.exports, offer.names.count, emlio_strvec_view(&options).items,
-                            asked.metrics, err);
-    catalogue_free(&offer);
-    emlio_strvec_free(&options);
-    emlio_strvec_free(&asked.words);
+        rc = run_daemon(list.exports, list.names.count, cli_options(call, table),
+                        cli_value(call, options, "metrics"), err);
+    export_list_free(&list);
     return rc;
 }
+
+static const cli_flag flags[] = {{.table = emlio_server_option_table},
+                                 {emlio_server_option_table, "secret_file", .hidden = true},
+                                 {.table = options},
+                                 {cli_common_options, .key = "log_format"},
+                                 {cli_common_options, .key = "config"},
+                                 {0}};
 
 const cli_command cli_serve = {
     .name = "serve",
     .summary = "serve datasets to trainers",
     .usage = "[NAME=]SOURCE...",
     .about =
-        "Serves each dataset as emlio://HOST:PORT/NAME, or with --tls-cert as emlios://. "
-        "Arguments\n"
-        "that share a name form one dataset; those without one form `default`. Once everything is\n"
-        "indexed, or with a cache listed, it prints `listening on HOST:PORT`.\n\n"
+        "Serves each dataset as emlio://HOST:PORT/NAME, or with --tls-cert as emlios://.\n"
+        "Arguments that share a name form one dataset; those without one form `default`. Once\n"
+        "everything is indexed, or with a cache listed, it prints `listening on HOST:PORT`.\n\n"
         "Without --token-file or --allow-anonymous it serves only its own user and root, on\n"
         "loopback. Beyond loopback, a token is also the key of TLS.\n\n"
         "SIGHUP reloads the tokens and the certificate. SIGTERM stops it once the replies under\n"
         "way have gone; SIGINT, or a second SIGTERM, at once.",
     .example =
         "emlio serve train=/data/train val=/data/val --listen 0.0.0.0:7420 --token-file tokens",
+    .flags = flags,
     .run = run,
 };

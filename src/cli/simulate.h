@@ -1,8 +1,7 @@
-/* What `emlio simulate` has found, and the ways to show it. */
+/* What `emlio simulate` has found, and its plot. */
 #ifndef EMLIO_CLI_SIMULATE_H
 #define EMLIO_CLI_SIMULATE_H
 
-#include <jansson.h>
 #include <stdio.h>
 
 #include "base/atomic_file.h"
@@ -18,11 +17,6 @@ typedef struct cli_simulation {
     emlio_sweep sweep;
     emlio_acl_counts census; /* empty unless it was asked for */
 } cli_simulation;
-
-void cli_simulation_print(const cli_simulation *simulation);
-
-/* NULL when memory runs out. */
-json_t *cli_simulation_json(const cli_simulation *simulation);
 
 /* A whole SVG document. */
 extern const emlio_file_kind cli_simulation_plot_kind;

@@ -8,15 +8,15 @@
 #include "cli/output.h"
 #include "pack/scan.h"
 
-typedef struct findings {
+typedef struct verify_result {
     bool json;
     const emlio_manifest *manifest;
     uint64_t count;
     uint64_t unchecked; /* samples that could be read, and have no checksums */
     emlio_strvec kept;  /* for JSON; plain lines are printed as they are found */
-} findings;
+} verify_result;
 
-static emlio_status note(findings *f, emlio_names damaged, emlio_error *err)
+static emlio_status add_damage(verify_result *f, emlio_names damaged, emlio_error *err)
 {
     f->count += damaged.count;
     if (f->json)
@@ -28,22 +28,22 @@ static emlio_status note(findings *f, emlio_names damaged, emlio_error *err)
     return EMLIO_OK;
 }
 
-static emlio_status note_batch(void *context, const emlio_batch_result *delivery, emlio_error *err)
+static emlio_status check_batch(void *context, const emlio_batch_result *delivery, emlio_error *err)
 {
-    findings *f = context;
+    verify_result *f = context;
     for (uint32_t i = 0; i < delivery->raw->count; i++) {
-        const emlio_sample *item = &delivery->raw->samples[i].item;
-        f->unchecked +=
-            item->size > 0 && !item->checksum && !f->manifest->shards[item->shard].format->has_crcs;
+        const emlio_sample *sample = &delivery->raw->samples[i].item;
+        f->unchecked += sample->size > 0 && !sample->checksum &&
+                        !f->manifest->shards[sample->shard].format->has_crcs;
     }
-    return note(f, emlio_strvec_view(&delivery->replaced), err);
+    return add_damage(f, emlio_strvec_view(&delivery->replaced), err);
 }
 
-static void print_counts(const emlio_dataset_info *info, const findings *f)
+static void print_counts(const emlio_dataset_info *info, const verify_result *f)
 {
-    uint64_t sound = info->samples - (f->count - info->broken.count) - f->unchecked;
-    if (sound > 0 || f->unchecked == 0)
-        cli_row("sound", "%" PRIu64 " of %" PRIu64 " samples", sound, info->samples);
+    uint64_t valid = info->samples - (f->count - info->broken.count) - f->unchecked;
+    if (valid > 0 || f->unchecked == 0)
+        cli_row("valid", "%" PRIu64 " of %" PRIu64 " samples", valid, info->samples);
     if (f->unchecked > 0)
         cli_row("unchecked",
                 "%" PRIu64 " of %" PRIu64 " samples can be read, but have no checksums: "
@@ -51,7 +51,7 @@ static void print_counts(const emlio_dataset_info *info, const findings *f)
                 f->unchecked, info->samples);
 }
 
-static emlio_status report(const emlio_dataset_info *info, const findings *f, emlio_error *err)
+static emlio_status report(const emlio_dataset_info *info, const verify_result *f, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     if (f->json)
@@ -68,27 +68,29 @@ static emlio_status report(const emlio_dataset_info *info, const findings *f, em
                       f->count - info->broken.count, info->broken.count);
 }
 
-static emlio_status run(int argc, char **argv, emlio_error *err)
+static const emlio_option options[] = {
+    {"decode", EMLIO_OPTION_BOOL, EMLIO_OPTION_AT(emlio_dataset_scan, decode),
+     .help = "also decode images and masks, and parse .json and .npy members"},
+    {"threads", EMLIO_OPTION_INT, EMLIO_OPTION_AT(emlio_dataset_scan, threads), .min = 1,
+     .max = 1024, .unset = "the usable CPUs", .help = "decoding threads"},
+    {0}};
+
+static emlio_status run(cli_call *call, emlio_error *err)
 {
-    cli_client client = {.salvage = true};
-    findings found = {0};
-    emlio_dataset_scan scan = {
-        .label = "verifying", .skip_damage = true, .visit = note_batch, .context = &found};
-    int64_t threads = emlio_usable_cpus();
-    const cli_flag flags[] = {
-        CLI_SWITCH("--decode", &scan.decode,
-                   "also decode images and masks, and parse .json and .npy members"),
-        CLI_INT("--threads", &threads, 1, 1024, "decoding threads (default: the usable CPUs)"),
-        CLI_CLIENT_FLAGS(&client, "60s")};
-    emlio_status rc =
-        cli_parse(&cli_verify, flags, EMLIO_COUNT(flags), argc, argv, &client.sources, err);
-    if (rc != EMLIO_OK || (rc = cli_client_open(&client, &scan.dataset, err)) != EMLIO_OK)
+    verify_result found = {.json = call->json};
+    emlio_dataset_scan scan = {.label = "verifying",
+                               .threads = emlio_usable_cpus(),
+                               .skip_damage = true,
+                               .visit = check_batch,
+                               .context = &found};
+    emlio_status rc = cli_read_options(call, options, &scan, err);
+    if (rc == EMLIO_OK)
+        rc = cli_client_open(call, &scan.dataset, err);
+    if (rc != EMLIO_OK)
         return rc;
     const emlio_dataset_info *info = emlio_dataset_describe(scan.dataset);
-    scan.threads = (unsigned)threads;
     found.manifest = scan.dataset->source->manifest;
-    found.json = client.json;
-    rc = note(&found, info->broken, err);
+    rc = add_damage(&found, info->broken, err);
     if (rc == EMLIO_OK && info->samples > 0)
         rc = emlio_dataset_scan_run(&scan, &cli_console, err);
     cli_progress_end();
@@ -98,6 +100,11 @@ static emlio_status run(int argc, char **argv, emlio_error *err)
     emlio_dataset_close(scan.dataset);
     return rc;
 }
+
+static const cli_flag flags[] = {{.table = options},
+                                 CLI_DATASET_FLAG("salvage", .initial = "true", .hidden = true),
+                                 CLI_CLIENT_FLAGS(NULL),
+                                 {0}};
 
 const cli_command cli_verify = {
     .name = "verify",
@@ -109,5 +116,6 @@ const cli_command cli_verify = {
         "--checksums` has built them, and count as unchecked until then. The exit status is 1 if\n"
         "anything is damaged.",
     .example = "emlio verify /data/train --decode",
+    .flags = flags,
     .run = run,
 };

@@ -11,9 +11,7 @@
 
 #include "base/clock.h"
 #include "base/files.h"
-#include "base/home.h"
 #include "base/jansson_io.h"
-#include "base/options.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/util.h"
@@ -22,9 +20,6 @@
 #include "energy/sampling.h"
 #include "energy/summary.h"
 
-#define SHORTEST_INTERVAL (EMLIO_MS / 10)
-/* A counter must be read before it can wrap twice. */
-#define LONGEST_INTERVAL (60 * EMLIO_SECOND)
 /* A baseline is refused if the CPUs were busier than this. */
 #define QUIET_SHARE 0.1
 
@@ -241,14 +236,41 @@ void emlio_monitor_log(emlio_monitor *monitor, const emlio_log_event *happening)
         emlio_log_writer_event(monitor->journal, happening);
 }
 
+typedef struct monitor_options {
+    emlio_sampling_settings sampling;
+    emlio_sink_settings sink;
+    const char *node, *process, *program;
+} monitor_options;
+
+#define AT(member) EMLIO_OPTION_AT(monitor_options, member)
+const emlio_option emlio_monitor_option_table[] = {
+    {"sink", EMLIO_OPTION_PATH, AT(sink.where), .value = "SINK",
+     .help = "log the samples to a file or an InfluxDB URL"},
+    /* A counter must be read before it can wrap twice. */
+    {"interval", EMLIO_OPTION_TIME, AT(sampling.interval), .min = EMLIO_MS / 10,
+     .max = 60 * EMLIO_SECOND, .initial = "100ms", .help = "the time between samples"},
+    {"node", EMLIO_OPTION_TEXT, AT(node), .value = "NAME", .unset = "$EMLIO_NODE, or the host's",
+     .help = "this node's name in the log"},
+    {"process", EMLIO_OPTION_TEXT, AT(process), .initial = "self",
+     .help = "whose share to give: self, children, none or a process id"},
+    {"program", EMLIO_OPTION_TEXT, AT(program), .unset = "its command's",
+     .help = "that process's name in the log"},
+    {"model", EMLIO_OPTION_TEXT, AT(sampling.model), .value = "IDLE,BUSY",
+     .unset = "$EMLIO_ENERGY_MODEL, or " EMLIO_DEFAULT_POWER_MODEL,
+     .help = "one CPU's watts, without counters"},
+    {"spool_dir", EMLIO_OPTION_PATH, AT(sink.spool_dir), .value = "DIR",
+     .unset = "in the index folder", .help = "where lines wait for a database"},
+    {"spool_bytes", EMLIO_OPTION_SIZE, AT(sink.spool_bytes), .initial = "256M",
+     .help = "the limit on the lines that wait there"},
+    {0}};
+
 static emlio_status choose_tree(const char *process, emlio_sampling_settings *settings,
                                 emlio_error *err)
 {
     int64_t pid = strcmp(process, "none") == 0 ? 0 : getpid();
     settings->with_root = strcmp(process, "children") != 0;
     if (pid != 0 && settings->with_root && strcmp(process, "self") != 0) {
-        const emlio_option option = {"process", EMLIO_OPTION_INT, &pid, .min = 1, .max = INT32_MAX};
-        if (emlio_option_set(&option, process, NULL) != EMLIO_OK)
+        if (emlio_parse_int("process", process, 1, INT32_MAX, &pid, NULL) != EMLIO_OK)
             return emlio_fail(err, EMLIO_EINVAL,
                               "process must be self, children, none or a process id, not '%s'",
                               process);
@@ -261,37 +283,27 @@ static emlio_status choose_tree(const char *process, emlio_sampling_settings *se
 
 static emlio_status start(emlio_monitor *monitor, const char *const *options, emlio_error *err)
 {
-    emlio_sampling_settings settings = {.interval = 100 * EMLIO_MS};
-    emlio_sink_settings sink = {.spool_bytes = 256 * EMLIO_MIB};
-    const char *node = getenv("EMLIO_NODE"), *process = "self", *program = NULL;
-    const emlio_option table[] = {
-        {"sink", EMLIO_OPTION_TEXT, .target = &sink.where},
-        {"interval", EMLIO_OPTION_TIME, .target = &settings.interval},
-        {"node", EMLIO_OPTION_TEXT, .target = &node},
-        {"process", EMLIO_OPTION_TEXT, .target = &process},
-        {"program", EMLIO_OPTION_TEXT, .target = &program},
-        {"model", EMLIO_OPTION_TEXT, .target = &settings.model},
-        {"spool_dir", EMLIO_OPTION_TEXT, .target = &sink.spool_dir},
-        {"spool_bytes", EMLIO_OPTION_SIZE, .target = &sink.spool_bytes},
-    };
-    emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
-    if (rc != EMLIO_OK || (rc = choose_tree(process, &settings, err)) != EMLIO_OK)
+    monitor_options given = {.node = getenv("EMLIO_NODE")};
+    emlio_status rc = emlio_options_read(emlio_monitor_option_table, options, &given, err);
+    if (rc == EMLIO_OK)
+        rc = choose_tree(given.process, &given.sampling, err);
+    if (rc != EMLIO_OK)
         return rc;
-    if (settings.interval < SHORTEST_INTERVAL || settings.interval > LONGEST_INTERVAL)
-        return emlio_fail(err, EMLIO_EINVAL, "interval must be from 0.0001 to 60 seconds");
-    if (node && *node)
-        emlio_text_printable(monitor->node, sizeof monitor->node, node);
+    if (given.node && *given.node)
+        emlio_text_printable(monitor->node, sizeof monitor->node, given.node);
     else
         emlio_node_name(monitor->node, sizeof monitor->node);
-    pid_t pid = settings.root ? settings.root : getpid();
+    pid_t pid = given.sampling.root ? given.sampling.root : getpid();
     char path[64], name[64];
     snprintf(path, sizeof path, "/proc/%d/comm", (int)pid);
     emlio_read_text(path, name, sizeof name);
-    if (sink.where && (rc = emlio_log_writer_open(&sink, monitor->node, program ? program : name,
-                                                  pid, &monitor->journal, err)))
+    if (given.sink.where)
+        rc = emlio_log_writer_open(&given.sink, monitor->node, given.program ? given.program : name,
+                                   pid, &monitor->journal, err);
+    if (rc != EMLIO_OK)
         return rc;
-    settings.journal = monitor->journal;
-    rc = emlio_sampling_start(&settings, monitor->bases, &monitor->sampling, err);
+    given.sampling.journal = monitor->journal;
+    rc = emlio_sampling_start(&given.sampling, monitor->bases, &monitor->sampling, err);
     monitor->wall_start = emlio_read_clock(CLOCK_REALTIME);
     if (rc != EMLIO_OK && monitor->journal)
         emlio_sink_finish(emlio_log_writer_sink(monitor->journal));
@@ -307,11 +319,12 @@ emlio_status emlio_monitor_start(const char *const *options, emlio_monitor **out
     monitor->forks = emlio_fork_count();
     monitor->places = json_object();
     pthread_mutex_init(&monitor->lock, NULL);
-    static const char *const paths[] = {"sink", "spool_dir", NULL};
     emlio_strvec expanded = {0};
-    emlio_status rc = monitor->places && emlio_expand_home_in_options(options, paths, &expanded)
-                          ? start(monitor, emlio_strvec_view(&expanded).items, err)
-                          : emlio_fail_memory(err);
+    emlio_status rc =
+        emlio_options_expand_home(emlio_monitor_option_table, options, &expanded, err);
+    if (rc == EMLIO_OK)
+        rc = monitor->places ? start(monitor, emlio_strvec_view(&expanded).items, err)
+                             : emlio_fail_memory(err);
     emlio_strvec_free(&expanded);
     if (rc != EMLIO_OK) {
         emlio_monitor_free(monitor);

@@ -2,9 +2,12 @@
 #ifndef EMLIO_ENERGY_MONITOR_H
 #define EMLIO_ENERGY_MONITOR_H
 
+#include "base/options.h"
 #include "energy/log_writer.h"
 
-/* Starts a monitor with the usual settings, unless `sink` is NULL. */
+extern const emlio_option emlio_monitor_option_table[];
+
+/* Starts a monitor with the default options, unless `sink` is NULL. */
 emlio_status emlio_monitor_for_sink(const char *sink, emlio_monitor **monitor, emlio_error *err);
 
 /* These accept NULL. emlio_monitor_free gives a reference back. */

@@ -13,9 +13,6 @@
 #include "base/options.h"
 #include "base/text.h"
 
-/* Cloud Carbon Footprint's averages for a virtual CPU at AWS. */
-#define IDLE_WATTS 0.74
-#define BUSY_WATTS 3.5
 enum {
     BASELINE_VERSION = 1
 };
@@ -95,11 +92,11 @@ emlio_status emlio_node_save_baseline(const emlio_energy_totals *tally,
 
 static emlio_status read_model(emlio_node_meter *node, const char *model, emlio_error *err)
 {
-    emlio_numbers watts = {2, {IDLE_WATTS, BUSY_WATTS}};
+    emlio_numbers watts = {0};
     const char *key = model ? "model" : "$EMLIO_ENERGY_MODEL";
     model = model ? model : getenv(key + 1);
-    emlio_option option = {key, EMLIO_OPTION_NUMBERS, &watts, .min = 2, .max = 2};
-    emlio_status rc = model && *model ? emlio_option_set(&option, model, err) : EMLIO_OK;
+    emlio_status rc = emlio_parse_numbers(key, model && *model ? model : EMLIO_DEFAULT_POWER_MODEL,
+                                          2, 2, &watts, err);
     node->idle_watts = watts.values[0];
     node->busy_watts = watts.values[1];
     if (rc == EMLIO_OK && (node->idle_watts < 0 || node->busy_watts <= node->idle_watts))

@@ -5,6 +5,9 @@
 
 #include "energy/rapl.h"
 
+/* Cloud Carbon Footprint's averages for a virtual CPU at AWS: its watts when idle and when busy. */
+#define EMLIO_DEFAULT_POWER_MODEL "0.74,3.5"
+
 typedef struct emlio_node_meter {
     emlio_provenance bases[EMLIO_COMPONENTS]; /* the GPU's is unavailable, but for its baseline */
     emlio_rapl *rapl;

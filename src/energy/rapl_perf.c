@@ -91,8 +91,7 @@ static bool parse_event(const pmu *p, const char *name, uint64_t *config, double
     if (end == number || *end || !read_property(p, "events/", name, ".scale", text))
         return false;
     emlio_numbers scale = {0};
-    const emlio_option option = {"scale", EMLIO_OPTION_NUMBERS, &scale, .min = 1, .max = 1};
-    bool parsed = emlio_option_set(&option, text, NULL) == EMLIO_OK;
+    bool parsed = emlio_parse_numbers("scale", text, 1, 1, &scale, NULL) == EMLIO_OK;
     *unit = scale.values[0];
     return parsed && *unit > 0;
 }

@@ -36,9 +36,9 @@ static emlio_status derive_all(emlio_push_auth *access, const char *token, emlio
     return EMLIO_OK;
 }
 
-emlio_status emlio_push_auth_set_token(emlio_push_auth *access, const char *token, emlio_error *err)
+emlio_status emlio_push_auth_derive_keys(emlio_push_auth *access, emlio_error *err)
 {
-    char *copy = strdup(token ? token : emlio_text_variable("EMLIO_TOKEN", ""));
+    char *copy = strdup(access->token ? access->token : emlio_text_variable("EMLIO_TOKEN", ""));
     if (!copy)
         return emlio_fail_memory(err);
     emlio_blank_invisibles(copy);

@@ -25,20 +25,20 @@ static inline size_t emlio_mechanism_frame_size(emlio_mechanism mechanism, size_
 
 #define EMLIO_PUSH_USER "emlio"
 enum {
-
     EMLIO_PUSH_KEY_TEXT = 41 /* in Z85, with its NUL */
 };
 
 typedef struct emlio_push_auth {
+    const char *token; /* as it was given, or NULL; borrowed until the keys are derived */
     bool has_token, anonymous, plaintext;
     /* Both ends have the same pair of keys. */
     char secret_key[EMLIO_PUSH_KEY_TEXT], public_key[EMLIO_PUSH_KEY_TEXT],
         password[EMLIO_PUSH_KEY_TEXT];
 } emlio_push_auth;
 
-/* Blanks around the token are dropped, and an empty one is none. NULL stands for $EMLIO_TOKEN. */
-emlio_status emlio_push_auth_set_token(emlio_push_auth *access, const char *token,
-                                       emlio_error *err);
+/* Derives the keys from `token`, or without one from $EMLIO_TOKEN. Blanks around a token are
+ * dropped, and an empty one is none. */
+emlio_status emlio_push_auth_derive_keys(emlio_push_auth *auth, emlio_error *err);
 
 /* Whether this end has what the mechanism needs, and allows it. NULL depends on the peer. */
 bool emlio_push_auth_has(const emlio_push_auth *access, emlio_mechanism mechanism);

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/options.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/watch.h"
@@ -14,12 +13,11 @@
 #include "loader/prefetcher.h"
 #include "push/listener.h"
 #include "push/merge.h"
+#include "push/options.h"
 #include "rpc/credentials.h"
 
 #define BUDGET_FLOOR (32 * EMLIO_MIB)
 enum {
-    MOST_SENDERS = 1024,
-    MOST_THREADS = 1024,
     MOST_ZMQ_THREADS = 4,
     MOST_STEPS = 4096
 };
@@ -188,38 +186,29 @@ emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields
     if (!r)
         return emlio_fail_memory(err);
     r->forks = emlio_fork_count();
-    r->budget = EMLIO_AUTOMATIC_BUDGET;
-    r->timeout = EMLIO_DEFAULT_TIMEOUT;
     pthread_mutex_init(&r->lock, NULL);
     emlio_cond_init(&r->changed);
-    int64_t senders = 1, threads = emlio_launcher_cpu_share();
-    emlio_push_auth access = {.plaintext = emlio_plaintext_by_default()};
-    const char *token = NULL;
-    const emlio_option table[] = {
-        {"token", EMLIO_OPTION_TEXT, .target = &token},
-        {"allow_anonymous", EMLIO_OPTION_BOOL, .target = &access.anonymous},
-        {"plaintext", EMLIO_OPTION_BOOL, .target = &access.plaintext},
-        {"senders", EMLIO_OPTION_INT, &senders, .min = 1, .max = MOST_SENDERS},
-        {"threads", EMLIO_OPTION_INT, &threads, .min = 1, .max = MOST_THREADS},
-        {"prefetch_bytes", EMLIO_OPTION_SIZE, .target = &r->budget},
-        {"timeout", EMLIO_OPTION_TIME, .target = &r->timeout},
-    };
-    emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
-    r->threads = (unsigned)threads;
+    emlio_receiver_options given = {.auth.plaintext = emlio_plaintext_by_default(),
+                                    .threads = emlio_launcher_cpu_share(),
+                                    .prefetch_bytes = EMLIO_AUTOMATIC_BUDGET};
+    emlio_status rc = emlio_options_read(emlio_receiver_option_table, options, &given, err);
+    r->threads = given.threads;
+    r->budget = given.prefetch_bytes;
+    r->timeout = given.timeout;
     if (rc == EMLIO_OK)
-        rc = emlio_push_auth_set_token(&access, token, err);
-    if (rc == EMLIO_OK && token && access.has_token && access.anonymous)
+        rc = emlio_push_auth_derive_keys(&given.auth, err);
+    if (rc == EMLIO_OK && given.auth.token && given.auth.has_token && given.auth.anonymous)
         rc = emlio_fail(err, EMLIO_EINVAL, "give token or allow_anonymous, not both");
     if (rc == EMLIO_OK)
         rc = keep_fields(r, fields, field_count, err);
     if (rc == EMLIO_OK && (!(r->pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES)) ||
-                           !(r->merge = emlio_merge_new((size_t)senders))))
+                           !(r->merge = emlio_merge_new(given.senders))))
         rc = emlio_fail_memory(err);
     emlio_cpu_scope visit = emlio_cpu_account_enter(&r->account);
     if (rc == EMLIO_OK)
-        rc = emlio_push_listener_open(endpoint, &access, EMLIO_MIN(r->threads, MOST_ZMQ_THREADS),
-                                      (emlio_push_listener_hooks){serve, refuse, fail, r},
-                                      &r->listener, err);
+        rc = emlio_push_listener_open(
+            endpoint, &given.auth, EMLIO_MIN(r->threads, MOST_ZMQ_THREADS),
+            (emlio_push_listener_hooks){serve, refuse, fail, r}, &r->listener, err);
     emlio_cpu_account_leave(&visit);
     if (rc != EMLIO_OK) {
         emlio_receiver_close(r);

@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/options.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/watch.h"
@@ -13,6 +12,7 @@
 #include "energy/monitor.h"
 #include "loader/dataset.h"
 #include "loader/prefetcher.h"
+#include "push/options.h"
 #include "push/push_conn.h"
 #include "rpc/credentials.h"
 
@@ -256,45 +256,31 @@ static void oversee(sender *s, const emlio_watch *watch)
 
 static emlio_status read_options(sender *s, const char *const *options, emlio_error *err)
 {
-    static const char *const on_error_names[] = {"raise", "replace", NULL};
-    emlio_plan *plan = &s->setup.plan;
-    int shuffle = EMLIO_SHUFFLE_GLOBAL, replace = 0;
-    int64_t epochs = 1, threads = 1, max_errors = EMLIO_DEFAULT_MAX_ERRORS;
-    const char *token = NULL;
-    s->access.plaintext = emlio_plaintext_by_default();
-    const emlio_option table[] = {
-        {"token", EMLIO_OPTION_TEXT, .target = &token},
-        {"allow_anonymous", EMLIO_OPTION_BOOL, .target = &s->access.anonymous},
-        {"plaintext", EMLIO_OPTION_BOOL, .target = &s->access.plaintext},
-        {"epochs", EMLIO_OPTION_INT, &epochs, .min = 1, .max = INT32_MAX},
-        {"threads", EMLIO_OPTION_INT, &threads, .min = 1, .max = EMLIO_PUSH_MAX_STREAMS},
-        {"shuffle", EMLIO_OPTION_CHOICE, &shuffle, .choices = emlio_shuffle_names},
-        {"seed", EMLIO_OPTION_SEED, .target = &plan->seed},
-        {"drop_last", EMLIO_OPTION_BOOL, .target = &plan->drop_last},
-        {"on_error", EMLIO_OPTION_CHOICE, &replace, .choices = on_error_names},
-        {"max_errors", EMLIO_OPTION_INT, &max_errors, .max = INT64_MAX},
-        {"energy", EMLIO_OPTION_TEXT, .target = &s->sink},
-        {"timeout", EMLIO_OPTION_TIME, .target = &s->timeout},
-    };
-    emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
-    plan->shuffle = (emlio_shuffle)shuffle;
+    emlio_push_options given = {s->setup, .auth.plaintext = emlio_plaintext_by_default(),
+                                .timeout = s->timeout};
+    emlio_status rc = emlio_options_read(emlio_push_option_table, options, &given, err);
     if (rc == EMLIO_OK)
-        rc = emlio_push_auth_set_token(&s->access, token, err);
-    if (rc != EMLIO_OK || (rc = emlio_plan_check(plan, err)) != EMLIO_OK)
+        rc = emlio_push_auth_derive_keys(&given.auth, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_plan_check(&given.setup.plan, err);
+    if (rc != EMLIO_OK)
         return rc;
+    s->setup = given.setup;
+    s->access = given.auth;
+    s->timeout = given.timeout;
+    s->sink = given.sink;
+    const emlio_plan *plan = &s->setup.plan;
     uint64_t steps = emlio_plan_steps(plan);
     if (steps > UINT32_MAX)
         return emlio_fail(err, EMLIO_EINVAL,
                           "an epoch has too many steps: use a larger batch size");
-    s->setup.replace = replace;
-    s->setup.max_errors = (uint64_t)max_errors;
-    s->messages = (uint64_t)epochs * steps;
+    s->messages = given.epochs * steps;
     s->envelope = (emlio_envelope){.world_size = plan->world_size,
                                    .batch_size = plan->batch_size,
                                    .seed = plan->seed,
-                                   .epochs = (uint64_t)epochs,
+                                   .epochs = given.epochs,
                                    .steps = steps,
-                                   .streams = EMLIO_MIN((uint64_t)threads, s->messages)};
+                                   .streams = EMLIO_MIN(given.threads, s->messages)};
     if (plan->world_size * s->envelope.streams > MOST_LANES)
         return emlio_fail(err, EMLIO_EINVAL, "receivers times threads must not exceed %d",
                           MOST_LANES);

@@ -1,7 +1,6 @@
 #include <locale.h>
 #include <stdlib.h>
 
-#include "base/options.h"
 #include "base/util.h"
 #include "base/watch.h"
 #include "energy/influx.h"
@@ -10,6 +9,17 @@
 
 /* Ticks are kept as floats, so further digits would be noise. */
 #define JSON_STYLE (JSON_INDENT(2) | JSON_REAL_PRECISION(8))
+
+#define AT(member) EMLIO_OPTION_AT(emlio_report_settings, member)
+const emlio_option emlio_report_option_table[] = {
+    {"start", EMLIO_OPTION_TEXT, AT(start), .value = "T", .help = "leave out what came before"},
+    {"end", EMLIO_OPTION_TEXT, AT(end), .value = "T", .help = "leave out what came after"},
+    {"intensity", EMLIO_OPTION_TEXT, AT(intensity), .value = "G_PER_KWH",
+     .help = "the grid's grams of CO2e for a kWh"},
+    {"format", EMLIO_OPTION_CHOICE, AT(format),
+     .choices = (const char *const[]){"table", "json", "csv", "html", NULL}, .initial = "json",
+     .help = "the report's form"},
+    {0}};
 
 /* Numbers are read and written with a point, whatever locale the program has chosen. This changes
  * only the calling thread. Returns the locale to go back to, or 0 if memory runs out. */
@@ -43,9 +53,9 @@ static emlio_status read_settings(emlio_report *r, const emlio_report_settings *
                           emlio_timestamp_text(range->end).text);
 
     emlio_numbers grams = {1, {NAN}};
-    const emlio_option option = {"intensity", EMLIO_OPTION_NUMBERS, &grams, .min = 1, .max = 1};
     if (settings->intensity &&
-        (emlio_option_set(&option, settings->intensity, NULL) != EMLIO_OK || grams.values[0] < 0))
+        (emlio_parse_numbers("intensity", settings->intensity, 1, 1, &grams, NULL) != EMLIO_OK ||
+         grams.values[0] < 0))
         return emlio_fail(err, EMLIO_EINVAL,
                           "intensity must be grams of CO2e for a kWh, such as 380, not '%s'",
                           settings->intensity);
@@ -179,21 +189,13 @@ void emlio_report_free(emlio_report *report)
 emlio_status emlio_energy_report(const char *const *sinks, const char *const *options,
                                  const emlio_watch *watch, char **text, emlio_error *err)
 {
-    static const char *const formats[] = {"table", "json", "csv", "html", NULL};
     emlio_report_settings settings = {0};
-    int format = EMLIO_REPORT_JSON;
-    const emlio_option table[] = {
-        {"start", EMLIO_OPTION_TEXT, .target = &settings.start},
-        {"end", EMLIO_OPTION_TEXT, .target = &settings.end},
-        {"intensity", EMLIO_OPTION_TEXT, .target = &settings.intensity},
-        {"format", EMLIO_OPTION_CHOICE, .target = &format, .choices = formats},
-    };
     emlio_report *report = NULL;
-    emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
+    emlio_status rc = emlio_options_read(emlio_report_option_table, options, &settings, err);
     if (rc == EMLIO_OK)
         rc = emlio_report_open(sinks, &settings, watch, &report, err);
     if (rc == EMLIO_OK)
-        rc = emlio_report_render(report, (emlio_report_format)format, text, err);
+        rc = emlio_report_render(report, settings.format, text, err);
     emlio_report_free(report);
     return rc;
 }

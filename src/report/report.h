@@ -4,6 +4,7 @@
 #define EMLIO_REPORT_REPORT_H
 
 #include "base/atomic_file.h"
+#include "base/options.h"
 
 typedef struct emlio_report emlio_report;
 
@@ -17,10 +18,12 @@ typedef enum emlio_report_format {
 /* What EMLIO_REPORT_HTML gives. */
 extern const emlio_file_kind emlio_report_page_kind;
 
-/* As users write them. Each may be NULL. */
 typedef struct emlio_report_settings {
-    const char *start, *end, *intensity;
+    const char *start, *end, *intensity; /* as users write them, or NULL */
+    emlio_report_format format;
 } emlio_report_settings;
+
+extern const emlio_option emlio_report_option_table[];
 
 /* `sinks` ends with NULL. The watch is given the report's warnings. */
 emlio_status emlio_report_open(const char *const *sinks, const emlio_report_settings *settings,

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/home.h"
 #include "base/thread.h"
 #include "base/watch.h"
 #include "energy/monitor.h"
@@ -177,7 +176,7 @@ static emlio_server *new_server(const emlio_watch *log)
         return NULL;
     server->acceptor.listener = server->acceptor.diagnostics = -1;
     server->setup.log = log ? *log : (emlio_watch){0};
-    server->service.limits = emlio_default_server_limits;
+    server->service.limits = emlio_server_default_limits();
     server->service.started = emlio_now();
     server->service.start_date = emlio_wall_microseconds();
     pthread_mutex_init(&server->service.cpu_meter.lock, NULL);
@@ -193,14 +192,8 @@ emlio_status emlio_server_start(const emlio_export *exports, size_t export_count
     emlio_server *server = new_server(log);
     if (!server)
         return emlio_fail_memory(err);
-    static const char *const paths[] = {"token_file",  "tls_cert",  "tls_key",
-                                        "ca_file",     "index_dir", "cache_dir",
-                                        "secret_file", "energy",    NULL};
-    settings s = {.limits = emlio_default_server_limits};
-    emlio_strvec expanded = {0};
-    emlio_status rc = emlio_expand_home_in_options(options, paths, &expanded)
-                          ? emlio_server_options_parse(emlio_strvec_view(&expanded).items, &s, err)
-                          : emlio_fail_memory(err);
+    settings s;
+    emlio_status rc = emlio_server_options_parse(options, &s, err);
     server->service.limits = s.limits;
     if (rc == EMLIO_OK)
         rc = make_guard(server, &s, err);
@@ -220,8 +213,7 @@ emlio_status emlio_server_start(const emlio_export *exports, size_t export_count
         rc = emlio_monitor_for_sink(s.energy, &server->service.monitor, err);
     if (rc == EMLIO_OK)
         rc = start_threads(server, exports, export_count, &s, err);
-    emlio_strvec_free(&s.secret_files);
-    emlio_strvec_free(&expanded);
+    emlio_server_options_free(&s);
     if (rc != EMLIO_OK) {
         emlio_server_stop(server);
         return rc;

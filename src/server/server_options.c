@@ -2,30 +2,95 @@
 
 #include <sys/resource.h>
 
-#include "base/options.h"
 #include "base/thread.h"
+#include "net/socket.h"
 #include "wire/read_msg.h"
 
 enum {
-    USUAL_LOOPS = 16,
-    USUAL_CONNECTIONS = 32768
+    DEFAULT_LOOPS = 16,
+    DEFAULT_CONNECTIONS = 32768
 };
-#define SMALLEST_REQUEST_LIMIT (4 * EMLIO_KIB)
-#define LARGEST_REQUEST_LIMIT (64 * EMLIO_MIB)
+_Static_assert(EMLIO_DEFAULT_PORT == 7420 && EMLIO_MAX_READ_FRAME == 128 * EMLIO_KIB,
+               "the defaults of listen and max_request are what clients expect");
 
-const emlio_server_limits emlio_default_server_limits = {.connections = INT32_MAX,
-                                                         .request_bytes = EMLIO_MAX_READ_FRAME,
-                                                         .auth_timeout = 20 * EMLIO_SECOND,
-                                                         .stall_timeout = 60 * EMLIO_SECOND,
-                                                         .drain_timeout = 10 * EMLIO_SECOND};
+#define AT(member) EMLIO_OPTION_AT(emlio_server_limits, member)
+static const emlio_option limit_options[] = {
+    {"max_connections", EMLIO_OPTION_INT, AT(connections), .min = 1, .max = INT32_MAX,
+     .unset = "32768, if the descriptors allow", .help = "the limit on clients' connections"},
+    {"max_request", EMLIO_OPTION_SIZE, AT(request_bytes), .min = 4 * EMLIO_KIB,
+     .max = 64 * EMLIO_MIB, .initial = "128K", .help = "the largest request"},
+    {"auth_timeout", EMLIO_OPTION_TIME, AT(auth_timeout), .initial = "20s",
+     .help = "how long a client may take to show its token"},
+    {"stall_timeout", EMLIO_OPTION_TIME, AT(stall_timeout), .initial = "60s",
+     .help = "drop a client that reads nothing for this long"},
+    {"drain_timeout", EMLIO_OPTION_TIME, AT(drain_timeout), .initial = "10s",
+     .help = "how long the replies under way may delay a stop"},
+    {0}};
+#undef AT
+
+#define AT(member) EMLIO_OPTION_AT(emlio_server_options, member)
+const emlio_option emlio_server_option_table[] = {
+    {"listen", EMLIO_OPTION_TEXT, AT(listen), .value = "HOST:PORT", .initial = "127.0.0.1:7420",
+     .help = "the address; port 0 picks one"},
+    {"token_file", EMLIO_OPTION_PATH, AT(keys.tokens),
+     .help = "admit only these: lines of `TOKEN [dataset,...] [admin]`"},
+    {"allow_anonymous", EMLIO_OPTION_BOOL, AT(allow_anonymous),
+     .help = "admit anyone who can reach the address"},
+    {"plaintext", EMLIO_OPTION_BOOL, AT(plaintext),
+     .help = "let clients with a token do without TLS"},
+    {"tls_cert", EMLIO_OPTION_PATH, AT(keys.certificate),
+     .help = "accept only TLS, and show this chain of certificates"},
+    {"tls_key", EMLIO_OPTION_PATH, AT(keys.key), .help = "the certificate's private key"},
+    {"threads", EMLIO_OPTION_INT, AT(threads), .min = 1, .max = EMLIO_MAX_LOOPS,
+     .unset = "one for each CPU, up to 16", .help = "network threads"},
+    {"energy", EMLIO_OPTION_PATH, AT(energy), .value = "SINK",
+     .help = "log energy and replies to a file or InfluxDB"},
+    {"index_dir", EMLIO_OPTION_PATH, AT(index_dir), .value = "DIR", .unset = "$EMLIO_INDEX_DIR",
+     .help = "where indexes are kept"},
+    {"crops", EMLIO_OPTION_BOOL, AT(crops), .initial = "true",
+     .help = "cut JPEGs down to the part that a crop needs"},
+    {"crops_limit", EMLIO_OPTION_SIZE, AT(crops_limit), .initial = "16G",
+     .help = "the limit on the JPEG seek indexes that are built"},
+    {"checksums", EMLIO_OPTION_BOOL, AT(checksums), .initial = "true",
+     .help = "build checksums for the formats that have none"},
+    {"files", EMLIO_OPTION_BOOL, AT(files), .initial = "true",
+     .help = "serve files, which mounts and other daemons need"},
+    {"all_files", EMLIO_OPTION_BOOL, AT(all_files),
+     .help = "let mounts see files that are no part of a dataset"},
+    {"follow_links", EMLIO_OPTION_BOOL, AT(follow_links),
+     .help = "follow any link out of a source, whoever made it"},
+    {"secret_file", EMLIO_OPTION_PATHS, AT(secret_files), .help = "a file that is never served"},
+    {"cache_ram", EMLIO_OPTION_SIZE, AT(cache.ram), .unset = "1G if a cache has no disk",
+     .help = "cache this much of the sources in memory"},
+    {"cache_dir", EMLIO_OPTION_PATH, AT(cache.folder), .value = "DIR",
+     .help = "cache the sources in this folder"},
+    {"cache_disk", EMLIO_OPTION_SIZE, AT(cache.disk), .unset = "half of the space",
+     .help = "the cache folder's limit"},
+    {"peers", EMLIO_OPTION_TEXT, AT(cache.peers), .value = "A,B,...",
+     .help = "all the daemons that share the cache, or one DNS name"},
+    {"ca_file", EMLIO_OPTION_PATH, AT(keys.authorities), .unset = "$EMLIO_CA_FILE",
+     .help = "the certificates to trust for the peers"},
+    {"eviction", EMLIO_OPTION_TEXT, AT(cache.eviction), .value = "NAME", .unset = "steady",
+     .help = "the cache's eviction policy: steady or lru"},
+    {"sync_interval", EMLIO_OPTION_TIME, AT(cache.sync_interval), .unset = "never",
+     .help = "rescan the cached sources this often"},
+    {.type = EMLIO_OPTION_GROUP, AT(limits), .group = limit_options},
+    {0}};
+
+emlio_server_limits emlio_server_default_limits(void)
+{
+    emlio_server_limits limits = {.connections = INT32_MAX};
+    emlio_options_read(limit_options, NULL, &limits, NULL);
+    return limits;
+}
 
 /* Shards may take a quarter of the descriptors, and reading anything takes some more. */
-static int64_t usual_connections(void)
+static int64_t default_connections(void)
 {
     struct rlimit descriptors;
     if (getrlimit(RLIMIT_NOFILE, &descriptors) != 0)
-        return USUAL_CONNECTIONS;
-    return (int64_t)EMLIO_MIN(descriptors.rlim_cur / 8 * 5, USUAL_CONNECTIONS);
+        return DEFAULT_CONNECTIONS;
+    return (int64_t)EMLIO_MIN(descriptors.rlim_cur / 8 * 5, DEFAULT_CONNECTIONS);
 }
 
 static emlio_status check(const emlio_server_options *s, emlio_error *err)
@@ -42,55 +107,25 @@ static emlio_status check(const emlio_server_options *s, emlio_error *err)
         return emlio_fail(err, EMLIO_EINVAL,
                           "--ca-file is for checking --peers, and needs --tls-cert; clients are "
                           "admitted by --token-file");
-    if (s->limits.request_bytes < SMALLEST_REQUEST_LIMIT ||
-        s->limits.request_bytes > LARGEST_REQUEST_LIMIT)
-        return emlio_fail(err, EMLIO_EINVAL, "--max-request must be from 4K to 64M");
     return EMLIO_OK;
 }
 
-emlio_status emlio_server_options_parse(const char *const *options, emlio_server_options *s,
+emlio_status emlio_server_options_parse(const char *const *list, emlio_server_options *s,
                                         emlio_error *err)
 {
     unsigned cpus = emlio_usable_cpus();
-    *s = (emlio_server_options){.listen = "127.0.0.1",
-                                .crops_limit = 16 * EMLIO_GIB,
-                                .crops = true,
-                                .checksums = true,
-                                .files = true,
-                                .cache = {EMLIO_SIZE_UNSET, .disk = EMLIO_SIZE_UNSET},
-                                .threads = EMLIO_MIN(cpus, USUAL_LOOPS),
-                                .limits = emlio_default_server_limits};
-    s->limits.connections = usual_connections();
-    const emlio_option table[] = {
-        {"listen", EMLIO_OPTION_TEXT, .target = &s->listen},
-        {"token_file", EMLIO_OPTION_TEXT, .target = &s->keys.tokens},
-        {"allow_anonymous", EMLIO_OPTION_BOOL, .target = &s->allow_anonymous},
-        {"plaintext", EMLIO_OPTION_BOOL, .target = &s->plaintext},
-        {"tls_cert", EMLIO_OPTION_TEXT, .target = &s->keys.certificate},
-        {"tls_key", EMLIO_OPTION_TEXT, .target = &s->keys.key},
-        {"ca_file", EMLIO_OPTION_TEXT, .target = &s->keys.authorities},
-        {"energy", EMLIO_OPTION_TEXT, .target = &s->energy},
-        {"index_dir", EMLIO_OPTION_TEXT, .target = &s->index_dir},
-        {"crops", EMLIO_OPTION_BOOL, .target = &s->crops},
-        {"checksums", EMLIO_OPTION_BOOL, .target = &s->checksums},
-        {"crops_limit", EMLIO_OPTION_SIZE, .target = &s->crops_limit},
-        {"threads", EMLIO_OPTION_INT, &s->threads, .min = 1, .max = EMLIO_MAX_LOOPS},
-        {"files", EMLIO_OPTION_BOOL, .target = &s->files},
-        {"all_files", EMLIO_OPTION_BOOL, .target = &s->all_files},
-        {"follow_links", EMLIO_OPTION_BOOL, .target = &s->follow_links},
-        {"secret_file", EMLIO_OPTION_TEXTS, .target = &s->secret_files},
-        {"cache_ram", EMLIO_OPTION_SIZE, .target = &s->cache.ram},
-        {"cache_dir", EMLIO_OPTION_TEXT, .target = &s->cache.folder},
-        {"cache_disk", EMLIO_OPTION_SIZE, .target = &s->cache.disk},
-        {"peers", EMLIO_OPTION_TEXT, .target = &s->cache.peers},
-        {"eviction", EMLIO_OPTION_TEXT, .target = &s->cache.eviction},
-        {"sync_interval", EMLIO_OPTION_TIME, .target = &s->cache.sync_interval},
-        {"max_connections", EMLIO_OPTION_INT, &s->limits.connections, .min = 1, .max = INT32_MAX},
-        {"max_request", EMLIO_OPTION_SIZE, .target = &s->limits.request_bytes},
-        {"auth_timeout", EMLIO_OPTION_TIME, .target = &s->limits.auth_timeout},
-        {"stall_timeout", EMLIO_OPTION_TIME, .target = &s->limits.stall_timeout},
-        {"drain_timeout", EMLIO_OPTION_TIME, .target = &s->limits.drain_timeout},
-    };
-    emlio_status rc = emlio_options_parse(options, table, EMLIO_COUNT(table), err);
+    *s = (emlio_server_options){.cache = {.ram = EMLIO_SIZE_UNSET, .disk = EMLIO_SIZE_UNSET},
+                                .threads = EMLIO_MIN(cpus, DEFAULT_LOOPS),
+                                .limits.connections = default_connections()};
+    const emlio_option *table = emlio_server_option_table;
+    emlio_status rc = emlio_options_expand_home(table, list, &s->texts, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_options_read(table, emlio_strvec_view(&s->texts).items, s, err);
     return rc == EMLIO_OK ? check(s, err) : rc;
+}
+
+void emlio_server_options_free(emlio_server_options *s)
+{
+    emlio_strvec_free(&s->secret_files);
+    emlio_strvec_free(&s->texts);
 }

@@ -6,36 +6,20 @@
 #include <strings.h>
 
 #include "base/keyfile.h"
-#include "base/options.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "plan/plan.h"
 
-#define MOST_SAMPLES (INT64_C(1) << 40)
+#define MAX_SAMPLES (INT64_C(1) << 40)
 enum {
-    MOST_RANKS = 1 << 16,
-    MOST_EPOCHS = 10000,
-    MOST_THREADS = 1024,
-    MOST_KEYS = 32
+    MAX_RANKS = 1 << 16,
+    MAX_EPOCHS = 10000
 };
 
-static const char *const sweep_names[] = {"clairvoyant", "locality", "none", NULL};
-
-/* It may change `value`. */
-typedef emlio_status value_reader(const emlio_option *option, char *value, emlio_error *err);
-
-typedef struct key {
-    emlio_option option;
-    value_reader *read; /* NULL where emlio_option_set will do */
-    bool needed;
-} key;
-
-typedef struct parser {
+typedef struct scenario_parser {
     emlio_scenario *scenario;
-    const key *keys;
-    size_t count;
-    size_t lines[MOST_KEYS]; /* where each key was given, or 0 */
-} parser;
+    size_t lines[EMLIO_MAX_OPTIONS]; /* where each key was given, or 0 */
+} scenario_parser;
 
 #define OVERRIDE SIZE_MAX /* in the place of a line's number */
 
@@ -62,42 +46,32 @@ static emlio_status check_grouping(const char *name, const char *value, emlio_er
                       name, value);
 }
 
-static emlio_status read_name(const emlio_option *option, char *value, emlio_error *err)
+static emlio_status parse_name(const char *key, const char *text, void *name, emlio_error *err)
 {
+    (void)key;
     (void)err;
-    emlio_text_printable(option->target, (size_t)option->max, value);
+    emlio_text_printable(name, EMLIO_SCENARIO_NAME, text);
     return EMLIO_OK;
 }
 
-static emlio_status read_sample_size(const emlio_option *option, char *value, emlio_error *err)
+static emlio_status parse_rate(const char *key, const char *text, void *rate, emlio_error *err)
 {
-    emlio_status rc = emlio_option_set(option, value, err);
-    if (rc == EMLIO_OK && *(uint64_t *)option->target == 0)
-        return emlio_fail(err, EMLIO_EINVAL, "size must be a byte or more, not '%s'", value);
-    return rc;
-}
-
-static emlio_status parse_rate(const char *name, char *value, double *rate, emlio_error *err)
-{
-    uint64_t bytes;
-    emlio_option size = {.key = name, .type = EMLIO_OPTION_SIZE, .target = &bytes};
-    if (emlio_text_ends_any(value, (const char *const[]){"/s", NULL}))
-        value[strlen(value) - 2] = '\0';
-    if (check_grouping(name, value, err) != EMLIO_OK)
-        return EMLIO_EINVAL;
+    bool per_second = emlio_text_ends_any(text, (const char *const[]){"/s", NULL});
+    char *size = strndup(text, strlen(text) - (per_second ? 2 : 0));
+    if (!size)
+        return emlio_fail_memory(err);
+    uint64_t bytes = 0;
+    emlio_status rc = check_grouping(key, size, err);
     /* Links are quoted in bits, and the parser of sizes would take "100Gb" for bytes. */
-    bool bits = *value && value[strlen(value) - 1] == 'b';
-    if (bits || emlio_option_set(&size, value, NULL) != EMLIO_OK || bytes == 0)
-        return emlio_fail(err, EMLIO_EINVAL,
-                          "%s must be bytes a second above zero, such as 200M or 1.5e9, not '%s'",
-                          name, value);
-    *rate = (double)bytes;
-    return EMLIO_OK;
-}
-
-static emlio_status read_rate(const emlio_option *option, char *value, emlio_error *err)
-{
-    return parse_rate(option->key, value, option->target, err);
+    if (*size && size[strlen(size) - 1] != 'b')
+        emlio_parse_size(key, size, &bytes, NULL);
+    if (rc == EMLIO_OK && bytes == 0)
+        rc = emlio_fail(err, EMLIO_EINVAL,
+                        "%s must be bytes a second above zero, such as 200M or 1.5e9, not '%s'",
+                        key, size);
+    *(double *)rate = (double)bytes;
+    free(size);
+    return rc;
 }
 
 static emlio_status add_point(emlio_rate_curve *curve, char *point, emlio_error *err)
@@ -108,89 +82,130 @@ static emlio_status add_point(emlio_rate_curve *curve, char *point, emlio_error 
                           "storage_rate must be one rate, or up to %d pairs of readers and their "
                           "total rate, such as 1:66M, 8:326M",
                           EMLIO_CURVE_POINTS);
-    int64_t readers, least = curve->count ? (int64_t)curve->readers[curve->count - 1] + 1 : 1;
-    emlio_option option = {"the next count of readers in storage_rate", EMLIO_OPTION_INT, &readers,
-                           least, .max = INT32_MAX};
-    emlio_status rc = emlio_option_set(&option, emlio_text_trim(count), err);
+    int64_t readers, min = curve->count ? (int64_t)curve->readers[curve->count - 1] + 1 : 1;
+    emlio_status rc = emlio_parse_int("the next count of readers in storage_rate",
+                                      emlio_text_trim(count), min, INT32_MAX, &readers, err);
     if (rc != EMLIO_OK)
         return rc;
     curve->readers[curve->count] = (double)readers;
     return parse_rate("storage_rate", emlio_text_trim(point), &curve->rates[curve->count++], err);
 }
 
-static emlio_status read_curve(const emlio_option *option, char *value, emlio_error *err)
+static emlio_status parse_curve(const char *key, const char *text, void *member, emlio_error *err)
 {
-    emlio_rate_curve *curve = option->target;
-    if (!strchr(value, ':')) {
+    emlio_rate_curve *curve = member;
+    if (!strchr(text, ':')) {
         *curve = (emlio_rate_curve){.count = 1, .readers = {1}};
-        return parse_rate(option->key, value, curve->rates, err);
+        return parse_rate(key, text, curve->rates, err);
     }
-    emlio_status rc = EMLIO_OK;
-    for (curve->count = 0; value && rc == EMLIO_OK;)
-        rc = add_point(curve, strsep(&value, ","), err);
+    char *points = strdup(text), *rest = points;
+    emlio_status rc = points ? EMLIO_OK : emlio_fail_memory(err);
+    for (curve->count = 0; rest && rc == EMLIO_OK;)
+        rc = add_point(curve, strsep(&rest, ","), err);
+    free(points);
     return rc;
 }
 
-/* The sign is needed, since 0.5 could be a share or a percentage. */
-static emlio_status read_margin(const emlio_option *option, char *value, emlio_error *err)
+/* The sign is needed, since 0.5 could be a fraction or a percentage. */
+static emlio_status parse_margin(const char *key, const char *text, void *margin, emlio_error *err)
 {
     char *rest;
-    double percent = strtod(value, &rest);
+    double percent = strtod(text, &rest);
     if (strcmp(rest, "%") != 0 || !(percent > 0 && percent <= 1000))
         return emlio_fail(err, EMLIO_EINVAL,
-                          "margin must be a percentage above zero, such as 5%%, not '%s'", value);
-    *(double *)option->target = percent / 100;
+                          "%s must be a percentage above zero, such as 5%%, not '%s'", key, text);
+    *(double *)margin = percent / 100;
     return EMLIO_OK;
 }
 
-static emlio_status refuse_key(const parser *p, const char *name, emlio_error *err)
+static const char required[] = "required";
+
+#define KEY(name, kind) #name, EMLIO_OPTION_##kind, EMLIO_OPTION_AT(emlio_scenario, name)
+#define COUNT(name, low, high) KEY(name, INT), .min = (low), .max = (high)
+#define RATE(name) KEY(name, CUSTOM), .parse = parse_rate, .value = "RATE"
+const emlio_option emlio_scenario_key_table[] = {
+    {KEY(name, CUSTOM), .parse = parse_name, .unset = "the file's", .help = "the result's title"},
+    {COUNT(samples, 1, MAX_SAMPLES), .unset = required, .help = "samples in the dataset"},
+    {KEY(size, SIZE), .unset = required, .help = "a sample's mean size"},
+    {KEY(size_sd, SIZE), .initial = "0", .help = "the standard deviation of the sizes"},
+    {COUNT(epochs, 1, MAX_EPOCHS), .unset = required, .help = "passes over the data"},
+    {COUNT(batch_size, 1, EMLIO_MAX_BATCH), .unset = required, .help = "of one rank"},
+    {KEY(seed, SEED), .initial = "0", .help = "the seed of the order and the sizes"},
+    {COUNT(ranks, 1, MAX_RANKS), .unset = required, .help = "the number of ranks"},
+    {COUNT(ranks_per_node, 1, MAX_RANKS), .initial = "1", .help = "sharing a disk and a link"},
+    {KEY(step_time, TIME), .help = "to train on a full batch; this or compute_rate is required"},
+    {RATE(compute_rate), .help = "at which a rank trains"},
+    {RATE(preprocess_rate), .unset = "unlimited", .help = "at which one thread decodes"},
+    {COUNT(threads, 1, 1024), .initial = "1", .help = "a rank's staging threads"},
+    {KEY(prefetch_bytes, SIZE), .unset = "as the loader's", .help = "how far a rank fetches ahead"},
+    {KEY(storage_rate, CUSTOM), .parse = parse_curve, .value = "RATE", .unset = required,
+     .help = "for all readers together; or rates by their number, such as `1:66M, 8:326M`"},
+    {COUNT(readers, 0, INT32_MAX), .unset = "counted", .help = "how many share the storage"},
+    {RATE(network_rate), .unset = "unlimited", .help = "of a node's link"},
+    {"ram", EMLIO_OPTION_SIZE, EMLIO_OPTION_AT(emlio_scenario, room.ram), .initial = "0",
+     .help = "a rank's cache"},
+    {RATE(ram_rate), .unset = "unlimited", .help = "of that cache"},
+    {"disk", EMLIO_OPTION_SIZE, EMLIO_OPTION_AT(emlio_scenario, room.disk), .initial = "0",
+     .help = "a node's cache"},
+    {RATE(disk_rate), .unset = "unlimited", .help = "of that cache"},
+    {KEY(sweep, CHOICE), .choices = (const char *const[]){"clairvoyant", "locality", "none", NULL},
+     .initial = "clairvoyant", .help = "the policy to size the caches for"},
+    {KEY(margin, CUSTOM), .parse = parse_margin, .value = "PERCENT", .initial = "5%",
+     .help = "how near the lower bound is near enough"},
+    {COUNT(simulated_samples, 0, MAX_SAMPLES), .unset = "automatic", .help = "of a scaled job"},
+    {COUNT(simulated_epochs, 0, MAX_EPOCHS), .unset = "automatic", .help = "of a scaled job"},
+    {0}};
+
+static emlio_status refuse_key(const char *name, emlio_error *err)
 {
-    emlio_bytes known = {0};
-    for (size_t i = 0; i < p->count; i++) {
-        emlio_bytes_add_text(&known, i ? ", " : "");
-        emlio_bytes_add_text(&known, p->keys[i].option.key);
-    }
-    emlio_error_set(err, EMLIO_EINVAL, "unknown key '%.60s'; the keys are %s", name,
-                    known.failed ? "in the manual" : (const char *)known.data);
-    emlio_bytes_free(&known);
-    return EMLIO_EINVAL;
+    const char *keys[EMLIO_COUNT(emlio_scenario_key_table)];
+    for (size_t i = 0; i < EMLIO_COUNT(keys); i++)
+        keys[i] = emlio_scenario_key_table[i].key;
+    char known[1024];
+    emlio_names_summary(emlio_names_of(keys), known, sizeof known);
+    return emlio_fail(err, EMLIO_EINVAL, "unknown key '%.60s'; the keys are %s", name, known);
 }
 
-static emlio_status set_key(parser *p, const key *k, char *value, size_t line, emlio_error *err)
+static emlio_status set_key(scenario_parser *p, const emlio_option *row, char *value, size_t line,
+                            emlio_error *err)
 {
     emlio_scenario *s = p->scenario;
-    size_t *given = &p->lines[k - p->keys];
-    bool pace = k->option.target == &s->step_time || k->option.target == &s->compute_rate;
+    size_t *given = &p->lines[row - emlio_scenario_key_table];
+    void *member = (char *)s + row->offset;
+    bool sets_pace = member == &s->step_time || member == &s->compute_rate;
     if (line != OVERRIDE && *given)
-        return emlio_fail(err, EMLIO_EINVAL, "%s was given on line %zu too", k->option.key, *given);
-    if (line != OVERRIDE && pace && (s->step_time || s->compute_rate > 0))
+        return emlio_fail(err, EMLIO_EINVAL, "%s was given on line %zu too", row->key, *given);
+    if (line != OVERRIDE && sets_pace && (s->step_time || s->compute_rate > 0))
         return emlio_fail(err, EMLIO_EINVAL, "give step_time or compute_rate, not both");
-    if (pace) {
+    if (sets_pace) {
         s->step_time = 0;
         s->compute_rate = 0;
     }
     *given = line;
-    if (k->read != read_name)
+    if (member != s->name)
         join_units(value);
-    if (k->option.type == EMLIO_OPTION_SIZE &&
-        check_grouping(k->option.key, value, err) != EMLIO_OK)
-        return EMLIO_EINVAL;
-    return k->read ? k->read(&k->option, value, err) : emlio_option_set(&k->option, value, err);
+    emlio_status rc =
+        row->type == EMLIO_OPTION_SIZE ? check_grouping(row->key, value, err) : EMLIO_OK;
+    if (rc == EMLIO_OK)
+        rc = emlio_option_parse(row, row->key, value, member, err);
+    if (rc == EMLIO_OK && member == &s->size && s->size == 0)
+        return emlio_fail(err, EMLIO_EINVAL, "size must be a byte or more, not '%s'", value);
+    return rc;
 }
 
 static emlio_status assign(void *context, char *text, size_t line, emlio_error *err)
 {
-    parser *p = context;
+    scenario_parser *p = context;
     char *value, *name = emlio_keyfile_split(text, &value);
     if (!value)
         return emlio_fail(err, EMLIO_EINVAL, "expected key = value, not '%.60s'", name);
-    for (size_t i = 0; i < p->count; i++)
-        if (strcasecmp(name, p->keys[i].option.key) == 0)
-            return set_key(p, &p->keys[i], value, line, err);
-    return refuse_key(p, name, err);
+    for (const emlio_option *row = emlio_scenario_key_table; row->key; row++)
+        if (strcasecmp(name, row->key) == 0)
+            return set_key(p, row, value, line, err);
+    return refuse_key(name, err);
 }
 
-static emlio_status read_override(parser *p, const char *override, emlio_error *err)
+static emlio_status read_override(scenario_parser *p, const char *override, emlio_error *err)
 {
     char *copy = strdup(override);
     emlio_status rc = copy ? assign(p, copy, OVERRIDE, err) : emlio_fail_memory(err);
@@ -200,63 +215,29 @@ static emlio_status read_override(parser *p, const char *override, emlio_error *
     return rc;
 }
 
-static emlio_status check_complete(const parser *p, const char *path, emlio_error *err)
+static emlio_status check_complete(const scenario_parser *p, const char *path, emlio_error *err)
 {
-    for (size_t i = 0; i < p->count; i++)
-        if (p->keys[i].needed && !p->lines[i])
-            return emlio_fail(err, EMLIO_EINVAL, "%s: %s is needed", path, p->keys[i].option.key);
+    for (const emlio_option *row = emlio_scenario_key_table; row->key; row++)
+        if (row->unset == required && !p->lines[row - emlio_scenario_key_table])
+            return emlio_fail(err, EMLIO_EINVAL, "%s: %s is needed", path, row->key);
     if (!p->scenario->step_time && p->scenario->compute_rate == 0)
         return emlio_fail(err, EMLIO_EINVAL, "%s: step_time or compute_rate is needed", path);
     return EMLIO_OK;
 }
 
-#define COUNT(name, least, most) .option = {#name, EMLIO_OPTION_INT, &s->name, least, .max = (most)}
-#define VALUE(name, kind, member)                                                                  \
-    .option = {.key = (name), .type = EMLIO_OPTION_##kind, .target = &s->member}
-#define OWN(name, reader) VALUE(#name, TEXT, name), .read = (reader)
-
 emlio_status emlio_scenario_parse(const char *path, emlio_span text, emlio_names overrides,
                                   emlio_scenario *s, emlio_error *err)
 {
-    *s = (emlio_scenario){.ranks_per_node = 1,
-                          .threads = 1,
-                          .prefetch_bytes = EMLIO_SIM_AUTOMATIC,
+    *s = (emlio_scenario){.prefetch_bytes = EMLIO_SIM_AUTOMATIC,
                           .preprocess_rate = INFINITY,
                           .network_rate = INFINITY,
                           .ram_rate = INFINITY,
-                          .disk_rate = INFINITY,
-                          .margin = 0.05};
+                          .disk_rate = INFINITY};
     emlio_text_printable(s->name, sizeof s->name, emlio_text_basename(path));
-    const key keys[] = {
-        {.option = {.key = "name", .target = s->name, .max = sizeof s->name}, .read = read_name},
-        {COUNT(samples, 1, MOST_SAMPLES), .needed = true},
-        {VALUE("size", SIZE, size), .read = read_sample_size, .needed = true},
-        {VALUE("size_sd", SIZE, size_sd)},
-        {COUNT(epochs, 1, MOST_EPOCHS), .needed = true},
-        {COUNT(batch_size, 1, EMLIO_MAX_BATCH), .needed = true},
-        {VALUE("seed", SEED, seed)},
-        {COUNT(ranks, 1, MOST_RANKS), .needed = true},
-        {COUNT(ranks_per_node, 1, MOST_RANKS)},
-        {VALUE("step_time", TIME, step_time)},
-        {OWN(compute_rate, read_rate)},
-        {OWN(preprocess_rate, read_rate)},
-        {COUNT(threads, 1, MOST_THREADS)},
-        {VALUE("prefetch_bytes", SIZE, prefetch_bytes)},
-        {OWN(storage_rate, read_curve), .needed = true},
-        {COUNT(readers, 0, INT32_MAX)},
-        {OWN(network_rate, read_rate)},
-        {VALUE("ram", SIZE, room.ram)},
-        {OWN(ram_rate, read_rate)},
-        {VALUE("disk", SIZE, room.disk)},
-        {OWN(disk_rate, read_rate)},
-        {.option = {"sweep", EMLIO_OPTION_CHOICE, &s->sweep, .choices = sweep_names}},
-        {OWN(margin, read_margin)},
-        {COUNT(simulated_samples, 0, MOST_SAMPLES)},
-        {COUNT(simulated_epochs, 0, MOST_EPOCHS)},
-    };
-    _Static_assert(EMLIO_COUNT(keys) <= MOST_KEYS, "each key needs a place in `lines`");
-    parser p = {.scenario = s, .keys = keys, .count = EMLIO_COUNT(keys)};
-    emlio_status rc = emlio_keyfile_walk(path, text, assign, &p, err);
+    scenario_parser p = {.scenario = s};
+    emlio_status rc = emlio_options_read(emlio_scenario_key_table, NULL, s, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_keyfile_walk(path, text, assign, &p, err);
     for (size_t i = 0; rc == EMLIO_OK && i < overrides.count; i++)
         rc = read_override(&p, overrides.items[i], err);
     s->ranks_per_node = EMLIO_MIN(s->ranks_per_node, s->ranks);

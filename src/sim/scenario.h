@@ -4,12 +4,13 @@
 #define EMLIO_SIM_SCENARIO_H
 
 #include "base/bytes.h"
-#include "base/error.h"
+#include "base/options.h"
 
 #define EMLIO_SIM_AUTOMATIC UINT64_MAX
 
 enum {
-    EMLIO_CURVE_POINTS = 16
+    EMLIO_CURVE_POINTS = 16,
+    EMLIO_SCENARIO_NAME = 128
 };
 
 /* The storage's total rate, by the number of its readers, which rises. */
@@ -29,9 +30,9 @@ typedef enum emlio_sweep_policy {
     EMLIO_SWEEP_NONE
 } emlio_sweep_policy;
 
-/* A plain value. docs/reference/simulate.md explains each member, under the same name. */
+/* A plain value. The table of keys says what each member means. */
 typedef struct emlio_scenario {
-    char name[128]; /* printable UTF-8 */
+    char name[EMLIO_SCENARIO_NAME]; /* printable UTF-8 */
     int64_t samples, epochs, batch_size, ranks, ranks_per_node, threads;
     uint64_t size, size_sd, seed, prefetch_bytes;
     int64_t step_time; /* in nanoseconds. Either this or compute_rate is 0. */
@@ -39,9 +40,11 @@ typedef struct emlio_scenario {
     emlio_rate_curve storage_rate;
     emlio_sim_capacity room;
     int64_t readers, simulated_samples, simulated_epochs; /* 0 if they were not given */
-    int sweep;
-    double margin; /* as a share */
+    emlio_sweep_policy sweep;
+    double margin; /* as a fraction */
 } emlio_scenario;
+
+extern const emlio_option emlio_scenario_key_table[];
 
 /* `path` is for the errors and the default name. `overrides` are "key=value" strings. */
 emlio_status emlio_scenario_parse(const char *path, emlio_span text, emlio_names overrides,

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 import emlio
-from tests.support.processes import EMLIO, PATIENCE, ROOT, run, run_emlio, wait_until
+from tests.support.processes import EMLIO, PATIENCE, run, run_emlio, wait_until
 from tests.support.writers import (
     content_of,
     frame,
@@ -50,11 +50,9 @@ def test_version_and_overview():
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_help_has_an_example_and_the_manual_has_every_flag(command):
+def test_help_has_an_example(command):
     shown = run_emlio(command, "--help").stdout
     assert f"Example:\n  emlio {command} " in shown
-    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("cli", "pack", "simulate"))
-    assert [f for f in re.findall(r"^  (--\S+)", shown, re.M) if f"`{f}" not in manual] == []
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The man page and the completions, in the real man and shells. `--help` is the oracle."""
 
 import functools
+import inspect
 import os
 import pty
 import re
@@ -9,7 +10,8 @@ import tty
 
 import pytest
 
-from tests.support.processes import PATIENCE, program, run, run_emlio
+import emlio
+from tests.support.processes import PATIENCE, ROOT, program, run, run_emlio
 
 
 @functools.cache
@@ -42,6 +44,44 @@ def test_the_man_page_says_all_that_help_does(tmp_path):
             text = re.sub(r"Commands:\n(.+\n)+", "", text)
         for line in re.sub(r"Options:|Commands:|-h, --help.*", "", text).splitlines():
             assert " ".join(line.split()) in " ".join(section.split())
+
+
+@pytest.mark.parametrize("page", ["commands", "options"])
+def test_the_generated_reference_is_current(page):
+    path = f"docs/reference/{page}.md"
+    printed = run_emlio("manual", "--page", page).stdout
+    assert (ROOT / path).read_text() == printed, f"run: emlio manual --page {page} > {path}"
+
+
+def test_the_reference_has_every_flag_with_the_default_that_help_gives():
+    page = run_emlio("manual", "--page", "commands").stdout
+    for command in list(commands())[1:]:
+        section = page.partition(f"\n## {' '.join(command)}\n")[2].partition("\n## ")[0]
+        rows = re.findall(r"^\| `(--[\w-]+).*?` \| (.*?) \|", section, re.M)
+        shown = re.findall(r"^  (--[\w-]+).*?(?:\(default: (.*)\))?$", help_of(*command), re.M)
+        assert section and [(flag, default.replace("`", "")) for flag, default in rows] == shown
+
+
+@pytest.mark.parametrize(
+    ("call", "function"),
+    [
+        ("emlio_dataset_open", emlio.open),
+        ("emlio_loader_open", emlio.Loader),
+        ("emlio_receiver_open", emlio.Receiver),
+        ("emlio_monitor_start", emlio.energy.Monitor),
+    ],
+)
+def test_python_has_the_defaults_of_the_library(call, function):
+    page = run_emlio("manual", "--page", "options").stdout
+    section = page.partition(f"\n## {call}\n")[2].partition("\n## ")[0]
+    stated = dict(re.findall(r"^\| `(\w+)` \| [^|]* \| `([^$`]+)` \|", section, re.M))
+    as_python = {"60s": "60", "100ms": "0.1"}
+    parameters = inspect.signature(function).parameters
+    shared = {key: parameters[key].default for key in stated.keys() & parameters.keys()}
+    assert shared
+    for key, default in shared.items():
+        if default is not None:
+            assert str(default).lower() == as_python.get(stated[key], stated[key]).lower(), key
 
 
 def type_into(shell, keys, folder):

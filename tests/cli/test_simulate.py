@@ -234,7 +234,7 @@ def test_the_example_in_the_help_is_a_scenario_and_every_key_is_documented(small
     small.write_text("\n".join(re.findall(r"^  \w+ = .*", shown, re.M)))
     simulate(small, samples=1000, sweep="none")
     refusal = run_emlio("simulate", small, "--set", "x=1", status=2).stderr
-    manual = (ROOT / "docs/reference/simulate.md").read_text()
+    manual = (ROOT / "docs/reference/options.md").read_text()
     for key in re.search(r"the keys are (.*)", refusal)[1].split(", "):
         assert key in shown and f"`{key}`" in manual
 

@@ -156,16 +156,16 @@ def test_a_file_keeps_its_checksum_when_others_in_its_folder_change(format, tmp_
 
 
 @each_format
-def test_verify_calls_only_checked_bytes_sound(format, serve, tmp_path):
+def test_verify_calls_only_checked_bytes_valid(format, serve, tmp_path):
     data = write_data(tmp_path, format)
     sources = data.source, serve(data.source, "--no-checksums").url
     for source in sources:
         said = run_emlio("verify", source).stdout
-        assert "sound" not in said and f"{SAMPLES} of {SAMPLES} samples can be read" in said
+        assert "valid" not in said and f"{SAMPLES} of {SAMPLES} samples can be read" in said
     build(data.source)
     for source in sources:
         assert (
-            run_emlio("verify", source).stdout.split() == f"sound 48 of {SAMPLES} samples".split()
+            run_emlio("verify", source).stdout.split() == f"valid 48 of {SAMPLES} samples".split()
         )
 
 

@@ -11,7 +11,8 @@ static const emlio_push_auth *receiver_access(void)
 {
     static emlio_push_auth access = {.anonymous = true, .plaintext = true};
     if (!access.has_token)
-        REQUIRE(emlio_push_auth_set_token(&access, "token", NULL) == EMLIO_OK);
+        access.token = "token";
+    REQUIRE(emlio_push_auth_derive_keys(&access, NULL) == EMLIO_OK);
     return &access;
 }
 

@@ -1,7 +1,7 @@
 /* What users write or keep as text: saved state, scenarios, fields' options, times, and a daemon's
  * configuration and tokens. */
 #include "base/clock.h"
-#include "cli/config.h"
+#include "cli/arguments.h"
 #include "fuzz/fuzz.h"
 #include "loader/saved_state.h"
 #include "report/timestamp.h"
@@ -76,22 +76,26 @@ static bool parse_moment(emlio_span bytes)
 
 static bool expand_config(emlio_span bytes)
 {
-    const cli_flag flags[] = {CLI_TEXT("--token-file", NULL, "FILE", ""),
-                              CLI_TEXT("--config", NULL, "FILE", ""),
-                              CLI_SWITCH("--no-files", NULL, "")};
-    const char *argv[] = {"serve", "--config", NULL};
+    static const emlio_option options[] = {{"token_file", EMLIO_OPTION_PATH, .help = ""},
+                                           {"files", EMLIO_OPTION_BOOL, .initial = "true"},
+                                           {0}};
+    const cli_flag flags[] = {{.table = options}, {cli_common_options, .key = "config"}, {0}};
+    const char *argv[] = {"serve", "--config", NULL, "last"};
     fuzz_file(bytes, &argv[2]);
-    emlio_strvec words = {0};
+    cli_call call;
     emlio_error err = {0};
-    bool sound = fuzz_ok(cli_config_expand(flags, EMLIO_COUNT(flags), EMLIO_COUNT(argv),
-                                           (char **)argv, &words, &err),
-                         &err);
+    emlio_status rc =
+        cli_parse(&(cli_command){.flags = flags}, EMLIO_COUNT(argv), (char **)argv, &call, &err);
+    REQUIRE(rc != EMLIO_END);
+    bool valid = fuzz_ok(rc, &err);
     /* No dataset passes for a flag. */
-    for (size_t i = 1; sound && i + 2 < words.count; i++)
-        REQUIRE(*words.items[i] != '-' || strcmp(words.items[i], "--no-files") == 0 ||
-                strncmp(words.items[i], "--token-file=", strlen("--token-file=")) == 0);
-    emlio_strvec_free(&words);
-    return sound;
+    for (size_t i = 1; valid && i < call.words.count; i++) {
+        const char *word = call.words.items[i];
+        REQUIRE(*word != '-' || strcmp(word, "--no-files") == 0 || strcmp(word, "--config") == 0 ||
+                strncmp(word, "--token-file=", strlen("--token-file=")) == 0);
+    }
+    cli_call_free(&call);
+    return valid;
 }
 
 static bool load_tokens(emlio_span bytes)
