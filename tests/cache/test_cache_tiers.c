@@ -1,4 +1,5 @@
-/* The table against an array, slabs cut short at every write, and the pace on a moved clock. */
+/* The table against an array, slabs cut short at every write, and the rate estimator on a moved
+ * clock. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
