@@ -254,12 +254,11 @@ static emlio_status write_numbers(const array_field *self, emlio_sample_ctx *ctx
     return write_array(self, ctx, tensor->layout, tensor->data, err);
 }
 
-static emlio_status fill_array(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                               emlio_error *err)
+static emlio_status fill_array(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    const array_field *self = (const array_field *)field;
+    const array_field *self = (const array_field *)ctx->field;
     emlio_value value;
-    emlio_status rc = emlio_sample_ctx_value(ctx, field, &value, err);
+    emlio_status rc = emlio_sample_ctx_value(ctx, &value, err);
     if (rc == EMLIO_END && is_stacked(self)) {
         size_t width = emlio_dtype_width((emlio_dtype)self->dtype);
         uint8_t *out = emlio_sample_ctx_slot(ctx);
@@ -272,7 +271,7 @@ static emlio_status fill_array(const emlio_bound_field *field, emlio_sample_ctx 
     emlio_tensor tensor = {0};
     rc = write_numbers(self, ctx, &value, &tensor, err);
     if (rc != EMLIO_OK)
-        emlio_error_prefix(err, "'%s'", field->name);
+        emlio_error_prefix(err, "'%s'", ctx->field->name);
     emlio_feature_values_free(&tensor.contents);
     return rc;
 }
@@ -306,11 +305,10 @@ static uint64_t window_length(const emlio_manifest *manifest, size_t i)
 }
 
 /* Windows are an array whose length the dataset decides. */
-static emlio_status bind_tokens(emlio_bound_field *field, emlio_batch_schema *schema,
-                                emlio_error *err)
+static emlio_status bind_tokens(emlio_bound_field *field, emlio_error *err)
 {
-    const emlio_manifest *manifest = schema->manifest;
-    emlio_status rc = emlio_batch_schema_select(schema, field, false, err);
+    const emlio_manifest *manifest = field->schema->manifest;
+    emlio_status rc = emlio_field_select(field, false, err);
     if (rc != EMLIO_OK)
         return rc;
     uint64_t shortest = UINT64_MAX, longest = 0;

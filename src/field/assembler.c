@@ -108,10 +108,10 @@ emlio_status emlio_assembler_fill(emlio_assembler *self, const emlio_sample *sam
             "the source sent a part of an image that is malformed, or was not asked for");
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < schema->count && rc == EMLIO_OK; i++) {
-        const emlio_bound_field *field = schema->fill_order[i];
+        const emlio_bound_field *field = ctx.field = schema->fill_order[i];
         ctx.column = emlio_batch_column(batch, field->number);
         ctx.state = self->states[field->number];
-        rc = field->type->fill(field, &ctx, err);
+        rc = field->type->fill(&ctx, err);
         if (rc == EMLIO_END) {
             emlio_column_clear(ctx.column, slot.number, false);
             rc = EMLIO_OK;
@@ -151,9 +151,10 @@ emlio_status emlio_sample_ctx_find(const emlio_sample_ctx *ctx, const char *name
                                         : rc;
 }
 
-emlio_status emlio_sample_ctx_value(const emlio_sample_ctx *ctx, const emlio_bound_field *field,
-                                    emlio_value *value, emlio_error *err)
+emlio_status emlio_sample_ctx_value(const emlio_sample_ctx *ctx, emlio_value *value,
+                                    emlio_error *err)
 {
+    const emlio_bound_field *field = ctx->field;
     emlio_status rc = emlio_sample_ctx_find(ctx, field->name, field->optional, value, err);
     return rc == EMLIO_OK && field->optional && emlio_value_is_null(value) ? EMLIO_END : rc;
 }

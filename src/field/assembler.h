@@ -36,8 +36,9 @@ struct emlio_sample_ctx {
     const emlio_sample *sample;
     emlio_span payload; /* after the schema's `unwrap` */
     emlio_batch_slot slot;
-    emlio_column *column; /* of the field that is being filled */
-    void *state;          /* that field's thread state */
+    const emlio_bound_field *field; /* that is being filled */
+    emlio_column *column;
+    void *state; /* its thread state */
 
     /* The assembler's own. */
     emlio_buffer_pool *pool;
@@ -50,8 +51,8 @@ emlio_status emlio_sample_ctx_find(const emlio_sample_ctx *ctx, const char *name
                                    emlio_value *value, emlio_error *err);
 
 /* The field's own value. For an optional field, a null counts as missing. */
-emlio_status emlio_sample_ctx_value(const emlio_sample_ctx *ctx, const emlio_bound_field *field,
-                                    emlio_value *value, emlio_error *err);
+emlio_status emlio_sample_ctx_value(const emlio_sample_ctx *ctx, emlio_value *value,
+                                    emlio_error *err);
 
 /* The one byte string of a value, or the text of a JSON string. */
 emlio_status emlio_sample_ctx_bytes(emlio_sample_ctx *ctx, const char *name,

@@ -37,9 +37,10 @@ static bool has_class_folders(const emlio_manifest *manifest)
     return false;
 }
 
-emlio_status emlio_batch_schema_select(emlio_batch_schema *schema, const emlio_bound_field *field,
-                                       bool found_elsewhere, emlio_error *err)
+emlio_status emlio_field_select(const emlio_bound_field *field, bool found_elsewhere,
+                                emlio_error *err)
 {
+    emlio_batch_schema *schema = field->schema;
     if (!field->name)
         return EMLIO_OK;
     /* The names of TFRecords' features come from a sample, which a rare one can escape. */
@@ -62,6 +63,7 @@ static emlio_status bind_fields(emlio_batch_schema *schema, emlio_error *err)
     for (size_t i = 0; i < schema->count; i++) {
         emlio_bound_field *field = schema->fields[i];
         const emlio_field_type *type = field->type;
+        field->schema = schema;
         field->number = i;
         field->leader = type->follows ? schema->fields[field->of] : NULL;
         if (type->follows && !(field->leader && type->follows(field->leader)))
@@ -69,8 +71,8 @@ static emlio_status bind_fields(emlio_batch_schema *schema, emlio_error *err)
                 err, EMLIO_EINVAL,
                 "a %s field's `of` must be a field of the right kind among the fields", type->kind);
         schema->selection.whole |= type->reads_record;
-        emlio_status rc = type->bind ? type->bind(field, schema, err)
-                                     : emlio_batch_schema_select(schema, field, false, err);
+        emlio_status rc =
+            type->bind ? type->bind(field, err) : emlio_field_select(field, false, err);
         if (rc != EMLIO_OK)
             return rc;
     }

@@ -56,7 +56,7 @@ bool emlio_batch_schema_lists(const emlio_batch_schema *schema, const char *name
 
 /* For a type's `bind`: fetches the field's stored value, if it has a name. The dataset must list
  * that, unless the field has `found_elsewhere` what it needs. */
-emlio_status emlio_batch_schema_select(emlio_batch_schema *schema, const emlio_bound_field *field,
-                                       bool found_elsewhere, emlio_error *err);
+emlio_status emlio_field_select(const emlio_bound_field *field, bool found_elsewhere,
+                                emlio_error *err);
 
 #endif

@@ -5,13 +5,14 @@
 #include <string.h>
 
 #include "base/convert.h"
+#include "base/vec.h"
 
 typedef struct column_cell {
     emlio_array array;
     int64_t shape[EMLIO_MAX_DIMS];
     emlio_buffer *buffer;
     bool absent;
-    emlio_bytes parts; /* a group's: pointers to cells */
+    EMLIO_VEC(struct column_cell *) parts; /* a group's */
 } column_cell;
 
 struct emlio_column {
@@ -45,21 +46,14 @@ static void *give_memory(column_cell *c, emlio_buffer_pool *pool)
     return c->array.data = c->buffer ? emlio_buffer_data(c->buffer) : NULL;
 }
 
-static column_cell *part_of(const column_cell *c, size_t number)
-{
-    return number < c->parts.size / sizeof(column_cell *)
-               ? ((column_cell **)(void *)c->parts.data)[number]
-               : NULL;
-}
-
 static void empty(column_cell *c)
 {
-    column_cell *part;
-    for (size_t i = 0; (part = part_of(c, i)); i++) {
-        emlio_buffer_release(part->buffer);
-        free(part);
+    for (size_t i = 0; i < c->parts.count; i++) {
+        emlio_buffer_release(c->parts.items[i]->buffer);
+        free(c->parts.items[i]);
     }
-    emlio_bytes_free(&c->parts);
+    free(c->parts.items);
+    memset(&c->parts, 0, sizeof c->parts);
     emlio_buffer_release(c->buffer);
     c->buffer = NULL;
     c->array.data = NULL;
@@ -109,12 +103,11 @@ void *emlio_column_reserve(emlio_column *column, size_t slot, const emlio_array 
     column_cell *c = &column->cells[slot];
     if (column->kind == EMLIO_COLUMN_GROUP) {
         column_cell *part = calloc(1, sizeof *part);
-        column_cell **place = part ? emlio_bytes_extend(&c->parts, sizeof(column_cell *)) : NULL;
-        if (!place) {
+        if (!part || !EMLIO_VEC_PUSH(&c->parts, part)) {
             free(part);
             return NULL;
         }
-        c = *place = part;
+        c = part;
     }
     c->array = (emlio_array){NULL, like->dtype, like->ndim, c->shape};
     memcpy(c->shape, like->shape, (size_t)like->ndim * sizeof *c->shape);
@@ -206,8 +199,9 @@ bool emlio_column_has(const emlio_column *column, size_t i)
 
 const emlio_array *emlio_column_part(const emlio_column *column, size_t i, size_t part)
 {
-    const column_cell *c = i < column->count ? part_of(&column->cells[i], part) : NULL;
-    return c ? &c->array : NULL;
+    if (i >= column->count || part >= column->cells[i].parts.count)
+        return NULL;
+    return &column->cells[i].parts.items[part]->array;
 }
 
 void emlio_column_retain(emlio_column *column)

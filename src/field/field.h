@@ -14,6 +14,7 @@ typedef struct emlio_sample_ctx emlio_sample_ctx;
 /* One of a loader's fields. Each type's own struct begins with this. It is constant once bound. */
 typedef struct emlio_bound_field {
     const emlio_field_type *type;
+    emlio_batch_schema *schema;
     char *name;    /* of the stored value that it reads, or NULL */
     bool unnamed;  /* the name is the type's default */
     bool optional; /* a sample may lack that value */
@@ -49,11 +50,11 @@ struct emlio_field_type {
      * of them may read them here. */
     emlio_status (*parse)(emlio_bound_field *field, const char *const *options, emlio_error *err);
     /* Checks the field against the dataset and the other fields, all of which have been parsed. By
-     * default it calls emlio_batch_schema_select. */
-    emlio_status (*bind)(emlio_bound_field *field, emlio_batch_schema *schema, emlio_error *err);
+     * default it calls emlio_field_select. */
+    emlio_status (*bind)(emlio_bound_field *field, emlio_error *err);
     /* Writes one sample into the column, on several worker threads at once. EMLIO_END leaves the
      * sample absent, and EMLIO_EDATA means that it is damaged. */
-    emlio_status (*fill)(const emlio_bound_field *field, emlio_sample_ctx *ctx, emlio_error *err);
+    emlio_status (*fill)(emlio_sample_ctx *ctx, emlio_error *err);
     /* The batch stage. It runs on a worker thread once every column has all its samples, and may
      * change any of them. */
     emlio_status (*finish_batch)(const emlio_bound_field *field, emlio_batch *batch,

@@ -120,8 +120,9 @@ static uint32_t count_images_before(const emlio_batch_schema *schema, size_t num
 }
 
 /* Asks the source for only the pixels that the views of this field's stored image look at. */
-static bool request_crops(image_field *self, emlio_batch_schema *schema)
+static bool request_crops(image_field *self)
 {
+    emlio_batch_schema *schema = self->base.schema;
     emlio_bytes *request = &self->crop_request;
     emlio_bytes_add_sized(request, emlio_span_of(self->base.name));
     for (size_t i = 0; i < schema->count; i++) {
@@ -139,13 +140,14 @@ static bool request_crops(image_field *self, emlio_batch_schema *schema)
     return !request->failed;
 }
 
-static emlio_status bind_view(image_field *self, emlio_batch_schema *schema, emlio_error *err)
+static emlio_status bind_view(image_field *self, emlio_error *err)
 {
+    emlio_batch_schema *schema = self->base.schema;
     self->view_number = count_images_before(schema, self->base.number);
     bool crops = schema->may_crop && !schema->unwrap && can_crop(schema, self->base.name);
-    if (crops && !request_crops(self, schema))
+    if (crops && !request_crops(self))
         return emlio_fail_memory(err);
-    return emlio_batch_schema_select(schema, &self->base, false, err);
+    return emlio_field_select(&self->base, false, err);
 }
 
 /* Opens the field's image in the renderer, and gives its file. */
@@ -193,8 +195,7 @@ static emlio_status render(const emlio_output_format *format, emlio_sample_ctx *
     return EMLIO_OK;
 }
 
-static emlio_status bind_image(emlio_bound_field *field, emlio_batch_schema *schema,
-                               emlio_error *err)
+static emlio_status bind_image(emlio_bound_field *field, emlio_error *err)
 {
     image_field *self = (image_field *)field;
     const emlio_geometry *geometry = &self->spec.geometry;
@@ -203,13 +204,12 @@ static emlio_status bind_image(emlio_bound_field *field, emlio_batch_schema *sch
         emlio_output_format_shape(&self->spec.format, geometry->height, geometry->width,
                                   field->column.shape);
     }
-    return bind_view(self, schema, err);
+    return bind_view(self, err);
 }
 
-static emlio_status fill_image(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                               emlio_error *err)
+static emlio_status fill_image(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    const image_field *self = (const image_field *)field;
+    const image_field *self = (const image_field *)ctx->field;
     emlio_image_state *state = ctx->state;
     emlio_status rc = open_view(self, ctx, &(emlio_span){0}, err);
     if (rc != EMLIO_OK)
@@ -230,10 +230,9 @@ const emlio_field_type emlio_field_type_image = {.kind = "image",
 
 static const emlio_option follower_options[] = {EMLIO_FIELD_OPTION_OF, {0}};
 
-static emlio_status fill_crop(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                              emlio_error *err)
+static emlio_status fill_crop(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    (void)field, (void)err;
+    (void)err;
     const emlio_view *view = &((emlio_image_state *)ctx->state)->view;
     float *numbers = memcpy(emlio_sample_ctx_slot(ctx), view->crop, sizeof view->crop);
     numbers[CROP_NUMBERS - 1] = view->flipped;
@@ -251,10 +250,9 @@ const emlio_field_type emlio_field_type_crop = {
 static const emlio_option size_options[] = {
     {"exif", EMLIO_OPTION_BOOL, EMLIO_OPTION_AT(image_field, spec.exif)}, {0}};
 
-static emlio_status fill_size(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                              emlio_error *err)
+static emlio_status fill_size(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    emlio_status rc = open_image((const image_field *)field, ctx, &(emlio_span){0}, err);
+    emlio_status rc = open_image((const image_field *)ctx->field, ctx, &(emlio_span){0}, err);
     const emlio_image_part *image = &((emlio_image_state *)ctx->state)->renderer.part;
     int64_t *sides = emlio_sample_ctx_slot(ctx);
     sides[0] = image->height;
@@ -270,9 +268,9 @@ const emlio_field_type emlio_field_type_size = {.kind = "size",
                                                 .thread_state = &emlio_image_thread_state,
                                                 .fill = fill_size};
 
-static emlio_status bind_encoded(emlio_bound_field *field, emlio_batch_schema *schema,
-                                 emlio_error *err)
+static emlio_status bind_encoded(emlio_bound_field *field, emlio_error *err)
 {
+    emlio_batch_schema *schema = field->schema;
     image_field *self = (image_field *)field;
     size_t first = 0;
     while (!is_encoded(schema->fields[first]))
@@ -280,13 +278,12 @@ static emlio_status bind_encoded(emlio_bound_field *field, emlio_batch_schema *s
     self->first_encoded = (image_field *)schema->fields[first];
     if (self->first_encoded == self)
         self->validated = emlio_validated_jpegs_new(schema->manifest->samples);
-    return self->first_encoded->validated ? bind_view(self, schema, err) : emlio_fail_memory(err);
+    return self->first_encoded->validated ? bind_view(self, err) : emlio_fail_memory(err);
 }
 
-static emlio_status fill_encoded(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                                 emlio_error *err)
+static emlio_status fill_encoded(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    const image_field *self = (const image_field *)field;
+    const image_field *self = (const image_field *)ctx->field;
     const emlio_output_format *format = &self->spec.format;
     emlio_image_state *state = ctx->state;
     emlio_span file;
@@ -315,10 +312,9 @@ const emlio_field_type emlio_field_type_encoded = {.kind = "encoded",
                                                    .fill = fill_encoded,
                                                    .clear = clear_image};
 
-static emlio_status fill_geometry(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                                  emlio_error *err)
+static emlio_status fill_geometry(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    (void)field, (void)err;
+    (void)err;
     const emlio_image_state *state = ctx->state;
     *(emlio_passthrough_geometry *)emlio_sample_ctx_slot(ctx) = state->passthrough.geometry;
     return EMLIO_OK;
@@ -353,10 +349,8 @@ static bool is_uint8_of(const emlio_image_spec *levels, const emlio_image_spec *
            levels->geometry.interpolation == floats->geometry.interpolation;
 }
 
-static emlio_status bind_deep(emlio_bound_field *field, emlio_batch_schema *schema,
-                              emlio_error *err)
+static emlio_status bind_deep(emlio_bound_field *field, emlio_error *err)
 {
-    (void)schema;
     image_field *image = (image_field *)field->leader;
     if (!is_uint8_of(&image->spec, emlio_image_field_spec(field)))
         return emlio_fail(err, EMLIO_EINVAL,
@@ -366,14 +360,15 @@ static emlio_status bind_deep(emlio_bound_field *field, emlio_batch_schema *sche
     return EMLIO_OK;
 }
 
-static emlio_status fill_deep(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                              emlio_error *err)
+static emlio_status fill_deep(emlio_sample_ctx *ctx, emlio_error *err)
 {
     if (!((emlio_image_state *)ctx->state)->left_to_deep)
         return EMLIO_END;
     /* A mask may have had the renderer meanwhile. */
-    emlio_status rc = open_image((const image_field *)field->leader, ctx, &(emlio_span){0}, err);
-    return rc == EMLIO_OK ? render(&emlio_image_field_spec(field)->format, ctx, false, err) : rc;
+    emlio_status rc =
+        open_image((const image_field *)ctx->field->leader, ctx, &(emlio_span){0}, err);
+    return rc == EMLIO_OK ? render(&emlio_image_field_spec(ctx->field)->format, ctx, false, err)
+                          : rc;
 }
 
 const emlio_field_type emlio_field_type_deep = {.kind = "deep",

@@ -213,8 +213,9 @@ static emlio_status parse_label(emlio_bound_field *field, const char *const *opt
 }
 
 /* The name "label" also stands for a sample's class folder, whether or not it has been packed. */
-static emlio_status bind_classes(label_field *self, emlio_batch_schema *schema, emlio_error *err)
+static emlio_status bind_classes(label_field *self, emlio_error *err)
 {
+    emlio_batch_schema *schema = self->base.schema;
     const emlio_manifest *manifest = schema->manifest;
     bool packed = emlio_batch_schema_lists(schema, EMLIO_PACKED_CLASS);
     self->by_class = packed && (self->spec.sorted || manifest->classes.count > 0);
@@ -236,14 +237,13 @@ static emlio_status bind_classes(label_field *self, emlio_batch_schema *schema, 
     return EMLIO_OK;
 }
 
-static emlio_status bind_label(emlio_bound_field *field, emlio_batch_schema *schema,
-                               emlio_error *err)
+static emlio_status bind_label(emlio_bound_field *field, emlio_error *err)
 {
+    emlio_batch_schema *schema = field->schema;
     label_field *self = (label_field *)field;
-    emlio_status rc =
-        strcmp(field->name, "label") == 0 ? bind_classes(self, schema, err) : EMLIO_OK;
+    emlio_status rc = strcmp(field->name, "label") == 0 ? bind_classes(self, err) : EMLIO_OK;
     if (rc == EMLIO_OK)
-        rc = emlio_batch_schema_select(schema, field, self->by_class, err);
+        rc = emlio_field_select(field, self->by_class, err);
     for (size_t i = 0; i < schema->manifest->shard_count && rc == EMLIO_OK; i++) {
         const emlio_shard *shard = &schema->manifest->shards[i];
         if (shard->format->is_class && shard->count > 0)
@@ -261,7 +261,7 @@ static emlio_status find_label(const label_field *self, emlio_sample_ctx *ctx, e
     if (rc == EMLIO_OK && !self->spec.sorted)
         emlio_label_number_class(ctx->schema->manifest, value);
     if (rc == EMLIO_END)
-        rc = emlio_sample_ctx_value(ctx, &self->base, value, err);
+        rc = emlio_sample_ctx_value(ctx, value, err);
     if (rc != EMLIO_OK || value->kind != EMLIO_VALUE_JSON)
         return rc;
     /* A JSON label is a whole number, or text like a stored one. */
@@ -273,16 +273,15 @@ static emlio_status find_label(const label_field *self, emlio_sample_ctx *ctx, e
     return emlio_sample_ctx_bytes(ctx, self->base.name, &json, &value->bytes, err);
 }
 
-static emlio_status fill_label(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                               emlio_error *err)
+static emlio_status fill_label(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    const label_field *self = (const label_field *)field;
+    const label_field *self = (const label_field *)ctx->field;
     int64_t *label = emlio_sample_ctx_slot(ctx);
     if (ctx->shard->format->is_class)
         return label_of_folder(&self->spec, ctx->shard, label, err);
     emlio_value value;
     emlio_status rc = find_label(self, ctx, &value, err);
-    if (rc == EMLIO_END || (rc == EMLIO_OK && field->optional && value.count == 0)) {
+    if (rc == EMLIO_END || (rc == EMLIO_OK && ctx->field->optional && value.count == 0)) {
         *label = self->fallback;
         return EMLIO_OK;
     }

@@ -49,14 +49,13 @@ static const emlio_option mask_options[] = {EMLIO_FIELD_OPTION_OF,
                                             {"color", EMLIO_OPTION_CUSTOM, .parse = add_colour},
                                             {0}};
 
-static emlio_status bind_mask(emlio_bound_field *field, emlio_batch_schema *schema,
-                              emlio_error *err)
+static emlio_status bind_mask(emlio_bound_field *field, emlio_error *err)
 {
     const emlio_geometry *like = &emlio_image_field_spec(field->leader)->geometry;
     if (like->height > 0)
         field->column =
             (emlio_column_spec){EMLIO_COLUMN_DENSE, EMLIO_INT64, 2, {like->height, like->width}};
-    return emlio_batch_schema_select(schema, field, false, err);
+    return emlio_field_select(field, false, err);
 }
 
 /* Padding comes as -1. */
@@ -76,15 +75,14 @@ static emlio_status number_colours(const mask_field *self, int64_t *pixels, size
     return EMLIO_OK;
 }
 
-static emlio_status fill_mask(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                              emlio_error *err)
+static emlio_status fill_mask(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    const mask_field *self = (const mask_field *)field;
+    const mask_field *self = (const mask_field *)ctx->field;
     emlio_image_state *state = ctx->state;
     bool colours = self->colours.count > 0;
     emlio_mask mask = {
         .orientation = state->orientation, .colours = colours, .fill = colours ? -1 : self->fill};
-    emlio_status rc = emlio_sample_ctx_find_bytes(ctx, field->name, &mask.file, err);
+    emlio_status rc = emlio_sample_ctx_find_bytes(ctx, ctx->field->name, &mask.file, err);
     if (rc != EMLIO_OK)
         return rc;
     const int64_t shape[] = {state->view.height, state->view.width};
@@ -95,7 +93,7 @@ static emlio_status fill_mask(const emlio_bound_field *field, emlio_sample_ctx *
     if (rc == EMLIO_OK && colours)
         rc = number_colours(self, out, (size_t)(shape[0] * shape[1]), err);
     if (rc != EMLIO_OK)
-        emlio_error_prefix(err, "'%s'", field->name);
+        emlio_error_prefix(err, "'%s'", ctx->field->name);
     return rc;
 }
 

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/vec.h"
 #include "field/image.h"
 #include "field/label.h"
 #include "format/boxes.h"
@@ -44,7 +45,7 @@ typedef struct box_feature {
 /* Rows whose boxes are left, top, right and bottom. */
 typedef struct found_objects {
     int64_t image_id;
-    emlio_bytes rows;
+    EMLIO_VEC(emlio_boxes_row) rows;
 } found_objects;
 
 typedef struct objects_field {
@@ -96,7 +97,7 @@ static emlio_status read_coco(emlio_span bytes, const emlio_view *view, found_ob
         memcpy(&row, taken.data, sizeof row);
         row.box[2] += row.box[0];
         row.box[3] += row.box[1];
-        emlio_bytes_add(&found->rows, &row, sizeof row);
+        EMLIO_VEC_PUSH(&found->rows, row);
     }
     return EMLIO_OK;
 }
@@ -105,7 +106,7 @@ emlio_status emlio_objects_check(emlio_span annotations, const emlio_view *view,
 {
     found_objects found = {0};
     emlio_status rc = read_coco(annotations, view, &found, err);
-    emlio_bytes_free(&found.rows);
+    free(found.rows.items);
     return rc;
 }
 
@@ -198,7 +199,7 @@ static emlio_status add_rows(const emlio_label_spec *spec, const box_feature *fe
                        : (row.box[2] - row.box[0]) * (row.box[3] - row.box[1]);
         row.crowd = features[CROWDS].value.count > 0 && real_at(&features[CROWDS], i) != 0;
         rc = read_category(spec, features, i, &row.category, err);
-        emlio_bytes_add(&found->rows, &row, sizeof row);
+        EMLIO_VEC_PUSH(&found->rows, row);
     }
     return rc;
 }
@@ -255,8 +256,7 @@ static void sort_corners(emlio_boxes_row *row)
     }
 }
 
-static emlio_status fill_objects(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                                 emlio_error *err)
+static emlio_status fill_objects(emlio_sample_ctx *ctx, emlio_error *err)
 {
     const emlio_view *view = &((emlio_image_state *)ctx->state)->view;
     found_objects found = {0};
@@ -266,12 +266,12 @@ static emlio_status fill_objects(const emlio_bound_field *field, emlio_sample_ct
     if (rc == EMLIO_OK)
         rc = read_coco(value.bytes, view, &found, err);
     else if (rc == EMLIO_END)
-        rc = read_example(ctx, &((const objects_field *)field)->classes, view, &found, err);
+        rc = read_example(ctx, &((const objects_field *)ctx->field)->classes, view, &found, err);
     if (rc == EMLIO_OK && found.rows.failed)
         rc = emlio_fail_memory(err);
-    emlio_boxes_row *rows = (emlio_boxes_row *)(void *)found.rows.data;
+    emlio_boxes_row *rows = found.rows.items;
     int64_t kept = 0;
-    for (size_t i = 0; i < found.rows.size / sizeof *rows && rc == EMLIO_OK; i++) {
+    for (size_t i = 0; i < found.rows.count && rc == EMLIO_OK; i++) {
         sort_corners(&rows[i]);
         if (emlio_view_map_box(view, rows[i].box) &&
             (float)rows[i].box[0] < (float)rows[i].box[2] &&
@@ -280,7 +280,7 @@ static emlio_status fill_objects(const emlio_bound_field *field, emlio_sample_ct
     }
     if (rc == EMLIO_OK)
         rc = write_objects(ctx, rows, kept, found.image_id, err);
-    emlio_bytes_free(&found.rows);
+    free(found.rows.items);
     return rc;
 }
 
@@ -296,12 +296,12 @@ static emlio_status parse_objects(emlio_bound_field *field, const char *const *o
     return emlio_label_spec_index(&((objects_field *)field)->classes, err);
 }
 
-static emlio_status bind_objects(emlio_bound_field *field, emlio_batch_schema *schema,
-                                 emlio_error *err)
+static emlio_status bind_objects(emlio_bound_field *field, emlio_error *err)
 {
+    emlio_batch_schema *schema = field->schema;
     bool in_features = emlio_batch_schema_lists(schema, spellings[LEFT][0]) ||
                        emlio_batch_schema_lists(schema, spellings[BOXES][0]);
-    return emlio_batch_schema_select(schema, field, in_features, err);
+    return emlio_field_select(field, in_features, err);
 }
 
 static void clear_objects(emlio_bound_field *field)

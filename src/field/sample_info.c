@@ -7,42 +7,37 @@
 #include "format/packed.h"
 #include "plan/random_draws.h"
 
-static emlio_status fill_index(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                               emlio_error *err)
+static emlio_status fill_index(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    (void)field, (void)err;
+    (void)err;
     *(int64_t *)emlio_sample_ctx_slot(ctx) = (int64_t)(ctx->shard->first + ctx->sample->record);
     return EMLIO_OK;
 }
 
-static emlio_status fill_valid(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                               emlio_error *err)
+static emlio_status fill_valid(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    (void)field, (void)err;
+    (void)err;
     *(bool *)emlio_sample_ctx_slot(ctx) = ctx->slot.valid;
     return EMLIO_OK;
 }
 
-static emlio_status fill_seed(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                              emlio_error *err)
+static emlio_status fill_seed(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    (void)field, (void)err;
+    (void)err;
     *(int64_t *)emlio_sample_ctx_slot(ctx) = emlio_draw_seed(ctx->slot.draw_key);
     return EMLIO_OK;
 }
 
-static emlio_status bind_key(emlio_bound_field *field, emlio_batch_schema *schema, emlio_error *err)
+static emlio_status bind_key(emlio_bound_field *field, emlio_error *err)
 {
-    (void)field;
+    emlio_batch_schema *schema = field->schema;
     if (schema->packed_keys && !emlio_strvec_add(&schema->stored_names, EMLIO_PACKED_KEY))
         return emlio_fail_memory(err);
     return EMLIO_OK;
 }
 
-static emlio_status fill_key(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                             emlio_error *err)
+static emlio_status fill_key(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    (void)field;
     const emlio_encoding *encoding = ctx->shard->encoding;
     emlio_value packed;
     if (encoding->has_members)

@@ -91,7 +91,7 @@ emlio_status emlio_tensor_of_json(emlio_span text, int dtype, emlio_tensor *t, e
 }
 
 /* Copies an array into C order and little-endian. */
-static emlio_status straighten(emlio_tensor *t, emlio_error *err)
+static emlio_status make_c_order(emlio_tensor *t, emlio_error *err)
 {
     emlio_npy *layout = &t->layout;
     size_t width = emlio_dtype_width(layout->dtype);
@@ -144,7 +144,7 @@ static emlio_status read_bytes(emlio_span bytes, int dtype, emlio_tensor *t, eml
         return read_bare(bytes, dtype, t, err);
     }
     t->data = bytes.data + t->layout.data_offset;
-    return t->layout.big_endian || t->layout.fortran_order ? straighten(t, err) : EMLIO_OK;
+    return t->layout.big_endian || t->layout.fortran_order ? make_c_order(t, err) : EMLIO_OK;
 }
 
 /* Lays byte strings end to end, and counts the steps in their elements. */

@@ -95,10 +95,9 @@ static emlio_status verify_member(const verify_field *self, emlio_sample_ctx *ct
     return rc;
 }
 
-static emlio_status fill_verify(const emlio_bound_field *field, emlio_sample_ctx *ctx,
-                                emlio_error *err)
+static emlio_status fill_verify(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    const verify_field *self = (const verify_field *)field;
+    const verify_field *self = (const verify_field *)ctx->field;
     emlio_span line = ctx->payload;
     if (ctx->shard->encoding->is_json)
         return emlio_sample_ctx_check_json(NULL, &line, err);

@@ -7,12 +7,12 @@ enum {
     WINDOWS_HEADER = 40
 };
 
-typedef enum coding {
+typedef enum bmp_coding {
     PLAIN,
     RUNS_OF_8,
     RUNS_OF_4,
     BIT_FIELDS
-} coding;
+} bmp_coding;
 
 typedef struct bmp_reader {
     emlio_span pixels;
@@ -45,11 +45,12 @@ static uint32_t read_fields(bmp_reader *reader, const uint8_t *info, uint32_t si
     reader->height = (int32_t)(reader->top_down ? -height : height);
     reader->bits = load16(info + 14);
     reader->coding = emlio_load32(info + 16);
-    for (size_t c = 0; c < 3; c++)
-        reader->masks[c] = reader->coding == BIT_FIELDS
-                               ? emlio_load32(info + WINDOWS_HEADER + 4 * c)
-                           : reader->bits == 16 ? 0x7c00U >> 5 * c
-                                                : 0xff0000U >> 8 * c;
+    for (size_t c = 0; c < 3; c++) {
+        if (reader->coding == BIT_FIELDS)
+            reader->masks[c] = emlio_load32(info + WINDOWS_HEADER + 4 * c);
+        else if (reader->bits == 16)
+            reader->masks[c] = 0x7c00U >> 5 * c;
+    }
     return emlio_load32(info + 32);
 }
 
@@ -86,7 +87,10 @@ static emlio_status open_bmp(void *state, emlio_span encoded, bool exif, emlio_i
                           reader->bits, reader->coding);
     if (reader->width <= 0 || reader->height <= 0)
         return emlio_fail(err, EMLIO_EDATA, "the BMP is damaged: it has no pixels");
-    colours = reader->bits > 8 ? 0 : colours > 0 ? EMLIO_MIN(colours, 256) : 1U << reader->bits;
+    if (reader->bits > 8)
+        colours = 0;
+    else
+        colours = colours > 0 ? EMLIO_MIN(colours, 256) : 1U << reader->bits;
     uint64_t start = emlio_load32(encoded.data + 10);
     /* Some writers point at the palette, or at nothing. */
     start = start <= palette ? palette + colours * entry : start;
@@ -126,9 +130,8 @@ static bool expand_runs(const bmp_reader *reader, uint8_t *indexes)
             return false;
         for (size_t i = 0; i < (count ? count : code) && x < width; i++) {
             unsigned byte = count ? (unsigned)code : literal.data[i * reader->bits / 8];
-            indexes[y * width + x++] = (uint8_t)(reader->bits == 8 ? byte
-                                                 : i % 2           ? byte & 15
-                                                                   : byte >> 4);
+            unsigned nibble = i % 2 ? byte & 15 : byte >> 4;
+            indexes[y * width + x++] = (uint8_t)(reader->bits == 8 ? byte : nibble);
         }
     }
     return true;
@@ -154,23 +157,26 @@ static void convert_row(const bmp_reader *reader, const uint8_t *row, unsigned b
                         emlio_box region, emlio_pixel *out)
 {
     for (size_t x = (size_t)region.left; x < (size_t)region.left + (size_t)region.width; x++) {
-        uint32_t index = bits > 8 ? 0 : emlio_packed_value(row, x, bits);
-        *out++ = bits > 8         ? colour_at(reader, row + x * bits / 8)
-                 : reader->values ? emlio_pixel_of_value(index)
-                                  : reader->palette[index];
+        if (bits > 8)
+            *out++ = colour_at(reader, row + x * bits / 8);
+        else if (reader->values)
+            *out++ = emlio_pixel_of_value(emlio_packed_value(row, x, bits));
+        else
+            *out++ = reader->palette[emlio_packed_value(row, x, bits)];
     }
 }
 
-static emlio_status decode_bmp(void *state, emlio_box region, emlio_arena *arena, emlio_stage *next,
-                               emlio_error *err)
+static emlio_status decode_bmp(void *state, const emlio_decode_request *request, emlio_error *err)
 {
-    const bmp_reader *reader = state;
+    bmp_reader *reader = state;
+    reader->values = request->values;
+    emlio_box region = request->region;
     size_t width = (size_t)reader->width, height = (size_t)reader->height;
     size_t stride = emlio_div_up(width * reader->bits, 32) * 4;
     const uint8_t *rows = reader->pixels.data;
     unsigned bits = reader->bits;
     if (reader->coding == RUNS_OF_8 || reader->coding == RUNS_OF_4) {
-        uint8_t *indexes = emlio_arena_take(arena, height, width);
+        uint8_t *indexes = emlio_arena_take(request->arena, height, width);
         if (!indexes)
             return emlio_fail_memory(err);
         if (!expand_runs(reader, memset(indexes, 0, height * width)))
@@ -182,20 +188,15 @@ static emlio_status decode_bmp(void *state, emlio_box region, emlio_arena *arena
         return emlio_fail(err, EMLIO_EDATA, cut_short);
     }
     emlio_rows out;
-    if (!emlio_rows_new(arena, 1, region.width, &out))
+    if (!emlio_rows_new(request->arena, 1, region.width, &out))
         return emlio_fail_memory(err);
     for (size_t y = (size_t)region.top; y < (size_t)region.top + (size_t)region.height; y++) {
         convert_row(reader, rows + (reader->top_down ? y : height - 1 - y) * stride, bits, region,
                     out.pixels);
-        next->take(next, out);
+        request->next->take(request->next, out);
     }
     return EMLIO_OK;
 }
 
-static void want_values(void *state)
-{
-    ((bmp_reader *)state)->values = true;
-}
-
-const emlio_decoder emlio_decoder_bmp = {sizeof(bmp_reader), open_bmp, decode_bmp,
-                                         .want_values = want_values};
+const emlio_decoder emlio_decoder_bmp = {
+    .state_size = sizeof(bmp_reader), .open = open_bmp, .decode = decode_bmp};

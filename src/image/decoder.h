@@ -29,6 +29,15 @@ typedef struct emlio_image_header {
     bool lossy;          /* its compression may have changed the values */
 } emlio_image_header;
 
+/* The pixels of `region` are to go to `next`: as 8-bit RGB, unless one of the flags is set. */
+typedef struct emlio_decode_request {
+    emlio_box region;
+    emlio_arena *arena;
+    emlio_stage *next;
+    bool values; /* as numbers; only for a content of values */
+    bool deep;   /* as deep pixels; only with a `deep_white` */
+} emlio_decode_request;
+
 /* Each hook gets `state_size` bytes of its own, which are zeros at first. */
 typedef struct emlio_decoder {
     size_t state_size;
@@ -36,14 +45,8 @@ typedef struct emlio_decoder {
      * search for EXIF data may be left out unless `exif`. */
     emlio_status (*open)(void *state, emlio_span encoded, bool exif, emlio_image_header *header,
                          emlio_error *err);
-    /* Gives `next` the RGB pixels of `region`. A file that is cut short fails whatever the region.
-     * At most once. */
-    emlio_status (*decode)(void *state, emlio_box region, emlio_arena *arena, emlio_stage *next,
-                           emlio_error *err);
-    /* Makes `decode` give numbers in place of RGB. Only for a content of values. */
-    void (*want_values)(void *state);
-    /* Makes `decode` give deep pixels. Only with a `deep_white`. */
-    void (*want_depth)(void *state);
+    /* A file that is cut short fails whatever the region. At most once. */
+    emlio_status (*decode)(void *state, const emlio_decode_request *request, emlio_error *err);
     /* Follows every open, even one that failed. May be NULL. */
     void (*close)(void *state);
 } emlio_decoder;

@@ -51,7 +51,7 @@ static bool read_extension(gif_reader *reader)
     return true;
 }
 
-/* Stray bytes between blocks are passed over. */
+/* Stray bytes between blocks are skipped. */
 static emlio_status find_frame(gif_reader *reader, emlio_error *err)
 {
     GifFileType *gif = reader->gif;
@@ -118,14 +118,15 @@ static emlio_pixel pixel_of(const gif_reader *reader, uint8_t index)
     return (emlio_pixel){{colour.Red, colour.Green, colour.Blue}};
 }
 
-static emlio_status decode_gif(void *state, emlio_box region, emlio_arena *arena, emlio_stage *next,
-                               emlio_error *err)
+static emlio_status decode_gif(void *state, const emlio_decode_request *request, emlio_error *err)
 {
-    const gif_reader *reader = state;
+    gif_reader *reader = state;
+    reader->values = request->values;
+    emlio_box region = request->region;
     size_t height = (size_t)reader->height, width = (size_t)reader->width;
-    uint8_t *canvas = emlio_arena_take(arena, height, width);
+    uint8_t *canvas = emlio_arena_take(request->arena, height, width);
     emlio_rows out;
-    if (!canvas || !emlio_rows_new(arena, 1, region.width, &out))
+    if (!canvas || !emlio_rows_new(request->arena, 1, region.width, &out))
         return emlio_fail_memory(err);
     if (!read_frame(reader, memset(canvas, reader->background, height * width)))
         return refuse(reader, reader->gif->Error, err);
@@ -136,14 +137,9 @@ static emlio_status decode_gif(void *state, emlio_box region, emlio_arena *arena
         const uint8_t *row = canvas + (size_t)y * width + region.left;
         for (int32_t x = 0; x < region.width; x++)
             out.pixels[x] = pixels[row[x]];
-        next->take(next, out);
+        request->next->take(request->next, out);
     }
     return EMLIO_OK;
-}
-
-static void want_values(void *state)
-{
-    ((gif_reader *)state)->values = true;
 }
 
 static void close_gif(void *state)
@@ -153,8 +149,5 @@ static void close_gif(void *state)
         DGifCloseFile(reader->gif, NULL);
 }
 
-const emlio_decoder emlio_decoder_gif = {.state_size = sizeof(gif_reader),
-                                         .open = open_gif,
-                                         .decode = decode_gif,
-                                         .want_values = want_values,
-                                         .close = close_gif};
+const emlio_decoder emlio_decoder_gif = {
+    .state_size = sizeof(gif_reader), .open = open_gif, .decode = decode_gif, .close = close_gif};

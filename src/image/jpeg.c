@@ -14,7 +14,7 @@
 
 #include "image/decoder.h"
 #include "image/jpeg_entropy.h"
-#include "jpeg/seek_index.h"
+#include "jpeg/splice.h"
 
 enum {
     MARKER_PREFIX = 0xff,
@@ -286,18 +286,18 @@ static void read_to_end(j_decompress_ptr info, emlio_rows strip)
     read_strip(info, emlio_rows_part(strip, 0, 0, 1));
 }
 
-static void decode_region(jpeg_reader *reader, emlio_box region, emlio_arena *arena,
-                          emlio_stage *next)
+static void decode_region(jpeg_reader *reader, const emlio_decode_request *request)
 {
+    emlio_box region = request->region;
     j_decompress_ptr info = &reader->info;
     bool closed = scan_is_closed(info->src);
     if (!closed)
         drop_final_zeros(info->src);
     start(reader);
     if (closed)
-        emlio_jpeg_install_entropy_decoder(info, arena);
+        emlio_jpeg_install_entropy_decoder(info, request->arena);
     int32_t spare = narrow(info, region);
-    emlio_rows strip = new_strip(reader, arena);
+    emlio_rows strip = new_strip(reader, request->arena);
     skip_to(info, (JDIMENSION)region.top);
     for (int32_t left = region.height; left > 0; left -= strip.count) {
         strip.count = EMLIO_MIN(left, EMLIO_STRIP_ROWS);
@@ -305,20 +305,19 @@ static void decode_region(jpeg_reader *reader, emlio_box region, emlio_arena *ar
         emlio_rows wanted = emlio_rows_part(strip, 0, spare, strip.count);
         if (info->out_color_space == JCS_CMYK)
             convert_cmyk(wanted, region.width);
-        next->take(next, wanted);
+        request->next->take(request->next, wanted);
     }
     if (!closed)
         read_to_end(info, strip);
 }
 
-static emlio_status decode_jpeg(void *state, emlio_box region, emlio_arena *arena,
-                                emlio_stage *next, emlio_error *err)
+static emlio_status decode_jpeg(void *state, const emlio_decode_request *request, emlio_error *err)
 {
     jpeg_reader *reader = state;
     reader->err = err;
     if (setjmp(reader->escape))
         return reader->status;
-    decode_region(reader, region, arena, next);
+    decode_region(reader, request);
     return EMLIO_OK;
 }
 

@@ -23,7 +23,8 @@ typedef struct entropy_decoder {
     emlio_pairs pairs[NUM_HUFF_TBLS];
 } entropy_decoder;
 
-static boolean hand_back(j_decompress_ptr info, JBLOCKROW *blocks)
+/* Lets the library's decoder catch up, and take over. */
+static boolean fall_back(j_decompress_ptr info, JBLOCKROW *blocks)
 {
     const entropy_decoder *self = (entropy_decoder *)info->entropy;
     info->entropy = self->original;
@@ -38,7 +39,7 @@ static boolean decode_mcu(j_decompress_ptr info, JBLOCKROW *blocks)
 {
     entropy_decoder *self = (entropy_decoder *)info->entropy;
     if (!self->read_mcu(&self->scan, blocks))
-        return hand_back(info, blocks);
+        return fall_back(info, blocks);
     self->done++;
     return TRUE;
 }

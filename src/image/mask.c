@@ -108,10 +108,9 @@ static emlio_status decode_mask(emlio_renderer *renderer, bool colours, emlio_bo
                           "the mask holds colours of over 8 bits, not class numbers: save it as a "
                           "palette or grey image");
     bool greys = !colours && header->content == EMLIO_COLOURS;
-    if (!colours && !greys)
-        decoder->want_values(renderer->decoder_state);
+    emlio_decode_request request = {stored, &renderer->arena, next, .values = !colours && !greys};
     if (!greys && !header->alpha)
-        return decoder->decode(renderer->decoder_state, stored, &renderer->arena, next, err);
+        return decoder->decode(renderer->decoder_state, &request, err);
     mask_checker checker = {.stage = {check_rows},
                             .next = next,
                             .region = stored,
@@ -125,9 +124,9 @@ static emlio_status decode_mask(emlio_renderer *renderer, bool colours, emlio_bo
         for (uint32_t place = 0; place < SEEN_PLACES; place++)
             checker.seen[place] = place ^ 1;
     }
-    emlio_box whole = {0, 0, header->height, header->width};
-    emlio_status rc =
-        decoder->decode(renderer->decoder_state, whole, &renderer->arena, &checker.stage, err);
+    request.region = (emlio_box){0, 0, header->height, header->width};
+    request.next = &checker.stage;
+    emlio_status rc = decoder->decode(renderer->decoder_state, &request, err);
     return rc == EMLIO_OK ? verdict_of(&checker, err) : rc;
 }
 

@@ -6,7 +6,7 @@
 typedef struct netpbm_reader {
     emlio_span rest;
     size_t height, width, channels;
-    uint32_t most;
+    uint32_t max;
     bool plain, bitmap, values, deep;
 } netpbm_reader;
 
@@ -23,10 +23,10 @@ static void skip_blanks(emlio_span *text)
     }
 }
 
-static bool take_number(emlio_span *text, uint64_t least, uint64_t most, uint64_t *number)
+static bool take_number(emlio_span *text, uint64_t min, uint64_t max, uint64_t *number)
 {
     skip_blanks(text);
-    return emlio_span_take_decimal(text, number) && *number >= least && *number <= most;
+    return emlio_span_take_decimal(text, number) && *number >= min && *number <= max;
 }
 
 static emlio_status open_netpbm(void *state, emlio_span encoded, bool exif,
@@ -35,26 +35,25 @@ static emlio_status open_netpbm(void *state, emlio_span encoded, bool exif,
     (void)exif;
     netpbm_reader *reader = state;
     int kind = encoded.data[1] - '1';
-    uint64_t width, height, most = 1;
+    uint64_t width, height, max = 1;
     emlio_span taken;
     emlio_span_take(&encoded, 2, &taken);
     if (!take_number(&encoded, 1, INT32_MAX, &width) ||
         !take_number(&encoded, 1, INT32_MAX, &height) ||
-        (kind % 3 > 0 && !take_number(&encoded, 1, UINT16_MAX, &most)) ||
+        (kind % 3 > 0 && !take_number(&encoded, 1, UINT16_MAX, &max)) ||
         !emlio_span_take(&encoded, 1, &taken))
         return emlio_fail(err, EMLIO_EDATA, damaged);
-    *reader = (netpbm_reader){encoded,
-                              height,
-                              width,
-                              kind % 3 == 2 ? 3 : 1,
-                              (uint32_t)most,
-                              kind < 3,
+    *reader = (netpbm_reader){.rest = encoded,
+                              .height = height,
+                              .width = width,
+                              .channels = kind % 3 == 2 ? 3 : 1,
+                              .max = (uint32_t)max,
+                              .plain = kind < 3,
                               .bitmap = kind % 3 == 0};
+    emlio_pixel_content colours = max == UINT8_MAX ? EMLIO_COLOURS : EMLIO_DEEP_COLOURS;
     *header = (emlio_image_header){(int32_t)height, (int32_t)width,
-                                   .content = reader->channels == 1 ? EMLIO_VALUES
-                                              : most == UINT8_MAX   ? EMLIO_COLOURS
-                                                                    : EMLIO_DEEP_COLOURS,
-                                   .deep_white = most > UINT8_MAX ? (uint16_t)most : 0};
+                                   .content = reader->channels == 1 ? EMLIO_VALUES : colours,
+                                   .deep_white = max > UINT8_MAX ? (uint16_t)max : 0};
     return EMLIO_OK;
 }
 
@@ -66,7 +65,7 @@ static bool take_plain(netpbm_reader *reader, uint32_t *levels)
         emlio_span digit, *text = reader->bitmap ? &digit : &reader->rest;
         skip_blanks(&reader->rest);
         if ((reader->bitmap && !emlio_span_take(&reader->rest, 1, &digit)) ||
-            !take_number(text, 0, reader->most, &level))
+            !take_number(text, 0, reader->max, &level))
             return false;
         levels[i] = (uint32_t)level;
     }
@@ -76,7 +75,7 @@ static bool take_plain(netpbm_reader *reader, uint32_t *levels)
 static bool take_binary(netpbm_reader *reader, bool wanted, uint32_t *levels)
 {
     size_t count = reader->width * reader->channels;
-    unsigned bits = reader->bitmap ? 1 : reader->most > UINT8_MAX ? 16 : 8;
+    unsigned bits = reader->bitmap ? 1 : reader->max > UINT8_MAX ? 16 : 8;
     emlio_span row;
     if (!emlio_span_take(&reader->rest, emlio_div_up(count * bits, 8), &row))
         return false;
@@ -93,10 +92,10 @@ static emlio_pixel pixel_of(const netpbm_reader *reader, const uint32_t *levels)
     emlio_pixel pixel = {{0}};
     for (size_t c = 0; c < 3; c++) {
         uint32_t level =
-            reader->bitmap ? !*levels : EMLIO_MIN(levels[c % reader->channels], reader->most);
-        pixel.channel[c] = (uint8_t)(reader->most == UINT8_MAX
+            reader->bitmap ? !*levels : EMLIO_MIN(levels[c % reader->channels], reader->max);
+        pixel.channel[c] = (uint8_t)(reader->max == UINT8_MAX
                                          ? level
-                                         : nearbyint((double)level / reader->most * UINT8_MAX));
+                                         : nearbyint((double)level / reader->max * UINT8_MAX));
     }
     return pixel;
 }
@@ -111,18 +110,22 @@ static void convert_row(const netpbm_reader *reader, const uint32_t *levels, siz
         }
         emlio_deep_pixel pixel = {{0}};
         for (size_t c = 0; c < 3; c++)
-            pixel.channel[c] = (uint16_t)EMLIO_MIN(levels[c % reader->channels], reader->most);
+            pixel.channel[c] = (uint16_t)EMLIO_MIN(levels[c % reader->channels], reader->max);
         emlio_deep_pixel_put(out, x, pixel);
     }
 }
 
-static emlio_status decode_netpbm(void *state, emlio_box region, emlio_arena *arena,
-                                  emlio_stage *next, emlio_error *err)
+static emlio_status decode_netpbm(void *state, const emlio_decode_request *request,
+                                  emlio_error *err)
 {
     netpbm_reader *reader = state;
-    uint32_t *levels = emlio_arena_take(arena, reader->width * reader->channels, sizeof *levels);
+    reader->values = request->values;
+    reader->deep = request->deep;
+    emlio_box region = request->region;
+    uint32_t *levels =
+        emlio_arena_take(request->arena, reader->width * reader->channels, sizeof *levels);
     emlio_rows out;
-    if (!levels || !emlio_rows_new(arena, 1, region.width << reader->deep, &out))
+    if (!levels || !emlio_rows_new(request->arena, 1, region.width << reader->deep, &out))
         return emlio_fail_memory(err);
     for (size_t y = 0; y < reader->height; y++) {
         bool wanted = y - (size_t)region.top < (size_t)region.height;
@@ -132,20 +135,10 @@ static emlio_status decode_netpbm(void *state, emlio_box region, emlio_arena *ar
             continue;
         convert_row(reader, levels + (size_t)region.left * reader->channels, (size_t)region.width,
                     out.pixels);
-        next->take(next, out);
+        request->next->take(request->next, out);
     }
     return EMLIO_OK;
 }
 
-static void want_values(void *state)
-{
-    ((netpbm_reader *)state)->values = true;
-}
-
-static void want_depth(void *state)
-{
-    ((netpbm_reader *)state)->deep = true;
-}
-
-const emlio_decoder emlio_decoder_netpbm = {sizeof(netpbm_reader), open_netpbm, decode_netpbm,
-                                            .want_values = want_values, .want_depth = want_depth};
+const emlio_decoder emlio_decoder_netpbm = {
+    .state_size = sizeof(netpbm_reader), .open = open_netpbm, .decode = decode_netpbm};

@@ -86,15 +86,15 @@ emlio_turn emlio_turn_of(emlio_orientation orientation, emlio_box upright, size_
     return turn;
 }
 
-typedef struct turner {
+typedef struct orient_stage {
     emlio_stage stage, *next;
     emlio_rows upright;
     emlio_turn turn;
-} turner;
+} orient_stage;
 
 static void take(emlio_stage *stage, emlio_rows rows)
 {
-    turner *t = EMLIO_CONTAINER(stage, turner, stage);
+    orient_stage *t = EMLIO_CONTAINER(stage, orient_stage, stage);
     emlio_turn *turn = &t->turn;
     for (int32_t row = 0; row < rows.count; row++, turn->place += turn->row_step) {
         const emlio_pixel *in = emlio_rows_at(rows, row);
@@ -111,12 +111,12 @@ emlio_stage *emlio_orient_stage(emlio_arena *arena, emlio_orientation orientatio
                                 emlio_box upright, emlio_stage *next)
 {
     emlio_rows rows;
-    turner *t = emlio_arena_take(arena, 1, sizeof *t);
+    orient_stage *t = emlio_arena_take(arena, 1, sizeof *t);
     if (!t || !emlio_rows_new(arena, upright.height, upright.width, &rows))
         return NULL;
-    *t = (turner){.stage = {take},
-                  .next = next,
-                  .upright = rows,
-                  .turn = emlio_turn_of(orientation, upright, rows.stride)};
+    *t = (orient_stage){.stage = {take},
+                        .next = next,
+                        .upright = rows,
+                        .turn = emlio_turn_of(orientation, upright, rows.stride)};
     return &t->stage;
 }

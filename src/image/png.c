@@ -7,7 +7,7 @@
 #include "image/decoder.h"
 
 enum {
-    BEST_DEFLATION = 1032,
+    MAX_DEFLATE_RATIO = 1032,
     READ_AHEAD = 64 << 10
 };
 
@@ -118,18 +118,6 @@ static emlio_status open_png(void *state, emlio_span encoded, bool exif, emlio_i
     return EMLIO_OK;
 }
 
-static void want_values(void *state)
-{
-    png_reader *reader = state;
-    reader->values = true;
-}
-
-static void want_depth(void *state)
-{
-    png_reader *reader = state;
-    reader->deep = true;
-}
-
 static void ask_for_pixels(png_structp png, bool deep)
 {
     png_set_expand(png);
@@ -183,7 +171,7 @@ static void read_row(png_structp png, emlio_pixel *row)
 {
     png_reader *reader = png_get_io_ptr(png);
     reader->allowance = 16 * (uint64_t)png_get_image_width(png, reader->info) + READ_AHEAD +
-                        emlio_limit(EMLIO_LIMIT_INFLATED) / BEST_DEFLATION;
+                        emlio_limit(EMLIO_LIMIT_INFLATED) / MAX_DEFLATE_RATIO;
     png_read_row(png, (png_bytep)row, NULL);
 }
 
@@ -193,17 +181,17 @@ static void skip_rows(png_structp png, int32_t count)
         read_row(png, NULL);
 }
 
-static emlio_status decode_region(const png_reader *reader, emlio_box region, emlio_arena *arena,
-                                  emlio_stage *next)
+static emlio_status decode_region(const png_reader *reader, const emlio_decode_request *request)
 {
+    emlio_box region = request->region;
     png_structp png = reader->png;
     int32_t height = (int32_t)png_get_image_height(png, reader->info);
     int32_t width = (int32_t)png_get_image_width(png, reader->info);
     int passes = start(reader);
     /* The rows of an interlaced image fill up over all its passes, so its strip is the region. */
     emlio_rows strip;
-    if (!emlio_rows_new(arena, passes > 1 ? region.height : EMLIO_STRIP_ROWS, width << reader->deep,
-                        &strip))
+    if (!emlio_rows_new(request->arena, passes > 1 ? region.height : EMLIO_STRIP_ROWS,
+                        width << reader->deep, &strip))
         return emlio_fail_memory(reader->err);
 
     for (int pass = 1; pass <= passes; pass++) {
@@ -216,21 +204,23 @@ static emlio_status decode_region(const png_reader *reader, emlio_box region, em
                 continue;
             for (int32_t i = 0; reader->values && i < count; i++)
                 widen_values(reader, emlio_rows_at(strip, i), region);
-            next->take(next, emlio_rows_part(strip, 0, region.left << reader->deep, count));
+            request->next->take(request->next,
+                                emlio_rows_part(strip, 0, region.left << reader->deep, count));
         }
         skip_rows(png, height - region.top - region.height);
     }
     return EMLIO_OK;
 }
 
-static emlio_status decode_png(void *state, emlio_box region, emlio_arena *arena, emlio_stage *next,
-                               emlio_error *err)
+static emlio_status decode_png(void *state, const emlio_decode_request *request, emlio_error *err)
 {
     png_reader *reader = state;
+    reader->values = request->values;
+    reader->deep = request->deep;
     reader->err = err;
     if (setjmp(png_jmpbuf(reader->png)))
         return reader->status;
-    return decode_region(reader, region, arena, next);
+    return decode_region(reader, request);
 }
 
 static void close_png(void *state)
@@ -239,5 +229,5 @@ static void close_png(void *state)
     png_destroy_read_struct(&reader->png, &reader->info, NULL);
 }
 
-const emlio_decoder emlio_decoder_png = {sizeof(png_reader), open_png,   decode_png,
-                                         want_values,        want_depth, close_png};
+const emlio_decoder emlio_decoder_png = {
+    .state_size = sizeof(png_reader), .open = open_png, .decode = decode_png, .close = close_png};

@@ -113,27 +113,21 @@ emlio_stage *emlio_geometry_stages(emlio_renderer *self, const emlio_view *view,
     return first;
 }
 
-static emlio_stage *make_stages(emlio_renderer *self, const emlio_output_format *format,
-                                const emlio_view *view, void *out)
-{
-    if (self->header.deep_white > 0 && format->dtype != EMLIO_UINT8) {
-        self->decoder->want_depth(self->decoder_state);
-        return emlio_deep_stage(self, format, view, out);
-    }
-    return emlio_geometry_stages(self, view, format->channels == 1,
-                                 emlio_output_stage(&self->arena, format, view, out));
-}
-
 emlio_status emlio_renderer_render(emlio_renderer *self, const emlio_output_format *format,
                                    const emlio_view *view, void *out, emlio_error *err)
 {
-    emlio_box stored;
-    emlio_status rc = emlio_renderer_locate(self, view, &stored, err);
+    emlio_decode_request request = {
+        .arena = &self->arena, .deep = self->header.deep_white > 0 && format->dtype != EMLIO_UINT8};
+    emlio_status rc = emlio_renderer_locate(self, view, &request.region, err);
     if (rc != EMLIO_OK)
         return rc;
-    emlio_stage *first = make_stages(self, format, view, out);
-    rc = first ? self->decoder->decode(self->decoder_state, stored, &self->arena, first, err)
-               : emlio_fail_memory(err);
+    if (request.deep)
+        request.next = emlio_deep_stage(self, format, view, out);
+    else
+        request.next = emlio_geometry_stages(self, view, format->channels == 1,
+                                             emlio_output_stage(&self->arena, format, view, out));
+    rc = request.next ? self->decoder->decode(self->decoder_state, &request, err)
+                      : emlio_fail_memory(err);
     emlio_renderer_close(self);
     return rc;
 }

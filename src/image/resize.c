@@ -5,22 +5,22 @@
 #include "image/kernels.h"
 
 /* A filter's curve, stretched over the source when the image shrinks. */
-typedef struct curve {
+typedef struct filter_curve {
     bool cubic;
     double step;    /* source pixels for each output pixel */
     double radius;  /* in source pixels */
     double squeeze; /* from a distance in source pixels to the curve's argument */
-} curve;
+} filter_curve;
 
-static curve curve_of(const emlio_axis *axis, emlio_interpolation interpolation)
+static filter_curve curve_of(const emlio_axis *axis, emlio_interpolation interpolation)
 {
     bool cubic = interpolation == EMLIO_BICUBIC;
     double step = (double)axis->length / axis->scaled, stretch = fmax(step, 1);
-    return (curve){cubic, step, (cubic ? 2 : 1) * stretch, 1 / stretch};
+    return (filter_curve){cubic, step, (cubic ? 2 : 1) * stretch, 1 / stretch};
 }
 
 /* A triangle, or Keys's cubic with a = -1/2. */
-static double curve_at(const curve *c, double distance)
+static double curve_at(const filter_curve *c, double distance)
 {
     double x = fabs(distance * c->squeeze);
     if (!c->cubic)
@@ -30,13 +30,13 @@ static double curve_at(const curve *c, double distance)
     return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
 
-static double centre_of(const curve *c, const emlio_axis *axis, int32_t output)
+static double centre_of(const filter_curve *c, const emlio_axis *axis, int32_t output)
 {
     return (axis->first + output + 0.5) * c->step;
 }
 
 /* The pixels under the curve for one output, counted from the axis's start. */
-static emlio_interval window_of(const curve *c, const emlio_axis *axis, int32_t output)
+static emlio_interval window_of(const filter_curve *c, const emlio_axis *axis, int32_t output)
 {
     double centre = centre_of(c, axis, output);
     int32_t start = (int32_t)(centre - c->radius + 0.5), end = (int32_t)(centre + c->radius + 0.5);
@@ -64,7 +64,7 @@ static int32_t pixel_at(const emlio_axis *axis, double position)
 
 emlio_interval emlio_filter_reach(const emlio_axis *axis, emlio_interpolation interpolation)
 {
-    curve c = curve_of(axis, interpolation);
+    filter_curve c = curve_of(axis, interpolation);
     int32_t start, end;
     if (only_copies(axis, interpolation)) {
         double position = advance(c.step / 2, c.step, axis->first);
@@ -78,7 +78,8 @@ emlio_interval emlio_filter_reach(const emlio_axis *axis, emlio_interpolation in
     return (emlio_interval){axis->start + start, end - start};
 }
 
-static void fill_copies(emlio_filter *filter, const curve *c, const emlio_axis *axis, bool reversed)
+static void fill_copies(emlio_filter *filter, const filter_curve *c, const emlio_axis *axis,
+                        bool reversed)
 {
     double position = advance(c->step / 2, c->step, axis->first);
     int32_t origin = pixel_at(axis, position);
@@ -88,14 +89,14 @@ static void fill_copies(emlio_filter *filter, const curve *c, const emlio_axis *
     }
 }
 
-static int32_t count_taps(const curve *c, const emlio_axis *axis)
+static int32_t count_taps(const filter_curve *c, const emlio_axis *axis)
 {
-    int32_t most = 1;
+    int32_t max = 1;
     for (int32_t i = 0; i < axis->count; i++) {
         int32_t length = window_of(c, axis, i).length;
-        most = EMLIO_MAX(most, length);
+        max = EMLIO_MAX(max, length);
     }
-    return most + most % 2;
+    return max + max % 2;
 }
 
 static void set_weight(emlio_weight_pair *pairs, uint32_t tap, double share)
@@ -106,8 +107,8 @@ static void set_weight(emlio_weight_pair *pairs, uint32_t tap, double share)
 }
 
 /* Weighs the pixels of `window`, which begins at tap `first`. */
-static void weigh(emlio_weight_pair *pairs, int32_t first, const curve *c, emlio_interval window,
-                  double centre)
+static void weigh(emlio_weight_pair *pairs, int32_t first, const filter_curve *c,
+                  emlio_interval window, double centre)
 {
     double total = 0;
     for (int32_t i = 0; i < window.length; i++)
@@ -117,7 +118,7 @@ static void weigh(emlio_weight_pair *pairs, int32_t first, const curve *c, emlio
                    curve_at(c, window.start + i - centre + 0.5) / total);
 }
 
-static void fill_weights(emlio_filter *filter, const curve *c, const emlio_axis *axis,
+static void fill_weights(emlio_filter *filter, const filter_curve *c, const emlio_axis *axis,
                          bool reversed)
 {
     size_t pairs = (size_t)filter->taps / 2;
@@ -138,7 +139,7 @@ static void fill_weights(emlio_filter *filter, const curve *c, const emlio_axis 
 bool emlio_filter_new(emlio_arena *arena, const emlio_axis *axis, emlio_interpolation interpolation,
                       bool reversed, emlio_filter *filter)
 {
-    curve c = curve_of(axis, interpolation);
+    filter_curve c = curve_of(axis, interpolation);
     size_t outputs = (size_t)axis->count;
     *filter = (emlio_filter){
         .inputs = emlio_filter_reach(axis, interpolation).length,
@@ -161,7 +162,7 @@ bool emlio_filter_new(emlio_arena *arena, const emlio_axis *axis, emlio_interpol
 }
 
 /* Rows are filtered sideways as they arrive, two at a time, into a ring. An output row is blended
- * as soon as the ring holds its last input. So a waiting output has at most taps - 1 inputs there,
+ * as soon as the ring holds its last input. So a waiting output has at max taps - 1 inputs there,
  * and a ring of taps + 1 rows never overwrites one that is still needed. */
 typedef struct resizer {
     emlio_stage stage, *next;

@@ -8,16 +8,16 @@ enum {
     DICOM_PREAMBLE = 128
 };
 
-typedef struct signature {
+typedef struct image_signature {
     const char *pattern; /* of the first bytes; '?' matches any */
     size_t size;
     const char *name;
     const emlio_decoder *decoder;
-} signature;
+} image_signature;
 
 #define BYTES(literal) literal, sizeof(literal) - 1
 
-static const signature SIGNATURES[] = {
+static const image_signature SIGNATURES[] = {
     {BYTES("\xff\xd8\xff"), .decoder = &emlio_decoder_jpeg},
     {BYTES("\x89PNG"), .decoder = &emlio_decoder_png},
     {BYTES("RIFF????WEBP"), .decoder = &emlio_decoder_webp},
@@ -58,7 +58,7 @@ static const signature SIGNATURES[] = {
     {BYTES("iVBORw0K"), .name = "a PNG in base64"},
 };
 
-static bool matches(emlio_span bytes, const signature *s)
+static bool matches(emlio_span bytes, const image_signature *s)
 {
     if (bytes.size < s->size)
         return false;
@@ -127,7 +127,7 @@ emlio_status emlio_decoder_sniff(emlio_span encoded, const emlio_decoder **decod
 {
     if (encoded.size == 0)
         return refuse(encoded, "empty", err);
-    for (const signature *s = SIGNATURES; s < SIGNATURES + EMLIO_COUNT(SIGNATURES); s++) {
+    for (const image_signature *s = SIGNATURES; s < SIGNATURES + EMLIO_COUNT(SIGNATURES); s++) {
         if (matches(encoded, s)) {
             *decoder = s->decoder;
             return s->decoder ? EMLIO_OK : refuse(encoded, s->name, err);

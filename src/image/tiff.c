@@ -1,7 +1,6 @@
 /* TIFF, through libtiff. The first page is decoded whole. Colours are worked out here, as Pillow
  * does it, because the library's own conversion multiplies by alpha and cannot give a mask's
- * values.
- */
+ * values. */
 #include <errno.h>
 #include <stdio.h>
 #include <tiffio.h>
@@ -11,7 +10,7 @@
 #include "image/decoder.h"
 
 enum {
-    LARGEST_PIXEL = 16 /* four samples of 32 bits */
+    MAX_PIXEL_BYTES = 16 /* four samples of 32 bits */
 };
 
 /* clang-format off */
@@ -57,9 +56,9 @@ static tmsize_t read_file(thandle_t handle, void *into, tmsize_t size)
 static toff_t seek_file(thandle_t handle, toff_t offset, int whence)
 {
     tiff_reader *reader = handle;
-    return reader->offset = offset + (whence == SEEK_CUR   ? reader->offset
-                                      : whence == SEEK_END ? reader->file.size
-                                                           : 0);
+    if (whence != SEEK_CUR)
+        reader->offset = whence == SEEK_END ? reader->file.size : 0;
+    return reader->offset += offset;
 }
 
 static toff_t size_of_file(thandle_t handle)
@@ -126,10 +125,12 @@ static void read_tags(tiff_reader *r)
         r->photometric == PHOTOMETRIC_RGB && extras > 0 && kinds[0] == EXTRASAMPLE_ASSOCALPHA;
     if (r->photometric == PHOTOMETRIC_PALETTE)
         libtiff.GetField(r->tiff, TIFFTAG_COLORMAP, &r->palette[0], &r->palette[1], &r->palette[2]);
-    r->channels = r->photometric == PHOTOMETRIC_RGB         ? 3U + r->premultiplied
-                  : r->photometric == PHOTOMETRIC_SEPARATED ? 4
-                  : r->photometric <= PHOTOMETRIC_MINISBLACK || r->palette[0] ? 1
-                                                                              : 0;
+    if (r->photometric == PHOTOMETRIC_RGB)
+        r->channels = 3U + r->premultiplied;
+    else if (r->photometric == PHOTOMETRIC_SEPARATED)
+        r->channels = 4;
+    else
+        r->channels = r->photometric <= PHOTOMETRIC_MINISBLACK || r->palette[0];
     r->alpha = r->channels % 2 == 1 && r->samples > r->channels && r->bits <= 16 &&
                r->format != SAMPLEFORMAT_INT;
 }
@@ -206,14 +207,12 @@ static emlio_status open_tiff(void *state, emlio_span encoded, bool exif,
             "the TIFF has %u bands of %u bits, which make no picture: load it from Bytes()",
             r->samples, r->bits);
     emlio_pixel_content values = r->format == SAMPLEFORMAT_INT ? EMLIO_SIGNED_VALUES : EMLIO_VALUES;
-    /* EXIF data is laid out as a TIFF is. */
+    emlio_pixel_content direct = r->bits > 8 ? EMLIO_DEEP_COLOURS : EMLIO_COLOURS;
     *header = (emlio_image_header){
-        (int32_t)r->height,
-        (int32_t)r->width,
-        exif ? encoded : (emlio_span){0},
-        r->channels == 1 ? values
-        : r->bits > 8    ? EMLIO_DEEP_COLOURS
-                         : EMLIO_COLOURS,
+        .height = (int32_t)r->height,
+        .width = (int32_t)r->width,
+        .exif = exif ? encoded : (emlio_span){0}, /* which is laid out as a TIFF is */
+        .content = r->channels == 1 ? values : direct,
         .deep_white = r->bits == 16 && r->channels > 0 && !r->palette[0] ? UINT16_MAX : 0,
         .alpha = r->alpha || r->premultiplied,
         .lossy = is_lossy(r->compression)};
@@ -245,16 +244,16 @@ static uint32_t sample_at(const tiff_reader *r, const uint8_t *row, size_t i)
     return r->bits > 8 ? value >> (r->bits - 8) : value * UINT8_MAX / most;
 }
 
-typedef struct block {
+typedef struct tiff_block {
     uint32_t top, left, height, width; /* of a strip or tile, as stored */
     uint16_t plane;
     uint8_t *data;
     size_t stride;
-} block;
+} tiff_block;
 
 /* Copies one sample of each pixel: that of a channel, or alpha. */
-static void copy_samples(const tiff_reader *r, const block *b, size_t channel, const uint8_t *row,
-                         emlio_pixel *out)
+static void copy_samples(const tiff_reader *r, const tiff_block *b, size_t channel,
+                         const uint8_t *row, emlio_pixel *out)
 {
     size_t step = r->planes > 1 ? 1 : r->samples, i = channel - b->plane;
     for (size_t x = 0; x < EMLIO_MIN(b->width, r->width - b->left); x++, i += step) {
@@ -270,7 +269,7 @@ static void copy_samples(const tiff_reader *r, const block *b, size_t channel, c
     }
 }
 
-static void copy_block(const tiff_reader *r, const block *b, emlio_rows canvas)
+static void copy_block(const tiff_reader *r, const tiff_block *b, emlio_rows canvas)
 {
     size_t end = r->planes > 1 ? b->plane + 1U : r->channels + r->alpha;
     for (size_t y = 0; y < EMLIO_MIN(b->height, r->height - b->top); y++) {
@@ -280,11 +279,20 @@ static void copy_block(const tiff_reader *r, const block *b, emlio_rows canvas)
     }
 }
 
+static tmsize_t read_block(const tiff_reader *r, const tiff_block *b, bool tiled, tmsize_t size)
+{
+    if (!tiled)
+        return libtiff.ReadEncodedStrip(r->tiff, libtiff.ComputeStrip(r->tiff, b->top, b->plane),
+                                        b->data, size);
+    return libtiff.ReadEncodedTile(
+        r->tiff, libtiff.ComputeTile(r->tiff, b->left, b->top, 0, b->plane), b->data, size);
+}
+
 static emlio_status read_blocks(tiff_reader *r, emlio_arena *arena, emlio_rows canvas,
                                 emlio_error *err)
 {
     bool tiled = libtiff.IsTiled(r->tiff);
-    block b = {.width = r->width};
+    tiff_block b = {.width = r->width};
     libtiff.GetFieldDefaulted(r->tiff, tiled ? TIFFTAG_TILELENGTH : TIFFTAG_ROWSPERSTRIP,
                               &b.height);
     if (tiled)
@@ -294,7 +302,8 @@ static emlio_status read_blocks(tiff_reader *r, emlio_arena *arena, emlio_rows c
     b.stride = emlio_div_up((uint64_t)b.width * (r->planes > 1 ? 1 : r->samples) * r->bits, 8);
     if (b.height == 0 || b.width == 0 || b.stride > emlio_limit(EMLIO_LIMIT_INFLATED) / b.height)
         return fail_damaged(r, err);
-    if (!(b.data = emlio_arena_take(arena, b.height, b.stride)))
+    b.data = emlio_arena_take(arena, b.height, b.stride);
+    if (!b.data)
         return emlio_fail_memory(err);
     for (; b.plane < EMLIO_MIN(r->planes, r->channels + r->alpha); b.plane++) {
         for (b.top = 0; b.top < r->height; b.top += b.height) {
@@ -302,14 +311,7 @@ static emlio_status read_blocks(tiff_reader *r, emlio_arena *arena, emlio_rows c
                 (tmsize_t)(b.stride * (tiled ? b.height : EMLIO_MIN(b.height, r->height - b.top)));
             for (b.left = 0; b.left < r->width; b.left += b.width) {
                 errno = 0;
-                tmsize_t got =
-                    tiled ? libtiff.ReadEncodedTile(
-                                r->tiff, libtiff.ComputeTile(r->tiff, b.left, b.top, 0, b.plane),
-                                b.data, size)
-                          : libtiff.ReadEncodedStrip(r->tiff,
-                                                     libtiff.ComputeStrip(r->tiff, b.top, b.plane),
-                                                     b.data, size);
-                if (got != size || *r->fault)
+                if (read_block(r, &b, tiled, size) != size || *r->fault)
                     return fail_damaged(r, err);
                 copy_block(r, &b, canvas);
             }
@@ -386,17 +388,19 @@ static emlio_status check_blocks(const tiff_reader *r, emlio_error *err)
     uint64_t size = tiled ? libtiff.TileSize64(r->tiff) : libtiff.StripSize64(r->tiff);
     uint64_t count = tiled ? libtiff.NumberOfTiles(r->tiff) : libtiff.NumberOfStrips(r->tiff);
     uint64_t limit = emlio_limit(EMLIO_LIMIT_INFLATED);
-    uint64_t needed = LARGEST_PIXEL * (uint64_t)r->height * r->width;
+    uint64_t needed = MAX_PIXEL_BYTES * (uint64_t)r->height * r->width;
     if (size > limit || (count > 0 && size > (needed + limit) / count))
         return emlio_fail_limit(err, EMLIO_LIMIT_INFLATED, "the TIFF's %s inflate to",
                                 tiled ? "tiles" : "strips");
     return EMLIO_OK;
 }
 
-static emlio_status decode_tiff(void *state, emlio_box region, emlio_arena *arena,
-                                emlio_stage *next, emlio_error *err)
+static emlio_status decode_tiff(void *state, const emlio_decode_request *request, emlio_error *err)
 {
     tiff_reader *r = state;
+    r->values = request->values;
+    r->deep = request->deep;
+    emlio_box region = request->region;
     if (!r->values && (r->bits > 16 || r->format == SAMPLEFORMAT_INT))
         return emlio_fail(err, EMLIO_EDATA,
                           "the TIFF holds signed or 32-bit numbers, which have no set range: read "
@@ -404,29 +408,19 @@ static emlio_status decode_tiff(void *state, emlio_box region, emlio_arena *aren
     if (check_blocks(r, err) != EMLIO_OK)
         return EMLIO_EDATA;
     emlio_rows canvas;
-    if (!emlio_rows_new(arena, (int32_t)r->height, (int32_t)r->width << r->deep, &canvas))
+    if (!emlio_rows_new(request->arena, (int32_t)r->height, (int32_t)r->width << r->deep, &canvas))
         return emlio_fail_memory(err);
     r->decoding = true;
     *r->fault = '\0';
-    emlio_status rc =
-        r->channels > 0 ? read_blocks(r, arena, canvas, err) : read_converted(r, canvas, err);
+    emlio_status rc = r->channels > 0 ? read_blocks(r, request->arena, canvas, err)
+                                      : read_converted(r, canvas, err);
     if (rc != EMLIO_OK)
         return rc;
     emlio_rows part = emlio_rows_part(canvas, region.top, region.left << r->deep, region.height);
     for (int32_t y = 0; !r->values && r->channels != 3 && y < region.height; y++)
         convert_row(r, emlio_rows_at(part, y), (size_t)region.width);
-    next->take(next, part);
+    request->next->take(request->next, part);
     return EMLIO_OK;
-}
-
-static void want_values(void *state)
-{
-    ((tiff_reader *)state)->values = true;
-}
-
-static void want_depth(void *state)
-{
-    ((tiff_reader *)state)->deep = true;
 }
 
 static void close_tiff(void *state)
@@ -434,8 +428,9 @@ static void close_tiff(void *state)
     tiff_reader *reader = state;
     if (reader->tiff)
         libtiff.Close(reader->tiff);
-    reader->tiff = NULL;
 }
 
-const emlio_decoder emlio_decoder_tiff = {sizeof(tiff_reader), open_tiff,  decode_tiff,
-                                          want_values,         want_depth, close_tiff};
+const emlio_decoder emlio_decoder_tiff = {.state_size = sizeof(tiff_reader),
+                                          .open = open_tiff,
+                                          .decode = decode_tiff,
+                                          .close = close_tiff};

@@ -66,12 +66,12 @@ static VP8StatusCode draw_frame(const WebPIterator *frame, emlio_rows canvas)
     return WebPDecode(frame->fragment.bytes, frame->fragment.size, &config);
 }
 
-static emlio_status decode_webp(void *state, emlio_box region, emlio_arena *arena,
-                                emlio_stage *next, emlio_error *err)
+static emlio_status decode_webp(void *state, const emlio_decode_request *request, emlio_error *err)
 {
     const webp_reader *reader = state;
+    emlio_box region = request->region;
     emlio_rows canvas;
-    if (!emlio_rows_new(arena, reader->height, reader->width, &canvas))
+    if (!emlio_rows_new(request->arena, reader->height, reader->width, &canvas))
         return emlio_fail_memory(err);
     if (reader->frame.height < reader->height || reader->frame.width < reader->width)
         memset(canvas.pixels, 0, (size_t)canvas.count * canvas.stride * sizeof(emlio_pixel));
@@ -82,7 +82,8 @@ static emlio_status decode_webp(void *state, emlio_box region, emlio_arena *aren
         return emlio_fail_memory(err);
     if (status != VP8_STATUS_OK)
         return emlio_fail(err, EMLIO_EDATA, "the WebP is damaged: its pixels cannot be decoded");
-    next->take(next, emlio_rows_part(canvas, region.top, region.left, region.height));
+    request->next->take(request->next,
+                        emlio_rows_part(canvas, region.top, region.left, region.height));
     return EMLIO_OK;
 }
 

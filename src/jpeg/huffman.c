@@ -107,10 +107,10 @@ static INLINE unsigned take_code(emlio_bits *at, const emlio_huffman *table, int
 static INLINE bool take_dc(emlio_bits *at, const emlio_huffman *table, int32_t *dc)
 {
     int32_t difference;
-    bool sound = take_code(at, table, &difference) != EMLIO_BAD_CODE;
+    bool valid = take_code(at, table, &difference) != EMLIO_BAD_CODE;
     *dc += difference;
     /* Eight-bit samples give no more, and so any two differ by what a code can say. */
-    return sound && *dc >= -1024 && *dc < 1024;
+    return valid && *dc >= -1024 && *dc < 1024;
 }
 
 static INLINE bool ends_block(size_t place)

@@ -3,7 +3,7 @@
 #include "base/util.h"
 
 enum {
-    LONGEST_SIDE = 65500,
+    MAX_SIDE = 65500,
     JFIF_BYTES = 14,
     ADOBE_BYTES = 12
 };
@@ -136,7 +136,7 @@ static bool read_geometry(emlio_jpeg_layout *layout, emlio_span tables[2][EMLIO_
         scan.size != 4 + 2 * count || scan.data[0] != count ||
         memcmp(scan.data + 1 + 2 * count, whole_blocks, sizeof whole_blocks) != 0 ||
         EMLIO_MIN(layout->height, layout->width) < 1 ||
-        EMLIO_MAX(layout->height, layout->width) > LONGEST_SIDE)
+        EMLIO_MAX(layout->height, layout->width) > MAX_SIDE)
         return false;
     layout->mcu_height = layout->mcu_width = 8;
     for (size_t i = 0; i < count; i++)

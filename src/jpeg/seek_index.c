@@ -1,18 +1,21 @@
-#include "jpeg/seek_index.h"
-
+/* The packed form of a seek index: a varint of twice the `spacing`, plus 1 if bytes
+ * follow the end marker; then a point for every `spacing` MCUs of each row, from its start, and one
+ * for the scan's end. A point is varints of how it differs from the one before: its position, then
+ * each component's DC value, zigzag-coded. */
 #include "base/util.h"
+#include "jpeg/splice.h"
 
 /* Those of the largest image that is decoded. */
-#define MOST_MCUS ((size_t)3 << 20)
+#define MAX_MCUS ((size_t)3 << 20)
 
 /* Follows a walk over the unstuffed scan within the stuffed one. */
-typedef struct follower {
+typedef struct stuffed_cursor {
     emlio_span stuffed;
     uint64_t offset, passed; /* in stuffed and in unstuffed bytes */
-} follower;
+} stuffed_cursor;
 
 /* Passes data bytes up to `until`. False at a marker. */
-static bool follow(follower *f, uint64_t until)
+static bool follow(stuffed_cursor *f, uint64_t until)
 {
     while (f->passed < until) {
         const uint8_t *at = f->stuffed.data + f->offset,
@@ -27,7 +30,7 @@ static bool follow(follower *f, uint64_t until)
 }
 
 /* The marker has to come right after the byte in which the interval's last MCU ends. */
-static bool pass_restart(follower *f, emlio_scan *scan, uint64_t number)
+static bool pass_restart(stuffed_cursor *f, emlio_scan *scan, uint64_t number)
 {
     uint64_t next = emlio_div_up(emlio_scan_position(scan), 8);
     if (!follow(f, next) || f->offset + 2 > f->stuffed.size || f->stuffed.data[f->offset] != 0xff ||
@@ -44,7 +47,7 @@ static bool walk(const emlio_jpeg_layout *layout, emlio_scan scan, emlio_span st
                  emlio_seek_point *points)
 {
     emlio_mcu_reader *read_mcu = emlio_mcu_reader_choose();
-    follower f = {.stuffed = stuffed};
+    stuffed_cursor f = {.stuffed = stuffed};
     uint64_t count = (uint64_t)layout->rows * (uint64_t)layout->columns;
     emlio_scan_seek(&scan, 0);
     for (uint64_t mcu = 0;; mcu++) {
@@ -101,7 +104,7 @@ static void pack(const emlio_jpeg_layout *layout, const emlio_seek_point *points
     add_point(out, layout->components, &points[rows * columns], before);
 }
 
-emlio_status emlio_splicer_index(emlio_splicer *s, size_t budget, emlio_span *entry_points)
+emlio_status emlio_splicer_index(emlio_splicer *s, size_t budget, emlio_span *seek_index)
 {
     const emlio_jpeg_layout *layout = &s->layout;
     s->data.size = s->points.size = 0;
@@ -114,7 +117,7 @@ emlio_status emlio_splicer_index(emlio_splicer *s, size_t budget, emlio_span *en
     size_t columns = (size_t)layout->columns, count = (size_t)layout->rows * columns;
     if (!emlio_span_take_prefix(&rest, "\xff\xd9") ||
         (size_t)layout->rows * (1 + layout->components) > budget ||
-        count > EMLIO_MIN(4 * stuffed.size, MOST_MCUS))
+        count > EMLIO_MIN(4 * stuffed.size, MAX_MCUS))
         return EMLIO_END;
     emlio_seek_point *points = emlio_bytes_extend(&s->points, (count + 1) * sizeof *points);
     if (!points)
@@ -127,9 +130,11 @@ emlio_status emlio_splicer_index(emlio_splicer *s, size_t budget, emlio_span *en
     /* Each try starts from what the last one's size suggests. */
     for (size_t spacing = 1;;) {
         pack(layout, points, spacing, rest.size > 0, &s->out);
-        *entry_points = emlio_bytes_span(&s->out);
-        if (s->out.failed || s->out.size <= budget || spacing == columns)
-            return s->out.failed ? EMLIO_ENOMEM : s->out.size <= budget ? EMLIO_OK : EMLIO_END;
+        *seek_index = emlio_bytes_span(&s->out);
+        if (s->out.failed)
+            return EMLIO_ENOMEM;
+        if (s->out.size <= budget || spacing == columns)
+            return s->out.size <= budget ? EMLIO_OK : EMLIO_END;
         spacing = EMLIO_MIN(EMLIO_MAX(spacing + 1, spacing * s->out.size / budget), columns);
     }
 }

@@ -1,13 +1,12 @@
 #include "jpeg/splice.h"
 
 #include "base/util.h"
-#include "jpeg/seek_index.h"
 
 enum {
     /* Codes this much longer than a table's longest give room for all the categories. */
     EXTRA_LENGTH = 4,
     /* A re-coded DC difference, and a margin for the writer's wide stores. */
-    LONGEST_DC_BYTES = 4,
+    MAX_DC_BYTES = 4,
     WRITER_SLACK = 16
 };
 
@@ -21,18 +20,18 @@ typedef struct dc_table {
 } dc_table;
 
 /* The highest `count` bits of `bits`, fewer than 8, have yet to fill a byte. */
-typedef struct writer {
+typedef struct bit_writer {
     uint8_t *next;
     uint64_t bits, count;
-} writer;
+} bit_writer;
 
-typedef struct cutting {
+typedef struct splice_job {
     emlio_splicer *splicer;
     emlio_scan scan;
-    writer out;
+    bit_writer out;
     int32_t dc[EMLIO_MAX_COMPONENTS]; /* of the latest blocks written */
     dc_table tables[EMLIO_JPEG_SLOTS];
-} cutting;
+} splice_job;
 
 /* New codes go under the all-ones code that JPEG leaves free, so the old ones stay as they are. */
 static bool complete_table(emlio_span stored, dc_table *table)
@@ -66,7 +65,7 @@ static bool complete_table(emlio_span stored, dc_table *table)
 }
 
 /* Writes the highest `count` bits, at most 56, of `bits`. Its others are zeros. */
-static inline void put(writer *w, uint64_t bits, uint64_t count)
+static inline void put(bit_writer *w, uint64_t bits, uint64_t count)
 {
     w->bits |= bits >> w->count;
     w->count += count;
@@ -76,9 +75,9 @@ static inline void put(writer *w, uint64_t bits, uint64_t count)
     w->count %= 8;
 }
 
-static void copy_bits(cutting *c, uint64_t from, uint64_t to)
+static void copy_bits(splice_job *c, uint64_t from, uint64_t to)
 {
-    writer w = c->out;
+    bit_writer w = c->out;
     const uint8_t *in = c->scan.data + from / 8;
     uint64_t left = to - from, skip = from % 8;
     for (; left >= 56; left -= 56, in += 7)
@@ -87,7 +86,7 @@ static void copy_bits(cutting *c, uint64_t from, uint64_t to)
     c->out = w;
 }
 
-static void put_difference(writer *w, const dc_table *table, int32_t difference)
+static void put_difference(bit_writer *w, const dc_table *table, int32_t difference)
 {
     unsigned size =
         difference
@@ -99,7 +98,7 @@ static void put_difference(writer *w, const dc_table *table, int32_t difference)
 }
 
 /* Copies one MCU, with its DC values coded against those that were written last. */
-static bool recode_mcu(cutting *c)
+static bool recode_mcu(splice_job *c)
 {
     for (unsigned i = 0; i < c->scan.blocks; i++) {
         const struct emlio_scan_block *block = &c->scan.block[i];
@@ -116,8 +115,8 @@ static bool recode_mcu(cutting *c)
 }
 
 /* Unstuffs the bits between two points, and makes room for them in the output. */
-static emlio_status load_run(cutting *c, const emlio_seek_point *from, const emlio_seek_point *to,
-                             uint64_t mcus)
+static emlio_status load_run(splice_job *c, const emlio_seek_point *from,
+                             const emlio_seek_point *to, uint64_t mcus)
 {
     emlio_splicer *s = c->splicer;
     emlio_span scan = s->layout.data;
@@ -131,7 +130,7 @@ static emlio_status load_run(cutting *c, const emlio_seek_point *from, const eml
         s->data.size = emlio_unstuff(&run, true, s->data.data);
     size_t written = s->bits.size = (size_t)(c->out.next - s->bits.data);
     emlio_bytes_extend(&s->bits,
-                       s->data.size + mcus * c->scan.blocks * LONGEST_DC_BYTES + WRITER_SLACK);
+                       s->data.size + mcus * c->scan.blocks * MAX_DC_BYTES + WRITER_SLACK);
     if (s->data.failed || s->bits.failed)
         return EMLIO_ENOMEM;
     if (run.size > 0 || s->data.size == 0)
@@ -146,8 +145,8 @@ static emlio_status load_run(cutting *c, const emlio_seek_point *from, const eml
 
 /* Only the first MCU changes, and the rest is copied as bits. But the output has no restarts, so
  * the run is walked as far as the last one within it. */
-static emlio_status copy_run(cutting *c, uint64_t mcu, uint64_t end, const emlio_seek_point *from,
-                             const emlio_seek_point *to)
+static emlio_status copy_run(splice_job *c, uint64_t mcu, uint64_t end,
+                             const emlio_seek_point *from, const emlio_seek_point *to)
 {
     emlio_status rc = load_run(c, from, to, end - mcu);
     if (rc != EMLIO_OK)
@@ -176,7 +175,7 @@ static uint8_t *add_segment(emlio_bytes *out, emlio_jpeg_segment segment)
     return body ? memcpy(body, segment.body.data, segment.body.size) : NULL;
 }
 
-static void add_headers(const cutting *c, emlio_box window, emlio_bytes *out)
+static void add_headers(const splice_job *c, emlio_box window, emlio_bytes *out)
 {
     const emlio_jpeg_layout *layout = &c->splicer->layout;
     emlio_bytes_add(out, (const uint8_t[]){0xff, EMLIO_SOI}, 2);
@@ -213,7 +212,7 @@ static void add_stuffed(emlio_bytes *out, const uint8_t *in, const uint8_t *end)
     out->size = (size_t)((uint8_t *)mempcpy(next, in, (size_t)(end - in)) - out->data);
 }
 
-static emlio_status finish(cutting *c, emlio_box window, bool trailing, emlio_span *jpeg)
+static emlio_status finish(splice_job *c, emlio_box window, bool trailing, emlio_span *jpeg)
 {
     emlio_splicer *s = c->splicer;
     uint64_t padding = (8 - c->out.count) % 8;
@@ -240,8 +239,36 @@ static void cover(int32_t start, int32_t end, int32_t side, int32_t mcu, int32_t
     *count = EMLIO_MIN((end + unit - 1) / unit * spacing, (side + mcu - 1) / mcu) - *first;
 }
 
+/* Nearly all numbers of a seek index have one byte or two. */
+static inline bool take_number(emlio_span *packed, uint64_t *number)
+{
+    if (packed->size < 2 || packed->data[0] & packed->data[1] & 0x80)
+        return emlio_span_take_varint(packed, number);
+    size_t more = packed->data[0] >> 7;
+    *number = (packed->data[0] & 0x7fU) | ((uint64_t)packed->data[1] << 7 & -(uint64_t)more);
+    *packed = (emlio_span){packed->data + 1 + more, packed->size - 1 - more};
+    return true;
+}
+
+/* Moves `point` on to the next. False if they are malformed or at an end. */
+static inline bool take_seek_point(emlio_span *packed, unsigned components, emlio_seek_point *point)
+{
+    uint64_t number;
+    if (!take_number(packed, &number) || number > UINT32_MAX)
+        return false;
+    point->position += number;
+    for (unsigned c = 0; c < components; c++) {
+        if (!take_number(packed, &number) || number > UINT16_MAX)
+            return false;
+        point->dc[c] += number & 1 ? -(int32_t)(number >> 1) - 1 : (int32_t)(number >> 1);
+        if (point->dc[c] < -1024 || point->dc[c] >= 1024)
+            return false;
+    }
+    return true;
+}
+
 /* `part` is in MCUs. */
-static emlio_status copy_rows(cutting *c, emlio_span packed, uint64_t spacing, emlio_box part)
+static emlio_status copy_rows(splice_job *c, emlio_span packed, uint64_t spacing, emlio_box part)
 {
     const emlio_jpeg_layout *layout = &c->splicer->layout;
     uint64_t columns = (uint64_t)layout->columns, each_row = emlio_div_up(columns, spacing),
@@ -255,7 +282,7 @@ static emlio_status copy_rows(cutting *c, emlio_span packed, uint64_t spacing, e
                  last = row * each_row + emlio_div_up(right, spacing);
         emlio_seek_point from = point;
         for (; taken <= last; taken++) {
-            if (!emlio_seek_point_next(&packed, layout->components, &point))
+            if (!take_seek_point(&packed, layout->components, &point))
                 return EMLIO_END;
             if (taken == first)
                 from = point;
@@ -276,7 +303,7 @@ emlio_status emlio_splicer_cut(emlio_splicer *s, emlio_span packed, emlio_box re
         region.width > layout->width - region.left)
         return EMLIO_END;
     s->bits.size = 0;
-    cutting c = {s, layout->scan, .out.next = emlio_bytes_extend(&s->bits, WRITER_SLACK)};
+    splice_job c = {s, layout->scan, .out.next = emlio_bytes_extend(&s->bits, WRITER_SLACK)};
     if (!c.out.next)
         return EMLIO_ENOMEM;
     for (unsigned slot = 0; slot < EMLIO_JPEG_SLOTS; slot++)

@@ -29,14 +29,18 @@ static inline bool emlio_splicer_open(emlio_splicer *splicer, emlio_span file)
 /* These two give a span that is valid until the splicer is next used. They return EMLIO_END if the
  * image has to go whole, and otherwise fail only for lack of memory. */
 
-/* Walks the open file, and gives as many entry points as fit in `budget` bytes. Only a file with no
- * fault or oddity in its scan gets any. */
-emlio_status emlio_splicer_index(emlio_splicer *splicer, size_t budget, emlio_span *entry_points);
+/* Walks the open file, and gives a seek index of at most `budget` bytes. Only a file with no fault
+ * or oddity in its scan gets one. */
+emlio_status emlio_splicer_index(emlio_splicer *splicer, size_t budget, emlio_span *seek_index);
 
 /* Gives a JPEG of `*window`, a part of the open file within which `region` decodes exactly. */
-emlio_status emlio_splicer_cut(emlio_splicer *splicer, emlio_span entry_points, emlio_box region,
+emlio_status emlio_splicer_cut(emlio_splicer *splicer, emlio_span seek_index, emlio_box region,
                                emlio_box *window, emlio_span *jpeg);
 
 void emlio_splicer_free(emlio_splicer *splicer);
+
+/* Whether the scan holds every block, in valid codes and between the right restart markers.
+ * `scratch` has room for the layout's data and EMLIO_SCAN_SLACK more bytes. */
+bool emlio_jpeg_scan_is_valid(const emlio_jpeg_layout *layout, uint8_t *scratch);
 
 #endif

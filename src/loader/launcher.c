@@ -13,7 +13,7 @@
 #include "plan/plan.h"
 
 enum {
-    MOST_GPUS = 16
+    MAX_GPUS = 16
 };
 
 /* In order of precedence: under `srun torchrun`, and under MPICH's mpiexec in a Slurm job, Slurm
@@ -97,16 +97,14 @@ static const char *rank_variable(launcher which)
 static emlio_status read_ranks(launcher which, int64_t *own, int64_t *all, emlio_error *err)
 {
     const char *world_size = launchers[which].world_size, *rank = rank_variable(which);
-    emlio_option size = {world_size, EMLIO_OPTION_INT, all, .min = 1, .max = EMLIO_MAX_WORLD};
-    if (emlio_option_set(&size, emlio_text_variable(world_size, NULL), err) != EMLIO_OK)
+    if (emlio_parse_int(world_size, getenv(world_size), 1, EMLIO_MAX_WORLD, all, err) != EMLIO_OK)
         return EMLIO_EINVAL;
     const char *given = emlio_text_variable(rank, NULL);
     if (!given && *all > 1)
         return emlio_fail(err, EMLIO_EINVAL,
                           "%s is set but %s is not: set both, or pass rank and world_size",
                           world_size, rank);
-    emlio_option place = {rank, EMLIO_OPTION_INT, own, .max = *all - 1};
-    return given ? emlio_option_set(&place, given, err) : EMLIO_OK;
+    return given ? emlio_parse_int(rank, given, 0, *all - 1, own, err) : EMLIO_OK;
 }
 
 emlio_status emlio_launcher_ranks(uint32_t *rank, uint32_t *world_size, const char **name,
@@ -159,7 +157,7 @@ static long stated_node_ranks(launcher which)
 static long count_gpus(void)
 {
     long gpus = 0;
-    for (int i = 0; i < MOST_GPUS; i++) {
+    for (int i = 0; i < MAX_GPUS; i++) {
         char device[32];
         snprintf(device, sizeof device, "/dev/nvidia%d", i);
         gpus += access(device, F_OK) == 0;

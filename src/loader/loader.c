@@ -1,21 +1,27 @@
-/* The public loader: options, ranks and passes, over a prefetch prefetcher. */
+/* The public loader: its options, its ranks, and which epoch it is in. It takes batches from a
+ * prefetcher, which keeps a pipeline supplied with batch jobs. */
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/thread.h"
 #include "base/watch.h"
 #include "energy/monitor.h"
-#include "loader/dataset.h"
-#include "loader/energy_stats.h"
-#include "loader/epoch_state.h"
 #include "loader/launcher.h"
 #include "loader/options.h"
 #include "loader/prefetcher.h"
-#include "loader/rank_cache.h"
 #include "loader/saved_state.h"
 #include "loader/stats.h"
 
-#define LAST_EPOCH ((uint64_t)INT64_MAX) /* what saved state can hold */
+#define MAX_EPOCH ((uint64_t)INT64_MAX) /* what saved state can hold */
+
+/* A pass is one iteration over an epoch, or over what is left of it. */
+typedef struct pass_state {
+    bool running;
+    emlio_cursor at;      /* of the latest pass; past the epoch's end once all is delivered */
+    emlio_cursor coming;  /* where the next pass begins */
+    bool describe_coming; /* the latest pass has been overtaken, or there is none */
+    emlio_cursor loaded;  /* from saved state; its position is 0 once it has been used */
+} pass_state;
 
 struct emlio_loader {
     emlio_dataset *dataset;
@@ -23,20 +29,19 @@ struct emlio_loader {
     emlio_pipeline_setup setup;
     uint64_t budget;
     int64_t timeout;
-    bool has_ranks, has_threads, crops, served;
+    bool has_ranks, has_threads, served;
     emlio_weights *weights;
-    emlio_rank_cache *caching; /* or NULL; it starts under the lock */
+    emlio_rank_cache *cache; /* or NULL; it starts under the lock */
 
-    emlio_epoch_state passes;
-    emlio_epoch_logger logbook;
+    pass_state pass;
+    emlio_epoch_logger logger;
     uint64_t pass_errors;
-    bool peeked; /* so the first step has to be the next, even if unordered */
+    bool peeked; /* so the first job has to be the next, even if unordered */
     int64_t delivered_at, building_then; /* at this pass's latest delivery */
 
     pthread_mutex_t lock;         /* for what emlio_loader_stats reads */
     emlio_prefetcher *prefetcher; /* made for the first batch */
-    emlio_counters counters;
-    emlio_energy_stats expenses;
+    emlio_stats stats;
 };
 
 static emlio_status check_process(const emlio_loader *loader, emlio_error *err)
@@ -44,38 +49,66 @@ static emlio_status check_process(const emlio_loader *loader, emlio_error *err)
     return emlio_dataset_check_process(loader->dataset, err);
 }
 
-static emlio_status read_options(emlio_loader *loader, const char *const *options,
-                                 emlio_cache_options *cache, emlio_error *err)
+static bool is_exhausted(const emlio_loader *loader)
 {
-    emlio_loader_options given = {.setup = loader->setup,
-                                  .rank = -1,
-                                  .world_size = -1,
-                                  .timeout = loader->dataset->timeout,
-                                  .prefetch_bytes = EMLIO_AUTOMATIC_BUDGET,
-                                  .cache = *cache,
-                                  .cache_tls = -1};
-    emlio_status rc = emlio_options_read(emlio_loader_option_table, options, &given, err);
-    *cache = given.cache;
-    if (rc != EMLIO_OK)
-        return rc;
-    if (given.cache_tls >= 0) {
-        cache->tls = given.cache_tls;
-        cache->plaintext = !given.cache_tls;
-    }
+    return emlio_plan_batch_size(&loader->setup.plan, loader->pass.at.position) == 0;
+}
+
+/* Whether the running pass has batches left. */
+static bool is_midway(const emlio_loader *loader)
+{
+    return loader->pass.running && !is_exhausted(loader);
+}
+
+/* The batch that this loader will deliver next. */
+static emlio_cursor next_batch(const emlio_loader *loader)
+{
+    emlio_cursor coming = loader->pass.coming;
+    if (is_midway(loader))
+        return loader->pass.at;
+    /* A loaded position may leave less than a full batch, which drop_last drops. */
+    bool empty = emlio_plan_batch_size(&loader->setup.plan, coming.position) == 0;
+    return empty ? (emlio_cursor){coming.epoch + 1, 0} : coming;
+}
+
+/* Call it whenever the next batch has changed other than by a delivery. */
+static void seek_prefetcher(emlio_loader *loader)
+{
+    if (loader->prefetcher && check_process(loader, NULL) == EMLIO_OK)
+        emlio_prefetcher_seek(loader->prefetcher, next_batch(loader));
+}
+
+static void start_from(emlio_loader *loader, emlio_cursor at)
+{
+    loader->pass = (pass_state){.coming = at, .describe_coming = true, .loaded = at};
+    seek_prefetcher(loader);
+}
+
+static emlio_status apply_options(emlio_loader *loader, emlio_loader_options *given,
+                                  const emlio_field *fields, size_t field_count, emlio_error *err)
+{
     emlio_pipeline_setup *setup = &loader->setup;
-    *setup = given.setup;
-    loader->budget = given.prefetch_bytes;
-    loader->timeout = given.timeout;
-    loader->crops = given.crops;
+    *setup = given->setup;
+    loader->budget = given->prefetch_bytes;
+    loader->timeout = given->timeout;
     loader->has_threads = setup->threads > 0;
     if (!loader->has_threads)
         setup->threads = emlio_launcher_cpu_share();
-    loader->counters.threads = setup->threads;
-    if ((given.rank < 0) != (given.world_size < 0))
+    if ((given->rank < 0) != (given->world_size < 0))
         return emlio_fail(err, EMLIO_EINVAL, "give both rank and world_size, or neither");
-    if (given.rank < 0)
-        return emlio_plan_check(&setup->plan, err);
-    return emlio_loader_set_ranks(loader, (uint32_t)given.rank, (uint32_t)given.world_size, err);
+    emlio_status rc = given->rank < 0 ? emlio_plan_check(&setup->plan, err)
+                                      : emlio_loader_set_ranks(loader, (uint32_t)given->rank,
+                                                               (uint32_t)given->world_size, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_batch_schema_new(fields, field_count, setup->source->manifest, given->crops,
+                                    &loader->schema, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    setup->schema = loader->schema;
+    const emlio_dataset *opened = loader->dataset->opened;
+    given->cache.tls = given->cache_tls < 0 ? opened->secure : given->cache_tls;
+    given->cache.plaintext = given->cache_tls < 0 ? opened->plaintext : !given->cache_tls;
+    return emlio_rank_cache_new(&given->cache, setup, &loader->cache, err);
 }
 
 emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const emlio_field *fields,
@@ -88,32 +121,27 @@ emlio_status emlio_loader_open(emlio_dataset *dataset, size_t batch_size, const 
     emlio_loader *loader = malloc(sizeof *loader);
     if (!loader)
         return emlio_fail_memory(err);
-    emlio_source *source = dataset->source;
-    emlio_source_health health;
-    emlio_source_report(source, &health);
     *loader = (emlio_loader){.dataset = emlio_dataset_retain(dataset),
-                             .setup = {.source = source},
-                             .passes = emlio_epoch_state_from((emlio_cursor){0, 0}),
-                             .counters.reconnects_before = health.reconnects};
-    loader->setup.plan = (emlio_plan){.samples = dataset->info.samples,
-                                      .sampler = dataset->sampler,
-                                      .batch_size = (uint32_t)EMLIO_MIN(batch_size, UINT32_MAX),
-                                      .world_size = 1};
+                             .logger = {.role = "loader", .name = dataset->source->name}};
     pthread_mutex_init(&loader->lock, NULL);
-    loader->logbook = (emlio_epoch_logger){.role = "loader", .name = source->name};
-    emlio_cache_options cache = EMLIO_CACHE_DEFAULTS;
-    cache.tls = dataset->opened->secure;
-    cache.plaintext = dataset->opened->plaintext;
-    rc = emlio_energy_stats_init(&loader->expenses, dataset->opened, &health, err);
+    start_from(loader, (emlio_cursor){0, 0});
+    emlio_plan plan = {.samples = dataset->info.samples,
+                       .sampler = dataset->sampler,
+                       .batch_size = (uint32_t)EMLIO_MIN(batch_size, UINT32_MAX),
+                       .world_size = 1};
+    emlio_loader_options given = {.setup = {.source = dataset->source, .plan = plan},
+                                  .rank = -1,
+                                  .world_size = -1,
+                                  .timeout = dataset->timeout,
+                                  .prefetch_bytes = EMLIO_AUTOMATIC_BUDGET,
+                                  .cache = {.ram = EMLIO_SIZE_UNSET, .disk = EMLIO_SIZE_UNSET},
+                                  .cache_tls = -1};
+    rc = emlio_stats_init(&loader->stats, dataset->opened, err);
     if (rc == EMLIO_OK)
-        rc = read_options(loader, options, &cache, err);
+        rc = emlio_options_read(emlio_loader_option_table, options, &given, err);
     if (rc == EMLIO_OK)
-        rc = emlio_batch_schema_new(fields, field_count, source->manifest, loader->crops,
-                                    &loader->schema, err);
-    loader->setup.schema = loader->schema;
-    if (rc == EMLIO_OK)
-        rc = emlio_rank_cache_new(&cache, &loader->setup, &loader->caching, err);
-    emlio_strvec_free(&cache.peers);
+        rc = apply_options(loader, &given, fields, field_count, err);
+    emlio_strvec_free(&given.cache.peers);
     if (rc != EMLIO_OK) {
         emlio_loader_close(loader);
         return rc;
@@ -127,9 +155,9 @@ void emlio_loader_close(emlio_loader *loader)
     if (!loader || check_process(loader, NULL) != EMLIO_OK)
         return;
     emlio_prefetcher_free(loader->prefetcher);
-    emlio_rank_cache_free(loader->caching);
-    emlio_epoch_logger_set_monitor(&loader->logbook, NULL);
-    emlio_energy_stats_free(&loader->expenses);
+    emlio_rank_cache_free(loader->cache);
+    emlio_epoch_logger_set_monitor(&loader->logger, NULL);
+    emlio_power_estimator_free(loader->stats.estimator);
     emlio_batch_schema_free(loader->schema);
     free(loader->weights);
     emlio_dataset_close(loader->dataset);
@@ -152,13 +180,13 @@ emlio_status emlio_loader_set_ranks(emlio_loader *loader, uint32_t rank, uint32_
     emlio_status rc = emlio_plan_check(&plan, err);
     if (rc != EMLIO_OK || loader->has_ranks)
         return rc;
-    loader->setup.plan = plan;
-    loader->has_ranks = true;
     /* Lightning starts the other ranks after a script has made its loaders. */
-    if (!loader->has_threads)
-        loader->setup.threads = emlio_launcher_rank_cpus(world_size);
+    unsigned threads =
+        loader->has_threads ? loader->setup.threads : emlio_launcher_rank_cpus(world_size);
     pthread_mutex_lock(&loader->lock);
-    loader->counters.threads = loader->setup.threads;
+    loader->setup.plan = plan;
+    loader->setup.threads = threads;
+    loader->has_ranks = true;
     pthread_mutex_unlock(&loader->lock);
     return EMLIO_OK;
 }
@@ -204,45 +232,41 @@ emlio_status emlio_loader_length(emlio_loader *loader, uint64_t *batches, uint64
     return rc;
 }
 
-/* Points the prefetcher at what comes next, whenever that has changed other than by a delivery. */
-static void aim(emlio_loader *loader)
-{
-    if (loader->prefetcher && check_process(loader, NULL) == EMLIO_OK)
-        emlio_prefetcher_seek(loader->prefetcher,
-                              emlio_epoch_state_next(&loader->passes, &loader->setup.plan));
-}
-
-static emlio_status need_window(emlio_loader *loader, emlio_error *err)
+static emlio_status need_prefetcher(emlio_loader *loader, emlio_error *err)
 {
     emlio_status rc = check_process(loader, err);
-    if (rc != EMLIO_OK || loader->prefetcher || (rc = need_plan(loader, err)) != EMLIO_OK)
+    if (rc == EMLIO_OK && !loader->prefetcher)
+        rc = need_plan(loader, err);
+    if (rc != EMLIO_OK || loader->prefetcher)
         return rc;
-    emlio_cpu_scope visit = emlio_cpu_account_enter(&loader->expenses.account);
+    emlio_cpu_scope scope = emlio_cpu_account_enter(&loader->stats.account);
     pthread_mutex_lock(&loader->lock);
     emlio_pipeline_setup setup = loader->setup;
-    if (loader->caching)
-        rc = emlio_rank_cache_source(loader->caching, &setup.source, err);
+    if (loader->cache)
+        rc = emlio_rank_cache_source(loader->cache, &setup.source, err);
     if (rc == EMLIO_OK)
         rc =
             emlio_prefetcher_new(&setup, loader->budget, loader->timeout, &loader->prefetcher, err);
     pthread_mutex_unlock(&loader->lock);
-    emlio_cpu_account_leave(&visit);
-    aim(loader);
+    emlio_cpu_account_leave(&scope);
+    seek_prefetcher(loader);
     return rc;
 }
 
 static emlio_status need_cache(const emlio_loader *loader, emlio_error *err)
 {
-    return loader->caching ? check_process(loader, err)
-                           : emlio_fail(err, EMLIO_ESTATE, "the loader has no cache");
+    return loader->cache ? check_process(loader, err)
+                         : emlio_fail(err, EMLIO_ESTATE, "the loader has no cache");
 }
 
 emlio_status emlio_loader_cache_name(emlio_loader *loader, char name[EMLIO_CACHE_NAME_SIZE],
                                      emlio_error *err)
 {
     emlio_status rc = need_cache(loader, err);
-    if (rc == EMLIO_OK && (rc = need_plan(loader, err)) == EMLIO_OK)
-        emlio_rank_cache_name(loader->caching, name);
+    if (rc == EMLIO_OK)
+        rc = need_plan(loader, err);
+    if (rc == EMLIO_OK)
+        emlio_rank_cache_name(loader->cache, name);
     return rc;
 }
 
@@ -250,14 +274,16 @@ emlio_status emlio_loader_serve_cache(emlio_loader *loader, const char *listen, 
                                       const char **address, emlio_error *err)
 {
     emlio_status rc = need_cache(loader, err);
-    if (rc != EMLIO_OK || (rc = need_plan(loader, err)) != EMLIO_OK)
+    if (rc == EMLIO_OK)
+        rc = need_plan(loader, err);
+    if (rc != EMLIO_OK)
         return rc;
-    emlio_cpu_scope visit = emlio_cpu_account_enter(&loader->expenses.account);
+    emlio_cpu_scope scope = emlio_cpu_account_enter(&loader->stats.account);
     pthread_mutex_lock(&loader->lock);
     loader->served = true;
-    rc = emlio_rank_cache_serve(loader->caching, listen, secret, address, err);
+    rc = emlio_rank_cache_serve(loader->cache, listen, secret, address, err);
     pthread_mutex_unlock(&loader->lock);
-    emlio_cpu_account_leave(&visit);
+    emlio_cpu_account_leave(&scope);
     return rc;
 }
 
@@ -268,28 +294,24 @@ emlio_status emlio_loader_set_peer(emlio_loader *loader, uint32_t rank, const ch
     if (rc != EMLIO_OK)
         return rc;
     pthread_mutex_lock(&loader->lock);
-    rc = emlio_rank_cache_set_peer(loader->caching, rank, address, err);
+    rc = emlio_rank_cache_set_peer(loader->cache, rank, address, err);
     pthread_mutex_unlock(&loader->lock);
     return rc;
 }
 
-static void count(emlio_loader *loader, const emlio_batch_result *delivery, int64_t asked_at)
+static void count(emlio_loader *loader, const emlio_batch_result *result, int64_t asked_at)
 {
     uint64_t budget;
-    int64_t building = emlio_prefetcher_report(loader->prefetcher, &budget).building,
-            now = emlio_now();
-    emlio_counters *counters = &loader->counters;
+    int64_t building = emlio_prefetcher_report(loader->prefetcher, &budget).building;
+    int64_t now = emlio_now();
+    emlio_timers *timers = &loader->stats.timers;
     pthread_mutex_lock(&loader->lock);
-    emlio_energy_stats_count(&loader->expenses, emlio_batch_size(delivery->batch));
-    emlio_energy_stats_update(&loader->expenses, now);
-    counters->waited += now - asked_at;
-    counters->batches++;
-    counters->samples += emlio_batch_size(delivery->batch);
-    counters->bad_samples += delivery->replaced.count;
+    emlio_stats_count(&loader->stats, result, now);
+    timers->waited += now - asked_at;
     if (loader->delivered_at) {
-        counters->running += now - loader->delivered_at;
-        counters->running_waited += now - asked_at;
-        counters->running_building += building - loader->building_then;
+        timers->running += now - loader->delivered_at;
+        timers->running_waited += now - asked_at;
+        timers->running_building += building - loader->building_then;
     }
     pthread_mutex_unlock(&loader->lock);
     loader->delivered_at = now;
@@ -298,45 +320,50 @@ static void count(emlio_loader *loader, const emlio_batch_result *delivery, int6
 
 static void log_epoch(emlio_loader *loader)
 {
-    emlio_epoch_logger *logbook = &loader->logbook;
-    if (!logbook->monitor)
+    emlio_epoch_logger *logger = &loader->logger;
+    if (!logger->monitor)
         return;
-    logbook->rank = loader->setup.plan.rank;
-    emlio_epoch_logger_begin_epoch(logbook, loader->passes.at.epoch);
+    logger->rank = loader->setup.plan.rank;
+    emlio_epoch_logger_begin_epoch(logger, loader->pass.at.epoch);
     emlio_source_health health;
     emlio_source_report(loader->setup.source, &health);
-    emlio_log_event offset = emlio_log_event_of(logbook->role, "clock_offset", logbook->name);
+    emlio_log_event offset = emlio_log_event_of(logger->role, "clock_offset", logger->name);
     offset.seconds = emlio_seconds(health.clock_offset);
     if (health.has_clock)
-        emlio_monitor_log(logbook->monitor, &offset);
+        emlio_monitor_log(logger->monitor, &offset);
 }
 
 /* Counts the next batch as delivered. */
-static void step_on(emlio_loader *loader)
+static void advance(emlio_loader *loader)
 {
     const emlio_plan *plan = &loader->setup.plan;
-    uint64_t position = loader->passes.at.position;
-    emlio_epoch_logger_batch(&loader->logbook, "batch_received",
+    uint64_t position = loader->pass.at.position;
+    emlio_epoch_logger_batch(&loader->logger, "batch_received",
                              position / emlio_plan_global_batch(plan),
                              emlio_plan_batch_size(plan, position), -1);
-    emlio_epoch_state_deliver(&loader->passes, plan);
+    loader->pass.at.position += emlio_plan_global_batch(plan);
+    loader->pass.loaded.position = 0;
 }
 
 void emlio_loader_set_monitor(emlio_loader *loader, emlio_monitor *monitor)
 {
-    emlio_epoch_logger_set_monitor(&loader->logbook, monitor);
+    emlio_epoch_logger_set_monitor(&loader->logger, monitor);
 }
 
 /* Begins a pass if none is running. EMLIO_END if it has no batch left. */
 static emlio_status enter_pass(emlio_loader *loader)
 {
-    if (!loader->passes.running) {
-        emlio_epoch_state_begin(&loader->passes);
+    pass_state *pass = &loader->pass;
+    if (!pass->running) {
+        *pass = (pass_state){.running = true,
+                             .at = pass->coming,
+                             .coming.epoch = pass->coming.epoch + 1,
+                             .loaded = pass->loaded};
         log_epoch(loader);
         loader->pass_errors = 0;
         loader->delivered_at = 0;
     }
-    if (!emlio_epoch_state_exhausted(&loader->passes, &loader->setup.plan))
+    if (!is_exhausted(loader))
         return EMLIO_OK;
     emlio_loader_end_pass(loader);
     return EMLIO_END;
@@ -346,51 +373,51 @@ emlio_status emlio_loader_next(emlio_loader *loader, const emlio_watch *watch, e
                                emlio_error *err)
 {
     int64_t asked_at = emlio_now();
-    emlio_epoch_state *passes = &loader->passes;
-    const emlio_plan *plan = &loader->setup.plan;
-    emlio_status rc = need_window(loader, err);
-    if (rc != EMLIO_OK || (rc = enter_pass(loader)) != EMLIO_OK)
-        return rc;
-    emlio_batch_result delivery;
-    emlio_cpu_scope visit = emlio_cpu_account_enter(&loader->expenses.account);
-    rc = emlio_prefetcher_take(loader->prefetcher, loader->peeked, watch, &delivery, err);
-    emlio_cpu_account_leave(&visit);
-    if (loader->caching)
-        emlio_rank_cache_tell(loader->caching, watch);
+    emlio_status rc = need_prefetcher(loader, err);
+    if (rc == EMLIO_OK)
+        rc = enter_pass(loader);
     if (rc != EMLIO_OK)
         return rc;
-    rc = emlio_batch_result_accept(&delivery, &loader->setup, loader->pass_errors, watch, err);
+    emlio_batch_result result;
+    emlio_cpu_scope scope = emlio_cpu_account_enter(&loader->stats.account);
+    rc = emlio_prefetcher_take(loader->prefetcher, loader->peeked, watch, &result, err);
+    emlio_cpu_account_leave(&scope);
+    if (loader->cache)
+        emlio_rank_cache_log(loader->cache, watch);
+    if (rc != EMLIO_OK)
+        return rc;
+    rc = emlio_batch_result_accept(&result, &loader->setup, loader->pass_errors, watch, err);
     /* A signal that came during the wait must be seen before the batch counts as delivered. */
-    if (rc == EMLIO_OK && (delivery.replaced.count > 0 || emlio_now() - asked_at > EMLIO_MS))
+    if (rc == EMLIO_OK && (result.replaced.count > 0 || emlio_now() - asked_at > EMLIO_MS))
         rc = emlio_watch_waiting(watch, err);
     if (rc != EMLIO_OK) {
-        emlio_prefetcher_put_back(loader->prefetcher, &delivery);
+        emlio_prefetcher_put_back(loader->prefetcher, &result);
         return rc;
     }
     loader->peeked = false;
-    loader->pass_errors += delivery.replaced.count;
-    step_on(loader);
-    if (emlio_epoch_state_exhausted(passes, plan))
-        aim(loader);
-    count(loader, &delivery, asked_at);
-    emlio_strvec_free(&delivery.replaced);
-    *batch = delivery.batch;
+    loader->pass_errors += result.replaced.count;
+    advance(loader);
+    if (is_exhausted(loader))
+        seek_prefetcher(loader);
+    count(loader, &result, asked_at);
+    emlio_strvec_free(&result.replaced);
+    *batch = result.batch;
     return EMLIO_OK;
 }
 
 emlio_status emlio_loader_peek(emlio_loader *loader, const emlio_watch *watch, emlio_batch **batch,
                                emlio_error *err)
 {
-    emlio_batch_result delivery;
-    emlio_status rc = need_window(loader, err);
+    emlio_batch_result result;
+    emlio_status rc = need_prefetcher(loader, err);
     if (rc == EMLIO_OK)
-        rc = emlio_prefetcher_take(loader->prefetcher, true, watch, &delivery, err);
+        rc = emlio_prefetcher_take(loader->prefetcher, true, watch, &result, err);
     if (rc != EMLIO_OK)
         return rc;
     /* The caller may write to this batch, so the one that is delivered is made again. */
-    *batch = delivery.batch;
-    delivery.batch = NULL;
-    emlio_prefetcher_put_back(loader->prefetcher, &delivery);
+    *batch = result.batch;
+    result.batch = NULL;
+    emlio_prefetcher_put_back(loader->prefetcher, &result);
     loader->peeked = true;
     return EMLIO_OK;
 }
@@ -404,17 +431,18 @@ bool emlio_loader_ready(emlio_loader *loader)
 emlio_status emlio_loader_skip(emlio_loader *loader, uint64_t batches, emlio_error *err)
 {
     emlio_status rc = need_plan(loader, err);
-    if (rc != EMLIO_OK || (rc = enter_pass(loader)) != EMLIO_OK)
+    if (rc == EMLIO_OK)
+        rc = enter_pass(loader);
+    if (rc != EMLIO_OK)
         return rc;
     if (loader->prefetcher && !loader->setup.ordered)
         return emlio_fail(err, EMLIO_ESTATE,
                           "with ordered=false, a loader that has fetched cannot skip a batch");
-    for (; batches > 0 && emlio_epoch_state_midway(&loader->passes, &loader->setup.plan);
-         batches--) {
-        step_on(loader);
+    for (; batches > 0 && is_midway(loader); batches--) {
+        advance(loader);
         loader->delivered_at = emlio_now();
     }
-    aim(loader);
+    seek_prefetcher(loader);
     return EMLIO_OK;
 }
 
@@ -422,7 +450,7 @@ emlio_status emlio_loader_tell(emlio_loader *loader, uint64_t *epoch, uint64_t *
                                emlio_error *err)
 {
     emlio_status rc = need_plan(loader, err);
-    emlio_cursor at = emlio_epoch_state_next(&loader->passes, &loader->setup.plan);
+    emlio_cursor at = next_batch(loader);
     *epoch = at.epoch;
     *position = at.position;
     return rc;
@@ -431,35 +459,41 @@ emlio_status emlio_loader_tell(emlio_loader *loader, uint64_t *epoch, uint64_t *
 emlio_status emlio_loader_seek(emlio_loader *loader, uint64_t epoch, uint64_t position,
                                emlio_error *err)
 {
-    if (epoch > LAST_EPOCH || position >= loader->setup.plan.samples)
+    if (epoch > MAX_EPOCH || position >= loader->setup.plan.samples)
         return emlio_fail(err, EMLIO_EINVAL, "there is no position %" PRIu64 " of epoch %" PRIu64,
                           position, epoch);
-    loader->passes = emlio_epoch_state_from((emlio_cursor){epoch, position});
-    aim(loader);
+    start_from(loader, (emlio_cursor){epoch, position});
     return EMLIO_OK;
 }
 
 void emlio_loader_end_pass(emlio_loader *loader)
 {
-    if (!loader->passes.running)
+    pass_state *pass = &loader->pass;
+    if (!pass->running)
         return;
-    emlio_epoch_state_end(&loader->passes, &loader->setup.plan);
-    emlio_epoch_logger_end_epoch(&loader->logbook);
-    aim(loader);
+    pass->running = false;
+    if (is_exhausted(loader)) {
+        pass->describe_coming = true;
+        pass->loaded.position = 0;
+    }
+    emlio_epoch_logger_end_epoch(&loader->logger);
+    seek_prefetcher(loader);
 }
 
 void emlio_loader_set_epoch(emlio_loader *loader, uint64_t epoch)
 {
-    emlio_epoch_state *passes = &loader->passes;
-    emlio_epoch_state_set_epoch(passes, &loader->setup.plan, EMLIO_MIN(epoch, LAST_EPOCH / 2));
-    if (!emlio_epoch_state_midway(passes, &loader->setup.plan))
-        aim(loader);
+    pass_state *pass = &loader->pass;
+    epoch = EMLIO_MIN(epoch, MAX_EPOCH / 2);
+    pass->coming = epoch == pass->loaded.epoch ? pass->loaded : (emlio_cursor){epoch, 0};
+    pass->describe_coming = !is_midway(loader);
+    if (pass->describe_coming)
+        seek_prefetcher(loader);
 }
 
 void emlio_loader_position(const emlio_loader *loader, uint64_t *epoch, uint64_t *step)
 {
     const emlio_plan *plan = &loader->setup.plan;
-    emlio_cursor at = loader->passes.describe_coming ? loader->passes.coming : loader->passes.at;
+    emlio_cursor at = loader->pass.describe_coming ? loader->pass.coming : loader->pass.at;
     if (epoch)
         *epoch = at.epoch;
     if (step)
@@ -470,10 +504,9 @@ emlio_status emlio_loader_save_state(const emlio_loader *loader, char **json, em
 {
     if (emlio_dataset_check_whole(loader->dataset, err) != EMLIO_OK)
         return EMLIO_ESOURCE;
-    const emlio_epoch_state *passes = &loader->passes;
-    emlio_cursor at = emlio_epoch_state_resume(passes, &loader->setup.plan);
-    if (!loader->setup.ordered && !passes->describe_coming &&
-        !emlio_epoch_state_exhausted(passes, &loader->setup.plan) && loader->delivered_at)
+    bool between = loader->pass.describe_coming || is_exhausted(loader);
+    emlio_cursor at = between ? loader->pass.coming : loader->pass.at;
+    if (!loader->setup.ordered && !between && loader->delivered_at)
         return emlio_fail(err, EMLIO_ESTATE,
                           "with ordered=False there is no state in the middle of an epoch: save "
                           "it after the epoch's last batch");
@@ -488,8 +521,7 @@ emlio_status emlio_loader_load_state(emlio_loader *loader, const char *json, eml
         &loader->setup.plan, loader->dataset->opened->source->manifest, json, &at, err);
     if (rc == EMLIO_OK) {
         atomic_store(&loader->dataset->opened->whole, true);
-        loader->passes = emlio_epoch_state_from(at);
-        aim(loader);
+        start_from(loader, at);
     }
     return rc;
 }
@@ -499,20 +531,21 @@ emlio_status emlio_loader_stats(emlio_loader *loader, char **json, emlio_error *
     emlio_status rc = check_process(loader, err);
     if (rc != EMLIO_OK)
         return rc;
-    emlio_source_health health;
-    emlio_source_report(loader->setup.source, &health);
-    emlio_pipeline_stats load = {0};
-    uint64_t budget = loader->budget == EMLIO_AUTOMATIC_BUDGET ? 0 : loader->budget;
+    emlio_stats_inputs inputs = {.budget =
+                                     loader->budget == EMLIO_AUTOMATIC_BUDGET ? 0 : loader->budget};
+    uint64_t bytes_from[EMLIO_TIERS] = {0};
+    emlio_source_report(loader->setup.source, &inputs.health);
     pthread_mutex_lock(&loader->lock);
-    emlio_counters counters = loader->counters;
-    if (loader->prefetcher)
-        load = emlio_prefetcher_report(loader->prefetcher, &budget);
-    if ((counters.cached = loader->caching != NULL))
-        emlio_rank_cache_report(loader->caching, counters.bytes_from);
-    emlio_sample_counts work = {counters.samples, load.samples_received,
-                                loader->prefetcher ? emlio_plan_rank_samples(&loader->setup.plan)
-                                                   : 0};
-    json_t *energy = emlio_energy_stats_json(&loader->expenses, &health, work);
+    inputs.threads = loader->setup.threads;
+    if (loader->prefetcher) {
+        inputs.pipeline = emlio_prefetcher_report(loader->prefetcher, &inputs.budget);
+        inputs.epoch_samples = emlio_plan_rank_samples(&loader->setup.plan);
+    }
+    if (loader->cache) {
+        emlio_rank_cache_report(loader->cache, bytes_from);
+        inputs.bytes_from = bytes_from;
+    }
+    rc = emlio_stats_json(&loader->stats, &inputs, json, err);
     pthread_mutex_unlock(&loader->lock);
-    return emlio_stats_json(&counters, &load, budget, &health, energy, json, err);
+    return rc;
 }

@@ -17,9 +17,9 @@
 
 /* Ranks end at slightly different times, and the late ones still need the early ones' samples. */
 #define QUIET (500 * EMLIO_MS)
-#define LONGEST_LINGER (5 * EMLIO_SECOND)
+#define MAX_LINGER (5 * EMLIO_SECOND)
 enum {
-    MOST_NOTICES = 16,
+    MAX_WARNINGS = 16,
     LINGER_POLL_MS = 5
 };
 
@@ -31,7 +31,7 @@ struct emlio_rank_cache {
     emlio_tls *tls;      /* once it has started with peers, if it encrypts */
     emlio_strvec listed; /* the ranks' addresses, if the options have them */
 
-    emlio_sample_cache *stock;
+    emlio_sample_cache *samples;
     emlio_source *source;
     emlio_server *server;
     emlio_address own;
@@ -39,28 +39,28 @@ struct emlio_rank_cache {
     unsigned neighbours; /* how many are */
 
     pthread_mutex_t lock;
-    emlio_strvec notices;
+    emlio_strvec warnings;
 };
 
-static bool note(void *context, const emlio_event *event)
+static bool keep_warning(void *context, const emlio_event *event)
 {
     emlio_rank_cache *c = context;
     pthread_mutex_lock(&c->lock);
-    if (c->notices.count < MOST_NOTICES)
-        emlio_strvec_add(&c->notices, event->text);
+    if (c->warnings.count < MAX_WARNINGS)
+        emlio_strvec_add(&c->warnings, event->text);
     pthread_mutex_unlock(&c->lock);
     return true;
 }
 
-void emlio_rank_cache_tell(emlio_rank_cache *c, const emlio_watch *watch)
+void emlio_rank_cache_log(emlio_rank_cache *c, const emlio_watch *watch)
 {
     pthread_mutex_lock(&c->lock);
-    emlio_strvec notices = c->notices;
-    c->notices = (emlio_strvec){0};
+    emlio_strvec warnings = c->warnings;
+    c->warnings = (emlio_strvec){0};
     pthread_mutex_unlock(&c->lock);
-    for (size_t i = 0; i < notices.count; i++)
-        emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s", notices.items[i]);
-    emlio_strvec_free(&notices);
+    for (size_t i = 0; i < warnings.count; i++)
+        emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s", warnings.items[i]);
+    emlio_strvec_free(&warnings);
 }
 
 static emlio_status parse_peer(const char *text, emlio_address *address, emlio_error *err)
@@ -92,7 +92,8 @@ static emlio_status take_peers(emlio_rank_cache *c, const emlio_cache_options *o
                               "other machines could read the cache: give the ranks a secret or a "
                               "token, or set $EMLIO_TOKEN");
     }
-    /* On loopback it is enough that only those who can open the dataset know its edition. */
+    /* On loopback it is enough that only those who can open the dataset know its snapshot number.
+     */
     const emlio_manifest *manifest = c->setup->source->manifest;
     c->secret = *secret ? strndup(secret, strcspn(secret, "\r\n"))
                         : emlio_text_format("%016" PRIx64, emlio_mix(manifest->snapshot));
@@ -123,9 +124,17 @@ static emlio_status refuse_folder(emlio_rank_cache *c, const char *folder, int e
     emlio_error_set_errno(&failure, EMLIO_EINVAL, errnum, "the cache folder %s", folder);
     if (errnum != ENOSPC && errnum != EDQUOT)
         return emlio_fail_as(err, &failure);
-    emlio_watch_log(&(emlio_watch){note, c}, EMLIO_EVENT_WARNING, "%s; it is not used",
+    emlio_watch_log(&(emlio_watch){keep_warning, c}, EMLIO_EVENT_WARNING, "%s; it is not used",
                     failure.message);
     return EMLIO_OK;
+}
+
+static char *default_folder(void)
+{
+    char *base = emlio_index_dir(NULL),
+         *folder = base ? emlio_text_join_path(base, "samples") : NULL;
+    free(base);
+    return folder;
 }
 
 static emlio_status take_folder(emlio_rank_cache *c, const emlio_cache_options *options,
@@ -133,11 +142,7 @@ static emlio_status take_folder(emlio_rank_cache *c, const emlio_cache_options *
 {
     if (options->disk == 0 || (!options->folder && options->disk == EMLIO_SIZE_UNSET))
         return EMLIO_OK;
-    char *base = options->folder ? NULL : emlio_index_dir(NULL);
-    char *folder = options->folder ? strdup(options->folder)
-                   : base          ? emlio_text_join_path(base, "samples")
-                                   : NULL;
-    free(base);
+    char *folder = options->folder ? strdup(options->folder) : default_folder();
     emlio_status rc = EMLIO_OK;
     if (!folder && errno == ENOMEM)
         rc = emlio_fail_memory(err);
@@ -222,24 +227,24 @@ static emlio_status start(emlio_rank_cache *c, const char *secret, emlio_error *
     const emlio_pipeline_setup *setup = c->setup;
     const emlio_manifest *manifest = setup->source->manifest;
     const emlio_selection *selection = &setup->schema->selection;
-    emlio_watch log = {note, c};
+    emlio_watch log = {keep_warning, c};
     emlio_status rc =
-        c->stock ? EMLIO_OK
-                 : emlio_sample_cache_new(&c->tiers, manifest, selection, &log, &c->stock, err);
+        c->samples ? EMLIO_OK
+                   : emlio_sample_cache_new(&c->tiers, manifest, selection, &log, &c->samples, err);
     if (rc != EMLIO_OK)
         return rc;
     if (secret && !c->is_neighbour &&
         !(c->is_neighbour = calloc(setup->plan.world_size, sizeof *c->is_neighbour)))
         return emlio_fail_memory(err);
     unsigned node_ranks = emlio_launcher_node_ranks(setup->plan.world_size);
-    emlio_sample_cache_share(c->stock, EMLIO_MIN(node_ranks, setup->plan.world_size));
+    emlio_sample_cache_share(c->samples, EMLIO_MIN(node_ranks, setup->plan.world_size));
     char name[EMLIO_CACHE_NAME_SIZE];
     emlio_rank_cache_name(c, name);
     emlio_rank_peers_setup peers = {setup->plan.world_size, name, NULL, manifest->snapshot,
                                     .log = log};
     if (secret && (rc = make_credentials(c, secret, &peers.credentials, err)) != EMLIO_OK)
         return rc;
-    emlio_cached_source_setup cached = {setup->source, c->stock,       &setup->plan,
+    emlio_cached_source_setup cached = {setup->source, c->samples,     &setup->plan,
                                         selection,     setup->threads, secret ? &peers : NULL};
     rc = emlio_cached_source_new(&cached, &c->source, err);
     emlio_credentials_release(peers.credentials);
@@ -275,7 +280,7 @@ emlio_status emlio_rank_cache_set_peer(emlio_rank_cache *c, uint32_t rank, const
     c->neighbours -= c->is_neighbour[rank];
     c->is_neighbour[rank] = strcmp(address.host, c->own.host) == 0;
     c->neighbours += c->is_neighbour[rank];
-    emlio_sample_cache_share(c->stock, c->neighbours);
+    emlio_sample_cache_share(c->samples, c->neighbours);
     return EMLIO_OK;
 }
 
@@ -292,7 +297,7 @@ static emlio_status start_listed(emlio_rank_cache *c, emlio_error *err)
     /* Tensor-parallel ranks share one place in the list, and the first of them serves. */
     if (rc == EMLIO_OK &&
         listen_at(c, c->listed.items[plan->rank], c->secret, &failure) != EMLIO_OK)
-        emlio_watch_log(&(emlio_watch){note, c}, EMLIO_EVENT_WARNING,
+        emlio_watch_log(&(emlio_watch){keep_warning, c}, EMLIO_EVENT_WARNING,
                         "this rank's cache is not served to its peers: %s", failure.message);
     for (uint32_t rank = 0; rc == EMLIO_OK && rank < plan->world_size; rank++)
         rc = emlio_rank_cache_set_peer(c, rank, c->listed.items[rank], err);
@@ -301,9 +306,9 @@ static emlio_status start_listed(emlio_rank_cache *c, emlio_error *err)
 
 emlio_status emlio_rank_cache_source(emlio_rank_cache *c, emlio_source **source, emlio_error *err)
 {
-    emlio_status rc = c->source             ? EMLIO_OK
-                      : c->listed.count > 0 ? start_listed(c, err)
-                                            : start(c, NULL, err);
+    emlio_status rc = EMLIO_OK;
+    if (!c->source)
+        rc = c->listed.count > 0 ? start_listed(c, err) : start(c, NULL, err);
     *source = c->source;
     return rc;
 }
@@ -318,26 +323,28 @@ emlio_status emlio_rank_cache_serve(emlio_rank_cache *c, const char *listen, con
             err, EMLIO_EINVAL,
             "serving a cache needs its list of peers, or else an address and a secret");
     emlio_status rc = listen ? start(c, secret, err) : start_listed(c, err);
-    if (rc == EMLIO_OK && listen && (rc = listen_at(c, listen, secret, err)) != EMLIO_OK) {
+    if (rc != EMLIO_OK)
+        return rc;
+    rc = listen ? listen_at(c, listen, secret, err) : EMLIO_OK;
+    if (rc != EMLIO_OK) {
         /* It will start again without peers, and wait for none. */
         emlio_source_free(c->source);
         c->source = NULL;
+        return rc;
     }
-    if (rc == EMLIO_OK)
-        *address = c->server ? emlio_server_address(c->server) : "";
-    return rc;
+    *address = c->server ? emlio_server_address(c->server) : "";
+    return EMLIO_OK;
 }
 
 void emlio_rank_cache_report(emlio_rank_cache *c, uint64_t bytes_from[EMLIO_TIERS])
 {
-    memset(bytes_from, 0, EMLIO_TIERS * sizeof *bytes_from);
     if (c->source)
         emlio_cached_source_report(c->source, bytes_from);
 }
 
 static void linger(emlio_server *server)
 {
-    for (int64_t deadline = emlio_now() + LONGEST_LINGER;
+    for (int64_t deadline = emlio_now() + MAX_LINGER;
          emlio_now() < EMLIO_MIN(deadline, emlio_server_last_read(server) + QUIET);)
         poll(NULL, 0, LINGER_POLL_MS);
 }
@@ -352,9 +359,9 @@ void emlio_rank_cache_free(emlio_rank_cache *c)
         emlio_server_stop(c->server);
     }
     emlio_source_free(c->source);
-    emlio_sample_cache_free(c->stock);
+    emlio_sample_cache_free(c->samples);
     emlio_strvec_free(&c->listed);
-    emlio_strvec_free(&c->notices);
+    emlio_strvec_free(&c->warnings);
     pthread_mutex_destroy(&c->lock);
     emlio_tls_release(c->tls);
     free(c->is_neighbour);

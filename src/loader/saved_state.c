@@ -13,23 +13,23 @@
 
 enum {
     PLAIN_VERSION = 1,
-    STATE_VERSION = 2, /* has a choice, which a reader of version 1 would pass over */
+    STATE_VERSION = 2, /* has the key "choice", which a reader of version 1 would skip */
     SEED_TEXT = 21
 };
 
 /* The seed is text because JSON's numbers cannot be trusted with 64 bits. */
-typedef struct saved {
+typedef struct saved_fields {
     json_int_t epoch, position, samples, shards, bytes;
     const char *seed, *shuffle, *fingerprint;
-} saved;
+} saved_fields;
 
-typedef struct hex {
+typedef struct hex_text {
     char text[SEED_TEXT];
-} hex;
+} hex_text;
 
-static hex hex_of(uint64_t digest)
+static hex_text hex_of(uint64_t digest)
 {
-    hex out;
+    hex_text out;
     snprintf(out.text, sizeof out.text, "%016" PRIx64, digest);
     return out;
 }
@@ -72,29 +72,29 @@ static emlio_status compare_contents(const json_t *facts, const emlio_manifest *
 }
 
 /* How the plan departs from reading every sample once: an object, which is empty if it does not. */
-static json_t *describe_choice(const emlio_plan *plan, const emlio_manifest *dataset)
+static json_t *describe_sampling(const emlio_plan *plan, const emlio_manifest *dataset)
 {
-    const emlio_sampler *choice = plan->sampler;
+    const emlio_sampler *sampler = plan->sampler;
     json_t *facts = json_object();
-    bool sound = true;
-    if (choice &&
-        (choice->count > 1 || choice->strands->numbers || choice->samples != dataset->samples))
-        sound = json_object_set_new(facts, "samples", digest_text(choice->digest)) == 0;
-    if (choice && choice->samples != plan->samples)
-        sound &= json_object_set_new(facts, "samples_per_epoch",
-                                     json_integer((json_int_t)plan->samples)) == 0;
+    bool ok = true;
+    if (sampler &&
+        (sampler->count > 1 || sampler->lists->numbers || sampler->samples != dataset->samples))
+        ok = json_object_set_new(facts, "samples", digest_text(sampler->digest)) == 0;
+    if (sampler && sampler->samples != plan->samples)
+        ok &= json_object_set_new(facts, "samples_per_epoch",
+                                  json_integer((json_int_t)plan->samples)) == 0;
     if (plan->weights)
-        sound &= json_object_set_new(facts, "weights", digest_text(plan->weights->digest)) == 0;
-    return emlio_json_unless(!sound, facts);
+        ok &= json_object_set_new(facts, "weights", digest_text(plan->weights->digest)) == 0;
+    return emlio_json_unless(!ok, facts);
 }
 
-static emlio_status compare_choices(json_t *then, const emlio_plan *plan,
-                                    const emlio_manifest *dataset, emlio_error *err)
+static emlio_status compare_sampling(json_t *then, const emlio_plan *plan,
+                                     const emlio_manifest *dataset, emlio_error *err)
 {
     static const char *const facts[][2] = {{"samples", "another subset, split or mixture"},
                                            {"samples_per_epoch", "another samples_per_epoch"},
                                            {"weights", "other weights"}};
-    json_t *now = describe_choice(plan, dataset);
+    json_t *now = describe_sampling(plan, dataset);
     emlio_status rc = now ? EMLIO_OK : emlio_fail_memory(err);
     for (size_t i = 0; i < EMLIO_COUNT(facts) && rc == EMLIO_OK; i++) {
         json_t *a = json_object_get(then, facts[i][0]), *b = json_object_get(now, facts[i][0]);
@@ -111,7 +111,7 @@ emlio_status emlio_saved_state_write(const emlio_plan *plan, const emlio_manifes
 {
     char seed[SEED_TEXT];
     snprintf(seed, sizeof seed, "%" PRIu64, plan->seed);
-    json_t *choice = describe_choice(plan, dataset);
+    json_t *choice = describe_sampling(plan, dataset);
     bool plain = json_object_size(choice) == 0;
     json_t *state = json_pack(
         "{si sI sI ss ss s{sI sI sI ss} sO*}", "version", plain ? PLAIN_VERSION : STATE_VERSION,
@@ -128,7 +128,7 @@ emlio_status emlio_saved_state_write(const emlio_plan *plan, const emlio_manifes
     return *json || rc != EMLIO_OK ? rc : emlio_fail_memory(err);
 }
 
-static emlio_status compare_datasets(const saved *s, const emlio_manifest *dataset,
+static emlio_status compare_datasets(const saved_fields *s, const emlio_manifest *dataset,
                                      emlio_error *err)
 {
     const struct {
@@ -158,7 +158,7 @@ static emlio_status check(json_t *state, const emlio_plan *plan, const emlio_man
     if (version > STATE_VERSION)
         return emlio_fail(err, EMLIO_EINVAL, "the state has version %lld and needs a newer EMLIO",
                           version);
-    saved s;
+    saved_fields s;
     json_error_t fault;
     errno = 0;
     if (json_unpack_ex(state, &fault, 0, "{sI sI sI ss ss s{sI sI sI ss}}", "version", &version,
@@ -185,7 +185,7 @@ static emlio_status check(json_t *state, const emlio_plan *plan, const emlio_man
     *at = (emlio_cursor){(uint64_t)s.epoch, (uint64_t)s.position};
     emlio_status rc = compare_datasets(&s, dataset, err);
     if (rc == EMLIO_OK)
-        rc = compare_choices(json_object_get(state, "choice"), plan, dataset, err);
+        rc = compare_sampling(json_object_get(state, "choice"), plan, dataset, err);
     if (rc == EMLIO_OK && at->position >= plan->samples)
         return emlio_fail(err, EMLIO_EINVAL, "the state's position is out of range");
     return rc == EMLIO_OK ? compare_contents(json_object_get(state, "dataset"), dataset, err) : rc;

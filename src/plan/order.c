@@ -8,9 +8,9 @@
 
 enum {
     DOMAIN_ORDER = 1,
-    LEAST_BITS = 8,
-    LONGEST_RUN = 64,
-    FEWEST_RUNS = 8
+    MIN_BITS = 8,
+    MAX_RUN = 64,
+    MIN_RUNS = 8
 };
 
 const char *const emlio_shuffle_names[] = {"false", "true", "block", NULL};
@@ -53,9 +53,9 @@ emlio_order emlio_order_make(emlio_shuffle shuffle, uint64_t seed, uint64_t epoc
         order.keys[round] = emlio_hash_number(key, round);
 
     if (shuffle == EMLIO_SHUFFLE_BLOCK)
-        order.run = EMLIO_CLAMP(samples / FEWEST_RUNS, 1, LONGEST_RUN);
+        order.run = EMLIO_CLAMP(samples / MIN_RUNS, 1, MAX_RUN);
     order.units = emlio_div_up(samples, order.run);
-    unsigned bits = LEAST_BITS;
+    unsigned bits = MIN_BITS;
     while (UINT64_C(1) << bits < order.units)
         bits++;
     order.low_bits = bits / 2;

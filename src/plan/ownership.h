@@ -22,9 +22,9 @@ emlio_inverse_partition emlio_inverse_partition_of(const emlio_plan *plan, uint6
 
 /* The rank whose batch holds the sample, or would but for drop_last. Where the plan cannot say,
  * one that is chosen by a hash. */
-uint32_t emlio_rank_of_sample(const emlio_inverse_partition *readers, uint64_t sample);
+uint32_t emlio_rank_of_sample(const emlio_inverse_partition *inverse, uint64_t sample);
 
-/* A sample's home is its reader in epoch 0, so the first epoch fills the caches. */
+/* A sample's owner is the rank that reads it in epoch 0, so the first epoch fills the caches. */
 static inline emlio_inverse_partition emlio_ownership_of(const emlio_plan *plan)
 {
     return emlio_inverse_partition_of(plan, 0);
@@ -33,7 +33,7 @@ static inline emlio_inverse_partition emlio_ownership_of(const emlio_plan *plan)
 /* Like emlio_plan_picks, but honours the plan's partition. False if memory runs out. */
 bool emlio_plan_batch(const emlio_plan *plan, emlio_cursor at, emlio_pick *picks);
 
-/* Given the home of each member of a global batch, replaces it by the rank that is to take that
+/* Given the owner of each member of a global batch, replaces it by the rank that is to take that
  * member, such that each rank has `size`. False if memory runs out. */
 bool emlio_ownership_balance(uint32_t *ranks, uint32_t size, uint32_t world_size);
 

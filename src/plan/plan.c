@@ -6,7 +6,7 @@
 #include "base/util.h"
 #include "plan/random_draws.h"
 
-__extension__ typedef unsigned __int128 wide;
+__extension__ typedef unsigned __int128 uint128;
 
 enum {
     WEIGHTED_TRIES = 16
@@ -39,17 +39,17 @@ uint32_t emlio_plan_batch_size(const emlio_plan *plan, uint64_t position)
     return plan->drop_last ? 0 : (uint32_t)emlio_div_up(left, plan->world_size);
 }
 
-/* Finds whose turn it is, and leaves in `*turn` how many that strand has had before. The strands
+/* Finds whose turn it is, and leaves in `*turn` how many that list has had before. The lists
  * are halved again and again, and each half gets its share of the first n turns, rounded. */
-static size_t take_turn(const emlio_sampler *sampler, wide *turn)
+static size_t take_turn(const emlio_sampler *sampler, uint128 *turn)
 {
     size_t low = 0;
     for (size_t high = sampler->count; high - low > 1;) {
         size_t middle = low + (high - low) / 2;
-        uint64_t base = low > 0 ? sampler->strands[low - 1].until : 0;
-        uint64_t share = sampler->strands[middle - 1].until - base,
-                 all = sampler->strands[high - 1].until - base;
-        wide scaled = *turn * share + all / 2, before = scaled / all;
+        uint64_t base = low > 0 ? sampler->lists[low - 1].until : 0;
+        uint64_t share = sampler->lists[middle - 1].until - base,
+                 all = sampler->lists[high - 1].until - base;
+        uint128 scaled = *turn * share + all / 2, before = scaled / all;
         if (scaled % all + share >= all) {
             *turn = before;
             high = middle;
@@ -62,36 +62,37 @@ static size_t take_turn(const emlio_sampler *sampler, wide *turn)
 }
 
 /* The order that was used last, since the next position nearly always needs it too. */
-typedef struct lap {
-    size_t strand;
+typedef struct cached_order {
+    size_t list;
     uint64_t number;
     emlio_order order;
-} lap;
+} cached_order;
 
-/* The epochs together are one stream, in which a strand begins a new lap when it is used up. */
-static emlio_pick pick_at(const emlio_plan *plan, uint64_t epoch, uint64_t position, lap *last)
+/* The epochs together are one stream, in which a list begins a new lap when it is used up. */
+static emlio_pick pick_at(const emlio_plan *plan, uint64_t epoch, uint64_t position,
+                          cached_order *last)
 {
     const emlio_sampler *sampler = plan->sampler;
     emlio_pick pick = {0};
-    wide turn = (wide)epoch * plan->samples + position;
-    pick.strand = sampler ? take_turn(sampler, &turn) : 0;
-    const emlio_id_list *strand =
-        sampler ? &sampler->strands[pick.strand] : &(emlio_id_list){.count = plan->samples};
+    uint128 turn = (uint128)epoch * plan->samples + position;
+    pick.list = sampler ? take_turn(sampler, &turn) : 0;
+    const emlio_id_list *list =
+        sampler ? &sampler->lists[pick.list] : &(emlio_id_list){.count = plan->samples};
     if (plan->weights) {
         pick.member =
             emlio_weights_draw(plan->weights, emlio_draw_weighted(plan->seed, epoch, position));
     } else {
         bool mixed = sampler && sampler->count > 1,
-             aligned = !mixed && strand->count == plan->samples;
-        uint64_t number = aligned ? epoch : (uint64_t)(turn / strand->count);
-        uint64_t seed = mixed ? emlio_hash_number(plan->seed, pick.strand) : plan->seed;
-        if (last->strand != pick.strand || last->number != number)
-            *last = (lap){pick.strand, number,
-                          emlio_order_make(plan->shuffle, seed, number, strand->count)};
+             aligned = !mixed && list->count == plan->samples;
+        uint64_t number = aligned ? epoch : (uint64_t)(turn / list->count);
+        uint64_t seed = mixed ? emlio_hash_number(plan->seed, pick.list) : plan->seed;
+        if (last->list != pick.list || last->number != number)
+            *last = (cached_order){pick.list, number,
+                                   emlio_order_make(plan->shuffle, seed, number, list->count)};
         pick.member =
-            emlio_order_sample(&last->order, aligned ? position : (uint64_t)(turn % strand->count));
+            emlio_order_sample(&last->order, aligned ? position : (uint64_t)(turn % list->count));
     }
-    pick.sample = emlio_id_list_at(strand, pick.member);
+    pick.sample = emlio_id_list_at(list, pick.member);
     if (plan->weights ||
         (sampler && (sampler->recurs || sampler->count > 1 || sampler->samples != plan->samples)))
         pick.repeat = EMLIO_RECURRING | position;
@@ -102,7 +103,7 @@ void emlio_plan_picks(const emlio_plan *plan, emlio_cursor at, emlio_pick *picks
 {
     uint32_t size = emlio_plan_batch_size(plan, at.position);
     uint64_t position = at.position + (uint64_t)plan->rank * size;
-    lap last = {.strand = SIZE_MAX};
+    cached_order last = {.list = SIZE_MAX};
     for (uint32_t i = 0; i < size; i++, position++) {
         picks[i] = pick_at(plan, at.epoch, position % plan->samples, &last);
         if (position >= plan->samples)
@@ -113,16 +114,16 @@ void emlio_plan_picks(const emlio_plan *plan, emlio_cursor at, emlio_pick *picks
 uint64_t emlio_plan_substitute(const emlio_plan *plan, uint64_t epoch, const emlio_pick *damaged,
                                uint32_t attempt)
 {
-    const emlio_id_list *strand = plan->sampler ? &plan->sampler->strands[damaged->strand]
-                                                : &(emlio_id_list){.count = plan->samples};
+    const emlio_id_list *list = plan->sampler ? &plan->sampler->lists[damaged->list]
+                                              : &(emlio_id_list){.count = plan->samples};
     if (!plan->weights)
-        return emlio_id_list_at(strand, emlio_draw_substitute(plan->seed, epoch, damaged->member,
-                                                              attempt, strand->count));
+        return emlio_id_list_at(
+            list, emlio_draw_substitute(plan->seed, epoch, damaged->member, attempt, list->count));
     uint64_t key = emlio_draw_substitute(plan->seed, epoch, damaged->member, attempt, UINT64_MAX);
     uint64_t member = damaged->member;
     for (uint64_t i = 0; i < WEIGHTED_TRIES && member == damaged->member; i++)
         member = emlio_weights_draw(plan->weights, emlio_hash_number(key, i));
-    return emlio_id_list_at(strand, member);
+    return emlio_id_list_at(list, member);
 }
 
 emlio_cursor emlio_plan_advance(const emlio_plan *plan, emlio_cursor at)

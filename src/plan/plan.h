@@ -6,7 +6,6 @@
 
 #include "plan/order.h"
 #include "plan/sampler.h"
-#include "plan/weights.h"
 
 enum {
     EMLIO_MAX_BATCH = 1 << 24,
@@ -39,8 +38,8 @@ typedef struct emlio_pick {
      * padding how often the epoch has gone round. Otherwise it is the position, with
      * EMLIO_RECURRING. */
     uint64_t repeat;
-    uint64_t member; /* the sample's place in its strand */
-    size_t strand;
+    uint64_t member; /* the sample's place in its list */
+    size_t list;
 } emlio_pick;
 
 #define EMLIO_RECURRING (UINT64_C(1) << 62)

@@ -8,25 +8,25 @@
 #include "base/hash.h"
 #include "base/util.h"
 #include "plan/order.h"
-#include "plan/weights.h"
+#include "plan/random_draws.h"
 
 /* A mixture's weights become integers with about this sum. */
 #define WEIGHT_SCALE 0x1p40
 /* So that a split is unrelated to the order of any epoch with the same seed. */
 #define SPLIT_EPOCH UINT64_MAX
 
-static emlio_sampler *new_choice(size_t strands)
+static emlio_sampler *new_sampler(size_t lists)
 {
-    emlio_sampler *sampler = calloc(1, sizeof *sampler + strands * sizeof *sampler->strands);
+    emlio_sampler *sampler = calloc(1, sizeof *sampler + lists * sizeof *sampler->lists);
     if (sampler)
-        sampler->count = strands;
+        sampler->count = lists;
     return sampler;
 }
 
 void emlio_sampler_free(emlio_sampler *sampler)
 {
     for (size_t i = 0; sampler && i < sampler->count; i++)
-        free(sampler->strands[i].numbers);
+        free(sampler->lists[i].numbers);
     free(sampler);
 }
 
@@ -36,59 +36,59 @@ static int by_value(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static uint64_t *copy_numbers(const emlio_id_list *strand)
+static uint64_t *copy_numbers(const emlio_id_list *list)
 {
-    uint64_t *copy = calloc(strand->count + 1, sizeof *copy);
-    for (uint64_t i = 0; copy && i < strand->count; i++)
-        copy[i] = emlio_id_list_at(strand, i);
+    uint64_t *copy = calloc(list->count + 1, sizeof *copy);
+    for (uint64_t i = 0; copy && i < list->count; i++)
+        copy[i] = emlio_id_list_at(list, i);
     return copy;
 }
 
-static bool find_recurrence(const emlio_id_list *strand, emlio_sampler *sampler)
+static bool find_recurrence(const emlio_id_list *list, emlio_sampler *sampler)
 {
     uint64_t rising = 1;
-    while (rising < strand->count && strand->numbers[rising - 1] < strand->numbers[rising])
+    while (rising < list->count && list->numbers[rising - 1] < list->numbers[rising])
         rising++;
-    if (rising >= strand->count)
+    if (rising >= list->count)
         return true;
-    sampler->jumbled = true;
-    uint64_t *sorted = copy_numbers(strand);
+    sampler->unsorted = true;
+    uint64_t *sorted = copy_numbers(list);
     if (!sorted)
         return false;
-    qsort(sorted, strand->count, sizeof *sorted, by_value);
-    for (uint64_t i = 1; i < strand->count; i++)
+    qsort(sorted, list->count, sizeof *sorted, by_value);
+    for (uint64_t i = 1; i < list->count; i++)
         sampler->recurs |= sorted[i - 1] == sorted[i];
     free(sorted);
     return true;
 }
 
-/* A list that counts up is kept as a range, so that equal choices have one digest. */
-static void simplify(emlio_id_list *strand)
+/* A list that counts up is kept as a range, so that equal samplers have one digest. */
+static void simplify(emlio_id_list *list)
 {
-    for (uint64_t i = 1; strand->numbers && i < strand->count; i++)
-        if (strand->numbers[i] != strand->numbers[0] + i)
+    for (uint64_t i = 1; list->numbers && i < list->count; i++)
+        if (list->numbers[i] != list->numbers[0] + i)
             return;
-    strand->first = strand->count > 0 ? emlio_id_list_at(strand, 0) : 0;
-    free(strand->numbers);
-    strand->numbers = NULL;
+    list->first = list->count > 0 ? emlio_id_list_at(list, 0) : 0;
+    free(list->numbers);
+    list->numbers = NULL;
 }
 
 /* Takes `sampler`, which is NULL if memory ran out. */
 static emlio_status finish(emlio_sampler *sampler, emlio_sampler **out, emlio_error *err)
 {
-    bool sound = sampler != NULL;
-    for (size_t i = 0; sound && i < sampler->count; i++) {
-        emlio_id_list *strand = &sampler->strands[i];
-        simplify(strand);
-        sampler->samples += strand->count;
-        const uint64_t facts[] = {strand->count, strand->first, strand->until};
+    bool ok = sampler != NULL;
+    for (size_t i = 0; ok && i < sampler->count; i++) {
+        emlio_id_list *list = &sampler->lists[i];
+        simplify(list);
+        sampler->samples += list->count;
+        const uint64_t facts[] = {list->count, list->first, list->until};
         for (size_t fact = 0; fact < EMLIO_COUNT(facts); fact++)
             sampler->digest = emlio_hash_number(sampler->digest, facts[fact]);
-        for (uint64_t member = 0; strand->numbers && member < strand->count; member++)
-            sampler->digest = emlio_hash_number(sampler->digest, strand->numbers[member]);
-        sound = !strand->numbers || find_recurrence(strand, sampler);
+        for (uint64_t member = 0; list->numbers && member < list->count; member++)
+            sampler->digest = emlio_hash_number(sampler->digest, list->numbers[member]);
+        ok = !list->numbers || find_recurrence(list, sampler);
     }
-    if (!sound) {
+    if (!ok) {
         emlio_sampler_free(sampler);
         return emlio_fail_memory(err);
     }
@@ -96,28 +96,48 @@ static emlio_status finish(emlio_sampler *sampler, emlio_sampler **out, emlio_er
     return EMLIO_OK;
 }
 
-/* One strand whose numbers are yet to be filled in, or NULL. */
+/* One list whose numbers are yet to be filled in, or NULL. */
 static emlio_sampler *new_list(uint64_t count)
 {
-    emlio_sampler *sampler = new_choice(1);
+    emlio_sampler *sampler = new_sampler(1);
     uint64_t *numbers = sampler ? calloc(count + 1, sizeof *numbers) : NULL;
     if (!numbers) {
         free(sampler);
         return NULL;
     }
-    sampler->strands[0] = (emlio_id_list){count, .numbers = numbers};
+    sampler->lists[0] = (emlio_id_list){count, .numbers = numbers};
+    return sampler;
+}
+
+static emlio_sampler *new_range(uint64_t first, uint64_t count)
+{
+    emlio_sampler *sampler = new_sampler(1);
+    if (sampler)
+        sampler->lists[0] = (emlio_id_list){count, .first = first};
     return sampler;
 }
 
 emlio_sampler *emlio_sampler_range(uint64_t first, uint64_t count)
 {
-    emlio_sampler *sampler = new_choice(1);
-    if (sampler)
-        sampler->strands[0] = (emlio_id_list){count, .first = first};
-    return finish(sampler, &sampler, NULL) == EMLIO_OK ? sampler : NULL;
+    emlio_sampler *sampler;
+    return finish(new_range(first, count), &sampler, NULL) == EMLIO_OK ? sampler : NULL;
 }
 
-static emlio_status check_plain(const emlio_sampler *from, emlio_error *err)
+/* Refuses numbers that are negative or not finite, and a sum of 0. `what` is for the message. */
+static emlio_status sum_weights(const char *what, const double *values, size_t count, double *sum,
+                                emlio_error *err)
+{
+    *sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!(values[i] >= 0) || !isfinite(*sum += values[i]))
+            return emlio_fail(err, EMLIO_EINVAL,
+                              "%s must be finite and not negative, but number %zu is %g", what, i,
+                              values[i]);
+    }
+    return *sum > 0 ? EMLIO_OK : emlio_fail(err, EMLIO_EINVAL, "%s must not all be 0", what);
+}
+
+static emlio_status refuse_mixture(const emlio_sampler *from, emlio_error *err)
 {
     if (from->count == 1)
         return EMLIO_OK;
@@ -128,26 +148,25 @@ static emlio_status check_plain(const emlio_sampler *from, emlio_error *err)
 emlio_status emlio_sampler_slice(const emlio_sampler *from, uint64_t first, uint64_t count,
                                  emlio_sampler **out, emlio_error *err)
 {
-    const emlio_id_list *strand = from->strands;
-    if (check_plain(from, err) != EMLIO_OK)
+    const emlio_id_list *list = from->lists;
+    if (refuse_mixture(from, err) != EMLIO_OK)
         return EMLIO_EINVAL;
-    if (first > strand->count || count > strand->count - first)
+    if (first > list->count || count > list->count - first)
         return emlio_fail(err, EMLIO_EINVAL,
                           "there are no %" PRIu64 " samples from %" PRIu64 " on among %" PRIu64,
-                          count, first, strand->count);
-    if (!strand->numbers)
-        return (*out = emlio_sampler_range(strand->first + first, count)) ? EMLIO_OK
-                                                                          : emlio_fail_memory(err);
+                          count, first, list->count);
+    if (!list->numbers)
+        return finish(new_range(list->first + first, count), out, err);
     emlio_sampler *sampler = new_list(count);
     if (sampler)
-        memcpy(sampler->strands->numbers, strand->numbers + first, count * sizeof *strand->numbers);
+        memcpy(sampler->lists->numbers, list->numbers + first, count * sizeof *list->numbers);
     return finish(sampler, out, err);
 }
 
 emlio_status emlio_sampler_subset(const emlio_sampler *from, const uint64_t *members, size_t count,
                                   emlio_sampler **out, emlio_error *err)
 {
-    if (check_plain(from, err) != EMLIO_OK)
+    if (refuse_mixture(from, err) != EMLIO_OK)
         return EMLIO_EINVAL;
     for (size_t i = 0; i < count; i++)
         if (members[i] >= from->samples)
@@ -155,7 +174,7 @@ emlio_status emlio_sampler_subset(const emlio_sampler *from, const uint64_t *mem
                               members[i], from->samples);
     emlio_sampler *sampler = new_list(count);
     for (size_t i = 0; sampler && i < count; i++)
-        sampler->strands->numbers[i] = emlio_id_list_at(from->strands, members[i]);
+        sampler->lists->numbers[i] = emlio_id_list_at(from->lists, members[i]);
     return finish(sampler, out, err);
 }
 
@@ -163,8 +182,8 @@ emlio_status emlio_sampler_split(const emlio_sampler *from, const double *fracti
                                  uint64_t seed, size_t which, emlio_sampler **out, emlio_error *err)
 {
     double total, before = 0, samples = (double)from->samples;
-    if (check_plain(from, err) != EMLIO_OK ||
-        emlio_weights_sum("fractions", fractions, count, &total, err) != EMLIO_OK)
+    if (refuse_mixture(from, err) != EMLIO_OK ||
+        sum_weights("fractions", fractions, count, &total, err) != EMLIO_OK)
         return EMLIO_EINVAL;
     if (fabs(total - 1) > 1e-6)
         return emlio_fail(err, EMLIO_EINVAL, "the fractions must add up to 1, not %g", total);
@@ -179,10 +198,9 @@ emlio_status emlio_sampler_split(const emlio_sampler *from, const double *fracti
     if (sampler && end > first) {
         emlio_order order =
             emlio_order_make(EMLIO_SHUFFLE_GLOBAL, seed, SPLIT_EPOCH, from->samples);
-        for (uint64_t member = 0, *next = sampler->strands->numbers; member < from->samples;
-             member++)
+        for (uint64_t member = 0, *next = sampler->lists->numbers; member < from->samples; member++)
             if (emlio_order_position(&order, member) - first < end - first)
-                *next++ = emlio_id_list_at(from->strands, member);
+                *next++ = emlio_id_list_at(from->lists, member);
     }
     return finish(sampler, out, err);
 }
@@ -194,7 +212,7 @@ static emlio_status check_parts(const emlio_sampler *const *parts, size_t count,
         return emlio_fail(err, EMLIO_EINVAL, "give from 1 to %d parts", EMLIO_MAX_PARTS);
     *samples = 0;
     for (size_t i = 0; i < count; i++) {
-        if (check_plain(parts[i], err) != EMLIO_OK)
+        if (refuse_mixture(parts[i], err) != EMLIO_OK)
             return EMLIO_EINVAL;
         *samples += parts[i]->samples;
     }
@@ -212,7 +230,7 @@ emlio_status emlio_sampler_join(const emlio_sampler *const *parts, size_t count,
     emlio_sampler *sampler = new_list(samples);
     for (size_t i = 0, done = 0; sampler && i < count; i++)
         for (uint64_t member = 0; member < parts[i]->samples; member++)
-            sampler->strands->numbers[done++] = emlio_id_list_at(parts[i]->strands, member);
+            sampler->lists->numbers[done++] = emlio_id_list_at(parts[i]->lists, member);
     return finish(sampler, out, err);
 }
 
@@ -222,26 +240,61 @@ emlio_status emlio_sampler_mix(const emlio_sampler *const *parts, const double *
     uint64_t samples, until = 0;
     double total;
     if (check_parts(parts, count, &samples, err) != EMLIO_OK ||
-        emlio_weights_sum("a mixture's weights", weights, count, &total, err) != EMLIO_OK)
+        sum_weights("a mixture's weights", weights, count, &total, err) != EMLIO_OK)
         return EMLIO_EINVAL;
     for (size_t i = 0; i < count; i++)
         if (weights[i] > 0 && parts[i]->samples == 0)
             return emlio_fail(err, EMLIO_EINVAL,
                               "part %zu of the mixture has a weight, but no samples", i);
-    emlio_sampler *sampler = new_choice(count);
+    emlio_sampler *sampler = new_sampler(count);
     if (!sampler)
         return emlio_fail_memory(err);
     sampler->count = 0;
     for (size_t i = 0; i < count; i++) {
         if (weights[i] == 0)
             continue;
-        emlio_id_list *strand = &sampler->strands[sampler->count++];
-        *strand = parts[i]->strands[0];
-        strand->until = until += (uint64_t)ceil(weights[i] / total * WEIGHT_SCALE);
-        if (strand->numbers && !(strand->numbers = copy_numbers(strand))) {
+        emlio_id_list *list = &sampler->lists[sampler->count++];
+        *list = parts[i]->lists[0];
+        list->until = until += (uint64_t)ceil(weights[i] / total * WEIGHT_SCALE);
+        if (list->numbers && !(list->numbers = copy_numbers(list))) {
             emlio_sampler_free(sampler);
             return emlio_fail_memory(err);
         }
     }
     return finish(sampler, out, err);
+}
+
+emlio_status emlio_weights_new(const double *values, size_t count, emlio_weights **out,
+                               emlio_error *err)
+{
+    double sum;
+    if (sum_weights("weights", values, count, &sum, err) != EMLIO_OK)
+        return EMLIO_EINVAL;
+    emlio_weights *weights = *out = malloc(sizeof *weights + count * sizeof *weights->until);
+    if (!weights)
+        return emlio_fail_memory(err);
+    *weights = (emlio_weights){0};
+    sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits;
+        weights->until[i] = sum += values[i];
+        weights->count = values[i] > 0 ? i + 1 : weights->count;
+        memcpy(&bits, &sum, sizeof bits);
+        weights->digest = emlio_hash_number(weights->digest, bits);
+    }
+    return EMLIO_OK;
+}
+
+uint64_t emlio_weights_draw(const emlio_weights *weights, uint64_t bits)
+{
+    size_t low = 0, high = weights->count - 1;
+    double mark = emlio_draw_real(bits) * weights->until[high];
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (weights->until[middle] > mark)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
 }

@@ -18,17 +18,17 @@ typedef struct emlio_id_list {
 
 /* Constant once made. */
 typedef struct emlio_sampler {
-    uint64_t samples; /* in all strands */
+    uint64_t samples; /* in all lists */
     uint64_t digest;
-    bool recurs;  /* a sample may be listed twice */
-    bool jumbled; /* some strand's numbers do not rise */
+    bool recurs;   /* a sample may be listed twice */
+    bool unsorted; /* some list's numbers do not rise */
     size_t count;
-    emlio_id_list strands[];
+    emlio_id_list lists[];
 } emlio_sampler;
 
-static inline uint64_t emlio_id_list_at(const emlio_id_list *strand, uint64_t member)
+static inline uint64_t emlio_id_list_at(const emlio_id_list *list, uint64_t member)
 {
-    return strand->numbers ? strand->numbers[member] : strand->first + member;
+    return list->numbers ? list->numbers[member] : list->first + member;
 }
 
 /* NULL if memory runs out. */
@@ -50,5 +50,18 @@ emlio_status emlio_sampler_mix(const emlio_sampler *const *parts, const double *
                                size_t count, emlio_sampler **sampler, emlio_error *err);
 
 void emlio_sampler_free(emlio_sampler *sampler);
+
+/* For drawing with replacement, by a weight for each sample. Constant, and for free(). */
+typedef struct emlio_weights {
+    uint64_t digest;
+    size_t count;   /* up to the last weight above 0 */
+    double until[]; /* running sums */
+} emlio_weights;
+
+emlio_status emlio_weights_new(const double *values, size_t count, emlio_weights **weights,
+                               emlio_error *err);
+
+/* The place that 64 random bits select. */
+uint64_t emlio_weights_draw(const emlio_weights *weights, uint64_t bits);
 
 #endif

@@ -89,7 +89,7 @@ static void decoding_lacks_threads_or_cores(void **state)
 {
     (void)state;
     emlio_run_profile s = plain(EMLIO_BOUND_DECODE, 0, 0);
-    expect(&s, "assembly", "one thread");
+    expect(&s, "assembly", "as fast as they can");
     s.decodes = true;
     expect(&s, "shared_cores", "only 0.1 of 8 CPUs");
     s.cpu_seconds = 78;

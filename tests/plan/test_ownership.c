@@ -163,7 +163,7 @@ static void check_counts(emlio_plan plan)
     emlio_cache_admission_init(&outlook, &plan, epoch, (emlio_cache_capacity){.epochs = epochs});
     count_by_reading(plan, epoch + 1, plan.world_size > 1 ? horizon : 0, counts);
     for (uint64_t i = 0; i < plan.samples; i++) {
-        uint64_t sample = plan.sampler ? emlio_id_list_at(plan.sampler->strands, i) : i;
+        uint64_t sample = plan.sampler ? emlio_id_list_at(plan.sampler->lists, i) : i;
         assert_int_equal(emlio_cache_admission_count(&outlook, sample), counts[i]);
     }
 }
