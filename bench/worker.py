@@ -1,4 +1,4 @@
-"""The far side of `process.calling`: a pickled call comes in, and what it gives goes out."""
+"""The child side of `process.calling`: a pickled call comes in, and what it gives goes out."""
 
 import inspect
 import os

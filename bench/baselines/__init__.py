@@ -1,7 +1,7 @@
 """One module for each program that is measured.
 
 Libraries are imported inside the functions that run in a fresh process, so that a process holds
-only the library it measures, and a peer that is not installed fails only its own runs.
+only the library it measures, and a baseline that is not installed fails only its own runs.
 """
 
 # How the names of contenders begin that measure another program than EMLIO.

@@ -91,29 +91,29 @@ class Cluster:
     env: dict[str, str]  # with the admin's token
     pids: list[int]
 
-    def order(self, action: str, part: str = "", *value: object) -> None:
-        command = ["emlio", "cache", action, f"{self.url}/{part}", *value]
+    def admin(self, action: str, pattern: str = "", *value: object) -> None:
+        command = ["emlio", "cache", action, f"{self.url}/{pattern}", *value]
         output_of([*self.origin.network.trainer, *command], env=self.env)
 
 
 @contextlib.contextmanager
 def running(dataset: Dataset, each: float, *flags: object) -> Iterator[Cluster]:
     """New daemons with no indexes, and empty disk caches that can each hold this share of it."""
-    far = origin(dataset.path.parent)
-    source = f"train=s3://{far.publish(dataset.path)}"
+    bucket = origin(dataset.path.parent)
+    source = f"train=s3://{bucket.publish(dataset.path)}"
     peers = [f"127.0.0.1:{FIRST_PORT + i}" for i in range(DAEMONS)]
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=dataset.path.parent)))
         token = secrets.token_hex(16)
         (folder / "tokens").write_text(f"{token} admin\n")
         common = [source, "--peers", ",".join(peers), "--token-file", folder / "tokens", *flags]
-        command = [*far.network.trainer, "emlio", "serve", *common]
+        command = [*bucket.network.trainer, "emlio", "serve", *common]
         daemons = []
         for i, peer in enumerate(peers):
             own = ["--listen", peer, "--index-dir", folder / f"index{i}"]
             own += ["--cache-dir", folder / f"cache{i}", "--cache-disk", int(each * dataset.bytes)]
-            daemons.append(stack.enter_context(started([*command, *own], far.env)))
+            daemons.append(stack.enter_context(started([*command, *own], bucket.env)))
         for daemon in daemons:
             daemon.read_line()
         url = f"emlio://{','.join(peers)}/train"
-        yield Cluster(far, url, {"EMLIO_TOKEN": token}, [daemon.pid for daemon in daemons])
+        yield Cluster(bucket, url, {"EMLIO_TOKEN": token}, [daemon.pid for daemon in daemons])

@@ -95,7 +95,7 @@ def _mounting(dataset: Dataset, kind: str, load: bool = True) -> Iterator[tuple[
         if kind == "emlio":
             daemons = stack.enter_context(cluster.running(dataset, EACH))
             if load:
-                daemons.order("load")
+                daemons.admin("load")
             command, env = ["emlio", "mount", daemons.url], daemons.env
         elif kind.startswith("rclone"):
             folder = stack.enter_context(tempfile.TemporaryDirectory(dir=dataset.path.parent))

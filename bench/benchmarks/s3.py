@@ -61,7 +61,7 @@ def cases(settings: Settings) -> Iterator[Case]:
         contenders,
         IMAGE_FIGURES,
         [Check(IMAGE_RATE, far, near, Target(least=0.85))]
-        + [Check(IMAGE_RATE, far, f"{peer}-{FAR_MS}ms") for peer in ("webdataset", "litdata")],
+        + [Check(IMAGE_RATE, far, f"{other}-{FAR_MS}ms") for other in ("webdataset", "litdata")],
         needs_images=True,
     )
 

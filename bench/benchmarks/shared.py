@@ -107,9 +107,9 @@ def two_jobs(dataset: Dataset) -> Run:
 def pinned(dataset: Dataset) -> Run:
     with cluster.running(dataset, EACH) as daemons:
         start = time.perf_counter()
-        daemons.order("load")
+        daemons.admin("load")
         rate = dataset.bytes / (time.perf_counter() - start) / 1e6
-        daemons.order("pin")
+        daemons.admin("pin")
         with daemons.origin.stopped():
             checksum, seconds = _job(daemons)
     return Run(
@@ -120,7 +120,7 @@ def pinned(dataset: Dataset) -> Run:
 def failover(dataset: Dataset) -> Run:
     samples = dataset.samples * PART_SHARDS // FEWEST_SHARDS
     with cluster.running(dataset, EACH) as daemons:
-        daemons.order("replicate", PART, 2)
+        daemons.admin("replicate", PART, 2)
         network = daemons.origin.network
         _await_indexes(daemons)
         before = network.bytes_sent()

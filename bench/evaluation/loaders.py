@@ -90,7 +90,7 @@ def dali_tfrecord(inputs: list[str], work: Workload, rtt_ms: float) -> Batches:
 
 
 def _sample(content: bytes, label: int, work: Workload) -> tuple[Any, int]:
-    """A sample that is only read is not handed over, which spares the peer a copy."""
+    """A sample that is only read is not handed over, which spares the baseline a copy."""
     return pytorch.decoded(content, work.size, work.scale) if work.size else len(content), label
 
 
@@ -131,7 +131,7 @@ def tars(inputs: list[str], work: Workload, rtt_ms: float) -> Batches:
 def workers(loader: str, work: Workload, rtt_ms: float) -> int:
     """How many batches arrive at about the same moment.
 
-    Workers mostly wait for a far mount or server, so there are many more of them than cores.
+    Workers mostly wait for a remote mount or server, so there are many more of them than cores.
     WebDataset streams, and gains from more than four only where TCP's window limits a stream.
     """
     if loader not in ("pytorch", "webdataset"):

@@ -73,8 +73,10 @@ def mount(files: list[Path], network: Network, sharded: bool) -> Iterator[Site]:
     ) as server:
         server.wait_until(lambda: "listening on" in server.log())
         with mounted(lambda point: [*network.trainer, *sshfs, point]) as point:
-            far = [point / file.relative_to(root) for file in files]
-            yield Site([str(files[i] if sharded and i % 2 else path) for i, path in enumerate(far)])
+            remote = [point / file.relative_to(root) for file in files]
+            yield Site(
+                [str(files[i] if sharded and i % 2 else path) for i, path in enumerate(remote)]
+            )
 
 
 @contextlib.contextmanager

@@ -69,7 +69,7 @@ def file_harmed_on_one_replica(trial):
 
 
 def cache_harmed(trial):
-    """The same for what EMLIO keeps: indexes, entry points, decoded copies and cached samples."""
+    """The same for EMLIO's indexes, seek indexes, decompressed copies and cached samples."""
     cache = emlio.Cache(ram=0, dir=trial.index_dir / "samples", disk="8M")
     trial.prepare(trial.data)
     trial.job(trial.data.source, cache=cache).take(trial.steps).close()

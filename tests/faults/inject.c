@@ -1,5 +1,5 @@
 /* Preloaded into a process, this fails the allocations that it is told to, or kills the process
- * in the middle of a chosen change to a file. It takes its orders from a file that it shares with
+ * in the middle of a chosen change to a file. It takes its settings from a file that it shares with
  * inject.py, so they can be given at any moment. Without that file it does nothing. */
 #undef _FORTIFY_SOURCE
 #include <fcntl.h>
@@ -19,54 +19,54 @@ static struct {
     _Atomic uint64_t allocations, fail_from, fail_until, failed;
     _Atomic uint64_t changes, kill_at;
     _Atomic uint64_t own_from, own_until;
-} * _Atomic orders;
+} * _Atomic settings;
 
-void inject_obey(const char *path);
+void inject_attach(const char *path);
 
-void inject_obey(const char *path)
+void inject_attach(const char *path)
 {
     int fd = open(path, O_RDWR | O_CLOEXEC);
-    void *shared = mmap(NULL, sizeof *orders, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *shared = mmap(NULL, sizeof *settings, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (shared == MAP_FAILED)
         abort();
     close(fd);
-    orders = shared;
+    settings = shared;
 }
 
-__attribute__((constructor)) static void obey_environment(void)
+__attribute__((constructor)) static void attach_from_environment(void)
 {
     const char *path = getenv("EMLIO_TEST_INJECT");
     if (path)
-        inject_obey(path);
+        inject_attach(path);
 }
 
 static bool is_interpreter(const void *caller)
 {
     uintptr_t place = (uintptr_t)caller;
-    return orders->own_until && (place < orders->own_from || place >= orders->own_until) &&
+    return settings->own_until && (place < settings->own_from || place >= settings->own_until) &&
            gettid() == getpid();
 }
 
 bool allocation_fails(const void *caller)
 {
-    if (!orders || is_interpreter(caller))
+    if (!settings || is_interpreter(caller))
         return false;
-    uint64_t number = ++orders->allocations;
-    if (number < orders->fail_from || number >= orders->fail_until || is_dynamic_loader(caller))
+    uint64_t number = ++settings->allocations;
+    if (number < settings->fail_from || number >= settings->fail_until || is_dynamic_loader(caller))
         return false;
-    orders->failed++;
+    settings->failed++;
     return true;
 }
 
 static bool is_last_change(void)
 {
-    return orders && ++orders->changes == orders->kill_at;
+    return settings && ++settings->changes == settings->kill_at;
 }
 
 static bool is_last_write(int fd)
 {
     struct stat info;
-    return orders && fd > STDERR_FILENO && fstat(fd, &info) == 0 && S_ISREG(info.st_mode) &&
+    return settings && fd > STDERR_FILENO && fstat(fd, &info) == 0 && S_ISREG(info.st_mode) &&
            is_last_change();
 }
 

@@ -1,4 +1,4 @@
-"""Gives orders to inject.c, which every process of the suite has preloaded."""
+"""Controls inject.c, which every process of the suite has preloaded."""
 
 import ctypes
 import mmap
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 class Injector(ctypes.Structure):
-    """Allocations and changes to files are numbered from 1, over all the processes that obey it."""
+    """Allocations and changes to files are numbered from 1, over all attached processes."""
 
     _fields_ = tuple(
         (name, ctypes.c_uint64)
@@ -40,12 +40,12 @@ class Injector(ctypes.Structure):
         self.fail_from = self.allocations + after + 1
         self.fail_until = self.fail_from + count
 
-    def relent(self):
+    def stop_failing(self):
         self.fail_until = 0
 
-    def govern_this_process(self):
+    def attach_this_process(self):
         """All of EMLIO in it, but not the interpreter."""
         lines = Path("/proc/self/maps").read_text().splitlines()
         spans = [line.split()[0].split("-") for line in lines if "emlio/_native" in line]
         self.own_from, self.own_until = int(spans[0][0], 16), int(spans[-1][1], 16)
-        ctypes.CDLL(None).inject_obey(bytes(self.path))
+        ctypes.CDLL(None).inject_attach(bytes(self.path))

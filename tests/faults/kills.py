@@ -54,7 +54,7 @@ def killed_while_caching(trial):
     def train(injector):
         if (pid := os.fork()) == 0:
             try:
-                injector.govern_this_process()
+                injector.attach_this_process()
                 with contextlib.closing(trial.job(source, cache=cache)) as job:
                     job.take(trial.steps)
                 os._exit(0)

@@ -24,7 +24,7 @@ def through_proxy(trial, kind, direction, connections, **options):
     print(direction, faults)
     proxy = trial.enter_context(Proxy(daemon, **{direction: faults.get}))
     stats = trial.job(trial.url(proxy), **options).finish()
-    require(stats["bad_samples"] == 0, WRONG, "a sound sample was counted as damaged")
+    require(stats["bad_samples"] == 0, WRONG, "a valid sample was counted as damaged")
     require(trial.data.name != "crops" or stats["bytes_saved"], WRONG, "nothing was spliced")
     return SAME if proxy.struck else UNFELT
 

@@ -29,7 +29,7 @@ enum {
     TRIED_SLOTS = 1 << 18,
     MOST_OPTIONS = 6,
     MOST_ERRORS = 20,
-    PATIENCE_SECONDS = 60
+    TIMEOUT_SECONDS = 60
 };
 
 extern const char __executable_start[], etext[];
@@ -172,7 +172,7 @@ static bool disturb(const route *way, workload work, uint64_t expected, bool afr
     if (afresh)
         empty_folder();
     size_t descriptors = count_entries("/proc/self/fd"), threads = count_entries("/proc/self/task");
-    alarm(PATIENCE_SECONDS);
+    alarm(TIMEOUT_SECONDS);
     errors = 0;
     work.failed = judge;
     hunting = true;

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import emlio
 from trial import CRASH, FAILURES, HANG, SUCCESSES, UNCLEAR, Trial, Verdict
 
-PATIENCE = 150  # seconds; more than any one wait within a run
+RUN_TIMEOUT = 150  # seconds; more than any one wait within a run
 OUTCOMES = (*SUCCESSES, *FAILURES)
 FIRST_STATUS = 100  # a run's exit status is this plus its outcome's place
 
@@ -69,7 +69,7 @@ class Child:
         if self._pid == 0:
             be_child(seed, fault, stock, self._folder)
         self._handle = os.pidfd_open(self._pid)
-        self.deadline = time.monotonic() + PATIENCE
+        self.deadline = time.monotonic() + RUN_TIMEOUT
 
     def fileno(self):
         return self._handle

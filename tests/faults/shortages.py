@@ -66,7 +66,7 @@ def ride_out(job, injector):
     while job.meets(SHORTAGE, NO_MEMORY):
         errors += 1
         require(errors <= injector.failed, UNCLEAR, "it stays broken")
-    injector.relent()
+    injector.stop_failing()
     job.finish()
     return RESUMED if errors else SAME if injector.failed else UNFELT
 
@@ -113,7 +113,7 @@ def daemon_starting_without_memory(trial):
     except pytest.fail.Exception:
         last_words = daemon.stderr.splitlines()[-1]
         require(re.search(NO_MEMORY, last_words), UNCLEAR, "it should have named the cause")
-    injector.relent()
+    injector.stop_failing()
     if stopped := daemon.process is None:
         daemon.start()
     trial.job(trial.url(daemon)).finish()
@@ -161,7 +161,7 @@ def trainer_without_memory(trial):
     injector = Injector.at(trial.folder / "injector")
     source = trial.source()
     cache = trial.choose("cache", [None, emlio.Cache(ram="20K", dir=trial.folder / "cache")])
-    injector.govern_this_process()
+    injector.attach_this_process()
     return run_short(trial, injector, lambda: trial.job(source, cache=cache))
 
 

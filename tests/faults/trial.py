@@ -135,7 +135,7 @@ class Trial(contextlib.ExitStack):
         return self.data._replace(root=shutil.copytree(self.data.root, self.folder / name))
 
     def prepare(self, data):
-        """Builds the entry points from which crops are spliced, if the layout is about those."""
+        """Builds the seek indexes from which crops are spliced, if the layout is about those."""
         if data.name == "crops":
             run_emlio("index", data.source, "--crops")
 

@@ -61,9 +61,9 @@ static uint64_t hash_text(uint64_t hash, const char *text)
 /* For JSON whose figures vary: only whether it is well formed. Frees it. */
 static uint64_t hash_verdict(uint64_t hash, char *json)
 {
-    bool sound = emlio_json_check(emlio_span_of(json), &(emlio_span){0}, &(size_t){0});
+    bool valid = emlio_json_check(emlio_span_of(json), &(emlio_span){0}, &(size_t){0});
     emlio_free(json);
-    return emlio_hash_number(hash, sound);
+    return emlio_hash_number(hash, valid);
 }
 
 static uint64_t hash_description(const emlio_dataset *dataset)

@@ -1,8 +1,8 @@
 /* One program for all targets, since each would cost a link:
  *
- *     fuzz --target=NAME [--seconds=N] [--sound] [LIBFUZZER'S ARGUMENT]...
+ *     fuzz --target=NAME [--seconds=N] [--valid] [LIBFUZZER'S ARGUMENT]...
  *
- * The seconds are CPU time, so that a busy machine does the same work. With --sound every input
+ * The seconds are CPU time, so that a busy machine does the same work. With --valid every input
  * must be accepted, which keeps seeds from going stale when a format changes. */
 #include <signal.h>
 #include <time.h>
@@ -29,7 +29,7 @@ static const struct {
 
 static const fuzz_parser *parsers;
 static int64_t deadline = INT64_MAX;
-static bool sound;
+static bool valid;
 
 static void read_argument(const char *argument)
 {
@@ -39,7 +39,7 @@ static void read_argument(const char *argument)
             parsers = targets[i].parsers;
     if (emlio_text_starts(argument, "--seconds="))
         deadline = strtol(value + 1, NULL, 10) * EMLIO_SECOND;
-    sound |= strcmp(argument, "--sound") == 0;
+    valid |= strcmp(argument, "--valid") == 0;
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
@@ -72,7 +72,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     while (parser->run && parser->letter != (char)*data)
         parser++;
     bool accepted = parser->run && parser->run((emlio_span){data + 1, size - 1});
-    REQUIRE(accepted || !sound);
+    REQUIRE(accepted || !valid);
     int64_t end = emlio_read_clock(CLOCK_PROCESS_CPUTIME_ID);
     REQUIRE(end - start < SLOW);
     if (end >= deadline) {

@@ -346,7 +346,7 @@ def findings(target, seeds):
 def write(folder, *targets):
     for target in targets:
         seeds = list(target())
-        for kind, inputs in [("sound", seeds), ("odd", findings(target, seeds))]:
+        for kind, inputs in [("valid", seeds), ("odd", findings(target, seeds))]:
             for number, content in enumerate(inputs):
                 write_file(folder / target.__name__.rstrip("_") / f"{kind}-{number:02}", content)
 

@@ -78,10 +78,10 @@ static bool scan(emlio_span file, const emlio_container *container, int dtype, b
     emlio_error err = {0};
     emlio_reader scanner = fuzz_scanner(&file, streaming);
     *index = (emlio_index){.container = container};
-    bool sound =
+    bool valid =
         fuzz_ok(container->index(&scanner, &(emlio_hints){.dtype = dtype}, index, &err), &err);
     emlio_reader_free(&scanner);
-    return sound;
+    return valid;
 }
 
 bool fuzz_scan(emlio_span file, const emlio_container *container, int dtype, emlio_index *index)
@@ -91,13 +91,13 @@ bool fuzz_scan(emlio_span file, const emlio_container *container, int dtype, eml
                             &what);
     REQUIRE(what.text);
     emlio_index other;
-    bool sound = scan(file, container, dtype, false, index);
-    REQUIRE(scan(file, container, dtype, true, &other) == sound);
+    bool valid = scan(file, container, dtype, false, index);
+    REQUIRE(scan(file, container, dtype, true, &other) == valid);
     REQUIRE(
-        !sound ||
+        !valid ||
         (index->fingerprint == other.fingerprint &&
          emlio_span_equal(emlio_bytes_span(&index->records), emlio_bytes_span(&other.records)) &&
          emlio_span_equal(emlio_bytes_span(&index->tables), emlio_bytes_span(&other.tables))));
     emlio_index_free(&other);
-    return sound;
+    return valid;
 }

@@ -15,11 +15,11 @@ from tests.support.network import Peer
 from tests.support.protocol import ANSWER, DATA, ERROR, OPEN, OPENED, READ, Client, framed
 from tests.support.pushing import address_of
 from tests.support.wire_recordings import (
-    CALL_SCENES,
+    CALL_SCENARIOS,
     DATASETS,
     FIXTURES,
     READINGS,
-    SAMPLE_SCENES,
+    SAMPLE_SCENARIOS,
     TOKEN,
     conversations_of,
     frames_of,
@@ -29,7 +29,7 @@ from tests.support.wire_recordings import (
 )
 from tests.support.writers import picture, write_numbered, write_tfrecord
 
-SCENES = SAMPLE_SCENES | CALL_SCENES
+SCENARIOS = SAMPLE_SCENARIOS | CALL_SCENARIOS
 DAMAGED = 1
 HANDSHAKE = 92  # bytes of ZeroMQ's greeting and READY, each way
 
@@ -95,7 +95,7 @@ def recorded_daemon(recording):
 def test_this_client_understands_the_recorded_daemon(name, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("EMLIO_TOKEN", TOKEN)
     with recorded_daemon(WIRE[name]) as daemon:
-        SCENES[name](daemon.url, tmp_path_factory.mktemp("scene"))
+        SCENARIOS[name](daemon.url, tmp_path_factory.mktemp("scenario"))
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 Command = Sequence[object]
 
-PATIENCE_SECONDS = 300
+TIMEOUT_SECONDS = 300
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -43,7 +43,7 @@ class Child:
             self._input.write(data)
 
     def read_line(self) -> str:
-        if not select.select([self._output], [], [], PATIENCE_SECONDS)[0]:
+        if not select.select([self._output], [], [], TIMEOUT_SECONDS)[0]:
             raise self._failure("printed nothing")
         line = self._output.readline()
         if not line:
@@ -51,7 +51,7 @@ class Child:
         return line.decode().strip()
 
     def wait_until(self, condition: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not condition():
             if self._popen.poll() is not None or time.monotonic() > deadline:
                 raise self._failure("did not get ready")
@@ -60,7 +60,7 @@ class Child:
     def finish(self) -> bytes:
         """Waits for a successful end, and returns the rest of the output."""
         try:
-            output, _ = self._popen.communicate(timeout=PATIENCE_SECONDS)
+            output, _ = self._popen.communicate(timeout=TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             raise self._failure("did not finish") from None
         if self._popen.returncode != 0:

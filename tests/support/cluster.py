@@ -14,7 +14,7 @@ BULK = SHARDS * EACH * FRAME
 
 
 def write_shards(root):
-    """TFRecord shards of four extents each, no two of them alike."""
+    """TFRecord shards of four blocks each, no two of them alike."""
     frames = [frame(random.Random(i).randbytes(FRAME - 16)) for i in range(5)]
     for shard in range(SHARDS):
         content = b"".join(random.Random(shard).choices(frames, k=EACH))

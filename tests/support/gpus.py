@@ -1,4 +1,4 @@
-"""Simulated GPUs, behind the stand-in for NVML in tests/support/fakes. Driven as a Powercap is.
+"""Simulated GPUs, behind the fake NVML in tests/support/fakes. Driven as a Powercap is.
 
 A process finds them only if it is started with their `env`.
 """

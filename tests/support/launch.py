@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.support.children import PATIENCE_SECONDS, ROOT, Command, RunError
+from tests.support.children import ROOT, TIMEOUT_SECONDS, Command, RunError
 
 PYTHON = Path(sys.executable)
 ENVIRONMENT = {
@@ -48,7 +48,7 @@ def run(
 ) -> str:
     """The output of a job that must end with `status`."""
     with launched(ranks, *arguments, gpu=gpu, prefix=prefix) as job:
-        output, _ = job.communicate(timeout=4 * PATIENCE_SECONDS)
+        output, _ = job.communicate(timeout=4 * TIMEOUT_SECONDS)
     if job.returncode != status:
         raise RunError(f"the job ended with status {job.returncode}, not {status}:\n{output}")
     return output

@@ -212,7 +212,7 @@ static void set_loss(lane ways[2], char *words)
 }
 
 /* Returns false once standard input has ended. */
-static bool obey(lane ways[2])
+static bool take_command(lane ways[2])
 {
     char line[64] = "";
     if (read(STDIN_FILENO, line, sizeof line - 1) <= 0)
@@ -252,7 +252,7 @@ static bool wait_for_work(lane ways[2], int64_t tick_ns)
     struct timespec timeout = {.tv_sec = wait / NS_PER_S, .tv_nsec = wait % NS_PER_S};
     if (ppoll(watched, ticking ? 1 : 3, due == NEVER ? NULL : &timeout, NULL) < 0 && errno != EINTR)
         die("wait for packets");
-    return watched[0].revents == 0 || obey(ways);
+    return watched[0].revents == 0 || take_command(ways);
 }
 
 /* Each tick interrupts a thread that is being measured, so ticks are as rare as the delay allows.

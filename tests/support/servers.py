@@ -11,7 +11,7 @@ from pathlib import Path
 
 SERVERS = Path(__file__).resolve().parents[2] / "build/servers"
 KEY, SECRET = "emlio-test", "not/a+secret"
-PATIENCE = 90
+START_TIMEOUT = 90
 
 
 def installed():
@@ -44,7 +44,7 @@ def running(command, folder, is_ready):
             env=env,
         )
     try:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + START_TIMEOUT
         while not is_ready():
             if process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()[-3000:]}")

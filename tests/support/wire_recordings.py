@@ -57,7 +57,7 @@ def loader_of(source, name, **options):
 
 
 def reading(name):
-    def scene(url, _):
+    def scenario(url, _):
         windows = "#length=5&stride=4" * (name == "tokens")
         with loader_of(f"{url}/{name}{windows}", name, prefetch_bytes=0, timeout=5) as loader:
             got = list(loader)
@@ -65,7 +65,7 @@ def reading(name):
         with loader_of(source_of(name), name) as local:
             np.testing.assert_equal(got, list(local))
 
-    return scene
+    return scenario
 
 
 def listing(url, _):
@@ -105,18 +105,20 @@ def far_file():
     return (DATASETS / "records/0.tfrecord").read_bytes()
 
 
-# A scene is a function of a daemon's URL and an empty folder. It checks what it gets.
-SAMPLE_SCENES = {name: reading(name) for name in READINGS}
-SAMPLE_SCENES |= {scene.__name__: scene for scene in (listing, unknown_dataset, wrong_token)}
-CALL_SCENES = {scene.__name__: scene for scene in (cache_ls, cache_ttl, mount)}
+# A scenario is a function of a daemon's URL and an empty folder. It checks what it gets.
+SAMPLE_SCENARIOS = {name: reading(name) for name in READINGS}
+SAMPLE_SCENARIOS |= {
+    scenario.__name__: scenario for scenario in (listing, unknown_dataset, wrong_token)
+}
+CALL_SCENARIOS = {scenario.__name__: scenario for scenario in (cache_ls, cache_ttl, mount)}
 
 
 @contextlib.contextmanager
 def stage(folder):
-    """Gives the daemon for each scene, by name, over the same data as in the recordings."""
+    """Gives the daemon for each scenario, by name, over the same data as in the recordings."""
     root = shutil.copytree(DATASETS, folder / "data")
     for path in root.rglob("*"):
-        os.utime(path, (1e9, 1e9))  # the edition depends on it
+        os.utime(path, (1e9, 1e9))  # the snapshot depends on it
     flags = ["--token-file", write_file(folder / "tokens", f"{TOKEN} admin".encode())]
     flags += ["--index-dir", folder / "index"]
     processes.run_emlio("index", root / "crops", "--crops", *flags[2:])
@@ -126,11 +128,11 @@ def stage(folder):
         origin = stack.enter_context(faulty_server(root / "records"))
         cached = [f"{origin.url}/0.tfrecord", "--cache-dir", folder / "cache", "--cache-disk=64M"]
         daemons = {}
-        for scenes, args in (SAMPLE_SCENES, sources), (CALL_SCENES, cached):
+        for scenarios, args in (SAMPLE_SCENARIOS, sources), (CALL_SCENARIOS, cached):
             daemon = processes.Daemon([*args, *flags], folder / "log")
             stack.callback(daemon.stop)
             daemon.start()
-            daemons |= dict.fromkeys(scenes, daemon)
+            daemons |= dict.fromkeys(scenarios, daemon)
         yield daemons
 
 
@@ -181,9 +183,9 @@ def record(folder):
     os.environ |= {"EMLIO_TOKEN": TOKEN, "EMLIO_INDEX_DIR": str(folder / "own")}
     recordings = {}
     with stage(folder) as daemons:
-        for name, scene in (SAMPLE_SCENES | CALL_SCENES).items():
+        for name, scenario in (SAMPLE_SCENARIOS | CALL_SCENARIOS).items():
             with Proxy(daemons[name]) as proxy:
-                scene(proxy.url, Path(tempfile.mkdtemp(dir=folder)))
+                scenario(proxy.url, Path(tempfile.mkdtemp(dir=folder)))
             recordings[name] = [
                 {
                     "client": base64.b64encode(sent).decode(),
