@@ -37,6 +37,12 @@ static void *open_isal(uint64_t max_window)
     return state;
 }
 
+static void *copy_isal(const void *state)
+{
+    void *copy = malloc(sizeof(struct inflate_state));
+    return copy ? memcpy(copy, state, sizeof(struct inflate_state)) : NULL;
+}
+
 /* The library needs the whole header in the first input. */
 static emlio_codec_result step_isal(struct inflate_state *state, emlio_codec_io *io, int wrapper)
 {
@@ -84,8 +90,11 @@ const emlio_codec emlio_codec_zlib = {.description = "zlib data",
                                       .open = open_isal,
                                       .step = step_zlib,
                                       .close = free};
-const emlio_codec emlio_codec_deflate = {
-    .description = "deflate data", .open = open_isal, .step = step_deflate, .close = free};
+const emlio_codec emlio_codec_deflate = {.description = "deflate data",
+                                         .open = open_isal,
+                                         .step = step_deflate,
+                                         .copy = copy_isal,
+                                         .close = free};
 
 static const emlio_codec *const codecs[] = {&emlio_codec_gzip, &emlio_codec_zlib, &emlio_codec_zstd,
                                             &emlio_codec_xz, &emlio_codec_bzip2};

@@ -30,6 +30,7 @@ typedef struct emlio_codec {
     void *(*open)(uint64_t max_window); /* the state for one stream, or NULL */
     emlio_codec_result (*step)(void *state, emlio_codec_io *io);
     void (*close)(void *state);
+    void *(*copy)(const void *state); /* to go on from later, or NULL; only deflate has this */
 } emlio_codec;
 
 extern const emlio_codec emlio_codec_gzip, emlio_codec_zlib, emlio_codec_deflate, emlio_codec_zstd,

@@ -14,6 +14,11 @@ uint32_t emlio_crc32c(uint32_t crc, const void *data, size_t size)
     return ~crc;
 }
 
+uint32_t emlio_crc32(uint32_t crc, const void *data, size_t size)
+{
+    return crc32_gzip_refl(crc, data, size);
+}
+
 uint64_t emlio_hash_bytes(uint64_t hash, const void *data, size_t size)
 {
     return XXH3_64bits_withSeed(data, size, hash);

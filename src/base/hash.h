@@ -7,6 +7,8 @@
 
 /* CRC32C of what `crc` covers (0 for nothing) followed by `data`. */
 uint32_t emlio_crc32c(uint32_t crc, const void *data, size_t size);
+/* The same for the CRC of gzip and zip. */
+uint32_t emlio_crc32(uint32_t crc, const void *data, size_t size);
 
 /* XXH3-64, seeded with the hash so far. */
 uint64_t emlio_hash_bytes(uint64_t hash, const void *data, size_t size);

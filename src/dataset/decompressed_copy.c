@@ -26,6 +26,9 @@
 static const char advice[] = "it has to be decoded into the index folder; name one with room by "
                              "$EMLIO_INDEX_DIR or --index-dir";
 
+/* In place of a token width: only the store has anything to decode. */
+#define AS_READ SIZE_MAX
+
 typedef struct decoding {
     emlio_shard_reader *origin;
     emlio_bytes *head; /* the output goes here, up to `enough`; or else to `fd` */
@@ -101,8 +104,23 @@ static emlio_status lower_tokens(decoding *d, emlio_error *err)
     return rc;
 }
 
+static emlio_status copy_as_read(decoding *d, emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    emlio_span input = {0};
+    for (uint64_t offset = 0; rc == EMLIO_OK && offset < d->origin->buffered.file_size;
+         offset += input.size) {
+        rc = fetch(d, offset, &input, err);
+        if (rc == EMLIO_OK)
+            rc = store(d, input, err);
+    }
+    return rc;
+}
+
 static emlio_status decode(decoding *d, emlio_error *err)
 {
+    if (d->token_width == AS_READ)
+        return copy_as_read(d, err);
     if (d->token_width > 0)
         return lower_tokens(d, err);
     emlio_span head;
@@ -252,6 +270,12 @@ emlio_status emlio_decompressed_copy_ensure(emlio_shard_file *file, const char *
                                             emlio_parallel *run, emlio_error *err)
 {
     return emlio_decompressed_copy_ensure_tokens(file, 0, folder, run, err);
+}
+
+emlio_status emlio_decompressed_copy_unpack(emlio_shard_file *file, const char *folder,
+                                            emlio_parallel *run, emlio_error *err)
+{
+    return emlio_decompressed_copy_ensure_tokens(file, AS_READ, folder, run, err);
 }
 
 bool emlio_decompressed_copy_is_intact(const emlio_shard_file *file)

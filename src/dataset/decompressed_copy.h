@@ -23,6 +23,11 @@ emlio_status emlio_decompressed_copy_ensure_tokens(emlio_shard_file *file, size_
                                                    const char *folder, emlio_parallel *run,
                                                    emlio_error *err);
 
+/* The same for a file that is `sequential` in its store, as a deflated member of a zip archive is.
+ */
+emlio_status emlio_decompressed_copy_unpack(emlio_shard_file *file, const char *folder,
+                                            emlio_parallel *run, emlio_error *err);
+
 /* False if the file had a copy which has since gone or changed. */
 bool emlio_decompressed_copy_is_intact(const emlio_shard_file *file);
 

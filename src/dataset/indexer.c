@@ -83,8 +83,11 @@ static emlio_status find_index(emlio_indexer *work, emlio_shard_file *part, emli
 {
     emlio_status rc = EMLIO_OK;
     if (load(work->folder, part)) {
-        if (part->index.of_copy &&
-            (rc = emlio_decompressed_copy_ensure(part, work->folder, run, err)) != EMLIO_OK)
+        if (part->index.of_copy)
+            rc = emlio_decompressed_copy_ensure(part, work->folder, run, err);
+        else if (part->stat.sequential && !emlio_shard_format(part)->file_per_sample)
+            rc = emlio_decompressed_copy_unpack(part, work->folder, run, err);
+        if (rc != EMLIO_OK)
             emlio_error_prefix(err, "%s", part->path);
         return rc;
     }

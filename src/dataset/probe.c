@@ -112,17 +112,31 @@ bool emlio_probe_admits(emlio_shard_file *file, const emlio_container *container
     return !file->unwanted && !file->passed_over;
 }
 
-static emlio_status turn_to_copy(probe *p, const emlio_token_type *tokens, const char *index_dir,
+static emlio_status turn_to_copy(probe *p, const emlio_recognition *found, const char *index_dir,
                                  emlio_error *err)
 {
     emlio_shard_file *file = p->file;
     emlio_shard_reader_close(&p->own);
+    const emlio_token_type *tokens = &found->tokens;
     size_t width = tokens->from_one ? emlio_dtype_width((emlio_dtype)tokens->dtype) : 0;
-    emlio_status rc = emlio_decompressed_copy_ensure_tokens(file, width, index_dir, p->run, err);
+    emlio_status rc =
+        found->needs_copy
+            ? emlio_decompressed_copy_ensure_tokens(file, width, index_dir, p->run, err)
+            : emlio_decompressed_copy_unpack(file, index_dir, p->run, err);
     if (rc != EMLIO_OK)
         return rc;
     return emlio_shard_reader_open(&p->own, &emlio_file_store, file->copy, &file->copy_stat, p->run,
                                    err);
+}
+
+/* A tar has no CRCs, and indexing skips its samples. This lets its store check them, once. */
+static emlio_status read_through(emlio_reader *reader, emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    emlio_span part = {0};
+    for (uint64_t offset = 0; rc == EMLIO_OK && offset < reader->file_size; offset += part.size)
+        rc = emlio_reader_view(reader, offset, 8 * EMLIO_MIB, &part, err);
+    return rc;
 }
 
 static emlio_status recognise_and_index(probe *p, const char *index_dir, emlio_error *err)
@@ -135,8 +149,10 @@ static emlio_status recognise_and_index(probe *p, const char *index_dir, emlio_e
     file->empty = found.empty;
     if (rc != EMLIO_OK || !found.container || !emlio_probe_admits(file, found.container))
         return rc;
-    if (found.needs_copy)
-        rc = turn_to_copy(p, &found.tokens, index_dir, err);
+    if (found.needs_copy || (file->stat.sequential && !found.container->format->file_per_sample))
+        rc = turn_to_copy(p, &found, index_dir, err);
+    else if (file->stat.has_crc && found.container->is_archive)
+        rc = read_through(&p->own.buffered, err);
     if (rc != EMLIO_OK)
         return rc;
     rc = emlio_recognition_index(&found, file->name, file->hints, &p->own.buffered, &file->index,

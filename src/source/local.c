@@ -83,7 +83,7 @@ emlio_status emlio_local_source_new(emlio_catalog *catalog, emlio_thread_pool *t
     pthread_mutex_init(&self->log.lock, NULL);
     for (size_t i = 0; i < catalog->files.count; i++) {
         catalog->manifest.shards[i].file = catalog->files.items[i];
-        if (emlio_shard_data_store(catalog->files.items[i])->ops->latency)
+        if (emlio_shard_data_store(catalog->files.items[i])->caps.high_latency)
             self->remote = catalog->files.items[i]->store;
     }
     emlio_status rc = self->fds && self->pool ? EMLIO_OK : emlio_fail_memory(err);

@@ -9,6 +9,7 @@
 #include "store/aws_config.h"
 #include "store/file.h"
 #include "store/http_store.h"
+#include "store/zip.h"
 
 static const emlio_store_scheme built_in[] = {
     {.name = "", .open = emlio_file_store_open},
@@ -16,6 +17,23 @@ static const emlio_store_scheme built_in[] = {
     {.name = "http", .open = emlio_web_open},
     {.name = "https", .open = emlio_web_open},
 };
+
+/* Files that are read as folders, by a store that wraps the one that they lie in. */
+static const struct {
+    const char *extension;
+    emlio_status (*wrap)(const emlio_store **store, emlio_error *err);
+} archives[] = {
+    {EMLIO_ZIP_EXTENSION, emlio_zip_wrap},
+};
+
+/* Whether a name in the path ends so, perhaps within braces. */
+static bool has_extension(const char *path, const char *extension)
+{
+    for (const char *at = path; (at = strcasestr(at, extension)); at++)
+        if (strchr("/,}", at[strlen(extension)]))
+            return true;
+    return false;
+}
 
 /* NULL after the last. */
 static const emlio_store_scheme *scheme_at(const emlio_store_registry *registry, size_t number)
@@ -74,7 +92,10 @@ emlio_status emlio_store_open(const emlio_store_registry *registry, const char *
     emlio_status rc = scheme->open(scheme->context, location, timeout, &store, &path, err);
     if (rc != EMLIO_OK)
         return rc;
-    if (registry && registry->wrap)
+    for (size_t i = 0; i < EMLIO_COUNT(archives) && rc == EMLIO_OK; i++)
+        if (has_extension(path, archives[i].extension))
+            rc = archives[i].wrap(&store, err);
+    if (rc == EMLIO_OK && registry && registry->wrap)
         rc = registry->wrap(registry->context, &store, &path, err);
     if (rc != EMLIO_OK) {
         emlio_store_release(store);

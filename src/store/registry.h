@@ -32,7 +32,8 @@ typedef struct emlio_store_registry {
 
 /* `*path`, for free(), is the location as its store takes it: names are joined to it by slashes, it
  * has no %XX escapes, and it is fit for messages, since a password or query stays with the store.
- * Braces and wildcards are kept. Sets nothing on failure. */
+ * Braces and wildcards are kept. An archive that it names is shown as a folder. Sets nothing on
+ * failure. */
 emlio_status emlio_store_open(const emlio_store_registry *registry, const char *location,
                               int64_t timeout, const emlio_store **store, char **path,
                               emlio_error *err);

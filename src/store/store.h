@@ -32,6 +32,8 @@ typedef struct emlio_stat {
      * of links, which move the ctime and leave the content alone. */
     int64_t changed;
     uint64_t attributes;
+    bool sequential; /* reading from a later place may cost as much as reading up to there */
+    bool has_crc;    /* the store checks the file when all of it is read in order */
 } emlio_stat;
 
 /* An open file. Each store's own struct begins with this one. */

@@ -65,6 +65,11 @@ def test_each_allocation_may_fail(tmp_path, monkeypatch, depth, lasting, routes)
     command = [OOM, str(depth), str(lasting)]
     for name, ways in routes.items():
         command += [ways, write_layout(tmp_path, name).source, FIELDS[name]]
+    for name, level in [("classes", "-1"), ("tar", "-1"), ("tar", "-0")] * (depth == 1):
+        folder, archive = write_layout(tmp_path / level[1], name).folder, f"{name}{level}.zip"
+        (folder / ".link").symlink_to(".")
+        run("zip", "-qry", level, tmp_path / archive, ".", cwd=folder)
+        command += ["path", f"{archive}/*" if name == "tar" else archive, FIELDS[name]]
     with faulty_server(write_layout(tmp_path / "web", "tar").folder) as web:
         command += ["path", f"{web.url}/{{000..002}}.tar", FIELDS["tar"]] * (depth == 1)
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")

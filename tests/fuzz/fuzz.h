@@ -21,7 +21,7 @@ typedef struct fuzz_parser {
 /* Each ends in zeros. */
 extern const fuzz_parser fuzz_caches[], fuzz_folders[], fuzz_image[], fuzz_json[], fuzz_settings[],
     fuzz_splice[], fuzz_tar[], fuzz_tfrecord[], fuzz_tokens[], fuzz_urls[], fuzz_wire[],
-    fuzz_energy[], fuzz_push[];
+    fuzz_energy[], fuzz_push[], fuzz_zip[];
 
 emlio_buffer_pool *fuzz_pool(void);
 

@@ -25,7 +25,7 @@ static const struct {
                {"json", fuzz_json},     {"settings", fuzz_settings}, {"splice", fuzz_splice},
                {"tar", fuzz_tar},       {"tfrecord", fuzz_tfrecord}, {"tokens", fuzz_tokens},
                {"urls", fuzz_urls},     {"folders", fuzz_folders},   {"wire", fuzz_wire},
-               {"push", fuzz_push}};
+               {"zip", fuzz_zip},       {"push", fuzz_push}};
 
 static const fuzz_parser *parsers;
 static int64_t deadline = INT64_MAX;

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import zipfile
 import zlib
 from pathlib import Path
 
@@ -330,6 +331,28 @@ def wire():
     yield from lettered("p", *pushed())
 
 
+def zip_():
+    link = zipfile.ZipInfo("d/link")
+    link.external_attr = 0o120777 << 16
+    windows = zipfile.ZipInfo("e\\é")
+    windows.create_system = 0
+    members = [("d/", b""), ("d/a", b"abc" * 99), (link, b"../d/a"), (windows, b"1")]
+    for method in zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED:
+        with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+            archive.comment = b"comment"
+            for name, content in members:
+                archive.writestr(
+                    name if isinstance(name, zipfile.ZipInfo) else zipfile.ZipInfo(name),
+                    content,
+                    method,
+                )
+        yield from lettered("z", file.getvalue(), b"before" + file.getvalue())
+    with tempfile.TemporaryDirectory() as folder:
+        write_file(Path(folder, "a"), b"abc" * 99)
+        subprocess.run(["zip", "-qX", "-fz", "a.zip", "a"], cwd=folder, check=True)
+        yield b"z" + Path(folder, "a.zip").read_bytes()
+
+
 def findings(target, seeds):
     """Inputs of the kinds that have failed, where only clang's sanitizers show it."""
     yield from sorted({seed[:1] for seed in seeds})  # nothing, for each parser
@@ -354,4 +377,4 @@ def write(folder, *targets):
 if __name__ == "__main__":
     out = Path(sys.argv[1])
     write(out, caches, energy, folders, image, json_, settings, splice)
-    write(out, push, tar, tfrecord, tokens, urls, wire)
+    write(out, push, tar, tfrecord, tokens, urls, wire, zip_)

@@ -60,7 +60,7 @@ OTHER_FORMATS = {
     "a.xz": (lzma.compress(TOKENS), "xz data"),
     "a.lzma": (lzma.compress(TOKENS, lzma.FORMAT_ALONE), "LZMA data"),
     "a.bz2": (bz2.compress(TOKENS), "bzip2 data"),
-    "a.zip": (written(write_zip), "a zip archive"),
+    "a.jar": (written(write_zip), "a zip archive"),
     "a.npz": (written(lambda file: np.savez(file, TOKENS)), "a NumPy .npz archive"),
     "a.sqlite": (database(), "an SQLite database"),
     **{f"{n}.pkl": (pickle.dumps(list(range(99)), n), "a Python pickle") for n in (2, 4, 5)},
