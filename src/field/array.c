@@ -92,7 +92,7 @@ static bool read_fallback(const char *given, array_field *self)
 
 #define AT(member) EMLIO_OPTION_AT(array_field, member)
 static const emlio_option array_options[] = {
-    EMLIO_FIELD_OPTION_OPTIONAL,
+    {EMLIO_FIELD_OPTIONAL},
     {"many", EMLIO_OPTION_BOOL, AT(many)},
     {"dtype", EMLIO_OPTION_CHOICE, AT(dtype), .choices = emlio_dtype_names},
     {"shape", EMLIO_OPTION_TEXT, AT(shape_text)},
@@ -285,12 +285,14 @@ static emlio_status stack_arrays(const emlio_bound_field *field, emlio_batch *ba
     return emlio_column_stack(emlio_batch_column(batch, field->number), pool, err);
 }
 
-const emlio_field_type emlio_field_type_array = {.kind = "array",
-                                                 .default_name = "",
-                                                 .size = sizeof(array_field),
-                                                 .parse = parse_array,
-                                                 .fill = fill_array,
-                                                 .finish_batch = stack_arrays};
+const emlio_field_type emlio_field_type_array = {
+    .kind = "array",
+    .default_name = "",
+    .size = sizeof(array_field),
+    .parse = parse_array,
+    .fill = fill_array,
+    .finish_batch = stack_arrays,
+};
 
 /* The window length of shard `i` or, past the shards, the one that a packed field's name states. */
 static uint64_t window_length(const emlio_manifest *manifest, size_t i)
@@ -332,10 +334,11 @@ static emlio_status bind_tokens(emlio_bound_field *field, emlio_error *err)
     return EMLIO_OK;
 }
 
-const emlio_field_type emlio_field_type_tokens = {.kind = "tokens",
-                                                  .default_name = "tokens",
-                                                  .missing_hint =
-                                                      " (for lists of tokens, use Array)",
-                                                  .size = sizeof(array_field),
-                                                  .bind = bind_tokens,
-                                                  .fill = fill_array};
+const emlio_field_type emlio_field_type_tokens = {
+    .kind = "tokens",
+    .default_name = "tokens",
+    .missing_hint = " (for lists of tokens, use Array)",
+    .size = sizeof(array_field),
+    .bind = bind_tokens,
+    .fill = fill_array,
+};

@@ -170,6 +170,7 @@ void emlio_batch_schema_free(emlio_batch_schema *schema)
         return;
     for (size_t i = 0; i < schema->count; i++)
         emlio_field_free(schema->fields[i]);
+    emlio_bytes_free(&schema->crop_request);
     emlio_strvec_free(&schema->stored_names);
     free(schema);
 }

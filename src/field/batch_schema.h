@@ -14,10 +14,12 @@ struct emlio_batch_schema {
     bool has_examples, has_lines;   /* some shards hold these */
     bool packed_lines, packed_keys; /* some records have these (format/packed.h) */
 
-    /* If `may_crop`, one field may ask the source for only a part of its value. It then sets
-     * `unwrap`, which turns the payload of such a sample into an ordinary one without that value,
-     * and gives the size of the whole. It returns false if the payload is malformed. */
+    /* If `may_crop`, a field may ask the source for only a part of the value named `cropped`. Its
+     * `unwrap` turns the payload of such a sample into an ordinary one without that value, and
+     * gives the size of the whole. That returns false if the payload is malformed. */
     bool may_crop;
+    const char *cropped;
+    emlio_bytes crop_request; /* the selection's */
     bool (*unwrap)(emlio_span *payload, uint32_t *whole_size);
 
     size_t count;

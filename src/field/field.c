@@ -51,11 +51,10 @@ emlio_status emlio_field_new_of(const emlio_field_type *type, const emlio_field 
                           EMLIO_MAX_FIELD_NAME);
     if (name && !(field->name = strdup(name)))
         return emlio_fail_memory(err);
+    if (type->parse)
+        return type->parse(field, given->options, err);
     static const emlio_option none[] = {{0}};
-    emlio_status rc = EMLIO_OK;
-    if (type->options || !type->parse)
-        rc = emlio_options_read(type->options ? type->options : none, given->options, field, err);
-    return rc == EMLIO_OK && type->parse ? type->parse(field, given->options, err) : rc;
+    return emlio_options_read(type->options ? type->options : none, given->options, field, err);
 }
 
 void emlio_field_free(emlio_bound_field *field)

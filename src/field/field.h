@@ -36,7 +36,7 @@ struct emlio_field_type {
     const char *default_name;    /* NULL if it takes no name, and "" if it must be given one */
     const char *missing_hint;    /* for the error when the dataset lacks that name */
     size_t size;                 /* of its struct, which begins as zeros */
-    const emlio_option *options; /* read into that struct */
+    const emlio_option *options; /* read into that struct, unless there is a `parse` */
     emlio_column_spec column;    /* unless `parse` or `bind` sets another */
     bool reads_label;            /* its stored value is one number, as class folders have */
     bool reads_record;           /* it needs each sample exactly as stored */
@@ -46,8 +46,7 @@ struct emlio_field_type {
     /* For a type that describes another field: whether that one will do. It is filled right after
      * its leader, and so finds that one's results in their shared state. */
     bool (*follows)(const emlio_bound_field *leader);
-    /* Works out what follows from the options, before there is a dataset. A type that has no table
-     * of them may read them here. */
+    /* Reads the options, for a type that needs more than a table. There is no dataset yet. */
     emlio_status (*parse)(emlio_bound_field *field, const char *const *options, emlio_error *err);
     /* Checks the field against the dataset and the other fields, all of which have been parsed. By
      * default it calls emlio_field_select. */
@@ -71,15 +70,10 @@ emlio_status emlio_field_new_of(const emlio_field_type *type, const emlio_field 
 /* Accepts NULL. */
 void emlio_field_free(emlio_bound_field *field);
 
-/* Rows for the table of a type that follows, and of one that may be optional. */
-#define EMLIO_FIELD_OPTION_OF                                                                      \
-    {                                                                                              \
-        "of", EMLIO_OPTION_INT, EMLIO_OPTION_AT(emlio_bound_field, of),                            \
-            .max = EMLIO_MAX_FIELDS - 1                                                            \
-    }
-#define EMLIO_FIELD_OPTION_OPTIONAL                                                                \
-    {                                                                                              \
-        "optional", EMLIO_OPTION_BOOL, EMLIO_OPTION_AT(emlio_bound_field, optional)                \
-    }
+/* What goes in the braces of an option's row: for a type that follows, and an optional one. */
+#define EMLIO_FIELD_OF                                                                             \
+    "of", EMLIO_OPTION_INT, EMLIO_OPTION_AT(emlio_bound_field, of), .max = EMLIO_MAX_FIELDS - 1
+#define EMLIO_FIELD_OPTIONAL                                                                       \
+    "optional", EMLIO_OPTION_BOOL, EMLIO_OPTION_AT(emlio_bound_field, optional)
 
 #endif

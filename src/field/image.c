@@ -9,24 +9,36 @@
 #include "image/crop_request.h"
 
 enum {
-    CROP_NUMBERS = 5
+    CROP_NUMBERS = 5,
+    GEOMETRY_NUMBERS = sizeof(emlio_passthrough_geometry) / sizeof(float)
 };
 
 extern const emlio_field_type emlio_field_type_image, emlio_field_type_encoded,
     emlio_field_type_size;
 
-/* Also of size and deep fields, which use only a part of the spec. */
 typedef struct image_field {
     emlio_bound_field base;
     emlio_image_spec spec;
     uint32_t view_number; /* its place among the image fields, on which its draws depend */
     bool has_deep;
-    bool cropped;                     /* the source may send only a part of its file */
-    emlio_bytes crop_options;         /* its share of the crop request */
-    emlio_bytes crop_request;         /* in the first field that is cropped */
-    emlio_validated_jpegs *validated; /* in the first encoded field */
-    const struct image_field *first_encoded;
+    emlio_bytes crop_options; /* its share of the crop request */
 } image_field;
+
+typedef struct encoded_field {
+    image_field image;
+    emlio_validated_jpegs *validated;
+    bool owns_validated;
+} encoded_field;
+
+typedef struct size_field {
+    emlio_bound_field base;
+    bool exif;
+} size_field;
+
+typedef struct deep_field {
+    emlio_bound_field base;
+    emlio_image_spec floats;
+} deep_field;
 
 static void clear_state(void *state)
 {
@@ -68,10 +80,7 @@ static emlio_status parse_image(emlio_bound_field *field, const char *const *opt
 
 static void clear_image(emlio_bound_field *field)
 {
-    image_field *self = (image_field *)field;
-    emlio_bytes_free(&self->crop_options);
-    emlio_bytes_free(&self->crop_request);
-    free(self->validated);
+    emlio_bytes_free(&((image_field *)field)->crop_options);
 }
 
 static bool may_be_one_value(const char *a, const char *b)
@@ -80,7 +89,17 @@ static bool may_be_one_value(const char *a, const char *b)
            emlio_field_exists(b, (emlio_names){1, &a});
 }
 
-/* Whether no field needs the whole of the stored image `name`. */
+static bool needs_whole_image(const emlio_bound_field *field)
+{
+    if (field->type == &emlio_field_type_size)
+        return ((const size_field *)field)->exif;
+    if (!emlio_field_is_image(field))
+        return true;
+    const emlio_image_spec *spec = emlio_image_field_spec(field);
+    return spec->exif || spec->geometry.height == 0 || spec->geometry.crop == EMLIO_CROP_NONE;
+}
+
+/* Whether all fields can do with a part of the stored image `name`. */
 static bool can_crop(const emlio_batch_schema *schema, const char *name)
 {
     size_t views = 0;
@@ -90,13 +109,9 @@ static bool can_crop(const emlio_batch_schema *schema, const char *name)
             return false;
         if (!other->name || !may_be_one_value(name, other->name))
             continue;
-        bool is_size = other->type == &emlio_field_type_size;
-        if (strcmp(name, other->name) != 0 || !(is_size || emlio_field_is_image(other)))
+        if (strcmp(name, other->name) != 0 || needs_whole_image(other))
             return false;
-        const emlio_image_spec *spec = emlio_image_field_spec(other);
-        if (spec->exif || !(is_size || emlio_geometry_crops(&spec->geometry)))
-            return false;
-        views += !is_size;
+        views += emlio_field_is_image(other);
     }
     return views <= EMLIO_MAX_VIEWS;
 }
@@ -111,72 +126,61 @@ static bool unwrap_spliced(emlio_span *payload, uint32_t *whole_size)
     return true;
 }
 
-static uint32_t count_images_before(const emlio_batch_schema *schema, size_t number)
+/* Asks the source for only the pixels that the views of the stored image `name` look at. */
+static void request_crops(emlio_batch_schema *schema, const char *name)
 {
-    uint32_t count = 0;
-    for (size_t i = 0; i < number; i++)
-        count += emlio_field_is_image(schema->fields[i]);
-    return count;
-}
-
-/* Asks the source for only the pixels that the views of this field's stored image look at. */
-static bool request_crops(image_field *self)
-{
-    emlio_batch_schema *schema = self->base.schema;
-    emlio_bytes *request = &self->crop_request;
-    emlio_bytes_add_sized(request, emlio_span_of(self->base.name));
-    for (size_t i = 0; i < schema->count; i++) {
-        if (!schema->fields[i]->name || strcmp(schema->fields[i]->name, self->base.name) != 0)
+    emlio_bytes *request = &schema->crop_request;
+    emlio_bytes_add_sized(request, emlio_span_of(name));
+    for (size_t i = 0, views = 0; i < schema->count; i++) {
+        if (!emlio_field_is_image(schema->fields[i]))
             continue;
-        image_field *other = (image_field *)schema->fields[i];
-        other->cropped = true;
-        if (emlio_field_is_image(&other->base)) {
-            emlio_bytes_add_varint(request, count_images_before(schema, i));
-            emlio_bytes_add_sized(request, emlio_bytes_span(&other->crop_options));
+        const image_field *image = (image_field *)schema->fields[i];
+        if (strcmp(image->base.name, name) == 0) {
+            emlio_bytes_add_varint(request, views);
+            emlio_bytes_add_sized(request, emlio_bytes_span(&image->crop_options));
         }
+        views++;
     }
     schema->selection.crops = emlio_bytes_span(request);
+    schema->cropped = name;
     schema->unwrap = unwrap_spliced;
-    return !request->failed;
 }
 
-static emlio_status bind_view(image_field *self, emlio_error *err)
+static emlio_status bind_view(emlio_bound_field *field, emlio_error *err)
 {
-    emlio_batch_schema *schema = self->base.schema;
-    self->view_number = count_images_before(schema, self->base.number);
-    bool crops = schema->may_crop && !schema->unwrap && can_crop(schema, self->base.name);
-    if (crops && !request_crops(self))
+    emlio_batch_schema *schema = field->schema;
+    for (size_t i = 0; i < field->number; i++)
+        ((image_field *)field)->view_number += emlio_field_is_image(schema->fields[i]);
+    if (schema->may_crop && !schema->cropped && can_crop(schema, field->name))
+        request_crops(schema, field->name);
+    if (schema->crop_request.failed)
         return emlio_fail_memory(err);
-    return emlio_field_select(&self->base, false, err);
+    return emlio_field_select(field, false, err);
 }
 
-/* Opens the field's image in the renderer, and gives its file. */
-static emlio_status open_image(const image_field *self, emlio_sample_ctx *ctx, emlio_span *file,
-                               emlio_error *err)
+/* Opens a stored image in the thread's renderer. */
+static emlio_status open_image(emlio_sample_ctx *ctx, const char *name, bool exif, emlio_error *err)
 {
-    emlio_image_state *state = ctx->state;
+    emlio_renderer *renderer = &((emlio_image_state *)ctx->state)->renderer;
     emlio_spliced spliced;
-    if (self->cropped && ctx->sample->spliced &&
-        emlio_spliced_read(emlio_sample_payload(ctx->sample), &spliced)) {
-        *file = spliced.jpeg;
-        return emlio_renderer_open_part(&state->renderer, *file, spliced.part, err);
-    }
-    emlio_status rc = emlio_sample_ctx_find_bytes(ctx, self->base.name, file, err);
-    return rc == EMLIO_OK ? emlio_renderer_open(&state->renderer, *file, self->spec.exif, err) : rc;
+    if (ctx->sample->spliced && strcmp(name, ctx->schema->cropped) == 0 &&
+        emlio_spliced_read(emlio_sample_payload(ctx->sample), &spliced))
+        return emlio_renderer_open_part(renderer, spliced.jpeg, spliced.part, err);
+    emlio_span file;
+    emlio_status rc = emlio_sample_ctx_find_bytes(ctx, name, &file, err);
+    return rc == EMLIO_OK ? emlio_renderer_open(renderer, file, exif, err) : rc;
 }
 
-static emlio_status open_view(const image_field *self, emlio_sample_ctx *ctx, emlio_span *file,
-                              emlio_error *err)
+static emlio_status open_view(const image_field *self, emlio_sample_ctx *ctx, emlio_error *err)
 {
     emlio_image_state *state = ctx->state;
-    emlio_status rc = open_image(self, ctx, file, err);
+    emlio_status rc = open_image(ctx, self->base.name, self->spec.exif, err);
     if (rc != EMLIO_OK)
         return rc;
     state->orientation = state->renderer.orientation;
-    const emlio_image_part *image = &state->renderer.part;
+    emlio_image_part image = state->renderer.part;
     uint64_t key = emlio_draw_view_key(ctx->slot.draw_key, self->view_number);
-    return emlio_view_draw(&self->spec.geometry, key, image->height, image->width, &state->view,
-                           err);
+    return emlio_view_draw(&self->spec.geometry, key, image.height, image.width, &state->view, err);
 }
 
 /* Writes the state's view of the open image into the column, or else zeros. */
@@ -204,31 +208,33 @@ static emlio_status bind_image(emlio_bound_field *field, emlio_error *err)
         emlio_output_format_shape(&self->spec.format, geometry->height, geometry->width,
                                   field->column.shape);
     }
-    return bind_view(self, err);
+    return bind_view(field, err);
 }
 
 static emlio_status fill_image(emlio_sample_ctx *ctx, emlio_error *err)
 {
     const image_field *self = (const image_field *)ctx->field;
     emlio_image_state *state = ctx->state;
-    emlio_status rc = open_view(self, ctx, &(emlio_span){0}, err);
+    emlio_status rc = open_view(self, ctx, err);
     if (rc != EMLIO_OK)
         return rc;
     state->left_to_deep = self->has_deep && state->renderer.header.deep_white > 0;
     return render(&self->spec.format, ctx, state->left_to_deep, err);
 }
 
-const emlio_field_type emlio_field_type_image = {.kind = "image",
-                                                 .default_name = "image",
-                                                 .size = sizeof(image_field),
-                                                 .column = {EMLIO_COLUMN_LIST},
-                                                 .thread_state = &emlio_image_thread_state,
-                                                 .parse = parse_image,
-                                                 .bind = bind_image,
-                                                 .fill = fill_image,
-                                                 .clear = clear_image};
+const emlio_field_type emlio_field_type_image = {
+    .kind = "image",
+    .default_name = "image",
+    .size = sizeof(image_field),
+    .column = {EMLIO_COLUMN_LIST},
+    .thread_state = &emlio_image_thread_state,
+    .parse = parse_image,
+    .bind = bind_image,
+    .fill = fill_image,
+    .clear = clear_image,
+};
 
-static const emlio_option follower_options[] = {EMLIO_FIELD_OPTION_OF, {0}};
+static const emlio_option follower_options[] = {{EMLIO_FIELD_OF}, {0}};
 
 static emlio_status fill_crop(emlio_sample_ctx *ctx, emlio_error *err)
 {
@@ -245,14 +251,16 @@ const emlio_field_type emlio_field_type_crop = {
     .column = {EMLIO_COLUMN_DENSE, EMLIO_FLOAT32, 1, {CROP_NUMBERS}},
     .follows = emlio_field_is_image,
     .thread_state = &emlio_image_thread_state,
-    .fill = fill_crop};
+    .fill = fill_crop,
+};
 
 static const emlio_option size_options[] = {
-    {"exif", EMLIO_OPTION_BOOL, EMLIO_OPTION_AT(image_field, spec.exif)}, {0}};
+    {"exif", EMLIO_OPTION_BOOL, EMLIO_OPTION_AT(size_field, exif)}, {0}};
 
 static emlio_status fill_size(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    emlio_status rc = open_image((const image_field *)ctx->field, ctx, &(emlio_span){0}, err);
+    const size_field *self = (const size_field *)ctx->field;
+    emlio_status rc = open_image(ctx, self->base.name, self->exif, err);
     const emlio_image_part *image = &((emlio_image_state *)ctx->state)->renderer.part;
     int64_t *sides = emlio_sample_ctx_slot(ctx);
     sides[0] = image->height;
@@ -260,57 +268,68 @@ static emlio_status fill_size(emlio_sample_ctx *ctx, emlio_error *err)
     return rc;
 }
 
-const emlio_field_type emlio_field_type_size = {.kind = "size",
-                                                .default_name = "image",
-                                                .size = sizeof(image_field),
-                                                .options = size_options,
-                                                .column = {EMLIO_COLUMN_DENSE, EMLIO_INT64, 1, {2}},
-                                                .thread_state = &emlio_image_thread_state,
-                                                .fill = fill_size};
+const emlio_field_type emlio_field_type_size = {
+    .kind = "size",
+    .default_name = "image",
+    .size = sizeof(size_field),
+    .options = size_options,
+    .column = {EMLIO_COLUMN_DENSE, EMLIO_INT64, 1, {2}},
+    .thread_state = &emlio_image_thread_state,
+    .fill = fill_size,
+};
 
+/* Encoded fields share the first one's set, since their views are usually of one file. */
 static emlio_status bind_encoded(emlio_bound_field *field, emlio_error *err)
 {
-    emlio_batch_schema *schema = field->schema;
-    image_field *self = (image_field *)field;
-    size_t first = 0;
-    while (!is_encoded(schema->fields[first]))
+    emlio_bound_field **first = field->schema->fields;
+    while (!is_encoded(*first))
         first++;
-    self->first_encoded = (image_field *)schema->fields[first];
-    if (self->first_encoded == self)
-        self->validated = emlio_validated_jpegs_new(schema->manifest->samples);
-    return self->first_encoded->validated ? bind_view(self, err) : emlio_fail_memory(err);
+    encoded_field *self = (encoded_field *)field;
+    self->owns_validated = *first == field;
+    self->validated = self->owns_validated
+                          ? emlio_validated_jpegs_new(field->schema->manifest->samples)
+                          : ((encoded_field *)*first)->validated;
+    return self->validated ? bind_view(field, err) : emlio_fail_memory(err);
+}
+
+static void clear_encoded(emlio_bound_field *field)
+{
+    if (((encoded_field *)field)->owns_validated)
+        free(((encoded_field *)field)->validated);
+    clear_image(field);
 }
 
 static emlio_status fill_encoded(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    const image_field *self = (const image_field *)ctx->field;
-    const emlio_output_format *format = &self->spec.format;
+    const encoded_field *self = (const encoded_field *)ctx->field;
+    const emlio_output_format *format = &self->image.spec.format;
     emlio_image_state *state = ctx->state;
-    emlio_span file;
-    emlio_status rc = open_view(self, ctx, &file, err);
+    emlio_status rc = open_view(&self->image, ctx, err);
     if (rc == EMLIO_OK)
-        rc = emlio_passthrough_plan(&state->renderer, format, &state->view,
-                                    self->first_encoded->validated, &state->passthrough, err);
+        rc = emlio_passthrough_plan(&state->renderer, format, &state->view, self->validated,
+                                    &state->passthrough, err);
     if (rc != EMLIO_OK)
         return rc;
     int64_t size = (int64_t)state->passthrough.rendered_size;
     if (size == 0)
-        return emlio_sample_ctx_share(ctx, file, err);
+        return emlio_sample_ctx_share(ctx, state->renderer.file, err);
     void *out = emlio_sample_ctx_reserve(ctx, EMLIO_UINT8, 1, &size);
     if (!out)
         return emlio_fail_memory(err);
     return emlio_passthrough_render(&state->renderer, format, &state->view, out, err);
 }
 
-const emlio_field_type emlio_field_type_encoded = {.kind = "encoded",
-                                                   .default_name = "image",
-                                                   .size = sizeof(image_field),
-                                                   .column = {EMLIO_COLUMN_LIST},
-                                                   .thread_state = &emlio_image_thread_state,
-                                                   .parse = parse_image,
-                                                   .bind = bind_encoded,
-                                                   .fill = fill_encoded,
-                                                   .clear = clear_image};
+const emlio_field_type emlio_field_type_encoded = {
+    .kind = "encoded",
+    .default_name = "image",
+    .size = sizeof(encoded_field),
+    .column = {EMLIO_COLUMN_LIST},
+    .thread_state = &emlio_image_thread_state,
+    .parse = parse_image,
+    .bind = bind_encoded,
+    .fill = fill_encoded,
+    .clear = clear_encoded,
+};
 
 static emlio_status fill_geometry(emlio_sample_ctx *ctx, emlio_error *err)
 {
@@ -323,13 +342,11 @@ static emlio_status fill_geometry(emlio_sample_ctx *ctx, emlio_error *err)
 const emlio_field_type emlio_field_type_geometry = {
     .kind = "geometry",
     .options = follower_options,
-    .column = {EMLIO_COLUMN_DENSE,
-               EMLIO_FLOAT32,
-               1,
-               {sizeof(emlio_passthrough_geometry) / sizeof(float)}},
+    .column = {EMLIO_COLUMN_DENSE, EMLIO_FLOAT32, 1, {GEOMETRY_NUMBERS}},
     .follows = is_encoded,
     .thread_state = &emlio_image_thread_state,
-    .fill = fill_geometry};
+    .fill = fill_geometry,
+};
 
 /* The first option is `of`, and the others are those of the image as floats. */
 static emlio_status parse_deep(emlio_bound_field *field, const char *const *options,
@@ -339,7 +356,7 @@ static emlio_status parse_deep(emlio_bound_field *field, const char *const *opti
         return emlio_fail(err, EMLIO_EINVAL, "a deep field needs the option of");
     if (emlio_options_set(follower_options, *options, field, err) != EMLIO_OK)
         return EMLIO_EINVAL;
-    return emlio_image_spec_parse(options + 1, &((image_field *)field)->spec, err);
+    return emlio_image_spec_parse(options + 1, &((deep_field *)field)->floats, err);
 }
 
 static bool is_uint8_of(const emlio_image_spec *levels, const emlio_image_spec *floats)
@@ -352,7 +369,7 @@ static bool is_uint8_of(const emlio_image_spec *levels, const emlio_image_spec *
 static emlio_status bind_deep(emlio_bound_field *field, emlio_error *err)
 {
     image_field *image = (image_field *)field->leader;
-    if (!is_uint8_of(&image->spec, emlio_image_field_spec(field)))
+    if (!is_uint8_of(&image->spec, &((deep_field *)field)->floats))
         return emlio_fail(err, EMLIO_EINVAL,
                           "a deep field must be of a uint8 image field with the same mode, layout "
                           "and interpolation");
@@ -365,17 +382,19 @@ static emlio_status fill_deep(emlio_sample_ctx *ctx, emlio_error *err)
     if (!((emlio_image_state *)ctx->state)->left_to_deep)
         return EMLIO_END;
     /* A mask may have had the renderer meanwhile. */
-    emlio_status rc =
-        open_image((const image_field *)ctx->field->leader, ctx, &(emlio_span){0}, err);
-    return rc == EMLIO_OK ? render(&emlio_image_field_spec(ctx->field)->format, ctx, false, err)
-                          : rc;
+    const deep_field *self = (const deep_field *)ctx->field;
+    const image_field *image = (const image_field *)self->base.leader;
+    emlio_status rc = open_image(ctx, image->base.name, image->spec.exif, err);
+    return rc == EMLIO_OK ? render(&self->floats.format, ctx, false, err) : rc;
 }
 
-const emlio_field_type emlio_field_type_deep = {.kind = "deep",
-                                                .size = sizeof(image_field),
-                                                .column = {EMLIO_COLUMN_LIST},
-                                                .follows = is_decoded,
-                                                .thread_state = &emlio_image_thread_state,
-                                                .parse = parse_deep,
-                                                .bind = bind_deep,
-                                                .fill = fill_deep};
+const emlio_field_type emlio_field_type_deep = {
+    .kind = "deep",
+    .size = sizeof(deep_field),
+    .column = {EMLIO_COLUMN_LIST},
+    .follows = is_decoded,
+    .thread_state = &emlio_image_thread_state,
+    .parse = parse_deep,
+    .bind = bind_deep,
+    .fill = fill_deep,
+};

@@ -208,8 +208,8 @@ static const emlio_option label_options[] = {
 static emlio_status parse_label(emlio_bound_field *field, const char *const *options,
                                 emlio_error *err)
 {
-    (void)options;
-    return emlio_label_spec_index(&((label_field *)field)->spec, err);
+    emlio_status rc = emlio_options_read(label_options, options, field, err);
+    return rc == EMLIO_OK ? emlio_label_spec_index(&((label_field *)field)->spec, err) : rc;
 }
 
 /* The name "label" also stands for a sample's class folder, whether or not it has been packed. */
@@ -293,13 +293,14 @@ static void clear_label(emlio_bound_field *field)
     emlio_label_spec_clear(&((label_field *)field)->spec);
 }
 
-const emlio_field_type emlio_field_type_label = {.kind = "label",
-                                                 .default_name = "label",
-                                                 .size = sizeof(label_field),
-                                                 .options = label_options,
-                                                 .column = {EMLIO_COLUMN_DENSE, EMLIO_INT64},
-                                                 .reads_label = true,
-                                                 .parse = parse_label,
-                                                 .bind = bind_label,
-                                                 .fill = fill_label,
-                                                 .clear = clear_label};
+const emlio_field_type emlio_field_type_label = {
+    .kind = "label",
+    .default_name = "label",
+    .size = sizeof(label_field),
+    .column = {EMLIO_COLUMN_DENSE, EMLIO_INT64},
+    .reads_label = true,
+    .parse = parse_label,
+    .bind = bind_label,
+    .fill = fill_label,
+    .clear = clear_label,
+};

@@ -1,6 +1,4 @@
 /* The mask field: a class number for each pixel, in the geometry of an image field. */
-#include "image/mask.h"
-
 #include "base/vec.h"
 #include "field/image.h"
 
@@ -42,7 +40,7 @@ static emlio_status add_colour(const char *key, const char *text, void *field, e
     return EMLIO_VEC_PUSH(&self->colours, colour) ? EMLIO_OK : emlio_fail_memory(err);
 }
 
-static const emlio_option mask_options[] = {EMLIO_FIELD_OPTION_OF,
+static const emlio_option mask_options[] = {{EMLIO_FIELD_OF},
                                             {"fill", EMLIO_OPTION_INT,
                                              EMLIO_OPTION_AT(mask_field, fill), .min = INT64_MIN,
                                              .max = INT64_MAX, .initial = "255"},
@@ -102,15 +100,16 @@ static void clear_mask(emlio_bound_field *field)
     free(((mask_field *)field)->colours.items);
 }
 
-const emlio_field_type emlio_field_type_mask = {.kind = "mask",
-                                                .default_name = "mask",
-                                                .missing_hint =
-                                                    " (a folder's masks come from #masks=FOLDER)",
-                                                .size = sizeof(mask_field),
-                                                .options = mask_options,
-                                                .column = {EMLIO_COLUMN_LIST},
-                                                .thread_state = &emlio_image_thread_state,
-                                                .follows = emlio_field_is_image,
-                                                .bind = bind_mask,
-                                                .fill = fill_mask,
-                                                .clear = clear_mask};
+const emlio_field_type emlio_field_type_mask = {
+    .kind = "mask",
+    .default_name = "mask",
+    .missing_hint = " (a folder's masks come from #masks=FOLDER)",
+    .size = sizeof(mask_field),
+    .options = mask_options,
+    .column = {EMLIO_COLUMN_LIST},
+    .thread_state = &emlio_image_thread_state,
+    .follows = emlio_field_is_image,
+    .bind = bind_mask,
+    .fill = fill_mask,
+    .clear = clear_mask,
+};

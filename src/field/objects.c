@@ -285,15 +285,15 @@ static emlio_status fill_objects(emlio_sample_ctx *ctx, emlio_error *err)
 }
 
 static const emlio_option objects_options[] = {
-    EMLIO_FIELD_OPTION_OF,
+    {EMLIO_FIELD_OF},
     {"class", EMLIO_OPTION_TEXTS, EMLIO_OPTION_AT(objects_field, classes.names)},
     {0}};
 
 static emlio_status parse_objects(emlio_bound_field *field, const char *const *options,
                                   emlio_error *err)
 {
-    (void)options;
-    return emlio_label_spec_index(&((objects_field *)field)->classes, err);
+    emlio_status rc = emlio_options_read(objects_options, options, field, err);
+    return rc == EMLIO_OK ? emlio_label_spec_index(&((objects_field *)field)->classes, err) : rc;
 }
 
 static emlio_status bind_objects(emlio_bound_field *field, emlio_error *err)
@@ -314,11 +314,11 @@ const emlio_field_type emlio_field_type_objects = {
     .default_name = "objects",
     .missing_hint = " (boxes come from #annotations=FILE, or detection TFRecords)",
     .size = sizeof(objects_field),
-    .options = objects_options,
     .column = {EMLIO_COLUMN_GROUP},
     .thread_state = &emlio_image_thread_state,
     .follows = emlio_field_is_image,
     .parse = parse_objects,
     .bind = bind_objects,
     .fill = fill_objects,
-    .clear = clear_objects};
+    .clear = clear_objects,
+};

@@ -11,9 +11,7 @@ typedef struct string_field {
 } string_field;
 
 static const emlio_option string_options[] = {
-    EMLIO_FIELD_OPTION_OPTIONAL,
-    {"many", EMLIO_OPTION_BOOL, EMLIO_OPTION_AT(string_field, many)},
-    {0}};
+    {EMLIO_FIELD_OPTIONAL}, {"many", EMLIO_OPTION_BOOL, EMLIO_OPTION_AT(string_field, many)}, {0}};
 
 static emlio_status bind_strings(emlio_bound_field *field, emlio_error *err)
 {
@@ -73,13 +71,15 @@ static emlio_status fill_bytes(emlio_sample_ctx *ctx, emlio_error *err)
     return rc == EMLIO_OK ? write_value(ctx, &value, emlio_sample_ctx_share, err) : rc;
 }
 
-const emlio_field_type emlio_field_type_bytes = {.kind = "bytes",
-                                                 .default_name = "image",
-                                                 .size = sizeof(string_field),
-                                                 .options = string_options,
-                                                 .column = {EMLIO_COLUMN_LIST},
-                                                 .bind = bind_strings,
-                                                 .fill = fill_bytes};
+const emlio_field_type emlio_field_type_bytes = {
+    .kind = "bytes",
+    .default_name = "image",
+    .size = sizeof(string_field),
+    .options = string_options,
+    .column = {EMLIO_COLUMN_LIST},
+    .bind = bind_strings,
+    .fill = fill_bytes,
+};
 
 static emlio_status fill_text(emlio_sample_ctx *ctx, emlio_error *err)
 {
@@ -92,13 +92,15 @@ static emlio_status fill_text(emlio_sample_ctx *ctx, emlio_error *err)
     return rc == EMLIO_OK ? write_value(ctx, &value, write_text, err) : rc;
 }
 
-const emlio_field_type emlio_field_type_text = {.kind = "text",
-                                                .default_name = "",
-                                                .size = sizeof(string_field),
-                                                .options = string_options,
-                                                .column = {EMLIO_COLUMN_UTF8},
-                                                .bind = bind_strings,
-                                                .fill = fill_text};
+const emlio_field_type emlio_field_type_text = {
+    .kind = "text",
+    .default_name = "",
+    .size = sizeof(string_field),
+    .options = string_options,
+    .column = {EMLIO_COLUMN_UTF8},
+    .bind = bind_strings,
+    .fill = fill_text,
+};
 
 static emlio_status bind_record(emlio_bound_field *field, emlio_error *err)
 {
@@ -119,13 +121,15 @@ static emlio_status fill_record(emlio_sample_ctx *ctx, emlio_error *err)
     return emlio_sample_ctx_share(ctx, ctx->payload, err);
 }
 
-const emlio_field_type emlio_field_type_record = {.kind = "record",
-                                                  .column = {EMLIO_COLUMN_LIST},
-                                                  .reads_record = true,
-                                                  .bind = bind_record,
-                                                  .fill = fill_record};
+const emlio_field_type emlio_field_type_record = {
+    .kind = "record",
+    .column = {EMLIO_COLUMN_LIST},
+    .reads_record = true,
+    .bind = bind_record,
+    .fill = fill_record,
+};
 
-static const emlio_option json_options[] = {EMLIO_FIELD_OPTION_OPTIONAL, {0}};
+static const emlio_option json_options[] = {{EMLIO_FIELD_OPTIONAL}, {0}};
 
 /* With no name it is the whole line or, where samples have members, the one named json. */
 static emlio_status bind_json(emlio_bound_field *field, emlio_error *err)
@@ -161,10 +165,11 @@ static emlio_status fill_json(emlio_sample_ctx *ctx, emlio_error *err)
     return rc == EMLIO_OK ? emlio_sample_ctx_copy(ctx, text, err) : rc;
 }
 
-const emlio_field_type emlio_field_type_json = {.kind = "json",
-                                                .default_name = "json",
-                                                .options = json_options,
-                                                .column = {EMLIO_COLUMN_UTF8},
-
-                                                .bind = bind_json,
-                                                .fill = fill_json};
+const emlio_field_type emlio_field_type_json = {
+    .kind = "json",
+    .default_name = "json",
+    .options = json_options,
+    .column = {EMLIO_COLUMN_UTF8},
+    .bind = bind_json,
+    .fill = fill_json,
+};

@@ -6,7 +6,6 @@
 #include "format/boxes.h"
 #include "format/filename.h"
 #include "format/members.h"
-#include "image/mask.h"
 
 typedef struct verify_field {
     emlio_bound_field base;
@@ -20,7 +19,8 @@ static const emlio_option verify_options[] = {
 static emlio_status parse_verify(emlio_bound_field *field, const char *const *options,
                                  emlio_error *err)
 {
-    (void)options;
+    if (emlio_options_read(verify_options, options, field, err) != EMLIO_OK)
+        return EMLIO_EINVAL;
     verify_field *self = (verify_field *)field;
     return emlio_image_spec_parse((const char *[]){"size=1", "crop=none", NULL}, &self->one_pixel,
                                   err);
@@ -118,8 +118,8 @@ static emlio_status fill_verify(emlio_sample_ctx *ctx, emlio_error *err)
 const emlio_field_type emlio_field_type_verify = {
     .kind = "verify",
     .size = sizeof(verify_field),
-    .options = verify_options,
     .column = {EMLIO_COLUMN_DENSE, EMLIO_BOOL, 1, {0}},
     .thread_state = &emlio_image_thread_state,
     .parse = parse_verify,
-    .fill = fill_verify};
+    .fill = fill_verify,
+};

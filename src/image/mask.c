@@ -1,6 +1,6 @@
-/* A mask's pixels hold numbers (emlio_pixel_of_value), which the stages that turn and copy pixels
- * pass on untouched. */
-#include "image/mask.h"
+/* Decodes a mask to its class numbers. Its pixels hold numbers (emlio_pixel_of_value), which the
+ * stages that turn and copy pixels pass on untouched. */
+#include "image/renderer.h"
 
 enum {
     WITHOUT_ALPHA = 0xffffff,

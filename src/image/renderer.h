@@ -48,6 +48,20 @@ emlio_status emlio_renderer_locate(const emlio_renderer *renderer, const emlio_v
 emlio_status emlio_renderer_render(emlio_renderer *renderer, const emlio_output_format *format,
                                    const emlio_view *view, void *out, emlio_error *err);
 
+/* A segmentation mask. */
+typedef struct emlio_mask {
+    emlio_span file;
+    emlio_orientation orientation; /* its image's, which it follows */
+    bool colours; /* each number is to hold red, green and blue in its lowest bytes */
+    int64_t fill; /* for padding */
+} emlio_mask;
+
+/* Writes [height, width] numbers for a view of the mask's image, by nearest neighbours. A mask is
+ * EMLIO_EDATA if it is lossy, in its alpha channel, of another size than the stored image, or in
+ * colours that were not asked for. It needs no open image, and leaves none. */
+emlio_status emlio_mask_render(emlio_renderer *renderer, const emlio_mask *mask,
+                               const emlio_view *view, int64_t *out, emlio_error *err);
+
 /* For this folder. The first puts before `last` the stages that orient and resize, and turn colour
  * to `grey`. The second is in high_bit_depth.c. NULL if memory runs out, or `last` is NULL. */
 emlio_stage *emlio_geometry_stages(emlio_renderer *renderer, const emlio_view *view, bool grey,

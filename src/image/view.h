@@ -33,12 +33,6 @@ typedef struct emlio_geometry {
     bool flip;
 } emlio_geometry;
 
-/* Whether a view can leave some of an image out. */
-static inline bool emlio_geometry_crops(const emlio_geometry *geometry)
-{
-    return geometry->height > 0 && geometry->crop != EMLIO_CROP_NONE;
-}
-
 /* One direction of a view, before flipping. `length` source pixels from `start` are resized to
  * `scaled`. The output holds `padding` zeros, `count` of those pixels from `first`, then zeros. */
 typedef struct emlio_axis {

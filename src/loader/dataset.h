@@ -2,12 +2,9 @@
 #ifndef EMLIO_LOADER_DATASET_H
 #define EMLIO_LOADER_DATASET_H
 
-#include "base/clock.h"
 #include "base/cpu_account.h"
 #include "plan/sampler.h"
 #include "source/source.h"
-
-#define EMLIO_DEFAULT_TIMEOUT (60 * EMLIO_SECOND)
 
 struct emlio_dataset {
     atomic_uint references;

@@ -8,7 +8,6 @@
 #include "source/source.h"
 
 enum {
-    EMLIO_DEFAULT_MAX_ERRORS = 100,
     /* What keeping track of one sample costs, so that a budget also bounds tiny ones. */
     EMLIO_SAMPLE_OVERHEAD = 256
 };

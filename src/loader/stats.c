@@ -1,5 +1,6 @@
 #include "loader/stats.h"
 
+#include "base/clock.h"
 #include "base/jansson_io.h"
 #include "energy/summary.h"
 #include "plan/cache_admission.h"

@@ -2,7 +2,6 @@
 #include <isa-l/crc.h>
 
 #include "fuzz/fuzz.h"
-#include "image/mask.h"
 #include "image/passthrough.h"
 #include "image/spec.h"
 

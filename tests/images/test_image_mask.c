@@ -1,4 +1,3 @@
-#include "image/mask.h"
 #include "support/images.h"
 
 #include <math.h>
