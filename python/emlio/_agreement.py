@@ -16,13 +16,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from . import _responder, _store
+from . import _liveness, _torch_store
 from ._native import Error
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.2
+_MIN_PAUSE, _MAX_PAUSE = 0.0005, 0.2
 _ASK_SECONDS = 0.5  # between questions to the next rank
 _CONFIRM_SECONDS = 2.0  # for which it must be seen to be held up elsewhere
-_LEAST_SILENCE = 30.0
+_MIN_SILENCE = 30.0
 _LINGER_SECONDS = 5.0
 
 _ALONE = "To read everything on one rank, make its loader with rank=0, world_size=1."
@@ -46,21 +46,21 @@ class Agreement:
 
     def __init__(self, members: Sequence[int], timeout: float) -> None:
         self._members = members
-        self._silence = max(timeout, _LEAST_SILENCE)
+        self._silence = max(timeout, _MIN_SILENCE)
         self._joined: dict[str, str] = {}  # for a retry: by key, the token that has counted us
         self._has_met = False
 
     def reach(self, description: Mapping[str, Any], meanwhile: Callable[[], None]) -> None:
         """Returns once all members have called it with this description, or raises ValueError."""
-        members, rank = _store.digest(list(self._members)), _store.own_rank()
+        members, rank = _torch_store.digest(list(self._members)), _torch_store.own_rank()
         content = dict(description["dataset"])
         description = {**description, "dataset": {key: content.pop(key) for key in _ALWAYS_KNOWN}}
-        key = f"emlio/pass/{_store.digest([members, description])}"
+        key = f"emlio/pass/{_torch_store.digest([members, description])}"
         wait = {"members": members, "pass": description, "has_met": self._has_met}
-        _responder.start()
-        while _responder.waits.setdefault(key, wait) is not wait:  # another thread's equal pass
+        _liveness.start()
+        while _liveness.waits.setdefault(key, wait) is not wait:  # another thread's equal pass
             meanwhile()
-            time.sleep(10 * _FIRST_PAUSE)
+            time.sleep(10 * _MIN_PAUSE)
         try:
             following = self._members[(self._members.index(rank) + 1) % len(self._members)]
             watch = _Watch(key, wait, following, self._silence)
@@ -69,42 +69,42 @@ class Agreement:
             for _ in take_part(key, content):
                 meanwhile()
                 watch.check(waited := time.monotonic() - began_at)
-                time.sleep(min(_FIRST_PAUSE + waited / 20, _LONGEST_PAUSE))
+                time.sleep(min(_MIN_PAUSE + waited / 20, _MAX_PAUSE))
         except (OSError, RuntimeError) as error:
             raise Error(f"this rank cannot reach the others: {error}. {_ALONE}") from error
         finally:
-            _responder.waits.pop(key, None)
+            _liveness.waits.pop(key, None)
         self._has_met = True
 
     def _lead(self, key: str, content: Mapping[str, Any]) -> Iterator[None]:
         token, others = f"emlio/token/{secrets.token_hex(12)}", len(self._members) - 1
         _compare(token, {"dataset": content})
-        _store.current().set(key, token)
-        while int(_store.read(token) or 0) < others:
+        _torch_store.current().set(key, token)
+        while int(_torch_store.read(token) or 0) < others:
             yield
-        verdict = _store.read(f"{token}/objection") or _AGREED
-        _store.current().set(f"{token}/verdict", verdict)
+        verdict = _torch_store.read(f"{token}/objection") or _AGREED
+        _torch_store.current().set(f"{token}/verdict", verdict)
         # This process may be the store's host, and about to end.
         deadline = time.monotonic() + _LINGER_SECONDS
-        while int(_store.read(token)) < 2 * others and time.monotonic() < deadline:
-            time.sleep(2 * _FIRST_PAUSE)
+        while int(_torch_store.read(token)) < 2 * others and time.monotonic() < deadline:
+            time.sleep(2 * _MIN_PAUSE)
         if verdict != _AGREED:
             raise ValueError(verdict)
 
     def _follow(self, key: str, content: Mapping[str, Any]) -> Iterator[None]:
         while True:
-            token, joined = _store.read(key), self._joined.get(key, "")
-            if joined and (verdict := _store.read(f"{joined}/verdict")):
+            token, joined = _torch_store.read(key), self._joined.get(key, "")
+            if joined and (verdict := _torch_store.read(f"{joined}/verdict")):
                 break
-            if token not in ("", joined) and not _store.read(f"{token}/verdict"):
+            if token not in ("", joined) and not _torch_store.read(f"{token}/verdict"):
                 if objection := _compare(token, {"dataset": content}):
-                    _store.current().set(f"{token}/objection", objection)
+                    _torch_store.current().set(f"{token}/objection", objection)
                 self._joined = {key: token}
-                _store.current().add(token, 1)
+                _torch_store.current().add(token, 1)
             yield
         self._joined = {}
-        with contextlib.suppress(*_store.FAILURES):
-            _store.current().add(joined, 1)
+        with contextlib.suppress(*_torch_store.FAILURES):
+            _torch_store.current().add(joined, 1)
         if verdict != _AGREED:
             raise ValueError(verdict)
 
@@ -114,7 +114,7 @@ class _Watch:
 
     def __init__(self, key: str, wait: Mapping[str, Any], rank: int, silence: float) -> None:
         self._key, self._wait, self._rank, self._silence = key, wait, rank, silence
-        self._old_refusal = _store.read(f"{key}/refusal")
+        self._old_refusal = _torch_store.read(f"{key}/refusal")
         self._question = 0
         self._due_at = _ASK_SECONDS
         self._silent_for = self._suspected_at = 0.0
@@ -127,9 +127,9 @@ class _Watch:
         # If this process was suspended, the other probably was too.
         self._silent_for += _ASK_SECONDS + min(now - self._due_at, _ASK_SECONDS)
         self._due_at = now + _ASK_SECONDS
-        if (refusal := _store.read(f"{self._key}/refusal")) != self._old_refusal:
+        if (refusal := _torch_store.read(f"{self._key}/refusal")) != self._old_refusal:
             raise ValueError(refusal.partition(" ")[2])
-        if self._question and (status := _responder.answer(self._rank, self._question)):
+        if self._question and (status := _liveness.answer(self._rank, self._question)):
             self._question, self._silent_for = 0, 0.0
             self._consider(status, now)
         elif self._silent_for > self._silence:
@@ -137,9 +137,9 @@ class _Watch:
                 self._absence(f"has given no sign for {self._silence:g} s")
                 + " If that rank is only slow to start, raise `timeout`."
             )
-        if now > (limit := _store.current().timeout.total_seconds()):
+        if now > (limit := _torch_store.current().timeout.total_seconds()):
             self._refuse(self._absence(f"has not come in the process group's {limit:g} s"))
-        self._question = self._question or _responder.ask(self._rank)
+        self._question = self._question or _liveness.ask(self._rank)
 
     def _consider(self, status: dict[str, Any], now: float) -> None:
         suspicion = self._suspect(status)
@@ -159,7 +159,7 @@ class _Watch:
                 return None  # that rank's new loader is the one to be refused
             self._difference = _difference(self._wait["pass"], theirs["pass"], self._rank)
             return self._difference, [key] if self._wait["has_met"] == theirs["has_met"] else []
-        if _responder.is_in_a_collective_without_us(status):
+        if _liveness.is_in_a_collective_without_us(status):
             return self._absence("has gone on to a collective, such as a barrier, without it"), []
         return None
 
@@ -168,13 +168,13 @@ class _Watch:
             return self._difference
         advice = f" {_ADVICE['epoch']}" if self._wait["pass"].get("epoch") else ""
         return (
-            f"rank {_store.own_rank()} is reading its share of a pass, but rank {self._rank} "
+            f"rank {_torch_store.own_rank()} is reading its share of a pass, but rank {self._rank} "
             f"{what}, so the other shares would not be read. {_ALONE}{advice}"
         )
 
     def _refuse(self, message: str, *others: str) -> None:
         for key in self._key, *others:
-            _store.current().set(f"{key}/refusal", f"{secrets.token_hex(8)} {message}")
+            _torch_store.current().set(f"{key}/refusal", f"{secrets.token_hex(8)} {message}")
         raise ValueError(message)
 
 
@@ -191,11 +191,11 @@ def compare_without_waiting(
     dataset = plan.pop("dataset")
     try:
         key = _numbered(place, dataset | {"checksum": None})  # which may become known later
-        objection = _compare(key, {"dataset": dataset}, _store.started_at)
+        objection = _compare(key, {"dataset": dataset}, _torch_store.started_at)
         key = _numbered([place, samples, plan["shuffle"]], plan)
         # As text, since a part that one rank lacks is a difference too.
         choice = json.dumps(plan.pop("choice", {}), sort_keys=True)
-        objection = objection or _compare(key, plan | {"choice": choice}, _store.started_at)
+        objection = objection or _compare(key, plan | {"choice": choice}, _torch_store.started_at)
     except (OSError, RuntimeError):
         return  # the store's host has finished, and this rank may go on without it
     if objection:
@@ -204,17 +204,17 @@ def compare_without_waiting(
 
 def _numbered(series: Any, member: Any) -> str:
     """The store's key for a member, by how many others this process had seen before it."""
-    name = _store.digest(series)
+    name = _torch_store.digest(series)
     numbers = _numbers.setdefault(name, {})
-    return f"emlio/series/{name}/{numbers.setdefault(_store.digest(member), len(numbers))}"
+    return f"emlio/series/{name}/{numbers.setdefault(_torch_store.digest(member), len(numbers))}"
 
 
 def _compare(key: str, facts: Mapping[str, Any], since: float = 0) -> str | None:
     """The first rank to state a fact under `key`, since that time, sets it for the others."""
     for name, value in _flatten(facts):
-        ours, stated = json.dumps([_store.own_rank(), value, time.time()]), ""
+        ours, stated = json.dumps([_torch_store.own_rank(), value, time.time()]), ""
         while True:
-            stated = _store.current().compare_set(f"{key}/fact/{name}", stated, ours).decode()
+            stated = _torch_store.current().compare_set(f"{key}/fact/{name}", stated, ours).decode()
             rank, theirs, stated_at = json.loads(stated)
             if stated == ours or stated_at >= since:
                 break
@@ -233,7 +233,7 @@ def _difference(ours: Mapping[str, Any], theirs: Mapping[str, Any], rank: int) -
 
     return (
         "the ranks are not reading the same pass, so samples would be lost and repeated: rank "
-        f"{_store.own_rank()} has {facts(here)}, but rank {rank} has {facts(there)}. "
+        f"{_torch_store.own_rank()} has {facts(here)}, but rank {rank} has {facts(there)}. "
     ) + " ".join([*advice[:1], _ALONE])
 
 

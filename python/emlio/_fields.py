@@ -54,7 +54,7 @@ class Field:
 
 
 @dataclass(frozen=True, repr=False)
-class Settled(Field):
+class ResolvedField(Field):
     """Stands for a field by its spec, so that it still finds an Image that was altered."""
 
     spec: Spec

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, NoReturn, Self
 
 import numpy.typing as npt
 
-from . import _accelerate, _native, _options, _responder, _store
+from . import _accelerate, _liveness, _native, _options, _torch_store
 from ._agreement import Agreement, compare_without_waiting
 from ._cache import Cache, cache_options
 from ._dataset import Dataset, Path, Source
@@ -59,7 +59,7 @@ class Loader:
         crops: False fetches whole JPEGs, and not just the parts that are looked at.
         threads: by default this rank's share of the usable CPUs.
         prefetch_bytes: a cap on bytes fetched and not yet delivered, such as "256M".
-        on_error: "replace" gives a sound sample for a damaged one, up to max_errors an epoch.
+        on_error: "replace" gives a valid sample for a damaged one, up to max_errors an epoch.
         timeout: seconds without progress, retries included, before SourceError.
         token, ca_file, plaintext, index_dir: as for emlio.open; unused when the source is already
             a Dataset.
@@ -136,16 +136,16 @@ class Loader:
         self._first_state: dict[str, Any] | None = None
         self._agreement: Agreement | None = None
         self._unagreed: tuple[int, int] | None = None  # where the pass began, until ranks have met
-        self._may_look = False
+        self._may_peek = False
         self._undelivered: Callable[[], Undelivered | None] | None = None  # while DALI reads it
         self._under_accelerate = False
         self._shuffles, self._samples_per_epoch = bool(shuffle), samples_per_epoch
         self._pid = os.getpid()
         self._closed = False
         self._lock = threading.RLock()
-        self._running: object = None  # the ticket of the one iterator that may go on
+        self._running: object = None  # the pass_id of the one iterator that may go on
 
-        _responder.start()  # opening may take long, and other ranks must know that this one lives
+        _liveness.start()  # opening may take long, and other ranks must know that this one lives
         self._owns_dataset = not isinstance(source, Dataset)
         if not isinstance(source, Dataset):
             source = Dataset(
@@ -197,7 +197,7 @@ class Loader:
         """How many batches of that epoch have been delivered."""
         with self._locked():
             if self._found_ranks is None and self._handle.position()[1]:
-                self._settle_ranks()  # a loaded position is in samples, of all ranks together
+                self._resolve_ranks()  # a loaded position is in samples, of all ranks together
             return self._handle.position()[1]
 
     def __iter__(self) -> Iterator[Any]:
@@ -212,7 +212,7 @@ class Loader:
         raise _NotADataset(f"a loader cannot be indexed, since {NOT_IN_A_DATALOADER}")
 
     def __bool__(self) -> bool:
-        return True  # without this, `if loader:` would settle the ranks by calling len()
+        return True  # without this, `if loader:` would resolve the ranks by calling len()
 
     def __repr__(self) -> str:
         return f"<{self._name} of {self._dataset!r} in batches of {self._batch_size}>"
@@ -239,7 +239,7 @@ class Loader:
         with self._locked(), Reporter(self._poll_peers) as report:
             if self._running is None:
                 self._prepare_pass()
-            return self._look(report)
+            return self._peek(report)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest pass stands: small, JSON-safe and the same on every rank."""
@@ -289,7 +289,7 @@ class Loader:
     def _await_daemons(self, state: str | None = None) -> None:
         """Daemons that were absent must answer now, unless `state` shows that none is missed.
 
-        This cannot be settled when the loader is made, because state is loaded after that.
+        This cannot be decided when the loader is made, because state is loaded after that.
         """
         if self._dataset._whole:
             return
@@ -326,7 +326,7 @@ class Loader:
         # A fork copies the lock but not the thread that may hold it.
         if os.getpid() != self._pid:
             refusal = "a loader cannot be used after fork: make one in this process"
-            if _store.dataloader_workers():
+            if _torch_store.dataloader_workers():
                 refusal += f". Better still, {NOT_IN_A_DATALOADER}"
             raise _native.Error(refusal)
         return self._lock
@@ -337,7 +337,7 @@ class Loader:
     def _find_ranks(self) -> Ranks:
         return find_ranks()
 
-    def _settle_ranks(self) -> None:
+    def _resolve_ranks(self) -> None:
         self._await_daemons()
         if not self._finds_ranks:
             return
@@ -348,7 +348,7 @@ class Loader:
                 "ranks that hold parts of one model need the same batches, which ordered=False "
                 "does not give: leave it out"
             )
-        _responder.start()
+        _liveness.start()
         if before is None:
             self._handle.set_ranks(now.rank, now.world_size)
             log.info("reading as %s", now)
@@ -362,11 +362,11 @@ class Loader:
     def _length(self) -> tuple[int, int]:
         with self._locked():
             if self._found_ranks is None:
-                self._settle_ranks()
+                self._resolve_ranks()
             return self._handle.length()
 
     def _prepare_pass(self) -> None:
-        self._settle_ranks()
+        self._resolve_ranks()
         self._check_ranks()
         rank, world_size = (self._found_ranks or self._given_ranks)[:2]
         self._fetcher().set_ranks(rank, world_size)
@@ -379,7 +379,7 @@ class Loader:
 
     def _begin_pass(self) -> None:
         self._prepare_pass()
-        is_shared = _store.is_shared()
+        is_shared = _torch_store.is_shared()
         if is_shared and self._unagreed is not None:
             # The last pass was left after one batch, which one rank may do in any epoch.
             self._compare("first batches", self._describe(0, 0))
@@ -390,14 +390,14 @@ class Loader:
         if self._found_ranks is not None:
             compares = len(self._found_ranks.members) > 1
         else:
-            compares = self._given_ranks == (_store.own_rank(), _store.world_size())
+            compares = self._given_ranks == (_torch_store.own_rank(), _torch_store.world_size())
         if not compares:
             return
         if not self._ordered and self._first_state is None:  # in mid-epoch it will have none
             self._first_state = self.state_dict()
         self._unagreed = self._handle.tell()
         # One rank may look at a first batch by itself, unless that is all of its share.
-        self._may_look = self._handle.length()[0] > 1
+        self._may_peek = self._handle.length()[0] > 1
 
     def _agree(self, epoch: int, position: int) -> None:
         """Compares the pass that began there with the other ranks'."""
@@ -410,7 +410,7 @@ class Loader:
 
     def _compare(self, series: str, description: Mapping[str, Any]) -> None:
         ranks = self._found_ranks
-        scope = series, list(ranks.members) if ranks else _store.world_size()
+        scope = series, list(ranks.members) if ranks else _torch_store.world_size()
         compare_without_waiting(scope, self._dataset._sources, len(self._dataset), description)
 
     def _describe(self, epoch: int, position: int) -> dict[str, Any]:
@@ -419,7 +419,7 @@ class Loader:
         description = state | self._sharing | {"epoch": epoch, "position": position}
         choice = state.get("choice", {})
         if "weights" in choice:
-            if ranks is None:  # draws with replacement are sound from any seed
+            if ranks is None:  # draws with replacement are valid from any seed
                 description |= {"seed": None, "epoch": None}
         elif state["shuffle"] == "false":
             if ranks is None or len(ranks.members) == ranks.world_size:
@@ -442,19 +442,19 @@ class Loader:
 
     def _next(self, iterator: Pass) -> Any:
         with self._locked(), Reporter(self._poll_peers) as report:
-            if iterator.ticket is None:
+            if iterator.pass_id is None:
                 self._begin_pass()
-                iterator.ticket = self._running = object()
-            if iterator.ticket is not self._running:
+                iterator.pass_id = self._running = object()
+            if iterator.pass_id is not self._running:
                 raise StopIteration
             self._poll_peers()
-            if self._unagreed is not None and not self._may_look:
-                if _store.is_shared():
+            if self._unagreed is not None and not self._may_peek:
+                if _torch_store.is_shared():
                     self._agree(*self._unagreed)
                 self._unagreed = None
             take = self._take_under_accelerate if self._under_accelerate else self._take
             batch = take(report)
-            self._may_look = False
+            self._may_peek = False
             if batch is END:
                 self._running = None
                 raise StopIteration
@@ -472,23 +472,28 @@ class Loader:
         is_padded = batch is not END and left < self._batch_size * ranks and left % ranks
         # It can drop only what is at the end of the whole job's batches, laid end to end.
         in_order = self._ordered and self._sharing["partition"] == "even"
-        if is_padded and in_order and _store.is_shared() and ranks == _store.world_size():
+        if (
+            is_padded
+            and in_order
+            and _torch_store.is_shared()
+            and ranks == _torch_store.world_size()
+        ):
             _accelerate.announce_padding(self._running, left, training=self._shuffles)
         return batch
 
-    def _look(self, report: Reporter) -> Any:
+    def _peek(self, report: Reporter) -> Any:
         return self._layout.arrange(self._handle.peek(report))
 
-    def _abandon(self, ticket: object) -> None:
+    def _abandon(self, pass_id: object) -> None:
         """Runs wherever an iterator is collected, so it must neither wait nor raise.
 
         Telling the library now lets it prefetch the next epoch. If that cannot be done,
         _prepare_pass does it later.
         """
-        if ticket is not self._running:
+        if pass_id is not self._running:
             return
         self._running = None
-        _accelerate.withdraw_padding(ticket)
+        _accelerate.withdraw_padding(pass_id)
         with contextlib.suppress(_native.Error):
             if self._locked().acquire(blocking=False):
                 try:

@@ -39,13 +39,13 @@ def flag(value: object) -> object:
     return bool(value) if value in (0, 1) else str(value)
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
+def whole_number(name: str, value: Any, minimum: int) -> int:
     try:
         number = operator.index(value)
     except TypeError:
         raise ValueError(f"{name} must be a whole number, not {value!r}") from None
-    if number < least:
-        raise ValueError(f"{name} must be at least {least}, not {number}")
+    if number < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {number}")
     if number >= 2**62:
         raise ValueError(f"{name} is too large: {number}")
     return number

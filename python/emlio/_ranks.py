@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from . import _accelerate, _native, _store
+from . import _accelerate, _native, _torch_store
 
 NOT_IN_A_DATALOADER = (
     "an EMLIO loader takes the place of a DataLoader, with its dataset, sampler and workers: "
@@ -31,10 +31,10 @@ class Ranks(NamedTuple):
 
 
 def find_ranks() -> Ranks:
-    if (distributed := _store.running_distributed()) is not None:
+    if (distributed := _torch_store.running_distributed()) is not None:
         return Ranks(*_data_parallel_ranks(distributed), range(distributed.get_world_size()))
     rank, world_size, launcher = _native.launcher_ranks()
-    if world_size > 1 and _store.had_launchers_group():
+    if world_size > 1 and _torch_store.had_launchers_group():
         raise ValueError(
             "the process group has been destroyed, so the other ranks may not be reading their "
             "shares. To read everything on one rank, make its loader with rank=0, world_size=1. "
@@ -49,7 +49,7 @@ def group_ranks(group: Any) -> Ranks:
     if distributed is not None and distributed.is_available():
         if isinstance(group, distributed.ProcessGroup):
             # A group that was made without torch.distributed has no place in the job's store.
-            members = _store.groups().get(group, ())
+            members = _torch_store.groups().get(group, ())
             return Ranks(group.rank(), group.size(), "from group", tuple(members))
         # What new_group gives to the processes that it leaves out.
         if isinstance(group, int) and group == distributed.GroupMember.NON_GROUP_MEMBER:
@@ -58,7 +58,7 @@ def group_ranks(group: Any) -> Ranks:
 
 
 def refuse_dataloader_workers() -> None:
-    if (workers := _store.dataloader_workers()) > 1:
+    if (workers := _torch_store.dataloader_workers()) > 1:
         raise ValueError(
             f"each of the DataLoader's {workers} workers would read the same samples, because "
             f"{NOT_IN_A_DATALOADER}. To share them out yourself, pass rank=rank * {workers} + "
@@ -98,7 +98,7 @@ def _data_parallel_group() -> Any:
     Nothing leads to a mesh, but it names a group after each dimension that is not the whole job.
     """
     divided = None
-    for group in reversed(_store.groups()):
+    for group in reversed(_torch_store.groups()):
         mesh, _, dimension = getattr(group, "group_desc", "").partition("_")
         if mesh != "mesh":
             continue

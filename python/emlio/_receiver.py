@@ -72,7 +72,7 @@ class Receiver:
         self._info: _Info | None = None
         self._pid = os.getpid()
         self._lock = threading.RLock()
-        self._running: object = None  # the ticket of the one iterator that may go on
+        self._running: object = None  # the pass_id of the one iterator that may go on
 
     @property
     def endpoint(self) -> str:
@@ -145,10 +145,10 @@ class Receiver:
 
     def _next(self, iterator: Pass) -> Any:
         with self._locked(), Reporter() as report:
-            if iterator.ticket is None:
+            if iterator.pass_id is None:
                 self._handle.end_pass()
-                iterator.ticket = self._running = object()
-            if iterator.ticket is not self._running:
+                iterator.pass_id = self._running = object()
+            if iterator.pass_id is not self._running:
                 raise StopIteration
             columns = self._handle.next(report)
             if columns is None:

@@ -11,10 +11,10 @@ import secrets
 import socket
 from time import monotonic
 
-from . import _native, _store
+from . import _native, _torch_store
 from ._events import log
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 2.0
+_MIN_PAUSE, _MAX_PAUSE = 0.005, 2.0
 
 # A rank's second loader of a kind meets the second ones of the others.
 _made: collections.Counter[str] = collections.Counter()
@@ -31,17 +31,17 @@ class Rendezvous:
         self._handle, self._world_size = handle, world_size
         self._peers: dict[int, str] = {}
         self._began_at, self._due_at = monotonic(), math.inf
-        if world_size == 1 or not _store.is_shared():
+        if world_size == 1 or not _torch_store.is_shared():
             return
         name = handle.cache_name()
         _made[name] += 1
         self._key = f"emlio/{name}/{_made[name]}"
         try:
-            store = _store.current()
+            store = _torch_store.current()
             secret = store.compare_set(f"{self._key}/secret", "", secrets.token_hex(32))
             bound, known = _hosts()
             port = handle.serve_cache(_address(bound, "0"), secret.decode()).rpartition(":")[2]
-            self._process = str(_store.own_rank())
+            self._process = str(_torch_store.own_rank())
             self._line = f"{self._process} {rank} {_address(known, port)}\n"
             store.append(self._key, self._line)
             self._due_at = self._began_at
@@ -52,10 +52,10 @@ class Rendezvous:
         if (now := monotonic()) < self._due_at:
             return
         try:
-            latest = _since_restart(_store.read(self._key))
+            latest = _since_restart(_torch_store.read(self._key))
             if self._process not in latest:  # it came before the line that showed the restart
-                _store.current().append(self._key, self._line)
-        except _store.FAILURES as error:
+                _torch_store.current().append(self._key, self._line)
+        except _torch_store.FAILURES as error:
             self._give_up(error)
             return
         # Of tensor-parallel ranks, which share a place, the first serves.
@@ -65,8 +65,8 @@ class Rendezvous:
                 self._handle.set_peer(rank, address)
         # Even a full list may be from before a restart that no line has shown yet.
         waited, missing = now - self._began_at, len(self._peers) < self._world_size
-        pause = min(waited / 10, _LONGEST_PAUSE) if missing else waited
-        self._due_at = now + _FIRST_PAUSE + pause
+        pause = min(waited / 10, _MAX_PAUSE) if missing else waited
+        self._due_at = now + _MIN_PAUSE + pause
 
     def _give_up(self, error: Exception) -> None:
         self._due_at = math.inf
@@ -109,7 +109,7 @@ def _hosts() -> tuple[str, str]:
 
 def _store_host() -> str:
     """The master, for a group that was started with a URL. Over a shared file, it is this node."""
-    store = _store.current()
+    store = _torch_store.current()
     while hasattr(store, "underlying_store"):
         store = store.underlying_store
     return str(getattr(store, "host", socket.gethostname()))

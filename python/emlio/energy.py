@@ -113,7 +113,7 @@ class Attachment:
             handle.set_monitor(self._monitor._handle)
 
     def add_account(self, energy: dict[str, Any]) -> None:
-        """Adds the account to a loader's stats()["energy"], at the trainer's mean price."""
+        """Adds the account to a loader's stats()["energy"], at the trainer's mean power."""
         trainer = energy["trainer"]
         if not trainer["cpu_seconds"]:
             return

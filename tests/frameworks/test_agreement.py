@@ -19,7 +19,7 @@ import torch
 import torch.distributed as dist
 
 import emlio
-from emlio import _agreement, _responder
+from emlio import _agreement, _liveness
 from tests.support import launch
 from tests.support.writers import write_numbered, write_tar, write_tfrecord
 
@@ -64,7 +64,7 @@ def rank_0_reads_before_the_others_have_a_loader(rank):
 def the_others_do_not_answer(rank):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_agreement, "_LEAST_SILENCE", 0)
-        patch.setattr(_responder, "answer", lambda *_: None)
+        patch.setattr(_liveness, "answer", lambda *_: None)
         return read(make(timeout=1)) if rank == 0 else None
 
 
@@ -353,13 +353,13 @@ def steps_do_not_use_the_store(rank):
     batches = iter(make(batch_size=1))
     begun = read([next(batches), next(batches)])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_agreement, "_store", None)
-        patch.setattr(emlio._loader, "_store", None)
+        patch.setattr(_agreement, "_torch_store", None)
+        patch.setattr(emlio._loader, "_torch_store", None)
         return begun + read(batches)
 
 
 def hurry():
-    _agreement._ASK_SECONDS, _agreement._CONFIRM_SECONDS, _responder._PAUSE = 0.03, 0.2, 0.03
+    _agreement._ASK_SECONDS, _agreement._CONFIRM_SECONDS, _liveness._PAUSE = 0.03, 0.2, 0.03
 
 
 def be_a_rank():
@@ -391,7 +391,7 @@ def be_restarted():
         dist.init_process_group(
             "gloo", store=dist.PrefixStore(attempt, own), rank=rank, world_size=2
         )
-        emlio._store.current = lambda: own
+        emlio._torch_store.current = lambda: own
         result = script(rank)
         Path(f"{attempt}.{rank}.json").write_text(json.dumps(result))
         dist.barrier()

@@ -166,7 +166,7 @@ def test_a_gpu_gets_few_threads_unless_more_are_asked_for(
     monkeypatch.setattr(emlio.dali._loader, "Decoder", decoder)
     with emlio.dali.Loader(photographs, 2, emlio.Image(), device="cpu", threads=given) as loader:
         monkeypatch.setattr(loader, "stats", lambda: {"threads": 224})
-        monkeypatch.setattr(loader._tensors, "settle_gpu", lambda: gpu)
+        monkeypatch.setattr(loader._tensors, "choose_gpu", lambda: gpu)
         loader.peek()
     assert counts == [used]
 

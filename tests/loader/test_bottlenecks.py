@@ -15,7 +15,7 @@ import time
 import pytest
 
 import emlio
-from emlio._ahead import AheadLoader
+from emlio._prefetch import PrefetchingLoader
 from tests.support import link
 from tests.support.children import started
 from tests.support.corpus import write_bulk
@@ -150,7 +150,7 @@ def test_decoding_lacks_threads_and_then_cores(tmp_path):
 
 
 def test_an_adapters_own_work_counts_as_decoding(records):
-    class Transforming(AheadLoader):
+    class Transforming(PrefetchingLoader):
         def _start(self, columns):
             return columns
 

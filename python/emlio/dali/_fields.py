@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .. import _options
-from .._fields import Field, Image, Settled
+from .._fields import Field, Image, ResolvedField
 
 
 def without_decoding(fields: Sequence[Field]) -> tuple[Field, ...]:
@@ -12,10 +12,10 @@ def without_decoding(fields: Sequence[Field]) -> tuple[Field, ...]:
     geometries: list[Field] = []
     for place, field in enumerate(fields):
         if isinstance(field, Image):
-            fetched.append(Settled(("encoded", *field._spec(fields)[1:])))
-            geometries.append(Settled(("geometry", None, _options.encode(of=place))))
+            fetched.append(ResolvedField(("encoded", *field._spec(fields)[1:])))
+            geometries.append(ResolvedField(("geometry", None, _options.encode(of=place))))
         else:
-            fetched.append(Settled(field._spec(fields), field))
+            fetched.append(ResolvedField(field._spec(fields), field))
     return (*fetched, *geometries)
 
 

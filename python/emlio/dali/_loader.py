@@ -5,18 +5,18 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from .._ahead import AheadLoader, Columns
 from .._dataset import Source
 from .._fields import Image
 from .._layout import Fields, Shape
+from .._prefetch import Columns, PrefetchingLoader
 from . import _graph
 from ._decoder import THREAD_PREFIX, Decoder, Job
 from ._fields import without_decoding
 
-_MOST_DEFAULT_GPU_THREADS = 8  # each takes 16 MiB of the GPU's memory, and as much pinned memory
+_MAX_DEFAULT_GPU_THREADS = 8  # each takes 16 MiB of the GPU's memory, and as much pinned memory
 
 
-class Loader(AheadLoader[Job]):
+class Loader(PrefetchingLoader[Job]):
     """Yields batches of PyTorch tensors shaped like `fields`: one epoch for each `for` loop.
 
     Arguments, order, crops, flips, epochs and state are those of emlio.Loader. A batch stays valid
@@ -80,9 +80,9 @@ class Loader(AheadLoader[Job]):
         """After any exception, Ctrl-C included, it is unknown what the pipeline holds."""
         decoder = self._decoder
         if decoder is None:
-            threads, gpu = self.stats()["threads"], self._tensors.settle_gpu()
+            threads, gpu = self.stats()["threads"], self._tensors.choose_gpu()
             if gpu is not None and not self._has_threads:
-                threads = min(threads, _MOST_DEFAULT_GPU_THREADS)
+                threads = min(threads, _MAX_DEFAULT_GPU_THREADS)
             decoder = self._decoder = Decoder(self._images, self._batch_size, threads, gpu)
         try:
             yield decoder

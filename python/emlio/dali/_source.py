@@ -11,16 +11,16 @@ from nvidia.dali import Pipeline, fn, types
 from nvidia.dali.pipeline import do_not_convert
 from nvidia.dali.plugin.base_iterator import _DaliBaseIterator
 
-from .._ahead import AheadLoader
 from .._fields import Field, Image
 from .._layout import Shape
 from .._loader import Loader, Undelivered
+from .._prefetch import PrefetchingLoader
 from .._receiver import Receiver
 from .._values import REQUIRED, Array
 from ._decoder import THREAD_PREFIX
 from ._fields import dtype_name
 
-_MOST_READ_AHEAD = 1024  # batches, far more than any prefetch_queue_depth
+_MAX_READ_AHEAD = 1024  # batches, far more than any prefetch_queue_depth
 _BATCHES_TO_START = 8  # by when DALI's threads have run, and so have named themselves
 _DTYPES = {
     "uint8": types.UINT8,
@@ -52,7 +52,7 @@ def external_source(loader: Loader | Receiver) -> Any:
     then raises StopIteration until its reset(). The pipeline reads ahead, but
     `loader.state_dict()` counts only what it has delivered.
     """
-    if not isinstance(loader, Loader | Receiver) or isinstance(loader, AheadLoader):
+    if not isinstance(loader, Loader | Receiver) or isinstance(loader, PrefetchingLoader):
         raise ValueError(f"expected an emlio.Loader or an emlio.Receiver, not {loader!r:.200}")
     pipeline = Pipeline.current()
     if pipeline is None:
@@ -98,7 +98,7 @@ class _Batches:
     def __init__(self, loader: Loader | Receiver, pipeline: Any) -> None:
         self._loader, self._pipeline = loader, pipeline
         self._iterator: Any = None  # DALI's, if that is what runs the pipeline
-        self._fed: collections.deque[Undelivered] = collections.deque(maxlen=_MOST_READ_AHEAD)
+        self._fed: collections.deque[Undelivered] = collections.deque(maxlen=_MAX_READ_AHEAD)
         self._lone = isinstance(Shape.arrange(loader._layout, loader._layout.fields), Field)
         self._pass: Iterator[Any] | None = None
         self._given = 0  # batches of the pass
@@ -131,7 +131,7 @@ class _Batches:
         if isinstance(loader, Receiver):
             return next(batches)
         if not self._given:
-            len(loader)  # settles its ranks, without which it has no position
+            len(loader)  # resolves its ranks, without which it has no position
             self._iterator = _calling_iterator()
         place = Undelivered(*loader._handle.tell(), begins_pass=not self._given)
         batch = next(batches)

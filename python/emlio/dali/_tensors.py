@@ -22,7 +22,7 @@ class Tensors:
         self._device = _check_device(device)
         self._stream: Any = None
 
-    def settle_gpu(self) -> int | None:
+    def choose_gpu(self) -> int | None:
         """The GPU's number. A script may choose its GPU after it has made its loader."""
         if self._device.type == "cpu":
             return None

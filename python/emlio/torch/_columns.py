@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .. import _options
-from .._fields import Field, Image, Settled
+from .._fields import Field, Image, ResolvedField
 from .._layout import is_bfloat16
 
 
@@ -16,7 +16,7 @@ class Column:
     """A field whose arrays become tensors as they are."""
 
     def __init__(self, field: Field, fields: Sequence[Field]) -> None:
-        self.fetched: Field = Settled(field._spec(fields), field)
+        self.fetched: Field = ResolvedField(field._spec(fields), field)
         self._bfloat16 = is_bfloat16(field)
 
     def tensors(self, column: Any) -> Any:
@@ -63,7 +63,9 @@ class DeepColumn(Column):
 
     def __init__(self, floats: Image, place: int) -> None:
         super().__init__(floats, ())
-        self.fetched = Settled(("deep", None, _options.encode(of=place) + floats._spec(())[2]))
+        self.fetched = ResolvedField(
+            ("deep", None, _options.encode(of=place) + floats._spec(())[2])
+        )
         self.place = place
 
     def tensors(self, column: Any) -> Any:
@@ -102,7 +104,7 @@ def dtype_of(image: Image) -> str:
 
 
 class _Normaliser:
-    """The arithmetic of src/image/encoding.c, so that every device gives the CPU's bits."""
+    """The arithmetic of src/image/output.c, so that every device gives the CPU's bits."""
 
     def __init__(self, image: Image) -> None:
         mean = np.array(0 if image.mean is None else image.mean, np.float64)

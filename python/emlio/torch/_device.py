@@ -29,7 +29,7 @@ class Device:
     def __init__(self, device: torch.device | None) -> None:
         self._device = device
 
-    def settle(self) -> None:
+    def choose(self) -> None:
         """Called on the trainer's thread before work on each batch."""
 
     def stage(self, batch: Any) -> Any:
@@ -55,7 +55,7 @@ class Cuda(Device):
     overlaps = True
     _stream: Any = None
 
-    def settle(self) -> None:
+    def choose(self) -> None:
         # Scripts often call torch.cuda.set_device after making the loader.
         if self._stream is None:
             self._stream = torch.cuda.Stream(self._device)

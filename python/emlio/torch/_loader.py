@@ -7,18 +7,18 @@ from typing import Any
 import torch
 
 from .. import _options
-from .._ahead import AheadLoader, Columns
 from .._dataset import Source
 from .._events import Reporter
 from .._fields import Image
 from .._layout import Fields, Shape
+from .._prefetch import Columns, PrefetchingLoader
 from .._ranks import Ranks, group_ranks
 from ._columns import Column, ImageColumn, can_be_channels_last, finish_columns, plan_deep_columns
 from ._device import Sent, open_device
 from ._pool import Job, Pool, run_here, succeeded
 from ._transform import Transformer
 
-_MOST_DEFAULT_WORKERS = 16  # each costs the memory of a few batches
+_MAX_DEFAULT_WORKERS = 16  # each costs the memory of a few batches
 
 
 @dataclass(eq=False)
@@ -28,7 +28,7 @@ class _Work:
     sent: Sent | None = None
 
 
-class Loader(AheadLoader[_Work]):
+class Loader(PrefetchingLoader[_Work]):
     """emlio.Loader with tensors. It takes all of that loader's arguments, and these.
 
     Args:
@@ -114,12 +114,12 @@ class Loader(AheadLoader[_Work]):
     def _prepare_pass(self) -> None:
         super()._prepare_pass()
         if self._pool is not None and not self._pool.size:  # `threads` depends on the ranks
-            workers = self._workers or min(self.stats()["threads"], _MOST_DEFAULT_WORKERS)
+            workers = self._workers or min(self.stats()["threads"], _MAX_DEFAULT_WORKERS)
             self._pool.size = workers
             self._depth = workers + (workers + 1) // 2  # so that none idles behind a slow batch
 
     def _start(self, columns: Columns) -> _Work:
-        self._device.settle()
+        self._device.choose()
         work = _Work(columns)
         if self._pool is not None:
             work.job = self._pool.submit(columns)

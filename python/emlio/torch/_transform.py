@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._ahead import Columns
 from .._fields import Field, Image, Index, Seed
 from .._layout import Shape
+from .._prefetch import Columns
 from ._columns import Column, dtype_of
 from ._device import is_dense, map_tensors
 from ._seeds import borrowed_generators

@@ -46,7 +46,7 @@ class _Counts:
     delivered_at: float = 0
 
 
-class AheadLoader(Loader, Generic[Work]):
+class PrefetchingLoader(Loader, Generic[Work]):
     """A subclass gives `Loader.__init__` the fields to fetch, and defines `_start` and `_finish`.
 
     Its hooks are called under the loader's lock. Work is started and finished in the same order,
@@ -147,7 +147,7 @@ class AheadLoader(Loader, Generic[Work]):
         self._count(len(due.columns[0]), asked_at, fetched_at)
         return batch
 
-    def _look(self, report: Reporter) -> Any:
+    def _peek(self, report: Reporter) -> Any:
         # The caller may write to this batch, so the one that is delivered is made again.
         columns = copy.deepcopy(self._fetch_due(report).columns)
         self._discard_all()

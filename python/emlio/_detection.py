@@ -9,7 +9,7 @@ from . import _native, _options
 from ._fields import Field, Image, Spec, count_or_names, encode_name, place_of
 
 
-class _Target(Field):
+class _Follower(Field):
     like: Image
 
     def _check(self) -> None:
@@ -19,7 +19,7 @@ class _Target(Field):
 
 
 @dataclass(frozen=True, repr=False)
-class Mask(_Target):
+class Mask(_Follower):
     """int64 [B, H, W]: a mask's stored values, in the geometry of the Image field `like`.
 
     It is resized by nearest neighbours, and is `fill` where the image is padded. For a mask
@@ -44,7 +44,7 @@ class Mask(_Target):
 
 
 @dataclass(frozen=True, repr=False)
-class Objects(_Target):
+class Objects(_Follower):
     """A list of dicts with boxes, labels, iscrowd, area and image_id, for the Image field `like`.
 
     Boxes are float32 xyxy in output pixels, clipped. One that is cropped away leaves every array.

@@ -12,10 +12,10 @@ import sys
 import threading
 from typing import Any
 
-from . import _store
+from . import _torch_store
 
 _PAUSE = 0.5
-_MOST_POLLS_A_SECOND = 2000  # of all ranks together
+_MAX_POLLS_A_SECOND = 2000  # of all ranks together
 _JOIN_SECONDS = 5
 _COLLECTIVE_CALLERS = (
     "torch.distributed.distributed_c10d",
@@ -36,7 +36,7 @@ def start() -> None:
     """Does nothing unless this process is one of several ranks, or is about to become one."""
     global _thread
     is_launched = os.environ.get("WORLD_SIZE", "1") != "1" and "MASTER_ADDR" in os.environ
-    if (_thread is None or not _thread.is_alive()) and (is_launched or _store.is_shared()):
+    if (_thread is None or not _thread.is_alive()) and (is_launched or _torch_store.is_shared()):
         _thread = threading.Thread(target=_run, name="emlio-ranks", daemon=True)
         _thread.start()
         atexit.unregister(_stop)
@@ -45,11 +45,11 @@ def start() -> None:
 
 def ask(rank: int) -> int:
     """The number by which to collect the answer."""
-    return int(_store.current().add(f"emlio/asked/{rank}", 1))
+    return int(_torch_store.current().add(f"emlio/asked/{rank}", 1))
 
 
 def answer(rank: int, question: int) -> dict[str, Any] | None:
-    text = _store.read(f"emlio/answer/{rank}")
+    text = _torch_store.read(f"emlio/answer/{rank}")
     status: dict[str, Any] = json.loads(text or '{"question": 0}')
     return status if status["question"] >= question else None
 
@@ -67,7 +67,7 @@ def is_in_a_collective_without_us(status: dict[str, Any]) -> bool:
 def _count_collectives() -> dict[str, int]:
     """How many this process has begun, for each backend of each of its process groups."""
     counts = {}
-    for group, ranks in _store.groups().items():
+    for group, ranks in _torch_store.groups().items():
         with contextlib.suppress(AttributeError, RuntimeError):  # a backend that does not count
             for backend in map(group._get_backend, group._device_types):
                 name = f"{backend.name()} {group.group_name} {min(ranks)}"
@@ -90,13 +90,16 @@ def _status(question: int) -> str:
 def _run() -> None:
     answered, pause = "", _PAUSE
     while not _stopping.wait(pause):
-        with contextlib.suppress(*_store.FAILURES):
-            if not _store.is_shared():
+        with contextlib.suppress(*_torch_store.FAILURES):
+            if not _torch_store.is_shared():
                 continue  # the program may start a process group later
-            rank, pause = _store.own_rank(), max(_PAUSE, _store.world_size() / _MOST_POLLS_A_SECOND)
-            asked = _store.read(f"emlio/asked/{rank}")
+            rank, pause = (
+                _torch_store.own_rank(),
+                max(_PAUSE, _torch_store.world_size() / _MAX_POLLS_A_SECOND),
+            )
+            asked = _torch_store.read(f"emlio/asked/{rank}")
             if asked and asked != answered:
-                _store.current().set(f"emlio/answer/{rank}", _status(int(asked)))
+                _torch_store.current().set(f"emlio/answer/{rank}", _status(int(asked)))
             answered = asked
 
 
