@@ -6,6 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from ._native import option_default
+
+# The library's own defaults, for signatures to show.
+TIMEOUT: float = option_default("dataset", "timeout")
+SEED: int = option_default("pipeline", "seed")
+MAX_ERRORS: int = option_default("pipeline", "max_errors")
+SENDERS: int = option_default("receiver", "senders")
+RECEIVER_TIMEOUT: float = option_default("receiver", "timeout")
+INTERVAL: float = option_default("monitor", "interval")
+
 
 def encode(**options: object) -> tuple[bytes, ...]:
     return tuple(os.fsencode(f"{key}={_text(value)}") for key, value in options.items())

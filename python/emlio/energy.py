@@ -37,7 +37,7 @@ class Monitor:
     def __init__(
         self,
         sink: Path | None = None,
-        interval: float = 0.1,
+        interval: float = _options.INTERVAL,
         *,
         node: str | None = None,
         model: tuple[float, float] | None = None,

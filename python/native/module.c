@@ -1,6 +1,11 @@
 /* The module itself. python/emlio/_native.pyi gives the signatures. */
 #include "native.h"
 
+#include "base/clock.h"
+#include "energy/monitor.h"
+#include "loader/options.h"
+#include "push/options.h"
+
 static PyObject *check_fields(PyObject *Py_UNUSED(module), PyObject *specs)
 {
     native_fields fields;
@@ -24,8 +29,36 @@ static PyObject *launcher_ranks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     return Py_BuildValue("IIz", rank, world_size, launcher);
 }
 
+/* The default of an option that is a count, or a time in seconds. */
+static PyObject *option_default(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    static const struct {
+        const char *owner;
+        const emlio_option *table;
+    } tables[] = {{"dataset", emlio_dataset_option_table},
+                  {"pipeline", emlio_pipeline_option_table},
+                  {"receiver", emlio_receiver_option_table},
+                  {"monitor", emlio_monitor_option_table}};
+    const char *owner, *key;
+    if (!PyArg_ParseTuple(args, "ss", &owner, &key))
+        return NULL;
+    for (size_t i = 0; i < EMLIO_COUNT(tables); i++) {
+        for (const emlio_option *row = tables[i].table; row->type != EMLIO_OPTION_END; row++) {
+            int64_t time;
+            if (!row->initial || strcmp(tables[i].owner, owner) != 0 || strcmp(row->key, key) != 0)
+                continue;
+            if (row->type == EMLIO_OPTION_TIME &&
+                emlio_parse_time(key, row->initial, &time, NULL) == EMLIO_OK)
+                return PyFloat_FromDouble(emlio_seconds(time));
+            return PyLong_FromString(row->initial, NULL, 10);
+        }
+    }
+    return PyErr_Format(PyExc_KeyError, "the %s has no default for %s", owner, key);
+}
+
 static PyMethodDef functions[] = {
     {"check_fields", check_fields, METH_O, NULL},
+    {"option_default", option_default, METH_VARARGS, NULL},
     {"launcher_ranks", launcher_ranks, METH_NOARGS, NULL},
     {0},
 };
