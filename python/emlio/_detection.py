@@ -27,6 +27,7 @@ class Mask(_Follower):
     """
 
     _kind = "mask"
+    _sample = "int64", 2
 
     name: str = "mask"
     _: KW_ONLY

@@ -22,7 +22,8 @@ Spec: TypeAlias = tuple[str, bytes | None, tuple[bytes, ...]]  # an emlio_field
 class Field:
     """One column of every batch."""
 
-    _kind: ClassVar[str]
+    _kind: ClassVar[str]  # its type in src/field/field.c
+    _sample: ClassVar[tuple[str, int] | None] = None  # one sample's dtype and rank, for DALI
 
     def __post_init__(self) -> None:
         for attribute in dataclasses.fields(self):
@@ -111,6 +112,10 @@ class Image(Field):
             self._set("dtype", dtype_name(self.dtype))
         super().__post_init__()
 
+    @property
+    def _output_dtype(self) -> str:
+        return str(self.dtype or ("uint8" if self.mean is None and self.std is None else "float32"))
+
     def _spec(self, fields: Sequence[Field]) -> Spec:
         options = self._given()
         options.pop("name", None)
@@ -143,6 +148,7 @@ class Crop(_AboutImage):
     """
 
     _kind = "crop"
+    _sample = "float32", 1
 
     def _spec(self, fields: Sequence[Field]) -> Spec:
         return self._kind, None, _options.encode(of=place_of(self, self.image_field, fields))
@@ -162,6 +168,7 @@ class Size(_AboutImage):
     """int64 [B, 2]: the source's height and width."""
 
     _kind = "size"
+    _sample = "int64", 1
 
     def _spec(self, fields: Sequence[Field]) -> Spec:
         image = self.image_field
@@ -177,6 +184,7 @@ class Label(Field):
     """
 
     _kind = "label"
+    _sample = "int64", 0
 
     name: str = "label"
     _: KW_ONLY
@@ -214,6 +222,7 @@ class Record(Field):
     """A list of 1-D uint8 arrays: whole TFRecord payloads, or lines."""
 
     _kind = "record"
+    _sample = "uint8", 1
 
 
 @dataclass(frozen=True, repr=False)
@@ -221,6 +230,7 @@ class Index(Field):
     """int64 [B]: sample numbers."""
 
     _kind = "index"
+    _sample = "int64", 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -228,6 +238,7 @@ class Key(Field):
     """A list of the samples' names."""
 
     _kind = "key"
+    _sample = "uint8", 1
 
 
 @dataclass(frozen=True, repr=False)
@@ -235,6 +246,7 @@ class Valid(Field):
     """bool [B]: false for padding and for replacements."""
 
     _kind = "valid"
+    _sample = "bool", 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -242,3 +254,4 @@ class Seed(Field):
     """int64 [B]: a seed for your own random draws, which depends on what crops depend on."""
 
     _kind = "seed"
+    _sample = "int64", 0

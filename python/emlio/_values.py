@@ -59,6 +59,7 @@ class Bytes(_Stored):
     """A list of 1-D uint8 arrays: one field as stored. With `many`, a list for each sample."""
 
     _kind = "bytes"
+    _sample = "uint8", 1
 
     name: str = "image"
     _: KW_ONLY
@@ -74,6 +75,7 @@ class Text(_Stored):
     """A list of strings, stored as UTF-8. With `many`, a list of them for each sample."""
 
     _kind = "text"
+    _sample = "uint8", 1
 
     name: str
     _: KW_ONLY
@@ -148,3 +150,4 @@ class Tokens(Field):
     """int64 [B, length]: windows of a token file."""
 
     _kind = "tokens"
+    _sample = "int64", 1

@@ -17,9 +17,3 @@ def without_decoding(fields: Sequence[Field]) -> tuple[Field, ...]:
         else:
             fetched.append(ResolvedField(field._spec(fields), field))
     return (*fetched, *geometries)
-
-
-def dtype_name(image: Image) -> str:
-    if image.dtype is not None:
-        return str(image.dtype)
-    return "uint8" if image.mean is None and image.std is None else "float32"

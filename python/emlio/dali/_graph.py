@@ -6,7 +6,6 @@ import numpy as np
 from nvidia.dali import backend, fn, types
 
 from .._fields import Image
-from ._fields import dtype_name
 
 _DTYPES = {"uint8": types.UINT8, "float16": types.FLOAT16, "float32": types.FLOAT}
 _FILTERS = {
@@ -17,8 +16,8 @@ _FILTERS = {
 
 
 def check(image: Image) -> None:
-    if dtype_name(image) not in _DTYPES:
-        raise ValueError(f"DALI gives images as {', '.join(_DTYPES)}, not {dtype_name(image)}")
+    if image._output_dtype not in _DTYPES:
+        raise ValueError(f"DALI gives images as {', '.join(_DTYPES)}, not {image._output_dtype}")
 
 
 def render(image: Image, file: Any, geometry: Any, on_gpu: bool) -> Any:
@@ -41,7 +40,7 @@ def render(image: Image, file: Any, geometry: Any, on_gpu: bool) -> Any:
     return fn.crop_mirror_normalize(
         pixels,
         mirror=fn.cast(geometry[10], dtype=types.INT32),
-        dtype=_DTYPES[dtype_name(image)],
+        dtype=_DTYPES[image._output_dtype],
         output_layout=image.layout,
         **_normalisation(image),
     )
@@ -60,7 +59,7 @@ def _decoder_options(on_gpu: bool) -> dict[str, Any]:
 
 
 def _normalisation(image: Image) -> dict[str, list[float]]:
-    if dtype_name(image) == "uint8":
+    if image._output_dtype == "uint8":
         return {}
     channels = 1 if image.mode == "L" else 3
     mean = 0 if image.mean is None else image.mean

@@ -11,38 +11,16 @@ from nvidia.dali import Pipeline, fn, types
 from nvidia.dali.pipeline import do_not_convert
 from nvidia.dali.plugin.base_iterator import _DaliBaseIterator
 
-from .._fields import Field, Image
+from .._fields import Field, Image, Label
 from .._layout import Shape
 from .._loader import Loader, Undelivered
 from .._prefetch import PrefetchingLoader
 from .._receiver import Receiver
 from .._values import REQUIRED, Array
 from ._decoder import THREAD_PREFIX
-from ._fields import dtype_name
 
 _MAX_READ_AHEAD = 1024  # batches, far more than any prefetch_queue_depth
 _BATCHES_TO_START = 8  # by when DALI's threads have run, and so have named themselves
-_DTYPES = {
-    "uint8": types.UINT8,
-    "float16": types.FLOAT16,
-    "float32": types.FLOAT,
-    "float64": types.FLOAT64,
-}
-# For each kind of field but images: the type and rank of one sample.
-_SAMPLES = {
-    "crop": (types.FLOAT, 1),
-    "size": (types.INT64, 1),
-    "label": (types.INT64, 0),
-    "index": (types.INT64, 0),
-    "seed": (types.INT64, 0),
-    "valid": (types.BOOL, 0),
-    "bytes": (types.UINT8, 1),
-    "record": (types.UINT8, 1),
-    "key": (types.UINT8, 1),
-    "text": (types.UINT8, 1),
-    "tokens": (types.INT64, 1),
-    "mask": (types.INT64, 2),
-}
 
 
 def external_source(loader: Loader | Receiver) -> Any:
@@ -80,16 +58,20 @@ do_not_convert(external_source)
 
 
 def _describe(field: Field) -> tuple[Any, int, str]:
-    if isinstance(field, Image) and dtype_name(field) in _DTYPES:
-        return _DTYPES[dtype_name(field)], 3, field.layout
+    if isinstance(field, Image) and field.dtype != "bfloat16":
+        return _dali_type(field._output_dtype), 3, field.layout
     plain = not getattr(field, "many", False) and getattr(field, "default", REQUIRED) is REQUIRED
     if isinstance(field, Array) and plain:
         if field.dtype is None or not isinstance(field.shape, tuple):
             raise ValueError(f"DALI needs the dtype and shape of {field!r}; a side may be -1")
-        return types.to_dali_type(np.dtype(field.dtype)), len(field.shape), ""
-    if field._kind not in _SAMPLES or not (plain or field._kind == "label"):
+        return _dali_type(field.dtype), len(field.shape), ""
+    if field._sample is None or not (plain or isinstance(field, Label)):
         raise ValueError(f"DALI has no type for {field!r}")
-    return *_SAMPLES[field._kind], ""
+    return _dali_type(field._sample[0]), field._sample[1], ""
+
+
+def _dali_type(dtype: Any) -> Any:
+    return types.to_dali_type(np.dtype(dtype))
 
 
 class _Batches:

@@ -45,7 +45,7 @@ class ImageColumn(Column):
             image = dataclasses.replace(image, layout="HWC")
         self._normalise = None
         self.floats: Image | None = None  # what it stands for, if it is fetched as uint8
-        if as_levels and dtype_of(image) in ("float16", "bfloat16", "float32"):
+        if as_levels and image._output_dtype in ("float16", "bfloat16", "float32"):
             self._normalise, self.floats = _Normaliser(image), image
             image = dataclasses.replace(image, dtype=None, mean=None, std=None)
         super().__init__(image, ())
@@ -99,10 +99,6 @@ def can_be_channels_last(field: Field) -> bool:
     return isinstance(field, Image) and field.size is not None and field.layout == "CHW"
 
 
-def dtype_of(image: Image) -> str:
-    return str(image.dtype or ("uint8" if image.mean is None and image.std is None else "float32"))
-
-
 class _Normaliser:
     """The arithmetic of src/image/output.c, so that every device gives the CPU's bits."""
 
@@ -112,7 +108,7 @@ class _Normaliser:
         shape = (-1, 1, 1) if image.layout == "CHW" else (-1,)
         self._scale = torch.from_numpy(np.reshape(1 / (255 * std), shape)).float()
         self._bias = torch.from_numpy(np.reshape(-mean / std, shape)).float()
-        self._dtype = getattr(torch, dtype_of(image))
+        self._dtype = getattr(torch, image._output_dtype)
 
     def __call__(self, levels: torch.Tensor) -> torch.Tensor:
         if self._scale.device != levels.device:

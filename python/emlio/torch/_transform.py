@@ -12,7 +12,7 @@ import torch
 from .._fields import Field, Image, Index, Seed
 from .._layout import Shape
 from .._prefetch import Columns
-from ._columns import Column, dtype_of
+from ._columns import Column
 from ._device import is_dense, map_tensors
 from ._seeds import borrowed_generators
 
@@ -69,7 +69,7 @@ class Transformer:
 
 class _PillowColumn(Column):
     def __init__(self, image: Image) -> None:
-        if dtype_of(image) != "uint8":
+        if image._output_dtype != "uint8":
             raise ValueError(
                 f"mean, std and a float dtype cannot apply to {image!r}, because transform takes "
                 "Pillow images: convert and normalise them in the transform"
