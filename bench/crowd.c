@@ -61,18 +61,19 @@ static void check(const crowd *all, emlio_status rc)
 
 static void ask(crowd *all, client *c)
 {
-    static emlio_sample items[EMLIO_MAX_READ_SAMPLES];
+    static emlio_sample samples[EMLIO_MAX_READ_SAMPLES];
     const emlio_manifest *manifest = &all->manifest;
     uint64_t count = REQUEST_BYTES / (manifest->bytes / manifest->samples + 1);
     emlio_read_head head = {.id = c->asked++,
                             .count = (uint32_t)EMLIO_CLAMP(count, 1, EMLIO_MAX_READ_SAMPLES),
                             .whole = true,
                             .verify = all->verify};
-    for (emlio_sample *item = items; item < items + head.count; item++) {
-        item->shard = (uint32_t)(emlio_mix(++all->draws) % manifest->shard_count);
-        item->record = (uint32_t)(emlio_mix(++all->draws) % manifest->shards[item->shard].count);
+    for (emlio_sample *sample = samples; sample < samples + head.count; sample++) {
+        sample->shard = (uint32_t)(emlio_mix(++all->draws) % manifest->shard_count);
+        sample->record =
+            (uint32_t)(emlio_mix(++all->draws) % manifest->shards[sample->shard].count);
     }
-    emlio_write_read(&c->conn.channel.out, &head, (emlio_names){0}, items);
+    emlio_write_read(&c->conn.channel.out, &head, (emlio_names){0}, samples);
     all->owed++;
 }
 
@@ -105,17 +106,17 @@ static emlio_status take_frame(crowd *all, client *c, const emlio_frame *frame)
 static emlio_status take_payload(crowd *all, client *c, emlio_span bytes)
 {
     while (c->row < c->reply.count) {
-        emlio_sample item;
+        emlio_sample sample;
         emlio_span part;
-        emlio_data_row(&c->reply, c->row, &item);
-        emlio_span_take(&bytes, EMLIO_MIN(item.size - c->taken, bytes.size), &part);
+        emlio_data_row(&c->reply, c->row, &sample);
+        emlio_span_take(&bytes, EMLIO_MIN(sample.size - c->taken, bytes.size), &part);
         c->crc = emlio_crc32c(c->crc, part.data, part.size);
         c->reply.bytes -= part.size;
-        if ((c->taken += part.size) < item.size)
+        if ((c->taken += part.size) < sample.size)
             return EMLIO_OK;
-        if (c->crc != item.crc || item.damaged)
+        if (c->crc != sample.crc || sample.damaged)
             return emlio_fail(&all->err, EMLIO_EDATA, "a sample is damaged");
-        c->bytes += all->counting ? item.size : 0;
+        c->bytes += all->counting ? sample.size : 0;
         c->samples += all->counting;
         c->crc = 0;
         c->taken = 0;

@@ -49,14 +49,14 @@ static const char *take_reason(void)
     return reason ? reason : "unknown error";
 }
 
-static emlio_tls *owner_of(const SSL *connection)
+static emlio_tls *context_of(const SSL *ssl)
 {
-    return SSL_CTX_get_app_data(SSL_get_SSL_CTX(connection));
+    return SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
 }
 
-static emlio_tls_peer *peer_of(const SSL *connection)
+static emlio_tls_peer *peer_of(const SSL *ssl)
 {
-    return SSL_get_app_data(connection);
+    return SSL_get_app_data(ssl);
 }
 
 /* OpenSSL would ask at the terminal. */
@@ -166,9 +166,9 @@ static int check_names(int valid, X509_STORE_CTX *chain)
 {
     if (!valid || X509_STORE_CTX_get_error_depth(chain) > 0)
         return valid;
-    const SSL *connection = X509_STORE_CTX_get_ex_data(chain, SSL_get_ex_data_X509_STORE_CTX_idx());
-    const emlio_tls *tls = owner_of(connection);
-    const char *host = peer_of(connection)->host, *cluster = tls->cluster;
+    const SSL *ssl = X509_STORE_CTX_get_ex_data(chain, SSL_get_ex_data_X509_STORE_CTX_idx());
+    const emlio_tls *tls = context_of(ssl);
+    const char *host = peer_of(ssl)->host, *cluster = tls->cluster;
     X509 *presented = X509_STORE_CTX_get0_cert(chain);
     if (tls->own && X509_cmp(presented, tls->own) == 0)
         return 1;
@@ -274,7 +274,7 @@ static unsigned derive_key(const char *token, unsigned char *key)
     return EMLIO_SHA256_SIZE;
 }
 
-static unsigned find_key(SSL *connection, const char *identity, unsigned char *key, unsigned room)
+static unsigned find_key(SSL *ssl, const char *identity, unsigned char *key, unsigned room)
 {
     if (!identity || strlen(identity) != IDENTITY_DIGITS || room < EMLIO_SHA256_SIZE)
         return 0;
@@ -282,8 +282,8 @@ static unsigned find_key(SSL *connection, const char *identity, unsigned char *k
     write_crc(crc, identity);
     if (strcmp(crc, identity + CRC_AT) != 0)
         return 0;
-    const emlio_strvec *tokens = &owner_of(connection)->tokens;
-    emlio_tls_peer *peer = peer_of(connection);
+    const emlio_strvec *tokens = &context_of(ssl)->tokens;
+    emlio_tls_peer *peer = peer_of(ssl);
     peer->token = NULL;
     for (size_t i = 0; i < tokens->count; i++) {
         write_tag(tag, tokens->items[i], identity);
@@ -294,11 +294,11 @@ static unsigned find_key(SSL *connection, const char *identity, unsigned char *k
     return peer->token ? derive_key(peer->token, key) : 0;
 }
 
-static unsigned offer_key(SSL *connection, const char *hint, char *identity, unsigned identity_room,
+static unsigned offer_key(SSL *ssl, const char *hint, char *identity, unsigned identity_room,
                           unsigned char *key, unsigned room)
 {
     (void)hint;
-    const char *token = owner_of(connection)->tokens.items[0];
+    const char *token = context_of(ssl)->tokens.items[0];
     uint8_t salt[SALT_DIGITS / 2];
     if (identity_room <= IDENTITY_DIGITS || room < EMLIO_SHA256_SIZE ||
         getrandom(salt, sizeof salt, 0) != sizeof salt)
@@ -365,37 +365,37 @@ int64_t emlio_tls_expiry(const emlio_tls *tls)
 SSL *emlio_tls_connection(emlio_tls *tls, emlio_tls_peer *peer)
 {
     const char *host = *peer->host ? peer->host : NULL;
-    SSL *connection = SSL_new(tls->context);
-    if (!connection || !SSL_set_app_data(connection, peer) ||
-        (host && !emlio_host_is_numeric(host) && !SSL_set_tlsext_host_name(connection, host))) {
+    SSL *ssl = SSL_new(tls->context);
+    if (!ssl || !SSL_set_app_data(ssl, peer) ||
+        (host && !emlio_host_is_numeric(host) && !SSL_set_tlsext_host_name(ssl, host))) {
         ERR_clear_error();
-        SSL_free(connection);
+        SSL_free(ssl);
         return NULL;
     }
     if (host) {
-        SSL_set_connect_state(connection);
+        SSL_set_connect_state(ssl);
     } else {
-        SSL_set_accept_state(connection);
-        SSL_set_verify(connection, SSL_VERIFY_NONE, NULL); /* clients have no certificates */
+        SSL_set_accept_state(ssl);
+        SSL_set_verify(ssl, SSL_VERIFY_NONE, NULL); /* clients have no certificates */
     }
-    return connection;
+    return ssl;
 }
 
-emlio_status emlio_tls_failure(const SSL *connection, emlio_error *err)
+emlio_status emlio_tls_failure(const SSL *ssl, emlio_error *err)
 {
     const char *reason = take_reason();
-    long verdict = SSL_get_verify_mode(connection) ? SSL_get_verify_result(connection) : X509_V_OK;
-    if (owner_of(connection)->follows_hello && peer_of(connection)->unknown_token)
+    long verified = SSL_get_verify_mode(ssl) ? SSL_get_verify_result(ssl) : X509_V_OK;
+    if (context_of(ssl)->follows_hello && peer_of(ssl)->unknown_token)
         return emlio_fail(err, EMLIO_EAUTH, "the daemon does not accept this token");
-    if (verdict == X509_V_OK || verdict == X509_V_ERR_OUT_OF_MEM)
+    if (verified == X509_V_OK || verified == X509_V_ERR_OUT_OF_MEM)
         return emlio_fail(err, EMLIO_ESOURCE, "TLS failed: %s", reason);
-    if (owner_of(connection)->follows_hello)
+    if (context_of(ssl)->follows_hello)
         return emlio_fail(err, EMLIO_EAUTH, "the daemon has a certificate: write emlios://");
-    if (verdict == X509_V_ERR_HOSTNAME_MISMATCH)
-        return emlio_fail(err, EMLIO_EAUTH, "its certificate is not for %s",
-                          peer_of(connection)->host);
-    bool dated = verdict == X509_V_ERR_CERT_HAS_EXPIRED || verdict == X509_V_ERR_CERT_NOT_YET_VALID;
+    if (verified == X509_V_ERR_HOSTNAME_MISMATCH)
+        return emlio_fail(err, EMLIO_EAUTH, "its certificate is not for %s", peer_of(ssl)->host);
+    bool dated =
+        verified == X509_V_ERR_CERT_HAS_EXPIRED || verified == X509_V_ERR_CERT_NOT_YET_VALID;
     return emlio_fail(err, EMLIO_EAUTH, "its certificate is not trusted (%s)%s",
-                      X509_verify_cert_error_string(verdict),
+                      X509_verify_cert_error_string(verified),
                       dated ? "" : ": name its authority with ca_file or $EMLIO_CA_FILE");
 }

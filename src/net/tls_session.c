@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
@@ -27,6 +26,7 @@ typedef struct tls_session {
     size_t taken; /* from the socket, in this turn */
     emlio_tls *tls;
     SSL *ssl;
+    BIO_METHOD *method;
     emlio_tls_stage stage;
     emlio_bytes encrypted;
     size_t encrypted_sent;
@@ -36,27 +36,27 @@ typedef struct tls_session {
 
 static int bio_write(BIO *bio, const char *data, int size)
 {
-    tls_session *session = BIO_get_data(bio);
-    emlio_bytes_add(&session->encrypted, data, (size_t)size);
-    return session->encrypted.failed || session->encrypted.size > MAX_ENCRYPTED ? -1 : size;
+    tls_session *self = BIO_get_data(bio);
+    emlio_bytes_add(&self->encrypted, data, (size_t)size);
+    return self->encrypted.failed || self->encrypted.size > MAX_ENCRYPTED ? -1 : size;
 }
 
-static bool has_had_its_turn(const tls_session *session)
+static bool has_had_its_turn(const tls_session *self)
 {
-    return !*session->peer.host && session->taken >= TURN_BYTES;
+    return !*self->peer.host && self->taken >= TURN_BYTES;
 }
 
 static int bio_read(BIO *bio, char *into, int size)
 {
-    tls_session *session = BIO_get_data(bio);
+    tls_session *self = BIO_get_data(bio);
     /* peek_first_byte has to see the first byte. */
-    bool held = session->stage == EMLIO_TLS_WAITING || has_had_its_turn(session);
-    ssize_t got = held ? -1 : recv(session->fd, into, (size_t)size, 0);
-    session->errnum = held ? EAGAIN : got < 0 ? errno : 0;
-    session->ended = got == 0;
-    session->taken += (size_t)EMLIO_MAX(got, 0);
+    bool held = self->stage == EMLIO_TLS_WAITING || has_had_its_turn(self);
+    ssize_t got = held ? -1 : recv(self->fd, into, (size_t)size, 0);
+    self->errnum = held ? EAGAIN : got < 0 ? errno : 0;
+    self->ended = got == 0;
+    self->taken += (size_t)EMLIO_MAX(got, 0);
     BIO_clear_retry_flags(bio);
-    if (session->errnum == EAGAIN)
+    if (self->errnum == EAGAIN)
         BIO_set_retry_read(bio);
     return (int)got;
 }
@@ -69,66 +69,51 @@ static long bio_control(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
-static BIO *new_bio(tls_session *session)
-{
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static BIO_METHOD *_Atomic method;
-    if (!method) {
-        pthread_mutex_lock(&lock);
-        BIO_METHOD *made = method ? NULL : BIO_meth_new(BIO_TYPE_SOURCE_SINK, "emlio");
-        if (made) {
-            BIO_meth_set_write(made, bio_write);
-            BIO_meth_set_read(made, bio_read);
-            BIO_meth_set_ctrl(made, bio_control);
-            method = made;
-        }
-        pthread_mutex_unlock(&lock);
-    }
-    BIO *bio = method ? BIO_new(method) : NULL;
-    if (bio)
-        BIO_set_data(bio, session);
-    return bio;
-}
-
 /* Reading far ahead saves system calls where the samples arrive. A daemon reads little, but from
  * thousands. */
-static bool prepare(tls_session *session, bool client)
+static bool prepare(tls_session *self, bool client)
 {
-    BIO *bio = new_bio(session);
+    BIO_METHOD *method = self->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "emlio");
+    BIO *bio = method ? BIO_new(method) : NULL;
     if (!bio)
         return false;
-    SSL_set_bio(session->ssl, bio, bio);
+    BIO_meth_set_write(method, bio_write);
+    BIO_meth_set_read(method, bio_read);
+    BIO_meth_set_ctrl(method, bio_control);
+    BIO_set_data(bio, self);
+    SSL_set_bio(self->ssl, bio, bio);
     if (!client) {
-        SSL_set_mode(session->ssl, SSL_MODE_RELEASE_BUFFERS);
+        SSL_set_mode(self->ssl, SSL_MODE_RELEASE_BUFFERS);
         return true;
     }
-    SSL_set_read_ahead(session->ssl, 1);
-    SSL_set_default_read_buffer_len(session->ssl, READ_BYTES);
+    SSL_set_read_ahead(self->ssl, 1);
+    SSL_set_default_read_buffer_len(self->ssl, READ_BYTES);
     ERR_clear_error();
-    SSL_do_handshake(session->ssl);
-    return session->encrypted.size > 0 && !session->encrypted.failed && ERR_peek_error() == 0;
+    SSL_do_handshake(self->ssl);
+    return self->encrypted.size > 0 && !self->encrypted.failed && ERR_peek_error() == 0;
 }
 
 static void tls_free(void *context)
 {
-    tls_session *session = context;
-    SSL_free(session->ssl);
-    emlio_tls_release(session->tls);
-    emlio_bytes_free(&session->encrypted);
-    free(session);
+    tls_session *self = context;
+    SSL_free(self->ssl);
+    BIO_meth_free(self->method);
+    emlio_tls_release(self->tls);
+    emlio_bytes_free(&self->encrypted);
+    free(self);
 }
 
 static bool tls_wants_room(const void *context)
 {
-    const tls_session *session = context;
-    return session->encrypted.size > 0 && session->unreported == 0;
+    const tls_session *self = context;
+    return self->encrypted.size > 0 && self->unreported == 0;
 }
 
 static bool tls_end_turn(void *context)
 {
-    tls_session *session = context;
-    bool cut_short = has_had_its_turn(session);
-    session->taken = 0;
+    tls_session *self = context;
+    bool cut_short = has_had_its_turn(self);
+    self->taken = 0;
     return cut_short;
 }
 
@@ -138,81 +123,81 @@ static emlio_status fail_socket(int errnum, emlio_error *err)
                   : emlio_fail(err, EMLIO_ESOURCE, "the connection was closed");
 }
 
-static emlio_status write_records(tls_session *session, emlio_error *err)
+static emlio_status write_records(tls_session *self, emlio_error *err)
 {
-    while (session->encrypted_sent < session->encrypted.size) {
-        ssize_t sent = send(session->fd, session->encrypted.data + session->encrypted_sent,
-                            session->encrypted.size - session->encrypted_sent, MSG_NOSIGNAL);
+    while (self->encrypted_sent < self->encrypted.size) {
+        ssize_t sent = send(self->fd, self->encrypted.data + self->encrypted_sent,
+                            self->encrypted.size - self->encrypted_sent, MSG_NOSIGNAL);
         if (sent < 0)
             return errno == EAGAIN ? EMLIO_OK : fail_socket(errno, err);
-        session->encrypted_sent += (size_t)sent;
+        self->encrypted_sent += (size_t)sent;
     }
-    session->encrypted_sent = session->encrypted.size = 0;
+    self->encrypted_sent = self->encrypted.size = 0;
     return EMLIO_OK;
 }
 
 /* No TLS record begins as a frame does. */
-static emlio_status peek_first_byte(tls_session *session, emlio_error *err)
+static emlio_status peek_first_byte(tls_session *self, emlio_error *err)
 {
     uint8_t first;
-    ssize_t got = recv(session->fd, &first, 1, MSG_PEEK);
+    ssize_t got = recv(self->fd, &first, 1, MSG_PEEK);
     if (got > 0)
-        session->stage = first == 'E' ? EMLIO_TLS_CLEARTEXT : EMLIO_TLS_HANDSHAKE;
+        self->stage = first == 'E' ? EMLIO_TLS_CLEARTEXT : EMLIO_TLS_HANDSHAKE;
     else if (got == 0 || errno != EAGAIN)
         return fail_socket(got < 0 ? errno : 0, err);
     return EMLIO_OK;
 }
 
-static emlio_status decrypt(tls_session *session, uint8_t *into, size_t size, size_t *got,
+static emlio_status decrypt(tls_session *self, uint8_t *into, size_t size, size_t *got,
                             emlio_error *err)
 {
     ERR_clear_error();
     errno = 0;
-    int result = SSL_read_ex(session->ssl, into, size, got);
-    if (SSL_is_init_finished(session->ssl))
-        session->stage = EMLIO_TLS_UP;
-    int cause = SSL_get_error(session->ssl, result);
+    int result = SSL_read_ex(self->ssl, into, size, got);
+    if (SSL_is_init_finished(self->ssl))
+        self->stage = EMLIO_TLS_UP;
+    int cause = SSL_get_error(self->ssl, result);
     if (cause == SSL_ERROR_NONE || cause == SSL_ERROR_WANT_READ)
         return EMLIO_OK;
-    if (cause != SSL_ERROR_SSL || session->ended)
-        return fail_socket(session->errnum, err);
-    session->stage = EMLIO_TLS_FAILED;
+    if (cause != SSL_ERROR_SSL || self->ended)
+        return fail_socket(self->errnum, err);
+    self->stage = EMLIO_TLS_FAILED;
     /* No alert says that the token is wrong, so the daemon sends an ERROR in its place. */
-    if (session->peer.unknown_token && emlio_tls_follows_hello(session->tls))
-        session->encrypted_sent = session->encrypted.size = 0;
-    return emlio_tls_failure(session->ssl, err);
+    if (self->peer.unknown_token && emlio_tls_follows_hello(self->tls))
+        self->encrypted_sent = self->encrypted.size = 0;
+    return emlio_tls_failure(self->ssl, err);
 }
 
 static emlio_status tls_receive(emlio_transport *transport, uint8_t *into, size_t size, size_t *got,
                                 emlio_error *err)
 {
-    tls_session *session = transport->context;
+    tls_session *self = transport->context;
     *got = 0;
-    if (session->stage == EMLIO_TLS_WAITING && peek_first_byte(session, err) != EMLIO_OK)
+    if (self->stage == EMLIO_TLS_WAITING && peek_first_byte(self, err) != EMLIO_OK)
         return EMLIO_ESOURCE;
-    if (session->stage == EMLIO_TLS_CLEARTEXT)
+    if (self->stage == EMLIO_TLS_CLEARTEXT)
         return emlio_tcp_ops.receive(transport, into, size, got, err);
     emlio_status rc = EMLIO_OK;
-    if (session->stage != EMLIO_TLS_WAITING)
-        rc = decrypt(session, into, size, got, err);
+    if (self->stage != EMLIO_TLS_WAITING)
+        rc = decrypt(self, into, size, got, err);
     transport->state.readable = *got > 0;
-    if (!tls_wants_room(session))
+    if (!tls_wants_room(self))
         return rc;
     /* After a failure this is the alert, which tells the peer why. */
-    emlio_status written = write_records(session, rc == EMLIO_OK ? err : NULL);
+    emlio_status written = write_records(self, rc == EMLIO_OK ? err : NULL);
     return rc == EMLIO_OK ? written : rc;
 }
 
-static emlio_status encrypt_batch(tls_session *session, const struct iovec *pieces, size_t count,
+static emlio_status encrypt_batch(tls_session *self, const struct iovec *pieces, size_t count,
                                   emlio_error *err)
 {
     ERR_clear_error();
-    for (size_t i = 0; i < count && session->unreported < BATCH_BYTES; i++) {
-        size_t size = EMLIO_MIN(pieces[i].iov_len, BATCH_BYTES - session->unreported);
-        if (size > 0 && !SSL_write_ex(session->ssl, pieces[i].iov_base, size, &size))
-            return session->encrypted.failed ? emlio_fail_memory(err)
-                                             : emlio_tls_failure(session->ssl, err);
-        session->unreported += size;
+    for (size_t i = 0; i < count && self->unreported < BATCH_BYTES; i++) {
+        size_t size = EMLIO_MIN(pieces[i].iov_len, BATCH_BYTES - self->unreported);
+        if (size > 0 && !SSL_write_ex(self->ssl, pieces[i].iov_base, size, &size))
+            return self->encrypted.failed ? emlio_fail_memory(err)
+                                          : emlio_tls_failure(self->ssl, err);
+        self->unreported += size;
     }
     return EMLIO_OK;
 }
@@ -222,21 +207,20 @@ static emlio_status tls_send(emlio_transport *transport, struct iovec *pieces, s
                              bool more, size_t *sent, emlio_error *err)
 {
     (void)more;
-    tls_session *session = transport->context;
+    tls_session *self = transport->context;
     *sent = 0;
-    emlio_status rc =
-        session->unreported == 0 ? encrypt_batch(session, pieces, count, err) : EMLIO_OK;
+    emlio_status rc = self->unreported == 0 ? encrypt_batch(self, pieces, count, err) : EMLIO_OK;
     if (rc == EMLIO_OK)
-        rc = write_records(session, err);
-    if (rc != EMLIO_OK || session->encrypted.size > 0) {
+        rc = write_records(self, err);
+    if (rc != EMLIO_OK || self->encrypted.size > 0) {
         transport->state.writable = false;
         return rc;
     }
-    *sent = session->unreported;
-    session->unreported = 0;
+    *sent = self->unreported;
+    self->unreported = 0;
     /* A full batch has more behind it. Otherwise the connection may now be idle for hours. */
     if (*sent < BATCH_BYTES)
-        emlio_bytes_free(&session->encrypted);
+        emlio_bytes_free(&self->encrypted);
     return EMLIO_OK;
 }
 
@@ -250,20 +234,20 @@ static const emlio_transport_ops tls_ops = {.receive = tls_receive,
 emlio_status emlio_tls_start(emlio_transport *transport, emlio_tls *tls, const char *host,
                              emlio_error *err)
 {
-    tls_session *session = malloc(sizeof *session);
-    if (!session)
+    tls_session *self = malloc(sizeof *self);
+    if (!self)
         return emlio_fail_memory(err);
-    *session = (tls_session){
+    *self = (tls_session){
         .fd = transport->fd, .tls = emlio_tls_retain(tls), .stage = EMLIO_TLS_WAITING};
-    snprintf(session->peer.host, sizeof session->peer.host, "%s", host ? host : "");
-    session->ssl = emlio_tls_connection(tls, &session->peer);
-    if (!session->ssl || !prepare(session, host != NULL)) {
+    snprintf(self->peer.host, sizeof self->peer.host, "%s", host ? host : "");
+    self->ssl = emlio_tls_connection(tls, &self->peer);
+    if (!self->ssl || !prepare(self, host != NULL)) {
         ERR_clear_error();
-        tls_free(session);
+        tls_free(self);
         return emlio_fail_memory(err);
     }
     transport->ops = &tls_ops;
-    transport->context = session;
+    transport->context = self;
     return EMLIO_OK;
 }
 

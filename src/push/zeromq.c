@@ -11,7 +11,6 @@
 
 #include "base/cpu_account.h"
 #include "base/text.h"
-#include "net/peer_user.h"
 
 enum {
     MOST_SOCKETS = 16384,

@@ -5,7 +5,7 @@
 void emlio_channel_close(emlio_channel *channel)
 {
     emlio_transport_free(channel->transport);
-    emlio_frame_reader_free(&channel->reader);
+    emlio_bytes_free(&channel->reader.body);
     emlio_bytes_free(&channel->out);
     *channel = (emlio_channel){0};
 }

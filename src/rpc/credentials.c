@@ -28,21 +28,21 @@ static char *copy_trimmed(const char *token)
     return memmove(copy, trimmed, strlen(trimmed) + 1);
 }
 
-bool emlio_credentials_renew(emlio_credentials *credentials, const char *token, emlio_tls *tls)
+bool emlio_credentials_renew(emlio_credentials *self, const char *token, emlio_tls *tls)
 {
     char *copy = copy_trimmed(token ? token : "");
     if (!copy)
         return false;
-    pthread_mutex_lock(&credentials->lock);
-    free(credentials->token);
-    credentials->token = copy;
+    pthread_mutex_lock(&self->lock);
+    free(self->token);
+    self->token = copy;
     if (emlio_tls_retain(tls)) {
-        emlio_tls_release(credentials->tls);
-        credentials->tls = tls;
+        emlio_tls_release(self->tls);
+        self->tls = tls;
     }
-    emlio_tls_release(credentials->token_tls);
-    credentials->token_tls = NULL;
-    pthread_mutex_unlock(&credentials->lock);
+    emlio_tls_release(self->token_tls);
+    self->token_tls = NULL;
+    pthread_mutex_unlock(&self->lock);
     return true;
 }
 
@@ -51,65 +51,64 @@ bool emlio_plaintext_by_default(void)
     return strcmp(emlio_text_variable("EMLIO_PLAINTEXT", ""), "1") == 0;
 }
 
-void emlio_credentials_allow_plaintext(emlio_credentials *credentials, bool allowed)
+void emlio_credentials_allow_plaintext(emlio_credentials *self, bool allowed)
 {
-    credentials->plaintext = allowed;
+    self->plaintext = allowed;
 }
 
 emlio_credentials *emlio_credentials_new(const char *token, emlio_tls *tls)
 {
-    emlio_credentials *credentials = malloc(sizeof *credentials);
-    if (!credentials)
+    emlio_credentials *self = malloc(sizeof *self);
+    if (!self)
         return NULL;
-    *credentials = (emlio_credentials){.references = 1,
-                                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                                       .plaintext = emlio_plaintext_by_default()};
-    if (emlio_credentials_renew(credentials, token, tls))
-        return credentials;
-    free(credentials);
+    *self = (emlio_credentials){.references = 1,
+                                .lock = PTHREAD_MUTEX_INITIALIZER,
+                                .plaintext = emlio_plaintext_by_default()};
+    if (emlio_credentials_renew(self, token, tls))
+        return self;
+    free(self);
     return NULL;
 }
 
-emlio_credentials *emlio_credentials_retain(emlio_credentials *credentials)
+emlio_credentials *emlio_credentials_retain(emlio_credentials *self)
 {
-    atomic_fetch_add(&credentials->references, 1);
-    return credentials;
+    atomic_fetch_add(&self->references, 1);
+    return self;
 }
 
-void emlio_credentials_release(emlio_credentials *credentials)
+void emlio_credentials_release(emlio_credentials *self)
 {
-    if (!credentials || atomic_fetch_sub(&credentials->references, 1) > 1)
+    if (!self || atomic_fetch_sub(&self->references, 1) > 1)
         return;
-    emlio_tls_release(credentials->tls);
-    emlio_tls_release(credentials->token_tls);
-    free(credentials->token);
-    pthread_mutex_destroy(&credentials->lock);
-    free(credentials);
+    emlio_tls_release(self->tls);
+    emlio_tls_release(self->token_tls);
+    free(self->token);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
 }
 
 /* Under the lock. */
-static emlio_status secure_by_token(emlio_credentials *credentials, emlio_transport *transport,
+static emlio_status secure_by_token(emlio_credentials *self, emlio_transport *transport,
                                     const char *host, emlio_error *err)
 {
-    const char *token = credentials->token;
-    emlio_status rc = credentials->token_tls ? EMLIO_OK
-                                             : emlio_tls_for_tokens((emlio_names){1, &token},
-                                                                    &credentials->token_tls, err);
-    return rc == EMLIO_OK ? emlio_tls_start(transport, credentials->token_tls, host, err) : rc;
+    const char *token = self->token;
+    emlio_status rc = self->token_tls
+                          ? EMLIO_OK
+                          : emlio_tls_for_tokens((emlio_names){1, &token}, &self->token_tls, err);
+    return rc == EMLIO_OK ? emlio_tls_start(transport, self->token_tls, host, err) : rc;
 }
 
 /* The handshake sets out before the HELLO has come, so that it adds no round trip. */
-emlio_status emlio_credentials_secure(emlio_credentials *credentials, emlio_transport *transport,
+emlio_status emlio_credentials_secure(emlio_credentials *self, emlio_transport *transport,
                                       const char *host, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
-    pthread_mutex_lock(&credentials->lock);
-    if (credentials->tls)
-        rc = emlio_tls_start(transport, credentials->tls, host, err);
-    else if (*credentials->token && !credentials->plaintext &&
-             !emlio_transport_is_loopback(transport, false))
-        rc = secure_by_token(credentials, transport, host, err);
-    pthread_mutex_unlock(&credentials->lock);
+    pthread_mutex_lock(&self->lock);
+    if (self->tls)
+        rc = emlio_tls_start(transport, self->tls, host, err);
+    else if (*self->token && !self->plaintext && !emlio_transport_is_loopback(transport, false))
+        rc = secure_by_token(self, transport, host, err);
+    pthread_mutex_unlock(&self->lock);
     return rc;
 }
 
@@ -125,19 +124,19 @@ static emlio_status refuse_plain_daemon(const emlio_hello *hello, emlio_error *e
                             "prove who it is: start it with --token-file, leave out the token");
 }
 
-emlio_status emlio_credentials_answer(emlio_credentials *credentials, emlio_transport *transport,
+emlio_status emlio_credentials_answer(emlio_credentials *self, emlio_transport *transport,
                                       const emlio_hello *hello, emlio_open *open, emlio_error *err)
 {
     if (emlio_tls_expects_hello(transport) && !hello->tls)
         return refuse_plain_daemon(hello, err);
-    pthread_mutex_lock(&credentials->lock);
-    const char *token = *credentials->token ? credentials->token : NULL;
+    pthread_mutex_lock(&self->lock);
+    const char *token = *self->token ? self->token : NULL;
     emlio_status rc = emlio_answer_hello(hello, token, open, err);
     if (rc == EMLIO_OK && token && hello->tls == EMLIO_TOKEN_TLS_REQUIRED &&
         emlio_tls_stage_of(transport) == EMLIO_TLS_NONE) {
         emlio_address daemon = emlio_transport_peer(transport);
-        rc = secure_by_token(credentials, transport, daemon.host, err);
+        rc = secure_by_token(self, transport, daemon.host, err);
     }
-    pthread_mutex_unlock(&credentials->lock);
+    pthread_mutex_unlock(&self->lock);
     return rc;
 }

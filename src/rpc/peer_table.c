@@ -297,7 +297,7 @@ void emlio_peer_call_end(emlio_peer_call *call)
         return;
     call->conn = NULL;
     if (c->conn.channel.reader.body.capacity > MAX_IDLE_BYTES)
-        emlio_frame_reader_free(&c->conn.channel.reader);
+        emlio_bytes_free(&c->conn.channel.reader.body);
     table_peer *peer = &call->table->peers[call->member];
     pthread_mutex_lock(&call->table->lock);
     bool kept = call->answered && atomic_load(&peer->retry_at) == 0 && peer->idle_count < MAX_IDLE;

@@ -46,8 +46,8 @@ emlio_status emlio_url_move(emlio_url *url, const char *address, emlio_error *er
     return parse_daemon(emlio_span_of(address), emlio_span_of(old.dataset), url, err);
 }
 
-/* Cuts the settings off `rest`. */
-static emlio_status parse_settings(char *rest, emlio_source_options *settings, emlio_error *err)
+/* Cuts the options off `rest`. */
+static emlio_status parse_options(char *rest, emlio_source_options *options, emlio_error *err)
 {
     char *text = emlio_source_options_cut(rest);
     bool foreign = strchr(rest, '#') != NULL;
@@ -58,7 +58,7 @@ static emlio_status parse_settings(char *rest, emlio_source_options *settings, e
         return emlio_fail(err, EMLIO_EINVAL,
                           "settings after # belong on the daemon's source, except length and "
                           "stride, and partial");
-    return emlio_source_options_parse(text, settings, err);
+    return emlio_source_options_parse(text, options, err);
 }
 
 static emlio_status parse(const char *rest, bool secure, emlio_urls *urls, emlio_error *err)
@@ -96,13 +96,13 @@ emlio_status emlio_urls_parse(const char *source, emlio_urls *urls, emlio_error 
         return emlio_fail(err, EMLIO_EINVAL, "%s is not an emlio:// URL", source);
     bool secure = emlio_is_secure_url(source);
     char *rest = strdup(source + strlen(scheme_of(secure)));
-    emlio_source_options settings = {0};
-    emlio_status rc = rest ? parse_settings(rest, &settings, err) : emlio_fail_memory(err);
+    emlio_source_options options = {0};
+    emlio_status rc = rest ? parse_options(rest, &options, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         rc = parse(rest, secure, urls, err);
     for (size_t i = 0; i < urls->count; i++)
-        urls->items[i].windows = settings.hints.windows;
-    urls->partial = settings.partial;
+        urls->items[i].windows = options.hints.windows;
+    urls->partial = options.partial;
     free(rest);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "%s", source);
@@ -125,9 +125,9 @@ emlio_status emlio_urls_credentials(const emlio_urls *urls, const char *token, c
                                     emlio_error *err)
 {
     emlio_tls *tls = NULL;
-    emlio_tls_verify vetting = {ca_file, .cluster = urls->items[0].address.host};
+    emlio_tls_verify verify = {.ca_file = ca_file, .cluster = urls->items[0].address.host};
     emlio_status rc =
-        urls->items[0].secure ? emlio_tls_for_client(&vetting, log, &tls, err) : EMLIO_OK;
+        urls->items[0].secure ? emlio_tls_for_client(&verify, log, &tls, err) : EMLIO_OK;
     if (rc == EMLIO_OK && !(*credentials = emlio_credentials_new(token, tls)))
         rc = emlio_fail_memory(err);
     emlio_tls_release(tls);

@@ -1,5 +1,4 @@
-/* A server's listening socket, and the thread that admits connections and deals them to the loops.
- */
+/* A server's listening socket, and the thread that admits connections and hands them to loops. */
 #ifndef EMLIO_SERVER_ACCEPTOR_H
 #define EMLIO_SERVER_ACCEPTOR_H
 
@@ -9,7 +8,7 @@
 
 /* Begin with zeros, and both descriptors at -1. */
 typedef struct emlio_acceptor {
-    int listener, diagnostics; /* the second is as in net/peer_user.h */
+    int listener, diagnostics; /* the second is from emlio_peer_user_open */
     bool owner_only;
     char address[EMLIO_ADDRESS_TEXT]; /* with the port that was bound */
 

@@ -64,7 +64,8 @@ static emlio_status load_certificate(const emlio_auth *auth, secrets *k, emlio_e
     if (rc == EMLIO_OK && emlio_tls_expiry(k->server_tls) < time(NULL))
         emlio_watch_log(auth->log, EMLIO_EVENT_WARNING,
                         "certificate %s has expired, so clients will refuse it", auth->certificate);
-    emlio_tls_verify verify = {auth->authorities, k->server_tls, auth->cluster.host};
+    emlio_tls_verify verify = {
+        .ca_file = auth->authorities, .own = k->server_tls, .cluster = auth->cluster.host};
     return rc == EMLIO_OK && auth->has_peers
                ? emlio_tls_for_client(&verify, auth->log, &k->peer_tls, err)
                : rc;

@@ -1,5 +1,5 @@
-/* A server's books: who is connected, what each has been sent, and who was turned away. Any thread.
- */
+/* Who is connected, within the limit on connections, what each has been sent, and who was refused.
+ * Any thread. */
 #ifndef EMLIO_SERVER_CLIENT_TABLE_H
 #define EMLIO_SERVER_CLIENT_TABLE_H
 
@@ -13,7 +13,7 @@ typedef struct emlio_client emlio_client;
 /* It borrows `log`. NULL if memory runs out. */
 emlio_clients *emlio_clients_new(size_t dataset_count, int64_t max_connections,
                                  const emlio_watch *log);
-/* Once every client has been dismissed. Accepts NULL. */
+/* Once every client has been released. Accepts NULL. */
 void emlio_clients_free(emlio_clients *clients);
 
 /* Counts a new connection from a numeric address, unless that would pass a limit. */

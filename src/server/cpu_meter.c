@@ -8,7 +8,7 @@
 /* Under the lock. */
 static emlio_cpu_power bring_up_to_date(emlio_cpu_meter *meter)
 {
-    emlio_cpu_power power = emlio_power_estimator_read(meter->gauge);
+    emlio_cpu_power power = emlio_power_estimator_read(meter->estimator);
     double used = emlio_seconds(emlio_cpu_account_time(&meter->account));
     emlio_cpu_energy_charge(&meter->usage, fmax(used - meter->usage.seconds, 0), power);
     return power;
@@ -17,7 +17,7 @@ static emlio_cpu_power bring_up_to_date(emlio_cpu_meter *meter)
 void emlio_cpu_meter_charge(emlio_cpu_meter *meter, emlio_data_head *head)
 {
     int64_t now = emlio_now();
-    if (!meter->gauge || now < atomic_load(&meter->due_at) ||
+    if (!meter->estimator || now < atomic_load(&meter->due_at) ||
         pthread_mutex_trylock(&meter->lock) != 0)
         return;
     atomic_store(&meter->due_at, now + PERIOD);

@@ -12,8 +12,8 @@
 #include "wire/read_msg.h"
 
 typedef struct emlio_cpu_meter {
-    emlio_cpu_account account;    /* of the threads that serve; indexing is not charged */
-    emlio_power_estimator *gauge; /* NULL if nothing is charged */
+    emlio_cpu_account account;        /* of the threads that serve; indexing is not charged */
+    emlio_power_estimator *estimator; /* NULL if nothing is charged */
     atomic_int_fast64_t due_at;
     pthread_mutex_t lock; /* yours to set up */
     emlio_cpu_energy usage;
@@ -22,7 +22,7 @@ typedef struct emlio_cpu_meter {
 
 void emlio_cpu_meter_charge(emlio_cpu_meter *meter, emlio_data_head *head);
 
-/* All that has been used so far. It needs a gauge. */
+/* All that has been used so far. It needs an estimator. */
 emlio_cpu_energy emlio_cpu_meter_usage(emlio_cpu_meter *meter);
 
 #endif

@@ -208,7 +208,7 @@ emlio_status emlio_server_start(const emlio_export *exports, size_t export_count
     if (rc == EMLIO_OK)
         rc = prepare_token_tls(server, &s, err);
     if (rc == EMLIO_OK)
-        rc = emlio_power_estimator_new(&server->service.cpu_meter.gauge, err);
+        rc = emlio_power_estimator_new(&server->service.cpu_meter.estimator, err);
     if (rc == EMLIO_OK)
         rc = emlio_monitor_for_sink(s.energy, &server->service.monitor, err);
     if (rc == EMLIO_OK)
@@ -357,7 +357,7 @@ void emlio_server_stop(emlio_server *server)
 
     emlio_monitor_stop(server->service.monitor, &server->setup.log);
     emlio_monitor_free(server->service.monitor);
-    emlio_power_estimator_free(server->service.cpu_meter.gauge);
+    emlio_power_estimator_free(server->service.cpu_meter.estimator);
     emlio_buffer_pool_close(server->setup.pool);
     emlio_clients_free(server->service.clients);
     emlio_auth_free(server->service.auth);

@@ -1,6 +1,5 @@
 #include "server/session.h"
 
-#include "server/call_handler.h"
 #include "server/read_queue.h"
 
 enum {
@@ -8,6 +7,7 @@ enum {
 };
 #define MAX_OPEN (4 * EMLIO_KIB)
 #define NO_DATASET SIZE_MAX
+#define HEARTBEAT (500 * EMLIO_MS)
 #define LINGER_TIMEOUT (20 * EMLIO_SECOND)
 /* For a stalled client, while memory is short or the daemon is draining. */
 #define SHORT_TIMEOUT (3 * EMLIO_SECOND)
@@ -31,8 +31,13 @@ struct emlio_session {
     uint64_t rescan, pulses;
     emlio_dataset_snapshot *snapshot;
     emlio_cached_dataset *cached; /* or NULL */
-    emlio_call_handler calls;
     emlio_read_queue queue;
+
+    emlio_incoming_call call;
+    bool in_call; /* from its arrival until its answer has been handed to the channel */
+    atomic_bool answered;
+    emlio_reservation reservation; /* from a fetch's arrival until its answer has gone */
+    int64_t heartbeat_at;
 
     uint64_t counted; /* bytes written that the client table knows of */
     uint64_t charged; /* to the budget, for the channel's output */
@@ -123,8 +128,8 @@ static emlio_status serve_calls(emlio_session *session, emlio_error *err)
 {
     if (!session->ctx.server->shares)
         return emlio_fail(err, EMLIO_ESOURCE, "this is a rank's cache, not a daemon");
-    session->calls.call.share = session->cached;
-    session->calls.call.admin = session->auth.admin;
+    session->call.share = session->cached;
+    session->call.admin = session->auth.admin;
     session->state = CALLING;
     emlio_write_opened(&session->ctx.channel.out, &(emlio_manifest){0}, (emlio_names){0}, true);
     return EMLIO_OK;
@@ -172,13 +177,64 @@ static emlio_status take_open(emlio_session *session, emlio_span body, emlio_err
     return EMLIO_OK;
 }
 
+static void call_answered(emlio_incoming_call *call)
+{
+    emlio_session *session = EMLIO_CONTAINER(call, emlio_session, call);
+    session->ctx.post(session->ctx.owner, &session->answered);
+}
+
+static void call_granted(emlio_reservation *reservation)
+{
+    emlio_incoming_call_submit(&EMLIO_CONTAINER(reservation, emlio_session, reservation)->call);
+}
+
+static emlio_status submit_call(emlio_session *session, emlio_span body, emlio_error *err)
+{
+    emlio_incoming_call *call = &session->call;
+    call->done = call_answered;
+    call->call.size = 0;
+    emlio_bytes_add(&call->call, body.data, body.size);
+    if (call->call.failed)
+        return emlio_fail_memory(err);
+    session->in_call = true;
+    session->heartbeat_at = emlio_now() + HEARTBEAT;
+    atomic_store(&session->answered, false);
+
+    emlio_reservation *reservation = &session->reservation;
+    emlio_reservation_release(reservation);
+    *reservation = (emlio_reservation){.client = session->ctx.client, .granted = call_granted};
+    unsigned op = emlio_take_op(&body);
+    int ranges = op >= EMLIO_OP_FETCH && op <= EMLIO_OP_FETCH_HELD ? EMLIO_MAX_BLOCK_RANGES : 0;
+    for (emlio_block_request range; ranges > 0 && emlio_take_block_request(&body, &range); ranges--)
+        reservation->size += range.size;
+    emlio_budget_reserve(session->ctx.server->budget, session->ctx.dataset, op, reservation);
+    return EMLIO_OK;
+}
+
+/* Gives the channel the answer, or now and then a sign of life. */
+static void follow_call(emlio_session *session)
+{
+    emlio_bytes *out = &session->ctx.channel.out;
+    if (out->size > 0)
+        return;
+    if (atomic_load(&session->answered)) {
+        emlio_bytes_free(out);
+        *out = session->call.answer;
+        session->call.answer = (emlio_bytes){0};
+        session->in_call = false;
+    } else if (emlio_now() >= session->heartbeat_at) {
+        emlio_write_progress(out, 0, 0);
+        session->heartbeat_at = emlio_now() + HEARTBEAT;
+    }
+}
+
 /* The statistics are answered on this thread, so that they come when all others are stuck. */
 static emlio_status take_call(emlio_session *session, emlio_span call, emlio_error *err)
 {
     emlio_span argument = call;
     if (emlio_take_op(&argument) != EMLIO_OP_STATS) {
         count(session, EMLIO_COUNT_REQUESTS, 1);
-        return session->cached ? emlio_call_handler_take(&session->calls, call, err)
+        return session->cached ? submit_call(session, call, err)
                                : emlio_fail(err, EMLIO_ESOURCE, "this call needs a dataset");
     }
     char *stats = emlio_server_state_stats(session->ctx.server, granted(session));
@@ -211,7 +267,7 @@ static bool is_draining(const emlio_session *session)
 
 static bool owes_nothing(const emlio_session *session)
 {
-    return session->queue.count == 0 && !session->calls.busy && session->ctx.channel.out.size == 0;
+    return session->queue.count == 0 && !session->in_call && session->ctx.channel.out.size == 0;
 }
 
 /* Requests are taken from the socket only while there is room for their replies. */
@@ -303,8 +359,8 @@ static bool exchange(emlio_session *session)
             return false;
         if (session->state == OPENING)
             follow_rescan(session);
-        if (session->state == CALLING)
-            emlio_call_handler_advance(&session->calls);
+        if (session->state == CALLING && session->in_call)
+            follow_call(session);
         if (emlio_channel_flush(&session->ctx.channel, NULL) != EMLIO_OK)
             return false;
         if (!can_reply(session) || turn == REPLIES_PER_TURN)
@@ -325,7 +381,7 @@ static bool check_token_again(emlio_session *session)
     if (emlio_auth_check(ctx->server->auth, &ctx->channel, &session->auth, &session->open, &err) !=
         EMLIO_OK)
         return refuse_request(session, &err);
-    return !session->calls.call.share || session->calls.call.admin == session->auth.admin;
+    return !session->call.share || session->call.admin == session->auth.admin;
 }
 
 static bool check_handshake(emlio_session *session)
@@ -353,8 +409,7 @@ static bool check_for_stall(emlio_session *session)
     int64_t timeout = server->limits.stall_timeout;
     const char *cause = "--stall-timeout";
     if (stalled >= SHORT_TIMEOUT && timeout > SHORT_TIMEOUT &&
-        (is_draining(session) ||
-         emlio_budget_is_short(server->budget, &session->calls.reservation))) {
+        (is_draining(session) || emlio_budget_is_short(server->budget, &session->reservation))) {
         timeout = SHORT_TIMEOUT;
         cause = is_draining(session) ? "the daemon is stopping" : "memory for replies is short";
     }
@@ -407,7 +462,7 @@ static void add_readers_if_blocked(const emlio_session *session)
 {
     int64_t since = session->queue.idle_since;
     if (session->ctx.server->readers &&
-        (session->calls.busy || (since && emlio_now() - since > EMLIO_SESSION_TICK)))
+        (session->in_call || (since && emlio_now() - since > EMLIO_SESSION_TICK)))
         emlio_thread_pool_grow_if_blocked(session->ctx.server->readers);
 }
 
@@ -441,8 +496,8 @@ static void charge_output(emlio_session *session)
     emlio_bytes *out = &session->ctx.channel.out;
     if (out->size == 0 && !out->failed)
         emlio_bytes_free(out);
-    if (out->size == 0 && !session->calls.busy)
-        emlio_reservation_release(&session->calls.reservation);
+    if (out->size == 0 && !session->in_call)
+        emlio_reservation_release(&session->reservation);
     emlio_budget_charge(session->ctx.server->budget, &session->charged, out->size);
 }
 
@@ -455,13 +510,14 @@ emlio_session_need emlio_session_advance(emlio_session *session)
     charge_output(session);
     if (session->state == CLOSED) {
         emlio_read_queue_sweep(&session->queue);
-        emlio_call_handler_advance(&session->calls);
+        if (emlio_reservation_cancel(&session->reservation) || atomic_load(&session->answered))
+            session->in_call = false;
         return owes_nothing(session) ? EMLIO_SESSION_FREE : EMLIO_SESSION_EVENT;
     }
     if (can_reply(session) || can_receive(session))
         return EMLIO_SESSION_TURN;
     bool settled = (session->state == SERVING && !session->queue.idle_since) ||
-                   (session->state == CALLING && !session->calls.busy);
+                   (session->state == CALLING && !session->in_call);
     return settled && emlio_channel_writable(&session->ctx.channel) ? EMLIO_SESSION_EVENT
                                                                     : EMLIO_SESSION_TICKS;
 }
@@ -472,6 +528,7 @@ void emlio_session_close(emlio_session *session)
     session->counted = 0;
     session->state = CLOSED;
     emlio_channel_close(&session->ctx.channel);
+    atomic_store(&session->call.canceled, true);
     emlio_read_queue_cancel(&session->queue);
 }
 
@@ -480,8 +537,7 @@ emlio_session *emlio_session_new(const emlio_session_ctx *ctx)
     emlio_session *session = malloc(sizeof *session);
     if (!session)
         return NULL;
-    *session = (emlio_session){
-        .ctx = *ctx, .since = emlio_now(), .calls.ctx = &session->ctx, .queue.ctx = &session->ctx};
+    *session = (emlio_session){.ctx = *ctx, .since = emlio_now(), .queue.ctx = &session->ctx};
     session->ctx.dataset = NO_DATASET;
     session->ctx.channel.reader.limit = MAX_OPEN;
     emlio_list_init(&session->queue.reads);
@@ -496,7 +552,9 @@ void emlio_session_free(emlio_session *session)
 {
     count(session, EMLIO_COUNT_CONNECTIONS, -1);
     emlio_dataset_snapshot_release(session->snapshot);
-    emlio_call_handler_clear(&session->calls);
+    emlio_reservation_release(&session->reservation);
+    emlio_bytes_free(&session->call.call);
+    emlio_bytes_free(&session->call.answer);
     emlio_strvec_free(&session->auth.datasets);
     free(session);
 }

@@ -1,5 +1,5 @@
-/* One client connection: the handshake, then requests in and replies out, in order. It belongs to
- * one event loop's thread. */
+/* One client connection: the handshake, then READs or calls in, and their answers out in order. It
+ * belongs to one event loop's thread. */
 #ifndef EMLIO_SERVER_SESSION_H
 #define EMLIO_SERVER_SESSION_H
 
@@ -9,7 +9,7 @@
 
 typedef struct emlio_session emlio_session;
 
-/* What a session shares with its read queue and its call handler. */
+/* What a session shares with its read queue. */
 typedef struct emlio_session_ctx {
     emlio_server_state *server;
     emlio_client *client;

@@ -399,7 +399,7 @@ static void free_receiver(daemon_receiver *r)
     emlio_resolver_clear(&r->endpoint.resolver);
     emlio_mailbox_destroy(&r->mailbox);
     emlio_poller_close(&r->poller);
-    emlio_scheduler_free(r->scheduler);
+    free(r->scheduler);
     emlio_buffer_pool_close(r->setup.pool);
     free(r);
 }

@@ -124,40 +124,23 @@ static emlio_status await_manifests(daemon_set *set, emlio_error *err)
     }
 }
 
-static void gather_warnings(const daemon_set *set, emlio_manifest *to)
-{
-    for (size_t i = 0; i < set->count; i++) {
-        const emlio_strvec *theirs = set->manifests[i] ? &set->manifests[i]->warnings : NULL;
-        for (size_t w = 0; theirs && w < theirs->count; w++)
-            if (emlio_names_find(emlio_strvec_view(&to->warnings), theirs->items[w]) < 0)
-                emlio_manifest_warn(to, "%s", theirs->items[w]);
-    }
-}
-
-/* Who is absent and why, and every dataset that any of the others offers. */
-static bool note_absent(const daemon_set *set, emlio_manifest *to)
-{
-    bool noted = true;
-    for (size_t i = 0; i < set->count && noted; i++) {
-        const emlio_source_opening *opening = &set->daemons[i].opening;
-        const char *why = opening->down ? opening->failure.message : "it does not answer";
-        noted = set->manifests[i]
-                    ? emlio_strvec_add_all(&to->datasets,
-                                           emlio_strvec_view(&set->manifests[i]->datasets))
-                    : emlio_strvec_take(&to->absent,
-                                        emlio_text_format("%s: %s", set->members[i]->name, why));
-    }
-    emlio_strvec_sort_unique(&to->datasets);
-    return noted;
-}
-
+/* It also notes who is absent and why, and every dataset that any of the others offers. */
 static emlio_status map_union(const daemon_set *set, emlio_shard_map *map, emlio_error *err)
 {
     emlio_status rc = emlio_shard_map_unite(map, set->urls->text, set->manifests, set->count, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    gather_warnings(set, &map->manifest);
-    return note_absent(set, &map->manifest) ? EMLIO_OK : emlio_fail_memory(err);
+    emlio_manifest *to = &map->manifest;
+    for (size_t i = 0; i < set->count && rc == EMLIO_OK; i++) {
+        const emlio_manifest *theirs = set->manifests[i];
+        const emlio_source_opening *opening = &set->daemons[i].opening;
+        const char *why = opening->down ? opening->failure.message : "it does not answer";
+        bool noted =
+            theirs ? emlio_strvec_add_all(&to->datasets, emlio_strvec_view(&theirs->datasets))
+                   : emlio_strvec_take(&to->absent,
+                                       emlio_text_format("%s: %s", set->members[i]->name, why));
+        rc = noted ? EMLIO_OK : emlio_fail_memory(err);
+    }
+    emlio_strvec_sort_unique(&to->datasets);
+    return rc;
 }
 
 static emlio_status start_client(daemon_set *set, const emlio_url *url, unsigned receivers,

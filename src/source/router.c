@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/mailbox.h"
+#include "base/vec.h"
 #include "plan/rendezvous_hash.h"
 #include "wire/replica_balancer.h"
 
@@ -37,10 +38,12 @@ typedef struct request_fanout {
     emlio_selection selection;
     emlio_strvec names;
     emlio_bytes crops;
-    uint64_t *places;
     emlio_link attempts;
     subrequest *subs;
+    uint32_t *holders; /* these two have a row for each subrequest */
+    bool *refused;
     uint32_t count, unsettled;
+    uint64_t places[];
 } request_fanout;
 
 typedef struct read_attempt {
@@ -85,8 +88,7 @@ static emlio_sample *sample_of(const subrequest *sub, uint32_t i)
 
 static int compare(const void *left, const void *right)
 {
-    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
+    return EMLIO_COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
 }
 
 static bool begins_group(const uint64_t *places, uint32_t i)
@@ -111,18 +113,17 @@ static uint32_t sort_places(request_fanout *fanout, const emlio_shard_map *map)
     return groups;
 }
 
-static bool describe(subrequest *sub, const emlio_shard_map *map)
+static void describe(subrequest *sub, const emlio_shard_map *map)
 {
     emlio_balancer_entry *entry = &sub->entry;
     double share = emlio_selected_share(&map->manifest, sub->fanout->whole->selection);
     for (uint32_t i = 0; i < sub->count; i++)
         entry->bytes +=
             emlio_shard_expected_size(&map->manifest.shards[sample_of(sub, i)->shard], share);
-    entry->holders = malloc(map->members * sizeof *entry->holders);
     const uint32_t *numbers = emlio_shard_map_holders(map, sample_of(sub, 0)->shard);
     uint32_t count = 0;
     entry->owned = map->seeds != NULL;
-    for (uint32_t m = 0; entry->holders && m < map->members; m++) {
+    for (uint32_t m = 0; m < map->members; m++) {
         if (numbers[m] == EMLIO_NOT_HELD)
             continue;
         entry->holders[count++] = m;
@@ -132,25 +133,27 @@ static bool describe(subrequest *sub, const emlio_shard_map *map)
         }
     }
     entry->holder_count = count;
-    sub->refused = calloc(map->members, sizeof *sub->refused);
-    return entry->holders && sub->refused;
 }
 
 static bool cut(request_fanout *fanout, const emlio_shard_map *map)
 {
-    uint32_t count = fanout->whole->count;
-    fanout->places = malloc(count * sizeof *fanout->places);
-    fanout->subs = fanout->places ? calloc(sort_places(fanout, map), sizeof(subrequest)) : NULL;
-    if (!fanout->subs)
+    size_t groups = sort_places(fanout, map);
+    fanout->subs = calloc(groups, sizeof *fanout->subs);
+    fanout->holders = calloc(groups * map->members, sizeof *fanout->holders);
+    fanout->refused = calloc(groups * map->members, sizeof *fanout->refused);
+    if (!fanout->subs || !fanout->holders || !fanout->refused)
         return false;
-    for (uint32_t first = 0, end = 1; first < count; first = end++) {
-        while (end < count && !begins_group(fanout->places, end))
+    for (uint32_t first = 0, end = 1; fanout->count < groups; first = end++) {
+        while (end < fanout->whole->count && !begins_group(fanout->places, end))
             end++;
+        size_t row = fanout->count * map->members;
         subrequest *sub = &fanout->subs[fanout->count++];
-        *sub =
-            (subrequest){.fanout = fanout, .places = fanout->places + first, .count = end - first};
-        if (!describe(sub, map))
-            return false;
+        *sub = (subrequest){.entry.holders = fanout->holders + row,
+                            .fanout = fanout,
+                            .places = fanout->places + first,
+                            .count = end - first,
+                            .refused = fanout->refused + row};
+        describe(sub, map);
     }
     fanout->unsettled = fanout->count;
     return true;
@@ -159,12 +162,9 @@ static bool cut(request_fanout *fanout, const emlio_shard_map *map)
 static void free_fanout(request_fanout *fanout)
 {
     emlio_list_remove(&fanout->link);
-    for (uint32_t i = 0; fanout->subs && i < fanout->count; i++) {
-        free(fanout->subs[i].entry.holders);
-        free(fanout->subs[i].refused);
-    }
     free(fanout->subs);
-    free(fanout->places);
+    free(fanout->holders);
+    free(fanout->refused);
     emlio_strvec_free(&fanout->names);
     emlio_bytes_free(&fanout->crops);
     free(fanout);
@@ -172,7 +172,7 @@ static void free_fanout(request_fanout *fanout)
 
 static request_fanout *new_fanout(emlio_request *whole, const emlio_shard_map *map)
 {
-    request_fanout *fanout = calloc(1, sizeof *fanout);
+    request_fanout *fanout = calloc(1, sizeof *fanout + whole->count * sizeof *fanout->places);
     if (!fanout)
         return NULL;
     fanout->whole = whole;
@@ -428,10 +428,9 @@ static bool admit_if_arrived(router *self, uint32_t number)
 }
 
 /* A daemon that is lost owns nothing, which sends its share to those who have the copies. */
-static void review_owner(router *self, uint32_t number, bool down, int64_t now)
+static void review_owner(router *self, uint32_t number, int64_t now)
 {
     const router_member *m = &self->members[number];
-    emlio_balancer_set_down(self->balancer, number, down);
     bool owns = m->checked && !atomic_load(&m->rejected) &&
                 !emlio_balancer_is_lost(self->balancer, number, now);
     const char *name = owns ? emlio_manifest_member(m->source->manifest) : NULL;
@@ -446,9 +445,9 @@ static void review(router *self, int64_t now)
         admitted |= admit_if_arrived(self, i);
         emlio_source_health health;
         emlio_source_report(self->members[i].source, &health);
-        emlio_balancer_set_rtt(self->balancer, i, health.rtt);
+        emlio_balancer_set_link(self->balancer, i, health.rtt, health.daemons_down > 0);
         if (self->map.seeds)
-            review_owner(self, i, health.daemons_down > 0, now);
+            review_owner(self, i, now);
     }
     if (admitted)
         cut_again(self);
@@ -515,7 +514,7 @@ static void router_health(emlio_source *source, emlio_source_health *sum)
 
 static void free_own(router *self)
 {
-    emlio_balancer_free(self->balancer);
+    free(self->balancer);
     emlio_mailbox_destroy(&self->mailbox);
     free(self->name);
     free(self);

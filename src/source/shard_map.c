@@ -1,17 +1,14 @@
 #include "source/shard_map.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/hash.h"
+#include "base/vec.h"
 #include "dataset/identity.h"
 #include "plan/rendezvous_hash.h"
 
 /* A list of shards that belong to others. */
-typedef struct shard_list {
-    const emlio_shard **shards;
-    size_t count;
-} shard_list;
+typedef EMLIO_VEC(const emlio_shard *) shard_list;
 
 static bool is_copy(const emlio_shard *a, const emlio_shard *b)
 {
@@ -35,25 +32,22 @@ static int compare_name(const void *name, const void *shard)
     return strcmp(name, (*(const emlio_shard *const *)shard)->name);
 }
 
-static bool list_sorted(const emlio_manifest *const *members, size_t count, shard_list *list)
+static shard_list list_sorted(const emlio_manifest *const *members, size_t count)
 {
-    size_t total = 1;
-    for (size_t m = 0; m < count; m++)
-        total += members[m] ? members[m]->shard_count : 0;
-    *list = (shard_list){malloc(total * sizeof(emlio_shard *)), 0};
-    if (!list->shards)
-        return false;
+    shard_list list = {0};
     for (size_t m = 0; m < count; m++)
         for (size_t i = 0; members[m] && i < members[m]->shard_count; i++)
-            list->shards[list->count++] = &members[m]->shards[i];
-    qsort(list->shards, list->count, sizeof(emlio_shard *), compare);
-    return true;
+            EMLIO_VEC_PUSH(&list, &members[m]->shards[i]);
+    EMLIO_VEC_SORT(&list, compare);
+    return list;
 }
 
 static const emlio_shard *find(const shard_list *sorted, const char *name)
 {
+    if (sorted->count == 0)
+        return NULL;
     const emlio_shard *const *found =
-        bsearch(name, sorted->shards, sorted->count, sizeof(emlio_shard *), compare_name);
+        bsearch(name, sorted->items, sorted->count, sizeof(emlio_shard *), compare_name);
     return found ? *found : NULL;
 }
 
@@ -66,27 +60,6 @@ static const emlio_shard *counterpart(const emlio_manifest *ours, size_t i,
         theirs->fingerprint == ours->fingerprint && theirs->shard_count == ours->shard_count;
     const emlio_shard *found = same ? &theirs->shards[i] : find(list, ours->shards[i].name);
     return found && is_copy(found, &ours->shards[i]) ? found : NULL;
-}
-
-static emlio_status check_late_contents(const emlio_shard_map *map, const emlio_manifest *theirs,
-                                        emlio_error *err)
-{
-    const emlio_manifest *ours = &map->manifest;
-    shard_list list;
-    if (!list_sorted(&theirs, 1, &list))
-        return emlio_fail_memory(err);
-    emlio_status rc = EMLIO_OK;
-    for (size_t i = 0; i < ours->shard_count && rc == EMLIO_OK; i++) {
-        const emlio_shard *found = counterpart(ours, i, theirs, &list);
-        emlio_identity own = ours->shards[i].identity;
-        own.checksum = own.checksum ? own.checksum : map->checksums[i];
-        if (found && emlio_identities_differ(found->identity, own))
-            rc = emlio_fail(err, EMLIO_EDATA,
-                            "it is not used, because its shard %s differs from this job's",
-                            found->name);
-    }
-    free(list.shards);
-    return rc;
 }
 
 emlio_status emlio_shard_map_refuse_copies(const char *shard, const char *one, const char *other,
@@ -120,10 +93,8 @@ static bool regroup(emlio_shard_map *map, size_t member)
 bool emlio_shard_map_admit(emlio_shard_map *map, size_t member, const emlio_manifest *theirs)
 {
     emlio_manifest *ours = &map->manifest;
-    shard_list list;
-    if (!list_sorted(&theirs, 1, &list))
-        return false;
-    for (size_t i = 0; i < ours->shard_count; i++) {
+    shard_list list = list_sorted(&theirs, 1);
+    for (size_t i = 0; i < ours->shard_count && !list.failed; i++) {
         const emlio_shard *found = counterpart(ours, i, theirs, &list);
         if (!found)
             continue;
@@ -133,24 +104,28 @@ bool emlio_shard_map_admit(emlio_shard_map *map, size_t member, const emlio_mani
         if (!map->checksums[i])
             map->checksums[i] = found->identity.checksum;
     }
-    free(list.shards);
-    if (regroup(map, member))
+    free(list.items);
+    if (!list.failed && regroup(map, member))
         return true;
     for (size_t i = 0; i < ours->shard_count; i++)
         emlio_shard_map_holders(map, i)[member] = EMLIO_NOT_HELD;
     return false;
 }
 
-/* Adds what the members know besides their shards, and makes tables in which nobody holds any. */
-static emlio_status finish(emlio_shard_map *map, const emlio_manifest *const *members, size_t count,
-                           emlio_error *err)
+/* Adds what `known` manifests have besides their shards, and makes tables in which none of `count`
+ * members holds any. */
+static emlio_status finish(emlio_shard_map *map, const emlio_manifest *const *members, size_t known,
+                           size_t count, emlio_error *err)
 {
     emlio_manifest *to = &map->manifest;
-    for (size_t m = 0; m < count; m++) {
+    for (size_t m = 0; m < known; m++) {
         const emlio_manifest *from = members[m];
         if (!from)
             continue;
         emlio_findings_merge(&to->findings, &from->findings);
+        for (size_t i = 0; i < from->warnings.count; i++)
+            if (emlio_names_find(emlio_strvec_view(&to->warnings), from->warnings.items[i]) < 0)
+                emlio_manifest_warn(to, "%s", from->warnings.items[i]);
         to->indexed += from->indexed;
         to->snapshot += from->snapshot;
         to->stamp += from->stamp;
@@ -182,13 +157,10 @@ emlio_status emlio_shard_map_join(emlio_shard_map *map, const emlio_manifest *co
                                   size_t count, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
-    for (size_t m = 0; m < count && rc == EMLIO_OK; m++) {
+    for (size_t m = 0; m < count && rc == EMLIO_OK; m++)
         rc = add_all(&map->manifest, members[m], err);
-        for (size_t i = 0; i < members[m]->warnings.count; i++)
-            emlio_manifest_warn(&map->manifest, "%s", members[m]->warnings.items[i]);
-    }
     if (rc == EMLIO_OK)
-        rc = finish(map, members, count, err);
+        rc = finish(map, members, count, count, err);
     /* Members may have one fingerprint and other bytes, so here their order must show. */
     emlio_manifest *to = &map->manifest;
     for (uint32_t m = 0, shard = 0; m < count && rc == EMLIO_OK; m++) {
@@ -219,47 +191,33 @@ static emlio_status check_replica(const emlio_shard *kept, const emlio_shard *ot
 
 static emlio_status check_unique(const emlio_manifest *member, emlio_error *err)
 {
-    shard_list list;
-    if (!list_sorted(&member, 1, &list))
-        return emlio_fail_memory(err);
-    emlio_status rc = EMLIO_OK;
+    shard_list list = list_sorted(&member, 1);
+    emlio_status rc = list.failed ? emlio_fail_memory(err) : EMLIO_OK;
     for (size_t i = 1; i < list.count && rc == EMLIO_OK; i++)
-        if (strcmp(list.shards[i - 1]->name, list.shards[i]->name) == 0)
+        if (strcmp(list.items[i - 1]->name, list.items[i]->name) == 0)
             rc = emlio_fail(err, EMLIO_EDATA,
                             "%s has two shards named %s, so it can only be listed with daemons "
                             "that serve exactly the same",
-                            list.shards[i]->root, list.shards[i]->name);
-    free(list.shards);
+                            list.items[i]->root, list.items[i]->name);
+    free(list.items);
     return rc;
 }
 
-/* Leaves one shard of each name. */
-static emlio_status drop_replicas(shard_list *list, emlio_error *err)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < list->count; i++) {
-        if (kept == 0 || strcmp(list->shards[kept - 1]->name, list->shards[i]->name) != 0)
-            list->shards[kept++] = list->shards[i];
-        else if (check_replica(list->shards[kept - 1], list->shards[i], err) != EMLIO_OK)
-            return EMLIO_EDATA;
-    }
-    list->count = kept;
-    return EMLIO_OK;
-}
-
+/* Adds one shard of each name. */
 static emlio_status add_sorted(emlio_manifest *to, const emlio_manifest *const *members,
                                size_t count, emlio_error *err)
 {
-    emlio_status rc = EMLIO_OK;
+    shard_list list = list_sorted(members, count);
+    emlio_status rc = list.failed ? emlio_fail_memory(err) : EMLIO_OK;
     for (size_t m = 0; m < count && rc == EMLIO_OK; m++)
-        rc = members[m] ? check_unique(members[m], err) : EMLIO_OK;
-    shard_list list = {0};
-    if (rc == EMLIO_OK)
-        rc =
-            list_sorted(members, count, &list) ? drop_replicas(&list, err) : emlio_fail_memory(err);
-    for (size_t i = 0; i < list.count && rc == EMLIO_OK; i++)
-        rc = emlio_manifest_add(to, list.shards[i], err);
-    free(list.shards);
+        rc = check_unique(members[m], err);
+    for (size_t i = 0, kept = 0; i < list.count && rc == EMLIO_OK; i++) {
+        if (strcmp(list.items[kept]->name, list.items[i]->name) != 0)
+            kept = i;
+        rc = kept == i ? emlio_manifest_add(to, list.items[i], err)
+                       : check_replica(list.items[kept], list.items[i], err);
+    }
+    free(list.items);
     return rc;
 }
 
@@ -321,7 +279,7 @@ emlio_status emlio_shard_map_unite(emlio_shard_map *map, const char *name,
     emlio_status rc = whole ? add_all(&map->manifest, whole, err)
                             : add_sorted(&map->manifest, members, count, err);
     if (rc == EMLIO_OK)
-        rc = finish(map, members, count, err);
+        rc = finish(map, members, count, count, err);
     for (size_t m = 0; m < count && rc == EMLIO_OK; m++)
         if (members[m] && !emlio_shard_map_admit(map, m, members[m]))
             rc = emlio_fail_memory(err);
@@ -335,34 +293,26 @@ emlio_status emlio_shard_map_for_cluster(emlio_shard_map *map, const char *name,
                                          emlio_error *err)
 {
     emlio_manifest *ours = &map->manifest;
-    const emlio_manifest **members = calloc(count, sizeof(emlio_manifest *));
     map->seeds = calloc(count, sizeof *map->seeds);
-    emlio_status rc =
-        members && map->seeds && emlio_placement_map_read(&map->extents, theirs) &&
-                emlio_strvec_add_all(&ours->datasets, emlio_strvec_view(&theirs->datasets))
-            ? EMLIO_OK
-            : emlio_fail_memory(err);
-    for (size_t i = 0; i < theirs->shard_count && rc == EMLIO_OK; i++) {
+    if (!map->seeds || !emlio_placement_map_read(&map->placement, theirs) ||
+        !emlio_strvec_add_all(&ours->datasets, emlio_strvec_view(&theirs->datasets)))
+        return emlio_fail_memory(err);
+    for (size_t i = 0; i < theirs->shard_count; i++) {
         emlio_shard shard = theirs->shards[i];
         shard.root = name;
-        rc = emlio_manifest_add(ours, &shard, err);
+        emlio_status rc = emlio_manifest_add(ours, &shard, err);
+        if (rc != EMLIO_OK)
+            return rc;
     }
-    for (size_t i = 0; i < theirs->warnings.count; i++)
-        emlio_manifest_warn(ours, "%s", theirs->warnings.items[i]);
-    if (rc == EMLIO_OK) {
-        members[0] = theirs;
-        rc = finish(map, members, count, err);
-    }
-    free(members);
-    return rc;
+    return finish(map, &theirs, 1, count, err);
 }
 
 uint32_t emlio_shard_map_owner(const emlio_shard_map *map, uint32_t shard, uint32_t record)
 {
     uint32_t owner = EMLIO_NOT_HELD;
-    if (map->extents.count == 0)
+    if (map->placement.count == 0)
         return owner;
-    uint16_t slot = emlio_placement_map_slot(&map->extents, &map->manifest, shard, record);
+    uint16_t slot = emlio_placement_map_slot(&map->placement, &map->manifest, shard, record);
     uint64_t highest = 0;
     for (uint32_t m = 0; m < map->members; m++) {
         uint64_t score = map->seeds[m] ? emlio_member_score(map->seeds[m], slot) : 0;
@@ -372,27 +322,36 @@ uint32_t emlio_shard_map_owner(const emlio_shard_map *map, uint32_t shard, uint3
     return owner;
 }
 
+static emlio_status reject(const emlio_shard *shard, bool known, emlio_error *err)
+{
+    return emlio_fail(err, EMLIO_EDATA, "it is not used, because its shard %s %s", shard->name,
+                      known ? "differs from this job's" : "is not in this job's dataset");
+}
+
 emlio_status emlio_shard_map_check(const emlio_shard_map *map, const emlio_manifest *theirs,
                                    emlio_error *err)
 {
     const emlio_manifest *ours = &map->manifest;
-    shard_list list;
     if (map->seeds && theirs->snapshot != ours->snapshot)
         return emlio_fail(err, EMLIO_EDATA,
                           "it is not used, because it has another version of the dataset");
-    emlio_status rc = check_late_contents(map, theirs, err);
-    if (rc != EMLIO_OK || theirs->fingerprint == ours->fingerprint)
-        return rc;
-    if (!list_sorted(&ours, 1, &list))
-        return emlio_fail_memory(err);
-    for (size_t i = 0; i < theirs->shard_count && rc == EMLIO_OK; i++) {
-        const emlio_shard *shard = &theirs->shards[i], *kept = find(&list, shard->name);
-        if (!kept || check_replica(kept, shard, NULL) != EMLIO_OK)
-            rc =
-                emlio_fail(err, EMLIO_EDATA, "it is not used, because its shard %s %s", shard->name,
-                           kept ? "differs from this job's" : "is not in this job's dataset");
+    bool same = theirs->fingerprint == ours->fingerprint;
+    shard_list our_list = list_sorted(&ours, same ? 0 : 1), their_list = list_sorted(&theirs, 1);
+    emlio_status rc = our_list.failed || their_list.failed ? emlio_fail_memory(err) : EMLIO_OK;
+    for (size_t i = 0; i < ours->shard_count && rc == EMLIO_OK; i++) {
+        const emlio_shard *found = counterpart(ours, i, theirs, &their_list);
+        emlio_identity own = ours->shards[i].identity;
+        own.checksum = own.checksum ? own.checksum : map->checksums[i];
+        if (found && emlio_identities_differ(found->identity, own))
+            rc = reject(found, true, err);
     }
-    free(list.shards);
+    for (size_t i = 0; !same && i < theirs->shard_count && rc == EMLIO_OK; i++) {
+        const emlio_shard *shard = &theirs->shards[i], *kept = find(&our_list, shard->name);
+        if (!kept || check_replica(kept, shard, NULL) != EMLIO_OK)
+            rc = reject(shard, kept != NULL, err);
+    }
+    free(our_list.items);
+    free(their_list.items);
     return rc;
 }
 
@@ -403,5 +362,5 @@ void emlio_shard_map_free(emlio_shard_map *map)
     free(map->groups);
     free(map->checksums);
     free(map->seeds);
-    emlio_placement_map_free(&map->extents);
+    emlio_placement_map_free(&map->placement);
 }

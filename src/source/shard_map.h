@@ -19,7 +19,7 @@ typedef struct emlio_shard_map {
     /* In a cluster, each member's seed for its scores, or 0 while it owns nothing; otherwise NULL.
      */
     uint64_t *seeds;
-    emlio_placement_map extents;
+    emlio_placement_map placement;
 } emlio_shard_map;
 
 /* The members' shards end to end. */

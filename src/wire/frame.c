@@ -86,8 +86,3 @@ emlio_status emlio_frame_filled(emlio_frame_reader *reader, size_t size, emlio_f
     reader->filled = 0;
     return EMLIO_OK;
 }
-
-void emlio_frame_reader_free(emlio_frame_reader *reader)
-{
-    emlio_bytes_free(&reader->body);
-}

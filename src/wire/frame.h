@@ -30,7 +30,8 @@ typedef struct emlio_frame {
 size_t emlio_frame_begin(emlio_bytes *out);
 void emlio_frame_end(emlio_bytes *out, size_t start, emlio_frame_type type);
 
-/* Set `limit` and leave the rest zero. It never asks for a byte beyond the frame. */
+/* Set `limit` and leave the rest zero. Free `body` at the end. It never asks for a byte beyond the
+ * frame. */
 typedef struct emlio_frame_reader {
     size_t limit; /* on a body's size */
     uint8_t header[EMLIO_FRAME_HEADER];
@@ -49,7 +50,5 @@ emlio_status emlio_frame_filled(emlio_frame_reader *reader, size_t size, emlio_f
 
 /* Whether what has been read so far begins as a frame does. */
 bool emlio_frame_has_magic(const emlio_frame_reader *reader);
-
-void emlio_frame_reader_free(emlio_frame_reader *reader);
 
 #endif

@@ -107,8 +107,12 @@ emlio_status emlio_read_read(emlio_span body, const emlio_manifest *manifest, em
           !emlio_span_take(&body, (uint64_t)numbers[1] * DRAW_KEY, &keys))))
         return emlio_fail(err, EMLIO_EINVAL, "a request is malformed, or has over %d samples",
                           EMLIO_MAX_READ_SAMPLES);
-    *head = (emlio_read_head){
-        numbers[0], numbers[1], numbers[2] & READ_WHOLE, numbers[2] & READ_VERIFY, windows, crops};
+    *head = (emlio_read_head){.id = numbers[0],
+                              .count = numbers[1],
+                              .whole = numbers[2] & READ_WHOLE,
+                              .verify = numbers[2] & READ_VERIFY,
+                              .windows = windows,
+                              .crops = crops};
     while (body.size > 0) {
         if (fields->count == EMLIO_MAX_FIELDS || !emlio_span_take_sized(&body, &name))
             return emlio_fail(err, EMLIO_EINVAL, "a request's list of fields is malformed");
@@ -125,10 +129,9 @@ emlio_status emlio_read_read(emlio_span body, const emlio_manifest *manifest, em
             return emlio_fail(err, EMLIO_EINVAL, "there is no record %u in shard %u", record,
                               shard);
         }
-        samples[i] = (emlio_sample){
-            .shard = shard,
-            .record = record,
-            .draw_key = keys.size ? emlio_load64(keys.data + (size_t)i * DRAW_KEY) : 0};
+        samples[i] = (emlio_sample){.shard = shard, .record = record};
+        if (keys.size > 0)
+            samples[i].draw_key = emlio_load64(keys.data + (size_t)i * DRAW_KEY);
     }
     *out = samples;
     return EMLIO_OK;
@@ -142,9 +145,8 @@ void emlio_write_data(emlio_bytes *out, const emlio_data_head *head, const emlio
         emlio_store64(row, samples[i].offset);
         emlio_store32(row + 8, samples[i].size);
         emlio_store32(row + 12, samples[i].crc);
-        emlio_store32(row + 16, samples[i].damaged   ? ROW_DAMAGED
-                                : samples[i].spliced ? ROW_SPLICED
-                                                     : 0);
+        uint32_t flags = samples[i].spliced ? ROW_SPLICED : 0;
+        emlio_store32(row + 16, samples[i].damaged ? ROW_DAMAGED : flags);
     }
     bool checked = false;
     for (uint32_t i = 0; i < head->count; i++)
@@ -167,7 +169,8 @@ emlio_status emlio_read_data(emlio_span body, emlio_data_head *head, emlio_error
     emlio_span rows;
     if (!take_table(&body, numbers, DATA_ROW, &rows))
         return emlio_fail(err, EMLIO_ESOURCE, "a reply is malformed");
-    *head = (emlio_data_head){numbers[0], numbers[1], numbers[2], .rows = rows.data};
+    *head = (emlio_data_head){
+        .id = numbers[0], .count = numbers[1], .storage_wait_us = numbers[2], .rows = rows.data};
     if (body.size >= CHARGE) {
         head->cpu_us = emlio_load32(body.data);
         head->milliwatts = emlio_load32(body.data + 4);

@@ -15,13 +15,12 @@
 /* A holder may owe two round trips and this much more: enough to keep its disk and link busy. */
 #define DEPTH (100 * EMLIO_MS)
 #define MIN_HEDGE_DELAY (30 * EMLIO_MS)
-/* A rate is measured over this long, four round trips or ATTEMPTS_PER_RATE, whichever is longest.
- */
+/* A rate is measured over the longest of this, four round trips and ATTEMPTS_PER_RATE. */
 #define RATE_PERIOD (200 * EMLIO_MS)
 #define MAX_HISTORY 4.0 /* seconds */
 /* A holder that is skipped is given a copy of an entry now and then, to see if it has sped up:
  * when it has been idle this long, and at most once in ENTRIES_PER_PROBE unless nothing at all is
- * result. */
+ * being answered. */
 #define PROBE_PERIOD EMLIO_SECOND
 #define MAX_SILENCE (3 * EMLIO_SECOND)
 enum {
@@ -29,18 +28,17 @@ enum {
     ENTRIES_PER_PROBE = 32
 };
 
-typedef struct holder {
+typedef struct replica {
     uint64_t outstanding;
-    int64_t rtt, since;    /* its latest result, or when it was given work after having none */
+    int64_t rtt, since;    /* its latest answer, or when it was given work after having none */
     double bytes, seconds; /* decaying sums, whose ratio is its rate */
     unsigned skipped;
-    bool has_rivals; /* some entry could have gone elsewhere, so there is a reason to hold work back
-                      */
+    bool has_rivals; /* some entry could have gone elsewhere, so work is worth holding back */
     bool probing, down;
 
-    double rate,
-        backlog; /* within a step; the backlog is in seconds, and includes what is planned */
-} holder;
+    /* Within a step. The backlog is in seconds, and includes what is planned. */
+    double rate, backlog;
+} replica;
 
 struct emlio_balancer {
     emlio_balancer_send *send;
@@ -48,32 +46,27 @@ struct emlio_balancer {
     int64_t ended_at;
     emlio_link entries; /* that have a holder left to ask */
     size_t count;
-    holder holders[];
+    replica holders[];
 };
 
 emlio_balancer *emlio_balancer_new(size_t holders, emlio_balancer_send *send, void *context)
 {
-    emlio_balancer *balancer = calloc(1, sizeof *balancer + holders * sizeof(holder));
-    if (!balancer)
+    emlio_balancer *self = calloc(1, sizeof *self + holders * sizeof(replica));
+    if (!self)
         return NULL;
-    *balancer = (emlio_balancer){.send = send, .context = context, .count = holders};
-    emlio_list_init(&balancer->entries);
-    return balancer;
+    *self = (emlio_balancer){.send = send, .context = context, .count = holders};
+    emlio_list_init(&self->entries);
+    return self;
 }
 
-void emlio_balancer_free(emlio_balancer *balancer)
-{
-    free(balancer);
-}
-
-void emlio_balancer_add(emlio_balancer *balancer, emlio_balancer_entry *entry)
+void emlio_balancer_add(emlio_balancer *self, emlio_balancer_entry *entry)
 {
     entry->asked = entry->out = 0;
     entry->due = 0;
     entry->bytes = EMLIO_MAX(entry->bytes, 1);
     for (uint32_t i = 0; i < entry->holder_count; i++)
-        balancer->holders[entry->holders[i]].has_rivals |= entry->holder_count > 1;
-    emlio_list_append(&balancer->entries, &entry->link);
+        self->holders[entry->holders[i]].has_rivals |= entry->holder_count > 1;
+    emlio_list_append(&self->entries, &entry->link);
 }
 
 void emlio_balancer_remove(emlio_balancer_entry *entry)
@@ -81,38 +74,33 @@ void emlio_balancer_remove(emlio_balancer_entry *entry)
     emlio_list_remove(&entry->link);
 }
 
-void emlio_balancer_ask_again(emlio_balancer *balancer, emlio_balancer_entry *entry,
-                              uint32_t number)
+void emlio_balancer_ask_again(emlio_balancer *self, emlio_balancer_entry *entry, uint32_t number)
 {
     uint32_t place = 0;
     while (entry->holders[place] != number)
         place++;
     if (entry->asked == entry->holder_count)
-        emlio_list_insert_after(&balancer->entries, &entry->link);
+        emlio_list_insert_after(&self->entries, &entry->link);
     entry->holders[place] = entry->holders[--entry->asked];
     entry->holders[entry->asked] = number;
 }
 
-void emlio_balancer_set_rtt(emlio_balancer *balancer, uint32_t number, int64_t rtt)
+void emlio_balancer_set_link(emlio_balancer *self, uint32_t number, int64_t rtt, bool down)
 {
-    balancer->holders[number].rtt = rtt;
+    self->holders[number].rtt = rtt;
+    self->holders[number].down = down;
 }
 
-void emlio_balancer_set_down(emlio_balancer *balancer, uint32_t number, bool down)
+bool emlio_balancer_is_lost(const emlio_balancer *self, uint32_t number, int64_t now)
 {
-    balancer->holders[number].down = down;
-}
-
-bool emlio_balancer_is_lost(const emlio_balancer *balancer, uint32_t number, int64_t now)
-{
-    const holder *h = &balancer->holders[number];
+    const replica *h = &self->holders[number];
     return h->outstanding > 0 && (h->down || now - h->since > MAX_SILENCE + 4 * h->rtt);
 }
 
-void emlio_balancer_ended(emlio_balancer *balancer, emlio_balancer_entry *entry, uint32_t number,
+void emlio_balancer_ended(emlio_balancer *self, emlio_balancer_entry *entry, uint32_t number,
                           emlio_attempt_result result, int64_t now)
 {
-    holder *h = &balancer->holders[number];
+    replica *h = &self->holders[number];
     entry->out--;
     h->outstanding -= entry->bytes;
     if (result == EMLIO_ATTEMPT_CANCELED)
@@ -130,54 +118,54 @@ void emlio_balancer_ended(emlio_balancer *balancer, emlio_balancer_entry *entry,
         h->bytes = 1;
         h->seconds = 1 + emlio_seconds(now);
     }
-    h->since = balancer->ended_at = now;
+    h->since = self->ended_at = now;
     h->probing = false;
 }
 
-static void estimate(holder *h, int64_t now)
+static void estimate(replica *h, int64_t now)
 {
     h->rate = h->seconds > 0 ? h->bytes / h->seconds : INITIAL_RATE;
-    /* It is no faster than if all that it owes were to land this instant. */
+    /* It is no faster than if all that it owes were to arrive this instant. */
     if (h->outstanding > 0 && now > h->since)
         h->rate = EMLIO_MIN(h->rate, (double)h->outstanding / emlio_seconds(now - h->since));
     h->backlog = (double)h->outstanding / h->rate;
 }
 
-static double time_to_answer(const holder *h, const emlio_balancer_entry *entry)
+static double time_to_answer(const replica *h, const emlio_balancer_entry *entry)
 {
     return emlio_seconds(h->rtt) + h->backlog + (double)entry->bytes / h->rate;
 }
 
 /* The entry's own time counts twice. Between equals that changes nothing, and it leaves a slow
  * holder a margin as wide as its estimate is uncertain. */
-static double cost(const holder *h, const emlio_balancer_entry *entry)
+static double cost(const replica *h, const emlio_balancer_entry *entry)
 {
     return time_to_answer(h, entry) + (double)entry->bytes / h->rate;
 }
 
 /* The place, among the entry's holders, of the best that has not been asked. */
-static uint32_t choose(const emlio_balancer *balancer, const emlio_balancer_entry *entry)
+static uint32_t choose(const emlio_balancer *self, const emlio_balancer_entry *entry)
 {
     uint32_t best = entry->asked;
     for (uint32_t i = best + 1; i < entry->holder_count; i++)
-        if (cost(&balancer->holders[entry->holders[i]], entry) <
-            cost(&balancer->holders[entry->holders[best]], entry))
+        if (cost(&self->holders[entry->holders[i]], entry) <
+            cost(&self->holders[entry->holders[best]], entry))
             best = i;
     return best;
 }
 
-static bool has_room(const holder *h)
+static bool has_room(const replica *h)
 {
     return !h->has_rivals || h->backlog < emlio_seconds(DEPTH + 2 * h->rtt);
 }
 
-static bool start_attempt(emlio_balancer *balancer, emlio_balancer_entry *entry, uint32_t place,
+static bool start_attempt(emlio_balancer *self, emlio_balancer_entry *entry, uint32_t place,
                           int64_t now)
 {
     uint32_t number = entry->holders[place];
-    if (!balancer->send(balancer->context, entry, number))
+    if (!self->send(self->context, entry, number))
         return false;
-    holder *h = &balancer->holders[number];
+    replica *h = &self->holders[number];
     if (h->outstanding == 0)
         h->since = now;
     h->outstanding += entry->bytes;
@@ -190,52 +178,52 @@ static bool start_attempt(emlio_balancer *balancer, emlio_balancer_entry *entry,
     return true;
 }
 
-static void probe_others(emlio_balancer *balancer, emlio_balancer_entry *entry, bool stalled,
+static void probe_others(emlio_balancer *self, emlio_balancer_entry *entry, bool stalled,
                          int64_t now)
 {
     for (uint32_t i = entry->asked; i < entry->holder_count; i++) {
-        holder *h = &balancer->holders[entry->holders[i]];
+        replica *h = &self->holders[entry->holders[i]];
         if (h->outstanding == 0 && (stalled || ++h->skipped >= ENTRIES_PER_PROBE) &&
             now - h->since >= PROBE_PERIOD)
-            h->probing = start_attempt(balancer, entry, i, now);
+            h->probing = start_attempt(self, entry, i, now);
     }
 }
 
-static void plan(emlio_balancer *balancer, emlio_balancer_entry *entry, int64_t now)
+static void plan(emlio_balancer *self, emlio_balancer_entry *entry, int64_t now)
 {
     if (entry->out > 0 && now < entry->due + MIN_HEDGE_DELAY)
         return;
-    uint32_t place = choose(balancer, entry);
-    holder *h = &balancer->holders[entry->holders[place]];
+    uint32_t place = choose(self, entry);
+    replica *h = &self->holders[entry->holders[place]];
     double wait = time_to_answer(h, entry);
     /* An attempt that is late may be expected to take as long again. */
     bool wanted = entry->out == 0 || emlio_seconds(now - entry->due) >= wait;
-    if (wanted && has_room(h) && start_attempt(balancer, entry, place, now)) {
+    if (wanted && has_room(h) && start_attempt(self, entry, place, now)) {
         entry->due = now + (int64_t)(EMLIO_MIN(wait, MAX_HISTORY) * EMLIO_SECOND);
-        probe_others(balancer, entry, false, now);
-    } else if (now - balancer->ended_at >= PROBE_PERIOD) {
-        probe_others(balancer, entry, true, now);
+        probe_others(self, entry, false, now);
+    } else if (now - self->ended_at >= PROBE_PERIOD) {
+        probe_others(self, entry, true, now);
     }
     h->backlog += wanted ? (double)entry->bytes / h->rate : 0;
 }
 
-static void plan_owned(emlio_balancer *balancer, emlio_balancer_entry *entry, int64_t now)
+static void plan_owned(emlio_balancer *self, emlio_balancer_entry *entry, int64_t now)
 {
     if (entry->out > 0 && entry->asked > 0 &&
-        !emlio_balancer_is_lost(balancer, entry->holders[entry->asked - 1], now))
+        !emlio_balancer_is_lost(self, entry->holders[entry->asked - 1], now))
         return;
-    bool first = entry->due == 0 && !emlio_balancer_is_lost(balancer, entry->holders[0], now);
-    if (start_attempt(balancer, entry, first ? 0 : choose(balancer, entry), now))
+    bool first = entry->due == 0 && !emlio_balancer_is_lost(self, entry->holders[0], now);
+    if (start_attempt(self, entry, first ? 0 : choose(self, entry), now))
         entry->due = now;
 }
 
-bool emlio_balancer_step(emlio_balancer *balancer, int64_t now)
+bool emlio_balancer_step(emlio_balancer *self, int64_t now)
 {
-    for (size_t i = 0; i < balancer->count; i++)
-        estimate(&balancer->holders[i], now);
-    EMLIO_LIST_EACH (link, &balancer->entries) {
+    for (size_t i = 0; i < self->count; i++)
+        estimate(&self->holders[i], now);
+    EMLIO_LIST_EACH (link, &self->entries) {
         emlio_balancer_entry *entry = EMLIO_CONTAINER(link, emlio_balancer_entry, link);
-        (entry->owned ? plan_owned : plan)(balancer, entry, now);
+        (entry->owned ? plan_owned : plan)(self, entry, now);
     }
-    return !emlio_list_empty(&balancer->entries);
+    return !emlio_list_empty(&self->entries);
 }

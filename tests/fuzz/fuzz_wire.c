@@ -44,7 +44,7 @@ static size_t feed(emlio_span stream, size_t step)
     size_t whole = again.size;
     REQUIRE(emlio_span_equal(emlio_bytes_span(&again), (emlio_span){stream.data, whole}));
     emlio_bytes_free(&again);
-    emlio_frame_reader_free(&reader);
+    emlio_bytes_free(&reader.body);
     return whole;
 }
 

@@ -1,5 +1,5 @@
 /* The balancer against simulated replicas, on a clock that the test moves. Each replica is a pipe
- * that serves its trips in turn; the reader takes entries in order, through a window. */
+ * that serves its attempts in turn; the reader takes entries in order, through a window. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -26,9 +26,9 @@ typedef struct replica {
     struct {
         size_t entry;
         int64_t sent_at;
-    } trips[2 * ERRANDS];
+    } attempts[2 * ERRANDS];
     size_t sent, landed;
-    double moved; /* of the oldest trip */
+    double moved; /* of the oldest attempt */
 } replica;
 
 typedef struct world {
@@ -44,20 +44,20 @@ typedef struct world {
 } world;
 
 typedef struct stretch {
-    double rate, repeats; /* in entries a second, and trips an entry beyond the first */
+    double rate, repeats; /* in entries a second, and attempts an entry beyond the first */
     int64_t longest_wait;
 } stretch;
 
-static bool send_trip(void *context, emlio_balancer_entry *entry, uint32_t holder)
+static bool send_attempt(void *context, emlio_balancer_entry *entry, uint32_t holder)
 {
     world *w = context;
     replica *r = &w->replicas[holder];
     size_t number = (size_t)(entry - w->entries);
     assert_false(w->arrived[number]);
     for (size_t i = r->landed; i < r->sent; i++)
-        assert_int_not_equal(r->trips[i].entry, number);
-    r->trips[r->sent].entry = number;
-    r->trips[r->sent++].sent_at = w->now;
+        assert_int_not_equal(r->attempts[i].entry, number);
+    r->attempts[r->sent].entry = number;
+    r->attempts[r->sent++].sent_at = w->now;
     return true;
 }
 
@@ -65,33 +65,33 @@ static world *new_world(uint32_t holders, double rate, int64_t rtt)
 {
     world *w = calloc(1, sizeof *w);
     assert_non_null(w);
-    w->balancer = emlio_balancer_new(holders, send_trip, w);
+    w->balancer = emlio_balancer_new(holders, send_attempt, w);
     w->holder_count = holders;
     w->now = EMLIO_SECOND;
     for (uint32_t i = 0; i < holders; i++) {
         w->replicas[i].rate = rate;
         w->replicas[i].rtt = rtt;
-        emlio_balancer_set_rtt(w->balancer, i, rtt);
+        emlio_balancer_set_link(w->balancer, i, rtt, false);
     }
     return w;
 }
 
 static void free_world(world *w)
 {
-    emlio_balancer_free(w->balancer);
+    free(w->balancer);
     free(w);
 }
 
 static void serve(world *w, uint32_t holder)
 {
     replica *r = &w->replicas[holder];
-    if (r->landed == r->sent || w->now < r->trips[r->landed].sent_at + r->rtt)
+    if (r->landed == r->sent || w->now < r->attempts[r->landed].sent_at + r->rtt)
         return;
     r->moved += r->refuses ? BYTES : r->rate * emlio_seconds(EMLIO_MS);
     if (r->moved < BYTES)
         return;
     r->moved = 0;
-    size_t number = r->trips[r->landed++].entry;
+    size_t number = r->attempts[r->landed++].entry;
     emlio_balancer_ended(w->balancer, &w->entries[number], holder,
                          r->refuses ? EMLIO_ATTEMPT_REFUSED : EMLIO_ATTEMPT_ANSWERED, w->now);
     if (!r->refuses) {
@@ -246,7 +246,7 @@ static void an_owner_is_passed_over_only_while_it_is_lost_or_refuses(void **stat
 
     w->replicas[0].refuses = true;
     w->replicas[2].rate = 0;
-    emlio_balancer_set_down(w->balancer, 2, true);
+    emlio_balancer_set_link(w->balancer, 2, w->replicas[2].rtt, true);
     assert_true(take(w, 200).longest_wait < 2 * EMLIO_SECOND);
     free_world(w);
 }

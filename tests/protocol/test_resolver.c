@@ -4,6 +4,7 @@
 #include <semaphore.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -12,6 +13,8 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "net/resolver.h"
+#include "rpc/peer_table.h"
+#include "source/daemon_client.h"
 #include "source/rank_peers.h"
 
 enum {
@@ -166,32 +169,141 @@ static int bound_socket(uint32_t host, struct sockaddr_in *place)
     return fd;
 }
 
-/* A listener whose queue is full ignores new connections, as a firewall does. */
-static void reach_second_address(bool first_is_silent)
+typedef enum first_address {
+    REFUSES,
+    IS_SILENT,
+    IS_NO_DAEMON,
+    FIRST_ADDRESS_KINDS
+} first_address;
+
+typedef struct two_addresses {
+    first_address kind;
+    int first, filler, second;
+    char host[32];
+} two_addresses;
+
+static two_addresses open_addresses(first_address kind, bool second_listens)
 {
     struct sockaddr_in place = {.sin_family = AF_INET};
-    int first = bound_socket(INADDR_LOOPBACK, &place), filler = socket(AF_INET, SOCK_STREAM, 0);
-    if (first_is_silent) {
-        assert_int_equal(listen(first, 0), 0);
-        assert_int_equal(connect(filler, (struct sockaddr *)&place, sizeof place), 0);
-        await(first);
+    two_addresses a = {kind, bound_socket(INADDR_LOOPBACK, &place),
+                       .filler = socket(AF_INET, SOCK_STREAM, 0)};
+    if (kind != REFUSES)
+        assert_int_equal(listen(a.first, 0), 0);
+    /* A listener whose queue is full ignores new connections, as a firewall does. */
+    if (kind == IS_SILENT) {
+        assert_int_equal(connect(a.filler, (struct sockaddr *)&place, sizeof place), 0);
+        await(a.first);
     }
-    int second = bound_socket(INADDR_LOOPBACK + 1, &place);
-    assert_int_equal(listen(second, 1), 0);
-    emlio_peer_query query;
-    emlio_rank_peers *peers = ask(&query, &(emlio_address){"host", ntohs(place.sin_port)});
-    await(second);
-    cancel_and_close(peers, &query);
-    close(first);
-    close(filler);
-    close(second);
+    a.second = bound_socket(INADDR_LOOPBACK + 1, &place);
+    if (second_listens)
+        assert_int_equal(listen(a.second, 8), 0);
+    snprintf(a.host, sizeof a.host, "host:%u", ntohs(place.sin_port));
+    return a;
 }
 
-static void a_peer_is_reached_at_its_second_address(void **state)
+static void close_addresses(const two_addresses *a)
+{
+    close(a->first);
+    close(a->filler);
+    close(a->second);
+}
+
+static bool has_caller(int listener)
+{
+    struct pollfd waiting = {listener, POLLIN, 0};
+    return poll(&waiting, 1, 5) == 1 && waiting.revents == POLLIN;
+}
+
+/* Plays the first address's part. As a watch, it cancels once the second has been reached. */
+static bool second_is_unreached(void *context, const emlio_event *event)
+{
+    (void)event;
+    const two_addresses *a = context;
+    if (a->kind == IS_NO_DAEMON && has_caller(a->first)) {
+        int fd = accept(a->first, NULL, NULL);
+        assert_int_equal(send(fd, "SSH-2.0", 7, MSG_NOSIGNAL), 7);
+        close(fd);
+    }
+    return !has_caller(a->second);
+}
+
+static void await_second(two_addresses *a)
+{
+    for (int64_t start = emlio_now(); second_is_unreached(a, NULL);)
+        assert_true(emlio_now() - start < TIMEOUT_MS * EMLIO_MS);
+}
+
+static void read_as_rank(two_addresses *a)
+{
+    emlio_address address;
+    emlio_peer_query query;
+    assert_int_equal(emlio_address_parse(emlio_span_of(a->host), &address, NULL), EMLIO_OK);
+    emlio_rank_peers *peers = ask(&query, &address);
+    await_second(a);
+    cancel_and_close(peers, &query);
+}
+
+static void open_as_loader(two_addresses *a)
+{
+    emlio_url url = {0};
+    emlio_source *source;
+    emlio_credentials *credentials = emlio_credentials_new(NULL, NULL);
+    assert_int_equal(emlio_url_move(&url, a->host, NULL), EMLIO_OK);
+    assert_int_equal(
+        emlio_daemon_client_start(&url, credentials, 600 * EMLIO_SECOND, 1, &source, NULL),
+        EMLIO_OK);
+    await_second(a);
+    /* An address that is skipped is no failure of the daemon's. */
+    emlio_source_health health;
+    emlio_source_report(source, &health);
+    assert_int_equal(health.failures, 0);
+    emlio_source_free(source);
+    emlio_credentials_release(credentials);
+}
+
+static emlio_error call(two_addresses *a)
+{
+    emlio_error err;
+    emlio_peer_table *table;
+    emlio_peer_table_setup setup = {.members = {1, &(const char *){a->host}},
+                                    .self = EMLIO_NO_MEMBER,
+                                    .dataset = "",
+                                    .credentials = emlio_credentials_new(NULL, NULL)};
+    assert_int_equal(emlio_peer_table_new(&setup, &table, NULL), EMLIO_OK);
+    emlio_peer_call c = {table, 0, .watch = &(emlio_watch){second_is_unreached, a}};
+    assert_int_not_equal(emlio_peer_call_run(&c, EMLIO_OP_STATS, emlio_span_of(""), &err),
+                         EMLIO_OK);
+    emlio_peer_call_end(&c);
+    emlio_peer_table_release(table);
+    emlio_credentials_release(setup.credentials);
+    return err;
+}
+
+static void make_call(two_addresses *a)
+{
+    assert_int_equal(call(a).status, EMLIO_ECANCELED);
+}
+
+static void every_client_reaches_a_hosts_second_address(void **state)
 {
     (void)state;
-    reach_second_address(false);
-    reach_second_address(true);
+    void (*const clients[])(two_addresses *) = {read_as_rank, open_as_loader, make_call};
+    for (size_t i = 0; i < EMLIO_COUNT(clients); i++) {
+        for (first_address kind = 0; kind < FIRST_ADDRESS_KINDS; kind++) {
+            two_addresses a = open_addresses(kind, true);
+            clients[i](&a);
+            close_addresses(&a);
+        }
+    }
+}
+
+static void an_address_that_answers_explains_the_failure(void **state)
+{
+    (void)state;
+    two_addresses a = open_addresses(IS_NO_DAEMON, false);
+    emlio_error err = call(&a);
+    assert_non_null(strstr(err.message, "does not speak EMLIO's protocol"));
+    close_addresses(&a);
 }
 
 int main(void)
@@ -203,7 +315,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(addresses_are_taken_in_turn_and_seldom_looked_up),
         cmocka_unit_test(a_lookup_that_hangs_delays_neither_cancel_nor_close),
-        cmocka_unit_test(a_peer_is_reached_at_its_second_address),
+        cmocka_unit_test(every_client_reaches_a_hosts_second_address),
+        cmocka_unit_test(an_address_that_answers_explains_the_failure),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -170,7 +170,7 @@ static void simulate(world *w, conditions is)
         assert_true(w->stats.hedged_bytes <= 8 * EMLIO_MIB + w->received / 32);
         w->most_streams = EMLIO_MAX(w->most_streams, up);
     }
-    emlio_scheduler_free(w->scheduler);
+    free(w->scheduler);
 }
 
 static void every_ticket_ends_once_whatever_the_streams_do(void **state)
@@ -270,7 +270,7 @@ static void retries_back_off_to_a_second_until_there_is_progress(void **state)
     emlio_scheduler_progressed(scheduler);
     emlio_scheduler_down(scheduler, 0, now);
     expect_pause(wait_for(scheduler, &now, EMLIO_CONNECT), 5 * EMLIO_MS);
-    emlio_scheduler_free(scheduler);
+    free(scheduler);
 }
 
 /* How long a client that keeps failing takes for twenty attempts. */
@@ -283,7 +283,7 @@ static int64_t time_of_retries(uint64_t seed)
         wait_for(scheduler, &now, EMLIO_CONNECT);
         emlio_scheduler_down(scheduler, 0, now);
     }
-    emlio_scheduler_free(scheduler);
+    free(scheduler);
     return now;
 }
 
@@ -305,7 +305,7 @@ static void the_timeout_for_silence_doubles_twice(void **state)
         assert_int_equal(wait_for(scheduler, &now, EMLIO_RESET) / TIMEOUT, 1 << EMLIO_MIN(i, 2));
         emlio_scheduler_down(scheduler, 0, now);
     }
-    emlio_scheduler_free(scheduler);
+    free(scheduler);
 }
 
 int main(void)

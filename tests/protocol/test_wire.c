@@ -100,7 +100,7 @@ static void a_frame_may_be_split_at_any_byte(void **state)
         }
     }
     emlio_bytes_free(&empty);
-    emlio_frame_reader_free(&reader);
+    emlio_bytes_free(&reader.body);
 }
 
 static emlio_status read_frame(const emlio_bytes *sent, size_t limit)
@@ -108,7 +108,7 @@ static emlio_status read_frame(const emlio_bytes *sent, size_t limit)
     emlio_frame_reader reader = {.limit = limit};
     emlio_frame frame;
     emlio_status rc = feed(&reader, sent->data, sent->size, &frame);
-    emlio_frame_reader_free(&reader);
+    emlio_bytes_free(&reader.body);
     return rc;
 }
 

@@ -142,7 +142,7 @@ static int stop_serving(void **state)
     emlio_source_free(fake_source_base(s->fake));
     for (size_t i = 0; i < s->client_count; i++) {
         hang_up(&s->clients[i]);
-        emlio_frame_reader_free(&s->clients[i].reader);
+        emlio_bytes_free(&s->clients[i].reader.body);
     }
     return 0;
 }

@@ -11,12 +11,12 @@ typedef struct stream {
         DIALLING,
         OPEN
     } state;
-    int64_t opens_at, heard_at;
+    int64_t opens_at, received_at;
     connection connection;
     emlio_frame_reader reader;
     emlio_data_head reply; /* its count is 0 between replies */
     uint32_t row, filled, sent;
-    uint8_t payload[LARGEST_PAYLOAD];
+    uint8_t payload[MAX_PAYLOAD];
 } stream;
 
 struct client {
@@ -43,7 +43,7 @@ client *client_new(world *w, int64_t rtt, int64_t dies_at, int64_t returns_at)
 static void hang_up(stream *s)
 {
     connection_close(&s->connection);
-    emlio_frame_reader_free(&s->reader);
+    emlio_bytes_free(&s->reader.body);
     *s = (stream){.state = CLOSED};
 }
 
@@ -51,7 +51,7 @@ void client_free(client *c)
 {
     for (unsigned i = 0; i < c->streams_used; i++)
         hang_up(&c->streams[i]);
-    emlio_scheduler_free(c->scheduler);
+    free(c->scheduler);
     free(c);
 }
 
@@ -61,28 +61,28 @@ bool client_is_down(const client *c)
            c->w->now < c->returns_at;
 }
 
-void client_submit(client *c, trip *t)
+void client_submit(client *c, attempt *t)
 {
     t->out = true;
     t->answered = 0;
     emlio_scheduler_add(c->scheduler, &t->entry);
 }
 
-static void land(trip *t, emlio_attempt_result result)
+static void end_attempt(attempt *t, emlio_attempt_result result)
 {
     emlio_scheduler_remove(&t->entry);
     t->out = false;
-    t->landed(t, result);
+    t->on_end(t, result);
 }
 
-void client_cancel(trip *t)
+void client_cancel(attempt *t)
 {
-    land(t, EMLIO_ATTEMPT_CANCELED);
+    end_attempt(t, EMLIO_ATTEMPT_CANCELED);
 }
 
-static trip *trip_of(const emlio_inflight *inflight)
+static attempt *attempt_of(const emlio_inflight *inflight)
 {
-    return inflight->entry ? EMLIO_CONTAINER(inflight->entry, trip, entry) : NULL;
+    return inflight->entry ? EMLIO_CONTAINER(inflight->entry, attempt, entry) : NULL;
 }
 
 static void lose(client *c, unsigned number)
@@ -91,9 +91,9 @@ static void lose(client *c, unsigned number)
     emlio_scheduler_down(c->scheduler, number, c->w->now);
 }
 
-static void send_trip(client *c, stream *s, emlio_inflight *inflight)
+static void send_attempt(client *c, stream *s, emlio_inflight *inflight)
 {
-    trip *t = trip_of(inflight);
+    attempt *t = attempt_of(inflight);
     EXPECT(c->w, s->state == OPEN && t && t->out && inflight->id == s->sent++);
     if (t->entry.inflights[1]) {
         EXPECT(c->w, t->entry.inflights[0]->stream != t->entry.inflights[1]->stream);
@@ -101,7 +101,7 @@ static void send_trip(client *c, stream *s, emlio_inflight *inflight)
     }
     inflight->first_sample = t->answered;
     const emlio_read_head head = {inflight->id, t->count - t->answered, .whole = draw(c->w, 2)};
-    connection_send(c->w, &s->connection, &head, t->items + t->answered);
+    connection_send(c->w, &s->connection, &head, t->samples + t->answered);
 }
 
 static void obey(client *c, const emlio_scheduler_action *action)
@@ -114,46 +114,46 @@ static void obey(client *c, const emlio_scheduler_action *action)
         c->streams_used = EMLIO_MAX(c->streams_used, action->stream + 1);
     } else if (action->kind == EMLIO_RESET) {
         EXPECT(w, s->state == DIALLING || emlio_scheduler_expected(c->scheduler, action->stream));
-        EXPECT(w, w->now - s->heard_at > w->timeout);
+        EXPECT(w, w->now - s->received_at > w->timeout);
         w->happened[RESET]++;
         lose(c, action->stream);
     } else {
-        send_trip(c, s, action->inflight);
+        send_attempt(c, s, action->inflight);
     }
 }
 
 /* The promise: what passes the protocol's checks is the sample that was planned. */
-static void take_item(client *c, const stream *s, const emlio_inflight *inflight, uint32_t crc)
+static void take_sample(client *c, const stream *s, const emlio_inflight *inflight, uint32_t crc)
 {
-    trip *t = trip_of(inflight);
+    attempt *t = attempt_of(inflight);
     if (!t || inflight->first_sample + s->row != t->answered)
         return;
     if (emlio_crc32c(0, s->payload, s->filled) != crc) {
         c->w->happened[BAD_PAYLOAD]++;
         return;
     }
-    uint8_t planned[LARGEST_PAYLOAD];
+    uint8_t planned[MAX_PAYLOAD];
     EXPECT(c->w, t->answered < t->count);
-    EXPECT(c->w, emlio_span_equal(payload_of(&t->items[t->answered], planned),
+    EXPECT(c->w, emlio_span_equal(payload_of(&t->samples[t->answered], planned),
                                   (emlio_span){s->payload, s->filled}));
     emlio_scheduler_progressed(c->scheduler);
     if (++t->answered == t->count)
-        land(t, strikes(c->w, c->w->refusals, REFUSAL) ? EMLIO_ATTEMPT_REFUSED
-                                                       : EMLIO_ATTEMPT_ANSWERED);
+        end_attempt(t, strikes(c->w, c->w->refusals, REFUSAL) ? EMLIO_ATTEMPT_REFUSED
+                                                              : EMLIO_ATTEMPT_ANSWERED);
 }
 
 /* Returns whether it took a whole one. */
 static bool take_payload(client *c, unsigned number, emlio_span *arrived)
 {
     stream *s = &c->streams[number];
-    emlio_sample item;
-    emlio_data_row(&s->reply, s->row, &item);
-    EXPECT(c->w, item.size < LARGEST_PAYLOAD && !item.damaged && !item.spliced);
-    for (emlio_span byte; s->filled < item.size && emlio_span_take(arrived, 1, &byte);)
+    emlio_sample sample;
+    emlio_data_row(&s->reply, s->row, &sample);
+    EXPECT(c->w, sample.size < MAX_PAYLOAD && !sample.damaged && !sample.spliced);
+    for (emlio_span byte; s->filled < sample.size && emlio_span_take(arrived, 1, &byte);)
         s->payload[s->filled++] = *byte.data;
-    if (s->filled < item.size)
+    if (s->filled < sample.size)
         return false;
-    take_item(c, s, emlio_scheduler_expected(c->scheduler, number), item.crc);
+    take_sample(c, s, emlio_scheduler_expected(c->scheduler, number), sample.crc);
     s->filled = 0;
     if (++s->row == s->reply.count) {
         s->row = s->reply.count = 0;
@@ -205,7 +205,7 @@ static void advance(client *c, unsigned number)
     } else {
         emlio_span arrived = connection_advance(w, &s->connection);
         if (arrived.size > 0) {
-            s->heard_at = w->now;
+            s->received_at = w->now;
             /* The scheduler is told of megabytes, as the entries speak of them. */
             emlio_scheduler_received(c->scheduler, number, arrived.size << 10, w->now);
         }

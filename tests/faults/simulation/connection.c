@@ -4,10 +4,10 @@
 #include "base/hash.h"
 #include "world.h"
 
-emlio_span payload_of(const emlio_sample *item, uint8_t space[LARGEST_PAYLOAD])
+emlio_span payload_of(const emlio_sample *sample, uint8_t space[MAX_PAYLOAD])
 {
-    uint64_t key = emlio_hash_number(item->shard, item->record);
-    size_t size = key % LARGEST_PAYLOAD;
+    uint64_t key = emlio_hash_number(sample->shard, sample->record);
+    size_t size = key % MAX_PAYLOAD;
     for (size_t i = 0; i < size; i++)
         space[i] = (uint8_t)((key >> i % 8 * 8) + i);
     return (emlio_span){space, size};
@@ -23,22 +23,22 @@ void connection_close(connection *c)
 {
     emlio_bytes_free(&c->up.bytes);
     emlio_bytes_free(&c->down.bytes);
-    emlio_frame_reader_free(&c->reader);
+    emlio_bytes_free(&c->reader.body);
     *c = (connection){0};
 }
 
-static int64_t lane_due(const lane *l)
+static int64_t direction_due(const direction *l)
 {
     return l->delivered < l->bytes.size ? l->due : NEVER;
 }
 
 int64_t connection_due(const connection *c)
 {
-    return EMLIO_MIN(lane_due(&c->up), lane_due(&c->down));
+    return EMLIO_MIN(direction_due(&c->up), direction_due(&c->down));
 }
 
 /* Where to write what is sent now. */
-static emlio_bytes *enter(const world *w, const connection *c, lane *l)
+static emlio_bytes *enter(const world *w, const connection *c, direction *l)
 {
     if (l->delivered == l->bytes.size)
         l->due = EMLIO_MAX(l->due, w->now + c->rtt / 2);
@@ -46,15 +46,15 @@ static emlio_bytes *enter(const world *w, const connection *c, lane *l)
 }
 
 void connection_send(world *w, connection *c, const emlio_read_head *head,
-                     const emlio_sample *items)
+                     const emlio_sample *samples)
 {
     static const char *const fields[] = {"image", "label"};
-    emlio_write_read(enter(w, c, &c->up), head, (emlio_names){draw(w, 3), fields}, items);
+    emlio_write_read(enter(w, c, &c->up), head, (emlio_names){draw(w, 3), fields}, samples);
 }
 
-static emlio_span deliver(world *w, connection *c, lane *l)
+static emlio_span deliver(world *w, connection *c, direction *l)
 {
-    if (c->cut || lane_due(l) > w->now)
+    if (c->cut || direction_due(l) > w->now)
         return (emlio_span){0};
     size_t waiting = l->bytes.size - l->delivered;
     size_t size = draw(w, 3) ? waiting : 1 + draw(w, draw(w, 2) ? waiting : EMLIO_MIN(waiting, 24));
@@ -77,21 +77,21 @@ static void answer(world *w, connection *c, emlio_span request)
     const emlio_manifest manifest = {.shards = shards, .shard_count = SHARDS};
     emlio_read_head head;
     emlio_strvec fields = {0};
-    emlio_sample *items;
-    EXPECT(w, emlio_read_read(request, &manifest, &head, &fields, &items, NULL) == EMLIO_OK);
-    EXPECT(w, head.id == c->next_id++ && head.count <= MOST_ITEMS);
+    emlio_sample *samples;
+    EXPECT(w, emlio_read_read(request, &manifest, &head, &fields, &samples, NULL) == EMLIO_OK);
+    EXPECT(w, head.id == c->next_id++ && head.count <= MAX_SAMPLES);
     if (head.count > 1 && strikes(w, w->partial_replies, PARTIAL_REPLY))
         head.count = 1 + (uint32_t)draw(w, head.count - 1);
-    uint8_t payloads[MOST_ITEMS][LARGEST_PAYLOAD];
+    uint8_t payloads[MAX_SAMPLES][MAX_PAYLOAD];
     for (uint32_t i = 0; i < head.count; i++) {
-        items[i].size = (uint32_t)payload_of(&items[i], payloads[i]).size;
-        items[i].crc = emlio_crc32c(0, payloads[i], items[i].size);
+        samples[i].size = (uint32_t)payload_of(&samples[i], payloads[i]).size;
+        samples[i].crc = emlio_crc32c(0, payloads[i], samples[i].size);
     }
     emlio_bytes *out = enter(w, c, &c->down);
-    emlio_write_data(out, &(emlio_data_head){head.id, head.count, .cpu_us = draw(w, 2)}, items);
+    emlio_write_data(out, &(emlio_data_head){head.id, head.count, .cpu_us = draw(w, 2)}, samples);
     for (uint32_t i = 0; i < head.count; i++)
-        emlio_bytes_add(out, payloads[i], items[i].size);
-    free(items);
+        emlio_bytes_add(out, payloads[i], samples[i].size);
+    free(samples);
     emlio_strvec_free(&fields);
 }
 
