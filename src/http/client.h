@@ -76,4 +76,16 @@ emlio_status emlio_http_send(emlio_http *http, const emlio_http_request *request
                              const emlio_watch *watch, emlio_http_reply *reply, emlio_bytes *answer,
                              emlio_error *err);
 
+/* The pool holds the process's idle clients, with their open connections, and lends each to one
+ * thread at a time. All stores share it, so that a list of many URLs needs no more than one does.
+ * The connections close with the last release. Any thread. */
+void emlio_http_pool_retain(void);
+void emlio_http_pool_release(void);
+
+emlio_status emlio_http_pool_take(emlio_http **client, emlio_error *err);
+void emlio_http_pool_return(emlio_http *client);
+
+/* How many requests one client may have under way. The pool must have been retained. */
+unsigned emlio_http_pool_concurrency(void);
+
 #endif

@@ -67,15 +67,14 @@ bool emlio_file_is_dangling(int errnum)
     return errnum != EACCES && is_files_fault(errnum);
 }
 
-emlio_status emlio_file_visit_names(int fd, const char *path, emlio_name_visitor *visit,
-                                    void *context, emlio_error *err)
+emlio_status emlio_file_listing_run(const emlio_file_listing *l, int fd, emlio_error *err)
 {
     DIR *folder = fd < 0 ? NULL : fdopendir(fd);
     if (!folder) {
         int errnum = errno;
         if (fd >= 0)
             close(fd);
-        return emlio_fail_errno(err, status_of(errnum), errnum, "cannot list %s", path);
+        return emlio_fail_errno(err, status_of(errnum), errnum, "cannot list %s", l->path);
     }
     emlio_status rc = EMLIO_OK;
     while (rc == EMLIO_OK) {
@@ -83,25 +82,19 @@ emlio_status emlio_file_visit_names(int fd, const char *path, emlio_name_visitor
         const struct dirent *entry = readdir(folder);
         if (!entry) {
             if (errno)
-                rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot list %s", path);
+                rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot list %s", l->path);
             break;
         }
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            rc = visit(context, fd, entry->d_name, err);
+            rc = l->take(l, fd, entry->d_name, err);
     }
     closedir(folder);
     return rc;
 }
 
-typedef struct local_listing {
-    const char *path;
-    emlio_entry_visitor *visit;
-    void *context;
-} local_listing;
-
-static emlio_status list_entry(void *context, int folder, const char *name, emlio_error *err)
+static emlio_status list_entry(const emlio_file_listing *l, int folder, const char *name,
+                               emlio_error *err)
 {
-    const local_listing *l = context;
     struct stat info;
     emlio_stat stat = {.kind = EMLIO_ENTRY_OTHER};
     if (fstatat(folder, name, &info, 0) == 0)
@@ -114,16 +107,15 @@ static emlio_status list_entry(void *context, int folder, const char *name, emli
 static emlio_status file_list(const emlio_store *store, const char *path, const emlio_watch *watch,
                               emlio_entry_visitor *visit, void *context, emlio_error *err)
 {
-    (void)store;
     (void)watch;
-    return emlio_file_visit_names(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), path, list_entry,
-                                  &(local_listing){path, visit, context}, err);
+    emlio_file_listing listing = {list_entry, store, path, visit, context};
+    return emlio_file_listing_run(&listing, open(path, EMLIO_FOLDER_FLAGS), err);
 }
 
-static emlio_status list_name(void *context, int folder, const char *name, emlio_error *err)
+static emlio_status list_name(const emlio_file_listing *l, int folder, const char *name,
+                              emlio_error *err)
 {
     (void)folder;
-    const local_listing *l = context;
     return l->visit(l->context, name, NULL, err);
 }
 
@@ -131,13 +123,12 @@ emlio_status emlio_file_store_list_names(const emlio_store *store, const char *p
                                          const emlio_watch *watch, emlio_entry_visitor *visit,
                                          void *context, emlio_error *err)
 {
-    (void)store;
     (void)watch;
-    int fd = open(*path ? path : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = open(*path ? path : ".", EMLIO_FOLDER_FLAGS);
     if (fd < 0 && (errno == ENOENT || errno == ENOTDIR))
         return EMLIO_OK;
-    emlio_status rc =
-        emlio_file_visit_names(fd, path, list_name, &(local_listing){path, visit, context}, err);
+    emlio_status rc = emlio_file_listing_run(
+        &(emlio_file_listing){list_name, store, path, visit, context}, fd, err);
     if (rc == EMLIO_OK)
         rc = visit(context, ".", NULL, err);
     return rc == EMLIO_OK ? visit(context, "..", NULL, err) : rc;

@@ -249,13 +249,6 @@ static emlio_status guarded_stat(const emlio_store *store, const char *path,
     return EMLIO_OK;
 }
 
-typedef struct guarded_listing {
-    const guarded_store *store;
-    const char *path;
-    emlio_entry_visitor *visit;
-    void *context;
-} guarded_listing;
-
 static bool is_hidden(const guarded_store *g, const char *path)
 {
     char whole[PATH_MAX];
@@ -264,12 +257,12 @@ static bool is_hidden(const guarded_store *g, const char *path)
 }
 
 /* One that is refused counts as dangling where it could be no part of a dataset, as in a .venv. */
-static emlio_status stat_link(const guarded_listing *l, const char *name, struct stat *info,
-                              emlio_error *err)
+static emlio_status stat_link(const guarded_store *g, const char *folder, const char *name,
+                              struct stat *info, emlio_error *err)
 {
-    char *path = emlio_text_join_path(l->path, name);
-    emlio_status rc = path ? stat_guarded(l->store, path, info, err) : emlio_fail_memory(err);
-    if (rc == EMLIO_EDATA && is_hidden(l->store, path)) {
+    char *path = emlio_text_join_path(folder, name);
+    emlio_status rc = path ? stat_guarded(g, path, info, err) : emlio_fail_memory(err);
+    if (rc == EMLIO_EDATA && is_hidden(g, path)) {
         rc = EMLIO_END;
         errno = ENOENT;
     }
@@ -277,19 +270,20 @@ static emlio_status stat_link(const guarded_listing *l, const char *name, struct
     return blame_source(rc, err);
 }
 
-static emlio_status list_entry(void *context, int folder, const char *name, emlio_error *err)
+static emlio_status list_entry(const emlio_file_listing *l, int folder, const char *name,
+                               emlio_error *err)
 {
-    const guarded_listing *l = context;
+    const guarded_store *g = (const guarded_store *)l->store;
     struct stat info;
     emlio_status rc = fstatat(folder, name, &info, AT_SYMLINK_NOFOLLOW) == 0 ? EMLIO_OK : EMLIO_END;
     if (rc == EMLIO_OK && S_ISLNK(info.st_mode))
-        rc = stat_link(l, name, &info, err);
+        rc = stat_link(g, l->path, name, &info, err);
     if (rc == EMLIO_END && emlio_file_is_dangling(errno))
         return l->visit(l->context, name, &(emlio_stat){.kind = EMLIO_ENTRY_OTHER}, err);
     if (rc == EMLIO_END)
         return emlio_fail_errno(err, emlio_is_shortage(errno) ? EMLIO_ENOMEM : EMLIO_ESOURCE, errno,
                                 "%s/%s", l->path, name);
-    if (rc != EMLIO_OK || is_secret(&l->store->guard->secrets, &info, folder, name))
+    if (rc != EMLIO_OK || is_secret(&g->guard->secrets, &info, folder, name))
         return rc;
     emlio_stat stat = emlio_file_describe(&info);
     return l->visit(l->context, name, &stat, err);
@@ -300,11 +294,11 @@ static emlio_status guarded_list(const emlio_store *store, const char *path,
                                  void *context, emlio_error *err)
 {
     (void)watch;
-    guarded_listing l = {(const guarded_store *)store, path, visit, context};
+    emlio_file_listing listing = {list_entry, store, path, visit, context};
     int fd;
-    emlio_status rc = open_guarded(l.store, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC, &fd, err);
-    return rc == EMLIO_OK ? emlio_file_visit_names(fd, path, list_entry, &l, err)
-                          : blame_source(rc, err);
+    emlio_status rc =
+        open_guarded((const guarded_store *)store, path, EMLIO_FOLDER_FLAGS, &fd, err);
+    return rc == EMLIO_OK ? emlio_file_listing_run(&listing, fd, err) : blame_source(rc, err);
 }
 
 static emlio_status guarded_open(const emlio_store *store, const char *path, emlio_object **object,

@@ -16,7 +16,6 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "base/watch.h"
-#include "http/client_pool.h"
 #include "http/url.h"
 
 #define MIN_DELAY (50 * EMLIO_MS)
@@ -536,8 +535,7 @@ emlio_status emlio_fetch_all(emlio_fetch *fetches, size_t count, const emlio_wat
 {
     if (count == 0)
         return EMLIO_OK;
-    size_t slot_count = emlio_http_pool_concurrency();
-    slot_count = EMLIO_MIN(slot_count, count);
+    size_t slot_count = EMLIO_MIN(emlio_http_pool_concurrency(), count);
     fetch_slot *slots = calloc(slot_count, sizeof *slots);
     fetch_batch batch = {.watch = watch,
                          .last_error = {EMLIO_ESOURCE, "the server does not answer"}};

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "base/vec.h"
-#include "http/client_pool.h"
 #include "store/http_fetch.h"
 
 /* A gap is read, and thrown away, if that costs less than another request. */

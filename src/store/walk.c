@@ -13,17 +13,17 @@ enum {
     ENTRIES_A_HEARTBEAT = 256
 };
 
-typedef struct walker {
+typedef struct walk_state {
     const emlio_walk *walk;
     const emlio_walk_folder *batch[FOLDERS_AT_ONCE];
 
     pthread_mutex_t lock; /* guards the rest, and the visitor */
     EMLIO_VEC(const emlio_walk_folder *) pending;
     EMLIO_VEC(emlio_walk_folder *) owned; /* kept to the end, as the parents of others */
-} walker;
+} walk_state;
 
 typedef struct folder_visit {
-    walker *walker;
+    walk_state *state;
     const emlio_walk_folder *folder;
     emlio_parallel *run;
     size_t entries;
@@ -31,7 +31,7 @@ typedef struct folder_visit {
 } folder_visit;
 
 /* Copies the folder and its path. False if memory runs out. */
-static bool add_pending(walker *w, emlio_walk_folder folder)
+static bool add_pending(walk_state *w, emlio_walk_folder folder)
 {
     size_t size = strlen(folder.path) + 1;
     emlio_walk_folder *copy = malloc(sizeof *copy + size);
@@ -45,7 +45,7 @@ static bool add_pending(walker *w, emlio_walk_folder folder)
 }
 
 /* False if memory runs out. */
-static bool enter(walker *w, emlio_walk_folder folder)
+static bool enter(walk_state *w, emlio_walk_folder folder)
 {
     const emlio_walk *walk = w->walk;
     for (const emlio_walk_folder *above = folder.parent; above && !walk->names_only;
@@ -59,7 +59,7 @@ static emlio_status visit_entry(void *context, const char *name, const emlio_sta
                                 emlio_error *err)
 {
     folder_visit *v = context;
-    walker *w = v->walker;
+    walk_state *w = v->state;
     const char *parent = v->folder->path;
     v->path.size = 0;
     emlio_bytes_add_text(&v->path, parent);
@@ -88,13 +88,13 @@ static emlio_status visit_entry(void *context, const char *name, const emlio_sta
 
 static emlio_status list_folder(emlio_parallel *run, void *context, size_t number, emlio_error *err)
 {
-    walker *w = context;
+    walk_state *w = context;
     const emlio_walk *walk = w->walk;
     const emlio_walk_folder *folder = w->batch[number];
     char *path = emlio_text_join_path(walk->root ? walk->root : "", folder->path);
     if (!path)
         return emlio_fail_memory(err);
-    folder_visit visit = {.walker = w, .folder = folder, .run = run};
+    folder_visit visit = {.state = w, .folder = folder, .run = run};
     emlio_status rc;
     if (folder->depth > EMLIO_MAX_WALK_DEPTH)
         rc = emlio_fail(err, EMLIO_ESOURCE,
@@ -115,7 +115,7 @@ static emlio_status list_folder(emlio_parallel *run, void *context, size_t numbe
 emlio_status emlio_walk_run(const emlio_walk *walk, const emlio_walk_folder *folders, size_t count,
                             emlio_error *err)
 {
-    walker w = {.walk = walk, .lock = PTHREAD_MUTEX_INITIALIZER};
+    walk_state w = {.walk = walk, .lock = PTHREAD_MUTEX_INITIALIZER};
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++)
         rc = enter(&w, folders[i]) ? EMLIO_OK : emlio_fail_memory(err);
