@@ -8,27 +8,27 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "dataset/decompressed_copy.h"
-#include "dataset/index_archive.h"
+#include "dataset/index_file.h"
 #include "dataset/shard_candidates.h"
 #include "dataset/stated_counts.h"
 
-static bool same_part(const emlio_shard_file *a, const emlio_shard_file *b)
+static bool same_file(const emlio_shard_file *a, const emlio_shard_file *b)
 {
     return a->stat.stamp == b->stat.stamp && a->stat.identity == b->stat.identity &&
            emlio_hints_equal(&a->hints, &b->hints) && a->any_format == b->any_format &&
            a->source == b->source && strcmp(a->path, b->path) == 0 && strcmp(a->name, b->name) == 0;
 }
 
-/* Both lists are in the same order, so one pass finds nearly all that they share. A part that it
+/* Both lists are in the same order, so one pass finds nearly all that they share. A file that it
  * misses, because many before it have gone, is loaded from its stored index. */
-static void share_parts(emlio_shard_files *files, const emlio_shard_files *previous)
+static void share_files(emlio_shard_files *files, const emlio_shard_files *previous)
 {
     const size_t look_ahead = 64;
     for (size_t i = 0, from = 0; i < files->count; i++) {
         for (size_t j = from; j < EMLIO_MIN(previous->count, from + look_ahead); j++) {
             if (strcmp(files->items[i]->path, previous->items[j]->path) != 0)
                 continue;
-            if (same_part(files->items[i], previous->items[j]) &&
+            if (same_file(files->items[i], previous->items[j]) &&
                 emlio_decompressed_copy_is_intact(previous->items[j])) {
                 emlio_shard_file_release(files->items[i]);
                 files->items[i] = emlio_shard_file_retain(previous->items[j]);
@@ -39,16 +39,16 @@ static void share_parts(emlio_shard_files *files, const emlio_shard_files *previ
     }
 }
 
-static emlio_status index_parts(emlio_shard_files *files, const emlio_catalog *previous,
+static emlio_status index_files(emlio_shard_files *files, const emlio_catalog *previous,
                                 emlio_indexer *indexer, emlio_error *err)
 {
     if (previous)
-        share_parts(files, &previous->files);
+        share_files(files, &previous->files);
     emlio_status rc = emlio_indexer_run(indexer, files, err);
     if (rc != EMLIO_OK || !emlio_candidates_widen(files))
         return rc;
     if (previous)
-        share_parts(files, &previous->files);
+        share_files(files, &previous->files);
     return emlio_indexer_run(indexer, files, err);
 }
 
@@ -80,7 +80,7 @@ static emlio_status admit(emlio_manifest *manifest, const emlio_shard_file *file
     return EMLIO_OK;
 }
 
-static emlio_status refuse_empty(const emlio_manifest *manifest, const emlio_pattern *location,
+static emlio_status refuse_empty(const emlio_manifest *manifest, const emlio_pattern *pattern,
                                  emlio_error *err)
 {
     const emlio_findings *findings = &manifest->findings;
@@ -89,7 +89,7 @@ static emlio_status refuse_empty(const emlio_manifest *manifest, const emlio_pat
     if (manifest->broken.count > 0)
         return emlio_fail(err, EMLIO_EDATA, "no shard is sound: %s", manifest->broken.items[0]);
     char names[512];
-    emlio_names_summary(emlio_strvec_view(&location->paths), names, sizeof names);
+    emlio_names_summary(emlio_strvec_view(&pattern->paths), names, sizeof names);
     return emlio_fail(err, EMLIO_ESOURCE, "%s: no samples were found: %s", names,
                       manifest->warnings.count > 0 ? manifest->warnings.items[0]
                                                    : EMLIO_EXPECTED_FILES);
@@ -122,7 +122,7 @@ static emlio_status check_findings(const emlio_catalog *catalog, const emlio_cat
     return setup->explain ? EMLIO_OK : emlio_findings_check(&catalog->manifest.findings, err);
 }
 
-static emlio_status fill(emlio_catalog *catalog, emlio_pattern *locations, size_t count,
+static emlio_status fill(emlio_catalog *catalog, emlio_pattern *patterns, size_t count,
                          const emlio_catalog_setup *setup, const emlio_catalog *previous,
                          emlio_indexer *indexer, emlio_error *err)
 {
@@ -130,20 +130,20 @@ static emlio_status fill(emlio_catalog *catalog, emlio_pattern *locations, size_
     emlio_shard_files *files = &catalog->files;
     emlio_status rc = setup->export ? emlio_index_archive_check_path(setup->export, err) : EMLIO_OK;
     if (rc == EMLIO_OK)
-        rc = emlio_discover(locations, count, indexer, files, manifest, err);
+        rc = emlio_discover(patterns, count, indexer, files, manifest, err);
     if (rc == EMLIO_OK && !setup->explain)
-        emlio_candidates_check_splits(files, locations, &manifest->findings);
+        emlio_candidates_check_splits(files, patterns, &manifest->findings);
     if (rc == EMLIO_OK)
         rc = check_findings(catalog, setup, err);
     if (rc == EMLIO_OK && setup->import)
-        rc = emlio_index_archive_import(setup->import, indexer, files, manifest, err);
+        rc = emlio_index_archive_import(setup->import, indexer->folder, files, manifest, err);
     indexer->salvage = setup->salvage || any_counted(files);
     if (rc == EMLIO_OK)
-        rc = index_parts(files, previous, indexer, err);
+        rc = index_files(files, previous, indexer, err);
     emlio_indexer_report(indexer, manifest);
     if (rc == EMLIO_OK)
-        rc = emlio_candidates_choose(files, locations, setup->salvage, indexer->watch, manifest,
-                                     err);
+        rc =
+            emlio_candidates_choose(files, patterns, setup->salvage, indexer->watch, manifest, err);
     if (rc == EMLIO_OK)
         rc = check_findings(catalog, setup, err);
     for (size_t i = 0; i < files->count && rc == EMLIO_OK; i++)
@@ -151,8 +151,8 @@ static emlio_status fill(emlio_catalog *catalog, emlio_pattern *locations, size_
     if (rc == EMLIO_OK && setup->salvage)
         list_unmet_as_broken(manifest);
     if (rc == EMLIO_OK && emlio_manifest_is_empty(manifest))
-        rc = refuse_empty(manifest, locations, err);
-    return rc == EMLIO_OK && setup->export ? emlio_index_archive_export(catalog, setup->export, err)
+        rc = refuse_empty(manifest, patterns, err);
+    return rc == EMLIO_OK && setup->export ? emlio_index_archive_export(files, setup->export, err)
                                            : rc;
 }
 
@@ -160,18 +160,18 @@ static emlio_status locate_and_fill(emlio_catalog *catalog, emlio_names sources,
                                     const emlio_catalog_setup *setup, const emlio_catalog *previous,
                                     emlio_indexer *indexer, emlio_error *err)
 {
-    emlio_pattern *locations = calloc(sources.count + 1, sizeof *locations);
-    if (!locations)
+    emlio_pattern *patterns = calloc(sources.count + 1, sizeof *patterns);
+    if (!patterns)
         return emlio_fail_memory(err);
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < sources.count && rc == EMLIO_OK; i++)
         rc = emlio_pattern_expand(sources.items[i], indexer->front, indexer->timeout,
-                                  indexer->watch, &locations[i], err);
+                                  indexer->watch, &patterns[i], err);
     if (rc == EMLIO_OK)
-        rc = fill(catalog, locations, sources.count, setup, previous, indexer, err);
+        rc = fill(catalog, patterns, sources.count, setup, previous, indexer, err);
     for (size_t i = 0; i < sources.count; i++)
-        emlio_pattern_free(&locations[i]);
-    free(locations);
+        emlio_pattern_free(&patterns[i]);
+    free(patterns);
     return rc;
 }
 
@@ -218,7 +218,7 @@ bool emlio_catalog_same(const emlio_catalog *a, const emlio_catalog *b)
         !same_findings(&a->manifest.findings, &b->manifest.findings))
         return false;
     for (size_t i = 0; i < a->files.count; i++)
-        if (!same_part(a->files.items[i], b->files.items[i]) ||
+        if (!same_file(a->files.items[i], b->files.items[i]) ||
             a->files.items[i]->copy_stat.version != b->files.items[i]->copy_stat.version)
             return false;
     return true;

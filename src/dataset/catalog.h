@@ -13,8 +13,8 @@ typedef struct emlio_catalog {
 
 typedef struct emlio_catalog_setup {
     const char *index_dir;       /* or NULL */
-    int64_t timeout;             /* of far stores */
-    const char *import, *export; /* NULL, or a file as in dataset/index_archive.h */
+    int64_t timeout;             /* of remote stores */
+    const char *import, *export; /* NULL, or a file as in dataset/index_file.h */
     bool salvage;                /* list the shards that cannot be indexed as broken, and go on */
     bool explain;                /* leave refusals in the findings, and go on */
     const emlio_store_registry *front; /* or NULL */

@@ -14,18 +14,18 @@
 #define MAGIC UINT64_C(0x014d5553494c4d45) /* "EMLISUM" and the layout's number */
 #define READ_BYTES (64 * EMLIO_KIB)
 
-char *emlio_checksum_file_path(const emlio_shard_file *part)
+char *emlio_checksum_file_path(const emlio_shard_file *shard)
 {
     /* One path may be read in several ways, each with entries of its own. */
-    const emlio_index *index = &part->index;
+    const emlio_index *index = &shard->index;
     uint64_t view = emlio_hash_number(
         emlio_hash_number(emlio_container_number(index->container), index->of_copy),
         index->tokens.dtype);
     if (index->container->format->has_boxes)
-        view = emlio_hash_number(view, emlio_index_count(index));
-    if (part->masks.path)
-        view = emlio_hash_bytes(view, part->masks.path, strlen(part->masks.path));
-    char *stem = emlio_shard_file_stem(part, part->index_dir);
+        view = emlio_hash_number(view, index->count);
+    if (shard->masks.path)
+        view = emlio_hash_bytes(view, shard->masks.path, strlen(shard->masks.path));
+    char *stem = emlio_shard_file_stem(shard, shard->index_dir);
     char *path = stem ? emlio_text_format("%s-%016" PRIx64 ".checksums", stem, view) : NULL;
     free(stem);
     return path;

@@ -1,4 +1,4 @@
-/* The file that keeps a part's checksums, in this machine's byte order: a header, a u32 for each
+/* The file that keeps a shard's checksums, in this machine's byte order: a header, a u32 for each
  * entry, and for a folder a u64 for each too, which names the file and version that it is of. */
 #ifndef EMLIO_DATASET_CHECKSUM_FILE_H
 #define EMLIO_DATASET_CHECKSUM_FILE_H
@@ -8,7 +8,7 @@
 
 typedef struct emlio_checksum_header {
     uint64_t magic;
-    uint64_t layout, version, stamp; /* of the part that they were last known to describe */
+    uint64_t layout, version, stamp; /* of the shard that they were last known to describe */
     uint64_t fingerprint;
     emlio_identity identity;
     uint64_t count, known; /* entries */
@@ -16,8 +16,8 @@ typedef struct emlio_checksum_header {
     uint64_t hash; /* of all the rest */
 } emlio_checksum_header;
 
-/* In its cache folder. A new string, or NULL. */
-char *emlio_checksum_file_path(const emlio_shard_file *part);
+/* In its index folder. A new string, or NULL. */
+char *emlio_checksum_file_path(const emlio_shard_file *file);
 
 /* Gives a descriptor. EMLIO_END if the file is missing or damaged. */
 emlio_status emlio_checksum_file_open(const char *path, emlio_checksum_header *header, int *fd,

@@ -5,8 +5,10 @@
 
 #include "base/files.h"
 #include "base/hashmap.h"
+#include "base/watch.h"
 #include "dataset/checksum_file.h"
-#include "dataset/checksum_scan.h"
+#include "dataset/shard_file.h"
+#include "dataset/shard_reader.h"
 
 /* Token files have no index to speak of, and may hold terabytes. Beyond this much for the process,
  * their entries stay in their files. */
@@ -14,7 +16,7 @@
 
 enum {
     ENTRIES_A_READ = 256,
-    TRIALS = 8 /* samples or blocks that tell a rewrite from rot */
+    TRIALS = 8 /* samples or pages that tell a rewrite from bit rot */
 };
 
 struct emlio_checksums {
@@ -23,12 +25,138 @@ struct emlio_checksums {
     uint64_t *firsts;  /* each sample's first entry; NULL if all have `stride` of them */
     uint64_t stride;
     char *path;
-    atomic_bool lost, vetted; /* that file is gone or damaged; it was found sound */
+    atomic_bool lost, vetted; /* that file is gone or damaged; it was found valid */
     uint64_t charged;         /* against TOKEN_ENTRY_BYTES */
     emlio_checksums *earlier; /* which a reader may still be using */
 };
 
 static atomic_uint_fast64_t token_entry_bytes;
+
+#define BUFFER_BYTES (2 * EMLIO_MIB)
+
+/* An entry is 0 while it is not known. */
+static uint32_t entry_of(uint32_t crc)
+{
+    return crc ? crc : 1;
+}
+
+typedef struct checksum_scan {
+    const emlio_shard_file *file;
+    const emlio_watch *watch;
+    uint8_t *buffer;
+    size_t count, used;
+    emlio_segment segments[EMLIO_MAX_SEGMENTS];
+    uint32_t *entries[EMLIO_MAX_SEGMENTS]; /* for each that is the last of its member */
+    uint32_t crc;                          /* of the member so far */
+    bool unread;                           /* some of it is */
+} checksum_scan;
+
+uint64_t emlio_checksum_units(const emlio_shard_file *file)
+{
+    return file->index.container->page_checksums
+               ? emlio_div_up(emlio_shard_data_size(file), EMLIO_CHECKSUM_PAGE)
+               : file->index.count;
+}
+
+static emlio_status read_segments(const checksum_scan *s, emlio_segment *segments, size_t count,
+                                  emlio_error *err)
+{
+    emlio_status rc = emlio_segments_read(s->file, NULL, segments, count, s->watch, err);
+    return rc == EMLIO_OK ? emlio_watch_progress(s->watch, "reading", 0, 0, err) : rc;
+}
+
+static emlio_status flush(checksum_scan *s, emlio_error *err)
+{
+    emlio_status rc = read_segments(s, s->segments, s->count, err);
+    for (size_t i = 0; i < s->count && rc == EMLIO_OK; i++) {
+        const emlio_segment *segment = &s->segments[i];
+        s->unread |= !segment->read;
+        if (segment->read)
+            s->crc = emlio_crc32c(s->crc, segment->into, segment->size);
+        if (!s->entries[i])
+            continue;
+        *s->entries[i] = s->unread ? 0 : entry_of(s->crc);
+        s->crc = 0;
+        s->unread = false;
+    }
+    s->count = s->used = 0;
+    return rc;
+}
+
+static emlio_status add_member(checksum_scan *s, emlio_member member, uint32_t *entry,
+                               emlio_error *err)
+{
+    if (member.size == 0 || !emlio_member_is_in_file(&member)) {
+        *entry = entry_of(0);
+        return EMLIO_OK;
+    }
+    emlio_status rc = EMLIO_OK;
+    for (uint64_t done = 0; done < member.size && rc == EMLIO_OK;) {
+        size_t size = EMLIO_MIN(member.size - done, BUFFER_BYTES - s->used);
+        s->segments[s->count] =
+            (emlio_segment){member, member.offset + done, size, s->buffer + s->used, false};
+        done += size;
+        s->used += size;
+        s->entries[s->count++] = done == member.size ? entry : NULL;
+        if (s->count == EMLIO_MAX_SEGMENTS || s->used == BUFFER_BYTES)
+            rc = flush(s, err);
+    }
+    return rc;
+}
+
+static emlio_status sum_members(checksum_scan *s, uint64_t first, uint64_t end, uint32_t *entry,
+                                emlio_error *err)
+{
+    const emlio_index *index = &s->file->index;
+    emlio_status rc = EMLIO_OK;
+    for (uint64_t number = first; number < end && rc == EMLIO_OK; number++) {
+        const emlio_record *record = emlio_index_record(index, number);
+        emlio_members walk = emlio_members_of_record(index, record);
+        for (emlio_member member; rc == EMLIO_OK && emlio_members_next(&walk, &member); entry++) {
+            if (*entry == 0)
+                rc = add_member(s, member, entry, err);
+        }
+    }
+    return rc == EMLIO_OK ? flush(s, err) : rc;
+}
+
+static emlio_status sum_pages(checksum_scan *s, uint64_t first, uint64_t end, uint32_t *entries,
+                              emlio_error *err)
+{
+    uint64_t last = EMLIO_MIN(end * EMLIO_CHECKSUM_PAGE, emlio_shard_data_size(s->file));
+    emlio_status rc = EMLIO_OK;
+    for (uint64_t offset = first * EMLIO_CHECKSUM_PAGE; offset < last && rc == EMLIO_OK;) {
+        uint32_t *entry = &entries[offset / EMLIO_CHECKSUM_PAGE - first];
+        if (*entry) {
+            offset += EMLIO_CHECKSUM_PAGE;
+            continue;
+        }
+        emlio_segment run = {
+            .offset = offset, .size = EMLIO_MIN(last - offset, BUFFER_BYTES), .into = s->buffer};
+        rc = read_segments(s, &run, 1, err);
+        for (size_t at = 0; run.read && at < run.size; at += EMLIO_CHECKSUM_PAGE, entry++)
+            if (*entry == 0)
+                *entry = entry_of(
+                    emlio_crc32c(0, run.into + at, EMLIO_MIN(run.size - at, EMLIO_CHECKSUM_PAGE)));
+        offset += run.size;
+    }
+    return rc;
+}
+
+/* Fills those of `entries` that are 0, which begin with the first of unit `first`. Those of files
+ * that are not as they were listed stay so. */
+static emlio_status scan_units(const emlio_shard_file *file, uint64_t first, uint64_t end,
+                               uint32_t *entries, const emlio_watch *watch, emlio_error *err)
+{
+    checksum_scan s = {file, watch, .buffer = malloc(BUFFER_BYTES)};
+    if (!s.buffer)
+        return emlio_fail_memory(err);
+    emlio_status rc = file->index.container->page_checksums
+                          ? sum_pages(&s, first, end, entries, err)
+                          : sum_members(&s, first, end, entries, err);
+    free(s.buffer);
+    return rc;
+}
 
 static uint64_t first_entry(const emlio_checksums *c, uint64_t unit)
 {
@@ -40,10 +168,10 @@ static uint64_t members_in(const emlio_index *index, uint64_t record)
     return emlio_members_of_record(index, emlio_index_record(index, record)).count;
 }
 
-static bool number_entries(emlio_checksums *c, const emlio_shard_file *part)
+static bool number_entries(emlio_checksums *c, const emlio_shard_file *file)
 {
-    const emlio_index *index = &part->index;
-    uint64_t units = emlio_checksum_units(part), alike = units;
+    const emlio_index *index = &file->index;
+    uint64_t units = emlio_checksum_units(file), alike = units;
     c->stride = 1;
     if (!index->container->page_checksums && !index->container->format->is_class) {
         c->stride = members_in(index, 0);
@@ -59,18 +187,18 @@ static bool number_entries(emlio_checksums *c, const emlio_shard_file *part)
 }
 
 /* With no entries so far. */
-static emlio_checksums *new_checksums(const emlio_shard_file *part)
+static emlio_checksums *new_checksums(const emlio_shard_file *file)
 {
     emlio_checksums *c = calloc(1, sizeof *c);
     if (!c)
         return NULL;
-    const emlio_index *index = &part->index;
+    const emlio_index *index = &file->index;
     c->header = (emlio_checksum_header){
         .layout = emlio_hash_bytes(index->data_offset, index->tables.data, index->tables.size),
-        .version = part->stat.version,
-        .stamp = part->stat.stamp,
+        .version = file->stat.version,
+        .stamp = file->stat.stamp,
         .fingerprint = index->fingerprint};
-    if (number_entries(c, part))
+    if (number_entries(c, file))
         return c;
     free(c);
     return NULL;
@@ -111,22 +239,22 @@ static void count_entries(emlio_checksums *c)
 }
 
 /* Takes them. */
-static void publish(emlio_checksums *c, emlio_shard_file *part)
+static void publish(emlio_checksums *c, emlio_shard_file *file)
 {
-    emlio_checksums *present = emlio_checksums_of(part);
+    emlio_checksums *present = emlio_checksums_of(file);
     while (known_in(c) > known_in(present)) {
         c->earlier = present;
-        if (atomic_compare_exchange_strong(&part->checksums, &present, c))
+        if (atomic_compare_exchange_strong(&file->checksums, &present, c))
             return;
     }
     c->earlier = NULL;
     emlio_checksums_free(c);
 }
 
-static bool may_stay_in_memory(emlio_checksums *c, const emlio_shard_file *part)
+static bool may_stay_in_memory(emlio_checksums *c, const emlio_shard_file *file)
 {
     uint64_t size = c->header.count * sizeof *c->entries;
-    if (!part->index.container->page_checksums)
+    if (!file->index.container->page_checksums)
         return true;
     if (atomic_fetch_add(&token_entry_bytes, size) + size > TOKEN_ENTRY_BYTES) {
         atomic_fetch_sub(&token_entry_bytes, size);
@@ -137,12 +265,12 @@ static bool may_stay_in_memory(emlio_checksums *c, const emlio_shard_file *part)
 }
 
 /* For each entry of a folder, the file and version that it is of. NULL if memory runs out. */
-static uint64_t *list_keys(const emlio_checksums *c, const emlio_shard_file *part)
+static uint64_t *list_keys(const emlio_checksums *c, const emlio_shard_file *file)
 {
     uint64_t *keys = calloc(c->header.count + 1, sizeof *keys), *key = keys;
-    for (uint64_t i = 0; keys && i < emlio_index_count(&part->index); i++) {
-        const emlio_record *record = emlio_index_record(&part->index, i);
-        emlio_members walk = emlio_members_of_record(&part->index, record);
+    for (uint64_t i = 0; keys && i < file->index.count; i++) {
+        const emlio_record *record = emlio_index_record(&file->index, i);
+        emlio_members walk = emlio_members_of_record(&file->index, record);
         for (emlio_member member; emlio_members_next(&walk, &member);) {
             uint64_t hash = emlio_hash_bytes(emlio_hash_number(member.version, member.size),
                                              member.name.data, member.name.size);
@@ -153,11 +281,11 @@ static uint64_t *list_keys(const emlio_checksums *c, const emlio_shard_file *par
 }
 
 /* A folder has changed. Its files that have not keep their entries. */
-static emlio_status carry_over(emlio_checksums *c, const emlio_shard_file *part, int fd,
+static emlio_status carry_over(emlio_checksums *c, const emlio_shard_file *file, int fd,
                                const emlio_checksum_header *stored, emlio_error *err)
 {
     uint32_t *old_entries = calloc(stored->count + 1, sizeof *old_entries);
-    uint64_t *old_keys = calloc(stored->count + 1, sizeof *old_keys), *keys = list_keys(c, part);
+    uint64_t *old_keys = calloc(stored->count + 1, sizeof *old_keys), *keys = list_keys(c, file);
     c->entries = calloc(c->header.count + 1, sizeof *c->entries);
     emlio_status rc =
         old_entries && old_keys && keys && c->entries ? EMLIO_OK : emlio_fail_memory(err);
@@ -180,12 +308,13 @@ static emlio_status carry_over(emlio_checksums *c, const emlio_shard_file *part,
     return rc;
 }
 
-typedef struct trial {
-    uint64_t compared, failed; /* samples or blocks */
-} trial;
+typedef struct rewrite_trial {
+    uint64_t compared, failed; /* samples or pages */
+} rewrite_trial;
 
-static emlio_status try_unit(const emlio_checksums *c, const emlio_shard_file *part, int fd,
-                             uint64_t unit, const emlio_watch *watch, trial *t, emlio_error *err)
+static emlio_status try_unit(const emlio_checksums *c, const emlio_shard_file *file, int fd,
+                             uint64_t unit, const emlio_watch *watch, rewrite_trial *t,
+                             emlio_error *err)
 {
     uint64_t first = first_entry(c, unit), count = first_entry(c, unit + 1) - first;
     uint32_t *now = calloc(2 * count + 1, sizeof *now);
@@ -193,7 +322,7 @@ static emlio_status try_unit(const emlio_checksums *c, const emlio_shard_file *p
         return emlio_fail_memory(err);
     uint32_t *then = now + count;
     emlio_status rc = emlio_checksum_file_some(fd, first, count, then)
-                          ? emlio_checksum_scan(part, unit, unit + 1, now, watch, err)
+                          ? scan_units(file, unit, unit + 1, now, watch, err)
                           : EMLIO_END;
     bool compared = false, failed = false;
     for (uint64_t i = 0; i < count; i++) {
@@ -207,51 +336,51 @@ static emlio_status try_unit(const emlio_checksums *c, const emlio_shard_file *p
 }
 
 /* The files' ctime has moved, and their mtime has not. EMLIO_END if they were written anew. */
-static emlio_status check_not_rewritten(const emlio_checksums *c, const emlio_shard_file *part,
+static emlio_status check_not_rewritten(const emlio_checksums *c, const emlio_shard_file *file,
                                         int fd, const emlio_watch *watch, emlio_error *err)
 {
-    uint64_t units = emlio_checksum_units(part), trials = EMLIO_MIN(units, TRIALS);
-    trial t = {0};
+    uint64_t units = emlio_checksum_units(file), trials = EMLIO_MIN(units, TRIALS);
+    rewrite_trial t = {0};
     emlio_status rc = EMLIO_OK;
     for (uint64_t i = 0; i < trials && rc == EMLIO_OK; i++)
-        rc = try_unit(c, part, fd, emlio_spread(i, trials, units), watch, &t, err);
+        rc = try_unit(c, file, fd, emlio_spread(i, trials, units), watch, &t, err);
     if (rc != EMLIO_OK)
         return rc;
     if (t.compared == 0 || emlio_is_rewrite(t.failed, t.compared))
         return EMLIO_END;
-    emlio_checksum_file_restamp(c->path, c->header, part->stat.stamp);
+    emlio_checksum_file_restamp(c->path, c->header, file->stat.stamp);
     return EMLIO_OK;
 }
 
 /* EMLIO_END if the file is of no use. */
-static emlio_status read_file(emlio_checksums *c, const emlio_shard_file *part, int fd,
+static emlio_status read_file(emlio_checksums *c, const emlio_shard_file *file, int fd,
                               const emlio_checksum_header *stored, const emlio_watch *watch,
                               emlio_error *err)
 {
     if (stored->version != c->header.version || stored->layout != c->header.layout ||
         stored->count != c->header.count)
-        return emlio_shard_format(part)->file_per_sample ? carry_over(c, part, fd, stored, err)
+        return emlio_shard_format(file)->file_per_sample ? carry_over(c, file, fd, stored, err)
                                                          : EMLIO_END;
     c->header = *stored;
-    if (known_in(c) <= known_in(emlio_checksums_of(part)))
+    if (known_in(c) <= known_in(emlio_checksums_of(file)))
         return EMLIO_END;
-    if (may_stay_in_memory(c, part)) {
+    if (may_stay_in_memory(c, file)) {
         if (!(c->entries = calloc(stored->count + 1, sizeof *c->entries)))
             return emlio_fail_memory(err);
         if (!emlio_checksum_file_entries(fd, stored, c->entries))
             return EMLIO_END;
     }
-    return stored->stamp == part->stat.stamp ? EMLIO_OK
-                                             : check_not_rewritten(c, part, fd, watch, err);
+    return stored->stamp == file->stat.stamp ? EMLIO_OK
+                                             : check_not_rewritten(c, file, fd, watch, err);
 }
 
-emlio_status emlio_checksums_load(emlio_shard_file *part, bool fresh, const emlio_watch *watch,
+emlio_status emlio_checksums_load(emlio_shard_file *file, bool fresh, const emlio_watch *watch,
                                   emlio_error *err)
 {
-    if (!part->index_dir || emlio_shard_format(part)->has_crcs || emlio_checksum_units(part) == 0 ||
-        emlio_checksums_digest(emlio_checksums_of(part)))
+    if (!file->index_dir || emlio_shard_format(file)->has_crcs || emlio_checksum_units(file) == 0 ||
+        emlio_checksums_digest(emlio_checksums_of(file)))
         return EMLIO_OK;
-    char *path = emlio_checksum_file_path(part);
+    char *path = emlio_checksum_file_path(file);
     emlio_checksum_header stored;
     int fd;
     emlio_status rc =
@@ -260,22 +389,22 @@ emlio_status emlio_checksums_load(emlio_shard_file *part, bool fresh, const emli
         free(path);
         return rc == EMLIO_END ? EMLIO_OK : rc;
     }
-    emlio_checksums *c = new_checksums(part);
+    emlio_checksums *c = new_checksums(file);
     if (c)
         c->path = path;
     else
         free(path);
-    rc = c ? read_file(c, part, fd, &stored, watch, err) : emlio_fail_memory(err);
+    rc = c ? read_file(c, file, fd, &stored, watch, err) : emlio_fail_memory(err);
     close(fd);
     if (rc != EMLIO_OK) {
         emlio_checksums_free(c);
         return rc == EMLIO_END ? EMLIO_OK : rc;
     }
     if (fresh && c->header.identity.checksum)
-        part->index.fingerprint = c->header.fingerprint;
+        file->index.fingerprint = c->header.fingerprint;
     if (c->header.identity.checksum && c->header.identity.sampled)
-        atomic_store(&part->sampled, c->header.identity.sampled);
-    publish(c, part);
+        atomic_store(&file->sampled, c->header.identity.sampled);
+    publish(c, file);
     return EMLIO_OK;
 }
 
@@ -283,8 +412,7 @@ static emlio_verdict compare(uint32_t entry, emlio_span bytes)
 {
     if (entry == 0)
         return EMLIO_UNCHECKED;
-    return entry == emlio_checksum_entry(emlio_crc32c(0, bytes.data, bytes.size)) ? EMLIO_PASSED
-                                                                                  : EMLIO_FAILED;
+    return entry == entry_of(emlio_crc32c(0, bytes.data, bytes.size)) ? EMLIO_PASSED : EMLIO_FAILED;
 }
 
 emlio_verdict emlio_checksums_check_member(const emlio_checksums *c, uint32_t record,
@@ -333,7 +461,7 @@ static emlio_verdict check_by_file(emlio_checksums *c, int fd, uint64_t first, e
     }
     if (all != EMLIO_FAILED || atomic_load(&c->vetted))
         return all;
-    /* It may be the checksums that have rotted. */
+    /* It may be the checksums that are corrupted. */
     if (emlio_checksum_file_entries(fd, &c->header, NULL)) {
         atomic_store(&c->vetted, true);
         return all;
@@ -358,9 +486,9 @@ emlio_verdict emlio_checksums_check_pages(emlio_checksums *c, uint64_t offset, e
     return verdict;
 }
 
-emlio_checksums *emlio_checksums_draft(const emlio_shard_file *part)
+emlio_checksums *emlio_checksums_draft(const emlio_shard_file *file)
 {
-    emlio_checksums *draft = new_checksums(part), *present = emlio_checksums_of(part);
+    emlio_checksums *draft = new_checksums(file), *present = emlio_checksums_of(file);
     if (!draft || !(draft->entries = calloc(draft->header.count + 1, sizeof *draft->entries))) {
         emlio_checksums_free(draft);
         return NULL;
@@ -380,42 +508,41 @@ emlio_checksums *emlio_checksums_draft(const emlio_shard_file *part)
     return draft;
 }
 
-emlio_status emlio_checksums_fill(emlio_checksums *draft, const emlio_shard_file *part,
+emlio_status emlio_checksums_fill(emlio_checksums *draft, const emlio_shard_file *file,
                                   uint64_t first, uint64_t end, const emlio_watch *watch,
                                   emlio_error *err)
 {
-    return emlio_checksum_scan(part, first, end, draft->entries + first_entry(draft, first), watch,
-                               err);
+    return scan_units(file, first, end, draft->entries + first_entry(draft, first), watch, err);
 }
 
-static emlio_status save(emlio_checksums *c, const emlio_shard_file *part, emlio_error *err)
+static emlio_status save(emlio_checksums *c, const emlio_shard_file *file, emlio_error *err)
 {
-    if (!part->index_dir)
+    if (!file->index_dir)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "there is no folder to keep checksums in: set $EMLIO_INDEX_DIR");
-    bool loose = emlio_shard_format(part)->file_per_sample;
-    uint64_t *keys = loose ? list_keys(c, part) : NULL;
-    c->path = emlio_checksum_file_path(part);
-    emlio_make_folders(part->index_dir);
-    emlio_status rc = c->path && (keys || !loose)
+    bool many_files = emlio_shard_format(file)->file_per_sample;
+    uint64_t *keys = many_files ? list_keys(c, file) : NULL;
+    c->path = emlio_checksum_file_path(file);
+    emlio_make_folders(file->index_dir);
+    emlio_status rc = c->path && (keys || !many_files)
                           ? emlio_checksum_file_save(c->path, &c->header, c->entries, keys, err)
                           : emlio_fail_memory(err);
     free(keys);
     return rc;
 }
 
-emlio_status emlio_checksums_commit(emlio_checksums *draft, emlio_shard_file *part, bool store,
+emlio_status emlio_checksums_commit(emlio_checksums *draft, emlio_shard_file *file, bool store,
                                     emlio_error *err)
 {
     count_entries(draft);
-    draft->header.identity.sampled = atomic_load(&part->sampled);
-    bool news = store && known_in(draft) > known_in(emlio_checksums_of(part));
-    emlio_status rc = news ? save(draft, part, err) : EMLIO_OK;
-    if (!may_stay_in_memory(draft, part)) {
+    draft->header.identity.sampled = atomic_load(&file->sampled);
+    bool news = store && known_in(draft) > known_in(emlio_checksums_of(file));
+    emlio_status rc = news ? save(draft, file, err) : EMLIO_OK;
+    if (!may_stay_in_memory(draft, file)) {
         free(draft->entries);
         draft->entries = NULL;
         atomic_store(&draft->lost, !news || rc != EMLIO_OK);
     }
-    publish(draft, part);
+    publish(draft, file);
     return rc;
 }

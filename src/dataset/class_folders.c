@@ -38,8 +38,7 @@ static void examine_files(const emlio_outline *listing, const emlio_branch *bran
     if (file)
         emlio_findings_doubt_labels(findings, "%s has labels of its own, in %s",
                                     listing->folder->path, file->path);
-    if (branch->class && emlio_index_count(&branch->class->index) == 0 &&
-        (file = find_file(branch, is_content)))
+    if (branch->class && branch->class->index.count == 0 && (file = find_file(branch, is_content)))
         emlio_findings_doubt_labels(findings,
                                     "the folder %s of %s holds no samples, but files such as %s",
                                     branch->folder.path, listing->folder->path, file->path);

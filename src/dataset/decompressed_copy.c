@@ -213,7 +213,7 @@ static emlio_status write_draft(emlio_shard_file *file, size_t token_width, int 
     if (rc == EMLIO_OK && ftruncate(fd, 0) != 0)
         rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", advice);
     if (rc == EMLIO_OK) {
-        emlio_shard_reader_settle(&origin);
+        emlio_object_settle(origin.object);
         rc = decode(&(decoding){&origin, .fd = fd, .token_width = token_width}, err);
     }
     if (rc == EMLIO_OK)

@@ -6,9 +6,9 @@
 #include "dataset/findings.h"
 #include "dataset/shard_file.h"
 
-/* Clears `taken` for each copy that equals its original, and refuses those that do not. The parts
+/* Clears `taken` for each copy that equals its original, and refuses those that do not. The shards
  * have one root. */
-void emlio_duplicates_leave_out(const emlio_shard_files *parts, bool *taken,
+void emlio_duplicates_leave_out(const emlio_shard_files *files, bool *taken,
                                 emlio_findings *findings);
 
 #endif

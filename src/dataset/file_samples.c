@@ -12,37 +12,37 @@
 #include "format/members.h"
 
 enum {
-    MOST_MEMBERS = 64,
+    MAX_MEMBERS = 64,
     IMAGES_PROBED = 256, /* for the way in which their masks are named */
     USED = 1,
     GUESSED = 2 /* for a longer name in the annotations */
 };
 
-typedef struct sample {
-    emlio_member members[MOST_MEMBERS];
-    char fields[MOST_MEMBERS][EMLIO_MAX_EXTENSION + 1];
+typedef struct sample_members {
+    emlio_member members[MAX_MEMBERS];
+    char fields[MAX_MEMBERS][EMLIO_MAX_EXTENSION + 1];
     size_t count;
-} sample;
+} sample_members;
 
 /* Files that deserve a warning: how many, and the first. */
-typedef struct tally {
+typedef struct warning_count {
     uint64_t count;
     emlio_span first;
-} tally;
+} warning_count;
 
-typedef struct builder {
+typedef struct folder_index {
     const emlio_folder *folder;
     emlio_tree *files, *masks;
-    emlio_shard_file *part;
+    emlio_shard_file *shard;
     const char *masks_within; /* the masks' folder relative to the images', if it lies there */
     const char *mask_suffix;  /* NULL if a mask has its image's own stem */
     bool png_images;          /* then not every PNG beside them is a mask */
     uint8_t *used;            /* by file: 0, USED or GUESSED */
-    tally unmasked, missing;
-    sample sample;
-} builder;
+    warning_count unmasked, missing;
+    sample_members sample;
+} folder_index;
 
-static void note(tally *t, emlio_span name)
+static void note(warning_count *t, emlio_span name)
 {
     if (t->count++ == 0)
         t->first = name;
@@ -73,7 +73,8 @@ static void sort_by_stem(emlio_tree *tree)
 }
 
 /* The files that have this stem: the first, and how many. */
-static const emlio_tree_entry *find_kin(const emlio_tree *tree, emlio_span stem, size_t *count)
+static const emlio_tree_entry *find_same_stem(const emlio_tree *tree, emlio_span stem,
+                                              size_t *count)
 {
     const emlio_tree_entry *entries = emlio_tree_entries(tree);
     size_t low = 0, end = emlio_tree_count(tree);
@@ -90,14 +91,14 @@ static const emlio_tree_entry *find_kin(const emlio_tree *tree, emlio_span stem,
     return *count ? entries + low : NULL;
 }
 
-static bool shares_folder(const builder *b)
+static bool shares_folder(const folder_index *b)
 {
     return b->masks_within && !*b->masks_within;
 }
 
 /* Where masks and images share one folder, the masks are the PNG files, or those with the suffix.
  */
-static bool is_mask(const builder *b, const char *path)
+static bool is_mask(const folder_index *b, const char *path)
 {
     const char *within = b->masks_within;
     if (!shares_folder(b))
@@ -108,18 +109,19 @@ static bool is_mask(const builder *b, const char *path)
             memcmp(path + stem - suffix, b->mask_suffix, suffix) == 0);
 }
 
-static const emlio_tree_entry *find_by_stem(const builder *b, emlio_span stem, bool only_png)
+static const emlio_tree_entry *find_by_stem(const folder_index *b, emlio_span stem, bool only_png)
 {
     size_t count;
-    const emlio_tree_entry *kin = find_kin(b->masks, stem, &count), *best = NULL;
+    const emlio_tree_entry *same_stem = find_same_stem(b->masks, stem, &count), *best = NULL;
     for (size_t i = 0; i < count; i++)
-        if (emlio_filename_is_png(kin[i].path) ||
-            (!best && !only_png && kin[i].medium == EMLIO_MEDIUM_IMAGE))
-            best = &kin[i];
+        if (emlio_filename_is_png(same_stem[i].path) ||
+            (!best && !only_png && same_stem[i].medium == EMLIO_MEDIUM_IMAGE))
+            best = &same_stem[i];
     return best;
 }
 
-static const emlio_tree_entry *find_mask(const builder *b, const char *path, const char *suffix)
+static const emlio_tree_entry *find_mask(const folder_index *b, const char *path,
+                                         const char *suffix)
 {
     if (!suffix)
         return find_by_stem(b, stem_of(path), shares_folder(b));
@@ -134,7 +136,7 @@ static const emlio_tree_entry *find_mask(const builder *b, const char *path, con
 }
 
 /* One of the first images that has a mask of that naming, or NULL. */
-static const char *probe_suffix(const builder *b, const char *suffix)
+static const char *probe_suffix(const folder_index *b, const char *suffix)
 {
     for (size_t i = 0, probed = 0; i < emlio_tree_count(b->files) && probed < IMAGES_PROBED; i++) {
         const emlio_tree_entry *file = &emlio_tree_entries(b->files)[i];
@@ -150,7 +152,7 @@ static const char *probe_suffix(const builder *b, const char *suffix)
     return NULL;
 }
 
-static void choose_suffix(builder *b)
+static void choose_suffix(folder_index *b)
 {
     const emlio_source_options *settings = b->folder->settings;
     const char *const given[] = {settings->mask_suffix, NULL};
@@ -176,25 +178,26 @@ static void choose_suffix(builder *b)
 }
 
 /* `field` is NULL for the file's extension. */
-static void add_member(builder *b, const char *field, const emlio_tree_entry *file)
+static void add_member(folder_index *b, const char *field, const emlio_tree_entry *file)
 {
-    sample *s = &b->sample;
+    sample_members *s = &b->sample;
     field = field ? field : emlio_filename_field(file->path, s->fields[s->count]);
     s->members[s->count++] = (emlio_member){.name = emlio_span_of(field),
                                             .size = file->stat.size,
                                             .path = emlio_span_of(file->path),
                                             .version = (uint32_t)file->stat.version};
-    emlio_stat_cover_file(&b->part->stat, &file->stat);
+    emlio_stat_cover_file(&b->shard->stat, &file->stat);
 }
 
-static void use(builder *b, const char *field, const emlio_tree_entry *file)
+static void use(folder_index *b, const char *field, const emlio_tree_entry *file)
 {
     b->used[file - emlio_tree_entries(b->files)] |= USED;
     add_member(b, field, file);
 }
 
 /* Adds the mask of the file at `path`, and then the sample. */
-static emlio_status finish_sample(builder *b, emlio_span key, const char *path, emlio_error *err)
+static emlio_status finish_sample(folder_index *b, emlio_span key, const char *path,
+                                  emlio_error *err)
 {
     const emlio_tree_entry *mask = b->masks ? find_mask(b, path, b->mask_suffix) : NULL;
     if (mask)
@@ -205,11 +208,11 @@ static emlio_status finish_sample(builder *b, emlio_span key, const char *path, 
     b->sample.count = 0;
     if (!mask && b->folder->settings->skip_unmasked)
         return EMLIO_OK;
-    return emlio_members_add(&b->part->index, key, b->sample.members, count, 0, err);
+    return emlio_members_add(&b->shard->index, key, b->sample.members, count, 0, err);
 }
 
 /* The commonest medium; of two as common, the stronger. */
-static emlio_medium leading_medium(const builder *b)
+static emlio_medium leading_medium(const folder_index *b)
 {
     uint64_t counts[EMLIO_MEDIA] = {0};
     const emlio_tree *files = b->files;
@@ -228,25 +231,25 @@ static emlio_medium leading_medium(const builder *b)
                                                    : best;
 }
 
-static emlio_status add_file(builder *b, const emlio_tree_entry *file, emlio_medium lead,
+static emlio_status add_file(folder_index *b, const emlio_tree_entry *file, emlio_medium lead,
                              emlio_error *err)
 {
     size_t count;
-    const emlio_tree_entry *kin = find_kin(b->files, stem_of(file->path), &count);
+    const emlio_tree_entry *same_stem = find_same_stem(b->files, stem_of(file->path), &count);
     if (lead == EMLIO_MEDIUM_NONE
-            ? file != kin || emlio_filename_is_notice(emlio_text_basename(file->path))
+            ? file != same_stem || emlio_filename_is_notice(emlio_text_basename(file->path))
             : file->medium != lead || is_mask(b, file->path))
         return EMLIO_OK;
     /* Without a medium to go by, data.001, data.002 and so on would make one sample. */
-    if (lead == EMLIO_MEDIUM_NONE && count >= MOST_MEMBERS)
+    if (lead == EMLIO_MEDIUM_NONE && count >= MAX_MEMBERS)
         return emlio_fail(
             err, EMLIO_EDATA,
             "%s: %zu files differ from %s only in their extension; a sample has fewer than %d",
-            b->part->path, count, file->path, MOST_MEMBERS);
+            b->shard->path, count, file->path, MAX_MEMBERS);
     use(b, NULL, file);
-    for (size_t i = 0; i < count && b->sample.count < MOST_MEMBERS - 1; i++)
-        if (&kin[i] != file && (lead == EMLIO_MEDIUM_NONE || kin[i].medium != lead))
-            use(b, NULL, &kin[i]);
+    for (size_t i = 0; i < count && b->sample.count < MAX_MEMBERS - 1; i++)
+        if (&same_stem[i] != file && (lead == EMLIO_MEDIUM_NONE || same_stem[i].medium != lead))
+            use(b, NULL, &same_stem[i]);
     return finish_sample(b, emlio_span_of(file->path), file->path, err);
 }
 
@@ -256,7 +259,7 @@ static int by_path(const void *a, const void *b)
                   (*(const emlio_tree_entry *const *)b)->path);
 }
 
-static emlio_status add_files(builder *b, emlio_error *err)
+static emlio_status add_files(folder_index *b, emlio_error *err)
 {
     size_t count = emlio_tree_count(b->files);
     const emlio_tree_entry **order = calloc(count + 1, sizeof(emlio_tree_entry *));
@@ -275,21 +278,21 @@ static emlio_status add_files(builder *b, emlio_error *err)
 
 /* Annotation tools write backslashes, URLs and the folders of another machine, so leading folders
  * are dropped until the name is found. Only listed files are ever opened. */
-static const emlio_tree_entry *find_image(const builder *b, char *name)
+static const emlio_tree_entry *find_image(const folder_index *b, char *name)
 {
     for (char *at = name; (at = strchr(at, '\\'));)
         *at = '/';
     for (const char *at = name; *at; at += strcspn(at, "/"), at += *at == '/') {
         size_t count;
-        const emlio_tree_entry *kin = find_kin(b->files, stem_of(at), &count);
+        const emlio_tree_entry *same_stem = find_same_stem(b->files, stem_of(at), &count);
         for (size_t i = 0; i < count; i++)
-            if (strcmp(kin[i].path, at) == 0)
-                return &kin[i];
+            if (strcmp(same_stem[i].path, at) == 0)
+                return &same_stem[i];
     }
     return NULL;
 }
 
-static emlio_status add_annotated(builder *b, emlio_members walk, emlio_error *err)
+static emlio_status add_annotated(folder_index *b, emlio_members walk, emlio_error *err)
 {
     char *name = emlio_span_to_text(walk.key);
     if (!name)
@@ -301,7 +304,7 @@ static emlio_status add_annotated(builder *b, emlio_members walk, emlio_error *e
     if (mark && (*mark & GUESSED || (*mark && guessed))) {
         emlio_error_set(err, EMLIO_EDATA,
                         "%s lists %s, but the only match in %s is %s, which another image has too",
-                        b->folder->annotations->path, name, b->part->path, image->path);
+                        b->folder->annotations->path, name, b->shard->path, image->path);
         free(name);
         return EMLIO_EDATA;
     }
@@ -312,24 +315,24 @@ static emlio_status add_annotated(builder *b, emlio_members walk, emlio_error *e
         note(&b->missing, walk.key);
         add_member(b, "image", &(emlio_tree_entry){.path = (char *)EMLIO_MISSING_FILE});
     }
-    sample *s = &b->sample;
+    sample_members *s = &b->sample;
     s->count += emlio_members_next(&walk, &s->members[s->count]);
     emlio_status rc = finish_sample(b, walk.key, image ? image->path : name, err);
     free(name);
     return rc;
 }
 
-static emlio_status add_all_annotated(builder *b, emlio_manifest *manifest, emlio_error *err)
+static emlio_status add_all_annotated(folder_index *b, emlio_manifest *manifest, emlio_error *err)
 {
     const emlio_shard_file *annotations = b->folder->annotations;
     const emlio_index *index = &annotations->index;
     emlio_status rc = EMLIO_OK;
-    for (uint64_t i = 0; i < emlio_index_count(index) && rc == EMLIO_OK; i++)
+    for (uint64_t i = 0; i < index->count && rc == EMLIO_OK; i++)
         rc = add_annotated(b, emlio_members_of_record(index, emlio_index_record(index, i)), err);
-    tally missing = b->missing;
-    if (rc == EMLIO_OK && missing.count > 0 && missing.count == emlio_index_count(index))
+    warning_count missing = b->missing;
+    if (rc == EMLIO_OK && missing.count > 0 && missing.count == index->count)
         return emlio_fail(err, EMLIO_ESOURCE,
-                          "%s holds none of the images that %s lists, such as %.*s", b->part->path,
+                          "%s holds none of the images that %s lists, such as %.*s", b->shard->path,
                           annotations->path, (int)missing.first.size,
                           (const char *)missing.first.data);
     if (missing.count > 0)
@@ -347,55 +350,55 @@ static emlio_status add_all_annotated(builder *b, emlio_manifest *manifest, emli
     return rc;
 }
 
-static emlio_status report(const builder *b, const emlio_outline *listing, emlio_error *err)
+static emlio_status report(const folder_index *b, const emlio_outline *outline, emlio_error *err)
 {
     emlio_manifest *manifest = b->folder->manifest;
-    emlio_ignored_files leftovers = {listing, .format = emlio_shard_format(b->part)};
+    emlio_ignored_files ignored = {outline, .format = emlio_shard_format(b->shard)};
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < emlio_tree_count(b->files) && rc == EMLIO_OK; i++) {
         emlio_tree_entry file = emlio_tree_entries(b->files)[i];
         file.sidecar = false; /* or it would have been used */
         if (!b->used[i] && !is_mask(b, file.path))
-            rc = emlio_ignored_files_add(&leftovers, &file, err);
+            rc = emlio_ignored_files_add(&ignored, &file, err);
     }
-    emlio_ignored_files_finish(&leftovers);
+    emlio_ignored_files_finish(&ignored);
     if (b->unmasked.count > 0)
         emlio_manifest_warn(
             manifest, "%" PRIu64 " images have no mask in %s, such as %.*s; %s", b->unmasked.count,
-            b->part->masks.path, (int)b->unmasked.first.size, (const char *)b->unmasked.first.data,
+            b->shard->masks.path, (int)b->unmasked.first.size, (const char *)b->unmasked.first.data,
             b->folder->settings->skip_unmasked ? "they are left out"
                                                : "add &unmasked=skip to leave them out");
     return rc;
 }
 
-static bool locate_masks(builder *b)
+static bool locate_masks(folder_index *b)
 {
     const emlio_tree *masks = b->masks;
     char *path = emlio_absolute_path(masks->store, masks->root, "");
-    b->part->masks = (emlio_root){emlio_store_retain(masks->store), path};
+    b->shard->masks = (emlio_root){emlio_store_retain(masks->store), path};
     if (!path)
         return false;
     path[emlio_text_path_length(path)] = '\0';
-    size_t length = emlio_text_path_length(b->part->path);
-    if (strncmp(path, b->part->path, length) == 0 && (!path[length] || path[length] == '/'))
+    size_t length = emlio_text_path_length(b->shard->path);
+    if (strncmp(path, b->shard->path, length) == 0 && (!path[length] || path[length] == '/'))
         b->masks_within = path + length + (path[length] == '/');
     return true;
 }
 
-emlio_status emlio_file_samples_add(emlio_outline *listing, emlio_tree *masks,
-                                    emlio_shard_files *parts, emlio_error *err)
+emlio_status emlio_file_samples_add(emlio_outline *outline, emlio_tree *masks,
+                                    emlio_shard_files *shards, emlio_error *err)
 {
-    const emlio_folder *folder = listing->folder;
-    emlio_tree *files = &listing->branches->files;
-    emlio_shard_file *part =
+    const emlio_folder *folder = outline->folder;
+    emlio_tree *files = &outline->branches->files;
+    emlio_shard_file *shard =
         emlio_shard_file_new(files->store, files->root, EMLIO_WHOLE_FOLDER, &folder->stat);
-    emlio_status rc = emlio_shard_files_add(parts, part, err);
+    emlio_status rc = emlio_shard_files_add(shards, shard, err);
     if (rc != EMLIO_OK)
         return rc;
-    part->index.container = folder->annotations ? &emlio_container_coco : &emlio_container_files;
-    part->stat.version = part->stat.stamp = 0;
-    builder b = {folder, files, masks, part,
-                 .used = calloc(emlio_tree_count(files) + 1, sizeof *b.used)};
+    shard->index.container = folder->annotations ? &emlio_container_coco : &emlio_container_files;
+    shard->stat.version = shard->stat.stamp = 0;
+    folder_index b = {folder, files, masks, shard,
+                      .used = calloc(emlio_tree_count(files) + 1, sizeof *b.used)};
     sort_by_stem(files);
     sort_by_stem(masks);
     if (!b.used || (masks && !locate_masks(&b)))
@@ -406,9 +409,9 @@ emlio_status emlio_file_samples_add(emlio_outline *listing, emlio_tree *masks,
         rc =
             folder->annotations ? add_all_annotated(&b, folder->manifest, err) : add_files(&b, err);
     if (rc == EMLIO_OK)
-        rc = report(&b, listing, err);
-    emlio_stat_cover(&part->stat, part->index.fingerprint, part->index.fingerprint);
-    emlio_index_shrink(&part->index);
+        rc = report(&b, outline, err);
+    emlio_stat_cover(&shard->stat, shard->index.fingerprint, shard->index.fingerprint);
+    emlio_index_shrink(&shard->index);
     free(b.used);
     return rc;
 }

@@ -5,8 +5,8 @@
 
 #include "dataset/folder_outline.h"
 
-/* Appends one part. The listing is flat, and `masks` may be NULL. Both are reordered. */
-emlio_status emlio_file_samples_add(emlio_outline *listing, emlio_tree *masks,
-                                    emlio_shard_files *parts, emlio_error *err);
+/* Appends one shard. The outline is flat, and `masks` may be NULL. Both are reordered. */
+emlio_status emlio_file_samples_add(emlio_outline *outline, emlio_tree *masks,
+                                    emlio_shard_files *files, emlio_error *err);
 
 #endif

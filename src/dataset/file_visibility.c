@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "base/util.h"
-#include "dataset/probe.h"
+#include "dataset/indexer.h"
 #include "dataset/splits.h"
 #include "format/filename.h"
 #include "format/name_words.h"

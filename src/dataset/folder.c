@@ -10,26 +10,26 @@
 #include "dataset/layout.h"
 #include "dataset/splits.h"
 
-static emlio_status add_classes(emlio_outline *listing, emlio_layout layout,
-                                emlio_shard_files *parts, emlio_error *err)
+static emlio_status add_classes(emlio_outline *outline, emlio_layout layout,
+                                emlio_shard_files *shards, emlio_error *err)
 {
-    emlio_layout_check_splits(listing, layout);
-    emlio_ignored_files leftovers = {listing, .format = &emlio_format_folder};
+    emlio_layout_check_splits(outline, layout);
+    emlio_ignored_files ignored = {outline, .format = &emlio_format_folder};
     emlio_status rc = EMLIO_OK;
-    for (size_t b = 0; b < listing->count && rc == EMLIO_OK; b++) {
-        emlio_branch *branch = &listing->branches[b];
+    for (size_t b = 0; b < outline->count && rc == EMLIO_OK; b++) {
+        emlio_branch *branch = &outline->branches[b];
         if (b > 0)
-            rc = emlio_outline_take_class(listing, branch, layout == EMLIO_LAYOUT_IMAGE_CLASSES,
+            rc = emlio_outline_take_class(outline, branch, layout == EMLIO_LAYOUT_IMAGE_CLASSES,
                                           err);
         if (b > 0 && rc == EMLIO_OK)
-            rc = emlio_shard_files_add(parts, emlio_shard_file_retain(branch->class), err);
+            rc = emlio_shard_files_add(shards, emlio_shard_file_retain(branch->class), err);
         for (size_t i = 0; i < emlio_tree_count(&branch->files) && rc == EMLIO_OK; i++)
-            rc = emlio_ignored_files_add(&leftovers, &emlio_tree_entries(&branch->files)[i], err);
+            rc = emlio_ignored_files_add(&ignored, &emlio_tree_entries(&branch->files)[i], err);
     }
-    emlio_ignored_files_finish(&leftovers);
-    if (rc != EMLIO_OK || emlio_source_names_classes(listing->folder->settings))
+    emlio_ignored_files_finish(&ignored);
+    if (rc != EMLIO_OK || emlio_source_names_classes(outline->folder->settings))
         return rc;
-    return emlio_class_folders_examine(listing, err);
+    return emlio_class_folders_examine(outline, err);
 }
 
 static emlio_status list_masks(const emlio_folder *folder, emlio_folder *where,
@@ -46,17 +46,17 @@ static emlio_status list_masks(const emlio_folder *folder, emlio_folder *where,
     return rc == EMLIO_OK ? emlio_outline_flatten(masks, err) : rc;
 }
 
-static emlio_status add_files(emlio_outline *listing, emlio_shard_files *parts, emlio_error *err)
+static emlio_status add_files(emlio_outline *outline, emlio_shard_files *shards, emlio_error *err)
 {
-    const emlio_folder *folder = listing->folder;
+    const emlio_folder *folder = outline->folder;
     emlio_folder where;
     emlio_outline masks = {0};
-    emlio_status rc = emlio_outline_flatten(listing, err);
+    emlio_status rc = emlio_outline_flatten(outline, err);
     if (rc == EMLIO_OK && folder->masks.store)
         rc = list_masks(folder, &where, &masks, err);
     if (rc == EMLIO_OK) {
-        emlio_layout_check_splits(listing, EMLIO_LAYOUT_FILES);
-        rc = emlio_file_samples_add(listing, masks.branches ? &masks.branches->files : NULL, parts,
+        emlio_layout_check_splits(outline, EMLIO_LAYOUT_FILES);
+        rc = emlio_file_samples_add(outline, masks.branches ? &masks.branches->files : NULL, shards,
                                     err);
     }
     emlio_outline_free(&masks);
@@ -69,33 +69,33 @@ static int by_name(const void *a, const void *b)
 }
 
 /* Images are not opened to see whether they are shards, since there may be millions. */
-static emlio_status add_shard_files(emlio_outline *listing, emlio_shard_files *parts,
+static emlio_status add_shard_files(emlio_outline *outline, emlio_shard_files *shards,
                                     emlio_error *err)
 {
-    size_t first = parts->count;
-    emlio_status rc = emlio_outline_flatten(listing, err);
-    const emlio_tree *tree = &listing->branches->files;
+    size_t first = shards->count;
+    emlio_status rc = emlio_outline_flatten(outline, err);
+    const emlio_tree *tree = &outline->branches->files;
     for (size_t i = 0; i < emlio_tree_count(tree) && rc == EMLIO_OK; i++) {
         const emlio_tree_entry *file = &emlio_tree_entries(tree)[i];
         if (file->medium == EMLIO_MEDIUM_IMAGE) {
-            emlio_findings_ignore(emlio_outline_findings(listing), file->path,
+            emlio_findings_ignore(emlio_outline_findings(outline), file->path,
                                   "an image, beside shards");
             continue;
         }
-        emlio_shard_file *part =
+        emlio_shard_file *shard =
             emlio_shard_file_new(tree->store, tree->root, file->path, &file->stat);
-        if (part)
-            part->hints = listing->folder->settings->hints;
-        rc = emlio_shard_files_add(parts, part, err);
+        if (shard)
+            shard->hints = outline->folder->settings->hints;
+        rc = emlio_shard_files_add(shards, shard, err);
     }
-    if (parts->count > first)
-        qsort(parts->items + first, parts->count - first, sizeof(emlio_shard_file *), by_name);
+    if (shards->count > first)
+        qsort(shards->items + first, shards->count - first, sizeof(emlio_shard_file *), by_name);
     return rc;
 }
 
 /* A split's folder is read as if it had been named, so that the folders in it are the classes. */
-static emlio_status survey_split(const emlio_folder *outer, const char *name,
-                                 emlio_shard_files *parts, emlio_error *err)
+static emlio_status discover_split(const emlio_folder *outer, const char *name,
+                                   emlio_shard_files *shards, emlio_error *err)
 {
     emlio_folder inner = *outer;
     char *path = emlio_text_join_path(outer->path, name);
@@ -106,19 +106,19 @@ static emlio_status survey_split(const emlio_folder *outer, const char *name,
     inner.within_split = inner.split && emlio_split_locate(name, inner.split) > 0;
     emlio_status rc = emlio_store_stat(inner.store, path, inner.watch, &inner.stat, err);
     if (rc == EMLIO_OK)
-        rc = emlio_folder_discover(&inner, parts, err);
+        rc = emlio_folder_discover(&inner, shards, err);
     free(path);
     return rc;
 }
 
 /* The one folder that is the chosen split, if the root's own entries show that. Then the others
  * need not be listed. */
-static const emlio_branch *find_split(const emlio_outline *listing)
+static const emlio_branch *find_split(const emlio_outline *outline)
 {
-    const emlio_folder *folder = listing->folder;
+    const emlio_folder *folder = outline->folder;
     if (!emlio_folder_wants_one_split(folder) || folder->masks.store)
         return NULL;
-    const emlio_tree *files = &listing->branches->files;
+    const emlio_tree *files = &outline->branches->files;
     bool has_data = false;
     for (size_t i = 0; i < emlio_tree_count(files); i++) {
         const char *name = emlio_tree_entries(files)[i].path;
@@ -130,7 +130,7 @@ static const emlio_branch *find_split(const emlio_outline *listing)
     }
     const emlio_branch *found = NULL;
     size_t count = 0;
-    for (const emlio_branch *b = listing->branches + 1; b < listing->branches + listing->count;
+    for (const emlio_branch *b = outline->branches + 1; b < outline->branches + outline->count;
          b++) {
         if (strcasecmp(b->folder.path, folder->split) == 0)
             return b;
@@ -138,19 +138,19 @@ static const emlio_branch *find_split(const emlio_outline *listing)
             found = b;
     }
     /* The only folder may be named as another split is, as in training_data/val. */
-    if (listing->count == 2 && !has_data &&
-        emlio_split_is_named(emlio_span_of(listing->branches[1].folder.path)))
-        return &listing->branches[1];
+    if (outline->count == 2 && !has_data &&
+        emlio_split_is_named(emlio_span_of(outline->branches[1].folder.path)))
+        return &outline->branches[1];
     return count == 1 ? found : NULL;
 }
 
 /* A split may lack some classes, which must not shift its labels. So it is numbered by the classes
  * of the training split, if those include its own. */
-static emlio_status add_missing_classes(const emlio_outline *listing, const emlio_branch *chosen,
+static emlio_status add_missing_classes(const emlio_outline *outline, const emlio_branch *chosen,
                                         emlio_shard_files classes, emlio_error *err)
 {
-    const emlio_folder *folder = listing->folder;
-    const emlio_branch *train = listing->branches + 1, *end = listing->branches + listing->count;
+    const emlio_folder *folder = outline->folder;
+    const emlio_branch *train = outline->branches + 1, *end = outline->branches + outline->count;
     while (train < end && emlio_split_locate(train->folder.path, "train") == 0)
         train++;
     if (train == end || train == chosen || !emlio_is_shard(classes.items[0]) ||
@@ -159,7 +159,7 @@ static emlio_status add_missing_classes(const emlio_outline *listing, const emli
     char *path = emlio_text_join_path(folder->path, train->folder.path);
     emlio_tree tree = {folder->store, .root = path};
     emlio_status rc = path ? emlio_tree_list(&tree, folder->watch, err) : emlio_fail_memory(err);
-    emlio_findings *findings = emlio_outline_findings(listing);
+    emlio_findings *findings = emlio_outline_findings(outline);
     emlio_strvec names = {0};
     for (size_t i = 0; i < emlio_tree_count(&tree); i++)
         if (emlio_tree_entries(&tree)[i].stat.kind == EMLIO_ENTRY_FOLDER)
@@ -175,25 +175,25 @@ static emlio_status add_missing_classes(const emlio_outline *listing, const emli
     return rc;
 }
 
-static void ignore_other_splits(const emlio_outline *listing, const emlio_branch *chosen)
+static void ignore_other_splits(const emlio_outline *outline, const emlio_branch *chosen)
 {
-    emlio_findings *findings = emlio_outline_findings(listing);
-    const emlio_tree *files = &listing->branches->files;
+    emlio_findings *findings = emlio_outline_findings(outline);
+    const emlio_tree *files = &outline->branches->files;
     for (size_t i = 0; i < emlio_tree_count(files); i++)
-        emlio_split_ignore(findings, emlio_tree_entries(files)[i].path, listing->folder->split);
-    for (const emlio_branch *b = listing->branches + 1; b < listing->branches + listing->count; b++)
+        emlio_split_ignore(findings, emlio_tree_entries(files)[i].path, outline->folder->split);
+    for (const emlio_branch *b = outline->branches + 1; b < outline->branches + outline->count; b++)
         if (b != chosen)
-            emlio_split_ignore(findings, b->folder.path, listing->folder->split);
+            emlio_split_ignore(findings, b->folder.path, outline->folder->split);
 }
 
 /* Adds the folders of the chosen splits, if they lie side by side and hold all the samples. If
  * they do not, as in cat/train and dog/train, the classes lie above them. */
-static void find_split_folders(const emlio_outline *listing, emlio_strvec *found)
+static void find_split_folders(const emlio_outline *outline, emlio_strvec *found)
 {
-    const char *one = emlio_source_one_split(listing->folder->settings);
-    emlio_findings *findings = emlio_outline_findings(listing);
+    const char *one = emlio_source_one_split(outline->folder->settings);
+    emlio_findings *findings = emlio_outline_findings(outline);
     emlio_bytes room = {0};
-    emlio_names folders = emlio_outline_folders(listing, true, &room);
+    emlio_names folders = emlio_outline_folders(outline, true, &room);
     emlio_split_pair pair = emlio_splits_find(folders, true, findings);
     size_t parent = pair.parent;
     if (one && folders.count > 0) {
@@ -202,7 +202,7 @@ static void find_split_folders(const emlio_outline *listing, emlio_strvec *found
             parent--;
     }
     bool apart = (!one && pair.first.size == 0) ||
-                 emlio_branch_samples(listing->branches) > listing->branches->illustrations;
+                 emlio_branch_samples(outline->branches) > outline->branches->illustrations;
     for (size_t i = 0; i < folders.count && !apart; i++) {
         const char *path = folders.items[i];
         apart = strncmp(path, folders.items[0], parent) != 0 || strlen(path) <= parent;
@@ -224,82 +224,84 @@ static bool lies_in_any(const char *path, const emlio_strvec *folders)
     return false;
 }
 
-static emlio_status add_splits(const emlio_outline *listing, const emlio_strvec *folders,
-                               emlio_shard_files *parts, emlio_error *err)
+static emlio_status add_splits(const emlio_outline *outline, const emlio_strvec *folders,
+                               emlio_shard_files *shards, emlio_error *err)
 {
-    emlio_ignored_files leftovers = {listing, .format = &emlio_format_folder};
+    emlio_ignored_files ignored = {outline, .format = &emlio_format_folder};
     emlio_status rc = EMLIO_OK;
-    for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++)
+    for (const emlio_branch *b = outline->branches; b < outline->branches + outline->count; b++)
         for (size_t i = 0; i < emlio_tree_count(&b->files) && rc == EMLIO_OK; i++)
             if (!lies_in_any(emlio_tree_entries(&b->files)[i].path, folders))
-                rc = emlio_ignored_files_add(&leftovers, &emlio_tree_entries(&b->files)[i], err);
-    emlio_ignored_files_finish(&leftovers);
+                rc = emlio_ignored_files_add(&ignored, &emlio_tree_entries(&b->files)[i], err);
+    emlio_ignored_files_finish(&ignored);
     for (size_t i = 0; i < folders->count && rc == EMLIO_OK; i++)
-        rc = survey_split(listing->folder, folders->items[i], parts, err);
+        rc = discover_split(outline->folder, folders->items[i], shards, err);
     return rc;
 }
 
-static emlio_status add_contents(emlio_outline *listing, emlio_shard_files *parts, emlio_error *err)
+static emlio_status add_contents(emlio_outline *outline, emlio_shard_files *shards,
+                                 emlio_error *err)
 {
     emlio_layout layout;
-    emlio_status rc = emlio_layout_choose(listing, &layout, err);
+    emlio_status rc = emlio_layout_choose(outline, &layout, err);
     if (rc != EMLIO_OK)
         return rc;
     if (layout == EMLIO_LAYOUT_SHARDS)
-        return add_shard_files(listing, parts, err);
+        return add_shard_files(outline, shards, err);
     if (layout == EMLIO_LAYOUT_FILES)
-        return add_files(listing, parts, err);
+        return add_files(outline, shards, err);
     emlio_strvec splits = {0};
-    if (listing->folder->split)
-        find_split_folders(listing, &splits);
-    rc = splits.count > 0 ? add_splits(listing, &splits, parts, err)
-                          : add_classes(listing, layout, parts, err);
+    if (outline->folder->split)
+        find_split_folders(outline, &splits);
+    rc = splits.count > 0 ? add_splits(outline, &splits, shards, err)
+                          : add_classes(outline, layout, shards, err);
     emlio_strvec_free(&splits);
     return rc;
 }
 
-static bool is_empty(const emlio_outline *listing)
+static bool is_empty(const emlio_outline *outline)
 {
-    for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++)
+    for (const emlio_branch *b = outline->branches; b < outline->branches + outline->count; b++)
         if (b->class || emlio_tree_count(&b->files) > 0)
             return false;
     return true;
 }
 
 /* What the root holds, for a message. */
-static bool name_entries(const emlio_outline *listing, emlio_strvec *names)
+static bool name_entries(const emlio_outline *outline, emlio_strvec *names)
 {
     const size_t enough = 64;
     bool added = true;
-    for (size_t i = 1; i < EMLIO_MIN(listing->count, enough) && added; i++)
-        added = emlio_strvec_add(names, listing->branches[i].folder.path);
-    const emlio_tree *files = &listing->branches->files;
+    for (size_t i = 1; i < EMLIO_MIN(outline->count, enough) && added; i++)
+        added = emlio_strvec_add(names, outline->branches[i].folder.path);
+    const emlio_tree *files = &outline->branches->files;
     for (size_t i = 0; i < EMLIO_MIN(emlio_tree_count(files), enough) && added; i++)
         added = emlio_strvec_add(names, emlio_tree_entries(files)[i].path);
     return added;
 }
 
-static emlio_status walk_and_add(emlio_outline *listing, emlio_shard_files *parts, emlio_error *err)
+static emlio_status walk_and_add(emlio_outline *outline, emlio_shard_files *shards,
+                                 emlio_error *err)
 {
-    const emlio_folder *folder = listing->folder;
+    const emlio_folder *folder = outline->folder;
     bool one_split = emlio_folder_wants_one_split(folder);
     emlio_strvec seen = {0};
-    emlio_status rc = one_split && !name_entries(listing, &seen)
+    emlio_status rc = one_split && !name_entries(outline, &seen)
                           ? emlio_fail_memory(err)
-                          : emlio_outline_walk(listing, emlio_layout_expects_classes(listing), err);
-    if (rc == EMLIO_OK && !(one_split && is_empty(listing)))
-        rc = add_contents(listing, parts, err);
+                          : emlio_outline_walk(outline, emlio_layout_expects_classes(outline), err);
+    if (rc == EMLIO_OK && !(one_split && is_empty(outline)))
+        rc = add_contents(outline, shards, err);
     else if (rc == EMLIO_OK && !folder->matched)
         rc = emlio_split_fail_absent(emlio_strvec_view(&seen), folder->path, folder->split, err);
     emlio_strvec_free(&seen);
     return rc;
 }
 
-static bool holds_splits(const emlio_outline *listing)
+static bool holds_splits(const emlio_outline *outline)
 {
-    emlio_findings *findings = emlio_outline_findings(listing);
+    emlio_findings *findings = emlio_outline_findings(outline);
     emlio_strvec names = {0};
-    findings->failed |= !name_entries(listing, &names);
+    findings->failed |= !name_entries(outline, &names);
     size_t kept = 0;
     for (size_t i = 0; i < names.count; i++) {
         char *name = names.items[i];
@@ -315,26 +317,26 @@ static bool holds_splits(const emlio_outline *listing)
     return found;
 }
 
-emlio_status emlio_folder_discover(const emlio_folder *folder, emlio_shard_files *parts,
+emlio_status emlio_folder_discover(const emlio_folder *folder, emlio_shard_files *shards,
                                    emlio_error *err)
 {
     emlio_folder own = *folder;
-    emlio_outline listing;
-    emlio_status rc = emlio_outline_begin(&listing, &own, err);
-    if (rc == EMLIO_OK && own.within_split && !holds_splits(&listing))
+    emlio_outline outline;
+    emlio_status rc = emlio_outline_begin(&outline, &own, err);
+    if (rc == EMLIO_OK && own.within_split && !holds_splits(&outline))
         own.split = NULL;
-    const emlio_branch *split = rc == EMLIO_OK ? find_split(&listing) : NULL;
-    size_t first = parts->count;
+    const emlio_branch *split = rc == EMLIO_OK ? find_split(&outline) : NULL;
+    size_t first = shards->count;
     if (split) {
-        ignore_other_splits(&listing, split);
-        rc = survey_split(&own, split->folder.path, parts, err);
+        ignore_other_splits(&outline, split);
+        rc = discover_split(&own, split->folder.path, shards, err);
     } else if (rc == EMLIO_OK) {
-        rc = walk_and_add(&listing, parts, err);
+        rc = walk_and_add(&outline, shards, err);
     }
-    if (split && rc == EMLIO_OK && parts->count > first)
-        rc = add_missing_classes(&listing, split,
-                                 (emlio_shard_files){parts->items + first, parts->count - first, 0},
-                                 err);
-    emlio_outline_free(&listing);
+    if (split && rc == EMLIO_OK && shards->count > first)
+        rc = add_missing_classes(
+            &outline, split, (emlio_shard_files){shards->items + first, shards->count - first, 0},
+            err);
+    emlio_outline_free(&outline);
     return rc;
 }

@@ -1,5 +1,5 @@
-/* Turns a folder into parts: class folders, one part of samples that are files of their own, or
- * files that may be shards. Listing also indexes the first two. */
+/* Turns a folder into shard files: class folders, one shard of samples that are files of their own,
+ * or files that may be shards. The first two are indexed as they are listed. */
 #ifndef EMLIO_DATASET_FOLDER_H
 #define EMLIO_DATASET_FOLDER_H
 
@@ -28,8 +28,8 @@ static inline bool emlio_folder_wants_one_split(const emlio_folder *folder)
     return folder->split && emlio_source_one_split(folder->settings);
 }
 
-/* Appends its parts in their order. */
-emlio_status emlio_folder_discover(const emlio_folder *folder, emlio_shard_files *parts,
+/* Appends its shard files in their order. */
+emlio_status emlio_folder_discover(const emlio_folder *folder, emlio_shard_files *files,
                                    emlio_error *err);
 
 #endif

@@ -4,43 +4,43 @@
 
 #include "base/parallel_for.h"
 #include "dataset/checksums.h"
-#include "dataset/segments.h"
+#include "dataset/shard_reader.h"
 
 enum {
-    PIECE_BYTES = 4096,
-    MOST_PIECES = 16,
+    SEGMENT_BYTES = 4096,
+    MAX_SEGMENTS = 16,
     /* The shards that stand for a dataset are those whose names hash lowest. Whoever holds a file
      * of it therefore picks every one of them that they hold. */
     CHOSEN_SHARDS = 32
 };
 
-typedef struct pieces {
-    emlio_segment segments[MOST_PIECES];
+typedef struct segment_list {
+    emlio_segment segments[MAX_SEGMENTS];
     size_t count;
-} pieces;
+} segment_list;
 
 /* The middle, since files of one kind begin and end alike. */
-static void add_middle(pieces *p, emlio_segment whole)
+static void add_middle(segment_list *p, emlio_segment whole)
 {
-    size_t size = EMLIO_MIN(whole.size, PIECE_BYTES);
+    size_t size = EMLIO_MIN(whole.size, SEGMENT_BYTES);
     whole.offset += (whole.size - size) / 2;
     whole.size = size;
-    if (size > 0 && p->count < MOST_PIECES)
+    if (size > 0 && p->count < MAX_SEGMENTS)
         p->segments[p->count++] = whole;
 }
 
-static void choose_ranges(pieces *p, const emlio_index *index)
+static void choose_ranges(segment_list *p, const emlio_index *index)
 {
-    uint64_t bytes = index->data_size, parts = index->container->identity_samples;
-    for (uint64_t i = 0; i < parts; i++) {
-        uint64_t first = bytes * i / parts, end = bytes * (i + 1) / parts;
+    uint64_t bytes = index->data_size, files = index->container->identity_samples;
+    for (uint64_t i = 0; i < files; i++) {
+        uint64_t first = bytes * i / files, end = bytes * (i + 1) / files;
         add_middle(p, (emlio_segment){.offset = index->data_offset + first, .size = end - first});
     }
 }
 
-static void choose_members(pieces *p, const emlio_shard_file *file, uint64_t wanted)
+static void choose_members(segment_list *p, const emlio_shard_file *file, uint64_t wanted)
 {
-    uint64_t count = emlio_index_count(&file->index);
+    uint64_t count = file->index.count;
     wanted = EMLIO_MIN(wanted, count);
     for (uint64_t i = 0; i < wanted; i++) {
         const emlio_record *record =
@@ -57,13 +57,13 @@ static void choose_members(pieces *p, const emlio_shard_file *file, uint64_t wan
 static emlio_status sample(const emlio_shard_file *file, emlio_object *object,
                            const emlio_watch *watch, uint64_t *digest, emlio_error *err)
 {
-    pieces p = {0};
+    segment_list p = {0};
     if (file->index.container->page_checksums)
         choose_ranges(&p, &file->index);
     else
         choose_members(&p, file, file->index.container->identity_samples);
     *digest = 0;
-    uint8_t *bytes = malloc(p.count * PIECE_BYTES + 1);
+    uint8_t *bytes = malloc(p.count * SEGMENT_BYTES + 1);
     if (!bytes)
         return emlio_fail_memory(err);
     size_t size = 0;
@@ -158,7 +158,7 @@ static uint64_t last_chosen(const emlio_manifest *manifest)
     return lowest[CHOSEN_SHARDS - 1];
 }
 
-static emlio_status learn_part(emlio_parallel *run, void *context, size_t number, emlio_error *err)
+static emlio_status learn_file(emlio_parallel *run, void *context, size_t number, emlio_error *err)
 {
     return emlio_identity_learn_file(((emlio_shard_file **)context)[number],
                                      emlio_parallel_watch(run), err);
@@ -167,20 +167,20 @@ static emlio_status learn_part(emlio_parallel *run, void *context, size_t number
 emlio_status emlio_identity_learn(const emlio_manifest *manifest, bool all,
                                   const emlio_watch *watch, emlio_error *err)
 {
-    emlio_bytes parts = {0};
+    emlio_bytes files = {0};
     uint64_t last = last_chosen(manifest);
     for (size_t i = 0; i < manifest->shard_count; i++) {
         const emlio_shard *shard = &manifest->shards[i];
         if (shard->file && emlio_shard_needs_identity(shard) &&
             !atomic_load(&shard->file->sampled) &&
             (rank_of(shard) <= last || (all && emlio_shard_is_local(shard->file))))
-            emlio_bytes_add(&parts, &shard->file, sizeof(emlio_shard_file *));
+            emlio_bytes_add(&files, &shard->file, sizeof(emlio_shard_file *));
     }
-    emlio_status rc = parts.failed ? emlio_fail_memory(err)
-                                   : emlio_parallel_for(learn_part, parts.data,
-                                                        parts.size / sizeof(emlio_shard_file *),
+    emlio_status rc = files.failed ? emlio_fail_memory(err)
+                                   : emlio_parallel_for(learn_file, files.data,
+                                                        files.size / sizeof(emlio_shard_file *),
                                                         "sampling", watch, err);
-    emlio_bytes_free(&parts);
+    emlio_bytes_free(&files);
     return rc;
 }
 

@@ -8,19 +8,20 @@
 #include "dataset/manifest.h"
 #include "dataset/shard_file.h"
 
-/* Samples a part, unless that has been done. It stays unknown if a file is not as it was listed. */
-emlio_status emlio_identity_learn_file(emlio_shard_file *part, const emlio_watch *watch,
+/* Samples a shard, unless that has been done. It stays unknown if a file is not as it was listed.
+ */
+emlio_status emlio_identity_learn_file(emlio_shard_file *file, const emlio_watch *watch,
                                        emlio_error *err);
 
-/* The ctime of one of a part's files has moved, and its version has not. That may be a `cp -p` over
- * it, so it is `harmless` only if something else accounts for it, such as a chmod, a link or an
- * unlink, and a shard's sample is as it was. `now` is the state of the open file. */
-emlio_status emlio_identity_check_touch(emlio_shard_file *part, emlio_object *object,
+/* The ctime of one of a shard's files has moved, and its version has not. That may be a `cp -p`
+ * over it, so it is `harmless` only if something else accounts for it, such as a chmod, a link or
+ * an unlink, and a shard's sample is as it was. `now` is the state of the open file. */
+emlio_status emlio_identity_check_touch(emlio_shard_file *file, emlio_object *object,
                                         emlio_stat now, const emlio_watch *watch, bool *harmless,
                                         emlio_error *err);
 
-/* Samples the open file again. `*same` is whether that gave the part's digest. */
-emlio_status emlio_identity_compare(const emlio_shard_file *part, emlio_object *object,
+/* Samples the open file again. `*same` is whether that gave the shard's digest. */
+emlio_status emlio_identity_compare(const emlio_shard_file *file, emlio_object *object,
                                     const emlio_watch *watch, bool *same, emlio_error *err);
 
 /* Samples those shards that this process reads and has not sampled yet: the few that stand for the
@@ -42,7 +43,7 @@ static inline uint64_t emlio_manifest_cache_version(const emlio_manifest *manife
            emlio_manifest_identity(manifest).sampled;
 }
 
-/* Checksums have the last word: a sample that was taken later may have caught rot. */
+/* Checksums have the last word: a sample that was taken later may have caught bit rot. */
 static inline bool emlio_identities_differ(emlio_identity a, emlio_identity b)
 {
     if (a.checksum && b.checksum)

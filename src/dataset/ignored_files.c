@@ -3,7 +3,7 @@
 #include <ctype.h>
 
 #include "base/text.h"
-#include "dataset/probe.h"
+#include "dataset/indexer.h"
 
 enum {
     MOST_OPENED = 64,

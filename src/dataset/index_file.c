@@ -1,5 +1,8 @@
 /* A file is a header and then the sections, in this machine's byte order. Another layout or byte
- * order has another magic number, and so is a miss. */
+ * order has another magic number, and so is a miss.
+ *
+ * An archive is a magic line, and then entries: a key, and an index with that as its stamp. A key
+ * of 0 ends it. */
 #include "dataset/index_file.h"
 
 #include <errno.h>
@@ -181,5 +184,141 @@ emlio_status emlio_index_save(const char *index_dir, const emlio_shard_file *sha
     if (!emlio_atomic_write_with(path, write_index, &stored))
         rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot keep indexes in %s", index_dir);
     free(path);
+    return rc;
+}
+
+static const char archive_magic[] = "EMLIO indexes\n";
+
+/* The last component of the name is enough, so the source may be written differently elsewhere. */
+static uint64_t key_of(const emlio_shard_file *shard)
+{
+    const char *name = emlio_text_basename(shard->name);
+    return emlio_hash_bytes(emlio_hash_number(shard->stat.version, shard->stat.size), name,
+                            strlen(name)) |
+           1;
+}
+
+typedef struct keyed_shard {
+    uint64_t key;
+    emlio_shard_file *shard;
+} keyed_shard;
+
+static int by_key(const void *left, const void *right)
+{
+    uint64_t a = ((const keyed_shard *)left)->key, b = ((const keyed_shard *)right)->key;
+    return (a > b) - (a < b);
+}
+
+/* Sorted. Different files with one key cannot be told apart, so they are left without a shard. */
+static keyed_shard *list_keys(const emlio_shard_files *shards)
+{
+    keyed_shard *keys = calloc(shards->count + 1, sizeof *keys);
+    for (size_t i = 0; keys && i < shards->count; i++)
+        keys[i] = (keyed_shard){key_of(shards->items[i]), shards->items[i]};
+    if (keys)
+        qsort(keys, shards->count, sizeof *keys, by_key);
+    for (size_t i = 1; keys && i < shards->count; i++)
+        if (keys[i - 1].key == keys[i].key)
+            keys[i - 1].shard = keys[i].shard = NULL;
+    return keys;
+}
+
+static bool is_exported(const emlio_index *index)
+{
+    return index->container && index->container->is_valid &&
+           !index->container->format->file_per_sample;
+}
+
+typedef struct key_list {
+    keyed_shard *keys;
+    size_t count;
+} key_list;
+
+static bool write_entries(FILE *file, const void *context)
+{
+    const key_list *all = context;
+    bool written = fputs(archive_magic, file) >= 0;
+    for (const keyed_shard *k = all->keys; k < all->keys + all->count && written; k++)
+        if (k->shard && is_exported(&k->shard->index))
+            written = fwrite(&k->key, sizeof k->key, 1, file) == 1 &&
+                      emlio_index_write(file, k->key, &k->shard->index);
+    return written && fwrite(&(uint64_t){0}, sizeof(uint64_t), 1, file) == 1;
+}
+
+static bool has_magic(emlio_span start)
+{
+    return emlio_span_take_prefix(&start, archive_magic);
+}
+
+static const emlio_file_kind archive_kind = {"a file of exported indexes", has_magic};
+
+emlio_status emlio_index_archive_check_path(const char *path, emlio_error *err)
+{
+    return emlio_check_output(path, &archive_kind, err);
+}
+
+emlio_status emlio_index_archive_export(const emlio_shard_files *files, const char *path,
+                                        emlio_error *err)
+{
+    key_list all = {list_keys(files), files->count};
+    if (!all.keys)
+        return emlio_fail_memory(err);
+    emlio_status rc = emlio_write_output(path, &archive_kind, write_entries, &all, err);
+    free(all.keys);
+    return rc;
+}
+
+/* EMLIO_END at a fault in the file. */
+static emlio_status read_entries(FILE *file, const keyed_shard *keys, size_t count,
+                                 const char *folder, size_t *unmatched, emlio_error *err)
+{
+    char start[sizeof archive_magic];
+    if (!fgets(start, sizeof start, file) || strcmp(start, archive_magic) != 0)
+        return EMLIO_END;
+    emlio_status rc = EMLIO_OK;
+    for (keyed_shard entry = {0}; rc == EMLIO_OK;) {
+        emlio_index index;
+        if (fread(&entry.key, sizeof entry.key, 1, file) != 1)
+            return EMLIO_END;
+        if (entry.key == 0)
+            break;
+        if (!emlio_index_read(file, entry.key, &index))
+            return EMLIO_END;
+        const keyed_shard *found = bsearch(&entry, keys, count, sizeof *keys, by_key);
+        *unmatched += !found || !found->shard;
+        if (!is_exported(&index))
+            rc = EMLIO_END;
+        else if (found && found->shard)
+            rc = emlio_index_save(folder, found->shard, &index, err);
+        emlio_index_free(&index);
+    }
+    return rc;
+}
+
+emlio_status emlio_index_archive_import(const char *path, const char *index_dir,
+                                        const emlio_shard_files *shards, emlio_manifest *manifest,
+                                        emlio_error *err)
+{
+    if (!index_dir)
+        return emlio_fail(err, EMLIO_ESOURCE,
+                          "there is no folder to keep indexes in: set $EMLIO_INDEX_DIR");
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", path);
+    keyed_shard *keys = list_keys(shards);
+    size_t unmatched = 0;
+    emlio_status rc = keys ? read_entries(file, keys, shards->count, index_dir, &unmatched, err)
+                           : emlio_fail_memory(err);
+    fclose(file);
+    free(keys);
+    if (rc == EMLIO_END)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "%s is damaged, or is not from `emlio index --export` of this release",
+                          path);
+    if (unmatched > 0)
+        emlio_manifest_warn(manifest,
+                            "%zu indexes in %s match no shard here in name, size and version (the "
+                            "ETag, or the time of last change)",
+                            unmatched, path);
     return rc;
 }

@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 
+#include "dataset/manifest.h"
 #include "dataset/shard_file.h"
 
 /* Fills `index`, if one was stored for the shard's file as it now is. With `any_ctime`, the file's
@@ -19,5 +20,21 @@ emlio_status emlio_index_save(const char *index_dir, const emlio_shard_file *sha
 /* The same form within another file. It is read only if it was written with that stamp. */
 bool emlio_index_read(FILE *file, uint64_t stamp, emlio_index *index);
 bool emlio_index_write(FILE *file, uint64_t stamp, const emlio_index *index);
+
+/* An archive has the indexes of a dataset's shards, so that of many machines only one reads the
+ * shards to index them. An index is taken for a shard of the same name, size and version. */
+
+/* Fails if exporting to `path` would replace anything but an earlier export. Exporting checks this
+ * too, but only after the indexing. */
+emlio_status emlio_index_archive_check_path(const char *path, emlio_error *err);
+
+/* The file appears whole or not at all. Folders and token files have nothing to export. */
+emlio_status emlio_index_archive_export(const emlio_shard_files *files, const char *path,
+                                        emlio_error *err);
+
+/* Gives indexes to the shards that match, and stores them. */
+emlio_status emlio_index_archive_import(const char *path, const char *index_dir,
+                                        const emlio_shard_files *shards, emlio_manifest *manifest,
+                                        emlio_error *err);
 
 #endif

@@ -1,32 +1,39 @@
-/* Gives parts their indexes: stored ones while they are current, and otherwise new ones. Shards
- * get their stored checksums too. */
+/* Probes files for what they are, and gives shards their indexes: stored ones while they are
+ * current, and otherwise new ones. Shards get their stored checksums too. */
 #ifndef EMLIO_DATASET_INDEXER_H
 #define EMLIO_DATASET_INDEXER_H
 
+#include "dataset/folder_tree.h"
 #include "dataset/manifest.h"
 #include "dataset/shard_file.h"
 #include "store/registry.h"
 
 /* Fill in the first five members and leave the rest zero. */
 typedef struct emlio_indexer {
-    char *folder;    /* the cache folder, or NULL */
-    int64_t timeout; /* of far stores */
+    char *folder;    /* the index folder, or NULL */
+    int64_t timeout; /* of remote stores */
     const emlio_watch *watch;
     bool salvage;                      /* a damaged file gets a `fault`, and the work goes on */
     const emlio_store_registry *front; /* or NULL */
 
-    const emlio_shard_files *parts;
+    const emlio_shard_files *files;
     atomic_uint_fast64_t built;
     atomic_bool unsaved;
     emlio_error why_unsaved; /* written by whoever sets `unsaved` */
 } emlio_indexer;
 
-/* Works on the parts that have not been examined, and on those that were passed over but now may
+/* Works on the files that have not been probed, and on those that were skipped but now may
  * have any format. */
-emlio_status emlio_indexer_run(emlio_indexer *indexer, const emlio_shard_files *parts,
+emlio_status emlio_indexer_run(emlio_indexer *indexer, const emlio_shard_files *files,
                                emlio_error *err);
 
 /* Notes how many indexes were built, and warns if they could not be kept. */
 void emlio_indexer_report(emlio_indexer *indexer, emlio_manifest *manifest);
+
+/* Whether a file begins as a shard does that cannot be metadata, such as a TFRecord or tar. `what`
+ * may be NULL. */
+emlio_status emlio_probe_is_shard(const emlio_store *store, const char *root,
+                                  const emlio_tree_entry *file, bool *is_shard, emlio_content *what,
+                                  emlio_error *err);
 
 #endif

@@ -117,7 +117,7 @@ static void compare_class(table *t, const emlio_shard_file *class, size_t label)
     char numbers[2][24];
     for (size_t from = 0; from < 2; from++)
         snprintf(numbers[from], sizeof numbers[from], "%zu", label + from);
-    for (uint64_t i = 0; i < EMLIO_MIN(emlio_index_count(&class->index), SAMPLES_COMPARED); i++) {
+    for (uint64_t i = 0; i < EMLIO_MIN(class->index.count, SAMPLES_COMPARED); i++) {
         bool unused;
         emlio_members sample =
             emlio_members_of_record(&class->index, emlio_index_record(&class->index, i));

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "dataset/indexer.h"
 #include "dataset/mask_names.h"
-#include "dataset/probe.h"
 #include "dataset/splits.h"
 #include "dataset/stated_counts.h"
 #include "format/container.h"

@@ -10,7 +10,7 @@
 #include "format/packed.h"
 
 enum {
-    MOST_WARNINGS = 20
+    MAX_WARNINGS = 20
 };
 
 static bool keep_names(emlio_manifest *manifest, emlio_shard *shard)
@@ -25,16 +25,32 @@ static bool keep_names(emlio_manifest *manifest, emlio_shard *shard)
     return !shard->format->is_class || emlio_strvec_add(&manifest->classes, shard->name);
 }
 
+/* Rows are documents or samples of their own, which a window must not join. */
+static bool windows_cross_rows(const emlio_tokens *tokens)
+{
+    /* Windows begin at every multiple of the greatest common divisor of the row and the stride. */
+    uint64_t divisor = tokens->row;
+    for (uint64_t other = tokens->windows.stride; other > 0;) {
+        uint64_t rest = divisor % other;
+        divisor = other;
+        other = rest;
+    }
+    return tokens->row > 0 && tokens->windows.length > divisor;
+}
+
 bool emlio_shard_cut(emlio_shard *shard, emlio_windows chosen)
 {
     if (!shard->encoding->is_window)
         return true;
     emlio_tokens *tokens = &shard->tokens;
     tokens->windows = emlio_windows_choose(tokens->windows, chosen);
-    uint64_t count = emlio_windows_count(tokens->count, tokens->windows);
+    emlio_windows windows = tokens->windows;
+    uint64_t count = 0;
+    if (windows.length > 0 && windows.stride > 0 && tokens->count >= windows.length)
+        count = (tokens->count - windows.length) / windows.stride + 1;
     shard->count = (uint32_t)count;
-    shard->bytes = count * tokens->windows.length * emlio_dtype_width(tokens->dtype);
-    return count <= UINT32_MAX && !emlio_windows_cross_rows(tokens);
+    shard->bytes = count * windows.length * emlio_dtype_width(tokens->dtype);
+    return count <= UINT32_MAX && !windows_cross_rows(tokens);
 }
 
 emlio_status emlio_manifest_add(emlio_manifest *manifest, const emlio_shard *shard,
@@ -50,7 +66,7 @@ emlio_status emlio_manifest_add(emlio_manifest *manifest, const emlio_shard *sha
     }
     emlio_shard copy = *shard;
     copy.encoding = copy.format->encoding;
-    if (emlio_windows_cross_rows(&copy.tokens))
+    if (windows_cross_rows(&copy.tokens))
         return emlio_fail(err, EMLIO_EINVAL,
                           "%s holds rows of %" PRIu64 " tokens, which these windows would cross: "
                           "use #length=%" PRIu64 ", or save the array flat",
@@ -148,9 +164,9 @@ void emlio_manifest_warn(emlio_manifest *manifest, const char *format, ...)
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     emlio_text_printable(line, sizeof line, text);
-    if (manifest->warnings.count < MOST_WARNINGS)
+    if (manifest->warnings.count < MAX_WARNINGS)
         emlio_strvec_add(&manifest->warnings, line);
-    else if (manifest->warnings.count == MOST_WARNINGS)
+    else if (manifest->warnings.count == MAX_WARNINGS)
         emlio_strvec_add(&manifest->warnings, "further warnings are left out");
 }
 

@@ -1,4 +1,4 @@
-/* A sample that lies in several extents goes with the one that has its middle. */
+/* A sample that lies in several map goes with the one that has its middle. */
 #include "dataset/placement_map.h"
 
 #include <limits.h>
@@ -39,34 +39,34 @@ static void add(runs *r, const char *path, uint64_t offset, uint64_t length)
     r->length += length;
 }
 
-static void add_tokens(runs *r, const emlio_shard_file *part)
+static void add_tokens(runs *r, const emlio_shard_file *file)
 {
-    const emlio_index *index = &part->index;
+    const emlio_index *index = &file->index;
     uint64_t width = emlio_dtype_width(index->tokens.dtype);
     for (uint64_t token = 0; token < index->tokens.count;) {
         uint64_t offset = index->data_offset + token * width;
         uint64_t length = emlio_div_up(EMLIO_BLOCK_SIZE - offset % EMLIO_BLOCK_SIZE, width);
         length = EMLIO_MIN(length, index->tokens.count - token);
-        add(r, part->path, offset, length);
+        add(r, file->path, offset, length);
         token += length;
     }
 }
 
 /* A sample goes with the largest of its pieces. */
-static void add_sample(runs *r, const emlio_shard_file *part, uint32_t record)
+static void add_sample(runs *r, const emlio_shard_file *file, uint32_t record)
 {
-    emlio_selection all = {.names = emlio_strvec_view(&part->index.fields), .whole = true};
+    emlio_selection all = {.names = emlio_strvec_view(&file->index.fields), .whole = true};
     all.names.count = EMLIO_MIN(all.names.count, EMLIO_MAX_FIELDS);
-    r->out->failed |= !emlio_read_plan_make(&r->plan, &part->index, record, &all);
+    r->out->failed |= !emlio_read_plan_make(&r->plan, &file->index, record, &all);
     emlio_member largest = {.offset = r->plan.position};
     EMLIO_VEC_EACH (piece, &r->plan.pieces)
         if (piece->stored.size >= largest.size && !piece->stored.data)
             largest = piece->stored;
     char path[PATH_MAX];
     if (largest.path.size > 0)
-        snprintf(path, sizeof path, "%.*s/%.*s", (int)emlio_text_path_length(part->path),
-                 part->path, (int)largest.path.size, (const char *)largest.path.data);
-    add(r, largest.path.size > 0 ? path : part->path, largest.offset + largest.size / 2, 1);
+        snprintf(path, sizeof path, "%.*s/%.*s", (int)emlio_text_path_length(file->path),
+                 file->path, (int)largest.path.size, (const char *)largest.path.data);
+    add(r, largest.path.size > 0 ? path : file->path, largest.offset + largest.size / 2, 1);
 }
 
 emlio_status emlio_placement_map_build(emlio_catalog *catalog, const emlio_file_list *inventory,
@@ -74,58 +74,58 @@ emlio_status emlio_placement_map_build(emlio_catalog *catalog, const emlio_file_
 {
     runs r = {&catalog->manifest.placement, .inventory = inventory};
     for (size_t i = 0; i < catalog->files.count; i++) {
-        const emlio_shard_file *part = catalog->files.items[i];
-        add_tokens(&r, part);
-        for (uint32_t record = 0; record < part->index.count; record++)
-            add_sample(&r, part, record);
+        const emlio_shard_file *file = catalog->files.items[i];
+        add_tokens(&r, file);
+        for (uint32_t record = 0; record < file->index.count; record++)
+            add_sample(&r, file, record);
     }
     flush(&r);
     emlio_read_plan_free(&r.plan);
     return r.out->failed ? emlio_fail_memory(err) : EMLIO_OK;
 }
 
-bool emlio_placement_map_read(emlio_placement_map *extents, const emlio_manifest *manifest)
+bool emlio_placement_map_read(emlio_placement_map *map, const emlio_manifest *manifest)
 {
     emlio_span bytes = emlio_bytes_span(&manifest->placement), slot;
     size_t most = bytes.size / (1 + SLOT_SIZE) + 1;
-    *extents = (emlio_placement_map){
-        calloc(manifest->shard_count + 1, sizeof *extents->shard_starts),
-        calloc(most, sizeof *extents->ends), calloc(most, sizeof *extents->slots), 0};
-    if (!extents->shard_starts || !extents->ends || !extents->slots)
+    *map =
+        (emlio_placement_map){calloc(manifest->shard_count + 1, sizeof *map->shard_starts),
+                              calloc(most, sizeof *map->ends), calloc(most, sizeof *map->slots), 0};
+    if (!map->shard_starts || !map->ends || !map->slots)
         return false;
     for (size_t i = 0; i < manifest->shard_count; i++) {
         const emlio_shard *shard = &manifest->shards[i];
-        extents->shard_starts[i + 1] =
-            extents->shard_starts[i] +
+        map->shard_starts[i + 1] =
+            map->shard_starts[i] +
             (shard->encoding->is_window ? shard->tokens.count : shard->count);
     }
     for (uint64_t end = 0, length;
          emlio_span_take_varint(&bytes, &length) && emlio_span_take(&bytes, SLOT_SIZE, &slot);) {
-        extents->ends[extents->count] = end += length;
-        extents->slots[extents->count++] = (uint16_t)(slot.data[0] | slot.data[1] << 8);
+        map->ends[map->count] = end += length;
+        map->slots[map->count++] = (uint16_t)(slot.data[0] | slot.data[1] << 8);
     }
     return true;
 }
 
-void emlio_placement_map_free(emlio_placement_map *extents)
+void emlio_placement_map_free(emlio_placement_map *map)
 {
-    free(extents->shard_starts);
-    free(extents->ends);
-    free(extents->slots);
+    free(map->shard_starts);
+    free(map->ends);
+    free(map->slots);
 }
 
-uint16_t emlio_placement_map_slot(const emlio_placement_map *extents,
-                                  const emlio_manifest *manifest, uint32_t number, uint32_t record)
+uint16_t emlio_placement_map_slot(const emlio_placement_map *map, const emlio_manifest *manifest,
+                                  uint32_t number, uint32_t record)
 {
     const emlio_shard *shard = &manifest->shards[number];
     emlio_windows windows = shard->tokens.windows;
     uint64_t position =
-        extents->shard_starts[number] +
-        (shard->encoding->is_window ? (uint64_t)record * windows.stride + windows.length / 2
-                                    : record);
+        map->shard_starts[number] + (shard->encoding->is_window
+                                         ? (uint64_t)record * windows.stride + windows.length / 2
+                                         : record);
     size_t low = 0;
-    for (size_t size = extents->count; size > 1; size -= size / 2)
-        if (extents->ends[low + size / 2 - 1] <= position)
+    for (size_t size = map->count; size > 1; size -= size / 2)
+        if (map->ends[low + size / 2 - 1] <= position)
             low += size / 2;
-    return extents->slots[low];
+    return map->slots[low];
 }

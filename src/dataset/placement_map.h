@@ -1,4 +1,4 @@
-/* Which extent each sample lies in, as far as a client needs to know that: runs of samples, each
+/* Which block each sample lies in, as far as a client needs to know that: runs of samples, each
  * with the slot that decides its owner (docs/internals/protocol.md). */
 #ifndef EMLIO_DATASET_PLACEMENT_MAP_H
 #define EMLIO_DATASET_PLACEMENT_MAP_H
@@ -6,7 +6,7 @@
 #include "dataset/catalog.h"
 #include "dataset/file_list.h"
 
-/* Fills the manifest's `extents`. */
+/* Fills the manifest's `map`. */
 emlio_status emlio_placement_map_build(emlio_catalog *catalog, const emlio_file_list *inventory,
                                        emlio_error *err);
 
@@ -18,11 +18,11 @@ typedef struct emlio_placement_map {
 } emlio_placement_map;
 
 /* False if memory runs out. */
-bool emlio_placement_map_read(emlio_placement_map *extents, const emlio_manifest *manifest);
-void emlio_placement_map_free(emlio_placement_map *extents);
+bool emlio_placement_map_read(emlio_placement_map *map, const emlio_manifest *manifest);
+void emlio_placement_map_free(emlio_placement_map *map);
 
-/* `extents` is not empty. */
-uint16_t emlio_placement_map_slot(const emlio_placement_map *extents,
-                                  const emlio_manifest *manifest, uint32_t shard, uint32_t record);
+/* `map` is not empty. */
+uint16_t emlio_placement_map_slot(const emlio_placement_map *map, const emlio_manifest *manifest,
+                                  uint32_t shard, uint32_t record);
 
 #endif

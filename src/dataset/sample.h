@@ -5,10 +5,10 @@
 #include "base/buffer_pool.h"
 #include "base/bytes.h"
 
-/* As `fd_offset`: `fd` is a pipe, in which the payload follows that of the item before. */
+/* As `fd_offset`: `fd` is a pipe, in which the payload follows that of the sample before. */
 #define EMLIO_IN_PIPE UINT64_MAX
 
-/* The payload of a sound item is a TFRecord's, a line without its ending, a window of tokens as
+/* The payload of a valid sample is a TFRecord's, a line without its ending, a window of tokens as
  * stored, or is laid out as in format/members.h. That of a damaged one is its key, a NUL and the
  * reason. */
 typedef struct emlio_sample {
@@ -26,19 +26,19 @@ typedef struct emlio_sample {
     uint64_t checksum;
 } emlio_sample;
 
-static inline emlio_span emlio_sample_payload(const emlio_sample *item)
+static inline emlio_span emlio_sample_payload(const emlio_sample *sample)
 {
-    return (emlio_span){item->data, item->size};
+    return (emlio_span){sample->data, sample->size};
 }
 
 /* Fills in the answer, and retains its buffer. What was asked for stays. */
-static inline void emlio_sample_answer(emlio_sample *item, emlio_sample answer)
+static inline void emlio_sample_answer(emlio_sample *sample, emlio_sample answer)
 {
-    answer.shard = item->shard;
-    answer.record = item->record;
-    answer.draw_key = item->draw_key;
+    answer.shard = sample->shard;
+    answer.record = sample->record;
+    answer.draw_key = sample->draw_key;
     emlio_buffer_retain(answer.buffer);
-    *item = answer;
+    *sample = answer;
 }
 
 static inline void emlio_samples_release(emlio_sample *items, size_t count)

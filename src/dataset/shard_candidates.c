@@ -1,5 +1,6 @@
 #include "dataset/shard_candidates.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,16 +8,15 @@
 #include "base/text.h"
 #include "dataset/duplicate_shards.h"
 #include "dataset/ignored_files.h"
-#include "dataset/shard_warnings.h"
 #include "dataset/splits.h"
 #include "dataset/stated_counts.h"
 #include "format/name_words.h"
 
 enum {
-    NEAR = 16 /* siblings sort together, with at most a few companions between them */
+    NEAR = 16 /* siblings sort together, with at most a few sidecars between them */
 };
 
-/* The shards among some parts. */
+/* The shards among some files. */
 typedef struct shard_summary {
     const emlio_container *container; /* the first in the table; NULL if there are none */
     bool binary;                      /* some are not JSON Lines */
@@ -25,37 +25,37 @@ typedef struct shard_summary {
 
 /* The files that one folder or pattern gave, or those of one folder that were named in a row. */
 typedef struct group {
-    emlio_shard_files parts; /* borrowed */
-    const emlio_pattern *location;
+    emlio_shard_files files; /* borrowed */
+    const emlio_pattern *pattern;
     bool *taken;
     shard_summary
         beside; /* its own shards; for named files, or if it has none, those of all sources */
 } group;
 
-static group group_at(const emlio_shard_files *parts, size_t first, const emlio_pattern *locations)
+static group group_at(const emlio_shard_files *files, size_t first, const emlio_pattern *patterns)
 {
-    const emlio_shard_file *leader = parts->items[first];
+    const emlio_shard_file *leader = files->items[first];
     size_t end = first + 1;
-    for (; end < parts->count; end++) {
-        const emlio_shard_file *part = parts->items[end];
-        if ((part->source != leader->source && !(part->named && leader->named)) ||
-            strcmp(part->root, leader->root) != 0)
+    for (; end < files->count; end++) {
+        const emlio_shard_file *file = files->items[end];
+        if ((file->source != leader->source && !(file->named && leader->named)) ||
+            strcmp(file->root, leader->root) != 0)
             break;
     }
-    return (group){{parts->items + first, end - first, 0}, .location = &locations[leader->source]};
+    return (group){{files->items + first, end - first, 0}, .pattern = &patterns[leader->source]};
 }
 
 static const char *folder_of(const group *g)
 {
-    const char *root = g->parts.items[0]->root;
+    const char *root = g->files.items[0]->root;
     return *root ? root : ".";
 }
 
 /* Before it is indexed, a file counts as a shard if it is named as one. */
-static bool is_likely_shard(const emlio_shard_file *part)
+static bool is_likely_shard(const emlio_shard_file *file)
 {
-    const char *name = emlio_text_basename(part->name);
-    const emlio_container *chosen = part->hints.container;
+    const char *name = emlio_text_basename(file->name);
+    const emlio_container *chosen = file->hints.container;
     if (chosen && !chosen->is_bare)
         return false;
     return !emlio_filename_is_metadata(name) &&
@@ -65,31 +65,31 @@ static bool is_likely_shard(const emlio_shard_file *part)
 static void check_splits(const group *g, emlio_findings *findings)
 {
     emlio_bytes names = {0};
-    for (size_t i = 0; i < g->parts.count; i++) {
-        const emlio_shard_file *part = g->parts.items[i];
-        if (!part->named && !(emlio_is_shard(part) && emlio_shard_format(part)->file_per_sample) &&
-            (g->taken ? g->taken[i] : is_likely_shard(part)))
-            emlio_bytes_add(&names, &part->name, sizeof(char *));
+    for (size_t i = 0; i < g->files.count; i++) {
+        const emlio_shard_file *file = g->files.items[i];
+        if (!file->named && !(emlio_is_shard(file) && emlio_shard_format(file)->file_per_sample) &&
+            (g->taken ? g->taken[i] : is_likely_shard(file)))
+            emlio_bytes_add(&names, &file->name, sizeof(char *));
     }
     findings->failed |= names.failed;
     emlio_splits_check((emlio_names){names.size / sizeof(char *), (void *)names.data}, true,
-                       folder_of(g), &g->location->settings, findings);
+                       folder_of(g), &g->pattern->settings, findings);
     emlio_bytes_free(&names);
 }
 
-void emlio_candidates_check_splits(const emlio_shard_files *parts, const emlio_pattern *locations,
+void emlio_candidates_check_splits(const emlio_shard_files *files, const emlio_pattern *patterns,
                                    emlio_findings *findings)
 {
-    for (size_t first = 0; first < parts->count;) {
-        group g = group_at(parts, first, locations);
+    for (size_t first = 0; first < files->count;) {
+        group g = group_at(files, first, patterns);
         check_splits(&g, findings);
-        first += g.parts.count;
+        first += g.files.count;
     }
 }
 
-static bool has_metadata(const emlio_shard_file *part)
+static bool has_metadata(const emlio_shard_file *file)
 {
-    return emlio_is_shard(part) && !part->index.container->as_metadata;
+    return emlio_is_shard(file) && !file->index.container->as_metadata;
 }
 
 static bool is_text(const emlio_container *container)
@@ -97,33 +97,33 @@ static bool is_text(const emlio_container *container)
     return container && container->is_text;
 }
 
-bool emlio_candidates_widen(emlio_shard_files *parts)
+bool emlio_candidates_widen(emlio_shard_files *files)
 {
     bool any_shards = false, widened = false;
-    for (size_t i = 0; i < parts->count; i++)
-        any_shards |= has_metadata(parts->items[i]);
-    for (size_t first = 0, end = 0; first < parts->count; first = end) {
+    for (size_t i = 0; i < files->count; i++)
+        any_shards |= has_metadata(files->items[i]);
+    for (size_t first = 0, end = 0; first < files->count; first = end) {
         bool own_shards = false;
-        for (; end < parts->count && parts->items[end]->source == parts->items[first]->source;
+        for (; end < files->count && files->items[end]->source == files->items[first]->source;
              end++)
-            own_shards |= has_metadata(parts->items[end]);
+            own_shards |= has_metadata(files->items[end]);
         for (size_t i = first; i < end; i++) {
-            emlio_shard_file *part = parts->items[i];
-            if (part->passed_over && !(part->named ? any_shards : own_shards))
-                widened = part->any_format = true;
+            emlio_shard_file *file = files->items[i];
+            if (file->skipped && !(file->named ? any_shards : own_shards))
+                widened = file->any_format = true;
         }
     }
     return widened;
 }
 
-/* Whether a shard nearby has a name that is like this part's in that way. */
-static bool has_shard_like(const emlio_shard_files *parts, size_t number,
+/* Whether a shard nearby has a name that is like this file's in that way. */
+static bool has_shard_like(const emlio_shard_files *files, size_t number,
                            bool (*alike)(const char *, const char *))
 {
-    for (size_t i = number - EMLIO_MIN(number, NEAR); i < EMLIO_MIN(parts->count, number + NEAR);
+    for (size_t i = number - EMLIO_MIN(number, NEAR); i < EMLIO_MIN(files->count, number + NEAR);
          i++)
-        if (i != number && emlio_is_shard(parts->items[i]) &&
-            alike(parts->items[i]->name, parts->items[number]->name))
+        if (i != number && emlio_is_shard(files->items[i]) &&
+            alike(files->items[i]->name, files->items[number]->name))
             return true;
     return false;
 }
@@ -151,15 +151,15 @@ static bool keys_differ_in_digits(const char *a, const char *b)
 
 /* A file of one line is more likely a JSON document, such as a dataset's description, or an array
  * of all the samples. `longest` counts the lines of the longest file that has such values. */
-static bool is_document(const emlio_shard_files *parts, size_t number, bool array, uint64_t longest)
+static bool is_document(const emlio_shard_files *files, size_t number, bool array, uint64_t longest)
 {
-    const emlio_shard_file *part = parts->items[number];
-    bool as_lines = is_text(part->hints.container);
-    if (emlio_filename_is_jsonl(part->name) && (!array || longest > 1))
+    const emlio_shard_file *file = files->items[number];
+    bool as_lines = is_text(file->hints.container);
+    if (emlio_filename_is_jsonl(file->name) && (!array || longest > 1))
         return false;
-    return !(part->named && as_lines) &&
+    return !(file->named && as_lines) &&
            !((longest > 1 || as_lines) &&
-             has_shard_like(parts, number, emlio_filename_same_series));
+             has_shard_like(files, number, emlio_filename_same_series));
 }
 
 /* Whether a file is one line of JSON that has no keys, as a whole array of samples would be. */
@@ -169,50 +169,50 @@ static bool is_one_array(const emlio_index *index)
            index->bytes > strlen("{}");
 }
 
-static void drop_documents(emlio_shard_files *parts)
+static void drop_documents(emlio_shard_files *files)
 {
     static const emlio_content document = {
         EMLIO_CONTENT_DOCUMENT,
         "one JSON document, not JSON Lines; a COCO file goes after its folder and #annotations="};
     uint64_t longest = 0, longest_of_arrays = 0;
-    for (size_t i = 0; i < parts->count; i++) {
-        const emlio_index *index = &parts->items[i]->index;
+    for (size_t i = 0; i < files->count; i++) {
+        const emlio_index *index = &files->items[i]->index;
         if (is_text(index->container))
-            longest = EMLIO_MAX(longest, emlio_index_count(index));
+            longest = EMLIO_MAX(longest, index->count);
         if (is_text(index->container) && index->fields.count == 0)
-            longest_of_arrays = EMLIO_MAX(longest_of_arrays, emlio_index_count(index));
+            longest_of_arrays = EMLIO_MAX(longest_of_arrays, index->count);
     }
-    for (size_t i = 0; i < parts->count; i++) {
-        emlio_shard_file *part = parts->items[i];
-        bool array = is_one_array(&part->index);
-        if (!is_text(part->index.container) || emlio_index_count(&part->index) > 1 ||
-            atomic_load(&part->references) > 1 ||
-            !is_document(parts, i, array, array ? longest_of_arrays : longest))
+    for (size_t i = 0; i < files->count; i++) {
+        emlio_shard_file *file = files->items[i];
+        bool array = is_one_array(&file->index);
+        if (!is_text(file->index.container) || file->index.count > 1 ||
+            atomic_load(&file->references) > 1 ||
+            !is_document(files, i, array, array ? longest_of_arrays : longest))
             continue;
-        emlio_index_free(&part->index);
-        part->what = array ? emlio_content_json_array : document;
+        emlio_index_free(&file->index);
+        file->what = array ? emlio_content_json_array : document;
     }
 }
 
 /* Whether its name says that a file which is no shard was meant as one. */
 static bool should_be_shard(const emlio_shard_files *all, size_t number)
 {
-    const emlio_shard_file *part = all->items[number];
-    const char *name = emlio_text_basename(part->name);
-    bool is_pointer = emlio_content_is_lfs_pointer(part->what);
+    const emlio_shard_file *file = all->items[number];
+    const char *name = emlio_text_basename(file->name);
+    bool is_pointer = emlio_content_is_lfs_pointer(file->what);
     if (!emlio_filename_is_sidecar(name) &&
-        (part->named || emlio_filename_is_shard(name) || is_pointer))
+        (file->named || emlio_filename_is_shard(name) || is_pointer))
         return true;
-    return (part->named && all->count == 1) ||
+    return (file->named && all->count == 1) ||
            has_shard_like(all, number, emlio_filename_same_series);
 }
 
 /* Whether a JSON Lines shard has the same extension. */
-static bool is_named_like_lines(const emlio_shard_files *parts, const char *name)
+static bool is_named_like_lines(const emlio_shard_files *files, const char *name)
 {
-    for (size_t i = 0; i < parts->count; i++) {
-        const emlio_shard_file *part = parts->items[i];
-        if (is_text(part->index.container) && strcmp(part->name + emlio_filename_stem(part->name),
+    for (size_t i = 0; i < files->count; i++) {
+        const emlio_shard_file *file = files->items[i];
+        if (is_text(file->index.container) && strcmp(file->name + emlio_filename_stem(file->name),
                                                      name + emlio_filename_stem(name)) == 0)
             return true;
     }
@@ -227,32 +227,162 @@ static bool may_be_metadata(const char *name)
            emlio_filename_is_jsonl(name) || emlio_filename_is_compressed(name, texts);
 }
 
-/* Whether it is a part of the data, in a format that is not read or not with the others. */
+/* Whether it is some of the data, in a format that is not read or not with the others. */
 static bool may_hold_samples(const group *g, size_t number)
 {
     static const char *const columnar[] = {".parquet", ".arrow", NULL};
-    const emlio_shard_file *part = g->parts.items[number];
-    const char *name = emlio_text_basename(part->name);
-    if (emlio_filename_is_metadata(name) || g->location->settings.skip_others)
+    const emlio_shard_file *file = g->files.items[number];
+    const char *name = emlio_text_basename(file->name);
+    if (emlio_filename_is_metadata(name) || g->pattern->settings.skip_others)
         return false;
-    const emlio_container *chosen = part->hints.container;
+    const emlio_container *chosen = file->hints.container;
     if (chosen)
-        return chosen->is_missed && chosen->is_missed(name, part->what);
+        return chosen->is_missed && chosen->is_missed(name, file->what);
     if (!may_be_metadata(name))
         return true;
-    if (g->beside.binary && has_shard_like(&g->parts, number, have_one_key))
+    if (g->beside.binary && has_shard_like(&g->files, number, have_one_key))
         return false;
-    if (has_shard_like(&g->parts, number, keys_differ_in_digits) ||
-        (part->named && part->passed_over))
+    if (has_shard_like(&g->files, number, keys_differ_in_digits) || (file->named && file->skipped))
         return true;
     if (g->beside.binary)
         return emlio_text_ends_any(name, columnar) ||
-               (emlio_filename_is_jsonl(name) && part->stat.size > g->beside.bytes);
-    return emlio_content_holds_samples(part->what) || emlio_filename_is_jsonl(name) ||
-           emlio_content_is_lfs_pointer(part->what) || is_named_like_lines(&g->parts, name);
+               (emlio_filename_is_jsonl(name) && file->stat.size > g->beside.bytes);
+    return emlio_content_holds_samples(file->what) || emlio_filename_is_jsonl(name) ||
+           emlio_content_is_lfs_pointer(file->what) || is_named_like_lines(&g->files, name);
 }
 
-typedef struct judgement {
+enum {
+    /* An archive of several splits is the only shard, or one of a few. */
+    SHARDS_SEARCHED = 8,
+    KEYS_SAMPLED = 512,
+    TAR_BLOCK = 512,
+    END_MARKER = 2 * TAR_BLOCK,
+    MAX_ODD_RECORD = 65536
+};
+
+/* tar pads an archive to a multiple of its record size, and a large one is a power of two. */
+static bool is_padding(uint64_t zeros, uint64_t size)
+{
+    for (uint64_t record = TAR_BLOCK; zeros > 0 && record <= MAX_ODD_RECORD; record += TAR_BLOCK)
+        if (size % record == 0 && zeros <= record + END_MARKER)
+            return true;
+    return zeros <= (size & -size) + END_MARKER;
+}
+
+/* EMLIO_EDATA if it ends as a file does that was not written to its end. */
+static emlio_status check_end(const emlio_shard_file *file, emlio_error *err)
+{
+    const emlio_index *index = &file->index;
+    if (!is_padding(index->warnings.zeros, emlio_shard_data_size(file)))
+        return emlio_fail(err, EMLIO_EDATA,
+                          "%s ends in %" PRIu64
+                          " zero bytes, more than tar pads with: it is unfinished",
+                          file->path, index->warnings.zeros);
+    if (!file->named && emlio_counts_may_cover(file->name) && index->warnings.malformed == 1 &&
+        index->warnings.first_malformed >= index->count)
+        return emlio_fail(err, EMLIO_EDATA, "%s is cut short: line %" PRIu64 " is not JSON",
+                          file->path, index->warnings.first_malformed);
+    return EMLIO_OK;
+}
+
+/* A key ends at the first dot, so cat.0.jpg to cat.999.jpg would be one sample. Views or frames are
+ * numbered so too, but then there are many samples with the same few fields. */
+static void check_dotted_names(const emlio_shard_file *file, const emlio_source_options *settings,
+                               emlio_findings *findings)
+{
+    const emlio_strvec *fields = &file->index.fields;
+    uint64_t samples = file->index.count, numbered = 0, plain = 0;
+    const char *example = NULL;
+    for (size_t i = 0; i < fields->count; i++) {
+        const char *dot = strrchr(fields->items[i], '.'),
+                   *digit = strpbrk(fields->items[i], "0123456789");
+        plain += !dot;
+        if (dot && digit && digit < dot && numbered++ == 0)
+            example = fields->items[i];
+    }
+    if (numbered < 2 || numbered < samples ||
+        (plain > 0 && numbered <= EMLIO_MAX(8 * plain, 2 * samples)))
+        return;
+    emlio_findings_refuse(
+        findings, EMLIO_EINVAL,
+        "%s has members with several dots in their names. A key ends at the first, "
+        "so they would make only %" PRIu64 " samples, with fields such as %s: unpack "
+        "it and name the folder, or if that is meant add %s",
+        file->path, samples, example, emlio_source_options_with(settings, "format=tar").text);
+}
+
+static void check_splits_within(const emlio_shard_file *file, const emlio_source_options *settings,
+                                emlio_findings *findings)
+{
+    const emlio_index *index = &file->index;
+    emlio_strvec folders = {0};
+    for (uint64_t i = 0, count = index->count; i < count; i += count / KEYS_SAMPLED + 1) {
+        emlio_span key = emlio_members_of_record(index, emlio_index_record(index, i)).key;
+        const uint8_t *slash = memrchr(key.data, '/', key.size);
+        key.size = slash ? (size_t)(slash - key.data) : 0;
+        findings->failed |= slash && !emlio_strvec_take(&folders, emlio_span_to_text(key));
+    }
+    emlio_split_pair pair = emlio_splits_find(emlio_strvec_view(&folders), false, findings);
+    if (pair.first.size > 0)
+        emlio_findings_refuse(
+            findings, EMLIO_EINVAL,
+            "%s holds different splits, such as %.*s and %.*s: unpack it and choose "
+            "one, or take them all with %s",
+            file->path, (int)pair.first.size, (const char *)pair.first.data, (int)pair.second.size,
+            (const char *)pair.second.data,
+            emlio_source_options_with(settings, "split=" EMLIO_ALL_SPLITS).text);
+    emlio_strvec_free(&folders);
+}
+
+static void examine_tar(const emlio_shard_file *file, size_t place,
+                        const emlio_source_options *settings, emlio_findings *findings)
+{
+    const emlio_index *index = &file->index;
+    if (!settings->hints.container)
+        check_dotted_names(file, settings, findings);
+    if (place < SHARDS_SEARCHED && (!settings->split || emlio_source_one_split(settings)))
+        check_splits_within(file, settings, findings);
+    if (index->ignored == 0)
+        return;
+    if (index->warnings.links > 0 && !settings->partial)
+        emlio_findings_refuse(findings, EMLIO_EDATA,
+                              "%s: %" PRIu64
+                              " members are links or devices, whose samples would be "
+                              "lost: pack it with --dereference --hard-dereference, or take the "
+                              "other members with %s",
+                              file->path, index->warnings.links,
+                              emlio_source_options_with(settings, "partial=true").text);
+    char reason[128];
+    snprintf(reason, sizeof reason,
+             "%" PRIu64 " of its members: hidden, links, or not named KEY.FIELD", index->ignored);
+    emlio_findings_ignore(findings, file->name, reason);
+    findings->ignored += index->ignored - 1;
+}
+
+/* What a shard shows of holding other samples than were meant. `place` counts its source's files.
+ */
+static void report_warnings(const emlio_shard_file *file, size_t place,
+                            const emlio_source_options *settings, emlio_manifest *manifest)
+{
+    const emlio_index *index = &file->index;
+    if (index->warnings.malformed > 0)
+        emlio_manifest_warn(manifest,
+                            "%s: %" PRIu64 " lines are not JSON; the first is line %" PRIu64,
+                            file->name, index->warnings.malformed, index->warnings.first_malformed);
+    if (!index->container->is_archive)
+        return;
+    examine_tar(file, place, settings, &manifest->findings);
+    if (index->warnings.zeros > 0)
+        emlio_manifest_warn(manifest,
+                            "%s ends in %" PRIu64
+                            " zero bytes, as if it had been written with a large blocking factor",
+                            file->name, index->warnings.zeros);
+    if (index->ignored > 0 && index->count == 0)
+        emlio_manifest_warn(manifest, "%s holds no samples: none of its members is named KEY.FIELD",
+                            file->name);
+}
+
+typedef struct selection_state {
     const emlio_shard_files *all;
     shard_summary all_shards;
     bool salvage;
@@ -260,14 +390,14 @@ typedef struct judgement {
     emlio_manifest *manifest;
     emlio_strvec unread; /* of the present group: the files that may hold samples */
     const emlio_shard_file *first_unread;
-} judgement;
+} selection_state;
 
-static void note_damage(judgement *j, const group *g, const emlio_shard_file *part,
+static void note_damage(selection_state *j, const group *g, const emlio_shard_file *file,
                         const char *damage)
 {
     emlio_findings *findings = &j->manifest->findings;
-    const emlio_source_options *settings = &g->location->settings;
-    bool counted = !part->named && emlio_counts_may_cover(part->name);
+    const emlio_source_options *settings = &g->pattern->settings;
+    bool counted = !file->named && emlio_counts_may_cover(file->name);
     if (j->salvage)
         findings->failed |= !emlio_strvec_add(&j->manifest->broken, damage);
     else if (!counted)
@@ -276,55 +406,56 @@ static void note_damage(judgement *j, const group *g, const emlio_shard_file *pa
         emlio_findings_refuse(findings, EMLIO_EDATA,
                               "%s. Fetch it again, or take the other shards with %s", damage,
                               emlio_source_options_with(settings, "partial=true").text);
-    emlio_findings_ignore(findings, part->name, part->fault ? "damaged" : part->what.text);
+    emlio_findings_ignore(findings, file->name, file->fault ? "damaged" : file->what.text);
 }
 
-static emlio_status judge_other(judgement *j, const group *g, size_t number, emlio_error *err)
+static emlio_status explain_non_shard(selection_state *j, const group *g, size_t number,
+                                      emlio_error *err)
 {
     static const char *const tar[] = {".tar", NULL};
-    const emlio_shard_file *part = g->parts.items[number];
+    const emlio_shard_file *file = g->files.items[number];
     emlio_findings *findings = &j->manifest->findings;
-    if (part->fault) {
-        note_damage(j, g, part, part->fault);
+    if (file->fault) {
+        note_damage(j, g, file, file->fault);
         return EMLIO_OK;
     }
     /* TensorFlow's writers leave empty files for shards that got no records. */
-    if (part->unwanted || (part->empty && !emlio_text_ends_any(part->name, tar))) {
-        emlio_findings_ignore(findings, part->name, part->unwanted ? "of another format" : "empty");
-        if (!part->unwanted && !emlio_filename_is_sidecar(emlio_text_basename(part->name)))
-            emlio_manifest_warn(j->manifest, "%s is ignored: it is empty", part->name);
+    if (file->unwanted || (file->empty && !emlio_text_ends_any(file->name, tar))) {
+        emlio_findings_ignore(findings, file->name, file->unwanted ? "of another format" : "empty");
+        if (!file->unwanted && !emlio_filename_is_sidecar(emlio_text_basename(file->name)))
+            emlio_manifest_warn(j->manifest, "%s is ignored: it is empty", file->name);
         return EMLIO_OK;
     }
-    if (should_be_shard(j->all, (size_t)(g->parts.items - j->all->items) + number)) {
+    if (should_be_shard(j->all, (size_t)(g->files.items - j->all->items) + number)) {
         emlio_error damage;
         emlio_error_set(&damage, EMLIO_EDATA,
                         "%s is not a TFRecord or tar shard, JSON Lines or tokens: it is %s",
-                        part->path, part->what.text);
-        note_damage(j, g, part, damage.message);
+                        file->path, file->what.text);
+        note_damage(j, g, file, damage.message);
         return EMLIO_OK;
     }
     bool unread = may_hold_samples(g, number), is_note = false;
-    emlio_status rc = unread && !has_shard_like(&g->parts, number, keys_differ_in_digits)
-                          ? emlio_ignored_file_is_note(part->store, "", part->path, &part->stat,
+    emlio_status rc = unread && !has_shard_like(&g->files, number, keys_differ_in_digits)
+                          ? emlio_ignored_file_is_note(file->store, "", file->path, &file->stat,
                                                        j->watch, &is_note, err)
                           : EMLIO_OK;
     unread &= !is_note;
     if (unread && j->unread.count == 0)
-        j->first_unread = part;
-    findings->failed |= unread && !emlio_strvec_add(&j->unread, part->name);
-    bool chosen = (part->hints.container || g->location->settings.skip_others) &&
-                  !emlio_filename_is_metadata(emlio_text_basename(part->name));
-    emlio_findings_ignore(findings, part->name,
-                          unread || chosen ? part->what.text : EMLIO_IGNORED_METADATA);
+        j->first_unread = file;
+    findings->failed |= unread && !emlio_strvec_add(&j->unread, file->name);
+    bool chosen = (file->hints.container || g->pattern->settings.skip_others) &&
+                  !emlio_filename_is_metadata(emlio_text_basename(file->name));
+    emlio_findings_ignore(findings, file->name,
+                          unread || chosen ? file->what.text : EMLIO_IGNORED_METADATA);
     return rc;
 }
 
-static void refuse_unread(judgement *j, const group *g, const char *format)
+static void refuse_unread(selection_state *j, const group *g, const char *format)
 {
     char names[400], setting[32];
     emlio_names_summary(emlio_strvec_view(&j->unread), names, sizeof names);
     snprintf(setting, sizeof setting, "format=%s", format);
-    const emlio_source_options *settings = &g->location->settings;
+    const emlio_source_options *settings = &g->pattern->settings;
     bool can_choose = !settings->hints.container && !j->first_unread->named;
     emlio_findings_refuse(
         &j->manifest->findings, EMLIO_EDATA,
@@ -337,108 +468,108 @@ static void refuse_unread(judgement *j, const group *g, const char *format)
 }
 
 /* In a list, such a folder may be a disk that is not mounted. */
-static void refuse_empty(judgement *j, const group *g)
+static void refuse_empty(selection_state *j, const group *g)
 {
-    const emlio_shard_file *part = j->first_unread ? j->first_unread : g->parts.items[0];
-    bool may_be_sample = part->what.kind == EMLIO_CONTENT_UNKNOWN && !g->location->wildcard &&
-                         !emlio_filename_is_tokens(part->name);
+    const emlio_shard_file *file = j->first_unread ? j->first_unread : g->files.items[0];
+    bool may_be_sample = file->what.kind == EMLIO_CONTENT_UNKNOWN && !g->pattern->wildcard &&
+                         !emlio_filename_is_tokens(file->name);
     emlio_findings_refuse(
         &j->manifest->findings, EMLIO_ESOURCE, "%s: no samples were found: %s is %s%s",
-        folder_of(g), part->name, part->unwanted ? "of another format" : part->what.text,
+        folder_of(g), file->name, file->unwanted ? "of another format" : file->what.text,
         may_be_sample ? "; #format=files takes each file of any kind as a sample" : "");
 }
 
 /* A file that reads as a shard, but is named as what describes the others is. */
-static bool describes_others(const group *g, const emlio_shard_file *part)
+static bool describes_others(const group *g, const emlio_shard_file *file)
 {
     static const char *const keys[] = {"metadata", "manifest", "tokenizer", "vocab", NULL};
-    const char *name = emlio_text_basename(part->name);
-    return !part->named && part->stat.size < g->beside.bytes &&
-           part->index.container->as_metadata &&
+    const char *name = emlio_text_basename(file->name);
+    return !file->named && file->stat.size < g->beside.bytes &&
+           file->index.container->as_metadata &&
            emlio_word_is_any((emlio_span){(const uint8_t *)name, strcspn(name, ".")}, keys);
 }
 
-static shard_summary summarise(const emlio_shard_files *parts)
+static shard_summary summarise(const emlio_shard_files *files)
 {
     shard_summary summary = {0};
-    for (size_t i = 0; i < parts->count; i++) {
-        const emlio_shard_file *part = parts->items[i];
-        if (!emlio_is_shard(part))
+    for (size_t i = 0; i < files->count; i++) {
+        const emlio_shard_file *file = files->items[i];
+        if (!emlio_is_shard(file))
             continue;
-        const emlio_container *own = part->index.container;
+        const emlio_container *own = file->index.container;
         if (!summary.container ||
             emlio_container_number(own) < emlio_container_number(summary.container))
             summary.container = own;
         summary.binary |= !own->is_text;
-        summary.bytes += part->stat.size;
+        summary.bytes += file->stat.size;
     }
     return summary;
 }
 
-static emlio_status judge_group(judgement *j, group *g, emlio_error *err)
+static emlio_status choose_in_group(selection_state *j, group *g, emlio_error *err)
 {
     emlio_findings *findings = &j->manifest->findings;
-    const emlio_source_options *settings = &g->location->settings;
-    g->beside = summarise(&g->parts);
-    if (g->parts.items[0]->named || (!g->beside.container && g->location->wildcard))
+    const emlio_source_options *settings = &g->pattern->settings;
+    g->beside = summarise(&g->files);
+    if (g->files.items[0]->named || (!g->beside.container && g->pattern->wildcard))
         g->beside = j->all_shards;
     const emlio_container *container = g->beside.container;
     size_t complaints = findings->refusals.count + j->manifest->broken.count;
     emlio_status rc = EMLIO_OK;
-    for (size_t i = 0; i < g->parts.count && rc == EMLIO_OK; i++) {
-        const emlio_shard_file *part = g->parts.items[i];
+    for (size_t i = 0; i < g->files.count && rc == EMLIO_OK; i++) {
+        const emlio_shard_file *file = g->files.items[i];
         emlio_error damage;
-        g->taken[i] = emlio_is_shard(part);
+        g->taken[i] = emlio_is_shard(file);
         if (!g->taken[i]) {
-            rc = judge_other(j, g, i, err);
-        } else if (emlio_shard_check_end(part, &damage) != EMLIO_OK) {
-            note_damage(j, g, part, damage.message);
+            rc = explain_non_shard(j, g, i, err);
+        } else if (check_end(file, &damage) != EMLIO_OK) {
+            note_damage(j, g, file, damage.message);
             g->taken[i] = false;
-        } else if (describes_others(g, part)) {
-            emlio_findings_ignore(findings, part->name, EMLIO_IGNORED_METADATA);
+        } else if (describes_others(g, file)) {
+            emlio_findings_ignore(findings, file->name, EMLIO_IGNORED_METADATA);
             g->taken[i] = false;
         } else {
-            emlio_shard_report_warnings(part, i, settings, j->manifest);
+            report_warnings(file, i, settings, j->manifest);
         }
     }
     bool explained = complaints < findings->refusals.count + j->manifest->broken.count;
     if (container && j->first_unread)
         refuse_unread(j, g, container->name);
-    else if (!container && !explained && (j->unread.count > 0 || !g->location->wildcard))
+    else if (!container && !explained && (j->unread.count > 0 || !g->pattern->wildcard))
         refuse_empty(j, g);
     emlio_strvec_free(&j->unread);
     j->first_unread = NULL;
-    emlio_duplicates_leave_out(&g->parts, g->taken, findings);
+    emlio_duplicates_leave_out(&g->files, g->taken, findings);
     check_splits(g, findings);
-    return rc == EMLIO_OK ? emlio_counts_collect(&g->parts, g->taken, settings->partial, j->watch,
+    return rc == EMLIO_OK ? emlio_counts_collect(&g->files, g->taken, settings->partial, j->watch,
                                                  findings, err)
                           : rc;
 }
 
-emlio_status emlio_candidates_choose(emlio_shard_files *parts, const emlio_pattern *locations,
+emlio_status emlio_candidates_choose(emlio_shard_files *files, const emlio_pattern *patterns,
                                      bool salvage, const emlio_watch *watch,
                                      emlio_manifest *manifest, emlio_error *err)
 {
-    bool *taken = calloc(parts->count + 1, sizeof *taken);
+    bool *taken = calloc(files->count + 1, sizeof *taken);
     if (!taken)
         return emlio_fail_memory(err);
-    drop_documents(parts);
-    judgement j = {parts, summarise(parts), salvage, watch, .manifest = manifest};
+    drop_documents(files);
+    selection_state j = {files, summarise(files), salvage, watch, .manifest = manifest};
     emlio_status rc = EMLIO_OK;
-    for (size_t first = 0; first < parts->count && rc == EMLIO_OK;) {
-        group g = group_at(parts, first, locations);
+    for (size_t first = 0; first < files->count && rc == EMLIO_OK;) {
+        group g = group_at(files, first, patterns);
         g.taken = taken + first;
-        rc = judge_group(&j, &g, err);
-        first += g.parts.count;
+        rc = choose_in_group(&j, &g, err);
+        first += g.files.count;
     }
     size_t kept = 0;
-    for (size_t i = 0; i < parts->count; i++) {
+    for (size_t i = 0; i < files->count; i++) {
         if (taken[i])
-            parts->items[kept++] = parts->items[i];
+            files->items[kept++] = files->items[i];
         else
-            emlio_shard_file_release(parts->items[i]);
+            emlio_shard_file_release(files->items[i]);
     }
-    parts->count = kept;
+    files->count = kept;
     free(taken);
     return rc;
 }

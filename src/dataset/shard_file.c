@@ -41,50 +41,50 @@ emlio_status emlio_shard_open(const emlio_shard_file *file, const emlio_member *
 emlio_shard_file *emlio_shard_file_new(const emlio_store *store, const char *root, const char *name,
                                        const emlio_stat *stat)
 {
-    emlio_shard_file *part = malloc(sizeof *part);
-    if (!part)
+    emlio_shard_file *file = malloc(sizeof *file);
+    if (!file)
         return NULL;
-    *part = (emlio_shard_file){.references = 1,
+    *file = (emlio_shard_file){.references = 1,
                                .store = emlio_store_retain(store),
                                .root = strdup(root),
                                .name = strdup(name),
                                .path = emlio_absolute_path(store, root, name),
                                .stat = *stat,
                                .hints = EMLIO_NO_HINTS};
-    if (part->root && part->name && part->path)
-        return part;
-    emlio_shard_file_release(part);
+    if (file->root && file->name && file->path)
+        return file;
+    emlio_shard_file_release(file);
     return NULL;
 }
 
-emlio_shard_file *emlio_shard_file_retain(emlio_shard_file *part)
+emlio_shard_file *emlio_shard_file_retain(emlio_shard_file *file)
 {
-    atomic_fetch_add(&part->references, 1);
-    return part;
+    atomic_fetch_add(&file->references, 1);
+    return file;
 }
 
-void emlio_shard_file_release(emlio_shard_file *part)
+void emlio_shard_file_release(emlio_shard_file *file)
 {
-    if (!part || atomic_fetch_sub(&part->references, 1) > 1)
+    if (!file || atomic_fetch_sub(&file->references, 1) > 1)
         return;
-    emlio_index_free(&part->index);
-    emlio_store_release(part->store);
-    emlio_store_release(part->masks.store);
-    free(part->masks.path);
-    emlio_checksums_free(emlio_checksums_of(part));
-    free(part->index_dir);
-    free(part->fault);
-    free(part->copy);
-    free(part->root);
-    free(part->name);
-    free(part->path);
-    free(part);
+    emlio_index_free(&file->index);
+    emlio_store_release(file->store);
+    emlio_store_release(file->masks.store);
+    free(file->masks.path);
+    emlio_checksums_free(emlio_checksums_of(file));
+    free(file->index_dir);
+    free(file->fault);
+    free(file->copy);
+    free(file->root);
+    free(file->name);
+    free(file->path);
+    free(file);
 }
 
-char *emlio_shard_file_stem(const emlio_shard_file *part, const char *folder)
+char *emlio_shard_file_stem(const emlio_shard_file *file, const char *folder)
 {
-    char *real = part->store->caps.local_paths ? realpath(part->path, NULL) : NULL;
-    const char *key = real ? real : part->path;
+    char *real = file->store->caps.local_paths ? realpath(file->path, NULL) : NULL;
+    const char *key = real ? real : file->path;
     char *stem = emlio_text_format("%s/%016" PRIx64 "%016" PRIx64, folder,
                                    emlio_hash_bytes(0, key, strlen(key)),
                                    emlio_hash_bytes(1, key, strlen(key)));
@@ -92,27 +92,27 @@ char *emlio_shard_file_stem(const emlio_shard_file *part, const char *folder)
     return stem;
 }
 
-emlio_status emlio_shard_files_add(emlio_shard_files *parts, emlio_shard_file *part,
+emlio_status emlio_shard_files_add(emlio_shard_files *files, emlio_shard_file *file,
                                    emlio_error *err)
 {
-    if (part && parts->count == parts->capacity) {
-        size_t capacity = 2 * parts->capacity + 16;
-        emlio_shard_file **items = realloc(parts->items, capacity * sizeof(emlio_shard_file *));
+    if (file && files->count == files->capacity) {
+        size_t capacity = 2 * files->capacity + 16;
+        emlio_shard_file **items = realloc(files->items, capacity * sizeof(emlio_shard_file *));
         if (items)
-            *parts = (emlio_shard_files){items, parts->count, capacity};
+            *files = (emlio_shard_files){items, files->count, capacity};
     }
-    if (!part || parts->count == parts->capacity) {
-        emlio_shard_file_release(part);
+    if (!file || files->count == files->capacity) {
+        emlio_shard_file_release(file);
         return emlio_fail_memory(err);
     }
-    parts->items[parts->count++] = part;
+    files->items[files->count++] = file;
     return EMLIO_OK;
 }
 
-void emlio_shard_files_free(emlio_shard_files *parts)
+void emlio_shard_files_free(emlio_shard_files *files)
 {
-    for (size_t i = 0; i < parts->count; i++)
-        emlio_shard_file_release(parts->items[i]);
-    free(parts->items);
-    *parts = (emlio_shard_files){0};
+    for (size_t i = 0; i < files->count; i++)
+        emlio_shard_file_release(files->items[i]);
+    free(files->items);
+    *files = (emlio_shard_files){0};
 }

@@ -21,7 +21,7 @@ typedef struct emlio_root {
 } emlio_root;
 
 typedef struct emlio_shard_file {
-    atomic_uint references; /* a daemon's old and new views of a dataset share unchanged parts */
+    atomic_uint references; /* a daemon's snapshots of a dataset share unchanged files */
     const emlio_store *store;
     char *root, *name;
     char *path;      /* absolute, so that a later chdir does no harm */
@@ -29,20 +29,19 @@ typedef struct emlio_shard_file {
     emlio_hints hints;
     size_t source; /* which of the dataset's sources led to it */
     bool named;    /* by the user, so it has to be a shard */
-    /* It may be JSON Lines or tokens. Beside TFRecord or tar shards such files are metadata. */
+    /* It may be in a container such as JSON Lines, whose files are metadata beside other shards. */
     bool any_format;
 
     emlio_index index;  /* empty until it is indexed, or if it is no shard */
     emlio_content what; /* what it is instead */
     char *fault;        /* why it could not be indexed, if that was not to end the work */
     bool unwanted;      /* a shard, but not in the format that was asked for */
-    bool passed_over;   /* it could be a shard, given `any_format` */
+    bool skipped;       /* it could be a shard, given `any_format` */
     bool empty;
 
-    char
-        *copy; /* the local file that is read in its place (dataset/decompressed_copy.h), or NULL */
+    char *copy; /* NULL, or the local file that is read instead (dataset/decompressed_copy.h) */
     emlio_stat copy_stat;
-    emlio_root masks; /* the folder that the places of masks are relative to, if any */
+    emlio_root masks; /* the folder that the paths of masks are relative to, if any */
 
     char *index_dir; /* of a shard whose format stores no CRCs; or NULL */
     /* These are learnt while it is in use: see dataset/checksums.h and dataset/identity.h. */
@@ -51,7 +50,7 @@ typedef struct emlio_shard_file {
     _Atomic uint64_t harmless_stamp, harmless_attributes; /* after the last harmless touch */
 } emlio_shard_file;
 
-/* All zeros is an empty list. It holds a reference to each part. */
+/* All zeros is an empty list. It holds a reference to each file. */
 typedef struct emlio_shard_files {
     emlio_shard_file **items;
     size_t count, capacity;
@@ -60,13 +59,13 @@ typedef struct emlio_shard_files {
 /* NULL if memory runs out. */
 emlio_shard_file *emlio_shard_file_new(const emlio_store *store, const char *root, const char *name,
                                        const emlio_stat *stat);
-emlio_shard_file *emlio_shard_file_retain(emlio_shard_file *part);
-void emlio_shard_file_release(emlio_shard_file *part);
+emlio_shard_file *emlio_shard_file_retain(emlio_shard_file *file);
+void emlio_shard_file_release(emlio_shard_file *file);
 
 /* These two give a new string, or NULL. The stem begins the paths of all that is kept about the
- * part in the cache folder. */
+ * file in the index folder. */
 char *emlio_absolute_path(const emlio_store *store, const char *root, const char *name);
-char *emlio_shard_file_stem(const emlio_shard_file *part, const char *folder);
+char *emlio_shard_file_stem(const emlio_shard_file *file, const char *folder);
 
 /* Makes a folder's version and stamp depend on one more thing in it. */
 static inline void emlio_stat_cover(emlio_stat *folder, uint64_t version, uint64_t stamp)
@@ -90,9 +89,9 @@ static inline uint64_t emlio_spread(uint64_t i, uint64_t chosen, uint64_t count)
     return (2 * i + 1) * count / (2 * chosen);
 }
 
-static inline bool emlio_is_shard(const emlio_shard_file *part)
+static inline bool emlio_is_shard(const emlio_shard_file *file)
 {
-    return part->index.container != NULL;
+    return file->index.container != NULL;
 }
 
 static inline const emlio_format *emlio_shard_format(const emlio_shard_file *file)
@@ -101,66 +100,66 @@ static inline const emlio_format *emlio_shard_format(const emlio_shard_file *fil
 }
 
 /* These three describe the file that its samples are read from. */
-static inline const emlio_store *emlio_shard_data_store(const emlio_shard_file *part)
+static inline const emlio_store *emlio_shard_data_store(const emlio_shard_file *file)
 {
-    return part->copy ? &emlio_file_store : part->store;
+    return file->copy ? &emlio_file_store : file->store;
 }
 
-static inline const char *emlio_shard_data_path(const emlio_shard_file *part)
+static inline const char *emlio_shard_data_path(const emlio_shard_file *file)
 {
-    return part->copy ? part->copy : part->path;
+    return file->copy ? file->copy : file->path;
 }
 
-static inline uint64_t emlio_shard_data_size(const emlio_shard_file *part)
+static inline uint64_t emlio_shard_data_size(const emlio_shard_file *file)
 {
-    return part->copy ? part->copy_stat.size : part->stat.size;
+    return file->copy ? file->copy_stat.size : file->stat.size;
 }
 
-static inline bool emlio_shard_is_remote(const emlio_shard_file *part)
+static inline bool emlio_shard_is_remote(const emlio_shard_file *file)
 {
-    return emlio_shard_data_store(part)->caps.high_latency ||
-           (part->masks.store && part->masks.store->caps.high_latency);
+    return emlio_shard_data_store(file)->caps.high_latency ||
+           (file->masks.store && file->masks.store->caps.high_latency);
 }
 
 /* Whether reading its samples costs no transfer and fills no cache. */
-static inline bool emlio_shard_is_local(const emlio_shard_file *part)
+static inline bool emlio_shard_is_local(const emlio_shard_file *file)
 {
-    return !emlio_shard_is_remote(part) && emlio_shard_data_store(part)->caps.cheap_reads;
+    return !emlio_shard_is_remote(file) && emlio_shard_data_store(file)->caps.cheap_reads;
 }
 
 /* Whether its server gives neither ETag nor time, so that only its bytes can show a change. */
-static inline bool emlio_shard_is_unversioned(const emlio_shard_file *part)
+static inline bool emlio_shard_is_unversioned(const emlio_shard_file *file)
 {
-    return !part->store->caps.ctime && !part->copy && !emlio_shard_format(part)->file_per_sample &&
-           part->stat.stamp != part->stat.version;
+    return !file->store->caps.ctime && !file->copy && !emlio_shard_format(file)->file_per_sample &&
+           file->stat.stamp != file->stat.version;
 }
 
 /* Whether the file that a member lies in has the version that was listed. */
-static inline bool emlio_shard_has_version(const emlio_shard_file *part, const emlio_stat *now,
+static inline bool emlio_shard_has_version(const emlio_shard_file *file, const emlio_stat *now,
                                            const emlio_member *member)
 {
     if (now->kind != EMLIO_ENTRY_FILE)
         return false;
-    if (emlio_shard_format(part)->file_per_sample)
+    if (emlio_shard_format(file)->file_per_sample)
         return (uint32_t)now->version == member->version && now->size == member->size;
-    return now->version == (part->copy ? part->copy_stat.version : part->stat.version);
+    return now->version == (file->copy ? file->copy_stat.version : file->stat.version);
 }
 
 /* Whether such a file's ctime has moved since then. Nobody else writes a decoded copy. */
-static inline bool emlio_shard_is_touched(const emlio_shard_file *part, const emlio_stat *now)
+static inline bool emlio_shard_is_touched(const emlio_shard_file *file, const emlio_stat *now)
 {
-    if (emlio_shard_format(part)->file_per_sample)
-        return now->changed > part->stat.changed;
-    return !part->copy && now->changed != part->stat.changed;
+    if (emlio_shard_format(file)->file_per_sample)
+        return now->changed > file->stat.changed;
+    return !file->copy && now->changed != file->stat.changed;
 }
 
 /* Opens the file that a member of the shard lies in. EMLIO_EDATA if that is gone or forbidden. */
 emlio_status emlio_shard_open(const emlio_shard_file *file, const emlio_member *member,
                               emlio_object **object, emlio_error *err);
 
-/* Takes `part`, which is NULL if memory ran out. */
-emlio_status emlio_shard_files_add(emlio_shard_files *parts, emlio_shard_file *part,
+/* Takes `file`, which is NULL if memory ran out. */
+emlio_status emlio_shard_files_add(emlio_shard_files *files, emlio_shard_file *file,
                                    emlio_error *err);
-void emlio_shard_files_free(emlio_shard_files *parts);
+void emlio_shard_files_free(emlio_shard_files *files);
 
 #endif

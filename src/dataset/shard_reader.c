@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 
-#define LONGEST_KERNEL_TICK (EMLIO_SECOND / 100)
+#define MAX_KERNEL_TICK (EMLIO_SECOND / 100)
 
 static emlio_status read_exactly(void *context, uint64_t offset, size_t size, uint8_t *into,
                                  emlio_error *err)
@@ -48,15 +48,10 @@ void emlio_object_settle(const emlio_object *object)
     for (struct timespec now; clock_gettime(CLOCK_REALTIME_COARSE, &now) == 0;) {
         int64_t left = over - (now.tv_sec * EMLIO_SECOND + now.tv_nsec);
         /* A time further ahead is from another machine's clock, and waiting would prove nothing. */
-        if (left <= 0 || left > tick + LONGEST_KERNEL_TICK)
+        if (left <= 0 || left > tick + MAX_KERNEL_TICK)
             return;
-        nanosleep(&(struct timespec){.tv_nsec = LONGEST_KERNEL_TICK / 10}, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = MAX_KERNEL_TICK / 10}, NULL);
     }
-}
-
-void emlio_shard_reader_settle(const emlio_shard_reader *reader)
-{
-    emlio_object_settle(reader->object);
 }
 
 emlio_status emlio_shard_reader_check(emlio_shard_reader *reader, emlio_error *err)
@@ -75,4 +70,70 @@ void emlio_shard_reader_close(emlio_shard_reader *reader)
     if (reader->object)
         emlio_object_close(reader->object);
     reader->object = NULL;
+}
+
+/* Reads segments whose files are open. `is_checked` has a file's state looked at afterwards. */
+static emlio_status read_ranges(const emlio_shard_file *file, emlio_segment **segments,
+                                emlio_range *ranges, size_t count, bool is_checked,
+                                const emlio_watch *watch, emlio_error *err)
+{
+    emlio_status rc = emlio_store_read(ranges, count, watch, NULL, err);
+    emlio_stat now = {0};
+    for (size_t i = 0; i < count && rc == EMLIO_OK; i++) {
+        if (is_checked && (i == 0 || ranges[i].object != ranges[i - 1].object))
+            rc = emlio_object_restat(ranges[i].object, watch, &now, err);
+        /* As of an archived object, which is only not read. */
+        rc = rc == EMLIO_EDATA ? EMLIO_OK : rc;
+        segments[i]->read =
+            rc == EMLIO_OK && ranges[i].got == ranges[i].size &&
+            (!is_checked || (emlio_shard_has_version(file, &now, &segments[i]->member) &&
+                             !emlio_shard_is_touched(file, &now)));
+    }
+    return rc;
+}
+
+/* Reads the segments from `*next` on, as many as can be open at once. Local files are read one at a
+ * time, since many threads may be at it and each takes a descriptor. */
+static emlio_status read_some(const emlio_shard_file *file, emlio_object *given,
+                              emlio_segment **next, const emlio_segment *end,
+                              const emlio_watch *watch, emlio_error *err)
+{
+    emlio_segment *segments[EMLIO_MAX_SEGMENTS];
+    emlio_range ranges[EMLIO_MAX_SEGMENTS];
+    bool many_files = emlio_shard_format(file)->file_per_sample;
+    emlio_object *object = given;
+    size_t count = 0;
+    emlio_status rc = EMLIO_OK;
+    while (*next < end) {
+        emlio_segment *segment = (*next)++;
+        if (many_files || !object)
+            rc = emlio_shard_open(file, &segment->member, &object, err);
+        if (rc != EMLIO_OK)
+            break;
+        segments[count] = segment;
+        ranges[count++] =
+            (emlio_range){object, segment->offset, segment->size, .into = segment->into};
+        if (many_files && object->store->caps.descriptors) {
+            emlio_object_settle(object);
+            break;
+        }
+    }
+    if (rc == EMLIO_OK || rc == EMLIO_EDATA)
+        rc = read_ranges(file, segments, ranges, count, !given, watch, err);
+    for (size_t i = 0; i < count && !given && (many_files || i == 0); i++)
+        emlio_object_close(ranges[i].object);
+    return rc;
+}
+
+emlio_status emlio_segments_read(const emlio_shard_file *file, emlio_object *object,
+                                 emlio_segment *segments, size_t count, const emlio_watch *watch,
+                                 emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    for (emlio_segment *next = segments; next < segments + count && rc == EMLIO_OK;)
+        rc = read_some(file, object, &next, segments + count, watch, err);
+    if (rc != EMLIO_OK)
+        emlio_error_prefix(err, "%s", file->path);
+    /* A bad sector is for the sample that lies there to report, and must not close the dataset. */
+    return rc == EMLIO_ESOURCE && emlio_shard_is_local(file) ? EMLIO_OK : rc;
 }

@@ -25,9 +25,9 @@ typedef struct emlio_options_text {
     char text[EMLIO_MAX_OPTIONS_TEXT + 64];
 } emlio_options_text;
 
-/* For a message that names the way on: a '#', `setting`, and the others that were typed. */
-emlio_options_text emlio_source_options_with(const emlio_source_options *settings,
-                                             const char *setting);
+/* For a message that names the way on: a '#', `option`, and the others that were typed. */
+emlio_options_text emlio_source_options_with(const emlio_source_options *options,
+                                             const char *option);
 
 /* Whether the user has said that the source is a folder whose samples are files. */
 static inline bool emlio_source_names_files(const emlio_source_options *options)
@@ -42,10 +42,9 @@ static inline bool emlio_source_names_classes(const emlio_source_options *option
 }
 
 /* The one split that was chosen, or NULL. */
-static inline const char *emlio_source_one_split(const emlio_source_options *settings)
+static inline const char *emlio_source_one_split(const emlio_source_options *options)
 {
-    return settings->split && strcmp(settings->split, EMLIO_ALL_SPLITS) != 0 ? settings->split
-                                                                             : NULL;
+    return options->split && strcmp(options->split, EMLIO_ALL_SPLITS) != 0 ? options->split : NULL;
 }
 
 /* Ends `text` before "#key=value&key=value", and returns what followed the '#', or NULL. */
@@ -53,7 +52,7 @@ char *emlio_source_options_cut(char *text);
 
 /* `text`, which may be NULL, is cut up and pointed into. The format follows from the other
  * settings where it can. */
-emlio_status emlio_source_options_parse(char *text, emlio_source_options *settings,
+emlio_status emlio_source_options_parse(char *text, emlio_source_options *options,
                                         emlio_error *err);
 
 static inline bool emlio_hints_equal(const emlio_hints *a, const emlio_hints *b)

@@ -10,18 +10,18 @@
 #include "dataset/folder_tree.h"
 #include "format/packed.h"
 
-#define LARGEST_DESCRIPTION (64 * EMLIO_MIB)
+#define MAX_DESCRIPTION (64 * EMLIO_MIB)
 #define TFDS_DESCRIPTION "dataset_info.json"
 
 static const char digits[] = "0123456789";
 
 /* A shard's name around its own number: "train-", 3 and 8; or "shard-", 3 and 0 if it is packed. */
-typedef struct numbered {
+typedef struct series_name {
     size_t prefix;
     uint64_t number, shards;
-} numbered;
+} series_name;
 
-static bool read_series_name(const char *name, numbered *out)
+static bool read_series_name(const char *name, series_name *out)
 {
     for (const char *of = emlio_text_basename(name); (of = strstr(of, "of")); of++) {
         if (of < name + 2 || !strchr("-_", of[-1]) || of[2] != of[-1])
@@ -39,37 +39,37 @@ static bool read_series_name(const char *name, numbered *out)
     return false;
 }
 
-static bool read_packed_name(const char *name, numbered *out)
+static bool read_packed_name(const char *name, series_name *out)
 {
     const size_t width = 6;
     const char *dash = strrchr(name, '-');
     if (!dash || strspn(dash + 1, digits) != width || strcmp(dash + 1 + width, ".tfrecord") != 0)
         return false;
-    *out = (numbered){(size_t)(dash + 1 - name), strtoull(dash + 1, NULL, 10), 0};
+    *out = (series_name){(size_t)(dash + 1 - name), strtoull(dash + 1, NULL, 10), 0};
     return true;
 }
 
-static bool read_name(const char *name, numbered *out)
+static bool read_name(const char *name, series_name *out)
 {
     return read_series_name(name, out) || read_packed_name(name, out);
 }
 
 bool emlio_counts_may_cover(const char *name)
 {
-    numbered unused;
+    series_name unused;
     return read_name(name, &unused);
 }
 
 /* The shards that a count is about. */
-typedef struct tally {
+typedef struct series_tally {
     emlio_bytes numbers;
     uint64_t samples;
-} tally;
+} series_tally;
 
-static void add_if_covered(tally *t, const emlio_stated_count *count, const char *prefix,
+static void add_if_covered(series_tally *t, const emlio_stated_count *count, const char *prefix,
                            const char *name, uint64_t samples)
 {
-    numbered n;
+    series_name n;
     if (!emlio_text_starts(name, prefix) || !read_name(name, &n) || n.prefix != strlen(prefix) ||
         n.shards != count->shards)
         return;
@@ -85,7 +85,7 @@ static int by_number(const void *a, const void *b)
 
 /* A list may hold a whole series more than once, so each number must come equally often. Frees the
  * tally. `lack`, unless NULL, is told what is missing. */
-static bool is_met(tally *t, const emlio_stated_count *count, emlio_findings *findings,
+static bool is_met(series_tally *t, const emlio_stated_count *count, emlio_findings *findings,
                    emlio_error *lack)
 {
     uint64_t *numbers = (uint64_t *)(void *)t->numbers.data, distinct = 0, copies = 0;
@@ -127,7 +127,7 @@ void emlio_counts_check(const emlio_manifest *manifest, emlio_findings *findings
     for (size_t c = 0; c < emlio_findings_unmet_count(findings); c++) {
         const emlio_stated_count *count = &emlio_findings_unmet(findings)[c];
         /* A series may also be spread over folders. */
-        tally in_place = {0}, anywhere = {0};
+        series_tally in_place = {0}, anywhere = {0};
         for (const emlio_shard *s = manifest->shards; s < manifest->shards + manifest->shard_count;
              s++) {
             add_if_covered(&in_place, count, count->prefix, s->name, s->count);
@@ -144,52 +144,51 @@ void emlio_counts_check(const emlio_manifest *manifest, emlio_findings *findings
     }
 }
 
-typedef struct gathering {
-    const emlio_shard_files *parts;
+typedef struct count_search {
+    const emlio_shard_files *files;
     const bool *taken;
     bool partial;
     const emlio_watch *watch;
     emlio_findings *findings;
     const emlio_shard_file *packed; /* of the folder whose emlio-pack.json was last looked for */
-} gathering;
+} count_search;
 
-/* `near` is a part that sorts among those that the count is about, or beside them. */
-static void note_unless_met(gathering *g, const emlio_stated_count *count, size_t near)
+/* `near` is a file that sorts among those that the count is about, or beside them. */
+static void note_unless_met(count_search *g, const emlio_stated_count *count, size_t near)
 {
-    emlio_shard_file *const *parts = g->parts->items;
+    emlio_shard_file *const *files = g->files->items;
     size_t first = near;
-    while (first > 0 && strcmp(parts[first - 1]->name, count->prefix) >= 0)
+    while (first > 0 && strcmp(files[first - 1]->name, count->prefix) >= 0)
         first--;
-    while (first < g->parts->count && strcmp(parts[first]->name, count->prefix) < 0)
+    while (first < g->files->count && strcmp(files[first]->name, count->prefix) < 0)
         first++;
-    tally t = {0};
-    for (size_t i = first; i < g->parts->count && emlio_text_starts(parts[i]->name, count->prefix);
+    series_tally t = {0};
+    for (size_t i = first; i < g->files->count && emlio_text_starts(files[i]->name, count->prefix);
          i++)
         if (g->taken[i])
-            add_if_covered(&t, count, count->prefix, parts[i]->name,
-                           emlio_index_count(&parts[i]->index));
+            add_if_covered(&t, count, count->prefix, files[i]->name, files[i]->index.count);
     if (!is_met(&t, count, g->findings, NULL))
         emlio_findings_add_unmet(g->findings, count);
 }
 
-/* Reads a JSON file from the folder of a part. EMLIO_END if there is none; `*value` stays NULL if
+/* Reads a JSON file from the folder of a file. EMLIO_END if there is none; `*value` stays NULL if
  * it is no JSON. */
-static emlio_status read_beside(const gathering *g, const emlio_shard_file *part, const char *file,
-                                json_t **value, emlio_error *err)
+static emlio_status read_beside(const count_search *g, const emlio_shard_file *shard,
+                                const char *file, json_t **value, emlio_error *err)
 {
     *value = NULL;
-    char *path = emlio_text_format("%.*s%s", (int)(emlio_text_basename(part->path) - part->path),
-                                   part->path, file);
+    char *path = emlio_text_format("%.*s%s", (int)(emlio_text_basename(shard->path) - shard->path),
+                                   shard->path, file);
     if (!path)
         return emlio_fail_memory(err);
     emlio_stat stat;
     emlio_bytes text = {0};
-    emlio_status rc = emlio_store_stat(part->store, path, g->watch, &stat, err);
+    emlio_status rc = emlio_store_stat(shard->store, path, g->watch, &stat, err);
     if (rc != EMLIO_ECANCELED && rc != EMLIO_ENOMEM &&
         (rc != EMLIO_OK || stat.kind != EMLIO_ENTRY_FILE))
         rc = EMLIO_END;
-    if (rc == EMLIO_OK && stat.size <= LARGEST_DESCRIPTION)
-        rc = emlio_tree_peek(part->store, "", path, stat.size, g->watch, &text, err);
+    if (rc == EMLIO_OK && stat.size <= MAX_DESCRIPTION)
+        rc = emlio_tree_peek(shard->store, "", path, stat.size, g->watch, &text, err);
     if (rc == EMLIO_OK && text.size > 0 &&
         emlio_json_load(emlio_bytes_span(&text), value, NULL) == EMLIO_ENOMEM)
         rc = emlio_fail_memory(err);
@@ -199,13 +198,13 @@ static emlio_status read_beside(const gathering *g, const emlio_shard_file *part
 }
 
 /* TFDS names its shards NAME-SPLIT.tfrecord-00000-of-00008, and gives their lengths as strings. */
-static emlio_status read_tfds_samples(const gathering *g, const emlio_shard_file *part,
+static emlio_status read_tfds_samples(const count_search *g, const emlio_shard_file *shard,
                                       emlio_stated_count *count, emlio_error *err)
 {
     if (!emlio_text_ends_any(count->prefix, (const char *const[]){".tfrecord-", NULL}))
         return EMLIO_OK;
     json_t *description;
-    emlio_status rc = read_beside(g, part, TFDS_DESCRIPTION, &description, err);
+    emlio_status rc = read_beside(g, shard, TFDS_DESCRIPTION, &description, err);
     const json_t *splits = json_object_get(description, "splits");
     for (size_t i = 0; i < json_array_size(splits); i++) {
         const json_t *split = json_array_get(splits, i),
@@ -225,12 +224,13 @@ static emlio_status read_tfds_samples(const gathering *g, const emlio_shard_file
     return rc == EMLIO_END ? EMLIO_OK : rc;
 }
 
-static emlio_status gather_series(gathering *g, size_t number, numbered name, emlio_error *err)
+static emlio_status gather_series(count_search *g, size_t number, series_name name,
+                                  emlio_error *err)
 {
-    const emlio_shard_file *part = g->parts->items[number];
-    emlio_stated_count count = {strndup(part->name, name.prefix), .shards = name.shards};
+    const emlio_shard_file *shard = g->files->items[number];
+    emlio_stated_count count = {strndup(shard->name, name.prefix), .shards = name.shards};
     emlio_status rc =
-        count.prefix ? read_tfds_samples(g, part, &count, err) : emlio_fail_memory(err);
+        count.prefix ? read_tfds_samples(g, shard, &count, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         note_unless_met(g, &count, number);
     free(count.prefix);
@@ -254,9 +254,9 @@ static char *unescape(const char *text)
     return name;
 }
 
-static void note_pack(gathering *g, size_t number, const json_t *job)
+static void note_pack(count_search *g, size_t number, const json_t *job)
 {
-    const emlio_shard_file *part = g->parts->items[number];
+    const emlio_shard_file *shard = g->files->items[number];
     const json_t *classes = json_object_get(job, "classes");
     for (size_t i = 0; i < json_array_size(classes); i++) {
         const char *class = json_string_value(json_array_get(classes, i));
@@ -267,12 +267,12 @@ static void note_pack(gathering *g, size_t number, const json_t *job)
     if (json_is_true(json_object_get(job, EMLIO_PACKED_DOUBTED)))
         emlio_findings_doubt_labels(g->findings,
                                     "the folders that %s was packed from did not look like classes",
-                                    part->path);
-    if (g->partial || part->named)
+                                    shard->path);
+    if (g->partial || shard->named)
         return;
     emlio_stated_count count = {
-        emlio_text_format("%.*s%s-", (int)(emlio_text_basename(part->name) - part->name),
-                          part->name, emlio_text_at(job, "name")),
+        emlio_text_format("%.*s%s-", (int)(emlio_text_basename(shard->name) - shard->name),
+                          shard->name, emlio_text_at(job, "name")),
         .samples = (uint64_t)json_integer_value(json_object_get(job, "samples"))};
     g->findings->failed |= !count.prefix;
     if (count.prefix)
@@ -281,19 +281,19 @@ static void note_pack(gathering *g, size_t number, const json_t *job)
 }
 
 /* A pattern finds the shards, and not the files that say whether they are all. */
-static emlio_status gather_pack(gathering *g, size_t number, emlio_error *err)
+static emlio_status gather_pack(count_search *g, size_t number, emlio_error *err)
 {
-    const emlio_shard_file *part = g->parts->items[number];
-    size_t length = (size_t)(emlio_text_basename(part->path) - part->path);
-    if (g->packed && strncmp(g->packed->path, part->path, length) == 0 &&
+    const emlio_shard_file *shard = g->files->items[number];
+    size_t length = (size_t)(emlio_text_basename(shard->path) - shard->path);
+    if (g->packed && strncmp(g->packed->path, shard->path, length) == 0 &&
         !strchr(g->packed->path + length, '/'))
         return EMLIO_OK;
-    g->packed = part;
-    char *folder = strndup(part->path, length);
+    g->packed = shard;
+    char *folder = strndup(shard->path, length);
     if (!folder)
         return emlio_fail_memory(err);
     json_t *job;
-    emlio_status rc = read_beside(g, part, EMLIO_PACKED_FINISHED, &job, err);
+    emlio_status rc = read_beside(g, shard, EMLIO_PACKED_FINISHED, &job, err);
     if (rc == EMLIO_OK && json_is_integer(json_object_get(job, "samples")))
         note_pack(g, number, job);
     else if (rc == EMLIO_OK)
@@ -301,45 +301,45 @@ static emlio_status gather_pack(gathering *g, size_t number, emlio_error *err)
             g->findings, EMLIO_EDATA,
             "%s%s is damaged: restore it, or remove it to read the shards unchecked", folder,
             EMLIO_PACKED_FINISHED);
-    else if (rc == EMLIO_END && (!part->named || g->parts->count > 1) &&
-             (rc = read_beside(g, part, EMLIO_PACKED_UNFINISHED, &job, err)) == EMLIO_OK)
+    else if (rc == EMLIO_END && (!shard->named || g->files->count > 1) &&
+             (rc = read_beside(g, shard, EMLIO_PACKED_UNFINISHED, &job, err)) == EMLIO_OK)
         rc = emlio_counts_fail_unfinished(folder, EMLIO_PACKED_UNFINISHED, err);
     json_decref(job);
     free(folder);
     return rc == EMLIO_END ? EMLIO_OK : rc;
 }
 
-emlio_status emlio_counts_collect(const emlio_shard_files *parts, const bool *taken, bool partial,
+emlio_status emlio_counts_collect(const emlio_shard_files *files, const bool *taken, bool partial,
                                   const emlio_watch *watch, emlio_findings *findings,
                                   emlio_error *err)
 {
-    gathering g = {parts, taken, partial, watch, .findings = findings};
+    count_search g = {files, taken, partial, watch, .findings = findings};
     const emlio_shard_file *before = NULL;
-    numbered name, last = {0};
+    series_name name, last = {0};
     emlio_status rc = EMLIO_OK;
-    for (size_t i = 0; i < parts->count && rc == EMLIO_OK; i++) {
-        const emlio_shard_file *part = parts->items[i];
-        if (taken[i] ? read_packed_name(part->name, &name) && !read_series_name(part->name, &name)
-                     : !part->hints.container &&
-                           strcmp(emlio_text_basename(part->name), EMLIO_PACKED_FINISHED) == 0)
+    for (size_t i = 0; i < files->count && rc == EMLIO_OK; i++) {
+        const emlio_shard_file *shard = files->items[i];
+        if (taken[i] ? read_packed_name(shard->name, &name) && !read_series_name(shard->name, &name)
+                     : !shard->hints.container &&
+                           strcmp(emlio_text_basename(shard->name), EMLIO_PACKED_FINISHED) == 0)
             rc = gather_pack(&g, i, err);
-        if (!taken[i] || part->named || emlio_shard_format(part)->file_per_sample ||
-            !read_series_name(part->name, &name))
+        if (!taken[i] || shard->named || emlio_shard_format(shard)->file_per_sample ||
+            !read_series_name(shard->name, &name))
             continue;
         bool same_prefix = before && name.prefix == last.prefix &&
-                           strncmp(before->name, part->name, name.prefix) == 0;
+                           strncmp(before->name, shard->name, name.prefix) == 0;
         if (same_prefix && name.shards != last.shards) {
             emlio_findings_refuse(
                 findings, EMLIO_EDATA,
                 "%s and %s are of two series with one name, so one may be left from "
                 "an earlier run: choose by a pattern, such as *%s",
-                before->path, part->path,
-                part->name + name.prefix + strspn(part->name + name.prefix, digits));
+                before->path, shard->path,
+                shard->name + name.prefix + strspn(shard->name + name.prefix, digits));
             break;
         }
         if (!same_prefix && !partial)
             rc = gather_series(&g, i, name, err);
-        before = part;
+        before = shard;
         last = name;
     }
     return rc;

@@ -1,6 +1,6 @@
 /* Holds a dataset to the counts that it states: in names such as train-00003-of-00008, in TFDS's
- * dataset_info.json, and in the emlio-pack.json of packed shards. One source may have only a part,
- * so it notes what it cannot meet, and whoever has opened all the sources decides. */
+ * dataset_info.json, and in the emlio-pack.json of packed shards. One source may have only some
+ * shards, so it notes what it cannot meet, and whoever has opened all the sources decides. */
 #ifndef EMLIO_DATASET_STATED_COUNTS_H
 #define EMLIO_DATASET_STATED_COUNTS_H
 
@@ -10,10 +10,10 @@
 /* Whether it is named as one of a series, or as a packed shard. */
 bool emlio_counts_may_cover(const char *name);
 
-/* Notes the unmet counts, and the classes of packed shards. The parts have one root, and are sorted
+/* Notes the unmet counts, and the classes of packed shards. The files have one root, and are sorted
  * by name unless the user named them; `taken` says which are shards of the dataset. With `partial`,
  * or for shards that were named, no count is checked. */
-emlio_status emlio_counts_collect(const emlio_shard_files *parts, const bool *taken, bool partial,
+emlio_status emlio_counts_collect(const emlio_shard_files *files, const bool *taken, bool partial,
                                   const emlio_watch *watch, emlio_findings *findings,
                                   emlio_error *err);
 

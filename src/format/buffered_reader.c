@@ -1,7 +1,7 @@
 #include "format/buffered_reader.h"
 
-#define SMALLEST_WINDOW (4 * EMLIO_KIB)
-#define LARGEST_WINDOW (256 * EMLIO_KIB)
+#define MIN_WINDOW (4 * EMLIO_KIB)
+#define MAX_WINDOW (256 * EMLIO_KIB)
 #define FAR_APART (16 * EMLIO_KIB)
 #define STREAMING_WINDOW (8 * EMLIO_MIB)
 
@@ -10,11 +10,11 @@ static uint64_t next_size(const emlio_reader *reader, uint64_t offset)
     uint64_t size = reader->window.size;
     if (reader->streaming)
         return offset > reader->last_end + STREAMING_WINDOW
-                   ? SMALLEST_WINDOW
-                   : EMLIO_CLAMP(8 * size, SMALLEST_WINDOW, STREAMING_WINDOW);
+                   ? MIN_WINDOW
+                   : EMLIO_CLAMP(8 * size, MIN_WINDOW, STREAMING_WINDOW);
     if (offset > reader->last_end + FAR_APART)
-        return reader->between ? reader->between : SMALLEST_WINDOW;
-    return EMLIO_CLAMP(2 * size, SMALLEST_WINDOW, LARGEST_WINDOW);
+        return reader->between ? reader->between : MIN_WINDOW;
+    return EMLIO_CLAMP(2 * size, MIN_WINDOW, MAX_WINDOW);
 }
 
 static emlio_status move_window(emlio_reader *reader, uint64_t offset, size_t size,

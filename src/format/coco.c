@@ -10,8 +10,8 @@
 #include "format/json.h"
 #include "format/members.h"
 
-#define SMALLEST_READ (4 * EMLIO_KIB)
-#define LARGEST_VALUE (256 * EMLIO_MIB)
+#define MIN_READ (4 * EMLIO_KIB)
+#define MAX_VALUE (256 * EMLIO_MIB)
 
 /* Both begin with what they are sorted by. */
 typedef struct rank {
@@ -28,16 +28,16 @@ typedef struct image {
 typedef struct annotation {
     rank rank;
     emlio_boxes_row row;
-    emlio_boxes_fault fault; /* of kind 0 if the row is sound */
+    emlio_boxes_fault fault; /* of kind 0 if the row is valid */
 } annotation;
 
-typedef struct parser {
+typedef struct coco_parser {
     emlio_reader *reader;
     uint64_t offset;
     emlio_bytes images, annotations, names, scratch;
     uint64_t boxless;
     bool has_images;
-} parser;
+} coco_parser;
 
 static emlio_status refuse_syntax(uint64_t offset, emlio_error *err)
 {
@@ -46,7 +46,7 @@ static emlio_status refuse_syntax(uint64_t offset, emlio_error *err)
 }
 
 /* Takes blanks, then `mark` if it follows. */
-static emlio_status take_mark(parser *p, char mark, bool *found, emlio_error *err)
+static emlio_status take_mark(coco_parser *p, char mark, bool *found, emlio_error *err)
 {
     for (emlio_span text, rest;;) {
         emlio_status rc = emlio_reader_view(p->reader, p->offset, 1, &text, err);
@@ -58,7 +58,7 @@ static emlio_status take_mark(parser *p, char mark, bool *found, emlio_error *er
     }
 }
 
-static emlio_status expect_mark(parser *p, char mark, emlio_error *err)
+static emlio_status expect_mark(coco_parser *p, char mark, emlio_error *err)
 {
     bool found;
     emlio_status rc = take_mark(p, mark, &found, err);
@@ -66,22 +66,22 @@ static emlio_status expect_mark(parser *p, char mark, emlio_error *err)
 }
 
 /* The value is valid until the next call. */
-static emlio_status take_value(parser *p, emlio_span *value, emlio_error *err)
+static emlio_status take_value(coco_parser *p, emlio_span *value, emlio_error *err)
 {
-    for (uint64_t wanted = SMALLEST_READ; wanted <= LARGEST_VALUE;) {
+    for (uint64_t wanted = MIN_READ; wanted <= MAX_VALUE;) {
         emlio_span text;
         emlio_status rc = emlio_reader_view(p->reader, p->offset, wanted, &text, err);
         if (rc != EMLIO_OK)
             return rc;
         emlio_span rest = text;
-        bool sound = emlio_json_take(&rest, value);
-        if (!sound && rest.size > 0 && emlio_json_is_too_deep(text, err)) {
+        bool valid = emlio_json_take(&rest, value);
+        if (!valid && rest.size > 0 && emlio_json_is_too_deep(text, err)) {
             emlio_error_prefix(err, "offset %" PRIu64, p->offset);
             return EMLIO_EDATA;
         }
         if (rest.size > 0 || p->offset + text.size == p->reader->file_size) {
             p->offset += text.size - rest.size;
-            return sound ? EMLIO_OK : refuse_syntax(p->offset, err);
+            return valid ? EMLIO_OK : refuse_syntax(p->offset, err);
         }
         wanted = 2 * text.size;
     }
@@ -90,7 +90,8 @@ static emlio_status take_value(parser *p, emlio_span *value, emlio_error *err)
 }
 
 /* Sets values[i] to the member named keys[i], and leaves it empty if that is missing or null. */
-static void pick_members(parser *p, emlio_span object, const char *const *keys, emlio_span *values)
+static void pick_members(coco_parser *p, emlio_span object, const char *const *keys,
+                         emlio_span *values)
 {
     emlio_span walk, key, value;
     if (!emlio_json_enter(object, '{', &walk))
@@ -114,7 +115,7 @@ static bool read_whole(emlio_span value, int64_t *number)
     return emlio_json_whole(unquoted(value), number);
 }
 
-static emlio_status add_image(parser *p, emlio_span object, emlio_error *err)
+static emlio_status add_image(coco_parser *p, emlio_span object, emlio_error *err)
 {
     enum {
         ID,
@@ -166,7 +167,7 @@ static bool is_no_box(emlio_span box)
     return true;
 }
 
-static emlio_status add_annotation(parser *p, emlio_span object, emlio_error *err)
+static emlio_status add_annotation(coco_parser *p, emlio_span object, emlio_error *err)
 {
     enum {
         IMAGE,
@@ -203,10 +204,10 @@ static emlio_status add_annotation(parser *p, emlio_span object, emlio_error *er
     return EMLIO_OK;
 }
 
-typedef emlio_status element_reader(parser *p, emlio_span element, emlio_error *err);
+typedef emlio_status element_reader(coco_parser *p, emlio_span element, emlio_error *err);
 
 /* Takes a value, an element at a time if it is an array. `add` may be NULL. */
-static emlio_status take_list(parser *p, element_reader *add, emlio_error *err)
+static emlio_status take_list(coco_parser *p, element_reader *add, emlio_error *err)
 {
     emlio_span value;
     bool more, empty = false;
@@ -227,7 +228,7 @@ static emlio_status take_list(parser *p, element_reader *add, emlio_error *err)
     return rc != EMLIO_OK || empty ? rc : expect_mark(p, ']', err);
 }
 
-static emlio_status take_member(parser *p, emlio_error *err)
+static emlio_status take_member(coco_parser *p, emlio_error *err)
 {
     emlio_span key;
     emlio_status rc = take_value(p, &key, err);
@@ -243,11 +244,11 @@ static emlio_status take_member(parser *p, emlio_error *err)
     return rc == EMLIO_OK ? take_list(p, add, err) : rc;
 }
 
-static emlio_status take_document(parser *p, emlio_error *err)
+static emlio_status take_document(coco_parser *p, emlio_error *err)
 {
     emlio_span head;
     bool more = false;
-    emlio_status rc = emlio_reader_view(p->reader, 0, SMALLEST_READ, &head, err);
+    emlio_status rc = emlio_reader_view(p->reader, 0, MIN_READ, &head, err);
     if (rc == EMLIO_OK && emlio_span_take_prefix(&head, EMLIO_UTF8_BOM))
         p->offset = strlen(EMLIO_UTF8_BOM);
     if (rc == EMLIO_OK)
@@ -280,7 +281,7 @@ static size_t sort(emlio_bytes *list, size_t width)
     return list->size / width;
 }
 
-static emlio_status add_records(parser *p, emlio_index *index, emlio_error *err)
+static emlio_status add_records(coco_parser *p, emlio_index *index, emlio_error *err)
 {
     size_t image_count = sort(&p->images, sizeof(image));
     size_t count = sort(&p->annotations, sizeof(annotation)), next = 0;
@@ -329,7 +330,7 @@ static emlio_status index_annotations(emlio_reader *reader, const emlio_hints *h
                                       emlio_index *index, emlio_error *err)
 {
     (void)hints;
-    parser p = {.reader = reader};
+    coco_parser p = {.reader = reader};
     emlio_bytes_add_text(&p.names, "");
     emlio_status rc = take_document(&p, err);
     emlio_bytes *lists[] = {&p.images, &p.annotations, &p.names, &p.scratch};

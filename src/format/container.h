@@ -6,7 +6,6 @@
 #include "base/codec.h"
 #include "base/vec.h"
 #include "format/buffered_reader.h"
-#include "format/encoding.h"
 #include "format/file_signatures.h"
 #include "format/index.h"
 

@@ -3,14 +3,39 @@
 #ifndef EMLIO_FORMAT_ENCODING_H
 #define EMLIO_FORMAT_ENCODING_H
 
+#include "base/dtype.h"
 #include "base/strvec.h"
 #include "format/example.h"
-#include "format/token_window.h"
+
+#define EMLIO_TOKENS_FIELD "tokens"
 
 enum {
     EMLIO_MAX_FIELDS = 256,
-    EMLIO_MAX_FIELD_NAME = 255
+    EMLIO_MAX_FIELD_NAME = 255,
+    EMLIO_MAX_WINDOW = 1 << 26
 };
+
+/* A token file's samples are windows of `length` tokens, one starting every `stride`. Either is 0
+ * while it has not been chosen. */
+typedef struct emlio_windows {
+    uint32_t length, stride;
+} emlio_windows;
+
+typedef struct emlio_tokens {
+    uint64_t count;    /* in the file */
+    emlio_dtype dtype; /* an integer type, stored little-endian */
+    emlio_windows windows;
+    uint64_t row; /* the length of an array's rows, if it has several; otherwise 0 */
+} emlio_tokens;
+
+/* `own`, with whatever `chosen` sets. A new length brings its own default stride. */
+static inline emlio_windows emlio_windows_choose(emlio_windows own, emlio_windows chosen)
+{
+    if (chosen.length > 0)
+        own = (emlio_windows){chosen.length, chosen.length};
+    own.stride = chosen.stride > 0 ? chosen.stride : own.stride;
+    return own;
+}
 
 /* What a reader wants of each sample. */
 typedef struct emlio_selection {

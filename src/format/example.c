@@ -39,7 +39,7 @@ static bool take_token(emlio_span *message, field *out)
     }
 }
 
-/* No field of an Example is a group, so a group's content is passed over. */
+/* No field of an Example is a group, so a group's content is skipped. */
 static bool take_field(emlio_span *message, field *out)
 {
     if (!take_token(message, out) || out->type == WIRE_GROUP_END)

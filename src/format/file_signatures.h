@@ -20,7 +20,7 @@ typedef enum emlio_content_kind {
 
 typedef struct emlio_content {
     emlio_content_kind kind;
-    const char *text; /* static, and fit to follow "it is"; NULL until the file has been examined */
+    const char *text; /* static, and fit to follow "it is"; NULL until the file has been probed */
 } emlio_content;
 
 static inline bool emlio_content_is_lfs_pointer(emlio_content content)

@@ -17,7 +17,7 @@ static bool matches_any(const char *name, const char *const *patterns)
     return false;
 }
 
-static bool is_litter_folder(const char *name, size_t length)
+static bool is_junk_folder(const char *name, size_t length)
 {
     static const char *const folders[] = {"__MACOSX", "__pycache__",        "lost+found",
                                           "@eaDir",   ".ipynb_checkpoints", ".AppleDouble",
@@ -30,7 +30,7 @@ static bool is_litter_folder(const char *name, size_t length)
 
 bool emlio_filename_is_junk(const char *name)
 {
-    return name[0] == '.' || is_litter_folder(name, strlen(name)) ||
+    return name[0] == '.' || is_junk_folder(name, strlen(name)) ||
            strcasecmp(name, "Thumbs.db") == 0 || strcasecmp(name, "desktop.ini") == 0 ||
            emlio_text_starts(name, "events.out.tfevents.");
 }
@@ -38,7 +38,7 @@ bool emlio_filename_is_junk(const char *name)
 bool emlio_filename_lies_in_junk(const char *path)
 {
     for (const char *slash; (slash = strchr(path, '/')); path = slash + 1)
-        if (is_litter_folder(path, (size_t)(slash - path)))
+        if (is_junk_folder(path, (size_t)(slash - path)))
             return true;
     return false;
 }
@@ -143,7 +143,7 @@ bool emlio_filename_is_notice(const char *name)
     return matches_any(name, patterns) && emlio_filename_medium(name) == EMLIO_MEDIUM_NONE;
 }
 
-static bool has_companion_extension(const char *name)
+static bool has_sidecar_extension(const char *name)
 {
     static const char *const extensions[] = {
         ".txt",     ".md",       ".rst",     ".json",    ".yaml",      ".yml",    ".toml",
@@ -159,13 +159,13 @@ bool emlio_filename_is_shard(const char *name)
 {
     static const char *const patterns[] = {
         "*.tar", "*.tar.*", "*.tgz", "*.tfrec*", "*.record", "*.records", "*[0-9]-of-[0-9]*", NULL};
-    return !has_companion_extension(name) && matches_any(name, patterns);
+    return !has_sidecar_extension(name) && matches_any(name, patterns);
 }
 
 bool emlio_filename_is_sidecar(const char *name)
 {
     static const char *const patterns[] = {"README*", "LICEN[SC]E*", "*SUMS", "_SUCCESS", NULL};
-    return has_companion_extension(name) || emlio_filename_is_junk(name) ||
+    return has_sidecar_extension(name) || emlio_filename_is_junk(name) ||
            (matches_any(name, patterns) && !emlio_filename_is_shard(name));
 }
 

@@ -13,7 +13,7 @@ bool emlio_filename_is_junk(const char *name);
  * archive made in ~/.cache has that in every name. */
 bool emlio_filename_lies_in_junk(const char *path);
 
-/* An index, a decoded copy or the like, from a cache folder that lies within a source. */
+/* An index, a decoded copy or the like, from a index folder that lies within a source. */
 bool emlio_filename_is_cached(const char *name);
 
 /* Has the extension of an image, whether or not that can be decoded. */
@@ -60,7 +60,7 @@ bool emlio_filename_is_compressed(const char *name, const char *const *extension
 /* A README, a licence, a list of checksums or a job's marker. */
 bool emlio_filename_is_notice(const char *name);
 
-/* Commonly lies beside shards: a README, a checksum, an index, litter. */
+/* Commonly lies beside shards: a README, a checksum, an index, junk. */
 bool emlio_filename_is_sidecar(const char *name);
 
 /* Holds no samples, whatever lies beside it: a notice, code, a checksum, or a file with a name such

@@ -13,7 +13,7 @@ emlio_status emlio_index_add(emlio_index *index, uint64_t offset, uint64_t size,
 {
     if (size > emlio_limit(EMLIO_LIMIT_RECORD))
         return emlio_fail_limit(err, EMLIO_LIMIT_RECORD, "a sample of %" PRIu64 " bytes is", size);
-    if (emlio_index_count(index) == UINT32_MAX)
+    if (index->count == UINT32_MAX)
         return emlio_fail(err, EMLIO_EDATA, "a shard holds at most %" PRIu32 " samples",
                           UINT32_MAX);
     emlio_record record = {offset, (uint32_t)size, check};

@@ -3,10 +3,8 @@
 #ifndef EMLIO_FORMAT_INDEX_H
 #define EMLIO_FORMAT_INDEX_H
 
-#include "base/bytes.h"
 #include "base/limits.h"
-#include "base/strvec.h"
-#include "format/token_window.h"
+#include "format/encoding.h"
 
 typedef struct emlio_container emlio_container;
 
@@ -58,11 +56,6 @@ bool emlio_index_records_are_valid(const emlio_index *index);
 void emlio_index_shrink(emlio_index *index);
 /* Leaves it empty. */
 void emlio_index_free(emlio_index *index);
-
-static inline uint64_t emlio_index_count(const emlio_index *index)
-{
-    return index->count;
-}
 
 static inline const emlio_record *emlio_index_record(const emlio_index *index, uint64_t number)
 {

@@ -184,10 +184,10 @@ static bool take(emlio_span *text, uint64_t depth, emlio_span *value)
     if (text->size == 0)
         return false;
     cursor c = cursor_of(*text);
-    bool sound = skip_value(&c, depth);
+    bool valid = skip_value(&c, depth);
     *value = (emlio_span){text->data, (size_t)(c.at - text->data)};
     *text = rest_of(c);
-    return sound;
+    return valid;
 }
 
 bool emlio_json_take(emlio_span *text, emlio_span *value)
@@ -198,11 +198,11 @@ bool emlio_json_take(emlio_span *text, emlio_span *value)
 static bool check(emlio_span text, uint64_t depth, emlio_span *value, size_t *fault)
 {
     emlio_span rest = text;
-    bool sound = take(&rest, depth, value);
-    if (sound)
+    bool valid = take(&rest, depth, value);
+    if (valid)
         emlio_json_skip_blanks(&rest);
     *fault = text.size - rest.size;
-    return sound && rest.size == 0;
+    return valid && rest.size == 0;
 }
 
 bool emlio_json_check(emlio_span text, emlio_span *value, size_t *fault)

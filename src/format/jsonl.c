@@ -8,13 +8,13 @@
 #include "format/filename.h"
 #include "format/json.h"
 
-#define SMALLEST_READ (256 * EMLIO_KIB)
+#define MIN_READ (256 * EMLIO_KIB)
 #define LONG_LINE (16 * EMLIO_MIB)
 
 /* The index's `tables` hold one of these for each record that follows blank lines. */
-typedef struct landmark {
+typedef struct line_mark {
     uint64_t record, line;
-} landmark;
+} line_mark;
 
 typedef struct scan {
     emlio_index *index;
@@ -94,7 +94,7 @@ static emlio_status add_line(scan *s, emlio_span line, uint64_t offset, emlio_er
         return EMLIO_OK;
     }
     if (s->after_blank) {
-        landmark mark = {emlio_index_count(s->index), s->line};
+        line_mark mark = {s->index->count, s->line};
         emlio_bytes_add(&s->index->tables, &mark, sizeof mark);
         s->after_blank = false;
     }
@@ -134,7 +134,7 @@ static emlio_status measure_line(emlio_reader *reader, uint64_t offset, uint64_t
     uint64_t most = emlio_limit(EMLIO_LIMIT_RECORD) + strlen(EMLIO_UTF8_BOM) + 1;
     for (*length = 0; *length <= most;) {
         emlio_span text;
-        emlio_status rc = emlio_reader_view(reader, offset + *length, SMALLEST_READ, &text, err);
+        emlio_status rc = emlio_reader_view(reader, offset + *length, MIN_READ, &text, err);
         size_t more = line_length(text);
         *length += more;
         if (rc != EMLIO_OK || (*length <= most && (more < text.size || text.size == 0)))
@@ -151,17 +151,16 @@ static emlio_status index_lines(emlio_reader *reader, const emlio_hints *hints, 
     (void)hints;
     scan s = {.index = index};
     emlio_status rc = EMLIO_OK;
-    for (uint64_t offset = 0, wanted = SMALLEST_READ;
-         rc == EMLIO_OK && offset < reader->file_size;) {
+    for (uint64_t offset = 0, wanted = MIN_READ; rc == EMLIO_OK && offset < reader->file_size;) {
         uint64_t start = offset;
         emlio_span text;
         rc = emlio_reader_view(reader, offset, wanted, &text, err);
         if (rc == EMLIO_OK)
             rc = add_lines(&s, text, offset + text.size == reader->file_size, &offset, err);
-        wanted = offset > start ? SMALLEST_READ : 2 * wanted;
+        wanted = offset > start ? MIN_READ : 2 * wanted;
         if (rc == EMLIO_OK && wanted > LONG_LINE) {
             rc = measure_line(reader, offset, s.line + 1, &wanted, err);
-            wanted += SMALLEST_READ;
+            wanted += MIN_READ;
         }
     }
     emlio_bytes_free(&s.scratch);
@@ -171,8 +170,8 @@ static emlio_status index_lines(emlio_reader *reader, const emlio_hints *hints, 
 /* The number of a record's line, from 1, as an editor shows it. */
 static uint64_t line_number(const emlio_index *index, uint64_t record)
 {
-    const landmark *marks = (const landmark *)(const void *)index->tables.data;
-    landmark best = {0, 1};
+    const line_mark *marks = (const line_mark *)(const void *)index->tables.data;
+    line_mark best = {0, 1};
     for (size_t low = 0, high = index->tables.size / sizeof *marks; low < high;) {
         size_t middle = low + (high - low) / 2;
         if (marks[middle].record <= record) {

@@ -13,7 +13,7 @@
 
 enum {
     TAIL_BYTES = 8,
-    ZSTD_LARGEST_BLOCK = 128 << 10,
+    ZSTD_MAX_BLOCK = 128 << 10,
     ZSTD_BLOCKS_CHECKED = 4
 };
 
@@ -54,7 +54,7 @@ static bool is_zstd_at(file *f, uint64_t at)
           (flags >> 6 ? content_sizes[flags >> 6] : single_segment);
     for (int i = 0; i < ZSTD_BLOCKS_CHECKED; i++) {
         uint32_t header = number_at(f, at) & 0xffffff, size = header >> 3, type = header >> 1 & 3;
-        if (type == 3 || size > ZSTD_LARGEST_BLOCK || header == 0)
+        if (type == 3 || size > ZSTD_MAX_BLOCK || header == 0)
             return false;
         at += 3 + (type == 1 ? 1 : size);
         if (at > f->view.size)

@@ -9,7 +9,7 @@
 #define MAGIC "\x93NUMPY"
 /* For the product of the sides that are not 0. An empty array has no bytes to bound those, and its
  * strides must fit in any type and batch. */
-#define LARGEST_EXTENT ((uint64_t)1 << 44)
+#define MAX_EXTENT ((uint64_t)1 << 44)
 
 bool emlio_npy_recognise(emlio_span head)
 {
@@ -55,7 +55,7 @@ static bool read_shape(emlio_span text, emlio_npy *npy)
     for (uint64_t size, extent = 1; !emlio_json_take_mark(&text, ')');
          emlio_json_take_mark(&text, ',')) {
         if (npy->ndim == EMLIO_MAX_DIMS || !emlio_span_take_decimal(&text, &size) ||
-            __builtin_mul_overflow(extent, EMLIO_MAX(size, 1U), &extent) || extent > LARGEST_EXTENT)
+            __builtin_mul_overflow(extent, EMLIO_MAX(size, 1U), &extent) || extent > MAX_EXTENT)
             return false;
         npy->count *= size;
         emlio_span_take_prefix(&text, "L"); /* Python 2 */

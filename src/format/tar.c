@@ -1,12 +1,19 @@
-#include "format/tar.h"
-
+/* WebDataset shards: tar files (v7, ustar, GNU or PAX) in which the members that share a key form
+ * one sample.
+ *
+ * Adjacent members with one key form a run. A later run with that key joins the same sample,
+ * because an unsorted `tar cf` scatters members, unless it repeats a field: then it is another
+ * sample, as webdataset would read it. So is a run that repeats all its fields. Samples stand in
+ * the order of their first members. */
 #include <inttypes.h>
-#include <stdlib.h>
 
+#include "base/hash.h"
 #include "base/text.h"
-#include "base/util.h"
+#include "format/filename.h"
+#include "format/members.h"
 
 enum {
+    BLOCK = 512,
     NAME_SIZE = 100,
     SIZE_AT = 124,
     SIZE_SIZE = 12,
@@ -16,17 +23,30 @@ enum {
     MAGIC_AT = 257,
     PREFIX_AT = 345,
     PREFIX_SIZE = 155,
-    END_MARKER = 2 * EMLIO_TAR_BLOCK,
-    USUAL_RECORD = 20 * EMLIO_TAR_BLOCK, /* most writers pad an archive to a multiple of this */
-    USUAL_PADDING = USUAL_RECORD + EMLIO_TAR_BLOCK, /* at most, with the end marker */
+    END_MARKER = 2 * BLOCK,
+    USUAL_RECORD = 20 * BLOCK,            /* most writers pad an archive to a multiple of this */
+    USUAL_PADDING = USUAL_RECORD + BLOCK, /* at most, with the end marker */
+    MAX_MEMBERS = 16384,
+    SMALL_MEMBER = 512
 };
-#define LARGEST_EXTENSION (16 * EMLIO_MIB)
-#define LARGEST_PADDING (4 * EMLIO_MIB)
+#define MAX_EXTENSION (16 * EMLIO_MIB)
+#define MAX_PADDING (4 * EMLIO_MIB)
 
-typedef struct walker {
+static const uint8_t zero_block[BLOCK];
+
+typedef struct tar_member {
+    char *key; /* owns the field too, which follows its NUL */
+    const char *field;
+    uint64_t offset, size;
+    uint64_t run, sample; /* each named by the offset of its first member */
+    uint64_t digest;
+    uint64_t capitals; /* a bit for each of the field's letters that was one */
+} tar_member;
+
+typedef struct tar_walk {
     emlio_reader *reader;
-    emlio_tar_visitor *visit;
-    void *context;
+    emlio_index *index;
+    EMLIO_VEC(tar_member) members;
     uint64_t offset;
     uint64_t start; /* of the current archive, where several were concatenated */
     uint64_t zeros; /* the bytes of zero blocks just before `offset` */
@@ -34,7 +54,61 @@ typedef struct walker {
     char *name;
     uint64_t size;
     bool extended, sized, sparse;
-} walker;
+} tar_walk;
+
+/* webdataset keeps its own metadata under a first component such as __meta__. */
+static bool is_metadata(const char *name)
+{
+    size_t length = strcspn(name, "/");
+    return length >= 4 && emlio_text_starts(name, "__") &&
+           emlio_text_starts(name + length - 2, "__");
+}
+
+/* A tar stores no checksum of its members, and relabelling seldom changes their sizes. Small ones
+ * lie beside their header, so their bytes can go into the fingerprint at no cost. */
+static emlio_status digest_if_small(emlio_reader *reader, tar_member *member, emlio_error *err)
+{
+    if (member->size == 0 || member->size > SMALL_MEMBER)
+        return EMLIO_OK;
+    const uint8_t *data;
+    emlio_status rc = emlio_reader_peek(reader, member->offset, member->size, &data, err);
+    if (rc == EMLIO_OK)
+        member->digest = emlio_hash_bytes(0, data, member->size);
+    return rc;
+}
+
+/* `regular` is false for a link or a device. */
+static emlio_status add_member(tar_walk *walk, const char *name, uint64_t size, bool regular,
+                               emlio_error *err)
+{
+    const char *base = emlio_text_basename(name), *dot = strchr(base, '.');
+    bool wanted = dot && !emlio_filename_is_junk(base) && !emlio_filename_lies_in_junk(name) &&
+                  !is_metadata(name);
+    if (!wanted || !regular) {
+        walk->index->warnings.links += wanted;
+        walk->index->ignored++;
+        return EMLIO_OK;
+    }
+    uint64_t offset = walk->offset + BLOCK;
+    char *key = strdup(name);
+    if (!key || !EMLIO_VEC_PUSH(&walk->members,
+                                (tar_member){key, .offset = offset, .size = size, .run = offset})) {
+        free(key);
+        return emlio_fail_memory(err);
+    }
+    tar_member *added = &walk->members.items[walk->members.count - 1];
+    char *field = key + (dot - name);
+    *field++ = '\0';
+    added->field = field;
+    for (char *c = field; *c; c++) {
+        added->capitals = added->capitals << 1 | (*c >= 'A' && *c <= 'Z');
+        if (added->capitals & 1)
+            *c = (char)(*c - 'A' + 'a');
+    }
+    if (walk->members.count > 1 && strcmp(added[-1].key, key) == 0)
+        added->run = added[-1].run;
+    return digest_if_small(walk->reader, added, err);
+}
 
 /* Octal, or big-endian binary after a 0x80 byte. */
 static bool read_number(const uint8_t *field, size_t size, uint64_t *value)
@@ -53,13 +127,13 @@ static bool read_number(const uint8_t *field, size_t size, uint64_t *value)
     return i == size || field[i] == ' ' || field[i] == '\0';
 }
 
-bool emlio_tar_recognise(emlio_span head)
+static bool is_header(emlio_span head)
 {
     uint64_t stored;
-    if (head.size < EMLIO_TAR_BLOCK || !read_number(head.data + SUM_AT, SUM_SIZE, &stored))
+    if (head.size < BLOCK || !read_number(head.data + SUM_AT, SUM_SIZE, &stored))
         return false;
     uint64_t sum = 0, high_bytes = 0;
-    for (size_t i = 0; i < EMLIO_TAR_BLOCK; i++) {
+    for (size_t i = 0; i < BLOCK; i++) {
         uint8_t byte = i >= SUM_AT && i < SUM_AT + SUM_SIZE ? ' ' : head.data[i];
         sum += byte;
         high_bytes += byte >> 7;
@@ -68,7 +142,7 @@ bool emlio_tar_recognise(emlio_span head)
     return stored == sum || stored == sum - 256 * high_bytes;
 }
 
-static emlio_status set_name(walker *walk, emlio_span name, emlio_error *err)
+static emlio_status set_name(tar_walk *walk, emlio_span name, emlio_error *err)
 {
     free(walk->name);
     walk->name = NULL;
@@ -80,7 +154,7 @@ static emlio_status set_name(walker *walk, emlio_span name, emlio_error *err)
 }
 
 /* Records of the form "<length> <key>=<value>\n", whose length counts the whole record. */
-static emlio_status read_pax(walker *walk, emlio_span records, emlio_error *err)
+static emlio_status read_pax(tar_walk *walk, emlio_span records, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     while (records.size > 0 && records.data[0] != '\0' && rc == EMLIO_OK) {
@@ -105,16 +179,15 @@ static emlio_status read_pax(walker *walk, emlio_span records, emlio_error *err)
     return rc;
 }
 
-static emlio_status read_extension(walker *walk, char type, uint64_t size, emlio_error *err)
+static emlio_status read_extension(tar_walk *walk, char type, uint64_t size, emlio_error *err)
 {
     walk->extended |= type != 'g';
     if (type == 'g' || type == 'K')
         return EMLIO_OK;
-    if (size > LARGEST_EXTENSION)
+    if (size > MAX_EXTENSION)
         return emlio_fail(err, EMLIO_EDATA, "an extended header is over the 16 MiB limit");
     emlio_span data = {.size = size};
-    emlio_status rc =
-        emlio_reader_peek(walk->reader, walk->offset + EMLIO_TAR_BLOCK, size, &data.data, err);
+    emlio_status rc = emlio_reader_peek(walk->reader, walk->offset + BLOCK, size, &data.data, err);
     if (rc != EMLIO_OK)
         return rc;
     return type == 'L' ? set_name(walk, data, err) : read_pax(walk, data, err);
@@ -128,30 +201,28 @@ static char *header_name(const uint8_t *header)
                              prefixed ? "/" : "", NAME_SIZE, text);
 }
 
-static emlio_status read_entry(walker *walk, const uint8_t *header, uint64_t size, emlio_error *err)
+static emlio_status read_entry(tar_walk *walk, const uint8_t *header, uint64_t size,
+                               emlio_error *err)
 {
     char type = (char)header[TYPE_AT];
     char *name = walk->name ? walk->name : header_name(header);
     if (!name)
         return emlio_fail_memory(err);
-    emlio_tar_entry entry = {name, walk->offset + EMLIO_TAR_BLOCK, size,
-                             type == '0' || type == '\0' || type == '7'};
     emlio_status rc = EMLIO_OK;
     if (type == 'S' || walk->sparse)
         rc = emlio_fail(err, EMLIO_EDATA, "%s is a sparse member; pack it without --sparse", name);
     else if (type != '5' && *emlio_text_basename(name))
-        rc = walk->visit(walk->context, &entry, err);
+        rc = add_member(walk, name, size, type == '0' || type == '\0' || type == '7', err);
     free(name);
     walk->name = NULL;
     walk->extended = walk->sized = false;
     return rc;
 }
 
-static emlio_status read_header(walker *walk, const uint8_t *header, emlio_error *err)
+static emlio_status read_header(tar_walk *walk, const uint8_t *header, emlio_error *err)
 {
-    uint64_t left = walk->reader->file_size - walk->offset - EMLIO_TAR_BLOCK, size;
-    if (!emlio_tar_recognise((emlio_span){header, EMLIO_TAR_BLOCK}) ||
-        !read_number(header + SIZE_AT, SIZE_SIZE, &size))
+    uint64_t left = walk->reader->file_size - walk->offset - BLOCK, size;
+    if (!is_header((emlio_span){header, BLOCK}) || !read_number(header + SIZE_AT, SIZE_SIZE, &size))
         return emlio_fail(err, EMLIO_EDATA, "the tar header is damaged");
     char type = (char)header[TYPE_AT];
     bool extension = type && strchr("xXgLK", type);
@@ -167,11 +238,11 @@ static emlio_status read_header(walker *walk, const uint8_t *header, emlio_error
     emlio_status rc =
         extension ? read_extension(walk, type, size, err) : read_entry(walk, header, size, err);
     if (rc == EMLIO_OK)
-        walk->offset += (1 + emlio_div_up(size, EMLIO_TAR_BLOCK)) * EMLIO_TAR_BLOCK;
+        walk->offset += (1 + emlio_div_up(size, BLOCK)) * BLOCK;
     return rc;
 }
 
-static emlio_status fail_zeros(walker *walk, emlio_error *err)
+static emlio_status fail_zeros(tar_walk *walk, emlio_error *err)
 {
     walk->offset -= walk->zeros;
     return emlio_fail(err, EMLIO_EDATA,
@@ -179,7 +250,7 @@ static emlio_status fail_zeros(walker *walk, emlio_error *err)
 }
 
 /* Whether the zeros just passed are as many as a writer leaves at the end of an archive. */
-static bool archive_has_ended(const walker *walk)
+static bool archive_has_ended(const tar_walk *walk)
 {
     bool padded = (walk->offset - walk->start) % USUAL_RECORD == 0;
     return walk->zeros == END_MARKER ||
@@ -188,18 +259,17 @@ static bool archive_has_ended(const walker *walk)
 
 /* Zero blocks are skipped, not obeyed: whatever follows them is another archive or damage, and
  * stopping there would silently lose it. */
-static emlio_status read_block(walker *walk, emlio_error *err)
+static emlio_status read_block(tar_walk *walk, emlio_error *err)
 {
-    static const uint8_t zeros[EMLIO_TAR_BLOCK];
-    size_t size = EMLIO_MIN(walk->reader->file_size - walk->offset, EMLIO_TAR_BLOCK);
+    size_t size = EMLIO_MIN(walk->reader->file_size - walk->offset, BLOCK);
     const uint8_t *block;
     emlio_status rc = emlio_reader_peek(walk->reader, walk->offset, size, &block, err);
     if (rc != EMLIO_OK)
         return rc;
-    if (memcmp(block, zeros, size) == 0) {
+    if (memcmp(block, zero_block, size) == 0) {
         walk->offset += size;
         walk->zeros += size;
-        return walk->extended || walk->zeros > LARGEST_PADDING ? fail_zeros(walk, err) : EMLIO_OK;
+        return walk->extended || walk->zeros > MAX_PADDING ? fail_zeros(walk, err) : EMLIO_OK;
     }
     if (walk->zeros > 0) {
         if (!archive_has_ended(walk))
@@ -207,23 +277,139 @@ static emlio_status read_block(walker *walk, emlio_error *err)
         walk->start = walk->offset;
         walk->zeros = 0;
     }
-    if (size < EMLIO_TAR_BLOCK)
+    if (size < BLOCK)
         return emlio_fail(err, EMLIO_EDATA, "the file is cut short within a tar header");
     return read_header(walk, block, err);
 }
 
-emlio_status emlio_tar_walk(emlio_reader *reader, emlio_tar_visitor *visit, void *context,
-                            uint64_t *odd_zeros, emlio_error *err)
+static emlio_status walk_archive(tar_walk *walk, emlio_error *err)
 {
-    walker walk = {.reader = reader, .visit = visit, .context = context};
+    uint64_t size = walk->reader->file_size;
     emlio_status rc = EMLIO_OK;
-    while (rc == EMLIO_OK && walk.offset < reader->file_size)
-        rc = read_block(&walk, err);
-    if (rc == EMLIO_OK && walk.zeros < EMLIO_TAR_BLOCK)
+    while (rc == EMLIO_OK && walk->offset < size)
+        rc = read_block(walk, err);
+    if (rc == EMLIO_OK && walk->zeros < BLOCK)
         rc = emlio_fail(err, EMLIO_EDATA, "the file is cut short: the archive has no end marker");
     if (rc != EMLIO_OK)
-        emlio_error_prefix(err, "offset %" PRIu64, EMLIO_MIN(walk.offset, reader->file_size));
-    *odd_zeros = walk.zeros > USUAL_PADDING ? walk.zeros : 0;
+        emlio_error_prefix(err, "offset %" PRIu64, EMLIO_MIN(walk->offset, size));
+    walk->index->warnings.zeros = walk->zeros > USUAL_PADDING ? walk->zeros : 0;
+    return rc;
+}
+
+static int by_key(const void *left, const void *right)
+{
+    const tar_member *a = left, *b = right;
+    int keys = strcmp(a->key, b->key);
+    return keys ? keys : EMLIO_COMPARE(a->offset, b->offset);
+}
+
+static int by_sample(const void *left, const void *right)
+{
+    const tar_member *a = left, *b = right;
+    return a->sample != b->sample ? EMLIO_COMPARE(a->sample, b->sample)
+                                  : EMLIO_COMPARE(a->offset, b->offset);
+}
+
+/* Makes several runs of one in which the same fields come again and again. */
+static void split_repeats(tar_member *run, size_t count)
+{
+    size_t period = 1;
+    while (period < count && strcmp(run[period].field, run->field) != 0)
+        period++;
+    for (size_t i = period; i < count; i++)
+        if (count % period != 0 || strcmp(run[i].field, run[i - period].field) != 0 ||
+            run[i].capitals != run[i - period].capitals)
+            return;
+    for (size_t i = period; i < count; i++)
+        run[i].run = run[i - i % period].offset;
+}
+
+/* Sets each member's sample. They are sorted by key. */
+static emlio_status group(tar_member *all, size_t count, emlio_error *err)
+{
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && all[end].run == all[first].run)
+            end++;
+        split_repeats(all + first, end - first);
+    }
+    size_t sample = 0, run = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (all[i].run != all[run].run)
+            run = i;
+        if (strcmp(all[i].key, all[sample].key) != 0)
+            sample = i;
+        if (i - sample == MAX_MEMBERS)
+            return emlio_fail(err, EMLIO_EDATA, "%s has more than %d members", all[i].key,
+                              MAX_MEMBERS);
+        size_t twin = i;
+        while (twin > sample && strcmp(all[twin - 1].field, all[i].field) != 0)
+            twin--;
+        if (twin > run)
+            return emlio_fail(err, EMLIO_EDATA,
+                              "offset %" PRIu64 ": sample %s has the field '%s' twice",
+                              all[i].offset, all[i].key, all[i].field);
+        if (twin > sample)
+            sample = run;
+        for (size_t j = run; j <= i; j++)
+            all[j].sample = all[sample].offset;
+    }
+    return EMLIO_OK;
+}
+
+static emlio_status add_samples(const tar_member *all, size_t count, emlio_index *index,
+                                emlio_error *err)
+{
+    emlio_member *members = malloc(EMLIO_MIN(count, MAX_MEMBERS) * sizeof *members);
+    emlio_status rc = members ? EMLIO_OK : emlio_fail_memory(err);
+    for (const tar_member *first = all, *p = all; p < all + count && rc == EMLIO_OK; first = p) {
+        for (; p < all + count && p->sample == first->sample; p++) {
+            members[p - first] =
+                (emlio_member){emlio_span_of(p->field), .offset = p->offset, .size = p->size};
+            index->fingerprint = emlio_hash_number(index->fingerprint, p->digest);
+        }
+        rc = emlio_members_add(index, emlio_span_of(first->key), members, (size_t)(p - first), 0,
+                               err);
+    }
+    free(members);
+    return rc;
+}
+
+static emlio_status index_archive(emlio_reader *reader, const emlio_hints *hints,
+                                  emlio_index *index, emlio_error *err)
+{
+    (void)hints;
+    tar_walk walk = {.reader = reader, .index = index};
+    emlio_status rc = walk_archive(&walk, err);
+    if (rc == EMLIO_OK && walk.members.count > 0) {
+        EMLIO_VEC_SORT(&walk.members, by_key);
+        rc = group(walk.members.items, walk.members.count, err);
+        EMLIO_VEC_SORT(&walk.members, by_sample);
+        if (rc == EMLIO_OK)
+            rc = add_samples(walk.members.items, walk.members.count, index, err);
+    }
+    EMLIO_VEC_EACH (member, &walk.members)
+        free(member->key);
+    free(walk.members.items);
     free(walk.name);
     return rc;
 }
+
+/* A tar with no members is nothing but its end marker. */
+static bool recognise(emlio_file_view *file)
+{
+    if (is_header(file->head))
+        return true;
+    return (file->size == END_MARKER || file->size == USUAL_RECORD) && file->head.size >= BLOCK &&
+           memcmp(file->head.data, zero_block, BLOCK) == 0;
+}
+
+const emlio_container emlio_container_tar = {
+    .name = "tar",
+    .format = &emlio_format_tar,
+    .identity_samples = 4,
+    .is_archive = true,
+    .recognise = recognise,
+    .index = index_archive,
+    .is_valid = emlio_members_are_valid,
+    .plan = emlio_members_plan,
+};

@@ -31,7 +31,7 @@ static bool has_valid_length(emlio_span head)
 static bool is_sampled(const emlio_reader *reader, const emlio_index *index, uint64_t offset,
                        uint64_t size)
 {
-    uint64_t number = emlio_index_count(index);
+    uint64_t number = index->count;
     if (size > emlio_limit(EMLIO_LIMIT_RECORD))
         return false;
     if (number % SAMPLING_STEP == 0 || offset + FRAMING + size == reader->file_size)
@@ -104,8 +104,7 @@ static emlio_status index_records(emlio_reader *reader, const emlio_hints *hints
     for (uint64_t offset = 0; offset < reader->file_size;) {
         emlio_status rc = scan_record(reader, &offset, index, err);
         if (rc != EMLIO_OK) {
-            emlio_error_prefix(err, "record %" PRIu64 " at offset %" PRIu64,
-                               emlio_index_count(index), offset);
+            emlio_error_prefix(err, "record %" PRIu64 " at offset %" PRIu64, index->count, offset);
             return rc;
         }
     }

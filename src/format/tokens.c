@@ -159,7 +159,7 @@ enum {
     MMAP_HEADER = 26,
     TORCHNET_HEADER = 48,
     DOCUMENT_COUNT = 8,
-    LONGEST_METADATA = 4096
+    MAX_METADATA = 4096
 };
 
 static emlio_status refuse_index(emlio_error *err)
@@ -290,7 +290,7 @@ static emlio_status read_datatrove_metadata(emlio_reader *reader, uint64_t data_
                                             emlio_token_type *type, emlio_error *err)
 {
     emlio_span text, name;
-    emlio_status rc = emlio_reader_view(reader, 0, LONGEST_METADATA, &text, err);
+    emlio_status rc = emlio_reader_view(reader, 0, MAX_METADATA, &text, err);
     const uint8_t *end =
         rc == EMLIO_OK && text.size > 0 ? memchr(text.data, '\n', text.size) : NULL;
     uint64_t width = 2, count;

@@ -6,7 +6,7 @@
 #define BATCH_BYTES (4 * EMLIO_MIB)
 
 enum {
-    LARGEST_BATCH = 4096
+    MAX_BATCH = 4096
 };
 
 static emlio_status walk(const emlio_dataset_scan *scan, const emlio_plan *plan,
@@ -41,7 +41,7 @@ emlio_status emlio_dataset_scan_run(const emlio_dataset_scan *scan, const emlio_
     emlio_pipeline_setup setup = {source,
                                   schema,
                                   {manifest->samples, scan->seed, scan->shuffle,
-                                   (uint32_t)EMLIO_CLAMP(batch, 1, LARGEST_BATCH), .world_size = 1},
+                                   (uint32_t)EMLIO_CLAMP(batch, 1, MAX_BATCH), .world_size = 1},
                                   scan->threads,
                                   .ordered = true,
                                   .skip_damage = scan->skip_damage,

@@ -18,7 +18,7 @@
 
 enum {
     /* Names sort in their order up to this many. */
-    MOST_SHARDS = 1000000,
+    MAX_SHARDS = 1000000,
     INDEX = 0,
     DATA = 1,
     FILES = 2
@@ -37,7 +37,7 @@ struct emlio_shard_writer {
     draft open; /* none while its size is 0 */
     emlio_bytes buffers[FILES];
 
-    emlio_thread_pool *crew;
+    emlio_thread_pool *sync_thread;
     emlio_task task;
     sem_t idle; /* whoever holds it owns the rest */
     draft closing;
@@ -119,16 +119,16 @@ static emlio_status end_shard(emlio_shard_writer *w, emlio_error *err)
         return rc;
     w->closing = w->open;
     w->open = (draft){++w->written.shards, .fds = {-1, -1}};
-    emlio_thread_pool_submit(w->crew, &w->task);
+    emlio_thread_pool_submit(w->sync_thread, &w->task);
     return EMLIO_OK;
 }
 
 static emlio_status begin_shard(emlio_shard_writer *w, emlio_error *err)
 {
-    if (w->open.number == MOST_SHARDS)
+    if (w->open.number == MAX_SHARDS)
         return emlio_fail(err, EMLIO_EINVAL,
                           "there would be more than %d shards: choose a larger shard size",
-                          MOST_SHARDS);
+                          MAX_SHARDS);
     for (int file = 0; file < FILES; file++) {
         w->open.fds[file] =
             openat(w->folder, name_of(w, w->open.number, file, true).text,
@@ -205,7 +205,7 @@ emlio_status emlio_shard_writer_new(int folder, const char *path, const char *na
     if (!w)
         return emlio_fail_memory(err);
     *w = (emlio_shard_writer){folder, path, name, shard_size, .task.run = publish};
-    emlio_status rc = emlio_thread_pool_new("emlio-sync", 1, &w->crew, err);
+    emlio_status rc = emlio_thread_pool_new("emlio-sync", 1, &w->sync_thread, err);
     if (rc != EMLIO_OK) {
         free(w);
         return rc;
@@ -227,7 +227,7 @@ void emlio_shard_writer_free(emlio_shard_writer *w)
 {
     if (!w)
         return;
-    emlio_thread_pool_free(w->crew);
+    emlio_thread_pool_free(w->sync_thread);
     discard(w, &w->open);
     sem_destroy(&w->idle);
     for (int file = 0; file < FILES; file++)

@@ -7,7 +7,6 @@
 #include "base/parallel_for.h"
 #include "base/vec.h"
 #include "base/watch.h"
-#include "dataset/checksum_scan.h"
 #include "dataset/checksums.h"
 #include "dataset/identity.h"
 

@@ -6,7 +6,7 @@
 #include "base/thread_pool.h"
 
 enum {
-    MOST_ALLOWED = 16
+    MAX_ALLOWED = 16
 };
 
 struct emlio_fd_cache {
@@ -15,7 +15,7 @@ struct emlio_fd_cache {
     _Atomic(emlio_object *) objects[];
 };
 
-/* By all shelves: descriptors belong to the process. */
+/* By all the caches: descriptors belong to the process. */
 static atomic_size_t kept;
 
 emlio_fd_cache *emlio_fd_cache_new(const emlio_catalog *catalog)
@@ -27,7 +27,7 @@ emlio_fd_cache *emlio_fd_cache_new(const emlio_catalog *catalog)
     fds->catalog = catalog;
     fds->limit = getrlimit(RLIMIT_NOFILE, &descriptors) == 0 ? descriptors.rlim_cur / 4 : 0;
     size_t each = fds->limit / emlio_storage_threads();
-    fds->allowance = EMLIO_CLAMP(each, 1, MOST_ALLOWED);
+    fds->allowance = EMLIO_CLAMP(each, 1, MAX_ALLOWED);
     return fds;
 }
 
@@ -55,10 +55,10 @@ emlio_object *emlio_fd_cache_get(emlio_fd_cache *fds, uint32_t shard)
     emlio_object *present = atomic_load(&fds->objects[shard]), *opened;
     if (present || atomic_load(&kept) >= fds->limit)
         return present;
-    const emlio_shard_file *part = fds->catalog->files.items[shard];
-    const emlio_store *store = emlio_shard_data_store(part);
+    const emlio_shard_file *file = fds->catalog->files.items[shard];
+    const emlio_store *store = emlio_shard_data_store(file);
     if (!store->caps.shared_objects ||
-        emlio_object_open(store, emlio_shard_data_path(part), &opened, NULL) != EMLIO_OK)
+        emlio_object_open(store, emlio_shard_data_path(file), &opened, NULL) != EMLIO_OK)
         return NULL;
     if (!atomic_compare_exchange_strong(&fds->objects[shard], &present, opened)) {
         emlio_object_close(opened);

@@ -5,14 +5,14 @@
 
 #include "dataset/catalog.h"
 
-/* NULL is a fds with no room. */
+/* NULL is a cache with no room. */
 typedef struct emlio_fd_cache emlio_fd_cache;
 
 emlio_fd_cache *emlio_fd_cache_new(const emlio_catalog *catalog);
 void emlio_fd_cache_free(emlio_fd_cache *fds);
 
-/* The shard's file, open until the fds is freed. NULL if it is far, if there is no room for it,
- * or if it will not open; the caller then opens it for itself. */
+/* The shard's file, open until the cache is freed. NULL if its store cannot share it, if there is
+ * no room for it, or if it will not open; the caller then opens it for itself. */
 emlio_object *emlio_fd_cache_get(emlio_fd_cache *fds, uint32_t shard);
 
 /* How many other files one storage thread may have open at once. */

@@ -177,8 +177,8 @@ static seek_index_builder *new_builder(const emlio_catalog *catalog, bool backgr
         const emlio_shard_file *file = catalog->files.items[shard];
         if (!has_images(catalog, file) || (background && !emlio_shard_is_local(file)))
             continue;
-        for (uint32_t number = 0;
-             number < emlio_div_up(emlio_index_count(&file->index), EMLIO_SEEK_INDEX_RUN); number++)
+        for (uint32_t number = 0; number < emlio_div_up(file->index.count, EMLIO_SEEK_INDEX_RUN);
+             number++)
             EMLIO_VEC_PUSH(&b->runs, (index_run){shard, number});
     }
     if (b->pool && !b->runs.failed)

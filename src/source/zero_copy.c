@@ -8,19 +8,19 @@
 enum {
     PIPE_BYTES = 1 << 20, /* the most that Linux grants by default */
     /* Half of what Linux allows a user before it makes all their new pipes tiny. */
-    MOST_OPEN = 32,
+    MAX_OPEN = 32,
     PROBES = 8,
     /* Below this mean size, a copy costs less than a reference to a page. */
-    SMALLEST_RECORD = 2048,
+    MIN_RECORD = 2048,
 };
 
 static atomic_int open_pipes;
 
-typedef struct filling {
+typedef struct pipe_writer {
     emlio_request *request;
     int write_end;
     uint64_t page, free_pages;
-} filling;
+} pipe_writer;
 
 /* Whether all are records that their files have the CRCs of. */
 static bool describe_records(const emlio_catalog *catalog, emlio_request *request, uint64_t *bytes)
@@ -28,13 +28,13 @@ static bool describe_records(const emlio_catalog *catalog, emlio_request *reques
     emlio_read_plan plan = {0};
     uint32_t done = 0;
     for (; done < request->count; done++) {
-        emlio_sample *item = &request->items[done];
-        const emlio_index *index = &catalog->files.items[item->shard]->index;
+        emlio_sample *sample = &request->items[done];
+        const emlio_index *index = &catalog->files.items[sample->shard]->index;
         if (!index->container->file_has_crcs ||
-            !emlio_read_plan_make(&plan, index, item->record, request->selection))
+            !emlio_read_plan_make(&plan, index, sample->record, request->selection))
             break;
-        emlio_sample_describe(item, &plan);
-        *bytes += item->size;
+        emlio_sample_describe(sample, &plan);
+        *bytes += sample->size;
     }
     emlio_read_plan_free(&plan);
     return done == request->count;
@@ -46,22 +46,22 @@ static bool prepare(const emlio_catalog *catalog, emlio_fd_cache *fds, emlio_req
     if (!describe_records(catalog, request, &bytes))
         return false;
     uint64_t mean = bytes / request->count;
-    if (mean < SMALLEST_RECORD || mean >= EMLIO_SENDFILE_BYTES ||
+    if (mean < MIN_RECORD || mean >= EMLIO_SENDFILE_BYTES ||
         (request->enough_bytes && bytes > request->enough_bytes))
         return false;
     for (uint32_t i = 0; i < request->count; i++) {
-        emlio_sample *item = &request->items[i];
-        emlio_object *object = emlio_fd_cache_get(fds, item->shard);
+        emlio_sample *sample = &request->items[i];
+        emlio_object *object = emlio_fd_cache_get(fds, sample->shard);
         /* Pipes fill one record after another, which would leave a disk idle. */
         if (!object || object->fd < 0 ||
-            (i < PROBES && !emlio_file_is_cached(object->fd, item->fd_offset + item->size / 2)))
+            (i < PROBES && !emlio_file_is_cached(object->fd, sample->fd_offset + sample->size / 2)))
             return false;
-        item->fd = object->fd;
+        sample->fd = object->fd;
     }
     return true;
 }
 
-static bool next_pipe(filling *f)
+static bool next_pipe(pipe_writer *f)
 {
     emlio_request *request = f->request;
     if (f->write_end >= 0)
@@ -70,7 +70,7 @@ static bool next_pipe(filling *f)
     int ends[2];
     if (request->pipe_count == EMLIO_COUNT(request->pipes))
         return false;
-    if (atomic_fetch_add(&open_pipes, 1) >= MOST_OPEN || pipe2(ends, O_CLOEXEC) != 0) {
+    if (atomic_fetch_add(&open_pipes, 1) >= MAX_OPEN || pipe2(ends, O_CLOEXEC) != 0) {
         atomic_fetch_sub(&open_pipes, 1);
         return false;
     }
@@ -80,28 +80,29 @@ static bool next_pipe(filling *f)
     return fcntl(ends[1], F_SETPIPE_SZ, PIPE_BYTES) >= PIPE_BYTES;
 }
 
-static bool pipe_item(filling *f, emlio_sample *item)
+static bool pipe_sample(pipe_writer *f, emlio_sample *sample)
 {
-    uint64_t pages = emlio_div_up(item->fd_offset % f->page + item->size, f->page);
+    uint64_t pages = emlio_div_up(sample->fd_offset % f->page + sample->size, f->page);
     if ((f->write_end < 0 || pages > f->free_pages) && (!next_pipe(f) || pages > f->free_pages))
         return false;
     f->free_pages -= pages;
-    off_t from = (off_t)item->fd_offset;
-    if (splice(item->fd, &from, f->write_end, NULL, item->size, SPLICE_F_NONBLOCK) != item->size)
+    off_t from = (off_t)sample->fd_offset;
+    if (splice(sample->fd, &from, f->write_end, NULL, sample->size, SPLICE_F_NONBLOCK) !=
+        sample->size)
         return false;
-    item->fd = f->request->pipes[f->request->pipe_count - 1];
-    item->fd_offset = EMLIO_IN_PIPE;
+    sample->fd = f->request->pipes[f->request->pipe_count - 1];
+    sample->fd_offset = EMLIO_IN_PIPE;
     return true;
 }
 
 bool emlio_zero_copy_fill(const emlio_catalog *catalog, emlio_fd_cache *fds, emlio_request *request)
 {
     if (!request->forwarding || !request->selection->whole ||
-        atomic_load(&open_pipes) + 1 >= MOST_OPEN || !prepare(catalog, fds, request))
+        atomic_load(&open_pipes) + 1 >= MAX_OPEN || !prepare(catalog, fds, request))
         return false;
-    filling f = {request, .write_end = -1, .page = (uint64_t)sysconf(_SC_PAGESIZE)};
+    pipe_writer f = {request, .write_end = -1, .page = (uint64_t)sysconf(_SC_PAGESIZE)};
     uint32_t piped = 0;
-    while (piped < request->count && pipe_item(&f, &request->items[piped]))
+    while (piped < request->count && pipe_sample(&f, &request->items[piped]))
         piped++;
     if (f.write_end >= 0)
         close(f.write_end);

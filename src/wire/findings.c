@@ -6,7 +6,7 @@
 
 enum {
     KEYS = 5,
-    MOST_IGNORED = 1000,
+    MAX_IGNORED = 1000,
     COUNT_COLUMNS = 3
 };
 
@@ -19,7 +19,7 @@ static void put_ignored(emlio_map_writer *map, const emlio_findings *findings)
 {
     char *const *files = findings->ignored_files.items;
     size_t shown = 0, end = 0;
-    for (; end < findings->ignored_files.count && shown < MOST_IGNORED; end++)
+    for (; end < findings->ignored_files.count && shown < MAX_IGNORED; end++)
         shown += !emlio_path_is_hidden(files[end]);
     msgpack_packer *packer = emlio_map_key(map, "ignored");
     msgpack_pack_array(packer, 2 * shown);

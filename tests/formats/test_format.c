@@ -14,9 +14,9 @@
 #include "format/encoding.h"
 #include "format/members.h"
 #include "format/recognise.h"
-#include "format/tar.h"
 
 enum {
+    TAR_BLOCK = 512,
     ROUNDS = 20000,
     SAMPLES = 3
 };
@@ -129,14 +129,14 @@ static void seal(uint8_t *header)
 {
     unsigned sum = 0;
     memset(header + 148, ' ', 8);
-    for (size_t i = 0; i < EMLIO_TAR_BLOCK; i++)
+    for (size_t i = 0; i < TAR_BLOCK; i++)
         sum += header[i];
     snprintf((char *)header + 148, 8, "%06o", sum & 0777777);
 }
 
 static void add_member(emlio_bytes *file, char type, const char *name, const char *content)
 {
-    char blocks[2][EMLIO_TAR_BLOCK] = {{0}};
+    char blocks[2][TAR_BLOCK] = {{0}};
     snprintf(blocks[0], 100, "%s", name);
     snprintf(blocks[0] + 124, 12, "%011o", (unsigned)strlen(content));
     blocks[0][156] = type;
@@ -149,7 +149,7 @@ static void add_member(emlio_bytes *file, char type, const char *name, const cha
 /* Every other block is a header. */
 static emlio_bytes make_tar(void)
 {
-    static const uint8_t end[2 * EMLIO_TAR_BLOCK];
+    static const uint8_t end[2 * TAR_BLOCK];
     emlio_bytes file = {0};
     add_member(&file, '0', "a.jpg", "picture");
     add_member(&file, 'x', "pax", "14 path=b.jpg\n10 size=7\n");
@@ -171,7 +171,7 @@ static void cut_tfrecords_pass_only_between_records(void **state)
         bool accepted = scan((emlio_span){file.data, size}, &emlio_container_tfrecord, &index);
         assert_int_equal(accepted, size % stride == 0);
         if (accepted) {
-            assert_int_equal(emlio_index_count(&index), size / stride);
+            assert_int_equal(index.count, size / stride);
             emlio_index_free(&index);
         }
     }
@@ -199,7 +199,7 @@ static void damaged_tfrecords_never_lose_a_record(void **state)
         uint8_t *file = damage(&sound, &seed, &size);
         emlio_index index;
         if (scan((emlio_span){file, size}, &emlio_container_tfrecord, &index)) {
-            assert_int_equal(emlio_index_count(&index) * (sound.size / SAMPLES), size);
+            assert_int_equal(index.count * (sound.size / SAMPLES), size);
             emlio_index_free(&index);
             accepted++;
         }
@@ -253,9 +253,9 @@ static void cut_tars_pass_only_with_an_end_marker(void **state)
     for (size_t size = 0; size <= file.size; size++) {
         emlio_index index;
         bool accepted = scan((emlio_span){file.data, size}, &emlio_container_tar, &index);
-        assert_int_equal(accepted, size >= file.size - EMLIO_TAR_BLOCK);
+        assert_int_equal(accepted, size >= file.size - TAR_BLOCK);
         if (accepted) {
-            assert_int_equal(emlio_index_count(&index), SAMPLES);
+            assert_int_equal(index.count, SAMPLES);
             emlio_index_free(&index);
         }
     }
@@ -264,7 +264,7 @@ static void cut_tars_pass_only_with_an_end_marker(void **state)
 
 static void assert_members_within(const emlio_index *index, size_t file_size)
 {
-    for (uint64_t i = 0; i < emlio_index_count(index); i++) {
+    for (uint64_t i = 0; i < index->count; i++) {
         const emlio_record *record = emlio_index_record(index, i);
         emlio_members members = emlio_members_of_record(index, record);
         uint64_t total = 0;
@@ -280,7 +280,7 @@ static void damaged_tars_give_only_members_within_the_file(void **state)
     (void)state;
     static const size_t places[] = {0, 1, 124, 133, 134, 135, 156, 345, 512, 513, 514, 526, 534};
     static const char bytes[] = "\0\x80\xff 01579xgLKS/.\n";
-    const size_t pair = 2 * (size_t)EMLIO_TAR_BLOCK;
+    const size_t pair = 2 * (size_t)TAR_BLOCK;
     emlio_bytes sound = make_tar();
     size_t accepted = 0, size;
     for (uint64_t round = 0, seed = 0; round < ROUNDS; round++) {

@@ -88,7 +88,7 @@ static bool index_lines(emlio_span file)
     REQUIRE(fuzz_scan(file, &emlio_container_jsonl, EMLIO_NO_DTYPE, &index));
     emlio_span rest = file, gap, line;
     emlio_read_plan plan = {0};
-    for (uint64_t i = 0, number = 0; i < emlio_index_count(&index); i++) {
+    for (uint64_t i = 0, number = 0; i < index.count; i++) {
         const emlio_record *record = emlio_index_record(&index, i);
         REQUIRE(emlio_span_take(&rest, record->offset - (file.size - rest.size), &gap) &&
                 emlio_span_take(&rest, record->size, &line));
@@ -110,7 +110,7 @@ static bool index_coco(emlio_span file)
 {
     emlio_index index;
     bool sound = fuzz_scan(file, &emlio_container_coco, EMLIO_NO_DTYPE, &index);
-    if (sound && emlio_index_count(&index) > 0)
+    if (sound && index.count > 0)
         fuzz_members(&index, emlio_index_record(&index, 0), file);
     emlio_index_free(&index);
     emlio_span value;

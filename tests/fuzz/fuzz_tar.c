@@ -1,10 +1,10 @@
 /* tar archives as WebDataset shards, and the payloads that carry their members. */
 #include "format/encoding.h"
 #include "format/members.h"
-#include "format/tar.h"
 #include "fuzz/fuzz.h"
 
 enum {
+    TAR_BLOCK = 512,
     SUM_AT = 148,
     SUM_SIZE = 8,
     SAMPLES_BUILT = 2
@@ -13,13 +13,13 @@ enum {
 /* A block whose checksum still ends as Python's do is taken for a header. */
 static void mend_checksums(uint8_t *file, size_t size)
 {
-    for (size_t at = 0; at + EMLIO_TAR_BLOCK <= size; at += EMLIO_TAR_BLOCK) {
+    for (size_t at = 0; at + TAR_BLOCK <= size; at += TAR_BLOCK) {
         char *field = (char *)file + at + SUM_AT;
         if (field[SUM_SIZE - 2] != '\0' || field[SUM_SIZE - 1] != ' ')
             continue;
         memset(field, ' ', SUM_SIZE);
         unsigned sum = 0;
-        for (size_t i = 0; i < EMLIO_TAR_BLOCK; i++)
+        for (size_t i = 0; i < TAR_BLOCK; i++)
             sum += file[at + i];
         snprintf(field, SUM_SIZE - 1, "%06o", sum);
     }
@@ -33,7 +33,7 @@ static bool index_archive(emlio_span bytes)
     emlio_index index;
     bool sound = fuzz_scan(file, &emlio_container_tar, EMLIO_NO_DTYPE, &index);
     REQUIRE(!sound || index.bytes <= file.size);
-    for (uint64_t i = 0; sound && i < EMLIO_MIN(emlio_index_count(&index), SAMPLES_BUILT); i++)
+    for (uint64_t i = 0; sound && i < EMLIO_MIN(index.count, SAMPLES_BUILT); i++)
         fuzz_members(&index, emlio_index_record(&index, i), file);
     emlio_index_free(&index);
     free(copy);

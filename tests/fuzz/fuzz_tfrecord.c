@@ -20,7 +20,7 @@ static bool index_file(emlio_span file)
     emlio_index index;
     bool sound = fuzz_scan(file, &emlio_container_tfrecord, EMLIO_NO_DTYPE, &index);
     emlio_span rest = file, framed;
-    for (uint64_t i = 0; sound && i < emlio_index_count(&index); i++) {
+    for (uint64_t i = 0; sound && i < index.count; i++) {
         const emlio_record *record = emlio_index_record(&index, i);
         REQUIRE(record->offset == file.size - rest.size &&
                 emlio_span_take(&rest, EMLIO_TFRECORD_HEADER + record->size + EMLIO_TFRECORD_FOOTER,
