@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/heap.h"
+#include "base/thread.h"
 #include "base/watch.h"
 #include "cli/cli.h"
 #include "cli/console.h"
@@ -129,6 +130,7 @@ static emlio_status run_daemon(const emlio_export *exports, size_t count,
     sigaddset(&p.signals, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &p.signals, NULL);
     signal(SIGPIPE, SIG_IGN); /* a daemon outlives whatever reads its log */
+    emlio_heap_limit_arenas(emlio_usable_cpus());
     cli_log_without_waiting();
     cli_raise_descriptor_limit();
 
