@@ -71,7 +71,7 @@ struct emlio_block_cache {
 
     pthread_mutex_t lock;
     pthread_cond_t filled;
-    emlio_link partitions;
+    emlio_link partitions, evicted;
     uint64_t capacity[TIERS], used[TIERS];
     /* A disk that took no more counts as only this large, for a while. */
     uint64_t disk_ceiling;
@@ -90,9 +90,9 @@ static emlio_cache_partition *partition_at(emlio_link *link)
     return EMLIO_CONTAINER(link, emlio_cache_partition, link);
 }
 
-static cached_block *find(const emlio_cache_partition *partition, emlio_cache_key key)
+static cached_block *find(const emlio_cache_partition *p, emlio_cache_key key)
 {
-    cached_block *b = emlio_hashmap_get(&partition->blocks, emlio_cache_key_hash(key)).pointer;
+    cached_block *b = emlio_hashmap_get(&p->blocks, emlio_cache_key_hash(key)).pointer;
     return b && emlio_cache_key_equal(b->key, key) ? b : NULL;
 }
 
@@ -110,98 +110,91 @@ static void touch(cached_block *b, int64_t now)
 }
 
 /* NULL if memory runs out, or another key has the same hash. */
-static cached_block *insert(emlio_cache_partition *partition, emlio_cache_key key, uint32_t size,
+static cached_block *insert(emlio_cache_partition *p, emlio_cache_key key, uint32_t size,
                             emlio_block_tier tier)
 {
     uint64_t hash = emlio_cache_key_hash(key);
-    cached_block *b =
-        emlio_hashmap_get(&partition->blocks, hash).pointer ? NULL : malloc(sizeof *b);
-    if (!b || !emlio_hashmap_put(&partition->blocks, hash, emlio_hashmap_pointer(b))) {
+    cached_block *b = emlio_hashmap_get(&p->blocks, hash).pointer ? NULL : malloc(sizeof *b);
+    if (!b || !emlio_hashmap_put(&p->blocks, hash, emlio_hashmap_pointer(b))) {
         free(b);
         return NULL;
     }
-    *b = (cached_block){
-        .key = key, .partition = partition, .expires_at = NEVER, .size = size, .tier = tier};
+    *b =
+        (cached_block){.key = key, .partition = p, .expires_at = NEVER, .size = size, .tier = tier};
     emlio_list_init(&b->link);
-    partition->used += emlio_block_cache_cost(size);
-    partition->cache->used[tier] += emlio_block_cache_cost(size);
+    p->used += emlio_block_cache_cost(size);
+    p->cache->used[tier] += emlio_block_cache_cost(size);
     return b;
 }
 
-/* A block on disk is left in `dropped`, for unlock() to drop, since that takes I/O. */
-static void evict(cached_block *b, emlio_link *dropped)
+/* A block that is `stored` on disk is left for unlock() to drop, since that takes I/O. */
+static void evict(cached_block *b, bool stored)
 {
-    emlio_cache_partition *partition = b->partition;
-    emlio_hashmap_remove(&partition->blocks, emlio_cache_key_hash(b->key));
+    emlio_cache_partition *p = b->partition;
+    emlio_hashmap_remove(&p->blocks, emlio_cache_key_hash(b->key));
     emlio_list_remove(&b->link);
-    partition->lost_pinned |= b->pinned;
-    partition->used -= emlio_block_cache_cost(b->size);
-    partition->cache->used[b->tier] -= emlio_block_cache_cost(b->size);
-    if (b->tier == EMLIO_BLOCK_ON_DISK && dropped) {
-        emlio_list_append(dropped, &b->link);
+    p->lost_pinned |= b->pinned;
+    p->used -= emlio_block_cache_cost(b->size);
+    p->cache->used[b->tier] -= emlio_block_cache_cost(b->size);
+    if (b->tier == EMLIO_BLOCK_ON_DISK && stored) {
+        emlio_list_append(&p->cache->evicted, &b->link);
         return;
     }
-    emlio_ram_drop(partition->cache->ram, b->key);
+    emlio_ram_drop(p->cache->ram, b->key);
     free(b);
 }
 
 /* For walks over the hash map, which must not lose entries meanwhile. */
-static void evict_all(emlio_link *list, emlio_link *dropped)
+static void evict_all(emlio_link *list)
 {
     for (emlio_link *link; (link = emlio_list_pop(list));)
-        evict(EMLIO_CONTAINER(link, cached_block, link), dropped);
+        evict(EMLIO_CONTAINER(link, cached_block, link), true);
 }
 
-static void lock(emlio_block_cache *cache, emlio_link *dropped)
+static void unlock(emlio_block_cache *cache)
 {
-    emlio_list_init(dropped);
-    pthread_mutex_lock(&cache->lock);
-}
-
-static void unlock(emlio_block_cache *cache, emlio_link *dropped)
-{
+    emlio_link evicted = {&evicted, &evicted};
+    emlio_list_move(&evicted, &cache->evicted);
     pthread_mutex_unlock(&cache->lock);
-    for (emlio_link *link; (link = emlio_list_pop(dropped));) {
+    for (emlio_link *link; (link = emlio_list_pop(&evicted));) {
         cached_block *b = EMLIO_CONTAINER(link, cached_block, link);
         emlio_disk_drop(b->partition->disk, b->key);
         free(b);
     }
 }
 
-static emlio_retention retention_of(const emlio_cache_partition *partition, emlio_cache_key key)
+static emlio_retention retention_of(const emlio_cache_partition *p, emlio_cache_key key)
 {
-    return partition->retention ? partition->retention(partition->context, key)
-                                : (emlio_retention){0};
+    return p->retention ? p->retention(p->context, key) : (emlio_retention){0};
 }
 
 static void apply_retention(cached_block *b)
 {
-    emlio_cache_partition *partition = b->partition;
-    emlio_retention retention = retention_of(partition, b->key);
+    emlio_cache_partition *p = b->partition;
+    emlio_retention retention = retention_of(p, b->key);
     b->pinned = retention.pinned;
     b->stale = retention.stale;
     b->expires_at = retention.ttl > 0 && !b->pinned ? b->stored_at + retention.ttl : NEVER;
     if (b->stored_at <= retention.freed_at)
         b->expires_at = 0;
-    partition->next_expiry = EMLIO_MIN(partition->next_expiry, b->expires_at);
+    p->next_expiry = EMLIO_MIN(p->next_expiry, b->expires_at);
     if (b->pinned || b->stale)
         emlio_list_remove(&b->link);
     if (b->stale)
-        emlio_list_insert_after(&partition->lru, &b->link);
+        emlio_list_insert_after(&p->lru, &b->link);
     else if (!b->pinned && emlio_list_empty(&b->link))
         touch(b, emlio_now());
 }
 
 /* The block if it has been filled, and has not expired. */
-static cached_block *find_cached(emlio_cache_partition *partition, emlio_cache_key key,
-                                 emlio_link *dropped)
+static cached_block *find_cached(emlio_cache_partition *p, emlio_cache_key key)
 {
-    cached_block *b = find(partition, key);
+    cached_block *b = find(p, key);
     if (!b || b->claimed)
         return NULL;
     if (b->expires_at == NEVER || b->expires_at > emlio_wall_microseconds())
         return b;
-    evict(b, dropped);
+    evict(b, true);
     return NULL;
 }
 
@@ -246,34 +239,32 @@ static bool read_tier(const cached_block *b, uint32_t offset, uint32_t size, uin
     return valid;
 }
 
-bool emlio_block_cache_read(emlio_cache_partition *partition, emlio_cache_key key, uint32_t offset,
+bool emlio_block_cache_read(emlio_cache_partition *p, emlio_cache_key key, uint32_t offset,
                             uint32_t size, uint8_t *into)
 {
-    emlio_link dropped;
-    lock(partition->cache, &dropped);
-    cached_block *b = find_cached(partition, key, &dropped), copy = b ? *b : (cached_block){0};
+    pthread_mutex_lock(&p->cache->lock);
+    cached_block *b = find_cached(p, key), copy = b ? *b : (cached_block){0};
     if (b)
         touch(b, emlio_now());
-    unlock(partition->cache, &dropped);
+    unlock(p->cache);
     if (!b || (uint64_t)offset + size > copy.size)
         return false;
     if (read_tier(&copy, offset, size, into))
         return true;
-    lock(partition->cache, &dropped);
-    b = find_cached(partition, key, &dropped);
+    pthread_mutex_lock(&p->cache->lock);
+    b = find_cached(p, key);
     if (b && b->stored_at == copy.stored_at)
-        evict(b, &dropped);
-    unlock(partition->cache, &dropped);
+        evict(b, true);
+    unlock(p->cache);
     return false;
 }
 
-emlio_block_tier emlio_block_cache_tier(emlio_cache_partition *partition, emlio_cache_key key)
+emlio_block_tier emlio_block_cache_tier(emlio_cache_partition *p, emlio_cache_key key)
 {
-    emlio_link dropped;
-    lock(partition->cache, &dropped);
-    const cached_block *b = find_cached(partition, key, &dropped);
+    pthread_mutex_lock(&p->cache->lock);
+    const cached_block *b = find_cached(p, key);
     emlio_block_tier tier = b ? b->tier : EMLIO_BLOCK_ABSENT;
-    unlock(partition->cache, &dropped);
+    unlock(p->cache);
     return tier;
 }
 
@@ -317,7 +308,7 @@ static cached_block *choose_victim(emlio_block_cache *cache, admission *a)
     return victim;
 }
 
-static emlio_block_tier make_room(emlio_block_cache *cache, admission *a, emlio_link *dropped)
+static emlio_block_tier make_room(emlio_block_cache *cache, admission *a)
 {
     uint64_t ram = cache->capacity[EMLIO_BLOCK_IN_RAM], disk = cache->capacity[EMLIO_BLOCK_ON_DISK];
     if (a->now < cache->disk_full_until)
@@ -330,13 +321,13 @@ static emlio_block_tier make_room(emlio_block_cache *cache, admission *a, emlio_
         cached_block *victim = choose_victim(cache, a);
         if (!victim)
             break;
-        evict(victim, dropped);
+        evict(victim, true);
     }
     return EMLIO_BLOCK_ABSENT;
 }
 
 /* The reads of a block that is refused are counted in its ghost, for its next request. */
-static emlio_claim admit(admission *a, emlio_cache_key key, uint32_t size, emlio_link *dropped)
+static emlio_claim admit(admission *a, emlio_cache_key key, uint32_t size)
 {
     emlio_block_cache *cache = a->partition->cache;
     uint64_t hash = emlio_cache_key_hash(key);
@@ -344,7 +335,7 @@ static emlio_claim admit(admission *a, emlio_cache_key key, uint32_t size, emlio
     a->read_since = ghost ? cache->created_at + (int64_t)(ghost >> READ_BITS) * EMLIO_MS : a->now;
     a->reads += (double)(ghost & ((1 << READ_BITS) - 1)) / WHOLE_READ;
 
-    emlio_block_tier tier = make_room(cache, a, dropped);
+    emlio_block_tier tier = make_room(cache, a);
     cached_block *b = tier == EMLIO_BLOCK_ABSENT ? NULL : insert(a->partition, key, size, tier);
     if (b) {
         b->claimed = true;
@@ -363,25 +354,24 @@ static emlio_claim admit(admission *a, emlio_cache_key key, uint32_t size, emlio
     return EMLIO_CLAIM_REFUSED;
 }
 
-emlio_claim emlio_block_cache_claim(emlio_cache_partition *partition, emlio_cache_key key,
-                                    uint32_t size, uint32_t asked, int64_t evict_before)
+emlio_claim emlio_block_cache_claim(emlio_cache_partition *p, emlio_cache_key key, uint32_t size,
+                                    uint32_t asked, int64_t evict_before)
 {
-    emlio_link dropped;
-    lock(partition->cache, &dropped);
+    pthread_mutex_lock(&p->cache->lock);
     emlio_claim claim = EMLIO_CLAIM_PENDING;
-    cached_block *b = find_cached(partition, key, &dropped);
+    cached_block *b = find_cached(p, key);
     if (b) {
         touch(b, emlio_now());
         claim = EMLIO_CLAIM_CACHED;
-    } else if (!find(partition, key)) {
-        admission a = {.partition = partition,
+    } else if (!find(p, key)) {
+        admission a = {.partition = p,
                        .cost = emlio_block_cache_cost(size),
                        .now = emlio_now(),
-                       .evict_before = retention_of(partition, key).pinned ? NEVER : evict_before,
+                       .evict_before = retention_of(p, key).pinned ? NEVER : evict_before,
                        .reads = (double)asked / size};
-        claim = admit(&a, key, size, &dropped);
+        claim = admit(&a, key, size);
     }
-    unlock(partition->cache, &dropped);
+    unlock(p->cache);
     return claim;
 }
 
@@ -389,16 +379,16 @@ emlio_claim emlio_block_cache_claim(emlio_cache_partition *partition, emlio_cach
  * would evict it for any new block it is not: that way each block is written once. */
 static bool survives(void *context, emlio_cache_key key)
 {
-    emlio_cache_partition *partition = context;
-    pthread_mutex_lock(&partition->cache->lock);
-    cached_block *b = find(partition, key);
+    emlio_cache_partition *p = context;
+    pthread_mutex_lock(&p->cache->lock);
+    cached_block *b = find(p, key);
     bool stays = b && b->tier == EMLIO_BLOCK_ON_DISK;
     if (stays && !b->pinned && !b->claimed &&
-        (b->stale || partition->cache->setup.eviction->evicts(&(emlio_eviction_input){0}))) {
-        evict(b, NULL);
+        (b->stale || p->cache->setup.eviction->evicts(&(emlio_eviction_input){0}))) {
+        evict(b, false);
         stays = false;
     }
-    pthread_mutex_unlock(&partition->cache->lock);
+    pthread_mutex_unlock(&p->cache->lock);
     return stays;
 }
 
@@ -420,19 +410,19 @@ static bool reclaim(emlio_block_cache *cache)
     return true;
 }
 
-static bool put_on_disk(emlio_cache_partition *partition, emlio_cache_key key,
+static bool put_on_disk(emlio_cache_partition *p, emlio_cache_key key,
                         const emlio_cache_entry *entry)
 {
-    emlio_block_cache *cache = partition->cache;
+    emlio_block_cache *cache = p->cache;
     pthread_rwlock_rdlock(&cache->reclaiming);
-    bool stored = emlio_disk_put(partition->disk, key, entry);
+    bool stored = emlio_disk_put(p->disk, key, entry);
     pthread_rwlock_unlock(&cache->reclaiming);
     if (stored)
         return true;
     pthread_rwlock_wrlock(&cache->reclaiming);
-    stored = emlio_disk_put(partition->disk, key, entry);
+    stored = emlio_disk_put(p->disk, key, entry);
     for (int i = 0; !stored && i < MAX_RECLAIMS && reclaim(cache); i++)
-        stored = emlio_disk_put(partition->disk, key, entry);
+        stored = emlio_disk_put(p->disk, key, entry);
     pthread_rwlock_unlock(&cache->reclaiming);
     return stored;
 }
@@ -458,13 +448,13 @@ static bool write_tier(const cached_block *b, uint8_t *data)
     return stored;
 }
 
-bool emlio_block_cache_fill(emlio_cache_partition *partition, emlio_cache_key key, uint8_t *data)
+bool emlio_block_cache_fill(emlio_cache_partition *p, emlio_cache_key key, uint8_t *data)
 {
-    emlio_block_cache *cache = partition->cache;
+    emlio_block_cache *cache = p->cache;
     pthread_mutex_lock(&cache->lock);
-    cached_block *b = find(partition, key);
+    cached_block *b = find(p, key);
     /* Another daemon's clock may have dated the last `free`. */
-    int64_t freed_at = retention_of(partition, key).freed_at, now = emlio_wall_microseconds();
+    int64_t freed_at = retention_of(p, key).freed_at, now = emlio_wall_microseconds();
     b->stored_at = EMLIO_MAX(freed_at + 1, now);
     pthread_mutex_unlock(&cache->lock);
 
@@ -477,7 +467,7 @@ bool emlio_block_cache_fill(emlio_cache_partition *partition, emlio_cache_key ke
     if (stored)
         apply_retention(b);
     else
-        evict(b, NULL);
+        evict(b, false);
     if (disk_full) {
         cache->disk_ceiling = cache->used[EMLIO_BLOCK_ON_DISK];
         cache->disk_full_until = emlio_now() + DISK_FULL_PERIOD;
@@ -487,16 +477,16 @@ bool emlio_block_cache_fill(emlio_cache_partition *partition, emlio_cache_key ke
     return stored;
 }
 
-emlio_status emlio_block_cache_await(emlio_cache_partition *partition, emlio_cache_key key,
+emlio_status emlio_block_cache_await(emlio_cache_partition *p, emlio_cache_key key,
                                      const emlio_watch *watch, emlio_error *err)
 {
-    emlio_block_cache *cache = partition->cache;
+    emlio_block_cache *cache = p->cache;
     for (;;) {
         int64_t deadline = emlio_now() + EMLIO_WATCH_PERIOD;
         bool claimed;
         pthread_mutex_lock(&cache->lock);
         do {
-            const cached_block *b = find(partition, key);
+            const cached_block *b = find(p, key);
             claimed = b && b->claimed;
         } while (claimed && emlio_cond_wait_until(&cache->filled, &cache->lock, deadline));
         pthread_mutex_unlock(&cache->lock);
@@ -507,57 +497,54 @@ emlio_status emlio_block_cache_await(emlio_cache_partition *partition, emlio_cac
     }
 }
 
-void emlio_block_cache_expire(emlio_cache_partition *partition, bool policies_changed)
+void emlio_block_cache_expire(emlio_cache_partition *p, bool policies_changed)
 {
-    emlio_link dropped, expired;
-    emlio_list_init(&expired);
-    lock(partition->cache, &dropped);
+    emlio_link expired = {&expired, &expired};
+    pthread_mutex_lock(&p->cache->lock);
     int64_t now = emlio_wall_microseconds();
-    bool due = policies_changed || now >= partition->next_expiry;
+    bool due = policies_changed || now >= p->next_expiry;
     if (due)
-        partition->next_expiry = NEVER;
-    for (size_t i = 0; due && i < partition->blocks.capacity; i++) {
-        cached_block *b = partition->blocks.slots[i].value.pointer;
+        p->next_expiry = NEVER;
+    for (size_t i = 0; due && i < p->blocks.capacity; i++) {
+        cached_block *b = p->blocks.slots[i].value.pointer;
         if (!b || b->claimed)
             continue;
         if (policies_changed)
             apply_retention(b);
         if (b->expires_at > now)
-            partition->next_expiry = EMLIO_MIN(partition->next_expiry, b->expires_at);
+            p->next_expiry = EMLIO_MIN(p->next_expiry, b->expires_at);
         else
             move_to(&expired, b);
     }
-    evict_all(&expired, &dropped);
-    unlock(partition->cache, &dropped);
+    evict_all(&expired);
+    unlock(p->cache);
 }
 
-void emlio_block_cache_check_disk(emlio_cache_partition *partition)
+void emlio_block_cache_check_disk(emlio_cache_partition *p)
 {
-    if (!partition->disk)
+    if (!p->disk)
         return;
-    emlio_link dropped, lost;
-    emlio_list_init(&lost);
-    pthread_rwlock_rdlock(&partition->cache->reclaiming);
-    uint64_t losses = emlio_disk_count_losses(partition->disk);
-    lock(partition->cache, &dropped);
-    for (size_t i = 0; losses != partition->losses && i < partition->blocks.capacity; i++) {
-        cached_block *b = partition->blocks.slots[i].value.pointer;
-        if (b && !b->claimed && b->tier == EMLIO_BLOCK_ON_DISK &&
-            !emlio_disk_has(partition->disk, b->key))
+    emlio_link lost = {&lost, &lost};
+    pthread_rwlock_rdlock(&p->cache->reclaiming);
+    uint64_t losses = emlio_disk_count_losses(p->disk);
+    pthread_mutex_lock(&p->cache->lock);
+    for (size_t i = 0; losses != p->losses && i < p->blocks.capacity; i++) {
+        cached_block *b = p->blocks.slots[i].value.pointer;
+        if (b && !b->claimed && b->tier == EMLIO_BLOCK_ON_DISK && !emlio_disk_has(p->disk, b->key))
             move_to(&lost, b);
     }
-    partition->losses = losses;
-    evict_all(&lost, &dropped);
-    unlock(partition->cache, &dropped);
-    pthread_rwlock_unlock(&partition->cache->reclaiming);
+    p->losses = losses;
+    evict_all(&lost);
+    unlock(p->cache);
+    pthread_rwlock_unlock(&p->cache->reclaiming);
 }
 
-bool emlio_block_cache_lost_pinned(emlio_cache_partition *partition)
+bool emlio_block_cache_lost_pinned(emlio_cache_partition *p)
 {
-    pthread_mutex_lock(&partition->cache->lock);
-    bool lost = partition->lost_pinned;
-    partition->lost_pinned = false;
-    pthread_mutex_unlock(&partition->cache->lock);
+    pthread_mutex_lock(&p->cache->lock);
+    bool lost = p->lost_pinned;
+    p->lost_pinned = false;
+    pthread_mutex_unlock(&p->cache->lock);
     return lost;
 }
 
@@ -574,16 +561,16 @@ uint64_t emlio_block_cache_used(emlio_block_cache *cache)
     return used;
 }
 
-void emlio_block_cache_reserve(emlio_cache_partition *partition, uint64_t cost)
+void emlio_block_cache_reserve(emlio_cache_partition *p, uint64_t cost)
 {
-    atomic_store(&partition->reserved, cost);
+    atomic_store(&p->reserved, cost);
 }
 
-uint64_t emlio_block_cache_reserved_by_others(emlio_cache_partition *partition)
+uint64_t emlio_block_cache_reserved_by_others(emlio_cache_partition *p)
 {
     uint64_t sum = 0;
-    EMLIO_LIST_EACH (link, &partition->cache->partitions)
-        sum += link == &partition->link ? 0 : atomic_load(&partition_at(link)->reserved);
+    EMLIO_LIST_EACH (link, &p->cache->partitions)
+        sum += link == &p->link ? 0 : atomic_load(&partition_at(link)->reserved);
     return sum;
 }
 
@@ -603,26 +590,26 @@ emlio_status emlio_block_cache_add_partition(emlio_block_cache *cache, uint64_t 
                                              emlio_retention_fn *retention, void *context,
                                              emlio_cache_partition **out, emlio_error *err)
 {
-    emlio_cache_partition *partition = malloc(sizeof *partition);
-    if (!partition)
+    emlio_cache_partition *p = malloc(sizeof *p);
+    if (!p)
         return emlio_fail_memory(err);
-    *partition = (emlio_cache_partition){
+    *p = (emlio_cache_partition){
         .cache = cache, .retention = retention, .context = context, .next_expiry = NEVER};
-    emlio_list_init(&partition->lru);
+    emlio_list_init(&p->lru);
     emlio_block_cache_setup *setup = &cache->setup;
     if (setup->folder) {
-        emlio_status rc = emlio_disk_open(setup->folder, setup->disk, namespace_id, &setup->log,
-                                          &partition->disk, err);
+        emlio_status rc =
+            emlio_disk_open(setup->folder, setup->disk, namespace_id, &setup->log, &p->disk, err);
         if (rc != EMLIO_OK) {
-            free(partition);
+            free(p);
             return rc;
         }
-        setup->disk = emlio_disk_limit(partition->disk);
+        setup->disk = emlio_disk_limit(p->disk);
         cache->capacity[EMLIO_BLOCK_ON_DISK] = setup->disk - setup->disk / DISK_MARGIN;
-        emlio_disk_each(partition->disk, index_stored_block, partition);
+        emlio_disk_each(p->disk, index_stored_block, p);
     }
-    emlio_list_append(&cache->partitions, &partition->link);
-    *out = partition;
+    emlio_list_append(&cache->partitions, &p->link);
+    *out = p;
     return EMLIO_OK;
 }
 
@@ -640,6 +627,7 @@ emlio_block_cache *emlio_block_cache_new(const emlio_block_cache_setup *setup)
                                  .capacity[EMLIO_BLOCK_IN_RAM] = setup->ram};
     emlio_cond_init(&cache->filled);
     emlio_list_init(&cache->partitions);
+    emlio_list_init(&cache->evicted);
     if (cache->ram && cache->pool)
         return cache;
     emlio_block_cache_free(cache);
@@ -651,18 +639,16 @@ void emlio_block_cache_free(emlio_block_cache *cache)
     if (!cache)
         return;
     EMLIO_LIST_EACH (link, &cache->partitions) {
-        emlio_cache_partition *partition = partition_at(link);
-        for (size_t i = 0; i < partition->blocks.capacity; i++)
-            free(partition->blocks.slots[i].value.pointer);
-        emlio_hashmap_free(&partition->blocks);
-        emlio_disk_close(partition->disk);
-        free(partition);
+        emlio_cache_partition *p = partition_at(link);
+        for (size_t i = 0; i < p->blocks.capacity; i++)
+            free(p->blocks.slots[i].value.pointer);
+        emlio_hashmap_free(&p->blocks);
+        emlio_disk_close(p->disk);
+        free(p);
     }
     emlio_hashmap_free(&cache->ghosts);
     emlio_ram_free(cache->ram);
     emlio_buffer_pool_close(cache->pool);
     pthread_cond_destroy(&cache->filled);
-    pthread_mutex_destroy(&cache->lock);
-    pthread_rwlock_destroy(&cache->reclaiming);
     free(cache);
 }

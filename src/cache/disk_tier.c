@@ -39,7 +39,7 @@ typedef struct slab_state {
 } slab_state;
 
 struct emlio_disk_tier {
-    emlio_slab_dir *dir;
+    emlio_slab_dir dir;
     emlio_watch log;
     atomic_bool warned_of_damage, warned_of_fault;
     atomic_uint_fast64_t losses;
@@ -57,11 +57,6 @@ struct emlio_disk_tier {
     EMLIO_VEC(slab_state *) slabs; /* it grows under `scanning` too */
     emlio_hashmap rows;            /* by key: a slab's place plus one, above a row's number */
 };
-
-static slab_state *slab_at(const emlio_disk_tier *disk, size_t place)
-{
-    return place < disk->slabs.count ? disk->slabs.items[place] : NULL;
-}
 
 /* Under `scanning`. NULL if memory runs out. */
 static slab_state *register_slab(emlio_disk_tier *disk, uint64_t number)
@@ -110,7 +105,7 @@ static void scan(slab_state *s, int fd)
 
 static int open_slab(slab_state *s)
 {
-    int fd = emlio_slab_dir_open_slab(s->disk->dir, s->number);
+    int fd = emlio_slab_dir_open_slab(&s->disk->dir, s->number);
     if (fd < 0 && errno == ENOENT && !atomic_exchange(&s->gone, true))
         atomic_fetch_add(&s->disk->losses, 1);
     return fd;
@@ -127,9 +122,9 @@ void emlio_disk_rescan(emlio_disk_tier *disk)
     if (start < due || (due ? pthread_mutex_trylock : pthread_mutex_lock)(&disk->scanning) != 0)
         return;
     if (atomic_load(&disk->scan_at) == due) {
-        emlio_slab_dir_list(disk->dir, on_slab, disk);
-        slab_state *s;
-        for (size_t i = 0; (s = slab_at(disk, i)); i++) {
+        emlio_slab_dir_list(&disk->dir, on_slab, disk);
+        for (size_t i = 0; i < disk->slabs.count; i++) {
+            slab_state *s = disk->slabs.items[i];
             int fd = may_grow(s) ? open_slab(s) : -1;
             if (fd >= 0) {
                 scan(s, fd);
@@ -147,7 +142,7 @@ static slab_state *look_up(emlio_disk_tier *disk, emlio_cache_key key, uint32_t 
 {
     pthread_mutex_lock(&disk->lock);
     uint64_t found = emlio_hashmap_get(&disk->rows, emlio_cache_key_hash(key)).number;
-    slab_state *s = found ? slab_at(disk, (found >> 32) - 1) : NULL;
+    slab_state *s = found ? disk->slabs.items[(found >> 32) - 1] : NULL;
     pthread_mutex_unlock(&disk->lock);
     *row = (uint32_t)found;
     return s && !atomic_load(&s->gone) ? s : NULL;
@@ -238,10 +233,10 @@ static bool adopt_tail(emlio_disk_tier *disk, uint64_t size)
 {
     bool adopted = false;
     pthread_mutex_lock(&disk->scanning);
-    slab_state *s;
-    for (size_t i = 0; !adopted && (s = slab_at(disk, i)); i++) {
+    for (size_t i = 0; !adopted && i < disk->slabs.count; i++) {
+        slab_state *s = disk->slabs.items[i];
         bool promising = may_grow(s) && emlio_slab_fits(&s->slab, size);
-        int fd = promising ? emlio_slab_dir_claim(disk->dir, s->number) : -1;
+        int fd = promising ? emlio_slab_dir_claim(&disk->dir, s->number, 0) : -1;
         if (fd < 0)
             continue;
         scan(s, fd);
@@ -264,13 +259,13 @@ static void warn_of_fault(emlio_disk_tier *disk, const emlio_error *fault)
 
 static bool create_tail(emlio_disk_tier *disk, uint64_t entry_size)
 {
-    uint64_t least = entry_size + EMLIO_SLAB_OVERHEAD, number;
-    uint64_t size = EMLIO_MAX(emlio_disk_limit(disk) / SLABS_IN_LIMIT, ENTRIES_PER_SLAB * least);
-    size = EMLIO_MAX(EMLIO_CLAMP(size, MIN_SLAB, MAX_SLAB), least);
+    uint64_t min_size = entry_size + EMLIO_SLAB_OVERHEAD, number;
+    uint64_t size = EMLIO_MAX(emlio_disk_limit(disk) / SLABS_IN_LIMIT, ENTRIES_PER_SLAB * min_size);
+    size = EMLIO_MAX(EMLIO_CLAMP(size, MIN_SLAB, MAX_SLAB), min_size);
     size = emlio_div_up(size, PAGE) * PAGE;
     int fd;
     emlio_error fault;
-    emlio_status rc = emlio_slab_dir_create(disk->dir, least, &size, &number, &fd, &fault);
+    emlio_status rc = emlio_slab_dir_create(&disk->dir, min_size, &size, &number, &fd, &fault);
     if (rc != EMLIO_OK && rc != EMLIO_END)
         warn_of_fault(disk, &fault);
     if (rc != EMLIO_OK)
@@ -342,7 +337,7 @@ static void delete_slab(emlio_disk_tier *disk, slab_state *s)
     if (s == disk->tail)
         release_tail(disk, false);
     atomic_store(&s->gone, true);
-    emlio_slab_dir_delete(disk->dir, s->number);
+    emlio_slab_dir_delete(&disk->dir, s->number);
     emlio_disk_clear_full(disk);
 }
 
@@ -392,8 +387,8 @@ void emlio_disk_each(emlio_disk_tier *disk, emlio_slab_visitor *each, void *cont
 {
     emlio_disk_rescan(disk);
     pthread_mutex_lock(&disk->scanning);
-    slab_state *s;
-    for (size_t i = 0; (s = slab_at(disk, i)); i++) {
+    for (size_t i = 0; i < disk->slabs.count; i++) {
+        slab_state *s = disk->slabs.items[i];
         int fd = open_slab(s);
         if (fd >= 0) {
             walk_rows(fd, (row_walk){s, each, context});
@@ -409,10 +404,11 @@ void emlio_disk_each(emlio_disk_tier *disk, emlio_slab_visitor *each, void *cont
 
 static slab_state *find_worst(emlio_disk_tier *disk, uint64_t *waste)
 {
-    slab_state *worst = NULL, *s;
+    slab_state *worst = NULL;
     *waste = 0;
     pthread_mutex_lock(&disk->lock);
-    for (size_t i = 0; (s = slab_at(disk, i)); i++) {
+    for (size_t i = 0; i < disk->slabs.count; i++) {
+        slab_state *s = disk->slabs.items[i];
         if (s->dropped > *waste && !atomic_load(&s->gone)) {
             *waste = s->dropped;
             worst = s;
@@ -467,8 +463,8 @@ void emlio_disk_reclaim(emlio_disk_tier *disk, emlio_buffer_pool *pool,
 uint64_t emlio_disk_count_losses(emlio_disk_tier *disk)
 {
     pthread_mutex_lock(&disk->scanning);
-    slab_state *s;
-    for (size_t i = 0; (s = slab_at(disk, i)); i++) {
+    for (size_t i = 0; i < disk->slabs.count; i++) {
+        slab_state *s = disk->slabs.items[i];
         int fd = atomic_load(&s->gone) ? -1 : open_slab(s);
         if (fd >= 0)
             close(fd);
@@ -484,19 +480,19 @@ void emlio_disk_clear_full(emlio_disk_tier *disk)
 
 uint64_t emlio_disk_limit(const emlio_disk_tier *disk)
 {
-    return emlio_slab_dir_limit(disk->dir);
+    return disk->dir.limit;
 }
 
 emlio_status emlio_disk_open(const char *folder, uint64_t limit, uint64_t namespace_id,
                              const emlio_watch *log, emlio_disk_tier **out, emlio_error *err)
 {
-    emlio_disk_tier *disk = calloc(1, sizeof *disk);
+    emlio_disk_tier *disk = malloc(sizeof *disk);
     if (!disk)
         return emlio_fail_memory(err);
-    disk->log = log ? *log : (emlio_watch){0};
-    pthread_mutex_init(&disk->writing, NULL);
-    pthread_mutex_init(&disk->scanning, NULL);
-    pthread_mutex_init(&disk->lock, NULL);
+    *disk = (emlio_disk_tier){.log = log ? *log : (emlio_watch){0},
+                              .writing = PTHREAD_MUTEX_INITIALIZER,
+                              .scanning = PTHREAD_MUTEX_INITIALIZER,
+                              .lock = PTHREAD_MUTEX_INITIALIZER};
     emlio_status rc = emlio_slab_dir_open(folder, limit, namespace_id, &disk->dir, err);
     if (rc != EMLIO_OK) {
         emlio_disk_close(disk);
@@ -511,14 +507,11 @@ void emlio_disk_close(emlio_disk_tier *disk)
     if (!disk)
         return;
     release_tail(disk, false);
-    emlio_slab_dir_close(disk->dir);
+    emlio_slab_dir_close(&disk->dir);
     EMLIO_VEC_EACH (s, &disk->slabs)
         free(*s);
     free(disk->slabs.items);
     emlio_hashmap_free(&disk->by_number);
     emlio_hashmap_free(&disk->rows);
-    pthread_mutex_destroy(&disk->writing);
-    pthread_mutex_destroy(&disk->scanning);
-    pthread_mutex_destroy(&disk->lock);
     free(disk);
 }

@@ -15,7 +15,6 @@
 
 #include "base/clock.h"
 #include "base/files.h"
-#include "base/text.h"
 #include "base/util.h"
 #include "base/vec.h"
 
@@ -30,19 +29,13 @@ enum {
     HEADROOM_SHARE = 20
 };
 
-struct emlio_slab_dir {
-    char *folder;
-    uint64_t limit, ns; /* the namespace */
-    int locks;
-};
-
 typedef struct slab_file {
     uint64_t ns, slab, size;
     int64_t used_at;
 } slab_file;
 
 typedef struct dir_usage {
-    EMLIO_VEC(slab_file) slabs; /* the min_size recently used first */
+    EMLIO_VEC(slab_file) slabs; /* the least recently used first */
     uint64_t bytes;
 } dir_usage;
 
@@ -164,21 +157,15 @@ static void evict(const emlio_slab_dir *dir, dir_usage *usage, uint64_t allowed,
 }
 
 emlio_status emlio_slab_dir_open(const char *folder, uint64_t limit, uint64_t ns,
-                                 emlio_slab_dir **out, emlio_error *err)
+                                 emlio_slab_dir *dir, emlio_error *err)
 {
-    emlio_slab_dir *dir = malloc(sizeof *dir);
-    if (!dir)
-        return emlio_fail_memory(err);
     /* The program may change its directory later. */
     char *real = emlio_make_folders(folder) ? realpath(folder, NULL) : NULL;
     *dir = (emlio_slab_dir){.folder = real, .limit = limit, .ns = ns, .locks = -1};
     if (real && strlen(real) + NAME_SIZE >= PATH_MAX)
         errno = ENAMETOOLONG;
-    if (!real || strlen(real) + NAME_SIZE >= PATH_MAX || !open_locks(dir)) {
-        emlio_error_set_errno(err, EMLIO_ESOURCE, errno, "the cache folder %s", folder);
-        emlio_slab_dir_close(dir);
-        return EMLIO_ESOURCE;
-    }
+    if (!real || strlen(real) + NAME_SIZE >= PATH_MAX || !open_locks(dir))
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "the cache folder %s", folder);
     dir_usage usage = {0};
     bool locked = lock_folder(dir), counted = list_slabs(dir, &usage);
     if (limit == EMLIO_HALF_THE_DISK)
@@ -190,7 +177,6 @@ emlio_status emlio_slab_dir_open(const char *folder, uint64_t limit, uint64_t ns
     set_lock(dir->locks, F_RDLCK, byte_of(ns));
     set_lock(dir->locks, F_UNLCK, FOLDER_BYTE);
     free(usage.slabs.items);
-    *out = dir;
     return EMLIO_OK;
 }
 
@@ -203,17 +189,9 @@ void emlio_slab_dir_unclaim(int fd)
 
 void emlio_slab_dir_close(emlio_slab_dir *dir)
 {
-    if (!dir)
-        return;
     if (dir->locks >= 0)
         emlio_slab_dir_unclaim(dir->locks);
     free(dir->folder);
-    free(dir);
-}
-
-uint64_t emlio_slab_dir_limit(const emlio_slab_dir *dir)
-{
-    return dir->limit;
 }
 
 void emlio_slab_dir_list(const emlio_slab_dir *dir, void (*visit)(void *context, uint64_t slab),
@@ -240,7 +218,7 @@ void emlio_slab_dir_delete(const emlio_slab_dir *dir, uint64_t slab)
     unlink(path_of(dir, dir->ns, slab, path));
 }
 
-static int open_claimed(const emlio_slab_dir *dir, uint64_t slab, int flags)
+int emlio_slab_dir_claim(const emlio_slab_dir *dir, uint64_t slab, int flags)
 {
     char path[PATH_MAX];
     int fd = open(path_of(dir, dir->ns, slab, path), O_RDWR | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
@@ -250,16 +228,11 @@ static int open_claimed(const emlio_slab_dir *dir, uint64_t slab, int flags)
     return -1;
 }
 
-int emlio_slab_dir_claim(emlio_slab_dir *dir, uint64_t slab)
-{
-    return open_claimed(dir, slab, 0);
-}
-
 static bool make_slab(const emlio_slab_dir *dir, uint64_t size, uint64_t *slab, int *fd)
 {
     if (getrandom(slab, sizeof *slab, 0) != sizeof *slab)
         return false;
-    *fd = open_claimed(dir, *slab, O_CREAT | O_EXCL);
+    *fd = emlio_slab_dir_claim(dir, *slab, O_CREAT | O_EXCL);
     if (*fd >= 0 && (fallocate(*fd, 0, 0, (off_t)size) == 0 ||
                      (errno == EOPNOTSUPP && ftruncate(*fd, (off_t)size) == 0)))
         return true;

@@ -9,15 +9,17 @@
 
 #define EMLIO_HALF_THE_DISK UINT64_MAX
 
-typedef struct emlio_slab_dir emlio_slab_dir;
+typedef struct emlio_slab_dir {
+    char *folder;
+    uint64_t limit, ns; /* the namespace */
+    int locks;
+} emlio_slab_dir;
 
 /* Becomes a user of a namespace: the slabs of one version of one dataset. What exceeds the limit is
- * deleted now, unless it has other users. */
+ * deleted now, unless it has other users. Close it on failure too. */
 emlio_status emlio_slab_dir_open(const char *folder, uint64_t limit, uint64_t ns,
-                                 emlio_slab_dir **dir, emlio_error *err);
+                                 emlio_slab_dir *dir, emlio_error *err);
 void emlio_slab_dir_close(emlio_slab_dir *dir);
-
-uint64_t emlio_slab_dir_limit(const emlio_slab_dir *dir);
 
 /* Visits the number of each of the namespace's slabs. */
 void emlio_slab_dir_list(const emlio_slab_dir *dir, void (*visit)(void *context, uint64_t slab),
@@ -29,7 +31,7 @@ int emlio_slab_dir_open_slab(const emlio_slab_dir *dir, uint64_t slab);
 void emlio_slab_dir_delete(const emlio_slab_dir *dir, uint64_t slab);
 
 /* Makes this the slab's one writer. -1 if it has one. */
-int emlio_slab_dir_claim(emlio_slab_dir *dir, uint64_t slab);
+int emlio_slab_dir_claim(const emlio_slab_dir *dir, uint64_t slab, int open_flags);
 void emlio_slab_dir_unclaim(int fd);
 
 /* Makes and claims a slab with its space set aside: `*size` bytes if it can, and no fewer than

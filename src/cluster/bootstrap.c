@@ -67,30 +67,45 @@ static emlio_status ask_all(cluster_view *view, const emlio_peer_table_setup *se
     return rc;
 }
 
-emlio_status emlio_bootstrap_connect(const emlio_urls *urls, emlio_credentials *credentials,
-                                     emlio_watch log, const emlio_watch *watch,
-                                     emlio_bootstrap *bootstrap, emlio_error *err)
+emlio_status emlio_bootstrap_connect(emlio_bootstrap *b, const char *token, const char *ca_file,
+                                     const emlio_watch *watch, emlio_error *err)
 {
     cluster_view view = {.seed = EMLIO_NO_MEMBER};
     emlio_strvec listed = {0};
-    emlio_status rc = emlio_urls_addresses(urls, &listed, err);
+    emlio_status rc = emlio_urls_addresses(&b->urls, &listed, err);
+    if (rc == EMLIO_OK && !b->credentials)
+        rc = emlio_urls_credentials(&b->urls, token, ca_file, &b->log, &b->credentials, err);
     emlio_peer_table_setup setup = {.members = emlio_strvec_view(&listed),
                                     .self = EMLIO_NO_MEMBER,
-                                    .dataset = urls->items->dataset,
-                                    .credentials = credentials};
+                                    .dataset = b->urls.items->dataset,
+                                    .credentials = b->credentials};
     if (rc == EMLIO_OK)
         rc = ask_all(&view, &setup, watch, err);
-    *bootstrap = (emlio_bootstrap){.end = listed.count};
+    b->end = listed.count;
     if (!view.mixed && view.seed != EMLIO_NO_MEMBER) {
-        *bootstrap = (emlio_bootstrap){.first = view.seed, .end = view.seed + 1};
+        b->first = view.seed;
+        b->end = view.seed + 1;
         setup.members = emlio_strvec_view(&view.members);
         setup.addresses = view.addresses;
     }
-    setup.log = log;
+    setup.log = b->log;
     if (rc == EMLIO_OK)
-        rc = emlio_peer_table_new(&setup, &bootstrap->peers, err);
+        rc = emlio_peer_table_new(&setup, &b->peers, err);
     emlio_strvec_free(&listed);
     emlio_strvec_free(&view.members);
     free(view.addresses);
     return rc;
+}
+
+emlio_status emlio_bootstrap_parse(emlio_bootstrap *b, const char *url, emlio_error *err)
+{
+    *b = (emlio_bootstrap){0};
+    return emlio_urls_parse(url, &b->urls, err);
+}
+
+void emlio_bootstrap_free(emlio_bootstrap *b)
+{
+    emlio_peer_table_release(b->peers);
+    emlio_credentials_release(b->credentials);
+    emlio_urls_free(&b->urls);
 }

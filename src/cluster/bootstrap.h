@@ -6,15 +6,24 @@
 #include "rpc/url.h"
 
 typedef struct emlio_bootstrap {
-    emlio_peer_table *peers; /* a whole cluster, or else the URL's daemons; yours to release */
+    emlio_urls urls;
+    /* These two may be set before connecting. It releases the first. */
+    emlio_credentials *credentials;
+    emlio_watch log; /* told of members that fail later */
+
+    emlio_peer_table *peers; /* a whole cluster, or else the URL's daemons */
     /* The members from `first` to before `end` have answered, and have all the files between them:
      * one of a cluster, or else all. */
     size_t first, end;
 } emlio_bootstrap;
 
-/* The table tells `log` of members that fail later. */
-emlio_status emlio_bootstrap_connect(const emlio_urls *urls, emlio_credentials *credentials,
-                                     emlio_watch log, const emlio_watch *watch,
-                                     emlio_bootstrap *bootstrap, emlio_error *err);
+/* Free it on failure too. */
+emlio_status emlio_bootstrap_parse(emlio_bootstrap *bootstrap, const char *url, emlio_error *err);
+void emlio_bootstrap_free(emlio_bootstrap *bootstrap);
+
+/* Without credentials, it makes them of `token` and `ca_file`, which may be NULL. */
+emlio_status emlio_bootstrap_connect(emlio_bootstrap *bootstrap, const char *token,
+                                     const char *ca_file, const emlio_watch *watch,
+                                     emlio_error *err);
 
 #endif

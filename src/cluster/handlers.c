@@ -20,8 +20,7 @@ typedef struct call_ctx {
 static emlio_status answer_list(call_ctx *call, emlio_error *err)
 {
     emlio_file_list *listing;
-    emlio_status rc =
-        emlio_cached_dataset_listing(call->dataset, true, &call->watch, &listing, err);
+    emlio_status rc = emlio_listing_get(call->dataset, true, &call->watch, &listing, err);
     if (rc == EMLIO_OK)
         emlio_file_list_encode(listing, call->out);
     emlio_file_list_release(listing);
@@ -46,7 +45,8 @@ static emlio_status take_range(call_ctx *call, const emlio_file_list *listing,
     const emlio_listed_file *file = emlio_file_list_find_name(listing, unlisted->name);
     /* What is cached of a withheld file must not be found either. No key has an empty path. */
     if (file ? file->withheld
-             : !call->dataset->node->all_files && emlio_visibility_is_private(unlisted->name)) {
+             : !call->dataset->node->setup.all_files &&
+                   emlio_visibility_is_private(unlisted->name)) {
         file = NULL;
         *unlisted->path = '\0';
     }
@@ -102,13 +102,13 @@ static emlio_status send_ranges(call_ctx *call, emlio_block_range *ranges, size_
 static emlio_status answer_fetch(call_ctx *call, emlio_error *err)
 {
     emlio_cached_dataset *dataset = call->dataset;
-    if (dataset->cache.partition && emlio_cached_dataset_readiness(dataset, NULL) != EMLIO_OK)
+    if (dataset->cache.partition && emlio_listing_readiness(dataset, NULL) != EMLIO_OK)
         return emlio_fail(err, EMLIO_ESTATE, "the daemon has not yet listed its files");
     emlio_file_list *listing;
     emlio_listed_file unlisted[EMLIO_MAX_BLOCK_RANGES] = {0};
     emlio_block_range ranges[EMLIO_MAX_BLOCK_RANGES];
     size_t count = 0;
-    emlio_status rc = emlio_cached_dataset_listing(dataset, false, &call->watch, &listing, err);
+    emlio_status rc = emlio_listing_get(dataset, false, &call->watch, &listing, err);
     for (; rc == EMLIO_OK && call->argument.size > 0 && count < EMLIO_MAX_BLOCK_RANGES; count++)
         rc = take_range(call, listing, &unlisted[count], &ranges[count], err);
     if (rc == EMLIO_OK)
@@ -178,8 +178,7 @@ static emlio_status answer_holdings(call_ctx *call, emlio_error *err)
 {
     emlio_read_through *cache = &call->dataset->cache;
     emlio_file_list *listing;
-    emlio_status rc =
-        emlio_cached_dataset_listing(call->dataset, false, &call->watch, &listing, err);
+    emlio_status rc = emlio_listing_get(call->dataset, false, &call->watch, &listing, err);
     if (rc != EMLIO_OK)
         return rc;
     char *part = emlio_span_to_text(call->argument);
@@ -261,7 +260,7 @@ static emlio_status try_rule(call_ctx *call, emlio_policy_rule rule, int64_t *da
     emlio_status rc = emlio_policies_copy(call->dataset, &rules, &(int64_t){0}, err);
     *date = rule.time = EMLIO_MAX(*date, emlio_policy_set_latest(&rules) + 1);
     if (rc == EMLIO_OK)
-        rc = emlio_cached_dataset_listing(call->dataset, false, &call->watch, &listing, err);
+        rc = emlio_listing_get(call->dataset, false, &call->watch, &listing, err);
     if (rc == EMLIO_OK)
         rc = check_part(call->dataset, listing, &rules, &rule, err);
     if (rc == EMLIO_OK)
@@ -283,7 +282,7 @@ static emlio_status run_command(call_ctx *call, const json_t *command, int64_t *
         *date = EMLIO_MAX(*date, dataset->sync_date + 1);
         pthread_mutex_unlock(&dataset->lock);
         int64_t agreed = json_integer_value(json_object_get(command, "time"));
-        return trial ? EMLIO_OK : emlio_cached_dataset_sync(dataset, agreed, &call->watch, err);
+        return trial ? EMLIO_OK : emlio_listing_sync(dataset, agreed, &call->watch, err);
     }
     emlio_policy_rule rule;
     emlio_status rc = emlio_rule_parse(command, &rule, err);
@@ -295,7 +294,7 @@ static emlio_status run_command(call_ctx *call, const json_t *command, int64_t *
     rc = rules ? emlio_policies_adopt(dataset, rules, true, err) : emlio_fail_memory(err);
     json_decref(rules);
     if (rc == EMLIO_OK)
-        emlio_watch_log(&dataset->node->log, EMLIO_EVENT_INFO, "%s/%s: policy %s = %" PRId64,
+        emlio_watch_log(&dataset->node->setup.log, EMLIO_EVENT_INFO, "%s/%s: policy %s = %" PRId64,
                         dataset->name, rule.part, emlio_rule_names[rule.kind], rule.value);
     return rc;
 }
@@ -337,7 +336,7 @@ static emlio_status dispatch(call_ctx *call, bool admin, emlio_error *err)
     if (!type->answer)
         return emlio_fail(err, EMLIO_ESOURCE, "the daemon does not know call %u: upgrade it",
                           call->op);
-    if (type->needs_files && !call->dataset->node->files)
+    if (type->needs_files && !call->dataset->node->setup.files)
         return emlio_fail(err, EMLIO_EAUTH, "the daemon serves only samples: it has --no-files");
     if (type->needs_cache && !call->dataset->cache.partition)
         return emlio_fail(err, EMLIO_ESTATE,
@@ -359,7 +358,7 @@ static void run_call(emlio_task *task, unsigned worker)
 {
     (void)worker;
     emlio_incoming_call *incoming = EMLIO_CONTAINER(task, emlio_incoming_call, task);
-    call_ctx call = {.dataset = incoming->share,
+    call_ctx call = {.dataset = incoming->dataset,
                      .argument = emlio_bytes_span(&incoming->call),
                      .out = &incoming->answer,
                      .watch = {until_canceled, incoming}};
@@ -373,7 +372,7 @@ static void run_call(emlio_task *task, unsigned worker)
 
 void emlio_incoming_call_submit(emlio_incoming_call *incoming)
 {
-    const emlio_cache_node *node = incoming->share->node;
+    const emlio_cache_node *node = incoming->dataset->node;
     emlio_span call = emlio_bytes_span(&incoming->call);
     emlio_call_class class = node->cache ? type_of(emlio_take_op(&call))->class : EMLIO_CALL_CLIENT;
     incoming->task.run = run_call;

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/watch.h"
-#include "cluster/membership.h"
 #include "cluster/state.h"
 
 #define TICK EMLIO_SECOND
@@ -23,7 +22,8 @@ static bool until_stopping(void *context, const emlio_event *event)
 {
     const emlio_cached_dataset *dataset = context;
     if (event->kind == EMLIO_EVENT_WARNING)
-        emlio_watch_log(&dataset->node->log, event->kind, "%s: %s", dataset->name, event->text);
+        emlio_watch_log(&dataset->node->setup.log, event->kind, "%s: %s", dataset->name,
+                        event->text);
     return !atomic_load(&dataset->node->stopping);
 }
 
@@ -78,12 +78,12 @@ static void tick(maintenance *m, bool first)
 {
     emlio_cached_dataset *dataset = m->dataset;
     emlio_cache_partition *partition = dataset->cache.partition;
-    const char *peers = dataset->node->peers;
+    const char *peers = dataset->node->setup.cache.peers;
     int64_t now = emlio_now();
     for (int i = 0; i < EMLIO_CALL_CLASSES; i++)
         emlio_thread_pool_grow_if_blocked(dataset->node->pools[i]);
     /* While the name cannot be looked up, the members stay as they were. */
-    if (peers && emlio_membership_is_dynamic(peers) && now >= m->members_at) {
+    if (peers && emlio_peers_is_dns_name(peers) && now >= m->members_at) {
         m->members_at = now + MEMBERS_PERIOD;
         emlio_membership_refresh(dataset, NULL);
     }
@@ -110,7 +110,8 @@ static bool while_listing(void *context, const emlio_event *event)
 static void list_if_due(maintenance *m)
 {
     emlio_cached_dataset *dataset = m->dataset;
-    int64_t interval = dataset->node->sync_interval, date = m->catch_up_to, now = emlio_now();
+    int64_t interval = dataset->node->setup.cache.sync_interval, date = m->catch_up_to,
+            now = emlio_now();
     m->catch_up_to = 0;
     pthread_mutex_lock(&dataset->lock);
     bool due = !dataset->listing || (interval > 0 && now - dataset->listed_at >= interval);
@@ -120,7 +121,7 @@ static void list_if_due(maintenance *m)
         return;
     emlio_error failure;
     emlio_watch watch = {while_listing, m};
-    if (emlio_cached_dataset_sync(dataset, due ? 0 : date, &watch, &failure) == EMLIO_OK)
+    if (emlio_listing_sync(dataset, due ? 0 : date, &watch, &failure) == EMLIO_OK)
         return;
     m->may_list_at = emlio_now() + EMLIO_LISTING_RETRY_PERIOD;
     pthread_mutex_lock(&dataset->lock);
@@ -128,7 +129,7 @@ static void list_if_due(maintenance *m)
     bool listed = dataset->listing != NULL;
     pthread_mutex_unlock(&dataset->lock);
     if (listed && failure.status != EMLIO_ECANCELED)
-        emlio_watch_log(&dataset->node->log, EMLIO_EVENT_WARNING,
+        emlio_watch_log(&dataset->node->setup.log, EMLIO_EVENT_WARNING,
                         "%s: the listing stays as it was: %s", dataset->name, failure.message);
 }
 

@@ -1,5 +1,4 @@
-#include "cluster/membership.h"
-
+/* Who is in a cluster: a list of addresses, or whatever one DNS name stands for. */
 #include <netinet/in.h>
 #include <unistd.h>
 
@@ -90,9 +89,9 @@ static emlio_status find_members(const emlio_cache_node *node, emlio_strvec *mem
                                  emlio_error *err)
 {
     socket_address own = {0};
-    getsockname(node->listener, &own.any, &(socklen_t){sizeof own});
-    bool dns_name = emlio_membership_is_dynamic(node->peers);
-    for (const char *rest = node->peers, *end = ","; *end; rest = end + 1) {
+    getsockname(node->setup.listener, &own.any, &(socklen_t){sizeof own});
+    bool dns_name = emlio_peers_is_dns_name(node->setup.cache.peers);
+    for (const char *rest = node->setup.cache.peers, *end = ","; *end; rest = end + 1) {
         end = strchrnul(rest, ',');
         emlio_address address;
         emlio_status rc = emlio_address_parse_remote(
@@ -139,7 +138,7 @@ static emlio_status set_members(emlio_cached_dataset *dataset, emlio_names membe
                                     .self = self,
                                     .dataset = dataset->name,
                                     .credentials = dataset->credentials,
-                                    .log = dataset->node->log};
+                                    .log = dataset->node->setup.log};
     emlio_status rc = emlio_peer_table_new(&setup, &table, err);
     if (rc != EMLIO_OK)
         return rc;
@@ -163,15 +162,16 @@ emlio_status emlio_membership_refresh(emlio_cached_dataset *dataset, emlio_error
     emlio_strvec members = {0};
     size_t self = EMLIO_NO_MEMBER;
     emlio_error failure;
-    emlio_status rc =
-        dataset->node->peers ? find_members(dataset->node, &members, &self, &failure) : EMLIO_OK;
+    emlio_status rc = dataset->node->setup.cache.peers
+                          ? find_members(dataset->node, &members, &self, &failure)
+                          : EMLIO_OK;
     if (rc != EMLIO_OK)
         emlio_error_prefix(&failure, "--peers");
     /* A name may come to exist only once its daemons are running. */
     bool alone = rc == EMLIO_ESOURCE && !dataset->peers;
     if (alone)
-        emlio_watch_log(&dataset->node->log, EMLIO_EVENT_WARNING, "%s: %s; alone until it can",
-                        dataset->name, failure.message);
+        emlio_watch_log(&dataset->node->setup.log, EMLIO_EVENT_WARNING,
+                        "%s: %s; alone until it can", dataset->name, failure.message);
     else if (rc != EMLIO_OK)
         emlio_fail_as(err, &failure);
     if (rc == EMLIO_OK || alone)

@@ -1,4 +1,4 @@
-/* A dataset's rules, and the file that keeps them across restarts
+/* A dataset's rules, what they mean for a block, and the file that keeps them across restarts
  * (docs/internals/stored-formats.md).
  */
 #include <errno.h>
@@ -17,6 +17,25 @@
 enum {
     VERSION = 1
 };
+
+emlio_retention emlio_policies_retention(void *context, emlio_cache_key key)
+{
+    emlio_cached_dataset *dataset = context;
+    pthread_mutex_lock(&dataset->lock);
+    const emlio_listed_file *file = emlio_hashmap_get(&dataset->files, key.space).pointer;
+    /* Only rules for the whole dataset cover a file whose name is no longer known. */
+    emlio_file_policy policy = emlio_policy_set_lookup(&dataset->rules, file ? file->name : "");
+    emlio_retention retention = {.stale = !file,
+                                 .freed_at = policy.times[EMLIO_RULE_FREE],
+                                 .ttl = policy.values[EMLIO_RULE_TTL]};
+    if (file && emlio_file_policy_pins(&policy)) {
+        uint16_t slot = emlio_block_slot(file->name, (uint32_t)key.number);
+        retention.pinned =
+            emlio_peer_table_rank(dataset->peers, slot) < emlio_file_policy_copies(&policy);
+    }
+    pthread_mutex_unlock(&dataset->lock);
+    return retention;
+}
 
 static emlio_status parse_policies(emlio_cached_dataset *dataset, const json_t *json,
                                    emlio_error *err)
@@ -92,7 +111,7 @@ static void store_or_warn(const emlio_cached_dataset *dataset)
 {
     emlio_error failure;
     if (store(dataset, &dataset->rules, dataset->loaded, &failure) != EMLIO_OK)
-        emlio_watch_log(&dataset->node->log, EMLIO_EVENT_WARNING, "%s", failure.message);
+        emlio_watch_log(&dataset->node->setup.log, EMLIO_EVENT_WARNING, "%s", failure.message);
 }
 
 emlio_status emlio_policies_copy(emlio_cached_dataset *dataset, emlio_policy_set *rules,

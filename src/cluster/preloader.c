@@ -32,28 +32,26 @@ typedef struct preload_pass {
     block_cursor cursor;
 } preload_pass;
 
-static bool next_block(block_cursor *cursor, emlio_block_range *block)
+static bool next_block(block_cursor *c, emlio_block_range *block)
 {
     for (;;) {
-        while (cursor->block < cursor->blocks) {
-            *block = emlio_block_range_whole(cursor->file, cursor->block++);
-            if (emlio_peer_table_rank(cursor->peers, emlio_block_range_slot(block)) <
-                cursor->copies)
+        while (c->block < c->blocks) {
+            *block = emlio_block_range_whole(c->file, c->block++);
+            if (emlio_peer_table_rank(c->peers, emlio_block_range_slot(block)) < c->copies)
                 return true;
         }
-        if (cursor->next_file == cursor->listing->count || cursor->rules->count == 0)
+        if (c->next_file == c->listing->count || c->rules->count == 0)
             return false;
-        cursor->file = &cursor->listing->files[cursor->next_file++];
-        if (cursor->file->withheld)
+        c->file = &c->listing->files[c->next_file++];
+        if (c->file->withheld)
             continue;
-        emlio_file_policy policy = emlio_policy_set_lookup(cursor->rules, cursor->file->name);
-        bool due = policy.times[EMLIO_RULE_LOAD] >
-                   EMLIO_MAX(cursor->loaded, policy.times[EMLIO_RULE_FREE]);
-        cursor->copies = emlio_file_policy_copies(&policy);
-        cursor->block = 0;
+        emlio_file_policy policy = emlio_policy_set_lookup(c->rules, c->file->name);
+        bool due =
+            policy.times[EMLIO_RULE_LOAD] > EMLIO_MAX(c->loaded, policy.times[EMLIO_RULE_FREE]);
+        c->copies = emlio_file_policy_copies(&policy);
+        c->block = 0;
         bool pins = emlio_file_policy_pins(&policy);
-        cursor->blocks =
-            (cursor->pinned ? pins : due && !pins) ? emlio_block_count(cursor->file) : 0;
+        c->blocks = (c->pinned ? pins : due && !pins) ? emlio_block_count(c->file) : 0;
     }
 }
 
@@ -61,8 +59,8 @@ uint64_t emlio_preloader_pinned_cost(const emlio_file_list *listing, const emlio
                                      const emlio_policy_set *rules)
 {
     uint64_t cost = 0;
-    block_cursor cursor = {listing, peers, rules, .pinned = true};
-    for (emlio_block_range block; next_block(&cursor, &block);)
+    block_cursor c = {listing, peers, rules, .pinned = true};
+    for (emlio_block_range block; next_block(&c, &block);)
         cost += emlio_block_cache_cost(block.size);
     return cost;
 }
@@ -118,8 +116,8 @@ static void note_failure(emlio_cached_dataset *dataset, const char *text)
     emlio_error_set(&dataset->work.trouble, EMLIO_ESOURCE, "%s", text);
     pthread_mutex_unlock(&dataset->lock);
     if (first)
-        emlio_watch_log(&dataset->node->log, EMLIO_EVENT_WARNING, "%s: loading: %s", dataset->name,
-                        text);
+        emlio_watch_log(&dataset->node->setup.log, EMLIO_EVENT_WARNING, "%s: loading: %s",
+                        dataset->name, text);
 }
 
 static bool on_event(void *context, const emlio_event *event)
@@ -130,56 +128,48 @@ static bool on_event(void *context, const emlio_event *event)
     return count_batch(p, NULL, 0);
 }
 
-/* EMLIO_END if some that are pinned found no room. */
-static emlio_status finish_pass(emlio_cached_dataset *dataset, uint64_t generation,
-                                const emlio_policy_set *rules)
-{
-    emlio_policies_note_settled(dataset, generation, emlio_policy_set_latest(rules));
-    pthread_mutex_lock(&dataset->lock);
-    dataset->work.trouble.status = EMLIO_OK;
-    uint64_t unplaced = dataset->work.unplaced, unkept = dataset->work.unkept;
-    pthread_mutex_unlock(&dataset->lock);
-    if (unplaced > 0)
-        emlio_watch_log(&dataset->node->log, EMLIO_EVENT_WARNING,
-                        "%s: the cache has no room for %llu bytes that it was told to hold",
-                        dataset->name, (unsigned long long)unplaced);
-    return unkept > 0 ? EMLIO_END : EMLIO_OK;
-}
-
-static uint64_t bytes_of(block_cursor cursor)
+static uint64_t bytes_of(block_cursor c)
 {
     uint64_t size = 0;
-    for (emlio_block_range block; next_block(&cursor, &block);)
+    for (emlio_block_range block; next_block(&c, &block);)
         size += block.size;
     return size;
 }
 
-/* What is pinned goes first, so that a load does not take its room. */
-static emlio_status run_pass(emlio_cached_dataset *dataset, uint64_t generation,
-                             block_cursor cursor, emlio_error *err)
+/* What is pinned goes first, so that a load does not take its room. EMLIO_END if some of it found
+ * no room. */
+static emlio_status run_pass(emlio_cached_dataset *dataset, uint64_t generation, block_cursor c,
+                             emlio_error *err)
 {
     preload_pass p = {dataset, generation, .began = emlio_now(), .lock = PTHREAD_MUTEX_INITIALIZER};
     emlio_cache_partition *partition = dataset->cache.partition;
     emlio_block_cache_check_disk(partition);
     emlio_block_cache_lost_pinned(partition);
-    emlio_block_cache_reserve(
-        partition, emlio_preloader_pinned_cost(cursor.listing, cursor.peers, cursor.rules));
-    block_cursor cursors[] = {cursor, cursor};
+    emlio_block_cache_reserve(partition, emlio_preloader_pinned_cost(c.listing, c.peers, c.rules));
+    block_cursor cursors[] = {c, c};
     cursors[0].pinned = true;
     uint64_t sizes[] = {bytes_of(cursors[0]), bytes_of(cursors[1])};
-    pthread_mutex_lock(&dataset->lock);
     emlio_preload_progress *work = &dataset->work;
+    pthread_mutex_lock(&dataset->lock);
     work->total = sizes[0] + sizes[1];
     work->done = work->changed = work->unplaced = work->unkept = 0;
     pthread_mutex_unlock(&dataset->lock);
-    emlio_status rc = EMLIO_OK;
-    for (size_t i = 0; i < EMLIO_COUNT(cursors) && rc == EMLIO_OK; i++) {
+    for (size_t i = 0; i < EMLIO_COUNT(cursors); i++) {
         p.cursor = cursors[i];
-        rc = emlio_parallel_for(load_batches, &p, sizes[i] > 0 ? THREADS : 0, "loading",
-                                &(emlio_watch){on_event, &p}, err);
+        emlio_status rc = emlio_parallel_for(load_batches, &p, sizes[i] > 0 ? THREADS : 0,
+                                             "loading", &(emlio_watch){on_event, &p}, err);
+        if (rc != EMLIO_OK)
+            return rc;
     }
-    pthread_mutex_destroy(&p.lock);
-    return rc == EMLIO_OK ? finish_pass(dataset, generation, cursor.rules) : rc;
+    emlio_policies_note_settled(dataset, generation, emlio_policy_set_latest(c.rules));
+    pthread_mutex_lock(&dataset->lock);
+    work->trouble.status = EMLIO_OK;
+    pthread_mutex_unlock(&dataset->lock);
+    if (work->unplaced > 0)
+        emlio_watch_log(&dataset->node->setup.log, EMLIO_EVENT_WARNING,
+                        "%s: the cache has no room for %llu bytes that it was told to hold",
+                        dataset->name, (unsigned long long)work->unplaced);
+    return work->unkept > 0 ? EMLIO_END : EMLIO_OK;
 }
 
 void *emlio_preloader_run(void *argument)
@@ -194,10 +184,10 @@ void *emlio_preloader_run(void *argument)
 
         emlio_error failure;
         emlio_policy_set rules;
-        block_cursor cursor = {listing, peers, .rules = &rules};
-        emlio_status rc = emlio_policies_copy(dataset, &rules, &cursor.loaded, &failure);
+        block_cursor c = {listing, peers, .rules = &rules};
+        emlio_status rc = emlio_policies_copy(dataset, &rules, &c.loaded, &failure);
         if (rc == EMLIO_OK && listing)
-            rc = run_pass(dataset, generation, cursor, &failure);
+            rc = run_pass(dataset, generation, c, &failure);
         if (rc != EMLIO_OK && rc != EMLIO_END && rc != EMLIO_ECANCELED)
             note_failure(dataset, failure.message);
         emlio_policy_set_free(&rules);

@@ -1,4 +1,4 @@
-/* What the files behind cluster/cached_dataset.h share.
+/* What the files behind cluster/cache_node.h share.
  *
  * Locks are taken in the order `listing_lock`, `policy_lock`, the block cache's own, `lock`. */
 #ifndef EMLIO_CLUSTER_STATE_H
@@ -9,7 +9,7 @@
 #include "base/hashmap.h"
 #include "cache/caching_store.h"
 #include "cache/policy_set.h"
-#include "cluster/cached_dataset.h"
+#include "cluster/cache_node.h"
 #include "net/socket.h"
 
 /* Shorter than the clients' default, so that they learn what is wrong with a remote store. */
@@ -26,20 +26,6 @@ typedef enum emlio_call_class {
     EMLIO_CALL_CLASSES
 } emlio_call_class;
 
-struct emlio_cache_node {
-    emlio_block_cache *cache; /* NULL if nothing is cached */
-    emlio_thread_pool *pools[EMLIO_CALL_CLASSES];
-    char *peers, *index_dir, *folder, *block_folder; /* each may be NULL */
-    char address[EMLIO_ADDRESS_TEXT]; /* empty if the folder is this daemon's alone */
-    int listener, folder_lock;
-    bool files, all_files;
-    emlio_store_scheme local_files;
-    int64_t sync_interval;
-    emlio_watch log;
-    emlio_link datasets;
-    atomic_bool stopping;
-};
-
 /* The preloader's present or latest pass, in bytes. The names are those of STATUS. */
 typedef struct emlio_preload_progress {
     int64_t settled; /* the date of the latest rule that a whole pass has carried out */
@@ -50,9 +36,8 @@ typedef struct emlio_preload_progress {
 
 struct emlio_cached_dataset {
     emlio_cache_node *node;
-    emlio_link link;
     char *name, *policy_file;
-    emlio_credentials *credentials;
+    emlio_credentials *credentials; /* borrowed */
     emlio_strvec sources;
     emlio_read_through cache;
     atomic_uint_fast64_t from_peers, from_origin;
@@ -77,22 +62,31 @@ struct emlio_cached_dataset {
     emlio_preload_progress work;
 };
 
-/* cached_dataset.c */
+struct emlio_cache_node {
+    emlio_cache_node_setup setup;
+    emlio_block_cache *cache; /* NULL if nothing is cached */
+    emlio_thread_pool *pools[EMLIO_CALL_CLASSES];
+    char *folder, *block_folder;      /* either may be NULL */
+    char address[EMLIO_ADDRESS_TEXT]; /* empty if the folder is this daemon's alone */
+    int folder_lock;
+    atomic_bool stopping;
+    size_t count;
+    emlio_cached_dataset datasets[];
+};
 
-emlio_status emlio_cached_dataset_new(emlio_cache_node *node, const emlio_export *export,
-                                      emlio_credentials *credentials,
-                                      emlio_cached_dataset **dataset, emlio_error *err);
-void emlio_cached_dataset_free(emlio_cached_dataset *dataset);
+/* listing.c */
 
 /* Lists the files again, unless a listing has begun since this call did. `date` 0 means now. */
-emlio_status emlio_cached_dataset_sync(emlio_cached_dataset *dataset, int64_t date,
-                                       const emlio_watch *watch, emlio_error *err);
+emlio_status emlio_listing_sync(emlio_cached_dataset *dataset, int64_t date,
+                                const emlio_watch *watch, emlio_error *err);
 
 /* The present listing, made now if there is none, or if it is too old for a `new_job`. Yours to
  * release. */
-emlio_status emlio_cached_dataset_listing(emlio_cached_dataset *dataset, bool new_job,
-                                          const emlio_watch *watch, emlio_file_list **listing,
-                                          emlio_error *err);
+emlio_status emlio_listing_get(emlio_cached_dataset *dataset, bool new_job,
+                               const emlio_watch *watch, emlio_file_list **listing,
+                               emlio_error *err);
+
+/* cache_node.c */
 
 /* Call it, without `lock`, after a change. */
 void emlio_cached_dataset_notify(emlio_cached_dataset *dataset);
@@ -101,9 +95,13 @@ void emlio_cached_dataset_notify(emlio_cached_dataset *dataset);
 bool emlio_cached_dataset_wait(emlio_cached_dataset *dataset, uint64_t generation,
                                int64_t deadline);
 
+/* membership.c: gives the dataset the members that --peers stands for now. */
+emlio_status emlio_membership_refresh(emlio_cached_dataset *dataset, emlio_error *err);
+
 /* policies.c */
 
 emlio_status emlio_policies_load(emlio_cached_dataset *dataset, emlio_error *err);
+emlio_retention_fn emlio_policies_retention;
 /* Adds an array of rules. With `must_store`, nothing changes unless they can be stored. */
 emlio_status emlio_policies_adopt(emlio_cached_dataset *dataset, const json_t *rules,
                                   bool must_store, emlio_error *err);

@@ -242,10 +242,3 @@ void emlio_file_reader_stop(emlio_file_reader *r)
 {
     atomic_store(&r->stopping, true);
 }
-
-void emlio_file_reader_free(emlio_file_reader *r)
-{
-    if (r)
-        pthread_mutex_destroy(&r->lock);
-    free(r);
-}

@@ -7,14 +7,13 @@
 
 typedef struct emlio_file_reader emlio_file_reader;
 
-/* The table is borrowed. Its stores can hold `buffer` bytes ahead. NULL if memory runs out. */
+/* The table is borrowed. Its stores can hold `buffer` bytes ahead. For free(), or NULL if
+ * memory runs out. */
 emlio_file_reader *emlio_file_reader_new(const emlio_inode_table *inodes, uint64_t buffer,
                                          int64_t timeout);
 
 /* Makes reads fail soon, now and from now on. Safe in a signal handler. */
 void emlio_file_reader_stop(emlio_file_reader *reader);
-/* Once no read is under way. Accepts NULL. */
-void emlio_file_reader_free(emlio_file_reader *reader);
 
 /* The range lies within the file. It gives all of it as it was listed, or fails by the timeout
  * after `asked_at`. */

@@ -7,7 +7,7 @@
 #include <sys/random.h>
 
 #include "base/watch.h"
-#include "cluster/membership.h"
+#include "cluster/cache_node.h"
 #include "server/acl.h"
 
 /* A client with TLS speaks first and at once. One without waits for us. */
@@ -118,7 +118,7 @@ emlio_status emlio_auth_new(const emlio_auth_files *files, const char *peers, em
     auth->needs_token = files->tokens != NULL;
     auth->has_tls = files->certificate != NULL;
     auth->has_peers = peers != NULL;
-    if (peers && emlio_membership_is_dynamic(peers))
+    if (peers && emlio_peers_is_dns_name(peers))
         emlio_address_parse(emlio_span_of(peers), &auth->cluster, NULL);
     bool made = copy(&auth->tokens, files->tokens) &&
                 copy(&auth->certificate, files->certificate) && copy(&auth->key, files->key) &&

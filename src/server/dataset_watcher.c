@@ -22,8 +22,8 @@ enum {
     TRUST_FACTOR = 10
 };
 
-struct emlio_dataset_snapshot {
-    emlio_dataset_watcher *watcher;
+struct emlio_snapshot {
+    emlio_watcher *watcher;
     emlio_link link;
     unsigned references; /* under the watcher's lock */
     emlio_source *source;
@@ -31,10 +31,10 @@ struct emlio_dataset_snapshot {
     emlio_background_task *checksum_builder, *seek_index_builder; /* or NULL */
 };
 
-struct emlio_dataset_watcher {
+struct emlio_watcher {
     const char *name;
-    emlio_dataset_watcher_setup *setup; /* NULL if it has no thread */
-    emlio_cached_dataset *dataset;      /* likewise */
+    emlio_watcher_setup *setup;    /* NULL if it has no thread */
+    emlio_cached_dataset *dataset; /* likewise */
     pthread_t thread;
 
     pthread_mutex_t lock;
@@ -47,77 +47,75 @@ struct emlio_dataset_watcher {
     int64_t trusted_until;
     uint64_t digest; /* of the dataset's listing at the last rescan that succeeded */
     emlio_link snapshots;
-    emlio_dataset_snapshot *current; /* changed only by the watcher's thread */
+    emlio_snapshot *current; /* changed only by the watcher's thread */
 };
 
-static emlio_dataset_snapshot *new_snapshot(emlio_dataset_watcher *watcher, emlio_source *source)
+static emlio_snapshot *new_snapshot(emlio_watcher *w, emlio_source *source)
 {
-    emlio_dataset_snapshot *snapshot = malloc(sizeof *snapshot);
+    emlio_snapshot *snapshot = malloc(sizeof *snapshot);
     if (snapshot)
-        *snapshot = (emlio_dataset_snapshot){.watcher = watcher, .references = 1, .source = source};
+        *snapshot = (emlio_snapshot){.watcher = w, .references = 1, .source = source};
     return snapshot;
 }
 
 static bool on_event(void *context, const emlio_event *event)
 {
-    emlio_dataset_watcher *watcher = context;
+    emlio_watcher *w = context;
     bool advanced = event->kind == EMLIO_EVENT_PROGRESS;
-    pthread_mutex_lock(&watcher->lock);
+    pthread_mutex_lock(&w->lock);
     if (advanced)
-        watcher->progress = (emlio_rescan){
-            .pulses = watcher->progress.pulses + 1, .done = event->done, .total = event->total};
-    bool stopping = watcher->stopping;
-    pthread_mutex_unlock(&watcher->lock);
+        w->progress = (emlio_rescan){
+            .heartbeats = w->progress.heartbeats + 1, .done = event->done, .total = event->total};
+    bool stopping = w->stopping;
+    pthread_mutex_unlock(&w->lock);
     if (advanced)
-        watcher->setup->on_progress(watcher->setup);
+        w->setup->on_progress(w->setup);
     return !stopping;
 }
 
-static void log_snapshot(const emlio_dataset_watcher *watcher, const emlio_manifest *manifest)
+static void log_snapshot(const emlio_watcher *w, const emlio_manifest *manifest)
 {
-    const emlio_watch *log = &watcher->setup->log;
-    emlio_watch_log(log, EMLIO_EVENT_INFO, "%s: %s%" PRIu64 " samples in %zu shards", watcher->name,
-                    watcher->current ? "the files have changed: now " : "", manifest->samples,
+    const emlio_watch *log = &w->setup->log;
+    emlio_watch_log(log, EMLIO_EVENT_INFO, "%s: %s%" PRIu64 " samples in %zu shards", w->name,
+                    w->current ? "the files have changed: now " : "", manifest->samples,
                     manifest->shard_count);
     for (size_t i = 0; i < manifest->warnings.count; i++)
-        emlio_watch_log(log, EMLIO_EVENT_WARNING, "%s: %s", watcher->name,
-                        manifest->warnings.items[i]);
+        emlio_watch_log(log, EMLIO_EVENT_WARNING, "%s: %s", w->name, manifest->warnings.items[i]);
 }
 
 /* Any client may have replicas to compare, or state. An origin that is down must not keep what is
  * cached from being served, so a shard that cannot be sampled goes without. */
-static emlio_status learn_identity(emlio_dataset_watcher *watcher, const emlio_manifest *manifest,
+static emlio_status learn_identity(emlio_watcher *w, const emlio_manifest *manifest,
                                    emlio_error *err)
 {
-    emlio_watch watch = {on_event, watcher};
+    emlio_watch watch = {on_event, w};
     emlio_outage outage;
     emlio_outage_begin(&outage, &watch);
     emlio_status rc = emlio_identity_learn(manifest, true, &outage.watch, err);
-    if (rc == EMLIO_OK && watcher->setup->checksums)
+    if (rc == EMLIO_OK && w->setup->checksums)
         rc = emlio_checksums_build_if_small(manifest, true, &outage.watch, err);
     if (rc == EMLIO_OK || rc == EMLIO_ENOMEM)
         return rc;
     if (rc == EMLIO_ECANCELED && !emlio_outage_is_cause(&outage))
         return rc;
-    emlio_watch_log(&watcher->setup->log, EMLIO_EVENT_WARNING,
-                    "%s: its content could not be sampled: %s", watcher->name,
-                    rc == EMLIO_ECANCELED ? "the store does not answer" : err->message);
+    emlio_watch_log(&w->setup->log, EMLIO_EVENT_WARNING, "%s: its content could not be sampled: %s",
+                    w->name, rc == EMLIO_ECANCELED ? "the store does not answer" : err->message);
     return EMLIO_OK;
 }
 
 /* Takes the catalog, on failure too. */
-static emlio_status open_snapshot(emlio_dataset_watcher *watcher, emlio_catalog *catalog,
-                                  emlio_dataset_snapshot **out, emlio_error *err)
+static emlio_status open_snapshot(emlio_watcher *w, emlio_catalog *catalog, emlio_snapshot **out,
+                                  emlio_error *err)
 {
-    const emlio_dataset_watcher_setup *setup = watcher->setup;
+    const emlio_watcher_setup *setup = w->setup;
     emlio_source *source;
     emlio_status rc = emlio_local_source_new(catalog, setup->readers, setup->pool, &source, err);
     if (rc != EMLIO_OK)
         return rc;
-    rc = learn_identity(watcher, source->manifest, err);
+    rc = learn_identity(w, source->manifest, err);
     if (rc == EMLIO_OK && setup->crops)
         rc = emlio_cropping_source_wrap(&source, catalog->index_dir, setup->pool, err);
-    emlio_dataset_snapshot *snapshot = rc == EMLIO_OK ? new_snapshot(watcher, source) : NULL;
+    emlio_snapshot *snapshot = rc == EMLIO_OK ? new_snapshot(w, source) : NULL;
     if (!snapshot) {
         emlio_source_free(source);
         return rc == EMLIO_OK ? emlio_fail_memory(err) : rc;
@@ -133,25 +131,25 @@ static emlio_status open_snapshot(emlio_dataset_watcher *watcher, emlio_catalog 
 }
 
 /* `*fresh` stays NULL if nothing has changed. */
-static emlio_status rescan(emlio_dataset_watcher *watcher, uint64_t *digest,
-                           emlio_dataset_snapshot **fresh, emlio_error *err)
+static emlio_status rescan(emlio_watcher *w, uint64_t *digest, emlio_snapshot **fresh,
+                           emlio_error *err)
 {
-    const emlio_catalog *previous = watcher->current ? watcher->current->catalog : NULL;
+    const emlio_catalog *previous = w->current ? w->current->catalog : NULL;
     emlio_catalog *catalog;
-    emlio_status rc = emlio_cached_dataset_open_catalog(
-        watcher->dataset, previous, digest, &(emlio_watch){on_event, watcher}, &catalog, err);
+    emlio_status rc = emlio_listing_open_catalog(w->dataset, previous, digest,
+                                                 &(emlio_watch){on_event, w}, &catalog, err);
     if (rc != EMLIO_OK)
         return rc;
     if (previous && emlio_catalog_same(previous, catalog)) {
         emlio_catalog_free(catalog);
         return EMLIO_OK;
     }
-    log_snapshot(watcher, &catalog->manifest);
-    return open_snapshot(watcher, catalog, fresh, err);
+    log_snapshot(w, &catalog->manifest);
+    return open_snapshot(w, catalog, fresh, err);
 }
 
 /* Their threads have the lowest priority, so an event loop must not be left to wait for them. */
-static void stop_builders(emlio_dataset_snapshot *snapshot)
+static void stop_builders(emlio_snapshot *snapshot)
 {
     emlio_background_stop(&snapshot->seek_index_builder);
     emlio_background_stop(&snapshot->checksum_builder);
@@ -167,172 +165,182 @@ static bool is_slow_to_list(const emlio_catalog *catalog)
     return false;
 }
 
-static void rescan_and_publish(emlio_dataset_watcher *watcher)
+static void rescan_and_publish(emlio_watcher *w)
 {
     int64_t start = emlio_now();
     emlio_error failure;
-    emlio_dataset_snapshot *fresh = NULL, *old = NULL;
-    uint64_t digest = watcher->digest;
-    emlio_status rc = rescan(watcher, &digest, &fresh, &failure);
+    emlio_snapshot *fresh = NULL, *old = NULL;
+    uint64_t digest = w->digest;
+    emlio_status rc = rescan(w, &digest, &fresh, &failure);
     int64_t end = emlio_now(), took = end - start;
 
-    pthread_mutex_lock(&watcher->lock);
-    watcher->ended = watcher->begun;
-    watcher->digest = rc == EMLIO_OK ? digest : watcher->digest;
-    watcher->failure = rc == EMLIO_OK ? (emlio_error){EMLIO_OK, ""} : failure;
-    watcher->progress.done = watcher->progress.total = 0;
+    pthread_mutex_lock(&w->lock);
+    w->ended = w->begun;
+    w->digest = rc == EMLIO_OK ? digest : w->digest;
+    w->failure = rc == EMLIO_OK ? (emlio_error){EMLIO_OK, ""} : failure;
+    w->progress.done = w->progress.total = 0;
     bool trusted =
         rc == EMLIO_OK && took >= SLOW_RESCAN && (!fresh || is_slow_to_list(fresh->catalog));
-    watcher->trusted_until = trusted ? end + EMLIO_MIN(TRUST_FACTOR * took, MAX_TRUST) : 0;
+    w->trusted_until = trusted ? end + EMLIO_MIN(TRUST_FACTOR * took, MAX_TRUST) : 0;
     if (fresh) {
-        old = watcher->current;
-        watcher->current = fresh;
-        emlio_list_insert_after(&watcher->snapshots, &fresh->link);
+        old = w->current;
+        w->current = fresh;
+        emlio_list_insert_after(&w->snapshots, &fresh->link);
     }
-    pthread_mutex_unlock(&watcher->lock);
-    watcher->setup->on_progress(watcher->setup);
+    pthread_mutex_unlock(&w->lock);
+    w->setup->on_progress(w->setup);
     if (old)
         stop_builders(old);
-    emlio_dataset_snapshot_release(old);
+    emlio_snapshot_release(old);
 }
 
 /* Called with the lock, which it gives up meanwhile. */
-static void check_copies(emlio_dataset_watcher *watcher)
+static void check_copies(emlio_watcher *w)
 {
-    watcher->read_failed = false;
-    pthread_mutex_unlock(&watcher->lock);
-    const emlio_catalog *catalog = watcher->current->catalog;
+    w->read_failed = false;
+    pthread_mutex_unlock(&w->lock);
+    const emlio_catalog *catalog = w->current->catalog;
     bool intact = true;
     for (size_t i = 0; intact && i < catalog->files.count; i++)
         intact = emlio_decompressed_copy_is_intact(catalog->files.items[i]);
-    pthread_mutex_lock(&watcher->lock);
+    pthread_mutex_lock(&w->lock);
     if (!intact) {
-        watcher->trusted_until = 0;
-        watcher->wanted = watcher->begun + 1;
+        w->trusted_until = 0;
+        w->wanted = w->begun + 1;
     }
 }
 
 static void *run(void *argument)
 {
-    emlio_dataset_watcher *watcher = argument;
-    pthread_mutex_lock(&watcher->lock);
-    while (!watcher->stopping) {
-        if (watcher->begun != watcher->wanted) {
-            watcher->begun = watcher->wanted;
-            pthread_mutex_unlock(&watcher->lock);
-            rescan_and_publish(watcher);
-            pthread_mutex_lock(&watcher->lock);
-        } else if (watcher->read_failed) {
-            check_copies(watcher);
+    emlio_watcher *w = argument;
+    pthread_mutex_lock(&w->lock);
+    while (!w->stopping) {
+        if (w->begun != w->wanted) {
+            w->begun = w->wanted;
+            pthread_mutex_unlock(&w->lock);
+            rescan_and_publish(w);
+            pthread_mutex_lock(&w->lock);
+        } else if (w->read_failed) {
+            check_copies(w);
         } else {
-            pthread_cond_wait(&watcher->requested, &watcher->lock);
+            pthread_cond_wait(&w->requested, &w->lock);
         }
     }
-    pthread_mutex_unlock(&watcher->lock);
+    pthread_mutex_unlock(&w->lock);
     return NULL;
 }
 
-static emlio_dataset_watcher *new_watcher(emlio_dataset_watcher_setup *setup)
+static emlio_watcher *new_watcher(emlio_watcher_setup *setup)
 {
-    emlio_dataset_watcher *watcher = malloc(sizeof *watcher);
-    if (!watcher)
+    emlio_watcher *w = malloc(sizeof *w);
+    if (!w)
         return NULL;
-    *watcher = (emlio_dataset_watcher){.setup = setup};
-    pthread_mutex_init(&watcher->lock, NULL);
-    pthread_cond_init(&watcher->requested, NULL);
-    emlio_list_init(&watcher->snapshots);
-    return watcher;
+    *w = (emlio_watcher){
+        .setup = setup, .lock = PTHREAD_MUTEX_INITIALIZER, .requested = PTHREAD_COND_INITIALIZER};
+
+    emlio_list_init(&w->snapshots);
+    return w;
 }
 
-emlio_dataset_watcher *emlio_dataset_watcher_lend(emlio_source *source)
+emlio_watcher *emlio_watcher_lend(emlio_source *source)
 {
-    emlio_dataset_watcher *watcher = new_watcher(NULL);
-    if (!watcher)
+    emlio_watcher *w = new_watcher(NULL);
+    if (!w)
         return NULL;
-    watcher->current = new_snapshot(watcher, source);
-    if (!watcher->current) {
-        emlio_dataset_watcher_free(watcher);
+    w->current = new_snapshot(w, source);
+    if (!w->current) {
+        emlio_watcher_free(w);
         return NULL;
     }
-    emlio_list_append(&watcher->snapshots, &watcher->current->link);
-    watcher->trusted_until = INT64_MAX;
-    return watcher;
+    emlio_list_append(&w->snapshots, &w->current->link);
+    w->trusted_until = INT64_MAX;
+    return w;
 }
 
-emlio_status emlio_dataset_watcher_new(const char *name, emlio_cached_dataset *dataset,
-                                       emlio_dataset_watcher_setup *setup,
-                                       emlio_dataset_watcher **out, emlio_error *err)
+emlio_status emlio_watcher_new(const char *name, emlio_cached_dataset *dataset,
+                               emlio_watcher_setup *setup, emlio_watcher **out, emlio_error *err)
 {
-    emlio_dataset_watcher *watcher = new_watcher(setup);
-    if (!watcher)
+    emlio_watcher *w = new_watcher(setup);
+    if (!w)
         return emlio_fail_memory(err);
-    watcher->name = name;
-    watcher->dataset = dataset;
-    watcher->wanted = emlio_cached_dataset_caches(dataset) ? 0 : 1;
-    emlio_status rc = emlio_thread_start(&watcher->thread, "emlio-watcher", run, watcher, err);
+    w->name = name;
+    w->dataset = dataset;
+    w->wanted = emlio_cached_dataset_caches(dataset) ? 0 : 1;
+    emlio_status rc = emlio_thread_start(&w->thread, "emlio-watcher", run, w, err);
     if (rc != EMLIO_OK) {
-        emlio_dataset_watcher_free(watcher);
+        emlio_watcher_free(w);
         return rc;
     }
-    *out = watcher;
+    *out = w;
     return EMLIO_OK;
 }
 
-void emlio_dataset_watcher_stop(emlio_dataset_watcher *watcher)
+void emlio_watcher_stop(emlio_watcher *w)
 {
-    if (!watcher->setup)
+    if (!w || !w->setup)
         return;
-    pthread_mutex_lock(&watcher->lock);
-    watcher->stopping = true;
-    pthread_cond_signal(&watcher->requested);
-    pthread_mutex_unlock(&watcher->lock);
-    pthread_join(watcher->thread, NULL);
+    pthread_mutex_lock(&w->lock);
+    w->stopping = true;
+    pthread_cond_signal(&w->requested);
+    pthread_mutex_unlock(&w->lock);
+    pthread_join(w->thread, NULL);
 }
 
-void emlio_dataset_watcher_free(emlio_dataset_watcher *watcher)
+void emlio_watcher_free(emlio_watcher *w)
 {
-    emlio_dataset_snapshot_release(watcher->current);
-    pthread_cond_destroy(&watcher->requested);
-    pthread_mutex_destroy(&watcher->lock);
-    free(watcher);
+    if (w)
+        emlio_snapshot_release(w->current);
+
+    free(w);
 }
 
-uint64_t emlio_dataset_watcher_request(emlio_dataset_watcher *watcher)
+uint64_t emlio_watcher_request(emlio_watcher *w)
 {
-    pthread_mutex_lock(&watcher->lock);
-    uint64_t number = watcher->ended;
-    if (emlio_now() >= watcher->trusted_until ||
-        (watcher->dataset && emlio_cached_dataset_is_outdated(watcher->dataset, watcher->digest))) {
-        number = watcher->wanted = watcher->begun + 1;
-        pthread_cond_signal(&watcher->requested);
+    pthread_mutex_lock(&w->lock);
+    uint64_t number = w->ended;
+    if (emlio_now() >= w->trusted_until ||
+        (w->dataset && emlio_listing_is_outdated(w->dataset, w->digest))) {
+        number = w->wanted = w->begun + 1;
+        pthread_cond_signal(&w->requested);
     }
-    pthread_mutex_unlock(&watcher->lock);
+    pthread_mutex_unlock(&w->lock);
     return number;
 }
 
-emlio_rescan emlio_dataset_watcher_poll(emlio_dataset_watcher *watcher, uint64_t number,
-                                        emlio_error *err)
+emlio_rescan emlio_watcher_poll(emlio_watcher *w, uint64_t number, emlio_error *err)
 {
-    pthread_mutex_lock(&watcher->lock);
-    emlio_rescan result = watcher->progress;
-    if (watcher->ended >= number && watcher->failure.status != EMLIO_OK) {
+    pthread_mutex_lock(&w->lock);
+    emlio_rescan result = w->progress;
+    if (w->ended >= number && w->failure.status != EMLIO_OK) {
         result.state = EMLIO_RESCAN_FAILED;
-        *err = watcher->failure;
-    } else if (watcher->ended >= number) {
-        result = (emlio_rescan){.state = EMLIO_RESCAN_DONE, .edition = watcher->current};
-        watcher->current->references++;
+        emlio_fail_as(err, &w->failure);
+    } else if (w->ended >= number) {
+        result = (emlio_rescan){.state = EMLIO_RESCAN_DONE, .snapshot = w->current};
+        w->current->references++;
     }
-    pthread_mutex_unlock(&watcher->lock);
+    pthread_mutex_unlock(&w->lock);
     return result;
 }
 
-emlio_dataset_snapshot *emlio_dataset_watcher_find(emlio_dataset_watcher *watcher,
-                                                   const emlio_open *open)
+emlio_rescan emlio_watcher_readiness(emlio_watcher *w, emlio_error *err)
 {
-    emlio_dataset_snapshot *found = NULL;
-    pthread_mutex_lock(&watcher->lock);
-    EMLIO_LIST_EACH (link, &watcher->snapshots) {
-        emlio_dataset_snapshot *snapshot = EMLIO_CONTAINER(link, emlio_dataset_snapshot, link);
+    emlio_rescan first = emlio_watcher_poll(w, 1, err);
+    if (!w->dataset || !emlio_cached_dataset_caches(w->dataset))
+        return first;
+    emlio_status rc = emlio_listing_readiness(w->dataset, err);
+    first.total = 0;
+    first.state = rc == EMLIO_OK ? EMLIO_RESCAN_DONE : EMLIO_RESCAN_FAILED;
+    if (rc == EMLIO_END)
+        first.state = EMLIO_RESCAN_RUNNING;
+    return first;
+}
+
+emlio_snapshot *emlio_watcher_find(emlio_watcher *w, const emlio_open *open)
+{
+    emlio_snapshot *found = NULL;
+    pthread_mutex_lock(&w->lock);
+    EMLIO_LIST_EACH (link, &w->snapshots) {
+        emlio_snapshot *snapshot = EMLIO_CONTAINER(link, emlio_snapshot, link);
         const emlio_manifest *manifest = snapshot->source->manifest;
         if (manifest->snapshot == open->snapshot && emlio_open_knows(open, manifest)) {
             found = snapshot;
@@ -340,25 +348,25 @@ emlio_dataset_snapshot *emlio_dataset_watcher_find(emlio_dataset_watcher *watche
             break;
         }
     }
-    pthread_mutex_unlock(&watcher->lock);
+    pthread_mutex_unlock(&w->lock);
     return found;
 }
 
-emlio_source *emlio_dataset_snapshot_source(const emlio_dataset_snapshot *snapshot)
+emlio_source *emlio_snapshot_source(const emlio_snapshot *snapshot)
 {
     return snapshot->source;
 }
 
-void emlio_dataset_snapshot_repair(emlio_dataset_snapshot *snapshot)
+void emlio_snapshot_repair(emlio_snapshot *snapshot)
 {
-    emlio_dataset_watcher *watcher = snapshot->watcher;
-    pthread_mutex_lock(&watcher->lock);
-    watcher->read_failed = true;
-    pthread_cond_signal(&watcher->requested);
-    pthread_mutex_unlock(&watcher->lock);
+    emlio_watcher *w = snapshot->watcher;
+    pthread_mutex_lock(&w->lock);
+    w->read_failed = true;
+    pthread_cond_signal(&w->requested);
+    pthread_mutex_unlock(&w->lock);
 }
 
-void emlio_dataset_snapshot_release(emlio_dataset_snapshot *snapshot)
+void emlio_snapshot_release(emlio_snapshot *snapshot)
 {
     if (!snapshot)
         return;

@@ -3,7 +3,7 @@
 #define EMLIO_SERVER_SERVER_OPTIONS_H
 
 #include "base/options.h"
-#include "cluster/cached_dataset.h"
+#include "cluster/cache_node.h"
 #include "server/auth.h"
 
 enum {

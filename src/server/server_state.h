@@ -8,12 +8,16 @@
 #include "server/memory_budget.h"
 #include "server/server_options.h"
 
+typedef struct emlio_served_dataset {
+    emlio_watcher *watcher;
+    emlio_cached_dataset *files; /* NULL if the server takes no calls */
+} emlio_served_dataset;
+
 typedef struct emlio_server_state {
     emlio_strvec names;
-    emlio_dataset_watcher **keepers; /* one for each name */
-    emlio_cached_dataset **shares;   /* likewise, or NULL if it takes no calls */
-    emlio_cache_node *commons;       /* the shares', or NULL */
-    emlio_thread_pool *readers;      /* or NULL */
+    emlio_served_dataset *datasets; /* one for each name */
+    emlio_cache_node *cache_node;   /* or NULL */
+    emlio_thread_pool *readers;     /* or NULL */
     emlio_auth *auth;
     emlio_clients *clients;
     emlio_budget *budget;
@@ -25,16 +29,8 @@ typedef struct emlio_server_state {
     atomic_bool draining, reload_failed;
 } emlio_server_state;
 
-/* NULL unless that dataset is cached. */
-emlio_cached_dataset *emlio_server_state_cache(const emlio_server_state *service, size_t dataset);
-
-/* How a daemon's latest look at a dataset, or with a cache its first listing, went. It has no
- * edition. */
-emlio_rescan emlio_server_state_rescan(const emlio_server_state *service, size_t dataset,
-                                       emlio_error *err);
-
 /* A daemon's statistics as JSON (docs/reference/monitoring.md), with the rows of the `shown`
  * datasets. For free(), or NULL if memory runs out. */
-char *emlio_server_state_stats(emlio_server_state *service, emlio_names shown);
+char *emlio_server_state_stats(emlio_server_state *state, emlio_names shown);
 
 #endif

@@ -27,9 +27,9 @@ struct emlio_session {
     emlio_auth_state auth;
     emlio_open open;
 
-    emlio_dataset_watcher *watcher;
-    uint64_t rescan, pulses;
-    emlio_dataset_snapshot *snapshot;
+    emlio_watcher *watcher;
+    uint64_t rescan, heartbeats;
+    emlio_snapshot *snapshot;
     emlio_cached_dataset *cached; /* or NULL */
     emlio_read_queue queue;
 
@@ -82,12 +82,12 @@ static emlio_names granted(const emlio_session *session)
     return emlio_strvec_view(&session->auth.datasets);
 }
 
-static void serve_snapshot(emlio_session *session, emlio_dataset_snapshot *snapshot)
+static void serve_snapshot(emlio_session *session, emlio_snapshot *snapshot)
 {
     session->snapshot = snapshot;
     session->state = SERVING;
     /* The members may change while the snapshot stays. */
-    emlio_manifest manifest = *emlio_dataset_snapshot_source(snapshot)->manifest;
+    emlio_manifest manifest = *emlio_snapshot_source(snapshot)->manifest;
     emlio_peer_table *peers = session->cached ? emlio_cached_dataset_peers(session->cached) : NULL;
     emlio_names members = peers ? emlio_peer_table_members(peers) : (emlio_names){0};
     manifest.members = (emlio_strvec){.items = (char **)members.items, .count = members.count};
@@ -97,38 +97,38 @@ static void serve_snapshot(emlio_session *session, emlio_dataset_snapshot *snaps
     emlio_peer_table_release(peers);
 }
 
-static void serve_samples(emlio_session *session, emlio_dataset_watcher *watcher)
+static void serve_samples(emlio_session *session, emlio_watcher *watcher)
 {
-    emlio_dataset_snapshot *snapshot =
-        session->open.has_snapshot ? emlio_dataset_watcher_find(watcher, &session->open) : NULL;
+    emlio_snapshot *snapshot =
+        session->open.has_snapshot ? emlio_watcher_find(watcher, &session->open) : NULL;
     if (snapshot) {
         serve_snapshot(session, snapshot);
         return;
     }
     session->state = OPENING;
     session->watcher = watcher;
-    session->rescan = emlio_dataset_watcher_request(watcher);
+    session->rescan = emlio_watcher_request(watcher);
     emlio_write_progress(&session->ctx.channel.out, 0, 0);
 }
 
 static void follow_rescan(emlio_session *session)
 {
     emlio_error err;
-    emlio_rescan rescan = emlio_dataset_watcher_poll(session->watcher, session->rescan, &err);
+    emlio_rescan rescan = emlio_watcher_poll(session->watcher, session->rescan, &err);
     if (rescan.state == EMLIO_RESCAN_FAILED)
         refuse(session, EMLIO_REFUSED_FAILURE, &err);
     else if (rescan.state == EMLIO_RESCAN_DONE)
-        serve_snapshot(session, rescan.edition);
-    else if (rescan.pulses != session->pulses && session->ctx.channel.out.size == 0)
+        serve_snapshot(session, rescan.snapshot);
+    else if (rescan.heartbeats != session->heartbeats && session->ctx.channel.out.size == 0)
         emlio_write_progress(&session->ctx.channel.out, rescan.done, rescan.total);
-    session->pulses = rescan.pulses;
+    session->heartbeats = rescan.heartbeats;
 }
 
 static emlio_status serve_calls(emlio_session *session, emlio_error *err)
 {
-    if (!session->ctx.server->shares)
+    if (!session->ctx.server->cache_node)
         return emlio_fail(err, EMLIO_ESOURCE, "this is a rank's cache, not a daemon");
-    session->call.share = session->cached;
+    session->call.dataset = session->cached;
     session->call.admin = session->auth.admin;
     session->state = CALLING;
     emlio_write_opened(&session->ctx.channel.out, &(emlio_manifest){0}, (emlio_names){0}, true);
@@ -147,10 +147,10 @@ static emlio_status open_dataset(emlio_session *session, emlio_error *err)
     }
     session->ctx.dataset = (size_t)place;
     count(session, EMLIO_COUNT_CONNECTIONS, 1);
-    session->cached = server->shares ? server->shares[place] : NULL;
+    session->cached = server->datasets[place].files;
     if (session->open.calls)
         return serve_calls(session, err);
-    serve_samples(session, server->keepers[place]);
+    serve_samples(session, server->datasets[place].watcher);
     return EMLIO_OK;
 }
 
@@ -253,8 +253,8 @@ static emlio_status take_frame(emlio_session *session, const emlio_frame *frame,
     if (frame->type == EMLIO_FRAME_OPEN && session->state == GREETED)
         return take_open(session, frame->body, err);
     if (frame->type == EMLIO_FRAME_READ && session->state == SERVING)
-        return emlio_read_queue_take(
-            &session->queue, emlio_dataset_snapshot_source(session->snapshot), frame->body, err);
+        return emlio_read_queue_take(&session->queue, emlio_snapshot_source(session->snapshot),
+                                     frame->body, err);
     if (frame->type == EMLIO_FRAME_CALL && session->state == CALLING)
         return take_call(session, frame->body, err);
     return emlio_fail(err, EMLIO_ESOURCE, "a frame of type %u came out of turn", frame->type);
@@ -348,7 +348,7 @@ static bool reply(emlio_session *session)
     const emlio_error *failure = emlio_read_queue_failure(&session->queue);
     if (!failure)
         return emlio_read_queue_send(&session->queue);
-    emlio_dataset_snapshot_repair(session->snapshot);
+    emlio_snapshot_repair(session->snapshot);
     return refuse(session, EMLIO_REFUSED_FAILURE, failure);
 }
 
@@ -381,7 +381,7 @@ static bool check_token_again(emlio_session *session)
     if (emlio_auth_check(ctx->server->auth, &ctx->channel, &session->auth, &session->open, &err) !=
         EMLIO_OK)
         return refuse_request(session, &err);
-    return !session->call.share || session->call.admin == session->auth.admin;
+    return !session->call.dataset || session->call.admin == session->auth.admin;
 }
 
 static bool check_handshake(emlio_session *session)
@@ -551,7 +551,7 @@ emlio_session *emlio_session_new(const emlio_session_ctx *ctx)
 void emlio_session_free(emlio_session *session)
 {
     count(session, EMLIO_COUNT_CONNECTIONS, -1);
-    emlio_dataset_snapshot_release(session->snapshot);
+    emlio_snapshot_release(session->snapshot);
     emlio_reservation_release(&session->reservation);
     emlio_bytes_free(&session->call.call);
     emlio_bytes_free(&session->call.answer);

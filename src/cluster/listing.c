@@ -1,56 +1,15 @@
-/* A dataset's listing, the catalogs that are made of it, and what the rules mean for a block. */
+/* When a dataset's files are listed, and the catalogs that are made of a listing. */
 #include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
 
-#include "base/thread.h"
 #include "base/watch.h"
-#include "cluster/membership.h"
 #include "cluster/state.h"
 #include "dataset/block_store.h"
 #include "dataset/placement_map.h"
 #include "store/outage_watch.h"
 
 #define MAX_LISTING_AGE (60 * EMLIO_SECOND) /* that a new job is shown */
-
-static emlio_retention retention_of(void *context, emlio_cache_key key)
-{
-    emlio_cached_dataset *dataset = context;
-    pthread_mutex_lock(&dataset->lock);
-    const emlio_listed_file *file = emlio_hashmap_get(&dataset->files, key.space).pointer;
-    /* Only rules for the whole dataset cover a file whose name is no longer known. */
-    emlio_file_policy policy = emlio_policy_set_lookup(&dataset->rules, file ? file->name : "");
-    emlio_retention retention = {.stale = !file,
-                                 .freed_at = policy.times[EMLIO_RULE_FREE],
-                                 .ttl = policy.values[EMLIO_RULE_TTL]};
-    if (file && emlio_file_policy_pins(&policy)) {
-        uint16_t slot = emlio_block_slot(file->name, (uint32_t)key.number);
-        retention.pinned =
-            emlio_peer_table_rank(dataset->peers, slot) < emlio_file_policy_copies(&policy);
-    }
-    pthread_mutex_unlock(&dataset->lock);
-    return retention;
-}
-
-void emlio_cached_dataset_notify(emlio_cached_dataset *dataset)
-{
-    if (dataset->cache.partition && emlio_cached_dataset_readiness(dataset, NULL) == EMLIO_OK)
-        emlio_block_cache_expire(dataset->cache.partition, true);
-    pthread_mutex_lock(&dataset->lock);
-    dataset->generation++;
-    pthread_cond_broadcast(&dataset->changed);
-    pthread_mutex_unlock(&dataset->lock);
-}
-
-bool emlio_cached_dataset_wait(emlio_cached_dataset *dataset, uint64_t generation, int64_t deadline)
-{
-    pthread_mutex_lock(&dataset->lock);
-    while (!atomic_load(&dataset->node->stopping) && dataset->generation == generation &&
-           emlio_cond_wait_until(&dataset->changed, &dataset->lock, deadline))
-        continue;
-    pthread_mutex_unlock(&dataset->lock);
-    return !atomic_load(&dataset->node->stopping);
-}
 
 static void log_listing(const emlio_cached_dataset *dataset, const emlio_file_list *listing)
 {
@@ -63,12 +22,12 @@ static void log_listing(const emlio_cached_dataset *dataset, const emlio_file_li
         files += !f->withheld && f->stat.kind == EMLIO_ENTRY_FILE;
         bytes += f->withheld ? 0 : f->stat.size;
     }
-    const emlio_watch *log = &dataset->node->log;
+    const emlio_watch *log = &dataset->node->setup.log;
     if (dataset->cache.partition)
         emlio_watch_log(log, EMLIO_EVENT_INFO, "%s: %s%" PRIu64 " bytes in %" PRIu64 " files",
                         dataset->name, dataset->listing ? "the listing has changed: now " : "",
                         bytes, files);
-    if (example && dataset->node->files)
+    if (example && dataset->node->setup.files)
         emlio_watch_log(log, EMLIO_EVENT_INFO,
                         "%s: mounts do not see %zu entries that are no part of the dataset, such "
                         "as %s; --all-files shows them",
@@ -105,7 +64,7 @@ static emlio_status publish(emlio_cached_dataset *dataset, emlio_file_list *list
 
 static emlio_store_registry origin_stores(const emlio_cached_dataset *dataset)
 {
-    return (emlio_store_registry){.schemes = &dataset->node->local_files, .scheme_count = 1};
+    return (emlio_store_registry){.schemes = &dataset->node->setup.local_files, .scheme_count = 1};
 }
 
 /* Under `listing_lock`. */
@@ -116,8 +75,8 @@ static emlio_status list(emlio_cached_dataset *dataset, int64_t date, const emli
     emlio_store_registry stores = origin_stores(dataset);
     emlio_file_list *listing;
     emlio_status rc = emlio_file_list_scan(emlio_strvec_view(&dataset->sources), &stores,
-                                           dataset->node->all_files, EMLIO_DAEMON_STORE_TIMEOUT,
-                                           watch, &listing, err);
+                                           dataset->node->setup.all_files,
+                                           EMLIO_DAEMON_STORE_TIMEOUT, watch, &listing, err);
     if (rc != EMLIO_OK)
         return rc;
     bool changed = !dataset->listing || dataset->listing->digest != listing->digest;
@@ -150,8 +109,8 @@ static emlio_status list_unless_since(emlio_cached_dataset *dataset, int64_t sin
     return rc;
 }
 
-emlio_status emlio_cached_dataset_sync(emlio_cached_dataset *dataset, int64_t date,
-                                       const emlio_watch *watch, emlio_error *err)
+emlio_status emlio_listing_sync(emlio_cached_dataset *dataset, int64_t date,
+                                const emlio_watch *watch, emlio_error *err)
 {
     return list_unless_since(dataset, emlio_now(), date, watch, err);
 }
@@ -164,7 +123,7 @@ static bool is_too_old(const emlio_cached_dataset *dataset)
            (!dataset->found_down_at || now - dataset->found_down_at >= EMLIO_LISTING_RETRY_PERIOD);
 }
 
-bool emlio_cached_dataset_is_outdated(emlio_cached_dataset *dataset, uint64_t digest)
+bool emlio_listing_is_outdated(emlio_cached_dataset *dataset, uint64_t digest)
 {
     pthread_mutex_lock(&dataset->lock);
     bool outdated = dataset->listing && (dataset->listing->digest != digest || is_too_old(dataset));
@@ -179,7 +138,7 @@ static emlio_status refresh(emlio_cached_dataset *dataset, const emlio_watch *wa
                             emlio_error *err)
 {
     if (!dataset->cache.partition)
-        return emlio_cached_dataset_sync(dataset, 0, watch, err);
+        return emlio_listing_sync(dataset, 0, watch, err);
     pthread_mutex_lock(&dataset->lock);
     bool due = is_too_old(dataset);
     pthread_mutex_unlock(&dataset->lock);
@@ -187,20 +146,20 @@ static emlio_status refresh(emlio_cached_dataset *dataset, const emlio_watch *wa
         return EMLIO_OK;
     emlio_outage outage;
     emlio_outage_begin(&outage, watch);
-    emlio_status rc = emlio_cached_dataset_sync(dataset, 0, &outage.watch, err);
+    emlio_status rc = emlio_listing_sync(dataset, 0, &outage.watch, err);
     if (rc == EMLIO_OK || !emlio_outage_is_cause(&outage))
         return rc;
     pthread_mutex_lock(&dataset->lock);
     dataset->found_down_at = emlio_now();
     pthread_mutex_unlock(&dataset->lock);
-    emlio_watch_log(&dataset->node->log, EMLIO_EVENT_WARNING,
+    emlio_watch_log(&dataset->node->setup.log, EMLIO_EVENT_WARNING,
                     "%s: the origin is down, so new jobs get the listing as it was", dataset->name);
     return EMLIO_OK;
 }
 
-emlio_status emlio_cached_dataset_listing(emlio_cached_dataset *dataset, bool new_job,
-                                          const emlio_watch *watch, emlio_file_list **listing,
-                                          emlio_error *err)
+emlio_status emlio_listing_get(emlio_cached_dataset *dataset, bool new_job,
+                               const emlio_watch *watch, emlio_file_list **listing,
+                               emlio_error *err)
 {
     emlio_status rc = new_job ? refresh(dataset, watch, err) : EMLIO_OK;
     for (*listing = NULL; rc == EMLIO_OK; rc = list_unless_since(dataset, 0, 0, watch, err)) {
@@ -213,7 +172,7 @@ emlio_status emlio_cached_dataset_listing(emlio_cached_dataset *dataset, bool ne
     return rc;
 }
 
-emlio_status emlio_cached_dataset_readiness(emlio_cached_dataset *dataset, emlio_error *err)
+emlio_status emlio_listing_readiness(emlio_cached_dataset *dataset, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     pthread_mutex_lock(&dataset->lock);
@@ -276,20 +235,20 @@ static emlio_status open_listed(emlio_cached_dataset *dataset, emlio_file_list *
     return EMLIO_OK;
 }
 
-emlio_status emlio_cached_dataset_open_catalog(emlio_cached_dataset *dataset,
-                                               const emlio_catalog *previous, uint64_t *digest,
-                                               const emlio_watch *watch, emlio_catalog **catalog,
-                                               emlio_error *err)
+emlio_status emlio_listing_open_catalog(emlio_cached_dataset *dataset,
+                                        const emlio_catalog *previous, uint64_t *digest,
+                                        const emlio_watch *watch, emlio_catalog **catalog,
+                                        emlio_error *err)
 {
     emlio_store_registry stores = origin_stores(dataset);
-    emlio_catalog_setup setup = {.index_dir = dataset->node->index_dir,
+    emlio_catalog_setup setup = {.index_dir = dataset->node->setup.index_dir,
                                  .timeout = EMLIO_DAEMON_STORE_TIMEOUT,
                                  .front = &stores};
     if (!dataset->cache.partition)
         return emlio_catalog_open(emlio_strvec_view(&dataset->sources), &setup, previous, watch,
                                   catalog, err);
     emlio_file_list *listing;
-    emlio_status rc = emlio_cached_dataset_listing(dataset, true, watch, &listing, err);
+    emlio_status rc = emlio_listing_get(dataset, true, watch, &listing, err);
     if (rc != EMLIO_OK)
         return rc;
     /* A shard file holds on to the listing that it was found in, so none is carried over. */
@@ -299,77 +258,4 @@ emlio_status emlio_cached_dataset_open_catalog(emlio_cached_dataset *dataset,
     *digest = listing->digest;
     emlio_file_list_release(listing);
     return rc;
-}
-
-bool emlio_cached_dataset_caches(const emlio_cached_dataset *dataset)
-{
-    return dataset->cache.partition != NULL;
-}
-
-emlio_peer_table *emlio_cached_dataset_peers(emlio_cached_dataset *dataset)
-{
-    pthread_mutex_lock(&dataset->lock);
-    emlio_peer_table *peers = emlio_peer_table_retain(dataset->peers);
-    pthread_mutex_unlock(&dataset->lock);
-    return peers;
-}
-
-static emlio_status join_cache(emlio_cached_dataset *dataset, emlio_error *err)
-{
-    emlio_cache_node *node = dataset->node;
-    emlio_status rc = emlio_membership_refresh(dataset, err);
-    if (rc != EMLIO_OK || !node->cache)
-        return rc;
-    rc = emlio_policies_load(dataset, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    return emlio_block_cache_add_partition(node->cache, dataset->cache.namespace_id, retention_of,
-                                           dataset, &dataset->cache.partition, err);
-}
-
-emlio_status emlio_cached_dataset_new(emlio_cache_node *node, const emlio_export *export,
-                                      emlio_credentials *credentials, emlio_cached_dataset **out,
-                                      emlio_error *err)
-{
-    emlio_cached_dataset *dataset = malloc(sizeof *dataset);
-    if (!dataset)
-        return emlio_fail_memory(err);
-    *dataset =
-        (emlio_cached_dataset){.node = node,
-                               .name = strdup(export->name),
-                               .credentials = emlio_credentials_retain(credentials),
-                               .cache = {.namespace_id = emlio_hash_bytes(
-                                             EMLIO_BLOCK_SIZE, export->name, strlen(export->name)),
-                                         .origin = {emlio_block_fetch_miss, dataset},
-                                         .router = {emlio_block_fetch, dataset}},
-                               .listing_lock = PTHREAD_MUTEX_INITIALIZER,
-                               .policy_lock = PTHREAD_MUTEX_INITIALIZER,
-                               .lock = PTHREAD_MUTEX_INITIALIZER};
-    emlio_cond_init(&dataset->changed);
-    bool copied =
-        dataset->name && emlio_strvec_add_all(&dataset->sources, emlio_names_of(export->sources));
-    emlio_status rc = copied ? join_cache(dataset, err) : emlio_fail_memory(err);
-    if (rc != EMLIO_OK) {
-        emlio_cached_dataset_free(dataset);
-        return rc;
-    }
-    *out = dataset;
-    return EMLIO_OK;
-}
-
-void emlio_cached_dataset_free(emlio_cached_dataset *dataset)
-{
-    emlio_policy_set_free(&dataset->rules);
-    emlio_peer_table_release(dataset->peers);
-    emlio_hashmap_free(&dataset->files);
-    emlio_file_list_release(dataset->listing);
-    pthread_cond_destroy(&dataset->changed);
-    pthread_mutex_destroy(&dataset->lock);
-    pthread_mutex_destroy(&dataset->policy_lock);
-    pthread_mutex_destroy(&dataset->listing_lock);
-    emlio_strvec_free(&dataset->sources);
-    free(dataset->policy_file);
-    emlio_credentials_release(dataset->credentials);
-    free(dataset->name);
-    free(dataset);
 }

@@ -1,7 +1,7 @@
 /* A daemon's datasets as files: their listings, and with a cache this daemon's share of their
  * blocks (docs/reference/shared-cache.md). Any thread. */
-#ifndef EMLIO_CLUSTER_CACHED_DATASET_H
-#define EMLIO_CLUSTER_CACHED_DATASET_H
+#ifndef EMLIO_CLUSTER_CACHE_NODE_H
+#define EMLIO_CLUSTER_CACHE_NODE_H
 
 #include "base/options.h"
 #include "base/thread_pool.h"
@@ -22,22 +22,30 @@ typedef struct emlio_cache_settings {
     int64_t sync_interval; /* 0 for never */
 } emlio_cache_settings;
 
+/* Whether --peers is one DNS name for all the members, and not a list of them. */
+static inline bool emlio_peers_is_dns_name(const char *peers)
+{
+    return !strchr(peers, ',');
+}
+
+/* All is borrowed: the exports until they have been added, and the rest for good. */
 typedef struct emlio_cache_node_setup {
     emlio_cache_settings cache;
     const char *index_dir; /* or NULL */
     int listener;
-    bool files;                     /* clients may list and fetch them */
-    bool all_files;                 /* even those that are no part of a dataset */
-    emlio_thread_pool *readers;     /* borrowed */
+    bool files;     /* clients may list and fetch them */
+    bool all_files; /* even those that are no part of a dataset */
+    emlio_thread_pool *readers;
     emlio_store_scheme local_files; /* how paths are opened */
     emlio_watch log;
-    const emlio_export *exports; /* that will be added */
+    const emlio_export *exports;
     size_t export_count;
 } emlio_cache_node_setup;
 
 emlio_status emlio_cache_node_new(const emlio_cache_node_setup *setup, emlio_cache_node **node,
                                   emlio_error *err);
-/* The dataset is the node's own. It calls the other members with `credentials`. */
+/* The dataset is the node's own. It calls the other members with `credentials`, which it borrows.
+ */
 emlio_status emlio_cache_node_add(emlio_cache_node *node, const emlio_export *export,
                                   emlio_credentials *credentials, emlio_cached_dataset **dataset,
                                   emlio_error *err);
@@ -55,24 +63,24 @@ json_t *emlio_cached_dataset_traffic_json(emlio_cached_dataset *dataset);
 bool emlio_cached_dataset_caches(const emlio_cached_dataset *dataset);
 
 /* How the first listing of a dataset that is cached went. EMLIO_END until it has ended. */
-emlio_status emlio_cached_dataset_readiness(emlio_cached_dataset *dataset, emlio_error *err);
+emlio_status emlio_listing_readiness(emlio_cached_dataset *dataset, emlio_error *err);
 
 /* Yours to release. */
 emlio_peer_table *emlio_cached_dataset_peers(emlio_cached_dataset *dataset);
 
 /* Finds and indexes the dataset's shards, which are read through the cache if there is one.
  * `*digest` stands for the listing that `previous` was made of, and then for the new one's. */
-emlio_status emlio_cached_dataset_open_catalog(emlio_cached_dataset *dataset,
-                                               const emlio_catalog *previous, uint64_t *digest,
-                                               const emlio_watch *watch, emlio_catalog **catalog,
-                                               emlio_error *err);
+emlio_status emlio_listing_open_catalog(emlio_cached_dataset *dataset,
+                                        const emlio_catalog *previous, uint64_t *digest,
+                                        const emlio_watch *watch, emlio_catalog **catalog,
+                                        emlio_error *err);
 
 /* Whether it is cached, and a new job would get another listing than that of `digest`. */
-bool emlio_cached_dataset_is_outdated(emlio_cached_dataset *dataset, uint64_t digest);
+bool emlio_listing_is_outdated(emlio_cached_dataset *dataset, uint64_t digest);
 
 /* A call on its way through a daemon. Set the first four members. */
 typedef struct emlio_incoming_call {
-    emlio_cached_dataset *share;
+    emlio_cached_dataset *dataset;
     bool admin;
     emlio_bytes call; /* a frame's body */
     /* Called once, on another thread. `answer` is then a whole frame, and yours. */
