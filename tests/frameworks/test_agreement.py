@@ -63,7 +63,7 @@ def rank_0_reads_before_the_others_have_a_loader(rank):
 @case
 def the_others_do_not_answer(rank):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_agreement, "_LEAST_SILENCE", 0)
+        patch.setattr(_agreement, "_MIN_SILENCE", 0)
         patch.setattr(_liveness, "answer", lambda *_: None)
         return read(make(timeout=1)) if rank == 0 else None
 
@@ -193,7 +193,7 @@ def a_rank_is_slow(rank):
     loader = make(timeout=1)
     dist.monitored_barrier()  # which leaves rank 0 with the highest count of operations
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_agreement, "_LEAST_SILENCE", 2)
+        patch.setattr(_agreement, "_MIN_SILENCE", 2)
         time.sleep(3 if rank == 0 else 0)
         return read(loader)
 
