@@ -297,7 +297,7 @@ const emlio_field_type emlio_field_type_label = {
     .kind = "label",
     .default_name = "label",
     .size = sizeof(label_field),
-    .column = {EMLIO_COLUMN_DENSE, EMLIO_INT64},
+    .column = {.kind = EMLIO_COLUMN_DENSE, .dtype = EMLIO_INT64},
     .reads_label = true,
     .parse = parse_label,
     .bind = bind_label,

@@ -106,7 +106,7 @@ const emlio_field_type emlio_field_type_mask = {
     .missing_hint = " (a folder's masks come from #masks=FOLDER)",
     .size = sizeof(mask_field),
     .options = mask_options,
-    .column = {EMLIO_COLUMN_LIST},
+    .column = {.kind = EMLIO_COLUMN_LIST},
     .thread_state = &emlio_image_thread_state,
     .follows = emlio_field_is_image,
     .bind = bind_mask,

@@ -314,7 +314,7 @@ const emlio_field_type emlio_field_type_objects = {
     .default_name = "objects",
     .missing_hint = " (boxes come from #annotations=FILE, or detection TFRecords)",
     .size = sizeof(objects_field),
-    .column = {EMLIO_COLUMN_GROUP},
+    .column = {.kind = EMLIO_COLUMN_GROUP},
     .thread_state = &emlio_image_thread_state,
     .follows = emlio_field_is_image,
     .parse = parse_objects,

@@ -54,13 +54,19 @@ static emlio_status fill_key(emlio_sample_ctx *ctx, emlio_error *err)
 }
 
 const emlio_field_type emlio_field_type_index = {
-    .kind = "index", .column = {EMLIO_COLUMN_DENSE, EMLIO_INT64}, .fill = fill_index};
+    .kind = "index",
+    .column = {.kind = EMLIO_COLUMN_DENSE, .dtype = EMLIO_INT64},
+    .fill = fill_index};
 
 const emlio_field_type emlio_field_type_valid = {
-    .kind = "valid", .column = {EMLIO_COLUMN_DENSE, EMLIO_BOOL}, .fill = fill_valid};
+    .kind = "valid",
+    .column = {.kind = EMLIO_COLUMN_DENSE, .dtype = EMLIO_BOOL},
+    .fill = fill_valid};
 
 const emlio_field_type emlio_field_type_seed = {
-    .kind = "seed", .column = {EMLIO_COLUMN_DENSE, EMLIO_INT64}, .fill = fill_seed};
+    .kind = "seed",
+    .column = {.kind = EMLIO_COLUMN_DENSE, .dtype = EMLIO_INT64},
+    .fill = fill_seed};
 
 const emlio_field_type emlio_field_type_key = {
-    .kind = "key", .column = {EMLIO_COLUMN_TEXT}, .bind = bind_key, .fill = fill_key};
+    .kind = "key", .column = {.kind = EMLIO_COLUMN_TEXT}, .bind = bind_key, .fill = fill_key};

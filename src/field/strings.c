@@ -76,7 +76,7 @@ const emlio_field_type emlio_field_type_bytes = {
     .default_name = "image",
     .size = sizeof(string_field),
     .options = string_options,
-    .column = {EMLIO_COLUMN_LIST},
+    .column = {.kind = EMLIO_COLUMN_LIST},
     .bind = bind_strings,
     .fill = fill_bytes,
 };
@@ -97,7 +97,7 @@ const emlio_field_type emlio_field_type_text = {
     .default_name = "",
     .size = sizeof(string_field),
     .options = string_options,
-    .column = {EMLIO_COLUMN_UTF8},
+    .column = {.kind = EMLIO_COLUMN_UTF8},
     .bind = bind_strings,
     .fill = fill_text,
 };
@@ -123,7 +123,7 @@ static emlio_status fill_record(emlio_sample_ctx *ctx, emlio_error *err)
 
 const emlio_field_type emlio_field_type_record = {
     .kind = "record",
-    .column = {EMLIO_COLUMN_LIST},
+    .column = {.kind = EMLIO_COLUMN_LIST},
     .reads_record = true,
     .bind = bind_record,
     .fill = fill_record,
@@ -169,7 +169,7 @@ const emlio_field_type emlio_field_type_json = {
     .kind = "json",
     .default_name = "json",
     .options = json_options,
-    .column = {EMLIO_COLUMN_UTF8},
+    .column = {.kind = EMLIO_COLUMN_UTF8},
     .bind = bind_json,
     .fill = fill_json,
 };

@@ -98,8 +98,8 @@ uint64_t emlio_batch_job_weigh(const emlio_batch_job *job)
 /* Cuts the round's samples, which take about `bytes`, into requests of equal length. */
 static emlio_status make_requests(emlio_batch_job *job, uint64_t bytes, emlio_error *err)
 {
-    uint64_t count = EMLIO_CLAMP(bytes / REQUEST_BYTES, 1, job->count);
-    count = EMLIO_MAX(count, emlio_div_up(job->count, REQUEST_SAMPLES));
+    uint64_t count = EMLIO_MAX(bytes / REQUEST_BYTES, emlio_div_up(job->count, REQUEST_SAMPLES));
+    count = EMLIO_MAX(EMLIO_MIN(count, job->count), 1);
     free(job->requests);
     job->requests = calloc(count, sizeof *job->requests);
     if (!job->requests)

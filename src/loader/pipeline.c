@@ -83,7 +83,7 @@ static unsigned threads_for(const emlio_pipeline *p, uint64_t samples)
 /* It follows a fall at once and a rise slowly, so that a wait for a CPU counts for little. */
 static void note_work(emlio_pipeline *p, const emlio_batch_job *job)
 {
-    int64_t known = p->sample_work, took = job->work / job->count + 1;
+    int64_t known = p->sample_work, took = job->work / EMLIO_MAX(job->count, 1) + 1;
     p->sample_work = known == 0 || took < known ? took : known + (took - known) / 8;
 }
 
