@@ -355,14 +355,6 @@ static emlio_status serve(const emlio_inode_table *inodes, const mount_request *
     return rc;
 }
 
-static bool show_listing(void *context, const emlio_event *event)
-{
-    if (event->kind != EMLIO_EVENT_PROGRESS)
-        return cli_show_event(context, event);
-    cli_progress(event->text, event->done, event->total, "folders");
-    return true;
-}
-
 static emlio_status find_point(mount_request *asked, emlio_error *err)
 {
     const char *typed = asked->call->operands[1];
@@ -414,7 +406,7 @@ static emlio_status list_source(const mount_request *asked, const char *source,
                                 const emlio_store **inner, emlio_file_list **listing,
                                 emlio_error *err)
 {
-    emlio_watch watch = {show_listing, NULL};
+    emlio_watch watch = {cli_show_event, "folders"};
     if (!emlio_is_url(source)) {
         emlio_status rc = emlio_file_list_scan((emlio_names){1, &source}, NULL, true,
                                                asked->timeout, &watch, listing, err);

@@ -14,6 +14,8 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "base/util.h"
+#include "cache/caching_store.h"
+#include "cluster/remote_store.h"
 #include "store/guarded.h"
 #include "store/walk.h"
 #include "support/fakes/store.h"
@@ -51,6 +53,9 @@ static struct {
     emlio_store_registry registry;
     emlio_guard *guard;
     fake_store *fake;
+    emlio_block_cache *cache;
+    emlio_read_through through;
+    emlio_server *daemon;
     const emlio_store *store;
     char *root;
 } world;
@@ -155,12 +160,72 @@ static void show_zip(void)
     world.location = path_in(world.scratch, "a.zip/tree");
 }
 
+static emlio_status wrap_in_cache(void *context, const emlio_store **store, char **path,
+                                  emlio_error *err)
+{
+    const emlio_store *inner = *store;
+    emlio_file_list *listing;
+    assert_int_equal(emlio_file_list_scan((emlio_names){1, LIST(*path)}, NULL, true, TIMEOUT, NULL,
+                                          &listing, NULL),
+                     EMLIO_OK);
+    emlio_status rc = emlio_caching_store_new(context, listing, inner, store, err);
+    emlio_file_list_release(listing);
+    emlio_store_release(inner);
+    return rc;
+}
+
+/* The big file does not fit. */
+static void show_cached(void)
+{
+    world.cache = emlio_block_cache_new(
+        &(emlio_block_cache_setup){.ram = 3 * EMLIO_MIB, .eviction = emlio_eviction_named("lru")});
+    assert_int_equal(
+        emlio_block_cache_add_partition(world.cache, 0, NULL, NULL, &world.through.partition, NULL),
+        EMLIO_OK);
+    world.registry = (emlio_store_registry){.wrap = wrap_in_cache, .context = &world.through};
+    show_folder();
+}
+
+static emlio_status open_remote(void *context, const char *location, int64_t timeout,
+                                const emlio_store **store, char **path, emlio_error *err)
+{
+    (void)context;
+    emlio_bootstrap daemons;
+    emlio_file_list *listing = NULL;
+    emlio_status rc = emlio_bootstrap_parse(&daemons, location, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_bootstrap_connect(&daemons, NULL, NULL, NULL, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_remote_store_open(&daemons, location, timeout, NULL, store, &listing, err);
+    *path = strndup(location, strlen(location) - 1);
+    emlio_file_list_release(listing);
+    emlio_bootstrap_free(&daemons);
+    return rc;
+}
+
+static void show_daemon(void)
+{
+    char *index_dir = emlio_text_format("index_dir=%s/indexes", world.scratch);
+    emlio_export tree = {.name = "tree", .sources = LIST(world.folder)};
+    assert_int_equal(
+        emlio_server_start(&tree, 1,
+                           LIST("listen=127.0.0.1:0", "all_files=true", "cache_ram=2M", index_dir),
+                           NULL, &world.daemon, NULL),
+        EMLIO_OK);
+    assert_int_equal(emlio_server_wait_ready(world.daemon, NULL, NULL), EMLIO_OK);
+    free(index_dir);
+    world.scheme = (emlio_store_scheme){.name = "emlio", .open = open_remote};
+    world.location = emlio_text_format("emlio://%s/tree/", emlio_server_address(world.daemon));
+}
+
 static const store_case cases[] = {
     {.name = "file", .show = show_folder},
     {.name = "guarded", .show = show_guarded},
     {.name = "fake", .show = show_fake, .publish = publish_fake},
     {.name = "stored zip", .show = show_zip, .publish = publish_stored},
     {.name = "deflated zip", .show = show_zip, .publish = publish_deflated},
+    {.name = "caching", .show = show_cached},
+    {.name = "remote", .show = show_daemon},
 };
 
 #define assert_ok(call)                                                                            \
@@ -192,6 +257,8 @@ static int close_store(void **state)
     emlio_store_release(world.store);
     emlio_store_release(world.fake ? &world.fake->base : NULL);
     emlio_guard_free(world.guard);
+    emlio_block_cache_free(world.cache);
+    emlio_server_stop(world.daemon);
     int failed = world.scratch ? remove_tree(world.scratch) : 0;
     free(world.scratch);
     free(world.folder);
