@@ -23,7 +23,7 @@
          : false)
 
 #define EMLIO_VEC_EACH(item, vec)                                                                  \
-    for (__typeof__((vec)->items)(item) = (vec)->items;                                            \
+    for (__typeof__((vec)->items + 0)(item) = (vec)->items;                                        \
          (item) && (item) < (vec)->items + (vec)->count; (item)++)
 
 #define EMLIO_VEC_SORT(vec, compare)                                                               \

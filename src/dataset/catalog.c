@@ -208,7 +208,7 @@ emlio_status emlio_catalog_open(emlio_names sources, const emlio_catalog_setup *
 /* Metadata may have changed while the shards have not. */
 static bool same_findings(const emlio_findings *a, const emlio_findings *b)
 {
-    return a->ignored == b->ignored && a->unmet.size == b->unmet.size &&
+    return a->ignored == b->ignored && a->unmet.count == b->unmet.count &&
            a->stated_classes.count == b->stated_classes.count && !a->label_doubt == !b->label_doubt;
 }
 

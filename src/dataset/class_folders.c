@@ -4,19 +4,22 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/text.h"
-#include "dataset/label_table.h"
 #include "dataset/splits.h"
+#include "format/members.h"
 #include "format/name_words.h"
+
+#define doubt_labels(outline, ...) emlio_findings_doubt_labels((outline)->findings, __VA_ARGS__)
 
 static const char digits[] = "0123456789";
 
 static const emlio_tree_entry *find_file(const emlio_branch *branch, bool (*test)(const char *))
 {
-    for (size_t i = 0; i < emlio_tree_count(&branch->files); i++)
-        if (test(emlio_text_basename(emlio_tree_entries(&branch->files)[i].path)))
-            return &emlio_tree_entries(&branch->files)[i];
+    EMLIO_VEC_EACH (file, &branch->files)
+        if (test(emlio_text_basename(file->path)))
+            return file;
     return NULL;
 }
 
@@ -31,23 +34,20 @@ static bool is_label(const char *name)
     return emlio_text_ends_any(name, endings);
 }
 
-static void examine_files(const emlio_outline *listing, const emlio_branch *branch)
+static void examine_files(const emlio_outline *outline, const emlio_branch *branch)
 {
-    emlio_findings *findings = emlio_outline_findings(listing);
     const emlio_tree_entry *file = find_file(branch, is_label);
     if (file)
-        emlio_findings_doubt_labels(findings, "%s has labels of its own, in %s",
-                                    listing->folder->path, file->path);
+        doubt_labels(outline, "%s has labels of its own, in %s", outline->folder->path, file->path);
     if (branch->class && branch->class->index.count == 0 && (file = find_file(branch, is_content)))
-        emlio_findings_doubt_labels(findings,
-                                    "the folder %s of %s holds no samples, but files such as %s",
-                                    branch->folder.path, listing->folder->path, file->path);
+        doubt_labels(outline, "the folder %s of %s holds no samples, but files such as %s",
+                     branch->folder.path, outline->folder->path, file->path);
     static const char *const outputs[] = {"checkpoints", "logs", "output", "outputs",
                                           "results",     "runs", "tmp",    NULL};
     if (emlio_branch_samples(branch) == 0 &&
         emlio_word_is_any(emlio_span_of(branch->folder.path), outputs))
-        emlio_findings_doubt_labels(findings, "the empty folder %s of %s would count as a class",
-                                    branch->folder.path, listing->folder->path);
+        doubt_labels(outline, "the empty folder %s of %s would count as a class",
+                     branch->folder.path, outline->folder->path);
 }
 
 /* Whether all its samples lie in folders further down. */
@@ -89,15 +89,14 @@ static size_t add_inner_names(const emlio_branch *branch, emlio_strvec *all,
 
 /* The classes may lie one level down: in an archive's wrapping folder, in several folders that have
  * the same ones, or under their first letters. */
-static void examine_depth(const emlio_outline *listing)
+static void examine_depth(const emlio_outline *outline)
 {
-    emlio_findings *findings = emlio_outline_findings(listing);
     emlio_strvec inner = {0};
     const emlio_branch *largest = NULL;
     uint64_t samples = 0;
-    size_t filled = 0, nested = 0, letters = 0, most_inner = 0;
-    for (const emlio_branch *b = listing->branches + 1; b < listing->branches + listing->count;
-         b++) {
+    size_t filled = 0, nested = 0, letters = 0, max_inner = 0;
+    for (size_t i = 1; i < outline->count; i++) {
+        const emlio_branch *b = &outline->branches[i];
         samples += emlio_branch_samples(b);
         filled += b->subfolders.count > 0;
         if (!is_nested(b))
@@ -106,24 +105,23 @@ static void examine_depth(const emlio_outline *listing)
         const char *inner_path = b->subfolders.items[0];
         letters += isalpha((unsigned char)inner_path[0]) && inner_path[1] == '/' &&
                    inner_path[2] == inner_path[0] && isalpha((unsigned char)inner_path[3]);
-        size_t names = add_inner_names(b, &inner, findings);
-        most_inner = EMLIO_MAX(most_inner, names);
+        size_t names = add_inner_names(b, &inner, outline->findings);
+        max_inner = EMLIO_MAX(max_inner, names);
         if (names > 1 && (!largest || emlio_branch_samples(b) > emlio_branch_samples(largest)))
             largest = b;
     }
     size_t with_repeats = inner.count;
     emlio_strvec_sort_unique(&inner);
     bool wraps = largest && nested == 1 && 5 * emlio_branch_samples(largest) >= 4 * samples;
-    bool repeat = nested == filled && with_repeats - inner.count >= EMLIO_MAX(2, most_inner / 2);
-    const char *root = listing->folder->path;
+    bool repeat = nested == filled && with_repeats - inner.count >= EMLIO_MAX(2, max_inner / 2);
+    const char *root = outline->folder->path;
     if (largest && (wraps || repeat))
-        emlio_findings_doubt_labels(findings,
-                                    "the classes seem to lie deeper, so name the folder %.*s/%.*s",
-                                    (int)emlio_text_path_length(root), root,
-                                    (int)shared_length(largest) - 1, largest->subfolders.items[0]);
+        doubt_labels(outline, "the classes seem to lie deeper, so name the folder %.*s/%.*s",
+                     (int)emlio_text_path_length(root), root, (int)shared_length(largest) - 1,
+                     largest->subfolders.items[0]);
     else if (letters == filled && filled > 1)
-        emlio_findings_doubt_labels(
-            findings, "the folders of %s seem to be the first letters of the classes", root);
+        doubt_labels(outline, "the folders of %s seem to be the first letters of the classes",
+                     root);
     emlio_strvec_free(&inner);
 }
 
@@ -140,11 +138,11 @@ static bool is_numbered_as(const char *name, const char *folder)
 }
 
 /* Such folders only keep listings short. */
-static void examine_numbers(const emlio_outline *listing)
+static void examine_numbers(const emlio_outline *outline)
 {
     const char *file = NULL;
-    for (const emlio_branch *b = listing->branches + 1; b < listing->branches + listing->count;
-         b++) {
+    for (size_t i = 1; i < outline->count; i++) {
+        const emlio_branch *b = &outline->branches[i];
         if (b->firsts.count == 0)
             continue;
         file = b->firsts.items[0];
@@ -152,23 +150,20 @@ static void examine_numbers(const emlio_outline *listing)
             return;
     }
     if (file)
-        emlio_findings_doubt_labels(emlio_outline_findings(listing),
-                                    "the folders of %s are numbered as their files are, such as %s",
-                                    listing->folder->path, file);
+        doubt_labels(outline, "the folders of %s are numbered as their files are, such as %s",
+                     outline->folder->path, file);
 }
 
 /* Whether most of the folders in a branch are named as the branches beside it are. */
-static bool repeats_classes(const emlio_outline *listing, const emlio_branch *branch,
+static bool repeats_classes(const emlio_outline *outline, const emlio_branch *branch,
                             emlio_names classes)
 {
     emlio_strvec inner = {0};
-    size_t count = is_nested(branch)
-                       ? add_inner_names(branch, &inner, emlio_outline_findings(listing))
-                       : 0,
-           known = 0;
+    size_t count = is_nested(branch) ? add_inner_names(branch, &inner, outline->findings) : 0;
+    size_t known = 0;
     for (size_t i = 0; i < inner.count; i++) {
         ptrdiff_t place = emlio_names_search(classes, inner.items[i]);
-        known += place >= 0 && !is_nested(&listing->branches[place + 1]);
+        known += place >= 0 && !is_nested(&outline->branches[place + 1]);
     }
     emlio_strvec_free(&inner);
     return 2 * known > count &&
@@ -176,13 +171,13 @@ static bool repeats_classes(const emlio_outline *listing, const emlio_branch *br
 }
 
 /* It was unpacked within itself, or has its held-out part within it. */
-static void refuse_inner_tree(const emlio_outline *listing, const emlio_branch *branch)
+static void refuse_inner_tree(const emlio_outline *outline, const emlio_branch *branch)
 {
-    const emlio_folder *folder = listing->folder;
+    const emlio_folder *folder = outline->folder;
     bool held_out =
         emlio_split_is_named(emlio_span_of(branch->folder.path)) && !folder->settings->split;
-    emlio_findings_refuse(
-        emlio_outline_findings(listing), EMLIO_EINVAL,
+    emlio_outline_refuse(
+        outline,
         "%s holds class folders, and the same classes again in %s: name that folder "
         "or move it%s%s",
         folder->path, branch->folder.path, held_out ? ", or take the rest with " : "",
@@ -190,36 +185,215 @@ static void refuse_inner_tree(const emlio_outline *listing, const emlio_branch *
 }
 
 /* Its samples would come twice, the second time with another label. */
-static void refuse_copies(const emlio_outline *listing)
+static void refuse_copies(const emlio_outline *outline)
 {
     emlio_bytes room = {0};
-    emlio_names names = emlio_outline_folders(listing, false, &room);
+    emlio_names names = emlio_outline_folders(outline, false, &room);
     for (size_t i = 0; i < names.count; i++) {
-        if (repeats_classes(listing, &listing->branches[i + 1], names))
-            refuse_inner_tree(listing, &listing->branches[i + 1]);
+        if (repeats_classes(outline, &outline->branches[i + 1], names))
+            refuse_inner_tree(outline, &outline->branches[i + 1]);
         char original[NAME_MAX + 1];
         snprintf(original, sizeof original, "%s", names.items[i]);
         if (emlio_filename_unmark(original) > EMLIO_COPY_NUMBERED &&
             emlio_names_search(names, original) >= 0 && strcmp(original, names.items[i]) != 0)
-            emlio_findings_refuse(
-                emlio_outline_findings(listing), EMLIO_EINVAL,
+            emlio_outline_refuse(
+                outline,
                 "%s holds the folder %s, which seems to be a copy of %s: remove "
                 "it, or if it is a class add %s",
-                listing->folder->path, names.items[i], original,
-                emlio_source_options_with(listing->folder->settings, "format=folder").text);
+                outline->folder->path, names.items[i], original,
+                emlio_source_options_with(outline->folder->settings, "format=folder").text);
     }
     emlio_bytes_free(&room);
 }
 
-emlio_status emlio_class_folders_examine(const emlio_outline *listing, emlio_error *err)
+/* A table beside class folders may give their files other labels. Its rows are only searched for
+ * names, so any separator, header or quoting will do. */
+enum {
+    MAX_TABLES = 8,
+    HEAD_BYTES = 32768,
+    SAMPLES_COMPARED = 4096, /* of each class */
+    MIN_ID_LENGTH = 4        /* a shorter number is more likely a count than a file's stem */
+};
+
+static const char separators[] = ",;|\t\r\n\"' {}[]:";
+
+typedef struct table_row {
+    const char *text;
+    bool names_sample;
+    bool agrees[2]; /* it has the class's name, or its number counted from 0 and from 1 */
+} table_row;
+
+/* Something in a row that may be a file's name. */
+typedef struct table_cell {
+    uint64_t stem; /* its hash */
+    size_t row;
+} table_cell;
+
+typedef struct label_table {
+    emlio_bytes text;
+    EMLIO_VEC(table_row) rows;
+    EMLIO_VEC(table_cell) cells; /* by stem */
+} label_table;
+
+static bool may_hold_labels(const emlio_tree_entry *file)
 {
-    emlio_outline_findings(listing)->guessed_classes = true;
-    refuse_copies(listing);
-    emlio_status rc = emlio_label_table_examine(listing, err);
-    examine_depth(listing);
-    for (size_t i = 0; i < listing->count; i++)
-        examine_files(listing, &listing->branches[i]);
-    examine_numbers(listing);
+    static const char *const tables[] = {".csv", ".tsv", ".jsonl", ".ndjson", NULL};
+    static const char *const words[] = {"label",   "labels",      "annotation", "annotations",
+                                        "truth",   "groundtruth", "metadata",   "train",
+                                        "dataset", NULL};
+    const char *name = emlio_text_basename(file->path);
+    if (file->stat.kind != EMLIO_ENTRY_FILE || !emlio_filename_is_annotation(name))
+        return false;
+    if (file->folder_length > 0)
+        return strncasecmp(name, "metadata.", strlen("metadata.")) == 0;
+    return emlio_text_ends_any(name, tables) || emlio_words_have_any(emlio_span_of(name), words);
+}
+
+/* Of the last name in a path, less the extension of an image or recording. */
+static uint64_t hash_stem(emlio_span path, bool *is_short_number)
+{
+    char name[NAME_MAX + 1];
+    size_t start = path.size;
+    while (start > 0 && path.data[start - 1] != '/' && path.data[start - 1] != '\\')
+        start--;
+    snprintf(name, sizeof name, "%.*s", (int)(path.size - start), (const char *)path.data + start);
+    size_t length = strlen(name);
+    *is_short_number = length < MIN_ID_LENGTH && strspn(name, "0123456789") == length;
+    if (emlio_filename_medium(name) != EMLIO_MEDIUM_NONE)
+        length = emlio_filename_stem(name);
+    return emlio_hash_bytes(0, name, length);
+}
+
+/* A row of one cell only lists a file. */
+static void add_row(label_table *t, const char *text)
+{
+    size_t before = t->cells.count, count = 0;
+    for (const char *at = text; *(at += strspn(at, separators)); count++) {
+        emlio_span word = {(const uint8_t *)at, strcspn(at, separators)};
+        bool is_short_number;
+        table_cell c = {hash_stem(word, &is_short_number), t->rows.count};
+        if (!is_short_number)
+            EMLIO_VEC_PUSH(&t->cells, c);
+        at += word.size;
+    }
+    if (count < 2)
+        t->cells.count = before;
+    EMLIO_VEC_PUSH(&t->rows, (table_row){.text = text});
+}
+
+static int by_stem(const void *left, const void *right)
+{
+    const table_cell *a = left, *b = right;
+    return EMLIO_COMPARE(a->stem, b->stem);
+}
+
+/* Drops NULs, which leaves the ASCII of UTF-16, and a last row that may have been cut. */
+static void split_rows(label_table *t, bool whole, const char *ends)
+{
+    char *text = (char *)t->text.data, *end = text;
+    for (size_t i = 0; i < t->text.size; i++)
+        if (text[i])
+            *end++ = text[i];
+    *end = '\0';
+    for (char *rest = text, *line; (line = strsep(&rest, ends));)
+        if (rest || whole || line == text)
+            add_row(t, line);
+    EMLIO_VEC_SORT(&t->cells, by_stem);
+}
+
+static bool has_cell(const char *text, const char *value)
+{
+    for (const char *at = text; (at = strcasestr(at, value)); at++)
+        if ((at == text || strchr(separators, at[-1])) && strchr(separators, at[strlen(value)]))
+            return true;
+    return false;
+}
+
+/* Marks the rows that name a sample of the class. Its number may stand for its name. */
+static void compare_class(label_table *t, const emlio_shard_file *class, size_t label)
+{
+    const table_cell *cells = t->cells.items, *end = cells + t->cells.count;
+    char numbers[2][24];
+    for (size_t from = 0; from < 2; from++)
+        snprintf(numbers[from], sizeof numbers[from], "%zu", label + from);
+    for (uint64_t i = 0; i < EMLIO_MIN(class->index.count, SAMPLES_COMPARED); i++) {
+        bool unused;
+        emlio_members sample =
+            emlio_members_of_record(&class->index, emlio_index_record(&class->index, i));
+        table_cell wanted = {.stem = hash_stem(sample.key, &unused)};
+        const table_cell *c =
+            bsearch(&wanted, cells, (size_t)(end - cells), sizeof wanted, by_stem);
+        while (c && c > cells && c[-1].stem == wanted.stem)
+            c--;
+        for (; c && c < end && c->stem == wanted.stem; c++) {
+            table_row *r = &t->rows.items[c->row];
+            r->names_sample = true;
+            for (size_t from = 0; from < 2; from++)
+                r->agrees[from] = r->agrees[from] || has_cell(r->text, class->name) ||
+                                  has_cell(r->text, numbers[from]);
+        }
+    }
+}
+
+static bool disagrees(label_table *t, const emlio_outline *outline)
+{
+    for (size_t i = 1; i < outline->count && t->cells.count > 0; i++)
+        compare_class(t, outline->branches[i].class, i - 1);
+    size_t named = 0, from_zero = 0, from_one = 0;
+    EMLIO_VEC_EACH (r, &t->rows) {
+        named += r->names_sample;
+        from_zero += r->agrees[0];
+        from_one += r->agrees[1];
+    }
+    size_t otherwise = named - EMLIO_MAX(from_zero, from_one);
+    return otherwise > 0 && 10 * otherwise >= named;
+}
+
+static emlio_status examine_table(const emlio_outline *outline, const emlio_tree_entry *file,
+                                  emlio_error *err)
+{
+    const emlio_folder *folder = outline->folder;
+    static const char *const json[] = {".json", NULL};
+    label_table t = {0};
+    emlio_status rc =
+        emlio_tree_peek(folder->store, folder->path, file->path,
+                        EMLIO_MIN(file->stat.size, HEAD_BYTES), folder->watch, &t.text, err);
+    if (rc == EMLIO_OK)
+        split_rows(&t, file->stat.size <= HEAD_BYTES,
+                   emlio_text_ends_any(file->path, json) ? "]}" : "\r\n");
+    if (t.rows.failed || t.cells.failed)
+        rc = emlio_fail_memory(err);
+    if (rc == EMLIO_OK && disagrees(&t, outline))
+        doubt_labels(outline,
+                     "%s in %s has a row for each file that does not give its folder "
+                     "as its class, and such tables are not read",
+                     file->path, folder->path);
+    emlio_bytes_free(&t.text);
+    free(t.rows.items);
+    free(t.cells.items);
+    return rc;
+}
+
+static emlio_status examine_tables(const emlio_outline *outline, emlio_error *err)
+{
+    emlio_status rc = EMLIO_OK;
+    size_t tables = 0;
+    for (size_t i = 0; i < outline->count; i++)
+        EMLIO_VEC_EACH (file, &outline->branches[i].files)
+            if (rc == EMLIO_OK && !file->sidecar && may_hold_labels(file) && tables++ < MAX_TABLES)
+                rc = examine_table(outline, file, err);
+    return rc;
+}
+
+emlio_status emlio_class_folders_examine(const emlio_outline *outline, emlio_error *err)
+{
+    outline->findings->guessed_classes = true;
+    refuse_copies(outline);
+    emlio_status rc = examine_tables(outline, err);
+    examine_depth(outline);
+    for (size_t i = 0; i < outline->count; i++)
+        examine_files(outline, &outline->branches[i]);
+    examine_numbers(outline);
     return rc;
 }
 
@@ -288,7 +462,7 @@ static ptrdiff_t find_misnumbered(emlio_names classes)
     return first <= 1 && last <= 2 * (int64_t)classes.count ? after_gap : -1;
 }
 
-static emlio_status judge_names(emlio_names classes, emlio_error *doubt)
+static emlio_status check_names(emlio_names classes, emlio_error *doubt)
 {
     bool parts = true;
     for (size_t i = 0; i < classes.count; i++) {
@@ -314,7 +488,7 @@ emlio_status emlio_class_folders_check(const emlio_manifest *manifest, emlio_err
     if (!findings->guessed_classes || classes.count == 0)
         return EMLIO_OK;
     emlio_error doubt;
-    if (findings->label_doubt || judge_names(classes, &doubt) != EMLIO_OK)
+    if (findings->label_doubt || check_names(classes, &doubt) != EMLIO_OK)
         return emlio_fail(err, EMLIO_EINVAL,
                           "there are no labels that can be trusted: %s. The samples load without "
                           "Label(). If the folders are the classes, list them in "

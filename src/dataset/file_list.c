@@ -5,10 +5,16 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "base/util.h"
+#include "dataset/file_visibility.h"
+#include "dataset/source_pattern.h"
+#include "format/filename.h"
+#include "store/walk.h"
 
 enum {
     HASHES = 16
 };
+
+typedef EMLIO_VEC(emlio_listed_file) listed_files;
 
 /* The slash sorts before every other byte. */
 static int weight(char c)
@@ -97,7 +103,8 @@ emlio_file_list *emlio_file_list_retain(emlio_file_list *list)
     return list;
 }
 
-bool emlio_listed_files_add(emlio_listed_files *files, emlio_listed_file file)
+/* Takes the file's path, which is NULL if memory ran out. False then, or if it runs out now. */
+static bool add_file(listed_files *files, emlio_listed_file file)
 {
     if (file.path && EMLIO_VEC_PUSH(files, file))
         return true;
@@ -105,7 +112,7 @@ bool emlio_listed_files_add(emlio_listed_files *files, emlio_listed_file file)
     return false;
 }
 
-void emlio_listed_files_free(emlio_listed_files *files)
+static void free_files(listed_files *files)
 {
     EMLIO_VEC_EACH (file, files)
         free(file->path);
@@ -116,7 +123,7 @@ void emlio_file_list_release(emlio_file_list *list)
 {
     if (!list || atomic_fetch_sub(&list->references, 1) > 1)
         return;
-    emlio_listed_files_free(&(emlio_listed_files){.items = list->files, .count = list->count});
+    free_files(&(listed_files){.items = list->files, .count = list->count});
     for (size_t i = 0; i < list->stores.count; i++)
         emlio_store_release(list->stores.items[i]);
     free(list->stores.items);
@@ -124,13 +131,14 @@ void emlio_file_list_release(emlio_file_list *list)
     free(list);
 }
 
-emlio_status emlio_file_list_new(emlio_listed_files *files, const char *root, emlio_file_list **out,
-                                 emlio_error *err)
+/* Takes the files, on failure too, and puts them in order. */
+static emlio_status new_list(listed_files *files, const char *root, emlio_file_list **out,
+                             emlio_error *err)
 {
     emlio_file_list *list = malloc(sizeof *list);
     char *own_root = strdup(root);
     if (!list || !own_root) {
-        emlio_listed_files_free(files);
+        free_files(files);
         free(own_root);
         free(list);
         return emlio_fail_memory(err);
@@ -205,19 +213,154 @@ static bool take_entry(emlio_span *bytes, char name[EMLIO_MAX_PATH + 1], emlio_s
 emlio_status emlio_file_list_decode(emlio_span bytes, const char *root, const emlio_store *store,
                                     emlio_file_list **out, emlio_error *err)
 {
-    emlio_listed_files files = {0};
+    listed_files files = {0};
     for (char name[EMLIO_MAX_PATH + 1] = ""; bytes.size > 0;) {
         emlio_listed_file file = {.store = store};
         if (!take_entry(&bytes, name, &file.stat)) {
-            emlio_listed_files_free(&files);
+            free_files(&files);
             return emlio_fail(err, EMLIO_ESOURCE, "the daemon's listing is malformed");
         }
         file.path =
             *name ? emlio_text_join_path(root, name) : strndup(root, emlio_text_path_length(root));
-        if (!emlio_listed_files_add(&files, file)) {
-            emlio_listed_files_free(&files);
+        if (!add_file(&files, file)) {
+            free_files(&files);
             return emlio_fail_memory(err);
         }
     }
-    return emlio_file_list_new(&files, root, out, err);
+    return new_list(&files, root, out, err);
+}
+
+typedef struct scanned_source {
+    emlio_pattern pattern;
+    emlio_visibility_rules rules;
+} scanned_source;
+
+typedef struct file_scan {
+    const emlio_store_registry *registry;
+    bool all_files, several_sources;
+    int64_t timeout;
+    const emlio_watch *watch;
+    EMLIO_VEC(scanned_source) sources;
+    emlio_source_paths paths;
+    listed_files files;
+} file_scan;
+
+/* `owner` is NULL, or the options of the source whose annotations or masks these are. */
+static emlio_status add_source(file_scan *scan, const char *text, const emlio_source_options *owner,
+                               emlio_error *err)
+{
+    scanned_source source;
+    const emlio_source_options *own = &source.pattern.settings;
+    emlio_status rc = emlio_pattern_expand(text, scan->registry, scan->timeout, scan->watch,
+                                           &source.pattern, err);
+    source.rules = (emlio_visibility_rules){
+        .any_kind = emlio_source_names_files(own) && !emlio_source_names_classes(own) &&
+                    !own->annotations && !own->masks,
+        .split = emlio_source_one_split(owner && text == owner->masks ? owner : own),
+        .masks = owner != NULL,
+        .among_others = scan->several_sources && !owner};
+    if (rc == EMLIO_OK &&
+        !(emlio_pattern_make_absolute(&source.pattern) && EMLIO_VEC_PUSH(&scan->sources, source)))
+        rc = emlio_fail_memory(err);
+    if (rc != EMLIO_OK) {
+        emlio_pattern_free(&source.pattern);
+        return rc;
+    }
+    if (own->annotations)
+        rc = add_source(scan, own->annotations, own, err);
+    return rc == EMLIO_OK && own->masks ? add_source(scan, own->masks, own, err) : rc;
+}
+
+/* The folder that all the paths lie in, or are, with its slash. */
+static char *shared_root(emlio_source_paths *paths)
+{
+    char *root = NULL;
+    EMLIO_VEC_EACH (p, paths) {
+        bool slash = p->stat.kind == EMLIO_ENTRY_FOLDER && strcmp(*p->path, "/") != 0;
+        char *own = emlio_text_format("%s%s", *p->path, slash ? "/" : "");
+        size_t length = 0;
+        for (size_t at = 0; own && own[at] && (!root || own[at] == root[at]); at++)
+            length = own[at] == '/' ? at + 1 : length;
+        free(root);
+        root = own;
+        if (!root)
+            break;
+        root[length] = '\0';
+    }
+    return root;
+}
+
+static emlio_walk_step add_entry(void *context, const emlio_walk_folder *folder, const char *path,
+                                 const emlio_stat *stat)
+{
+    file_scan *scan = context;
+    emlio_listed_file file = {
+        .path = strdup(path), .store = folder->store, .stat = *stat, .withheld = !scan->all_files};
+    if (!add_file(&scan->files, file))
+        return EMLIO_WALK_NO_MEMORY;
+    if (stat->kind != EMLIO_ENTRY_FOLDER || !emlio_filename_is_junk(emlio_text_basename(path)))
+        return EMLIO_WALK_ENTER;
+    return scan->all_files ? EMLIO_WALK_ENTER_IF_ALLOWED : EMLIO_WALK_SKIP;
+}
+
+static emlio_status list_files(file_scan *scan, emlio_file_list **list, emlio_error *err)
+{
+    EMLIO_VEC(emlio_walk_folder) folders = {0};
+    char *root = shared_root(&scan->paths);
+    bool added = root != NULL;
+    EMLIO_VEC_EACH (p, &scan->paths) {
+        emlio_walk_folder own = {
+            .store = p->pattern->store, .path = *p->path, .identity = p->stat.identity};
+        added &= add_entry(scan, &own, own.path, &p->stat) != EMLIO_WALK_NO_MEMORY;
+        if (p->stat.kind == EMLIO_ENTRY_FOLDER)
+            added &= EMLIO_VEC_PUSH(&folders, own);
+    }
+    emlio_walk walk = {.visit = add_entry, .context = scan, .parallel = true, .watch = scan->watch};
+    emlio_status rc =
+        added ? emlio_walk_run(&walk, folders.items, folders.count, err) : emlio_fail_memory(err);
+    if (rc == EMLIO_OK)
+        rc = new_list(&scan->files, root, list, err);
+    else
+        free_files(&scan->files);
+    free(folders.items);
+    free(root);
+    return rc;
+}
+
+emlio_status emlio_file_list_scan(emlio_names sources, const emlio_store_registry *registry,
+                                  bool all_files, int64_t timeout, const emlio_watch *watch,
+                                  emlio_file_list **out, emlio_error *err)
+{
+    file_scan scan = {.registry = registry,
+                      .all_files = all_files,
+                      .several_sources = sources.count > 1,
+                      .timeout = timeout,
+                      .watch = watch};
+    emlio_status rc = EMLIO_OK;
+    for (size_t i = 0; i < sources.count && rc == EMLIO_OK; i++)
+        rc = add_source(&scan, sources.items[i], NULL, err);
+    EMLIO_VEC_EACH (source, &scan.sources)
+        for (char **path = source->pattern.paths.items; *path; path++)
+            EMLIO_VEC_PUSH(&scan.paths, (emlio_source_path){&source->pattern, .path = path});
+    if (rc == EMLIO_OK)
+        rc = emlio_source_paths_stat(&scan.paths, watch, err);
+    emlio_file_list *list = NULL;
+    if (rc == EMLIO_OK)
+        rc = list_files(&scan, &list, err);
+    EMLIO_VEC_EACH (source, &scan.sources) {
+        if (rc == EMLIO_OK && !all_files)
+            rc = emlio_visibility_decide(list, &source->pattern, &source->rules, err);
+        if (rc == EMLIO_OK && !EMLIO_VEC_PUSH(&list->stores, source->pattern.store))
+            rc = emlio_fail_memory(err);
+        if (rc == EMLIO_OK)
+            emlio_store_retain(source->pattern.store);
+        emlio_pattern_free(&source->pattern);
+    }
+    free(scan.sources.items);
+    free(scan.paths.items);
+    if (rc == EMLIO_OK)
+        *out = list;
+    else
+        emlio_file_list_release(list);
+    return rc;
 }

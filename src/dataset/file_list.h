@@ -21,8 +21,6 @@ typedef struct emlio_listed_file {
     bool withheld; /* it is no part of the dataset, so clients do not get it */
 } emlio_listed_file;
 
-typedef EMLIO_VEC(emlio_listed_file) emlio_listed_files;
-
 typedef struct emlio_file_list {
     atomic_uint references;
     emlio_listed_file *files; /* by path, with all that is in a folder right after it */
@@ -57,12 +55,5 @@ void emlio_file_list_encode(const emlio_file_list *list, emlio_bytes *out);
  */
 emlio_status emlio_file_list_decode(emlio_span bytes, const char *root, const emlio_store *store,
                                     emlio_file_list **list, emlio_error *err);
-
-/* For those who make one. It takes the files, on failure too, and puts them in order. */
-emlio_status emlio_file_list_new(emlio_listed_files *files, const char *root,
-                                 emlio_file_list **list, emlio_error *err);
-/* Takes the file's path, which is NULL if memory ran out. False then, or if it runs out now. */
-bool emlio_listed_files_add(emlio_listed_files *files, emlio_listed_file file);
-void emlio_listed_files_free(emlio_listed_files *files);
 
 #endif

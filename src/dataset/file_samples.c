@@ -68,16 +68,16 @@ static int by_stem(const void *left, const void *right)
 
 static void sort_by_stem(emlio_tree *tree)
 {
-    if (tree && emlio_tree_count(tree) > 0)
-        qsort(tree->entries.data, emlio_tree_count(tree), sizeof(emlio_tree_entry), by_stem);
+    if (tree && tree->count > 0)
+        qsort(tree->items, tree->count, sizeof(emlio_tree_entry), by_stem);
 }
 
 /* The files that have this stem: the first, and how many. */
 static const emlio_tree_entry *find_same_stem(const emlio_tree *tree, emlio_span stem,
                                               size_t *count)
 {
-    const emlio_tree_entry *entries = emlio_tree_entries(tree);
-    size_t low = 0, end = emlio_tree_count(tree);
+    const emlio_tree_entry *entries = tree->items;
+    size_t low = 0, end = tree->count;
     for (size_t high = end; low < high;) {
         size_t middle = low + (high - low) / 2;
         if (compare(stem_of(entries[middle].path), stem) < 0)
@@ -138,8 +138,8 @@ static const emlio_tree_entry *find_mask(const folder_index *b, const char *path
 /* One of the first images that has a mask of that naming, or NULL. */
 static const char *probe_suffix(const folder_index *b, const char *suffix)
 {
-    for (size_t i = 0, probed = 0; i < emlio_tree_count(b->files) && probed < IMAGES_PROBED; i++) {
-        const emlio_tree_entry *file = &emlio_tree_entries(b->files)[i];
+    for (size_t i = 0, probed = 0; i < b->files->count && probed < IMAGES_PROBED; i++) {
+        const emlio_tree_entry *file = &b->files->items[i];
         bool may_be_mask = shares_folder(b) ? !suffix && emlio_filename_is_png(file->path)
                                             : is_mask(b, file->path);
         if (file->medium != EMLIO_MEDIUM_IMAGE || may_be_mask)
@@ -191,7 +191,7 @@ static void add_member(folder_index *b, const char *field, const emlio_tree_entr
 
 static void use(folder_index *b, const char *field, const emlio_tree_entry *file)
 {
-    b->used[file - emlio_tree_entries(b->files)] |= USED;
+    b->used[file - b->files->items] |= USED;
     add_member(b, field, file);
 }
 
@@ -216,8 +216,8 @@ static emlio_medium leading_medium(const folder_index *b)
 {
     uint64_t counts[EMLIO_MEDIA] = {0};
     const emlio_tree *files = b->files;
-    for (size_t i = 0; i < emlio_tree_count(files); i++)
-        counts[emlio_tree_entries(files)[i].medium]++;
+    for (size_t i = 0; i < files->count; i++)
+        counts[files->items[i].medium]++;
     uint64_t others = counts[EMLIO_MEDIUM_NONE];
     counts[EMLIO_MEDIUM_NONE] = 0;
     emlio_medium best = EMLIO_MEDIUM_NONE;
@@ -261,12 +261,12 @@ static int by_path(const void *a, const void *b)
 
 static emlio_status add_files(folder_index *b, emlio_error *err)
 {
-    size_t count = emlio_tree_count(b->files);
+    size_t count = b->files->count;
     const emlio_tree_entry **order = calloc(count + 1, sizeof(emlio_tree_entry *));
     if (!order)
         return emlio_fail_memory(err);
     for (size_t i = 0; i < count; i++)
-        order[i] = &emlio_tree_entries(b->files)[i];
+        order[i] = &b->files->items[i];
     qsort(order, count, sizeof(emlio_tree_entry *), by_path);
     emlio_medium lead = leading_medium(b);
     emlio_status rc = EMLIO_OK;
@@ -298,7 +298,7 @@ static emlio_status add_annotated(folder_index *b, emlio_members walk, emlio_err
     if (!name)
         return emlio_fail_memory(err);
     const emlio_tree_entry *image = find_image(b, name);
-    uint8_t *mark = image ? &b->used[image - emlio_tree_entries(b->files)] : NULL;
+    uint8_t *mark = image ? &b->used[image - b->files->items] : NULL;
     bool guessed =
         image && strcmp(image->path, name + (emlio_text_starts(name, "./") ? 2 : 0)) != 0;
     if (mark && (*mark & GUESSED || (*mark && guessed))) {
@@ -355,8 +355,8 @@ static emlio_status report(const folder_index *b, const emlio_outline *outline, 
     emlio_manifest *manifest = b->folder->manifest;
     emlio_ignored_files ignored = {outline, .format = emlio_shard_format(b->shard)};
     emlio_status rc = EMLIO_OK;
-    for (size_t i = 0; i < emlio_tree_count(b->files) && rc == EMLIO_OK; i++) {
-        emlio_tree_entry file = emlio_tree_entries(b->files)[i];
+    for (size_t i = 0; i < b->files->count && rc == EMLIO_OK; i++) {
+        emlio_tree_entry file = b->files->items[i];
         file.sidecar = false; /* or it would have been used */
         if (!b->used[i] && !is_mask(b, file.path))
             rc = emlio_ignored_files_add(&ignored, &file, err);
@@ -398,7 +398,7 @@ emlio_status emlio_file_samples_add(emlio_outline *outline, emlio_tree *masks,
     shard->index.container = folder->annotations ? &emlio_container_coco : &emlio_container_files;
     shard->stat.version = shard->stat.stamp = 0;
     folder_index b = {folder, files, masks, shard,
-                      .used = calloc(emlio_tree_count(files) + 1, sizeof *b.used)};
+                      .used = calloc(files->count + 1, sizeof *b.used)};
     sort_by_stem(files);
     sort_by_stem(masks);
     if (!b.used || (masks && !locate_masks(&b)))

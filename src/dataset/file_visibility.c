@@ -12,11 +12,22 @@
 #include "store/symlinks.h"
 
 enum {
-    MOST_PROBES = 64,
-    MOST_SIDECARS = 64
+    MAX_PROBES = 64,
+    MAX_SIDECARS = 64
 };
 
-typedef enum role {
+/* A file or folder under a source. The texts are ends of its path. */
+typedef struct source_entry {
+    emlio_listed_file *file;
+    const char *relative;  /* what the operator did not type; NULL if they named it outright */
+    const char *in_source; /* what follows the folder that the source's paths share */
+    /* What a pattern may have matched, ours or the shell's. NULL if it was named alone. */
+    const char *matched;
+} source_entry;
+
+typedef EMLIO_VEC(source_entry) source_entries;
+
+typedef enum file_role {
     PRIVATE,
     SENSITIVE, /* its name speaks of a secret, but it may be a sample all the same */
     UNKNOWN,
@@ -24,7 +35,7 @@ typedef enum role {
     NUMBERED, /* data, though of no kind that we know */
     DATA,
     ROLES
-} role;
+} file_role;
 
 static bool is_key(const char *name)
 {
@@ -77,13 +88,13 @@ static bool is_metadata(const char *name)
 }
 
 /* Whether an image, a recording or an array has the same stem. Such files sort together. */
-static bool is_sidecar(const emlio_visibility_candidate *all, size_t count, size_t number)
+static bool is_sidecar(const source_entry *all, size_t count, size_t number)
 {
     const char *path = all[number].file->path;
     size_t stem = emlio_filename_stem(path);
     for (int step = -1; step <= 1; step += 2) {
         size_t i = number;
-        for (int seen = 0; seen < MOST_SIDECARS && (i += (size_t)step) < count; seen++) {
+        for (int seen = 0; seen < MAX_SIDECARS && (i += (size_t)step) < count; seen++) {
             const char *other = all[i].file->path;
             if (strncmp(other, path, stem) != 0)
                 break;
@@ -96,7 +107,7 @@ static bool is_sidecar(const emlio_visibility_candidate *all, size_t count, size
 }
 
 /* Such as part-00000 and part-00001, which have no extension to go by. */
-static bool is_numbered_part(const emlio_visibility_candidate *all, size_t count, size_t number)
+static bool is_numbered_part(const source_entry *all, size_t count, size_t number)
 {
     const char *path = all[number].file->path, *name = emlio_text_basename(path);
     if (strchr(name, '.') || !strpbrk(name, "0123456789"))
@@ -106,7 +117,7 @@ static bool is_numbered_part(const emlio_visibility_candidate *all, size_t count
 }
 
 /* A shell turns a pattern into names, so one among others need not have been chosen. */
-static role role_of_named(const emlio_visibility_candidate *c)
+static file_role role_of_named(const source_entry *c)
 {
     if (c->file->stat.kind == EMLIO_ENTRY_FOLDER)
         return METADATA;
@@ -117,7 +128,7 @@ static role role_of_named(const emlio_visibility_candidate *c)
     return speaks_of_secrets(c->matched) ? SENSITIVE : DATA;
 }
 
-static role role_of(const emlio_visibility_candidate *all, size_t count, size_t number)
+static file_role role_of(const source_entry *all, size_t count, size_t number)
 {
     const char *relative = all[number].relative;
     if (!relative)
@@ -138,17 +149,17 @@ static role role_of(const emlio_visibility_candidate *all, size_t count, size_t 
 }
 
 /* Shards may have any name. The first of a numbered series speaks for the rest. */
-static emlio_status find_shards(const emlio_visibility_candidate *all, size_t count, uint8_t *roles,
+static emlio_status find_shards(const source_entry *all, size_t count, uint8_t *roles,
                                 emlio_error *err)
 {
-    const emlio_visibility_candidate *probed = NULL;
+    const source_entry *probed = NULL;
     bool is_shard = false;
     for (size_t i = 0, probes = 0; i < count; i++) {
         const emlio_listed_file *file = all[i].file;
         if ((roles[i] != UNKNOWN && roles[i] != SENSITIVE) || file->stat.kind != EMLIO_ENTRY_FILE)
             continue;
         if (!probed || !emlio_filename_same_series(probed->file->path, file->path)) {
-            if (probes++ == MOST_PROBES)
+            if (probes++ == MAX_PROBES)
                 break;
             probed = &all[i];
             emlio_tree_entry entry = {file->path, .stat = file->stat};
@@ -162,15 +173,15 @@ static emlio_status find_shards(const emlio_visibility_candidate *all, size_t co
 }
 
 /* The least of the roles that are served. */
-static role choose_threshold(const emlio_visibility_candidate *all, size_t count,
-                             const uint8_t *roles, const emlio_visibility_rules *how)
+static file_role choose_threshold(const source_entry *all, size_t count, const uint8_t *roles,
+                                  const emlio_visibility_rules *rules)
 {
     uint64_t files[ROLES] = {0}, bytes[ROLES] = {0};
     for (size_t i = 0; i < count; i++) {
         files[roles[i]]++;
         bytes[roles[i]] += all[i].file->stat.size;
     }
-    if (how->any_kind)
+    if (rules->any_kind)
         return files[DATA] + files[NUMBERED] == 0 ? SENSITIVE : UNKNOWN;
     /* With no data of a kind that we know, whatever makes up much of the source must be the data.
      */
@@ -179,31 +190,62 @@ static role choose_threshold(const emlio_visibility_candidate *all, size_t count
 }
 
 /* Metadata that names no split is about them all. */
-static bool is_of_another_split(const emlio_visibility_candidate *c, role its,
-                                const emlio_visibility_rules *how, bool split_is_named)
+static bool is_of_another_split(const source_entry *c, file_role role,
+                                const emlio_visibility_rules *rules, bool split_is_named)
 {
-    if (!how->split || emlio_split_locate(c->in_source, how->split) > 0)
+    if (!rules->split || emlio_split_locate(c->in_source, rules->split) > 0)
         return false;
     return emlio_split_is_named(emlio_span_of(c->in_source)) ||
-           (split_is_named && its != METADATA && !how->masks);
+           (split_is_named && role != METADATA && !rules->masks);
 }
 
-emlio_status emlio_visibility_decide(const emlio_visibility_candidate *candidates, size_t count,
-                                     const emlio_visibility_rules *how, emlio_error *err)
+/* Adds one of a source's paths, and all that is under it. */
+static void add_entries(emlio_file_list *list, const char *path, const emlio_pattern *pattern,
+                        bool among_others, source_entries *entries)
 {
-    uint8_t *roles = malloc(count + 1);
-    if (!roles)
+    emlio_listed_file *file = (emlio_listed_file *)emlio_file_list_find_path(list, path);
+    bool wildcard = pattern->wildcard;
+    bool is_root = !wildcard && pattern->paths.count == 1 && file->stat.kind == EMLIO_ENTRY_FOLDER;
+    size_t root = is_root ? strlen(path) : pattern->root_length;
+    const char *name = emlio_text_basename(file->path);
+    size_t name_at = (size_t)(name - file->path);
+    /* A wildcard finds a hidden name only if it asks for one. */
+    source_entry c = {.relative = wildcard && *name != '.' ? name : NULL};
+    do {
+        c.file = file;
+        c.in_source = file->path + root + (file->path[root] == '/');
+        c.matched = among_others ? file->path + name_at : c.relative;
+        if (wildcard)
+            c.matched = c.in_source;
+        EMLIO_VEC_PUSH(entries, c);
+        c.relative = ++file < list->files + list->count ? emlio_path_under(file->path, path) : NULL;
+    } while (c.relative);
+}
+
+emlio_status emlio_visibility_decide(emlio_file_list *list, const emlio_pattern *pattern,
+                                     const emlio_visibility_rules *rules, emlio_error *err)
+{
+    source_entries found = {0};
+    for (size_t i = 0; i < pattern->paths.count; i++)
+        add_entries(list, pattern->paths.items[i], pattern, rules->among_others, &found);
+    const source_entry *entries = found.items;
+    size_t count = found.count;
+    uint8_t *roles = found.failed ? NULL : malloc(count + 1);
+    if (!roles) {
+        free(found.items);
         return emlio_fail_memory(err);
+    }
     for (size_t i = 0; i < count; i++)
-        roles[i] = (uint8_t)role_of(candidates, count, i);
-    emlio_status rc = find_shards(candidates, count, roles, err);
-    emlio_split_filter split = {.split = how->split};
-    for (size_t i = 0; i < count && how->split; i++)
-        emlio_split_filter_see(&split, candidates[i].in_source);
-    role threshold = choose_threshold(candidates, count, roles, how);
+        roles[i] = (uint8_t)role_of(entries, count, i);
+    emlio_status rc = find_shards(entries, count, roles, err);
+    emlio_split_filter split = {.split = rules->split};
+    for (size_t i = 0; i < count && rules->split; i++)
+        emlio_split_filter_see(&split, entries[i].in_source);
+    file_role threshold = choose_threshold(entries, count, roles, rules);
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++)
-        candidates[i].file->withheld &=
-            roles[i] < threshold || is_of_another_split(&candidates[i], roles[i], how, split.named);
+        entries[i].file->withheld &=
+            roles[i] < threshold || is_of_another_split(&entries[i], roles[i], rules, split.named);
     free(roles);
+    free(found.items);
     return rc;
 }

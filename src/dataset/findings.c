@@ -7,7 +7,7 @@
 #include "base/util.h"
 
 enum {
-    MOST_REFUSALS = 20,
+    MAX_REFUSALS = 20,
     RECENT_REASONS = 8
 };
 
@@ -23,8 +23,7 @@ static const char *keep_reason(emlio_strvec *reasons, const char *reason)
 void emlio_findings_name_ignored(emlio_findings *findings, const char *file, const char *reason)
 {
     const char *kept = keep_reason(&findings->reasons, reason);
-    emlio_bytes_add(&findings->ignored_reasons, &kept, sizeof kept);
-    findings->failed |= !kept || findings->ignored_reasons.failed ||
+    findings->failed |= !kept || !EMLIO_VEC_PUSH(&findings->ignored_reasons, kept) ||
                         !emlio_strvec_add(&findings->ignored_files, file);
 }
 
@@ -46,7 +45,7 @@ static emlio_error compose(const char *format, va_list args)
 
 void emlio_findings_refuse(emlio_findings *findings, emlio_status status, const char *format, ...)
 {
-    if (findings->refusals.count == MOST_REFUSALS)
+    if (findings->refusals.count == MAX_REFUSALS)
         return;
     va_list args;
     va_start(args, format);
@@ -72,13 +71,11 @@ void emlio_findings_doubt_labels(emlio_findings *findings, const char *format, .
 
 void emlio_findings_add_unmet(emlio_findings *findings, const emlio_stated_count *count)
 {
-    for (size_t i = 0; i < emlio_findings_unmet_count(findings); i++) {
-        const emlio_stated_count *known = &emlio_findings_unmet(findings)[i];
+    EMLIO_VEC_EACH (known, &findings->unmet)
         if (known->shards == count->shards && known->samples == count->samples &&
             strcmp(known->prefix, count->prefix) == 0)
             return;
-    }
-    if (emlio_findings_unmet_count(findings) == EMLIO_MAX_UNMET_COUNTS) {
+    if (findings->unmet.count == EMLIO_MAX_UNMET_COUNTS) {
         emlio_findings_refuse(findings, EMLIO_EDATA,
                               "more than %d series lack shards, such as %s*: take those that are "
                               "there with #partial=true",
@@ -86,12 +83,8 @@ void emlio_findings_add_unmet(emlio_findings *findings, const emlio_stated_count
         return;
     }
     emlio_stated_count copy = {strdup(count->prefix), count->shards, count->samples};
-    emlio_stated_count *place =
-        copy.prefix ? emlio_bytes_extend(&findings->unmet, sizeof copy) : NULL;
-    if (place) {
-        *place = copy;
+    if (copy.prefix && EMLIO_VEC_PUSH(&findings->unmet, copy))
         return;
-    }
     free(copy.prefix);
     findings->failed = true;
 }
@@ -99,7 +92,7 @@ void emlio_findings_add_unmet(emlio_findings *findings, const emlio_stated_count
 void emlio_findings_take_unmet(emlio_findings *to, emlio_findings *from)
 {
     to->unmet = from->unmet;
-    from->unmet = (emlio_bytes){0};
+    memset(&from->unmet, 0, sizeof from->unmet);
 }
 
 emlio_status emlio_findings_check(const emlio_findings *findings, emlio_error *err)
@@ -123,20 +116,20 @@ void emlio_findings_merge(emlio_findings *to, const emlio_findings *from)
         !emlio_strvec_add_all(&to->stated_classes, emlio_strvec_view(&from->stated_classes));
     for (size_t i = 0; i < from->ignored_files.count; i++)
         emlio_findings_name_ignored(to, from->ignored_files.items[i],
-                                    emlio_findings_reasons(from).items[i]);
-    for (size_t i = 0; i < emlio_findings_unmet_count(from); i++)
-        emlio_findings_add_unmet(to, &emlio_findings_unmet(from)[i]);
+                                    from->ignored_reasons.items[i]);
+    for (size_t i = 0; i < from->unmet.count; i++)
+        emlio_findings_add_unmet(to, &from->unmet.items[i]);
     if (from->label_doubt)
         emlio_findings_doubt_labels(to, "%s", from->label_doubt);
 }
 
 void emlio_findings_free(emlio_findings *findings)
 {
-    for (size_t i = 0; i < emlio_findings_unmet_count(findings); i++)
-        free(emlio_findings_unmet(findings)[i].prefix);
-    emlio_bytes_free(&findings->unmet);
+    for (size_t i = 0; i < findings->unmet.count; i++)
+        free(findings->unmet.items[i].prefix);
+    free(findings->unmet.items);
     emlio_strvec_free(&findings->ignored_files);
-    emlio_bytes_free(&findings->ignored_reasons);
+    free(findings->ignored_reasons.items);
     emlio_strvec_free(&findings->reasons);
     emlio_strvec_free(&findings->refusals);
     emlio_strvec_free(&findings->stated_classes);

@@ -1,11 +1,12 @@
 /* What recognising a dataset found besides its shards: the files that were left out, the reasons
- * not to read it, and what only a client that sees all its parts can judge. */
+ * not to read it, and what only a client that sees all its shards can judge. */
 #ifndef EMLIO_DATASET_FINDINGS_H
 #define EMLIO_DATASET_FINDINGS_H
 
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/strvec.h"
+#include "base/vec.h"
 
 #define EMLIO_IGNORED_JUNK "hidden, or left by a program"
 #define EMLIO_IGNORED_METADATA "metadata"
@@ -25,12 +26,12 @@ typedef struct emlio_stated_count {
 typedef struct emlio_findings {
     uint64_t ignored; /* may be more than are named */
     emlio_strvec ignored_files;
-    emlio_bytes ignored_reasons; /* a pointer for each, into `reasons`: a million may share one */
+    EMLIO_VEC(const char *) ignored_reasons; /* of each, in `reasons`: a million may share one */
     emlio_strvec reasons;
 
-    emlio_strvec refusals;       /* each names its cause and the way on */
-    emlio_status refusal_status; /* of the first */
-    emlio_bytes unmet; /* emlio_stated_count[], which shards elsewhere may still make up */
+    emlio_strvec refusals;               /* each names its cause and the way on */
+    emlio_status refusal_status;         /* of the first */
+    EMLIO_VEC(emlio_stated_count) unmet; /* which shards elsewhere may still make up */
 
     bool guessed_classes; /* some class folders come without #format=folder */
     char *label_doubt;    /* what was seen that speaks against those being classes, or NULL */
@@ -66,18 +67,7 @@ void emlio_findings_free(emlio_findings *findings);
 
 static inline emlio_names emlio_findings_reasons(const emlio_findings *findings)
 {
-    return (emlio_names){findings->ignored_reasons.size / sizeof(char *),
-                         (const char *const *)(const void *)findings->ignored_reasons.data};
-}
-
-static inline size_t emlio_findings_unmet_count(const emlio_findings *findings)
-{
-    return findings->unmet.size / sizeof(emlio_stated_count);
-}
-
-static inline const emlio_stated_count *emlio_findings_unmet(const emlio_findings *findings)
-{
-    return (const emlio_stated_count *)(const void *)findings->unmet.data;
+    return (emlio_names){findings->ignored_reasons.count, findings->ignored_reasons.items};
 }
 
 #endif

@@ -23,8 +23,8 @@ static emlio_status add_classes(emlio_outline *outline, emlio_layout layout,
                                           err);
         if (b > 0 && rc == EMLIO_OK)
             rc = emlio_shard_files_add(shards, emlio_shard_file_retain(branch->class), err);
-        for (size_t i = 0; i < emlio_tree_count(&branch->files) && rc == EMLIO_OK; i++)
-            rc = emlio_ignored_files_add(&ignored, &emlio_tree_entries(&branch->files)[i], err);
+        for (size_t i = 0; i < branch->files.count && rc == EMLIO_OK; i++)
+            rc = emlio_ignored_files_add(&ignored, &branch->files.items[i], err);
     }
     emlio_ignored_files_finish(&ignored);
     if (rc != EMLIO_OK || emlio_source_names_classes(outline->folder->settings))
@@ -75,11 +75,10 @@ static emlio_status add_shard_files(emlio_outline *outline, emlio_shard_files *s
     size_t first = shards->count;
     emlio_status rc = emlio_outline_flatten(outline, err);
     const emlio_tree *tree = &outline->branches->files;
-    for (size_t i = 0; i < emlio_tree_count(tree) && rc == EMLIO_OK; i++) {
-        const emlio_tree_entry *file = &emlio_tree_entries(tree)[i];
+    for (size_t i = 0; i < tree->count && rc == EMLIO_OK; i++) {
+        const emlio_tree_entry *file = &tree->items[i];
         if (file->medium == EMLIO_MEDIUM_IMAGE) {
-            emlio_findings_ignore(emlio_outline_findings(outline), file->path,
-                                  "an image, beside shards");
+            emlio_findings_ignore(outline->findings, file->path, "an image, beside shards");
             continue;
         }
         emlio_shard_file *shard =
@@ -120,8 +119,8 @@ static const emlio_branch *find_split(const emlio_outline *outline)
         return NULL;
     const emlio_tree *files = &outline->branches->files;
     bool has_data = false;
-    for (size_t i = 0; i < emlio_tree_count(files); i++) {
-        const char *name = emlio_tree_entries(files)[i].path;
+    for (size_t i = 0; i < files->count; i++) {
+        const char *name = files->items[i].path;
         if (emlio_filename_is_sidecar(name) || emlio_filename_is_metadata(name))
             continue;
         if (emlio_split_locate(name, folder->split) > 0)
@@ -159,11 +158,11 @@ static emlio_status add_missing_classes(const emlio_outline *outline, const emli
     char *path = emlio_text_join_path(folder->path, train->folder.path);
     emlio_tree tree = {folder->store, .root = path};
     emlio_status rc = path ? emlio_tree_list(&tree, folder->watch, err) : emlio_fail_memory(err);
-    emlio_findings *findings = emlio_outline_findings(outline);
+    emlio_findings *findings = outline->findings;
     emlio_strvec names = {0};
-    for (size_t i = 0; i < emlio_tree_count(&tree); i++)
-        if (emlio_tree_entries(&tree)[i].stat.kind == EMLIO_ENTRY_FOLDER)
-            findings->failed |= !emlio_strvec_add(&names, emlio_tree_entries(&tree)[i].path);
+    for (size_t i = 0; i < tree.count; i++)
+        if (tree.items[i].stat.kind == EMLIO_ENTRY_FOLDER)
+            findings->failed |= !emlio_strvec_add(&names, tree.items[i].path);
     bool included = names.count > classes.count;
     for (size_t i = 0; i < classes.count && included; i++)
         included = emlio_names_search(emlio_strvec_view(&names), classes.items[i]->name) >= 0;
@@ -177,10 +176,10 @@ static emlio_status add_missing_classes(const emlio_outline *outline, const emli
 
 static void ignore_other_splits(const emlio_outline *outline, const emlio_branch *chosen)
 {
-    emlio_findings *findings = emlio_outline_findings(outline);
+    emlio_findings *findings = outline->findings;
     const emlio_tree *files = &outline->branches->files;
-    for (size_t i = 0; i < emlio_tree_count(files); i++)
-        emlio_split_ignore(findings, emlio_tree_entries(files)[i].path, outline->folder->split);
+    for (size_t i = 0; i < files->count; i++)
+        emlio_split_ignore(findings, files->items[i].path, outline->folder->split);
     for (const emlio_branch *b = outline->branches + 1; b < outline->branches + outline->count; b++)
         if (b != chosen)
             emlio_split_ignore(findings, b->folder.path, outline->folder->split);
@@ -191,7 +190,7 @@ static void ignore_other_splits(const emlio_outline *outline, const emlio_branch
 static void find_split_folders(const emlio_outline *outline, emlio_strvec *found)
 {
     const char *one = emlio_source_one_split(outline->folder->settings);
-    emlio_findings *findings = emlio_outline_findings(outline);
+    emlio_findings *findings = outline->findings;
     emlio_bytes room = {0};
     emlio_names folders = emlio_outline_folders(outline, true, &room);
     emlio_split_pair pair = emlio_splits_find(folders, true, findings);
@@ -230,9 +229,9 @@ static emlio_status add_splits(const emlio_outline *outline, const emlio_strvec 
     emlio_ignored_files ignored = {outline, .format = &emlio_format_folder};
     emlio_status rc = EMLIO_OK;
     for (const emlio_branch *b = outline->branches; b < outline->branches + outline->count; b++)
-        for (size_t i = 0; i < emlio_tree_count(&b->files) && rc == EMLIO_OK; i++)
-            if (!lies_in_any(emlio_tree_entries(&b->files)[i].path, folders))
-                rc = emlio_ignored_files_add(&ignored, &emlio_tree_entries(&b->files)[i], err);
+        for (size_t i = 0; i < b->files.count && rc == EMLIO_OK; i++)
+            if (!lies_in_any(b->files.items[i].path, folders))
+                rc = emlio_ignored_files_add(&ignored, &b->files.items[i], err);
     emlio_ignored_files_finish(&ignored);
     for (size_t i = 0; i < folders->count && rc == EMLIO_OK; i++)
         rc = discover_split(outline->folder, folders->items[i], shards, err);
@@ -262,7 +261,7 @@ static emlio_status add_contents(emlio_outline *outline, emlio_shard_files *shar
 static bool is_empty(const emlio_outline *outline)
 {
     for (const emlio_branch *b = outline->branches; b < outline->branches + outline->count; b++)
-        if (b->class || emlio_tree_count(&b->files) > 0)
+        if (b->class || b->files.count > 0)
             return false;
     return true;
 }
@@ -275,8 +274,8 @@ static bool name_entries(const emlio_outline *outline, emlio_strvec *names)
     for (size_t i = 1; i < EMLIO_MIN(outline->count, enough) && added; i++)
         added = emlio_strvec_add(names, outline->branches[i].folder.path);
     const emlio_tree *files = &outline->branches->files;
-    for (size_t i = 0; i < EMLIO_MIN(emlio_tree_count(files), enough) && added; i++)
-        added = emlio_strvec_add(names, emlio_tree_entries(files)[i].path);
+    for (size_t i = 0; i < EMLIO_MIN(files->count, enough) && added; i++)
+        added = emlio_strvec_add(names, files->items[i].path);
     return added;
 }
 
@@ -299,7 +298,7 @@ static emlio_status walk_and_add(emlio_outline *outline, emlio_shard_files *shar
 
 static bool holds_splits(const emlio_outline *outline)
 {
-    emlio_findings *findings = emlio_outline_findings(outline);
+    emlio_findings *findings = outline->findings;
     emlio_strvec names = {0};
     findings->failed |= !name_entries(outline, &names);
     size_t kept = 0;

@@ -10,38 +10,36 @@
 #include "format/name_words.h"
 
 enum {
-    MOST_ILLUSTRATIONS = 3, /* in a folder that is not meant for them */
-    SIDECAR_REACH = 8,      /* how far from its sample one may sort */
+    MAX_ILLUSTRATIONS = 3, /* in a folder that is not meant for them */
+    SIDECAR_REACH = 8,     /* how far from its sample one may sort */
     FOLDERS_SEARCHED_FOR_MASKS = 16
 };
 
-emlio_status emlio_outline_begin(emlio_outline *listing, const emlio_folder *folder,
+emlio_status emlio_outline_begin(emlio_outline *outline, const emlio_folder *folder,
                                  emlio_error *err)
 {
-    *listing = (emlio_outline){.folder = folder};
-    emlio_tree top = {folder->store, .root = folder->path};
+    *outline = (emlio_outline){.folder = folder, .findings = &folder->manifest->findings};
+    const emlio_tree empty = {.store = folder->store, .root = folder->path};
+    emlio_tree top = empty;
     emlio_status rc = emlio_tree_list(&top, folder->watch, err);
-    emlio_tree_entry *entries = emlio_tree_entries(&top);
     size_t folders = 0, files = 0;
-    for (size_t i = 0; i < emlio_tree_count(&top); i++)
-        folders += entries[i].stat.kind == EMLIO_ENTRY_FOLDER;
-    if (rc == EMLIO_OK && !(listing->branches = calloc(folders + 1, sizeof(emlio_branch))))
-        rc = emlio_fail_memory(err);
-    if (rc != EMLIO_OK) {
+    EMLIO_VEC_EACH (entry, &top)
+        folders += entry->stat.kind == EMLIO_ENTRY_FOLDER;
+    outline->branches = rc == EMLIO_OK ? calloc(folders + 1, sizeof(emlio_branch)) : NULL;
+    if (!outline->branches) {
         emlio_tree_free(&top);
-        return rc;
+        return rc == EMLIO_OK ? emlio_fail_memory(err) : rc;
     }
-    listing->count = 1;
-    for (size_t i = 0; i < emlio_tree_count(&top); i++) {
-        if (entries[i].stat.kind == EMLIO_ENTRY_FOLDER)
-            listing->branches[listing->count++] =
-                (emlio_branch){entries[i], .files = {folder->store, .root = folder->path}};
+    outline->count = 1;
+    EMLIO_VEC_EACH (entry, &top) {
+        if (entry->stat.kind == EMLIO_ENTRY_FOLDER)
+            outline->branches[outline->count++] = (emlio_branch){*entry, .files = empty};
         else
-            entries[files++] = entries[i];
+            top.items[files++] = *entry;
     }
-    top.entries.size = files * sizeof *entries;
-    listing->branches[0] = (emlio_branch){{strdup(""), .stat = folder->stat}, .files = top};
-    return listing->branches[0].folder.path ? EMLIO_OK : emlio_fail_memory(err);
+    top.count = files;
+    outline->branches[0] = (emlio_branch){{strdup(""), .stat = folder->stat}, .files = top};
+    return outline->branches[0].folder.path ? EMLIO_OK : emlio_fail_memory(err);
 }
 
 static bool is_sample(const emlio_tree_entry *file)
@@ -74,7 +72,7 @@ static uint64_t count_illustrations(const emlio_tree_entry *files, size_t count,
     if (files[0].folder_length > 0 && emlio_path_next(&path, &top) && emlio_word_is_any(top, meant))
         return images;
     uint64_t found = 0;
-    for (size_t i = 0; i < count && images <= MOST_ILLUSTRATIONS; i++)
+    for (size_t i = 0; i < count && images <= MAX_ILLUSTRATIONS; i++)
         found += files[i].medium == EMLIO_MEDIUM_IMAGE &&
                  emlio_filename_is_illustration(emlio_text_basename(files[i].path));
     return found;
@@ -110,11 +108,10 @@ static bool outline_folder(emlio_branch *branch, emlio_tree_entry *files, size_t
            emlio_strvec_add(&branch->firsts, first->path);
 }
 
-static emlio_status outline(emlio_branch *branch, emlio_error *err)
+static emlio_status outline_branch(emlio_branch *branch, emlio_error *err)
 {
-    emlio_tree_entry *files = emlio_tree_entries(&branch->files);
-    for (size_t first = 0, end = 0, count = emlio_tree_count(&branch->files); first < count;
-         first = end) {
+    emlio_tree_entry *files = branch->files.items;
+    for (size_t first = 0, end = 0, count = branch->files.count; first < count; first = end) {
         size_t length = files[first].folder_length;
         while (end < count && files[end].folder_length == length &&
                memcmp(files[end].path, files[first].path, length) == 0)
@@ -125,17 +122,17 @@ static emlio_status outline(emlio_branch *branch, emlio_error *err)
     return EMLIO_OK;
 }
 
-static bool belongs_in_class(const emlio_outline *listing, const emlio_tree_entry *file,
+static bool belongs_in_class(const emlio_outline *outline, const emlio_tree_entry *file,
                              bool images)
 {
     if (!images)
         return emlio_medium_is_recording(file->medium);
     return file->medium == EMLIO_MEDIUM_IMAGE &&
-           (!emlio_source_names_classes(listing->folder->settings) ||
+           (!emlio_source_names_classes(outline->folder->settings) ||
             emlio_filename_is_torchvision_image(file->path));
 }
 
-emlio_status emlio_outline_take_class(const emlio_outline *listing, emlio_branch *branch,
+emlio_status emlio_outline_take_class(const emlio_outline *outline, emlio_branch *branch,
                                       bool images, emlio_error *err)
 {
     if (branch->class)
@@ -145,15 +142,14 @@ emlio_status emlio_outline_take_class(const emlio_outline *listing, emlio_branch
         emlio_shard_file_new(tree->store, tree->root, branch->folder.path, &branch->folder.stat);
     if (!class)
         return emlio_fail_memory(err);
-    emlio_tree_entry *entries = emlio_tree_entries(tree);
     emlio_status rc = EMLIO_OK;
     size_t others = 0;
     class->index.container = &emlio_container_folder;
     class->stat.version = class->stat.stamp = 0;
-    for (size_t i = 0; i < emlio_tree_count(tree); i++) {
-        emlio_tree_entry entry = entries[i];
-        if (rc != EMLIO_OK || !belongs_in_class(listing, &entry, images)) {
-            entries[others++] = entry;
+    for (size_t i = 0; i < tree->count; i++) {
+        emlio_tree_entry entry = tree->items[i];
+        if (rc != EMLIO_OK || !belongs_in_class(outline, &entry, images)) {
+            tree->items[others++] = entry;
             continue;
         }
         char field[EMLIO_MAX_EXTENSION + 1];
@@ -166,41 +162,45 @@ emlio_status emlio_outline_take_class(const emlio_outline *listing, emlio_branch
         free(entry.path);
     }
     emlio_stat_cover(&class->stat, class->index.fingerprint, class->index.fingerprint);
-    tree->entries.size = others * sizeof *entries;
-    if (others == 0)
-        emlio_bytes_free(&tree->entries);
-    emlio_bytes_shrink(&tree->entries);
+    /* What is left is usually little, and a million entries must not be held on to. */
+    emlio_tree_entry *shrunk = reallocarray(tree->items, others + 1, sizeof *shrunk);
+    tree->count = others;
+    if (shrunk) {
+        tree->items = shrunk;
+        tree->capacity = others + 1;
+    }
     emlio_index_shrink(&class->index);
     return rc;
 }
 
 static emlio_status walk_branch(emlio_parallel *run, void *context, size_t number, emlio_error *err)
 {
-    const emlio_outline *listing = context;
-    emlio_branch *branch = &listing->branches[number + 1];
+    const emlio_outline *outline = context;
+    emlio_branch *branch = &outline->branches[number + 1];
     emlio_status rc =
-        emlio_tree_walk(&branch->files, &listing->folder->stat, &branch->folder, run, err);
-    if (rc != EMLIO_OK || !listing->take_images || (rc = outline(branch, err)) != EMLIO_OK)
+        emlio_tree_walk(&branch->files, &outline->folder->stat, &branch->folder, run, err);
+    if (rc != EMLIO_OK || !outline->take_images)
         return rc;
-    return emlio_branch_is_of_images(branch) ? emlio_outline_take_class(listing, branch, true, err)
-                                             : EMLIO_OK;
+    rc = outline_branch(branch, err);
+    if (rc != EMLIO_OK || !emlio_branch_is_of_images(branch))
+        return rc;
+    return emlio_outline_take_class(outline, branch, true, err);
 }
 
 /* Whether any file was left out. */
 static bool keep_split(emlio_tree *tree, const emlio_split_filter *filter, emlio_findings *findings)
 {
-    emlio_tree_entry *entries = emlio_tree_entries(tree);
-    size_t kept = 0, count = emlio_tree_count(tree);
-    for (size_t i = 0; i < count; i++) {
-        if (emlio_split_filter_takes(filter, entries[i].path)) {
-            entries[kept++] = entries[i];
+    size_t count = tree->count;
+    tree->count = 0;
+    for (emlio_tree_entry *file = tree->items; file && file < tree->items + count; file++) {
+        if (emlio_split_filter_takes(filter, file->path)) {
+            tree->items[tree->count++] = *file;
             continue;
         }
-        emlio_split_ignore(findings, entries[i].path, filter->split);
-        free(entries[i].path);
+        emlio_split_ignore(findings, file->path, filter->split);
+        free(file->path);
     }
-    tree->entries.size = kept * sizeof *entries;
-    return kept < count;
+    return tree->count < count;
 }
 
 static void free_branch(emlio_branch *branch)
@@ -214,27 +214,27 @@ static void free_branch(emlio_branch *branch)
 }
 
 /* Such a folder would be an empty class, and shift the labels. */
-static bool is_cache_folder(const emlio_outline *listing, const emlio_branch *branch)
+static bool is_cache_folder(const emlio_outline *outline, const emlio_branch *branch)
 {
-    const emlio_folder *folder = listing->folder;
-    if (branch->class || emlio_tree_count(&branch->files) > 0)
+    const emlio_folder *folder = outline->folder;
+    if (branch->class || branch->files.count > 0)
         return false;
-    for (size_t i = 0; i < branch->files.litter.count; i++)
-        if (emlio_filename_is_cached(emlio_text_basename(branch->files.litter.items[i])))
+    for (size_t i = 0; i < branch->files.junk.count; i++)
+        if (emlio_filename_is_cached(emlio_text_basename(branch->files.junk.items[i])))
             return true;
     if (!folder->index_dir || !folder->store->caps.local_paths)
         return false;
     char *path = emlio_text_join_path(folder->path, branch->folder.path);
     bool within = path && emlio_lies_within(folder->index_dir, path);
-    emlio_outline_findings(listing)->failed |= !path;
+    outline->findings->failed |= !path;
     free(path);
     return within;
 }
 
 static void note_skipped(const emlio_tree *tree, emlio_manifest *manifest)
 {
-    for (size_t i = 0; i < tree->litter.count; i++)
-        emlio_findings_ignore(&manifest->findings, tree->litter.items[i], EMLIO_IGNORED_JUNK);
+    for (size_t i = 0; i < tree->junk.count; i++)
+        emlio_findings_ignore(&manifest->findings, tree->junk.items[i], EMLIO_IGNORED_JUNK);
     for (size_t i = 0; i < tree->loops.count; i++)
         emlio_manifest_warn(manifest,
                             "%s is a loop of symbolic links: it leads to a folder that contains "
@@ -243,72 +243,79 @@ static void note_skipped(const emlio_tree *tree, emlio_manifest *manifest)
 }
 
 /* Drops the branches that are not part of the data, even as empty classes. */
-static void sift(emlio_outline *listing)
+static void drop_non_data(emlio_outline *outline)
 {
-    const emlio_folder *folder = listing->folder;
+    const emlio_folder *folder = outline->folder;
     bool one_split = emlio_folder_wants_one_split(folder);
     emlio_split_filter filter = {.split = folder->split};
-    for (const emlio_branch *b = listing->branches;
-         one_split && b < listing->branches + listing->count; b++)
-        for (size_t i = 0; i < emlio_tree_count(&b->files); i++)
-            emlio_split_filter_see(&filter, emlio_tree_entries(&b->files)[i].path);
+    for (size_t i = 0; one_split && i < outline->count; i++)
+        EMLIO_VEC_EACH (file, &outline->branches[i].files)
+            emlio_split_filter_see(&filter, file->path);
     size_t kept = 0;
-    for (size_t i = 0; i < listing->count; i++) {
-        emlio_branch *branch = &listing->branches[i];
+    for (size_t i = 0; i < outline->count; i++) {
+        emlio_branch *branch = &outline->branches[i];
         note_skipped(&branch->files, folder->manifest);
-        bool thinned =
-            one_split && keep_split(&branch->files, &filter, &folder->manifest->findings);
+        bool thinned = one_split && keep_split(&branch->files, &filter, outline->findings);
         /* A class with nothing in this split keeps its number. Another split is no class. */
-        bool other_split = thinned && emlio_tree_count(&branch->files) == 0 &&
+        bool other_split = thinned && branch->files.count == 0 &&
                            emlio_split_is_named(emlio_span_of(branch->folder.path));
         if (i > 0 && (other_split || branch->folder.stat.identity == folder->stat.identity ||
-                      is_cache_folder(listing, branch)))
+                      is_cache_folder(outline, branch)))
             free_branch(branch);
         else
-            listing->branches[kept++] = *branch;
+            outline->branches[kept++] = *branch;
     }
-    listing->count = kept;
+    outline->count = kept;
 }
 
-emlio_status emlio_outline_walk(emlio_outline *listing, bool take_images, emlio_error *err)
+emlio_status emlio_outline_walk(emlio_outline *outline, bool take_images, emlio_error *err)
 {
-    listing->take_images = take_images;
-    emlio_status rc = listing->count == 1
-                          ? EMLIO_OK
-                          : emlio_parallel_for(walk_branch, listing, listing->count - 1, "listing",
-                                               listing->folder->watch, err);
+    outline->take_images = take_images;
+    emlio_status rc = emlio_parallel_for(walk_branch, outline, outline->count - 1, "listing",
+                                         outline->folder->watch, err);
     if (rc == EMLIO_OK)
-        sift(listing);
-    for (size_t i = 0; i < (take_images ? 1 : listing->count) && rc == EMLIO_OK; i++)
-        rc = outline(&listing->branches[i], err);
+        drop_non_data(outline);
+    for (size_t i = 0; i < (take_images ? 1 : outline->count) && rc == EMLIO_OK; i++)
+        rc = outline_branch(&outline->branches[i], err);
     return rc;
 }
 
-emlio_status emlio_outline_flatten(emlio_outline *listing, emlio_error *err)
+emlio_status emlio_outline_flatten(emlio_outline *outline, emlio_error *err)
 {
-    emlio_status rc = EMLIO_OK;
-    for (size_t i = 1; i < listing->count && rc == EMLIO_OK; i++)
-        rc = emlio_tree_absorb(&listing->branches[0].files, &listing->branches[i].files, err);
-    return rc;
+    emlio_tree *all = &outline->branches->files;
+    for (size_t i = 1; i < outline->count; i++) {
+        emlio_tree *files = &outline->branches[i].files;
+        size_t before = all->count;
+        EMLIO_VEC_EACH (file, files)
+            EMLIO_VEC_PUSH(all, *file);
+        if (all->failed) {
+            all->count = before;
+            return emlio_fail_memory(err);
+        }
+        free(files->items);
+        files->items = NULL;
+        files->count = files->capacity = 0;
+    }
+    return EMLIO_OK;
 }
 
-emlio_names emlio_outline_folders(const emlio_outline *listing, bool deep, emlio_bytes *room)
+emlio_names emlio_outline_folders(const emlio_outline *outline, bool deep, emlio_bytes *room)
 {
-    for (size_t i = 1; i < listing->count; i++) {
-        const emlio_branch *branch = &listing->branches[i];
+    for (size_t i = 1; i < outline->count; i++) {
+        const emlio_branch *branch = &outline->branches[i];
         if (!deep)
             emlio_bytes_add(room, &branch->folder.path, sizeof(char *));
         else if (branch->subfolders.count > 0)
             emlio_bytes_add(room, branch->subfolders.items,
                             branch->subfolders.count * sizeof(char *));
     }
-    emlio_outline_findings(listing)->failed |= room->failed;
+    outline->findings->failed |= room->failed;
     return (emlio_names){room->size / sizeof(char *), (const char *const *)(void *)room->data};
 }
 
-void emlio_outline_free(emlio_outline *listing)
+void emlio_outline_free(emlio_outline *outline)
 {
-    for (size_t i = 0; i < listing->count; i++)
-        free_branch(&listing->branches[i]);
-    free(listing->branches);
+    for (size_t i = 0; i < outline->count; i++)
+        free_branch(&outline->branches[i]);
+    free(outline->branches);
 }

@@ -23,27 +23,28 @@ typedef struct emlio_branch {
 
 typedef struct emlio_outline {
     const emlio_folder *folder;
-    emlio_branch *branches; /* the root's own files, then its folders by name */
+    emlio_findings *findings; /* those of its manifest */
+    emlio_branch *branches;   /* the root's own files, then its folders by name */
     size_t count;
     bool take_images;
 } emlio_outline;
 
-/* Lists the root, but not yet its folders. Free the listing afterwards, on failure too. */
-emlio_status emlio_outline_begin(emlio_outline *listing, const emlio_folder *folder,
+/* Lists the root, but not yet its folders. Free the outline afterwards, on failure too. */
+emlio_status emlio_outline_begin(emlio_outline *outline, const emlio_folder *folder,
                                  emlio_error *err);
 
 /* Lists the folders, leaves out the files of other splits, and makes the outlines. With
  * `take_images`, folders of images become classes at once. */
-emlio_status emlio_outline_walk(emlio_outline *listing, bool take_images, emlio_error *err);
+emlio_status emlio_outline_walk(emlio_outline *outline, bool take_images, emlio_error *err);
 
 /* Makes the branch a class, of its images or else of its audio and video, unless it is one. */
-emlio_status emlio_outline_take_class(const emlio_outline *listing, emlio_branch *branch,
+emlio_status emlio_outline_take_class(const emlio_outline *outline, emlio_branch *branch,
                                       bool images, emlio_error *err);
 
 /* Moves all the files to the root's branch. */
-emlio_status emlio_outline_flatten(emlio_outline *listing, emlio_error *err);
+emlio_status emlio_outline_flatten(emlio_outline *outline, emlio_error *err);
 
-void emlio_outline_free(emlio_outline *listing);
+void emlio_outline_free(emlio_outline *outline);
 
 static inline bool emlio_medium_is_recording(emlio_medium medium)
 {
@@ -64,13 +65,12 @@ static inline bool emlio_branch_is_of_images(const emlio_branch *branch)
     return images - branch->illustrations > emlio_branch_samples(branch) - images;
 }
 
-static inline emlio_findings *emlio_outline_findings(const emlio_outline *listing)
-{
-    return &listing->folder->manifest->findings;
-}
+/* Adds a reason not to read the folder. */
+#define emlio_outline_refuse(outline, ...)                                                         \
+    emlio_findings_refuse((outline)->findings, EMLIO_EINVAL, __VA_ARGS__)
 
 /* The names of the root's folders or, with `deep`, of all that hold images or recordings. They are
  * borrowed, and the list lives in `room`. */
-emlio_names emlio_outline_folders(const emlio_outline *listing, bool deep, emlio_bytes *room);
+emlio_names emlio_outline_folders(const emlio_outline *outline, bool deep, emlio_bytes *room);
 
 #endif

@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "base/util.h"
-#include "base/vec.h"
 #include "store/walk.h"
 
 static emlio_walk_step add_entry(void *context, const emlio_walk_folder *folder, const char *path,
@@ -14,7 +13,7 @@ static emlio_walk_step add_entry(void *context, const emlio_walk_folder *folder,
     size_t folder_length = strlen(folder->path);
     const char *name = path + folder_length + (folder_length > 0 && path[folder_length] == '/');
     if (emlio_filename_is_junk(name) || emlio_filename_is_cached(name))
-        return emlio_strvec_add(&tree->litter, path) ? EMLIO_WALK_SKIP : EMLIO_WALK_NO_MEMORY;
+        return emlio_strvec_add(&tree->junk, path) ? EMLIO_WALK_SKIP : EMLIO_WALK_NO_MEMORY;
     bool is_folder = stat->kind == EMLIO_ENTRY_FOLDER;
     if (is_folder && folder->depth > 0)
         return EMLIO_WALK_ENTER;
@@ -23,9 +22,7 @@ static emlio_walk_step add_entry(void *context, const emlio_walk_folder *folder,
                               .stat = *stat,
                               .medium =
                                   is_folder ? EMLIO_MEDIUM_NONE : emlio_filename_medium(name)};
-    if (entry.path)
-        emlio_bytes_add(&tree->entries, &entry, sizeof entry);
-    if (entry.path && !tree->entries.failed)
+    if (entry.path && EMLIO_VEC_PUSH(tree, entry))
         return EMLIO_WALK_SKIP;
     free(entry.path);
     return EMLIO_WALK_NO_MEMORY;
@@ -51,8 +48,7 @@ static emlio_status walk_tree(emlio_tree *tree, emlio_walk_folder start, emlio_p
                        .loops = &tree->loops};
     start.store = tree->store;
     emlio_status rc = emlio_walk_run(&walk, &start, 1, err);
-    emlio_sort(tree->entries.data, emlio_tree_count(tree), sizeof(emlio_tree_entry),
-               by_folder_then_name);
+    EMLIO_VEC_SORT(tree, by_folder_then_name);
     emlio_strvec_sort_unique(&tree->loops);
     return rc;
 }
@@ -72,16 +68,16 @@ emlio_status emlio_tree_walk(emlio_tree *tree, const emlio_stat *root,
 }
 
 emlio_status emlio_tree_peek(const emlio_store *store, const char *root, const char *name,
-                             size_t most, const emlio_watch *watch, emlio_bytes *head,
+                             size_t max, const emlio_watch *watch, emlio_bytes *head,
                              emlio_error *err)
 {
     head->size = 0;
     char *path = emlio_text_join_path(root, name);
-    emlio_range range = {.size = most, .into = emlio_bytes_extend(head, most + 1)};
+    emlio_range range = {.size = max, .into = emlio_bytes_extend(head, max + 1)};
     emlio_status rc = path && range.into ? emlio_object_open(store, path, &range.object, err)
                                          : emlio_fail_memory(err);
     if (rc == EMLIO_OK) {
-        rc = most > 0 ? emlio_store_read(&range, 1, watch, NULL, err) : EMLIO_OK;
+        rc = max > 0 ? emlio_store_read(&range, 1, watch, NULL, err) : EMLIO_OK;
         emlio_object_close(range.object);
     }
     free(path);
@@ -91,20 +87,11 @@ emlio_status emlio_tree_peek(const emlio_store *store, const char *root, const c
     return rc == EMLIO_EDATA ? EMLIO_OK : rc;
 }
 
-emlio_status emlio_tree_absorb(emlio_tree *tree, emlio_tree *other, emlio_error *err)
-{
-    emlio_bytes_add(&tree->entries, other->entries.data, other->entries.size);
-    if (tree->entries.failed)
-        return emlio_fail_memory(err);
-    emlio_bytes_free(&other->entries);
-    return EMLIO_OK;
-}
-
 void emlio_tree_free(emlio_tree *tree)
 {
-    for (size_t i = 0; i < emlio_tree_count(tree); i++)
-        free(emlio_tree_entries(tree)[i].path);
-    emlio_bytes_free(&tree->entries);
+    EMLIO_VEC_EACH (entry, tree)
+        free(entry->path);
+    free(tree->items);
     emlio_strvec_free(&tree->loops);
-    emlio_strvec_free(&tree->litter);
+    emlio_strvec_free(&tree->junk);
 }

@@ -6,8 +6,8 @@
 #include "dataset/indexer.h"
 
 enum {
-    MOST_OPENED = 64,
-    LONGEST_NOTE = 16384
+    MAX_OPENED = 64,
+    MAX_NOTE_BYTES = 16384
 };
 
 emlio_status emlio_ignored_file_is_note(const emlio_store *store, const char *root,
@@ -15,7 +15,7 @@ emlio_status emlio_ignored_file_is_note(const emlio_store *store, const char *ro
                                         const emlio_watch *watch, bool *is_note, emlio_error *err)
 {
     *is_note = false;
-    if (stat->kind != EMLIO_ENTRY_FILE || stat->size > LONGEST_NOTE ||
+    if (stat->kind != EMLIO_ENTRY_FILE || stat->size > MAX_NOTE_BYTES ||
         strchr(emlio_text_basename(name), '.'))
         return EMLIO_OK;
     emlio_bytes text = {0};
@@ -28,7 +28,7 @@ emlio_status emlio_ignored_file_is_note(const emlio_store *store, const char *ro
 }
 
 /* As pets.zip is beside or within pets/. Kaggle calls every download archive.zip. */
-static bool is_unpacked(const emlio_outline *listing, const char *path)
+static bool is_unpacked(const emlio_outline *outline, const char *path)
 {
     static const char *const archives[] = {".zip", ".7z", ".rar", NULL};
     if (!emlio_text_ends_any(path, archives))
@@ -36,16 +36,16 @@ static bool is_unpacked(const emlio_outline *listing, const char *path)
     if (strcmp(path, "archive.zip") == 0)
         return true;
     emlio_span stem = {(const uint8_t *)path, emlio_filename_stem(path)};
-    for (size_t i = 1; i < listing->count; i++)
-        if (emlio_span_equal(stem, emlio_span_of(listing->branches[i].folder.path)))
+    for (size_t i = 1; i < outline->count; i++)
+        if (emlio_span_equal(stem, emlio_span_of(outline->branches[i].folder.path)))
             return true;
-    const char *root = listing->folder->path;
+    const char *root = outline->folder->path;
     size_t length = emlio_text_path_length(root);
     return length >= stem.size && memcmp(root + length - stem.size, path, stem.size) == 0;
 }
 
 /* Why its name shows that the file is no sample, or NULL. */
-static const char *explain(const emlio_outline *listing, const emlio_tree_entry *file)
+static const char *explain(const emlio_outline *outline, const emlio_tree_entry *file)
 {
     const char *name = emlio_text_basename(file->path);
     if (file->sidecar)
@@ -55,7 +55,7 @@ static const char *explain(const emlio_outline *listing, const emlio_tree_entry 
     if (emlio_filename_is_annotation(name) || emlio_filename_is_metadata(name) ||
         (file->folder_length == 0 && emlio_filename_is_sidecar(name)))
         return EMLIO_IGNORED_METADATA;
-    return is_unpacked(listing, file->path) ? "an archive that has been unpacked" : NULL;
+    return is_unpacked(outline, file->path) ? "an archive that has been unpacked" : NULL;
 }
 
 static const char *describe(const emlio_tree_entry *file)
@@ -70,65 +70,66 @@ static const char *describe(const emlio_tree_entry *file)
 }
 
 /* Shards may have any name, and either they or the media could be the dataset. */
-static emlio_status look_inside(emlio_ignored_files *l, const emlio_tree_entry *file,
+static emlio_status look_inside(emlio_ignored_files *ignored, const emlio_tree_entry *file,
                                 const char **reason, emlio_error *err)
 {
-    const emlio_folder *folder = l->listing->folder;
+    const emlio_folder *folder = ignored->outline->folder;
     bool is_shard = false, is_note = false;
-    l->opened++;
+    ignored->opened++;
     emlio_status rc = emlio_ignored_file_is_note(folder->store, folder->path, file->path,
                                                  &file->stat, folder->watch, &is_note, err);
     if (rc == EMLIO_OK && !is_note)
         rc = emlio_probe_is_shard(folder->store, folder->path, file, &is_shard, NULL, err);
     if (is_shard)
-        emlio_findings_refuse(emlio_outline_findings(l->listing), EMLIO_EINVAL,
-                              "%s holds both folders of images and shards such as %s: choose by "
-                              "adding #format=folder, #format=tfrecord or #format=tar",
-                              folder->path, file->path);
+        emlio_outline_refuse(ignored->outline,
+                             "%s holds both folders of images and shards such as %s: choose by "
+                             "adding #format=folder, #format=tfrecord or #format=tar",
+                             folder->path, file->path);
     if (is_shard || is_note)
         *reason = is_shard ? "a shard, beside images" : EMLIO_IGNORED_METADATA;
-    l->opened = is_shard ? MOST_OPENED : l->opened;
+    ignored->opened = is_shard ? MAX_OPENED : ignored->opened;
     return rc;
 }
 
-static bool is_chosen(const emlio_ignored_files *l)
+static bool is_chosen(const emlio_ignored_files *ignored)
 {
-    const emlio_source_options *settings = l->listing->folder->settings;
+    const emlio_source_options *settings = ignored->outline->folder->settings;
     return settings->hints.container || settings->skip_others;
 }
 
-emlio_status emlio_ignored_files_add(emlio_ignored_files *l, const emlio_tree_entry *file,
+emlio_status emlio_ignored_files_add(emlio_ignored_files *ignored, const emlio_tree_entry *file,
                                      emlio_error *err)
 {
-    const char *reason = explain(l->listing, file);
+    const char *reason = explain(ignored->outline, file);
     emlio_status rc = EMLIO_OK;
-    if (!reason && !is_chosen(l) && file->medium == EMLIO_MEDIUM_NONE && l->opened < MOST_OPENED)
-        rc = look_inside(l, file, &reason, err);
-    if (rc == EMLIO_OK && !reason && !emlio_strvec_add(&l->unexplained, file->path))
+    if (!reason && !is_chosen(ignored) && file->medium == EMLIO_MEDIUM_NONE &&
+        ignored->opened < MAX_OPENED)
+        rc = look_inside(ignored, file, &reason, err);
+    if (rc == EMLIO_OK && !reason && !emlio_strvec_add(&ignored->unexplained, file->path))
         return emlio_fail_memory(err);
     if (!reason)
-        reason = l->format->has_boxes ? "not in the annotations" : describe(file);
-    emlio_findings_ignore(emlio_outline_findings(l->listing), file->path, reason);
+        reason = ignored->format->has_boxes ? "not in the annotations" : describe(file);
+    emlio_findings_ignore(ignored->outline->findings, file->path, reason);
     return rc;
 }
 
-void emlio_ignored_files_finish(emlio_ignored_files *l)
+void emlio_ignored_files_finish(emlio_ignored_files *ignored)
 {
-    const emlio_folder *folder = l->listing->folder;
-    size_t count = l->unexplained.count;
+    const emlio_folder *folder = ignored->outline->folder;
+    size_t count = ignored->unexplained.count;
     char names[400];
-    emlio_names_summary(emlio_strvec_view(&l->unexplained), names, sizeof names);
-    if (count > 0 && is_chosen(l)) {
+    emlio_names_summary(emlio_strvec_view(&ignored->unexplained), names, sizeof names);
+    if (count > 0 && is_chosen(ignored)) {
         emlio_manifest_warn(folder->manifest,
                             "%zu files belong to no sample and are ignored, such as %s", count,
-                            l->unexplained.items[0]);
+                            ignored->unexplained.items[0]);
     } else if (count > 0) {
-        emlio_findings_refuse(
-            emlio_outline_findings(l->listing), EMLIO_EINVAL,
+        emlio_outline_refuse(
+            ignored->outline,
             "%s is read as with #format=%s, but has files that are neither samples of "
             "that nor metadata: %s. Move them, or leave them out with %s",
-            folder->path, l->format->name, names,
+            folder->path, ignored->format->name, names,
             emlio_source_options_with(folder->settings, "others=skip").text);
     }
-    emlio_strvec_free(&l->unexplained);
+    emlio_strvec_free(&ignored->unexplained);
 }

@@ -15,21 +15,21 @@
 #include "format/packed.h"
 
 enum {
-    MOST_PROBES = 64,
-    MOST_STRAY_IMAGES = 3, /* beside shards */
-    MOST_COLUMNS = 16,     /* arrays that may be the columns of one table */
+    MAX_PROBES = 64,
+    MAX_STRAY_IMAGES = 3, /* beside shards */
+    MAX_COLUMNS = 16,     /* arrays that may be the columns of one table */
     MANY_ROWS = 1000,
     FILES_SAMPLED = 4096 /* for the names of splits */
 };
 
 /* What the names of a folder's files suggest. */
-typedef struct census {
+typedef struct media_census {
     uint64_t media[EMLIO_MEDIA], bytes[EMLIO_MEDIA];
     uint64_t files, texts, sidecars, illustrations;
     uint64_t text_shard_bytes;
     const char *text_shard; /* the first that is named as JSON Lines or tokens are */
     bool shards;
-} census;
+} media_census;
 
 static bool is_text_shard(const char *name)
 {
@@ -38,7 +38,7 @@ static bool is_text_shard(const char *name)
            emlio_filename_is_compressed(name, json);
 }
 
-static void count_other(const emlio_tree_entry *file, census *c)
+static void count_other(const emlio_tree_entry *file, media_census *c)
 {
     static const char *const text[] = {".txt", NULL};
     const char *name = emlio_text_basename(file->path);
@@ -54,9 +54,9 @@ static void count_other(const emlio_tree_entry *file, census *c)
     }
 }
 
-static emlio_status take_census(const emlio_outline *listing, census *c, emlio_error *err)
+static emlio_status count_media(const emlio_outline *outline, media_census *c, emlio_error *err)
 {
-    for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++) {
+    for (const emlio_branch *b = outline->branches; b < outline->branches + outline->count; b++) {
         for (emlio_medium medium = EMLIO_MEDIUM_ARRAY; medium < EMLIO_MEDIA; medium++) {
             c->media[medium] += b->media[medium];
             c->bytes[medium] += b->bytes[medium];
@@ -64,10 +64,9 @@ static emlio_status take_census(const emlio_outline *listing, census *c, emlio_e
         }
         c->sidecars += b->sidecars;
         c->illustrations += b->illustrations;
-        for (size_t i = 0; i < emlio_tree_count(&b->files); i++) {
-            const emlio_tree_entry *file = &emlio_tree_entries(&b->files)[i];
+        EMLIO_VEC_EACH (file, &b->files) {
             if (strcmp(emlio_text_basename(file->path), EMLIO_PACKED_UNFINISHED) == 0)
-                return emlio_counts_fail_unfinished(listing->folder->path, file->path, err);
+                return emlio_counts_fail_unfinished(outline->folder->path, file->path, err);
             if (file->medium == EMLIO_MEDIUM_NONE)
                 count_other(file, c);
         }
@@ -86,17 +85,16 @@ static uint64_t all_media(const uint64_t by_medium[EMLIO_MEDIA])
 }
 
 /* Shards may have any name, so the first files that are not media are opened. */
-static emlio_status probe_for_shards(const emlio_outline *listing, bool *found, emlio_error *err)
+static emlio_status probe_for_shards(const emlio_outline *outline, bool *found, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
-    size_t probes = 0, companions = 0;
-    for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++) {
-        for (size_t i = 0; i < emlio_tree_count(&b->files); i++) {
-            const emlio_tree_entry *file = &emlio_tree_entries(&b->files)[i];
-            if (rc != EMLIO_OK || *found || probes == MOST_PROBES)
+    size_t probes = 0, sidecars = 0;
+    for (const emlio_branch *b = outline->branches; b < outline->branches + outline->count; b++) {
+        EMLIO_VEC_EACH (file, &b->files) {
+            if (rc != EMLIO_OK || *found || probes == MAX_PROBES)
                 return rc;
             if (file->medium != EMLIO_MEDIUM_NONE ||
-                (emlio_filename_is_sidecar(emlio_text_basename(file->path)) && companions++ > 0))
+                (emlio_filename_is_sidecar(emlio_text_basename(file->path)) && sidecars++ > 0))
                 continue;
             probes += file->stat.kind == EMLIO_ENTRY_FILE;
             rc = emlio_probe_is_shard(b->files.store, b->files.root, file, found, NULL, err);
@@ -106,28 +104,28 @@ static emlio_status probe_for_shards(const emlio_outline *listing, bool *found, 
 }
 
 /* As img2dataset names them: 00000, 00001 and so on. */
-static bool has_numbered_folders(const emlio_outline *listing)
+static bool has_numbered_folders(const emlio_outline *outline)
 {
     const size_t width = 5;
-    for (size_t i = 1; i < listing->count; i++) {
-        const char *name = listing->branches[i].folder.path;
+    for (size_t i = 1; i < outline->count; i++) {
+        const char *name = outline->branches[i].folder.path;
         if (strlen(name) < width || name[strspn(name, "0123456789")])
             return false;
     }
-    return listing->count > 1;
+    return outline->count > 1;
 }
 
-bool emlio_layout_expects_classes(const emlio_outline *listing)
+bool emlio_layout_expects_classes(const emlio_outline *outline)
 {
-    const emlio_container *chosen = listing->folder->settings->hints.container;
-    return !listing->folder->split &&
-           (chosen ? chosen->format->is_class : !has_numbered_folders(listing));
+    const emlio_container *chosen = outline->folder->settings->hints.container;
+    return !outline->folder->split &&
+           (chosen ? chosen->format->is_class : !has_numbered_folders(outline));
 }
 
-static emlio_status read_array(const emlio_outline *listing, const emlio_tree_entry *file,
+static emlio_status read_array(const emlio_outline *outline, const emlio_tree_entry *file,
                                emlio_npy *npy, emlio_error *err)
 {
-    const emlio_folder *folder = listing->folder;
+    const emlio_folder *folder = outline->folder;
     emlio_bytes head = {0};
     emlio_status rc =
         emlio_tree_peek(folder->store, folder->path, file->path,
@@ -168,7 +166,8 @@ static bool is_named_as_column(const char *path, const char *const *columns)
 }
 
 /* x.npy and y.npy hold a row for each sample, and are not two samples. */
-static emlio_status check_arrays(const emlio_outline *listing, const census *c, emlio_error *err)
+static emlio_status check_arrays(const emlio_outline *outline, const media_census *c,
+                                 emlio_error *err)
 {
     static const char *const targets[] = {"y", "label", "labels", "target", "targets", NULL};
     static const char *const inputs[] = {"x",      "data",       "features", "inputs",
@@ -177,107 +176,105 @@ static emlio_status check_arrays(const emlio_outline *listing, const census *c, 
     const char *example = NULL;
     bool rows = count == 1;
     emlio_npy first = {0}, npy;
-    for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++) {
-        for (size_t i = 0; i < emlio_tree_count(&b->files); i++) {
-            const emlio_tree_entry *file = &emlio_tree_entries(&b->files)[i];
+    for (const emlio_branch *b = outline->branches; b < outline->branches + outline->count; b++) {
+        EMLIO_VEC_EACH (file, &b->files) {
             if (file->medium != EMLIO_MEDIUM_ARRAY)
                 continue;
             of_inputs += is_named_as_column(file->path, inputs);
             of_targets += is_named_as_column(file->path, targets);
-            emlio_status rc = count > MOST_COLUMNS
+            emlio_status rc = count > MAX_COLUMNS
                                   ? EMLIO_OK
-                                  : read_array(listing, file, example ? &npy : &first, err);
+                                  : read_array(outline, file, example ? &npy : &first, err);
             if (rc != EMLIO_OK)
                 return rc;
-            rows |= example && count <= MOST_COLUMNS &&
+            rows |= example && count <= MAX_COLUMNS &&
                     (are_columns(&first, &npy) || are_long(&first, &npy));
             example = example ? example : file->path;
         }
     }
     if (rows || (of_targets > 0 && of_targets < count && 2 * (of_inputs + of_targets) >= count))
-        emlio_findings_refuse(
-            emlio_outline_findings(listing), EMLIO_EINVAL,
+        emlio_outline_refuse(
+            outline,
             "%s holds arrays, such as %s, whose rows seem to be the samples, and "
             "rows of arrays are not read. If each file is one sample, add %s; if "
             "they are tokens, add #length=",
-            listing->folder->path, example,
-            emlio_source_options_with(listing->folder->settings, "format=files").text);
+            outline->folder->path, example,
+            emlio_source_options_with(outline->folder->settings, "format=files").text);
     return EMLIO_OK;
 }
 
 /* A Hugging Face cache has each file as a blob and in a snapshot, and TFDS keeps earlier versions.
  */
-static void check_versions(const emlio_outline *listing)
+static void check_versions(const emlio_outline *outline)
 {
     emlio_bytes room = {0};
-    emlio_names folders = emlio_outline_folders(listing, false, &room);
+    emlio_names folders = emlio_outline_folders(outline, false, &room);
     size_t versions = 0;
     for (size_t i = 0; i < folders.count; i++)
         versions += fnmatch("[0-9].[0-9].[0-9]", folders.items[i], 0) == 0 ||
                     strstr(folders.items[i], ".incomplete");
     if (emlio_names_search(folders, "blobs") >= 0 && emlio_names_search(folders, "snapshots") >= 0)
-        emlio_findings_refuse(
-            emlio_outline_findings(listing), EMLIO_EINVAL,
-            "%s is a Hugging Face cache, which holds each file twice: name one of "
-            "the folders in its snapshots",
-            listing->folder->path);
-    else if (versions > 1 && versions == folders.count && !listing->branches[1].class)
-        emlio_findings_refuse(emlio_outline_findings(listing), EMLIO_EINVAL,
-                              "%s holds several versions of a dataset, such as %s and %s: name one",
-                              listing->folder->path, folders.items[0], folders.items[1]);
+        emlio_outline_refuse(outline,
+                             "%s is a Hugging Face cache, which holds each file twice: name one of "
+                             "the folders in its snapshots",
+                             outline->folder->path);
+    else if (versions > 1 && versions == folders.count && !outline->branches[1].class)
+        emlio_outline_refuse(outline,
+                             "%s holds several versions of a dataset, such as %s and %s: name one",
+                             outline->folder->path, folders.items[0], folders.items[1]);
     emlio_bytes_free(&room);
 }
 
-static void refuse_images_and_shards(const emlio_outline *listing, const census *c)
+static void refuse_images_and_shards(const emlio_outline *outline, const media_census *c)
 {
-    const emlio_source_options *settings = listing->folder->settings;
-    emlio_findings_refuse(
-        emlio_outline_findings(listing), EMLIO_EINVAL,
+    const emlio_source_options *settings = outline->folder->settings;
+    emlio_outline_refuse(
+        outline,
         "%s holds both %" PRIu64 " images and %s%s. Take the images with %s; or the "
         "rest with #format=jsonl, #format=tar, #format=tfrecord or, for tokens, "
         "#length=",
-        listing->folder->path, c->media[EMLIO_MEDIUM_IMAGE],
+        outline->folder->path, c->media[EMLIO_MEDIUM_IMAGE],
         c->text_shard ? "JSON Lines or tokens, such as " : "shards",
         c->text_shard ? c->text_shard : "",
-        emlio_source_options_with(settings, listing->count > 1 ? "format=folder" : "format=files")
+        emlio_source_options_with(settings, outline->count > 1 ? "format=folder" : "format=files")
             .text);
 }
 
-static bool has_folder_of_images(const emlio_outline *listing)
+static bool has_folder_of_images(const emlio_outline *outline)
 {
-    for (size_t i = 1; i < listing->count; i++)
-        if (emlio_branch_is_of_images(&listing->branches[i]))
+    for (size_t i = 1; i < outline->count; i++)
+        if (emlio_branch_is_of_images(&outline->branches[i]))
             return true;
     return false;
 }
 
 /* The folders hold images. */
-static emlio_layout choose_among_folders(const emlio_outline *listing, const census *c)
+static emlio_layout choose_among_folders(const emlio_outline *outline, const media_census *c)
 {
     uint64_t images = c->media[EMLIO_MEDIUM_IMAGE];
-    if (has_numbered_folders(listing) && 2 * c->sidecars > images) {
-        emlio_findings_doubt_labels(emlio_outline_findings(listing),
+    if (has_numbered_folders(outline) && 2 * c->sidecars > images) {
+        emlio_findings_doubt_labels(outline->findings,
                                     "the numbered folders of %s hold images with captions or other "
                                     "sidecars, so they are read as files",
-                                    listing->folder->path);
+                                    outline->folder->path);
         return EMLIO_LAYOUT_FILES;
     }
     if (c->text_shard_bytes > c->bytes[EMLIO_MEDIUM_IMAGE])
-        refuse_images_and_shards(listing, c);
+        refuse_images_and_shards(outline, c);
     return EMLIO_LAYOUT_IMAGE_CLASSES;
 }
 
-static emlio_status choose_unaided(const emlio_outline *listing, census *c, emlio_layout *layout,
-                                   emlio_error *err)
+static emlio_status choose_by_content(const emlio_outline *outline, media_census *c,
+                                      emlio_layout *layout, emlio_error *err)
 {
-    const emlio_branch *root = listing->branches;
+    const emlio_branch *root = outline->branches;
     uint64_t images = c->media[EMLIO_MEDIUM_IMAGE];
     uint64_t samples = images - c->illustrations + recordings(c->media);
     bool are_secondary =
-        !has_folder_of_images(listing) &&
+        !has_folder_of_images(outline) &&
         (recordings(c->media) > 0 || (c->text_shard && images == c->illustrations));
     if (images > root->media[EMLIO_MEDIUM_IMAGE] && !are_secondary) {
-        *layout = choose_among_folders(listing, c);
+        *layout = choose_among_folders(outline, c);
         return EMLIO_OK;
     }
     *layout = EMLIO_LAYOUT_SHARDS;
@@ -286,34 +283,34 @@ static emlio_status choose_unaided(const emlio_outline *listing, census *c, emli
     if (c->shards || c->text_shard_bytes > all_media(c->bytes) ||
         (c->text_shard && no_media && !texts) || (all_media(c->media) == 0 && !texts))
         return EMLIO_OK;
-    emlio_status rc = probe_for_shards(listing, &c->shards, err);
+    emlio_status rc = probe_for_shards(outline, &c->shards, err);
     if (rc != EMLIO_OK || c->shards)
         return rc;
     bool classes = recordings(c->media) > 0 && all_media(root->media) == root->illustrations;
     *layout = classes ? EMLIO_LAYOUT_RECORDING_CLASSES : EMLIO_LAYOUT_FILES;
-    return c->media[EMLIO_MEDIUM_ARRAY] > samples && !texts ? check_arrays(listing, c, err)
+    return c->media[EMLIO_MEDIUM_ARRAY] > samples && !texts ? check_arrays(outline, c, err)
                                                             : EMLIO_OK;
 }
 
-emlio_status emlio_layout_choose(const emlio_outline *listing, emlio_layout *layout,
+emlio_status emlio_layout_choose(const emlio_outline *outline, emlio_layout *layout,
                                  emlio_error *err)
 {
-    census c = {0};
-    emlio_status rc = take_census(listing, &c, err);
+    media_census c = {0};
+    emlio_status rc = count_media(outline, &c, err);
     if (rc != EMLIO_OK)
         return rc;
-    check_versions(listing);
-    const emlio_container *chosen = listing->folder->settings->hints.container;
+    check_versions(outline);
+    const emlio_container *chosen = outline->folder->settings->hints.container;
     if (!chosen) {
-        rc = choose_unaided(listing, &c, layout, err);
+        rc = choose_by_content(outline, &c, layout, err);
         if (rc == EMLIO_OK && *layout != EMLIO_LAYOUT_SHARDS)
-            emlio_mask_names_check(listing);
-        else if (c.media[EMLIO_MEDIUM_IMAGE] > c.illustrations + MOST_STRAY_IMAGES)
-            refuse_images_and_shards(listing, &c);
+            emlio_mask_names_check(outline);
+        else if (c.media[EMLIO_MEDIUM_IMAGE] > c.illustrations + MAX_STRAY_IMAGES)
+            refuse_images_and_shards(outline, &c);
         return rc;
     }
     if (chosen->format->is_class)
-        *layout = has_folder_of_images(listing) || recordings(c.media) == 0
+        *layout = has_folder_of_images(outline) || recordings(c.media) == 0
                       ? EMLIO_LAYOUT_IMAGE_CLASSES
                       : EMLIO_LAYOUT_RECORDING_CLASSES;
     else
@@ -322,18 +319,18 @@ emlio_status emlio_layout_choose(const emlio_outline *listing, emlio_layout *lay
 }
 
 /* A few files named train.jpg or test.jpg mean nothing, so names count only if all have a split. */
-static void check_splits_of_files(const emlio_outline *listing)
+static void check_splits_of_files(const emlio_outline *outline)
 {
-    const emlio_tree *tree = &listing->branches->files;
-    emlio_findings *findings = emlio_outline_findings(listing);
+    const emlio_tree *tree = &outline->branches->files;
+    emlio_findings *findings = outline->findings;
     emlio_strvec folders = {0}, paths = {0};
     bool has_media = false, all_named = true;
-    for (size_t i = 0; i < listing->count; i++)
-        has_media |= all_media(listing->branches[i].media) > listing->branches[i].illustrations;
+    for (size_t i = 0; i < outline->count; i++)
+        has_media |= all_media(outline->branches[i].media) > outline->branches[i].illustrations;
     /* An odd step, so that it does not fall on sidecars alone. */
-    size_t count = emlio_tree_count(tree), step = count / FILES_SAMPLED | 1;
+    size_t count = tree->count, step = count / FILES_SAMPLED | 1;
     for (size_t i = 0; i < count; i += step) {
-        const emlio_tree_entry *file = &emlio_tree_entries(tree)[i];
+        const emlio_tree_entry *file = &tree->items[i];
         if (has_media ? file->medium == EMLIO_MEDIUM_NONE
                       : emlio_filename_is_metadata(emlio_text_basename(file->path)))
             continue;
@@ -342,26 +339,25 @@ static void check_splits_of_files(const emlio_outline *listing)
                             !emlio_strvec_take(&folders, strndup(file->path, file->folder_length));
     }
     emlio_splits_check(emlio_strvec_view(all_named ? &paths : &folders), false,
-                       listing->folder->path, listing->folder->settings, findings);
+                       outline->folder->path, outline->folder->settings, findings);
     emlio_strvec_free(&folders);
     emlio_strvec_free(&paths);
 }
 
-void emlio_layout_check_splits(const emlio_outline *listing, emlio_layout layout)
+void emlio_layout_check_splits(const emlio_outline *outline, emlio_layout layout)
 {
-    const emlio_folder *folder = listing->folder;
+    const emlio_folder *folder = outline->folder;
     if (emlio_source_names_classes(folder->settings) || folder->annotations)
         return;
     if (layout == EMLIO_LAYOUT_FILES) {
-        check_splits_of_files(listing);
+        check_splits_of_files(outline);
         return;
     }
     emlio_bytes room = {0};
-    emlio_names folders = emlio_outline_folders(listing, true, &room);
+    emlio_names folders = emlio_outline_folders(outline, true, &room);
     bool nested = true;
     for (size_t i = 0; i < folders.count; i++)
         nested &= strchr(folders.items[i], '/') != NULL;
-    emlio_splits_check(folders, nested, folder->path, folder->settings,
-                       emlio_outline_findings(listing));
+    emlio_splits_check(folders, nested, folder->path, folder->settings, outline->findings);
     emlio_bytes_free(&room);
 }

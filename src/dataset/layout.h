@@ -13,12 +13,12 @@ typedef enum emlio_layout {
 } emlio_layout;
 
 /* Before the walk: whether images in the folders would make it a class tree. */
-bool emlio_layout_expects_classes(const emlio_outline *listing);
+bool emlio_layout_expects_classes(const emlio_outline *outline);
 
-emlio_status emlio_layout_choose(const emlio_outline *listing, emlio_layout *layout,
+emlio_status emlio_layout_choose(const emlio_outline *outline, emlio_layout *layout,
                                  emlio_error *err);
 
-/* Refuses classes or files of several splits. For files, the listing must be flat. */
-void emlio_layout_check_splits(const emlio_outline *listing, emlio_layout layout);
+/* Refuses classes or files of several splits. For files, the outline must have been flattened. */
+void emlio_layout_check_splits(const emlio_outline *outline, emlio_layout layout);
 
 #endif

@@ -123,7 +123,7 @@ static bool look_paired(const char *image, const char *mask, emlio_span masks)
 }
 
 /* `masks` is a name within the path `mask`, and `image` is a file that may be a sample. */
-static bool is_partner(const emlio_outline *listing, const char *image, const char *mask,
+static bool is_partner(const emlio_outline *outline, const char *image, const char *mask,
                        emlio_span masks)
 {
     size_t parent = (size_t)((const char *)masks.data - mask);
@@ -142,10 +142,10 @@ static bool is_partner(const emlio_outline *listing, const char *image, const ch
         return names_masks((emlio_span){masks.data + name.size, masks.size - name.size});
     return names_masks(masks) && !names_images(masks) &&
            (names_images(name) ||
-            (listing->count <= FEW_FOLDERS + 1 && look_paired(image, mask, masks)));
+            (outline->count <= FEW_FOLDERS + 1 && look_paired(image, mask, masks)));
 }
 
-static void refuse(const emlio_outline *listing, const char *image, const char *mask)
+static void refuse(const emlio_outline *outline, const char *image, const char *mask)
 {
     /* The folders to name are those above what the two paths end with alike. */
     size_t images = (size_t)(emlio_text_basename(image) - image);
@@ -158,22 +158,22 @@ static void refuse(const emlio_outline *listing, const char *image, const char *
     }
     if (image == mask)
         images = masks = 0;
-    const char *root = listing->folder->path;
+    const char *root = outline->folder->path;
     int length = (int)emlio_text_path_length(root);
-    emlio_findings_refuse(emlio_outline_findings(listing), EMLIO_EINVAL,
-                          "%s holds masks, such as %s, which would be taken for samples: pair them "
-                          "with their images as in %.*s/%.*s#masks=%.*s/%.*s, or if they are "
-                          "samples add #format=%s",
-                          root, mask, length, root, (int)(images - (images > 0)), image, length,
-                          root, (int)(masks - (masks > 0)), mask,
-                          listing->count > 1 ? "folder" : "files");
+    emlio_outline_refuse(outline,
+                         "%s holds masks, such as %s, which would be taken for samples: pair them "
+                         "with their images as in %.*s/%.*s#masks=%.*s/%.*s, or if they are "
+                         "samples add #format=%s",
+                         root, mask, length, root, (int)(images - (images > 0)), image, length,
+                         root, (int)(masks - (masks > 0)), mask,
+                         outline->count > 1 ? "folder" : "files");
 }
 
-static const char *find_partner(const emlio_outline *listing, const char *mask, emlio_span masks)
+static const char *find_partner(const emlio_outline *outline, const char *mask, emlio_span masks)
 {
-    for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++)
+    for (const emlio_branch *b = outline->branches; b < outline->branches + outline->count; b++)
         for (size_t i = 0; i < b->firsts.count; i++)
-            if (is_partner(listing, b->firsts.items[i], mask, masks))
+            if (is_partner(outline, b->firsts.items[i], mask, masks))
                 return b->firsts.items[i];
     return NULL;
 }
@@ -189,12 +189,12 @@ static emlio_span find_folder_of_masks(const char *path)
     return (emlio_span){0};
 }
 
-void emlio_mask_names_check(const emlio_outline *listing)
+void emlio_mask_names_check(const emlio_outline *outline)
 {
     size_t compared = 0;
-    for (const emlio_branch *b = listing->branches; b < listing->branches + listing->count; b++) {
+    for (const emlio_branch *b = outline->branches; b < outline->branches + outline->count; b++) {
         if (b->mask) {
-            refuse(listing, b->mask, b->mask);
+            refuse(outline, b->mask, b->mask);
             return;
         }
         for (size_t i = 0; i < b->firsts.count && compared < FOLDERS_COMPARED; i++) {
@@ -203,9 +203,9 @@ void emlio_mask_names_check(const emlio_outline *listing)
             if (masks.size == 0 || !emlio_filename_is_image(mask))
                 continue;
             compared++;
-            const char *image = find_partner(listing, mask, masks);
+            const char *image = find_partner(outline, mask, masks);
             if (image) {
-                refuse(listing, image, mask);
+                refuse(outline, image, mask);
                 return;
             }
         }

@@ -15,6 +15,6 @@ size_t emlio_mask_names_base(const char *image);
 const char *emlio_mask_names_find(const emlio_tree_entry *files, size_t count);
 
 /* Refuses a folder whose masks would be taken for samples. */
-void emlio_mask_names_check(const emlio_outline *listing);
+void emlio_mask_names_check(const emlio_outline *outline);
 
 #endif

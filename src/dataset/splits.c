@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "base/vec.h"
 #include "format/filename.h"
 #include "format/name_words.h"
 
@@ -76,16 +77,18 @@ static split_kind kind_of_name(emlio_span name, uint64_t *others)
 }
 
 /* A name within a path that says its split. */
-typedef struct mention {
+typedef struct split_mention {
     uint64_t group; /* equal for names in one folder that are otherwise alike */
     split_kind kind;
     emlio_span path; /* up to the end of the name */
     size_t parent;
-} mention;
+} split_mention;
+
+typedef EMLIO_VEC(split_mention) mention_list;
 
 static int by_group(const void *left, const void *right)
 {
-    const mention *a = left, *b = right;
+    const split_mention *a = left, *b = right;
     if (a->group != b->group)
         return a->group < b->group ? -1 : 1;
     if (a->kind != b->kind)
@@ -94,35 +97,34 @@ static int by_group(const void *left, const void *right)
 }
 
 /* Gives the path's first mention, whose kind is NO_SPLIT if it has none. */
-static mention add_mentions(const char *path, emlio_bytes *mentions)
+static split_mention add_mentions(const char *path, mention_list *mentions)
 {
-    mention first = {0};
+    split_mention first = {0};
     emlio_span rest = emlio_span_of(path), name;
     while (emlio_path_next(&rest, &name)) {
         size_t parent = (size_t)((const char *)name.data - path);
         if (kind_of_name(name, NULL) == NO_SPLIT)
             continue;
-        mention m = {.group = emlio_hash_bytes(0, path, parent),
-                     .path = {(const uint8_t *)path, parent + name.size},
-                     .parent = parent};
+        split_mention m = {.group = emlio_hash_bytes(0, path, parent),
+                           .path = {(const uint8_t *)path, parent + name.size},
+                           .parent = parent};
         m.kind = kind_of_name(name, &m.group);
-        emlio_bytes_add(mentions, &m, sizeof m);
+        EMLIO_VEC_PUSH(mentions, m);
         first = first.kind == NO_SPLIT ? m : first;
     }
     return first;
 }
 
-static emlio_split_pair pair_of(const mention *a, const mention *b)
+static emlio_split_pair pair_of(const split_mention *a, const split_mention *b)
 {
     return (emlio_split_pair){a->path, b->path, a->parent};
 }
 
 /* Of several pairs, the one nearest the root. */
-static emlio_split_pair find_alike(mention *mentions, size_t count)
+static emlio_split_pair find_alike(split_mention *mentions, size_t count)
 {
     emlio_split_pair pair = {0};
-    if (count > 0)
-        qsort(mentions, count, sizeof *mentions, by_group);
+    emlio_sort(mentions, count, sizeof *mentions, by_group);
     for (size_t i = 1, first = 0; i < count; i++) {
         if (mentions[i].group != mentions[first].group)
             first = i;
@@ -135,19 +137,18 @@ static emlio_split_pair find_alike(mention *mentions, size_t count)
 
 emlio_split_pair emlio_splits_find(emlio_names paths, bool no_classes, emlio_findings *findings)
 {
-    emlio_bytes mentions = {0};
-    mention firsts[SPLIT_KINDS] = {0};
+    mention_list mentions = {0};
+    split_mention firsts[SPLIT_KINDS] = {0};
     bool all_named = no_classes;
     for (size_t i = paths.count; i-- > 0;) {
-        mention first = add_mentions(paths.items[i], &mentions);
+        split_mention first = add_mentions(paths.items[i], &mentions);
         firsts[first.kind] = first;
         all_named &= first.kind != NO_SPLIT;
     }
     findings->failed |= mentions.failed;
-    emlio_split_pair pair =
-        find_alike((mention *)(void *)mentions.data, mentions.size / sizeof(mention));
-    emlio_bytes_free(&mentions);
-    const mention *earlier = NULL;
+    emlio_split_pair pair = find_alike(mentions.items, mentions.count);
+    free(mentions.items);
+    const split_mention *earlier = NULL;
     for (split_kind kind = TRAIN; all_named && pair.first.size == 0 && kind < SPLIT_KINDS; kind++) {
         if (firsts[kind].kind != NO_SPLIT && earlier)
             pair = pair_of(earlier, &firsts[kind]);
@@ -215,21 +216,21 @@ static split_kind suggest(emlio_names paths, emlio_split_pair pair)
 }
 
 void emlio_splits_check(emlio_names paths, bool no_classes, const char *where,
-                        const emlio_source_options *settings, emlio_findings *findings)
+                        const emlio_source_options *options, emlio_findings *findings)
 {
-    if (settings->split && !emlio_source_one_split(settings))
+    if (options->split && !emlio_source_one_split(options))
         return;
     emlio_split_pair pair = emlio_splits_find(paths, no_classes, findings);
-    if (pair.first.size == 0 && no_classes && !settings->split)
+    if (pair.first.size == 0 && no_classes && !options->split)
         pair = find_rest(paths);
     if (pair.first.size == 0)
         return;
-    if (settings->split) {
+    if (options->split) {
         emlio_findings_refuse(
             findings, EMLIO_EINVAL,
             "the split %s of %s holds further splits, such as %.*s and %.*s: name "
             "the folder that they lie in",
-            settings->split, where, (int)pair.first.size, (const char *)pair.first.data,
+            options->split, where, (int)pair.first.size, (const char *)pair.first.data,
             (int)pair.second.size, (const char *)pair.second.data);
         return;
     }
@@ -240,8 +241,8 @@ void emlio_splits_check(emlio_names paths, bool no_classes, const char *where,
         "%s holds different splits, such as %.*s and %.*s: choose one with %s, or "
         "take them all with %s",
         where, (int)pair.first.size, (const char *)pair.first.data, (int)pair.second.size,
-        (const char *)pair.second.data, emlio_source_options_with(settings, one).text,
-        emlio_source_options_with(settings, "split=" EMLIO_ALL_SPLITS).text);
+        (const char *)pair.second.data, emlio_source_options_with(options, one).text,
+        emlio_source_options_with(options, "split=" EMLIO_ALL_SPLITS).text);
 }
 
 /* Whether `split` stands in the name with no letter or digit next to it. */

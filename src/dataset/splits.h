@@ -16,10 +16,10 @@ typedef struct emlio_split_pair {
  * and every path names a split. */
 emlio_split_pair emlio_splits_find(emlio_names paths, bool no_classes, emlio_findings *findings);
 
-/* Refuses paths of several splits, unless the settings take all. With `no_classes`, a path that
+/* Refuses paths of several splits, unless the options take all. With `no_classes`, a path that
  * names no split beside one that is held out counts too. `where` is their folder. */
 void emlio_splits_check(emlio_names paths, bool no_classes, const char *where,
-                        const emlio_source_options *settings, emlio_findings *findings);
+                        const emlio_source_options *options, emlio_findings *findings);
 
 /* The length of `path` up to the end of the name that puts it in that split, or 0 if none does. */
 size_t emlio_split_locate(const char *path, const char *split);

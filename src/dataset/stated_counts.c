@@ -124,8 +124,8 @@ static bool is_met(series_tally *t, const emlio_stated_count *count, emlio_findi
 
 void emlio_counts_check(const emlio_manifest *manifest, emlio_findings *findings)
 {
-    for (size_t c = 0; c < emlio_findings_unmet_count(findings); c++) {
-        const emlio_stated_count *count = &emlio_findings_unmet(findings)[c];
+    for (size_t c = 0; c < findings->unmet.count; c++) {
+        const emlio_stated_count *count = &findings->unmet.items[c];
         /* A series may also be spread over folders. */
         series_tally in_place = {0}, anywhere = {0};
         for (const emlio_shard *s = manifest->shards; s < manifest->shards + manifest->shard_count;

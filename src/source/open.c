@@ -125,8 +125,8 @@ static void add_to_verdict(const emlio_findings *findings, bool with_counts,
 {
     for (size_t i = 0; i < findings->refusals.count; i++)
         emlio_findings_refuse(verdict, findings->refusal_status, "%s", findings->refusals.items[i]);
-    for (size_t i = 0; with_counts && i < emlio_findings_unmet_count(findings); i++)
-        emlio_findings_add_unmet(verdict, &emlio_findings_unmet(findings)[i]);
+    for (size_t i = 0; with_counts && i < findings->unmet.count; i++)
+        emlio_findings_add_unmet(verdict, &findings->unmet.items[i]);
 }
 
 emlio_status emlio_source_open(emlio_names names, const emlio_source_settings *settings,

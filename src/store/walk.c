@@ -26,7 +26,7 @@ typedef struct folder_visit {
     walk_state *state;
     const emlio_walk_folder *folder;
     emlio_parallel *run;
-    size_t entries;
+    size_t entries, name_start;
     emlio_bytes path; /* of the entry */
 } folder_visit;
 
@@ -60,10 +60,7 @@ static emlio_status visit_entry(void *context, const char *name, const emlio_sta
 {
     folder_visit *v = context;
     walk_state *w = v->state;
-    const char *parent = v->folder->path;
-    v->path.size = 0;
-    emlio_bytes_add_text(&v->path, parent);
-    emlio_bytes_add_text(&v->path, *emlio_text_basename(parent) ? "/" : "");
+    v->path.size = v->name_start;
     emlio_bytes_add_text(&v->path, name);
     if (v->path.failed)
         return emlio_fail_memory(err);
@@ -95,6 +92,9 @@ static emlio_status list_folder(emlio_parallel *run, void *context, size_t numbe
     if (!path)
         return emlio_fail_memory(err);
     folder_visit visit = {.state = w, .folder = folder, .run = run};
+    emlio_bytes_add_text(&visit.path, folder->path);
+    emlio_bytes_add_text(&visit.path, *emlio_text_basename(folder->path) ? "/" : "");
+    visit.name_start = visit.path.size;
     emlio_status rc;
     if (folder->depth > EMLIO_MAX_WALK_DEPTH)
         rc = emlio_fail(err, EMLIO_ESOURCE,

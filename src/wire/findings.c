@@ -40,9 +40,9 @@ void emlio_map_put_findings(emlio_map_writer *map, const emlio_findings *finding
                         emlio_span_of(findings->label_doubt ? findings->label_doubt : ""));
     emlio_map_put_names(map, "stated_classes", emlio_strvec_view(&findings->stated_classes));
     msgpack_packer *packer = emlio_map_key(map, "unmet");
-    msgpack_pack_array(packer, emlio_findings_unmet_count(findings));
-    for (size_t i = 0; i < emlio_findings_unmet_count(findings); i++) {
-        const emlio_stated_count *count = &emlio_findings_unmet(findings)[i];
+    msgpack_pack_array(packer, findings->unmet.count);
+    for (size_t i = 0; i < findings->unmet.count; i++) {
+        const emlio_stated_count *count = &findings->unmet.items[i];
         msgpack_pack_array(packer, COUNT_COLUMNS);
         pack_text(packer, count->prefix);
         msgpack_pack_uint64(packer, count->shards);
