@@ -327,9 +327,12 @@ static emlio_status bind_tokens(emlio_bound_field *field, emlio_error *err)
                           "Tokens() needs windows of one length, not of %" PRIu64 " and %" PRIu64,
                           shortest, longest);
     array_field *self = (array_field *)field;
-    *self = (array_field){
-        *field,          EMLIO_INT64, .has_shape = true, .ndim = 1, .shape = {(int64_t)longest},
-        .count = longest};
+    *self = (array_field){.base = *field,
+                          .dtype = EMLIO_INT64,
+                          .has_shape = true,
+                          .ndim = 1,
+                          .shape = {(int64_t)longest},
+                          .count = longest};
     choose_column(self);
     return EMLIO_OK;
 }

@@ -58,24 +58,24 @@ void emlio_assembler_free(emlio_assembler *self)
 static void name_sample(const emlio_sample_ctx *ctx, emlio_span key, emlio_error *err)
 {
     const emlio_shard *shard = ctx->shard;
-    const emlio_sample *item = ctx->sample;
+    const emlio_sample *sample = ctx->sample;
     const char *slash = *shard->root && *emlio_text_basename(shard->root) ? "/" : "";
-    uint64_t sample = shard->first + item->record;
+    uint64_t number = shard->first + sample->record;
     int length = (int)key.size;
     if (shard->format->file_per_sample)
         emlio_error_prefix(err, "%s%s%.*s: sample %" PRIu64 " at offset 0", shard->root, slash,
-                           length, (const char *)key.data, sample);
+                           length, (const char *)key.data, number);
     else if (shard->encoding->has_members)
         emlio_error_prefix(err, "%s%s%s: sample %" PRIu64 " (%.*s) at offset %" PRIu64, shard->root,
-                           slash, shard->name, sample, length, (const char *)key.data,
-                           item->offset);
+                           slash, shard->name, number, length, (const char *)key.data,
+                           sample->offset);
     else if (shard->encoding->is_json)
         emlio_error_prefix(err, "%s%s%s: sample %" PRIu64 " at line %" PRIu64, shard->root, slash,
-                           shard->name, sample, item->offset);
+                           shard->name, number, sample->offset);
     else
         emlio_error_prefix(err, "%s%s%s: sample %" PRIu64 " (%s %" PRIu32 ") at offset %" PRIu64,
-                           shard->root, slash, shard->name, sample, shard->encoding->unit,
-                           item->record, item->offset);
+                           shard->root, slash, shard->name, number, shard->encoding->unit,
+                           sample->record, sample->offset);
 }
 
 static emlio_status fail_damaged(const emlio_sample_ctx *ctx, emlio_error *err)

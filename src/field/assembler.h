@@ -1,5 +1,4 @@
-/* Samples in, tensors out. An assembler belongs to one worker thread, and runs a schema's fields.
- */
+/* Samples in, tensors out. An assembler runs a schema's fields on one worker thread. */
 #ifndef EMLIO_FIELD_ASSEMBLER_H
 #define EMLIO_FIELD_ASSEMBLER_H
 

@@ -1,6 +1,5 @@
-/* Replaces libjpeg's Huffman decoder, and is faster. At anything that it does not
- * like, the library's own decoder catches up and takes over, so every verdict stays the library's.
- */
+/* Replaces libjpeg's Huffman decoder, and is faster. At anything unusual, the library's own
+ * decoder catches up and takes over, so the library still decides what is an error. */
 #ifndef EMLIO_IMAGE_JPEG_ENTROPY_H
 #define EMLIO_IMAGE_JPEG_ENTROPY_H
 

@@ -61,8 +61,7 @@ uint64_t emlio_batch_job_weigh(const emlio_batch_job *job);
 emlio_status emlio_batch_job_build(emlio_batch_job *job, emlio_assembler *assembler,
                                    emlio_error *err);
 
-/* Once all have returned from that: runs the batch stage, or else prepares a round of substitutes.
- */
+/* Once all have returned: runs the batch stage, or else prepares a round of substitutes. */
 emlio_status emlio_batch_job_end_round(emlio_batch_job *job, emlio_assembler *assembler,
                                        emlio_error *err);
 

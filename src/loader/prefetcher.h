@@ -1,5 +1,5 @@
-/* Keeps the pipeline filled from a place in the plan onwards, as far as the
- * byte budget reaches, into the next epoch but no further. One thread, except for the report. */
+/* Keeps the pipeline filled from a place in the plan onwards, as far as the byte budget reaches,
+ * into the next epoch but no further. One thread, except for the report. */
 #ifndef EMLIO_LOADER_PREFETCHER_H
 #define EMLIO_LOADER_PREFETCHER_H
 

@@ -92,8 +92,7 @@ static emlio_status take_peers(emlio_rank_cache *c, const emlio_cache_options *o
                               "other machines could read the cache: give the ranks a secret or a "
                               "token, or set $EMLIO_TOKEN");
     }
-    /* On loopback it is enough that only those who can open the dataset know its snapshot number.
-     */
+    /* On loopback the snapshot number will do: only those who can open the dataset know it. */
     const emlio_manifest *manifest = c->setup->source->manifest;
     c->secret = *secret ? strndup(secret, strcspn(secret, "\r\n"))
                         : emlio_text_format("%016" PRIx64, emlio_mix(manifest->snapshot));

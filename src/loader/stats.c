@@ -107,8 +107,7 @@ static json_t *energy_json(const emlio_stats *stats, const emlio_stats_inputs *i
 {
     emlio_cpu_energy trainer = stats->trainer, daemons = in->health.bill, storage = {0};
     charge(stats, &trainer);
-    /* Loaders that share the dataset divide its daemons' energy by the samples that each fetched.
-     */
+    /* Loaders that share the dataset divide its daemons' energy by the samples each fetched. */
     double fetched = (double)in->pipeline.samples_received;
     uint64_t all = in->health.samples - stats->samples_before;
     emlio_cpu_energy_add(&daemons, &stats->storage_before, -1);
