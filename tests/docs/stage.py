@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,9 @@ TOKEN = "5c1f0e7ab2d94c38a6e1f7d04b92c3aa"
 def write_data(data):
     for name in "train", "val", "all", "part", "part0":
         write_pictures(data / name, classes=2, each=2)
+    with zipfile.ZipFile(data / "pets.zip", "w") as archive:
+        for path in [*data.glob("train/*/*"), *data.glob("val/*/*")]:
+            archive.write(path, path.relative_to(data))
     write_pictures(data / "part1", classes=2, each=3)
     for number in range(2):
         records = [{"image/encoded": picture(i), "image/class/label": i} for i in range(3)]
