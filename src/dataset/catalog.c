@@ -1,22 +1,30 @@
 #include "dataset/catalog.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
 #include "base/files.h"
-#include "base/hash.h"
-#include "base/limits.h"
 #include "base/text.h"
 #include "dataset/decompressed_copy.h"
 #include "dataset/index_file.h"
 #include "dataset/shard_candidates.h"
 #include "dataset/stated_counts.h"
 
+typedef struct catalog_builder {
+    emlio_catalog *catalog;
+    const emlio_catalog_setup *setup;
+    const emlio_catalog *previous;
+    emlio_pattern *patterns; /* one for each source */
+    size_t count;
+    emlio_indexer indexer;
+} catalog_builder;
+
 static bool same_file(const emlio_shard_file *a, const emlio_shard_file *b)
 {
     return a->stat.stamp == b->stat.stamp && a->stat.identity == b->stat.identity &&
-           emlio_hints_equal(&a->hints, &b->hints) && a->any_format == b->any_format &&
-           a->source == b->source && strcmp(a->path, b->path) == 0 && strcmp(a->name, b->name) == 0;
+           a->hints.container == b->hints.container && a->hints.dtype == b->hints.dtype &&
+           memcmp(&a->hints.windows, &b->hints.windows, sizeof a->hints.windows) == 0 &&
+           a->any_format == b->any_format && a->source == b->source &&
+           strcmp(a->path, b->path) == 0 && strcmp(a->name, b->name) == 0;
 }
 
 /* Both lists are in the same order, so one pass finds nearly all that they share. A file that it
@@ -37,19 +45,6 @@ static void share_files(emlio_shard_files *files, const emlio_shard_files *previ
             break;
         }
     }
-}
-
-static emlio_status index_files(emlio_shard_files *files, const emlio_catalog *previous,
-                                emlio_indexer *indexer, emlio_error *err)
-{
-    if (previous)
-        share_files(files, &previous->files);
-    emlio_status rc = emlio_indexer_run(indexer, files, err);
-    if (rc != EMLIO_OK || !emlio_candidates_widen(files))
-        return rc;
-    if (previous)
-        share_files(files, &previous->files);
-    return emlio_indexer_run(indexer, files, err);
 }
 
 static emlio_status admit(emlio_manifest *manifest, const emlio_shard_file *file, emlio_error *err)
@@ -116,63 +111,74 @@ static bool any_counted(const emlio_shard_files *files)
     return false;
 }
 
-static emlio_status check_findings(const emlio_catalog *catalog, const emlio_catalog_setup *setup,
-                                   emlio_error *err)
+/* Finds the files that may be shards, and indexes them. */
+static emlio_status find_files(catalog_builder *b, emlio_error *err)
 {
-    return setup->explain ? EMLIO_OK : emlio_findings_check(&catalog->manifest.findings, err);
+    const emlio_catalog_setup *setup = b->setup;
+    emlio_manifest *manifest = &b->catalog->manifest;
+    emlio_shard_files *files = &b->catalog->files;
+    emlio_status rc = emlio_discover(b->patterns, b->count, &b->indexer, files, manifest, err);
+    if (rc == EMLIO_OK && !setup->explain) {
+        emlio_candidates_check_splits(files, b->patterns, &manifest->findings);
+        rc = emlio_findings_check(&manifest->findings, err);
+    }
+    if (rc == EMLIO_OK && setup->import)
+        rc = emlio_index_archive_import(setup->import, b->indexer.folder, files, manifest, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    b->indexer.salvage = setup->salvage || any_counted(files);
+    do {
+        if (b->previous)
+            share_files(files, &b->previous->files);
+        rc = emlio_indexer_run(&b->indexer, files, err);
+    } while (rc == EMLIO_OK && emlio_candidates_widen(files));
+    emlio_indexer_report(&b->indexer, manifest);
+    return rc;
 }
 
-static emlio_status fill(emlio_catalog *catalog, emlio_pattern *patterns, size_t count,
-                         const emlio_catalog_setup *setup, const emlio_catalog *previous,
-                         emlio_indexer *indexer, emlio_error *err)
+/* Makes the manifest of those that are. */
+static emlio_status take_shards(catalog_builder *b, emlio_error *err)
 {
-    emlio_manifest *manifest = &catalog->manifest;
-    emlio_shard_files *files = &catalog->files;
-    emlio_status rc = setup->export ? emlio_index_archive_check_path(setup->export, err) : EMLIO_OK;
-    if (rc == EMLIO_OK)
-        rc = emlio_discover(patterns, count, indexer, files, manifest, err);
+    const emlio_catalog_setup *setup = b->setup;
+    emlio_manifest *manifest = &b->catalog->manifest;
+    emlio_shard_files *files = &b->catalog->files;
+    emlio_status rc = emlio_candidates_choose(files, b->patterns, setup->salvage, b->indexer.watch,
+                                              manifest, err);
     if (rc == EMLIO_OK && !setup->explain)
-        emlio_candidates_check_splits(files, patterns, &manifest->findings);
-    if (rc == EMLIO_OK)
-        rc = check_findings(catalog, setup, err);
-    if (rc == EMLIO_OK && setup->import)
-        rc = emlio_index_archive_import(setup->import, indexer->folder, files, manifest, err);
-    indexer->salvage = setup->salvage || any_counted(files);
-    if (rc == EMLIO_OK)
-        rc = index_files(files, previous, indexer, err);
-    emlio_indexer_report(indexer, manifest);
-    if (rc == EMLIO_OK)
-        rc =
-            emlio_candidates_choose(files, patterns, setup->salvage, indexer->watch, manifest, err);
-    if (rc == EMLIO_OK)
-        rc = check_findings(catalog, setup, err);
+        rc = emlio_findings_check(&manifest->findings, err);
     for (size_t i = 0; i < files->count && rc == EMLIO_OK; i++)
         rc = admit(manifest, files->items[i], err);
-    if (rc == EMLIO_OK && setup->salvage)
+    if (rc != EMLIO_OK)
+        return rc;
+    if (setup->salvage)
         list_unmet_as_broken(manifest);
-    if (rc == EMLIO_OK && emlio_manifest_is_empty(manifest))
-        rc = refuse_empty(manifest, patterns, err);
-    return rc == EMLIO_OK && setup->export ? emlio_index_archive_export(files, setup->export, err)
-                                           : rc;
+    if (emlio_manifest_is_empty(manifest))
+        return refuse_empty(manifest, b->patterns, err);
+    if (setup->export)
+        rc = emlio_index_archive_export(files, setup->export, err);
+    return rc == EMLIO_OK ? emlio_manifest_finish(manifest, err) : rc;
 }
 
-static emlio_status locate_and_fill(emlio_catalog *catalog, emlio_names sources,
-                                    const emlio_catalog_setup *setup, const emlio_catalog *previous,
-                                    emlio_indexer *indexer, emlio_error *err)
+static emlio_status build(catalog_builder *b, emlio_names sources, emlio_error *err)
 {
-    emlio_pattern *patterns = calloc(sources.count + 1, sizeof *patterns);
-    if (!patterns)
+    const emlio_catalog_setup *setup = b->setup;
+    /* The path is made absolute, so that a later chdir does no harm. */
+    char *folder = emlio_index_dir(setup->index_dir);
+    b->catalog->index_dir = folder ? emlio_absolute_path(&emlio_file_store, folder, "") : NULL;
+    bool starved = !b->catalog->index_dir && errno == ENOMEM;
+    free(folder);
+    if (starved)
         return emlio_fail_memory(err);
+    b->indexer.folder = b->catalog->index_dir;
     emlio_status rc = EMLIO_OK;
-    for (size_t i = 0; i < sources.count && rc == EMLIO_OK; i++)
-        rc = emlio_pattern_expand(sources.items[i], indexer->front, indexer->timeout,
-                                  indexer->watch, &patterns[i], err);
+    for (; b->count < sources.count && rc == EMLIO_OK; b->count++)
+        rc = emlio_pattern_expand(sources.items[b->count], setup->front, setup->timeout,
+                                  b->indexer.watch, &b->patterns[b->count], err);
+    if (rc == EMLIO_OK && setup->export)
+        rc = emlio_index_archive_check_path(setup->export, err);
     if (rc == EMLIO_OK)
-        rc = fill(catalog, patterns, sources.count, setup, previous, indexer, err);
-    for (size_t i = 0; i < sources.count; i++)
-        emlio_pattern_free(&patterns[i]);
-    free(patterns);
-    return rc;
+        rc = find_files(b, err);
+    return rc == EMLIO_OK ? take_shards(b, err) : rc;
 }
 
 emlio_status emlio_catalog_open(emlio_names sources, const emlio_catalog_setup *setup,
@@ -181,28 +187,21 @@ emlio_status emlio_catalog_open(emlio_names sources, const emlio_catalog_setup *
 {
     if (emlio_limits_load(err) != EMLIO_OK)
         return EMLIO_EINVAL;
-    emlio_catalog *catalog = calloc(1, sizeof *catalog);
-    if (!catalog)
-        return emlio_fail_memory(err);
-    emlio_indexer indexer = {emlio_index_dir(setup->index_dir), setup->timeout, .watch = watch,
-                             .front = setup->front};
-    emlio_status rc = !indexer.folder && errno == ENOMEM
-                          ? emlio_fail_memory(err)
-                          : locate_and_fill(catalog, sources, setup, previous, &indexer, err);
-    if (rc == EMLIO_OK && indexer.folder) {
-        catalog->index_dir = emlio_absolute_path(&emlio_file_store, indexer.folder, "");
-        if (!catalog->index_dir && errno == ENOMEM)
-            rc = emlio_fail_memory(err);
-    }
-    free(indexer.folder);
+    catalog_builder b = {
+        .catalog = calloc(1, sizeof *b.catalog),
+        .setup = setup,
+        .previous = previous,
+        .patterns = calloc(sources.count + 1, sizeof *b.patterns),
+        .indexer = {.timeout = setup->timeout, .watch = watch, .front = setup->front}};
+    emlio_status rc = b.catalog && b.patterns ? build(&b, sources, err) : emlio_fail_memory(err);
+    for (size_t i = 0; i < b.count; i++)
+        emlio_pattern_free(&b.patterns[i]);
+    free(b.patterns);
     if (rc == EMLIO_OK)
-        rc = emlio_manifest_finish(&catalog->manifest, err);
-    if (rc != EMLIO_OK) {
-        emlio_catalog_free(catalog);
-        return rc;
-    }
-    *out = catalog;
-    return EMLIO_OK;
+        *out = b.catalog;
+    else
+        emlio_catalog_free(b.catalog);
+    return rc;
 }
 
 /* Metadata may have changed while the shards have not. */

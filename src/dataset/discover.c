@@ -66,7 +66,7 @@ static emlio_status index_annotations(const discovery *d, const char *source,
         return rc == EMLIO_OK ? emlio_fail_memory(err) : rc;
     file->hints.container = &emlio_container_coco;
     file->named = true;
-    rc = emlio_indexer_run(d->indexer, &(emlio_shard_files){out, 1, 1}, err);
+    rc = emlio_indexer_run(d->indexer, &(emlio_shard_files){out, .count = 1}, err);
     if (rc == EMLIO_OK && !emlio_is_shard(file))
         return emlio_fail(err, EMLIO_ESOURCE, "%s is %s", file->path, file->what.text);
     return rc;

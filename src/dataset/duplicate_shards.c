@@ -1,15 +1,15 @@
 #include "dataset/duplicate_shards.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/text.h"
 #include "format/filename.h"
 
 typedef struct marked_name {
+    const emlio_shard_file *file;
+    bool *taken;
     char *original; /* its name without the marks of a copy */
     emlio_copy_mark mark;
-    size_t number;
 } marked_name;
 
 static int by_original(const void *left, const void *right)
@@ -18,9 +18,7 @@ static int by_original(const void *left, const void *right)
     int order = strcmp(a->original, b->original);
     if (order != 0)
         return order;
-    if (a->mark != b->mark)
-        return a->mark < b->mark ? -1 : 1;
-    return a->number < b->number ? -1 : 1;
+    return a->mark != b->mark ? EMLIO_COMPARE(a->mark, b->mark) : EMLIO_COMPARE(a->taken, b->taken);
 }
 
 static void ignore_copy(const emlio_shard_file *file, const emlio_shard_file *original,
@@ -32,10 +30,9 @@ static void ignore_copy(const emlio_shard_file *file, const emlio_shard_file *or
 }
 
 /* `first` is the least marked of those with this one's original. Whether this one is taken. */
-static bool is_kept(const emlio_shard_files *files, const marked_name *first, const marked_name *c,
-                    emlio_findings *findings)
+static bool is_kept(const marked_name *first, const marked_name *c, emlio_findings *findings)
 {
-    const emlio_shard_file *kept = files->items[first->number], *file = files->items[c->number];
+    const emlio_shard_file *kept = first->file, *file = c->file;
     bool has_original = first->mark == EMLIO_COPY_NONE;
     bool equal = c != first && file->index.fingerprint == kept->index.fingerprint &&
                  file->index.container == kept->index.container;
@@ -63,61 +60,50 @@ static bool is_kept(const emlio_shard_files *files, const marked_name *first, co
 
 static int by_identity(const void *left, const void *right)
 {
-    const emlio_shard_file *a = **(emlio_shard_file * *const *)left,
-                           *b = **(emlio_shard_file * *const *)right;
+    const emlio_shard_file *a = ((const marked_name *)left)->file,
+                           *b = ((const marked_name *)right)->file;
     if (a->stat.identity != b->stat.identity)
-        return a->stat.identity < b->stat.identity ? -1 : 1;
+        return EMLIO_COMPARE(a->stat.identity, b->stat.identity);
     int order = strcmp(emlio_text_basename(a->name), emlio_text_basename(b->name));
     return order ? order : strcmp(a->name, b->name);
-}
-
-/* One file under one name in two folders, as a link such as latest -> v1 makes it. */
-static void leave_out_links(const emlio_shard_files *files, bool *taken, emlio_findings *findings)
-{
-    emlio_shard_file ***all = calloc(files->count + 1, sizeof *all);
-    size_t count = 0;
-    findings->failed |= !all;
-    for (size_t i = 0; all && i < files->count; i++)
-        if (taken[i] && !files->items[i]->named && files->items[i]->stat.identity &&
-            files->items[i]->stat.kind == EMLIO_ENTRY_FILE)
-            all[count++] = &files->items[i];
-    if (count > 0)
-        qsort(all, count, sizeof *all, by_identity);
-    for (size_t i = 1; i < count; i++) {
-        const emlio_shard_file *before = *all[i - 1], *file = *all[i];
-        if (before->stat.identity == file->stat.identity &&
-            strcmp(emlio_text_basename(before->name), emlio_text_basename(file->name)) == 0) {
-            ignore_copy(file, before, findings);
-            taken[all[i] - files->items] = false;
-        }
-    }
-    free(all);
 }
 
 void emlio_duplicates_leave_out(const emlio_shard_files *files, bool *taken,
                                 emlio_findings *findings)
 {
-    leave_out_links(files, taken, findings);
-    marked_name *all = calloc(files->count + 1, sizeof *all);
-    size_t count = 0;
-    findings->failed |= !all;
-    for (size_t i = 0; all && i < files->count; i++) {
+    EMLIO_VEC(marked_name) all = {0};
+    for (size_t i = 0; i < files->count; i++) {
         if (!taken[i] || emlio_shard_format(files->items[i])->file_per_sample)
             continue;
         char *name = strdup(files->items[i]->name);
-        findings->failed |= !name;
-        if (name)
-            all[count++] = (marked_name){name, emlio_filename_unmark(name), i};
+        if (!name || !EMLIO_VEC_PUSH(&all, (marked_name){files->items[i], &taken[i], name,
+                                                         emlio_filename_unmark(name)})) {
+            findings->failed = true;
+            free(name);
+        }
     }
-    if (count > 0)
-        qsort(all, count, sizeof *all, by_original);
-    for (size_t i = 0, first = 0; i < count; i++) {
-        if (strcmp(all[i].original, all[first].original) != 0)
-            first = i;
-        if (all[i].mark != EMLIO_COPY_NONE)
-            taken[all[i].number] = is_kept(files, &all[first], &all[i], findings);
+    /* One file under one name in two folders, as a link such as latest -> v1 makes it. */
+    EMLIO_VEC_SORT(&all, by_identity);
+    const emlio_shard_file *before = NULL;
+    EMLIO_VEC_EACH (c, &all) {
+        if (c->file->named || !c->file->stat.identity)
+            continue;
+        if (before && before->stat.identity == c->file->stat.identity &&
+            strcmp(emlio_text_basename(before->name), emlio_text_basename(c->file->name)) == 0) {
+            ignore_copy(c->file, before, findings);
+            *c->taken = false;
+        }
+        before = c->file;
     }
-    for (size_t i = 0; i < count; i++)
-        free(all[i].original);
-    free(all);
+    EMLIO_VEC_SORT(&all, by_original);
+    const marked_name *first = NULL;
+    EMLIO_VEC_EACH (c, &all) {
+        if (*c->taken && (!first || strcmp(c->original, first->original) != 0))
+            first = c;
+        if (*c->taken && c->mark != EMLIO_COPY_NONE)
+            *c->taken = is_kept(first, c, findings);
+    }
+    EMLIO_VEC_EACH (c, &all)
+        free(c->original);
+    free(all.items);
 }

@@ -73,8 +73,7 @@ static bool is_data(const char *name)
     static const char *const tables[] = {".parquet", ".arrow", ".npz", ".h5", ".hdf5", NULL};
     return emlio_filename_medium(name) != EMLIO_MEDIUM_NONE || emlio_filename_is_tokens(name) ||
            emlio_filename_is_jsonl(name) || emlio_filename_is_shard(name) ||
-           emlio_text_ends_any(name, tables) ||
-           emlio_filename_is_compressed(name, (const char *const[]){".json", NULL});
+           emlio_text_ends_any(name, tables) || emlio_filename_is_compressed(name, ".json");
 }
 
 /* Of the files that commonly lie beside data, programs and logs are not about the data. */

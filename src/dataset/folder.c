@@ -334,8 +334,8 @@ emlio_status emlio_folder_discover(const emlio_folder *folder, emlio_shard_files
     }
     if (split && rc == EMLIO_OK && shards->count > first)
         rc = add_missing_classes(
-            &outline, split, (emlio_shard_files){shards->items + first, shards->count - first, 0},
-            err);
+            &outline, split,
+            (emlio_shard_files){shards->items + first, .count = shards->count - first}, err);
     emlio_outline_free(&outline);
     return rc;
 }

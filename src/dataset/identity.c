@@ -167,20 +167,19 @@ static emlio_status learn_file(emlio_parallel *run, void *context, size_t number
 emlio_status emlio_identity_learn(const emlio_manifest *manifest, bool all,
                                   const emlio_watch *watch, emlio_error *err)
 {
-    emlio_bytes files = {0};
+    emlio_shard_files files = {0};
     uint64_t last = last_chosen(manifest);
     for (size_t i = 0; i < manifest->shard_count; i++) {
         const emlio_shard *shard = &manifest->shards[i];
         if (shard->file && emlio_shard_needs_identity(shard) &&
             !atomic_load(&shard->file->sampled) &&
             (rank_of(shard) <= last || (all && emlio_shard_is_local(shard->file))))
-            emlio_bytes_add(&files, &shard->file, sizeof(emlio_shard_file *));
+            EMLIO_VEC_PUSH(&files, shard->file);
     }
     emlio_status rc = files.failed ? emlio_fail_memory(err)
-                                   : emlio_parallel_for(learn_file, files.data,
-                                                        files.size / sizeof(emlio_shard_file *),
+                                   : emlio_parallel_for(learn_file, files.items, files.count,
                                                         "sampling", watch, err);
-    emlio_bytes_free(&files);
+    free(files.items);
     return rc;
 }
 

@@ -205,8 +205,7 @@ typedef struct keyed_shard {
 
 static int by_key(const void *left, const void *right)
 {
-    uint64_t a = ((const keyed_shard *)left)->key, b = ((const keyed_shard *)right)->key;
-    return (a > b) - (a < b);
+    return EMLIO_COMPARE(((const keyed_shard *)left)->key, ((const keyed_shard *)right)->key);
 }
 
 /* Sorted. Different files with one key cannot be told apart, so they are left without a shard. */

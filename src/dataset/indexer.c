@@ -218,7 +218,7 @@ static uint64_t count_changed(const emlio_index *earlier, const emlio_index *lat
 }
 
 /* Only the index has the CRCs of lines. One that is built again because of a chmod must not take
- * rot for the truth. */
+ * bit rot for the truth. */
 static void keep_earlier_crcs(const char *index_dir, emlio_shard_file *file)
 {
     emlio_index earlier;
@@ -283,8 +283,9 @@ static emlio_status index_file(emlio_parallel *run, void *context, size_t number
         emlio_shard_format(file)->has_crcs ||
         (emlio_shard_format(file)->file_per_sample && file->stat.kind == EMLIO_ENTRY_FILE))
         return rc;
-    if (!file->index_dir &&
-        !(file->index_dir = emlio_absolute_path(&emlio_file_store, indexer->folder, "")))
+    if (!file->index_dir)
+        file->index_dir = strdup(indexer->folder);
+    if (!file->index_dir)
         return emlio_fail_memory(err);
     return emlio_checksums_load(file, fresh, emlio_parallel_watch(run), err);
 }

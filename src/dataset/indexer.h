@@ -10,8 +10,8 @@
 
 /* Fill in the first five members and leave the rest zero. */
 typedef struct emlio_indexer {
-    char *folder;    /* the index folder, or NULL */
-    int64_t timeout; /* of remote stores */
+    const char *folder; /* the index folder, or NULL */
+    int64_t timeout;    /* of remote stores */
     const emlio_watch *watch;
     bool salvage;                      /* a damaged file gets a `fault`, and the work goes on */
     const emlio_store_registry *front; /* or NULL */

@@ -33,9 +33,8 @@ typedef struct media_census {
 
 static bool is_text_shard(const char *name)
 {
-    static const char *const json[] = {".json", NULL};
     return emlio_filename_is_jsonl(name) || emlio_filename_is_tokens(name) ||
-           emlio_filename_is_compressed(name, json);
+           emlio_filename_is_compressed(name, ".json");
 }
 
 static void count_other(const emlio_tree_entry *file, media_census *c)

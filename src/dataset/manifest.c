@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "base/vec.h"
 #include "format/packed.h"
 
 enum {
@@ -56,14 +56,9 @@ bool emlio_shard_cut(emlio_shard *shard, emlio_windows chosen)
 emlio_status emlio_manifest_add(emlio_manifest *manifest, const emlio_shard *shard,
                                 emlio_error *err)
 {
-    if (manifest->shard_count == manifest->shard_capacity) {
-        size_t capacity = 2 * manifest->shard_capacity + 16;
-        emlio_shard *shards = realloc(manifest->shards, capacity * sizeof *shards);
-        if (!shards)
-            return emlio_fail_memory(err);
-        manifest->shards = shards;
-        manifest->shard_capacity = capacity;
-    }
+    if (!emlio_vec_grow(&manifest->shards, manifest->shard_count, &manifest->shard_capacity,
+                        sizeof *shard, &(bool){false}))
+        return emlio_fail_memory(err);
     emlio_shard copy = *shard;
     copy.encoding = copy.format->encoding;
     if (windows_cross_rows(&copy.tokens))

@@ -42,7 +42,8 @@ static group group_at(const emlio_shard_files *files, size_t first, const emlio_
             strcmp(file->root, leader->root) != 0)
             break;
     }
-    return (group){{files->items + first, end - first, 0}, .pattern = &patterns[leader->source]};
+    return (group){{files->items + first, .count = end - first},
+                   .pattern = &patterns[leader->source]};
 }
 
 static const char *folder_of(const group *g)
@@ -64,17 +65,17 @@ static bool is_likely_shard(const emlio_shard_file *file)
 
 static void check_splits(const group *g, emlio_findings *findings)
 {
-    emlio_bytes names = {0};
+    EMLIO_VEC(const char *) names = {0};
     for (size_t i = 0; i < g->files.count; i++) {
         const emlio_shard_file *file = g->files.items[i];
         if (!file->named && !(emlio_is_shard(file) && emlio_shard_format(file)->file_per_sample) &&
             (g->taken ? g->taken[i] : is_likely_shard(file)))
-            emlio_bytes_add(&names, &file->name, sizeof(char *));
+            EMLIO_VEC_PUSH(&names, file->name);
     }
     findings->failed |= names.failed;
-    emlio_splits_check((emlio_names){names.size / sizeof(char *), (void *)names.data}, true,
-                       folder_of(g), &g->pattern->settings, findings);
-    emlio_bytes_free(&names);
+    emlio_splits_check((emlio_names){names.count, names.items}, true, folder_of(g),
+                       &g->pattern->settings, findings);
+    free(names.items);
 }
 
 void emlio_candidates_check_splits(const emlio_shard_files *files, const emlio_pattern *patterns,
@@ -109,7 +110,7 @@ bool emlio_candidates_widen(emlio_shard_files *files)
             own_shards |= has_metadata(files->items[end]);
         for (size_t i = first; i < end; i++) {
             emlio_shard_file *file = files->items[i];
-            if (file->skipped && !(file->named ? any_shards : own_shards))
+            if (file->skipped && !file->any_format && !(file->named ? any_shards : own_shards))
                 widened = file->any_format = true;
         }
     }
@@ -222,22 +223,22 @@ static bool is_named_like_lines(const emlio_shard_files *files, const char *name
 /* Of a type that is used for metadata as well as for data. */
 static bool may_be_metadata(const char *name)
 {
-    static const char *const texts[] = {".csv", ".tsv", ".txt", ".json", NULL};
     return emlio_filename_is_sidecar(name) || emlio_filename_is_annotation(name) ||
-           emlio_filename_is_jsonl(name) || emlio_filename_is_compressed(name, texts);
+           emlio_filename_is_jsonl(name) ||
+           emlio_filename_is_compressed(name, ".csv .tsv .txt .json");
 }
 
 /* Whether it is some of the data, in a format that is not read or not with the others. */
 static bool may_hold_samples(const group *g, size_t number)
 {
-    static const char *const columnar[] = {".parquet", ".arrow", NULL};
     const emlio_shard_file *file = g->files.items[number];
     const char *name = emlio_text_basename(file->name);
     if (emlio_filename_is_metadata(name) || g->pattern->settings.skip_others)
         return false;
     const emlio_container *chosen = file->hints.container;
     if (chosen)
-        return chosen->is_missed && chosen->is_missed(name, file->what);
+        return chosen->is_text ? emlio_filename_is_jsonl(name)
+                               : chosen->is_bare && file->what.kind == EMLIO_CONTENT_COMPRESSED;
     if (!may_be_metadata(name))
         return true;
     if (g->beside.binary && has_shard_like(&g->files, number, have_one_key))
@@ -245,7 +246,7 @@ static bool may_hold_samples(const group *g, size_t number)
     if (has_shard_like(&g->files, number, keys_differ_in_digits) || (file->named && file->skipped))
         return true;
     if (g->beside.binary)
-        return emlio_text_ends_any(name, columnar) ||
+        return emlio_filename_has_extension(name, ".parquet .arrow") ||
                (emlio_filename_is_jsonl(name) && file->stat.size > g->beside.bytes);
     return emlio_content_holds_samples(file->what) || emlio_filename_is_jsonl(name) ||
            emlio_content_is_lfs_pointer(file->what) || is_named_like_lines(&g->files, name);
@@ -412,7 +413,6 @@ static void note_damage(selection_state *j, const group *g, const emlio_shard_fi
 static emlio_status explain_non_shard(selection_state *j, const group *g, size_t number,
                                       emlio_error *err)
 {
-    static const char *const tar[] = {".tar", NULL};
     const emlio_shard_file *file = g->files.items[number];
     emlio_findings *findings = &j->manifest->findings;
     if (file->fault) {
@@ -420,7 +420,7 @@ static emlio_status explain_non_shard(selection_state *j, const group *g, size_t
         return EMLIO_OK;
     }
     /* TensorFlow's writers leave empty files for shards that got no records. */
-    if (file->unwanted || (file->empty && !emlio_text_ends_any(file->name, tar))) {
+    if (file->unwanted || (file->empty && !emlio_filename_has_extension(file->name, ".tar"))) {
         emlio_findings_ignore(findings, file->name, file->unwanted ? "of another format" : "empty");
         if (!file->unwanted && !emlio_filename_is_sidecar(emlio_text_basename(file->name)))
             emlio_manifest_warn(j->manifest, "%s is ignored: it is empty", file->name);

@@ -95,18 +95,10 @@ char *emlio_shard_file_stem(const emlio_shard_file *file, const char *folder)
 emlio_status emlio_shard_files_add(emlio_shard_files *files, emlio_shard_file *file,
                                    emlio_error *err)
 {
-    if (file && files->count == files->capacity) {
-        size_t capacity = 2 * files->capacity + 16;
-        emlio_shard_file **items = realloc(files->items, capacity * sizeof(emlio_shard_file *));
-        if (items)
-            *files = (emlio_shard_files){items, files->count, capacity};
-    }
-    if (!file || files->count == files->capacity) {
-        emlio_shard_file_release(file);
-        return emlio_fail_memory(err);
-    }
-    files->items[files->count++] = file;
-    return EMLIO_OK;
+    if (file && EMLIO_VEC_PUSH(files, file))
+        return EMLIO_OK;
+    emlio_shard_file_release(file);
+    return emlio_fail_memory(err);
 }
 
 void emlio_shard_files_free(emlio_shard_files *files)

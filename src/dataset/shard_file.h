@@ -51,10 +51,7 @@ typedef struct emlio_shard_file {
 } emlio_shard_file;
 
 /* All zeros is an empty list. It holds a reference to each file. */
-typedef struct emlio_shard_files {
-    emlio_shard_file **items;
-    size_t count, capacity;
-} emlio_shard_files;
+typedef EMLIO_VEC(emlio_shard_file *) emlio_shard_files;
 
 /* NULL if memory runs out. */
 emlio_shard_file *emlio_shard_file_new(const emlio_store *store, const char *root, const char *name,

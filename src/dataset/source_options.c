@@ -2,8 +2,6 @@
 
 #include <stdio.h>
 
-#include "base/options.h"
-
 static bool begins_option(const char *text)
 {
     return text[strcspn(text, "=/&#")] == '=';
@@ -56,29 +54,48 @@ static emlio_status choose_container(emlio_source_options *options, emlio_error 
     return EMLIO_OK;
 }
 
-emlio_status emlio_source_options_parse(char *text, emlio_source_options *options, emlio_error *err)
+static emlio_status parse_container(const char *name, const char *text, void *member,
+                                    emlio_error *err)
 {
-    static const char *const unmasked[] = {"keep", "skip", NULL};
-    static const char *const others[] = {"stop", "skip", NULL};
-    *options = (emlio_source_options){.hints = EMLIO_NO_HINTS};
-    snprintf(options->typed, sizeof options->typed, "%s", text ? text : "");
     const char *names[EMLIO_MAX_CONTAINERS + 1] = {0};
     for (size_t i = 0; emlio_containers[i]; i++)
         names[i] = emlio_containers[i]->name;
-    int format = EMLIO_MAX_CONTAINERS, skip = 0, skip_others = 0;
-    int64_t length = 0, stride = 0;
-    const emlio_option table[] = {
-        {"format", EMLIO_OPTION_CHOICE, &format, .choices = names},
-        {"annotations", EMLIO_OPTION_TEXT, .target = &options->annotations},
-        {"masks", EMLIO_OPTION_TEXT, .target = &options->masks},
-        {"mask_suffix", EMLIO_OPTION_TEXT, .target = &options->mask_suffix},
-        {"split", EMLIO_OPTION_TEXT, .target = &options->split},
-        {"others", EMLIO_OPTION_CHOICE, &skip_others, .choices = others},
-        {"partial", EMLIO_OPTION_BOOL, .target = &options->partial},
-        {"unmasked", EMLIO_OPTION_CHOICE, &skip, .choices = unmasked},
-        {"dtype", EMLIO_OPTION_CHOICE, &options->hints.dtype, .choices = emlio_dtype_names},
-        {"length", EMLIO_OPTION_INT, &length, 1, .max = EMLIO_MAX_WINDOW},
-        {"stride", EMLIO_OPTION_INT, &stride, 1, .max = UINT32_MAX}};
+    int row = 0;
+    emlio_status rc = emlio_parse_choice(name, text, names, &row, err);
+    *(const emlio_container **)member = rc == EMLIO_OK ? emlio_containers[row] : NULL;
+    return rc;
+}
+
+#define AT(member) EMLIO_OPTION_AT(emlio_source_options, member)
+
+const emlio_option emlio_source_option_table[] = {
+    {"format", EMLIO_OPTION_CUSTOM, AT(hints.container), .parse = parse_container, .value = "NAME",
+     .unset = "what the content shows",
+     .help = "how the samples are stored, such as tar, folder or files"},
+    {"annotations", EMLIO_OPTION_PATH, AT(annotations), .help = "a COCO file for the images"},
+    {"masks", EMLIO_OPTION_PATH, AT(masks), .help = "a folder with a mask for each image"},
+    {"mask_suffix", EMLIO_OPTION_TEXT, AT(mask_suffix),
+     .help = "what a mask's name adds to its image's"},
+    {"split", EMLIO_OPTION_TEXT, AT(split), .help = "the split to read, such as train, or all"},
+    {"others", EMLIO_OPTION_CHOICE, AT(skip_others),
+     .choices = (const char *const[]){"stop", "skip", NULL}, .initial = "stop",
+     .help = "what to do at files that are neither samples nor metadata"},
+    {"partial", EMLIO_OPTION_BOOL, AT(partial), .help = "read the shards even if some are missing"},
+    {"unmasked", EMLIO_OPTION_CHOICE, AT(skip_unmasked),
+     .choices = (const char *const[]){"keep", "skip", NULL}, .initial = "keep",
+     .help = "what to do with an image that has no mask"},
+    {"dtype", EMLIO_OPTION_CHOICE, AT(hints.dtype), .choices = emlio_dtype_names,
+     .help = "the type of bare tokens, which must be an integer"},
+    {"length", EMLIO_OPTION_INT, AT(hints.windows.length), .min = 1, .max = EMLIO_MAX_WINDOW,
+     .help = "tokens in a window"},
+    {"stride", EMLIO_OPTION_INT, AT(hints.windows.stride), .min = 1, .max = UINT32_MAX,
+     .unset = "the length", .help = "tokens from one window's start to the next"},
+    {0}};
+
+emlio_status emlio_source_options_parse(char *text, emlio_source_options *options, emlio_error *err)
+{
+    *options = (emlio_source_options){.hints = EMLIO_NO_HINTS};
+    snprintf(options->typed, sizeof options->typed, "%s", text ? text : "");
     emlio_status rc = EMLIO_OK;
     for (char *end; rc == EMLIO_OK && text; text = end) {
         /* A path may have an ampersand in it. */
@@ -86,12 +103,8 @@ emlio_status emlio_source_options_parse(char *text, emlio_source_options *option
             end++;
         if (end)
             *end++ = '\0';
-        rc = emlio_options_parse((const char *[]){text, NULL}, table, EMLIO_COUNT(table), err);
+        rc = emlio_options_set(emlio_source_option_table, text, options, err);
     }
-    options->hints.container = emlio_containers[format];
-    options->hints.windows = (emlio_windows){(uint32_t)length, (uint32_t)stride};
-    options->skip_unmasked = skip;
-    options->skip_others = skip_others;
     return rc == EMLIO_OK ? choose_container(options, err) : rc;
 }
 

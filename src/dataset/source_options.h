@@ -2,6 +2,7 @@
 #ifndef EMLIO_DATASET_SOURCE_OPTIONS_H
 #define EMLIO_DATASET_SOURCE_OPTIONS_H
 
+#include "base/options.h"
 #include "format/container.h"
 
 #define EMLIO_ALL_SPLITS "all"
@@ -20,6 +21,8 @@ typedef struct emlio_source_options {
     bool partial;     /* the shards that are there will do */
     char typed[EMLIO_MAX_OPTIONS_TEXT];
 } emlio_source_options;
+
+extern const emlio_option emlio_source_option_table[];
 
 typedef struct emlio_options_text {
     char text[EMLIO_MAX_OPTIONS_TEXT + 64];
@@ -54,11 +57,5 @@ char *emlio_source_options_cut(char *text);
  * settings where it can. */
 emlio_status emlio_source_options_parse(char *text, emlio_source_options *options,
                                         emlio_error *err);
-
-static inline bool emlio_hints_equal(const emlio_hints *a, const emlio_hints *b)
-{
-    return a->container == b->container && a->dtype == b->dtype &&
-           a->windows.length == b->windows.length && a->windows.stride == b->windows.stride;
-}
 
 #endif

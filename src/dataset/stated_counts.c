@@ -56,13 +56,12 @@ static bool read_name(const char *name, series_name *out)
 
 bool emlio_counts_may_cover(const char *name)
 {
-    series_name unused;
-    return read_name(name, &unused);
+    return read_name(name, &(series_name){0});
 }
 
 /* The shards that a count is about. */
 typedef struct series_tally {
-    emlio_bytes numbers;
+    EMLIO_VEC(uint64_t) numbers;
     uint64_t samples;
 } series_tally;
 
@@ -73,14 +72,13 @@ static void add_if_covered(series_tally *t, const emlio_stated_count *count, con
     if (!emlio_text_starts(name, prefix) || !read_name(name, &n) || n.prefix != strlen(prefix) ||
         n.shards != count->shards)
         return;
-    emlio_bytes_add(&t->numbers, &n.number, sizeof n.number);
+    EMLIO_VEC_PUSH(&t->numbers, n.number);
     t->samples += samples;
 }
 
 static int by_number(const void *a, const void *b)
 {
-    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
-    return (left > right) - (left < right);
+    return EMLIO_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
 /* A list may hold a whole series more than once, so each number must come equally often. Frees the
@@ -88,10 +86,9 @@ static int by_number(const void *a, const void *b)
 static bool is_met(series_tally *t, const emlio_stated_count *count, emlio_findings *findings,
                    emlio_error *lack)
 {
-    uint64_t *numbers = (uint64_t *)(void *)t->numbers.data, distinct = 0, copies = 0;
-    size_t found = t->numbers.size / sizeof *numbers;
-    if (found > 0)
-        qsort(numbers, found, sizeof *numbers, by_number);
+    uint64_t *numbers = t->numbers.items, distinct = 0, copies = 0;
+    size_t found = t->numbers.count;
+    EMLIO_VEC_SORT(&t->numbers, by_number);
     bool even = true;
     for (size_t first = 0, end = 0; first < found; first = end, distinct++) {
         while (end < found && numbers[end] == numbers[first])
@@ -100,7 +97,7 @@ static bool is_met(series_tally *t, const emlio_stated_count *count, emlio_findi
         copies = end - first;
     }
     findings->failed |= t->numbers.failed;
-    emlio_bytes_free(&t->numbers);
+    free(numbers);
     if (distinct < count->shards)
         emlio_error_set(lack, EMLIO_EDATA,
                         "the shards %s* are a series of %" PRIu64 ", but only %" PRIu64

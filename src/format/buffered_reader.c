@@ -8,10 +8,10 @@
 static uint64_t next_size(const emlio_reader *reader, uint64_t offset)
 {
     uint64_t size = reader->window.size;
+    if (reader->streaming && offset > reader->last_end + STREAMING_WINDOW)
+        return MIN_WINDOW;
     if (reader->streaming)
-        return offset > reader->last_end + STREAMING_WINDOW
-                   ? MIN_WINDOW
-                   : EMLIO_CLAMP(8 * size, MIN_WINDOW, STREAMING_WINDOW);
+        return EMLIO_CLAMP(8 * size, MIN_WINDOW, STREAMING_WINDOW);
     if (offset > reader->last_end + FAR_APART)
         return reader->between ? reader->between : MIN_WINDOW;
     return EMLIO_CLAMP(2 * size, MIN_WINDOW, MAX_WINDOW);

@@ -2,11 +2,9 @@
  * record for each image, by rising id, whose key is the file name and whose one member
  * (format/boxes.h) lies in the index. dataset/file_samples.h joins that with the images' folder. */
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/unicode.h"
 #include "format/boxes.h"
-#include "format/container.h"
 #include "format/json.h"
 #include "format/members.h"
 
@@ -19,22 +17,24 @@ typedef struct rank {
     uint64_t place;
 } rank;
 
-typedef struct image {
+typedef struct coco_image {
     rank rank;
     emlio_boxes_header header;
     size_t name, name_size; /* within `names` */
-} image;
+} coco_image;
 
-typedef struct annotation {
+typedef struct coco_annotation {
     rank rank;
     emlio_boxes_row row;
     emlio_boxes_fault fault; /* of kind 0 if the row is valid */
-} annotation;
+} coco_annotation;
 
 typedef struct coco_parser {
     emlio_reader *reader;
     uint64_t offset;
-    emlio_bytes images, annotations, names, scratch;
+    EMLIO_VEC(coco_image) images;
+    EMLIO_VEC(coco_annotation) annotations;
+    emlio_bytes names, scratch;
     uint64_t boxless;
     bool has_images;
 } coco_parser;
@@ -128,7 +128,7 @@ static emlio_status add_image(coco_parser *p, emlio_span object, emlio_error *er
     static const char *const keys[] = {"id", "file_name", "coco_url", "width", "height", NULL};
     emlio_span values[KEYS] = {{0}};
     pick_members(p, object, keys, values);
-    image entry = {.rank.place = p->images.size, .name = p->names.size};
+    coco_image entry = {.rank.place = p->images.count, .name = p->names.size};
     emlio_span name = values[FILE_NAME].size ? values[FILE_NAME] : values[URL]; /* LVIS */
     if (!read_whole(values[ID], &entry.header.image_id) || !emlio_json_is_string(name))
         return emlio_fail(err, EMLIO_EDATA, "an image needs a whole number as id, and a file_name");
@@ -139,8 +139,7 @@ static emlio_status add_image(coco_parser *p, emlio_span object, emlio_error *er
     entry.rank.image_id = entry.header.image_id;
     entry.name_size = name.size;
     emlio_bytes_add(&p->names, name.data, name.size);
-    emlio_bytes_add(&p->images, &entry, sizeof entry);
-    return EMLIO_OK;
+    return EMLIO_VEC_PUSH(&p->images, entry) ? EMLIO_OK : emlio_fail_memory(err);
 }
 
 static bool read_box(emlio_span list, double box[4])
@@ -186,7 +185,7 @@ static emlio_status add_annotation(coco_parser *p, emlio_span object, emlio_erro
         p->boxless++;
         return EMLIO_OK;
     }
-    annotation entry = {.rank.place = p->annotations.size};
+    coco_annotation entry = {.rank.place = p->annotations.count};
     emlio_boxes_row *row = &entry.row;
     if (!read_whole(values[IMAGE], &entry.rank.image_id))
         return emlio_fail(err, EMLIO_EDATA, "an annotation needs a whole number as image_id");
@@ -200,8 +199,7 @@ static emlio_status add_annotation(coco_parser *p, emlio_span object, emlio_erro
         entry.fault.annotation_id = -1;
     if (!emlio_json_real(unquoted(values[AREA]), &row->area))
         row->area = row->box[2] * row->box[3];
-    emlio_bytes_add(&p->annotations, &entry, sizeof entry);
-    return EMLIO_OK;
+    return EMLIO_VEC_PUSH(&p->annotations, entry) ? EMLIO_OK : emlio_fail_memory(err);
 }
 
 typedef emlio_status element_reader(coco_parser *p, emlio_span element, emlio_error *err);
@@ -236,9 +234,11 @@ static emlio_status take_member(coco_parser *p, emlio_error *err)
         return rc;
     if (!emlio_json_is_string(key))
         return refuse_syntax(p->offset - key.size, err);
-    element_reader *add = emlio_span_equal(key, emlio_span_of("\"images\""))        ? add_image
-                          : emlio_span_equal(key, emlio_span_of("\"annotations\"")) ? add_annotation
-                                                                                    : NULL;
+    element_reader *add = NULL;
+    if (emlio_span_equal(key, emlio_span_of("\"images\"")))
+        add = add_image;
+    else if (emlio_span_equal(key, emlio_span_of("\"annotations\"")))
+        add = add_annotation;
     p->has_images |= add == add_image;
     rc = expect_mark(p, ':', err);
     return rc == EMLIO_OK ? take_list(p, add, err) : rc;
@@ -269,24 +269,17 @@ static emlio_status take_document(coco_parser *p, emlio_error *err)
 static int by_rank(const void *left, const void *right)
 {
     const rank *a = left, *b = right;
-    if (a->image_id != b->image_id)
-        return a->image_id < b->image_id ? -1 : 1;
-    return (a->place > b->place) - (a->place < b->place);
-}
-
-static size_t sort(emlio_bytes *list, size_t width)
-{
-    if (list->size > 0)
-        qsort(list->data, list->size / width, width, by_rank);
-    return list->size / width;
+    int ids = EMLIO_COMPARE(a->image_id, b->image_id);
+    return ids ? ids : EMLIO_COMPARE(a->place, b->place);
 }
 
 static emlio_status add_records(coco_parser *p, emlio_index *index, emlio_error *err)
 {
-    size_t image_count = sort(&p->images, sizeof(image));
-    size_t count = sort(&p->annotations, sizeof(annotation)), next = 0;
-    const image *images = (const image *)(void *)p->images.data;
-    const annotation *annotations = (const annotation *)(void *)p->annotations.data;
+    EMLIO_VEC_SORT(&p->images, by_rank);
+    EMLIO_VEC_SORT(&p->annotations, by_rank);
+    size_t image_count = p->images.count, count = p->annotations.count, next = 0;
+    const coco_image *images = p->images.items;
+    const coco_annotation *annotations = p->annotations.items;
     emlio_status rc = EMLIO_OK;
     index->ignored = p->boxless;
     index->warnings.malformed = count;
@@ -333,14 +326,14 @@ static emlio_status index_annotations(emlio_reader *reader, const emlio_hints *h
     coco_parser p = {.reader = reader};
     emlio_bytes_add_text(&p.names, "");
     emlio_status rc = take_document(&p, err);
-    emlio_bytes *lists[] = {&p.images, &p.annotations, &p.names, &p.scratch};
-    for (size_t i = 0; i < EMLIO_COUNT(lists); i++)
-        if (lists[i]->failed)
-            rc = emlio_fail_memory(err);
+    if (p.names.failed || p.scratch.failed)
+        rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK)
         rc = add_records(&p, index, err);
-    for (size_t i = 0; i < EMLIO_COUNT(lists); i++)
-        emlio_bytes_free(lists[i]);
+    free(p.images.items);
+    free(p.annotations.items);
+    emlio_bytes_free(&p.names);
+    emlio_bytes_free(&p.scratch);
     return rc;
 }
 

@@ -5,7 +5,6 @@
 
 #include "base/codec.h"
 #include "base/vec.h"
-#include "format/buffered_reader.h"
 #include "format/file_signatures.h"
 #include "format/index.h"
 
@@ -72,9 +71,6 @@ struct emlio_container {
     bool is_text;    /* it has no signature, and a file of one sample is more likely a document */
     bool is_bare;    /* its files may show nothing of what they are, so their names have to */
     bool is_archive; /* its keys are the paths of files that were put into it */
-    /* Whether the user, who has chosen this container, will miss a file that was not read as one.
-     * May be NULL. */
-    bool (*is_missed)(const char *name, emlio_content content);
 
     /* NULL for a container that the user or a folder's layout has to choose. */
     bool (*recognise)(emlio_file_view *file);

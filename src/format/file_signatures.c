@@ -1,64 +1,64 @@
 #include "format/file_signatures.h"
 
+#include <isa-l/crc.h>
+#include <xxhash.h>
+
 #include "base/codec.h"
-#include "base/text.h"
 #include "base/unicode.h"
-#include "base/util.h"
 #include "format/filename.h"
 #include "format/json.h"
 
-typedef struct signature {
+enum {
+    CONVINCING_BYTES = 6, /* tokens do not begin with so long a signature by chance */
+    TAIL_BYTES = 8,
+    ZSTD_MAX_BLOCK = 128 << 10,
+    ZSTD_BLOCKS_CHECKED = 4
+};
+
+typedef struct file_signature {
     size_t offset;
     const char *magic;
     size_t size;
     emlio_content content;
-} signature;
+} file_signature;
 
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
+/* clang-format off */
+#define ROW(offset, magic, kind, text) {offset, MAGIC(magic), {EMLIO_CONTENT_##kind, text}}
+/* clang-format on */
 #define NOT_DECODED " that is damaged, or is inside other compressed data"
 #define ADVICE_FOR_IMAGES ": name its folder, or the one above the class folders"
 
-static const signature signatures[] = {
-    {0,
-     MAGIC("version https://git-lfs"),
-     {EMLIO_CONTENT_LFS_POINTER, "a Git LFS pointer, not the data: run `git lfs pull`"}},
-    {0, MAGIC("\x28\xb5\x2f\xfd"), {EMLIO_CONTENT_COMPRESSED, "zstd data" NOT_DECODED}},
-    {1, MAGIC("\x2a\x4d\x18"), {EMLIO_CONTENT_COMPRESSED, "zstd or LZ4 data: decompress it first"}},
-    {0, MAGIC("BZh"), {EMLIO_CONTENT_COMPRESSED, "bzip2 data" NOT_DECODED}},
-    {0, MAGIC("\xfd\x37zXZ"), {EMLIO_CONTENT_COMPRESSED, "xz data" NOT_DECODED}},
-    {0, MAGIC("\x04\x22\x4d\x18"), {EMLIO_CONTENT_COMPRESSED, "LZ4 data: decompress it first"}},
-    {0, MAGIC("LZIP\x01"), {EMLIO_CONTENT_COMPRESSED, "lzip data: decompress it first"}},
-    {0,
-     MAGIC("\xff\x06\0\0sNaPpY"),
-     {EMLIO_CONTENT_COMPRESSED, "Snappy data: decompress it first"}},
-    {0,
-     MAGIC("PK\x03\x04"),
-     {EMLIO_CONTENT_ARCHIVE,
-      "a zip archive: unpack it first, or make it the source, by a name that ends in .zip"}},
-    {0, MAGIC("7z\xbc\xaf\x27\x1c"), {EMLIO_CONTENT_ARCHIVE, "a 7z archive: unpack it first"}},
-    {0, MAGIC("Rar!\x1a\x07"), {EMLIO_CONTENT_ARCHIVE, "a RAR archive: unpack it first"}},
-    {0, MAGIC("PAR1"), {EMLIO_CONTENT_TABLE, "a Parquet file"}},
-    {0, MAGIC("ARROW1\0\0"), {EMLIO_CONTENT_TABLE, "an Arrow file"}},
-    {0, MAGIC("FEA1"), {EMLIO_CONTENT_TABLE, "a Feather file"}},
-    {0, MAGIC("ORC"), {EMLIO_CONTENT_TABLE, "an ORC file"}},
-    {0, MAGIC("Obj\x01"), {EMLIO_CONTENT_TABLE, "an Avro file"}},
-    {0, MAGIC("SQLite format 3\0"), {EMLIO_CONTENT_TABLE, "an SQLite database"}},
-    {16, MAGIC("\xde\xc0\xef\xbe\x01\0\0\0"), {EMLIO_CONTENT_TABLE, "an LMDB database"}},
-    {0, MAGIC("\x89HDF\r\n\x1a\n"), {EMLIO_CONTENT_ARRAYS, "an HDF5 file"}},
-    {512, MAGIC("\x89HDF\r\n\x1a\n"), {EMLIO_CONTENT_ARRAYS, "an HDF5 file"}},
-    {0, MAGIC("MATLAB 5.0 MAT-file"), {EMLIO_CONTENT_ARRAYS, "a MATLAB file"}},
-    {0,
-     MAGIC("\x93NUMPY"),
-     {EMLIO_CONTENT_ARRAYS, "a NumPy array: name its folder or, for tokens, add #length="}},
-    {0, MAGIC("\xff\xd8\xff"), {EMLIO_CONTENT_IMAGE, "a JPEG image" ADVICE_FOR_IMAGES}},
-    {0, MAGIC("\x89PNG"), {EMLIO_CONTENT_IMAGE, "a PNG image" ADVICE_FOR_IMAGES}},
-    {0,
-     MAGIC("MMIDIDX"),
-     {EMLIO_CONTENT_INDEX, "a Megatron or fairseq index: name the .bin file beside it"}},
-    {0,
-     MAGIC("TNTIDX\0\0"),
-     {EMLIO_CONTENT_INDEX, "a Megatron or fairseq index: name the .bin file beside it"}},
-    {0, MAGIC("<"), {EMLIO_CONTENT_DOCUMENT, "HTML or XML, perhaps from a failed download"}},
+static const file_signature signatures[] = {
+    ROW(0, "version https://git-lfs", LFS_POINTER,
+        "a Git LFS pointer, not the data: run `git lfs pull`"),
+    ROW(0, "\x28\xb5\x2f\xfd", COMPRESSED, "zstd data" NOT_DECODED),
+    ROW(1, "\x2a\x4d\x18", COMPRESSED, "zstd or LZ4 data: decompress it first"),
+    ROW(0, "BZh", COMPRESSED, "bzip2 data" NOT_DECODED),
+    ROW(0, "\xfd\x37zXZ", COMPRESSED, "xz data" NOT_DECODED),
+    ROW(0, "\x04\x22\x4d\x18", COMPRESSED, "LZ4 data: decompress it first"),
+    ROW(0, "LZIP\x01", COMPRESSED, "lzip data: decompress it first"),
+    ROW(0, "\xff\x06\0\0sNaPpY", COMPRESSED, "Snappy data: decompress it first"),
+    ROW(0, "PK\x03\x04", ARCHIVE,
+        "a zip archive: unpack it first, or make it the source, by a name that ends in .zip"),
+    ROW(0, "7z\xbc\xaf\x27\x1c", ARCHIVE, "a 7z archive: unpack it first"),
+    ROW(0, "Rar!\x1a\x07", ARCHIVE, "a RAR archive: unpack it first"),
+    ROW(0, "PAR1", TABLE, "a Parquet file"),
+    ROW(0, "ARROW1\0\0", TABLE, "an Arrow file"),
+    ROW(0, "FEA1", TABLE, "a Feather file"),
+    ROW(0, "ORC", TABLE, "an ORC file"),
+    ROW(0, "Obj\x01", TABLE, "an Avro file"),
+    ROW(0, "SQLite format 3\0", TABLE, "an SQLite database"),
+    ROW(16, "\xde\xc0\xef\xbe\x01\0\0\0", TABLE, "an LMDB database"),
+    ROW(0, "\x89HDF\r\n\x1a\n", ARRAYS, "an HDF5 file"),
+    ROW(512, "\x89HDF\r\n\x1a\n", ARRAYS, "an HDF5 file"),
+    ROW(0, "MATLAB 5.0 MAT-file", ARRAYS, "a MATLAB file"),
+    ROW(0, "\x93NUMPY", ARRAYS, "a NumPy array: name its folder or, for tokens, add #length="),
+    ROW(0, "\xff\xd8\xff", IMAGE, "a JPEG image" ADVICE_FOR_IMAGES),
+    ROW(0, "\x89PNG", IMAGE, "a PNG image" ADVICE_FOR_IMAGES),
+    ROW(0, "MMIDIDX", INDEX, "a Megatron or fairseq index: name the .bin file beside it"),
+    ROW(0, "TNTIDX\0\0", INDEX, "a Megatron or fairseq index: name the .bin file beside it"),
+    ROW(0, "<", DOCUMENT, "HTML or XML, perhaps from a failed download"),
 };
 
 static bool has_bytes(emlio_span head, size_t offset, const char *bytes, size_t size)
@@ -66,9 +66,12 @@ static bool has_bytes(emlio_span head, size_t offset, const char *bytes, size_t 
     return head.size >= offset + size && memcmp(head.data + offset, bytes, size) == 0;
 }
 
-static bool has_extension(const char *name, const char *extension)
+static const file_signature *find_signature(emlio_span head)
 {
-    return emlio_text_ends_any(name, (const char *const[]){extension, NULL});
+    for (const file_signature *s = signatures; s < signatures + EMLIO_COUNT(signatures); s++)
+        if (has_bytes(head, s->offset, s->magic, s->size))
+            return s;
+    return NULL;
 }
 
 /* NumPy and PyTorch write zip archives, which their first member's name gives away. */
@@ -107,7 +110,8 @@ static bool is_safetensors(emlio_span head)
     return has_bytes(head, 4, MAGIC("\0\0\0\0{\""));
 }
 
-bool emlio_is_lzma(emlio_span head)
+/* LZMA has no signature, but xz and Python always write the same properties and no size. */
+static bool is_lzma(emlio_span head)
 {
     return has_bytes(head, 0, MAGIC("\x5d\0\0")) &&
            has_bytes(head, 5, MAGIC("\xff\xff\xff\xff\xff\xff\xff\xff\0"));
@@ -118,9 +122,9 @@ emlio_content emlio_content_by_signature(emlio_span head, const char *name)
     const char *arrays = describe_zip(head);
     if (arrays)
         return (emlio_content){EMLIO_CONTENT_ARRAYS, arrays};
-    for (size_t i = 0; i < EMLIO_COUNT(signatures); i++)
-        if (has_bytes(head, signatures[i].offset, signatures[i].magic, signatures[i].size))
-            return signatures[i].content;
+    const file_signature *signature = find_signature(head);
+    if (signature)
+        return signature->content;
     if (is_arrow_stream(head))
         return (emlio_content){EMLIO_CONTENT_TABLE, "an Arrow stream"};
     if (is_pickle(head))
@@ -133,9 +137,9 @@ emlio_content emlio_content_by_signature(emlio_span head, const char *name)
     if (codec)
         return (emlio_content){.text = codec->description};
     /* These two have no signature. */
-    if (head.size > 0 && has_extension(name, ".br"))
+    if (head.size > 0 && emlio_filename_has_extension(name, ".br"))
         return (emlio_content){EMLIO_CONTENT_COMPRESSED, "Brotli data: decompress it first"};
-    if (emlio_is_lzma(head) || (head.size > 0 && has_extension(name, ".lzma")))
+    if (is_lzma(head) || (head.size > 0 && emlio_filename_has_extension(name, ".lzma")))
         return (emlio_content){EMLIO_CONTENT_COMPRESSED, "LZMA data: decompress it first"};
     return (emlio_content){0};
 }
@@ -144,34 +148,130 @@ const emlio_content emlio_content_json_array = {
     EMLIO_CONTENT_TABLE,
     "a JSON array, not JSON Lines: write one value on each line, as `jq -c '.[]'` does"};
 
-emlio_content emlio_content_of_json(emlio_span head)
-{
-    emlio_span_take_prefix(&head, EMLIO_UTF8_BOM);
-    if (emlio_json_take_mark(&head, '['))
-        return emlio_content_json_array;
-    return (emlio_content){EMLIO_CONTENT_DOCUMENT,
-                           "JSON, but not one value on each line; a COCO file goes after its "
-                           "folder and #annotations="};
-}
-
 emlio_content emlio_content_guess(emlio_span head, const char *name)
 {
-    static const char *const csv[] = {".csv", NULL}, *const tsv[] = {".tsv", NULL};
-    static const char *const pickles[] = {".pkl", ".pickle", NULL};
     if (head.size == 0)
         return (emlio_content){.text = "empty"};
     if (emlio_filename_is_tokens(name))
         return (emlio_content){.text = "perhaps bare tokens, which do not say their type: add it, "
                                        "as in #dtype=uint16&length=1025"};
-    if (emlio_text_ends_any(name, csv) || emlio_filename_is_compressed(name, csv))
+    if (emlio_filename_has_extension(name, ".csv") || emlio_filename_is_compressed(name, ".csv"))
         return (emlio_content){EMLIO_CONTENT_TABLE, "a CSV file"};
-    if (emlio_text_ends_any(name, tsv) || emlio_filename_is_compressed(name, tsv))
+    if (emlio_filename_has_extension(name, ".tsv") || emlio_filename_is_compressed(name, ".tsv"))
         return (emlio_content){EMLIO_CONTENT_TABLE, "a TSV file"};
-    if (emlio_text_ends_any(name, pickles))
+    if (emlio_filename_has_extension(name, ".pkl .pickle"))
         return (emlio_content){EMLIO_CONTENT_ARRAYS, "a Python pickle"};
-    emlio_span text = head;
-    emlio_span_take_prefix(&text, EMLIO_UTF8_BOM);
-    if (emlio_json_take_mark(&text, '{') || emlio_json_take_mark(&text, '['))
-        return emlio_content_of_json(head);
+    emlio_span_take_prefix(&head, EMLIO_UTF8_BOM);
+    if (emlio_json_take_mark(&head, '['))
+        return emlio_content_json_array;
+    if (emlio_json_take_mark(&head, '{'))
+        return (emlio_content){EMLIO_CONTENT_DOCUMENT,
+                               "JSON, but not one value on each line; a COCO file goes after its "
+                               "folder and #annotations="};
     return (emlio_content){.text = "in no known format, or damaged or cut short at offset 0"};
+}
+
+static uint32_t number_at(emlio_file_view *f, uint64_t offset)
+{
+    uint8_t bytes[4];
+    emlio_file_view_read(f, offset, sizeof bytes, bytes);
+    return emlio_load32(bytes);
+}
+
+static bool holds(const emlio_file_view *f, size_t offset, const char *bytes)
+{
+    return has_bytes(f->head, offset, bytes, strlen(bytes));
+}
+
+/* Follows the chain of blocks, to the frame's end or for long enough. */
+static bool is_zstd(emlio_file_view *f, uint64_t at)
+{
+    static const uint8_t dictionary_sizes[] = {0, 1, 2, 4}, content_sizes[] = {0, 2, 4, 8};
+    const uint32_t magic = 0xfd2fb528;
+    uint8_t flags = (uint8_t)number_at(f, at + 4);
+    bool single_segment = flags & 0x20, checksum = flags & 4;
+    if (number_at(f, at) != magic || flags & 0x18)
+        return false;
+    at += 5U + !single_segment + dictionary_sizes[flags & 3] +
+          (flags >> 6 ? content_sizes[flags >> 6] : single_segment);
+    for (int i = 0; i < ZSTD_BLOCKS_CHECKED; i++) {
+        uint32_t header = number_at(f, at) & 0xffffff, size = header >> 3, type = header >> 1 & 3;
+        if (type == 3 || size > ZSTD_MAX_BLOCK || header == 0)
+            return false;
+        at += 3 + (type == 1 ? 1 : size);
+        if (at > f->size)
+            return true; /* it is cut short */
+        if (header & 1) {
+            at += checksum ? 4 : 0;
+            return at == f->size || number_at(f, at) == magic || number_at(f, at) >> 8 == 0x184d2a;
+        }
+    }
+    return true;
+}
+
+static bool is_lz4(const emlio_file_view *f)
+{
+    const uint8_t *flags = f->head.data + 4;
+    size_t size = 2U + (*flags & 8 ? 8 : 0) + (*flags & 1 ? 4 : 0);
+    return holds(f, 0, "\x04\x22\x4d\x18") && *flags >> 6 == 1 &&
+           flags[size] == (uint8_t)(XXH32(flags, size, 0) >> 8);
+}
+
+/* The first member's name is text. */
+static bool is_zip(const emlio_file_view *f)
+{
+    size_t length = emlio_load32(f->head.data + 26) & UINT16_MAX;
+    if (!holds(f, 0, "PK\x03\x04") || length < 3 || 30 + length > f->head.size ||
+        f->head.data[5] != 0)
+        return false;
+    for (size_t i = 0; i < length; i++)
+        if (f->head.data[30 + i] < ' ')
+            return false;
+    return true;
+}
+
+/* Another marker follows the first segment. */
+static bool is_jpeg(emlio_file_view *f)
+{
+    const uint8_t *marker = f->head.data + 2;
+    return holds(f, 0, "\xff\xd8\xff") && marker[1] >= 0xc0 &&
+           (number_at(f, 4U + (marker[2] << 8 | marker[3])) & 0xc0ff) == 0xc0ff;
+}
+
+/* Whether more than a short signature is as its format has it. */
+static bool has_structure(emlio_file_view *f)
+{
+    const uint8_t *head = f->head.data;
+    uint8_t tail[TAIL_BYTES];
+    emlio_file_view_tail(f, sizeof tail, tail);
+    /* Parallel compressors begin with a frame that is to be skipped. */
+    uint64_t zstd_frame = holds(f, 1, "\x2a\x4d\x18") ? 8 + (uint64_t)number_at(f, 4) : 0;
+    return is_zstd(f, zstd_frame) || is_lzma(f->head) || is_lz4(f) || is_zip(f) || is_jpeg(f) ||
+           (holds(f, 0, "\xfd\x37zXZ") &&
+            crc32_gzip_refl(0, head + 6, 2) == emlio_load32(head + 8)) ||
+           (holds(f, 0, "BZh") && holds(f, 4, "1AY&SY")) || holds(f, 0, "\x89PNG\r\n\x1a\n") ||
+           holds(f, 0, "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46") /* PyTorch */ ||
+           (holds(f, 0, "LZIP") && emlio_load64(tail) <= f->size) ||
+           ((holds(f, 0, "PAR1") || holds(f, 0, "FEA1")) && memcmp(tail + 4, head, 4) == 0) ||
+           (holds(f, 0, "ORC") && memcmp(tail + 4, "ORC", 3) == 0) ||
+           (holds(f, 0, "Obj") && memmem(head, f->head.size, "avro.", 5)) ||
+           (*head == 0xff && emlio_load64(tail) == UINT32_MAX) /* Arrow */ ||
+           (*head == 0x80 && tail[TAIL_BYTES - 1] == '.') /* a pickle */ ||
+           (holds(f, 8, "{\"") && memmem(head, f->head.size, "\"data_offsets\"", 14));
+}
+
+const char *emlio_content_confirm(emlio_file_view *file)
+{
+    const char *extensions =
+        ".lz4 .lz .lzma .br .sz .snappy .zip .7z .rar .parquet .arrow .arrows .feather .orc "
+        ".avro .db .sqlite .mdb .h5 .hdf5 .mat .npz .pt .pth .pkl .pickle .safetensors";
+    const file_signature *signature = find_signature(file->head);
+    emlio_content content = emlio_content_by_signature(file->head, file->name);
+    if (content.kind != EMLIO_CONTENT_UNKNOWN &&
+        ((signature && signature->size >= CONVINCING_BYTES) ||
+         emlio_filename_has_extension(file->name, extensions) || has_structure(file)))
+        return content.text;
+    if (emlio_filename_has_extension(file->name, ".Z") && holds(file, 0, "\x1f\x9d"))
+        return "the output of compress: decompress it first";
+    return NULL;
 }

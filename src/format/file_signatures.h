@@ -2,7 +2,7 @@
 #ifndef EMLIO_FORMAT_FILE_SIGNATURES_H
 #define EMLIO_FORMAT_FILE_SIGNATURES_H
 
-#include "base/bytes.h"
+#include "format/buffered_reader.h"
 
 typedef enum emlio_content_kind {
     EMLIO_CONTENT_UNKNOWN, /* in no known format, empty or unreadable */
@@ -41,10 +41,9 @@ emlio_content emlio_content_guess(emlio_span head, const char *name);
 
 extern const emlio_content emlio_content_json_array;
 
-/* For a file that is one JSON value, or has values that span lines. */
-emlio_content emlio_content_of_json(emlio_span head);
-
-/* LZMA has no signature, but xz and Python always write the same properties and no size. */
-bool emlio_is_lzma(emlio_span head);
+/* What the file surely is, or NULL. Tokens can begin with any bytes, so a short signature is not
+ * enough: the name or more of the structure has to agree. Zeros must pad the head of a short file.
+ */
+const char *emlio_content_confirm(emlio_file_view *file);
 
 #endif

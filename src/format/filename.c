@@ -9,12 +9,45 @@
 #include "base/text.h"
 #include "base/util.h"
 
-static bool matches_any(const char *name, const char *const *patterns)
+/* Takes the next of a list of words between spaces, and gives its length. */
+static size_t next_word(const char **list, const char **word)
 {
-    for (; *patterns; patterns++)
-        if (fnmatch(*patterns, name, FNM_CASEFOLD) == 0)
+    *word = *list + strspn(*list, " ");
+    *list = strchrnul(*word, ' ');
+    return (size_t)(*list - *word);
+}
+
+static bool matches_any(const char *name, const char *patterns)
+{
+    const char *word;
+    for (size_t length; (length = next_word(&patterns, &word));) {
+        char pattern[32] = "";
+        memcpy(pattern, word, EMLIO_MIN(length, sizeof pattern - 1));
+        if (fnmatch(pattern, name, FNM_CASEFOLD) == 0)
             return true;
+    }
     return false;
+}
+
+/* The length of the first of `endings` that the name has before `end`, or 0. */
+static size_t ending_length(const char *name, size_t end, const char *endings)
+{
+    const char *word;
+    for (size_t length; (length = next_word(&endings, &word));)
+        if (length <= end && strncasecmp(name + end - length, word, length) == 0)
+            return length;
+    return 0;
+}
+
+bool emlio_filename_has_extension(const char *name, const char *extensions)
+{
+    return ending_length(name, strlen(name), extensions) > 0;
+}
+
+bool emlio_filename_is_compressed(const char *name, const char *extensions)
+{
+    size_t codec = emlio_codec_extension_length(name);
+    return codec > 0 && ending_length(name, strlen(name) - codec, extensions) > 0;
 }
 
 static bool is_junk_folder(const char *name, size_t length)
@@ -45,54 +78,49 @@ bool emlio_filename_lies_in_junk(const char *path)
 
 bool emlio_filename_is_cached(const char *name)
 {
-    static const char *const patterns[] = {"*.index*", "*.plain",      "*.seal*", "*.draft",
-                                           "*.crops*", "*.checksums*", NULL};
+    const char *patterns = "*.index* *.plain *.seal* *.draft *.crops* *.checksums*";
     const size_t stem = 32;
     return strspn(name, "0123456789abcdef") == stem && matches_any(name + stem, patterns);
 }
 
 bool emlio_filename_is_torchvision_image(const char *name)
 {
-    static const char *const extensions[] = {".jpg", ".jpeg", ".png",  ".ppm",  ".bmp",
-                                             ".pgm", ".tif",  ".tiff", ".webp", NULL};
-    return emlio_text_ends_any(name, extensions);
+    const char *extensions = ".jpg .jpeg .png .ppm .bmp .pgm .tif .tiff .webp";
+    return emlio_filename_has_extension(name, extensions);
 }
 
 bool emlio_filename_is_image(const char *name)
 {
-    static const char *const extensions[] = {".jfif", ".jpe",  ".jif",  ".jfi", ".pjpeg", ".pjp",
-                                             ".mpo",  ".apng", ".gif",  ".dib", ".pbm",   ".pnm",
-                                             ".avif", ".heic", ".heif", ".hif", ".jxl",   ".jp2",
-                                             ".j2k",  ".tga",  ".qoi",  NULL};
-    return emlio_filename_is_torchvision_image(name) || emlio_text_ends_any(name, extensions);
+    const char *extensions =
+        ".jfif .jpe .jif .jfi .pjpeg .pjp .mpo .apng .gif .dib .pbm .pnm .avif .heic .heif .hif"
+        " .jxl .jp2 .j2k .tga .qoi";
+    return emlio_filename_is_torchvision_image(name) ||
+           emlio_filename_has_extension(name, extensions);
 }
 
 bool emlio_filename_is_png(const char *name)
 {
-    return emlio_text_ends_any(name, (const char *const[]){".png", NULL});
+    return emlio_filename_has_extension(name, ".png");
 }
 
 bool emlio_filename_is_illustration(const char *name)
 {
-    static const char *const patterns[] = {
-        "cover.*",    "folder.*",    "*logo.*",     "*banner.*", "*preview*", "*teaser*",
-        "*overview*", "thumbnail.*", "screenshot*", "sample.*",  "samples.*", "example.*",
-        "examples.*", "fig[0-9]*",   "figure*",     "albumart*", "readme*",   NULL};
+    const char *patterns =
+        "cover.* folder.* *logo.* *banner.* *preview* *teaser* *overview* thumbnail.* "
+        "screenshot* sample.* samples.* example.* examples.* fig[0-9]* figure* albumart* "
+        "readme*";
     return matches_any(name, patterns);
 }
 
 emlio_medium emlio_filename_medium(const char *name)
 {
-    static const char *const audio[] = {".wav", ".flac", ".mp3",  ".ogg", ".opus",
-                                        ".m4a", ".aac",  ".aiff", ".sph", NULL};
-    static const char *const video[] = {".mp4",  ".m4v", ".avi",  ".mkv", ".mov",
-                                        ".webm", ".mpg", ".mpeg", NULL};
-    static const char *const arrays[] = {".npy", NULL};
-    return emlio_filename_is_image(name)       ? EMLIO_MEDIUM_IMAGE
-           : emlio_text_ends_any(name, audio)  ? EMLIO_MEDIUM_AUDIO
-           : emlio_text_ends_any(name, video)  ? EMLIO_MEDIUM_VIDEO
-           : emlio_text_ends_any(name, arrays) ? EMLIO_MEDIUM_ARRAY
-                                               : EMLIO_MEDIUM_NONE;
+    if (emlio_filename_is_image(name))
+        return EMLIO_MEDIUM_IMAGE;
+    if (emlio_filename_has_extension(name, ".wav .flac .mp3 .ogg .opus .m4a .aac .aiff .sph"))
+        return EMLIO_MEDIUM_AUDIO;
+    if (emlio_filename_has_extension(name, ".mp4 .m4v .avi .mkv .mov .webm .mpg .mpeg"))
+        return EMLIO_MEDIUM_VIDEO;
+    return emlio_filename_has_extension(name, ".npy") ? EMLIO_MEDIUM_ARRAY : EMLIO_MEDIUM_NONE;
 }
 
 size_t emlio_filename_stem(const char *path)
@@ -114,97 +142,57 @@ const char *emlio_filename_field(const char *path, char field[EMLIO_MAX_EXTENSIO
 
 bool emlio_filename_is_jsonl(const char *name)
 {
-    static const char *const patterns[] = {"*.jsonl", "*.jsonl.*z*", "*.ndjson", "*.ndjson.*z*",
-                                           NULL};
-    return matches_any(name, patterns);
+    return matches_any(name, "*.jsonl *.jsonl.*z* *.ndjson *.ndjson.*z*");
 }
 
 bool emlio_filename_is_tokens(const char *name)
 {
-    static const char *const extensions[] = {".bin", ".tokens", ".ds", NULL};
-    return emlio_text_ends_any(name, extensions);
-}
-
-bool emlio_filename_is_compressed(const char *name, const char *const *extensions)
-{
-    size_t codec = emlio_codec_extension_length(name), end = strlen(name) - codec;
-    for (; codec > 0 && *extensions; extensions++) {
-        size_t length = strlen(*extensions);
-        if (length <= end && strncasecmp(name + end - length, *extensions, length) == 0)
-            return true;
-    }
-    return false;
+    return emlio_filename_has_extension(name, ".bin .tokens .ds");
 }
 
 bool emlio_filename_is_notice(const char *name)
 {
-    static const char *const patterns[] = {"README", "README.*", "LICEN[SC]E", "LICEN[SC]E.*",
-                                           "*SUMS",  "_SUCCESS", NULL};
+    const char *patterns = "README README.* LICEN[SC]E LICEN[SC]E.* *SUMS _SUCCESS";
     return matches_any(name, patterns) && emlio_filename_medium(name) == EMLIO_MEDIUM_NONE;
 }
 
 static bool has_sidecar_extension(const char *name)
 {
-    static const char *const extensions[] = {
-        ".txt",     ".md",       ".rst",     ".json",    ".yaml",      ".yml",    ".toml",
-        ".pbtxt",   ".csv",      ".tsv",     ".xml",     ".html",      ".pdf",    ".log",
-        ".lock",    ".idx",      ".index",   ".tfindex", ".md5",       ".md5sum", ".crc",
-        ".sig",     ".sha1",     ".sha1sum", ".sha256",  ".sha256sum", ".sha512", ".sha512sum",
-        ".asc",     ".py",       ".ipynb",   ".sh",      ".npy",       ".npz",    ".pkl",
-        ".parquet", ".metadata", ".loss",    NULL};
-    return emlio_text_ends_any(name, extensions);
+    const char *extensions =
+        ".txt .md .rst .json .yaml .yml .toml .pbtxt .csv .tsv .xml .html .pdf .log .lock .idx "
+        ".index .tfindex .md5 .md5sum .crc .sig .sha1 .sha1sum .sha256 .sha256sum .sha512 "
+        ".sha512sum .asc .py .ipynb .sh .npy .npz .pkl .parquet .metadata .loss";
+    return emlio_filename_has_extension(name, extensions);
 }
 
 bool emlio_filename_is_shard(const char *name)
 {
-    static const char *const patterns[] = {
-        "*.tar", "*.tar.*", "*.tgz", "*.tfrec*", "*.record", "*.records", "*[0-9]-of-[0-9]*", NULL};
-    return !has_sidecar_extension(name) && matches_any(name, patterns);
+    return !has_sidecar_extension(name) &&
+           matches_any(name, "*.tar *.tar.* *.tgz *.tfrec* *.record *.records *[0-9]-of-[0-9]*");
 }
 
 bool emlio_filename_is_sidecar(const char *name)
 {
-    static const char *const patterns[] = {"README*", "LICEN[SC]E*", "*SUMS", "_SUCCESS", NULL};
     return has_sidecar_extension(name) || emlio_filename_is_junk(name) ||
-           (matches_any(name, patterns) && !emlio_filename_is_shard(name));
+           (matches_any(name, "README* LICEN[SC]E* *SUMS _SUCCESS") &&
+            !emlio_filename_is_shard(name));
 }
 
 bool emlio_filename_is_metadata(const char *name)
 {
-    static const char *const extensions[] = {
-        ".md",     ".rst",       ".pdf",    ".html",      ".htm",   ".doc",   ".docx",   ".rtf",
-        ".bib",    ".cff",       ".url",    ".torrent",   ".yaml",  ".yml",   ".toml",   ".ini",
-        ".cfg",    ".conf",      ".pbtxt",  ".names",     ".py",    ".pyc",   ".ipynb",  ".sh",
-        ".sbatch", ".m",         ".log",    ".out",       ".err",   ".done",  ".lock",   ".idx",
-        ".index",  ".tfindex",   ".md5",    ".md5sum",    ".crc",   ".sig",   ".sha1",   ".sha1sum",
-        ".sha256", ".sha256sum", ".sha512", ".sha512sum", ".asc",   ".dvc",   ".pem",    ".crt",
-        ".key",    ".cache",     ".loss",   ".metadata",  ".vocab", ".model", ".config", ".pth",
-        ".ckpt",   ".onnx",      ".txt~",   ".md~",       ".py~",   NULL};
-    static const char *const patterns[] = {"meta.*",
-                                           "*metadata.*",
-                                           "*info.json",
-                                           "*infos.json",
-                                           "*stats.*",
-                                           "statistics.*",
-                                           "manifest.*",
-                                           "index.*",
-                                           "*config.json",
-                                           "schema.*",
-                                           "features.json",
-                                           "state.json",
-                                           "vocab*",
-                                           "tokenizer*",
-                                           "classes.*",
-                                           "class_*",
-                                           "labels.json",
-                                           "label_*.json",
-                                           "categories.*",
-                                           "emlio-pack.json",
-                                           "_*",
-                                           NULL};
+    const char *extensions =
+        ".md .rst .pdf .html .htm .doc .docx .rtf .bib .cff .url .torrent .yaml .yml .toml .ini"
+        " .cfg .conf .pbtxt .names .py .pyc .ipynb .sh .sbatch .m .log .out .err .done .lock "
+        ".idx .index .tfindex .md5 .md5sum .crc .sig .sha1 .sha1sum .sha256 .sha256sum .sha512 "
+        ".sha512sum .asc .dvc .pem .crt .key .cache .loss .metadata .vocab .model .config .pth "
+        ".ckpt .onnx .txt~ .md~ .py~";
+    const char *patterns =
+        "meta.* *metadata.* *info.json *infos.json *stats.* statistics.* manifest.* index.* "
+        "*config.json schema.* features.json state.json vocab* tokenizer* classes.* class_* "
+        "labels.json label_*.json categories.* emlio-pack.json _*";
     if (emlio_filename_medium(name) > EMLIO_MEDIUM_ARRAY)
         return false;
-    return emlio_text_ends_any(name, extensions) || emlio_filename_is_notice(name) ||
+    return emlio_filename_has_extension(name, extensions) || emlio_filename_is_notice(name) ||
            emlio_filename_is_junk(name) ||
            (matches_any(name, patterns) && !strpbrk(name, "0123456789")) ||
            fnmatch("*_stats.json", name, 0) == 0;
@@ -212,26 +200,13 @@ bool emlio_filename_is_metadata(const char *name)
 
 bool emlio_filename_is_annotation(const char *name)
 {
-    static const char *const extensions[] = {".txt",   ".xml",    ".json", ".csv", ".tsv",
-                                             ".jsonl", ".ndjson", ".xlsx", ".xls", ".mat",
-                                             ".lst",   ".cls",    NULL};
-    return emlio_text_ends_any(name, extensions);
+    const char *extensions = ".txt .xml .json .csv .tsv .jsonl .ndjson .xlsx .xls .mat .lst .cls";
+    return emlio_filename_has_extension(name, extensions);
 }
 
 static void cut_out(char *at, size_t length)
 {
     memmove(at, at + length, strlen(at + length) + 1);
-}
-
-static bool cut_ending(char *path, const char *const *endings)
-{
-    for (; *endings; endings++) {
-        if (emlio_text_ends_any(path, (const char *const[]){*endings, NULL})) {
-            path[strlen(path) - strlen(*endings)] = '\0';
-            return true;
-        }
-    }
-    return false;
 }
 
 /* The length of a mark such as " (1)" or " - Copy" that stands last in a name or its stem. */
@@ -264,10 +239,9 @@ static size_t prefix_length(const char *name)
 
 emlio_copy_mark emlio_filename_unmark(char *path)
 {
-    static const char *const left_over[] = {".bak",        ".backup",     ".old",    ".orig",
-                                            "~",           ".tmp",        ".temp",   ".part",
-                                            ".partial",    ".copy",       ".save",   ".download",
-                                            ".crdownload", ".incomplete", "_.gstmp", NULL};
+    const char *left_over =
+        ".bak .backup .old .orig ~ .tmp .temp .part .partial .copy .save .download .crdownload "
+        ".incomplete _.gstmp";
     emlio_copy_mark mark = EMLIO_COPY_NONE;
     char *dot = strrchr(emlio_text_basename(path), '.');
     if (dot && dot[1] && !dot[1 + strspn(dot + 1, "0123456789")]) {
@@ -280,11 +254,12 @@ emlio_copy_mark emlio_filename_unmark(char *path)
         cut_out(old ? old : space, old ? strlen("_old") : strlen(" 2"));
         mark = EMLIO_COPY_NUMBERED;
     }
-    if (emlio_text_ends_any(path, (const char *const[]){".tgz", NULL})) {
+    if (emlio_filename_has_extension(path, ".tgz")) {
         memcpy(path + strlen(path) - strlen("gz"), "ar", sizeof "ar");
         mark = EMLIO_COPY_NAMED;
     }
-    bool is_left_over = cut_ending(path, left_over);
+    size_t ending = ending_length(path, strlen(path), left_over);
+    path[strlen(path) - ending] = '\0';
     size_t codec = emlio_codec_extension_length(path);
     path[strlen(path) - codec] = '\0';
     if (codec > 0)
@@ -295,7 +270,7 @@ emlio_copy_mark emlio_filename_unmark(char *path)
         at += length == 0;
         mark = length > 0 ? EMLIO_COPY_NAMED : mark;
     }
-    return is_left_over ? EMLIO_COPY_LEFT_OVER : mark;
+    return ending > 0 ? EMLIO_COPY_LEFT_OVER : mark;
 }
 
 bool emlio_filename_same_series(const char *a, const char *b)

@@ -6,6 +6,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* Whether it ends, in any case, in one of `extensions`, which have spaces between them. For the
+ * second, a codec's extension has to follow that, as in a.csv.gz. */
+bool emlio_filename_has_extension(const char *name, const char *extensions);
+bool emlio_filename_is_compressed(const char *name, const char *extensions);
+
 /* Left by operating systems and editors: dotfiles, __MACOSX, Thumbs.db. */
 bool emlio_filename_is_junk(const char *name);
 
@@ -52,10 +57,6 @@ const char *emlio_filename_field(const char *path, char field[EMLIO_MAX_EXTENSIO
 /* These two go by the usual extensions. */
 bool emlio_filename_is_jsonl(const char *name);
 bool emlio_filename_is_tokens(const char *name);
-
-/* Whether it ends in one of the NULL-terminated `extensions` and then a codec's, as a.csv.gz does.
- */
-bool emlio_filename_is_compressed(const char *name, const char *const *extensions);
 
 /* A README, a licence, a list of checksums or a job's marker. */
 bool emlio_filename_is_notice(const char *name);

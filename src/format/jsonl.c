@@ -192,18 +192,11 @@ static void plan_line(const emlio_index *index, uint32_t number, const emlio_sel
     emlio_read_plan_run(plan, selection, record->offset, record->size, record->check);
 }
 
-static bool is_missed(const char *name, emlio_content content)
-{
-    (void)content;
-    return emlio_filename_is_jsonl(name);
-}
-
 const emlio_container emlio_container_jsonl = {
     .name = "jsonl",
     .format = &emlio_format_jsonl,
     .as_metadata = "JSON, among shards of another kind",
     .is_text = true,
-    .is_missed = is_missed,
     .recognise = recognise,
     .index = index_lines,
     .is_valid = emlio_index_records_are_valid,

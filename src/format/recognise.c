@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "base/unicode.h"
 #include "format/filename.h"
-#include "format/not_tokens.h"
 
 static const emlio_container *try_containers(emlio_file_view *file, bool text)
 {
@@ -59,7 +58,6 @@ static emlio_status consult_token_index(emlio_file_view *file, emlio_recognition
 /* Bare tokens show nothing, so only the user's word makes them so. */
 static bool is_taken_for_tokens(const emlio_file_view *file, bool named, emlio_content what)
 {
-    static const char *const arrays[] = {".npy", NULL};
     char name[NAME_MAX + 1];
     snprintf(name, sizeof name, "%s", emlio_text_basename(file->name));
     if (emlio_content_is_lfs_pointer(what) ||
@@ -68,7 +66,7 @@ static bool is_taken_for_tokens(const emlio_file_view *file, bool named, emlio_c
     if (named && !emlio_filename_is_sidecar(name))
         return true;
     name[strlen(name) - emlio_codec_extension_length(name)] = '\0';
-    return emlio_text_ends_any(name, arrays) || emlio_filename_is_tokens(name);
+    return emlio_filename_has_extension(name, ".npy") || emlio_filename_is_tokens(name);
 }
 
 /* For a file that begins as compressed data or UTF-16 does. Damage is no failure here: it shows
@@ -131,7 +129,7 @@ emlio_status emlio_recognition_index(const emlio_recognition *found, const char 
 {
     hints.dtype = found->tokens.dtype;
     if (found->container->is_bare && !found->tokens.stated) {
-        emlio_status rc = emlio_check_bare_tokens(reader, name, hints.dtype, err);
+        emlio_status rc = emlio_tokens_check_bare(reader, name, hints.dtype, err);
         if (rc != EMLIO_OK)
             return rc;
     }

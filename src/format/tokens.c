@@ -3,9 +3,10 @@
 #include <inttypes.h>
 
 #include "base/hash.h"
-#include "base/text.h"
+#include "base/unicode.h"
 #include "format/container.h"
 #include "format/filename.h"
+#include "format/json.h"
 #include "format/npy.h"
 
 enum {
@@ -102,9 +103,12 @@ static emlio_status index_tokens(emlio_reader *reader, const emlio_hints *hints,
     emlio_status rc = emlio_reader_view(reader, 0, DIGEST_BYTES, &head, err);
     if (rc != EMLIO_OK)
         return rc;
-    rc = has_llmc_header(head)       ? read_llmc(head, size, index, err)
-         : emlio_npy_recognise(head) ? read_npy(head, size, index, err)
-                                     : read_bare(dtype, size, index, err);
+    if (has_llmc_header(head))
+        rc = read_llmc(head, size, index, err);
+    else if (emlio_npy_recognise(head))
+        rc = read_npy(head, size, index, err);
+    else
+        rc = read_bare(dtype, size, index, err);
     if (rc != EMLIO_OK)
         return rc;
     if (dtype != EMLIO_NO_DTYPE && dtype != (int)index->tokens.dtype)
@@ -118,6 +122,64 @@ static emlio_status index_tokens(emlio_reader *reader, const emlio_hints *hints,
         rc = add_digest(reader, size - EMLIO_MIN(size, DIGEST_BYTES), index, err);
     return rc == EMLIO_OK ? emlio_index_add_field(index, emlio_span_of(EMLIO_TOKENS_FIELD), 0, err)
                           : rc;
+}
+
+/* Tokens of over one byte are full of control characters, or are no UTF-8. */
+static bool is_text(emlio_span head, uint64_t file_size)
+{
+    bool seen[UINT8_MAX + 1] = {false};
+    size_t kinds = 0, fault;
+    for (size_t i = 0; i < head.size; i++) {
+        uint8_t byte = head.data[i];
+        if (byte < ' ' && byte != '\t' && byte != '\n' && byte != '\r')
+            return false;
+        kinds += !seen[byte];
+        seen[byte] = true;
+    }
+    /* The head may end within a character. */
+    if (emlio_utf8_valid_length(head) + (head.size < file_size ? 3 : 0) < head.size)
+        return false;
+    emlio_span value;
+    bool json = (seen['{'] || seen['[']) &&
+                (emlio_json_check_syntax(head, &value, &fault) || fault == head.size);
+    return json || (kinds >= 5 && (seen['\n'] || seen['\r'] || head.size >= EMLIO_HEAD_BYTES));
+}
+
+/* NULL if it may be tokens. */
+static const char *describe_other(emlio_file_view *file, int dtype)
+{
+    const char *name = file->name, *confirmed = emlio_content_confirm(file);
+    if (confirmed)
+        return confirmed;
+    if (emlio_filename_medium(name) > EMLIO_MEDIUM_ARRAY)
+        return "named as an image, a recording or a video";
+    /* Text is tokens of one byte to a model of characters. */
+    bool bytes = dtype != EMLIO_NO_DTYPE && emlio_dtype_width((emlio_dtype)dtype) == 1;
+    bool lines =
+        !emlio_content_by_signature(file->head, name).text && emlio_container_jsonl.recognise(file);
+    if (lines && emlio_filename_is_jsonl(name))
+        return "JSON Lines: leave out #dtype and #length, and read its lists with Array(name)";
+    if (!is_text(file->head, file->size) || (bytes && (!lines || emlio_filename_is_tokens(name))))
+        return NULL;
+    return lines ? "JSON: leave out #dtype and #length, and read its lists with Array(name)"
+                 : "text";
+}
+
+emlio_status emlio_tokens_check_bare(emlio_reader *reader, const char *name, int dtype,
+                                     emlio_error *err)
+{
+    uint8_t head[EMLIO_HEAD_BYTES];
+    emlio_file_view file = {name,
+                            reader->file_size,
+                            {head, EMLIO_MIN(reader->file_size, sizeof head)},
+                            reader,
+                            .err = err};
+    emlio_file_view_read(&file, 0, sizeof head, head);
+    bool bare = file.size > 0 && !has_llmc_header(file.head) && !emlio_npy_recognise(file.head);
+    const char *what = bare ? describe_other(&file, dtype) : NULL;
+    if (file.status != EMLIO_OK || !what)
+        return file.status;
+    return emlio_fail(err, EMLIO_EDATA, "it holds no bare tokens, but is %s", what);
 }
 
 static bool recognise(emlio_file_view *file)
@@ -134,12 +196,6 @@ static void plan_window(const emlio_index *index, uint32_t number, const emlio_s
     emlio_read_plan_run(plan, selection, plan->position, width * windows.length, 0);
 }
 
-static bool is_missed(const char *name, emlio_content content)
-{
-    (void)name;
-    return content.kind == EMLIO_CONTENT_COMPRESSED;
-}
-
 const emlio_container emlio_container_tokens = {
     .name = "tokens",
     .format = &emlio_format_tokens,
@@ -147,7 +203,6 @@ const emlio_container emlio_container_tokens = {
     .identity_samples = 4,
     .as_metadata = "a token file, among shards of another kind",
     .is_bare = true,
-    .is_missed = is_missed,
     .recognise = recognise,
     .index = index_tokens,
     .plan = plan_window,
@@ -256,11 +311,6 @@ static emlio_status read_torchnet(emlio_reader *reader, emlio_span head, uint64_
     return check_size(".idx", tokens * emlio_dtype_width((emlio_dtype)type->dtype), data_size, err);
 }
 
-static bool begins(emlio_span head, const char *magic)
-{
-    return emlio_span_take_prefix(&head, magic);
-}
-
 static emlio_status read_idx(emlio_reader *reader, uint64_t data_size, emlio_token_type *type,
                              emlio_error *err)
 {
@@ -268,11 +318,12 @@ static emlio_status read_idx(emlio_reader *reader, uint64_t data_size, emlio_tok
     emlio_status rc = emlio_reader_view(reader, 0, TORCHNET_HEADER + DOCUMENT_COUNT, &head, err);
     if (rc != EMLIO_OK)
         return rc;
-    if (begins(head, "MMIDIDX"))
+    emlio_span start = head;
+    if (emlio_span_take_prefix(&start, "MMIDIDX"))
         return read_mmap(reader, head, data_size, type, err);
-    if (begins(head, "TNTIDX"))
+    if (emlio_span_take_prefix(&start, "TNTIDX"))
         return read_torchnet(reader, head, data_size, type, err);
-    if (begins(head, "HUFFIDX"))
+    if (emlio_span_take_prefix(&start, "HUFFIDX"))
         return emlio_fail(err, EMLIO_EDATA,
                           "its .idx file says that it is Huffman-coded: have fairseq write it with "
                           "--dataset-impl=mmap");
@@ -341,7 +392,7 @@ static emlio_status read_sidecar(emlio_file_view *file, size_t cut, const char *
 emlio_status emlio_tokens_read_sidecars(emlio_file_view *file, emlio_token_type *type)
 {
     size_t extension = strlen(file->name) - emlio_filename_stem(file->name);
-    if (!emlio_text_ends_any(file->name, (const char *const[]){".ds", NULL}))
+    if (!emlio_filename_has_extension(file->name, ".ds"))
         return read_sidecar(file, extension, ".idx", read_idx, type);
     emlio_status rc = read_sidecar(file, 0, ".metadata", read_datatrove_metadata, type);
     if (rc != EMLIO_OK || type->stated)

@@ -15,4 +15,9 @@ typedef struct emlio_token_type {
  * checks that it describes a file of this size. Without those, the type stays as it is. */
 emlio_status emlio_tokens_read_sidecars(emlio_file_view *file, emlio_token_type *type);
 
+/* EMLIO_EDATA, saying what the file is, if it has no header and is surely no bare tokens of
+ * `dtype`, which may be EMLIO_NO_DTYPE. */
+emlio_status emlio_tokens_check_bare(emlio_reader *reader, const char *name, int dtype,
+                                     emlio_error *err);
+
 #endif

@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/atomic_file.h"
 #include "base/convert.h"
 #include "base/files.h"
 #include "base/jansson_io.h"
@@ -199,10 +200,13 @@ static emlio_status encode(example_encoder *e, const emlio_shard *shard, const e
         snprintf(key, sizeof key, "%s:%" PRIu32, shard->name, sample->record);
         add_bytes(e, EMLIO_PACKED_KEY, emlio_span_of(key));
     }
-    emlio_status rc = shard->encoding->is_json ? add_line(e, payload, err)
-                      : shard->encoding->is_window
-                          ? add_window(e, shard->tokens.dtype, payload, err)
-                          : add_members(e, shard, payload, err);
+    emlio_status rc;
+    if (shard->encoding->is_json)
+        rc = add_line(e, payload, err);
+    else if (shard->encoding->is_window)
+        rc = add_window(e, shard->tokens.dtype, payload, err);
+    else
+        rc = add_members(e, shard, payload, err);
     begin_field(&e->record, 1, e->features.size);
     emlio_bytes_add(&e->record, e->features.data, e->features.size);
     *record = emlio_bytes_span(&e->record);
@@ -300,6 +304,11 @@ static emlio_status check_empty(const char *path, emlio_error *err)
     return rc;
 }
 
+static emlio_status fail_writing(const char *path, emlio_error *err)
+{
+    return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write in %s", path);
+}
+
 static emlio_status write_job(int folder, const char *path, const json_t *job, emlio_error *err)
 {
     char *text = emlio_json_dump(job, JSON_INDENT(2));
@@ -307,11 +316,9 @@ static emlio_status write_job(int folder, const char *path, const json_t *job, e
         return emlio_fail_memory(err);
     int fd =
         openat(folder, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, DEFFILEMODE);
-    bool written = fd >= 0 && emlio_write_all(fd, emlio_span_of(text)) && fdatasync(fd) == 0 &&
-                   renameat(folder, DRAFT, folder, EMLIO_PACKED_UNFINISHED) == 0;
-    emlio_status rc = written
-                          ? EMLIO_OK
-                          : emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write in %s", path);
+    bool written = fd >= 0 && emlio_write_all(fd, emlio_span_of(text)) &&
+                   emlio_atomic_publish(fd, folder, DRAFT, EMLIO_PACKED_UNFINISHED);
+    emlio_status rc = written ? EMLIO_OK : fail_writing(path, err);
     if (fd >= 0)
         close(fd);
     free(text);
@@ -328,25 +335,18 @@ static emlio_status claim(int folder, const char *path, json_t *job, bool *finis
     *finished = rc == EMLIO_OK;
     if (rc == EMLIO_END)
         rc = compare_job(folder, path, EMLIO_PACKED_UNFINISHED, job, err);
-    if (rc == EMLIO_END && (rc = check_empty(path, err)) == EMLIO_OK)
-        rc = write_job(folder, path, job, err);
-    return rc;
+    if (rc != EMLIO_END)
+        return rc;
+    rc = check_empty(path, err);
+    return rc == EMLIO_OK ? write_job(folder, path, job, err) : rc;
 }
 
-static emlio_status mark(int folder, const char *path, const char *from, const char *to,
-                         emlio_error *err)
-{
-    if (renameat(folder, from, folder, to) == 0)
-        return EMLIO_OK;
-    return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write in %s", path);
-}
-
-static emlio_status write_batch(void *context, const emlio_batch_result *delivery, emlio_error *err)
+static emlio_status write_batch(void *context, const emlio_batch_result *batch, emlio_error *err)
 {
     pack_job *p = context;
     emlio_status rc = EMLIO_OK;
-    for (uint32_t i = 0; i < delivery->raw->count && rc == EMLIO_OK; i++) {
-        const emlio_sample *sample = &delivery->raw->samples[i].item;
+    for (uint32_t i = 0; i < batch->raw->count && rc == EMLIO_OK; i++) {
+        const emlio_sample *sample = &batch->raw->samples[i].item;
         emlio_span record;
         rc = encode(&p->encoder, &p->manifest->shards[sample->shard], sample, &record, err);
         if (rc == EMLIO_OK)
@@ -358,11 +358,12 @@ static emlio_status write_batch(void *context, const emlio_batch_result *deliver
 static emlio_status fill(pack_job *p, emlio_dataset *dataset, const emlio_pack_setup *setup,
                          int folder, bool finished, const emlio_watch *watch, emlio_error *err)
 {
-    emlio_dataset_scan scan = {dataset,
-                               "packing",
-                               setup->shuffle ? EMLIO_SHUFFLE_GLOBAL : EMLIO_SHUFFLE_NONE,
-                               setup->seed,
-                               emlio_shard_writer_count(p->writer).records,
+    emlio_dataset_scan scan = {.dataset = dataset,
+                               .label = "packing",
+                               .shuffle =
+                                   setup->shuffle ? EMLIO_SHUFFLE_GLOBAL : EMLIO_SHUFFLE_NONE,
+                               .seed = setup->seed,
+                               .start = emlio_shard_writer_count(p->writer).records,
                                .threads = 1,
                                .visit = write_batch,
                                .context = p};
@@ -373,16 +374,17 @@ static emlio_status fill(pack_job *p, emlio_dataset *dataset, const emlio_pack_s
     if (finished && scan.start == p->manifest->samples)
         return EMLIO_OK;
     /* A finished folder that has lost a shard is mended. */
-    emlio_status rc =
-        finished ? mark(folder, setup->folder, EMLIO_PACKED_FINISHED, EMLIO_PACKED_UNFINISHED, err)
-                 : EMLIO_OK;
-    if (rc == EMLIO_OK && scan.start < p->manifest->samples)
+    if (finished && renameat(folder, EMLIO_PACKED_FINISHED, folder, EMLIO_PACKED_UNFINISHED) != 0)
+        return fail_writing(setup->folder, err);
+    emlio_status rc = EMLIO_OK;
+    if (scan.start < p->manifest->samples)
         rc = emlio_dataset_scan_run(&scan, watch, err);
     if (rc == EMLIO_OK)
         rc = emlio_shard_writer_finish(p->writer, err);
-    return rc == EMLIO_OK
-               ? mark(folder, setup->folder, EMLIO_PACKED_UNFINISHED, EMLIO_PACKED_FINISHED, err)
-               : rc;
+    if (rc == EMLIO_OK &&
+        renameat(folder, EMLIO_PACKED_UNFINISHED, folder, EMLIO_PACKED_FINISHED) != 0)
+        return fail_writing(setup->folder, err);
+    return rc;
 }
 
 emlio_status emlio_pack(emlio_dataset *dataset, const emlio_pack_setup *setup,
@@ -403,7 +405,7 @@ emlio_status emlio_pack(emlio_dataset *dataset, const emlio_pack_setup *setup,
                      ? open(setup->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)
                      : -1;
     if (folder < 0)
-        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write in %s", setup->folder);
+        return fail_writing(setup->folder, err);
     pack_job p = {.manifest = dataset->source->manifest};
     emlio_error doubt;
     p.encoder.unlabelled = emlio_class_folders_check(p.manifest, &doubt) != EMLIO_OK;

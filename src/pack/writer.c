@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/atomic_file.h"
 #include "base/files.h"
 #include "base/thread_pool.h"
 #include "format/tfrecord.h"
@@ -82,9 +83,8 @@ static void publish(emlio_task *task, unsigned worker)
     emlio_shard_writer *w = EMLIO_CONTAINER(task, emlio_shard_writer, task);
     draft *d = &w->closing;
     for (int file = 0; file < FILES && w->failure.status == EMLIO_OK; file++)
-        if (fdatasync(d->fds[file]) != 0 ||
-            renameat(w->folder, name_of(w, d->number, file, true).text, w->folder,
-                     name_of(w, d->number, file, false).text) != 0)
+        if (!emlio_atomic_publish(d->fds[file], w->folder, name_of(w, d->number, file, true).text,
+                                  name_of(w, d->number, file, false).text))
             fail_writing(w, d->number, file, &w->failure);
     discard(w, d);
     sem_post(&w->idle);
@@ -115,7 +115,9 @@ static emlio_status flush(emlio_shard_writer *w, emlio_error *err)
 static emlio_status end_shard(emlio_shard_writer *w, emlio_error *err)
 {
     emlio_status rc = flush(w, err);
-    if (rc != EMLIO_OK || (rc = await_idle(w, err)) != EMLIO_OK)
+    if (rc == EMLIO_OK)
+        rc = await_idle(w, err);
+    if (rc != EMLIO_OK)
         return rc;
     w->closing = w->open;
     w->open = (draft){++w->written.shards, .fds = {-1, -1}};
@@ -161,7 +163,9 @@ emlio_status emlio_shard_writer_add(emlio_shard_writer *w, emlio_span record, em
 emlio_status emlio_shard_writer_finish(emlio_shard_writer *w, emlio_error *err)
 {
     emlio_status rc = w->open.size > 0 ? end_shard(w, err) : EMLIO_OK;
-    if (rc != EMLIO_OK || (rc = await_idle(w, err)) != EMLIO_OK)
+    if (rc == EMLIO_OK)
+        rc = await_idle(w, err);
+    if (rc != EMLIO_OK)
         return rc;
     sem_post(&w->idle);
     return fsync(w->folder) == 0 || errno == EINVAL

@@ -4,7 +4,6 @@
 #include "base/codec.h"
 #include "base/dtype.h"
 #include "base/unicode.h"
-#include "format/not_tokens.h"
 #include "format/npy.h"
 #include "format/recognise.h"
 #include "fuzz/fuzz.h"
@@ -71,7 +70,7 @@ static bool tell_from_tokens(emlio_span file)
     emlio_error err = {0};
     emlio_content what;
     emlio_reader scanner = fuzz_scanner(&file, false);
-    bool tokens = fuzz_ok(emlio_check_bare_tokens(&scanner, "a.bin", EMLIO_UINT16, &err), &err);
+    bool tokens = fuzz_ok(emlio_tokens_check_bare(&scanner, "a.bin", EMLIO_UINT16, &err), &err);
     emlio_reader_free(&scanner);
     emlio_recognise_content(&(emlio_file_view){.name = "a.jsonl", .size = file.size, .head = file},
                             &what);
