@@ -14,8 +14,8 @@
 #include "cli/cli.h"
 #include "cli/console.h"
 #include "cli/output.h"
-#include "energy/file_writer.h"
 #include "energy/monitor.h"
+#include "energy/sink.h"
 #include "report/report.h"
 
 /* clang-format off */

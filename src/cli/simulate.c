@@ -1,5 +1,4 @@
-#include "cli/simulate.h"
-
+/* `emlio simulate`, and its result as tables, as JSON and as a plot. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -9,8 +8,8 @@
 #include "cli/cli.h"
 #include "cli/console.h"
 #include "cli/output.h"
-#include "report/tables.h"
-#include "sim/costs.h"
+#include "report/render.h"
+#include "sim/simulation.h"
 
 typedef struct simulate_request {
     const char *plot;
@@ -27,48 +26,47 @@ static const emlio_option options[] = {
      .help = "also count how often rank 0 reads each sample"},
     {0}};
 
-static void print_scenario(const cli_simulation *simulation)
+static void print_scenario(const emlio_simulation *simulation)
 {
     const emlio_scenario *s = &simulation->scenario;
-    const emlio_sim_workload *w = &simulation->workload;
     cli_row("scenario", "%s", s->name);
     cli_row("job", "%" PRId64 " epochs of %" PRId64 " samples, %s, on %" PRId64 " ranks", s->epochs,
             s->samples, cli_size_of((double)s->samples * (double)s->size).text, s->ranks);
-    cli_row("caches", "%s of RAM a rank, %s of disk a node", cli_size_of((double)s->room.ram).text,
-            cli_size_of((double)s->room.disk).text);
-    cli_row("storage", "feeds %.1f ranks without a cache", emlio_cost_ranks_fed(s));
+    cli_row("caches", "%s of RAM a rank, %s of disk a node",
+            cli_size_of((double)s->capacity.ram).text, cli_size_of((double)s->capacity.disk).text);
+    cli_row("storage", "feeds %.1f ranks without a cache", simulation->ranks_fed);
     if (s->epochs > 1)
-        cli_row("locality", "moves %.1f%% of a batch", 100 * w->moved);
-    if (w->scale < 1)
+        cli_row("locality", "moves %.1f%% of a batch", 100 * simulation->moved);
+    if (simulation->samples < (uint64_t)s->samples)
         cli_row("scaled", "%" PRIu64 " samples were simulated, with the caches in proportion",
-                w->plan.samples);
-    if (w->epochs < (size_t)s->epochs)
-        cli_row("extended", "%zu epochs were simulated, and the last stands for the rest",
-                w->epochs);
+                simulation->samples);
+    if (simulation->epochs < (uint64_t)s->epochs)
+        cli_row("extended", "%" PRIu64 " epochs were simulated, and the last stands for the rest",
+                simulation->epochs);
 }
 
-static void print_times(const cli_simulation *s)
+static void print_times(const emlio_simulation *s)
 {
     printf("\n%-12s %13s %8s %13s %13s %13s\n", "policy", "total", "x bound", "first epoch",
            "later epochs", "coarse total");
     for (int policy = 0; policy < EMLIO_SIM_POLICIES; policy++) {
-        const emlio_sim_result *f = &s->forecasts[policy];
+        const emlio_sim_result *f = &s->results[policy];
         printf("%-12s %13s %8.2f %13s %13s %13s\n", emlio_sim_policy_names[policy],
                emlio_duration_text(f->total.seconds).text,
-               f->total.seconds / s->forecasts[EMLIO_SIM_BOUND].total.seconds,
+               f->total.seconds / s->results[EMLIO_SIM_BOUND].total.seconds,
                emlio_duration_text(f->epochs[0].seconds).text,
                s->scenario.epochs > 1 ? emlio_duration_text(f->later.seconds).text : "-",
                emlio_duration_text(f->total.coarse_seconds).text);
     }
 }
 
-static void print_sources(const cli_simulation *s)
+static void print_sources(const emlio_simulation *s)
 {
     printf("\n%-23s", "later epochs' bytes from");
     for (int tier = 0; tier < EMLIO_TIERS; tier++)
         printf(" %7s", emlio_tier_names[tier]);
     for (int policy = EMLIO_SIM_LRU; policy < EMLIO_SIM_POLICIES; policy++) {
-        const double *bytes = s->forecasts[policy].later.bytes;
+        const double *bytes = s->results[policy].later.bytes;
         double all = 0;
         for (int tier = 0; tier < EMLIO_TIERS; tier++)
             all += bytes[tier];
@@ -113,23 +111,24 @@ static void print_answer(const emlio_sweep *sweep, const emlio_scenario *s)
         puts("No disk_rate was given, so reading the disk costs nothing.");
 }
 
-static void print_census(const emlio_acl_counts *census, uint64_t samples)
+static void print_access_counts(const emlio_simulation *s)
 {
+    uint64_t samples = (uint64_t)s->scenario.samples;
     printf("\n%-15s %12s %12s\n", "reads by rank 0", "samples", "with more");
-    for (size_t i = 0; i < census->count; i++) {
-        samples -= census->samples[i];
-        printf("%-15zu %12" PRIu64 " %12" PRIu64 "\n", i, census->samples[i], samples);
+    for (size_t i = 0; i < s->access_count_size; i++) {
+        samples -= s->access_counts[i];
+        printf("%-15zu %12" PRIu64 " %12" PRIu64 "\n", i, s->access_counts[i], samples);
     }
 }
 
-static void print_tables(const cli_simulation *s)
+static void print_tables(const emlio_simulation *s)
 {
     print_scenario(s);
     print_times(s);
     if (s->scenario.epochs > 1)
         print_sources(s);
-    if (s->census.count > 0)
-        print_census(&s->census, (uint64_t)s->scenario.samples);
+    if (s->access_count_size > 0)
+        print_access_counts(s);
     if (s->swept) {
         print_grid(&s->sweep);
         print_answer(&s->sweep, &s->scenario);
@@ -153,22 +152,22 @@ static void put(json_t **object, const char *key, json_t *value)
     }
 }
 
-static json_t *outcome_json(const emlio_sim_epoch *outcome)
+static json_t *epoch_json(const emlio_sim_epoch *epoch)
 {
     json_t *bytes = json_object();
     for (int tier = 0; tier < EMLIO_TIERS; tier++)
-        put(&bytes, emlio_tier_names[tier], json_real(round(outcome->bytes[tier])));
-    return json_pack("{sf sf so}", "seconds", outcome->seconds, "coarse_seconds",
-                     outcome->coarse_seconds, "bytes_from", bytes);
+        put(&bytes, emlio_tier_names[tier], json_real(round(epoch->bytes[tier])));
+    return json_pack("{sf sf so}", "seconds", epoch->seconds, "coarse_seconds",
+                     epoch->coarse_seconds, "bytes_from", bytes);
 }
 
-static json_t *policies_json(const cli_simulation *s)
+static json_t *policies_json(const emlio_simulation *s)
 {
     json_t *policies = json_object();
     for (int policy = 0; policy < EMLIO_SIM_POLICIES; policy++) {
-        json_t *total = outcome_json(&s->forecasts[policy].total), *epochs = json_array();
+        json_t *total = epoch_json(&s->results[policy].total), *epochs = json_array();
         for (int64_t i = 0; i < s->scenario.epochs; i++)
-            append(&epochs, outcome_json(&s->forecasts[policy].epochs[i]));
+            append(&epochs, epoch_json(&s->results[policy].epochs[i]));
         put(&total, "epochs", epochs);
         put(&policies, emlio_sim_policy_names[policy], total);
     }
@@ -196,98 +195,203 @@ static json_t *sweep_json(const emlio_sweep *sweep, double margin)
                      size_json(sweep->least_disk), "ram", ram, "rows", rows);
 }
 
-static json_t *census_json(const emlio_acl_counts *census)
+static json_t *access_counts_json(const emlio_simulation *s)
 {
     json_t *samples = json_array();
-    for (size_t i = 0; i < census->count; i++)
-        append(&samples, json_integer((json_int_t)census->samples[i]));
+    for (size_t i = 0; i < s->access_count_size; i++)
+        append(&samples, json_integer((json_int_t)s->access_counts[i]));
     return samples;
 }
 
 /* NULL when memory runs out. */
-static json_t *simulation_json(const cli_simulation *s)
+static json_t *simulation_json(const emlio_simulation *s)
 {
     const emlio_scenario *scenario = &s->scenario;
     json_t *all =
         json_pack("{ss sI sI sI}", "name", scenario->name, "samples", (json_int_t)scenario->samples,
                   "epochs", (json_int_t)scenario->epochs, "ranks", (json_int_t)scenario->ranks);
     put(&all, "simulated",
-        json_pack("{sI sI}", "samples", (json_int_t)s->workload.plan.samples, "epochs",
-                  (json_int_t)s->workload.epochs));
-    put(&all, "ranks_fed", json_real(emlio_cost_ranks_fed(scenario)));
-    put(&all, "moved", json_real(s->workload.moved));
+        json_pack("{sI sI}", "samples", (json_int_t)s->samples, "epochs", (json_int_t)s->epochs));
+    put(&all, "ranks_fed", json_real(s->ranks_fed));
+    put(&all, "moved", json_real(s->moved));
     put(&all, "policies", policies_json(s));
     put(&all, "sweep", s->swept ? sweep_json(&s->sweep, scenario->margin) : json_null());
-    if (s->census.count > 0)
-        put(&all, "reads", census_json(&s->census));
+    if (s->access_count_size > 0)
+        put(&all, "reads", access_counts_json(s));
     return all;
 }
 
-static emlio_status load(const char *path, const emlio_strvec *overrides, emlio_scenario *scenario,
-                         emlio_error *err)
+/* In pixels. */
+enum {
+    WIDTH = 760,
+    MARGIN = 16,
+    LEFT = 104,
+    PLOT = 500,
+    BARS_TOP = 76,
+    BAR_PITCH = 26,
+    BARS_BOTTOM = BARS_TOP + EMLIO_SIM_POLICIES * BAR_PITCH,
+    CURVES_TOP = BARS_BOTTOM + 52,
+    CURVES_BOTTOM = CURVES_TOP + 220,
+    LEGEND = LEFT + PLOT + 32,
+    LINE = 20
+};
+
+#define FIRST_RULES "text{font:13px sans-serif;fill:#222}.title{font-size:16px;font-weight:bold}"
+
+static const char plot_style[] = FIRST_RULES
+    ".end{text-anchor:end}.mid{text-anchor:middle}path,polyline{fill:none}"
+    ".grid{stroke:#ddd}.mark{stroke:#222;stroke-width:2}.limit{stroke:#222;stroke-dasharray:4 3}";
+
+/* From no disk to the most. They differ in lightness too. */
+static const char *const colours[EMLIO_SWEEP_SIZES] = {"#30123b", "#3e4a9e", "#1f8ab0",
+                                                       "#2fb47c", "#a0c030", "#f0b020"};
+
+static void label(FILE *out, const char *kind, double x, double y, const char *text)
 {
-    emlio_bytes text = {0};
-    emlio_status rc = emlio_keyfile_load(path, "a scenario", &text, err);
-    if (rc == EMLIO_OK)
-        rc = emlio_scenario_parse(path, emlio_bytes_span(&text), emlio_strvec_view(overrides),
-                                  scenario, err);
-    emlio_bytes_free(&text);
-    return rc;
+    fprintf(out, "<text class=\"%s\" x=\"%.1f\" y=\"%.1f\">", kind, x, y);
+    emlio_print_escaped(out, text);
+    fputs("</text>\n", out);
 }
 
-static emlio_status simulate(cli_simulation *s, emlio_error *err)
+static void draw_bar(FILE *out, const emlio_simulation *s, int policy, double longest)
 {
-    emlio_status rc = emlio_workload_init(&s->workload, &s->scenario, err);
-    for (emlio_sim_policy policy = 0; rc == EMLIO_OK && policy < EMLIO_SIM_POLICIES; policy++)
-        if (!emlio_sim_run(&s->workload, policy, s->scenario.room, &s->forecasts[policy]))
-            rc = emlio_fail_memory(err);
-    s->swept = s->scenario.sweep != EMLIO_SWEEP_NONE && s->scenario.epochs > 1;
-    if (rc == EMLIO_OK && s->swept)
-        rc = emlio_sweep_run(&s->workload, s->forecasts[EMLIO_SIM_BOUND].later.seconds,
-                             &(emlio_watch){cli_show_event, "disk sizes"}, &s->sweep, err);
-    cli_progress_end();
-    return rc;
+    const emlio_sim_epoch *total = &s->results[policy].total;
+    int y = BARS_TOP + policy * BAR_PITCH;
+    double width = PLOT * total->seconds / longest, mark = PLOT * total->coarse_seconds / longest;
+    label(out, "end", LEFT - 8, y + 14, emlio_sim_policy_names[policy]);
+    fprintf(out, "<rect x=\"%d\" y=\"%d\" width=\"%.1f\" height=\"18\" fill=\"%s\"/>\n", LEFT, y,
+            width, policy == EMLIO_SIM_BOUND ? "#bbb" : "#7fb2dd");
+    fprintf(out, "<path class=\"mark\" d=\"M%.1f %dv18\"/>\n", LEFT + mark, y);
+    fprintf(out, "<text x=\"%.1f\" y=\"%d\">%s (%.2f&#215;)</text>\n", LEFT + fmax(width, mark) + 8,
+            y + 14, emlio_duration_text(total->seconds).text,
+            total->seconds / s->results[EMLIO_SIM_BOUND].total.seconds);
 }
 
-static bool write_plot(FILE *file, const void *simulation)
+static void draw_bars(FILE *out, const emlio_simulation *s)
 {
-    cli_simulation_plot(file, simulation);
-    return !ferror(file);
+    const emlio_scenario *scenario = &s->scenario;
+    fprintf(
+        out,
+        "<text x=\"%d\" y=\"%d\">%" PRId64 " epochs on %" PRId64
+        " ranks, with %s of RAM a rank and %s of disk a node. Marks: the coarse model.</text>\n",
+        MARGIN, BARS_TOP - 16, scenario->epochs, scenario->ranks,
+        cli_size_of((double)scenario->capacity.ram).text,
+        cli_size_of((double)scenario->capacity.disk).text);
+    double longest = 0;
+    for (const emlio_sim_result *f = s->results; f < s->results + EMLIO_SIM_POLICIES; f++)
+        longest = fmax(longest, fmax(f->total.seconds, f->total.coarse_seconds));
+    for (int policy = 0; policy < EMLIO_SIM_POLICIES; policy++)
+        draw_bar(out, s, policy, longest);
 }
 
-/* The plot comes last, so that a wrong path does not cost the result. */
-static emlio_status show(bool json, const char *plot, const cli_simulation *s, emlio_error *err)
+static double x_of(int size)
 {
-    emlio_status rc = EMLIO_OK;
-    if (json)
-        rc = cli_print_json(simulation_json(s), err);
-    else
-        print_tables(s);
-    if (rc != EMLIO_OK || !plot)
-        return rc;
-    return emlio_write_output(plot, &cli_simulation_plot_kind, write_plot, s, err);
+    return LEFT + (double)PLOT * size / (EMLIO_SWEEP_SIZES - 1);
 }
+
+/* The scale is logarithmic, so that the margin shows beside a slowdown of twenty times. */
+static double y_of(double ratio, int doublings)
+{
+    return CURVES_BOTTOM - (CURVES_BOTTOM - CURVES_TOP) * log2(fmax(ratio, 1)) / doublings;
+}
+
+static void draw_axes(FILE *out, const emlio_sweep *sweep, double margin, int doublings)
+{
+    for (int i = 0; i <= doublings; i += 1 + doublings / 10) {
+        double y = y_of(exp2(i), doublings);
+        fprintf(out, "<path class=\"grid\" d=\"M%d %.1fh%d\"/>", LEFT, y, PLOT);
+        fprintf(out, "<text class=\"end\" x=\"%d\" y=\"%.1f\">%g&#215;</text>\n", LEFT - 8, y + 4,
+                exp2(i));
+    }
+    for (int i = 0; i < EMLIO_SWEEP_SIZES; i++)
+        label(out, "mid", x_of(i), CURVES_BOTTOM + LINE, cli_size_of((double)sweep->ram[i]).text);
+    label(out, "mid", LEFT + PLOT / 2.0, CURVES_BOTTOM + 2 * LINE, "RAM a rank");
+    fprintf(out, "<path class=\"limit\" d=\"M%d %.1fh%d\"/>\n", LEFT, y_of(1 + margin, doublings),
+            PLOT);
+}
+
+static void draw_curve(FILE *out, const emlio_sweep *sweep, int row, int doublings)
+{
+    int y = CURVES_TOP + (row + 1) * LINE;
+    fprintf(out, "<g stroke=\"%s\" stroke-width=\"2\"><polyline points=\"", colours[row]);
+    for (int i = 0; i < EMLIO_SWEEP_SIZES; i++)
+        fprintf(out, "%.1f,%.1f ", x_of(i), y_of(sweep->ratios[row][i], doublings));
+    fprintf(out, "\"/><path d=\"M%d %dh20\"/></g>\n", LEGEND, y);
+    label(out, "", LEGEND + 28, y + 4, cli_size_of((double)sweep->disk[row]).text);
+}
+
+static void draw_curves(FILE *out, const emlio_sweep *sweep, double margin)
+{
+    double most = fmax(1 + margin, 2);
+    for (int row = 0; row < EMLIO_SWEEP_SIZES; row++)
+        for (int i = 0; i < EMLIO_SWEEP_SIZES; i++)
+            most = fmax(most, sweep->ratios[row][i]);
+    int doublings = (int)ceil(log2(most));
+    fprintf(out,
+            "<text x=\"%d\" y=\"%d\">Later epochs over the lower bound, %s. Dashed: the margin of "
+            "%g%%.</text>\n",
+            MARGIN, CURVES_TOP - LINE, emlio_sim_policy_names[sweep->policy], 100 * margin);
+    draw_axes(out, sweep, margin, doublings);
+    label(out, "", LEGEND, CURVES_TOP + 4, "disk a node");
+    for (int row = EMLIO_SWEEP_SIZES; row-- > 0;)
+        draw_curve(out, sweep, row, doublings);
+}
+
+/* A whole SVG document. */
+static bool write_plot(FILE *out, const void *simulation)
+{
+    const emlio_simulation *s = simulation;
+    int height = MARGIN + (s->swept ? CURVES_BOTTOM + 2 * LINE : BARS_BOTTOM);
+    fprintf(out,
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
+            "viewBox=\"0 0 %d %d\" role=\"img\">\n<title>",
+            WIDTH, height, WIDTH, height);
+    emlio_print_escaped(out, s->scenario.name);
+    fprintf(out, "</title>\n<style>%s</style>\n", plot_style);
+    fputs("<rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n", out);
+    label(out, "title", MARGIN, 30, s->scenario.name);
+    draw_bars(out, s);
+    if (s->swept)
+        draw_curves(out, &s->sweep, s->scenario.margin);
+    fputs("</svg>\n", out);
+    return !ferror(out);
+}
+
+static bool is_plot(emlio_span start)
+{
+    const char *text = (const char *)start.data;
+    return emlio_text_starts(text, "<svg ") && strstr(text, "</title>\n<style>" FIRST_RULES);
+}
+
+static const emlio_file_kind plot_kind = {"a plot of emlio simulate's", is_plot};
 
 static emlio_status run(cli_call *call, emlio_error *err)
 {
+    const char *path = call->operands[0];
     simulate_request asked = {0};
-    cli_simulation s = {0};
+    emlio_bytes text = {0};
+    emlio_simulation s = {0};
     emlio_status rc = cli_read_options(call, options, &asked, err);
     if (asked.plot && !emlio_text_ends_any(asked.plot, (const char *const[]){".svg", NULL}))
         rc = emlio_fail(err, EMLIO_EINVAL, "--plot must name an .svg file, not '%s'", asked.plot);
     if (rc == EMLIO_OK)
-        rc = load(call->operands[0], &asked.overrides, &s.scenario, err);
-    if (rc == EMLIO_OK && asked.reads)
-        rc = emlio_sim_count_accesses(&s.scenario, &s.census, err);
+        rc = emlio_keyfile_load(path, "a scenario", &text, err);
     if (rc == EMLIO_OK)
-        rc = simulate(&s, err);
+        rc = emlio_scenario_parse(path, emlio_bytes_span(&text),
+                                  emlio_strvec_view(&asked.overrides), &s.scenario, err);
     if (rc == EMLIO_OK)
-        rc = show(call->json, asked.plot, &s, err);
-
-    for (int policy = 0; policy < EMLIO_SIM_POLICIES; policy++)
-        free(s.forecasts[policy].epochs);
-    emlio_workload_free(&s.workload);
-    free(s.census.samples);
+        rc = emlio_simulation_run(&s, asked.reads, &(emlio_watch){cli_show_event, "disk sizes"},
+                                  err);
+    cli_progress_end();
+    if (rc == EMLIO_OK && call->json)
+        rc = cli_print_json(simulation_json(&s), err);
+    else if (rc == EMLIO_OK)
+        print_tables(&s);
+    /* The plot comes last, so that a wrong path does not cost the result. */
+    if (rc == EMLIO_OK && asked.plot)
+        rc = emlio_write_output(asked.plot, &plot_kind, write_plot, &s, err);
+    emlio_simulation_free(&s);
+    emlio_bytes_free(&text);
     emlio_strvec_free(&asked.overrides);
     return rc;
 }

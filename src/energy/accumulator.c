@@ -6,41 +6,40 @@
 #include "base/util.h"
 
 /* Ticks wait this long for a sampler that has stalled, and then go out without it. */
-#define LONGEST_WAIT (60 * EMLIO_SECOND)
+#define MAX_WAIT (60 * EMLIO_SECOND)
 enum {
     READINGS = 640
 };
 
-typedef struct track {
+typedef struct reading_series {
     emlio_energy_reading before; /* the latest reading that the ticks have passed */
-    double given[EMLIO_QUANTITIES];
-    bool lapsed[EMLIO_QUANTITIES]; /* it was known, and is missing from the latest tick */
+    double emitted[EMLIO_QUANTITIES];
+    bool missing[EMLIO_QUANTITIES]; /* it was known, and is missing from the latest tick */
     size_t first, count;
     emlio_energy_reading ring[READINGS];
-} track;
+} reading_series;
 
 struct emlio_accumulator {
     int64_t interval, wall_offset;
     int64_t reached, latest; /* by the ticks, and by any reading */
     size_t count;
-    track tracks[];
+    reading_series series[];
 };
 
 emlio_accumulator *emlio_accumulator_new(size_t samplers, int64_t interval, int64_t start,
                                          int64_t wall_offset)
 {
-    emlio_accumulator *a = calloc(1, sizeof *a + samplers * sizeof(track));
+    emlio_accumulator *a = calloc(1, sizeof *a + samplers * sizeof(reading_series));
     if (!a)
         return NULL;
-    *a = (emlio_accumulator){interval, wall_offset, start, start, samplers};
+    *a = (emlio_accumulator){.interval = interval,
+                             .wall_offset = wall_offset,
+                             .reached = start,
+                             .latest = start,
+                             .count = samplers};
     for (size_t i = 0; i < samplers; i++)
-        a->tracks[i].before.at = start;
+        a->series[i].before.at = start;
     return a;
-}
-
-void emlio_accumulator_free(emlio_accumulator *a)
-{
-    free(a);
 }
 
 void emlio_accumulator_realign(emlio_accumulator *a, int64_t wall_offset)
@@ -54,7 +53,7 @@ int64_t emlio_accumulator_due(const emlio_accumulator *a, int64_t now)
     return now + (into < 0 ? -into : a->interval - into);
 }
 
-static emlio_energy_reading *reading_at(track *t, size_t place)
+static emlio_energy_reading *reading_at(reading_series *t, size_t place)
 {
     return &t->ring[(t->first + place) % READINGS];
 }
@@ -63,37 +62,37 @@ static emlio_energy_reading *reading_at(track *t, size_t place)
 void emlio_accumulator_add(emlio_accumulator *a, size_t sampler,
                            const emlio_energy_reading *reading)
 {
-    track *t = &a->tracks[sampler];
+    reading_series *t = &a->series[sampler];
     t->count += t->count < READINGS;
     *reading_at(t, t->count - 1) = *reading;
     a->latest = EMLIO_MAX(a->latest, reading->at);
 }
 
-static bool has_reached(track *t, int64_t time)
+static bool has_reached(reading_series *t, int64_t time)
 {
     return t->count > 0 && reading_at(t, t->count - 1)->at >= time;
 }
 
-/* Moves the track on to `end`. Returns the first reading from there on, or NULL. */
-static const emlio_energy_reading *pass(track *t, int64_t end)
+/* Moves the series on to `end`. Returns the first reading from there on, or NULL. */
+static const emlio_energy_reading *pass(reading_series *t, int64_t end)
 {
     for (; t->count > 0 && reading_at(t, 0)->at < end; t->count--, t->first++)
         t->before = *reading_at(t, 0);
     return t->count > 0 ? reading_at(t, 0) : NULL;
 }
 
-static void give(track *t, int quantity, double total, emlio_tick *tick)
+static void emit(reading_series *t, int quantity, double total, emlio_tick *tick)
 {
-    bool lapsed = isnan(total) && t->given[quantity] > 0;
-    tick->interpolated |= lapsed || t->lapsed[quantity];
-    t->lapsed[quantity] = lapsed;
+    bool missing = isnan(total) && t->emitted[quantity] > 0;
+    tick->interpolated |= missing || t->missing[quantity];
+    t->missing[quantity] = missing;
     if (isnan(total))
         return;
-    tick->tally.amounts[quantity] = fmax(total - t->given[quantity], 0);
-    t->given[quantity] = fmax(total, t->given[quantity]);
+    tick->totals.amounts[quantity] = fmax(total - t->emitted[quantity], 0);
+    t->emitted[quantity] = fmax(total, t->emitted[quantity]);
 }
 
-static void fill(const emlio_accumulator *a, track *t, int64_t start, emlio_tick *tick)
+static void fill(const emlio_accumulator *a, reading_series *t, int64_t start, emlio_tick *tick)
 {
     const emlio_energy_reading *after = pass(t, tick->end), *before = &t->before;
     if (after) {
@@ -102,15 +101,15 @@ static void fill(const emlio_accumulator *a, track *t, int64_t start, emlio_tick
         int64_t from = behind ? start : before->at;
         double part = (double)(tick->end - from) / (double)(after->at - from);
         for (int q = 0; q < EMLIO_QUANTITIES; q++) {
-            double base = behind || isnan(before->amounts[q]) ? t->given[q] : before->amounts[q];
-            give(t, q, base + (after->amounts[q] - base) * part, tick);
+            double base = behind || isnan(before->amounts[q]) ? t->emitted[q] : before->amounts[q];
+            emit(t, q, base + (after->amounts[q] - base) * part, tick);
         }
     } else if (before->at > start) {
         for (int q = 0; q < EMLIO_QUANTITIES; q++)
-            give(t, q, before->amounts[q], tick);
+            emit(t, q, before->amounts[q], tick);
     }
-    int64_t miss = after ? after->at - tick->end : tick->end - before->at;
-    tick->interpolated |= miss > a->interval / 2;
+    int64_t distance = after ? after->at - tick->end : tick->end - before->at;
+    tick->interpolated |= distance > a->interval / 2;
 }
 
 bool emlio_accumulator_next(emlio_accumulator *a, bool last, emlio_tick *tick)
@@ -119,16 +118,17 @@ bool emlio_accumulator_next(emlio_accumulator *a, bool last, emlio_tick *tick)
     if (last)
         end = EMLIO_MIN(end, a->latest);
     for (size_t i = 0; i < a->count && !last; i++)
-        if (!has_reached(&a->tracks[i], end) && a->latest - end < LONGEST_WAIT)
+        if (!has_reached(&a->series[i], end) && a->latest - end < MAX_WAIT)
             return false;
     if (end <= start)
         return false;
 
-    *tick = (emlio_tick){end, end + a->wall_offset, {.seconds = emlio_seconds(end - start)}, false};
+    *tick = (emlio_tick){
+        .end = end, .wall_end = end + a->wall_offset, .totals.seconds = emlio_seconds(end - start)};
     for (int q = 0; q < EMLIO_QUANTITIES; q++)
-        tick->tally.amounts[q] = NAN;
+        tick->totals.amounts[q] = NAN;
     for (size_t i = 0; i < a->count; i++)
-        fill(a, &a->tracks[i], start, tick);
+        fill(a, &a->series[i], start, tick);
     a->reached = end;
     return true;
 }

@@ -16,14 +16,14 @@ typedef struct emlio_energy_reading {
 
 typedef struct emlio_tick {
     int64_t end, wall_end;
-    emlio_energy_totals tally;
+    emlio_energy_totals totals;
     bool interpolated; /* some sampler had no reading close to its end */
 } emlio_tick;
 
-/* `wall_offset` turns a monotonic time into the wall clock's. NULL if memory runs out. */
+/* `wall_offset` turns a monotonic time into the wall clock's. For free(); NULL if memory runs out.
+ */
 emlio_accumulator *emlio_accumulator_new(size_t samplers, int64_t interval, int64_t start,
                                          int64_t wall_offset);
-void emlio_accumulator_free(emlio_accumulator *accumulator);
 
 /* The wall clock has stepped. The next tick is short, and ends on the new grid. */
 void emlio_accumulator_realign(emlio_accumulator *accumulator, int64_t wall_offset);

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 
 /* More than any one package or GPU draws. */
-#define MOST_WATTS 2000.0
+#define MAX_WATTS 2000.0
 /* How far a device may exceed the most that it has drawn so far. */
 #define HEADROOM 4.0
 /* A counter may be updated this long after the energy was used. */
@@ -30,7 +30,7 @@ void emlio_counter_advance(emlio_counter *c, uint64_t value, int64_t now)
         return;
     double seconds = emlio_seconds(now - c->changed_at) + LAG_SECONDS;
     double likely = HEADROOM * c->peak_watts * seconds;
-    double possible = fmax(MOST_WATTS * seconds, likely);
+    double possible = fmax(MAX_WATTS * seconds, likely);
     double used = between(c, c->last, value), from_zero = between(c, 0, value);
     double wrapped = c->last <= c->range ? between(c, c->last, c->range) + from_zero : INFINITY;
     uint64_t fell_from = 0;

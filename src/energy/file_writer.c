@@ -1,7 +1,6 @@
-/* A regular file is opened anew for each batch. So it may be rotated or deleted, and its lock is on
- * a descriptor that forked children do not keep. */
-#include "energy/file_writer.h"
-
+/* Adds a sink's lines to a file that other processes may be adding to. A regular file is opened
+ * anew for each batch. So it may be rotated or deleted, and its lock is on a descriptor that forked
+ * children do not keep. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -13,16 +12,16 @@
 #include "base/text.h"
 #include "base/unicode.h"
 #include "energy/line_protocol.h"
+#include "energy/sink.h"
 
 #define APPENDING (O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY)
 #define UNFINISHED " (unfinished)\n"
 
-struct emlio_appender {
-    emlio_line_buffer *backlog;
-    emlio_sink_stats ledger;
+typedef struct file_writer {
+    emlio_sink_writer base;
     char *path; /* absolute, of a regular file */
     int stream; /* anything else, or -1 */
-};
+} file_writer;
 
 /* By its first line that is no comment, which a crash may have cut anywhere. */
 static bool is_log(emlio_span start)
@@ -45,47 +44,6 @@ static bool is_log(emlio_span start)
 
 const emlio_file_kind emlio_energy_log_kind = {"an energy log", is_log};
 
-emlio_status emlio_appender_open(const char *path, emlio_line_buffer *backlog, emlio_appender **out,
-                                 emlio_error *err)
-{
-    if (!*path)
-        return emlio_fail(err, EMLIO_EINVAL, "a sink is a path or a URL, and cannot be empty");
-    if (strcmp(path, "-") == 0)
-        return emlio_fail(err, EMLIO_EINVAL,
-                          "a sink cannot be standard output; for a file named -, write ./-");
-    /* Opening a pipe that nobody reads would wait. */
-    int fd = open(path, O_WRONLY | O_NONBLOCK | APPENDING, 0666);
-    if (fd < 0)
-        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write to %s", path);
-    emlio_status rc = emlio_check_output(path, &emlio_energy_log_kind, err);
-    emlio_appender *appender = rc == EMLIO_OK ? calloc(1, sizeof *appender) : NULL;
-    if (!appender) {
-        close(fd);
-        return rc == EMLIO_OK ? emlio_fail_memory(err) : rc;
-    }
-    struct stat info;
-    if (fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && access(path, R_OK) == 0)
-        appender->path = realpath(path, NULL);
-    if (appender->path)
-        close(fd);
-    else
-        fcntl(fd, F_SETFL, O_APPEND);
-    appender->stream = appender->path ? -1 : fd;
-    appender->backlog = backlog;
-    *out = appender;
-    return EMLIO_OK;
-}
-
-void emlio_appender_close(emlio_appender *appender)
-{
-    if (!appender)
-        return;
-    if (appender->stream >= 0)
-        close(appender->stream);
-    free(appender->path);
-    free(appender);
-}
-
 /* Returns the bytes written, and sets `delay` if they are not all. */
 static size_t write_all(int fd, emlio_span text, emlio_error *delay)
 {
@@ -101,7 +59,7 @@ static size_t write_all(int fd, emlio_span text, emlio_error *delay)
     return done;
 }
 
-/* A newline alone would not do: a line that was cut within its time would pass for a sound one. */
+/* A newline alone would not do: a line that was cut within its time would pass for a valid one. */
 static bool end_last_line(int fd, emlio_error *delay)
 {
     const emlio_span mark = emlio_span_of(UNFINISHED);
@@ -138,29 +96,71 @@ static int reopen(const char *path, emlio_error *delay)
     return fd;
 }
 
-void emlio_appender_deliver(emlio_appender *appender)
+static void deliver(emlio_sink_writer *base, bool last)
 {
-    emlio_sink_stats *ledger = &appender->ledger;
-    emlio_line_buffer_collect(appender->backlog);
-    emlio_span lines = emlio_line_buffer_held(appender->backlog);
+    (void)last;
+    file_writer *w = (file_writer *)base;
+    emlio_sink_stats *stats = &base->stats;
+    emlio_sink_collect(base->sink);
+    emlio_span lines = emlio_sink_held(base->sink);
     if (lines.size == 0)
         return;
-    ledger->delay.status = EMLIO_OK;
-    uint64_t *fate = &ledger->written;
-    int fd = appender->path ? reopen(appender->path, &ledger->delay) : appender->stream;
+    stats->delay.status = EMLIO_OK;
+    uint64_t *counter = &stats->written;
+    int fd = w->path ? reopen(w->path, &stats->delay) : w->stream;
     if (fd < 0) {
         lines.size = 0;
-    } else if (!appender->path) {
-        lines.size = write_all(fd, lines, &ledger->delay);
+    } else if (!w->path) {
+        lines.size = write_all(fd, lines, &stats->delay);
         lines = emlio_lp_whole(lines);
     } else {
-        lines.size = append(fd, lines, &ledger->delay);
+        lines.size = append(fd, lines, &stats->delay);
         /* NFS reports a full disk only now. Some lines may be there, so none is written again. */
         if (close(fd) != 0) {
-            emlio_error_set_errno(&ledger->loss, EMLIO_ESOURCE, errno, "a write failed");
-            fate = &ledger->dropped;
+            emlio_error_set_errno(&stats->loss, EMLIO_ESOURCE, errno, "a write failed");
+            counter = &stats->dropped;
         }
     }
-    *fate += emlio_lp_count(lines);
-    emlio_line_buffer_settle(appender->backlog, lines.size, ledger);
+    *counter += emlio_lp_count(lines);
+    emlio_sink_consume(base->sink, lines.size);
+}
+
+static void close_writer(emlio_sink_writer *base)
+{
+    file_writer *w = (file_writer *)base;
+    if (w->stream >= 0)
+        close(w->stream);
+    free(w->path);
+    free(w);
+}
+
+/* Creates the file if need be. It may also be a pipe or a terminal. */
+emlio_status emlio_file_writer_open(const char *path, emlio_sink_writer **out, emlio_error *err)
+{
+    if (!*path)
+        return emlio_fail(err, EMLIO_EINVAL, "a sink is a path or a URL, and cannot be empty");
+    if (strcmp(path, "-") == 0)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "a sink cannot be standard output; for a file named -, write ./-");
+    /* Opening a pipe that nobody reads would wait. */
+    int fd = open(path, O_WRONLY | O_NONBLOCK | APPENDING, 0666);
+    if (fd < 0)
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot write to %s", path);
+    file_writer *w = malloc(sizeof *w);
+    if (!w) {
+        close(fd);
+        return emlio_fail_memory(err);
+    }
+    *w = (file_writer){{.deliver = deliver, .close = close_writer, .name = path}, .stream = fd};
+    *out = &w->base;
+    struct stat info;
+    if (fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && access(path, R_OK) == 0)
+        w->path = realpath(path, NULL);
+    if (w->path) {
+        close(fd);
+        w->stream = -1;
+    } else {
+        fcntl(fd, F_SETFL, O_APPEND);
+    }
+    return emlio_check_output(path, &emlio_energy_log_kind, err);
 }

@@ -7,7 +7,7 @@
 #include "base/text.h"
 
 enum {
-    LONGEST_TEXT = 4096
+    MAX_TEXT = 4096
 };
 
 static void add(emlio_lp_writer *line, const char *text)
@@ -34,7 +34,7 @@ void emlio_lp_tag(emlio_lp_writer *line, const char *key, const char *value)
 {
     if (!value || !*value)
         return;
-    char text[LONGEST_TEXT + 1];
+    char text[MAX_TEXT + 1];
     emlio_text_printable(text, sizeof text, value);
     add(line, ",");
     add(line, key);
@@ -87,7 +87,7 @@ void emlio_lp_flag(emlio_lp_writer *line, const char *key, bool value)
 
 void emlio_lp_text(emlio_lp_writer *line, const char *key, const char *value)
 {
-    char text[LONGEST_TEXT + 1];
+    char text[MAX_TEXT + 1];
     emlio_text_printable(text, sizeof text, value ? value : "");
     add_field(line, key, "\"");
     for (const char *p = text; *(p = add_until(line, p, "\"\\")); p++) {

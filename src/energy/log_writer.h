@@ -2,12 +2,23 @@
 #ifndef EMLIO_ENERGY_LOG_WRITER_H
 #define EMLIO_ENERGY_LOG_WRITER_H
 
-#include <sys/types.h>
+#include <pthread.h>
 
 #include "energy/accumulator.h"
 #include "energy/sink.h"
 
-typedef struct emlio_log_writer emlio_log_writer;
+typedef struct emlio_log_writer {
+    emlio_sink *sink;
+    const char *node;
+    char program[256], id[17];
+    pid_t pid;
+    emlio_energy_kind kinds[EMLIO_COMPONENTS];
+
+    pthread_mutex_t lock;
+    emlio_bytes text;
+    unsigned steps; /* of the wall clock */
+    int64_t latest_event;
+} emlio_log_writer;
 
 /* Numbers that are negative, or NAN, are left out. */
 typedef struct emlio_log_event {
@@ -25,23 +36,21 @@ static inline emlio_log_event emlio_log_event_of(const char *role, const char *k
     return (emlio_log_event){role, kind, name, -1, -1, -1, -1, -1, NAN};
 }
 
-/* `program` and `pid` say whose share is logged. */
+/* Borrows `node`. `program` and `pid` say whose share is logged. */
 emlio_status emlio_log_writer_open(const emlio_sink_settings *settings, const char *node,
-                                   const char *program, pid_t pid, emlio_log_writer **journal,
+                                   const char *program, pid_t pid, emlio_log_writer *writer,
                                    emlio_error *err);
 
 /* Before any tick. */
-void emlio_log_writer_begin(emlio_log_writer *journal,
-                            const emlio_provenance bases[EMLIO_COMPONENTS], int64_t interval);
-void emlio_log_writer_tick(emlio_log_writer *journal, const emlio_tick *tick);
-void emlio_log_writer_event(emlio_log_writer *journal, const emlio_log_event *happening);
+void emlio_log_writer_begin(emlio_log_writer *writer,
+                            const emlio_provenance provs[EMLIO_COMPONENTS], int64_t interval);
+void emlio_log_writer_tick(emlio_log_writer *writer, const emlio_tick *tick);
+void emlio_log_writer_event(emlio_log_writer *writer, const emlio_log_event *event);
 
 /* The wall clock has stepped, so times may come again. */
-void emlio_log_writer_step(emlio_log_writer *journal);
+void emlio_log_writer_clock_step(emlio_log_writer *writer);
 
-emlio_sink *emlio_log_writer_sink(const emlio_log_writer *journal);
-
-/* Its sink has been finished. Accepts NULL. */
-void emlio_log_writer_free(emlio_log_writer *journal);
+/* Its sink has been finished. Accepts all zeros. */
+void emlio_log_writer_close(emlio_log_writer *writer);
 
 #endif

@@ -1,4 +1,4 @@
-/* The public monitor: options, windows and summaries, over the samplers. */
+/* The public monitor: options, windows and summaries, over the samplers; and the epoch logger. */
 #include "energy/monitor.h"
 
 #include <errno.h>
@@ -15,13 +15,11 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/util.h"
+#include "base/vec.h"
 #include "base/watch.h"
 #include "energy/node_meter.h"
 #include "energy/sampling.h"
 #include "energy/summary.h"
-
-/* A baseline is refused if the CPUs were busier than this. */
-#define QUIET_SHARE 0.1
 
 /* All the windows of one name, added up. */
 typedef struct window_sum {
@@ -39,14 +37,14 @@ struct emlio_monitor {
     unsigned forks;
     char node[256];
     int64_t wall_start;
-    emlio_provenance bases[EMLIO_COMPONENTS];
-    emlio_log_writer *journal;
+    emlio_provenance provs[EMLIO_COMPONENTS];
+    emlio_log_writer log; /* its sink is NULL if nothing is logged */
 
     pthread_mutex_t lock;
     emlio_sampling *sampling; /* NULL once stopped */
     emlio_sampled_totals last;
-    json_t *places; /* from a window's name to its place among the sums */
-    emlio_bytes sums;
+    json_t *windows_by_name; /* from a window's name to its place among the sums */
+    EMLIO_VEC(window_sum) sums;
 };
 
 static emlio_status check_process(const emlio_monitor *monitor, emlio_error *err)
@@ -58,8 +56,8 @@ static emlio_status check_process(const emlio_monitor *monitor, emlio_error *err
                       "this process too");
 }
 
-/* Takes the lock. */
-static emlio_sampled_totals lock_and_look(emlio_monitor *monitor)
+/* Returns with the lock held. */
+static emlio_sampled_totals lock_and_read(emlio_monitor *monitor)
 {
     pthread_mutex_lock(&monitor->lock);
     if (monitor->sampling)
@@ -69,21 +67,21 @@ static emlio_sampled_totals lock_and_look(emlio_monitor *monitor)
 
 static json_t *describe(const emlio_monitor *monitor, const emlio_sampled_totals *used)
 {
-    emlio_provenance bases[EMLIO_COMPONENTS];
-    memcpy(bases, monitor->bases, sizeof bases);
+    emlio_provenance provs[EMLIO_COMPONENTS];
+    memcpy(provs, monitor->provs, sizeof provs);
     for (int c = 0; c < EMLIO_COMPONENTS; c++)
-        if (bases[c].kind == EMLIO_MEASURED && !(used->tally.amounts[c] > 0))
-            emlio_provenance_set(&bases[c], EMLIO_UNAVAILABLE,
+        if (provs[c].kind == EMLIO_MEASURED && !(used->totals.amounts[c] > 0))
+            emlio_provenance_set(&provs[c], EMLIO_UNAVAILABLE,
                                  "measure for longer; in some virtual machines it never does",
                                  "its counter did not move in this time");
-        else if (used->guessed[c] && bases[c].kind == EMLIO_MEASURED)
+        else if (used->extrapolated[c] && provs[c].kind == EMLIO_MEASURED)
             emlio_provenance_set(
-                &bases[c], EMLIO_ESTIMATED, "look in the kernel's log for its driver",
+                &provs[c], EMLIO_ESTIMATED, "look in the kernel's log for its driver",
                 "the counter has stopped answering, so its mean power is carried on");
-    return emlio_summary_json(&used->tally, bases);
+    return emlio_summary_json(&used->totals, provs);
 }
 
-static emlio_status hand_over(json_t *value, char **json, emlio_error *err)
+static emlio_status dump_json(json_t *value, char **json, emlio_error *err)
 {
     *json = emlio_json_dump(value, JSON_REAL_PRECISION(15));
     json_decref(value);
@@ -100,7 +98,7 @@ emlio_status emlio_monitor_begin(emlio_monitor *monitor, const char *name, emlio
     if (!mark)
         return emlio_fail_memory(err);
     emlio_text_printable(mark->name, sizeof mark->name, name);
-    mark->start = lock_and_look(monitor);
+    mark->start = lock_and_read(monitor);
     bool running = monitor->sampling != NULL;
     pthread_mutex_unlock(&monitor->lock);
     if (!running) {
@@ -114,34 +112,33 @@ emlio_status emlio_monitor_begin(emlio_monitor *monitor, const char *name, emlio
 /* A quantity that was not yet known at the start was zero then. */
 static emlio_sampled_totals since(const emlio_sampled_totals *start, emlio_sampled_totals now)
 {
-    now.tally.seconds -= start->tally.seconds;
+    now.totals.seconds -= start->totals.seconds;
     for (int q = 0; q < EMLIO_QUANTITIES; q++) {
-        double used = now.tally.amounts[q] - fmax(start->tally.amounts[q], 0);
-        now.tally.amounts[q] = used < 0 ? 0 : used;
+        double used = now.totals.amounts[q] - fmax(start->totals.amounts[q], 0);
+        now.totals.amounts[q] = used < 0 ? 0 : used;
     }
     for (int c = 0; c < EMLIO_COMPONENTS; c++)
-        now.guessed[c] |= start->guessed[c];
+        now.extrapolated[c] |= start->extrapolated[c];
     return now;
 }
 
 static bool add_window(emlio_monitor *monitor, const char *name, const emlio_sampled_totals *used)
 {
-    const json_t *place = json_object_get(monitor->places, name);
+    const json_t *place = json_object_get(monitor->windows_by_name, name);
     if (!place) {
-        size_t count = monitor->sums.size / sizeof(window_sum);
-        emlio_bytes_add(&monitor->sums, &(window_sum){*used, 1}, sizeof(window_sum));
-        return !monitor->sums.failed &&
-               json_object_set_new(monitor->places, name, json_integer((json_int_t)count)) == 0;
+        json_int_t count = (json_int_t)monitor->sums.count;
+        return EMLIO_VEC_PUSH(&monitor->sums, (window_sum){*used, 1}) &&
+               json_object_set_new(monitor->windows_by_name, name, json_integer(count)) == 0;
     }
-    window_sum *sum = (window_sum *)(void *)monitor->sums.data + json_integer_value(place);
-    emlio_energy_totals *tally = &sum->used.tally;
+    window_sum *sum = &monitor->sums.items[json_integer_value(place)];
+    emlio_energy_totals *totals = &sum->used.totals;
     sum->count++;
-    tally->seconds += used->tally.seconds;
+    totals->seconds += used->totals.seconds;
     for (int q = 0; q < EMLIO_QUANTITIES; q++)
-        if (!isnan(used->tally.amounts[q]))
-            tally->amounts[q] = fmax(tally->amounts[q], 0) + used->tally.amounts[q];
+        if (!isnan(used->totals.amounts[q]))
+            totals->amounts[q] = fmax(totals->amounts[q], 0) + used->totals.amounts[q];
     for (int c = 0; c < EMLIO_COMPONENTS; c++)
-        sum->used.guessed[c] |= used->guessed[c];
+        sum->used.extrapolated[c] |= used->extrapolated[c];
     return true;
 }
 
@@ -150,14 +147,14 @@ emlio_status emlio_monitor_end(emlio_monitor *monitor, emlio_mark *mark, char **
 {
     emlio_status rc = check_process(monitor, err);
     if (rc == EMLIO_OK) {
-        emlio_sampled_totals used = since(&mark->start, lock_and_look(monitor));
+        emlio_sampled_totals used = since(&mark->start, lock_and_read(monitor));
         rc = add_window(monitor, mark->name, &used) ? EMLIO_OK : emlio_fail_memory(err);
         pthread_mutex_unlock(&monitor->lock);
-        emlio_log_event happening = emlio_log_event_of("monitor", "window", mark->name);
-        happening.seconds = used.tally.seconds;
-        emlio_monitor_log(monitor, &happening);
+        emlio_log_event event = emlio_log_event_of("monitor", "window", mark->name);
+        event.seconds = used.totals.seconds;
+        emlio_monitor_log(monitor, &event);
         if (rc == EMLIO_OK && json)
-            rc = hand_over(describe(monitor, &used), json, err);
+            rc = dump_json(describe(monitor, &used), json, err);
     }
     free(mark);
     return rc;
@@ -167,26 +164,23 @@ static json_t *describe_windows(const emlio_monitor *monitor)
 {
     json_t *windows = json_object(), *place;
     const char *name;
-    json_object_foreach(monitor->places, name, place)
+    int failed = 0;
+    json_object_foreach(monitor->windows_by_name, name, place)
     {
-        const window_sum *sum =
-            (window_sum *)(void *)monitor->sums.data + json_integer_value(place);
+        const window_sum *sum = &monitor->sums.items[json_integer_value(place)];
         json_t *window = describe(monitor, &sum->used);
-        int failed = json_object_set_new(window, "count", json_integer((json_int_t)sum->count));
-        if (json_object_set_new(windows, name, window) != 0 || failed) {
-            json_decref(windows);
-            return NULL;
-        }
+        failed |= json_object_set_new(window, "count", json_integer((json_int_t)sum->count));
+        failed |= json_object_set_new(windows, name, window);
     }
-    return windows;
+    return emlio_json_unless(failed, windows);
 }
 
 static json_t *describe_sink(const emlio_monitor *monitor)
 {
-    if (!monitor->journal)
+    if (!monitor->log.sink)
         return json_null();
     emlio_sink_state state;
-    emlio_sink_report(emlio_log_writer_sink(monitor->journal), &state);
+    emlio_sink_report(monitor->log.sink, &state);
     return json_pack("{ss sI sI sI ss?}", "name", state.name, "written", (json_int_t)state.written,
                      "waiting", (json_int_t)state.waiting, "dropped", (json_int_t)state.dropped,
                      "problem", *state.problem ? state.problem : NULL);
@@ -197,7 +191,7 @@ emlio_status emlio_monitor_summary(emlio_monitor *monitor, char **json, emlio_er
     emlio_status rc = check_process(monitor, err);
     if (rc != EMLIO_OK)
         return rc;
-    emlio_sampled_totals used = lock_and_look(monitor);
+    emlio_sampled_totals used = lock_and_read(monitor);
     json_t *rest = json_pack("{sI sI so so}", "ticks", (json_int_t)used.ticks, "interpolated_ticks",
                              (json_int_t)used.interpolated, "windows", describe_windows(monitor),
                              "sink", describe_sink(monitor));
@@ -205,11 +199,8 @@ emlio_status emlio_monitor_summary(emlio_monitor *monitor, char **json, emlio_er
     json_t *summary =
         json_pack("{ss sf}", "node", monitor->node, "start", emlio_seconds(monitor->wall_start));
     int failed = json_object_update_new(summary, describe(monitor, &used));
-    if (json_object_update_new(summary, rest) != 0 || failed) {
-        json_decref(summary);
-        summary = NULL;
-    }
-    return hand_over(summary, json, err);
+    failed |= json_object_update_new(summary, rest);
+    return dump_json(emlio_json_unless(failed, summary), json, err);
 }
 
 emlio_status emlio_monitor_save_idle(emlio_monitor *monitor, emlio_error *err)
@@ -217,23 +208,15 @@ emlio_status emlio_monitor_save_idle(emlio_monitor *monitor, emlio_error *err)
     emlio_status rc = check_process(monitor, err);
     if (rc != EMLIO_OK)
         return rc;
-    emlio_sampled_totals used = lock_and_look(monitor);
+    emlio_sampled_totals used = lock_and_read(monitor);
     pthread_mutex_unlock(&monitor->lock);
-    double share = used.tally.amounts[EMLIO_NODE_SECONDS] / used.tally.seconds /
-                   (double)sysconf(_SC_NPROCESSORS_ONLN);
-    rc = emlio_node_check_counters(monitor->bases, err);
-    if (rc == EMLIO_OK && share > QUIET_SHARE)
-        return emlio_fail(err, EMLIO_ESTATE,
-                          "this node is not idle: its CPUs were %.0f%% busy, and a baseline needs "
-                          "under %.0f%%",
-                          100 * share, 100 * QUIET_SHARE);
-    return rc == EMLIO_OK ? emlio_node_save_baseline(&used.tally, monitor->bases, err) : rc;
+    return emlio_node_save_baseline(&used.totals, monitor->provs, err);
 }
 
-void emlio_monitor_log(emlio_monitor *monitor, const emlio_log_event *happening)
+void emlio_monitor_log(emlio_monitor *monitor, const emlio_log_event *event)
 {
-    if (monitor && monitor->journal && check_process(monitor, NULL) == EMLIO_OK)
-        emlio_log_writer_event(monitor->journal, happening);
+    if (monitor && monitor->log.sink && check_process(monitor, NULL) == EMLIO_OK)
+        emlio_log_writer_event(&monitor->log, event);
 }
 
 typedef struct monitor_options {
@@ -299,14 +282,14 @@ static emlio_status start(emlio_monitor *monitor, const char *const *options, em
     emlio_read_text(path, name, sizeof name);
     if (given.sink.where)
         rc = emlio_log_writer_open(&given.sink, monitor->node, given.program ? given.program : name,
-                                   pid, &monitor->journal, err);
+                                   pid, &monitor->log, err);
     if (rc != EMLIO_OK)
         return rc;
-    given.sampling.journal = monitor->journal;
-    rc = emlio_sampling_start(&given.sampling, monitor->bases, &monitor->sampling, err);
+    given.sampling.log = monitor->log.sink ? &monitor->log : NULL;
+    rc = emlio_sampling_start(&given.sampling, monitor->provs, &monitor->sampling, err);
     monitor->wall_start = emlio_read_clock(CLOCK_REALTIME);
-    if (rc != EMLIO_OK && monitor->journal)
-        emlio_sink_finish(emlio_log_writer_sink(monitor->journal));
+    if (rc != EMLIO_OK && monitor->log.sink)
+        emlio_sink_finish(monitor->log.sink);
     return rc;
 }
 
@@ -317,14 +300,14 @@ emlio_status emlio_monitor_start(const char *const *options, emlio_monitor **out
         return emlio_fail_memory(err);
     atomic_init(&monitor->references, 1);
     monitor->forks = emlio_fork_count();
-    monitor->places = json_object();
+    monitor->windows_by_name = json_object();
     pthread_mutex_init(&monitor->lock, NULL);
     emlio_strvec expanded = {0};
     emlio_status rc =
         emlio_options_expand_home(emlio_monitor_option_table, options, &expanded, err);
     if (rc == EMLIO_OK)
-        rc = monitor->places ? start(monitor, emlio_strvec_view(&expanded).items, err)
-                             : emlio_fail_memory(err);
+        rc = monitor->windows_by_name ? start(monitor, emlio_strvec_view(&expanded).items, err)
+                                      : emlio_fail_memory(err);
     emlio_strvec_free(&expanded);
     if (rc != EMLIO_OK) {
         emlio_monitor_free(monitor);
@@ -337,7 +320,7 @@ emlio_status emlio_monitor_start(const char *const *options, emlio_monitor **out
 static void warn_of_losses(const emlio_monitor *monitor, const emlio_watch *watch)
 {
     emlio_sink_state state;
-    emlio_sink_report(emlio_log_writer_sink(monitor->journal), &state);
+    emlio_sink_report(monitor->log.sink, &state);
     if (state.waiting > 0 || state.dropped > 0)
         emlio_watch_log(watch, EMLIO_EVENT_WARNING,
                         "%s: %" PRIu64 " lines are waiting and %" PRIu64 " were lost: %s",
@@ -349,12 +332,12 @@ void emlio_monitor_stop(emlio_monitor *monitor, const emlio_watch *watch)
     if (!monitor || check_process(monitor, NULL) != EMLIO_OK)
         return;
     pthread_mutex_lock(&monitor->lock);
-    bool logging = monitor->sampling && monitor->journal;
+    bool logging = monitor->sampling && monitor->log.sink;
     if (monitor->sampling)
         emlio_sampling_stop(monitor->sampling, &monitor->last);
     monitor->sampling = NULL;
     if (logging)
-        emlio_sink_finish(emlio_log_writer_sink(monitor->journal));
+        emlio_sink_finish(monitor->log.sink);
     pthread_mutex_unlock(&monitor->lock);
     if (logging)
         warn_of_losses(monitor, watch);
@@ -385,9 +368,62 @@ void emlio_monitor_free(emlio_monitor *monitor)
         atomic_fetch_sub(&monitor->references, 1) > 1)
         return;
     emlio_monitor_stop(monitor, NULL);
-    emlio_log_writer_free(monitor->journal);
-    json_decref(monitor->places);
-    emlio_bytes_free(&monitor->sums);
+    emlio_log_writer_close(&monitor->log);
+    json_decref(monitor->windows_by_name);
+    free(monitor->sums.items);
     pthread_mutex_destroy(&monitor->lock);
     free(monitor);
+}
+
+static emlio_log_event epoch_event(const emlio_epoch_logger *logger, const char *kind)
+{
+    emlio_log_event event = emlio_log_event_of(logger->role, kind, logger->name);
+    event.rank = logger->rank;
+    event.epoch = logger->epoch;
+    return event;
+}
+
+void emlio_epoch_logger_begin_epoch(emlio_epoch_logger *logger, uint64_t epoch)
+{
+    if (!logger->monitor)
+        return;
+    emlio_epoch_logger_end_epoch(logger);
+    logger->within_epoch = true;
+    logger->epoch = (int64_t)epoch;
+    logger->began_at = emlio_now();
+    logger->samples = 0;
+    emlio_log_event event = epoch_event(logger, "epoch_start");
+    emlio_monitor_log(logger->monitor, &event);
+}
+
+void emlio_epoch_logger_batch(emlio_epoch_logger *logger, const char *kind, uint64_t step,
+                              uint64_t samples, int64_t bytes)
+{
+    if (!logger->within_epoch)
+        return;
+    emlio_log_event event = epoch_event(logger, kind);
+    event.step = (int64_t)step;
+    event.samples = (int64_t)samples;
+    event.bytes = bytes;
+    logger->samples += event.samples;
+    emlio_monitor_log(logger->monitor, &event);
+}
+
+void emlio_epoch_logger_end_epoch(emlio_epoch_logger *logger)
+{
+    if (!logger->within_epoch)
+        return;
+    logger->within_epoch = false;
+    emlio_log_event event = epoch_event(logger, "epoch_end");
+    event.samples = logger->samples;
+    event.seconds = emlio_seconds(emlio_now() - logger->began_at);
+    emlio_monitor_log(logger->monitor, &event);
+}
+
+void emlio_epoch_logger_set_monitor(emlio_epoch_logger *logger, emlio_monitor *monitor)
+{
+    emlio_epoch_logger_end_epoch(logger);
+    emlio_monitor *before = logger->monitor;
+    logger->monitor = emlio_monitor_retain(monitor);
+    emlio_monitor_free(before);
 }

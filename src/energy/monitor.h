@@ -12,7 +12,7 @@ emlio_status emlio_monitor_for_sink(const char *sink, emlio_monitor **monitor, e
 
 /* These accept NULL. emlio_monitor_free gives a reference back. */
 emlio_monitor *emlio_monitor_retain(emlio_monitor *monitor);
-void emlio_monitor_log(emlio_monitor *monitor, const emlio_log_event *happening);
+void emlio_monitor_log(emlio_monitor *monitor, const emlio_log_event *event);
 
 /* Logs a loader's or a receiver's epochs and batches. All zeros logs nothing. One thread. */
 typedef struct emlio_epoch_logger {
@@ -24,14 +24,14 @@ typedef struct emlio_epoch_logger {
     int64_t epoch, began_at, samples;
 } emlio_epoch_logger;
 
-void emlio_epoch_logger_begin_epoch(emlio_epoch_logger *logbook, uint64_t epoch);
+void emlio_epoch_logger_begin_epoch(emlio_epoch_logger *logger, uint64_t epoch);
 /* `kind` is batch_sent or batch_received. `bytes` may be -1. */
-void emlio_epoch_logger_batch(emlio_epoch_logger *logbook, const char *kind, uint64_t step,
+void emlio_epoch_logger_batch(emlio_epoch_logger *logger, const char *kind, uint64_t step,
                               uint64_t samples, int64_t bytes);
 /* Does nothing outside an epoch. */
-void emlio_epoch_logger_end_epoch(emlio_epoch_logger *logbook);
+void emlio_epoch_logger_end_epoch(emlio_epoch_logger *logger);
 
 /* Ends the epoch, and swaps the monitor for another or for NULL. */
-void emlio_epoch_logger_set_monitor(emlio_epoch_logger *logbook, emlio_monitor *monitor);
+void emlio_epoch_logger_set_monitor(emlio_epoch_logger *logger, emlio_monitor *monitor);
 
 #endif

@@ -13,6 +13,8 @@
 #include "base/options.h"
 #include "base/text.h"
 
+/* A baseline is refused if the CPUs were busier than this. */
+#define MAX_IDLE_LOAD 0.1
 enum {
     BASELINE_VERSION = 1
 };
@@ -24,7 +26,7 @@ void emlio_node_name(char *name, size_t capacity)
     emlio_text_printable(name, capacity, *host ? host : "localhost");
 }
 
-/* The cache folder may be shared between nodes. */
+/* The index folder may be shared between nodes. */
 static char *baseline_path(bool to_write)
 {
     char host[256], *folder = emlio_index_dir(NULL), *path = NULL;
@@ -35,56 +37,59 @@ static char *baseline_path(bool to_write)
     return path;
 }
 
-static void load_baseline(emlio_provenance *bases)
+static void load_baseline(emlio_provenance *provs)
 {
     char *path = baseline_path(false);
     json_t *saved = path ? json_load_file(path, 0, NULL) : NULL;
     bool usable = json_integer_value(json_object_get(saved, "version")) == BASELINE_VERSION;
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
         json_t *watts = json_object_get(json_object_get(saved, "watts"), emlio_component_names[c]);
-        bases[c].idle_watts = usable && json_is_number(watts) ? json_number_value(watts) : NAN;
+        provs[c].idle_watts = usable && json_is_number(watts) ? json_number_value(watts) : NAN;
     }
     const char *gpus = json_string_value(json_object_get(saved, "gpus"));
-    snprintf(bases[EMLIO_GPU].devices, sizeof bases->devices, "%s", gpus ? gpus : "");
+    snprintf(provs[EMLIO_GPU].devices, sizeof provs->devices, "%s", gpus ? gpus : "");
     json_decref(saved);
     free(path);
 }
 
-emlio_status emlio_node_check_counters(const emlio_provenance bases[EMLIO_COMPONENTS],
-                                       emlio_error *err)
-{
-    for (int c = 0; c < EMLIO_COMPONENTS; c++)
-        if (bases[c].kind == EMLIO_MEASURED)
-            return EMLIO_OK;
-    return emlio_fail(err, EMLIO_ESTATE,
-                      "this node has no counter to take a baseline of: cpu is estimated %s",
-                      bases[EMLIO_CPU].reason);
-}
-
-emlio_status emlio_node_save_baseline(const emlio_energy_totals *tally,
-                                      const emlio_provenance bases[EMLIO_COMPONENTS],
+emlio_status emlio_node_save_baseline(const emlio_energy_totals *totals,
+                                      const emlio_provenance provs[EMLIO_COMPONENTS],
                                       emlio_error *err)
 {
+    bool any_measured = false;
     for (int c = 0; c < EMLIO_COMPONENTS; c++)
-        if (bases[c].kind == EMLIO_MEASURED && !(tally->amounts[c] > 0))
+        any_measured |= provs[c].kind == EMLIO_MEASURED;
+    if (!any_measured)
+        return emlio_fail(err, EMLIO_ESTATE,
+                          "this node has no counter to take a baseline of: cpu is estimated %s",
+                          provs[EMLIO_CPU].reason);
+    double load = totals->amounts[EMLIO_NODE_SECONDS] / totals->seconds /
+                  (double)sysconf(_SC_NPROCESSORS_ONLN);
+    if (load > MAX_IDLE_LOAD)
+        return emlio_fail(err, EMLIO_ESTATE,
+                          "this node is not idle: its CPUs were %.0f%% busy, and a baseline needs "
+                          "under %.0f%%",
+                          100 * load, 100 * MAX_IDLE_LOAD);
+    for (int c = 0; c < EMLIO_COMPONENTS; c++)
+        if (provs[c].kind == EMLIO_MEASURED && !(totals->amounts[c] > 0))
             return emlio_fail(err, EMLIO_ESTATE,
                               "the %s counter did not move, so there is no baseline to save",
                               emlio_component_names[c]);
     json_t *watts = json_object();
     int failed = 0;
     for (int c = 0; c < EMLIO_COMPONENTS; c++)
-        if (bases[c].kind == EMLIO_MEASURED)
+        if (provs[c].kind == EMLIO_MEASURED)
             failed |= json_object_set_new(watts, emlio_component_names[c],
-                                          json_real(tally->amounts[c] / tally->seconds));
+                                          json_real(totals->amounts[c] / totals->seconds));
     json_t *saved = json_pack("{si so ss}", "version", BASELINE_VERSION, "watts", watts, "gpus",
-                              bases[EMLIO_GPU].devices);
+                              provs[EMLIO_GPU].devices);
     char *path = baseline_path(true);
     emlio_status rc = EMLIO_OK;
     if (!saved || failed)
         rc = emlio_fail_memory(err);
     else if (!path || json_dump_file(saved, path, JSON_REAL_PRECISION(6)) != 0)
         rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot save the baseline in %s",
-                              path ? path : "the cache folder");
+                              path ? path : "the index folder");
     json_decref(saved);
     free(path);
     return rc;
@@ -122,7 +127,7 @@ static double read_busy(const emlio_node_meter *node)
 
 static void fall_back_on_model(emlio_node_meter *node)
 {
-    emlio_provenance *cpu = &node->bases[EMLIO_CPU], missing = *cpu;
+    emlio_provenance *cpu = &node->provs[EMLIO_CPU], missing = *cpu;
     emlio_provenance_set(
         cpu, EMLIO_ESTIMATED, missing.remedy,
         "from CPU time, at %g W for an idle CPU and %g W for a busy one, because %s",
@@ -136,12 +141,12 @@ emlio_status emlio_node_meter_open(emlio_node_meter *node, const char *model, em
     emlio_status rc = read_model(node, model, err);
     if (rc != EMLIO_OK)
         return rc;
-    load_baseline(node->bases);
+    load_baseline(node->provs);
     node->stat = open("/proc/stat", O_RDONLY | O_CLOEXEC);
-    node->rapl = emlio_rapl_open(node->bases);
+    node->rapl = emlio_rapl_open(node->provs);
     node->opened_at = emlio_now();
     node->last_busy = read_busy(node);
-    if (node->bases[EMLIO_CPU].kind == EMLIO_UNAVAILABLE)
+    if (node->provs[EMLIO_CPU].kind == EMLIO_UNAVAILABLE)
         fall_back_on_model(node);
     return EMLIO_OK;
 }
@@ -161,9 +166,9 @@ bool emlio_node_meter_read(emlio_node_meter *node, double known_seconds,
     node->busy += fmax(busy - node->last_busy, 0);
     node->last_busy = busy;
     amounts[EMLIO_NODE_SECONDS] = fmax(node->busy, known_seconds);
-    if (node->bases[EMLIO_CPU].kind == EMLIO_ESTIMATED)
+    if (node->provs[EMLIO_CPU].kind == EMLIO_ESTIMATED)
         amounts[EMLIO_CPU] =
-            node->bases[EMLIO_CPU].idle_watts * emlio_seconds(emlio_now() - node->opened_at) +
+            node->provs[EMLIO_CPU].idle_watts * emlio_seconds(emlio_now() - node->opened_at) +
             (node->busy_watts - node->idle_watts) * amounts[EMLIO_NODE_SECONDS];
     return read;
 }

@@ -9,7 +9,7 @@
 #define EMLIO_DEFAULT_POWER_MODEL "0.74,3.5"
 
 typedef struct emlio_node_meter {
-    emlio_provenance bases[EMLIO_COMPONENTS]; /* the GPU's is unavailable, but for its baseline */
+    emlio_provenance provs[EMLIO_COMPONENTS]; /* the GPU's is unavailable, but for its baseline */
     emlio_rapl *rapl;
     int stat;
     unsigned cpus;
@@ -28,13 +28,10 @@ void emlio_node_meter_close(emlio_node_meter *node);
 bool emlio_node_meter_read(emlio_node_meter *node, double known_seconds,
                            double amounts[EMLIO_QUANTITIES]);
 
-/* EMLIO_ESTATE if no component is measured. */
-emlio_status emlio_node_check_counters(const emlio_provenance bases[EMLIO_COMPONENTS],
-                                       emlio_error *err);
-
-/* Keeps the measured components' mean power as this node's idle baseline. */
-emlio_status emlio_node_save_baseline(const emlio_energy_totals *tally,
-                                      const emlio_provenance bases[EMLIO_COMPONENTS],
+/* Keeps the measured components' mean power as this node's idle baseline. EMLIO_ESTATE if none is
+ * measured, or the node was busy. */
+emlio_status emlio_node_save_baseline(const emlio_energy_totals *totals,
+                                      const emlio_provenance provs[EMLIO_COMPONENTS],
                                       emlio_error *err);
 
 /* The host's name. */

@@ -1,54 +1,159 @@
 #include "energy/nvml.h"
 
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/hash.h"
-#include "base/util.h"
+#include "base/backoff.h"
 #include "energy/counter.h"
-#include "energy/nvml_library.h"
 
 #define MILLI 1e-3
 #define SHARE_PERIOD EMLIO_SECOND
-#define FIRST_RETRY (EMLIO_SECOND / 2)
-#define LONGEST_RETRY (30 * EMLIO_SECOND)
 enum {
     SPARE_SAMPLES = 16 /* for processes that begin between the two calls */
 };
 
+/* The part of NVIDIA's management library that we call. It comes with the driver, so it is loaded
+ * at run time and declared here. */
+enum {
+    NVML_SUCCESS = 0,
+    NVML_NOT_SUPPORTED = 3,
+    NVML_NO_PERMISSION = 4,
+    NVML_TOO_SMALL = 7,
+    NVML_NO_DRIVER = 9,
+    NVML_GPU_LOST = 15,
+    NVML_NEEDS_RESET = 16,
+    NVML_BLOCKED = 17,
+    NVML_WRONG_VERSION = 18,
+    NVML_UUID_BYTES = 96
+};
+
+typedef struct nvml_sample {
+    unsigned pid;
+    unsigned long long microseconds;
+    unsigned sm, memory, encoder, decoder; /* percentages */
+} nvml_sample;
+
+typedef struct nvml_library {
+    void *handle;
+    int (*init)(void);
+    int (*shutdown)(void);
+    int (*count)(unsigned *count);
+    int (*device)(unsigned index, void **device);
+    int (*uuid)(void *device, char *uuid, unsigned capacity);
+    int (*power)(void *device, unsigned *milliwatts);
+    /* Old drivers lack these two. */
+    int (*energy)(void *device, unsigned long long *millijoules);
+    int (*processes)(void *device, nvml_sample *samples, unsigned *count, unsigned long long since);
+} nvml_library;
+
 typedef struct gpu {
     void *device; /* NULL while it is away */
-    char uuid[EMLIO_NVML_UUID_BYTES];
+    char uuid[NVML_UUID_BYTES];
     bool counts; /* otherwise its power is integrated */
     emlio_counter counter;
     double watts, joules;
     int64_t read_at;
-    double share;            /* ours, in the last period */
-    double settled, of_ours; /* its joules at that period's end, and our part of them */
+    double share;                     /* ours, in the last period */
+    double period_joules, our_joules; /* its joules at that period's end, and our part of them */
 } gpu;
 
 struct emlio_nvml {
-    emlio_nvml_library library;
+    nvml_library library;
     bool running;
-    int64_t retry_at, retry_wait; /* 0 while all is well */
+    int64_t retry_at; /* 0 while all is well */
+    emlio_backoff backoff;
     gpu *gpus;
     size_t count;
 
     emlio_nvml_ours *ours;
     void *context;
     int64_t shared_at, shared_at_wall;
-    bool named; /* NVML has mentioned one of our processes */
+    bool seen_ours; /* NVML has mentioned one of our processes */
     double our_joules;
 };
+
+#define LIBRARY "libnvidia-ml.so.1"
+
+static const char install[] = "if this node has an NVIDIA GPU, install its driver; start a "
+                              "container with --gpus and the driver capability `utility`";
+
+/* If it cannot, it says why in `prov`, and leaves nothing to unload. */
+static bool load_library(nvml_library *library, emlio_provenance *prov)
+{
+    const char *chosen = secure_getenv("EMLIO_NVML_LIBRARY");
+    /* It has threads of its own, which may outlive a shutdown. */
+    library->handle =
+        dlopen(chosen && *chosen ? chosen : LIBRARY, RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
+    if (!library->handle) {
+        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, install, "NVML cannot be loaded: %s",
+                             dlerror());
+        return false;
+    }
+    const struct {
+        const char *name;
+        void *target;
+        bool optional;
+    } symbols[] = {
+        {"nvmlInit_v2", &library->init, false},
+        {"nvmlShutdown", &library->shutdown, false},
+        {"nvmlDeviceGetCount_v2", &library->count, false},
+        {"nvmlDeviceGetHandleByIndex_v2", &library->device, false},
+        {"nvmlDeviceGetUUID", &library->uuid, false},
+        {"nvmlDeviceGetPowerUsage", &library->power, false},
+        {"nvmlDeviceGetTotalEnergyConsumption", &library->energy, true},
+        {"nvmlDeviceGetProcessUtilization", &library->processes, true},
+    };
+    for (size_t i = 0; i < EMLIO_COUNT(symbols); i++) {
+        void *address = dlsym(library->handle, symbols[i].name);
+        memcpy(symbols[i].target, &address, sizeof address);
+        if (!address && !symbols[i].optional) {
+            emlio_provenance_set(prov, EMLIO_UNAVAILABLE, "update the NVIDIA driver",
+                                 LIBRARY " has no %s", symbols[i].name);
+            dlclose(library->handle);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Makes `prov` unavailable, with what a result means and what to do about it. */
+static void explain(int result, emlio_provenance *prov)
+{
+    static const char allow[] = "give this user or container access to /dev/nvidia*";
+    static const char reset[] = "run `sudo nvidia-smi --gpu-reset`, or reboot";
+    static const struct {
+        int result;
+        const char *reason, *remedy;
+    } known[] = {
+        {NVML_NOT_SUPPORTED, "the GPU reports neither energy nor power",
+         "for a virtual GPU, measure on its host"},
+        {NVML_NO_PERMISSION, "this process may not use the GPU", allow},
+        {NVML_BLOCKED, "the system keeps this process from the GPU", allow},
+        {NVML_NO_DRIVER, "the NVIDIA driver is not loaded",
+         "if this node has an NVIDIA GPU, run `sudo modprobe nvidia`"},
+        {NVML_GPU_LOST, "the GPU has fallen off the bus", reset},
+        {NVML_NEEDS_RESET, "the GPU needs a reset", reset},
+        {NVML_WRONG_VERSION, "NVML and the loaded driver differ in version",
+         "reboot, so that the updated driver is loaded"},
+    };
+    for (size_t i = 0; i < EMLIO_COUNT(known); i++) {
+        if (known[i].result == result) {
+            emlio_provenance_set(prov, EMLIO_UNAVAILABLE, known[i].remedy, "%s", known[i].reason);
+            return;
+        }
+    }
+    emlio_provenance_set(prov, EMLIO_UNAVAILABLE, "see what nvidia-smi says",
+                         "NVML failed with error %d", result);
+}
 
 static int read_energy(const emlio_nvml *n, gpu *g, bool first)
 {
     unsigned long long millijoules;
     int result = n->library.energy(g->device, &millijoules);
-    if (result == EMLIO_NVML_SUCCESS) {
+    if (result == NVML_SUCCESS) {
         (first ? emlio_counter_start : emlio_counter_advance)(&g->counter, millijoules,
                                                               emlio_now());
         g->joules = g->counter.joules;
@@ -60,7 +165,7 @@ static int read_power(const emlio_nvml *n, gpu *g, bool first)
 {
     unsigned milliwatts;
     int result = n->library.power(g->device, &milliwatts);
-    if (result == EMLIO_NVML_SUCCESS) {
+    if (result == NVML_SUCCESS) {
         int64_t now = emlio_now();
         double watts = milliwatts * MILLI;
         g->joules += first ? 0 : (g->watts + watts) / 2 * emlio_seconds(now - g->read_at);
@@ -73,7 +178,7 @@ static int read_power(const emlio_nvml *n, gpu *g, bool first)
 static int read_gpu(const emlio_nvml *n, gpu *g, bool first)
 {
     if (!g->device)
-        return EMLIO_NVML_GPU_LOST;
+        return NVML_GPU_LOST;
     return g->counts ? read_energy(n, g, first) : read_power(n, g, first);
 }
 
@@ -81,7 +186,7 @@ static int identify(const emlio_nvml *n, unsigned index, gpu *g)
 {
     *g = (gpu){.counter.unit = MILLI};
     int result = n->library.device(index, &g->device);
-    if (result == EMLIO_NVML_SUCCESS && n->library.uuid(g->device, g->uuid, sizeof g->uuid) != 0)
+    if (result == NVML_SUCCESS && n->library.uuid(g->device, g->uuid, sizeof g->uuid) != 0)
         snprintf(g->uuid, sizeof g->uuid, "%u", index);
     return result;
 }
@@ -89,7 +194,7 @@ static int identify(const emlio_nvml *n, unsigned index, gpu *g)
 static int start(emlio_nvml *n, unsigned *count)
 {
     int result = n->library.init();
-    n->running = result == EMLIO_NVML_SUCCESS;
+    n->running = result == NVML_SUCCESS;
     return n->running ? n->library.count(count) : result;
 }
 
@@ -101,11 +206,11 @@ static void restart(emlio_nvml *n)
     if (n->running)
         n->library.shutdown();
     unsigned count;
-    if (start(n, &count) != EMLIO_NVML_SUCCESS)
+    if (start(n, &count) != NVML_SUCCESS)
         return;
     for (unsigned index = 0; index < count; index++) {
         gpu found;
-        if (identify(n, index, &found) != EMLIO_NVML_SUCCESS)
+        if (identify(n, index, &found) != NVML_SUCCESS)
             continue;
         for (size_t i = 0; i < n->count; i++)
             if (strcmp(n->gpus[i].uuid, found.uuid) == 0)
@@ -119,16 +224,16 @@ static bool read_all(emlio_nvml *n)
         restart(n);
         n->retry_at = 0;
     }
-    bool whole = true;
+    bool all_read = true;
     for (size_t i = 0; i < n->count; i++)
-        whole &= read_gpu(n, &n->gpus[i], false) == EMLIO_NVML_SUCCESS;
-    if (whole) {
-        n->retry_at = n->retry_wait = 0;
+        all_read &= read_gpu(n, &n->gpus[i], false) == NVML_SUCCESS;
+    if (all_read) {
+        n->retry_at = 0;
+        emlio_backoff_reset(&n->backoff);
     } else if (!n->retry_at) {
-        n->retry_wait = EMLIO_CLAMP(2 * n->retry_wait, FIRST_RETRY, LONGEST_RETRY);
-        n->retry_at = emlio_now() + n->retry_wait;
+        n->retry_at = emlio_now() + emlio_backoff_next(&n->backoff);
     }
-    return whole;
+    return all_read;
 }
 
 /* Our part of all processes' use of the GPU since it was last asked for; 0 if none is reported. */
@@ -137,16 +242,16 @@ static double ask_share(emlio_nvml *n, const gpu *g)
     unsigned long long since = (unsigned long long)n->shared_at_wall / 1000;
     unsigned count = 0;
     int result = n->library.processes(g->device, NULL, &count, since);
-    if ((result != EMLIO_NVML_SUCCESS && result != EMLIO_NVML_TOO_SMALL) || count == 0)
+    if ((result != NVML_SUCCESS && result != NVML_TOO_SMALL) || count == 0)
         return 0;
     count += SPARE_SAMPLES;
-    emlio_nvml_sample *samples = calloc(count, sizeof *samples);
-    if (!samples || n->library.processes(g->device, samples, &count, since) != EMLIO_NVML_SUCCESS)
+    nvml_sample *samples = calloc(count, sizeof *samples);
+    if (!samples || n->library.processes(g->device, samples, &count, since) != NVML_SUCCESS)
         count = 0;
     double ours = 0, all = 0;
     for (unsigned i = 0; i < count; i++) {
         bool is_ours = samples[i].pid != 0 && n->ours(n->context, (pid_t)samples[i].pid);
-        n->named |= is_ours;
+        n->seen_ours |= is_ours;
         ours += is_ours ? samples[i].sm : 0;
         all += samples[i].sm;
     }
@@ -161,17 +266,17 @@ static void mark_period(emlio_nvml *n)
 }
 
 /* The last period's share stands in for this one's until it ends. */
-static void share_out(emlio_nvml *n)
+static void attribute_energy(emlio_nvml *n)
 {
     bool due = emlio_now() - n->shared_at >= SHARE_PERIOD;
     double joules = 0;
     for (gpu *g = n->gpus; g < n->gpus + n->count; g++) {
         if (due) {
             g->share = ask_share(n, g);
-            g->of_ours += g->share * (g->joules - g->settled);
-            g->settled = g->joules;
+            g->our_joules += g->share * (g->joules - g->period_joules);
+            g->period_joules = g->joules;
         }
-        joules += g->of_ours + g->share * (g->joules - g->settled);
+        joules += g->our_joules + g->share * (g->joules - g->period_joules);
     }
     if (due)
         mark_period(n);
@@ -183,13 +288,13 @@ bool emlio_nvml_read(emlio_nvml *n, double amounts[EMLIO_QUANTITIES])
     if (!read_all(n))
         return false;
     if (n->ours && n->library.processes)
-        share_out(n);
+        attribute_energy(n);
     double joules = 0;
     for (size_t i = 0; i < n->count; i++)
         joules += n->gpus[i].joules;
     if (joules > 0)
         amounts[EMLIO_GPU] = joules;
-    if (joules > 0 && n->named)
+    if (joules > 0 && n->seen_ours)
         amounts[EMLIO_PROCESS_GPU] = n->our_joules;
     return true;
 }
@@ -197,20 +302,20 @@ bool emlio_nvml_read(emlio_nvml *n, double amounts[EMLIO_QUANTITIES])
 static int probe(const emlio_nvml *n, unsigned index, gpu *g)
 {
     int result = identify(n, index, g);
-    if (result != EMLIO_NVML_SUCCESS)
+    if (result != NVML_SUCCESS)
         return result;
-    g->counts = n->library.energy && read_energy(n, g, true) == EMLIO_NVML_SUCCESS;
-    return g->counts ? EMLIO_NVML_SUCCESS : read_power(n, g, true);
+    g->counts = n->library.energy && read_energy(n, g, true) == NVML_SUCCESS;
+    return g->counts ? NVML_SUCCESS : read_power(n, g, true);
 }
 
 static bool is_withheld(int result)
 {
-    return result == EMLIO_NVML_NO_PERMISSION || result == EMLIO_NVML_BLOCKED;
+    return result == NVML_NO_PERMISSION || result == NVML_BLOCKED;
 }
 
 /* A GPU that a scheduler withholds is someone else's. Without one that is ours, the sum is short.
  */
-static void describe(const emlio_nvml *n, unsigned present, int failure, emlio_provenance *basis)
+static void describe(const emlio_nvml *n, unsigned present, int failure, emlio_provenance *prov)
 {
     size_t counting = 0;
     for (size_t i = 0; i < n->count; i++)
@@ -218,37 +323,37 @@ static void describe(const emlio_nvml *n, unsigned present, int failure, emlio_p
     const char *method = counting == n->count ? "energy counter"
                          : counting == 0      ? "power, integrated over time,"
                                               : "energy counter, or else integrated power,";
-    if (failure == EMLIO_NVML_SUCCESS) {
-        emlio_provenance_set(basis, EMLIO_MEASURED, "", "NVML, the %s of %u GPU%s", method, present,
+    if (failure == NVML_SUCCESS) {
+        emlio_provenance_set(prov, EMLIO_MEASURED, "", "NVML, the %s of %u GPU%s", method, present,
                              present == 1 ? "" : "s");
         return;
     }
     emlio_provenance why;
-    emlio_nvml_explain(failure, &why);
-    emlio_provenance_set(basis, is_withheld(failure) ? EMLIO_MEASURED : EMLIO_ESTIMATED, why.remedy,
+    explain(failure, &why);
+    emlio_provenance_set(prov, is_withheld(failure) ? EMLIO_MEASURED : EMLIO_ESTIMATED, why.remedy,
                          "NVML, the %s of only %zu of %u GPUs; for another, %s", method, n->count,
                          present, why.reason);
 }
 
-static void list_devices(const emlio_nvml *n, emlio_provenance *basis)
+static void list_devices(const emlio_nvml *n, emlio_provenance *prov)
 {
-    for (size_t i = 0, used = 0; i < n->count && used < sizeof basis->devices; i++) {
+    for (size_t i = 0, used = 0; i < n->count && used < sizeof prov->devices; i++) {
         uint32_t word = emlio_crc32c(0, n->gpus[i].uuid, strlen(n->gpus[i].uuid));
-        used += (size_t)snprintf(basis->devices + used, sizeof basis->devices - used,
+        used += (size_t)snprintf(prov->devices + used, sizeof prov->devices - used,
                                  "%08" PRIx32 " ", word);
     }
 }
 
-static bool find_gpus(emlio_nvml *n, emlio_provenance *basis)
+static bool find_gpus(emlio_nvml *n, emlio_provenance *prov)
 {
     unsigned present;
     int failure = start(n, &present);
-    if (failure != EMLIO_NVML_SUCCESS) {
-        emlio_nvml_explain(failure, basis);
+    if (failure != NVML_SUCCESS) {
+        explain(failure, prov);
         return false;
     }
     if (present == 0) {
-        emlio_provenance_set(basis, EMLIO_UNAVAILABLE,
+        emlio_provenance_set(prov, EMLIO_UNAVAILABLE,
                              "in a container, pass the GPUs in with --gpus",
                              "the NVIDIA driver shows no GPU");
         return false;
@@ -257,35 +362,36 @@ static bool find_gpus(emlio_nvml *n, emlio_provenance *basis)
         return false;
     for (unsigned index = 0; index < present; index++) {
         int result = probe(n, index, &n->gpus[n->count]);
-        if (result == EMLIO_NVML_SUCCESS)
+        if (result == NVML_SUCCESS)
             n->count++;
-        else if (failure == EMLIO_NVML_SUCCESS || is_withheld(failure))
+        else if (failure == NVML_SUCCESS || is_withheld(failure))
             failure = result;
     }
     if (n->count == 0)
-        emlio_nvml_explain(failure, basis);
+        explain(failure, prov);
     else
-        describe(n, present, failure, basis);
+        describe(n, present, failure, prov);
     return n->count > 0;
 }
 
-emlio_nvml *emlio_nvml_open(emlio_provenance *basis, emlio_nvml_ours *ours, void *context)
+emlio_nvml *emlio_nvml_open(emlio_provenance *prov, emlio_nvml_ours *ours, void *context)
 {
-    *basis->devices = '\0';
-    emlio_provenance_set(basis, EMLIO_UNAVAILABLE, "", "memory ran out");
+    *prov->devices = '\0';
+    emlio_provenance_set(prov, EMLIO_UNAVAILABLE, "", "memory ran out");
     emlio_nvml *n = calloc(1, sizeof *n);
-    if (!n || !emlio_nvml_load(&n->library, basis)) {
+    if (!n || !load_library(&n->library, prov)) {
         free(n);
         return NULL;
     }
-    if (!find_gpus(n, basis)) {
+    if (!find_gpus(n, prov)) {
         emlio_nvml_close(n);
         return NULL;
     }
     /* Waking a GPU can take a second, and the totals begin only now. */
     for (size_t i = 0; i < n->count; i++)
         read_gpu(n, &n->gpus[i], true);
-    list_devices(n, basis);
+    list_devices(n, prov);
+    n->backoff = (emlio_backoff){.min = EMLIO_SECOND / 2, .max = 30 * EMLIO_SECOND};
     n->ours = ours;
     n->context = context;
     mark_period(n);
@@ -298,7 +404,7 @@ void emlio_nvml_close(emlio_nvml *n)
         return;
     if (n->running)
         n->library.shutdown();
-    emlio_nvml_unload(&n->library);
+    dlclose(n->library.handle);
     free(n->gpus);
     free(n);
 }

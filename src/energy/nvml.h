@@ -12,8 +12,8 @@ typedef struct emlio_nvml emlio_nvml;
 /* Whether a process belongs to the tree that is being watched. */
 typedef bool emlio_nvml_ours(void *context, pid_t pid);
 
-/* Sets `basis`. NULL if it is unavailable. `ours` may be NULL, and is called within reads. */
-emlio_nvml *emlio_nvml_open(emlio_provenance *basis, emlio_nvml_ours *ours, void *context);
+/* Sets `prov`. NULL if it is unavailable. `ours` may be NULL, and is called within reads. */
+emlio_nvml *emlio_nvml_open(emlio_provenance *prov, emlio_nvml_ours *ours, void *context);
 
 /* Sets amounts[EMLIO_GPU] to the joules since the opening once there are any, and
  * amounts[EMLIO_PROCESS_GPU] to our part of them once that is known. Neither ever falls. False if

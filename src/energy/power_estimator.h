@@ -1,4 +1,4 @@
-/* What a second of CPU time costs on this node just now. It has no thread: it reads the counters
+/* The watts that a busy CPU draws on this node just now. It has no thread: it reads the counters
  * when it is asked, a few times a second at most. Any thread. */
 #ifndef EMLIO_ENERGY_POWER_ESTIMATOR_H
 #define EMLIO_ENERGY_POWER_ESTIMATOR_H
@@ -8,18 +8,18 @@
 
 typedef struct emlio_power_estimator emlio_power_estimator;
 
-emlio_status emlio_power_estimator_new(emlio_power_estimator **gauge, emlio_error *err);
-void emlio_power_estimator_free(emlio_power_estimator *gauge);
+emlio_status emlio_power_estimator_new(emlio_power_estimator **estimator, emlio_error *err);
+void emlio_power_estimator_free(emlio_power_estimator *estimator);
 
-emlio_cpu_power emlio_power_estimator_read(emlio_power_estimator *gauge);
+emlio_cpu_power emlio_power_estimator_read(emlio_power_estimator *estimator);
 
-/* What the prices are made of. */
-const emlio_provenance *emlio_power_estimator_provenance(const emlio_power_estimator *gauge);
+/* Where its figures come from. */
+const emlio_provenance *emlio_power_estimator_provenance(const emlio_power_estimator *estimator);
 
-/* The first moments are priced by the model even where there are counters. */
-static inline emlio_energy_kind emlio_cpu_energy_kind(const emlio_cpu_energy *bill)
+/* The model stands in for the first moments even where there are counters. */
+static inline emlio_energy_kind emlio_cpu_energy_kind(const emlio_cpu_energy *energy)
 {
-    return bill->measured_seconds > 0.9 * bill->seconds ? EMLIO_MEASURED : EMLIO_ESTIMATED;
+    return energy->measured_seconds > 0.9 * energy->seconds ? EMLIO_MEASURED : EMLIO_ESTIMATED;
 }
 
 #endif

@@ -7,12 +7,12 @@
 
 typedef struct emlio_rapl emlio_rapl;
 
-/* Sets bases[EMLIO_CPU] and bases[EMLIO_DRAM] to measured or unavailable. NULL if neither is
+/* Sets provs[EMLIO_CPU] and provs[EMLIO_DRAM] to measured or unavailable. NULL if neither is
  * measured. */
-emlio_rapl *emlio_rapl_open(emlio_provenance bases[EMLIO_COMPONENTS]);
+emlio_rapl *emlio_rapl_open(emlio_provenance provs[EMLIO_COMPONENTS]);
 
 /* The same, with sysfs mounted at `sys`, and whatever $EMLIO_POWERCAP_DIR says. */
-emlio_rapl *emlio_rapl_open_at(const char *sys, emlio_provenance bases[EMLIO_COMPONENTS]);
+emlio_rapl *emlio_rapl_open_at(const char *sys, emlio_provenance provs[EMLIO_COMPONENTS]);
 
 /* Sets amounts[EMLIO_CPU] and amounts[EMLIO_DRAM] to the joules since the opening. Each is left
  * alone until its counters have moved, so it is never set to 0. False if a counter could not be

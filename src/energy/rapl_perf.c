@@ -12,23 +12,24 @@
 #include "base/files.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "energy/zones.h"
+#include "energy/rapl_zones.h"
 
 enum {
-    MOST_PLACES = 256,
+    MAX_CPUS = 256,
     TEXT_BYTES = 2048
 };
 
 static const char *const event_names[] = {"energy-pkg", "energy-ram"};
-static const char allow[] = "run `sudo sysctl kernel.perf_event_paranoid=0`, or give the program "
-                            "CAP_PERFMON (in Docker, --cap-add PERFMON)";
-static const char use_powercap[] = "run `sudo modprobe intel_rapl_msr`, so that powercap is read";
+static const char permission_remedy[] =
+    "run `sudo sysctl kernel.perf_event_paranoid=0`, or give the program "
+    "CAP_PERFMON (in Docker, --cap-add PERFMON)";
+static const char driver_remedy[] = "run `sudo modprobe intel_rapl_msr`, so that powercap is read";
 
 typedef struct pmu {
     const char *sys;
     uint32_t type;
     size_t count;
-    int cpus[MOST_PLACES];
+    int cpus[MAX_CPUS];
 } pmu;
 
 static bool read_property(const pmu *p, const char *folder, const char *name, const char *suffix,
@@ -49,7 +50,7 @@ static bool parse_cpus(pmu *p, const char *text)
             return false;
         if (*end == '-')
             last = strtol(end + 1, &end, 10);
-        if (last < first || last >= INT_MAX || (size_t)(last - first) >= MOST_PLACES - p->count)
+        if (last < first || last >= INT_MAX || (size_t)(last - first) >= MAX_CPUS - p->count)
             return false;
         while (first <= last)
             p->cpus[p->count++] = (int)first++;
@@ -62,7 +63,7 @@ static bool parse_cpus(pmu *p, const char *text)
  * socket's read one register. False if a CPU's socket is unknown. */
 static bool keep_one_for_each_socket(pmu *p)
 {
-    long sockets[MOST_PLACES];
+    long sockets[MAX_CPUS];
     size_t kept = 0;
     for (size_t i = 0; i < p->count; i++) {
         char path[PATH_MAX], text[32];
@@ -104,17 +105,18 @@ static bool add_event(emlio_zones *zones, uint32_t type, uint64_t config, double
     return event >= 0 && emlio_zones_add(zones, (emlio_zone){.event = event, .counter.unit = unit});
 }
 
-static void gather(const pmu *p, const char *name, emlio_zones *zones, emlio_provenance *basis)
+static void add_component(const pmu *p, const char *name, emlio_zones *zones,
+                          emlio_provenance *prov)
 {
     char text[TEXT_BYTES];
     uint64_t config;
     double unit;
     if (!read_property(p, "events/", name, "", text)) {
-        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, "", "this CPU has no perf event %s", name);
+        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, "", "this CPU has no perf event %s", name);
         return;
     }
     if (p->count == 0 || !parse_event(p, name, &config, &unit)) {
-        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, use_powercap,
+        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, driver_remedy,
                              "the kernel's description of the perf event %s was not understood",
                              name);
         return;
@@ -122,19 +124,20 @@ static void gather(const pmu *p, const char *name, emlio_zones *zones, emlio_pro
     for (size_t i = 0; i < p->count; i++) {
         if (!add_event(zones, p->type, config, unit, p->cpus[i])) {
             int failure = errno;
-            emlio_provenance_set(basis, EMLIO_UNAVAILABLE,
-                                 failure == EACCES || failure == EPERM ? allow : use_powercap,
+            emlio_provenance_set(prov, EMLIO_UNAVAILABLE,
+                                 failure == EACCES || failure == EPERM ? permission_remedy
+                                                                       : driver_remedy,
                                  "the perf event %s cannot be opened on CPU %d: %s", name,
                                  p->cpus[i], strerror(failure));
             emlio_zones_keep(zones, 0);
             return;
         }
     }
-    emlio_provenance_set(basis, EMLIO_MEASURED, "", "RAPL, the perf event %s on %zu CPU%s", name,
+    emlio_provenance_set(prov, EMLIO_MEASURED, "", "RAPL, the perf event %s on %zu CPU%s", name,
                          p->count, p->count == 1 ? "" : "s");
 }
 
-bool emlio_perf_find(const char *sys, emlio_zones *zones, emlio_provenance *bases)
+bool emlio_perf_find(const char *sys, emlio_zones *zones, emlio_provenance *provs)
 {
     pmu p = {.sys = sys};
     char text[TEXT_BYTES], *end;
@@ -147,7 +150,7 @@ bool emlio_perf_find(const char *sys, emlio_zones *zones, emlio_provenance *base
     if (!understood)
         p.count = 0;
     for (int c = 0; c < EMLIO_RAPL_COMPONENTS; c++)
-        gather(&p, event_names[c], &zones[c], &bases[c]);
+        add_component(&p, event_names[c], &zones[c], &provs[c]);
     /* Virtual machines often have the folder, with no event in it or only energy-psys. */
     return read_property(&p, "events/", event_names[EMLIO_CPU], "", text);
 }

@@ -12,35 +12,36 @@
 #include "base/files.h"
 #include "base/strvec.h"
 #include "base/text.h"
-#include "energy/zones.h"
+#include "energy/rapl_zones.h"
 
 #define MICROJOULE 1e-6
 /* Two readings of one register, taken together, are closer than this. */
 #define SAME_REGISTER_JOULES 100.0
 
-static const char allow[] =
+static const char permission_remedy[] =
     "run as root, or on the host after each boot: "
     "sudo find /sys/devices/virtual/powercap -name energy_uj -exec chmod a+r {} +";
-static const char mount[] = "in a container, mount the host's /sys/devices/virtual/powercap and "
-                            "name that folder in $EMLIO_POWERCAP_DIR";
-static const char provide[] =
+static const char mount_remedy[] =
+    "in a container, mount the host's /sys/devices/virtual/powercap and "
+    "name that folder in $EMLIO_POWERCAP_DIR";
+static const char driver_remedy[] =
     "most virtual machines have none; on a physical one, run `sudo modprobe intel_rapl_msr`, and "
     "in a container on it, mount /sys/devices/virtual/powercap as $EMLIO_POWERCAP_DIR";
 
-typedef struct place {
+typedef struct zone_folder {
     const char *folder;
     char name[32];
     int failure; /* of reading the name */
     bool mmio, top;
     size_t number; /* among its component's zones, from 1; or 0 */
-} place;
+} zone_folder;
 
-typedef struct tree {
+typedef struct powercap_tree {
     const char *root;
     emlio_strvec folders;
-    place *places;
+    zone_folder *zones;
     size_t count;
-} tree;
+} powercap_tree;
 
 static bool is_listed(const emlio_strvec *folders, const char *name)
 {
@@ -66,18 +67,18 @@ static bool list_folders(emlio_strvec *folders, const char *parent)
     return ok;
 }
 
-static bool survey(tree *t)
+static bool scan_tree(powercap_tree *t)
 {
     if (!list_folders(&t->folders, t->root))
         return false;
     emlio_strvec_sort_unique(&t->folders);
-    if (!(t->places = calloc(t->folders.count + 1, sizeof *t->places)))
+    if (!(t->zones = calloc(t->folders.count + 1, sizeof *t->zones)))
         return false;
     for (size_t i = 0; i < t->folders.count; i++) {
         const char *id = emlio_text_basename(t->folders.items[i]), *colon = strchr(id, ':');
         if (!colon)
             continue; /* a driver's folder */
-        place *p = &t->places[t->count++];
+        zone_folder *p = &t->zones[t->count++];
         p->folder = t->folders.items[i];
         p->mmio = emlio_text_starts(id, "intel-rapl-mmio");
         p->top = !strchr(colon + 1, ':');
@@ -88,16 +89,16 @@ static bool survey(tree *t)
     return true;
 }
 
-static bool has_named(const tree *t, const char *prefix)
+static bool has_named(const powercap_tree *t, const char *prefix)
 {
     for (size_t i = 0; i < t->count; i++)
-        if (emlio_text_starts(t->places[i].name, prefix))
+        if (emlio_text_starts(t->zones[i].name, prefix))
             return true;
     return false;
 }
 
 /* A zone whose name cannot be read might be any that could stand in its place, or hide one. */
-static bool belongs(const place *p, int component, bool mmio)
+static bool belongs(const zone_folder *p, int component, bool mmio)
 {
     if (p->mmio != mmio)
         return false;
@@ -106,10 +107,10 @@ static bool belongs(const place *p, int component, bool mmio)
     return emlio_text_starts(p->name, component == EMLIO_CPU ? "package-" : "dram");
 }
 
-static bool has_any(const tree *t, int component, bool mmio)
+static bool has_any(const powercap_tree *t, int component, bool mmio)
 {
     for (size_t i = 0; i < t->count; i++)
-        if (belongs(&t->places[i], component, mmio))
+        if (belongs(&t->zones[i], component, mmio))
             return true;
     return false;
 }
@@ -137,11 +138,11 @@ static bool read_alike(const emlio_counter *a, const emlio_counter *b)
 
 /* Intel's package-P-die-D zones are separate counters, and come with dram. AMD has no dram, and
  * some kernels show its one counter for the socket under such a name for each chiplet. */
-static bool is_repeat(const tree *t, const place *p, const emlio_zones *packages)
+static bool is_repeat(const powercap_tree *t, const zone_folder *p, const emlio_zones *packages)
 {
     const char *die = strstr(p->name, "-die-");
     bool chiplet = die && !has_named(t, "dram");
-    for (const place *other = t->places; other < p; other++) {
+    for (const zone_folder *other = t->zones; other < p; other++) {
         if (!other->number)
             continue;
         if (strcmp(other->name, p->name) == 0)
@@ -154,40 +155,41 @@ static bool is_repeat(const tree *t, const place *p, const emlio_zones *packages
     return false;
 }
 
-static void explain_failure(emlio_provenance *basis, const place *p, int failure)
+static void explain_failure(emlio_provenance *prov, const zone_folder *p, int failure)
 {
     const char *file = p->failure ? "name" : "energy_uj";
     if (failure == ENODATA || failure == EBADMSG)
-        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, mount, "%s/%s holds no number", p->folder,
-                             file);
+        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, mount_remedy, "%s/%s holds no number",
+                             p->folder, file);
     else
-        emlio_provenance_set(basis, EMLIO_UNAVAILABLE,
-                             failure == EACCES || failure == EPERM ? allow : mount,
+        emlio_provenance_set(prov, EMLIO_UNAVAILABLE,
+                             failure == EACCES || failure == EPERM ? permission_remedy
+                                                                   : mount_remedy,
                              "%s/%s cannot be read: %s", p->folder, file, strerror(failure));
 }
 
-static void explain_absence(const tree *t, int component, emlio_provenance *basis)
+static void explain_absence(const powercap_tree *t, int component, emlio_provenance *prov)
 {
     if (has_named(t, "package-"))
-        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, "",
-                             "this CPU has no counter for its memory");
+        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, "", "this CPU has no counter for its memory");
     else if (has_named(t, "psys"))
-        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, provide,
+        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, driver_remedy,
                              "%s has no zone for %s, and its psys zone counts the whole platform",
                              t->root, emlio_component_names[component]);
     else
-        emlio_provenance_set(basis, EMLIO_UNAVAILABLE, provide, "there are no RAPL counters in %s",
-                             t->root);
+        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, driver_remedy,
+                             "there are no RAPL counters in %s", t->root);
 }
 
-static void gather(tree *t, int component, emlio_zones *zones, emlio_provenance *basis)
+static void add_component(powercap_tree *t, int component, emlio_zones *zones,
+                          emlio_provenance *prov)
 {
     bool mmio = !has_any(t, component, false), repeats = false;
-    for (place *p = t->places; p < t->places + t->count; p++) {
+    for (zone_folder *p = t->zones; p < t->zones + t->count; p++) {
         if (!belongs(p, component, mmio))
             continue;
         if (p->failure || !add_zone(zones, p->folder)) {
-            explain_failure(basis, p, p->failure ? p->failure : errno);
+            explain_failure(prov, p, p->failure ? p->failure : errno);
             emlio_zones_keep(zones, 0);
             return;
         }
@@ -199,26 +201,26 @@ static void gather(tree *t, int component, emlio_zones *zones, emlio_provenance 
         }
     }
     if (zones->count == 0)
-        explain_absence(t, component, basis);
+        explain_absence(t, component, prov);
     else
-        emlio_provenance_set(basis, EMLIO_MEASURED, "", "RAPL, %zu %s zone%s in powercap%s%s",
+        emlio_provenance_set(prov, EMLIO_MEASURED, "", "RAPL, %zu %s zone%s in powercap%s%s",
                              zones->count, component == EMLIO_CPU ? "package" : "dram",
                              zones->count == 1 ? "" : "s",
                              mmio ? ", from the MMIO driver as there is no other" : "",
                              repeats ? ", without the repeats for each chiplet" : "");
 }
 
-bool emlio_powercap_find(const char *root, emlio_zones *zones, emlio_provenance *bases)
+bool emlio_powercap_find(const char *root, emlio_zones *zones, emlio_provenance *provs)
 {
-    tree t = {.root = root};
-    bool surveyed = survey(&t);
+    powercap_tree t = {.root = root};
+    bool scanned = scan_tree(&t);
     for (int c = 0; c < EMLIO_RAPL_COMPONENTS; c++) {
-        if (surveyed)
-            gather(&t, c, &zones[c], &bases[c]);
+        if (scanned)
+            add_component(&t, c, &zones[c], &provs[c]);
         else
-            emlio_provenance_set(&bases[c], EMLIO_UNAVAILABLE, "", "memory ran out");
+            emlio_provenance_set(&provs[c], EMLIO_UNAVAILABLE, "", "memory ran out");
     }
-    free(t.places);
+    free(t.zones);
     emlio_strvec_free(&t.folders);
     return t.count > 0;
 }

@@ -1,5 +1,5 @@
-/* A sampler sleeps until a tick ends or a snapshot is asked for, and reads its counters without the
- * lock. Whichever hands in the reading that completes a tick writes it out, so the accumulator
+/* A sampler sleeps until a tick ends or a reading is asked for, and reads its counters without the
+ * lock. Whichever submits the reading that completes a tick writes it out, so the accumulator
  * needs no thread. A driver can hang a read for good: nobody waits long for a sampler, and one that
  * is stuck at the stop is left to free everything when it returns. */
 #include "energy/sampling.h"
@@ -15,16 +15,16 @@
 #include "energy/nvml.h"
 #include "energy/process_tree.h"
 
-#define PATIENCE (500 * EMLIO_MS)
+#define READ_TIMEOUT (500 * EMLIO_MS)
 /* Ticks wait this long for a counter that fails, and then go on with what can be read. */
-#define LONGEST_FAILURE (60 * EMLIO_SECOND)
-#define SMALLEST_STEP EMLIO_MS
+#define MAX_FAILURE (60 * EMLIO_SECOND)
+#define MIN_STEP EMLIO_MS
 enum {
     CPU_SAMPLER,
     GPU_SAMPLER,
     SAMPLERS,
     READ_ATTEMPTS = 3,
-    BARRIER_SHARE = 20 /* a sampler waits for the other for one part in this many of a tick */
+    BARRIER_DIVISOR = 20 /* a sampler waits for the other for one part in this many of a tick */
 };
 
 typedef struct sampler {
@@ -32,15 +32,15 @@ typedef struct sampler {
     pthread_t thread;
     int64_t arrived_for;   /* the tick at whose barrier it has been */
     int64_t reading_since; /* 0 unless it is within a read */
-    uint64_t served;       /* the latest snapshot that it has read for */
-    int64_t whole_at;      /* when it last read all its counters */
+    uint64_t served;       /* the latest request that it has read for */
+    int64_t all_read_at;   /* when it last read all its counters */
 } sampler;
 
 struct emlio_sampling {
     emlio_sampling_settings settings;
     emlio_node_meter node;
     emlio_nvml *nvml;
-    emlio_process_tree *family;
+    emlio_process_tree *tree;
     int64_t start, loader_start; /* the second is negative if loaders are not told apart */
     size_t count;
 
@@ -51,7 +51,7 @@ struct emlio_sampling {
     uint64_t asked, ticks, interpolated;
     double latest[EMLIO_QUANTITIES];
     int64_t latest_at[EMLIO_QUANTITIES];
-    bool ending, stopping; /* from before the last snapshot, and from after it */
+    bool ending, stopping; /* from before the last reading, and from after it */
     unsigned references;
     sampler samplers[SAMPLERS];
 };
@@ -63,39 +63,39 @@ static void release(emlio_sampling *s)
     pthread_mutex_unlock(&s->lock);
     if (!last)
         return;
-    emlio_accumulator_free(s->accumulator);
+    free(s->accumulator);
     emlio_nvml_close(s->nvml);
-    emlio_process_tree_free(s->family);
+    emlio_process_tree_free(s->tree);
     emlio_node_meter_close(&s->node);
     pthread_cond_destroy(&s->changed);
     pthread_mutex_destroy(&s->lock);
     free(s);
 }
 
-static bool read_counters(emlio_sampling *s, size_t number, bool thorough, double *amounts)
+static bool read_counters(emlio_sampling *s, size_t number, bool rescan, double *amounts)
 {
     if (number == GPU_SAMPLER)
         return emlio_nvml_read(s->nvml, amounts);
     if (s->loader_start >= 0)
         amounts[EMLIO_LOADER_SECONDS] =
             emlio_seconds(emlio_cpu_account_time(NULL) - s->loader_start);
-    if (s->family)
-        amounts[EMLIO_PROCESS_SECONDS] = emlio_process_tree_seconds(s->family, thorough);
-    return emlio_node_meter_read(&s->node, s->family ? amounts[EMLIO_PROCESS_SECONDS] : 0, amounts);
+    if (s->tree)
+        amounts[EMLIO_PROCESS_SECONDS] = emlio_process_tree_seconds(s->tree, rescan);
+    return emlio_node_meter_read(&s->node, s->tree ? amounts[EMLIO_PROCESS_SECONDS] : 0, amounts);
 }
 
-static bool take_reading(emlio_sampling *s, size_t number, bool thorough,
+static bool take_reading(emlio_sampling *s, size_t number, bool rescan,
                          emlio_energy_reading *reading)
 {
-    bool read = false, prompt = false;
-    for (int i = 0; i < READ_ATTEMPTS && !(read && prompt); i++) {
+    bool read = false, timely = false;
+    for (int i = 0; i < READ_ATTEMPTS && !(read && timely); i++) {
         for (int q = 0; q < EMLIO_QUANTITIES; q++)
             reading->amounts[q] = NAN;
         int64_t began = emlio_now();
-        read = read_counters(s, number, thorough, reading->amounts);
+        read = read_counters(s, number, rescan, reading->amounts);
         reading->at = emlio_now();
         /* The counters that were read before a stall are out of date. */
-        prompt = reading->at - began < PATIENCE;
+        timely = reading->at - began < READ_TIMEOUT;
     }
     return read;
 }
@@ -106,7 +106,7 @@ static int64_t read_wall_offset(void)
 {
     for (;;) {
         int64_t before = emlio_now(), wall = emlio_read_clock(CLOCK_REALTIME);
-        if (emlio_now() - before < SMALLEST_STEP / 4)
+        if (emlio_now() - before < MIN_STEP / 4)
             return wall - before;
     }
 }
@@ -116,24 +116,24 @@ static void write_ticks(emlio_sampling *s, bool last)
     for (emlio_tick tick; emlio_accumulator_next(s->accumulator, last, &tick);) {
         s->ticks++;
         s->interpolated += tick.interpolated;
-        if (s->settings.journal)
-            emlio_log_writer_tick(s->settings.journal, &tick);
+        if (s->settings.log)
+            emlio_log_writer_tick(s->settings.log, &tick);
     }
 }
 
 static void follow_wall_clock(emlio_sampling *s)
 {
     int64_t offset = read_wall_offset();
-    if (llabs(offset - s->wall_offset) < SMALLEST_STEP)
+    if (llabs(offset - s->wall_offset) < MIN_STEP)
         return;
     s->wall_offset = offset;
     emlio_accumulator_realign(s->accumulator, offset);
-    if (s->settings.journal)
-        emlio_log_writer_step(s->settings.journal);
+    if (s->settings.log)
+        emlio_log_writer_clock_step(s->settings.log);
 }
 
 /* The barrier: so that CPUs and GPUs are read at the same moment, if both samplers are well. */
-static void meet(emlio_sampling *s, sampler *self, int64_t due)
+static void wait_at_barrier(emlio_sampling *s, sampler *self, int64_t due)
 {
     const sampler *other = &s->samplers[self == s->samplers];
     self->arrived_for = due;
@@ -141,7 +141,7 @@ static void meet(emlio_sampling *s, sampler *self, int64_t due)
         pthread_cond_broadcast(&s->changed);
         return;
     }
-    int64_t deadline = due + s->settings.interval / BARRIER_SHARE;
+    int64_t deadline = due + s->settings.interval / BARRIER_DIVISOR;
     while (other->arrived_for != due && emlio_cond_wait_until(&s->changed, &s->lock, deadline))
         continue;
 }
@@ -152,14 +152,14 @@ static void sleep_until_needed(emlio_sampling *s, sampler *self)
     while (!s->stopping && self->served == s->asked) {
         if (!emlio_cond_wait_until(&s->changed, &s->lock, due)) {
             if (s->count > 1)
-                meet(s, self, due);
+                wait_at_barrier(s, self, due);
             return;
         }
     }
 }
 
-static void hand_in(emlio_sampling *s, sampler *self, const emlio_energy_reading *reading,
-                    bool whole)
+static void submit(emlio_sampling *s, sampler *self, const emlio_energy_reading *reading,
+                   bool all_read)
 {
     for (int q = 0; q < EMLIO_QUANTITIES; q++) {
         if (!isnan(reading->amounts[q])) {
@@ -167,9 +167,9 @@ static void hand_in(emlio_sampling *s, sampler *self, const emlio_energy_reading
             s->latest_at[q] = reading->at;
         }
     }
-    if (whole)
-        self->whole_at = reading->at;
-    else if (!s->ending && reading->at - self->whole_at < LONGEST_FAILURE)
+    if (all_read)
+        self->all_read_at = reading->at;
+    else if (!s->ending && reading->at - self->all_read_at < MAX_FAILURE)
         return;
     emlio_accumulator_add(s->accumulator, (size_t)(self - s->samplers), reading);
     write_ticks(s, false);
@@ -193,7 +193,7 @@ static void *run(void *argument)
         self->reading_since = 0;
         self->served = asked;
         if (!s->stopping)
-            hand_in(s, self, &reading, read);
+            submit(s, self, &reading, read);
         if (on_demand || s->stopping)
             pthread_cond_broadcast(&s->changed);
     }
@@ -206,13 +206,13 @@ static void await_reading(emlio_sampling *s, const sampler *from, uint64_t asked
 {
     while (from->served < asked) {
         int64_t since = from->reading_since ? from->reading_since : asked_at;
-        if (!emlio_cond_wait_until(&s->changed, &s->lock, since + PATIENCE))
+        if (!emlio_cond_wait_until(&s->changed, &s->lock, since + READ_TIMEOUT))
             return;
     }
 }
 
 /* Under the lock. */
-static void take_snapshot(emlio_sampling *s, emlio_sampled_totals *snapshot)
+static void read_now(emlio_sampling *s, emlio_sampled_totals *sampled)
 {
     int64_t asked_at = emlio_now();
     uint64_t asked = ++s->asked;
@@ -223,23 +223,23 @@ static void take_snapshot(emlio_sampling *s, emlio_sampled_totals *snapshot)
     int64_t end = asked_at;
     for (int q = 0; q < EMLIO_QUANTITIES; q++)
         end = EMLIO_MAX(end, s->latest_at[q]);
-    *snapshot = (emlio_sampled_totals){.tally.seconds = emlio_seconds(end - s->start)};
+    *sampled = (emlio_sampled_totals){.totals.seconds = emlio_seconds(end - s->start)};
     for (int q = 0; q < EMLIO_QUANTITIES; q++) {
         bool stale = s->latest_at[q] < asked_at && !isnan(s->latest[q]);
         double stretch =
             stale ? (double)(end - s->start) / (double)EMLIO_MAX(s->latest_at[q] - s->start, 1) : 1;
-        snapshot->tally.amounts[q] = s->latest[q] * stretch;
+        sampled->totals.amounts[q] = s->latest[q] * stretch;
         if (q < EMLIO_COMPONENTS)
-            snapshot->guessed[q] = stale;
+            sampled->extrapolated[q] = stale;
     }
 }
 
-void emlio_sampling_read(emlio_sampling *s, emlio_sampled_totals *snapshot)
+void emlio_sampling_read(emlio_sampling *s, emlio_sampled_totals *sampled)
 {
     pthread_mutex_lock(&s->lock);
-    take_snapshot(s, snapshot);
-    snapshot->ticks = s->ticks;
-    snapshot->interpolated = s->interpolated;
+    read_now(s, sampled);
+    sampled->ticks = s->ticks;
+    sampled->interpolated = s->interpolated;
     pthread_mutex_unlock(&s->lock);
 }
 
@@ -251,7 +251,7 @@ static void end_threads(emlio_sampling *s, size_t started)
     for (size_t i = 0; i < started; i++) {
         const sampler *one = &s->samplers[i];
         while (one->reading_since &&
-               emlio_cond_wait_until(&s->changed, &s->lock, one->reading_since + PATIENCE))
+               emlio_cond_wait_until(&s->changed, &s->lock, one->reading_since + READ_TIMEOUT))
             continue;
         stuck[i] = one->reading_since != 0;
     }
@@ -266,55 +266,54 @@ void emlio_sampling_stop(emlio_sampling *s, emlio_sampled_totals *last)
 {
     pthread_mutex_lock(&s->lock);
     s->ending = true;
-    take_snapshot(s, last);
+    read_now(s, last);
     write_ticks(s, true);
     last->ticks = s->ticks;
     last->interpolated = s->interpolated;
     end_threads(s, s->count);
 }
 
-static bool is_ours(void *family, pid_t pid)
+static bool is_ours(void *tree, pid_t pid)
 {
-    return emlio_process_tree_has(family, pid);
+    return emlio_process_tree_has(tree, pid);
 }
 
 /* NVML can take seconds to start, so the other counters are opened after it. */
-static emlio_status open_counters(emlio_sampling *s, emlio_provenance *bases, emlio_error *err)
+static emlio_status open_counters(emlio_sampling *s, emlio_provenance *provs, emlio_error *err)
 {
     const emlio_sampling_settings *settings = &s->settings;
-    if (settings->root &&
-        !(s->family = emlio_process_tree_new(settings->root, settings->with_root)))
+    if (settings->root && !(s->tree = emlio_process_tree_new(settings->root, settings->with_root)))
         return emlio_fail_memory(err);
     emlio_provenance gpu;
-    s->nvml = emlio_nvml_open(&gpu, s->family ? is_ours : NULL, s->family);
-    if (s->family)
-        emlio_process_tree_restart(s->family);
+    s->nvml = emlio_nvml_open(&gpu, s->tree ? is_ours : NULL, s->tree);
+    if (s->tree)
+        emlio_process_tree_restart(s->tree);
     s->loader_start =
         settings->root == getpid() && settings->with_root ? emlio_cpu_account_time(NULL) : -1;
     emlio_status rc = emlio_node_meter_open(&s->node, settings->model, err);
     if (rc != EMLIO_OK) {
         emlio_nvml_close(s->nvml);
-        emlio_process_tree_free(s->family);
+        emlio_process_tree_free(s->tree);
         return rc;
     }
-    memcpy(bases, s->node.bases, sizeof s->node.bases);
-    bool same_gpus = strcmp(gpu.devices, bases[EMLIO_GPU].devices) == 0;
-    gpu.idle_watts = same_gpus ? bases[EMLIO_GPU].idle_watts : NAN;
-    bases[EMLIO_GPU] = gpu;
+    memcpy(provs, s->node.provs, sizeof s->node.provs);
+    bool same_gpus = strcmp(gpu.devices, provs[EMLIO_GPU].devices) == 0;
+    gpu.idle_watts = same_gpus ? provs[EMLIO_GPU].idle_watts : NAN;
+    provs[EMLIO_GPU] = gpu;
     s->start = s->node.opened_at;
     s->count = s->nvml ? SAMPLERS : 1;
     return EMLIO_OK;
 }
 
 emlio_status emlio_sampling_start(const emlio_sampling_settings *settings,
-                                  emlio_provenance bases[EMLIO_COMPONENTS], emlio_sampling **out,
+                                  emlio_provenance provs[EMLIO_COMPONENTS], emlio_sampling **out,
                                   emlio_error *err)
 {
     emlio_sampling *s = calloc(1, sizeof *s);
     if (!s)
         return emlio_fail_memory(err);
     s->settings = *settings;
-    emlio_status rc = open_counters(s, bases, err);
+    emlio_status rc = open_counters(s, provs, err);
     if (rc != EMLIO_OK) {
         free(s);
         return rc;
@@ -325,10 +324,10 @@ emlio_status emlio_sampling_start(const emlio_sampling_settings *settings,
     s->wall_offset = read_wall_offset();
     s->accumulator = emlio_accumulator_new(s->count, settings->interval, s->start, s->wall_offset);
     rc = s->accumulator ? EMLIO_OK : emlio_fail_memory(err);
-    if (rc == EMLIO_OK && settings->journal)
-        emlio_log_writer_begin(settings->journal, bases, settings->interval);
+    if (rc == EMLIO_OK && settings->log)
+        emlio_log_writer_begin(settings->log, provs, settings->interval);
     for (size_t i = 0; i < SAMPLERS; i++)
-        s->samplers[i] = (sampler){.sampling = s, .whole_at = s->start};
+        s->samplers[i] = (sampler){.sampling = s, .all_read_at = s->start};
     for (int q = 0; q < EMLIO_QUANTITIES; q++)
         s->latest[q] = NAN;
 

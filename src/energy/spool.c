@@ -1,10 +1,10 @@
-/* A spool is a folder of pieces: files of plain line protocol, named TIME-ID-LINES-BYTES.lp, so
- * that a listing measures it. Only its maker adds to a piece, and renames it each time.
+/* A spool is a folder of segments: files of plain line protocol, named TIME-ID-LINES-BYTES.lp, so
+ * that a listing measures it. Only its maker adds to a segment, and renames it each time.
  *
- * Whoever adds to a piece or sends it holds its flock, for just that long. The kernel drops a dead
- * process's locks. No name is used twice, so a name that exists after the locking shows that the
- * piece is still as it was listed. Where there are no locks, lines may be sent twice, which a
- * database does not notice, but none is lost: a removal fails if the piece was renamed, and a
+ * Whoever adds to a segment or sends it holds its flock, for just that long. The kernel drops a
+ * dead process's locks. No name is used twice, so a name that exists after the locking shows that
+ * the segment is still as it was listed. Where there are no locks, lines may be sent twice, which a
+ * database does not notice, but none is lost: a removal fails if the segment was renamed, and a
  * renaming if it was removed. */
 #include "energy/spool.h"
 
@@ -24,44 +24,45 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "base/vec.h"
 #include "energy/line_protocol.h"
 
 #define NAME_FORMAT "%" PRIu64 "-%" PRIu64 "-%" PRIu64 "-%" PRIu64 ".lp"
 enum {
-    LONGEST_NAME = 96,
+    MAX_NAME = 96,
     ATTEMPTS = 4
 };
 
-typedef struct piece {
+typedef struct spool_segment {
     uint64_t time, id, lines, bytes;
-} piece;
+} spool_segment;
 
 struct emlio_spool {
-    char *folder; /* absolute; NULL if there is no cache folder */
+    char *folder; /* absolute; NULL if there is no index folder */
     uint64_t id, latest;
-    piece own; /* to which we add, unless it has no bytes */
+    spool_segment own; /* to which we add, unless it has no bytes */
 
-    piece claimed;
+    spool_segment claimed;
     int claim;
     emlio_bytes text;
 };
 
-typedef struct path {
-    char text[PATH_MAX + LONGEST_NAME];
-} path;
+typedef struct segment_path {
+    char text[PATH_MAX + MAX_NAME];
+} segment_path;
 
-static path path_of(const emlio_spool *spool, const piece *p)
+static segment_path path_of(const emlio_spool *spool, const spool_segment *p)
 {
-    path result;
+    segment_path result;
     snprintf(result.text, sizeof result.text, "%s/" NAME_FORMAT, spool->folder, p->time, p->id,
              p->lines, p->bytes);
     return result;
 }
 
-static bool parse_name(const char *name, piece *p)
+static bool parse_name(const char *name, spool_segment *p)
 {
     uint64_t *numbers[] = {&p->time, &p->id, &p->lines, &p->bytes};
-    char again[LONGEST_NAME], *end;
+    char again[MAX_NAME], *end;
     const char *rest = name;
     for (size_t i = 0; i < EMLIO_COUNT(numbers); i++) {
         *numbers[i] = strtoull(rest, &end, 10);
@@ -73,26 +74,26 @@ static bool parse_name(const char *name, piece *p)
 
 static int by_time(const void *a, const void *b)
 {
-    const piece *first = a, *second = b;
-    return (first->time > second->time) - (first->time < second->time);
+    const spool_segment *first = a, *second = b;
+    return EMLIO_COMPARE(first->time, second->time);
 }
 
-/* The oldest first, for free(). */
-static piece *list_pieces(const emlio_spool *spool, size_t *count)
+typedef EMLIO_VEC(spool_segment) segment_list;
+
+/* The oldest first. */
+static segment_list list_segments(const emlio_spool *spool)
 {
-    emlio_bytes all = {0};
+    segment_list all = {0};
     DIR *folder = spool->folder ? opendir(spool->folder) : NULL;
-    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        piece p;
+    if (!folder)
+        return all;
+    spool_segment p;
+    for (const struct dirent *entry; (entry = readdir(folder));)
         if (parse_name(entry->d_name, &p))
-            emlio_bytes_add(&all, &p, sizeof p);
-    }
-    if (folder)
-        closedir(folder);
-    *count = all.size / sizeof(piece);
-    if (*count > 0)
-        qsort(all.data, *count, sizeof(piece), by_time);
-    return (piece *)(void *)all.data;
+            EMLIO_VEC_PUSH(&all, p);
+    closedir(folder);
+    EMLIO_VEC_SORT(&all, by_time);
+    return all;
 }
 
 /* A child that was forked meanwhile shares the lock, so closing alone would not end it. */
@@ -103,9 +104,9 @@ static int unlock(int fd)
 }
 
 /* A descriptor, or -1 with errno set: to EWOULDBLOCK or ENOENT if another sink came first. */
-static int lock_piece(const emlio_spool *spool, const piece *p, int flags)
+static int lock_segment(const emlio_spool *spool, const spool_segment *p, int flags)
 {
-    path name = path_of(spool, p);
+    segment_path name = path_of(spool, p);
     int fd = open(name.text, O_RDWR | O_CLOEXEC | O_NOFOLLOW | flags, 0666);
     if (fd < 0)
         return -1;
@@ -117,32 +118,23 @@ static int lock_piece(const emlio_spool *spool, const piece *p, int flags)
     return -1;
 }
 
-static bool write_at(int fd, emlio_span text, uint64_t offset)
-{
-    for (size_t done = 0; done < text.size;) {
-        ssize_t count = pwrite(fd, text.data + done, text.size - done, (off_t)(offset + done));
-        if (count <= 0)
-            return false;
-        done += (size_t)count;
-    }
-    return true;
-}
-
-/* Returns 0 or an errno. A piece without bytes is made first. */
-static int extend(emlio_spool *spool, piece *p, emlio_span lines)
+/* Returns 0 or an errno. A segment without bytes is made first. */
+static int extend(emlio_spool *spool, spool_segment *p, emlio_span lines)
 {
     if (p->bytes == 0) {
         spool->latest = EMLIO_MAX((uint64_t)emlio_read_clock(CLOCK_REALTIME), spool->latest + 1);
-        *p = (piece){.time = spool->latest, .id = spool->id};
+        *p = (spool_segment){.time = spool->latest, .id = spool->id};
         if (!emlio_make_folders(spool->folder))
             return errno;
     }
-    int fd = lock_piece(spool, p, p->bytes ? 0 : O_CREAT | O_EXCL);
+    int fd = lock_segment(spool, p, p->bytes ? 0 : O_CREAT | O_EXCL);
     if (fd < 0)
         return errno;
-    piece longer = {p->time, p->id, p->lines + emlio_lp_count(lines), p->bytes + lines.size};
-    path before = path_of(spool, p), after = path_of(spool, &longer);
-    int failure = write_at(fd, lines, p->bytes) && rename(before.text, after.text) == 0 ? 0 : errno;
+    spool_segment longer = {p->time, p->id, p->lines + emlio_lp_count(lines),
+                            p->bytes + lines.size};
+    segment_path before = path_of(spool, p), after = path_of(spool, &longer);
+    bool written = lseek(fd, (off_t)p->bytes, SEEK_SET) >= 0 && emlio_write_all(fd, lines);
+    int failure = written && rename(before.text, after.text) == 0 ? 0 : errno;
     if (!failure)
         *p = longer;
     else if (ftruncate(fd, (off_t)p->bytes) == 0 && p->bytes == 0)
@@ -169,14 +161,13 @@ emlio_status emlio_spool_add(emlio_spool *spool, emlio_span lines, emlio_error *
 
 emlio_spool_size emlio_spool_measure(emlio_spool *spool)
 {
-    size_t count;
-    piece *all = list_pieces(spool, &count);
+    segment_list all = list_segments(spool);
     emlio_spool_size size = {0};
-    for (size_t i = 0; i < count; i++) {
-        size.lines += all[i].lines;
-        size.bytes += all[i].bytes;
+    EMLIO_VEC_EACH (p, &all) {
+        size.lines += p->lines;
+        size.bytes += p->bytes;
     }
-    free(all);
+    free(all.items);
     return size;
 }
 
@@ -198,30 +189,29 @@ static void end_claim(emlio_spool *spool)
 
 bool emlio_spool_claim(emlio_spool *spool, emlio_span *lines)
 {
-    size_t count;
-    piece *all = list_pieces(spool, &count);
-    for (size_t i = 0; i < count && spool->claim < 0; i++) {
-        spool->claimed = all[i];
-        spool->claim = lock_piece(spool, &all[i], 0);
+    segment_list all = list_segments(spool);
+    for (size_t i = 0; i < all.count && spool->claim < 0; i++) {
+        spool->claimed = all.items[i];
+        spool->claim = lock_segment(spool, &all.items[i], 0);
         if (spool->claim >= 0 && !read_all(spool->claim, &spool->text))
             end_claim(spool);
     }
-    free(all);
+    free(all.items);
     *lines = emlio_lp_whole(emlio_bytes_span(&spool->text));
     return spool->claim >= 0;
 }
 
-uint64_t emlio_spool_release(emlio_spool *spool, size_t settled)
+uint64_t emlio_spool_release(emlio_spool *spool, size_t consumed)
 {
     emlio_span text = emlio_bytes_span(&spool->text), rest = emlio_lp_whole(text), front;
     uint64_t begun = EMLIO_MAX(spool->claimed.lines, emlio_lp_count(text));
     uint64_t lost = begun - emlio_lp_count(rest);
-    emlio_span_take(&rest, settled, &front);
-    /* The rest becomes a piece of its own, or a database that takes only so much at a time would be
-     * sent the same front for ever. */
-    piece remainder = {0};
-    bool spent = rest.size == 0 || (settled > 0 && extend(spool, &remainder, rest) == 0);
-    path name = path_of(spool, &spool->claimed);
+    emlio_span_take(&rest, consumed, &front);
+    /* The rest becomes a segment of its own, or a database that takes only so much at a time would
+     * be sent the same front for ever. */
+    spool_segment remainder = {0};
+    bool spent = rest.size == 0 || (consumed > 0 && extend(spool, &remainder, rest) == 0);
+    segment_path name = path_of(spool, &spool->claimed);
     bool removed = spent && unlink(name.text) == 0;
     end_claim(spool);
     return removed ? lost : 0;

@@ -16,7 +16,7 @@ typedef struct emlio_spool_size {
     uint64_t lines, bytes;
 } emlio_spool_size;
 
-/* A `folder` that was chosen must be writable. With NULL it is in the cache folder, and is made
+/* A `folder` that was chosen must be writable. With NULL it is in the index folder, and is made
  * when it is first needed. */
 emlio_status emlio_spool_open(const char *folder, const char *database, emlio_spool **spool,
                               emlio_error *err);
@@ -34,8 +34,8 @@ emlio_status emlio_spool_add(emlio_spool *spool, emlio_span lines, emlio_error *
  * and valid, until the release. Lines may be added meanwhile. */
 bool emlio_spool_claim(emlio_spool *spool, emlio_span *lines);
 
-/* Removes the first `settled` bytes of the claim. Returns how many of its lines a crash had
+/* Removes the first `consumed` bytes of the claim. Returns how many of its lines a crash had
  * destroyed, which it does once. */
-uint64_t emlio_spool_release(emlio_spool *spool, size_t settled);
+uint64_t emlio_spool_release(emlio_spool *spool, size_t consumed);
 
 #endif

@@ -37,13 +37,13 @@ typedef struct emlio_provenance {
     emlio_energy_kind kind;
     double idle_watts;
     char reason[320]; /* what is read, or why nothing is */
-    char remedy[320]; /* empty if there is nothing to mend */
+    char remedy[320]; /* empty if there is nothing to fix */
     /* The GPUs that are read, or that a baseline is of: a word for each, followed by a space. */
     char devices[600];
 } emlio_provenance;
 
 /* Leaves `idle_watts` and `devices` alone. */
-void emlio_provenance_set(emlio_provenance *basis, emlio_energy_kind kind, const char *remedy,
+void emlio_provenance_set(emlio_provenance *prov, emlio_energy_kind kind, const char *remedy,
                           const char *reason_format, ...) EMLIO_PRINTF(4, 5);
 
 /* What was used within some time. */

@@ -1,10 +1,9 @@
-#include "report/charts.h"
 
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "report/tables.h"
+#include "report/render.h"
 
 /* In pixels of the viewBox. */
 enum {
@@ -14,7 +13,7 @@ enum {
     BIN = 2,
     BINS = PLOT / BIN,
     STRIP = 16,
-    MOST_STRIPS = 3,
+    MAX_STRIPS = 3,
     FOOT = 24,
     DIGIT = 7
 };
@@ -45,7 +44,9 @@ void emlio_print_escaped(FILE *out, const char *text)
 static double round_step(double least)
 {
     double power = pow(10, floor(log10(least))), ratio = least / power;
-    return power * (ratio <= 1 ? 1 : ratio <= 2 ? 2 : ratio <= 5 ? 5 : 10);
+    if (ratio <= 2)
+        return ratio <= 1 ? power : 2 * power;
+    return power * (ratio <= 5 ? 5 : 10);
 }
 
 static scale scale_for(double most, int lines, int top, int bottom)
@@ -84,6 +85,15 @@ static double place_of(emlio_timespan extent, int64_t time)
     return LEFT + PLOT * EMLIO_CLAMP(share, 0, 1);
 }
 
+static size_t format_time(char label[40], const struct tm *tm, double step_seconds)
+{
+    if (step_seconds >= 86400)
+        return strftime(label, 40, "%Y-%m-%d", tm);
+    if (step_seconds >= 7200)
+        return strftime(label, 40, "%b %d %H:%M", tm);
+    return strftime(label, 40, step_seconds >= 60 ? "%H:%M" : "%H:%M:%S", tm);
+}
+
 static void draw_times(FILE *out, emlio_timespan extent, int bottom)
 {
     static const int steps[] = {1,   2,   5,    10,   15,   30,    60,    120,   300,
@@ -97,10 +107,7 @@ static void draw_times(FILE *out, emlio_timespan extent, int bottom)
         char label[40];
         struct tm tm;
         gmtime_r(&(time_t){t / EMLIO_SECOND}, &tm);
-        size_t length = seconds >= 86400  ? strftime(label, sizeof label, "%Y-%m-%d", &tm)
-                        : seconds >= 7200 ? strftime(label, sizeof label, "%b %d %H:%M", &tm)
-                        : seconds >= 60   ? strftime(label, sizeof label, "%H:%M", &tm)
-                                          : strftime(label, sizeof label, "%H:%M:%S", &tm);
+        size_t length = format_time(label, &tm, seconds);
         if (seconds < 1)
             snprintf(label + length, 8, ".%03d", (int)(t % EMLIO_SECOND / EMLIO_MS));
         double x = place_of(extent, t);
@@ -120,10 +127,10 @@ static double fill_bins(bin *bins, const emlio_node_group *node, emlio_timespan 
         emlio_node_group_usage(node, wall, &usage);
         bins[i].covered = emlio_usage_covered(&usage) > 0;
         for (int c = 0; c < EMLIO_COMPONENTS; c++) {
-            const emlio_quantity_usage *portion = &usage.of[c];
-            bins[i].kinds[c] = portion->worst ? portion->worst->kinds[c] : EMLIO_UNAVAILABLE;
+            const emlio_quantity_usage *used = &usage.of[c];
+            bins[i].kinds[c] = used->worst ? used->worst->kinds[c] : EMLIO_UNAVAILABLE;
             bins[i].levels[c + 1] =
-                bins[i].levels[c] + (portion->worst ? portion->amount / portion->seconds : 0);
+                bins[i].levels[c] + (used->worst ? used->amount / used->seconds : 0);
         }
         most = fmax(most, bins[i].levels[EMLIO_COMPONENTS]);
     }
@@ -184,7 +191,7 @@ static void draw_strip(FILE *out, const emlio_report *report, const emlio_epoch_
 {
     double free_from = 0;
     for (size_t i = 0; i < series->count; i++) {
-        const emlio_period *epoch = &report->epochs.items[series->epochs[i]];
+        const emlio_period *epoch = &report->epochs.items[series->items[i]];
         double x = place_of(report->extent, epoch->wall.start);
         double width = place_of(report->extent, epoch->wall.end) - x;
         char number[24];
@@ -193,13 +200,13 @@ static void draw_strip(FILE *out, const emlio_report *report, const emlio_epoch_
                 "<rect class=\"epoch%s\" x=\"%.1f\" y=\"%d\" width=\"%.1f\" height=\"%d\">"
                 "<title>epoch %s of ",
                 i % 2 ? " odd" : "", x, row * STRIP, fmax(width, 1), STRIP - 2, number);
-        emlio_print_escaped(out, epoch->leader->lane->label);
+        emlio_print_escaped(out, epoch->leader->events->label);
         fputs("</title></rect>", out);
         if (row == 0 && width >= 3 * DIGIT)
             fprintf(out, "<path class=\"edge\" d=\"M%.1f %dV%d\"/>", x, s->top, s->bottom);
     }
     for (size_t i = 0; i < series->count; i++) {
-        const emlio_period *epoch = &report->epochs.items[series->epochs[i]];
+        const emlio_period *epoch = &report->epochs.items[series->items[i]];
         double x = (place_of(report->extent, epoch->wall.start) +
                     place_of(report->extent, epoch->wall.end)) /
                    2;
@@ -217,8 +224,8 @@ bool emlio_chart_power(FILE *out, const emlio_report *report, const emlio_node_g
     bin *bins = calloc(BINS, sizeof *bins);
     if (!bins)
         return false;
-    bool many = report->node_count > 4;
-    int strips = (int)EMLIO_MIN(series_count, MOST_STRIPS), top = strips * STRIP + 8;
+    bool many = report->nodes.count > 4;
+    int strips = (int)EMLIO_MIN(series_count, MAX_STRIPS), top = strips * STRIP + 8;
     double most = fill_bins(bins, node, report->extent);
     scale s = scale_for(most, many ? 4 : 5, top, top + (many ? 72 : 150));
     begin_chart(out, s.bottom + FOOT, "Power over time on", node->name);
@@ -240,40 +247,40 @@ static const json_t *epoch_at(const emlio_report *report, const emlio_epoch_seri
                               size_t i, ptrdiff_t node)
 {
     const json_t *epoch =
-        json_array_get(json_object_get(report->document, "epochs"), series->epochs[i]);
+        json_array_get(json_object_get(report->document, "epochs"), series->items[i]);
     return node < 0 ? epoch : json_array_get(json_object_get(epoch, "nodes"), (size_t)node);
 }
 
-static double joules_of(const json_t *priced, const char *figure)
+static double joules_of(const json_t *figures, const char *figure)
 {
-    return emlio_json_number(json_object_get(priced, figure), "joules");
+    return emlio_number_or_nan(json_object_get(figures, figure), "joules");
 }
 
-static void draw_bar(FILE *out, const json_t *priced, const char *number, double x, double width,
+static void draw_bar(FILE *out, const json_t *figures, const char *number, double x, double width,
                      const scale *s)
 {
     fprintf(out, "<g><title>epoch %s: %s", number,
-            emlio_duration_text(emlio_json_number(priced, "seconds")).text);
+            emlio_duration_text(emlio_number_or_nan(figures, "seconds")).text);
     for (int c = 0; c <= EMLIO_COMPONENTS; c++) {
         const char *key = emlio_total_figures[c][0];
-        if (!isnan(joules_of(priced, key)))
+        if (!isnan(joules_of(figures, key)))
             fprintf(out, "\n%s %s %s", emlio_total_figures[c][1],
-                    emlio_metric_text(joules_of(priced, key), "J").text,
-                    emlio_json_text(json_object_get(priced, key), "kind"));
+                    emlio_metric_text(joules_of(figures, key), "J").text,
+                    emlio_text_at(json_object_get(figures, key), "kind"));
     }
-    double uncovered = emlio_json_number(priced, "uncovered_seconds");
+    double uncovered = emlio_number_or_nan(figures, "uncovered_seconds");
     if (uncovered > 0)
         fprintf(out, "\n%s uncovered", emlio_duration_text(uncovered).text);
     fputs("</title>", out);
     double below = 0;
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
         const char *key = emlio_component_names[c];
-        double joules = joules_of(priced, key);
+        double joules = joules_of(figures, key);
         if (isnan(joules))
             continue;
         double y = height_of(s, below + joules);
         fprintf(out, "<rect class=\"%s %s\" x=\"%.2f\" y=\"%.1f\" width=\"%.2f\" height=\"%.1f\"/>",
-                key, emlio_json_text(json_object_get(priced, key), "kind"), x - width / 2, y, width,
+                key, emlio_text_at(json_object_get(figures, key), "kind"), x - width / 2, y, width,
                 height_of(s, below) - y);
         below += joules;
     }
@@ -288,20 +295,20 @@ static void draw_durations(FILE *out, const emlio_report *report, const emlio_ep
                            double longest, const scale *energy)
 {
     double slot = (double)PLOT / (double)series->count;
-    double unit = longest > 36000 ? 3600 : longest > 600 ? 60 : 1;
+    static const char *const names[] = {"s", "min", "h"};
+    int power = (longest > 600) + (longest > 36000);
+    double unit = pow(60, power);
     scale s = *energy;
     s.step = unit * round_step(fmax(longest, 1e-6) / unit / s.lines);
     for (int i = 0; i <= s.lines; i++)
         fprintf(out, "<text x=\"%d\" y=\"%.1f\">%g %s</text>", LEFT + PLOT + 8,
-                height_of(&s, i * s.step) + 4, i * s.step / unit,
-                unit == 1    ? "s"
-                : unit == 60 ? "min"
-                             : "h");
+                height_of(&s, i * s.step) + 4, i * s.step / unit, names[power]);
     fputs("<polyline class=\"duration\" points=\"", out);
     for (int dots = 0; dots < 2; dots++) {
         for (size_t i = 0; i < series->count; i++) {
             double x = LEFT + slot * ((double)i + 0.5);
-            double y = height_of(&s, emlio_json_number(epoch_at(report, series, i, -1), "seconds"));
+            double y =
+                height_of(&s, emlio_number_or_nan(epoch_at(report, series, i, -1), "seconds"));
             if (dots)
                 fprintf(out, "<circle class=\"dot\" cx=\"%.1f\" cy=\"%.1f\" r=\"%.1f\"/>", x, y,
                         fmin(4, slot / 4));
@@ -318,11 +325,11 @@ void emlio_chart_epochs(FILE *out, const emlio_report *report, const emlio_epoch
     double most = 0, longest = 0, free_from = 0, slot = (double)PLOT / (double)series->count;
     for (size_t i = 0; i < series->count; i++) {
         most = fmax(most, joules_of(epoch_at(report, series, i, node), "total"));
-        longest = fmax(longest, emlio_json_number(epoch_at(report, series, i, -1), "seconds"));
+        longest = fmax(longest, emlio_number_or_nan(epoch_at(report, series, i, -1), "seconds"));
     }
     scale s = scale_for(most, node < 0 ? 5 : 3, 12, node < 0 ? 220 : 110);
     begin_chart(out, s.bottom + FOOT, "Energy and duration of each epoch on",
-                node < 0 ? "all nodes" : report->nodes[node].name);
+                node < 0 ? "all nodes" : report->nodes.items[node].name);
     draw_grid(out, &s, "J");
     for (size_t i = 0; i < series->count; i++) {
         static const emlio_report_table_column column = {"", "epoch", EMLIO_CELL_EPOCH};

@@ -4,12 +4,10 @@
 
 #include "base/text.h"
 #include "base/util.h"
-#include "report/charts.h"
-#include "report/formats.h"
-#include "report/tables.h"
+#include "report/render.h"
 
 enum {
-    MOST_ROWS_UNFOLDED = 24
+    MAX_ROWS_UNFOLDED = 24
 };
 
 #define TITLE "<title>Energy report</title>\n<style>\n"
@@ -82,9 +80,9 @@ static void print_within(FILE *out, const char *before, const char *text, const 
     fputs(after, out);
 }
 
-static void print_badge(FILE *out, const json_t *priced, const char *figure)
+static void print_badge(FILE *out, const json_t *figures, const char *figure)
 {
-    const char *kind = emlio_json_text(json_object_get(priced, figure), "kind");
+    const char *kind = emlio_text_at(json_object_get(figures, figure), "kind");
     fprintf(out, " <span class=\"badge %s\">%s</span>", kind, kind);
 }
 
@@ -120,16 +118,16 @@ static void print_tiles(FILE *out, const json_t *document)
     const char *const figures[][2] = {{"total", "Energy"}, {"above_idle", "Above idle"}};
     fputs("<div class=\"tiles\">", out);
     for (size_t i = 0; i < 2; i++) {
-        double joules = emlio_json_number(json_object_get(document, figures[i][0]), "joules");
+        double joules = emlio_number_or_nan(json_object_get(document, figures[i][0]), "joules");
         begin_tile(out, figures[i][1], joules, emlio_metric_text, "J");
         print_badge(out, document, figures[i][0]);
         fputs("</div>", out);
     }
-    begin_tile(out, "Electricity", emlio_json_number(document, "kwh"), emlio_decimal_text, "kWh");
+    begin_tile(out, "Electricity", emlio_number_or_nan(document, "kwh"), emlio_decimal_text, "kWh");
     print_badge(out, document, "total");
     fputs("</div>", out);
-    begin_tile(out, "CO2e", emlio_json_number(document, "co2e_grams"), emlio_metric_text, "g");
-    double intensity = emlio_json_number(document, "intensity");
+    begin_tile(out, "CO2e", emlio_number_or_nan(document, "co2e_grams"), emlio_metric_text, "g");
+    double intensity = emlio_number_or_nan(document, "intensity");
     if (isnan(intensity))
         fputs("<small>needs --intensity</small>", out);
     else
@@ -142,9 +140,9 @@ static void print_totals(FILE *out, const emlio_report *report)
     const json_t *document = report->document, *warnings = json_object_get(document, "warnings");
     fprintf(out,
             "<h1>Energy report</h1>\n<p>%.19sZ to %.19sZ &middot; %s &middot; %zu node%s</p>\n",
-            emlio_json_text(document, "start"), emlio_json_text(document, "end"),
-            emlio_duration_text(emlio_json_number(document, "seconds")).text, report->node_count,
-            report->node_count == 1 ? "" : "s");
+            emlio_text_at(document, "start"), emlio_text_at(document, "end"),
+            emlio_duration_text(emlio_number_or_nan(document, "seconds")).text, report->nodes.count,
+            report->nodes.count == 1 ? "" : "s");
     if (json_array_size(warnings) > 0) {
         fputs("<ul class=\"card warnings\">", out);
         for (size_t i = 0; i < json_array_size(warnings); i++)
@@ -155,12 +153,12 @@ static void print_totals(FILE *out, const emlio_report *report)
     fputs("<div class=\"card scroll\"><table>", out);
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
         const json_t *figure = json_object_get(document, emlio_component_names[c]);
-        double joules = emlio_json_number(figure, "joules");
+        double joules = emlio_number_or_nan(figure, "joules");
         fprintf(out, "<tr><th class=\"left\">%s</th><td>%s</td><td class=\"left\">",
                 emlio_total_figures[c][1],
                 isnan(joules) ? "" : emlio_metric_text(joules, "J").text);
         print_badge(out, document, emlio_component_names[c]);
-        print_within(out, "</td><td class=\"left why\">", emlio_json_text(figure, "reason"),
+        print_within(out, "</td><td class=\"left why\">", emlio_text_at(figure, "reason"),
                      "</td></tr>\n");
     }
     size_t place = 0;
@@ -175,39 +173,39 @@ static bool print_power(FILE *out, const emlio_report *report, const emlio_epoch
 {
     fputs("<h2>Power over time</h2>\n", out);
     print_keys(out, false);
-    for (size_t i = 0; i < report->node_count; i++) {
+    for (size_t i = 0; i < report->nodes.count; i++) {
         const json_t *node = json_array_get(json_object_get(report->document, "nodes"), i);
-        double joules = emlio_json_number(json_object_get(node, "total"), "joules");
-        print_within(out, "<div class=\"card\"><h3><bdi>", report->nodes[i].name, "</bdi>");
+        double joules = emlio_number_or_nan(json_object_get(node, "total"), "joules");
+        print_within(out, "<div class=\"card\"><h3><bdi>", report->nodes.items[i].name, "</bdi>");
         if (!isnan(joules))
             fprintf(out, "<small>%s, at a mean of %s</small>", emlio_metric_text(joules, "J").text,
-                    emlio_metric_text(emlio_json_number(node, "watts"), "W").text);
+                    emlio_metric_text(emlio_number_or_nan(node, "watts"), "W").text);
         print_badge(out, node, "total");
         fputs("</h3>\n", out);
-        if (!emlio_chart_power(out, report, &report->nodes[i], series, series_count))
+        if (!emlio_chart_power(out, report, &report->nodes.items[i], series, series_count))
             return false;
         fputs("</div>\n", out);
     }
     return true;
 }
 
-static const emlio_event_series *lane_of(const emlio_report *report, size_t epoch)
+static const emlio_event_series *event_series_of(const emlio_report *report, size_t epoch)
 {
-    return report->epochs.items[epoch].leader->lane;
+    return report->epochs.items[epoch].leader->events;
 }
 
 static void print_series(FILE *out, const emlio_report *report, const emlio_epoch_series *series)
 {
-    const emlio_event_series *lane = lane_of(report, series->epochs[0]);
-    print_within(out, "<div class=\"card\"><h3><bdi>", lane->label, "</bdi>");
-    print_within(out, "<small>", lane->role, ", ");
+    const emlio_event_series *events = event_series_of(report, series->items[0]);
+    print_within(out, "<div class=\"card\"><h3><bdi>", events->label, "</bdi>");
+    print_within(out, "<small>", events->role, ", ");
     fprintf(out, "%zu epoch%s%s</small></h3>\n", series->count, series->count == 1 ? "" : "s",
-            report->node_count > 1 ? ", all nodes together" : "");
+            report->nodes.count > 1 ? ", all nodes together" : "");
     emlio_chart_epochs(out, report, series, -1);
-    if (report->node_count > 1) {
+    if (report->nodes.count > 1) {
         fputs("<details><summary>Each node</summary>\n", out);
-        for (size_t i = 0; i < report->node_count; i++) {
-            print_within(out, "<h3>", report->nodes[i].name, "</h3>\n");
+        for (size_t i = 0; i < report->nodes.count; i++) {
+            print_within(out, "<h3>", report->nodes.items[i].name, "</h3>\n");
             emlio_chart_epochs(out, report, series, (ptrdiff_t)i);
         }
         fputs("</details>", out);
@@ -215,49 +213,47 @@ static void print_series(FILE *out, const emlio_report *report, const emlio_epoc
     fputs("</div>\n", out);
 }
 
-static void print_sheet(FILE *out, const emlio_report_table *sheet, const json_t *document)
+static void print_table(FILE *out, const emlio_report_table *table, const json_t *document)
 {
     size_t rows = 0;
-    for (emlio_report_table_cursor cursor = {0}; emlio_report_table_next(sheet, document, &cursor);)
+    for (emlio_report_table_cursor cursor = {0}; emlio_report_table_next(table, document, &cursor);)
         rows++;
     if (rows == 0)
         return;
-    fprintf(out, "<h2>%s</h2>\n<div class=\"card\">", sheet->title);
-    if (rows > MOST_ROWS_UNFOLDED)
+    fprintf(out, "<h2>%s</h2>\n<div class=\"card\">", table->title);
+    if (rows > MAX_ROWS_UNFOLDED)
         fprintf(out, "<details><summary>%zu rows</summary>", rows);
     fputs("<div class=\"scroll\"><table><tr>", out);
-    for (const emlio_report_table_column *column = sheet->columns; column->title; column++)
+    for (const emlio_report_table_column *column = table->columns; column->title; column++)
         fprintf(out, "<th%s>%s</th>", column->type <= EMLIO_CELL_TIMESTAMP ? " class=\"left\"" : "",
                 column->title);
     emlio_report_table_cursor cursor = {0};
-    for (const json_t *row; (row = emlio_report_table_next(sheet, document, &cursor));) {
+    for (const json_t *row; (row = emlio_report_table_next(table, document, &cursor));) {
         fputs(cursor.part > 1 ? "</tr>\n<tr class=\"part\">" : "</tr>\n<tr>", out);
-        for (const emlio_report_table_column *column = sheet->columns; column->title; column++) {
+        for (const emlio_report_table_column *column = table->columns; column->title; column++) {
             emlio_short_text room;
             const char *text = emlio_report_table_cell(column, row, &room);
-            print_within(out,
-                         column->type > EMLIO_CELL_TIMESTAMP ? "<td>"
-                         : strlen(text) > 32                 ? "<td class=\"left name\">"
-                                                             : "<td class=\"left\">",
-                         text, "</td>");
+            const char *left =
+                strlen(text) > 32 ? "<td class=\"left name\">" : "<td class=\"left\">";
+            print_within(out, column->type > EMLIO_CELL_TIMESTAMP ? "<td>" : left, text, "</td>");
         }
     }
-    fprintf(out, "</tr></table></div>%s</div>\n", rows > MOST_ROWS_UNFOLDED ? "</details>" : "");
+    fprintf(out, "</tr></table></div>%s</div>\n", rows > MAX_ROWS_UNFOLDED ? "</details>" : "");
 }
 
 /* `series` has room for one for each epoch. */
 static bool find_series(const emlio_report *report, emlio_epoch_series *series, size_t *count)
 {
     for (size_t epoch = 0; epoch < report->epochs.count; epoch++) {
-        const emlio_event_series *lane = lane_of(report, epoch);
+        const emlio_event_series *events = event_series_of(report, epoch);
         emlio_epoch_series *own = series;
         for (; own->count > 0; own++) {
-            const emlio_event_series *other = lane_of(report, own->epochs[0]);
-            if (other->label == lane->label && other->role == lane->role)
+            const emlio_event_series *other = event_series_of(report, own->items[0]);
+            if (other->label == events->label && other->role == events->role)
                 break;
         }
         *count += own->count == 0;
-        if (!EMLIO_APPEND(own->epochs, own->count, epoch))
+        if (!EMLIO_VEC_PUSH(own, epoch))
             return false;
     }
     return true;
@@ -278,13 +274,13 @@ bool emlio_print_html(FILE *out, const emlio_report *report)
     for (size_t i = 0; ok && i < count; i++)
         print_series(out, report, &series[i]);
     ok = ok && print_power(out, report, series, count);
-    for (const emlio_report_table *sheet = emlio_report_tables; sheet->title; sheet++)
-        print_sheet(out, sheet, report->document);
+    for (const emlio_report_table *table = emlio_report_tables; table->title; table++)
+        print_table(out, table, report->document);
     fprintf(out,
             "<p><small>%s. Made by EMLIO " EMLIO_VERSION ".</small></p>\n</main></body></html>\n",
             emlio_report_table_legend);
     for (size_t i = 0; i < count; i++)
-        free(series[i].epochs);
+        free(series[i].items);
     free(series);
     return ok;
 }

@@ -1,5 +1,5 @@
 /* What the logs say about a range of time, held compactly. Lines may come in any order, and more
- * than once. No I/O; one thread at a time. */
+ * than once. One thread at a time. */
 #ifndef EMLIO_REPORT_LOG_H
 #define EMLIO_REPORT_LOG_H
 
@@ -7,15 +7,24 @@
 
 #include "base/bytes.h"
 #include "base/strvec.h"
+#include "base/vec.h"
 #include "report/point.h"
-#include "report/record_set.h"
 #include "report/timestamp.h"
 
-/* Beside its quantities, a slice has the seconds that were interpolated. Those are always known. */
+/* Beside its quantities, a tick has the seconds that were interpolated. Those are always known. */
 enum {
     EMLIO_INTERPOLATED = EMLIO_QUANTITIES,
     EMLIO_AMOUNTS
 };
+
+/* Records that arrive in any order, and perhaps more than once. They have no padding, since their
+ * bytes are compared. */
+typedef struct emlio_record_set {
+    void *items; /* for free() */
+    size_t count, capacity;
+    size_t sorted;      /* how many at the front are in order */
+    uint64_t conflicts; /* records that had the key of another, but not its content */
+} emlio_record_set;
 
 /* A tick, or the part of it that is in the range. */
 typedef struct emlio_tick_record {
@@ -30,26 +39,26 @@ typedef struct emlio_monitor_info {
     int64_t pid;
     double interval;                          /* infinite if unknown */
     bool described;                           /* its emlio_monitor line was found */
-    emlio_provenance bases[EMLIO_COMPONENTS]; /* but the kinds are its tracks' */
-    struct emlio_tick_series *tracks;
-    size_t track_count;
+    emlio_provenance provs[EMLIO_COMPONENTS]; /* but the kinds are those of its series */
+    struct emlio_tick_series *series;
+    size_t series_count;
 } emlio_monitor_info;
 
 /* A monitor's ticks, for as long as its wall clock does not step and its kinds stay the same. */
 typedef struct emlio_tick_series {
-    emlio_monitor_info *logger;
+    emlio_monitor_info *monitor;
     uint32_t steps;
     int64_t offset; /* the wall clock less the uptime */
     emlio_energy_kind kinds[EMLIO_COMPONENTS];
-    emlio_record_set slices;
+    emlio_record_set ticks;
     emlio_timespan uptime;
-    size_t kernel; /* equal for the tracks of one boot of one machine */
+    size_t kernel; /* equal for the series of one boot of one machine */
 } emlio_tick_series;
 
 typedef struct emlio_event_stamp {
     int64_t time;
     uint32_t steps;
-    uint32_t detail; /* a batch's samples, or a note's kind */
+    uint32_t detail; /* a batch's samples, or another event's kind */
 } emlio_event_stamp;
 
 typedef struct emlio_batch_record {
@@ -78,21 +87,20 @@ typedef struct emlio_event_record {
 
 /* A monitor's events that share role, label and rank, in the order in which they happened. */
 typedef struct emlio_event_series {
-    const emlio_monitor_info *logger;
+    const emlio_monitor_info *monitor;
     const char *role, *label;
     int64_t rank;
-    emlio_record_set batches[EMLIO_BATCH_KINDS], notes;
+    emlio_record_set batches[EMLIO_BATCH_KINDS], records;
 } emlio_event_series;
 
 /* Set `range` and zero the rest to begin. */
 typedef struct emlio_log {
     emlio_timespan range;
     emlio_timespan seen; /* from the first tick to the last, in the range or not */
-    emlio_monitor_info **loggers;
-    emlio_tick_series *tracks;
-    emlio_event_series *lanes;
-    size_t logger_count, track_count, lane_count;
-    uint64_t lines, damaged; /* sound lines of ours, and lines that were left out */
+    EMLIO_VEC(emlio_monitor_info *) monitors;
+    EMLIO_VEC(emlio_tick_series) tick_series;
+    EMLIO_VEC(emlio_event_series) event_series;
+    uint64_t lines, damaged; /* valid lines of ours, and lines that were left out */
     emlio_strvec warnings;
     bool failed; /* memory ran out */
 
@@ -104,9 +112,15 @@ typedef struct emlio_log {
  * error does not say where the point is. Other programs' points are ignored. */
 emlio_status emlio_log_add(emlio_log *log, const emlio_point *point, emlio_error *err);
 
+/* These add a whole sink. Damaged lines are left out, with a warning. "-" is standard input. */
+emlio_status emlio_log_read_file(emlio_log *log, const char *path, const emlio_watch *watch,
+                                 emlio_error *err);
+emlio_status emlio_log_read_database(emlio_log *log, const char *url, const emlio_watch *watch,
+                                     emlio_error *err);
+
 void emlio_log_warn(emlio_log *log, const char *format, ...) EMLIO_PRINTF(2, 3);
 
-/* After the last point. Sorts tracks and lanes by node and monitor, and everything in them. */
+/* After the last point. Sorts all the series by node and monitor, and everything in them. */
 void emlio_log_finish(emlio_log *log);
 
 void emlio_log_free(emlio_log *log);

@@ -6,17 +6,20 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/jansson_io.h"
 #include "base/util.h"
 #include "energy/summary.h"
 
 #define JOULES_PER_KWH 3.6e6
 /* Samplers begin and end a moment apart. Less than this is not a gap. */
-#define SHORTEST_GAP 0.005
+#define MIN_GAP 0.005
+/* One tick at the default interval. Less cannot move an epoch's edge to another tick. */
+#define LARGE_OFFSET 0.1
 
 /* How many nodes have ticks, and how many of them each component. */
-typedef struct census {
+typedef struct node_counts {
     size_t nodes, with[EMLIO_COMPONENTS];
-} census;
+} node_counts;
 
 static void put(emlio_report *r, json_t *object, const char *key, json_t *value)
 {
@@ -50,82 +53,83 @@ static void put_times(emlio_report *r, json_t *object, emlio_timespan wall)
     put(r, object, "end", json_string(emlio_timestamp_text(wall.end).text));
 }
 
-static void explain(const emlio_usage *usage, int c, const census *count, emlio_provenance *basis)
+static void explain(const emlio_usage *usage, int c, const node_counts *count,
+                    emlio_provenance *prov)
 {
-    const emlio_quantity_usage *portion = &usage->of[c];
-    const emlio_tick_series *track =
-        portion->worst ? portion->worst : usage->of[EMLIO_INTERPOLATED].worst;
-    if (!track) {
-        emlio_provenance_set(basis, EMLIO_UNAVAILABLE,
+    const emlio_quantity_usage *used = &usage->of[c];
+    const emlio_tick_series *series =
+        used->worst ? used->worst : usage->of[EMLIO_INTERPOLATED].worst;
+    if (!series) {
+        emlio_provenance_set(prov, EMLIO_UNAVAILABLE,
                              "keep a monitor running, as with `emlio energy record`",
                              "no tick covers this time");
         return;
     }
-    if (track->kinds[c] == EMLIO_MEASURED ? portion->amount == 0
-                                          : track->kinds[c] == EMLIO_ESTIMATED && !portion->worst) {
-        emlio_provenance_set(basis, EMLIO_UNAVAILABLE,
+    if (series->kinds[c] == EMLIO_MEASURED ? used->amount == 0
+                                           : series->kinds[c] == EMLIO_ESTIMATED && !used->worst) {
+        emlio_provenance_set(prov, EMLIO_UNAVAILABLE,
                              "measure for longer; in some virtual machines it never does",
                              "its counter did not move in this time");
         return;
     }
     char where[64] = "", when[64] = "";
     double covered = emlio_usage_covered(usage);
-    if (portion->worst && count && count->with[c] < count->nodes)
+    if (used->worst && count && count->with[c] < count->nodes)
         snprintf(where, sizeof where, "only on %zu of %zu nodes; ", count->with[c], count->nodes);
-    else if (portion->worst && covered - portion->seconds > SHORTEST_GAP)
-        snprintf(where, sizeof where, "only for %.6g of %.6g s; ", portion->seconds, covered);
-    if (portion->estimated_seconds > 0 && portion->estimated_seconds < portion->seconds)
+    else if (used->worst && covered - used->seconds > MIN_GAP)
+        snprintf(where, sizeof where, "only for %.6g of %.6g s; ", used->seconds, covered);
+    if (used->estimated_seconds > 0 && used->estimated_seconds < used->seconds)
         snprintf(when, sizeof when, "partly measured, but for %.3g%% of the time ",
-                 100 * portion->estimated_seconds / portion->seconds);
-    const emlio_provenance *own = &track->logger->bases[c];
-    emlio_provenance_set(basis, track->kinds[c], own->remedy, "%s%s%s", where, when, own->reason);
+                 100 * used->estimated_seconds / used->seconds);
+    const emlio_provenance *own = &series->monitor->provs[c];
+    emlio_provenance_set(prov, series->kinds[c], own->remedy, "%s%s%s", where, when, own->reason);
 }
 
-/* `tally` has the seconds, and the amounts of a process or NAN. `count` may be NULL. */
-static json_t *summarise(const emlio_usage *usage, emlio_energy_totals tally, const census *count)
+/* `totals` has the seconds, and the amounts of a process or NAN. `count` may be NULL. */
+static json_t *summarise(const emlio_usage *usage, emlio_energy_totals totals,
+                         const node_counts *count)
 {
-    emlio_provenance bases[EMLIO_COMPONENTS];
+    emlio_provenance provs[EMLIO_COMPONENTS];
     for (int q = 0; q <= EMLIO_NODE_SECONDS; q++)
-        tally.amounts[q] = usage->of[q].worst ? usage->of[q].amount : NAN;
+        totals.amounts[q] = usage->of[q].worst ? usage->of[q].amount : NAN;
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
-        explain(usage, c, count, &bases[c]);
-        bases[c].idle_watts = usage->of[c].idle_joules / tally.seconds;
+        explain(usage, c, count, &provs[c]);
+        provs[c].idle_watts = usage->of[c].idle_joules / totals.seconds;
     }
-    json_t *summary = emlio_summary_json(&tally, bases);
-    if (summary && emlio_usage_covered(usage) == 0 &&
-        (json_object_set(summary, "total", json_object_get(summary, "cpu")) != 0 ||
-         json_object_set(summary, "above_idle", json_object_get(summary, "cpu")) != 0)) {
-        json_decref(summary);
-        return NULL;
-    }
-    return summary;
+    json_t *summary = emlio_summary_json(&totals, provs);
+    if (emlio_usage_covered(usage) > 0)
+        return summary;
+    json_t *unavailable = json_object_get(summary, "cpu");
+    int failed = json_object_set(summary, "total", unavailable);
+    failed |= json_object_set(summary, "above_idle", unavailable);
+    return emlio_json_unless(failed, summary);
 }
 
-static emlio_energy_totals tally_of(double seconds)
+static emlio_energy_totals totals_of(double seconds)
 {
-    emlio_energy_totals tally = {.seconds = seconds};
+    emlio_energy_totals totals = {.seconds = seconds};
     for (int q = 0; q < EMLIO_QUANTITIES; q++)
-        tally.amounts[q] = NAN;
-    return tally;
+        totals.amounts[q] = NAN;
+    return totals;
 }
 
 static void put_figures(emlio_report *r, json_t *object, const emlio_usage *usage, double seconds,
-                        const census *count)
+                        const node_counts *count)
 {
-    put_all(r, object, summarise(usage, tally_of(seconds), count));
+    put_all(r, object, summarise(usage, totals_of(seconds), count));
     double kwh = joules_of(object) / JOULES_PER_KWH;
     put(r, object, "kwh", number_or_null(kwh));
     put(r, object, "co2e_grams", number_or_null(kwh * r->intensity));
 }
 
-static emlio_usage usage_of(emlio_report *r, const emlio_node_group *site,
+static emlio_usage usage_of(emlio_report *r, const emlio_node_group *group,
                             const emlio_period *period)
 {
     emlio_usage usage = {0};
     if (period)
-        r->log.failed |= !emlio_node_group_period_usage(site, period, &usage);
+        r->log.failed |= !emlio_node_group_period_usage(group, period, &usage);
     else
-        emlio_node_group_total(site, &usage);
+        emlio_node_group_total(group, &usage);
     return usage;
 }
 
@@ -133,7 +137,7 @@ static void warn_of_node(emlio_report *r, const emlio_node_group *node, const em
 {
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
         double missing = emlio_usage_covered(usage) - usage->of[c].seconds;
-        if (usage->of[c].worst && missing > SHORTEST_GAP)
+        if (usage->of[c].worst && missing > MIN_GAP)
             emlio_log_warn(&r->log, "%s: %.6g s of its ticks have no figure for %s", node->name,
                            missing, emlio_component_names[c]);
     }
@@ -145,18 +149,19 @@ static void warn_of_node(emlio_report *r, const emlio_node_group *node, const em
                        node->name, step);
 }
 
-/* Prices a period, or without one the whole log, on all nodes together and on each. */
-static void put_prices(emlio_report *r, json_t *object, const emlio_period *period, double seconds)
+/* Gives the energy of a period, or without one of the whole log, on all nodes together and on each.
+ */
+static void put_energy(emlio_report *r, json_t *object, const emlio_period *period, double seconds)
 {
     json_t *nodes = json_array();
-    census count = {0};
+    node_counts count = {0};
     double longest = seconds, uncovered = 0;
-    for (size_t i = 0; i < r->node_count; i++) {
-        emlio_usage usage = usage_of(r, &r->nodes[i], period);
+    for (size_t i = 0; i < r->nodes.count; i++) {
+        emlio_usage usage = usage_of(r, &r->nodes.items[i], period);
         /* It is more than `seconds` if the clock was set back. */
         double covered = emlio_usage_covered(&usage), own = fmax(seconds, covered);
-        double missing = own - covered > SHORTEST_GAP || covered == 0 ? own - covered : 0;
-        json_t *node = json_pack("{ss}", "node", r->nodes[i].name);
+        double missing = own - covered > MIN_GAP || covered == 0 ? own - covered : 0;
+        json_t *node = json_pack("{ss}", "node", r->nodes.items[i].name);
         put_figures(r, node, &usage, own, NULL);
         put(r, node, "watts", number_or_null(joules_of(node) / covered));
         put(r, node, "uncovered_seconds", json_real(missing));
@@ -168,7 +173,7 @@ static void put_prices(emlio_report *r, json_t *object, const emlio_period *peri
         for (int c = 0; c < EMLIO_COMPONENTS; c++)
             count.with[c] += usage.of[c].amount > 0;
         if (!period)
-            warn_of_node(r, &r->nodes[i], &usage);
+            warn_of_node(r, &r->nodes.items[i], &usage);
     }
     emlio_usage usage = usage_of(r, &r->all, period);
     put_figures(r, object, &usage, longest, &count);
@@ -178,29 +183,30 @@ static void put_prices(emlio_report *r, json_t *object, const emlio_period *peri
 
 static json_t *describe_period(emlio_report *r, const emlio_period *period, bool is_epoch)
 {
-    const emlio_logged_interval *leader = period->leader;
+    const emlio_interval_record *leader = period->leader;
     uint64_t samples = 0;
     bool whole = true;
-    for (size_t i = 0; i < period->count; i++) {
-        samples += period->stints[i].samples;
-        whole &= period->stints[i].whole;
+    for (size_t i = 0; i < period->intervals.count; i++) {
+        samples += period->intervals.items[i].samples;
+        whole &= period->intervals.items[i].whole;
     }
-    json_t *object = is_epoch ? json_pack("{sI ss ss sI}", "epoch", (json_int_t)leader->epoch,
-                                          "role", leader->lane->role, "label", leader->lane->label,
-                                          "ranks", (json_int_t)period->count)
-                              : json_pack("{ss sI}", "name", leader->lane->label, "count",
-                                          (json_int_t)period->count);
+    json_t *object = is_epoch
+                         ? json_pack("{sI ss ss sI}", "epoch", (json_int_t)leader->epoch, "role",
+                                     leader->events->role, "label", leader->events->label, "ranks",
+                                     (json_int_t)period->intervals.count)
+                         : json_pack("{ss sI}", "name", leader->events->label, "count",
+                                     (json_int_t)period->intervals.count);
     put_times(r, object, period->wall);
     put(r, object, "whole", json_boolean(whole));
     if (is_epoch) {
         put(r, object, "samples", json_integer((json_int_t)samples));
         put(r, object, "joules_per_sample", json_null());
     }
-    put_prices(r, object, period, emlio_period_seconds(period));
+    put_energy(r, object, period, emlio_period_seconds(period));
     const json_t *nodes = json_object_get(object, "nodes");
     for (size_t i = 0; is_epoch && i <= json_array_size(nodes); i++) {
-        json_t *priced = i < json_array_size(nodes) ? json_array_get(nodes, i) : object;
-        put(r, priced, "joules_per_sample", number_or_null(joules_of(priced) / (double)samples));
+        json_t *figures = i < json_array_size(nodes) ? json_array_get(nodes, i) : object;
+        put(r, figures, "joules_per_sample", number_or_null(joules_of(figures) / (double)samples));
     }
     return object;
 }
@@ -214,81 +220,170 @@ static json_t *describe_periods(emlio_report *r, const emlio_periods *periods)
 }
 
 /* The monitor's own seconds and shares. */
-static emlio_energy_totals tally_of_process(const emlio_monitor_info *logger)
+static emlio_energy_totals totals_of_process(const emlio_monitor_info *monitor)
 {
-    emlio_energy_totals tally = tally_of(0);
-    for (size_t t = 0; t < logger->track_count; t++) {
-        const emlio_tick_record *slices = logger->tracks[t].slices.items;
-        for (size_t i = 0; i < logger->tracks[t].slices.count; i++) {
-            tally.seconds += emlio_seconds(slices[i].end - slices[i].start);
+    emlio_energy_totals totals = totals_of(0);
+    for (size_t t = 0; t < monitor->series_count; t++) {
+        const emlio_tick_record *ticks = monitor->series[t].ticks.items;
+        for (size_t i = 0; i < monitor->series[t].ticks.count; i++) {
+            totals.seconds += emlio_seconds(ticks[i].end - ticks[i].start);
             for (int q = EMLIO_PROCESS_SECONDS; q < EMLIO_QUANTITIES; q++)
-                if (!isnan(slices[i].amounts[q]))
-                    tally.amounts[q] = fmax(tally.amounts[q], 0) + slices[i].amounts[q];
+                if (!isnan(ticks[i].amounts[q]))
+                    totals.amounts[q] = fmax(totals.amounts[q], 0) + ticks[i].amounts[q];
         }
     }
     /* The emlio command trains nothing, although logs may not count all its threads as EMLIO's. */
-    if (logger->program && strcmp(logger->program, "emlio") == 0 &&
-        !isnan(tally.amounts[EMLIO_LOADER_SECONDS]))
-        tally.amounts[EMLIO_LOADER_SECONDS] = tally.amounts[EMLIO_PROCESS_SECONDS];
-    return tally;
+    if (monitor->program && strcmp(monitor->program, "emlio") == 0 &&
+        !isnan(totals.amounts[EMLIO_LOADER_SECONDS]))
+        totals.amounts[EMLIO_LOADER_SECONDS] = totals.amounts[EMLIO_PROCESS_SECONDS];
+    return totals;
 }
 
 /* The shares are of the node's best figures, which may be another monitor's. */
 static void add_process(emlio_report *r, json_t *processes, const emlio_node_group *node,
-                        const emlio_monitor_info *logger)
+                        const emlio_monitor_info *monitor)
 {
-    const emlio_tick_series *first = logger->tracks, *last = first + logger->track_count - 1;
-    emlio_energy_totals tally = tally_of_process(logger);
-    double lost = emlio_seconds(last->uptime.end - first->uptime.start) - tally.seconds;
-    if (lost > SHORTEST_GAP)
+    const emlio_tick_series *first = monitor->series, *last = first + monitor->series_count - 1;
+    emlio_energy_totals totals = totals_of_process(monitor);
+    double lost = emlio_seconds(last->uptime.end - first->uptime.start) - totals.seconds;
+    if (lost > MIN_GAP)
         emlio_log_warn(&r->log, "%s: %.6g s of the ticks of monitor %s are missing", node->name,
-                       lost, logger->id);
-    if (!logger->described)
+                       lost, monitor->id);
+    if (!monitor->described)
         emlio_log_warn(&r->log,
                        "%s: the first line of monitor %s is missing, and with it the "
                        "reasons and the idle baseline",
-                       node->name, logger->id);
-    if (isnan(tally.amounts[EMLIO_PROCESS_SECONDS]))
+                       node->name, monitor->id);
+    if (isnan(totals.amounts[EMLIO_PROCESS_SECONDS]))
         return;
     emlio_usage usage = {0};
-    for (const emlio_tick_series *track = first; track <= last; track++)
-        emlio_node_group_series_usage(node, track, &usage);
-    json_t *process =
-        json_pack("{ss ss? so ss}", "node", node->name, "program", logger->program, "pid",
-                  logger->pid > 0 ? json_integer(logger->pid) : json_null(), "monitor", logger->id);
+    for (const emlio_tick_series *series = first; series <= last; series++)
+        emlio_node_group_series_usage(node, series, &usage);
+    json_t *process = json_pack("{ss ss? so ss}", "node", node->name, "program", monitor->program,
+                                "pid", monitor->pid > 0 ? json_integer(monitor->pid) : json_null(),
+                                "monitor", monitor->id);
     put_times(
         r, process,
         (emlio_timespan){first->uptime.start + first->offset, last->uptime.end + last->offset});
-    put_all(r, process, summarise(&usage, tally, NULL));
+    put_all(r, process, summarise(&usage, totals, NULL));
     append(r, processes, process);
 }
 
-static int compare_births(const void *left, const void *right)
+static int compare_start_times(const void *left, const void *right)
 {
     const emlio_tick_series *a = *(const emlio_tick_series *const *)left,
                             *b = *(const emlio_tick_series *const *)right;
-    int order = strcmp(a->logger->node, b->logger->node);
+    int order = strcmp(a->monitor->node, b->monitor->node);
     order = order ? order : EMLIO_COMPARE(a->uptime.start + a->offset, b->uptime.start + b->offset);
     return order ? order : EMLIO_COMPARE(a, b);
 }
 
 static json_t *describe_processes(emlio_report *r)
 {
-    const emlio_tick_series **firsts = calloc(r->log.track_count, sizeof(void *));
+    const emlio_tick_series **firsts = calloc(r->log.tick_series.count, sizeof(void *));
     if (!firsts)
         return NULL;
     size_t count = 0;
-    for (size_t i = 0; i < r->log.track_count; i += r->log.tracks[i].logger->track_count)
-        firsts[count++] = &r->log.tracks[i];
-    emlio_sort(firsts, count, sizeof(void *), compare_births);
+    for (size_t i = 0; i < r->log.tick_series.count;
+         i += r->log.tick_series.items[i].monitor->series_count)
+        firsts[count++] = &r->log.tick_series.items[i];
+    emlio_sort(firsts, count, sizeof(void *), compare_start_times);
     json_t *processes = json_array();
-    const emlio_node_group *node = r->nodes;
+    const emlio_node_group *node = r->nodes.items;
     for (size_t i = 0; i < count; i++) {
-        node += node->name != firsts[i]->logger->node;
-        add_process(r, processes, node, firsts[i]->logger);
+        node += node->name != firsts[i]->monitor->node;
+        add_process(r, processes, node, firsts[i]->monitor);
     }
     free(firsts);
     return processes;
+}
+
+/* Relies on the order of a finished log's event series: by node, then role, then label. */
+static size_t end_of_group(const emlio_log *log, size_t first, bool by_label)
+{
+    const emlio_event_series *a = &log->event_series.items[first], *b = a;
+    while (b < log->event_series.items + log->event_series.count &&
+           a->monitor->node == b->monitor->node && a->role == b->role &&
+           (!by_label || a->label == b->label))
+        b++;
+    return (size_t)(b - log->event_series.items);
+}
+
+/* Returns whether it failed. */
+static bool add_batches(json_t *array, const emlio_event_series *group, size_t group_size, int kind)
+{
+    uint64_t count = 0, samples = 0, bytes = 0;
+    bool sized = true;
+    for (const emlio_event_series *events = group; events < group + group_size; events++) {
+        const emlio_batch_record *batches = events->batches[kind].items;
+        for (size_t i = 0; i < events->batches[kind].count; i++, count++) {
+            samples += batches[i].stamp.detail;
+            bytes += (uint64_t)batches[i].bytes;
+            sized &= batches[i].bytes >= 0;
+        }
+    }
+    if (count == 0)
+        return false;
+    json_t *row = json_pack("{ss ss ss sI sI so}", "node", group->monitor->node, "role",
+                            group->role, "kind", emlio_log_event_kinds[kind], "count",
+                            (json_int_t)count, "samples", (json_int_t)samples, "bytes",
+                            sized ? json_integer((json_int_t)bytes) : json_null());
+    return json_array_append_new(array, row) != 0;
+}
+
+static json_t *describe_batches(const emlio_log *log)
+{
+    json_t *array = json_array();
+    bool failed = false;
+    for (size_t first = 0, end; first < log->event_series.count; first = end) {
+        end = end_of_group(log, first, false);
+        for (int kind = 0; kind < EMLIO_BATCH_KINDS; kind++)
+            failed |= add_batches(array, &log->event_series.items[first], end - first, kind);
+    }
+    return emlio_json_unless(failed, array);
+}
+
+static void add_offset(emlio_log *log, json_t *array, const emlio_event_series *group,
+                       size_t group_size, emlio_timespan wall)
+{
+    json_int_t count = 0;
+    double farthest = 0;
+    for (const emlio_event_series *events = group; events < group + group_size; events++) {
+        const emlio_event_record *records = events->records.items;
+        for (size_t i = 0; i < events->records.count; i++) {
+            const emlio_event_stamp *stamp = &records[i].stamp;
+            if (stamp->detail != EMLIO_CLOCK_OFFSET || stamp->time < wall.start ||
+                stamp->time >= wall.end)
+                continue;
+            count++;
+            farthest = fabs(records[i].seconds) > fabs(farthest) ? records[i].seconds : farthest;
+        }
+    }
+    if (count == 0)
+        return;
+    json_t *row = json_pack("{ss ss sI sf}", "node", group->monitor->node, "label", group->label,
+                            "count", count, "offset_seconds", farthest);
+    log->failed |= json_array_append_new(array, row) != 0;
+    if (fabs(farthest) > LARGE_OFFSET)
+        emlio_log_warn(log,
+                       "the clock of %s was %.6g s %s that of %s, so epochs and windows are placed "
+                       "that far off on its node: synchronise them, as with chrony",
+                       group->label, fabs(farthest), farthest > 0 ? "ahead of" : "behind",
+                       group->monitor->node);
+}
+
+static json_t *describe_offsets(emlio_log *log, const emlio_periods *epochs)
+{
+    /* An offset is logged as its epoch begins, which may be before the range does. */
+    emlio_timespan wall = log->range;
+    if (epochs->count > 0)
+        wall.start = EMLIO_MIN(wall.start, epochs->items->intervals.items->began);
+    json_t *array = json_array();
+    for (size_t first = 0, end; first < log->event_series.count; first = end) {
+        end = end_of_group(log, first, true);
+        add_offset(log, array, &log->event_series.items[first], end - first, wall);
+    }
+    return array;
 }
 
 json_t *emlio_report_document(emlio_report *r)
@@ -299,19 +394,16 @@ json_t *emlio_report_document(emlio_report *r)
     json_t *document = json_object();
     put_times(r, document, wall);
     put(r, document, "intensity", number_or_null(r->intensity));
-    put_prices(r, document, NULL, emlio_seconds(wall.end - wall.start));
+    put_energy(r, document, NULL, emlio_seconds(wall.end - wall.start));
     put(r, document, "processes", describe_processes(r));
     put(r, document, "epochs", describe_periods(r, &r->epochs));
     put(r, document, "windows", describe_periods(r, &r->windows));
-    put(r, document, "batches", emlio_report_batches(log));
-    put(r, document, "clock_offsets", emlio_report_offsets(log, &r->epochs));
+    put(r, document, "batches", describe_batches(log));
+    put(r, document, "clock_offsets", describe_offsets(log, &r->epochs));
     put(r, document, "damaged_lines", json_integer((json_int_t)log->damaged));
     json_t *warnings = json_array();
     for (size_t i = 0; i < log->warnings.count; i++)
         append(r, warnings, json_string(log->warnings.items[i]));
     put(r, document, "warnings", warnings);
-    if (!log->failed)
-        return document;
-    json_decref(document);
-    return NULL;
+    return emlio_json_unless(log->failed, document);
 }

@@ -1,4 +1,5 @@
-#include "report/periods.h"
+/* Finds the epochs and the named windows among a log's events. */
+#include "report/model.h"
 
 #include <stdlib.h>
 
@@ -8,47 +9,43 @@
 /* Ranks that nothing holds in step may pass through a short epoch one after the other. */
 #define RANK_SLACK (10 * EMLIO_SECOND)
 
-typedef struct stints {
-    emlio_logged_interval *items;
-    size_t count;
-} stints;
-
-static const emlio_tick_series *clock_of(const emlio_monitor_info *logger, uint32_t steps)
+static const emlio_tick_series *clock_of(const emlio_monitor_info *monitor, uint32_t steps)
 {
-    for (size_t i = logger->track_count; i-- > 0;)
-        if (logger->tracks[i].steps == steps)
-            return &logger->tracks[i];
+    for (size_t i = monitor->series_count; i-- > 0;)
+        if (monitor->series[i].steps == steps)
+            return &monitor->series[i];
     return NULL;
 }
 
-static uint64_t count_samples(const emlio_event_series *lane, emlio_timespan wall)
+static uint64_t count_samples(const emlio_event_series *events, emlio_timespan wall)
 {
     uint64_t samples = 0;
     for (int kind = 0; kind < EMLIO_BATCH_KINDS; kind++) {
-        const emlio_batch_record *batches = lane->batches[kind].items;
-        for (size_t i = 0; i < lane->batches[kind].count; i++)
+        const emlio_batch_record *batches = events->batches[kind].items;
+        for (size_t i = 0; i < events->batches[kind].count; i++)
             if (batches[i].stamp.time >= wall.start && batches[i].stamp.time <= wall.end)
                 samples += batches[i].stamp.detail;
     }
     return samples;
 }
 
-static bool add_stint(stints *found, const emlio_log *log, const emlio_event_series *lane,
-                      const emlio_event_record *note, emlio_timespan wall)
+static bool add_interval(emlio_intervals *found, const emlio_log *log,
+                         const emlio_event_series *events, const emlio_event_record *record,
+                         emlio_timespan wall)
 {
     if (wall.end <= log->range.start || wall.start >= log->range.end || wall.end < wall.start)
         return true;
-    emlio_logged_interval stint = {
-        lane,
-        clock_of(lane->logger, note->stamp.steps),
-        {EMLIO_MAX(wall.start, log->range.start), EMLIO_MIN(wall.end, log->range.end)},
+    emlio_interval_record interval = {
+        .events = events,
+        .clock = clock_of(events->monitor, record->stamp.steps),
+        .wall = {EMLIO_MAX(wall.start, log->range.start), EMLIO_MIN(wall.end, log->range.end)},
         .began = wall.start,
-        .epoch = note->epoch,
-        .whole = note->stamp.detail != EMLIO_EPOCH_START && wall.start >= log->range.start &&
+        .epoch = record->epoch,
+        .whole = record->stamp.detail != EMLIO_EPOCH_START && wall.start >= log->range.start &&
                  wall.end <= log->range.end};
-    stint.samples =
-        stint.whole ? (uint64_t)EMLIO_MAX(note->samples, 0) : count_samples(lane, stint.wall);
-    return EMLIO_APPEND(found->items, found->count, stint);
+    interval.samples = interval.whole ? (uint64_t)EMLIO_MAX(record->samples, 0)
+                                      : count_samples(events, interval.wall);
+    return EMLIO_VEC_PUSH(found, interval);
 }
 
 /* Its length is by the monotonic clock, so this holds even if the wall clock stepped within it. */
@@ -58,93 +55,94 @@ static emlio_timespan before(const emlio_event_record *end)
 }
 
 /* An epoch with no end lasted until the next began, or for as long as its monitor did. */
-static bool add_unended(stints *found, const emlio_log *log, const emlio_event_series *lane,
-                        size_t place)
+static bool add_unended(emlio_intervals *found, const emlio_log *log,
+                        const emlio_event_series *events, size_t place)
 {
-    const emlio_event_record *notes = lane->notes.items, *start = &notes[place];
-    const emlio_monitor_info *logger = lane->logger;
+    const emlio_event_record *records = events->records.items, *start = &records[place];
+    const emlio_monitor_info *monitor = events->monitor;
     emlio_timespan wall = {start->stamp.time, 0};
-    if (logger->track_count > 0) {
-        const emlio_tick_series *last = &logger->tracks[logger->track_count - 1];
-        const emlio_tick_series *clock = clock_of(logger, start->stamp.steps);
+    if (monitor->series_count > 0) {
+        const emlio_tick_series *last = &monitor->series[monitor->series_count - 1];
+        const emlio_tick_series *clock = clock_of(monitor, start->stamp.steps);
         wall.end = last->uptime.end + (clock ? clock : last)->offset;
     }
-    while (++place < lane->notes.count && notes[place].stamp.detail != EMLIO_EPOCH_START)
+    while (++place < events->records.count && records[place].stamp.detail != EMLIO_EPOCH_START)
         continue;
-    if (place < lane->notes.count)
-        wall.end = notes[place].stamp.time;
-    return add_stint(found, log, lane, start, wall);
+    if (place < events->records.count)
+        wall.end = records[place].stamp.time;
+    return add_interval(found, log, events, start, wall);
 }
 
-/* Two loaders of one source share a lane, so several epochs may be open at once. */
-static bool add_epochs(stints *found, const emlio_log *log, const emlio_event_series *lane)
+/* Two loaders of one source share an event series, so several epochs may be open at once. */
+static bool add_epochs(emlio_intervals *found, const emlio_log *log,
+                       const emlio_event_series *events)
 {
-    const emlio_event_record *notes = lane->notes.items;
-    size_t *open = calloc(lane->notes.count + 1, sizeof *open), open_count = 0;
+    const emlio_event_record *records = events->records.items;
+    size_t *open = calloc(events->records.count + 1, sizeof *open), open_count = 0;
     bool ok = open != NULL;
-    for (size_t i = 0; ok && i < lane->notes.count; i++) {
-        if (notes[i].stamp.detail == EMLIO_EPOCH_START)
+    for (size_t i = 0; ok && i < events->records.count; i++) {
+        if (records[i].stamp.detail == EMLIO_EPOCH_START)
             open[open_count++] = i;
-        if (notes[i].stamp.detail != EMLIO_EPOCH_END)
+        if (records[i].stamp.detail != EMLIO_EPOCH_END)
             continue;
-        ok = add_stint(found, log, lane, &notes[i], before(&notes[i]));
+        ok = add_interval(found, log, events, &records[i], before(&records[i]));
         size_t past = open_count;
-        while (past > 0 && notes[open[past - 1]].epoch != notes[i].epoch)
+        while (past > 0 && records[open[past - 1]].epoch != records[i].epoch)
             past--;
         if (past > 0)
             memmove(&open[past - 1], &open[past], (open_count-- - past) * sizeof *open);
     }
     for (size_t i = 0; ok && i < open_count; i++)
-        ok = add_unended(found, log, lane, open[i]);
+        ok = add_unended(found, log, events, open[i]);
     free(open);
     return ok;
 }
 
 /* In push mode the label is an endpoint, and every rank has its own. */
-static int compare_subjects(const emlio_logged_interval *a, const emlio_logged_interval *b)
+static int compare_subjects(const emlio_interval_record *a, const emlio_interval_record *b)
 {
-    const char *role = a->lane->role;
-    int order = strcmp(role, b->lane->role);
+    const char *role = a->events->role;
+    int order = strcmp(role, b->events->role);
     if (order == 0 && strcmp(role, "push") != 0 && strcmp(role, "receiver") != 0)
-        order = strcmp(a->lane->label, b->lane->label);
+        order = strcmp(a->events->label, b->events->label);
     return order ? order : EMLIO_COMPARE(a->epoch, b->epoch);
 }
 
-static int compare_stints(const void *left, const void *right)
+static int compare_intervals(const void *left, const void *right)
 {
-    const emlio_logged_interval *a = left, *b = right;
+    const emlio_interval_record *a = left, *b = right;
     int order = compare_subjects(a, b);
     order = order ? order : EMLIO_COMPARE(a->began, b->began);
-    return order ? order : EMLIO_COMPARE(a->lane, b->lane);
+    return order ? order : EMLIO_COMPARE(a->events, b->events);
 }
 
 static int compare_periods(const void *left, const void *right)
 {
     const emlio_period *a = left, *b = right;
-    int order = EMLIO_COMPARE(a->stints->began, b->stints->began);
-    return order ? order : compare_stints(a->stints, b->stints);
+    int order = EMLIO_COMPARE(a->intervals.items->began, b->intervals.items->began);
+    return order ? order : compare_intervals(a->intervals.items, b->intervals.items);
 }
 
 /* A job has each rank once, but several senders may feed one. */
-static bool has_rank_of(const emlio_period *period, const emlio_event_series *lane)
+static bool has_rank_of(const emlio_period *period, const emlio_event_series *events)
 {
-    bool sends = strcmp(lane->role, "push") == 0;
-    for (size_t i = 0; i < period->count; i++) {
-        const emlio_event_series *other = period->stints[i].lane;
-        if (other->rank == lane->rank && (!sends || other->logger == lane->logger))
+    bool sends = strcmp(events->role, "push") == 0;
+    for (size_t i = 0; i < period->intervals.count; i++) {
+        const emlio_event_series *other = period->intervals.items[i].events;
+        if (other->rank == events->rank && (!sends || other->monitor == events->monitor))
             return true;
     }
     return false;
 }
 
-/* Of the periods from `first` on, the one that the stint belongs to, or `count`. */
+/* Of the periods from `first` on, the one that the interval belongs to, or `count`. */
 static size_t epoch_for(const emlio_periods *epochs, size_t first,
-                        const emlio_logged_interval *stint)
+                        const emlio_interval_record *interval)
 {
     size_t near = epochs->count;
     for (size_t i = first; i < epochs->count; i++) {
-        int64_t gap = stint->wall.start - epochs->items[i].wall.end;
-        if (gap > RANK_SLACK || has_rank_of(&epochs->items[i], stint->lane))
+        int64_t gap = interval->wall.start - epochs->items[i].wall.end;
+        if (gap > RANK_SLACK || has_rank_of(&epochs->items[i], interval->events))
             continue;
         if (gap < 0)
             return i;
@@ -153,78 +151,78 @@ static size_t epoch_for(const emlio_periods *epochs, size_t first,
     return near;
 }
 
-static bool join(emlio_periods *periods, size_t place, emlio_logged_interval stint)
+static bool join(emlio_periods *periods, size_t place, emlio_interval_record interval)
 {
-    emlio_period fresh = {.wall = stint.wall};
-    if (place == periods->count && !EMLIO_APPEND(periods->items, periods->count, fresh))
+    emlio_period fresh = {.wall = interval.wall};
+    if (place == periods->count && !EMLIO_VEC_PUSH(periods, fresh))
         return false;
     emlio_period *period = &periods->items[place];
-    period->wall.end = EMLIO_MAX(period->wall.end, stint.wall.end);
-    return EMLIO_APPEND(period->stints, period->count, stint);
+    period->wall.end = EMLIO_MAX(period->wall.end, interval.wall.end);
+    return EMLIO_VEC_PUSH(&period->intervals, interval);
 }
 
 /* Frees `found`. */
-static bool unite(stints *found, bool ok, bool by_rank, emlio_periods *periods)
+static bool group_into_periods(emlio_intervals *found, bool ok, bool by_rank,
+                               emlio_periods *periods)
 {
-    emlio_sort(found->items, found->count, sizeof *found->items, compare_stints);
+    EMLIO_VEC_SORT(found, compare_intervals);
     for (size_t i = 0, first = 0; ok && i < found->count; i++) {
-        const emlio_logged_interval *stint = &found->items[i];
-        if (i > 0 && compare_subjects(stint - 1, stint) != 0)
+        const emlio_interval_record *interval = &found->items[i];
+        if (i > 0 && compare_subjects(interval - 1, interval) != 0)
             first = periods->count;
         while (by_rank && first < periods->count &&
-               stint->wall.start - periods->items[first].wall.end > RANK_SLACK)
+               interval->wall.start - periods->items[first].wall.end > RANK_SLACK)
             first++;
-        ok = join(periods, by_rank ? epoch_for(periods, first, stint) : first, *stint);
+        ok = join(periods, by_rank ? epoch_for(periods, first, interval) : first, *interval);
     }
     free(found->items);
     if (!ok)
         return false;
-    emlio_sort(periods->items, periods->count, sizeof *periods->items, compare_periods);
-    for (size_t i = 0; i < periods->count; i++) {
-        emlio_period *period = &periods->items[i];
-        period->leader = period->stints;
-        for (size_t j = 1; j < period->count; j++)
-            if (period->stints[j].lane->rank < period->leader->lane->rank)
-                period->leader = &period->stints[j];
+    EMLIO_VEC_SORT(periods, compare_periods);
+    EMLIO_VEC_EACH (period, periods) {
+        period->leader = period->intervals.items;
+        EMLIO_VEC_EACH (interval, &period->intervals)
+            if (interval->events->rank < period->leader->events->rank)
+                period->leader = interval;
     }
     return true;
 }
 
 bool emlio_find_epochs(const emlio_log *log, emlio_periods *epochs)
 {
-    stints found = {0};
+    emlio_intervals found = {0};
     bool ok = true;
-    for (size_t i = 0; ok && i < log->lane_count; i++)
-        ok = add_epochs(&found, log, &log->lanes[i]);
-    return unite(&found, ok, true, epochs);
+    for (size_t i = 0; ok && i < log->event_series.count; i++)
+        ok = add_epochs(&found, log, &log->event_series.items[i]);
+    return group_into_periods(&found, ok, true, epochs);
 }
 
 bool emlio_find_windows(const emlio_log *log, emlio_periods *windows)
 {
-    stints found = {0};
+    emlio_intervals found = {0};
     bool ok = true;
-    for (size_t i = 0; i < log->lane_count; i++) {
-        const emlio_event_series *lane = &log->lanes[i];
-        const emlio_event_record *notes = lane->notes.items;
-        for (size_t j = 0; ok && j < lane->notes.count; j++)
-            if (notes[j].stamp.detail == EMLIO_WINDOW_END)
-                ok = add_stint(&found, log, lane, &notes[j], before(&notes[j]));
+    for (size_t i = 0; i < log->event_series.count; i++) {
+        const emlio_event_series *events = &log->event_series.items[i];
+        const emlio_event_record *records = events->records.items;
+        for (size_t j = 0; ok && j < events->records.count; j++)
+            if (records[j].stamp.detail == EMLIO_WINDOW_END)
+                ok = add_interval(&found, log, events, &records[j], before(&records[j]));
     }
-    return unite(&found, ok, false, windows);
+    return group_into_periods(&found, ok, false, windows);
 }
 
 void emlio_periods_free(emlio_periods *periods)
 {
     for (size_t i = 0; i < periods->count; i++)
-        free(periods->items[i].stints);
+        free(periods->items[i].intervals.items);
     free(periods->items);
 }
 
 double emlio_period_seconds(const emlio_period *period)
 {
     int64_t length = 0, reached = 0;
-    for (size_t i = 0; i < period->count; i++) {
-        emlio_timespan wall = period->stints[i].wall;
+    for (size_t i = 0; i < period->intervals.count; i++) {
+        emlio_timespan wall = period->intervals.items[i].wall;
         length += EMLIO_MAX(wall.end - EMLIO_MAX(wall.start, reached), 0);
         reached = EMLIO_MAX(reached, wall.end);
     }

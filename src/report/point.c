@@ -8,63 +8,31 @@
 #include "base/util.h"
 
 /* The limits are far beyond anything real, and keep later arithmetic from overflowing. */
-#define TEXT(name)                                                                                 \
-    {                                                                                              \
-        name, EMLIO_POINT_TEXT, 0, 0                                                               \
-    }
-#define AMOUNT(name)                                                                               \
-    {                                                                                              \
-        name, EMLIO_POINT_NUMBER, 0, 1e15                                                          \
-    }
-#define INTEGER(name, most)                                                                        \
-    {                                                                                              \
-        name, EMLIO_POINT_INTEGER, 0, most                                                         \
-    }
+/* clang-format off */
+#define TEXT(name) {name, EMLIO_POINT_TEXT, 0, 0}
+#define AMOUNT(name) {name, EMLIO_POINT_NUMBER, 0, 1e15}
+#define INTEGER(name, max) {name, EMLIO_POINT_INTEGER, 0, max}
 
 static const struct {
     const char *name;
     enum emlio_point_type type;
-    double least, most;
+    double min, max;
 } keys[] = {
-    AMOUNT("cpu_j"),
-    AMOUNT("dram_j"),
-    AMOUNT("gpu_j"),
-    AMOUNT("node_cpu_s"),
-    AMOUNT("process_cpu_s"),
-    AMOUNT("loader_cpu_s"),
-    AMOUNT("process_gpu_j"),
-    TEXT("cpu"),
-    TEXT("dram"),
-    TEXT("gpu"),
-    TEXT("cpu_reason"),
-    TEXT("dram_reason"),
-    TEXT("gpu_reason"),
-    TEXT("cpu_remedy"),
-    TEXT("dram_remedy"),
-    TEXT("gpu_remedy"),
-    AMOUNT("cpu_idle_w"),
-    AMOUNT("dram_idle_w"),
-    AMOUNT("gpu_idle_w"),
-    TEXT("node"),
-    TEXT("monitor"),
-    TEXT("steps"),
-    {"seconds", EMLIO_POINT_NUMBER, -4e9, 4e9},
-    INTEGER("uptime", 1e18),
-    {"interpolated", EMLIO_POINT_FLAG, 0, 0},
-    TEXT("role"),
-    TEXT("kind"),
-    TEXT("label"),
-    INTEGER("rank", 1e19),
-    INTEGER("epoch", 1e19),
-    INTEGER("samples", 1e15),
-    INTEGER("bytes", 1e15),
-    INTEGER("version", 1e19),
-    TEXT("boot"),
-    TEXT("program"),
-    INTEGER("pid", 1e19),
-    AMOUNT("interval"),
-    TEXT("gpus"),
+    AMOUNT("cpu_j"), AMOUNT("dram_j"), AMOUNT("gpu_j"),
+    AMOUNT("node_cpu_s"), AMOUNT("process_cpu_s"), AMOUNT("loader_cpu_s"), AMOUNT("process_gpu_j"),
+    TEXT("cpu"), TEXT("dram"), TEXT("gpu"),
+    TEXT("cpu_reason"), TEXT("dram_reason"), TEXT("gpu_reason"),
+    TEXT("cpu_remedy"), TEXT("dram_remedy"), TEXT("gpu_remedy"),
+    AMOUNT("cpu_idle_w"), AMOUNT("dram_idle_w"), AMOUNT("gpu_idle_w"),
+    /* Of every line, of ticks, of events and of monitors: */
+    TEXT("node"), TEXT("monitor"), TEXT("steps"), {"seconds", EMLIO_POINT_NUMBER, -4e9, 4e9},
+    INTEGER("uptime", 1e18), {"interpolated", EMLIO_POINT_FLAG, 0, 0},
+    TEXT("role"), TEXT("kind"), TEXT("label"), INTEGER("rank", 1e19), INTEGER("epoch", 1e19),
+    INTEGER("samples", 1e15), INTEGER("bytes", 1e15),
+    INTEGER("version", 1e19), TEXT("boot"), TEXT("program"), INTEGER("pid", 1e19),
+    AMOUNT("interval"), TEXT("gpus"),
 };
+/* clang-format on */
 _Static_assert(EMLIO_COUNT(keys) == EMLIO_KEYS, "one for each key, in their order");
 
 void emlio_point_begin(emlio_point *point, const char *measurement)
@@ -82,13 +50,13 @@ void emlio_point_set(emlio_point *point, const char *name, emlio_point_value val
         key++;
     if (key == EMLIO_KEYS)
         return;
-    double size = value.type == EMLIO_POINT_NUMBER    ? value.number
-                  : value.type == EMLIO_POINT_INTEGER ? (double)value.integer
-                                                      : 0;
+    double size = value.type == EMLIO_POINT_NUMBER ? value.number : 0;
+    if (value.type == EMLIO_POINT_INTEGER)
+        size = (double)value.integer;
     if (value.type == EMLIO_POINT_INTEGER && keys[key].type == EMLIO_POINT_NUMBER)
         value = (emlio_point_value){EMLIO_POINT_NUMBER, .number = size};
-    if (emlio_point_has(point, key) || value.type != keys[key].type || size < keys[key].least ||
-        size > keys[key].most) {
+    if (emlio_point_has(point, key) || value.type != keys[key].type || size < keys[key].min ||
+        size > keys[key].max) {
         point->wrong = keys[key].name;
         return;
     }

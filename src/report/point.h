@@ -8,8 +8,8 @@
 /* The tags and fields that a report uses. The first are the quantities, and the next four each
  * stand for one key of every component. */
 typedef enum emlio_point_key {
-    EMLIO_KEY_BASIS = EMLIO_QUANTITIES,
-    EMLIO_KEY_REASON = EMLIO_KEY_BASIS + EMLIO_COMPONENTS,
+    EMLIO_KEY_ENERGY_KIND = EMLIO_QUANTITIES,
+    EMLIO_KEY_REASON = EMLIO_KEY_ENERGY_KIND + EMLIO_COMPONENTS,
     EMLIO_KEY_REMEDY = EMLIO_KEY_REASON + EMLIO_COMPONENTS,
     EMLIO_KEY_IDLE = EMLIO_KEY_REMEDY + EMLIO_COMPONENTS,
     EMLIO_KEY_NODE = EMLIO_KEY_IDLE + EMLIO_COMPONENTS,

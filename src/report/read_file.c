@@ -10,14 +10,14 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "base/watch.h"
-#include "report/input.h"
+#include "report/log.h"
 
 enum {
     BUFFER_SIZE = 1 << 20, /* also the longest line */
-    LINES_NAMED = 3
+    MAX_LINES_NAMED = 3
 };
 
-typedef struct reader {
+typedef struct log_file_reader {
     emlio_log *log;
     const char *name;
     int fd;
@@ -25,14 +25,14 @@ typedef struct reader {
     bool overlong; /* the start of this line did not fit */
     size_t held;
     char buffer[BUFFER_SIZE + 1];
-} reader;
+} log_file_reader;
 
 static bool is_blank(char c)
 {
     return c == ' ' || c == '\t' || c == '\r';
 }
 
-static emlio_status read_line(reader *r, char *start, char *end, emlio_error *err)
+static emlio_status read_line(log_file_reader *r, char *start, char *end, emlio_error *err)
 {
     if (r->overlong)
         return emlio_fail(err, EMLIO_EDATA, "it is too long");
@@ -52,7 +52,8 @@ static emlio_status read_line(reader *r, char *start, char *end, emlio_error *er
                    : emlio_log_add(r->log, &point, err);
 }
 
-static emlio_status take_line(reader *r, char *start, char *end, bool ended, emlio_error *err)
+static emlio_status take_line(log_file_reader *r, char *start, char *end, bool ended,
+                              emlio_error *err)
 {
     emlio_error problem;
     emlio_status rc = read_line(r, start, end, &problem);
@@ -62,14 +63,15 @@ static emlio_status take_line(reader *r, char *start, char *end, bool ended, eml
         return rc;
     if (rc != EMLIO_EDATA)
         return emlio_fail(err, rc, "%s: line %" PRIu64 ": %s", r->name, r->line, problem.message);
-    if (++r->damaged <= LINES_NAMED)
+    if (++r->damaged <= MAX_LINES_NAMED)
         emlio_log_warn(r->log, "%s: line %" PRIu64 " %s and is left out: %s", r->name, r->line,
                        ended ? "is damaged" : "is cut short, as by a crash,", problem.message);
     return EMLIO_OK;
 }
 
 /* Sets `*size` to 0 at the end of the file. */
-static emlio_status fill(reader *r, const emlio_watch *watch, size_t *size, emlio_error *err)
+static emlio_status fill(log_file_reader *r, const emlio_watch *watch, size_t *size,
+                         emlio_error *err)
 {
     for (;;) {
         emlio_status rc = emlio_watch_waiting(watch, err);
@@ -87,7 +89,7 @@ static emlio_status fill(reader *r, const emlio_watch *watch, size_t *size, emli
     }
 }
 
-static emlio_status check_start(const reader *r, size_t size, emlio_error *err)
+static emlio_status check_start(const log_file_reader *r, size_t size, emlio_error *err)
 {
     static const char *const others[][2] = {
         {"\x1f\x8b", "is compressed: pipe it through zcat"},
@@ -108,7 +110,7 @@ static void end_lines_at_returns(char *start, const char *end)
         *p = p[1] == '\n' || p[1] == '\r' ? ' ' : '\n';
 }
 
-static emlio_status read_lines(reader *r, const emlio_watch *watch, emlio_error *err)
+static emlio_status read_lines(log_file_reader *r, const emlio_watch *watch, emlio_error *err)
 {
     for (bool first = true;; first = false) {
         size_t size;
@@ -128,15 +130,15 @@ static emlio_status read_lines(reader *r, const emlio_watch *watch, emlio_error 
     }
 }
 
-static emlio_status conclude(const reader *r, uint64_t sound, emlio_error *err)
+static emlio_status finish_file(const log_file_reader *r, uint64_t valid, emlio_error *err)
 {
     r->log->damaged += r->damaged;
-    if (sound == 0 && r->damaged > 0)
+    if (valid == 0 && r->damaged > 0)
         return emlio_fail(err, EMLIO_EDATA,
-                          "%s is not an energy log: it has no sound line of a monitor's", r->name);
-    if (sound == 0)
+                          "%s is not an energy log: it has no valid line of a monitor's", r->name);
+    if (valid == 0)
         emlio_log_warn(r->log, "%s holds no energy log", r->name);
-    if (r->damaged > LINES_NAMED)
+    if (r->damaged > MAX_LINES_NAMED)
         emlio_log_warn(r->log, "%s: %" PRIu64 " damaged lines in all are left out", r->name,
                        r->damaged);
     return EMLIO_OK;
@@ -145,7 +147,7 @@ static emlio_status conclude(const reader *r, uint64_t sound, emlio_error *err)
 emlio_status emlio_log_read_file(emlio_log *log, const char *path, const emlio_watch *watch,
                                  emlio_error *err)
 {
-    reader *r = calloc(1, sizeof *r);
+    log_file_reader *r = calloc(1, sizeof *r);
     if (!r)
         return emlio_fail_memory(err);
     bool standard = strcmp(path, "-") == 0;
@@ -157,7 +159,7 @@ emlio_status emlio_log_read_file(emlio_log *log, const char *path, const emlio_w
                           ? read_lines(r, watch, err)
                           : emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot open %s", r->name);
     if (rc == EMLIO_OK)
-        rc = conclude(r, log->lines - before, err);
+        rc = finish_file(r, log->lines - before, err);
     if (r->fd >= 0)
         close(r->fd);
     free(r);

@@ -10,31 +10,31 @@
 #include "base/util.h"
 #include "base/watch.h"
 #include "energy/influx.h"
-#include "report/input.h"
+#include "report/log.h"
 
 /* A tick's time is its end, which may lie this far beyond the range that it begins in. */
-#define LONGEST_TICK (61 * EMLIO_SECOND)
-#define SHORTEST_QUERY (60 * EMLIO_SECOND)
+#define MAX_TICK (61 * EMLIO_SECOND)
+#define MIN_QUERY (60 * EMLIO_SECOND)
 /* How far a node's clock may be ahead of ours. */
 #define CLOCK_SLACK (24 * 3600 * EMLIO_SECOND)
 enum {
     PAGE_ROWS = 10000,
-    MOST_ROWS = 100 * PAGE_ROWS
+    MAX_ROWS = 100 * PAGE_ROWS
 };
 
-typedef struct reader {
+typedef struct influx_reader {
     emlio_log *log;
     emlio_influx *influx;
     const char *name;
     const emlio_watch *watch;
     uint64_t damaged;
-} reader;
+} influx_reader;
 
-typedef struct page {
+typedef struct query_page {
     size_t rows;
     int64_t last;
     bool partial; /* the server has a lower limit than ours */
-} page;
+} query_page;
 
 static void set_cell(emlio_point *point, const char *column, const json_t *cell)
 {
@@ -55,8 +55,8 @@ static void set_cell(emlio_point *point, const char *column, const json_t *cell)
         emlio_point_set(point, column, value);
 }
 
-static emlio_status take_series(reader *r, const char *measurement, const json_t *series, page *p,
-                                emlio_error *err)
+static emlio_status take_series(influx_reader *r, const char *measurement, const json_t *series,
+                                query_page *p, emlio_error *err)
 {
     const json_t *columns = json_object_get(series, "columns");
     const json_t *rows = json_object_get(series, "values");
@@ -81,8 +81,8 @@ static emlio_status take_series(reader *r, const char *measurement, const json_t
     return EMLIO_OK;
 }
 
-static emlio_status read_page(reader *r, const char *measurement, const char *query, page *p,
-                              emlio_error *err)
+static emlio_status read_page(influx_reader *r, const char *measurement, const char *query,
+                              query_page *p, emlio_error *err)
 {
     emlio_bytes text = {0};
     emlio_status rc = emlio_watch_waiting(r->watch, err);
@@ -104,7 +104,7 @@ static emlio_status read_page(reader *r, const char *measurement, const char *qu
     return rc;
 }
 
-static emlio_status read_pages(reader *r, const char *measurement, const char *condition,
+static emlio_status read_pages(influx_reader *r, const char *measurement, const char *condition,
                                emlio_timespan range, emlio_error *err)
 {
     for (size_t limit = PAGE_ROWS;;) {
@@ -112,11 +112,11 @@ static emlio_status read_pages(reader *r, const char *measurement, const char *c
         snprintf(query, sizeof query,
                  "SELECT * FROM %s WHERE %stime >= %" PRId64 " AND time < %" PRId64 " LIMIT %zu",
                  measurement, condition, range.start, range.end, limit);
-        page p = {.last = range.start};
+        query_page p = {.last = range.start};
         emlio_status rc = read_page(r, measurement, query, &p, err);
         if (rc != EMLIO_OK || (p.rows < limit && !p.partial))
             return rc;
-        if (p.last == range.start && (p.partial || (limit *= 10) > MOST_ROWS))
+        if (p.last == range.start && (p.partial || (limit *= 10) > MAX_ROWS))
             return emlio_fail(err, EMLIO_ESOURCE,
                               "%s: more points share one time than an answer may hold: raise the "
                               "server's max-row-limit",
@@ -125,7 +125,7 @@ static emlio_status read_pages(reader *r, const char *measurement, const char *c
     }
 }
 
-static emlio_status read_all(reader *r, const char *measurement, const char *condition,
+static emlio_status read_all(influx_reader *r, const char *measurement, const char *condition,
                              emlio_timespan range, emlio_error *err)
 {
     for (int64_t width = range.end - range.start; range.start < range.end;) {
@@ -135,7 +135,7 @@ static emlio_status read_all(reader *r, const char *measurement, const char *con
         if (rc == EMLIO_OK) {
             range.start = part.end;
             width += EMLIO_MIN(width, range.end - range.start - width);
-        } else if (width > SHORTEST_QUERY && strstr(problem.message, "file limit")) {
+        } else if (width > MIN_QUERY && strstr(problem.message, "file limit")) {
             width /= 2;
         } else {
             return emlio_fail_as(err, &problem);
@@ -148,8 +148,8 @@ static emlio_status read_all(reader *r, const char *measurement, const char *con
  * boots, and until now if one was still running at the range's end. */
 static emlio_timespan lifetimes(const emlio_log *log, emlio_timespan ticks)
 {
-    for (size_t i = 0; i < log->track_count; i++)
-        ticks.start = EMLIO_CLAMP(log->tracks[i].offset, 0, ticks.start);
+    for (size_t i = 0; i < log->tick_series.count; i++)
+        ticks.start = EMLIO_CLAMP(log->tick_series.items[i].offset, 0, ticks.start);
     if (log->seen.end >= log->range.end)
         ticks.end = EMLIO_MAX(ticks.end, emlio_read_clock(CLOCK_REALTIME) + CLOCK_SLACK);
     return ticks;
@@ -157,17 +157,17 @@ static emlio_timespan lifetimes(const emlio_log *log, emlio_timespan ticks)
 
 /* A step of the clock can put a monitor's start before its boot. And ticks that cannot be read may
  * be of a later version, which that line tells. */
-static bool lacks_a_start(const reader *r)
+static bool lacks_a_start(const influx_reader *r)
 {
-    for (size_t i = 0; i < r->log->track_count; i++)
-        if (!r->log->tracks[i].logger->described)
+    for (size_t i = 0; i < r->log->tick_series.count; i++)
+        if (!r->log->tick_series.items[i].monitor->described)
             return true;
-    return r->log->track_count == 0 && r->damaged > 0;
+    return r->log->tick_series.count == 0 && r->damaged > 0;
 }
 
-static emlio_status read_log(reader *r, emlio_error *err)
+static emlio_status read_log(influx_reader *r, emlio_error *err)
 {
-    emlio_timespan range = r->log->range, ticks = {range.start, range.end + LONGEST_TICK};
+    emlio_timespan range = r->log->range, ticks = {range.start, range.end + MAX_TICK};
     emlio_status rc = read_all(r, "emlio_energy", "", ticks, err);
     emlio_timespan lives = lifetimes(r->log, ticks);
     if (rc == EMLIO_OK)
@@ -186,7 +186,7 @@ static emlio_status read_log(reader *r, emlio_error *err)
 emlio_status emlio_log_read_database(emlio_log *log, const char *url, const emlio_watch *watch,
                                      emlio_error *err)
 {
-    reader r = {.log = log, .watch = watch};
+    influx_reader r = {.log = log, .watch = watch};
     emlio_status rc = emlio_influx_open(url, &r.influx, err);
     if (rc != EMLIO_OK)
         return rc;

@@ -4,8 +4,8 @@
 #include "base/util.h"
 #include "base/watch.h"
 #include "energy/influx.h"
-#include "report/formats.h"
-#include "report/input.h"
+#include "report/log.h"
+#include "report/render.h"
 
 /* Ticks are kept as floats, so further digits would be noise. */
 #define JSON_STYLE (JSON_INDENT(2) | JSON_REAL_PRECISION(8))
@@ -79,23 +79,22 @@ static emlio_status explain_nothing(const emlio_log *log, emlio_error *err)
 
 static bool find_nodes(emlio_report *r)
 {
-    const emlio_tick_series *tracks = r->log.tracks;
-    size_t count = r->log.track_count;
+    const emlio_tick_series *all = r->log.tick_series.items;
+    size_t count = r->log.tick_series.count;
     r->extent = (emlio_timespan){EMLIO_MAX_TIMESTAMP, 0};
     for (size_t i = 0, first = 0; i < count; i++) {
-        r->extent.start = EMLIO_MIN(r->extent.start, tracks[i].uptime.start + tracks[i].offset);
-        r->extent.end = EMLIO_MAX(r->extent.end, tracks[i].uptime.end + tracks[i].offset);
-        const char *name = tracks[i].logger->node;
-        if (i + 1 < count && tracks[i + 1].logger->node == name)
+        r->extent.start = EMLIO_MIN(r->extent.start, all[i].uptime.start + all[i].offset);
+        r->extent.end = EMLIO_MAX(r->extent.end, all[i].uptime.end + all[i].offset);
+        const char *name = all[i].monitor->node;
+        if (i + 1 < count && all[i + 1].monitor->node == name)
             continue;
-        emlio_node_group fresh = {0};
-        if (!EMLIO_APPEND(r->nodes, r->node_count, fresh) ||
-            !emlio_node_group_init(&r->nodes[r->node_count - 1], name, &tracks[first],
+        if (!EMLIO_VEC_PUSH(&r->nodes, (emlio_node_group){0}) ||
+            !emlio_node_group_init(&r->nodes.items[r->nodes.count - 1], name, &all[first],
                                    i + 1 - first))
             return false;
         first = i + 1;
     }
-    return emlio_node_group_init(&r->all, NULL, tracks, count);
+    return emlio_node_group_init(&r->all, NULL, all, count);
 }
 
 static emlio_status build(emlio_report *r, const char *const *sinks,
@@ -110,7 +109,7 @@ static emlio_status build(emlio_report *r, const char *const *sinks,
                                          : emlio_log_read_file(&r->log, *sinks, watch, err);
     if (rc != EMLIO_OK)
         return rc;
-    if (r->log.track_count == 0)
+    if (r->log.tick_series.count == 0)
         return explain_nothing(&r->log, err);
     emlio_log_finish(&r->log);
     emlio_find_kernels(&r->log);
@@ -178,9 +177,9 @@ void emlio_report_free(emlio_report *report)
     json_decref(report->document);
     emlio_periods_free(&report->windows);
     emlio_periods_free(&report->epochs);
-    for (size_t i = 0; i < report->node_count; i++)
-        emlio_node_group_free(&report->nodes[i]);
-    free(report->nodes);
+    for (size_t i = 0; i < report->nodes.count; i++)
+        emlio_node_group_free(&report->nodes.items[i]);
+    free(report->nodes.items);
     emlio_node_group_free(&report->all);
     emlio_log_free(&report->log);
     free(report);

@@ -1,4 +1,4 @@
-#include "report/tables.h"
+#include "report/render.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -6,15 +6,14 @@
 #include "base/util.h"
 
 enum {
-    MOST_NODES_LISTED = 4
+    MAX_NODES_LISTED = 4
 };
 
-#define COMPONENTS                                                                                 \
-    {"CPU", "cpu", EMLIO_CELL_FIGURE}, {"DRAM", "dram", EMLIO_CELL_FIGURE},                        \
-        {"GPU", "gpu", EMLIO_CELL_FIGURE},                                                         \
-    {                                                                                              \
-        "Total", "total", EMLIO_CELL_FIGURE                                                        \
-    }
+/* clang-format off */
+#define COMPONENTS \
+    {"CPU", "cpu", EMLIO_CELL_FIGURE}, {"DRAM", "dram", EMLIO_CELL_FIGURE}, \
+    {"GPU", "gpu", EMLIO_CELL_FIGURE}, {"Total", "total", EMLIO_CELL_FIGURE}
+/* clang-format on */
 
 const emlio_report_table emlio_report_tables[] = {
     {"Nodes",
@@ -83,13 +82,13 @@ const char *const emlio_total_figures[][2] = {{"cpu", "CPU"},
                                               {"above_idle", "Above idle"},
                                               {NULL, NULL}};
 
-const json_t *emlio_report_table_next(const emlio_report_table *sheet, const json_t *document,
+const json_t *emlio_report_table_next(const emlio_report_table *table, const json_t *document,
                                       emlio_report_table_cursor *cursor)
 {
-    const json_t *rows = json_object_get(document, sheet->key);
+    const json_t *rows = json_object_get(document, table->key);
     const json_t *nodes = json_object_get(json_array_get(rows, cursor->row), "nodes");
     size_t count = json_array_size(nodes);
-    if (cursor->part > (count > 1 && count <= MOST_NODES_LISTED ? count : 0))
+    if (cursor->part > (count > 1 && count <= MAX_NODES_LISTED ? count : 0))
         *cursor = (emlio_report_table_cursor){cursor->row + 1, 0};
     return cursor->part++ == 0 ? json_array_get(rows, cursor->row)
                                : json_array_get(nodes, cursor->part - 2);
@@ -98,10 +97,10 @@ const json_t *emlio_report_table_next(const emlio_report_table *sheet, const jso
 /* Three digits, or all of those before the point. */
 emlio_short_text emlio_decimal_text(double value, const char *unit)
 {
-    emlio_short_text phrase;
+    emlio_short_text text;
     int decimals = value == 0 ? 0 : 2 - (int)floor(log10(fabs(value) * 1.0005));
-    snprintf(phrase.text, sizeof phrase.text, "%.*f %s", EMLIO_CLAMP(decimals, 0, 12), value, unit);
-    return phrase;
+    snprintf(text.text, sizeof text.text, "%.*f %s", EMLIO_CLAMP(decimals, 0, 12), value, unit);
+    return text;
 }
 
 emlio_short_text emlio_metric_text(double value, const char *unit)
@@ -122,13 +121,13 @@ emlio_short_text emlio_duration_text(double seconds)
     if (seconds < 599.5 || seconds > 1e15)
         return fabs(seconds) < 1 ? emlio_metric_text(seconds, "s")
                                  : emlio_decimal_text(seconds, "s");
-    emlio_short_text phrase;
+    emlio_short_text text;
     long long whole = llround(seconds), minutes = llround(seconds / 60);
     if (whole < 3600)
-        snprintf(phrase.text, sizeof phrase.text, "%lld min %02lld s", whole / 60, whole % 60);
+        snprintf(text.text, sizeof text.text, "%lld min %02lld s", whole / 60, whole % 60);
     else
-        snprintf(phrase.text, sizeof phrase.text, "%lld h %02lld min", minutes / 60, minutes % 60);
-    return phrase;
+        snprintf(text.text, sizeof text.text, "%lld h %02lld min", minutes / 60, minutes % 60);
+    return text;
 }
 
 static emlio_short_text size_text(double bytes)
@@ -142,7 +141,7 @@ static emlio_short_text size_text(double bytes)
 
 static bool is_estimated(const json_t *row, const char *figure)
 {
-    return strcmp(emlio_json_text(json_object_get(row, figure), "kind"), "estimated") == 0;
+    return strcmp(emlio_text_at(json_object_get(row, figure), "kind"), "estimated") == 0;
 }
 
 static const char *energy_cell(double value, const char *unit, bool estimated,
@@ -159,8 +158,10 @@ const char *emlio_report_table_cell(const emlio_report_table_column *column, con
                                     emlio_short_text *room)
 {
     const json_t *value = json_object_get(row, column->key);
-    if (!value || json_is_null(value))
-        return value ? "-" : column->type == EMLIO_CELL_NODE ? "all" : "";
+    if (!value)
+        return column->type == EMLIO_CELL_NODE ? "all" : "";
+    if (json_is_null(value))
+        return "-";
     double number = json_number_value(value);
     switch (column->type) {
     case EMLIO_CELL_TEXT:
@@ -184,8 +185,8 @@ const char *emlio_report_table_cell(const emlio_report_table_column *column, con
         *room = emlio_duration_text(number);
         break;
     case EMLIO_CELL_FIGURE:
-        return energy_cell(emlio_json_number(value, "joules"), "J", is_estimated(row, column->key),
-                           room);
+        return energy_cell(emlio_number_or_nan(value, "joules"), "J",
+                           is_estimated(row, column->key), room);
     case EMLIO_CELL_JOULES:
     case EMLIO_CELL_WATTS:
         return energy_cell(number, column->type == EMLIO_CELL_WATTS ? "W" : "J",
@@ -196,7 +197,7 @@ const char *emlio_report_table_cell(const emlio_report_table_column *column, con
 
 static const char *remedy_at(const json_t *document, size_t place)
 {
-    return emlio_json_text(json_object_get(document, emlio_total_figures[place][0]), "remedy");
+    return emlio_text_at(json_object_get(document, emlio_total_figures[place][0]), "remedy");
 }
 
 const char *emlio_next_remedy(const json_t *document, size_t *place)

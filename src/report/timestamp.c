@@ -20,11 +20,11 @@ static bool take(const char **text, const char *one_of)
     return found;
 }
 
-static bool take_digits(const char **text, int count, int most, int *value)
+static bool take_digits(const char **text, int count, int max, int *value)
 {
     for (*value = 0; count > 0 && is_digit(**text); count--)
         *value = *value * 10 + *(*text)++ - '0';
-    return count == 0 && *value <= most;
+    return count == 0 && *value <= max;
 }
 
 static int64_t take_fraction(const char **text)
@@ -49,7 +49,7 @@ static bool take_seconds(const char **text, int64_t *nanoseconds)
     return true;
 }
 
-static bool read_relative(const char *text, int64_t now, int64_t *moment)
+static bool read_relative(const char *text, int64_t now, int64_t *timestamp)
 {
     static const struct {
         const char *suffix;
@@ -61,7 +61,7 @@ static bool read_relative(const char *text, int64_t now, int64_t *moment)
     for (size_t i = 0; i < EMLIO_COUNT(units); i++) {
         if (strcmp(text, units[i].suffix) == 0) {
             double ago = (double)amount * units[i].seconds;
-            *moment = ago < (double)now ? now - (int64_t)ago : 0;
+            *timestamp = ago < (double)now ? now - (int64_t)ago : 0;
             return true;
         }
     }
@@ -81,7 +81,7 @@ static bool take_date(const char **text, struct tm *tm)
     return normal.tm_mon == tm->tm_mon;
 }
 
-static bool read_date(const char *text, int64_t *moment)
+static bool read_date(const char *text, int64_t *timestamp)
 {
     struct tm tm = {.tm_isdst = -1};
     int64_t fraction = 0, seconds;
@@ -106,17 +106,17 @@ static bool read_date(const char *text, int64_t *moment)
         seconds = timegm(&tm) - sign * (hours * 3600 + minutes * 60);
     else
         return false;
-    *moment = EMLIO_CLAMP(seconds, 0, LAST_SECOND) * EMLIO_SECOND + fraction;
+    *timestamp = EMLIO_CLAMP(seconds, 0, LAST_SECOND) * EMLIO_SECOND + fraction;
     return !*text;
 }
 
-emlio_status emlio_timestamp_parse(const char *key, const char *text, int64_t now, int64_t *moment,
-                                   emlio_error *err)
+emlio_status emlio_timestamp_parse(const char *key, const char *text, int64_t now,
+                                   int64_t *timestamp, emlio_error *err)
 {
     const char *rest = text;
-    *moment = now;
-    if (strcmp(text, "now") == 0 || read_relative(text, now, moment) || read_date(text, moment) ||
-        (take_seconds(&rest, moment) && !*rest))
+    *timestamp = now;
+    if (strcmp(text, "now") == 0 || read_relative(text, now, timestamp) ||
+        read_date(text, timestamp) || (take_seconds(&rest, timestamp) && !*rest))
         return EMLIO_OK;
     return emlio_fail(err, EMLIO_EINVAL,
                       "%s must be a time such as 2026-03-01T14:00:00Z, 1772373600 (Unix seconds) "
@@ -124,15 +124,15 @@ emlio_status emlio_timestamp_parse(const char *key, const char *text, int64_t no
                       key, text);
 }
 
-emlio_short_text emlio_timestamp_text(int64_t moment)
+emlio_short_text emlio_timestamp_text(int64_t timestamp)
 {
-    emlio_short_text phrase;
+    emlio_short_text text;
     struct tm tm;
-    gmtime_r(&(time_t){moment / EMLIO_SECOND}, &tm);
-    char *end = phrase.text + strftime(phrase.text, 32, "%Y-%m-%dT%H:%M:%S", &tm);
-    end += snprintf(end, 12, ".%09d", (int)(moment % EMLIO_SECOND));
+    gmtime_r(&(time_t){timestamp / EMLIO_SECOND}, &tm);
+    char *end = text.text + strftime(text.text, 32, "%Y-%m-%dT%H:%M:%S", &tm);
+    end += snprintf(end, 12, ".%09d", (int)(timestamp % EMLIO_SECOND));
     while (end[-1] == '0')
         end--;
     memcpy(end - (end[-1] == '.'), "Z", 2);
-    return phrase;
+    return text;
 }

@@ -12,14 +12,14 @@ typedef struct emlio_timespan {
 } emlio_timespan;
 
 /* Reads RFC 3339, Unix seconds, "now" or a time before `now`, such as -12h. `key` is for errors. */
-emlio_status emlio_timestamp_parse(const char *key, const char *text, int64_t now, int64_t *moment,
-                                   emlio_error *err);
+emlio_status emlio_timestamp_parse(const char *key, const char *text, int64_t now,
+                                   int64_t *timestamp, emlio_error *err);
 
 typedef struct emlio_short_text {
     char text[48];
 } emlio_short_text;
 
 /* RFC 3339 in UTC, with as many decimals as it takes. */
-emlio_short_text emlio_timestamp_text(int64_t moment);
+emlio_short_text emlio_timestamp_text(int64_t timestamp);
 
 #endif

@@ -38,7 +38,7 @@ typedef struct emlio_scenario {
     int64_t step_time; /* in nanoseconds. Either this or compute_rate is 0. */
     double compute_rate, preprocess_rate, network_rate, ram_rate, disk_rate;
     emlio_rate_curve storage_rate;
-    emlio_sim_capacity room;
+    emlio_sim_capacity capacity;
     int64_t readers, simulated_samples, simulated_epochs; /* 0 if they were not given */
     emlio_sweep_policy sweep;
     double margin; /* as a fraction */

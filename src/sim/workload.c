@@ -1,4 +1,4 @@
-#include "sim/workload.h"
+#include "sim/model.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -9,17 +9,17 @@
 #include "plan/ownership.h"
 
 enum {
-    USUAL_SAMPLES = 1 << 18,
-    USUAL_READS = 1 << 20,
-    MOST_READS = 1 << 26,
+    DEFAULT_SAMPLES = 1 << 18,
+    DEFAULT_READS = 1 << 20,
+    MAX_READS = 1 << 26,
     /* With n steps in an epoch, locality moves only sqrt(1 - 1/n) of what it would with many. */
-    FEWEST_STEPS = 8,
-    FEWEST_EPOCHS = 3,
-    MOST_USUAL_EPOCHS = 12,
+    MIN_STEPS = 8,
+    MIN_EPOCHS = 3,
+    MAX_DEFAULT_EPOCHS = 12,
     DOMAIN_SIZE = 0x73697a65
 };
 
-static size_t reads_an_epoch(const emlio_sim_workload *w)
+static size_t reads_per_epoch(const emlio_sim_workload *w)
 {
     return emlio_plan_rank_samples(&w->plan) * w->plan.world_size;
 }
@@ -33,12 +33,12 @@ emlio_plan emlio_plan_of_scenario(const emlio_scenario *s)
                         .world_size = (uint32_t)s->ranks};
 }
 
-static void choose_extent(emlio_sim_workload *w)
+static void choose_scale(emlio_sim_workload *w)
 {
     const emlio_scenario *s = w->scenario;
     uint64_t global = emlio_plan_global_batch(&w->whole);
     uint64_t samples = s->simulated_samples ? (uint64_t)s->simulated_samples
-                                            : EMLIO_MAX(USUAL_SAMPLES, FEWEST_STEPS * global);
+                                            : EMLIO_MAX(DEFAULT_SAMPLES, MIN_STEPS * global);
     w->plan = w->whole;
     if (samples < w->whole.samples && global < w->whole.samples)
         w->plan.samples = EMLIO_MAX(samples / global, 1) * global;
@@ -46,8 +46,8 @@ static void choose_extent(emlio_sim_workload *w)
     w->steps = emlio_plan_steps(&w->plan);
     /* The first epoch is like no other, so it cannot be the one that is repeated. */
     uint64_t epochs = s->simulated_epochs ? (uint64_t)EMLIO_MAX(s->simulated_epochs, 2)
-                                          : EMLIO_CLAMP(USUAL_READS / reads_an_epoch(w),
-                                                        FEWEST_EPOCHS, MOST_USUAL_EPOCHS);
+                                          : EMLIO_CLAMP(DEFAULT_READS / reads_per_epoch(w),
+                                                        MIN_EPOCHS, MAX_DEFAULT_EPOCHS);
     w->epochs = EMLIO_MIN(epochs, (uint64_t)s->epochs);
 }
 
@@ -75,7 +75,7 @@ static void draw_sizes(emlio_sim_workload *w)
 
 static size_t start_of(const emlio_sim_workload *w, size_t step)
 {
-    return step / w->steps * reads_an_epoch(w) +
+    return step / w->steps * reads_per_epoch(w) +
            step % w->steps * emlio_plan_global_batch(&w->plan);
 }
 
@@ -111,7 +111,7 @@ static bool deal_evenly(emlio_sim_workload *w)
 }
 
 /* What emlio_plan_batch does, but once for all ranks. */
-static bool deal_step_by_locality(emlio_sim_workload *w, size_t step, uint32_t *takers,
+static bool deal_step_by_locality(emlio_sim_workload *w, size_t step, uint32_t *readers,
                                   uint32_t *taken)
 {
     uint32_t size = emlio_workload_batch_size(w, step), ranks = w->plan.world_size;
@@ -119,13 +119,13 @@ static bool deal_step_by_locality(emlio_sim_workload *w, size_t step, uint32_t *
     const uint32_t *members = w->reads[EMLIO_PARTITION_EVEN] + start_of(w, step);
     uint32_t *dealt = w->reads[EMLIO_PARTITION_LOCALITY] + start_of(w, step);
     for (size_t i = 0; i < total; i++)
-        takers[i] = w->homes[members[i]];
-    if (!emlio_ownership_balance(takers, size, ranks))
+        readers[i] = w->owners[members[i]];
+    if (!emlio_ownership_balance(readers, size, ranks))
         return false;
     memset(taken, 0, ranks * sizeof *taken);
     for (size_t i = 0; i < total; i++) {
-        dealt[(size_t)takers[i] * size + taken[takers[i]]++] = members[i];
-        w->moved += step >= w->steps && takers[i] != w->homes[members[i]];
+        dealt[(size_t)readers[i] * size + taken[readers[i]]++] = members[i];
+        w->moved += step >= w->steps && readers[i] != w->owners[members[i]];
     }
     return true;
 }
@@ -133,44 +133,44 @@ static bool deal_step_by_locality(emlio_sim_workload *w, size_t step, uint32_t *
 static bool deal_by_locality(emlio_sim_workload *w)
 {
     uint32_t ranks = w->plan.world_size;
-    uint32_t *takers = calloc((size_t)emlio_workload_batch_size(w, 0) * ranks, sizeof *takers);
+    uint32_t *readers = calloc((size_t)emlio_workload_batch_size(w, 0) * ranks, sizeof *readers);
     uint32_t *taken = calloc(ranks, sizeof *taken);
-    bool sound = takers && taken;
-    for (size_t step = 0; sound && step < w->epochs * w->steps; step++)
-        sound = deal_step_by_locality(w, step, takers, taken);
-    w->moved /= fmax((double)((w->epochs - 1) * reads_an_epoch(w)), 1);
-    free(takers);
+    bool ok = readers && taken;
+    for (size_t step = 0; ok && step < w->epochs * w->steps; step++)
+        ok = deal_step_by_locality(w, step, readers, taken);
+    w->moved /= fmax((double)((w->epochs - 1) * reads_per_epoch(w)), 1);
+    free(readers);
     free(taken);
-    return sound;
+    return ok;
 }
 
 emlio_status emlio_workload_init(emlio_sim_workload *w, const emlio_scenario *s, emlio_error *err)
 {
     *w = (emlio_sim_workload){.scenario = s, .whole = emlio_plan_of_scenario(s)};
-    choose_extent(w);
-    size_t reads = w->epochs * reads_an_epoch(w);
-    if (reads > MOST_READS)
+    choose_scale(w);
+    size_t reads = w->epochs * reads_per_epoch(w);
+    if (reads > MAX_READS)
         return emlio_fail(err, EMLIO_EINVAL,
                           "%zu epochs of %" PRIu64 " samples are over the %d reads that can be "
                           "simulated; lower simulated_samples, simulated_epochs or batch_size",
-                          w->epochs, w->plan.samples, MOST_READS);
+                          w->epochs, w->plan.samples, MAX_READS);
     w->sizes = calloc(w->plan.samples, sizeof *w->sizes);
-    w->homes = calloc(w->plan.samples, sizeof *w->homes);
+    w->owners = calloc(w->plan.samples, sizeof *w->owners);
     w->reads[0] = calloc(reads, sizeof *w->reads[0]);
     w->reads[1] = calloc(reads, sizeof *w->reads[1]);
-    if (!w->sizes || !w->homes || !w->reads[0] || !w->reads[1])
+    if (!w->sizes || !w->owners || !w->reads[0] || !w->reads[1])
         return emlio_fail_memory(err);
     draw_sizes(w);
-    emlio_inverse_partition homes = emlio_ownership_of(&w->plan);
+    emlio_inverse_partition owners = emlio_ownership_of(&w->plan);
     for (uint64_t i = 0; i < w->plan.samples; i++)
-        w->homes[i] = emlio_rank_of_sample(&homes, i);
+        w->owners[i] = emlio_rank_of_sample(&owners, i);
     return deal_evenly(w) && deal_by_locality(w) ? EMLIO_OK : emlio_fail_memory(err);
 }
 
 void emlio_workload_free(emlio_sim_workload *w)
 {
     free(w->sizes);
-    free(w->homes);
+    free(w->owners);
     free(w->reads[0]);
     free(w->reads[1]);
 }

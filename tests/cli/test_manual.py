@@ -75,13 +75,13 @@ def test_python_has_the_defaults_of_the_library(call, function):
     page = run_emlio("manual", "--page", "options").stdout
     section = page.partition(f"\n## {call}\n")[2].partition("\n## ")[0]
     stated = dict(re.findall(r"^\| `(\w+)` \| [^|]* \| `([^$`]+)` \|", section, re.M))
-    as_python = {"60s": "60", "100ms": "0.1"}
+    as_python = {"60s": 60, "100ms": 0.1, "true": True, "0": 0, "1": 1, "100": 100}
     parameters = inspect.signature(function).parameters
     shared = {key: parameters[key].default for key in stated.keys() & parameters.keys()}
     assert shared
     for key, default in shared.items():
         if default is not None:
-            assert str(default).lower() == as_python.get(stated[key], stated[key]).lower(), key
+            assert default == as_python.get(stated[key], stated[key]), key
 
 
 def type_into(shell, keys, folder):

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 #include <cmocka.h>
 
@@ -41,13 +42,13 @@ static run begin(void)
 static void drain(run *r, bool last)
 {
     for (emlio_tick tick; emlio_accumulator_next(r->accumulator, last, &tick); r->ticks++) {
-        assert_true(fabs(tick.tally.seconds - emlio_seconds(tick.end - r->reached)) < 1e-12);
+        assert_true(fabs(tick.totals.seconds - emlio_seconds(tick.end - r->reached)) < 1e-12);
         assert_in_range(tick.end - r->reached, 1, INTERVAL);
-        assert_true(isnan(tick.tally.amounts[EMLIO_DRAM]));
+        assert_true(isnan(tick.totals.amounts[EMLIO_DRAM]));
         r->unaligned += tick.wall_end % INTERVAL != 0;
         r->interpolated += tick.interpolated;
         for (size_t s = 0; s < 2; s++) {
-            double joules = tick.tally.amounts[quantity_of[s]];
+            double joules = tick.totals.amounts[quantity_of[s]];
             assert_false(joules < 0);
             assert_true(tick.interpolated || !isnan(joules));
             r->without[s] += isnan(joules) != 0;
@@ -92,7 +93,7 @@ static void finish(run *r, unsigned who)
     assert_int_equal(r->unaligned, 1);
     for (size_t s = 0; s < 2; s++)
         assert_true(fabs(r->logged[s] - r->read[s]) <= 1e-9 * r->read[s]);
-    emlio_accumulator_free(r->accumulator);
+    free(r->accumulator);
 }
 
 static void punctual_samplers_give_the_curve(void **state)

@@ -13,9 +13,8 @@
 
 #include "base/hash.h"
 #include "energy/influx.h"
-#include "energy/influx_url.h"
-#include "energy/line_buffer.h"
 #include "energy/line_protocol.h"
+#include "energy/sink.h"
 #include "energy/spool.h"
 
 static void expect_text(emlio_span got, const char *expected)
@@ -143,7 +142,7 @@ static void batch_events_leave_the_last_quarter_to_other_lines(void **state)
     const char lines[] = "e,kind=batch_sent 1\ne,kind=epoch_end  2\ne,kind=batch_sent 3\n"
                          "e,kind=epoch_end  4\ne,kind=epoch_end  5\n";
     emlio_bytes kept = {0};
-    assert_int_equal(emlio_line_buffer_admit(&kept, emlio_span_of(lines), 100, 160), 2);
+    assert_int_equal(emlio_sink_admit(&kept, emlio_span_of(lines), 100, 160), 2);
     expect_text(emlio_bytes_span(&kept),
                 "e,kind=batch_sent 1\ne,kind=epoch_end  2\ne,kind=epoch_end  4\n");
     emlio_bytes_free(&kept);

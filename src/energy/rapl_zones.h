@@ -1,7 +1,7 @@
 /* The RAPL counters that add up to one component, and the two places where they are found. One
  * thread at a time. */
-#ifndef EMLIO_ENERGY_ZONES_H
-#define EMLIO_ENERGY_ZONES_H
+#ifndef EMLIO_ENERGY_RAPL_ZONES_H
+#define EMLIO_ENERGY_RAPL_ZONES_H
 
 #include "energy/counter.h"
 #include "energy/types.h"
@@ -30,13 +30,10 @@ bool emlio_zones_add(emlio_zones *zones, emlio_zone zone);
 /* Closes all but the first `count`. */
 void emlio_zones_keep(emlio_zones *zones, size_t count);
 
-/* The joules since each was added, or NAN if one could not be read this time. */
-double emlio_zones_read(emlio_zones *zones);
-
-/* Each of these fills the empty zones[EMLIO_CPU] and zones[EMLIO_DRAM] and sets their bases. A
+/* Each of these fills the empty zones[EMLIO_CPU] and zones[EMLIO_DRAM] and sets their provenance. A
  * component gets all of its zones or none. They return whether the kernel offers RAPL that way at
  * all, even if not to us. `sys` is where sysfs is mounted. */
-bool emlio_powercap_find(const char *root, emlio_zones *zones, emlio_provenance *bases);
-bool emlio_perf_find(const char *sys, emlio_zones *zones, emlio_provenance *bases);
+bool emlio_powercap_find(const char *root, emlio_zones *zones, emlio_provenance *provs);
+bool emlio_perf_find(const char *sys, emlio_zones *zones, emlio_provenance *provs);
 
 #endif

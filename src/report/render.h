@@ -1,11 +1,20 @@
-/* The tables that the terminal and the page both show, and how numbers read in them. */
-#ifndef EMLIO_REPORT_TABLES_H
-#define EMLIO_REPORT_TABLES_H
+/* Writes a report for people and spreadsheets. The caller checks the stream for errors. */
+#ifndef EMLIO_REPORT_RENDER_H
+#define EMLIO_REPORT_RENDER_H
 
-#include <jansson.h>
-#include <math.h>
+#include <stdio.h>
 
-#include "report/timestamp.h"
+#include "base/jansson_io.h"
+#include "report/model.h"
+
+void emlio_print_table(FILE *out, const json_t *document);
+void emlio_print_csv(FILE *out, const json_t *document);
+
+/* False if memory runs out. */
+bool emlio_print_html(FILE *out, const emlio_report *report);
+
+/* tables.c has the tables that the terminal and the page both show, and how numbers read in them.
+ */
 
 typedef struct emlio_report_table_column {
     const char *title, *key;
@@ -41,14 +50,14 @@ extern const char emlio_report_table_legend[];
 /* The figures of the totals, each as its key and its title, until NULL. */
 extern const char *const emlio_total_figures[][2];
 
-/* Where a walk over a sheet's rows has got to. All zeros is the start. */
+/* Where a walk over a table's rows has got to. All zeros is the start. */
 typedef struct emlio_report_table_cursor {
     size_t row, part;
 } emlio_report_table_cursor;
 
 /* The next row, or NULL. In a report of a few nodes, their rows follow each epoch's or window's,
  * and `cursor->part` is then above 1. */
-const json_t *emlio_report_table_next(const emlio_report_table *sheet, const json_t *document,
+const json_t *emlio_report_table_next(const emlio_report_table *table, const json_t *document,
                                       emlio_report_table_cursor *cursor);
 
 /* Borrowed from the row or from `room`. */
@@ -60,14 +69,8 @@ emlio_short_text emlio_metric_text(double value, const char *unit);
 emlio_short_text emlio_duration_text(double seconds);
 emlio_short_text emlio_decimal_text(double value, const char *unit);
 
-/* "" or NAN where the object has none. */
-static inline const char *emlio_json_text(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-static inline double emlio_json_number(const json_t *object, const char *key)
+/* NAN where the object has none. */
+static inline double emlio_number_or_nan(const json_t *object, const char *key)
 {
     const json_t *value = json_object_get(object, key);
     return json_is_number(value) ? json_number_value(value) : NAN;
@@ -75,5 +78,22 @@ static inline double emlio_json_number(const json_t *object, const char *key)
 
 /* The document's remedies, each once. `*place` starts at 0. NULL after the last. */
 const char *emlio_next_remedy(const json_t *document, size_t *place);
+
+/* charts.c draws the page's charts, as inline SVG. Their classes and patterns are in html.c. */
+
+/* The epochs of one source and role, as places in the report's list. */
+typedef EMLIO_VEC(size_t) emlio_epoch_series;
+
+/* Text that is safe within an element or a quoted attribute. */
+void emlio_print_escaped(FILE *out, const char *text);
+
+/* One node's power over time, under a strip of epochs for each of the first few series. False if
+ * memory runs out. */
+bool emlio_chart_power(FILE *out, const emlio_report *report, const emlio_node_group *node,
+                       const emlio_epoch_series *series, size_t series_count);
+
+/* Stacked bars with a line for the duration. `node` is a place among the nodes, or -1 for all. */
+void emlio_chart_epochs(FILE *out, const emlio_report *report, const emlio_epoch_series *series,
+                        ptrdiff_t node);
 
 #endif
