@@ -1,5 +1,5 @@
 /* Who may be at the other end of a push connection, and the keys that a token stands for
- * (docs/reference/push.md). No I/O; any thread, once it is made. */
+ * (docs/reference/push.md). Any thread, once it is made. */
 #ifndef EMLIO_PUSH_AUTH_H
 #define EMLIO_PUSH_AUTH_H
 
@@ -41,14 +41,18 @@ typedef struct emlio_push_auth {
 emlio_status emlio_push_auth_derive_keys(emlio_push_auth *auth, emlio_error *err);
 
 /* Whether this end has what the mechanism needs, and allows it. NULL depends on the peer. */
-bool emlio_push_auth_has(const emlio_push_auth *access, emlio_mechanism mechanism);
+bool emlio_push_auth_has(const emlio_push_auth *auth, emlio_mechanism mechanism);
 
 /* Before the socket connects. `receiving` makes it the mechanism's server. */
-emlio_status emlio_push_auth_apply(const emlio_push_auth *access, emlio_mechanism mechanism,
+emlio_status emlio_push_auth_apply(const emlio_push_auth *auth, emlio_mechanism mechanism,
                                    bool receiving, void *socket, emlio_error *err);
 
-/* Whether a sender's public key, or its password, comes from our token. */
-bool emlio_push_auth_accepts(const emlio_push_auth *access, emlio_mechanism mechanism,
-                             emlio_span credential);
+/* The handler of ZAP (ZeroMQ's RFC 27), which a context asks whether a sender's credentials are
+ * right. Without one, CURVE admits any key. `*socket` is yours to close, on failure too, unless it
+ * is NULL. */
+emlio_status emlio_zap_open(void *context, void **socket, emlio_error *err);
+
+/* Answers one request. Call it when the socket is readable. */
+void emlio_zap_answer(void *socket, const emlio_push_auth *auth);
 
 #endif

@@ -1,4 +1,4 @@
-#include "push/decode.h"
+#include "push/message.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -18,10 +18,10 @@ static emlio_map_reader inner_map(const msgpack_object *value)
                               .malformed = value->type != MSGPACK_OBJECT_MAP};
 }
 
-static uint64_t get_number(emlio_map_reader *map, const char *key, uint64_t least, uint64_t most)
+static uint64_t get_number(emlio_map_reader *map, const char *key, uint64_t min, uint64_t max)
 {
     uint64_t number = emlio_map_number(map, emlio_map_find(map, key));
-    map->malformed |= number < least || number > most;
+    map->malformed |= number < min || number > max;
     return number;
 }
 
@@ -51,7 +51,7 @@ static emlio_status read_envelope(emlio_map_reader *map, emlio_envelope *envelop
 {
     for (size_t i = 0; i < EMLIO_ENVELOPE_KEYS; i++) {
         const emlio_envelope_key *key = &emlio_envelope_keys[i];
-        uint64_t value = get_number(map, key->name, key->least, key->most);
+        uint64_t value = get_number(map, key->name, key->min, key->max);
         if (map->malformed)
             return fail_malformed(key->name, err);
         memcpy((char *)envelope + key->offset, &value, sizeof value);

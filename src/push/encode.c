@@ -1,31 +1,34 @@
 /* A sample goes out taken apart, so that a reader needs no knowledge of its format, and with the
  * `parts` that put it together again, so that a receiver can treat it as a loader does. No large
  * value is sent twice. Each message is written twice: to find its size, and then into a buffer. */
-#include "push/encode.h"
 #include "dataset/identity.h"
 #include "field/label.h"
 #include "format/members.h"
 #include "format/packed.h"
+#include "push/message.h"
 #include "wire/findings.h"
 
 #include <inttypes.h>
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "base/vec.h"
 #include "wire/msgpack_map.h"
 
 enum {
-    SHORTEST_CUT = 64, /* a shorter value is cheaper to repeat than to refer to */
-    LONGEST_NAME = 1024
+    MIN_CUT = 64, /* a shorter value is cheaper to repeat than to refer to */
+    MAX_NAME = 1024
 };
 
-typedef struct entry {
+typedef struct field_entry {
     emlio_span name;
     emlio_value value;
     bool is_image;
-} entry;
+} field_entry;
 
-typedef struct packing {
+typedef EMLIO_VEC(field_entry) field_entries;
+
+typedef struct encoder {
     const emlio_envelope *envelope;
     const emlio_manifest *manifest;
     const emlio_raw_batch *raw;
@@ -35,13 +38,13 @@ typedef struct packing {
     emlio_map_writer map;
     uint8_t *out; /* NULL while measuring */
     size_t size, summed;
-    uint32_t crc;        /* of the first `summed` bytes */
-    emlio_bytes entries; /* entry[], of the present sample */
-} packing;
+    uint32_t crc;          /* of the first `summed` bytes */
+    field_entries entries; /* of the present sample */
+} encoder;
 
 static int append(void *context, const char *data, size_t size)
 {
-    packing *p = context;
+    encoder *p = context;
     if (p->out && size > 0)
         memcpy(p->out + p->size, data, size);
     p->size += size;
@@ -49,7 +52,7 @@ static int append(void *context, const char *data, size_t size)
 }
 
 /* After each sample, while that is still in the CPU's cache. */
-static void sum(packing *p)
+static void sum(encoder *p)
 {
     if (!p->out)
         return;
@@ -70,8 +73,8 @@ static void pack_text(msgpack_packer *packer, const char *text)
 /* Readers refuse a string that is not UTF-8. */
 static void pack_name(msgpack_packer *packer, emlio_span name)
 {
-    char stored[LONGEST_NAME + 1], printable[4 * sizeof stored];
-    *(char *)mempcpy(stored, name.data, EMLIO_MIN(name.size, LONGEST_NAME)) = '\0';
+    char stored[MAX_NAME + 1], printable[4 * sizeof stored];
+    *(char *)mempcpy(stored, name.data, EMLIO_MIN(name.size, MAX_NAME)) = '\0';
     emlio_text_printable(printable, sizeof printable, stored);
     pack_text(packer, printable);
 }
@@ -81,35 +84,35 @@ static bool is_one(const emlio_value *value, emlio_value_kind kind)
     return value->kind == kind && value->count == 1;
 }
 
-static void list_entries(emlio_bytes *entries, const emlio_encoding *encoding, emlio_span payload)
+static void list_entries(field_entries *entries, const emlio_encoding *encoding, emlio_span payload)
 {
     emlio_members members;
-    entries->size = 0;
+    entries->count = 0;
     if (encoding->has_features && emlio_example_valid(payload)) {
         emlio_example walk = emlio_example_begin(payload);
         for (emlio_feature feature; emlio_example_next(&walk, &feature);) {
-            entry e = {.name = feature.name};
+            field_entry e = {.name = feature.name};
             if (emlio_feature_value(&feature, &e.value))
-                emlio_bytes_add(entries, &e, sizeof e);
+                EMLIO_VEC_PUSH(entries, e);
         }
     } else if (encoding->has_members && emlio_members_of_payload(payload, &members)) {
         for (emlio_member member; emlio_members_next(&members, &member);) {
-            entry e = {member.name,
-                       .value = {EMLIO_VALUE_BYTES, 1, .bytes = {member.data, member.size}}};
+            field_entry e = {member.name,
+                             .value = {EMLIO_VALUE_BYTES, 1, .bytes = {member.data, member.size}}};
             if (member.data)
-                emlio_bytes_add(entries, &e, sizeof e);
+                EMLIO_VEC_PUSH(entries, e);
         }
     }
 }
 
-static const entry *mark_image(entry *entries, size_t count, const emlio_encoding *encoding,
-                               emlio_span payload)
+static const field_entry *mark_image(field_entries *entries, const emlio_encoding *encoding,
+                                     emlio_span payload)
 {
     emlio_value image;
     if (encoding->find(payload, "image", &image, NULL) != EMLIO_OK ||
         !is_one(&image, EMLIO_VALUE_BYTES))
         return NULL;
-    for (entry *e = entries; e < entries + count; e++) {
+    EMLIO_VEC_EACH (e, entries) {
         e->is_image =
             e->value.bytes.data == image.bytes.data && e->value.bytes.size == image.bytes.size;
         if (e->is_image)
@@ -118,7 +121,7 @@ static const entry *mark_image(entry *entries, size_t count, const emlio_encodin
     return NULL;
 }
 
-static bool find_label(const packing *p, const emlio_shard *shard, emlio_span payload,
+static bool find_label(const encoder *p, const emlio_shard *shard, emlio_span payload,
                        int64_t *label)
 {
     *label = shard->label;
@@ -133,7 +136,7 @@ static bool find_label(const packing *p, const emlio_shard *shard, emlio_span pa
            emlio_label_of_value(&(emlio_label_spec){0}, &value, label, NULL) == EMLIO_OK;
 }
 
-static void pack_label(packing *p, const emlio_shard *shard, emlio_span payload)
+static void pack_label(encoder *p, const emlio_shard *shard, emlio_span payload)
 {
     msgpack_packer *packer = emlio_map_key(&p->map, "label");
     int64_t label;
@@ -143,11 +146,11 @@ static void pack_label(packing *p, const emlio_shard *shard, emlio_span payload)
         msgpack_pack_nil(packer);
 }
 
-static void pack_fields(packing *p, const entry *entries, size_t count, bool has_image)
+static void pack_fields(encoder *p, bool has_image)
 {
     msgpack_packer *packer = emlio_map_key(&p->map, "fields");
-    msgpack_pack_map(packer, count - has_image);
-    for (const entry *e = entries; e < entries + count; e++) {
+    msgpack_pack_map(packer, p->entries.count - has_image);
+    EMLIO_VEC_EACH (e, &p->entries) {
         if (e->is_image)
             continue;
         pack_name(packer, e->name);
@@ -160,20 +163,21 @@ static void pack_fields(packing *p, const entry *entries, size_t count, bool has
     }
 }
 
-static bool is_cut(const entry *e)
+static bool is_cut(const field_entry *e)
 {
-    return is_one(&e->value, EMLIO_VALUE_BYTES) && e->value.bytes.size >= SHORTEST_CUT;
+    return is_one(&e->value, EMLIO_VALUE_BYTES) && e->value.bytes.size >= MIN_CUT;
 }
 
 /* Entries are in the order of their bytes. */
-static void pack_parts(packing *p, const entry *entries, size_t count, emlio_span payload)
+static void pack_parts(encoder *p, emlio_span payload)
 {
     size_t cuts = 0, field = 0;
-    for (size_t i = 0; i < count; i++)
-        cuts += is_cut(&entries[i]);
+    EMLIO_VEC_EACH (e, &p->entries)
+        cuts += is_cut(e);
     msgpack_packer *packer = emlio_map_key(&p->map, "parts");
     msgpack_pack_array(packer, 2 * cuts + 1);
-    for (const entry *e = entries; e < entries + count; field += !e->is_image, e++) {
+    EMLIO_VEC_EACH (e, &p->entries) {
+        field += !e->is_image;
         if (!is_cut(e))
             continue;
         size_t before = (size_t)(e->value.bytes.data - payload.data);
@@ -182,22 +186,20 @@ static void pack_parts(packing *p, const entry *entries, size_t count, emlio_spa
         if (e->is_image)
             msgpack_pack_nil(packer);
         else
-            msgpack_pack_uint64(packer, field);
+            msgpack_pack_uint64(packer, field - 1);
         payload = (emlio_span){payload.data + used, payload.size - used};
     }
     pack_bytes(packer, payload);
 }
 
-static void pack_sample(packing *p, const emlio_raw_sample *sample)
+static void pack_sample(encoder *p, const emlio_raw_sample *sample)
 {
     const emlio_sample *item = &sample->item;
     const emlio_shard *shard = &p->manifest->shards[item->shard];
     emlio_span payload = emlio_sample_payload(item);
     list_entries(&p->entries, shard->encoding, payload);
-    entry none, *entries = p->entries.data ? (entry *)(void *)p->entries.data : &none;
-    size_t count = p->entries.data ? p->entries.size / sizeof(entry) : 0;
-    const entry *image =
-        p->has_images ? mark_image(entries, count, shard->encoding, payload) : NULL;
+    const field_entry *image =
+        p->has_images ? mark_image(&p->entries, shard->encoding, payload) : NULL;
 
     msgpack_packer *packer = &p->map.packer;
     msgpack_pack_map(packer, 10);
@@ -210,15 +212,15 @@ static void pack_sample(packing *p, const emlio_raw_sample *sample)
         emlio_map_put_bytes(&p->map, "image", image->value.bytes);
     else
         msgpack_pack_nil(emlio_map_key(&p->map, "image"));
-    pack_fields(p, entries, count, image != NULL);
-    pack_parts(p, entries, count, payload);
+    pack_fields(p, image != NULL);
+    pack_parts(p, payload);
     emlio_map_put_number(&p->map, "crc", item->crc);
     emlio_map_put_number(&p->map, "offset", item->offset);
     emlio_map_put_number(&p->map, "repeat", sample->repeat);
     sum(p);
 }
 
-static void pack_dataset(packing *p)
+static void pack_dataset(encoder *p)
 {
     const emlio_manifest *manifest = p->manifest;
     emlio_map_put_names(&p->map, "stored_fields", emlio_strvec_view(&manifest->fields));
@@ -245,7 +247,7 @@ static void pack_dataset(packing *p)
     }
 }
 
-static void pack_message(packing *p)
+static void pack_message(encoder *p)
 {
     bool first = !p->failure && emlio_envelope_number(p->envelope) == 0;
     msgpack_packer *packer = &p->map.packer;
@@ -276,7 +278,7 @@ static void pack_message(packing *p)
     p->size += EMLIO_PUSH_CRC_BYTES;
 }
 
-static emlio_status measure_and_pack(packing *p, emlio_buffer_pool *pool,
+static emlio_status measure_and_pack(encoder *p, emlio_buffer_pool *pool,
                                      emlio_encoded_message *packed, emlio_error *err)
 {
     pack_message(p);
@@ -300,14 +302,14 @@ emlio_status emlio_message_encode(const emlio_envelope *envelope, const emlio_ma
                                   emlio_error *err)
 {
     emlio_names stored = emlio_strvec_view(&manifest->fields);
-    packing p = {envelope,
+    encoder p = {envelope,
                  manifest,
                  raw,
                  .has_images = emlio_field_exists("image", stored),
                  .has_labels = emlio_field_exists("label", stored),
                  .has_classes = has_classes};
     emlio_status rc = measure_and_pack(&p, pool, packed, err);
-    emlio_bytes_free(&p.entries);
+    free(p.entries.items);
     return rc;
 }
 
@@ -315,5 +317,5 @@ emlio_status emlio_message_encode_failure(const emlio_envelope *envelope,
                                           const emlio_error *failure, emlio_buffer_pool *pool,
                                           emlio_encoded_message *packed, emlio_error *err)
 {
-    return measure_and_pack(&(packing){envelope, .failure = failure}, pool, packed, err);
+    return measure_and_pack(&(encoder){envelope, .failure = failure}, pool, packed, err);
 }

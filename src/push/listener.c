@@ -7,28 +7,27 @@
 
 #include "base/list.h"
 #include "base/thread.h"
-#include "push/zap.h"
 
 /* Strangers must not use up the descriptors. Further connections wait in the kernel's backlog. */
 enum {
-    MOST_UNADMITTED = 64,
+    MAX_UNADMITTED = 64,
     FULL_PAUSE_MS = 5
 };
 
-typedef struct connection {
+typedef struct accepted_conn {
     emlio_link link;
     emlio_push_listener *listener;
     int fd;
     pthread_t thread;
     atomic_bool over;
-} connection;
+} accepted_conn;
 
 struct emlio_push_listener {
     emlio_push_listener_hooks hooks;
     char endpoint[EMLIO_ENDPOINT_TEXT];
-    emlio_push_auth access;
+    emlio_push_auth auth;
     void *context, *zap;
-    int fd, bell;
+    int fd, wakeup;
     pthread_t thread;
     bool started;
     emlio_link connections; /* that thread's */
@@ -45,25 +44,25 @@ static void hang_up(int fd)
 
 static void *serve(void *argument)
 {
-    connection *c = argument;
+    accepted_conn *c = argument;
     emlio_push_listener *l = c->listener;
     char peer[EMLIO_ADDRESS_TEXT];
     emlio_socket_name(c->fd, true, peer);
-    emlio_pull_conn *inlet;
+    emlio_pull_conn *conn;
     emlio_error err;
-    emlio_status rc = emlio_pull_conn_open(l->context, c->fd, &l->progress, &inlet, &err);
+    emlio_status rc = emlio_pull_conn_open(l->context, c->fd, &l->progress, &conn, &err);
     if (rc == EMLIO_OK)
-        rc = emlio_pull_conn_admit(inlet, &l->access, &err);
+        rc = emlio_pull_conn_admit(conn, &l->auth, &err);
     atomic_fetch_sub(&l->unadmitted, 1);
     if (rc == EMLIO_OK) {
-        l->hooks.serve(l->hooks.context, inlet, peer);
+        l->hooks.serve(l->hooks.context, conn, peer);
     } else if (rc == EMLIO_EAUTH || rc == EMLIO_ESOURCE) {
         emlio_error_prefix(&err, "refused the sender at %s", peer);
         l->hooks.refuse(l->hooks.context, &err);
     } else if (rc != EMLIO_END) {
         l->hooks.fail(l->hooks.context, &err);
     }
-    emlio_pull_conn_close(inlet);
+    emlio_pull_conn_close(conn);
     hang_up(c->fd);
     atomic_store(&c->over, true);
     return NULL;
@@ -72,7 +71,7 @@ static void *serve(void *argument)
 static void reap(emlio_push_listener *l, bool all)
 {
     EMLIO_LIST_EACH (link, &l->connections) {
-        connection *c = EMLIO_CONTAINER(link, connection, link);
+        accepted_conn *c = EMLIO_CONTAINER(link, accepted_conn, link);
         if (all || atomic_load(&c->over)) {
             pthread_join(c->thread, NULL);
             emlio_list_remove(link);
@@ -88,9 +87,9 @@ static emlio_status accept_one(emlio_push_listener *l, emlio_error *err)
         return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot take a connection");
     if (fd < 0)
         return EMLIO_OK;
-    connection *c = malloc(sizeof *c);
+    accepted_conn *c = malloc(sizeof *c);
     if (c)
-        *c = (connection){.listener = l, .fd = fd};
+        *c = (accepted_conn){.listener = l, .fd = fd};
     atomic_fetch_add(&l->unadmitted, 1);
     emlio_status rc =
         c ? emlio_thread_start(&c->thread, "emlio-pull", serve, c, err) : emlio_fail_memory(err);
@@ -107,15 +106,15 @@ static void *accept_all(void *argument)
 {
     emlio_push_listener *l = argument;
     zmq_pollitem_t waits[] = {
-        {NULL, l->bell, ZMQ_POLLIN, 0}, {l->zap, 0, ZMQ_POLLIN, 0}, {NULL, l->fd, ZMQ_POLLIN, 0}};
+        {NULL, l->wakeup, ZMQ_POLLIN, 0}, {l->zap, 0, ZMQ_POLLIN, 0}, {NULL, l->fd, ZMQ_POLLIN, 0}};
     for (emlio_error err; !waits[0].revents;) {
-        bool full = atomic_load(&l->unadmitted) >= MOST_UNADMITTED;
+        bool full = atomic_load(&l->unadmitted) >= MAX_UNADMITTED;
         int ready = emlio_zmq.poll(waits, full ? 2 : 3, full ? FULL_PAUSE_MS : -1);
         if (ready < 0 && errno == ETERM)
             break;
         reap(l, false);
         if (waits[1].revents)
-            emlio_zap_answer(l->zap, &l->access);
+            emlio_zap_answer(l->zap, &l->auth);
         if (!full && waits[2].revents && accept_one(l, &err) != EMLIO_OK) {
             l->hooks.fail(l->hooks.context, &err);
             break;
@@ -137,7 +136,7 @@ static emlio_status bind_port(emlio_push_listener *l, const char *endpoint, emli
     while (chosen->ai_family != AF_INET && chosen->ai_next)
         chosen = chosen->ai_next;
     chosen = chosen->ai_family == AF_INET ? chosen : list;
-    if (l->access.has_token || l->access.anonymous || emlio_address_is_loopback(chosen->ai_addr))
+    if (l->auth.has_token || l->auth.anonymous || emlio_address_is_loopback(chosen->ai_addr))
         rc = emlio_socket_listen(chosen, &l->fd, err);
     else
         rc = emlio_fail(err, EMLIO_EINVAL,
@@ -154,19 +153,19 @@ static emlio_status bind_port(emlio_push_listener *l, const char *endpoint, emli
     return EMLIO_OK;
 }
 
-emlio_status emlio_push_listener_open(const char *endpoint, const emlio_push_auth *access,
+emlio_status emlio_push_listener_open(const char *endpoint, const emlio_push_auth *auth,
                                       unsigned threads, emlio_push_listener_hooks hooks,
                                       emlio_push_listener **out, emlio_error *err)
 {
     emlio_push_listener *l = malloc(sizeof *l);
     if (!l)
         return emlio_fail_memory(err);
-    *l = (emlio_push_listener){.hooks = hooks, .access = *access, .fd = -1, .bell = -1};
+    *l = (emlio_push_listener){.hooks = hooks, .auth = *auth, .fd = -1, .wakeup = -1};
     emlio_list_init(&l->connections);
     emlio_status rc = emlio_zmq_start(threads, 3 + EMLIO_PULL_CONN_DESCRIPTORS, &l->context, err);
     if (rc == EMLIO_OK)
         rc = emlio_zap_open(l->context, &l->zap, err);
-    if (rc == EMLIO_OK && (l->bell = eventfd(0, EFD_CLOEXEC)) < 0)
+    if (rc == EMLIO_OK && (l->wakeup = eventfd(0, EFD_CLOEXEC)) < 0)
         rc = emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot listen");
     if (rc == EMLIO_OK)
         rc = bind_port(l, endpoint, err);
@@ -186,14 +185,14 @@ void emlio_push_listener_close(emlio_push_listener *l)
     if (!l)
         return;
     if (l->started) {
-        emlio_wakeup_signal(l->bell);
+        emlio_wakeup_signal(l->wakeup);
         emlio_zmq.ctx_shutdown(l->context);
         pthread_join(l->thread, NULL);
     }
     if (l->fd >= 0)
         hang_up(l->fd);
-    if (l->bell >= 0)
-        close(l->bell);
+    if (l->wakeup >= 0)
+        close(l->wakeup);
     if (l->zap)
         emlio_zmq.close(l->zap);
     emlio_zmq_end(l->context);

@@ -1,4 +1,4 @@
-/* A receiver's port: accepts connections, and gives each an inlet and a thread. */
+/* A receiver's port: accepts connections, and gives each a PULL socket and a thread. */
 #ifndef EMLIO_PUSH_LISTENER_H
 #define EMLIO_PUSH_LISTENER_H
 
@@ -9,7 +9,7 @@ typedef struct emlio_push_listener emlio_push_listener;
 /* All are called on the listener's threads. */
 typedef struct emlio_push_listener_hooks {
     /* Of a peer that was admitted. The connection is closed when this returns. */
-    void (*serve)(void *context, emlio_pull_conn *inlet, const char *peer);
+    void (*serve)(void *context, emlio_pull_conn *conn, const char *peer);
     /* Of one that was not, with the error of emlio_pull_conn_admit. */
     void (*refuse)(void *context, const emlio_error *refusal);
     /* A connection could not be taken. */
@@ -17,11 +17,11 @@ typedef struct emlio_push_listener_hooks {
     void *context;
 } emlio_push_listener_hooks;
 
-/* `threads` is the number of ZeroMQ's. Beyond loopback, `access` needs a token or `anonymous`. */
-emlio_status emlio_push_listener_open(const char *endpoint, const emlio_push_auth *access,
+/* `threads` is the number of ZeroMQ's. Beyond loopback, `auth` needs a token or `anonymous`. */
+emlio_status emlio_push_listener_open(const char *endpoint, const emlio_push_auth *auth,
                                       unsigned threads, emlio_push_listener_hooks hooks,
                                       emlio_push_listener **listener, emlio_error *err);
-/* Cancels the inlets, and waits for every `serve` to return. Accepts NULL. */
+/* Cancels the connections, and waits for every `serve` to return. Accepts NULL. */
 void emlio_push_listener_close(emlio_push_listener *listener);
 
 /* With the port that was bound. */

@@ -4,13 +4,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/vec.h"
 #include "dataset/stated_counts.h"
 #include "net/socket.h"
 
-typedef struct origin origin;
+typedef struct merge_sender merge_sender;
 
 struct emlio_merge_stream {
-    origin *origin;
+    merge_sender *merge_sender;
     uint64_t next; /* the number of its next message */
     enum {
         UNSEEN,
@@ -19,7 +20,7 @@ struct emlio_merge_stream {
     } state;
 };
 
-struct origin {
+struct merge_sender {
     emlio_envelope envelope; /* with epoch and step 0 */
     char peer[EMLIO_ADDRESS_TEXT];
     emlio_manifest manifest;
@@ -34,22 +35,20 @@ struct emlio_merge {
     emlio_manifest manifest;
     emlio_receiver_info info;
     emlio_cursor at;
-    origin *due; /* NULL until all are described */
-    origin *origins[];
+    merge_sender *due; /* NULL until all are described */
+    merge_sender *known[];
 };
 
 /* One sender's shard, on its way into the whole dataset. */
-typedef struct candidate {
+typedef struct sender_shard {
     const emlio_shard *shard;
     uint32_t *place;
     size_t order;
-} candidate;
-
-#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
+} sender_shard;
 
 emlio_merge *emlio_merge_new(size_t senders)
 {
-    emlio_merge *m = calloc(1, sizeof *m + senders * sizeof(origin *));
+    emlio_merge *m = calloc(1, sizeof *m + senders * sizeof(merge_sender *));
     if (m)
         m->senders = senders;
     return m;
@@ -60,9 +59,9 @@ void emlio_merge_free(emlio_merge *m)
     if (!m)
         return;
     for (size_t i = 0; i < m->count; i++) {
-        emlio_manifest_free(&m->origins[i]->manifest);
-        free(m->origins[i]->places);
-        free(m->origins[i]);
+        emlio_manifest_free(&m->known[i]->manifest);
+        free(m->known[i]->places);
+        free(m->known[i]);
     }
     emlio_manifest_free(&m->manifest);
     free(m);
@@ -73,30 +72,30 @@ static void choose_due(emlio_merge *m)
 {
     double earliest = 1;
     for (size_t i = 0; i < m->count; i++) {
-        origin *o = m->origins[i];
-        double when = ((double)o->step + 0.5) / (double)o->envelope.steps;
+        merge_sender *s = m->known[i];
+        double when = ((double)s->step + 0.5) / (double)s->envelope.steps;
         if (when < earliest) {
             earliest = when;
-            m->due = o;
+            m->due = s;
         }
     }
 }
 
 static int by_content(const void *left, const void *right)
 {
-    const origin *a = *(origin *const *)left, *b = *(origin *const *)right;
-    int order = ORDER(a->manifest.fingerprint, b->manifest.fingerprint);
-    order = order ? order : ORDER(a->envelope.seed, b->envelope.seed);
+    const merge_sender *a = *(merge_sender *const *)left, *b = *(merge_sender *const *)right;
+    int order = EMLIO_COMPARE(a->manifest.fingerprint, b->manifest.fingerprint);
+    order = order ? order : EMLIO_COMPARE(a->envelope.seed, b->envelope.seed);
     order = order ? order : strcmp(a->manifest.shards[0].root, b->manifest.shards[0].root);
-    return order ? order : ORDER(a->envelope.sender, b->envelope.sender);
+    return order ? order : EMLIO_COMPARE(a->envelope.sender, b->envelope.sender);
 }
 
 static int by_name(const void *left, const void *right)
 {
-    const candidate *a = left, *b = right;
+    const sender_shard *a = left, *b = right;
     int order = strcmp(a->shard->name, b->shard->name);
-    order = order ? order : ORDER(a->shard->fingerprint, b->shard->fingerprint);
-    return order ? order : ORDER(a->order, b->order);
+    order = order ? order : EMLIO_COMPARE(a->shard->fingerprint, b->shard->fingerprint);
+    return order ? order : EMLIO_COMPARE(a->order, b->order);
 }
 
 /* Without checksums, names and sizes alone prove nothing. */
@@ -108,7 +107,7 @@ static bool is_repeat(const emlio_shard *a, const emlio_shard *b)
 }
 
 /* One sender's shards keep its order. Those of several go by name, as within one folder. */
-static emlio_status add_shards(emlio_merge *m, candidate *all, size_t count, emlio_error *err)
+static emlio_status add_shards(emlio_merge *m, sender_shard *all, size_t count, emlio_error *err)
 {
     if (m->count > 1)
         qsort(all, count, sizeof *all, by_name);
@@ -131,29 +130,27 @@ static emlio_status add_shards(emlio_merge *m, candidate *all, size_t count, eml
     return emlio_findings_check(&m->manifest.findings, err);
 }
 
-static emlio_status unite(emlio_merge *m, emlio_error *err)
+static emlio_status merge_datasets(emlio_merge *m, emlio_error *err)
 {
-    qsort(m->origins, m->count, sizeof(origin *), by_content);
-    emlio_bytes all = {0};
-    size_t count = 0;
+    qsort(m->known, m->count, sizeof(merge_sender *), by_content);
+    EMLIO_VEC(sender_shard) all = {0};
     for (size_t i = 0; i < m->count; i++) {
-        origin *o = m->origins[i];
-        o->places = calloc(o->manifest.shard_count, sizeof *o->places);
-        all.failed |= !o->places || !emlio_strvec_add_all(&m->manifest.fields,
-                                                          emlio_strvec_view(&o->manifest.fields));
-        for (size_t j = 0; j < o->manifest.shard_count && !all.failed; j++)
-            emlio_bytes_add(&all, &(candidate){&o->manifest.shards[j], &o->places[j], count++},
-                            sizeof(candidate));
-        emlio_findings_merge(&m->manifest.findings, &o->manifest.findings);
-        m->info.steps += o->envelope.steps;
-        m->info.batch_size = EMLIO_MAX(m->info.batch_size, o->envelope.batch_size);
+        merge_sender *s = m->known[i];
+        s->places = calloc(s->manifest.shard_count, sizeof *s->places);
+        all.failed |= !s->places || !emlio_strvec_add_all(&m->manifest.fields,
+                                                          emlio_strvec_view(&s->manifest.fields));
+        for (size_t j = 0; j < s->manifest.shard_count && !all.failed; j++)
+            EMLIO_VEC_PUSH(&all, (sender_shard){&s->manifest.shards[j], &s->places[j], all.count});
+        emlio_findings_merge(&m->manifest.findings, &s->manifest.findings);
+        m->info.steps += s->envelope.steps;
+        m->info.batch_size = EMLIO_MAX(m->info.batch_size, s->envelope.batch_size);
     }
-    emlio_status rc = all.failed ? emlio_fail_memory(err)
-                                 : add_shards(m, (candidate *)(void *)all.data, count, err);
-    emlio_bytes_free(&all);
+    emlio_status rc =
+        all.failed ? emlio_fail_memory(err) : add_shards(m, all.items, all.count, err);
+    free(all.items);
     if (rc != EMLIO_OK)
         return rc;
-    const emlio_envelope *any = &m->origins[0]->envelope;
+    const emlio_envelope *any = &m->known[0]->envelope;
     m->info.epochs = any->epochs;
     m->info.rank = (uint32_t)any->rank;
     m->info.world_size = (uint32_t)any->world_size;
@@ -162,8 +159,8 @@ static emlio_status unite(emlio_merge *m, emlio_error *err)
     return EMLIO_OK;
 }
 
-static emlio_status check_newcomer(const emlio_merge *m, const emlio_envelope *new,
-                                   emlio_error *err)
+static emlio_status check_new_sender(const emlio_merge *m, const emlio_envelope *new,
+                                     emlio_error *err)
 {
     if (m->count == m->senders)
         return emlio_fail(err, EMLIO_ESOURCE,
@@ -172,7 +169,7 @@ static emlio_status check_newcomer(const emlio_merge *m, const emlio_envelope *n
                           m->senders);
     if (m->count == 0)
         return EMLIO_OK;
-    const origin *first = m->origins[0];
+    const merge_sender *first = m->known[0];
     if (new->rank != first->envelope.rank || new->world_size != first->envelope.world_size)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "it lists this receiver as rank %" PRIu64 " of %" PRIu64 ", but the one "
@@ -187,35 +184,35 @@ static emlio_status check_newcomer(const emlio_merge *m, const emlio_envelope *n
     return EMLIO_OK;
 }
 
-static origin *find_origin(const emlio_merge *m, uint64_t sender)
+static merge_sender *find_sender(const emlio_merge *m, uint64_t sender)
 {
     for (size_t i = 0; i < m->count; i++)
-        if (m->origins[i]->envelope.sender == sender)
-            return m->origins[i];
+        if (m->known[i]->envelope.sender == sender)
+            return m->known[i];
     return NULL;
 }
 
-static emlio_status need_origin(emlio_merge *m, emlio_envelope envelope, const char *peer,
-                                origin **out, emlio_error *err)
+static emlio_status find_or_add_sender(emlio_merge *m, emlio_envelope envelope, const char *peer,
+                                       merge_sender **out, emlio_error *err)
 {
     envelope.epoch = envelope.step = 0;
-    origin *o = *out = find_origin(m, envelope.sender);
-    if (o && o->envelope.rank != envelope.rank)
+    merge_sender *s = *out = find_sender(m, envelope.sender);
+    if (s && s->envelope.rank != envelope.rank)
         return emlio_fail(err, EMLIO_ESOURCE, "it lists this receiver twice in --to");
-    if (o && memcmp(&o->envelope, &envelope, sizeof envelope) != 0)
+    if (s && memcmp(&s->envelope, &envelope, sizeof envelope) != 0)
         return emlio_fail(err, EMLIO_EDATA, "its messages disagree about its plan");
-    if (o)
+    if (s)
         return EMLIO_OK;
-    emlio_status rc = check_newcomer(m, &envelope, err);
+    emlio_status rc = check_new_sender(m, &envelope, err);
     if (rc != EMLIO_OK)
         return rc;
-    if (!(o = *out = calloc(1, sizeof *o)))
+    if (!(s = *out = calloc(1, sizeof *s)))
         return emlio_fail_memory(err);
-    o->envelope = envelope;
-    snprintf(o->peer, sizeof o->peer, "%s", peer);
+    s->envelope = envelope;
+    snprintf(s->peer, sizeof s->peer, "%s", peer);
     for (size_t i = 0; i < envelope.streams; i++)
-        o->streams[i] = (emlio_merge_stream){o, i, UNSEEN};
-    m->origins[m->count++] = o;
+        s->streams[i] = (emlio_merge_stream){s, i, UNSEEN};
+    m->known[m->count++] = s;
     return EMLIO_OK;
 }
 
@@ -223,14 +220,14 @@ emlio_status emlio_merge_add(emlio_merge *m, emlio_message *message, const char 
                              emlio_merge_stream **connection, emlio_error *err)
 {
     const emlio_envelope *envelope = &message->envelope;
-    origin *o;
-    emlio_status rc = need_origin(m, *envelope, peer, &o, err);
+    merge_sender *s;
+    emlio_status rc = find_or_add_sender(m, *envelope, peer, &s, err);
     if (rc != EMLIO_OK)
         return rc;
     uint64_t number = emlio_envelope_number(envelope);
-    emlio_merge_stream *stream = &o->streams[number % envelope->streams];
+    emlio_merge_stream *stream = &s->streams[number % envelope->streams];
     if (message->failure.status != EMLIO_OK)
-        o->failure = message->failure;
+        s->failure = message->failure;
     else if (number != stream->next)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "a message was lost or repeated: step %" PRIu64 " of epoch %" PRIu64
@@ -244,9 +241,9 @@ emlio_status emlio_merge_add(emlio_merge *m, emlio_message *message, const char 
     stream->next += envelope->streams;
     if (number > 0)
         return EMLIO_OK;
-    o->manifest = message->manifest;
+    s->manifest = message->manifest;
     message->manifest = (emlio_manifest){0};
-    return ++m->described == m->senders ? unite(m, err) : EMLIO_OK;
+    return ++m->described == m->senders ? merge_datasets(m, err) : EMLIO_OK;
 }
 
 void emlio_merge_hang_up(emlio_merge_stream *stream)
@@ -277,18 +274,18 @@ emlio_merge_turn emlio_merge_turn_of(const emlio_merge *m, const emlio_envelope 
 emlio_status emlio_merge_accept(emlio_merge *m, emlio_message *message, emlio_cursor *at,
                                 emlio_error *err)
 {
-    origin *o = m->due;
+    merge_sender *s = m->due;
     for (uint32_t i = 0; i < message->raw->count; i++) {
         uint64_t index = message->indexes[i];
-        if (index >= o->manifest.samples)
+        if (index >= s->manifest.samples)
             return emlio_fail(err, EMLIO_EDATA, "it has no sample %" PRIu64, index);
-        uint32_t shard = emlio_manifest_locate(&o->manifest, index);
+        uint32_t shard = emlio_manifest_locate(&s->manifest, index);
         emlio_sample *item = &message->raw->samples[i].item;
-        item->shard = o->places[shard];
-        item->record = (uint32_t)(index - o->manifest.shards[shard].first);
+        item->shard = s->places[shard];
+        item->record = (uint32_t)(index - s->manifest.shards[shard].first);
     }
     *at = m->at;
-    o->step++;
+    s->step++;
     if (++m->at.position == m->info.steps)
         emlio_merge_skip_to(m, m->at.epoch + 1);
     else
@@ -302,33 +299,33 @@ void emlio_merge_skip_to(emlio_merge *m, uint64_t epoch)
         return;
     m->at = (emlio_cursor){epoch, 0};
     for (size_t i = 0; i < m->count; i++)
-        m->origins[i]->step = 0;
+        m->known[i]->step = 0;
     choose_due(m);
 }
 
-static bool may_come(const origin *o, uint64_t number)
+static bool may_come(const merge_sender *s, uint64_t number)
 {
-    const emlio_merge_stream *wanted = &o->streams[number % o->envelope.streams];
+    const emlio_merge_stream *wanted = &s->streams[number % s->envelope.streams];
     if (wanted->state != UNSEEN)
         return wanted->state == OPEN;
     /* A connection that ended before its first message cannot be told from a stranger's. */
-    for (const emlio_merge_stream *s = o->streams; s < o->streams + o->envelope.streams; s++)
-        if (s->state == CLOSED && s->next < o->envelope.epochs * o->envelope.steps &&
-            o->failure.status == EMLIO_OK)
+    for (const emlio_merge_stream *c = s->streams; c < s->streams + s->envelope.streams; c++)
+        if (c->state == CLOSED && c->next < s->envelope.epochs * s->envelope.steps &&
+            s->failure.status == EMLIO_OK)
             return false;
     return true;
 }
 
-static bool awaits_batch(const origin *o, uint64_t epoch, emlio_error *err)
+static bool awaits_batch(const merge_sender *s, uint64_t epoch, emlio_error *err)
 {
-    bool coming = may_come(o, epoch * o->envelope.steps + o->step);
-    if (!coming && o->failure.status != EMLIO_OK)
-        emlio_error_set(err, o->failure.status, "the sender at %s failed: %s", o->peer,
-                        o->failure.message);
+    bool coming = may_come(s, epoch * s->envelope.steps + s->step);
+    if (!coming && s->failure.status != EMLIO_OK)
+        emlio_error_set(err, s->failure.status, "the sender at %s failed: %s", s->peer,
+                        s->failure.message);
     else
         emlio_error_set(err, EMLIO_ESOURCE,
-                        "the sender at %s %s its step %" PRIu64 " of epoch %" PRIu64, o->peer,
-                        coming ? "has not sent" : "went away before", o->step, epoch);
+                        "the sender at %s %s its step %" PRIu64 " of epoch %" PRIu64, s->peer,
+                        coming ? "has not sent" : "went away before", s->step, epoch);
     return coming;
 }
 
@@ -337,7 +334,7 @@ bool emlio_merge_awaits(const emlio_merge *m, emlio_error *err)
     if (m->due)
         return awaits_batch(m->due, m->at.epoch, err);
     for (size_t i = 0; i < m->count; i++)
-        if (m->origins[i]->manifest.shard_count == 0 && !awaits_batch(m->origins[i], 0, err))
+        if (m->known[i]->manifest.shard_count == 0 && !awaits_batch(m->known[i], 0, err))
             return false;
     emlio_error_set(err, EMLIO_ESOURCE, "%zu of senders=%zu have begun to push", m->described,
                     m->senders);

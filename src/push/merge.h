@@ -4,7 +4,7 @@
 #ifndef EMLIO_PUSH_MERGE_H
 #define EMLIO_PUSH_MERGE_H
 
-#include "push/decode.h"
+#include "push/message.h"
 
 typedef struct emlio_merge emlio_merge;
 
@@ -16,7 +16,7 @@ emlio_merge *emlio_merge_new(size_t senders);
 /* Accepts NULL. */
 void emlio_merge_free(emlio_merge *merge);
 
-/* Takes note of a connection's next message, and takes its manifest. `*stream` is NULL before the
+/* Records a connection's next message, and takes its manifest. `*stream` is NULL before the
  * connection's first. A failure means that no epoch can be trusted to be whole. */
 emlio_status emlio_merge_add(emlio_merge *merge, emlio_message *message, const char *peer,
                              emlio_merge_stream **stream, emlio_error *err);
@@ -35,7 +35,7 @@ typedef enum emlio_merge_turn {
 
 emlio_merge_turn emlio_merge_turn_of(const emlio_merge *merge, const emlio_envelope *envelope);
 
-/* Gives the due message's items their places in the whole dataset, and moves on to the next. The
+/* Gives the due message's samples their places in the whole dataset, and moves on to the next. The
  * position of `*at` counts the epoch's batches. */
 emlio_status emlio_merge_accept(emlio_merge *merge, emlio_message *message, emlio_cursor *at,
                                 emlio_error *err);

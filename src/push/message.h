@@ -1,4 +1,4 @@
-/* The message that carries one batch (docs/reference/push.md). No I/O. */
+/* The message that carries one batch (docs/reference/push.md). No I/O; any thread. */
 #ifndef EMLIO_PUSH_MESSAGE_H
 #define EMLIO_PUSH_MESSAGE_H
 
@@ -23,17 +23,16 @@ typedef struct emlio_envelope {
 typedef struct emlio_envelope_key {
     const char *name;
     size_t offset;
-    uint64_t least, most;
+    uint64_t min, max;
 } emlio_envelope_key;
 
 enum {
     EMLIO_ENVELOPE_KEYS = sizeof(emlio_envelope) / sizeof(uint64_t)
 };
 
-#define EMLIO_ENVELOPE_KEY(name, least, most)                                                      \
-    {                                                                                              \
-#name, offsetof(emlio_envelope, name), least, most                                         \
-    }
+/* clang-format off */
+#define EMLIO_ENVELOPE_KEY(name, min, max) {#name, offsetof(emlio_envelope, name), min, max}
+/* clang-format on */
 static const emlio_envelope_key emlio_envelope_keys[EMLIO_ENVELOPE_KEYS] = {
     EMLIO_ENVELOPE_KEY(sender, 0, UINT64_MAX),
     EMLIO_ENVELOPE_KEY(rank, 0, EMLIO_MAX_WORLD - 1),
@@ -51,5 +50,36 @@ static inline uint64_t emlio_envelope_number(const emlio_envelope *envelope)
 {
     return envelope->epoch * envelope->steps + envelope->step;
 }
+
+typedef struct emlio_encoded_message {
+    emlio_buffer *buffer; /* yours to release */
+    size_t size;
+} emlio_encoded_message;
+
+/* Message 0 describes the dataset too. Class folders give labels only if it `has_classes`. */
+emlio_status emlio_message_encode(const emlio_envelope *envelope, const emlio_manifest *manifest,
+                                  bool has_classes, const emlio_raw_batch *raw,
+                                  emlio_buffer_pool *pool, emlio_encoded_message *packed,
+                                  emlio_error *err);
+
+/* Says why the envelope's batch, and all after it, will not come. */
+emlio_status emlio_message_encode_failure(const emlio_envelope *envelope,
+                                          const emlio_error *failure, emlio_buffer_pool *pool,
+                                          emlio_encoded_message *packed, emlio_error *err);
+
+typedef struct emlio_message {
+    emlio_envelope envelope;
+    emlio_error failure;  /* the sender's; if its status is not EMLIO_OK, there is no more */
+    emlio_raw_batch *raw; /* whose samples do not yet know their shards and records */
+    uint64_t *indexes;    /* the sender's number for each of them */
+    uint64_t bytes;
+    emlio_manifest manifest; /* of message 0 */
+} emlio_message;
+
+/* Trusts nothing in the message. Copies what it needs of `bytes`, and checks every CRC. Clear the
+ * message, on failure too. */
+emlio_status emlio_message_decode(emlio_span bytes, emlio_buffer_pool *pool, emlio_message *message,
+                                  emlio_error *err);
+void emlio_message_clear(emlio_message *message);
 
 #endif

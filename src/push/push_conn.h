@@ -1,9 +1,10 @@
-/* One PUSH socket, and what is known of its connection. One thread sends while another oversees. */
+/* One PUSH socket, and what is known of its connection. One thread sends while another supervises.
+ */
 #ifndef EMLIO_PUSH_PUSH_CONN_H
 #define EMLIO_PUSH_PUSH_CONN_H
 
 #include "push/auth.h"
-#include "push/encode.h"
+#include "push/message.h"
 #include "push/zeromq.h"
 
 enum {
@@ -19,24 +20,24 @@ typedef enum emlio_push_conn_state {
     EMLIO_PUSH_CONN_FAILED,
 } emlio_push_conn_state;
 
-/* Returns at once, and keeps trying to connect. It borrows `access`. Close it, on failure too. */
+/* Returns at once, and keeps trying to connect. It borrows `auth`. Close it, on failure too. */
 emlio_status emlio_push_conn_open(void *context, const emlio_address *address,
-                                  const emlio_push_auth *access, int64_t timeout,
-                                  emlio_push_conn **outlet, emlio_error *err);
+                                  const emlio_push_auth *auth, int64_t timeout,
+                                  emlio_push_conn **conn, emlio_error *err);
 /* Once nothing sends. Accepts NULL. */
-void emlio_push_conn_close(emlio_push_conn *outlet);
+void emlio_push_conn_close(emlio_push_conn *conn);
 /* After the context has ended. Accepts NULL. */
-void emlio_push_conn_free(emlio_push_conn *outlet);
+void emlio_push_conn_free(emlio_push_conn *conn);
 
-/* For the sending thread, once the outlet is open. Blocks at the high-water mark until there is
+/* For the sending thread, once it is open. Blocks at the high-water mark until there is
  * room, or the context is shut down: EMLIO_ECANCELED. Takes the buffer either way. */
-emlio_status emlio_push_conn_send(emlio_push_conn *outlet, emlio_encoded_message message, bool last,
+emlio_status emlio_push_conn_send(emlio_push_conn *conn, emlio_encoded_message message, bool last,
                                   emlio_error *err);
 
-/* For the overseer: check whenever this item is ready, and several times a second. A check may
+/* For the supervisor: check whenever this item is ready, and several times a second. A check may
  * change the item. `err` is filled when the state becomes EMLIO_PUSH_CONN_FAILED, and left alone
  * otherwise. */
-zmq_pollitem_t emlio_push_conn_poll_item(const emlio_push_conn *outlet);
-emlio_push_conn_state emlio_push_conn_check(emlio_push_conn *outlet, emlio_error *err);
+zmq_pollitem_t emlio_push_conn_poll_item(const emlio_push_conn *conn);
+emlio_push_conn_state emlio_push_conn_check(emlio_push_conn *conn, emlio_error *err);
 
 #endif

@@ -18,8 +18,8 @@
 
 #define BUDGET_FLOOR (32 * EMLIO_MIB)
 enum {
-    MOST_ZMQ_THREADS = 4,
-    MOST_STEPS = 4096
+    MAX_ZMQ_THREADS = 4,
+    MAX_STEPS = 4096
 };
 
 struct emlio_receiver {
@@ -38,7 +38,7 @@ struct emlio_receiver {
     emlio_error damage; /* why this pass cannot go on */
     bool announced, warned;
     emlio_cpu_account account;
-    emlio_epoch_logger logbook;
+    emlio_epoch_logger logger;
 
     pthread_mutex_t lock; /* for the rest */
     pthread_cond_t changed;
@@ -83,12 +83,12 @@ static bool has_room(emlio_receiver *r, uint64_t bytes)
     emlio_pipeline_stats load = emlio_pipeline_report(r->pipeline);
     uint64_t budget = r->budget == EMLIO_AUTOMATIC_BUDGET ? BUDGET_FLOOR + 2 * bytes : r->budget;
     return load.jobs == 0 ||
-           (load.jobs < MOST_STEPS && load.bytes - load.first_bytes + bytes <= budget);
+           (load.jobs < MAX_STEPS && load.bytes - load.first_bytes + bytes <= budget);
 }
 
 /* With the lock. EMLIO_END if the connection has no more to give. */
-static emlio_status hand_in(emlio_receiver *r, emlio_message *message, const char *peer,
-                            emlio_merge_stream **stream, emlio_error *err)
+static emlio_status submit(emlio_receiver *r, emlio_message *message, const char *peer,
+                           emlio_merge_stream **stream, emlio_error *err)
 {
     if (r->failure.status != EMLIO_OK)
         return EMLIO_END;
@@ -114,13 +114,13 @@ static emlio_status hand_in(emlio_receiver *r, emlio_message *message, const cha
     return EMLIO_END;
 }
 
-static emlio_status receive(emlio_receiver *r, emlio_pull_conn *inlet, const char *peer,
+static emlio_status receive(emlio_receiver *r, emlio_pull_conn *conn, const char *peer,
                             emlio_merge_stream **stream, emlio_error *err)
 {
     zmq_msg_t bytes;
     emlio_message message = {0};
     emlio_zmq.msg_init(&bytes);
-    emlio_status rc = emlio_pull_conn_receive(inlet, &bytes, err);
+    emlio_status rc = emlio_pull_conn_receive(conn, &bytes, err);
     if (rc == EMLIO_OK)
         rc = emlio_message_decode(
             (emlio_span){emlio_zmq.msg_data(&bytes), emlio_zmq.msg_size(&bytes)}, r->pool, &message,
@@ -129,7 +129,7 @@ static emlio_status receive(emlio_receiver *r, emlio_pull_conn *inlet, const cha
 
     pthread_mutex_lock(&r->lock);
     if (rc == EMLIO_OK)
-        rc = hand_in(r, &message, peer, stream, err);
+        rc = submit(r, &message, peer, stream, err);
     /* Before the lock is given up, so that no later batch can take the place of this one. */
     if (rc != EMLIO_OK && rc != EMLIO_END && r->failure.status == EMLIO_OK) {
         emlio_error_prefix(err, "the sender at %s", peer);
@@ -144,11 +144,11 @@ static emlio_status receive(emlio_receiver *r, emlio_pull_conn *inlet, const cha
     return rc;
 }
 
-static void serve(void *context, emlio_pull_conn *inlet, const char *peer)
+static void serve(void *context, emlio_pull_conn *conn, const char *peer)
 {
     emlio_merge_stream *stream = NULL;
     emlio_error err;
-    while (receive(context, inlet, peer, &stream, &err) == EMLIO_OK)
+    while (receive(context, conn, peer, &stream, &err) == EMLIO_OK)
         continue;
 }
 
@@ -204,17 +204,17 @@ emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields
     if (rc == EMLIO_OK && (!(r->pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES)) ||
                            !(r->merge = emlio_merge_new(given.senders))))
         rc = emlio_fail_memory(err);
-    emlio_cpu_scope visit = emlio_cpu_account_enter(&r->account);
+    emlio_cpu_scope scope = emlio_cpu_account_enter(&r->account);
     if (rc == EMLIO_OK)
-        rc = emlio_push_listener_open(
-            endpoint, &given.auth, EMLIO_MIN(r->threads, MOST_ZMQ_THREADS),
-            (emlio_push_listener_hooks){serve, refuse, fail, r}, &r->listener, err);
-    emlio_cpu_account_leave(&visit);
+        rc = emlio_push_listener_open(endpoint, &given.auth, EMLIO_MIN(r->threads, MAX_ZMQ_THREADS),
+                                      (emlio_push_listener_hooks){serve, refuse, fail, r},
+                                      &r->listener, err);
+    emlio_cpu_account_leave(&scope);
     if (rc != EMLIO_OK) {
         emlio_receiver_close(r);
         return rc;
     }
-    r->logbook = (emlio_epoch_logger){.role = "receiver", .name = emlio_receiver_endpoint(r)};
+    r->logger = (emlio_epoch_logger){.role = "receiver", .name = emlio_receiver_endpoint(r)};
     *out = r;
     return EMLIO_OK;
 }
@@ -224,7 +224,7 @@ void emlio_receiver_close(emlio_receiver *r)
     if (!r || r->forks != emlio_fork_count())
         return;
     fail(r, &(emlio_error){EMLIO_ECANCELED, "closed"});
-    emlio_epoch_logger_set_monitor(&r->logbook, NULL);
+    emlio_epoch_logger_set_monitor(&r->logger, NULL);
     emlio_push_listener_close(r->listener);
     emlio_batch_free(r->next);
     emlio_pipeline_free(r->pipeline);
@@ -249,7 +249,7 @@ static bool knows_senders(emlio_receiver *r)
     return r->pipeline != NULL;
 }
 
-static bool has_step(emlio_receiver *r)
+static bool has_batch(emlio_receiver *r)
 {
     return emlio_pipeline_report(r->pipeline).jobs > 0;
 }
@@ -329,16 +329,16 @@ emlio_status emlio_receiver_describe(emlio_receiver *r, const emlio_watch *watch
 
 static emlio_status take(emlio_receiver *r, const emlio_watch *watch, emlio_error *err)
 {
-    emlio_status rc = await(r, has_step, watch, err);
+    emlio_status rc = await(r, has_batch, watch, err);
     while (rc == EMLIO_OK) {
-        emlio_batch_result delivery;
-        rc = emlio_pipeline_take(r->pipeline, true, emlio_now() + EMLIO_WATCH_PERIOD, &delivery,
+        emlio_batch_result result;
+        rc = emlio_pipeline_take(r->pipeline, true, emlio_now() + EMLIO_WATCH_PERIOD, &result,
                                  &r->damage);
         if (rc == EMLIO_END) {
             rc = emlio_watch_waiting(watch, err);
             continue;
         }
-        r->next = delivery.batch;
+        r->next = result.batch;
         pthread_mutex_lock(&r->lock);
         pthread_cond_broadcast(&r->changed);
         pthread_mutex_unlock(&r->lock);
@@ -366,9 +366,9 @@ emlio_status emlio_receiver_next(emlio_receiver *r, const emlio_watch *watch, em
         emlio_receiver_end_pass(r);
         return EMLIO_END;
     }
-    r->logbook.rank = info->rank;
-    if (r->step == 0 && !r->logbook.within_epoch)
-        emlio_epoch_logger_begin_epoch(&r->logbook, r->epoch);
+    r->logger.rank = info->rank;
+    if (r->step == 0 && !r->logger.within_epoch)
+        emlio_epoch_logger_begin_epoch(&r->logger, r->epoch);
     if (!r->next)
         rc = take(r, watch, err);
     /* A signal that came during the wait must be seen before the batch counts as delivered. */
@@ -376,7 +376,7 @@ emlio_status emlio_receiver_next(emlio_receiver *r, const emlio_watch *watch, em
         rc = emlio_watch_waiting(watch, err);
     if (rc != EMLIO_OK)
         return rc;
-    emlio_epoch_logger_batch(&r->logbook, "batch_received", r->step, emlio_batch_size(r->next), -1);
+    emlio_epoch_logger_batch(&r->logger, "batch_received", r->step, emlio_batch_size(r->next), -1);
     *batch = r->next;
     r->next = NULL;
     r->step++;
@@ -390,7 +390,7 @@ void emlio_receiver_end_pass(emlio_receiver *r)
     emlio_batch_free(r->next);
     r->next = NULL;
     r->damage.status = EMLIO_OK;
-    emlio_epoch_logger_end_epoch(&r->logbook);
+    emlio_epoch_logger_end_epoch(&r->logger);
     r->step = 0;
     r->epoch++;
     pthread_mutex_lock(&r->lock);
@@ -402,7 +402,7 @@ void emlio_receiver_end_pass(emlio_receiver *r)
 
 void emlio_receiver_set_monitor(emlio_receiver *r, emlio_monitor *monitor)
 {
-    emlio_epoch_logger_set_monitor(&r->logbook, monitor);
+    emlio_epoch_logger_set_monitor(&r->logger, monitor);
 }
 
 void emlio_receiver_position(const emlio_receiver *r, uint64_t *epoch, uint64_t *step)

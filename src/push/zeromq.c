@@ -13,7 +13,7 @@
 #include "base/text.h"
 
 enum {
-    MOST_SOCKETS = 16384,
+    MAX_SOCKETS = 16384,
     NAME_PREFIXES = 10000, /* so that a name fits */
     THREAD_NAME = 16
 };
@@ -100,7 +100,7 @@ emlio_status emlio_zmq_start(unsigned threads, size_t descriptors, void **contex
     if (!(*context = emlio_zmq.ctx_new()))
         return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot start ZeroMQ");
     emlio_zmq.ctx_set(*context, ZMQ_IO_THREADS, (int)threads);
-    emlio_zmq.ctx_set(*context, ZMQ_MAX_SOCKETS, MOST_SOCKETS);
+    emlio_zmq.ctx_set(*context, ZMQ_MAX_SOCKETS, MAX_SOCKETS);
     return start_threads(*context, err);
 }
 

@@ -5,7 +5,6 @@
 
 #include "fuzz/fuzz.h"
 #include "push/pull_conn.h"
-#include "push/zap.h"
 
 static const emlio_push_auth *receiver_access(void)
 {

@@ -5,7 +5,7 @@
 #include "dataset/placement_map.h"
 #include "fuzz/fuzz.h"
 #include "image/crop_request.h"
-#include "push/decode.h"
+#include "push/message.h"
 #include "wire/calls.h"
 #include "wire/control.h"
 #include "wire/frame.h"

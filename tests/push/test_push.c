@@ -7,8 +7,7 @@
 
 #include "base/hash.h"
 #include "emlio.h"
-#include "push/decode.h"
-#include "push/encode.h"
+#include "push/message.h"
 #include "support/test.h"
 
 enum {
