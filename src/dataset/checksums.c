@@ -7,12 +7,12 @@
 #include "base/hashmap.h"
 #include "base/watch.h"
 #include "dataset/checksum_file.h"
-#include "dataset/shard_file.h"
 #include "dataset/shard_reader.h"
 
-/* Token files have no index to speak of, and may hold terabytes. Beyond this much for the process,
- * their entries stay in their files. */
-#define TOKEN_ENTRY_BYTES (64 * EMLIO_MIB)
+/* Files with page checksums have a small index, and may hold terabytes. Beyond this much for the
+ * process, their entries stay in their files. */
+#define PAGE_ENTRY_BYTES (64 * EMLIO_MIB)
+#define BUFFER_BYTES (2 * EMLIO_MIB)
 
 enum {
     ENTRIES_A_READ = 256,
@@ -26,13 +26,11 @@ struct emlio_checksums {
     uint64_t stride;
     char *path;
     atomic_bool lost, vetted; /* that file is gone or damaged; it was found valid */
-    uint64_t charged;         /* against TOKEN_ENTRY_BYTES */
+    uint64_t charged;         /* against PAGE_ENTRY_BYTES */
     emlio_checksums *earlier; /* which a reader may still be using */
 };
 
-static atomic_uint_fast64_t token_entry_bytes;
-
-#define BUFFER_BYTES (2 * EMLIO_MIB)
+static atomic_uint_fast64_t page_entry_bytes;
 
 /* An entry is 0 while it is not known. */
 static uint32_t entry_of(uint32_t crc)
@@ -208,7 +206,7 @@ void emlio_checksums_free(emlio_checksums *c)
 {
     while (c) {
         emlio_checksums *earlier = c->earlier;
-        atomic_fetch_sub(&token_entry_bytes, c->charged);
+        atomic_fetch_sub(&page_entry_bytes, c->charged);
         free(c->entries);
         free(c->firsts);
         free(c->path);
@@ -256,8 +254,8 @@ static bool may_stay_in_memory(emlio_checksums *c, const emlio_shard_file *file)
     uint64_t size = c->header.count * sizeof *c->entries;
     if (!file->index.container->page_checksums)
         return true;
-    if (atomic_fetch_add(&token_entry_bytes, size) + size > TOKEN_ENTRY_BYTES) {
-        atomic_fetch_sub(&token_entry_bytes, size);
+    if (atomic_fetch_add(&page_entry_bytes, size) + size > PAGE_ENTRY_BYTES) {
+        atomic_fetch_sub(&page_entry_bytes, size);
         return false;
     }
     c->charged = size;

@@ -96,8 +96,7 @@ static bool shares_folder(const folder_index *b)
     return b->masks_within && !*b->masks_within;
 }
 
-/* Where masks and images share one folder, the masks are the PNG files, or those with the suffix.
- */
+/* Where masks and images share a folder, masks are the PNG files, or those with the suffix. */
 static bool is_mask(const folder_index *b, const char *path)
 {
     const char *within = b->masks_within;

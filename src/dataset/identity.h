@@ -1,15 +1,13 @@
 /* Tells apart copies of a shard that stores no checksums, and whose fingerprints agree: by a digest
  * of a few of its bytes, and by one of all of them once dataset/checksums.h has that. Both are sent
- * and saved, so how they are made must not change (docs/internals/stored-formats.md). Any thread.
- */
+ * and saved, so their definition must not change (docs/internals/stored-formats.md). Any thread. */
 #ifndef EMLIO_DATASET_IDENTITY_H
 #define EMLIO_DATASET_IDENTITY_H
 
 #include "dataset/manifest.h"
 #include "dataset/shard_file.h"
 
-/* Samples a shard, unless that has been done. It stays unknown if a file is not as it was listed.
- */
+/* Samples a shard, once. Its digest stays unknown if a file is not as it was listed. */
 emlio_status emlio_identity_learn_file(emlio_shard_file *file, const emlio_watch *watch,
                                        emlio_error *err);
 

@@ -5,7 +5,6 @@
 #include "base/hashmap.h"
 #include "dataset/findings.h"
 #include "dataset/sample.h"
-#include "format/encoding.h"
 #include "format/index.h"
 
 /* Digests of what a fingerprint leaves out (dataset/identity.h). Each is 0 while it is unknown. */
@@ -29,15 +28,13 @@ typedef struct emlio_shard {
     struct emlio_shard_file *file;
 } emlio_shard;
 
-/* All zeros is empty. Add shards, fields and warnings, then finish it; after that it is constant.
- */
+/* All zeros is empty. Add shards, fields and warnings, then finish it; it is then constant. */
 typedef struct emlio_manifest {
     emlio_shard *shards;
     size_t shard_count, shard_capacity;
     emlio_strvec roots, shard_names;
     emlio_strvec fields, classes, warnings;
-    /* The bytes of each field that can be read without the others, by its name's hash, and of all.
-     */
+    /* The bytes of each field that can be read alone, by its name's hash; and their sum. */
     emlio_hashmap field_bytes;
     uint64_t all_field_bytes;
     emlio_strvec datasets; /* what else the daemon offers */
@@ -49,8 +46,7 @@ typedef struct emlio_manifest {
     /* The fingerprint, with the versions of the files whose content it does not cover. A client
      * that reconnects must find the same one. */
     uint64_t snapshot;
-    /* Where those same files are, and their stamps. With the fingerprint, it guards cached samples.
-     */
+    /* Where those same files are, and their stamps. With the fingerprint, it keys the cache. */
     uint64_t stamp;
 
     /* From a daemon of a cluster: the addresses of all, and the place of its own among them, if it
@@ -60,13 +56,11 @@ typedef struct emlio_manifest {
     emlio_bytes placement;
 } emlio_manifest;
 
-/* Copies the shard and its strings, and works out `encoding`, `first` and the size of a token file.
- */
+/* Copies the shard and its strings, and works out `encoding`, `first` and a token file's size. */
 emlio_status emlio_manifest_add(emlio_manifest *manifest, const emlio_shard *shard,
                                 emlio_error *err);
 
-/* These two return false if memory runs out. The second is for a dataset that is made of several.
- */
+/* These two return false if memory runs out. The second is for merging manifests. */
 bool emlio_manifest_add_field(emlio_manifest *manifest, const char *name, uint64_t bytes);
 bool emlio_manifest_add_fields(emlio_manifest *manifest, const emlio_manifest *from);
 

@@ -360,8 +360,7 @@ static void examine_tar(const emlio_shard_file *file, size_t place,
     findings->ignored += index->ignored - 1;
 }
 
-/* What a shard shows of holding other samples than were meant. `place` counts its source's files.
- */
+/* Signs that a shard holds other samples than were meant. `place` counts its source's files. */
 static void report_warnings(const emlio_shard_file *file, size_t place,
                             const emlio_source_options *settings, emlio_manifest *manifest)
 {

@@ -310,8 +310,7 @@ static emlio_status add_records(coco_parser *p, emlio_index *index, emlio_error 
         /* A file of captions has annotations, but says nothing of objects. */
         rc = emlio_members_add(index, name, &member, count > 0 || p->boxless == 0, 0, err);
     }
-    /* Some malformed are what is left of a larger file. If all are, no image would have an object.
-     */
+    /* Boxes of unlisted images may be left from a larger file, but not all the boxes can be. */
     if (rc == EMLIO_OK && image_count > 0 && count > 0 && index->warnings.malformed == count)
         return emlio_fail(err, EMLIO_EDATA,
                           "none of its %zu boxes has the id of a listed image as its image_id",

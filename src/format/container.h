@@ -21,17 +21,17 @@ typedef struct emlio_hints {
 
 #define EMLIO_NO_HINTS ((emlio_hints){.dtype = EMLIO_NO_DTYPE})
 
-/* A run of bytes, and where it lies. */
+/* A run of bytes and where it lies. It has a name if it is one of a sample's members. */
 typedef struct emlio_member {
     emlio_span name;
     uint64_t offset, size;
     const uint8_t *data; /* if it is at hand, in an index or a payload; otherwise NULL */
-    /* If it is a file of its own: its path within the shard's folder, and its version's low bits.
-     */
+    /* If it is a file of its own: its path in the shard's folder, and its version's low bits. */
     emlio_span path;
     uint32_t version;
 } emlio_member;
 
+/* A run of bytes that a sample needs. */
 typedef struct emlio_piece {
     emlio_member stored;
     uint32_t member; /* its number in the sample's member table, if it is a row of that */
@@ -56,8 +56,8 @@ typedef struct emlio_read_plan {
 
 struct emlio_container {
     const char *name; /* as in #format= */
-    const emlio_format
-        *format; /* as which clients see it; its traits must be true of the samples */
+    /* What clients are told that it is. The traits of that must be true of its samples. */
+    const emlio_format *format;
 
     /* Unless the format has CRCs, EMLIO builds checksums: of each page of the file if this is set,
      * and otherwise of each member in the index's member tables. */

@@ -70,8 +70,7 @@ extern const emlio_encoding emlio_encoding_example, emlio_encoding_members, emli
     emlio_encoding_window;
 
 /* What a daemon or a push sender tells of a shard, as one number. The list is closed, because a
- * client refuses a number that it does not know: a new container presents itself as one of these.
- */
+ * client refuses an unknown number. A new container presents itself as one of these. */
 typedef struct emlio_format {
     unsigned number;
     const char *name;

@@ -42,7 +42,7 @@ emlio_content emlio_content_guess(emlio_span head, const char *name);
 extern const emlio_content emlio_content_json_array;
 
 /* What the file surely is, or NULL. Tokens can begin with any bytes, so a short signature is not
- * enough: the name or more of the structure has to agree. Zeros must pad the head of a short file.
+ * enough: the name or more of the structure has to agree. A short head must be padded with zeros.
  */
 const char *emlio_content_confirm(emlio_file_view *file);
 

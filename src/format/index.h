@@ -1,5 +1,4 @@
-/* One shard's index: from a sample's number to its bytes. A container fills it; all zeros is empty.
- */
+/* A shard's index, from a sample's number to its bytes. A container fills it. Zeros are empty. */
 #ifndef EMLIO_FORMAT_INDEX_H
 #define EMLIO_FORMAT_INDEX_H
 

@@ -17,14 +17,11 @@
 #include "base/convert.h"
 #include "base/files.h"
 #include "base/jansson_io.h"
-#include "base/limits.h"
 #include "base/text.h"
 #include "base/watch.h"
 #include "dataset/class_folders.h"
-#include "dataset/sample.h"
 #include "field/label.h"
 #include "field/tensor.h"
-#include "format/encoding.h"
 #include "format/filename.h"
 #include "format/json.h"
 #include "format/members.h"
@@ -41,8 +38,7 @@ enum {
 /* Turns a sample of any encoding into a tf.train.Example, whose features are a stored format. It
  * keeps its scratch memory from one sample to the next. */
 typedef struct example_encoder {
-    bool unlabelled; /* the numbers of class folders would be a guess, so only their names are kept
-                      */
+    bool unlabelled; /* class folders' numbers would be a guess, so only names are kept */
     emlio_bytes features, record, list, name, text;
 } example_encoder;
 

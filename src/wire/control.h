@@ -1,6 +1,5 @@
 /* The messages that set up a connection: msgpack maps, whose unknown keys are ignored
- * (docs/internals/protocol.md). Writers append a whole frame; readers take a frame's body. No I/O.
- */
+ * (docs/internals/protocol.md). Writers append a frame; readers take a frame's body. No I/O. */
 #ifndef EMLIO_WIRE_CONTROL_H
 #define EMLIO_WIRE_CONTROL_H
 
@@ -73,8 +72,7 @@ void emlio_write_error(emlio_bytes *out, const emlio_error *error);
 /* Never EMLIO_OK. */
 emlio_status emlio_read_error(emlio_span body, emlio_error *err);
 
-/* Checks that the daemon can be spoken to, and adds the proof if it wants one. `token` may be NULL.
- */
+/* Checks the daemon's versions, and adds the proof if it wants one. `token` may be NULL. */
 emlio_status emlio_answer_hello(const emlio_hello *hello, const char *token, emlio_open *open,
                                 emlio_error *err);
 
