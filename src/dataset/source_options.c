@@ -69,6 +69,7 @@ static emlio_status parse_container(const char *name, const char *text, void *me
 #define AT(member) EMLIO_OPTION_AT(emlio_source_options, member)
 
 const emlio_option emlio_source_option_table[] = {
+    /* NOLINTNEXTLINE(bugprone-sizeof-expression): the member is a pointer */
     {"format", EMLIO_OPTION_CUSTOM, AT(hints.container), .parse = parse_container, .value = "NAME",
      .unset = "what the content shows",
      .help = "how the samples are stored, such as tar, folder or files"},

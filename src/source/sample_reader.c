@@ -482,13 +482,17 @@ static emlio_status decompress(const sample_reader *r, shared_block *block)
     block->piece.codec = NULL;
     bytes->buffer = NULL;
     emlio_error failure;
-    emlio_status rc = allocate(r, bytes, block->piece.plain_size)
-                          ? emlio_decompress_into(codec, emlio_sample_payload(&stored), bytes->data,
-                                                  bytes->size, &failure)
-                          : emlio_fail_memory(&failure);
+    emlio_status rc;
+    if (allocate(r, bytes, block->piece.plain_size))
+        rc = emlio_decompress_into(codec, emlio_sample_payload(&stored), bytes->data, bytes->size,
+                                   &failure);
+    else
+        rc = emlio_fail_memory(&failure);
     emlio_buffer_release(stored.buffer);
+    if (rc == EMLIO_OK)
+        return EMLIO_OK;
     if (rc != EMLIO_EDATA)
-        return rc == EMLIO_OK ? rc : emlio_fail_as(r->err, &failure);
+        return emlio_fail(r->err, rc, "%s", failure.message);
     emlio_error_prefix(&failure, "the block at offset %" PRIu64, block->piece.stored.offset);
     return mark_damaged(r, bytes, emlio_span_of(""), failure.message);
 }

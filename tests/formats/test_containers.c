@@ -542,13 +542,16 @@ static void each_page_of_a_selected_column_is_read_and_inflated_once(void **stat
             bytes += needed ? page->size : 0;
             deflated += needed && page->plain_size > 0;
         }
-        store->bytes_read = pages_inflated = 0;
+        store->bytes_read = 0;
+        pages_inflated = 0;
         read_and_check(b, only(&column_names[column]));
         assert_int_equal(store->bytes_read, bytes);
         assert_int_equal(pages_inflated, deflated);
         assert_int_equal(store->open_objects, 0);
     }
-    store->bytes_read = store->ranges_read = pages_inflated = 0;
+    store->bytes_read = 0;
+    store->ranges_read = 0;
+    pages_inflated = 0;
     read_and_check(b, only(&column_names[COLUMN_DEPTH]));
     assert_int_equal(store->ranges_read, b->request.count * DEPTH_RUNS);
     assert_int_equal(store->bytes_read, b->request.count * DEPTH_BYTES);
