@@ -41,13 +41,13 @@ static void resolve(lookup *l)
 {
     l->status = emlio_address_resolve(&l->address, &l->list, &l->unknown, &l->failure);
     l->answered_at = emlio_now();
-    release(l);
 }
 
 static void *run(void *argument)
 {
     int wakeup = ((lookup *)argument)->wakeup;
     resolve(argument);
+    release(argument);
     emlio_wakeup_signal(wakeup);
     close(wakeup);
     return NULL;
@@ -79,10 +79,12 @@ static emlio_status start(emlio_resolver *resolver, const emlio_address *address
         return emlio_fail_memory(err);
     l->address = *address;
     emlio_status rc = EMLIO_OK;
-    if (wakeup < 0 || emlio_host_is_numeric(address->host))
+    if (wakeup < 0 || emlio_host_is_numeric(address->host)) {
         resolve(l);
-    else
+        l->released = true;
+    } else {
         rc = start_thread(l, wakeup, err);
+    }
     if (rc == EMLIO_OK)
         resolver->lookup = l;
     else
