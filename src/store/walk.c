@@ -65,7 +65,8 @@ static emlio_status visit_entry(void *context, const char *name, const emlio_sta
     if (v->path.failed)
         return emlio_fail_memory(err);
     const char *path = (const char *)v->path.data;
-    pthread_mutex_lock(&w->lock);
+    if (w->walk->parallel)
+        pthread_mutex_lock(&w->lock);
     emlio_walk_step step = w->walk->visit(w->walk->context, v->folder, path, stat);
     bool enough_memory = step != EMLIO_WALK_NO_MEMORY;
     if (enough_memory && step != EMLIO_WALK_SKIP && (!stat || stat->kind == EMLIO_ENTRY_FOLDER))
@@ -75,7 +76,8 @@ static emlio_status visit_entry(void *context, const char *name, const emlio_sta
                                                      .depth = v->folder->depth + 1,
                                                      .parent = v->folder,
                                                      .optional = step != EMLIO_WALK_ENTER});
-    pthread_mutex_unlock(&w->lock);
+    if (w->walk->parallel)
+        pthread_mutex_unlock(&w->lock);
     if (!enough_memory)
         return emlio_fail_memory(err);
     v->entries++;

@@ -101,11 +101,12 @@ static emlio_status load_once(zip_store *self, named_archive *named, const char 
 
 /* Where a path leads. */
 typedef struct zip_place {
-    emlio_zip_archive *archive; /* NULL if that is in none */
-    emlio_zip_entry *entry;     /* NULL if the archive has no such thing */
+    emlio_zip_archive *archive;
+    emlio_zip_entry *entry; /* NULL if the archive has no such thing */
 } zip_place;
 
-/* With `as_file`, an archive that is the path's last name is not entered. */
+/* EMLIO_END if it leads into no archive. With `as_file`, one that is the path's last name is not
+ * entered. */
 static emlio_status locate(zip_store *self, const char *given, bool as_file,
                            const emlio_watch *watch, zip_place *place, emlio_error *err)
 {
@@ -129,7 +130,7 @@ static emlio_status locate(zip_store *self, const char *given, bool as_file,
                                  emlio_zip_find(directory, directory->entries.items, rest)};
     }
     free(path);
-    return rc;
+    return rc == EMLIO_OK && !place->archive ? EMLIO_END : rc;
 }
 
 /* Of what emlio_zip_find gave. The message does not name it. */
@@ -160,11 +161,10 @@ static emlio_status zip_stat(const emlio_store *store, const char *path, const e
     zip_store *self = (zip_store *)store;
     zip_place place;
     emlio_status rc = locate(self, path, false, watch, &place, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    if (!place.archive)
+    if (rc == EMLIO_END)
         return emlio_store_stat(self->reader.inner, path, watch, stat, err);
-    rc = check_place(place, path, EMLIO_ESOURCE, err);
+    if (rc == EMLIO_OK)
+        rc = check_place(place, path, EMLIO_ESOURCE, err);
     if (rc == EMLIO_OK)
         *stat = emlio_zip_member_stat(place.archive, place.archive->stat, place.entry);
     return rc;
@@ -176,11 +176,10 @@ static emlio_status zip_open(const emlio_store *store, const char *path, emlio_o
     zip_store *self = (zip_store *)store;
     zip_place place;
     emlio_status rc = locate(self, path, true, NULL, &place, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    if (!place.archive)
+    if (rc == EMLIO_END)
         return emlio_object_open(self->reader.inner, path, object, err);
-    rc = check_place(place, path, EMLIO_EDATA, err);
+    if (rc == EMLIO_OK)
+        rc = check_place(place, path, EMLIO_EDATA, err);
     if (rc != EMLIO_OK)
         return rc;
     *object = emlio_zip_member_open(&self->reader, place.archive, place.entry);
@@ -193,6 +192,11 @@ static const char *name_of(const emlio_zip_entry *entry)
     return separator ? separator + 1 : entry->key;
 }
 
+static bool is_hidden(const emlio_zip_entry *entry)
+{
+    return *entry->key == '.' || memmem(entry->key, entry->key_length, "\0.", 2);
+}
+
 /* A member that cannot be read fails the listing, since leaving it out would change the dataset. A
  * hidden one is no part of that. */
 static emlio_status zip_list(const emlio_store *store, const char *path, const emlio_watch *watch,
@@ -201,11 +205,10 @@ static emlio_status zip_list(const emlio_store *store, const char *path, const e
     zip_store *self = (zip_store *)store;
     zip_place place;
     emlio_status rc = locate(self, path, false, watch, &place, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    if (!place.archive)
+    if (rc == EMLIO_END)
         return emlio_store_list(self->reader.inner, path, watch, visit, context, err);
-    rc = check_place(place, path, EMLIO_ESOURCE, err);
+    if (rc == EMLIO_OK)
+        rc = check_place(place, path, EMLIO_ESOURCE, err);
     if (rc != EMLIO_OK)
         return rc;
     if (!place.entry->is_folder)
@@ -218,7 +221,7 @@ static emlio_status zip_list(const emlio_store *store, const char *path, const e
         const emlio_zip_entry *found =
             entry->is_link ? emlio_zip_find(directory, place.entry, name) : entry;
         bool readable = !found || check_found(found, EMLIO_EDATA, err) == EMLIO_OK;
-        if (!readable && *name != '.') {
+        if (!readable && !is_hidden(entry)) {
             emlio_error_prefix(err, "%.*s/%s", (int)emlio_text_path_length(path), path, name);
             return EMLIO_EDATA;
         }
@@ -250,11 +253,11 @@ static emlio_status zip_list_names(const emlio_store *store, const char *path,
     zip_store *self = (zip_store *)store;
     zip_place place;
     emlio_status rc = locate(self, path, false, watch, &place, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    if (!place.archive)
+    if (rc == EMLIO_END)
         return emlio_store_list_names(self->reader.inner, path, watch, visit_inner_name,
                                       &(outer_visitor){visit, context}, err);
+    if (rc != EMLIO_OK)
+        return rc;
     if (place.entry && (place.entry->is_link || place.entry->ambiguous))
         return check_place(place, path, EMLIO_ESOURCE, err);
     if (!place.entry || !place.entry->is_folder)

@@ -239,7 +239,8 @@ static int open_store(void **state)
 {
     (void)state;
     if (world.kind->show) {
-        world.scratch = mkdtemp(strdup("/tmp/emlio-stores-XXXXXX"));
+        world.scratch = strdup("/tmp/emlio-stores-XXXXXX");
+        assert_non_null(mkdtemp(world.scratch));
         world.folder = path_in(world.scratch, "tree");
         write_tree();
         world.kind->show();
@@ -604,7 +605,8 @@ int main(int argc, char **argv)
     if (argc == 3) {
         world.folder = strdup(argv[1]);
         world.location = strdup(argv[2]);
-        return run(&(store_case){.name = argv[2]});
+        static const store_case served = {.name = "served"};
+        return run(&served);
     }
     int failed = 0;
     for (size_t i = 0; i < EMLIO_COUNT(cases); i++)

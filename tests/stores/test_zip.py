@@ -325,6 +325,9 @@ def test_links_within_it_are_followed(tmp_path):
         (folder / name).symlink_to(target)
     archive = info_zip(folder, "-y")
     assert samples(f"{archive}#others=skip") == samples(f"{folder}#others=skip")
+    (point := tmp_path / "point").mkdir()
+    with mounted(archive, point):
+        assert (point / "eel/1.jpg").read_bytes() == PETS["cat/1.jpg"]
     assert info(f"{archive}#others=skip")["warnings"] == info(f"{folder}#others=skip")["warnings"]
 
 
