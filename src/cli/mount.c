@@ -423,7 +423,8 @@ static emlio_status list_source(const mount_request *asked, const char *source,
     if (rc == EMLIO_OK)
         rc = emlio_bootstrap_connect(&daemons, token, cli_client_ca_file(asked->call), &watch, err);
     if (rc == EMLIO_OK)
-        rc = emlio_remote_store_open(&daemons, root, asked->timeout, &watch, inner, listing, err);
+        rc = emlio_remote_store_open(&daemons, root, false, asked->timeout, &watch, inner, listing,
+                                     err);
     emlio_bootstrap_free(&daemons);
     free(token);
     return rc;

@@ -8,6 +8,7 @@ typedef struct cluster_view {
     const char **addresses; /* for each member, how the URL names it, or NULL */
     size_t seed;            /* the first member that answered, or EMLIO_NO_MEMBER */
     bool mixed;             /* one has answered that is no member */
+    bool refused;           /* one has answered with an error */
 } cluster_view;
 
 static bool learn_members(cluster_view *view, const json_t *members)
@@ -26,6 +27,7 @@ static emlio_status ask_status(cluster_view *view, emlio_peer_call *call, const 
 {
     json_t *status;
     emlio_status rc = emlio_peer_call_json(call, EMLIO_OP_STATUS, &status, err);
+    view->refused |= rc != EMLIO_OK && (!call->lost || call->refused);
     if (rc != EMLIO_OK)
         return rc;
     const json_t *members = json_object_get(status, "members");
@@ -81,6 +83,7 @@ emlio_status emlio_bootstrap_connect(emlio_bootstrap *b, const char *token, cons
                                     .credentials = b->credentials};
     if (rc == EMLIO_OK)
         rc = ask_all(&view, &setup, watch, err);
+    b->unreachable = rc == EMLIO_ESOURCE && !view.refused;
     b->end = listed.count;
     if (!view.mixed && view.seed != EMLIO_NO_MEMBER) {
         b->first = view.seed;

@@ -15,6 +15,7 @@ typedef struct emlio_bootstrap {
     /* The members from `first` to before `end` have answered, and have all the files between them:
      * one of a cluster, or else all. */
     size_t first, end;
+    bool unreachable; /* after a failure: it is transient, since no daemon has refused */
 } emlio_bootstrap;
 
 /* Free it on failure too. */

@@ -132,7 +132,9 @@ emlio_status emlio_cache_node_add(emlio_cache_node *node, const emlio_export *ex
     emlio_cond_init(&dataset->changed);
     if (!dataset->name || !emlio_strvec_add_all(&dataset->sources, emlio_names_of(export->sources)))
         return emlio_fail_memory(err);
-    emlio_status rc = emlio_membership_refresh(dataset, err);
+    emlio_status rc = emlio_upstream_new(dataset, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_membership_refresh(dataset, err);
     if (rc == EMLIO_OK && node->cache)
         rc = emlio_policies_load(dataset, err);
     if (rc != EMLIO_OK || !node->cache)
@@ -224,6 +226,7 @@ void emlio_cache_node_free(emlio_cache_node *node)
         emlio_hashmap_free(&d->files);
         emlio_file_list_release(d->listing);
         pthread_cond_destroy(&d->changed);
+        emlio_upstream_free(d->upstream);
         emlio_strvec_free(&d->sources);
         free(d->policy_file);
         free(d->name);

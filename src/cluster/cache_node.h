@@ -28,9 +28,16 @@ static inline bool emlio_peers_is_dns_name(const char *peers)
     return !strchr(peers, ',');
 }
 
+/* How a daemon connects to the daemons that are its sources. Texts may be NULL. */
+typedef struct emlio_upstream_options {
+    const char *token_file, *ca_file;
+    bool plaintext;
+} emlio_upstream_options;
+
 /* All is borrowed: the exports until they have been added, and the rest for good. */
 typedef struct emlio_cache_node_setup {
     emlio_cache_settings cache;
+    emlio_upstream_options upstream;
     const char *index_dir; /* or NULL */
     int listener;
     bool files;     /* clients may list and fetch them */
@@ -49,6 +56,9 @@ emlio_status emlio_cache_node_new(const emlio_cache_node_setup *setup, emlio_cac
 emlio_status emlio_cache_node_add(emlio_cache_node *node, const emlio_export *export,
                                   emlio_credentials *credentials, emlio_cached_dataset **dataset,
                                   emlio_error *err);
+/* What the dataset shows the daemon that is its source, if one is; NULL for no token. Call it
+ * before starting, and at any time after. False if memory runs out. */
+bool emlio_upstream_set_token(emlio_cached_dataset *dataset, const char *token);
 /* Once all have been added. */
 emlio_status emlio_cache_node_start(emlio_cache_node *node, emlio_error *err);
 /* These two accept NULL. Free it after stopping, once nothing uses its datasets. */

@@ -17,14 +17,23 @@ typedef struct call_ctx {
     emlio_watch watch;
 } call_ctx;
 
+/* With an argument, the present listing will do. */
 static emlio_status answer_list(call_ctx *call, emlio_error *err)
 {
     emlio_file_list *listing;
-    emlio_status rc = emlio_listing_get(call->dataset, true, &call->watch, &listing, err);
-    if (rc == EMLIO_OK)
+    emlio_status rc =
+        emlio_listing_get(call->dataset, call->argument.size == 0, &call->watch, &listing, err);
+    if (rc == EMLIO_OK && call->op == EMLIO_OP_SOURCES)
+        rc = emlio_upstream_describe(call->dataset, listing, call->out, err);
+    else if (rc == EMLIO_OK)
         emlio_file_list_encode(listing, call->out);
     emlio_file_list_release(listing);
     return rc;
+}
+
+static emlio_status answer_trace(call_ctx *call, emlio_error *err)
+{
+    return emlio_upstream_trace(call->dataset, call->argument, &call->watch, err);
 }
 
 /* A version that the listing lacks may still be cached. It stands as `unlisted`, which has no
@@ -323,6 +332,8 @@ static const struct call_type {
     [EMLIO_OP_STATUS] = {answer_status, .class = EMLIO_CALL_QUICK},
     [EMLIO_OP_HOLDINGS] = {answer_holdings, EMLIO_CALL_QUICK, .needs_cache = true},
     [EMLIO_OP_ADMIN] = {answer_admin, EMLIO_CALL_QUICK, .needs_cache = true, .needs_admin = true},
+    [EMLIO_OP_SOURCES] = {answer_list, EMLIO_CALL_QUICK, .needs_files = true},
+    [EMLIO_OP_TRACE] = {answer_trace, .class = EMLIO_CALL_QUICK},
 };
 
 static const struct call_type *type_of(unsigned op)

@@ -74,9 +74,11 @@ static emlio_status list(emlio_cached_dataset *dataset, int64_t date, const emli
     int64_t began = emlio_now(), now = emlio_wall_microseconds();
     emlio_store_registry stores = origin_stores(dataset);
     emlio_file_list *listing;
-    emlio_status rc = emlio_file_list_scan(emlio_strvec_view(&dataset->sources), &stores,
-                                           dataset->node->setup.all_files,
-                                           EMLIO_DAEMON_STORE_TIMEOUT, watch, &listing, err);
+    emlio_status rc = dataset->upstream
+                          ? emlio_upstream_list(dataset, watch, &listing, err)
+                          : emlio_file_list_scan(emlio_strvec_view(&dataset->sources), &stores,
+                                                 dataset->node->setup.all_files,
+                                                 EMLIO_DAEMON_STORE_TIMEOUT, watch, &listing, err);
     if (rc != EMLIO_OK)
         return rc;
     bool changed = !dataset->listing || dataset->listing->digest != listing->digest;
@@ -217,8 +219,11 @@ static emlio_status open_listed(emlio_cached_dataset *dataset, emlio_file_list *
     stores.context = &(cache_view){&dataset->cache, listing};
     setup.front = &stores;
     emlio_catalog *catalog;
-    emlio_status rc = emlio_catalog_open(emlio_strvec_view(&dataset->sources), &setup, previous,
-                                         watch, &catalog, err);
+    emlio_status rc =
+        dataset->upstream
+            ? emlio_upstream_open_catalog(dataset, listing, setup, previous, watch, &catalog, err)
+            : emlio_catalog_open(emlio_strvec_view(&dataset->sources), &setup, previous, watch,
+                                 &catalog, err);
     if (rc != EMLIO_OK)
         return rc;
     rc = emlio_placement_map_build(catalog, listing, err);
@@ -244,18 +249,25 @@ emlio_status emlio_listing_open_catalog(emlio_cached_dataset *dataset,
     emlio_catalog_setup setup = {.index_dir = dataset->node->setup.index_dir,
                                  .timeout = EMLIO_DAEMON_STORE_TIMEOUT,
                                  .front = &stores};
-    if (!dataset->cache.partition)
+    if (!dataset->cache.partition && !dataset->upstream)
         return emlio_catalog_open(emlio_strvec_view(&dataset->sources), &setup, previous, watch,
                                   catalog, err);
-    emlio_file_list *listing;
-    emlio_status rc = emlio_listing_get(dataset, true, watch, &listing, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    /* A shard file holds on to the listing that it was found in, so none is carried over. */
-    if (listing->digest != *digest)
-        previous = NULL;
-    rc = open_listed(dataset, listing, setup, previous, watch, catalog, err);
-    *digest = listing->digest;
-    emlio_file_list_release(listing);
-    return rc;
+    uint64_t former = *digest;
+    for (bool again = false;; again = true) {
+        emlio_file_list *listing;
+        emlio_status rc = emlio_listing_get(dataset, !again, watch, &listing, err);
+        if (rc != EMLIO_OK)
+            return rc;
+        /* A shard file holds on to the listing that it was found in, so none is carried over. */
+        *digest = listing->digest;
+        rc = open_listed(dataset, listing, setup, *digest == former ? previous : NULL, watch,
+                         catalog, err);
+        emlio_file_list_release(listing);
+        /* The upstream's files may have changed since they were listed. */
+        if (rc != EMLIO_EDATA || !dataset->upstream || again)
+            return rc;
+        rc = emlio_listing_sync(dataset, 0, watch, err);
+        if (rc != EMLIO_OK)
+            return rc;
+    }
 }

@@ -175,7 +175,8 @@ static emlio_status check_member(const emlio_block_store *store, const emlio_pee
 
 /* Listings that are put end to end are a listing. */
 static emlio_status list_members(emlio_block_store *store, const emlio_bootstrap *daemons,
-                                 const char *root, const emlio_watch *watch, emlio_error *err)
+                                 const char *root, emlio_span argument, const emlio_watch *watch,
+                                 emlio_error *err)
 {
     size_t count = daemons->end - daemons->first;
     emlio_peer_call *calls = calloc(count, sizeof *calls);
@@ -186,7 +187,7 @@ static emlio_status list_members(emlio_block_store *store, const emlio_bootstrap
     size_t asked = 0;
     for (; asked < count && rc == EMLIO_OK; asked++) {
         calls[asked] = (emlio_peer_call){daemons->peers, daemons->first + asked, .watch = watch};
-        rc = emlio_peer_call_run(&calls[asked], EMLIO_OP_LIST, (emlio_span){0}, err);
+        rc = emlio_peer_call_run(&calls[asked], EMLIO_OP_LIST, argument, err);
         emlio_bytes_add(&all, calls[asked].result.data, calls[asked].result.size);
     }
     if (rc == EMLIO_OK)
@@ -210,7 +211,7 @@ static void free_remote(void *context)
 }
 
 emlio_status emlio_remote_store_open(const emlio_bootstrap *daemons, const char *root,
-                                     int64_t timeout, const emlio_watch *watch,
+                                     bool as_listed, int64_t timeout, const emlio_watch *watch,
                                      const emlio_store **out, emlio_file_list **listing,
                                      emlio_error *err)
 {
@@ -224,7 +225,8 @@ emlio_status emlio_remote_store_open(const emlio_bootstrap *daemons, const char 
     }
     *remote = (remote_files){.peers = emlio_peer_table_retain(daemons->peers), .timeout = timeout};
     self->free_context = free_remote;
-    emlio_status rc = list_members(self, daemons, root, watch, err);
+    emlio_status rc =
+        list_members(self, daemons, root, emlio_span_of(as_listed ? "\1" : ""), watch, err);
     if (rc != EMLIO_OK) {
         emlio_store_release(&self->store);
         return rc;

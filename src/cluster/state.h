@@ -34,11 +34,14 @@ typedef struct emlio_preload_progress {
     emlio_error trouble;       /* its status is EMLIO_OK if there is none */
 } emlio_preload_progress;
 
+typedef struct emlio_upstream emlio_upstream;
+
 struct emlio_cached_dataset {
     emlio_cache_node *node;
     char *name, *policy_file;
     emlio_credentials *credentials; /* borrowed */
     emlio_strvec sources;
+    emlio_upstream *upstream; /* NULL unless the source is another daemon */
     emlio_read_through cache;
     atomic_uint_fast64_t from_peers, from_origin;
     pthread_t threads[2]; /* for maintenance, and the preloader */
@@ -121,6 +124,24 @@ emlio_status emlio_block_fetch_miss(void *dataset, emlio_block_range *ranges, si
 emlio_status emlio_block_fetch_preload(emlio_cached_dataset *dataset, emlio_block_range *blocks,
                                        size_t count, int64_t evict_before, const emlio_watch *watch,
                                        emlio_error *err);
+
+/* upstream.c */
+
+emlio_status emlio_upstream_new(emlio_cached_dataset *dataset, emlio_error *err);
+void emlio_upstream_free(emlio_upstream *upstream);
+/* In place of emlio_file_list_scan and emlio_catalog_open. `err` is not NULL. EMLIO_EDATA if the
+ * listing does not make up the dataset that the upstream serves. */
+emlio_status emlio_upstream_list(emlio_cached_dataset *dataset, const emlio_watch *watch,
+                                 emlio_file_list **listing, emlio_error *err);
+emlio_status emlio_upstream_open_catalog(emlio_cached_dataset *dataset,
+                                         const emlio_file_list *listing, emlio_catalog_setup setup,
+                                         const emlio_catalog *previous, const emlio_watch *watch,
+                                         emlio_catalog **catalog, emlio_error *err);
+/* The answers to SOURCES and TRACE, for any dataset. */
+emlio_status emlio_upstream_describe(emlio_cached_dataset *dataset, const emlio_file_list *listing,
+                                     emlio_bytes *out, emlio_error *err);
+emlio_status emlio_upstream_trace(emlio_cached_dataset *dataset, emlio_span ids,
+                                  const emlio_watch *watch, emlio_error *err);
 
 /* maintenance.c and preloader.c: the two threads of a dataset that is cached. */
 

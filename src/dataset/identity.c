@@ -187,8 +187,10 @@ emlio_identity emlio_shard_identity(const emlio_shard *shard)
 {
     if (!shard->file)
         return shard->identity;
+    /* A daemon in front of another is told the checksums' digest, and has none of its own. */
+    uint64_t own = emlio_checksums_digest(emlio_checksums_of(shard->file));
     return (emlio_identity){atomic_load(&shard->file->sampled),
-                            emlio_checksums_digest(emlio_checksums_of(shard->file))};
+                            own ? own : shard->identity.checksum};
 }
 
 /* 0 from the first that is not known. */

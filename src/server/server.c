@@ -9,6 +9,7 @@
 #include "base/watch.h"
 #include "energy/monitor.h"
 #include "server/acceptor.h"
+#include "server/acl.h"
 #include "store/guarded.h"
 
 enum {
@@ -88,11 +89,33 @@ static emlio_status start_accepting(emlio_server *server, emlio_error *err)
                                            : emlio_fail_memory(err);
 }
 
+static emlio_status load_upstream_tokens(const emlio_server *server, emlio_acl **tokens,
+                                         emlio_error *err)
+{
+    const char *file = server->options.upstream.token_file;
+    *tokens = NULL;
+    return file ? emlio_acl_load(file, tokens, err) : EMLIO_OK;
+}
+
+/* A daemon never shows its own clients' tokens to its sources. */
+static emlio_status set_upstream_tokens(emlio_server *server, const emlio_acl *tokens,
+                                        emlio_error *err)
+{
+    for (size_t i = 0; i < server->state.names.count; i++) {
+        const char *name = server->state.names.items[i];
+        const char *token = tokens ? emlio_acl_token(tokens, name, false) : getenv("EMLIO_TOKEN");
+        if (!emlio_upstream_set_token(server->datasets[i].files, token))
+            return emlio_fail_memory(err);
+    }
+    return EMLIO_OK;
+}
+
 static emlio_status start_cache_node(emlio_server *server, const emlio_export *exports,
                                      size_t count, const emlio_server_options *o, emlio_error *err)
 {
     emlio_server_state *state = &server->state;
     emlio_cache_node_setup setup = {.cache = o->cache,
+                                    .upstream = o->upstream,
                                     .index_dir = o->index_dir,
                                     .listener = server->acceptor.listener,
                                     .files = o->files,
@@ -107,6 +130,12 @@ static emlio_status start_cache_node(emlio_server *server, const emlio_export *e
         rc = emlio_cache_node_add(state->cache_node, &exports[i],
                                   emlio_auth_credentials(state->auth, i), &state->datasets[i].files,
                                   err);
+    emlio_acl *tokens = NULL;
+    if (rc == EMLIO_OK)
+        rc = load_upstream_tokens(server, &tokens, err);
+    if (rc == EMLIO_OK)
+        rc = set_upstream_tokens(server, tokens, err);
+    emlio_acl_free(tokens);
     return rc == EMLIO_OK ? emlio_cache_node_start(state->cache_node, err) : rc;
 }
 
@@ -140,7 +169,7 @@ static emlio_status start_threads(emlio_server *server, const emlio_export *expo
 
 static emlio_status make_guard(emlio_server *server, emlio_server_options *o, emlio_error *err)
 {
-    const char *const own[] = {o->keys.tokens, o->keys.key};
+    const char *const own[] = {o->keys.tokens, o->keys.key, o->upstream.token_file};
     for (size_t i = 0; i < EMLIO_COUNT(own); i++)
         if (own[i] && !emlio_strvec_add(&o->secret_files, own[i]))
             return emlio_fail_memory(err);
@@ -293,9 +322,15 @@ static void wake_sessions(emlio_server *server)
 
 emlio_status emlio_server_reload(emlio_server *server, emlio_error *err)
 {
-    emlio_status rc = emlio_guard_refresh(server->guard, err);
+    emlio_acl *tokens;
+    emlio_status rc = load_upstream_tokens(server, &tokens, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_guard_refresh(server->guard, err);
     if (rc == EMLIO_OK)
         rc = emlio_auth_reload(server->state.auth, err);
+    if (rc == EMLIO_OK && tokens)
+        rc = set_upstream_tokens(server, tokens, err);
+    emlio_acl_free(tokens);
     atomic_store(&server->state.reload_failed, rc != EMLIO_OK);
     wake_sessions(server);
     return rc;

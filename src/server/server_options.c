@@ -74,6 +74,12 @@ const emlio_option emlio_server_option_table[] = {
      .help = "the cache's eviction policy: steady or lru"},
     {"sync_interval", EMLIO_OPTION_TIME, AT(cache.sync_interval), .unset = "never",
      .help = "rescan the cached sources this often"},
+    {"upstream_token_file", EMLIO_OPTION_PATH, AT(upstream.token_file), .unset = "$EMLIO_TOKEN",
+     .help = "the tokens to show emlio:// sources: lines of `TOKEN [dataset,...]`"},
+    {"upstream_ca_file", EMLIO_OPTION_PATH, AT(upstream.ca_file), .unset = "$EMLIO_CA_FILE",
+     .help = "the certificates to trust for emlios:// sources"},
+    {"upstream_plaintext", EMLIO_OPTION_BOOL, AT(upstream.plaintext),
+     .help = "let those tokens do without TLS"},
     {.type = EMLIO_OPTION_GROUP, AT(limits), .group = limit_options},
     {0}};
 

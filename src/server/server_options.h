@@ -27,6 +27,7 @@ typedef struct emlio_server_options {
     uint64_t crops_limit;
     int64_t threads;
     emlio_cache_settings cache;
+    emlio_upstream_options upstream;
     emlio_server_limits limits;
     emlio_strvec texts; /* what the others point into */
 } emlio_server_options;

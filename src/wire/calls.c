@@ -84,6 +84,22 @@ emlio_status emlio_read_answer(emlio_span *body, emlio_error *err)
                       (const char *)body->data);
 }
 
+emlio_status emlio_read_sources(emlio_span result, emlio_sources_answer *answer, emlio_error *err)
+{
+    bool valid = emlio_span_take_varint(&result, &answer->digest) &&
+                 emlio_span_take_sized(&result, &answer->root_name) &&
+                 answer->root_name.size <= EMLIO_MAX_PATH &&
+                 emlio_span_take_sized(&result, &answer->sources) && answer->sources.size > 0;
+    answer->links = result;
+    emlio_span text;
+    for (emlio_span rest = valid ? answer->sources : result; valid && rest.size > 0;)
+        valid = emlio_span_take_sized(&rest, &text);
+    while (valid && result.size > 0)
+        valid = emlio_span_take_sized(&result, &text) &&
+                emlio_span_take_varint(&result, &(uint64_t){0});
+    return valid ? EMLIO_OK : emlio_fail(err, EMLIO_ESOURCE, "the daemon's answer is malformed");
+}
+
 emlio_status emlio_read_fetched(emlio_span result, emlio_block_range *const *ranges, size_t count,
                                 emlio_error *err)
 {

@@ -18,7 +18,9 @@ typedef enum emlio_op {
     EMLIO_OP_STATUS = 5,
     EMLIO_OP_HOLDINGS = 6,
     EMLIO_OP_ADMIN = 7,
-    EMLIO_OP_STATS = 8, /* of the whole daemon */
+    EMLIO_OP_STATS = 8,   /* of the whole daemon */
+    EMLIO_OP_SOURCES = 9, /* how the files make up the dataset, for a daemon in front of this one */
+    EMLIO_OP_TRACE = 10,  /* whether daemons in front of each other form a loop */
 } emlio_op;
 
 void emlio_write_call(emlio_bytes *out, emlio_op op, emlio_span argument);
@@ -45,6 +47,15 @@ void emlio_answer_end(emlio_bytes *out, const emlio_error *failure);
 
 /* Leaves the result, or returns the daemon's failure. */
 emlio_status emlio_read_answer(emlio_span *body, emlio_error *err);
+
+typedef struct emlio_sources_answer {
+    uint64_t digest;
+    emlio_span root_name;
+    emlio_span sources; /* each is sized */
+    emlio_span links;   /* each is a sized name and a varint */
+} emlio_sources_answer;
+
+emlio_status emlio_read_sources(emlio_span result, emlio_sources_answer *answer, emlio_error *err);
 
 /* Copies the ranges that a fetch's result has, and sets the state of all. */
 emlio_status emlio_read_fetched(emlio_span result, emlio_block_range *const *ranges, size_t count,

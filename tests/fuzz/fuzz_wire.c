@@ -231,6 +231,18 @@ static bool read_fetched(emlio_span body)
     return fuzz_ok(emlio_read_fetched(body, (emlio_block_range *[]){&a, &b}, 2, &err), &err);
 }
 
+static bool read_sources(emlio_span body)
+{
+    emlio_sources_answer answer;
+    emlio_error err = {0};
+    if (!fuzz_ok(emlio_read_sources(body, &answer, &err), &err))
+        return false;
+    REQUIRE(fuzz_lies_in(answer.root_name, body) && fuzz_lies_in(answer.sources, body));
+    for (emlio_span source; answer.sources.size > 0;)
+        REQUIRE(emlio_span_take_sized(&answer.sources, &source));
+    return true;
+}
+
 static emlio_status visit_name(void *context, const char *name, const emlio_stat *stat,
                                emlio_error *err)
 {
@@ -282,10 +294,8 @@ static bool unpack_push(emlio_span bytes)
     return sound;
 }
 
-const fuzz_parser fuzz_wire[] = {{'f', read_frames},  {'m', read_mended_frames},
-                                 {'h', read_hello},   {'o', read_open},
-                                 {'n', read_notice},  {'O', read_opened},
-                                 {'w', read_wish},    {'r', read_request},
-                                 {'d', read_data},    {'c', read_call},
-                                 {'a', read_fetched}, {'l', read_listing},
-                                 {'p', unpack_push},  {0}};
+const fuzz_parser fuzz_wire[] = {{'f', read_frames}, {'m', read_mended_frames}, {'h', read_hello},
+                                 {'o', read_open},   {'n', read_notice},        {'O', read_opened},
+                                 {'w', read_wish},   {'r', read_request},       {'d', read_data},
+                                 {'c', read_call},   {'a', read_fetched},       {'l', read_listing},
+                                 {'p', unpack_push}, {'s', read_sources},       {0}};

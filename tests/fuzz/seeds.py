@@ -323,6 +323,7 @@ def wire():
     yield from lettered("d", struct.pack("<III QIII III", 0, 1, 0, 0, 5, 0, 2, 1, 1, 1))
     yield from lettered("c", b"\2" + sized(b"name") + bytes(8) + varint(9) + varint(100))
     yield from lettered("a", b"\0\1\2abc")
+    yield from lettered("s", b"\7" + sized(b"data") + sized(sized(b"\0a*")) + sized(b"a") + b"\1")
     files = [(0, b"a", 1), (1, b"/b", 0), (2, b"c/d", 0)]
     rows = (
         bytes([same]) + sized(rest) + bytes([kind, 1, 1]) + bytes(16) for same, rest, kind in files

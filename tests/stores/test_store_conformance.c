@@ -196,7 +196,8 @@ static emlio_status open_remote(void *context, const char *location, int64_t tim
     if (rc == EMLIO_OK)
         rc = emlio_bootstrap_connect(&daemons, NULL, NULL, NULL, err);
     if (rc == EMLIO_OK)
-        rc = emlio_remote_store_open(&daemons, location, timeout, NULL, store, &listing, err);
+        rc =
+            emlio_remote_store_open(&daemons, location, false, timeout, NULL, store, &listing, err);
     *path = strndup(location, strlen(location) - 1);
     emlio_file_list_release(listing);
     emlio_bootstrap_free(&daemons);
