@@ -28,10 +28,9 @@ emlio_status emlio_limits_load(emlio_error *err)
     for (size_t kind = 0; kind < EMLIO_LIMITS; kind++) {
         uint64_t value = 0;
         const char *text = getenv(limits[kind].variable);
-        const emlio_option option = {limits[kind].variable, EMLIO_OPTION_SIZE, .target = &value};
         if (text && *text &&
-            (emlio_option_set(&option, text, NULL) != EMLIO_OK || value == 0 ||
-             value > limits[kind].max))
+            (emlio_parse_size(limits[kind].variable, text, &value, NULL) != EMLIO_OK ||
+             value == 0 || value > limits[kind].max))
             return emlio_fail(err, EMLIO_EINVAL,
                               "$%s must be a number from 1 to %" PRIu64
                               ", which may end in K, M or G, not '%s'",

@@ -154,18 +154,6 @@ void emlio_option_range(const emlio_option *row, char text[64])
                  row->type == EMLIO_OPTION_TIME ? " seconds" : "");
 }
 
-static void store_integer(void *member, size_t size, int64_t number)
-{
-    if (size == sizeof(uint8_t))
-        *(uint8_t *)member = (uint8_t)number;
-    else if (size == sizeof(uint16_t))
-        *(uint16_t *)member = (uint16_t)number;
-    else if (size == sizeof(uint32_t))
-        *(uint32_t *)member = (uint32_t)number;
-    else
-        *(int64_t *)member = number;
-}
-
 static emlio_status parse_bounded(const emlio_option *row, const char *name, const char *text,
                                   int64_t *member, emlio_error *err)
 {
@@ -183,23 +171,20 @@ emlio_status emlio_option_parse(const emlio_option *row, const char *name, const
                                 void *member, emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
-    int64_t number;
-    int place;
+    int64_t number = 0;
+    int place = 0;
     switch (row->type) {
     case EMLIO_OPTION_BOOL:
         if (strcmp(text, "true") != 0 && strcmp(text, "false") != 0)
             return refuse(name, "true or false", text, err);
         *(bool *)member = *text == 't';
-        break;
+        return EMLIO_OK;
     case EMLIO_OPTION_INT:
         rc = emlio_parse_int(name, text, row->min, row->max, &number, err);
-        if (rc == EMLIO_OK)
-            store_integer(member, row->size, number);
         break;
     case EMLIO_OPTION_CHOICE:
         rc = emlio_parse_choice(name, text, row->choices, &place, err);
-        if (rc == EMLIO_OK)
-            store_integer(member, row->size, place);
+        number = place;
         break;
     case EMLIO_OPTION_SEED:
         return parse_seed(name, text, member, err);
@@ -209,7 +194,7 @@ emlio_status emlio_option_parse(const emlio_option *row, const char *name, const
     case EMLIO_OPTION_TEXT:
     case EMLIO_OPTION_PATH:
         *(const char **)member = text;
-        break;
+        return EMLIO_OK;
     case EMLIO_OPTION_TEXTS:
     case EMLIO_OPTION_PATHS:
         return emlio_strvec_add(member, text) ? EMLIO_OK : emlio_fail_memory(err);
@@ -219,8 +204,12 @@ emlio_status emlio_option_parse(const emlio_option *row, const char *name, const
         return row->parse(name, text, member, err);
     case EMLIO_OPTION_END:
     case EMLIO_OPTION_GROUP:
-        break;
+        return EMLIO_OK;
     }
+    /* Its low bytes fit a member of any width. */
+    _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low bytes must come first");
+    if (rc == EMLIO_OK)
+        memcpy(member, &number, row->size);
     return rc;
 }
 
@@ -308,31 +297,5 @@ emlio_status emlio_options_expand_home(const emlio_option *table, const char *co
     for (; options && *options; options++)
         if (!emlio_strvec_take(copy, expand_home(table, *options)))
             return emlio_fail_memory(err);
-    return EMLIO_OK;
-}
-
-emlio_status emlio_option_set(const emlio_option *option, const char *value, emlio_error *err)
-{
-    emlio_option row = *option;
-    row.size = row.type == EMLIO_OPTION_CHOICE ? sizeof(int) : sizeof(int64_t);
-    return emlio_option_parse(&row, row.key, value, row.target, err);
-}
-
-emlio_status emlio_options_parse(const char *const *options, const emlio_option *table,
-                                 size_t count, emlio_error *err)
-{
-    for (; options && *options; options++) {
-        const char *equals = strchr(*options, '=');
-        if (!equals)
-            return emlio_fail(err, EMLIO_EINVAL, "an option must have the form key=value");
-        size_t length = (size_t)(equals - *options), i = 0;
-        while (i < count && (strncmp(table[i].key, *options, length) != 0 || table[i].key[length]))
-            i++;
-        if (i == count)
-            return emlio_fail(err, EMLIO_EINVAL, "unknown option '%.*s'", (int)length, *options);
-        emlio_status rc = emlio_option_set(&table[i], equals + 1, err);
-        if (rc != EMLIO_OK)
-            return rc;
-    }
     return EMLIO_OK;
 }

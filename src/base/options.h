@@ -28,7 +28,6 @@ typedef enum emlio_option_type {
 typedef struct emlio_option {
     const char *key;
     emlio_option_type type;
-    void *target;               /* only for emlio_options_parse and emlio_option_set */
     int64_t min, max;           /* these also bound a size or a time, unless `max` is 0 */
     const char *const *choices; /* NULL-terminated */
     emlio_status (*parse)(const char *name, const char *text, void *member, emlio_error *err);
@@ -89,10 +88,5 @@ emlio_status emlio_parse_numbers(const char *name, const char *text, int64_t min
 
 /* "from 1 to 64", "from 4K to 64M" and the like, or "" if the row has no range. */
 void emlio_option_range(const emlio_option *row, char text[64]);
-
-/* For tables whose rows have a `target`. */
-emlio_status emlio_options_parse(const char *const *options, const emlio_option *table,
-                                 size_t count, emlio_error *err);
-emlio_status emlio_option_set(const emlio_option *option, const char *value, emlio_error *err);
 
 #endif

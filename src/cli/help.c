@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "cli/arguments.h"
+#include "dataset/source_options.h"
 #include "energy/monitor.h"
 #include "push/options.h"
 #include "report/report.h"
@@ -42,6 +43,7 @@ static const struct {
     {"emlio_receiver_open", emlio_receiver_option_table},
     {"emlio_monitor_start", emlio_monitor_option_table},
     {"emlio_energy_report", emlio_report_option_table},
+    {"Source options", emlio_source_option_table},
     {"Scenario keys", emlio_scenario_key_table},
 };
 
@@ -268,9 +270,12 @@ static void print_commands_page(void)
 static void print_options_page(void)
 {
     print_title("Options", "options");
-    printf("\nThe C calls take their options as a NULL-terminated list of `\"key=value\"` strings. "
-           "A BOOL is\n`true` or `false`, and is false unless a default is given.\n%s\n",
-           units);
+    printf(
+        "\nThe C calls take their options as a NULL-terminated list of `\"key=value\"` strings.\n"
+        "Source options follow a `#` in a source, and scenario keys are those of `emlio "
+        "simulate`.\n\n"
+        "A BOOL is `true` or `false`, and is false unless a default is given.\n%s\n",
+        units);
     for (size_t i = 0; i < EMLIO_COUNT(library_tables); i++) {
         printf("\n## %s\n\n| Key | Value | Default | Meaning |\n|---|---|---|---|\n",
                library_tables[i].title);
