@@ -118,6 +118,14 @@ def test_so_it_does_through_caches(tmp_path, cluster, kind, method):
 
 
 @pytest.mark.daemon
+@pytest.mark.parametrize("kind", ["tar", "folder"])
+def test_and_through_a_daemon_in_front_of_a_daemon(tmp_path, serve, kind):
+    folder = write_corpus(tmp_path / "data", kind)
+    near = serve(serve(zip_of(folder)).url, "--cache-ram", "64M")
+    assert read(near.url, kind) == read(folder, kind)
+
+
+@pytest.mark.daemon
 @pytest.mark.parametrize("method", METHODS)
 def test_a_mount_shows_its_files_in_any_order(tmp_path, cluster, method):
     big = noise(9 << 20)
