@@ -14,7 +14,7 @@ set_target_properties(emlio PROPERTIES VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 
 install(TARGETS emlio EXPORT emlio)
-install(FILES include/emlio.h TYPE INCLUDE)
+install(DIRECTORY include/ TYPE INCLUDE)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/emlio)
 write_basic_package_version_file(emlio-config-version.cmake COMPATIBILITY SameMajorVersion)

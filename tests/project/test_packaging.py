@@ -167,7 +167,7 @@ def exported(library):
 
 
 def test_only_the_public_interface_is_exported(prefix):
-    header = (prefix / "include/emlio.h").read_text()
+    header = "".join(path.read_text() for path in (prefix / "include").rglob("*.h"))
     (library,) = prefix.rglob("libemlio.so")
     assert exported(library) == set(re.findall(r"^EMLIO_API [^(]*\b(\w+)\(", header, re.M))
     assert "[libemlio.so.0]" in run("readelf", "--dynamic", library).stdout
