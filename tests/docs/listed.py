@@ -51,6 +51,9 @@ LISTED = {
             CLUSTER,
             replace={"kill %1": 'stop "${daemons[/mnt/train]}"; unset "daemons[/mnt/train]"'},
         ),
+        "upstream.token": Run(
+            "storage storage1; head -c 32 tokens >upstream.token", replace={"0.0.0.0": "cache1"}
+        ),
         "emlio simulate": Run(replace={"--set": f"{SHORT_SIMULATION} --set"}),
     },
     "docs/guide/energy.md": {"energy report": Run(LOGS)},

@@ -17,6 +17,7 @@ from stage import perform, write_stage
 from tests.support.processes import EMLIO, ROOT, run
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+CODE = [*ROOT.glob("src/**/*.[ch]"), *ROOT.glob("include/**/*.h"), *ROOT.glob("python/**/*.py")]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)
 MAKE = re.compile(r"^(?:\w+=\S+ )*make((?: [a-z][\w-]*)*)", re.M)
 SERVICES = {
@@ -54,11 +55,15 @@ class Block(NamedTuple):
         return Run()
 
 
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
 def blocks_of(page):
     text = page.read_text()
     for fence in FENCE.finditer(text):
         line = text.count("\n", 0, fence.start()) + 1
-        yield Block(str(page.relative_to(ROOT)), line, fence[1], textwrap.dedent(fence[2]))
+        yield Block(name_of(page), line, fence[1], textwrap.dedent(fence[2]))
 
 
 BLOCKS = [block for page in PAGES for block in blocks_of(page)]
@@ -181,7 +186,7 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / (path or page.name)
@@ -195,6 +200,22 @@ def test_the_contents_list_every_page():
 
 
 def test_every_page_that_the_code_names_exists():
-    code = [*ROOT.glob("src/**/*.[ch]"), *ROOT.glob("include/**/*.h"), *ROOT.glob("python/**/*.py")]
-    named = {page for path in code for page in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text())}
+    named = {page for path in CODE for page in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text())}
     assert named and [page for page in named if not (ROOT / page).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_every_file_that_a_page_names_exists(page):
+    """A module of src/ is named without that folder, and perhaps without its extension."""
+    modules = {folder.name for folder in (ROOT / "src").iterdir()}
+    for name, top in re.findall(r"`((\w+)/[\w./-]*)`", FENCE.sub("", page.read_text())):
+        if top in {"bench", "deploy", "examples", "include", "python", "scripts", "src", "tests"}:
+            assert (ROOT / name).exists(), name
+        elif top in modules and page.parent.name == "internals":
+            assert any((ROOT / "src" / f"{name}{end}").exists() for end in ("", ".c", ".h")), name
+
+
+def test_the_architecture_page_lists_every_thread():
+    code = "".join(path.read_text() for path in CODE)
+    page = (ROOT / "docs/internals/architecture.md").read_text()
+    assert set(re.findall(r'"(emlio-[a-z]+)"', code)) == set(re.findall(r"`(emlio-[a-z]+)`", page))
