@@ -68,4 +68,13 @@ static inline void emlio_cpu_energy_add(emlio_cpu_energy *energy, const emlio_cp
     energy->measured_seconds += times * other->measured_seconds;
 }
 
+/* What /proc/PID/stat says of a process. */
+typedef struct emlio_process_stat {
+    pid_t parent;
+    int64_t children_time; /* CPU nanoseconds of the children that it has waited for */
+} emlio_process_stat;
+
+/* False if there is no such process. */
+bool emlio_process_stat_read(pid_t pid, emlio_process_stat *stat);
+
 #endif

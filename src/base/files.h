@@ -22,4 +22,8 @@ bool emlio_read_text(const char *path, char *text, size_t capacity);
 /* False, with errno set, if it cannot. */
 bool emlio_write_all(int fd, emlio_span bytes);
 
+/* Expands a leading ~ or ~USER, as a shell would have; without such a user, the path stays as it
+ * is. A new string, or NULL if memory runs out. */
+char *emlio_expand_home(const char *path);
+
 #endif

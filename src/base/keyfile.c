@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/home.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "base/unicode.h"
 #include "base/util.h"

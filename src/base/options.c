@@ -10,7 +10,7 @@
 #include <strings.h>
 
 #include "base/clock.h"
-#include "base/home.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "base/util.h"
 

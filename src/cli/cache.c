@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/home.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "base/watch.h"
 #include "cache/block_cache.h"

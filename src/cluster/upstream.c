@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/backoff.h"
-#include "base/home.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "base/watch.h"
 #include "cluster/remote_store.h"

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "base/home.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "format/filename.h"
 #include "store/walk.h"

@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/cpu_account.h"
 #include "base/files.h"
-#include "base/process_stat.h"
 #include "base/util.h"
 #include "base/vec.h"
 

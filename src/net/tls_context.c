@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "base/ca_bundle.h"
+#include "base/files.h"
 #include "base/hash.h"
-#include "base/home.h"
 #include "base/sha256.h"
 #include "base/strvec.h"
 #include "base/watch.h"

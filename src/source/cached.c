@@ -63,7 +63,7 @@ typedef struct job_item {
     bool admitted;                /* it is to be cached */
 } job_item;
 
-typedef struct subrequest {
+typedef struct tier_request {
     emlio_peer_query query;
     emlio_task task;
     emlio_link link, waiting, waiters;
@@ -74,7 +74,7 @@ typedef struct subrequest {
     uint64_t bytes;
     job_item *job_items;
     emlio_sample items[];
-} subrequest;
+} tier_request;
 
 static void dispatch(cache_job *j, job_item *job_items, uint32_t count, unsigned tried);
 
@@ -127,7 +127,7 @@ static void release_job(cache_job *j)
     free(j);
 }
 
-static void read_own_tier(subrequest *sub)
+static void read_own_tier(tier_request *sub)
 {
     emlio_request *request = &sub->query.request;
     for (; request->answered < request->count && !atomic_load(&sub->job->request->canceled);
@@ -139,7 +139,7 @@ static void read_own_tier(subrequest *sub)
 }
 
 /* Moves what the subrequest has brought into the request. Returns how many job_items are left. */
-static uint32_t deliver(subrequest *sub)
+static uint32_t deliver(tier_request *sub)
 {
     cache_job *j = sub->job;
     emlio_tier tier = tier_of(sub->route);
@@ -169,7 +169,7 @@ static uint32_t deliver(subrequest *sub)
     return left;
 }
 
-static void retire(cached *self, subrequest *sub, int64_t ended_at)
+static void retire(cached *self, tier_request *sub, int64_t ended_at)
 {
     pthread_mutex_lock(&self->lock);
     emlio_list_remove(&sub->link);
@@ -184,14 +184,15 @@ static void retire(cached *self, subrequest *sub, int64_t ended_at)
         if (emlio_hashmap_get(&self->fills, sub->job_items[i].sample).pointer == sub)
             emlio_hashmap_remove(&self->fills, sub->job_items[i].sample);
     for (emlio_link *link; (link = emlio_list_pop(&sub->waiters));)
-        emlio_thread_pool_submit(self->threads, &EMLIO_CONTAINER(link, subrequest, waiting)->task);
+        emlio_thread_pool_submit(self->threads,
+                                 &EMLIO_CONTAINER(link, tier_request, waiting)->task);
     pthread_mutex_unlock(&self->lock);
 }
 
 static void finish(emlio_task *task, unsigned worker)
 {
     (void)worker;
-    subrequest *sub = EMLIO_CONTAINER(task, subrequest, task);
+    tier_request *sub = EMLIO_CONTAINER(task, tier_request, task);
     cache_job *j = sub->job;
     if (sub->route == TO_RAM || sub->route == TO_DISK)
         read_own_tier(sub);
@@ -207,7 +208,7 @@ static void finish(emlio_task *task, unsigned worker)
 
 static void on_reply(emlio_request *request, const emlio_error *failure)
 {
-    subrequest *sub = EMLIO_CONTAINER(request, subrequest, query.request);
+    tier_request *sub = EMLIO_CONTAINER(request, tier_request, query.request);
     cached *self = sub->job->self;
     if (failure) {
         fail(sub->job, failure);
@@ -217,10 +218,10 @@ static void on_reply(emlio_request *request, const emlio_error *failure)
         sub->admitted && self->disk_threads ? self->disk_threads : self->threads, &sub->task);
 }
 
-static subrequest *new_subrequest(cache_job *j, const job_item *job_items, uint32_t count,
-                                  unsigned tried)
+static tier_request *new_tier_request(cache_job *j, const job_item *job_items, uint32_t count,
+                                      unsigned tried)
 {
-    subrequest *sub = calloc(1, sizeof *sub + count * (sizeof(emlio_sample) + sizeof(job_item)));
+    tier_request *sub = calloc(1, sizeof *sub + count * (sizeof(emlio_sample) + sizeof(job_item)));
     if (!sub)
         return NULL;
     sub->job = j;
@@ -248,7 +249,7 @@ static subrequest *new_subrequest(cache_job *j, const job_item *job_items, uint3
 }
 
 /* Under the lock. */
-static void start(cached *self, subrequest *sub, int64_t now)
+static void start(cached *self, tier_request *sub, int64_t now)
 {
     emlio_request *request = &sub->query.request;
     if (rate_of(self, sub->route)) {
@@ -262,7 +263,7 @@ static void start(cached *self, subrequest *sub, int64_t now)
     }
     emlio_list_append(&self->subrequests, &sub->link);
     if (sub->route == TO_WAIT) {
-        subrequest *fetcher = emlio_hashmap_get(&self->fills, sub->job_items->sample).pointer;
+        tier_request *fetcher = emlio_hashmap_get(&self->fills, sub->job_items->sample).pointer;
         if (fetcher)
             emlio_list_append(&fetcher->waiters, &sub->waiting);
         else
@@ -360,7 +361,7 @@ static void start_subrequests(cache_job *j, job_item *job_items, uint32_t count,
         while (end < count && job_items[end].route == job_items[first].route &&
                job_items[end].route != TO_WAIT)
             end++;
-        subrequest *sub = new_subrequest(j, job_items + first, end - first, tried);
+        tier_request *sub = new_tier_request(j, job_items + first, end - first, tried);
         if (sub)
             start(self, sub, now);
         else
@@ -431,7 +432,7 @@ static void pass_on_cancels(emlio_task *task, unsigned worker)
     atomic_store(&self->cancel_pending, false);
     pthread_mutex_lock(&self->lock);
     EMLIO_LIST_EACH (link, &self->subrequests) {
-        subrequest *sub = EMLIO_CONTAINER(link, subrequest, link);
+        tier_request *sub = EMLIO_CONTAINER(link, tier_request, link);
         if (!atomic_load(&sub->job->request->canceled))
             continue;
         if (sub->route <= TO_ORIGIN) {

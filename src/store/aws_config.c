@@ -7,7 +7,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "base/home.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "base/unicode.h"
 #include "base/util.h"

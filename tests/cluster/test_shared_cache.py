@@ -321,7 +321,7 @@ def test_a_peer_that_refuses_the_token_is_passed_over_and_named(tmp_path, shards
         (["--peers", "127.0.0.1:1,"], 2, "needs a host"),
         (["--peers", "127.0.0.1:x"], 2, "--peers: the port"),
         (["--peers", "127.0.0.1", "--no-files"], 2, "--no-files"),
-        (["--cache-ram", "lots"], 2, "cache_ram"),
+        (["--cache-ram", "lots"], 2, "--cache-ram"),
         (["--cache-ram", "1M", "--eviction", "fifo"], 2, "steady or lru"),
         (["--sync-interval", "1m"], 2, "need --cache-ram"),
         (["--cache-dir", "/dev/null/x"], 1, "cannot keep a cache in"),
