@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "energy/monitor.h"
 #include "loader/options.h"
-#include "push/options.h"
+#include "push/auth.h"
 
 static PyObject *check_fields(PyObject *Py_UNUSED(module), PyObject *specs)
 {

@@ -78,4 +78,11 @@ void cli_raise_descriptor_limit(void);
  * them, to be waited for. */
 sigset_t cli_block_stop_signals(void);
 
+/* Serves a daemon's /metrics, in Prometheus's format, and /healthz, on a thread of their own. It
+ * logs the address that it has bound. Stop it before the server; that accepts NULL. */
+typedef struct MHD_Daemon cli_metrics;
+emlio_status cli_metrics_start(const char *listen, emlio_server *server, cli_metrics **metrics,
+                               emlio_error *err);
+void cli_metrics_stop(cli_metrics *metrics);
+
 #endif

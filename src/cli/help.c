@@ -2,12 +2,12 @@
  * generated pages in Markdown. */
 #include <string.h>
 
-#include "base/text.h"
 #include "base/util.h"
 #include "cli/arguments.h"
 #include "dataset/source_options.h"
 #include "energy/monitor.h"
-#include "push/options.h"
+#include "loader/options.h"
+#include "push/auth.h"
 #include "report/report.h"
 #include "server/server_options.h"
 #include "sim/scenario.h"

@@ -1,5 +1,4 @@
-#include "cli/metrics.h"
-
+/* A daemon's /metrics and /healthz. */
 #include <dirent.h>
 #include <microhttpd.h>
 #include <stdio.h>
@@ -9,6 +8,7 @@
 #include "base/lazy_library.h"
 #include "base/util.h"
 #include "base/watch.h"
+#include "cli/cli.h"
 #include "cli/console.h"
 #include "cli/output.h"
 #include "net/socket.h"
@@ -28,10 +28,6 @@ enum {
     MAX_FROM_ONE_ADDRESS = 16,
     IDLE_SECONDS = 10,
     DEFAULT_PORT = 7421
-};
-
-struct cli_metrics {
-    struct MHD_Daemon *daemon;
 };
 
 /* A number in the statistics, or with `label` an object of them. A missing one is left out. */
@@ -279,39 +275,31 @@ static emlio_status listen_at(const char *text, int *fd, emlio_error *err)
 emlio_status cli_metrics_start(const char *listen, emlio_server *server, cli_metrics **out,
                                emlio_error *err)
 {
+    int fd;
     emlio_status rc = emlio_library_load(&library, err);
+    if (rc == EMLIO_OK)
+        rc = listen_at(listen, &fd, err);
     if (rc != EMLIO_OK)
         return rc;
-    cli_metrics *metrics = malloc(sizeof *metrics);
-    int fd;
-    rc = metrics ? listen_at(listen, &fd, err) : emlio_fail_memory(err);
-    if (rc != EMLIO_OK) {
-        free(metrics);
-        return rc;
-    }
     char address[EMLIO_ADDRESS_TEXT];
     emlio_socket_name(fd, false, address);
     /* It takes the descriptor. */
-    metrics->daemon = mhd.start_daemon(
-        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, server, //
-        MHD_OPTION_LISTEN_SOCKET, fd,                                              //
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,                    //
-        MHD_OPTION_PER_IP_CONNECTION_LIMIT, (unsigned)MAX_FROM_ONE_ADDRESS,        //
-        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
-    if (!metrics->daemon) {
-        free(metrics);
+    *out = mhd.start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer,
+                            server,                                                             //
+                            MHD_OPTION_LISTEN_SOCKET, fd,                                       //
+                            MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,             //
+                            MHD_OPTION_PER_IP_CONNECTION_LIMIT, (unsigned)MAX_FROM_ONE_ADDRESS, //
+                            MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
+    if (!*out)
         return emlio_fail(err, EMLIO_ENOMEM, "--metrics: no memory, thread or descriptor is left");
-    }
     emlio_watch_record(&cli_console, EMLIO_EVENT_INFO,
                        (const char *[]){"event", "metrics", "address", address, NULL},
                        "metrics on http://%s/metrics", address);
-    *out = metrics;
     return EMLIO_OK;
 }
 
 void cli_metrics_stop(cli_metrics *metrics)
 {
     if (metrics)
-        mhd.stop_daemon(metrics->daemon);
-    free(metrics);
+        mhd.stop_daemon(metrics);
 }

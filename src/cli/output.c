@@ -84,9 +84,9 @@ json_t *cli_take_json(char *text)
     return value;
 }
 
-emlio_status cli_print_json(json_t *value, emlio_error *err)
+emlio_status cli_print_json_as(json_t *value, size_t style, emlio_error *err)
 {
-    char *text = emlio_json_dump(value, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    char *text = emlio_json_dump(value, style | JSON_REAL_PRECISION(15));
     json_decref(value);
     if (!text)
         return emlio_fail_memory(err);

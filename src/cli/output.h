@@ -27,6 +27,7 @@ json_t *cli_json_names(emlio_names names);
 json_t *cli_take_json(char *text);
 
 /* Prints and releases `value`. NULL means that memory ran out while it was built. */
-emlio_status cli_print_json(json_t *value, emlio_error *err);
+emlio_status cli_print_json_as(json_t *value, size_t style, emlio_error *err);
+#define cli_print_json(value, err) cli_print_json_as(value, JSON_INDENT(2), err)
 
 #endif

@@ -4,7 +4,7 @@
 #include "cli/client.h"
 #include "cli/console.h"
 #include "cli/output.h"
-#include "push/options.h"
+#include "push/auth.h"
 
 typedef struct push_request {
     emlio_strvec to;

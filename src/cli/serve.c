@@ -15,7 +15,6 @@
 #include "base/watch.h"
 #include "cli/cli.h"
 #include "cli/console.h"
-#include "cli/metrics.h"
 #include "server/server_options.h"
 
 enum {
@@ -195,9 +194,7 @@ static emlio_status add_argument(export_list *list, const char *argument, emlio_
 static emlio_status export_list_fill(export_list *list, const char *const *arguments,
                                      emlio_error *err)
 {
-    size_t count = 1;
-    while (arguments[count])
-        count++;
+    size_t count = emlio_names_of(arguments).count;
     list->sources = calloc(count, sizeof *list->sources);
     list->exports = calloc(count, sizeof *list->exports);
     emlio_status rc = list->sources && list->exports ? EMLIO_OK : emlio_fail_memory(err);

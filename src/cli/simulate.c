@@ -1,7 +1,6 @@
 /* `emlio simulate`, and its result as tables, as JSON and as a plot. */
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/keyfile.h"
 #include "base/text.h"

@@ -283,22 +283,15 @@ static json_t *poll_all(top_view *v, emlio_error *all_down)
 
 static emlio_status show(const top_view *v, json_t *daemons, emlio_error *err)
 {
+    double now = (double)emlio_wall_microseconds() / 1e6;
+    if (v->json)
+        return cli_print_json_as(json_pack("{sf sO}", "time", now, "daemons", daemons),
+                                 JSON_COMPACT, err);
     struct winsize window;
-    bool live = !v->json && v->count != 1 && ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 &&
-                window.ws_row > 0;
-    if (!v->json) {
-        fputs(live ? "\033[H\033[J" : "", stdout);
-        print_tables(daemons, live ? window.ws_row - 1U : SIZE_MAX);
-        return EMLIO_OK;
-    }
-    json_t *line =
-        json_pack("{sf sO}", "time", (double)emlio_wall_microseconds() / 1e6, "daemons", daemons);
-    char *text = emlio_json_dump(line, JSON_COMPACT | JSON_REAL_PRECISION(15));
-    json_decref(line);
-    if (!text)
-        return emlio_fail_memory(err);
-    puts(text);
-    free(text);
+    bool live =
+        v->count != 1 && ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_row > 0;
+    fputs(live ? "\033[H\033[J" : "", stdout);
+    print_tables(daemons, live ? window.ws_row - 1U : SIZE_MAX);
     return EMLIO_OK;
 }
 

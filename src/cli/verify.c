@@ -1,7 +1,5 @@
 #include <inttypes.h>
-#include <stdio.h>
 
-#include "base/text.h"
 #include "base/thread.h"
 #include "cli/client.h"
 #include "cli/console.h"

@@ -123,10 +123,9 @@ bool emlio_accumulator_next(emlio_accumulator *a, bool last, emlio_tick *tick)
     if (end <= start)
         return false;
 
-    *tick = (emlio_tick){
-        .end = end, .wall_end = end + a->wall_offset, .totals.seconds = emlio_seconds(end - start)};
-    for (int q = 0; q < EMLIO_QUANTITIES; q++)
-        tick->totals.amounts[q] = NAN;
+    *tick = (emlio_tick){.end = end,
+                         .wall_end = end + a->wall_offset,
+                         .totals = emlio_totals_unknown(emlio_seconds(end - start))};
     for (size_t i = 0; i < a->count; i++)
         fill(a, &a->series[i], start, tick);
     a->reached = end;

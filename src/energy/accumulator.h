@@ -4,7 +4,7 @@
 #ifndef EMLIO_ENERGY_ACCUMULATOR_H
 #define EMLIO_ENERGY_ACCUMULATOR_H
 
-#include "energy/types.h"
+#include "energy/summary.h"
 
 typedef struct emlio_accumulator emlio_accumulator;
 

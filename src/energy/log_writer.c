@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -55,8 +54,8 @@ static void describe(emlio_lp_writer *line, const char *component, const emlio_p
     emlio_lp_number(line, key, prov->idle_watts);
 }
 
-void emlio_log_writer_begin(emlio_log_writer *writer,
-                            const emlio_provenance provs[EMLIO_COMPONENTS], int64_t interval)
+void emlio_log_writer_begin(emlio_log_writer *writer, const emlio_provenance *provs,
+                            int64_t interval)
 {
     char boot[64];
     emlio_read_text("/proc/sys/kernel/random/boot_id", boot, sizeof boot);

@@ -42,8 +42,8 @@ emlio_status emlio_log_writer_open(const emlio_sink_settings *settings, const ch
                                    emlio_error *err);
 
 /* Before any tick. */
-void emlio_log_writer_begin(emlio_log_writer *writer,
-                            const emlio_provenance provs[EMLIO_COMPONENTS], int64_t interval);
+void emlio_log_writer_begin(emlio_log_writer *writer, const emlio_provenance *provs,
+                            int64_t interval);
 void emlio_log_writer_tick(emlio_log_writer *writer, const emlio_tick *tick);
 void emlio_log_writer_event(emlio_log_writer *writer, const emlio_log_event *event);
 

@@ -14,12 +14,10 @@
 #include "base/jansson_io.h"
 #include "base/text.h"
 #include "base/thread.h"
-#include "base/util.h"
 #include "base/vec.h"
 #include "base/watch.h"
 #include "energy/node_meter.h"
 #include "energy/sampling.h"
-#include "energy/summary.h"
 
 /* All the windows of one name, added up. */
 typedef struct window_sum {
@@ -71,9 +69,7 @@ static json_t *describe(const emlio_monitor *monitor, const emlio_sampled_totals
     memcpy(provs, monitor->provs, sizeof provs);
     for (int c = 0; c < EMLIO_COMPONENTS; c++)
         if (provs[c].kind == EMLIO_MEASURED && !(used->totals.amounts[c] > 0))
-            emlio_provenance_set(&provs[c], EMLIO_UNAVAILABLE,
-                                 "measure for longer; in some virtual machines it never does",
-                                 "its counter did not move in this time");
+            emlio_provenance_not_moving(&provs[c]);
         else if (used->extrapolated[c] && provs[c].kind == EMLIO_MEASURED)
             emlio_provenance_set(
                 &provs[c], EMLIO_ESTIMATED, "look in the kernel's log for its driver",
@@ -355,13 +351,6 @@ emlio_status emlio_monitor_for_sink(const char *sink, emlio_monitor **monitor, e
     return rc;
 }
 
-emlio_monitor *emlio_monitor_retain(emlio_monitor *monitor)
-{
-    if (monitor)
-        atomic_fetch_add(&monitor->references, 1);
-    return monitor;
-}
-
 void emlio_monitor_free(emlio_monitor *monitor)
 {
     if (!monitor || check_process(monitor, NULL) != EMLIO_OK ||
@@ -423,7 +412,8 @@ void emlio_epoch_logger_end_epoch(emlio_epoch_logger *logger)
 void emlio_epoch_logger_set_monitor(emlio_epoch_logger *logger, emlio_monitor *monitor)
 {
     emlio_epoch_logger_end_epoch(logger);
-    emlio_monitor *before = logger->monitor;
-    logger->monitor = emlio_monitor_retain(monitor);
-    emlio_monitor_free(before);
+    if (monitor)
+        atomic_fetch_add(&monitor->references, 1);
+    emlio_monitor_free(logger->monitor);
+    logger->monitor = monitor;
 }

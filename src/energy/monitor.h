@@ -10,8 +10,7 @@ extern const emlio_option emlio_monitor_option_table[];
 /* Starts a monitor with the default options, unless `sink` is NULL. */
 emlio_status emlio_monitor_for_sink(const char *sink, emlio_monitor **monitor, emlio_error *err);
 
-/* These accept NULL. emlio_monitor_free gives a reference back. */
-emlio_monitor *emlio_monitor_retain(emlio_monitor *monitor);
+/* Accepts NULL. */
 void emlio_monitor_log(emlio_monitor *monitor, const emlio_log_event *event);
 
 /* Logs a loader's or a receiver's epochs and batches. All zeros logs nothing. One thread. */

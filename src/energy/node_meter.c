@@ -53,8 +53,7 @@ static void load_baseline(emlio_provenance *provs)
 }
 
 emlio_status emlio_node_save_baseline(const emlio_energy_totals *totals,
-                                      const emlio_provenance provs[EMLIO_COMPONENTS],
-                                      emlio_error *err)
+                                      const emlio_provenance *provs, emlio_error *err)
 {
     bool any_measured = false;
     for (int c = 0; c < EMLIO_COMPONENTS; c++)

@@ -31,8 +31,7 @@ bool emlio_node_meter_read(emlio_node_meter *node, double known_seconds,
 /* Keeps the measured components' mean power as this node's idle baseline. EMLIO_ESTATE if none is
  * measured, or the node was busy. */
 emlio_status emlio_node_save_baseline(const emlio_energy_totals *totals,
-                                      const emlio_provenance provs[EMLIO_COMPONENTS],
-                                      emlio_error *err);
+                                      const emlio_provenance *provs, emlio_error *err);
 
 /* The host's name. */
 void emlio_node_name(char *name, size_t capacity);

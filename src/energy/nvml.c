@@ -88,8 +88,7 @@ static bool load_library(nvml_library *library, emlio_provenance *prov)
     library->handle =
         dlopen(chosen && *chosen ? chosen : LIBRARY, RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
     if (!library->handle) {
-        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, install, "NVML cannot be loaded: %s",
-                             dlerror());
+        emlio_unavailable(prov, install, "NVML cannot be loaded: %s", dlerror());
         return false;
     }
     const struct {
@@ -110,8 +109,8 @@ static bool load_library(nvml_library *library, emlio_provenance *prov)
         void *address = dlsym(library->handle, symbols[i].name);
         memcpy(symbols[i].target, &address, sizeof address);
         if (!address && !symbols[i].optional) {
-            emlio_provenance_set(prov, EMLIO_UNAVAILABLE, "update the NVIDIA driver",
-                                 LIBRARY " has no %s", symbols[i].name);
+            emlio_unavailable(prov, "update the NVIDIA driver", LIBRARY " has no %s",
+                              symbols[i].name);
             dlclose(library->handle);
             return false;
         }
@@ -141,12 +140,11 @@ static void explain(int result, emlio_provenance *prov)
     };
     for (size_t i = 0; i < EMLIO_COUNT(known); i++) {
         if (known[i].result == result) {
-            emlio_provenance_set(prov, EMLIO_UNAVAILABLE, known[i].remedy, "%s", known[i].reason);
+            emlio_unavailable(prov, known[i].remedy, "%s", known[i].reason);
             return;
         }
     }
-    emlio_provenance_set(prov, EMLIO_UNAVAILABLE, "see what nvidia-smi says",
-                         "NVML failed with error %d", result);
+    emlio_unavailable(prov, "see what nvidia-smi says", "NVML failed with error %d", result);
 }
 
 static int read_energy(const emlio_nvml *n, gpu *g, bool first)
@@ -320,9 +318,10 @@ static void describe(const emlio_nvml *n, unsigned present, int failure, emlio_p
     size_t counting = 0;
     for (size_t i = 0; i < n->count; i++)
         counting += n->gpus[i].counts;
-    const char *method = counting == n->count ? "energy counter"
-                         : counting == 0      ? "power, integrated over time,"
-                                              : "energy counter, or else integrated power,";
+    const char *method =
+        counting == n->count ? "energy counter" : "energy counter, or else integrated power,";
+    if (counting == 0)
+        method = "power, integrated over time,";
     if (failure == NVML_SUCCESS) {
         emlio_provenance_set(prov, EMLIO_MEASURED, "", "NVML, the %s of %u GPU%s", method, present,
                              present == 1 ? "" : "s");
@@ -353,9 +352,8 @@ static bool find_gpus(emlio_nvml *n, emlio_provenance *prov)
         return false;
     }
     if (present == 0) {
-        emlio_provenance_set(prov, EMLIO_UNAVAILABLE,
-                             "in a container, pass the GPUs in with --gpus",
-                             "the NVIDIA driver shows no GPU");
+        emlio_unavailable(prov, "in a container, pass the GPUs in with --gpus",
+                          "the NVIDIA driver shows no GPU");
         return false;
     }
     if (!(n->gpus = calloc(present, sizeof *n->gpus)))
@@ -377,7 +375,7 @@ static bool find_gpus(emlio_nvml *n, emlio_provenance *prov)
 emlio_nvml *emlio_nvml_open(emlio_provenance *prov, emlio_nvml_ours *ours, void *context)
 {
     *prov->devices = '\0';
-    emlio_provenance_set(prov, EMLIO_UNAVAILABLE, "", "memory ran out");
+    emlio_unavailable(prov, "", "memory ran out");
     emlio_nvml *n = calloc(1, sizeof *n);
     if (!n || !load_library(&n->library, prov)) {
         free(n);

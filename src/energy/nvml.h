@@ -5,7 +5,7 @@
 
 #include <sys/types.h>
 
-#include "energy/types.h"
+#include "energy/summary.h"
 
 typedef struct emlio_nvml emlio_nvml;
 

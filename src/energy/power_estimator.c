@@ -5,7 +5,6 @@
 
 #include "base/clock.h"
 #include "energy/node_meter.h"
-#include "energy/summary.h"
 
 #define MIN_PERIOD (20 * EMLIO_MS)
 #define DEFAULT_PERIOD (250 * EMLIO_MS)

@@ -4,7 +4,7 @@
 #define EMLIO_ENERGY_POWER_ESTIMATOR_H
 
 #include "base/cpu_account.h"
-#include "energy/types.h"
+#include "energy/summary.h"
 
 typedef struct emlio_power_estimator emlio_power_estimator;
 

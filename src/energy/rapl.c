@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "energy/rapl_zones.h"
 
 /* A CPU updates its counters about once a millisecond. */
 #define MAX_UPDATE_DELAY (50 * EMLIO_MS)
@@ -145,8 +144,8 @@ static void drop_if_constant(emlio_rapl *rapl, emlio_provenance *provs)
         if (rapl->zones[c].count == 0 || read_zones(&rapl->zones[c]) > 0)
             continue;
         emlio_zones_keep(&rapl->zones[c], 0);
-        emlio_provenance_set(&provs[c], EMLIO_UNAVAILABLE, "measure on a physical machine",
-                             "the RAPL counters do not move, as in some virtual machines");
+        emlio_unavailable(&provs[c], "measure on a physical machine",
+                          "the RAPL counters do not move, as in some virtual machines");
     }
 }
 
@@ -160,7 +159,7 @@ static emlio_rapl *finish(emlio_rapl found, emlio_provenance *provs)
         for (size_t i = 0; i < found.zones[c].count; i++)
             found.zones[c].items[i].counter.joules = 0;
         if (any && !rapl)
-            emlio_provenance_set(&provs[c], EMLIO_UNAVAILABLE, "", "memory ran out");
+            emlio_unavailable(&provs[c], "", "memory ran out");
     }
     if (rapl)
         *rapl = found;
@@ -184,7 +183,7 @@ static void try_perf(const char *sys, bool has_powercap, emlio_rapl *found, emli
         provs[c] = perf_provs[c];
 }
 
-emlio_rapl *emlio_rapl_open_at(const char *sys, emlio_provenance provs[EMLIO_COMPONENTS])
+emlio_rapl *emlio_rapl_open_at(const char *sys, emlio_provenance *provs)
 {
     emlio_rapl found = {0};
     char root[PATH_MAX];
@@ -196,7 +195,7 @@ emlio_rapl *emlio_rapl_open_at(const char *sys, emlio_provenance provs[EMLIO_COM
     return finish(found, provs);
 }
 
-emlio_rapl *emlio_rapl_open(emlio_provenance provs[EMLIO_COMPONENTS])
+emlio_rapl *emlio_rapl_open(emlio_provenance *provs)
 {
     const char *root = getenv("EMLIO_POWERCAP_DIR");
     if (!root || !*root)

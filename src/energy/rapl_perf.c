@@ -12,7 +12,7 @@
 #include "base/files.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "energy/rapl_zones.h"
+#include "energy/rapl.h"
 
 enum {
     MAX_CPUS = 256,
@@ -112,23 +112,21 @@ static void add_component(const pmu *p, const char *name, emlio_zones *zones,
     uint64_t config;
     double unit;
     if (!read_property(p, "events/", name, "", text)) {
-        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, "", "this CPU has no perf event %s", name);
+        emlio_unavailable(prov, "", "this CPU has no perf event %s", name);
         return;
     }
     if (p->count == 0 || !parse_event(p, name, &config, &unit)) {
-        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, driver_remedy,
-                             "the kernel's description of the perf event %s was not understood",
-                             name);
+        emlio_unavailable(prov, driver_remedy,
+                          "the kernel's description of the perf event %s was not understood", name);
         return;
     }
     for (size_t i = 0; i < p->count; i++) {
         if (!add_event(zones, p->type, config, unit, p->cpus[i])) {
             int failure = errno;
-            emlio_provenance_set(prov, EMLIO_UNAVAILABLE,
-                                 failure == EACCES || failure == EPERM ? permission_remedy
-                                                                       : driver_remedy,
-                                 "the perf event %s cannot be opened on CPU %d: %s", name,
-                                 p->cpus[i], strerror(failure));
+            emlio_unavailable(
+                prov, failure == EACCES || failure == EPERM ? permission_remedy : driver_remedy,
+                "the perf event %s cannot be opened on CPU %d: %s", name, p->cpus[i],
+                strerror(failure));
             emlio_zones_keep(zones, 0);
             return;
         }

@@ -12,7 +12,7 @@
 #include "base/files.h"
 #include "base/strvec.h"
 #include "base/text.h"
-#include "energy/rapl_zones.h"
+#include "energy/rapl.h"
 
 #define MICROJOULE 1e-6
 /* Two readings of one register, taken together, are closer than this. */
@@ -159,26 +159,23 @@ static void explain_failure(emlio_provenance *prov, const zone_folder *p, int fa
 {
     const char *file = p->failure ? "name" : "energy_uj";
     if (failure == ENODATA || failure == EBADMSG)
-        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, mount_remedy, "%s/%s holds no number",
-                             p->folder, file);
+        emlio_unavailable(prov, mount_remedy, "%s/%s holds no number", p->folder, file);
     else
-        emlio_provenance_set(prov, EMLIO_UNAVAILABLE,
-                             failure == EACCES || failure == EPERM ? permission_remedy
-                                                                   : mount_remedy,
-                             "%s/%s cannot be read: %s", p->folder, file, strerror(failure));
+        emlio_unavailable(prov,
+                          failure == EACCES || failure == EPERM ? permission_remedy : mount_remedy,
+                          "%s/%s cannot be read: %s", p->folder, file, strerror(failure));
 }
 
 static void explain_absence(const powercap_tree *t, int component, emlio_provenance *prov)
 {
     if (has_named(t, "package-"))
-        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, "", "this CPU has no counter for its memory");
+        emlio_unavailable(prov, "", "this CPU has no counter for its memory");
     else if (has_named(t, "psys"))
-        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, driver_remedy,
-                             "%s has no zone for %s, and its psys zone counts the whole platform",
-                             t->root, emlio_component_names[component]);
+        emlio_unavailable(prov, driver_remedy,
+                          "%s has no zone for %s, and its psys zone counts the whole platform",
+                          t->root, emlio_component_names[component]);
     else
-        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, driver_remedy,
-                             "there are no RAPL counters in %s", t->root);
+        emlio_unavailable(prov, driver_remedy, "there are no RAPL counters in %s", t->root);
 }
 
 static void add_component(powercap_tree *t, int component, emlio_zones *zones,
@@ -218,7 +215,7 @@ bool emlio_powercap_find(const char *root, emlio_zones *zones, emlio_provenance 
         if (scanned)
             add_component(&t, c, &zones[c], &provs[c]);
         else
-            emlio_provenance_set(&provs[c], EMLIO_UNAVAILABLE, "", "memory ran out");
+            emlio_unavailable(&provs[c], "", "memory ran out");
     }
     free(t.zones);
     emlio_strvec_free(&t.folders);

@@ -223,7 +223,9 @@ static void read_now(emlio_sampling *s, emlio_sampled_totals *sampled)
     int64_t end = asked_at;
     for (int q = 0; q < EMLIO_QUANTITIES; q++)
         end = EMLIO_MAX(end, s->latest_at[q]);
-    *sampled = (emlio_sampled_totals){.totals.seconds = emlio_seconds(end - s->start)};
+    *sampled = (emlio_sampled_totals){.totals.seconds = emlio_seconds(end - s->start),
+                                      .ticks = s->ticks,
+                                      .interpolated = s->interpolated};
     for (int q = 0; q < EMLIO_QUANTITIES; q++) {
         bool stale = s->latest_at[q] < asked_at && !isnan(s->latest[q]);
         double stretch =
@@ -238,8 +240,6 @@ void emlio_sampling_read(emlio_sampling *s, emlio_sampled_totals *sampled)
 {
     pthread_mutex_lock(&s->lock);
     read_now(s, sampled);
-    sampled->ticks = s->ticks;
-    sampled->interpolated = s->interpolated;
     pthread_mutex_unlock(&s->lock);
 }
 
@@ -305,9 +305,8 @@ static emlio_status open_counters(emlio_sampling *s, emlio_provenance *provs, em
     return EMLIO_OK;
 }
 
-emlio_status emlio_sampling_start(const emlio_sampling_settings *settings,
-                                  emlio_provenance provs[EMLIO_COMPONENTS], emlio_sampling **out,
-                                  emlio_error *err)
+emlio_status emlio_sampling_start(const emlio_sampling_settings *settings, emlio_provenance *provs,
+                                  emlio_sampling **out, emlio_error *err)
 {
     emlio_sampling *s = calloc(1, sizeof *s);
     if (!s)

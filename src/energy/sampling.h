@@ -23,8 +23,7 @@ typedef struct emlio_sampled_totals {
 } emlio_sampled_totals;
 
 /* Sets `provs`. */
-emlio_status emlio_sampling_start(const emlio_sampling_settings *settings,
-                                  emlio_provenance provs[EMLIO_COMPONENTS],
+emlio_status emlio_sampling_start(const emlio_sampling_settings *settings, emlio_provenance *provs,
                                   emlio_sampling **sampling, emlio_error *err);
 
 /* Has the counters read now. It waits only briefly for one that does not answer. */

@@ -78,12 +78,12 @@ static int by_time(const void *a, const void *b)
     return EMLIO_COMPARE(first->time, second->time);
 }
 
-typedef EMLIO_VEC(spool_segment) segment_list;
+typedef EMLIO_VEC(spool_segment) spool_listing;
 
 /* The oldest first. */
-static segment_list list_segments(const emlio_spool *spool)
+static spool_listing list_segments(const emlio_spool *spool)
 {
-    segment_list all = {0};
+    spool_listing all = {0};
     DIR *folder = spool->folder ? opendir(spool->folder) : NULL;
     if (!folder)
         return all;
@@ -161,7 +161,7 @@ emlio_status emlio_spool_add(emlio_spool *spool, emlio_span lines, emlio_error *
 
 emlio_spool_size emlio_spool_measure(emlio_spool *spool)
 {
-    segment_list all = list_segments(spool);
+    spool_listing all = list_segments(spool);
     emlio_spool_size size = {0};
     EMLIO_VEC_EACH (p, &all) {
         size.lines += p->lines;
@@ -189,7 +189,7 @@ static void end_claim(emlio_spool *spool)
 
 bool emlio_spool_claim(emlio_spool *spool, emlio_span *lines)
 {
-    segment_list all = list_segments(spool);
+    spool_listing all = list_segments(spool);
     for (size_t i = 0; i < all.count && spool->claim < 0; i++) {
         spool->claimed = all.items[i];
         spool->claim = lock_segment(spool, &all.items[i], 0);

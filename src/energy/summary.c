@@ -1,9 +1,46 @@
 #include "energy/summary.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 #include "base/jansson_io.h"
+#include "base/text.h"
 #include "base/util.h"
 
 static const char measure_idle[] = "run `emlio energy idle` once while this node is quiet";
+
+const char *const emlio_component_names[] = {"cpu", "dram", "gpu", NULL};
+const char *const emlio_quantity_fields[] = {
+    "cpu_j",         "dram_j",       "gpu_j",         "node_cpu_s",
+    "process_cpu_s", "loader_cpu_s", "process_gpu_j", NULL};
+const char *const emlio_energy_kind_names[] = {"unavailable", "estimated", "measured", NULL};
+
+void emlio_provenance_set(emlio_provenance *prov, emlio_energy_kind kind, const char *remedy,
+                          const char *reason_format, ...)
+{
+    char reason[sizeof prov->reason];
+    va_list args;
+    va_start(args, reason_format);
+    vsnprintf(reason, sizeof reason, reason_format, args);
+    va_end(args);
+    prov->kind = kind;
+    emlio_text_printable(prov->reason, sizeof prov->reason, reason);
+    emlio_text_printable(prov->remedy, sizeof prov->remedy, remedy);
+}
+
+void emlio_provenance_not_moving(emlio_provenance *prov)
+{
+    emlio_unavailable(prov, "measure for longer; in some virtual machines it never does",
+                      "its counter did not move in this time");
+}
+
+emlio_energy_totals emlio_totals_unknown(double seconds)
+{
+    emlio_energy_totals totals = {.seconds = seconds};
+    for (int q = 0; q < EMLIO_QUANTITIES; q++)
+        totals.amounts[q] = NAN;
+    return totals;
+}
 
 static bool is_known(const emlio_energy_totals *totals, const emlio_provenance *provs,
                      int component)
@@ -38,18 +75,17 @@ static double add_up(const emlio_energy_totals *totals, const emlio_provenance *
         worst = worst && worst->kind <= provs[c].kind ? worst : &provs[c];
     }
     if (!worst)
-        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, provs[EMLIO_CPU].remedy, "nothing was read");
+        emlio_unavailable(prov, provs[EMLIO_CPU].remedy, "nothing was read");
     else if (isnan(joules))
-        emlio_provenance_set(prov, EMLIO_UNAVAILABLE, measure_idle,
-                             "no idle baseline was measured");
+        emlio_unavailable(prov, measure_idle, "no idle baseline was measured");
     else
         emlio_provenance_set(prov, worst->kind, worst->kind == EMLIO_MEASURED ? "" : worst->remedy,
                              "%s%s", sums[included], above_idle ? ", above idle" : "");
     return worst ? joules : NAN;
 }
 
-double emlio_shared_joules(const emlio_energy_totals *totals,
-                           const emlio_provenance provs[EMLIO_COMPONENTS], emlio_provenance *prov)
+double emlio_shared_joules(const emlio_energy_totals *totals, const emlio_provenance *provs,
+                           emlio_provenance *prov)
 {
     emlio_provenance sum;
     double joules = add_up(totals, provs, EMLIO_GPU, true, &sum);
@@ -74,9 +110,9 @@ static json_t *gpu_share_json(const emlio_energy_totals *totals, const emlio_pro
     emlio_provenance prov = *gpu;
     double joules = totals->amounts[EMLIO_PROCESS_GPU];
     if (gpu->kind != EMLIO_UNAVAILABLE && isnan(joules))
-        emlio_provenance_set(&prov, EMLIO_UNAVAILABLE,
-                             "in a container, share the host's process ids; MIG does not report it",
-                             "NVML has not reported any use by these processes");
+        emlio_unavailable(&prov,
+                          "in a container, share the host's process ids; MIG does not report it",
+                          "NVML has not reported any use by these processes");
     else if (gpu->kind != EMLIO_UNAVAILABLE)
         emlio_provenance_set(&prov, gpu->kind, gpu->remedy, "a share, by utilisation, of gpu");
     return emlio_figure_json(joules, &prov);
@@ -106,8 +142,7 @@ static bool add_shares(json_t *summary, const emlio_energy_totals *totals,
     return failed != 0;
 }
 
-json_t *emlio_summary_json(const emlio_energy_totals *totals,
-                           const emlio_provenance provs[EMLIO_COMPONENTS])
+json_t *emlio_summary_json(const emlio_energy_totals *totals, const emlio_provenance *provs)
 {
     double busy = fmax(totals->amounts[EMLIO_NODE_SECONDS], totals->amounts[EMLIO_PROCESS_SECONDS]);
     json_t *summary = json_pack("{sf so}", "seconds", totals->seconds, "cpu_seconds",

@@ -16,6 +16,16 @@ enum {
 
 const char *const emlio_mechanism_names[] = {"PLAIN", "CURVE", "NULL", NULL};
 
+#define AT(member) EMLIO_OPTION_AT(emlio_push_auth, member)
+const emlio_option emlio_push_auth_option_table[] = {
+    {"token", EMLIO_OPTION_TEXT, AT(token), .unset = "$EMLIO_TOKEN",
+     .help = "the secret that both ends share"},
+    {"allow_anonymous", EMLIO_OPTION_BOOL, AT(anonymous),
+     .help = "accept the other end without a token, whoever it is"},
+    {"plaintext", EMLIO_OPTION_BOOL, AT(plaintext), .unset = "$EMLIO_PLAINTEXT",
+     .help = "do not encrypt, if the other end allows that too"},
+    {0}};
+
 static void derive(emlio_span token, const char *purpose, char text[EMLIO_PUSH_KEY_TEXT])
 {
     uint8_t key[EMLIO_SHA256_SIZE];

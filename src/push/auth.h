@@ -4,7 +4,7 @@
 #define EMLIO_PUSH_AUTH_H
 
 #include "base/bytes.h"
-#include "base/error.h"
+#include "base/options.h"
 
 /* ZeroMQ's security mechanisms, in the order in which a sender tries them. */
 typedef enum emlio_mechanism {
@@ -35,6 +35,10 @@ typedef struct emlio_push_auth {
     char secret_key[EMLIO_PUSH_KEY_TEXT], public_key[EMLIO_PUSH_KEY_TEXT],
         password[EMLIO_PUSH_KEY_TEXT];
 } emlio_push_auth;
+
+/* The options of an emlio_push_auth, and of the two calls that have those as a group. */
+extern const emlio_option emlio_push_auth_option_table[], emlio_push_option_table[],
+    emlio_receiver_option_table[];
 
 /* Derives the keys from `token`, or without one from $EMLIO_TOKEN. Blanks around a token are
  * dropped, and an empty one is none. */

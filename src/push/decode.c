@@ -56,11 +56,11 @@ static emlio_status read_envelope(emlio_map_reader *map, emlio_envelope *envelop
             return fail_malformed(key->name, err);
         memcpy((char *)envelope + key->offset, &value, sizeof value);
     }
-    const char *beyond = envelope->rank >= envelope->world_size ? "rank"
-                         : envelope->epoch >= envelope->epochs  ? "epoch"
-                         : envelope->step >= envelope->steps    ? "step"
-                                                                : NULL;
-    return beyond ? fail_malformed(beyond, err) : EMLIO_OK;
+    if (envelope->rank >= envelope->world_size)
+        return fail_malformed("rank", err);
+    if (envelope->epoch >= envelope->epochs)
+        return fail_malformed("epoch", err);
+    return envelope->step >= envelope->steps ? fail_malformed("step", err) : EMLIO_OK;
 }
 
 static emlio_status read_failure(emlio_map_reader *map, const msgpack_object *text,
@@ -93,9 +93,9 @@ static emlio_status read_shard(const msgpack_object *value, emlio_manifest *mani
         shard.tokens.windows.length = (uint32_t)get_number(&map, "length", 1, EMLIO_MAX_WINDOW);
         shard.tokens.windows.stride = (uint32_t)get_number(&map, "stride", 1, UINT32_MAX);
     }
-    emlio_status rc = map.malformed    ? fail_malformed("shards", err)
-                      : !root || !name ? emlio_fail_memory(err)
-                                       : emlio_manifest_add(manifest, &shard, err);
+    emlio_status rc = map.malformed ? fail_malformed("shards", err) : EMLIO_OK;
+    if (rc == EMLIO_OK)
+        rc = root && name ? emlio_manifest_add(manifest, &shard, err) : emlio_fail_memory(err);
     free(name);
     free(root);
     return rc;

@@ -16,14 +16,14 @@ enum {
 
 typedef struct accepted_conn {
     emlio_link link;
-    emlio_push_listener *listener;
+    emlio_listener *listener;
     int fd;
     pthread_t thread;
     atomic_bool over;
 } accepted_conn;
 
-struct emlio_push_listener {
-    emlio_push_listener_hooks hooks;
+struct emlio_listener {
+    emlio_listener_hooks hooks;
     char endpoint[EMLIO_ENDPOINT_TEXT];
     emlio_push_auth auth;
     void *context, *zap;
@@ -45,7 +45,7 @@ static void hang_up(int fd)
 static void *serve(void *argument)
 {
     accepted_conn *c = argument;
-    emlio_push_listener *l = c->listener;
+    emlio_listener *l = c->listener;
     char peer[EMLIO_ADDRESS_TEXT];
     emlio_socket_name(c->fd, true, peer);
     emlio_pull_conn *conn;
@@ -68,7 +68,7 @@ static void *serve(void *argument)
     return NULL;
 }
 
-static void reap(emlio_push_listener *l, bool all)
+static void reap(emlio_listener *l, bool all)
 {
     EMLIO_LIST_EACH (link, &l->connections) {
         accepted_conn *c = EMLIO_CONTAINER(link, accepted_conn, link);
@@ -80,7 +80,7 @@ static void reap(emlio_push_listener *l, bool all)
     }
 }
 
-static emlio_status accept_one(emlio_push_listener *l, emlio_error *err)
+static emlio_status accept_one(emlio_listener *l, emlio_error *err)
 {
     int fd = emlio_socket_accept(l->fd);
     if (fd < 0 && emlio_is_shortage(errno))
@@ -104,7 +104,7 @@ static emlio_status accept_one(emlio_push_listener *l, emlio_error *err)
 
 static void *accept_all(void *argument)
 {
-    emlio_push_listener *l = argument;
+    emlio_listener *l = argument;
     zmq_pollitem_t waits[] = {
         {NULL, l->wakeup, ZMQ_POLLIN, 0}, {l->zap, 0, ZMQ_POLLIN, 0}, {NULL, l->fd, ZMQ_POLLIN, 0}};
     for (emlio_error err; !waits[0].revents;) {
@@ -124,7 +124,7 @@ static void *accept_all(void *argument)
     return NULL;
 }
 
-static emlio_status bind_port(emlio_push_listener *l, const char *endpoint, emlio_error *err)
+static emlio_status bind_port(emlio_listener *l, const char *endpoint, emlio_error *err)
 {
     emlio_address address;
     struct addrinfo *list;
@@ -153,14 +153,14 @@ static emlio_status bind_port(emlio_push_listener *l, const char *endpoint, emli
     return EMLIO_OK;
 }
 
-emlio_status emlio_push_listener_open(const char *endpoint, const emlio_push_auth *auth,
-                                      unsigned threads, emlio_push_listener_hooks hooks,
-                                      emlio_push_listener **out, emlio_error *err)
+emlio_status emlio_listener_open(const char *endpoint, const emlio_push_auth *auth,
+                                 unsigned threads, emlio_listener_hooks hooks, emlio_listener **out,
+                                 emlio_error *err)
 {
-    emlio_push_listener *l = malloc(sizeof *l);
+    emlio_listener *l = malloc(sizeof *l);
     if (!l)
         return emlio_fail_memory(err);
-    *l = (emlio_push_listener){.hooks = hooks, .auth = *auth, .fd = -1, .wakeup = -1};
+    *l = (emlio_listener){.hooks = hooks, .auth = *auth, .fd = -1, .wakeup = -1};
     emlio_list_init(&l->connections);
     emlio_status rc = emlio_zmq_start(threads, 3 + EMLIO_PULL_CONN_DESCRIPTORS, &l->context, err);
     if (rc == EMLIO_OK)
@@ -172,7 +172,7 @@ emlio_status emlio_push_listener_open(const char *endpoint, const emlio_push_aut
     if (rc == EMLIO_OK)
         rc = emlio_thread_start(&l->thread, "emlio-accept", accept_all, l, err);
     if (rc != EMLIO_OK) {
-        emlio_push_listener_close(l);
+        emlio_listener_close(l);
         return rc;
     }
     l->started = true;
@@ -180,7 +180,7 @@ emlio_status emlio_push_listener_open(const char *endpoint, const emlio_push_aut
     return EMLIO_OK;
 }
 
-void emlio_push_listener_close(emlio_push_listener *l)
+void emlio_listener_close(emlio_listener *l)
 {
     if (!l)
         return;
@@ -199,12 +199,12 @@ void emlio_push_listener_close(emlio_push_listener *l)
     free(l);
 }
 
-const char *emlio_push_listener_endpoint(const emlio_push_listener *l)
+const char *emlio_listener_endpoint(const emlio_listener *l)
 {
     return l->endpoint;
 }
 
-uint64_t emlio_push_listener_progress(const emlio_push_listener *l)
+uint64_t emlio_listener_progress(const emlio_listener *l)
 {
     return atomic_load(&l->progress);
 }

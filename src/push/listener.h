@@ -4,10 +4,10 @@
 
 #include "push/pull_conn.h"
 
-typedef struct emlio_push_listener emlio_push_listener;
+typedef struct emlio_listener emlio_listener;
 
 /* All are called on the listener's threads. */
-typedef struct emlio_push_listener_hooks {
+typedef struct emlio_listener_hooks {
     /* Of a peer that was admitted. The connection is closed when this returns. */
     void (*serve)(void *context, emlio_pull_conn *conn, const char *peer);
     /* Of one that was not, with the error of emlio_pull_conn_admit. */
@@ -15,18 +15,18 @@ typedef struct emlio_push_listener_hooks {
     /* A connection could not be taken. */
     void (*fail)(void *context, const emlio_error *failure);
     void *context;
-} emlio_push_listener_hooks;
+} emlio_listener_hooks;
 
 /* `threads` is the number of ZeroMQ's. Beyond loopback, `auth` needs a token or `anonymous`. */
-emlio_status emlio_push_listener_open(const char *endpoint, const emlio_push_auth *auth,
-                                      unsigned threads, emlio_push_listener_hooks hooks,
-                                      emlio_push_listener **listener, emlio_error *err);
+emlio_status emlio_listener_open(const char *endpoint, const emlio_push_auth *auth,
+                                 unsigned threads, emlio_listener_hooks hooks,
+                                 emlio_listener **listener, emlio_error *err);
 /* Cancels the connections, and waits for every `serve` to return. Accepts NULL. */
-void emlio_push_listener_close(emlio_push_listener *listener);
+void emlio_listener_close(emlio_listener *listener);
 
 /* With the port that was bound. */
-const char *emlio_push_listener_endpoint(const emlio_push_listener *listener);
+const char *emlio_listener_endpoint(const emlio_listener *listener);
 /* Grows as bytes arrive. */
-uint64_t emlio_push_listener_progress(const emlio_push_listener *listener);
+uint64_t emlio_listener_progress(const emlio_listener *listener);
 
 #endif

@@ -143,11 +143,6 @@ void emlio_push_conn_close(emlio_push_conn *c)
         close(c->fd);
 }
 
-void emlio_push_conn_free(emlio_push_conn *c)
-{
-    free(c);
-}
-
 static void release_buffer(void *data, void *hint)
 {
     (void)data;

@@ -24,10 +24,9 @@ typedef enum emlio_push_conn_state {
 emlio_status emlio_push_conn_open(void *context, const emlio_address *address,
                                   const emlio_push_auth *auth, int64_t timeout,
                                   emlio_push_conn **conn, emlio_error *err);
-/* Once nothing sends. Accepts NULL. */
+/* Once nothing sends. Accepts NULL. ZeroMQ uses its memory until the context has ended: free() it
+ * then. */
 void emlio_push_conn_close(emlio_push_conn *conn);
-/* After the context has ended. Accepts NULL. */
-void emlio_push_conn_free(emlio_push_conn *conn);
 
 /* For the sending thread, once it is open. Blocks at the high-water mark until there is
  * room, or the context is shut down: EMLIO_ECANCELED. Takes the buffer either way. */

@@ -4,16 +4,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/text.h"
 #include "base/thread.h"
 #include "base/watch.h"
 #include "energy/monitor.h"
-#include "loader/dataset.h"
 #include "loader/launcher.h"
 #include "loader/prefetcher.h"
 #include "push/listener.h"
 #include "push/merge.h"
-#include "push/options.h"
 #include "rpc/credentials.h"
 
 #define BUDGET_FLOOR (32 * EMLIO_MIB)
@@ -23,7 +20,8 @@ enum {
 };
 
 struct emlio_receiver {
-    unsigned forks, threads;
+    unsigned forks, senders, threads;
+    emlio_push_auth auth;
     uint64_t budget;
     int64_t timeout;
     /* The caller's fields, kept until there is a dataset to check them against. */
@@ -31,7 +29,7 @@ struct emlio_receiver {
     emlio_strvec options[EMLIO_MAX_FIELDS], texts;
     size_t field_count;
     emlio_buffer_pool *pool;
-    emlio_push_listener *listener;
+    emlio_listener *listener;
 
     uint64_t epoch, step;
     emlio_batch *next;  /* taken, and not yet delivered */
@@ -178,6 +176,19 @@ static emlio_status keep_fields(emlio_receiver *r, const emlio_field *fields, si
     return EMLIO_OK;
 }
 
+#define AT(member) EMLIO_OPTION_AT(emlio_receiver, member)
+const emlio_option emlio_receiver_option_table[] = {
+    {"senders", EMLIO_OPTION_INT, AT(senders), .min = 1, .max = 1024, .initial = "1",
+     .help = "how many senders list this receiver"},
+    {"threads", EMLIO_OPTION_INT, AT(threads), .min = 1, .max = 1024,
+     .unset = "this rank's share of the CPUs", .help = "threads that build batches"},
+    {"prefetch_bytes", EMLIO_OPTION_SIZE, AT(budget), .unset = "automatic",
+     .help = "take in at most this much ahead of the trainer"},
+    {"timeout", EMLIO_OPTION_TIME, AT(timeout), .initial = "60s",
+     .help = "give up after this long in which nothing comes"},
+    {.type = EMLIO_OPTION_GROUP, AT(auth), .group = emlio_push_auth_option_table},
+    {0}};
+
 emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields,
                                  size_t field_count, const char *const *options,
                                  emlio_receiver **out, emlio_error *err)
@@ -188,27 +199,23 @@ emlio_status emlio_receiver_open(const char *endpoint, const emlio_field *fields
     r->forks = emlio_fork_count();
     pthread_mutex_init(&r->lock, NULL);
     emlio_cond_init(&r->changed);
-    emlio_receiver_options given = {.auth.plaintext = emlio_plaintext_by_default(),
-                                    .threads = emlio_launcher_cpu_share(),
-                                    .prefetch_bytes = EMLIO_AUTOMATIC_BUDGET};
-    emlio_status rc = emlio_options_read(emlio_receiver_option_table, options, &given, err);
-    r->threads = given.threads;
-    r->budget = given.prefetch_bytes;
-    r->timeout = given.timeout;
+    r->auth.plaintext = emlio_plaintext_by_default();
+    r->threads = emlio_launcher_cpu_share();
+    r->budget = EMLIO_AUTOMATIC_BUDGET;
+    emlio_status rc = emlio_options_read(emlio_receiver_option_table, options, r, err);
     if (rc == EMLIO_OK)
-        rc = emlio_push_auth_derive_keys(&given.auth, err);
-    if (rc == EMLIO_OK && given.auth.token && given.auth.has_token && given.auth.anonymous)
+        rc = emlio_push_auth_derive_keys(&r->auth, err);
+    if (rc == EMLIO_OK && r->auth.token && r->auth.has_token && r->auth.anonymous)
         rc = emlio_fail(err, EMLIO_EINVAL, "give token or allow_anonymous, not both");
     if (rc == EMLIO_OK)
         rc = keep_fields(r, fields, field_count, err);
     if (rc == EMLIO_OK && (!(r->pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES)) ||
-                           !(r->merge = emlio_merge_new(given.senders))))
+                           !(r->merge = emlio_merge_new(r->senders))))
         rc = emlio_fail_memory(err);
     emlio_cpu_scope scope = emlio_cpu_account_enter(&r->account);
     if (rc == EMLIO_OK)
-        rc = emlio_push_listener_open(endpoint, &given.auth, EMLIO_MIN(r->threads, MAX_ZMQ_THREADS),
-                                      (emlio_push_listener_hooks){serve, refuse, fail, r},
-                                      &r->listener, err);
+        rc = emlio_listener_open(endpoint, &r->auth, EMLIO_MIN(r->threads, MAX_ZMQ_THREADS),
+                                 (emlio_listener_hooks){serve, refuse, fail, r}, &r->listener, err);
     emlio_cpu_account_leave(&scope);
     if (rc != EMLIO_OK) {
         emlio_receiver_close(r);
@@ -225,7 +232,7 @@ void emlio_receiver_close(emlio_receiver *r)
         return;
     fail(r, &(emlio_error){EMLIO_ECANCELED, "closed"});
     emlio_epoch_logger_set_monitor(&r->logger, NULL);
-    emlio_push_listener_close(r->listener);
+    emlio_listener_close(r->listener);
     emlio_batch_free(r->next);
     emlio_pipeline_free(r->pipeline);
     emlio_batch_schema_free(r->schema);
@@ -241,7 +248,7 @@ void emlio_receiver_close(emlio_receiver *r)
 
 const char *emlio_receiver_endpoint(const emlio_receiver *r)
 {
-    return emlio_push_listener_endpoint(r->listener);
+    return emlio_listener_endpoint(r->listener);
 }
 
 static bool knows_senders(emlio_receiver *r)
@@ -258,7 +265,7 @@ static bool has_batch(emlio_receiver *r)
 static emlio_status await(emlio_receiver *r, bool (*came)(emlio_receiver *),
                           const emlio_watch *watch, emlio_error *err)
 {
-    uint64_t progress = emlio_push_listener_progress(r->listener);
+    uint64_t progress = emlio_listener_progress(r->listener);
     for (int64_t since = emlio_now();;) {
         emlio_error awaited;
         int64_t deadline = emlio_now() + EMLIO_WATCH_PERIOD;
@@ -266,10 +273,11 @@ static emlio_status await(emlio_receiver *r, bool (*came)(emlio_receiver *),
         while (r->failure.status == EMLIO_OK && !came(r) &&
                emlio_cond_wait_until(&r->changed, &r->lock, deadline))
             continue;
-        emlio_status rc = r->failure.status != EMLIO_OK            ? emlio_fail_as(err, &r->failure)
-                          : came(r)                                ? EMLIO_OK
-                          : emlio_merge_awaits(r->merge, &awaited) ? EMLIO_END
-                                                                   : emlio_fail_as(err, &awaited);
+        emlio_status rc = EMLIO_OK;
+        if (r->failure.status != EMLIO_OK)
+            rc = emlio_fail_as(err, &r->failure);
+        else if (!came(r))
+            rc = emlio_merge_awaits(r->merge, &awaited) ? EMLIO_END : emlio_fail_as(err, &awaited);
         emlio_error refusal;
         refusal.status = EMLIO_OK;
         if (rc == EMLIO_END && !knows_senders(r))
@@ -282,8 +290,8 @@ static emlio_status await(emlio_receiver *r, bool (*came)(emlio_receiver *),
         }
         if (rc != EMLIO_END || (rc = emlio_watch_waiting(watch, err)) != EMLIO_OK)
             return rc;
-        if (progress != emlio_push_listener_progress(r->listener)) {
-            progress = emlio_push_listener_progress(r->listener);
+        if (progress != emlio_listener_progress(r->listener)) {
+            progress = emlio_listener_progress(r->listener);
             since = emlio_now();
         } else if (emlio_now() - since >= r->timeout) {
             bool refused = refusal.status != EMLIO_OK;

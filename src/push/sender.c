@@ -11,8 +11,8 @@
 #include "dataset/class_folders.h"
 #include "energy/monitor.h"
 #include "loader/dataset.h"
+#include "loader/options.h"
 #include "loader/prefetcher.h"
-#include "push/options.h"
 #include "push/push_conn.h"
 #include "rpc/credentials.h"
 
@@ -21,7 +21,7 @@ enum {
     MAX_STREAMS = 4096
 };
 
-typedef struct sender sender;
+typedef struct push_sender push_sender;
 
 typedef struct destination {
     emlio_address address;
@@ -34,8 +34,8 @@ typedef struct destination {
 } destination;
 
 typedef struct send_stream {
-    sender *sender;
-    destination *destination;
+    push_sender *sender;
+    destination *to;
     emlio_envelope envelope;
     uint64_t number; /* of its next message */
     emlio_push_conn *conn;
@@ -43,7 +43,7 @@ typedef struct send_stream {
     bool started, open;
 } send_stream;
 
-struct sender {
+struct push_sender {
     emlio_pipeline_setup setup;
     emlio_batch_schema *schema;
     bool has_classes;
@@ -69,7 +69,7 @@ struct sender {
     bool stopping;
 };
 
-static void fail(sender *s, const emlio_error *failure)
+static void fail(push_sender *s, const emlio_error *failure)
 {
     pthread_mutex_lock(&s->lock);
     if (s->failure.status == EMLIO_OK)
@@ -82,7 +82,7 @@ static void fail(sender *s, const emlio_error *failure)
 /* The watch of a stream's prefetcher. */
 static bool collect_warning(void *context, const emlio_event *event)
 {
-    sender *s = context;
+    push_sender *s = context;
     pthread_mutex_lock(&s->lock);
     if (event->kind == EMLIO_EVENT_WARNING)
         emlio_strvec_add(&s->warnings, event->text);
@@ -93,10 +93,10 @@ static bool collect_warning(void *context, const emlio_event *event)
 
 static bool await_turn(send_stream *st)
 {
-    sender *s = st->sender;
+    push_sender *s = st->sender;
     pthread_mutex_lock(&s->lock);
-    while (s->failure.status == EMLIO_OK && (!st->open || st->destination->turn != st->number))
-        pthread_cond_wait(&st->destination->changed, &s->lock);
+    while (s->failure.status == EMLIO_OK && (!st->open || st->to->turn != st->number))
+        pthread_cond_wait(&st->to->changed, &s->lock);
     bool go_on = s->failure.status == EMLIO_OK;
     pthread_mutex_unlock(&s->lock);
     return go_on;
@@ -104,8 +104,8 @@ static bool await_turn(send_stream *st)
 
 static emlio_status take(send_stream *st, emlio_batch_result *result, emlio_error *err)
 {
-    sender *s = st->sender;
-    destination *d = st->destination;
+    push_sender *s = st->sender;
+    destination *d = st->to;
     const emlio_watch watch = {collect_warning, s};
     if (!await_turn(st))
         return emlio_fail(err, EMLIO_ECANCELED, "interrupted");
@@ -131,7 +131,7 @@ static emlio_status take(send_stream *st, emlio_batch_result *result, emlio_erro
  * first, and ends once as many have gone as it has. */
 static void log_batch(const send_stream *st, uint64_t samples, uint64_t bytes)
 {
-    destination *d = st->destination;
+    destination *d = st->to;
     uint64_t steps = st->envelope.steps;
     if (d->sent % steps == 0)
         emlio_epoch_logger_begin_epoch(&d->logger, d->sent / steps);
@@ -142,7 +142,7 @@ static void log_batch(const send_stream *st, uint64_t samples, uint64_t bytes)
 
 static emlio_status send_batch(send_stream *st, emlio_error *err)
 {
-    sender *s = st->sender;
+    push_sender *s = st->sender;
     emlio_batch_result result;
     emlio_encoded_message message;
     emlio_status rc = take(st, &result, err);
@@ -167,13 +167,13 @@ static emlio_status send_batch(send_stream *st, emlio_error *err)
     return EMLIO_OK;
 }
 
-/* Why the sender stops is for a receiver that may have the samples, like them. */
+/* Only a receiver that may have the samples is told why the sender stops. */
 static void send_failure(send_stream *st)
 {
-    sender *s = st->sender;
+    push_sender *s = st->sender;
     pthread_mutex_lock(&s->lock);
     while (!st->open && !s->stopping)
-        pthread_cond_wait(&st->destination->changed, &s->lock);
+        pthread_cond_wait(&st->to->changed, &s->lock);
     bool open = st->open;
     pthread_mutex_unlock(&s->lock);
     emlio_encoded_message message;
@@ -185,7 +185,7 @@ static void send_failure(send_stream *st)
 static void *run_stream(void *argument)
 {
     send_stream *st = argument;
-    sender *s = st->sender;
+    push_sender *s = st->sender;
     emlio_error err;
     for (; st->number < s->messages; st->number += st->envelope.streams) {
         st->envelope.epoch = st->number / st->envelope.steps;
@@ -200,7 +200,7 @@ static void *run_stream(void *argument)
 }
 
 /* How many streams may still get something across. */
-static size_t check_streams(sender *s)
+static size_t check_streams(push_sender *s)
 {
     size_t busy = 0;
     for (send_stream *st = s->streams; st < s->streams + s->stream_count; st++) {
@@ -214,7 +214,7 @@ static size_t check_streams(sender *s)
             pthread_mutex_lock(&s->lock);
             s->began_at = s->began_at ? s->began_at : emlio_now();
             st->open = true;
-            pthread_cond_broadcast(&st->destination->changed);
+            pthread_cond_broadcast(&st->to->changed);
             pthread_mutex_unlock(&s->lock);
         }
     }
@@ -222,7 +222,7 @@ static size_t check_streams(sender *s)
 }
 
 /* Whether nothing has failed. */
-static bool report(sender *s, const emlio_watch *watch)
+static bool report(push_sender *s, const emlio_watch *watch)
 {
     pthread_mutex_lock(&s->lock);
     emlio_strvec warnings = s->warnings;
@@ -241,7 +241,7 @@ static bool report(sender *s, const emlio_watch *watch)
     return false;
 }
 
-static void supervise(sender *s, const emlio_watch *watch)
+static void supervise(push_sender *s, const emlio_watch *watch)
 {
     int64_t deadline = INT64_MAX;
     for (size_t busy = s->stream_count; busy > 0 && emlio_now() < deadline;) {
@@ -254,33 +254,40 @@ static void supervise(sender *s, const emlio_watch *watch)
     }
 }
 
-static emlio_status read_options(sender *s, const char *const *options, emlio_error *err)
+#define AT(member) EMLIO_OPTION_AT(push_sender, member)
+const emlio_option emlio_push_option_table[] = {
+    {"epochs", EMLIO_OPTION_INT, AT(envelope.epochs), .min = 1, .max = INT32_MAX, .initial = "1",
+     .help = "passes over the data"},
+    {"threads", EMLIO_OPTION_INT, AT(envelope.streams), .min = 1, .max = EMLIO_PUSH_MAX_STREAMS,
+     .initial = "1", .help = "sending threads, and connections, for each receiver"},
+    {.type = EMLIO_OPTION_GROUP, AT(setup), .group = emlio_pipeline_option_table},
+    {"energy", EMLIO_OPTION_PATH, AT(sink), .value = "SINK",
+     .help = "log energy and batches to a file or InfluxDB"},
+    {"timeout", EMLIO_OPTION_TIME, AT(timeout), .unset = "the dataset's",
+     .help = "give up on a source or a receiver that is silent for this long"},
+    {.type = EMLIO_OPTION_GROUP, AT(auth), .group = emlio_push_auth_option_table},
+    {0}};
+
+static emlio_status read_options(push_sender *s, const char *const *options, emlio_error *err)
 {
-    emlio_push_options given = {s->setup, .auth.plaintext = emlio_plaintext_by_default(),
-                                .timeout = s->timeout};
-    emlio_status rc = emlio_options_read(emlio_push_option_table, options, &given, err);
+    const emlio_plan *plan = &s->setup.plan;
+    emlio_status rc = emlio_options_read(emlio_push_option_table, options, s, err);
     if (rc == EMLIO_OK)
-        rc = emlio_push_auth_derive_keys(&given.auth, err);
+        rc = emlio_push_auth_derive_keys(&s->auth, err);
     if (rc == EMLIO_OK)
-        rc = emlio_plan_check(&given.setup.plan, err);
+        rc = emlio_plan_check(plan, err);
     if (rc != EMLIO_OK)
         return rc;
-    s->setup = given.setup;
-    s->auth = given.auth;
-    s->timeout = given.timeout;
-    s->sink = given.sink;
-    const emlio_plan *plan = &s->setup.plan;
-    uint64_t steps = emlio_plan_steps(plan);
-    if (steps > UINT32_MAX)
+    emlio_envelope *envelope = &s->envelope;
+    envelope->world_size = plan->world_size;
+    envelope->batch_size = plan->batch_size;
+    envelope->seed = plan->seed;
+    envelope->steps = emlio_plan_steps(plan);
+    if (envelope->steps > UINT32_MAX)
         return emlio_fail(err, EMLIO_EINVAL,
                           "an epoch has too many steps: use a larger batch size");
-    s->messages = given.epochs * steps;
-    s->envelope = (emlio_envelope){.world_size = plan->world_size,
-                                   .batch_size = plan->batch_size,
-                                   .seed = plan->seed,
-                                   .epochs = given.epochs,
-                                   .steps = steps,
-                                   .streams = EMLIO_MIN(given.threads, s->messages)};
+    s->messages = envelope->epochs * envelope->steps;
+    envelope->streams = EMLIO_MIN(envelope->streams, s->messages);
     if (plan->world_size * s->envelope.streams > MAX_STREAMS)
         return emlio_fail(err, EMLIO_EINVAL, "receivers times threads must not exceed %d",
                           MAX_STREAMS);
@@ -288,7 +295,7 @@ static emlio_status read_options(sender *s, const char *const *options, emlio_er
 }
 
 /* A schema that fetches all of each sample, since the receivers' fields are not known here. */
-static emlio_status make_schema(sender *s, emlio_error *err)
+static emlio_status make_schema(push_sender *s, emlio_error *err)
 {
     emlio_status rc = emlio_batch_schema_of_everything(s->setup.source->manifest,
                                                        EMLIO_VERIFY_NOTHING, &s->schema, err);
@@ -297,7 +304,7 @@ static emlio_status make_schema(sender *s, emlio_error *err)
     return rc;
 }
 
-static emlio_status add_destination(sender *s, const char *endpoint, emlio_error *err)
+static emlio_status add_destination(push_sender *s, const char *endpoint, emlio_error *err)
 {
     destination *d = &s->destinations[s->destination_count];
     s->setup.plan.rank = (uint32_t)s->destination_count++;
@@ -316,15 +323,16 @@ static emlio_status add_destination(sender *s, const char *endpoint, emlio_error
     return emlio_prefetcher_new(&s->setup, EMLIO_AUTOMATIC_BUDGET, s->timeout, &d->prefetcher, err);
 }
 
-static emlio_status add_stream(sender *s, emlio_error *err)
+static emlio_status add_stream(push_sender *s, emlio_error *err)
 {
     size_t rank = s->stream_count / s->envelope.streams,
            stream = s->stream_count % s->envelope.streams;
     send_stream *st = &s->streams[s->stream_count++];
-    *st = (send_stream){s, &s->destinations[rank], s->envelope, .number = stream};
+    *st = (send_stream){
+        .sender = s, .to = &s->destinations[rank], .envelope = s->envelope, .number = stream};
     st->envelope.rank = rank;
-    emlio_status rc = emlio_push_conn_open(s->context, &st->destination->address, &s->auth,
-                                           s->timeout, &st->conn, err);
+    emlio_status rc =
+        emlio_push_conn_open(s->context, &st->to->address, &s->auth, s->timeout, &st->conn, err);
     if (rc != EMLIO_OK)
         return rc;
     rc = emlio_thread_start(&st->thread, "emlio-push", run_stream, st, err);
@@ -332,7 +340,7 @@ static emlio_status add_stream(sender *s, emlio_error *err)
     return rc;
 }
 
-static emlio_status start(sender *s, emlio_names receivers, emlio_error *err)
+static emlio_status start(push_sender *s, emlio_names receivers, emlio_error *err)
 {
     size_t streams = receivers.count * s->envelope.streams;
     s->destinations = calloc(receivers.count, sizeof *s->destinations);
@@ -357,7 +365,7 @@ static emlio_status start(sender *s, emlio_names receivers, emlio_error *err)
     return rc;
 }
 
-static void stop(sender *s)
+static void stop(push_sender *s)
 {
     pthread_mutex_lock(&s->lock);
     s->stopping = true;
@@ -374,7 +382,7 @@ static void stop(sender *s)
     }
     emlio_zmq_end(s->context);
     for (size_t i = 0; i < s->stream_count; i++)
-        emlio_push_conn_free(s->streams[i].conn);
+        free(s->streams[i].conn);
     for (size_t i = 0; i < s->destination_count; i++) {
         emlio_prefetcher_free(s->destinations[i].prefetcher);
         emlio_epoch_logger_set_monitor(&s->destinations[i].logger, NULL);
@@ -388,7 +396,7 @@ static void stop(sender *s)
     free(s->destinations);
 }
 
-static emlio_status summarise(const sender *s, int64_t ended_at, char **json, emlio_error *err)
+static emlio_status summarise(const push_sender *s, int64_t ended_at, char **json, emlio_error *err)
 {
     *json =
         emlio_text_format("{\"batches\": %" PRIu64 ", \"samples\": %" PRIu64 ", \"bytes\": %" PRIu64
@@ -404,15 +412,18 @@ emlio_status emlio_push(emlio_dataset *dataset, const char *const *endpoints, si
     emlio_names receivers = emlio_names_of(endpoints);
     if (receivers.count == 0)
         return emlio_fail(err, EMLIO_EINVAL, "a receiver is needed");
-    sender s = {.setup = {dataset->source, .threads = 1, .ordered = true, .keep_raw = true},
-                .timeout = dataset->timeout};
+    push_sender s = {.setup = {dataset->source, .threads = 1, .ordered = true, .keep_raw = true},
+                     .auth.plaintext = emlio_plaintext_by_default(),
+                     .timeout = dataset->timeout};
     s.setup.plan = (emlio_plan){.samples = dataset->info.samples,
                                 .batch_size = (uint32_t)EMLIO_MIN(batch_size, UINT32_MAX),
                                 .world_size = (uint32_t)receivers.count};
     emlio_status rc = emlio_dataset_check_process(dataset, err);
     if (rc == EMLIO_OK)
         rc = emlio_dataset_check_whole(dataset, err);
-    if (rc != EMLIO_OK || (rc = read_options(&s, options, err)) != EMLIO_OK)
+    if (rc == EMLIO_OK)
+        rc = read_options(&s, options, err);
+    if (rc != EMLIO_OK)
         return rc;
 
     emlio_error failure;

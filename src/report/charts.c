@@ -79,9 +79,9 @@ static void begin_chart(FILE *out, int height, const char *what, const char *nam
     fputs("\">", out);
 }
 
-static double place_of(emlio_timespan extent, int64_t time)
+static double place_of(emlio_timespan span, int64_t time)
 {
-    double share = (double)(time - extent.start) / (double)(extent.end - extent.start);
+    double share = (double)(time - span.start) / (double)(span.end - span.start);
     return LEFT + PLOT * EMLIO_CLAMP(share, 0, 1);
 }
 
@@ -94,37 +94,37 @@ static size_t format_time(char label[40], const struct tm *tm, double step_secon
     return strftime(label, 40, step_seconds >= 60 ? "%H:%M" : "%H:%M:%S", tm);
 }
 
-static void draw_times(FILE *out, emlio_timespan extent, int bottom)
+static void draw_times(FILE *out, emlio_timespan span, int bottom)
 {
     static const int steps[] = {1,   2,   5,    10,   15,   30,    60,    120,   300,
                                 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400};
-    double least = emlio_seconds(extent.end - extent.start) / 9;
+    double least = emlio_seconds(span.end - span.start) / 9;
     double seconds = least <= 0.5 ? round_step(fmax(least, 1e-3)) : 86400 * ceil(least / 86400);
     for (size_t i = EMLIO_COUNT(steps); least > 0.5 && i-- > 0 && steps[i] >= least;)
         seconds = steps[i];
     int64_t step = llround(seconds * 1e9);
-    for (int64_t t = (extent.start + step - 1) / step * step; t <= extent.end; t += step) {
+    for (int64_t t = (span.start + step - 1) / step * step; t <= span.end; t += step) {
         char label[40];
         struct tm tm;
         gmtime_r(&(time_t){t / EMLIO_SECOND}, &tm);
         size_t length = format_time(label, &tm, seconds);
         if (seconds < 1)
             snprintf(label + length, 8, ".%03d", (int)(t % EMLIO_SECOND / EMLIO_MS));
-        double x = place_of(extent, t);
+        double x = place_of(span, t);
         fprintf(out, "<path class=\"grid\" d=\"M%.1f %dv4\"/>", x, bottom);
         fprintf(out, "<text class=\"mid\" x=\"%.1f\" y=\"%d\">%s</text>", x, bottom + 17, label);
     }
 }
 
 /* Returns the highest level. */
-static double fill_bins(bin *bins, const emlio_node_group *node, emlio_timespan extent)
+static double fill_bins(bin *bins, const emlio_node_group *node, emlio_timespan span)
 {
-    double most = 0, length = (double)(extent.end - extent.start) / BINS;
+    double most = 0, length = (double)(span.end - span.start) / BINS;
     for (int i = 0; i < BINS; i++) {
         emlio_usage usage = {0};
-        emlio_timespan wall = {extent.start + llround(i * length),
-                               extent.start + llround((i + 1) * length)};
-        emlio_node_group_usage(node, wall, &usage);
+        emlio_timespan wall = {span.start + llround(i * length),
+                               span.start + llround((i + 1) * length)};
+        emlio_usage_between(node, wall, &usage);
         bins[i].covered = emlio_usage_covered(&usage) > 0;
         for (int c = 0; c < EMLIO_COMPONENTS; c++) {
             const emlio_quantity_usage *used = &usage.of[c];
@@ -192,8 +192,8 @@ static void draw_strip(FILE *out, const emlio_report *report, const emlio_epoch_
     double free_from = 0;
     for (size_t i = 0; i < series->count; i++) {
         const emlio_period *epoch = &report->epochs.items[series->items[i]];
-        double x = place_of(report->extent, epoch->wall.start);
-        double width = place_of(report->extent, epoch->wall.end) - x;
+        double x = place_of(report->span, epoch->wall.start);
+        double width = place_of(report->span, epoch->wall.end) - x;
         char number[24];
         snprintf(number, sizeof number, "%lld", (long long)epoch->leader->epoch);
         fprintf(out,
@@ -207,9 +207,9 @@ static void draw_strip(FILE *out, const emlio_report *report, const emlio_epoch_
     }
     for (size_t i = 0; i < series->count; i++) {
         const emlio_period *epoch = &report->epochs.items[series->items[i]];
-        double x = (place_of(report->extent, epoch->wall.start) +
-                    place_of(report->extent, epoch->wall.end)) /
-                   2;
+        double x =
+            (place_of(report->span, epoch->wall.start) + place_of(report->span, epoch->wall.end)) /
+            2;
         if (x < free_from)
             continue;
         fprintf(out, "<text class=\"mid over\" x=\"%.1f\" y=\"%d\">%lld</text>", x,
@@ -226,7 +226,7 @@ bool emlio_chart_power(FILE *out, const emlio_report *report, const emlio_node_g
         return false;
     bool many = report->nodes.count > 4;
     int strips = (int)EMLIO_MIN(series_count, MAX_STRIPS), top = strips * STRIP + 8;
-    double most = fill_bins(bins, node, report->extent);
+    double most = fill_bins(bins, node, report->span);
     scale s = scale_for(most, many ? 4 : 5, top, top + (many ? 72 : 150));
     begin_chart(out, s.bottom + FOOT, "Power over time on", node->name);
     draw_grid(out, &s, "W");
@@ -237,7 +237,7 @@ bool emlio_chart_power(FILE *out, const emlio_report *report, const emlio_node_g
         draw_strip(out, report, &series[row], row, &s);
     if (strips > 0)
         fprintf(out, "<text x=\"%d\" y=\"%d\">epoch</text>", LEFT + PLOT + 8, STRIP - 5);
-    draw_times(out, report->extent, s.bottom);
+    draw_times(out, report->span, s.bottom);
     fputs("</svg></div>\n", out);
     free(bins);
     return true;
@@ -332,10 +332,9 @@ void emlio_chart_epochs(FILE *out, const emlio_report *report, const emlio_epoch
                 node < 0 ? "all nodes" : report->nodes.items[node].name);
     draw_grid(out, &s, "J");
     for (size_t i = 0; i < series->count; i++) {
-        static const emlio_report_table_column column = {"", "epoch", EMLIO_CELL_EPOCH};
+        static const emlio_table_column column = {"", "epoch", EMLIO_CELL_EPOCH};
         emlio_short_text room;
-        const char *number =
-            emlio_report_table_cell(&column, epoch_at(report, series, i, -1), &room);
+        const char *number = emlio_table_cell(&column, epoch_at(report, series, i, -1), &room);
         double x = LEFT + slot * ((double)i + 0.5);
         draw_bar(out, epoch_at(report, series, i, node), number, x, fmin(slot * 0.76, 96), &s);
         if (x >= free_from) {

@@ -213,10 +213,10 @@ static void print_series(FILE *out, const emlio_report *report, const emlio_epoc
     fputs("</div>\n", out);
 }
 
-static void print_table(FILE *out, const emlio_report_table *table, const json_t *document)
+static void print_table(FILE *out, const emlio_table *table, const json_t *document)
 {
     size_t rows = 0;
-    for (emlio_report_table_cursor cursor = {0}; emlio_report_table_next(table, document, &cursor);)
+    for (emlio_table_cursor cursor = {0}; emlio_table_next(table, document, &cursor);)
         rows++;
     if (rows == 0)
         return;
@@ -224,15 +224,15 @@ static void print_table(FILE *out, const emlio_report_table *table, const json_t
     if (rows > MAX_ROWS_UNFOLDED)
         fprintf(out, "<details><summary>%zu rows</summary>", rows);
     fputs("<div class=\"scroll\"><table><tr>", out);
-    for (const emlio_report_table_column *column = table->columns; column->title; column++)
+    for (const emlio_table_column *column = table->columns; column->title; column++)
         fprintf(out, "<th%s>%s</th>", column->type <= EMLIO_CELL_TIMESTAMP ? " class=\"left\"" : "",
                 column->title);
-    emlio_report_table_cursor cursor = {0};
-    for (const json_t *row; (row = emlio_report_table_next(table, document, &cursor));) {
+    emlio_table_cursor cursor = {0};
+    for (const json_t *row; (row = emlio_table_next(table, document, &cursor));) {
         fputs(cursor.part > 1 ? "</tr>\n<tr class=\"part\">" : "</tr>\n<tr>", out);
-        for (const emlio_report_table_column *column = table->columns; column->title; column++) {
+        for (const emlio_table_column *column = table->columns; column->title; column++) {
             emlio_short_text room;
-            const char *text = emlio_report_table_cell(column, row, &room);
+            const char *text = emlio_table_cell(column, row, &room);
             const char *left =
                 strlen(text) > 32 ? "<td class=\"left name\">" : "<td class=\"left\">";
             print_within(out, column->type > EMLIO_CELL_TIMESTAMP ? "<td>" : left, text, "</td>");
@@ -274,11 +274,11 @@ bool emlio_print_html(FILE *out, const emlio_report *report)
     for (size_t i = 0; ok && i < count; i++)
         print_series(out, report, &series[i]);
     ok = ok && print_power(out, report, series, count);
-    for (const emlio_report_table *table = emlio_report_tables; table->title; table++)
+    for (const emlio_table *table = emlio_tables; table->title; table++)
         print_table(out, table, report->document);
     fprintf(out,
             "<p><small>%s. Made by EMLIO " EMLIO_VERSION ".</small></p>\n</main></body></html>\n",
-            emlio_report_table_legend);
+            emlio_table_legend);
     for (size_t i = 0; i < count; i++)
         free(series[i].items);
     free(series);

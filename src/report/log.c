@@ -136,8 +136,8 @@ static emlio_monitor_info *monitor_of(emlio_log *log, const emlio_point *point)
     monitor->interval = INFINITY;
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
         monitor->provs[c].idle_watts = NAN;
-        emlio_provenance_set(&monitor->provs[c], EMLIO_UNAVAILABLE, "include the start of the log",
-                             "its emlio_monitor line, which gives the reason, is missing");
+        emlio_unavailable(&monitor->provs[c], "include the start of the log",
+                          "its emlio_monitor line, which gives the reason, is missing");
     }
     return monitor;
 }
@@ -150,13 +150,11 @@ static emlio_tick_series *tick_series_of(emlio_log *log, const emlio_point *poin
              series.kinds[EMLIO_CPU] << 8 | series.kinds[EMLIO_DRAM] << 4 |
                  series.kinds[EMLIO_GPU]);
     size_t place =
-        place_of(log, point, (const char *const[]){"ticks", word, NULL}, log->tick_series.count);
-    if (place < log->tick_series.count)
-        return &log->tick_series.items[place];
+        place_of(log, point, (const char *const[]){"ticks", word, NULL}, log->ticks.count);
+    if (place < log->ticks.count)
+        return &log->ticks.items[place];
     series.monitor = monitor_of(log, point);
-    return series.monitor && EMLIO_VEC_PUSH(&log->tick_series, series)
-               ? &log->tick_series.items[place]
-               : NULL;
+    return series.monitor && EMLIO_VEC_PUSH(&log->ticks, series) ? &log->ticks.items[place] : NULL;
 }
 
 static emlio_event_series *event_series_of(emlio_log *log, const emlio_point *point)
@@ -168,16 +166,15 @@ static emlio_event_series *event_series_of(emlio_log *log, const emlio_point *po
     char word[24];
     snprintf(word, sizeof word, "%" PRId64, rank);
     size_t place = place_of(log, point, (const char *const[]){"events", word, role, label, NULL},
-                            log->event_series.count);
-    if (place < log->event_series.count)
-        return &log->event_series.items[place];
+                            log->events.count);
+    if (place < log->events.count)
+        return &log->events.items[place];
     emlio_event_series events = {.monitor = monitor_of(log, point),
                                  .role = intern(log, role),
                                  .label = intern(log, label),
                                  .rank = rank};
-    return events.monitor && EMLIO_VEC_PUSH(&log->event_series, events)
-               ? &log->event_series.items[place]
-               : NULL;
+    return events.monitor && EMLIO_VEC_PUSH(&log->events, events) ? &log->events.items[place]
+                                                                  : NULL;
 }
 
 /* These three return NULL, or the key that is missing or wrong. */
@@ -200,9 +197,8 @@ static const char *add_monitor(emlio_log *log, const emlio_point *point, uint32_
     monitor->interval = fmin(emlio_point_number(point, EMLIO_KEY_INTERVAL), INFINITY);
     for (int c = 0; c < EMLIO_COMPONENTS; c++) {
         monitor->provs[c].idle_watts = emlio_point_number(point, EMLIO_KEY_IDLE + c);
-        emlio_provenance_set(&monitor->provs[c], EMLIO_UNAVAILABLE,
-                             emlio_point_text(point, EMLIO_KEY_REMEDY + c), "%s",
-                             emlio_point_text(point, EMLIO_KEY_REASON + c));
+        emlio_unavailable(&monitor->provs[c], emlio_point_text(point, EMLIO_KEY_REMEDY + c), "%s",
+                          emlio_point_text(point, EMLIO_KEY_REASON + c));
     }
     return NULL;
 }
@@ -362,16 +358,16 @@ static void warn_of_conflicts(emlio_log *log, const emlio_monitor_info *monitor,
 
 void emlio_log_finish(emlio_log *log)
 {
-    EMLIO_VEC_EACH (series, &log->tick_series)
+    EMLIO_VEC_EACH (series, &log->ticks)
         finish_series(series);
-    EMLIO_VEC_SORT(&log->tick_series, compare_tick_series);
-    EMLIO_VEC_EACH (series, &log->tick_series) {
+    EMLIO_VEC_SORT(&log->ticks, compare_tick_series);
+    EMLIO_VEC_EACH (series, &log->ticks) {
         if (series->monitor->series_count++ == 0)
             series->monitor->series = series;
         warn_of_conflicts(log, series->monitor, &series->ticks);
     }
-    EMLIO_VEC_SORT(&log->event_series, compare_event_series);
-    EMLIO_VEC_EACH (events, &log->event_series) {
+    EMLIO_VEC_SORT(&log->events, compare_event_series);
+    EMLIO_VEC_EACH (events, &log->events) {
         sort_records(&events->records, sizeof(emlio_event_record), compare_stamps);
         warn_of_conflicts(log, events->monitor, &events->records);
         for (int kind = 0; kind < EMLIO_BATCH_KINDS; kind++) {
@@ -385,16 +381,16 @@ void emlio_log_free(emlio_log *log)
 {
     EMLIO_VEC_EACH (monitor, &log->monitors)
         free(*monitor);
-    EMLIO_VEC_EACH (series, &log->tick_series)
+    EMLIO_VEC_EACH (series, &log->ticks)
         free(series->ticks.items);
-    EMLIO_VEC_EACH (events, &log->event_series) {
+    EMLIO_VEC_EACH (events, &log->events) {
         free(events->records.items);
         for (int kind = 0; kind < EMLIO_BATCH_KINDS; kind++)
             free(events->batches[kind].items);
     }
     free(log->monitors.items);
-    free(log->tick_series.items);
-    free(log->event_series.items);
+    free(log->ticks.items);
+    free(log->events.items);
     emlio_strvec_free(&log->warnings);
     json_decref(log->places);
     emlio_bytes_free(&log->key);

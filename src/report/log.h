@@ -98,8 +98,8 @@ typedef struct emlio_log {
     emlio_timespan range;
     emlio_timespan seen; /* from the first tick to the last, in the range or not */
     EMLIO_VEC(emlio_monitor_info *) monitors;
-    EMLIO_VEC(emlio_tick_series) tick_series;
-    EMLIO_VEC(emlio_event_series) event_series;
+    EMLIO_VEC(emlio_tick_series) ticks;
+    EMLIO_VEC(emlio_event_series) events;
     uint64_t lines, damaged; /* valid lines of ours, and lines that were left out */
     emlio_strvec warnings;
     bool failed; /* memory ran out */

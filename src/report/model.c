@@ -3,12 +3,10 @@
 #include "report/model.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/jansson_io.h"
 #include "base/util.h"
-#include "energy/summary.h"
 
 #define JOULES_PER_KWH 3.6e6
 /* Samplers begin and end a moment apart. Less than this is not a gap. */
@@ -60,16 +58,13 @@ static void explain(const emlio_usage *usage, int c, const node_counts *count,
     const emlio_tick_series *series =
         used->worst ? used->worst : usage->of[EMLIO_INTERPOLATED].worst;
     if (!series) {
-        emlio_provenance_set(prov, EMLIO_UNAVAILABLE,
-                             "keep a monitor running, as with `emlio energy record`",
-                             "no tick covers this time");
+        emlio_unavailable(prov, "keep a monitor running, as with `emlio energy record`",
+                          "no tick covers this time");
         return;
     }
     if (series->kinds[c] == EMLIO_MEASURED ? used->amount == 0
                                            : series->kinds[c] == EMLIO_ESTIMATED && !used->worst) {
-        emlio_provenance_set(prov, EMLIO_UNAVAILABLE,
-                             "measure for longer; in some virtual machines it never does",
-                             "its counter did not move in this time");
+        emlio_provenance_not_moving(prov);
         return;
     }
     char where[64] = "", when[64] = "";
@@ -105,18 +100,10 @@ static json_t *summarise(const emlio_usage *usage, emlio_energy_totals totals,
     return emlio_json_unless(failed, summary);
 }
 
-static emlio_energy_totals totals_of(double seconds)
-{
-    emlio_energy_totals totals = {.seconds = seconds};
-    for (int q = 0; q < EMLIO_QUANTITIES; q++)
-        totals.amounts[q] = NAN;
-    return totals;
-}
-
 static void put_figures(emlio_report *r, json_t *object, const emlio_usage *usage, double seconds,
                         const node_counts *count)
 {
-    put_all(r, object, summarise(usage, totals_of(seconds), count));
+    put_all(r, object, summarise(usage, emlio_totals_unknown(seconds), count));
     double kwh = joules_of(object) / JOULES_PER_KWH;
     put(r, object, "kwh", number_or_null(kwh));
     put(r, object, "co2e_grams", number_or_null(kwh * r->intensity));
@@ -127,9 +114,9 @@ static emlio_usage usage_of(emlio_report *r, const emlio_node_group *group,
 {
     emlio_usage usage = {0};
     if (period)
-        r->log.failed |= !emlio_node_group_period_usage(group, period, &usage);
+        r->log.failed |= !emlio_usage_of_period(group, period, &usage);
     else
-        emlio_node_group_total(group, &usage);
+        emlio_usage_in_all(group, &usage);
     return usage;
 }
 
@@ -149,19 +136,18 @@ static void warn_of_node(emlio_report *r, const emlio_node_group *node, const em
                        node->name, step);
 }
 
-/* Gives the energy of a period, or without one of the whole log, on all nodes together and on each.
- */
+/* The energy of a period, or without one of the whole log: on all nodes together, and on each. */
 static void put_energy(emlio_report *r, json_t *object, const emlio_period *period, double seconds)
 {
     json_t *nodes = json_array();
     node_counts count = {0};
     double longest = seconds, uncovered = 0;
-    for (size_t i = 0; i < r->nodes.count; i++) {
-        emlio_usage usage = usage_of(r, &r->nodes.items[i], period);
+    EMLIO_VEC_EACH (group, &r->nodes) {
+        emlio_usage usage = usage_of(r, group, period);
         /* It is more than `seconds` if the clock was set back. */
         double covered = emlio_usage_covered(&usage), own = fmax(seconds, covered);
         double missing = own - covered > MIN_GAP || covered == 0 ? own - covered : 0;
-        json_t *node = json_pack("{ss}", "node", r->nodes.items[i].name);
+        json_t *node = json_pack("{ss}", "node", group->name);
         put_figures(r, node, &usage, own, NULL);
         put(r, node, "watts", number_or_null(joules_of(node) / covered));
         put(r, node, "uncovered_seconds", json_real(missing));
@@ -173,7 +159,7 @@ static void put_energy(emlio_report *r, json_t *object, const emlio_period *peri
         for (int c = 0; c < EMLIO_COMPONENTS; c++)
             count.with[c] += usage.of[c].amount > 0;
         if (!period)
-            warn_of_node(r, &r->nodes.items[i], &usage);
+            warn_of_node(r, group, &usage);
     }
     emlio_usage usage = usage_of(r, &r->all, period);
     put_figures(r, object, &usage, longest, &count);
@@ -183,19 +169,18 @@ static void put_energy(emlio_report *r, json_t *object, const emlio_period *peri
 
 static json_t *describe_period(emlio_report *r, const emlio_period *period, bool is_epoch)
 {
-    const emlio_interval_record *leader = period->leader;
+    const emlio_event_series *events = period->leader->events;
+    json_int_t count = (json_int_t)period->intervals.count;
     uint64_t samples = 0;
     bool whole = true;
-    for (size_t i = 0; i < period->intervals.count; i++) {
-        samples += period->intervals.items[i].samples;
-        whole &= period->intervals.items[i].whole;
+    EMLIO_VEC_EACH (interval, &period->intervals) {
+        samples += interval->samples;
+        whole &= interval->whole;
     }
     json_t *object = is_epoch
-                         ? json_pack("{sI ss ss sI}", "epoch", (json_int_t)leader->epoch, "role",
-                                     leader->events->role, "label", leader->events->label, "ranks",
-                                     (json_int_t)period->intervals.count)
-                         : json_pack("{ss sI}", "name", leader->events->label, "count",
-                                     (json_int_t)period->intervals.count);
+                         ? json_pack("{sI ss ss sI}", "epoch", (json_int_t)period->leader->epoch,
+                                     "role", events->role, "label", events->label, "ranks", count)
+                         : json_pack("{ss sI}", "name", events->label, "count", count);
     put_times(r, object, period->wall);
     put(r, object, "whole", json_boolean(whole));
     if (is_epoch) {
@@ -222,7 +207,7 @@ static json_t *describe_periods(emlio_report *r, const emlio_periods *periods)
 /* The monitor's own seconds and shares. */
 static emlio_energy_totals totals_of_process(const emlio_monitor_info *monitor)
 {
-    emlio_energy_totals totals = totals_of(0);
+    emlio_energy_totals totals = emlio_totals_unknown(0);
     for (size_t t = 0; t < monitor->series_count; t++) {
         const emlio_tick_record *ticks = monitor->series[t].ticks.items;
         for (size_t i = 0; i < monitor->series[t].ticks.count; i++) {
@@ -258,7 +243,7 @@ static void add_process(emlio_report *r, json_t *processes, const emlio_node_gro
         return;
     emlio_usage usage = {0};
     for (const emlio_tick_series *series = first; series <= last; series++)
-        emlio_node_group_series_usage(node, series, &usage);
+        emlio_usage_of_series(node, series, &usage);
     json_t *process = json_pack("{ss ss? so ss}", "node", node->name, "program", monitor->program,
                                 "pid", monitor->pid > 0 ? json_integer(monitor->pid) : json_null(),
                                 "monitor", monitor->id);
@@ -271,8 +256,8 @@ static void add_process(emlio_report *r, json_t *processes, const emlio_node_gro
 
 static int compare_start_times(const void *left, const void *right)
 {
-    const emlio_tick_series *a = *(const emlio_tick_series *const *)left,
-                            *b = *(const emlio_tick_series *const *)right;
+    const emlio_tick_series *a = (*(const emlio_monitor_info *const *)left)->series;
+    const emlio_tick_series *b = (*(const emlio_monitor_info *const *)right)->series;
     int order = strcmp(a->monitor->node, b->monitor->node);
     order = order ? order : EMLIO_COMPARE(a->uptime.start + a->offset, b->uptime.start + b->offset);
     return order ? order : EMLIO_COMPARE(a, b);
@@ -280,37 +265,33 @@ static int compare_start_times(const void *left, const void *right)
 
 static json_t *describe_processes(emlio_report *r)
 {
-    const emlio_tick_series **firsts = calloc(r->log.tick_series.count, sizeof(void *));
-    if (!firsts)
-        return NULL;
-    size_t count = 0;
-    for (size_t i = 0; i < r->log.tick_series.count;
-         i += r->log.tick_series.items[i].monitor->series_count)
-        firsts[count++] = &r->log.tick_series.items[i];
-    emlio_sort(firsts, count, sizeof(void *), compare_start_times);
+    EMLIO_VEC(const emlio_monitor_info *) monitors = {0};
+    EMLIO_VEC_EACH (monitor, &r->log.monitors)
+        if ((*monitor)->series)
+            EMLIO_VEC_PUSH(&monitors, *monitor);
+    EMLIO_VEC_SORT(&monitors, compare_start_times);
     json_t *processes = json_array();
     const emlio_node_group *node = r->nodes.items;
-    for (size_t i = 0; i < count; i++) {
-        node += node->name != firsts[i]->monitor->node;
-        add_process(r, processes, node, firsts[i]->monitor);
+    for (size_t i = 0; i < monitors.count && !monitors.failed; i++) {
+        node += node->name != monitors.items[i]->node;
+        add_process(r, processes, node, monitors.items[i]);
     }
-    free(firsts);
-    return processes;
+    free(monitors.items);
+    return emlio_json_unless(monitors.failed, processes);
 }
 
 /* Relies on the order of a finished log's event series: by node, then role, then label. */
 static size_t end_of_group(const emlio_log *log, size_t first, bool by_label)
 {
-    const emlio_event_series *a = &log->event_series.items[first], *b = a;
-    while (b < log->event_series.items + log->event_series.count &&
-           a->monitor->node == b->monitor->node && a->role == b->role &&
-           (!by_label || a->label == b->label))
+    const emlio_event_series *a = &log->events.items[first], *b = a;
+    while (b < log->events.items + log->events.count && a->monitor->node == b->monitor->node &&
+           a->role == b->role && (!by_label || a->label == b->label))
         b++;
-    return (size_t)(b - log->event_series.items);
+    return (size_t)(b - log->events.items);
 }
 
-/* Returns whether it failed. */
-static bool add_batches(json_t *array, const emlio_event_series *group, size_t group_size, int kind)
+static void add_batches(emlio_report *r, json_t *array, const emlio_event_series *group,
+                        size_t group_size, int kind)
 {
     uint64_t count = 0, samples = 0, bytes = 0;
     bool sized = true;
@@ -323,24 +304,24 @@ static bool add_batches(json_t *array, const emlio_event_series *group, size_t g
         }
     }
     if (count == 0)
-        return false;
+        return;
     json_t *row = json_pack("{ss ss ss sI sI so}", "node", group->monitor->node, "role",
                             group->role, "kind", emlio_log_event_kinds[kind], "count",
                             (json_int_t)count, "samples", (json_int_t)samples, "bytes",
                             sized ? json_integer((json_int_t)bytes) : json_null());
-    return json_array_append_new(array, row) != 0;
+    append(r, array, row);
 }
 
-static json_t *describe_batches(const emlio_log *log)
+static json_t *describe_batches(emlio_report *r)
 {
+    const emlio_log *log = &r->log;
     json_t *array = json_array();
-    bool failed = false;
-    for (size_t first = 0, end; first < log->event_series.count; first = end) {
+    for (size_t first = 0, end; first < log->events.count; first = end) {
         end = end_of_group(log, first, false);
         for (int kind = 0; kind < EMLIO_BATCH_KINDS; kind++)
-            failed |= add_batches(array, &log->event_series.items[first], end - first, kind);
+            add_batches(r, array, &log->events.items[first], end - first, kind);
     }
-    return emlio_json_unless(failed, array);
+    return array;
 }
 
 static void add_offset(emlio_log *log, json_t *array, const emlio_event_series *group,
@@ -379,9 +360,9 @@ static json_t *describe_offsets(emlio_log *log, const emlio_periods *epochs)
     if (epochs->count > 0)
         wall.start = EMLIO_MIN(wall.start, epochs->items->intervals.items->began);
     json_t *array = json_array();
-    for (size_t first = 0, end; first < log->event_series.count; first = end) {
+    for (size_t first = 0, end; first < log->events.count; first = end) {
         end = end_of_group(log, first, true);
-        add_offset(log, array, &log->event_series.items[first], end - first, wall);
+        add_offset(log, array, &log->events.items[first], end - first, wall);
     }
     return array;
 }
@@ -389,8 +370,8 @@ static json_t *describe_offsets(emlio_log *log, const emlio_periods *epochs)
 json_t *emlio_report_document(emlio_report *r)
 {
     emlio_log *log = &r->log;
-    emlio_timespan wall = {log->range.start > 0 ? log->range.start : r->extent.start,
-                           log->range.end < EMLIO_MAX_TIMESTAMP ? log->range.end : r->extent.end};
+    emlio_timespan wall = {log->range.start > 0 ? log->range.start : r->span.start,
+                           log->range.end < EMLIO_MAX_TIMESTAMP ? log->range.end : r->span.end};
     json_t *document = json_object();
     put_times(r, document, wall);
     put(r, document, "intensity", number_or_null(r->intensity));
@@ -398,7 +379,7 @@ json_t *emlio_report_document(emlio_report *r)
     put(r, document, "processes", describe_processes(r));
     put(r, document, "epochs", describe_periods(r, &r->epochs));
     put(r, document, "windows", describe_periods(r, &r->windows));
-    put(r, document, "batches", describe_batches(log));
+    put(r, document, "batches", describe_batches(r));
     put(r, document, "clock_offsets", describe_offsets(log, &r->epochs));
     put(r, document, "damaged_lines", json_integer((json_int_t)log->damaged));
     json_t *warnings = json_array();

@@ -69,8 +69,7 @@ static inline double emlio_usage_covered(const emlio_usage *usage)
     return usage->of[EMLIO_INTERPOLATED].seconds;
 }
 
-/* Sets the `kernel` of each tick series of a finished log, and warns of nodes that are one machine.
- */
+/* Sets the `kernel` of a finished log's tick series, and warns of nodes that are one machine. */
 void emlio_find_kernels(emlio_log *log);
 
 /* It borrows the series, and is yours to free on failure too. False if memory runs out. */
@@ -80,22 +79,22 @@ void emlio_node_group_free(emlio_node_group *group);
 
 /* These add to `usage`: what was used while the wall clock showed these times; during the life of
  * a tick series of this group; during a period. The last is false if memory runs out. */
-void emlio_node_group_usage(const emlio_node_group *group, emlio_timespan wall, emlio_usage *usage);
-void emlio_node_group_series_usage(const emlio_node_group *group, const emlio_tick_series *series,
-                                   emlio_usage *usage);
-bool emlio_node_group_period_usage(const emlio_node_group *group, const emlio_period *period,
-                                   emlio_usage *usage);
+void emlio_usage_between(const emlio_node_group *group, emlio_timespan wall, emlio_usage *usage);
+void emlio_usage_of_series(const emlio_node_group *group, const emlio_tick_series *series,
+                           emlio_usage *usage);
+bool emlio_usage_of_period(const emlio_node_group *group, const emlio_period *period,
+                           emlio_usage *usage);
 
 /* All that it has. */
-void emlio_node_group_total(const emlio_node_group *group, emlio_usage *usage);
+void emlio_usage_in_all(const emlio_node_group *group, emlio_usage *usage);
 
 /* The farthest that a wall clock of the group has stepped, in nanoseconds. */
 int64_t emlio_node_group_clock_step(const emlio_node_group *group);
 
 struct emlio_report {
     emlio_log log;
-    double intensity;      /* NAN if none was given */
-    emlio_timespan extent; /* from the first tick in the range to the last */
+    double intensity;    /* NAN if none was given */
+    emlio_timespan span; /* from the first tick in the range to the last */
     emlio_node_group all;
     EMLIO_VEC(emlio_node_group) nodes;
     emlio_periods epochs, windows;

@@ -1,8 +1,6 @@
 /* Finds the epochs and the named windows among a log's events. */
 #include "report/model.h"
 
-#include <stdlib.h>
-
 #include "base/clock.h"
 #include "base/util.h"
 
@@ -29,12 +27,12 @@ static uint64_t count_samples(const emlio_event_series *events, emlio_timespan w
     return samples;
 }
 
-static bool add_interval(emlio_intervals *found, const emlio_log *log,
+static void add_interval(emlio_intervals *found, const emlio_log *log,
                          const emlio_event_series *events, const emlio_event_record *record,
                          emlio_timespan wall)
 {
     if (wall.end <= log->range.start || wall.start >= log->range.end || wall.end < wall.start)
-        return true;
+        return;
     emlio_interval_record interval = {
         .events = events,
         .clock = clock_of(events->monitor, record->stamp.steps),
@@ -45,7 +43,7 @@ static bool add_interval(emlio_intervals *found, const emlio_log *log,
                  wall.end <= log->range.end};
     interval.samples = interval.whole ? (uint64_t)EMLIO_MAX(record->samples, 0)
                                       : count_samples(events, interval.wall);
-    return EMLIO_VEC_PUSH(found, interval);
+    EMLIO_VEC_PUSH(found, interval);
 }
 
 /* Its length is by the monotonic clock, so this holds even if the wall clock stepped within it. */
@@ -55,7 +53,7 @@ static emlio_timespan before(const emlio_event_record *end)
 }
 
 /* An epoch with no end lasted until the next began, or for as long as its monitor did. */
-static bool add_unended(emlio_intervals *found, const emlio_log *log,
+static void add_unended(emlio_intervals *found, const emlio_log *log,
                         const emlio_event_series *events, size_t place)
 {
     const emlio_event_record *records = events->records.items, *start = &records[place];
@@ -70,32 +68,31 @@ static bool add_unended(emlio_intervals *found, const emlio_log *log,
         continue;
     if (place < events->records.count)
         wall.end = records[place].stamp.time;
-    return add_interval(found, log, events, start, wall);
+    add_interval(found, log, events, start, wall);
 }
 
 /* Two loaders of one source share an event series, so several epochs may be open at once. */
-static bool add_epochs(emlio_intervals *found, const emlio_log *log,
+static void add_epochs(emlio_intervals *found, const emlio_log *log,
                        const emlio_event_series *events)
 {
     const emlio_event_record *records = events->records.items;
     size_t *open = calloc(events->records.count + 1, sizeof *open), open_count = 0;
-    bool ok = open != NULL;
-    for (size_t i = 0; ok && i < events->records.count; i++) {
+    found->failed |= !open;
+    for (size_t i = 0; open && i < events->records.count; i++) {
         if (records[i].stamp.detail == EMLIO_EPOCH_START)
             open[open_count++] = i;
         if (records[i].stamp.detail != EMLIO_EPOCH_END)
             continue;
-        ok = add_interval(found, log, events, &records[i], before(&records[i]));
+        add_interval(found, log, events, &records[i], before(&records[i]));
         size_t past = open_count;
         while (past > 0 && records[open[past - 1]].epoch != records[i].epoch)
             past--;
         if (past > 0)
             memmove(&open[past - 1], &open[past], (open_count-- - past) * sizeof *open);
     }
-    for (size_t i = 0; ok && i < open_count; i++)
-        ok = add_unended(found, log, events, open[i]);
+    for (size_t i = 0; i < open_count; i++)
+        add_unended(found, log, events, open[i]);
     free(open);
-    return ok;
 }
 
 /* In push mode the label is an endpoint, and every rank has its own. */
@@ -127,8 +124,8 @@ static int compare_periods(const void *left, const void *right)
 static bool has_rank_of(const emlio_period *period, const emlio_event_series *events)
 {
     bool sends = strcmp(events->role, "push") == 0;
-    for (size_t i = 0; i < period->intervals.count; i++) {
-        const emlio_event_series *other = period->intervals.items[i].events;
+    EMLIO_VEC_EACH (interval, &period->intervals) {
+        const emlio_event_series *other = interval->events;
         if (other->rank == events->rank && (!sends || other->monitor == events->monitor))
             return true;
     }
@@ -162,9 +159,9 @@ static bool join(emlio_periods *periods, size_t place, emlio_interval_record int
 }
 
 /* Frees `found`. */
-static bool group_into_periods(emlio_intervals *found, bool ok, bool by_rank,
-                               emlio_periods *periods)
+static bool group_into_periods(emlio_intervals *found, bool by_rank, emlio_periods *periods)
 {
+    bool ok = !found->failed;
     EMLIO_VEC_SORT(found, compare_intervals);
     for (size_t i = 0, first = 0; ok && i < found->count; i++) {
         const emlio_interval_record *interval = &found->items[i];
@@ -191,38 +188,35 @@ static bool group_into_periods(emlio_intervals *found, bool ok, bool by_rank,
 bool emlio_find_epochs(const emlio_log *log, emlio_periods *epochs)
 {
     emlio_intervals found = {0};
-    bool ok = true;
-    for (size_t i = 0; ok && i < log->event_series.count; i++)
-        ok = add_epochs(&found, log, &log->event_series.items[i]);
-    return group_into_periods(&found, ok, true, epochs);
+    EMLIO_VEC_EACH (events, &log->events)
+        add_epochs(&found, log, events);
+    return group_into_periods(&found, true, epochs);
 }
 
 bool emlio_find_windows(const emlio_log *log, emlio_periods *windows)
 {
     emlio_intervals found = {0};
-    bool ok = true;
-    for (size_t i = 0; i < log->event_series.count; i++) {
-        const emlio_event_series *events = &log->event_series.items[i];
+    EMLIO_VEC_EACH (events, &log->events) {
         const emlio_event_record *records = events->records.items;
-        for (size_t j = 0; ok && j < events->records.count; j++)
+        for (size_t j = 0; j < events->records.count; j++)
             if (records[j].stamp.detail == EMLIO_WINDOW_END)
-                ok = add_interval(&found, log, events, &records[j], before(&records[j]));
+                add_interval(&found, log, events, &records[j], before(&records[j]));
     }
-    return group_into_periods(&found, ok, false, windows);
+    return group_into_periods(&found, false, windows);
 }
 
 void emlio_periods_free(emlio_periods *periods)
 {
-    for (size_t i = 0; i < periods->count; i++)
-        free(periods->items[i].intervals.items);
+    EMLIO_VEC_EACH (period, periods)
+        free(period->intervals.items);
     free(periods->items);
 }
 
 double emlio_period_seconds(const emlio_period *period)
 {
     int64_t length = 0, reached = 0;
-    for (size_t i = 0; i < period->intervals.count; i++) {
-        emlio_timespan wall = period->intervals.items[i].wall;
+    EMLIO_VEC_EACH (interval, &period->intervals) {
+        emlio_timespan wall = interval->wall;
         length += EMLIO_MAX(wall.end - EMLIO_MAX(wall.start, reached), 0);
         reached = EMLIO_MAX(reached, wall.end);
     }

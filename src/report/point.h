@@ -3,7 +3,7 @@
 #ifndef EMLIO_REPORT_POINT_H
 #define EMLIO_REPORT_POINT_H
 
-#include "energy/types.h"
+#include "energy/summary.h"
 
 /* The tags and fields that a report uses. The first are the quantities, and the next four each
  * stand for one key of every component. */

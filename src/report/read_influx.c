@@ -148,8 +148,8 @@ static emlio_status read_all(influx_reader *r, const char *measurement, const ch
  * boots, and until now if one was still running at the range's end. */
 static emlio_timespan lifetimes(const emlio_log *log, emlio_timespan ticks)
 {
-    for (size_t i = 0; i < log->tick_series.count; i++)
-        ticks.start = EMLIO_CLAMP(log->tick_series.items[i].offset, 0, ticks.start);
+    for (size_t i = 0; i < log->ticks.count; i++)
+        ticks.start = EMLIO_CLAMP(log->ticks.items[i].offset, 0, ticks.start);
     if (log->seen.end >= log->range.end)
         ticks.end = EMLIO_MAX(ticks.end, emlio_read_clock(CLOCK_REALTIME) + CLOCK_SLACK);
     return ticks;
@@ -159,10 +159,10 @@ static emlio_timespan lifetimes(const emlio_log *log, emlio_timespan ticks)
  * be of a later version, which that line tells. */
 static bool lacks_a_start(const influx_reader *r)
 {
-    for (size_t i = 0; i < r->log->tick_series.count; i++)
-        if (!r->log->tick_series.items[i].monitor->described)
+    for (size_t i = 0; i < r->log->ticks.count; i++)
+        if (!r->log->ticks.items[i].monitor->described)
             return true;
-    return r->log->tick_series.count == 0 && r->damaged > 0;
+    return r->log->ticks.count == 0 && r->damaged > 0;
 }
 
 static emlio_status read_log(influx_reader *r, emlio_error *err)

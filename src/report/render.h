@@ -16,7 +16,7 @@ bool emlio_print_html(FILE *out, const emlio_report *report);
 /* tables.c has the tables that the terminal and the page both show, and how numbers read in them.
  */
 
-typedef struct emlio_report_table_column {
+typedef struct emlio_table_column {
     const char *title, *key;
     enum emlio_cell_type {
         EMLIO_CELL_TEXT, /* this and the next two are aligned to the left */
@@ -30,39 +30,39 @@ typedef struct emlio_report_table_column {
         EMLIO_CELL_JOULES, /* these two are of the same kind as the row's total */
         EMLIO_CELL_WATTS,
     } type;
-} emlio_report_table_column;
+} emlio_table_column;
 
 enum {
-    EMLIO_REPORT_TABLE_COLUMNS = 14
+    EMLIO_TABLE_COLUMNS = 14
 };
 
-typedef struct emlio_report_table {
+typedef struct emlio_table {
     const char *title, *key;
-    emlio_report_table_column columns[EMLIO_REPORT_TABLE_COLUMNS]; /* until one without a title */
-} emlio_report_table;
+    emlio_table_column columns[EMLIO_TABLE_COLUMNS]; /* until one without a title */
+} emlio_table;
 
 /* Until one without a title. */
-extern const emlio_report_table emlio_report_tables[];
+extern const emlio_table emlio_tables[];
 
 /* What the signs in the cells mean. */
-extern const char emlio_report_table_legend[];
+extern const char emlio_table_legend[];
 
 /* The figures of the totals, each as its key and its title, until NULL. */
 extern const char *const emlio_total_figures[][2];
 
 /* Where a walk over a table's rows has got to. All zeros is the start. */
-typedef struct emlio_report_table_cursor {
+typedef struct emlio_table_cursor {
     size_t row, part;
-} emlio_report_table_cursor;
+} emlio_table_cursor;
 
 /* The next row, or NULL. In a report of a few nodes, their rows follow each epoch's or window's,
  * and `cursor->part` is then above 1. */
-const json_t *emlio_report_table_next(const emlio_report_table *table, const json_t *document,
-                                      emlio_report_table_cursor *cursor);
+const json_t *emlio_table_next(const emlio_table *table, const json_t *document,
+                               emlio_table_cursor *cursor);
 
 /* Borrowed from the row or from `room`. */
-const char *emlio_report_table_cell(const emlio_report_table_column *column, const json_t *row,
-                                    emlio_short_text *room);
+const char *emlio_table_cell(const emlio_table_column *column, const json_t *row,
+                             emlio_short_text *room);
 
 /* Such as "1.52 kJ", "2 h 05 min", "0.0132 kWh". */
 emlio_short_text emlio_metric_text(double value, const char *unit);

@@ -79,12 +79,12 @@ static emlio_status explain_nothing(const emlio_log *log, emlio_error *err)
 
 static bool find_nodes(emlio_report *r)
 {
-    const emlio_tick_series *all = r->log.tick_series.items;
-    size_t count = r->log.tick_series.count;
-    r->extent = (emlio_timespan){EMLIO_MAX_TIMESTAMP, 0};
+    const emlio_tick_series *all = r->log.ticks.items;
+    size_t count = r->log.ticks.count;
+    r->span = (emlio_timespan){EMLIO_MAX_TIMESTAMP, 0};
     for (size_t i = 0, first = 0; i < count; i++) {
-        r->extent.start = EMLIO_MIN(r->extent.start, all[i].uptime.start + all[i].offset);
-        r->extent.end = EMLIO_MAX(r->extent.end, all[i].uptime.end + all[i].offset);
+        r->span.start = EMLIO_MIN(r->span.start, all[i].uptime.start + all[i].offset);
+        r->span.end = EMLIO_MAX(r->span.end, all[i].uptime.end + all[i].offset);
         const char *name = all[i].monitor->node;
         if (i + 1 < count && all[i + 1].monitor->node == name)
             continue;
@@ -109,7 +109,7 @@ static emlio_status build(emlio_report *r, const char *const *sinks,
                                          : emlio_log_read_file(&r->log, *sinks, watch, err);
     if (rc != EMLIO_OK)
         return rc;
-    if (r->log.tick_series.count == 0)
+    if (r->log.ticks.count == 0)
         return explain_nothing(&r->log, err);
     emlio_log_finish(&r->log);
     emlio_find_kernels(&r->log);
@@ -177,8 +177,8 @@ void emlio_report_free(emlio_report *report)
     json_decref(report->document);
     emlio_periods_free(&report->windows);
     emlio_periods_free(&report->epochs);
-    for (size_t i = 0; i < report->nodes.count; i++)
-        emlio_node_group_free(&report->nodes.items[i]);
+    EMLIO_VEC_EACH (node, &report->nodes)
+        emlio_node_group_free(node);
     free(report->nodes.items);
     emlio_node_group_free(&report->all);
     emlio_log_free(&report->log);

@@ -15,7 +15,7 @@ enum {
     {"GPU", "gpu", EMLIO_CELL_FIGURE}, {"Total", "total", EMLIO_CELL_FIGURE}
 /* clang-format on */
 
-const emlio_report_table emlio_report_tables[] = {
+const emlio_table emlio_tables[] = {
     {"Nodes",
      "nodes",
      {{"Node", "node", EMLIO_CELL_TEXT},
@@ -72,7 +72,7 @@ const emlio_report_table emlio_report_tables[] = {
     {0},
 };
 
-const char emlio_report_table_legend[] =
+const char emlio_table_legend[] =
     "~ estimated, - unavailable, * cut by the range or never ended; other figures are measured";
 
 const char *const emlio_total_figures[][2] = {{"cpu", "CPU"},
@@ -82,14 +82,14 @@ const char *const emlio_total_figures[][2] = {{"cpu", "CPU"},
                                               {"above_idle", "Above idle"},
                                               {NULL, NULL}};
 
-const json_t *emlio_report_table_next(const emlio_report_table *table, const json_t *document,
-                                      emlio_report_table_cursor *cursor)
+const json_t *emlio_table_next(const emlio_table *table, const json_t *document,
+                               emlio_table_cursor *cursor)
 {
     const json_t *rows = json_object_get(document, table->key);
     const json_t *nodes = json_object_get(json_array_get(rows, cursor->row), "nodes");
     size_t count = json_array_size(nodes);
     if (cursor->part > (count > 1 && count <= MAX_NODES_LISTED ? count : 0))
-        *cursor = (emlio_report_table_cursor){cursor->row + 1, 0};
+        *cursor = (emlio_table_cursor){cursor->row + 1, 0};
     return cursor->part++ == 0 ? json_array_get(rows, cursor->row)
                                : json_array_get(nodes, cursor->part - 2);
 }
@@ -154,8 +154,8 @@ static const char *energy_cell(double value, const char *unit, bool estimated,
     return room->text;
 }
 
-const char *emlio_report_table_cell(const emlio_report_table_column *column, const json_t *row,
-                                    emlio_short_text *room)
+const char *emlio_table_cell(const emlio_table_column *column, const json_t *row,
+                             emlio_short_text *room)
 {
     const json_t *value = json_object_get(row, column->key);
     if (!value)

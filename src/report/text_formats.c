@@ -15,14 +15,14 @@ static int width_of(const char *text)
 }
 
 /* Without a row, the titles. */
-static void print_table_row(FILE *out, const emlio_report_table *table, const json_t *row,
+static void print_table_row(FILE *out, const emlio_table *table, const json_t *row,
                             const int *widths)
 {
     int owed = 0;
     for (size_t i = 0; table->columns[i].title; i++) {
-        const emlio_report_table_column *column = &table->columns[i];
+        const emlio_table_column *column = &table->columns[i];
         emlio_short_text room;
-        const char *text = row ? emlio_report_table_cell(column, row, &room) : column->title;
+        const char *text = row ? emlio_table_cell(column, row, &room) : column->title;
         int slack = EMLIO_MAX(widths[i] - width_of(text), 0);
         bool left = column->type <= EMLIO_CELL_TIMESTAMP;
         fprintf(out, "%*s%s", owed + 2 + (left ? 0 : slack), "", text);
@@ -31,22 +31,22 @@ static void print_table_row(FILE *out, const emlio_report_table *table, const js
     fputc('\n', out);
 }
 
-static void print_table(FILE *out, const emlio_report_table *table, const json_t *document)
+static void print_table(FILE *out, const emlio_table *table, const json_t *document)
 {
-    int widths[EMLIO_REPORT_TABLE_COLUMNS] = {0};
+    int widths[EMLIO_TABLE_COLUMNS] = {0};
     for (size_t i = 0; table->columns[i].title; i++) {
         widths[i] = width_of(table->columns[i].title);
-        emlio_report_table_cursor cursor = {0};
-        for (const json_t *row; (row = emlio_report_table_next(table, document, &cursor));) {
+        emlio_table_cursor cursor = {0};
+        for (const json_t *row; (row = emlio_table_next(table, document, &cursor));) {
             emlio_short_text room;
-            int width = width_of(emlio_report_table_cell(&table->columns[i], row, &room));
+            int width = width_of(emlio_table_cell(&table->columns[i], row, &room));
             widths[i] = EMLIO_CLAMP(width, widths[i], MAX_COLUMN_WIDTH);
         }
     }
     fprintf(out, "\n%s\n", table->title);
     print_table_row(out, table, NULL, widths);
-    emlio_report_table_cursor cursor = {0};
-    for (const json_t *row; (row = emlio_report_table_next(table, document, &cursor));)
+    emlio_table_cursor cursor = {0};
+    for (const json_t *row; (row = emlio_table_next(table, document, &cursor));)
         print_table_row(out, table, row, widths);
 }
 
@@ -79,10 +79,10 @@ static void print_totals(FILE *out, const json_t *document)
 void emlio_print_table(FILE *out, const json_t *document)
 {
     print_totals(out, document);
-    for (const emlio_report_table *table = emlio_report_tables; table->title; table++)
+    for (const emlio_table *table = emlio_tables; table->title; table++)
         if (json_array_size(json_object_get(document, table->key)) > 0)
             print_table(out, table, document);
-    fprintf(out, "\n%s\n", emlio_report_table_legend);
+    fprintf(out, "\n%s\n", emlio_table_legend);
 }
 
 /* A node's row within an epoch or a window takes the first of these from it. */

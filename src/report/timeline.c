@@ -3,9 +3,6 @@
  * where they are, and a usage adds up the parts of them that lie within the stretches. */
 #include "report/model.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "base/clock.h"
 #include "base/util.h"
 
@@ -49,8 +46,8 @@ static size_t root_of(emlio_tick_series *all, size_t i)
 
 void emlio_find_kernels(emlio_log *log)
 {
-    emlio_tick_series *all = log->tick_series.items;
-    for (size_t i = 0; i < log->tick_series.count; i++) {
+    emlio_tick_series *all = log->ticks.items;
+    for (size_t i = 0; i < log->ticks.count; i++) {
         all[i].kernel = i;
         for (size_t j = 0; j < i; j++) {
             if (share_kernel(&all[i], &all[j])) {
@@ -59,7 +56,7 @@ void emlio_find_kernels(emlio_log *log)
             }
         }
     }
-    for (size_t i = 0; i < log->tick_series.count; i++) {
+    for (size_t i = 0; i < log->ticks.count; i++) {
         all[i].kernel = root_of(all, i);
         const char *first = all[all[i].kernel].monitor->node;
         if (first != all[i].monitor->node)
@@ -186,23 +183,21 @@ static bool choose_stretches(emlio_timeline *line, int q, const emlio_tick_serie
 
 static bool add_clock(stretch_list *clocks, const emlio_tick_series *series)
 {
-    for (size_t i = 0; i < clocks->count; i++) {
-        stretch *clock = &clocks->items[i];
+    EMLIO_VEC_EACH (clock, clocks) {
         if (llabs(clock->series->offset - series->offset) < SAME_CLOCK) {
             clock->uptime.start = EMLIO_MIN(clock->uptime.start, series->uptime.start);
             clock->uptime.end = EMLIO_MAX(clock->uptime.end, series->uptime.end);
             return true;
         }
     }
-    stretch clock = {series->uptime, series, false};
-    return EMLIO_VEC_PUSH(clocks, clock);
+    return EMLIO_VEC_PUSH(clocks, (stretch){series->uptime, series, false});
 }
 
 static emlio_timeline *timeline_of(const emlio_node_group *group, const emlio_tick_series *series)
 {
-    for (size_t i = 0; i < group->timelines.count; i++)
-        if (group->timelines.items[i].kernel == series->kernel)
-            return &group->timelines.items[i];
+    EMLIO_VEC_EACH (line, &group->timelines)
+        if (line->kernel == series->kernel)
+            return line;
     return NULL;
 }
 
@@ -217,19 +212,19 @@ bool emlio_node_group_init(emlio_node_group *group, const char *name, const emli
         if (!line || !add_clock(&line->clocks, series))
             return false;
     }
-    for (size_t i = 0; i < group->timelines.count; i++)
+    EMLIO_VEC_EACH (line, &group->timelines)
         for (size_t j = 0; j < EMLIO_COUNT(node_wide); j++)
-            if (!choose_stretches(&group->timelines.items[i], node_wide[j], all, count))
+            if (!choose_stretches(line, node_wide[j], all, count))
                 return false;
     return true;
 }
 
 void emlio_node_group_free(emlio_node_group *group)
 {
-    for (size_t i = 0; i < group->timelines.count; i++) {
-        free(group->timelines.items[i].clocks.items);
+    EMLIO_VEC_EACH (line, &group->timelines) {
+        free(line->clocks.items);
         for (int q = 0; q < EMLIO_AMOUNTS; q++)
-            free(group->timelines.items[i].of[q].items);
+            free(line->of[q].items);
     }
     free(group->timelines.items);
 }
@@ -294,25 +289,21 @@ static void add_usage(const emlio_timeline *line, emlio_timespan uptime, emlio_u
     }
 }
 
-void emlio_node_group_total(const emlio_node_group *group, emlio_usage *usage)
+void emlio_usage_in_all(const emlio_node_group *group, emlio_usage *usage)
 {
-    for (size_t i = 0; i < group->timelines.count; i++)
-        add_usage(&group->timelines.items[i], (emlio_timespan){INT64_MIN, INT64_MAX}, usage);
+    EMLIO_VEC_EACH (line, &group->timelines)
+        add_usage(line, (emlio_timespan){INT64_MIN, INT64_MAX}, usage);
 }
 
-void emlio_node_group_usage(const emlio_node_group *group, emlio_timespan wall, emlio_usage *usage)
+void emlio_usage_between(const emlio_node_group *group, emlio_timespan wall, emlio_usage *usage)
 {
-    for (size_t i = 0; i < group->timelines.count; i++) {
-        const emlio_timeline *line = &group->timelines.items[i];
-        for (size_t j = 0; j < line->clocks.count; j++) {
-            const stretch *clock = &line->clocks.items[j];
+    EMLIO_VEC_EACH (line, &group->timelines)
+        EMLIO_VEC_EACH (clock, &line->clocks)
             add_usage(line, overlap(to_uptime(wall, clock->series), clock->uptime), usage);
-        }
-    }
 }
 
-void emlio_node_group_series_usage(const emlio_node_group *group, const emlio_tick_series *series,
-                                   emlio_usage *usage)
+void emlio_usage_of_series(const emlio_node_group *group, const emlio_tick_series *series,
+                           emlio_usage *usage)
 {
     const emlio_timeline *line = timeline_of(group, series);
     if (line)
@@ -327,8 +318,7 @@ static emlio_timespan locate(const emlio_timeline *line, const emlio_interval_re
         return to_uptime(interval->wall, interval->clock);
     emlio_timespan best = {0, 0};
     int64_t longest = 0;
-    for (size_t i = 0; i < line->clocks.count; i++) {
-        const stretch *clock = &line->clocks.items[i];
+    EMLIO_VEC_EACH (clock, &line->clocks) {
         emlio_timespan uptime = to_uptime(interval->wall, clock->series);
         emlio_timespan shared = overlap(uptime, clock->uptime);
         if (shared.end - shared.start > longest) {
@@ -339,20 +329,19 @@ static emlio_timespan locate(const emlio_timeline *line, const emlio_interval_re
     return best;
 }
 
-bool emlio_node_group_period_usage(const emlio_node_group *group, const emlio_period *period,
-                                   emlio_usage *usage)
+bool emlio_usage_of_period(const emlio_node_group *group, const emlio_period *period,
+                           emlio_usage *usage)
 {
     emlio_timespan *places = calloc(period->intervals.count, sizeof *places);
     if (!places)
         return false;
-    for (size_t i = 0; i < group->timelines.count; i++) {
+    EMLIO_VEC_EACH (line, &group->timelines) {
         for (size_t j = 0; j < period->intervals.count; j++)
-            places[j] = locate(&group->timelines.items[i], &period->intervals.items[j]);
+            places[j] = locate(line, &period->intervals.items[j]);
         emlio_sort(places, period->intervals.count, sizeof *places, compare_starts);
         int64_t reached = INT64_MIN;
         for (size_t j = 0; j < period->intervals.count; j++) {
-            add_usage(&group->timelines.items[i],
-                      overlap(places[j], (emlio_timespan){reached, INT64_MAX}), usage);
+            add_usage(line, overlap(places[j], (emlio_timespan){reached, INT64_MAX}), usage);
             reached = EMLIO_MAX(reached, places[j].end);
         }
     }
@@ -363,10 +352,9 @@ bool emlio_node_group_period_usage(const emlio_node_group *group, const emlio_pe
 int64_t emlio_node_group_clock_step(const emlio_node_group *group)
 {
     int64_t farthest = 0;
-    for (size_t i = 0; i < group->timelines.count; i++) {
-        const stretch_list *clocks = &group->timelines.items[i].clocks;
-        for (size_t j = 1; j < clocks->count; j++) {
-            int64_t step = llabs(clocks->items[j].series->offset - clocks->items[0].series->offset);
+    EMLIO_VEC_EACH (line, &group->timelines) {
+        EMLIO_VEC_EACH (clock, &line->clocks) {
+            int64_t step = llabs(clock->series->offset - line->clocks.items->series->offset);
             farthest = EMLIO_MAX(farthest, step);
         }
     }

@@ -5,7 +5,7 @@
 #include "base/list.h"
 #include "sim/model.h"
 
-static void uncached_traffic(const emlio_sim_workload *w, emlio_traffic *traffic)
+static void uncached_traffic(const emlio_workload *w, emlio_traffic *traffic)
 {
     for (size_t step = 0; step < w->epochs * w->steps; step++) {
         for (uint32_t rank = 0; rank < w->plan.world_size; rank++, traffic++) {
@@ -72,7 +72,7 @@ static void lru_read(lru_pool *p, uint32_t sample, uint32_t rank, emlio_traffic 
     lru_evict(p, EMLIO_TIER_DISK);
 }
 
-static bool lru_traffic(const emlio_sim_workload *w, const double room[2], emlio_traffic *traffic)
+static bool lru_traffic(const emlio_workload *w, const double room[2], emlio_traffic *traffic)
 {
     uint32_t ranks = w->plan.world_size;
     lru_pool p = {.sizes = w->sizes,
@@ -103,7 +103,7 @@ typedef struct cached_copy {
 } cached_copy;
 
 typedef struct rank_caches {
-    const emlio_sim_workload *workload;
+    const emlio_workload *workload;
     emlio_plan plan; /* of the rank that is reading */
     emlio_cache_admission admission;
     double (*room)[2]; /* that each rank has left */
@@ -153,7 +153,7 @@ static void clairvoyant_read(rank_caches *c, uint32_t sample, emlio_traffic *tra
 /* Admission leaves a margin for chance that grows as samples get fewer. Scaling the capacity by
  * what it expects a rank to own, not by the samples, gives the fractions that it would give the
  * whole job. */
-static emlio_cache_capacity capacity_of(const emlio_sim_workload *w, const double room[2])
+static emlio_cache_capacity capacity_of(const emlio_workload *w, const double room[2])
 {
     double scale = emlio_owned_samples(&w->plan, false) / emlio_owned_samples(&w->whole, false);
     double samples_per_byte = scale / w->scale / (double)w->scenario->size;
@@ -164,7 +164,7 @@ static emlio_cache_capacity capacity_of(const emlio_sim_workload *w, const doubl
 static void read_epoch(rank_caches *c, size_t epoch, emlio_cache_capacity capacity,
                        emlio_traffic *traffic)
 {
-    const emlio_sim_workload *w = c->workload;
+    const emlio_workload *w = c->workload;
     emlio_plan *plan = &c->plan;
     for (plan->rank = 0; plan->rank < plan->world_size; plan->rank++) {
         emlio_cache_admission_init(&c->admission, plan, epoch, capacity);
@@ -177,7 +177,7 @@ static void read_epoch(rank_caches *c, size_t epoch, emlio_cache_capacity capaci
     }
 }
 
-static bool clairvoyant_traffic(const emlio_sim_workload *w, emlio_partition partition,
+static bool clairvoyant_traffic(const emlio_workload *w, emlio_partition partition,
                                 const double room[2], emlio_traffic *traffic)
 {
     uint32_t ranks = w->plan.world_size;
@@ -199,8 +199,8 @@ static bool clairvoyant_traffic(const emlio_sim_workload *w, emlio_partition par
     return ok;
 }
 
-bool emlio_sim_traffic(const emlio_sim_workload *w, emlio_sim_policy policy,
-                       emlio_sim_capacity given, emlio_traffic *traffic)
+bool emlio_sim_traffic(const emlio_workload *w, emlio_sim_policy policy, emlio_sim_capacity given,
+                       emlio_traffic *traffic)
 {
     const double room[] = {w->scale * (double)given.ram,
                            w->scale * (double)given.disk / (double)w->scenario->ranks_per_node};

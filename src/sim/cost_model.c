@@ -54,7 +54,7 @@ typedef struct step_barrier {
 } step_barrier;
 
 typedef struct timing_state {
-    const emlio_sim_workload *workload;
+    const emlio_workload *workload;
     emlio_sim_policy policy;
     const emlio_traffic *traffic;
     uint32_t ranks;
@@ -178,7 +178,7 @@ static due_rank heap_pop(rank_heap *heap)
  * then go to other ranks, or one unlucky rank would be unlucky throughout. */
 static batch_cost cost_of(const timing_state *t, size_t step, uint32_t rank)
 {
-    const emlio_sim_workload *w = t->workload;
+    const emlio_workload *w = t->workload;
     if (w->scale < 1 || step >= w->epochs * t->steps)
         rank = (uint32_t)((rank + (uint64_t)(uint32_t)emlio_mix(step)) % t->ranks);
     step = step * w->steps / t->steps;
@@ -305,7 +305,7 @@ static double steady_epoch(const timing_state *t, size_t epoch)
 
 static void write_epochs(const timing_state *t, double *seconds)
 {
-    const emlio_sim_workload *w = t->workload;
+    const emlio_workload *w = t->workload;
     double played = (double)t->steps * w->plan.batch_size;
     double stretch = w->scale < 1 ? (double)emlio_plan_rank_samples(&w->whole) / played : 1;
     for (size_t epoch = 0; epoch < w->epochs; epoch++)
@@ -315,7 +315,7 @@ static void write_epochs(const timing_state *t, double *seconds)
         seconds[w->epochs - 1] = stretch * steady_epoch(t, w->epochs - 1);
 }
 
-bool emlio_time_epochs(const emlio_sim_workload *w, emlio_sim_policy policy,
+bool emlio_time_epochs(const emlio_workload *w, emlio_sim_policy policy,
                        const emlio_traffic *traffic, double *seconds)
 {
     uint32_t ranks = w->plan.world_size;

@@ -8,7 +8,7 @@
 /* What each rank reads at each step, as the loader would plan it. It is worked out once, for every
  * policy and cache size. A large job is stood in for by one with fewer samples and epochs, but the
  * same ranks and batches. */
-typedef struct emlio_sim_workload {
+typedef struct emlio_workload {
     const emlio_scenario *scenario;
     emlio_plan whole; /* the scenario's job */
     emlio_plan plan;  /* the one that is simulated. If it is smaller, its batches are all full. */
@@ -18,7 +18,7 @@ typedef struct emlio_sim_workload {
     uint32_t *owners;
     uint32_t *reads[2]; /* by partition, in the order of epoch, step and rank */
     double moved; /* the fraction that locality takes from its owners, after the first epoch */
-} emlio_sim_workload;
+} emlio_workload;
 
 typedef struct emlio_sim_batch {
     const uint32_t *samples;
@@ -28,16 +28,16 @@ typedef struct emlio_sim_batch {
 emlio_plan emlio_plan_of_scenario(const emlio_scenario *scenario);
 
 /* Borrows the scenario. Free the workload on failure too. */
-emlio_status emlio_workload_init(emlio_sim_workload *workload, const emlio_scenario *scenario,
+emlio_status emlio_workload_init(emlio_workload *workload, const emlio_scenario *scenario,
                                  emlio_error *err);
-void emlio_workload_free(emlio_sim_workload *workload);
+void emlio_workload_free(emlio_workload *workload);
 
 /* One rank's batch. Steps are counted from the start of the job. */
-emlio_sim_batch emlio_workload_batch(const emlio_sim_workload *workload, emlio_partition partition,
+emlio_sim_batch emlio_workload_batch(const emlio_workload *workload, emlio_partition partition,
                                      size_t step, uint32_t rank);
 
 /* The samples of every rank's batch in that step. */
-uint32_t emlio_workload_batch_size(const emlio_sim_workload *workload, size_t step);
+uint32_t emlio_workload_batch_size(const emlio_workload *workload, size_t step);
 
 /* The bytes of one rank's batch. The pairs are by EMLIO_TIER_RAM and EMLIO_TIER_DISK. */
 typedef struct emlio_traffic {
@@ -46,12 +46,12 @@ typedef struct emlio_traffic {
 
 /* Adds to `traffic`, which has an entry for every step and, within it, every rank. Time plays no
  * part in that. False if memory runs out. */
-bool emlio_sim_traffic(const emlio_sim_workload *workload, emlio_sim_policy policy,
+bool emlio_sim_traffic(const emlio_workload *workload, emlio_sim_policy policy,
                        emlio_sim_capacity capacity, emlio_traffic *traffic);
 
 /* NoPFS's model, played out batch by batch on every rank. Writes the seconds of each simulated
  * epoch, at the whole job's size. False if memory runs out. */
-bool emlio_time_epochs(const emlio_sim_workload *workload, emlio_sim_policy policy,
+bool emlio_time_epochs(const emlio_workload *workload, emlio_sim_policy policy,
                        const emlio_traffic *traffic, double *seconds);
 
 /* An epoch in Yang and Cong's model. `traffic` is that of all ranks. */

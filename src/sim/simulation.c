@@ -16,7 +16,7 @@ const char *const emlio_sim_policy_names[] = {"lower_bound", "naive",       "sta
                                               "lru",         "clairvoyant", "locality"};
 
 /* At the whole job's size. */
-static emlio_traffic traffic_of_epoch(const emlio_sim_workload *w, const emlio_traffic *all,
+static emlio_traffic traffic_of_epoch(const emlio_workload *w, const emlio_traffic *all,
                                       size_t epoch)
 {
     double stretch =
@@ -63,7 +63,7 @@ static void extend(emlio_sim_result *r, size_t simulated, size_t epochs)
 }
 
 /* False if memory runs out, and there is then nothing to free. */
-static bool run_policy(const emlio_sim_workload *w, emlio_sim_policy policy,
+static bool run_policy(const emlio_workload *w, emlio_sim_policy policy,
                        emlio_sim_capacity capacity, emlio_sim_result *r)
 {
     size_t epochs = (size_t)w->scenario->epochs;
@@ -87,7 +87,7 @@ static bool run_policy(const emlio_sim_workload *w, emlio_sim_policy policy,
 }
 
 typedef struct sweep_search {
-    const emlio_sim_workload *workload;
+    const emlio_workload *workload;
     emlio_sweep *sweep;
     double bound;
     bool failed; /* for lack of memory */
@@ -146,7 +146,7 @@ static void sweep_ram(sweep_search *s, size_t row)
 }
 
 /* The job has two epochs or more. `bound` is the lower bound's seconds for a later one. */
-static emlio_status run_sweep(const emlio_sim_workload *w, double bound, const emlio_watch *watch,
+static emlio_status run_sweep(const emlio_workload *w, double bound, const emlio_watch *watch,
                               emlio_sweep *sweep, emlio_error *err)
 {
     sweep_search s = {.workload = w, .sweep = sweep, .bound = bound};
@@ -206,7 +206,7 @@ emlio_status emlio_simulation_run(emlio_simulation *sim, bool with_access_counts
     emlio_status rc = with_access_counts ? count_accesses(sim, err) : EMLIO_OK;
     if (rc != EMLIO_OK)
         return rc;
-    emlio_sim_workload w;
+    emlio_workload w;
     rc = emlio_workload_init(&w, s, err);
     for (emlio_sim_policy policy = 0; rc == EMLIO_OK && policy < EMLIO_SIM_POLICIES; policy++)
         if (!run_policy(&w, policy, s->capacity, &sim->results[policy]))

@@ -19,7 +19,7 @@ enum {
     DOMAIN_SIZE = 0x73697a65
 };
 
-static size_t reads_per_epoch(const emlio_sim_workload *w)
+static size_t reads_per_epoch(const emlio_workload *w)
 {
     return emlio_plan_rank_samples(&w->plan) * w->plan.world_size;
 }
@@ -33,7 +33,7 @@ emlio_plan emlio_plan_of_scenario(const emlio_scenario *s)
                         .world_size = (uint32_t)s->ranks};
 }
 
-static void choose_scale(emlio_sim_workload *w)
+static void choose_scale(emlio_workload *w)
 {
     const emlio_scenario *s = w->scenario;
     uint64_t global = emlio_plan_global_batch(&w->whole);
@@ -59,7 +59,7 @@ static double uniform(uint64_t key, uint64_t number)
 
 /* Cutting the bell off at one byte raises the mean, and so may chance. The last pass undoes both.
  */
-static void draw_sizes(emlio_sim_workload *w)
+static void draw_sizes(emlio_workload *w)
 {
     double mean = (double)w->scenario->size, sum = 0;
     uint64_t key = emlio_hash_number(DOMAIN_SIZE, w->plan.seed);
@@ -73,25 +73,25 @@ static void draw_sizes(emlio_sim_workload *w)
         w->sizes[i] *= mean * (double)w->plan.samples / sum;
 }
 
-static size_t start_of(const emlio_sim_workload *w, size_t step)
+static size_t start_of(const emlio_workload *w, size_t step)
 {
     return step / w->steps * reads_per_epoch(w) +
            step % w->steps * emlio_plan_global_batch(&w->plan);
 }
 
-uint32_t emlio_workload_batch_size(const emlio_sim_workload *w, size_t step)
+uint32_t emlio_workload_batch_size(const emlio_workload *w, size_t step)
 {
     return emlio_plan_batch_size(&w->plan, step % w->steps * emlio_plan_global_batch(&w->plan));
 }
 
-emlio_sim_batch emlio_workload_batch(const emlio_sim_workload *w, emlio_partition partition,
+emlio_sim_batch emlio_workload_batch(const emlio_workload *w, emlio_partition partition,
                                      size_t step, uint32_t rank)
 {
     uint32_t size = emlio_workload_batch_size(w, step);
     return (emlio_sim_batch){w->reads[partition] + start_of(w, step) + (size_t)rank * size, size};
 }
 
-static bool deal_evenly(emlio_sim_workload *w)
+static bool deal_evenly(emlio_workload *w)
 {
     emlio_plan plan = w->plan;
     emlio_pick *picks = calloc(emlio_workload_batch_size(w, 0), sizeof *picks);
@@ -111,7 +111,7 @@ static bool deal_evenly(emlio_sim_workload *w)
 }
 
 /* What emlio_plan_batch does, but once for all ranks. */
-static bool deal_step_by_locality(emlio_sim_workload *w, size_t step, uint32_t *readers,
+static bool deal_step_by_locality(emlio_workload *w, size_t step, uint32_t *readers,
                                   uint32_t *taken)
 {
     uint32_t size = emlio_workload_batch_size(w, step), ranks = w->plan.world_size;
@@ -130,7 +130,7 @@ static bool deal_step_by_locality(emlio_sim_workload *w, size_t step, uint32_t *
     return true;
 }
 
-static bool deal_by_locality(emlio_sim_workload *w)
+static bool deal_by_locality(emlio_workload *w)
 {
     uint32_t ranks = w->plan.world_size;
     uint32_t *readers = calloc((size_t)emlio_workload_batch_size(w, 0) * ranks, sizeof *readers);
@@ -144,9 +144,9 @@ static bool deal_by_locality(emlio_sim_workload *w)
     return ok;
 }
 
-emlio_status emlio_workload_init(emlio_sim_workload *w, const emlio_scenario *s, emlio_error *err)
+emlio_status emlio_workload_init(emlio_workload *w, const emlio_scenario *s, emlio_error *err)
 {
-    *w = (emlio_sim_workload){.scenario = s, .whole = emlio_plan_of_scenario(s)};
+    *w = (emlio_workload){.scenario = s, .whole = emlio_plan_of_scenario(s)};
     choose_scale(w);
     size_t reads = w->epochs * reads_per_epoch(w);
     if (reads > MAX_READS)
@@ -167,7 +167,7 @@ emlio_status emlio_workload_init(emlio_sim_workload *w, const emlio_scenario *s,
     return deal_evenly(w) && deal_by_locality(w) ? EMLIO_OK : emlio_fail_memory(err);
 }
 
-void emlio_workload_free(emlio_sim_workload *w)
+void emlio_workload_free(emlio_workload *w)
 {
     free(w->sizes);
     free(w->owners);
