@@ -300,7 +300,7 @@ static cached_block *choose_victim(emlio_block_cache *cache, admission *a)
         if (emlio_list_empty(lru))
             continue;
         cached_block *b = EMLIO_CONTAINER(lru->next, cached_block, link);
-        if (b->stale)
+        if (b->stale) /* NOLINT(clang-analyzer-unix.Malloc): evict() unlinks what it frees */
             return b;
         if ((!victim || b->used_at < victim->used_at) && may_evict(b, a))
             victim = b;

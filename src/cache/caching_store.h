@@ -21,8 +21,7 @@ typedef struct emlio_read_through {
     atomic_uint_fast64_t hit_bytes;
 } emlio_read_through;
 
-/* It shows the files as they are in `listing`, and leaves other paths to `inner`. It retains both.
- */
+/* Shows the files as they are in `listing`, and leaves other paths to `inner`. Retains both. */
 emlio_status emlio_caching_store_new(emlio_read_through *cache, emlio_file_list *listing,
                                      const emlio_store *inner, const emlio_store **store,
                                      emlio_error *err);

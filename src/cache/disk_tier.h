@@ -39,8 +39,7 @@ bool emlio_disk_peek(emlio_disk_tier *disk, emlio_cache_key key, uint32_t offset
 
 void emlio_disk_each(emlio_disk_tier *disk, emlio_slab_visitor *visit, void *context);
 
-/* Its space comes back with its slab: once all of that has been dropped, or when it is reclaimed.
- */
+/* Its space is freed once its whole slab has been dropped or reclaimed. */
 void emlio_disk_drop(emlio_disk_tier *disk, emlio_cache_key key);
 
 /* How many bytes have been dropped in the slab that has the most of those. */

@@ -133,8 +133,9 @@ emlio_status emlio_policy_set_merge(emlio_policy_set *set, const json_t *array, 
             return EMLIO_EINVAL;
     emlio_status result = EMLIO_END;
     for (size_t i = 0; i < json_array_size(array); i++) {
-        emlio_rule_parse(json_array_get(array, i), &rule, err);
-        emlio_status rc = emlio_policy_set_add(set, &rule, err);
+        emlio_status rc = emlio_rule_parse(json_array_get(array, i), &rule, err);
+        if (rc == EMLIO_OK)
+            rc = emlio_policy_set_add(set, &rule, err);
         if (rc == EMLIO_OK)
             result = EMLIO_OK;
         else if (rc != EMLIO_END)

@@ -197,8 +197,7 @@ typedef struct cache_totals {
     size_t answered;
 } cache_totals;
 
-/* A daemon with another listing counts for itself, but its blocks cannot be told from the others'.
- */
+/* The blocks of a daemon with another listing count only in its own row. */
 static void count_holdings(cache_totals *totals, emlio_span answer, json_int_t *in_tier)
 {
     uint64_t digest = 0, entry;
@@ -206,7 +205,7 @@ static void count_holdings(cache_totals *totals, emlio_span answer, json_int_t *
     bool first = totals->answered++ == 0;
     totals->digest = first ? digest : totals->digest;
     for (size_t i = 0; emlio_span_take_varint(&answer, &entry); i++) {
-        json_int_t size = (uint32_t)(entry >> 2), tier = entry & 3;
+        uint32_t size = (uint32_t)(entry >> 2), tier = entry & 3;
         in_tier[tier] += size;
         if (first) {
             totals->bytes += size;

@@ -18,7 +18,7 @@ static bool learn_members(cluster_view *view, const json_t *members)
         if (!emlio_strvec_add(&view->members, name ? name : ""))
             return false;
     }
-    view->addresses = calloc(view->members.count, sizeof *view->addresses);
+    view->addresses = calloc(view->members.count + 1, sizeof *view->addresses);
     return view->addresses != NULL;
 }
 

@@ -51,8 +51,7 @@ typedef struct emlio_cache_node_setup {
 
 emlio_status emlio_cache_node_new(const emlio_cache_node_setup *setup, emlio_cache_node **node,
                                   emlio_error *err);
-/* The dataset is the node's own. It calls the other members with `credentials`, which it borrows.
- */
+/* The dataset belongs to the node, and borrows `credentials` to call the other members. */
 emlio_status emlio_cache_node_add(emlio_cache_node *node, const emlio_export *export,
                                   emlio_credentials *credentials, emlio_cached_dataset **dataset,
                                   emlio_error *err);

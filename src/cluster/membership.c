@@ -11,16 +11,16 @@ typedef union socket_address {
     struct sockaddr_in6 six;
 } socket_address;
 
-static emlio_span host_of(const socket_address *e)
+static emlio_span host_of(const socket_address *a)
 {
-    return e->any.sa_family == AF_INET
-               ? (emlio_span){(const uint8_t *)&e->four.sin_addr, sizeof e->four.sin_addr}
-               : (emlio_span){(const uint8_t *)&e->six.sin6_addr, sizeof e->six.sin6_addr};
+    return a->any.sa_family == AF_INET
+               ? (emlio_span){(const uint8_t *)&a->four.sin_addr, sizeof a->four.sin_addr}
+               : (emlio_span){(const uint8_t *)&a->six.sin6_addr, sizeof a->six.sin6_addr};
 }
 
-static in_port_t *port_of(socket_address *e)
+static in_port_t *port_of(socket_address *a)
 {
-    return e->any.sa_family == AF_INET ? &e->four.sin_port : &e->six.sin6_port;
+    return a->any.sa_family == AF_INET ? &a->four.sin_port : &a->six.sin6_port;
 }
 
 /* Only an address of this machine can be bound. */

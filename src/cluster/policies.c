@@ -1,6 +1,5 @@
 /* A dataset's rules, what they mean for a block, and the file that keeps them across restarts
- * (docs/internals/stored-formats.md).
- */
+ * (docs/internals/stored-formats.md). */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>

@@ -81,11 +81,11 @@ static bool count_batch(preload_pass *p, const emlio_block_range *batch, size_t 
 {
     emlio_cached_dataset *dataset = p->dataset;
     pthread_mutex_lock(&dataset->lock);
-    for (const emlio_block_range *e = batch; e < batch + count; e++) {
-        dataset->work.done += e->size;
-        dataset->work.unplaced += e->state == EMLIO_BLOCK_WANTED ? e->size : 0;
-        dataset->work.unkept += e->state == EMLIO_BLOCK_WANTED && p->cursor.pinned ? e->size : 0;
-        dataset->work.changed += e->state == EMLIO_BLOCK_CHANGED ? e->size : 0;
+    for (const emlio_block_range *b = batch; b < batch + count; b++) {
+        dataset->work.done += b->size;
+        dataset->work.unplaced += b->state == EMLIO_BLOCK_WANTED ? b->size : 0;
+        dataset->work.unkept += b->state == EMLIO_BLOCK_WANTED && p->cursor.pinned ? b->size : 0;
+        dataset->work.changed += b->state == EMLIO_BLOCK_CHANGED ? b->size : 0;
     }
     bool current = dataset->generation == p->generation;
     pthread_mutex_unlock(&dataset->lock);

@@ -1,5 +1,4 @@
-/* Reads the files of an inode table from their stores, and asks those to fetch ahead. Any thread.
- */
+/* Reads an inode table's files from their stores, and asks those to fetch ahead. Any thread. */
 #ifndef EMLIO_MOUNT_FILE_READER_H
 #define EMLIO_MOUNT_FILE_READER_H
 

@@ -237,7 +237,6 @@ static emlio_watcher *new_watcher(emlio_watcher_setup *setup)
         return NULL;
     *w = (emlio_watcher){
         .setup = setup, .lock = PTHREAD_MUTEX_INITIALIZER, .requested = PTHREAD_COND_INITIALIZER};
-
     emlio_list_init(&w->snapshots);
     return w;
 }
@@ -290,7 +289,6 @@ void emlio_watcher_free(emlio_watcher *w)
 {
     if (w)
         emlio_snapshot_release(w->current);
-
     free(w);
 }
 

@@ -11,7 +11,7 @@
 typedef struct emlio_watcher emlio_watcher;
 typedef struct emlio_snapshot emlio_snapshot;
 
-/* What a server's watchers dataset. It must outlive them. */
+/* What a server's watchers share. It must outlive them. */
 typedef struct emlio_watcher_setup {
     bool crops, checksums;
     uint64_t crops_limit;

@@ -40,8 +40,7 @@ typedef struct emlio_block_request {
 /* False unless it is whole, not empty and within one block. */
 bool emlio_take_block_request(emlio_span *argument, emlio_block_request *request);
 
-/* To answer: begin, append the result, then end. A failure replaces the result. `out` starts empty.
- */
+/* Begin with an empty `out`, append the result, then end. A failure replaces the result. */
 void emlio_answer_begin(emlio_bytes *out);
 void emlio_answer_end(emlio_bytes *out, const emlio_error *failure);
 

@@ -140,8 +140,8 @@ typedef struct reader {
     const fixture *fixture;
     uint64_t number;
     pthread_t thread;
-    emlio_status status;
     fake_gate waits; /* counts how often its call has said that it is waiting */
+    emlio_status status;
     atomic_bool canceled;
 } reader;
 
