@@ -1,11 +1,5 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include <cmocka.h>
 
 #include "base/buffer_pool.h"
 #include "base/clock.h"
@@ -14,6 +8,7 @@
 #include "base/parallel_for.h"
 #include "base/text.h"
 #include "base/util.h"
+#include "support/test.h"
 
 static uint32_t bitwise_crc32c(const uint8_t *data, size_t size)
 {

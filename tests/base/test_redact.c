@@ -1,14 +1,10 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include <cmocka.h>
 
 #include "base/hash.h"
 #include "base/redact.h"
 #include "base/util.h"
+#include "support/test.h"
 
 static void expect(const char *text, const char *wanted)
 {

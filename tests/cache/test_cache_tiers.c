@@ -1,15 +1,9 @@
 /* The table against an array, slabs cut short at every write, and the rate estimator on a moved
  * clock. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#include <cmocka.h>
 
 #include "base/clock.h"
 #include "base/hashmap.h"
@@ -19,6 +13,7 @@
 #include "cache/ram_tier.h"
 #include "cache/rate_estimator.h"
 #include "cache/slab.h"
+#include "support/test.h"
 
 enum {
     KEYS = 300,

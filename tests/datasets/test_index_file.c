@@ -1,10 +1,4 @@
 /* What the dataset folder writes for another process to read: indexes and inventories. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +6,7 @@
 #include "dataset/file_list.h"
 #include "dataset/index_file.h"
 #include "format/members.h"
+#include "support/test.h"
 
 enum {
     STAMP = 7,

@@ -1,15 +1,10 @@
 /* The accumulator against samplers that follow a known curve, on a clock that the test moves. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdlib.h>
-
-#include <cmocka.h>
 
 #include "base/clock.h"
 #include "base/hash.h"
 #include "energy/accumulator.h"
+#include "support/test.h"
 
 #define INTERVAL (100 * EMLIO_MS)
 #define START (1234 * EMLIO_SECOND + 56789012)

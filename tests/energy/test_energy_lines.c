@@ -1,21 +1,16 @@
 /* The parts of a sink that need no thread: lines, URLs and the spool. */
 #include <glob.h>
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-#include <cmocka.h>
 
 #include "base/hash.h"
 #include "energy/influx.h"
 #include "energy/line_protocol.h"
 #include "energy/sink.h"
 #include "energy/spool.h"
+#include "support/test.h"
 
 static void expect_text(emlio_span got, const char *expected)
 {

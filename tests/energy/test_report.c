@@ -1,19 +1,14 @@
 #include <jansson.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cmocka.h>
-
 #include "base/hash.h"
 #include "base/util.h"
 #include "emlio.h"
+#include "support/test.h"
 
 #define KINDS ",cpu=measured,dram=estimated,gpu=unavailable "
 #define LOADER "emlio_event,node=a,monitor=1,role=loader,kind="

@@ -1,11 +1,5 @@
 /* The parsers, on sound input and on seeded damage to it. Damaged input always lies in an
  * allocation of its exact size, so that a sanitizer sees any read past it. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +8,7 @@
 #include "format/encoding.h"
 #include "format/members.h"
 #include "format/recognise.h"
+#include "support/test.h"
 
 enum {
     TAR_BLOCK = 512,

@@ -2,13 +2,10 @@
  * a folder, it writes them there for tests/fuzz/seeds.py. */
 #include "fuzz/splice.h"
 
-#include <stdarg.h>
-
-#include <cmocka.h>
-
 #include "base/atomic_file.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "support/test.h"
 
 enum {
     ROUNDS = 600,

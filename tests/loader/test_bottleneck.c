@@ -1,13 +1,9 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
 #include <string.h>
-
-#include <cmocka.h>
 
 #include "base/hash.h"
 #include "base/util.h"
 #include "loader/diagnosis.h"
+#include "support/test.h"
 
 static void the_verdict_follows_the_timers(void **state)
 {

@@ -1,14 +1,10 @@
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
 #include <stdlib.h>
-
-#include <cmocka.h>
 
 #include "base/hash.h"
 #include "base/util.h"
 #include "plan/cache_admission.h"
+#include "support/test.h"
 
 enum {
     MOST_SAMPLES = 300,

@@ -1,14 +1,10 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
 #include <stdlib.h>
-
-#include <cmocka.h>
 
 #include "base/hash.h"
 #include "base/util.h"
 #include "plan/plan.h"
 #include "plan/random_draws.h"
+#include "support/test.h"
 
 static void every_order_has_an_inverse(void **state)
 {

@@ -1,15 +1,10 @@
 /* The balancer against simulated replicas, on a clock that the test moves. Each replica is a pipe
  * that serves its attempts in turn; the reader takes entries in order, through a window. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdlib.h>
-
-#include <cmocka.h>
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "support/test.h"
 #include "wire/replica_balancer.h"
 
 enum {

@@ -2,13 +2,9 @@
 #include <arpa/inet.h>
 #include <poll.h>
 #include <semaphore.h>
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-#include <cmocka.h>
 
 #include "base/clock.h"
 #include "base/thread.h"
@@ -16,6 +12,7 @@
 #include "rpc/peer_table.h"
 #include "source/daemon_client.h"
 #include "source/rank_peers.h"
+#include "support/test.h"
 
 enum {
     TIMEOUT_MS = 60000

@@ -1,14 +1,9 @@
 /* The scheduler against simulated streams, on a clock that the test moves. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdlib.h>
-
-#include <cmocka.h>
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "support/test.h"
 #include "wire/stream_scheduler.h"
 
 enum {

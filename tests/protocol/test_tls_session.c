@@ -1,15 +1,10 @@
 /* TLS as a transport, against a client that calls OpenSSL itself. */
 #include <openssl/ssl.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <cmocka.h>
-
 #include "net/tls_session.h"
+#include "support/test.h"
 
 enum {
     KEY_UPDATES = 5000

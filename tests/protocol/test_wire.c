@@ -1,14 +1,9 @@
 /* Frames and messages: whole, split and damaged. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdlib.h>
-
-#include <cmocka.h>
 
 #include "base/hash.h"
 #include "net/socket.h"
+#include "support/test.h"
 #include "wire/control.h"
 #include "wire/frame.h"
 #include "wire/read_msg.h"

@@ -1,16 +1,11 @@
 /* Reading a request's samples from a store that fails now and then. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "source/sample_reader.h"
+#include "support/test.h"
 
 static unsigned short_reads;
 

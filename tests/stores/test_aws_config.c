@@ -1,15 +1,12 @@
 /* With --print, this shows the settings that the environment leads to, and sends nothing.
  * test_aws_files.py compares them with botocore's. */
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#include <cmocka.h>
 
 #include "base/clock.h"
 #include "store/aws_config.h"
 #include "store/http_store.h"
+#include "support/test.h"
 
 static void a_key_for_another_server_is_no_renewal(void **state)
 {

@@ -2,20 +2,16 @@
 #ifndef EMLIO_TEST_IMAGES_H
 #define EMLIO_TEST_IMAGES_H
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include <cmocka.h>
 #include <jpeglib.h>
 
 #include "base/hash.h"
 #include "base/util.h"
 #include "image/renderer.h"
 #include "image/spec.h"
+#include "support/test.h"
 
 #define OPTIONS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
