@@ -1,1 +1,1 @@
-"""EMLIO's benchmarks. Run them with `python -m bench`; docs/reference/benchmarks.md gives the method."""
+"""EMLIO's benchmarks. Run them with `python -m bench`; see docs/reference/benchmarks.md."""

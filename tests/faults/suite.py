@@ -1,4 +1,4 @@
-"""Runs jobs through seeded faults, and compares each with an undisturbed one (docs/internals/testing.md)."""
+"""Compares jobs under seeded faults with undisturbed ones (docs/internals/testing.md)."""
 
 import argparse
 import collections

@@ -1,20 +1,9 @@
 #include "support/fakes/gate.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 #include "base/thread.h"
 #include "base/watch.h"
 
 #define OPEN UINT64_MAX
-
-void fake_require(bool holds, const char *what)
-{
-    if (holds)
-        return;
-    (void)fprintf(stderr, "a fake expected %s\n", what);
-    abort();
-}
 
 void fake_gate_init(fake_gate *gate)
 {

@@ -4,6 +4,8 @@
 #define EMLIO_TEST_FAKES_GATE_H
 
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -41,6 +43,12 @@ void fake_gate_await(fake_gate *gate, uint64_t calls);
 emlio_status fake_gate_pass(fake_gate *gate, const emlio_watch *watch, emlio_error *err);
 
 /* For fakes, which have no way to report their own failures: aborts unless `holds`. */
-void fake_require(bool holds, const char *what);
+static inline void fake_require(bool holds, const char *what)
+{
+    if (holds)
+        return;
+    (void)fprintf(stderr, "a fake expected %s\n", what);
+    abort();
+}
 
 #endif
