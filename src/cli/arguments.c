@@ -282,8 +282,7 @@ emlio_status cli_parse(const cli_command *command, int argc, char **argv, cli_ca
     cli_flags flags;
     cli_resolve_flags(command, &flags);
     *call = (cli_call){0};
-    /* The command's defaults come first, then the file, and the real arguments have the last word.
-     */
+    /* The command's defaults come first, then the file, and last the real arguments. */
     emlio_status rc = add_word(&call->words, strdup(argv[0]), err);
     for (const cli_flag *entry = command->flags; rc == EMLIO_OK && entry && entry->table; entry++)
         rc = cli_add_option(call, entry->table, entry->key, entry->initial, err);

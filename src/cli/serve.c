@@ -195,8 +195,8 @@ static emlio_status export_list_fill(export_list *list, const char *const *argum
                                      emlio_error *err)
 {
     size_t count = emlio_names_of(arguments).count;
-    list->sources = calloc(count, sizeof *list->sources);
-    list->exports = calloc(count, sizeof *list->exports);
+    list->sources = calloc(count + 1, sizeof *list->sources);
+    list->exports = calloc(count + 1, sizeof *list->exports);
     emlio_status rc = list->sources && list->exports ? EMLIO_OK : emlio_fail_memory(err);
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++)
         rc = add_argument(list, arguments[i], err);

@@ -20,8 +20,8 @@ typedef struct emlio_tick {
     bool interpolated; /* some sampler had no reading close to its end */
 } emlio_tick;
 
-/* `wall_offset` turns a monotonic time into the wall clock's. For free(); NULL if memory runs out.
- */
+/* `wall_offset` turns a monotonic time into the wall clock's. NULL if memory runs out;
+ * otherwise free() it. */
 emlio_accumulator *emlio_accumulator_new(size_t samplers, int64_t interval, int64_t start,
                                          int64_t wall_offset);
 

@@ -23,8 +23,7 @@ bool emlio_rapl_read(emlio_rapl *rapl, double amounts[EMLIO_QUANTITIES]);
 /* Accepts NULL. */
 void emlio_rapl_close(emlio_rapl *rapl);
 
-/* The rest is for rapl_powercap.c and rapl_perf.c, which find the zones that add up to a component.
- */
+/* The rest is for rapl_powercap.c and rapl_perf.c, which find each component's zones. */
 
 enum {
     EMLIO_RAPL_COMPONENTS = EMLIO_DRAM + 1

@@ -77,8 +77,7 @@ void emlio_sink_collect(emlio_sink *sink);
 /* They stay valid until the next collect or consume. */
 emlio_span emlio_sink_held(const emlio_sink *sink);
 
-/* Drops the first `size` bytes that are held and, at the same moment, publishes the writer's stats.
- */
+/* Drops the first `size` bytes that are held and with that publishes the writer's stats. */
 void emlio_sink_consume(emlio_sink *sink, size_t size);
 
 /* Shows that the writer is not stuck. Returns its deadline, which is INT64_MAX until the finish. */

@@ -3,8 +3,7 @@
  * given a connection, so this splices ours into one that it makes, which copies nothing.
  *
  * A socket has one mechanism, which must be set before it connects, and a peer names its own only
- * once it has our version. So the first bytes of our greeting (ZeroMQ's RFC 23) are handshake here.
- */
+ * once it has our version. So the first bytes of our greeting (ZeroMQ's RFC 23) are sent here. */
 #include "push/pull_conn.h"
 
 #include <fcntl.h>

@@ -1,5 +1,4 @@
-/* One PUSH socket, and what is known of its connection. One thread sends while another supervises.
- */
+/* One PUSH socket, and what is known of its connection. One thread sends and another supervises. */
 #ifndef EMLIO_PUSH_PUSH_CONN_H
 #define EMLIO_PUSH_PUSH_CONN_H
 

@@ -13,8 +13,7 @@ void emlio_print_csv(FILE *out, const json_t *document);
 /* False if memory runs out. */
 bool emlio_print_html(FILE *out, const emlio_report *report);
 
-/* tables.c has the tables that the terminal and the page both show, and how numbers read in them.
- */
+/* tables.c has the tables that the terminal and the page both show, and their numbers' forms. */
 
 typedef struct emlio_table_column {
     const char *title, *key;

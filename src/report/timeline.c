@@ -102,8 +102,10 @@ static bool is_better(const emlio_tick_series *a, const emlio_tick_series *b, in
 
 static bool extend(stretch_list *list, stretch next)
 {
-    stretch *last = list->count ? &list->items[list->count - 1] : NULL;
-    if (!last || last->series != next.series || last->extra != next.extra ||
+    if (list->count == 0)
+        return EMLIO_VEC_PUSH(list, next);
+    stretch *last = &list->items[list->count - 1];
+    if (last->series != next.series || last->extra != next.extra ||
         last->uptime.end != next.uptime.start)
         return EMLIO_VEC_PUSH(list, next);
     last->uptime.end = next.uptime.end;

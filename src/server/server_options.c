@@ -10,7 +10,7 @@ enum {
     DEFAULT_LOOPS = 16,
     DEFAULT_CONNECTIONS = 32768
 };
-_Static_assert(EMLIO_DEFAULT_PORT == 7420 && EMLIO_MAX_READ_FRAME == 128 * EMLIO_KIB,
+_Static_assert(EMLIO_DEFAULT_PORT == 7420 && EMLIO_MAX_READ_FRAME == 131072,
                "the defaults of listen and max_request are what clients expect");
 
 #define AT(member) EMLIO_OPTION_AT(emlio_server_limits, member)

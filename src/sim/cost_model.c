@@ -1,8 +1,9 @@
 /* What moving and using bytes costs, in NoPFS's model and in Yang and Cong's coarse one.
  *
- * In the first, a rank stages its batches in order, as far ahead as its window reaches: first what
- * takes a fixed time, then what comes from the storage. Only the storage couples one rank's staging
- * to another's, so a rank runs on by itself until it needs the storage or its window is full.
+ * In the first, a rank stages its batches in order, as far ahead as its prefetch queue reaches:
+ * first what takes a fixed time, then what comes from the storage. Only the storage couples one
+ * rank's staging to another's, so a rank runs on by itself until it needs the storage or its
+ * prefetch queue is full.
  *
  * All who are reading get the same rate. So one count, of the bytes that a rank would have got had
  * it read all along, orders their finishes however that rate changes. */
@@ -58,7 +59,7 @@ typedef struct timing_state {
     emlio_sim_policy policy;
     const emlio_traffic *traffic;
     uint32_t ranks;
-    size_t steps, depth; /* in an epoch, and in the window */
+    size_t steps, depth; /* in an epoch, and in the prefetch queue */
     size_t epochs;       /* that are played */
 
     stager *stagers;
@@ -174,8 +175,8 @@ static due_rank heap_pop(rank_heap *heap)
     return least;
 }
 
-/* A scaled epoch has too few steps to fill a window, so each is played several times. Its batches
- * then go to other ranks, or one unlucky rank would be unlucky throughout. */
+/* A scaled epoch has too few steps to fill a prefetch queue, so each is played several times. Its
+ * batches then go to other ranks, or one unlucky rank would be unlucky throughout. */
 static batch_cost cost_of(const timing_state *t, size_t step, uint32_t rank)
 {
     const emlio_workload *w = t->workload;
@@ -188,7 +189,8 @@ static batch_cost cost_of(const timing_state *t, size_t step, uint32_t rank)
                          emlio_workload_batch_size(w, step));
 }
 
-/* How many steps must be over before this one fits. No window reaches past the next epoch. */
+/* How many steps must be over before this one fits. No prefetch queue reaches past the next epoch.
+ */
 static size_t steps_before(const timing_state *t, size_t step)
 {
     size_t epoch = step / t->steps;
@@ -292,8 +294,9 @@ static size_t depth_of(const emlio_scenario *s, emlio_sim_policy policy)
     return policy == EMLIO_SIM_NAIVE ? 0 : (size_t)fmin(1 + batches, MAX_PREFETCH_DEPTH);
 }
 
-/* In a deep window the ranks drift apart for several epochs, and meanwhile the barriers come late.
- * The pace of the average rank's staging is from the start the one that they settle to. */
+/* In a deep prefetch queue the ranks drift apart for several epochs, and meanwhile the barriers
+ * come late. The pace of the average rank's staging is from the start the one that they settle to.
+ */
 static double steady_epoch(const timing_state *t, size_t epoch)
 {
     const step_barrier *first = &t->barriers[epoch * t->steps], *last = first + t->steps - 1;

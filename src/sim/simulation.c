@@ -69,7 +69,7 @@ static bool run_policy(const emlio_workload *w, emlio_sim_policy policy,
     size_t epochs = (size_t)w->scenario->epochs;
     *r = (emlio_sim_result){.epochs = calloc(epochs, sizeof *r->epochs)};
     emlio_traffic *traffic = calloc(w->epochs * w->steps * w->plan.world_size, sizeof *traffic);
-    double *seconds = calloc(w->epochs, sizeof *seconds);
+    double *seconds = calloc(w->epochs + 1, sizeof *seconds);
     bool ok = r->epochs && traffic && seconds && emlio_sim_traffic(w, policy, capacity, traffic) &&
               emlio_time_epochs(w, policy, traffic, seconds);
     if (ok) {
@@ -108,8 +108,7 @@ static bool is_enough(const sweep_search *s, double ratio)
     return ratio <= 1 + s->workload->scenario->margin;
 }
 
-/* Narrows down `*size`, which is a member of `capacity`, below the first of `sizes` that is enough.
- */
+/* Narrows down `*size`, a member of `capacity`, below the first of `sizes` that is enough. */
 static uint64_t find_least(sweep_search *s, const uint64_t *sizes, const double *ratios,
                            const emlio_sim_capacity *capacity, uint64_t *size)
 {
