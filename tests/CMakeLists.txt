@@ -49,6 +49,10 @@ if(CMAKE_CROSSCOMPILING)
   return()
 endif()
 
+# Its allocator is hidden, so that only EMLIO's own allocations fail.
+target_sources(test_containers PRIVATE faults/allocator.c)
+target_link_libraries(test_containers PRIVATE ${CMAKE_DL_LIBS})
+
 # Tests put its folder on LD_LIBRARY_PATH, where there may be no GPU.
 add_library(nvidia-ml SHARED support/fakes/nvml.c)
 target_compile_options(nvidia-ml PRIVATE -Wno-missing-prototypes)

@@ -9,7 +9,8 @@
 #include "format/index.h"
 
 enum {
-    EMLIO_MAX_CONTAINERS = 32
+    EMLIO_MAX_CONTAINERS = 32,
+    EMLIO_MAX_PIECES = EMLIO_MAX_FIELDS + 1
 };
 
 /* What the user has said of how a file is to be read. */
@@ -43,9 +44,9 @@ typedef struct emlio_piece {
 /* What to read for one sample. All zeros is empty, and one plan may be made again and again. */
 typedef struct emlio_read_plan {
     EMLIO_VEC(emlio_piece) pieces;
-    /* If false, the payload is the pieces one after the other; in a format with CRCs, one at most.
-     * If true, they are blocks of the shard's file, from which the container extracts it. Samples
-     * share a block by naming the same range. */
+    /* If false, the payload is the pieces one after the other, at most EMLIO_MAX_PIECES. If true,
+     * they are blocks of the shard's file, from which the container extracts it. Samples share a
+     * block by naming the same range. An encoding without members needs emlio_read_plan_run. */
     bool extract;
     uint64_t size;       /* of the payload; an estimate if that is extracted */
     uint64_t position;   /* for messages: an offset in the file, or a line's number */

@@ -22,43 +22,41 @@ typedef struct pipe_writer {
     uint64_t page, free_pages;
 } pipe_writer;
 
-/* Whether all are records that their files have the CRCs of. */
-static bool describe_records(const emlio_catalog *catalog, emlio_request *request, uint64_t *bytes)
+/* Whether all are records that their files have the CRCs of, and have sizes that suit a pipe. */
+static bool suits_pipes(const emlio_catalog *catalog, const emlio_request *request)
+{
+    uint64_t bytes = 0;
+    for (const emlio_sample *s = request->items; s < request->items + request->count; s++) {
+        const emlio_index *index = &catalog->files.items[s->shard]->index;
+        if (!index->container->file_has_crcs)
+            return false;
+        bytes += emlio_index_record(index, s->record)->size;
+    }
+    uint64_t mean = bytes / request->count;
+    return mean >= MIN_RECORD && mean < EMLIO_SENDFILE_BYTES &&
+           (!request->enough_bytes || bytes <= request->enough_bytes);
+}
+
+static bool locate_records(const emlio_catalog *catalog, emlio_fd_cache *fds,
+                           emlio_request *request)
 {
     emlio_read_plan plan = {0};
-    uint32_t done = 0;
-    for (; done < request->count; done++) {
-        emlio_sample *sample = &request->items[done];
+    uint32_t i = 0;
+    for (; i < request->count; i++) {
+        emlio_sample *sample = &request->items[i];
         const emlio_index *index = &catalog->files.items[sample->shard]->index;
-        if (!index->container->file_has_crcs ||
+        emlio_object *object = emlio_fd_cache_get(fds, sample->shard);
+        if (!object || object->fd < 0 ||
             !emlio_read_plan_make(&plan, index, sample->record, request->selection))
             break;
         emlio_sample_describe(sample, &plan);
-        *bytes += sample->size;
+        sample->fd = object->fd;
+        /* Pipes fill one record after another, which would leave a disk idle. */
+        if (i < PROBES && !emlio_file_is_cached(object->fd, sample->fd_offset + sample->size / 2))
+            break;
     }
     emlio_read_plan_free(&plan);
-    return done == request->count;
-}
-
-static bool prepare(const emlio_catalog *catalog, emlio_fd_cache *fds, emlio_request *request)
-{
-    uint64_t bytes = 0;
-    if (!describe_records(catalog, request, &bytes))
-        return false;
-    uint64_t mean = bytes / request->count;
-    if (mean < MIN_RECORD || mean >= EMLIO_SENDFILE_BYTES ||
-        (request->enough_bytes && bytes > request->enough_bytes))
-        return false;
-    for (uint32_t i = 0; i < request->count; i++) {
-        emlio_sample *sample = &request->items[i];
-        emlio_object *object = emlio_fd_cache_get(fds, sample->shard);
-        /* Pipes fill one record after another, which would leave a disk idle. */
-        if (!object || object->fd < 0 ||
-            (i < PROBES && !emlio_file_is_cached(object->fd, sample->fd_offset + sample->size / 2)))
-            return false;
-        sample->fd = object->fd;
-    }
-    return true;
+    return i == request->count;
 }
 
 static bool next_pipe(pipe_writer *f)
@@ -98,7 +96,8 @@ static bool pipe_sample(pipe_writer *f, emlio_sample *sample)
 bool emlio_zero_copy_fill(const emlio_catalog *catalog, emlio_fd_cache *fds, emlio_request *request)
 {
     if (!request->forwarding || !request->selection->whole ||
-        atomic_load(&open_pipes) + 1 >= MAX_OPEN || !prepare(catalog, fds, request))
+        atomic_load(&open_pipes) + 1 >= MAX_OPEN || !suits_pipes(catalog, request) ||
+        !locate_records(catalog, fds, request))
         return false;
     pipe_writer f = {request, .write_end = -1, .page = (uint64_t)sysconf(_SC_PAGESIZE)};
     uint32_t piped = 0;

@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cache/sample_cache.h"
+#include "faults/allocator.h"
 #include "format/tfrecord.h"
 #include "formats/columnar.h"
 #include "source/checksum_builder.h"
@@ -285,7 +286,8 @@ static emlio_selection only(const char *const *field)
 }
 
 /* Asks for every sample twice, in a scattered order. */
-static void ask(bench *b, emlio_selection selection, emlio_request how)
+static emlio_status try_to_ask(bench *b, emlio_selection selection, emlio_request how,
+                               emlio_error *err)
 {
     emlio_samples_release(b->samples, EMLIO_COUNT(b->samples));
     for (uint32_t i = 0; i < EMLIO_COUNT(b->samples); i++)
@@ -296,8 +298,13 @@ static void ask(bench *b, emlio_selection selection, emlio_request how)
     b->request.items = b->samples;
     b->request.count = EMLIO_COUNT(b->samples);
     emlio_read_log log = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    return emlio_read_samples(b->catalog, b->fds, b->pool, &b->request, &log, err);
+}
+
+static void ask(bench *b, emlio_selection selection, emlio_request how)
+{
     emlio_error err;
-    if (emlio_read_samples(b->catalog, b->fds, b->pool, &b->request, &log, &err))
+    if (try_to_ask(b, selection, how, &err))
         fail_msg("%s", err.message);
 }
 
@@ -350,6 +357,8 @@ static void its_row_is_consistent(void **state)
     assert_ptr_equal(emlio_format_of(row->format->number), row->format);
     assert_true(row->format->has_crcs || row->identity_samples > 0);
     assert_true(!row->extract || (row->page_checksums && !row->format->has_crcs));
+    assert_true(!row->extract || row->format->encoding->has_members);
+    assert_true(!row->file_has_crcs || emlio_index_records_are_valid(index_of(b)));
     assert_true(row->index || row->format->file_per_sample);
     assert_int_equal(b->catalog->manifest.samples, SAMPLES);
     for (const char *const *field = b->the->fields; *field; field++)
@@ -515,6 +524,47 @@ static void a_file_that_is_cut_short_gives_no_wrong_sample(void **state)
     assert_true(b->samples[1].damaged);
 }
 
+/* This thread's allocations, of which the one with the number `doomed` fails. */
+static _Thread_local uint64_t allocations, doomed;
+
+bool allocation_fails(const void *caller)
+{
+    (void)caller;
+    return ++allocations == doomed;
+}
+
+static void a_failed_allocation_is_reported_or_harmless(void **state)
+{
+    bench *b = *state;
+    uint64_t number = 0;
+    do {
+        /* A new pool has no buffer to recycle. */
+        emlio_buffer_pool_close(b->pool);
+        b->pool = emlio_buffer_pool_new(0);
+        emlio_error err;
+        allocations = 0;
+        doomed = ++number;
+        emlio_status rc =
+            try_to_ask(b, every_field(b), (emlio_request){.enough_bytes = 20000}, &err);
+        doomed = 0;
+        if (rc == EMLIO_OK)
+            assert_int_equal(check_answer(b), 0);
+        else
+            assert_true(rc == EMLIO_ENOMEM && err.status == rc && allocations >= number);
+    } while (allocations >= number);
+    assert_true(number > 1);
+}
+
+/* The pool recycles the payloads' buffer, which leaves the one plan. */
+static void a_request_for_records_allocates_once(void **state)
+{
+    bench *b = *state;
+    ask(b, every_field(b), (emlio_request){0});
+    allocations = 0;
+    ask(b, every_field(b), (emlio_request){0});
+    assert_true(allocations <= 1 || encoding_of(b)->has_members);
+}
+
 static fake_store *open_in_fake_store(bench *b, emlio_bytes file)
 {
     fake_store *store = fake_store_new();
@@ -635,6 +685,8 @@ static int run_conformance(const emlio_container *container)
         WITH_CASE(selections_that_give_other_payloads_have_other_cache_keys),
         WITH_CASE(a_flipped_byte_damages_its_sample_and_few_others),
         WITH_CASE(a_file_that_is_cut_short_gives_no_wrong_sample),
+        WITH_CASE(a_failed_allocation_is_reported_or_harmless),
+        WITH_CASE(a_request_for_records_allocates_once),
     };
     print_message("%s:\n", container->name);
     return cmocka_run_group_tests_name(container->name, tests, NULL, NULL);
