@@ -119,7 +119,10 @@ static void an_old_snapshot_serves_and_can_be_found_until_its_last_client_goes(v
     watched *w = *state;
     emlio_snapshot *old = arrive(w, 10);
     put_shard(w, 1, 5);
-    emlio_snapshot_release(arrive(w, 15));
+    /* The watcher lets go of the old one after it has told of the new, but before the next rescan.
+     */
+    for (int i = 0; i < 2; i++)
+        emlio_snapshot_release(arrive(w, 15));
 
     emlio_source *source = emlio_snapshot_source(old);
     fake_request *request = fake_request_new(0, 9, 1);
