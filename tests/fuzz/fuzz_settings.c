@@ -10,7 +10,8 @@
 
 static bool load_state(emlio_span bytes)
 {
-    const emlio_manifest dataset = {(emlio_shard[2]){{0}}, 2, .samples = 100, .bytes = 1000,
+    const emlio_shard shard = {.format = emlio_format_of(0)};
+    const emlio_manifest dataset = {(emlio_shard[]){shard, shard}, 2, .samples = 100, .bytes = 1000,
                                     .fingerprint = 0xf};
     const emlio_plan plan = {dataset.samples, .seed = 7, .batch_size = 4, .world_size = 1};
     char *text = emlio_span_to_text(bytes), *saved;
