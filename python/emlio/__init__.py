@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from . import _native, energy
 from ._cache import Cache
 from ._dataset import Dataset, open
-from ._detection import Mask, Objects
 from ._fields import (
     IMAGENET_MEAN,
     IMAGENET_STD,
@@ -31,6 +30,7 @@ from ._loader import Loader
 from ._mix import Mix
 from ._native import AuthError, DataError, Error, ResourceError, SourceError
 from ._receiver import Receiver
+from ._targets import Mask, Objects
 from ._values import Array, Bytes, Json, Text, Tokens
 
 if TYPE_CHECKING:

@@ -5,6 +5,7 @@ import collections
 import hmac
 import itertools
 import json
+import pickle
 import socket
 
 import numpy as np
@@ -261,3 +262,11 @@ def test_shards_of_a_later_version_are_refused(tmp_path):
     write_tfrecord(write_numbered(tmp_path, 3) / "1.tfrecord", [{"emlio/version/2": []}])
     with pytest.raises(emlio.DataError, match="packed in version 2 need a newer EMLIO"):
         emlio.open(tmp_path)
+
+
+@pytest.mark.parametrize(("made", "stored"), fixture("pickles-v1.json").items())
+def test_pickles_of_public_objects_open(made, stored):
+    """Checkpoints hold these among their hyperparameters, and name each class by its module."""
+    loaded, fresh = pickle.loads(base64.b64decode(stored)), eval(made, vars(emlio))
+    assert type(loaded) is type(fresh)
+    assert (repr(loaded), vars(loaded)) == (repr(fresh), vars(fresh))

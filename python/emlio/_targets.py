@@ -1,4 +1,4 @@
-"""The fields that follow an image's crop and flip."""
+"""The fields that follow an image's crop and flip. Stored pickles name this module."""
 
 import os
 from collections.abc import Sequence
