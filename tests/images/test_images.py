@@ -8,6 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import emlio
+from emlio._fields import ResolvedField
 from tests.support.writers import picture, write_folder
 
 FILTERS = {"bilinear": Image.BILINEAR, "bicubic": Image.BICUBIC, "nearest": Image.NEAREST}
@@ -157,3 +158,11 @@ def test_resize_and_centre_crop_are_torchvisions(sources, peers, tmp_path):
                 wanted = expected[f"arr_{c * len(images) + i}"]
                 tolerance, where = tolerances[cases[c]["interpolation"]], f"{cases[c]}, image {i}"
                 np.testing.assert_allclose(output, wanted, rtol=0, atol=tolerance, err_msg=where)
+
+
+def test_the_signatures_scale_and_ratio_are_the_librarys(sources):
+    """Image leaves out an argument that has its default, so the two must agree."""
+    field = emlio.Image(size=16, crop="random")
+    kind, name, options = field._spec(())
+    stated = (kind, name, options + emlio._options.encode(scale=field.scale, ratio=field.ratio))
+    np.testing.assert_array_equal(load(sources[0], field), load(sources[0], ResolvedField(stated)))
