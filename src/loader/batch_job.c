@@ -18,7 +18,7 @@ enum {
 
 /* A slot that the present round is to fill. */
 typedef struct job_entry {
-    emlio_batch_slot slot;
+    uint32_t slot;
     emlio_pick planned; /* the plan's, even when a substitute stands in */
     uint64_t repeat;    /* of this round's sample */
     char *damage;       /* why that would not do */
@@ -62,21 +62,24 @@ void emlio_batch_result_clear(emlio_batch_result *result)
     emlio_strvec_free(&result->replaced);
 }
 
-static void set_draws(emlio_batch_job *job, job_entry *entry, uint64_t sample, uint64_t repeat)
+static uint64_t draw_key_of(const emlio_batch_job *job, uint32_t i)
 {
-    entry->repeat = repeat;
-    entry->slot.draw_key = emlio_draw_sample_key(job->seed, job->result.at.epoch, sample, repeat);
-    entry->slot.valid = emlio_repeat_is_valid(repeat);
+    const emlio_sample *sample = &job->samples[i];
+    uint64_t number = job->setup->schema->manifest->shards[sample->shard].first + sample->record;
+    return emlio_draw_sample_key(job->seed, job->result.at.epoch, number, job->entries[i].repeat);
 }
 
+/* This runs on the trainer's thread, so it leaves the draw key to the workers unless the source
+ * needs it. */
 static void ask_for(emlio_batch_job *job, uint32_t i, uint64_t sample, uint64_t repeat)
 {
-    const emlio_manifest *manifest = job->setup->schema->manifest;
-    uint32_t shard = emlio_manifest_locate(manifest, sample);
-    set_draws(job, &job->entries[i], sample, repeat);
-    job->samples[i] = (emlio_sample){.shard = shard,
-                                     .record = (uint32_t)(sample - manifest->shards[shard].first),
-                                     .draw_key = job->entries[i].slot.draw_key};
+    const emlio_batch_schema *schema = job->setup->schema;
+    uint32_t shard = emlio_manifest_locate(schema->manifest, sample);
+    job->entries[i].repeat = repeat;
+    job->samples[i] = (emlio_sample){
+        .shard = shard, .record = (uint32_t)(sample - schema->manifest->shards[shard].first)};
+    if (schema->selection.crops.size > 0)
+        job->samples[i].draw_key = draw_key_of(job, i);
 }
 
 /* The memory that the round's samples will take. */
@@ -138,7 +141,7 @@ emlio_status emlio_batch_job_plan(emlio_batch_job *job, emlio_error *err)
         return emlio_fail_memory(err);
     }
     for (uint32_t i = 0; i < size; i++) {
-        job->entries[i] = (job_entry){.slot.number = i, .planned = picks[i]};
+        job->entries[i] = (job_entry){.slot = i, .planned = picks[i]};
         ask_for(job, i, picks[i].sample, picks[i].repeat);
     }
     free(picks);
@@ -152,13 +155,10 @@ emlio_status emlio_batch_job_adopt(emlio_batch_job *job, const emlio_raw_batch *
 {
     if (!allocate_round(job, raw->count, seed))
         return emlio_fail_memory(err);
-    const emlio_shard *shards = job->setup->schema->manifest->shards;
     for (uint32_t i = 0; i < raw->count; i++) {
-        emlio_sample sample = job->samples[i] = raw->samples[i].item;
-        emlio_buffer_retain(sample.buffer);
-        job->entries[i] = (job_entry){.slot.number = i};
-        set_draws(job, &job->entries[i], shards[sample.shard].first + sample.record,
-                  raw->samples[i].repeat);
+        job->entries[i] = (job_entry){.slot = i, .repeat = raw->samples[i].repeat};
+        job->samples[i] = raw->samples[i].item;
+        emlio_buffer_retain(job->samples[i].buffer);
     }
     job->count = raw->count;
     job->result.bytes = emlio_batch_job_weigh(job);
@@ -185,8 +185,9 @@ emlio_status emlio_batch_job_build(emlio_batch_job *job, emlio_assembler *assemb
             break;
         job_entry *entry = &job->entries[i];
         emlio_sample *sample = &job->samples[i];
-        emlio_status rc =
-            emlio_assembler_fill(assembler, sample, entry->slot, job->result.batch, err);
+        emlio_batch_slot slot = {entry->slot, draw_key_of(job, i),
+                                 emlio_repeat_is_valid(entry->repeat)};
+        emlio_status rc = emlio_assembler_fill(assembler, sample, slot, job->result.batch, err);
         if (rc == EMLIO_EDATA) {
             entry->damage = strdup(err->message);
             if (!entry->damage)
@@ -194,8 +195,7 @@ emlio_status emlio_batch_job_build(emlio_batch_job *job, emlio_assembler *assemb
         } else if (rc != EMLIO_OK) {
             return rc;
         } else if (job->result.raw) {
-            job->result.raw->samples[entry->slot.number] =
-                (emlio_raw_sample){*sample, entry->repeat};
+            job->result.raw->samples[entry->slot] = (emlio_raw_sample){*sample, entry->repeat};
             sample->buffer = NULL;
         }
         emlio_samples_release(sample, 1);
