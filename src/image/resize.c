@@ -162,7 +162,7 @@ bool emlio_filter_new(emlio_arena *arena, const emlio_axis *axis, emlio_interpol
 }
 
 /* Rows are filtered sideways as they arrive, two at a time, into a ring. An output row is blended
- * as soon as the ring holds its last input. So a waiting output has at max taps - 1 inputs there,
+ * as soon as the ring holds its last input. So a waiting output has at most taps - 1 inputs there,
  * and a ring of taps + 1 rows never overwrites one that is still needed. */
 typedef struct resizer {
     emlio_stage stage, *next;

@@ -154,7 +154,7 @@ static char *explain(const emlio_run_profile *run, emlio_cause cause)
     case EMLIO_CAUSE_DISK:
         return emlio_text_format("The file system gives %.3g MB/s.", megabytes);
     case EMLIO_CAUSE_BUCKET:
-        return emlio_text_format("The store gives %.3g MB/run, and takes %.3g ms to begin a reply.",
+        return emlio_text_format("The store gives %.3g MB/s, and takes %.3g ms to begin a reply.",
                                  megabytes, ms);
     case EMLIO_CAUSE_DAEMON_STORAGE:
         return emlio_text_format("The daemon waits for its storage, which gives %.3g MB/s.",

@@ -1,5 +1,5 @@
-/* A loader's saved state, as JSON. It is a stored format (docs/internals/order.md). The first call
- * on a small local dataset may read it, for its checksums. */
+/* A loader's saved state, as JSON. It is a stored format (docs/internals/stored-formats.md). The
+ * first call on a small local dataset may read it, for its checksums. */
 #ifndef EMLIO_LOADER_SAVED_STATE_H
 #define EMLIO_LOADER_SAVED_STATE_H
 

@@ -126,6 +126,7 @@ static void storage_is_named_by_where_it_is(void **state)
     expect(&s, "disk", "emlio serve");
     s = plain(EMLIO_BOUND_STORAGE, 0, 0.03);
     expect(&s, "bucket", "--shuffle block");
+    assert_true(mentions(&s, " MB/s, "));
     s.scattered = false;
     assert_false(mentions(&s, "--shuffle"));
     s.ahead = 4e6;
