@@ -179,7 +179,7 @@ static emlio_status write_array(const array_field *self, emlio_sample_ctx *ctx, 
     if (self->has_shape && reshape(self, &layout, err) != EMLIO_OK)
         return EMLIO_EDATA;
     emlio_dtype dtype = self->dtype == EMLIO_NO_DTYPE ? layout.dtype : (emlio_dtype)self->dtype;
-    void *out = emlio_sample_ctx_reserve(ctx, dtype, layout.ndim, layout.shape);
+    void *out = emlio_ctx_reserve(ctx, dtype, layout.ndim, layout.shape);
     if (!out)
         return emlio_fail_memory(err);
     return emlio_convert(data, layout.dtype, out, dtype, layout.count, err);
@@ -236,7 +236,7 @@ static emlio_status write_numbers(const array_field *self, emlio_sample_ctx *ctx
         return write_array(self, ctx, window, value->bytes.data, err);
     }
     if (value->kind == EMLIO_VALUE_BYTES && value->count == 1 && !value->feature.sequence) {
-        emlio_status rc = emlio_sample_ctx_inflate(ctx, self->base.name, &value->bytes, err);
+        emlio_status rc = emlio_ctx_inflate(ctx, self->base.name, &value->bytes, err);
         if (rc != EMLIO_OK)
             return rc;
         if (is_written_out(self->base.name) && !emlio_npy_recognise(value->bytes))
@@ -258,10 +258,10 @@ static emlio_status fill_array(emlio_sample_ctx *ctx, emlio_error *err)
 {
     const array_field *self = (const array_field *)ctx->field;
     emlio_value value;
-    emlio_status rc = emlio_sample_ctx_value(ctx, &value, err);
+    emlio_status rc = emlio_ctx_value(ctx, &value, err);
     if (rc == EMLIO_END && is_stacked(self)) {
         size_t width = emlio_dtype_width((emlio_dtype)self->dtype);
-        uint8_t *out = emlio_sample_ctx_slot(ctx);
+        uint8_t *out = emlio_ctx_slot(ctx);
         for (uint64_t i = 0; i < self->count; i++)
             memcpy(out + i * width, &self->fallback, width);
         return EMLIO_OK;

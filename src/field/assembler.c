@@ -135,8 +135,8 @@ emlio_status emlio_assembler_finish(emlio_assembler *self, emlio_batch *batch, e
     return rc;
 }
 
-emlio_status emlio_sample_ctx_find(const emlio_sample_ctx *ctx, const char *name, bool optional,
-                                   emlio_value *value, emlio_error *err)
+emlio_status emlio_ctx_find(const emlio_sample_ctx *ctx, const char *name, bool optional,
+                            emlio_value *value, emlio_error *err)
 {
     const emlio_encoding *encoding = ctx->shard->encoding;
     emlio_span payload = ctx->payload;
@@ -151,16 +151,15 @@ emlio_status emlio_sample_ctx_find(const emlio_sample_ctx *ctx, const char *name
                                         : rc;
 }
 
-emlio_status emlio_sample_ctx_value(const emlio_sample_ctx *ctx, emlio_value *value,
-                                    emlio_error *err)
+emlio_status emlio_ctx_value(const emlio_sample_ctx *ctx, emlio_value *value, emlio_error *err)
 {
     const emlio_bound_field *field = ctx->field;
-    emlio_status rc = emlio_sample_ctx_find(ctx, field->name, field->optional, value, err);
+    emlio_status rc = emlio_ctx_find(ctx, field->name, field->optional, value, err);
     return rc == EMLIO_OK && field->optional && emlio_value_is_null(value) ? EMLIO_END : rc;
 }
 
-emlio_status emlio_sample_ctx_bytes(emlio_sample_ctx *ctx, const char *name,
-                                    const emlio_value *value, emlio_span *bytes, emlio_error *err)
+emlio_status emlio_ctx_bytes(emlio_sample_ctx *ctx, const char *name, const emlio_value *value,
+                             emlio_span *bytes, emlio_error *err)
 {
     static const char *const kinds[] = {"values", "byte strings", "floats", "integers"};
     *bytes = value->bytes;
@@ -181,16 +180,16 @@ emlio_status emlio_sample_ctx_bytes(emlio_sample_ctx *ctx, const char *name,
                           : "; Bytes and Text give lists with many=True");
 }
 
-emlio_status emlio_sample_ctx_find_bytes(emlio_sample_ctx *ctx, const char *name, emlio_span *bytes,
-                                         emlio_error *err)
+emlio_status emlio_ctx_find_bytes(emlio_sample_ctx *ctx, const char *name, emlio_span *bytes,
+                                  emlio_error *err)
 {
     emlio_value value;
-    emlio_status rc = emlio_sample_ctx_find(ctx, name, false, &value, err);
-    return rc == EMLIO_OK ? emlio_sample_ctx_bytes(ctx, name, &value, bytes, err) : rc;
+    emlio_status rc = emlio_ctx_find(ctx, name, false, &value, err);
+    return rc == EMLIO_OK ? emlio_ctx_bytes(ctx, name, &value, bytes, err) : rc;
 }
 
-emlio_status emlio_sample_ctx_inflate(emlio_sample_ctx *ctx, const char *name, emlio_span *bytes,
-                                      emlio_error *err)
+emlio_status emlio_ctx_inflate(emlio_sample_ctx *ctx, const char *name, emlio_span *bytes,
+                               emlio_error *err)
 {
     static const char *const gzip[] = {".gz", NULL};
     if (!emlio_text_ends_any(name, gzip) || !emlio_codec_gzip.detect(*bytes))
@@ -204,7 +203,7 @@ emlio_status emlio_sample_ctx_inflate(emlio_sample_ctx *ctx, const char *name, e
     return rc;
 }
 
-emlio_status emlio_sample_ctx_check_json(const char *name, emlio_span *text, emlio_error *err)
+emlio_status emlio_ctx_check_json(const char *name, emlio_span *text, emlio_error *err)
 {
     emlio_span_take_prefix(text, EMLIO_UTF8_BOM);
     emlio_span all = *text;
@@ -222,16 +221,16 @@ emlio_status emlio_sample_ctx_check_json(const char *name, emlio_span *text, eml
                       fault);
 }
 
-void *emlio_sample_ctx_reserve(const emlio_sample_ctx *ctx, emlio_dtype dtype, int ndim,
-                               const int64_t *shape)
+void *emlio_ctx_reserve(const emlio_sample_ctx *ctx, emlio_dtype dtype, int ndim,
+                        const int64_t *shape)
 {
     emlio_array like = {.dtype = dtype, .ndim = ndim, .shape = shape};
     return emlio_column_reserve(ctx->column, ctx->slot.number, &like, ctx->pool);
 }
 
-emlio_status emlio_sample_ctx_copy(const emlio_sample_ctx *ctx, emlio_span bytes, emlio_error *err)
+emlio_status emlio_ctx_copy(const emlio_sample_ctx *ctx, emlio_span bytes, emlio_error *err)
 {
-    void *out = emlio_sample_ctx_reserve(ctx, EMLIO_UINT8, 1, &(int64_t){(int64_t)bytes.size});
+    void *out = emlio_ctx_reserve(ctx, EMLIO_UINT8, 1, &(int64_t){(int64_t)bytes.size});
     if (!out)
         return emlio_fail_memory(err);
     if (bytes.size > 0)
@@ -239,7 +238,7 @@ emlio_status emlio_sample_ctx_copy(const emlio_sample_ctx *ctx, emlio_span bytes
     return EMLIO_OK;
 }
 
-emlio_status emlio_sample_ctx_share(emlio_sample_ctx *ctx, emlio_span bytes, emlio_error *err)
+emlio_status emlio_ctx_share(emlio_sample_ctx *ctx, emlio_span bytes, emlio_error *err)
 {
     uintptr_t start = (uintptr_t)bytes.data, end = start + bytes.size;
     /* A view keeps its whole buffer alive, so a caption is not made one of its image's. */
@@ -248,7 +247,7 @@ emlio_status emlio_sample_ctx_share(emlio_sample_ctx *ctx, emlio_span bytes, eml
     bool overlaps = ctx->shared_start < end && start < ctx->shared_end;
     if (minor || overlaps || bytes.data == ctx->unescaped.data ||
         emlio_column_kind_of(ctx->column) == EMLIO_COLUMN_GROUP)
-        return emlio_sample_ctx_copy(ctx, bytes, err);
+        return emlio_ctx_copy(ctx, bytes, err);
     ctx->shared_start = EMLIO_MIN(ctx->shared_start, start);
     ctx->shared_end = EMLIO_MAX(ctx->shared_end, end);
     emlio_column_share(ctx->column, ctx->slot.number, bytes, ctx->sample->buffer);

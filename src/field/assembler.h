@@ -46,41 +46,40 @@ struct emlio_sample_ctx {
 };
 
 /* A stored value. If the sample lacks it: EMLIO_END when `optional`, and otherwise EMLIO_EDATA. */
-emlio_status emlio_sample_ctx_find(const emlio_sample_ctx *ctx, const char *name, bool optional,
-                                   emlio_value *value, emlio_error *err);
+emlio_status emlio_ctx_find(const emlio_sample_ctx *ctx, const char *name, bool optional,
+                            emlio_value *value, emlio_error *err);
 
 /* The field's own value. For an optional field, a null counts as missing. */
-emlio_status emlio_sample_ctx_value(const emlio_sample_ctx *ctx, emlio_value *value,
-                                    emlio_error *err);
+emlio_status emlio_ctx_value(const emlio_sample_ctx *ctx, emlio_value *value, emlio_error *err);
 
 /* The one byte string of a value, or the text of a JSON string. */
-emlio_status emlio_sample_ctx_bytes(emlio_sample_ctx *ctx, const char *name,
-                                    const emlio_value *value, emlio_span *bytes, emlio_error *err);
+emlio_status emlio_ctx_bytes(emlio_sample_ctx *ctx, const char *name, const emlio_value *value,
+                             emlio_span *bytes, emlio_error *err);
 
 /* Finds a value that has to be there, and gives its bytes. */
-emlio_status emlio_sample_ctx_find_bytes(emlio_sample_ctx *ctx, const char *name, emlio_span *bytes,
-                                         emlio_error *err);
+emlio_status emlio_ctx_find_bytes(emlio_sample_ctx *ctx, const char *name, emlio_span *bytes,
+                                  emlio_error *err);
 
 /* Decompresses the bytes of a value whose name ends in .gz, as WebDataset does. */
-emlio_status emlio_sample_ctx_inflate(emlio_sample_ctx *ctx, const char *name, emlio_span *bytes,
-                                      emlio_error *err);
+emlio_status emlio_ctx_inflate(emlio_sample_ctx *ctx, const char *name, emlio_span *bytes,
+                               emlio_error *err);
 
 /* Checks JSON in UTF-8, and trims it to its value. `name` is NULL for the sample's own line. */
-emlio_status emlio_sample_ctx_check_json(const char *name, emlio_span *text, emlio_error *err);
+emlio_status emlio_ctx_check_json(const char *name, emlio_span *text, emlio_error *err);
 
 /* Where the sample goes in a dense column. */
-static inline void *emlio_sample_ctx_slot(const emlio_sample_ctx *ctx)
+static inline void *emlio_ctx_slot(const emlio_sample_ctx *ctx)
 {
     return emlio_column_slot(ctx->column, ctx->slot.number);
 }
 
 /* Room for an array of the sample's, as from emlio_column_reserve. */
-void *emlio_sample_ctx_reserve(const emlio_sample_ctx *ctx, emlio_dtype dtype, int ndim,
-                               const int64_t *shape);
+void *emlio_ctx_reserve(const emlio_sample_ctx *ctx, emlio_dtype dtype, int ndim,
+                        const int64_t *shape);
 
 /* These give the column a byte string. The second makes it a view of the sample's buffer where
  * that is safe and wastes little. */
-emlio_status emlio_sample_ctx_copy(const emlio_sample_ctx *ctx, emlio_span bytes, emlio_error *err);
-emlio_status emlio_sample_ctx_share(emlio_sample_ctx *ctx, emlio_span bytes, emlio_error *err);
+emlio_status emlio_ctx_copy(const emlio_sample_ctx *ctx, emlio_span bytes, emlio_error *err);
+emlio_status emlio_ctx_share(emlio_sample_ctx *ctx, emlio_span bytes, emlio_error *err);
 
 #endif

@@ -104,6 +104,16 @@ static emlio_status new_schema(const emlio_manifest *manifest, emlio_batch_schem
     return EMLIO_OK;
 }
 
+static emlio_status keep_if_ok(emlio_batch_schema *schema, emlio_status rc,
+                               emlio_batch_schema **out)
+{
+    if (rc == EMLIO_OK)
+        *out = schema;
+    else
+        emlio_batch_schema_free(schema);
+    return rc;
+}
+
 emlio_status emlio_batch_schema_new(const emlio_field *fields, size_t count,
                                     const emlio_manifest *manifest, bool may_crop,
                                     emlio_batch_schema **out, emlio_error *err)
@@ -122,14 +132,9 @@ emlio_status emlio_batch_schema_new(const emlio_field *fields, size_t count,
         rc = emlio_field_new(&fields[i], &schema->fields[i], err);
     if (rc == EMLIO_OK)
         rc = bind_fields(schema, err);
-    if (rc != EMLIO_OK) {
-        emlio_batch_schema_free(schema);
-        return rc;
-    }
     emlio_strvec_sort_unique(&schema->stored_names);
     schema->selection.names = emlio_strvec_view(&schema->stored_names);
-    *out = schema;
-    return EMLIO_OK;
+    return keep_if_ok(schema, rc, out);
 }
 
 emlio_status emlio_batch_schema_of_everything(const emlio_manifest *manifest,
@@ -149,19 +154,13 @@ emlio_status emlio_batch_schema_of_everything(const emlio_manifest *manifest,
     if (rc != EMLIO_OK)
         return rc;
     schema->selection = selection;
+    schema->verification = verification;
     if (verification != EMLIO_VERIFY_NOTHING) {
-        const char *options[] = {verification == EMLIO_VERIFY_CONTENTS ? "decode=true" : NULL,
-                                 NULL};
-        rc = emlio_field_new_of(&emlio_field_type_verify, &(emlio_field){.options = options},
+        rc = emlio_field_new_of(&emlio_field_type_verify, &(emlio_field){0},
                                 &schema->fields[schema->count++], err);
         schema->fill_order[0] = schema->fields[0];
     }
-    if (rc != EMLIO_OK) {
-        emlio_batch_schema_free(schema);
-        return rc;
-    }
-    *out = schema;
-    return EMLIO_OK;
+    return keep_if_ok(schema, rc, out);
 }
 
 void emlio_batch_schema_free(emlio_batch_schema *schema)

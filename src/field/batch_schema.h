@@ -7,10 +7,17 @@
 #include "dataset/sample.h"
 #include "field/field.h"
 
+typedef enum emlio_verification {
+    EMLIO_VERIFY_NOTHING,
+    EMLIO_VERIFY_LINES,    /* that each line is JSON */
+    EMLIO_VERIFY_CONTENTS, /* also that images, masks, JSON and arrays decode */
+} emlio_verification;
+
 struct emlio_batch_schema {
     const emlio_manifest *manifest;
     emlio_selection selection;
     emlio_strvec stored_names;
+    emlio_verification verification;
     bool has_examples, has_lines;   /* some shards hold these */
     bool packed_lines, packed_keys; /* some records have these (format/packed.h) */
 
@@ -30,12 +37,6 @@ struct emlio_batch_schema {
 emlio_status emlio_batch_schema_new(const emlio_field *fields, size_t count,
                                     const emlio_manifest *manifest, bool may_crop,
                                     emlio_batch_schema **schema, emlio_error *err);
-
-typedef enum emlio_verification {
-    EMLIO_VERIFY_NOTHING,
-    EMLIO_VERIFY_LINES,    /* that each line is JSON */
-    EMLIO_VERIFY_CONTENTS, /* also that images, masks, JSON and arrays decode */
-} emlio_verification;
 
 /* Fetches all of each sample, for a caller that wants the samples themselves. */
 emlio_status emlio_batch_schema_of_everything(const emlio_manifest *manifest,

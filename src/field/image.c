@@ -16,29 +16,16 @@ enum {
 extern const emlio_field_type emlio_field_type_image, emlio_field_type_encoded,
     emlio_field_type_size;
 
+/* Of each type here that has a spec. A size field uses only its `exif`. */
 typedef struct image_field {
     emlio_bound_field base;
     emlio_image_spec spec;
     uint32_t view_number; /* its place among the image fields, on which its draws depend */
     bool has_deep;
-    emlio_bytes crop_options; /* its share of the crop request */
-} image_field;
-
-typedef struct encoded_field {
-    image_field image;
-    emlio_validated_jpegs *validated;
+    emlio_bytes crop_options;         /* its share of the crop request */
+    emlio_validated_jpegs *validated; /* of an encoded field */
     bool owns_validated;
-} encoded_field;
-
-typedef struct size_field {
-    emlio_bound_field base;
-    bool exif;
-} size_field;
-
-typedef struct deep_field {
-    emlio_bound_field base;
-    emlio_image_spec floats;
-} deep_field;
+} image_field;
 
 static void clear_state(void *state)
 {
@@ -80,7 +67,10 @@ static emlio_status parse_image(emlio_bound_field *field, const char *const *opt
 
 static void clear_image(emlio_bound_field *field)
 {
-    emlio_bytes_free(&((image_field *)field)->crop_options);
+    image_field *self = (image_field *)field;
+    emlio_bytes_free(&self->crop_options);
+    if (self->owns_validated)
+        free(self->validated);
 }
 
 static bool may_be_one_value(const char *a, const char *b)
@@ -92,7 +82,7 @@ static bool may_be_one_value(const char *a, const char *b)
 static bool needs_whole_image(const emlio_bound_field *field)
 {
     if (field->type == &emlio_field_type_size)
-        return ((const size_field *)field)->exif;
+        return emlio_image_field_spec(field)->exif;
     if (!emlio_field_is_image(field))
         return true;
     const emlio_image_spec *spec = emlio_image_field_spec(field);
@@ -158,23 +148,25 @@ static emlio_status bind_view(emlio_bound_field *field, emlio_error *err)
     return emlio_field_select(field, false, err);
 }
 
-/* Opens a stored image in the thread's renderer. */
-static emlio_status open_image(emlio_sample_ctx *ctx, const char *name, bool exif, emlio_error *err)
+/* Opens a field's stored image in the thread's renderer. */
+static emlio_status open_image(emlio_sample_ctx *ctx, const emlio_bound_field *field,
+                               emlio_error *err)
 {
     emlio_renderer *renderer = &((emlio_image_state *)ctx->state)->renderer;
     emlio_spliced spliced;
-    if (ctx->sample->spliced && strcmp(name, ctx->schema->cropped) == 0 &&
+    if (ctx->sample->spliced && strcmp(field->name, ctx->schema->cropped) == 0 &&
         emlio_spliced_read(emlio_sample_payload(ctx->sample), &spliced))
         return emlio_renderer_open_part(renderer, spliced.jpeg, spliced.part, err);
     emlio_span file;
-    emlio_status rc = emlio_sample_ctx_find_bytes(ctx, name, &file, err);
+    bool exif = emlio_image_field_spec(field)->exif;
+    emlio_status rc = emlio_ctx_find_bytes(ctx, field->name, &file, err);
     return rc == EMLIO_OK ? emlio_renderer_open(renderer, file, exif, err) : rc;
 }
 
 static emlio_status open_view(const image_field *self, emlio_sample_ctx *ctx, emlio_error *err)
 {
     emlio_image_state *state = ctx->state;
-    emlio_status rc = open_image(ctx, self->base.name, self->spec.exif, err);
+    emlio_status rc = open_image(ctx, &self->base, err);
     if (rc != EMLIO_OK)
         return rc;
     state->orientation = state->renderer.orientation;
@@ -189,8 +181,8 @@ static emlio_status render(const emlio_output_format *format, emlio_sample_ctx *
 {
     emlio_image_state *state = ctx->state;
     int64_t shape[3];
-    emlio_output_format_shape(format, state->view.height, state->view.width, shape);
-    void *out = emlio_sample_ctx_reserve(ctx, format->dtype, 3, shape);
+    emlio_output_shape(format, state->view.height, state->view.width, shape);
+    void *out = emlio_ctx_reserve(ctx, format->dtype, 3, shape);
     if (!out)
         return emlio_fail_memory(err);
     if (!zeros)
@@ -205,8 +197,8 @@ static emlio_status bind_image(emlio_bound_field *field, emlio_error *err)
     const emlio_geometry *geometry = &self->spec.geometry;
     if (geometry->height > 0) {
         field->column = (emlio_column_spec){EMLIO_COLUMN_DENSE, self->spec.format.dtype, .ndim = 3};
-        emlio_output_format_shape(&self->spec.format, geometry->height, geometry->width,
-                                  field->column.shape);
+        emlio_output_shape(&self->spec.format, geometry->height, geometry->width,
+                           field->column.shape);
     }
     return bind_view(field, err);
 }
@@ -226,7 +218,7 @@ const emlio_field_type emlio_field_type_image = {
     .kind = "image",
     .default_name = "image",
     .size = sizeof(image_field),
-    .column = {.kind = EMLIO_COLUMN_LIST},
+    .column.kind = EMLIO_COLUMN_LIST,
     .thread_state = &emlio_image_thread_state,
     .parse = parse_image,
     .bind = bind_image,
@@ -240,7 +232,7 @@ static emlio_status fill_crop(emlio_sample_ctx *ctx, emlio_error *err)
 {
     (void)err;
     const emlio_view *view = &((emlio_image_state *)ctx->state)->view;
-    float *numbers = memcpy(emlio_sample_ctx_slot(ctx), view->crop, sizeof view->crop);
+    float *numbers = memcpy(emlio_ctx_slot(ctx), view->crop, sizeof view->crop);
     numbers[CROP_NUMBERS - 1] = view->flipped;
     return EMLIO_OK;
 }
@@ -255,14 +247,13 @@ const emlio_field_type emlio_field_type_crop = {
 };
 
 static const emlio_option size_options[] = {
-    {"exif", EMLIO_OPTION_BOOL, EMLIO_OPTION_AT(size_field, exif)}, {0}};
+    {"exif", EMLIO_OPTION_BOOL, EMLIO_OPTION_AT(image_field, spec.exif)}, {0}};
 
 static emlio_status fill_size(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    const size_field *self = (const size_field *)ctx->field;
-    emlio_status rc = open_image(ctx, self->base.name, self->exif, err);
+    emlio_status rc = open_image(ctx, ctx->field, err);
     const emlio_image_part *image = &((emlio_image_state *)ctx->state)->renderer.part;
-    int64_t *sides = emlio_sample_ctx_slot(ctx);
+    int64_t *sides = emlio_ctx_slot(ctx);
     sides[0] = image->height;
     sides[1] = image->width;
     return rc;
@@ -271,7 +262,7 @@ static emlio_status fill_size(emlio_sample_ctx *ctx, emlio_error *err)
 const emlio_field_type emlio_field_type_size = {
     .kind = "size",
     .default_name = "image",
-    .size = sizeof(size_field),
+    .size = sizeof(image_field),
     .options = size_options,
     .column = {EMLIO_COLUMN_DENSE, EMLIO_INT64, 1, {2}},
     .thread_state = &emlio_image_thread_state,
@@ -284,27 +275,20 @@ static emlio_status bind_encoded(emlio_bound_field *field, emlio_error *err)
     emlio_bound_field **first = field->schema->fields;
     while (!is_encoded(*first))
         first++;
-    encoded_field *self = (encoded_field *)field;
+    image_field *self = (image_field *)field;
     self->owns_validated = *first == field;
     self->validated = self->owns_validated
                           ? emlio_validated_jpegs_new(field->schema->manifest->samples)
-                          : ((encoded_field *)*first)->validated;
+                          : ((image_field *)*first)->validated;
     return self->validated ? bind_view(field, err) : emlio_fail_memory(err);
-}
-
-static void clear_encoded(emlio_bound_field *field)
-{
-    if (((encoded_field *)field)->owns_validated)
-        free(((encoded_field *)field)->validated);
-    clear_image(field);
 }
 
 static emlio_status fill_encoded(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    const encoded_field *self = (const encoded_field *)ctx->field;
-    const emlio_output_format *format = &self->image.spec.format;
+    const image_field *self = (const image_field *)ctx->field;
+    const emlio_output_format *format = &self->spec.format;
     emlio_image_state *state = ctx->state;
-    emlio_status rc = open_view(&self->image, ctx, err);
+    emlio_status rc = open_view(self, ctx, err);
     if (rc == EMLIO_OK)
         rc = emlio_passthrough_plan(&state->renderer, format, &state->view, self->validated,
                                     &state->passthrough, err);
@@ -312,8 +296,8 @@ static emlio_status fill_encoded(emlio_sample_ctx *ctx, emlio_error *err)
         return rc;
     int64_t size = (int64_t)state->passthrough.rendered_size;
     if (size == 0)
-        return emlio_sample_ctx_share(ctx, state->renderer.file, err);
-    void *out = emlio_sample_ctx_reserve(ctx, EMLIO_UINT8, 1, &size);
+        return emlio_ctx_share(ctx, state->renderer.file, err);
+    void *out = emlio_ctx_reserve(ctx, EMLIO_UINT8, 1, &size);
     if (!out)
         return emlio_fail_memory(err);
     return emlio_passthrough_render(&state->renderer, format, &state->view, out, err);
@@ -322,20 +306,20 @@ static emlio_status fill_encoded(emlio_sample_ctx *ctx, emlio_error *err)
 const emlio_field_type emlio_field_type_encoded = {
     .kind = "encoded",
     .default_name = "image",
-    .size = sizeof(encoded_field),
-    .column = {.kind = EMLIO_COLUMN_LIST},
+    .size = sizeof(image_field),
+    .column.kind = EMLIO_COLUMN_LIST,
     .thread_state = &emlio_image_thread_state,
     .parse = parse_image,
     .bind = bind_encoded,
     .fill = fill_encoded,
-    .clear = clear_encoded,
+    .clear = clear_image,
 };
 
 static emlio_status fill_geometry(emlio_sample_ctx *ctx, emlio_error *err)
 {
     (void)err;
     const emlio_image_state *state = ctx->state;
-    *(emlio_passthrough_geometry *)emlio_sample_ctx_slot(ctx) = state->passthrough.geometry;
+    *(emlio_passthrough_geometry *)emlio_ctx_slot(ctx) = state->passthrough.geometry;
     return EMLIO_OK;
 }
 
@@ -356,20 +340,16 @@ static emlio_status parse_deep(emlio_bound_field *field, const char *const *opti
         return emlio_fail(err, EMLIO_EINVAL, "a deep field needs the option of");
     if (emlio_options_set(follower_options, *options, field, err) != EMLIO_OK)
         return EMLIO_EINVAL;
-    return emlio_image_spec_parse(options + 1, &((deep_field *)field)->floats, err);
-}
-
-static bool is_uint8_of(const emlio_image_spec *levels, const emlio_image_spec *floats)
-{
-    const emlio_output_format *a = &levels->format, *b = &floats->format;
-    return a->dtype == EMLIO_UINT8 && a->channels == b->channels && a->planar == b->planar &&
-           levels->geometry.interpolation == floats->geometry.interpolation;
+    return emlio_image_spec_parse(options + 1, &((image_field *)field)->spec, err);
 }
 
 static emlio_status bind_deep(emlio_bound_field *field, emlio_error *err)
 {
     image_field *image = (image_field *)field->leader;
-    if (!is_uint8_of(&image->spec, &((deep_field *)field)->floats))
+    const emlio_image_spec *levels = &image->spec, *floats = emlio_image_field_spec(field);
+    if (levels->format.dtype != EMLIO_UINT8 || levels->format.channels != floats->format.channels ||
+        levels->format.planar != floats->format.planar ||
+        levels->geometry.interpolation != floats->geometry.interpolation)
         return emlio_fail(err, EMLIO_EINVAL,
                           "a deep field must be of a uint8 image field with the same mode, layout "
                           "and interpolation");
@@ -382,16 +362,15 @@ static emlio_status fill_deep(emlio_sample_ctx *ctx, emlio_error *err)
     if (!((emlio_image_state *)ctx->state)->left_to_deep)
         return EMLIO_END;
     /* A mask may have had the renderer meanwhile. */
-    const deep_field *self = (const deep_field *)ctx->field;
-    const image_field *image = (const image_field *)self->base.leader;
-    emlio_status rc = open_image(ctx, image->base.name, image->spec.exif, err);
-    return rc == EMLIO_OK ? render(&self->floats.format, ctx, false, err) : rc;
+    emlio_status rc = open_image(ctx, ctx->field->leader, err);
+    return rc == EMLIO_OK ? render(&emlio_image_field_spec(ctx->field)->format, ctx, false, err)
+                          : rc;
 }
 
 const emlio_field_type emlio_field_type_deep = {
     .kind = "deep",
-    .size = sizeof(deep_field),
-    .column = {.kind = EMLIO_COLUMN_LIST},
+    .size = sizeof(image_field),
+    .column.kind = EMLIO_COLUMN_LIST,
     .follows = is_decoded,
     .thread_state = &emlio_image_thread_state,
     .parse = parse_deep,

@@ -71,28 +71,24 @@ void emlio_label_spec_clear(emlio_label_spec *spec)
 
 static const named_class *look_up(const emlio_label_spec *spec, const char *name)
 {
-    if (!spec->sorted)
-        return NULL;
-    return bsearch(&(named_class){name, 0}, spec->sorted, spec->names.count, sizeof *spec->sorted,
-                   by_name);
+    named_class key = {.name = name};
+    return spec->sorted ? bsearch(&key, spec->sorted, spec->names.count, sizeof key, by_name)
+                        : NULL;
 }
 
-/* Adds the offset. False, with `status` in the error, unless the result is among the classes. */
-static bool shift(const emlio_label_spec *spec, int64_t stored, int64_t *label, emlio_status status,
-                  emlio_error *err)
+/* Adds the offset. Fails with `status` unless the result is among the classes. */
+static emlio_status shift(const emlio_label_spec *spec, int64_t stored, int64_t *label,
+                          emlio_status status, emlio_error *err)
 {
-    if (__builtin_add_overflow(stored, spec->offset, label)) {
-        emlio_error_set(err, status, "the label %" PRId64 " overflows with its offset", stored);
-        return false;
-    }
+    if (__builtin_add_overflow(stored, spec->offset, label))
+        return emlio_fail(err, status, "the label %" PRId64 " overflows with its offset", stored);
     if (spec->count == 0 || (*label >= 0 && *label < spec->count))
-        return true;
-    emlio_error_set(
+        return EMLIO_OK;
+    bool from_1 = *label == spec->count && spec->offset == 0;
+    return emlio_fail(
         err, status,
         "the label %" PRId64 " with offset %" PRId64 " is outside the %" PRId64 " classes%s",
-        stored, spec->offset, spec->count,
-        *label == spec->count && spec->offset == 0 ? "; if labels start at 1, use offset=-1" : "");
-    return false;
+        stored, spec->offset, spec->count, from_1 ? "; if labels start at 1, use offset=-1" : "");
 }
 
 /* Whether the classes are named 0, 1, 2 and so on. One that is missing at the end shifts none. */
@@ -147,7 +143,7 @@ static emlio_status label_of_folder(const emlio_label_spec *spec, const emlio_sh
     if (spec->sorted && !found)
         return emlio_fail(err, EMLIO_EINVAL, "the class folder '%s' is not among the classes given",
                           folder->name);
-    if (shift(spec, found ? found->number : folder->label, label, EMLIO_EINVAL, err))
+    if (shift(spec, found ? found->number : folder->label, label, EMLIO_EINVAL, err) == EMLIO_OK)
         return EMLIO_OK;
     emlio_error_prefix(err, "the class folder '%s'", folder->name);
     return EMLIO_EINVAL;
@@ -187,7 +183,7 @@ emlio_status emlio_label_of_value(const emlio_label_spec *spec, const emlio_valu
     int64_t stored = value->number;
     if (value->kind == EMLIO_VALUE_BYTES && read_text(spec, value->bytes, &stored, err) != EMLIO_OK)
         return EMLIO_EDATA;
-    return shift(spec, stored, label, EMLIO_EDATA, err) ? EMLIO_OK : EMLIO_EDATA;
+    return shift(spec, stored, label, EMLIO_EDATA, err);
 }
 
 static emlio_status read_default(const char *key, const char *text, void *field, emlio_error *err)
@@ -257,11 +253,11 @@ static emlio_status find_label(const label_field *self, emlio_sample_ctx *ctx, e
 {
     emlio_status rc = EMLIO_END;
     if (self->by_class)
-        rc = emlio_sample_ctx_find(ctx, EMLIO_PACKED_CLASS, true, value, err);
+        rc = emlio_ctx_find(ctx, EMLIO_PACKED_CLASS, true, value, err);
     if (rc == EMLIO_OK && !self->spec.sorted)
         emlio_label_number_class(ctx->schema->manifest, value);
     if (rc == EMLIO_END)
-        rc = emlio_sample_ctx_value(ctx, value, err);
+        rc = emlio_ctx_value(ctx, value, err);
     if (rc != EMLIO_OK || value->kind != EMLIO_VALUE_JSON)
         return rc;
     /* A JSON label is a whole number, or text like a stored one. */
@@ -270,13 +266,13 @@ static emlio_status find_label(const label_field *self, emlio_sample_ctx *ctx, e
     value->kind = is_number ? EMLIO_VALUE_INTS : EMLIO_VALUE_BYTES;
     if (!emlio_json_is_string(json.bytes))
         return EMLIO_OK;
-    return emlio_sample_ctx_bytes(ctx, self->base.name, &json, &value->bytes, err);
+    return emlio_ctx_bytes(ctx, self->base.name, &json, &value->bytes, err);
 }
 
 static emlio_status fill_label(emlio_sample_ctx *ctx, emlio_error *err)
 {
     const label_field *self = (const label_field *)ctx->field;
-    int64_t *label = emlio_sample_ctx_slot(ctx);
+    int64_t *label = emlio_ctx_slot(ctx);
     if (ctx->shard->format->is_class)
         return label_of_folder(&self->spec, ctx->shard, label, err);
     emlio_value value;
@@ -297,7 +293,7 @@ const emlio_field_type emlio_field_type_label = {
     .kind = "label",
     .default_name = "label",
     .size = sizeof(label_field),
-    .column = {.kind = EMLIO_COLUMN_DENSE, .dtype = EMLIO_INT64},
+    .column = {EMLIO_COLUMN_DENSE, .dtype = EMLIO_INT64},
     .reads_label = true,
     .parse = parse_label,
     .bind = bind_label,

@@ -80,11 +80,11 @@ static emlio_status fill_mask(emlio_sample_ctx *ctx, emlio_error *err)
     bool colours = self->colours.count > 0;
     emlio_mask mask = {
         .orientation = state->orientation, .colours = colours, .fill = colours ? -1 : self->fill};
-    emlio_status rc = emlio_sample_ctx_find_bytes(ctx, ctx->field->name, &mask.file, err);
+    emlio_status rc = emlio_ctx_find_bytes(ctx, ctx->field->name, &mask.file, err);
     if (rc != EMLIO_OK)
         return rc;
     const int64_t shape[] = {state->view.height, state->view.width};
-    int64_t *out = emlio_sample_ctx_reserve(ctx, EMLIO_INT64, 2, shape);
+    int64_t *out = emlio_ctx_reserve(ctx, EMLIO_INT64, 2, shape);
     if (!out)
         return emlio_fail_memory(err);
     rc = emlio_mask_render(&state->renderer, &mask, &state->view, out, err);
@@ -106,7 +106,7 @@ const emlio_field_type emlio_field_type_mask = {
     .missing_hint = " (a folder's masks come from #masks=FOLDER)",
     .size = sizeof(mask_field),
     .options = mask_options,
-    .column = {.kind = EMLIO_COLUMN_LIST},
+    .column.kind = EMLIO_COLUMN_LIST,
     .thread_state = &emlio_image_thread_state,
     .follows = emlio_field_is_image,
     .bind = bind_mask,

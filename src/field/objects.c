@@ -134,7 +134,7 @@ static emlio_status read_features(const emlio_sample_ctx *ctx, box_feature *feat
         box_feature *f = &features[i];
         emlio_status rc = EMLIO_END;
         for (size_t s = 0; s < 2 && spellings[i][s] && rc == EMLIO_END; s++)
-            rc = emlio_sample_ctx_find(ctx, f->name = spellings[i][s], true, &f->value, err);
+            rc = emlio_ctx_find(ctx, f->name = spellings[i][s], true, &f->value, err);
         if (rc == EMLIO_END)
             f->value = (emlio_value){0};
         else if (rc != EMLIO_OK)
@@ -225,11 +225,11 @@ static emlio_status write_objects(emlio_sample_ctx *ctx, const emlio_boxes_row *
 {
     const int64_t shape[] = {count, 4};
     emlio_column_clear(ctx->column, ctx->slot.number, true);
-    float *boxes = emlio_sample_ctx_reserve(ctx, EMLIO_FLOAT32, 2, shape);
-    int64_t *labels = emlio_sample_ctx_reserve(ctx, EMLIO_INT64, 1, shape);
-    int64_t *crowds = emlio_sample_ctx_reserve(ctx, EMLIO_INT64, 1, shape);
-    float *areas = emlio_sample_ctx_reserve(ctx, EMLIO_FLOAT32, 1, shape);
-    int64_t *id = emlio_sample_ctx_reserve(ctx, EMLIO_INT64, 0, shape);
+    float *boxes = emlio_ctx_reserve(ctx, EMLIO_FLOAT32, 2, shape);
+    int64_t *labels = emlio_ctx_reserve(ctx, EMLIO_INT64, 1, shape);
+    int64_t *crowds = emlio_ctx_reserve(ctx, EMLIO_INT64, 1, shape);
+    float *areas = emlio_ctx_reserve(ctx, EMLIO_FLOAT32, 1, shape);
+    int64_t *id = emlio_ctx_reserve(ctx, EMLIO_INT64, 0, shape);
     if (!boxes || !labels || !crowds || !areas || !id)
         return emlio_fail_memory(err);
     *id = image_id;
@@ -262,7 +262,7 @@ static emlio_status fill_objects(emlio_sample_ctx *ctx, emlio_error *err)
     found_objects found = {0};
     emlio_value value;
     bool example = ctx->shard->encoding->has_features;
-    emlio_status rc = emlio_sample_ctx_find(ctx, EMLIO_BOXES_MEMBER, example, &value, err);
+    emlio_status rc = emlio_ctx_find(ctx, EMLIO_BOXES_MEMBER, example, &value, err);
     if (rc == EMLIO_OK)
         rc = read_coco(value.bytes, view, &found, err);
     else if (rc == EMLIO_END)
@@ -314,7 +314,7 @@ const emlio_field_type emlio_field_type_objects = {
     .default_name = "objects",
     .missing_hint = " (boxes come from #annotations=FILE, or detection TFRecords)",
     .size = sizeof(objects_field),
-    .column = {.kind = EMLIO_COLUMN_GROUP},
+    .column.kind = EMLIO_COLUMN_GROUP,
     .thread_state = &emlio_image_thread_state,
     .follows = emlio_field_is_image,
     .parse = parse_objects,

@@ -26,7 +26,7 @@ static emlio_status write_text(emlio_sample_ctx *ctx, emlio_span string, emlio_e
 {
     size_t valid = emlio_utf8_valid_length(string);
     if (valid == string.size)
-        return emlio_sample_ctx_copy(ctx, string, err);
+        return emlio_ctx_copy(ctx, string, err);
     return emlio_fail(err, EMLIO_EDATA,
                       "'%s' is not UTF-8 text at its byte %zu; Bytes(name) gives it as it is",
                       ctx->field->name, valid);
@@ -36,7 +36,7 @@ static emlio_status write_one(emlio_sample_ctx *ctx, const emlio_value *value, s
                               emlio_error *err)
 {
     emlio_span string;
-    emlio_status rc = emlio_sample_ctx_bytes(ctx, ctx->field->name, value, &string, err);
+    emlio_status rc = emlio_ctx_bytes(ctx, ctx->field->name, value, &string, err);
     return rc == EMLIO_OK ? write(ctx, string, err) : rc;
 }
 
@@ -67,8 +67,8 @@ static emlio_status write_value(emlio_sample_ctx *ctx, emlio_value *value, strin
 static emlio_status fill_bytes(emlio_sample_ctx *ctx, emlio_error *err)
 {
     emlio_value value;
-    emlio_status rc = emlio_sample_ctx_value(ctx, &value, err);
-    return rc == EMLIO_OK ? write_value(ctx, &value, emlio_sample_ctx_share, err) : rc;
+    emlio_status rc = emlio_ctx_value(ctx, &value, err);
+    return rc == EMLIO_OK ? write_value(ctx, &value, emlio_ctx_share, err) : rc;
 }
 
 const emlio_field_type emlio_field_type_bytes = {
@@ -76,7 +76,7 @@ const emlio_field_type emlio_field_type_bytes = {
     .default_name = "image",
     .size = sizeof(string_field),
     .options = string_options,
-    .column = {.kind = EMLIO_COLUMN_LIST},
+    .column.kind = EMLIO_COLUMN_LIST,
     .bind = bind_strings,
     .fill = fill_bytes,
 };
@@ -84,10 +84,10 @@ const emlio_field_type emlio_field_type_bytes = {
 static emlio_status fill_text(emlio_sample_ctx *ctx, emlio_error *err)
 {
     emlio_value value;
-    emlio_status rc = emlio_sample_ctx_value(ctx, &value, err);
+    emlio_status rc = emlio_ctx_value(ctx, &value, err);
     if (rc == EMLIO_OK && value.kind == EMLIO_VALUE_BYTES && value.count == 1) {
         value.feature = (emlio_feature){0};
-        rc = emlio_sample_ctx_inflate(ctx, ctx->field->name, &value.bytes, err);
+        rc = emlio_ctx_inflate(ctx, ctx->field->name, &value.bytes, err);
     }
     return rc == EMLIO_OK ? write_value(ctx, &value, write_text, err) : rc;
 }
@@ -97,16 +97,16 @@ const emlio_field_type emlio_field_type_text = {
     .default_name = "",
     .size = sizeof(string_field),
     .options = string_options,
-    .column = {.kind = EMLIO_COLUMN_UTF8},
+    .column.kind = EMLIO_COLUMN_UTF8,
     .bind = bind_strings,
     .fill = fill_text,
 };
 
 static emlio_status bind_record(emlio_bound_field *field, emlio_error *err)
 {
-    emlio_batch_schema *schema = field->schema;
-    for (size_t i = 0; i < schema->manifest->shard_count; i++) {
-        const emlio_shard *shard = &schema->manifest->shards[i];
+    const emlio_manifest *manifest = field->schema->manifest;
+    for (size_t i = 0; i < manifest->shard_count; i++) {
+        const emlio_shard *shard = &manifest->shards[i];
         if (!shard->encoding->is_record)
             return emlio_fail(err, EMLIO_EINVAL,
                               "Record() needs TFRecord shards or JSON Lines, but %s is in %s "
@@ -118,12 +118,12 @@ static emlio_status bind_record(emlio_bound_field *field, emlio_error *err)
 
 static emlio_status fill_record(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    return emlio_sample_ctx_share(ctx, ctx->payload, err);
+    return emlio_ctx_share(ctx, ctx->payload, err);
 }
 
 const emlio_field_type emlio_field_type_record = {
     .kind = "record",
-    .column = {.kind = EMLIO_COLUMN_LIST},
+    .column.kind = EMLIO_COLUMN_LIST,
     .reads_record = true,
     .bind = bind_record,
     .fill = fill_record,
@@ -146,13 +146,13 @@ static emlio_status find_json(emlio_sample_ctx *ctx, emlio_span *text, emlio_err
     if (ctx->field->unnamed && ctx->schema->packed_lines)
         rc = ctx->shard->encoding->find(ctx->payload, EMLIO_PACKED_LINE, &value, NULL);
     if (rc != EMLIO_OK)
-        rc = emlio_sample_ctx_find(ctx, ctx->field->name, ctx->field->optional, &value, err);
+        rc = emlio_ctx_find(ctx, ctx->field->name, ctx->field->optional, &value, err);
     if (rc != EMLIO_OK)
         return rc;
     *text = value.bytes;
     if (value.kind != EMLIO_VALUE_JSON)
-        rc = emlio_sample_ctx_bytes(ctx, ctx->field->name, &value, text, err);
-    return rc == EMLIO_OK ? emlio_sample_ctx_inflate(ctx, ctx->field->name, text, err) : rc;
+        rc = emlio_ctx_bytes(ctx, ctx->field->name, &value, text, err);
+    return rc == EMLIO_OK ? emlio_ctx_inflate(ctx, ctx->field->name, text, err) : rc;
 }
 
 static emlio_status fill_json(emlio_sample_ctx *ctx, emlio_error *err)
@@ -161,15 +161,15 @@ static emlio_status fill_json(emlio_sample_ctx *ctx, emlio_error *err)
     emlio_span text = ctx->payload;
     emlio_status rc = is_line ? EMLIO_OK : find_json(ctx, &text, err);
     if (rc == EMLIO_OK)
-        rc = emlio_sample_ctx_check_json(is_line ? NULL : ctx->field->name, &text, err);
-    return rc == EMLIO_OK ? emlio_sample_ctx_copy(ctx, text, err) : rc;
+        rc = emlio_ctx_check_json(is_line ? NULL : ctx->field->name, &text, err);
+    return rc == EMLIO_OK ? emlio_ctx_copy(ctx, text, err) : rc;
 }
 
 const emlio_field_type emlio_field_type_json = {
     .kind = "json",
     .default_name = "json",
     .options = json_options,
-    .column = {.kind = EMLIO_COLUMN_UTF8},
+    .column.kind = EMLIO_COLUMN_UTF8,
     .bind = bind_json,
     .fill = fill_json,
 };

@@ -3,7 +3,6 @@
 #include <float.h>
 #include <math.h>
 
-#include "base/dtype.h"
 #include "base/util.h"
 #include "format/json.h"
 

@@ -9,21 +9,15 @@
 
 typedef struct verify_field {
     emlio_bound_field base;
-    bool decode;
     emlio_image_spec one_pixel; /* made of the whole image, so that all of it is decoded */
 } verify_field;
-
-static const emlio_option verify_options[] = {
-    {"decode", EMLIO_OPTION_BOOL, EMLIO_OPTION_AT(verify_field, decode)}, {0}};
 
 static emlio_status parse_verify(emlio_bound_field *field, const char *const *options,
                                  emlio_error *err)
 {
-    if (emlio_options_read(verify_options, options, field, err) != EMLIO_OK)
-        return EMLIO_EINVAL;
-    verify_field *self = (verify_field *)field;
-    return emlio_image_spec_parse((const char *[]){"size=1", "crop=none", NULL}, &self->one_pixel,
-                                  err);
+    (void)options;
+    static const char *const one_pixel[] = {"size=1", "crop=none", NULL};
+    return emlio_image_spec_parse(one_pixel, &((verify_field *)field)->one_pixel, err);
 }
 
 static emlio_status verify_image(const verify_field *self, emlio_image_state *state,
@@ -65,10 +59,10 @@ static emlio_status verify_main_image(const verify_field *self, emlio_sample_ctx
     done[0] = image.bytes.data;
     emlio_status rc = verify_image(self, state, image.bytes, err);
     if (rc == EMLIO_OK && ctx->shard->format->has_boxes &&
-        emlio_sample_ctx_find(ctx, EMLIO_BOXES_MEMBER, true, &other, NULL) == EMLIO_OK)
+        emlio_ctx_find(ctx, EMLIO_BOXES_MEMBER, true, &other, NULL) == EMLIO_OK)
         rc = emlio_objects_check(other.bytes, &state->view, err);
     if (rc != EMLIO_OK || !ctx->shard->format->file_per_sample ||
-        emlio_sample_ctx_find(ctx, "mask", true, &other, NULL) != EMLIO_OK)
+        emlio_ctx_find(ctx, "mask", true, &other, NULL) != EMLIO_OK)
         return rc;
     done[1] = other.bytes.data;
     return verify_mask(state, other.bytes, err);
@@ -81,11 +75,11 @@ static emlio_status verify_member(const verify_field *self, emlio_sample_ctx *ct
     char name[EMLIO_MAX_FIELD_NAME + 2];
     snprintf(name, sizeof name, ".%.*s", (int)member->name.size, (const char *)member->name.data);
     emlio_span bytes = {member->data, member->size};
-    emlio_status rc = emlio_sample_ctx_inflate(ctx, name + 1, &bytes, err);
+    emlio_status rc = emlio_ctx_inflate(ctx, name + 1, &bytes, err);
     if (rc != EMLIO_OK)
         return rc;
     if (emlio_text_ends_any(name, json))
-        return emlio_sample_ctx_check_json(name + 1, &bytes, err);
+        return emlio_ctx_check_json(name + 1, &bytes, err);
     if (emlio_text_ends_any(name, npy) && emlio_npy_recognise(bytes))
         rc = emlio_npy_parse(bytes, bytes.size, &(emlio_npy){0}, err);
     else if (emlio_filename_is_image(name))
@@ -100,8 +94,8 @@ static emlio_status fill_verify(emlio_sample_ctx *ctx, emlio_error *err)
     const verify_field *self = (const verify_field *)ctx->field;
     emlio_span line = ctx->payload;
     if (ctx->shard->encoding->is_json)
-        return emlio_sample_ctx_check_json(NULL, &line, err);
-    if (!self->decode)
+        return emlio_ctx_check_json(NULL, &line, err);
+    if (ctx->schema->verification != EMLIO_VERIFY_CONTENTS)
         return EMLIO_OK;
     const uint8_t *done[2] = {NULL};
     emlio_status rc = verify_main_image(self, ctx, done, err);

@@ -22,8 +22,7 @@ struct emlio_arena_extra {
     alignas(EMLIO_ARENA_SLACK) uint8_t data[];
 };
 
-/* It is mapped. Once malloc has been given back so large a block, it keeps as much for each thread.
- */
+/* Mapped, since once so large a block has been freed, malloc keeps as much for each thread. */
 static void *take_kept(emlio_arena *arena, size_t size)
 {
     if (!arena->kept) {

@@ -19,7 +19,7 @@ typedef struct bmp_reader {
     int32_t height, width;
     unsigned bits;
     uint32_t coding, masks[3];
-    bool top_down, values;
+    bool top_down;
     emlio_pixel palette[256];
 } bmp_reader;
 
@@ -153,23 +153,9 @@ static emlio_pixel colour_at(const bmp_reader *reader, const uint8_t *at)
     return pixel;
 }
 
-static void convert_row(const bmp_reader *reader, const uint8_t *row, unsigned bits,
-                        emlio_box region, emlio_pixel *out)
-{
-    for (size_t x = (size_t)region.left; x < (size_t)region.left + (size_t)region.width; x++) {
-        if (bits > 8)
-            *out++ = colour_at(reader, row + x * bits / 8);
-        else if (reader->values)
-            *out++ = emlio_pixel_of_value(emlio_packed_value(row, x, bits));
-        else
-            *out++ = reader->palette[emlio_packed_value(row, x, bits)];
-    }
-}
-
 static emlio_status decode_bmp(void *state, const emlio_decode_request *request, emlio_error *err)
 {
-    bmp_reader *reader = state;
-    reader->values = request->values;
+    const bmp_reader *reader = state;
     emlio_box region = request->region;
     size_t width = (size_t)reader->width, height = (size_t)reader->height;
     size_t stride = emlio_div_up(width * reader->bits, 32) * 4;
@@ -191,8 +177,15 @@ static emlio_status decode_bmp(void *state, const emlio_decode_request *request,
     if (!emlio_rows_new(request->arena, 1, region.width, &out))
         return emlio_fail_memory(err);
     for (size_t y = (size_t)region.top; y < (size_t)region.top + (size_t)region.height; y++) {
-        convert_row(reader, rows + (reader->top_down ? y : height - 1 - y) * stride, bits, region,
-                    out.pixels);
+        const uint8_t *row = rows + (reader->top_down ? y : height - 1 - y) * stride;
+        for (size_t i = 0, x = (size_t)region.left; i < (size_t)region.width; i++, x++) {
+            if (bits > 8)
+                out.pixels[i] = colour_at(reader, row + x * bits / 8);
+            else if (request->values)
+                out.pixels[i] = emlio_pixel_of_value(emlio_packed_value(row, x, bits));
+            else
+                out.pixels[i] = reader->palette[emlio_packed_value(row, x, bits)];
+        }
         request->next->take(request->next, out);
     }
     return EMLIO_OK;

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/util.h"
 #include "image/spec.h"
 
 enum {

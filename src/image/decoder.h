@@ -2,7 +2,6 @@
 #ifndef EMLIO_IMAGE_DECODER_H
 #define EMLIO_IMAGE_DECODER_H
 
-#include "base/bytes.h"
 #include "base/error.h"
 #include "image/stage.h"
 #include "plan/random_draws.h"

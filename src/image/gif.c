@@ -9,7 +9,7 @@ typedef struct gif_reader {
     emlio_span rest;
     int32_t height, width; /* of the canvas, which holds the frame */
     uint8_t background;    /* the index of the pixels around the frame */
-    bool ran_out, values;
+    bool ran_out;
 } gif_reader;
 
 static int read_bytes(GifFileType *gif, GifByteType *out, int size)
@@ -104,12 +104,9 @@ static bool read_frame(const gif_reader *reader, uint8_t *canvas)
 }
 
 /* A file with no palette is grey. */
-static emlio_pixel pixel_of(const gif_reader *reader, uint8_t index)
+static emlio_pixel colour_of(const GifFileType *gif, uint8_t index)
 {
-    const GifFileType *gif = reader->gif;
     const ColorMapObject *palette = gif->Image.ColorMap ? gif->Image.ColorMap : gif->SColorMap;
-    if (reader->values)
-        return emlio_pixel_of_value(index);
     if (!palette)
         return (emlio_pixel){{index, index, index}};
     if (index >= palette->ColorCount)
@@ -121,7 +118,6 @@ static emlio_pixel pixel_of(const gif_reader *reader, uint8_t index)
 static emlio_status decode_gif(void *state, const emlio_decode_request *request, emlio_error *err)
 {
     gif_reader *reader = state;
-    reader->values = request->values;
     emlio_box region = request->region;
     size_t height = (size_t)reader->height, width = (size_t)reader->width;
     uint8_t *canvas = emlio_arena_take(request->arena, height, width);
@@ -131,8 +127,8 @@ static emlio_status decode_gif(void *state, const emlio_decode_request *request,
     if (!read_frame(reader, memset(canvas, reader->background, height * width)))
         return refuse(reader, reader->gif->Error, err);
     emlio_pixel pixels[UINT8_MAX + 1];
-    for (size_t i = 0; i < EMLIO_COUNT(pixels); i++)
-        pixels[i] = pixel_of(reader, (uint8_t)i);
+    for (uint32_t i = 0; i < EMLIO_COUNT(pixels); i++)
+        pixels[i] = request->values ? emlio_pixel_of_value(i) : colour_of(reader->gif, (uint8_t)i);
     for (int32_t y = region.top; y < region.top + region.height; y++) {
         const uint8_t *row = canvas + (size_t)y * width + region.left;
         for (int32_t x = 0; x < region.width; x++)

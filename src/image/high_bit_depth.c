@@ -61,15 +61,15 @@ static double filter_pixel(const deep_writer *w, int32_t output)
 static void write_row(const deep_writer *w, int plane, int32_t row)
 {
     const emlio_output_format *format = w->format;
-    size_t pixel_step = emlio_output_format_pixel_step(format);
+    size_t pixel_step = emlio_output_pixel_step(format);
     size_t channel_step = format->planar ? w->place.plane_size : format->element_size;
     uint8_t *out = w->place.first + (size_t)row * w->place.row_size;
     double white = w->white * blend_rows(w, w->levels + (size_t)plane * w->plane_size, row);
     for (int32_t x = 0; x < w->across.outputs; x++, out += pixel_step) {
         double fraction = filter_pixel(w, x) / white;
         for (int c = plane; c < format->channels; c += w->planes)
-            emlio_output_format_store(format, c, EMLIO_CLAMP(fraction, 0.0, 1.0),
-                                      out + (size_t)c * channel_step);
+            emlio_output_store(format, c, EMLIO_CLAMP(fraction, 0.0, 1.0),
+                               out + (size_t)c * channel_step);
     }
 }
 

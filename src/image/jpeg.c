@@ -175,13 +175,8 @@ static int search_scan(const uint8_t *p, size_t size)
     return find_closing_marker(p, (size_t)(end - p));
 }
 
-/* Whether the scan that is about to be read runs up to an end-of-image marker. */
-static bool scan_is_closed(const struct jpeg_source_mgr *source)
-{
-    return search_scan(source->next_input_byte, source->bytes_in_buffer) == JPEG_EOI;
-}
-
-/* The same, where that marker ends the file. An earlier one may be damage. */
+/* Whether the next scan runs up to the end marker that ends the file. An earlier one may be
+ * damage. */
 static bool scan_fills_file(const struct jpeg_source_mgr *source)
 {
     const uint8_t *p = source->next_input_byte;
@@ -290,7 +285,7 @@ static void decode_region(jpeg_reader *reader, const emlio_decode_request *reque
 {
     emlio_box region = request->region;
     j_decompress_ptr info = &reader->info;
-    bool closed = scan_is_closed(info->src);
+    bool closed = search_scan(info->src->next_input_byte, info->src->bytes_in_buffer) == JPEG_EOI;
     if (!closed)
         drop_final_zeros(info->src);
     start(reader);

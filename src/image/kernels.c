@@ -59,7 +59,7 @@ static void blend_rows(const emlio_weight_pair *weights, int32_t taps, emlio_pix
 static inline void look_up_row(const emlio_output_format *format, const emlio_pixel *in,
                                int32_t width, uint8_t *out, size_t plane_size, size_t size)
 {
-    size_t pixel_step = emlio_output_format_pixel_step(format);
+    size_t pixel_step = emlio_output_pixel_step(format);
     for (int c = 0; c < format->channels; c++) {
         uint8_t *element = out + (size_t)c * (format->planar ? plane_size : size);
         for (size_t x = 0; x < (size_t)width; x++)
@@ -80,8 +80,7 @@ static void write_row(const emlio_output_format *format, const emlio_pixel *in, 
         look_up_row(format, in, width, out, plane_size, 8);
 }
 
-const emlio_kernels emlio_kernels_plain = {
-    .filter_rows = filter_rows, .blend_rows = blend_rows, .write_row = write_row};
+const emlio_kernels emlio_kernels_plain = {filter_rows, blend_rows, write_row};
 
 emlio_kernels emlio_kernels_choose(void)
 {

@@ -207,7 +207,7 @@ static AVX2_INLINE int32_t write_as(const emlio_output_format *format, const eml
                                     emlio_dtype dtype)
 {
     size_t whole = (size_t)(width - width % VECTOR_PIXELS);
-    size_t pixel_step = emlio_output_format_pixel_step(format);
+    size_t pixel_step = emlio_output_pixel_step(format);
     size_t vector_step = format->planar ? plane_size : VECTOR_PIXELS * format->element_size;
     for (int vector = 0; vector < format->channels; vector++) {
         lane_map r = lane_map_for(format, vector);
@@ -232,7 +232,7 @@ static AVX2 void write_row(const emlio_output_format *format, const emlio_pixel 
         done = write_as(format, in, width, out, plane_size, EMLIO_FLOAT32);
     if (done < width)
         emlio_kernels_plain.write_row(format, in + done, width - done,
-                                      out + (size_t)done * emlio_output_format_pixel_step(format),
+                                      out + (size_t)done * emlio_output_pixel_step(format),
                                       plane_size);
 }
 

@@ -2,7 +2,6 @@
 #ifndef EMLIO_IMAGE_ORIENT_H
 #define EMLIO_IMAGE_ORIENT_H
 
-#include "base/bytes.h"
 #include "image/stage.h"
 #include "plan/random_draws.h"
 

@@ -3,8 +3,7 @@
 #include "base/convert.h"
 #include "image/kernels.h"
 
-/* The upper half of a float32, rounded to even. No value here is NaN, which the carry would spoil.
- */
+/* The upper half of a float32, rounded to even. The carry would spoil a NaN, but none comes. */
 static uint16_t to_bfloat(float value)
 {
     uint32_t bits;
@@ -31,25 +30,8 @@ static void store_float(const emlio_output_format *format, float single, double 
     memcpy(out, &element, format->element_size);
 }
 
-static void fill_channel(emlio_output_format *format, int channel, double mean, double std)
-{
-    float scale = (float)(1 / (255 * std)), bias = (float)(-mean / std);
-    format->scale[channel] = scale;
-    format->bias[channel] = bias;
-    format->mean[channel] = mean;
-    format->std[channel] = std;
-    for (size_t level = 0; level < EMLIO_LEVELS; level++) {
-        uint8_t *element = format->table[channel] + level * format->element_size;
-        if (format->dtype == EMLIO_UINT8)
-            *element = (uint8_t)level;
-        else
-            store_float(format, (float)level * scale + bias, ((double)level / 255 - mean) / std,
-                        element);
-    }
-}
-
-void emlio_output_format_store(const emlio_output_format *format, int channel, double fraction,
-                               uint8_t *out)
+void emlio_output_store(const emlio_output_format *format, int channel, double fraction,
+                        uint8_t *out)
 {
     double exact = (fraction - format->mean[channel]) / format->std[channel];
     store_float(format, (float)exact, exact, out);
@@ -58,16 +40,25 @@ void emlio_output_format_store(const emlio_output_format *format, int channel, d
 void emlio_output_format_init(emlio_output_format *format, emlio_dtype dtype, int channels,
                               bool planar, const double *mean, const double *std)
 {
-    *format = (emlio_output_format){.dtype = dtype,
-                                    .element_size = emlio_dtype_width(dtype),
-                                    .channels = channels,
-                                    .planar = planar};
-    for (int channel = 0; channel < channels; channel++)
-        fill_channel(format, channel, mean[channel], std[channel]);
+    *format = (emlio_output_format){dtype, emlio_dtype_width(dtype), channels, .planar = planar};
+    for (int c = 0; c < channels; c++) {
+        format->scale[c] = (float)(1 / (255 * std[c]));
+        format->bias[c] = (float)(-mean[c] / std[c]);
+        format->mean[c] = mean[c];
+        format->std[c] = std[c];
+        for (size_t level = 0; level < EMLIO_LEVELS; level++) {
+            uint8_t *element = format->table[c] + level * format->element_size;
+            if (dtype == EMLIO_UINT8)
+                *element = (uint8_t)level;
+            else
+                store_float(format, (float)level * format->scale[c] + format->bias[c],
+                            ((double)level / 255 - mean[c]) / std[c], element);
+        }
+    }
 }
 
-void emlio_output_format_shape(const emlio_output_format *format, int32_t height, int32_t width,
-                               int64_t shape[3])
+void emlio_output_shape(const emlio_output_format *format, int32_t height, int32_t width,
+                        int64_t shape[3])
 {
     shape[format->planar ? 0 : 2] = format->channels;
     shape[format->planar ? 1 : 0] = height;
@@ -77,7 +68,7 @@ void emlio_output_format_shape(const emlio_output_format *format, int32_t height
 bool emlio_output_begin(emlio_arena *arena, const emlio_output_format *format,
                         const emlio_view *view, void *out, emlio_output_place *place)
 {
-    size_t pixel_step = emlio_output_format_pixel_step(format);
+    size_t pixel_step = emlio_output_pixel_step(format);
     place->first = (uint8_t *)out + emlio_view_first_pixel(view) * pixel_step;
     place->row_size = (size_t)view->width * pixel_step;
     place->plane_size = (size_t)view->height * place->row_size;

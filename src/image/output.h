@@ -27,18 +27,18 @@ void emlio_output_format_init(emlio_output_format *format, emlio_dtype dtype, in
                               bool planar, const double *mean, const double *std);
 
 /* Writes the float element of a level that is given as a fraction of white. */
-void emlio_output_format_store(const emlio_output_format *format, int channel, double fraction,
-                               uint8_t *out);
+void emlio_output_store(const emlio_output_format *format, int channel, double fraction,
+                        uint8_t *out);
 
 /* The bytes from one pixel of a row to the next. */
-static inline size_t emlio_output_format_pixel_step(const emlio_output_format *format)
+static inline size_t emlio_output_pixel_step(const emlio_output_format *format)
 {
     return format->element_size * (size_t)(format->planar ? 1 : format->channels);
 }
 
 /* The shape of an output of this height and width. */
-void emlio_output_format_shape(const emlio_output_format *format, int32_t height, int32_t width,
-                               int64_t shape[3]);
+void emlio_output_shape(const emlio_output_format *format, int32_t height, int32_t width,
+                        int64_t shape[3]);
 
 /* Where a view's pixels lie in its output. Sizes are in bytes. */
 typedef struct emlio_output_place {
@@ -46,8 +46,7 @@ typedef struct emlio_output_place {
     size_t row_size, plane_size;
 } emlio_output_place;
 
-/* Writes the view's padding, if it has any, and finds the place of the rest. False if memory ran
- * out. */
+/* Writes any padding of the view, and finds the place of the rest. False if memory ran out. */
 bool emlio_output_begin(emlio_arena *arena, const emlio_output_format *format,
                         const emlio_view *view, void *out, emlio_output_place *place);
 

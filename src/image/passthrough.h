@@ -19,8 +19,7 @@ typedef struct emlio_passthrough_geometry {
 
 typedef struct emlio_passthrough {
     emlio_passthrough_geometry geometry;
-    size_t
-        rendered_size; /* of the file that emlio_passthrough_render makes; 0 for the stored one */
+    size_t rendered_size; /* of the file that is to be made; 0 for the stored one */
 } emlio_passthrough;
 
 /* Remembers, by a digest of their bytes, the JPEG files whose scans have been found valid, so that

@@ -16,7 +16,7 @@ typedef struct png_reader {
     png_infop info;
     emlio_span rest;
     uint64_t allowance; /* how much more of the file the library may read for this row */
-    bool ran_out, no_memory, values, deep;
+    bool ran_out, no_memory;
     emlio_error *err;
     emlio_status status;
 } png_reader;
@@ -154,18 +154,6 @@ static void widen_values(const png_reader *reader, emlio_pixel *row, emlio_box r
     }
 }
 
-/* Returns the number of passes over the rows. */
-static int start(const png_reader *reader)
-{
-    if (reader->values)
-        ask_for_values(reader->png, reader->info);
-    else
-        ask_for_pixels(reader->png, reader->deep);
-    int passes = png_set_interlace_handling(reader->png);
-    png_read_update_info(reader->png, reader->info);
-    return passes;
-}
-
 /* After the last row the library inflates all that follows, only to throw it away. */
 static void read_row(png_structp png, emlio_pixel *row)
 {
@@ -187,11 +175,16 @@ static emlio_status decode_region(const png_reader *reader, const emlio_decode_r
     png_structp png = reader->png;
     int32_t height = (int32_t)png_get_image_height(png, reader->info);
     int32_t width = (int32_t)png_get_image_width(png, reader->info);
-    int passes = start(reader);
+    if (request->values)
+        ask_for_values(png, reader->info);
+    else
+        ask_for_pixels(png, request->deep);
+    int passes = png_set_interlace_handling(png);
+    png_read_update_info(png, reader->info);
     /* The rows of an interlaced image fill up over all its passes, so its strip is the region. */
     emlio_rows strip;
     if (!emlio_rows_new(request->arena, passes > 1 ? region.height : EMLIO_STRIP_ROWS,
-                        width << reader->deep, &strip))
+                        width << request->deep, &strip))
         return emlio_fail_memory(reader->err);
 
     for (int pass = 1; pass <= passes; pass++) {
@@ -202,10 +195,10 @@ static emlio_status decode_region(const png_reader *reader, const emlio_decode_r
                 read_row(png, emlio_rows_at(strip, i));
             if (pass < passes)
                 continue;
-            for (int32_t i = 0; reader->values && i < count; i++)
+            for (int32_t i = 0; request->values && i < count; i++)
                 widen_values(reader, emlio_rows_at(strip, i), region);
             request->next->take(request->next,
-                                emlio_rows_part(strip, 0, region.left << reader->deep, count));
+                                emlio_rows_part(strip, 0, region.left << request->deep, count));
         }
         skip_rows(png, height - region.top - region.height);
     }
@@ -215,8 +208,6 @@ static emlio_status decode_region(const png_reader *reader, const emlio_decode_r
 static emlio_status decode_png(void *state, const emlio_decode_request *request, emlio_error *err)
 {
     png_reader *reader = state;
-    reader->values = request->values;
-    reader->deep = request->deep;
     reader->err = err;
     if (setjmp(png_jmpbuf(reader->png)))
         return reader->status;

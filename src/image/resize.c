@@ -155,10 +155,9 @@ bool emlio_filter_new(emlio_arena *arena, const emlio_axis *axis, emlio_interpol
     }
     filter->weights =
         emlio_arena_take(arena, outputs, (size_t)filter->taps / 2 * sizeof *filter->weights);
-    if (!filter->weights)
-        return false;
-    fill_weights(filter, &c, axis, reversed);
-    return true;
+    if (filter->weights)
+        fill_weights(filter, &c, axis, reversed);
+    return filter->weights != NULL;
 }
 
 /* Rows are filtered sideways as they arrive, two at a time, into a ring. An output row is blended
@@ -279,7 +278,5 @@ emlio_stage *emlio_resize_stage(emlio_arena *arena, const emlio_view *view, emli
     emlio_axis same_rows = unchanged(rows->count);
     emlio_axis same_columns = unchanged(emlio_filter_reach(columns, interpolation).length);
     next = new_resizer(arena, &same_rows, columns, view->flipped, interpolation, next);
-    if (!next)
-        return NULL;
-    return new_resizer(arena, rows, &same_columns, false, interpolation, next);
+    return next ? new_resizer(arena, rows, &same_columns, false, interpolation, next) : NULL;
 }

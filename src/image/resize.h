@@ -47,8 +47,7 @@ static inline const emlio_weight_pair *emlio_filter_weights(const emlio_filter *
     return filter->weights + (size_t)output * (size_t)(filter->taps / 2);
 }
 
-/* Takes the view's region, and gives `next` the view without its padding. NULL if memory ran
- * out. */
+/* Takes the view's region, and gives `next` the view less its padding. NULL if memory ran out. */
 emlio_stage *emlio_resize_stage(emlio_arena *arena, const emlio_view *view, emlio_stage *next);
 
 #endif

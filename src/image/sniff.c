@@ -107,19 +107,16 @@ static const char *name_text(emlio_span bytes)
     return any_ascii ? "text" : NULL;
 }
 
+#define NO_IMAGE "not a JPEG, PNG or WebP image, nor BMP, GIF, PPM or TIFF: "
+
 static emlio_status refuse(emlio_span bytes, const char *name, emlio_error *err)
 {
     char start[8 * 3 + 1] = "";
     if (name)
-        return emlio_fail(err, EMLIO_EDATA,
-                          "not a JPEG, PNG or WebP image, nor BMP, GIF, PPM or TIFF: it is %s",
-                          name);
+        return emlio_fail(err, EMLIO_EDATA, NO_IMAGE "it is %s", name);
     for (size_t i = 0; i < bytes.size && 3 * i + 1 < sizeof start; i++)
         snprintf(start + 3 * i, sizeof start - 3 * i, " %02x", bytes.data[i]);
-    return emlio_fail(
-        err, EMLIO_EDATA,
-        "not a JPEG, PNG or WebP image, nor BMP, GIF, PPM or TIFF: its %zu bytes begin%s",
-        bytes.size, start);
+    return emlio_fail(err, EMLIO_EDATA, NO_IMAGE "its %zu bytes begin%s", bytes.size, start);
 }
 
 emlio_status emlio_decoder_sniff(emlio_span encoded, const emlio_decoder **decoder,

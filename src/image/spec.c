@@ -5,7 +5,6 @@
 
 #include "base/limits.h"
 #include "base/options.h"
-#include "base/util.h"
 
 enum {
     NOT_GIVEN = -1,
@@ -144,19 +143,6 @@ static emlio_status check_normalisation(const image_options *o, emlio_error *err
     return EMLIO_OK;
 }
 
-static emlio_status check(const image_options *o, emlio_error *err)
-{
-    const char *conflict = find_conflict(o);
-    if (conflict)
-        return emlio_fail(err, EMLIO_EINVAL, "%s", conflict);
-    if (check_sides("size", &o->size, err) != EMLIO_OK ||
-        check_sides("resize", &o->resize, err) != EMLIO_OK ||
-        check_bounds("scale", &o->scale, err) != EMLIO_OK ||
-        check_bounds("ratio", &o->ratio, err) != EMLIO_OK)
-        return EMLIO_EINVAL;
-    return check_normalisation(o, err);
-}
-
 static emlio_geometry geometry_of(const image_options *o)
 {
     emlio_geometry geometry = {
@@ -196,7 +182,16 @@ emlio_status emlio_image_spec_parse(const char *const *options, emlio_image_spec
 {
     image_options o = {.dtype = NOT_GIVEN};
     if (emlio_limits_load(err) != EMLIO_OK ||
-        emlio_options_read(all_options, options, &o, err) != EMLIO_OK || check(&o, err) != EMLIO_OK)
+        emlio_options_read(all_options, options, &o, err) != EMLIO_OK)
+        return EMLIO_EINVAL;
+    const char *conflict = find_conflict(&o);
+    if (conflict)
+        return emlio_fail(err, EMLIO_EINVAL, "%s", conflict);
+    if (check_sides("size", &o.size, err) != EMLIO_OK ||
+        check_sides("resize", &o.resize, err) != EMLIO_OK ||
+        check_bounds("scale", &o.scale, err) != EMLIO_OK ||
+        check_bounds("ratio", &o.ratio, err) != EMLIO_OK ||
+        check_normalisation(&o, err) != EMLIO_OK)
         return EMLIO_EINVAL;
     spec->geometry = geometry_of(&o);
     spec->exif = o.exif;

@@ -5,7 +5,6 @@
 #include <math.h>
 
 #include "base/limits.h"
-#include "base/util.h"
 #include "image/resize.h"
 
 /* Before the centre is cropped from it. */

@@ -90,8 +90,7 @@ void emlio_pairs_build(emlio_pairs *pairs, const emlio_huffman *table)
     }
 }
 
-/* A code takes at most 27 bits, so the next can be looked up while the refill is still under way.
- */
+/* A code takes at most 27 bits, so the next can be looked up while the refill is under way. */
 static INLINE unsigned take_code(emlio_bits *at, const emlio_huffman *table, int32_t *value)
 {
     emlio_code code = table->lookup[at->bits >> (64 - EMLIO_LOOKUP_BITS)];
@@ -196,12 +195,11 @@ __attribute__((target("bmi,bmi2,movbe"))) static bool read_bmi2(emlio_scan *scan
 
 emlio_mcu_reader *emlio_mcu_reader_choose(void)
 {
-    emlio_mcu_reader *reader = read_plain;
 #ifdef __x86_64__
     if (emlio_cpu_flags() & EMLIO_CPU_BMI2)
-        reader = read_bmi2;
+        return read_bmi2;
 #endif
-    return reader;
+    return read_plain;
 }
 
 void emlio_scan_seek(emlio_scan *scan, uint64_t position)

@@ -11,8 +11,7 @@ enum {
     EMLIO_LOOKUP_BITS = 10,
     EMLIO_PAIR_BITS = 10,
     EMLIO_DC_CATEGORIES = 12,
-    /* Readable bytes must follow the data for one more block, since only a block's end is checked.
-     */
+    /* One more block's bytes must be readable past the data: only a block's end is checked. */
     EMLIO_SCAN_SLACK = 320,
     EMLIO_END_OF_BLOCK = 128,
     EMLIO_BAD_CODE = 64,

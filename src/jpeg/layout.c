@@ -1,4 +1,4 @@
-#include "jpeg/layout.h"
+#include "jpeg/splice.h"
 
 #include "base/util.h"
 
@@ -39,7 +39,7 @@ static bool keep_mark(emlio_jpeg_layout *layout, emlio_jpeg_segment segment, eml
     return keep(layout, segment);
 }
 
-static bool read_tables(emlio_span body, emlio_span tables[2][EMLIO_JPEG_SLOTS])
+static bool read_tables(emlio_jpeg_layout *layout, emlio_span body)
 {
     for (emlio_span head, symbols; body.size > 0;) {
         if (!emlio_span_take(&body, 1 + EMLIO_MAX_CODE_LENGTH, &head) || head.data[0] & ~0x13)
@@ -49,14 +49,13 @@ static bool read_tables(emlio_span body, emlio_span tables[2][EMLIO_JPEG_SLOTS])
             count += head.data[i];
         if (count > 256 || !emlio_span_take(&body, count, &symbols))
             return false;
-        tables[head.data[0] >> 4][head.data[0] & 3] =
+        layout->defined[head.data[0] >> 4][head.data[0] & 3] =
             (emlio_span){head.data + 1, EMLIO_MAX_CODE_LENGTH + count};
     }
     return true;
 }
 
-static bool read_segment(emlio_jpeg_layout *layout, emlio_jpeg_segment segment,
-                         emlio_span tables[2][EMLIO_JPEG_SLOTS])
+static bool read_segment(emlio_jpeg_layout *layout, emlio_jpeg_segment segment)
 {
     switch (segment.marker) {
     case EMLIO_SOF0:
@@ -66,7 +65,7 @@ static bool read_segment(emlio_jpeg_layout *layout, emlio_jpeg_segment segment,
         layout->frame = segment;
         return true;
     case EMLIO_DHT:
-        return read_tables(segment.body, tables);
+        return read_tables(layout, segment.body);
     case EMLIO_DQT:
         return keep(layout, segment);
     case EMLIO_DRI:
@@ -83,21 +82,19 @@ static bool read_segment(emlio_jpeg_layout *layout, emlio_jpeg_segment segment,
     }
 }
 
-static const emlio_huffman *
-use_table(emlio_jpeg_layout *layout, emlio_span tables[2][EMLIO_JPEG_SLOTS], bool ac, unsigned slot)
+static const emlio_huffman *use_table(emlio_jpeg_layout *layout, bool ac, unsigned slot)
 {
-    if (slot >= EMLIO_JPEG_SLOTS || tables[ac][slot].size == 0)
+    if (slot >= EMLIO_JPEG_SLOTS || layout->defined[ac][slot].size == 0)
         return NULL;
-    const uint8_t *counts = tables[ac][slot].data;
+    const uint8_t *counts = layout->defined[ac][slot].data;
     if (layout->tables[ac][slot].size == 0 &&
         !emlio_huffman_build(&layout->codes[ac][slot], !ac, counts, counts + EMLIO_MAX_CODE_LENGTH))
         return NULL;
-    layout->tables[ac][slot] = tables[ac][slot];
+    layout->tables[ac][slot] = layout->defined[ac][slot];
     return &layout->codes[ac][slot];
 }
 
-static bool read_component(emlio_jpeg_layout *layout, emlio_span tables[2][EMLIO_JPEG_SLOTS],
-                           size_t number)
+static bool read_component(emlio_jpeg_layout *layout, size_t number)
 {
     const uint8_t *in_frame = layout->frame.body.data + 6 + 3 * number;
     const uint8_t *in_scan = layout->scan_header.body.data + 1 + 2 * number;
@@ -112,9 +109,9 @@ static bool read_component(emlio_jpeg_layout *layout, emlio_span tables[2][EMLIO
         across = down = 1;
     layout->mcu_width = EMLIO_MAX(layout->mcu_width, 8 * across);
     layout->mcu_height = EMLIO_MAX(layout->mcu_height, 8 * down);
-    struct emlio_scan_block block = {use_table(layout, tables, false, in_scan[1] >> 4),
-                                     use_table(layout, tables, true, in_scan[1] & 15),
-                                     (unsigned)number, NULL};
+    struct emlio_scan_block block = {use_table(layout, false, in_scan[1] >> 4),
+                                     use_table(layout, true, in_scan[1] & 15), (unsigned)number,
+                                     NULL};
     if (!block.dc || !block.ac ||
         layout->scan.blocks + (unsigned)(across * down) > EMLIO_MAX_MCU_BLOCKS)
         return false;
@@ -123,7 +120,7 @@ static bool read_component(emlio_jpeg_layout *layout, emlio_span tables[2][EMLIO
     return true;
 }
 
-static bool read_geometry(emlio_jpeg_layout *layout, emlio_span tables[2][EMLIO_JPEG_SLOTS])
+static bool read_geometry(emlio_jpeg_layout *layout)
 {
     static const uint8_t whole_blocks[] = {0, 63, 0};
     emlio_span frame = layout->frame.body, scan = layout->scan_header.body;
@@ -140,7 +137,7 @@ static bool read_geometry(emlio_jpeg_layout *layout, emlio_span tables[2][EMLIO_
         return false;
     layout->mcu_height = layout->mcu_width = 8;
     for (size_t i = 0; i < count; i++)
-        if (!read_component(layout, tables, i))
+        if (!read_component(layout, i))
             return false;
     layout->rows = (layout->height + layout->mcu_height - 1) / layout->mcu_height;
     layout->columns = (layout->width + layout->mcu_width - 1) / layout->mcu_width;
@@ -149,7 +146,6 @@ static bool read_geometry(emlio_jpeg_layout *layout, emlio_span tables[2][EMLIO_
 
 bool emlio_jpeg_layout_read(emlio_span file, emlio_jpeg_layout *layout)
 {
-    emlio_span tables[2][EMLIO_JPEG_SLOTS] = {{{0}}};
     memset(layout, 0, offsetof(emlio_jpeg_layout, codes));
     if (!emlio_span_take_prefix(&file, "\xff\xd8"))
         return false;
@@ -157,9 +153,9 @@ bool emlio_jpeg_layout_read(emlio_span file, emlio_jpeg_layout *layout)
         if (segment.marker == EMLIO_SOS) {
             layout->scan_header = segment;
             layout->data = file;
-            return read_geometry(layout, tables);
+            return read_geometry(layout);
         }
-        if (!read_segment(layout, segment, tables))
+        if (!read_segment(layout, segment))
             return false;
     }
     return false;

@@ -1,5 +1,7 @@
 #include "jpeg/splice.h"
 
+#include <stdlib.h>
+
 #include "base/util.h"
 
 enum {
@@ -88,10 +90,7 @@ static void copy_bits(splice_job *c, uint64_t from, uint64_t to)
 
 static void put_difference(bit_writer *w, const dc_table *table, int32_t difference)
 {
-    unsigned size =
-        difference
-            ? 32 - (unsigned)__builtin_clz((unsigned)(difference < 0 ? -difference : difference))
-            : 0;
+    unsigned size = difference ? 32 - (unsigned)__builtin_clz((unsigned)abs(difference)) : 0;
     uint64_t magnitude = (uint64_t)(difference - (difference < 0)) & ((UINT64_C(1) << size) - 1);
     unsigned count = table->lengths[size] + size;
     put(w, ((uint64_t)table->codes[size] << size | magnitude) << (64 - count), count);
@@ -271,15 +270,14 @@ static inline bool take_seek_point(emlio_span *packed, unsigned components, emli
 static emlio_status copy_rows(splice_job *c, emlio_span packed, uint64_t spacing, emlio_box part)
 {
     const emlio_jpeg_layout *layout = &c->splicer->layout;
-    uint64_t columns = (uint64_t)layout->columns, each_row = emlio_div_up(columns, spacing),
-             taken = 0;
+    uint64_t columns = (uint64_t)layout->columns, each_row = emlio_div_up(columns, spacing);
+    uint64_t top = (uint64_t)part.top, taken = 0;
     uint64_t left = (uint64_t)part.left, right = left + (uint64_t)part.width;
     emlio_seek_point point = {0};
     emlio_status rc = EMLIO_OK;
-    for (uint64_t row = (uint64_t)part.top;
-         row < (uint64_t)part.top + (uint64_t)part.height && rc == EMLIO_OK; row++) {
-        uint64_t first = row * each_row + left / spacing,
-                 last = row * each_row + emlio_div_up(right, spacing);
+    for (uint64_t row = top; row < top + (uint64_t)part.height && rc == EMLIO_OK; row++) {
+        uint64_t first = row * each_row + left / spacing;
+        uint64_t last = row * each_row + emlio_div_up(right, spacing);
         emlio_seek_point from = point;
         for (; taken <= last; taken++) {
             if (!take_seek_point(&packed, layout->components, &point))

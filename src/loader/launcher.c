@@ -1,6 +1,5 @@
 #include "loader/launcher.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>

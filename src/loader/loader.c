@@ -1,9 +1,9 @@
 /* The public loader: its options, its ranks, and which epoch it is in. It takes batches from a
  * prefetcher, which keeps a pipeline supplied with batch jobs. */
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdlib.h>
 
-#include "base/thread.h"
 #include "base/watch.h"
 #include "energy/monitor.h"
 #include "loader/launcher.h"

@@ -1,7 +1,5 @@
 #include "loader/options.h"
 
-#include "plan/ownership.h"
-
 #define AT(member) EMLIO_OPTION_AT(emlio_login, member)
 const emlio_option emlio_login_option_table[] = {
     {"token", EMLIO_OPTION_TEXT, AT(token), .unset = "$EMLIO_TOKEN",

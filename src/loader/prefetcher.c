@@ -80,8 +80,7 @@ static void note_delivery(emlio_prefetcher *self, uint64_t bytes, const emlio_wa
     log_lost_daemons(self, &health, watch);
 }
 
-/* Only so many batches at a time, so that filling a deep pipeline does not hold up the first batch.
- */
+/* Only so many batches at a time, so that filling a deep pipeline does not hold up the first. */
 static emlio_status fill(emlio_prefetcher *self, emlio_error *err)
 {
     if (self->put_back) {

@@ -130,8 +130,8 @@ static emlio_status refuse_folder(emlio_rank_cache *c, const char *folder, int e
 
 static char *default_folder(void)
 {
-    char *base = emlio_index_dir(NULL),
-         *folder = base ? emlio_text_join_path(base, "samples") : NULL;
+    char *base = emlio_index_dir(NULL);
+    char *folder = base ? emlio_text_join_path(base, "samples") : NULL;
     free(base);
     return folder;
 }
@@ -341,20 +341,15 @@ void emlio_rank_cache_report(emlio_rank_cache *c, uint64_t bytes_from[EMLIO_TIER
         emlio_cached_source_report(c->source, bytes_from);
 }
 
-static void linger(emlio_server *server)
-{
-    for (int64_t deadline = emlio_now() + MAX_LINGER;
-         emlio_now() < EMLIO_MIN(deadline, emlio_server_last_read(server) + QUIET);)
-        poll(NULL, 0, LINGER_POLL_MS);
-}
-
 void emlio_rank_cache_free(emlio_rank_cache *c)
 {
     if (!c)
         return;
     if (c->server) {
         emlio_cached_source_leave(c->source);
-        linger(c->server);
+        int64_t deadline = emlio_now() + MAX_LINGER;
+        while (emlio_now() < EMLIO_MIN(deadline, emlio_server_last_read(c->server) + QUIET))
+            poll(NULL, 0, LINGER_POLL_MS);
         emlio_server_stop(c->server);
     }
     emlio_source_free(c->source);

@@ -2,7 +2,6 @@
 #ifndef EMLIO_LOADER_RANK_CACHE_H
 #define EMLIO_LOADER_RANK_CACHE_H
 
-#include "base/options.h"
 #include "loader/pipeline.h"
 #include "plan/cache_admission.h"
 

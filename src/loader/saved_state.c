@@ -34,9 +34,10 @@ static hex_text hex_of(uint64_t digest)
     return out;
 }
 
-static json_t *digest_text(uint64_t digest)
+/* False if memory runs out. */
+static bool set_digest(json_t *facts, const char *key, uint64_t digest)
 {
-    return json_string(hex_of(digest).text);
+    return json_object_set_new(facts, key, json_string(hex_of(digest).text)) == 0;
 }
 
 /* A file that cannot be read must not keep a job from saving its state, which then says less. */
@@ -45,8 +46,8 @@ static emlio_status add_identity(json_t *facts, const emlio_manifest *dataset, e
     if (emlio_checksums_build_if_small(dataset, false, NULL, err) == EMLIO_ENOMEM)
         return EMLIO_ENOMEM;
     emlio_identity now = emlio_manifest_identity(dataset);
-    if ((now.sampled && json_object_set_new(facts, "sampled", digest_text(now.sampled)) != 0) ||
-        (now.checksum && json_object_set_new(facts, "checksum", digest_text(now.checksum)) != 0))
+    if ((now.sampled && !set_digest(facts, "sampled", now.sampled)) ||
+        (now.checksum && !set_digest(facts, "checksum", now.checksum)))
         return emlio_fail_memory(err);
     return EMLIO_OK;
 }
@@ -79,12 +80,12 @@ static json_t *describe_sampling(const emlio_plan *plan, const emlio_manifest *d
     bool ok = true;
     if (sampler &&
         (sampler->count > 1 || sampler->lists->numbers || sampler->samples != dataset->samples))
-        ok = json_object_set_new(facts, "samples", digest_text(sampler->digest)) == 0;
+        ok = set_digest(facts, "samples", sampler->digest);
     if (sampler && sampler->samples != plan->samples)
         ok &= json_object_set_new(facts, "samples_per_epoch",
                                   json_integer((json_int_t)plan->samples)) == 0;
     if (plan->weights)
-        ok &= json_object_set_new(facts, "weights", digest_text(plan->weights->digest)) == 0;
+        ok &= set_digest(facts, "weights", plan->weights->digest);
     return emlio_json_unless(!ok, facts);
 }
 

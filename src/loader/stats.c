@@ -102,7 +102,7 @@ static emlio_provenance storage_provenance(const emlio_source_health *health,
     return provenance;
 }
 
-/* NULL if memory runs out, as from the others. */
+/* NULL if memory runs out. */
 static json_t *energy_json(const emlio_stats *stats, const emlio_stats_inputs *in)
 {
     emlio_cpu_energy trainer = stats->trainer, daemons = in->health.bill, storage = {0};
@@ -134,23 +134,9 @@ static json_t *energy_json(const emlio_stats *stats, const emlio_stats_inputs *i
     return emlio_json_unless(failed, energy);
 }
 
-static json_t *fractions_json(const emlio_time_fractions *fractions)
+static int set_count(json_t *object, const char *key, uint64_t count)
 {
-    json_t *each = json_object();
-    int failed = 0;
-    for (size_t i = 0; i < EMLIO_BOTTLENECKS; i++)
-        failed |= json_object_set_new(each, emlio_bottleneck_names[i], json_real(fractions->of[i]));
-    return emlio_json_unless(failed, each);
-}
-
-static json_t *tiers_json(const uint64_t *bytes)
-{
-    json_t *each = json_object();
-    int failed = 0;
-    for (size_t i = 0; i < EMLIO_TIERS; i++)
-        failed |=
-            json_object_set_new(each, emlio_tier_names[i], json_integer((json_int_t)bytes[i]));
-    return emlio_json_unless(failed, each);
+    return json_object_set_new(object, key, json_integer((json_int_t)count));
 }
 
 emlio_status emlio_stats_json(const emlio_stats *stats, const emlio_stats_inputs *in, char **json,
@@ -179,17 +165,22 @@ emlio_status emlio_stats_json(const emlio_stats *stats, const emlio_stats_inputs
     timers.daemon_reading = health->storage_wait;
     emlio_time_fractions fractions = emlio_time_fractions_of(&timers);
     double offset = health->has_clock ? emlio_seconds(health->clock_offset) * 1e3 : NAN;
-    json_t *all = json_pack("{sf sf so so ss so}", "wait_seconds", emlio_seconds(timers.waited),
+    json_t *all = json_pack("{sf sf so so ss s{}}", "wait_seconds", emlio_seconds(timers.waited),
                             "rtt_ms", emlio_seconds(health->rtt) * 1e3, "clock_offset_ms",
                             number_or_null(offset), "energy", energy_json(stats, in), "bottleneck",
-                            emlio_bottleneck_names[emlio_bottleneck_of(&fractions)], "time_shares",
-                            fractions_json(&fractions));
+                            emlio_bottleneck_names[emlio_bottleneck_of(&fractions)], "time_shares");
+    json_t *shares = json_object_get(all, "time_shares");
     int failed = 0;
-    for (size_t i = 0; i < EMLIO_COUNT(counts); i++)
+    for (size_t i = 0; i < EMLIO_BOTTLENECKS; i++)
         failed |=
-            json_object_set_new(all, counts[i].key, json_integer((json_int_t)counts[i].value));
+            json_object_set_new(shares, emlio_bottleneck_names[i], json_real(fractions.of[i]));
+    for (size_t i = 0; i < EMLIO_COUNT(counts); i++)
+        failed |= set_count(all, counts[i].key, counts[i].value);
     if (in->bytes_from)
-        failed |= json_object_set_new(all, "bytes_from", tiers_json(in->bytes_from));
+        failed |= json_object_set_new(all, "bytes_from", json_object());
+    for (size_t i = 0; in->bytes_from && i < EMLIO_TIERS; i++)
+        failed |=
+            set_count(json_object_get(all, "bytes_from"), emlio_tier_names[i], in->bytes_from[i]);
     *json = failed ? NULL : emlio_json_dump(all, JSON_REAL_PRECISION(9));
     json_decref(all);
     return *json ? EMLIO_OK : emlio_fail_memory(err);

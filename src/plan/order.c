@@ -17,13 +17,11 @@ const char *const emlio_shuffle_names[] = {"false", "true", "block", NULL};
 
 static uint64_t permute(const emlio_order *order, uint64_t x)
 {
-    uint64_t low_mask = (UINT64_C(1) << order->low_bits) - 1;
-    uint64_t high_mask = (UINT64_C(1) << order->high_bits) - 1;
     do {
-        uint64_t low = x & low_mask, high = x >> order->low_bits;
+        uint64_t low = x & order->low_mask, high = x >> order->low_bits;
         for (int round = 0; round < EMLIO_ORDER_ROUNDS; round += 2) {
-            low = (low + emlio_mix(high ^ order->keys[round])) & low_mask;
-            high = (high + emlio_mix(low ^ order->keys[round + 1])) & high_mask;
+            low = (low + emlio_mix(high ^ order->keys[round])) & order->low_mask;
+            high = (high + emlio_mix(low ^ order->keys[round + 1])) & order->high_mask;
         }
         x = high << order->low_bits | low;
     } while (x >= order->units);
@@ -32,13 +30,11 @@ static uint64_t permute(const emlio_order *order, uint64_t x)
 
 static uint64_t unpermute(const emlio_order *order, uint64_t x)
 {
-    uint64_t low_mask = (UINT64_C(1) << order->low_bits) - 1;
-    uint64_t high_mask = (UINT64_C(1) << order->high_bits) - 1;
     do {
-        uint64_t low = x & low_mask, high = x >> order->low_bits;
+        uint64_t low = x & order->low_mask, high = x >> order->low_bits;
         for (int round = EMLIO_ORDER_ROUNDS - 2; round >= 0; round -= 2) {
-            high = (high - emlio_mix(low ^ order->keys[round + 1])) & high_mask;
-            low = (low - emlio_mix(high ^ order->keys[round])) & low_mask;
+            high = (high - emlio_mix(low ^ order->keys[round + 1])) & order->high_mask;
+            low = (low - emlio_mix(high ^ order->keys[round])) & order->low_mask;
         }
         x = high << order->low_bits | low;
     } while (x >= order->units);
@@ -59,7 +55,8 @@ emlio_order emlio_order_make(emlio_shuffle shuffle, uint64_t seed, uint64_t epoc
     while (UINT64_C(1) << bits < order.units)
         bits++;
     order.low_bits = bits / 2;
-    order.high_bits = bits - order.low_bits;
+    order.low_mask = (UINT64_C(1) << order.low_bits) - 1;
+    order.high_mask = (UINT64_C(1) << (bits - order.low_bits)) - 1;
 
     if (shuffle == EMLIO_SHUFFLE_BLOCK) {
         /* Runs start at other samples in each epoch, so that batch-mates change. */

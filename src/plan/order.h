@@ -23,7 +23,8 @@ typedef struct emlio_order {
     emlio_shuffle shuffle;
     uint64_t samples;
     uint64_t units; /* what is permuted: samples, or runs of them */
-    unsigned low_bits, high_bits;
+    unsigned low_bits;
+    uint64_t low_mask, high_mask;
     uint64_t keys[EMLIO_ORDER_ROUNDS];
     uint64_t run, rotation, last_run_place;
 } emlio_order;

@@ -53,8 +53,7 @@ static inline bool emlio_repeat_is_valid(uint64_t repeat)
 /* Refuses a plan whose epochs would be empty. The functions below need one that passed. */
 emlio_status emlio_plan_check(const emlio_plan *plan, emlio_error *err);
 
-/* The size of every rank's batch in the step that starts at `position`; 0 when the epoch is over.
- */
+/* The size of each rank's batch in the step that starts at `position`; 0 past the epoch's end. */
 uint32_t emlio_plan_batch_size(const emlio_plan *plan, uint64_t position);
 
 /* Writes this rank's even share: as many picks as emlio_plan_batch_size gives. */

@@ -2,11 +2,10 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/hash.h"
 #include "base/util.h"
+#include "base/vec.h"
 #include "plan/order.h"
 #include "plan/random_draws.h"
 
@@ -30,10 +29,9 @@ void emlio_sampler_free(emlio_sampler *sampler)
     free(sampler);
 }
 
-static int by_value(const void *left, const void *right)
+static int by_value(const void *a, const void *b)
 {
-    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
+    return EMLIO_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
 static uint64_t *copy_numbers(const emlio_id_list *list)

@@ -57,8 +57,7 @@ static void options_set_the_dtype_and_shape(void **state)
         int64_t shape[3];
         assert_int_equal(spec->format.dtype, cases[i].dtype);
         assert_int_equal(spec->geometry.height > 0, cases[i].shape[0] != 0);
-        emlio_output_format_shape(&spec->format, spec->geometry.height, spec->geometry.width,
-                                  shape);
+        emlio_output_shape(&spec->format, spec->geometry.height, spec->geometry.width, shape);
         if (cases[i].shape[0])
             assert_memory_equal(shape, cases[i].shape, sizeof shape);
         free(spec);

@@ -41,7 +41,7 @@ static emlio_status fill_probe(emlio_sample_ctx *ctx, emlio_error *err)
     states_used += !state->used;
     states_shared += state->used && !pthread_equal(state->thread, pthread_self());
     *state = (probe_state){true, pthread_self()};
-    *(int64_t *)emlio_sample_ctx_slot(ctx) = 0;
+    *(int64_t *)emlio_ctx_slot(ctx) = 0;
     return fake_gate_pass(&fills, NULL, err);
 }
 
