@@ -8,66 +8,64 @@
 
 #include "base/clock.h"
 #include "base/cpu_account.h"
-#include "base/thread.h"
+#include "base/mailbox.h"
+#include "base/watch.h"
 
 #define MIN_LIFETIME EMLIO_SECOND
 #define CONNECT_TIMEOUT EMLIO_SECOND
 
 typedef struct emlio_lookup {
     emlio_address address;
-    int wakeup; /* the thread's own copy */
-    /* Set by the thread when it has the answer, and by the resolver when it lets go. The second to
-     * do so frees the look-up. */
-    atomic_bool released;
+    emlio_mailbox mailbox; /* `answer` is posted to it; its wakeup is the thread's own copy */
+    atomic_bool released;  /* by the thread or the resolver; the second to let go frees it */
+    bool used;             /* the resolver's: it has taken the answer */
 
-    emlio_status status;
+    emlio_link answer;
     emlio_error failure;
     bool unknown;
-    struct addrinfo *list;
+    struct addrinfo *list; /* NULL after a failure */
     int64_t answered_at;
-    bool used; /* the resolver's: the answer has been handed out */
 } lookup;
 
 static void release(lookup *l)
 {
     if (!atomic_exchange(&l->released, true))
         return;
-    if (l->status == EMLIO_OK)
+    if (l->list)
         freeaddrinfo(l->list);
+    emlio_mailbox_destroy(&l->mailbox);
     free(l);
 }
 
-static void resolve(lookup *l)
+static void *resolve(void *argument)
 {
-    l->status = emlio_address_resolve(&l->address, &l->list, &l->unknown, &l->failure);
+    lookup *l = argument;
+    struct addrinfo *list;
+    if (emlio_address_resolve(&l->address, &list, &l->unknown, &l->failure) == EMLIO_OK)
+        l->list = list;
     l->answered_at = emlio_now();
-}
-
-static void *run(void *argument)
-{
-    int wakeup = ((lookup *)argument)->wakeup;
-    resolve(argument);
-    release(argument);
-    emlio_wakeup_signal(wakeup);
-    close(wakeup);
+    emlio_mailbox_post(&l->mailbox, &l->answer);
+    if (l->mailbox.wakeup >= 0)
+        close(l->mailbox.wakeup);
+    release(l);
     return NULL;
 }
 
 static emlio_status start_thread(lookup *l, int wakeup, emlio_error *err)
 {
-    if ((l->wakeup = fcntl(wakeup, F_DUPFD_CLOEXEC, 0)) < 0)
+    if (wakeup >= 0 && (l->mailbox.wakeup = fcntl(wakeup, F_DUPFD_CLOEXEC, 0)) < 0)
         return emlio_fail_errno(err, EMLIO_ENOMEM, errno, "cannot resolve %s", l->address.host);
     /* The thread may outlive the caller's account, so it belongs to none. */
     bool accounted = emlio_cpu_account_current() != NULL;
     emlio_cpu_scope scope = emlio_cpu_account_enter(NULL);
     pthread_t thread;
-    emlio_status rc = emlio_thread_start(&thread, "emlio-resolve", run, l, err);
+    emlio_status rc = emlio_thread_start(&thread, "emlio-resolve", resolve, l, err);
     if (accounted)
         emlio_cpu_account_leave(&scope);
     if (rc == EMLIO_OK)
         pthread_detach(thread);
-    else
-        close(l->wakeup);
+    else if (wakeup >= 0)
+        close(l->mailbox.wakeup);
     return rc;
 }
 
@@ -78,18 +76,16 @@ static emlio_status start(emlio_resolver *resolver, const emlio_address *address
     if (!l)
         return emlio_fail_memory(err);
     l->address = *address;
-    emlio_status rc = EMLIO_OK;
-    if (wakeup < 0 || emlio_host_is_numeric(address->host)) {
+    emlio_mailbox_init(&l->mailbox, -1);
+    if (emlio_host_is_numeric(address->host)) {
         resolve(l);
-        l->released = true;
-    } else {
-        rc = start_thread(l, wakeup, err);
-    }
-    if (rc == EMLIO_OK)
-        resolver->lookup = l;
-    else
+    } else if (start_thread(l, wakeup, err) != EMLIO_OK) {
+        emlio_mailbox_destroy(&l->mailbox);
         free(l);
-    return rc;
+        return EMLIO_ENOMEM;
+    }
+    resolver->lookup = l;
+    return EMLIO_OK;
 }
 
 static bool is_outdated(const emlio_resolver *resolver, const emlio_address *address)
@@ -107,13 +103,18 @@ emlio_status emlio_resolver_get(emlio_resolver *resolver, const emlio_address *a
     *unknown = false;
     if (resolver->lookup && is_outdated(resolver, address))
         emlio_resolver_clear(resolver);
-    emlio_status rc = resolver->lookup ? EMLIO_OK : start(resolver, address, wakeup, err);
+    if (!resolver->lookup && start(resolver, address, wakeup, err) != EMLIO_OK)
+        return EMLIO_ENOMEM;
     lookup *l = resolver->lookup;
-    if (rc != EMLIO_OK || !atomic_load(&l->released))
-        return rc;
-    l->used = true;
+    if (!l->used) {
+        emlio_mail mail;
+        emlio_mailbox_take(&l->mailbox, wakeup < 0 ? emlio_now() + EMLIO_WATCH_PERIOD : 0, &mail);
+        if (emlio_list_empty(&mail.messages))
+            return EMLIO_OK;
+        l->used = true;
+    }
     *unknown = l->unknown;
-    if (l->status != EMLIO_OK)
+    if (!l->list)
         return emlio_fail_as(err, &l->failure);
     if (!resolver->current)
         resolver->current = l->list;

@@ -1,5 +1,5 @@
-/* Resolves a host's name for an event loop, and takes its addresses in turn. A name is looked up on
- * a thread of its own, which nobody waits for. One thread. */
+/* Resolves a host's name, and takes its addresses in turn. A name is looked up on a thread of its
+ * own, which may be left behind. One thread. */
 #ifndef EMLIO_NET_RESOLVER_H
 #define EMLIO_NET_RESOLVER_H
 
@@ -12,9 +12,9 @@ typedef struct emlio_resolver {
 } emlio_resolver;
 
 /* The address to connect to, valid until the next call. `*found` is NULL while a look-up is under
- * way: call again once `wakeup` is signalled. With a `wakeup` of -1 the call blocks instead.
- * `*unknown` is as for emlio_address_resolve. An answer is kept until all its addresses have
- * failed, and for a second at least, so a caller may retry as often as it likes. */
+ * way: call again once `wakeup` is signalled. With a `wakeup` of -1 it first waits, for up to
+ * EMLIO_WATCH_PERIOD. `*unknown` is as for emlio_address_resolve. An answer is kept until all its
+ * addresses have failed, and for a second at least, so a caller may retry as often as it likes. */
 emlio_status emlio_resolver_get(emlio_resolver *resolver, const emlio_address *address, int wakeup,
                                 const struct addrinfo **found, bool *unknown, emlio_error *err);
 

@@ -12,7 +12,7 @@
 typedef struct emlio_conn_setup {
     emlio_open open;
     emlio_credentials *credentials;
-    emlio_poller *poller;    /* with NULL, looking up a name blocks */
+    emlio_poller *poller;    /* with NULL, a step may wait briefly for a look-up */
     emlio_buffer_pool *pool; /* for samples */
     bool fast; /* so much is arriving that packets are large, and each is worth waking for */
 } emlio_conn_setup;

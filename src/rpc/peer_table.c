@@ -13,6 +13,8 @@
  * whole timeout, so it is left alone for longer each time. */
 #define QUICK_RETRY (20 * EMLIO_MS)
 #define MAX_BACKOFF (60 * EMLIO_SECOND)
+/* A look-up loses five seconds at each name server that is down, and may still succeed. */
+#define LOOKUP_TIMEOUT (12 * EMLIO_SECOND)
 #define MAX_IDLE_BYTES (2 * EMLIO_BLOCK_SIZE) /* that an idle connection keeps for answers */
 enum {
     MAX_IDLE = 32
@@ -186,10 +188,15 @@ static emlio_status await(emlio_peer_call *call, unsigned kind, emlio_error *err
         }
         if (emlio_channel_readable(&conn->channel))
             continue;
-        bool alive = emlio_transport_wait(conn->channel.transport, EMLIO_WATCH_PERIOD / EMLIO_MS);
+        bool resolving = conn->state == EMLIO_CONN_RESOLVING;
+        bool alive = resolving ||
+                     emlio_transport_wait(conn->channel.transport, EMLIO_WATCH_PERIOD / EMLIO_MS);
         if (emlio_watch_waiting(call->watch, err) != EMLIO_OK)
             return EMLIO_ECANCELED;
         int64_t now = emlio_now();
+        if (resolving && now - call->began_at >= LOOKUP_TIMEOUT)
+            return emlio_fail(err, EMLIO_ESOURCE, "cannot resolve %s: the look-up takes too long",
+                              conn->endpoint->address.host);
         if (!alive && now < deadline)
             continue;
         if (!alive && !emlio_conn_skip_address(conn))

@@ -143,6 +143,15 @@ static void cancel_and_close(emlio_rank_peers *peers, emlio_peer_query *query)
     emlio_rank_peers_free(peers);
 }
 
+/* The thread that was left behind frees its answer. */
+static void finish_slow_lookup(void)
+{
+    while (sem_trywait(&freed) == 0)
+        continue;
+    sem_post(&may_answer);
+    sem_wait(&freed);
+}
+
 static void a_lookup_that_hangs_delays_neither_cancel_nor_close(void **state)
 {
     (void)state;
@@ -150,10 +159,7 @@ static void a_lookup_that_hangs_delays_neither_cancel_nor_close(void **state)
     emlio_rank_peers *peers = ask(&query, &(emlio_address){"slow", 1});
     sem_wait(&asked);
     cancel_and_close(peers, &query);
-    while (sem_trywait(&freed) == 0)
-        continue;
-    sem_post(&may_answer);
-    sem_wait(&freed);
+    finish_slow_lookup();
 }
 
 static int bound_socket(uint32_t host, struct sockaddr_in *place)
@@ -258,22 +264,42 @@ static void open_as_loader(two_addresses *a)
     emlio_credentials_release(credentials);
 }
 
-static emlio_error call(two_addresses *a)
+static emlio_error call_with(const char *host, const emlio_watch *watch)
 {
     emlio_error err;
     emlio_peer_table *table;
-    emlio_peer_table_setup setup = {.members = {1, &(const char *){a->host}},
+    emlio_peer_table_setup setup = {.members = {1, &host},
                                     .self = EMLIO_NO_MEMBER,
                                     .dataset = "",
                                     .credentials = emlio_credentials_new(NULL, NULL)};
     assert_int_equal(emlio_peer_table_new(&setup, &table, NULL), EMLIO_OK);
-    emlio_peer_call c = {table, 0, .watch = &(emlio_watch){second_is_unreached, a}};
+    emlio_peer_call c = {table, 0, .watch = watch};
     assert_int_not_equal(emlio_peer_call_run(&c, EMLIO_OP_STATS, emlio_span_of(""), &err),
                          EMLIO_OK);
     emlio_peer_call_end(&c);
     emlio_peer_table_release(table);
     emlio_credentials_release(setup.credentials);
     return err;
+}
+
+static emlio_error call(two_addresses *a)
+{
+    return call_with(a->host, &(emlio_watch){second_is_unreached, a});
+}
+
+static bool until_asked(void *context, const emlio_event *event)
+{
+    (void)context;
+    (void)event;
+    return sem_trywait(&asked) != 0;
+}
+
+static void a_lookup_that_hangs_does_not_keep_a_call_from_its_watch(void **state)
+{
+    (void)state;
+    emlio_error err = call_with("slow:1", &(emlio_watch){.notify = until_asked});
+    assert_int_equal(err.status, EMLIO_ECANCELED);
+    finish_slow_lookup();
 }
 
 static void make_call(two_addresses *a)
@@ -312,6 +338,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(addresses_are_taken_in_turn_and_seldom_looked_up),
         cmocka_unit_test(a_lookup_that_hangs_delays_neither_cancel_nor_close),
+        cmocka_unit_test(a_lookup_that_hangs_does_not_keep_a_call_from_its_watch),
         cmocka_unit_test(every_client_reaches_a_hosts_second_address),
         cmocka_unit_test(an_address_that_answers_explains_the_failure),
     };
