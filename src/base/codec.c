@@ -244,8 +244,7 @@ static emlio_status store_bytes(void *context, emlio_span output, emlio_error *e
     return self->output->failed ? emlio_fail_memory(err) : EMLIO_OK;
 }
 
-static emlio_status decompress_in_memory(const emlio_codec *codec, in_memory *self,
-                                         emlio_error *err)
+static emlio_status run_in_memory(const emlio_codec *codec, in_memory *self, emlio_error *err)
 {
     const emlio_decompression work = {.codec = codec,
                                       .fetch = fetch_span,
@@ -260,13 +259,13 @@ emlio_status emlio_decompress_span(const emlio_codec *codec, emlio_span input, u
 {
     in_memory self = {.input = input, .output = output, .limit = limit, .held = LARGE_OUTPUT};
     size_t before = output->size;
-    emlio_status rc = decompress_in_memory(codec, &self, err);
+    emlio_status rc = run_in_memory(codec, &self, err);
     if (rc != EMLIO_OK || self.made <= self.held)
         return rc;
     output->size = before;
     self.held = self.made;
     self.made = 0;
-    return decompress_in_memory(codec, &self, err);
+    return run_in_memory(codec, &self, err);
 }
 
 emlio_status emlio_decompress_into(const emlio_codec *codec, emlio_span input, uint8_t *output,
@@ -275,7 +274,7 @@ emlio_status emlio_decompress_into(const emlio_codec *codec, emlio_span input, u
     /* The limit keeps it from ever having to grow. */
     emlio_bytes fixed = {.data = output, .capacity = size};
     in_memory self = {.input = input, .output = &fixed, .limit = size, .held = size};
-    emlio_status rc = decompress_in_memory(codec, &self, err);
+    emlio_status rc = run_in_memory(codec, &self, err);
     if (self.made > size || (rc == EMLIO_OK && self.made < size))
         return emlio_fail(err, EMLIO_EDATA, "it does not inflate to the %zu bytes that it states",
                           size);

@@ -85,7 +85,8 @@ static void recycle(emlio_http *http, http_transfer *t)
     emlio_list_insert_after(&http->spare, &t->link);
 }
 
-void emlio_http_abandon(emlio_http *http)
+/* Drops every exchange that is under way. */
+static void abandon(emlio_http *http)
 {
     EMLIO_LIST_EACH (link, &http->busy)
         recycle(http, EMLIO_CONTAINER(link, http_transfer, link));
@@ -95,7 +96,7 @@ void emlio_http_free(emlio_http *http)
 {
     if (!http)
         return;
-    emlio_http_abandon(http);
+    abandon(http);
     EMLIO_LIST_EACH (link, &http->spare) {
         http_transfer *t = EMLIO_CONTAINER(link, http_transfer, link);
         emlio_curl.easy_cleanup(t->easy);
@@ -186,20 +187,21 @@ static int close_on_exec(void *context, curl_socket_t fd, curlsocktype purpose)
 
 static void set_ca_bundle(CURL *easy, const char *bundle)
 {
-    if (bundle) {
-        emlio_curl.easy_setopt(easy, CURLOPT_CAINFO, bundle);
-        emlio_curl.easy_setopt(easy, CURLOPT_CAPATH, NULL);
-        return;
-    }
-    emlio_ca_bundle trust = emlio_ca_bundle_find();
+    emlio_ca_bundle trust = bundle ? (emlio_ca_bundle){.file = bundle} : emlio_ca_bundle_find();
     if (trust.file)
         emlio_curl.easy_setopt(easy, CURLOPT_CAINFO, trust.file);
-    if (trust.folder)
+    if (trust.folder || bundle)
         emlio_curl.easy_setopt(easy, CURLOPT_CAPATH, trust.folder);
 }
 
 static bool prepare(http_transfer *t, const emlio_http_request *request)
 {
+    for (const char *const *header = request->headers; header && *header; header++) {
+        struct curl_slist *longer = emlio_curl.slist_append(t->headers, *header);
+        if (!longer)
+            return false;
+        t->headers = longer;
+    }
     CURL *easy = t->easy;
     emlio_curl.easy_reset(easy);
     emlio_curl.easy_setopt(easy, CURLOPT_PRIVATE, t);
@@ -240,17 +242,6 @@ static bool prepare(http_transfer *t, const emlio_http_request *request)
            emlio_curl.easy_setopt(easy, CURLOPT_PASSWORD, request->password) == CURLE_OK;
 }
 
-static bool list_headers(const char *const *headers, struct curl_slist **list)
-{
-    for (; headers && *headers; headers++) {
-        struct curl_slist *longer = emlio_curl.slist_append(*list, *headers);
-        if (!longer)
-            return false;
-        *list = longer;
-    }
-    return true;
-}
-
 static http_transfer *take_spare(emlio_http *http)
 {
     if (!http->multi && (http->multi = emlio_curl.multi_init()))
@@ -277,8 +268,7 @@ emlio_status emlio_http_start(emlio_http *http, const emlio_http_request *reques
                          .moved_at = emlio_now()};
     emlio_list_append(&http->busy, &t->link);
     emlio_http_reply_clear(&exchange->reply);
-    if (list_headers(request->headers, &t->headers) && prepare(t, request) &&
-        emlio_curl.multi_add_handle(http->multi, t->easy) == CURLM_OK)
+    if (prepare(t, request) && emlio_curl.multi_add_handle(http->multi, t->easy) == CURLM_OK)
         return EMLIO_OK;
     recycle(http, t);
     return emlio_fail_memory(err);
@@ -291,8 +281,17 @@ static bool is_permanent(CURLcode result)
            result == CURLE_TOO_MANY_REDIRECTS;
 }
 
-static emlio_http_exchange *finish(emlio_http *http, http_transfer *t, CURLcode result)
+static emlio_http_exchange *take_finished(emlio_http *http)
 {
+    int queued;
+    const CURLMsg *message = emlio_curl.multi_info_read(http->multi, &queued);
+    char *owner = NULL;
+    if (message)
+        emlio_curl.easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &owner);
+    if (!owner)
+        return NULL;
+    http_transfer *t = (void *)owner;
+    CURLcode result = message->data.result;
     emlio_http_exchange *exchange = t->exchange;
     curl_off_t seconds = 0;
     const char *url = NULL;
@@ -312,16 +311,6 @@ static emlio_http_exchange *finish(emlio_http *http, http_transfer *t, CURLcode 
              *t->failure ? t->failure : emlio_curl.easy_strerror(result));
     recycle(http, t);
     return exchange;
-}
-
-static emlio_http_exchange *take_finished(emlio_http *http)
-{
-    int queued;
-    const CURLMsg *message = emlio_curl.multi_info_read(http->multi, &queued);
-    char *owner = NULL;
-    if (message)
-        emlio_curl.easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &owner);
-    return owner ? finish(http, (void *)owner, message->data.result) : NULL;
 }
 
 static emlio_http_exchange *take_stalled(emlio_http *http, int64_t now)
@@ -388,7 +377,7 @@ emlio_status emlio_http_send(emlio_http *http, const emlio_http_request *request
     emlio_status rc = emlio_http_start(http, request, &c.exchange, err);
     while (rc == EMLIO_OK && !emlio_http_wait(http, emlio_now() + EMLIO_WATCH_PERIOD))
         rc = emlio_watch_waiting(watch, err);
-    emlio_http_abandon(http);
+    abandon(http);
     *reply = c.exchange.reply;
     if (rc != EMLIO_OK)
         return rc;
@@ -461,7 +450,7 @@ emlio_status emlio_http_pool_take(emlio_http **client, emlio_error *err)
 
 void emlio_http_pool_return(emlio_http *client)
 {
-    emlio_http_abandon(client);
+    abandon(client);
     lock_pool();
     bool kept = idle_count < MAX_IDLE;
     if (kept)

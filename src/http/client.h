@@ -60,15 +60,13 @@ emlio_status emlio_http_new(unsigned connections, emlio_http **http, emlio_error
 /* Accepts NULL. */
 void emlio_http_free(emlio_http *http);
 
-/* The exchange, and the request's body, must live until it has ended or been abandoned. */
+/* The exchange, and the request's body, must live until it has ended, or the client is freed or
+ * returned to the pool. */
 emlio_status emlio_http_start(emlio_http *http, const emlio_http_request *request,
                               emlio_http_exchange *exchange, emlio_error *err);
 
 /* Works until an exchange ends, and returns it; or until the deadline, and returns NULL. */
 emlio_http_exchange *emlio_http_wait(emlio_http *http, int64_t deadline);
-
-/* Drops every exchange that is under way. */
-void emlio_http_abandon(emlio_http *http);
 
 /* One exchange from start to end. Adds the reply's body to `answer`, which may hold a part of it
  * after a failure. Any status is a success. EMLIO_ESOURCE if no whole reply came. */

@@ -87,11 +87,19 @@ void emlio_http_url_free(emlio_http_url *url)
     *url = (emlio_http_url){0};
 }
 
+/* Of its first character, which may be an escape. */
+static size_t typed_width(const char *typed)
+{
+    return *typed == '%' && isxdigit((unsigned char)typed[1]) && isxdigit((unsigned char)typed[2])
+               ? strlen("%XX")
+               : 1;
+}
+
 bool emlio_http_decode(char *text, bool in_query)
 {
     char *out = text;
     for (const char *p = text; *p; p++, out++) {
-        if (*p == '%' && isxdigit((unsigned char)p[1]) && isxdigit((unsigned char)p[2])) {
+        if (typed_width(p) > 1) {
             *out = (char)strtol((const char[]){p[1], p[2], '\0'}, NULL, 16);
             p += 2;
         } else {
@@ -133,13 +141,6 @@ void emlio_http_add_parameter(emlio_bytes *url, const char *key, const char *val
 typedef struct path_cursor {
     const char *path, *typed, *pattern;
 } path_cursor;
-
-static size_t typed_width(const char *typed)
-{
-    return *typed == '%' && isxdigit((unsigned char)typed[1]) && isxdigit((unsigned char)typed[2])
-               ? strlen("%XX")
-               : 1;
-}
 
 static void skip_pattern(path_cursor *c, size_t count)
 {

@@ -112,21 +112,6 @@ static emlio_status take_line(ini_parser *p, char *line, emlio_error *err)
     return begin_section(p, line + 1, err);
 }
 
-static emlio_status take_lines(ini_parser *p, char *text, emlio_error *err)
-{
-    for (size_t number = 1; *text; number++) {
-        char *line = text, *end = text + strcspn(text, "\r\n");
-        text = end + (*end != '\0') + emlio_text_starts(end, "\r\n");
-        *end = '\0';
-        emlio_status rc = take_line(p, line, err);
-        if (rc == EMLIO_EINVAL)
-            emlio_error_prefix(err, "line %zu", number);
-        if (rc != EMLIO_OK)
-            return rc;
-    }
-    return EMLIO_OK;
-}
-
 static emlio_status inherit(json_t *sections, emlio_error *err)
 {
     json_t *defaults = json_object_get(sections, inherited), *section, *value;
@@ -152,7 +137,16 @@ emlio_status emlio_aws_parse_file(emlio_span text, json_t **sections, emlio_erro
         return emlio_fail(err, EMLIO_EINVAL, "it is not plain text: save it as UTF-8");
     ini_parser p = {.sections = json_object()};
     char *copy = emlio_span_to_text(text);
-    emlio_status rc = copy && p.sections ? take_lines(&p, copy, err) : emlio_fail_memory(err);
+    emlio_status rc = copy && p.sections ? EMLIO_OK : emlio_fail_memory(err);
+    size_t number = 0;
+    for (char *rest = copy; rc == EMLIO_OK && *rest; number++) {
+        char *line = rest, *end = rest + strcspn(rest, "\r\n");
+        rest = end + (*end != '\0') + emlio_text_starts(end, "\r\n");
+        *end = '\0';
+        rc = take_line(&p, line, err);
+    }
+    if (rc == EMLIO_EINVAL)
+        emlio_error_prefix(err, "line %zu", number);
     if (rc == EMLIO_OK)
         rc = inherit(p.sections, err);
     free(copy);
@@ -375,11 +369,9 @@ static emlio_status choose_server(emlio_aws *aws, const aws_profile *p, emlio_er
     aws->dual_stack =
         dual_stack ? strcasecmp(dual_stack, "true") == 0
                    : is_true("AWS_USE_DUALSTACK_ENDPOINT", setting(p, "use_dualstack_endpoint"));
-    return copy(&aws->endpoint, endpoint) &&
-                   copy(&aws->region, emlio_text_variable("AWS_REGION", region)) &&
-                   copy(&aws->ca_bundle, bundle)
-               ? EMLIO_OK
-               : emlio_fail_memory(err);
+    bool copied = copy(&aws->endpoint, endpoint) && copy(&aws->ca_bundle, bundle) &&
+                  copy(&aws->region, emlio_text_variable("AWS_REGION", region));
+    return copied ? EMLIO_OK : emlio_fail_memory(err);
 }
 
 static aws_key key_in(const json_t *section)

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -15,9 +14,9 @@
 /* The kernel trims one piece of advice to the device's largest request. */
 #define ADVICE_BYTES (512 * EMLIO_KIB)
 
-static uint64_t hash_time(uint64_t hash, struct timespec time)
+static uint64_t nanoseconds(struct timespec time)
 {
-    return emlio_hash_number(hash, (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec);
+    return (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec;
 }
 
 emlio_stat emlio_file_describe(const struct stat *info)
@@ -30,11 +29,10 @@ emlio_stat emlio_file_describe(const struct stat *info)
         stat.size = (uint64_t)info->st_size;
         const uint64_t attributes[] = {info->st_mode, info->st_uid, info->st_gid, info->st_nlink};
         stat.attributes = emlio_hash_bytes(0, attributes, sizeof attributes);
-        stat.changed = (int64_t)((uint64_t)info->st_ctim.tv_sec * 1000000000U +
-                                 (uint64_t)info->st_ctim.tv_nsec);
+        stat.changed = (int64_t)nanoseconds(info->st_ctim);
     }
-    stat.version = hash_time(stat.size, info->st_mtim);
-    stat.stamp = hash_time(stat.version, info->st_ctim);
+    stat.version = emlio_hash_number(stat.size, nanoseconds(info->st_mtim));
+    stat.stamp = emlio_hash_number(stat.version, nanoseconds(info->st_ctim));
     stat.identity = emlio_hash_number(info->st_dev, info->st_ino);
     stat.modified = info->st_mtim.tv_sec;
     return stat;
@@ -45,7 +43,7 @@ static bool is_files_fault(int errnum)
     return errnum == ENOENT || errnum == EACCES || errnum == ELOOP || errnum == ENOTDIR;
 }
 
-static emlio_status status_of(int errnum)
+emlio_status emlio_file_status(int errnum)
 {
     return emlio_is_shortage(errnum) ? EMLIO_ENOMEM : EMLIO_ESOURCE;
 }
@@ -62,19 +60,16 @@ static emlio_status file_stat(const emlio_store *store, const char *path, const 
     return EMLIO_OK;
 }
 
-bool emlio_file_is_dangling(int errnum)
-{
-    return errnum != EACCES && is_files_fault(errnum);
-}
-
-emlio_status emlio_file_listing_run(const emlio_file_listing *l, int fd, emlio_error *err)
+emlio_status emlio_file_list_folder(const emlio_store *store, const char *path, int fd,
+                                    emlio_file_examiner *examine, emlio_entry_visitor *visit,
+                                    void *context, emlio_error *err)
 {
     DIR *folder = fd < 0 ? NULL : fdopendir(fd);
     if (!folder) {
         int errnum = errno;
         if (fd >= 0)
             close(fd);
-        return emlio_fail_errno(err, status_of(errnum), errnum, "cannot list %s", l->path);
+        return emlio_fail_errno(err, emlio_file_status(errnum), errnum, "cannot list %s", path);
     }
     emlio_status rc = EMLIO_OK;
     while (rc == EMLIO_OK) {
@@ -82,41 +77,46 @@ emlio_status emlio_file_listing_run(const emlio_file_listing *l, int fd, emlio_e
         const struct dirent *entry = readdir(folder);
         if (!entry) {
             if (errno)
-                rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot list %s", l->path);
+                rc = emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot list %s", path);
             break;
         }
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            rc = l->take(l, fd, entry->d_name, err);
+        const char *name = entry->d_name;
+        if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+            continue;
+        struct stat info;
+        rc = examine ? examine(store, path, fd, name, &info, err) : EMLIO_OK;
+        /* It has gone, or is a link that leads nowhere. */
+        if (rc == EMLIO_END && errno != EACCES && is_files_fault(errno)) {
+            rc = visit(context, name, &(emlio_stat){.kind = EMLIO_ENTRY_OTHER}, err);
+        } else if (rc == EMLIO_END) {
+            rc = emlio_file_status(errno);
+            emlio_error_set_errno(err, rc, errno, "%s/%s", path, name);
+        } else if (!examine) {
+            rc = visit(context, name, NULL, err);
+        } else if (rc == EMLIO_OK && info.st_mode != 0) {
+            emlio_stat stat = emlio_file_describe(&info);
+            rc = visit(context, name, &stat, err);
+        }
     }
     closedir(folder);
     return rc;
 }
 
-static emlio_status list_entry(const emlio_file_listing *l, int folder, const char *name,
-                               emlio_error *err)
+static emlio_status examine_entry(const emlio_store *store, const char *path, int fd,
+                                  const char *name, struct stat *info, emlio_error *err)
 {
-    struct stat info;
-    emlio_stat stat = {.kind = EMLIO_ENTRY_OTHER};
-    if (fstatat(folder, name, &info, 0) == 0)
-        stat = emlio_file_describe(&info);
-    else if (!emlio_file_is_dangling(errno))
-        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s/%s", l->path, name);
-    return l->visit(l->context, name, &stat, err);
+    (void)store;
+    (void)path;
+    (void)err;
+    return fstatat(fd, name, info, 0) == 0 ? EMLIO_OK : EMLIO_END;
 }
 
 static emlio_status file_list(const emlio_store *store, const char *path, const emlio_watch *watch,
                               emlio_entry_visitor *visit, void *context, emlio_error *err)
 {
     (void)watch;
-    emlio_file_listing listing = {list_entry, store, path, visit, context};
-    return emlio_file_listing_run(&listing, open(path, EMLIO_FOLDER_FLAGS), err);
-}
-
-static emlio_status list_name(const emlio_file_listing *l, int folder, const char *name,
-                              emlio_error *err)
-{
-    (void)folder;
-    return l->visit(l->context, name, NULL, err);
+    int fd = open(path, EMLIO_FOLDER_FLAGS);
+    return emlio_file_list_folder(store, path, fd, examine_entry, visit, context, err);
 }
 
 emlio_status emlio_file_store_list_names(const emlio_store *store, const char *path,
@@ -127,8 +127,7 @@ emlio_status emlio_file_store_list_names(const emlio_store *store, const char *p
     int fd = open(*path ? path : ".", EMLIO_FOLDER_FLAGS);
     if (fd < 0 && (errno == ENOENT || errno == ENOTDIR))
         return EMLIO_OK;
-    emlio_status rc = emlio_file_listing_run(
-        &(emlio_file_listing){list_name, store, path, visit, context}, fd, err);
+    emlio_status rc = emlio_file_list_folder(store, path, fd, NULL, visit, context, err);
     if (rc == EMLIO_OK)
         rc = visit(context, ".", NULL, err);
     return rc == EMLIO_OK ? visit(context, "..", NULL, err) : rc;
@@ -137,7 +136,7 @@ emlio_status emlio_file_store_list_names(const emlio_store *store, const char *p
 emlio_status emlio_file_adopt(int fd, const char *path, emlio_object **out, emlio_error *err)
 {
     if (fd < 0) {
-        emlio_status status = is_files_fault(errno) ? EMLIO_EDATA : status_of(errno);
+        emlio_status status = is_files_fault(errno) ? EMLIO_EDATA : emlio_file_status(errno);
         return emlio_fail_errno(err, status, errno, "cannot open %s", path);
     }
     *out = malloc(sizeof **out);
@@ -239,15 +238,13 @@ static void file_close(emlio_object *object)
     free(object);
 }
 
-static const emlio_store_ops file_ops = {
-    .stat = file_stat,
-    .list = file_list,
-    .open = file_open,
-    .restat = file_restat,
-    .read = file_read,
-    .close = file_close,
-    .list_names = emlio_file_store_list_names,
-};
+static const emlio_store_ops file_ops = {.stat = file_stat,
+                                         .list = file_list,
+                                         .open = file_open,
+                                         .restat = file_restat,
+                                         .read = file_read,
+                                         .close = file_close,
+                                         .list_names = emlio_file_store_list_names};
 
 const emlio_store emlio_file_store = {
     .ops = &file_ops,

@@ -21,20 +21,17 @@ emlio_stat emlio_file_describe(const struct stat *info);
 /* Makes an object of `fd`, which it takes. That is -1, with errno set, if opening `path` failed. */
 emlio_status emlio_file_adopt(int fd, const char *path, emlio_object **object, emlio_error *err);
 
-typedef struct emlio_file_listing {
-    /* Looks at one name in the open `folder`, and passes it on to the visitor. */
-    emlio_status (*take)(const struct emlio_file_listing *listing, int folder, const char *name,
-                         emlio_error *err);
-    const emlio_store *store;
-    const char *path;
-    emlio_entry_visitor *visit;
-    void *context;
-} emlio_file_listing;
+/* As stat(), of a name in the folder `path`, which is open as `fd`. EMLIO_END, with errno set, if
+ * it fails as that would. A mode of 0 leaves the entry out. */
+typedef emlio_status emlio_file_examiner(const emlio_store *store, const char *path, int fd,
+                                         const char *name, struct stat *info, emlio_error *err);
 
-/* `fd` is the folder's, and as for emlio_file_adopt. */
-emlio_status emlio_file_listing_run(const emlio_file_listing *listing, int fd, emlio_error *err);
+/* `fd` is the folder's, and as for emlio_file_adopt. Without `examine`, it gives only names. */
+emlio_status emlio_file_list_folder(const emlio_store *store, const char *path, int fd,
+                                    emlio_file_examiner *examine, emlio_entry_visitor *visit,
+                                    void *context, emlio_error *err);
 
-/* After an entry of a folder could not be looked at: whether it has gone, or leads nowhere. */
-bool emlio_file_is_dangling(int errnum);
+/* What to fail with when a call on a source has given this errno. */
+emlio_status emlio_file_status(int errnum);
 
 #endif

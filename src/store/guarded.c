@@ -7,12 +7,10 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/hash.h"
-#include "base/strvec.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "store/file.h"
@@ -30,11 +28,25 @@ typedef struct secret_version {
     uint64_t inode, stamp, size, digest;
 } secret_version;
 
-typedef struct secret_files {
-    emlio_strvec paths;
-    pthread_mutex_t lock; /* for adding a version */
+typedef struct guarded_store {
+    emlio_store store;
+    emlio_guard *guard;
+    struct guarded_store *next;
+    char *source; /* absolute */
+    char *folder; /* as it was named: the source, or the folder that its files or pattern lie in */
+    bool is_folder; /* the source is that folder, so all that is in it is within the source */
+    _Atomic(const char *) real;
+    emlio_strvec reals; /* all that `real` has been */
+} guarded_store;
+
+struct emlio_guard {
+    emlio_strvec secret_paths;
+    bool follow_links;
+    pthread_mutex_t secrets_lock; /* for adding a version */
     _Atomic(secret_version *) latest;
-} secret_files;
+    pthread_mutex_t lock; /* guards `stores` */
+    guarded_store *stores;
+};
 
 static bool digest_content(int fd, uint64_t size, uint64_t *digest)
 {
@@ -49,31 +61,29 @@ static bool digest_content(int fd, uint64_t size, uint64_t *digest)
     return true;
 }
 
-static bool is_noted(const secret_files *secrets, const char *path, const struct stat *info)
-{
-    const secret_version *v = atomic_load(&secrets->latest);
-    while (v && v->path != path)
-        v = v->earlier;
-    return v && v->inode == info->st_ino && v->stamp == emlio_file_describe(info).stamp;
-}
-
 /* A pipe is left alone: opening it would disturb its writer. */
-static emlio_status note_secret(secret_files *secrets, const char *path, emlio_error *err)
+static emlio_status note_secret(emlio_guard *guard, const char *path, emlio_error *err)
 {
     struct stat info;
-    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode) || is_noted(secrets, path, &info))
+    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode))
+        return EMLIO_OK;
+    uint64_t stamp = emlio_file_describe(&info).stamp;
+    secret_version *v = atomic_load(&guard->latest);
+    while (v && v->path != path)
+        v = v->earlier;
+    if (v && v->inode == info.st_ino && v->stamp == stamp)
         return EMLIO_OK;
     int fd = open(path, EMLIO_FILE_FLAGS);
     if (fd < 0)
         return emlio_is_shortage(errno) ? emlio_fail_errno(err, EMLIO_ENOMEM, errno, "%s", path)
                                         : EMLIO_OK;
-    secret_version *v = malloc(sizeof *v);
+    v = malloc(sizeof *v);
     if (v) {
-        *v = (secret_version){atomic_load(&secrets->latest), path, info.st_ino,
-                              emlio_file_describe(&info).stamp, .size = (uint64_t)info.st_size};
+        *v = (secret_version){atomic_load(&guard->latest), path, info.st_ino, stamp,
+                              .size = (uint64_t)info.st_size};
         if (v->size > MAX_SECRET_BYTES || !digest_content(fd, v->size, &v->digest))
             v->size = 0;
-        atomic_store(&secrets->latest, v);
+        atomic_store(&guard->latest, v);
     }
     close(fd);
     return v ? EMLIO_OK : emlio_fail_memory(err);
@@ -98,43 +108,15 @@ static bool has_content(const secret_version *v, int fd, const char *name)
 
 /* The file is `name` in the folder `fd`, as openat takes them; or if `name` is NULL, `fd` itself.
  */
-static bool is_secret(secret_files *secrets, const struct stat *info, int fd, const char *name)
+static bool is_secret(emlio_guard *guard, const struct stat *info, int fd, const char *name)
 {
-    for (const secret_version *v = atomic_load(&secrets->latest); v && S_ISREG(info->st_mode);
+    for (const secret_version *v = atomic_load(&guard->latest); v && S_ISREG(info->st_mode);
          v = v->earlier)
         if ((v->inode == info->st_ino && is_still_there(v, info)) ||
             (v->size > 0 && v->size == (uint64_t)info->st_size && has_content(v, fd, name)))
             return true;
     return false;
 }
-
-static void free_secrets(secret_files *secrets)
-{
-    for (secret_version *v = atomic_load(&secrets->latest), *earlier; v; v = earlier) {
-        earlier = v->earlier;
-        free(v);
-    }
-    emlio_strvec_free(&secrets->paths);
-    pthread_mutex_destroy(&secrets->lock);
-}
-
-typedef struct guarded_store {
-    emlio_store store;
-    emlio_guard *guard;
-    struct guarded_store *next;
-    char *source; /* absolute */
-    char *folder; /* as it was named: the source, or the folder that its files or pattern lie in */
-    bool is_folder; /* the source is that folder, so all that is in it is within the source */
-    _Atomic(const char *) real;
-    emlio_strvec reals; /* all that `real` has been */
-} guarded_store;
-
-struct emlio_guard {
-    secret_files secrets;
-    bool follow_links;
-    pthread_mutex_t lock;
-    guarded_store *stores;
-};
 
 static bool make_absolute(const char *path, char whole[PATH_MAX])
 {
@@ -221,11 +203,9 @@ static emlio_status stat_guarded(const guarded_store *g, const char *path, struc
 /* To one who is listing, a refused link is a fault of the source and not of a sample. */
 static emlio_status blame_source(emlio_status rc, emlio_error *err)
 {
-    if (rc != EMLIO_EDATA)
-        return rc;
-    if (err)
+    if (rc == EMLIO_EDATA && err)
         err->status = EMLIO_ESOURCE;
-    return EMLIO_ESOURCE;
+    return rc == EMLIO_EDATA ? EMLIO_ESOURCE : rc;
 }
 
 static emlio_status guarded_stat(const emlio_store *store, const char *path,
@@ -236,11 +216,10 @@ static emlio_status guarded_stat(const emlio_store *store, const char *path,
     struct stat info;
     emlio_status rc = stat_guarded(g, path, &info, err);
     if (rc == EMLIO_END)
-        return emlio_fail_errno(err, emlio_is_shortage(errno) ? EMLIO_ENOMEM : EMLIO_ESOURCE, errno,
-                                "%s", path);
+        return emlio_fail_errno(err, emlio_file_status(errno), errno, "%s", path);
     if (rc != EMLIO_OK)
         return blame_source(rc, err);
-    if (is_secret(&g->guard->secrets, &info, AT_FDCWD, path))
+    if (is_secret(g->guard, &info, AT_FDCWD, path))
         return emlio_fail(err, EMLIO_ESOURCE,
                           "%s is one of the daemon's own secrets, which it never serves: move it, "
                           "or name sources that leave it out",
@@ -270,23 +249,16 @@ static emlio_status stat_link(const guarded_store *g, const char *folder, const 
     return blame_source(rc, err);
 }
 
-static emlio_status list_entry(const emlio_file_listing *l, int folder, const char *name,
-                               emlio_error *err)
+static emlio_status examine_guarded(const emlio_store *store, const char *path, int fd,
+                                    const char *name, struct stat *info, emlio_error *err)
 {
-    const guarded_store *g = (const guarded_store *)l->store;
-    struct stat info;
-    emlio_status rc = fstatat(folder, name, &info, AT_SYMLINK_NOFOLLOW) == 0 ? EMLIO_OK : EMLIO_END;
-    if (rc == EMLIO_OK && S_ISLNK(info.st_mode))
-        rc = stat_link(g, l->path, name, &info, err);
-    if (rc == EMLIO_END && emlio_file_is_dangling(errno))
-        return l->visit(l->context, name, &(emlio_stat){.kind = EMLIO_ENTRY_OTHER}, err);
-    if (rc == EMLIO_END)
-        return emlio_fail_errno(err, emlio_is_shortage(errno) ? EMLIO_ENOMEM : EMLIO_ESOURCE, errno,
-                                "%s/%s", l->path, name);
-    if (rc != EMLIO_OK || is_secret(&g->guard->secrets, &info, folder, name))
-        return rc;
-    emlio_stat stat = emlio_file_describe(&info);
-    return l->visit(l->context, name, &stat, err);
+    const guarded_store *g = (const guarded_store *)store;
+    if (fstatat(fd, name, info, AT_SYMLINK_NOFOLLOW) != 0)
+        return EMLIO_END;
+    emlio_status rc = S_ISLNK(info->st_mode) ? stat_link(g, path, name, info, err) : EMLIO_OK;
+    if (rc == EMLIO_OK && is_secret(g->guard, info, fd, name))
+        info->st_mode = 0;
+    return rc;
 }
 
 static emlio_status guarded_list(const emlio_store *store, const char *path,
@@ -294,37 +266,29 @@ static emlio_status guarded_list(const emlio_store *store, const char *path,
                                  void *context, emlio_error *err)
 {
     (void)watch;
-    emlio_file_listing listing = {list_entry, store, path, visit, context};
     int fd;
     emlio_status rc =
         open_guarded((const guarded_store *)store, path, EMLIO_FOLDER_FLAGS, &fd, err);
-    return rc == EMLIO_OK ? emlio_file_listing_run(&listing, fd, err) : blame_source(rc, err);
+    if (rc != EMLIO_OK)
+        return blame_source(rc, err);
+    return emlio_file_list_folder(store, path, fd, examine_guarded, visit, context, err);
 }
 
 static emlio_status guarded_open(const emlio_store *store, const char *path, emlio_object **object,
                                  emlio_error *err)
 {
     const guarded_store *g = (const guarded_store *)store;
-    secret_files *secrets = &g->guard->secrets;
     int fd;
     emlio_status rc = open_guarded(g, path, EMLIO_FILE_FLAGS, &fd, err);
     if (rc != EMLIO_OK)
         return rc;
     struct stat info;
-    if (fd >= 0 && atomic_load(&secrets->latest) &&
-        (fstat(fd, &info) != 0 || is_secret(secrets, &info, fd, NULL))) {
+    if (fd >= 0 && atomic_load(&g->guard->latest) &&
+        (fstat(fd, &info) != 0 || is_secret(g->guard, &info, fd, NULL))) {
         close(fd);
         return emlio_fail(err, EMLIO_EDATA, "%s is one of the daemon's own secrets", path);
     }
     return emlio_file_adopt(fd, path, object, err);
-}
-
-static void free_store(guarded_store *g)
-{
-    emlio_strvec_free(&g->reals);
-    free(g->folder);
-    free(g->source);
-    free(g);
 }
 
 static bool is_folder(const char *path)
@@ -348,23 +312,20 @@ static emlio_status set_real(guarded_store *g, char *real, emlio_error *err)
 
 static emlio_status add_store(emlio_guard *guard, const char *source, emlio_error *err)
 {
-    guarded_store *g = malloc(sizeof *g);
-    if (!g)
-        return emlio_fail_memory(err);
     static const emlio_store_ops ops = {.stat = guarded_stat,
                                         .list = guarded_list,
                                         .open = guarded_open,
                                         .list_names = emlio_file_store_list_names};
+    size_t size = strlen(source) + 1;
+    guarded_store *g = malloc(sizeof *g + 2 * size);
+    if (!g)
+        return emlio_fail_memory(err);
     *g = (guarded_store){.store = {.ops = &ops, .caps = emlio_file_store.caps},
                          .guard = guard,
                          .next = guard->stores,
-                         .source = strdup(source),
-                         .folder = strdup(source),
+                         .source = memcpy(g + 1, source, size),
+                         .folder = memcpy((char *)(g + 1) + size, source, size),
                          .is_folder = is_folder(source)};
-    if (!g->source || !g->folder) {
-        free_store(g);
-        return emlio_fail_memory(err);
-    }
     while (!is_folder(g->folder) && strcmp(g->folder, "/") != 0) {
         char *slash = strrchr(g->folder, '/');
         slash[slash == g->folder] = '\0';
@@ -377,7 +338,7 @@ static emlio_status add_store(emlio_guard *guard, const char *source, emlio_erro
     if (rc == EMLIO_OK)
         guard->stores = g;
     else
-        free_store(g);
+        free(g);
     return rc;
 }
 
@@ -425,10 +386,10 @@ emlio_status emlio_guard_new(emlio_names secret_paths, bool follow_links, emlio_
     emlio_guard *guard = malloc(sizeof *guard);
     if (!guard)
         return emlio_fail_memory(err);
-    *guard = (emlio_guard){.secrets.lock = PTHREAD_MUTEX_INITIALIZER,
+    *guard = (emlio_guard){.secrets_lock = PTHREAD_MUTEX_INITIALIZER,
                            .follow_links = follow_links,
                            .lock = PTHREAD_MUTEX_INITIALIZER};
-    emlio_strvec *paths = &guard->secrets.paths;
+    emlio_strvec *paths = &guard->secret_paths;
     bool added = emlio_strvec_add_all(paths, secret_paths) && emlio_store_add_secret_files(paths);
     emlio_status rc = added ? emlio_guard_refresh(guard, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
@@ -444,9 +405,15 @@ void emlio_guard_free(emlio_guard *guard)
         return;
     for (guarded_store *g = guard->stores, *next; g; g = next) {
         next = g->next;
-        free_store(g);
+        emlio_strvec_free(&g->reals);
+        free(g);
     }
-    free_secrets(&guard->secrets);
+    for (secret_version *v = atomic_load(&guard->latest), *earlier; v; v = earlier) {
+        earlier = v->earlier;
+        free(v);
+    }
+    emlio_strvec_free(&guard->secret_paths);
+    pthread_mutex_destroy(&guard->secrets_lock);
     pthread_mutex_destroy(&guard->lock);
     free(guard);
 }
@@ -458,11 +425,10 @@ emlio_store_scheme emlio_guard_scheme(emlio_guard *guard)
 
 emlio_status emlio_guard_refresh(emlio_guard *guard, emlio_error *err)
 {
-    secret_files *secrets = &guard->secrets;
     emlio_status rc = EMLIO_OK;
-    pthread_mutex_lock(&secrets->lock);
-    for (size_t i = 0; i < secrets->paths.count && rc == EMLIO_OK; i++)
-        rc = note_secret(secrets, secrets->paths.items[i], err);
-    pthread_mutex_unlock(&secrets->lock);
+    pthread_mutex_lock(&guard->secrets_lock);
+    for (size_t i = 0; i < guard->secret_paths.count && rc == EMLIO_OK; i++)
+        rc = note_secret(guard, guard->secret_paths.items[i], err);
+    pthread_mutex_unlock(&guard->secrets_lock);
     return rc;
 }

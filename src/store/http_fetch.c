@@ -5,14 +5,12 @@
 #include "store/http_fetch.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/backoff.h"
 #include "base/hash.h"
-#include "base/hashmap.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "base/watch.h"
@@ -48,24 +46,8 @@ typedef struct known_file {
     bool replaced; /* so a request that meets this version late is no sign of mirrors */
 } known_file;
 
-struct emlio_mirrors {
-    pthread_mutex_t lock;
-    emlio_hashmap files; /* by the path's hash */
-    bool alternating;
-};
-
-emlio_mirrors *emlio_mirrors_new(void)
-{
-    emlio_mirrors *mirrors = calloc(1, sizeof *mirrors);
-    if (mirrors)
-        pthread_mutex_init(&mirrors->lock, NULL);
-    return mirrors;
-}
-
 void emlio_mirrors_free(emlio_mirrors *mirrors)
 {
-    if (!mirrors)
-        return;
     for (size_t i = 0; i < mirrors->files.capacity; i++) {
         known_file *c = mirrors->files.slots[i].value.pointer;
         if (c)
@@ -74,26 +56,11 @@ void emlio_mirrors_free(emlio_mirrors *mirrors)
     }
     emlio_hashmap_free(&mirrors->files);
     pthread_mutex_destroy(&mirrors->lock);
-    free(mirrors);
-}
-
-static uint64_t hash_path(const char *path)
-{
-    return emlio_hash_bytes(0, path, strlen(path));
 }
 
 static known_file *find_file(const emlio_mirrors *mirrors, const char *path)
 {
-    return emlio_hashmap_get(&mirrors->files, hash_path(path)).pointer;
-}
-
-static void add_file(emlio_mirrors *mirrors, const char *path, const emlio_stat *stat)
-{
-    known_file *c = malloc(sizeof *c);
-    if (c && emlio_hashmap_put(&mirrors->files, hash_path(path), emlio_hashmap_pointer(c)))
-        *c = (known_file){.size = stat->size, .version = stat->version};
-    else
-        free(c);
+    return emlio_hashmap_get(&mirrors->files, emlio_hash_bytes(0, path, strlen(path))).pointer;
 }
 
 /* Whether to take a reply that shows `stat`, after `rejected` replies to the same request were not
@@ -105,7 +72,12 @@ static bool accept_version(emlio_mirrors *mirrors, const char *path, const emlio
     known_file *known = find_file(mirrors, path);
     bool accepted = true;
     if (!known) {
-        add_file(mirrors, path, stat);
+        uint64_t key = emlio_hash_bytes(0, path, strlen(path));
+        known = malloc(sizeof *known);
+        if (known && emlio_hashmap_put(&mirrors->files, key, emlio_hashmap_pointer(known)))
+            *known = (known_file){.size = stat->size, .version = stat->version};
+        else
+            free(known);
     } else if (known->version == stat->version) {
         mirrors->alternating |= rejected > 0 && !known->replaced;
     } else if (known->size == stat->size &&
@@ -131,17 +103,13 @@ static void set_target(emlio_mirrors *mirrors, const char *path, const char *url
     pthread_mutex_unlock(&mirrors->lock);
 }
 
-/* That URL as a new string, or NULL. */
-static char *copy_target(emlio_mirrors *mirrors, const char *path)
-{
-    pthread_mutex_lock(&mirrors->lock);
-    const known_file *c = find_file(mirrors, path);
-    char *url = c && c->target ? strdup(c->target) : NULL;
-    pthread_mutex_unlock(&mirrors->lock);
-    return url;
-}
-
-typedef struct fetch_batch fetch_batch;
+typedef struct fetch_batch {
+    emlio_http *client;
+    const emlio_watch *watch;
+    bool progressed;
+    emlio_error last_error;
+    size_t failed;
+} fetch_batch;
 
 typedef struct fetch_slot {
     emlio_http_exchange exchange;
@@ -164,14 +132,6 @@ typedef struct fetch_slot {
     emlio_bytes body;
 } fetch_slot;
 
-struct fetch_batch {
-    emlio_http *client;
-    const emlio_watch *watch;
-    bool progressed;
-    emlio_error last_error;
-    size_t failed;
-};
-
 void emlio_observed_stat_add(emlio_observed_stat *seen, emlio_stat stat)
 {
     if (!seen->any || stat.kind != EMLIO_ENTRY_FILE)
@@ -192,8 +152,8 @@ static void take_version(fetch_slot *s, emlio_stat stat)
 {
     emlio_fetch *fetch = s->fetch;
     emlio_http_store *http = fetch->http;
-    s->other_copy =
-        http->mirrors && !accept_version(http->mirrors, fetch->path, &stat, s->rejections);
+    s->other_copy = http->ops->has_mirrors &&
+                    !accept_version(&http->mirrors, fetch->path, &stat, s->rejections);
     if (s->other_copy)
         return;
     s->rejections = 0;
@@ -277,19 +237,21 @@ static size_t origin_length(const char *url)
 static bool use_target(const fetch_slot *s, emlio_http_call *call)
 {
     const emlio_fetch *fetch = s->fetch;
-    if (!fetch->http->mirrors || !fetch->ranges || s->distrusts_target || call->url.failed)
+    if (!fetch->http->ops->has_mirrors || !fetch->ranges || s->distrusts_target || call->url.failed)
         return false;
-    char *target = copy_target(fetch->http->mirrors, fetch->path);
-    if (!target)
-        return false;
-    const char *own = (const char *)call->url.data;
-    if (origin_length(target) != origin_length(own) ||
-        strncmp(target, own, origin_length(own)) != 0)
-        call->user = call->password = NULL;
-    call->url.size = 0;
-    emlio_bytes_add_text(&call->url, target);
-    free(target);
-    return true;
+    emlio_mirrors *mirrors = &fetch->http->mirrors;
+    pthread_mutex_lock(&mirrors->lock);
+    const known_file *known = find_file(mirrors, fetch->path);
+    const char *target = known ? known->target : NULL, *own = (const char *)call->url.data;
+    if (target) {
+        if (origin_length(target) != origin_length(own) ||
+            strncmp(target, own, origin_length(own)) != 0)
+            call->user = call->password = NULL;
+        call->url.size = 0;
+        emlio_bytes_add_text(&call->url, target);
+    }
+    pthread_mutex_unlock(&mirrors->lock);
+    return target != NULL;
 }
 
 static emlio_status attempt(fetch_slot *s, emlio_error *err)
@@ -356,11 +318,9 @@ static emlio_status retry(fetch_slot *s, emlio_status status, const char *cause)
 /* S3's code and Azure's, which a presigned URL gets too. */
 static bool is_archived(emlio_span body)
 {
-    static const char *const codes[] = {"<Code>InvalidObjectState<", "<Code>BlobArchived<"};
-    for (size_t i = 0; i < EMLIO_COUNT(codes) && body.size > 0; i++)
-        if (memmem(body.data, body.size, codes[i], strlen(codes[i])))
-            return true;
-    return false;
+    static const char s3[] = "<Code>InvalidObjectState<", azure[] = "<Code>BlobArchived<";
+    return body.size > 0 && (memmem(body.data, body.size, s3, strlen(s3)) ||
+                             memmem(body.data, body.size, azure, strlen(azure)));
 }
 
 static emlio_status handle_error(fetch_slot *s, emlio_error *err)
@@ -421,12 +381,12 @@ static bool update_target(fetch_slot *s, bool answered)
     int status = s->exchange.reply.status;
     bool valid = answered && s->successful && !s->flaw && !s->other_copy;
     if (valid && s->exchange.target)
-        set_target(fetch->http->mirrors, fetch->path, s->exchange.target);
+        set_target(&fetch->http->mirrors, fetch->path, s->exchange.target);
     bool busy = (status == 429 || status == 503) && s->failures < MAX_BUSY_REPLIES;
     if (!s->to_target || valid || busy || s->next > s->asked)
         return true;
     s->distrusts_target = true;
-    set_target(fetch->http->mirrors, fetch->path, NULL);
+    set_target(&fetch->http->mirrors, fetch->path, NULL);
     return false;
 }
 
@@ -440,7 +400,7 @@ static emlio_status handle_reply(fetch_slot *s, emlio_error *err)
     bool answered = exchange->outcome == EMLIO_HTTP_ANSWERED;
     if (answered && !s->examined)
         examine_header(s);
-    if (fetch->http->mirrors && !update_target(s, answered))
+    if (fetch->http->ops->has_mirrors && !update_target(s, answered))
         return attempt(s, err);
     if (s->other_copy) {
         s->rejections++;

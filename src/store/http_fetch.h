@@ -4,10 +4,6 @@
 
 #include "store/http_store.h"
 
-/* The version of each file that a store keeps to, where its servers may disagree. NULL if memory
- * runs out. */
-emlio_mirrors *emlio_mirrors_new(void);
-/* Accepts NULL. */
 void emlio_mirrors_free(emlio_mirrors *mirrors);
 
 #define EMLIO_ARCHIVED "the object is archived, and cannot be read until it is restored"
@@ -37,9 +33,9 @@ typedef struct emlio_fetch {
 
 /* Asks for one byte, to learn what an object is. Unlike HEAD, that suits presigned URLs, and an
  * error comes with its reason. */
-static inline emlio_fetch emlio_fetch_probe(emlio_http_store *http, const char *path)
+static inline emlio_fetch emlio_fetch_probe(const emlio_store *store, const char *path)
 {
-    return (emlio_fetch){.http = http, .path = path, .end = 1};
+    return (emlio_fetch){.http = (emlio_http_store *)store, .path = path, .end = 1};
 }
 
 /* An object that has gone or is archived is an answer; a document that has gone is a failure. A

@@ -2,8 +2,6 @@
  * all of them are under way at once. */
 #include "store/http_store.h"
 
-#include <stdlib.h>
-
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/text.h"
@@ -71,7 +69,7 @@ static emlio_status http_restat(emlio_object *object, const emlio_watch *watch, 
     http_object *self = (http_object *)object;
     emlio_status rc = EMLIO_OK;
     if (!self->seen.any) {
-        emlio_fetch probe = emlio_fetch_probe((emlio_http_store *)object->store, self->path);
+        emlio_fetch probe = emlio_fetch_probe(object->store, self->path);
         rc = emlio_fetch_one(&probe, watch, err);
         self->seen = probe.seen;
     }
@@ -140,20 +138,6 @@ static emlio_status http_read(emlio_range *ranges, size_t count, const emlio_wat
     return rc;
 }
 
-static emlio_status http_stat(const emlio_store *store, const char *path, const emlio_watch *watch,
-                              emlio_stat *stat, emlio_error *err)
-{
-    emlio_http_store *http = (emlio_http_store *)store;
-    return http->ops->stat(http, path, watch, stat, err);
-}
-
-static emlio_status http_list(const emlio_store *store, const char *path, const emlio_watch *watch,
-                              emlio_entry_visitor *visit, void *context, emlio_error *err)
-{
-    emlio_http_store *http = (emlio_http_store *)store;
-    return http->ops->list(http, path, watch, visit, context, err);
-}
-
 static int64_t http_latency(const emlio_store *store)
 {
     return atomic_load(&((emlio_http_store *)store)->latency);
@@ -162,27 +146,29 @@ static int64_t http_latency(const emlio_store *store)
 static void http_free(emlio_store *store)
 {
     emlio_http_store *http = (emlio_http_store *)store;
-    emlio_mirrors_free(http->mirrors);
+    emlio_mirrors_free(&http->mirrors);
     http->ops->free(http);
     emlio_http_pool_release();
 }
 
 void emlio_http_store_init(emlio_http_store *http, const emlio_http_store_ops *ops, int64_t timeout)
 {
-    static const emlio_store_ops store_ops = {.stat = http_stat,
-                                              .list = http_list,
-                                              .open = http_open,
-                                              .restat = http_restat,
-                                              .read = http_read,
-                                              .close = http_close,
-                                              .latency = http_latency,
-                                              .free = http_free};
     /* One call can have requests to any servers under way. */
-    *http = (emlio_http_store){.store = {.ops = &store_ops,
+    static const char any_server;
+    *http = (emlio_http_store){.store = {.ops = &http->store_ops,
                                          .caps.high_latency = true,
-                                         .read_group = &store_ops,
+                                         .read_group = &any_server,
                                          .references = 1},
+                               .store_ops = {.stat = ops->stat,
+                                             .list = ops->list,
+                                             .open = http_open,
+                                             .restat = http_restat,
+                                             .read = http_read,
+                                             .close = http_close,
+                                             .latency = http_latency,
+                                             .free = http_free},
                                .ops = ops,
-                               .timeout = timeout};
+                               .timeout = timeout,
+                               .mirrors.lock = PTHREAD_MUTEX_INITIALIZER};
     emlio_http_pool_retain();
 }

@@ -3,12 +3,20 @@
 #ifndef EMLIO_STORE_HTTP_STORE_H
 #define EMLIO_STORE_HTTP_STORE_H
 
-#include "base/strvec.h"
+#include <pthread.h>
+
+#include "base/hashmap.h"
 #include "http/client.h"
 #include "store/registry.h"
 
 typedef struct emlio_http_store emlio_http_store;
-typedef struct emlio_mirrors emlio_mirrors;
+
+/* The version of each file that a store keeps to, where its servers may disagree. */
+typedef struct emlio_mirrors {
+    pthread_mutex_t lock;
+    emlio_hashmap files; /* by the path's hash */
+    bool alternating;
+} emlio_mirrors;
 
 /* A request as a store has addressed and signed it. */
 typedef struct emlio_http_call {
@@ -38,11 +46,11 @@ typedef struct emlio_http_error {
 
 typedef struct emlio_http_store_ops {
     /* As those of emlio_store_ops. */
-    emlio_status (*stat)(emlio_http_store *http, const char *path, const emlio_watch *watch,
+    emlio_status (*stat)(const emlio_store *store, const char *path, const emlio_watch *watch,
                          emlio_stat *stat, emlio_error *err);
-    emlio_status (*list)(emlio_http_store *http, const char *path, const emlio_watch *watch,
+    emlio_status (*list)(const emlio_store *store, const char *path, const emlio_watch *watch,
                          emlio_entry_visitor *visit, void *context, emlio_error *err);
-    /* `query` is NULL, or encoded and sorted. */
+    /* `query` is NULL, or encoded and sorted after a "?". */
     emlio_status (*address)(emlio_http_store *http, const char *path, const char *query,
                             emlio_http_call *call, emlio_error *err);
     /* May overrule the verdict that the status alone gave, and add detail. May be NULL. */
@@ -50,15 +58,17 @@ typedef struct emlio_http_store_ops {
     void (*free)(emlio_http_store *http);
     /* Adds to an error which server was asked. NULL if paths say that. */
     void (*name_server)(emlio_http_store *http, emlio_error *err);
+    bool has_mirrors; /* its servers may disagree on versions */
 } emlio_http_store_ops;
 
 struct emlio_http_store {
     emlio_store store;
+    emlio_store_ops store_ops;
     const emlio_http_store_ops *ops;
     int64_t timeout;
     atomic_int_fast64_t latency; /* of a reply's first byte; 0 until one has come */
     atomic_bool has_read;        /* a read, and not just a probe or listing, has been allowed */
-    emlio_mirrors *mirrors;      /* owned; NULL where all servers agree on versions */
+    emlio_mirrors mirrors;
 };
 
 /* From then on, emlio_store_release frees it. */

@@ -83,31 +83,35 @@ static void s3_name_server(emlio_http_store *http, emlio_error *err)
 
 #define EMPTY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
-typedef struct sha256_digest {
-    uint8_t bytes[EMLIO_SHA256_SIZE];
-    char hex[2 * EMLIO_SHA256_SIZE + 1];
-} sha256_digest;
+typedef struct hex_digest {
+    char text[2 * EMLIO_SHA256_SIZE + 1];
+} hex_digest;
 
-static void fill_hex(sha256_digest *d)
+static hex_digest to_hex(const uint8_t digest[EMLIO_SHA256_SIZE])
 {
-    for (size_t i = 0; i < 2 * sizeof d->bytes; i++)
-        d->hex[i] = "0123456789abcdef"[d->bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
-    d->hex[2 * sizeof d->bytes] = '\0';
+    hex_digest hex = {""};
+    for (size_t i = 0; i < sizeof hex.text - 1; i++)
+        hex.text[i] = "0123456789abcdef"[digest[i / 2] >> (i % 2 ? 0 : 4) & 15];
+    return hex;
 }
 
-/* The key is derived from the secret through each part of the scope in turn. */
-static bool sign_text(const s3_store *self, const char *day, const char *text, sha256_digest *out)
+/* Of a canonical request. The key is derived from the secret through each part of the scope. */
+static bool sign_request(const s3_store *self, const char *request, const char *day,
+                         const char *moment, hex_digest *signature)
 {
-    char *secret = emlio_text_format("AWS4%s", self->aws.secret);
+    uint8_t digest[EMLIO_SHA256_SIZE];
+    emlio_sha256(emlio_span_of(request), digest);
+    char text[256 + sizeof self->region], *secret = emlio_text_format("AWS4%s", self->aws.secret);
     if (!secret)
         return false;
-    emlio_hmac_sha256(emlio_span_of(secret), emlio_span_of(day), out->bytes);
+    snprintf(text, sizeof text, "AWS4-HMAC-SHA256\n%s\n%s/%s/s3/aws4_request\n%s", moment, day,
+             self->region, to_hex(digest).text);
+    emlio_hmac_sha256(emlio_span_of(secret), emlio_span_of(day), digest);
     free(secret);
     const char *steps[] = {self->region, "s3", "aws4_request", text};
     for (size_t i = 0; i < EMLIO_COUNT(steps); i++)
-        emlio_hmac_sha256((emlio_span){out->bytes, sizeof out->bytes}, emlio_span_of(steps[i]),
-                          out->bytes);
-    fill_hex(out);
+        emlio_hmac_sha256((emlio_span){digest, sizeof digest}, emlio_span_of(steps[i]), digest);
+    *signature = to_hex(digest);
     return true;
 }
 
@@ -133,17 +137,9 @@ static bool sign(const s3_store *self, const char *query, emlio_http_call *call)
                                       host + host_length, query, host_length, host, moment,
                                       token ? "x-amz-security-token:" : "", token ? token : "",
                                       token ? "\n" : "", names);
-    sha256_digest d;
-    char *text = NULL;
-    if (request) {
-        emlio_sha256(emlio_span_of(request), d.bytes);
-        fill_hex(&d);
-        text = emlio_text_format("AWS4-HMAC-SHA256\n%s\n%s/%s/s3/aws4_request\n%s", moment, day,
-                                 self->region, d.hex);
-    }
-    bool done = text && sign_text(self, day, text, &d);
+    hex_digest signature;
+    bool done = request && sign_request(self, request, day, moment, &signature);
     free(request);
-    free(text);
     return done && emlio_strvec_take(headers, emlio_text_format("Host: %.*s", host_length, host)) &&
            emlio_strvec_add(headers, "x-amz-content-sha256: " EMPTY_SHA256) &&
            emlio_strvec_take(headers, emlio_text_format("x-amz-date: %s", moment)) &&
@@ -152,7 +148,7 @@ static bool sign(const s3_store *self, const char *query, emlio_http_call *call)
            emlio_strvec_take(
                headers, emlio_text_format("Authorization: AWS4-HMAC-SHA256 Credential=%s/%s/%s/s3/"
                                           "aws4_request, SignedHeaders=%s, Signature=%s",
-                                          self->aws.key, day, self->region, names, d.hex));
+                                          self->aws.key, day, self->region, names, signature.text));
 }
 
 static emlio_status s3_address(emlio_http_store *http, const char *path, const char *query,
@@ -169,9 +165,9 @@ static emlio_status s3_address(emlio_http_store *http, const char *path, const c
         emlio_bytes_add_text(&call->url, call->url.data[call->url.size - 1] == '/' ? "" : "/");
         emlio_http_add_encoded(&call->url, key_of(self, path), true);
     }
-    bool done = !call->url.failed && (!self->aws.key || sign(self, query ? query : "", call));
+    bool done =
+        !call->url.failed && (!self->aws.key || sign(self, query ? query + strlen("?") : "", call));
     pthread_rwlock_unlock(&self->lock);
-    emlio_bytes_add_text(&call->url, query ? "?" : "");
     emlio_bytes_add_text(&call->url, query ? query : "");
     return done ? EMLIO_OK : emlio_fail_memory(err);
 }
@@ -202,17 +198,10 @@ static void set_region(s3_store *self, const char *region)
 }
 
 /* The server knows the key, and waiting for a newer one would not help. */
-static bool is_permanent_denial(const char *code)
-{
-    static const char *const codes[] = {"AccessDenied",
-                                        "AllAccessDisabled",
-                                        "AccountProblem",
-                                        "InvalidPayer",
-                                        "NotSignedUp",
-                                        "KMS.AccessDeniedException",
-                                        NULL};
-    return emlio_names_find(emlio_names_of(codes), code) >= 0;
-}
+static const char *const permanent_denials[] = {
+    "AccessDenied", "AllAccessDisabled", "AccountProblem",
+    "InvalidPayer", "NotSignedUp",       "KMS.AccessDeniedException",
+};
 
 static void s3_classify(emlio_http_store *http, emlio_http_error *error)
 {
@@ -224,7 +213,8 @@ static void s3_classify(emlio_http_store *http, emlio_http_error *error)
         error->verdict = EMLIO_HTTP_ERROR_TRANSIENT;
     else if (strstr(code, "Token"))
         error->verdict = EMLIO_HTTP_ERROR_DENIED;
-    else if (is_permanent_denial(code))
+    else if (emlio_names_find((emlio_names){EMLIO_COUNT(permanent_denials), permanent_denials},
+                              code) >= 0)
         error->verdict = EMLIO_HTTP_ERROR_FORBIDDEN;
 
     bool denied =
@@ -273,7 +263,7 @@ static emlio_status next_page(s3_listing *l, const char *prefix, const char *max
     emlio_http_add_parameter(&query, "prefix", prefix);
     char *token = l->page.token;
     l->page.token = NULL;
-    l->fetch.query = query.failed ? NULL : (const char *)query.data + strlen("?");
+    l->fetch.query = (const char *)query.data;
     emlio_status rc =
         query.failed ? emlio_fail_memory(err) : emlio_fetch_one(&l->fetch, watch, err);
     if (rc == EMLIO_OK && l->page.truncated &&
@@ -306,14 +296,14 @@ static emlio_status visit_key(const char *folder, char *name, emlio_stat stat,
 }
 
 /* With no visitor, it only finds out whether the folder has a key, and is EMLIO_END if not. */
-static emlio_status s3_list(emlio_http_store *store, const char *path, const emlio_watch *watch,
+static emlio_status s3_list(const emlio_store *store, const char *path, const emlio_watch *watch,
                             emlio_entry_visitor *visit, void *context, emlio_error *err)
 {
     const char *folder = key_of((s3_store *)store, path);
     char *prefix = emlio_text_format("%s%s", folder, *emlio_text_basename(folder) ? "/" : "");
     if (!prefix)
         return emlio_fail_memory(err);
-    s3_listing l = {.fetch = {.http = store, .path = path, .parse = read_page},
+    s3_listing l = {.fetch = {.http = (emlio_http_store *)store, .path = path, .parse = read_page},
                     .page.truncated = true};
     emlio_status rc = EMLIO_OK;
     while (rc == EMLIO_OK && l.page.truncated && (visit || l.page.keys.count == 0)) {
@@ -335,11 +325,11 @@ static emlio_status s3_list(emlio_http_store *store, const char *path, const eml
 }
 
 /* Listing may be forbidden where reading is not, and the other way round. */
-static emlio_status s3_stat(emlio_http_store *store, const char *path, const emlio_watch *watch,
+static emlio_status s3_stat(const emlio_store *store, const char *path, const emlio_watch *watch,
                             emlio_stat *stat, emlio_error *err)
 {
     s3_store *self = (s3_store *)store;
-    emlio_fetch probe = emlio_fetch_probe(&self->http, path);
+    emlio_fetch probe = emlio_fetch_probe(store, path);
     emlio_error denial = {EMLIO_OK, ""};
     if (*emlio_text_basename(key_of(self, path)) &&
         emlio_fetch_one(&probe, watch, &denial) != EMLIO_OK && denial.status != EMLIO_EAUTH)

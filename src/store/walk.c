@@ -30,9 +30,14 @@ typedef struct folder_visit {
     emlio_bytes path; /* of the entry */
 } folder_visit;
 
-/* Copies the folder and its path. False if memory runs out. */
-static bool add_pending(walk_state *w, emlio_walk_folder folder)
+/* Queues a copy of the folder and its path, unless it is a loop. False if memory runs out. */
+static bool enter(walk_state *w, emlio_walk_folder folder)
 {
+    const emlio_walk *walk = w->walk;
+    for (const emlio_walk_folder *above = folder.parent; above && !walk->names_only;
+         above = above->parent)
+        if (above->identity == folder.identity)
+            return !walk->loops || emlio_strvec_add(walk->loops, folder.path);
     size_t size = strlen(folder.path) + 1;
     emlio_walk_folder *copy = malloc(sizeof *copy + size);
     if (!copy || !EMLIO_VEC_PUSH(&w->owned, copy)) {
@@ -42,17 +47,6 @@ static bool add_pending(walk_state *w, emlio_walk_folder folder)
     *copy = folder;
     copy->path = memcpy(copy + 1, folder.path, size);
     return EMLIO_VEC_PUSH(&w->pending, copy);
-}
-
-/* False if memory runs out. */
-static bool enter(walk_state *w, emlio_walk_folder folder)
-{
-    const emlio_walk *walk = w->walk;
-    for (const emlio_walk_folder *above = folder.parent; above && !walk->names_only;
-         above = above->parent)
-        if (above->identity == folder.identity)
-            return !walk->loops || emlio_strvec_add(walk->loops, folder.path);
-    return add_pending(w, folder);
 }
 
 static emlio_status visit_entry(void *context, const char *name, const emlio_stat *stat,

@@ -42,7 +42,7 @@ static emlio_status web_address(emlio_http_store *http, const char *path, const 
     return EMLIO_OK;
 }
 
-static emlio_status web_stat(emlio_http_store *store, const char *path, const emlio_watch *watch,
+static emlio_status web_stat(const emlio_store *store, const char *path, const emlio_watch *watch,
                              emlio_stat *stat, emlio_error *err)
 {
     emlio_fetch probe = emlio_fetch_probe(store, path);
@@ -100,7 +100,7 @@ static emlio_status read_links(emlio_fetch *fetch, emlio_span document, emlio_er
     index_page *p = EMLIO_CONTAINER(fetch, index_page, fetch);
     char *html = emlio_span_to_text(document);
     bool kept = html != NULL;
-    for (char *at = html; kept && (at = strchr(at, '<'));) {
+    for (char *at = html; kept && at && (at = strchr(at, '<'));) {
         if (strncasecmp(++at, "a ", strlen("a ")) != 0)
             continue;
         char *tag = strsep(&at, ">"), *link = strcasestr(tag, " href=");
@@ -110,8 +110,6 @@ static emlio_status read_links(emlio_fetch *fetch, emlio_span document, emlio_er
             *end = '\0';
         const char *name = end ? entry_of(link + 1, p->own_path) : NULL;
         kept = !name || emlio_strvec_add(&p->names, name);
-        if (!at)
-            break;
     }
     free(html);
     emlio_strvec_sort_unique(&p->names);
@@ -119,7 +117,7 @@ static emlio_status read_links(emlio_fetch *fetch, emlio_span document, emlio_er
 }
 
 /* A page tells neither exact sizes nor versions, so each file is asked for them. */
-static emlio_status visit_files(emlio_http_store *store, char *const *paths, size_t count,
+static emlio_status visit_files(const emlio_store *store, char *const *paths, size_t count,
                                 const emlio_watch *watch, emlio_entry_visitor *visit, void *context,
                                 emlio_error *err)
 {
@@ -140,30 +138,32 @@ static emlio_status visit_files(emlio_http_store *store, char *const *paths, siz
     return rc;
 }
 
-static emlio_status web_list(emlio_http_store *store, const char *path, const emlio_watch *watch,
+static emlio_status web_list(const emlio_store *store, const char *path, const emlio_watch *watch,
                              emlio_entry_visitor *visit, void *context, emlio_error *err)
 {
     char *folder = emlio_text_format("%s%s", path, *emlio_text_basename(path) ? "/" : "");
     if (!folder)
         return emlio_fail_memory(err);
-    index_page page = {.fetch = {.http = store, .path = folder, .parse = read_links},
-                       .own_path = folder + strlen(((web_store *)store)->url.origin)};
+    index_page page = {
+        .fetch = {.http = (emlio_http_store *)store, .path = folder, .parse = read_links},
+        .own_path = folder + strlen(((web_store *)store)->url.origin)};
     emlio_status rc = emlio_fetch_one(&page.fetch, watch, err);
-    emlio_strvec files = {0}, folders = {0};
+    emlio_strvec files = {0};
     for (size_t i = 0; i < page.names.count && rc == EMLIO_OK; i++) {
         char *after_slash = page.names.items[i], *name = strsep(&after_slash, "/");
-        if (!emlio_strvec_take(after_slash ? &folders : &files, emlio_text_join_path(folder, name)))
+        char *whole = emlio_text_join_path(folder, name);
+        if (whole && after_slash) {
+            emlio_stat stat = emlio_http_folder_stat(whole);
+            free(whole);
+            rc = visit(context, name, &stat, err);
+        } else if (!emlio_strvec_take(&files, whole)) {
             rc = emlio_fail_memory(err);
-    }
-    for (size_t i = 0; i < folders.count && rc == EMLIO_OK; i++) {
-        emlio_stat stat = emlio_http_folder_stat(folders.items[i]);
-        rc = visit(context, emlio_text_basename(folders.items[i]), &stat, err);
+        }
     }
     for (size_t i = 0; i < files.count && rc == EMLIO_OK; i += PROBES_AT_ONCE)
         rc = visit_files(store, files.items + i, EMLIO_MIN(files.count - i, PROBES_AT_ONCE), watch,
                          visit, context, err);
     emlio_strvec_free(&files);
-    emlio_strvec_free(&folders);
     emlio_strvec_free(&page.names);
     free(folder);
     return rc;
@@ -180,15 +180,17 @@ emlio_status emlio_web_open(void *context, const char *location, int64_t timeout
                             const emlio_store **store, char **path, emlio_error *err)
 {
     (void)context;
-    static const emlio_http_store_ops ops = {
-        .stat = web_stat, .list = web_list, .address = web_address, .free = web_free};
+    static const emlio_http_store_ops ops = {.stat = web_stat,
+                                             .list = web_list,
+                                             .address = web_address,
+                                             .free = web_free,
+                                             .has_mirrors = true};
     web_store *self = calloc(1, sizeof *self);
     if (!self)
         return emlio_fail_memory(err);
     emlio_http_store_init(&self->http, &ops, timeout);
     emlio_status rc = emlio_http_url_parse(location, &self->url, err);
-    if (rc == EMLIO_OK &&
-        (!(self->pattern = strdup(self->url.path)) || !(self->http.mirrors = emlio_mirrors_new())))
+    if (rc == EMLIO_OK && !(self->pattern = strdup(self->url.path)))
         rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK && !emlio_http_decode(self->pattern, false))
         rc = emlio_fail(err, EMLIO_EINVAL, "it holds %%00");
