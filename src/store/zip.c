@@ -1,15 +1,14 @@
 /* Finds the archive on a path's way and the entry within it. All else goes to the inner store. */
 #include "store/zip.h"
 
-#include "base/hash.h"
-#include "base/hashmap.h"
+#include <search.h>
+
 #include "base/text.h"
 #include "store/zip_member.h"
 
 /* Something whose name ends as an archive's does. Constant once it is `loaded`. */
 typedef struct named_archive {
-    emlio_zip_archive archive;  /* its directory is empty for a folder, or a file of another kind */
-    struct named_archive *next; /* whose path has the same hash */
+    emlio_zip_archive archive; /* its directory is empty for a folder, or a file of another kind */
     pthread_mutex_t loading;
     atomic_bool loaded;
 } named_archive;
@@ -17,7 +16,7 @@ typedef struct named_archive {
 typedef struct zip_store {
     emlio_zip_reader reader;
     pthread_mutex_t lock; /* guards `archives` */
-    emlio_hashmap archives;
+    void *archives;       /* a tree of tsearch() */
 } zip_store;
 
 static emlio_status read_directory(zip_store *self, emlio_zip_archive *archive,
@@ -49,9 +48,8 @@ static emlio_status load(zip_store *self, emlio_zip_archive *archive, const char
 {
     emlio_status rc =
         emlio_store_stat(self->reader.inner, archive->path, watch, &archive->stat, err);
-    if (rc == EMLIO_OK)
-        return archive->stat.kind == EMLIO_ENTRY_FILE ? read_directory(self, archive, watch, err)
-                                                      : EMLIO_OK;
+    if (rc == EMLIO_OK && archive->stat.kind == EMLIO_ENTRY_FILE)
+        return read_directory(self, archive, watch, err);
     /* A server need not admit to the folder of a file that it serves. */
     bool is_folder =
         (rc == EMLIO_ESOURCE || rc == EMLIO_EAUTH) && strlen(whole) > strlen(archive->path) &&
@@ -59,29 +57,24 @@ static emlio_status load(zip_store *self, emlio_zip_archive *archive, const char
     return is_folder ? EMLIO_OK : rc;
 }
 
-/* Takes the path, which is NULL if memory ran out. NULL then, or if it runs out now. */
-static named_archive *find_or_add(zip_store *self, char *path)
+static int by_path(const void *a, const void *b)
 {
-    if (!path)
+    return strcmp(((const emlio_zip_archive *)a)->path, ((const emlio_zip_archive *)b)->path);
+}
+
+/* The one that the path's first `length` bytes name. NULL if memory runs out. */
+static named_archive *find_or_add(zip_store *self, const char *path, size_t length)
+{
+    named_archive *fresh = calloc(1, sizeof *fresh + length + 1);
+    if (!fresh)
         return NULL;
-    uint64_t key = emlio_hash_bytes(0, path, strlen(path));
+    *fresh = (named_archive){.archive.path = memcpy(fresh + 1, path, length),
+                             .loading = PTHREAD_MUTEX_INITIALIZER};
     pthread_mutex_lock(&self->lock);
-    named_archive *first = emlio_hashmap_get(&self->archives, key).pointer, *named = first;
-    while (named && strcmp(named->archive.path, path) != 0)
-        named = named->next;
-    if (!named) {
-        named = malloc(sizeof *named);
-        if (named && emlio_hashmap_put(&self->archives, key, emlio_hashmap_pointer(named))) {
-            *named = (named_archive){
-                .archive.path = path, .next = first, .loading = PTHREAD_MUTEX_INITIALIZER};
-            path = NULL;
-        } else {
-            free(named);
-            named = NULL;
-        }
-    }
+    named_archive **node = tsearch(fresh, &self->archives, by_path), *named = node ? *node : NULL;
     pthread_mutex_unlock(&self->lock);
-    free(path);
+    if (named != fresh)
+        free(fresh);
     return named;
 }
 
@@ -122,7 +115,7 @@ static emlio_status locate(zip_store *self, const char *given, bool as_file,
         rest += strlen(EMLIO_ZIP_EXTENSION);
         if (*rest != '/' && (*rest || as_file))
             continue;
-        named_archive *named = find_or_add(self, strndup(path, (size_t)(rest - path)));
+        named_archive *named = find_or_add(self, path, (size_t)(rest - path));
         rc = named ? load_once(self, named, path, watch, err) : emlio_fail_memory(err);
         emlio_zip_directory *directory = rc == EMLIO_OK ? &named->archive.directory : NULL;
         if (directory && directory->entries.count > 0)
@@ -134,11 +127,8 @@ static emlio_status locate(zip_store *self, const char *given, bool as_file,
 }
 
 /* Of what emlio_zip_find gave. The message does not name it. */
-static emlio_status check_found(const emlio_zip_entry *entry, emlio_status if_absent,
-                                emlio_error *err)
+static emlio_status check_found(const emlio_zip_entry *entry, emlio_error *err)
 {
-    if (!entry)
-        return emlio_fail(err, if_absent, "the zip archive has no such file or folder");
     emlio_status rc = emlio_zip_check_member(entry, err);
     if (rc == EMLIO_OK && entry->is_link)
         return emlio_fail(err, EMLIO_EDATA,
@@ -146,10 +136,16 @@ static emlio_status check_found(const emlio_zip_entry *entry, emlio_status if_ab
     return rc;
 }
 
-static emlio_status check_place(zip_place place, const char *path, emlio_status if_absent,
-                                emlio_error *err)
+/* As locate, but fails unless the path leads to something that can be read. */
+static emlio_status find(zip_store *self, const char *path, bool as_file, const emlio_watch *watch,
+                         zip_place *place, emlio_error *err)
 {
-    emlio_status rc = check_found(place.entry, if_absent, err);
+    emlio_status rc = locate(self, path, as_file, watch, place, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    rc = place->entry ? check_found(place->entry, err)
+                      : emlio_fail(err, as_file ? EMLIO_EDATA : EMLIO_ESOURCE,
+                                   "the zip archive has no such file or folder");
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "%s", path);
     return rc;
@@ -160,14 +156,10 @@ static emlio_status zip_stat(const emlio_store *store, const char *path, const e
 {
     zip_store *self = (zip_store *)store;
     zip_place place;
-    emlio_status rc = locate(self, path, false, watch, &place, err);
-    if (rc == EMLIO_END)
-        return emlio_store_stat(self->reader.inner, path, watch, stat, err);
-    if (rc == EMLIO_OK)
-        rc = check_place(place, path, EMLIO_ESOURCE, err);
+    emlio_status rc = find(self, path, false, watch, &place, err);
     if (rc == EMLIO_OK)
         *stat = emlio_zip_member_stat(place.archive, place.archive->stat, place.entry);
-    return rc;
+    return rc == EMLIO_END ? emlio_store_stat(self->reader.inner, path, watch, stat, err) : rc;
 }
 
 static emlio_status zip_open(const emlio_store *store, const char *path, emlio_object **object,
@@ -175,13 +167,9 @@ static emlio_status zip_open(const emlio_store *store, const char *path, emlio_o
 {
     zip_store *self = (zip_store *)store;
     zip_place place;
-    emlio_status rc = locate(self, path, true, NULL, &place, err);
-    if (rc == EMLIO_END)
-        return emlio_object_open(self->reader.inner, path, object, err);
-    if (rc == EMLIO_OK)
-        rc = check_place(place, path, EMLIO_EDATA, err);
+    emlio_status rc = find(self, path, true, NULL, &place, err);
     if (rc != EMLIO_OK)
-        return rc;
+        return rc == EMLIO_END ? emlio_object_open(self->reader.inner, path, object, err) : rc;
     *object = emlio_zip_member_open(&self->reader, place.archive, place.entry);
     return *object ? EMLIO_OK : emlio_fail_memory(err);
 }
@@ -204,11 +192,9 @@ static emlio_status zip_list(const emlio_store *store, const char *path, const e
 {
     zip_store *self = (zip_store *)store;
     zip_place place;
-    emlio_status rc = locate(self, path, false, watch, &place, err);
+    emlio_status rc = find(self, path, false, watch, &place, err);
     if (rc == EMLIO_END)
         return emlio_store_list(self->reader.inner, path, watch, visit, context, err);
-    if (rc == EMLIO_OK)
-        rc = check_place(place, path, EMLIO_ESOURCE, err);
     if (rc != EMLIO_OK)
         return rc;
     if (!place.entry->is_folder)
@@ -220,7 +206,7 @@ static emlio_status zip_list(const emlio_store *store, const char *path, const e
         const char *name = name_of(entry);
         const emlio_zip_entry *found =
             entry->is_link ? emlio_zip_find(directory, place.entry, name) : entry;
-        bool readable = !found || check_found(found, EMLIO_EDATA, err) == EMLIO_OK;
+        bool readable = !found || check_found(found, err) == EMLIO_OK;
         if (!readable && !is_hidden(entry)) {
             emlio_error_prefix(err, "%.*s/%s", (int)emlio_text_path_length(path), path, name);
             return EMLIO_EDATA;
@@ -259,7 +245,7 @@ static emlio_status zip_list_names(const emlio_store *store, const char *path,
     if (rc != EMLIO_OK)
         return rc;
     if (place.entry && (place.entry->is_link || place.entry->ambiguous))
-        return check_place(place, path, EMLIO_ESOURCE, err);
+        return find(self, path, false, watch, &place, err);
     if (!place.entry || !place.entry->is_folder)
         return EMLIO_OK;
     const emlio_zip_entry *entries = place.archive->directory.entries.items;
@@ -277,19 +263,18 @@ static int64_t zip_latency(const emlio_store *store)
     return emlio_store_latency(((const zip_store *)store)->reader.inner);
 }
 
+static void free_archive(void *node)
+{
+    named_archive *named = node;
+    emlio_zip_directory_free(&named->archive.directory);
+    pthread_mutex_destroy(&named->loading);
+    free(named);
+}
+
 static void zip_free(emlio_store *store)
 {
     zip_store *self = (zip_store *)store;
-    for (size_t i = 0; i < self->archives.capacity; i++) {
-        for (named_archive *a = self->archives.slots[i].value.pointer, *next; a; a = next) {
-            next = a->next;
-            emlio_zip_directory_free(&a->archive.directory);
-            pthread_mutex_destroy(&a->loading);
-            free(a->archive.path);
-            free(a);
-        }
-    }
-    emlio_hashmap_free(&self->archives);
+    tdestroy(self->archives, free_archive);
     pthread_mutex_destroy(&self->lock);
     emlio_zip_reader_free(&self->reader);
     free(self);

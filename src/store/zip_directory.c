@@ -174,13 +174,14 @@ static uint64_t widen(const uint8_t *value, emlio_span *zip64)
     return emlio_load32(value);
 }
 
-static void add_cp437(emlio_bytes *text, uint8_t byte)
+static void add_cp437(emlio_bytes *text, emlio_span name)
 {
     static const uint_least16_t high[] = u"ÇüéâäàåçêëèïîìÄÅÉæÆôöòûùÿÖÜ¢£¥₧ƒ"
                                          u"áíóúñÑªº¿⌐¬½¼¡«»░▒▓│┤╡╢╖╕╣║╗╝╜╛┐"
                                          u"└┴┬├─┼╞╟╚╔╩╦╠═╬╧╨╤╥╙╘╒╓╫╪┘┌█▄▌▐▀"
                                          u"αßΓπΣσµτΦΘΩδ∞φε∩≡±≥≤⌠⌡÷≈°∙·√ⁿ²■\u00a0";
-    emlio_utf8_add(text, byte < 0x80 ? byte : high[byte - 0x80]);
+    for (size_t i = 0; i < name.size; i++)
+        emlio_utf8_add(text, name.data[i] < 0x80 ? name.data[i] : high[name.data[i] - 0x80]);
 }
 
 /* Appends the key and its last NUL. Returns whether the name ends as a folder's does. */
@@ -195,9 +196,9 @@ static bool add_key(emlio_bytes *keys, emlio_span name, bool cp437, bool backsla
             start = at + 1;
         if (part.size <= 2 && memcmp(part.data, "..", part.size) == 0)
             continue;
-        for (size_t i = 0; cp437 && i < part.size; i++)
-            add_cp437(keys, part.data[i]);
-        if (!cp437)
+        if (cp437)
+            add_cp437(keys, part);
+        else
             emlio_bytes_add(keys, part.data, part.size);
         emlio_bytes_add(keys, "", 1);
     }
@@ -341,9 +342,9 @@ static emlio_status check_total(const emlio_zip_directory *directory, uint64_t f
                                 emlio_error *err)
 {
     uint64_t total = 0;
-    for (size_t i = 0; i < directory->entries.count; i++)
-        if (directory->entries.items[i].method == EMLIO_ZIP_DEFLATED)
-            total += EMLIO_MIN(directory->entries.items[i].size, UINT64_MAX - total);
+    EMLIO_VEC_EACH (entry, &directory->entries)
+        if (entry->method == EMLIO_ZIP_DEFLATED)
+            total += EMLIO_MIN(entry->size, UINT64_MAX - total);
     return check_ratio(file_size, total, err);
 }
 
@@ -493,13 +494,6 @@ emlio_zip_entry *emlio_zip_find(const emlio_zip_directory *directory, emlio_zip_
     return follow(directory, folder, path, &(int){MAX_LINKS});
 }
 
-static const char *method_name(uint16_t method)
-{
-    static const char *const names[] = {[9] = "Deflate64", [12] = "bzip2", [14] = "LZMA",
-                                        [93] = "zstd",     [95] = "xz",    [98] = "PPMd"};
-    return method < EMLIO_COUNT(names) && names[method] ? names[method] : "an unknown method";
-}
-
 emlio_status emlio_zip_check_member(const emlio_zip_entry *entry, emlio_error *err)
 {
     if (entry->ambiguous)
@@ -511,11 +505,14 @@ emlio_status emlio_zip_check_member(const emlio_zip_entry *entry, emlio_error *e
     if (entry->encrypted)
         return emlio_fail(err, EMLIO_EDATA,
                           "it is encrypted: unpack the archive with its password");
+    static const char *const methods[] = {[9] = "Deflate64", [12] = "bzip2", [14] = "LZMA",
+                                          [93] = "zstd",     [95] = "xz",    [98] = "PPMd"};
+    const char *method = entry->method < EMLIO_COUNT(methods) ? methods[entry->method] : NULL;
     if (entry->method != EMLIO_ZIP_STORED && entry->method != EMLIO_ZIP_DEFLATED)
         return emlio_fail(err, EMLIO_EDATA,
                           "it is compressed by %s, and only stored and deflated members are read: "
                           "unpack the archive",
-                          method_name(entry->method));
+                          method ? method : "an unknown method");
     if (entry->method == EMLIO_ZIP_STORED
             ? entry->size != entry->compressed_size
             : entry->size / MAX_DEFLATE_RATIO > entry->compressed_size)
