@@ -26,6 +26,7 @@ typedef struct secret_version {
     struct secret_version *earlier;
     const char *path;
     uint64_t inode, stamp, size, digest;
+    uint32_t crc;
 } secret_version;
 
 typedef struct guarded_store {
@@ -48,15 +49,16 @@ struct emlio_guard {
     guarded_store *stores;
 };
 
-static bool digest_content(int fd, uint64_t size, uint64_t *digest)
+static bool digest_content(int fd, uint64_t size, uint64_t *digest, uint32_t *crc)
 {
     uint8_t piece[4096];
-    *digest = 0;
+    *digest = *crc = 0;
     for (uint64_t at = 0; at < size; at += sizeof piece) {
         size_t wanted = EMLIO_MIN(size - at, sizeof piece);
         if (pread(fd, piece, wanted, (off_t)at) != (ssize_t)wanted)
             return false;
         *digest = emlio_hash_bytes(*digest, piece, wanted);
+        *crc = emlio_crc32(*crc, piece, wanted);
     }
     return true;
 }
@@ -81,7 +83,7 @@ static emlio_status note_secret(emlio_guard *guard, const char *path, emlio_erro
     if (v) {
         *v = (secret_version){atomic_load(&guard->latest), path, info.st_ino, stamp,
                               .size = (uint64_t)info.st_size};
-        if (v->size > MAX_SECRET_BYTES || !digest_content(fd, v->size, &v->digest))
+        if (v->size > MAX_SECRET_BYTES || !digest_content(fd, v->size, &v->digest, &v->crc))
             v->size = 0;
         atomic_store(&guard->latest, v);
     }
@@ -100,7 +102,8 @@ static bool has_content(const secret_version *v, int fd, const char *name)
 {
     int file = name ? openat(fd, name, EMLIO_FILE_FLAGS) : fd;
     uint64_t digest;
-    bool same = file >= 0 && digest_content(file, v->size, &digest) && digest == v->digest;
+    bool same =
+        file >= 0 && digest_content(file, v->size, &digest, &(uint32_t){0}) && digest == v->digest;
     if (name && file >= 0)
         close(file);
     return same;
@@ -291,6 +294,14 @@ static emlio_status guarded_open(const emlio_store *store, const char *path, eml
     return emlio_file_adopt(fd, path, object, err);
 }
 
+static bool guarded_withholds(const emlio_store *store, uint64_t size, uint32_t crc)
+{
+    const secret_version *v = atomic_load(&((const guarded_store *)store)->guard->latest);
+    while (v && (v->size != size || v->crc != crc))
+        v = v->earlier;
+    return v && size > 0;
+}
+
 static bool is_folder(const char *path)
 {
     struct stat info;
@@ -315,7 +326,8 @@ static emlio_status add_store(emlio_guard *guard, const char *source, emlio_erro
     static const emlio_store_ops ops = {.stat = guarded_stat,
                                         .list = guarded_list,
                                         .open = guarded_open,
-                                        .list_names = emlio_file_store_list_names};
+                                        .list_names = emlio_file_store_list_names,
+                                        .withholds = guarded_withholds};
     size_t size = strlen(source) + 1;
     guarded_store *g = malloc(sizeof *g + 2 * size);
     if (!g)

@@ -89,6 +89,9 @@ typedef struct emlio_store_ops {
                                emlio_entry_visitor *visit, void *context, emlio_error *err);
     /* How long it takes to begin a reply, in nanoseconds. */
     int64_t (*latency)(const emlio_store *store);
+    /* Whether it keeps back any file of this size and CRC-32. A store that unpacks its files does
+     * the same with their members. */
+    bool (*withholds)(const emlio_store *store, uint64_t size, uint32_t crc);
     /* After the last release. A store without it lives for good, and counts no references. */
     void (*free)(emlio_store *store);
 } emlio_store_ops;

@@ -136,6 +136,12 @@ static emlio_status check_found(const emlio_zip_entry *entry, emlio_error *err)
     return rc;
 }
 
+static bool is_withheld(const zip_store *self, const emlio_zip_entry *entry)
+{
+    const emlio_store *inner = self->reader.inner;
+    return inner->ops->withholds && inner->ops->withholds(inner, entry->size, entry->crc);
+}
+
 /* As locate, but fails unless the path leads to something that can be read. */
 static emlio_status find(zip_store *self, const char *path, bool as_file, const emlio_watch *watch,
                          zip_place *place, emlio_error *err)
@@ -143,9 +149,14 @@ static emlio_status find(zip_store *self, const char *path, bool as_file, const 
     emlio_status rc = locate(self, path, as_file, watch, place, err);
     if (rc != EMLIO_OK)
         return rc;
-    rc = place->entry ? check_found(place->entry, err)
-                      : emlio_fail(err, as_file ? EMLIO_EDATA : EMLIO_ESOURCE,
-                                   "the zip archive has no such file or folder");
+    emlio_status if_absent = as_file ? EMLIO_EDATA : EMLIO_ESOURCE;
+    if (!place->entry)
+        rc = emlio_fail(err, if_absent, "the zip archive has no such file or folder");
+    else if (is_withheld(self, place->entry))
+        rc = emlio_fail(err, if_absent,
+                        "it is one of the daemon's own secrets, which it never serves");
+    else
+        rc = check_found(place->entry, err);
     if (rc != EMLIO_OK)
         emlio_error_prefix(err, "%s", path);
     return rc;
@@ -206,6 +217,8 @@ static emlio_status zip_list(const emlio_store *store, const char *path, const e
         const char *name = name_of(entry);
         const emlio_zip_entry *found =
             entry->is_link ? emlio_zip_find(directory, place.entry, name) : entry;
+        if (found && is_withheld(self, found))
+            continue;
         bool readable = !found || check_found(found, err) == EMLIO_OK;
         if (!readable && !is_hidden(entry)) {
             emlio_error_prefix(err, "%.*s/%s", (int)emlio_text_path_length(path), path, name);

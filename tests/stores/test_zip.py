@@ -527,6 +527,20 @@ def test_a_daemon_withholds_of_an_archive_what_it_would_of_the_folder(tmp_path, 
         assert {str(p.relative_to(point)) for p in point.rglob("*") if p.is_file()} == set(PETS)
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_and_its_own_secrets_under_any_name(tmp_path, serve, method, monkeypatch):
+    secret = b"[default]\naws_secret_access_key = hush\n"
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(write_file(tmp_path / "keys", secret)))
+    kept = PETS | {"cat/same-size.jpg": secret.upper(), "cat/empty.txt": b""}
+    members = kept | {"notes.txt": secret, "cat/0.jpg": secret, link("dog/4.jpg"): "../notes.txt"}
+    archive = write_file(tmp_path / "a.zip", zipped(members, method))
+    daemon = serve(archive, "--all-files")
+    assert sorted(read_all(daemon.url, Bytes())) == sorted(filter(None, kept.values()))
+    (point := tmp_path / "point").mkdir()
+    with mounted(daemon.url, point):
+        assert {str(p.relative_to(point)) for p in point.rglob("*") if p.is_file()} == set(kept)
+
+
 def test_the_commands_take_it(tmp_path):
     folder = write_corpus(tmp_path / "data", "folder")
     archive = zip_of(folder)
