@@ -26,12 +26,15 @@ static const struct {
     {EMLIO_ZIP_EXTENSION, emlio_zip_wrap},
 };
 
-/* Whether a name in the path ends so, perhaps within braces. */
-static bool has_extension(const char *path, const char *extension)
+/* Whether a name in the path ends so, perhaps within braces. With `slash`, one must follow it. */
+static bool has_extension(const char *path, const char *extension, bool slash)
 {
-    for (const char *at = path; (at = strcasestr(at, extension)); at++)
-        if (strchr("/,}", at[strlen(extension)]))
+    for (const char *at = path; (at = strcasestr(at, extension)); at++) {
+        const char *next = at + strlen(extension);
+        if (slash ? *next == '/' || (strspn(next, ",}") && strstr(next, "}/"))
+                  : strchr("/,}", *next) != NULL)
             return true;
+    }
     return false;
 }
 
@@ -93,7 +96,7 @@ emlio_status emlio_store_open(const emlio_store_registry *registry, const char *
     if (rc != EMLIO_OK)
         return rc;
     for (size_t i = 0; i < EMLIO_COUNT(archives) && rc == EMLIO_OK; i++)
-        if (has_extension(path, archives[i].extension))
+        if (has_extension(path, archives[i].extension, registry && registry->archives_as_files))
             rc = archives[i].wrap(&store, err);
     if (rc == EMLIO_OK && registry && registry->wrap)
         rc = registry->wrap(registry->context, &store, &path, err);

@@ -28,6 +28,7 @@ typedef struct emlio_store_registry {
      * the path and replaces them; on failure they stay as they are. May be NULL. */
     emlio_status (*wrap)(void *context, const emlio_store **store, char **path, emlio_error *err);
     void *context;
+    bool archives_as_files; /* unless a slash follows the name */
 } emlio_store_registry;
 
 /* `*path`, for free(), is the location as its store takes it: names are joined to it by slashes, it

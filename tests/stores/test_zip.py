@@ -132,7 +132,7 @@ def test_a_mount_shows_its_files_in_any_order(tmp_path, cluster, method):
     folder = write_folder(tmp_path / "data", PETS | {"big.npy": big})
     archive = zip_of(folder, method)
     (point := tmp_path / "point").mkdir()
-    for source in archive, cluster(f"{archive}#format=files", count=1).url:
+    for source in f"{archive}/", cluster(f"{archive}#format=files", count=1).url:
         with mounted(source, point), open(point / "big.npy", "rb") as file:
             for offset in 8 << 20, 3 << 20, 5, 6 << 20:
                 assert os.pread(file.fileno(), 1000, offset) == big[offset : offset + 1000]
@@ -334,7 +334,7 @@ def test_links_within_it_are_followed(tmp_path):
     archive = info_zip(folder, "-y")
     assert samples(f"{archive}#others=skip") == samples(f"{folder}#others=skip")
     (point := tmp_path / "point").mkdir()
-    with mounted(archive, point):
+    with mounted(f"{archive}/", point):
         assert (point / "eel/1.jpg").read_bytes() == PETS["cat/1.jpg"]
     assert info(f"{archive}#others=skip")["warnings"] == info(f"{folder}#others=skip")["warnings"]
 
