@@ -408,7 +408,8 @@ static emlio_status list_source(const mount_request *asked, const char *source,
 {
     emlio_watch watch = {cli_show_event, "folders"};
     if (!emlio_is_url(source)) {
-        emlio_status rc = emlio_file_list_scan((emlio_names){1, &source}, NULL, true,
+        const emlio_store_registry stores = {.archives_as_files = true};
+        emlio_status rc = emlio_file_list_scan((emlio_names){1, &source}, &stores, true,
                                                asked->timeout, &watch, listing, err);
         *inner = rc == EMLIO_OK ? emlio_store_retain((*listing)->stores.items[0]) : NULL;
         return rc;

@@ -139,6 +139,16 @@ def test_a_mount_shows_its_files_in_any_order(tmp_path, cluster, method):
             run("diff", "-r", folder, point)
 
 
+@pytest.mark.parametrize("name", ["a.zip", "*.zip", "{a,b}.zip", "{a.zip,in/a.zip}", ""])
+def test_a_mount_shows_the_archive_itself_unless_a_slash_follows(tmp_path, name):
+    folder = write_folder(tmp_path / "data", dict.fromkeys(["a.zip", "b.zip", "in/a.zip"], GOOD))
+    (point := tmp_path / "point").mkdir()
+    with mounted(f"{folder}/{name}", point):
+        assert (point / "a.zip").read_bytes() == GOOD
+    with mounted(f"{folder}/{name or '{a.zip,b.zip}'}/", point):
+        assert next(point.rglob("1.jpg")).read_bytes() == PETS["cat/1.jpg"]
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_every_format_and_a_folder_within(tmp_path, route, method):
     root = tmp_path / "data"
