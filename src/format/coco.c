@@ -32,75 +32,90 @@ typedef struct coco_annotation {
 typedef struct coco_parser {
     emlio_reader *reader;
     uint64_t offset;
+    emlio_status status; /* after a failure, nothing more is taken */
+    emlio_error *err;
     EMLIO_VEC(coco_image) images;
     EMLIO_VEC(coco_annotation) annotations;
     emlio_bytes names, scratch;
     uint64_t boxless;
-    bool has_images;
 } coco_parser;
 
-static emlio_status refuse_syntax(uint64_t offset, emlio_error *err)
+static void refuse_syntax(coco_parser *p, uint64_t offset)
 {
-    return emlio_fail(err, EMLIO_EDATA, "the JSON is malformed or cut short at offset %" PRIu64,
-                      offset);
+    if (p->status == EMLIO_OK)
+        p->status = emlio_fail(p->err, EMLIO_EDATA,
+                               "the JSON is malformed or cut short at offset %" PRIu64, offset);
+}
+
+static bool view(coco_parser *p, uint64_t size, emlio_span *text)
+{
+    if (p->status == EMLIO_OK)
+        p->status = emlio_reader_view(p->reader, p->offset, size, text, p->err);
+    return p->status == EMLIO_OK;
 }
 
 /* Takes blanks, then `mark` if it follows. */
-static emlio_status take_mark(coco_parser *p, char mark, bool *found, emlio_error *err)
+static bool take_mark(coco_parser *p, char mark)
 {
-    for (emlio_span text, rest;;) {
-        emlio_status rc = emlio_reader_view(p->reader, p->offset, 1, &text, err);
-        rest = text;
-        *found = rc == EMLIO_OK && emlio_json_take_mark(&rest, mark);
+    for (emlio_span text; view(p, 1, &text) && text.size > 0;) {
+        emlio_span rest = text;
+        bool found = emlio_json_take_mark(&rest, mark);
         p->offset += text.size - rest.size;
-        if (rc != EMLIO_OK || *found || rest.size > 0 || text.size == 0)
-            return rc;
+        if (found || rest.size > 0)
+            return found;
     }
+    return false;
 }
 
-static emlio_status expect_mark(coco_parser *p, char mark, emlio_error *err)
+static void expect_mark(coco_parser *p, char mark)
 {
-    bool found;
-    emlio_status rc = take_mark(p, mark, &found, err);
-    return rc != EMLIO_OK || found ? rc : refuse_syntax(p->offset, err);
+    if (!take_mark(p, mark))
+        refuse_syntax(p, p->offset);
 }
 
 /* The value is valid until the next call. */
-static emlio_status take_value(coco_parser *p, emlio_span *value, emlio_error *err)
+static bool take_value(coco_parser *p, emlio_span *value)
 {
-    for (uint64_t wanted = MIN_READ; wanted <= MAX_VALUE;) {
-        emlio_span text;
-        emlio_status rc = emlio_reader_view(p->reader, p->offset, wanted, &text, err);
-        if (rc != EMLIO_OK)
-            return rc;
+    emlio_span text;
+    for (uint64_t wanted = MIN_READ; wanted <= MAX_VALUE; wanted = 2 * text.size) {
+        if (!view(p, wanted, &text))
+            return false;
         emlio_span rest = text;
         bool valid = emlio_json_take(&rest, value);
-        if (!valid && rest.size > 0 && emlio_json_is_too_deep(text, err)) {
-            emlio_error_prefix(err, "offset %" PRIu64, p->offset);
-            return EMLIO_EDATA;
+        if (!valid && rest.size > 0 && emlio_json_is_too_deep(text, p->err)) {
+            emlio_error_prefix(p->err, "offset %" PRIu64, p->offset);
+            p->status = EMLIO_EDATA;
+            return false;
         }
         if (rest.size > 0 || p->offset + text.size == p->reader->file_size) {
             p->offset += text.size - rest.size;
-            return valid ? EMLIO_OK : refuse_syntax(p->offset, err);
+            if (!valid)
+                refuse_syntax(p, p->offset);
+            return valid;
         }
-        wanted = 2 * text.size;
     }
-    return emlio_fail(err, EMLIO_EDATA, "the value at offset %" PRIu64 " is over the 256 MiB limit",
-                      p->offset);
+    p->status = emlio_fail(p->err, EMLIO_EDATA,
+                           "the value at offset %" PRIu64 " is over the 256 MiB limit", p->offset);
+    return false;
 }
 
-/* Sets values[i] to the member named keys[i], and leaves it empty if that is missing or null. */
-static void pick_members(coco_parser *p, emlio_span object, const char *const *keys,
-                         emlio_span *values)
+typedef struct wanted_member {
+    const char *key;
+    emlio_span *value; /* empty if the member is missing or null */
+} wanted_member;
+
+static void pick_members(coco_parser *p, emlio_span object, const wanted_member *wanted)
 {
+    for (const wanted_member *w = wanted; w->key; w++)
+        *w->value = (emlio_span){0};
     emlio_span walk, key, value;
     if (!emlio_json_enter(object, '{', &walk))
         return;
     while (emlio_json_next_member(&walk, &key, &value)) {
         key = emlio_json_text(key, &p->scratch);
-        for (size_t i = 0; keys[i]; i++)
-            if (emlio_span_equal(key, emlio_span_of(keys[i])))
-                values[i] = value.data[0] == 'n' ? (emlio_span){0} : value;
+        for (const wanted_member *w = wanted; w->key; w++)
+            if (emlio_span_equal(key, emlio_span_of(w->key)))
+                *w->value = value.data[0] == 'n' ? (emlio_span){0} : value;
     }
 }
 
@@ -117,23 +132,15 @@ static bool read_whole(emlio_span value, int64_t *number)
 
 static emlio_status add_image(coco_parser *p, emlio_span object, emlio_error *err)
 {
-    enum {
-        ID,
-        FILE_NAME,
-        URL,
-        WIDTH,
-        HEIGHT,
-        KEYS
-    };
-    static const char *const keys[] = {"id", "file_name", "coco_url", "width", "height", NULL};
-    emlio_span values[KEYS] = {{0}};
-    pick_members(p, object, keys, values);
+    emlio_span id, name, url, width, height;
+    const wanted_member wanted[] = {{"id", &id},       {"file_name", &name}, {"coco_url", &url},
+                                    {"width", &width}, {"height", &height},  {0}};
+    pick_members(p, object, wanted);
     coco_image entry = {.rank.place = p->images.count, .name = p->names.size};
-    emlio_span name = values[FILE_NAME].size ? values[FILE_NAME] : values[URL]; /* LVIS */
-    if (!read_whole(values[ID], &entry.header.image_id) || !emlio_json_is_string(name))
+    name = name.size ? name : url; /* LVIS */
+    if (!read_whole(id, &entry.header.image_id) || !emlio_json_is_string(name))
         return emlio_fail(err, EMLIO_EDATA, "an image needs a whole number as id, and a file_name");
-    if (!read_whole(values[WIDTH], &entry.header.width) ||
-        !read_whole(values[HEIGHT], &entry.header.height))
+    if (!read_whole(width, &entry.header.width) || !read_whole(height, &entry.header.height))
         entry.header.width = entry.header.height = 0;
     name = emlio_json_text(name, &p->scratch);
     entry.rank.image_id = entry.header.image_id;
@@ -168,36 +175,32 @@ static bool is_no_box(emlio_span box)
 
 static emlio_status add_annotation(coco_parser *p, emlio_span object, emlio_error *err)
 {
-    enum {
-        IMAGE,
-        CATEGORY,
-        BOX,
-        AREA,
-        CROWD,
-        ID,
-        KEYS
-    };
-    static const char *const keys[] = {"image_id", "category_id", "bbox", "area",
-                                       "iscrowd",  "id",          NULL};
-    emlio_span values[KEYS] = {{0}};
-    pick_members(p, object, keys, values);
-    if (is_no_box(values[BOX])) {
+    emlio_span image, category, box, area, crowd, id;
+    const wanted_member wanted[] = {{"image_id", &image},
+                                    {"category_id", &category},
+                                    {"bbox", &box},
+                                    {"area", &area},
+                                    {"iscrowd", &crowd},
+                                    {"id", &id},
+                                    {0}};
+    pick_members(p, object, wanted);
+    if (is_no_box(box)) {
         p->boxless++;
         return EMLIO_OK;
     }
     coco_annotation entry = {.rank.place = p->annotations.count};
     emlio_boxes_row *row = &entry.row;
-    if (!read_whole(values[IMAGE], &entry.rank.image_id))
+    if (!read_whole(image, &entry.rank.image_id))
         return emlio_fail(err, EMLIO_EDATA, "an annotation needs a whole number as image_id");
-    if (!read_box(values[BOX], row->box))
+    if (!read_box(box, row->box))
         entry.fault.kind = EMLIO_BOXES_BAD_BOX;
-    else if (!read_whole(values[CATEGORY], &row->category))
+    else if (!read_whole(category, &row->category))
         entry.fault.kind = EMLIO_BOXES_BAD_CATEGORY;
-    else if (values[CROWD].size > 0 && !read_whole(values[CROWD], &row->crowd))
+    else if (crowd.size > 0 && !read_whole(crowd, &row->crowd))
         entry.fault.kind = EMLIO_BOXES_BAD_CROWD;
-    if (entry.fault.kind && !read_whole(values[ID], &entry.fault.annotation_id))
+    if (entry.fault.kind && !read_whole(id, &entry.fault.annotation_id))
         entry.fault.annotation_id = -1;
-    if (!emlio_json_real(unquoted(values[AREA]), &row->area))
+    if (!emlio_json_real(unquoted(area), &row->area))
         row->area = row->box[2] * row->box[3];
     return EMLIO_VEC_PUSH(&p->annotations, entry) ? EMLIO_OK : emlio_fail_memory(err);
 }
@@ -205,65 +208,51 @@ static emlio_status add_annotation(coco_parser *p, emlio_span object, emlio_erro
 typedef emlio_status element_reader(coco_parser *p, emlio_span element, emlio_error *err);
 
 /* Takes a value, an element at a time if it is an array. `add` may be NULL. */
-static emlio_status take_list(coco_parser *p, element_reader *add, emlio_error *err)
+static void take_list(coco_parser *p, element_reader *add)
 {
     emlio_span value;
-    bool more, empty = false;
-    emlio_status rc = take_mark(p, '[', &more, err);
-    if (rc == EMLIO_OK && !more)
-        return add ? emlio_fail(err, EMLIO_EDATA, "a list should begin at offset %" PRIu64,
-                                p->offset)
-                   : take_value(p, &value, err);
-    if (rc == EMLIO_OK)
-        rc = take_mark(p, ']', &empty, err);
-    while (rc == EMLIO_OK && more && !empty) {
-        rc = take_value(p, &value, err);
-        if (rc == EMLIO_OK && add && (rc = add(p, value, err)) != EMLIO_OK)
-            emlio_error_prefix(err, "offset %" PRIu64, p->offset - value.size);
-        if (rc == EMLIO_OK)
-            rc = take_mark(p, ',', &more, err);
+    if (!take_mark(p, '[')) {
+        if (!add)
+            take_value(p, &value);
+        else if (p->status == EMLIO_OK)
+            p->status = emlio_fail(p->err, EMLIO_EDATA, "a list should begin at offset %" PRIu64,
+                                   p->offset);
+        return;
     }
-    return rc != EMLIO_OK || empty ? rc : expect_mark(p, ']', err);
+    if (take_mark(p, ']'))
+        return;
+    do {
+        if (take_value(p, &value) && add && (p->status = add(p, value, p->err)) != EMLIO_OK)
+            emlio_error_prefix(p->err, "offset %" PRIu64, p->offset - value.size);
+    } while (take_mark(p, ','));
+    expect_mark(p, ']');
 }
 
-static emlio_status take_member(coco_parser *p, emlio_error *err)
+static void take_document(coco_parser *p)
 {
-    emlio_span key;
-    emlio_status rc = take_value(p, &key, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    if (!emlio_json_is_string(key))
-        return refuse_syntax(p->offset - key.size, err);
-    element_reader *add = NULL;
-    if (emlio_span_equal(key, emlio_span_of("\"images\"")))
-        add = add_image;
-    else if (emlio_span_equal(key, emlio_span_of("\"annotations\"")))
-        add = add_annotation;
-    p->has_images |= add == add_image;
-    rc = expect_mark(p, ':', err);
-    return rc == EMLIO_OK ? take_list(p, add, err) : rc;
-}
-
-static emlio_status take_document(coco_parser *p, emlio_error *err)
-{
-    emlio_span head;
-    bool more = false;
-    emlio_status rc = emlio_reader_view(p->reader, 0, MIN_READ, &head, err);
-    if (rc == EMLIO_OK && emlio_span_take_prefix(&head, EMLIO_UTF8_BOM))
+    emlio_span head, key;
+    if (view(p, MIN_READ, &head) && emlio_span_take_prefix(&head, EMLIO_UTF8_BOM))
         p->offset = strlen(EMLIO_UTF8_BOM);
-    if (rc == EMLIO_OK)
-        rc = take_mark(p, '{', &more, err);
-    while (rc == EMLIO_OK && more && (rc = take_member(p, err)) == EMLIO_OK)
-        rc = take_mark(p, ',', &more, err);
-    if (rc == EMLIO_OK && !p->has_images)
-        return emlio_fail(
-            err, EMLIO_EDATA,
+    bool has_images = false;
+    for (bool more = take_mark(p, '{'); more && take_value(p, &key); more = take_mark(p, ',')) {
+        element_reader *add = NULL;
+        if (!emlio_json_is_string(key))
+            refuse_syntax(p, p->offset - key.size);
+        else if (emlio_span_equal(key, emlio_span_of("\"images\"")))
+            add = add_image;
+        else if (emlio_span_equal(key, emlio_span_of("\"annotations\"")))
+            add = add_annotation;
+        has_images |= add == add_image;
+        expect_mark(p, ':');
+        take_list(p, add);
+    }
+    if (p->status == EMLIO_OK && !has_images)
+        p->status = emlio_fail(
+            p->err, EMLIO_EDATA,
             "it is no COCO annotation file: that is a JSON object with a list of images");
-    if (rc == EMLIO_OK && (rc = expect_mark(p, '}', err)) == EMLIO_OK)
-        rc = take_mark(p, '}', &more, err);
-    return rc == EMLIO_OK && (more || p->offset < p->reader->file_size)
-               ? refuse_syntax(p->offset, err)
-               : rc;
+    expect_mark(p, '}');
+    if (take_mark(p, '}') || p->offset < p->reader->file_size)
+        refuse_syntax(p, p->offset);
 }
 
 static int by_rank(const void *left, const void *right)
@@ -322,11 +311,10 @@ static emlio_status index_annotations(emlio_reader *reader, const emlio_hints *h
                                       emlio_index *index, emlio_error *err)
 {
     (void)hints;
-    coco_parser p = {.reader = reader};
+    coco_parser p = {reader, .err = err};
     emlio_bytes_add_text(&p.names, "");
-    emlio_status rc = take_document(&p, err);
-    if (p.names.failed || p.scratch.failed)
-        rc = emlio_fail_memory(err);
+    take_document(&p);
+    emlio_status rc = p.names.failed || p.scratch.failed ? emlio_fail_memory(err) : p.status;
     if (rc == EMLIO_OK)
         rc = add_records(&p, index, err);
     free(p.images.items);

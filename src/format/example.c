@@ -260,14 +260,37 @@ bool emlio_tensor_proto_parse(emlio_span bytes, emlio_npy *layout)
     return layout->count * emlio_dtype_width(layout->dtype) == content.bytes.size;
 }
 
+/* The size of a field of `size` bytes, with its tag and length. */
+static uint64_t framed(uint64_t size)
+{
+    uint64_t total = size + 2;
+    for (; size > 0x7f; size >>= 7)
+        total++;
+    return total;
+}
+
+static void begin_field(emlio_bytes *out, unsigned number, uint64_t size)
+{
+    emlio_bytes_add_varint(out, number << 3 | WIRE_SIZED);
+    emlio_bytes_add_varint(out, size);
+}
+
+void emlio_features_add(emlio_bytes *out, emlio_span name, emlio_value_kind kind, emlio_span values)
+{
+    uint64_t list = kind != EMLIO_VALUE_BYTES && values.size == 0 ? 0 : framed(values.size);
+    begin_field(out, 1, framed(name.size) + framed(framed(list)));
+    begin_field(out, 1, name.size);
+    emlio_bytes_add(out, name.data, name.size);
+    begin_field(out, 2, framed(list));
+    begin_field(out, kind, list);
+    if (list > 0)
+        begin_field(out, 1, values.size);
+    emlio_bytes_add(out, values.data, values.size);
+}
+
 void emlio_example_append(emlio_bytes *example, const emlio_feature *feature)
 {
-    const uint8_t tag = 1 << 3 | WIRE_SIZED;
-    size_t size_of_size = 1;
-    for (size_t rest = feature->entry.size >> 7; rest > 0; rest >>= 7)
-        size_of_size++;
-    emlio_bytes_add_varint(example, (feature->sequence ? 2 : 1) << 3 | WIRE_SIZED);
-    emlio_bytes_add_varint(example, 1 + size_of_size + feature->entry.size);
-    emlio_bytes_add(example, &tag, 1);
-    emlio_bytes_add_sized(example, feature->entry);
+    begin_field(example, feature->sequence ? 2 : 1, framed(feature->entry.size));
+    begin_field(example, 1, feature->entry.size);
+    emlio_bytes_add(example, feature->entry.data, feature->entry.size);
 }

@@ -61,6 +61,10 @@ void emlio_feature_values_free(emlio_feature_values *contents);
 /* Whether the bytes are exactly a tensor of numbers as tf.io.serialize_tensor writes it. */
 bool emlio_tensor_proto_parse(emlio_span bytes, emlio_npy *layout);
 
+/* Appends an entry to a Features message. `values` is one byte string, or packed numbers. */
+void emlio_features_add(emlio_bytes *out, emlio_span name, emlio_value_kind kind,
+                        emlio_span values);
+
 /* Appends the feature such that `example` stays a valid Example. */
 void emlio_example_append(emlio_bytes *example, const emlio_feature *feature);
 

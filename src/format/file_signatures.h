@@ -11,10 +11,8 @@ typedef enum emlio_content_kind {
     EMLIO_CONTENT_DOCUMENT, /* one JSON object, HTML or XML */
     EMLIO_CONTENT_INDEX,    /* of a token file */
     EMLIO_CONTENT_IMAGE,
-    /* Each of the rest holds samples that cannot be read as a shard's. */
-    EMLIO_CONTENT_TABLE,      /* Parquet, Arrow, ORC, Avro, CSV, a JSON array, a database */
-    EMLIO_CONTENT_ARRAYS,     /* NumPy, HDF5, safetensors, a pickle */
-    EMLIO_CONTENT_ARCHIVE,    /* zip, 7z, RAR */
+    /* These two hold samples that cannot be read as a shard's. */
+    EMLIO_CONTENT_DATA,       /* a table, a database, arrays or an archive */
     EMLIO_CONTENT_COMPRESSED, /* zstd, xz, bzip2 and the like */
 } emlio_content_kind;
 
@@ -30,7 +28,7 @@ static inline bool emlio_content_is_lfs_pointer(emlio_content content)
 
 static inline bool emlio_content_holds_samples(emlio_content content)
 {
-    return content.kind >= EMLIO_CONTENT_TABLE;
+    return content.kind >= EMLIO_CONTENT_DATA;
 }
 
 /* What the file's first bytes say. `text` is NULL if they say nothing. */
@@ -42,8 +40,7 @@ emlio_content emlio_content_guess(emlio_span head, const char *name);
 extern const emlio_content emlio_content_json_array;
 
 /* What the file surely is, or NULL. Tokens can begin with any bytes, so a short signature is not
- * enough: the name or more of the structure has to agree. A short head must be padded with zeros.
- */
+ * enough: the name or more of the structure has to agree. Pad a short head with zeros. */
 const char *emlio_content_confirm(emlio_file_view *file);
 
 #endif

@@ -9,6 +9,12 @@
 #include "base/text.h"
 #include "base/util.h"
 
+/* Of files that both lie beside shards and never hold samples. */
+#define METADATA_EXTENSIONS                                                                        \
+    ".md .rst .pdf .html .yaml .yml .toml .pbtxt .py .ipynb .sh .log .lock .idx .index .tfindex "  \
+    ".md5 .md5sum .crc .sig .sha1 .sha1sum .sha256 .sha256sum .sha512 .sha512sum .asc .loss "      \
+    ".metadata"
+
 /* Takes the next of a list of words between spaces, and gives its length. */
 static size_t next_word(const char **list, const char **word)
 {
@@ -85,8 +91,7 @@ bool emlio_filename_is_cached(const char *name)
 
 bool emlio_filename_is_torchvision_image(const char *name)
 {
-    const char *extensions = ".jpg .jpeg .png .ppm .bmp .pgm .tif .tiff .webp";
-    return emlio_filename_has_extension(name, extensions);
+    return emlio_filename_has_extension(name, ".jpg .jpeg .png .ppm .bmp .pgm .tif .tiff .webp");
 }
 
 bool emlio_filename_is_image(const char *name)
@@ -158,11 +163,8 @@ bool emlio_filename_is_notice(const char *name)
 
 static bool has_sidecar_extension(const char *name)
 {
-    const char *extensions =
-        ".txt .md .rst .json .yaml .yml .toml .pbtxt .csv .tsv .xml .html .pdf .log .lock .idx "
-        ".index .tfindex .md5 .md5sum .crc .sig .sha1 .sha1sum .sha256 .sha256sum .sha512 "
-        ".sha512sum .asc .py .ipynb .sh .npy .npz .pkl .parquet .metadata .loss";
-    return emlio_filename_has_extension(name, extensions);
+    return emlio_filename_has_extension(name, METADATA_EXTENSIONS
+                                        " .txt .json .csv .tsv .xml .npy .npz .pkl .parquet");
 }
 
 bool emlio_filename_is_shard(const char *name)
@@ -180,12 +182,10 @@ bool emlio_filename_is_sidecar(const char *name)
 
 bool emlio_filename_is_metadata(const char *name)
 {
-    const char *extensions =
-        ".md .rst .pdf .html .htm .doc .docx .rtf .bib .cff .url .torrent .yaml .yml .toml .ini"
-        " .cfg .conf .pbtxt .names .py .pyc .ipynb .sh .sbatch .m .log .out .err .done .lock "
-        ".idx .index .tfindex .md5 .md5sum .crc .sig .sha1 .sha1sum .sha256 .sha256sum .sha512 "
-        ".sha512sum .asc .dvc .pem .crt .key .cache .loss .metadata .vocab .model .config .pth "
-        ".ckpt .onnx .txt~ .md~ .py~";
+    const char *extensions = METADATA_EXTENSIONS
+        " .htm .doc .docx .rtf .bib .cff .url .torrent .ini .cfg .conf .names .pyc .sbatch .m .out"
+        " .err .done .dvc .pem .crt .key .cache .vocab .model .config .pth .ckpt .onnx .txt~ .md~"
+        " .py~";
     const char *patterns =
         "meta.* *metadata.* *info.json *infos.json *stats.* statistics.* manifest.* index.* "
         "*config.json schema.* features.json state.json vocab* tokenizer* classes.* class_* "
@@ -209,15 +209,22 @@ static void cut_out(char *at, size_t length)
     memmove(at, at + length, strlen(at + length) + 1);
 }
 
+/* The length of the first of the NULL-terminated `words` that begins the text, in any case, or 0.
+ */
+static size_t prefix_length(const char *text, const char *const *words)
+{
+    for (; *words; words++)
+        if (strncasecmp(text, *words, strlen(*words)) == 0)
+            return strlen(*words);
+    return 0;
+}
+
 /* The length of a mark such as " (1)" or " - Copy" that stands last in a name or its stem. */
 static size_t mark_length(const char *at)
 {
-    static const char *const words[] = {" - copy", " (copy)", " copy",   "_copy",
-                                        "-copy",   "_backup", "-backup", "_bak"};
-    size_t length = 0;
-    for (size_t i = 0; i < EMLIO_COUNT(words) && !length; i++)
-        if (strncasecmp(at, words[i], strlen(words[i])) == 0)
-            length = strlen(words[i]);
+    static const char *const words[] = {" - copy", " (copy)", " copy", "_copy", "-copy",
+                                        "_backup", "-backup", "_bak",  NULL};
+    size_t length = prefix_length(at, words);
     const char *number = at + length + (at[length] == ' ');
     size_t digits = strspn(number + (*number == '('), "0123456789");
     if (digits > 0 && *number == '(' && number[digits + 1] == ')')
@@ -227,18 +234,10 @@ static size_t mark_length(const char *at)
     return strchr("./", at[length]) ? length : 0;
 }
 
-static size_t prefix_length(const char *name)
-{
-    static const char *const prefixes[] = {"copy of ", "backup/", "backups/", "bak/",
-                                           "copy/",    "old/",    "tmp/"};
-    for (size_t i = 0; i < EMLIO_COUNT(prefixes); i++)
-        if (strncasecmp(name, prefixes[i], strlen(prefixes[i])) == 0)
-            return strlen(prefixes[i]);
-    return 0;
-}
-
 emlio_copy_mark emlio_filename_unmark(char *path)
 {
+    static const char *const prefixes[] = {"copy of ", "backup/", "backups/", "bak/",
+                                           "copy/",    "old/",    "tmp/",     NULL};
     const char *left_over =
         ".bak .backup .old .orig ~ .tmp .temp .part .partial .copy .save .download .crdownload "
         ".incomplete _.gstmp";
@@ -265,7 +264,7 @@ emlio_copy_mark emlio_filename_unmark(char *path)
     if (codec > 0)
         mark = EMLIO_COPY_NAMED;
     for (char *at = path; *at;) {
-        size_t length = at == path || at[-1] == '/' ? prefix_length(at) : mark_length(at);
+        size_t length = at == path || at[-1] == '/' ? prefix_length(at, prefixes) : mark_length(at);
         cut_out(at, length);
         at += length == 0;
         mark = length > 0 ? EMLIO_COPY_NAMED : mark;

@@ -18,7 +18,7 @@ bool emlio_filename_is_junk(const char *name);
  * archive made in ~/.cache has that in every name. */
 bool emlio_filename_lies_in_junk(const char *path);
 
-/* An index, a decoded copy or the like, from a index folder that lies within a source. */
+/* An index, a decoded copy or the like, from an index folder that lies within a source. */
 bool emlio_filename_is_cached(const char *name);
 
 /* Has the extension of an image, whether or not that can be decoded. */

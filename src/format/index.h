@@ -32,8 +32,7 @@ typedef struct emlio_index {
     emlio_tokens tokens;
     uint64_t data_offset, data_size; /* where the samples lie, in a container with page checksums */
     emlio_strvec fields;
-    emlio_bytes
-        field_bytes; /* uint64_t[]: each one's total, if it can be read without the others */
+    emlio_bytes field_bytes; /* uint64_t[]: each one's total, if it can be read alone */
     uint64_t ignored;
     emlio_index_warnings warnings;
     uint64_t fingerprint; /* of sizes, member names and stored CRCs; not of times or offsets */

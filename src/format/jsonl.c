@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "base/hash.h"
-#include "base/limits.h"
 #include "base/unicode.h"
 #include "format/container.h"
 #include "format/filename.h"
@@ -18,6 +17,7 @@ typedef struct line_mark {
 
 typedef struct scan {
     emlio_index *index;
+    emlio_error *err;
     uint64_t line;
     bool after_blank;
     emlio_bytes scratch;
@@ -64,7 +64,7 @@ static bool recognise(emlio_file_view *file)
     return opens && (emlio_json_check_syntax(line, &value, &fault) || fault == head.size);
 }
 
-static emlio_status add_keys(scan *s, emlio_span line, emlio_error *err)
+static emlio_status add_keys(scan *s, emlio_span line)
 {
     emlio_span value, walk, key;
     size_t fault;
@@ -76,12 +76,12 @@ static emlio_status add_keys(scan *s, emlio_span line, emlio_error *err)
     emlio_status rc = EMLIO_OK;
     if (emlio_json_enter(value, '{', &walk))
         while (rc == EMLIO_OK && emlio_json_next_member(&walk, &key, &value))
-            rc = emlio_index_add_field(s->index, emlio_json_text(key, &s->scratch), 0, err);
-    return s->scratch.failed ? emlio_fail_memory(err) : rc;
+            rc = emlio_index_add_field(s->index, emlio_json_text(key, &s->scratch), 0, s->err);
+    return s->scratch.failed ? emlio_fail_memory(s->err) : rc;
 }
 
 /* Joining files leaves byte order marks within, and DOS's end-of-file mark at the end. */
-static emlio_status add_line(scan *s, emlio_span line, uint64_t offset, emlio_error *err)
+static emlio_status add_line(scan *s, emlio_span line, uint64_t offset)
 {
     s->line++;
     if (emlio_span_take_prefix(&line, EMLIO_UTF8_BOM))
@@ -100,15 +100,14 @@ static emlio_status add_line(scan *s, emlio_span line, uint64_t offset, emlio_er
     }
     uint32_t crc = emlio_crc32c(0, line.data, line.size);
     s->index->fingerprint = emlio_hash_number(s->index->fingerprint, crc);
-    emlio_status rc = emlio_index_add(s->index, offset, line.size, crc, err);
+    emlio_status rc = emlio_index_add(s->index, offset, line.size, crc, s->err);
     if (rc != EMLIO_OK)
-        emlio_error_prefix(err, "line %" PRIu64, s->line);
-    return rc == EMLIO_OK ? add_keys(s, line, err) : rc;
+        emlio_error_prefix(s->err, "line %" PRIu64, s->line);
+    return rc == EMLIO_OK ? add_keys(s, line) : rc;
 }
 
 /* Adds the lines that are known to end within `text`, and moves `*offset` past them. */
-static emlio_status add_lines(scan *s, emlio_span text, bool last, uint64_t *offset,
-                              emlio_error *err)
+static emlio_status add_lines(scan *s, emlio_span text, bool last, uint64_t *offset)
 {
     emlio_status rc = EMLIO_OK;
     while (rc == EMLIO_OK && text.size > 0) {
@@ -120,7 +119,7 @@ static emlio_status add_lines(scan *s, emlio_span text, bool last, uint64_t *off
         if (!emlio_span_take_prefix(&text, "\r\r\n") && !emlio_span_take_prefix(&text, "\r\n") &&
             !emlio_span_take_prefix(&text, "\n"))
             emlio_span_take_prefix(&text, "\r");
-        rc = add_line(s, line, *offset, err);
+        rc = add_line(s, line, *offset);
         *offset += before.size - text.size;
     }
     return rc;
@@ -149,14 +148,14 @@ static emlio_status index_lines(emlio_reader *reader, const emlio_hints *hints, 
                                 emlio_error *err)
 {
     (void)hints;
-    scan s = {.index = index};
+    scan s = {index, .err = err};
     emlio_status rc = EMLIO_OK;
     for (uint64_t offset = 0, wanted = MIN_READ; rc == EMLIO_OK && offset < reader->file_size;) {
         uint64_t start = offset;
         emlio_span text;
         rc = emlio_reader_view(reader, offset, wanted, &text, err);
         if (rc == EMLIO_OK)
-            rc = add_lines(&s, text, offset + text.size == reader->file_size, &offset, err);
+            rc = add_lines(&s, text, offset + text.size == reader->file_size, &offset);
         wanted = offset > start ? MIN_READ : 2 * wanted;
         if (rc == EMLIO_OK && wanted > LONG_LINE) {
             rc = measure_line(reader, offset, s.line + 1, &wanted, err);

@@ -46,6 +46,7 @@ typedef struct tar_member {
 typedef struct tar_walk {
     emlio_reader *reader;
     emlio_index *index;
+    emlio_error *err;
     EMLIO_VEC(tar_member) members;
     uint64_t offset;
     uint64_t start; /* of the current archive, where several were concatenated */
@@ -66,37 +67,36 @@ static bool is_metadata(const char *name)
 
 /* A tar stores no checksum of its members, and relabelling seldom changes their sizes. Small ones
  * lie beside their header, so their bytes can go into the fingerprint at no cost. */
-static emlio_status digest_if_small(emlio_reader *reader, tar_member *member, emlio_error *err)
+static emlio_status digest_if_small(const tar_walk *w, tar_member *member)
 {
     if (member->size == 0 || member->size > SMALL_MEMBER)
         return EMLIO_OK;
     const uint8_t *data;
-    emlio_status rc = emlio_reader_peek(reader, member->offset, member->size, &data, err);
+    emlio_status rc = emlio_reader_peek(w->reader, member->offset, member->size, &data, w->err);
     if (rc == EMLIO_OK)
         member->digest = emlio_hash_bytes(0, data, member->size);
     return rc;
 }
 
 /* `regular` is false for a link or a device. */
-static emlio_status add_member(tar_walk *walk, const char *name, uint64_t size, bool regular,
-                               emlio_error *err)
+static emlio_status add_member(tar_walk *w, const char *name, uint64_t size, bool regular)
 {
     const char *base = emlio_text_basename(name), *dot = strchr(base, '.');
     bool wanted = dot && !emlio_filename_is_junk(base) && !emlio_filename_lies_in_junk(name) &&
                   !is_metadata(name);
     if (!wanted || !regular) {
-        walk->index->warnings.links += wanted;
-        walk->index->ignored++;
+        w->index->warnings.links += wanted;
+        w->index->ignored++;
         return EMLIO_OK;
     }
-    uint64_t offset = walk->offset + BLOCK;
+    uint64_t offset = w->offset + BLOCK;
     char *key = strdup(name);
-    if (!key || !EMLIO_VEC_PUSH(&walk->members,
+    if (!key || !EMLIO_VEC_PUSH(&w->members,
                                 (tar_member){key, .offset = offset, .size = size, .run = offset})) {
         free(key);
-        return emlio_fail_memory(err);
+        return emlio_fail_memory(w->err);
     }
-    tar_member *added = &walk->members.items[walk->members.count - 1];
+    tar_member *added = &w->members.items[w->members.count - 1];
     char *field = key + (dot - name);
     *field++ = '\0';
     added->field = field;
@@ -105,9 +105,9 @@ static emlio_status add_member(tar_walk *walk, const char *name, uint64_t size, 
         if (added->capitals & 1)
             *c = (char)(*c - 'A' + 'a');
     }
-    if (walk->members.count > 1 && strcmp(added[-1].key, key) == 0)
+    if (w->members.count > 1 && strcmp(added[-1].key, key) == 0)
         added->run = added[-1].run;
-    return digest_if_small(walk->reader, added, err);
+    return digest_if_small(w, added);
 }
 
 /* Octal, or big-endian binary after a 0x80 byte. */
@@ -142,19 +142,19 @@ static bool is_header(emlio_span head)
     return stored == sum || stored == sum - 256 * high_bytes;
 }
 
-static emlio_status set_name(tar_walk *walk, emlio_span name, emlio_error *err)
+static emlio_status set_name(tar_walk *w, emlio_span name)
 {
-    free(walk->name);
-    walk->name = NULL;
+    free(w->name);
+    w->name = NULL;
     /* An empty value leaves the header's own name in force. */
     if (name.size == 0 || name.data[0] == '\0')
         return EMLIO_OK;
-    walk->name = emlio_span_to_text(name);
-    return walk->name ? EMLIO_OK : emlio_fail_memory(err);
+    w->name = emlio_span_to_text(name);
+    return w->name ? EMLIO_OK : emlio_fail_memory(w->err);
 }
 
 /* Records of the form "<length> <key>=<value>\n", whose length counts the whole record. */
-static emlio_status read_pax(tar_walk *walk, emlio_span records, emlio_error *err)
+static emlio_status read_pax(tar_walk *w, emlio_span records)
 {
     emlio_status rc = EMLIO_OK;
     while (records.size > 0 && records.data[0] != '\0' && rc == EMLIO_OK) {
@@ -164,33 +164,33 @@ static emlio_status read_pax(tar_walk *walk, emlio_span records, emlio_error *er
             !emlio_span_take(&records, length, &record) ||
             !emlio_span_take_decimal(&record, &length) || !emlio_span_take_prefix(&record, " ") ||
             record.size == 0)
-            return emlio_fail(err, EMLIO_EDATA, "a PAX header is damaged");
+            return emlio_fail(w->err, EMLIO_EDATA, "a PAX header is damaged");
         record.size--;
         if (emlio_span_take_prefix(&record, "path=")) {
-            rc = set_name(walk, record, err);
+            rc = set_name(w, record);
         } else if (emlio_span_take_prefix(&record, "size=")) {
-            walk->sized = emlio_span_take_decimal(&record, &walk->size) && record.size == 0;
-            if (!walk->sized)
-                return emlio_fail(err, EMLIO_EDATA, "a PAX header's size is damaged");
+            w->sized = emlio_span_take_decimal(&record, &w->size) && record.size == 0;
+            if (!w->sized)
+                return emlio_fail(w->err, EMLIO_EDATA, "a PAX header's size is damaged");
         } else if (emlio_span_take_prefix(&record, "GNU.sparse.")) {
-            walk->sparse = true;
+            w->sparse = true;
         }
     }
     return rc;
 }
 
-static emlio_status read_extension(tar_walk *walk, char type, uint64_t size, emlio_error *err)
+static emlio_status read_extension(tar_walk *w, char type, uint64_t size)
 {
-    walk->extended |= type != 'g';
+    w->extended |= type != 'g';
     if (type == 'g' || type == 'K')
         return EMLIO_OK;
     if (size > MAX_EXTENSION)
-        return emlio_fail(err, EMLIO_EDATA, "an extended header is over the 16 MiB limit");
+        return emlio_fail(w->err, EMLIO_EDATA, "an extended header is over the 16 MiB limit");
     emlio_span data = {.size = size};
-    emlio_status rc = emlio_reader_peek(walk->reader, walk->offset + BLOCK, size, &data.data, err);
+    emlio_status rc = emlio_reader_peek(w->reader, w->offset + BLOCK, size, &data.data, w->err);
     if (rc != EMLIO_OK)
         return rc;
-    return type == 'L' ? set_name(walk, data, err) : read_pax(walk, data, err);
+    return type == 'L' ? set_name(w, data) : read_pax(w, data);
 }
 
 static char *header_name(const uint8_t *header)
@@ -201,98 +201,97 @@ static char *header_name(const uint8_t *header)
                              prefixed ? "/" : "", NAME_SIZE, text);
 }
 
-static emlio_status read_entry(tar_walk *walk, const uint8_t *header, uint64_t size,
-                               emlio_error *err)
+static emlio_status read_entry(tar_walk *w, const uint8_t *header, uint64_t size)
 {
     char type = (char)header[TYPE_AT];
-    char *name = walk->name ? walk->name : header_name(header);
+    char *name = w->name ? w->name : header_name(header);
     if (!name)
-        return emlio_fail_memory(err);
+        return emlio_fail_memory(w->err);
     emlio_status rc = EMLIO_OK;
-    if (type == 'S' || walk->sparse)
-        rc = emlio_fail(err, EMLIO_EDATA, "%s is a sparse member; pack it without --sparse", name);
+    if (type == 'S' || w->sparse)
+        rc = emlio_fail(w->err, EMLIO_EDATA, "%s is a sparse member; pack it without --sparse",
+                        name);
     else if (type != '5' && *emlio_text_basename(name))
-        rc = add_member(walk, name, size, type == '0' || type == '\0' || type == '7', err);
+        rc = add_member(w, name, size, type == '0' || type == '\0' || type == '7');
     free(name);
-    walk->name = NULL;
-    walk->extended = walk->sized = false;
+    w->name = NULL;
+    w->extended = w->sized = false;
     return rc;
 }
 
-static emlio_status read_header(tar_walk *walk, const uint8_t *header, emlio_error *err)
+static emlio_status read_header(tar_walk *w, const uint8_t *header)
 {
-    uint64_t left = walk->reader->file_size - walk->offset - BLOCK, size;
+    uint64_t left = w->reader->file_size - w->offset - BLOCK, size;
     if (!is_header((emlio_span){header, BLOCK}) || !read_number(header + SIZE_AT, SIZE_SIZE, &size))
-        return emlio_fail(err, EMLIO_EDATA, "the tar header is damaged");
+        return emlio_fail(w->err, EMLIO_EDATA, "the tar header is damaged");
     char type = (char)header[TYPE_AT];
     bool extension = type && strchr("xXgLK", type);
-    if (!extension && walk->sized)
-        size = walk->size;
+    if (!extension && w->sized)
+        size = w->size;
     if (type >= '1' && type <= '6')
         size = 0;
     if (size > left)
-        return emlio_fail(err, EMLIO_EDATA,
+        return emlio_fail(w->err, EMLIO_EDATA,
                           "the file is cut short: the member needs %" PRIu64 " bytes and %" PRIu64
                           " remain",
                           size, left);
-    emlio_status rc =
-        extension ? read_extension(walk, type, size, err) : read_entry(walk, header, size, err);
+    emlio_status rc = extension ? read_extension(w, type, size) : read_entry(w, header, size);
     if (rc == EMLIO_OK)
-        walk->offset += (1 + emlio_div_up(size, BLOCK)) * BLOCK;
+        w->offset += (1 + emlio_div_up(size, BLOCK)) * BLOCK;
     return rc;
 }
 
-static emlio_status fail_zeros(tar_walk *walk, emlio_error *err)
+static emlio_status fail_zeros(tar_walk *w)
 {
-    walk->offset -= walk->zeros;
-    return emlio_fail(err, EMLIO_EDATA,
+    w->offset -= w->zeros;
+    return emlio_fail(w->err, EMLIO_EDATA,
                       "zeros stand where a tar header should: the file is damaged or unfinished");
 }
 
 /* Whether the zeros just passed are as many as a writer leaves at the end of an archive. */
-static bool archive_has_ended(const tar_walk *walk)
+static bool archive_has_ended(const tar_walk *w)
 {
-    bool padded = (walk->offset - walk->start) % USUAL_RECORD == 0;
-    return walk->zeros == END_MARKER ||
-           (padded && walk->zeros > END_MARKER && walk->zeros <= USUAL_PADDING);
+    bool padded = (w->offset - w->start) % USUAL_RECORD == 0;
+    return w->zeros == END_MARKER || (padded && w->zeros > END_MARKER && w->zeros <= USUAL_PADDING);
 }
 
 /* Zero blocks are skipped, not obeyed: whatever follows them is another archive or damage, and
  * stopping there would silently lose it. */
-static emlio_status read_block(tar_walk *walk, emlio_error *err)
+static emlio_status read_block(tar_walk *w)
 {
-    size_t size = EMLIO_MIN(walk->reader->file_size - walk->offset, BLOCK);
+    size_t size = EMLIO_MIN(w->reader->file_size - w->offset, BLOCK);
     const uint8_t *block;
-    emlio_status rc = emlio_reader_peek(walk->reader, walk->offset, size, &block, err);
+    emlio_status rc = emlio_reader_peek(w->reader, w->offset, size, &block, w->err);
     if (rc != EMLIO_OK)
         return rc;
     if (memcmp(block, zero_block, size) == 0) {
-        walk->offset += size;
-        walk->zeros += size;
-        return walk->extended || walk->zeros > MAX_PADDING ? fail_zeros(walk, err) : EMLIO_OK;
+        w->offset += size;
+        w->zeros += size;
+        return w->extended || w->zeros > MAX_PADDING ? fail_zeros(w) : EMLIO_OK;
     }
-    if (walk->zeros > 0) {
-        if (!archive_has_ended(walk))
-            return fail_zeros(walk, err);
-        walk->start = walk->offset;
-        walk->zeros = 0;
+    if (w->zeros > 0) {
+        if (!archive_has_ended(w))
+            return fail_zeros(w);
+        w->start = w->offset;
+        w->zeros = 0;
     }
     if (size < BLOCK)
-        return emlio_fail(err, EMLIO_EDATA, "the file is cut short within a tar header");
-    return read_header(walk, block, err);
+        return emlio_fail(w->err, EMLIO_EDATA, "the file is cut short within a tar header");
+    return read_header(w, block);
 }
 
-static emlio_status walk_archive(tar_walk *walk, emlio_error *err)
+static emlio_status walk_archive(tar_walk *w)
 {
-    uint64_t size = walk->reader->file_size;
+    uint64_t size = w->reader->file_size;
     emlio_status rc = EMLIO_OK;
-    while (rc == EMLIO_OK && walk->offset < size)
-        rc = read_block(walk, err);
-    if (rc == EMLIO_OK && walk->zeros < BLOCK)
-        rc = emlio_fail(err, EMLIO_EDATA, "the file is cut short: the archive has no end marker");
+    while (rc == EMLIO_OK && w->offset < size)
+        rc = read_block(w);
+    if (rc == EMLIO_OK && w->zeros < BLOCK)
+        rc =
+            emlio_fail(w->err, EMLIO_EDATA, "the file is cut short: the archive has no end marker");
     if (rc != EMLIO_OK)
-        emlio_error_prefix(err, "offset %" PRIu64, EMLIO_MIN(walk->offset, size));
-    walk->index->warnings.zeros = walk->zeros > USUAL_PADDING ? walk->zeros : 0;
+        emlio_error_prefix(w->err, "offset %" PRIu64, EMLIO_MIN(w->offset, size));
+    w->index->warnings.zeros = w->zeros > USUAL_PADDING ? w->zeros : 0;
     return rc;
 }
 
@@ -378,19 +377,19 @@ static emlio_status index_archive(emlio_reader *reader, const emlio_hints *hints
                                   emlio_index *index, emlio_error *err)
 {
     (void)hints;
-    tar_walk walk = {.reader = reader, .index = index};
-    emlio_status rc = walk_archive(&walk, err);
-    if (rc == EMLIO_OK && walk.members.count > 0) {
-        EMLIO_VEC_SORT(&walk.members, by_key);
-        rc = group(walk.members.items, walk.members.count, err);
-        EMLIO_VEC_SORT(&walk.members, by_sample);
+    tar_walk w = {reader, index, .err = err};
+    emlio_status rc = walk_archive(&w);
+    if (rc == EMLIO_OK && w.members.count > 0) {
+        EMLIO_VEC_SORT(&w.members, by_key);
+        rc = group(w.members.items, w.members.count, err);
+        EMLIO_VEC_SORT(&w.members, by_sample);
         if (rc == EMLIO_OK)
-            rc = add_samples(walk.members.items, walk.members.count, index, err);
+            rc = add_samples(w.members.items, w.members.count, index, err);
     }
-    EMLIO_VEC_EACH (member, &walk.members)
+    EMLIO_VEC_EACH (member, &w.members)
         free(member->key);
-    free(walk.members.items);
-    free(walk.name);
+    free(w.members.items);
+    free(w.name);
     return rc;
 }
 

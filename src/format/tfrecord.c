@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/hash.h"
-#include "base/limits.h"
 #include "format/container.h"
 
 enum {

@@ -1,13 +1,11 @@
-#include "format/tokens.h"
-
+/* Token files: bare integers, which a sidecar may describe; llm.c's; and .npy arrays. */
 #include <inttypes.h>
 
 #include "base/hash.h"
 #include "base/unicode.h"
-#include "format/container.h"
 #include "format/filename.h"
 #include "format/json.h"
-#include "format/npy.h"
+#include "format/recognise.h"
 
 enum {
     LLMC_HEADER = 256 * 4,
@@ -82,24 +80,13 @@ static emlio_status read_bare(int dtype, uint64_t size, emlio_index *index, emli
     return EMLIO_OK;
 }
 
-static emlio_status add_digest(emlio_reader *reader, uint64_t offset, emlio_index *index,
-                               emlio_error *err)
-{
-    emlio_span bytes;
-    emlio_status rc = emlio_reader_view(reader, offset, DIGEST_BYTES, &bytes, err);
-    if (rc == EMLIO_OK)
-        index->fingerprint =
-            emlio_hash_bytes(index->fingerprint, bytes.data, EMLIO_MIN(bytes.size, DIGEST_BYTES));
-    return rc;
-}
-
 /* The hints need no dtype if there is a header, and otherwise have to agree with that. */
 static emlio_status index_tokens(emlio_reader *reader, const emlio_hints *hints, emlio_index *index,
                                  emlio_error *err)
 {
     int dtype = hints->dtype;
     uint64_t size = reader->file_size;
-    emlio_span head;
+    emlio_span head, tail;
     emlio_status rc = emlio_reader_view(reader, 0, DIGEST_BYTES, &head, err);
     if (rc != EMLIO_OK)
         return rc;
@@ -117,11 +104,13 @@ static emlio_status index_tokens(emlio_reader *reader, const emlio_hints *hints,
     index->data_size = index->tokens.count * emlio_dtype_width(index->tokens.dtype);
     index->tokens.windows = emlio_windows_choose((emlio_windows){0}, hints->windows);
     index->fingerprint = emlio_hash_number(index->tokens.count, index->tokens.dtype);
-    rc = add_digest(reader, 0, index, err);
-    if (rc == EMLIO_OK)
-        rc = add_digest(reader, size - EMLIO_MIN(size, DIGEST_BYTES), index, err);
-    return rc == EMLIO_OK ? emlio_index_add_field(index, emlio_span_of(EMLIO_TOKENS_FIELD), 0, err)
-                          : rc;
+    index->fingerprint =
+        emlio_hash_bytes(index->fingerprint, head.data, EMLIO_MIN(head.size, DIGEST_BYTES));
+    rc = emlio_reader_view(reader, size - EMLIO_MIN(size, DIGEST_BYTES), DIGEST_BYTES, &tail, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    index->fingerprint = emlio_hash_bytes(index->fingerprint, tail.data, tail.size);
+    return emlio_index_add_field(index, emlio_span_of(EMLIO_TOKENS_FIELD), 0, err);
 }
 
 /* Tokens of over one byte are full of control characters, or are no UTF-8. */
@@ -217,114 +206,120 @@ enum {
     MAX_METADATA = 4096
 };
 
-static emlio_status refuse_index(emlio_error *err)
+/* A file that describes the token file beside it. */
+typedef struct token_sidecar {
+    const char *suffix;
+    emlio_reader *reader;
+    uint64_t data_size; /* of the token file */
+    emlio_token_type *type;
+    emlio_error *err;
+} token_sidecar;
+
+static emlio_status refuse_index(const token_sidecar *s)
 {
-    return emlio_fail(err, EMLIO_EDATA, "its .idx file is cut short, or not of version 1");
+    return emlio_fail(s->err, EMLIO_EDATA, "its .idx file is cut short, or not of version 1");
 }
 
-static emlio_status check_size(const char *index, uint64_t described, uint64_t size,
-                               emlio_error *err)
+static emlio_status check_size(const token_sidecar *s, uint64_t described)
 {
-    if (described == size)
+    if (described == s->data_size)
         return EMLIO_OK;
-    return emlio_fail(err, EMLIO_EDATA,
+    return emlio_fail(s->err, EMLIO_EDATA,
                       "it has %" PRIu64 " bytes, but its %s file describes %" PRIu64
                       ": it is cut short, or they do not belong together",
-                      size, index, described);
+                      s->data_size, s->suffix, described);
 }
 
-static emlio_status settle(const char *index, emlio_dtype dtype, emlio_token_type *type,
-                           emlio_error *err)
+static emlio_status state_type(const token_sidecar *s, emlio_dtype dtype)
 {
-    if (type->dtype != EMLIO_NO_DTYPE && type->dtype != (int)dtype)
-        return emlio_fail(err, EMLIO_EINVAL, "its %s file says that the tokens are %s, not %s",
-                          index, emlio_dtype_names[dtype], emlio_dtype_names[type->dtype]);
-    type->dtype = (int)dtype;
-    type->stated = true;
+    if (s->type->dtype != EMLIO_NO_DTYPE && s->type->dtype != (int)dtype)
+        return emlio_fail(s->err, EMLIO_EINVAL, "its %s file says that the tokens are %s, not %s",
+                          s->suffix, emlio_dtype_names[dtype], emlio_dtype_names[s->type->dtype]);
+    s->type->dtype = (int)dtype;
+    s->type->stated = true;
     return EMLIO_OK;
 }
 
-static emlio_status read_code(uint64_t code, emlio_token_type *type, emlio_error *err)
+/* Early versions of datatrove had only tokens of two bytes. */
+static uint64_t token_width(const token_sidecar *s)
+{
+    return s->type->dtype == EMLIO_NO_DTYPE ? 2 : emlio_dtype_width((emlio_dtype)s->type->dtype);
+}
+
+static emlio_status read_code(const token_sidecar *s, uint64_t code)
 {
     static const int types[] = {EMLIO_NO_DTYPE, EMLIO_UINT8,  EMLIO_INT8,     EMLIO_INT16,
                                 EMLIO_INT32,    EMLIO_INT64,  EMLIO_NO_DTYPE, EMLIO_NO_DTYPE,
                                 EMLIO_UINT16,   EMLIO_UINT32, EMLIO_UINT64};
     if (code >= EMLIO_COUNT(types) || types[code] == EMLIO_NO_DTYPE)
-        return emlio_fail(err, EMLIO_EDATA, "its .idx file says that it holds no integers");
-    return settle(".idx", (emlio_dtype)types[code], type, err);
+        return emlio_fail(s->err, EMLIO_EDATA, "its .idx file says that it holds no integers");
+    return state_type(s, (emlio_dtype)types[code]);
 }
 
-static emlio_status read_number(emlio_reader *reader, uint64_t offset, size_t size,
-                                uint64_t *number, emlio_error *err)
+static emlio_status read_number(const token_sidecar *s, uint64_t offset, size_t size,
+                                uint64_t *number)
 {
     const uint8_t *bytes;
-    emlio_status rc = emlio_reader_peek(reader, offset, size, &bytes, err);
+    emlio_status rc = emlio_reader_peek(s->reader, offset, size, &bytes, s->err);
     if (rc == EMLIO_OK)
         *number = size == sizeof *number ? emlio_load64(bytes) : emlio_load32(bytes);
     return rc;
 }
 
 /* The header is followed by each sequence's length in tokens, then by each one's offset. */
-static emlio_status read_mmap(emlio_reader *reader, emlio_span head, uint64_t data_size,
-                              emlio_token_type *type, emlio_error *err)
+static emlio_status read_mmap(const token_sidecar *s, emlio_span head)
 {
     if (head.size < MMAP_HEADER || emlio_load64(head.data + 9) != 1)
-        return refuse_index(err);
-    uint64_t count = emlio_load64(head.data + 18), rest = reader->file_size - MMAP_HEADER;
+        return refuse_index(s);
+    uint64_t count = emlio_load64(head.data + 18), rest = s->reader->file_size - MMAP_HEADER;
     if (count > rest / 12 || (rest > 12 * count && rest < 12 * count + DOCUMENT_COUNT))
-        return refuse_index(err);
+        return refuse_index(s);
     uint64_t start = MMAP_HEADER + (rest == 12 * count ? 0 : DOCUMENT_COUNT), length = 0,
              offset = 0;
-    emlio_status rc = read_code(head.data[17], type, err);
+    emlio_status rc = read_code(s, head.data[17]);
     if (rc == EMLIO_OK && count > 0)
-        rc = read_number(reader, start + 4 * (count - 1), 4, &length, err);
+        rc = read_number(s, start + 4 * (count - 1), 4, &length);
     if (rc == EMLIO_OK && count > 0)
-        rc = read_number(reader, start + 12 * count - 8, 8, &offset, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    return check_size(".idx", offset + length * emlio_dtype_width((emlio_dtype)type->dtype),
-                      data_size, err);
+        rc = read_number(s, start + 12 * count - 8, 8, &offset);
+    return rc == EMLIO_OK ? check_size(s, offset + length * token_width(s)) : rc;
 }
 
 /* The header is followed by two tables with an entry for each sequence and one for the end. The
  * second has offsets in tokens. Then come the sequences' sides. */
-static emlio_status read_torchnet(emlio_reader *reader, emlio_span head, uint64_t data_size,
-                                  emlio_token_type *type, emlio_error *err)
+static emlio_status read_torchnet(const token_sidecar *s, emlio_span head)
 {
     if (head.size < TORCHNET_HEADER + DOCUMENT_COUNT || emlio_load64(head.data + 8) != 1)
-        return refuse_index(err);
+        return refuse_index(s);
     uint64_t count = emlio_load64(head.data + 32), sides = emlio_load64(head.data + 40);
-    uint64_t size = reader->file_size, documents = emlio_load64(head.data + TORCHNET_HEADER);
+    uint64_t size = s->reader->file_size, documents = emlio_load64(head.data + TORCHNET_HEADER);
     if (count > size / 16 || sides > size / 8 || documents > size / 8)
-        return refuse_index(err);
+        return refuse_index(s);
     uint64_t tables = 16 * (count + 1), fairseq = TORCHNET_HEADER + tables + 8 * sides, tokens = 0;
     /* Where Megatron counts its documents, fairseq's first table begins with 0. */
     if (size != (documents == 0 ? fairseq : fairseq + DOCUMENT_COUNT + 8 * documents))
-        return refuse_index(err);
-    type->from_one = documents == 0;
-    uint64_t start = TORCHNET_HEADER + (type->from_one ? 0 : DOCUMENT_COUNT);
-    emlio_status rc = read_code(emlio_load64(head.data + 16), type, err);
+        return refuse_index(s);
+    s->type->from_one = documents == 0;
+    uint64_t start = TORCHNET_HEADER + (s->type->from_one ? 0 : DOCUMENT_COUNT);
+    emlio_status rc = read_code(s, emlio_load64(head.data + 16));
     if (rc == EMLIO_OK)
-        rc = read_number(reader, start + tables - 8, 8, &tokens, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    return check_size(".idx", tokens * emlio_dtype_width((emlio_dtype)type->dtype), data_size, err);
+        rc = read_number(s, start + tables - 8, 8, &tokens);
+    return rc == EMLIO_OK ? check_size(s, tokens * token_width(s)) : rc;
 }
 
-static emlio_status read_idx(emlio_reader *reader, uint64_t data_size, emlio_token_type *type,
-                             emlio_error *err)
+static emlio_status read_idx(const token_sidecar *s)
 {
     emlio_span head;
-    emlio_status rc = emlio_reader_view(reader, 0, TORCHNET_HEADER + DOCUMENT_COUNT, &head, err);
+    emlio_status rc =
+        emlio_reader_view(s->reader, 0, TORCHNET_HEADER + DOCUMENT_COUNT, &head, s->err);
     if (rc != EMLIO_OK)
         return rc;
     emlio_span start = head;
     if (emlio_span_take_prefix(&start, "MMIDIDX"))
-        return read_mmap(reader, head, data_size, type, err);
+        return read_mmap(s, head);
     if (emlio_span_take_prefix(&start, "TNTIDX"))
-        return read_torchnet(reader, head, data_size, type, err);
+        return read_torchnet(s, head);
     if (emlio_span_take_prefix(&start, "HUFFIDX"))
-        return emlio_fail(err, EMLIO_EDATA,
+        return emlio_fail(s->err, EMLIO_EDATA,
                           "its .idx file says that it is Huffman-coded: have fairseq write it with "
                           "--dataset-impl=mmap");
     return EMLIO_OK;
@@ -337,11 +332,10 @@ static emlio_dtype datatrove_type(uint64_t width)
 
 /* Its lines are the tokenizer's name, a bar and a token's size; and the number of tokens. Early
  * versions had only tokens of two bytes, and no bar. */
-static emlio_status read_datatrove_metadata(emlio_reader *reader, uint64_t data_size,
-                                            emlio_token_type *type, emlio_error *err)
+static emlio_status read_datatrove_metadata(const token_sidecar *s)
 {
     emlio_span text, name;
-    emlio_status rc = emlio_reader_view(reader, 0, MAX_METADATA, &text, err);
+    emlio_status rc = emlio_reader_view(s->reader, 0, MAX_METADATA, &text, s->err);
     const uint8_t *end =
         rc == EMLIO_OK && text.size > 0 ? memchr(text.data, '\n', text.size) : NULL;
     uint64_t width = 2, count;
@@ -352,41 +346,35 @@ static emlio_status read_datatrove_metadata(emlio_reader *reader, uint64_t data_
     if (bar)
         emlio_span_take_decimal(&(emlio_span){bar + 1, (size_t)(end - bar)}, &width);
     if ((width != 2 && width != 4) || count > UINT64_MAX / width)
-        return emlio_fail(err, EMLIO_EDATA,
+        return emlio_fail(s->err, EMLIO_EDATA,
                           "its .metadata file states %" PRIu64 " tokens of %" PRIu64
                           " bytes, which datatrove does not write",
                           count, width);
-    rc = settle(".metadata", datatrove_type(width), type, err);
-    return rc == EMLIO_OK ? check_size(".metadata", count * width, data_size, err) : rc;
+    rc = state_type(s, datatrove_type(width));
+    return rc == EMLIO_OK ? check_size(s, count * width) : rc;
 }
 
 /* It lists where each document ends, in tokens. The last need not end with the file. */
-static emlio_status read_datatrove_index(emlio_reader *reader, uint64_t data_size,
-                                         emlio_token_type *type, emlio_error *err)
+static emlio_status read_datatrove_index(const token_sidecar *s)
 {
     uint64_t count = 0;
-    if (reader->file_size == 0 || reader->file_size % sizeof count != 0)
+    if (s->reader->file_size == 0 || s->reader->file_size % sizeof count != 0)
         return EMLIO_OK;
-    emlio_status rc =
-        read_number(reader, reader->file_size - sizeof count, sizeof count, &count, err);
+    emlio_status rc = read_number(s, s->reader->file_size - sizeof count, sizeof count, &count);
     if (rc != EMLIO_OK || count == 0 || count > UINT64_MAX / 8)
         return rc;
-    if (data_size == 2 * count || data_size == 4 * count)
-        return settle(".index", datatrove_type(data_size / count), type, err);
-    uint64_t width =
-        type->dtype == EMLIO_NO_DTYPE ? 2 : emlio_dtype_width((emlio_dtype)type->dtype);
-    return check_size(".index", EMLIO_MAX(count * width, data_size), data_size, err);
+    if (s->data_size == 2 * count || s->data_size == 4 * count)
+        return state_type(s, datatrove_type(s->data_size / count));
+    return check_size(s, EMLIO_MAX(count * token_width(s), s->data_size));
 }
 
-typedef emlio_status sidecar_parser(emlio_reader *reader, uint64_t data_size,
-                                    emlio_token_type *type, emlio_error *err);
-
 static emlio_status read_sidecar(emlio_file_view *file, size_t cut, const char *suffix,
-                                 sidecar_parser *parse, emlio_token_type *type)
+                                 emlio_status (*parse)(const token_sidecar *s),
+                                 emlio_token_type *type)
 {
-    emlio_reader *sidecar;
-    emlio_status rc = file->open_sidecar(file, cut, suffix, &sidecar);
-    return rc == EMLIO_OK && sidecar ? parse(sidecar, file->size, type, file->err) : rc;
+    token_sidecar s = {suffix, NULL, file->size, type, file->err};
+    emlio_status rc = file->open_sidecar(file, cut, suffix, &s.reader);
+    return rc == EMLIO_OK && s.reader ? parse(&s) : rc;
 }
 
 emlio_status emlio_tokens_read_sidecars(emlio_file_view *file, emlio_token_type *type)

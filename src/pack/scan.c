@@ -4,10 +4,7 @@
 #include "loader/prefetcher.h"
 
 #define BATCH_BYTES (4 * EMLIO_MIB)
-
-enum {
-    MAX_BATCH = 4096
-};
+#define MAX_BATCH 4096
 
 static emlio_status walk(const emlio_dataset_scan *scan, const emlio_plan *plan,
                          emlio_prefetcher *prefetcher, const emlio_watch *watch, emlio_error *err)

@@ -1,6 +1,5 @@
 #include "source/fd_cache.h"
 
-#include <stdlib.h>
 #include <sys/resource.h>
 
 #include "base/thread_pool.h"

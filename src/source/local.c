@@ -1,7 +1,5 @@
 #include "source/local.h"
 
-#include <stdlib.h>
-
 #include "source/sample_reader.h"
 #include "source/zero_copy.h"
 

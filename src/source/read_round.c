@@ -158,15 +158,16 @@ static emlio_status check_content(emlio_round *r, const emlio_round_read *read, 
 {
     const emlio_range *range = &r->ranges[number];
     const emlio_range_use *use = &r->uses[number];
+    emlio_shard_file *file = read->file;
     emlio_span bytes = {range->into, range->size};
     emlio_verdict verdict = EMLIO_UNCHECKED;
     if (use->widened)
         verdict = emlio_checksums_check_pages(read->checksums, range->offset, bytes);
-    else if (read->checksums && !read->file->index.container->page_checksums)
+    else if (read->checksums && !file->index.container->page_checksums)
         verdict = emlio_checksums_check_member(read->checksums, read->sample->record,
                                                use->piece.member, bytes);
     *summed &= verdict == EMLIO_PASSED;
-    bool touched = emlio_shard_is_touched(read->file, &r->now);
+    bool touched = emlio_shard_is_touched(file, &r->now);
     if (verdict == EMLIO_FAILED)
         *damage = touched ? "it fails its checksum: " CHANGED
                           : "it fails its checksum: the file is damaged, or has been rewritten "
@@ -176,10 +177,9 @@ static emlio_status check_content(emlio_round *r, const emlio_round_read *read, 
     bool same = true;
     emlio_status rc = EMLIO_OK;
     if (touched)
-        rc =
-            emlio_identity_check_touch(read->file, range->object, r->now, &r->watch, &same, r->err);
-    else if (emlio_shard_is_unversioned(read->file) && is_first_of_shard(r, read, number))
-        rc = emlio_identity_compare(read->file, range->object, &r->watch, &same, r->err);
+        rc = emlio_identity_check_touch(file, range->object, r->now, &r->watch, &same, r->err);
+    else if (emlio_shard_is_unversioned(file) && is_first_of_shard(r, read, number))
+        rc = emlio_identity_compare(file, range->object, &r->watch, &same, r->err);
     if (!same)
         *damage = CHANGED;
     return rc;

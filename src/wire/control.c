@@ -1,7 +1,6 @@
 #include "wire/control.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/hash.h"
 #include "base/sha256.h"
@@ -24,9 +23,7 @@ enum {
     CONTAINER
 };
 
-enum {
-    IDENTITY_ROW = 16
-};
+#define IDENTITY_ROW 16
 
 static uint64_t get_number(emlio_map_reader *map, const char *key)
 {
@@ -143,13 +140,10 @@ static emlio_span get_identity(emlio_map_reader *map)
     return rows ? emlio_map_bytes(map, rows) : (emlio_span){0};
 }
 
-static bool take_identity(emlio_span *rows, emlio_identity *identity)
+static emlio_identity identity_at(emlio_span rows, size_t shard)
 {
-    emlio_span row;
-    if (!emlio_span_take(rows, IDENTITY_ROW, &row))
-        return false;
-    *identity = (emlio_identity){emlio_load64(row.data), emlio_load64(row.data + 8)};
-    return true;
+    const uint8_t *row = rows.data + shard * IDENTITY_ROW;
+    return (emlio_identity){emlio_load64(row), emlio_load64(row + 8)};
 }
 
 static void put_shard(msgpack_packer *packer, const emlio_shard *shard)
@@ -297,8 +291,8 @@ static emlio_status get_manifest(emlio_map_reader *map, const char *root, emlio_
     for (uint32_t i = 0; i < rows.size && rc == EMLIO_OK && !map->malformed; i++)
         rc = get_shard(map, emlio_map_array(map, &rows.ptr[i]), root, windows, manifest, err);
     emlio_span content = get_identity(map);
-    for (size_t i = 0; i < manifest->shard_count; i++)
-        take_identity(&content, &manifest->shards[i].identity);
+    for (size_t i = 0; i < manifest->shard_count && i < content.size / IDENTITY_ROW; i++)
+        manifest->shards[i].identity = identity_at(content, i);
     return rc == EMLIO_OK ? emlio_manifest_finish(manifest, err) : rc;
 }
 
@@ -321,9 +315,8 @@ emlio_status emlio_check_opened(emlio_span body, const emlio_manifest *held, eml
     emlio_map_reader map = emlio_map_open(body);
     emlio_span rows = get_identity(&map);
     const char *changed = NULL;
-    emlio_identity now;
-    for (size_t i = 0; i < held->shard_count && !changed && take_identity(&rows, &now); i++)
-        if (emlio_identities_differ(held->shards[i].identity, now))
+    for (size_t i = 0; i < held->shard_count && i < rows.size / IDENTITY_ROW && !changed; i++)
+        if (emlio_identities_differ(held->shards[i].identity, identity_at(rows, i)))
             changed = held->shards[i].name;
     emlio_status rc = emlio_map_close(&map, err);
     if (rc != EMLIO_OK || !changed)

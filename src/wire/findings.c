@@ -1,7 +1,5 @@
 #include "wire/findings.h"
 
-#include <stdlib.h>
-
 #include "store/symlinks.h"
 
 enum {
