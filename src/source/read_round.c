@@ -344,10 +344,11 @@ emlio_status emlio_round_add(emlio_round *r, emlio_sample *sample, emlio_span ke
     emlio_error failure;
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0, at = 0; i < count && rc == EMLIO_OK; at += pieces[i++].stored.size) {
-        if (pieces[i].stored.data)
-            memcpy(sample->data + at, pieces[i].stored.data, pieces[i].stored.size);
-        else
-            rc = add_range(r, read, &pieces[i], sample->data ? sample->data + at : NULL, &failure);
+        uint8_t *into = sample->data ? sample->data + at : NULL;
+        if (!pieces[i].stored.data)
+            rc = add_range(r, read, &pieces[i], into, &failure);
+        else if (into)
+            memcpy(into, pieces[i].stored.data, pieces[i].stored.size);
     }
     if (rc == EMLIO_OK) {
         read->end = r->range_count;
