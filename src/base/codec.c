@@ -206,10 +206,9 @@ emlio_status emlio_decompress(const emlio_decompression *work, emlio_error *err)
         return emlio_fail_memory(err);
     d->work = work;
     d->offset = d->made = 0;
-    emlio_status rc;
-    do
+    emlio_status rc = decode_next(d, err);
+    while (rc == EMLIO_OK && d->offset < work->input_size)
         rc = decode_next(d, err);
-    while (rc == EMLIO_OK && d->offset < work->input_size);
     free(d);
     return rc;
 }
@@ -224,9 +223,8 @@ typedef struct in_memory {
 static emlio_status fetch_span(void *context, uint64_t offset, emlio_span *input, emlio_error *err)
 {
     (void)err;
-    emlio_span skipped;
     *input = ((const in_memory *)context)->input;
-    emlio_span_take(input, offset, &skipped);
+    emlio_span_take(input, offset, &(emlio_span){0});
     return EMLIO_OK;
 }
 

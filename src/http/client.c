@@ -13,7 +13,6 @@
 #include "base/ca_bundle.h"
 #include "base/list.h"
 #include "base/text.h"
-#include "base/thread.h"
 #include "base/thread_pool.h"
 #include "base/util.h"
 #include "base/watch.h"
@@ -119,16 +118,6 @@ static int64_t number_at(const char *text)
     return emlio_span_take_decimal(&digits, &number) ? (int64_t)number : -1;
 }
 
-/* "bytes 0-99/1000", with a star in place of either half. */
-static void note_range(emlio_http_reply *reply, const char *value)
-{
-    const char *slash = strchr(value, '/');
-    if (!slash || strncasecmp(value, "bytes ", strlen("bytes ")) != 0)
-        return;
-    reply->first = number_at(value + strlen("bytes "));
-    reply->total = number_at(slash + 1);
-}
-
 void emlio_http_reply_note(emlio_http_reply *reply, emlio_span line)
 {
     char name[256];
@@ -147,7 +136,12 @@ void emlio_http_reply_note(emlio_http_reply *reply, emlio_span line)
     } else if (strcasecmp(name, "Content-Length") == 0) {
         reply->length = number_at(value);
     } else if (strcasecmp(name, "Content-Range") == 0) {
-        note_range(reply, value);
+        /* "bytes 0-99/1000", with a star in place of either half. */
+        const char *slash = strchr(value, '/');
+        if (slash && strncasecmp(value, "bytes ", strlen("bytes ")) == 0) {
+            reply->first = number_at(value + strlen("bytes "));
+            reply->total = number_at(slash + 1);
+        }
         /* rclone's S3 gateway sends a range under the status for a whole file. */
         reply->status = reply->status == 200 ? 206 : reply->status;
     } else if (strcasecmp(name, "Content-Type") == 0) {

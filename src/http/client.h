@@ -8,8 +8,7 @@
 
 typedef struct emlio_http emlio_http;
 
-/* What the head of a reply says. Numbers that the server did not give are -1, and texts are empty.
- */
+/* What the head of a reply says. Numbers that it did not give are -1, and texts are empty. */
 typedef struct emlio_http_reply {
     int status;
     int64_t retry_after;  /* nanoseconds, or 0 if the server named none */

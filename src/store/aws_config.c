@@ -71,16 +71,6 @@ static emlio_status continue_setting(const ini_parser *p, char *line, emlio_erro
     return put(block, name, json_string_nocheck(value), err);
 }
 
-static emlio_status begin_section(ini_parser *p, const char *title, emlio_error *err)
-{
-    p->name = NULL;
-    if (!(p->section = json_object_get(p->sections, title)))
-        return put(p->sections, title, p->section = json_object(), err);
-    return strcmp(title, inherited) == 0
-               ? EMLIO_OK
-               : emlio_fail(err, EMLIO_EINVAL, "an earlier section has the same title");
-}
-
 static emlio_status begin_setting(ini_parser *p, char *line, emlio_error *err)
 {
     if (!p->section)
@@ -109,7 +99,13 @@ static emlio_status take_line(ini_parser *p, char *line, emlio_error *err)
     if (*line != '[' || !end || end == line + 1)
         return begin_setting(p, line, err);
     *end = '\0';
-    return begin_section(p, line + 1, err);
+    const char *title = line + 1;
+    p->name = NULL;
+    if (!(p->section = json_object_get(p->sections, title)))
+        return put(p->sections, title, p->section = json_object(), err);
+    if (strcmp(title, inherited) != 0)
+        return emlio_fail(err, EMLIO_EINVAL, "an earlier section has the same title");
+    return EMLIO_OK;
 }
 
 static emlio_status inherit(json_t *sections, emlio_error *err)

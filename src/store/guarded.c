@@ -109,8 +109,7 @@ static bool has_content(const secret_version *v, int fd, const char *name)
     return same;
 }
 
-/* The file is `name` in the folder `fd`, as openat takes them; or if `name` is NULL, `fd` itself.
- */
+/* The file is `name` in the folder `fd`, as for openat; or if `name` is NULL, `fd` itself. */
 static bool is_secret(emlio_guard *guard, const struct stat *info, int fd, const char *name)
 {
     for (const secret_version *v = atomic_load(&guard->latest); v && S_ISREG(info->st_mode);
@@ -238,30 +237,26 @@ static bool is_hidden(const guarded_store *g, const char *path)
     return rest && emlio_path_is_hidden(rest);
 }
 
-/* One that is refused counts as dangling where it could be no part of a dataset, as in a .venv. */
-static emlio_status stat_link(const guarded_store *g, const char *folder, const char *name,
-                              struct stat *info, emlio_error *err)
-{
-    char *path = emlio_text_join_path(folder, name);
-    emlio_status rc = path ? stat_guarded(g, path, info, err) : emlio_fail_memory(err);
-    if (rc == EMLIO_EDATA && is_hidden(g, path)) {
-        rc = EMLIO_END;
-        errno = ENOENT;
-    }
-    free(path);
-    return blame_source(rc, err);
-}
-
 static emlio_status examine_guarded(const emlio_store *store, const char *path, int fd,
                                     const char *name, struct stat *info, emlio_error *err)
 {
     const guarded_store *g = (const guarded_store *)store;
     if (fstatat(fd, name, info, AT_SYMLINK_NOFOLLOW) != 0)
         return EMLIO_END;
-    emlio_status rc = S_ISLNK(info->st_mode) ? stat_link(g, path, name, info, err) : EMLIO_OK;
+    emlio_status rc = EMLIO_OK;
+    if (S_ISLNK(info->st_mode)) {
+        char *link = emlio_text_join_path(path, name);
+        rc = link ? stat_guarded(g, link, info, err) : emlio_fail_memory(err);
+        /* A refused link counts as dangling where it could be no part of a dataset, as in .venv. */
+        if (rc == EMLIO_EDATA && is_hidden(g, link)) {
+            rc = EMLIO_END;
+            errno = ENOENT;
+        }
+        free(link);
+    }
     if (rc == EMLIO_OK && is_secret(g->guard, info, fd, name))
         info->st_mode = 0;
-    return rc;
+    return blame_source(rc, err);
 }
 
 static emlio_status guarded_list(const emlio_store *store, const char *path,

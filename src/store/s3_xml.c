@@ -1,9 +1,9 @@
 #include "store/s3_xml.h"
 
 #include <expat.h>
-#include <stdlib.h>
 #include <time.h>
 
+#include "base/util.h"
 #include "http/url.h"
 
 typedef struct xml_parser {
@@ -35,12 +35,6 @@ static void add_text(void *context, const char *text, int size)
     emlio_bytes_add(&((xml_parser *)context)->text, text, (size_t)size);
 }
 
-static void keep(xml_parser *p, char **place, const char *text)
-{
-    free(*place);
-    p->no_memory |= !(*place = strdup(text));
-}
-
 static void end_entry(xml_parser *p)
 {
     emlio_stat stat = emlio_http_file_stat(p->size, p->etag ? p->etag : "", p->modified);
@@ -54,42 +48,40 @@ static void end_entry(xml_parser *p)
     p->modified = -1;
 }
 
-static void end_detail(xml_parser *p, const char *name, const char *text)
-{
-    struct tm parts = {0};
-    if (is(name, "Key") || is(name, "Prefix"))
-        keep(p, &p->key, text);
-    else if (is(name, "ETag"))
-        keep(p, &p->etag, text);
-    else if (is(name, "Size"))
-        p->size = strtoull(text, NULL, 10);
-    else if (is(name, "LastModified") && strptime(text, "%Y-%m-%dT%H:%M:%S", &parts))
-        p->modified = timegm(&parts);
-}
-
 static void end_element(void *context, const char *name)
 {
     xml_parser *p = context;
     emlio_bytes_add_text(&p->text, "");
     const char *text = p->text.failed ? "" : (const char *)p->text.data;
-    if (--p->depth == 2)
-        end_detail(p, name, text);
-    if (p->depth != 1)
-        return;
-    if (is(name, "Contents") || is(name, "CommonPrefixes"))
+    const struct {
+        int depth;
+        const char *name;
+        char **place;
+    } texts[] = {{2, "Key", &p->key},
+                 {2, "Prefix", &p->key},
+                 {2, "ETag", &p->etag},
+                 {1, "NextContinuationToken", &p->page->token},
+                 {1, "Code", &p->page->code},
+                 {1, "Message", &p->page->message},
+                 {1, "Region", &p->page->region}};
+    int depth = --p->depth;
+    for (size_t i = 0; i < EMLIO_COUNT(texts); i++) {
+        if (depth != texts[i].depth || !is(name, texts[i].name))
+            continue;
+        free(*texts[i].place);
+        p->no_memory |= !(*texts[i].place = strdup(text));
+    }
+    struct tm parts = {0};
+    if (depth == 2 && is(name, "Size"))
+        p->size = strtoull(text, NULL, 10);
+    else if (depth == 2 && is(name, "LastModified") && strptime(text, "%Y-%m-%dT%H:%M:%S", &parts))
+        p->modified = timegm(&parts);
+    else if (depth == 1 && (is(name, "Contents") || is(name, "CommonPrefixes")))
         end_entry(p);
-    else if (is(name, "IsTruncated"))
+    else if (depth == 1 && is(name, "IsTruncated"))
         p->page->truncated = is(text, "true");
-    else if (is(name, "EncodingType"))
+    else if (depth == 1 && is(name, "EncodingType"))
         p->encoded = is(text, "url");
-    else if (is(name, "NextContinuationToken"))
-        keep(p, &p->page->token, text);
-    else if (is(name, "Code"))
-        keep(p, &p->page->code, text);
-    else if (is(name, "Message"))
-        keep(p, &p->page->message, text);
-    else if (is(name, "Region"))
-        keep(p, &p->page->region, text);
 }
 
 emlio_status emlio_s3_page_parse(emlio_span document, emlio_s3_page *page, emlio_error *err)

@@ -83,8 +83,7 @@ typedef struct emlio_store_ops {
     /* The rest may be NULL. */
 
     /* For a store whose names cost less than its entries: as `list`, but the visitor's `stat` is
-     * NULL, "." and ".." may be among the names, and a path that is no folder is as an empty one.
-     */
+     * NULL, "." and ".." may be among the names, and a path that is no folder is empty. */
     emlio_status (*list_names)(const emlio_store *store, const char *path, const emlio_watch *watch,
                                emlio_entry_visitor *visit, void *context, emlio_error *err);
     /* How long it takes to begin a reply, in nanoseconds. */
@@ -96,16 +95,14 @@ typedef struct emlio_store_ops {
     void (*free)(emlio_store *store);
 } emlio_store_ops;
 
-/* What its users may assume of a store. One that wraps another starts from a copy of the other's.
- */
+/* What its users may assume of a store. One that wraps another starts from the other's. */
 typedef struct emlio_store_caps {
     bool high_latency; /* each call costs a round trip, and a failure may take the whole timeout */
     bool cheap_reads;  /* reading costs no transfer and fills no cache */
     bool local_paths;  /* its paths are this machine's, and may be relative; otherwise URLs */
     bool ctime;        /* emlio_stat has `changed` and `attributes`, and restat gives the stamp */
     bool descriptors;  /* reading an object takes one of the process's file descriptors */
-    bool
-        shared_objects; /* an object may stay open, for any threads; otherwise it is one thread's */
+    bool shared_objects; /* an object may stay open for any threads, and not just for one */
 } emlio_store_caps;
 
 /* Each store's own struct begins with this one. */
