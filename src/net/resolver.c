@@ -69,7 +69,7 @@ static emlio_status start_thread(lookup *l, int wakeup, emlio_error *err)
     return rc;
 }
 
-static emlio_status start(emlio_resolver *resolver, const emlio_address *address, int wakeup,
+static emlio_status start(emlio_resolver *self, const emlio_address *address, int wakeup,
                           emlio_error *err)
 {
     lookup *l = calloc(1, sizeof *l);
@@ -84,28 +84,28 @@ static emlio_status start(emlio_resolver *resolver, const emlio_address *address
         free(l);
         return EMLIO_ENOMEM;
     }
-    resolver->lookup = l;
+    self->lookup = l;
     return EMLIO_OK;
 }
 
-static bool is_outdated(const emlio_resolver *resolver, const emlio_address *address)
+static bool is_outdated(const emlio_resolver *self, const emlio_address *address)
 {
-    const lookup *l = resolver->lookup;
+    const lookup *l = self->lookup;
     if (l->address.port != address->port || strcmp(l->address.host, address->host) != 0)
         return true;
-    return l->used && !resolver->current && emlio_now() - l->answered_at >= MIN_LIFETIME;
+    return l->used && !self->current && emlio_now() - l->answered_at >= MIN_LIFETIME;
 }
 
-emlio_status emlio_resolver_get(emlio_resolver *resolver, const emlio_address *address, int wakeup,
+emlio_status emlio_resolver_get(emlio_resolver *self, const emlio_address *address, int wakeup,
                                 const struct addrinfo **found, bool *unknown, emlio_error *err)
 {
     *found = NULL;
     *unknown = false;
-    if (resolver->lookup && is_outdated(resolver, address))
-        emlio_resolver_clear(resolver);
-    if (!resolver->lookup && start(resolver, address, wakeup, err) != EMLIO_OK)
+    if (self->lookup && is_outdated(self, address))
+        emlio_resolver_clear(self);
+    if (!self->lookup && start(self, address, wakeup, err) != EMLIO_OK)
         return EMLIO_ENOMEM;
-    lookup *l = resolver->lookup;
+    lookup *l = self->lookup;
     if (!l->used) {
         emlio_mail mail;
         emlio_mailbox_take(&l->mailbox, wakeup < 0 ? emlio_now() + EMLIO_WATCH_PERIOD : 0, &mail);
@@ -116,29 +116,29 @@ emlio_status emlio_resolver_get(emlio_resolver *resolver, const emlio_address *a
     *unknown = l->unknown;
     if (!l->list)
         return emlio_fail_as(err, &l->failure);
-    if (!resolver->current)
-        resolver->current = l->list;
-    *found = resolver->current;
+    if (!self->current)
+        self->current = l->list;
+    *found = self->current;
     return EMLIO_OK;
 }
 
-bool emlio_resolver_advance(emlio_resolver *resolver)
+bool emlio_resolver_advance(emlio_resolver *self)
 {
-    if (resolver->current)
-        resolver->current = resolver->current->ai_next;
-    return resolver->current != NULL;
+    if (self->current)
+        self->current = self->current->ai_next;
+    return self->current != NULL;
 }
 
-int64_t emlio_resolver_connect_timeout(const emlio_resolver *resolver)
+int64_t emlio_resolver_connect_timeout(const emlio_resolver *self)
 {
-    if (!resolver->current || !resolver->lookup->list->ai_next)
+    if (!self->current || !self->lookup->list->ai_next)
         return INT64_MAX;
-    return resolver->current->ai_next ? CONNECT_TIMEOUT : 3 * CONNECT_TIMEOUT;
+    return self->current->ai_next ? CONNECT_TIMEOUT : 3 * CONNECT_TIMEOUT;
 }
 
-void emlio_resolver_clear(emlio_resolver *resolver)
+void emlio_resolver_clear(emlio_resolver *self)
 {
-    if (resolver->lookup)
-        release(resolver->lookup);
-    *resolver = (emlio_resolver){0};
+    if (self->lookup)
+        release(self->lookup);
+    *self = (emlio_resolver){0};
 }

@@ -119,8 +119,7 @@ emlio_status emlio_socket_listen(const struct addrinfo *address, int *fd, emlio_
         return fail_socket(fd, "listen", err);
     set_option(*fd, SOL_SOCKET, SO_REUSEADDR, 1);
     /* Loopback has no queue to protect, and where BBR is the default, its pacing timers cost as
-     * much as the transfer. Every kernel has Reno. Choosing it after the accept leaves pacing on.
-     */
+     * much as the transfer. Every kernel has Reno. After the accept, pacing would stay on. */
     if (emlio_address_is_loopback(address->ai_addr))
         setsockopt(*fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     if (bind(*fd, address->ai_addr, address->ai_addrlen) != 0 || listen(*fd, SOMAXCONN) != 0)
@@ -189,7 +188,7 @@ typedef struct socket_end {
     in_port_t port;
 } socket_end;
 
-static bool find_endpoint(int fd, bool peer, socket_end *end)
+static bool find_end(int fd, bool peer, socket_end *end)
 {
     raw_address raw;
     if (!get_name(fd, peer, &raw))
@@ -221,12 +220,11 @@ static bool ask_kernel(int diagnostics, const socket_end *peer, const socket_end
                         .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}},
     };
     bool four = IN6_IS_ADDR_V4MAPPED(&peer->address);
-    size_t skipped = four ? sizeof peer->address - sizeof(struct in_addr) : 0;
+    size_t size = four ? sizeof(struct in_addr) : sizeof peer->address;
+    size_t skipped = sizeof peer->address - size;
     request.body.sdiag_family = four ? AF_INET : AF_INET6;
-    memcpy(request.body.id.idiag_src, peer->address.s6_addr + skipped,
-           sizeof peer->address - skipped);
-    memcpy(request.body.id.idiag_dst, own->address.s6_addr + skipped,
-           sizeof own->address - skipped);
+    memcpy(request.body.id.idiag_src, peer->address.s6_addr + skipped, size);
+    memcpy(request.body.id.idiag_dst, own->address.s6_addr + skipped, size);
     struct {
         struct nlmsghdr header;
         struct inet_diag_msg body;
@@ -240,7 +238,7 @@ static bool ask_kernel(int diagnostics, const socket_end *peer, const socket_end
 }
 
 /* As /proc shows it: each word of the address in this machine's byte order. */
-static void add_endpoint(char *text, const socket_end *end, bool four)
+static void add_end(char *text, const socket_end *end, bool four)
 {
     for (size_t word = four ? 3 : 0; word < 4; word++)
         snprintf(text + strlen(text), 9, "%08X", end->address.s6_addr32[word]);
@@ -258,8 +256,8 @@ static emlio_status search_table(bool four, const socket_end *peer, const socket
         return emlio_fail_errno(err, emlio_is_shortage(errno) ? EMLIO_ENOMEM : EMLIO_EAUTH, errno,
                                 "%s", path);
     char wanted[96] = " ", line[512], user[16], inode[24];
-    add_endpoint(wanted, peer, four);
-    add_endpoint(wanted, own, four);
+    add_end(wanted, peer, four);
+    add_end(wanted, own, four);
     while (!found->idiag_inode && fgets(line, sizeof line, table)) {
         const char *row = strstr(line, wanted);
         if (row && sscanf(row + strlen(wanted), "%*s %*s %*s %*s %15s %*s %23s", user, inode) == 2)
@@ -274,7 +272,7 @@ static emlio_status search_table(bool four, const socket_end *peer, const socket
 emlio_status emlio_peer_user(int diagnostics, int fd, uid_t *user, emlio_error *err)
 {
     socket_end peer, own;
-    if (!find_endpoint(fd, true, &peer) || !find_endpoint(fd, false, &own))
+    if (!find_end(fd, true, &peer) || !find_end(fd, false, &own))
         return EMLIO_END;
     struct inet_diag_msg found = {0};
     emlio_status rc = EMLIO_OK;

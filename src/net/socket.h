@@ -48,8 +48,7 @@ bool emlio_socket_is_loopback(int fd, bool peer);
 emlio_address emlio_socket_address(int fd, bool peer);
 void emlio_socket_name(int fd, bool peer, char text[EMLIO_ADDRESS_TEXT]);
 
-/* A socket for asking the kernel about others, for close(). It is -1 in a sandbox that allows none.
- */
+/* A socket for asking the kernel about others, for close(); -1 in a sandbox that allows none. */
 int emlio_peer_user_open(void);
 /* The user at the other end of a loopback connection. EMLIO_END if that end has been closed. */
 emlio_status emlio_peer_user(int diagnostics, int fd, uid_t *user, emlio_error *err);

@@ -24,8 +24,7 @@ static const char suites[] =
 
 enum {
     MAX_TURNS = 32, /* of a handshake with itself, in each of which 17 KiB can pass */
-    /* A key's identity is a salt, a tag and their CRC, in hex digits (docs/internals/protocol.md).
-     */
+    /* A key's identity is a salt, a tag and their CRC, in hex (docs/internals/protocol.md). */
     SALT_DIGITS = 32,
     TAG_DIGITS = 32,
     CRC_AT = SALT_DIGITS + TAG_DIGITS,
@@ -130,12 +129,12 @@ emlio_status emlio_tls_self_test(emlio_tls *tls, emlio_error *err)
     }
     SSL_free(ends[0]);
     SSL_free(ends[1]);
-    return done
-               ? EMLIO_OK
-               : emlio_fail(
-                     err, EMLIO_ESOURCE,
-                     "a trial handshake failed (%s): TLS 1.3 cannot use this %s, or memory ran out",
-                     take_reason(), tls->tokens.count > 0 ? "token" : "certificate");
+    if (done)
+        return EMLIO_OK;
+    return emlio_fail(
+        err, EMLIO_ESOURCE,
+        "a trial handshake failed (%s): TLS 1.3 cannot use this %s, or memory ran out",
+        take_reason(), tls->tokens.count > 0 ? "token" : "certificate");
 }
 
 emlio_status emlio_tls_for_server(const char *certificate, const char *key, emlio_tls **out,
@@ -162,32 +161,31 @@ static bool has_name(X509 *certificate, const char *name)
 }
 
 /* OpenSSL's own check cannot take an address or else a name. */
-static int check_names(int valid, X509_STORE_CTX *chain)
+static bool is_expected(X509_STORE_CTX *chain)
 {
-    if (!valid || X509_STORE_CTX_get_error_depth(chain) > 0)
-        return valid;
     const SSL *ssl = X509_STORE_CTX_get_ex_data(chain, SSL_get_ex_data_X509_STORE_CTX_idx());
     const emlio_tls *tls = context_of(ssl);
-    const char *host = peer_of(ssl)->host, *cluster = tls->cluster;
+    const char *host = peer_of(ssl)->host;
     X509 *presented = X509_STORE_CTX_get0_cert(chain);
     if (tls->own && X509_cmp(presented, tls->own) == 0)
-        return 1;
-    if (emlio_host_is_numeric(host) ? X509_check_ip_asc(presented, host, 0) == 1 ||
-                                          (*cluster && has_name(presented, cluster))
-                                    : has_name(presented, host))
-        return 1;
-    X509_STORE_CTX_set_error(chain, X509_V_ERR_HOSTNAME_MISMATCH);
-    return 0;
+        return true;
+    if (!emlio_host_is_numeric(host))
+        return has_name(presented, host);
+    return X509_check_ip_asc(presented, host, 0) == 1 ||
+           (*tls->cluster && has_name(presented, tls->cluster));
 }
 
 /* OpenSSL distrusts a certificate that it had no memory to check. That must not end a job.
  * Whoever drives the handshake clears errno first. */
 static int check_certificate(int valid, X509_STORE_CTX *chain)
 {
-    valid = check_names(valid, chain);
-    if (!valid && errno == ENOMEM)
+    if (valid && (X509_STORE_CTX_get_error_depth(chain) > 0 || is_expected(chain)))
+        return valid;
+    if (errno == ENOMEM)
         X509_STORE_CTX_set_error(chain, X509_V_ERR_OUT_OF_MEM);
-    return valid;
+    else if (valid)
+        X509_STORE_CTX_set_error(chain, X509_V_ERR_HOSTNAME_MISMATCH);
+    return 0;
 }
 
 static emlio_status trust_file(emlio_tls *tls, const char *path, emlio_error *err)

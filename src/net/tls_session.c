@@ -168,19 +168,19 @@ static emlio_status decrypt(tls_session *self, uint8_t *into, size_t size, size_
     return emlio_tls_failure(self->ssl, err);
 }
 
-static emlio_status tls_receive(emlio_transport *transport, uint8_t *into, size_t size, size_t *got,
+static emlio_status tls_receive(emlio_transport *t, uint8_t *into, size_t size, size_t *got,
                                 emlio_error *err)
 {
-    tls_session *self = transport->context;
+    tls_session *self = t->context;
     *got = 0;
     if (self->stage == EMLIO_TLS_WAITING && peek_first_byte(self, err) != EMLIO_OK)
         return EMLIO_ESOURCE;
     if (self->stage == EMLIO_TLS_CLEARTEXT)
-        return emlio_tcp_ops.receive(transport, into, size, got, err);
+        return emlio_tcp_ops.receive(t, into, size, got, err);
     emlio_status rc = EMLIO_OK;
     if (self->stage != EMLIO_TLS_WAITING)
         rc = decrypt(self, into, size, got, err);
-    transport->state.readable = *got > 0;
+    t->state.readable = *got > 0;
     if (!tls_wants_room(self))
         return rc;
     /* After a failure this is the alert, which tells the peer why. */
@@ -203,17 +203,17 @@ static emlio_status encrypt_batch(tls_session *self, const struct iovec *pieces,
 }
 
 /* Bytes count as sent only when the socket has taken all their records. */
-static emlio_status tls_send(emlio_transport *transport, struct iovec *pieces, size_t count,
-                             bool more, size_t *sent, emlio_error *err)
+static emlio_status tls_send(emlio_transport *t, struct iovec *pieces, size_t count, bool more,
+                             size_t *sent, emlio_error *err)
 {
     (void)more;
-    tls_session *self = transport->context;
+    tls_session *self = t->context;
     *sent = 0;
     emlio_status rc = self->unreported == 0 ? encrypt_batch(self, pieces, count, err) : EMLIO_OK;
     if (rc == EMLIO_OK)
         rc = write_records(self, err);
     if (rc != EMLIO_OK || self->encrypted.size > 0) {
-        transport->state.writable = false;
+        t->state.writable = false;
         return rc;
     }
     *sent = self->unreported;
@@ -231,14 +231,12 @@ static const emlio_transport_ops tls_ops = {.receive = tls_receive,
                                             .free = tls_free,
                                             .read_ahead = 17 * 1024 /* one record */};
 
-emlio_status emlio_tls_start(emlio_transport *transport, emlio_tls *tls, const char *host,
-                             emlio_error *err)
+emlio_status emlio_tls_start(emlio_transport *t, emlio_tls *tls, const char *host, emlio_error *err)
 {
     tls_session *self = malloc(sizeof *self);
     if (!self)
         return emlio_fail_memory(err);
-    *self = (tls_session){
-        .fd = transport->fd, .tls = emlio_tls_retain(tls), .stage = EMLIO_TLS_WAITING};
+    *self = (tls_session){.fd = t->fd, .tls = emlio_tls_retain(tls), .stage = EMLIO_TLS_WAITING};
     snprintf(self->peer.host, sizeof self->peer.host, "%s", host ? host : "");
     self->ssl = emlio_tls_connection(tls, &self->peer);
     if (!self->ssl || !prepare(self, host != NULL)) {
@@ -246,46 +244,46 @@ emlio_status emlio_tls_start(emlio_transport *transport, emlio_tls *tls, const c
         tls_free(self);
         return emlio_fail_memory(err);
     }
-    transport->ops = &tls_ops;
-    transport->context = self;
+    t->ops = &tls_ops;
+    t->context = self;
     return EMLIO_OK;
 }
 
-void emlio_tls_abandon(emlio_transport *transport)
+void emlio_tls_abandon(emlio_transport *t)
 {
-    tls_free(transport->context);
-    transport->ops = &emlio_tcp_ops;
+    tls_free(t->context);
+    t->ops = &emlio_tcp_ops;
 }
 
-bool emlio_tls_detect(emlio_transport *transport, bool *is_tls)
+bool emlio_tls_detect(emlio_transport *t, bool *is_tls)
 {
     uint8_t first = 0;
-    transport->state.readable = recv(transport->fd, &first, 1, MSG_PEEK) >= 0 || errno != EAGAIN;
+    t->state.readable = recv(t->fd, &first, 1, MSG_PEEK) >= 0 || errno != EAGAIN;
     *is_tls = first == SSL3_RT_HANDSHAKE;
-    return transport->state.readable;
+    return t->state.readable;
 }
 
-static tls_session *session_of(const emlio_transport *transport)
+static tls_session *session_of(const emlio_transport *t)
 {
-    return transport && transport->ops == &tls_ops ? transport->context : NULL;
+    return t && t->ops == &tls_ops ? t->context : NULL;
 }
 
-emlio_tls_stage emlio_tls_stage_of(const emlio_transport *transport)
+emlio_tls_stage emlio_tls_stage_of(const emlio_transport *t)
 {
-    return session_of(transport) ? session_of(transport)->stage : EMLIO_TLS_NONE;
+    return session_of(t) ? session_of(t)->stage : EMLIO_TLS_NONE;
 }
 
-bool emlio_tls_expects_hello(const emlio_transport *transport)
+bool emlio_tls_expects_hello(const emlio_transport *t)
 {
-    return session_of(transport) && emlio_tls_follows_hello(session_of(transport)->tls);
+    return session_of(t) && emlio_tls_follows_hello(session_of(t)->tls);
 }
 
-void emlio_tls_pass_hello(emlio_transport *transport)
+void emlio_tls_pass_hello(emlio_transport *t)
 {
-    ((tls_session *)transport->context)->stage = EMLIO_TLS_WAITING;
+    ((tls_session *)t->context)->stage = EMLIO_TLS_WAITING;
 }
 
-const char *emlio_tls_token(const emlio_transport *transport)
+const char *emlio_tls_token(const emlio_transport *t)
 {
-    return session_of(transport) ? session_of(transport)->peer.token : NULL;
+    return session_of(t) ? session_of(t)->peer.token : NULL;
 }

@@ -114,27 +114,24 @@ emlio_status emlio_transport_receive(emlio_transport *t, uint8_t *into, size_t s
     return t->ops->receive(t, into, size, got, err);
 }
 
-static void note_sent(emlio_transport *t, size_t sent)
+static emlio_status note_sent(emlio_transport *t, emlio_status rc, const size_t *sent)
 {
-    t->state.written += sent;
-    if (sent > 0)
+    t->state.written += *sent;
+    if (*sent > 0)
         t->stalled_since = 0;
+    return rc;
 }
 
 emlio_status emlio_transport_send(emlio_transport *t, struct iovec *pieces, size_t count, bool more,
                                   size_t *sent, emlio_error *err)
 {
-    emlio_status rc = t->ops->send(t, pieces, count, more, sent, err);
-    note_sent(t, *sent);
-    return rc;
+    return note_sent(t, t->ops->send(t, pieces, count, more, sent, err), sent);
 }
 
 emlio_status emlio_transport_send_file(emlio_transport *t, int fd, uint64_t offset, size_t size,
                                        size_t *sent, emlio_error *err)
 {
-    emlio_status rc = t->ops->send_file(t, fd, offset, size, sent, err);
-    note_sent(t, *sent);
-    return rc;
+    return note_sent(t, t->ops->send_file(t, fd, offset, size, sent, err), sent);
 }
 
 void emlio_transport_end_output(emlio_transport *t)

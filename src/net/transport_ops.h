@@ -8,11 +8,11 @@
 /* The first three are as in net/transport.h, and clear `readable` or `writable` if they would
  * block. All but `receive` and `send` may be NULL. */
 typedef struct emlio_transport_ops {
-    emlio_status (*receive)(emlio_transport *transport, uint8_t *into, size_t size, size_t *got,
+    emlio_status (*receive)(emlio_transport *t, uint8_t *into, size_t size, size_t *got,
                             emlio_error *err);
-    emlio_status (*send)(emlio_transport *transport, struct iovec *pieces, size_t count, bool more,
+    emlio_status (*send)(emlio_transport *t, struct iovec *pieces, size_t count, bool more,
                          size_t *sent, emlio_error *err);
-    emlio_status (*send_file)(emlio_transport *transport, int fd, uint64_t offset, size_t size,
+    emlio_status (*send_file)(emlio_transport *t, int fd, uint64_t offset, size_t size,
                               size_t *sent, emlio_error *err);
     /* Whether a receive has something of its own to write, once the socket has room. */
     bool (*wants_room)(const void *context);

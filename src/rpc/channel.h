@@ -13,21 +13,21 @@ typedef struct emlio_channel {
     size_t out_sent;
 } emlio_channel;
 
-void emlio_channel_close(emlio_channel *channel);
+void emlio_channel_close(emlio_channel *self);
 
 /* These two do what they can without blocking. `frame->type` is 0 if none is whole yet. */
-emlio_status emlio_channel_next(emlio_channel *channel, emlio_frame *frame, emlio_error *err);
+emlio_status emlio_channel_next(emlio_channel *self, emlio_frame *frame, emlio_error *err);
 /* Sends `out`, but not before TLS is up. It has all gone when `out.size` is 0. */
-emlio_status emlio_channel_flush(emlio_channel *channel, emlio_error *err);
+emlio_status emlio_channel_flush(emlio_channel *self, emlio_error *err);
 
-static inline bool emlio_channel_readable(const emlio_channel *channel)
+static inline bool emlio_channel_readable(const emlio_channel *self)
 {
-    return channel->transport && emlio_transport_state_of(channel->transport).readable;
+    return self->transport && emlio_transport_state_of(self->transport).readable;
 }
 
-static inline bool emlio_channel_writable(const emlio_channel *channel)
+static inline bool emlio_channel_writable(const emlio_channel *self)
 {
-    return emlio_transport_state_of(channel->transport).writable;
+    return emlio_transport_state_of(self->transport).writable;
 }
 
 #endif

@@ -67,15 +67,6 @@ static emlio_status start_connecting(emlio_conn *conn, emlio_error *err)
                                     err);
 }
 
-static emlio_status check_offers(const emlio_hello *hello, const emlio_open *open, emlio_error *err)
-{
-    if (open->calls && !*open->dataset && !hello->stats)
-        return emlio_fail(err, EMLIO_ESOURCE, "the daemon is too old to give its statistics");
-    if (open->calls && !hello->calls)
-        return emlio_fail(err, EMLIO_ESOURCE, "the daemon is too old to offer files or a cache");
-    return EMLIO_OK;
-}
-
 static emlio_status answer_hello(emlio_conn *conn, emlio_span body, emlio_error *err)
 {
     emlio_hello hello;
@@ -86,8 +77,11 @@ static emlio_status answer_hello(emlio_conn *conn, emlio_span body, emlio_error 
     if (conn->has_clock)
         conn->clock_lead = (int64_t)hello.clock - emlio_read_clock(CLOCK_REALTIME);
     emlio_open open = conn->setup->open;
-    rc = check_offers(&hello, &open, err);
-    if (rc == EMLIO_OK)
+    if (open.calls && !*open.dataset && !hello.stats)
+        rc = emlio_fail(err, EMLIO_ESOURCE, "the daemon is too old to give its statistics");
+    else if (open.calls && !hello.calls)
+        rc = emlio_fail(err, EMLIO_ESOURCE, "the daemon is too old to offer files or a cache");
+    else
         rc = emlio_credentials_answer(conn->setup->credentials, conn->channel.transport, &hello,
                                       &open, err);
     if (rc != EMLIO_OK) {

@@ -88,26 +88,26 @@ void emlio_credentials_release(emlio_credentials *self)
 }
 
 /* Under the lock. */
-static emlio_status secure_by_token(emlio_credentials *self, emlio_transport *transport,
-                                    const char *host, emlio_error *err)
+static emlio_status secure_by_token(emlio_credentials *self, emlio_transport *t, const char *host,
+                                    emlio_error *err)
 {
     const char *token = self->token;
     emlio_status rc = self->token_tls
                           ? EMLIO_OK
                           : emlio_tls_for_tokens((emlio_names){1, &token}, &self->token_tls, err);
-    return rc == EMLIO_OK ? emlio_tls_start(transport, self->token_tls, host, err) : rc;
+    return rc == EMLIO_OK ? emlio_tls_start(t, self->token_tls, host, err) : rc;
 }
 
 /* The handshake sets out before the HELLO has come, so that it adds no round trip. */
-emlio_status emlio_credentials_secure(emlio_credentials *self, emlio_transport *transport,
-                                      const char *host, emlio_error *err)
+emlio_status emlio_credentials_secure(emlio_credentials *self, emlio_transport *t, const char *host,
+                                      emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
     pthread_mutex_lock(&self->lock);
     if (self->tls)
-        rc = emlio_tls_start(transport, self->tls, host, err);
-    else if (*self->token && !self->plaintext && !emlio_transport_is_loopback(transport, false))
-        rc = secure_by_token(self, transport, host, err);
+        rc = emlio_tls_start(t, self->tls, host, err);
+    else if (*self->token && !self->plaintext && !emlio_transport_is_loopback(t, false))
+        rc = secure_by_token(self, t, host, err);
     pthread_mutex_unlock(&self->lock);
     return rc;
 }
@@ -124,18 +124,18 @@ static emlio_status refuse_plain_daemon(const emlio_hello *hello, emlio_error *e
                             "prove who it is: start it with --token-file, leave out the token");
 }
 
-emlio_status emlio_credentials_answer(emlio_credentials *self, emlio_transport *transport,
+emlio_status emlio_credentials_answer(emlio_credentials *self, emlio_transport *t,
                                       const emlio_hello *hello, emlio_open *open, emlio_error *err)
 {
-    if (emlio_tls_expects_hello(transport) && !hello->tls)
+    if (emlio_tls_expects_hello(t) && !hello->tls)
         return refuse_plain_daemon(hello, err);
     pthread_mutex_lock(&self->lock);
     const char *token = *self->token ? self->token : NULL;
     emlio_status rc = emlio_answer_hello(hello, token, open, err);
     if (rc == EMLIO_OK && token && hello->tls == EMLIO_TOKEN_TLS_REQUIRED &&
-        emlio_tls_stage_of(transport) == EMLIO_TLS_NONE) {
-        emlio_address daemon = emlio_transport_peer(transport);
-        rc = secure_by_token(self, transport, daemon.host, err);
+        emlio_tls_stage_of(t) == EMLIO_TLS_NONE) {
+        emlio_address daemon = emlio_transport_peer(t);
+        rc = secure_by_token(self, t, daemon.host, err);
     }
     pthread_mutex_unlock(&self->lock);
     return rc;

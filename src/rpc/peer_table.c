@@ -88,8 +88,6 @@ emlio_peer_table *emlio_peer_table_retain(emlio_peer_table *table)
 
 static void free_conn(blocking_conn *c)
 {
-    if (!c)
-        return;
     emlio_conn_close(&c->conn);
     emlio_resolver_clear(&c->endpoint.resolver);
     free(c);
@@ -123,19 +121,14 @@ size_t emlio_peer_table_self(const emlio_peer_table *table)
     return table->self;
 }
 
-static uint64_t score_of(const emlio_peer_table *table, size_t member, uint16_t slot)
-{
-    return emlio_member_score(table->peers[member].seed, slot);
-}
-
 size_t emlio_peer_table_rank(const emlio_peer_table *table, uint16_t slot)
 {
     if (table->self == EMLIO_NO_MEMBER)
         return table->members.count > 0 ? EMLIO_NO_MEMBER : 0;
-    uint64_t own = score_of(table, table->self, slot);
+    uint64_t own = emlio_member_score(table->peers[table->self].seed, slot);
     size_t rank = 0;
     for (size_t i = 0; i < table->members.count; i++)
-        rank += score_of(table, i, slot) > own;
+        rank += emlio_member_score(table->peers[i].seed, slot) > own;
     return rank;
 }
 
@@ -158,7 +151,7 @@ size_t emlio_peer_table_next(emlio_peer_table *table, uint16_t slot, uint64_t *c
         size_t best = EMLIO_NO_MEMBER;
         uint64_t highest = 0;
         for (size_t i = 0; i < table->members.count; i++) {
-            uint64_t score = score_of(table, i, slot);
+            uint64_t score = emlio_member_score(table->peers[i].seed, slot);
             if (score <= *ceiling && score > highest) {
                 highest = score;
                 best = i;
@@ -168,6 +161,11 @@ size_t emlio_peer_table_next(emlio_peer_table *table, uint16_t slot, uint64_t *c
         if (best == EMLIO_NO_MEMBER || force || emlio_peer_table_may_try(table, best))
             return best;
     }
+}
+
+static const char *name_of(const emlio_peer_call *call)
+{
+    return call->table->members.items[call->member];
 }
 
 /* Drives the connection until that event. With IDLE, it is until the request has gone. */
@@ -230,7 +228,7 @@ static emlio_status connect_to(emlio_peer_call *call, table_peer *peer, emlio_er
     call->refused = c->conn.refused && rc != EMLIO_ENOMEM;
     if (rc == EMLIO_OK && atomic_exchange(&peer->retry_at, 0) != 0)
         emlio_watch_log(&table->log, EMLIO_EVENT_INFO, "%s: %s answers", table->setup.open.dataset,
-                        table->members.items[call->member]);
+                        name_of(call));
     return rc;
 }
 
@@ -238,7 +236,7 @@ static emlio_status note_failure(emlio_peer_call *call, const emlio_error *failu
                                  emlio_error *err)
 {
     emlio_peer_table *table = call->table;
-    const char *name = table->members.items[call->member];
+    const char *name = name_of(call);
     call->lost = failure->status != EMLIO_ECANCELED && failure->status != EMLIO_ENOMEM;
     emlio_error_set(err, failure->status, "%s: %s", name, failure->message);
     if (!call->lost)
@@ -293,7 +291,7 @@ emlio_status emlio_peer_call_receive(emlio_peer_call *call, emlio_error *err)
     call->answered = true;
     emlio_status rc = emlio_read_answer(&call->result, err);
     if (rc != EMLIO_OK)
-        emlio_error_prefix(err, "%s", call->table->members.items[call->member]);
+        emlio_error_prefix(err, "%s", name_of(call));
     return rc;
 }
 
@@ -330,12 +328,8 @@ emlio_status emlio_peer_call_json(emlio_peer_call *call, emlio_op op, json_t **r
 {
     *result = NULL;
     emlio_status rc = emlio_peer_call_run(call, op, emlio_span_of(""), err);
-    if (rc == EMLIO_OK) {
-        rc = emlio_json_load(call->result, result, err);
-        if (rc == EMLIO_EINVAL)
-            rc = emlio_fail(err, EMLIO_ESOURCE, "%s: its answer is malformed",
-                            call->table->members.items[call->member]);
-    }
+    if (rc == EMLIO_OK && (rc = emlio_json_load(call->result, result, err)) == EMLIO_EINVAL)
+        rc = emlio_fail(err, EMLIO_ESOURCE, "%s: its answer is malformed", name_of(call));
     emlio_peer_call_end(call);
     return rc;
 }

@@ -34,8 +34,7 @@ void emlio_peer_table_release(emlio_peer_table *table);
 emlio_names emlio_peer_table_members(const emlio_peer_table *table);
 size_t emlio_peer_table_self(const emlio_peer_table *table);
 
-/* How many members outrank this daemon. EMLIO_NO_MEMBER if there are some and it is none of them.
- */
+/* How many members outrank this daemon. EMLIO_NO_MEMBER if it is not in a list that has some. */
 size_t emlio_peer_table_rank(const emlio_peer_table *table, uint16_t slot);
 
 /* Walks down the ranking. `*ceiling` starts as UINT64_MAX, and 0 ends the walk. Members that are
@@ -45,8 +44,7 @@ size_t emlio_peer_table_next(emlio_peer_table *table, uint16_t slot, uint64_t *c
 /* False during the back-off after a failure. After a silence, one caller is let through first. */
 bool emlio_peer_table_may_try(emlio_peer_table *table, size_t member);
 
-/* One call. Set the first three members, send, receive if that succeeded, and end it in any case.
- */
+/* One call. Set the first three members, send, receive if that succeeded, and always end it. */
 typedef struct emlio_peer_call {
     emlio_peer_table *table;
     size_t member;

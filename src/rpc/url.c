@@ -10,19 +10,16 @@ enum {
     HOSTS_SHOWN = 200 /* bytes */
 };
 
-static const char *scheme_of(bool secure)
-{
-    return secure ? "emlios://" : "emlio://";
-}
+static const char *const schemes[] = {"emlio://", "emlios://"};
 
 bool emlio_is_secure_url(const char *source)
 {
-    return emlio_text_starts(source, scheme_of(true));
+    return emlio_text_starts(source, schemes[true]);
 }
 
 bool emlio_is_url(const char *source)
 {
-    return emlio_text_starts(source, scheme_of(false)) || emlio_is_secure_url(source);
+    return emlio_text_starts(source, schemes[false]) || emlio_is_secure_url(source);
 }
 
 static emlio_status parse_daemon(emlio_span host, emlio_span name, emlio_url *url, emlio_error *err)
@@ -36,7 +33,7 @@ static emlio_status parse_daemon(emlio_span host, emlio_span name, emlio_url *ur
     char address[EMLIO_ADDRESS_TEXT];
     emlio_address_format(&url->address, address);
     snprintf(url->dataset, sizeof url->dataset, "%.*s", (int)name.size, (const char *)name.data);
-    snprintf(url->text, sizeof url->text, "%s%s/%s", scheme_of(url->secure), address, url->dataset);
+    snprintf(url->text, sizeof url->text, "%s%s/%s", schemes[url->secure], address, url->dataset);
     return EMLIO_OK;
 }
 
@@ -72,7 +69,7 @@ static emlio_status parse(const char *rest, bool secure, emlio_urls *urls, emlio
     urls->named = name.size > 0;
     if (!urls->named)
         name = emlio_span_of("default");
-    snprintf(urls->text, sizeof urls->text, "%s%.*s%s/%.*s", scheme_of(secure),
+    snprintf(urls->text, sizeof urls->text, "%s%.*s%s/%.*s", schemes[secure],
              (int)EMLIO_MIN(hosts, HOSTS_SHOWN), rest, hosts > HOSTS_SHOWN ? "..." : "",
              (int)name.size, (const char *)name.data);
 
@@ -95,7 +92,7 @@ emlio_status emlio_urls_parse(const char *source, emlio_urls *urls, emlio_error 
     if (!emlio_is_url(source))
         return emlio_fail(err, EMLIO_EINVAL, "%s is not an emlio:// URL", source);
     bool secure = emlio_is_secure_url(source);
-    char *rest = strdup(source + strlen(scheme_of(secure)));
+    char *rest = strdup(source + strlen(schemes[secure]));
     emlio_source_options options = {0};
     emlio_status rc = rest ? parse_options(rest, &options, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK)

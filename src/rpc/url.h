@@ -2,7 +2,6 @@
 #ifndef EMLIO_RPC_URL_H
 #define EMLIO_RPC_URL_H
 
-#include "net/socket.h"
 #include "rpc/credentials.h"
 
 /* A dataset on one daemon. */

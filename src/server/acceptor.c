@@ -80,34 +80,27 @@ static void *accept_all(void *argument)
     return NULL;
 }
 
-static emlio_status listen_at(emlio_acceptor *self, const char *text, emlio_error *err)
+emlio_status emlio_acceptor_listen(emlio_acceptor *self, const char *text, bool anywhere,
+                                   emlio_error *err)
 {
     emlio_address address;
     struct addrinfo *list;
     emlio_status rc = emlio_address_parse(emlio_span_of(text), &address, err);
     if (rc == EMLIO_OK)
         rc = emlio_address_resolve(&address, &list, NULL, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    if (self->owner_only && !emlio_address_is_loopback(list->ai_addr))
-        rc = emlio_fail(err, EMLIO_EINVAL,
-                        "other machines could read the data: give --token-file, or "
-                        "--allow-anonymous if they may");
-    else
-        rc = emlio_socket_listen(list, &self->listener, err);
-    freeaddrinfo(list);
-    return rc;
-}
-
-emlio_status emlio_acceptor_listen(emlio_acceptor *self, const char *text, bool anywhere,
-                                   emlio_error *err)
-{
-    self->owner_only = !anywhere;
-    emlio_status rc = listen_at(self, text, err);
+    if (rc == EMLIO_OK) {
+        rc = anywhere || emlio_address_is_loopback(list->ai_addr)
+                 ? emlio_socket_listen(list, &self->listener, err)
+                 : emlio_fail(err, EMLIO_EINVAL,
+                              "other machines could read the data: give --token-file, or "
+                              "--allow-anonymous if they may");
+        freeaddrinfo(list);
+    }
     if (rc != EMLIO_OK) {
         emlio_error_prefix(err, "%s", text);
         return rc;
     }
+    self->owner_only = !anywhere;
     if (self->owner_only)
         self->diagnostics = emlio_peer_user_open();
     emlio_socket_name(self->listener, false, self->address);

@@ -2,8 +2,6 @@
 #ifndef EMLIO_SERVER_ACCEPTOR_H
 #define EMLIO_SERVER_ACCEPTOR_H
 
-#include <pthread.h>
-
 #include "server/event_loop.h"
 
 /* Begin with zeros, and both descriptors at -1. */

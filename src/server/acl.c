@@ -7,11 +7,6 @@
 
 #include "base/keyfile.h"
 
-/* Whoever records a handshake can try guesses against it offline. */
-enum {
-    MIN_SAFE_TOKEN = 16
-};
-
 struct emlio_acl {
     emlio_strvec tokens;
     emlio_strvec scopes; /* for each token, names between commas; empty for every dataset */
@@ -109,14 +104,6 @@ void emlio_acl_free(emlio_acl *acl)
 emlio_names emlio_acl_tokens(const emlio_acl *acl)
 {
     return emlio_strvec_view(&acl->tokens);
-}
-
-size_t emlio_acl_weak_tokens(const emlio_acl *acl)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < acl->tokens.count; i++)
-        count += strlen(acl->tokens.items[i]) < MIN_SAFE_TOKEN;
-    return count;
 }
 
 static bool covers(const char *scope, const char *dataset)

@@ -14,12 +14,8 @@ void emlio_acl_free(emlio_acl *acl);
 
 emlio_names emlio_acl_tokens(const emlio_acl *acl);
 
-/* How many tokens are short enough to be guessed. A heading in the file would be one. */
-size_t emlio_acl_weak_tokens(const emlio_acl *acl);
-
 /* The first token for the dataset that is, or is not, an admin's; failing that, any for it; or
- * NULL.
- */
+ * NULL. */
 const char *emlio_acl_token(const emlio_acl *acl, const char *dataset, bool admin);
 
 /* Adds to `granted` those of `datasets` that the proof's token may read. EMLIO_EAUTH if it is no

@@ -12,6 +12,8 @@
 
 /* A client with TLS speaks first and at once. One without waits for us. */
 #define TLS_START_TIMEOUT (750 * EMLIO_MS)
+/* Whoever records a handshake can try guesses offline. A heading in the file would be this weak. */
+#define MIN_SAFE_TOKEN 16
 
 /* What the files held. Each may be NULL. */
 typedef struct secrets {
@@ -21,7 +23,7 @@ typedef struct secrets {
 } secrets;
 
 struct emlio_auth {
-    char *tokens, *certificate, *key, *authorities;
+    emlio_auth_files files;
     bool needs_token, has_tls, has_peers;
     emlio_address cluster; /* its host is empty unless the peers are one name */
     emlio_names datasets;
@@ -48,24 +50,28 @@ static emlio_status load_tokens(const emlio_auth *auth, emlio_acl **acl, emlio_e
         return emlio_fail(err, EMLIO_EINVAL,
                           "with a token file, 'admin' cannot name a dataset: the line "
                           "`TOKEN admin` grants every dataset");
-    emlio_status rc = emlio_acl_load(auth->tokens, acl, err);
-    size_t weak = rc == EMLIO_OK ? emlio_acl_weak_tokens(*acl) : 0;
+    emlio_status rc = emlio_acl_load(auth->files.tokens, acl, err);
+    size_t weak = 0;
+    for (size_t i = 0; rc == EMLIO_OK && i < emlio_acl_tokens(*acl).count; i++)
+        weak += strlen(emlio_acl_tokens(*acl).items[i]) < MIN_SAFE_TOKEN;
     if (weak > 0)
         emlio_watch_log(auth->log, EMLIO_EVENT_WARNING,
                         "token file %s: %zu of its tokens could be guessed: make long ones with "
                         "`openssl rand -hex 32`, and begin comments with #",
-                        auth->tokens, weak);
+                        auth->files.tokens, weak);
     return rc;
 }
 
 static emlio_status load_certificate(const emlio_auth *auth, secrets *k, emlio_error *err)
 {
-    emlio_status rc = emlio_tls_for_server(auth->certificate, auth->key, &k->server_tls, err);
+    emlio_status rc =
+        emlio_tls_for_server(auth->files.certificate, auth->files.key, &k->server_tls, err);
     if (rc == EMLIO_OK && emlio_tls_expiry(k->server_tls) < time(NULL))
         emlio_watch_log(auth->log, EMLIO_EVENT_WARNING,
-                        "certificate %s has expired, so clients will refuse it", auth->certificate);
+                        "certificate %s has expired, so clients will refuse it",
+                        auth->files.certificate);
     emlio_tls_verify verify = {
-        .ca_file = auth->authorities, .own = k->server_tls, .cluster = auth->cluster.host};
+        .ca_file = auth->files.authorities, .own = k->server_tls, .cluster = auth->cluster.host};
     return rc == EMLIO_OK && auth->has_peers
                ? emlio_tls_for_client(&verify, auth->log, &k->peer_tls, err)
                : rc;
@@ -74,8 +80,8 @@ static emlio_status load_certificate(const emlio_auth *auth, secrets *k, emlio_e
 emlio_status emlio_auth_reload(emlio_auth *auth, emlio_error *err)
 {
     secrets fresh = {0};
-    emlio_status rc = auth->tokens ? load_tokens(auth, &fresh.acl, err) : EMLIO_OK;
-    if (rc == EMLIO_OK && auth->certificate)
+    emlio_status rc = auth->files.tokens ? load_tokens(auth, &fresh.acl, err) : EMLIO_OK;
+    if (rc == EMLIO_OK && auth->files.certificate)
         rc = load_certificate(auth, &fresh, err);
     pthread_mutex_lock(&auth->lock);
     for (size_t i = 0; rc == EMLIO_OK && i < auth->datasets.count; i++) {
@@ -96,16 +102,9 @@ emlio_status emlio_auth_reload(emlio_auth *auth, emlio_error *err)
 static emlio_auth *new_auth(emlio_names datasets)
 {
     emlio_auth *auth = calloc(1, sizeof *auth + datasets.count * sizeof(emlio_credentials *));
-    if (auth) {
-        auth->datasets = datasets;
-        pthread_mutex_init(&auth->lock, NULL);
-    }
+    if (auth)
+        *auth = (emlio_auth){.datasets = datasets, .lock = PTHREAD_MUTEX_INITIALIZER};
     return auth;
-}
-
-static bool copy(char **to, const char *path)
-{
-    return !path || (*to = strdup(path));
 }
 
 emlio_status emlio_auth_new(const emlio_auth_files *files, const char *peers, emlio_names datasets,
@@ -114,15 +113,14 @@ emlio_status emlio_auth_new(const emlio_auth_files *files, const char *peers, em
     emlio_auth *auth = new_auth(datasets);
     if (!auth)
         return emlio_fail_memory(err);
+    auth->files = *files;
     auth->log = log;
     auth->needs_token = files->tokens != NULL;
     auth->has_tls = files->certificate != NULL;
     auth->has_peers = peers != NULL;
     if (peers && emlio_peers_is_dns_name(peers))
         emlio_address_parse(emlio_span_of(peers), &auth->cluster, NULL);
-    bool made = copy(&auth->tokens, files->tokens) &&
-                copy(&auth->certificate, files->certificate) && copy(&auth->key, files->key) &&
-                copy(&auth->authorities, files->authorities);
+    bool made = true;
     for (size_t i = 0; made && i < datasets.count; i++)
         made = (auth->credentials[i] = emlio_credentials_new(NULL, NULL)) != NULL;
     emlio_status rc = made ? emlio_auth_reload(auth, err) : emlio_fail_memory(err);
@@ -157,10 +155,6 @@ void emlio_auth_free(emlio_auth *auth)
         emlio_credentials_release(auth->credentials[i]);
     free_secrets(&auth->secrets);
     pthread_mutex_destroy(&auth->lock);
-    free(auth->tokens);
-    free(auth->certificate);
-    free(auth->key);
-    free(auth->authorities);
     free(auth);
 }
 
@@ -179,7 +173,8 @@ void emlio_auth_allow_plaintext(emlio_auth *auth, bool allowed)
         emlio_credentials_allow_plaintext(auth->credentials[i], allowed);
 }
 
-emlio_status emlio_auth_token_tls(emlio_auth *auth, emlio_tls **tls, emlio_error *err)
+/* The context whose keys are its present tokens. It is yours to release. */
+static emlio_status token_tls(emlio_auth *auth, emlio_tls **tls, emlio_error *err)
 {
     pthread_mutex_lock(&auth->lock);
     secrets *k = &auth->secrets;
@@ -188,6 +183,16 @@ emlio_status emlio_auth_token_tls(emlio_auth *auth, emlio_tls **tls, emlio_error
                           : emlio_tls_for_tokens(emlio_acl_tokens(k->acl), &k->token_tls, err);
     *tls = emlio_tls_retain(k->token_tls);
     pthread_mutex_unlock(&auth->lock);
+    return rc;
+}
+
+emlio_status emlio_auth_test_token_tls(emlio_auth *auth, emlio_error *err)
+{
+    emlio_tls *tls;
+    emlio_status rc = token_tls(auth, &tls, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_tls_self_test(tls, err);
+    emlio_tls_release(tls);
     return rc;
 }
 
@@ -228,7 +233,7 @@ emlio_status emlio_auth_accept_tls(emlio_auth *auth, emlio_channel *channel,
     if (!asked)
         return EMLIO_OK;
     emlio_tls *tls;
-    emlio_status rc = emlio_auth_token_tls(auth, &tls, err);
+    emlio_status rc = token_tls(auth, &tls, err);
     if (rc == EMLIO_OK)
         rc = emlio_tls_start(channel->transport, tls, NULL, err);
     emlio_tls_release(tls);

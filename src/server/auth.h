@@ -13,7 +13,7 @@ typedef struct emlio_auth_files {
     const char *authorities; /* that vouch for other daemons */
 } emlio_auth_files;
 
-/* It borrows `datasets` and `log`. `peers` is as for --peers, or NULL. */
+/* It borrows the paths, `datasets` and `log`. `peers` is as for --peers, or NULL. */
 emlio_status emlio_auth_new(const emlio_auth_files *files, const char *peers, emlio_names datasets,
                             const emlio_watch *log, emlio_auth **auth, emlio_error *err);
 /* One token for every dataset, and no files. `tls` may be NULL. NULL if memory runs out. */
@@ -29,8 +29,8 @@ emlio_tls *emlio_auth_tls(emlio_auth *auth);
 
 /* Beyond loopback a token brings TLS, unless this is allowed and the other end allows it too. */
 void emlio_auth_allow_plaintext(emlio_auth *auth, bool allowed);
-/* The context whose keys are its present tokens. It is yours to release. */
-emlio_status emlio_auth_token_tls(emlio_auth *auth, emlio_tls **tls, emlio_error *err);
+/* emlio_tls_self_test, with its present tokens as the keys. */
+emlio_status emlio_auth_test_token_tls(emlio_auth *auth, emlio_error *err);
 
 /* One connection's standing. It starts as zeros; free `datasets` at the end. */
 typedef struct emlio_auth_state {

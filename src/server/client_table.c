@@ -63,96 +63,91 @@ struct emlio_clients {
 emlio_clients *emlio_clients_new(size_t dataset_count, int64_t max_connections,
                                  const emlio_watch *log)
 {
-    emlio_clients *clients = calloc(1, sizeof *clients + dataset_count * sizeof(dataset_stats));
-    if (!clients)
+    emlio_clients *self = calloc(1, sizeof *self + dataset_count * sizeof(dataset_stats));
+    if (!self)
         return NULL;
-    clients->dataset_count = dataset_count;
-    clients->max_connections = max_connections;
-    clients->log = log;
-    pthread_mutex_init(&clients->lock, NULL);
-    emlio_list_init(&clients->list);
-    return clients;
+    *self = (emlio_clients){dataset_count, max_connections, log, .lock = PTHREAD_MUTEX_INITIALIZER};
+    emlio_list_init(&self->list);
+    return self;
 }
 
-void emlio_clients_free(emlio_clients *clients)
+void emlio_clients_free(emlio_clients *self)
 {
-    if (!clients)
+    if (!self)
         return;
-    emlio_hashmap_free(&clients->by_host);
-    pthread_mutex_destroy(&clients->lock);
-    free(clients);
+    emlio_hashmap_free(&self->by_host);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
 }
 
-static emlio_status check_room(const emlio_clients *clients, const emlio_client *client,
+static emlio_status check_room(const emlio_clients *self, const emlio_client *client,
                                emlio_error *err)
 {
-    if (clients->connections >= clients->max_connections)
+    if (self->connections >= self->max_connections)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "the daemon has all the %" PRId64
                           " connections that its --max-connections allows",
-                          clients->max_connections);
-    if (client &&
-        clients->connections >= clients->max_connections - clients->max_connections / RESERVE &&
-        client->connections >= clients->max_connections / FEW)
+                          self->max_connections);
+    if (client && self->connections >= self->max_connections - self->max_connections / RESERVE &&
+        client->connections >= self->max_connections / FEW)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "this address has %" PRId64 " of the %" PRId64
                           " connections that the daemon's --max-connections allows, and the rest "
                           "are kept for others",
-                          client->connections, clients->max_connections);
+                          client->connections, self->max_connections);
     return EMLIO_OK;
 }
 
-static emlio_client *add_client(emlio_clients *clients, uint64_t key, const char *host)
+static emlio_client *add_client(emlio_clients *self, uint64_t key, const char *host)
 {
-    emlio_client *client = calloc(1, sizeof *client + clients->dataset_count * sizeof(counters));
-    if (!client || !emlio_hashmap_put(&clients->by_host, key, emlio_hashmap_pointer(client))) {
+    emlio_client *client = calloc(1, sizeof *client + self->dataset_count * sizeof(counters));
+    if (!client || !emlio_hashmap_put(&self->by_host, key, emlio_hashmap_pointer(client))) {
         free(client);
         return NULL;
     }
-    client->clients = clients;
-    client->key = key;
+    *client = (emlio_client){.clients = self, .key = key};
     snprintf(client->host, sizeof client->host, "%s", host);
-    emlio_list_append(&clients->list, &client->link);
+    emlio_list_append(&self->list, &client->link);
     return client;
 }
 
-emlio_status emlio_clients_admit(emlio_clients *clients, const char *host, emlio_client **out,
+emlio_status emlio_clients_admit(emlio_clients *self, const char *host, emlio_client **out,
                                  emlio_error *err)
 {
     uint64_t key = emlio_hash_bytes(0, host, strlen(host));
-    pthread_mutex_lock(&clients->lock);
-    emlio_client *client = emlio_hashmap_get(&clients->by_host, key).pointer;
-    emlio_status rc = check_room(clients, client, err);
-    if (rc == EMLIO_OK && !client && !(client = add_client(clients, key, host)))
+    pthread_mutex_lock(&self->lock);
+    emlio_client *client = emlio_hashmap_get(&self->by_host, key).pointer;
+    emlio_status rc = check_room(self, client, err);
+    if (rc == EMLIO_OK && !client && !(client = add_client(self, key, host)))
         rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK) {
         client->connections++;
-        clients->connections++;
-        clients->accepted++;
+        self->connections++;
+        self->accepted++;
         *out = client;
     }
-    pthread_mutex_unlock(&clients->lock);
+    pthread_mutex_unlock(&self->lock);
     return rc;
 }
 
 void emlio_clients_release(emlio_client *client)
 {
-    emlio_clients *clients = client->clients;
-    pthread_mutex_lock(&clients->lock);
-    clients->connections--;
+    emlio_clients *self = client->clients;
+    pthread_mutex_lock(&self->lock);
+    self->connections--;
     if (--client->connections == 0) {
-        emlio_hashmap_remove(&clients->by_host, client->key);
+        emlio_hashmap_remove(&self->by_host, client->key);
         emlio_list_remove(&client->link);
         free(client);
     }
-    pthread_mutex_unlock(&clients->lock);
+    pthread_mutex_unlock(&self->lock);
 }
 
-int64_t emlio_clients_connections(emlio_clients *clients)
+int64_t emlio_clients_connections(emlio_clients *self)
 {
-    pthread_mutex_lock(&clients->lock);
-    int64_t connections = clients->connections;
-    pthread_mutex_unlock(&clients->lock);
+    pthread_mutex_lock(&self->lock);
+    int64_t connections = self->connections;
+    pthread_mutex_unlock(&self->lock);
     return connections;
 }
 
@@ -180,37 +175,37 @@ void emlio_clients_time_read(emlio_client *client, size_t dataset, int64_t durat
     add(&p->read_time, duration);
 }
 
-void emlio_clients_refusal(emlio_clients *clients, emlio_refusal_reason reason, const char *peer,
+void emlio_clients_refusal(emlio_clients *self, emlio_refusal_reason reason, const char *peer,
                            const char *message)
 {
     int64_t now = emlio_now();
-    pthread_mutex_lock(&clients->lock);
-    refusals *r = &clients->refusals[reason];
+    pthread_mutex_lock(&self->lock);
+    refusals *r = &self->refusals[reason];
     if (now >= r->period_end)
         *r = (refusals){r->count, now + LOG_PERIOD, 0};
     r->count++;
     int64_t lines = ++r->in_period;
-    pthread_mutex_unlock(&clients->lock);
+    pthread_mutex_unlock(&self->lock);
     const char *fields[] = {"event",  "refusal", "reason", refusal_names[reason],
                             "client", peer,      NULL};
     if (lines <= LINES_PER_PERIOD)
         emlio_watch_record(
-            clients->log, EMLIO_EVENT_WARNING, fields, "%s: %s%s", peer, message,
+            self->log, EMLIO_EVENT_WARNING, fields, "%s: %s%s", peer, message,
             lines == LINES_PER_PERIOD ? "; for a while, more like it are only counted" : "");
 }
 
-json_t *emlio_clients_totals_json(emlio_clients *clients)
+json_t *emlio_clients_totals_json(emlio_clients *self)
 {
     json_t *refused = json_object();
     int failed = 0;
-    pthread_mutex_lock(&clients->lock);
+    pthread_mutex_lock(&self->lock);
     for (int reason = 0; reason < EMLIO_REFUSALS; reason++)
         failed |= json_object_set_new(refused, refusal_names[reason],
-                                      json_integer(clients->refusals[reason].count));
-    json_t *totals = json_pack("{sI sI sI so}", "connections", (json_int_t)clients->connections,
-                               "max_connections", (json_int_t)clients->max_connections, "accepted",
-                               (json_int_t)clients->accepted, "refusals", refused);
-    pthread_mutex_unlock(&clients->lock);
+                                      json_integer(self->refusals[reason].count));
+    json_t *totals = json_pack("{sI sI sI so}", "connections", (json_int_t)self->connections,
+                               "max_connections", (json_int_t)self->max_connections, "accepted",
+                               (json_int_t)self->accepted, "refusals", refused);
+    pthread_mutex_unlock(&self->lock);
     return emlio_json_unless(failed, totals);
 }
 
@@ -225,9 +220,9 @@ static json_t *counters_json(const counters *c)
                      "storage_wait_seconds", emlio_seconds(c->of[EMLIO_COUNT_STORAGE_WAIT]));
 }
 
-json_t *emlio_clients_dataset_json(emlio_clients *clients, size_t dataset)
+json_t *emlio_clients_dataset_json(emlio_clients *self, size_t dataset)
 {
-    const dataset_stats *p = &clients->datasets[dataset];
+    const dataset_stats *p = &self->datasets[dataset];
     json_t *row = counters_json(&p->counters), *within = json_array();
     json_int_t reads = 0;
     int failed = 0;
@@ -241,17 +236,17 @@ json_t *emlio_clients_dataset_json(emlio_clients *clients, size_t dataset)
     return emlio_json_unless(failed, row);
 }
 
-json_t *emlio_clients_rows_json(emlio_clients *clients, size_t dataset)
+json_t *emlio_clients_rows_json(emlio_clients *self, size_t dataset)
 {
     json_t *rows = json_object();
     int failed = 0;
-    pthread_mutex_lock(&clients->lock);
-    EMLIO_LIST_EACH (link, &clients->list) {
+    pthread_mutex_lock(&self->lock);
+    EMLIO_LIST_EACH (link, &self->list) {
         const emlio_client *client = EMLIO_CONTAINER(link, emlio_client, link);
         if (client->datasets[dataset].of[EMLIO_COUNT_CONNECTIONS] > 0)
             failed |=
                 json_object_set_new(rows, client->host, counters_json(&client->datasets[dataset]));
     }
-    pthread_mutex_unlock(&clients->lock);
+    pthread_mutex_unlock(&self->lock);
     return emlio_json_unless(failed, rows);
 }

@@ -14,13 +14,13 @@ typedef struct emlio_client emlio_client;
 emlio_clients *emlio_clients_new(size_t dataset_count, int64_t max_connections,
                                  const emlio_watch *log);
 /* Once every client has been released. Accepts NULL. */
-void emlio_clients_free(emlio_clients *clients);
+void emlio_clients_free(emlio_clients *self);
 
 /* Counts a new connection from a numeric address, unless that would pass a limit. */
-emlio_status emlio_clients_admit(emlio_clients *clients, const char *host, emlio_client **client,
+emlio_status emlio_clients_admit(emlio_clients *self, const char *host, emlio_client **client,
                                  emlio_error *err);
 void emlio_clients_release(emlio_client *client);
-int64_t emlio_clients_connections(emlio_clients *clients);
+int64_t emlio_clients_connections(emlio_clients *self);
 
 typedef enum emlio_client_counter {
     EMLIO_COUNT_CONNECTIONS,
@@ -58,13 +58,12 @@ static inline emlio_refusal_reason emlio_refusal_for(emlio_status status,
 }
 
 /* Counts it, and logs it unless there have been many of its reason lately. */
-void emlio_clients_refusal(emlio_clients *clients, emlio_refusal_reason reason, const char *peer,
+void emlio_clients_refusal(emlio_clients *self, emlio_refusal_reason reason, const char *peer,
                            const char *message);
 
-/* These give members of the statistics (docs/reference/monitoring.md), or NULL if memory runs out.
- */
-json_t *emlio_clients_totals_json(emlio_clients *clients);
-json_t *emlio_clients_dataset_json(emlio_clients *clients, size_t dataset);
-json_t *emlio_clients_rows_json(emlio_clients *clients, size_t dataset);
+/* Members of the statistics (docs/reference/monitoring.md), or NULL if memory runs out. */
+json_t *emlio_clients_totals_json(emlio_clients *self);
+json_t *emlio_clients_dataset_json(emlio_clients *self, size_t dataset);
+json_t *emlio_clients_rows_json(emlio_clients *self, size_t dataset);
 
 #endif

@@ -1,7 +1,6 @@
 #include "server/dataset_watcher.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/thread.h"
 #include "base/watch.h"
@@ -244,11 +243,8 @@ static emlio_watcher *new_watcher(emlio_watcher_setup *setup)
 emlio_watcher *emlio_watcher_lend(emlio_source *source)
 {
     emlio_watcher *w = new_watcher(NULL);
-    if (!w)
-        return NULL;
-    w->current = new_snapshot(w, source);
-    if (!w->current) {
-        emlio_watcher_free(w);
+    if (!w || !(w->current = new_snapshot(w, source))) {
+        free(w);
         return NULL;
     }
     emlio_list_append(&w->snapshots, &w->current->link);

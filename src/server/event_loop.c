@@ -17,12 +17,12 @@ struct emlio_loop {
     emlio_poller poller;
     emlio_link entries, ticking;
     int64_t tick_at;
-    atomic_bool rescanned, wake_all;
+    atomic_bool rescanned, wake_all, stopping;
 
     pthread_mutex_t lock;
     emlio_link due;
     size_t due_count;
-    bool asleep, stopping;
+    bool asleep;
 };
 
 /* Under the lock. */
@@ -116,7 +116,7 @@ static void wait_for_events(emlio_loop *loop)
 static bool take_turns(emlio_loop *loop)
 {
     pthread_mutex_lock(&loop->lock);
-    bool stopping = loop->stopping;
+    bool stopping = atomic_load(&loop->stopping);
     if (atomic_exchange(&loop->wake_all, false) || stopping)
         EMLIO_LIST_EACH (link, &loop->entries)
             make_due(loop, EMLIO_CONTAINER(link, loop_entry, link));
@@ -148,11 +148,10 @@ static void destroy(emlio_loop *loop)
 
 emlio_status emlio_loop_new(emlio_server_state *server, emlio_loop **out, emlio_error *err)
 {
-    emlio_loop *loop = calloc(1, sizeof *loop);
+    emlio_loop *loop = malloc(sizeof *loop);
     if (!loop)
         return emlio_fail_memory(err);
-    loop->server = server;
-    pthread_mutex_init(&loop->lock, NULL);
+    *loop = (emlio_loop){.server = server, .lock = PTHREAD_MUTEX_INITIALIZER};
     emlio_list_init(&loop->entries);
     emlio_list_init(&loop->ticking);
     emlio_list_init(&loop->due);
@@ -181,24 +180,16 @@ void emlio_loop_adopt(emlio_loop *loop, emlio_transport *transport, emlio_client
     post(entry, NULL);
 }
 
-void emlio_loop_wake(emlio_loop *loop)
+void emlio_loop_wake(emlio_loop *loop, bool all)
 {
-    atomic_store(&loop->rescanned, true);
-    emlio_wakeup_signal(loop->poller.wakeup);
-}
-
-void emlio_loop_wake_all(emlio_loop *loop)
-{
-    atomic_store(&loop->wake_all, true);
+    atomic_store(all ? &loop->wake_all : &loop->rescanned, true);
     emlio_wakeup_signal(loop->poller.wakeup);
 }
 
 void emlio_loop_free(emlio_loop *loop)
 {
-    pthread_mutex_lock(&loop->lock);
-    loop->stopping = true;
-    pthread_mutex_unlock(&loop->lock);
-    emlio_loop_wake(loop);
+    atomic_store(&loop->stopping, true);
+    emlio_loop_wake(loop, true);
     pthread_join(loop->thread, NULL);
     destroy(loop);
 }

@@ -11,10 +11,8 @@ emlio_status emlio_loop_new(emlio_server_state *server, emlio_loop **loop, emlio
 /* Takes a new connection, and releases its client when that is over. Any thread. */
 void emlio_loop_adopt(emlio_loop *loop, emlio_transport *transport, emlio_client *client);
 
-/* Advances the sessions that wait for a rescan. Any thread. */
-void emlio_loop_wake(emlio_loop *loop);
-/* Advances all its sessions. Any thread. */
-void emlio_loop_wake_all(emlio_loop *loop);
+/* Advances all its sessions, or only those that wait for a rescan. Any thread. */
+void emlio_loop_wake(emlio_loop *loop, bool all);
 
 /* Closes its sessions and waits for their reads. */
 void emlio_loop_free(emlio_loop *loop);

@@ -2,7 +2,6 @@
 
 #include "energy/monitor.h"
 #include "source/zero_copy.h"
-#include "wire/read_msg.h"
 
 enum {
     MAX_REQUESTS = 32,
@@ -43,12 +42,12 @@ static void charge(queued_read *read, uint64_t payloads)
                         payloads + read->request.count * sizeof(emlio_sample));
 }
 
-static void free_read(emlio_read_queue *queue, queued_read *read)
+static void free_read(emlio_read_queue *self, queued_read *read)
 {
     emlio_list_remove(&read->link);
-    queue->count--;
-    queue->bytes -= read->bytes;
-    emlio_budget_charge(queue->ctx->server->budget, &read->charged, 0);
+    self->count--;
+    self->bytes -= read->bytes;
+    emlio_budget_charge(self->ctx->server->budget, &read->charged, 0);
     emlio_samples_release(read->request.items, read->request.count);
     emlio_zero_copy_close(&read->request);
     free(read->request.items);
@@ -70,10 +69,10 @@ static void answered(emlio_request *request, const emlio_error *failure)
     read->ctx->post(read->ctx->owner, &read->answered);
 }
 
-bool emlio_read_queue_has_room(const emlio_read_queue *queue)
+bool emlio_read_queue_has_room(const emlio_read_queue *self)
 {
-    return queue->count == 0 || (queue->count < MAX_REQUESTS && queue->bytes < MAX_BYTES &&
-                                 emlio_budget_allows_pipelining(queue->ctx->server->budget));
+    return self->count == 0 || (self->count < MAX_REQUESTS && self->bytes < MAX_BYTES &&
+                                emlio_budget_allows_pipelining(self->ctx->server->budget));
 }
 
 static emlio_status parse(queued_read *read, emlio_span body, const emlio_manifest *manifest,
@@ -104,20 +103,20 @@ static emlio_status parse(queued_read *read, emlio_span body, const emlio_manife
     return EMLIO_OK;
 }
 
-emlio_status emlio_read_queue_take(emlio_read_queue *queue, emlio_source *source, emlio_span body,
+emlio_status emlio_read_queue_take(emlio_read_queue *self, emlio_source *source, emlio_span body,
                                    emlio_error *err)
 {
-    const emlio_session_ctx *ctx = queue->ctx;
+    const emlio_session_ctx *ctx = self->ctx;
     queued_read *read = calloc(1, sizeof *read);
     if (!read)
         return emlio_fail_memory(err);
     read->ctx = ctx;
     emlio_status rc = parse(read, body, source->manifest, err);
-    emlio_list_append(&queue->reads, &read->link);
-    queue->count++;
-    queue->bytes += read->bytes;
+    emlio_list_append(&self->reads, &read->link);
+    self->count++;
+    self->bytes += read->bytes;
     if (rc != EMLIO_OK) {
-        free_read(queue, read);
+        free_read(self, read);
         return rc;
     }
     charge(read, read->bytes);
@@ -129,7 +128,7 @@ emlio_status emlio_read_queue_take(emlio_read_queue *queue, emlio_source *source
 }
 
 /* Replaces the estimate of its size by the truth. */
-static void measure(emlio_read_queue *queue, queued_read *read)
+static void measure(emlio_read_queue *self, queued_read *read)
 {
     uint64_t in_memory = 0, estimate = read->bytes;
     read->bytes = 0;
@@ -139,33 +138,33 @@ static void measure(emlio_read_queue *queue, queued_read *read)
         in_memory += sample->data ? sample->size : 0;
     }
     read->measured = true;
-    queue->bytes += read->bytes - estimate;
+    self->bytes += read->bytes - estimate;
     /* Records that were cut down still lie in a buffer of their full size. */
     charge(read, read->selection.whole ? in_memory : EMLIO_MAX(in_memory, estimate));
 }
 
-bool emlio_read_queue_poll(emlio_read_queue *queue)
+bool emlio_read_queue_poll(emlio_read_queue *self)
 {
-    EMLIO_LIST_EACH (link, &queue->reads)
+    EMLIO_LIST_EACH (link, &self->reads)
         if (!read_at(link)->measured && atomic_load(&read_at(link)->answered))
-            measure(queue, read_at(link));
-    if (queue->count == 0)
+            measure(self, read_at(link));
+    if (self->count == 0)
         return false;
-    bool ready = read_at(queue->reads.next)->measured;
-    if (!ready && !queue->idle_since && emlio_channel_writable(&queue->ctx->channel))
-        queue->idle_since = emlio_now();
+    bool ready = read_at(self->reads.next)->measured;
+    if (!ready && !self->idle_since && emlio_channel_writable(&self->ctx->channel))
+        self->idle_since = emlio_now();
     return ready;
 }
 
-bool emlio_read_queue_is_sending(const emlio_read_queue *queue)
+bool emlio_read_queue_is_sending(const emlio_read_queue *self)
 {
-    return queue->count > 0 && read_at(queue->reads.next)->header.size > 0;
+    return self->count > 0 && read_at(self->reads.next)->header.size > 0;
 }
 
-const emlio_error *emlio_read_queue_failure(const emlio_read_queue *queue)
+const emlio_error *emlio_read_queue_failure(const emlio_read_queue *self)
 {
     static const emlio_error no_memory = {EMLIO_ENOMEM, "the daemon is out of memory"};
-    const queued_read *read = read_at(queue->reads.next);
+    const queued_read *read = read_at(self->reads.next);
     return read->failed && !read->failure ? &no_memory : read->failure;
 }
 
@@ -208,11 +207,11 @@ static emlio_status send_next(const queued_read *read, emlio_transport *transpor
                                 number <= read->request.answered, sent, NULL);
 }
 
-static void write_header(emlio_read_queue *queue, queued_read *read)
+static void write_header(emlio_read_queue *self, queued_read *read)
 {
-    const emlio_session_ctx *ctx = queue->ctx;
-    int64_t waited = queue->idle_since ? emlio_now() - queue->idle_since : 0;
-    queue->idle_since = 0;
+    const emlio_session_ctx *ctx = self->ctx;
+    int64_t waited = self->idle_since ? emlio_now() - self->idle_since : 0;
+    self->idle_since = 0;
     emlio_clients_add(ctx->client, ctx->dataset, EMLIO_COUNT_STORAGE_WAIT, waited);
     emlio_data_head head = {.id = read->id,
                             .count = read->request.answered,
@@ -236,12 +235,12 @@ static void count_sent(const queued_read *read)
     emlio_monitor_log(ctx->server->monitor, &event);
 }
 
-bool emlio_read_queue_send(emlio_read_queue *queue)
+bool emlio_read_queue_send(emlio_read_queue *self)
 {
-    const emlio_channel *channel = &queue->ctx->channel;
-    queued_read *read = read_at(queue->reads.next);
+    const emlio_channel *channel = &self->ctx->channel;
+    queued_read *read = read_at(self->reads.next);
     if (read->header.size == 0)
-        write_header(queue, read);
+        write_header(self, read);
     if (read->header.failed)
         return false;
     for (uint32_t last = read->request.answered; read->next_piece <= last;) {
@@ -256,19 +255,19 @@ bool emlio_read_queue_send(emlio_read_queue *queue)
             read->piece_sent -= piece(read, read->next_piece++).iov_len;
     }
     count_sent(read);
-    free_read(queue, read);
+    free_read(self, read);
     return true;
 }
 
-void emlio_read_queue_cancel(emlio_read_queue *queue)
+void emlio_read_queue_cancel(emlio_read_queue *self)
 {
-    EMLIO_LIST_EACH (link, &queue->reads)
+    EMLIO_LIST_EACH (link, &self->reads)
         emlio_source_cancel(read_at(link)->request.source, &read_at(link)->request);
 }
 
-void emlio_read_queue_sweep(emlio_read_queue *queue)
+void emlio_read_queue_sweep(emlio_read_queue *self)
 {
-    EMLIO_LIST_EACH (link, &queue->reads)
+    EMLIO_LIST_EACH (link, &self->reads)
         if (atomic_load(&read_at(link)->answered))
-            free_read(queue, read_at(link));
+            free_read(self, read_at(link));
 }

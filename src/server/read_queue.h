@@ -15,26 +15,26 @@ typedef struct emlio_read_queue {
     int64_t idle_since; /* when the first read began to keep the socket waiting, or 0 */
 } emlio_read_queue;
 
-bool emlio_read_queue_has_room(const emlio_read_queue *queue);
+bool emlio_read_queue_has_room(const emlio_read_queue *self);
 
 /* Hands a READ to the source, which must outlive the queue. */
-emlio_status emlio_read_queue_take(emlio_read_queue *queue, emlio_source *source, emlio_span body,
+emlio_status emlio_read_queue_take(emlio_read_queue *self, emlio_source *source, emlio_span body,
                                    emlio_error *err);
 
 /* Takes note of what the source has answered. True if the next reply is among that. */
-bool emlio_read_queue_poll(emlio_read_queue *queue);
+bool emlio_read_queue_poll(emlio_read_queue *self);
 
 /* Whether a reply has begun to go out. No other frame can be sent until it has ended. */
-bool emlio_read_queue_is_sending(const emlio_read_queue *queue);
+bool emlio_read_queue_is_sending(const emlio_read_queue *self);
 
 /* Why the next reply, which has been answered, cannot be sent; or NULL. */
-const emlio_error *emlio_read_queue_failure(const emlio_read_queue *queue);
+const emlio_error *emlio_read_queue_failure(const emlio_read_queue *self);
 
 /* Sends what the socket takes of the next reply. False if the connection is lost. */
-bool emlio_read_queue_send(emlio_read_queue *queue);
+bool emlio_read_queue_send(emlio_read_queue *self);
 
-void emlio_read_queue_cancel(emlio_read_queue *queue);
+void emlio_read_queue_cancel(emlio_read_queue *self);
 /* Drops the reads that have been answered. */
-void emlio_read_queue_sweep(emlio_read_queue *queue);
+void emlio_read_queue_sweep(emlio_read_queue *self);
 
 #endif

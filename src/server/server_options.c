@@ -3,7 +3,6 @@
 #include <sys/resource.h>
 
 #include "base/thread.h"
-#include "net/socket.h"
 #include "wire/read_msg.h"
 
 enum {

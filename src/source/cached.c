@@ -9,14 +9,14 @@
 #include "base/clock.h"
 #include "base/hashmap.h"
 #include "base/thread.h"
+#include "base/vec.h"
 #include "cache/rate_estimator.h"
 
 enum {
     MAX_THREADS = 4
 };
 
-/* In the order in which a job's subrequests are started. A peer's route is TO_PEER plus its rank.
- */
+/* In the order in which a job's subrequests start. A peer's route is TO_PEER plus its rank. */
 enum route {
     TO_FILL, /* the origin, for whole samples that are then cached */
     TO_ORIGIN,
@@ -57,11 +57,11 @@ typedef struct cache_job {
 } cache_job;
 
 /* One sample of a job. */
-typedef struct job_item {
+typedef struct job_sample {
     uint64_t sample;
     uint32_t route, place, owner; /* `place` in the request; the rank that owns it */
     bool admitted;                /* it is to be cached */
-} job_item;
+} job_sample;
 
 typedef struct tier_request {
     emlio_peer_query query;
@@ -69,14 +69,14 @@ typedef struct tier_request {
     emlio_link link, waiting, waiters;
     cache_job *job;
     uint32_t route;
-    unsigned tried; /* a bit for each tier that its items are not to be asked of again */
+    unsigned tried; /* a bit for each tier that its samples are not to be asked of again */
     bool admitted;  /* some of them */
     uint64_t bytes;
-    job_item *job_items;
+    job_sample *entries;
     emlio_sample items[];
 } tier_request;
 
-static void dispatch(cache_job *j, job_item *job_items, uint32_t count, unsigned tried);
+static void dispatch(cache_job *j, job_sample *entries, uint32_t count, unsigned tried);
 
 static emlio_tier tier_of(uint32_t route)
 {
@@ -102,9 +102,9 @@ static uint64_t size_of(const cached *self, const emlio_sample *sample)
            1;
 }
 
-static bool is_owned(const cache_job *j, const job_item *it)
+static bool is_owned(const cache_job *j, const job_sample *e)
 {
-    return j->from_peer || it->owner == j->self->setup.plan->rank;
+    return j->from_peer || e->owner == j->self->setup.plan->rank;
 }
 
 static void plan_admission(const cache_job *j, emlio_cache_admission *admission)
@@ -138,7 +138,7 @@ static void read_own_tier(tier_request *sub)
     }
 }
 
-/* Moves what the subrequest has brought into the request. Returns how many job_items are left. */
+/* Moves what the subrequest has brought into the request. Returns how many entries are left. */
 static uint32_t deliver(tier_request *sub)
 {
     cache_job *j = sub->job;
@@ -153,15 +153,15 @@ static uint32_t deliver(tier_request *sub)
         /* Only the origin's verdict makes a sample bad. */
         if (i >= sub->query.request.answered || (sample->damaged && tier != EMLIO_TIER_ORIGIN)) {
             emlio_samples_release(sample, 1);
-            sub->job_items[left++] = sub->job_items[i];
+            sub->entries[left++] = sub->entries[i];
             continue;
         }
-        if (!sample->damaged && (sub->job_items[i].admitted || tier <= EMLIO_TIER_DISK) &&
+        if (!sample->damaged && (sub->entries[i].admitted || tier <= EMLIO_TIER_DISK) &&
             sub->route != TO_ORIGIN)
             emlio_sample_cache_offer(j->self->setup.cache, &admission, sample,
-                                     is_owned(j, &sub->job_items[i]), tier);
+                                     is_owned(j, &sub->entries[i]), tier);
         bytes += sample->size;
-        j->request->items[sub->job_items[i].place] = *sample;
+        j->request->items[sub->entries[i].place] = *sample;
     }
     if (!j->from_peer || tier == EMLIO_TIER_ORIGIN)
         atomic_fetch_add(&j->self->bytes_from[tier], bytes);
@@ -181,8 +181,8 @@ static void retire(cached *self, tier_request *sub, int64_t ended_at)
         self->outstanding -= sub->bytes;
     }
     for (uint32_t i = 0; sub->route == TO_FILL && i < sub->query.request.count; i++)
-        if (emlio_hashmap_get(&self->fills, sub->job_items[i].sample).pointer == sub)
-            emlio_hashmap_remove(&self->fills, sub->job_items[i].sample);
+        if (emlio_hashmap_get(&self->fills, sub->entries[i].sample).pointer == sub)
+            emlio_hashmap_remove(&self->fills, sub->entries[i].sample);
     for (emlio_link *link; (link = emlio_list_pop(&sub->waiters));)
         emlio_thread_pool_submit(self->threads,
                                  &EMLIO_CONTAINER(link, tier_request, waiting)->task);
@@ -200,7 +200,7 @@ static void finish(emlio_task *task, unsigned worker)
     uint32_t left = deliver(sub);
     retire(j->self, sub, ended_at);
     if (left > 0)
-        dispatch(j, sub->job_items, left,
+        dispatch(j, sub->entries, left,
                  sub->tried | (sub->route == TO_WAIT ? 0 : 1U << tier_of(sub->route)));
     free(sub);
     release_job(j);
@@ -218,26 +218,27 @@ static void on_reply(emlio_request *request, const emlio_error *failure)
         sub->admitted && self->disk_threads ? self->disk_threads : self->threads, &sub->task);
 }
 
-static tier_request *new_tier_request(cache_job *j, const job_item *job_items, uint32_t count,
+static tier_request *new_tier_request(cache_job *j, const job_sample *entries, uint32_t count,
                                       unsigned tried)
 {
-    tier_request *sub = calloc(1, sizeof *sub + count * (sizeof(emlio_sample) + sizeof(job_item)));
+    tier_request *sub =
+        calloc(1, sizeof *sub + count * (sizeof(emlio_sample) + sizeof(job_sample)));
     if (!sub)
         return NULL;
     sub->job = j;
-    sub->route = job_items->route;
+    sub->route = entries->route;
     sub->tried = tried;
     sub->task.run = finish;
-    sub->job_items = memcpy(sub->items + count, job_items, count * sizeof *job_items);
+    sub->entries = memcpy(sub->items + count, entries, count * sizeof *entries);
     emlio_list_init(&sub->link);
     emlio_list_init(&sub->waiting);
     emlio_list_init(&sub->waiters);
     for (uint32_t i = 0; i < count; i++) {
-        const emlio_sample *sample = &j->request->items[job_items[i].place];
+        const emlio_sample *sample = &j->request->items[entries[i].place];
         sub->items[i] = (emlio_sample){
             .shard = sample->shard, .record = sample->record, .draw_key = sample->draw_key};
         sub->bytes += size_of(j->self, sample);
-        sub->admitted |= job_items[i].admitted;
+        sub->admitted |= entries[i].admitted;
     }
     emlio_request *request = &sub->query.request;
     request->selection = sub->route == TO_ORIGIN ? j->request->selection : &j->self->whole;
@@ -263,7 +264,7 @@ static void start(cached *self, tier_request *sub, int64_t now)
     }
     emlio_list_append(&self->subrequests, &sub->link);
     if (sub->route == TO_WAIT) {
-        tier_request *fetcher = emlio_hashmap_get(&self->fills, sub->job_items->sample).pointer;
+        tier_request *fetcher = emlio_hashmap_get(&self->fills, sub->entries->sample).pointer;
         if (fetcher)
             emlio_list_append(&fetcher->waiters, &sub->waiting);
         else
@@ -273,18 +274,17 @@ static void start(cached *self, tier_request *sub, int64_t now)
         emlio_rank_peers_ask(self->peers, &sub->query);
     } else {
         for (uint32_t i = 0; sub->route == TO_FILL && i < request->count; i++)
-            emlio_hashmap_put(&self->fills, sub->job_items[i].sample, emlio_hashmap_pointer(sub));
+            emlio_hashmap_put(&self->fills, sub->entries[i].sample, emlio_hashmap_pointer(sub));
         emlio_source_submit(self->setup.origin, request);
     }
 }
 
-/* Under the lock, so that a sample that has just been cached is either found or still being filled.
- */
-static uint32_t choose_route(cache_job *j, const job_item *it, unsigned tried, int64_t allowance,
+/* Under the lock, so that a sample that was just cached is either found or still being filled. */
+static uint32_t choose_route(cache_job *j, const job_sample *e, unsigned tried, int64_t allowance,
                              int64_t now)
 {
     cached *self = j->self;
-    const emlio_sample *sample = &j->request->items[it->place];
+    const emlio_sample *sample = &j->request->items[e->place];
     uint64_t size = size_of(self, sample);
     if (!(tried & 1U << EMLIO_TIER_RAM) &&
         emlio_sample_cache_has(self->setup.cache, EMLIO_TIER_RAM, sample))
@@ -293,75 +293,74 @@ static uint32_t choose_route(cache_job *j, const job_item *it, unsigned tried, i
                    emlio_sample_cache_has(self->setup.cache, EMLIO_TIER_DISK, sample);
     if (on_disk && emlio_rate_suffices(&self->disk_rate, size, allowance, now))
         return TO_DISK;
-    if (!is_owned(j, it) && self->peers && !(tried & 1U << EMLIO_TIER_PEER) &&
-        emlio_rank_peers_usable(self->peers, it->owner) &&
-        emlio_rate_suffices(&self->peer_rates[it->owner], size, allowance, now))
-        return TO_PEER + it->owner;
-    if (emlio_hashmap_get(&self->fills, it->sample).pointer)
+    if (!is_owned(j, e) && self->peers && !(tried & 1U << EMLIO_TIER_PEER) &&
+        emlio_rank_peers_usable(self->peers, e->owner) &&
+        emlio_rate_suffices(&self->peer_rates[e->owner], size, allowance, now))
+        return TO_PEER + e->owner;
+    if (emlio_hashmap_get(&self->fills, e->sample).pointer)
         return TO_WAIT;
-    if (it->admitted && !on_disk)
+    if (e->admitted && !on_disk)
         return TO_FILL;
     return j->from_peer ? TO_NOWHERE : TO_ORIGIN;
 }
 
 static int by_route(const void *left, const void *right)
 {
-    const job_item *a = left, *b = right;
-    if (a->route != b->route)
-        return a->route < b->route ? -1 : 1;
-    return (a->sample > b->sample) - (a->sample < b->sample);
+    const job_sample *a = left, *b = right;
+    return a->route != b->route ? EMLIO_COMPARE(a->route, b->route)
+                                : EMLIO_COMPARE(a->sample, b->sample);
 }
 
 /* Where samples are drawn with replacement, one request may have the same twice. */
-static void sort_by_route(job_item *job_items, uint32_t count)
+static void sort_by_route(job_sample *entries, uint32_t count)
 {
-    qsort(job_items, count, sizeof *job_items, by_route);
+    qsort(entries, count, sizeof *entries, by_route);
     bool repeats = false;
-    for (uint32_t i = 1; i < count && job_items[i].route == TO_FILL; i++) {
-        repeats |= job_items[i].sample == job_items[i - 1].sample;
-        job_items[i].route = job_items[i].sample == job_items[i - 1].sample ? TO_WAIT : TO_FILL;
+    for (uint32_t i = 1; i < count && entries[i].route == TO_FILL; i++) {
+        repeats |= entries[i].sample == entries[i - 1].sample;
+        entries[i].route = entries[i].sample == entries[i - 1].sample ? TO_WAIT : TO_FILL;
     }
     if (repeats)
-        qsort(job_items, count, sizeof *job_items, by_route);
+        qsort(entries, count, sizeof *entries, by_route);
 }
 
-/* Finds out which of the job_items that RAM lacks are to be cached. */
-static void decide_admission(cache_job *j, job_item *job_items, uint32_t count)
+/* Finds out which of the samples that RAM lacks are to be cached. */
+static void decide_admission(cache_job *j, job_sample *entries, uint32_t count)
 {
     emlio_sample_cache *cache = j->self->setup.cache;
     emlio_cache_admission admission;
     admission.plan = NULL;
-    for (job_item *it = job_items; it < job_items + count; it++) {
-        const emlio_sample *sample = &j->request->items[it->place];
-        it->admitted = false;
+    for (job_sample *e = entries; e < entries + count; e++) {
+        const emlio_sample *sample = &j->request->items[e->place];
+        e->admitted = false;
         if (emlio_sample_cache_has(cache, EMLIO_TIER_RAM, sample))
             continue;
         if (!admission.plan) {
             emlio_sample_cache_rescan(cache);
             plan_admission(j, &admission);
         }
-        it->admitted = emlio_sample_cache_wants(cache, &admission, sample, is_owned(j, it));
+        e->admitted = emlio_sample_cache_wants(cache, &admission, sample, is_owned(j, e));
     }
 }
 
 /* Under the lock. */
-static void start_subrequests(cache_job *j, job_item *job_items, uint32_t count, unsigned tried)
+static void start_subrequests(cache_job *j, job_sample *entries, uint32_t count, unsigned tried)
 {
     cached *self = j->self;
     int64_t now = emlio_now();
     int64_t allowance = emlio_rate_allowance(&self->origin_rate, self->outstanding, now);
     for (uint32_t i = 0; i < count; i++)
-        job_items[i].route = choose_route(j, &job_items[i], tried, allowance, now);
-    sort_by_route(job_items, count);
+        entries[i].route = choose_route(j, &entries[i], tried, allowance, now);
+    sort_by_route(entries, count);
     for (uint32_t first = 0, end = 1; first < count; first = end++) {
-        if (job_items[first].route == TO_NOWHERE) {
-            j->request->items[job_items[first].place].damaged = true;
+        if (entries[first].route == TO_NOWHERE) {
+            j->request->items[entries[first].place].damaged = true;
             continue;
         }
-        while (end < count && job_items[end].route == job_items[first].route &&
-               job_items[end].route != TO_WAIT)
+        while (end < count && entries[end].route == entries[first].route &&
+               entries[end].route != TO_WAIT)
             end++;
-        tier_request *sub = new_tier_request(j, job_items + first, end - first, tried);
+        tier_request *sub = new_tier_request(j, entries + first, end - first, tried);
         if (sub)
             start(self, sub, now);
         else
@@ -369,18 +368,22 @@ static void start_subrequests(cache_job *j, job_item *job_items, uint32_t count,
     }
 }
 
-static void dispatch(cache_job *j, job_item *job_items, uint32_t count, unsigned tried)
+static void dispatch(cache_job *j, job_sample *entries, uint32_t count, unsigned tried)
 {
-    decide_admission(j, job_items, count);
+    decide_admission(j, entries, count);
     pthread_mutex_lock(&j->self->lock);
     if (atomic_load(&j->request->canceled))
         fail(j, &(emlio_error){EMLIO_ECANCELED, "canceled"});
     if (!atomic_load(&j->failed))
-        start_subrequests(j, job_items, count, tried);
+        start_subrequests(j, entries, count, tried);
     pthread_mutex_unlock(&j->self->lock);
 }
 
-static cached *cached_of(emlio_source *source);
+/* The peers' source is freed with the other, so it has no `free`. */
+static cached *cached_of(emlio_source *source)
+{
+    return source->ops->free ? (cached *)source : EMLIO_CONTAINER(source, cached, for_peers);
+}
 
 static void begin_job(emlio_task *task, unsigned worker)
 {
@@ -388,10 +391,10 @@ static void begin_job(emlio_task *task, unsigned worker)
     emlio_request *request = EMLIO_CONTAINER(task, emlio_request, task);
     cached *self = cached_of(request->source);
     cache_job *j = malloc(sizeof *j);
-    job_item *job_items = calloc(request->count, sizeof *job_items);
-    if (!j || !job_items) {
+    job_sample *entries = calloc(request->count, sizeof *entries);
+    if (!j || !entries) {
         free(j);
-        free(job_items);
+        free(entries);
         request->complete(request, &(emlio_error){EMLIO_ENOMEM, "out of memory"});
         return;
     }
@@ -407,15 +410,15 @@ static void begin_job(emlio_task *task, unsigned worker)
     for (uint64_t bytes = 0; request->answered < request->count && bytes < enough;) {
         const emlio_sample *sample = &request->items[request->answered];
         uint64_t number = emlio_sample_number(sample, self->source.manifest);
-        job_items[request->answered] =
-            (job_item){.sample = number,
-                       .place = request->answered,
-                       .owner = emlio_rank_of_sample(&self->ownership, number)};
+        entries[request->answered] =
+            (job_sample){.sample = number,
+                         .place = request->answered,
+                         .owner = emlio_rank_of_sample(&self->ownership, number)};
         bytes += size_of(self, sample);
         request->answered++;
     }
-    dispatch(j, job_items, request->answered, 0);
-    free(job_items);
+    dispatch(j, entries, request->answered, 0);
+    free(entries);
     release_job(j);
 }
 
@@ -485,11 +488,6 @@ static const emlio_source_ops own_ops = {.submit = cached_submit,
                                          .free = cached_free};
 static const emlio_source_ops peer_ops = {
     .submit = cached_submit, .notice_cancels = cached_notice_cancels, .health = cached_health};
-
-static cached *cached_of(emlio_source *source)
-{
-    return source->ops == &peer_ops ? EMLIO_CONTAINER(source, cached, for_peers) : (cached *)source;
-}
 
 static int64_t allowance_for_peers(void *context)
 {

@@ -27,10 +27,10 @@ typedef enum store_policy {
 
 typedef struct shard_job {
     emlio_shard_file *file;
+    atomic_uint_fast64_t runs_left;
     pthread_mutex_t lock; /* guards the rest */
     bool begun;
     emlio_checksums *draft; /* NULL if there is nothing to do after all */
-    uint64_t runs_left;
 } shard_job;
 
 typedef struct checksum_run {
@@ -93,9 +93,7 @@ static emlio_status build_run(checksum_builder *b, size_t number, const emlio_wa
     if (rc == EMLIO_OK && w->draft)
         rc = emlio_checksums_fill(w->draft, w->file, r.first, EMLIO_MIN(r.first + RUN, units),
                                   watch, err);
-    pthread_mutex_lock(&w->lock);
-    bool last = --w->runs_left == 0;
-    pthread_mutex_unlock(&w->lock);
+    bool last = atomic_fetch_sub(&w->runs_left, 1) == 1;
     return rc == EMLIO_OK && last ? commit(b, w, err) : rc;
 }
 
@@ -112,28 +110,12 @@ static void free_builder(emlio_background_task *task)
     free(b);
 }
 
-static void add_file(checksum_builder *b, emlio_shard_file *file)
-{
-    if (emlio_shard_format(file)->has_crcs || is_complete(file))
-        return;
-    shard_job *w = &b->jobs[b->count++];
-    *w = (shard_job){.file = file, .runs_left = emlio_div_up(emlio_checksum_units(file), RUN)};
-    pthread_mutex_init(&w->lock, NULL);
-    for (uint64_t i = 0; i < w->runs_left; i++)
-        EMLIO_VEC_PUSH(&b->runs, (checksum_run){w, i * RUN});
-}
-
-static bool is_anywhere(const emlio_shard_file *file)
-{
-    (void)file;
-    return true;
-}
-
 static bool is_not_remote(const emlio_shard_file *file)
 {
     return !emlio_shard_is_remote(file);
 }
 
+/* NULL stands for all files. */
 typedef bool file_filter(const emlio_shard_file *file);
 
 static checksum_builder *new_builder(const emlio_manifest *manifest, store_policy how,
@@ -147,8 +129,15 @@ static checksum_builder *new_builder(const emlio_manifest *manifest, store_polic
     b->policy = how;
     for (size_t i = 0; i < manifest->shard_count; i++) {
         emlio_shard_file *file = manifest->shards[i].file;
-        if (file && wanted(file))
-            add_file(b, file);
+        if (!file || (wanted && !wanted(file)) || emlio_shard_format(file)->has_crcs ||
+            is_complete(file))
+            continue;
+        shard_job *w = &b->jobs[b->count++];
+        *w = (shard_job){.file = file,
+                         .lock = PTHREAD_MUTEX_INITIALIZER,
+                         .runs_left = emlio_div_up(emlio_checksum_units(file), RUN)};
+        for (uint64_t run = 0; run < w->runs_left; run++)
+            EMLIO_VEC_PUSH(&b->runs, (checksum_run){w, run * RUN});
     }
     if (!b->runs.failed)
         return b;
@@ -182,7 +171,7 @@ static emlio_status build_now(const emlio_manifest *manifest, store_policy how, 
 emlio_status emlio_checksums_build(const emlio_manifest *manifest, const emlio_watch *watch,
                                    emlio_error *err)
 {
-    return build_now(manifest, STORE_OR_FAIL, is_anywhere, watch, err);
+    return build_now(manifest, STORE_OR_FAIL, NULL, watch, err);
 }
 
 static bool is_within(const emlio_manifest *manifest, uint64_t max_files, uint64_t max_bytes)

@@ -327,7 +327,6 @@ static void take_turn(daemon_receiver *r)
 /* False once the thread is to end. */
 static bool take_mail(daemon_receiver *r)
 {
-    static const emlio_error canceled = {EMLIO_ECANCELED, "canceled"};
     emlio_mail mail;
     emlio_mailbox_take(&r->mailbox, 0, &mail);
     for (emlio_link *link; (link = emlio_list_pop(&mail.messages));) {
@@ -343,7 +342,7 @@ static bool take_mail(daemon_receiver *r)
     EMLIO_LIST_EACH (link, &r->requests) {
         emlio_request *request = EMLIO_CONTAINER(link, emlio_request, task.link);
         if (atomic_load(&request->canceled))
-            finish(r, request, &canceled);
+            finish(r, request, &(emlio_error){EMLIO_ECANCELED, "canceled"});
     }
     return !mail.stop;
 }

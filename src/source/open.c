@@ -1,7 +1,6 @@
 #include "source/open.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "dataset/identity.h"
 #include "dataset/stated_counts.h"
@@ -45,10 +44,10 @@ static emlio_status check_windows(const emlio_source *source, bool chosen, emlio
 
 static emlio_status build_crops(emlio_catalog *catalog, const emlio_watch *watch, emlio_error *err)
 {
-    emlio_seek_index_totals tally = {0};
-    emlio_status rc = emlio_seek_index_build(catalog, watch, &tally, err);
-    catalog->manifest.crop_images = tally.images;
-    catalog->manifest.crop_bytes = tally.bytes;
+    emlio_seek_index_totals totals = {0};
+    emlio_status rc = emlio_seek_index_build(catalog, watch, &totals, err);
+    catalog->manifest.crop_images = totals.images;
+    catalog->manifest.crop_bytes = totals.bytes;
     return rc;
 }
 
@@ -101,20 +100,20 @@ static emlio_status join(emlio_source *const *members, size_t count, emlio_sourc
 {
     const emlio_manifest **manifests = calloc(count, sizeof(emlio_manifest *));
     const char **names = calloc(count, sizeof *names);
-    emlio_shard_map routes = {0};
+    emlio_shard_map map = {0};
     emlio_status rc = manifests && names ? EMLIO_OK : emlio_fail_memory(err);
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++) {
         manifests[i] = members[i]->manifest;
         names[i] = members[i]->name;
     }
     if (rc == EMLIO_OK)
-        rc = emlio_shard_map_join(&routes, manifests, count, err);
+        rc = emlio_shard_map_join(&map, manifests, count, err);
     if (rc == EMLIO_OK) {
         char name[512];
         emlio_names_summary((emlio_names){count, names}, name, sizeof name);
-        rc = emlio_router_new(name, &routes, members, source, err);
+        rc = emlio_router_new(name, &map, members, source, err);
     }
-    emlio_shard_map_free(&routes);
+    emlio_shard_map_free(&map);
     free(manifests);
     free(names);
     return rc;

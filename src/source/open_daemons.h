@@ -1,5 +1,4 @@
-/* Opens what an emlio:// URL names: one daemon's dataset, or the union of several daemons' shards.
- */
+/* Opens what an emlio:// URL names: one daemon's dataset, or the union of several. */
 #ifndef EMLIO_SOURCE_OPEN_DAEMONS_H
 #define EMLIO_SOURCE_OPEN_DAEMONS_H
 

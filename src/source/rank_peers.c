@@ -84,12 +84,12 @@ static void disconnect(rank_peer *p)
         finish_first_sent(p);
 }
 
-static void mark_down(emlio_rank_peers *peers, rank_peer *p, const char *reason)
+static void mark_down(emlio_rank_peers *self, rank_peer *p, const char *reason)
 {
     if (!p->warned)
-        emlio_watch_log(&peers->setup.log, EMLIO_EVENT_WARNING,
+        emlio_watch_log(&self->setup.log, EMLIO_EVENT_WARNING,
                         "the cache of rank %td is out of use, and the origin serves its share: %s",
-                        p - peers->all, reason);
+                        p - self->all, reason);
     p->warned = p->started = true;
     atomic_store(&p->retry_at, emlio_now() + emlio_backoff_next(&p->backoff));
     atomic_store(&p->probe, false);
@@ -99,31 +99,31 @@ static void mark_down(emlio_rank_peers *peers, rank_peer *p, const char *reason)
         finish(query_at(link));
 }
 
-static void lose_connection(emlio_rank_peers *peers, rank_peer *p, const emlio_error *failure)
+static void lose_connection(emlio_rank_peers *self, rank_peer *p, const emlio_error *failure)
 {
     bool idle = p->ready && emlio_list_empty(&p->queries);
     bool refused =
         p->conn.refused || emlio_tls_stage_of(p->conn.channel.transport) == EMLIO_TLS_FAILED;
     if (!idle && (p->started || refused)) {
-        mark_down(peers, p, failure->message);
+        mark_down(self, p, failure->message);
         return;
     }
     disconnect(p);
     atomic_store(&p->retry_at, emlio_now() + (idle ? 0 : START_RETRY));
 }
 
-static void connect_if_located(emlio_rank_peers *peers, rank_peer *p, int64_t now)
+static void connect_if_located(emlio_rank_peers *self, rank_peer *p, int64_t now)
 {
-    pthread_mutex_lock(&peers->lock);
+    pthread_mutex_lock(&self->lock);
     p->endpoint.address = p->address;
-    pthread_mutex_unlock(&peers->lock);
+    pthread_mutex_unlock(&self->lock);
     if (p->endpoint.address.port == 0) {
         atomic_store(&p->probe, false);
         atomic_store(&p->retry_at, now + START_RETRY);
         return;
     }
     p->connecting_since = now;
-    emlio_conn_open(&p->conn, &peers->conn_setup, &p->endpoint);
+    emlio_conn_open(&p->conn, &self->conn_setup, &p->endpoint);
 }
 
 static void send_query(rank_peer *p, emlio_peer_query *query, int64_t now)
@@ -143,13 +143,13 @@ static void send_query(rank_peer *p, emlio_peer_query *query, int64_t now)
     emlio_write_read(&p->conn.channel.out, &head, request->selection->names, request->items);
 }
 
-static emlio_status take_opened(emlio_rank_peers *peers, rank_peer *p, emlio_span body,
+static emlio_status take_opened(emlio_rank_peers *self, rank_peer *p, emlio_span body,
                                 emlio_error *err)
 {
     uint64_t snapshot;
     bool crops;
     emlio_status rc = emlio_read_opened(body, "", (emlio_windows){0}, NULL, &snapshot, &crops, err);
-    if (rc == EMLIO_OK && snapshot != peers->setup.snapshot)
+    if (rc == EMLIO_OK && snapshot != self->setup.snapshot)
         rc = emlio_fail(err, EMLIO_EDATA, "it reads another version of the files");
     p->conn.refused = rc != EMLIO_OK;
     if (rc != EMLIO_OK)
@@ -171,14 +171,14 @@ static emlio_status take_sample(emlio_request *request, emlio_sample sample, eml
     return EMLIO_OK;
 }
 
-static emlio_status take_event(emlio_rank_peers *peers, rank_peer *p, const emlio_conn_event *event,
+static emlio_status take_event(emlio_rank_peers *self, rank_peer *p, const emlio_conn_event *event,
                                emlio_error *err)
 {
     const sent_query *sent = first_sent(p);
     emlio_peer_query *query = sent ? sent->query : NULL;
     const emlio_data_head *reply = &p->conn.reply;
     if (event->kind == EMLIO_CONN_OPENED)
-        return take_opened(peers, p, event->body, err);
+        return take_opened(self, p, event->body, err);
     if (event->kind == EMLIO_CONN_REPLY &&
         (!sent || reply->id != sent->id || (query && reply->count > query->request.count)))
         return emlio_fail(err, EMLIO_ESOURCE, "it sent a reply that was not asked for");
@@ -194,13 +194,13 @@ static emlio_status take_event(emlio_rank_peers *peers, rank_peer *p, const emli
 }
 
 /* Reads up to the end of one reply, so that peers take turns. */
-static emlio_status exchange(emlio_rank_peers *peers, rank_peer *p, emlio_error *err)
+static emlio_status exchange(emlio_rank_peers *self, rank_peer *p, emlio_error *err)
 {
     for (bool more = emlio_conn_is_due(&p->conn); more;) {
         emlio_conn_event event;
         emlio_status rc = emlio_conn_next(&p->conn, &event, err);
         if (rc == EMLIO_OK)
-            rc = take_event(peers, p, &event, err);
+            rc = take_event(self, p, &event, err);
         if (rc != EMLIO_OK)
             return rc;
         more = event.kind != EMLIO_CONN_IDLE && event.kind != EMLIO_CONN_REPLY_END;
@@ -219,14 +219,14 @@ static int64_t awaited_since(const rank_peer *p)
 }
 
 /* Returns how long the thread may sleep for this peer's sake, or -1 for no limit. */
-static int attend(emlio_rank_peers *peers, rank_peer *p, int64_t now)
+static int attend(emlio_rank_peers *self, rank_peer *p, int64_t now)
 {
     emlio_error err;
     bool wanted = !emlio_list_empty(&p->queries) || atomic_load(&p->probe);
     if (p->conn.state == EMLIO_CONN_CLOSED && wanted && now >= atomic_load(&p->retry_at))
-        connect_if_located(peers, p, now);
-    if (p->conn.state != EMLIO_CONN_CLOSED && exchange(peers, p, &err) != EMLIO_OK)
-        lose_connection(peers, p, &err);
+        connect_if_located(self, p, now);
+    if (p->conn.state != EMLIO_CONN_CLOSED && exchange(self, p, &err) != EMLIO_OK)
+        lose_connection(self, p, &err);
     /* What waits in the socket was kept waiting by this thread, so the peer is not late. */
     if (emlio_channel_readable(&p->conn.channel))
         return 0;
@@ -234,26 +234,26 @@ static int attend(emlio_rank_peers *peers, rank_peer *p, int64_t now)
     if (since == INT64_MAX)
         return atomic_load(&p->probe) ? TICK_MS : -1;
     int64_t late = now - since - (p->started ? REPLY_TIMEOUT : START_TIMEOUT);
-    if (late > 0 && (late > MAX_ALLOWANCE || late > peers->setup.allowance(peers->setup.context)))
-        mark_down(peers, p, p->started ? "it is too slow" : "it does not answer");
+    if (late > 0 && (late > MAX_ALLOWANCE || late > self->setup.allowance(self->setup.context)))
+        mark_down(self, p, p->started ? "it is too slow" : "it does not answer");
     return TICK_MS;
 }
 
 /* False once the thread is to end. */
-static bool take_mail(emlio_rank_peers *peers)
+static bool take_mail(emlio_rank_peers *self)
 {
     emlio_mail mail;
-    emlio_mailbox_take(&peers->mailbox, 0, &mail);
+    emlio_mailbox_take(&self->mailbox, 0, &mail);
     for (emlio_link *link; (link = emlio_list_pop(&mail.messages));) {
         emlio_peer_query *query = query_at(link);
-        rank_peer *p = &peers->all[query->rank];
+        rank_peer *p = &self->all[query->rank];
         emlio_list_append(&p->queries, link);
         if (atomic_load(&p->down))
             finish(query);
         else if (p->ready)
             send_query(p, query, query->asked_at);
     }
-    for (rank_peer *p = peers->all; mail.cancels && p < peers->all + peers->setup.count; p++)
+    for (rank_peer *p = self->all; mail.cancels && p < self->all + self->setup.count; p++)
         EMLIO_LIST_EACH (link, &p->queries)
             if (atomic_load(&query_at(link)->request.canceled))
                 finish(query_at(link));
@@ -262,102 +262,101 @@ static bool take_mail(emlio_rank_peers *peers)
 
 static void *run(void *argument)
 {
-    emlio_rank_peers *peers = argument;
-    while (take_mail(peers)) {
+    emlio_rank_peers *self = argument;
+    while (take_mail(self)) {
         unsigned sleep = (unsigned)-1;
         int64_t now = emlio_now();
-        for (rank_peer *p = peers->all; p < peers->all + peers->setup.count; p++) {
-            unsigned allowed = (unsigned)attend(peers, p, now);
+        for (rank_peer *p = self->all; p < self->all + self->setup.count; p++) {
+            unsigned allowed = (unsigned)attend(self, p, now);
             sleep = EMLIO_MIN(sleep, allowed);
         }
-        emlio_poller_wait(&peers->poller, (int)sleep, NULL);
+        emlio_poller_wait(&self->poller, (int)sleep, NULL);
     }
     return NULL;
 }
 
-void emlio_rank_peers_locate(emlio_rank_peers *peers, uint32_t rank, const emlio_address *address)
+void emlio_rank_peers_locate(emlio_rank_peers *self, uint32_t rank, const emlio_address *address)
 {
-    pthread_mutex_lock(&peers->lock);
-    peers->all[rank].address = *address;
-    pthread_mutex_unlock(&peers->lock);
-    atomic_store(&peers->all[rank].retry_at, 0);
-    emlio_wakeup_signal(peers->poller.wakeup);
+    pthread_mutex_lock(&self->lock);
+    self->all[rank].address = *address;
+    pthread_mutex_unlock(&self->lock);
+    atomic_store(&self->all[rank].retry_at, 0);
+    emlio_wakeup_signal(self->poller.wakeup);
 }
 
-bool emlio_rank_peers_usable(emlio_rank_peers *peers, uint32_t rank)
+bool emlio_rank_peers_usable(emlio_rank_peers *self, uint32_t rank)
 {
-    rank_peer *p = &peers->all[rank];
+    rank_peer *p = &self->all[rank];
     if (!atomic_load(&p->down))
         return true;
     if (emlio_now() >= atomic_load(&p->retry_at) && !atomic_exchange(&p->probe, true))
-        emlio_wakeup_signal(peers->poller.wakeup);
+        emlio_wakeup_signal(self->poller.wakeup);
     return false;
 }
 
-void emlio_rank_peers_ask(emlio_rank_peers *peers, emlio_peer_query *query)
+void emlio_rank_peers_ask(emlio_rank_peers *self, emlio_peer_query *query)
 {
     query->asked_at = emlio_now();
-    emlio_mailbox_post(&peers->mailbox, &query->request.task.link);
+    emlio_mailbox_post(&self->mailbox, &query->request.task.link);
 }
 
-void emlio_rank_peers_notice_cancels(emlio_rank_peers *peers)
+void emlio_rank_peers_notice_cancels(emlio_rank_peers *self)
 {
-    emlio_mailbox_post_cancels(&peers->mailbox, false);
+    emlio_mailbox_post_cancels(&self->mailbox, false);
 }
 
-static void destroy(emlio_rank_peers *peers)
+static void destroy(emlio_rank_peers *self)
 {
-    for (rank_peer *p = peers->all; p < peers->all + peers->setup.count; p++) {
+    for (rank_peer *p = self->all; p < self->all + self->setup.count; p++) {
         disconnect(p);
         emlio_resolver_clear(&p->endpoint.resolver);
     }
-    emlio_mailbox_destroy(&peers->mailbox);
-    emlio_poller_close(&peers->poller);
-    emlio_buffer_pool_close(peers->conn_setup.pool);
-    emlio_credentials_release(peers->conn_setup.credentials);
-    pthread_mutex_destroy(&peers->lock);
-    free(peers);
+    emlio_mailbox_destroy(&self->mailbox);
+    emlio_poller_close(&self->poller);
+    emlio_buffer_pool_close(self->conn_setup.pool);
+    emlio_credentials_release(self->conn_setup.credentials);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
 }
 
 emlio_status emlio_rank_peers_new(const emlio_rank_peers_setup *setup, emlio_rank_peers **out,
                                   emlio_error *err)
 {
-    emlio_rank_peers *peers = calloc(1, sizeof *peers + setup->count * sizeof(rank_peer));
-    if (!peers)
+    emlio_rank_peers *self = calloc(1, sizeof *self + setup->count * sizeof(rank_peer));
+    if (!self)
         return emlio_fail_memory(err);
-    peers->setup = *setup;
-    peers->conn_setup = (emlio_conn_setup){
+    *self = (emlio_rank_peers){.setup = *setup, .lock = PTHREAD_MUTEX_INITIALIZER};
+    self->conn_setup = (emlio_conn_setup){
         .open = {.protocol = EMLIO_PROTOCOL, .has_snapshot = true, .snapshot = setup->snapshot},
         .credentials = emlio_credentials_retain(setup->credentials),
-        .poller = &peers->poller,
+        .poller = &self->poller,
         .pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES),
         .fast = true};
-    memcpy(peers->conn_setup.open.dataset, setup->dataset, strnlen(setup->dataset, EMLIO_MAX_NAME));
-    pthread_mutex_init(&peers->lock, NULL);
-    for (rank_peer *p = peers->all; p < peers->all + setup->count; p++) {
+    memcpy(self->conn_setup.open.dataset, setup->dataset, strnlen(setup->dataset, EMLIO_MAX_NAME));
+    for (rank_peer *p = self->all; p < self->all + setup->count; p++) {
         p->backoff = (emlio_backoff){.min = MIN_BACKOFF, .max = MAX_BACKOFF};
         emlio_list_init(&p->queries);
         emlio_list_init(&p->sent);
     }
-    emlio_status rc = emlio_poller_open(&peers->poller, err);
-    emlio_mailbox_init(&peers->mailbox, peers->poller.wakeup);
-    if (rc == EMLIO_OK && !peers->conn_setup.pool)
+    emlio_status rc = emlio_poller_open(&self->poller, err);
+    emlio_mailbox_init(&self->mailbox, self->poller.wakeup);
+    if (rc == EMLIO_OK && !self->conn_setup.pool)
         rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK)
-        rc = emlio_thread_start(&peers->thread, "emlio-peers", run, peers, err);
+        rc = emlio_thread_start(&self->thread, "emlio-peers", run, self, err);
     if (rc != EMLIO_OK) {
-        destroy(peers);
+        destroy(self);
         return rc;
     }
-    *out = peers;
+    *out = self;
     return EMLIO_OK;
 }
 
-void emlio_rank_peers_free(emlio_rank_peers *peers)
+void emlio_rank_peers_free(emlio_rank_peers *self)
 {
-    if (!peers)
+    if (!self)
         return;
-    emlio_mailbox_post_cancels(&peers->mailbox, true);
-    pthread_join(peers->thread, NULL);
-    destroy(peers);
+    emlio_mailbox_post_cancels(&self->mailbox, true);
+    pthread_join(self->thread, NULL);
+    destroy(self);
 }

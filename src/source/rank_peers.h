@@ -20,15 +20,15 @@ typedef struct emlio_rank_peers_setup {
     void *context;
 } emlio_rank_peers_setup;
 
-emlio_status emlio_rank_peers_new(const emlio_rank_peers_setup *setup, emlio_rank_peers **peers,
+emlio_status emlio_rank_peers_new(const emlio_rank_peers_setup *setup, emlio_rank_peers **self,
                                   emlio_error *err);
 /* Every request must have completed. */
-void emlio_rank_peers_free(emlio_rank_peers *peers);
+void emlio_rank_peers_free(emlio_rank_peers *self);
 
 /* Requests for a rank that has no address yet wait for it, a few seconds at most. */
-void emlio_rank_peers_locate(emlio_rank_peers *peers, uint32_t rank, const emlio_address *address);
+void emlio_rank_peers_locate(emlio_rank_peers *self, uint32_t rank, const emlio_address *address);
 
-bool emlio_rank_peers_usable(emlio_rank_peers *peers, uint32_t rank);
+bool emlio_rank_peers_usable(emlio_rank_peers *self, uint32_t rank);
 
 /* One request to a peer. */
 typedef struct emlio_peer_query {
@@ -43,9 +43,9 @@ typedef struct emlio_peer_query {
     struct emlio_sent_query *sent;
 } emlio_peer_query;
 
-void emlio_rank_peers_ask(emlio_rank_peers *peers, emlio_peer_query *query);
+void emlio_rank_peers_ask(emlio_rank_peers *self, emlio_peer_query *query);
 
 /* Some queries' `canceled` has been set. */
-void emlio_rank_peers_notice_cancels(emlio_rank_peers *peers);
+void emlio_rank_peers_notice_cancels(emlio_rank_peers *self);
 
 #endif

@@ -190,25 +190,6 @@ static request_fanout *new_fanout(emlio_request *whole, const emlio_shard_map *m
     return fanout;
 }
 
-static read_attempt *new_attempt(subrequest *sub, const emlio_shard_map *map, uint32_t member)
-{
-    read_attempt *attempt = calloc(1, sizeof *attempt + sub->count * sizeof(emlio_sample));
-    if (!attempt)
-        return NULL;
-    attempt->request.selection = &sub->fanout->selection;
-    attempt->request.items = attempt->items;
-    attempt->request.count = sub->count;
-    attempt->sub = sub;
-    attempt->member = member;
-    for (uint32_t i = 0; i < sub->count; i++) {
-        attempt->items[i].shard = emlio_shard_map_holders(map, sample_of(sub, i)->shard)[member];
-        attempt->items[i].record = sample_of(sub, i)->record;
-        attempt->items[i].draw_key = sample_of(sub, i)->draw_key;
-    }
-    emlio_list_append(&sub->fanout->attempts, &attempt->link);
-    return attempt;
-}
-
 /* Moves what the request lacks, or has only damaged, out of an attempt that succeeded. Returns
  * whether all the subrequest's samples are now valid. */
 static bool deliver(read_attempt *attempt)
@@ -241,13 +222,25 @@ static bool send_attempt(void *context, emlio_balancer_entry *entry, uint32_t ho
 {
     router *self = context;
     subrequest *sub = EMLIO_CONTAINER(entry, subrequest, entry);
-    read_attempt *attempt = new_attempt(sub, &self->map, holder);
+    read_attempt *attempt = calloc(1, sizeof *attempt + sub->count * sizeof(emlio_sample));
     if (!attempt)
         return false;
+    attempt->request = (emlio_request){.selection = &sub->fanout->selection,
+                                       .items = attempt->items,
+                                       .count = sub->count,
+                                       .complete = attempt_ended};
+    attempt->sub = sub;
+    attempt->member = holder;
+    attempt->mailbox = &self->mailbox;
+    for (uint32_t i = 0; i < sub->count; i++) {
+        attempt->items[i].shard =
+            emlio_shard_map_holders(&self->map, sample_of(sub, i)->shard)[holder];
+        attempt->items[i].record = sample_of(sub, i)->record;
+        attempt->items[i].draw_key = sample_of(sub, i)->draw_key;
+    }
+    emlio_list_append(&sub->fanout->attempts, &attempt->link);
     if (entry->asked > 0)
         atomic_fetch_add(&self->hedged_bytes, entry->bytes);
-    attempt->mailbox = &self->mailbox;
-    attempt->request.complete = attempt_ended;
     emlio_source_submit(self->members[holder].source, &attempt->request);
     return true;
 }
@@ -329,7 +322,7 @@ static void compare_checksums(router *self, const read_attempt *attempt)
 {
     const subrequest *sub = attempt->sub;
     for (uint32_t i = 0; i < sub->count && self->conflict.status == EMLIO_OK; i++) {
-        uint32_t shard = sub->fanout->whole->items[(uint32_t)sub->places[i]].shard;
+        uint32_t shard = sample_of(sub, i)->shard;
         uint64_t shown = attempt->items[i].checksum, *first = &self->map.checksums[shard];
         *first = *first ? *first : shown;
         if (shown && shown != *first)
@@ -373,11 +366,10 @@ static void take_request(router *self, emlio_request *request)
 
 static void drop_canceled(router *self, bool all)
 {
-    static const emlio_error canceled = {EMLIO_ECANCELED, "canceled"};
     EMLIO_LIST_EACH (link, &self->fanouts) {
         request_fanout *fanout = EMLIO_CONTAINER(link, request_fanout, link);
         if (all || (fanout->whole && atomic_load(&fanout->whole->canceled)))
-            abandon(self, fanout, &canceled);
+            abandon(self, fanout, &(emlio_error){EMLIO_ECANCELED, "canceled"});
         free_if_done(fanout);
     }
 }

@@ -123,8 +123,8 @@ static emlio_status build_run(emlio_parallel *jobs, void *context, size_t number
     seek_index_builder *b = context;
     index_run r = b->runs.items[number];
     const emlio_shard_file *file = b->catalog->files.items[r.shard];
-    char *stem = emlio_seek_index_stem(file, b->catalog->index_dir);
     uint64_t size = 0;
+    char *stem = emlio_seek_index_stem(file, b->catalog->index_dir);
     if (stem && emlio_seek_index_file_is_current(stem, file, r.number, &size)) {
         atomic_fetch_add(&b->bytes, size);
         free(stem);
@@ -138,16 +138,15 @@ static emlio_status build_run(emlio_parallel *jobs, void *context, size_t number
     w->builder = b;
     emlio_status rc = fill_draft(w, r, jobs, err);
     /* What the background gave up on is left for `emlio index --crops` to try in full. */
-    bool keep = rc == EMLIO_OK && (w->any_jpeg || !b->background);
-    if (keep && b->background)
-        rc = claim_room(b, emlio_seek_index_draft_size(&w->draft), size, err);
-    if (keep && rc == EMLIO_OK &&
-        (rc = emlio_seek_index_draft_save(&w->draft, stem, file, r.number, err)) == EMLIO_OK) {
+    if (rc == EMLIO_OK && b->background)
+        rc = w->any_jpeg ? claim_room(b, emlio_seek_index_draft_size(&w->draft), size, err)
+                         : EMLIO_END;
+    if (rc == EMLIO_OK)
+        rc = emlio_seek_index_draft_save(&w->draft, stem, file, r.number, err);
+    if (rc == EMLIO_OK) {
         atomic_fetch_add(&b->images, w->images);
         atomic_fetch_add(&b->bytes, emlio_seek_index_draft_size(&w->draft));
     }
-    if (rc == EMLIO_OK && !keep)
-        rc = EMLIO_END;
     emlio_splicer_free(&w->splicer);
     emlio_seek_index_draft_free(&w->draft);
     free(w);
@@ -171,8 +170,8 @@ static seek_index_builder *new_builder(const emlio_catalog *catalog, bool backgr
         return NULL;
     *b = (seek_index_builder){.catalog = catalog,
                               .pool = emlio_buffer_pool_new(4 * READ_BYTES),
+                              .reads.lock = PTHREAD_MUTEX_INITIALIZER,
                               .background = background};
-    pthread_mutex_init(&b->reads.lock, NULL);
     for (uint32_t shard = 0; shard < catalog->files.count; shard++) {
         const emlio_shard_file *file = catalog->files.items[shard];
         if (!has_images(catalog, file) || (background && !emlio_shard_is_local(file)))

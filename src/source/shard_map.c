@@ -145,11 +145,16 @@ static emlio_status finish(emlio_shard_map *map, const emlio_manifest *const *me
     return emlio_manifest_finish(to, err);
 }
 
-static emlio_status add_all(emlio_manifest *to, const emlio_manifest *from, emlio_error *err)
+/* Messages place them under `root`, unless that is NULL. */
+static emlio_status add_all(emlio_manifest *to, const emlio_manifest *from, const char *root,
+                            emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
-    for (size_t i = 0; i < from->shard_count && rc == EMLIO_OK; i++)
-        rc = emlio_manifest_add(to, &from->shards[i], err);
+    for (size_t i = 0; i < from->shard_count && rc == EMLIO_OK; i++) {
+        emlio_shard shard = from->shards[i];
+        shard.root = root ? root : shard.root;
+        rc = emlio_manifest_add(to, &shard, err);
+    }
     return rc;
 }
 
@@ -158,7 +163,7 @@ emlio_status emlio_shard_map_join(emlio_shard_map *map, const emlio_manifest *co
 {
     emlio_status rc = EMLIO_OK;
     for (size_t m = 0; m < count && rc == EMLIO_OK; m++)
-        rc = add_all(&map->manifest, members[m], err);
+        rc = add_all(&map->manifest, members[m], NULL, err);
     if (rc == EMLIO_OK)
         rc = finish(map, members, count, count, err);
     /* Members may have one fingerprint and other bytes, so here their order must show. */
@@ -276,7 +281,7 @@ emlio_status emlio_shard_map_unite(emlio_shard_map *map, const char *name,
     /* Full copies keep their own order, which need not be by name: adding a replica to a URL must
      * not renumber the samples. */
     const emlio_manifest *whole = common(members, count);
-    emlio_status rc = whole ? add_all(&map->manifest, whole, err)
+    emlio_status rc = whole ? add_all(&map->manifest, whole, NULL, err)
                             : add_sorted(&map->manifest, members, count, err);
     if (rc == EMLIO_OK)
         rc = finish(map, members, count, count, err);
@@ -297,14 +302,8 @@ emlio_status emlio_shard_map_for_cluster(emlio_shard_map *map, const char *name,
     if (!map->seeds || !emlio_placement_map_read(&map->placement, theirs) ||
         !emlio_strvec_add_all(&ours->datasets, emlio_strvec_view(&theirs->datasets)))
         return emlio_fail_memory(err);
-    for (size_t i = 0; i < theirs->shard_count; i++) {
-        emlio_shard shard = theirs->shards[i];
-        shard.root = name;
-        emlio_status rc = emlio_manifest_add(ours, &shard, err);
-        if (rc != EMLIO_OK)
-            return rc;
-    }
-    return finish(map, &theirs, 1, count, err);
+    emlio_status rc = add_all(ours, theirs, name, err);
+    return rc == EMLIO_OK ? finish(map, &theirs, 1, count, err) : rc;
 }
 
 uint32_t emlio_shard_map_owner(const emlio_shard_map *map, uint32_t shard, uint32_t record)

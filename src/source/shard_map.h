@@ -16,8 +16,7 @@ typedef struct emlio_shard_map {
     uint64_t *checksums;
     bool in_use; /* other threads read the manifest, so it learns nothing more */
 
-    /* In a cluster, each member's seed for its scores, or 0 while it owns nothing; otherwise NULL.
-     */
+    /* In a cluster, each member's seed for its scores, or 0 while it owns nothing; else NULL. */
     uint64_t *seeds;
     emlio_placement_map placement;
 } emlio_shard_map;
@@ -40,7 +39,7 @@ emlio_status emlio_shard_map_for_cluster(emlio_shard_map *map, const char *name,
 /* The member that should be asked for a sample first, or EMLIO_NOT_HELD if any will do. */
 uint32_t emlio_shard_map_owner(const emlio_shard_map *map, uint32_t shard, uint32_t record);
 
-/* EMLIO_EDATA unless each of the manifest's shards is a copy of one that the map have, and in a
+/* EMLIO_EDATA unless each of the manifest's shards is a copy of one that the map has, and in a
  * cluster, of the same version. */
 emlio_status emlio_shard_map_check(const emlio_shard_map *map, const emlio_manifest *manifest,
                                    emlio_error *err);

@@ -8,7 +8,7 @@
 #include "base/backoff.h"
 
 enum {
-    MAX_INFLIGHT = 256, /* on one stream_state */
+    MAX_INFLIGHT = 256, /* on one stream */
     MAX_STREAMS_BY_RTT = 16,
     SLOW_START_RTTS = 8, /* that slow start takes to carry INITIAL_DEPTH */
     SLOW_FACTOR = 8,
