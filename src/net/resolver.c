@@ -37,14 +37,19 @@ static void release(lookup *l)
     free(l);
 }
 
-static void *resolve(void *argument)
+static void resolve(lookup *l)
 {
-    lookup *l = argument;
     struct addrinfo *list;
     if (emlio_address_resolve(&l->address, &list, &l->unknown, &l->failure) == EMLIO_OK)
         l->list = list;
     l->answered_at = emlio_now();
     emlio_mailbox_post(&l->mailbox, &l->answer);
+}
+
+static void *run(void *argument)
+{
+    lookup *l = argument;
+    resolve(l);
     if (l->mailbox.wakeup >= 0)
         close(l->mailbox.wakeup);
     release(l);
@@ -59,7 +64,7 @@ static emlio_status start_thread(lookup *l, int wakeup, emlio_error *err)
     bool accounted = emlio_cpu_account_current() != NULL;
     emlio_cpu_scope scope = emlio_cpu_account_enter(NULL);
     pthread_t thread;
-    emlio_status rc = emlio_thread_start(&thread, "emlio-resolve", resolve, l, err);
+    emlio_status rc = emlio_thread_start(&thread, "emlio-resolve", run, l, err);
     if (accounted)
         emlio_cpu_account_leave(&scope);
     if (rc == EMLIO_OK)
@@ -79,6 +84,7 @@ static emlio_status start(emlio_resolver *self, const emlio_address *address, in
     emlio_mailbox_init(&l->mailbox, -1);
     if (emlio_host_is_numeric(address->host)) {
         resolve(l);
+        l->released = true;
     } else if (start_thread(l, wakeup, err) != EMLIO_OK) {
         emlio_mailbox_destroy(&l->mailbox);
         free(l);

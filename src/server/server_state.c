@@ -1,6 +1,5 @@
 #include "server/server_state.h"
 
-#include <stdio.h>
 #include <unistd.h>
 
 #include "base/files.h"
