@@ -3,6 +3,7 @@
 
 #include <assert.h>
 #include <getopt.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #include "base/keyfile.h"
@@ -98,11 +99,16 @@ const char *const *cli_options(const cli_call *call, const emlio_option *table)
     return emlio_strvec_view(&call->lists[list_of(call, table)].options).items;
 }
 
+static bool has_key(const char *option, const char *key)
+{
+    return emlio_text_starts(option, key) && option[strlen(key)] == '=';
+}
+
 const char *cli_value(const cli_call *call, const emlio_option *table, const char *key)
 {
     const char *value = NULL;
     for (const char *const *option = cli_options(call, table); option && *option; option++)
-        if (emlio_text_starts(*option, key) && (*option)[strlen(key)] == '=')
+        if (has_key(*option, key))
             value = *option + strlen(key) + 1;
     return value;
 }
@@ -217,6 +223,19 @@ static emlio_status refuse_flag(int code, const cli_flags *flags, const char *wo
     return emlio_fail(err, EMLIO_EINVAL, "unknown option %.*s", (int)strcspn(word, "="), word);
 }
 
+/* A flag replaces its earlier value, which is then neither checked nor used. */
+static void drop_earlier(emlio_strvec *options, const char *key)
+{
+    for (size_t i = 0; i < options->count; i++) {
+        if (has_key(options->items[i], key)) {
+            free(options->items[i]);
+            memmove(options->items + i, options->items + i + 1,
+                    (options->count-- - i) * sizeof(char *));
+            return;
+        }
+    }
+}
+
 static emlio_status take_flag(const cli_resolved_flag *flag, cli_call *call, emlio_error *err)
 {
     /* getopt takes any prefix of a flag. That would read `--token SECRET` as a file's name, and
@@ -226,6 +245,8 @@ static emlio_status take_flag(const cli_resolved_flag *flag, cli_call *call, eml
     if (!emlio_text_starts(typed, flag->name))
         return emlio_fail(err, EMLIO_EINVAL, "unknown option %.*s; did you mean %s?",
                           (int)strcspn(typed, "="), typed, flag->name);
+    if (!cli_repeats(&flag->row))
+        drop_earlier(&call->lists[list_of(call, flag->table)].options, flag->row.key);
     const char *truth = flag->negated ? "false" : "true";
     return cli_add_option(call, flag->table, flag->row.key, flag->value ? optarg : truth, err);
 }
@@ -259,7 +280,7 @@ static emlio_status check_value(const cli_resolved_flag *flag, const cli_call *c
     const char *text = cli_value(call, flag->table, row->key);
     max_align_t scratch[4];
     assert(row->size <= sizeof scratch);
-    if (!text || row->type == EMLIO_OPTION_TEXTS || row->type == EMLIO_OPTION_PATHS)
+    if (!text || cli_repeats(row))
         return EMLIO_OK;
     return emlio_option_parse(row, flag->name, text, scratch, err);
 }

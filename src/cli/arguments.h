@@ -21,6 +21,11 @@ typedef struct cli_flags {
 
 void cli_resolve_flags(const cli_command *command, cli_flags *flags);
 
+static inline bool cli_repeats(const emlio_option *row)
+{
+    return row->type == EMLIO_OPTION_TEXTS || row->type == EMLIO_OPTION_PATHS;
+}
+
 /* Such as N or FILE. */
 const char *cli_value_name(const emlio_option *row);
 

@@ -282,8 +282,8 @@ static void print_options_page(void)
         emlio_option rows[EMLIO_MAX_OPTIONS];
         size_t count = emlio_options_list(library_tables[i].table, rows);
         for (const emlio_option *row = rows; row < rows + count; row++) {
-            bool repeats = row->type == EMLIO_OPTION_TEXTS || row->type == EMLIO_OPTION_PATHS;
-            printf("| `%s` | %s%s", row->key, cli_value_name(row), repeats ? ", repeatable" : "");
+            printf("| `%s` | %s%s", row->key, cli_value_name(row),
+                   cli_repeats(row) ? ", repeatable" : "");
             print_markdown_row(row, row->initial ? row->initial : row->unset, false);
         }
     }

@@ -85,6 +85,19 @@ def test_a_wrong_call_exits_with_2(shards, words, message):
     assert result.stdout == "" and "secret" not in result.stderr
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "read --threads 0 --threads 2",
+        "read --timeout soon --timeout 2",
+        "read --batch-size 0 --batch-size 2",
+        "read --shuffle maybe --shuffle true --shuffle false",
+    ],
+)
+def test_only_the_last_value_of_a_flag_counts(shards, words):
+    assert result_of(*words.split(), shards)["samples"] == 35
+
+
 @pytest.mark.parametrize("words", ["info", "index", "read", "serve --listen 127.0.0.1:0"])
 def test_a_failure_exits_with_1(tmp_path, words):
     result = run_emlio(*words.split(), tmp_path / "nowhere", status=1)
