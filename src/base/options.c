@@ -232,21 +232,14 @@ size_t emlio_options_list(const emlio_option *table, emlio_option rows[EMLIO_MAX
     return list_rows(table, 0, rows, 0);
 }
 
-/* The row of "key=value", or NULL. Adds the offset of its member to `*offset`. */
-static const emlio_option *find_row(const emlio_option *table, const char *option, size_t *offset)
+/* The row of "key=value", or one of type END. */
+static emlio_option find_row(const emlio_option *table, const char *option)
 {
-    for (const emlio_option *row = table; row && row->type != EMLIO_OPTION_END; row++) {
-        const emlio_option *found = NULL;
-        if (row->type == EMLIO_OPTION_GROUP)
-            found = find_row(row->group, option, offset);
-        else if (emlio_text_starts(option, row->key) && option[strlen(row->key)] == '=')
-            found = row;
-        if (found) {
-            *offset += row->offset;
-            return found;
-        }
-    }
-    return NULL;
+    emlio_option rows[EMLIO_MAX_OPTIONS];
+    for (size_t i = 0, count = emlio_options_list(table, rows); i < count; i++)
+        if (emlio_text_starts(option, rows[i].key) && option[strlen(rows[i].key)] == '=')
+            return rows[i];
+    return (emlio_option){0};
 }
 
 emlio_status emlio_options_set(const emlio_option *table, const char *option, void *values,
@@ -255,25 +248,21 @@ emlio_status emlio_options_set(const emlio_option *table, const char *option, vo
     const char *equals = strchr(option, '=');
     if (!equals)
         return emlio_fail(err, EMLIO_EINVAL, "an option must have the form key=value");
-    size_t offset = 0;
-    const emlio_option *row = find_row(table, option, &offset);
-    if (!row)
+    emlio_option row = find_row(table, option);
+    if (!row.key)
         return emlio_fail(err, EMLIO_EINVAL, "unknown option '%.*s'", (int)(equals - option),
                           option);
-    return emlio_option_parse(row, row->key, equals + 1, (char *)values + offset, err);
+    return emlio_option_parse(&row, row.key, equals + 1, (char *)values + row.offset, err);
 }
 
 emlio_status emlio_options_read(const emlio_option *table, const char *const *options, void *values,
                                 emlio_error *err)
 {
     emlio_status rc = EMLIO_OK;
-    for (const emlio_option *row = table; row && row->type && rc == EMLIO_OK; row++) {
-        void *member = (char *)values + row->offset;
-        if (row->type == EMLIO_OPTION_GROUP)
-            rc = emlio_options_read(row->group, NULL, member, err);
-        else if (row->initial)
-            rc = emlio_option_parse(row, row->key, row->initial, member, err);
-    }
+    emlio_option rows[EMLIO_MAX_OPTIONS], *end = rows + emlio_options_list(table, rows);
+    for (const emlio_option *row = rows; row < end && rc == EMLIO_OK; row++)
+        if (row->initial)
+            rc = emlio_option_parse(row, row->key, row->initial, (char *)values + row->offset, err);
     for (; options && *options && rc == EMLIO_OK; options++)
         rc = emlio_options_set(table, *options, values, err);
     return rc;
@@ -282,11 +271,11 @@ emlio_status emlio_options_read(const emlio_option *table, const char *const *op
 /* A new string, or NULL if memory runs out. */
 static char *expand_home(const emlio_option *table, const char *option)
 {
-    const emlio_option *row = find_row(table, option, &(size_t){0});
-    if (!row || (row->type != EMLIO_OPTION_PATH && row->type != EMLIO_OPTION_PATHS))
+    emlio_option row = find_row(table, option);
+    if (row.type != EMLIO_OPTION_PATH && row.type != EMLIO_OPTION_PATHS)
         return strdup(option);
-    char *path = emlio_expand_home(option + strlen(row->key) + 1);
-    char *expanded = path ? emlio_text_format("%s=%s", row->key, path) : NULL;
+    char *path = emlio_expand_home(option + strlen(row.key) + 1);
+    char *expanded = path ? emlio_text_format("%s=%s", row.key, path) : NULL;
     free(path);
     return expanded;
 }

@@ -69,11 +69,6 @@ static void print_table(const json_t *summary)
     emlio_strvec_free(&remedies);
 }
 
-static emlio_status start_monitor(const cli_call *call, emlio_monitor **monitor, emlio_error *err)
-{
-    return emlio_monitor_start(cli_options(call, emlio_monitor_option_table), monitor, err);
-}
-
 /* Stops the monitor, prints its summary, and frees it. */
 static emlio_status finish_monitor(const cli_call *call, emlio_monitor *monitor, emlio_error *err)
 {
@@ -158,7 +153,7 @@ static emlio_status run(cli_call *call, emlio_error *err)
     emlio_status rc = cli_add_option(call, emlio_monitor_option_table, "program",
                                      emlio_text_basename(command[0]), err);
     if (rc == EMLIO_OK)
-        rc = start_monitor(call, &monitor, err);
+        rc = emlio_monitor_start(cli_options(call, emlio_monitor_option_table), &monitor, err);
     if (rc != EMLIO_OK)
         return rc;
 
@@ -206,7 +201,7 @@ static emlio_status run_monitor(const cli_call *call, emlio_monitor **monitor, b
     int64_t duration = INT64_MAX;
     emlio_status rc = cli_read_options(call, duration_options, &duration, err);
     if (rc == EMLIO_OK)
-        rc = start_monitor(call, monitor, err);
+        rc = emlio_monitor_start(cli_options(call, emlio_monitor_option_table), monitor, err);
     if (rc != EMLIO_OK)
         return rc;
     if (cli_value(call, emlio_monitor_option_table, "sink"))

@@ -7,12 +7,6 @@
 #include "loader/dataset.h"
 #include "rpc/url.h"
 
-static json_t *ignored_as_json(const emlio_dataset_info *info)
-{
-    return json_pack("{so so}", "files", cli_json_names(info->ignored_files), "reasons",
-                     cli_json_names(info->ignored_reasons));
-}
-
 static json_t *as_json(const emlio_dataset_info *info, bool with_ignored)
 {
     json_t *all = json_pack("{ss sI sI sI so so sI so ss so so so ss?}",      //
@@ -29,8 +23,11 @@ static json_t *as_json(const emlio_dataset_info *info, bool with_ignored)
                             "shard_names", cli_json_names(info->shard_names), //
                             "refusals", cli_json_names(info->refusals),       //
                             "label_refusal", info->label_refusal);
-    return emlio_json_unless(
-        with_ignored && json_object_set_new(all, "left_out", ignored_as_json(info)), all);
+    if (!with_ignored)
+        return all;
+    json_t *ignored = json_pack("{so so}", "files", cli_json_names(info->ignored_files), "reasons",
+                                cli_json_names(info->ignored_reasons));
+    return emlio_json_unless(json_object_set_new(all, "left_out", ignored), all);
 }
 
 static void print_ignored(const emlio_dataset_info *info)

@@ -195,13 +195,6 @@ static void write_prometheus(FILE *out, const json_t *stats)
     write_datasets(out, json_object_get(stats, "datasets"));
 }
 
-static unsigned write_health(FILE *out, const json_t *stats)
-{
-    const char *state = emlio_text_at(stats, "state");
-    fprintf(out, "%s\n", state);
-    return strcmp(state, "ready") == 0 ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE;
-}
-
 /* Returns the HTTP status. */
 static unsigned write_page(FILE *out, emlio_server *server, const char *method, const char *path)
 {
@@ -218,11 +211,13 @@ static unsigned write_page(FILE *out, emlio_server *server, const char *method, 
         fputs("out of memory\n", out);
         return MHD_HTTP_INTERNAL_SERVER_ERROR;
     }
-    unsigned status = health ? write_health(out, stats) : MHD_HTTP_OK;
-    if (!health)
+    bool unhealthy = health && !has_text(stats, "state", "ready");
+    if (health)
+        fprintf(out, "%s\n", emlio_text_at(stats, "state"));
+    else
         write_prometheus(out, stats);
     json_decref(stats);
-    return status;
+    return unhealthy ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK;
 }
 
 static enum MHD_Result answer(void *server, struct MHD_Connection *connection, const char *path,

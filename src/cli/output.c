@@ -64,15 +64,13 @@ cli_size cli_joules_of(double joules)
 json_t *cli_json_names(emlio_names names)
 {
     json_t *array = json_array();
-    for (size_t i = 0; array && i < names.count; i++) {
+    int failed = 0;
+    for (size_t i = 0; i < names.count; i++) {
         char name[NAME_CAPACITY];
         emlio_text_printable(name, sizeof name, names.items[i]);
-        if (json_array_append_new(array, json_string(name)) != 0) {
-            json_decref(array);
-            return NULL;
-        }
+        failed |= json_array_append_new(array, json_string(name));
     }
-    return array;
+    return emlio_json_unless(failed, array);
 }
 
 json_t *cli_take_json(char *text)

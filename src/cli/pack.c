@@ -3,11 +3,10 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/text.h"
+#include "base/files.h"
 #include "cli/client.h"
 #include "cli/console.h"
 #include "cli/output.h"
@@ -35,17 +34,11 @@ static emlio_status report(emlio_written found, emlio_written all, double second
 /* Such a folder would be read as part of its own source, by a second run and by everyone else. */
 static bool lies_within(const char *out, const char *source)
 {
-    char folder[PATH_MAX], given[PATH_MAX], real[PATH_MAX];
+    char given[PATH_MAX];
     snprintf(given, sizeof given, "%s", source);
     if (access(given, F_OK) != 0)
         emlio_source_options_cut(given);
-    if (!realpath(given, folder))
-        return false;
-    snprintf(given, sizeof given, "%s%s", *out == '/' ? "" : "./", out);
-    for (char *slash; !realpath(given, real); *slash = '\0')
-        if (!(slash = strrchr(given, '/')))
-            return false;
-    return emlio_text_starts(real, folder) && strchr("/", real[strlen(folder)]);
+    return emlio_lies_within(out, given);
 }
 
 #define AT(member) EMLIO_OPTION_AT(emlio_pack_setup, member)

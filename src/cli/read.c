@@ -42,11 +42,6 @@ static const emlio_option options[] = {
      .help = "pause after each batch, in place of a trainer's step"},
     {0}};
 
-static double cpu_seconds(void)
-{
-    return emlio_seconds(emlio_read_clock(CLOCK_PROCESS_CPUTIME_ID));
-}
-
 static emlio_status open_with(const read_request *asked, emlio_dataset *dataset, emlio_field field,
                               emlio_loader **loader, emlio_error *err)
 {
@@ -109,8 +104,7 @@ static emlio_status read_epochs(const read_request *asked, const emlio_dataset_i
     uint64_t samples = epochs * info->samples, batches = asked->batches;
     if (batches <= samples / asked->batch_size)
         samples = batches * asked->batch_size;
-    int64_t start = emlio_now();
-    double cpu_start = cpu_seconds();
+    int64_t start = emlio_now(), cpu_start = emlio_read_clock(CLOCK_PROCESS_CPUTIME_ID);
     for (uint64_t finished = 0; finished < epochs && batches > 0;) {
         emlio_batch *batch;
         emlio_status rc = emlio_loader_next(loader, &cli_console, &batch, err);
@@ -132,7 +126,7 @@ static emlio_status read_epochs(const read_request *asked, const emlio_dataset_i
         read->bytes =
             (uint64_t)((double)read->samples / (double)info->samples * (double)info->bytes);
     read->seconds = emlio_seconds(emlio_now() - start);
-    read->cpu_seconds = cpu_seconds() - cpu_start;
+    read->cpu_seconds = emlio_seconds(emlio_read_clock(CLOCK_PROCESS_CPUTIME_ID) - cpu_start);
     return EMLIO_OK;
 }
 
@@ -253,10 +247,7 @@ static json_t *as_json(const read_totals *read, json_t *stats)
                                "samples_per_second", (double)read->samples / read->seconds, //
                                "bytes_per_second", (double)read->bytes / read->seconds,     //
                                "cpu_seconds", read->cpu_seconds);
-    if (json_object_update_missing(result, stats) == 0)
-        return result;
-    json_decref(result);
-    return NULL;
+    return emlio_json_unless(json_object_update_missing(result, stats), result);
 }
 
 static emlio_status report(const read_request *asked, const read_totals *read, emlio_loader *loader,

@@ -190,28 +190,6 @@ static emlio_status add_argument(export_list *list, const char *argument, emlio_
     return EMLIO_OK;
 }
 
-/* `list` is yours to free whatever happens. */
-static emlio_status export_list_fill(export_list *list, const char *const *arguments,
-                                     emlio_error *err)
-{
-    size_t count = emlio_names_of(arguments).count;
-    list->sources = calloc(count + 1, sizeof *list->sources);
-    list->exports = calloc(count + 1, sizeof *list->exports);
-    emlio_status rc = list->sources && list->exports ? EMLIO_OK : emlio_fail_memory(err);
-    for (size_t i = 0; i < count && rc == EMLIO_OK; i++)
-        rc = add_argument(list, arguments[i], err);
-    return rc;
-}
-
-static void export_list_free(export_list *list)
-{
-    for (size_t i = 0; i < list->names.count; i++)
-        emlio_strvec_free(&list->sources[i]);
-    emlio_strvec_free(&list->names);
-    free(list->sources);
-    free(list->exports);
-}
-
 static const emlio_option options[] = {{"metrics", EMLIO_OPTION_TEXT, .value = "HOST:PORT",
                                         .help = "serve /metrics and /healthz there"},
                                        {0}};
@@ -219,14 +197,22 @@ static const emlio_option options[] = {{"metrics", EMLIO_OPTION_TEXT, .value = "
 static emlio_status run(cli_call *call, emlio_error *err)
 {
     const emlio_option *table = emlio_server_option_table;
-    export_list list = {0};
-    emlio_status rc = cli_add_option(call, table, "secret_file", call->config, err);
-    if (rc == EMLIO_OK)
-        rc = export_list_fill(&list, call->operands, err);
+    size_t count = emlio_names_of(call->operands).count;
+    export_list list = {.sources = calloc(count + 1, sizeof *list.sources),
+                        .exports = calloc(count + 1, sizeof *list.exports)};
+    emlio_status rc = list.sources && list.exports
+                          ? cli_add_option(call, table, "secret_file", call->config, err)
+                          : emlio_fail_memory(err);
+    for (size_t i = 0; i < count && rc == EMLIO_OK; i++)
+        rc = add_argument(&list, call->operands[i], err);
     if (rc == EMLIO_OK)
         rc = run_daemon(list.exports, list.names.count, cli_options(call, table),
                         cli_value(call, options, "metrics"), err);
-    export_list_free(&list);
+    for (size_t i = 0; i < list.names.count; i++)
+        emlio_strvec_free(&list.sources[i]);
+    emlio_strvec_free(&list.names);
+    free(list.sources);
+    free(list.exports);
     return rc;
 }
 

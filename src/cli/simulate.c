@@ -137,18 +137,12 @@ static void print_tables(const emlio_simulation *s)
 /* Both take `value`, and release everything once memory has run out. */
 static void append(json_t **array, json_t *value)
 {
-    if (json_array_append_new(*array, value) != 0) {
-        json_decref(*array);
-        *array = NULL;
-    }
+    *array = emlio_json_unless(json_array_append_new(*array, value), *array);
 }
 
 static void put(json_t **object, const char *key, json_t *value)
 {
-    if (json_object_set_new(*object, key, value) != 0) {
-        json_decref(*object);
-        *object = NULL;
-    }
+    *object = emlio_json_unless(json_object_set_new(*object, key, value), *object);
 }
 
 static json_t *epoch_json(const emlio_sim_epoch *epoch)

@@ -311,8 +311,7 @@ static bool is_withheld(int result)
     return result == NVML_NO_PERMISSION || result == NVML_BLOCKED;
 }
 
-/* A GPU that a scheduler withholds is someone else's. Without one that is ours, the sum is short.
- */
+/* A GPU that a scheduler withholds is someone else's. Any other that fails makes the sum short. */
 static void describe(const emlio_nvml *n, unsigned present, int failure, emlio_provenance *prov)
 {
     size_t counting = 0;

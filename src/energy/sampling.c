@@ -100,8 +100,7 @@ static bool take_reading(emlio_sampling *s, size_t number, bool rescan,
     return read;
 }
 
-/* The wall clock less the monotonic one. Being interrupted between the two would look like a step.
- */
+/* The wall clock less the monotonic one. An interruption between the two looks like a step. */
 static int64_t read_wall_offset(void)
 {
     for (;;) {

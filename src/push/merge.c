@@ -8,10 +8,7 @@
 #include "dataset/stated_counts.h"
 #include "net/socket.h"
 
-typedef struct merge_sender merge_sender;
-
 struct emlio_merge_stream {
-    merge_sender *merge_sender;
     uint64_t next; /* the number of its next message */
     enum {
         UNSEEN,
@@ -20,7 +17,7 @@ struct emlio_merge_stream {
     } state;
 };
 
-struct merge_sender {
+typedef struct merge_sender {
     emlio_envelope envelope; /* with epoch and step 0 */
     char peer[EMLIO_ADDRESS_TEXT];
     emlio_manifest manifest;
@@ -28,7 +25,7 @@ struct merge_sender {
     uint64_t step;    /* its next in the present epoch */
     emlio_error failure;
     emlio_merge_stream streams[EMLIO_PUSH_MAX_STREAMS];
-};
+} merge_sender;
 
 struct emlio_merge {
     size_t senders, count, described;
@@ -211,7 +208,7 @@ static emlio_status find_or_add_sender(emlio_merge *m, emlio_envelope envelope, 
     s->envelope = envelope;
     snprintf(s->peer, sizeof s->peer, "%s", peer);
     for (size_t i = 0; i < envelope.streams; i++)
-        s->streams[i] = (emlio_merge_stream){s, i, UNSEEN};
+        s->streams[i] = (emlio_merge_stream){i, UNSEEN};
     m->known[m->count++] = s;
     return EMLIO_OK;
 }

@@ -294,16 +294,6 @@ static emlio_status read_options(push_sender *s, const char *const *options, eml
     return emlio_draw_identity(&s->envelope.sender, err);
 }
 
-/* A schema that fetches all of each sample, since the receivers' fields are not known here. */
-static emlio_status make_schema(push_sender *s, emlio_error *err)
-{
-    emlio_status rc = emlio_batch_schema_of_everything(s->setup.source->manifest,
-                                                       EMLIO_VERIFY_NOTHING, &s->schema, err);
-    s->setup.schema = s->schema;
-    s->has_classes = emlio_class_folders_check(s->setup.source->manifest, NULL) == EMLIO_OK;
-    return rc;
-}
-
 static emlio_status add_destination(push_sender *s, const char *endpoint, emlio_error *err)
 {
     destination *d = &s->destinations[s->destination_count];
@@ -347,9 +337,13 @@ static emlio_status start(push_sender *s, emlio_names receivers, emlio_error *er
     s->streams = calloc(streams, sizeof *s->streams);
     s->poll_items = calloc(streams, sizeof *s->poll_items);
     s->pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES);
-    emlio_status rc = s->destinations && s->streams && s->poll_items && s->pool
-                          ? make_schema(s, err)
-                          : emlio_fail_memory(err);
+    if (!s->destinations || !s->streams || !s->poll_items || !s->pool)
+        return emlio_fail_memory(err);
+    /* All of each sample is fetched, since the receivers' fields are not known here. */
+    emlio_status rc = emlio_batch_schema_of_everything(s->setup.source->manifest,
+                                                       EMLIO_VERIFY_NOTHING, &s->schema, err);
+    s->setup.schema = s->schema;
+    s->has_classes = emlio_class_folders_check(s->setup.source->manifest, NULL) == EMLIO_OK;
     if (rc == EMLIO_OK)
         rc = emlio_monitor_for_sink(s->sink, &s->monitor, err);
     emlio_cpu_scope scope = emlio_cpu_account_enter(&s->account);

@@ -1,4 +1,4 @@
-
+/* The SVG charts of the report's page: power over time, and energy for each epoch. */
 #include <stdlib.h>
 
 #include "base/clock.h"

@@ -24,11 +24,6 @@ static void put(emlio_report *r, json_t *object, const char *key, json_t *value)
     r->log.failed |= json_object_set_new(object, key, value) != 0;
 }
 
-static void put_all(emlio_report *r, json_t *object, json_t *more)
-{
-    r->log.failed |= json_object_update_new(object, more) != 0;
-}
-
 static void append(emlio_report *r, json_t *array, json_t *value)
 {
     r->log.failed |= json_array_append_new(array, value) != 0;
@@ -103,7 +98,8 @@ static json_t *summarise(const emlio_usage *usage, emlio_energy_totals totals,
 static void put_figures(emlio_report *r, json_t *object, const emlio_usage *usage, double seconds,
                         const node_counts *count)
 {
-    put_all(r, object, summarise(usage, emlio_totals_unknown(seconds), count));
+    r->log.failed |=
+        json_object_update_new(object, summarise(usage, emlio_totals_unknown(seconds), count));
     double kwh = joules_of(object) / JOULES_PER_KWH;
     put(r, object, "kwh", number_or_null(kwh));
     put(r, object, "co2e_grams", number_or_null(kwh * r->intensity));
@@ -250,7 +246,7 @@ static void add_process(emlio_report *r, json_t *processes, const emlio_node_gro
     put_times(
         r, process,
         (emlio_timespan){first->uptime.start + first->offset, last->uptime.end + last->offset});
-    put_all(r, process, summarise(&usage, totals, NULL));
+    r->log.failed |= json_object_update_new(process, summarise(&usage, totals, NULL));
     append(r, processes, process);
 }
 

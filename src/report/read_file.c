@@ -27,18 +27,13 @@ typedef struct log_file_reader {
     char buffer[BUFFER_SIZE + 1];
 } log_file_reader;
 
-static bool is_blank(char c)
-{
-    return c == ' ' || c == '\t' || c == '\r';
-}
-
 static emlio_status read_line(log_file_reader *r, char *start, char *end, emlio_error *err)
 {
     if (r->overlong)
         return emlio_fail(err, EMLIO_EDATA, "it is too long");
     if (memchr(start, '\0', (size_t)(end - start)))
         return emlio_fail(err, EMLIO_EDATA, "it holds a zero byte");
-    while (end > start && is_blank(end[-1]))
+    while (end > start && strchr(" \t\r", end[-1]))
         end--;
     *end = '\0';
     /* On any line, since files get joined. */

@@ -68,7 +68,7 @@ static emlio_status take_series(influx_reader *r, const char *measurement, const
             const char *column = json_string_value(json_array_get(columns, j));
             set_cell(&point, column ? column : "", json_array_get(json_array_get(rows, i), j));
         }
-        p->last = point.time > p->last ? point.time : p->last;
+        p->last = EMLIO_MAX(p->last, point.time);
         emlio_error problem;
         emlio_status rc = emlio_log_add(r->log, &point, &problem);
         if (rc != EMLIO_OK && rc != EMLIO_EDATA)
