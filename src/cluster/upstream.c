@@ -414,7 +414,11 @@ emlio_status emlio_upstream_list(emlio_cached_dataset *dataset, const emlio_watc
                            !connected && rc == EMLIO_EAUTH ? LOGIN_ADVICE : "", err);
         if (connected || !down || rc != EMLIO_ESOURCE || emlio_now() >= deadline)
             return rc;
-        emlio_watch_log(watch, EMLIO_EVENT_WARNING, "%s; trying again", err->message);
+        /* Only the thread that lists a cached dataset logs what its watch is told. */
+        if (backoff.last == 0)
+            emlio_watch_log(dataset->cache.partition ? watch : &dataset->node->setup.log,
+                            EMLIO_EVENT_WARNING, "%s; trying again for %g s", err->message,
+                            emlio_seconds(EMLIO_DAEMON_STORE_TIMEOUT));
         for (int64_t until = emlio_now() + emlio_backoff_next(&backoff); emlio_now() < until;
              poll(NULL, 0, 20))
             if (emlio_watch_waiting(watch, err) != EMLIO_OK)

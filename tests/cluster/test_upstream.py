@@ -26,6 +26,7 @@ from tests.support.processes import EMLIO, PATIENCE, mounted, run, run_emlio, wa
 from tests.support.reading import info, read_all
 from tests.support.servers import free_ports
 from tests.support.texts import tokens_of, write_megatron
+from tests.support.unchecked import rest_of, write_data
 from tests.support.writers import (
     picture,
     varint,
@@ -223,14 +224,16 @@ def test_a_job_outlives_a_restart_of_the_upstream(shards, serve, flags):
         restart.join()
 
 
-def test_it_waits_for_an_upstream_that_starts_later(tmp_path, serve):
+@pytest.mark.parametrize("flags", [(), CACHE])
+def test_it_says_once_that_it_waits_for_an_upstream_that_starts_later(tmp_path, serve, flags):
     upstream = serve(write_corpus(tmp_path, "small"))
     upstream.stop()
-    start = threading.Timer(0.3, upstream.start)
+    start = threading.Timer(1, upstream.start)
     start.start()
-    near = front(serve, upstream.url, *CACHE)
+    near = front(serve, upstream.url, *flags)
     start.join()
     assert read(near.url) == read(tmp_path)
+    assert near.stderr.count("Connection refused; trying again") == 1
 
 
 def test_what_is_cached_is_served_while_the_upstream_is_down(tmp_path, serve):
@@ -394,6 +397,21 @@ def test_a_released_upstream_serves_what_its_files_show(tmp_path, serve, name):
     with altered(upstream := serve(layout.source), as_released) as old:
         near = front(serve, old.url, *CACHE)
         assert seen(near.url, layout.fields) == seen(upstream.url, layout.fields)
+
+
+@pytest.mark.parametrize("format", ["tar", "tokens"])
+def test_a_state_loads_through_either_daemon_if_only_one_has_its_digests(tmp_path, serve, format):
+    """A released upstream sends no digests of the content, which the front daemon has."""
+    data = write_data(tmp_path, format)
+    near = front(serve, (upstream := serve(data.source)).url, *CACHE)
+    for saver, resumer in (upstream, near), (near, upstream):
+        with data.loader(saver.url) as first, data.loader(resumer.url) as second:
+            next(iter(first))
+            state = first.state_dict()
+            del state["dataset"]["sampled"]
+            state["dataset"].pop("checksum", None)
+            second.load_state_dict(state)
+            assert rest_of(second) == rest_of(first)
 
 
 def test_a_released_upstream_that_has_options_is_to_be_upgraded(tmp_path, serve):

@@ -412,6 +412,29 @@ def test_a_caching_daemon_shows_a_new_mount_the_same(aging, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.unsanitized
+def test_an_old_listing_stands_while_the_upstream_is_down_and_goes_once_it_differs(
+    aging, serve, tmp_path
+):
+    data, other = twins(tmp_path, "tar")
+    upstream = serve(data.source)
+    daemon = aging(upstream.url)
+    assert data.read(daemon.url) == data.contents
+    upstream.kill()
+    shutil.copytree(other.root, data.root, dirs_exist_ok=True)
+    daemon.pass_a_minute()
+    assert data.read(daemon.url) == data.contents
+    assert "the origin is down" in daemon.stderr
+    upstream.start()
+    daemon.pass_a_minute()
+    assert data.read(daemon.url) == other.contents
+    upstream.restart(f"renamed={data.source}")
+    daemon.pass_a_minute()
+    with pytest.raises(emlio.SourceError, match="no dataset 'default'"):
+        emlio.open(daemon.url)
+
+
+@pytest.mark.slow
+@pytest.mark.unsanitized
 def test_an_old_listing_stands_while_the_origin_is_down_but_not_once_it_is_empty(aging, tmp_path):
     data = write_data(tmp_path, "tar")
     with faulty_server(tmp_path / "data") as origin:
