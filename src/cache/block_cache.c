@@ -6,7 +6,6 @@
  * ones in memory. */
 #include "cache/block_cache.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/bytes.h"
@@ -55,7 +54,6 @@ struct emlio_cache_partition {
     emlio_hashmap blocks;
     emlio_link lru; /* those that may be evicted, the least recently used first */
     uint64_t used;
-    atomic_uint_fast64_t reserved;
     int64_t next_expiry;
     uint64_t losses; /* the disk's count, when the index was last checked against it */
     bool lost_pinned;
@@ -497,7 +495,7 @@ emlio_status emlio_block_cache_await(emlio_cache_partition *p, emlio_cache_key k
     }
 }
 
-void emlio_block_cache_expire(emlio_cache_partition *p, bool policies_changed)
+bool emlio_block_cache_expire(emlio_cache_partition *p, bool policies_changed)
 {
     emlio_link expired = {&expired, &expired};
     pthread_mutex_lock(&p->cache->lock);
@@ -517,7 +515,10 @@ void emlio_block_cache_expire(emlio_cache_partition *p, bool policies_changed)
             move_to(&expired, b);
     }
     evict_all(&expired);
+    bool lost = p->lost_pinned;
+    p->lost_pinned = false;
     unlock(p->cache);
+    return lost;
 }
 
 void emlio_block_cache_check_disk(emlio_cache_partition *p)
@@ -539,15 +540,6 @@ void emlio_block_cache_check_disk(emlio_cache_partition *p)
     pthread_rwlock_unlock(&p->cache->reclaiming);
 }
 
-bool emlio_block_cache_lost_pinned(emlio_cache_partition *p)
-{
-    pthread_mutex_lock(&p->cache->lock);
-    bool lost = p->lost_pinned;
-    p->lost_pinned = false;
-    pthread_mutex_unlock(&p->cache->lock);
-    return lost;
-}
-
 uint64_t emlio_block_cache_capacity(const emlio_block_cache *cache)
 {
     return cache->capacity[EMLIO_BLOCK_IN_RAM] + cache->capacity[EMLIO_BLOCK_ON_DISK];
@@ -559,19 +551,6 @@ uint64_t emlio_block_cache_used(emlio_block_cache *cache)
     uint64_t used = cache->used[EMLIO_BLOCK_IN_RAM] + cache->used[EMLIO_BLOCK_ON_DISK];
     pthread_mutex_unlock(&cache->lock);
     return used;
-}
-
-void emlio_block_cache_reserve(emlio_cache_partition *p, uint64_t cost)
-{
-    atomic_store(&p->reserved, cost);
-}
-
-uint64_t emlio_block_cache_reserved_by_others(emlio_cache_partition *p)
-{
-    uint64_t sum = 0;
-    EMLIO_LIST_EACH (link, &p->cache->partitions)
-        sum += link == &p->link ? 0 : atomic_load(&partition_at(link)->reserved);
-    return sum;
 }
 
 static void index_stored_block(void *context, const emlio_slab_row *row)

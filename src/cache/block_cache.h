@@ -59,10 +59,6 @@ uint64_t emlio_block_cache_cost(uint32_t size);
 uint64_t emlio_block_cache_capacity(const emlio_block_cache *cache);
 uint64_t emlio_block_cache_used(emlio_block_cache *cache);
 
-/* Notes the cost of all that the partition is to pin; and the sum of that for the other ones. */
-void emlio_block_cache_reserve(emlio_cache_partition *partition, uint64_t cost);
-uint64_t emlio_block_cache_reserved_by_others(emlio_cache_partition *partition);
-
 /* Copies a range of the block. False if it is not cached. */
 bool emlio_block_cache_read(emlio_cache_partition *partition, emlio_cache_key key, uint32_t offset,
                             uint32_t size, uint8_t *into);
@@ -83,13 +79,10 @@ emlio_status emlio_block_cache_await(emlio_cache_partition *partition, emlio_cac
                                      const emlio_watch *watch, emlio_error *err);
 
 /* Drops what has been freed or has expired. If the `policies_changed`, it first asks for each
- * block's retention again. */
-void emlio_block_cache_expire(emlio_cache_partition *partition, bool policies_changed);
+ * block's retention again. Returns whether a pinned block has been lost since the last call. */
+bool emlio_block_cache_expire(emlio_cache_partition *partition, bool policies_changed);
 
 /* Forgets the blocks whose slabs have been deleted. It opens every slab. */
 void emlio_block_cache_check_disk(emlio_cache_partition *partition);
-
-/* Whether a pinned block has been lost since the last call. */
-bool emlio_block_cache_lost_pinned(emlio_cache_partition *partition);
 
 #endif

@@ -266,7 +266,7 @@ static bool create_tail(emlio_disk_tier *disk, uint64_t entry_size)
     int fd;
     emlio_error fault;
     emlio_status rc = emlio_slab_dir_create(&disk->dir, min_size, &size, &number, &fd, &fault);
-    if (rc != EMLIO_OK && rc != EMLIO_END)
+    if (rc == EMLIO_ESOURCE)
         warn_of_fault(disk, &fault);
     if (rc != EMLIO_OK)
         return false;

@@ -1,9 +1,8 @@
 #include "cache/policy_set.h"
 
 #include <fnmatch.h>
-#include <stdlib.h>
-#include <string.h>
 
+#include "base/jansson_io.h"
 #include "base/strvec.h"
 #include "base/util.h"
 
@@ -31,8 +30,7 @@ static bool is_later(int64_t time, int64_t value, const emlio_policy_rule *other
 emlio_file_policy emlio_policy_set_lookup(const emlio_policy_set *set, const char *name)
 {
     emlio_file_policy policy = {0};
-    for (size_t i = 0; i < set->count; i++) {
-        const emlio_policy_rule *rule = &set->items[i];
+    EMLIO_VEC_EACH (rule, set) {
         if (!is_later(policy.times[rule->kind], policy.values[rule->kind], rule) &&
             emlio_rule_covers(rule->part, name)) {
             policy.times[rule->kind] = rule->time;
@@ -147,17 +145,13 @@ emlio_status emlio_policy_set_merge(emlio_policy_set *set, const json_t *array, 
 json_t *emlio_policy_set_json(const emlio_policy_set *set)
 {
     json_t *array = json_array();
-    for (size_t i = 0; i < set->count; i++) {
-        const emlio_policy_rule *rule = &set->items[i];
-        if (json_array_append_new(array,
-                                  json_pack("{ss ss sI sI}", "kind", emlio_rule_names[rule->kind],
-                                            "part", rule->part, "value", (json_int_t)rule->value,
-                                            "time", (json_int_t)rule->time)) != 0) {
-            json_decref(array);
-            return NULL;
-        }
-    }
-    return array;
+    int failed = 0;
+    EMLIO_VEC_EACH (rule, set)
+        failed |= json_array_append_new(
+            array,
+            json_pack("{ss ss sI sI}", "kind", emlio_rule_names[rule->kind], "part", rule->part,
+                      "value", (json_int_t)rule->value, "time", (json_int_t)rule->time));
+    return emlio_json_unless(failed, array);
 }
 
 void emlio_policy_set_free(emlio_policy_set *set)

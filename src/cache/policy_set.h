@@ -7,6 +7,7 @@
 #include <jansson.h>
 
 #include "base/error.h"
+#include "base/vec.h"
 
 enum {
     EMLIO_MAX_COPIES = 8

@@ -47,11 +47,9 @@ static ram_entry *find(const emlio_ram_tier *ram, emlio_cache_key key)
 
 emlio_ram_tier *emlio_ram_new(uint64_t limit)
 {
-    emlio_ram_tier *ram = calloc(1, sizeof *ram);
-    if (ram) {
-        ram->limit = limit;
-        pthread_mutex_init(&ram->lock, NULL);
-    }
+    emlio_ram_tier *ram = malloc(sizeof *ram);
+    if (ram)
+        *ram = (emlio_ram_tier){.limit = limit, .lock = PTHREAD_MUTEX_INITIALIZER};
     return ram;
 }
 
@@ -65,7 +63,6 @@ void emlio_ram_free(emlio_ram_tier *ram)
     /* The next cache may be filled by other threads. */
     if (emlio_ram_used(ram) > 0)
         emlio_heap_trim();
-    pthread_mutex_destroy(&ram->lock);
     free(ram);
 }
 

@@ -5,7 +5,6 @@
 
 #include "base/watch.h"
 #include "cache/ram_tier.h"
-#include "cache/slab.h"
 #include "dataset/identity.h"
 
 /* Changes whenever a payload's layout does, since disks hold payloads from earlier releases. */
@@ -53,16 +52,14 @@ emlio_status emlio_sample_cache_new(const emlio_sample_cache_setup *setup,
         .pool = emlio_buffer_pool_new(EMLIO_SOURCE_IDLE_BYTES),
         .expected_size = emlio_expected_mean(manifest, selection),
         .sharers = 1};
-    emlio_status rc = cache->ram && cache->pool ? EMLIO_OK : emlio_fail_memory(err);
-    emlio_error failure;
-    if (rc == EMLIO_OK && setup->folder &&
-        emlio_disk_open(setup->folder, setup->disk, cache->space, log, &cache->disk, &failure) !=
-            EMLIO_OK)
-        emlio_watch_log(log, EMLIO_EVENT_WARNING, "%s; it is not used", failure.message);
-    if (rc != EMLIO_OK) {
+    if (!cache->ram || !cache->pool) {
         emlio_sample_cache_free(cache);
-        return rc;
+        return emlio_fail_memory(err);
     }
+    emlio_error failure;
+    if (setup->folder && emlio_disk_open(setup->folder, setup->disk, cache->space, log,
+                                         &cache->disk, &failure) != EMLIO_OK)
+        emlio_watch_log(log, EMLIO_EVENT_WARNING, "%s; it is not used", failure.message);
     *out = cache;
     return EMLIO_OK;
 }
@@ -157,12 +154,6 @@ bool emlio_sample_cache_wants(emlio_sample_cache *cache, const emlio_cache_admis
     return tier == EMLIO_TIER_RAM ? in_ram : tier == EMLIO_TIER_DISK && on_disk;
 }
 
-static bool put_on_disk(emlio_sample_cache *cache, emlio_cache_key key,
-                        const emlio_cache_entry *entry)
-{
-    return cache->disk && emlio_disk_put(cache->disk, key, entry);
-}
-
 void emlio_sample_cache_offer(emlio_sample_cache *cache, const emlio_cache_admission *admission,
                               const emlio_sample *sample, bool owned, emlio_tier from)
 {
@@ -187,6 +178,7 @@ void emlio_sample_cache_offer(emlio_sample_cache *cache, const emlio_cache_admis
     if (from == EMLIO_TIER_DISK)
         return;
     bool for_disk = tier == EMLIO_TIER_DISK || (owned && (!in_ram || admission->inclusive));
-    if (for_disk && !put_on_disk(cache, key, &entry) && owned && !in_ram)
+    bool on_disk = for_disk && cache->disk && emlio_disk_put(cache->disk, key, &entry);
+    if (owned && !in_ram && !on_disk)
         emlio_ram_put(cache->ram, key, &entry);
 }

@@ -244,27 +244,23 @@ static bool make_slab(const emlio_slab_dir *dir, uint64_t size, uint64_t *slab, 
     return false;
 }
 
-static emlio_status create(emlio_slab_dir *dir, dir_usage *usage, uint64_t min_size, uint64_t *size,
-                           uint64_t *slab, int *fd)
-{
-    if (!list_slabs(dir, usage))
-        return EMLIO_ESOURCE;
-    uint64_t possible = usage->bytes + free_space(dir), allowed = EMLIO_MIN(dir->limit, possible);
-    if (min_size <= allowed)
-        evict(dir, usage, allowed - EMLIO_MIN(*size, allowed), false);
-    *size = EMLIO_MIN(*size, allowed - EMLIO_MIN(usage->bytes, allowed));
-    if (*size >= min_size)
-        return make_slab(dir, *size, slab, fd) ? EMLIO_OK : EMLIO_ESOURCE;
-    errno = ENOSPC;
-    return possible < dir->limit ? EMLIO_ESOURCE : EMLIO_END;
-}
-
 emlio_status emlio_slab_dir_create(emlio_slab_dir *dir, uint64_t min_size, uint64_t *size,
                                    uint64_t *slab, int *fd, emlio_error *err)
 {
     dir_usage usage = {0};
-    emlio_status rc =
-        lock_folder(dir) ? create(dir, &usage, min_size, size, slab, fd) : EMLIO_ESOURCE;
+    emlio_status rc = EMLIO_ESOURCE;
+    if (lock_folder(dir) && list_slabs(dir, &usage)) {
+        uint64_t possible = usage.bytes + free_space(dir);
+        uint64_t allowed = EMLIO_MIN(dir->limit, possible);
+        if (min_size <= allowed)
+            evict(dir, &usage, allowed - EMLIO_MIN(*size, allowed), false);
+        *size = EMLIO_MIN(*size, allowed - EMLIO_MIN(usage.bytes, allowed));
+        errno = ENOSPC;
+        if (*size >= min_size)
+            rc = make_slab(dir, *size, slab, fd) ? EMLIO_OK : EMLIO_ESOURCE;
+        else if (possible >= dir->limit)
+            rc = EMLIO_END;
+    }
     if (rc == EMLIO_ESOURCE)
         emlio_error_set_errno(err, rc, errno, "the cache folder %s", dir->folder);
     set_lock(dir->locks, F_UNLCK, FOLDER_BYTE);

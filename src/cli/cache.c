@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/backoff.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "base/watch.h"
@@ -119,6 +120,7 @@ typedef struct load_progress {
 static emlio_status poll_progress(cache_target *t, load_progress *sum, emlio_error *err)
 {
     const char *no_room = strcmp(t->asked->action.kind, "load") == 0 ? "unplaced" : "unkept";
+    *sum = (load_progress){0};
     emlio_status rc = EMLIO_OK;
     for (size_t m = 0; m < t->count && rc == EMLIO_OK; m++) {
         emlio_peer_call call = {t->peers, .member = m};
@@ -146,8 +148,8 @@ static emlio_status wait_for_load(cache_target *t, emlio_error *err)
 {
     load_progress sum;
     json_int_t furthest = 0;
-    for (int64_t since = emlio_now(), pause = 5 * EMLIO_MS;;) {
-        sum = (load_progress){0};
+    emlio_backoff backoff = {.min = 5 * EMLIO_MS, .max = EMLIO_WATCH_PERIOD};
+    for (int64_t since = emlio_now();;) {
         emlio_status rc = poll_progress(t, &sum, err);
         if (rc != EMLIO_OK)
             return rc;
@@ -161,8 +163,7 @@ static emlio_status wait_for_load(cache_target *t, emlio_error *err)
                               emlio_seconds(t->asked->timeout), sum.trouble.message);
         cli_progress("loading", (uint64_t)sum.done / EMLIO_MIB, (uint64_t)sum.total / EMLIO_MIB,
                      "MiB");
-        poll(NULL, 0, (int)(pause / EMLIO_MS));
-        pause = EMLIO_MIN(2 * pause, EMLIO_WATCH_PERIOD);
+        poll(NULL, 0, (int)(emlio_backoff_next(&backoff) / EMLIO_MS));
     }
     if (sum.changed > 0)
         return emlio_fail(
@@ -271,9 +272,9 @@ static json_t *value_json(const emlio_policy_rule *rule)
 static json_t *rules_json(const emlio_policy_set *set)
 {
     json_t *array = json_array();
-    for (const emlio_policy_rule *rule = set->items; rule < set->items + set->count; rule++) {
+    EMLIO_VEC_EACH (rule, set) {
         bool matters = rule->value != (rule->kind == EMLIO_RULE_COPIES);
-        for (const emlio_policy_rule *old = set->items; old < set->items + set->count; old++)
+        EMLIO_VEC_EACH (old, set)
             matters |=
                 old->kind == rule->kind && old->value != rule->value && old->time < rule->time;
         if (matters && rule->kind != EMLIO_RULE_LOAD && rule->kind != EMLIO_RULE_FREE)
@@ -421,9 +422,9 @@ static emlio_status find_token(const cache_request *asked, const char *dataset, 
 static emlio_status run_on_dataset(const cache_request *asked, const char *url, json_t *datasets,
                                    emlio_error *err)
 {
-    emlio_bootstrap daemons;
+    emlio_bootstrap daemons = {0};
     char *token = NULL;
-    emlio_status rc = emlio_bootstrap_parse(&daemons, url, err);
+    emlio_status rc = emlio_urls_parse(url, &daemons.urls, err);
     if (rc == EMLIO_OK)
         rc = find_token(asked, daemons.urls.items->dataset, &token, err);
     if (rc == EMLIO_OK)
@@ -439,27 +440,6 @@ static emlio_status run_on_dataset(const cache_request *asked, const char *url, 
         print_usage(json_array_get(datasets, json_array_size(datasets) - 1));
     emlio_bootstrap_free(&daemons);
     free(token);
-    return rc;
-}
-
-static emlio_status run_on_datasets(cache_request *asked, emlio_error *err)
-{
-    emlio_strvec urls = {0}, names = {0};
-    bool harmless = !asked->action.kind || strcmp(asked->action.kind, "sync") == 0;
-    emlio_status rc = cli_client_expand_url(asked->call, asked->url, harmless, &urls, &names, err);
-    if (rc == EMLIO_OK && !harmless && names.count > 0) {
-        char known[512];
-        emlio_names_summary(emlio_strvec_view(&names), known, sizeof known);
-        rc = emlio_fail(err, EMLIO_EINVAL, "name a dataset after a slash: %s", known);
-    }
-    json_t *datasets = json_array();
-    for (size_t i = 0; i < urls.count && rc == EMLIO_OK; i++)
-        rc = run_on_dataset(asked, urls.items[i], datasets, err);
-    if (rc == EMLIO_OK && asked->call->json)
-        rc = cli_print_json(json_pack("{sO}", "datasets", datasets), err);
-    json_decref(datasets);
-    emlio_strvec_free(&urls);
-    emlio_strvec_free(&names);
     return rc;
 }
 
@@ -480,11 +460,26 @@ static const cli_flag flags[] = {
 static emlio_status run(cli_call *call, emlio_error *err)
 {
     cache_request asked = {.call = call};
+    emlio_strvec urls = {0}, names = {0};
     emlio_status rc = cli_read_options(call, options, &asked, err);
     if (rc == EMLIO_OK)
         rc = read_words(&asked, call->operands, err);
+    bool harmless = !asked.action.kind || strcmp(asked.action.kind, "sync") == 0;
     if (rc == EMLIO_OK)
-        rc = run_on_datasets(&asked, err);
+        rc = cli_client_expand_url(call, asked.url, harmless, &urls, &names, err);
+    if (rc == EMLIO_OK && !harmless && names.count > 0) {
+        char known[512];
+        emlio_names_summary(emlio_strvec_view(&names), known, sizeof known);
+        rc = emlio_fail(err, EMLIO_EINVAL, "name a dataset after a slash: %s", known);
+    }
+    json_t *datasets = json_array();
+    for (size_t i = 0; i < urls.count && rc == EMLIO_OK; i++)
+        rc = run_on_dataset(&asked, urls.items[i], datasets, err);
+    if (rc == EMLIO_OK && call->json)
+        rc = cli_print_json(json_pack("{sO}", "datasets", datasets), err);
+    json_decref(datasets);
+    emlio_strvec_free(&urls);
+    emlio_strvec_free(&names);
     free(asked.url);
     return rc;
 }

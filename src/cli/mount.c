@@ -187,15 +187,6 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t inode, size_t size, of
     list(request, number_of(inode), size, (uint64_t)place, true);
 }
 
-static void warn(fuse_mount *m, const emlio_error *failure)
-{
-    int64_t now = emlio_now();
-    if (failure->status == EMLIO_ECANCELED || now - atomic_load(&m->warned_at) < MIN_WARNING_GAP)
-        return;
-    atomic_store(&m->warned_at, now);
-    emlio_watch_log(&cli_console, EMLIO_EVENT_WARNING, "%s", failure->message);
-}
-
 static void answer_read(emlio_task *task, unsigned worker)
 {
     (void)worker;
@@ -207,12 +198,15 @@ static void answer_read(emlio_task *task, unsigned worker)
         buffer ? emlio_file_reader_read(m->reader, read->inode, read->offset, read->size,
                                         emlio_buffer_data(buffer), read->asked_at, &failure)
                : emlio_fail_memory(&failure);
-    if (rc == EMLIO_OK) {
-        fuse_reply_buf(read->request, (const char *)emlio_buffer_data(buffer), read->size);
-    } else {
-        warn(m, &failure);
-        fuse_reply_err(read->request, EIO);
+    if (rc != EMLIO_OK && rc != EMLIO_ECANCELED &&
+        emlio_now() - atomic_load(&m->warned_at) >= MIN_WARNING_GAP) {
+        atomic_store(&m->warned_at, emlio_now());
+        emlio_watch_log(&cli_console, EMLIO_EVENT_WARNING, "%s", failure.message);
     }
+    if (rc == EMLIO_OK)
+        fuse_reply_buf(read->request, (const char *)emlio_buffer_data(buffer), read->size);
+    else
+        fuse_reply_err(read->request, EIO);
     emlio_buffer_release(buffer);
     free(read);
 }
@@ -414,11 +408,10 @@ static emlio_status list_source(const mount_request *asked, const char *source,
         *inner = rc == EMLIO_OK ? emlio_store_retain((*listing)->stores.items[0]) : NULL;
         return rc;
     }
-    emlio_bootstrap daemons;
-    emlio_status rc = emlio_bootstrap_parse(&daemons, source, err);
+    emlio_bootstrap daemons = {.log = cli_console};
+    emlio_status rc = emlio_urls_parse(source, &daemons.urls, err);
     char *token = NULL, root[sizeof daemons.urls.text + 1];
     snprintf(root, sizeof root, "%s/", daemons.urls.text);
-    daemons.log = cli_console;
     if (rc == EMLIO_OK)
         rc = cli_client_token(asked->call, &token, err);
     if (rc == EMLIO_OK)

@@ -1,6 +1,5 @@
 /* Where a daemon gets a block: from its cache, from the block's owner, or as the owner from the
  * next in rank or the origin. */
-#include "base/watch.h"
 #include "cluster/multi_get.h"
 #include "cluster/state.h"
 

@@ -100,12 +100,6 @@ emlio_status emlio_bootstrap_connect(emlio_bootstrap *b, const char *token, cons
     return rc;
 }
 
-emlio_status emlio_bootstrap_parse(emlio_bootstrap *b, const char *url, emlio_error *err)
-{
-    *b = (emlio_bootstrap){0};
-    return emlio_urls_parse(url, &b->urls, err);
-}
-
 void emlio_bootstrap_free(emlio_bootstrap *b)
 {
     emlio_peer_table_release(b->peers);

@@ -6,8 +6,8 @@
 #include "rpc/url.h"
 
 typedef struct emlio_bootstrap {
+    /* Set the first and, if you like, the next two before connecting. It owns them. */
     emlio_urls urls;
-    /* These two may be set before connecting. It releases the first. */
     emlio_credentials *credentials;
     emlio_watch log; /* told of members that fail later */
 
@@ -18,8 +18,7 @@ typedef struct emlio_bootstrap {
     bool unreachable; /* after a failure: it is transient, since no daemon has refused */
 } emlio_bootstrap;
 
-/* Free it on failure too. */
-emlio_status emlio_bootstrap_parse(emlio_bootstrap *bootstrap, const char *url, emlio_error *err);
+/* After a failure too. */
 void emlio_bootstrap_free(emlio_bootstrap *bootstrap);
 
 /* Without credentials, it makes them of `token` and `ca_file`, which may be NULL. */

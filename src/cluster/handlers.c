@@ -5,7 +5,6 @@
 
 #include "base/jansson_io.h"
 #include "base/text.h"
-#include "base/watch.h"
 #include "cluster/state.h"
 #include "dataset/file_visibility.h"
 
@@ -66,18 +65,6 @@ static emlio_status take_range(call_ctx *call, const emlio_file_list *listing,
     return EMLIO_OK;
 }
 
-static emlio_status fetch(call_ctx *call, emlio_block_range *ranges, size_t count, emlio_error *err)
-{
-    emlio_read_through *cache = &call->dataset->cache;
-    if (call->op == EMLIO_OP_FETCH)
-        return emlio_block_fetch(call->dataset, ranges, count, &call->watch, err);
-    if (call->op == EMLIO_OP_FETCH_OWN)
-        return emlio_read_through_read(cache, ranges, count, 0, &call->watch, err);
-    for (size_t i = 0; i < count; i++)
-        emlio_read_through_hit(cache, &ranges[i]);
-    return EMLIO_OK;
-}
-
 /* They are read straight into the answer, whose gaps are closed afterwards. */
 static emlio_status send_ranges(call_ctx *call, emlio_block_range *ranges, size_t count,
                                 emlio_error *err)
@@ -94,7 +81,15 @@ static emlio_status send_ranges(call_ctx *call, emlio_block_range *ranges, size_
     uint8_t *next = states + count;
     for (size_t i = 0; i < count; next += ranges[i++].size)
         ranges[i].into = next;
-    emlio_status rc = fetch(call, ranges, count, err);
+    emlio_read_through *cache = &call->dataset->cache;
+    emlio_status rc = EMLIO_OK;
+    if (call->op == EMLIO_OP_FETCH)
+        rc = emlio_block_fetch(call->dataset, ranges, count, &call->watch, err);
+    else if (call->op == EMLIO_OP_FETCH_OWN)
+        rc = emlio_read_through_read(cache, ranges, count, 0, &call->watch, err);
+    else
+        for (size_t i = 0; i < count; i++)
+            emlio_read_through_hit(cache, &ranges[i]);
     next = states + count;
     for (size_t i = 0; i < count; i++) {
         states[i] = (uint8_t)ranges[i].state;
@@ -142,11 +137,10 @@ static emlio_status send_json(call_ctx *call, json_t *value, emlio_error *err)
 
 static json_t *progress_json(const emlio_preload_progress *work)
 {
-    return json_pack("{sI sI sI sI sI sI ss}", "unkept", (json_int_t)work->unkept, "settled",
-                     (json_int_t)work->settled, "total", (json_int_t)work->total, "done",
-                     (json_int_t)work->done, "unplaced", (json_int_t)work->unplaced, "changed",
-                     (json_int_t)work->changed, "trouble",
-                     work->trouble.status == EMLIO_OK ? "" : work->trouble.message);
+    return json_pack("{sI sI sI sI sI sI ss}", "unkept", work->unkept, "settled",
+                     (json_int_t)work->settled, "total", work->total, "done", work->done,
+                     "unplaced", work->unplaced, "changed", work->changed, "trouble",
+                     work->trouble.message);
 }
 
 json_t *emlio_cached_dataset_traffic_json(emlio_cached_dataset *dataset)
@@ -215,8 +209,8 @@ static emlio_status check_part(const emlio_cached_dataset *dataset, const emlio_
                                emlio_error *err)
 {
     bool known = !*rule->part;
-    for (size_t i = 0; i < rules->count; i++)
-        known |= strcmp(rules->items[i].part, rule->part) == 0;
+    EMLIO_VEC_EACH (old, rules)
+        known |= strcmp(old->part, rule->part) == 0;
     for (const emlio_listed_file *f = listing->files; f < listing->files + listing->count; f++) {
         if (!emlio_rule_covers(rule->part, f->name))
             continue;
@@ -240,6 +234,7 @@ static emlio_status check_room(emlio_cached_dataset *dataset, const emlio_file_l
                                emlio_policy_set *rules, const emlio_policy_rule *rule,
                                emlio_error *err)
 {
+    emlio_cache_node *node = dataset->node;
     emlio_peer_table *peers = emlio_cached_dataset_peers(dataset);
     size_t daemons = EMLIO_MAX(emlio_peer_table_members(peers).count, 1);
     uint64_t before = emlio_preloader_pinned_cost(listing, peers, rules);
@@ -251,8 +246,10 @@ static emlio_status check_room(emlio_cached_dataset *dataset, const emlio_file_l
     if (rule->kind == EMLIO_RULE_COPIES && (uint64_t)rule->value > daemons)
         return emlio_fail(err, EMLIO_ESTATE, "%" PRId64 " copies need as many daemons, not %zu",
                           rule->value, daemons);
-    uint64_t needed = after + emlio_block_cache_reserved_by_others(dataset->cache.partition);
-    uint64_t capacity = emlio_block_cache_capacity(dataset->node->cache);
+    uint64_t needed = after;
+    for (emlio_cached_dataset *d = node->datasets; d < node->datasets + node->count; d++)
+        needed += d == dataset ? 0 : atomic_load(&d->reserved);
+    uint64_t capacity = emlio_block_cache_capacity(node->cache);
     if (after > before && needed > capacity)
         return emlio_fail(err, EMLIO_ESTATE,
                           "it does not fit: with what is pinned or replicated already, this daemon "
@@ -264,16 +261,19 @@ static emlio_status check_room(emlio_cached_dataset *dataset, const emlio_file_l
 static emlio_status try_rule(call_ctx *call, emlio_policy_rule rule, int64_t *date,
                              emlio_error *err)
 {
-    emlio_file_list *listing = NULL;
+    emlio_cached_dataset *dataset = call->dataset;
+    emlio_file_list *listing;
+    emlio_status rc = emlio_listing_get(dataset, false, &call->watch, &listing, err);
+    if (rc != EMLIO_OK)
+        return rc;
     emlio_policy_set rules;
-    emlio_status rc = emlio_policies_copy(call->dataset, &rules, &(int64_t){0}, err);
+    pthread_mutex_lock(&dataset->lock);
+    bool copied = emlio_policy_set_copy(&rules, &dataset->rules);
+    pthread_mutex_unlock(&dataset->lock);
     *date = rule.time = EMLIO_MAX(*date, emlio_policy_set_latest(&rules) + 1);
+    rc = copied ? check_part(dataset, listing, &rules, &rule, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
-        rc = emlio_listing_get(call->dataset, false, &call->watch, &listing, err);
-    if (rc == EMLIO_OK)
-        rc = check_part(call->dataset, listing, &rules, &rule, err);
-    if (rc == EMLIO_OK)
-        rc = check_room(call->dataset, listing, &rules, &rule, err);
+        rc = check_room(dataset, listing, &rules, &rule, err);
     emlio_file_list_release(listing);
     emlio_policy_set_free(&rules);
     return rc;

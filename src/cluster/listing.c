@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "base/watch.h"
 #include "cluster/state.h"
 #include "dataset/block_store.h"
 #include "dataset/placement_map.h"
@@ -22,19 +21,16 @@ static void log_listing(const emlio_cached_dataset *dataset, const emlio_file_li
         files += !f->withheld && f->stat.kind == EMLIO_ENTRY_FILE;
         bytes += f->withheld ? 0 : f->stat.size;
     }
-    const emlio_watch *log = &dataset->node->setup.log;
     if (dataset->cache.partition)
-        emlio_watch_log(log, EMLIO_EVENT_INFO, "%s: %s%" PRIu64 " bytes in %" PRIu64 " files",
-                        dataset->name, dataset->listing ? "the listing has changed: now " : "",
-                        bytes, files);
+        EMLIO_DATASET_LOG(dataset, EMLIO_EVENT_INFO, "%s%" PRIu64 " bytes in %" PRIu64 " files",
+                          dataset->listing ? "the listing has changed: now " : "", bytes, files);
     if (example && dataset->node->setup.files)
-        emlio_watch_log(log, EMLIO_EVENT_INFO,
-                        "%s: mounts do not see %zu entries that are no part of the dataset, such "
-                        "as %s; --all-files shows them",
-                        dataset->name, withheld, example);
+        EMLIO_DATASET_LOG(dataset, EMLIO_EVENT_INFO,
+                          "mounts do not see %zu entries that are no part of the dataset, such "
+                          "as %s; --all-files shows them",
+                          withheld, example);
 }
 
-/* Takes the listing, on failure too. */
 static emlio_status publish(emlio_cached_dataset *dataset, emlio_file_list *listing,
                             emlio_error *err)
 {
@@ -46,7 +42,6 @@ static emlio_status publish(emlio_cached_dataset *dataset, emlio_file_list *list
         if (emlio_block_count(file) > 0 &&
             !emlio_hashmap_put(&files, key.space, emlio_hashmap_pointer(file))) {
             emlio_hashmap_free(&files);
-            emlio_file_list_release(listing);
             return emlio_fail_memory(err);
         }
     }
@@ -54,7 +49,7 @@ static emlio_status publish(emlio_cached_dataset *dataset, emlio_file_list *list
     emlio_file_list *old = dataset->listing;
     emlio_hashmap old_files = dataset->files;
     pthread_mutex_lock(&dataset->lock);
-    dataset->listing = listing;
+    dataset->listing = emlio_file_list_retain(listing);
     dataset->files = files;
     pthread_mutex_unlock(&dataset->lock);
     emlio_hashmap_free(&old_files);
@@ -62,17 +57,12 @@ static emlio_status publish(emlio_cached_dataset *dataset, emlio_file_list *list
     return EMLIO_OK;
 }
 
-static emlio_store_registry origin_stores(const emlio_cached_dataset *dataset)
-{
-    return (emlio_store_registry){.schemes = &dataset->node->setup.local_files, .scheme_count = 1};
-}
-
 /* Under `listing_lock`. */
 static emlio_status list(emlio_cached_dataset *dataset, int64_t date, const emlio_watch *watch,
                          emlio_error *err)
 {
     int64_t began = emlio_now(), now = emlio_wall_microseconds();
-    emlio_store_registry stores = origin_stores(dataset);
+    emlio_store_registry stores = {&dataset->node->setup.local_files, .scheme_count = 1};
     emlio_file_list *listing;
     emlio_status rc = dataset->upstream
                           ? emlio_upstream_list(dataset, watch, &listing, err)
@@ -84,8 +74,7 @@ static emlio_status list(emlio_cached_dataset *dataset, int64_t date, const emli
     bool changed = !dataset->listing || dataset->listing->digest != listing->digest;
     if (changed)
         rc = publish(dataset, listing, err);
-    else
-        emlio_file_list_release(listing);
+    emlio_file_list_release(listing);
     if (rc != EMLIO_OK)
         return rc;
     pthread_mutex_lock(&dataset->lock);
@@ -245,7 +234,7 @@ emlio_status emlio_listing_open_catalog(emlio_cached_dataset *dataset,
                                         const emlio_watch *watch, emlio_catalog **catalog,
                                         emlio_error *err)
 {
-    emlio_store_registry stores = origin_stores(dataset);
+    emlio_store_registry stores = {&dataset->node->setup.local_files, .scheme_count = 1};
     emlio_catalog_setup setup = {.index_dir = dataset->node->setup.index_dir,
                                  .timeout = EMLIO_DAEMON_STORE_TIMEOUT,
                                  .front = &stores};

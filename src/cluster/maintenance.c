@@ -3,7 +3,7 @@
  * rules. */
 #include <stdlib.h>
 
-#include "base/watch.h"
+#include "base/jansson_io.h"
 #include "cluster/state.h"
 
 #define TICK EMLIO_SECOND
@@ -22,8 +22,7 @@ static bool until_stopping(void *context, const emlio_event *event)
 {
     const emlio_cached_dataset *dataset = context;
     if (event->kind == EMLIO_EVENT_WARNING)
-        emlio_watch_log(&dataset->node->setup.log, event->kind, "%s: %s", dataset->name,
-                        event->text);
+        EMLIO_DATASET_LOG(dataset, event->kind, "%s", event->text);
     return !atomic_load(&dataset->node->stopping);
 }
 
@@ -32,10 +31,10 @@ static bool until_stopping(void *context, const emlio_event *event)
 static void compare_listings(maintenance *m, const json_t *status)
 {
     emlio_cached_dataset *dataset = m->dataset;
-    const char *digest = json_string_value(json_object_get(status, "listing"));
+    const char *digest = emlio_text_at(status, "listing");
     int64_t date = json_integer_value(json_object_get(status, "synced"));
     pthread_mutex_lock(&dataset->lock);
-    if (digest && dataset->listing && date > dataset->sync_date) {
+    if (*digest && dataset->listing && date > dataset->sync_date) {
         if (strtoull(digest, NULL, 16) == dataset->listing->digest)
             dataset->sync_date = date;
         else
@@ -92,8 +91,7 @@ static void tick(maintenance *m, bool first)
         m->disk_check_at = now + DISK_CHECK_PERIOD;
         emlio_block_cache_check_disk(partition);
     }
-    emlio_block_cache_expire(partition, false);
-    if (emlio_block_cache_lost_pinned(partition))
+    if (emlio_block_cache_expire(partition, false))
         emlio_cached_dataset_notify(dataset);
     m->tick_at = emlio_now() + TICK;
 }
@@ -129,8 +127,8 @@ static void list_if_due(maintenance *m)
     bool listed = dataset->listing != NULL;
     pthread_mutex_unlock(&dataset->lock);
     if (listed && failure.status != EMLIO_ECANCELED)
-        emlio_watch_log(&dataset->node->setup.log, EMLIO_EVENT_WARNING,
-                        "%s: the listing stays as it was: %s", dataset->name, failure.message);
+        EMLIO_DATASET_LOG(dataset, EMLIO_EVENT_WARNING, "the listing stays as it was: %s",
+                          failure.message);
 }
 
 void *emlio_maintenance_run(void *dataset)

@@ -2,7 +2,6 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
-#include "base/watch.h"
 #include "cluster/state.h"
 
 typedef union socket_address {
@@ -88,6 +87,8 @@ static emlio_status look_up(emlio_address address, int family, emlio_strvec *mem
 static emlio_status find_members(const emlio_cache_node *node, emlio_strvec *members, size_t *self,
                                  emlio_error *err)
 {
+    if (!node->setup.cache.peers)
+        return EMLIO_OK;
     socket_address own = {0};
     getsockname(node->setup.listener, &own.any, &(socklen_t){sizeof own});
     bool dns_name = emlio_peers_is_dns_name(node->setup.cache.peers);
@@ -144,11 +145,11 @@ static emlio_status set_members(emlio_cached_dataset *dataset, emlio_names membe
         return rc;
     char names[512];
     emlio_names_summary(members, names, sizeof names);
-    if (members.count > 0)
-        emlio_watch_log(&setup.log,
-                        self == EMLIO_NO_MEMBER ? EMLIO_EVENT_WARNING : EMLIO_EVENT_INFO,
-                        "%s: the cluster is %s%s", dataset->name, names,
-                        self == EMLIO_NO_MEMBER ? ", without this daemon" : "");
+    if (self != EMLIO_NO_MEMBER)
+        EMLIO_DATASET_LOG(dataset, EMLIO_EVENT_INFO, "the cluster is %s", names);
+    else if (members.count > 0)
+        EMLIO_DATASET_LOG(dataset, EMLIO_EVENT_WARNING, "the cluster is %s, without this daemon",
+                          names);
     pthread_mutex_lock(&dataset->lock);
     dataset->peers = table;
     pthread_mutex_unlock(&dataset->lock);
@@ -162,20 +163,14 @@ emlio_status emlio_membership_refresh(emlio_cached_dataset *dataset, emlio_error
     emlio_strvec members = {0};
     size_t self = EMLIO_NO_MEMBER;
     emlio_error failure;
-    emlio_status rc = dataset->node->setup.cache.peers
-                          ? find_members(dataset->node, &members, &self, &failure)
-                          : EMLIO_OK;
-    if (rc != EMLIO_OK)
-        emlio_error_prefix(&failure, "--peers");
+    emlio_status rc = find_members(dataset->node, &members, &self, &failure);
     /* A name may come to exist only once its daemons are running. */
     bool alone = rc == EMLIO_ESOURCE && !dataset->peers;
     if (alone)
-        emlio_watch_log(&dataset->node->setup.log, EMLIO_EVENT_WARNING,
-                        "%s: %s; alone until it can", dataset->name, failure.message);
-    else if (rc != EMLIO_OK)
-        emlio_fail_as(err, &failure);
-    if (rc == EMLIO_OK || alone)
-        rc = set_members(dataset, emlio_strvec_view(&members), self, err);
+        EMLIO_DATASET_LOG(dataset, EMLIO_EVENT_WARNING, "--peers: %s; alone until it can",
+                          failure.message);
+    rc = rc == EMLIO_OK || alone ? set_members(dataset, emlio_strvec_view(&members), self, err)
+                                 : emlio_fail(err, rc, "--peers: %s", failure.message);
     emlio_strvec_free(&members);
     return rc;
 }

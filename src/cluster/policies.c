@@ -10,7 +10,6 @@
 #include "base/files.h"
 #include "base/jansson_io.h"
 #include "base/text.h"
-#include "base/watch.h"
 #include "cluster/state.h"
 
 enum {
@@ -36,33 +35,26 @@ emlio_retention emlio_policies_retention(void *context, emlio_cache_key key)
     return retention;
 }
 
-static emlio_status parse_policies(emlio_cached_dataset *dataset, const json_t *json,
-                                   emlio_error *err)
-{
-    json_int_t version = json_integer_value(json_object_get(json, "version"));
-    dataset->loaded = json_integer_value(json_object_get(json, "loaded"));
-    if (version > VERSION)
-        return emlio_fail(err, EMLIO_EDATA, "a newer EMLIO wrote it");
-    if (version < 1)
-        return emlio_fail(err, EMLIO_EDATA, "it has no version");
-    emlio_status rc =
-        emlio_policy_set_merge(&dataset->rules, json_object_get(json, "policies"), err);
-    return rc == EMLIO_END ? EMLIO_OK : rc;
-}
-
-/* A file that is not there has no policies. */
+/* A file that is not there has no policies. EMLIO_END if it adds no rule. */
 static emlio_status read_file(emlio_cached_dataset *dataset, emlio_error *err)
 {
     int fd = open(dataset->policy_file, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 && (errno == ENOENT || errno == ENOTDIR))
+        return EMLIO_END;
     if (fd < 0)
-        return errno == ENOENT || errno == ENOTDIR
-                   ? EMLIO_OK
-                   : emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot open it");
+        return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "cannot open it");
     json_t *json;
     emlio_status rc = emlio_json_load_fd(fd, &json, err);
     close(fd);
-    if (rc == EMLIO_OK)
-        rc = parse_policies(dataset, json, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    json_int_t version = json_integer_value(json_object_get(json, "version"));
+    dataset->loaded = json_integer_value(json_object_get(json, "loaded"));
+    if (version == VERSION)
+        rc = emlio_policy_set_merge(&dataset->rules, json_object_get(json, "policies"), err);
+    else
+        rc = emlio_fail(err, EMLIO_EDATA,
+                        version > VERSION ? "a newer EMLIO wrote it" : "it has no version");
     json_decref(json);
     return rc;
 }
@@ -78,7 +70,7 @@ emlio_status emlio_policies_load(emlio_cached_dataset *dataset, emlio_error *err
         return emlio_fail_memory(err);
     emlio_error failure;
     emlio_status rc = read_file(dataset, &failure);
-    if (rc == EMLIO_OK)
+    if (rc == EMLIO_OK || rc == EMLIO_END)
         return EMLIO_OK;
     if (rc == EMLIO_ENOMEM)
         return emlio_fail_memory(err);
@@ -113,24 +105,13 @@ static void store_or_warn(const emlio_cached_dataset *dataset)
         emlio_watch_log(&dataset->node->setup.log, EMLIO_EVENT_WARNING, "%s", failure.message);
 }
 
-emlio_status emlio_policies_copy(emlio_cached_dataset *dataset, emlio_policy_set *rules,
-                                 int64_t *loaded, emlio_error *err)
-{
-    pthread_mutex_lock(&dataset->lock);
-    bool copied = emlio_policy_set_copy(rules, &dataset->rules);
-    *loaded = dataset->loaded;
-    pthread_mutex_unlock(&dataset->lock);
-    return copied ? EMLIO_OK : emlio_fail_memory(err);
-}
-
 /* A rule may arrive after later ones have been carried out. This is the date before the earliest
  * that is new, of one kind or of any. */
 static int64_t before_new_rules(const emlio_policy_set *merged, const emlio_policy_set *old,
                                 bool only_loads)
 {
     int64_t date = INT64_MAX;
-    for (const emlio_policy_rule *rule = merged->items; rule < merged->items + merged->count;
-         rule++) {
+    EMLIO_VEC_EACH (rule, merged) {
         bool known = only_loads && rule->kind != EMLIO_RULE_LOAD;
         for (size_t i = 0; i < old->count && !known; i++)
             known = old->items[i].time == rule->time && old->items[i].kind == rule->kind &&
@@ -140,38 +121,31 @@ static int64_t before_new_rules(const emlio_policy_set *merged, const emlio_poli
     return date;
 }
 
-/* Under `policy_lock`. It leaves the former rules in `rules`. */
-static emlio_status replace_rules(emlio_cached_dataset *dataset, emlio_policy_set *rules,
-                                  bool must_store, emlio_error *err)
-{
-    emlio_policy_set old = dataset->rules;
-    int64_t settled = before_new_rules(rules, &old, false);
-    int64_t loaded = EMLIO_MIN(dataset->loaded, before_new_rules(rules, &old, true));
-    emlio_status rc = must_store ? store(dataset, rules, loaded, err) : EMLIO_OK;
-    if (rc != EMLIO_OK)
-        return rc;
-    pthread_mutex_lock(&dataset->lock);
-    dataset->rules = *rules;
-    dataset->loaded = loaded;
-    dataset->work.settled = EMLIO_MIN(dataset->work.settled, settled);
-    pthread_mutex_unlock(&dataset->lock);
-    *rules = old;
-    if (!must_store)
-        store_or_warn(dataset);
-    emlio_cached_dataset_notify(dataset);
-    return EMLIO_OK;
-}
-
 emlio_status emlio_policies_adopt(emlio_cached_dataset *dataset, const json_t *array,
                                   bool must_store, emlio_error *err)
 {
-    emlio_policy_set rules;
     pthread_mutex_lock(&dataset->policy_lock);
-    emlio_status rc = emlio_policy_set_copy(&rules, &dataset->rules)
+    emlio_policy_set rules, old = dataset->rules;
+    emlio_status rc = emlio_policy_set_copy(&rules, &old)
                           ? emlio_policy_set_merge(&rules, array, err)
                           : emlio_fail_memory(err);
-    if (rc == EMLIO_OK)
-        rc = replace_rules(dataset, &rules, must_store, err);
+    if (rc != EMLIO_OK)
+        goto unlock;
+    int64_t settled = before_new_rules(&rules, &old, false);
+    int64_t loaded = EMLIO_MIN(dataset->loaded, before_new_rules(&rules, &old, true));
+    rc = must_store ? store(dataset, &rules, loaded, err) : EMLIO_OK;
+    if (rc != EMLIO_OK)
+        goto unlock;
+    pthread_mutex_lock(&dataset->lock);
+    dataset->rules = rules;
+    dataset->loaded = loaded;
+    dataset->work.settled = EMLIO_MIN(dataset->work.settled, settled);
+    pthread_mutex_unlock(&dataset->lock);
+    rules = old;
+    if (!must_store)
+        store_or_warn(dataset);
+    emlio_cached_dataset_notify(dataset);
+unlock:
     pthread_mutex_unlock(&dataset->policy_lock);
     emlio_policy_set_free(&rules);
     return rc == EMLIO_END ? EMLIO_OK : rc;

@@ -1,7 +1,6 @@
 /* The thread that loads what the rules ask a daemon to cache. After every change it goes over
  * the whole listing, which costs little for blocks that are cached already. */
 #include "base/parallel_for.h"
-#include "base/watch.h"
 #include "cluster/state.h"
 
 #define RETRY_PERIOD (2 * EMLIO_SECOND)
@@ -116,8 +115,7 @@ static void note_failure(emlio_cached_dataset *dataset, const char *text)
     emlio_error_set(&dataset->work.trouble, EMLIO_ESOURCE, "%s", text);
     pthread_mutex_unlock(&dataset->lock);
     if (first)
-        emlio_watch_log(&dataset->node->setup.log, EMLIO_EVENT_WARNING, "%s: loading: %s",
-                        dataset->name, text);
+        EMLIO_DATASET_LOG(dataset, EMLIO_EVENT_WARNING, "loading: %s", text);
 }
 
 static bool on_event(void *context, const emlio_event *event)
@@ -128,9 +126,9 @@ static bool on_event(void *context, const emlio_event *event)
     return count_batch(p, NULL, 0);
 }
 
-static uint64_t bytes_of(block_cursor c)
+static json_int_t bytes_of(block_cursor c)
 {
-    uint64_t size = 0;
+    json_int_t size = 0;
     for (emlio_block_range block; next_block(&c, &block);)
         size += block.size;
     return size;
@@ -144,11 +142,11 @@ static emlio_status run_pass(emlio_cached_dataset *dataset, uint64_t generation,
     preload_pass p = {dataset, generation, .began = emlio_now(), .lock = PTHREAD_MUTEX_INITIALIZER};
     emlio_cache_partition *partition = dataset->cache.partition;
     emlio_block_cache_check_disk(partition);
-    emlio_block_cache_lost_pinned(partition);
-    emlio_block_cache_reserve(partition, emlio_preloader_pinned_cost(c.listing, c.peers, c.rules));
+    emlio_block_cache_expire(partition, false);
+    atomic_store(&dataset->reserved, emlio_preloader_pinned_cost(c.listing, c.peers, c.rules));
     block_cursor cursors[] = {c, c};
     cursors[0].pinned = true;
-    uint64_t sizes[] = {bytes_of(cursors[0]), bytes_of(cursors[1])};
+    json_int_t sizes[] = {bytes_of(cursors[0]), bytes_of(cursors[1])};
     emlio_preload_progress *work = &dataset->work;
     pthread_mutex_lock(&dataset->lock);
     work->total = sizes[0] + sizes[1];
@@ -163,12 +161,12 @@ static emlio_status run_pass(emlio_cached_dataset *dataset, uint64_t generation,
     }
     emlio_policies_note_settled(dataset, generation, emlio_policy_set_latest(c.rules));
     pthread_mutex_lock(&dataset->lock);
-    work->trouble.status = EMLIO_OK;
+    work->trouble = (emlio_error){0};
     pthread_mutex_unlock(&dataset->lock);
     if (work->unplaced > 0)
-        emlio_watch_log(&dataset->node->setup.log, EMLIO_EVENT_WARNING,
-                        "%s: the cache has no room for %llu bytes that it was told to hold",
-                        dataset->name, (unsigned long long)work->unplaced);
+        EMLIO_DATASET_LOG(dataset, EMLIO_EVENT_WARNING,
+                          "the cache has no room for %lld bytes that it was told to hold",
+                          work->unplaced);
     return work->unkept > 0 ? EMLIO_END : EMLIO_OK;
 }
 
@@ -176,17 +174,18 @@ void *emlio_preloader_run(void *argument)
 {
     emlio_cached_dataset *dataset = argument;
     for (bool running = true; running;) {
+        emlio_policy_set rules;
         pthread_mutex_lock(&dataset->lock);
         uint64_t generation = dataset->generation;
         emlio_file_list *listing = emlio_file_list_retain(dataset->listing);
         emlio_peer_table *peers = emlio_peer_table_retain(dataset->peers);
+        block_cursor c = {listing, peers, &rules, .loaded = dataset->loaded};
+        bool copied = emlio_policy_set_copy(&rules, &dataset->rules);
         pthread_mutex_unlock(&dataset->lock);
 
         emlio_error failure;
-        emlio_policy_set rules;
-        block_cursor c = {listing, peers, .rules = &rules};
-        emlio_status rc = emlio_policies_copy(dataset, &rules, &c.loaded, &failure);
-        if (rc == EMLIO_OK && listing)
+        emlio_status rc = copied ? EMLIO_OK : emlio_fail_memory(&failure);
+        if (copied && listing)
             rc = run_pass(dataset, generation, c, &failure);
         if (rc != EMLIO_OK && rc != EMLIO_END && rc != EMLIO_ECANCELED)
             note_failure(dataset, failure.message);

@@ -31,16 +31,17 @@ static emlio_status ask_members(const remote_files *remote, emlio_block_range *r
     memset(ceilings, 0xff, sizeof ceilings);
     for (;;) {
         emlio_multi_get get = {remote->peers, EMLIO_OP_FETCH, .watch = watch};
-        for (size_t i = 0; i < count; i++)
-            if (ranges[i].state != EMLIO_BLOCK_READ)
+        uint64_t wanted = 0;
+        for (size_t i = 0; i < count; i++) {
+            if (ranges[i].state != EMLIO_BLOCK_READ) {
+                wanted += ranges[i].size;
                 emlio_multi_get_add_next(&get, &ranges[i], &ceilings[i], insist);
+            }
+        }
         emlio_status rc = emlio_multi_get_receive(&get, err);
         if (get.unreachable.status != EMLIO_OK)
             *unreachable = get.unreachable;
-        size_t read = 0;
-        for (size_t i = 0; i < count; i++)
-            read += ranges[i].state == EMLIO_BLOCK_READ;
-        if (rc != EMLIO_OK || read == count)
+        if (rc != EMLIO_OK || get.bytes == wanted)
             return rc;
         if (get.count == 0)
             return EMLIO_END;
@@ -161,12 +162,11 @@ static emlio_status check_member(const emlio_block_store *store, const emlio_pee
     emlio_status rc = emlio_file_list_decode(call->result, "", NULL, &own, err);
     if (rc != EMLIO_OK)
         return rc;
-    replica_check *check = calloc(1, sizeof *check);
-    if (check) {
-        check->store = store;
-        check->member = call->member;
-        check->daemon = emlio_peer_table_members(remote->peers).items[call->member];
-    }
+    replica_check *check = malloc(sizeof *check);
+    if (check)
+        *check =
+            (replica_check){store, call->member,
+                            .daemon = emlio_peer_table_members(remote->peers).items[call->member]};
     rc = check ? compare_replicas(check, own, watch, err) : emlio_fail_memory(err);
     free(check);
     emlio_file_list_release(own);

@@ -7,6 +7,7 @@
 #include <pthread.h>
 
 #include "base/hashmap.h"
+#include "base/watch.h"
 #include "cache/caching_store.h"
 #include "cache/policy_set.h"
 #include "cluster/cache_node.h"
@@ -29,9 +30,9 @@ typedef enum emlio_call_class {
 /* The preloader's present or latest pass, in bytes. The names are those of STATUS. */
 typedef struct emlio_preload_progress {
     int64_t settled; /* the date of the latest rule that a whole pass has carried out */
-    uint64_t total, done, changed;
-    uint64_t unplaced, unkept; /* what found no room; the part that is pinned or replicated */
-    emlio_error trouble;       /* its status is EMLIO_OK if there is none */
+    json_int_t total, done, changed;
+    json_int_t unplaced, unkept; /* what found no room; the part that is pinned or replicated */
+    emlio_error trouble;         /* all zeros if there is none */
 } emlio_preload_progress;
 
 typedef struct emlio_upstream emlio_upstream;
@@ -44,7 +45,8 @@ struct emlio_cached_dataset {
     emlio_upstream *upstream; /* NULL unless the source is another daemon */
     emlio_read_through cache;
     atomic_uint_fast64_t from_peers, from_origin;
-    pthread_t threads[2]; /* for maintenance, and the preloader */
+    atomic_uint_fast64_t reserved; /* the cost of all that this daemon is to pin */
+    pthread_t threads[2];          /* for maintenance, and the preloader */
     size_t thread_count;
 
     pthread_mutex_t listing_lock; /* held while a listing is taken */
@@ -76,6 +78,10 @@ struct emlio_cache_node {
     size_t count;
     emlio_cached_dataset datasets[];
 };
+
+/* Logs a line that begins with the dataset's name. */
+#define EMLIO_DATASET_LOG(dataset, kind, format, ...)                                              \
+    emlio_watch_log(&(dataset)->node->setup.log, kind, "%s: " format, (dataset)->name, __VA_ARGS__)
 
 /* listing.c */
 
@@ -110,9 +116,6 @@ emlio_status emlio_policies_adopt(emlio_cached_dataset *dataset, const json_t *r
                                   bool must_store, emlio_error *err);
 /* The rules up to `date` have been carried out, unless the generation has passed meanwhile. */
 void emlio_policies_note_settled(emlio_cached_dataset *dataset, uint64_t generation, int64_t date);
-/* `rules` is yours to free whatever happens. */
-emlio_status emlio_policies_copy(emlio_cached_dataset *dataset, emlio_policy_set *rules,
-                                 int64_t *loaded, emlio_error *err);
 
 /* block_fetch.c: two block readers, for any block and for a miss of this daemon's own. */
 

@@ -12,7 +12,6 @@
 #include "base/backoff.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "base/watch.h"
 #include "cluster/remote_store.h"
 #include "cluster/state.h"
 #include "dataset/identity.h"
@@ -25,8 +24,7 @@
 
 struct emlio_upstream {
     emlio_bootstrap target; /* never connected itself: each use takes its credentials */
-    const char *url;
-    uint64_t id; /* by which a TRACE shows that it has been here */
+    uint64_t id;            /* by which a TRACE shows that it has been here */
 
     /* Under the dataset's lock. */
     char *token;
@@ -184,9 +182,10 @@ emlio_status emlio_upstream_describe(emlio_cached_dataset *dataset, const emlio_
 static emlio_status connect_to(const emlio_cached_dataset *dataset, emlio_bootstrap *daemons,
                                const emlio_watch *watch, emlio_error *err)
 {
-    emlio_status rc = emlio_bootstrap_parse(daemons, dataset->upstream->url, err);
-    daemons->credentials = emlio_credentials_retain(dataset->upstream->target.credentials);
-    daemons->log = dataset->node->setup.log;
+    *daemons = (emlio_bootstrap){
+        .credentials = emlio_credentials_retain(dataset->upstream->target.credentials),
+        .log = dataset->node->setup.log};
+    emlio_status rc = emlio_urls_parse(*dataset->sources.items, &daemons->urls, err);
     return rc == EMLIO_OK ? emlio_bootstrap_connect(daemons, NULL, NULL, watch, err) : rc;
 }
 
@@ -578,12 +577,11 @@ emlio_status emlio_upstream_new(emlio_cached_dataset *dataset, emlio_error *err)
     emlio_upstream *upstream = dataset->upstream = calloc(1, sizeof *upstream);
     if (!upstream)
         return emlio_fail_memory(err);
-    upstream->url = *sources->items;
     upstream->id = emlio_hash_number((uint64_t)emlio_wall_microseconds() ^ (uintptr_t)upstream,
                                      (uint64_t)getpid());
     const emlio_cache_node_setup *setup = &dataset->node->setup;
     emlio_bootstrap *target = &upstream->target;
-    emlio_status rc = emlio_bootstrap_parse(target, upstream->url, err);
+    emlio_status rc = emlio_urls_parse(*sources->items, &target->urls, err);
     if (rc == EMLIO_OK)
         rc = emlio_urls_credentials(&target->urls, NULL, setup->upstream.ca_file, &setup->log,
                                     &target->credentials, err);

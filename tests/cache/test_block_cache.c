@@ -323,7 +323,7 @@ static void pinned_blocks_stay_until_they_are_freed(void **state)
     emlio_block_cache_expire(f->through.partition, true);
     for (uint64_t block = 0; block < 2 * ROOM; block++)
         assert_int_equal(is_cached(f, block), block < ROOM);
-    assert_false(emlio_block_cache_lost_pinned(f->through.partition));
+    assert_false(emlio_block_cache_expire(f->through.partition, false));
 
     f->retention = (emlio_retention){.freed_at = emlio_wall_microseconds() + 1000000};
     emlio_block_cache_expire(f->through.partition, true);

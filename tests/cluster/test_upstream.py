@@ -400,18 +400,19 @@ def test_a_released_upstream_serves_what_its_files_show(tmp_path, serve, name):
 
 
 @pytest.mark.parametrize("format", ["tar", "tokens"])
-def test_a_state_loads_through_either_daemon_if_only_one_has_its_digests(tmp_path, serve, format):
-    """A released upstream sends no digests of the content, which the front daemon has."""
+def test_a_state_without_digests_loads_through_either_daemon(tmp_path, serve, format):
+    """Such is the state that is saved through a released upstream."""
     data = write_data(tmp_path, format)
     near = front(serve, (upstream := serve(data.source)).url, *CACHE)
     for saver, resumer in (upstream, near), (near, upstream):
         with data.loader(saver.url) as first, data.loader(resumer.url) as second:
-            next(iter(first))
+            batches = iter(first)
+            next(batches)
             state = first.state_dict()
             del state["dataset"]["sampled"]
             state["dataset"].pop("checksum", None)
             second.load_state_dict(state)
-            assert rest_of(second) == rest_of(first)
+            assert rest_of(second) == rest_of(batches) != []
 
 
 def test_a_released_upstream_that_has_options_is_to_be_upgraded(tmp_path, serve):

@@ -1,4 +1,4 @@
-"""Copies that differ only in their bytes are never taken for one another (docs/internals/stored-formats.md)."""
+"""Copies that differ only in their bytes are never taken for one another."""
 
 import ctypes
 import json

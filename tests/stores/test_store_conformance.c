@@ -190,9 +190,9 @@ static emlio_status open_remote(void *context, const char *location, int64_t tim
                                 const emlio_store **store, char **path, emlio_error *err)
 {
     (void)context;
-    emlio_bootstrap daemons;
+    emlio_bootstrap daemons = {0};
     emlio_file_list *listing = NULL;
-    emlio_status rc = emlio_bootstrap_parse(&daemons, location, err);
+    emlio_status rc = emlio_urls_parse(location, &daemons.urls, err);
     if (rc == EMLIO_OK)
         rc = emlio_bootstrap_connect(&daemons, NULL, NULL, NULL, err);
     if (rc == EMLIO_OK)
