@@ -1,7 +1,5 @@
 #include "dataset/block_store.h"
 
-#include <stdlib.h>
-
 #include "base/watch.h"
 
 typedef struct block_object {

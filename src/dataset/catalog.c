@@ -105,8 +105,8 @@ static void list_unmet_as_broken(emlio_manifest *manifest)
 /* A damaged shard of a series may be left out, so it must not end the indexing. */
 static bool any_counted(const emlio_shard_files *files)
 {
-    for (size_t i = 0; i < files->count; i++)
-        if (!files->items[i]->named && emlio_counts_may_cover(files->items[i]->name))
+    EMLIO_VEC_EACH (file, files)
+        if (emlio_counts_may_cover(*file))
             return true;
     return false;
 }
@@ -132,7 +132,12 @@ static emlio_status find_files(catalog_builder *b, emlio_error *err)
             share_files(files, &b->previous->files);
         rc = emlio_indexer_run(&b->indexer, files, err);
     } while (rc == EMLIO_OK && emlio_candidates_widen(files));
-    emlio_indexer_report(&b->indexer, manifest);
+    manifest->indexed = atomic_load(&b->indexer.built);
+    if (atomic_load(&b->indexer.unsaved))
+        emlio_manifest_warn(
+            manifest,
+            "%s; they will be built at every start unless $EMLIO_INDEX_DIR names a writable folder",
+            b->indexer.why_unsaved.message);
     return rc;
 }
 
@@ -204,17 +209,13 @@ emlio_status emlio_catalog_open(emlio_names sources, const emlio_catalog_setup *
     return rc;
 }
 
-/* Metadata may have changed while the shards have not. */
-static bool same_findings(const emlio_findings *a, const emlio_findings *b)
-{
-    return a->ignored == b->ignored && a->unmet.count == b->unmet.count &&
-           a->stated_classes.count == b->stated_classes.count && !a->label_doubt == !b->label_doubt;
-}
-
 bool emlio_catalog_same(const emlio_catalog *a, const emlio_catalog *b)
 {
-    if (a->files.count != b->files.count ||
-        !same_findings(&a->manifest.findings, &b->manifest.findings))
+    /* Metadata may have changed while the shards have not. */
+    const emlio_findings *x = &a->manifest.findings, *y = &b->manifest.findings;
+    if (a->files.count != b->files.count || x->ignored != y->ignored ||
+        x->unmet.count != y->unmet.count || x->stated_classes.count != y->stated_classes.count ||
+        !x->label_doubt != !y->label_doubt)
         return false;
     for (size_t i = 0; i < a->files.count; i++)
         if (!same_file(a->files.items[i], b->files.items[i]) ||
@@ -228,7 +229,9 @@ void emlio_catalog_free(emlio_catalog *catalog)
     if (!catalog)
         return;
     emlio_manifest_free(&catalog->manifest);
-    emlio_shard_files_free(&catalog->files);
+    EMLIO_VEC_EACH (file, &catalog->files)
+        emlio_shard_file_release(*file);
+    free(catalog->files.items);
     free(catalog->index_dir);
     free(catalog);
 }

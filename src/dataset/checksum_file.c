@@ -3,13 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/atomic_file.h"
 #include "base/files.h"
-#include "base/text.h"
 
 #define MAGIC UINT64_C(0x014d5553494c4d45) /* "EMLISUM" and the layout's number */
 #define READ_BYTES (64 * EMLIO_KIB)
@@ -25,10 +23,9 @@ char *emlio_checksum_file_path(const emlio_shard_file *shard)
         view = emlio_hash_number(view, index->count);
     if (shard->masks.path)
         view = emlio_hash_bytes(view, shard->masks.path, strlen(shard->masks.path));
-    char *stem = emlio_shard_file_stem(shard, shard->index_dir);
-    char *path = stem ? emlio_text_format("%s-%016" PRIx64 ".checksums", stem, view) : NULL;
-    free(stem);
-    return path;
+    char suffix[32];
+    snprintf(suffix, sizeof suffix, "-%016" PRIx64 ".checksums", view);
+    return emlio_shard_file_stem(shard, shard->index_dir, suffix);
 }
 
 static uint64_t hash_of(const emlio_checksum_header *header)

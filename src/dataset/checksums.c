@@ -1,6 +1,5 @@
 #include "dataset/checksums.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/files.h"
@@ -15,7 +14,7 @@
 #define BUFFER_BYTES (2 * EMLIO_MIB)
 
 enum {
-    ENTRIES_A_READ = 256,
+    ENTRIES_PER_READ = 256,
     TRIALS = 8 /* samples or pages that tell a rewrite from bit rot */
 };
 
@@ -105,15 +104,12 @@ static emlio_status add_member(checksum_scan *s, emlio_member member, uint32_t *
 static emlio_status sum_members(checksum_scan *s, uint64_t first, uint64_t end, uint32_t *entry,
                                 emlio_error *err)
 {
-    const emlio_index *index = &s->file->index;
     emlio_status rc = EMLIO_OK;
     for (uint64_t number = first; number < end && rc == EMLIO_OK; number++) {
-        const emlio_record *record = emlio_index_record(index, number);
-        emlio_members walk = emlio_members_of_record(index, record);
-        for (emlio_member member; rc == EMLIO_OK && emlio_members_next(&walk, &member); entry++) {
+        emlio_members walk = emlio_shard_members(s->file, number);
+        for (emlio_member member; rc == EMLIO_OK && emlio_members_next(&walk, &member); entry++)
             if (*entry == 0)
                 rc = add_member(s, member, entry, err);
-        }
     }
     return rc == EMLIO_OK ? flush(s, err) : rc;
 }
@@ -161,25 +157,20 @@ static uint64_t first_entry(const emlio_checksums *c, uint64_t unit)
     return c->firsts ? c->firsts[unit] : unit * c->stride;
 }
 
-static uint64_t members_in(const emlio_index *index, uint64_t record)
-{
-    return emlio_members_of_record(index, emlio_index_record(index, record)).count;
-}
-
 static bool number_entries(emlio_checksums *c, const emlio_shard_file *file)
 {
     const emlio_index *index = &file->index;
     uint64_t units = emlio_checksum_units(file), alike = units;
     c->stride = 1;
     if (!index->container->page_checksums && !index->container->format->is_class) {
-        c->stride = members_in(index, 0);
-        for (alike = 1; alike < units && members_in(index, alike) == c->stride;)
+        c->stride = emlio_shard_members(file, 0).count;
+        for (alike = 1; alike < units && emlio_shard_members(file, alike).count == c->stride;)
             alike++;
     }
     if (alike < units && !(c->firsts = calloc(units + 1, sizeof *c->firsts)))
         return false;
     for (uint64_t i = 0; c->firsts && i < units; i++)
-        c->firsts[i + 1] = c->firsts[i] + members_in(index, i);
+        c->firsts[i + 1] = c->firsts[i] + emlio_shard_members(file, i).count;
     c->header.count = first_entry(c, units);
     return true;
 }
@@ -267,8 +258,7 @@ static uint64_t *list_keys(const emlio_checksums *c, const emlio_shard_file *fil
 {
     uint64_t *keys = calloc(c->header.count + 1, sizeof *keys), *key = keys;
     for (uint64_t i = 0; keys && i < file->index.count; i++) {
-        const emlio_record *record = emlio_index_record(&file->index, i);
-        emlio_members walk = emlio_members_of_record(&file->index, record);
+        emlio_members walk = emlio_shard_members(file, i);
         for (emlio_member member; emlio_members_next(&walk, &member);) {
             uint64_t hash = emlio_hash_bytes(emlio_hash_number(member.version, member.size),
                                              member.name.data, member.name.size);
@@ -342,18 +332,14 @@ static emlio_status check_not_rewritten(const emlio_checksums *c, const emlio_sh
     emlio_status rc = EMLIO_OK;
     for (uint64_t i = 0; i < trials && rc == EMLIO_OK; i++)
         rc = try_unit(c, file, fd, emlio_spread(i, trials, units), watch, &t, err);
-    if (rc != EMLIO_OK)
-        return rc;
-    if (t.compared == 0 || emlio_is_rewrite(t.failed, t.compared))
-        return EMLIO_END;
-    emlio_checksum_file_restamp(c->path, c->header, file->stat.stamp);
-    return EMLIO_OK;
+    bool rewritten = t.compared == 0 || emlio_is_rewrite(t.failed, t.compared);
+    return rc == EMLIO_OK && rewritten ? EMLIO_END : rc;
 }
 
 /* EMLIO_END if the file is of no use. */
 static emlio_status read_file(emlio_checksums *c, const emlio_shard_file *file, int fd,
-                              const emlio_checksum_header *stored, const emlio_watch *watch,
-                              emlio_error *err)
+                              const char *path, const emlio_checksum_header *stored,
+                              const emlio_watch *watch, emlio_error *err)
 {
     if (stored->version != c->header.version || stored->layout != c->header.layout ||
         stored->count != c->header.count)
@@ -368,8 +354,12 @@ static emlio_status read_file(emlio_checksums *c, const emlio_shard_file *file, 
         if (!emlio_checksum_file_entries(fd, stored, c->entries))
             return EMLIO_END;
     }
-    return stored->stamp == file->stat.stamp ? EMLIO_OK
-                                             : check_not_rewritten(c, file, fd, watch, err);
+    if (stored->stamp == file->stat.stamp)
+        return EMLIO_OK;
+    emlio_status rc = check_not_rewritten(c, file, fd, watch, err);
+    if (rc == EMLIO_OK)
+        emlio_checksum_file_restamp(path, c->header, file->stat.stamp);
+    return rc;
 }
 
 emlio_status emlio_checksums_load(emlio_shard_file *file, bool fresh, const emlio_watch *watch,
@@ -383,21 +373,18 @@ emlio_status emlio_checksums_load(emlio_shard_file *file, bool fresh, const emli
     int fd;
     emlio_status rc =
         path ? emlio_checksum_file_open(path, &stored, &fd, err) : emlio_fail_memory(err);
-    if (rc != EMLIO_OK) {
-        free(path);
-        return rc == EMLIO_END ? EMLIO_OK : rc;
+    emlio_checksums *c = NULL;
+    if (rc == EMLIO_OK) {
+        c = new_checksums(file);
+        rc = c ? read_file(c, file, fd, path, &stored, watch, err) : emlio_fail_memory(err);
+        close(fd);
     }
-    emlio_checksums *c = new_checksums(file);
-    if (c)
-        c->path = path;
-    else
-        free(path);
-    rc = c ? read_file(c, file, fd, &stored, watch, err) : emlio_fail_memory(err);
-    close(fd);
     if (rc != EMLIO_OK) {
+        free(path);
         emlio_checksums_free(c);
         return rc == EMLIO_END ? EMLIO_OK : rc;
     }
+    c->path = path;
     if (fresh && c->header.identity.checksum)
         file->index.fingerprint = c->header.fingerprint;
     if (c->header.identity.checksum && c->header.identity.sampled)
@@ -448,9 +435,10 @@ static int open_own_file(emlio_checksums *c)
 static emlio_verdict check_by_file(emlio_checksums *c, int fd, uint64_t first, emlio_span bytes)
 {
     emlio_verdict all = EMLIO_PASSED;
-    for (emlio_span run = {0}; bytes.size > 0 && all != EMLIO_FAILED; first += ENTRIES_A_READ) {
-        uint32_t entries[ENTRIES_A_READ];
-        emlio_span_take(&bytes, EMLIO_MIN(bytes.size, ENTRIES_A_READ * EMLIO_CHECKSUM_PAGE), &run);
+    for (emlio_span run = {0}; bytes.size > 0 && all != EMLIO_FAILED; first += ENTRIES_PER_READ) {
+        uint32_t entries[ENTRIES_PER_READ];
+        emlio_span_take(&bytes, EMLIO_MIN(bytes.size, ENTRIES_PER_READ * EMLIO_CHECKSUM_PAGE),
+                        &run);
         emlio_verdict one = emlio_checksum_file_some(
                                 fd, first, emlio_div_up(run.size, EMLIO_CHECKSUM_PAGE), entries)
                                 ? compare_pages(entries, run)

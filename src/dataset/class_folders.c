@@ -3,45 +3,30 @@
 #include <ctype.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <strings.h>
 
 #include "base/text.h"
+#include "dataset/shard_reader.h"
 #include "dataset/splits.h"
-#include "format/members.h"
 #include "format/name_words.h"
 
 #define doubt_labels(outline, ...) emlio_findings_doubt_labels((outline)->findings, __VA_ARGS__)
 
-static const char digits[] = "0123456789";
-
-static const emlio_tree_entry *find_file(const emlio_branch *branch, bool (*test)(const char *))
-{
-    EMLIO_VEC_EACH (file, &branch->files)
-        if (test(emlio_text_basename(file->path)))
-            return file;
-    return NULL;
-}
-
-static bool is_content(const char *name)
-{
-    return !emlio_filename_is_notice(name);
-}
-
-static bool is_label(const char *name)
-{
-    static const char *const endings[] = {".cls", "metadata.parquet", "labels.parquet", NULL};
-    return emlio_text_ends_any(name, endings);
-}
-
 static void examine_files(const emlio_outline *outline, const emlio_branch *branch)
 {
-    const emlio_tree_entry *file = find_file(branch, is_label);
-    if (file)
-        doubt_labels(outline, "%s has labels of its own, in %s", outline->folder->path, file->path);
-    if (branch->class && branch->class->index.count == 0 && (file = find_file(branch, is_content)))
+    const char *labels = NULL, *content = NULL;
+    EMLIO_VEC_EACH (file, &branch->files) {
+        if (!labels &&
+            emlio_filename_has_extension(file->path, ".cls metadata.parquet labels.parquet"))
+            labels = file->path;
+        if (!content && !emlio_filename_is_notice(emlio_text_basename(file->path)))
+            content = file->path;
+    }
+    if (labels)
+        doubt_labels(outline, "%s has labels of its own, in %s", outline->folder->path, labels);
+    if (content && branch->class && branch->class->index.count == 0)
         doubt_labels(outline, "the folder %s of %s holds no samples, but files such as %s",
-                     branch->folder.path, outline->folder->path, file->path);
+                     branch->folder.path, outline->folder->path, content);
     static const char *const outputs[] = {"checkpoints", "logs", "output", "outputs",
                                           "results",     "runs", "tmp",    NULL};
     if (emlio_branch_samples(branch) == 0 &&
@@ -170,40 +155,33 @@ static bool repeats_classes(const emlio_outline *outline, const emlio_branch *br
            (known > 1 || emlio_split_is_named(emlio_span_of(branch->folder.path)));
 }
 
-/* It was unpacked within itself, or has its held-out part within it. */
-static void refuse_inner_tree(const emlio_outline *outline, const emlio_branch *branch)
-{
-    const emlio_folder *folder = outline->folder;
-    bool held_out =
-        emlio_split_is_named(emlio_span_of(branch->folder.path)) && !folder->settings->split;
-    emlio_outline_refuse(
-        outline,
-        "%s holds class folders, and the same classes again in %s: name that folder "
-        "or move it%s%s",
-        folder->path, branch->folder.path, held_out ? ", or take the rest with " : "",
-        held_out ? emlio_source_options_with(folder->settings, "split=train").text : "");
-}
-
 /* Its samples would come twice, the second time with another label. */
 static void refuse_copies(const emlio_outline *outline)
 {
-    emlio_bytes room = {0};
-    emlio_names names = emlio_outline_folders(outline, false, &room);
+    const emlio_folder *folder = outline->folder;
+    emlio_names names = EMLIO_NAMES(outline->folders);
     for (size_t i = 0; i < names.count; i++) {
-        if (repeats_classes(outline, &outline->branches[i + 1], names))
-            refuse_inner_tree(outline, &outline->branches[i + 1]);
+        /* It was unpacked within itself, or has its held-out part within it. */
+        if (repeats_classes(outline, &outline->branches[i + 1], names)) {
+            bool held_out =
+                emlio_split_is_named(emlio_span_of(names.items[i])) && !folder->settings->split;
+            emlio_outline_refuse(
+                outline,
+                "%s holds class folders, and the same classes again in %s: name that folder or "
+                "move it%s%s",
+                folder->path, names.items[i], held_out ? ", or take the rest with " : "",
+                held_out ? emlio_with_option(folder->settings, "split", "train") : "");
+        }
         char original[NAME_MAX + 1];
         snprintf(original, sizeof original, "%s", names.items[i]);
         if (emlio_filename_unmark(original) > EMLIO_COPY_NUMBERED &&
             emlio_names_search(names, original) >= 0 && strcmp(original, names.items[i]) != 0)
-            emlio_outline_refuse(
-                outline,
-                "%s holds the folder %s, which seems to be a copy of %s: remove "
-                "it, or if it is a class add %s",
-                outline->folder->path, names.items[i], original,
-                emlio_source_options_with(outline->folder->settings, "format=folder").text);
+            emlio_outline_refuse(outline,
+                                 "%s holds the folder %s, which seems to be a copy of %s: remove "
+                                 "it, or if it is a class add %s",
+                                 folder->path, names.items[i], original,
+                                 emlio_with_option(folder->settings, "format", "folder"));
     }
-    emlio_bytes_free(&room);
 }
 
 /* A table beside class folders may give their files other labels. Its rows are only searched for
@@ -237,7 +215,6 @@ typedef struct label_table {
 
 static bool may_hold_labels(const emlio_tree_entry *file)
 {
-    static const char *const tables[] = {".csv", ".tsv", ".jsonl", ".ndjson", NULL};
     static const char *const words[] = {"label",   "labels",      "annotation", "annotations",
                                         "truth",   "groundtruth", "metadata",   "train",
                                         "dataset", NULL};
@@ -246,7 +223,8 @@ static bool may_hold_labels(const emlio_tree_entry *file)
         return false;
     if (file->folder_length > 0)
         return strncasecmp(name, "metadata.", strlen("metadata.")) == 0;
-    return emlio_text_ends_any(name, tables) || emlio_words_have_any(emlio_span_of(name), words);
+    return emlio_filename_has_extension(name, ".csv .tsv .jsonl .ndjson") ||
+           emlio_words_have_any(emlio_span_of(name), words);
 }
 
 /* Of the last name in a path, less the extension of an image or recording. */
@@ -318,9 +296,8 @@ static void compare_class(label_table *t, const emlio_shard_file *class, size_t 
         snprintf(numbers[from], sizeof numbers[from], "%zu", label + from);
     for (uint64_t i = 0; i < EMLIO_MIN(class->index.count, SAMPLES_COMPARED); i++) {
         bool unused;
-        emlio_members sample =
-            emlio_members_of_record(&class->index, emlio_index_record(&class->index, i));
-        table_cell wanted = {.stem = hash_stem(sample.key, &unused)};
+
+        table_cell wanted = {.stem = hash_stem(emlio_shard_members(class, i).key, &unused)};
         const table_cell *c =
             bsearch(&wanted, cells, (size_t)(end - cells), sizeof wanted, by_stem);
         while (c && c > cells && c[-1].stem == wanted.stem)
@@ -353,20 +330,19 @@ static emlio_status examine_table(const emlio_outline *outline, const emlio_tree
                                   emlio_error *err)
 {
     const emlio_folder *folder = outline->folder;
-    static const char *const json[] = {".json", NULL};
     label_table t = {0};
     emlio_status rc =
-        emlio_tree_peek(folder->store, folder->path, file->path,
+        emlio_peek_file(folder->store, folder->path, file->path,
                         EMLIO_MIN(file->stat.size, HEAD_BYTES), folder->watch, &t.text, err);
     if (rc == EMLIO_OK)
         split_rows(&t, file->stat.size <= HEAD_BYTES,
-                   emlio_text_ends_any(file->path, json) ? "]}" : "\r\n");
+                   emlio_filename_has_extension(file->path, ".json") ? "]}" : "\r\n");
     if (t.rows.failed || t.cells.failed)
         rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK && disagrees(&t, outline))
         doubt_labels(outline,
-                     "%s in %s has a row for each file that does not give its folder "
-                     "as its class, and such tables are not read",
+                     "%s in %s has a row for each file that does not give its folder as its class, "
+                     "and such tables are not read",
                      file->path, folder->path);
     emlio_bytes_free(&t.text);
     free(t.rows.items);
@@ -374,22 +350,15 @@ static emlio_status examine_table(const emlio_outline *outline, const emlio_tree
     return rc;
 }
 
-static emlio_status examine_tables(const emlio_outline *outline, emlio_error *err)
-{
-    emlio_status rc = EMLIO_OK;
-    size_t tables = 0;
-    for (size_t i = 0; i < outline->count; i++)
-        EMLIO_VEC_EACH (file, &outline->branches[i].files)
-            if (rc == EMLIO_OK && !file->sidecar && may_hold_labels(file) && tables++ < MAX_TABLES)
-                rc = examine_table(outline, file, err);
-    return rc;
-}
-
 emlio_status emlio_class_folders_examine(const emlio_outline *outline, emlio_error *err)
 {
     outline->findings->guessed_classes = true;
     refuse_copies(outline);
-    emlio_status rc = examine_tables(outline, err);
+    emlio_status rc = EMLIO_OK;
+    for (size_t i = 0, tables = 0; i < outline->count; i++)
+        EMLIO_VEC_EACH (file, &outline->branches[i].files)
+            if (rc == EMLIO_OK && !file->sidecar && may_hold_labels(file) && tables++ < MAX_TABLES)
+                rc = examine_table(outline, file, err);
     examine_depth(outline);
     for (size_t i = 0; i < outline->count; i++)
         examine_files(outline, &outline->branches[i]);
@@ -427,7 +396,7 @@ static bool names_a_part(const char *class)
     while (emlio_words_next(&name, &word))
         continue;
     return word.size > 0 && emlio_word_is_any(word, parts) &&
-           strpbrk((const char *)name.data, digits);
+           strpbrk((const char *)name.data, "0123456789");
 }
 
 static bool read_number(const char *name, int64_t *number)
@@ -497,11 +466,10 @@ emlio_status emlio_class_folders_check(const emlio_manifest *manifest, emlio_err
     ptrdiff_t place = find_misnumbered(classes);
     if (place < 0)
         return EMLIO_OK;
-    return emlio_fail(
-        err, EMLIO_EINVAL,
-        "the class folders are numbers, and ImageFolder gives the folder %s the label "
-        "%td. To number them your way, list every class in Label(classes=[...]), such "
-        "as sorted(dataset.classes, key=int); to number them as ImageFolder does, add "
-        "#format=folder to their path",
-        classes.items[place], place);
+    return emlio_fail(err, EMLIO_EINVAL,
+                      "the class folders are numbers, and ImageFolder gives the folder %s the "
+                      "label %td. To number them your way, list every class in "
+                      "Label(classes=[...]), such as sorted(dataset.classes, key=int); to number "
+                      "them as ImageFolder does, add #format=folder to their path",
+                      classes.items[place], place);
 }

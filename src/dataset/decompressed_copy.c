@@ -7,7 +7,6 @@
 #include <glob.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -15,7 +14,6 @@
 
 #include "base/atomic_file.h"
 #include "base/clock.h"
-#include "base/codec.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "base/unicode.h"
@@ -26,15 +24,12 @@
 static const char advice[] = "it has to be decoded into the index folder; name one with room by "
                              "$EMLIO_INDEX_DIR or --index-dir";
 
-/* In place of a token width: only the store has anything to decode. */
-#define AS_READ SIZE_MAX
-
 typedef struct decoding {
     emlio_shard_reader *origin;
     emlio_bytes *head; /* the output goes here, up to `enough`; or else to `fd` */
     size_t enough;
     int fd;
-    size_t token_width; /* not 0 for tokens that are stored plus one */
+    size_t token_width; /* as for emlio_decompressed_copy_ensure */
 } decoding;
 
 bool emlio_needs_decompressed_copy(emlio_span head)
@@ -61,74 +56,55 @@ static emlio_status store(void *context, emlio_span output, emlio_error *err)
     return d->head->size < d->enough ? EMLIO_OK : EMLIO_END;
 }
 
-static emlio_status convert_utf16(decoding *d, bool big_endian, emlio_error *err)
+static void lower_tokens(emlio_span *input, size_t width, emlio_bytes *tokens)
 {
-    emlio_bytes text = {0};
+    emlio_span taken = {0};
+    emlio_span_take(input, EMLIO_MIN(input->size, INPUT_BYTES), &taken);
+    emlio_bytes_add(tokens, taken.data, taken.size);
+    for (size_t at = 0; at + width <= tokens->size; at += width)
+        for (size_t i = 0; i < width && tokens->data[at + i]-- == 0;)
+            i++; /* a byte that was 0 borrows from the next */
+}
+
+/* Decodes what no codec does, from `offset` on. Without a token width, it is UTF-16 text. */
+static emlio_status transcode(decoding *d, uint64_t offset, bool big_endian, emlio_error *err)
+{
+    emlio_bytes output = {0};
     emlio_status rc = EMLIO_OK;
-    for (uint64_t offset = 2; rc == EMLIO_OK && offset < d->origin->buffered.file_size;) {
+    while (rc == EMLIO_OK && offset < d->origin->buffered.file_size) {
         emlio_span input;
         if ((rc = fetch(d, offset, &input, err)) != EMLIO_OK)
             break;
-        size_t size = input.size;
-        text.size = 0;
-        emlio_utf16_convert(&input, big_endian, &text);
-        offset += size - input.size;
-        if (text.failed)
+        emlio_span rest = input;
+        output.size = 0;
+        if (d->token_width == EMLIO_AS_READ)
+            rest.size = 0;
+        else if (d->token_width > 0)
+            lower_tokens(&rest, d->token_width, &output);
+        else
+            emlio_utf16_convert(&rest, big_endian, &output);
+        offset += input.size - rest.size;
+        if (output.failed)
             rc = emlio_fail_memory(err);
-        else if (input.size == size)
+        else if (rest.size == input.size)
             rc = emlio_fail(err, EMLIO_EDATA, "the UTF-16 text is cut short within a character");
         else
-            rc = store(d, emlio_bytes_span(&text), err);
+            rc = store(d, d->token_width == EMLIO_AS_READ ? input : emlio_bytes_span(&output), err);
     }
-    emlio_bytes_free(&text);
-    return rc;
-}
-
-static emlio_status lower_tokens(decoding *d, emlio_error *err)
-{
-    emlio_bytes tokens = {0};
-    emlio_status rc = EMLIO_OK;
-    for (uint64_t offset = 0; rc == EMLIO_OK && offset < d->origin->buffered.file_size;
-         offset += tokens.size) {
-        emlio_span input;
-        if ((rc = fetch(d, offset, &input, err)) != EMLIO_OK)
-            break;
-        tokens.size = 0;
-        emlio_bytes_add(&tokens, input.data, EMLIO_MIN(input.size, INPUT_BYTES));
-        for (size_t at = 0; at + d->token_width <= tokens.size; at += d->token_width)
-            for (size_t i = 0; i < d->token_width && tokens.data[at + i]-- == 0;)
-                i++; /* a byte that was 0 borrows from the next */
-        rc = tokens.failed ? emlio_fail_memory(err) : store(d, emlio_bytes_span(&tokens), err);
-    }
-    emlio_bytes_free(&tokens);
-    return rc;
-}
-
-static emlio_status copy_as_read(decoding *d, emlio_error *err)
-{
-    emlio_status rc = EMLIO_OK;
-    emlio_span input = {0};
-    for (uint64_t offset = 0; rc == EMLIO_OK && offset < d->origin->buffered.file_size;
-         offset += input.size) {
-        rc = fetch(d, offset, &input, err);
-        if (rc == EMLIO_OK)
-            rc = store(d, input, err);
-    }
+    emlio_bytes_free(&output);
     return rc;
 }
 
 static emlio_status decode(decoding *d, emlio_error *err)
 {
-    if (d->token_width == AS_READ)
-        return copy_as_read(d, err);
     if (d->token_width > 0)
-        return lower_tokens(d, err);
+        return transcode(d, 0, false, err);
     emlio_span head;
     emlio_status rc = fetch(d, 0, &head, err);
     if (rc != EMLIO_OK)
         return rc;
     if (emlio_is_utf16(head))
-        return convert_utf16(d, head.data[0] == 0xfe, err);
+        return transcode(d, 2, head.data[0] == 0xfe, err);
     const emlio_decompression work = {.codec = emlio_codec_detect(head),
                                       .fetch = fetch,
                                       .store = store,
@@ -244,15 +220,13 @@ static emlio_status make_copy(emlio_shard_file *file, size_t token_width, const 
     return rc;
 }
 
-emlio_status emlio_decompressed_copy_ensure_tokens(emlio_shard_file *file, size_t token_width,
-                                                   const char *folder, emlio_parallel *run,
-                                                   emlio_error *err)
+emlio_status emlio_decompressed_copy_ensure(emlio_shard_file *file, size_t token_width,
+                                            const char *folder, emlio_parallel *run,
+                                            emlio_error *err)
 {
     if (!folder)
         return emlio_fail(err, EMLIO_ESOURCE, "%s", advice);
-    char *relative = emlio_shard_file_stem(file, folder);
-    char *stem = relative ? emlio_absolute_path(&emlio_file_store, relative, "") : NULL;
-    free(relative);
+    char *stem = emlio_shard_file_stem(file, folder, "");
     free(file->copy);
     file->copy = stem ? emlio_text_format("%s-%016" PRIx64 ".plain", stem, file->stat.stamp) : NULL;
     char *version_file = file->copy ? emlio_text_format("%s.seal", stem) : NULL;
@@ -264,18 +238,6 @@ emlio_status emlio_decompressed_copy_ensure_tokens(emlio_shard_file *file, size_
     free(version_file);
     free(stem);
     return rc;
-}
-
-emlio_status emlio_decompressed_copy_ensure(emlio_shard_file *file, const char *folder,
-                                            emlio_parallel *run, emlio_error *err)
-{
-    return emlio_decompressed_copy_ensure_tokens(file, 0, folder, run, err);
-}
-
-emlio_status emlio_decompressed_copy_unpack(emlio_shard_file *file, const char *folder,
-                                            emlio_parallel *run, emlio_error *err)
-{
-    return emlio_decompressed_copy_ensure_tokens(file, AS_READ, folder, run, err);
 }
 
 bool emlio_decompressed_copy_is_intact(const emlio_shard_file *file)

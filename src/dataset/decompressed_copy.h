@@ -13,20 +13,15 @@ bool emlio_needs_decompressed_copy(emlio_span head);
 emlio_status emlio_decompressed_head(emlio_shard_reader *origin, size_t size, emlio_bytes *head,
                                      emlio_error *err);
 
+/* In place of a token width: only the store has anything to decode, as of a deflated zip member. */
+#define EMLIO_AS_READ SIZE_MAX
+
 /* Sets the file's `copy`, having made it unless it was there. Of the processes that want one copy,
- * one makes it and the others wait. `folder` may be NULL, which is an error. */
-emlio_status emlio_decompressed_copy_ensure(emlio_shard_file *file, const char *folder,
-                                            emlio_parallel *run, emlio_error *err);
-
-/* The same. With a `token_width` other than 0, the origin is tokens that are stored plus one. */
-emlio_status emlio_decompressed_copy_ensure_tokens(emlio_shard_file *file, size_t token_width,
-                                                   const char *folder, emlio_parallel *run,
-                                                   emlio_error *err);
-
-/* The same for a file that is `sequential` in its store, as a deflated member of a zip archive is.
- */
-emlio_status emlio_decompressed_copy_unpack(emlio_shard_file *file, const char *folder,
-                                            emlio_parallel *run, emlio_error *err);
+ * one makes it and the others wait. `token_width` is 0 unless the origin is tokens that are stored
+ * plus one. `folder` is absolute; NULL is an error. */
+emlio_status emlio_decompressed_copy_ensure(emlio_shard_file *file, size_t token_width,
+                                            const char *folder, emlio_parallel *run,
+                                            emlio_error *err);
 
 /* False if the file had a copy which has since gone or changed. */
 bool emlio_decompressed_copy_is_intact(const emlio_shard_file *file);

@@ -44,17 +44,15 @@ static bool is_kept(const marked_name *first, const marked_name *c, emlio_findin
     if (file->named)
         return true;
     if (has_original && c->mark > EMLIO_COPY_NUMBERED)
-        emlio_findings_refuse(
-            findings, EMLIO_EDATA,
-            "%s is named as a copy of %s, but holds other samples: remove one, or "
-            "name those to take by a pattern or a list",
-            file->path, kept->name);
+        emlio_findings_refuse(findings, EMLIO_EDATA,
+                              "%s is named as a copy of %s, but holds other samples: remove one, "
+                              "or name those to take by a pattern or a list",
+                              file->path, kept->name);
     else if (c->mark == EMLIO_COPY_LEFT_OVER)
-        emlio_findings_refuse(
-            findings, EMLIO_EDATA,
-            "%s is named as a backup or an unfinished download: rename it if it is "
-            "whole, or name the shards to take by a pattern or a list",
-            file->path);
+        emlio_findings_refuse(findings, EMLIO_EDATA,
+                              "%s is named as a backup or an unfinished download: rename it if it "
+                              "is whole, or name the shards to take by a pattern or a list",
+                              file->path);
     return true;
 }
 

@@ -1,7 +1,5 @@
 #include "dataset/file_list.h"
 
-#include <stdlib.h>
-
 #include "base/hash.h"
 #include "base/text.h"
 #include "base/util.h"
@@ -13,8 +11,6 @@
 enum {
     HASHES = 16
 };
-
-typedef EMLIO_VEC(emlio_listed_file) listed_files;
 
 /* The slash sorts before every other byte. */
 static int weight(char c)
@@ -104,54 +100,55 @@ emlio_file_list *emlio_file_list_retain(emlio_file_list *list)
 }
 
 /* Takes the file's path, which is NULL if memory ran out. False then, or if it runs out now. */
-static bool add_file(listed_files *files, emlio_listed_file file)
+static bool add_file(emlio_file_list *list, emlio_listed_file file)
 {
-    if (file.path && EMLIO_VEC_PUSH(files, file))
-        return true;
-    free(file.path);
-    return false;
-}
-
-static void free_files(listed_files *files)
-{
-    EMLIO_VEC_EACH (file, files)
-        free(file->path);
-    free(files->items);
+    if (!file.path ||
+        !emlio_vec_grow(&list->files, list->count, &list->capacity, sizeof file, &(bool){false})) {
+        free(file.path);
+        return false;
+    }
+    list->files[list->count++] = file;
+    return true;
 }
 
 void emlio_file_list_release(emlio_file_list *list)
 {
     if (!list || atomic_fetch_sub(&list->references, 1) > 1)
         return;
-    free_files(&(listed_files){.items = list->files, .count = list->count});
-    for (size_t i = 0; i < list->stores.count; i++)
-        emlio_store_release(list->stores.items[i]);
+    for (size_t i = 0; i < list->count; i++)
+        free(list->files[i].path);
+    free(list->files);
+    EMLIO_VEC_EACH (store, &list->stores)
+        emlio_store_release(*store);
     free(list->stores.items);
     free(list->root);
     free(list);
 }
 
-/* Takes the files, on failure too, and puts them in order. */
-static emlio_status new_list(listed_files *files, const char *root, emlio_file_list **out,
-                             emlio_error *err)
+/* Takes `root`. NULL if that is, or if memory runs out. */
+static emlio_file_list *new_list(char *root)
 {
-    emlio_file_list *list = malloc(sizeof *list);
-    char *own_root = strdup(root);
-    if (!list || !own_root) {
-        free_files(files);
-        free(own_root);
-        free(list);
-        return emlio_fail_memory(err);
-    }
-    *list = (emlio_file_list){.references = 1, .files = files->items, .root = own_root};
-    EMLIO_VEC_SORT(files, by_path);
-    for (size_t i = 0; i < files->count; i++) {
-        emlio_listed_file file = files->items[i];
+    emlio_file_list *list = root ? malloc(sizeof *list) : NULL;
+    if (list)
+        *list = (emlio_file_list){.references = 1, .root = root};
+    else
+        free(root);
+    return list;
+}
+
+/* Puts the files in order, drops repeats and makes the digest. */
+static void finish_list(emlio_file_list *list)
+{
+    size_t count = list->count;
+    emlio_sort(list->files, count, sizeof *list->files, by_path);
+    list->count = 0;
+    for (size_t i = 0; i < count; i++) {
+        emlio_listed_file file = list->files[i];
         if (list->count > 0 && strcmp(list->files[list->count - 1].path, file.path) == 0) {
             free(file.path);
             continue;
         }
-        file.name = file.path + strnlen(file.path, strlen(root));
+        file.name = file.path + strnlen(file.path, strlen(list->root));
         list->digest = emlio_hash_bytes(list->digest, file.name, strlen(file.name));
         if (file.stat.kind == EMLIO_ENTRY_FILE)
             list->digest = emlio_hash_number(list->digest, file.stat.stamp);
@@ -161,8 +158,6 @@ static emlio_status new_list(listed_files *files, const char *root, emlio_file_l
     emlio_listed_file *shrunk =
         list->count > 0 ? reallocarray(list->files, list->count, sizeof *shrunk) : NULL;
     list->files = shrunk ? shrunk : list->files;
-    *out = list;
-    return EMLIO_OK;
 }
 
 void emlio_file_list_encode(const emlio_file_list *list, emlio_bytes *out)
@@ -213,21 +208,24 @@ static bool take_entry(emlio_span *bytes, char name[EMLIO_MAX_PATH + 1], emlio_s
 emlio_status emlio_file_list_decode(emlio_span bytes, const char *root, const emlio_store *store,
                                     emlio_file_list **out, emlio_error *err)
 {
-    listed_files files = {0};
-    for (char name[EMLIO_MAX_PATH + 1] = ""; bytes.size > 0;) {
+    emlio_file_list *list = new_list(strdup(root));
+    emlio_status rc = list ? EMLIO_OK : emlio_fail_memory(err);
+    for (char name[EMLIO_MAX_PATH + 1] = ""; bytes.size > 0 && rc == EMLIO_OK;) {
         emlio_listed_file file = {.store = store};
         if (!take_entry(&bytes, name, &file.stat)) {
-            free_files(&files);
-            return emlio_fail(err, EMLIO_ESOURCE, "the daemon's listing is malformed");
+            rc = emlio_fail(err, EMLIO_ESOURCE, "the daemon's listing is malformed");
+            break;
         }
         file.path =
             *name ? emlio_text_join_path(root, name) : strndup(root, emlio_text_path_length(root));
-        if (!add_file(&files, file)) {
-            free_files(&files);
-            return emlio_fail_memory(err);
-        }
+        rc = add_file(list, file) ? EMLIO_OK : emlio_fail_memory(err);
     }
-    return new_list(&files, root, out, err);
+    if (rc != EMLIO_OK) {
+        emlio_file_list_release(list);
+        return rc;
+    }
+    finish_list(*out = list);
+    return EMLIO_OK;
 }
 
 typedef struct scanned_source {
@@ -242,7 +240,7 @@ typedef struct file_scan {
     const emlio_watch *watch;
     EMLIO_VEC(scanned_source) sources;
     emlio_source_paths paths;
-    listed_files files;
+    emlio_file_list *list;
 } file_scan;
 
 /* `owner` is NULL, or the options of the source whose annotations or masks these are. */
@@ -296,18 +294,19 @@ static emlio_walk_step add_entry(void *context, const emlio_walk_folder *folder,
     file_scan *scan = context;
     emlio_listed_file file = {
         .path = strdup(path), .store = folder->store, .stat = *stat, .withheld = !scan->all_files};
-    if (!add_file(&scan->files, file))
+    if (!add_file(scan->list, file))
         return EMLIO_WALK_NO_MEMORY;
     if (stat->kind != EMLIO_ENTRY_FOLDER || !emlio_filename_is_junk(emlio_text_basename(path)))
         return EMLIO_WALK_ENTER;
     return scan->all_files ? EMLIO_WALK_ENTER_IF_ALLOWED : EMLIO_WALK_SKIP;
 }
 
-static emlio_status list_files(file_scan *scan, emlio_file_list **list, emlio_error *err)
+static emlio_status list_files(file_scan *scan, emlio_error *err)
 {
+    if (!(scan->list = new_list(shared_root(&scan->paths))))
+        return emlio_fail_memory(err);
     EMLIO_VEC(emlio_walk_folder) folders = {0};
-    char *root = shared_root(&scan->paths);
-    bool added = root != NULL;
+    bool added = true;
     EMLIO_VEC_EACH (p, &scan->paths) {
         emlio_walk_folder own = {
             .store = p->pattern->store, .path = *p->path, .identity = p->stat.identity};
@@ -319,11 +318,8 @@ static emlio_status list_files(file_scan *scan, emlio_file_list **list, emlio_er
     emlio_status rc =
         added ? emlio_walk_run(&walk, folders.items, folders.count, err) : emlio_fail_memory(err);
     if (rc == EMLIO_OK)
-        rc = new_list(&scan->files, root, list, err);
-    else
-        free_files(&scan->files);
+        finish_list(scan->list);
     free(folders.items);
-    free(root);
     return rc;
 }
 
@@ -344,9 +340,9 @@ emlio_status emlio_file_list_scan(emlio_names sources, const emlio_store_registr
             EMLIO_VEC_PUSH(&scan.paths, (emlio_source_path){&source->pattern, .path = path});
     if (rc == EMLIO_OK)
         rc = emlio_source_paths_stat(&scan.paths, watch, err);
-    emlio_file_list *list = NULL;
     if (rc == EMLIO_OK)
-        rc = list_files(&scan, &list, err);
+        rc = list_files(&scan, err);
+    emlio_file_list *list = scan.list;
     EMLIO_VEC_EACH (source, &scan.sources) {
         if (rc == EMLIO_OK && !all_files)
             rc = emlio_visibility_decide(list, &source->pattern, &source->rules, err);

@@ -24,7 +24,7 @@ typedef struct emlio_listed_file {
 typedef struct emlio_file_list {
     atomic_uint references;
     emlio_listed_file *files; /* by path, with all that is in a folder right after it */
-    size_t count;
+    size_t count, capacity;
     char *root;
     uint64_t digest;                       /* of the files' names and stamps */
     EMLIO_VEC(const emlio_store *) stores; /* a reference to each */

@@ -3,13 +3,10 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "base/hash.h"
 #include "base/text.h"
 #include "dataset/ignored_files.h"
 #include "dataset/mask_names.h"
-#include "format/members.h"
 
 enum {
     MAX_MEMBERS = 64,
@@ -48,28 +45,17 @@ static void note(warning_count *t, emlio_span name)
         t->first = name;
 }
 
-static emlio_span stem_of(const char *path)
-{
-    return (emlio_span){(const uint8_t *)path, emlio_filename_stem(path)};
-}
-
 static int compare(emlio_span a, emlio_span b)
 {
     int order = memcmp(a.data, b.data, EMLIO_MIN(a.size, b.size));
-    return order ? order : (a.size > b.size) - (a.size < b.size);
+    return order ? order : EMLIO_COMPARE(a.size, b.size);
 }
 
 static int by_stem(const void *left, const void *right)
 {
     const emlio_tree_entry *a = left, *b = right;
-    int order = compare(stem_of(a->path), stem_of(b->path));
+    int order = compare(emlio_stem_of(a->path), emlio_stem_of(b->path));
     return order ? order : strcmp(a->path, b->path);
-}
-
-static void sort_by_stem(emlio_tree *tree)
-{
-    if (tree && tree->count > 0)
-        qsort(tree->items, tree->count, sizeof(emlio_tree_entry), by_stem);
 }
 
 /* The files that have this stem: the first, and how many. */
@@ -80,13 +66,13 @@ static const emlio_tree_entry *find_same_stem(const emlio_tree *tree, emlio_span
     size_t low = 0, end = tree->count;
     for (size_t high = end; low < high;) {
         size_t middle = low + (high - low) / 2;
-        if (compare(stem_of(entries[middle].path), stem) < 0)
+        if (compare(emlio_stem_of(entries[middle].path), stem) < 0)
             low = middle + 1;
         else
             high = middle;
     }
     for (*count = 0;
-         low + *count < end && emlio_span_equal(stem_of(entries[low + *count].path), stem);)
+         low + *count < end && emlio_span_equal(emlio_stem_of(entries[low + *count].path), stem);)
         ++*count;
     return *count ? entries + low : NULL;
 }
@@ -102,10 +88,10 @@ static bool is_mask(const folder_index *b, const char *path)
     const char *within = b->masks_within;
     if (!shares_folder(b))
         return within && emlio_text_starts(path, within) && path[strlen(within)] == '/';
-    size_t stem = emlio_filename_stem(path), suffix = b->mask_suffix ? strlen(b->mask_suffix) : 0;
+
     return (emlio_filename_is_png(path) && !b->png_images) ||
-           (suffix > 0 && stem > suffix &&
-            memcmp(path + stem - suffix, b->mask_suffix, suffix) == 0);
+           (b->mask_suffix && *b->mask_suffix &&
+            emlio_mask_names_cut(emlio_stem_of(path), b->mask_suffix) > 0);
 }
 
 static const emlio_tree_entry *find_by_stem(const folder_index *b, emlio_span stem, bool only_png)
@@ -123,7 +109,7 @@ static const emlio_tree_entry *find_mask(const folder_index *b, const char *path
                                          const char *suffix)
 {
     if (!suffix)
-        return find_by_stem(b, stem_of(path), shares_folder(b));
+        return find_by_stem(b, emlio_stem_of(path), shares_folder(b));
     const size_t bases[] = {emlio_filename_stem(path), emlio_mask_names_base(path)};
     const emlio_tree_entry *mask = NULL;
     for (size_t i = 0; i < EMLIO_COUNT(bases) && !mask; i++) {
@@ -162,12 +148,11 @@ static void choose_suffix(folder_index *b)
     for (const char *const *suffix = *given ? given : emlio_mask_suffixes; *suffix; suffix++) {
         const char *image = probe_suffix(b, *suffix);
         if (image && found) {
-            char setting[64];
-            snprintf(setting, sizeof setting, "mask_suffix=%s", *suffix);
+
             emlio_findings_refuse(&b->folder->manifest->findings, EMLIO_EINVAL,
                                   "%s has masks that end in both %s and %s: choose, as in %s",
                                   b->masks->root, b->mask_suffix, *suffix,
-                                  emlio_source_options_with(settings, setting).text);
+                                  emlio_with_option(settings, "mask_suffix", *suffix));
         } else if (image) {
             found = true;
             b->mask_suffix = *suffix;
@@ -214,9 +199,8 @@ static emlio_status finish_sample(folder_index *b, emlio_span key, const char *p
 static emlio_medium leading_medium(const folder_index *b)
 {
     uint64_t counts[EMLIO_MEDIA] = {0};
-    const emlio_tree *files = b->files;
-    for (size_t i = 0; i < files->count; i++)
-        counts[files->items[i].medium]++;
+    EMLIO_VEC_EACH (file, b->files)
+        counts[file->medium]++;
     uint64_t others = counts[EMLIO_MEDIUM_NONE];
     counts[EMLIO_MEDIUM_NONE] = 0;
     emlio_medium best = EMLIO_MEDIUM_NONE;
@@ -234,7 +218,7 @@ static emlio_status add_file(folder_index *b, const emlio_tree_entry *file, emli
                              emlio_error *err)
 {
     size_t count;
-    const emlio_tree_entry *same_stem = find_same_stem(b->files, stem_of(file->path), &count);
+    const emlio_tree_entry *same_stem = find_same_stem(b->files, emlio_stem_of(file->path), &count);
     if (lead == EMLIO_MEDIUM_NONE
             ? file != same_stem || emlio_filename_is_notice(emlio_text_basename(file->path))
             : file->medium != lead || is_mask(b, file->path))
@@ -283,7 +267,7 @@ static const emlio_tree_entry *find_image(const folder_index *b, char *name)
         *at = '/';
     for (const char *at = name; *at; at += strcspn(at, "/"), at += *at == '/') {
         size_t count;
-        const emlio_tree_entry *same_stem = find_same_stem(b->files, stem_of(at), &count);
+        const emlio_tree_entry *same_stem = find_same_stem(b->files, emlio_stem_of(at), &count);
         for (size_t i = 0; i < count; i++)
             if (strcmp(same_stem[i].path, at) == 0)
                 return &same_stem[i];
@@ -291,22 +275,19 @@ static const emlio_tree_entry *find_image(const folder_index *b, char *name)
     return NULL;
 }
 
-static emlio_status add_annotated(folder_index *b, emlio_members walk, emlio_error *err)
+/* `name` is a copy of the sample's key. */
+static emlio_status add_annotated(folder_index *b, emlio_members walk, char *name, emlio_error *err)
 {
-    char *name = emlio_span_to_text(walk.key);
-    if (!name)
-        return emlio_fail_memory(err);
     const emlio_tree_entry *image = find_image(b, name);
     uint8_t *mark = image ? &b->used[image - b->files->items] : NULL;
     bool guessed =
         image && strcmp(image->path, name + (emlio_text_starts(name, "./") ? 2 : 0)) != 0;
-    if (mark && (*mark & GUESSED || (*mark && guessed))) {
-        emlio_error_set(err, EMLIO_EDATA,
-                        "%s lists %s, but the only match in %s is %s, which another image has too",
-                        b->folder->annotations->path, name, b->shard->path, image->path);
-        free(name);
-        return EMLIO_EDATA;
-    }
+    if (mark && (*mark & GUESSED || (*mark && guessed)))
+        return emlio_fail(
+            err, EMLIO_EDATA,
+            "%s lists %s, but the only match in %s is %s, which another image has too",
+            b->folder->annotations->path, name, b->shard->path, image->path);
+
     if (mark) {
         *mark |= guessed ? GUESSED : 0;
         use(b, "image", image);
@@ -316,9 +297,7 @@ static emlio_status add_annotated(folder_index *b, emlio_members walk, emlio_err
     }
     sample_members *s = &b->sample;
     s->count += emlio_members_next(&walk, &s->members[s->count]);
-    emlio_status rc = finish_sample(b, walk.key, image ? image->path : name, err);
-    free(name);
-    return rc;
+    return finish_sample(b, walk.key, image ? image->path : name, err);
 }
 
 static emlio_status add_all_annotated(folder_index *b, emlio_manifest *manifest, emlio_error *err)
@@ -326,19 +305,21 @@ static emlio_status add_all_annotated(folder_index *b, emlio_manifest *manifest,
     const emlio_shard_file *annotations = b->folder->annotations;
     const emlio_index *index = &annotations->index;
     emlio_status rc = EMLIO_OK;
-    for (uint64_t i = 0; i < index->count && rc == EMLIO_OK; i++)
-        rc = add_annotated(b, emlio_members_of_record(index, emlio_index_record(index, i)), err);
+    for (uint64_t i = 0; i < index->count && rc == EMLIO_OK; i++) {
+        emlio_members walk = emlio_shard_members(annotations, i);
+        char *name = emlio_span_to_text(walk.key);
+        rc = name ? add_annotated(b, walk, name, err) : emlio_fail_memory(err);
+        free(name);
+    }
     warning_count missing = b->missing;
     if (rc == EMLIO_OK && missing.count > 0 && missing.count == index->count)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "%s holds none of the images that %s lists, such as %.*s", b->shard->path,
-                          annotations->path, (int)missing.first.size,
-                          (const char *)missing.first.data);
+                          annotations->path, EMLIO_SPAN_TEXT(missing.first));
     if (missing.count > 0)
         emlio_manifest_warn(manifest,
                             "%" PRIu64 " images that %s lists are not in the folder, such as %.*s",
-                            missing.count, annotations->path, (int)missing.first.size,
-                            (const char *)missing.first.data);
+                            missing.count, annotations->path, EMLIO_SPAN_TEXT(missing.first));
     if (index->warnings.malformed > 0)
         emlio_manifest_warn(manifest,
                             "%s: %" PRIu64 " annotations are of no listed image, and are ignored",
@@ -364,7 +345,7 @@ static emlio_status report(const folder_index *b, const emlio_outline *outline, 
     if (b->unmasked.count > 0)
         emlio_manifest_warn(
             manifest, "%" PRIu64 " images have no mask in %s, such as %.*s; %s", b->unmasked.count,
-            b->shard->masks.path, (int)b->unmasked.first.size, (const char *)b->unmasked.first.data,
+            b->shard->masks.path, EMLIO_SPAN_TEXT(b->unmasked.first),
             b->folder->settings->skip_unmasked ? "they are left out"
                                                : "add &unmasked=skip to leave them out");
     return rc;
@@ -398,8 +379,9 @@ emlio_status emlio_file_samples_add(emlio_outline *outline, emlio_tree *masks,
     shard->stat.version = shard->stat.stamp = 0;
     folder_index b = {folder, files, masks, shard,
                       .used = calloc(files->count + 1, sizeof *b.used)};
-    sort_by_stem(files);
-    sort_by_stem(masks);
+    EMLIO_VEC_SORT(files, by_stem);
+    if (masks)
+        EMLIO_VEC_SORT(masks, by_stem);
     if (!b.used || (masks && !locate_masks(&b)))
         rc = emlio_fail_memory(err);
     if (rc == EMLIO_OK && masks)

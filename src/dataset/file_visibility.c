@@ -1,10 +1,6 @@
 #include "dataset/file_visibility.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "base/text.h"
-#include "base/util.h"
 #include "dataset/indexer.h"
 #include "dataset/splits.h"
 #include "format/filename.h"
@@ -16,17 +12,6 @@ enum {
     MAX_SIDECARS = 64
 };
 
-/* A file or folder under a source. The texts are ends of its path. */
-typedef struct source_entry {
-    emlio_listed_file *file;
-    const char *relative;  /* what the operator did not type; NULL if they named it outright */
-    const char *in_source; /* what follows the folder that the source's paths share */
-    /* What a pattern may have matched, ours or the shell's. NULL if it was named alone. */
-    const char *matched;
-} source_entry;
-
-typedef EMLIO_VEC(source_entry) source_entries;
-
 typedef enum file_role {
     PRIVATE,
     SENSITIVE, /* its name speaks of a secret, but it may be a sample all the same */
@@ -37,12 +22,23 @@ typedef enum file_role {
     ROLES
 } file_role;
 
+/* A file or folder under a source. The texts are ends of its path. */
+typedef struct source_entry {
+    emlio_listed_file *file;
+    const char *relative;  /* what the operator did not type; NULL if they named it outright */
+    const char *in_source; /* what follows the folder that the source's paths share */
+    /* What a pattern may have matched, ours or the shell's. NULL if it was named alone. */
+    const char *matched;
+    file_role role;
+} source_entry;
+
+typedef EMLIO_VEC(source_entry) source_entries;
+
 static bool is_key(const char *name)
 {
-    static const char *const ends[] = {".pem",      ".key",   ".p12",     ".pfx",        ".jks",
-                                       ".keystore", ".ppk",   ".env",     ".kdbx",       "_rsa",
-                                       "_dsa",      "_ecdsa", "_ed25519", "kaggle.json", NULL};
-    return emlio_text_ends_any(name, ends);
+    return emlio_filename_has_extension(
+        name,
+        ".pem .key .p12 .pfx .jks .keystore .ppk .env .kdbx _rsa _dsa _ecdsa _ed25519 kaggle.json");
 }
 
 bool emlio_visibility_is_private(const char *relative)
@@ -70,20 +66,19 @@ static bool speaks_of_secrets(const char *relative)
 
 static bool is_data(const char *name)
 {
-    static const char *const tables[] = {".parquet", ".arrow", ".npz", ".h5", ".hdf5", NULL};
     return emlio_filename_medium(name) != EMLIO_MEDIUM_NONE || emlio_filename_is_tokens(name) ||
            emlio_filename_is_jsonl(name) || emlio_filename_is_shard(name) ||
-           emlio_text_ends_any(name, tables) || emlio_filename_is_compressed(name, ".json");
+           emlio_filename_has_extension(name, ".parquet .arrow .npz .h5 .hdf5") ||
+           emlio_filename_is_compressed(name, ".json");
 }
 
 /* Of the files that commonly lie beside data, programs and logs are not about the data. */
 static bool is_metadata(const char *name)
 {
-    static const char *const others[] = {".py",  ".ipynb", ".sh",   ".log",  ".toml",
-                                         ".pkl", ".pdf",   ".html", ".lock", NULL};
-    static const char *const labels[] = {".mat", ".names", ".cff", ".bib", NULL};
-    return emlio_filename_is_notice(name) || emlio_text_ends_any(name, labels) ||
-           (emlio_filename_is_sidecar(name) && !emlio_text_ends_any(name, others));
+    return emlio_filename_is_notice(name) ||
+           emlio_filename_has_extension(name, ".mat .names .cff .bib") ||
+           (emlio_filename_is_sidecar(name) &&
+            !emlio_filename_has_extension(name, ".py .ipynb .sh .log .toml .pkl .pdf .html .lock"));
 }
 
 /* Whether an image, a recording or an array has the same stem. Such files sort together. */
@@ -148,37 +143,37 @@ static file_role role_of(const source_entry *all, size_t count, size_t number)
 }
 
 /* Shards may have any name. The first of a numbered series speaks for the rest. */
-static emlio_status find_shards(const source_entry *all, size_t count, uint8_t *roles,
-                                emlio_error *err)
+static emlio_status find_shards(source_entry *all, size_t count, emlio_error *err)
 {
     const source_entry *probed = NULL;
     bool is_shard = false;
     for (size_t i = 0, probes = 0; i < count; i++) {
         const emlio_listed_file *file = all[i].file;
-        if ((roles[i] != UNKNOWN && roles[i] != SENSITIVE) || file->stat.kind != EMLIO_ENTRY_FILE)
+        if ((all[i].role != UNKNOWN && all[i].role != SENSITIVE) ||
+            file->stat.kind != EMLIO_ENTRY_FILE)
             continue;
         if (!probed || !emlio_filename_same_series(probed->file->path, file->path)) {
             if (probes++ == MAX_PROBES)
                 break;
             probed = &all[i];
-            emlio_tree_entry entry = {file->path, .stat = file->stat};
-            emlio_status rc = emlio_probe_is_shard(file->store, "", &entry, &is_shard, NULL, err);
+            emlio_status rc =
+                emlio_probe_is_shard(file->store, "", file->path, &file->stat, &is_shard, err);
             if (rc != EMLIO_OK && rc != EMLIO_EDATA)
                 return rc;
         }
-        roles[i] = is_shard ? DATA : roles[i];
+        all[i].role = is_shard ? DATA : all[i].role;
     }
     return EMLIO_OK;
 }
 
 /* The least of the roles that are served. */
-static file_role choose_threshold(const source_entry *all, size_t count, const uint8_t *roles,
+static file_role choose_threshold(const source_entry *all, size_t count,
                                   const emlio_visibility_rules *rules)
 {
     uint64_t files[ROLES] = {0}, bytes[ROLES] = {0};
     for (size_t i = 0; i < count; i++) {
-        files[roles[i]]++;
-        bytes[roles[i]] += all[i].file->stat.size;
+        files[all[i].role]++;
+        bytes[all[i].role] += all[i].file->stat.size;
     }
     if (rules->any_kind)
         return files[DATA] + files[NUMBERED] == 0 ? SENSITIVE : UNKNOWN;
@@ -189,13 +184,13 @@ static file_role choose_threshold(const source_entry *all, size_t count, const u
 }
 
 /* Metadata that names no split is about them all. */
-static bool is_of_another_split(const source_entry *c, file_role role,
-                                const emlio_visibility_rules *rules, bool split_is_named)
+static bool is_of_another_split(const source_entry *c, const emlio_visibility_rules *rules,
+                                bool split_is_named)
 {
     if (!rules->split || emlio_split_locate(c->in_source, rules->split) > 0)
         return false;
     return emlio_split_is_named(emlio_span_of(c->in_source)) ||
-           (split_is_named && role != METADATA && !rules->masks);
+           (split_is_named && c->role != METADATA && !rules->masks);
 }
 
 /* Adds one of a source's paths, and all that is under it. */
@@ -227,24 +222,18 @@ emlio_status emlio_visibility_decide(emlio_file_list *list, const emlio_pattern 
     source_entries found = {0};
     for (size_t i = 0; i < pattern->paths.count; i++)
         add_entries(list, pattern->paths.items[i], pattern, rules->among_others, &found);
-    const source_entry *entries = found.items;
+    source_entry *all = found.items;
     size_t count = found.count;
-    uint8_t *roles = found.failed ? NULL : malloc(count + 1);
-    if (!roles) {
-        free(found.items);
-        return emlio_fail_memory(err);
-    }
     for (size_t i = 0; i < count; i++)
-        roles[i] = (uint8_t)role_of(entries, count, i);
-    emlio_status rc = find_shards(entries, count, roles, err);
+        all[i].role = role_of(all, count, i);
+    emlio_status rc = found.failed ? emlio_fail_memory(err) : find_shards(all, count, err);
     emlio_split_filter split = {.split = rules->split};
     for (size_t i = 0; i < count && rules->split; i++)
-        emlio_split_filter_see(&split, entries[i].in_source);
-    file_role threshold = choose_threshold(entries, count, roles, rules);
+        emlio_split_filter_see(&split, all[i].in_source);
+    file_role threshold = choose_threshold(all, count, rules);
     for (size_t i = 0; i < count && rc == EMLIO_OK; i++)
-        entries[i].file->withheld &=
-            roles[i] < threshold || is_of_another_split(&entries[i], roles[i], rules, split.named);
-    free(roles);
+        all[i].file->withheld &=
+            all[i].role < threshold || is_of_another_split(&all[i], rules, split.named);
     free(found.items);
     return rc;
 }

@@ -11,6 +11,11 @@
 #define EMLIO_IGNORED_JUNK "hidden, or left by a program"
 #define EMLIO_IGNORED_METADATA "metadata"
 
+/* A view of a growing array of strings. */
+#define EMLIO_NAMES(vec) ((emlio_names){(vec).count, (vec).items})
+/* The arguments of "%.*s". */
+#define EMLIO_SPAN_TEXT(span) (int)(span).size, (const char *)(span).data
+
 enum {
     EMLIO_MAX_UNMET_COUNTS = 4096
 };
@@ -67,7 +72,7 @@ void emlio_findings_free(emlio_findings *findings);
 
 static inline emlio_names emlio_findings_reasons(const emlio_findings *findings)
 {
-    return (emlio_names){findings->ignored_reasons.count, findings->ignored_reasons.items};
+    return EMLIO_NAMES(findings->ignored_reasons);
 }
 
 #endif

@@ -1,6 +1,5 @@
 #include "dataset/folder.h"
 
-#include <stdlib.h>
 #include <strings.h>
 
 #include "base/text.h"
@@ -32,28 +31,22 @@ static emlio_status add_classes(emlio_outline *outline, emlio_layout layout,
     return emlio_class_folders_examine(outline, err);
 }
 
-static emlio_status list_masks(const emlio_folder *folder, emlio_folder *where,
-                               emlio_outline *masks, emlio_error *err)
-{
-    *where = *folder;
-    where->store = folder->masks.store;
-    where->path = folder->masks.path;
-    where->stat = folder->masks_stat;
-    where->split = NULL;
-    emlio_status rc = emlio_outline_begin(masks, where, err);
-    if (rc == EMLIO_OK)
-        rc = emlio_outline_walk(masks, false, err);
-    return rc == EMLIO_OK ? emlio_outline_flatten(masks, err) : rc;
-}
-
 static emlio_status add_files(emlio_outline *outline, emlio_shard_files *shards, emlio_error *err)
 {
     const emlio_folder *folder = outline->folder;
-    emlio_folder where;
+    emlio_folder where = *folder;
+    where.store = folder->masks.store;
+    where.path = folder->masks.path;
+    where.stat = folder->masks_stat;
+    where.split = NULL;
     emlio_outline masks = {0};
     emlio_status rc = emlio_outline_flatten(outline, err);
-    if (rc == EMLIO_OK && folder->masks.store)
-        rc = list_masks(folder, &where, &masks, err);
+    if (rc == EMLIO_OK && where.store)
+        rc = emlio_outline_begin(&masks, &where, err);
+    if (rc == EMLIO_OK && where.store)
+        rc = emlio_outline_walk(&masks, false, err);
+    if (rc == EMLIO_OK && where.store)
+        rc = emlio_outline_flatten(&masks, err);
     if (rc == EMLIO_OK) {
         emlio_layout_check_splits(outline, EMLIO_LAYOUT_FILES);
         rc = emlio_file_samples_add(outline, masks.branches ? &masks.branches->files : NULL, shards,
@@ -117,10 +110,9 @@ static const emlio_branch *find_split(const emlio_outline *outline)
     const emlio_folder *folder = outline->folder;
     if (!emlio_folder_wants_one_split(folder) || folder->masks.store)
         return NULL;
-    const emlio_tree *files = &outline->branches->files;
     bool has_data = false;
-    for (size_t i = 0; i < files->count; i++) {
-        const char *name = files->items[i].path;
+    EMLIO_VEC_EACH (file, &outline->branches->files) {
+        const char *name = file->path;
         if (emlio_filename_is_sidecar(name) || emlio_filename_is_metadata(name))
             continue;
         if (emlio_split_locate(name, folder->split) > 0)
@@ -129,8 +121,8 @@ static const emlio_branch *find_split(const emlio_outline *outline)
     }
     const emlio_branch *found = NULL;
     size_t count = 0;
-    for (const emlio_branch *b = outline->branches + 1; b < outline->branches + outline->count;
-         b++) {
+    for (size_t i = 1; i < outline->count; i++) {
+        const emlio_branch *b = &outline->branches[i];
         if (strcasecmp(b->folder.path, folder->split) == 0)
             return b;
         if (emlio_split_locate(b->folder.path, folder->split) > 0 && count++ == 0)
@@ -146,8 +138,10 @@ static const emlio_branch *find_split(const emlio_outline *outline)
 /* A split may lack some classes, which must not shift its labels. So it is numbered by the classes
  * of the training split, if those include its own. */
 static emlio_status add_missing_classes(const emlio_outline *outline, const emlio_branch *chosen,
-                                        emlio_shard_files classes, emlio_error *err)
+                                        const emlio_shard_files *shards, size_t first,
+                                        emlio_error *err)
 {
+    const emlio_shard_files classes = {shards->items + first, .count = shards->count - first};
     const emlio_folder *folder = outline->folder;
     const emlio_branch *train = outline->branches + 1, *end = outline->branches + outline->count;
     while (train < end && emlio_split_locate(train->folder.path, "train") == 0)
@@ -156,20 +150,23 @@ static emlio_status add_missing_classes(const emlio_outline *outline, const emli
         !emlio_shard_format(classes.items[0])->is_class)
         return EMLIO_OK;
     char *path = emlio_text_join_path(folder->path, train->folder.path);
-    emlio_tree tree = {folder->store, .root = path};
-    emlio_status rc = path ? emlio_tree_list(&tree, folder->watch, err) : emlio_fail_memory(err);
+    if (!path)
+        return emlio_fail_memory(err);
+    emlio_folder inner = *folder;
+    inner.path = path;
+    emlio_outline listed;
+    emlio_status rc = emlio_outline_begin(&listed, &inner, err);
     emlio_findings *findings = outline->findings;
     emlio_strvec names = {0};
-    for (size_t i = 0; i < tree.count; i++)
-        if (tree.items[i].stat.kind == EMLIO_ENTRY_FOLDER)
-            findings->failed |= !emlio_strvec_add(&names, tree.items[i].path);
+    for (size_t i = 1; i < listed.count; i++)
+        findings->failed |= !emlio_strvec_add(&names, listed.branches[i].folder.path);
     bool included = names.count > classes.count;
     for (size_t i = 0; i < classes.count && included; i++)
         included = emlio_names_search(emlio_strvec_view(&names), classes.items[i]->name) >= 0;
     findings->failed |=
         included && !emlio_strvec_add_all(&findings->stated_classes, emlio_strvec_view(&names));
     emlio_strvec_free(&names);
-    emlio_tree_free(&tree);
+    emlio_outline_free(&listed);
     free(path);
     return rc;
 }
@@ -177,9 +174,8 @@ static emlio_status add_missing_classes(const emlio_outline *outline, const emli
 static void ignore_other_splits(const emlio_outline *outline, const emlio_branch *chosen)
 {
     emlio_findings *findings = outline->findings;
-    const emlio_tree *files = &outline->branches->files;
-    for (size_t i = 0; i < files->count; i++)
-        emlio_split_ignore(findings, files->items[i].path, outline->folder->split);
+    EMLIO_VEC_EACH (file, &outline->branches->files)
+        emlio_split_ignore(findings, file->path, outline->folder->split);
     for (const emlio_branch *b = outline->branches + 1; b < outline->branches + outline->count; b++)
         if (b != chosen)
             emlio_split_ignore(findings, b->folder.path, outline->folder->split);
@@ -191,8 +187,7 @@ static void find_split_folders(const emlio_outline *outline, emlio_strvec *found
 {
     const char *one = emlio_source_one_split(outline->folder->settings);
     emlio_findings *findings = outline->findings;
-    emlio_bytes room = {0};
-    emlio_names folders = emlio_outline_folders(outline, true, &room);
+    emlio_names folders = EMLIO_NAMES(outline->subfolders);
     emlio_split_pair pair = emlio_splits_find(folders, true, findings);
     size_t parent = pair.parent;
     if (one && folders.count > 0) {
@@ -212,7 +207,6 @@ static void find_split_folders(const emlio_outline *outline, emlio_strvec *found
     emlio_strvec_sort_unique(found);
     if (apart)
         emlio_strvec_free(found);
-    emlio_bytes_free(&room);
 }
 
 static bool lies_in_any(const char *path, const emlio_strvec *folders)
@@ -266,17 +260,21 @@ static bool is_empty(const emlio_outline *outline)
     return true;
 }
 
-/* What the root holds, for a message. */
-static bool name_entries(const emlio_outline *outline, emlio_strvec *names)
+/* The first of the root's entries. With `only_data`, less the sidecars and media. */
+static emlio_strvec name_entries(const emlio_outline *outline, bool only_data)
 {
     const size_t enough = 64;
-    bool added = true;
-    for (size_t i = 1; i < EMLIO_MIN(outline->count, enough) && added; i++)
-        added = emlio_strvec_add(names, outline->branches[i].folder.path);
     const emlio_tree *files = &outline->branches->files;
-    for (size_t i = 0; i < EMLIO_MIN(files->count, enough) && added; i++)
-        added = emlio_strvec_add(names, files->items[i].path);
-    return added;
+    size_t folders = EMLIO_MIN(outline->count, enough) - 1;
+    emlio_strvec names = {0};
+    for (size_t i = 0; i < folders + EMLIO_MIN(files->count, enough); i++) {
+        const char *name =
+            i < folders ? outline->branches[i + 1].folder.path : files->items[i - folders].path;
+        if (!only_data ||
+            (!emlio_filename_is_sidecar(name) && emlio_filename_medium(name) == EMLIO_MEDIUM_NONE))
+            outline->findings->failed |= !emlio_strvec_add(&names, name);
+    }
+    return names;
 }
 
 static emlio_status walk_and_add(emlio_outline *outline, emlio_shard_files *shards,
@@ -284,8 +282,8 @@ static emlio_status walk_and_add(emlio_outline *outline, emlio_shard_files *shar
 {
     const emlio_folder *folder = outline->folder;
     bool one_split = emlio_folder_wants_one_split(folder);
-    emlio_strvec seen = {0};
-    emlio_status rc = one_split && !name_entries(outline, &seen)
+    emlio_strvec seen = one_split ? name_entries(outline, false) : (emlio_strvec){0};
+    emlio_status rc = outline->findings->failed
                           ? emlio_fail_memory(err)
                           : emlio_outline_walk(outline, emlio_layout_expects_classes(outline), err);
     if (rc == EMLIO_OK && !(one_split && is_empty(outline)))
@@ -298,20 +296,8 @@ static emlio_status walk_and_add(emlio_outline *outline, emlio_shard_files *shar
 
 static bool holds_splits(const emlio_outline *outline)
 {
-    emlio_findings *findings = outline->findings;
-    emlio_strvec names = {0};
-    findings->failed |= !name_entries(outline, &names);
-    size_t kept = 0;
-    for (size_t i = 0; i < names.count; i++) {
-        char *name = names.items[i];
-        if (!emlio_filename_is_sidecar(name) && emlio_filename_medium(name) == EMLIO_MEDIUM_NONE) {
-            names.items[i] = names.items[kept];
-            names.items[kept++] = name;
-        }
-    }
-    bool found =
-        emlio_splits_find((emlio_names){kept, emlio_strvec_view(&names).items}, false, findings)
-            .first.size > 0;
+    emlio_strvec names = name_entries(outline, true);
+    bool found = emlio_splits_find(emlio_strvec_view(&names), false, outline->findings).first.size;
     emlio_strvec_free(&names);
     return found;
 }
@@ -333,9 +319,7 @@ emlio_status emlio_folder_discover(const emlio_folder *folder, emlio_shard_files
         rc = walk_and_add(&outline, shards, err);
     }
     if (split && rc == EMLIO_OK && shards->count > first)
-        rc = add_missing_classes(
-            &outline, split,
-            (emlio_shard_files){shards->items + first, .count = shards->count - first}, err);
+        rc = add_missing_classes(&outline, split, shards, first, err);
     emlio_outline_free(&outline);
     return rc;
 }

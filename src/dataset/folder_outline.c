@@ -1,13 +1,11 @@
 #include "dataset/folder_outline.h"
 
-#include <stdlib.h>
-
 #include "base/files.h"
 #include "base/text.h"
 #include "dataset/mask_names.h"
 #include "dataset/splits.h"
-#include "format/members.h"
 #include "format/name_words.h"
+#include "store/walk.h"
 
 enum {
     MAX_ILLUSTRATIONS = 3, /* in a folder that is not meant for them */
@@ -15,19 +13,75 @@ enum {
     FOLDERS_SEARCHED_FOR_MASKS = 16
 };
 
+static emlio_walk_step add_entry(void *context, const emlio_walk_folder *folder, const char *path,
+                                 const emlio_stat *stat)
+{
+    emlio_tree *tree = context;
+    size_t folder_length = strlen(folder->path);
+    const char *name = path + folder_length + (folder_length > 0 && path[folder_length] == '/');
+    if (emlio_filename_is_junk(name) || emlio_filename_is_cached(name))
+        return emlio_strvec_add(&tree->junk, path) ? EMLIO_WALK_SKIP : EMLIO_WALK_NO_MEMORY;
+    bool is_folder = stat->kind == EMLIO_ENTRY_FOLDER;
+    if (is_folder && folder->depth > 0)
+        return EMLIO_WALK_ENTER;
+    emlio_tree_entry entry = {.path = strdup(path),
+                              .folder_length = folder_length,
+                              .stat = *stat,
+                              .medium =
+                                  is_folder ? EMLIO_MEDIUM_NONE : emlio_filename_medium(name)};
+    if (entry.path && EMLIO_VEC_PUSH(tree, entry))
+        return EMLIO_WALK_SKIP;
+    free(entry.path);
+    return EMLIO_WALK_NO_MEMORY;
+}
+
+static int by_folder_then_name(const void *left, const void *right)
+{
+    const emlio_tree_entry *a = left, *b = right;
+    int folders = memcmp(a->path, b->path, EMLIO_MIN(a->folder_length, b->folder_length));
+    if (folders == 0 && a->folder_length != b->folder_length)
+        return EMLIO_COMPARE(a->folder_length, b->folder_length);
+    return folders ? folders : strcmp(a->path + a->folder_length, b->path + b->folder_length);
+}
+
+static emlio_status walk_tree(emlio_tree *tree, emlio_walk_folder start, emlio_parallel *run,
+                              const emlio_watch *watch, emlio_error *err)
+{
+    emlio_walk walk = {.visit = add_entry,
+                       .context = tree,
+                       .root = tree->root,
+                       .run = run,
+                       .watch = watch,
+                       .loops = &tree->loops};
+    start.store = tree->store;
+    emlio_status rc = emlio_walk_run(&walk, &start, 1, err);
+    EMLIO_VEC_SORT(tree, by_folder_then_name);
+    emlio_strvec_sort_unique(&tree->loops);
+    return rc;
+}
+
+static void free_tree(emlio_tree *tree)
+{
+    EMLIO_VEC_EACH (entry, tree)
+        free(entry->path);
+    free(tree->items);
+    emlio_strvec_free(&tree->loops);
+    emlio_strvec_free(&tree->junk);
+}
+
 emlio_status emlio_outline_begin(emlio_outline *outline, const emlio_folder *folder,
                                  emlio_error *err)
 {
     *outline = (emlio_outline){.folder = folder, .findings = &folder->manifest->findings};
     const emlio_tree empty = {.store = folder->store, .root = folder->path};
     emlio_tree top = empty;
-    emlio_status rc = emlio_tree_list(&top, folder->watch, err);
+    emlio_status rc = walk_tree(&top, (emlio_walk_folder){.path = ""}, NULL, folder->watch, err);
     size_t folders = 0, files = 0;
     EMLIO_VEC_EACH (entry, &top)
         folders += entry->stat.kind == EMLIO_ENTRY_FOLDER;
     outline->branches = rc == EMLIO_OK ? calloc(folders + 1, sizeof(emlio_branch)) : NULL;
     if (!outline->branches) {
-        emlio_tree_free(&top);
+        free_tree(&top);
         return rc == EMLIO_OK ? emlio_fail_memory(err) : rc;
     }
     outline->count = 1;
@@ -177,8 +231,12 @@ static emlio_status walk_branch(emlio_parallel *run, void *context, size_t numbe
 {
     const emlio_outline *outline = context;
     emlio_branch *branch = &outline->branches[number + 1];
-    emlio_status rc =
-        emlio_tree_walk(&branch->files, &outline->folder->stat, &branch->folder, run, err);
+    emlio_walk_folder top = {.identity = outline->folder->stat.identity};
+    emlio_walk_folder start = {.path = branch->folder.path,
+                               .identity = branch->folder.stat.identity,
+                               .depth = 1,
+                               .parent = &top};
+    emlio_status rc = walk_tree(&branch->files, start, run, NULL, err);
     if (rc != EMLIO_OK || !outline->take_images)
         return rc;
     rc = outline_branch(branch, err);
@@ -206,7 +264,7 @@ static bool keep_split(emlio_tree *tree, const emlio_split_filter *filter, emlio
 static void free_branch(emlio_branch *branch)
 {
     emlio_shard_file_release(branch->class);
-    emlio_tree_free(&branch->files);
+    free_tree(&branch->files);
     emlio_strvec_free(&branch->subfolders);
     emlio_strvec_free(&branch->firsts);
     free(branch->folder.path);
@@ -219,8 +277,8 @@ static bool is_cache_folder(const emlio_outline *outline, const emlio_branch *br
     const emlio_folder *folder = outline->folder;
     if (branch->class || branch->files.count > 0)
         return false;
-    for (size_t i = 0; i < branch->files.junk.count; i++)
-        if (emlio_filename_is_cached(emlio_text_basename(branch->files.junk.items[i])))
+    EMLIO_VEC_EACH (junk, &branch->files.junk)
+        if (emlio_filename_is_cached(emlio_text_basename(*junk)))
             return true;
     if (!folder->index_dir || !folder->store->caps.local_paths)
         return false;
@@ -277,7 +335,13 @@ emlio_status emlio_outline_walk(emlio_outline *outline, bool take_images, emlio_
         drop_non_data(outline);
     for (size_t i = 0; i < (take_images ? 1 : outline->count) && rc == EMLIO_OK; i++)
         rc = outline_branch(&outline->branches[i], err);
-    return rc;
+    for (size_t i = 1; i < outline->count; i++) {
+        EMLIO_VEC_PUSH(&outline->folders, outline->branches[i].folder.path);
+        EMLIO_VEC_EACH (path, &outline->branches[i].subfolders)
+            EMLIO_VEC_PUSH(&outline->subfolders, *path);
+    }
+    bool failed = outline->folders.failed || outline->subfolders.failed;
+    return rc == EMLIO_OK && failed ? emlio_fail_memory(err) : rc;
 }
 
 emlio_status emlio_outline_flatten(emlio_outline *outline, emlio_error *err)
@@ -299,23 +363,11 @@ emlio_status emlio_outline_flatten(emlio_outline *outline, emlio_error *err)
     return EMLIO_OK;
 }
 
-emlio_names emlio_outline_folders(const emlio_outline *outline, bool deep, emlio_bytes *room)
-{
-    for (size_t i = 1; i < outline->count; i++) {
-        const emlio_branch *branch = &outline->branches[i];
-        if (!deep)
-            emlio_bytes_add(room, &branch->folder.path, sizeof(char *));
-        else if (branch->subfolders.count > 0)
-            emlio_bytes_add(room, branch->subfolders.items,
-                            branch->subfolders.count * sizeof(char *));
-    }
-    outline->findings->failed |= room->failed;
-    return (emlio_names){room->size / sizeof(char *), (const char *const *)(void *)room->data};
-}
-
 void emlio_outline_free(emlio_outline *outline)
 {
     for (size_t i = 0; i < outline->count; i++)
         free_branch(&outline->branches[i]);
     free(outline->branches);
+    free(outline->folders.items);
+    free(outline->subfolders.items);
 }

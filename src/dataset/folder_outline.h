@@ -5,7 +5,31 @@
 #define EMLIO_DATASET_FOLDER_OUTLINE_H
 
 #include "dataset/folder.h"
-#include "dataset/folder_tree.h"
+#include "format/filename.h"
+
+typedef struct emlio_tree_entry {
+    char *path; /* relative to the root */
+    size_t folder_length;
+    emlio_stat stat;
+    emlio_medium medium;
+    bool sidecar; /* it is named after a sample beside it */
+} emlio_tree_entry;
+
+/* Files in the order of torchvision's ImageFolder: folders by their whole path, then files by name.
+ * Links are followed; junk is noted and left out. */
+typedef struct emlio_tree {
+    const emlio_store *store;
+    const char *root;
+
+    EMLIO_VEC(emlio_tree_entry);
+    emlio_strvec loops; /* links to a folder that contains them, which were not followed */
+    emlio_strvec junk;
+} emlio_tree;
+
+static inline emlio_span emlio_stem_of(const char *path)
+{
+    return (emlio_span){(const uint8_t *)path, emlio_filename_stem(path)};
+}
 
 /* One of the root's folders, or the root's own files. */
 typedef struct emlio_branch {
@@ -27,6 +51,8 @@ typedef struct emlio_outline {
     emlio_branch *branches;   /* the root's own files, then its folders by name */
     size_t count;
     bool take_images;
+    /* After the walk: the root's folders, and those at any depth that hold images or recordings. */
+    EMLIO_VEC(const char *) folders, subfolders; /* borrowed from the branches */
 } emlio_outline;
 
 /* Lists the root, but not yet its folders. Free the outline afterwards, on failure too. */
@@ -68,9 +94,5 @@ static inline bool emlio_branch_is_of_images(const emlio_branch *branch)
 /* Adds a reason not to read the folder. */
 #define emlio_outline_refuse(outline, ...)                                                         \
     emlio_findings_refuse((outline)->findings, EMLIO_EINVAL, __VA_ARGS__)
-
-/* The names of the root's folders or, with `deep`, of all that hold images or recordings. They are
- * borrowed, and the list lives in `room`. */
-emlio_names emlio_outline_folders(const emlio_outline *outline, bool deep, emlio_bytes *room);
 
 #endif

@@ -1,7 +1,5 @@
 #include "dataset/identity.h"
 
-#include <stdlib.h>
-
 #include "base/parallel_for.h"
 #include "dataset/checksums.h"
 #include "dataset/shard_reader.h"
@@ -29,27 +27,22 @@ static void add_middle(segment_list *p, emlio_segment whole)
         p->segments[p->count++] = whole;
 }
 
-static void choose_ranges(segment_list *p, const emlio_index *index)
+/* Even ranges of a file with page checksums, and otherwise the members of some samples. */
+static void choose_segments(segment_list *p, const emlio_shard_file *file)
 {
-    uint64_t bytes = index->data_size, files = index->container->identity_samples;
-    for (uint64_t i = 0; i < files; i++) {
-        uint64_t first = bytes * i / files, end = bytes * (i + 1) / files;
+    const emlio_index *index = &file->index;
+    bool ranges = index->container->page_checksums;
+    uint64_t wanted = index->container->identity_samples;
+    for (uint64_t i = 0; ranges && i < wanted; i++) {
+        uint64_t first = index->data_size * i / wanted, end = index->data_size * (i + 1) / wanted;
         add_middle(p, (emlio_segment){.offset = index->data_offset + first, .size = end - first});
     }
-}
-
-static void choose_members(segment_list *p, const emlio_shard_file *file, uint64_t wanted)
-{
-    uint64_t count = file->index.count;
-    wanted = EMLIO_MIN(wanted, count);
+    wanted = ranges ? 0 : EMLIO_MIN(wanted, index->count);
     for (uint64_t i = 0; i < wanted; i++) {
-        const emlio_record *record =
-            emlio_index_record(&file->index, emlio_spread(i, wanted, count));
-        emlio_members walk = emlio_members_of_record(&file->index, record);
-        for (emlio_member member; emlio_members_next(&walk, &member);) {
+        emlio_members walk = emlio_shard_members(file, emlio_spread(i, wanted, index->count));
+        for (emlio_member member; emlio_members_next(&walk, &member);)
             if (emlio_member_is_in_file(&member))
                 add_middle(p, (emlio_segment){member, member.offset, .size = member.size});
-        }
     }
 }
 
@@ -58,10 +51,7 @@ static emlio_status sample(const emlio_shard_file *file, emlio_object *object,
                            const emlio_watch *watch, uint64_t *digest, emlio_error *err)
 {
     segment_list p = {0};
-    if (file->index.container->page_checksums)
-        choose_ranges(&p, &file->index);
-    else
-        choose_members(&p, file, file->index.container->identity_samples);
+    choose_segments(&p, file);
     *digest = 0;
     uint8_t *bytes = malloc(p.count * SEGMENT_BYTES + 1);
     if (!bytes)

@@ -19,7 +19,7 @@ emlio_status emlio_ignored_file_is_note(const emlio_store *store, const char *ro
         strchr(emlio_text_basename(name), '.'))
         return EMLIO_OK;
     emlio_bytes text = {0};
-    emlio_status rc = emlio_tree_peek(store, root, name, stat->size, watch, &text, err);
+    emlio_status rc = emlio_peek_file(store, root, name, stat->size, watch, &text, err);
     *is_note = rc == EMLIO_OK && text.size == stat->size;
     for (size_t i = 0; i < text.size; i++)
         *is_note &= text.data[i] >= ' ' || isspace(text.data[i]);
@@ -30,12 +30,11 @@ emlio_status emlio_ignored_file_is_note(const emlio_store *store, const char *ro
 /* As pets.zip is beside or within pets/. Kaggle calls every download archive.zip. */
 static bool is_unpacked(const emlio_outline *outline, const char *path)
 {
-    static const char *const archives[] = {".zip", ".7z", ".rar", NULL};
-    if (!emlio_text_ends_any(path, archives))
+    if (!emlio_filename_has_extension(path, ".zip .7z .rar"))
         return false;
     if (strcmp(path, "archive.zip") == 0)
         return true;
-    emlio_span stem = {(const uint8_t *)path, emlio_filename_stem(path)};
+    emlio_span stem = emlio_stem_of(path);
     for (size_t i = 1; i < outline->count; i++)
         if (emlio_span_equal(stem, emlio_span_of(outline->branches[i].folder.path)))
             return true;
@@ -79,7 +78,8 @@ static emlio_status look_inside(emlio_ignored_files *ignored, const emlio_tree_e
     emlio_status rc = emlio_ignored_file_is_note(folder->store, folder->path, file->path,
                                                  &file->stat, folder->watch, &is_note, err);
     if (rc == EMLIO_OK && !is_note)
-        rc = emlio_probe_is_shard(folder->store, folder->path, file, &is_shard, NULL, err);
+        rc = emlio_probe_is_shard(folder->store, folder->path, file->path, &file->stat, &is_shard,
+                                  err);
     if (is_shard)
         emlio_outline_refuse(ignored->outline,
                              "%s holds both folders of images and shards such as %s: choose by "
@@ -129,7 +129,7 @@ void emlio_ignored_files_finish(emlio_ignored_files *ignored)
             "%s is read as with #format=%s, but has files that are neither samples of "
             "that nor metadata: %s. Move them, or leave them out with %s",
             folder->path, ignored->format->name, names,
-            emlio_source_options_with(folder->settings, "others=skip").text);
+            emlio_with_option(folder->settings, "others", "skip"));
     }
     emlio_strvec_free(&ignored->unexplained);
 }

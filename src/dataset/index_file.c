@@ -31,14 +31,6 @@ typedef struct index_header {
     uint64_t checksum; /* of all the rest */
 } index_header;
 
-static char *path_of(const char *index_dir, const emlio_shard_file *shard)
-{
-    char *stem = emlio_shard_file_stem(shard, index_dir);
-    char *path = stem ? emlio_text_format("%s.index", stem) : NULL;
-    free(stem);
-    return path;
-}
-
 static uint64_t checksum(const index_header *head, const emlio_bytes sections[SECTIONS])
 {
     uint64_t hash = emlio_hash_bytes(0, head, offsetof(index_header, checksum));
@@ -70,13 +62,18 @@ static bool split_fields(emlio_span names, emlio_strvec *fields)
     return true;
 }
 
+bool emlio_index_is_within(const emlio_index *index, uint64_t limit)
+{
+    for (uint64_t i = 0; i < index->records.size / sizeof(emlio_record); i++)
+        if (emlio_index_record(index, i)->size > limit)
+            return false;
+    return true;
+}
+
 /* A checksum shows only that it is as it was written, perhaps on another machine. */
 static bool is_valid(const emlio_index *index)
 {
-    for (uint64_t i = 0; i < index->records.size / sizeof(emlio_record); i++)
-        if (emlio_index_record(index, i)->size > EMLIO_MAX_RECORD_LIMIT)
-            return false;
-    return index->count <= UINT32_MAX &&
+    return emlio_index_is_within(index, EMLIO_MAX_RECORD_LIMIT) && index->count <= UINT32_MAX &&
            index->field_bytes.size == index->fields.count * sizeof(uint64_t) && index->container &&
            index->container->is_valid && index->container->is_valid(index);
 }
@@ -120,7 +117,7 @@ bool emlio_index_read(FILE *file, uint64_t stamp, emlio_index *index)
 bool emlio_index_load(const char *index_dir, const emlio_shard_file *shard, bool any_ctime,
                       emlio_index *index)
 {
-    char *path = path_of(index_dir, shard);
+    char *path = emlio_shard_file_stem(shard, index_dir, ".index");
     FILE *file = path ? fopen(path, "re") : NULL;
     free(path);
     if (!file)
@@ -175,7 +172,7 @@ bool emlio_index_write(FILE *file, uint64_t stamp, const emlio_index *index)
 emlio_status emlio_index_save(const char *index_dir, const emlio_shard_file *shard,
                               const emlio_index *index, emlio_error *err)
 {
-    char *path = path_of(index_dir, shard);
+    char *path = emlio_shard_file_stem(shard, index_dir, ".index");
     if (!path)
         return emlio_fail_memory(err);
     emlio_make_folders(index_dir);
@@ -203,22 +200,23 @@ typedef struct keyed_shard {
     emlio_shard_file *shard;
 } keyed_shard;
 
+typedef EMLIO_VEC(keyed_shard) key_list;
+
 static int by_key(const void *left, const void *right)
 {
     return EMLIO_COMPARE(((const keyed_shard *)left)->key, ((const keyed_shard *)right)->key);
 }
 
 /* Sorted. Different files with one key cannot be told apart, so they are left without a shard. */
-static keyed_shard *list_keys(const emlio_shard_files *shards)
+static key_list list_keys(const emlio_shard_files *shards)
 {
-    keyed_shard *keys = calloc(shards->count + 1, sizeof *keys);
-    for (size_t i = 0; keys && i < shards->count; i++)
-        keys[i] = (keyed_shard){key_of(shards->items[i]), shards->items[i]};
-    if (keys)
-        qsort(keys, shards->count, sizeof *keys, by_key);
-    for (size_t i = 1; keys && i < shards->count; i++)
-        if (keys[i - 1].key == keys[i].key)
-            keys[i - 1].shard = keys[i].shard = NULL;
+    key_list keys = {0};
+    EMLIO_VEC_EACH (shard, shards)
+        EMLIO_VEC_PUSH(&keys, (keyed_shard){key_of(*shard), *shard});
+    EMLIO_VEC_SORT(&keys, by_key);
+    for (size_t i = 1; i < keys.count; i++)
+        if (keys.items[i - 1].key == keys.items[i].key)
+            keys.items[i - 1].shard = keys.items[i].shard = NULL;
     return keys;
 }
 
@@ -228,17 +226,12 @@ static bool is_exported(const emlio_index *index)
            !index->container->format->file_per_sample;
 }
 
-typedef struct key_list {
-    keyed_shard *keys;
-    size_t count;
-} key_list;
-
 static bool write_entries(FILE *file, const void *context)
 {
     const key_list *all = context;
     bool written = fputs(archive_magic, file) >= 0;
-    for (const keyed_shard *k = all->keys; k < all->keys + all->count && written; k++)
-        if (k->shard && is_exported(&k->shard->index))
+    EMLIO_VEC_EACH (k, all)
+        if (written && k->shard && is_exported(&k->shard->index))
             written = fwrite(&k->key, sizeof k->key, 1, file) == 1 &&
                       emlio_index_write(file, k->key, &k->shard->index);
     return written && fwrite(&(uint64_t){0}, sizeof(uint64_t), 1, file) == 1;
@@ -259,17 +252,17 @@ emlio_status emlio_index_archive_check_path(const char *path, emlio_error *err)
 emlio_status emlio_index_archive_export(const emlio_shard_files *files, const char *path,
                                         emlio_error *err)
 {
-    key_list all = {list_keys(files), files->count};
-    if (!all.keys)
-        return emlio_fail_memory(err);
-    emlio_status rc = emlio_write_output(path, &archive_kind, write_entries, &all, err);
-    free(all.keys);
+    key_list all = list_keys(files);
+    emlio_status rc = all.failed
+                          ? emlio_fail_memory(err)
+                          : emlio_write_output(path, &archive_kind, write_entries, &all, err);
+    free(all.items);
     return rc;
 }
 
 /* EMLIO_END at a fault in the file. */
-static emlio_status read_entries(FILE *file, const keyed_shard *keys, size_t count,
-                                 const char *folder, size_t *unmatched, emlio_error *err)
+static emlio_status read_entries(FILE *file, const key_list *keys, const char *folder,
+                                 size_t *unmatched, emlio_error *err)
 {
     char start[sizeof archive_magic];
     if (!fgets(start, sizeof start, file) || strcmp(start, archive_magic) != 0)
@@ -283,7 +276,8 @@ static emlio_status read_entries(FILE *file, const keyed_shard *keys, size_t cou
             break;
         if (!emlio_index_read(file, entry.key, &index))
             return EMLIO_END;
-        const keyed_shard *found = bsearch(&entry, keys, count, sizeof *keys, by_key);
+        const keyed_shard *found =
+            keys->items ? bsearch(&entry, keys->items, keys->count, sizeof entry, by_key) : NULL;
         *unmatched += !found || !found->shard;
         if (!is_exported(&index))
             rc = EMLIO_END;
@@ -304,12 +298,12 @@ emlio_status emlio_index_archive_import(const char *path, const char *index_dir,
     FILE *file = fopen(path, "re");
     if (!file)
         return emlio_fail_errno(err, EMLIO_ESOURCE, errno, "%s", path);
-    keyed_shard *keys = list_keys(shards);
+    key_list keys = list_keys(shards);
     size_t unmatched = 0;
-    emlio_status rc = keys ? read_entries(file, keys, shards->count, index_dir, &unmatched, err)
-                           : emlio_fail_memory(err);
+    emlio_status rc = keys.failed ? emlio_fail_memory(err)
+                                  : read_entries(file, &keys, index_dir, &unmatched, err);
     fclose(file);
-    free(keys);
+    free(keys.items);
     if (rc == EMLIO_END)
         return emlio_fail(err, EMLIO_EDATA,
                           "%s is damaged, or is not from `emlio index --export` of this release",

@@ -17,6 +17,9 @@ bool emlio_index_load(const char *index_dir, const emlio_shard_file *shard, bool
 emlio_status emlio_index_save(const char *index_dir, const emlio_shard_file *shard,
                               const emlio_index *index, emlio_error *err);
 
+/* Whether no sample is larger. */
+bool emlio_index_is_within(const emlio_index *index, uint64_t limit);
+
 /* The same form within another file. It is read only if it was written with that stamp. */
 bool emlio_index_read(FILE *file, uint64_t stamp, emlio_index *index);
 bool emlio_index_write(FILE *file, uint64_t stamp, const emlio_index *index);

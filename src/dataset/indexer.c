@@ -84,11 +84,10 @@ static emlio_status probe_close(file_probe *p, emlio_status rc, emlio_error *err
     return rc;
 }
 
-emlio_status emlio_probe_is_shard(const emlio_store *store, const char *root,
-                                  const emlio_tree_entry *entry, bool *is_shard,
-                                  emlio_content *what, emlio_error *err)
+emlio_status emlio_probe_is_shard(const emlio_store *store, const char *root, const char *name,
+                                  const emlio_stat *stat, bool *is_shard, emlio_error *err)
 {
-    file_probe p = {.file = emlio_shard_file_new(store, root, entry->path, &entry->stat)};
+    file_probe p = {.file = emlio_shard_file_new(store, root, name, stat)};
     if (!p.file)
         return emlio_fail_memory(err);
     const emlio_container *container = NULL;
@@ -98,8 +97,6 @@ emlio_status emlio_probe_is_shard(const emlio_store *store, const char *root,
         rc = p.view.status;
     }
     *is_shard = container && !container->as_metadata;
-    if (what)
-        *what = p.file->what;
     rc = probe_close(&p, rc, err);
     emlio_shard_file_release(p.file);
     return rc;
@@ -121,10 +118,8 @@ static emlio_status turn_to_copy(file_probe *p, const emlio_recognition *found,
     emlio_shard_reader_close(&p->own);
     const emlio_token_type *tokens = &found->tokens;
     size_t width = tokens->from_one ? emlio_dtype_width((emlio_dtype)tokens->dtype) : 0;
-    emlio_status rc =
-        found->needs_copy
-            ? emlio_decompressed_copy_ensure_tokens(file, width, index_dir, p->run, err)
-            : emlio_decompressed_copy_unpack(file, index_dir, p->run, err);
+    emlio_status rc = emlio_decompressed_copy_ensure(
+        file, found->needs_copy ? width : EMLIO_AS_READ, index_dir, p->run, err);
     if (rc != EMLIO_OK)
         return rc;
     return emlio_shard_reader_open(&p->own, &emlio_file_store, file->copy, &file->copy_stat, p->run,
@@ -168,11 +163,7 @@ static emlio_status recognise_and_index(file_probe *p, const char *index_dir, em
 /* It may have been built under a higher limit. Building it again names the sample. */
 static bool is_within_limit(const emlio_index *index)
 {
-    uint64_t limit = emlio_limit(EMLIO_LIMIT_RECORD);
-    for (uint64_t i = 0; i < index->records.size / sizeof(emlio_record); i++)
-        if (emlio_index_record(index, i)->size > limit)
-            return false;
-    return true;
+    return emlio_index_is_within(index, emlio_limit(EMLIO_LIMIT_RECORD));
 }
 
 static bool load(const char *index_dir, emlio_shard_file *file)
@@ -241,10 +232,10 @@ static emlio_status find_index(emlio_indexer *indexer, emlio_shard_file *file, e
 {
     emlio_status rc = EMLIO_OK;
     if (load(indexer->folder, file)) {
-        if (file->index.of_copy)
-            rc = emlio_decompressed_copy_ensure(file, indexer->folder, run, err);
-        else if (file->stat.sequential && !emlio_shard_format(file)->file_per_sample)
-            rc = emlio_decompressed_copy_unpack(file, indexer->folder, run, err);
+        bool decoded = file->index.of_copy;
+        if (decoded || (file->stat.sequential && !emlio_shard_format(file)->file_per_sample))
+            rc = emlio_decompressed_copy_ensure(file, decoded ? 0 : EMLIO_AS_READ, indexer->folder,
+                                                run, err);
         if (rc != EMLIO_OK)
             emlio_error_prefix(err, "%s", file->path);
         return rc;
@@ -283,9 +274,7 @@ static emlio_status index_file(emlio_parallel *run, void *context, size_t number
         emlio_shard_format(file)->has_crcs ||
         (emlio_shard_format(file)->file_per_sample && file->stat.kind == EMLIO_ENTRY_FILE))
         return rc;
-    if (!file->index_dir)
-        file->index_dir = strdup(indexer->folder);
-    if (!file->index_dir)
+    if (!file->index_dir && !(file->index_dir = strdup(indexer->folder)))
         return emlio_fail_memory(err);
     return emlio_checksums_load(file, fresh, emlio_parallel_watch(run), err);
 }
@@ -295,14 +284,4 @@ emlio_status emlio_indexer_run(emlio_indexer *indexer, const emlio_shard_files *
 {
     indexer->files = files;
     return emlio_parallel_for(index_file, indexer, files->count, "indexing", indexer->watch, err);
-}
-
-void emlio_indexer_report(emlio_indexer *indexer, emlio_manifest *manifest)
-{
-    manifest->indexed = atomic_load(&indexer->built);
-    if (atomic_load(&indexer->unsaved))
-        emlio_manifest_warn(manifest,
-                            "%s; they will be built at every start unless $EMLIO_INDEX_DIR names "
-                            "a writable folder",
-                            indexer->why_unsaved.message);
 }

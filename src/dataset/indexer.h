@@ -3,9 +3,8 @@
 #ifndef EMLIO_DATASET_INDEXER_H
 #define EMLIO_DATASET_INDEXER_H
 
-#include "dataset/folder_tree.h"
 #include "dataset/manifest.h"
-#include "dataset/shard_file.h"
+#include "dataset/shard_reader.h"
 #include "store/registry.h"
 
 /* Fill in the first five members and leave the rest zero. */
@@ -27,13 +26,8 @@ typedef struct emlio_indexer {
 emlio_status emlio_indexer_run(emlio_indexer *indexer, const emlio_shard_files *files,
                                emlio_error *err);
 
-/* Notes how many indexes were built, and warns if they could not be kept. */
-void emlio_indexer_report(emlio_indexer *indexer, emlio_manifest *manifest);
-
-/* Whether a file begins as a shard does that cannot be metadata, such as a TFRecord or tar. `what`
- * may be NULL. */
-emlio_status emlio_probe_is_shard(const emlio_store *store, const char *root,
-                                  const emlio_tree_entry *file, bool *is_shard, emlio_content *what,
-                                  emlio_error *err);
+/* Whether a file begins as a shard does that cannot be metadata, such as a TFRecord or tar. */
+emlio_status emlio_probe_is_shard(const emlio_store *store, const char *root, const char *name,
+                                  const emlio_stat *stat, bool *is_shard, emlio_error *err);
 
 #endif

@@ -2,16 +2,13 @@
 
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/text.h"
 #include "dataset/indexer.h"
 #include "dataset/mask_names.h"
 #include "dataset/splits.h"
 #include "dataset/stated_counts.h"
-#include "format/container.h"
 #include "format/name_words.h"
-#include "format/npy.h"
 #include "format/packed.h"
 
 enum {
@@ -39,13 +36,12 @@ static bool is_text_shard(const char *name)
 
 static void count_other(const emlio_tree_entry *file, media_census *c)
 {
-    static const char *const text[] = {".txt", NULL};
     const char *name = emlio_text_basename(file->path);
     if (emlio_filename_is_notice(name))
         return;
     c->files++;
     if (!is_text_shard(name)) {
-        c->texts += emlio_text_ends_any(name, text);
+        c->texts += emlio_filename_has_extension(name, ".txt");
         c->shards |= emlio_filename_is_shard(name);
     } else if (!file->sidecar && !emlio_filename_is_metadata(name)) {
         c->text_shard_bytes += file->stat.size;
@@ -96,7 +92,8 @@ static emlio_status probe_for_shards(const emlio_outline *outline, bool *found, 
                 (emlio_filename_is_sidecar(emlio_text_basename(file->path)) && sidecars++ > 0))
                 continue;
             probes += file->stat.kind == EMLIO_ENTRY_FILE;
-            rc = emlio_probe_is_shard(b->files.store, b->files.root, file, found, NULL, err);
+            rc = emlio_probe_is_shard(b->files.store, b->files.root, file->path, &file->stat, found,
+                                      err);
         }
     }
     return rc;
@@ -127,7 +124,7 @@ static emlio_status read_array(const emlio_outline *outline, const emlio_tree_en
     const emlio_folder *folder = outline->folder;
     emlio_bytes head = {0};
     emlio_status rc =
-        emlio_tree_peek(folder->store, folder->path, file->path,
+        emlio_peek_file(folder->store, folder->path, file->path,
                         EMLIO_MIN(file->stat.size, EMLIO_HEAD_BYTES), folder->watch, &head, err);
     if (rc != EMLIO_OK || !emlio_npy_recognise(emlio_bytes_span(&head)) ||
         emlio_npy_parse(emlio_bytes_span(&head), file->stat.size, npy, NULL) != EMLIO_OK)
@@ -152,8 +149,7 @@ static bool are_long(const emlio_npy *a, const emlio_npy *b)
 /* Whether one word is that for a column, and any other is a split's: X_train, labels_003. */
 static bool is_named_as_column(const char *path, const char *const *columns)
 {
-    const char *name = emlio_text_basename(path);
-    emlio_span stem = {(const uint8_t *)name, emlio_filename_stem(name)};
+    emlio_span stem = emlio_stem_of(emlio_text_basename(path));
     bool named = false;
     for (emlio_span word; emlio_words_next(&stem, &word);) {
         if (emlio_word_is_any(word, columns))
@@ -194,11 +190,10 @@ static emlio_status check_arrays(const emlio_outline *outline, const media_censu
     if (rows || (of_targets > 0 && of_targets < count && 2 * (of_inputs + of_targets) >= count))
         emlio_outline_refuse(
             outline,
-            "%s holds arrays, such as %s, whose rows seem to be the samples, and "
-            "rows of arrays are not read. If each file is one sample, add %s; if "
-            "they are tokens, add #length=",
+            "%s holds arrays, such as %s, whose rows seem to be the samples, and rows of arrays "
+            "are not read. If each file is one sample, add %s; if they are tokens, add #length=",
             outline->folder->path, example,
-            emlio_source_options_with(outline->folder->settings, "format=files").text);
+            emlio_with_option(outline->folder->settings, "format", "files"));
     return EMLIO_OK;
 }
 
@@ -206,8 +201,7 @@ static emlio_status check_arrays(const emlio_outline *outline, const media_censu
  */
 static void check_versions(const emlio_outline *outline)
 {
-    emlio_bytes room = {0};
-    emlio_names folders = emlio_outline_folders(outline, false, &room);
+    emlio_names folders = EMLIO_NAMES(outline->folders);
     size_t versions = 0;
     for (size_t i = 0; i < folders.count; i++)
         versions += fnmatch("[0-9].[0-9].[0-9]", folders.items[i], 0) == 0 ||
@@ -221,22 +215,19 @@ static void check_versions(const emlio_outline *outline)
         emlio_outline_refuse(outline,
                              "%s holds several versions of a dataset, such as %s and %s: name one",
                              outline->folder->path, folders.items[0], folders.items[1]);
-    emlio_bytes_free(&room);
 }
 
 static void refuse_images_and_shards(const emlio_outline *outline, const media_census *c)
 {
-    const emlio_source_options *settings = outline->folder->settings;
-    emlio_outline_refuse(
-        outline,
-        "%s holds both %" PRIu64 " images and %s%s. Take the images with %s; or the "
-        "rest with #format=jsonl, #format=tar, #format=tfrecord or, for tokens, "
-        "#length=",
-        outline->folder->path, c->media[EMLIO_MEDIUM_IMAGE],
-        c->text_shard ? "JSON Lines or tokens, such as " : "shards",
-        c->text_shard ? c->text_shard : "",
-        emlio_source_options_with(settings, outline->count > 1 ? "format=folder" : "format=files")
-            .text);
+    emlio_outline_refuse(outline,
+                         "%s holds both %" PRIu64
+                         " images and %s%s. Take the images with %s; or the rest with "
+                         "#format=jsonl, #format=tar, #format=tfrecord or, for tokens, #length=",
+                         outline->folder->path, c->media[EMLIO_MEDIUM_IMAGE],
+                         c->text_shard ? "JSON Lines or tokens, such as " : "shards",
+                         c->text_shard ? c->text_shard : "",
+                         emlio_with_option(outline->folder->settings, "format",
+                                           outline->count > 1 ? "folder" : "files"));
 }
 
 static bool has_folder_of_images(const emlio_outline *outline)
@@ -352,11 +343,9 @@ void emlio_layout_check_splits(const emlio_outline *outline, emlio_layout layout
         check_splits_of_files(outline);
         return;
     }
-    emlio_bytes room = {0};
-    emlio_names folders = emlio_outline_folders(outline, true, &room);
+    emlio_names folders = EMLIO_NAMES(outline->subfolders);
     bool nested = true;
     for (size_t i = 0; i < folders.count; i++)
         nested &= strchr(folders.items[i], '/') != NULL;
     emlio_splits_check(folders, nested, folder->path, folder->settings, outline->findings);
-    emlio_bytes_free(&room);
 }

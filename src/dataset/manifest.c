@@ -6,7 +6,6 @@
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "base/vec.h"
 #include "format/packed.h"
 
 enum {
@@ -103,11 +102,10 @@ bool emlio_manifest_add_field(emlio_manifest *manifest, const char *name, uint64
 
 bool emlio_manifest_add_fields(emlio_manifest *manifest, const emlio_manifest *from)
 {
-    bool added = true;
-    for (size_t i = 0; i < from->fields.count && added; i++)
-        added = emlio_manifest_add_field(manifest, from->fields.items[i],
-                                         emlio_manifest_field_bytes(from, from->fields.items[i]));
-    return added;
+    EMLIO_VEC_EACH (name, &from->fields)
+        if (!emlio_manifest_add_field(manifest, *name, emlio_manifest_field_bytes(from, *name)))
+            return false;
+    return true;
 }
 
 /* Every spelling of a selected name counts, since each sample may have another. */
@@ -170,11 +168,11 @@ emlio_status emlio_manifest_finish(emlio_manifest *manifest, emlio_error *err)
     if (manifest->classes.count > 0 && !emlio_strvec_add(&manifest->fields, "label"))
         return emlio_fail_memory(err);
     emlio_strvec_sort_unique(&manifest->fields);
-    for (size_t i = 0; i < manifest->fields.count; i++)
-        if (emlio_text_starts(manifest->fields.items[i], EMLIO_PACKED_VERSION))
+    EMLIO_VEC_EACH (field, &manifest->fields)
+        if (emlio_text_starts(*field, EMLIO_PACKED_VERSION))
             return emlio_fail(err, EMLIO_EDATA,
                               "shards that were packed in version %s need a newer EMLIO",
-                              manifest->fields.items[i] + strlen(EMLIO_PACKED_VERSION));
+                              *field + strlen(EMLIO_PACKED_VERSION));
     emlio_findings *findings = &manifest->findings;
     emlio_strvec_sort_unique(&findings->stated_classes);
     findings->failed |=

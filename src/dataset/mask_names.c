@@ -1,6 +1,5 @@
 #include "dataset/mask_names.h"
 
-#include <stdlib.h>
 #include <strings.h>
 
 #include "base/text.h"
@@ -14,51 +13,38 @@ enum {
     FEW_FOLDERS = 4
 };
 
-const char *const emlio_mask_suffixes[] = {"_gtFine_labelIds",
-                                           "_gtFine_labelTrainIds",
-                                           "_gtCoarse_labelIds",
-                                           "_gtCoarse_labelTrainIds",
-                                           "_mask",
-                                           "-mask",
-                                           ".mask",
-                                           "_masks",
-                                           "_seg",
-                                           "-seg",
-                                           ".seg",
-                                           "_segmentation",
-                                           "_Segmentation",
-                                           "_gt",
-                                           "_GT",
-                                           "_label",
-                                           "_labels",
-                                           "_train_id",
-                                           "_anno",
-                                           "_L",
-                                           NULL};
+/* clang-format off */
+const char *const emlio_mask_suffixes[] = {
+    "_gtFine_labelIds", "_gtFine_labelTrainIds", "_gtCoarse_labelIds", "_gtCoarse_labelTrainIds",
+    "_mask", "-mask", ".mask", "_masks", "_seg", "-seg", ".seg", "_segmentation", "_Segmentation",
+    "_gt", "_GT", "_label", "_labels", "_train_id", "_anno", "_L", NULL};
+/* clang-format on */
+
+size_t emlio_mask_names_cut(emlio_span stem, const char *suffix)
+{
+    size_t length = strlen(suffix), rest = stem.size - length;
+    return stem.size > length && memcmp(stem.data + rest, suffix, length) == 0 ? rest : 0;
+}
 
 size_t emlio_mask_names_base(const char *image)
 {
     static const char *const endings[] = {"_leftImg8bit", "_image", "_img", "_sat", "_rgb"};
-    size_t stem = emlio_filename_stem(image);
-    for (size_t i = 0; i < EMLIO_COUNT(endings); i++) {
-        size_t length = strlen(endings[i]);
-        if (stem > length && memcmp(image + stem - length, endings[i], length) == 0)
-            return stem - length;
-    }
-    return stem;
+    emlio_span stem = emlio_stem_of(image);
+    size_t base = 0;
+    for (size_t i = 0; i < EMLIO_COUNT(endings) && base == 0; i++)
+        base = emlio_mask_names_cut(stem, endings[i]);
+    return base > 0 ? base : stem.size;
 }
 
 /* The length of what stands before a mask's suffix, or 0. */
 static size_t before_suffix(const char *path)
 {
-    size_t stem = emlio_filename_stem(path);
-    for (const char *const *suffix = emlio_mask_suffixes; *suffix; suffix++) {
-        size_t length = strlen(*suffix);
-        /* The shortest also tells a left eye from a right one. */
-        if (length > 2 && stem > length && memcmp(path + stem - length, *suffix, length) == 0)
-            return stem - length;
-    }
-    return 0;
+    emlio_span stem = emlio_stem_of(path);
+    size_t base = 0;
+    for (const char *const *suffix = emlio_mask_suffixes; *suffix && base == 0; suffix++)
+        if (strlen(*suffix) > 2) /* the shortest also tells a left eye from a right one */
+            base = emlio_mask_names_cut(stem, *suffix);
+    return base;
 }
 
 static bool has_image(const emlio_tree_entry *files, size_t count, const char *mask, size_t base)
@@ -160,13 +146,12 @@ static void refuse(const emlio_outline *outline, const char *image, const char *
         images = masks = 0;
     const char *root = outline->folder->path;
     int length = (int)emlio_text_path_length(root);
-    emlio_outline_refuse(outline,
-                         "%s holds masks, such as %s, which would be taken for samples: pair them "
-                         "with their images as in %.*s/%.*s#masks=%.*s/%.*s, or if they are "
-                         "samples add #format=%s",
-                         root, mask, length, root, (int)(images - (images > 0)), image, length,
-                         root, (int)(masks - (masks > 0)), mask,
-                         outline->count > 1 ? "folder" : "files");
+    emlio_outline_refuse(
+        outline,
+        "%s holds masks, such as %s, which would be taken for samples: pair them with their images "
+        "as in %.*s/%.*s#masks=%.*s/%.*s, or if they are samples add #format=%s",
+        root, mask, length, root, (int)(images - (images > 0)), image, length, root,
+        (int)(masks - (masks > 0)), mask, outline->count > 1 ? "folder" : "files");
 }
 
 static const char *find_partner(const emlio_outline *outline, const char *mask, emlio_span masks)

@@ -7,6 +7,9 @@
 /* What may follow an image's stem in that of its mask, ending in NULL. */
 extern const char *const emlio_mask_suffixes[];
 
+/* The length of what stands before `suffix` in a stem that ends in it. Otherwise 0. */
+size_t emlio_mask_names_cut(emlio_span stem, const char *suffix);
+
 /* The length of the part of an image's path that such a suffix follows: its stem, less an ending
  * such as Cityscapes' _leftImg8bit. */
 size_t emlio_mask_names_base(const char *image);

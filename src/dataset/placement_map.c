@@ -1,4 +1,4 @@
-/* A sample that lies in several map goes with the one that has its middle. */
+/* A sample that lies in several blocks goes with the one that has its middle. */
 #include "dataset/placement_map.h"
 
 #include <limits.h>
@@ -11,15 +11,15 @@ enum {
     SLOT_SIZE = 2
 };
 
-typedef struct runs {
+typedef struct run_writer {
     emlio_bytes *out;
-    const emlio_file_list *inventory;
+    const emlio_file_list *listing;
     uint64_t length;
     uint16_t slot;
     emlio_read_plan plan;
-} runs;
+} run_writer;
 
-static void flush(runs *r)
+static void flush(run_writer *r)
 {
     if (r->length == 0)
         return;
@@ -28,9 +28,9 @@ static void flush(runs *r)
     r->length = 0;
 }
 
-static void add(runs *r, const char *path, uint64_t offset, uint64_t length)
+static void add(run_writer *r, const char *path, uint64_t offset, uint64_t length)
 {
-    const char *root = r->inventory->root;
+    const char *root = r->listing->root;
     uint16_t slot = emlio_block_slot(path + (emlio_text_starts(path, root) ? strlen(root) : 0),
                                      offset / EMLIO_BLOCK_SIZE);
     if (slot != r->slot)
@@ -39,7 +39,7 @@ static void add(runs *r, const char *path, uint64_t offset, uint64_t length)
     r->length += length;
 }
 
-static void add_tokens(runs *r, const emlio_shard_file *file)
+static void add_tokens(run_writer *r, const emlio_shard_file *file)
 {
     const emlio_index *index = &file->index;
     uint64_t width = emlio_dtype_width(index->tokens.dtype);
@@ -53,7 +53,7 @@ static void add_tokens(runs *r, const emlio_shard_file *file)
 }
 
 /* A sample goes with the largest of its pieces. */
-static void add_sample(runs *r, const emlio_shard_file *file, uint32_t record)
+static void add_sample(run_writer *r, const emlio_shard_file *file, uint32_t record)
 {
     emlio_selection all = {.names = emlio_strvec_view(&file->index.fields), .whole = true};
     all.names.count = EMLIO_MIN(all.names.count, EMLIO_MAX_FIELDS);
@@ -65,14 +65,14 @@ static void add_sample(runs *r, const emlio_shard_file *file, uint32_t record)
     char path[PATH_MAX];
     if (largest.path.size > 0)
         snprintf(path, sizeof path, "%.*s/%.*s", (int)emlio_text_path_length(file->path),
-                 file->path, (int)largest.path.size, (const char *)largest.path.data);
+                 file->path, EMLIO_SPAN_TEXT(largest.path));
     add(r, largest.path.size > 0 ? path : file->path, largest.offset + largest.size / 2, 1);
 }
 
-emlio_status emlio_placement_map_build(emlio_catalog *catalog, const emlio_file_list *inventory,
+emlio_status emlio_placement_map_build(emlio_catalog *catalog, const emlio_file_list *listing,
                                        emlio_error *err)
 {
-    runs r = {&catalog->manifest.placement, .inventory = inventory};
+    run_writer r = {&catalog->manifest.placement, .listing = listing};
     for (size_t i = 0; i < catalog->files.count; i++) {
         const emlio_shard_file *file = catalog->files.items[i];
         add_tokens(&r, file);

@@ -6,8 +6,8 @@
 #include "dataset/catalog.h"
 #include "dataset/file_list.h"
 
-/* Fills the manifest's `map`. */
-emlio_status emlio_placement_map_build(emlio_catalog *catalog, const emlio_file_list *inventory,
+/* Fills the manifest's `placement`. */
+emlio_status emlio_placement_map_build(emlio_catalog *catalog, const emlio_file_list *listing,
                                        emlio_error *err);
 
 /* All zeros is empty. Positions count samples, or in token files tokens, over all shards. */

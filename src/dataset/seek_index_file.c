@@ -9,12 +9,10 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/atomic_file.h"
-#include "base/hash.h"
 #include "base/text.h"
 
 #define MAGIC UINT64_C(0x01505243494c4d45) /* "EMLICRP" and the layout's number */
@@ -28,13 +26,10 @@ enum {
 
 char *emlio_seek_index_stem(const emlio_shard_file *file, const char *folder)
 {
-    char *stem = emlio_shard_file_stem(file, folder);
-    if (!stem || !emlio_shard_format(file)->has_boxes)
-        return stem;
     /* One folder of images may be read with several annotation files. */
-    char *own = emlio_text_format("%s-%016" PRIx64, stem, file->index.fingerprint);
-    free(stem);
-    return own;
+    char suffix[32];
+    snprintf(suffix, sizeof suffix, "-%016" PRIx64, file->index.fingerprint);
+    return emlio_shard_file_stem(file, folder, emlio_shard_format(file)->has_boxes ? suffix : "");
 }
 
 static bool path_of(const char *stem, uint32_t run, char path[PATH_MAX])

@@ -42,7 +42,7 @@ emlio_status emlio_seek_index_draft_save(const emlio_seek_index_draft *draft, co
 uint64_t emlio_seek_index_draft_size(const emlio_seek_index_draft *draft);
 void emlio_seek_index_draft_free(emlio_seek_index_draft *draft);
 
-/* The size of all such files in a index folder. */
+/* The size of all such files in an index folder. */
 uint64_t emlio_seek_index_files_size(const char *folder);
 
 #endif

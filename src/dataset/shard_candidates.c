@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/text.h"
 #include "dataset/duplicate_shards.h"
@@ -28,8 +27,7 @@ typedef struct group {
     emlio_shard_files files; /* borrowed */
     const emlio_pattern *pattern;
     bool *taken;
-    shard_summary
-        beside; /* its own shards; for named files, or if it has none, those of all sources */
+    shard_summary beside; /* its own; those of all sources for named files, or if it has none */
 } group;
 
 static group group_at(const emlio_shard_files *files, size_t first, const emlio_pattern *patterns)
@@ -73,8 +71,7 @@ static void check_splits(const group *g, emlio_findings *findings)
             EMLIO_VEC_PUSH(&names, file->name);
     }
     findings->failed |= names.failed;
-    emlio_splits_check((emlio_names){names.count, names.items}, true, folder_of(g),
-                       &g->pattern->settings, findings);
+    emlio_splits_check(EMLIO_NAMES(names), true, folder_of(g), &g->pattern->settings, findings);
     free(names.items);
 }
 
@@ -88,7 +85,8 @@ void emlio_candidates_check_splits(const emlio_shard_files *files, const emlio_p
     }
 }
 
-static bool has_metadata(const emlio_shard_file *file)
+/* In a container whose files are never metadata. */
+static bool is_certain_shard(const emlio_shard_file *file)
 {
     return emlio_is_shard(file) && !file->index.container->as_metadata;
 }
@@ -102,12 +100,12 @@ bool emlio_candidates_widen(emlio_shard_files *files)
 {
     bool any_shards = false, widened = false;
     for (size_t i = 0; i < files->count; i++)
-        any_shards |= has_metadata(files->items[i]);
+        any_shards |= is_certain_shard(files->items[i]);
     for (size_t first = 0, end = 0; first < files->count; first = end) {
         bool own_shards = false;
         for (; end < files->count && files->items[end]->source == files->items[first]->source;
              end++)
-            own_shards |= has_metadata(files->items[end]);
+            own_shards |= is_certain_shard(files->items[end]);
         for (size_t i = first; i < end; i++) {
             emlio_shard_file *file = files->items[i];
             if (file->skipped && !file->any_format && !(file->named ? any_shards : own_shards))
@@ -279,7 +277,7 @@ static emlio_status check_end(const emlio_shard_file *file, emlio_error *err)
                           "%s ends in %" PRIu64
                           " zero bytes, more than tar pads with: it is unfinished",
                           file->path, index->warnings.zeros);
-    if (!file->named && emlio_counts_may_cover(file->name) && index->warnings.malformed == 1 &&
+    if (emlio_counts_may_cover(file) && index->warnings.malformed == 1 &&
         index->warnings.first_malformed >= index->count)
         return emlio_fail(err, EMLIO_EDATA, "%s is cut short: line %" PRIu64 " is not JSON",
                           file->path, index->warnings.first_malformed);
@@ -306,32 +304,29 @@ static void check_dotted_names(const emlio_shard_file *file, const emlio_source_
         return;
     emlio_findings_refuse(
         findings, EMLIO_EINVAL,
-        "%s has members with several dots in their names. A key ends at the first, "
-        "so they would make only %" PRIu64 " samples, with fields such as %s: unpack "
-        "it and name the folder, or if that is meant add %s",
-        file->path, samples, example, emlio_source_options_with(settings, "format=tar").text);
+        "%s has members with several dots in their names. A key ends at the first, so they would "
+        "make only %" PRIu64 " samples, with fields such as %s: unpack it and name the folder, or "
+        "if that is meant add %s",
+        file->path, samples, example, emlio_with_option(settings, "format", "tar"));
 }
 
 static void check_splits_within(const emlio_shard_file *file, const emlio_source_options *settings,
                                 emlio_findings *findings)
 {
-    const emlio_index *index = &file->index;
     emlio_strvec folders = {0};
-    for (uint64_t i = 0, count = index->count; i < count; i += count / KEYS_SAMPLED + 1) {
-        emlio_span key = emlio_members_of_record(index, emlio_index_record(index, i)).key;
+    for (uint64_t i = 0, count = file->index.count; i < count; i += count / KEYS_SAMPLED + 1) {
+        emlio_span key = emlio_shard_members(file, i).key;
         const uint8_t *slash = memrchr(key.data, '/', key.size);
         key.size = slash ? (size_t)(slash - key.data) : 0;
         findings->failed |= slash && !emlio_strvec_take(&folders, emlio_span_to_text(key));
     }
     emlio_split_pair pair = emlio_splits_find(emlio_strvec_view(&folders), false, findings);
     if (pair.first.size > 0)
-        emlio_findings_refuse(
-            findings, EMLIO_EINVAL,
-            "%s holds different splits, such as %.*s and %.*s: unpack it and choose "
-            "one, or take them all with %s",
-            file->path, (int)pair.first.size, (const char *)pair.first.data, (int)pair.second.size,
-            (const char *)pair.second.data,
-            emlio_source_options_with(settings, "split=" EMLIO_ALL_SPLITS).text);
+        emlio_findings_refuse(findings, EMLIO_EINVAL,
+                              "%s holds different splits, such as %.*s and %.*s: unpack it and "
+                              "choose one, or take them all with %s",
+                              file->path, EMLIO_SPAN_TEXT(pair.first), EMLIO_SPAN_TEXT(pair.second),
+                              emlio_with_option(settings, "split", EMLIO_ALL_SPLITS));
     emlio_strvec_free(&folders);
 }
 
@@ -346,13 +341,12 @@ static void examine_tar(const emlio_shard_file *file, size_t place,
     if (index->ignored == 0)
         return;
     if (index->warnings.links > 0 && !settings->partial)
-        emlio_findings_refuse(findings, EMLIO_EDATA,
-                              "%s: %" PRIu64
-                              " members are links or devices, whose samples would be "
-                              "lost: pack it with --dereference --hard-dereference, or take the "
-                              "other members with %s",
-                              file->path, index->warnings.links,
-                              emlio_source_options_with(settings, "partial=true").text);
+        emlio_findings_refuse(
+            findings, EMLIO_EDATA,
+            "%s: %" PRIu64
+            " members are links or devices, whose samples would be lost: pack it with "
+            "--dereference --hard-dereference, or take the other members with %s",
+            file->path, index->warnings.links, emlio_with_option(settings, "partial", "true"));
     char reason[128];
     snprintf(reason, sizeof reason,
              "%" PRIu64 " of its members: hidden, links, or not named KEY.FIELD", index->ignored);
@@ -392,56 +386,55 @@ typedef struct selection_state {
     const emlio_shard_file *first_unread;
 } selection_state;
 
-static void note_damage(selection_state *j, const group *g, const emlio_shard_file *file,
+static void note_damage(selection_state *s, const group *g, const emlio_shard_file *file,
                         const char *damage)
 {
-    emlio_findings *findings = &j->manifest->findings;
+    emlio_findings *findings = &s->manifest->findings;
     const emlio_source_options *settings = &g->pattern->settings;
-    bool counted = !file->named && emlio_counts_may_cover(file->name);
-    if (j->salvage)
-        findings->failed |= !emlio_strvec_add(&j->manifest->broken, damage);
-    else if (!counted)
+    if (s->salvage)
+        findings->failed |= !emlio_strvec_add(&s->manifest->broken, damage);
+    else if (!emlio_counts_may_cover(file))
         emlio_findings_refuse(findings, EMLIO_EDATA, "%s", damage);
     else if (!settings->partial)
         emlio_findings_refuse(findings, EMLIO_EDATA,
                               "%s. Fetch it again, or take the other shards with %s", damage,
-                              emlio_source_options_with(settings, "partial=true").text);
+                              emlio_with_option(settings, "partial", "true"));
     emlio_findings_ignore(findings, file->name, file->fault ? "damaged" : file->what.text);
 }
 
-static emlio_status explain_non_shard(selection_state *j, const group *g, size_t number,
+static emlio_status explain_non_shard(selection_state *s, const group *g, size_t number,
                                       emlio_error *err)
 {
     const emlio_shard_file *file = g->files.items[number];
-    emlio_findings *findings = &j->manifest->findings;
+    emlio_findings *findings = &s->manifest->findings;
     if (file->fault) {
-        note_damage(j, g, file, file->fault);
+        note_damage(s, g, file, file->fault);
         return EMLIO_OK;
     }
     /* TensorFlow's writers leave empty files for shards that got no records. */
     if (file->unwanted || (file->empty && !emlio_filename_has_extension(file->name, ".tar"))) {
         emlio_findings_ignore(findings, file->name, file->unwanted ? "of another format" : "empty");
         if (!file->unwanted && !emlio_filename_is_sidecar(emlio_text_basename(file->name)))
-            emlio_manifest_warn(j->manifest, "%s is ignored: it is empty", file->name);
+            emlio_manifest_warn(s->manifest, "%s is ignored: it is empty", file->name);
         return EMLIO_OK;
     }
-    if (should_be_shard(j->all, (size_t)(g->files.items - j->all->items) + number)) {
+    if (should_be_shard(s->all, (size_t)(g->files.items - s->all->items) + number)) {
         emlio_error damage;
         emlio_error_set(&damage, EMLIO_EDATA,
                         "%s is not a TFRecord or tar shard, JSON Lines or tokens: it is %s",
                         file->path, file->what.text);
-        note_damage(j, g, file, damage.message);
+        note_damage(s, g, file, damage.message);
         return EMLIO_OK;
     }
     bool unread = may_hold_samples(g, number), is_note = false;
     emlio_status rc = unread && !has_shard_like(&g->files, number, keys_differ_in_digits)
                           ? emlio_ignored_file_is_note(file->store, "", file->path, &file->stat,
-                                                       j->watch, &is_note, err)
+                                                       s->watch, &is_note, err)
                           : EMLIO_OK;
     unread &= !is_note;
-    if (unread && j->unread.count == 0)
-        j->first_unread = file;
-    findings->failed |= unread && !emlio_strvec_add(&j->unread, file->name);
+    if (unread && s->unread.count == 0)
+        s->first_unread = file;
+    findings->failed |= unread && !emlio_strvec_add(&s->unread, file->name);
     bool chosen = (file->hints.container || g->pattern->settings.skip_others) &&
                   !emlio_filename_is_metadata(emlio_text_basename(file->name));
     emlio_findings_ignore(findings, file->name,
@@ -449,31 +442,28 @@ static emlio_status explain_non_shard(selection_state *j, const group *g, size_t
     return rc;
 }
 
-static void refuse_unread(selection_state *j, const group *g, const char *format)
+static void refuse_unread(selection_state *s, const group *g, const char *format)
 {
-    char names[400], setting[32];
-    emlio_names_summary(emlio_strvec_view(&j->unread), names, sizeof names);
-    snprintf(setting, sizeof setting, "format=%s", format);
+    char names[400];
+    emlio_names_summary(emlio_strvec_view(&s->unread), names, sizeof names);
     const emlio_source_options *settings = &g->pattern->settings;
-    bool can_choose = !settings->hints.container && !j->first_unread->named;
+    bool can_choose = !settings->hints.container && !s->first_unread->named;
     emlio_findings_refuse(
-        &j->manifest->findings, EMLIO_EDATA,
-        "%s has files that may hold samples, and would not be read with its %s "
-        "shards: %s (%s is %s). Convert them, or leave them out with %s%sa pattern "
-        "that names only the shards",
-        folder_of(g), format, names, j->first_unread->name, j->first_unread->what.text,
-        can_choose ? emlio_source_options_with(settings, setting).text : "",
-        can_choose ? " or " : "");
+        &s->manifest->findings, EMLIO_EDATA,
+        "%s has files that may hold samples, and would not be read with its %s shards: %s (%s is "
+        "%s). Convert them, or leave them out with %s%sa pattern that names only the shards",
+        folder_of(g), format, names, s->first_unread->name, s->first_unread->what.text,
+        can_choose ? emlio_with_option(settings, "format", format) : "", can_choose ? " or " : "");
 }
 
 /* In a list, such a folder may be a disk that is not mounted. */
-static void refuse_empty(selection_state *j, const group *g)
+static void refuse_empty(selection_state *s, const group *g)
 {
-    const emlio_shard_file *file = j->first_unread ? j->first_unread : g->files.items[0];
+    const emlio_shard_file *file = s->first_unread ? s->first_unread : g->files.items[0];
     bool may_be_sample = file->what.kind == EMLIO_CONTENT_UNKNOWN && !g->pattern->wildcard &&
                          !emlio_filename_is_tokens(file->name);
     emlio_findings_refuse(
-        &j->manifest->findings, EMLIO_ESOURCE, "%s: no samples were found: %s is %s%s",
+        &s->manifest->findings, EMLIO_ESOURCE, "%s: no samples were found: %s is %s%s",
         folder_of(g), file->name, file->unwanted ? "of another format" : file->what.text,
         may_be_sample ? "; #format=files takes each file of any kind as a sample" : "");
 }
@@ -505,42 +495,40 @@ static shard_summary summarise(const emlio_shard_files *files)
     return summary;
 }
 
-static emlio_status choose_in_group(selection_state *j, group *g, emlio_error *err)
+static emlio_status choose_in_group(selection_state *s, group *g, emlio_error *err)
 {
-    emlio_findings *findings = &j->manifest->findings;
+    emlio_findings *findings = &s->manifest->findings;
     const emlio_source_options *settings = &g->pattern->settings;
     g->beside = summarise(&g->files);
     if (g->files.items[0]->named || (!g->beside.container && g->pattern->wildcard))
-        g->beside = j->all_shards;
+        g->beside = s->all_shards;
     const emlio_container *container = g->beside.container;
-    size_t complaints = findings->refusals.count + j->manifest->broken.count;
+    size_t complaints = findings->refusals.count + s->manifest->broken.count;
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < g->files.count && rc == EMLIO_OK; i++) {
         const emlio_shard_file *file = g->files.items[i];
         emlio_error damage;
-        g->taken[i] = emlio_is_shard(file);
-        if (!g->taken[i]) {
-            rc = explain_non_shard(j, g, i, err);
-        } else if (check_end(file, &damage) != EMLIO_OK) {
-            note_damage(j, g, file, damage.message);
-            g->taken[i] = false;
-        } else if (describes_others(g, file)) {
+        if (!emlio_is_shard(file))
+            rc = explain_non_shard(s, g, i, err);
+        else if (check_end(file, &damage) != EMLIO_OK)
+            note_damage(s, g, file, damage.message);
+        else if (describes_others(g, file))
             emlio_findings_ignore(findings, file->name, EMLIO_IGNORED_METADATA);
-            g->taken[i] = false;
-        } else {
-            report_warnings(file, i, settings, j->manifest);
-        }
+        else
+            g->taken[i] = true;
+        if (g->taken[i])
+            report_warnings(file, i, settings, s->manifest);
     }
-    bool explained = complaints < findings->refusals.count + j->manifest->broken.count;
-    if (container && j->first_unread)
-        refuse_unread(j, g, container->name);
-    else if (!container && !explained && (j->unread.count > 0 || !g->pattern->wildcard))
-        refuse_empty(j, g);
-    emlio_strvec_free(&j->unread);
-    j->first_unread = NULL;
+    bool explained = complaints < findings->refusals.count + s->manifest->broken.count;
+    if (container && s->first_unread)
+        refuse_unread(s, g, container->name);
+    else if (!container && !explained && (s->unread.count > 0 || !g->pattern->wildcard))
+        refuse_empty(s, g);
+    emlio_strvec_free(&s->unread);
+    s->first_unread = NULL;
     emlio_duplicates_leave_out(&g->files, g->taken, findings);
     check_splits(g, findings);
-    return rc == EMLIO_OK ? emlio_counts_collect(&g->files, g->taken, settings->partial, j->watch,
+    return rc == EMLIO_OK ? emlio_counts_collect(&g->files, g->taken, settings->partial, s->watch,
                                                  findings, err)
                           : rc;
 }
@@ -553,12 +541,12 @@ emlio_status emlio_candidates_choose(emlio_shard_files *files, const emlio_patte
     if (!taken)
         return emlio_fail_memory(err);
     drop_documents(files);
-    selection_state j = {files, summarise(files), salvage, watch, .manifest = manifest};
+    selection_state s = {files, summarise(files), salvage, watch, .manifest = manifest};
     emlio_status rc = EMLIO_OK;
     for (size_t first = 0; first < files->count && rc == EMLIO_OK;) {
         group g = group_at(files, first, patterns);
         g.taken = taken + first;
-        rc = choose_in_group(&j, &g, err);
+        rc = choose_in_group(&s, &g, err);
         first += g.files.count;
     }
     size_t kept = 0;

@@ -1,9 +1,7 @@
 #include "dataset/shard_file.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
-#include "base/hash.h"
 #include "base/text.h"
 #include "dataset/checksums.h"
 
@@ -81,13 +79,13 @@ void emlio_shard_file_release(emlio_shard_file *file)
     free(file);
 }
 
-char *emlio_shard_file_stem(const emlio_shard_file *file, const char *folder)
+char *emlio_shard_file_stem(const emlio_shard_file *file, const char *folder, const char *suffix)
 {
     char *real = file->store->caps.local_paths ? realpath(file->path, NULL) : NULL;
     const char *key = real ? real : file->path;
-    char *stem = emlio_text_format("%s/%016" PRIx64 "%016" PRIx64, folder,
+    char *stem = emlio_text_format("%s/%016" PRIx64 "%016" PRIx64 "%s", folder,
                                    emlio_hash_bytes(0, key, strlen(key)),
-                                   emlio_hash_bytes(1, key, strlen(key)));
+                                   emlio_hash_bytes(1, key, strlen(key)), suffix);
     free(real);
     return stem;
 }
@@ -99,12 +97,4 @@ emlio_status emlio_shard_files_add(emlio_shard_files *files, emlio_shard_file *f
         return EMLIO_OK;
     emlio_shard_file_release(file);
     return emlio_fail_memory(err);
-}
-
-void emlio_shard_files_free(emlio_shard_files *files)
-{
-    for (size_t i = 0; i < files->count; i++)
-        emlio_shard_file_release(files->items[i]);
-    free(files->items);
-    *files = (emlio_shard_files){0};
 }

@@ -60,9 +60,9 @@ emlio_shard_file *emlio_shard_file_retain(emlio_shard_file *file);
 void emlio_shard_file_release(emlio_shard_file *file);
 
 /* These two give a new string, or NULL. The stem begins the paths of all that is kept about the
- * file in the index folder. */
+ * file in the index folder, and `suffix` is put after it. */
 char *emlio_absolute_path(const emlio_store *store, const char *root, const char *name);
-char *emlio_shard_file_stem(const emlio_shard_file *file, const char *folder);
+char *emlio_shard_file_stem(const emlio_shard_file *file, const char *folder, const char *suffix);
 
 /* Makes a folder's version and stamp depend on one more thing in it. */
 static inline void emlio_stat_cover(emlio_stat *folder, uint64_t version, uint64_t stamp)
@@ -94,6 +94,11 @@ static inline bool emlio_is_shard(const emlio_shard_file *file)
 static inline const emlio_format *emlio_shard_format(const emlio_shard_file *file)
 {
     return file->index.container->format;
+}
+
+static inline emlio_members emlio_shard_members(const emlio_shard_file *file, uint64_t record)
+{
+    return emlio_members_of_record(&file->index, emlio_index_record(&file->index, record));
 }
 
 /* These three describe the file that its samples are read from. */
@@ -157,6 +162,5 @@ emlio_status emlio_shard_open(const emlio_shard_file *file, const emlio_member *
 /* Takes `file`, which is NULL if memory ran out. */
 emlio_status emlio_shard_files_add(emlio_shard_files *files, emlio_shard_file *file,
                                    emlio_error *err);
-void emlio_shard_files_free(emlio_shard_files *files);
 
 #endif

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 
 #define MAX_KERNEL_TICK (EMLIO_SECOND / 100)
 
@@ -12,12 +13,11 @@ static emlio_status read_exactly(void *context, uint64_t offset, size_t size, ui
 {
     const emlio_shard_reader *from = context;
     emlio_range range = {from->object, offset, size, into, 0};
-    size_t failed;
-    emlio_status rc = emlio_store_read(&range, 1, emlio_parallel_watch(from->run), &failed, err);
+    const emlio_watch *watch = emlio_parallel_watch(from->run);
+    emlio_status rc = emlio_store_read(&range, 1, watch, NULL, err);
     /* The store may know better why bytes are missing. */
     if (rc == EMLIO_OK && range.got < size)
-        rc = emlio_object_restat(from->object, emlio_parallel_watch(from->run), &(emlio_stat){0},
-                                 err);
+        rc = emlio_object_restat(from->object, watch, &(emlio_stat){0}, err);
     if (rc == EMLIO_OK && range.got < size)
         return emlio_fail(err, EMLIO_EDATA, "the file shrank while it was being indexed");
     return rc == EMLIO_OK && from->run ? emlio_parallel_heartbeat(from->run, err) : rc;
@@ -29,7 +29,6 @@ emlio_status emlio_shard_reader_open(emlio_shard_reader *reader, const emlio_sto
 {
     *reader = (emlio_shard_reader){
         {read_exactly, reader, stat->size, .streaming = store->caps.high_latency},
-        store,
         .version = stat->version,
         .run = run};
     return emlio_object_open(store, path, &reader->object, err);
@@ -67,8 +66,7 @@ emlio_status emlio_shard_reader_check(emlio_shard_reader *reader, emlio_error *e
 void emlio_shard_reader_close(emlio_shard_reader *reader)
 {
     emlio_reader_free(&reader->buffered);
-    if (reader->object)
-        emlio_object_close(reader->object);
+    emlio_object_close(reader->object);
     reader->object = NULL;
 }
 
@@ -136,4 +134,24 @@ emlio_status emlio_segments_read(const emlio_shard_file *file, emlio_object *obj
         emlio_error_prefix(err, "%s", file->path);
     /* A bad sector is for the sample that lies there to report, and must not close the dataset. */
     return rc == EMLIO_ESOURCE && emlio_shard_is_local(file) ? EMLIO_OK : rc;
+}
+
+emlio_status emlio_peek_file(const emlio_store *store, const char *root, const char *name,
+                             size_t max, const emlio_watch *watch, emlio_bytes *head,
+                             emlio_error *err)
+{
+    head->size = 0;
+    char *path = emlio_text_join_path(root, name);
+    emlio_range range = {.size = max, .into = emlio_bytes_extend(head, max + 1)};
+    emlio_status rc = path && range.into ? emlio_object_open(store, path, &range.object, err)
+                                         : emlio_fail_memory(err);
+    if (rc == EMLIO_OK) {
+        rc = max > 0 ? emlio_store_read(&range, 1, watch, NULL, err) : EMLIO_OK;
+        emlio_object_close(range.object);
+    }
+    free(path);
+    head->size = rc == EMLIO_OK ? range.got : 0;
+    if (range.into)
+        range.into[head->size] = '\0';
+    return rc == EMLIO_EDATA ? EMLIO_OK : rc;
 }

@@ -8,7 +8,6 @@
 /* An open file with a buffered reader over it. */
 typedef struct emlio_shard_reader {
     emlio_reader buffered;
-    const emlio_store *store;
     emlio_object *object;
     uint64_t version;
     emlio_parallel *run; /* may be NULL */
@@ -26,6 +25,12 @@ void emlio_object_settle(const emlio_object *object);
 emlio_status emlio_shard_reader_check(emlio_shard_reader *reader, emlio_error *err);
 
 void emlio_shard_reader_close(emlio_shard_reader *reader);
+
+/* Reads the first `max` bytes of a file that has as many, and puts a NUL after them. A file that
+ * cannot be opened gives none. */
+emlio_status emlio_peek_file(const emlio_store *store, const char *root, const char *name,
+                             size_t max, const emlio_watch *watch, emlio_bytes *head,
+                             emlio_error *err);
 
 enum {
     EMLIO_MAX_SEGMENTS = 128 /* in one call */

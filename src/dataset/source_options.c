@@ -109,11 +109,11 @@ emlio_status emlio_source_options_parse(char *text, emlio_source_options *option
     return rc == EMLIO_OK ? choose_container(options, err) : rc;
 }
 
-emlio_options_text emlio_source_options_with(const emlio_source_options *options,
-                                             const char *option)
+emlio_options_text emlio_source_options_with(const emlio_source_options *options, const char *name,
+                                             const char *value)
 {
     emlio_options_text spelled;
-    snprintf(spelled.text, sizeof spelled.text, "#%s%s%s", option, *options->typed ? "&" : "",
-             options->typed);
+    snprintf(spelled.text, sizeof spelled.text, "#%s=%s%s%s", name, value,
+             *options->typed ? "&" : "", options->typed);
     return spelled;
 }

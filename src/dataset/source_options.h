@@ -28,9 +28,10 @@ typedef struct emlio_options_text {
     char text[EMLIO_MAX_OPTIONS_TEXT + 64];
 } emlio_options_text;
 
-/* For a message that names the way on: a '#', `option`, and the others that were typed. */
-emlio_options_text emlio_source_options_with(const emlio_source_options *options,
-                                             const char *option);
+/* For a message that names the way on: "#name=value", and the options that were typed. */
+emlio_options_text emlio_source_options_with(const emlio_source_options *options, const char *name,
+                                             const char *value);
+#define emlio_with_option(...) emlio_source_options_with(__VA_ARGS__).text
 
 /* Whether the user has said that the source is a folder whose samples are files. */
 static inline bool emlio_source_names_files(const emlio_source_options *options)

@@ -1,12 +1,10 @@
 #include "dataset/splits.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <strings.h>
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "base/vec.h"
 #include "format/filename.h"
 #include "format/name_words.h"
 
@@ -90,9 +88,9 @@ static int by_group(const void *left, const void *right)
 {
     const split_mention *a = left, *b = right;
     if (a->group != b->group)
-        return a->group < b->group ? -1 : 1;
+        return EMLIO_COMPARE(a->group, b->group);
     if (a->kind != b->kind)
-        return a->kind < b->kind ? -1 : 1;
+        return EMLIO_COMPARE(a->kind, b->kind);
     return strcmp((const char *)a->path.data, (const char *)b->path.data);
 }
 
@@ -115,11 +113,6 @@ static split_mention add_mentions(const char *path, mention_list *mentions)
     return first;
 }
 
-static emlio_split_pair pair_of(const split_mention *a, const split_mention *b)
-{
-    return (emlio_split_pair){a->path, b->path, a->parent};
-}
-
 /* Of several pairs, the one nearest the root. */
 static emlio_split_pair find_alike(split_mention *mentions, size_t count)
 {
@@ -130,7 +123,8 @@ static emlio_split_pair find_alike(split_mention *mentions, size_t count)
             first = i;
         else if (mentions[i].kind != mentions[first].kind &&
                  (pair.first.size == 0 || mentions[first].parent < pair.parent))
-            pair = pair_of(&mentions[first], &mentions[i]);
+            pair =
+                (emlio_split_pair){mentions[first].path, mentions[i].path, mentions[first].parent};
     }
     return pair;
 }
@@ -150,10 +144,11 @@ emlio_split_pair emlio_splits_find(emlio_names paths, bool no_classes, emlio_fin
     free(mentions.items);
     const split_mention *earlier = NULL;
     for (split_kind kind = TRAIN; all_named && pair.first.size == 0 && kind < SPLIT_KINDS; kind++) {
-        if (firsts[kind].kind != NO_SPLIT && earlier)
-            pair = pair_of(earlier, &firsts[kind]);
-        else if (firsts[kind].kind != NO_SPLIT)
-            earlier = &firsts[kind];
+        if (firsts[kind].kind == NO_SPLIT)
+            continue;
+        if (earlier)
+            pair = (emlio_split_pair){earlier->path, firsts[kind].path, earlier->parent};
+        earlier = &firsts[kind];
     }
     return pair;
 }
@@ -226,23 +221,20 @@ void emlio_splits_check(emlio_names paths, bool no_classes, const char *where,
     if (pair.first.size == 0)
         return;
     if (options->split) {
-        emlio_findings_refuse(
-            findings, EMLIO_EINVAL,
-            "the split %s of %s holds further splits, such as %.*s and %.*s: name "
-            "the folder that they lie in",
-            options->split, where, (int)pair.first.size, (const char *)pair.first.data,
-            (int)pair.second.size, (const char *)pair.second.data);
+        emlio_findings_refuse(findings, EMLIO_EINVAL,
+                              "the split %s of %s holds further splits, such as %.*s and %.*s: "
+                              "name the folder that they lie in",
+                              options->split, where, EMLIO_SPAN_TEXT(pair.first),
+                              EMLIO_SPAN_TEXT(pair.second));
         return;
     }
-    char one[32];
-    snprintf(one, sizeof one, "split=%s", split_words[suggest(paths, pair)][0]);
-    emlio_findings_refuse(
-        findings, EMLIO_EINVAL,
-        "%s holds different splits, such as %.*s and %.*s: choose one with %s, or "
-        "take them all with %s",
-        where, (int)pair.first.size, (const char *)pair.first.data, (int)pair.second.size,
-        (const char *)pair.second.data, emlio_source_options_with(options, one).text,
-        emlio_source_options_with(options, "split=" EMLIO_ALL_SPLITS).text);
+
+    emlio_findings_refuse(findings, EMLIO_EINVAL,
+                          "%s holds different splits, such as %.*s and %.*s: choose one with %s, "
+                          "or take them all with %s",
+                          where, EMLIO_SPAN_TEXT(pair.first), EMLIO_SPAN_TEXT(pair.second),
+                          emlio_with_option(options, "split", split_words[suggest(paths, pair)][0]),
+                          emlio_with_option(options, "split", EMLIO_ALL_SPLITS));
 }
 
 /* Whether `split` stands in the name with no letter or digit next to it. */

@@ -3,11 +3,11 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/jansson_io.h"
 #include "base/text.h"
-#include "dataset/folder_tree.h"
+#include "dataset/shard_reader.h"
+#include "format/filename.h"
 #include "format/packed.h"
 
 #define MAX_DESCRIPTION (64 * EMLIO_MIB)
@@ -54,9 +54,9 @@ static bool read_name(const char *name, series_name *out)
     return read_series_name(name, out) || read_packed_name(name, out);
 }
 
-bool emlio_counts_may_cover(const char *name)
+bool emlio_counts_may_cover(const emlio_shard_file *file)
 {
-    return read_name(name, &(series_name){0});
+    return !file->named && read_name(file->name, &(series_name){0});
 }
 
 /* The shards that a count is about. */
@@ -121,12 +121,11 @@ static bool is_met(series_tally *t, const emlio_stated_count *count, emlio_findi
 
 void emlio_counts_check(const emlio_manifest *manifest, emlio_findings *findings)
 {
-    for (size_t c = 0; c < findings->unmet.count; c++) {
-        const emlio_stated_count *count = &findings->unmet.items[c];
+    EMLIO_VEC_EACH (count, &findings->unmet) {
         /* A series may also be spread over folders. */
         series_tally in_place = {0}, anywhere = {0};
-        for (const emlio_shard *s = manifest->shards; s < manifest->shards + manifest->shard_count;
-             s++) {
+        for (size_t i = 0; i < manifest->shard_count; i++) {
+            const emlio_shard *s = &manifest->shards[i];
             add_if_covered(&in_place, count, count->prefix, s->name, s->count);
             add_if_covered(&anywhere, count, emlio_text_basename(count->prefix),
                            emlio_text_basename(s->name), s->count);
@@ -185,7 +184,7 @@ static emlio_status read_beside(const count_search *g, const emlio_shard_file *s
         (rc != EMLIO_OK || stat.kind != EMLIO_ENTRY_FILE))
         rc = EMLIO_END;
     if (rc == EMLIO_OK && stat.size <= MAX_DESCRIPTION)
-        rc = emlio_tree_peek(shard->store, "", path, stat.size, g->watch, &text, err);
+        rc = emlio_peek_file(shard->store, "", path, stat.size, g->watch, &text, err);
     if (rc == EMLIO_OK && text.size > 0 &&
         emlio_json_load(emlio_bytes_span(&text), value, NULL) == EMLIO_ENOMEM)
         rc = emlio_fail_memory(err);
@@ -198,7 +197,7 @@ static emlio_status read_beside(const count_search *g, const emlio_shard_file *s
 static emlio_status read_tfds_samples(const count_search *g, const emlio_shard_file *shard,
                                       emlio_stated_count *count, emlio_error *err)
 {
-    if (!emlio_text_ends_any(count->prefix, (const char *const[]){".tfrecord-", NULL}))
+    if (!emlio_filename_has_extension(count->prefix, ".tfrecord-"))
         return EMLIO_OK;
     json_t *description;
     emlio_status rc = read_beside(g, shard, TFDS_DESCRIPTION, &description, err);
@@ -219,19 +218,6 @@ static emlio_status read_tfds_samples(const count_search *g, const emlio_shard_f
     }
     json_decref(description);
     return rc == EMLIO_END ? EMLIO_OK : rc;
-}
-
-static emlio_status gather_series(count_search *g, size_t number, series_name name,
-                                  emlio_error *err)
-{
-    const emlio_shard_file *shard = g->files->items[number];
-    emlio_stated_count count = {strndup(shard->name, name.prefix), .shards = name.shards};
-    emlio_status rc =
-        count.prefix ? read_tfds_samples(g, shard, &count, err) : emlio_fail_memory(err);
-    if (rc == EMLIO_OK)
-        note_unless_met(g, &count, number);
-    free(count.prefix);
-    return rc;
 }
 
 /* Undoes what made a class's name fit for JSON: \xNN for a byte that is no text. */
@@ -334,8 +320,13 @@ emlio_status emlio_counts_collect(const emlio_shard_files *files, const bool *ta
                 shard->name + name.prefix + strspn(shard->name + name.prefix, digits));
             break;
         }
-        if (!same_prefix && !partial)
-            rc = gather_series(&g, i, name, err);
+        if (!same_prefix && !partial) {
+            emlio_stated_count count = {strndup(shard->name, name.prefix), .shards = name.shards};
+            rc = count.prefix ? read_tfds_samples(&g, shard, &count, err) : emlio_fail_memory(err);
+            if (rc == EMLIO_OK)
+                note_unless_met(&g, &count, i);
+            free(count.prefix);
+        }
         before = shard;
         last = name;
     }

@@ -7,8 +7,8 @@
 #include "dataset/manifest.h"
 #include "dataset/shard_file.h"
 
-/* Whether it is named as one of a series, or as a packed shard. */
-bool emlio_counts_may_cover(const char *name);
+/* Whether it was found, not named by the user, and is one of a series or a packed shard. */
+bool emlio_counts_may_cover(const emlio_shard_file *file);
 
 /* Notes the unmet counts, and the classes of packed shards. The files have one root, and are sorted
  * by name unless the user named them; `taken` says which are shards of the dataset. With `partial`,
