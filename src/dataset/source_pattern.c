@@ -36,59 +36,85 @@ static size_t literal_length(const char *text)
     return length;
 }
 
-/* What follows the literal folders of a pattern. */
-typedef struct wildcard_search {
-    emlio_strvec names; /* one for each depth */
-    emlio_strvec *matches;
-} wildcard_search;
+/* One name of a pattern, and the paths that match up to there. */
+typedef struct name_search {
+    const emlio_store *store;
+    char *wanted;
+    bool folders_only;
+    emlio_strvec matches;
+} name_search;
 
-static emlio_walk_step add_match(const wildcard_search *search, const char *path)
+static emlio_walk_step add_match(name_search *search, const char *path, const emlio_stat *stat)
 {
-    return emlio_strvec_add(search->matches, path) ? EMLIO_WALK_SKIP : EMLIO_WALK_NO_MEMORY;
+    bool unfit = search->folders_only && stat && stat->kind != EMLIO_ENTRY_FOLDER;
+    return unfit || emlio_strvec_add(&search->matches, path) ? EMLIO_WALK_SKIP
+                                                             : EMLIO_WALK_NO_MEMORY;
 }
 
 static emlio_walk_step match_entry(void *context, const emlio_walk_folder *folder, const char *path,
                                    const emlio_stat *stat)
 {
-    const wildcard_search *search = context;
-    const char *wanted = search->names.items[folder->depth], *name = emlio_text_basename(path);
-    /* A slash at the pattern's end leaves an empty name, which asks for a folder. Where entries
-     * come without a stat, a folder shows by its ".". */
-    if (!*wanted)
-        return strcmp(name, ".") == 0 ? add_match(search, folder->path) : EMLIO_WALK_SKIP;
+    (void)folder;
+    name_search *search = context;
+    const char *wanted = search->wanted, *name = emlio_text_basename(path);
     bool dots = strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
     if (strcmp(wanted, name) != 0 && (dots || fnmatch(wanted, name, FNM_PERIOD) != 0))
         return EMLIO_WALK_SKIP;
-    const char *next = search->names.items[folder->depth + 1];
-    if (!next || (!*next && stat && stat->kind == EMLIO_ENTRY_FOLDER))
-        return add_match(search, path);
-    return emlio_filename_is_junk(name) ? EMLIO_WALK_ENTER_IF_ALLOWED : EMLIO_WALK_ENTER;
+    return add_match(search, path, stat);
+}
+
+/* A plain local name is looked up, since its folder may be huge, or may be entered but not listed.
+ * If that fails, a listing tells whether it is absent or hidden from us. */
+static emlio_status match_in(const char *folder, name_search *search, const emlio_watch *watch,
+                             emlio_error *err)
+{
+    if (search->store->caps.local_paths && !strpbrk(search->wanted, "*?[\\")) {
+        emlio_stat stat;
+        char *path = emlio_text_join_path(folder, search->wanted);
+        bool found = path && emlio_store_stat(search->store, path, watch, &stat, NULL) == EMLIO_OK;
+        bool failed = !path || (found && add_match(search, path, &stat) == EMLIO_WALK_NO_MEMORY);
+        free(path);
+        if (found || failed)
+            return failed ? emlio_fail_memory(err) : EMLIO_OK;
+    }
+    emlio_walk walk = {.visit = match_entry, .context = search, .names_only = true, .watch = watch};
+    emlio_walk_folder start = {.store = search->store,
+                               .path = folder,
+                               .optional = emlio_filename_is_junk(emlio_text_basename(folder))};
+    return emlio_walk_run(&walk, &start, 1, err);
 }
 
 /* The first `literal` bytes of the text are a folder. */
 static emlio_status add_matches(const char *text, size_t literal, const emlio_watch *watch,
                                 emlio_pattern *pattern, emlio_error *err)
 {
-    wildcard_search search = {.matches = &pattern->paths};
-    char *root = strndup(text, literal);
-    bool copied = root != NULL;
-    for (const char *name = text + literal; copied; name += strspn(name, "/")) {
-        copied = emlio_strvec_take(&search.names, strndup(name, strcspn(name, "/")));
-        name = strchr(name, '/');
-        if (!name)
+    emlio_strvec found = {0};
+    emlio_status rc =
+        emlio_strvec_take(&found, strndup(text, literal)) ? EMLIO_OK : emlio_fail_memory(err);
+    /* A slash at the end leaves an empty name. Local listings do not tell which of their entries
+     * are folders, so there it is looked up too. */
+    for (const char *name = text + literal; name && rc == EMLIO_OK;) {
+        const char *slash = strchr(name, '/');
+        name_search search = {pattern->store, strndup(name, strcspn(name, "/")),
+                              .folders_only = slash || !*name};
+        rc = search.wanted ? EMLIO_OK : emlio_fail_memory(err);
+        for (size_t i = 0; i < found.count && rc == EMLIO_OK; i++)
+            rc = match_in(found.items[i], &search, watch, err);
+        free(search.wanted);
+        emlio_strvec_free(&found);
+        found = search.matches;
+        name = slash ? slash + strspn(slash, "/") : NULL;
+        if (name && !*name && !pattern->store->caps.local_paths)
             break;
     }
-    size_t before = pattern->paths.count;
-    emlio_walk walk = {
-        .visit = match_entry, .context = &search, .names_only = true, .watch = watch};
-    emlio_walk_folder start = {.store = pattern->store, .path = root};
-    emlio_status rc = copied ? emlio_walk_run(&walk, &start, 1, err) : emlio_fail_memory(err);
-    emlio_strvec_free(&search.names);
-    free(root);
+    size_t count = found.count;
+    if (rc == EMLIO_OK && !emlio_strvec_add_all(&pattern->paths, emlio_strvec_view(&found)))
+        rc = emlio_fail_memory(err);
+    emlio_strvec_free(&found);
     pattern->wildcard = true;
     if (rc == EMLIO_ESOURCE)
         emlio_error_prefix(err, "%s: a folder that this pattern covers cannot be listed", text);
-    if (rc == EMLIO_OK && pattern->paths.count == before)
+    if (rc == EMLIO_OK && count == 0)
         return emlio_fail(err, EMLIO_ESOURCE, "%s: nothing matches this pattern", text);
     return rc;
 }

@@ -90,6 +90,25 @@ def test_a_pattern_does_not_pass_over_a_folder_that_it_cannot_list(tmp_path):
         (tmp_path / "shut").chmod(0o755)
 
 
+@pytest.mark.parametrize("pattern", ["*/train/s*", "*/train/s0", "*/train/", "*/*/s0"])
+def test_a_pattern_goes_through_a_folder_that_it_need_not_list(tmp_path, pattern):
+    write_shards(tmp_path, "a/train/s0", "b/train/s0")
+    tmp_path.chmod(0o755)
+    closed = tmp_path / ("b/train" if pattern == "*/*/s0" else "b")
+    closed.chmod(0o111)
+    code = f"""
+        import os, emlio
+        if os.getuid() == 0:
+            os.chroot(".")  # the folders above are root's alone
+            os.setuid(65534)  # root may list anything
+        print(len(emlio.open("{pattern}")))
+    """
+    try:
+        assert run_python(code, cwd=tmp_path).stdout.strip() == "2"
+    finally:
+        closed.chmod(0o755)
+
+
 def test_a_relative_source_survives_a_change_of_folder(tmp_path, monkeypatch):
     write_shards(tmp_path, "s0")
     monkeypatch.chdir(tmp_path)
