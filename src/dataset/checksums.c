@@ -343,8 +343,7 @@ static emlio_status read_file(emlio_checksums *c, const emlio_shard_file *file, 
 {
     if (stored->version != c->header.version || stored->layout != c->header.layout ||
         stored->count != c->header.count)
-        return emlio_shard_format(file)->file_per_sample ? carry_over(c, file, fd, stored, err)
-                                                         : EMLIO_END;
+        return emlio_shard_is_folder(file) ? carry_over(c, file, fd, stored, err) : EMLIO_END;
     c->header = *stored;
     if (known_in(c) <= known_in(emlio_checksums_of(file)))
         return EMLIO_END;
@@ -506,7 +505,7 @@ static emlio_status save(emlio_checksums *c, const emlio_shard_file *file, emlio
     if (!file->index_dir)
         return emlio_fail(err, EMLIO_ESOURCE,
                           "there is no folder to keep checksums in: set $EMLIO_INDEX_DIR");
-    bool many_files = emlio_shard_format(file)->file_per_sample;
+    bool many_files = emlio_shard_is_folder(file);
     uint64_t *keys = many_files ? list_keys(c, file) : NULL;
     c->path = emlio_checksum_file_path(file);
     emlio_make_folders(file->index_dir);

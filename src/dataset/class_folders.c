@@ -23,16 +23,16 @@ static void examine_files(const emlio_outline *outline, const emlio_branch *bran
             content = file->path;
     }
     if (labels)
-        doubt_labels(outline, "%s has labels of its own, in %s", outline->folder->path, labels);
+        doubt_labels(outline, "%s has labels of its own, in %s", outline->path, labels);
     if (content && branch->class && branch->class->index.count == 0)
         doubt_labels(outline, "the folder %s of %s holds no samples, but files such as %s",
-                     branch->folder.path, outline->folder->path, content);
+                     branch->folder.path, outline->path, content);
     static const char *const outputs[] = {"checkpoints", "logs", "output", "outputs",
                                           "results",     "runs", "tmp",    NULL};
     if (emlio_branch_samples(branch) == 0 &&
         emlio_word_is_any(emlio_span_of(branch->folder.path), outputs))
         doubt_labels(outline, "the empty folder %s of %s would count as a class",
-                     branch->folder.path, outline->folder->path);
+                     branch->folder.path, outline->path);
 }
 
 /* Whether all its samples lie in folders further down. */
@@ -99,7 +99,7 @@ static void examine_depth(const emlio_outline *outline)
     emlio_strvec_sort_unique(&inner);
     bool wraps = largest && nested == 1 && 5 * emlio_branch_samples(largest) >= 4 * samples;
     bool repeat = nested == filled && with_repeats - inner.count >= EMLIO_MAX(2, max_inner / 2);
-    const char *root = outline->folder->path;
+    const char *root = outline->path;
     if (largest && (wraps || repeat))
         doubt_labels(outline, "the classes seem to lie deeper, so name the folder %.*s/%.*s",
                      (int)emlio_text_path_length(root), root, (int)shared_length(largest) - 1,
@@ -136,7 +136,7 @@ static void examine_numbers(const emlio_outline *outline)
     }
     if (file)
         doubt_labels(outline, "the folders of %s are numbered as their files are, such as %s",
-                     outline->folder->path, file);
+                     outline->path, file);
 }
 
 /* Whether most of the folders in a branch are named as the branches beside it are. */
@@ -164,23 +164,23 @@ static void refuse_copies(const emlio_outline *outline)
         /* It was unpacked within itself, or has its held-out part within it. */
         if (repeats_classes(outline, &outline->branches[i + 1], names)) {
             bool held_out =
-                emlio_split_is_named(emlio_span_of(names.items[i])) && !folder->settings->split;
-            emlio_outline_refuse(
-                outline,
+                emlio_split_is_named(emlio_span_of(names.items[i])) && !folder->options->split;
+            emlio_refuse_guess(
+                outline->findings,
                 "%s holds class folders, and the same classes again in %s: name that folder or "
                 "move it%s%s",
                 folder->path, names.items[i], held_out ? ", or take the rest with " : "",
-                held_out ? emlio_with_option(folder->settings, "split", "train") : "");
+                held_out ? emlio_with_option(folder->options, "split", "train") : "");
         }
         char original[NAME_MAX + 1];
         snprintf(original, sizeof original, "%s", names.items[i]);
         if (emlio_filename_unmark(original) > EMLIO_COPY_NUMBERED &&
             emlio_names_search(names, original) >= 0 && strcmp(original, names.items[i]) != 0)
-            emlio_outline_refuse(outline,
-                                 "%s holds the folder %s, which seems to be a copy of %s: remove "
-                                 "it, or if it is a class add %s",
-                                 folder->path, names.items[i], original,
-                                 emlio_with_option(folder->settings, "format", "folder"));
+            emlio_refuse_guess(outline->findings,
+                               "%s holds the folder %s, which seems to be a copy of %s: remove "
+                               "it, or if it is a class add %s",
+                               folder->path, names.items[i], original,
+                               emlio_with_option(folder->options, "format", "folder"));
     }
 }
 

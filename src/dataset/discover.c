@@ -19,17 +19,15 @@ typedef struct discovery {
 
 static void collect_paths(discovery *d, emlio_pattern *pattern)
 {
-    for (size_t i = 0; i < pattern->paths.count; i++) {
+    EMLIO_VEC_EACH (path, &pattern->paths) {
+        const char *name = emlio_text_basename(*path), *relative = *path + pattern->root_length;
         /* A wildcard finds a hidden name only if it asks for one. */
-        const char *path = pattern->paths.items[i], *name = emlio_text_basename(path);
         if (pattern->wildcard &&
             ((name[0] != '.' && emlio_filename_is_junk(name)) || emlio_filename_is_cached(name) ||
-             emlio_filename_lies_in_junk(path + pattern->root_length)))
-            emlio_findings_ignore(&d->manifest->findings, path + pattern->root_length,
-                                  EMLIO_IGNORED_JUNK);
+             emlio_filename_lies_in_junk(relative)))
+            emlio_findings_ignore(&d->manifest->findings, relative, EMLIO_IGNORED_JUNK);
         else
-            EMLIO_VEC_PUSH(&d->paths,
-                           (emlio_source_path){pattern, .path = &pattern->paths.items[i]});
+            EMLIO_VEC_PUSH(&d->paths, (emlio_source_path){pattern, .path = path});
     }
 }
 
@@ -74,28 +72,28 @@ static emlio_status index_annotations(const discovery *d, const char *source,
 static emlio_status add_folder(discovery *d, const emlio_source_path *found, bool within_split,
                                emlio_error *err)
 {
-    const emlio_source_options *settings = &found->pattern->settings;
+    const emlio_source_options *options = &found->pattern->options;
     emlio_folder folder = {.store = found->pattern->store,
                            .path = *found->path,
                            .stat = found->stat,
-                           .settings = settings,
-                           .split = settings->split,
+                           .options = options,
+                           .split = options->split,
                            .within_split = within_split,
                            .matched = found->pattern->wildcard,
                            .index_dir = d->indexer->folder,
                            .watch = d->indexer->watch,
                            .manifest = d->manifest};
     emlio_shard_file *annotations = NULL;
+    emlio_root *masks = &folder.masks;
     emlio_status rc = EMLIO_OK;
-    if (settings->masks)
-        rc = find_beside(d, settings->masks, EMLIO_ENTRY_FOLDER, &folder.masks, &folder.masks_stat,
-                         err);
-    if (rc == EMLIO_OK && settings->masks &&
-        folder.masks.store->caps.local_paths != folder.store->caps.local_paths)
+    if (options->masks)
+        rc = find_beside(d, options->masks, EMLIO_ENTRY_FOLDER, masks, &folder.masks_stat, err);
+    if (rc == EMLIO_OK && masks->store &&
+        masks->store->caps.local_paths != folder.store->caps.local_paths)
         rc = emlio_fail(err, EMLIO_EINVAL, "%s and %s must both be paths, or both be URLs",
                         folder.path, folder.masks.path);
-    if (rc == EMLIO_OK && settings->annotations)
-        rc = index_annotations(d, settings->annotations, &annotations, err);
+    if (rc == EMLIO_OK && options->annotations)
+        rc = index_annotations(d, options->annotations, &annotations, err);
     folder.annotations = annotations;
     if (rc == EMLIO_OK)
         rc = emlio_folder_discover(&folder, d->files, err);
@@ -108,17 +106,16 @@ static emlio_status add_folder(discovery *d, const emlio_source_path *found, boo
 static emlio_status add_file(discovery *d, const emlio_source_path *found, emlio_error *err)
 {
     const emlio_pattern *pattern = found->pattern;
-    if (emlio_source_names_files(&pattern->settings))
+    if (emlio_source_names_files(&pattern->options))
         return emlio_fail(err, EMLIO_EINVAL, "%s is not a folder", *found->path);
     char *root = strndup(*found->path, pattern->root_length);
+    const char *name = *found->path + pattern->root_length;
     emlio_shard_file *file =
-        root ? emlio_shard_file_new(pattern->store, root, *found->path + pattern->root_length,
-                                    &found->stat)
-             : NULL;
+        root ? emlio_shard_file_new(pattern->store, root, name, &found->stat) : NULL;
     free(root);
     if (file) {
         file->named = !pattern->wildcard;
-        file->hints = pattern->settings.hints;
+        file->hints = pattern->options.hints;
     }
     return emlio_shard_files_add(d->files, file, err);
 }
@@ -178,7 +175,7 @@ static emlio_status add_source(discovery *d, const emlio_source_path *paths, siz
                                emlio_error *err)
 {
     const emlio_pattern *pattern = paths->pattern;
-    const char *split = emlio_source_one_split(&pattern->settings);
+    const char *split = emlio_source_one_split(&pattern->options);
     emlio_findings *findings = &d->manifest->findings;
     emlio_strvec names = {0}, taken = {0};
     size_t first = d->files->count;
@@ -200,7 +197,7 @@ static emlio_status add_source(discovery *d, const emlio_source_path *paths, siz
     }
     char *root = strndup(pattern->paths.items[0], pattern->root_length);
     const char *where = root && *root ? root : ".";
-    emlio_splits_check(emlio_strvec_view(&taken), false, where, &pattern->settings, findings);
+    emlio_splits_check(emlio_strvec_view(&taken), false, where, &pattern->options, findings);
     if (rc == EMLIO_OK && split && d->files->count == first)
         rc = emlio_split_fail_absent(emlio_strvec_view(&names), where, split, err);
     free(root);

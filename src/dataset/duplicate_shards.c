@@ -44,15 +44,15 @@ static bool is_kept(const marked_name *first, const marked_name *c, emlio_findin
     if (file->named)
         return true;
     if (has_original && c->mark > EMLIO_COPY_NUMBERED)
-        emlio_findings_refuse(findings, EMLIO_EDATA,
-                              "%s is named as a copy of %s, but holds other samples: remove one, "
-                              "or name those to take by a pattern or a list",
-                              file->path, kept->name);
+        emlio_refuse_data(findings,
+                          "%s is named as a copy of %s, but holds other samples: remove one, "
+                          "or name those to take by a pattern or a list",
+                          file->path, kept->name);
     else if (c->mark == EMLIO_COPY_LEFT_OVER)
-        emlio_findings_refuse(findings, EMLIO_EDATA,
-                              "%s is named as a backup or an unfinished download: rename it if it "
-                              "is whole, or name the shards to take by a pattern or a list",
-                              file->path);
+        emlio_refuse_data(findings,
+                          "%s is named as a backup or an unfinished download: rename it if it "
+                          "is whole, or name the shards to take by a pattern or a list",
+                          file->path);
     return true;
 }
 
@@ -71,7 +71,7 @@ void emlio_duplicates_leave_out(const emlio_shard_files *files, bool *taken,
 {
     EMLIO_VEC(marked_name) all = {0};
     for (size_t i = 0; i < files->count; i++) {
-        if (!taken[i] || emlio_shard_format(files->items[i])->file_per_sample)
+        if (!taken[i] || emlio_shard_is_folder(files->items[i]))
             continue;
         char *name = strdup(files->items[i]->name);
         if (!name || !EMLIO_VEC_PUSH(&all, (marked_name){files->items[i], &taken[i], name,

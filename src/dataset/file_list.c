@@ -248,7 +248,7 @@ static emlio_status add_source(file_scan *scan, const char *text, const emlio_so
                                emlio_error *err)
 {
     scanned_source source;
-    const emlio_source_options *own = &source.pattern.settings;
+    const emlio_source_options *own = &source.pattern.options;
     emlio_status rc = emlio_pattern_expand(text, scan->registry, scan->timeout, scan->watch,
                                            &source.pattern, err);
     source.rules = (emlio_visibility_rules){

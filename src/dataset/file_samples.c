@@ -139,8 +139,8 @@ static const char *probe_suffix(const folder_index *b, const char *suffix)
 
 static void choose_suffix(folder_index *b)
 {
-    const emlio_source_options *settings = b->folder->settings;
-    const char *const given[] = {settings->mask_suffix, NULL};
+    const emlio_source_options *options = b->folder->options;
+    const char *const given[] = {options->mask_suffix, NULL};
     if (!*given && probe_suffix(b, NULL))
         return;
     b->mask_suffix = *given;
@@ -149,10 +149,10 @@ static void choose_suffix(folder_index *b)
         const char *image = probe_suffix(b, *suffix);
         if (image && found) {
 
-            emlio_findings_refuse(&b->folder->manifest->findings, EMLIO_EINVAL,
-                                  "%s has masks that end in both %s and %s: choose, as in %s",
-                                  b->masks->root, b->mask_suffix, *suffix,
-                                  emlio_with_option(settings, "mask_suffix", *suffix));
+            emlio_refuse_guess(&b->folder->manifest->findings,
+                               "%s has masks that end in both %s and %s: choose, as in %s",
+                               b->masks->root, b->mask_suffix, *suffix,
+                               emlio_with_option(options, "mask_suffix", *suffix));
         } else if (image) {
             found = true;
             b->mask_suffix = *suffix;
@@ -190,7 +190,7 @@ static emlio_status finish_sample(folder_index *b, emlio_span key, const char *p
         note(&b->unmasked, key);
     size_t count = b->sample.count;
     b->sample.count = 0;
-    if (!mask && b->folder->settings->skip_unmasked)
+    if (!mask && b->folder->options->skip_unmasked)
         return EMLIO_OK;
     return emlio_members_add(&b->shard->index, key, b->sample.members, count, 0, err);
 }
@@ -300,8 +300,9 @@ static emlio_status add_annotated(folder_index *b, emlio_members walk, char *nam
     return finish_sample(b, walk.key, image ? image->path : name, err);
 }
 
-static emlio_status add_all_annotated(folder_index *b, emlio_manifest *manifest, emlio_error *err)
+static emlio_status add_all_annotated(folder_index *b, emlio_error *err)
 {
+    emlio_manifest *manifest = b->folder->manifest;
     const emlio_shard_file *annotations = b->folder->annotations;
     const emlio_index *index = &annotations->index;
     emlio_status rc = EMLIO_OK;
@@ -332,7 +333,6 @@ static emlio_status add_all_annotated(folder_index *b, emlio_manifest *manifest,
 
 static emlio_status report(const folder_index *b, const emlio_outline *outline, emlio_error *err)
 {
-    emlio_manifest *manifest = b->folder->manifest;
     emlio_ignored_files ignored = {outline, .format = emlio_shard_format(b->shard)};
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < b->files->count && rc == EMLIO_OK; i++) {
@@ -344,10 +344,10 @@ static emlio_status report(const folder_index *b, const emlio_outline *outline, 
     emlio_ignored_files_finish(&ignored);
     if (b->unmasked.count > 0)
         emlio_manifest_warn(
-            manifest, "%" PRIu64 " images have no mask in %s, such as %.*s; %s", b->unmasked.count,
-            b->shard->masks.path, EMLIO_SPAN_TEXT(b->unmasked.first),
-            b->folder->settings->skip_unmasked ? "they are left out"
-                                               : "add &unmasked=skip to leave them out");
+            b->folder->manifest, "%" PRIu64 " images have no mask in %s, such as %.*s; %s",
+            b->unmasked.count, b->shard->masks.path, EMLIO_SPAN_TEXT(b->unmasked.first),
+            b->folder->options->skip_unmasked ? "they are left out"
+                                              : "add &unmasked=skip to leave them out");
     return rc;
 }
 
@@ -387,8 +387,7 @@ emlio_status emlio_file_samples_add(emlio_outline *outline, emlio_tree *masks,
     if (rc == EMLIO_OK && masks)
         choose_suffix(&b);
     if (rc == EMLIO_OK)
-        rc =
-            folder->annotations ? add_all_annotated(&b, folder->manifest, err) : add_files(&b, err);
+        rc = folder->annotations ? add_all_annotated(&b, err) : add_files(&b, err);
     if (rc == EMLIO_OK)
         rc = report(&b, outline, err);
     emlio_stat_cover(&shard->stat, shard->index.fingerprint, shard->index.fingerprint);

@@ -12,11 +12,11 @@ enum {
 
 static const char *keep_reason(emlio_strvec *reasons, const char *reason)
 {
-    for (size_t i = reasons->count - EMLIO_MIN(reasons->count, RECENT_REASONS); i < reasons->count;
-         i++)
+    size_t count = reasons->count;
+    for (size_t i = count - EMLIO_MIN(count, RECENT_REASONS); i < count; i++)
         if (strcmp(reasons->items[i], reason) == 0)
             return reasons->items[i];
-    return emlio_strvec_add(reasons, reason) ? reasons->items[reasons->count - 1] : NULL;
+    return emlio_strvec_add(reasons, reason) ? reasons->items[count] : NULL;
 }
 
 void emlio_findings_name_ignored(emlio_findings *findings, const char *file, const char *reason)
@@ -75,10 +75,10 @@ void emlio_findings_add_unmet(emlio_findings *findings, const emlio_stated_count
             strcmp(known->prefix, count->prefix) == 0)
             return;
     if (findings->unmet.count == EMLIO_MAX_UNMET_COUNTS) {
-        emlio_findings_refuse(findings, EMLIO_EDATA,
-                              "more than %d series lack shards, such as %s*: take those that are "
-                              "there with #partial=true",
-                              EMLIO_MAX_UNMET_COUNTS, count->prefix);
+        emlio_refuse_data(findings,
+                          "more than %d series lack shards, such as %s*: take those that are "
+                          "there with #partial=true",
+                          EMLIO_MAX_UNMET_COUNTS, count->prefix);
         return;
     }
     emlio_stated_count copy = {strdup(count->prefix), count->shards, count->samples};
@@ -116,16 +116,16 @@ void emlio_findings_merge(emlio_findings *to, const emlio_findings *from)
     for (size_t i = 0; i < from->ignored_files.count; i++)
         emlio_findings_name_ignored(to, from->ignored_files.items[i],
                                     from->ignored_reasons.items[i]);
-    for (size_t i = 0; i < from->unmet.count; i++)
-        emlio_findings_add_unmet(to, &from->unmet.items[i]);
+    EMLIO_VEC_EACH (count, &from->unmet)
+        emlio_findings_add_unmet(to, count);
     if (from->label_doubt)
         emlio_findings_doubt_labels(to, "%s", from->label_doubt);
 }
 
 void emlio_findings_free(emlio_findings *findings)
 {
-    for (size_t i = 0; i < findings->unmet.count; i++)
-        free(findings->unmet.items[i].prefix);
+    EMLIO_VEC_EACH (count, &findings->unmet)
+        free(count->prefix);
     free(findings->unmet.items);
     emlio_strvec_free(&findings->ignored_files);
     free(findings->ignored_reasons.items);

@@ -52,6 +52,10 @@ void emlio_findings_name_ignored(emlio_findings *findings, const char *file, con
 void emlio_findings_refuse(emlio_findings *findings, emlio_status status, const char *format, ...)
     EMLIO_PRINTF(3, 4);
 
+/* For files that are at fault, and for a choice that the user has to make. */
+#define emlio_refuse_data(findings, ...) emlio_findings_refuse(findings, EMLIO_EDATA, __VA_ARGS__)
+#define emlio_refuse_guess(findings, ...) emlio_findings_refuse(findings, EMLIO_EINVAL, __VA_ARGS__)
+
 /* Only the first doubt is kept. */
 void emlio_findings_doubt_labels(emlio_findings *findings, const char *format, ...)
     EMLIO_PRINTF(2, 3);

@@ -26,7 +26,7 @@ static emlio_status add_classes(emlio_outline *outline, emlio_layout layout,
             rc = emlio_ignored_files_add(&ignored, &branch->files.items[i], err);
     }
     emlio_ignored_files_finish(&ignored);
-    if (rc != EMLIO_OK || emlio_source_names_classes(outline->folder->settings))
+    if (rc != EMLIO_OK || emlio_source_names_classes(outline->options))
         return rc;
     return emlio_class_folders_examine(outline, err);
 }
@@ -77,7 +77,7 @@ static emlio_status add_shard_files(emlio_outline *outline, emlio_shard_files *s
         emlio_shard_file *shard =
             emlio_shard_file_new(tree->store, tree->root, file->path, &file->stat);
         if (shard)
-            shard->hints = outline->folder->settings->hints;
+            shard->hints = outline->options->hints;
         rc = emlio_shard_files_add(shards, shard, err);
     }
     if (shards->count > first)
@@ -94,7 +94,7 @@ static emlio_status discover_split(const emlio_folder *outer, const char *name,
     if (!path)
         return emlio_fail_memory(err);
     inner.path = path;
-    inner.split = emlio_source_one_split(outer->settings);
+    inner.split = emlio_source_one_split(outer->options);
     inner.within_split = inner.split && emlio_split_locate(name, inner.split) > 0;
     emlio_status rc = emlio_store_stat(inner.store, path, inner.watch, &inner.stat, err);
     if (rc == EMLIO_OK)
@@ -185,7 +185,7 @@ static void ignore_other_splits(const emlio_outline *outline, const emlio_branch
  * they do not, as in cat/train and dog/train, the classes lie above them. */
 static void find_split_folders(const emlio_outline *outline, emlio_strvec *found)
 {
-    const char *one = emlio_source_one_split(outline->folder->settings);
+    const char *one = emlio_source_one_split(outline->options);
     emlio_findings *findings = outline->findings;
     emlio_names folders = EMLIO_NAMES(outline->subfolders);
     emlio_split_pair pair = emlio_splits_find(folders, true, findings);

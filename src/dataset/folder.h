@@ -10,8 +10,8 @@ typedef struct emlio_folder {
     const emlio_store *store;
     const char *path;
     emlio_stat stat;
-    const emlio_source_options *settings;
-    const char *split; /* the settings' split, unless that has been dealt with */
+    const emlio_source_options *options;
+    const char *split; /* the options' split, unless that has been dealt with */
     bool within_split; /* its own name is the split's, so that it need hold none */
     const emlio_shard_file *annotations; /* an indexed COCO file, or NULL */
     emlio_root masks;                    /* all zeros if there are none */
@@ -25,7 +25,7 @@ typedef struct emlio_folder {
 /* Whether a single split is still to be picked out of it. */
 static inline bool emlio_folder_wants_one_split(const emlio_folder *folder)
 {
-    return folder->split && emlio_source_one_split(folder->settings);
+    return folder->split && emlio_source_one_split(folder->options);
 }
 
 /* Appends its shard files in their order. */

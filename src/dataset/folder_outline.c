@@ -72,7 +72,8 @@ static void free_tree(emlio_tree *tree)
 emlio_status emlio_outline_begin(emlio_outline *outline, const emlio_folder *folder,
                                  emlio_error *err)
 {
-    *outline = (emlio_outline){.folder = folder, .findings = &folder->manifest->findings};
+    *outline = (emlio_outline){folder, folder->path, folder->options,
+                               .findings = &folder->manifest->findings};
     const emlio_tree empty = {.store = folder->store, .root = folder->path};
     emlio_tree top = empty;
     emlio_status rc = walk_tree(&top, (emlio_walk_folder){.path = ""}, NULL, folder->watch, err);
@@ -181,9 +182,8 @@ static bool belongs_in_class(const emlio_outline *outline, const emlio_tree_entr
 {
     if (!images)
         return emlio_medium_is_recording(file->medium);
-    return file->medium == EMLIO_MEDIUM_IMAGE &&
-           (!emlio_source_names_classes(outline->folder->settings) ||
-            emlio_filename_is_torchvision_image(file->path));
+    return file->medium == EMLIO_MEDIUM_IMAGE && (!emlio_source_names_classes(outline->options) ||
+                                                  emlio_filename_is_torchvision_image(file->path));
 }
 
 emlio_status emlio_outline_take_class(const emlio_outline *outline, emlio_branch *branch,

@@ -47,8 +47,12 @@ typedef struct emlio_branch {
 
 typedef struct emlio_outline {
     const emlio_folder *folder;
-    emlio_findings *findings; /* those of its manifest */
-    emlio_branch *branches;   /* the root's own files, then its folders by name */
+    /* These three are the folder's. */
+    const char *path;
+    const emlio_source_options *options;
+    emlio_findings *findings;
+
+    emlio_branch *branches; /* the root's own files, then its folders by name */
     size_t count;
     bool take_images;
     /* After the walk: the root's folders, and those at any depth that hold images or recordings. */
@@ -90,9 +94,5 @@ static inline bool emlio_branch_is_of_images(const emlio_branch *branch)
     uint64_t images = branch->media[EMLIO_MEDIUM_IMAGE];
     return images - branch->illustrations > emlio_branch_samples(branch) - images;
 }
-
-/* Adds a reason not to read the folder. */
-#define emlio_outline_refuse(outline, ...)                                                         \
-    emlio_findings_refuse((outline)->findings, EMLIO_EINVAL, __VA_ARGS__)
 
 #endif

@@ -93,7 +93,7 @@ emlio_status emlio_identity_check_touch(emlio_shard_file *file, emlio_object *ob
                                         emlio_stat now, const emlio_watch *watch, bool *harmless,
                                         emlio_error *err)
 {
-    if (emlio_shard_format(file)->file_per_sample) {
+    if (emlio_shard_is_folder(file)) {
         *harmless = (now.attributes & ~file->stat.attributes) != 0;
         return EMLIO_OK;
     }

@@ -38,7 +38,7 @@ static bool is_unpacked(const emlio_outline *outline, const char *path)
     for (size_t i = 1; i < outline->count; i++)
         if (emlio_span_equal(stem, emlio_span_of(outline->branches[i].folder.path)))
             return true;
-    const char *root = outline->folder->path;
+    const char *root = outline->path;
     size_t length = emlio_text_path_length(root);
     return length >= stem.size && memcmp(root + length - stem.size, path, stem.size) == 0;
 }
@@ -81,10 +81,10 @@ static emlio_status look_inside(emlio_ignored_files *ignored, const emlio_tree_e
         rc = emlio_probe_is_shard(folder->store, folder->path, file->path, &file->stat, &is_shard,
                                   err);
     if (is_shard)
-        emlio_outline_refuse(ignored->outline,
-                             "%s holds both folders of images and shards such as %s: choose by "
-                             "adding #format=folder, #format=tfrecord or #format=tar",
-                             folder->path, file->path);
+        emlio_refuse_guess(ignored->outline->findings,
+                           "%s holds both folders of images and shards such as %s: choose by "
+                           "adding #format=folder, #format=tfrecord or #format=tar",
+                           folder->path, file->path);
     if (is_shard || is_note)
         *reason = is_shard ? "a shard, beside images" : EMLIO_IGNORED_METADATA;
     ignored->opened = is_shard ? MAX_OPENED : ignored->opened;
@@ -93,8 +93,7 @@ static emlio_status look_inside(emlio_ignored_files *ignored, const emlio_tree_e
 
 static bool is_chosen(const emlio_ignored_files *ignored)
 {
-    const emlio_source_options *settings = ignored->outline->folder->settings;
-    return settings->hints.container || settings->skip_others;
+    return ignored->outline->options->hints.container || ignored->outline->options->skip_others;
 }
 
 emlio_status emlio_ignored_files_add(emlio_ignored_files *ignored, const emlio_tree_entry *file,
@@ -124,12 +123,11 @@ void emlio_ignored_files_finish(emlio_ignored_files *ignored)
                             "%zu files belong to no sample and are ignored, such as %s", count,
                             ignored->unexplained.items[0]);
     } else if (count > 0) {
-        emlio_outline_refuse(
-            ignored->outline,
-            "%s is read as with #format=%s, but has files that are neither samples of "
-            "that nor metadata: %s. Move them, or leave them out with %s",
-            folder->path, ignored->format->name, names,
-            emlio_with_option(folder->settings, "others", "skip"));
+        emlio_refuse_guess(ignored->outline->findings,
+                           "%s is read as with #format=%s, but has files that are neither samples "
+                           "of that nor metadata: %s. Move them, or leave them out with %s",
+                           folder->path, ignored->format->name, names,
+                           emlio_with_option(folder->options, "others", "skip"));
     }
     emlio_strvec_free(&ignored->unexplained);
 }

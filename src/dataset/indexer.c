@@ -233,7 +233,7 @@ static emlio_status find_index(emlio_indexer *indexer, emlio_shard_file *file, e
     emlio_status rc = EMLIO_OK;
     if (load(indexer->folder, file)) {
         bool decoded = file->index.of_copy;
-        if (decoded || (file->stat.sequential && !emlio_shard_format(file)->file_per_sample))
+        if (decoded || (file->stat.sequential && !emlio_shard_is_folder(file)))
             rc = emlio_decompressed_copy_ensure(file, decoded ? 0 : EMLIO_AS_READ, indexer->folder,
                                                 run, err);
         if (rc != EMLIO_OK)
@@ -272,7 +272,7 @@ static emlio_status index_file(emlio_parallel *run, void *context, size_t number
     /* An annotation file is indexed as a COCO shard is, but holds no samples itself. */
     if (rc != EMLIO_OK || !indexer->folder || !emlio_is_shard(file) ||
         emlio_shard_format(file)->has_crcs ||
-        (emlio_shard_format(file)->file_per_sample && file->stat.kind == EMLIO_ENTRY_FILE))
+        (emlio_shard_is_folder(file) && file->stat.kind == EMLIO_ENTRY_FILE))
         return rc;
     if (!file->index_dir && !(file->index_dir = strdup(indexer->folder)))
         return emlio_fail_memory(err);

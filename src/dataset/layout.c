@@ -61,7 +61,7 @@ static emlio_status count_media(const emlio_outline *outline, media_census *c, e
         c->illustrations += b->illustrations;
         EMLIO_VEC_EACH (file, &b->files) {
             if (strcmp(emlio_text_basename(file->path), EMLIO_PACKED_UNFINISHED) == 0)
-                return emlio_counts_fail_unfinished(outline->folder->path, file->path, err);
+                return emlio_counts_fail_unfinished(outline->path, file->path, err);
             if (file->medium == EMLIO_MEDIUM_NONE)
                 count_other(file, c);
         }
@@ -113,7 +113,7 @@ static bool has_numbered_folders(const emlio_outline *outline)
 
 bool emlio_layout_expects_classes(const emlio_outline *outline)
 {
-    const emlio_container *chosen = outline->folder->settings->hints.container;
+    const emlio_container *chosen = outline->options->hints.container;
     return !outline->folder->split &&
            (chosen ? chosen->format->is_class : !has_numbered_folders(outline));
 }
@@ -188,12 +188,11 @@ static emlio_status check_arrays(const emlio_outline *outline, const media_censu
         }
     }
     if (rows || (of_targets > 0 && of_targets < count && 2 * (of_inputs + of_targets) >= count))
-        emlio_outline_refuse(
-            outline,
+        emlio_refuse_guess(
+            outline->findings,
             "%s holds arrays, such as %s, whose rows seem to be the samples, and rows of arrays "
             "are not read. If each file is one sample, add %s; if they are tokens, add #length=",
-            outline->folder->path, example,
-            emlio_with_option(outline->folder->settings, "format", "files"));
+            outline->path, example, emlio_with_option(outline->options, "format", "files"));
     return EMLIO_OK;
 }
 
@@ -207,27 +206,26 @@ static void check_versions(const emlio_outline *outline)
         versions += fnmatch("[0-9].[0-9].[0-9]", folders.items[i], 0) == 0 ||
                     strstr(folders.items[i], ".incomplete");
     if (emlio_names_search(folders, "blobs") >= 0 && emlio_names_search(folders, "snapshots") >= 0)
-        emlio_outline_refuse(outline,
-                             "%s is a Hugging Face cache, which holds each file twice: name one of "
-                             "the folders in its snapshots",
-                             outline->folder->path);
+        emlio_refuse_guess(outline->findings,
+                           "%s is a Hugging Face cache, which holds each file twice: name one of "
+                           "the folders in its snapshots",
+                           outline->path);
     else if (versions > 1 && versions == folders.count && !outline->branches[1].class)
-        emlio_outline_refuse(outline,
-                             "%s holds several versions of a dataset, such as %s and %s: name one",
-                             outline->folder->path, folders.items[0], folders.items[1]);
+        emlio_refuse_guess(outline->findings,
+                           "%s holds several versions of a dataset, such as %s and %s: name one",
+                           outline->path, folders.items[0], folders.items[1]);
 }
 
 static void refuse_images_and_shards(const emlio_outline *outline, const media_census *c)
 {
-    emlio_outline_refuse(outline,
-                         "%s holds both %" PRIu64
-                         " images and %s%s. Take the images with %s; or the rest with "
-                         "#format=jsonl, #format=tar, #format=tfrecord or, for tokens, #length=",
-                         outline->folder->path, c->media[EMLIO_MEDIUM_IMAGE],
-                         c->text_shard ? "JSON Lines or tokens, such as " : "shards",
-                         c->text_shard ? c->text_shard : "",
-                         emlio_with_option(outline->folder->settings, "format",
-                                           outline->count > 1 ? "folder" : "files"));
+    emlio_refuse_guess(
+        outline->findings,
+        "%s holds both %" PRIu64 " images and %s%s. Take the images with %s; or the rest with "
+        "#format=jsonl, #format=tar, #format=tfrecord or, for tokens, #length=",
+        outline->path, c->media[EMLIO_MEDIUM_IMAGE],
+        c->text_shard ? "JSON Lines or tokens, such as " : "shards",
+        c->text_shard ? c->text_shard : "",
+        emlio_with_option(outline->options, "format", outline->count > 1 ? "folder" : "files"));
 }
 
 static bool has_folder_of_images(const emlio_outline *outline)
@@ -246,7 +244,7 @@ static emlio_layout choose_among_folders(const emlio_outline *outline, const med
         emlio_findings_doubt_labels(outline->findings,
                                     "the numbered folders of %s hold images with captions or other "
                                     "sidecars, so they are read as files",
-                                    outline->folder->path);
+                                    outline->path);
         return EMLIO_LAYOUT_FILES;
     }
     if (c->text_shard_bytes > c->bytes[EMLIO_MEDIUM_IMAGE])
@@ -290,7 +288,7 @@ emlio_status emlio_layout_choose(const emlio_outline *outline, emlio_layout *lay
     if (rc != EMLIO_OK)
         return rc;
     check_versions(outline);
-    const emlio_container *chosen = outline->folder->settings->hints.container;
+    const emlio_container *chosen = outline->options->hints.container;
     if (!chosen) {
         rc = choose_by_content(outline, &c, layout, err);
         if (rc == EMLIO_OK && *layout != EMLIO_LAYOUT_SHARDS)
@@ -328,8 +326,8 @@ static void check_splits_of_files(const emlio_outline *outline)
         findings->failed |= !emlio_strvec_add(&paths, file->path) ||
                             !emlio_strvec_take(&folders, strndup(file->path, file->folder_length));
     }
-    emlio_splits_check(emlio_strvec_view(all_named ? &paths : &folders), false,
-                       outline->folder->path, outline->folder->settings, findings);
+    emlio_splits_check(emlio_strvec_view(all_named ? &paths : &folders), false, outline->path,
+                       outline->options, findings);
     emlio_strvec_free(&folders);
     emlio_strvec_free(&paths);
 }
@@ -337,7 +335,7 @@ static void check_splits_of_files(const emlio_outline *outline)
 void emlio_layout_check_splits(const emlio_outline *outline, emlio_layout layout)
 {
     const emlio_folder *folder = outline->folder;
-    if (emlio_source_names_classes(folder->settings) || folder->annotations)
+    if (emlio_source_names_classes(folder->options) || folder->annotations)
         return;
     if (layout == EMLIO_LAYOUT_FILES) {
         check_splits_of_files(outline);
@@ -347,5 +345,5 @@ void emlio_layout_check_splits(const emlio_outline *outline, emlio_layout layout
     bool nested = true;
     for (size_t i = 0; i < folders.count; i++)
         nested &= strchr(folders.items[i], '/') != NULL;
-    emlio_splits_check(folders, nested, folder->path, folder->settings, outline->findings);
+    emlio_splits_check(folders, nested, folder->path, folder->options, outline->findings);
 }

@@ -144,10 +144,10 @@ static void refuse(const emlio_outline *outline, const char *image, const char *
     }
     if (image == mask)
         images = masks = 0;
-    const char *root = outline->folder->path;
+    const char *root = outline->path;
     int length = (int)emlio_text_path_length(root);
-    emlio_outline_refuse(
-        outline,
+    emlio_refuse_guess(
+        outline->findings,
         "%s holds masks, such as %s, which would be taken for samples: pair them with their images "
         "as in %.*s/%.*s#masks=%.*s/%.*s, or if they are samples add #format=%s",
         root, mask, length, root, (int)(images - (images > 0)), image, length, root,

@@ -25,7 +25,8 @@ typedef struct shard_summary {
 /* The files that one folder or pattern gave, or those of one folder that were named in a row. */
 typedef struct group {
     emlio_shard_files files; /* borrowed */
-    const emlio_pattern *pattern;
+    const emlio_source_options *options;
+    bool wildcard;
     bool *taken;
     shard_summary beside; /* its own; those of all sources for named files, or if it has none */
 } group;
@@ -41,13 +42,13 @@ static group group_at(const emlio_shard_files *files, size_t first, const emlio_
             break;
     }
     return (group){{files->items + first, .count = end - first},
-                   .pattern = &patterns[leader->source]};
+                   .options = &patterns[leader->source].options,
+                   .wildcard = patterns[leader->source].wildcard};
 }
 
 static const char *folder_of(const group *g)
 {
-    const char *root = g->files.items[0]->root;
-    return *root ? root : ".";
+    return *g->files.items[0]->root ? g->files.items[0]->root : ".";
 }
 
 /* Before it is indexed, a file counts as a shard if it is named as one. */
@@ -66,12 +67,12 @@ static void check_splits(const group *g, emlio_findings *findings)
     EMLIO_VEC(const char *) names = {0};
     for (size_t i = 0; i < g->files.count; i++) {
         const emlio_shard_file *file = g->files.items[i];
-        if (!file->named && !(emlio_is_shard(file) && emlio_shard_format(file)->file_per_sample) &&
+        if (!file->named && !(emlio_is_shard(file) && emlio_shard_is_folder(file)) &&
             (g->taken ? g->taken[i] : is_likely_shard(file)))
             EMLIO_VEC_PUSH(&names, file->name);
     }
     findings->failed |= names.failed;
-    emlio_splits_check(EMLIO_NAMES(names), true, folder_of(g), &g->pattern->settings, findings);
+    emlio_splits_check(EMLIO_NAMES(names), true, folder_of(g), g->options, findings);
     free(names.items);
 }
 
@@ -231,7 +232,7 @@ static bool may_hold_samples(const group *g, size_t number)
 {
     const emlio_shard_file *file = g->files.items[number];
     const char *name = emlio_text_basename(file->name);
-    if (emlio_filename_is_metadata(name) || g->pattern->settings.skip_others)
+    if (emlio_filename_is_metadata(name) || g->options->skip_others)
         return false;
     const emlio_container *chosen = file->hints.container;
     if (chosen)
@@ -286,7 +287,7 @@ static emlio_status check_end(const emlio_shard_file *file, emlio_error *err)
 
 /* A key ends at the first dot, so cat.0.jpg to cat.999.jpg would be one sample. Views or frames are
  * numbered so too, but then there are many samples with the same few fields. */
-static void check_dotted_names(const emlio_shard_file *file, const emlio_source_options *settings,
+static void check_dotted_names(const emlio_shard_file *file, const emlio_source_options *options,
                                emlio_findings *findings)
 {
     const emlio_strvec *fields = &file->index.fields;
@@ -302,15 +303,15 @@ static void check_dotted_names(const emlio_shard_file *file, const emlio_source_
     if (numbered < 2 || numbered < samples ||
         (plain > 0 && numbered <= EMLIO_MAX(8 * plain, 2 * samples)))
         return;
-    emlio_findings_refuse(
-        findings, EMLIO_EINVAL,
+    emlio_refuse_guess(
+        findings,
         "%s has members with several dots in their names. A key ends at the first, so they would "
         "make only %" PRIu64 " samples, with fields such as %s: unpack it and name the folder, or "
         "if that is meant add %s",
-        file->path, samples, example, emlio_with_option(settings, "format", "tar"));
+        file->path, samples, example, emlio_with_option(options, "format", "tar"));
 }
 
-static void check_splits_within(const emlio_shard_file *file, const emlio_source_options *settings,
+static void check_splits_within(const emlio_shard_file *file, const emlio_source_options *options,
                                 emlio_findings *findings)
 {
     emlio_strvec folders = {0};
@@ -322,31 +323,31 @@ static void check_splits_within(const emlio_shard_file *file, const emlio_source
     }
     emlio_split_pair pair = emlio_splits_find(emlio_strvec_view(&folders), false, findings);
     if (pair.first.size > 0)
-        emlio_findings_refuse(findings, EMLIO_EINVAL,
-                              "%s holds different splits, such as %.*s and %.*s: unpack it and "
-                              "choose one, or take them all with %s",
-                              file->path, EMLIO_SPAN_TEXT(pair.first), EMLIO_SPAN_TEXT(pair.second),
-                              emlio_with_option(settings, "split", EMLIO_ALL_SPLITS));
+        emlio_refuse_guess(findings,
+                           "%s holds different splits, such as %.*s and %.*s: unpack it and "
+                           "choose one, or take them all with %s",
+                           file->path, EMLIO_SPAN_TEXT(pair.first), EMLIO_SPAN_TEXT(pair.second),
+                           emlio_with_option(options, "split", EMLIO_ALL_SPLITS));
     emlio_strvec_free(&folders);
 }
 
 static void examine_tar(const emlio_shard_file *file, size_t place,
-                        const emlio_source_options *settings, emlio_findings *findings)
+                        const emlio_source_options *options, emlio_findings *findings)
 {
     const emlio_index *index = &file->index;
-    if (!settings->hints.container)
-        check_dotted_names(file, settings, findings);
-    if (place < SHARDS_SEARCHED && (!settings->split || emlio_source_one_split(settings)))
-        check_splits_within(file, settings, findings);
+    if (!options->hints.container)
+        check_dotted_names(file, options, findings);
+    if (place < SHARDS_SEARCHED && (!options->split || emlio_source_one_split(options)))
+        check_splits_within(file, options, findings);
     if (index->ignored == 0)
         return;
-    if (index->warnings.links > 0 && !settings->partial)
-        emlio_findings_refuse(
-            findings, EMLIO_EDATA,
+    if (index->warnings.links > 0 && !options->partial)
+        emlio_refuse_data(
+            findings,
             "%s: %" PRIu64
             " members are links or devices, whose samples would be lost: pack it with "
             "--dereference --hard-dereference, or take the other members with %s",
-            file->path, index->warnings.links, emlio_with_option(settings, "partial", "true"));
+            file->path, index->warnings.links, emlio_with_option(options, "partial", "true"));
     char reason[128];
     snprintf(reason, sizeof reason,
              "%" PRIu64 " of its members: hidden, links, or not named KEY.FIELD", index->ignored);
@@ -356,7 +357,7 @@ static void examine_tar(const emlio_shard_file *file, size_t place,
 
 /* Signs that a shard holds other samples than were meant. `place` counts its source's files. */
 static void report_warnings(const emlio_shard_file *file, size_t place,
-                            const emlio_source_options *settings, emlio_manifest *manifest)
+                            const emlio_source_options *options, emlio_manifest *manifest)
 {
     const emlio_index *index = &file->index;
     if (index->warnings.malformed > 0)
@@ -365,7 +366,7 @@ static void report_warnings(const emlio_shard_file *file, size_t place,
                             file->name, index->warnings.malformed, index->warnings.first_malformed);
     if (!index->container->is_archive)
         return;
-    examine_tar(file, place, settings, &manifest->findings);
+    examine_tar(file, place, options, &manifest->findings);
     if (index->warnings.zeros > 0)
         emlio_manifest_warn(manifest,
                             "%s ends in %" PRIu64
@@ -382,38 +383,36 @@ typedef struct selection_state {
     bool salvage;
     const emlio_watch *watch;
     emlio_manifest *manifest;
-    emlio_strvec unread; /* of the present group: the files that may hold samples */
+    emlio_findings *findings; /* the manifest's */
+    emlio_strvec unread;      /* of the present group: the files that may hold samples */
     const emlio_shard_file *first_unread;
 } selection_state;
 
 static void note_damage(selection_state *s, const group *g, const emlio_shard_file *file,
                         const char *damage)
 {
-    emlio_findings *findings = &s->manifest->findings;
-    const emlio_source_options *settings = &g->pattern->settings;
     if (s->salvage)
-        findings->failed |= !emlio_strvec_add(&s->manifest->broken, damage);
+        s->findings->failed |= !emlio_strvec_add(&s->manifest->broken, damage);
     else if (!emlio_counts_may_cover(file))
-        emlio_findings_refuse(findings, EMLIO_EDATA, "%s", damage);
-    else if (!settings->partial)
-        emlio_findings_refuse(findings, EMLIO_EDATA,
-                              "%s. Fetch it again, or take the other shards with %s", damage,
-                              emlio_with_option(settings, "partial", "true"));
-    emlio_findings_ignore(findings, file->name, file->fault ? "damaged" : file->what.text);
+        emlio_refuse_data(s->findings, "%s", damage);
+    else if (!g->options->partial)
+        emlio_refuse_data(s->findings, "%s. Fetch it again, or take the other shards with %s",
+                          damage, emlio_with_option(g->options, "partial", "true"));
+    emlio_findings_ignore(s->findings, file->name, file->fault ? "damaged" : file->what.text);
 }
 
 static emlio_status explain_non_shard(selection_state *s, const group *g, size_t number,
                                       emlio_error *err)
 {
     const emlio_shard_file *file = g->files.items[number];
-    emlio_findings *findings = &s->manifest->findings;
     if (file->fault) {
         note_damage(s, g, file, file->fault);
         return EMLIO_OK;
     }
     /* TensorFlow's writers leave empty files for shards that got no records. */
     if (file->unwanted || (file->empty && !emlio_filename_has_extension(file->name, ".tar"))) {
-        emlio_findings_ignore(findings, file->name, file->unwanted ? "of another format" : "empty");
+        emlio_findings_ignore(s->findings, file->name,
+                              file->unwanted ? "of another format" : "empty");
         if (!file->unwanted && !emlio_filename_is_sidecar(emlio_text_basename(file->name)))
             emlio_manifest_warn(s->manifest, "%s is ignored: it is empty", file->name);
         return EMLIO_OK;
@@ -434,10 +433,10 @@ static emlio_status explain_non_shard(selection_state *s, const group *g, size_t
     unread &= !is_note;
     if (unread && s->unread.count == 0)
         s->first_unread = file;
-    findings->failed |= unread && !emlio_strvec_add(&s->unread, file->name);
-    bool chosen = (file->hints.container || g->pattern->settings.skip_others) &&
+    s->findings->failed |= unread && !emlio_strvec_add(&s->unread, file->name);
+    bool chosen = (file->hints.container || g->options->skip_others) &&
                   !emlio_filename_is_metadata(emlio_text_basename(file->name));
-    emlio_findings_ignore(findings, file->name,
+    emlio_findings_ignore(s->findings, file->name,
                           unread || chosen ? file->what.text : EMLIO_IGNORED_METADATA);
     return rc;
 }
@@ -446,25 +445,25 @@ static void refuse_unread(selection_state *s, const group *g, const char *format
 {
     char names[400];
     emlio_names_summary(emlio_strvec_view(&s->unread), names, sizeof names);
-    const emlio_source_options *settings = &g->pattern->settings;
-    bool can_choose = !settings->hints.container && !s->first_unread->named;
-    emlio_findings_refuse(
-        &s->manifest->findings, EMLIO_EDATA,
+    bool can_choose = !g->options->hints.container && !s->first_unread->named;
+    emlio_refuse_data(
+        s->findings,
         "%s has files that may hold samples, and would not be read with its %s shards: %s (%s is "
         "%s). Convert them, or leave them out with %s%sa pattern that names only the shards",
         folder_of(g), format, names, s->first_unread->name, s->first_unread->what.text,
-        can_choose ? emlio_with_option(settings, "format", format) : "", can_choose ? " or " : "");
+        can_choose ? emlio_with_option(g->options, "format", format) : "",
+        can_choose ? " or " : "");
 }
 
 /* In a list, such a folder may be a disk that is not mounted. */
 static void refuse_empty(selection_state *s, const group *g)
 {
     const emlio_shard_file *file = s->first_unread ? s->first_unread : g->files.items[0];
-    bool may_be_sample = file->what.kind == EMLIO_CONTENT_UNKNOWN && !g->pattern->wildcard &&
+    bool may_be_sample = file->what.kind == EMLIO_CONTENT_UNKNOWN && !g->wildcard &&
                          !emlio_filename_is_tokens(file->name);
     emlio_findings_refuse(
-        &s->manifest->findings, EMLIO_ESOURCE, "%s: no samples were found: %s is %s%s",
-        folder_of(g), file->name, file->unwanted ? "of another format" : file->what.text,
+        s->findings, EMLIO_ESOURCE, "%s: no samples were found: %s is %s%s", folder_of(g),
+        file->name, file->unwanted ? "of another format" : file->what.text,
         may_be_sample ? "; #format=files takes each file of any kind as a sample" : "");
 }
 
@@ -497,13 +496,11 @@ static shard_summary summarise(const emlio_shard_files *files)
 
 static emlio_status choose_in_group(selection_state *s, group *g, emlio_error *err)
 {
-    emlio_findings *findings = &s->manifest->findings;
-    const emlio_source_options *settings = &g->pattern->settings;
     g->beside = summarise(&g->files);
-    if (g->files.items[0]->named || (!g->beside.container && g->pattern->wildcard))
+    if (g->files.items[0]->named || (!g->beside.container && g->wildcard))
         g->beside = s->all_shards;
     const emlio_container *container = g->beside.container;
-    size_t complaints = findings->refusals.count + s->manifest->broken.count;
+    size_t complaints = s->findings->refusals.count + s->manifest->broken.count;
     emlio_status rc = EMLIO_OK;
     for (size_t i = 0; i < g->files.count && rc == EMLIO_OK; i++) {
         const emlio_shard_file *file = g->files.items[i];
@@ -513,23 +510,23 @@ static emlio_status choose_in_group(selection_state *s, group *g, emlio_error *e
         else if (check_end(file, &damage) != EMLIO_OK)
             note_damage(s, g, file, damage.message);
         else if (describes_others(g, file))
-            emlio_findings_ignore(findings, file->name, EMLIO_IGNORED_METADATA);
+            emlio_findings_ignore(s->findings, file->name, EMLIO_IGNORED_METADATA);
         else
             g->taken[i] = true;
         if (g->taken[i])
-            report_warnings(file, i, settings, s->manifest);
+            report_warnings(file, i, g->options, s->manifest);
     }
-    bool explained = complaints < findings->refusals.count + s->manifest->broken.count;
+    bool explained = complaints < s->findings->refusals.count + s->manifest->broken.count;
     if (container && s->first_unread)
         refuse_unread(s, g, container->name);
-    else if (!container && !explained && (s->unread.count > 0 || !g->pattern->wildcard))
+    else if (!container && !explained && (s->unread.count > 0 || !g->wildcard))
         refuse_empty(s, g);
     emlio_strvec_free(&s->unread);
     s->first_unread = NULL;
-    emlio_duplicates_leave_out(&g->files, g->taken, findings);
-    check_splits(g, findings);
-    return rc == EMLIO_OK ? emlio_counts_collect(&g->files, g->taken, settings->partial, s->watch,
-                                                 findings, err)
+    emlio_duplicates_leave_out(&g->files, g->taken, s->findings);
+    check_splits(g, s->findings);
+    return rc == EMLIO_OK ? emlio_counts_collect(&g->files, g->taken, g->options->partial, s->watch,
+                                                 s->findings, err)
                           : rc;
 }
 
@@ -542,6 +539,7 @@ emlio_status emlio_candidates_choose(emlio_shard_files *files, const emlio_patte
         return emlio_fail_memory(err);
     drop_documents(files);
     selection_state s = {files, summarise(files), salvage, watch, .manifest = manifest};
+    s.findings = &manifest->findings;
     emlio_status rc = EMLIO_OK;
     for (size_t first = 0; first < files->count && rc == EMLIO_OK;) {
         group g = group_at(files, first, patterns);

@@ -16,7 +16,7 @@ char *emlio_absolute_path(const emlio_store *store, const char *root, const char
 emlio_status emlio_shard_open(const emlio_shard_file *file, const emlio_member *member,
                               emlio_object **object, emlio_error *err)
 {
-    if (!emlio_shard_format(file)->file_per_sample)
+    if (!emlio_shard_is_folder(file))
         return emlio_object_open(emlio_shard_data_store(file), emlio_shard_data_path(file), object,
                                  err);
     if (!emlio_member_is_in_file(member))

@@ -96,6 +96,12 @@ static inline const emlio_format *emlio_shard_format(const emlio_shard_file *fil
     return file->index.container->format;
 }
 
+/* Whether its samples are files of their own. */
+static inline bool emlio_shard_is_folder(const emlio_shard_file *file)
+{
+    return file->index.container->format->file_per_sample;
+}
+
 static inline emlio_members emlio_shard_members(const emlio_shard_file *file, uint64_t record)
 {
     return emlio_members_of_record(&file->index, emlio_index_record(&file->index, record));
@@ -132,7 +138,7 @@ static inline bool emlio_shard_is_local(const emlio_shard_file *file)
 /* Whether its server gives neither ETag nor time, so that only its bytes can show a change. */
 static inline bool emlio_shard_is_unversioned(const emlio_shard_file *file)
 {
-    return !file->store->caps.ctime && !file->copy && !emlio_shard_format(file)->file_per_sample &&
+    return !file->store->caps.ctime && !file->copy && !emlio_shard_is_folder(file) &&
            file->stat.stamp != file->stat.version;
 }
 
@@ -142,7 +148,7 @@ static inline bool emlio_shard_has_version(const emlio_shard_file *file, const e
 {
     if (now->kind != EMLIO_ENTRY_FILE)
         return false;
-    if (emlio_shard_format(file)->file_per_sample)
+    if (emlio_shard_is_folder(file))
         return (uint32_t)now->version == member->version && now->size == member->size;
     return now->version == (file->copy ? file->copy_stat.version : file->stat.version);
 }
@@ -150,7 +156,7 @@ static inline bool emlio_shard_has_version(const emlio_shard_file *file, const e
 /* Whether such a file's ctime has moved since then. Nobody else writes a decoded copy. */
 static inline bool emlio_shard_is_touched(const emlio_shard_file *file, const emlio_stat *now)
 {
-    if (emlio_shard_format(file)->file_per_sample)
+    if (emlio_shard_is_folder(file))
         return now->changed > file->stat.changed;
     return !file->copy && now->changed != file->stat.changed;
 }

@@ -98,7 +98,7 @@ static emlio_status read_some(const emlio_shard_file *file, emlio_object *given,
 {
     emlio_segment *segments[EMLIO_MAX_SEGMENTS];
     emlio_range ranges[EMLIO_MAX_SEGMENTS];
-    bool many_files = emlio_shard_format(file)->file_per_sample;
+    bool many_files = emlio_shard_is_folder(file);
     emlio_object *object = given;
     size_t count = 0;
     emlio_status rc = EMLIO_OK;

@@ -246,18 +246,18 @@ emlio_status emlio_pattern_expand(const char *source, const emlio_store_registry
                                   int64_t timeout, const emlio_watch *watch, emlio_pattern *pattern,
                                   emlio_error *err)
 {
-    *pattern = (emlio_pattern){.settings.hints = EMLIO_NO_HINTS,
+    *pattern = (emlio_pattern){.options.hints = EMLIO_NO_HINTS,
                                .text = exists(source) ? strdup(source) : emlio_expand_home(source)};
     if (!pattern->text)
         return emlio_fail_memory(err);
     if (!*source)
         return emlio_fail(err, EMLIO_EINVAL, "the source is an empty string");
     char *text = pattern->text, *path = NULL;
-    char *settings = exists(text) ? NULL : emlio_source_options_cut(text + literal_length(text));
+    char *options = exists(text) ? NULL : emlio_source_options_cut(text + literal_length(text));
     emlio_status rc = emlio_store_open(registry, text, timeout, &pattern->store, &path, err);
     if (rc != EMLIO_OK)
         return rc;
-    rc = emlio_source_options_parse(settings, &pattern->settings, err);
+    rc = emlio_source_options_parse(options, &pattern->options, err);
     if (rc != EMLIO_OK) {
         emlio_error_prefix(err, "%s", path);
         free(path);

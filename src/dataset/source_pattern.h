@@ -11,7 +11,7 @@ typedef struct emlio_pattern {
     emlio_strvec paths; /* sorted */
     size_t root_length; /* shards are named by what follows this many bytes of their path */
     bool wildcard;      /* the paths were found, not named */
-    emlio_source_options settings;
+    emlio_source_options options;
     char *text; /* what the options point into */
 } emlio_pattern;
 

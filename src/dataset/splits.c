@@ -221,20 +221,20 @@ void emlio_splits_check(emlio_names paths, bool no_classes, const char *where,
     if (pair.first.size == 0)
         return;
     if (options->split) {
-        emlio_findings_refuse(findings, EMLIO_EINVAL,
-                              "the split %s of %s holds further splits, such as %.*s and %.*s: "
-                              "name the folder that they lie in",
-                              options->split, where, EMLIO_SPAN_TEXT(pair.first),
-                              EMLIO_SPAN_TEXT(pair.second));
+        emlio_refuse_guess(findings,
+                           "the split %s of %s holds further splits, such as %.*s and %.*s: "
+                           "name the folder that they lie in",
+                           options->split, where, EMLIO_SPAN_TEXT(pair.first),
+                           EMLIO_SPAN_TEXT(pair.second));
         return;
     }
 
-    emlio_findings_refuse(findings, EMLIO_EINVAL,
-                          "%s holds different splits, such as %.*s and %.*s: choose one with %s, "
-                          "or take them all with %s",
-                          where, EMLIO_SPAN_TEXT(pair.first), EMLIO_SPAN_TEXT(pair.second),
-                          emlio_with_option(options, "split", split_words[suggest(paths, pair)][0]),
-                          emlio_with_option(options, "split", EMLIO_ALL_SPLITS));
+    emlio_refuse_guess(findings,
+                       "%s holds different splits, such as %.*s and %.*s: choose one with %s, "
+                       "or take them all with %s",
+                       where, EMLIO_SPAN_TEXT(pair.first), EMLIO_SPAN_TEXT(pair.second),
+                       emlio_with_option(options, "split", split_words[suggest(paths, pair)][0]),
+                       emlio_with_option(options, "split", EMLIO_ALL_SPLITS));
 }
 
 /* Whether `split` stands in the name with no letter or digit next to it. */

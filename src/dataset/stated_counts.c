@@ -133,10 +133,10 @@ void emlio_counts_check(const emlio_manifest *manifest, emlio_findings *findings
         emlio_error lack;
         bool met = is_met(&in_place, count, findings, &lack);
         if (!is_met(&anywhere, count, findings, NULL) && !met)
-            emlio_findings_refuse(findings, EMLIO_EDATA,
-                                  "%s. Fetch the rest, or list every daemon that has some; or take "
-                                  "the shards that are there with #partial=true",
-                                  lack.message);
+            emlio_refuse_data(findings,
+                              "%s. Fetch the rest, or list every daemon that has some; or take "
+                              "the shards that are there with #partial=true",
+                              lack.message);
     }
 }
 
@@ -280,10 +280,9 @@ static emlio_status gather_pack(count_search *g, size_t number, emlio_error *err
     if (rc == EMLIO_OK && json_is_integer(json_object_get(job, "samples")))
         note_pack(g, number, job);
     else if (rc == EMLIO_OK)
-        emlio_findings_refuse(
-            g->findings, EMLIO_EDATA,
-            "%s%s is damaged: restore it, or remove it to read the shards unchecked", folder,
-            EMLIO_PACKED_FINISHED);
+        emlio_refuse_data(g->findings,
+                          "%s%s is damaged: restore it, or remove it to read the shards unchecked",
+                          folder, EMLIO_PACKED_FINISHED);
     else if (rc == EMLIO_END && (!shard->named || g->files->count > 1) &&
              (rc = read_beside(g, shard, EMLIO_PACKED_UNFINISHED, &job, err)) == EMLIO_OK)
         rc = emlio_counts_fail_unfinished(folder, EMLIO_PACKED_UNFINISHED, err);
@@ -306,18 +305,18 @@ emlio_status emlio_counts_collect(const emlio_shard_files *files, const bool *ta
                      : !shard->hints.container &&
                            strcmp(emlio_text_basename(shard->name), EMLIO_PACKED_FINISHED) == 0)
             rc = gather_pack(&g, i, err);
-        if (!taken[i] || shard->named || emlio_shard_format(shard)->file_per_sample ||
+        if (!taken[i] || shard->named || emlio_shard_is_folder(shard) ||
             !read_series_name(shard->name, &name))
             continue;
         bool same_prefix = before && name.prefix == last.prefix &&
                            strncmp(before->name, shard->name, name.prefix) == 0;
         if (same_prefix && name.shards != last.shards) {
-            emlio_findings_refuse(
-                findings, EMLIO_EDATA,
-                "%s and %s are of two series with one name, so one may be left from "
-                "an earlier run: choose by a pattern, such as *%s",
-                before->path, shard->path,
-                shard->name + name.prefix + strspn(shard->name + name.prefix, digits));
+            emlio_refuse_data(findings,
+                              "%s and %s are of two series with one name, so one may be left from "
+                              "an earlier run: choose by a pattern, such as *%s",
+                              before->path, shard->path,
+                              shard->name + name.prefix +
+                                  strspn(shard->name + name.prefix, digits));
             break;
         }
         if (!same_prefix && !partial) {
