@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "base/keyfile.h"
+#include "base/config_file.h"
 #include "base/text.h"
 #include "base/util.h"
 
@@ -178,7 +178,7 @@ static emlio_status read_config_line(void *context, char *line, size_t number, e
         r->in_datasets = true;
         return EMLIO_OK;
     }
-    char *value, *key = emlio_keyfile_split(line, &value), name[34];
+    char *value, *key = emlio_config_file_split(line, &value), name[34];
     if (!value || !*key || *key == '-' || !*value)
         return emlio_fail(err, EMLIO_EINVAL, "expected key = value, or [datasets]");
     snprintf(name, sizeof name, "--%s", key);
@@ -209,7 +209,7 @@ static emlio_status expand_config(const cli_flags *flags, int argc, char **argv,
     if (!path)
         return EMLIO_OK;
     config_reader reader = {.flags = flags, .words = words};
-    return emlio_keyfile_read(path, "a configuration", read_config_line, &reader, err);
+    return emlio_config_file_read(path, "a configuration", read_config_line, &reader, err);
 }
 
 static emlio_status refuse_flag(int code, const cli_flags *flags, const char *word,

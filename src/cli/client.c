@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/keyfile.h"
+#include "base/config_file.h"
 #include "base/text.h"
 #include "cli/console.h"
 #include "rpc/url.h"
@@ -32,7 +32,7 @@ emlio_status cli_client_token(const cli_call *call, char **token, emlio_error *e
     }
     /* The first word that is not in a comment, so that a daemon's own token file will do. */
     emlio_status rc =
-        emlio_keyfile_read(call->token_file, "a token file", take_first_word, token, err);
+        emlio_config_file_read(call->token_file, "a token file", take_first_word, token, err);
     if (rc == EMLIO_OK && !*token)
         return emlio_fail(err, EMLIO_EINVAL, "%s holds no token", call->token_file);
     return rc;

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "base/keyfile.h"
+#include "base/config_file.h"
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/console.h"
@@ -368,7 +368,7 @@ static emlio_status run(cli_call *call, emlio_error *err)
     if (asked.plot && !emlio_text_ends_any(asked.plot, (const char *const[]){".svg", NULL}))
         rc = emlio_fail(err, EMLIO_EINVAL, "--plot must name an .svg file, not '%s'", asked.plot);
     if (rc == EMLIO_OK)
-        rc = emlio_keyfile_load(path, "a scenario", &text, err);
+        rc = emlio_config_file_load(path, "a scenario", &text, err);
     if (rc == EMLIO_OK)
         rc = emlio_scenario_parse(path, emlio_bytes_span(&text),
                                   emlio_strvec_view(&asked.overrides), &s.scenario, err);

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "base/backoff.h"
-#include "energy/influx.h"
+#include "energy/influx_client.h"
 #include "energy/line_protocol.h"
 #include "energy/sink.h"
 #include "energy/spool.h"

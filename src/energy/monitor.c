@@ -17,7 +17,7 @@
 #include "base/vec.h"
 #include "base/watch.h"
 #include "energy/node_meter.h"
-#include "energy/sampling.h"
+#include "energy/sampler_threads.h"
 
 /* All the windows of one name, added up. */
 typedef struct window_sum {

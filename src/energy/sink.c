@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/util.h"
-#include "energy/influx.h"
+#include "energy/influx_client.h"
 #include "energy/line_protocol.h"
 
 #define MEMORY_LIMIT (16 * EMLIO_MIB)

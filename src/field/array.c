@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/convert.h"
+#include "base/dtype_convert.h"
 #include "base/text.h"
 #include "field/assembler.h"
 #include "field/tensor.h"

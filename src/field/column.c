@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/convert.h"
+#include "base/dtype_convert.h"
 #include "base/vec.h"
 
 typedef struct column_cell {

@@ -1,6 +1,6 @@
 #include "image/output.h"
 
-#include "base/convert.h"
+#include "base/dtype_convert.h"
 #include "image/kernels.h"
 
 /* The upper half of a float32, rounded to even. The carry would spoil a NaN, but none comes. */

@@ -6,7 +6,7 @@
 
 #include "base/watch.h"
 #include "energy/monitor.h"
-#include "loader/launcher.h"
+#include "loader/launcher_env.h"
 #include "loader/options.h"
 #include "loader/prefetcher.h"
 #include "loader/saved_state.h"

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "base/watch.h"
 #include "dataset/identity.h"
-#include "loader/launcher.h"
+#include "loader/launcher_env.h"
 #include "server/server.h"
 #include "source/cached.h"
 

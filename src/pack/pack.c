@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "base/atomic_file.h"
-#include "base/convert.h"
+#include "base/dtype_convert.h"
 #include "base/files.h"
 #include "base/jansson_io.h"
 #include "base/text.h"

@@ -3,7 +3,7 @@
 #include <openssl/crypto.h>
 #include <stdlib.h>
 
-#include "base/keyfile.h"
+#include "base/config_file.h"
 #include "base/sha256.h"
 #include "base/strvec.h"
 #include "base/text.h"

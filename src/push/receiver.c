@@ -7,7 +7,7 @@
 #include "base/thread.h"
 #include "base/watch.h"
 #include "energy/monitor.h"
-#include "loader/launcher.h"
+#include "loader/launcher_env.h"
 #include "loader/prefetcher.h"
 #include "push/listener.h"
 #include "push/merge.h"

@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "base/watch.h"
-#include "energy/influx.h"
+#include "energy/influx_client.h"
 #include "report/log.h"
 
 /* A tick's time is its end, which may lie this far beyond the range that it begins in. */

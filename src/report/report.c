@@ -3,7 +3,7 @@
 
 #include "base/util.h"
 #include "base/watch.h"
-#include "energy/influx.h"
+#include "energy/influx_client.h"
 #include "report/log.h"
 #include "report/render.h"
 

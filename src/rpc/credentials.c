@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "base/keyfile.h"
+#include "base/config_file.h"
 #include "base/text.h"
 
 struct emlio_credentials {

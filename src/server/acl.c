@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/keyfile.h"
+#include "base/config_file.h"
 
 struct emlio_acl {
     emlio_strvec tokens;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "base/keyfile.h"
+#include "base/config_file.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "plan/plan.h"
@@ -196,7 +196,7 @@ static emlio_status set_key(scenario_parser *p, const emlio_option *row, char *v
 static emlio_status assign(void *context, char *text, size_t line, emlio_error *err)
 {
     scenario_parser *p = context;
-    char *value, *name = emlio_keyfile_split(text, &value);
+    char *value, *name = emlio_config_file_split(text, &value);
     if (!value)
         return emlio_fail(err, EMLIO_EINVAL, "expected key = value, not '%.60s'", name);
     for (const emlio_option *row = emlio_scenario_key_table; row->key; row++)
@@ -237,7 +237,7 @@ emlio_status emlio_scenario_parse(const char *path, emlio_span text, emlio_names
     scenario_parser p = {.scenario = s};
     emlio_status rc = emlio_options_read(emlio_scenario_key_table, NULL, s, err);
     if (rc == EMLIO_OK)
-        rc = emlio_keyfile_walk(path, text, assign, &p, err);
+        rc = emlio_config_file_walk(path, text, assign, &p, err);
     for (size_t i = 0; rc == EMLIO_OK && i < overrides.count; i++)
         rc = read_override(&p, overrides.items[i], err);
     s->ranks_per_node = EMLIO_MIN(s->ranks_per_node, s->ranks);

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/hash.h"
-#include "energy/influx.h"
+#include "energy/influx_client.h"
 #include "energy/line_protocol.h"
 #include "energy/sink.h"
 #include "energy/spool.h"

@@ -4,7 +4,7 @@
 #include "base/redact.h"
 #include "base/text.h"
 #include "dataset/source_pattern.h"
-#include "energy/influx.h"
+#include "energy/influx_client.h"
 #include "fuzz/fuzz.h"
 #include "http/client.h"
 #include "http/libcurl.h"

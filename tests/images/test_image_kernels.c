@@ -1,7 +1,7 @@
 #include "support/images.h"
 
-#include "base/convert.h"
 #include "base/cpu.h"
+#include "base/dtype_convert.h"
 #include "image/kernels.h"
 #include "jpeg/huffman.h"
 

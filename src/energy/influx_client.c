@@ -1,6 +1,6 @@
 /* Secrets travel in a header, never in a URL, so that neither an error nor a proxy's log has them.
  * Lines are given up only when InfluxDB itself has rejected them; any other failure keeps them. */
-#include "energy/influx.h"
+#include "energy/influx_client.h"
 
 #include <jansson.h>
 #include <openssl/evp.h>

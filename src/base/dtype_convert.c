@@ -1,4 +1,4 @@
-#include "base/convert.h"
+#include "base/dtype_convert.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* An InfluxDB as a user names it, and the two requests that we make of it. One thread at a time. */
-#ifndef EMLIO_ENERGY_INFLUX_H
-#define EMLIO_ENERGY_INFLUX_H
+#ifndef EMLIO_ENERGY_INFLUX_CLIENT_H
+#define EMLIO_ENERGY_INFLUX_CLIENT_H
 
 #include "base/bytes.h"
 #include "base/error.h"

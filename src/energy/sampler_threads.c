@@ -2,7 +2,7 @@
  * lock. Whichever submits the reading that completes a tick writes it out, so the accumulator
  * needs no thread. A driver can hang a read for good: nobody waits long for a sampler, and one that
  * is stuck at the stop is left to free everything when it returns. */
-#include "energy/sampling.h"
+#include "energy/sampler_threads.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 /* Converts arrays between element types. */
-#ifndef EMLIO_BASE_CONVERT_H
-#define EMLIO_BASE_CONVERT_H
+#ifndef EMLIO_BASE_DTYPE_CONVERT_H
+#define EMLIO_BASE_DTYPE_CONVERT_H
 
 #include "base/dtype.h"
 #include "base/error.h"

@@ -1,6 +1,6 @@
 /* The sampler threads, one for the CPUs and one for the GPUs, and their accumulator. Any thread. */
-#ifndef EMLIO_ENERGY_SAMPLING_H
-#define EMLIO_ENERGY_SAMPLING_H
+#ifndef EMLIO_ENERGY_SAMPLER_THREADS_H
+#define EMLIO_ENERGY_SAMPLER_THREADS_H
 
 #include <sys/types.h>
 

@@ -1,4 +1,4 @@
-#include "loader/launcher.h"
+#include "loader/launcher_env.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* What the job's launcher says in the environment. emlio_launcher_ranks is public. */
-#ifndef EMLIO_LOADER_LAUNCHER_H
-#define EMLIO_LOADER_LAUNCHER_H
+#ifndef EMLIO_LOADER_LAUNCHER_ENV_H
+#define EMLIO_LOADER_LAUNCHER_ENV_H
 
 #include <stdint.h>
 

@@ -1,4 +1,4 @@
-#include "base/keyfile.h"
+#include "base/config_file.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -12,8 +12,8 @@
 
 #define MAX_FILE_SIZE EMLIO_MIB
 
-emlio_status emlio_keyfile_load(const char *path, const char *what, emlio_bytes *content,
-                                emlio_error *err)
+emlio_status emlio_config_file_load(const char *path, const char *what, emlio_bytes *content,
+                                    emlio_error *err)
 {
     uint8_t *room = emlio_bytes_extend(content, MAX_FILE_SIZE + 1);
     char *whole = room ? emlio_expand_home(path) : NULL;
@@ -60,7 +60,7 @@ static bool is_quote(char c)
     return c == '"' || c == '\'';
 }
 
-char *emlio_keyfile_split(char *line, char **value)
+char *emlio_config_file_split(char *line, char **value)
 {
     char *key = trim(strsep(&line, "="));
     *value = line ? trim(line) : NULL;
@@ -88,7 +88,7 @@ static void cut_comment(char *line)
     }
 }
 
-static emlio_status walk_lines(const char *path, char *text, emlio_keyfile_reader *read,
+static emlio_status walk_lines(const char *path, char *text, emlio_config_file_reader *read,
                                void *context, emlio_error *err)
 {
     for (size_t number = 1; *text; number++) {
@@ -106,8 +106,8 @@ static emlio_status walk_lines(const char *path, char *text, emlio_keyfile_reade
     return EMLIO_OK;
 }
 
-emlio_status emlio_keyfile_walk(const char *path, emlio_span content, emlio_keyfile_reader *read,
-                                void *context, emlio_error *err)
+emlio_status emlio_config_file_walk(const char *path, emlio_span content,
+                                    emlio_config_file_reader *read, void *context, emlio_error *err)
 {
     emlio_bytes converted = {0};
     if (emlio_is_utf16(content)) {
@@ -126,13 +126,13 @@ emlio_status emlio_keyfile_walk(const char *path, emlio_span content, emlio_keyf
     return rc;
 }
 
-emlio_status emlio_keyfile_read(const char *path, const char *what, emlio_keyfile_reader *read,
-                                void *context, emlio_error *err)
+emlio_status emlio_config_file_read(const char *path, const char *what,
+                                    emlio_config_file_reader *read, void *context, emlio_error *err)
 {
     emlio_bytes content = {0};
-    emlio_status rc = emlio_keyfile_load(path, what, &content, err);
+    emlio_status rc = emlio_config_file_load(path, what, &content, err);
     if (rc == EMLIO_OK)
-        rc = emlio_keyfile_walk(path, emlio_bytes_span(&content), read, context, err);
+        rc = emlio_config_file_walk(path, emlio_bytes_span(&content), read, context, err);
     emlio_bytes_free(&content);
     return rc;
 }
