@@ -6,7 +6,7 @@
 #include "base/hash.h"
 
 enum {
-    FEWEST_SLOTS = 16
+    MIN_SLOTS = 16
 };
 
 static size_t first_place(const emlio_hashmap *map, uint64_t key)
@@ -30,7 +30,7 @@ emlio_hashmap_value emlio_hashmap_get(const emlio_hashmap *map, uint64_t key)
 
 static bool grow(emlio_hashmap *map)
 {
-    size_t capacity = map->capacity ? 2 * map->capacity : FEWEST_SLOTS;
+    size_t capacity = map->capacity ? 2 * map->capacity : MIN_SLOTS;
     emlio_hashmap larger = {calloc(capacity, sizeof(emlio_hashmap_slot)), map->count, capacity};
     if (!larger.slots)
         return false;

@@ -82,7 +82,7 @@ static emlio_status refuse_empty(const emlio_manifest *manifest, const emlio_pat
     if (findings->refusals.count > 0)
         return emlio_findings_check(findings, err);
     if (manifest->broken.count > 0)
-        return emlio_fail(err, EMLIO_EDATA, "no shard is sound: %s", manifest->broken.items[0]);
+        return emlio_fail(err, EMLIO_EDATA, "no shard is valid: %s", manifest->broken.items[0]);
     char names[512];
     emlio_names_summary(emlio_strvec_view(&pattern->paths), names, sizeof names);
     return emlio_fail(err, EMLIO_ESOURCE, "%s: no samples were found: %s", names,

@@ -134,7 +134,7 @@ static const file_signature signatures[] = {
     ROW(0, "LZIP\x01", COMPRESSED, "lzip data: decompress it first", .confirm = is_lzip),
     ROW(0, "\xff\x06\0\0sNaPpY", COMPRESSED, "Snappy data: decompress it first"),
     ROW(0, "PK\x03\x04", DATA,
-        "a zip archive: unpack it first, or make it the source, by a name that ends in .zip",
+        "a zip archive: unpack it, or name it as the source if it ends in .zip and is in no other",
         .confirm = is_zip),
     ROW(0, "7z\xbc\xaf\x27\x1c", DATA, "a 7z archive: unpack it first"),
     ROW(0, "Rar!\x1a\x07", DATA, "a RAR archive: unpack it first"),

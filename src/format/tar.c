@@ -24,8 +24,8 @@ enum {
     PREFIX_AT = 345,
     PREFIX_SIZE = 155,
     END_MARKER = 2 * BLOCK,
-    USUAL_RECORD = 20 * BLOCK,            /* most writers pad an archive to a multiple of this */
-    USUAL_PADDING = USUAL_RECORD + BLOCK, /* at most, with the end marker */
+    DEFAULT_RECORD = 20 * BLOCK, /* most writers pad an archive to a multiple of this */
+    DEFAULT_PADDING = DEFAULT_RECORD + BLOCK, /* at most, with the end marker */
     MAX_MEMBERS = 16384,
     SMALL_MEMBER = 512
 };
@@ -251,8 +251,9 @@ static emlio_status fail_zeros(tar_walk *w)
 /* Whether the zeros just passed are as many as a writer leaves at the end of an archive. */
 static bool archive_has_ended(const tar_walk *w)
 {
-    bool padded = (w->offset - w->start) % USUAL_RECORD == 0;
-    return w->zeros == END_MARKER || (padded && w->zeros > END_MARKER && w->zeros <= USUAL_PADDING);
+    bool padded = (w->offset - w->start) % DEFAULT_RECORD == 0;
+    return w->zeros == END_MARKER ||
+           (padded && w->zeros > END_MARKER && w->zeros <= DEFAULT_PADDING);
 }
 
 /* Zero blocks are skipped, not obeyed: whatever follows them is another archive or damage, and
@@ -291,7 +292,7 @@ static emlio_status walk_archive(tar_walk *w)
             emlio_fail(w->err, EMLIO_EDATA, "the file is cut short: the archive has no end marker");
     if (rc != EMLIO_OK)
         emlio_error_prefix(w->err, "offset %" PRIu64, EMLIO_MIN(w->offset, size));
-    w->index->warnings.zeros = w->zeros > USUAL_PADDING ? w->zeros : 0;
+    w->index->warnings.zeros = w->zeros > DEFAULT_PADDING ? w->zeros : 0;
     return rc;
 }
 
@@ -398,7 +399,7 @@ static bool recognise(emlio_file_view *file)
 {
     if (is_header(file->head))
         return true;
-    return (file->size == END_MARKER || file->size == USUAL_RECORD) && file->head.size >= BLOCK &&
+    return (file->size == END_MARKER || file->size == DEFAULT_RECORD) && file->head.size >= BLOCK &&
            memcmp(file->head.data, zero_block, BLOCK) == 0;
 }
 

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 import emlio
-from tests.support.processes import EMLIO, PATIENCE, run, run_emlio, wait_until
+from tests.support.processes import EMLIO, HANG_TIMEOUT, run, run_emlio, wait_until
 from tests.support.writers import (
     content_of,
     frame,
@@ -284,7 +284,7 @@ def test_serve_stops_cleanly_while_indexing(tmp_path, index_dir):
         try:
             wait_until(lambda: any(index_dir.iterdir()))
             daemon.terminate()
-            assert daemon.wait(PATIENCE) == 0
+            assert daemon.wait(HANG_TIMEOUT) == 0
         finally:
             daemon.kill()
         assert daemon.stdout.read() == b""

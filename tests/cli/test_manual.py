@@ -11,7 +11,7 @@ import tty
 import pytest
 
 import emlio
-from tests.support.processes import PATIENCE, ROOT, program, run, run_emlio
+from tests.support.processes import HANG_TIMEOUT, ROOT, program, run, run_emlio
 
 
 @functools.cache
@@ -90,7 +90,16 @@ def type_into(shell, keys, folder):
     tty.setraw(terminal)
     home = {"HOME": str(folder.parent), "TERM": "dumb", "PATH": os.environ["PATH"]}
     with subprocess.Popen(
-        ["setsid", "--ctty", "--wait", "timeout", "--foreground", "-sKILL", str(PATIENCE), *shell],
+        [
+            "setsid",
+            "--ctty",
+            "--wait",
+            "timeout",
+            "--foreground",
+            "-sKILL",
+            str(HANG_TIMEOUT),
+            *shell,
+        ],
         stdin=terminal,
         stdout=terminal,
         stderr=terminal,

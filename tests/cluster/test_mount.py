@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.cluster import MIB
 from tests.support.faulty_http import faulty_server
-from tests.support.processes import PATIENCE, again, mounted, run, run_emlio, wait_until
+from tests.support.processes import HANG_TIMEOUT, again, mounted, run, run_emlio, wait_until
 from tests.support.writers import write_folder, write_pictures
 
 SIZES = 0, 1, 4095, 4096, 200_000, MIB - 1, MIB, MIB + 1, 5 * MIB + 7
@@ -244,14 +244,14 @@ def test_a_signal_unmounts_even_while_a_read_is_stuck(web, point, signum):
         reader = subprocess.Popen(["cat", point / "007"], stderr=subprocess.DEVNULL)
         wait_until(lambda: "/007" in web.asked)
         process.send_signal(signum)
-        assert (process.wait(PATIENCE), reader.wait(PATIENCE)) == (0, 1)
+        assert (process.wait(HANG_TIMEOUT), reader.wait(HANG_TIMEOUT)) == (0, 1)
         assert os.listdir(point) == []
 
 
 def test_it_ends_when_unmounted_and_a_dead_mount_is_explained(tree, point):
     with mounted(tree, point) as process:
         run("fusermount3", "-u", point)
-        assert process.wait(PATIENCE) == 0
+        assert process.wait(HANG_TIMEOUT) == 0
     with mounted(tree, point) as process:
         process.kill()
         process.wait()

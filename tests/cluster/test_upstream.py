@@ -22,7 +22,7 @@ from tests.support.faulty_http import faulty_server
 from tests.support.layouts import RECIPES, write_layout
 from tests.support.namespace import FAR, own_network
 from tests.support.network import Peer, Proxy, hang_up
-from tests.support.processes import EMLIO, PATIENCE, mounted, run, run_emlio, wait_until
+from tests.support.processes import EMLIO, HANG_TIMEOUT, mounted, run, run_emlio, wait_until
 from tests.support.reading import info, read_all
 from tests.support.servers import free_ports
 from tests.support.texts import tokens_of, write_megatron
@@ -349,7 +349,7 @@ def test_a_loop_of_daemons_is_refused(length, flags):
             stack.callback(daemons[-1].kill)
         wait_until(lambda: any(daemon.poll() for daemon in daemons))
         ended = next(daemon for daemon in daemons if daemon.poll())
-        assert "the daemons form a loop" in ended.communicate(timeout=PATIENCE)[1]
+        assert "the daemons form a loop" in ended.communicate(timeout=HANG_TIMEOUT)[1]
 
 
 def test_what_cannot_be_served_is_explained(tmp_path, serve):

@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.gpus import LOST, NO_DRIVER, NO_PERMISSION, WRONG_VERSION, Gpus
 from tests.support.powercap import Curve, Powercap
-from tests.support.processes import PATIENCE, run_emlio, run_python, wait_until
+from tests.support.processes import HANG_TIMEOUT, run_emlio, run_python, wait_until
 from tests.support.recording import Recording, check_grid, stall
 
 pytestmark = pytest.mark.sanitized
@@ -79,7 +79,7 @@ def test_a_counter_that_blocks_while_the_stop_waits_for_a_gpu_is_left_behind(gpu
         recording.process.terminate()
         time.sleep(0.1)
         with tree.blocking("intel-rapl:0", unless=lambda: recording.process.poll() is not None):
-            recording.process.wait(PATIENCE)
+            recording.process.wait(HANG_TIMEOUT)
     assert recording.summary["cpu"]["joules"] >= 0.9999 * tree.joules("cpu")
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import emlio
 from emlio.energy import Monitor
-from tests.support.processes import EMLIO, PATIENCE, run, run_emlio, run_python, wait_until
+from tests.support.processes import EMLIO, HANG_TIMEOUT, run, run_emlio, run_python, wait_until
 
 VALUE = r'(-?\d+i|-?\d+(\.\d+)?(e[-+]\d+)?|true|false|"([^"\\]|\\.)*")'
 LINE = re.compile(rf"emlio_\w+(,\w+=\w+)+ \w+={VALUE}(,\w+={VALUE})* \d{{19}}\n")
@@ -29,7 +29,9 @@ def test_processes_share_a_file(tmp_path):
         subprocess.Popen([*command, "--duration", "1.2", "--node", f"n{i}"], stdout=subprocess.PIPE)
         for i in range(4)
     ]
-    summaries = [json.loads(recorder.communicate(timeout=PATIENCE)[0]) for recorder in recorders]
+    summaries = [
+        json.loads(recorder.communicate(timeout=HANG_TIMEOUT)[0]) for recorder in recorders
+    ]
     lines = sound_lines(log)
     for summary in summaries:
         own = [line for line in lines if f",node={summary['node']}," in line]

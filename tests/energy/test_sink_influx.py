@@ -16,7 +16,7 @@ from tests.support.influx import Influx
 from tests.support.network import Fault, Proxy
 from tests.support.processes import (
     EMLIO,
-    PATIENCE,
+    HANG_TIMEOUT,
     descriptor_count,
     run_emlio,
     thread_count,
@@ -50,7 +50,7 @@ def record():
 
 def summary_of(recorder):
     recorder.terminate()
-    output, errors = recorder.communicate(timeout=PATIENCE)
+    output, errors = recorder.communicate(timeout=HANG_TIMEOUT)
     assert recorder.returncode == 0, errors
     return json.loads(output)
 

@@ -13,7 +13,7 @@ import pytest
 import emlio
 from inject import Injector
 from packing import pack, require_rerun_completes
-from tests.support.processes import PATIENCE, wait_until
+from tests.support.processes import HANG_TIMEOUT, wait_until
 from trial import RESUMED, SAME, UNCLEAR, UNFELT, require
 
 NO_DESCRIPTORS = "Too many open files|no descriptors"
@@ -141,7 +141,7 @@ def daemon_reloading_without_memory(trial):
     port = int(re.search(r"metrics on http://127.0.0.1:(\d+)", daemon.stderr)[1])
 
     def operate():
-        web = HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
+        web = HTTPConnection("127.0.0.1", port, timeout=HANG_TIMEOUT)
         with contextlib.closing(web), contextlib.suppress(ConnectionError):
             web.request("GET", "/metrics")
             web.getresponse().read()

@@ -13,7 +13,7 @@ import numpy as np
 import emlio
 from tests.support.certificates import Certificate
 from tests.support.corpus import SAMPLES
-from tests.support.processes import EMLIO, PATIENCE, Daemon, run_emlio
+from tests.support.processes import EMLIO, HANG_TIMEOUT, Daemon, run_emlio
 
 SAME, RESUMED, STOPPED, UNFELT, SKIPPED = SUCCESSES = (
     "same batches",
@@ -73,7 +73,11 @@ def command(*words, injector=None):
     """Runs `emlio`, which may fail but not crash."""
     environment = os.environ | (injector.environment if injector else {})
     result = subprocess.run(
-        [EMLIO, *map(str, words)], env=environment, capture_output=True, text=True, timeout=PATIENCE
+        [EMLIO, *map(str, words)],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=HANG_TIMEOUT,
     )
     print(f"emlio {words[0]}: status {result.returncode}\n{result.stderr}", end="")
     require(result.returncode in (0, 1) or (injector and injector.has_killed), CRASH, "it crashed")

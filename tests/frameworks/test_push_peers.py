@@ -15,7 +15,7 @@ import zmq.utils.z85
 
 import emlio
 from tests.support.corpus import SAMPLES, content, write_corpus
-from tests.support.processes import PATIENCE, ROOT
+from tests.support.processes import HANG_TIMEOUT, ROOT
 from tests.support.pushing import ANY_PORT
 from tests.support.writers import (
     crc32c,
@@ -38,7 +38,7 @@ def seal(message):
 @pytest.fixture
 def open_socket():
     context = zmq.Context()
-    context.setsockopt(zmq.RCVTIMEO, PATIENCE * 1000)
+    context.setsockopt(zmq.RCVTIMEO, HANG_TIMEOUT * 1000)
     sockets = []
     yield lambda kind: sockets.append(context.socket(kind)) or sockets[-1]
     context.destroy(linger=0)
@@ -84,7 +84,7 @@ def test_the_manuals_ten_lines(push, tmp_path, kind, threads):
         endpoint = placeholder.endpoint
     sender = push.sender(write_corpus(tmp_path, kind), endpoint, "--epochs=2", "--threads", threads)
     command = [sys.executable, "-c", code, endpoint]
-    lines = subprocess.check_output(command, text=True, timeout=PATIENCE).splitlines()
+    lines = subprocess.check_output(command, text=True, timeout=HANG_TIMEOUT).splitlines()
     sender.finish()
     assert sorted(tuple(map(int, line.split())) for line in lines) == [
         (epoch, i, i // 16 if kind == "folder" else i, len(content(kind, i)))
@@ -100,7 +100,7 @@ def with_token(monkeypatch):
     (code,) = re.findall(r"### With a token.*?```python\n(.*?)```", MANUAL, re.S)
     names = {}
     exec(code, names)
-    names["pull"].rcvtimeo = PATIENCE * 1000
+    names["pull"].rcvtimeo = HANG_TIMEOUT * 1000
     yield SimpleNamespace(**names)
     names["zap"].stop()
     names["context"].destroy(linger=0)

@@ -24,7 +24,7 @@ from tests.support.certificates import certificates, secure
 from tests.support.cluster import ADMIN, READER
 from tests.support.corpus import digest, loader_of, read, write_bulk, write_corpus
 from tests.support.network import Peer
-from tests.support.processes import EMLIO, PATIENCE, ROOT, missing, run, run_emlio, wait_until
+from tests.support.processes import EMLIO, HANG_TIMEOUT, ROOT, missing, run, run_emlio, wait_until
 from tests.support.protocol import DATA, HELLO, Client, Refused, framed, request
 from tests.support.servers import free_ports
 from tests.support.writers import write_file
@@ -167,7 +167,7 @@ def test_sigterm_finishes_the_replies_under_way_and_frees_the_ports_at_once(serv
         assert [(id, len(samples)) for id, samples in replies.result()] == [(0, 36), (1, 36)]
         with pytest.raises(Refused, match="is stopping"):
             client.reply()
-    assert daemon.process.wait(PATIENCE) == 0
+    assert daemon.process.wait(HANG_TIMEOUT) == 0
     assert "warning" not in daemon.stderr
 
 
@@ -202,7 +202,7 @@ def test_a_drain_that_cannot_end_is_ended(serve, tmp_path, hurry):
         wait_until(lambda: "stopping" in daemon.stderr)
         if hurry != "--drain-timeout":
             daemon.process.send_signal(hurry)
-        assert daemon.process.wait(PATIENCE) == 0
+        assert daemon.process.wait(HANG_TIMEOUT) == 0
     assert ("after the --drain-timeout" in daemon.stderr) == (hurry == "--drain-timeout")
     assert "dropped" not in daemon.stderr
 
@@ -230,7 +230,7 @@ def test_systemd_hears_of_each_stage(serve, data, tmp_path, abstract):
     name = f"@emlio-test-{os.getpid()}" if abstract else f"{tmp_path}/n"
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(name.replace("@", "\0", abstract))
-        manager.settimeout(PATIENCE)
+        manager.settimeout(HANG_TIMEOUT)
 
         def heard():
             while True:

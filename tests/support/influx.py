@@ -11,7 +11,7 @@ import tempfile
 import urllib.parse
 from pathlib import Path
 
-from tests.support.processes import PATIENCE, ROOT, missing, wait_until
+from tests.support.processes import HANG_TIMEOUT, ROOT, missing, wait_until
 
 INFLUXD = ROOT / "build/influxdb/usr/bin/influxd"
 
@@ -89,7 +89,7 @@ class Influx:
         if self._process is not None:
             self._process.send_signal(signum)
             self.resume()
-            self._process.wait(PATIENCE)
+            self._process.wait(HANG_TIMEOUT)
             self._process = None
 
     def pause(self):
@@ -130,7 +130,7 @@ class Influx:
 
     def _request(self, method, path, body=b"", **parameters):
         login = base64.b64encode(":".join(self.ADMIN).encode()).decode()
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=HANG_TIMEOUT)
         try:
             connection.request(
                 method,

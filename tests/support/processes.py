@@ -15,7 +15,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 EMLIO = Path(os.environ.get("EMLIO_BINARY", ROOT / "build/release/emlio")).resolve()
-PATIENCE = 60  # seconds; only a hang takes this long
+HANG_TIMEOUT = 60  # seconds; only a hang takes this long
 
 
 def missing(reason):
@@ -36,7 +36,7 @@ def bubblewrap():
     return command
 
 
-def run(*command, status=0, env=None, timeout=PATIENCE, **options):
+def run(*command, status=0, env=None, timeout=HANG_TIMEOUT, **options):
     """Runs a command to its end and checks any `status`. `env` adds to the environment."""
     result = subprocess.run(
         [str(word) for word in command],
@@ -65,7 +65,7 @@ def run_python(code, *args, python=sys.executable, env=None, **options):
     return run(python, "-c", textwrap.dedent(code), *args, env=path | (env or {}), **options)
 
 
-def wait_until(condition, timeout=PATIENCE):
+def wait_until(condition, timeout=HANG_TIMEOUT):
     deadline = time.monotonic() + timeout
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
@@ -128,7 +128,7 @@ class Daemon:
             self.process = subprocess.Popen(
                 command, stdout=subprocess.PIPE, stderr=log, text=True, **self._popen_options
             )
-        spoke, _, _ = select.select([self.process.stdout], [], [], PATIENCE)
+        spoke, _, _ = select.select([self.process.stdout], [], [], HANG_TIMEOUT)
         line = self.process.stdout.readline() if spoke else ""
         if not line.startswith("listening on "):
             self.kill()
@@ -143,7 +143,7 @@ class Daemon:
         self.resume()
         self.process.send_signal(signum)
         try:
-            status = self.process.wait(PATIENCE)
+            status = self.process.wait(HANG_TIMEOUT)
         finally:
             self.kill()
         assert status == 0, f"status {status}: {self.stderr}"
@@ -178,7 +178,7 @@ def mounted(source, point, *flags):
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True)
     process.log = lambda: log.read_text(errors="surrogateescape")
     try:
-        select.select([process.stdout], [], [], PATIENCE)
+        select.select([process.stdout], [], [], HANG_TIMEOUT)
         line = process.stdout.readline()
         if "Operation not permitted" in process.log():
             pytest.skip("needs the privilege to mount")
@@ -188,7 +188,7 @@ def mounted(source, point, *flags):
         yield process
         if process.poll() is None:
             process.send_signal(signal.SIGTERM)
-            assert process.wait(PATIENCE) == 0, process.log()
+            assert process.wait(HANG_TIMEOUT) == 0, process.log()
             assert not os.path.ismount(point)
     finally:
         process.kill()

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import emlio
-from tests.support.processes import EMLIO, PATIENCE
+from tests.support.processes import EMLIO, HANG_TIMEOUT
 
 ANY_PORT = "tcp://127.0.0.1:0"
 
@@ -14,7 +14,7 @@ ANY_PORT = "tcp://127.0.0.1:0"
 class Sender(subprocess.Popen):
     def finish(self, status=0):
         """Waits for its end, checks its exit status, and gives what it logged."""
-        self.output, log = self.communicate(timeout=PATIENCE)
+        self.output, log = self.communicate(timeout=HANG_TIMEOUT)
         assert self.returncode == status, log
         return log
 

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from tests.support.processes import EMLIO, PATIENCE, wait_until
+from tests.support.processes import EMLIO, HANG_TIMEOUT, wait_until
 
 INTERVAL = 100_000_000  # nanoseconds
 
@@ -47,7 +47,7 @@ class Recording:
     def __exit__(self, *_):
         self.process.terminate()
         try:
-            output, errors = self.process.communicate(timeout=PATIENCE)
+            output, errors = self.process.communicate(timeout=HANG_TIMEOUT)
         finally:
             self.process.kill()
         assert self.process.returncode == 0, errors
