@@ -350,8 +350,10 @@ emlio_status emlio_file_list_scan(emlio_names sources, const emlio_store_registr
             rc = emlio_fail_memory(err);
         if (rc == EMLIO_OK)
             emlio_store_retain(source->pattern.store);
-        emlio_pattern_free(&source->pattern);
     }
+    /* Only now, since the rules of masks borrow from the pattern of their images. */
+    EMLIO_VEC_EACH (source, &scan.sources)
+        emlio_pattern_free(&source->pattern);
     free(scan.sources.items);
     free(scan.paths.items);
     if (rc == EMLIO_OK)
