@@ -77,23 +77,28 @@ emlio_status emlio_renderer_locate(const emlio_renderer *self, const emlio_view 
     return EMLIO_OK;
 }
 
-/* Puts each pixel's luma in its first channel. */
+/* Gives each pixel's luma as its first channel. */
 typedef struct grey_stage {
     emlio_stage stage, *next;
+    emlio_rows grey;
     int32_t width;
 } grey_stage;
 
 static void take_grey(emlio_stage *stage, emlio_rows rows)
 {
     const grey_stage g = *EMLIO_CONTAINER(stage, grey_stage, stage);
-    for (int32_t row = 0; row < rows.count; row++) {
-        emlio_pixel *pixels = emlio_rows_at(rows, row);
-        for (int32_t x = 0; x < g.width; x++) {
-            const uint8_t *rgb = pixels[x].channel;
-            pixels[x].channel[0] = (uint8_t)emlio_luma(rgb[0], rgb[1], rgb[2]);
+    for (int32_t top = 0; top < rows.count; top += g.grey.count) {
+        emlio_rows grey = emlio_rows_part(g.grey, 0, 0, EMLIO_MIN(g.grey.count, rows.count - top));
+        for (int32_t row = 0; row < grey.count; row++) {
+            const emlio_pixel *in = emlio_rows_at(rows, top + row);
+            emlio_pixel *out = emlio_rows_at(grey, row);
+            for (int32_t x = 0; x < g.width; x++) {
+                const uint8_t *rgb = in[x].channel;
+                out[x] = emlio_pixel_of_value(emlio_luma(rgb[0], rgb[1], rgb[2]));
+            }
         }
+        g.next->take(g.next, grey);
     }
-    g.next->take(g.next, rows);
 }
 
 emlio_stage *emlio_geometry_stages(emlio_renderer *self, const emlio_view *view, bool grey,
@@ -103,9 +108,10 @@ emlio_stage *emlio_geometry_stages(emlio_renderer *self, const emlio_view *view,
     emlio_stage *first = last ? emlio_resize_stage(&self->arena, view, last) : NULL;
     if (first && grey) {
         grey_stage *g = emlio_arena_take(&self->arena, 1, sizeof *g);
-        if (!g)
+        emlio_rows rows;
+        if (!g || !emlio_rows_new(&self->arena, EMLIO_STRIP_ROWS, region.width, &rows))
             return NULL;
-        *g = (grey_stage){.stage = {take_grey}, .next = first, .width = region.width};
+        *g = (grey_stage){.stage = {take_grey}, .next = first, .grey = rows, .width = region.width};
         first = &g->stage;
     }
     if (first && !emlio_orientation_is_upright(self->orientation))
@@ -113,21 +119,93 @@ emlio_stage *emlio_geometry_stages(emlio_renderer *self, const emlio_view *view,
     return first;
 }
 
+static emlio_status decode(emlio_renderer *self, emlio_box region, bool deep, emlio_stage *first,
+                           emlio_error *err)
+{
+    emlio_decode_request request = {
+        .region = region, .arena = &self->arena, .next = first, .deep = deep};
+    return first ? self->decoder->decode(self->decoder_state, &request, err)
+                 : emlio_fail_memory(err);
+}
+
+emlio_status emlio_renderer_stream(emlio_renderer *self, const emlio_view *view, bool grey,
+                                   emlio_stage *last, emlio_error *err)
+{
+    emlio_box region;
+    emlio_status rc = emlio_renderer_locate(self, view, &region, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    return decode(self, region, false, emlio_geometry_stages(self, view, grey, last), err);
+}
+
 emlio_status emlio_renderer_render(emlio_renderer *self, const emlio_output_format *format,
                                    const emlio_view *view, void *out, emlio_error *err)
 {
-    emlio_decode_request request = {
-        .arena = &self->arena, .deep = self->header.deep_white > 0 && format->dtype != EMLIO_UINT8};
-    emlio_status rc = emlio_renderer_locate(self, view, &request.region, err);
+    emlio_box region;
+    emlio_status rc = emlio_renderer_locate(self, view, &region, err);
     if (rc != EMLIO_OK)
         return rc;
-    if (request.deep)
-        request.next = emlio_deep_stage(self, format, view, out);
-    else
-        request.next = emlio_geometry_stages(self, view, format->channels == 1,
-                                             emlio_output_stage(&self->arena, format, view, out));
-    rc = request.next ? self->decoder->decode(self->decoder_state, &request, err)
-                      : emlio_fail_memory(err);
+    bool deep = self->header.deep_white > 0 && format->dtype != EMLIO_UINT8;
+    emlio_stage *first =
+        deep ? emlio_deep_stage(self, format, view, out)
+             : emlio_geometry_stages(self, view, format->channels == 1,
+                                     emlio_output_stage(&self->arena, format, view, out));
+    rc = decode(self, region, deep, first, err);
     emlio_renderer_close(self);
     return rc;
+}
+
+/* Copies the rows that it takes. */
+typedef struct copy_stage {
+    emlio_stage stage;
+    emlio_rows rest;
+    size_t row_size;
+} copy_stage;
+
+static void take_copy(emlio_stage *stage, emlio_rows rows)
+{
+    copy_stage *c = EMLIO_CONTAINER(stage, copy_stage, stage);
+    for (int32_t row = 0; row < rows.count; row++)
+        memcpy(emlio_rows_at(c->rest, row), emlio_rows_at(rows, row), c->row_size);
+    c->rest = emlio_rows_part(c->rest, rows.count, 0, c->rest.count - rows.count);
+}
+
+emlio_status emlio_renderer_decode(emlio_renderer *self, emlio_box stored, emlio_arena *arena,
+                                   emlio_decoded_image *image, emlio_error *err)
+{
+    *image = (emlio_decoded_image){.header = self->header,
+                                   .orientation = self->orientation,
+                                   .part = self->part,
+                                   .region = stored};
+    image->header.exif = (emlio_span){0};
+    bool has_room = emlio_rows_new(arena, stored.height, stored.width, &image->rows);
+    copy_stage copy = {{take_copy}, image->rows, (size_t)stored.width * sizeof(emlio_pixel)};
+    emlio_status rc = decode(self, stored, false, has_room ? &copy.stage : NULL, err);
+    emlio_renderer_close(self);
+    return rc;
+}
+
+/* The rows are lent without a copy, since no geometry stage writes to those that it takes. */
+static emlio_status lend_rows(void *state, const emlio_decode_request *request, emlio_error *err)
+{
+    const emlio_decoded_image *image = state;
+    emlio_box wanted = request->region, held = image->region;
+    int32_t top = wanted.top - held.top, left = wanted.left - held.left;
+    if (request->deep || request->values || top < 0 || left < 0 ||
+        top + wanted.height > held.height || left + wanted.width > held.width)
+        return emlio_fail(err, EMLIO_ESTATE, "the view needs pixels that were not decoded");
+    request->next->take(request->next, emlio_rows_part(image->rows, top, left, wanted.height));
+    return EMLIO_OK;
+}
+
+void emlio_renderer_open_decoded(emlio_renderer *self, emlio_decoded_image *image)
+{
+    static const emlio_decoder from_memory = {.decode = lend_rows};
+    emlio_renderer_close(self);
+    *self = (emlio_renderer){.arena = self->arena,
+                             .decoder = &from_memory,
+                             .decoder_state = image,
+                             .header = image->header,
+                             .orientation = image->orientation,
+                             .part = image->part};
 }

@@ -48,6 +48,28 @@ emlio_status emlio_renderer_locate(const emlio_renderer *renderer, const emlio_v
 emlio_status emlio_renderer_render(emlio_renderer *renderer, const emlio_output_format *format,
                                    const emlio_view *view, void *out, emlio_error *err);
 
+/* Gives `last` the view of the open image as 8-bit rows, less its padding. The image stays open, so
+ * that its arena does too, but cannot be decoded again. A NULL `last` is EMLIO_ENOMEM. */
+emlio_status emlio_renderer_stream(emlio_renderer *renderer, const emlio_view *view, bool grey,
+                                   emlio_stage *last, emlio_error *err);
+
+/* A region of an image as 8-bit pixels, from which any number of views can be rendered. */
+typedef struct emlio_decoded_image {
+    emlio_image_header header;
+    emlio_orientation orientation;
+    emlio_image_part part;
+    emlio_box region; /* of the file, as stored */
+    emlio_rows rows;
+} emlio_decoded_image;
+
+/* Decodes a region of the open image, as from emlio_renderer_locate, into memory from `arena`.
+ * Closes the image. */
+emlio_status emlio_renderer_decode(emlio_renderer *renderer, emlio_box stored, emlio_arena *arena,
+                                   emlio_decoded_image *image, emlio_error *err);
+
+/* Opens it in place of its file, for one view within its region. Borrows it until it is closed. */
+void emlio_renderer_open_decoded(emlio_renderer *renderer, emlio_decoded_image *image);
+
 /* A segmentation mask. */
 typedef struct emlio_mask {
     emlio_span file;
