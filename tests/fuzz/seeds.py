@@ -63,7 +63,7 @@ def caches():
     places = sized(b"a.jpg") + bytes(4) + sized(b"") + b"1"
     record = struct.pack("<QII", 0, 4, 0)
     landmark = struct.pack("<QQ", 1, 5)
-    for kind, tables in [(0, b""), (1, rows), (2, rows), (3, landmark), (6, rows + places)]:
+    for kind, tables in [(0, b""), (1, rows), (3, landmark), (6, rows + places)]:
         yield b"i" + varint(kind) + sized(2 * record) + sized(tables) + sized(b"jpg") + b"\x40\0"
 
     yield b"kEMLISUM\1" + struct.pack("<8QIIQ", *range(6), 2, 2, 1, 0, 0) + bytes(range(24))

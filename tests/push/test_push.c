@@ -24,7 +24,7 @@ enum {
 EMLIO_API const char *__tsan_default_suppressions(void);
 const char *__tsan_default_suppressions(void)
 {
-    return "called_from_lib:libzmq.so\ncalled_from_lib:libsodium.so\nrace:^end_loan$\n";
+    return "called_from_lib:libzmq.so\ncalled_from_lib:libsodium.so\nrace:^release_buffer$\n";
 }
 #endif
 
