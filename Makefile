@@ -8,6 +8,7 @@
 #   make lint              clang-format, clang-tidy, ruff and mypy
 #   make format            rewrite the sources as the formatters want them
 #   make sanitize [CASES=n]  the C tests and the command under ASan, UBSan and TSan
+#   make kernels [ONLY=...]  a table of each kernel's time with each instruction set
 #   make arm64 [ONLY=...]  the kernels and their tests, cross-compiled and run under qemu-user
 #   make wheel             dist/emlio-*.whl, with every library that it needs inside
 #   make peers             PyTorch, DALI and the frameworks in build/peers (needs micromamba)
@@ -35,7 +36,7 @@ FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build build-tests demo test test-peers quick lint format sanitize arm64 wheel fuzz faults peers bench evaluation clean
+.PHONY: build build-tests demo test test-peers quick lint format sanitize kernels arm64 wheel fuzz faults peers bench evaluation clean
 .NOTPARALLEL:
 
 build:
@@ -92,6 +93,11 @@ sanitize: build-tests
 	@scripts/build "emlio_cli tests/all" build/tsan $(SANITIZED) -DEMLIO_SANITIZE=thread
 	$(FIXED_ADDRESSES) $(CTEST) build/tsan -LE single-threaded
 	EMLIO_BINARY=build/tsan/emlio $(FIXED_ADDRESSES) .venv/bin/pytest -q -m racing
+
+kernels:
+	@scripts/setup build quick
+	@scripts/build test_kernels $(RELEASE) -DEMLIO_TESTS=ON
+	@build/release/tests/test_kernels --bench $(if $(ONLY),'$(ONLY)')
 
 arm64:
 	@scripts/setup build arm64

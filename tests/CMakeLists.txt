@@ -1,4 +1,4 @@
-# Each AREA/test_*.c is one cmocka program.
+# Each AREA/test_*.c is one cmocka program, and so is the folder kernels.
 
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
@@ -18,7 +18,7 @@ set(core emlio_core)
 # An emulator is slow, so it runs only what could differ from one CPU to another.
 if(CMAKE_CROSSCOMPILING)
   list(FILTER programs INCLUDE REGEX "/test_(image_[a-z]+|splice|plan|pinned)\\.c$")
-  list(FILTER core_sources INCLUDE REGEX "/src/(base|image|jpeg|plan)/[^/]*$")
+  list(FILTER core_sources INCLUDE REGEX "/src/(augment|base|image|jpeg|plan)/[^/]*$")
   set(core emlio_kernels)
   add_library(${core} STATIC ${core_sources})
   target_include_directories(${core} PUBLIC ../include ../src)
@@ -44,6 +44,16 @@ foreach(source ${programs})
     set_tests_properties(${name} PROPERTIES LABELS slow)
   endif()
 endforeach()
+
+file(GLOB kernel_checks CONFIGURE_DEPENDS kernels/*.c)
+add_executable(test_kernels ${kernel_checks})
+target_include_directories(test_kernels PRIVATE .)
+target_link_libraries(test_kernels PRIVATE ${core} ${CMOCKA_LIBRARY})
+if(CMAKE_CROSSCOMPILING OR EMLIO_SANITIZE)
+  set(rounds --rounds 40)
+endif()
+add_test(NAME test_kernels COMMAND test_kernels ${rounds})
+set_tests_properties(test_kernels PROPERTIES TIMEOUT 300 LABELS single-threaded)
 
 if(CMAKE_CROSSCOMPILING)
   return()

@@ -2,8 +2,10 @@
 
 #include <math.h>
 #include <string.h>
-#ifdef __x86_64__
+#if defined(__x86_64__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "base/cpu.h"
@@ -116,9 +118,8 @@ static void widen_plain(const uint8_t *restrict from, emlio_dtype type, int64_t 
     }
 }
 
-#ifdef __x86_64__
-__attribute__((target("avx2"))) static void widen_avx2(const uint8_t *from, emlio_dtype type,
-                                                       int64_t *to, size_t count)
+#if defined(__x86_64__)
+static EMLIO_AVX2 void widen_avx2(const uint8_t *from, emlio_dtype type, int64_t *to, size_t count)
 {
     size_t width = emlio_dtype_width(type);
     for (; count * width >= sizeof(__m128i); count -= 4, from += 4 * width, to += 4) {
@@ -132,14 +133,59 @@ __attribute__((target("avx2"))) static void widen_avx2(const uint8_t *from, emli
     }
     widen_plain(from, type, to, count);
 }
+
+static EMLIO_AVX512 void widen_avx512(const uint8_t *from, emlio_dtype type, int64_t *to,
+                                      size_t count)
+{
+    size_t width = emlio_dtype_width(type);
+    for (; count >= 8; count -= 8, from += 8 * width, to += 8) {
+        const void *narrow = from;
+        __m512i wide = type == EMLIO_UINT8    ? _mm512_cvtepu8_epi64(_mm_loadu_si64(narrow))
+                       : type == EMLIO_UINT16 ? _mm512_cvtepu16_epi64(_mm_loadu_si128(narrow))
+                       : type == EMLIO_INT32  ? _mm512_cvtepi32_epi64(_mm256_loadu_si256(narrow))
+                                              : _mm512_cvtepu32_epi64(_mm256_loadu_si256(narrow));
+        _mm512_storeu_si512(to, wide);
+    }
+    widen_plain(from, type, to, count);
+}
+#elif defined(__aarch64__)
+static inline void store_widened(uint32x4_t narrow, bool is_signed, int64_t *to)
+{
+    /* The upper halves: the sign, or zero. */
+    uint32x4_t upper = vcltzq_s32(vreinterpretq_s32_u32(narrow)) & vdupq_n_u32(is_signed ? ~0U : 0);
+    vst1q_s64(to, vreinterpretq_s64_u32(vzip1q_u32(narrow, upper)));
+    vst1q_s64(to + 2, vreinterpretq_s64_u32(vzip2q_u32(narrow, upper)));
+}
+
+static void widen_neon(const uint8_t *from, emlio_dtype type, int64_t *to, size_t count)
+{
+    size_t width = emlio_dtype_width(type);
+    for (; count >= 8; count -= 8, from += 8 * width, to += 8) {
+        if (width == 4) {
+            store_widened(vreinterpretq_u32_u8(vld1q_u8(from)), type == EMLIO_INT32, to);
+            store_widened(vreinterpretq_u32_u8(vld1q_u8(from + 16)), type == EMLIO_INT32, to + 4);
+            continue;
+        }
+        uint16x8_t words =
+            width == 1 ? vmovl_u8(vld1_u8(from)) : vreinterpretq_u16_u8(vld1q_u8(from));
+        store_widened(vmovl_u16(vget_low_u16(words)), false, to);
+        store_widened(vmovl_high_u16(words), false, to + 4);
+    }
+    widen_plain(from, type, to, count);
+}
 #endif
 
 static widen_kernel *choose_widen(void)
 {
     widen_kernel *widen = widen_plain;
-#ifdef __x86_64__
+#if defined(__x86_64__)
     if (emlio_cpu_flags() & EMLIO_CPU_AVX2)
         widen = widen_avx2;
+    if (emlio_cpu_flags() & EMLIO_CPU_AVX512)
+        widen = widen_avx512;
+#elif defined(__aarch64__)
+    if (emlio_cpu_flags() & EMLIO_CPU_NEON)
+        widen = widen_neon;
 #endif
     return widen;
 }

@@ -25,6 +25,12 @@ static inline emlio_pixel round_sums(const int32_t sums[LANES])
     return pixel;
 }
 
+static bool pack_nothing(emlio_arena *arena, emlio_filter *filter)
+{
+    (void)arena, (void)filter;
+    return true;
+}
+
 static void filter_row(const emlio_filter *filter, const emlio_pixel *in, emlio_pixel *out)
 {
     const emlio_weight_pair *pair = filter->weights;
@@ -55,39 +61,74 @@ static void blend_rows(const emlio_weight_pair *weights, int32_t taps, emlio_pix
     }
 }
 
-/* Inlined with a constant `size`, which makes each copy one move. */
-static inline void look_up_row(const emlio_output_format *format, const emlio_pixel *in,
-                               int32_t width, uint8_t *out, size_t plane_size, size_t size)
+static void look_up(const emlio_level_table *table, emlio_pixel *pixels, size_t count)
 {
-    size_t pixel_step = emlio_output_pixel_step(format);
-    for (int c = 0; c < format->channels; c++) {
-        uint8_t *element = out + (size_t)c * (format->planar ? plane_size : size);
-        for (size_t x = 0; x < (size_t)width; x++)
-            memcpy(element + x * pixel_step, format->table[c] + in[x].channel[c] * size, size);
+    for (size_t i = 0; i < count; i++) {
+        uint8_t *rgb = pixels[i].channel;
+        rgb[0] = table->channel[0][rgb[0]];
+        rgb[1] = table->channel[1][rgb[1]];
+        rgb[2] = table->channel[2][rgb[2]];
     }
 }
 
-static void write_row(const emlio_output_format *format, const emlio_pixel *in, int32_t width,
-                      uint8_t *out, size_t plane_size)
+/* Inlined with a constant `size`, which makes each copy one move. */
+static EMLIO_INLINE void write_sized(const emlio_output_format *format, emlio_rows in,
+                                     int32_t width, emlio_output_place place, size_t size)
 {
-    if (format->element_size == 1)
-        look_up_row(format, in, width, out, plane_size, 1);
-    else if (format->element_size == 2)
-        look_up_row(format, in, width, out, plane_size, 2);
-    else if (format->element_size == 4)
-        look_up_row(format, in, width, out, plane_size, 4);
-    else
-        look_up_row(format, in, width, out, plane_size, 8);
+    size_t pixel_step = emlio_output_pixel_step(format);
+    size_t channel_step = format->planar ? place.plane_size : size;
+    for (int32_t y = 0; y < in.count; y++) {
+        const emlio_pixel *row = emlio_rows_at(in, y);
+        for (int c = 0; c < format->channels; c++) {
+            uint8_t *out = place.first + (size_t)y * place.row_size + (size_t)c * channel_step;
+            for (size_t x = 0; x < (size_t)width; x++)
+                memcpy(out + x * pixel_step, format->table[c] + row[x].channel[c] * size, size);
+        }
+    }
 }
 
-const emlio_kernels emlio_kernels_plain = {filter_rows, blend_rows, write_row};
+static void write_rows(const emlio_output_format *format, emlio_rows in, int32_t width,
+                       emlio_output_place place)
+{
+    if (format->element_size == 1)
+        write_sized(format, in, width, place, 1);
+    else if (format->element_size == 2)
+        write_sized(format, in, width, place, 2);
+    else if (format->element_size == 4)
+        write_sized(format, in, width, place, 4);
+    else
+        write_sized(format, in, width, place, 8);
+}
+
+void emlio_kernels_write_rest(const emlio_output_format *format, emlio_rows in, int32_t first,
+                              int32_t width, emlio_output_place place)
+{
+    if (first == width)
+        return;
+    place.first += (size_t)first * emlio_output_pixel_step(format);
+    write_rows(format, emlio_rows_part(in, 0, first, in.count), width - first, place);
+}
+
+const emlio_kernels emlio_kernels_plain = {
+    .fill_weights = emlio_filter_fill_weights,
+    .pack_filter = pack_nothing,
+    .filter_rows = filter_rows,
+    .blend_rows = blend_rows,
+    .look_up = look_up,
+    .write_rows = write_rows,
+};
 
 emlio_kernels emlio_kernels_choose(void)
 {
     emlio_kernels kernels = emlio_kernels_plain;
-#ifdef __x86_64__
+#if defined(__x86_64__)
     if (emlio_cpu_flags() & EMLIO_CPU_AVX2)
         emlio_kernels_use_avx2(&kernels);
+    if (emlio_cpu_flags() & EMLIO_CPU_AVX512)
+        emlio_kernels_use_avx512(&kernels);
+#elif defined(__aarch64__)
+    if (emlio_cpu_flags() & EMLIO_CPU_NEON)
+        emlio_kernels_use_neon(&kernels);
 #endif
     return kernels;
 }

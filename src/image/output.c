@@ -3,6 +3,12 @@
 #include "base/dtype_convert.h"
 #include "image/kernels.h"
 
+enum {
+    CACHE_LINE = 64,
+    /* Pixels that are mapped and then written, while they are in the first-level cache. */
+    BAND_PIXELS = 512
+};
+
 /* The upper half of a float32, rounded to even. The carry would spoil a NaN, but none comes. */
 static uint16_t to_bfloat(float value)
 {
@@ -65,13 +71,33 @@ void emlio_output_shape(const emlio_output_format *format, int32_t height, int32
     shape[format->planar ? 2 : 1] = width;
 }
 
+static emlio_output_place place_of(const emlio_output_format *format, int32_t height, int32_t width,
+                                   void *out)
+{
+    size_t row_size = (size_t)width * emlio_output_pixel_step(format);
+    return (emlio_output_place){
+        .first = out, .row_size = row_size, .plane_size = (size_t)height * row_size};
+}
+
+/* A batch is larger than the caches, so an ordinary store first reads from memory the line that it
+ * is about to replace. */
+static bool may_stream(const emlio_output_place *place)
+{
+    return ((uintptr_t)place->first | place->row_size) % CACHE_LINE == 0;
+}
+
+/* Streaming stores are not ordered with those by which the thread then hands the batch on. */
+static void end_streaming(void)
+{
+#ifdef __x86_64__
+    __builtin_ia32_sfence();
+#endif
+}
+
 bool emlio_output_begin(emlio_arena *arena, const emlio_output_format *format,
                         const emlio_view *view, void *out, emlio_output_place *place)
 {
-    size_t pixel_step = emlio_output_pixel_step(format);
-    place->first = (uint8_t *)out + emlio_view_first_pixel(view) * pixel_step;
-    place->row_size = (size_t)view->width * pixel_step;
-    place->plane_size = (size_t)view->height * place->row_size;
+    *place = place_of(format, view->height, view->width, out);
     if (!emlio_view_is_padded(view))
         return true;
     /* Padding is black before it is normalised, so its elements need not be zero. */
@@ -79,10 +105,9 @@ bool emlio_output_begin(emlio_arena *arena, const emlio_output_format *format,
     if (!emlio_rows_new(arena, 1, view->width, &black))
         return false;
     memset(black.pixels, 0, black.stride * sizeof *black.pixels);
-    emlio_kernels kernels = emlio_kernels_choose();
-    for (size_t row = 0; row < (size_t)view->height; row++)
-        kernels.write_row(format, black.pixels, view->width, (uint8_t *)out + row * place->row_size,
-                          place->plane_size);
+    emlio_rows all = {.pixels = black.pixels, .stride = 0, .count = view->height};
+    emlio_kernels_choose().write_rows(format, all, view->width, *place);
+    place->first += emlio_view_first_pixel(view) * emlio_output_pixel_step(format);
     return true;
 }
 
@@ -90,17 +115,19 @@ typedef struct output_writer {
     emlio_stage stage;
     emlio_kernels kernels;
     const emlio_output_format *format;
-    emlio_output_place place;
-    size_t offset; /* of the next row */
-    int32_t width; /* of the rows that it takes */
+    emlio_output_place place; /* of the next row */
+    int32_t width, rows_left;
 } output_writer;
 
 static void take(emlio_stage *stage, emlio_rows rows)
 {
     output_writer *w = EMLIO_CONTAINER(stage, output_writer, stage);
-    for (int32_t row = 0; row < rows.count; row++, w->offset += w->place.row_size)
-        w->kernels.write_row(w->format, emlio_rows_at(rows, row), w->width,
-                             w->place.first + w->offset, w->place.plane_size);
+    w->kernels.write_rows(w->format, rows, w->width, w->place);
+    w->rows_left -= rows.count;
+    if (w->rows_left > 0)
+        w->place.first += (size_t)rows.count * w->place.row_size;
+    else
+        end_streaming();
 }
 
 emlio_stage *emlio_output_stage(emlio_arena *arena, const emlio_output_format *format,
@@ -112,6 +139,28 @@ emlio_stage *emlio_output_stage(emlio_arena *arena, const emlio_output_format *f
     *w = (output_writer){.stage = {take},
                          .kernels = emlio_kernels_choose(),
                          .format = format,
-                         .width = view->columns.count};
-    return emlio_output_begin(arena, format, view, out, &w->place) ? &w->stage : NULL;
+                         .width = view->columns.count,
+                         .rows_left = view->rows.count};
+    if (!emlio_output_begin(arena, format, view, out, &w->place))
+        return NULL;
+    w->place.streamed = !emlio_view_is_padded(view) && may_stream(&w->place);
+    return &w->stage;
+}
+
+void emlio_output_write(const emlio_output_format *format, emlio_rows rows, int32_t width,
+                        const emlio_level_table *table, void *out)
+{
+    output_writer w = {.kernels = emlio_kernels_choose(),
+                       .format = format,
+                       .place = place_of(format, rows.count, width, out),
+                       .width = width,
+                       .rows_left = rows.count};
+    w.place.streamed = may_stream(&w.place);
+    int32_t step = table ? (int32_t)emlio_div_up(BAND_PIXELS, rows.stride) : rows.count;
+    for (int32_t top = 0; top < rows.count; top += step) {
+        emlio_rows band = emlio_rows_part(rows, top, 0, EMLIO_MIN(step, w.rows_left));
+        if (table)
+            w.kernels.look_up(table, band.pixels, (size_t)band.count * band.stride);
+        take(&w.stage, band);
+    }
 }

@@ -9,6 +9,11 @@ enum {
     EMLIO_LEVELS = 256
 };
 
+/* The new level for each level of each channel. */
+typedef struct emlio_level_table {
+    uint8_t channel[3][EMLIO_LEVELS];
+} emlio_level_table;
+
 typedef struct emlio_output_format {
     emlio_dtype dtype;
     size_t element_size;
@@ -44,6 +49,7 @@ void emlio_output_shape(const emlio_output_format *format, int32_t height, int32
 typedef struct emlio_output_place {
     uint8_t *first; /* the first element that is not padding */
     size_t row_size, plane_size;
+    bool streamed; /* stores may bypass the caches: each row is whole, aligned cache lines */
 } emlio_output_place;
 
 /* Writes any padding of the view, and finds the place of the rest. False if memory ran out. */
@@ -54,5 +60,10 @@ bool emlio_output_begin(emlio_arena *arena, const emlio_output_format *format,
  * ran out. */
 emlio_stage *emlio_output_stage(emlio_arena *arena, const emlio_output_format *format,
                                 const emlio_view *view, void *out);
+
+/* Writes a whole image of rows.count by `width` pixels, from emlio_rows_new. Unless `table` is
+ * NULL, they are mapped through it on the way, in place. */
+void emlio_output_write(const emlio_output_format *format, emlio_rows rows, int32_t width,
+                        const emlio_level_table *table, void *out);
 
 #endif

@@ -44,7 +44,7 @@ def sources(tmp_path_factory):
     return folder_of(tmp_path_factory.mktemp("images"), files), images
 
 
-@pytest.mark.parametrize("kernels", ["fastest", "plain"])
+@pytest.mark.parametrize("kernels", ["", "plain"], ids=["fastest", "plain"])
 @pytest.mark.parametrize("mode", ["RGB", "L"])
 @pytest.mark.parametrize("interpolation", FILTERS)
 def test_a_random_crop_is_pillows_crop_resize_and_flip(
