@@ -71,8 +71,3 @@ unsigned emlio_cpu_flags(void)
         (void)emlio_cpu_load_level(NULL);
     return atomic_load(&flags);
 }
-
-void emlio_cpu_load(void)
-{
-    (void)emlio_cpu_load_level(NULL);
-}

@@ -45,6 +45,5 @@ void emlio_cpu_set_mask(unsigned mask);
 /* Sets the mask by $EMLIO_KERNELS, as the first use of the flags does. EMLIO_EINVAL if that names
  * no level of this architecture; the kernels are then the plain ones. */
 emlio_status emlio_cpu_load_level(emlio_error *err);
-void emlio_cpu_load(void);
 
 #endif

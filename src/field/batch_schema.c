@@ -90,9 +90,8 @@ static emlio_status bind_fields(emlio_batch_schema *schema, emlio_error *err)
 static emlio_status new_schema(const emlio_manifest *manifest, emlio_batch_schema **out,
                                emlio_error *err)
 {
-    if (emlio_limits_load(err) != EMLIO_OK)
+    if (emlio_limits_load(err) != EMLIO_OK || emlio_cpu_load_level(err) != EMLIO_OK)
         return EMLIO_EINVAL;
-    emlio_cpu_load();
     emlio_batch_schema *schema = *out = calloc(1, sizeof *schema);
     if (!schema)
         return emlio_fail_memory(err);

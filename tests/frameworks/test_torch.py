@@ -116,7 +116,7 @@ def test_batches_outlive_the_loader(route, tmp_path):
         assert [bytes(c.numpy()) for c in contents] == [content_of(n) for n in labels.tolist()]
 
 
-@pytest.mark.parametrize("kernels", ["plain", "fastest"])
+@pytest.mark.parametrize("kernels", ["plain", ""], ids=["plain", "fastest"])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, "bfloat16"])
 @pytest.mark.parametrize(
     "options", [{}, NORM, {"mean": -256 / 255, "std": 1 / 255, "layout": "HWC"}]
