@@ -65,16 +65,3 @@ if(missing_packages)
   message(FATAL_ERROR "Libraries are missing. On Debian or Ubuntu:\n"
                       "  sudo apt-get install ${missing_packages}")
 endif()
-
-# The faster Huffman decoder needs libjpeg-turbo's private header, which only some packages install.
-# One that does not lie beside jpeglib.h, under the library's own prefix, is of another copy.
-set(jpegint ${jpeglib_h_INCLUDE}/jpegint.h)
-cmake_path(GET jpeglib_h_INCLUDE PARENT_PATH jpeg_prefix)
-string(FIND ${jpeglib_h_LIBRARY} ${jpeg_prefix}/lib jpeg_prefix_at)
-if(EXISTS ${jpegint} AND jpeg_prefix_at EQUAL 0)
-  set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/image/jpeg_entropy.c APPEND
-               PROPERTY COMPILE_DEFINITIONS EMLIO_JPEGINT_H="${jpegint}")
-else()
-  message(WARNING "${jpeglib_h_LIBRARY} came without jpegint.h, so JPEGs are decoded by the "
-                  "library alone: to the same pixels, but more slowly.")
-endif()

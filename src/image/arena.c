@@ -55,6 +55,13 @@ void *emlio_arena_take(emlio_arena *arena, size_t count, size_t size)
     return total <= KEPT_SIZE - arena->used ? take_kept(arena, total) : take_extra(arena, total);
 }
 
+void *emlio_arena_lasting(emlio_arena *arena, size_t size)
+{
+    if (!arena->lasting)
+        arena->lasting = calloc(1, size);
+    return arena->lasting;
+}
+
 void emlio_arena_reset(emlio_arena *arena)
 {
     while (arena->extras) {
@@ -70,5 +77,6 @@ void emlio_arena_free(emlio_arena *arena)
     emlio_arena_reset(arena);
     if (arena->kept)
         munmap(arena->kept, KEPT_SIZE);
-    arena->kept = NULL;
+    free(arena->lasting);
+    *arena = (emlio_arena){0};
 }

@@ -1,4 +1,4 @@
-/* JPEG, through libjpeg-turbo.
+/* JPEG. libjpeg-turbo reads the headers, and decodes whatever jpeg_baseline.c leaves.
  *
  * Each image gets a new decompressor. A used one keeps the tables of its last image, and would
  * silently apply them to a file that leaves its own out, as Motion JPEG frames do.
@@ -13,7 +13,7 @@
 #include <jerror.h>
 
 #include "image/decoder.h"
-#include "image/jpeg_entropy.h"
+#include "image/jpeg_baseline.h"
 #include "jpeg/splice.h"
 
 enum {
@@ -281,16 +281,38 @@ static void read_to_end(j_decompress_ptr info, emlio_rows strip)
     read_strip(info, emlio_rows_part(strip, 0, 0, 1));
 }
 
+/* Returns how many of the region's rows need nothing more of the library. */
+static int32_t decode_baseline(jpeg_reader *reader, const emlio_decode_request *request)
+{
+    const struct jpeg_decompress_struct *info = &reader->info;
+    if (info->jpeg_color_space != JCS_YCbCr && info->jpeg_color_space != JCS_GRAYSCALE)
+        return 0;
+    emlio_baseline_jpeg jpeg = {.file = reader->file};
+    for (int c = 0; c < info->num_components; c++) {
+        int slot = info->comp_info[c].quant_tbl_no;
+        if (slot >= NUM_QUANT_TBLS || !info->quant_tbl_ptrs[slot])
+            return 0;
+        jpeg.quantisation[c] = info->quant_tbl_ptrs[slot]->quantval;
+    }
+    int32_t rows;
+    if (emlio_baseline_decode(&jpeg, request, &rows) != EMLIO_OK)
+        give_up_for_memory(reader);
+    return rows;
+}
+
 static void decode_region(jpeg_reader *reader, const emlio_decode_request *request)
 {
     emlio_box region = request->region;
+    int32_t done = decode_baseline(reader, request);
+    if (done == region.height)
+        return;
+    region.top += done;
+    region.height -= done;
     j_decompress_ptr info = &reader->info;
     bool closed = search_scan(info->src->next_input_byte, info->src->bytes_in_buffer) == JPEG_EOI;
     if (!closed)
         drop_final_zeros(info->src);
     start(reader);
-    if (closed)
-        emlio_jpeg_install_entropy_decoder(info, request->arena);
     int32_t spare = narrow(info, region);
     emlio_rows strip = new_strip(reader, request->arena);
     skip_to(info, (JDIMENSION)region.top);
@@ -329,7 +351,7 @@ static bool has_usual_components(const struct jpeg_decompress_struct *info)
 /* A file that was cut and then given an end marker has all its markers in order. */
 static bool has_valid_scan(jpeg_reader *reader, emlio_arena *arena)
 {
-    emlio_jpeg_layout *layout = emlio_arena_take(arena, 1, sizeof *layout);
+    emlio_jpeg_layout *layout = emlio_arena_lasting(arena, sizeof *layout);
     uint8_t *scratch = emlio_arena_take(arena, 1, reader->file.size + EMLIO_SCAN_SLACK);
     if (!layout || !scratch)
         give_up_for_memory(reader);

@@ -1,14 +1,22 @@
 #include "jpeg/huffman.h"
 
 #include "base/cpu.h"
+#include "jpeg/kernels.h"
 
-#define INLINE inline __attribute__((always_inline))
+#define AT(row, column)                                                                            \
+    (EMLIO_TILE_OF(row, column) * EMLIO_GROUP_BLOCKS * 8 + EMLIO_PLACE_IN_TILE(row, column))
 
-/* Places past a block's end lead to its DC value, which is written last. */
-static const uint8_t natural[256] = {
-    0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,  12, 19, 26, 33, 40, 48,
-    41, 34, 27, 20, 13, 6,  7,  14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23,
-    30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63};
+/* Where each coefficient of the zigzag lies in its group, from the block's first. Places past a
+ * block's end lead to its DC value, which is written last. */
+static const uint8_t zigzag[256] = {
+    AT(0, 0), AT(0, 1), AT(1, 0), AT(2, 0), AT(1, 1), AT(0, 2), AT(0, 3), AT(1, 2),
+    AT(2, 1), AT(3, 0), AT(4, 0), AT(3, 1), AT(2, 2), AT(1, 3), AT(0, 4), AT(0, 5),
+    AT(1, 4), AT(2, 3), AT(3, 2), AT(4, 1), AT(5, 0), AT(6, 0), AT(5, 1), AT(4, 2),
+    AT(3, 3), AT(2, 4), AT(1, 5), AT(0, 6), AT(0, 7), AT(1, 6), AT(2, 5), AT(3, 4),
+    AT(4, 3), AT(5, 2), AT(6, 1), AT(7, 0), AT(7, 1), AT(6, 2), AT(5, 3), AT(4, 4),
+    AT(3, 5), AT(2, 6), AT(1, 7), AT(2, 7), AT(3, 6), AT(4, 5), AT(5, 4), AT(6, 3),
+    AT(7, 2), AT(7, 3), AT(6, 4), AT(5, 5), AT(4, 6), AT(3, 7), AT(4, 7), AT(5, 6),
+    AT(6, 5), AT(7, 4), AT(7, 5), AT(6, 6), AT(5, 7), AT(6, 7), AT(7, 6), AT(7, 7)};
 
 static const emlio_code bad_code = {1, 1, 63, EMLIO_BAD_CODE};
 
@@ -21,9 +29,17 @@ static emlio_code code_of(bool dc, unsigned length, unsigned symbol)
                         (uint8_t)(size == 0 && run < 15 ? EMLIO_END_OF_BLOCK : run + 1)};
 }
 
-bool emlio_huffman_build(emlio_huffman *table, bool dc, const uint8_t counts[EMLIO_MAX_CODE_LENGTH],
-                         const uint8_t *symbols)
+static bool is_built_from(const emlio_huffman_definition *built, emlio_span definition)
 {
+    return emlio_span_equal((emlio_span){built->bytes, built->size}, definition);
+}
+
+bool emlio_huffman_build(emlio_huffman *table, bool dc, emlio_span definition)
+{
+    if (is_built_from(&table->definition, definition))
+        return true;
+    const uint8_t *counts = definition.data, *symbols = counts + EMLIO_MAX_CODE_LENGTH;
+    table->definition.size = 0;
     uint32_t code = 0, place = 0;
     emlio_code *entry = table->lookup;
     table->dc = dc;
@@ -32,22 +48,23 @@ bool emlio_huffman_build(emlio_huffman *table, bool dc, const uint8_t counts[EML
         table->offsets[length] = (int32_t)place - (int32_t)code;
         code += count;
         /* No code may be all ones. */
-        if (code >= 1U << length || place + count > sizeof table->symbols)
+        if (code >= 1U << length)
             return false;
         table->limits[length] = code << (EMLIO_MAX_CODE_LENGTH - length);
         for (; count > 0; count--, place++) {
             if (dc && symbols[place] > 15)
                 return false;
-            emlio_code meaning = code_of(dc, length, table->symbols[place] = symbols[place]);
+            emlio_code meaning = code_of(dc, length, symbols[place]);
             for (size_t i = (size_t)1 << EMLIO_LOOKUP_BITS >> length; i > 0; i--)
                 *entry++ = meaning;
         }
     }
     memset(entry, 0, (size_t)(table->lookup + (1 << EMLIO_LOOKUP_BITS) - entry) * sizeof *entry);
+    memcpy(table->definition.bytes, definition.data, table->definition.size = definition.size);
     return true;
 }
 
-static INLINE emlio_code find_long_code(const emlio_huffman *table, uint64_t bits)
+static EMLIO_INLINE emlio_code find_long_code(const emlio_huffman *table, uint64_t bits)
 {
     uint32_t start = (uint32_t)(bits >> (64 - EMLIO_MAX_CODE_LENGTH));
     unsigned length = EMLIO_LOOKUP_BITS + 1;
@@ -56,54 +73,77 @@ static INLINE emlio_code find_long_code(const emlio_huffman *table, uint64_t bit
     for (unsigned i = EMLIO_LOOKUP_BITS + 1; i < EMLIO_MAX_CODE_LENGTH; i++)
         length += start >= table->limits[i];
     int32_t place = (int32_t)(start >> (EMLIO_MAX_CODE_LENGTH - length)) + table->offsets[length];
-    return code_of(table->dc, length, table->symbols[place]);
+    return code_of(table->dc, length, table->definition.bytes[EMLIO_MAX_CODE_LENGTH + place]);
 }
 
 /* Leaves at least 56 bits, with no branch. */
-static INLINE void refill(emlio_bits *at)
+static EMLIO_INLINE void refill(emlio_bits *at)
 {
     at->bits |= __builtin_bswap64(emlio_load64(at->next)) >> at->count;
     at->next += (63 - at->count) >> 3;
     at->count |= 56;
 }
 
-static INLINE int32_t value_of(uint64_t bits, unsigned length, unsigned shift)
+static EMLIO_INLINE void drop(emlio_bits *at, uint64_t count)
+{
+    at->bits <<= count;
+    at->count -= count;
+}
+
+static EMLIO_INLINE int32_t value_of(uint64_t bits, unsigned length, unsigned shift)
 {
     uint64_t magnitude = bits << length, negative = (magnitude >> 63) - 1;
     return (int32_t)((((magnitude ^ negative) >> 1 >> shift) ^ negative) - negative);
 }
 
+/* Whether the first `room` bits are enough to tell a code and its value's sign. */
+static bool fits(emlio_code code, int room)
+{
+    return code.total > 0 && code.step != EMLIO_BAD_CODE &&
+           code.length + (code.total > code.length) <= room;
+}
+
+static emlio_pair pair_of(const emlio_huffman *table, uint64_t bits)
+{
+    emlio_code first = table->lookup[bits >> (64 - EMLIO_LOOKUP_BITS)];
+    if (!fits(first, EMLIO_PAIR_BITS))
+        return (emlio_pair){.first_step = EMLIO_END_OF_BLOCK, .step = EMLIO_END_OF_BLOCK};
+    int32_t value = value_of(bits, first.length, first.shift);
+    emlio_pair pair = {first.total, first.total, first.step, first.step, (int16_t)value, 0};
+    uint64_t rest = bits << first.total;
+    emlio_code last = table->lookup[rest >> (64 - EMLIO_LOOKUP_BITS)];
+    if (first.step != EMLIO_END_OF_BLOCK && fits(last, EMLIO_PAIR_BITS - first.total)) {
+        pair.total += last.total;
+        pair.step += last.step;
+        value = value_of(rest, last.length, last.shift);
+    }
+    pair.bias = (int16_t)((uint64_t)value - (bits >> (64 - pair.total)));
+    return pair;
+}
+
 void emlio_pairs_build(emlio_pairs *pairs, const emlio_huffman *table)
 {
-    for (uint64_t i = 0; i < 1 << EMLIO_PAIR_BITS; i++) {
-        uint64_t bits = i << (64 - EMLIO_PAIR_BITS);
-        emlio_code first = table->lookup[bits >> (64 - EMLIO_LOOKUP_BITS)];
-        bits <<= first.total;
-        emlio_code second = table->lookup[bits >> (64 - EMLIO_LOOKUP_BITS)];
-        if (first.total == 0 || first.step >= EMLIO_BAD_CODE || second.total == 0 ||
-            first.total + second.total > EMLIO_PAIR_BITS)
-            pairs->lookup[i] = (emlio_pair){first.total, first, 0, 0};
-        else
-            pairs->lookup[i] =
-                (emlio_pair){(uint8_t)(first.total + second.total), first, second.step,
-                             (int16_t)value_of(bits, second.length, second.shift)};
-    }
+    const emlio_huffman_definition *definition = &table->definition;
+    if (is_built_from(&pairs->definition, (emlio_span){definition->bytes, definition->size}))
+        return;
+    for (uint64_t i = 0; i < 1 << EMLIO_PAIR_BITS; i++)
+        pairs->lookup[i] = pair_of(table, i << (64 - EMLIO_PAIR_BITS));
+    pairs->definition = *definition;
 }
 
 /* A code takes at most 27 bits, so the next can be looked up while the refill is under way. */
-static INLINE unsigned take_code(emlio_bits *at, const emlio_huffman *table, int32_t *value)
+static EMLIO_INLINE unsigned take_code(emlio_bits *at, const emlio_huffman *table, int32_t *value)
 {
     emlio_code code = table->lookup[at->bits >> (64 - EMLIO_LOOKUP_BITS)];
     if (__builtin_expect(code.total == 0, 0))
         code = find_long_code(table, at->bits);
     refill(at);
     *value = value_of(at->bits, code.length, code.shift);
-    at->bits <<= code.total;
-    at->count -= code.total;
+    drop(at, code.total);
     return code.step;
 }
 
-static INLINE bool take_dc(emlio_bits *at, const emlio_huffman *table, int32_t *dc)
+static EMLIO_INLINE bool take_dc(emlio_bits *at, const emlio_huffman *table, int32_t *dc)
 {
     int32_t difference;
     bool valid = take_code(at, table, &difference) != EMLIO_BAD_CODE;
@@ -112,12 +152,12 @@ static INLINE bool take_dc(emlio_bits *at, const emlio_huffman *table, int32_t *
     return valid && *dc >= -1024 && *dc < 1024;
 }
 
-static INLINE bool ends_block(size_t place)
+static EMLIO_INLINE bool ends_block(size_t place)
 {
     return place == 63 || place >= EMLIO_END_OF_BLOCK;
 }
 
-static INLINE bool skip_acs(emlio_bits *at, const emlio_huffman *table)
+static EMLIO_INLINE bool skip_acs(emlio_bits *at, const emlio_huffman *table)
 {
     size_t place = 0;
     for (int32_t value; place < 63;)
@@ -125,71 +165,73 @@ static INLINE bool skip_acs(emlio_bits *at, const emlio_huffman *table)
     return ends_block(place);
 }
 
-static INLINE bool take_acs(emlio_bits *at, const struct emlio_scan_block *b, int16_t *block)
+/* The loop has one branch, since a long code looks like the end of the block at first. */
+static EMLIO_INLINE bool take_acs(emlio_bits *at, const struct emlio_scan_block *b, bool keep,
+                                  int16_t *block)
 {
     const emlio_pair *lookup = b->pairs->lookup;
-    emlio_pair alone;
     for (size_t place = 0;;) {
-        size_t index = at->bits >> (64 - EMLIO_PAIR_BITS);
-        const emlio_pair *pair = &lookup[index];
+        const emlio_pair *pair = &lookup[at->bits >> (64 - EMLIO_PAIR_BITS)];
         uint64_t total = pair->total;
-        if (__builtin_expect(total == 0, 0)) {
-            alone = (emlio_pair){.first = find_long_code(b->ac, at->bits)};
-            total = alone.first.total;
-            pair = &alone;
-        }
+        size_t first = place + pair->first_step;
+        place += pair->step;
         refill(at);
-        size_t first = place + pair->first.step;
-        int16_t value = (int16_t)value_of(at->bits, pair->first.length, pair->first.shift);
-        place = first + pair->step;
-        /* With no second, the first overwrites this. A second past the block's end is the next
-         * block's start, read with the wrong table. */
-        block[natural[place]] = pair->value;
-        block[natural[first]] = value;
-        if (place >= 63) {
-            total = first >= 63 ? pair->first.total : total;
-            at->bits <<= total;
-            at->count -= total;
+        if (keep) {
+            block[zigzag[first]] = pair->first_value;
+            block[zigzag[place]] = (int16_t)((at->bits >> (-total & 63)) + (uint64_t)pair->bias);
+        }
+        if (__builtin_expect(place < 63, 1)) {
+            drop(at, total);
+            continue;
+        }
+        if (__builtin_expect(total > 0, 1)) {
+            /* What follows a full block is the next one's start, read with the wrong table. */
+            drop(at, first >= 63 ? pair->first_total : total);
             return ends_block(first >= 63 ? first : place);
         }
-        at->bits <<= total;
-        at->count -= total;
+        int32_t value;
+        place += take_code(at, b->ac, &value) - (size_t)EMLIO_END_OF_BLOCK;
+        if (keep)
+            block[zigzag[place]] = (int16_t)value;
+        if (place >= 63)
+            return ends_block(place);
     }
 }
 
-static INLINE bool is_within(const emlio_scan *scan, const emlio_bits *at)
+static EMLIO_INLINE bool is_within(const emlio_scan *scan, const emlio_bits *at)
 {
     return 8 * (uint64_t)(at->next - scan->data) - at->count <= scan->end;
 }
 
-static INLINE bool read_mcu(emlio_scan *scan, int16_t (*const *blocks)[64])
+static EMLIO_INLINE bool read_mcus(emlio_scan *scan, uint64_t count, bool keep,
+                                   int16_t *const *blocks)
 {
     emlio_bits at = scan->at;
-    for (unsigned i = 0; i < scan->blocks; i++) {
-        const struct emlio_scan_block *b = &scan->block[i];
-        int32_t *dc = &scan->dc[b->component];
-        if (!take_dc(&at, b->dc, dc) ||
-            !(blocks ? take_acs(&at, b, *blocks[i]) : skip_acs(&at, b->ac)) ||
-            !is_within(scan, &at))
-            return false;
-        if (blocks)
-            (*blocks[i])[0] = (int16_t)*dc;
+    const struct emlio_scan_block *end = scan->block + scan->blocks;
+    for (; count > 0; count--) {
+        for (const struct emlio_scan_block *b = scan->block; b < end; b++) {
+            int16_t *block = keep ? *blocks++ : NULL;
+            int32_t *dc = &scan->dc[b->component];
+            if (!take_dc(&at, b->dc, dc) || !take_acs(&at, b, keep, block) || !is_within(scan, &at))
+                return false;
+            if (keep)
+                block[0] = (int16_t)*dc;
+        }
     }
     scan->at = at;
     return true;
 }
 
-static bool read_plain(emlio_scan *scan, int16_t (*const *blocks)[64])
+static bool read_plain(emlio_scan *scan, uint64_t count, int16_t *const *blocks)
 {
-    return read_mcu(scan, blocks);
+    return blocks ? read_mcus(scan, count, true, blocks) : read_mcus(scan, count, false, NULL);
 }
 
 #ifdef __x86_64__
 /* Its shifts take their count from any register, and one operation each. */
-__attribute__((target("bmi,bmi2,movbe"))) static bool read_bmi2(emlio_scan *scan,
-                                                                int16_t (*const *blocks)[64])
+EMLIO_BMI2 static bool read_bmi2(emlio_scan *scan, uint64_t count, int16_t *const *blocks)
 {
-    return read_mcu(scan, blocks);
+    return blocks ? read_mcus(scan, count, true, blocks) : read_mcus(scan, count, false, NULL);
 }
 #endif
 
@@ -206,8 +248,7 @@ void emlio_scan_seek(emlio_scan *scan, uint64_t position)
 {
     scan->at = (emlio_bits){.next = scan->data + position / 8};
     refill(&scan->at);
-    scan->at.bits <<= position % 8;
-    scan->at.count -= position % 8;
+    drop(&scan->at, position % 8);
 }
 
 bool emlio_scan_skip_block(emlio_scan *scan, unsigned number, uint64_t *ac_position)
@@ -217,23 +258,4 @@ bool emlio_scan_skip_block(emlio_scan *scan, unsigned number, uint64_t *ac_posit
         return false;
     *ac_position = emlio_scan_position(scan);
     return skip_acs(&scan->at, b->ac) && is_within(scan, &scan->at);
-}
-
-size_t emlio_unstuff(emlio_span *stuffed, bool restarts, uint8_t *data)
-{
-    uint8_t *out = data;
-    const uint8_t *in = stuffed->data, *end = in + stuffed->size;
-    while (in < end) {
-        const uint8_t *prefix = memchr(in, 0xff, (size_t)(end - in));
-        out = mempcpy(out, in, (size_t)((prefix ? prefix : end) - in));
-        in = prefix ? prefix : end;
-        if (end - in < 2 || (in[1] != 0 && !(restarts && (in[1] & 0xf8) == 0xd0)))
-            break;
-        if (in[1] == 0)
-            *out++ = 0xff;
-        in += 2;
-    }
-    memset(out, 0, EMLIO_SCAN_SLACK);
-    *stuffed = (emlio_span){in, (size_t)(end - in)};
-    return (size_t)(out - data);
 }

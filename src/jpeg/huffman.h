@@ -4,15 +4,13 @@
 #ifndef EMLIO_JPEG_HUFFMAN_H
 #define EMLIO_JPEG_HUFFMAN_H
 
-#include "base/bytes.h"
+#include "jpeg/stuffing.h"
 
 enum {
     EMLIO_MAX_CODE_LENGTH = 16,
     EMLIO_LOOKUP_BITS = 10,
-    EMLIO_PAIR_BITS = 10,
+    EMLIO_PAIR_BITS = 11,
     EMLIO_DC_CATEGORIES = 12,
-    /* One more block's bytes must be readable past the data: only a block's end is checked. */
-    EMLIO_SCAN_SLACK = 320,
     EMLIO_END_OF_BLOCK = 128,
     EMLIO_BAD_CODE = 64,
     EMLIO_MAX_MCU_BLOCKS = 10,
@@ -26,31 +24,41 @@ typedef struct emlio_code {
     uint8_t step;          /* how far it moves within the block */
 } emlio_code;
 
+/* A table as a file stores it: how many codes there are of each length from 1, then their
+ * symbols. */
+typedef struct emlio_huffman_definition {
+    size_t size;
+    uint8_t bytes[EMLIO_MAX_CODE_LENGTH + 256];
+} emlio_huffman_definition;
+
 typedef struct emlio_huffman {
     emlio_code lookup[1 << EMLIO_LOOKUP_BITS];
     uint32_t limits[EMLIO_MAX_CODE_LENGTH + 1]; /* by length: the first 16 bits beyond its codes */
     int32_t offsets[EMLIO_MAX_CODE_LENGTH + 1];
-    uint8_t symbols[256];
+    emlio_huffman_definition definition;
     bool dc;
 } emlio_huffman;
 
-/* `counts` are of the codes of each length from 1. False if they make no code that JPEG allows. */
-bool emlio_huffman_build(emlio_huffman *table, bool dc, const uint8_t counts[EMLIO_MAX_CODE_LENGTH],
-                         const uint8_t *symbols);
+/* The table is all zeros, or was last built with the same `dc`; if also from the same definition,
+ * nothing is done. False if that makes no code that JPEG allows. */
+bool emlio_huffman_build(emlio_huffman *table, bool dc, emlio_span definition);
 
-/* An AC code and, if it fits into the same look-up with its magnitude, the one after it. Each
- * look-up has to wait for the one before, so taking two at once is what saves time. */
+/* Two AC codes that are found by one look-up. Each look-up has to wait for the one before, so
+ * taking two at once is what saves time. The first lies wholly within the bits that are looked up.
+ * Of the last, only the code and the sign must. Where just one fits, it counts as both. */
 typedef struct emlio_pair {
-    uint8_t total; /* of both */
-    emlio_code first;
-    uint8_t step; /* of the second; 0 if there is none */
-    int16_t value;
+    uint8_t first_total, total; /* in bits; 0 for a code too long to look up */
+    uint8_t first_step, step;   /* `total` and `step` are of both together */
+    int16_t first_value;
+    int16_t bias; /* added to the pair's bits as a number, it gives the last one's value */
 } emlio_pair;
 
 typedef struct emlio_pairs {
     emlio_pair lookup[1 << EMLIO_PAIR_BITS];
+    emlio_huffman_definition definition;
 } emlio_pairs;
 
+/* The pairs are all zeros, or were built before; if from the same definition, nothing is done. */
 void emlio_pairs_build(emlio_pairs *pairs, const emlio_huffman *table);
 
 /* The highest `count` bits of `bits` come next. */
@@ -70,7 +78,7 @@ typedef struct emlio_scan {
     struct emlio_scan_block {
         const emlio_huffman *dc, *ac;
         unsigned component;
-        const emlio_pairs *pairs; /* of `ac`; needed only to read into blocks */
+        const emlio_pairs *pairs; /* of `ac`; only for emlio_mcu_reader */
     } block[EMLIO_MAX_MCU_BLOCKS];
 } emlio_scan;
 
@@ -81,18 +89,14 @@ static inline uint64_t emlio_scan_position(const emlio_scan *scan)
     return 8 * (uint64_t)(scan->at.next - scan->data) - scan->at.count;
 }
 
-/* Reads one MCU into zeroed blocks, in natural order, or past it if `blocks` is NULL. False if it
- * is damaged or runs past the end. */
-typedef bool emlio_mcu_reader(emlio_scan *scan, int16_t (*const *blocks)[64]);
+/* Reads `count` MCUs, or past them if `blocks` is NULL. Each of those points at the first tile of a
+ * zeroed block in an emlio_block_group. False if an MCU is damaged or runs past the end. */
+typedef bool emlio_mcu_reader(emlio_scan *scan, uint64_t count, int16_t *const *blocks);
 
 /* The fastest that the flags of base/cpu.h allow. */
 emlio_mcu_reader *emlio_mcu_reader_choose(void);
 
 /* Passes over block `number` of an MCU, and gives where its AC codes began. */
 bool emlio_scan_skip_block(emlio_scan *scan, unsigned number, uint64_t *ac_position);
-
-/* Takes a scan's bytes off `stuffed`, up to a marker, or past it if it is a restart and `restarts`
- * is set. Writes them without their stuffing, then the slack, and returns how many there are. */
-size_t emlio_unstuff(emlio_span *stuffed, bool restarts, uint8_t *data);
 
 #endif

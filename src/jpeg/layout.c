@@ -1,4 +1,4 @@
-#include "jpeg/splice.h"
+#include "jpeg/layout.h"
 
 #include "base/util.h"
 
@@ -86,9 +86,7 @@ static const emlio_huffman *use_table(emlio_jpeg_layout *layout, bool ac, unsign
 {
     if (slot >= EMLIO_JPEG_SLOTS || layout->defined[ac][slot].size == 0)
         return NULL;
-    const uint8_t *counts = layout->defined[ac][slot].data;
-    if (layout->tables[ac][slot].size == 0 &&
-        !emlio_huffman_build(&layout->codes[ac][slot], !ac, counts, counts + EMLIO_MAX_CODE_LENGTH))
+    if (!emlio_huffman_build(&layout->codes[ac][slot], !ac, layout->defined[ac][slot]))
         return NULL;
     layout->tables[ac][slot] = layout->defined[ac][slot];
     return &layout->codes[ac][slot];
@@ -159,4 +157,14 @@ bool emlio_jpeg_layout_read(emlio_span file, emlio_jpeg_layout *layout)
             return false;
     }
     return false;
+}
+
+void emlio_jpeg_layout_add_pairs(emlio_jpeg_layout *layout)
+{
+    for (unsigned i = 0; i < layout->scan.blocks; i++) {
+        struct emlio_scan_block *block = &layout->scan.block[i];
+        emlio_pairs *own = &layout->pairs[block->ac - layout->codes[1]];
+        emlio_pairs_build(own, block->ac);
+        block->pairs = own;
+    }
 }

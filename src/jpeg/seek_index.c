@@ -46,7 +46,7 @@ static bool pass_restart(stuffed_cursor *f, emlio_scan *scan, uint64_t number)
 static bool walk(const emlio_jpeg_layout *layout, emlio_scan scan, emlio_span stuffed,
                  emlio_seek_point *points)
 {
-    emlio_mcu_reader *read_mcu = emlio_mcu_reader_choose();
+    emlio_mcu_reader *read_mcus = emlio_mcu_reader_choose();
     stuffed_cursor f = {.stuffed = stuffed};
     uint64_t count = (uint64_t)layout->rows * (uint64_t)layout->columns;
     emlio_scan_seek(&scan, 0);
@@ -63,14 +63,15 @@ static bool walk(const emlio_jpeg_layout *layout, emlio_scan scan, emlio_span st
         if (mcu > 0 && layout->restart > 0 && mcu % layout->restart == 0 &&
             !pass_restart(&f, &scan, mcu / layout->restart - 1))
             return false;
-        if (!read_mcu(&scan, NULL))
+        if (!read_mcus(&scan, 1, NULL))
             return false;
     }
 }
 
-bool emlio_jpeg_scan_is_valid(const emlio_jpeg_layout *layout, uint8_t *scratch)
+bool emlio_jpeg_scan_is_valid(emlio_jpeg_layout *layout, uint8_t *scratch)
 {
     emlio_span rest = layout->data;
+    emlio_jpeg_layout_add_pairs(layout);
     emlio_scan scan = layout->scan;
     scan.data = scratch;
     scan.end = 8 * (uint64_t)emlio_unstuff(&rest, true, scratch);
@@ -122,6 +123,7 @@ emlio_status emlio_splicer_index(emlio_splicer *s, size_t budget, emlio_span *se
     emlio_seek_point *points = emlio_bytes_extend(&s->points, (count + 1) * sizeof *points);
     if (!points)
         return EMLIO_ENOMEM;
+    emlio_jpeg_layout_add_pairs(&s->layout);
     emlio_scan scan = layout->scan;
     scan.data = s->data.data;
     scan.end = 8 * (uint64_t)s->data.size;

@@ -199,16 +199,11 @@ static void add_headers(const splice_job *c, emlio_box window, emlio_bytes *out)
     add_segment(out, layout->scan_header);
 }
 
-static void add_stuffed(emlio_bytes *out, const uint8_t *in, const uint8_t *end)
+static void add_stuffed(emlio_bytes *out, emlio_span data)
 {
-    uint8_t *next = emlio_bytes_extend(out, 2 * (size_t)(end - in));
-    if (!next)
-        return;
-    for (const uint8_t *prefix; (prefix = memchr(in, 0xff, (size_t)(end - in))); in = prefix + 1) {
-        next = mempcpy(next, in, (size_t)(prefix + 1 - in));
-        *next++ = 0;
-    }
-    out->size = (size_t)((uint8_t *)mempcpy(next, in, (size_t)(end - in)) - out->data);
+    uint8_t *room = emlio_bytes_extend(out, 2 * data.size);
+    if (room)
+        out->size = (size_t)(room - out->data) + emlio_stuff(data, room);
 }
 
 static emlio_status finish(splice_job *c, emlio_box window, bool trailing, emlio_span *jpeg)
@@ -218,7 +213,7 @@ static emlio_status finish(splice_job *c, emlio_box window, bool trailing, emlio
     put(&c->out, ~(UINT64_MAX >> padding), padding);
     s->out.size = 0;
     add_headers(c, window, &s->out);
-    add_stuffed(&s->out, s->bits.data, c->out.next);
+    add_stuffed(&s->out, (emlio_span){s->bits.data, (size_t)(c->out.next - s->bits.data)});
     /* Bytes after the end marker decide whether another decoder is trusted with a file. */
     emlio_bytes_add(&s->out, (const uint8_t[]){0xff, EMLIO_EOI, 0}, 2U + trailing);
     *jpeg = emlio_bytes_span(&s->out);

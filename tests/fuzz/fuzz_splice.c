@@ -1,7 +1,10 @@
-/* JPEG splicing, and the payload that carries a part of an image. */
+/* JPEG decoding and splicing, and the payload that carries a part of an image. */
+#include "base/cpu.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/splice.h"
 #include "image/crop_request.h"
+#include "image/renderer.h"
+#include "image/spec.h"
 
 static bool splice_jpeg(emlio_span file)
 {
@@ -9,6 +12,18 @@ static bool splice_jpeg(emlio_span file)
     int compared = check_splicing(&splicer, file, emlio_hash_bytes(0, file.data, file.size));
     emlio_splicer_free(&splicer);
     return compared > 0;
+}
+
+/* The input chooses the kernels too. */
+static bool decode_jpeg(emlio_span file)
+{
+    emlio_arena arena = {0};
+    uint64_t seed = emlio_hash_bytes(0, file.data, file.size);
+    use_kernels(seed);
+    bool decoded = check_decoding(&arena, file, seed);
+    emlio_cpu_set_mask(~0U);
+    emlio_arena_free(&arena);
+    return decoded;
 }
 
 /* A daemon may place the part anywhere in an image of any size. */
@@ -35,4 +50,4 @@ static bool render_part(emlio_span payload)
     return sound;
 }
 
-const fuzz_parser fuzz_splice[] = {{'j', splice_jpeg}, {'p', render_part}, {0}};
+const fuzz_parser fuzz_splice[] = {{'d', decode_jpeg}, {'j', splice_jpeg}, {'p', render_part}, {0}};

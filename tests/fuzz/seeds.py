@@ -160,7 +160,8 @@ def splice():
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([ROOT / "build/release/tests/test_splice", folder], check=True)
         files = [path.read_bytes() for path in sorted(Path(folder).iterdir())]
-    yield from lettered("j", *(file for file in files if len(file) < 4000))
+    for letter in "dj":
+        yield from lettered(letter, *(file for file in files if len(file) < 4000))
     jpeg = picture(0, 16, 16)
     yield b"p" + struct.pack("<HHHHII", 16, 16, 0, 0, 1, len(jpeg)) + jpeg + b"rest"
 
