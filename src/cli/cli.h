@@ -52,8 +52,9 @@ typedef struct cli_command {
 } cli_command;
 
 extern const cli_command cli_emlio; /* the group of all, whose name is empty */
-extern const cli_command cli_serve, cli_info, cli_index, cli_verify, cli_pack, cli_read, cli_plan,
-    cli_energy, cli_push, cli_simulate, cli_cache, cli_mount, cli_top, cli_manual, cli_completion;
+extern const cli_command cli_serve, cli_info, cli_show, cli_index, cli_verify, cli_pack, cli_read,
+    cli_plan, cli_energy, cli_push, cli_simulate, cli_cache, cli_mount, cli_top, cli_manual,
+    cli_completion;
 
 /* The options that were given for a table, as the library takes them. Valid until one is added. */
 const char *const *cli_options(const cli_call *call, const emlio_option *table);

@@ -27,6 +27,10 @@ static inline const char *cli_client_ca_file(const cli_call *call)
 /* From --token-file or $EMLIO_TOKEN, for free(); NULL if there is none. */
 emlio_status cli_client_token(const cli_call *call, char **token, emlio_error *err);
 
+/* EMLIO_EINVAL if `out` lies within a source. It would be read as a part of that, by a second run
+ * and by everyone else. */
+emlio_status cli_client_check_out(const cli_call *call, const char *out, emlio_error *err);
+
 /* Shows progress and warnings meanwhile. */
 emlio_status cli_client_open(cli_call *call, emlio_dataset **dataset, emlio_error *err);
 

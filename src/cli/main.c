@@ -13,9 +13,9 @@ enum {
 };
 
 static const cli_command *const commands[] = {
-    &cli_serve, &cli_info,   &cli_index,      &cli_verify, &cli_pack,   &cli_read,
-    &cli_plan,  &cli_push,   &cli_cache,      &cli_mount,  &cli_energy, &cli_simulate,
-    &cli_top,   &cli_manual, &cli_completion, NULL};
+    &cli_serve,    &cli_info, &cli_show,   &cli_index,      &cli_verify, &cli_pack,
+    &cli_read,     &cli_plan, &cli_push,   &cli_cache,      &cli_mount,  &cli_energy,
+    &cli_simulate, &cli_top,  &cli_manual, &cli_completion, NULL};
 
 const cli_command cli_emlio = {
     .name = "",

@@ -1,16 +1,11 @@
 #include "pack/pack.h"
 
 #include <inttypes.h>
-#include <limits.h>
-#include <stdio.h>
-#include <unistd.h>
 
 #include "base/clock.h"
-#include "base/files.h"
 #include "cli/client.h"
 #include "cli/console.h"
 #include "cli/output.h"
-#include "dataset/source_options.h"
 
 static emlio_status report(emlio_written found, emlio_written all, double seconds, bool json,
                            emlio_error *err)
@@ -29,16 +24,6 @@ static emlio_status report(emlio_written found, emlio_written all, double second
     cli_row("size", "%s", cli_size_of((double)all.bytes).text);
     cli_row("seconds", "%.3f", seconds);
     return EMLIO_OK;
-}
-
-/* Such a folder would be read as part of its own source, by a second run and by everyone else. */
-static bool lies_within(const char *out, const char *source)
-{
-    char given[PATH_MAX];
-    snprintf(given, sizeof given, "%s", source);
-    if (access(given, F_OK) != 0)
-        emlio_source_options_cut(given);
-    return emlio_lies_within(out, given);
 }
 
 #define AT(member) EMLIO_OPTION_AT(emlio_pack_setup, member)
@@ -62,9 +47,8 @@ static emlio_status run(cli_call *call, emlio_error *err)
         return emlio_fail(err, EMLIO_EINVAL, "give the folder to write to, with --out");
     if (setup.shard_size == 0)
         return emlio_fail(err, EMLIO_EINVAL, "--shard-size must be above 0, such as 256M");
-    for (const char *const *source = call->operands; *source; source++)
-        if (lies_within(setup.folder, *source))
-            return emlio_fail(err, EMLIO_EINVAL, "--out must lie outside the source, %s", *source);
+    if (cli_client_check_out(call, setup.folder, err) != EMLIO_OK)
+        return EMLIO_EINVAL;
     emlio_dataset *dataset;
     int64_t start = emlio_now();
     rc = cli_client_open(call, &dataset, err);

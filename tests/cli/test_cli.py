@@ -26,7 +26,7 @@ from tests.support.writers import (
 pytestmark = pytest.mark.sanitized
 
 COMMANDS = ["serve", "info", "index", "verify", "pack", "read", "plan", "push", "energy"]
-COMMANDS += ["simulate"]
+COMMANDS += ["simulate", "show"]
 
 
 def result_of(*args, **options):
