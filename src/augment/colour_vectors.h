@@ -1,0 +1,300 @@
+/* The vector twins of colour_kernels.c, written once for every instruction set. A pixel is one
+ * 32-bit lane, and all but a few steps are plain arithmetic on lanes, which the compiler's vector
+ * types express. The file of an instruction set defines these macros, includes this one, and then
+ * defines the functions that are only declared here:
+ *
+ *     VECTOR_BYTES    the size of a vector
+ *     VECTOR_TARGET   the attribute that allows its instructions
+ *     VECTOR_KERNELS  the name of its emlio_colour_kernels */
+#ifndef EMLIO_AUGMENT_COLOUR_VECTORS_H
+#define EMLIO_AUGMENT_COLOUR_VECTORS_H
+
+#include "augment/colour_kernels.h"
+#include "base/cpu.h"
+
+#define VECTOR_INLINE EMLIO_INLINE VECTOR_TARGET
+
+typedef int32_t ints __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t shorts __attribute__((vector_size(VECTOR_BYTES)));
+typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
+
+enum {
+    LANES = VECTOR_BYTES / sizeof(emlio_pixel)
+};
+
+static VECTOR_INLINE ints min_bytes(ints a, ints b);
+static VECTOR_INLINE ints max_bytes(ints a, ints b);
+static VECTOR_INLINE ints min_ints(ints a, ints b);
+static VECTOR_INLINE ints max_ints(ints a, ints b);
+static VECTOR_INLINE ints abs_ints(ints a);
+/* The upper 16 bits of each product. */
+static VECTOR_INLINE shorts multiply_high(shorts a, shorts b);
+/* Each lane's two 16-bit products, added. No factor is over 32767. */
+static VECTOR_INLINE ints dot_pairs(shorts a, shorts b);
+/* words[index] for each lane. */
+static VECTOR_INLINE ints word_at(const uint32_t words[8], ints index);
+/* Clamps the levels to a byte each. */
+static VECTOR_INLINE ints pack_pixels(ints red, ints green, ints blue);
+
+static VECTOR_INLINE ints load(const void *p)
+{
+    ints v;
+    memcpy(&v, p, sizeof v);
+    return v;
+}
+
+static VECTOR_INLINE void store(void *p, ints v)
+{
+    memcpy(p, &v, sizeof v);
+}
+
+static VECTOR_INLINE ints repeat(int32_t value)
+{
+    return (ints){0} + value;
+}
+
+static VECTOR_INLINE ints choose(ints mask, ints a, ints b)
+{
+    return (a & mask) | (b & ~mask);
+}
+
+static VECTOR_INLINE floats to_floats(ints v)
+{
+    return __builtin_convertvector(v, floats);
+}
+
+static VECTOR_INLINE ints truncated(floats v)
+{
+    return __builtin_convertvector(v, ints);
+}
+
+static VECTOR_INLINE ints channel(ints pixels, int c)
+{
+    return pixels >> 8 * c & UINT8_MAX;
+}
+
+/* All ones in the first `count` lanes. */
+static VECTOR_INLINE ints first_lanes(int32_t count)
+{
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load(numbers) < count;
+}
+
+static VECTOR_TARGET emlio_level_range find_range(emlio_rows rows, int32_t width)
+{
+    const int32_t last = (width - 1) / LANES * LANES;
+    const ints in_row = first_lanes(width - last);
+    ints low = repeat(-1), high = repeat(0);
+    for (int32_t y = 0; y < rows.count; y++) {
+        const emlio_pixel *row = emlio_rows_at(rows, y);
+        ints row_low = load(row + last) | ~in_row, row_high = load(row + last) & in_row;
+        for (int32_t x = 0; x < last; x += LANES) {
+            row_low = min_bytes(row_low, load(row + x));
+            row_high = max_bytes(row_high, load(row + x));
+        }
+        low = min_bytes(low, row_low);
+        high = max_bytes(high, row_high);
+    }
+    emlio_pixel ends[2 * LANES];
+    store(ends, low);
+    store(ends + LANES, high);
+    return (emlio_level_range){
+        .low = emlio_colour_kernels_plain.find_range((emlio_rows){ends, 0, 1}, LANES).low,
+        .high =
+            emlio_colour_kernels_plain.find_range((emlio_rows){ends + LANES, 0, 1}, LANES).high};
+}
+
+/* emlio_luma. Green's weight is too large for dot_pairs, so half of it is counted twice. */
+static VECTOR_INLINE ints luma(ints pixels)
+{
+    ints red_blue = dot_pairs((shorts)pixels & UINT8_MAX, (shorts)repeat(7471 << 16 | 19595));
+    ints half_green = dot_pairs((shorts)pixels >> 8, (shorts)repeat(38470 / 2));
+    return (red_blue + half_green + half_green + (1 << 15)) >> 16;
+}
+
+static VECTOR_TARGET uint64_t sum_luma(emlio_rows rows, int32_t width)
+{
+    const int32_t last = (width - 1) / LANES * LANES;
+    const ints in_row = first_lanes(width - last);
+    uint64_t sum = 0;
+    for (int32_t y = 0; y < rows.count; y++) {
+        const emlio_pixel *row = emlio_rows_at(rows, y);
+        ints sums = luma(load(row + last)) & in_row;
+        for (int32_t x = 0; x < last; x += LANES)
+            sums += luma(load(row + x));
+        int32_t row_sum = 0; /* at most 255 * EMLIO_MAX_SIDE */
+        for (int i = 0; i < LANES; i++)
+            row_sum += sums[i];
+        sum += (uint64_t)row_sum;
+    }
+    return sum;
+}
+
+static VECTOR_TARGET void to_grey(emlio_pixel *pixels, size_t count)
+{
+    for (size_t i = 0; i < count; i += LANES) {
+        ints grey = luma(load(pixels + i));
+        store(pixels + i, grey | grey << 8 | grey << 16);
+    }
+}
+
+/* emlio_blend, before its clamp. */
+static VECTOR_INLINE ints blend(ints base, ints level, float alpha)
+{
+    return truncated(to_floats(base) + alpha * to_floats(level - base));
+}
+
+static VECTOR_TARGET void saturate(float alpha, emlio_pixel *pixels, size_t count)
+{
+    for (size_t i = 0; i < count; i += LANES) {
+        ints in = load(pixels + i), grey = luma(in);
+        store(pixels + i,
+              pack_pixels(blend(grey, channel(in, 0), alpha), blend(grey, channel(in, 1), alpha),
+                          blend(grey, channel(in, 2), alpha)));
+    }
+}
+
+/* A quotient of such small numbers is whole only if the exact one is. */
+static VECTOR_INLINE ints hue_of(ints red, ints green, ints blue, ints value, ints chroma)
+{
+    ints twice = chroma + chroma;
+    ints angle = choose(green == value, blue - red + twice, red - green + twice + twice);
+    angle = choose(red == value, green - blue + ((green < blue) & (twice + twice + twice)), angle);
+    floats exact = to_floats(angle) * EMLIO_HUE_SECTOR / to_floats(max_ints(twice, repeat(1)));
+    ints hue = truncated(exact);
+    ints is_short = word_at(emlio_short_hues, hue >> 5) >> (hue & 31) & 1;
+    return hue - (is_short & (to_floats(hue) == exact));
+}
+
+/* `depth` is value * saturation. The floats round as the plain twin's integers do, for every
+ * argument. */
+static VECTOR_INLINE ints level_of(ints distance, floats depth, ints value)
+{
+    ints fall =
+        min_ints(max_ints(distance - EMLIO_HUE_SECTOR, repeat(0)), repeat(EMLIO_HUE_SECTOR));
+    return value -
+           truncated(depth * to_floats(fall) * (1.0F / (UINT8_MAX * EMLIO_HUE_SECTOR)) + 0.5F);
+}
+
+static VECTOR_TARGET void shift_hue(uint8_t shift, emlio_pixel *pixels, size_t count)
+{
+    for (size_t i = 0; i < count; i += LANES) {
+        ints in = load(pixels + i);
+        ints red = channel(in, 0), green = channel(in, 1), blue = channel(in, 2);
+        ints value = max_ints(red, max_ints(green, blue));
+        ints chroma = value - min_ints(red, min_ints(green, blue));
+        floats divisor = to_floats(max_ints(value, repeat(1)));
+        floats depth = divisor * to_floats(truncated(to_floats(chroma) * UINT8_MAX / divisor));
+        ints angle = ((hue_of(red, green, blue, value, chroma) + (int32_t)shift) & UINT8_MAX) << 1;
+        store(pixels + i,
+              pack_pixels(level_of(min_ints(angle, 6 * EMLIO_HUE_SECTOR - angle), depth, value),
+                          level_of(abs_ints(angle - 2 * EMLIO_HUE_SECTOR), depth, value),
+                          level_of(abs_ints(angle - 4 * EMLIO_HUE_SECTOR), depth, value)));
+    }
+}
+
+/* Sums of the 16-bit halves of pixels. The sum of their low bytes need not be kept, since it is
+ * whole - (high << 8) however often `whole` has wrapped. */
+typedef struct byte_sums {
+    shorts whole, high;
+} byte_sums;
+
+static VECTOR_INLINE byte_sums add_three(byte_sums sums, const emlio_pixel *middle)
+{
+    shorts a = (shorts)load(middle - 1), b = (shorts)load(middle), c = (shorts)load(middle + 1);
+    return (byte_sums){sums.whole + (a + b + c), sums.high + ((a >> 8) + (b >> 8) + (c >> 8))};
+}
+
+/* (sum + 6) / 13, for sums of up to 13 * 255. */
+static VECTOR_INLINE ints thirteenth(shorts sum)
+{
+    return (ints)multiply_high(sum + 6, (shorts){0} + (65536 / 13 + 1));
+}
+
+static VECTOR_TARGET void sharpen(float alpha, const emlio_pixel *in, size_t stride, size_t count,
+                                  emlio_pixel *out)
+{
+    for (size_t i = 0; i < count; i += LANES) {
+        ints middle = load(in + i);
+        byte_sums sums = {(shorts)middle << 2, (shorts)middle >> 8 << 2};
+        sums = add_three(add_three(add_three(sums, in + i - stride), in + i), in + i + stride);
+        ints red_blue = thirteenth(sums.whole - (sums.high << 8)), green = thirteenth(sums.high);
+        store(out + i, pack_pixels(blend(channel(red_blue, 0), channel(middle, 0), alpha),
+                                   blend(channel(green, 0), channel(middle, 1), alpha),
+                                   blend(red_blue >> 16, channel(middle, 2), alpha)));
+    }
+}
+
+/* A vector from each plane of a line. */
+typedef struct planes {
+    floats red, green, blue;
+} planes;
+
+static VECTOR_INLINE void store_planes(float *line, size_t pitch, planes p)
+{
+    store(line, (ints)p.red);
+    store(line + pitch, (ints)p.green);
+    store(line + 2 * pitch, (ints)p.blue);
+}
+
+static VECTOR_INLINE planes weigh(float weight, const float *line, size_t pitch)
+{
+    return (planes){weight * (floats)load(line), weight * (floats)load(line + pitch),
+                    weight * (floats)load(line + 2 * pitch)};
+}
+
+static VECTOR_INLINE planes add_pair(planes sums, float weight, const float *a, const float *b,
+                                     size_t pitch)
+{
+    sums.red += weight * ((floats)load(a) + (floats)load(b));
+    sums.green += weight * ((floats)load(a + pitch) + (floats)load(b + pitch));
+    sums.blue += weight * ((floats)load(a + 2 * pitch) + (floats)load(b + 2 * pitch));
+    return sums;
+}
+
+static VECTOR_TARGET void split_row(emlio_line_shape shape, const emlio_pixel *in, float *line)
+{
+    for (size_t x = 0; x < shape.width; x += LANES) {
+        ints pixels = load(in + x);
+        store_planes(line + x, shape.pitch,
+                     (planes){to_floats(channel(pixels, 0)), to_floats(channel(pixels, 1)),
+                              to_floats(channel(pixels, 2))});
+    }
+}
+
+static VECTOR_TARGET void blur_across(emlio_blur_filter filter, emlio_line_shape shape,
+                                      const float *in, float *out)
+{
+    for (size_t x = 0; x < shape.width; x += LANES) {
+        planes sums = weigh(filter.weights[0], in + x, shape.pitch);
+        for (int32_t k = 1; k <= filter.radius; k++)
+            sums = add_pair(sums, filter.weights[k], in + x - k, in + x + k, shape.pitch);
+        store_planes(out + x, shape.pitch, sums);
+    }
+}
+
+static VECTOR_TARGET void blur_down(emlio_blur_filter filter, emlio_line_shape shape,
+                                    float *const *lines, emlio_pixel *out)
+{
+    for (size_t x = 0; x < shape.width; x += LANES) {
+        planes sums = weigh(filter.weights[0], lines[0] + x, shape.pitch);
+        for (int32_t k = 1; k <= filter.radius; k++)
+            sums = add_pair(sums, filter.weights[k], lines[-k] + x, lines[k] + x, shape.pitch);
+        store(out + x, pack_pixels(truncated(sums.red + 0.5F), truncated(sums.green + 0.5F),
+                                   truncated(sums.blue + 0.5F)));
+    }
+}
+
+const emlio_colour_kernels VECTOR_KERNELS = {
+    .find_range = find_range,
+    .sum_luma = sum_luma,
+    .to_grey = to_grey,
+    .saturate = saturate,
+    .shift_hue = shift_hue,
+    .sharpen = sharpen,
+    .split_row = split_row,
+    .blur_across = blur_across,
+    .blur_down = blur_down,
+};
+
+#endif
