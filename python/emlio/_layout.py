@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ._fields import Field, Image
+from ._mixup import MixUpCutMix, with_batch_augment
 
 Fields: TypeAlias = Field | Sequence[Field] | Mapping[Any, Field]
 
@@ -32,9 +33,10 @@ class Shape:
 class Layout(Shape):
     """What to ask the library for, and how its columns become a batch of NumPy arrays."""
 
-    def __init__(self, fields: Fields) -> None:
+    def __init__(self, fields: Fields, batch_augment: MixUpCutMix | None = None) -> None:
         super().__init__(fields)
-        self.specs = tuple(field._spec(self.fields) for field in self.fields)
+        specs = [field._spec(self.fields) for field in self.fields]
+        self.specs = with_batch_augment(specs, batch_augment)
         self._views = {i: _bfloat16() for i, field in enumerate(self.fields) if is_bfloat16(field)}
 
     def arrange(self, columns: tuple[Any, ...]) -> Any:
@@ -46,6 +48,7 @@ class Layout(Shape):
 
     def finish(self, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         """The library's columns as users get them."""
+        columns = columns[: len(self.fields)]  # batch_augment may have one more
         columns = tuple(f._finish(c) for f, c in zip(self.fields, columns, strict=True))
         if self._views:
             columns = tuple(_view(column, self._views.get(i)) for i, column in enumerate(columns))

@@ -17,6 +17,7 @@ from ._cache import Cache, cache_options
 from ._dataset import Dataset, Path, Source
 from ._events import Reporter, log
 from ._layout import Fields, Layout
+from ._mixup import MixUpCutMix
 from ._pass import Pass
 from ._ranks import NOT_IN_A_DATALOADER, Ranks, find_ranks, refuse_dataloader_workers
 from ._rendezvous import Rendezvous
@@ -55,6 +56,9 @@ class Loader:
         weights: one for each sample, to draw by with replacement.
         samples_per_epoch: an epoch's length, over all ranks. Without weights, each epoch goes on
             where the last one stopped.
+        repeats: so many consecutive positions hold one sample, which is fetched and decoded once
+            and has other draws in each. An epoch keeps its length.
+        batch_augment: an emlio.augment.MixUpCutMix, which makes Label() float32 [B, classes].
         ordered: False delivers batches as they complete.
         crops: False fetches whole JPEGs, and not just the parts that are looked at.
         threads: by default this rank's share of the usable CPUs.
@@ -83,6 +87,8 @@ class Loader:
         drop_last: bool = False,
         weights: npt.ArrayLike | None = None,
         samples_per_epoch: int | None = None,
+        repeats: int = 1,
+        batch_augment: MixUpCutMix | None = None,
         ordered: bool = True,
         crops: bool = True,
         threads: int | None = None,
@@ -101,11 +107,12 @@ class Loader:
         if (rank is None) != (world_size is None):
             raise ValueError("give both rank and world_size, or neither")
         self._batch_size = _options.whole_number("batch_size", batch_size, 1)
-        self._layout = Layout(fields)
+        self._layout = Layout(fields, batch_augment)
         self._options = _options.encode(
             shuffle=_options.flag(shuffle),
             seed=seed,
             drop_last=_options.flag(drop_last),
+            repeats=repeats,
             ordered=_options.flag(ordered),
             crops=_options.flag(crops),
             on_error=on_error,
@@ -424,7 +431,8 @@ class Loader:
         elif state["shuffle"] == "false":
             if ranks is None or len(ranks.members) == ranks.world_size:
                 description["seed"] = None  # only the parts of one model need the same crops
-            if not choice or (ranks is None and "samples_per_epoch" not in choice):
+            goes_on = "samples_per_epoch" in choice or "repeats" in choice
+            if not choice or (ranks is None and not goes_on):
                 description["epoch"] = None  # all have the same order
         return description
 

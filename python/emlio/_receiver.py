@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from . import _native, _options
 from ._events import Reporter
 from ._layout import Fields, Layout
+from ._mixup import MixUpCutMix
 from ._pass import Pass
 from .energy import Attachment, Energy
 
@@ -29,6 +30,7 @@ class Receiver:
         endpoint: "tcp://HOST:PORT". The host may be *; port 0 or * picks one.
         fields: a field, or a tuple, list or dict of them.
         senders: how many `emlio push` commands list this receiver.
+        batch_augment: as for emlio.Loader.
         threads: for decoding; by default this rank's share of the usable CPUs.
         prefetch_bytes: a cap on bytes taken in and not yet delivered, such as "256M".
         timeout: seconds of waiting in which nothing comes, before SourceError.
@@ -46,6 +48,7 @@ class Receiver:
         fields: Fields,
         *,
         senders: int = _options.SENDERS,
+        batch_augment: MixUpCutMix | None = None,
         threads: int | None = None,
         prefetch_bytes: int | str | None = None,
         timeout: float = _options.RECEIVER_TIMEOUT,
@@ -56,7 +59,7 @@ class Receiver:
     ) -> None:
         if not isinstance(endpoint, str):
             raise ValueError(f"an endpoint must be tcp://HOST:PORT, not {endpoint!r}")
-        self._layout = Layout(fields)
+        self._layout = Layout(fields, batch_augment)
         options = _options.encode(
             senders=senders, timeout=timeout, allow_anonymous=_options.flag(allow_anonymous)
         ) + _options.encode_given(

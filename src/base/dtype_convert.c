@@ -13,7 +13,7 @@
 /* Wide enough for every int64 and uint64, on x86-64 and arm64. */
 typedef long double wide_number;
 
-static double from_half(uint16_t bits)
+double emlio_from_half(uint16_t bits)
 {
     int exponent = bits >> 10 & 0x1f, fraction = bits & 0x3ff;
     double size = exponent == 0 ? ldexp(fraction, -24) : ldexp(fraction + 0x400, exponent - 25);
@@ -69,7 +69,7 @@ static wide_number load(any_element e, emlio_dtype type)
     case EMLIO_INT64:
         return (wide_number)e.i64;
     case EMLIO_FLOAT16:
-        return from_half(e.u16);
+        return emlio_from_half(e.u16);
     case EMLIO_FLOAT32:
         return e.f32;
     default:

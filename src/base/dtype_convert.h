@@ -16,5 +16,6 @@ emlio_status emlio_convert_exactly(const void *from, emlio_dtype from_type, void
 
 /* The bits of an IEEE binary16, rounded to even. C11 has no such type. */
 uint16_t emlio_to_half(double value);
+double emlio_from_half(uint16_t bits);
 
 #endif

@@ -8,6 +8,7 @@
 #include "base/unicode.h"
 #include "format/json.h"
 #include "format/packed.h"
+#include "plan/random_draws.h"
 
 struct emlio_assembler {
     const emlio_batch_schema *schema;
@@ -46,7 +47,9 @@ emlio_assembler *emlio_assembler_new(const emlio_batch_schema *schema, emlio_buf
 
 void emlio_assembler_free(emlio_assembler *self)
 {
-    for (size_t i = 0; self && i < self->schema->count; i++) {
+    if (!self)
+        return;
+    for (size_t i = 0; i < self->schema->count; i++) {
         if (self->states[i] && state_owner(self->schema, i) == i) {
             self->schema->fields[i]->type->thread_state->clear(self->states[i]);
             free(self->states[i]);
@@ -88,6 +91,22 @@ static emlio_status fail_damaged(const emlio_sample_ctx *ctx, emlio_error *err)
     return EMLIO_EDATA;
 }
 
+static emlio_status fill_slot(emlio_assembler *self, emlio_sample_ctx *ctx, emlio_batch *batch,
+                              emlio_error *err)
+{
+    for (size_t i = 0; i < self->schema->count; i++) {
+        const emlio_bound_field *field = ctx->field = self->schema->fill_order[i];
+        ctx->column = emlio_batch_column(batch, field->number);
+        ctx->state = self->states[field->number];
+        emlio_status rc = field->type->fill(ctx, err);
+        if (rc == EMLIO_END)
+            emlio_column_clear(ctx->column, ctx->slot.number, false);
+        else if (rc != EMLIO_OK)
+            return rc;
+    }
+    return EMLIO_OK;
+}
+
 emlio_status emlio_assembler_fill(emlio_assembler *self, const emlio_sample *sample,
                                   emlio_batch_slot slot, emlio_batch *batch, emlio_error *err)
 {
@@ -107,15 +126,10 @@ emlio_status emlio_assembler_fill(emlio_assembler *self, const emlio_sample *sam
             err, EMLIO_ESOURCE,
             "the source sent a part of an image that is malformed, or was not asked for");
     emlio_status rc = EMLIO_OK;
-    for (size_t i = 0; i < schema->count && rc == EMLIO_OK; i++) {
-        const emlio_bound_field *field = ctx.field = schema->fill_order[i];
-        ctx.column = emlio_batch_column(batch, field->number);
-        ctx.state = self->states[field->number];
-        rc = field->type->fill(&ctx, err);
-        if (rc == EMLIO_END) {
-            emlio_column_clear(ctx.column, slot.number, false);
-            rc = EMLIO_OK;
-        }
+    for (uint32_t i = 0; i <= slot.more_copies && rc == EMLIO_OK; i++) {
+        ctx.slot.number = slot.number + i;
+        ctx.slot.draw_key = emlio_draw_copy_key(slot.draw_key, slot.copy + i);
+        rc = fill_slot(self, &ctx, batch, err);
     }
     if (rc != EMLIO_OK)
         name_sample(&ctx, emlio_payload_key(ctx.shard->encoding, ctx.payload), err);

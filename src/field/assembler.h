@@ -11,6 +11,9 @@ typedef struct emlio_batch_slot {
     size_t number;
     uint64_t draw_key; /* from emlio_draw_sample_key */
     bool valid;        /* it is no padding or substitute */
+    /* With repeats: which copy of its sample it holds, and how many slots after it hold the next.
+     */
+    uint32_t copy, more_copies;
 } emlio_batch_slot;
 
 /* It borrows both. NULL if memory runs out. */
@@ -18,8 +21,8 @@ emlio_assembler *emlio_assembler_new(const emlio_batch_schema *schema, emlio_buf
 /* Accepts NULL. */
 void emlio_assembler_free(emlio_assembler *assembler);
 
-/* Fills one slot of every column. EMLIO_EDATA, naming file, sample and offset, means that the
- * sample is damaged; the slot may then be filled again. */
+/* Fills one slot of every column, and those of its further copies. EMLIO_EDATA, naming file, sample
+ * and offset, means that the sample is damaged; the slots may then be filled again. */
 emlio_status emlio_assembler_fill(emlio_assembler *assembler, const emlio_sample *sample,
                                   emlio_batch_slot slot, emlio_batch *batch, emlio_error *err);
 
@@ -33,8 +36,8 @@ struct emlio_sample_ctx {
     const emlio_batch_schema *schema;
     const emlio_shard *shard;
     const emlio_sample *sample;
-    emlio_span payload; /* after the schema's `unwrap` */
-    emlio_batch_slot slot;
+    emlio_span payload;             /* after the schema's `unwrap` */
+    emlio_batch_slot slot;          /* with the draw key of this copy */
     const emlio_bound_field *field; /* that is being filled */
     emlio_column *column;
     void *state; /* its thread state */

@@ -4,7 +4,9 @@
 
 #include "base/cpu.h"
 #include "base/limits.h"
+#include "field/mixup.h"
 #include "format/packed.h"
+#include "image/crop_request.h"
 
 extern const emlio_field_type emlio_field_type_verify;
 
@@ -84,7 +86,7 @@ static emlio_status bind_fields(emlio_batch_schema *schema, emlio_error *err)
             if (schema->fields[follower]->leader == schema->fields[i])
                 *next++ = schema->fields[follower];
     }
-    return EMLIO_OK;
+    return schema->mixup ? emlio_mixup_bind_others(schema->mixup, err) : EMLIO_OK;
 }
 
 static emlio_status new_schema(const emlio_manifest *manifest, emlio_batch_schema **out,
@@ -96,6 +98,7 @@ static emlio_status new_schema(const emlio_manifest *manifest, emlio_batch_schem
     if (!schema)
         return emlio_fail_memory(err);
     schema->manifest = manifest;
+    schema->repeats = 1;
     for (size_t i = 0; i < manifest->shard_count; i++) {
         schema->has_examples |= manifest->shards[i].encoding->has_features;
         schema->has_lines |= manifest->shards[i].encoding->is_json;
@@ -134,6 +137,24 @@ emlio_status emlio_batch_schema_new(const emlio_field *fields, size_t count,
     emlio_strvec_sort_unique(&schema->stored_names);
     schema->selection.names = emlio_strvec_view(&schema->stored_names);
     return keep_if_ok(schema, rc, out);
+}
+
+emlio_status emlio_batch_schema_set_repeats(emlio_batch_schema *schema, uint32_t repeats,
+                                            emlio_error *err)
+{
+    schema->repeats = repeats;
+    if (!schema->cropped)
+        return EMLIO_OK;
+    emlio_bytes once = schema->crop_request;
+    schema->crop_request = (emlio_bytes){0};
+    bool fits = emlio_crop_request_repeat(emlio_bytes_span(&once), repeats, &schema->crop_request);
+    emlio_bytes_free(&once);
+    schema->selection.crops = fits ? emlio_bytes_span(&schema->crop_request) : (emlio_span){0};
+    if (!fits) {
+        schema->cropped = NULL;
+        schema->unwrap = NULL;
+    }
+    return schema->crop_request.failed ? emlio_fail_memory(err) : EMLIO_OK;
 }
 
 emlio_status emlio_batch_schema_of_everything(const emlio_manifest *manifest,

@@ -29,6 +29,9 @@ struct emlio_batch_schema {
     emlio_bytes crop_request; /* the selection's */
     bool (*unwrap)(emlio_span *payload, uint32_t *whole_size);
 
+    uint32_t repeats;         /* how many copies are made of each sample, from 1 */
+    emlio_bound_field *mixup; /* the field of that kind, or NULL */
+
     size_t count;
     emlio_bound_field *fields[EMLIO_MAX_FIELDS];
     const emlio_bound_field *fill_order[EMLIO_MAX_FIELDS]; /* each leader, then its followers */
@@ -37,6 +40,10 @@ struct emlio_batch_schema {
 emlio_status emlio_batch_schema_new(const emlio_field *fields, size_t count,
                                     const emlio_manifest *manifest, bool may_crop,
                                     emlio_batch_schema **schema, emlio_error *err);
+
+/* For a loader that repeats its samples. Call it before any other use. */
+emlio_status emlio_batch_schema_set_repeats(emlio_batch_schema *schema, uint32_t repeats,
+                                            emlio_error *err);
 
 /* Fetches all of each sample, for a caller that wants the samples themselves. */
 emlio_status emlio_batch_schema_of_everything(const emlio_manifest *manifest,

@@ -11,6 +11,7 @@
     X(mask)                                                 /* mask.c */ \
     X(objects)                                              /* objects.c */ \
     X(label)                                                /* label.c */ \
+    X(mixup)                                                /* mixup.c */ \
     X(bytes) X(record) X(text) X(json)                      /* strings.c */ \
     X(array) X(tokens)                                      /* array.c */ \
     X(index) X(key) X(valid) X(seed)                        /* sample_info.c */

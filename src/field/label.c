@@ -25,6 +25,11 @@ typedef struct label_field {
     emlio_label_spec spec;
     int64_t fallback; /* for a sample that has no label, if the field is optional */
     bool by_class;    /* it goes by the name of a packed sample's class */
+    /* If there are `classes`, a label is written as a row of `off`, with `on` in its own place. */
+    struct {
+        int64_t classes;
+        float on, off;
+    } one_hot;
 } label_field;
 
 static int by_name(const void *a, const void *b)
@@ -269,10 +274,9 @@ static emlio_status find_label(const label_field *self, emlio_sample_ctx *ctx, e
     return emlio_ctx_bytes(ctx, self->base.name, &json, &value->bytes, err);
 }
 
-static emlio_status fill_label(emlio_sample_ctx *ctx, emlio_error *err)
+static emlio_status read_label(const label_field *self, emlio_sample_ctx *ctx, int64_t *label,
+                               emlio_error *err)
 {
-    const label_field *self = (const label_field *)ctx->field;
-    int64_t *label = emlio_ctx_slot(ctx);
     if (ctx->shard->format->is_class)
         return label_of_folder(&self->spec, ctx->shard, label, err);
     emlio_value value;
@@ -282,6 +286,68 @@ static emlio_status fill_label(emlio_sample_ctx *ctx, emlio_error *err)
         return EMLIO_OK;
     }
     return rc == EMLIO_OK ? emlio_label_of_value(&self->spec, &value, label, err) : rc;
+}
+
+static emlio_status check_one_hot(const label_field *self, int64_t label, emlio_status status,
+                                  emlio_error *err)
+{
+    int64_t classes = self->one_hot.classes;
+    if (label >= 0 && label < classes)
+        return EMLIO_OK;
+    return emlio_fail(
+        err, status, "the label %" PRId64 " is outside the %" PRId64 " classes of MixUpCutMix%s",
+        label, classes,
+        label == classes && self->spec.offset == 0 ? "; if labels start at 1, use Label(offset=-1)"
+                                                   : "");
+}
+
+emlio_status emlio_label_make_one_hot(emlio_bound_field *field, int64_t classes, double smoothing,
+                                      emlio_error *err)
+{
+    label_field *self = (label_field *)field;
+    double off = smoothing / (double)classes;
+    self->one_hot.classes = classes;
+    self->one_hot.on = (float)(1 - smoothing + off);
+    self->one_hot.off = (float)off;
+    field->column = (emlio_column_spec){EMLIO_COLUMN_DENSE, EMLIO_FLOAT32, 1, {classes}};
+    if (self->spec.count > classes)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "Label has %" PRId64 " classes, but MixUpCutMix has only %" PRId64,
+                          self->spec.count, classes);
+    if (field->optional && check_one_hot(self, self->fallback, EMLIO_EINVAL, err) != EMLIO_OK) {
+        emlio_error_prefix(err, "Label's default");
+        return EMLIO_EINVAL;
+    }
+    const emlio_manifest *manifest = field->schema->manifest;
+    for (size_t i = 0; i < manifest->shard_count; i++) {
+        const emlio_shard *shard = &manifest->shards[i];
+        int64_t label = 0;
+        if (shard->format->is_class && shard->count > 0 &&
+            label_of_folder(&self->spec, shard, &label, err) == EMLIO_OK &&
+            check_one_hot(self, label, EMLIO_EINVAL, err) != EMLIO_OK) {
+            emlio_error_prefix(err, "the class folder '%s'", shard->name);
+            return EMLIO_EINVAL;
+        }
+    }
+    return EMLIO_OK;
+}
+
+static emlio_status fill_label(emlio_sample_ctx *ctx, emlio_error *err)
+{
+    const label_field *self = (const label_field *)ctx->field;
+    if (self->one_hot.classes == 0)
+        return read_label(self, ctx, emlio_ctx_slot(ctx), err);
+    int64_t label = 0;
+    emlio_status rc = read_label(self, ctx, &label, err);
+    if (rc == EMLIO_OK)
+        rc = check_one_hot(self, label, EMLIO_EDATA, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    float *row = emlio_ctx_slot(ctx), off = self->one_hot.off;
+    for (int64_t i = 0; i < self->one_hot.classes; i++)
+        row[i] = off;
+    row[label] = self->one_hot.on;
+    return EMLIO_OK;
 }
 
 static void clear_label(emlio_bound_field *field)

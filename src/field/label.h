@@ -3,6 +3,7 @@
 #define EMLIO_FIELD_LABEL_H
 
 #include "dataset/manifest.h"
+#include "field/field.h"
 #include "format/example.h"
 
 /* All zeros takes labels as they are stored. */
@@ -24,5 +25,9 @@ bool emlio_label_number_class(const emlio_manifest *manifest, emlio_value *name)
 
 emlio_status emlio_label_of_value(const emlio_label_spec *spec, const emlio_value *value,
                                   int64_t *label, emlio_error *err);
+
+/* Makes a bound label field give float32 rows of `classes`, with label smoothing. */
+emlio_status emlio_label_make_one_hot(emlio_bound_field *field, int64_t classes, double smoothing,
+                                      emlio_error *err);
 
 #endif

@@ -15,6 +15,24 @@ void emlio_crop_request_encode_options(const char *const *options, emlio_bytes *
             emlio_bytes_add(out, *options, strlen(*options) + 1);
 }
 
+bool emlio_crop_request_repeat(emlio_span request, uint32_t repeats, emlio_bytes *out)
+{
+    emlio_span name, options;
+    uint64_t number, count = 0;
+    if (!emlio_span_take_sized(&request, &name))
+        return false;
+    emlio_bytes_add_sized(out, name);
+    while (emlio_span_take_varint(&request, &number) && emlio_span_take_sized(&request, &options)) {
+        if ((count += repeats) > EMLIO_MAX_VIEWS)
+            return false;
+        for (uint32_t copy = 0; copy < repeats; copy++) {
+            emlio_bytes_add_varint(out, emlio_copy_view((uint32_t)number, copy));
+            emlio_bytes_add_sized(out, options);
+        }
+    }
+    return true;
+}
+
 /* Released clients send all of a field's options. */
 static emlio_status take_view(emlio_span *bytes, emlio_crop_request *request)
 {

@@ -27,6 +27,10 @@ typedef struct emlio_crop_request {
 /* Appends a view's options, but only those that decide which pixels it needs. */
 void emlio_crop_request_encode_options(const char *const *options, emlio_bytes *out);
 
+/* Appends a request for the views of `repeats` copies, given that for one. False if they are too
+ * many. */
+bool emlio_crop_request_repeat(emlio_span request, uint32_t repeats, emlio_bytes *out);
+
 /* EMLIO_END if it is not understood; whole images are then the answer. Free it in any case. */
 emlio_status emlio_crop_request_parse(emlio_span bytes, emlio_crop_request *request);
 void emlio_crop_request_free(emlio_crop_request *request);

@@ -16,10 +16,10 @@ enum {
     MAX_ATTEMPTS = 256
 };
 
-/* A slot that the present round is to fill. */
+/* A sample that the present round is to fetch, and the slots that its copies fill. */
 typedef struct job_entry {
-    uint32_t slot;
-    emlio_pick planned; /* the plan's, even when a substitute stands in */
+    uint32_t slot, copies;
+    emlio_pick planned; /* the plan's first, even when a substitute stands in */
     uint64_t repeat;    /* of this round's sample */
     char *damage;       /* why that would not do */
 } job_entry;
@@ -120,8 +120,14 @@ static emlio_status make_requests(emlio_batch_job *job, uint64_t bytes, emlio_er
     return EMLIO_OK;
 }
 
-static bool allocate_round(emlio_batch_job *job, uint32_t size, uint64_t seed)
+/* `step` is the position in the epoch at which the batch's step starts. */
+static bool allocate_round(emlio_batch_job *job, uint32_t size, uint64_t seed, uint64_t step)
 {
+    const emlio_bound_field *mixup = job->setup->schema->mixup;
+    uint64_t position = emlio_plan_share_start(&job->setup->plan, step, size);
+    if (mixup && !(job->mixup = emlio_mixup_batch_new(
+                       mixup, emlio_draw_batch_key(seed, job->result.at.epoch, position), size)))
+        return false;
     job->seed = seed;
     job->size = size;
     job->entries = malloc(size * sizeof *job->entries);
@@ -130,22 +136,31 @@ static bool allocate_round(emlio_batch_job *job, uint32_t size, uint64_t seed)
     return job->entries && job->samples && (job->result.raw || !job->setup->keep_raw);
 }
 
+static bool is_next_copy(const emlio_pick *before, const emlio_pick *pick)
+{
+    return pick->copy == before->copy + 1 && pick->sample == before->sample &&
+           pick->repeat == before->repeat;
+}
+
 emlio_status emlio_batch_job_plan(emlio_batch_job *job, emlio_error *err)
 {
     const emlio_plan *plan = &job->setup->plan;
     uint32_t size = emlio_plan_batch_size(plan, job->result.at.position);
     emlio_pick *picks = malloc(size * sizeof *picks);
-    if (!picks || !allocate_round(job, size, plan->seed) ||
+    if (!picks || !allocate_round(job, size, plan->seed, job->result.at.position) ||
         !emlio_plan_batch(plan, job->result.at, picks)) {
         free(picks);
         return emlio_fail_memory(err);
     }
     for (uint32_t i = 0; i < size; i++) {
-        job->entries[i] = (job_entry){.slot = i, .planned = picks[i]};
-        ask_for(job, i, picks[i].sample, picks[i].repeat);
+        if (i > 0 && is_next_copy(&picks[i - 1], &picks[i])) {
+            job->entries[job->count - 1].copies++;
+            continue;
+        }
+        job->entries[job->count] = (job_entry){.slot = i, .copies = 1, .planned = picks[i]};
+        ask_for(job, job->count++, picks[i].sample, picks[i].repeat);
     }
     free(picks);
-    job->count = size;
     job->result.bytes = estimate(job);
     return make_requests(job, job->result.bytes, err);
 }
@@ -153,10 +168,11 @@ emlio_status emlio_batch_job_plan(emlio_batch_job *job, emlio_error *err)
 emlio_status emlio_batch_job_adopt(emlio_batch_job *job, const emlio_raw_batch *raw, uint64_t seed,
                                    emlio_error *err)
 {
-    if (!allocate_round(job, raw->count, seed))
+    uint64_t step = job->result.at.position * emlio_plan_global_batch(&job->setup->plan);
+    if (!allocate_round(job, raw->count, seed, step))
         return emlio_fail_memory(err);
     for (uint32_t i = 0; i < raw->count; i++) {
-        job->entries[i] = (job_entry){.slot = i, .repeat = raw->samples[i].repeat};
+        job->entries[i] = (job_entry){.slot = i, .copies = 1, .repeat = raw->samples[i].repeat};
         job->samples[i] = raw->samples[i].item;
         emlio_buffer_retain(job->samples[i].buffer);
     }
@@ -173,34 +189,54 @@ void emlio_batch_job_clear(emlio_batch_job *job)
     free(job->entries);
     free(job->samples);
     free(job->requests);
+    free(job->mixup);
     emlio_batch_result_clear(&job->result);
 }
 
+static emlio_status build_entry(emlio_batch_job *job, uint32_t i, emlio_assembler *assembler,
+                                emlio_error *err)
+{
+    job_entry *entry = &job->entries[i];
+    emlio_sample *sample = &job->samples[i];
+    emlio_batch_slot slot = {.number = entry->slot,
+                             .draw_key = draw_key_of(job, i),
+                             .valid = emlio_repeat_is_valid(entry->repeat),
+                             .copy = entry->planned.copy,
+                             .more_copies = entry->copies - 1};
+    emlio_status rc = emlio_assembler_fill(assembler, sample, slot, job->result.batch, err);
+    if (rc == EMLIO_EDATA) {
+        emlio_samples_release(sample, 1);
+        entry->damage = strdup(err->message);
+        return entry->damage ? EMLIO_OK : emlio_fail_memory(err);
+    }
+    if (rc != EMLIO_OK)
+        return rc;
+    if (job->result.raw) {
+        job->result.raw->samples[entry->slot] = (emlio_raw_sample){*sample, entry->repeat};
+        sample->buffer = NULL;
+    }
+    emlio_samples_release(sample, 1);
+    for (uint32_t copy = 0; job->mixup && copy < entry->copies; copy++)
+        emlio_mixup_slot_filled(job->mixup, job->result.batch, entry->slot + copy);
+    return EMLIO_OK;
+}
+
+/* To be mixed, a batch is built from both ends: a thread takes an entry together with the one that
+ * holds its partners, and mixes them while they are in its cache. */
 emlio_status emlio_batch_job_build(emlio_batch_job *job, emlio_assembler *assembler,
                                    emlio_error *err)
 {
-    while (!atomic_load(&job->dropped)) {
-        uint32_t i = atomic_fetch_add(&job->next_entry, 1);
-        if (i >= job->count)
+    uint32_t turns = job->mixup ? (job->count + 1) / 2 : job->count;
+    emlio_status rc = EMLIO_OK;
+    while (rc == EMLIO_OK && !atomic_load(&job->dropped)) {
+        uint32_t i = atomic_fetch_add(&job->next_entry, 1), opposite = job->count - 1 - i;
+        if (i >= turns)
             break;
-        job_entry *entry = &job->entries[i];
-        emlio_sample *sample = &job->samples[i];
-        emlio_batch_slot slot = {entry->slot, draw_key_of(job, i),
-                                 emlio_repeat_is_valid(entry->repeat)};
-        emlio_status rc = emlio_assembler_fill(assembler, sample, slot, job->result.batch, err);
-        if (rc == EMLIO_EDATA) {
-            entry->damage = strdup(err->message);
-            if (!entry->damage)
-                return emlio_fail_memory(err);
-        } else if (rc != EMLIO_OK) {
-            return rc;
-        } else if (job->result.raw) {
-            job->result.raw->samples[entry->slot] = (emlio_raw_sample){*sample, entry->repeat};
-            sample->buffer = NULL;
-        }
-        emlio_samples_release(sample, 1);
+        rc = build_entry(job, i, assembler, err);
+        if (rc == EMLIO_OK && job->mixup && opposite != i)
+            rc = build_entry(job, opposite, assembler, err);
     }
-    return EMLIO_OK;
+    return rc;
 }
 
 /* EMLIO_OK if the round's damaged samples may be skipped or replaced. */

@@ -4,6 +4,7 @@
 #define EMLIO_LOADER_BATCH_JOB_H
 
 #include "field/assembler.h"
+#include "field/mixup.h"
 #include "loader/pipeline.h"
 
 typedef struct emlio_batch_job emlio_batch_job;
@@ -17,6 +18,7 @@ struct emlio_batch_job {
     const emlio_pipeline_setup *setup;
     uint64_t seed;
     uint32_t size;
+    emlio_mixup_batch *mixup; /* NULL unless the schema has that field */
     emlio_batch_result result;
 
     /* The present round. `count` is 0 once the batch is complete. */

@@ -102,6 +102,8 @@ static emlio_status apply_options(emlio_loader *loader, emlio_loader_options *gi
     if (rc == EMLIO_OK)
         rc = emlio_batch_schema_new(fields, field_count, setup->source->manifest, given->crops,
                                     &loader->schema, err);
+    if (rc == EMLIO_OK)
+        rc = emlio_batch_schema_set_repeats(loader->schema, setup->plan.repeats, err);
     if (rc != EMLIO_OK)
         return rc;
     setup->schema = loader->schema;

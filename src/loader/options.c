@@ -67,6 +67,8 @@ const emlio_option emlio_loader_option_table[] = {
      .initial = "even", .help = "how the ranks divide a global batch"},
     {"samples_per_epoch", EMLIO_OPTION_INT, AT(setup.plan.samples), .min = 1,
      .max = INT64_C(1) << 53, .unset = "the dataset's size", .help = "the length of an epoch"},
+    {"repeats", EMLIO_OPTION_INT, AT(setup.plan.repeats), .min = 1, .max = EMLIO_MAX_REPEATS,
+     .initial = "1", .help = "consecutive positions that hold one sample, each with its own draws"},
     {"crops", EMLIO_OPTION_BOOL, AT(crops), .initial = "true",
      .help = "fetch only the part of a JPEG that its crop needs"},
     {"ordered", EMLIO_OPTION_BOOL, AT(setup.ordered), .initial = "true",

@@ -114,7 +114,8 @@ static void begin_building(emlio_pipeline *p, emlio_batch_job *job)
 /* Enough to keep the threads busy, however small the batches are. */
 static size_t admission_limit(const emlio_pipeline *p)
 {
-    size_t batch_size = EMLIO_MAX(p->setup.plan.batch_size, 1);
+    /* One thread builds all the copies of a sample. */
+    size_t batch_size = EMLIO_MAX(p->setup.plan.batch_size / p->setup.schema->repeats, 1);
     size_t threads =
         threads_for(p, EMLIO_MAX(batch_size, p->setup.threads * (size_t)SAMPLES_A_THREAD));
     return EMLIO_MAX(2 + threads * SAMPLES_A_THREAD / batch_size, MIN_ADMITTED);

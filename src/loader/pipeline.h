@@ -77,7 +77,8 @@ emlio_status emlio_pipeline_add(emlio_pipeline *pipeline, emlio_cursor at, bool 
                                 uint64_t budget, emlio_error *err);
 
 /* Starts a job, as the last in line, from samples that came some other way; a pipeline of only such
- * jobs needs no source. It retains the samples. Any thread, as are drop and report. */
+ * jobs needs no source. The position in `at` counts steps. It retains the samples. Any thread, as
+ * are drop and report. */
 emlio_status emlio_pipeline_adopt(emlio_pipeline *pipeline, const emlio_raw_batch *raw,
                                   uint64_t seed, emlio_cursor at, emlio_error *err);
 

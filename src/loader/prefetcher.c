@@ -180,17 +180,18 @@ emlio_status emlio_prefetcher_new(const emlio_pipeline_setup *setup, uint64_t bu
         return emlio_fail_memory(err);
     uint64_t mean = emlio_expected_mean(setup->source->manifest, &setup->schema->selection);
     uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    *self = (emlio_prefetcher){.source = setup->source,
-                               .plan = setup->plan,
-                               .timeout = timeout,
-                               .automatic = budget == EMLIO_AUTOMATIC_BUDGET,
-                               .budget = budget,
-                               .ceiling = EMLIO_MIN(memory / SHARE_OF_MEMORY, BUDGET_CEILING),
-                               .batch_bytes = (mean + EMLIO_SAMPLE_OVERHEAD) *
-                                              emlio_plan_batch_size(&setup->plan, 0),
-                               .gapped_epoch = NO_EPOCH,
-                               .rate = INITIAL_RATE,
-                               .period_start = emlio_now()};
+    *self = (emlio_prefetcher){
+        .source = setup->source,
+        .plan = setup->plan,
+        .timeout = timeout,
+        .automatic = budget == EMLIO_AUTOMATIC_BUDGET,
+        .budget = budget,
+        .ceiling = EMLIO_MIN(memory / SHARE_OF_MEMORY, BUDGET_CEILING),
+        .batch_bytes = (mean + EMLIO_SAMPLE_OVERHEAD) *
+                       emlio_div_up(emlio_plan_batch_size(&setup->plan, 0), setup->schema->repeats),
+        .gapped_epoch = NO_EPOCH,
+        .rate = INITIAL_RATE,
+        .period_start = emlio_now()};
     emlio_status rc = emlio_pipeline_new(setup, &self->pipeline, err);
     if (rc != EMLIO_OK) {
         free(self);

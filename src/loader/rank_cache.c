@@ -204,6 +204,8 @@ void emlio_rank_cache_name(const emlio_rank_cache *c, char name[EMLIO_CACHE_NAME
     uint64_t hash = emlio_selection_digest(&c->setup->schema->selection, manifest);
     for (size_t i = 0; i < EMLIO_COUNT(facts); i++)
         hash = emlio_hash_number(hash, facts[i]);
+    if (plan->repeats > 1)
+        hash = emlio_hash_number(hash, plan->repeats);
     snprintf(name, EMLIO_CACHE_NAME_SIZE, "cache-%016" PRIx64, hash);
 }
 

@@ -13,7 +13,8 @@
 
 enum {
     PLAIN_VERSION = 1,
-    STATE_VERSION = 2, /* has the key "choice", which a reader of version 1 would skip */
+    CHOICE_VERSION = 2,  /* has the key "choice", which a reader of version 1 would skip */
+    REPEATS_VERSION = 3, /* has "repeats" in that, which a reader of version 2 would skip */
     SEED_TEXT = 21
 };
 
@@ -86,6 +87,8 @@ static json_t *describe_sampling(const emlio_plan *plan, const emlio_manifest *d
                                   json_integer((json_int_t)plan->samples)) == 0;
     if (plan->weights)
         ok &= set_digest(facts, "weights", plan->weights->digest);
+    if (plan->repeats > 1)
+        ok &= json_object_set_new(facts, "repeats", json_integer(plan->repeats)) == 0;
     return emlio_json_unless(!ok, facts);
 }
 
@@ -94,7 +97,8 @@ static emlio_status compare_sampling(json_t *then, const emlio_plan *plan,
 {
     static const char *const facts[][2] = {{"samples", "another subset, split or mixture"},
                                            {"samples_per_epoch", "another samples_per_epoch"},
-                                           {"weights", "other weights"}};
+                                           {"weights", "other weights"},
+                                           {"repeats", "other repeats"}};
     json_t *now = describe_sampling(plan, dataset);
     emlio_status rc = now ? EMLIO_OK : emlio_fail_memory(err);
     for (size_t i = 0; i < EMLIO_COUNT(facts) && rc == EMLIO_OK; i++) {
@@ -114,9 +118,10 @@ emlio_status emlio_saved_state_write(const emlio_plan *plan, const emlio_manifes
     snprintf(seed, sizeof seed, "%" PRIu64, plan->seed);
     json_t *choice = describe_sampling(plan, dataset);
     bool plain = json_object_size(choice) == 0;
+    int version = plain ? PLAIN_VERSION : plan->repeats > 1 ? REPEATS_VERSION : CHOICE_VERSION;
     json_t *state = json_pack(
-        "{si sI sI ss ss s{sI sI sI ss} sO*}", "version", plain ? PLAIN_VERSION : STATE_VERSION,
-        "epoch", (json_int_t)at.epoch, "position", (json_int_t)at.position, "seed", seed, "shuffle",
+        "{si sI sI ss ss s{sI sI sI ss} sO*}", "version", version, "epoch", (json_int_t)at.epoch,
+        "position", (json_int_t)at.position, "seed", seed, "shuffle",
         emlio_shuffle_names[plan->shuffle], "dataset", "samples", (json_int_t)dataset->samples,
         "shards", (json_int_t)dataset->shard_count, "bytes", (json_int_t)dataset->bytes,
         "fingerprint", hex_of(dataset->fingerprint).text, "choice", plain ? NULL : choice);
@@ -156,7 +161,7 @@ static emlio_status check(json_t *state, const emlio_plan *plan, const emlio_man
                           emlio_cursor *at, emlio_error *err)
 {
     json_int_t version = json_integer_value(json_object_get(state, "version"));
-    if (version > STATE_VERSION)
+    if (version > REPEATS_VERSION)
         return emlio_fail(err, EMLIO_EINVAL, "the state has version %lld and needs a newer EMLIO",
                           version);
     saved_fields s;

@@ -14,7 +14,7 @@ const char *const emlio_partition_names[] = {"even", "locality", NULL};
 bool emlio_plan_is_invertible(const emlio_plan *plan)
 {
     const emlio_sampler *sampler = plan->sampler;
-    return !plan->weights &&
+    return !plan->weights && plan->repeats <= 1 &&
            (!sampler ||
             (sampler->count == 1 && sampler->samples == plan->samples && !sampler->unsorted));
 }

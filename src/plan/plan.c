@@ -68,13 +68,14 @@ typedef struct cached_order {
     emlio_order order;
 } cached_order;
 
-/* The epochs together are one stream, in which a list begins a new lap when it is used up. */
-static emlio_pick pick_at(const emlio_plan *plan, uint64_t epoch, uint64_t position,
-                          cached_order *last)
+/* Epochs of `length` samples are together one stream, in which a list begins a new lap when it is
+ * used up. */
+static emlio_pick pick_at(const emlio_plan *plan, uint64_t length, uint64_t epoch,
+                          uint64_t position, cached_order *last)
 {
     const emlio_sampler *sampler = plan->sampler;
     emlio_pick pick = {0};
-    uint128 turn = (uint128)epoch * plan->samples + position;
+    uint128 turn = (uint128)epoch * length + position;
     pick.list = sampler ? take_turn(sampler, &turn) : 0;
     const emlio_id_list *list =
         sampler ? &sampler->lists[pick.list] : &(emlio_id_list){.count = plan->samples};
@@ -82,8 +83,7 @@ static emlio_pick pick_at(const emlio_plan *plan, uint64_t epoch, uint64_t posit
         pick.member =
             emlio_weights_draw(plan->weights, emlio_draw_weighted(plan->seed, epoch, position));
     } else {
-        bool mixed = sampler && sampler->count > 1,
-             aligned = !mixed && list->count == plan->samples;
+        bool mixed = sampler && sampler->count > 1, aligned = !mixed && list->count == length;
         uint64_t number = aligned ? epoch : (uint64_t)(turn / list->count);
         uint64_t seed = mixed ? emlio_hash_number(plan->seed, pick.list) : plan->seed;
         if (last->list != pick.list || last->number != number)
@@ -94,18 +94,32 @@ static emlio_pick pick_at(const emlio_plan *plan, uint64_t epoch, uint64_t posit
     }
     pick.sample = emlio_id_list_at(list, pick.member);
     if (plan->weights ||
-        (sampler && (sampler->recurs || sampler->count > 1 || sampler->samples != plan->samples)))
+        (sampler && (sampler->recurs || sampler->count > 1 || sampler->samples != length)))
         pick.repeat = EMLIO_RECURRING | position;
+    return pick;
+}
+
+/* With repeats, the samples are those of a plan whose epochs are that many times shorter. So each
+ * epoch goes on where the last one stopped, and none is left out even without shuffling. */
+static emlio_pick copy_at(const emlio_plan *plan, uint64_t epoch, uint64_t position,
+                          cached_order *last)
+{
+    emlio_pick pick = pick_at(plan, emlio_div_up(plan->samples, plan->repeats), epoch,
+                              position / plan->repeats, last);
+    pick.repeat = EMLIO_RECURRING | position / plan->repeats;
+    pick.copy = (uint32_t)(position % plan->repeats);
     return pick;
 }
 
 void emlio_plan_picks(const emlio_plan *plan, emlio_cursor at, emlio_pick *picks)
 {
     uint32_t size = emlio_plan_batch_size(plan, at.position);
-    uint64_t position = at.position + (uint64_t)plan->rank * size;
+    uint64_t position = emlio_plan_share_start(plan, at.position, size);
     cached_order last = {.list = SIZE_MAX};
     for (uint32_t i = 0; i < size; i++, position++) {
-        picks[i] = pick_at(plan, at.epoch, position % plan->samples, &last);
+        uint64_t within = position % plan->samples;
+        picks[i] = plan->repeats > 1 ? copy_at(plan, at.epoch, within, &last)
+                                     : pick_at(plan, plan->samples, at.epoch, within, &last);
         if (position >= plan->samples)
             picks[i].repeat = position / plan->samples;
     }

@@ -9,7 +9,8 @@
 
 enum {
     EMLIO_MAX_BATCH = 1 << 24,
-    EMLIO_MAX_WORLD = 1 << 24
+    EMLIO_MAX_WORLD = 1 << 24,
+    EMLIO_MAX_REPEATS = 256
 };
 
 typedef enum emlio_partition {
@@ -26,6 +27,7 @@ typedef struct emlio_plan {
     const emlio_sampler *sampler; /* NULL for the first `samples` samples */
     const emlio_weights *weights; /* NULL, or one for each sample of the sampler */
     emlio_partition partition;
+    uint32_t repeats; /* if over 1, each sample takes so many consecutive positions */
 } emlio_plan;
 
 typedef struct emlio_cursor {
@@ -35,11 +37,12 @@ typedef struct emlio_cursor {
 typedef struct emlio_pick {
     uint64_t sample;
     /* Tells apart the uses of one sample in an epoch. It is 0 where each is used once, and for
-     * padding how often the epoch has gone round. Otherwise it is the position, with
-     * EMLIO_RECURRING. */
+     * padding how often the epoch has gone round. Otherwise it is the position, divided by the
+     * plan's `repeats`, with EMLIO_RECURRING. */
     uint64_t repeat;
     uint64_t member; /* the sample's place in its list */
     size_t list;
+    uint32_t copy; /* which of the plan's `repeats` it is; copies differ in nothing else */
 } emlio_pick;
 
 #define EMLIO_RECURRING (UINT64_C(1) << 62)
@@ -74,6 +77,13 @@ uint64_t emlio_plan_rank_samples(const emlio_plan *plan);
 static inline bool emlio_cursor_equal(emlio_cursor a, emlio_cursor b)
 {
     return a.epoch == b.epoch && a.position == b.position;
+}
+
+/* The position of this rank's even share in the step that starts at `position`. */
+static inline uint64_t emlio_plan_share_start(const emlio_plan *plan, uint64_t position,
+                                              uint32_t batch_size)
+{
+    return position + (uint64_t)plan->rank * batch_size;
 }
 
 /* The samples of a full step, of all ranks together. */

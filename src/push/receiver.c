@@ -72,7 +72,10 @@ static emlio_status make_pipeline(emlio_receiver *r, emlio_error *err)
     emlio_status rc = emlio_batch_schema_new(
         r->fields, r->field_count, emlio_merge_manifest(r->merge), false, &r->schema, err);
     emlio_pipeline_setup setup = {.schema = r->schema, .threads = r->threads, .ordered = true};
-    setup.plan.batch_size = (uint32_t)emlio_merge_info(r->merge)->batch_size;
+    const emlio_receiver_info *info = emlio_merge_info(r->merge);
+    setup.plan = (emlio_plan){.batch_size = (uint32_t)info->batch_size,
+                              .rank = info->rank,
+                              .world_size = info->world_size};
     return rc == EMLIO_OK ? emlio_pipeline_new(&setup, &r->pipeline, err) : rc;
 }
 

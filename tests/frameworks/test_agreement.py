@@ -103,6 +103,7 @@ DIFFERENCES = {
     "batch_size": {"batch_size": 2},
     "drop_last": {"drop_last": True},
     "samples_per_epoch": {"samples_per_epoch": 30},
+    "repeats": {"repeats": 2},
     "weights": {"weights": [1] * SAMPLES},
     "partition": {"partition": "locality", "cache": emlio.Cache(peers=[])},
 }

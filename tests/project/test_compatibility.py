@@ -233,8 +233,8 @@ def test_a_stored_state_still_knows_its_dataset_in_every_format(name):
 
 def test_a_later_state_is_refused_whatever_else_it_holds(tmp_path):
     loader = emlio.Loader(write_numbered(tmp_path, 5), 1, emlio.Index())
-    with loader, pytest.raises(ValueError, match="has version 3 and needs a newer EMLIO"):
-        loader.load_state_dict({"version": 3, "cursor": [1, 2]})
+    with loader, pytest.raises(ValueError, match="has version 4 and needs a newer EMLIO"):
+        loader.load_state_dict({"version": 4, "cursor": [1, 2]})
 
 
 def drawn(folder, shuffle, seed, epoch):
