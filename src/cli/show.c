@@ -243,6 +243,14 @@ static bool add_number(emlio_strvec *lines, const shown_sample *sample)
                                           : emlio_text_format("#%" PRIu64, sample->number));
 }
 
+/* An error begins with where the sample is stored, which could fill a caption. */
+static const char *cause_in(const char *message)
+{
+    const char *place = strstr(message, " at offset ");
+    const char *end = place ? strstr(place, ": ") : NULL;
+    return end ? end + 2 : message;
+}
+
 static emlio_status add_caption(sheet_maker *maker, const shown_sample *sample, emlio_error *err)
 {
     emlio_strvec lines = {0};
@@ -250,7 +258,7 @@ static emlio_status add_caption(sheet_maker *maker, const shown_sample *sample, 
                   add_text(&lines, sample, TEXT) && add_number(&lines, sample) &&
                   add_text(&lines, sample, KEY);
     for (size_t i = 0; i < sample->problems.count && listed; i++)
-        listed = emlio_strvec_add(&lines, sample->problems.items[i]);
+        listed = emlio_strvec_add(&lines, cause_in(sample->problems.items[i]));
     emlio_status rc = listed ? EMLIO_OK : emlio_fail_memory(err);
     for (size_t i = 0; i < lines.count && rc == EMLIO_OK; i++)
         rc = emlio_sheet_add_caption(maker->sheet, lines.items[i], err);

@@ -9,9 +9,11 @@
 #include "show/font.h"
 
 enum {
+    TAG_HEIGHT = EMLIO_GLYPH_HEIGHT + 1,
     MAX_TAG = 40,           /* characters of a class's name */
     MAX_MASK_TAGS = 32,     /* a mask of more classes gets none, since they would hide it */
     MIN_TAGGED_PIXELS = 48, /* nor does a speck */
+    RECENT_TAGS = 64,       /* that a new one keeps clear of */
     DASH = 4                /* pixels of a crowd's outline, and of the hatching */
 };
 
@@ -21,6 +23,8 @@ typedef struct drawing {
     const emlio_annotated_image *image;
     emlio_bitmap bitmap;
     int zoom;
+    size_t tag_count;
+    emlio_rectangle tags[RECENT_TAGS];
 } drawing;
 
 /* Steps of the golden angle keep neighbouring classes far apart in hue. All of the colours are
@@ -64,6 +68,25 @@ static emlio_rgb scaled_pixel(const drawing *d, int32_t x, int32_t y)
     return mean;
 }
 
+static bool overlap(emlio_rectangle a, emlio_rectangle b)
+{
+    return a.left < b.left + b.width && b.left < a.left + a.width && a.top < b.top + b.height &&
+           b.top < a.top + a.height;
+}
+
+/* A crop gives many boxes the same corner, so a tag steps right past those that it would hide. */
+static emlio_rectangle place_tag(drawing *d, emlio_rectangle tag)
+{
+    tag.left = EMLIO_MAX(EMLIO_MIN(tag.left, d->bitmap.width - tag.width), 0);
+    tag.top = EMLIO_MAX(EMLIO_MIN(tag.top, d->bitmap.height - tag.height), 0);
+    for (size_t i = 0; i < EMLIO_MIN(d->tag_count, (size_t)RECENT_TAGS); i++) {
+        int32_t past = d->tags[i].left + d->tags[i].width;
+        if (overlap(tag, d->tags[i]) && past + tag.width <= d->bitmap.width)
+            tag.left = past;
+    }
+    return d->tags[d->tag_count++ % RECENT_TAGS] = tag;
+}
+
 /* A class's name or number on its colour, moved as far as it must be to lie inside. */
 static void draw_tag(drawing *d, int32_t left, int32_t top, int64_t label, emlio_names names)
 {
@@ -73,10 +96,8 @@ static void draw_tag(drawing *d, int32_t left, int32_t top, int64_t label, emlio
     else
         snprintf(printable, sizeof printable, "%" PRId64, label);
     emlio_font_spell(text, sizeof text, printable);
-    emlio_rectangle tag = {.width = d->zoom * ((int32_t)strlen(text) * EMLIO_GLYPH_WIDTH + 1),
-                           .height = d->zoom * (EMLIO_GLYPH_HEIGHT + 1)};
-    tag.left = EMLIO_MAX(EMLIO_MIN(left, d->bitmap.width - tag.width), 0);
-    tag.top = EMLIO_MAX(EMLIO_MIN(top, d->bitmap.height - tag.height), 0);
+    int32_t width = d->zoom * ((int32_t)strlen(text) * EMLIO_GLYPH_WIDTH + 1);
+    emlio_rectangle tag = place_tag(d, (emlio_rectangle){left, top, width, d->zoom * TAG_HEIGHT});
     emlio_bitmap_fill(&d->bitmap, tag, colour_of(label));
     emlio_bitmap_write(&d->bitmap, tag.left + d->zoom, tag.top + d->zoom, emlio_span_of(text),
                        d->zoom, black);
@@ -222,7 +243,7 @@ static void draw_boxes(drawing *d)
     /* After all the outlines, so that none strikes a tag through. */
     for (size_t i = 0; i < image->box_count; i++) {
         emlio_rectangle box = scale_box(d, i);
-        draw_tag(d, box.left, box.top - d->zoom * (EMLIO_GLYPH_HEIGHT + 1), image->box_labels[i],
+        draw_tag(d, box.left, box.top - d->zoom * TAG_HEIGHT, image->box_labels[i],
                  image->box_classes);
     }
 }
