@@ -30,6 +30,7 @@ from ._loader import Loader
 from ._mix import Mix
 from ._native import AuthError, DataError, Error, ResourceError, SourceError
 from ._receiver import Receiver
+from ._show import Sheet
 from ._targets import Mask, Objects
 from ._values import Array, Bytes, Json, Text, Tokens
 
@@ -64,6 +65,7 @@ __all__ = [
     "Record",
     "ResourceError",
     "Seed",
+    "Sheet",
     "Size",
     "SourceError",
     "Text",

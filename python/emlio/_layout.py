@@ -29,6 +29,12 @@ class Shape:
             return self._type._make(columns)
         return list(columns)
 
+    def take_apart(self, batch: Any) -> tuple[Any, ...]:
+        """The columns that `arrange` made a batch of."""
+        if self._keys is not None:
+            return tuple(batch.values())
+        return (batch,) if issubclass(self._type, Field) else tuple(batch)
+
 
 class Layout(Shape):
     """What to ask the library for, and how its columns become a batch of NumPy arrays."""

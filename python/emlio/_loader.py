@@ -11,12 +11,12 @@ from typing import Any, Literal, NamedTuple, NoReturn, Self
 
 import numpy.typing as npt
 
-from . import _accelerate, _liveness, _native, _options, _torch_store
+from . import _accelerate, _liveness, _native, _options, _show, _torch_store
 from ._agreement import Agreement, compare_without_waiting
 from ._cache import Cache, cache_options
 from ._dataset import Dataset, Path, Source
 from ._events import Reporter, log
-from ._layout import Fields, Layout
+from ._layout import Fields, Layout, Shape
 from ._mixup import MixUpCutMix
 from ._pass import Pass
 from ._ranks import NOT_IN_A_DATALOADER, Ranks, find_ranks, refuse_dataloader_workers
@@ -247,6 +247,30 @@ class Loader:
             if self._running is None:
                 self._prepare_pass()
             return self._peek(report)
+
+    def show(
+        self,
+        path: Path | None = None,
+        *,
+        count: int | None = 32,
+        size: int | None = None,
+        columns: int | None = None,
+    ) -> _show.Sheet:
+        """A contact sheet of the next batch, as augmented, without consuming it.
+
+        Args:
+            path: a PNG file to write it to. One that exists is replaced only if it is a sheet too.
+            count: how many of the batch's samples to show; None for all.
+            size: the long side of the largest view, in pixels.
+            columns: samples in a row.
+        """
+        _show.check_arguments(
+            self._user_shape().fields, path, count=count, size=size, columns=columns
+        )
+        sheet = _show.draw(self._preview(), self.dataset.classes, count, size, columns)
+        if path is not None:
+            sheet.save(path)
+        return sheet
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest pass stands: small, JSON-safe and the same on every rank."""
@@ -491,6 +515,14 @@ class Loader:
 
     def _peek(self, report: Reporter) -> Any:
         return self._layout.arrange(self._handle.peek(report))
+
+    def _user_shape(self) -> Shape:
+        """The fields as they were given, which a subclass may fetch as others."""
+        return self._layout
+
+    def _preview(self) -> _show.Preview:
+        shape = self._user_shape()
+        return _show.Preview(shape.fields, shape.take_apart(self.peek()))
 
     def _abandon(self, pass_id: object) -> None:
         """Runs wherever an iterator is collected, so it must neither wait nor raise.

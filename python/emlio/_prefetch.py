@@ -19,6 +19,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from . import _native
 from ._dataset import Dataset
 from ._events import Reporter
+from ._layout import Shape
 from ._loader import END, Loader
 from ._pass import Pass
 from ._ranks import refuse_lone_tasks
@@ -53,6 +54,7 @@ class PrefetchingLoader(Loader, Generic[Work]):
     except that `peek` starts and finishes one batch more, and that any work may be discarded.
     """
 
+    _shape: Shape  # of the fields that the user gave
     _depth = 0  # how many batches may have been started beyond the one that is due
 
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -122,6 +124,9 @@ class PrefetchingLoader(Loader, Generic[Work]):
     def _check_ranks(self) -> None:
         if self._found_ranks is not None:
             refuse_lone_tasks(self._found_ranks)
+
+    def _user_shape(self) -> Shape:
+        return self._shape
 
     def _fetcher(self) -> _native.Loader:
         return self._feed

@@ -60,6 +60,8 @@ static PyMethodDef functions[] = {
     {"check_fields", check_fields, METH_O, NULL},
     {"option_default", option_default, METH_VARARGS, NULL},
     {"launcher_ranks", launcher_ranks, METH_NOARGS, NULL},
+    {"draw_sheet", native_draw_sheet, METH_VARARGS, NULL},
+    {"write_sheet", native_write_sheet, METH_VARARGS, NULL},
     {0},
 };
 

@@ -59,6 +59,11 @@ int native_import_numpy(void);
 /* A tuple with, for each column, an array, a list of arrays or a list of names. */
 PyObject *native_columns(const emlio_batch *batch, size_t count);
 
+/* ---- sheet.c: functions of the module ---- */
+
+PyObject *native_draw_sheet(PyObject *module, PyObject *args);
+PyObject *native_write_sheet(PyObject *module, PyObject *args);
+
 /* ---- dataset.c, loader.c and receiver.c ---- */
 
 extern PyType_Spec native_dataset_spec, native_loader_spec, native_receiver_spec;

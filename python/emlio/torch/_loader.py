@@ -13,6 +13,7 @@ from .._fields import Image
 from .._layout import Fields, Shape
 from .._prefetch import Columns, PrefetchingLoader
 from .._ranks import Ranks, group_ranks
+from .._show import Preview
 from ._columns import Column, ImageColumn, can_be_channels_last, finish_columns, plan_deep_columns
 from ._device import Sent, open_device
 from ._pool import Job, Pool, run_here, succeeded
@@ -117,6 +118,15 @@ class Loader(PrefetchingLoader[_Work]):
             workers = self._workers or min(self.stats()["threads"], _MAX_DEFAULT_WORKERS)
             self._pool.size = workers
             self._depth = workers + (workers + 1) // 2  # so that none idles behind a slow batch
+
+    def _preview(self) -> Preview:
+        """Nothing is known about the shape or the scale of what the user's code returns."""
+        if self._transformer is None:
+            return super()._preview()
+        with self._locked(), Reporter(self._poll_peers) as report:
+            if self._running is None:
+                self._prepare_pass()
+            return self._transformer.preview(self._fetch_due(report).columns)
 
     def _start(self, columns: Columns) -> _Work:
         self._device.choose()

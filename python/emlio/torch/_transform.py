@@ -12,6 +12,7 @@ import torch
 from .._fields import Field, Image, Index, Seed
 from .._layout import Shape
 from .._prefetch import Columns
+from .._show import Preview
 from ._columns import Column
 from ._device import is_dense, map_tensors
 from ._seeds import borrowed_generators
@@ -53,6 +54,15 @@ class Transformer:
             batch = self._collate(samples)
         return map_tensors(_to_channels_last, batch) if self._channels_last else batch
 
+    def preview(self, columns: Columns) -> Preview:
+        """What the user's code would be given."""
+        fields = self._shape.fields
+        given = [
+            column.as_asked(values) if isinstance(column, _PillowColumn) else values
+            for column, values in zip(self._columns, columns, strict=False)
+        ]
+        return Preview(fields, given, f"before {'transform' if self._transform else 'collate'}")
+
     def _column(self, field: Field) -> Column:
         if self._transform is not None and isinstance(field, Image):
             return _PillowColumn(field)
@@ -79,6 +89,13 @@ class _PillowColumn(Column):
         super().__init__(dataclasses.replace(image, layout="HWC"), ())
         self._frombytes = PIL.Image.frombytes
         self._mode = image.mode
+        self._planar = image.layout == "CHW"
+
+    def as_asked(self, column: Any) -> Any:
+        """The fetched column, in the layout that the field names."""
+        if isinstance(column, list):
+            return [self.as_asked(pixels) for pixels in column]
+        return np.moveaxis(column, -1, -3) if self._planar else column
 
     def picture(self, pixels: Any) -> Any:
         return self._frombytes(self._mode, (pixels.shape[1], pixels.shape[0]), pixels)
