@@ -9,12 +9,13 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import _native, energy
+from . import _native, augment, energy
 from ._cache import Cache
 from ._dataset import Dataset, open
 from ._fields import (
     IMAGENET_MEAN,
     IMAGENET_STD,
+    Applied,
     Crop,
     Field,
     Image,
@@ -43,6 +44,7 @@ __version__ = _native.VERSION
 __all__ = [
     "IMAGENET_MEAN",
     "IMAGENET_STD",
+    "Applied",
     "Array",
     "AuthError",
     "Bytes",
@@ -71,6 +73,7 @@ __all__ = [
     "Text",
     "Tokens",
     "Valid",
+    "augment",
     "energy",
     "open",
 ]

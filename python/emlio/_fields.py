@@ -1,6 +1,6 @@
 """Fields say what a batch holds. They are immutable, and are checked when they are made."""
 
-import dataclasses
+import json
 import operator
 import os
 from collections.abc import Iterable, Sequence
@@ -11,6 +11,8 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _native, _options
+from ._frozen import Frozen
+from ._transform import Transform, encode_list
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -19,28 +21,15 @@ Spec: TypeAlias = tuple[str, bytes | None, tuple[bytes, ...]]  # an emlio_field
 
 
 @dataclass(frozen=True, repr=False)
-class Field:
+class Field(Frozen):
     """One column of every batch."""
 
     _kind: ClassVar[str]  # its type in src/field/field.c
     _sample: ClassVar[tuple[str, int] | None] = None  # one sample's dtype and rank, for DALI
 
     def __post_init__(self) -> None:
-        for attribute in dataclasses.fields(self):
-            self._set(attribute.name, _options.plain(getattr(self, attribute.name)))
+        super().__post_init__()
         self._check()
-
-    def __repr__(self) -> str:
-        arguments = ", ".join(f"{key}={value!r}" for key, value in self._given().items())
-        return f"{type(self).__name__}({arguments})"
-
-    def _set(self, name: str, value: object) -> None:
-        object.__setattr__(self, name, value)
-
-    def _given(self) -> dict[str, Any]:
-        """The arguments that differ from their defaults."""
-        values = ((a, getattr(self, a.name)) for a in dataclasses.fields(self))
-        return {a.name: v for a, v in values if hasattr(v, "shape") or v != a.default}
 
     def _check(self) -> None:
         _native.check_fields((self._spec(()),))
@@ -84,6 +73,9 @@ class Image(Field):
     `crop="center"` is torchvision's Resize(resize or size) then CenterCrop(size), "random" its
     RandomResizedCrop(size, scale, ratio), and None resizes the whole image to `size`. Pixels are
     uint8, or 0 to 1 with a float `dtype`; `mean` and `std` are on that scale and imply float32.
+
+    `augment` is a list of emlio.augment's transforms. They apply in order to the 8-bit image after
+    the crop, resize and flip, except for erasing, which comes last and follows normalising.
     """
 
     _kind = "image"
@@ -104,10 +96,13 @@ class Image(Field):
     layout: Literal["CHW", "HWC"] = "CHW"
     mode: Literal["RGB", "L"] = "RGB"
     exif: bool = False
+    augment: Sequence[Transform] | None = ()
 
     def __post_init__(self) -> None:
         self._set("flip", _options.flag(self.flip))
         self._set("exif", _options.flag(self.exif))
+        if self.augment is None:
+            self._set("augment", ())
         if self.dtype is not None:
             self._set("dtype", dtype_name(self.dtype))
         super().__post_init__()
@@ -121,6 +116,8 @@ class Image(Field):
         options.pop("name", None)
         if self.crop is None:
             options["crop"] = "none"
+        if "augment" in options:
+            options["augment"] = encode_list("augment", self.augment)
         return self._kind, encode_name(self.name), _options.encode(**options)
 
 
@@ -152,6 +149,23 @@ class Crop(_AboutImage):
 
     def _spec(self, fields: Sequence[Field]) -> Spec:
         return self._kind, None, _options.encode(of=place_of(self, self.image_field, fields))
+
+
+@dataclass(frozen=True, repr=False)
+class Applied(_AboutImage):
+    """For each sample, a list of the operations that `augment` drew, as (name, parameters).
+
+    They are those of torchvision.transforms.v2.functional. `image_field` must be among the loader's
+    fields too.
+    """
+
+    _kind = "applied"
+
+    def _spec(self, fields: Sequence[Field]) -> Spec:
+        return self._kind, None, _options.encode(of=place_of(self, self.image_field, fields))
+
+    def _finish(self, column: Any) -> Any:
+        return [[tuple(operation) for operation in json.loads(text)] for text in column]
 
 
 def place_of(follower: Field, image: Image, fields: Sequence[Field]) -> int:

@@ -8,6 +8,7 @@
 /* clang-format off */
 #define FIELD_TYPES(X) \
     X(image) X(crop) X(size) X(encoded) X(geometry) X(deep) /* image.c */ \
+    X(applied)                                              /* applied.c */ \
     X(mask)                                                 /* mask.c */ \
     X(objects)                                              /* objects.c */ \
     X(label)                                                /* label.c */ \

@@ -20,6 +20,8 @@ extern const emlio_field_type emlio_field_type_image, emlio_field_type_encoded,
 typedef struct image_field {
     emlio_bound_field base;
     emlio_image_spec spec;
+    emlio_recipe *recipe; /* NULL without `augment` */
+    bool means_floats;    /* also if it leaves making them to a device */
     uint32_t view_number; /* its place among the image fields, on which its draws depend */
     bool has_deep;
     emlio_bytes crop_options;         /* its share of the crop request */
@@ -54,13 +56,44 @@ const emlio_image_spec *emlio_image_field_spec(const emlio_bound_field *field)
     return &((const image_field *)field)->spec;
 }
 
+emlio_recipe_traits emlio_image_field_traits(const emlio_bound_field *field)
+{
+    const image_field *self = (const image_field *)field;
+    const emlio_geometry *geometry = &self->spec.geometry;
+    return self->recipe
+               ? emlio_recipe_traits_of(self->recipe)
+               : (emlio_recipe_traits){.height = geometry->height, .width = geometry->width};
+}
+
+static emlio_status parse_recipe(image_field *self, emlio_error *err)
+{
+    const emlio_image_spec *spec = &self->spec;
+    if (!spec->augment)
+        return EMLIO_OK;
+    if (is_encoded(&self->base))
+        return emlio_fail(err, EMLIO_EINVAL, "an encoded field has no pixels to augment");
+    const emlio_recipe_input input = {.height = spec->geometry.height,
+                                      .width = spec->geometry.width,
+                                      .interpolation = spec->geometry.interpolation,
+                                      .format = &spec->format,
+                                      .has_mean = spec->has_mean};
+    return emlio_recipe_parse(spec->augment, &input, &self->recipe, err);
+}
+
 static emlio_status parse_image(emlio_bound_field *field, const char *const *options,
                                 emlio_error *err)
 {
     image_field *self = (image_field *)field;
     emlio_status rc = emlio_image_spec_parse(options, &self->spec, err);
+    if (rc == EMLIO_OK)
+        rc = parse_recipe(self, err);
     if (rc != EMLIO_OK)
         return rc;
+    emlio_output_format *format = &self->spec.format;
+    self->means_floats = format->dtype != EMLIO_UINT8;
+    if (self->spec.levels)
+        emlio_output_format_init(format, EMLIO_UINT8, format->channels, format->planar,
+                                 (double[]){0, 0, 0}, (double[]){1, 1, 1});
     emlio_crop_request_encode_options(options, &self->crop_options);
     return self->crop_options.failed ? emlio_fail_memory(err) : EMLIO_OK;
 }
@@ -68,6 +101,7 @@ static emlio_status parse_image(emlio_bound_field *field, const char *const *opt
 static void clear_image(emlio_bound_field *field)
 {
     image_field *self = (image_field *)field;
+    emlio_recipe_free(self->recipe);
     emlio_bytes_free(&self->crop_options);
     if (self->owns_validated)
         free(self->validated);
@@ -148,9 +182,8 @@ static emlio_status bind_view(emlio_bound_field *field, emlio_error *err)
     return emlio_field_select(field, false, err);
 }
 
-/* Opens a field's stored image in the thread's renderer. */
-static emlio_status open_image(emlio_sample_ctx *ctx, const emlio_bound_field *field,
-                               emlio_error *err)
+emlio_status emlio_image_field_open(emlio_sample_ctx *ctx, const emlio_bound_field *field,
+                                    emlio_error *err)
 {
     emlio_renderer *renderer = &((emlio_image_state *)ctx->state)->renderer;
     emlio_spliced spliced;
@@ -163,42 +196,82 @@ static emlio_status open_image(emlio_sample_ctx *ctx, const emlio_bound_field *f
     return rc == EMLIO_OK ? emlio_renderer_open(renderer, file, exif, err) : rc;
 }
 
+static uint64_t view_key(const emlio_bound_field *field, uint64_t draw_key)
+{
+    return emlio_draw_view_key(draw_key, ((const image_field *)field)->view_number);
+}
+
+emlio_status emlio_image_field_view(const emlio_bound_field *field, uint64_t draw_key,
+                                    int32_t height, int32_t width, emlio_view *view,
+                                    emlio_error *err)
+{
+    return emlio_view_draw(&emlio_image_field_spec(field)->geometry, view_key(field, draw_key),
+                           height, width, view, err);
+}
+
+/* Opens the image, and draws its view and its operations into the state. */
 static emlio_status open_view(const image_field *self, emlio_sample_ctx *ctx, emlio_error *err)
 {
     emlio_image_state *state = ctx->state;
-    emlio_status rc = open_image(ctx, &self->base, err);
+    emlio_view *view = &state->view;
+    uint64_t key = ctx->slot.draw_key;
+    emlio_status rc = emlio_image_field_open(ctx, &self->base, err);
     if (rc != EMLIO_OK)
         return rc;
     state->orientation = state->renderer.orientation;
     emlio_image_part image = state->renderer.part;
-    uint64_t key = emlio_draw_view_key(ctx->slot.draw_key, self->view_number);
-    return emlio_view_draw(&self->spec.geometry, key, image.height, image.width, &state->view, err);
+    rc = emlio_image_field_view(&self->base, key, image.height, image.width, view, err);
+    if (rc != EMLIO_OK)
+        return rc;
+    return emlio_recipe_draw(self->recipe, view_key(&self->base, key), view->height, view->width,
+                             &state->drawn, err);
 }
 
-/* Writes the state's view of the open image into the column, or else zeros. */
-static emlio_status render(const emlio_output_format *format, emlio_sample_ctx *ctx, bool zeros,
+/* Room in the column for the state's view, as its operations leave it. */
+static void *reserve(const emlio_output_format *format, const emlio_sample_ctx *ctx)
+{
+    const emlio_operations *drawn = &((emlio_image_state *)ctx->state)->drawn;
+    int64_t shape[3];
+    emlio_output_shape(format, drawn->height, drawn->width, shape);
+    return emlio_ctx_reserve(ctx, format->dtype, 3, shape);
+}
+
+static emlio_status render_augmented(emlio_image_state *state, const emlio_output_format *format,
+                                     void *out, emlio_error *err)
+{
+    emlio_renderer *renderer = &state->renderer;
+    const emlio_view *view = &state->view;
+    emlio_canvas canvas;
+    if (!emlio_canvas_init(&canvas, &renderer->arena, view->height, view->width, format->channels))
+        return emlio_fail_memory(err);
+    emlio_status rc = emlio_renderer_stream(renderer, view, format->channels == 1,
+                                            emlio_canvas_stage(&canvas, view), err);
+    if (rc == EMLIO_OK && !emlio_operations_apply(&state->drawn, &canvas))
+        rc = emlio_fail_memory(err);
+    if (rc == EMLIO_OK)
+        emlio_canvas_write(&canvas, format, out);
+    emlio_renderer_close(renderer);
+    return rc;
+}
+
+/* Writes the state's view of the open image, after all its operations but erasing. */
+static emlio_status render(emlio_image_state *state, const emlio_output_format *format, void *out,
                            emlio_error *err)
 {
-    emlio_image_state *state = ctx->state;
-    int64_t shape[3];
-    emlio_output_shape(format, state->view.height, state->view.width, shape);
-    void *out = emlio_ctx_reserve(ctx, format->dtype, 3, shape);
     if (!out)
         return emlio_fail_memory(err);
-    if (!zeros)
-        return emlio_renderer_render(&state->renderer, format, &state->view, out, err);
-    memset(out, 0, (size_t)(shape[0] * shape[1] * shape[2]) * format->element_size);
-    return EMLIO_OK;
+    if (emlio_operations_need_canvas(&state->drawn))
+        return render_augmented(state, format, out, err);
+    return emlio_renderer_render(&state->renderer, format, &state->view, out, err);
 }
 
 static emlio_status bind_image(emlio_bound_field *field, emlio_error *err)
 {
-    image_field *self = (image_field *)field;
-    const emlio_geometry *geometry = &self->spec.geometry;
-    if (geometry->height > 0) {
-        field->column = (emlio_column_spec){EMLIO_COLUMN_DENSE, self->spec.format.dtype, .ndim = 3};
-        emlio_output_shape(&self->spec.format, geometry->height, geometry->width,
-                           field->column.shape);
+    const emlio_output_format *format = &emlio_image_field_spec(field)->format;
+    emlio_recipe_traits output = emlio_image_field_traits(field);
+    if (output.height > 0) {
+        field->column = (emlio_column_spec){EMLIO_COLUMN_DENSE, format->dtype, .ndim = 3};
+        emlio_output_shape(format, output.height, output.width, field->column.shape);
     }
     return bind_view(field, err);
 }
@@ -206,12 +279,27 @@ static emlio_status bind_image(emlio_bound_field *field, emlio_error *err)
 static emlio_status fill_image(emlio_sample_ctx *ctx, emlio_error *err)
 {
     const image_field *self = (const image_field *)ctx->field;
+    const emlio_output_format *format = &self->spec.format;
     emlio_image_state *state = ctx->state;
     emlio_status rc = open_view(self, ctx, err);
     if (rc != EMLIO_OK)
         return rc;
-    state->left_to_deep = self->has_deep && state->renderer.header.deep_white > 0;
-    return render(&self->spec.format, ctx, state->left_to_deep, err);
+    bool deep = state->renderer.header.deep_white > 0;
+    if (deep && self->means_floats && emlio_image_field_traits(&self->base).needs_canvas)
+        return emlio_fail(err, EMLIO_EDATA,
+                          "the image has over 8 bits a channel, and augment would keep only 8: to "
+                          "accept that, ask for uint8 pixels; or else use transform=");
+    state->left_to_deep = self->has_deep && deep;
+    void *out = reserve(format, ctx);
+    if (out && state->left_to_deep) {
+        memset(out, 0,
+               (size_t)state->view.height * (size_t)state->view.width * (size_t)format->channels);
+        return EMLIO_OK;
+    }
+    rc = render(state, format, out, err);
+    if (rc == EMLIO_OK && !self->spec.levels)
+        emlio_operations_erase(&state->drawn, out);
+    return rc;
 }
 
 const emlio_field_type emlio_field_type_image = {
@@ -251,7 +339,7 @@ static const emlio_option size_options[] = {
 
 static emlio_status fill_size(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    emlio_status rc = open_image(ctx, ctx->field, err);
+    emlio_status rc = emlio_image_field_open(ctx, ctx->field, err);
     const emlio_image_part *image = &((emlio_image_state *)ctx->state)->renderer.part;
     int64_t *sides = emlio_ctx_slot(ctx);
     sides[0] = image->height;
@@ -353,6 +441,9 @@ static emlio_status bind_deep(emlio_bound_field *field, emlio_error *err)
         return emlio_fail(err, EMLIO_EINVAL,
                           "a deep field must be of a uint8 image field with the same mode, layout "
                           "and interpolation");
+    if (image->recipe && !levels->levels)
+        return emlio_fail(err, EMLIO_EINVAL,
+                          "a deep field can be of an augmented image only if that has levels=true");
     image->has_deep = true;
     return EMLIO_OK;
 }
@@ -362,9 +453,9 @@ static emlio_status fill_deep(emlio_sample_ctx *ctx, emlio_error *err)
     if (!((emlio_image_state *)ctx->state)->left_to_deep)
         return EMLIO_END;
     /* A mask may have had the renderer meanwhile. */
-    emlio_status rc = open_image(ctx, ctx->field->leader, err);
-    return rc == EMLIO_OK ? render(&emlio_image_field_spec(ctx->field)->format, ctx, false, err)
-                          : rc;
+    emlio_status rc = emlio_image_field_open(ctx, ctx->field->leader, err);
+    const emlio_output_format *format = &emlio_image_field_spec(ctx->field)->format;
+    return rc == EMLIO_OK ? render(ctx->state, format, reserve(format, ctx), err) : rc;
 }
 
 const emlio_field_type emlio_field_type_deep = {

@@ -21,12 +21,12 @@ typedef struct image_options {
     emlio_numbers size, resize, scale, ratio, mean, std;
     int64_t max_size;
     int crop, interpolation, dtype, layout, mode;
-    bool flip, exif;
+    bool flip, exif, levels;
+    const char *augment;
 } image_options;
 
 /* In the order of their enums, and of dtype_choices. */
 static const char *const crops[] = {"center", "random", "none", NULL};
-static const char *const interpolations[] = {"bilinear", "bicubic", "nearest", NULL};
 static const char *const dtypes[] = {"uint8", "float16", "float32", "float64", "bfloat16", NULL};
 static const char *const layouts[] = {"CHW", "HWC", NULL};
 static const char *const modes[] = {"RGB", "L", NULL};
@@ -42,7 +42,7 @@ static const emlio_option region_options[] = {
     {"max_size", EMLIO_OPTION_INT, AT(max_size), .min = 1, .max = EMLIO_MAX_SIDE},
     {"scale", EMLIO_OPTION_NUMBERS, AT(scale), .min = 2, .max = 2},
     {"ratio", EMLIO_OPTION_NUMBERS, AT(ratio), .min = 2, .max = 2},
-    {"interpolation", EMLIO_OPTION_CHOICE, AT(interpolation), .choices = interpolations},
+    {"interpolation", EMLIO_OPTION_CHOICE, AT(interpolation), .choices = emlio_interpolation_names},
     {0}};
 
 static const emlio_option all_options[] = {
@@ -54,6 +54,8 @@ static const emlio_option all_options[] = {
     {"layout", EMLIO_OPTION_CHOICE, AT(layout), .choices = layouts},
     {"mode", EMLIO_OPTION_CHOICE, AT(mode), .choices = modes},
     {"exif", EMLIO_OPTION_BOOL, AT(exif)},
+    {"augment", EMLIO_OPTION_TEXT, AT(augment)},
+    {"levels", EMLIO_OPTION_BOOL, AT(levels)},
     {0}};
 
 bool emlio_image_option_selects_pixels(const char *option)
@@ -195,6 +197,9 @@ emlio_status emlio_image_spec_parse(const char *const *options, emlio_image_spec
         return EMLIO_EINVAL;
     spec->geometry = geometry_of(&o);
     spec->exif = o.exif;
+    spec->has_mean = o.mean.count > 0;
+    spec->levels = o.levels;
+    spec->augment = o.augment;
     set_format(&spec->format, &o);
     return EMLIO_OK;
 }

@@ -8,6 +8,10 @@ typedef struct emlio_image_spec {
     emlio_geometry geometry;
     bool exif;
     emlio_output_format format;
+    bool has_mean;
+    /* The field acts on these two. */
+    bool levels;         /* normalising and erasing are left to a device */
+    const char *augment; /* NULL, or borrowed from the options */
 } emlio_image_spec;
 
 /* An option that cannot apply beside the others is EMLIO_EINVAL. */

@@ -7,6 +7,8 @@
 #include "base/limits.h"
 #include "image/resize.h"
 
+const char *const emlio_interpolation_names[] = {"bilinear", "bicubic", "nearest", NULL};
+
 /* Before the centre is cropped from it. */
 #define MAX_SCALED_SIDE (1 << 28)
 

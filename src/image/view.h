@@ -20,6 +20,9 @@ typedef enum emlio_interpolation {
     EMLIO_NEAREST,
 } emlio_interpolation;
 
+/* In that order, and then NULL. */
+extern const char *const emlio_interpolation_names[];
+
 /* How views are drawn. Zero stands for a size that is not set. */
 typedef struct emlio_geometry {
     int32_t height, width; /* of every output */

@@ -10,7 +10,7 @@ endif()
 
 # Only the parsers are compiled. The linker drops their functions that no target reaches, and with
 # those the need for the rest of the library.
-set(patterns base/* field/* net/* rpc/* dataset/* format/* http/* image/* jpeg/* plan/* report/* store/* wire/*
+set(patterns augment/* base/* field/* net/* rpc/* dataset/* format/* http/* image/* jpeg/* plan/* report/* store/* wire/*
     cache/* energy/influx_client* energy/line_protocol energy/summary
     cli/arguments loader/saved_state loader/batch_job
     push/auth push/pull_conn push/decode push/zeromq server/acl sim/scenario source/*)

@@ -1,5 +1,6 @@
 /* What users write or keep as text: saved state, scenarios, fields' options, times, and a daemon's
- * configuration and tokens. */
+ * configuration and tokens, and recipes of augmentations. */
+#include "augment/recipe.h"
 #include "base/clock.h"
 #include "cli/arguments.h"
 #include "fuzz/fuzz.h"
@@ -60,6 +61,62 @@ static bool check_field(emlio_span bytes)
     return sound;
 }
 
+/* Draws from a recipe, and runs what was drawn unless that is large. */
+static void run_recipe(const emlio_recipe *recipe, const emlio_output_format *format, uint64_t key,
+                       int32_t height, int32_t width)
+{
+    emlio_operations drawn;
+    emlio_error err = {0};
+    if (!fuzz_ok(emlio_recipe_draw(recipe, key, height, width, &drawn, &err), &err))
+        return;
+    emlio_recipe_traits traits = emlio_recipe_traits_of(recipe);
+    REQUIRE(traits.height == 0 || (traits.height == drawn.height && traits.width == drawn.width));
+    REQUIRE(traits.needs_canvas || !emlio_operations_need_canvas(&drawn));
+    char *described = emlio_operations_describe(&drawn, format->channels);
+    REQUIRE(described);
+    free(described);
+    for (size_t i = 0; i < drawn.count; i++) {
+        const emlio_warp *warp = emlio_operation_warp(&drawn.items[i]);
+        if (warp && (warp->height > 64 || warp->width > 64))
+            return;
+    }
+    emlio_arena arena = {0};
+    emlio_canvas canvas;
+    void *out = calloc((size_t)(drawn.height * drawn.width), 3 * format->element_size);
+    REQUIRE(out && emlio_canvas_init(&canvas, &arena, height, width, format->channels));
+    memset(canvas.rows.pixels, (int)key, (size_t)height * canvas.rows.stride * sizeof(emlio_pixel));
+    REQUIRE(emlio_operations_apply(&drawn, &canvas));
+    REQUIRE(canvas.height == drawn.height && canvas.width == drawn.width);
+    emlio_canvas_write(&canvas, format, out);
+    emlio_operations_erase(&drawn, out);
+    free(out);
+    emlio_arena_free(&arena);
+}
+
+/* For images of one size, and then for those of any. */
+static bool parse_recipe(emlio_span bytes)
+{
+    char *text = emlio_span_to_text(bytes);
+    emlio_output_format format;
+    emlio_output_format_init(&format, EMLIO_FLOAT16, 3, bytes.size % 2, (double[]){0, 0, 0},
+                             (double[]){1, 1, 1});
+    bool sound = false;
+    for (int sized = 0; sized < 2; sized++) {
+        const emlio_recipe_input input = {5 * sized, 9 * sized, .format = &format};
+        emlio_recipe *recipe;
+        emlio_error err = {0};
+        if (!fuzz_ok(emlio_recipe_parse(text, &input, &recipe, &err), &err))
+            continue;
+        for (int32_t key = 1; key <= 3; key++)
+            run_recipe(recipe, &format, bytes.size + (size_t)key, sized ? 5 : key,
+                       sized ? 9 : key * key);
+        emlio_recipe_free(recipe);
+        sound = true;
+    }
+    free(text);
+    return sound;
+}
+
 static bool parse_moment(emlio_span bytes)
 {
     const int64_t now = 1772366400 * EMLIO_SECOND;
@@ -113,10 +170,6 @@ static bool load_tokens(emlio_span bytes)
     return true;
 }
 
-const fuzz_parser fuzz_settings[] = {{'s', load_state},
-                                     {'c', parse_scenario},
-                                     {'f', check_field},
-                                     {'t', parse_moment},
-                                     {'d', expand_config},
-                                     {'k', load_tokens},
-                                     {0}};
+const fuzz_parser fuzz_settings[] = {
+    {'s', load_state},   {'c', parse_scenario}, {'f', check_field}, {'a', parse_recipe},
+    {'t', parse_moment}, {'d', expand_config},  {'k', load_tokens}, {0}};

@@ -150,6 +150,18 @@ def settings():
         "label\nclass=a\nclass=b\ndefault=0",
         "mask\nof=0\nfill=1\ncolor=1,2,3",
     )
+    yield from lettered(
+        "a",
+        "RandAugment(num_ops=3 magnitude=4 interpolation=bilinear fill=1,2,3)",
+        "AutoAugment(policy=svhn) RandomAdjustSharpness(sharpness_factor=2) RandomGrayscale()",
+        "TrivialAugmentWide(num_magnitude_bins=5) timm(config=rand-m9-n3-p1-mstd0.5-mmax12-inc1)",
+        "RandomApply(p=0.9 ColorJitter(brightness=0.4 hue=-0.1,0.2) GaussianBlur(kernel_size=3,1))",
+        "RandomChoice(p=1,2 RandomPosterize(bits=2) RandomSolarize(threshold=99)) RandomInvert()",
+        "RandomAffine(degrees=9 translate=0.1,1 scale=0.5,2 shear=1,2,3,4 center=1,2)",
+        "RandomRotation(degrees=1,90 expand=true) RandomVerticalFlip() RandomEqualize(p=1)",
+        "RandomCrop(size=4,7 padding=1,2 pad_if_needed=true padding_mode=reflect)",
+        "RandomErasing(p=1 value=random scale=0.1,1) timm_erasing(mode=rand max_count=3)",
+    )
     yield from lettered("t", "2026-03-01T14:00:00.5+01:30", "2026-03-01", "1772373600.25", "-12h")
     config = 'token_file = "a #b" # c\r\nno-files = true\n[datasets]\ntrain = /data#format=tar\n'
     yield from lettered("d", config, config.encode("utf-16"))
