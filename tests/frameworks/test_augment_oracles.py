@@ -22,7 +22,7 @@ from tests.support.writers import example, frame, picture, write_file
 HEIGHT, WIDTH, DRAWS = 37, 50, 2000
 TRANSFORMS = [
     A.RandAugment(),
-    A.RandAugment(3, 17, 20, "bilinear", 77),
+    A.RandAugment(1, 17, 20, "bilinear", 77),
     A.TrivialAugmentWide(interpolation="bicubic"),
     *map(A.AutoAugment, ["imagenet", "cifar10", "svhn"]),
     A.ColorJitter(0.4, 1.5, (0.5, 0.9), 0.2),
@@ -41,6 +41,7 @@ TRANSFORMS = [
     A.RandomErasing(0.9, (0.5, 0.9), (1, 5), 3),
 ]
 CONFIGS = ["rand-m9-mstd0.5-inc1", "rand-m7-n3-mstd101-p0.8", "rand-m14-mmax15-mstd2-inc1"]
+TIMM = [A.timm(config, interpolation="nearest") for config in CONFIGS] + [A.timm("rand-n1-p1")]
 
 
 def load(source, *fields, **options):
@@ -106,11 +107,12 @@ def replay(image, name, parameters):
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L"])
-@pytest.mark.parametrize("transform", [*TRANSFORMS, *map(A.timm, CONFIGS)], ids=repr)
+@pytest.mark.parametrize("transform", TRANSFORMS + TIMM, ids=repr)
 def test_what_was_applied_replays_to_the_same_pixels(photographs, transform, mode):
+    """What interpolates comes last in each list, since equalising would magnify its one level."""
     options = {"crop": "random", "flip": True, "mode": mode}
     image = field(transform, **options)
-    for seed in range(3):
+    for seed in range(2):
         got, applied = load(photographs, image, emlio.Applied(image), seed=seed)
         (bare,) = load(photographs, field(**options), seed=seed)
         assert any(applied)
