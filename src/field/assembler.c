@@ -13,6 +13,7 @@
 struct emlio_assembler {
     const emlio_batch_schema *schema;
     emlio_buffer_pool *pool;
+    emlio_shared_decode decoded;
     void *states[]; /* by field; of those that share one, the first owns it */
 };
 
@@ -49,6 +50,7 @@ void emlio_assembler_free(emlio_assembler *self)
 {
     if (!self)
         return;
+    emlio_shared_decode_clear(&self->decoded);
     for (size_t i = 0; i < self->schema->count; i++) {
         if (self->states[i] && state_owner(self->schema, i) == i) {
             self->schema->fields[i]->type->thread_state->clear(self->states[i]);
@@ -117,6 +119,8 @@ emlio_status emlio_assembler_fill(emlio_assembler *self, const emlio_sample *sam
                             .payload = emlio_sample_payload(sample),
                             .slot = slot,
                             .pool = self->pool,
+                            .sample_key = slot.draw_key,
+                            .decoded = &self->decoded,
                             .shared_start = UINTPTR_MAX};
     uint32_t whole_size;
     if (sample->damaged)
@@ -131,6 +135,7 @@ emlio_status emlio_assembler_fill(emlio_assembler *self, const emlio_sample *sam
         ctx.slot.draw_key = emlio_draw_copy_key(slot.draw_key, slot.copy + i);
         rc = fill_slot(self, &ctx, batch, err);
     }
+    emlio_shared_decode_reset(&self->decoded);
     if (rc != EMLIO_OK)
         name_sample(&ctx, emlio_payload_key(ctx.shard->encoding, ctx.payload), err);
     emlio_bytes_free(&ctx.unescaped);

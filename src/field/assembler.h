@@ -3,6 +3,7 @@
 #define EMLIO_FIELD_ASSEMBLER_H
 
 #include "field/batch_schema.h"
+#include "field/shared_decode.h"
 
 typedef struct emlio_assembler emlio_assembler;
 
@@ -44,6 +45,8 @@ struct emlio_sample_ctx {
 
     /* The assembler's own. */
     emlio_buffer_pool *pool;
+    uint64_t sample_key; /* the draw key of copy 0 */
+    emlio_shared_decode *decoded;
     emlio_bytes unescaped, inflated;    /* each holds one result at a time */
     uintptr_t shared_start, shared_end; /* around the bytes that columns are views of */
 };

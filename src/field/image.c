@@ -215,7 +215,8 @@ static emlio_status open_view(const image_field *self, emlio_sample_ctx *ctx, em
     emlio_image_state *state = ctx->state;
     emlio_view *view = &state->view;
     uint64_t key = ctx->slot.draw_key;
-    emlio_status rc = emlio_image_field_open(ctx, &self->base, err);
+    emlio_status rc = is_decoded(&self->base) ? emlio_shared_decode_open(ctx, &self->base, err)
+                                              : emlio_image_field_open(ctx, &self->base, err);
     if (rc != EMLIO_OK)
         return rc;
     state->orientation = state->renderer.orientation;

@@ -124,7 +124,10 @@ static emlio_status add_image(mixup_field *self, const emlio_bound_field *image,
         return emlio_fail(err, EMLIO_EINVAL,
                           "MixUpCutMix needs images of one size: give Image('%s') a size",
                           image->name);
-    const emlio_output_format *format = &emlio_image_field_spec(image)->format;
+    const emlio_image_spec *spec = emlio_image_field_spec(image);
+    if (spec->levels)
+        return emlio_fail(err, EMLIO_EINVAL, "MixUpCutMix cannot mix images that have levels=true");
+    const emlio_output_format *format = &spec->format;
     const int64_t *sides = image->column.shape + format->planar;
     if (self->cutmix > 0 && self->height > 0 &&
         (sides[0] != self->height || sides[1] != self->width))

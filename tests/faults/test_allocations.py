@@ -65,6 +65,8 @@ def test_each_allocation_may_fail(tmp_path, monkeypatch, depth, lasting, routes)
     command = [OOM, str(depth), str(lasting)]
     for name, ways in routes.items():
         command += [ways, write_layout(tmp_path, name).source, FIELDS[name]]
+    mixed = f"{IMAGE} {IMAGE}:mode=L label mixup:classes=1000"
+    command += ["path", write_layout(tmp_path / "mixed", "crops").source, mixed] * (depth == 1)
     for name, level in [("classes", "-1"), ("tar", "-1"), ("tar", "-0")] * (depth == 1):
         folder, archive = write_layout(tmp_path / level[1], name).folder, f"{name}{level}.zip"
         (folder / ".link").symlink_to(".")

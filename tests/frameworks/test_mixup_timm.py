@@ -7,7 +7,7 @@ import torch
 from timm.data import mixup as timm_mixup
 
 import emlio
-from emlio._mixup import MixUpCutMix, MixUpDraws
+from emlio.augment import MixUpCutMix, MixUpDraws
 from tests.support.writers import write_pictures
 
 IMAGE = emlio.Image(size=(20, 28), mean=emlio.IMAGENET_MEAN, std=emlio.IMAGENET_STD)

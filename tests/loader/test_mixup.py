@@ -9,7 +9,7 @@ import pytest
 
 import emlio
 from emlio import Image, Index, Label
-from emlio._mixup import MixUpCutMix, MixUpDraws
+from emlio.augment import MixUpCutMix, MixUpDraws
 from tests.support.processes import ROOT
 from tests.support.writers import picture, write_numbered, write_pictures, write_tfrecord
 

@@ -105,6 +105,21 @@ def test_the_draws_are_as_documented(tmp_path, height, width):
         assert crop == [*documented_crop(v, height, width), fold(v, 0) >> 63]
 
 
+def test_the_draws_of_repeats_are_as_documented(tmp_path):
+    path = write_tfrecord(tmp_path / "a", [{"image": picture(0)}] * 20)
+    image = emlio.Image(size=8, crop="random")
+    fields = (emlio.Image(size=8), image, emlio.Crop(image), emlio.Index(), emlio.Seed())
+    with emlio.Loader(path, 20, fields, seed=5, repeats=3) as loader:
+        loader.set_epoch(1)
+        ((_, _, crops, samples, seeds),) = loader
+    for position, sample in enumerate(samples.tolist()):
+        group, copy = divmod(position, 3)
+        assert sample == documented_order(True, 5, 0, 20)[7 + group]
+        key = fold(2, 5, 1, sample, 2**62 + group)
+        assert crops[position, :4].tolist() == documented_crop(fold(key, 1 ^ copy << 16), 48, 64)
+        assert seeds[position] == fold(key, 2**32 - 1 ^ copy << 16) >> 1
+
+
 def chi_square_score(counts, cells):
     """In standard deviations from what uniform draws over `cells` would give."""
     expected = sum(counts) / cells
