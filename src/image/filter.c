@@ -153,3 +153,11 @@ bool emlio_filter_new(emlio_arena *arena, const emlio_axis *axis, emlio_interpol
     emlio_kernels_choose().fill_weights(filter, &c, axis, reversed);
     return true;
 }
+
+int32_t emlio_filter_spread(const emlio_filter *filter, size_t count)
+{
+    int32_t spread = 0;
+    for (size_t first = 0; first < (size_t)filter->outputs; first += count)
+        spread = EMLIO_MAX(spread, emlio_filter_starts(filter, first, count).length);
+    return spread;
+}

@@ -4,6 +4,7 @@
 #ifndef EMLIO_IMAGE_FILTER_H
 #define EMLIO_IMAGE_FILTER_H
 
+#include "base/util.h"
 #include "image/arena.h"
 #include "image/view.h"
 
@@ -33,7 +34,7 @@ typedef struct emlio_filter {
     int32_t *starts;
     emlio_weight_pair *weights; /* taps / 2 for each output */
     /* The same in the layout of one instruction set, if its kernels have one; or NULL. */
-    struct emlio_packed_filter *packed;
+    void *packed;
 } emlio_filter;
 
 /* A filter's curve, stretched over the source when the image shrinks. */
@@ -55,6 +56,20 @@ bool emlio_filter_new(emlio_arena *arena, const emlio_axis *axis, emlio_interpol
 /* The plain twin of the kernel fill_weights. */
 void emlio_filter_fill_weights(const emlio_filter *filter, const emlio_filter_curve *curve,
                                const emlio_axis *axis, bool reversed);
+
+/* The lowest start among `count` outputs from `first`, or as many as there are, and how far above
+ * it the highest is. Starts rise or, in a mirrored filter, fall. */
+static inline emlio_interval emlio_filter_starts(const emlio_filter *filter, size_t first,
+                                                 size_t count)
+{
+    size_t last = (size_t)filter->outputs - 1;
+    int32_t a = filter->starts[EMLIO_MIN(first, last)];
+    int32_t b = filter->starts[EMLIO_MIN(first + count - 1, last)];
+    return (emlio_interval){EMLIO_MIN(a, b), EMLIO_MAX(a, b) - EMLIO_MIN(a, b)};
+}
+
+/* The most that the starts differ within a group, if the outputs come in groups of `count`. */
+int32_t emlio_filter_spread(const emlio_filter *filter, size_t count);
 
 static inline const emlio_weight_pair *emlio_filter_weights(const emlio_filter *filter,
                                                             int32_t output)

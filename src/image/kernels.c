@@ -2,27 +2,28 @@
 
 #include "base/cpu.h"
 
-enum {
-    LANES = sizeof(emlio_pixel),
-    ONE_HALF = 1 << (EMLIO_WEIGHT_BITS - 1)
-};
+typedef struct sums {
+    int32_t red, green, blue;
+} sums;
 
-static inline void accumulate(int32_t sums[LANES], const emlio_weight_pair *pair, emlio_pixel a,
-                              emlio_pixel b)
+static inline void accumulate(sums *s, const emlio_weight_pair *pair, const emlio_pixel *a,
+                              const emlio_pixel *b)
 {
-    for (int c = 0; c < LANES; c++)
-        sums[c] +=
-            a.channel[c] * emlio_weight_of(pair, 0) + b.channel[c] * emlio_weight_of(pair, 1);
+    int32_t first = emlio_weight_of(pair, 0), second = emlio_weight_of(pair, 1);
+    s->red += a->channel[0] * first + b->channel[0] * second;
+    s->green += a->channel[1] * first + b->channel[1] * second;
+    s->blue += a->channel[2] * first + b->channel[2] * second;
 }
 
-static inline emlio_pixel round_sums(const int32_t sums[LANES])
+static inline uint8_t round_sum(int32_t sum)
 {
-    emlio_pixel pixel;
-    for (int c = 0; c < LANES; c++) {
-        int32_t level = (sums[c] + ONE_HALF) >> EMLIO_WEIGHT_BITS;
-        pixel.channel[c] = (uint8_t)EMLIO_CLAMP(level, 0, UINT8_MAX);
-    }
-    return pixel;
+    int32_t level = (sum + (1 << (EMLIO_WEIGHT_BITS - 1))) >> EMLIO_WEIGHT_BITS;
+    return (uint8_t)EMLIO_CLAMP(level, 0, UINT8_MAX);
+}
+
+static inline emlio_pixel round_sums(sums s)
+{
+    return (emlio_pixel){{round_sum(s.red), round_sum(s.green), round_sum(s.blue)}};
 }
 
 static bool pack_nothing(emlio_arena *arena, emlio_filter *filter)
@@ -36,10 +37,10 @@ static void filter_row(const emlio_filter *filter, const emlio_pixel *in, emlio_
     const emlio_weight_pair *pair = filter->weights;
     for (int32_t x = 0; x < filter->outputs; x++) {
         const emlio_pixel *window = in + filter->starts[x];
-        int32_t sums[LANES] = {0};
+        sums s = {0};
         for (int32_t tap = 0; tap < filter->taps; tap += 2)
-            accumulate(sums, pair++, window[tap], window[tap + 1]);
-        out[x] = round_sums(sums);
+            accumulate(&s, pair++, &window[tap], &window[tap + 1]);
+        out[x] = round_sums(s);
     }
 }
 
@@ -54,10 +55,10 @@ static void blend_rows(const emlio_weight_pair *weights, int32_t taps, emlio_pix
                        int32_t width, emlio_pixel *out)
 {
     for (int32_t x = 0; x < width; x++) {
-        int32_t sums[LANES] = {0};
+        sums s = {0};
         for (int32_t tap = 0; tap < taps; tap += 2)
-            accumulate(sums, &weights[tap / 2], in[tap][x], in[tap + 1][x]);
-        out[x] = round_sums(sums);
+            accumulate(&s, &weights[tap / 2], &in[tap][x], &in[tap + 1][x]);
+        out[x] = round_sums(s);
     }
 }
 
@@ -98,6 +99,18 @@ static void write_rows(const emlio_output_format *format, emlio_rows in, int32_t
         write_sized(format, in, width, place, 4);
     else
         write_sized(format, in, width, place, 8);
+}
+
+const uint8_t *emlio_output_piece(const emlio_output_format *format, int piece)
+{
+    static const uint8_t places[2][3][16] = {
+        {{0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60},
+         {1, 5, 9, 13, 17, 21, 25, 29, 33, 37, 41, 45, 49, 53, 57, 61},
+         {2, 6, 10, 14, 18, 22, 26, 30, 34, 38, 42, 46, 50, 54, 58, 62}},
+        {{0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 16, 17, 18, 20},
+         {21, 22, 24, 25, 26, 28, 29, 30, 32, 33, 34, 36, 37, 38, 40, 41},
+         {42, 44, 45, 46, 48, 49, 50, 52, 53, 54, 56, 57, 58, 60, 61, 62}}};
+    return places[!format->planar && format->channels == 3][piece];
 }
 
 void emlio_kernels_write_rest(const emlio_output_format *format, emlio_rows in, int32_t first,

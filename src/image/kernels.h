@@ -5,6 +5,11 @@
 #include "image/filter.h"
 #include "image/output.h"
 
+enum {
+    /* A filter with more, which shrinks over sixteenfold, is left to the general loops. */
+    EMLIO_MAX_PACKED_TAPS = 64
+};
+
 /* Kernels may read up to EMLIO_ARENA_SLACK bytes past a row of pixels. Rows that they write are
  * from emlio_rows_new: they may write into the padding, and leave a pixel's fourth byte to chance.
  * No other pointer needs to be aligned. */
@@ -33,6 +38,11 @@ emlio_kernels emlio_kernels_choose(void);
 /* Faster kernels use these for what they leave. */
 extern const emlio_kernels emlio_kernels_plain;
 
+/* Sixteen pixels make a piece of sixteen elements for each channel: in CHW part of that channel's
+ * plane, in HWC a third of 48 adjacent elements. Gives the places of a piece's levels among the
+ * pixels' 64 bytes. */
+const uint8_t *emlio_output_piece(const emlio_output_format *format, int piece);
+
 /* Does the plain write_rows for the pixels from column `first` on. */
 void emlio_kernels_write_rest(const emlio_output_format *format, emlio_rows in, int32_t first,
                               int32_t width, emlio_output_place place);
@@ -42,8 +52,8 @@ void emlio_kernels_use_avx2(emlio_kernels *kernels);
 void emlio_kernels_use_avx512(emlio_kernels *kernels);
 void emlio_kernels_use_neon(emlio_kernels *kernels);
 
-/* AVX-512 leaves it the filters whose windows lie far apart. */
-void emlio_filter_rows_avx2(const emlio_filter *filter, const emlio_pixel *const in[2],
-                            emlio_pixel *const out[2]);
+/* filter_rows, one pixel at a time: for a filter whose windows lie too far apart to be packed. */
+void emlio_filter_pixels_avx2(const emlio_filter *filter, const emlio_pixel *const in[2],
+                              emlio_pixel *const out[2]);
 
 #endif

@@ -9,13 +9,36 @@
 #include "base/cpu.h"
 
 enum {
-    VECTOR_PIXELS = sizeof(__m256i) / sizeof(emlio_pixel)
+    VECTOR_PIXELS = sizeof(__m256i) / sizeof(emlio_pixel),
+    HALF_PIXELS = VECTOR_PIXELS / 2
 };
 
 static EMLIO_AVX2_INLINE __m256i load(const void *p)
 {
     return _mm256_loadu_si256(p);
 }
+
+/* Transposes the 4 by 4 bytes of each half, between pixels and channels. */
+static EMLIO_AVX2_INLINE __m256i transpose_bytes(__m256i v)
+{
+    const __m128i order = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    return _mm256_shuffle_epi8(v, _mm256_broadcastsi128_si256(order));
+}
+
+typedef struct quad {
+    __m256i a, b, c, d;
+} quad;
+
+/* Transposes the 4 by 4 lanes of each half. */
+static EMLIO_AVX2_INLINE quad transpose_lanes(quad q)
+{
+    __m256i ab_low = _mm256_unpacklo_epi32(q.a, q.b), ab_high = _mm256_unpackhi_epi32(q.a, q.b);
+    __m256i cd_low = _mm256_unpacklo_epi32(q.c, q.d), cd_high = _mm256_unpackhi_epi32(q.c, q.d);
+    return (quad){_mm256_unpacklo_epi64(ab_low, cd_low), _mm256_unpackhi_epi64(ab_low, cd_low),
+                  _mm256_unpacklo_epi64(ab_high, cd_high), _mm256_unpackhi_epi64(ab_high, cd_high)};
+}
+
+/* Making filters. */
 
 /* The windows of four outputs of a filter, counted from the axis's start. The arithmetic on them is
  * that of filter.c, operation for operation. */
@@ -80,6 +103,11 @@ static EMLIO_AVX2_INLINE __m256i split_weights(__m128i even, __m128i odd)
 static EMLIO_AVX2 void fill_weights(const emlio_filter *target, const emlio_filter_curve *given,
                                     const emlio_axis *axis, bool reversed)
 {
+    __m256d values[EMLIO_MAX_PACKED_TAPS];
+    if (target->taps > EMLIO_MAX_PACKED_TAPS) {
+        emlio_filter_fill_weights(target, given, axis, reversed);
+        return;
+    }
     const emlio_filter filter = *target;
     const emlio_filter_curve curve = *given;
     const __m128i last = _mm_set1_epi32(filter.outputs - 1);
@@ -91,10 +119,10 @@ static EMLIO_AVX2 void fill_weights(const emlio_filter *target, const emlio_filt
                                reversed ? _mm_sub_epi32(last, (__m128i)places) : (__m128i)places);
         __m256d total = _mm256_setzero_pd();
         for (int32_t tap = 0; tap < filter.taps; tap++)
-            total += curve_at(&curve, &w, tap);
+            total += values[tap] = curve_at(&curve, &w, tap);
         for (int32_t tap = 0; tap < filter.taps; tap += 2) {
-            __m256i pairs = split_weights(round_to_weight(curve_at(&curve, &w, tap) / total),
-                                          round_to_weight(curve_at(&curve, &w, tap + 1) / total));
+            __m256i pairs = split_weights(round_to_weight(values[tap] / total),
+                                          round_to_weight(values[tap + 1] / total));
 #pragma GCC unroll 4
             for (int lane = 0; lane < 4; lane++) {
                 size_t at = ((size_t)places[lane] * (size_t)filter.taps + (size_t)tap) / 2;
@@ -106,6 +134,8 @@ static EMLIO_AVX2 void fill_weights(const emlio_filter *target, const emlio_filt
                          _mm_sub_epi32(w.first_tap, _mm_set1_epi32(curve.origin)));
     }
 }
+
+/* Filtering. */
 
 /* Eight 32-bit weighted sums. */
 typedef struct sums {
@@ -126,10 +156,15 @@ static EMLIO_AVX2_INLINE sums sums_start(void)
 }
 
 /* Each lane of `levels` holds one channel of two taps, as 16-bit numbers. */
+static EMLIO_AVX2_INLINE sums sums_add_each(sums s, __m256i levels, __m256i high, __m256i low)
+{
+    return (sums){_mm256_add_epi32(s.high, _mm256_madd_epi16(levels, high)),
+                  _mm256_add_epi32(s.low, _mm256_madd_epi16(levels, low))};
+}
+
 static EMLIO_AVX2_INLINE sums sums_add(sums s, __m256i levels, const emlio_weight_pair *pair)
 {
-    return (sums){_mm256_add_epi32(s.high, _mm256_madd_epi16(levels, repeat_pair(pair->high))),
-                  _mm256_add_epi32(s.low, _mm256_madd_epi16(levels, repeat_pair(pair->low)))};
+    return sums_add_each(s, levels, repeat_pair(pair->high), repeat_pair(pair->low));
 }
 
 static EMLIO_AVX2_INLINE __m256i sums_round(sums s)
@@ -153,7 +188,6 @@ static EMLIO_AVX2_INLINE __m256i filter_pixel(const emlio_pixel *upper, const em
     const __m256i last_two = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(8, -1, 12, -1, 9, -1, 13, -1, 10, -1, 14, -1, 11, -1, 15, -1));
     sums s = sums_start();
-#pragma GCC unroll 2
     for (size_t i = 0; i < pairs; i += 2) {
         __m256i four =
             _mm256_loadu2_m128i((const void *)&lower[2 * i], (const void *)&upper[2 * i]);
@@ -164,67 +198,184 @@ static EMLIO_AVX2_INLINE __m256i filter_pixel(const emlio_pixel *upper, const em
     return sums_round(s);
 }
 
-static EMLIO_AVX2_INLINE void filter_with(const emlio_filter *filter,
-                                          const emlio_pixel *const in[2], emlio_pixel *const out[2],
+EMLIO_AVX2 void emlio_filter_pixels_avx2(const emlio_filter *filter, const emlio_pixel *const in[2],
+                                         emlio_pixel *const out[2])
+{
+    size_t pairs = (size_t)filter->taps / 2;
+    for (int32_t x = 0; x < filter->outputs; x++) {
+        __m256i pixel = filter_pixel(in[0] + filter->starts[x], in[1] + filter->starts[x],
+                                     emlio_filter_weights(filter, x), pairs);
+        pixel = pack(pixel, pixel, pixel, pixel);
+        _mm_storeu_si32(&out[0][x], _mm256_castsi256_si128(pixel));
+        _mm_storeu_si32(&out[1][x], _mm256_extracti128_si256(pixel, 1));
+    }
+}
+
+/* Unless an image shrinks over fourfold, sixteen bytes of one channel hold four taps for each of
+ * four adjacent outputs. So a row is split into planes, and eight outputs, a group, are made at
+ * once. */
+
+typedef struct packed_group {
+    __m256i places;   /* of each output's first two taps, from the base of its half */
+    int32_t bases[2]; /* the first input of each half */
+} packed_group;
+
+/* The parts of a pair of weights, for each output of a group. */
+typedef struct group_weights {
+    __m256i high, low;
+} group_weights;
+
+typedef struct packed_filter {
+    packed_group *groups;
+    group_weights *weights; /* for each group, its pairs */
+    uint8_t *planes;        /* three for each of the two rows */
+    size_t plane_size;
+} packed_filter;
+
+static EMLIO_AVX2_INLINE void pack_group(const emlio_filter *filter, size_t group)
+{
+    const packed_filter *packed = filter->packed;
+    size_t first = group * VECTOR_PIXELS, pairs = (size_t)filter->taps / 2;
+    int32_t left = emlio_filter_starts(filter, first, HALF_PIXELS).start;
+    int32_t right = emlio_filter_starts(filter, first + HALF_PIXELS, HALF_PIXELS).start;
+    __m256i offsets =
+        _mm256_sub_epi32(load(filter->starts + first),
+                         _mm256_setr_m128i(_mm_set1_epi32(left), _mm_set1_epi32(right)));
+    /* A place with its top bit set gives zero, which widens the levels. */
+    __m256i places = _mm256_add_epi32(offsets | _mm256_slli_epi32(offsets, 16),
+                                      _mm256_set1_epi32((int)0x80018000));
+    packed->groups[group] = (packed_group){places, {left, right}};
+
+    for (size_t lane = 0; lane < VECTOR_PIXELS; lane++) {
+        /* Spare lanes repeat the last output. */
+        size_t output = EMLIO_MIN(first + lane, (size_t)filter->outputs - 1);
+        const emlio_weight_pair *pair = filter->weights + output * pairs;
+        for (group_weights *out = packed->weights + group * pairs, *end = out + pairs; out < end;
+             out++, pair++) {
+            memcpy((int32_t *)&out->high + lane, pair->high, sizeof pair->high);
+            memcpy((int32_t *)&out->low + lane, pair->low, sizeof pair->low);
+        }
+    }
+}
+
+static EMLIO_AVX2 bool pack_filter(emlio_arena *arena, emlio_filter *filter)
+{
+    if (emlio_filter_spread(filter, HALF_PIXELS) + 4 > (int32_t)sizeof(__m128i) ||
+        filter->taps > EMLIO_MAX_PACKED_TAPS)
+        return true;
+    packed_filter *packed = emlio_arena_take(arena, 1, sizeof *packed);
+    if (!packed)
+        return false;
+    size_t groups = emlio_div_up((size_t)filter->outputs, VECTOR_PIXELS);
+    size_t plane_size =
+        (emlio_div_up((size_t)filter->inputs, sizeof(__m256i)) + 1) * sizeof(__m256i);
+    *packed = (packed_filter){
+        .groups = emlio_arena_take(arena, groups, sizeof *packed->groups),
+        .weights =
+            emlio_arena_take(arena, groups * (size_t)filter->taps / 2, sizeof *packed->weights),
+        .planes = emlio_arena_take(arena, 6, plane_size),
+        .plane_size = plane_size,
+    };
+    if (!packed->groups || !packed->weights || !packed->planes)
+        return false;
+    filter->packed = packed;
+    for (size_t group = 0; group < groups; group++)
+        pack_group(filter, group);
+    return true;
+}
+
+static EMLIO_AVX2_INLINE void split_row(const emlio_pixel *in, size_t width, uint8_t *planes,
+                                        size_t plane_size)
+{
+    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    for (size_t x = 0; x < width; x += sizeof(__m256i)) {
+        const __m256i_u *left = (const void *)(in + x);
+        const __m256i_u *right = (const void *)(in + EMLIO_MIN(x + sizeof(__m128i), width));
+        quad q = transpose_lanes((quad){transpose_bytes(left[0]), transpose_bytes(left[1]),
+                                        transpose_bytes(right[0]), transpose_bytes(right[1])});
+        _mm256_store_si256((void *)(planes + x), _mm256_permutevar8x32_epi32(q.a, order));
+        _mm256_store_si256((void *)(planes + plane_size + x),
+                           _mm256_permutevar8x32_epi32(q.b, order));
+        _mm256_store_si256((void *)(planes + 2 * plane_size + x),
+                           _mm256_permutevar8x32_epi32(q.c, order));
+    }
+}
+
+static EMLIO_AVX2_INLINE __m256i filter_plane(const uint8_t *plane, const packed_group *group,
+                                              const group_weights *weights, size_t pairs)
+{
+    const __m256i later_places = _mm256_add_epi16(group->places, _mm256_set1_epi16(2));
+    sums s = sums_start();
+#pragma GCC unroll 2
+    for (size_t i = 0; i < pairs; i += 2) {
+        __m256i levels = _mm256_loadu2_m128i((const void *)(plane + group->bases[1] + 2 * i),
+                                             (const void *)(plane + group->bases[0] + 2 * i));
+        s = sums_add_each(s, _mm256_shuffle_epi8(levels, group->places), weights[i].high,
+                          weights[i].low);
+        if (i + 1 < pairs)
+            s = sums_add_each(s, _mm256_shuffle_epi8(levels, later_places), weights[i + 1].high,
+                              weights[i + 1].low);
+    }
+    return sums_round(s);
+}
+
+static EMLIO_AVX2_INLINE void filter_with(packed_filter f, size_t width, emlio_pixel *out,
                                           size_t pairs)
 {
-    /* Copies, since the compiler must assume that a store of bytes changes the originals. */
-    const emlio_pixel *upper = in[0], *lower = in[1];
-    emlio_pixel *upper_out = out[0], *lower_out = out[1];
-    const emlio_weight_pair *w = filter->weights;
-    const int32_t *at = filter->starts;
-    size_t x = 0, width = (size_t)filter->outputs;
-
-    for (; x + 4 <= width; x += 4, at += 4, w += 4 * pairs) {
-        __m256i pixels = pack(filter_pixel(upper + at[0], lower + at[0], w, pairs),
-                              filter_pixel(upper + at[1], lower + at[1], w + pairs, pairs),
-                              filter_pixel(upper + at[2], lower + at[2], w + 2 * pairs, pairs),
-                              filter_pixel(upper + at[3], lower + at[3], w + 3 * pairs, pairs));
-        _mm256_storeu2_m128i((void *)&lower_out[x], (void *)&upper_out[x], pixels);
-    }
-    for (; x < width; x++, at++, w += pairs) {
-        __m256i pixel = filter_pixel(upper + *at, lower + *at, w, pairs);
-        pixel = pack(pixel, pixel, pixel, pixel);
-        _mm_storeu_si32(&upper_out[x], _mm256_castsi256_si128(pixel));
-        _mm_storeu_si32(&lower_out[x], _mm256_extracti128_si256(pixel, 1));
+    for (size_t x = 0; x < width; x += VECTOR_PIXELS, f.groups++, f.weights += pairs) {
+        __m256i red = filter_plane(f.planes, f.groups, f.weights, pairs);
+        __m256i green = filter_plane(f.planes + f.plane_size, f.groups, f.weights, pairs);
+        __m256i blue = filter_plane(f.planes + 2 * f.plane_size, f.groups, f.weights, pairs);
+        _mm256_storeu_si256((void *)&out[x], transpose_bytes(pack(red, green, blue, blue)));
     }
 }
 
 /* The common tap counts get loops of their own, unrolled. */
-EMLIO_AVX2 void emlio_filter_rows_avx2(const emlio_filter *filter, const emlio_pixel *const in[2],
-                                       emlio_pixel *const out[2])
+static EMLIO_AVX2 void filter_rows(const emlio_filter *filter, const emlio_pixel *const in[2],
+                                   emlio_pixel *const out[2])
 {
-    if (filter->taps == 2)
-        filter_with(filter, in, out, 1);
-    else if (filter->taps == 4)
-        filter_with(filter, in, out, 2);
-    else if (filter->taps == 6)
-        filter_with(filter, in, out, 3);
-    else if (filter->taps == 8)
-        filter_with(filter, in, out, 4);
-    else
-        filter_with(filter, in, out, (size_t)filter->taps / 2);
+    if (!filter->packed) {
+        emlio_filter_pixels_avx2(filter, in, out);
+        return;
+    }
+    packed_filter f = *(const packed_filter *)filter->packed;
+    size_t width = (size_t)filter->outputs;
+    split_row(in[0], (size_t)filter->inputs, f.planes, f.plane_size);
+    split_row(in[1], (size_t)filter->inputs, f.planes + 3 * f.plane_size, f.plane_size);
+    for (int row = 0; row < 2; row++, f.planes += 3 * f.plane_size) {
+        if (filter->taps == 2)
+            filter_with(f, width, out[row], 1);
+        else if (filter->taps == 4)
+            filter_with(f, width, out[row], 2);
+        else if (filter->taps == 6)
+            filter_with(f, width, out[row], 3);
+        else if (filter->taps == 8)
+            filter_with(f, width, out[row], 4);
+        else
+            filter_with(f, width, out[row], (size_t)filter->taps / 2);
+    }
 }
 
 static EMLIO_AVX2_INLINE void blend_with(const emlio_weight_pair *restrict weights, size_t pairs,
                                          emlio_pixel *const *restrict in, size_t width,
                                          emlio_pixel *restrict out)
 {
-    const __m256i zero = _mm256_setzero_si256();
+    const __m256i low_bytes = _mm256_set1_epi16(UINT8_MAX);
     for (size_t x = 0; x < width; x += VECTOR_PIXELS) {
-        sums a = sums_start(), b = a, c = a, d = a;
-#pragma GCC unroll 2
+        sums red = sums_start(), green = red, blue = red;
+#pragma GCC unroll 4
         for (size_t i = 0; i < pairs; i++) {
             __m256i upper = load(in[2 * i] + x), lower = load(in[2 * i + 1] + x);
-            __m256i left = _mm256_unpacklo_epi8(upper, lower);
-            __m256i right = _mm256_unpackhi_epi8(upper, lower);
-            a = sums_add(a, _mm256_unpacklo_epi8(left, zero), &weights[i]);
-            b = sums_add(b, _mm256_unpackhi_epi8(left, zero), &weights[i]);
-            c = sums_add(c, _mm256_unpacklo_epi8(right, zero), &weights[i]);
-            d = sums_add(d, _mm256_unpackhi_epi8(right, zero), &weights[i]);
+            /* The red and green of both rows, then the rest. */
+            __m256i front = _mm256_blend_epi16(upper, _mm256_slli_epi32(lower, 16), 0xaa);
+            __m256i back = _mm256_blend_epi16(_mm256_srli_epi32(upper, 16), lower, 0xaa);
+            red = sums_add(red, front & low_bytes, &weights[i]);
+            green = sums_add(green, _mm256_srli_epi16(front, 8), &weights[i]);
+            blue = sums_add(blue, back & low_bytes, &weights[i]);
         }
-        _mm256_storeu_si256((void *)&out[x],
-                            pack(sums_round(a), sums_round(b), sums_round(c), sums_round(d)));
+        __m256i levels =
+            pack(sums_round(red), sums_round(green), sums_round(blue), sums_round(blue));
+        _mm256_storeu_si256((void *)&out[x], transpose_bytes(levels));
     }
 }
 
@@ -235,29 +386,13 @@ static EMLIO_AVX2 void blend_rows(const emlio_weight_pair *weights, int32_t taps
         blend_with(weights, 1, in, (size_t)width, out);
     else if (taps == 4)
         blend_with(weights, 2, in, (size_t)width, out);
+    else if (taps == 6)
+        blend_with(weights, 3, in, (size_t)width, out);
     else
         blend_with(weights, (size_t)taps / 2, in, (size_t)width, out);
 }
 
-/* Transposes the 4 by 4 bytes of each half, between pixels and channels. */
-static EMLIO_AVX2_INLINE __m256i transpose_bytes(__m256i v)
-{
-    const __m128i order = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    return _mm256_shuffle_epi8(v, _mm256_broadcastsi128_si256(order));
-}
-
-typedef struct quad {
-    __m256i a, b, c, d;
-} quad;
-
-/* Transposes the 4 by 4 lanes of each half. */
-static EMLIO_AVX2_INLINE quad transpose_lanes(quad q)
-{
-    __m256i ab_low = _mm256_unpacklo_epi32(q.a, q.b), ab_high = _mm256_unpackhi_epi32(q.a, q.b);
-    __m256i cd_low = _mm256_unpacklo_epi32(q.c, q.d), cd_high = _mm256_unpackhi_epi32(q.c, q.d);
-    return (quad){_mm256_unpacklo_epi64(ab_low, cd_low), _mm256_unpackhi_epi64(ab_low, cd_low),
-                  _mm256_unpacklo_epi64(ab_high, cd_high), _mm256_unpackhi_epi64(ab_high, cd_high)};
-}
+/* Looking up and writing. */
 
 /* vpshufb looks up 16 bytes, and gives 0 for a negative index. So each half of a table is cut into
  * eight pieces, each XORed with the one before. An index that falls by 16 at each piece then picks
@@ -439,7 +574,8 @@ static EMLIO_AVX2 void write_rows(const emlio_output_format *format, emlio_rows 
 void emlio_kernels_use_avx2(emlio_kernels *kernels)
 {
     kernels->fill_weights = fill_weights;
-    kernels->filter_rows = emlio_filter_rows_avx2;
+    kernels->pack_filter = pack_filter;
+    kernels->filter_rows = filter_rows;
     kernels->blend_rows = blend_rows;
     kernels->look_up = look_up;
     kernels->write_rows = write_rows;

@@ -11,8 +11,7 @@
 enum {
     VECTOR_BYTES = sizeof(__m512i),
     VECTOR_PIXELS = VECTOR_BYTES / sizeof(emlio_pixel),
-    QUAD = 4, /* taps, which vpdpbusd weighs at once */
-    MAX_PACKED_TAPS = 64
+    QUAD = 4 /* taps, which vpdpbusd weighs at once */
 };
 
 static EMLIO_AVX512_INLINE __m512i load(const void *p)
@@ -57,7 +56,7 @@ typedef struct quad_weights {
     __m512i digit[3]; /* from the highest */
 } quad_weights;
 
-typedef struct emlio_packed_filter {
+typedef struct packed_filter {
     size_t quads;          /* for each output */
     bool wide;             /* some group's first quads span two vectors of a plane */
     int32_t *bases;        /* each group's first input */
@@ -66,15 +65,6 @@ typedef struct emlio_packed_filter {
     uint8_t *planes;       /* three for each of the two rows */
     size_t plane_size;
 } packed_filter;
-
-/* Starts rise or, in a mirrored filter, fall. */
-static emlio_interval group_starts(const emlio_filter *filter, size_t group)
-{
-    size_t first = group * VECTOR_PIXELS;
-    int32_t a = filter->starts[first];
-    int32_t b = filter->starts[EMLIO_MIN(first + VECTOR_PIXELS, (size_t)filter->outputs) - 1];
-    return (emlio_interval){EMLIO_MIN(a, b), EMLIO_MAX(a, b) - EMLIO_MIN(a, b)};
-}
 
 /* The digits of one pair of weights for each lane, in the low bytes of 16-bit numbers. */
 static EMLIO_AVX512_INLINE quad_weights pair_digits(const emlio_weight_pair *first, __m512i offsets,
@@ -94,7 +84,7 @@ static EMLIO_AVX512_INLINE void pack_group(const emlio_filter *filter, size_t gr
     const packed_filter *packed = filter->packed;
     size_t first = group * VECTOR_PIXELS, pairs = (size_t)filter->taps / 2;
     __mmask16 lanes = first_lanes(filter->outputs - (ptrdiff_t)first);
-    packed->bases[group] = group_starts(filter, group).start;
+    packed->bases[group] = emlio_filter_starts(filter, first, VECTOR_PIXELS).start;
     __m512i starts = _mm512_maskz_sub_epi32(lanes, load(filter->starts + first),
                                             _mm512_set1_epi32(packed->bases[group]));
     packed->places[group] = _mm512_add_epi8(
@@ -116,10 +106,8 @@ static EMLIO_AVX512_INLINE void pack_group(const emlio_filter *filter, size_t gr
 static EMLIO_AVX512 bool pack_filter(emlio_arena *arena, emlio_filter *filter)
 {
     size_t groups = emlio_div_up((size_t)filter->outputs, VECTOR_PIXELS);
-    int32_t span = 0;
-    for (size_t group = 0; group < groups; group++)
-        span = EMLIO_MAX(span, group_starts(filter, group).length + QUAD);
-    if (span > 2 * VECTOR_BYTES || filter->taps > MAX_PACKED_TAPS)
+    int32_t span = emlio_filter_spread(filter, VECTOR_PIXELS) + QUAD;
+    if (span > 2 * VECTOR_BYTES || filter->taps > EMLIO_MAX_PACKED_TAPS)
         return true;
 
     packed_filter *packed = emlio_arena_take(arena, 1, sizeof *packed);
@@ -211,10 +199,10 @@ static EMLIO_AVX512 void filter_rows(const emlio_filter *filter, const emlio_pix
                                      emlio_pixel *const out[2])
 {
     if (!filter->packed) {
-        emlio_filter_rows_avx2(filter, in, out);
+        emlio_filter_pixels_avx2(filter, in, out);
         return;
     }
-    const packed_filter f = *filter->packed;
+    const packed_filter f = *(const packed_filter *)filter->packed;
     size_t width = (size_t)filter->outputs;
     split_row(in[0], (size_t)filter->inputs, f.planes, f.plane_size);
     split_row(in[1], (size_t)filter->inputs, f.planes + 3 * f.plane_size, f.plane_size);
@@ -305,8 +293,7 @@ static EMLIO_AVX512 void look_up(const emlio_level_table *table, emlio_pixel *pi
     }
 }
 
-/* Sixteen pixels make one vector of elements for each channel: in CHW a piece of that channel's
- * plane, in HWC a third of 48 adjacent elements. This tells how to make one of these. */
+/* How to make one piece of emlio_output_piece, which is one vector. */
 typedef struct lane_map {
     __m512i place; /* of each element's level among the pixels' bytes */
     __m512 scale, bias;
@@ -321,16 +308,8 @@ static EMLIO_AVX512_INLINE __m512 spread(const float values[3], __m512i place)
 
 static EMLIO_AVX512_INLINE lane_map lane_map_for(const emlio_output_format *format, int vector)
 {
-    static const uint8_t places[2][3][VECTOR_PIXELS] = {
-        {{0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60},
-         {1, 5, 9, 13, 17, 21, 25, 29, 33, 37, 41, 45, 49, 53, 57, 61},
-         {2, 6, 10, 14, 18, 22, 26, 30, 34, 38, 42, 46, 50, 54, 58, 62}},
-        {{0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 16, 17, 18, 20},
-         {21, 22, 24, 25, 26, 28, 29, 30, 32, 33, 34, 36, 37, 38, 40, 41},
-         {42, 44, 45, 46, 48, 49, 50, 52, 53, 54, 56, 57, 58, 60, 61, 62}}};
-    bool interleaved = !format->planar && format->channels == 3;
     __m512i place =
-        _mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)places[interleaved][vector]));
+        _mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)emlio_output_piece(format, vector)));
     return (lane_map){place, spread(format->scale, place), spread(format->bias, place)};
 }
 
@@ -407,7 +386,7 @@ static EMLIO_AVX512 void write_rows(const emlio_output_format *format, emlio_row
         write_as(format, in, width, place, EMLIO_BFLOAT16);
     else if (format->dtype == EMLIO_FLOAT32)
         write_as(format, in, width, place, EMLIO_FLOAT32);
-    else
+    else /* A float64 takes two divisions, and a gather is hardly quicker than plain look-ups. */
         emlio_kernels_plain.write_rows(format, in, width, place);
 }
 

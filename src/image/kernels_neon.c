@@ -142,18 +142,7 @@ static void look_up(const emlio_level_table *table, emlio_pixel *pixels, size_t 
     }
 }
 
-/* Sixteen pixels make sixteen elements for each channel: in CHW a piece of that channel's plane, in
- * HWC a third of 48 adjacent elements. These are the places of their levels among the pixels'
- * bytes. */
-static const uint8_t places[2][3][PLANE_PIXELS] = {
-    {{0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60},
-     {1, 5, 9, 13, 17, 21, 25, 29, 33, 37, 41, 45, 49, 53, 57, 61},
-     {2, 6, 10, 14, 18, 22, 26, 30, 34, 38, 42, 46, 50, 54, 58, 62}},
-    {{0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 16, 17, 18, 20},
-     {21, 22, 24, 25, 26, 28, 29, 30, 32, 33, 34, 36, 37, 38, 40, 41},
-     {42, 44, 45, 46, 48, 49, 50, 52, 53, 54, 56, 57, 58, 60, 61, 62}}};
-
-/* How to make one of those pieces, four elements at a time. */
+/* How to make one piece of emlio_output_piece, four elements at a time. */
 typedef struct lane_map {
     uint8x16_t place;
     float32x4_t scale[4], bias[4];
@@ -167,7 +156,7 @@ static EMLIO_INLINE float32x4_t spread(const float values[3], const uint8_t plac
 
 static EMLIO_INLINE lane_map lane_map_for(const emlio_output_format *format, int piece)
 {
-    const uint8_t *place = places[!format->planar && format->channels == 3][piece];
+    const uint8_t *place = emlio_output_piece(format, piece);
     lane_map map = {.place = vld1q_u8(place)};
 #pragma GCC unroll 4
     for (size_t i = 0; i < 4; i++) {

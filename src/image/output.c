@@ -156,7 +156,7 @@ void emlio_output_write(const emlio_output_format *format, emlio_rows rows, int3
                        .width = width,
                        .rows_left = rows.count};
     w.place.streamed = may_stream(&w.place);
-    int32_t step = table ? (int32_t)emlio_div_up(BAND_PIXELS, rows.stride) : rows.count;
+    int32_t step = (int32_t)emlio_div_up(BAND_PIXELS, rows.stride);
     for (int32_t top = 0; top < rows.count; top += step) {
         emlio_rows band = emlio_rows_part(rows, top, 0, EMLIO_MIN(step, w.rows_left));
         if (table)
