@@ -70,14 +70,27 @@ static void locate(const emlio_warp_source *source, uint64_t x, uint64_t y, int3
     }
 }
 
-static EMLIO_INLINE int32_t filter_down(const int32_t sums[4], int taps, float d)
+static EMLIO_INLINE int32_t filter_across(const emlio_pixel *in, int c, int taps,
+                                          const int32_t weights[4])
 {
+    int32_t sum = weights[0] * in[0].channel[c] + weights[1] * in[1].channel[c];
+    return taps == 2 ? sum : sum + weights[2] * in[2].channel[c] + weights[3] * in[3].channel[c];
+}
+
+/* One channel of the pixel whose first tap is at `in`, and which lies `d` below a row of taps. */
+static EMLIO_INLINE int32_t filter(const emlio_pixel *in, size_t stride, int c, int taps,
+                                   const int32_t weights[4], float d)
+{
+    int32_t first = filter_across(in, c, taps, weights);
+    int32_t second = filter_across(in + stride, c, taps, weights);
     if (taps == 2)
-        return sums[0] + (int32_t)((float)(sums[1] - sums[0]) * d);
+        return first + (int32_t)((float)(second - first) * d);
+    int32_t third = filter_across(in + 2 * stride, c, taps, weights);
+    int32_t fourth = filter_across(in + 3 * stride, c, taps, weights);
     lobes outer = lobes_at(d);
-    return sums[1] + (int32_t)((float)(sums[2] - sums[1]) * (d + outer.last) -
-                               (float)(sums[0] - sums[1]) * outer.first -
-                               (float)(sums[3] - sums[1]) * outer.last);
+    return second +
+           (int32_t)((float)(third - second) * (d + outer.last) -
+                     (float)(first - second) * outer.first - (float)(fourth - second) * outer.last);
 }
 
 static EMLIO_INLINE void interpolate_taps(const emlio_warp_source *source,
@@ -85,16 +98,12 @@ static EMLIO_INLINE void interpolate_taps(const emlio_warp_source *source,
                                           emlio_pixel *out)
 {
     for (int32_t i = 0; i < count; i++) {
-        int32_t weights[4], sums[3][4] = {{0}};
+        int32_t weights[4];
         find_weights(found->x_fractions[i], taps, weights);
         const emlio_pixel *in = source->pixels + found->offsets[i];
-        for (int row = 0; row < taps; row++, in += source->stride)
-            for (int c = 0; c < 3; c++)
-                for (int tap = 0; tap < taps; tap++)
-                    sums[c][row] += weights[tap] * in[tap].channel[c];
         float down = as_float(found->y_fractions[i]);
         for (int c = 0; c < 3; c++)
-            out[i].channel[c] = level_of(filter_down(sums[c], taps, down));
+            out[i].channel[c] = level_of(filter(in, source->stride, c, taps, weights, down));
         out[i].channel[3] = 0;
     }
 }
