@@ -76,6 +76,9 @@ class Image(Field):
 
     `augment` is a list of emlio.augment's transforms. They apply in order to the 8-bit image after
     the crop, resize and flip, except for erasing, which comes last and follows normalising.
+
+    With `like`, it takes that Image field's crop, flip and geometric transforms, and has only its
+    own `mode`, `dtype`, `mean`, `std` and `layout`, and may ask for `interpolation="nearest"`.
     """
 
     _kind = "image"
@@ -97,6 +100,7 @@ class Image(Field):
     mode: Literal["RGB", "L"] = "RGB"
     exif: bool = False
     augment: Sequence[Transform] | None = ()
+    like: "Image | None" = None
 
     def __post_init__(self) -> None:
         self._set("flip", _options.flag(self.flip))
@@ -111,6 +115,13 @@ class Image(Field):
     def _output_dtype(self) -> str:
         return str(self.dtype or ("uint8" if self.mean is None and self.std is None else "float32"))
 
+    def _check(self) -> None:
+        if self.like is None:
+            return super()._check()
+        if not isinstance(self.like, Image) or self.like.like is not None:
+            raise ValueError(f"like must be an Image that has no like itself, not {self.like!r}")
+        return _native.check_fields((self._spec((self.like,)),))
+
     def _spec(self, fields: Sequence[Field]) -> Spec:
         options = self._given()
         options.pop("name", None)
@@ -118,7 +129,9 @@ class Image(Field):
             options["crop"] = "none"
         if "augment" in options:
             options["augment"] = encode_list("augment", self.augment)
-        return self._kind, encode_name(self.name), _options.encode(**options)
+        if like := options.pop("like", None):
+            options["of"] = place_of(self, like, fields)
+        return "paired" if like else self._kind, encode_name(self.name), _options.encode(**options)
 
 
 def dtype_name(dtype: npt.DTypeLike) -> str:
@@ -169,6 +182,11 @@ class Applied(_AboutImage):
 
 
 def place_of(follower: Field, image: Image, fields: Sequence[Field]) -> int:
+    if image.like is not None:
+        raise ValueError(
+            f"{type(follower).__name__} needs an Image with its own geometry: give it "
+            f"{image.like!r}, which {image.name!r} is like"
+        )
     # Equal Image fields are independent views, so only a lone one can stand for another.
     same = [i for i, field in enumerate(fields) if field is image]
     equal = [i for i, field in enumerate(fields) if field == image]
@@ -185,7 +203,7 @@ class Size(_AboutImage):
     _sample = "int64", 1
 
     def _spec(self, fields: Sequence[Field]) -> Spec:
-        image = self.image_field
+        image = self.image_field.like or self.image_field
         return self._kind, encode_name(image.name), _options.encode(exif=image.exif)
 
 

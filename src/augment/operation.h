@@ -73,6 +73,14 @@ static inline const emlio_warp *emlio_operation_warp(const emlio_operation *oper
     return moves ? &operation->warp : NULL;
 }
 
+static inline bool emlio_operations_have_warp(const emlio_operations *operations)
+{
+    for (size_t i = 0; i < operations->count; i++)
+        if (emlio_operation_warp(&operations->items[i]))
+            return true;
+    return false;
+}
+
 /* Whether any of them is not an erasure. */
 static inline bool emlio_operations_need_canvas(const emlio_operations *operations)
 {

@@ -9,6 +9,7 @@
 #define FIELD_TYPES(X) \
     X(image) X(crop) X(size) X(encoded) X(geometry) X(deep) /* image.c */ \
     X(applied)                                              /* applied.c */ \
+    X(paired)                                               /* paired_image.c */ \
     X(mask)                                                 /* mask.c */ \
     X(objects)                                              /* objects.c */ \
     X(label)                                                /* label.c */ \

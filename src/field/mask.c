@@ -4,7 +4,7 @@
 
 typedef struct mask_field {
     emlio_bound_field base;
-    int64_t fill;                /* for padding */
+    int64_t fill;                /* wherever the image is padded or filled */
     EMLIO_VEC(uint32_t) colours; /* that stand for the classes, with red in the lowest byte */
 } mask_field;
 
@@ -49,10 +49,10 @@ static const emlio_option mask_options[] = {{EMLIO_FIELD_OF},
 
 static emlio_status bind_mask(emlio_bound_field *field, emlio_error *err)
 {
-    const emlio_geometry *like = &emlio_image_field_spec(field->leader)->geometry;
-    if (like->height > 0)
+    emlio_recipe_traits like = emlio_image_field_traits(field->leader);
+    if (like.height > 0)
         field->column =
-            (emlio_column_spec){EMLIO_COLUMN_DENSE, EMLIO_INT64, 2, {like->height, like->width}};
+            (emlio_column_spec){EMLIO_COLUMN_DENSE, EMLIO_INT64, 2, {like.height, like.width}};
     return emlio_field_select(field, false, err);
 }
 
@@ -73,6 +73,30 @@ static emlio_status number_colours(const mask_field *self, int64_t *pixels, size
     return EMLIO_OK;
 }
 
+/* Renders the mask as its image was before the drawn operations, and follows those. */
+static emlio_status render_and_warp(emlio_image_state *state, const emlio_mask *mask, int64_t *out,
+                                    emlio_error *err)
+{
+    emlio_planes numbers = {.item_size = sizeof *out,
+                            .count = 1,
+                            .height = state->view.height,
+                            .width = state->view.width};
+    int64_t *unmoved = numbers.items = malloc(emlio_planes_size(&numbers));
+    if (!unmoved)
+        return emlio_fail_memory(err);
+    emlio_status rc = emlio_mask_render(&state->renderer, mask, &state->view, unmoved, err);
+    for (size_t i = 0; i < state->drawn.count && rc == EMLIO_OK; i++) {
+        const emlio_warp *warp = emlio_operation_warp(&state->drawn.items[i]);
+        if (warp && !emlio_warp_planes(warp, &mask->fill, &state->renderer.arena, &numbers))
+            rc = emlio_fail_memory(err);
+    }
+    if (rc == EMLIO_OK)
+        memcpy(out, numbers.items, emlio_planes_size(&numbers));
+    emlio_renderer_close(&state->renderer);
+    free(unmoved);
+    return rc;
+}
+
 static emlio_status fill_mask(emlio_sample_ctx *ctx, emlio_error *err)
 {
     const mask_field *self = (const mask_field *)ctx->field;
@@ -83,11 +107,14 @@ static emlio_status fill_mask(emlio_sample_ctx *ctx, emlio_error *err)
     emlio_status rc = emlio_ctx_find_bytes(ctx, ctx->field->name, &mask.file, err);
     if (rc != EMLIO_OK)
         return rc;
-    const int64_t shape[] = {state->view.height, state->view.width};
+    const int64_t shape[] = {state->drawn.height, state->drawn.width};
     int64_t *out = emlio_ctx_reserve(ctx, EMLIO_INT64, 2, shape);
     if (!out)
         return emlio_fail_memory(err);
-    rc = emlio_mask_render(&state->renderer, &mask, &state->view, out, err);
+    if (emlio_operations_have_warp(&state->drawn))
+        rc = render_and_warp(state, &mask, out, err);
+    else
+        rc = emlio_mask_render(&state->renderer, &mask, &state->view, out, err);
     if (rc == EMLIO_OK && colours)
         rc = number_colours(self, out, (size_t)(shape[0] * shape[1]), err);
     if (rc != EMLIO_OK)

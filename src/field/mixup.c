@@ -109,6 +109,7 @@ static emlio_status check_kind(const emlio_bound_field *other, emlio_error *err)
     static const char *const refused[][2] = {
         {"mask", "masks"},
         {"objects", "boxes"},
+        {"paired", "an image that is like another"},
         {"encoded", "images that another library decodes"},
         {"deep", "images that a device is to normalise"},
     };

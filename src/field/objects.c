@@ -256,9 +256,23 @@ static void sort_corners(emlio_boxes_row *row)
     }
 }
 
+/* From source pixels to output pixels. False if no area is left, at any step or as floats. */
+static bool move_box(const emlio_image_state *state, double box[4])
+{
+    if (!emlio_view_map_box(&state->view, box))
+        return false;
+    for (size_t i = 0; i < state->drawn.count; i++) {
+        const emlio_warp *warp = emlio_operation_warp(&state->drawn.items[i]);
+        if (warp && !emlio_warp_box(warp, box))
+            return false;
+    }
+    return (float)box[LEFT] < (float)box[RIGHT] && (float)box[TOP] < (float)box[BOTTOM];
+}
+
 static emlio_status fill_objects(emlio_sample_ctx *ctx, emlio_error *err)
 {
-    const emlio_view *view = &((emlio_image_state *)ctx->state)->view;
+    const emlio_image_state *state = ctx->state;
+    const emlio_view *view = &state->view;
     found_objects found = {0};
     emlio_value value;
     bool example = ctx->shard->encoding->has_features;
@@ -273,9 +287,7 @@ static emlio_status fill_objects(emlio_sample_ctx *ctx, emlio_error *err)
     int64_t kept = 0;
     for (size_t i = 0; i < found.rows.count && rc == EMLIO_OK; i++) {
         sort_corners(&rows[i]);
-        if (emlio_view_map_box(view, rows[i].box) &&
-            (float)rows[i].box[0] < (float)rows[i].box[2] &&
-            (float)rows[i].box[1] < (float)rows[i].box[3])
+        if (move_box(state, rows[i].box))
             rows[kept++] = rows[i];
     }
     if (rc == EMLIO_OK)
@@ -298,6 +310,11 @@ static emlio_status parse_objects(emlio_bound_field *field, const char *const *o
 
 static emlio_status bind_objects(emlio_bound_field *field, emlio_error *err)
 {
+    if (emlio_image_field_traits(field->leader).repeats_pixels)
+        return emlio_fail(
+            err, EMLIO_EINVAL,
+            "Objects cannot follow an image that is padded with its own pixels, which "
+            "would show objects that have no box: use padding_mode='constant'");
     emlio_batch_schema *schema = field->schema;
     bool in_features = emlio_batch_schema_lists(schema, spellings[LEFT][0]) ||
                        emlio_batch_schema_lists(schema, spellings[BOXES][0]);

@@ -11,7 +11,7 @@ def without_decoding(fields: Sequence[Field]) -> tuple[Field, ...]:
     fetched: list[Field] = []
     geometries: list[Field] = []
     for place, field in enumerate(fields):
-        if isinstance(field, Image):
+        if isinstance(field, Image) and not field.like:
             fetched.append(ResolvedField(("encoded", *field._spec(fields)[1:])))
             geometries.append(ResolvedField(("geometry", None, _options.encode(of=place))))
         else:

@@ -39,7 +39,9 @@ class Loader(PrefetchingLoader[Job]):
         self._tensors = Tensors(device)
         self._shape = Shape(fields)
         flat = self._shape.fields
-        self._images = {i: field for i, field in enumerate(flat) if isinstance(field, Image)}
+        self._images = {
+            i: field for i, field in enumerate(flat) if isinstance(field, Image) and not field.like
+        }
         for image in self._images.values():
             _graph.check(image)
         self._decoder: Decoder | None = None

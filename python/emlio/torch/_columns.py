@@ -39,16 +39,22 @@ class Column:
 class ImageColumn(Column):
     """An image that may be fetched in another layout, or as uint8 for its device to normalise."""
 
-    def __init__(self, image: Image, *, channels_last: bool, as_levels: bool) -> None:
+    def __init__(
+        self, image: Image, fields: Sequence[Field], *, channels_last: bool, as_levels: bool
+    ) -> None:
         self.permutes = channels_last and can_be_channels_last(image)
         if self.permutes:
             image = dataclasses.replace(image, layout="HWC")
         self._normalise = None
         self.floats: Image | None = None  # what it stands for, if it is fetched as uint8
-        if as_levels and image._output_dtype in ("float16", "bfloat16", "float32"):
+        if (
+            as_levels
+            and not image.like
+            and image._output_dtype in ("float16", "bfloat16", "float32")
+        ):
             self._normalise, self.floats = _Normaliser(image), image
             image = dataclasses.replace(image, dtype=None, mean=None, std=None)
-        super().__init__(image, ())
+        super().__init__(image, fields)
 
     def finish(self, tensors: Any) -> Any:
         if self._normalise is not None:
@@ -96,7 +102,11 @@ def finish_columns(columns: Sequence[Column], batch: Sequence[Any]) -> tuple[Any
 
 
 def can_be_channels_last(field: Field) -> bool:
-    return isinstance(field, Image) and field.size is not None and field.layout == "CHW"
+    return (
+        isinstance(field, Image)
+        and (field.like or field).size is not None
+        and field.layout == "CHW"
+    )
 
 
 class _Normaliser:

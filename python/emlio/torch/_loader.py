@@ -102,7 +102,7 @@ class Loader(PrefetchingLoader[_Work]):
         if channels_last and not any(map(can_be_channels_last, fields)):
             raise ValueError("torch.channels_last needs an Image with a size and layout='CHW'")
         columns = [
-            ImageColumn(field, channels_last=channels_last, as_levels=self._device.overlaps)
+            ImageColumn(field, fields, channels_last=channels_last, as_levels=self._device.overlaps)
             if isinstance(field, Image)
             else Column(field, fields)
             for field in fields

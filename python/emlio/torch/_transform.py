@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,7 @@ class Transformer:
 
     def _column(self, field: Field) -> Column:
         if self._transform is not None and isinstance(field, Image):
-            return _PillowColumn(field)
+            return _PillowColumn(field, self._shape.fields)
         return Column(field, self._shape.fields)
 
     def _value(self, column: Column, value: Any) -> Any:
@@ -78,7 +78,7 @@ class Transformer:
 
 
 class _PillowColumn(Column):
-    def __init__(self, image: Image) -> None:
+    def __init__(self, image: Image, fields: Sequence[Field]) -> None:
         if image._output_dtype != "uint8":
             raise ValueError(
                 f"mean, std and a float dtype cannot apply to {image!r}, because transform takes "
@@ -86,7 +86,7 @@ class _PillowColumn(Column):
             )
         import PIL.Image
 
-        super().__init__(dataclasses.replace(image, layout="HWC"), ())
+        super().__init__(dataclasses.replace(image, layout="HWC"), fields)
         self._frombytes = PIL.Image.frombytes
         self._mode = image.mode
         self._planar = image.layout == "CHW"
