@@ -49,14 +49,14 @@ static size_t whole_vectors(int32_t count)
 static bool make_lines(blur *b, const emlio_canvas *canvas)
 {
     const int32_t radius = b->down.radius, last = canvas->height - 1;
-    const size_t ring_size = (size_t)EMLIO_MIN(2 * radius + 1, canvas->height);
+    const size_t ring_size = (size_t)EMLIO_MIN(2 * radius + 2, canvas->height);
     const size_t margin = whole_vectors(b->across.radius);
     b->shape = (emlio_line_shape){(size_t)canvas->width, whole_vectors(canvas->width) + 2 * margin};
     const size_t line_length = 3 * b->shape.pitch;
     float *split = emlio_arena_take(canvas->arena, line_length, sizeof *split);
     float *ring = emlio_arena_take(canvas->arena, ring_size, line_length * sizeof *ring);
-    float **lines =
-        emlio_arena_take(canvas->arena, (size_t)canvas->height + 2 * (size_t)radius, sizeof *lines);
+    float **lines = emlio_arena_take(canvas->arena, (size_t)canvas->height + 2 * (size_t)radius + 1,
+                                     sizeof *lines);
     if (!split || !ring || !lines)
         return false;
     /* Spare lanes read the margins, and would be slow if those held denormal numbers. */
@@ -69,6 +69,8 @@ static bool make_lines(blur *b, const emlio_canvas *canvas)
         b->lines[-k] = b->lines[k];
         b->lines[last + k] = b->lines[last - k];
     }
+    /* The last pair of rows may end in the canvas's margin, where any line will do. */
+    b->lines[last + radius + 1] = b->lines[last];
     return true;
 }
 
@@ -96,12 +98,11 @@ bool emlio_gaussian_blur(emlio_canvas *canvas, emlio_gaussian across, emlio_gaus
     if (!make_lines(&b, canvas))
         return false;
     emlio_canvas_apply_table(canvas);
-    for (int32_t y = -b.down.radius; y < canvas->height; y++) {
-        int32_t ahead = y + b.down.radius;
-        if (ahead < canvas->height)
-            blur_row(&b, emlio_rows_at(canvas->rows, ahead), b.lines[ahead]);
-        if (y >= 0)
-            b.kernels->blur_down(b.down, b.shape, b.lines + y, emlio_rows_at(canvas->rows, y));
+    for (int32_t y = 0, taken = 0; y < canvas->height; y += 2) {
+        for (; taken < EMLIO_MIN(y + 2 + b.down.radius, canvas->height); taken++)
+            blur_row(&b, emlio_rows_at(canvas->rows, taken), b.lines[taken]);
+        b.kernels->blur_down(b.down, b.shape, b.lines + y, emlio_rows_at(canvas->rows, y),
+                             emlio_rows_at(canvas->rows, y + 1));
     }
     return true;
 }

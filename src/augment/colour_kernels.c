@@ -126,8 +126,8 @@ static void blur_across(emlio_blur_filter filter, emlio_line_shape shape, const 
         }
 }
 
-static void blur_down(emlio_blur_filter filter, emlio_line_shape shape, float *const *lines,
-                      emlio_pixel *out)
+static void blur_row_down(emlio_blur_filter filter, emlio_line_shape shape, float *const *lines,
+                          emlio_pixel *out)
 {
     for (size_t c = 0; c < 3; c++)
         for (size_t x = 0; x < shape.width; x++) {
@@ -138,6 +138,13 @@ static void blur_down(emlio_blur_filter filter, emlio_line_shape shape, float *c
             int level = (int)(sum + 0.5F);
             out[x].channel[c] = (uint8_t)EMLIO_MIN(level, UINT8_MAX);
         }
+}
+
+static void blur_down(emlio_blur_filter filter, emlio_line_shape shape, float *const *lines,
+                      emlio_pixel *first, emlio_pixel *second)
+{
+    blur_row_down(filter, shape, lines, first);
+    blur_row_down(filter, shape, lines + 1, second);
 }
 
 const emlio_colour_kernels emlio_colour_kernels_plain = {

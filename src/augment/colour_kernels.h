@@ -44,9 +44,10 @@ typedef struct emlio_colour_kernels {
     /* Reads `radius` floats before and after each plane of `in`. */
     void (*blur_across)(emlio_blur_filter filter, emlio_line_shape shape, const float *in,
                         float *out);
-    /* Reads lines[-radius] to lines[radius]. */
+    /* Makes the rows of lines[0] and lines[1], which halves the loads of one at a time. Reads
+     * lines[-radius] to lines[radius + 1]. */
     void (*blur_down)(emlio_blur_filter filter, emlio_line_shape shape, float *const *lines,
-                      emlio_pixel *out);
+                      emlio_pixel *first, emlio_pixel *second);
 } emlio_colour_kernels;
 
 /* The fastest that the flags of base/cpu.h allow. */

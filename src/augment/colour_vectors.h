@@ -176,16 +176,23 @@ static VECTOR_INLINE ints level_of(ints distance, floats depth, ints value)
            truncated(depth * to_floats(fall) * (1.0F / (UINT8_MAX * EMLIO_HUE_SECTOR)) + 0.5F);
 }
 
+/* The pixels hold hue, saturation and value for a moment. One loop for both ways would be a chain
+ * of dependent steps too long for a CPU to overlap with the next. */
 static VECTOR_TARGET void shift_hue(uint8_t shift, emlio_pixel *pixels, size_t count)
 {
     for (size_t i = 0; i < count; i += LANES) {
-        ints in = load(pixels + i);
-        ints red = channel(in, 0), green = channel(in, 1), blue = channel(in, 2);
+        ints rgb = load(pixels + i);
+        ints red = channel(rgb, 0), green = channel(rgb, 1), blue = channel(rgb, 2);
         ints value = max_ints(red, max_ints(green, blue));
         ints chroma = value - min_ints(red, min_ints(green, blue));
-        floats divisor = to_floats(max_ints(value, repeat(1)));
-        floats depth = divisor * to_floats(truncated(to_floats(chroma) * UINT8_MAX / divisor));
-        ints angle = ((hue_of(red, green, blue, value, chroma) + (int32_t)shift) & UINT8_MAX) << 1;
+        ints saturation =
+            truncated(to_floats(chroma) * UINT8_MAX / to_floats(max_ints(value, repeat(1))));
+        store(pixels + i, hue_of(red, green, blue, value, chroma) | saturation << 8 | value << 16);
+    }
+    for (size_t i = 0; i < count; i += LANES) {
+        ints hsv = load(pixels + i), value = hsv >> 16;
+        ints angle = channel(hsv + (int32_t)shift, 0) << 1;
+        floats depth = to_floats(value) * to_floats(channel(hsv, 1));
         store(pixels + i,
               pack_pixels(level_of(min_ints(angle, 6 * EMLIO_HUE_SECTOR - angle), depth, value),
                           level_of(abs_ints(angle - 2 * EMLIO_HUE_SECTOR), depth, value),
@@ -237,19 +244,25 @@ static VECTOR_INLINE void store_planes(float *line, size_t pitch, planes p)
     store(line + 2 * pitch, (ints)p.blue);
 }
 
-static VECTOR_INLINE planes weigh(float weight, const float *line, size_t pitch)
+static VECTOR_INLINE planes load_planes(const float *line, size_t pitch)
 {
-    return (planes){weight * (floats)load(line), weight * (floats)load(line + pitch),
-                    weight * (floats)load(line + 2 * pitch)};
+    return (planes){(floats)load(line), (floats)load(line + pitch), (floats)load(line + 2 * pitch)};
 }
 
-static VECTOR_INLINE planes add_pair(planes sums, float weight, const float *a, const float *b,
-                                     size_t pitch)
+static VECTOR_INLINE planes weigh(float weight, planes p)
 {
-    sums.red += weight * ((floats)load(a) + (floats)load(b));
-    sums.green += weight * ((floats)load(a + pitch) + (floats)load(b + pitch));
-    sums.blue += weight * ((floats)load(a + 2 * pitch) + (floats)load(b + 2 * pitch));
-    return sums;
+    return (planes){weight * p.red, weight * p.green, weight * p.blue};
+}
+
+static VECTOR_INLINE planes add(planes a, planes b)
+{
+    return (planes){a.red + b.red, a.green + b.green, a.blue + b.blue};
+}
+
+static VECTOR_INLINE ints round_to_pixels(planes p)
+{
+    return pack_pixels(truncated(p.red + 0.5F), truncated(p.green + 0.5F),
+                       truncated(p.blue + 0.5F));
 }
 
 static VECTOR_TARGET void split_row(emlio_line_shape shape, const emlio_pixel *in, float *line)
@@ -266,22 +279,32 @@ static VECTOR_TARGET void blur_across(emlio_blur_filter filter, emlio_line_shape
                                       const float *in, float *out)
 {
     for (size_t x = 0; x < shape.width; x += LANES) {
-        planes sums = weigh(filter.weights[0], in + x, shape.pitch);
-        for (int32_t k = 1; k <= filter.radius; k++)
-            sums = add_pair(sums, filter.weights[k], in + x - k, in + x + k, shape.pitch);
+        planes sums = weigh(filter.weights[0], load_planes(in + x, shape.pitch));
+        for (int32_t k = 1; k <= filter.radius; k++) {
+            planes pair =
+                add(load_planes(in + x - k, shape.pitch), load_planes(in + x + k, shape.pitch));
+            sums = add(sums, weigh(filter.weights[k], pair));
+        }
         store_planes(out + x, shape.pitch, sums);
     }
 }
 
 static VECTOR_TARGET void blur_down(emlio_blur_filter filter, emlio_line_shape shape,
-                                    float *const *lines, emlio_pixel *out)
+                                    float *const *lines, emlio_pixel *first, emlio_pixel *second)
 {
     for (size_t x = 0; x < shape.width; x += LANES) {
-        planes sums = weigh(filter.weights[0], lines[0] + x, shape.pitch);
-        for (int32_t k = 1; k <= filter.radius; k++)
-            sums = add_pair(sums, filter.weights[k], lines[-k] + x, lines[k] + x, shape.pitch);
-        store(out + x, pack_pixels(truncated(sums.red + 0.5F), truncated(sums.green + 0.5F),
-                                   truncated(sums.blue + 0.5F)));
+        planes above = load_planes(lines[0] + x, shape.pitch);
+        planes below = load_planes(lines[1] + x, shape.pitch);
+        planes upper = weigh(filter.weights[0], above), lower = weigh(filter.weights[0], below);
+        for (int32_t k = 1; k <= filter.radius; k++) {
+            planes higher = load_planes(lines[-k] + x, shape.pitch);
+            upper = add(upper, weigh(filter.weights[k], add(higher, below)));
+            below = load_planes(lines[k + 1] + x, shape.pitch);
+            lower = add(lower, weigh(filter.weights[k], add(above, below)));
+            above = higher;
+        }
+        store(first + x, round_to_pixels(upper));
+        store(second + x, round_to_pixels(lower));
     }
 }
 
