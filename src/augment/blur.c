@@ -32,21 +32,21 @@ static bool make_filter(emlio_arena *arena, emlio_gaussian gaussian, emlio_blur_
 
 /* Rows are blurred sideways into a ring of lines, and stay floats until they have been blurred
  * downwards too. A row is overwritten only after it has gone into the ring. */
-typedef struct blur {
+typedef struct separable_blur {
     const emlio_colour_kernels *kernels;
     emlio_blur_filter across, down;
     emlio_line_shape shape;
     float *split; /* a line with room for the reflections around each plane */
     /* The line of each row from -down.radius on. Beyond the image they are the reflected rows'. */
     float **lines;
-} blur;
+} separable_blur;
 
 static size_t whole_vectors(int32_t count)
 {
     return (size_t)emlio_div_up((uint64_t)count, EMLIO_WIDEST_VECTOR) * EMLIO_WIDEST_VECTOR;
 }
 
-static bool make_lines(blur *b, const emlio_canvas *canvas)
+static bool make_lines(separable_blur *b, const emlio_canvas *canvas)
 {
     const int32_t radius = b->down.radius, last = canvas->height - 1;
     const size_t ring_size = (size_t)EMLIO_MIN(2 * radius + 2, canvas->height);
@@ -74,7 +74,7 @@ static bool make_lines(blur *b, const emlio_canvas *canvas)
     return true;
 }
 
-static void blur_row(const blur *b, const emlio_pixel *row, float *line)
+static void blur_row(const separable_blur *b, const emlio_pixel *row, float *line)
 {
     b->kernels->split_row(b->shape, row, b->split);
     for (size_t c = 0; c < 3; c++) {
@@ -89,7 +89,7 @@ static void blur_row(const blur *b, const emlio_pixel *row, float *line)
 
 bool emlio_gaussian_blur(emlio_canvas *canvas, emlio_gaussian across, emlio_gaussian down)
 {
-    blur b = {.kernels = emlio_colour_kernels_choose()};
+    separable_blur b = {.kernels = emlio_colour_kernels_choose()};
     if (!make_filter(canvas->arena, across, &b.across) ||
         !make_filter(canvas->arena, down, &b.down))
         return false;
