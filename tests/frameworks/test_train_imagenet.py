@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import runpy
 import signal
 import sys
 from pathlib import Path
@@ -95,6 +96,68 @@ def test_vgg19_trains_without_torchrun_on_shards_labelled_from_one(tmp_path):
     assert saved["model"]["classifier.6.bias"].count_nonzero() == 3  # they begin as zeros
     assert (saved["loader"]["epoch"], saved["loader"]["position"]) == (1, 0)
     assert [(epoch, total) for epoch, _, total in scores(output)] == [(0, 3)]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "model", "head"),
+    [("v2", "resnet50", "fc.weight"), ("deit", "deit_tiny_patch16_224", "head.weight")],
+)
+def test_a_published_recipe_trains_and_validates(tmp_path, val, recipe, model, head):
+    train, checkpoint = write_pictures(tmp_path / "train", 3, 2), tmp_path / "checkpoint.pt"
+    options = "--recipe", recipe, "--model", model, "--epochs", 1, "--checkpoint", checkpoint
+    output = launch.run(None, SCRIPT, train, val, *TINY, *options)
+
+    assert [(epoch, total) for epoch, _, total in scores(output)] == [(0, 5)]
+    assert re.search(r"averaged weights: top-1 \S+ \(\d of 5\)", output)
+    saved = torch.load(checkpoint, mmap=True)
+    checkpoint.unlink()
+    assert all(tensor.isfinite().all() for tensor in saved["model"].values())
+    assert not torch.equal(saved["model"][head], saved["average"][f"module.{head}"])
+
+
+def recipe_of(name):
+    """As it was published: with its first model, its epochs, and a global batch of 1,024."""
+    recipe = runpy.run_path(str(SCRIPT))["RECIPES"][name]
+    return recipe(recipe.models[0], recipe.default_epochs, 1024)
+
+
+def rates_of(recipe):
+    return pytest.approx([recipe.learning_rate(e + 0.7) for e in range(recipe.epochs)], rel=1e-6)
+
+
+def test_v2_has_the_rates_of_the_schedulers_that_torchvision_uses():
+    schedulers = torch.optim.lr_scheduler
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.5)
+    decay = schedulers.CosineAnnealingLR(optimizer, T_max=595)
+    warmup = schedulers.LinearLR(optimizer, start_factor=0.01, total_iters=5)
+    schedule, rates = schedulers.SequentialLR(optimizer, [warmup, decay], [5]), []
+    for _ in range(600):
+        rates += schedule.get_last_lr()
+        optimizer.step()
+        schedule.step()
+    assert rates == rates_of(recipe_of("v2"))
+
+
+def test_deit_has_the_rates_and_the_weight_decay_that_timm_gives_it():
+    import timm.optim
+    import timm.scheduler
+
+    def decays(optimizer):
+        return {p: g["weight_decay"] for g in optimizer.param_groups for p in g["params"]}
+
+    recipe = recipe_of("deit")
+    with torch.device("meta"):
+        network = recipe.network(1000, 224)
+    optimizer = timm.optim.create_optimizer_v2(network, "adamw", lr=1e-3, weight_decay=0.05)
+    assert decays(recipe.optimizer(network)) == decays(optimizer)
+    schedule = timm.scheduler.CosineLRScheduler(
+        optimizer, t_initial=300, lr_min=1e-5, warmup_t=5, warmup_lr_init=1e-6
+    )
+    rates = []
+    for epoch in range(300):
+        rates.append(optimizer.param_groups[0]["lr"])
+        schedule.step(epoch)
+    assert rates == rates_of(recipe)
 
 
 @pytest.mark.gpu
