@@ -137,12 +137,12 @@ static sheet_grid choose_grid(const emlio_sheet *sheet, size_t columns)
     return (sheet_grid){.columns = EMLIO_MIN(columns, count), .cell_width = width, .zoom = zoom};
 }
 
-/* Takes as much as fits in `room` characters, up to a space if there is one in the later half. */
+/* Takes as much as fits in `room` characters, up to a space if there is one. */
 static emlio_span take_row(emlio_span *text, size_t room)
 {
     size_t length = EMLIO_MIN(text->size, room);
     const uint8_t *space = text->size > room ? memrchr(text->data, ' ', room + 1) : NULL;
-    if (space && space > text->data + room / 2)
+    if (space && space > text->data)
         length = (size_t)(space - text->data);
     emlio_span row = {0};
     emlio_span_take(text, length, &row);
