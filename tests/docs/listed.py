@@ -41,6 +41,13 @@ LISTED = {
     "README.md": {
         "make demo": NotRun("builds the project; test_packaging.py runs the demo and pip"),
     },
+    "docs/guide/augment.md": {
+        "create_transform": Run(replace={"128": "2"}, last="assert targets.shape == (2, 1000)"),
+        "batch_augment=": Run(replace={"128": "2"}, last="assert targets.shape == (2, 1000)"),
+        "def multi_crop": Run(last="assert len(views) == 10"),
+        "def view": Run(last="assert len(views) == 10"),
+        "torchrun": NotRun("needs 8 GPUs; test_train_imagenet.py runs each recipe on CPUs"),
+    },
     "docs/guide/cache.md": {
         "On cache1": Run(
             first="for HOST in cache1 cache2 cache3; do",

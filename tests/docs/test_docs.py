@@ -31,6 +31,7 @@ NEEDS_PEERS = re.compile(r"emlio\.(torch|dali)|import .*\b(torch|zmq)\b")
 # What the pages take for granted.
 PYTHON_NAMES = """
 import os, emlio, numpy as np
+from emlio import augment as A
 checkpoint = {}
 fields = emlio.Image(size=224, crop="random", flip=True), emlio.Label()
 """
