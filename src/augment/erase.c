@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/cpu.h"
 #include "base/hash.h"
 
 enum {
@@ -66,20 +67,41 @@ typedef struct element_run {
     size_t count, step;
 } element_run;
 
-static inline void write_constant(element_run to, const uint8_t *element, size_t size)
+/* Where a box lies in an array. Distances are in bytes. */
+typedef struct box_place {
+    element_run first_row; /* of the first channel */
+    size_t rows, row_step, channel_step;
+} box_place;
+
+/* Writes the first row element by element, and copies it to the others. */
+static void write_constant(const emlio_erasure *erasure, box_place place)
 {
-    for (size_t x = 0; x < to.count; x++)
-        memcpy(to.first + x * to.step, element, size);
+    const emlio_output_format *format = &erasure->eraser->format;
+    const element_run row = place.first_row;
+    for (size_t c = 0; c < (size_t)format->channels; c++) {
+        uint8_t *first = row.first + c * place.channel_step;
+        store(format, erasure->value[c], first);
+        for (size_t x = 1; x < row.count; x++)
+            memcpy(first + x * row.step, first, format->element_size);
+    }
+    for (size_t plane = 0; plane < (size_t)(format->planar ? format->channels : 1); plane++) {
+        uint8_t *first = row.first + plane * place.channel_step;
+        for (size_t y = 1; y < place.rows; y++)
+            memcpy(first + y * place.row_step, first, row.count * row.step);
+    }
 }
 
-static inline void look_up_noise(element_run to, const uint8_t *noise, uint64_t bits, size_t size)
+static EMLIO_INLINE void look_up_noise(element_run to, const uint8_t *noise, uint64_t bits,
+                                       size_t size)
 {
 #pragma GCC unroll 5
     for (size_t x = 0; x < to.count; x++, bits >>= EMLIO_NOISE_BITS)
         memcpy(to.first + x * to.step, noise + bits % QUANTILES * size, size);
 }
 
-static inline void write_noise(element_run to, const uint8_t *noise, uint64_t key, size_t size)
+/* `size` is a constant, so that each copy is one move. */
+static EMLIO_INLINE void write_noise_run(element_run to, const uint8_t *noise, uint64_t key,
+                                         size_t size)
 {
     uint64_t number = 0;
     for (; to.count > ELEMENTS_PER_HASH; to.count -= ELEMENTS_PER_HASH) {
@@ -90,37 +112,38 @@ static inline void write_noise(element_run to, const uint8_t *noise, uint64_t ke
     look_up_noise(to, noise, emlio_hash_number(key, number), size);
 }
 
-/* Always inlined, so that `size` is a constant and each copy is one move. */
-static inline __attribute__((always_inline)) void
-erase_elements(const emlio_erasure *erasure, size_t height, size_t width, uint8_t *out, size_t size)
+static void write_noise(const emlio_erasure *erasure, box_place place)
 {
-    const emlio_output_format *format = &erasure->eraser->format;
-    const emlio_box box = erasure->box;
-    size_t step = emlio_output_pixel_step(format), row_size = width * step;
-    out += (size_t)box.top * row_size + (size_t)box.left * step;
-    for (int c = 0; c < format->channels; c++, out += format->planar ? height * row_size : size) {
-        uint8_t element[sizeof(double)];
-        store(format, erasure->value[c], element);
-        uint64_t key = emlio_hash_number(erasure->key, (uint64_t)c);
-        for (size_t y = 0; y < (size_t)box.height; y++) {
-            element_run to = {out + y * row_size, (size_t)box.width, step};
-            if (erasure->noise)
-                write_noise(to, erasure->eraser->noise, emlio_hash_number(key, y), size);
+    const emlio_eraser *eraser = erasure->eraser;
+    size_t size = eraser->format.element_size;
+    for (size_t c = 0; c < (size_t)eraser->format.channels; c++) {
+        for (size_t y = 0; y < place.rows; y++) {
+            uint64_t key = emlio_hash_number(emlio_hash_number(erasure->key, c), y);
+            element_run to = place.first_row;
+            to.first += c * place.channel_step + y * place.row_step;
+            if (size == sizeof(uint16_t))
+                write_noise_run(to, eraser->noise, key, sizeof(uint16_t));
+            else if (size == sizeof(float))
+                write_noise_run(to, eraser->noise, key, sizeof(float));
             else
-                write_constant(to, element, size);
+                write_noise_run(to, eraser->noise, key, sizeof(double));
         }
     }
 }
 
 void emlio_erase(const emlio_erasure *erasure, int32_t height, int32_t width, void *out)
 {
-    size_t size = erasure->eraser->format.element_size;
-    if (size == 1)
-        erase_elements(erasure, (size_t)height, (size_t)width, out, 1);
-    else if (size == 2)
-        erase_elements(erasure, (size_t)height, (size_t)width, out, 2);
-    else if (size == 4)
-        erase_elements(erasure, (size_t)height, (size_t)width, out, 4);
+    const emlio_output_format *format = &erasure->eraser->format;
+    const emlio_box box = erasure->box;
+    size_t step = emlio_output_pixel_step(format), row_step = (size_t)width * step;
+    uint8_t *corner = (uint8_t *)out + (size_t)box.top * row_step + (size_t)box.left * step;
+    const box_place place = {.first_row = {corner, (size_t)box.width, step},
+                             .rows = (size_t)box.height,
+                             .row_step = row_step,
+                             .channel_step =
+                                 format->planar ? (size_t)height * row_step : format->element_size};
+    if (erasure->noise)
+        write_noise(erasure, place);
     else
-        erase_elements(erasure, (size_t)height, (size_t)width, out, 8);
+        write_constant(erasure, place);
 }

@@ -286,7 +286,8 @@ static emlio_status fill_image(emlio_sample_ctx *ctx, emlio_error *err)
     if (rc != EMLIO_OK)
         return rc;
     bool deep = state->renderer.header.deep_white > 0;
-    if (deep && self->means_floats && emlio_image_field_traits(&self->base).needs_canvas)
+    if (deep && (self->means_floats || self->has_deep) &&
+        emlio_image_field_traits(&self->base).needs_canvas)
         return emlio_fail(err, EMLIO_EDATA,
                           "the image has over 8 bits a channel, and augment would keep only 8: to "
                           "accept that, ask for uint8 pixels; or else use transform=");
