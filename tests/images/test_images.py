@@ -2,6 +2,7 @@
 
 import io
 import json
+import platform
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from emlio._fields import ResolvedField
 from tests.support.writers import picture, write_folder
 
 FILTERS = {"bilinear": Image.BILINEAR, "bicubic": Image.BICUBIC, "nearest": Image.NEAREST}
+KERNELS = ["neon", "plain"] if platform.machine() == "aarch64" else ["avx512", "avx2", "plain"]
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Ordinary, far smaller, far larger and far thinner than the outputs.
 SHAPES = [(48, 64), (97, 61), (1, 1), (2, 3), (700, 900), (3, 800), (900, 4), (1, 70), (70, 1)]
@@ -44,7 +46,7 @@ def sources(tmp_path_factory):
     return folder_of(tmp_path_factory.mktemp("images"), files), images
 
 
-@pytest.mark.parametrize("kernels", ["", "plain"], ids=["fastest", "plain"])
+@pytest.mark.parametrize("kernels", KERNELS)
 @pytest.mark.parametrize("mode", ["RGB", "L"])
 @pytest.mark.parametrize("interpolation", FILTERS)
 def test_a_random_crop_is_pillows_crop_resize_and_flip(
@@ -166,3 +168,10 @@ def test_the_signatures_scale_and_ratio_are_the_librarys(sources):
     kind, name, options = field._spec(())
     stated = (kind, name, options + emlio._options.encode(scale=field.scale, ratio=field.ratio))
     np.testing.assert_array_equal(load(sources[0], field), load(sources[0], ResolvedField(stated)))
+
+
+@pytest.mark.parametrize("value", ["AVX2", "fastest", "plain "])
+def test_an_unknown_level_of_kernels_is_refused(sources, monkeypatch, value):
+    monkeypatch.setenv("EMLIO_KERNELS", value)
+    with pytest.raises(ValueError, match=rf"\$EMLIO_KERNELS must be plain.* not '{value}'"):
+        load(sources[0], emlio.Image(size=8))

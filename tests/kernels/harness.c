@@ -212,6 +212,9 @@ static bool run_once(const kernel_check *check, uint64_t seed)
         }
         free(b->memory);
     }
+    /* Or a twin that left something unwritten would find the last one's result there. */
+    if (call.arena.used > 0)
+        memset(call.arena.kept, 0xa5, call.arena.used);
     emlio_arena_reset(&call.arena);
     assert_false(call.results.failed);
     return inside;
