@@ -114,11 +114,13 @@ static void begin_building(emlio_pipeline *p, emlio_batch_job *job)
 /* Enough to keep the threads busy, however small the batches are. */
 static size_t admission_limit(const emlio_pipeline *p)
 {
-    /* One thread builds all the copies of a sample. */
-    size_t batch_size = EMLIO_MAX(p->setup.plan.batch_size / p->setup.schema->repeats, 1);
+    const emlio_batch_schema *schema = p->setup.schema;
+    size_t batch_size = EMLIO_MAX(p->setup.plan.batch_size, 1);
+    /* A thread takes all the copies of a sample at once, with their partners if they are mixed. */
+    size_t at_once = EMLIO_MIN((size_t)schema->repeats * (schema->mixup ? 2 : 1), batch_size);
     size_t threads =
         threads_for(p, EMLIO_MAX(batch_size, p->setup.threads * (size_t)SAMPLES_A_THREAD));
-    return EMLIO_MAX(2 + threads * SAMPLES_A_THREAD / batch_size, MIN_ADMITTED);
+    return EMLIO_MAX(2 + threads * EMLIO_MAX(at_once, SAMPLES_A_THREAD) / batch_size, MIN_ADMITTED);
 }
 
 /* Only a job that could be delivered first may overtake one that is still being fetched. */
