@@ -222,7 +222,8 @@ static emlio_status build_entry(emlio_batch_job *job, uint32_t i, emlio_assemble
 }
 
 /* To be mixed, a batch is built from both ends: a thread takes an entry together with the one that
- * holds its partners, and mixes them while they are in its cache. */
+ * holds its partners, and mixes them at once. So all threads share the mixing, and pixels that were
+ * not streamed past the cache are still in it. */
 emlio_status emlio_batch_job_build(emlio_batch_job *job, emlio_assembler *assembler,
                                    emlio_error *err)
 {

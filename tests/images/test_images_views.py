@@ -8,6 +8,7 @@ from PIL import Image as Pillow
 
 import emlio
 from emlio import Image
+from emlio import augment as A
 from tests.support.pictures import KINDS, ORIENTATION, encode, noise
 from tests.support.writers import picture, write_tar
 
@@ -50,6 +51,11 @@ def test_upright_views_beside_stored_ones(tmp_path, orientation):
 
 def test_two_stored_images_whose_fields_alternate(tmp_path):
     check(tmp_path, [picture(0), picture(1, 70, 30)], [*VIEWS, Image(), *VIEWS], repeats=2)
+
+
+def test_augmented_views_leave_the_shared_pixels_alone(tmp_path):
+    augment = [A.RandomInvert(1), A.RandAugment(), A.GaussianBlur(3)]
+    check(tmp_path, [picture(0)], 3 * [Image(size=(48, 64), augment=augment)])
 
 
 def test_an_image_of_16_bits(tmp_path):

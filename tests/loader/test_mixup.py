@@ -9,6 +9,7 @@ import pytest
 
 import emlio
 from emlio import Image, Index, Label
+from emlio import augment as A
 from emlio.augment import MixUpCutMix, MixUpDraws
 from tests.support.processes import ROOT
 from tests.support.writers import picture, write_numbered, write_pictures, write_tfrecord
@@ -75,6 +76,7 @@ def test_every_type_and_layout(pictures, dtype, layout, mode):
     assert {bool(batch[0, 4]) for batch in draws if batch[0, 1] < 1} == {False, True}
 
 
+@pytest.mark.racing
 @pytest.mark.parametrize("repeats", [1, 3])
 @pytest.mark.parametrize("batch_size", [1, 2, 7, 25])
 def test_odd_and_short_batches(pictures, batch_size, repeats):
@@ -92,6 +94,12 @@ def test_a_substitute_is_mixed_in_its_place(tmp_path):
     mixup = MixUpCutMix(6)
     for repeats in 1, 2:
         check_against_unmixed(path, 7, mixup=mixup, on_error="replace", repeats=repeats, threads=3)
+
+
+def test_images_are_mixed_after_their_own_augmentation(pictures):
+    augment = [A.RandomCrop((8, 12), padding=2), A.RandAugment(2, 9), A.RandomErasing(1)]
+    image = Image(size=16, mean=0.5, std=0.25, augment=augment)
+    check_against_unmixed(pictures, 6, image, epochs=2, repeats=2)
 
 
 def test_several_images_and_labels_share_the_draw(pictures):
@@ -218,6 +226,7 @@ def test_a_wrong_argument_is_refused_at_once(options, message):
         ((IMAGE, Image(size=4), Label()), "need the same size"),
         ((IMAGE, Label(), emlio.Mask(like=IMAGE)), "cannot mix masks"),
         ((IMAGE, Label(), emlio.Objects(like=IMAGE)), "cannot mix boxes"),
+        ((IMAGE, Label(), Image("mask", like=IMAGE)), "like another"),
         ((IMAGE, Label(classes=6)), "Label has 6 classes, but MixUpCutMix has only 5"),
         ((IMAGE, Label(default=-1)), "default: the label -1 is outside"),
         ((IMAGE, Label(), MixUpDraws(), MixUpDraws()), "mixed once"),
