@@ -7,39 +7,39 @@
 #include "base/util.h"
 
 #if LDBL_MANT_DIG == 113
-typedef long double quad;
+typedef long double float128;
 #else
-typedef __float128 quad;
+typedef __float128 float128;
 #endif
 
 typedef struct unit_vector {
-    quad cos, sin;
+    float128 cos, sin;
 } unit_vector;
 
 /* 1 / n!, which is enough for 75 bits up to an eighth of a turn. Each n! is exact as a double. */
-#define ONE_OVER(factorial) ((quad)1 / (factorial))
-static const quad taylor[] = {ONE_OVER(1.0),
-                              ONE_OVER(1.0),
-                              ONE_OVER(2.0),
-                              ONE_OVER(6.0),
-                              ONE_OVER(24.0),
-                              ONE_OVER(120.0),
-                              ONE_OVER(720.0),
-                              ONE_OVER(5040.0),
-                              ONE_OVER(40320.0),
-                              ONE_OVER(362880.0),
-                              ONE_OVER(3628800.0),
-                              ONE_OVER(39916800.0),
-                              ONE_OVER(479001600.0),
-                              ONE_OVER(6227020800.0),
-                              ONE_OVER(87178291200.0),
-                              ONE_OVER(1307674368000.0),
-                              ONE_OVER(20922789888000.0),
-                              ONE_OVER(355687428096000.0),
-                              ONE_OVER(6402373705728000.0),
-                              ONE_OVER(121645100408832000.0),
-                              ONE_OVER(2432902008176640000.0),
-                              ONE_OVER(51090942171709440000.0)};
+#define ONE_OVER(factorial) ((float128)1 / (factorial))
+static const float128 taylor[] = {ONE_OVER(1.0),
+                                  ONE_OVER(1.0),
+                                  ONE_OVER(2.0),
+                                  ONE_OVER(6.0),
+                                  ONE_OVER(24.0),
+                                  ONE_OVER(120.0),
+                                  ONE_OVER(720.0),
+                                  ONE_OVER(5040.0),
+                                  ONE_OVER(40320.0),
+                                  ONE_OVER(362880.0),
+                                  ONE_OVER(3628800.0),
+                                  ONE_OVER(39916800.0),
+                                  ONE_OVER(479001600.0),
+                                  ONE_OVER(6227020800.0),
+                                  ONE_OVER(87178291200.0),
+                                  ONE_OVER(1307674368000.0),
+                                  ONE_OVER(20922789888000.0),
+                                  ONE_OVER(355687428096000.0),
+                                  ONE_OVER(6402373705728000.0),
+                                  ONE_OVER(121645100408832000.0),
+                                  ONE_OVER(2432902008176640000.0),
+                                  ONE_OVER(51090942171709440000.0)};
 
 static unit_vector unit_vector_at(double angle)
 {
@@ -47,9 +47,9 @@ static unit_vector unit_vector_at(double angle)
         angle = fmod(angle, 2 * M_PI);
     /* A quarter turn is taken off in three parts, so that nothing cancels near its multiples. */
     double quarters = round(angle / M_PI_2);
-    quad x = angle - (quad)quarters * M_PI_2 - (quad)quarters * 0x1.1a62633145c07p-54 +
-             (quad)quarters * 0x1.f1976b7ed8fbcp-110;
-    quad square = x * x, even = 0, odd = 0;
+    float128 x = angle - (float128)quarters * M_PI_2 - (float128)quarters * 0x1.1a62633145c07p-54 +
+                 (float128)quarters * 0x1.f1976b7ed8fbcp-110;
+    float128 square = x * x, even = 0, odd = 0;
     for (size_t n = EMLIO_COUNT(taylor); n > 0; n -= 2) {
         even = taylor[n - 2] - square * even;
         odd = taylor[n - 1] - square * odd;
@@ -78,6 +78,6 @@ double emlio_atan(double slope)
 
 double emlio_round_15_places(double value)
 {
-    int64_t digits = (int64_t)((quad)fabs(value) * 1e15 + 0.5);
+    int64_t digits = (int64_t)((float128)fabs(value) * 1e15 + 0.5);
     return copysign((double)digits / 1e15, value);
 }

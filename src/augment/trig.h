@@ -1,5 +1,5 @@
 /* Trigonometry that is the same on every machine, as libm's is not. Results are correctly rounded
- * but for about one argument in a million, so they nearly always equal glibc's too. */
+ * but for about one argument in a million, and glibc's agree with all but a few in a thousand. */
 #ifndef EMLIO_AUGMENT_TRIG_H
 #define EMLIO_AUGMENT_TRIG_H
 

@@ -259,7 +259,7 @@ static bool blend_sheared_columns(warper *w)
     const uint64_t top = first_tap(w, 1, 0, 0);
     w->kernels->locate(&w->source, left, top, w->width, &w->found);
     for (int32_t x = 0; x < w->width; x++) {
-        uint32_t words[2] = {0};
+        uint32_t words[2];
         emlio_warp_weights(w->found.y_fractions[x], w->taps, words);
         weights[0][x] = words[0];
         weights[1][x] = words[1];

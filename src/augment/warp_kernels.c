@@ -41,9 +41,9 @@ static EMLIO_INLINE void find_weights(uint32_t fraction, int taps, int32_t weigh
 
 void emlio_warp_weights(uint32_t fraction, int taps, uint32_t words[2])
 {
-    int32_t weights[4];
+    int32_t weights[4] = {0};
     find_weights(fraction, taps, weights);
-    for (int tap = 0; tap < taps; tap += 2)
+    for (int tap = 0; tap < 4; tap += 2)
         words[tap / 2] = (uint16_t)weights[tap] | (uint32_t)weights[tap + 1] << 16;
 }
 

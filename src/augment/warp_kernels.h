@@ -52,7 +52,7 @@ typedef struct emlio_warp_kernels {
 /* The fastest that the flags of base/cpu.h allow. */
 const emlio_warp_kernels *emlio_warp_kernels_choose(void);
 
-/* The weight words for a place between two taps. The second is unset if `taps` is 2. */
+/* The weight words for a place between two taps. */
 void emlio_warp_weights(uint32_t fraction, int taps, uint32_t words[2]);
 
 extern const emlio_warp_kernels emlio_warp_kernels_avx2, emlio_warp_kernels_avx512,

@@ -10,9 +10,9 @@
 #define VECTOR_INLINE static EMLIO_INLINE TARGET
 #define UNROLL _Pragma("GCC unroll 4")
 
-typedef int32_t ints __attribute__((vector_size(4 * LANES)));
-typedef uint32_t words __attribute__((vector_size(4 * LANES)));
-typedef float floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t __attribute__((vector_size(4 * LANES))) ints;
+typedef uint32_t __attribute__((vector_size(4 * LANES))) words;
+typedef float __attribute__((vector_size(4 * LANES))) floats;
 
 /* Two taps of each lane, side by side. Of every four lanes, `low` has the first two. */
 typedef struct tap_pairs {
@@ -64,14 +64,14 @@ VECTOR_INLINE floats as_floats(words fractions)
     return to_floats((ints)(fractions >> 8)) * 0x1p-24F;
 }
 
-typedef struct lobes {
+typedef struct lobe_vectors {
     floats first, last;
-} lobes;
+} lobe_vectors;
 
-VECTOR_INLINE lobes lobes_at(floats d)
+VECTOR_INLINE lobe_vectors lobes_at(floats d)
 {
     floats rest = 1 - d, product = d * rest;
-    return (lobes){.first = product * rest, .last = product * d};
+    return (lobe_vectors){.first = product * rest, .last = product * d};
 }
 
 VECTOR_INLINE void find_weights(words fractions, int taps, words weights[2])
@@ -81,7 +81,7 @@ VECTOR_INLINE void find_weights(words fractions, int taps, words weights[2])
         weights[0] = (ONE - d) | d << 16;
         return;
     }
-    lobes outer = lobes_at(as_floats(fractions));
+    lobe_vectors outer = lobes_at(as_floats(fractions));
     words first = (words)to_ints(outer.first * (float)ONE + 0.5F);
     words last = (words)to_ints(outer.last * (float)ONE + 0.5F);
     weights[0] = (-first & 0xffff) | (ONE - d + first) << 16;
@@ -112,7 +112,7 @@ VECTOR_INLINE ints filter_down(ints sums[4][3], int c, int taps, floats d)
 {
     if (taps == 2)
         return sums[0][c] + to_ints(to_floats(sums[1][c] - sums[0][c]) * d);
-    lobes outer = lobes_at(d);
+    lobe_vectors outer = lobes_at(d);
     return sums[1][c] + to_ints(to_floats(sums[2][c] - sums[1][c]) * (d + outer.last) -
                                 to_floats(sums[0][c] - sums[1][c]) * outer.first -
                                 to_floats(sums[3][c] - sums[1][c]) * outer.last);
