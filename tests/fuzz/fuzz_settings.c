@@ -82,7 +82,7 @@ static void run_recipe(const emlio_recipe *recipe, const emlio_output_format *fo
     }
     emlio_arena arena = {0};
     emlio_canvas canvas;
-    void *out = calloc((size_t)(drawn.height * drawn.width), 3 * format->element_size);
+    void *out = calloc((size_t)drawn.height * (size_t)drawn.width, 3 * format->element_size);
     REQUIRE(out && emlio_canvas_init(&canvas, &arena, height, width, format->channels));
     memset(canvas.rows.pixels, (int)key, (size_t)height * canvas.rows.stride * sizeof(emlio_pixel));
     REQUIRE(emlio_operations_apply(&drawn, &canvas));

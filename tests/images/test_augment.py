@@ -206,12 +206,11 @@ def test_each_transform_view_and_epoch_has_draws_of_its_own(pictures):
 
 
 def test_views_and_repeats_that_share_a_decode_are_augmented_apart(pictures):
-    """The first copy of the first view draws what it would draw alone."""
     other = dataclasses.replace(FULL, size=40)
-    alone = load(pictures, FULL)[0]
+    (alone,) = load(pictures, FULL, repeats=2)
     fields = FULL, other, Applied(FULL), Applied(other)
     pixels, _, first, second = load(pictures, *fields, repeats=2)
-    np.testing.assert_array_equal(pixels[::2], alone[:6])
+    np.testing.assert_array_equal(pixels, alone)
     assert len({json.dumps(drawn) for drawn in first + second}) == 24
 
 
