@@ -59,9 +59,11 @@ if(CMAKE_CROSSCOMPILING)
   return()
 endif()
 
-# Its allocator is hidden, so that only EMLIO's own allocations fail.
-target_sources(test_containers PRIVATE faults/allocator.c)
-target_link_libraries(test_containers PRIVATE ${CMAKE_DL_LIBS})
+# Their allocator is hidden, so that only EMLIO's own allocations fail.
+foreach(test test_containers test_sheet)
+  target_sources(${test} PRIVATE faults/allocator.c)
+  target_link_libraries(${test} PRIVATE ${CMAKE_DL_LIBS})
+endforeach()
 
 # Tests put its folder on LD_LIBRARY_PATH, where there may be no GPU.
 add_library(nvidia-ml SHARED support/fakes/nvml.c)
