@@ -96,29 +96,58 @@ static EMLIO_INLINE int32_t value_of(uint64_t bits, unsigned length, unsigned sh
     return (int32_t)((((magnitude ^ negative) >> 1 >> shift) ^ negative) - negative);
 }
 
-/* Whether the first `room` bits are enough to tell a code and its value's sign. */
-static bool fits(emlio_code code, int room)
+/* How many bits tell a code and its value's sign. */
+static unsigned deciding_bits(emlio_code code)
 {
-    return code.total > 0 && code.step != EMLIO_BAD_CODE &&
-           code.length + (code.total > code.length) <= room;
+    return code.length + (code.total > code.length);
 }
 
-static emlio_pair pair_of(const emlio_huffman *table, uint64_t bits)
+static bool fits(emlio_code code, unsigned room)
 {
+    return code.total > 0 && code.step != EMLIO_BAD_CODE && deciding_bits(code) <= room;
+}
+
+/* Fills as many entries from `index` on as have the same first `deciding` bits. */
+static size_t fill(emlio_pairs *pairs, size_t index, unsigned deciding, emlio_pair pair)
+{
+    size_t end = index + ((size_t)1 << (EMLIO_PAIR_BITS - deciding));
+    for (; index < end; index++) {
+        pairs->totals[index] = -pair.shift & 63;
+        pairs->lookup[index] = pair;
+    }
+    return end;
+}
+
+/* Fills the entries from `index` on that begin with the same code and value, or with the same code
+ * and sign if there is no room for more. Returns where they end. */
+static size_t add_pairs(emlio_pairs *pairs, const emlio_huffman *table, size_t index)
+{
+    uint64_t bits = (uint64_t)index << (64 - EMLIO_PAIR_BITS);
     emlio_code first = table->lookup[bits >> (64 - EMLIO_LOOKUP_BITS)];
     if (!fits(first, EMLIO_PAIR_BITS))
-        return (emlio_pair){.first_step = EMLIO_END_OF_BLOCK, .step = EMLIO_END_OF_BLOCK};
+        return fill(pairs, index, EMLIO_PAIR_BITS,
+                    (emlio_pair){.first_step = EMLIO_END_OF_BLOCK, .step = EMLIO_END_OF_BLOCK});
     int32_t value = value_of(bits, first.length, first.shift);
-    emlio_pair pair = {first.total, first.total, first.step, first.step, (int16_t)value, 0};
-    uint64_t rest = bits << first.total;
-    emlio_code last = table->lookup[rest >> (64 - EMLIO_LOOKUP_BITS)];
-    if (first.step != EMLIO_END_OF_BLOCK && fits(last, EMLIO_PAIR_BITS - first.total)) {
-        pair.total += last.total;
+    emlio_pair alone = {first.total, 64 - first.total, first.step, first.step, (int16_t)value, 0};
+    alone.bias = (int16_t)((uint64_t)value - (bits >> alone.shift));
+    if (first.step == EMLIO_END_OF_BLOCK || first.total >= EMLIO_PAIR_BITS)
+        return fill(pairs, index, deciding_bits(first), alone);
+    unsigned room = EMLIO_PAIR_BITS - first.total;
+    for (size_t end = index + ((size_t)1 << room); index < end;) {
+        bits = (uint64_t)index << (64 - EMLIO_PAIR_BITS);
+        emlio_code last = table->lookup[bits << first.total >> (64 - EMLIO_LOOKUP_BITS)];
+        if (!fits(last, room)) {
+            index = fill(pairs, index, EMLIO_PAIR_BITS, alone);
+            continue;
+        }
+        emlio_pair pair = alone;
+        pair.shift -= last.total;
         pair.step += last.step;
-        value = value_of(rest, last.length, last.shift);
+        value = value_of(bits << first.total, last.length, last.shift);
+        pair.bias = (int16_t)((uint64_t)value - (bits >> pair.shift));
+        index = fill(pairs, index, first.total + deciding_bits(last), pair);
     }
-    pair.bias = (int16_t)((uint64_t)value - (bits >> (64 - pair.total)));
-    return pair;
+    return index;
 }
 
 void emlio_pairs_build(emlio_pairs *pairs, const emlio_huffman *table)
@@ -126,8 +155,8 @@ void emlio_pairs_build(emlio_pairs *pairs, const emlio_huffman *table)
     const emlio_huffman_definition *definition = &table->definition;
     if (is_built_from(&pairs->definition, (emlio_span){definition->bytes, definition->size}))
         return;
-    for (uint64_t i = 0; i < 1 << EMLIO_PAIR_BITS; i++)
-        pairs->lookup[i] = pair_of(table, i << (64 - EMLIO_PAIR_BITS));
+    for (size_t index = 0; index < 1 << EMLIO_PAIR_BITS;)
+        index = add_pairs(pairs, table, index);
     pairs->definition = *definition;
 }
 
@@ -165,29 +194,41 @@ static EMLIO_INLINE bool skip_acs(emlio_bits *at, const emlio_huffman *table)
     return ends_block(place);
 }
 
-/* The loop has one branch, since a long code looks like the end of the block at first. */
+/* Blocks end after a number of turns that no branch predictor can guess, so the inner loop has no
+ * other branch: a long code looks like the block's end at first. */
 static EMLIO_INLINE bool take_acs(emlio_bits *at, const struct emlio_scan_block *b, bool keep,
                                   int16_t *block)
 {
-    const emlio_pair *lookup = b->pairs->lookup;
+    const emlio_pairs *pairs = b->pairs;
     for (size_t place = 0;;) {
-        const emlio_pair *pair = &lookup[at->bits >> (64 - EMLIO_PAIR_BITS)];
-        uint64_t total = pair->total;
-        size_t first = place + pair->first_step;
-        place += pair->step;
-        refill(at);
-        if (keep) {
-            block[zigzag[first]] = pair->first_value;
-            block[zigzag[place]] = (int16_t)((at->bits >> (-total & 63)) + (uint64_t)pair->bias);
-        }
-        if (__builtin_expect(place < 63, 1)) {
+        size_t first;
+        uint64_t total, bits;
+        const emlio_pair *pair;
+        do {
+            size_t index = at->bits >> (64 - EMLIO_PAIR_BITS);
+            total = pairs->totals[index];
+            pair = &pairs->lookup[index];
+            first = place + pair->first_step;
+            place += pair->step;
+            refill(at);
+            bits = at->bits;
             drop(at, total);
-            continue;
-        }
-        if (__builtin_expect(total > 0, 1)) {
+            if (keep) {
+                block[zigzag[first]] = pair->first_value;
+                block[zigzag[place]] = (int16_t)((bits >> pair->shift) + (uint64_t)pair->bias);
+            }
+        } while (place < 63);
+        bool has_room = first < 63 || first >= EMLIO_END_OF_BLOCK;
+        if (__builtin_expect(place >= EMLIO_END_OF_BLOCK && has_room && total > 0, 1))
+            return true;
+        if (total > 0) {
+            if (first < 63)
+                return place == 63;
             /* What follows a full block is the next one's start, read with the wrong table. */
-            drop(at, first >= 63 ? pair->first_total : total);
-            return ends_block(first >= 63 ? first : place);
+            at->bits = bits;
+            at->count += total;
+            drop(at, pair->first_total);
+            return first == 63;
         }
         int32_t value;
         place += take_code(at, b->ac, &value) - (size_t)EMLIO_END_OF_BLOCK;

@@ -47,13 +47,17 @@ bool emlio_huffman_build(emlio_huffman *table, bool dc, emlio_span definition);
  * taking two at once is what saves time. The first lies wholly within the bits that are looked up.
  * Of the last, only the code and the sign must. Where just one fits, it counts as both. */
 typedef struct emlio_pair {
-    uint8_t first_total, total; /* in bits; 0 for a code too long to look up */
-    uint8_t first_step, step;   /* `total` and `step` are of both together */
+    uint8_t first_total;
+    uint8_t shift;            /* 64 less the bits of both */
+    uint8_t first_step, step; /* the second is of both together */
     int16_t first_value;
     int16_t bias; /* added to the pair's bits as a number, it gives the last one's value */
 } emlio_pair;
 
 typedef struct emlio_pairs {
+    /* The bits of both, or 0 for a code too long to look up. The next look-up waits only for this,
+     * so it has an array that stays in the nearest cache. */
+    uint8_t totals[1 << EMLIO_PAIR_BITS];
     emlio_pair lookup[1 << EMLIO_PAIR_BITS];
     emlio_huffman_definition definition;
 } emlio_pairs;
